@@ -1,0 +1,22 @@
+//! The native half of the Python package: it turns arguments into calls, and results into arrays.
+
+mod arrays;
+mod buffer;
+mod dataset;
+mod error;
+mod loader;
+mod spec;
+mod tree;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    arrays::register(module)?;
+    buffer::register(module)?;
+    dataset::register(module)?;
+    loader::register(module)?;
+    spec::register(module)?;
+    tree::register(module)
+}

@@ -1,0 +1,1 @@
+//! Nested columns that are written in place.

@@ -1,0 +1,163 @@
+//! Naming the parts of a nested schema.
+//!
+//! Only structs add a name to a path. Lists are passed through, and a map is a list of structs with
+//! the fields `key` and `value`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+
+use crate::error::{Result, error};
+
+/// The exact names from a top-level column down to a field.
+pub(crate) type Names = Vec<String>;
+
+/// A column or a field of one, as a user names it.
+///
+/// Text is matched against dotted paths, and a column whose own name has dots wins. A list of names
+/// is matched exactly.
+///
+/// ```
+/// use sheaf::ColumnPath;
+/// assert_eq!(ColumnPath::from("user.age").to_string(), ColumnPath::from(["user", "age"]).to_string());
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ColumnPath {
+    parts: Names,
+    exact: bool,
+}
+
+impl ColumnPath {
+    /// The one of `known` that this path means, if any.
+    pub(crate) fn find<'a>(&self, known: &'a [Names]) -> Option<&'a Names> {
+        let matches = |names: &&Names| match self.exact {
+            true => **names == self.parts,
+            false => names.join(".") == self.parts[0],
+        };
+        known.iter().filter(matches).min_by_key(|names| (names.len(), std::cmp::Reverse(names[0].len())))
+    }
+
+    /// As [`Self::find`], with an error that names `option` and suggests the nearest path.
+    pub(crate) fn resolve(&self, known: &[Names], option: &str) -> Result<Names> {
+        self.find(known).cloned().ok_or_else(|| {
+            let wanted = self.to_string().to_lowercase();
+            let likeness = |path: &String| strsim::jaro_winkler(&path.to_lowercase(), &wanted);
+            let nearest = known.iter().rev().map(|names| names.join(".")).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let hint = nearest.map(|path| format!("; did you mean '{path}'?")).unwrap_or_default();
+            error!(Key, "{option} names '{self}', which is not a column{hint}")
+        })
+    }
+}
+
+impl fmt::Display for ColumnPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.parts.join("."))
+    }
+}
+
+impl From<String> for ColumnPath {
+    fn from(text: String) -> Self {
+        Self { parts: vec![text], exact: false }
+    }
+}
+
+impl From<&str> for ColumnPath {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<Vec<String>> for ColumnPath {
+    fn from(parts: Vec<String>) -> Self {
+        Self { parts, exact: true }
+    }
+}
+
+impl<const N: usize> From<[&str; N]> for ColumnPath {
+    fn from(names: [&str; N]) -> Self {
+        Vec::from(names.map(str::to_owned)).into()
+    }
+}
+
+/// The field of a list's items, or of a map's entries.
+pub(crate) fn item_field(data_type: &DataType) -> Option<&FieldRef> {
+    match data_type {
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => Some(item),
+        _ => None,
+    }
+}
+
+/// The same kind of list around other items.
+pub(crate) fn with_item(list: &DataType, item: FieldRef) -> DataType {
+    match list {
+        DataType::LargeList(_) => DataType::LargeList(item),
+        DataType::ListView(_) => DataType::ListView(item),
+        DataType::LargeListView(_) => DataType::LargeListView(item),
+        DataType::FixedSizeList(_, size) => DataType::FixedSizeList(item, *size),
+        DataType::Map(_, sorted) if matches!(item.data_type(), DataType::Struct(both) if both.len() == 2) => {
+            DataType::Map(item, *sorted)
+        }
+        _ => DataType::List(item),
+    }
+}
+
+/// What lies under any number of list levels.
+pub(crate) fn innermost(data_type: &DataType) -> &DataType {
+    item_field(data_type).map_or(data_type, |item| innermost(item.data_type()))
+}
+
+/// The path of every column and field, parents first.
+pub(crate) fn all_paths(fields: &Fields) -> Vec<Names> {
+    let mut paths = Vec::new();
+    for field in fields {
+        let name = vec![field.name().clone()];
+        paths.push(name.clone());
+        if let DataType::Struct(children) = innermost(field.data_type()) {
+            paths.extend(all_paths(children).into_iter().map(|below| [name.clone(), below].concat()));
+        }
+    }
+    paths
+}
+
+/// The field that `names` leads to.
+pub(crate) fn field_at<'a>(fields: &'a Fields, names: &[String]) -> Option<&'a FieldRef> {
+    let (first, rest) = names.split_first()?;
+    let field = fields.iter().find(|field| field.name() == first)?;
+    match innermost(field.data_type()) {
+        _ if rest.is_empty() => Some(field),
+        DataType::Struct(children) => field_at(children, rest),
+        _ => None,
+    }
+}
+
+/// The schema with only what lies at or below one of `paths`, in its own order.
+pub(crate) fn prune(schema: &Schema, paths: &[Names]) -> SchemaRef {
+    let paths: Vec<&[String]> = paths.iter().map(Vec::as_slice).collect();
+    Arc::new(Schema::new_with_metadata(prune_fields(schema.fields(), &paths), schema.metadata().clone()))
+}
+
+fn prune_fields(fields: &Fields, paths: &[&[String]]) -> Fields {
+    let prune_one = |field: &FieldRef| {
+        let below: Vec<_> = paths.iter().filter(|path| path[0] == *field.name()).map(|path| &path[1..]).collect();
+        match below.iter().any(|rest| rest.is_empty()) {
+            true => Some(field.clone()),
+            false => (!below.is_empty()).then(|| prune_below(field, &below)),
+        }
+    };
+    fields.iter().filter_map(prune_one).collect()
+}
+
+fn prune_below(field: &Field, paths: &[&[String]]) -> FieldRef {
+    let pruned = match (field.data_type(), item_field(field.data_type())) {
+        (DataType::Struct(children), _) => DataType::Struct(prune_fields(children, paths)),
+        (list, Some(item)) => with_item(list, prune_below(item, paths)),
+        (leaf, None) => leaf.clone(),
+    };
+    Arc::new(field.clone().with_data_type(pruned))
+}

@@ -1,0 +1,1 @@
+//! Files seen through filters, groups and specs.

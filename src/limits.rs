@@ -1,0 +1,10 @@
+//! The sizes past which input is refused before any memory is taken for it.
+
+/// Levels of lists and structs in a column, or of nodes in a tree.
+pub(crate) const MAX_DEPTH: usize = 64;
+/// The bytes of all the tensors of one batch.
+pub(crate) const MAX_BATCH_BYTES: usize = 4 << 30;
+/// The bytes of a Parquet page, once decompressed.
+pub(crate) const MAX_PAGE_BYTES: usize = 1 << 30;
+/// The bytes of one line of text.
+pub(crate) const MAX_LINE_BYTES: usize = 256 << 20;

@@ -1,0 +1,140 @@
+//! Memory for one tensor, which is used again once its last holder lets go.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use arrow::buffer::Buffer;
+
+use super::region::{ALIGNMENT, Region};
+use crate::error::Result;
+
+/// The most that waits for reuse, in the whole process.
+const MAX_SPARE_BYTES: usize = 48 << 20;
+const CLASSES: usize = 4 * (MAX_SPARE_BYTES.ilog2() as usize + 2);
+
+// Locks are only ever tried: one that is held at a `fork` stays held in the child.
+static SPARE: [Mutex<Vec<Region>>; CLASSES] = [const { Mutex::new(Vec::new()) }; CLASSES];
+static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// Owned bytes at 64-byte alignment.
+pub(crate) struct Block {
+    region: ManuallyDrop<Region>,
+    len: usize,
+}
+
+impl Block {
+    /// A block that may hold what an earlier user wrote: write every byte of it.
+    pub fn recycled(len: usize) -> Result<Self> {
+        let region = match size_class(len) {
+            None => Region::new(len)?,
+            Some((class, size)) => match with_spare(class, Vec::pop).flatten() {
+                Some(region) => {
+                    SPARE_BYTES.fetch_sub(size, Relaxed);
+                    region
+                }
+                None => Region::new(size)?,
+            },
+        };
+        Ok(Self { region: ManuallyDrop::new(region), len })
+    }
+
+    /// A block of zeros. A large one takes memory only as it is written.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        Ok(Self { region: ManuallyDrop::new(Region::new(len)?), len })
+    }
+
+    /// Hands the bytes to Arrow, with no copy.
+    pub fn freeze(self) -> Buffer {
+        let (start, len) = (self.region.start, self.len);
+        // SAFETY: the block keeps `len` bytes at `start` alive, and is not written again.
+        unsafe { Buffer::from_custom_allocation(start, len, Arc::new(self)) }
+    }
+}
+
+/// The class of a request and the size that serves it: four sizes for each doubling.
+fn size_class(len: usize) -> Option<(usize, usize)> {
+    (len <= MAX_SPARE_BYTES).then(|| {
+        let last = len.max(ALIGNMENT) - 1;
+        let shift = last.ilog2() as usize - 2;
+        (4 * shift + (last >> shift) - 4, ((last >> shift) + 1) << shift)
+    })
+}
+
+fn with_spare<T>(class: usize, action: impl FnOnce(&mut Vec<Region>) -> T) -> Option<T> {
+    let mut spare = (0..64).find_map(|_| SPARE[class].try_lock().inspect_err(|_| std::hint::spin_loop()).ok())?;
+    Some(action(&mut spare))
+}
+
+/// Frees what waits, so that sizes no longer asked for do not crowd out those that are.
+fn release_spare() {
+    for class in 0..CLASSES {
+        for region in with_spare(class, std::mem::take).unwrap_or_default() {
+            SPARE_BYTES.fetch_sub(region.len, Relaxed);
+        }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let region = unsafe { ManuallyDrop::take(&mut self.region) };
+        let Some((class, size)) = size_class(region.len).filter(|&(_, size)| size == region.len) else {
+            return;
+        };
+        if SPARE_BYTES.load(Relaxed) + size > MAX_SPARE_BYTES {
+            release_spare();
+        }
+        with_spare(class, |spare| {
+            SPARE_BYTES.fetch_add(size, Relaxed);
+            spare.push(region);
+        });
+    }
+}
+
+impl Deref for Block {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the region has at least `len` initialised bytes.
+        unsafe { std::slice::from_raw_parts(self.region.start.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for Block {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and the block is their only owner.
+        unsafe { std::slice::from_raw_parts_mut(self.region.start.as_ptr(), self.len) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_serves_its_requests_with_little_to_spare() {
+        for len in (0..5000).chain([MAX_SPARE_BYTES - 1, MAX_SPARE_BYTES]) {
+            let (class, size) = size_class(len).unwrap();
+            assert!(class < CLASSES && size >= len && size <= (len + len / 4).max(ALIGNMENT));
+            assert_eq!(size_class(size), Some((class, size)));
+        }
+    }
+
+    #[test]
+    fn blocks_are_aligned_and_apart() {
+        let mut blocks: Vec<_> = [0, 1, 100, 100, 3 << 20].map(|len| Block::recycled(len).unwrap()).into();
+        blocks.iter_mut().zip(0..).for_each(|(block, mark)| block.fill(mark));
+        for (block, mark) in blocks.into_iter().zip(0..) {
+            let buffer = block.freeze();
+            assert_eq!(buffer.as_ptr() as usize % ALIGNMENT, 0);
+            assert!(buffer.iter().all(|&byte| byte == mark));
+        }
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        assert_eq!(Block::zeroed(usize::MAX / 2).err().unwrap().kind(), crate::ErrorKind::Memory);
+    }
+}

@@ -1,0 +1,88 @@
+//! Thread pools, and other state that a forked child must make anew.
+
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use rayon::ThreadPool;
+
+use crate::error::{Result, error};
+
+/// A value made on first use in each process.
+///
+/// After a `fork` the parent's threads are gone and its locks may be held, so an inherited value is
+/// leaked: it is neither used nor dropped.
+pub(crate) struct PerProcess<T: Send + Sync>(AtomicPtr<(u32, T)>);
+
+impl<T: Send + Sync> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let (seen, process) = (self.0.load(Ordering::Acquire), std::process::id());
+        // SAFETY: a published pointer comes from a box that only `drop` frees.
+        if let Some((_, value)) = unsafe { seen.as_ref() }.filter(|(owner, _)| *owner == process) {
+            return Ok(value);
+        }
+        let made = Box::into_raw(Box::new((process, make()?)));
+        let published = match self.0.compare_exchange(seen, made, Ordering::AcqRel, Ordering::Acquire) {
+            Ok(_) => made,
+            Err(winner) => {
+                // SAFETY: `made` was never shared.
+                drop(unsafe { Box::from_raw(made) });
+                winner
+            }
+        };
+        // SAFETY: as for `seen`.
+        Ok(unsafe { &(*published).1 })
+    }
+}
+
+impl<T: Send + Sync> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        let published = *self.0.get_mut();
+        // SAFETY: the pointer comes from a box, and nothing borrows from it any more.
+        unsafe {
+            if published.as_ref().is_some_and(|(owner, _)| *owner == std::process::id()) {
+                drop(Box::from_raw(published));
+            }
+        }
+    }
+}
+
+/// A rayon pool that starts on first use, and again after a `fork`.
+///
+/// Parallel iterators must run inside [`Threads::run`]: rayon's global pool hangs in a forked child.
+pub(crate) struct Threads {
+    count: Option<usize>,
+    pool: PerProcess<ThreadPool>,
+}
+
+impl Threads {
+    /// With no count, one thread for each core that the process may use.
+    pub const fn new(count: Option<usize>) -> Self {
+        Self { count, pool: PerProcess::new() }
+    }
+
+    /// The pool for work that no loader owns.
+    pub fn shared() -> &'static Self {
+        static SHARED: Threads = Threads::new(None);
+        &SHARED
+    }
+
+    pub fn pool(&self) -> Result<&ThreadPool> {
+        self.pool.get_or_make(|| {
+            let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(self.count.unwrap_or_else(cores))
+                .thread_name(|index| format!("sheaf-{index}"))
+                .stack_size(8 << 20)
+                .build()
+                .map_err(|cause| error!(Io, "threads cannot be started: {cause}"))
+        })
+    }
+
+    /// Runs `work` with its parallel iterators on this pool, and waits for it.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.pool()?.install(work)
+    }
+}

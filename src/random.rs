@@ -1,0 +1,60 @@
+//! The project's only source of randomness: SplitMix64, with its own bounded integers and shuffle.
+//!
+//! Orders and saved states depend on every bit of this file. Golden tests pin it.
+
+const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// A SplitMix64 generator. Its whole state is the one public number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Random(pub u64);
+
+impl Random {
+    /// A generator keyed by a hash of `parts`, such as a seed, an epoch, a purpose and a position.
+    pub fn keyed(parts: &[u64]) -> Self {
+        Self(parts.iter().fold(0, |key, &part| Self(key ^ part).next()))
+    }
+
+    #[inline]
+    pub fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(GOLDEN_GAMMA);
+        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        z ^ (z >> 31)
+    }
+
+    /// A uniform integer in `0..bound`, by Lemire's method. `bound` is not zero.
+    #[inline]
+    pub fn below(&mut self, bound: u64) -> u64 {
+        loop {
+            let product = u128::from(self.next()) * u128::from(bound);
+            let low = product as u64;
+            if low >= bound || low >= bound.wrapping_neg() % bound {
+                return (product >> 64) as u64;
+            }
+        }
+    }
+
+    /// A uniform number in `[0, 1)`.
+    #[inline]
+    pub fn fraction(&mut self) -> f64 {
+        (self.next() >> 11) as f64 / (1u64 << 53) as f64
+    }
+
+    /// The Fisher-Yates shuffle.
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last as u64 + 1) as usize);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_the_published_splitmix64_sequence() {
+        let mut random = Random(0);
+        assert_eq!([random.next(), random.next()], [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4]);
+    }
+}

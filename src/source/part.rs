@@ -1,0 +1,33 @@
+//! What every format gives: one file's rows, in that file's own types.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Schema, SchemaRef};
+
+use super::table::{Section, Statistics};
+use crate::error::Result;
+use crate::memory::Arena;
+
+/// One opened file, or one Arrow object in memory.
+///
+/// `wanted` names columns and fields, matched by name. Its types may be wider than the part's own, and
+/// it may have columns that the part lacks. Errors need not name the file: the caller adds that.
+pub(crate) trait Part: Send + Sync {
+    fn schema(&self) -> &SchemaRef;
+
+    /// All the rows, in order, with the size of their `wanted` columns.
+    fn sections(&self, wanted: &Schema) -> Vec<Section>;
+
+    /// The `rows` of one section, which are sorted, apart and not empty, with at least the `wanted`
+    /// columns that the part has.
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>>;
+
+    /// What is known of a scalar column in a section, without reading it.
+    fn statistics(&self, _section: usize, _path: &[String]) -> Statistics {
+        Statistics::default()
+    }
+
+    /// A hash of the contents or of metadata that stands for them. Names and dates play no part.
+    fn fingerprint(&self) -> u64;
+}

@@ -1,0 +1,43 @@
+//! What every layer of a dataset is: rows that can be counted, sized and read by range.
+
+use std::ops::Range;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::SchemaRef;
+
+use crate::error::{Error, Result};
+
+/// Consecutive rows that are stored together, such as a row group. It has at least one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Section {
+    pub rows: u64,
+    /// Their decoded size, by the formula in docs/streaming.md.
+    pub bytes: u64,
+}
+
+/// What a file's metadata says of one scalar column in one section.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Statistics {
+    /// One value that no other is below, not counting nulls and NaN.
+    pub min: Option<ArrayRef>,
+    /// One value that no other is above, not counting nulls and NaN.
+    pub max: Option<ArrayRef>,
+    pub nulls: Option<u64>,
+}
+
+/// Rows under one schema: the files themselves, or a filtered, grouped or reshaped view of a table.
+///
+/// `wanted` is always the table's schema after [`crate::column::prune`]. Methods may use parallel
+/// iterators, so they are called inside [`crate::memory::Threads::run`].
+pub(crate) trait Table: Send + Sync {
+    fn schema(&self) -> &SchemaRef;
+
+    /// All the rows, in order, with the size of their `wanted` columns.
+    fn sections(&self, wanted: &SchemaRef) -> Vec<Section>;
+
+    /// The rows in `ranges`, which are sorted, apart and not empty, as chunks of schema `wanted`.
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>>;
+
+    /// Names in `error` the file that `row` of this table comes from, and its row there.
+    fn locate(&self, row: u64, error: Error) -> Error;
+}

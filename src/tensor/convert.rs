@@ -1,0 +1,190 @@
+//! Converts runs of elements between dtypes, refusing what would change in silence.
+
+use std::fmt;
+
+use half::{bf16, f16};
+
+use super::DType;
+use crate::error::{Error, Result, bail, error};
+
+/// One number, exactly as it was given.
+///
+/// ```
+/// assert_eq!(sheaf::Scalar::from(-100).to_string(), "-100");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Scalar {
+    /// An integer, or a bool as 0 or 1.
+    Int(i128),
+    /// A floating-point number.
+    Float(f64),
+}
+
+macro_rules! scalar_from {
+    ($variant:ident: $($native:ty),*) => {$(
+        impl From<$native> for Scalar {
+            #[inline]
+            fn from(value: $native) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+scalar_from!(Int: bool, i8, i16, i32, i64, u8, u16, u32, u64);
+scalar_from!(Float: f16, bf16, f32, f64);
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Int(value) => write!(f, "{value}"),
+            Self::Float(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
+/// Runs `$body` with `$T` as the Rust type of a dtype's elements.
+macro_rules! with_number {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_number!(@each $dtype, $T, $body, Bool: bool, Int8: i8, Int16: i16, Int32: i32,
+            UInt8: u8, UInt16: u16, UInt32: u32, UInt64: u64,
+            Float16: half::f16, BFloat16: half::bf16, Float32: f32, Float64: f64)
+    };
+    (@each $dtype:expr, $T:ident, $body:expr, $($variant:ident: $native:ty),*) => {
+        match $dtype {
+            $($crate::DType::$variant => { type $T = $native; $body })*
+            _ => { type $T = i64; $body }
+        }
+    };
+}
+pub(crate) use with_number;
+
+/// An element that is read from and written to bytes of any alignment.
+pub(crate) trait Number: Copy + Into<Scalar> {
+    fn load(bytes: &[u8]) -> Self;
+    fn store(self, bytes: &mut [u8]);
+    /// The nearest value, and whether that is a faithful one. Floats may round, but not overflow.
+    fn nearest(value: Scalar) -> (Self, bool);
+}
+
+macro_rules! numbers {
+    ($($native:ty),* => |$value:ident| $nearest:expr) => {$(
+        impl Number for $native {
+            #[inline(always)]
+            fn load(bytes: &[u8]) -> Self {
+                Self::from_ne_bytes(bytes.try_into().expect("one element's bytes"))
+            }
+
+            #[inline(always)]
+            fn store(self, bytes: &mut [u8]) {
+                bytes.copy_from_slice(&self.to_ne_bytes());
+            }
+
+            #[inline(always)]
+            fn nearest($value: Scalar) -> (Self, bool) {
+                $nearest
+            }
+        }
+    )*};
+}
+
+numbers!(i8, i16, i32, i64, u8, u16, u32, u64 => |value| match value {
+    Scalar::Int(int) => (int as Self, Self::try_from(int).is_ok()),
+    Scalar::Float(float) => (float as Self, float as Self as f64 == float && float < Self::MAX as f64 + 1.0),
+});
+numbers!(f32, f64 => |value| match value {
+    Scalar::Int(int) => (int as Self, true),
+    Scalar::Float(float) => (float as Self, (float as Self).is_finite() | !float.is_finite()),
+});
+numbers!(f16, bf16 => |value| {
+    let (wide, _) = f64::nearest(value);
+    let narrow = Self::from_f64(wide);
+    (narrow, narrow.is_finite() | !wide.is_finite())
+});
+
+impl Number for bool {
+    #[inline(always)]
+    fn load(bytes: &[u8]) -> Self {
+        bytes[0] != 0
+    }
+
+    #[inline(always)]
+    fn store(self, bytes: &mut [u8]) {
+        bytes[0] = self.into();
+    }
+
+    #[inline(always)]
+    fn nearest(value: Scalar) -> (Self, bool) {
+        match value {
+            Scalar::Int(int) => (int != 0, true),
+            Scalar::Float(float) => (float != 0.0, !float.is_nan()),
+        }
+    }
+}
+
+impl Scalar {
+    /// The element of `dtype` in `bytes`.
+    pub(crate) fn load(dtype: DType, bytes: &[u8]) -> Self {
+        with_number!(dtype, T => T::load(bytes).into())
+    }
+
+    /// The number as one element of `dtype`, in the first bytes of the result.
+    pub(crate) fn to_bytes(self, dtype: DType) -> Result<[u8; 8]> {
+        let mut bytes = [0; 8];
+        let fits = with_number!(dtype, T => {
+            let (value, fits) = T::nearest(self);
+            value.store(&mut bytes[..size_of::<T>()]);
+            fits
+        });
+        if fits { Ok(bytes) } else { Err(self.misfit(dtype)) }
+    }
+
+    fn misfit(self, dtype: DType) -> Error {
+        error!(Value, "expected a value that fits {dtype}, found {self}")
+    }
+}
+
+/// A conversion from one dtype to another, chosen once and applied to many runs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Converter {
+    from: DType,
+    to: DType,
+    run: fn(&[u8], &mut [u8]) -> bool,
+}
+
+impl Converter {
+    pub fn new(from: DType, to: DType) -> Result<Self> {
+        if from != to && from.is_time() && to.is_time() {
+            bail!(Type, "{from} cannot be cast to {to}: cast it to int64, which counts in its own unit");
+        }
+        let run = if from == to { copy } else { with_number!(from, S => with_number!(to, T => convert::<S, T> as _)) };
+        Ok(Self { from, to, run })
+    }
+
+    /// Converts every element, as a C cast would, and says whether all of them fit.
+    #[inline]
+    pub fn run(&self, source: &[u8], target: &mut [u8]) -> bool {
+        (self.run)(source, target)
+    }
+
+    /// The position of the first element that does not fit, and the error that describes it.
+    pub fn misfit(&self, source: &[u8]) -> Option<(usize, Error)> {
+        let values = source.chunks_exact(self.from.width()).map(|bytes| Scalar::load(self.from, bytes));
+        values.enumerate().find_map(|(at, value)| Some((at, value.to_bytes(self.to).err()?)))
+    }
+}
+
+fn copy(source: &[u8], target: &mut [u8]) -> bool {
+    target.copy_from_slice(source);
+    true
+}
+
+fn convert<S: Number, T: Number>(source: &[u8], target: &mut [u8]) -> bool {
+    let pairs = source.chunks_exact(size_of::<S>()).zip(target.chunks_exact_mut(size_of::<T>()));
+    // No early exit, so that the loop is vectorised.
+    pairs.fold(true, |all_fit, (from, to)| {
+        let (value, fits) = T::nearest(S::load(from).into());
+        value.store(to);
+        all_fit & fits
+    })
+}

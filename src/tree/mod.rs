@@ -1,0 +1,1 @@
+//! Nested containers, with paths to their leaves.

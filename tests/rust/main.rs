@@ -1,0 +1,10 @@
+//! The integration tests, linked as one binary.
+
+mod buffers;
+mod dataset;
+mod formats;
+mod indexing;
+mod loader;
+mod parquet_files;
+mod specs;
+mod trees;
