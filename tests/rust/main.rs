@@ -8,3 +8,4 @@ mod loader;
 mod parquet_files;
 mod specs;
 mod trees;
+mod vectors;
