@@ -22,11 +22,31 @@ use crate::memory::Block;
 /// assert_eq!(tensor.values::<i32>()?[3], 4);
 /// # Ok::<(), sheaf::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     data: Buffer,
+    /// Whether `data` lies in a [`Block`], rather than in memory that has another owner.
+    in_block: bool,
+}
+
+/// Equal in dtype, in shape and bit for bit.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.shape == other.shape && self.data == other.data
+    }
+}
+
+/// The bytes of a tensor of that dtype and shape, unless no memory could hold them.
+pub(crate) fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
+    // Empty axes are left out of the check, so that no stride of an empty tensor overflows either.
+    let bytes = shape.iter().try_fold(dtype.width(), |bytes, &size| bytes.checked_mul(size.max(1)));
+    match bytes.filter(|&bytes| isize::try_from(bytes).is_ok()) {
+        Some(_) if shape.contains(&0) => Ok(0),
+        Some(bytes) => Ok(bytes),
+        None => bail!(Memory, "a tensor of {dtype}{shape:?} cannot be allocated"),
+    }
 }
 
 impl Tensor {
@@ -35,19 +55,34 @@ impl Tensor {
         let mut block = Block::recycled(size_of_val(values))?;
         // SAFETY: no element type has padding.
         block.copy_from_slice(unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) });
-        Self::from_buffer(T::DTYPE, shape, block.freeze())
+        Self::from_block(T::DTYPE, shape, block)
+    }
+
+    /// A tensor of freshly written bytes. Unlike [`Self::from_buffer`]'s, it reaches Python with no copy.
+    pub(crate) fn from_block(dtype: DType, shape: impl Into<Vec<usize>>, block: Block) -> Result<Self> {
+        Ok(Self { in_block: true, ..Self::from_buffer(dtype, shape, block.freeze())? })
+    }
+
+    /// A tensor with one value everywhere, which must fit `dtype`.
+    pub fn full(dtype: DType, shape: impl Into<Vec<usize>>, value: impl Into<Scalar>) -> Result<Self> {
+        let (shape, element) = (shape.into(), value.into().to_bytes(dtype)?);
+        let mut block = Block::zeroed(byte_size(dtype, &shape)?)?;
+        if element != [0; 8] {
+            block.chunks_exact_mut(dtype.width()).for_each(|to| to.copy_from_slice(&element[..to.len()]));
+        }
+        Self::from_block(dtype, shape, block)
     }
 
     /// A tensor over the bytes of an Arrow buffer, with no copy.
     pub fn from_buffer(dtype: DType, shape: impl Into<Vec<usize>>, data: Buffer) -> Result<Self> {
         let shape = shape.into();
-        if shape.iter().try_fold(dtype.width(), |bytes, &size| bytes.checked_mul(size)) != Some(data.len()) {
+        if byte_size(dtype, &shape)? != data.len() {
             bail!(Value, "{} bytes do not make a tensor of {dtype}{shape:?}", data.len());
         }
         if data.as_ptr().align_offset(dtype.width()) != 0 {
             bail!(Value, "the bytes of a tensor of {dtype} must be aligned to {}", dtype.width());
         }
-        Ok(Self { dtype, shape, data })
+        Ok(Self { dtype, shape, data, in_block: false })
     }
 
     /// The type of its elements.
@@ -75,6 +110,40 @@ impl Tensor {
         }
         // SAFETY: the buffer is aligned for `T`, and every bit pattern left is a valid `T`.
         Ok(unsafe { std::slice::from_raw_parts(self.data.as_ptr().cast(), self.data.len() / size_of::<T>()) })
+    }
+
+    /// The same elements under another shape, with no copy.
+    pub fn reshape(self, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        let shape = shape.into();
+        if byte_size(self.dtype, &shape)? != self.data.len() {
+            bail!(Value, "a tensor of shape {:?} cannot take the shape {shape:?}", self.shape);
+        }
+        Ok(Self { shape, ..self })
+    }
+
+    /// The same values in another dtype. Floats may round; any other change of a value is an error.
+    pub fn cast(self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype {
+            return Ok(self);
+        }
+        let converter = Converter::new(self.dtype, dtype)?;
+        let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
+        if !converter.run(&self.data, &mut block)
+            && let Some((_, error)) = converter.misfit(&self.data)
+        {
+            return Err(error);
+        }
+        Self::from_block(dtype, self.shape, block)
+    }
+
+    /// The same tensor in 64-byte aligned memory that nothing else refers to. It copies only if it must.
+    pub fn into_unshared(self) -> Result<Self> {
+        if self.in_block && self.data.strong_count() == 1 && self.data.ptr_offset() == 0 {
+            return Ok(self);
+        }
+        let mut block = Block::recycled(self.data.len())?;
+        block.copy_from_slice(&self.data);
+        Self::from_block(self.dtype, self.shape, block)
     }
 
     /// Its elements as one flat Arrow array of [`DType::storage`], with no copy.

@@ -1,5 +1,22 @@
+//! Arrays of NumPy, PyTorch and JAX, to and from tensors.
+
+mod dtypes;
+mod input;
+mod target;
+
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+
+pub use dtypes::{numpy_dtype, parse_dtype};
+pub use input::{is_array, to_scalar, to_tensor};
+pub use target::Target;
 
 pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
     Ok(())
+}
+
+/// The Python module that has every line particular to a framework.
+fn frameworks(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+    Ok(MODULE.get_or_try_init(py, || py.import("sheaf._frameworks").map(Bound::unbind))?.bind(py))
 }

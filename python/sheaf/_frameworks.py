@@ -1,0 +1,151 @@
+"""What is particular to NumPy, PyTorch, JAX and pyarrow. The native module calls these."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sheaf.errors import SheafTypeError, SheafValueError
+
+Converter = Callable[[NDArray[Any]], Any]
+
+# NumPy's coarser units of time, and the unit that holds each exactly.
+_FINER_TIMES = {
+    **{f"datetime64[{unit}]": "datetime64[D]" for unit in "YMW"},
+    **{f"datetime64[{unit}]": "datetime64[s]" for unit in "hm"},
+    **{f"timedelta64[{unit}]": "timedelta64[s]" for unit in "WDhm"},
+}
+
+
+def _require(package: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise SheafValueError(f"{purpose} needs the {package} package: {error}") from error
+
+
+def _is_instance(value: object, package: str, name: str) -> bool:
+    """Imports nothing: no value belongs to a package that has not been imported."""
+    return isinstance(value, getattr(sys.modules.get(package), name, ()))
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) or target_of(value)[0] != "numpy"
+
+
+def target_of(value: Any) -> tuple[str, Any]:
+    """The `to` and `device` that give arrays like this one."""
+    if _is_instance(value, "torch", "Tensor"):
+        return "torch", value.device
+    return ("jax" if _is_instance(value, "jax", "Array") else "numpy"), None
+
+
+def dtype_name(dtype: Any) -> str:
+    if _is_instance(dtype, "torch", "dtype"):
+        return str(dtype).removeprefix("torch.")
+    if dtype is None or (isinstance(dtype, str) and dtype == "bfloat16"):
+        return str(dtype)
+    try:
+        return str(np.dtype(dtype).name)
+    except (TypeError, ValueError, SyntaxError) as error:
+        raise SheafTypeError(f"{dtype!r} is not a dtype, such as int64 or float32") from error
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    dtype: np.dtype[Any] = np.dtype(_require("ml_dtypes", "bfloat16 in NumPy").bfloat16 if name == "bfloat16" else name)
+    return dtype
+
+
+def to_contiguous(value: Any) -> tuple[NDArray[Any], str]:
+    """An aligned, row-major array in this machine's byte order, and the name of the dtype that its bytes have."""
+    if _is_instance(value, "torch", "Tensor"):
+        return _from_torch(value)
+    if _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+        raise SheafValueError("expected an array with no masked values: fill them with numpy.ma.filled")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise SheafValueError(f"expected an array with rows of equal length: {error}") from error
+    except (TypeError, RuntimeError) as error:
+        raise SheafTypeError(f"expected an array of numbers, found {type(value).__name__}: {error}") from error
+    dtype = array.dtype
+    if dtype.kind == "O" and array.size and all(isinstance(item, int) for item in array.flat):
+        raise SheafValueError("expected integers in an integer dtype, found larger ones or an array of objects")
+    if dtype.kind not in "biufmM" and dtype.name != "bfloat16":
+        found = f"an array of {dtype}" if array.ndim else type(value).__name__
+        raise SheafTypeError(f"expected an array of numbers, found {found}")
+    name = dtype.name
+    if name in _FINER_TIMES:
+        name = _FINER_TIMES[name]
+        dtype = np.dtype(name)
+    return np.require(array, dtype if dtype.isnative else dtype.newbyteorder(), "CA"), name
+
+
+def _from_torch(tensor: Any) -> tuple[NDArray[Any], str]:
+    name = dtype_name(tensor.dtype)
+    try:
+        bits = tensor.detach().view(sys.modules["torch"].int16) if name == "bfloat16" else tensor
+        array = bits.numpy(force=True)
+    except (TypeError, RuntimeError) as error:
+        raise SheafTypeError(f"expected a dense tensor of numbers: {error}") from error
+    return (array if array.flags.c_contiguous and array.flags.aligned else array.copy()), name
+
+
+def torch_converter(device: Any) -> Converter:
+    torch = _require("torch", "to='torch'")
+    from_numpy: Converter = torch.from_numpy
+    try:
+        device = torch.device("cpu" if device is None else device)
+        if device.type == "cpu":
+            return from_numpy
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise SheafValueError(f"PyTorch cannot use the device {device!r}: {error}") from error
+    if device.type == "cuda":
+        # PyTorch keeps pinned memory out of use until the copy from it has finished.
+        return lambda array: from_numpy(array).pin_memory().to(device, non_blocking=True)
+    return lambda array: from_numpy(array).to(device)
+
+
+def torch_bfloat16_converter(device: Any) -> Converter:
+    """Takes the bits as int16, since NumPy has no bfloat16 of its own."""
+    convert, bfloat16 = torch_converter(device), sys.modules["torch"].bfloat16
+    return lambda bits: convert(bits).view(bfloat16)
+
+
+def jax_converter(device: Any) -> Converter:
+    """`device` is a device, a sharding, or text such as "cpu" or "gpu:1"."""
+    jax = _require("jax", "to='jax'")
+    if isinstance(device, str):
+        platform, _, number = device.partition(":")
+        try:
+            device = jax.local_devices(backend=platform)[int(number or 0)]
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise SheafValueError(f"JAX cannot use the device {device!r}: {error}") from error
+    elif not isinstance(device, (type(None), jax.Device, jax.sharding.Sharding)):
+        raise SheafTypeError(f"device must be a JAX device, a sharding or a name, found {type(device).__name__}")
+    return lambda array: jax.device_put(array, device)
+
+
+def jax_narrows() -> bool:
+    return not sys.modules["jax"].config.jax_enable_x64
+
+
+def arrow_converter() -> Converter:
+    """An array with two axes or more becomes a column of fixed-shape tensors."""
+    pa = _require("pyarrow", "to='arrow'")
+
+    def convert(array: NDArray[Any]) -> Any:
+        if array.dtype.name == "bfloat16":
+            raise SheafTypeError("Arrow has no bfloat16: use to='torch' or to='jax'")
+        values = pa.array(array.reshape(-1))
+        if array.ndim < 2:
+            return values if array.ndim else values[0]
+        kind = pa.fixed_shape_tensor(values.type, array.shape[1:])
+        rows = pa.Array.from_buffers(kind.storage_type, len(array), [None], children=[values])
+        return pa.ExtensionArray.from_storage(kind, rows)
+
+    return convert

@@ -1,0 +1,70 @@
+//! Python's dtypes, to and from the core's.
+
+use numpy::{PyArrayDescr, PyArrayDescrMethods};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use sheaf::DType;
+
+use super::frameworks;
+use crate::error::Result;
+
+/// The dtype meant by a name, a Python or NumPy type, or a dtype of NumPy, PyTorch or JAX.
+pub fn parse_dtype(dtype: &Bound<'_, PyAny>) -> Result<DType> {
+    if let Some(plain) = dtype.cast::<PyArrayDescr>().ok().and_then(plain_dtype) {
+        return Ok(plain);
+    }
+    Ok(frameworks(dtype.py())?.call_method1("dtype_name", (dtype,))?.extract::<String>()?.parse()?)
+}
+
+/// The dtype of the descriptors that can be told apart without calling Python.
+pub(super) fn plain_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+    Some(match (descr.kind(), descr.itemsize()) {
+        (b'b', 1) => DType::Bool,
+        (b'i', 1) => DType::Int8,
+        (b'i', 2) => DType::Int16,
+        (b'i', 4) => DType::Int32,
+        (b'i', 8) => DType::Int64,
+        (b'u', 1) => DType::UInt8,
+        (b'u', 2) => DType::UInt16,
+        (b'u', 4) => DType::UInt32,
+        (b'u', 8) => DType::UInt64,
+        (b'f', 2) => DType::Float16,
+        (b'f', 4) => DType::Float32,
+        (b'f', 8) => DType::Float64,
+        _ => return None,
+    })
+}
+
+/// NumPy's object for a dtype. That of bfloat16 needs the `ml_dtypes` package.
+pub fn numpy_dtype(py: Python<'_>, dtype: DType) -> Result<Bound<'_, PyArrayDescr>> {
+    static MADE: [PyOnceLock<Py<PyArrayDescr>>; 22] = [const { PyOnceLock::new() }; 22];
+    let make = || -> PyResult<_> {
+        Ok(frameworks(py)?.call_method1("numpy_dtype", (dtype.name(),))?.cast_into::<PyArrayDescr>()?.unbind())
+    };
+    Ok(match slot(dtype) {
+        Some(slot) => MADE[slot].get_or_try_init(py, make)?.bind(py).clone(),
+        None => make()?.into_bound(py),
+    })
+}
+
+fn slot(dtype: DType) -> Option<usize> {
+    Some(match dtype {
+        DType::Bool => 0,
+        DType::Int8 => 1,
+        DType::Int16 => 2,
+        DType::Int32 => 3,
+        DType::Int64 => 4,
+        DType::UInt8 => 5,
+        DType::UInt16 => 6,
+        DType::UInt32 => 7,
+        DType::UInt64 => 8,
+        DType::Float16 => 9,
+        DType::BFloat16 => 10,
+        DType::Float32 => 11,
+        DType::Float64 => 12,
+        DType::Date => 13,
+        DType::DateTime(unit) => 14 + unit as usize,
+        DType::TimeDelta(unit) => 18 + unit as usize,
+        _ => return None,
+    })
+}

@@ -1,0 +1,94 @@
+//! Reads whatever is like an array as a tensor.
+
+use std::panic::AssertUnwindSafe;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use numpy::npyffi::{NpyTypes, get_type_object};
+use numpy::{PY_ARRAY_API, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyFloat, PyInt};
+use pyo3::{ffi, intern};
+use sheaf::{DType, Scalar, Tensor};
+
+use super::dtypes::plain_dtype;
+use super::frameworks;
+use crate::error::{Result, bail};
+
+/// Whether it is an array of NumPy, PyTorch or JAX, or a NumPy scalar, whatever its dtype.
+pub fn is_array(value: &Bound<'_, PyAny>) -> Result<bool> {
+    Ok(value.is_instance_of::<PyUntypedArray>()
+        || is_numpy_scalar(value)
+        || frameworks(value.py())?.call_method1(intern!(value.py(), "is_array"), (value,))?.is_truthy()?)
+}
+
+/// An array of any framework, a nested list or a number as a tensor, with the dtype that NumPy would give it.
+///
+/// A contiguous array on the CPU is borrowed, so the tensor sees later writes to it: one that is kept must
+/// go through [`Tensor::into_unshared`].
+pub fn to_tensor(value: &Bound<'_, PyAny>) -> Result<Tensor> {
+    let py = value.py();
+    if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
+        let descr = array.dtype();
+        if let Some(dtype) = plain_dtype(&descr)
+            && descr.is_native_byteorder() != Some(false)
+            && array.is_c_contiguous()
+            && array.is_aligned()
+        {
+            return borrow(array, dtype);
+        }
+    } else if let Ok(float) = value.cast::<PyFloat>() {
+        return Ok(Tensor::new([], &[float.value()])?);
+    } else if let Ok(flag) = value.cast::<PyBool>() {
+        return Ok(Tensor::new([], &[flag.is_true()])?);
+    } else if value.is_instance_of::<PyInt>()
+        && let Ok(int) = value.extract::<i64>()
+    {
+        return Ok(Tensor::new([], &[int])?);
+    } else if is_numpy_scalar(value) {
+        // SAFETY: `value` is a NumPy scalar, and the result is a new reference or null.
+        let array = unsafe {
+            Bound::from_owned_ptr_or_err(py, PY_ARRAY_API.PyArray_FromScalar(py, value.as_ptr(), null_mut()))?
+        };
+        return to_tensor(&array);
+    }
+    let (array, name): (Bound<'_, PyUntypedArray>, String) =
+        frameworks(py)?.call_method1(intern!(py, "to_contiguous"), (value,))?.extract()?;
+    borrow(&array, name.parse()?)
+}
+
+/// One number, exactly: a Python number, or an array of any framework with no axes.
+pub fn to_scalar(value: &Bound<'_, PyAny>) -> Result<Scalar> {
+    let tensor = to_tensor(value)?;
+    if !tensor.shape().is_empty() {
+        bail!(Type, "expected a number, found an array of shape {:?}", tensor.shape());
+    }
+    Ok(match tensor.dtype() {
+        DType::UInt64 => tensor.values::<u64>()?[0].into(),
+        dtype if dtype.is_float() => tensor.cast(DType::Float64)?.values::<f64>()?[0].into(),
+        _ => tensor.cast(DType::Int64)?.values::<i64>()?[0].into(),
+    })
+}
+
+fn is_numpy_scalar(value: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: both pointers are live objects.
+    unsafe {
+        ffi::PyObject_TypeCheck(value.as_ptr(), get_type_object(value.py(), NpyTypes::PyGenericArrType_Type)) != 0
+    }
+}
+
+fn borrow(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> Result<Tensor> {
+    if !array.is_c_contiguous() || array.dtype().itemsize() != dtype.width() {
+        bail!(Type, "expected a contiguous array of {dtype}, found one of {}", array.dtype());
+    }
+    // SAFETY: the pointer is that of a live array.
+    let start = NonNull::new(unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>());
+    let Some(start) = start.filter(|_| !array.is_empty()) else {
+        return Ok(Tensor::full(dtype, array.shape(), 0)?);
+    };
+    let owner = Arc::new(AssertUnwindSafe(array.clone().unbind()));
+    // SAFETY: the array's elements are these bytes, and NumPy does not resize an array that is referred to.
+    let data = unsafe { Buffer::from_custom_allocation(start, array.len() * dtype.width(), owner) };
+    Ok(Tensor::from_buffer(dtype, array.shape(), data)?)
+}
