@@ -157,7 +157,8 @@ impl Converter {
         if from != to && from.is_time() && to.is_time() {
             bail!(Type, "{from} cannot be cast to {to}: cast it to int64, which counts in its own unit");
         }
-        let run = if from == to { copy } else { with_number!(from, S => with_number!(to, T => convert::<S, T> as _)) };
+        let run: fn(&[u8], &mut [u8]) -> bool =
+            if from == to { copy } else { with_number!(from, S => with_number!(to, T => convert::<S, T> as _)) };
         Ok(Self { from, to, run })
     }
 
