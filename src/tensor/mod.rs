@@ -2,6 +2,10 @@
 
 mod convert;
 mod dtype;
+mod gather;
+mod index;
+mod selection;
+mod selector;
 
 use arrow::array::{ArrayData, make_array};
 use arrow::buffer::Buffer;
@@ -10,6 +14,9 @@ use arrow_array::ArrayRef;
 pub use convert::Scalar;
 pub(crate) use convert::{Converter, Number, with_number};
 pub use dtype::{DType, Element};
+pub(crate) use gather::{gather, prefetch_row};
+pub use index::Index;
+pub(crate) use selector::Selector;
 
 use crate::error::{Result, bail};
 use crate::memory::Block;

@@ -1,6 +1,7 @@
 //! Arrays of NumPy, PyTorch and JAX, to and from tensors.
 
 mod dtypes;
+mod index;
 mod input;
 mod target;
 
@@ -8,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 pub use dtypes::{numpy_dtype, parse_dtype};
+pub use index::{parse_index, parse_index_item};
 pub use input::{is_array, to_scalar, to_tensor};
 pub use target::Target;
 

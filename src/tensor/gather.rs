@@ -1,0 +1,84 @@
+//! Copies rows from scattered places, side by side.
+
+use crate::memory::prefetch;
+
+/// How many rows before its turn a row is asked for: about as many misses as a core keeps in flight.
+const ROWS_AHEAD: usize = 16;
+const CACHE_LINE: usize = 64;
+
+/// Fills `target` with `width` bytes from `source[row * stride..]` for each of `rows`.
+///
+/// ```text
+/// source  a b . c d . e f .    stride 3, width 2
+/// rows    2 0 2
+/// target  e f a b e f
+/// ```
+pub(crate) fn gather(source: &[u8], stride: usize, width: usize, rows: &[i64], target: &mut [u8]) {
+    assert_eq!(target.len(), rows.len() * width);
+    match width {
+        0 => {}
+        1 => elements::<1>(source, stride, rows, target),
+        2 => elements::<2>(source, stride, rows, target),
+        4 => elements::<4>(source, stride, rows, target),
+        8 => elements::<8>(source, stride, rows, target),
+        9..=16 => runs(source, stride, width, rows, target, copy_ends::<8>),
+        17..=32 => runs(source, stride, width, rows, target, copy_ends::<16>),
+        33..=64 => runs(source, stride, width, rows, target, copy_ends::<32>),
+        65..=128 => runs(source, stride, width, rows, target, copy_ends::<64>),
+        _ => runs(source, stride, width, rows, target, |from, to| to.copy_from_slice(from)),
+    }
+}
+
+/// A loop this short needs no prefetch: the processor has many of its loads in flight anyway.
+fn elements<const N: usize>(source: &[u8], stride: usize, rows: &[i64], target: &mut [u8]) {
+    let pairs = target.as_chunks_mut::<N>().0.iter_mut().zip(rows);
+    if stride == N {
+        let source = source.as_chunks::<N>().0;
+        pairs.for_each(|(to, &row)| *to = source[row as usize]);
+    } else {
+        pairs.for_each(|(to, &row)| to.copy_from_slice(&source[row as usize * stride..][..N]));
+    }
+}
+
+fn runs(source: &[u8], stride: usize, width: usize, rows: &[i64], target: &mut [u8], copy: impl Fn(&[u8], &mut [u8])) {
+    for (at, (to, &row)) in target.chunks_exact_mut(width).zip(rows).enumerate() {
+        if let Some(&later) = rows.get(at + ROWS_AHEAD) {
+            prefetch_row(source, later as usize * stride, width);
+        }
+        copy(&source[row as usize * stride..][..width], to);
+    }
+}
+
+/// Asks for a row's first cache lines. The processor follows a longer row by itself.
+#[inline(always)]
+pub(crate) fn prefetch_row(source: &[u8], start: usize, width: usize) {
+    let first = source.as_ptr().wrapping_add(start);
+    let last = width.clamp(1, 4 * CACHE_LINE) - 1;
+    (0..=last / CACHE_LINE).for_each(|line| prefetch(first.wrapping_add(line * CACHE_LINE)));
+    prefetch(first.wrapping_add(last));
+}
+
+/// Copies `N` to `2 * N` bytes as two moves that overlap, which is cheaper than calling `memcpy`.
+#[inline(always)]
+fn copy_ends<const N: usize>(from: &[u8], to: &mut [u8]) {
+    let tail = to.len() - N;
+    to[..N].copy_from_slice(&from[..N]);
+    to[tail..].copy_from_slice(&from[tail..][..N]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_width_matches_plain_slicing() {
+        let source: Vec<u8> = (0..7 * 150).map(|at| (at % 251) as u8).collect();
+        let rows: Vec<i64> = (0..40).map(|at| at * 5 % 7).collect();
+        for (width, gap) in (0..140).flat_map(|width| [(width, 0), (width, 3)]) {
+            let mut found = vec![0; rows.len() * width];
+            gather(&source, width + gap, width, &rows, &mut found);
+            let expected = rows.iter().flat_map(|&row| &source[row as usize * (width + gap)..][..width]);
+            assert!(found.iter().eq(expected), "width {width}, gap {gap}");
+        }
+    }
+}

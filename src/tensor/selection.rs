@@ -1,0 +1,164 @@
+//! The elements that an index chose, as nested loops around one contiguous run.
+
+use std::ops::Range;
+
+use super::{DType, Tensor, byte_size, gather};
+use crate::error::{Result, bail};
+use crate::memory::{Block, typed};
+
+/// A value that is written many times is first repeated to about this size, so that each copy is a long one.
+const TILE_BYTES: usize = 4096;
+
+/// `len` places, `step` elements apart.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub len: usize,
+    pub step: isize,
+}
+
+/// From `first`: for each place of `outer`, each offset of `table` and each place of `inner`, `run` elements.
+pub(crate) struct Selection {
+    shape: Vec<usize>,
+    first: usize,
+    outer: Vec<Axis>,
+    /// Offsets as `int64`, in units of `scale` elements.
+    table: Option<Tensor>,
+    scale: usize,
+    inner: Vec<Axis>,
+    run: usize,
+}
+
+impl Selection {
+    pub(super) fn strided(first: usize, mut axes: Vec<Axis>) -> Self {
+        let shape = axes.iter().map(|axis| axis.len).collect();
+        let mut run = 1;
+        axes.retain(|axis| axis.len != 1);
+        while let Some(axis) = axes.pop_if(|axis| axis.step == run as isize) {
+            run *= axis.len;
+        }
+        Self { shape, first, outer: Vec::new(), table: None, scale: 0, inner: axes, run }
+    }
+
+    pub(super) fn tabled(first: usize, outer: Vec<Axis>, table: Tensor, scale: usize, inner: Vec<Axis>) -> Self {
+        let below = Self::strided(first, inner);
+        let shape = outer.iter().map(|axis| &axis.len).chain(&table.shape).chain(&below.shape).copied().collect();
+        Self { shape, outer, table: Some(table), scale, ..below }
+    }
+
+    /// Reads a tensor of shape `from` as one of shape `to`.
+    pub(super) fn broadcast(from: &[usize], to: &[usize]) -> Result<Self> {
+        let fits = from.len() <= to.len() && from.iter().rev().zip(to.iter().rev()).all(|(&a, &b)| a == b || a == 1);
+        if !fits {
+            bail!(Value, "a value of shape {from:?} does not broadcast to {to:?}");
+        }
+        let mut axes: Vec<_> = to.iter().map(|&len| Axis { len, step: 0 }).collect();
+        let mut stride = 1;
+        for (axis, &size) in axes.iter_mut().rev().zip(from.iter().rev()).filter(|(_, size)| **size != 1) {
+            axis.step = stride;
+            stride *= size as isize;
+        }
+        Ok(Self::strided(0, axes))
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The chosen elements, if they lie side by side and in order.
+    pub(super) fn only_run(&self) -> Option<Range<usize>> {
+        let is_one_run = self.table.is_none() && self.inner.is_empty() && self.run > 0;
+        is_one_run.then(|| self.first..self.first + self.run)
+    }
+
+    pub(super) fn for_each_run(&self, mut visit: impl FnMut(Range<usize>)) {
+        if self.shape.contains(&0) {
+            return;
+        }
+        let offsets = self.table.as_ref().map_or(&[0][..], |table| typed::<i64>(&table.data));
+        walk(&self.outer, self.first, &mut |start| {
+            for &offset in offsets {
+                walk(&self.inner, start + offset as usize * self.scale, &mut |at| visit(at..at + self.run));
+            }
+        });
+    }
+
+    /// A copy of the chosen elements of `source`.
+    pub fn read(&self, dtype: DType, source: &[u8]) -> Result<Tensor> {
+        let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
+        if !block.is_empty() {
+            self.copy(dtype.width(), source, &mut block);
+        }
+        Tensor::from_block(dtype, self.shape.clone(), block)
+    }
+
+    fn copy(&self, width: usize, source: &[u8], mut target: &mut [u8]) {
+        let run_bytes = self.run * width;
+        let mut append = |start: usize, scale: usize, rows: &[i64]| {
+            let to = target.split_off_mut(..rows.len() * run_bytes).expect("the target has the selection's size");
+            gather(&source[start * width..], scale * width, run_bytes, rows, to);
+        };
+        if let (Some(table), true) = (&self.table, self.inner.is_empty()) {
+            return walk(&self.outer, self.first, &mut |start| append(start, self.scale, typed(&table.data)));
+        }
+        let (mut starts, mut count) = ([0; 256], 0);
+        self.for_each_run(|run| {
+            starts[count] = run.start as i64;
+            count = (count + 1) % starts.len();
+            if count == 0 {
+                append(0, 1, &starts);
+            }
+        });
+        append(0, 1, &starts[..count]);
+    }
+
+    /// Does all that can fail in writing `value` to the chosen elements.
+    pub fn prepare_write(self, value: Tensor) -> Result<Write> {
+        let ones = value.shape.iter().take_while(|&&size| size == 1).count();
+        let varying = value.shape[ones..].to_vec();
+        if Self::broadcast(&varying, &self.shape).is_err() {
+            bail!(Value, "a value of shape {:?} does not broadcast to {:?}", value.shape, self.shape);
+        }
+        // The value is repeated along the selection's leading axes as it is written, not in memory.
+        let mut period = self.shape[self.shape.len() - varying.len()..].to_vec();
+        let (period_bytes, total_bytes) = (byte_size(value.dtype, &period)?, byte_size(value.dtype, &self.shape)?);
+        let copies = total_bytes.min(TILE_BYTES) / period_bytes.max(1);
+        if copies > 1 {
+            period.insert(0, copies);
+        }
+        Ok(Write { values: value.reshape(varying)?.broadcast_to(&period)?, selection: self })
+    }
+}
+
+fn walk(axes: &[Axis], start: usize, visit: &mut impl FnMut(usize)) {
+    let place = |axis: &Axis, at: usize| start.wrapping_add_signed(at as isize * axis.step);
+    match axes {
+        [] => visit(start),
+        [axis] => (0..axis.len).for_each(|at| visit(place(axis, at))),
+        [axis, rest @ ..] => (0..axis.len).for_each(|at| walk(rest, place(axis, at), visit)),
+    }
+}
+
+/// A write that has been checked and cannot fail.
+pub(crate) struct Write {
+    selection: Selection,
+    /// Used from its start again whenever it runs out.
+    values: Tensor,
+}
+
+impl Write {
+    /// Writes in row-major order, so the last of several values for one position stays.
+    pub fn apply(&self, target: &mut [u8]) {
+        let (values, width) = (self.values.data.as_slice(), self.values.dtype.width());
+        let mut unused = values;
+        self.selection.for_each_run(|run| {
+            let mut unwritten = &mut target[run.start * width..run.end * width];
+            while !unwritten.is_empty() {
+                let count = unwritten.len().min(unused.len());
+                let (to, rest) = std::mem::take(&mut unwritten).split_at_mut(count);
+                to.copy_from_slice(&unused[..count]);
+                unwritten = rest;
+                unused = if count == unused.len() { values } else { &unused[count..] };
+            }
+        });
+    }
+}
