@@ -1,0 +1,150 @@
+//! Positioned reads of one file, local or remote.
+
+use std::fs::File;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::error::{Result, bail};
+use crate::source::blob::{Access, Blob, Remote};
+
+/// Ranges this near are fetched as one: the bytes between cost less than a request.
+const MAX_GAP: u64 = 16 << 10;
+/// Longer ranges are fetched as several at once.
+const MAX_REQUEST: u64 = 8 << 20;
+const MIN_READ_AHEAD: u64 = 16 << 10;
+
+/// An open file.
+pub(super) struct Source<'a> {
+    access: Access<'a>,
+    size: u64,
+}
+
+impl<'a> Source<'a> {
+    pub fn open(blob: &'a dyn Blob) -> Result<Self> {
+        Ok(Self { access: blob.open()?, size: blob.size() })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.access, Access::Remote(_))
+    }
+
+    /// A reader that gets bytes as it is asked for them.
+    pub fn reader(&self) -> Reader<'_> {
+        Reader { source: self, fetched: Vec::new(), ahead: (0, Bytes::new()) }
+    }
+
+    /// A reader that is about to be asked for `ranges`, which a remote file fetches at once.
+    pub fn reader_of(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<Reader<'_>> {
+        let mut reader = self.reader();
+        if let Access::Remote(remote) = self.access {
+            let requests = requests(ranges.into_iter().collect());
+            reader.fetched = requests.iter().map(|range| range.start).zip(self.fetch(remote, &requests)?).collect();
+        }
+        Ok(reader)
+    }
+
+    /// The bytes in `range`.
+    pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.check(&range)?;
+        let mut bytes = super::zeroed((range.end - range.start) as usize)?;
+        self.reader_of([range.clone()])?.read_at(range.start, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn fetch(&self, remote: &dyn Remote, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        ranges.iter().try_for_each(|range| self.check(range))?;
+        let fetched = remote.fetch(ranges)?;
+        if !fetched.iter().map(|bytes| bytes.len() as u64).eq(ranges.iter().map(|range| range.end - range.start)) {
+            bail!(Io, "the store did not send the bytes that were asked for");
+        }
+        Ok(fetched)
+    }
+
+    fn check(&self, range: &Range<u64>) -> Result<()> {
+        if range.start > range.end || range.end > self.size {
+            bail!(Damaged, "the file is cut short or damaged: it has {} bytes, and refers to {range:?}", self.size);
+        }
+        Ok(())
+    }
+}
+
+/// Sorts ranges, joins those that are near, and cuts those that are long.
+fn requests(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, joined| {
+        let near = next.start <= joined.end + MAX_GAP;
+        if near {
+            joined.end = joined.end.max(next.end);
+        }
+        near
+    });
+    let cut = |Range { start, end }: Range<u64>| {
+        (start..end).step_by(MAX_REQUEST as usize).map(move |at| at..end.min(at + MAX_REQUEST))
+    };
+    ranges.into_iter().flat_map(cut).collect()
+}
+
+/// One thread's way into a [`Source`]. Clones share what has been fetched.
+#[derive(Clone)]
+pub(super) struct Reader<'a> {
+    source: &'a Source<'a>,
+    /// Sorted by their place in the file.
+    fetched: Vec<(u64, Bytes)>,
+    /// The last fetch that was not foreseen.
+    ahead: (u64, Bytes),
+}
+
+impl Reader<'_> {
+    pub fn read_at(&mut self, mut at: u64, mut out: &mut [u8]) -> Result<()> {
+        self.source.check(&(at..at.saturating_add(out.len() as u64)))?;
+        let remote = match &self.source.access {
+            Access::Local(file) => return Ok(read_exact_at(file, at, out)?),
+            Access::Remote(remote) => *remote,
+        };
+        while !out.is_empty() {
+            let Some(held) = self.held(at) else {
+                self.fetch_ahead(remote, at, out.len() as u64)?;
+                continue;
+            };
+            let len = held.len().min(out.len());
+            out[..len].copy_from_slice(&held[..len]);
+            (at, out) = (at + len as u64, &mut out[len..]);
+        }
+        Ok(())
+    }
+
+    fn held(&self, at: u64) -> Option<&[u8]> {
+        let before = &self.fetched[..self.fetched.partition_point(|(start, _)| *start <= at)];
+        let mut candidates = before.last().into_iter().chain([&self.ahead]);
+        candidates
+            .find_map(|(start, bytes)| bytes.get(at.checked_sub(*start)? as usize..).filter(|rest| !rest.is_empty()))
+    }
+
+    /// Fetches more each time while reads follow closely on each other, as those of small pages do.
+    fn fetch_ahead(&mut self, remote: &dyn Remote, at: u64, len: u64) -> Result<()> {
+        let (start, last) = (self.ahead.0, self.ahead.1.len() as u64);
+        let follows = (start..start + last + MAX_GAP).contains(&at);
+        let len = len.max(MIN_READ_AHEAD).max(if follows { (2 * last).min(MAX_REQUEST) } else { 0 });
+        let range = at..self.source.size.min(at + len);
+        self.ahead = (at, self.source.fetch(remote, &[range])?.remove(0));
+        Ok(())
+    }
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, at: u64, out: &mut [u8]) -> std::io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, out, at)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &File, mut at: u64, mut out: &mut [u8]) -> std::io::Result<()> {
+    while !out.is_empty() {
+        match std::os::windows::fs::FileExt::seek_read(file, out, at)? {
+            0 => return Err(std::io::ErrorKind::UnexpectedEof.into()),
+            len => (at, out) = (at + len as u64, &mut out[len..]),
+        }
+    }
+    Ok(())
+}
