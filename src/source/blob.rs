@@ -1,10 +1,12 @@
 //! The bytes of one file, wherever it is kept.
 
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 
 use crate::error::Result;
+use crate::memory::Block;
 
 /// A local file or a stored object. It holds no descriptor, so a dataset can have any number.
 pub(crate) trait Blob: Send + Sync {
@@ -27,4 +29,29 @@ pub(crate) enum Access<'a> {
 pub(crate) trait Remote: Send + Sync {
     /// Fetches the ranges concurrently. It is an error if the object has changed since it was found.
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+}
+
+impl Access<'_> {
+    /// The bytes of each range, which must lie within the file.
+    pub(super) fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let file = match self {
+            Self::Local(file) => file,
+            Self::Remote(remote) => return remote.fetch(ranges),
+        };
+        let read_one = |range: &Range<u64>| {
+            let mut bytes = Block::recycled((range.end - range.start) as usize)?;
+            file.read_exact_at(&mut bytes, range.start)?;
+            Ok(Bytes::from(bytes.freeze()))
+        };
+        ranges.iter().map(read_one).collect()
+    }
+
+    pub(super) fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_ranges(&[range])?.remove(0))
+    }
+}
+
+/// The first `len` bytes, or all of a shorter file.
+pub(super) fn start_of(blob: &dyn Blob, len: u64) -> Result<Bytes> {
+    blob.open()?.read_range(0..len.min(blob.size()))
 }

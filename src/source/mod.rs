@@ -1,8 +1,33 @@
 //! Finds, opens and decodes files, and gives their rows as chunks of Arrow arrays.
 
 mod blob;
+mod cache;
+mod conform;
+mod digest;
+mod files;
+mod find;
+mod format;
+mod hive;
+mod input;
+mod ipc;
+mod local;
+mod open;
 mod parquet;
 mod part;
+mod resident;
+mod schema;
+mod size;
+mod spill;
+mod stream;
 mod table;
+mod widen;
 
+pub use format::{CsvOptions, Format};
+pub use input::Source;
+
+pub(crate) use cache::Cache;
+pub(crate) use files::Files;
+pub(crate) use open::{OpenOptions, Opened, open};
+pub(crate) use size::decoded_bytes;
+pub(crate) use spill::Spill;
 pub(crate) use table::{Section, Statistics, Table};

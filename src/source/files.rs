@@ -1,0 +1,228 @@
+//! Many files as one table.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow::compute::take;
+use arrow::util::display::array_value_to_string;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_schema::{Fields, Schema, SchemaRef};
+use rayon::prelude::*;
+use twox_hash::XxHash64;
+
+use super::cache::Cache;
+use super::conform::{conform, conform_array};
+use super::digest::hash_all;
+use super::hive::Partition;
+use super::part::Part;
+use super::size::array_bytes;
+use super::table::{Section, Statistics, Table};
+use crate::column::field_at;
+use crate::error::{Error, Result, bail, catch_panic};
+use crate::memory::Arena;
+
+/// One file, or some batches in memory, which have no name.
+pub(super) struct Member {
+    pub name: Option<String>,
+    pub part: Arc<dyn Part>,
+}
+
+impl Member {
+    pub fn name_in(&self, error: Error) -> Error {
+        self.name.iter().fold(error, Error::in_file)
+    }
+}
+
+/// Where a section of the table is stored.
+struct Place {
+    member: usize,
+    /// Its number in that member.
+    section: usize,
+    /// Its rows in the table.
+    rows: Range<u64>,
+    /// The size of all its columns.
+    bytes: u64,
+}
+
+/// The rows of all the files, in order, under their joined schema.
+///
+/// The schema has no dictionaries, run ends, views or unions, and every chunk has exactly its types.
+pub(crate) struct Files {
+    schema: SchemaRef,
+    members: Vec<Member>,
+    partitions: Vec<Partition>,
+    places: Vec<Place>,
+    cache: Cache,
+    fingerprint: OnceLock<u64>,
+}
+
+impl Files {
+    pub(super) fn new(schema: SchemaRef, members: Vec<Member>, partitions: Vec<Partition>, cache: Cache) -> Self {
+        let sections: Vec<_> = members.par_iter().map(|member| member.part.sections(&schema)).collect();
+        let (mut places, mut start) = (Vec::new(), 0u64);
+        for (member, sections) in sections.into_iter().enumerate() {
+            for (section, Section { rows, bytes }) in sections.into_iter().enumerate() {
+                places.push(Place { member, section, rows: start..start.saturating_add(rows), bytes });
+                start = start.saturating_add(rows);
+            }
+        }
+        Self { schema, members, partitions, places, cache, fingerprint: OnceLock::new() }
+    }
+
+    /// What is known of a scalar column in a section without reading it, in the joined type.
+    pub fn statistics(&self, section: usize, path: &[String]) -> Statistics {
+        let place = &self.places[section];
+        if let Some(partition) = self.partition(&path[0]) {
+            let value = partition.values.is_valid(place.member).then(|| partition.values.slice(place.member, 1));
+            let nulls = if value.is_some() { 0 } else { place.rows.end - place.rows.start };
+            return Statistics { min: value.clone(), max: value, nulls: Some(nulls) };
+        }
+        let Some(field) = field_at(self.schema.fields(), path) else { return Statistics::default() };
+        let own =
+            catch_panic(|| Ok(self.members[place.member].part.statistics(place.section, path))).unwrap_or_default();
+        let widened = |bound: Option<ArrayRef>| conform_array(&bound?, field.data_type(), "").ok();
+        Statistics { min: widened(own.min), max: widened(own.max), nulls: own.nulls }
+    }
+
+    /// A hash of the contents, their order and the partition values. The folder and dates play no part.
+    ///
+    /// The first call reads all of any data that is in memory, so ask only when it is needed.
+    pub fn fingerprint(&self) -> u64 {
+        // Not `get_or_init`, whose lock would stay held in a child that is forked meanwhile.
+        if let Some(&known) = self.fingerprint.get() {
+            return known;
+        }
+        let of_member = |place: &Place| {
+            let text =
+                |partition: &Partition| array_value_to_string(&partition.values, place.member).unwrap_or_default();
+            let values = self.partitions.iter().map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
+            hash_all(values.chain([self.members[place.member].part.fingerprint()]))
+        };
+        let fingerprint = hash_all(self.places.iter().filter(|place| place.section == 0).map(of_member));
+        let _ = self.fingerprint.set(fingerprint);
+        fingerprint
+    }
+
+    /// The cache for these files as they now are, so that a key need only cover options.
+    pub fn cache(&self) -> Cache {
+        self.cache.stamped(|| self.fingerprint())
+    }
+
+    fn partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| partition.name == name)
+    }
+
+    fn place_of(&self, row: u64) -> usize {
+        self.places.partition_point(|place| place.rows.end <= row)
+    }
+
+    /// The `wanted` columns that the files themselves hold. Partition columns come after them.
+    fn stored(&self, wanted: &SchemaRef) -> SchemaRef {
+        match self.partitions.is_empty() {
+            true => wanted.clone(),
+            false => {
+                let fields = wanted.fields().iter().filter(|field| self.partition(field.name()).is_none());
+                Arc::new(Schema::new(fields.cloned().collect::<Fields>()))
+            }
+        }
+    }
+
+    /// The rows of `ranges` in each section that has any.
+    fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<(&Place, Vec<Range<usize>>)>> {
+        let mut jobs: Vec<(&Place, Vec<Range<usize>>)> = Vec::new();
+        for range in ranges {
+            if range.end > self.places.last().map_or(0, |last| last.rows.end) {
+                bail!(Index, "row {} is past the end of the data", range.end - 1);
+            }
+            for place in self.places[self.place_of(range.start)..].iter().take_while(|p| p.rows.start < range.end) {
+                let within = |row: u64| (row.clamp(place.rows.start, place.rows.end) - place.rows.start) as usize;
+                let rows = within(range.start)..within(range.end);
+                match jobs.last_mut().filter(|(last, _)| std::ptr::eq(*last, place)) {
+                    Some((_, earlier)) => earlier.push(rows),
+                    None => jobs.push((place, vec![rows])),
+                }
+            }
+        }
+        Ok(jobs)
+    }
+
+    fn read_stored(
+        &self,
+        place: &Place,
+        rows: &[Range<usize>],
+        stored: &SchemaRef,
+        arena: &Arena,
+    ) -> Result<Vec<RecordBatch>> {
+        let expected: usize = rows.iter().map(Range::len).sum();
+        if stored.fields().is_empty() {
+            let rows = RecordBatchOptions::new().with_row_count(Some(expected));
+            return Ok(vec![RecordBatch::try_new_with_options(stored.clone(), Vec::new(), &rows)?]);
+        }
+        let chunks = self.members[place.member].part.read(place.section, rows, stored, arena)?;
+        let found: usize = chunks.iter().map(RecordBatch::num_rows).sum();
+        if found != expected {
+            bail!(Damaged, "the data is damaged: expected {expected} rows, found {found}");
+        }
+        chunks.iter().filter(|chunk| chunk.num_rows() > 0).map(|chunk| conform(chunk, stored)).collect()
+    }
+
+    fn add_partitions(&self, chunk: RecordBatch, member: usize, wanted: &SchemaRef) -> Result<RecordBatch> {
+        if chunk.num_columns() == wanted.fields().len() {
+            return Ok(chunk.with_schema(wanted.clone())?);
+        }
+        let (same, mut stored) = (UInt32Array::from_value(member as u32, chunk.num_rows()), chunk.columns().iter());
+        let columns = wanted.fields().iter().filter_map(|field| match self.partition(field.name()) {
+            Some(partition) => Some(take(&partition.values, &same, None)),
+            None => stored.next().cloned().map(Ok),
+        });
+        Ok(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_, _>>()?)?)
+    }
+}
+
+impl Table for Files {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+        let stored = self.stored(wanted);
+        let partitions: Vec<_> = wanted.fields().iter().filter_map(|field| self.partition(field.name())).collect();
+        let of_member = |(index, member): (usize, &Member)| {
+            let each: u64 = partitions.iter().map(|partition| array_bytes(&partition.values, index..index + 1)).sum();
+            member.part.sections(&stored).into_iter().map(move |Section { rows, bytes }| Section {
+                rows,
+                bytes: bytes.saturating_add(rows.saturating_mul(each)),
+            })
+        };
+        self.members.iter().enumerate().flat_map(of_member).collect()
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let (jobs, stored) = (self.split(ranges)?, self.stored(wanted));
+        let share = |(place, rows): &(&Place, Vec<Range<usize>>)| {
+            let count: usize = rows.iter().map(Range::len).sum();
+            place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
+        };
+        let arena = Arena::new(jobs.iter().map(share).sum::<f64>() as u64);
+        let read_one = |(place, rows): &(&Place, Vec<Range<usize>>)| {
+            let chunks = catch_panic(|| {
+                let chunks = self.read_stored(place, rows, &stored, &arena)?.into_iter();
+                chunks.map(|chunk| self.add_partitions(chunk, place.member, wanted)).collect::<Result<Vec<_>>>()
+            });
+            chunks.map_err(|error| self.members[place.member].name_in(error))
+        };
+        // Collected in order, so that the error is that of the first file at fault.
+        let chunks: Vec<_> = jobs.par_iter().map(read_one).collect();
+        Ok(chunks.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    fn locate(&self, row: u64, error: Error) -> Error {
+        let index = self.place_of(row);
+        match self.places.get(index).map(|place| (place, &self.members[place.member].name)) {
+            Some((place, Some(name))) => {
+                error.in_file(name).at_row(row - self.places[index - place.section].rows.start)
+            }
+            _ => error.at_row(row),
+        }
+    }
+}

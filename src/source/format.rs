@@ -1,0 +1,146 @@
+//! The file formats, and how a name or the first bytes tell them apart.
+
+use std::str::FromStr;
+
+use crate::error::{Error, Result, bail, error};
+
+/// How files are read, where their names do not say.
+///
+/// ```
+/// use sheaf::{CsvOptions, Format};
+/// assert_eq!("csv:day_first".parse::<Format>()?, Format::Csv(CsvOptions::default().day_first(true)));
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// Parquet: `"parquet"`.
+    Parquet,
+    /// Arrow IPC, as a file or a stream: `"arrow"`.
+    Arrow,
+    /// JSON Lines, or one array of objects: `"json"`.
+    Json,
+    /// Text with separators: `"csv"` or `"tsv"`, with options after a colon.
+    Csv(CsvOptions),
+}
+
+/// Settles what a CSV file leaves open. What is not set is found from the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CsvOptions {
+    pub(super) separator: Option<u8>,
+    pub(super) skip: Option<usize>,
+    pub(super) no_header: bool,
+    pub(super) day_first: Option<bool>,
+    pub(super) decimal_comma: Option<bool>,
+}
+
+impl CsvOptions {
+    /// The character between cells: `separator=;`.
+    pub fn separator(self, separator: u8) -> Self {
+        Self { separator: Some(separator), ..self }
+    }
+
+    /// The number of rows above the header, not counting empty ones: `skip=2`.
+    pub fn skip(self, rows: usize) -> Self {
+        Self { skip: Some(rows), ..self }
+    }
+
+    /// The first row is data, and columns are named `column_0` and so on: `no_header`.
+    pub fn no_header(self) -> Self {
+        Self { no_header: true, ..self }
+    }
+
+    /// Whether `01/02/2024` is in February: `day_first` or `month_first`.
+    pub fn day_first(self, day_first: bool) -> Self {
+        Self { day_first: Some(day_first), ..self }
+    }
+
+    /// Whether `1,234` is less than two: `decimal_comma` or `decimal_point`.
+    pub fn decimal_comma(self, decimal_comma: bool) -> Self {
+        Self { decimal_comma: Some(decimal_comma), ..self }
+    }
+
+    fn with(self, option: &str) -> Result<Self> {
+        let refused = || {
+            error!(
+                Value,
+                "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
+                 no_header, skip=ROWS or separator=CHARACTER (or comma, tab or space)"
+            )
+        };
+        Ok(match option.split_once('=').unwrap_or((option, "")) {
+            ("day_first", "") => self.day_first(true),
+            ("month_first", "") => self.day_first(false),
+            ("decimal_comma", "") => self.decimal_comma(true),
+            ("decimal_point", "") => self.decimal_comma(false),
+            ("no_header", "") => self.no_header(),
+            ("skip", rows) => self.skip(rows.parse().map_err(|_| refused())?),
+            ("separator", "comma") => self.separator(b','),
+            ("separator", "tab") => self.separator(b'\t'),
+            ("separator", "space") => self.separator(b' '),
+            ("separator", one) if one.len() == 1 => self.separator(one.as_bytes()[0]),
+            _ => return Err(refused()),
+        })
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, options) = text.split_once(':').unwrap_or((text, ""));
+        match Self::of_extension(name) {
+            Some(Self::Csv(csv)) => {
+                let csv = if name.eq_ignore_ascii_case("tsv") { csv.separator(b'\t') } else { csv };
+                let mut options = options.split(',').map(|option| option.trim_matches(' ')).filter(|o| !o.is_empty());
+                options.try_fold(csv, CsvOptions::with).map(Self::Csv)
+            }
+            Some(format) if options.is_empty() => Ok(format),
+            Some(_) => bail!(Value, "format is '{text}', but only csv and tsv take options"),
+            None => bail!(Value, "format is '{text}'; expected 'parquet', 'arrow', 'json', 'csv' or 'tsv'"),
+        }
+    }
+}
+
+impl Format {
+    /// How many of a file's first bytes [`Self::of_magic`] looks at.
+    pub(super) const MAGIC_BYTES: u64 = 6;
+
+    pub(super) fn of_extension(extension: &str) -> Option<Self> {
+        Some(match extension.to_ascii_lowercase().as_str() {
+            "parquet" | "parq" | "pq" | "pqt" => Self::Parquet,
+            "arrow" | "arrows" | "ipc" | "feather" => Self::Arrow,
+            "json" | "jsonl" | "ndjson" | "jsonlines" => Self::Json,
+            "csv" | "tsv" | "tab" => Self::Csv(CsvOptions::default()),
+            _ => return None,
+        })
+    }
+
+    pub(super) fn of_magic(start: &[u8]) -> Option<Self> {
+        match start {
+            [b'P', b'A', b'R', b'1', ..] => Some(Self::Parquet),
+            [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xff, 0xff, 0xff, 0xff, ..] => Some(Self::Arrow),
+            _ => None,
+        }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Parquet => "parquet",
+            Self::Arrow => "arrow",
+            Self::Json => "json",
+            Self::Csv(_) => "csv",
+        }
+    }
+
+    pub(super) fn is_text(self) -> bool {
+        matches!(self, Self::Json | Self::Csv(_))
+    }
+}
+
+/// The last suffix of a path's file name, under any that stands for compression.
+pub(super) fn extension(path: &str) -> Option<&str> {
+    let name = path.rsplit('/').next()?;
+    let name = [".gz", ".GZ", ".zst"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
+    name.rsplit_once('.').map(|(_, extension)| extension)
+}
