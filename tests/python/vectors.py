@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 import sheaf
 
 ERRORS = {"index": IndexError, "value": ValueError, "type": TypeError, "key": KeyError}

@@ -1,4 +1,112 @@
+//! Python's containers, to and from the core's trees.
+
 use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDict, PyList, PyString, PyTuple};
+use sheaf::tree::{Key, Path, Tree};
+
+use crate::error::{Failure, Result, bail};
+
+/// The core's limit on nesting, which also stops a container that holds itself.
+const MAX_DEPTH: usize = 64;
+
+pub fn check_depth(depth: usize) -> Result<()> {
+    if depth > MAX_DEPTH {
+        bail!(Limit, "the nesting is deeper than {MAX_DEPTH} levels, or a container holds itself");
+    }
+    Ok(())
+}
+
+/// Names the leaf at fault, unless it is the root.
+pub fn at_path(failure: Failure, path: &Path) -> Failure {
+    match failure {
+        Failure::Core(error) if !path.steps().is_empty() => error.in_column(path.dotted()).into(),
+        other => other,
+    }
+}
+
+/// Reads dicts, lists, tuples, named tuples, namespaces and `None`. Anything else is a leaf.
+pub fn read_tree<'py>(value: &Bound<'py, PyAny>) -> Result<Tree<Bound<'py, PyAny>>> {
+    read(value, &tree_module(value.py())?.getattr("Namespace")?, 0)
+}
+
+fn read<'py>(
+    value: &Bound<'py, PyAny>,
+    namespace: &Bound<'py, PyAny>,
+    depth: usize,
+) -> Result<Tree<Bound<'py, PyAny>>> {
+    let child = |child: &Bound<'py, PyAny>| check_depth(depth + 1).and_then(|()| read(child, namespace, depth + 1));
+    let items = || value.try_iter()?.map(|item| child(&item?)).collect::<Result<Vec<_>>>();
+    let entries = |dict: Bound<'py, PyAny>| -> Result<Vec<(Bound<'py, PyAny>, _)>> {
+        dict.try_iter()?
+            .map(|key| key.map_err(Into::into).and_then(|key| Ok((key.clone(), child(&dict.get_item(key)?)?))))
+            .collect()
+    };
+    Ok(if value.is_none() {
+        Tree::None
+    } else if value.is_instance_of::<PyDict>() {
+        let entries = entries(value.clone())?.into_iter().map(|(key, child)| Ok((read_key(&key)?, child)));
+        Tree::Dict(entries.collect::<Result<_>>()?)
+    } else if value.is_instance_of::<PyList>() {
+        Tree::List(items()?)
+    } else if value.is_instance_of::<PyTuple>() {
+        match value.getattr_opt("_fields")? {
+            Some(names) => {
+                let fields = names.extract::<Vec<String>>()?.into_iter().zip(items()?);
+                Tree::NamedTuple(value.get_type().name()?.to_string(), fields.collect())
+            }
+            None => Tree::Tuple(items()?),
+        }
+    } else if value.get_type().is(namespace) {
+        Tree::Namespace(
+            entries(value.getattr("__dict__")?)?.into_iter().map(|(name, child)| (name.to_string(), child)).collect(),
+        )
+    } else {
+        Tree::Leaf(value.clone())
+    })
+}
+
+fn read_key(key: &Bound<'_, PyAny>) -> Result<Key> {
+    match (key.cast::<PyString>(), key.extract::<i64>()) {
+        (Ok(name), _) => Ok(name.to_cow()?.as_ref().into()),
+        (_, Ok(number)) if !key.is_instance_of::<PyBool>() => Ok(number.into()),
+        _ => bail!(Type, "expected keys that are strings or integers, found {key:?}"),
+    }
+}
+
+/// The Python containers that a tree of Python objects stands for.
+pub fn write_tree<'py>(py: Python<'py>, tree: &Tree<Bound<'py, PyAny>>) -> Result<Bound<'py, PyAny>> {
+    let children = || tree.children().into_iter().map(|(_, child)| write_tree(py, child)).collect::<Result<Vec<_>>>();
+    let by_name = |fields: &[(String, _)]| {
+        let dict = PyDict::new(py);
+        fields.iter().try_for_each(|(name, child)| Result::Ok(dict.set_item(name, write_tree(py, child)?)?))?;
+        Result::Ok(dict)
+    };
+    Ok(match tree {
+        Tree::Leaf(leaf) => leaf.clone(),
+        Tree::List(_) => PyList::new(py, children()?)?.into_any(),
+        Tree::Tuple(_) => PyTuple::new(py, children()?)?.into_any(),
+        Tree::NamedTuple(name, fields) => {
+            py.import("sheaf.tree._nodes")?.call_method1("named_tuple", (name, by_name(fields)?))?
+        }
+        Tree::Namespace(fields) => tree_module(py)?.call_method("Namespace", (), Some(&by_name(fields)?))?,
+        Tree::Dict(entries) => {
+            let dict = PyDict::new(py);
+            for ((key, _), child) in entries.iter().zip(children()?) {
+                match key {
+                    Key::Int(number) => dict.set_item(number, child)?,
+                    Key::Name(name) => dict.set_item(name, child)?,
+                    _ => bail!(Type, "{key} cannot be a key in Python"),
+                }
+            }
+            dict.into_any()
+        }
+        _ => py.None().into_bound(py),
+    })
+}
+
+fn tree_module(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    py.import("sheaf.tree")
+}
 
 pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
     Ok(())

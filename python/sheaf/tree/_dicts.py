@@ -1,0 +1,54 @@
+"""Operations that enter dicts only, and take any other value as a whole."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from sheaf.errors import SheafKeyError, SheafTypeError
+from sheaf.tree._nodes import deeper
+
+
+def _check_dicts(dicts: Sequence[Any]) -> None:
+    for value in dicts:
+        if not isinstance(value, Mapping):
+            raise SheafTypeError(f"expected a dict, found {type(value).__name__}")
+
+
+def merge(base: Mapping[Any, Any], update: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Merges dicts at every depth; any other value in `update` replaces the old one.
+
+    Existing keys keep their place, and new ones follow. Every dict in the result is a new one.
+    """
+    _check_dicts([base, update])
+    return _merge(base, update, 0)
+
+
+def _merge(base: Mapping[Any, Any], update: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+    merged, below = {**base, **update}, deeper(depth)
+    for key, value in merged.items():
+        if isinstance(value, Mapping):
+            old = base[key] if key in base and key in update else None
+            merged[key] = _merge(old if isinstance(old, Mapping) else {}, value, below)
+    return merged
+
+
+def zip_dicts(*dicts: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """Walks the first dict in entry order, and gives `(path, values)` for each value that is no dict.
+
+    The path is a tuple of keys. A key that another dict lacks is an error; further keys there are ignored.
+    """
+    _check_dicts(dicts)
+    return _zip(dicts, ()) if dicts else iter(())
+
+
+def _zip(dicts: Sequence[Any], path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    deeper(len(path))
+    for key in dicts[0]:
+        below = (*path, key)
+        for which, other in enumerate(dicts):
+            if not isinstance(other, Mapping) or key not in other:
+                raise SheafKeyError(f"dict {which} has no {''.join(f'[{step!r}]' for step in below)}")
+        values = tuple(other[key] for other in dicts)
+        if isinstance(values[0], Mapping):
+            yield from _zip(values, below)
+        else:
+            yield below, values

@@ -1,0 +1,155 @@
+"""How each kind of node comes apart and goes back together."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from sheaf.errors import SheafTypeError, SheafValueError
+
+MAX_DEPTH = 64
+
+Class = TypeVar("Class", bound=type)
+
+
+class Parts(NamedTuple):
+    """A node's children in the order of their leaves, their keys, and whatever else rebuilding it takes."""
+
+    keys: Sequence[Any]
+    children: Sequence[Any]
+    extra: Any = None
+
+
+class Kind(NamedTuple):
+    split: Callable[[Any], Parts]
+    # Takes the node's class, the children by key, and `Parts.extra`.
+    join: Callable[[Any, dict[Any, Any], Any], Any]
+    access: Literal["index", "key", "attribute"]
+    # The keys in the order that they were given, where that is not the order of the leaves.
+    entry_order: Callable[[Any], Iterable[Any]] | None = None
+
+    def step(self, key: Any) -> str:
+        return f".{key}" if self.access == "attribute" else f"[{key!r}]"
+
+
+def sorted_parts(entries: Mapping[Any, Any], extra: Any = None) -> Parts:
+    try:
+        keys = sorted(entries)
+    except TypeError:
+        try:
+            keys = sorted(entries, key=lambda key: (type(key).__name__, key))
+        except TypeError as error:
+            raise SheafTypeError(f"the keys of a dict in a tree must be sortable: {error}") from error
+    return Parts(keys, [entries[key] for key in keys], extra)
+
+
+def with_attributes(cls: type, attributes: dict[str, Any], _extra: None) -> Any:
+    """Skips `__init__`, whose checks need not hold for mapped leaves."""
+    node: Any = object.__new__(cls)
+    for name, value in attributes.items():
+        object.__setattr__(node, name, value)
+    return node
+
+
+_SEQUENCE = Kind(lambda node: Parts(range(len(node)), node), lambda cls, items, _: cls(items.values()), "index")
+_NAMED_TUPLE = Kind(
+    lambda node: Parts(node._fields, node), lambda cls, items, _: tuple.__new__(cls, items.values()), "attribute"
+)
+_BUILT_IN: dict[type, Kind] = {
+    type(None): Kind(lambda _: Parts((), ()), lambda *_: None, "index"),
+    list: _SEQUENCE,
+    tuple: _SEQUENCE,
+    dict: Kind(sorted_parts, lambda _, entries, __: entries, "key", iter),
+    collections.OrderedDict: Kind(
+        lambda node: Parts(list(node), list(node.values())), lambda cls, entries, _: cls(entries), "key"
+    ),
+    collections.defaultdict: Kind(
+        lambda node: sorted_parts(node, node.default_factory),
+        lambda cls, entries, factory: cls(factory, entries),
+        "key",
+        iter,
+    ),
+}
+_kinds = dict(_BUILT_IN)
+_listeners: list[Callable[[type, Kind], None]] = []
+
+
+def kind_of(node: object) -> Kind | None:
+    """None for a leaf. As in JAX, a subclass of a node's class is a leaf unless it is a named tuple."""
+    kind = _kinds.get(type(node))
+    return _NAMED_TUPLE if kind is None and isinstance(node, tuple) and hasattr(node, "_fields") else kind
+
+
+def kind_of_class(cls: type) -> Kind:
+    """The kind of a class that is known to be a node."""
+    return _kinds.get(cls, _NAMED_TUPLE)
+
+
+def add_kind(cls: type, kind: Kind) -> None:
+    _kinds[cls] = kind
+    for listener in _listeners:
+        listener(cls, kind)
+
+
+def listen(listener: Callable[[type, Kind], None]) -> None:
+    """Tells `listener` of every class of node that is not built in, now and from now on."""
+    _listeners.append(listener)
+    for cls in _kinds.keys() - _BUILT_IN.keys():
+        listener(cls, _kinds[cls])
+
+
+def register(
+    cls: Class,
+    flatten: Callable[[Any], tuple[Iterable[Any], Any]] | None = None,
+    unflatten: Callable[[Any, Sequence[Any]], Any] | None = None,
+) -> Class:
+    """Makes a class a node, and returns it, so that this serves as a decorator.
+
+    `flatten(node)` gives `(children, extra)` and `unflatten(extra, children)` the node, as in JAX. They default to
+    the class's `tree_flatten` and `tree_unflatten`. A dataclass needs neither: its fields are its children.
+    """
+    if not isinstance(cls, type) or cls in _BUILT_IN:
+        raise SheafTypeError(f"expected a class that is not a node already, found {cls!r}")
+    take_apart = flatten or getattr(cls, "tree_flatten", None)
+    put_together = unflatten or getattr(cls, "tree_unflatten", None)
+    if callable(take_apart) and callable(put_together):
+
+        def split(node: Any) -> Parts:
+            children, extra = take_apart(node)
+            children = list(children)
+            return Parts(range(len(children)), children, extra)
+
+        add_kind(cls, Kind(split, lambda _, items, extra: put_together(extra, tuple(items.values())), "index"))
+    elif dataclasses.is_dataclass(cls) and take_apart is None and put_together is None:
+        names = [field.name for field in dataclasses.fields(cls)]
+        fields = Kind(lambda node: Parts(names, [getattr(node, name) for name in names]), with_attributes, "attribute")
+        add_kind(cls, fields)
+    else:
+        raise SheafTypeError(
+            f"{cls.__name__} must be a dataclass, have tree_flatten and tree_unflatten, or come with both functions"
+        )
+    return cls
+
+
+def deeper(depth: int) -> int:
+    """The depth of the children of a container at `depth`."""
+    if depth >= MAX_DEPTH:
+        raise SheafValueError(f"the nesting is deeper than {MAX_DEPTH} levels, or a container holds itself")
+    return depth + 1
+
+
+def named_tuple(name: str, fields: dict[str, Any]) -> Any:
+    """A named tuple whose own class is not at hand."""
+    return _named_tuple_class(name, tuple(fields))._make(fields.values())
+
+
+@functools.cache
+def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    try:
+        cls: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    except ValueError as error:
+        raise SheafValueError(f"cannot make a named tuple: {error}") from error
+    # No module holds the class for pickle to find.
+    cls.__reduce__ = lambda self: (named_tuple, (name, self._asdict()))
+    return cls

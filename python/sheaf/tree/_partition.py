@@ -1,0 +1,56 @@
+"""Setting some of a tree's leaves apart, and putting them back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sheaf._frameworks import is_array
+from sheaf.errors import SheafKeyError, SheafTypeError, SheafValueError
+from sheaf.tree._classes import Static
+from sheaf.tree._walk import Filter, TreeDef, as_predicate, check_treedef, flatten, leaves_with_paths, map_leaves
+
+
+def partition(tree: Any, *filters: Filter, is_leaf: Filter | None = None) -> tuple[Any, ...]:
+    """The structure, a dict of leaves by path for each filter, and a last dict for the rest.
+
+    A filter is a type or a predicate. The outermost node that one accepts claims every leaf below it, for the first
+    filter that accepts it.
+    """
+    tests = [as_predicate(test, "a filter") for test in filters]
+    stops = tests if is_leaf is None else [*tests, as_predicate(is_leaf, "is_leaf")]
+    treedef = flatten(tree, is_leaf)[1]
+    groups: list[dict[str, Any]] = [{} for _ in range(len(tests) + 1)]
+    for path, node in leaves_with_paths(tree, lambda node: any(stop(node) for stop in stops)):
+        group = next((group for group, test in zip(groups, tests, strict=False) if test(node)), groups[-1])
+        group.update((path + below, leaf) for below, leaf in leaves_with_paths(node, is_leaf))
+    if len(set().union(*groups)) != treedef.num_leaves:
+        raise SheafValueError("two leaves have the same path, so they could not be combined again")
+    return treedef, *groups
+
+
+def combine(treedef: TreeDef, *dicts: Mapping[str, Any]) -> Any:
+    """The reverse of `partition`. A later dict overrides an earlier one.
+
+    The error lists the paths that are missing or, if none is, those that are unexpected.
+    """
+    paths = check_treedef(treedef)._paths()
+    given: dict[str, Any] = {}
+    for group in dicts:
+        if not isinstance(group, Mapping):
+            raise SheafTypeError(f"expected a dict of leaves by path, found {type(group).__name__}")
+        given.update(group)
+    if missing := [path for path in paths if path not in given]:
+        raise SheafKeyError(f"missing paths: {', '.join(missing)}")
+    if unexpected := given.keys() - set(paths):
+        raise SheafKeyError(f"unexpected paths: {', '.join(sorted(map(str, unexpected)))}")
+    return treedef.unflatten([given[path] for path in paths])
+
+
+def mask(tree: Any, is_static: Filter | None = None) -> Any:
+    """Wraps in `Static` the leaves that `is_static` accepts, which by default are all but the arrays."""
+    test = (lambda leaf: not is_array(leaf)) if is_static is None else as_predicate(is_static, "is_static")
+    return map_leaves(lambda leaf: Static(leaf) if test(leaf) else leaf, tree)
+
+
+def unmask(tree: Any) -> Any:
+    """Puts each `Static`'s value in its place."""
+    return map_leaves(lambda node: node.value if isinstance(node, Static) else node, tree, is_leaf=Static)
