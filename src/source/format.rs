@@ -30,6 +30,7 @@ pub struct CsvOptions {
     pub(super) separator: Option<u8>,
     pub(super) skip: Option<usize>,
     pub(super) no_header: bool,
+    pub(super) no_quotes: bool,
     pub(super) day_first: Option<bool>,
     pub(super) decimal_comma: Option<bool>,
 }
@@ -50,6 +51,11 @@ impl CsvOptions {
         Self { no_header: true, ..self }
     }
 
+    /// Quotes are text like any other: `no_quotes`.
+    pub fn no_quotes(self) -> Self {
+        Self { no_quotes: true, ..self }
+    }
+
     /// Whether `01/02/2024` is in February: `day_first` or `month_first`.
     pub fn day_first(self, day_first: bool) -> Self {
         Self { day_first: Some(day_first), ..self }
@@ -65,7 +71,7 @@ impl CsvOptions {
             error!(
                 Value,
                 "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
-                 no_header, skip=ROWS or separator=CHARACTER (or comma, tab or space)"
+                 no_header, no_quotes, skip=ROWS or separator=CHARACTER (or comma, tab or space)"
             )
         };
         Ok(match option.split_once('=').unwrap_or((option, "")) {
@@ -74,6 +80,7 @@ impl CsvOptions {
             ("decimal_comma", "") => self.decimal_comma(true),
             ("decimal_point", "") => self.decimal_comma(false),
             ("no_header", "") => self.no_header(),
+            ("no_quotes", "") => self.no_quotes(),
             ("skip", rows) => self.skip(rows.parse().map_err(|_| refused())?),
             ("separator", "comma") => self.separator(b','),
             ("separator", "tab") => self.separator(b'\t'),

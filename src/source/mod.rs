@@ -20,6 +20,7 @@ mod size;
 mod spill;
 mod stream;
 mod table;
+mod text;
 mod widen;
 
 pub use format::{CsvOptions, Format};
@@ -30,4 +31,5 @@ pub(crate) use files::Files;
 pub(crate) use open::{OpenOptions, Opened, open};
 pub(crate) use size::decoded_bytes;
 pub(crate) use spill::Spill;
+pub(crate) use text::is_unsortable_date;
 pub(crate) use table::{Section, Statistics, Table};

@@ -8,6 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
+use super::blob::Blob;
 use super::cache::Cache;
 use super::digest::hash_of;
 use super::files::{Files, Member};
@@ -21,6 +22,7 @@ use super::part::Part;
 use super::resident::Resident;
 use super::schema::{check, normalize};
 use super::stream::drain;
+use super::text;
 use super::widen::{Conflict, widen_fields};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, bail, catch_panic, error};
@@ -63,20 +65,24 @@ fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
 fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Result<Opened> {
     let (files, root) = find(places, options)?;
     let cache = cache.stamped(|| hash_of(&files.iter().map(|(file, format)| (file.stamp, format)).collect::<Vec<_>>()));
-    let open_one = |(file, format): &(Found, Format)| {
-        let part = catch_panic(|| -> Result<Arc<dyn Part>> {
-            Ok(match format {
-                Format::Parquet => Arc::new(ParquetFile::open(file.blob.clone())?),
-                Format::Arrow => Arc::new(IpcFile::open(file.blob.clone())?),
-                Format::Json | Format::Csv(_) => bail!(Value, "text cannot be read yet"),
-            })
-        });
-        Ok(Member { name: Some(file.name.clone()), part: part.map_err(|error| error.in_file(&file.name))? })
-    };
-    // Collected in order, so that the error is that of the first file at fault.
-    let members = files.par_iter().map(open_one).collect::<Vec<Result<_>>>().into_iter().collect::<Result<_>>()?;
+    let mut members = Vec::new();
+    for (files, format) in files.chunk_by(|a, b| a.1 == b.1).map(|alike| (alike, alike[0].1)) {
+        let files: Vec<&Found> = files.iter().map(|(file, _)| file).collect();
+        let parts = match format {
+            Format::Parquet => open_each(&files, |blob| Ok(Arc::new(ParquetFile::open(blob)?)))?,
+            Format::Arrow => open_each(&files, |blob| Ok(Arc::new(IpcFile::open(blob)?)))?,
+            Format::Json | Format::Csv(_) => catch_panic(|| text::open(&files, format, &cache))?,
+        };
+        members.extend(files.iter().zip(parts).map(|(file, part)| Member { name: Some(file.name.clone()), part }));
+    }
     let paths: Vec<&str> = files.iter().map(|(file, _)| file.path.as_str()).collect();
     Opened::new(members, partitions(&paths, &root), cache)
+}
+
+fn open_each(files: &[&Found], open: fn(Arc<dyn Blob>) -> Result<Arc<dyn Part>>) -> Result<Vec<Arc<dyn Part>>> {
+    let open_one = |file: &&Found| catch_panic(|| open(file.blob.clone())).map_err(|error| error.in_file(&file.name));
+    // Collected in order, so that the error is that of the first file at fault.
+    files.par_iter().map(open_one).collect::<Vec<_>>().into_iter().collect()
 }
 
 impl Opened {

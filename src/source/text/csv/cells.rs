@@ -1,0 +1,129 @@
+//! What the cells of one column allow it to be, and their conversion once that is settled.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, UInt64Array};
+use arrow_schema::DataType;
+
+use crate::error::Result;
+use crate::source::text::Spot;
+use crate::source::text::dates::{Moment, Moments, moment_array};
+use crate::source::text::numbers::{Numbers, plain_number};
+
+/// The decimal marks, in the order of every pair here.
+const MARKS: [char; 2] = ['.', ','];
+
+/// Whether a cell stands for a missing number, date or truth value. In text only an empty cell does.
+fn is_null(cell: &str) -> bool {
+    const NULLS: [&str; 16] =
+        ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "--", "?"];
+    !cell.ends_with(|last: char| last.is_ascii_digit()) && NULLS.iter().any(|null| cell.eq_ignore_ascii_case(null))
+}
+
+fn truth(cell: &str) -> Option<bool> {
+    [false, true].into_iter().find(|&value| cell.eq_ignore_ascii_case(if value { "true" } else { "false" }))
+}
+
+/// Whether a cell is a number or a date.
+pub(super) fn is_value(cell: &str) -> bool {
+    MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) || Moment::parse(cell).is_some()
+}
+
+/// A cell to show in a message.
+#[derive(Clone)]
+pub(super) struct Example {
+    pub spot: Spot,
+    pub cell: String,
+}
+
+/// Two ways to read a column: with a decimal point or a comma, or with months or days first.
+#[derive(Clone, Default)]
+pub(super) struct Readings {
+    /// A cell that fits neither.
+    pub neither: bool,
+    /// The first cell that fits only that reading.
+    pub only: [Option<Example>; 2],
+    /// The first cell that fits both, with different values.
+    pub differs: Option<Example>,
+}
+
+impl Readings {
+    fn add<T: PartialEq>(&mut self, values: &[Option<T>; 2], cell: &str, spot: Spot) {
+        let first = match values {
+            [None, None] => return self.neither = true,
+            [Some(_), None] => &mut self.only[0],
+            [None, Some(_)] => &mut self.only[1],
+            [a, b] if a != b => &mut self.differs,
+            _ => return,
+        };
+        first.get_or_insert_with(|| Example { spot, cell: cell.to_owned() });
+    }
+
+    fn merge(&mut self, later: Self) {
+        let [only_first, only_second] = &mut self.only;
+        self.neither |= later.neither;
+        for (first, later) in
+            [only_first, only_second, &mut self.differs].into_iter().zip(later.only.into_iter().chain([later.differs]))
+        {
+            *first = first.take().or(later);
+        }
+    }
+
+    /// The one reading that every cell fits, if only one does.
+    pub fn proven(&self) -> Option<bool> {
+        (!self.neither && self.only[0].is_some() != self.only[1].is_some()).then_some(self.only[1].is_some())
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Cells {
+    pub has_values: bool,
+    pub not_truth: bool,
+    pub as_numbers: Readings,
+    pub numbers: [Numbers; 2],
+    pub as_moments: Readings,
+    pub moments: Moments,
+}
+
+impl Cells {
+    pub fn add(&mut self, cell: &str, spot: Spot) {
+        let cell = cell.trim();
+        if is_null(cell) {
+            return;
+        }
+        self.has_values = true;
+        self.not_truth = self.not_truth || truth(cell).is_none();
+        if !self.as_numbers.neither {
+            let plain = MARKS.map(|mark| plain_number(cell, mark));
+            self.numbers.iter_mut().zip(&plain).for_each(|(seen, plain)| plain.iter().for_each(|one| seen.add(one)));
+            self.as_numbers.add(&plain, cell, spot);
+        }
+        if !self.as_moments.neither {
+            let moment = Moment::parse(cell).inspect(|moment| self.moments.add(moment));
+            self.as_moments.add(&moment.map_or([None; 2], |moment| moment.dates), cell, spot);
+        }
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.has_values |= later.has_values;
+        self.not_truth |= later.not_truth;
+        self.as_numbers.merge(later.as_numbers);
+        self.as_moments.merge(later.as_moments);
+        self.numbers.iter_mut().zip(later.numbers).for_each(|(seen, later)| seen.merge(later));
+        self.moments.merge(later.moments);
+    }
+}
+
+/// The cells as an array, by the `second` of their [`Readings`] or the first.
+pub(super) fn convert(cells: &StringArray, data_type: &DataType, second: bool) -> Result<ArrayRef> {
+    let trimmed = cells.iter().map(|cell| cell.map(str::trim).filter(|cell| !is_null(cell)));
+    let numbers = trimmed.clone().map(|cell| plain_number(cell?, MARKS[usize::from(second)]));
+    Ok(match data_type {
+        DataType::Utf8 => Arc::new(cells.clone()),
+        DataType::Boolean => Arc::new(trimmed.map(|cell| truth(cell?)).collect::<BooleanArray>()),
+        DataType::Int64 => Arc::new(numbers.map(|number| number?.parse().ok()).collect::<Int64Array>()),
+        DataType::UInt64 => Arc::new(numbers.map(|number| number?.parse().ok()).collect::<UInt64Array>()),
+        DataType::Float64 => Arc::new(numbers.map(|number| number?.parse().ok()).collect::<Float64Array>()),
+        _ => moment_array(trimmed.map(|cell| Moment::parse(cell?)?.value(data_type, second)).collect(), data_type)?,
+    })
+}

@@ -1,0 +1,152 @@
+//! Finds a file's separator and its header.
+
+use csv::{ReaderBuilder, StringRecord};
+use csv_nose::{Quote, SampleSize, Sniffer};
+
+use super::cells::is_value;
+use crate::error::{Result, bail, error};
+use crate::source::format::CsvOptions;
+use crate::source::text::blocks::Block;
+
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How many rows are looked at.
+const SAMPLE_ROWS: usize = 100;
+
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub separator: u8,
+    pub quotes: bool,
+}
+
+impl Dialect {
+    pub fn sniff(start: &[u8], options: &CsvOptions) -> Self {
+        Self { separator: options.separator.unwrap_or_else(|| sniff_separator(start)), quotes: !options.no_quotes }
+    }
+
+    /// Calls `visit` with each row and its line, for as long as that returns true.
+    pub fn each_row(self, block: &Block, visit: &mut dyn FnMut(&StringRecord, u64) -> Result<bool>) -> Result<()> {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(self.separator).quoting(self.quotes).has_headers(false).flexible(true);
+        let (mut reader, mut row) = (builder.from_reader(block.text.as_bytes()), StringRecord::new());
+        for &(_, line) in &block.ends {
+            let is_row = reader.read_record(&mut row).map_err(|cause| error!(Damaged, "line {line}: {cause}"))?;
+            if !is_row || !visit(&row, line)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn sniff_separator(start: &[u8]) -> u8 {
+    // The sniffer takes any character that recurs for a separator, even in a file of one column.
+    let lines = start.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty());
+    let lines: Vec<&[u8]> = lines.take(SAMPLE_ROWS).collect();
+    let count = |separator: &u8| lines.iter().filter(|line| line.contains(separator)).count();
+    let in_first = |separator: &u8| lines.first().is_some_and(|first| first.contains(separator));
+    let likely: Vec<u8> = SEPARATORS.into_iter().filter(|one| in_first(one) || 2 * count(one) > lines.len()).collect();
+    if likely.len() < 2 {
+        return likely.first().copied().unwrap_or(b',');
+    }
+    let sniffed =
+        Sniffer::new().sample_size(SampleSize::Records(SAMPLE_ROWS)).quote(Quote::Some(b'"')).sniff_bytes(start);
+    let sniffed = sniffed.ok().map(|found| found.dialect.delimiter);
+    // A header has no decimal commas and no prose, so a separator in every line beats one in most.
+    let most = likely.iter().map(count).max();
+    let best: Vec<u8> = likely.into_iter().filter(|one| Some(count(one)) == most || in_first(one)).collect();
+    sniffed.filter(|sniffed| best.contains(sniffed)).or(best.iter().copied().rev().max_by_key(count)).unwrap_or(b',')
+}
+
+/// How one file is laid out.
+pub(in crate::source::text) struct Layout {
+    pub(super) dialect: Dialect,
+    /// The header's cells, which may be empty.
+    pub(super) names: Vec<String>,
+    /// The line of the header. Rows come after it.
+    pub(super) line: u64,
+    /// Whether cells are padded with spaces, as those of the header are.
+    pub(super) is_padded: bool,
+}
+
+/// The cells up to the last that is not empty.
+fn extent(row: &StringRecord) -> usize {
+    row.len() - row.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
+}
+
+impl Layout {
+    pub(super) fn find(first: &Block, dialect: Dialect, options: &CsvOptions) -> Result<Self> {
+        let (mut rows, skip) = (Vec::new(), options.skip.unwrap_or(0));
+        dialect.each_row(first, &mut |row, line| {
+            rows.extend((extent(row) > 0).then(|| (row.clone(), line)));
+            Ok(rows.len() < SAMPLE_ROWS.saturating_add(skip))
+        })?;
+        let title_rows = options.skip.unwrap_or_else(|| if options.no_header { 0 } else { title_rows(&rows) });
+        let Some((header, line)) = rows.get(title_rows) else {
+            if !rows.is_empty() {
+                bail!(Value, "format skips {skip} rows, but only {} are at the start of the file", rows.len());
+            }
+            return Ok(Self { dialect, names: Vec::new(), line: 0, is_padded: false });
+        };
+        if options.no_header {
+            return Ok(Self { dialect, names: vec![String::new(); header.len()], line: line - 1, is_padded: false });
+        }
+        let names: Vec<String> = header.iter().map(|name| name.trim().to_owned()).collect();
+        let filled = || names.iter().filter(|name| !name.is_empty());
+        let is_numbered = filled().enumerate().all(|(number, name)| *name == number.to_string());
+        if options.skip.is_none() && !is_numbered && filled().all(|name| is_value(name)) {
+            bail!(
+                Value,
+                "line {line}: expected a header, found only numbers or dates; pass format='csv:no_header' if it is data, \
+                 'csv:skip={title_rows}' if it is the header, or 'csv:separator=;' for one column with decimal commas"
+            );
+        }
+        let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
+        Ok(Self { dialect, names, line: *line, is_padded })
+    }
+
+    /// Calls `visit` with each row of data, which has a cell for each name.
+    pub(super) fn each_row(&self, block: &Block, visit: &mut dyn FnMut(&StringRecord, u64)) -> Result<()> {
+        let named = self.names.len() - self.names.iter().rev().take_while(|name| name.is_empty()).count();
+        self.dialect.each_row(block, &mut |row, line| {
+            let extent = extent(row);
+            // In a file of one column, pandas writes a null as "".
+            if line <= self.line || (extent == 0 && (self.names.len() != 1 || !row.as_slice().is_empty())) {
+                return Ok(true);
+            }
+            if extent > self.names.len() || row.len() < if named > 0 { named } else { self.names.len() } {
+                bail!(
+                    Damaged,
+                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; if the header or the \
+                     separator is mistaken, pass one such as format='csv:skip=2,separator=;'",
+                    self.names.len(),
+                    self.dialect.separator as char,
+                    self.line.max(1),
+                    row.len()
+                );
+            }
+            if named > 1 && row.iter().zip(&self.names).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
+            {
+                bail!(Value, "line {line} repeats the header; remove it, or pass the joined files one by one");
+            }
+            visit(row, line);
+            Ok(true)
+        })
+    }
+}
+
+/// How many rows at the start are narrower than the table in the way of a title or a note.
+fn title_rows(rows: &[(StringRecord, u64)]) -> usize {
+    let as_long = |len: usize| rows.iter().map(|(row, _)| row).filter(move |row| row.len() == len);
+    let usual = rows.iter().map(|(row, _)| row.len()).max_by_key(|&len| (as_long(len).count(), len));
+    let width = as_long(usual.unwrap_or(0)).map(extent).max().unwrap_or(0);
+    let is_note = |row: &StringRecord| row[0].starts_with('#') && row.len() != width;
+    let narrow = rows.iter().take_while(|(row, _)| extent(row) < width || is_note(row)).count();
+    let has_values = |index: usize| rows.get(index).map(|(row, _)| row.iter().any(|cell| is_value(cell.trim())));
+    if has_values(narrow) == Some(false) && has_values(narrow + 1) == Some(true) && narrow < 20 {
+        // Unless the first row is a header, and the rest are rows whose last cells are empty.
+        if rows[..narrow].iter().all(|(row, _)| row.len() != width || extent(row) <= 2) {
+            return narrow;
+        }
+    }
+    rows[..narrow].iter().take_while(|(row, _)| extent(row) == 1 || is_note(row)).count() % rows.len().max(1)
+}

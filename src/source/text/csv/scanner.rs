@@ -1,0 +1,84 @@
+//! Finds where each row ends, and refuses the stray quotes with which a lenient reader would merge rows.
+
+use super::layout::Dialect;
+use crate::error::{Result, bail};
+use crate::source::text::blocks::Scanner;
+
+const MAX_CELLS: usize = 1 << 20;
+const CURE: &str = "if quotes are plain text in this file, pass format='csv:no_quotes'";
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    CellStart,
+    Plain,
+    Quoted,
+    /// After a quote within quotes, which either closes them or is doubled.
+    Closed,
+    /// After spaces that follow the closing quote.
+    Trailing,
+}
+
+#[derive(Clone)]
+pub(super) struct CsvScanner {
+    dialect: Dialect,
+    state: State,
+    /// The line of the last byte.
+    line: u64,
+    last: u8,
+    quote_line: u64,
+    cells: usize,
+    is_blank: bool,
+}
+
+impl CsvScanner {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
+    }
+}
+
+impl Scanner for CsvScanner {
+    fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
+        for (at, &byte) in bytes.iter().enumerate() {
+            self.line += u64::from(self.last == b'\n' || (self.last == b'\r' && byte != b'\n'));
+            self.last = byte;
+            self.state = match (self.state, byte) {
+                (State::Quoted, b'"') => State::Closed,
+                (State::Quoted, _) | (State::Closed, b'"') => State::Quoted,
+                (_, b'\n' | b'\r') if self.is_blank => continue,
+                (_, b'\n' | b'\r') => {
+                    (self.state, self.cells, self.is_blank) = (State::CellStart, 0, true);
+                    return Ok(Some(at + 1));
+                }
+                _ if byte == self.dialect.separator => {
+                    self.cells += 1;
+                    if self.cells >= MAX_CELLS {
+                        bail!(Limit, "line {} has more cells than the limit of {MAX_CELLS}", self.line);
+                    }
+                    State::CellStart
+                }
+                (State::CellStart, b'"') if self.dialect.quotes => {
+                    self.quote_line = self.line;
+                    State::Quoted
+                }
+                (State::Closed | State::Trailing, b' ') => State::Trailing,
+                (State::Closed | State::Trailing, _) => {
+                    bail!(Damaged, "line {}: a cell goes on after its closing quote; {CURE}", self.quote_line)
+                }
+                (State::CellStart | State::Plain, _) => State::Plain,
+            };
+            self.is_blank = false;
+        }
+        Ok(None)
+    }
+
+    fn finish(&self) -> Result<()> {
+        if self.state == State::Quoted {
+            bail!(Damaged, "line {}: a quote is never closed, so the file may be cut short; {CURE}", self.quote_line);
+        }
+        Ok(())
+    }
+
+    fn line(&self) -> u64 {
+        self.line
+    }
+}

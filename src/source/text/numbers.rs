@@ -1,0 +1,78 @@
+//! Numbers in text, and the one type that holds all those of a column.
+
+use std::borrow::Cow;
+
+use arrow_schema::DataType;
+
+/// What has been seen among a column's numbers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Numbers {
+    pub fraction: bool,
+    negative: bool,
+    past_int64: bool,
+    past_uint64: bool,
+    /// An integer that a float would change.
+    inexact: bool,
+}
+
+impl Numbers {
+    /// Notes a valid number as Rust spells it.
+    pub fn add(&mut self, number: &str) {
+        let digits = number.trim_start_matches(['-', '+']);
+        if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.fraction = true;
+            return;
+        }
+        self.negative |= number.starts_with('-');
+        if digits.len() > 15 {
+            self.past_int64 |= number.parse::<i64>().is_err();
+            self.past_uint64 |= digits.parse::<u64>().is_err();
+            let float: f64 = digits.parse().unwrap_or(f64::NAN);
+            self.inexact |= format!("{float:.0}") != digits && float.to_string() != digits;
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.fraction |= other.fraction;
+        self.negative |= other.negative;
+        self.past_int64 |= other.past_int64;
+        self.past_uint64 |= other.past_uint64;
+        self.inexact |= other.inexact;
+    }
+
+    /// The type that holds them all without loss, if there is one.
+    pub fn data_type(self) -> Option<DataType> {
+        match self {
+            Self { fraction: false, past_int64: false, .. } => Some(DataType::Int64),
+            Self { fraction: false, past_uint64: false, negative: false, .. } => Some(DataType::UInt64),
+            Self { inexact, .. } => (!inexact).then_some(DataType::Float64),
+        }
+    }
+}
+
+/// A cell's number as Rust spells it, where `mark` comes before the fraction and the other mark, a space
+/// or an apostrophe may come between thousands. Zeros in front, as in `007`, make it no number.
+pub(super) fn plain_number(cell: &str, mark: char) -> Option<Cow<'_, str>> {
+    let unsigned = cell.strip_prefix(['-', '+', '\u{2212}']).unwrap_or(cell);
+    if !unsigned.starts_with(|first: char| first.is_ascii_digit() || first == mark) {
+        let is_infinity = ["inf", "infinity"].iter().any(|name| unsigned.eq_ignore_ascii_case(name));
+        return is_infinity.then(|| cell.replace('\u{2212}', "-").into());
+    }
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let exponent = exponent.strip_prefix(['-', '+']).unwrap_or(exponent);
+    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
+    let is_valid = is_digits(fraction) && is_digits(exponent) && !exponent.is_empty();
+    if !is_valid || whole.len() + fraction.len() == 0 || (whole.len() > 1 && whole.starts_with('0')) {
+        return None;
+    }
+    let Some(gap) = whole.chars().find(|c| !c.is_ascii_digit()) else {
+        let is_plain = cell.is_ascii() && (mark == '.' || whole.len() == mantissa.len());
+        return Some(if is_plain { cell.into() } else { cell.replace(',', ".").replace('\u{2212}', "-").into() });
+    };
+    let mut groups = whole.split(gap);
+    let is_grouped = ",. '\u{a0}\u{202f}\u{2019}".contains(gap)
+        && groups.next().is_some_and(|first| first.len() <= 3)
+        && groups.all(|group| group.len() == 3 && is_digits(group));
+    is_grouped.then(|| cell.replace(gap, "").replace(',', ".").replace('\u{2212}', "-").into())
+}
