@@ -102,7 +102,7 @@ impl<'a> Reader<'a> {
 }
 
 /// The shape of an `arrow.fixed_shape_tensor`.
-pub(super) fn tensor_shape(field: &Field) -> Result<Option<Vec<usize>>> {
+pub(crate) fn tensor_shape(field: &Field) -> Result<Option<Vec<usize>>> {
     #[derive(serde::Deserialize)]
     struct Extension {
         shape: Vec<usize>,
