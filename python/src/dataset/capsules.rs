@@ -1,0 +1,102 @@
+//! Arrow data to and from other libraries, as the capsules of Arrow's C interface.
+
+use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
+use arrow::ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader};
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchReader, StructArray, make_array};
+use arrow_schema::{Field, Schema};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::error::{Result, bail};
+use crate::tree::check_depth;
+
+type Capsule<'py> = Bound<'py, PyCapsule>;
+
+/// The batches of an object with `__arrow_c_stream__`. They are not validated; `sheaf::Source` does that.
+pub fn import_stream(source: &Bound<'_, PyAny>) -> Result<Box<dyn RecordBatchReader + Send>> {
+    let capsule = source.call_method0("__arrow_c_stream__")?;
+    // SAFETY: a capsule of this name holds a stream. It is moved out, and left marked as released.
+    let mut stream = unsafe { FFI_ArrowArrayStream::from_raw(contents(&capsule, c"arrow_array_stream")?) };
+    let mut schema = FFI_ArrowSchema::empty();
+    // SAFETY: the stream is live, and `schema` is there to be written.
+    let described =
+        stream.release().and(stream.get_schema()).is_some_and(|get| unsafe { get(&mut stream, &mut schema) } == 0);
+    if described {
+        check_table(&schema)?;
+    }
+    Ok(Box::new(RecordBatchStreamReader::try_new(stream)?))
+}
+
+/// The schema of an object with `__arrow_c_schema__`.
+pub fn import_schema(source: &Bound<'_, PyAny>) -> Result<Schema> {
+    let capsule = source.call_method0("__arrow_c_schema__")?;
+    // SAFETY: a capsule of this name holds a schema, and keeps it alive.
+    let schema = unsafe { &*contents::<FFI_ArrowSchema>(&capsule, c"arrow_schema")? };
+    check_table(schema)?;
+    Ok(Schema::try_from(schema)?)
+}
+
+/// The validated array of an object with `__arrow_c_array__`, and its field.
+pub fn import_array(source: &Bound<'_, PyAny>) -> Result<(Field, ArrayRef)> {
+    let (schema, array): (Bound<'_, PyAny>, Bound<'_, PyAny>) = source.call_method0("__arrow_c_array__")?.extract()?;
+    // SAFETY: capsules of these names hold a schema and an array. The array is moved out, and left marked as released.
+    let (described, array) =
+        unsafe { (&*contents(&schema, c"arrow_schema")?, FFI_ArrowArray::from_raw(contents(&array, c"arrow_array")?)) };
+    check_schema(described)?;
+    if array.is_released() {
+        bail!(Value, "the Arrow array has been consumed already");
+    }
+    // SAFETY: the two describe one array, which is validated before anything reads it.
+    let data = unsafe { from_ffi(array, described) }?;
+    data.validate_full()?;
+    Ok((Field::try_from(described)?, make_array(data)))
+}
+
+/// What `__arrow_c_schema__` returns.
+pub fn export_schema<'py>(py: Python<'py>, schema: &Schema) -> Result<Capsule<'py>> {
+    Ok(PyCapsule::new_with_value(py, FFI_ArrowSchema::try_from(schema)?, c"arrow_schema")?)
+}
+
+/// What `__arrow_c_array__` returns.
+pub fn export_batch(py: Python<'_>, batch: RecordBatch) -> Result<(Capsule<'_>, Capsule<'_>)> {
+    let schema = export_schema(py, batch.schema_ref())?;
+    Ok((
+        schema,
+        PyCapsule::new_with_value(py, FFI_ArrowArray::new(&StructArray::from(batch).into_data()), c"arrow_array")?,
+    ))
+}
+
+/// What `__arrow_c_stream__` returns. A panic in `reader` would abort the process, so it must catch its own.
+pub fn export_stream(py: Python<'_>, reader: impl RecordBatchReader + Send + 'static) -> Result<Capsule<'_>> {
+    FFI_ArrowSchema::try_from(reader.schema().as_ref())?;
+    Ok(PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(Box::new(reader)), c"arrow_array_stream")?)
+}
+
+fn contents<T>(capsule: &Bound<'_, PyAny>, name: &std::ffi::CStr) -> Result<*mut T> {
+    match capsule.cast::<PyCapsule>().ok().and_then(|capsule| capsule.pointer_checked(Some(name)).ok()) {
+        Some(pointer) => Ok(pointer.as_ptr().cast()),
+        None => bail!(Type, "expected a capsule named {name:?}, found {}", capsule.get_type().name()?),
+    }
+}
+
+fn check_table(schema: &FFI_ArrowSchema) -> Result<()> {
+    check_schema(schema)?;
+    if schema.format() != "+s" {
+        bail!(Type, "expected a table, found a single column; put it in a dict under a name");
+    }
+    Ok(())
+}
+
+/// Arrow's import recurses. A struct in a list is two of its levels and one of ours.
+fn check_schema(schema: &FFI_ArrowSchema) -> Result<()> {
+    if schema.release().is_none() {
+        bail!(Value, "the Arrow schema has been consumed already");
+    }
+    let (mut level, mut depth) = (vec![schema], 0);
+    while !level.is_empty() {
+        check_depth(depth / 2)?;
+        level = level.iter().flat_map(|node| node.children().chain(node.dictionary())).collect();
+        depth += 1;
+    }
+    Ok(())
+}

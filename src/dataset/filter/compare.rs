@@ -1,0 +1,172 @@
+//! Compares columns with values and with each other.
+//!
+//! Arrow's kernels put NaN above everything and -0 below 0. Here floats compare as they do in NumPy.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::cast;
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Float64Array};
+use arrow_schema::{DataType, TimeUnit};
+
+use crate::error::{Result, bail};
+
+/// The outcomes of ordering two values that make a comparison true.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Comparison {
+    less: bool,
+    equal: bool,
+    greater: bool,
+    /// One of them is NaN.
+    unordered: bool,
+}
+
+impl Comparison {
+    pub const EQUAL: Self = Self { less: false, equal: true, greater: false, unordered: false };
+    pub const UNEQUAL: Self = Self { less: true, equal: false, greater: true, unordered: true };
+    pub const BELOW: Self = Self { less: true, equal: false, ..Self::EQUAL };
+    pub const AT_MOST: Self = Self { less: true, ..Self::EQUAL };
+    pub const AT_LEAST: Self = Self { greater: true, ..Self::EQUAL };
+
+    /// The same comparison with its sides swapped.
+    pub fn mirrored(self) -> Self {
+        Self { less: self.greater, greater: self.less, ..self }
+    }
+
+    /// The same comparison against a neighbour of the right side, which lies on `side` of it.
+    pub fn with_stand_in(self, side: Ordering) -> Self {
+        Self { equal: self.accepts(Some(side)), ..self }
+    }
+
+    #[inline]
+    pub fn accepts(self, order: Option<Ordering>) -> bool {
+        match order {
+            Some(Ordering::Less) => self.less,
+            Some(Ordering::Equal) => self.equal,
+            Some(Ordering::Greater) => self.greater,
+            None => self.unordered,
+        }
+    }
+
+    /// Compares each of `values` with the one `value`, of the same type.
+    pub fn with_value(self, values: &ArrayRef, value: &ArrayRef) -> Result<BooleanArray> {
+        if !values.data_type().is_floating() {
+            return self.by_kernel(values, &arrow_array::Scalar::new(value));
+        }
+        let value = floats(value)?.value(0);
+        Ok(BooleanArray::from_unary(&floats(values)?, |each| self.accepts(each.partial_cmp(&value))))
+    }
+
+    /// Compares two columns that [`check_comparable`] accepts.
+    pub fn with_column(self, left: &ArrayRef, right: &ArrayRef) -> Result<BooleanArray> {
+        let (left_type, right_type) = (left.data_type(), right.data_type());
+        let by_row = |order: &dyn Fn(usize) -> Option<Ordering>| {
+            let accepted = BooleanBuffer::collect_bool(left.len(), |row| self.accepts(order(row)));
+            Ok(BooleanArray::new(accepted, NullBuffer::union(left.nulls(), right.nulls())))
+        };
+        let is_whole = |data_type: &DataType| data_type.is_integer() || data_type.is_temporal();
+        match (is_whole(left_type), is_whole(right_type)) {
+            _ if left_type == right_type && !left_type.is_floating() => self.by_kernel(left, right),
+            _ if !left_type.is_primitive() => {
+                self.by_kernel(&cast(left, &DataType::LargeBinary)?, &cast(right, &DataType::LargeBinary)?)
+            }
+            (true, true) => {
+                let (left, right) = (wholes(left)?, wholes(right)?);
+                by_row(&|row| Some(left[row].cmp(&right[row])))
+            }
+            (true, false) => {
+                let (left, right) = (wholes(left)?, floats(right)?);
+                by_row(&|row| order_exactly(left[row], right.value(row)))
+            }
+            (false, true) => self.mirrored().with_column(right, left),
+            (false, false) => {
+                let (left, right) = (floats(left)?, floats(right)?);
+                by_row(&|row| left.value(row).partial_cmp(&right.value(row)))
+            }
+        }
+    }
+
+    fn by_kernel(self, left: &ArrayRef, right: &dyn Datum) -> Result<BooleanArray> {
+        let kernel = match (self.less, self.equal, self.greater) {
+            (true, false, false) => cmp::lt,
+            (true, true, false) => cmp::lt_eq,
+            (false, true, false) => cmp::eq,
+            (true, false, true) => cmp::neq,
+            (false, true, true) => cmp::gt_eq,
+            (false, false, true) => cmp::gt,
+            (always, ..) => {
+                return Ok(BooleanArray::new(
+                    BooleanBuffer::collect_bool(left.len(), |_| always),
+                    left.nulls().cloned(),
+                ));
+            }
+        };
+        Ok(kernel(left, right)?)
+    }
+}
+
+pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> {
+    let family = |data_type: &DataType| match data_type {
+        DataType::Boolean => Some("bool"),
+        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => Some("instant"),
+        DataType::Time32(_) | DataType::Time64(_) => Some("time of day"),
+        DataType::Duration(_) => Some("duration"),
+        _ if data_type.is_numeric() => Some("number"),
+        _ => (data_type.is_string() || data_type.is_binary()).then_some("text"),
+    };
+    if family(left).is_none() || family(left) != family(right) {
+        bail!(Type, "where cannot compare {left} with {right}");
+    }
+    Ok(())
+}
+
+/// How one step of a date, time or duration compares with a nanosecond; 1 for any other type.
+pub(super) fn nanoseconds_in(data_type: &DataType) -> i128 {
+    match data_type {
+        DataType::Date32 => 86_400_000_000_000,
+        DataType::Date64 => 1_000_000,
+        DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) | DataType::Duration(unit) => {
+            match unit {
+                TimeUnit::Second => 1_000_000_000,
+                TimeUnit::Millisecond => 1_000_000,
+                TimeUnit::Microsecond => 1_000,
+                TimeUnit::Nanosecond => 1,
+            }
+        }
+        _ => 1,
+    }
+}
+
+/// Orders an integer and a float with neither rounded.
+pub(super) fn order_exactly(whole: i128, float: f64) -> Option<Ordering> {
+    Some((whole as f64).partial_cmp(&float)?.then_with(|| whole.cmp(&(float as i128))))
+}
+
+fn floats(array: &ArrayRef) -> Result<Float64Array> {
+    Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
+}
+
+fn wholes(array: &ArrayRef) -> Result<Vec<i128>> {
+    if array.data_type().is_integer() {
+        return Ok(cast(array, &DataType::Decimal128(38, 0))?.as_primitive::<Decimal128Type>().values().to_vec());
+    }
+    let unit = nanoseconds_in(array.data_type());
+    Ok(cast(array, &DataType::Int64)?
+        .as_primitive::<Int64Type>()
+        .values()
+        .iter()
+        .map(|&count| i128::from(count) * unit)
+        .collect())
+}
+
+/// The array with every zero positive and every NaN the same, so that equal values have equal bytes.
+pub(in crate::dataset) fn canonical(array: &ArrayRef) -> Result<ArrayRef> {
+    if !array.data_type().is_floating() {
+        return Ok(array.clone());
+    }
+    Ok(Arc::new(floats(array)?.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + 0.0 })))
+}

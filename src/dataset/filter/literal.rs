@@ -1,0 +1,187 @@
+//! Finds where a literal lies among the values of a column's type, exactly.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{Float64Type, i256};
+use arrow_array::cast::AsArray;
+use arrow_array::timezone::Tz;
+use arrow_array::{ArrayRef, BinaryArray, BooleanArray, Decimal256Array, Float64Array, StringArray};
+use arrow_schema::DataType;
+
+use super::compare::{nanoseconds_in, order_exactly};
+use crate::error::{Error, Result, bail, error};
+
+const MAX_DIGITS: u8 = 76;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Literal {
+    Null,
+    Bool(bool),
+    /// As it was written.
+    Number(String),
+    Text(String),
+}
+
+impl fmt::Display for Literal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => f.write_str("NULL"),
+            Self::Bool(value) => write!(f, "{value}"),
+            Self::Number(digits) => write!(f, "the number {digits}"),
+            Self::Text(text) => write!(f, "the text '{text}'"),
+        }
+    }
+}
+
+impl Literal {
+    /// A value of `data_type` with no other between it and the literal, and how it compares with the literal.
+    pub fn place(&self, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
+        let exactly = |value: ArrayRef| {
+            Ok((
+                cast_with_options(&value, data_type, &CastOptions { safe: false, ..Default::default() })?,
+                Ordering::Equal,
+            ))
+        };
+        let placed = match (self, data_type) {
+            (Self::Bool(value), DataType::Boolean) => return exactly(Arc::new(BooleanArray::from(vec![*value]))),
+            (Self::Number(bit), DataType::Boolean) if bit == "0" || bit == "1" => {
+                return Self::Bool(bit == "1").place(data_type);
+            }
+            (Self::Text(text), _) if data_type.is_string() => {
+                return exactly(Arc::new(StringArray::from(vec![text.as_str()])));
+            }
+            (Self::Text(text), _) if data_type.is_binary() => {
+                return exactly(Arc::new(BinaryArray::from_vec(vec![text.as_bytes()])));
+            }
+            (
+                Self::Text(text),
+                DataType::Date32
+                | DataType::Date64
+                | DataType::Timestamp(..)
+                | DataType::Time32(_)
+                | DataType::Time64(_),
+            ) => {
+                return place_time(text, data_type);
+            }
+            (Self::Number(digits) | Self::Text(digits), _) if data_type.is_floating() => place_float(digits, data_type),
+            (Self::Number(digits) | Self::Text(digits), _) if data_type.is_numeric() => place_exact(digits, data_type),
+            _ => None,
+        };
+        placed.ok_or_else(|| self.misfit(data_type))
+    }
+
+    fn misfit(&self, data_type: &DataType) -> Error {
+        let hint = match data_type {
+            _ if data_type.is_nested() => "; length() measures a list",
+            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => "; write a date as '2024-01-31'",
+            _ if data_type.is_string() => "; text goes in single quotes",
+            _ => "",
+        };
+        error!(Type, "where cannot compare {data_type} with {self}{hint}")
+    }
+
+    pub fn order(&self, other: &Self) -> Result<Ordering> {
+        let order = match (self, other) {
+            (Self::Bool(left), Self::Bool(right)) => Some(left.cmp(right)),
+            (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
+            (Self::Number(left), Self::Number(right)) => {
+                scaled(left, 30).zip(scaled(right, 30)).map(|(left, right)| left.0.cmp(&right.0))
+            }
+            _ => None,
+        };
+        order.ok_or_else(|| error!(Type, "where cannot compare {self} with {other}"))
+    }
+}
+
+/// A written number times `10^scale`, cut towards zero, and how that compares with the whole of it.
+fn scaled(number: &str, scale: i8) -> Option<(i256, Ordering)> {
+    let (negative, unsigned) =
+        number.strip_prefix('-').map_or((false, number.trim_start_matches('+')), |rest| (true, rest));
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = format!("{whole}{fraction}");
+    if digits.is_empty() || !digits.bytes().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let digits = digits.trim_start_matches('0');
+    let before_point =
+        digits.len() as i64 - fraction.len() as i64 + i64::from(exponent.parse::<i32>().ok()?) + i64::from(scale);
+    let (size, side) = match before_point.max(0) as usize {
+        _ if digits.is_empty() => (i256::ZERO, Ordering::Equal),
+        count if count > MAX_DIGITS.into() => (i256::MAX, Ordering::Less),
+        count => {
+            let (kept, cut) = digits.split_at(count.min(digits.len()));
+            let side = if cut.bytes().all(|digit| digit == b'0') { Ordering::Equal } else { Ordering::Less };
+            (i256::from_string(&format!("0{kept:0<count$}"))?, side)
+        }
+    };
+    Some(if negative { (-size, side.reverse()) } else { (size, side) })
+}
+
+fn place_exact(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
+    let (value, side) = scaled(number, decimal_shape(data_type).map_or(0, |(_, scale)| scale))?;
+    clamp(value, side, data_type)
+}
+
+fn decimal_shape(data_type: &DataType) -> Option<(u8, i8)> {
+    use DataType::{Decimal32, Decimal64, Decimal128, Decimal256};
+    match *data_type {
+        Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) | Decimal256(digits, scale) => {
+            Some((digits, scale))
+        }
+        _ => None,
+    }
+}
+
+/// The nearest value that an integer or decimal type can hold.
+fn clamp(value: i256, side: Ordering, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
+    let power = |base: i128, exponent: usize| i256::from_i128(base).wrapping_pow(exponent as u32);
+    let bits = 8 * data_type.primitive_width()?;
+    let (least, most, scale) = match decimal_shape(data_type) {
+        Some((digits, scale)) => (i256::ONE - power(10, digits.into()), power(10, digits.into()) - i256::ONE, scale),
+        None if data_type.is_unsigned_integer() => (i256::ZERO, power(2, bits) - i256::ONE, 0),
+        None => (-power(2, bits - 1), power(2, bits - 1) - i256::ONE, 0),
+    };
+    let held = value.clamp(least, most);
+    let wide = Decimal256Array::from(vec![held]).with_precision_and_scale(MAX_DIGITS, scale).ok()?;
+    Some((cast(&wide, data_type).ok()?, held.cmp(&value).then(side)))
+}
+
+/// A fraction means the column's nearest value, as `0.1` does to whoever stored it. A whole number means itself.
+fn place_float(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering)> {
+    let written: f64 = number.parse().ok().filter(|value: &f64| !value.is_nan())?;
+    let value = cast(&Float64Array::from(vec![written + 0.0]), data_type).ok()?;
+    let held = cast(&value, &DataType::Float64).ok()?.as_primitive::<Float64Type>().value(0);
+    let side = match number.parse::<i128>() {
+        Ok(whole) => order_exactly(whole, held)?.reverse(),
+        Err(_) if held.is_infinite() => held.partial_cmp(&written)?,
+        Err(_) => Ordering::Equal,
+    };
+    Some((value, side))
+}
+
+fn place_time(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
+    let (nanoseconds, example) = match data_type {
+        DataType::Time32(_) | DataType::Time64(_) => (string_to_time_nanoseconds(text).map(i128::from), "'09:30:00'"),
+        _ => {
+            let zone: Tz = if let DataType::Timestamp(_, Some(zone)) = data_type { zone } else { "+00:00" }.parse()?;
+            let since_1970 = |time: chrono::DateTime<Tz>| {
+                i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos())
+            };
+            (string_to_datetime(&zone, text).map(since_1970), "'2024-01-31' or '2024-01-31 09:30:00'")
+        }
+    };
+    let Ok(nanoseconds) = nanoseconds else {
+        bail!(Value, "where expects a time such as {example} beside {data_type}, found '{text}'");
+    };
+    let unit = nanoseconds_in(data_type);
+    let side = if nanoseconds % unit == 0 { Ordering::Equal } else { Ordering::Less };
+    let storage = if data_type.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 };
+    let (count, side) =
+        clamp(i256::from_i128(nanoseconds.div_euclid(unit)), side, &storage).expect("integers can be clamped");
+    Ok((arrow_array::make_array(count.to_data().into_builder().data_type(data_type.clone()).build()?), side))
+}

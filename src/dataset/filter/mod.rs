@@ -1,0 +1,60 @@
+//! `where`: finds the rows that meet a condition, reading only its columns, and only where statistics leave doubt.
+
+mod compare;
+mod condition;
+mod literal;
+mod parse;
+
+use std::ops::Range;
+
+use arrow::compute::prep_null_mask_filter;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::SchemaRef;
+
+pub(super) use compare::canonical;
+use condition::Condition;
+pub(super) use parse::Parsed;
+
+use super::scan::{STEP_BYTES, placed, scan, steps_where};
+use super::selection::Selection;
+use crate::column::prune;
+use crate::error::Result;
+use crate::source::{Files, Table};
+
+pub(super) struct Filter {
+    pub text: String,
+    condition: Condition,
+    wanted: SchemaRef,
+}
+
+impl Filter {
+    pub fn new(text: &str, parsed: &Parsed<'_>, schema: &SchemaRef) -> Result<Self> {
+        let condition = parsed.compile(schema.fields())?;
+        Ok(Self { text: text.trim().to_owned(), condition, wanted: prune(schema, &parsed.paths) })
+    }
+
+    pub fn select(&self, files: &Files) -> Result<Selection> {
+        let sections = files.sections(&self.wanted);
+        let (mut in_doubt, mut certain) = (Vec::new(), Vec::<Range<u64>>::new());
+        for (index, (rows, section)) in placed(&sections).enumerate() {
+            let may = self.condition.foresee(section.rows, &|path| files.statistics(index, path));
+            in_doubt.push(may.yes && (may.no || may.null));
+            certain.extend((may.yes && !may.no && !may.null).then_some(rows));
+        }
+        let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
+        let evaluate = |first, chunk: &RecordBatch| {
+            let met = self.condition.evaluate(chunk)?;
+            Ok((first, if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met }.into_parts().0))
+        };
+        let keep = |(first, mask)| {
+            while let Some(rows) = certain.next_if(|rows| rows.start < first) {
+                selection.push_all(rows);
+            }
+            selection.push(first, &mask);
+            Ok(())
+        };
+        scan(files, &self.wanted, &steps_where(&sections, STEP_BYTES, |index| in_doubt[index]), evaluate, keep)?;
+        certain.for_each(|rows| selection.push_all(rows));
+        Ok(selection)
+    }
+}

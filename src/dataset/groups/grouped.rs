@@ -1,0 +1,232 @@
+//! One row a group, as lists over the rows of a table. Only a group that crosses chunks or is unsorted is copied.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{concat_batches, take};
+use arrow_array::{Array, ArrayRef, Int64Array, LargeListArray, RecordBatch, StructArray};
+use arrow_schema::{DataType, Fields, SchemaRef};
+use rayon::prelude::*;
+
+use super::gathered::Gathered;
+use super::keys::Keys;
+use super::order::sort_within;
+use super::{Census, Grouping};
+use crate::column::{Names, prune};
+use crate::dataset::memo::Memo;
+use crate::dataset::nested::{batch_of, child, leaf_paths, lift};
+use crate::dataset::scan::{placed, share};
+use crate::error::{Error, Result, catch_panic, error};
+use crate::source::{Section, Table};
+
+const MIN_SECTION_BYTES: u64 = 64 << 10;
+
+pub(in crate::dataset) struct Grouped {
+    /// The rows, with those of each group together.
+    rows: Arc<dyn Table>,
+    gathered: Option<Arc<Gathered>>,
+    census: Arc<Census>,
+    grouping: Grouping,
+    schema: SchemaRef,
+    /// The first group of each section, and then the number of groups.
+    cuts: Vec<usize>,
+}
+
+/// The decoded size of the rows before any position, taking those of a section to be of one size.
+struct Sizes(Vec<(Range<u64>, u64, u64)>);
+
+impl Sizes {
+    fn of(table: &dyn Table, paths: &[Names]) -> Self {
+        let (sections, mut before) = (table.sections(&prune(table.schema(), paths)), 0);
+        let each = |(rows, section): (Range<u64>, &Section)| {
+            before += section.bytes;
+            (rows, before - section.bytes, section.bytes)
+        };
+        Self(placed(&sections).map(each).collect())
+    }
+
+    fn before(&self, row: u64) -> u64 {
+        let section = self.0.get(self.0.partition_point(|(rows, ..)| rows.end < row));
+        section.map_or(0, |(rows, before, bytes)| before + share(*bytes, row - rows.start, rows.end - rows.start))
+    }
+
+    fn between(&self, start: u64, end: u64) -> u64 {
+        self.before(end) - self.before(start)
+    }
+}
+
+impl Grouped {
+    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo) -> Result<Self> {
+        let schema = grouping.schema(flat.schema());
+        let gathered = match census.first_rows {
+            Some(_) => Some(Arc::new(Gathered::new(flat.clone(), &grouping.keys, census.clone(), memo)?)),
+            None => None,
+        };
+        let rows = gathered.clone().map_or(flat, |gathered| gathered);
+        let (sizes, mut cuts, mut open_from) = (Sizes::of(&*rows, &leaf_paths(schema.fields())), vec![0], 0);
+        for (group, &end) in census.offsets.iter().enumerate().skip(1) {
+            let before = sizes.before(end);
+            if before - open_from >= MIN_SECTION_BYTES || group == census.len() {
+                cuts.push(group);
+                open_from = before;
+            }
+        }
+        Ok(Self { rows, gathered, census, grouping, schema, cuts })
+    }
+
+    /// Makes it cheap to read a few groups at a time, using about `memory` meanwhile.
+    pub fn settle(&self, memory: u64) -> Result<()> {
+        self.gathered.as_ref().map_or(Ok(()), |gathered| gathered.settled(memory).map(drop))
+    }
+
+    /// Refuses a group that a pool within `memory` cannot hold.
+    pub fn check_fits(&self, memory: u64) -> Result<()> {
+        let sizes = Sizes::of(&*self.rows, &leaf_paths(self.schema.fields()));
+        let mut groups = self.census.offsets.windows(2).map(|ends| (ends, sizes.between(ends[0], ends[1]))).enumerate();
+        let Some((group, (ends, bytes))) = groups.find(|(_, (_, bytes))| *bytes > memory / 2) else {
+            return Ok(());
+        };
+        let (flat, row) = match (&self.gathered, &self.census.first_rows) {
+            (Some(gathered), Some(first_rows)) => (gathered.scattered(), first_rows[group]),
+            _ => (&*self.rows, ends[0]),
+        };
+        let keys = Keys::new(flat.schema().fields(), &self.grouping.keys)?;
+        let first = flat.read(std::slice::from_ref(&(row..row + 1)), &prune(flat.schema(), &self.grouping.keys))?;
+        let name = keys.describe(keys.runs(&first[0])?.1.row(0))?;
+        let error = error!(
+            Limit,
+            "the group {name} has {} rows of {bytes} bytes in all, and a pool holds half of memory={memory}; \
+             raise memory to {} or more, or keep fewer columns",
+            ends[1] - ends[0],
+            2 * bytes
+        );
+        Err(flat.locate(row, error))
+    }
+
+    /// Sorts and wraps the rows of consecutive whole groups.
+    fn wrap(
+        &self,
+        pieces: &[RecordBatch],
+        offsets: Vec<i64>,
+        order: &[Names],
+        wanted: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let mut rows = match pieces {
+            [whole] => whole.clone(),
+            _ => catch_panic(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
+                .map_err(|cause| error!(Limit, "the rows of a group cannot be joined: {}", cause.message()))?,
+        };
+        if !order.is_empty() {
+            rows = sort_within(rows, &offsets, order)?;
+        }
+        let (offsets, rows): (_, ArrayRef) = (OffsetBuffer::new(offsets.into()), Arc::new(StructArray::from(rows)));
+        batch_of(wanted, self.wrap_fields(&rows, &offsets, wanted.fields(), &[])?, offsets.len() - 1)
+    }
+
+    fn wrap_fields(
+        &self,
+        rows: &ArrayRef,
+        offsets: &OffsetBuffer<i64>,
+        wanted: &Fields,
+        parent: &[String],
+    ) -> Result<Vec<ArrayRef>> {
+        let each = |field: &arrow_schema::FieldRef| -> Result<ArrayRef> {
+            let (path, values) = ([parent, std::slice::from_ref(field.name())].concat(), child(rows, field.name())?);
+            Ok(match field.data_type() {
+                DataType::LargeList(item) if !self.grouping.is_scalar(&path) => Arc::new(LargeListArray::try_new(
+                    item.clone(),
+                    offsets.clone(),
+                    lift(&values, &[], item.data_type())?,
+                    None,
+                )?),
+                DataType::Struct(fields) if !self.grouping.is_scalar(&path) => Arc::new(StructArray::try_new(
+                    fields.clone(),
+                    self.wrap_fields(&values, offsets, fields, &path)?,
+                    None,
+                )?),
+                scalar => lift(
+                    &take(&values, &Int64Array::new(offsets.inner().slice(0, offsets.len() - 1), None), None)?,
+                    &[],
+                    scalar,
+                )?,
+            })
+        };
+        wanted.iter().map(each).collect()
+    }
+}
+
+/// Cuts chunks into stretches of whole groups, each as its pieces and its offsets.
+fn whole_groups(chunks: Vec<RecordBatch>, sizes: impl Iterator<Item = u64>) -> Vec<(Vec<RecordBatch>, Vec<i64>)> {
+    let mut sizes = sizes.map(|size| size as usize).peekable();
+    let (mut stretches, mut missing) = (Vec::<(Vec<RecordBatch>, Vec<i64>)>::new(), 0);
+    for chunk in chunks {
+        let start = missing.min(chunk.num_rows());
+        if let Some((pieces, _)) = stretches.last_mut().filter(|_| start > 0) {
+            pieces.push(chunk.slice(0, start));
+            missing -= start;
+        }
+        let (mut end, mut offsets) = (start, vec![0]);
+        while let Some(size) = sizes.next_if(|size| end + size <= chunk.num_rows()) {
+            end += size;
+            offsets.push((end - start) as i64);
+        }
+        if end > start {
+            stretches.push((vec![chunk.slice(start, end - start)], offsets));
+        }
+        if let Some(size) = sizes.next_if(|_| end < chunk.num_rows()) {
+            stretches.push((vec![chunk.slice(end, chunk.num_rows() - end)], vec![0, size as i64]));
+            missing = size - (chunk.num_rows() - end);
+        }
+    }
+    stretches
+}
+
+impl Table for Grouped {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+        let (scalars, lists): (Vec<_>, Vec<_>) =
+            leaf_paths(wanted.fields()).into_iter().partition(|path| self.grouping.is_scalar(path));
+        let (scalar_sizes, list_sizes) = (Sizes::of(&*self.rows, &scalars), Sizes::of(&*self.rows, &lists));
+        let each = |cut: &[usize]| {
+            let (rows, start, end) =
+                ((cut[1] - cut[0]) as u64, self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
+            let offsets = 8 * rows * lists.len() as u64;
+            Section {
+                rows,
+                bytes: list_sizes.between(start, end)
+                    + offsets
+                    + share(scalar_sizes.between(start, end), rows, end - start),
+            }
+        };
+        self.cuts.windows(2).map(each).collect()
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let paths = leaf_paths(wanted.fields());
+        if paths.is_empty() {
+            return Ok(vec![batch_of(
+                wanted,
+                Vec::new(),
+                ranges.iter().map(|range| (range.end - range.start) as usize).sum(),
+            )?]);
+        }
+        let order = if paths.iter().all(|path| self.grouping.is_scalar(path)) { &[] } else { &self.grouping.order[..] };
+        let offsets = &self.census.offsets;
+        let rows: Vec<_> =
+            ranges.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
+        let chunks = self.rows.read(&rows, &prune(self.rows.schema(), &[&paths[..], order].concat()))?;
+        let sizes = ranges.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
+        whole_groups(chunks, sizes)
+            .into_par_iter()
+            .map(|(pieces, offsets)| self.wrap(&pieces, offsets, order, wanted))
+            .collect()
+    }
+
+    fn locate(&self, row: u64, error: Error) -> Error {
+        self.rows.locate(self.census.offsets[row as usize], error)
+    }
+}

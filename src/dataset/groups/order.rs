@@ -1,0 +1,174 @@
+//! Sorts the rows of each group, and refuses values whose order is not the one that they mean.
+
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::compute::kernels::cmp;
+use arrow::compute::{CastOptions, LexicographicalComparator, SortColumn, cast, cast_with_options, take_record_batch};
+use arrow::datatypes::Float64Type;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow_schema::{DataType, TimeUnit};
+
+use crate::column::Names;
+use crate::dataset::filter::canonical;
+use crate::dataset::nested::column;
+use crate::error::{Error, Result, error};
+
+const CALENDAR_WORDS: [&str; 21] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+    "monday",
+    "tuesday",
+    "wednesday",
+    "thursday",
+    "friday",
+    "saturday",
+    "sunday",
+    "am",
+    "pm",
+];
+
+/// Sorts each group that is out of order. Ties stay as they are.
+pub(super) fn sort_within(rows: RecordBatch, offsets: &[i64], order: &[Names]) -> Result<RecordBatch> {
+    let columns = order.iter().map(|path| sortable(&column(&rows, path)?)).collect::<Result<Vec<_>>>()?;
+    let pairs = rows.num_rows() - 1;
+    let mut steps_back = BooleanBuffer::new_unset(pairs);
+    for values in columns.iter().rev() {
+        let (before, after) = (values.slice(0, pairs), values.slice(1, pairs));
+        if columns.len() > 1 {
+            steps_back = &steps_back & cmp::eq(&after, &before)?.values();
+        }
+        steps_back = &steps_back | cmp::lt(&after, &before)?.values();
+    }
+    let groups = offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize);
+    let mut unsorted =
+        groups.filter(|group| steps_back.slice(group.start, group.len() - 1).count_set_bits() > 0).peekable();
+    if unsorted.peek().is_none() {
+        return Ok(rows);
+    }
+    let columns: Vec<_> = columns.into_iter().map(|values| SortColumn { values, options: None }).collect();
+    let comparator = LexicographicalComparator::try_new(&columns)?;
+    let mut positions: Vec<u64> = (0..rows.num_rows() as u64).collect();
+    unsorted.for_each(|group| positions[group].sort_by(|&a, &b| comparator.compare(a as usize, b as usize)));
+    Ok(take_record_batch(&rows, &UInt64Array::from(positions))?)
+}
+
+/// The values in a type that sorts as they mean: text that spells integers or ISO times becomes those.
+fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let meanings = [DataType::Int64, DataType::Timestamp(TimeUnit::Microsecond, None)];
+    let mut readings =
+        meanings.iter().filter(|_| values.data_type().is_string()).map(|to| cast_with_options(values, to, &strict));
+    readings.find_map(|reading| reading.ok()).map_or_else(|| canonical(values), Ok)
+}
+
+/// Checks that every value has a place in the order. For text, gives the one way that it is all spelled.
+pub(super) fn check_order(values: &ArrayRef) -> Result<Option<Spelling>> {
+    let null = values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()).map(|row| (row, "null"));
+    let missing = match null {
+        None if values.data_type().is_floating() => {
+            let floats = cast(&values, &DataType::Float64)?;
+            floats
+                .as_primitive::<Float64Type>()
+                .values()
+                .iter()
+                .position(|value| value.is_nan())
+                .map(|row| (row, "NaN"))
+        }
+        null => null,
+    };
+    if let Some((row, found)) = missing {
+        return Err(error!(Value, "order_by needs a value in every row, found {found}; where can leave such rows out")
+            .at_row(row as u64));
+    }
+    if !values.data_type().is_string() {
+        return Ok(None);
+    }
+    let texts = cast(&values, &DataType::Utf8View)?;
+    let mut first: Option<Spelling> = None;
+    for (row, text) in texts.as_string_view().iter().flatten().enumerate() {
+        let checked = Spelling::of(text).and_then(|found| match &first {
+            Some(first) => first.check_same(&found),
+            None => {
+                first = Some(found);
+                Ok(())
+            }
+        });
+        checked.map_err(|error| error.at_row(row as u64))?;
+    }
+    Ok(first)
+}
+
+/// A text's pattern. Texts of one pattern, such as `1998 Q1` and `2004 Q3`, sort by their characters as they should.
+#[derive(Clone)]
+pub(super) struct Spelling {
+    /// A `9` for each digit, an `a` for each word, and the rest as it is. Integers share one, and so do ISO times.
+    pattern: String,
+    example: String,
+}
+
+impl Spelling {
+    fn of(text: &str) -> Result<Self> {
+        let spelled = |pattern: &str| Ok(Self { pattern: pattern.to_owned(), example: text.to_owned() });
+        if text.parse::<i64>().is_ok() {
+            return spelled("integer 9");
+        }
+        if string_to_datetime(&chrono::Utc, text).is_ok() {
+            return spelled("time 9");
+        }
+        let is_calendar_word = |word: &str| {
+            let starts = |name: &&str| {
+                word.len() >= name.len().min(3)
+                    && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+            };
+            CALENDAR_WORDS.iter().any(starts)
+        };
+        let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+        let greatest_first = match (numbers.next(), numbers.next()) {
+            (Some(first), Some(_)) if first.len() != 4 => {
+                !text.starts_with(first) || text[first.len()..].starts_with(':')
+            }
+            _ => true,
+        };
+        if text.starts_with('-') || !greatest_first || text.split(|c: char| !c.is_alphabetic()).any(is_calendar_word) {
+            return Err(unsortable(format_args!("'{text}'")));
+        }
+        // An offset from UTC must be the same everywhere, so it is kept as it is.
+        let zone = text.find(':').and_then(|time| Some(time + text[time..].find(['+', '-'])?)).unwrap_or(text.len());
+        let mut pattern = String::with_capacity(text.len());
+        for c in text[..zone].chars() {
+            match c {
+                '0'..='9' => pattern.push('9'),
+                _ if !c.is_alphabetic() => pattern.push(c),
+                _ if !pattern.ends_with('a') => pattern.push('a'),
+                _ => {}
+            }
+        }
+        spelled(&(pattern + &text[zone..]))
+    }
+
+    pub fn check_same(&self, other: &Self) -> Result<()> {
+        match self.pattern == other.pattern || !(self.pattern.contains('9') || other.pattern.contains('9')) {
+            true => Ok(()),
+            false => Err(unsortable(format_args!("'{}' and '{}'", self.example, other.example))),
+        }
+    }
+}
+
+fn unsortable(found: std::fmt::Arguments<'_>) -> Error {
+    error!(
+        Type,
+        "order_by found text such as {found}, which would not sort as the dates or numbers that it spells; \
+         give the column a date or number type, or leave order_by out to keep the files' order"
+    )
+}

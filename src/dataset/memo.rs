@@ -1,0 +1,74 @@
+//! Keeps what a pass found: in this process, and in the cache folder if there is one.
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::UInt64Type;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
+use twox_hash::XxHash64;
+
+use crate::error::Result;
+use crate::source::Cache;
+
+/// The value in `cell`, made first if need be.
+///
+/// No lock is held while it is made: a waiting rayon thread may take up a job that wants the same value,
+/// and a lock that is held at a `fork` stays held in the child. Two threads may both make it.
+pub(super) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(made) = cell.get() {
+        return Ok(made);
+    }
+    let made = make()?;
+    Ok(cell.get_or_init(|| made))
+}
+
+/// A place in the cache, for whatever depends on the options that were hashed into its key.
+#[derive(Clone, Default)]
+pub(super) struct Memo {
+    /// None if there is no folder.
+    pub cache: Option<Cache>,
+    pub key: u64,
+}
+
+impl Memo {
+    /// The place of something that also depends on `option`.
+    pub fn with(&self, option: impl Hash) -> Self {
+        let Some(cache) = self.cache.clone() else { return Self::default() };
+        let mut hasher = XxHash64::with_seed(self.key);
+        option.hash(&mut hasher);
+        Self { cache: Some(cache), key: hasher.finish() }
+    }
+
+    /// What is kept here, or else what `find` gives, which is then kept.
+    pub fn recall<T>(
+        &self,
+        load: impl FnOnce(&ArrayRef) -> Option<T>,
+        store: impl FnOnce(&T) -> ArrayRef,
+        find: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Some(cache) = &self.cache else { return find() };
+        if let Some(kept) = cache.get(self.key).and_then(|batch| load(batch.columns().first()?)) {
+            return Ok(kept);
+        }
+        let found = find()?;
+        cache.put(self.key, &RecordBatch::try_from_iter([("found", store(&found))])?)?;
+        Ok(found)
+    }
+
+    /// As [`Self::recall`], for what can be written as numbers.
+    pub fn recall_words<T>(
+        &self,
+        load: impl FnOnce(&[u64]) -> Option<T>,
+        store: impl FnOnce(&T) -> Vec<u64>,
+        find: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let load = |array: &ArrayRef| load(array.as_primitive_opt::<UInt64Type>()?.values());
+        self.recall(load, |found| Arc::new(UInt64Array::from(store(found))), find)
+    }
+}
+
+/// A hash that saved states hold, so it is the same in every release.
+pub(super) fn stable_hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
+    parts.into_iter().fold(0, |hash, part| XxHash64::oneshot(hash, part.as_ref()))
+}
