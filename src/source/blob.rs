@@ -55,3 +55,25 @@ impl Access<'_> {
 pub(super) fn start_of(blob: &dyn Blob, len: u64) -> Result<Bytes> {
     blob.open()?.read_range(0..len.min(blob.size()))
 }
+
+/// A file that stays open, since it has no name or another process may replace it.
+pub(super) struct HeldFile {
+    file: std::fs::File,
+    size: u64,
+}
+
+impl HeldFile {
+    pub fn new(file: std::fs::File) -> Result<Self> {
+        Ok(Self { size: file.metadata()?.len(), file })
+    }
+}
+
+impl Blob for HeldFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        Ok(Access::Local(self.file.try_clone()?))
+    }
+}

@@ -14,6 +14,7 @@ use super::cache::Cache;
 use super::conform::{conform, conform_array};
 use super::digest::hash_all;
 use super::hive::Partition;
+use super::parallel::try_map;
 use super::part::Part;
 use super::size::array_bytes;
 use super::table::{Section, Statistics, Table};
@@ -211,9 +212,7 @@ impl Table for Files {
             });
             chunks.map_err(|error| self.members[place.member].name_in(error))
         };
-        // Collected in order, so that the error is that of the first file at fault.
-        let chunks: Vec<_> = jobs.par_iter().map(read_one).collect();
-        Ok(chunks.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        Ok(try_map(&jobs, read_one)?.into_iter().flatten().collect())
     }
 
     fn locate(&self, row: u64, error: Error) -> Error {

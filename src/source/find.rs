@@ -4,12 +4,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::blob::{Blob, start_of};
 use super::format::{Format, extension};
 use super::local;
 use super::open::OpenOptions;
+use super::parallel::try_map;
 use crate::error::{Result, bail, error};
 
 /// What tools write beside their data, in a format that data can have too.
@@ -44,14 +43,20 @@ pub(super) struct Listing {
 
 /// The data files in sorted order, and the folder below which partitions are named.
 pub(super) fn find(places: &[PathBuf], options: &OpenOptions) -> Result<(Vec<(Found, Format)>, String)> {
+    #[cfg(feature = "cloud")]
+    let stores = super::store::Stores::new(&options.storage_options);
     let list_one = |place: &PathBuf| {
-        let name = place.display();
-        let listing = local::list(place).map_err(|error| error.in_file(&name))?;
+        let (listing, name) = match as_url(place) {
+            #[cfg(feature = "cloud")]
+            Some(url) => stores.list(url)?,
+            #[cfg(not(feature = "cloud"))]
+            Some(_) => bail!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'"),
+            None => (local::list(place).map_err(|error| error.in_file(place.display()))?, place.display().to_string()),
+        };
         let base = listing.base.clone();
         Ok((choose(listing, options.format).map_err(|error| error.in_file(&name))?, base))
     };
-    let listings = places.par_iter().map(list_one).collect::<Vec<Result<_>>>();
-    let (files, bases): (Vec<_>, Vec<_>) = listings.into_iter().collect::<Result<_>>()?;
+    let (files, bases): (Vec<_>, Vec<_>) = try_map(places, list_one)?.into_iter().unzip();
     let mut files: Vec<_> = files.into_iter().flatten().collect();
     files.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
     let first = bases.first().ok_or_else(|| error!(Value, "the source is an empty list"))?;
@@ -62,6 +67,12 @@ pub(super) fn find(places: &[PathBuf], options: &OpenOptions) -> Result<(Vec<(Fo
     };
     let root = Path::new(first).ancestors().find(is_root).unwrap_or(Path::new(""));
     Ok((files, root.to_string_lossy().into_owned()))
+}
+
+/// The place as a URL, unless it is on this machine.
+pub(super) fn as_url(place: &Path) -> Option<&str> {
+    let is_remote = |scheme: &str| scheme != "file" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    place.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
 }
 
 /// Whether a file or folder of this name holds no data, by the custom of Spark and Hive.
@@ -97,9 +108,9 @@ fn choose(listing: Listing, asked: Option<Format>) -> Result<Vec<(Found, Format)
         None if extension(&file.path).is_none() => by_magic(file),
         known => Ok(known),
     };
-    let mut formats: Vec<Option<Format>> = files.par_iter().map(format_of).collect::<Result<_>>()?;
+    let mut formats: Vec<Option<Format>> = try_map(&files, format_of)?;
     if formats.iter().all(Option::is_none) && asked.is_none() {
-        formats = files.par_iter().map(by_magic).collect::<Result<_>>()?;
+        formats = try_map(&files, by_magic)?;
     }
     let format = match asked {
         Some(format) => format,

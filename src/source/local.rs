@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use percent_encoding::percent_decode_str;
+
 use super::blob::{Access, Blob};
 use super::digest::hash_of;
 use super::find::{Found, Listing, Reach, is_hidden, split_glob};
@@ -36,6 +38,9 @@ impl Blob for LocalFile {
 
 /// Every file that `place` reaches.
 pub(super) fn list(place: &Path) -> Result<Listing> {
+    let of_url = place.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
+    let of_url = of_url.map(|path| PathBuf::from(&*path.decode_utf8_lossy()));
+    let place = of_url.as_deref().unwrap_or(place);
     let place = match (place.strip_prefix("~"), std::env::home_dir()) {
         (Ok(below), Some(home)) => &home.join(below),
         _ => place,

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
-use rayon::prelude::*;
 
 use super::blob::Blob;
 use super::cache::Cache;
 use super::digest::hash_of;
 use super::files::{Files, Member};
-use super::find::{Found, find};
+use super::find::{Found, as_url, find};
 use super::format::Format;
 use super::hive::{Partition, partitions};
 use super::input::{Input, Source};
 use super::ipc::IpcFile;
+use super::parallel::try_map;
 use super::parquet::ParquetFile;
 use super::part::Part;
 use super::resident::Resident;
@@ -27,6 +27,9 @@ use super::widen::{Conflict, widen_fields};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, bail, catch_panic, error};
 use crate::memory::Threads;
+
+/// Opening stored objects is mostly waiting, so it takes more threads than there are cores.
+const WAITING_THREADS: usize = 32;
 
 /// It has no `Debug`, since `storage_options` holds secrets.
 #[derive(Clone, Default)]
@@ -49,6 +52,9 @@ pub(crate) struct Opened {
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
     match source.0 {
+        Input::Places(places) if places.iter().any(|place| as_url(place).is_some()) => {
+            Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, options, &cache))
+        }
         Input::Places(places) => Threads::shared().run(|| open_places(&places, options, &cache)),
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new(), cache),
         // On the caller's thread, which a reader that calls into Python may need.
@@ -80,9 +86,7 @@ fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Resu
 }
 
 fn open_each(files: &[&Found], open: fn(Arc<dyn Blob>) -> Result<Arc<dyn Part>>) -> Result<Vec<Arc<dyn Part>>> {
-    let open_one = |file: &&Found| catch_panic(|| open(file.blob.clone())).map_err(|error| error.in_file(&file.name));
-    // Collected in order, so that the error is that of the first file at fault.
-    files.par_iter().map(open_one).collect::<Vec<_>>().into_iter().collect()
+    try_map(files, |file| catch_panic(|| open(file.blob.clone())).map_err(|error| error.in_file(&file.name)))
 }
 
 impl Opened {

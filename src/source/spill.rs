@@ -11,7 +11,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 use tempfile::TempPath;
 
-use super::blob::{Access, Blob};
+use super::blob::HeldFile;
 use super::cache::{Cache, draft_in, unwritable};
 use super::files::Files;
 use super::ipc::IpcFile;
@@ -92,21 +92,5 @@ impl Spill {
 }
 
 fn open_held(file: File) -> Result<IpcFile> {
-    IpcFile::open(Arc::new(HeldFile { size: file.metadata()?.len(), file }))
-}
-
-/// A file that stays open, so that another process may replace or remove its name.
-struct HeldFile {
-    file: File,
-    size: u64,
-}
-
-impl Blob for HeldFile {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn open(&self) -> Result<Access<'_>> {
-        Ok(Access::Local(self.file.try_clone()?))
-    }
+    IpcFile::open(Arc::new(HeldFile::new(file)?))
 }

@@ -105,28 +105,6 @@ pub(super) fn moment_array(values: Int64Array, data_type: &DataType) -> Result<A
     })
 }
 
-pub(super) fn is_unsortable(text: &str) -> bool {
-    if let Some(moment) = Moment::parse(text) {
-        let is_padded =
-            |at: usize| text.as_bytes().get(at..at + 2).is_some_and(|two| two.iter().all(u8::is_ascii_digit));
-        return ![0, 2, 5, 8].into_iter().chain(moment.time.map(|_| 11)).all(is_padded) || text.ends_with(['M', 'm']);
-    }
-    // Parts of dates: `Jan 2024`, `Jan-24`, `March`, `01/2024`, `Q1 2024`, `2024-1`, and impossible days.
-    let parts: Vec<&str> = text.split([' ', '/', '-', '.', ',']).filter(|part| !part.is_empty()).take(4).collect();
-    let is_number = |part: &str, lens: &[usize]| lens.contains(&part.len()) && part.bytes().all(|b| b.is_ascii_digit());
-    let is_month = |part: &str| part.parse::<Month>().is_ok();
-    let is_quarter = |part: &str| matches!(part, "Q1" | "Q2" | "Q3" | "Q4");
-    match parts[..] {
-        [one] => is_month(one),
-        [a, b] if is_month(a) || is_quarter(a) => is_number(b, &[1, 2, 4]),
-        [a, b] if is_month(b) => is_number(a, &[1, 2, 4]),
-        [a, b] if text.contains('.') => is_number(a, &[2]) && is_number(b, &[4]) && a <= "12",
-        [a, b] => (is_number(a, &[1, 2]) && is_number(b, &[4])) || (is_number(a, &[4]) && is_number(b, &[1])),
-        [a, b, c] => is_number(a, &[1, 2]) && is_number(b, &[1, 2]) && is_number(c, &[4]),
-        _ => false,
-    }
-}
-
 struct Cursor<'a>(&'a str);
 
 impl<'a> Cursor<'a> {

@@ -160,8 +160,3 @@ fn each_block<G: Grammar, T: Send>(
     }
     Ok(())
 }
-
-/// Whether `text` is a date, or part of one, in a spelling that does not sort by time.
-pub(crate) fn is_unsortable_date(text: &str) -> bool {
-    dates::is_unsortable(text.trim())
-}
