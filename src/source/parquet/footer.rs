@@ -23,8 +23,8 @@ pub(super) struct Footer {
 }
 
 impl Footer {
-    pub fn read(source: &Source, size: u64) -> Result<Self> {
-        let bytes = footer_bytes(source, size)?;
+    pub fn read(source: &Source) -> Result<Self> {
+        let bytes = footer_bytes(source)?;
         let depth = schema_depth(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
         // A list is two groups. The stock parser recurses, so this comes first.
         if depth > 2 * MAX_DEPTH {
@@ -32,11 +32,12 @@ impl Footer {
         }
         let metadata = catch_panic(|| ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged))?;
         check_counts(&metadata)?;
-        Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(size, &bytes), depth })
+        Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(source.size(), &bytes), depth })
     }
 }
 
-fn footer_bytes(source: &Source, size: u64) -> Result<Vec<u8>> {
+fn footer_bytes(source: &Source) -> Result<Vec<u8>> {
+    let size = source.size();
     if size < MAGIC.len() as u64 + TAIL_BYTES {
         bail!(Damaged, "the file is empty or cut short: {size} bytes are too few for Parquet");
     }

@@ -1,9 +1,22 @@
 //! Reads Parquet files.
+//!
+//! ```text
+//! footer, schema ─▶ group ─▶ page ─────────▶ decode ─────────▶ assemble
+//!                   which    headers, levels  offsets, validity  lists and structs
+//!                   pages    and bytes        and values         of the leaves
+//! ```
 
+mod assemble;
+mod bits;
+mod decode;
 mod footer;
+mod group;
+mod page;
 mod schema;
 mod source;
 mod statistics;
+#[cfg(test)]
+mod tests;
 mod thrift;
 
 use std::fmt::Display;
@@ -15,31 +28,36 @@ use arrow_schema::{Schema, SchemaRef};
 use parquet::file::metadata::ParquetMetaData;
 
 use self::footer::Footer;
+use self::group::{GroupReader, PageTables};
 use self::schema::{Columns, leaf_columns};
 use self::source::Source;
 use super::blob::Blob;
 use super::part::Part;
 use super::table::{Section, Statistics};
-use crate::error::{Error, Result, catch_panic, error};
+use crate::error::{Error, Result, error};
 use crate::limits::MAX_DEPTH;
 use crate::memory::Arena;
 
 /// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
 pub(crate) struct ParquetFile {
     blob: Arc<dyn Blob>,
-    metadata: Arc<ParquetMetaData>,
+    metadata: ParquetMetaData,
     columns: Columns,
     groups: Vec<usize>,
+    /// For each section, made when a part of it is first read.
+    page_tables: Vec<PageTables>,
     fingerprint: u64,
 }
 
 impl ParquetFile {
     pub(crate) fn open(blob: Arc<dyn Blob>) -> Result<Self> {
-        let footer = Footer::read(&Source::open(&*blob)?, blob.size())?;
+        let footer = Footer::read(&Source::open(&*blob)?)?;
         let columns = Columns::new(&footer)?;
-        let metadata = Arc::new(footer.metadata);
-        let groups = (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
-        Ok(Self { blob, metadata, columns, groups, fingerprint: footer.hash })
+        let metadata = footer.metadata;
+        let groups: Vec<_> =
+            (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
+        let page_tables = groups.iter().map(|_| PageTables::default()).collect();
+        Ok(Self { blob, metadata, columns, groups, page_tables, fingerprint: footer.hash })
     }
 }
 
@@ -56,22 +74,10 @@ impl Part for ParquetFile {
             .collect()
     }
 
-    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, _: &Arena) -> Result<Vec<RecordBatch>> {
-        use parquet::arrow::ProjectionMask;
-        use parquet::arrow::arrow_reader::*;
-        let bytes = bytes::Bytes::from(Source::open(&*self.blob)?.read(0..self.blob.size())?);
-        catch_panic(|| {
-            let options = ArrowReaderOptions::new().with_schema(self.columns.schema.clone());
-            let metadata = ArrowReaderMetadata::try_new(self.metadata.clone(), options).map_err(damaged)?;
-            let mask = ProjectionMask::leaves(metadata.parquet_schema(), leaf_columns(&self.columns.project(wanted)));
-            let total = self.metadata.row_group(self.groups[section]).num_rows() as usize;
-            let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, metadata)
-                .with_row_groups(vec![self.groups[section]])
-                .with_projection(mask)
-                .with_row_selection(RowSelection::from_consecutive_ranges(rows.iter().cloned(), total))
-                .with_batch_size(total);
-            reader.build().map_err(damaged)?.map(|batch| batch.map_err(damaged)).collect()
-        })
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
+        let source = Source::open(&*self.blob)?;
+        let group = self.metadata.row_group(self.groups[section]);
+        GroupReader::new(&source, &self.columns, group, &self.page_tables[section], wanted)?.read(rows, arena)
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {
@@ -86,6 +92,11 @@ impl Part for ParquetFile {
 
 fn damaged(cause: impl Display) -> Error {
     error!(Damaged, "the file is damaged: {cause}")
+}
+
+#[cold]
+fn too_short() -> Error {
+    damaged("a page ends before its values do")
 }
 
 fn too_deep() -> Error {

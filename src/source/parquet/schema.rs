@@ -43,6 +43,8 @@ pub(super) struct Layer {
     /// The lowest definition level at which it is not null. A list has an item from the next level on.
     pub defined: u8,
     pub is_list: bool,
+    /// The size of a fixed-size list.
+    pub fixed_size: Option<usize>,
 }
 
 impl Leaf {
@@ -192,7 +194,11 @@ impl Walk<'_> {
                 names.push(field.name().as_str());
             }
             let is_list = item_field(field.data_type()).is_some();
-            layers.push(Layer { defined, is_list });
+            let fixed_size = match field.data_type() {
+                DataType::FixedSizeList(_, size) => Some(usize::try_from(*size).ok()?),
+                _ => None,
+            };
+            layers.push(Layer { defined, is_list, fixed_size });
             if is_list {
                 defined += next(Repetition::REPEATED).map(|_| 1)?;
             }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -29,14 +30,13 @@ impl<'a> Source<'a> {
         matches!(self.access, Access::Remote(_))
     }
 
-    /// A reader that gets bytes as it is asked for them.
-    pub fn reader(&self) -> Reader<'_> {
-        Reader { source: self, fetched: Vec::new(), ahead: (0, Bytes::new()) }
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     /// A reader that is about to be asked for `ranges`, which a remote file fetches at once.
     pub fn reader_of(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<Reader<'_>> {
-        let mut reader = self.reader();
+        let mut reader = Reader { source: self, fetched: Arc::new([]), ahead: (0, Bytes::new()) };
         if let Access::Remote(remote) = self.access {
             let requests = requests(ranges.into_iter().collect());
             reader.fetched = requests.iter().map(|range| range.start).zip(self.fetch(remote, &requests)?).collect();
@@ -46,15 +46,12 @@ impl<'a> Source<'a> {
 
     /// The bytes in `range`.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
-        self.check(&range)?;
-        let mut bytes = super::zeroed((range.end - range.start) as usize)?;
-        self.reader_of([range.clone()])?.read_at(range.start, &mut bytes)?;
-        Ok(bytes)
+        self.reader_of([range.clone()])?.read(range)
     }
 
     fn fetch(&self, remote: &dyn Remote, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         ranges.iter().try_for_each(|range| self.check(range))?;
-        let fetched = remote.fetch(ranges)?;
+        let fetched = if ranges.is_empty() { Vec::new() } else { remote.fetch(ranges)? };
         if !fetched.iter().map(|bytes| bytes.len() as u64).eq(ranges.iter().map(|range| range.end - range.start)) {
             bail!(Io, "the store did not send the bytes that were asked for");
         }
@@ -91,12 +88,19 @@ fn requests(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
 pub(super) struct Reader<'a> {
     source: &'a Source<'a>,
     /// Sorted by their place in the file.
-    fetched: Vec<(u64, Bytes)>,
+    fetched: Arc<[(u64, Bytes)]>,
     /// The last fetch that was not foreseen.
     ahead: (u64, Bytes),
 }
 
 impl Reader<'_> {
+    pub fn read(&mut self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.source.check(&range)?;
+        let mut bytes = super::zeroed((range.end - range.start) as usize)?;
+        self.read_at(range.start, &mut bytes)?;
+        Ok(bytes)
+    }
+
     pub fn read_at(&mut self, mut at: u64, mut out: &mut [u8]) -> Result<()> {
         self.source.check(&(at..at.saturating_add(out.len() as u64)))?;
         let remote = match &self.source.access {

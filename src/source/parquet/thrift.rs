@@ -28,6 +28,13 @@ const MAP: Wire = Wire(11);
 pub(super) const STRUCT: Wire = Wire(12);
 const UUID: Wire = Wire(13);
 
+impl Wire {
+    /// Whether it is a boolean or an integer.
+    pub fn is_scalar(self) -> bool {
+        matches!(self, TRUE | FALSE | I16 | I32 | I64)
+    }
+}
+
 const MAX_NESTING: u8 = 32;
 
 /// A cursor over encoded values.

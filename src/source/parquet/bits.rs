@@ -1,0 +1,129 @@
+//! Sets of a page's entries.
+
+use std::ops::Range;
+
+/// Some of the entries of a page, a bit for each. Bits past the last entry mean nothing.
+#[derive(Clone)]
+pub(super) enum Mask {
+    All,
+    None,
+    Some(Vec<u64>),
+}
+
+impl Mask {
+    pub fn new(words: Vec<u64>) -> Self {
+        if words.iter().all(|&word| word == u64::MAX) { Self::All } else { Self::Some(words) }
+    }
+
+    pub fn is_all(&self) -> bool {
+        match self {
+            Self::Some(words) => words.iter().all(|&word| word == u64::MAX),
+            other => matches!(other, Self::All),
+        }
+    }
+
+    pub fn not(self) -> Self {
+        match self {
+            Self::All => Self::None,
+            Self::None => Self::All,
+            Self::Some(words) => Self::Some(words.into_iter().map(|word| !word).collect()),
+        }
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Some(left), Self::Some(right)) => {
+                Self::Some(left.into_iter().zip(right).map(|(a, b)| a & b).collect())
+            }
+            (Self::All, mask) | (mask, Self::All) => mask,
+            _ => Self::None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn word(&self, index: usize) -> u64 {
+        match self {
+            Self::All => u64::MAX,
+            Self::None => 0,
+            Self::Some(words) => words[index],
+        }
+    }
+
+    pub fn get(&self, entry: usize) -> bool {
+        self.word(entry / 64) >> (entry % 64) & 1 == 1
+    }
+
+    /// How many of `entries` are in the set.
+    pub fn count(&self, entries: Range<usize>) -> usize {
+        match self {
+            Self::All => entries.len(),
+            Self::None => 0,
+            Self::Some(words) => with_best_instructions(
+                #[inline(always)]
+                || {
+                    let mut count = 0;
+                    for (index, within) in words_of(entries) {
+                        count += (words[index] & within).count_ones() as usize;
+                    }
+                    count
+                },
+            ),
+        }
+    }
+
+    /// The first of `entries` in the set after passing `skip` of them, or else their end.
+    pub fn find(&self, entries: Range<usize>, mut skip: usize) -> usize {
+        if let Self::All = self {
+            return entries.end.min(entries.start + skip);
+        }
+        for (index, within) in words_of(entries.clone()) {
+            let word = self.word(index) & within;
+            match skip.checked_sub(word.count_ones() as usize) {
+                Some(left) => skip = left,
+                None => {
+                    return 64 * index + (0..skip).fold(word, |word, _| word & (word - 1)).trailing_zeros() as usize;
+                }
+            }
+        }
+        entries.end
+    }
+}
+
+/// The index of each word that `bits` touch, and its bits among them.
+#[inline(always)]
+pub(super) fn words_of(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+    let (first, end) = (bits.start / 64, bits.end.div_ceil(64));
+    let (head, tail) = (u64::MAX << (bits.start % 64), u64::MAX >> (bits.end.wrapping_neg() % 64));
+    (first..end).map(move |index| {
+        (index, if index == first { head } else { u64::MAX } & if index + 1 == end { tail } else { u64::MAX })
+    })
+}
+
+/// The lowest `count` bits, from 1 to 64 of them.
+#[inline(always)]
+pub(super) fn low_bits(count: usize) -> u64 {
+    u64::MAX >> (64 - count)
+}
+
+/// Whether the processor has AVX2 and the bit instructions that came with it.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub(super) fn has_avx2() -> bool {
+    use std::arch::is_x86_feature_detected as has;
+    has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")
+}
+
+/// Runs `work`, which must be inlined, as compiled for this processor.
+#[inline(always)]
+pub(super) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor has these instructions.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
