@@ -29,6 +29,11 @@ pub struct ColumnPath {
 }
 
 impl ColumnPath {
+    /// Its names, or its whole text as one.
+    pub(crate) fn parts(&self) -> &[String] {
+        &self.parts
+    }
+
     /// The one of `known` that this path means, if any.
     pub(crate) fn find<'a>(&self, known: &'a [Names]) -> Option<&'a Names> {
         let matches = |names: &&Names| match self.exact {
