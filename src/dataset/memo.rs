@@ -15,7 +15,7 @@ use crate::source::Cache;
 ///
 /// No lock is held while it is made: a waiting rayon thread may take up a job that wants the same value,
 /// and a lock that is held at a `fork` stays held in the child. Two threads may both make it.
-pub(super) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(made) = cell.get() {
         return Ok(made);
     }

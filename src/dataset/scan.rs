@@ -52,7 +52,7 @@ pub(super) fn steps_where(sections: &[Section], limit: u64, wanted: impl Fn(usiz
 }
 
 /// All the rows of a table, in steps.
-pub(super) fn steps(table: &dyn Table, wanted: &SchemaRef) -> Vec<Range<u64>> {
+pub(crate) fn steps(table: &dyn Table, wanted: &SchemaRef) -> Vec<Range<u64>> {
     steps_where(&table.sections(wanted), STEP_BYTES, |_| true)
 }
 
@@ -69,7 +69,7 @@ pub(super) fn in_waves<I: Sync, T: Send>(
 }
 
 /// Gives each chunk of `steps` and its first row to `work` in parallel, and the results to `merge` in order.
-pub(super) fn scan<T: Send>(
+pub(crate) fn scan<T: Send>(
     table: &dyn Table,
     wanted: &SchemaRef,
     steps: &[Range<u64>],
@@ -94,7 +94,7 @@ pub(super) fn scan<T: Send>(
 }
 
 /// Names the file and the row there, if `error` has a row that `position` can find in `table`.
-pub(super) fn locate(table: &dyn Table, error: Error, position: impl FnOnce(u64) -> u64) -> Error {
+pub(crate) fn locate(table: &dyn Table, error: Error, position: impl FnOnce(u64) -> u64) -> Error {
     match error.row() {
         Some(row) if error.file().is_none() => table.locate(position(row), error),
         _ => error,

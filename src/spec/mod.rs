@@ -12,7 +12,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use bounds::Bounds;
-pub(crate) use schema::{specs_of, tensor_shape};
+pub(crate) use schema::{element_of, specs_of, tensor_shape};
 
 use crate::error::{Error, Result, bail};
 use crate::tree::Tree;

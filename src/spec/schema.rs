@@ -116,7 +116,7 @@ pub(crate) fn tensor_shape(field: &Field) -> Result<Option<Vec<usize>>> {
     Ok(Some(extension.shape))
 }
 
-pub(super) fn element_of(leaf: &DataType) -> Result<SpecType> {
+pub(crate) fn element_of(leaf: &DataType) -> Result<SpecType> {
     match leaf {
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Ok(SpecType::Text),
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
