@@ -2,11 +2,15 @@
 #![warn(missing_docs)]
 
 mod buffer;
+mod collate;
 mod column;
 mod dataset;
 mod error;
+mod layout;
 mod limits;
+mod loader;
 mod memory;
+mod plan;
 mod random;
 mod source;
 mod spec;
@@ -14,9 +18,13 @@ mod tensor;
 pub mod tree;
 
 pub use buffer::*;
+pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::*;
 pub use error::{Error, ErrorKind, Result};
+pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
+pub use loader::{Epoch, Loader, LoaderBuilder, Memory, State, Stats};
+pub use plan::Tail;
 pub use source::*;
 pub use spec::*;
 pub use tensor::*;

@@ -1,0 +1,84 @@
+//! The rows that batches are gathered from, in the pieces that they were decoded in.
+
+use arrow_array::RecordBatch;
+use rayon::prelude::*;
+
+use super::lengths;
+use super::view::View;
+use crate::error::{Error, Result};
+use crate::layout::{Layout, Partition};
+
+/// Decoded rows, numbered from 0 across chunks. An error about one carries that number as its row.
+pub(crate) struct Chunks {
+    /// For each of the layout's readings, a view of each chunk.
+    pub(super) views: Vec<Vec<View>>,
+    rows: Partition,
+}
+
+/// A row as a chunk and a position in it.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub chunk: usize,
+    pub index: usize,
+}
+
+impl Chunks {
+    /// Looks at the chunks one after another, which needs no thread pool.
+    pub fn new(layout: &Layout, chunks: &[RecordBatch]) -> Result<Self> {
+        Self::from_views(layout, chunks, chunks.iter().map(|chunk| views(layout, chunk)).collect())
+    }
+
+    /// As [`Self::new`], on the threads of the current pool.
+    pub fn in_parallel(layout: &Layout, chunks: &[RecordBatch]) -> Result<Self> {
+        Self::from_views(layout, chunks, chunks.par_iter().map(|chunk| views(layout, chunk)).collect())
+    }
+
+    fn from_views(layout: &Layout, chunks: &[RecordBatch], by_chunk: Vec<Result<Vec<View>>>) -> Result<Self> {
+        let rows = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
+        let mut views: Vec<Vec<View>> = layout.readings.iter().map(|_| Vec::with_capacity(chunks.len())).collect();
+        for (chunk, of_chunk) in by_chunk.into_iter().enumerate() {
+            let of_chunk = of_chunk.map_err(|error| after(rows.start(chunk), error))?;
+            views.iter_mut().zip(of_chunk).for_each(|(all, view)| all.push(view));
+        }
+        Ok(Self { views, rows })
+    }
+
+    /// The rows of all, end to end, with no copy of their values.
+    pub fn join(all: &[&Self]) -> Self {
+        let views = |reading: usize| all.iter().flat_map(|chunks| chunks.views[reading].iter().cloned()).collect();
+        let rows = Partition::new(all.iter().flat_map(|chunks| chunks.rows.sizes()));
+        Self { views: (0..all[0].views.len()).map(views).collect(), rows }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.rows.total()
+    }
+
+    #[inline]
+    pub(super) fn place(&self, row: u64) -> Place {
+        let (chunk, index) = self.rows.find(row);
+        Place { chunk, index: index as usize }
+    }
+
+    /// What the plan needs to know of each row: see [`lengths::measure`].
+    pub fn lengths(&self, layout: &Layout) -> Vec<u32> {
+        let Some(column) = layout.measured.map(|column| &layout.columns[column]) else { return Vec::new() };
+        let chunks = self.views[column.reading].iter().zip(self.rows.sizes());
+        let measure = |view, row| lengths::measure(layout, column, view, row).try_into().unwrap_or(u32::MAX);
+        chunks.flat_map(|(view, rows)| (0..rows as usize).map(move |row| measure(view, row))).collect()
+    }
+}
+
+fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
+    let view = |reading| View::new(chunk, reading).map_err(|error| error.in_column(reading.leaf.path()));
+    let views = layout.readings.iter().map(view).collect::<Result<Vec<_>>>()?;
+    lengths::check_alignment(layout, &views, chunk.num_rows())?;
+    Ok(views)
+}
+
+fn after(rows: u64, error: Error) -> Error {
+    match error.row() {
+        Some(row) => error.at_row(rows + row),
+        None => error,
+    }
+}

@@ -1,0 +1,58 @@
+//! Nulls within runs, and filling with the nearest real value.
+
+use std::ops::Range;
+
+use arrow::buffer::NullBuffer;
+use arrow::util::bit_chunk_iterator::BitChunks;
+
+use super::place::EDGE_COPY;
+
+/// Visits each null among `flags`, counted from the first of them, until `visit` fails.
+pub(super) fn for_each_null<E>(
+    nulls: &NullBuffer,
+    flags: Range<usize>,
+    mut visit: impl FnMut(usize) -> Result<(), E>,
+) -> Result<(), E> {
+    if flags.len() == 1 {
+        return if nulls.is_null(flags.start) { visit(0) } else { Ok(()) };
+    }
+    let words = BitChunks::new(nulls.validity(), nulls.offset() + flags.start, flags.len());
+    let last = words.remainder_bits() | u64::MAX << words.remainder_len();
+    for (word, valid) in words.iter().chain([last]).enumerate() {
+        let mut missing = !valid;
+        while missing != 0 {
+            visit(word * 64 + missing.trailing_zeros() as usize)?;
+            missing &= missing - 1;
+        }
+    }
+    Ok(())
+}
+
+/// Gives each unset flag's value that of the nearest set one along an axis, and the earlier in a tie.
+///
+/// The mask is `[_, steps, lanes]`. Afterwards only its real values are set.
+pub(super) fn fill_from_edges(values: &mut [u8], mask: &mut [u8], steps: usize, lanes: usize) {
+    if values.is_empty() {
+        return;
+    }
+    let width = values.len() / mask.len();
+    for (values, mask) in values.chunks_exact_mut(steps * lanes * width).zip(mask.chunks_exact_mut(steps * lanes)) {
+        if mask.iter().fold(true, |all, &flag| all & (flag == 1)) {
+            continue;
+        }
+        for lane in 0..lanes {
+            let at = |step: usize| (step * lanes + lane) * width;
+            let mut before = None;
+            for after in (0..steps).filter(|step| mask[step * lanes + lane] != 0).map(Some).chain([None]) {
+                for step in before.map_or(0, |before| before + 1)..after.unwrap_or(steps) {
+                    if let Some(from) = before.into_iter().chain(after).min_by_key(|known: &usize| known.abs_diff(step))
+                    {
+                        values.copy_within(at(from)..at(from) + width, at(step));
+                    }
+                }
+                before = after;
+            }
+        }
+        mask.iter_mut().for_each(|flag| *flag &= !EDGE_COPY);
+    }
+}

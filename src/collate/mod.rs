@@ -1,0 +1,134 @@
+//! Gathers the rows that a plan picks into padded, masked columns. It chooses no row.
+
+mod batch;
+mod chunks;
+mod generated;
+mod lengths;
+mod missing;
+mod numbers;
+mod place;
+mod record_batch;
+mod rows;
+mod text;
+mod trace;
+mod view;
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+
+pub(crate) use batch::Tally;
+pub use batch::{Batch, TensorView, Values};
+pub(crate) use chunks::Chunks;
+use numbers::Numbers;
+pub(crate) use place::{Cells, Run, place, place_mask};
+use rows::Rows;
+use trace::Trace;
+
+use crate::error::{Result, bail};
+use crate::layout::{Cast, Layout, Options, Padding, Selection, check_batch_bytes};
+
+/// Makes one padded batch of Arrow rows that are already in memory.
+///
+/// ```
+/// use std::sync::Arc;
+/// use arrow_array::{ListArray, RecordBatch, types::Int32Type};
+///
+/// let rows = ListArray::from_iter_primitive::<Int32Type, _, _>([Some(vec![Some(1), Some(2)]), Some(vec![Some(3)])]);
+/// let rows = RecordBatch::try_from_iter([("x", Arc::new(rows) as _)])?;
+/// let batch = sheaf::Collate::new().pad(sheaf::Pad::new().fill(-1)).apply(&rows.schema(), &[rows])?;
+/// assert_eq!(batch.tensor::<i32>("x")?.values(), [1, 2, 3, -1]);
+/// assert_eq!(batch.tensor::<bool>("x_mask")?.values(), [true, true, true, false]);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Collate(Options);
+
+impl Collate {
+    /// Pads every list with zeros on the right, and casts nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How columns are padded.
+    pub fn pad(self, padding: impl Into<Padding>) -> Self {
+        Self(Options { padding: padding.into(), ..self.0 })
+    }
+
+    /// Which dtypes columns are given.
+    pub fn cast(self, cast: Cast) -> Self {
+        Self(Options { cast, ..self.0 })
+    }
+
+    /// All the rows of `chunks`, which have the types of `schema`, as one batch.
+    pub fn apply(&self, schema: &SchemaRef, chunks: &[RecordBatch]) -> Result<Batch> {
+        let types =
+            |schema: &SchemaRef| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+        if let Some(odd) = chunks.iter().map(RecordBatch::schema_ref).find(|own| types(own) != types(schema)) {
+            bail!(Type, "expected chunks of one schema, {schema}, found one of {odd}");
+        }
+        let layout = Arc::new(Layout::new(schema, &self.0)?);
+        let chunks = Chunks::new(&layout, chunks)?;
+        layout.check_rows(chunks.len())?;
+        collate(&layout, &chunks, &Selection::of_rows(0..chunks.len()), &|row| row)
+    }
+}
+
+/// The batch of the selected rows. `position` gives the place in the dataset of a row of `chunks`.
+pub(crate) fn collate(
+    layout: &Arc<Layout>,
+    chunks: &Chunks,
+    selection: &Selection,
+    position: &dyn Fn(u64) -> u64,
+) -> Result<Batch> {
+    let rows = Rows::new(layout, chunks, selection);
+    layout.check_rows(rows.slots as u64)?;
+    let mut tally = Tally { rows: selection.real as u64, ..Tally::default() };
+    let (mut cut, mut bytes) = (Vec::new(), 0usize);
+
+    // Every size is known, and held against the limit, before any memory is taken for values.
+    let mut traced = Vec::with_capacity(layout.columns.len());
+    for column in &layout.columns {
+        let numbers = Numbers::new(&rows, column);
+        let trace = numbers.as_ref().filter(|numbers| !numbers.is_plain()).map(|_| Trace::new(&rows, column, &mut cut));
+        let trace = trace.transpose().map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
+        if let Some((numbers, trace)) = numbers.as_ref().zip(trace.as_ref()) {
+            bytes = bytes.saturating_add(numbers.bytes(trace));
+            if !column.rules.is_empty() {
+                tally.positions += trace.cells() as u64;
+                tally.filled += trace.runs.iter().map(|run| if run.real { run.len as u64 } else { 0 }).sum::<u64>();
+            }
+        }
+        traced.push((numbers, trace));
+    }
+    check_batch_bytes(bytes)?;
+
+    let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
+    for (column, traced) in layout.columns.iter().zip(traced) {
+        match traced {
+            (None, _) => values.push(Values::Text(text::gather(&rows, column, &mut cut)?)),
+            (Some(numbers), Some(trace)) => numbers.write(&trace, &mut tensors)?,
+            (Some(numbers), None) => match numbers.gather()? {
+                Some(tensor) => tensors.push(tensor),
+                None => numbers.write(&Trace::new(&rows, column, &mut cut)?, &mut tensors)?,
+            },
+        }
+        values.extend(tensors.drain(..).map(Values::Tensor));
+    }
+    for &what in &layout.generated {
+        values.push(Values::Tensor(generated::generate(what, &rows, selection.real, position)?));
+    }
+    // Masks and generated integers are made in their own dtypes, and are seldom asked for in others.
+    for (values, output) in values.iter_mut().zip(&layout.outputs) {
+        if let (Values::Tensor(tensor), Some(dtype)) = (values, output.dtype())
+            && tensor.dtype() != dtype
+        {
+            *tensor = tensor.clone().cast(dtype).map_err(|error| error.in_column(output.path.join(".")))?;
+        }
+    }
+    tally.cut =
+        cut.iter().zip(rows.picks).filter(|(cut, pick)| **cut && (pick.slot as usize) < selection.real).count() as u64;
+    Ok(Batch { layout: layout.clone(), rows: rows.slots, values, tally })
+}

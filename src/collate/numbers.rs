@@ -1,0 +1,210 @@
+//! Makes the values, mask, offsets and lengths of one column of numbers.
+
+use super::missing::{fill_from_edges, for_each_null};
+use super::place::{Cells, Run, fill, place, place_mask};
+use super::rows::Rows;
+use super::trace::Trace;
+use super::view::View;
+use crate::error::{Error, Result, error};
+use crate::layout::{Column, Missing, Reading, Role};
+use crate::memory::Block;
+use crate::spec::SpecType;
+use crate::tensor::{DType, Tensor};
+
+/// One column of numbers, for the rows of one batch.
+pub(super) struct Numbers<'a> {
+    rows: &'a Rows<'a>,
+    column: &'a Column,
+    reading: &'a Reading,
+    views: &'a [View],
+    from: DType,
+    to: DType,
+}
+
+impl<'a> Numbers<'a> {
+    /// None for a column of text.
+    pub fn new(rows: &'a Rows<'a>, column: &'a Column) -> Option<Self> {
+        let reading = &rows.layout.readings[column.reading];
+        let SpecType::Tensor(from) = reading.leaf.content else { return None };
+        let to = rows.layout.outputs[column.output].dtype()?;
+        Some(Self { rows, column, reading, views: &rows.chunks.views[column.reading], from, to })
+    }
+
+    /// Whether it is one number a row with nothing to mask or convert, which needs no trace.
+    pub fn is_plain(&self) -> bool {
+        let Self { rows, column, reading, .. } = self;
+        let simple = reading.depth == 0 && reading.cell_len() == 1 && rows.segments.is_none();
+        simple && !column.mask && column.converter.is_none()
+    }
+
+    /// The bytes that [`Self::write`] takes.
+    pub fn bytes(&self, trace: &Trace) -> usize {
+        let mask = if self.column.mask { self.reading.flags_per_cell() } else { 0 };
+        trace.cells().saturating_mul(self.reading.cell_len().saturating_mul(self.to.width()).saturating_add(mask))
+    }
+
+    /// The values of a plain column, unless a chunk that they come from has nulls.
+    pub fn gather(&self) -> Result<Option<Tensor>> {
+        let mut block = Block::recycled(self.rows.slots * self.to.width())?;
+        let any_null = match self.to.width() {
+            1 => self.gather_as::<1>(&mut block),
+            2 => self.gather_as::<2>(&mut block),
+            4 => self.gather_as::<4>(&mut block),
+            _ => self.gather_as::<8>(&mut block),
+        };
+        let shape = [&[self.rows.slots][..], &self.reading.cell].concat();
+        (!any_null).then(|| Tensor::from_block(self.to, shape, block)).transpose()
+    }
+
+    fn gather_as<const N: usize>(&self, out: &mut [u8]) -> bool {
+        let mut any_null = false;
+        for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(&self.rows.places) {
+            let view = &self.views[place.chunk];
+            *value = view.values.as_chunks().0[place.index];
+            any_null |= view.nulls.as_ref().is_some_and(|nulls| nulls.is_null(place.index));
+        }
+        any_null
+    }
+
+    /// Appends the column's arrays in the order of the layout's outputs.
+    pub fn write(&self, trace: &Trace, arrays: &mut Vec<Tensor>) -> Result<()> {
+        let Self { column, reading, .. } = *self;
+        let (cell_len, flags) = (reading.cell_len(), reading.flags_per_cell());
+        let element = match column.missing {
+            Missing::Fill(bytes) => bytes,
+            _ => [0; 8],
+        };
+        let cells = Cells {
+            from: cell_len * self.from.width(),
+            to: cell_len * self.to.width(),
+            converter: column.converter.as_ref(),
+            fill: &element[..self.to.width()],
+        };
+        let mut values = Block::recycled(trace.cells() * cells.to)?;
+        let all_fit = place(&trace.runs, |chunk| &self.views[chunk as usize].values, cells, &mut values);
+        let mut mask = None;
+        if column.mask || column.missing == Missing::Edge {
+            place_mask(&trace.runs, flags, mask.insert(Block::recycled(trace.cells() * flags)?));
+        }
+        self.hide_nulls(&trace.runs, cells, &mut values, mask.as_deref_mut())?;
+        if !all_fit {
+            trace.runs.iter().try_for_each(|run| self.check_fit(run))?;
+        }
+        if let (Missing::Edge, Some(mask), [_, .., steps]) = (column.missing, &mut mask, &trace.shape[..]) {
+            fill_from_edges(&mut values, mask, *steps, flags);
+        }
+        if column.blank_first {
+            self.blank_first(trace, cells, &mut values);
+        }
+
+        let shape = [&trace.shape[..], &reading.cell].concat();
+        let mask_shape = mask.is_some().then(|| if reading.by_element { shape.clone() } else { trace.shape.clone() });
+        arrays.push(self.time_first(self.to, shape, values)?);
+        if self.rows.layout.outputs[column.output].role == Role::Jagged {
+            let ends = trace.lengths.iter().scan(0, |end, length| {
+                *end += length;
+                Some(*end)
+            });
+            arrays.push(Tensor::new([self.rows.slots + 1], &[0].into_iter().chain(ends).collect::<Vec<i64>>())?);
+        }
+        if let Some((mask, shape)) = mask.zip(mask_shape).filter(|_| column.mask) {
+            arrays.push(self.time_first(DType::Bool, shape, mask)?);
+        }
+        if column.lengths {
+            arrays.push(Tensor::new([self.rows.slots], &trace.lengths)?);
+        }
+        Ok(())
+    }
+
+    fn hide_nulls(&self, runs: &[Run], cells: Cells, values: &mut [u8], mut mask: Option<&mut [u8]>) -> Result<()> {
+        let flags = self.reading.flags_per_cell();
+        let width = cells.to / flags.max(1);
+        for run in runs {
+            let Some(nulls) = &self.views[run.chunk as usize].nulls else { continue };
+            for_each_null(nulls, run.start * flags..(run.start + run.len) * flags, |within| {
+                if self.column.missing == Missing::Refuse {
+                    return Err(self.rows.blame(self.column, run.pick as usize, self.null_error()));
+                }
+                let flag = run.at * flags + within;
+                fill(&mut values[flag * width..][..width], cells.fill);
+                if let Some(mask) = &mut mask {
+                    mask[flag] = 0;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn null_error(&self) -> Error {
+        let (path, to) = (self.reading.leaf.path(), self.to);
+        match self.rows.layout.outputs[self.column.output].role {
+            Role::Jagged => error!(
+                Value,
+                "expected a value of {to}, found a null, which a jagged column cannot mask: a Pad without jagged fills it"
+            ),
+            _ => error!(
+                Value,
+                "expected a value of {to}, found a null: pad={{'{path}': Pad(fill=0)}} fills it and adds '{path}_mask'"
+            ),
+        }
+    }
+
+    /// Refuses a value that did not fit, unless it lay under a null.
+    fn check_fit(&self, run: &Run) -> Result<()> {
+        let (view, cell_len) = (&self.views[run.chunk as usize], self.reading.cell_len());
+        let (converter, width) = (self.column.converter.expect("only a converter finds misfits"), self.from.width());
+        let (mut first, end) = (run.start * cell_len, (run.start + run.len) * cell_len);
+        while let Some((within, error)) = converter.misfit(&view.values[first * width..end * width]) {
+            let flag = (first + within) / if self.reading.by_element { 1 } else { cell_len };
+            if view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(flag)) {
+                return Err(self.rows.blame(self.column, run.pick as usize, error));
+            }
+            first += within + 1;
+        }
+        Ok(())
+    }
+
+    fn blank_first(&self, trace: &Trace, cells: Cells, values: &mut [u8]) {
+        let (length, position) = (trace.shape[1], trace.shape[2..].iter().product::<usize>() * cells.to);
+        let mut end = 0;
+        for pick in self.rows.picks {
+            let at = end.max(pick.slot as usize * length);
+            fill(&mut values[at * position..][..position], cells.fill);
+            end = at + pick.len as usize;
+        }
+    }
+
+    /// The tensor, with a time axis that lay behind the features moved before them.
+    fn time_first(&self, dtype: DType, mut shape: Vec<usize>, block: Block) -> Result<Tensor> {
+        let axis = self.column.time_axis().unwrap_or(0) + 1;
+        if axis == 1 {
+            return Tensor::from_block(dtype, shape, block);
+        }
+        let (features, steps) = (shape[1..axis].iter().product::<usize>(), shape[axis]);
+        let width = shape[axis + 1..].iter().product::<usize>() * dtype.width();
+        let mut moved = Block::recycled(block.len())?;
+        let row = (features * steps * width).max(1);
+        for (from, to) in block.chunks_exact(row).zip(moved.chunks_exact_mut(row)) {
+            match width {
+                1 => transpose(from, to, steps, 1),
+                4 => transpose(from, to, steps, 4),
+                8 => transpose(from, to, steps, 8),
+                _ => transpose(from, to, steps, width),
+            }
+        }
+        shape[1..=axis].rotate_right(1);
+        Tensor::from_block(dtype, shape, moved)
+    }
+}
+
+/// Inlined, so that a constant width becomes one move.
+#[inline(always)]
+fn transpose(from: &[u8], to: &mut [u8], steps: usize, width: usize) {
+    let step_bytes = to.len() / steps;
+    for (feature, series) in from.chunks_exact(steps * width).enumerate() {
+        for (value, step) in series.chunks_exact(width).zip(to.chunks_exact_mut(step_bytes)) {
+            step[feature * width..][..width].copy_from_slice(value);
+        }
+    }
+}

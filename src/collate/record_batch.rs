@@ -1,0 +1,100 @@
+//! A batch as an Arrow record batch of fixed-shape tensors.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::buffer::{OffsetBuffer, ScalarBuffer};
+use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{Field, Fields, Schema};
+
+use super::{Batch, Values};
+use crate::layout::Role;
+use crate::tensor::{DType, Tensor};
+use crate::tree::Tree;
+
+/// The field metadata that names a dtype for which Arrow has only storage.
+const DTYPE_KEY: &str = "sheaf.dtype";
+
+/// A bool is a byte, bfloat16 is 16 bits and a date is 64, with the dtype under `sheaf.dtype` in the field's
+/// metadata. A jagged column and its offsets are one large list.
+impl From<Batch> for RecordBatch {
+    fn from(batch: Batch) -> Self {
+        let mut all = batch.layout.outputs.iter().zip(batch.values);
+        let mut columns = Vec::new();
+        while let Some((output, values)) = all.next() {
+            let column = match values {
+                Values::Text(text) => (Field::new("", text.data_type().clone(), true), text),
+                Values::Tensor(values) if output.role == Role::Jagged => match all.next() {
+                    Some((_, Values::Tensor(offsets))) => jagged(&values, offsets),
+                    _ => unreachable!("offsets follow their values"),
+                },
+                Values::Tensor(tensor) => tensor_column(&tensor),
+            };
+            columns.push((&output.path[..], column));
+        }
+        let (fields, arrays) = children(&Tree::nested(columns), batch.rows);
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
+        Self::try_new_with_options(Schema::new(fields).into(), arrays, &options)
+            .expect("every column has the batch's rows")
+    }
+}
+
+fn children(tree: &Tree<(Field, ArrayRef)>, rows: usize) -> (Fields, Vec<ArrayRef>) {
+    let child = |(step, child): (crate::tree::Step, &Tree<(Field, ArrayRef)>)| match child.as_leaf() {
+        Some((field, array)) => (field.clone().with_name(step.name()), array.clone()),
+        None => {
+            let (fields, arrays) = children(child, rows);
+            (
+                Field::new_struct(step.name(), fields.clone(), false),
+                Arc::new(StructArray::new(fields, arrays, None)) as _,
+            )
+        }
+    };
+    let (fields, arrays): (Vec<Field>, _) = tree.children().into_iter().map(child).unzip();
+    (fields.into(), arrays)
+}
+
+/// The first axis is the column's rows.
+fn tensor_column(tensor: &Tensor) -> (Field, ArrayRef) {
+    let (dtype, (&rows, shape)) = (tensor.dtype(), tensor.shape().split_first().expect("a batch has an axis of rows"));
+    let mut metadata = HashMap::new();
+    if matches!(dtype, DType::Bool | DType::BFloat16 | DType::Date) {
+        metadata.insert(DTYPE_KEY.to_owned(), dtype.to_string());
+    }
+    let mut extend = |name: &str, details: String| {
+        metadata.extend([
+            (EXTENSION_TYPE_NAME_KEY.to_owned(), name.to_owned()),
+            (EXTENSION_TYPE_METADATA_KEY.to_owned(), details),
+        ]);
+    };
+    let mut array = tensor.storage();
+    let size = shape.iter().product::<usize>();
+    match i32::try_from(size) {
+        _ if shape.is_empty() && dtype == DType::Bool => extend("arrow.bool8", String::new()),
+        _ if shape.is_empty() => {}
+        Ok(size) => {
+            extend("arrow.fixed_shape_tensor", serde_json::json!({ "shape": shape }).to_string());
+            let lists = FixedSizeListArray::try_new_with_length(item(&array), size, array, None, rows);
+            array = Arc::new(lists.expect("the shape describes the values"));
+        }
+        // Arrow's fixed sizes have 32 bits, so a row of more than 2 GiB is flat.
+        Err(_) => {
+            array =
+                Arc::new(LargeListArray::new(item(&array), OffsetBuffer::from_repeated_length(size, rows), array, None))
+        }
+    }
+    (Field::new("", array.data_type().clone(), false).with_metadata(metadata), array)
+}
+
+fn item(values: &ArrayRef) -> Arc<Field> {
+    Arc::new(Field::new_list_field(values.data_type().clone(), true))
+}
+
+fn jagged(values: &Tensor, offsets: Tensor) -> (Field, ArrayRef) {
+    let (field, items) = tensor_column(values);
+    let offsets = offsets.cast(DType::Int64).expect("offsets are whole numbers");
+    let offsets = OffsetBuffer::new(ScalarBuffer::from(offsets.buffer().clone()));
+    let lists = LargeListArray::new(Arc::new(field.with_name("item").with_nullable(true)), offsets, items, None);
+    (Field::new("", lists.data_type().clone(), false), Arc::new(lists))
+}

@@ -1,0 +1,60 @@
+//! The rows of the batch that is being made, found in their chunks once for all columns.
+
+use super::chunks::{Chunks, Place};
+use super::place::Run;
+use crate::error::Error;
+use crate::layout::{Column, Layout, Pick, Sample, Selection};
+
+pub(super) struct Rows<'a> {
+    pub layout: &'a Layout,
+    pub chunks: &'a Chunks,
+    pub picks: &'a [Pick],
+    pub places: Vec<Place>,
+    pub slots: usize,
+    /// The size of a packed batch's axis of segments.
+    pub segments: Option<usize>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a Selection) -> Self {
+        let picks = &selection.picks[..];
+        let most_segments = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
+        let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(most_segments));
+        let places = picks.iter().map(|pick| chunks.place(pick.row)).collect();
+        Self { layout, chunks, picks, places, slots: selection.slots(), segments }
+    }
+
+    /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.
+    pub fn runs(&self, segments: Option<usize>) -> Vec<Run> {
+        let mut next = 0;
+        let run = |(pick, (place, picked)): (usize, (&Place, &Pick))| {
+            let at = segments.map_or(picked.slot as usize, |segments| next.max(picked.slot as usize * segments));
+            next = at + 1;
+            Run { chunk: place.chunk as u32, pick: pick as u32, start: place.index, len: 1, at, real: true }
+        };
+        self.places.iter().zip(self.picks).enumerate().map(run).collect()
+    }
+
+    /// How many steps of a windowed list of `len` the holdout leaves.
+    #[inline]
+    pub fn visible(&self, pick: u32, len: usize, known: bool) -> usize {
+        let Some(anchors) = self.layout.anchors().filter(|anchors| anchors.holdout > 0) else { return len };
+        if known && anchors.sample == Sample::Next {
+            return len.saturating_sub(anchors.holdout);
+        }
+        let (first, place) = (&self.layout.columns[0], self.places[pick as usize]);
+        let steps = self.chunks.views[first.reading][place.chunk].length(place.index, first.time_axis().unwrap_or(0));
+        steps.saturating_sub(anchors.holdout).min(len)
+    }
+
+    /// Notes in `cut` that a pick has lost values.
+    #[cold]
+    pub fn mark(&self, cut: &mut Vec<bool>, pick: u32) {
+        cut.resize(self.picks.len(), false);
+        cut[pick as usize] = true;
+    }
+
+    pub fn blame(&self, column: &Column, pick: usize, error: Error) -> Error {
+        error.in_column(self.layout.readings[column.reading].leaf.path()).at_row(self.picks[pick].row)
+    }
+}

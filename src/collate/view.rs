@@ -1,0 +1,258 @@
+//! One leaf of one chunk as plain slices, with its parents' nulls pushed down.
+
+use std::ops::Range;
+
+use arrow::array::AsArray;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::Date32Type;
+use arrow_array::{Array, ArrayRef, BinaryViewArray, LargeBinaryArray, RecordBatch};
+use arrow_schema::DataType;
+
+use crate::error::Result;
+use crate::layout::Reading;
+use crate::memory::{Block, typed};
+use crate::spec::SpecType;
+use crate::tensor::DType;
+
+#[derive(Clone)]
+pub(super) struct View {
+    /// Numbers in the leaf's dtype. Empty for text.
+    pub values: Buffer,
+    /// For each cell, or for each element if the reading says so. None if there is no null.
+    pub nulls: Option<NullBuffer>,
+    pub levels: Vec<Level>,
+    pub text: Option<Box<Text>>,
+}
+
+/// One axis: for each item, a range of the next level's items.
+#[derive(Clone)]
+pub(super) struct Level {
+    bounds: Bounds,
+    nulls: Option<NullBuffer>,
+    /// The first offset. A sliced list keeps its whole child, and the view keeps only its own part.
+    base: usize,
+}
+
+#[derive(Clone)]
+enum Bounds {
+    Small(ScalarBuffer<i32>),
+    Large(ScalarBuffer<i64>),
+    Fixed(usize),
+}
+
+#[derive(Clone)]
+pub(super) enum Text {
+    Small(arrow_array::BinaryArray),
+    Large(LargeBinaryArray),
+    Views(BinaryViewArray),
+}
+
+impl Text {
+    pub fn get(&self, item: usize) -> &[u8] {
+        match self {
+            Self::Small(array) => array.value(item),
+            Self::Large(array) => array.value(item),
+            Self::Views(array) => array.value(item),
+        }
+    }
+}
+
+impl Level {
+    pub fn is_null(&self, item: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(item))
+    }
+
+    /// The items of one list. A null list has none.
+    #[inline(always)]
+    pub fn range(&self, item: usize) -> Range<usize> {
+        let (start, end) = match &self.bounds {
+            Bounds::Small(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
+            Bounds::Large(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
+            Bounds::Fixed(size) => (item * size, (item + 1) * size),
+        };
+        let end = if self.is_null(item) { start } else { end };
+        start - self.base..end - self.base
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, item: usize) {
+        match &self.bounds {
+            Bounds::Small(offsets) => crate::memory::prefetch(offsets.as_ptr().wrapping_add(item)),
+            Bounds::Large(offsets) => crate::memory::prefetch(offsets.as_ptr().wrapping_add(item)),
+            Bounds::Fixed(_) => {}
+        }
+    }
+}
+
+impl View {
+    pub fn new(chunk: &RecordBatch, reading: &Reading) -> Result<Self> {
+        let (mut levels, array, inherited) = descend(chunk, reading)?;
+        let mut nulls = NullBuffer::union(inherited.as_ref(), array.logical_nulls().as_ref());
+        let mut inside = reading.cell_len();
+        for level in levels.split_off(reading.depth) {
+            nulls = NullBuffer::union(level.nulls.map(|outer| outer.expand(inside)).as_ref(), nulls.as_ref());
+            if let Bounds::Fixed(size) = level.bounds {
+                inside = inside.checked_div(size).unwrap_or(0);
+            }
+        }
+        let (values, text) = match reading.leaf.content {
+            SpecType::Tensor(dtype) => {
+                let values = numbers(&array, dtype)?;
+                if reading.mask_nan {
+                    nulls = NullBuffer::union(nulls.as_ref(), nans(&values, dtype).as_ref());
+                }
+                (values, None)
+            }
+            _ => (Buffer::default(), Some(Box::new(text(&array)?))),
+        };
+        let nulls = some_null(nulls).map(|nulls| match reading.cell_len() {
+            len if len > 1 && !reading.by_element => {
+                let whole = |cell: usize| (cell * len..(cell + 1) * len).all(|element| nulls.is_valid(element));
+                BooleanBuffer::collect_bool(nulls.len() / len, whole).into()
+            }
+            _ => nulls,
+        });
+        Ok(Self { values, nulls, levels, text })
+    }
+
+    /// The lists along `axis` of one row: the row itself for axis 0, and one for each feature for axis 1.
+    pub fn lists(&self, row: usize, axis: usize, visit: &mut impl FnMut(Range<usize>)) {
+        self.lists_below(0, row, axis, visit);
+    }
+
+    fn lists_below(&self, level: usize, item: usize, axis: usize, visit: &mut impl FnMut(Range<usize>)) {
+        let range = self.levels[level].range(item);
+        match level == axis {
+            true => visit(range),
+            false => range.for_each(|item| self.lists_below(level + 1, item, axis, visit)),
+        }
+    }
+
+    /// The steps of one row along `axis`.
+    pub fn length(&self, row: usize, axis: usize) -> usize {
+        let mut longest = 0;
+        self.lists(row, axis, &mut |range| longest = range.len().max(longest));
+        longest
+    }
+}
+
+fn some_null(nulls: Option<NullBuffer>) -> Option<NullBuffer> {
+    nulls.filter(|nulls| nulls.null_count() > 0)
+}
+
+/// Every axis, the array at the bottom, and the nulls of the structs just above it.
+fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayRef, Option<NullBuffer>)> {
+    let (mut children, mut lists) = (reading.leaf.children.iter().copied(), reading.leaf.lists.iter());
+    let mut child = || children.next().expect("a position for each struct");
+    let (mut levels, mut array, mut inherited) = (Vec::new(), chunk.column(child()).clone(), None);
+    loop {
+        let nulls = some_null(NullBuffer::union(inherited.as_ref(), array.nulls()));
+        let (bounds, items) = match array.data_type() {
+            DataType::Struct(_) => {
+                (array, inherited) = (array.as_struct().column(child()).clone(), nulls);
+                continue;
+            }
+            DataType::Dictionary(_, values) => {
+                array = cast(&array, &widened(values))?;
+                continue;
+            }
+            DataType::RunEndEncoded(_, values) => {
+                array = cast(&array, values.data_type())?;
+                continue;
+            }
+            DataType::ListView(item) | DataType::LargeListView(item) => {
+                array = cast(&array, &DataType::LargeList(item.clone()))?;
+                continue;
+            }
+            DataType::List(_) => {
+                let list = array.as_list::<i32>();
+                (Bounds::Small(list.offsets().inner().clone()), list.values().clone())
+            }
+            DataType::LargeList(_) => {
+                let list = array.as_list::<i64>();
+                (Bounds::Large(list.offsets().inner().clone()), list.values().clone())
+            }
+            DataType::Map(..) => {
+                let map = array.as_map();
+                (Bounds::Small(map.offsets().inner().clone()), std::sync::Arc::new(map.entries().clone()) as _)
+            }
+            DataType::FixedSizeList(_, size) => {
+                (Bounds::Fixed(*size as usize), array.as_fixed_size_list().values().clone())
+            }
+            _ => return Ok((levels, array, inherited)),
+        };
+        let (base, end) = match &bounds {
+            Bounds::Small(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
+            Bounds::Large(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
+            Bounds::Fixed(size) => (0, size * array.len()),
+        };
+        (array, inherited) = (items.slice(base, end - base), None);
+        match lists.next().expect("an entry for each list") {
+            None => levels.push(Level { bounds, nulls, base }),
+            // A tensor with no axes is one item, which takes the list's nulls.
+            Some(shape) if shape.is_empty() => inherited = nulls,
+            Some(shape) => {
+                let mut nulls = nulls;
+                levels.extend(shape.iter().map(|&size| Level {
+                    bounds: Bounds::Fixed(size),
+                    nulls: nulls.take(),
+                    base,
+                }));
+            }
+        }
+    }
+}
+
+/// The type that a dictionary's values are unpacked to, which cannot overflow its offsets.
+fn widened(values: &DataType) -> DataType {
+    match values {
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        other => other.clone(),
+    }
+}
+
+fn numbers(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
+    let stored = match array.data_type() {
+        DataType::Null => return Ok(Block::zeroed(array.len() * dtype.width())?.freeze()),
+        DataType::Boolean => {
+            let mut bytes = Block::zeroed(array.len())?;
+            bytes.iter_mut().zip(array.as_boolean().values()).for_each(|(byte, bit)| *byte = bit.into());
+            return Ok(bytes.freeze());
+        }
+        DataType::Date32 => {
+            return Ok(array.as_primitive::<Date32Type>().values().iter().map(|&day| i64::from(day)).collect());
+        }
+        DataType::Time32(_) => cast(&cast(array, &DataType::Int32)?, &DataType::Int64)?,
+        decimal if decimal.is_decimal() => cast(array, &DataType::Float64)?,
+        _ => array.clone(),
+    };
+    let data = stored.to_data();
+    Ok(data.buffers()[0].slice_with_length(data.offset() * dtype.width(), data.len() * dtype.width()))
+}
+
+fn text(array: &ArrayRef) -> Result<Text> {
+    Ok(match array.data_type() {
+        DataType::Utf8 | DataType::Binary => Text::Small(cast(array, &DataType::Binary)?.as_binary().clone()),
+        DataType::Utf8View | DataType::BinaryView => {
+            Text::Views(cast(array, &DataType::BinaryView)?.as_binary_view().clone())
+        }
+        _ => Text::Large(cast(array, &DataType::LargeBinary)?.as_binary().clone()),
+    })
+}
+
+/// The NaNs as nulls, if there is one.
+fn nans(values: &[u8], dtype: DType) -> Option<NullBuffer> {
+    fn find<T: Copy>(values: &[T], is_nan: impl Fn(T) -> bool) -> Option<NullBuffer> {
+        // No early exit within a block, so that the loop is vectorised.
+        let any = values.chunks(1024).any(|block| block.iter().fold(false, |any, &value| any | is_nan(value)));
+        any.then(|| BooleanBuffer::collect_bool(values.len(), |at| !is_nan(values[at])).into())
+    }
+    match dtype {
+        DType::Float16 => find(typed(values), half::f16::is_nan),
+        DType::Float32 => find(typed(values), f32::is_nan),
+        DType::Float64 => find(typed(values), f64::is_nan),
+        _ => None,
+    }
+}

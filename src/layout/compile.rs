@@ -1,0 +1,302 @@
+//! Turns a schema and the options into a [`Layout`], and refuses options that cannot be met.
+
+use std::collections::HashMap;
+
+use arrow_schema::SchemaRef;
+
+use super::cast::Casts;
+use super::sources::{Source, nearest, sources};
+use super::{Axis, Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
+use crate::column::{Names, all_paths, prune};
+use crate::error::{Result, bail, error};
+use crate::spec::SpecType;
+use crate::tensor::{Converter, DType, Scalar};
+
+impl Layout {
+    pub fn new(schema: &SchemaRef, options: &Options) -> Result<Self> {
+        let mut known = all_paths(schema.fields());
+        let mut leaves = Leaf::all(schema)?;
+        let sources = sources(&leaves, &options.form, &known)?;
+        let wanted = narrow(schema, &mut leaves, &sources)?;
+        let mut blank_first = Vec::new();
+        if let Form::Packs(pack) = &options.form {
+            pack.check()?;
+            blank_first =
+                pack.blank_first.iter().map(|path| path.resolve(&known, "blank_first")).collect::<Result<_>>()?;
+        }
+        let (readings, columns, generated, outputs) = Default::default();
+        let mut layout =
+            Self { wanted, form: options.form.clone(), readings, columns, generated, outputs, measured: None };
+
+        known.extend(sources.iter().filter(|source| source.window.is_some()).flat_map(|source| prefixes(&source.path)));
+        let (pads, rest) = options.padding.resolve(&known)?;
+        let (mut fills, mut readings) = (Vec::new(), HashMap::new());
+        for source in &sources {
+            let leaf = &leaves[source.leaf];
+            let named = nearest(&pads, &source.path).or_else(|| nearest(&pads, &leaf.names));
+            let request = Request {
+                source,
+                leaf,
+                form: &options.form,
+                pad: named.map_or(rest, |(_, pad)| pad),
+                named: named.is_some(),
+                own: named.is_some_and(|(names, _)| *names == source.path || *names == leaf.names),
+                blank_first: blank_first.iter().any(|names| leaf.names.starts_with(names)),
+            };
+            fills.push(layout.add(&request, &mut readings).map_err(|error| error.in_column(leaf.path()))?);
+        }
+        layout.measured = layout.measure(&known)?;
+        layout.generate(options);
+        layout.check_keys()?;
+
+        known.extend(layout.outputs.iter().map(|output| output.path.clone()));
+        layout.cast(&options.cast.resolve(&known)?, &fills)?;
+        Ok(layout)
+    }
+
+    /// Adds one column with its own dtype, and gives its fill if it has one.
+    fn add(
+        &mut self,
+        request: &Request,
+        readings: &mut HashMap<(usize, usize, bool, bool), usize>,
+    ) -> Result<Option<Fill>> {
+        let Request { source, leaf, pad, .. } = *request;
+        let (dims, rules) = (leaf.dims(), request.rules()?);
+        let depth = rules.len();
+        let numbers = matches!(leaf.content, SpecType::Tensor(_));
+        let jagged = numbers && matches!(rules[..], [Rule::Jagged(_)]);
+        let per_segment = self.pack().filter(|_| leaf.ragged_depth() == 0).map(|pack| pack.max_segments);
+        let filled = !jagged && (depth > 0 || request.named || per_segment.is_some());
+        // The `Pad` for all other lists does not reach scalars.
+        let scalar_pad = Pad::new();
+        let pad = if depth > 0 || request.named { pad } else { &scalar_pad };
+        let forecast =
+            source.window.is_some() && matches!(&self.form, Form::Windows(windows) if windows.horizon.is_some());
+        let mask_nan = numbers && filled && pad.mask_nan.unwrap_or(forecast);
+        let by_element = mask_nan || !filled;
+        let cell: Vec<usize> = dims[depth..].iter().flatten().copied().collect();
+        let reading = *readings.entry((source.leaf, depth, by_element, mask_nan)).or_insert_with(|| {
+            self.readings.push(Reading { leaf: leaf.clone(), depth, cell: cell.clone(), by_element, mask_nan });
+            self.readings.len() - 1
+        });
+
+        let size = |rule: &Rule| match rule {
+            Rule::Pad(axis) | Rule::Jagged(axis) => axis.length.filter(|_| numbers),
+            Rule::Window { offsets, .. } => Some(offsets.len),
+            Rule::Segment => self.pack().filter(|_| numbers).map(|pack| pack.length),
+        };
+        let mut walked: Vec<_> =
+            per_segment.map(|most| most.filter(|_| numbers)).into_iter().chain(rules.iter().map(size)).collect();
+        if let Some((_, axis)) = source.window {
+            walked[..=axis].rotate_right(1);
+        }
+        let shape: Vec<_> = walked.iter().copied().chain(cell.into_iter().map(Some)).collect();
+        let column = Column {
+            reading,
+            output: self.outputs.len(),
+            converter: None,
+            missing: Missing::Refuse,
+            mask: numbers && filled && pad.mask,
+            lengths: numbers && pad.lengths && depth > 0,
+            blank_first: request.blank_first && depth > 0,
+            rules,
+        };
+        let (name, parent) = source.path.split_last().expect("a path has a name");
+        let mut output = |name: String, content, shape, role| {
+            self.outputs.push(Output { path: [parent, &[name]].concat(), content, shape, role });
+        };
+        let (integers, flags) = (SpecType::Tensor(DType::Int64), SpecType::Tensor(DType::Bool));
+        output(name.clone(), leaf.content, shape.clone(), if jagged { Role::Jagged } else { Role::Values });
+        if jagged {
+            output(format!("{name}_offsets"), integers, vec![], Role::Integers);
+        }
+        if column.mask {
+            let name = pad.mask_name.clone().unwrap_or_else(|| format!("{name}_mask"));
+            output(name, flags, if by_element { shape } else { walked }, Role::Mask);
+        }
+        if column.lengths {
+            output(format!("{name}_length"), integers, vec![], Role::Integers);
+        }
+        self.columns.push(column);
+        Ok(filled.then_some(pad.fill))
+    }
+
+    fn measure(&self, known: &[Names]) -> Result<Option<usize>> {
+        let leaf = |column: &Column| &self.readings[column.reading].leaf;
+        let list_under = |names: &[String]| {
+            self.columns
+                .iter()
+                .position(|column| leaf(column).names.starts_with(names) && leaf(column).ragged_depth() > 0)
+        };
+        let found = match &self.form {
+            Form::Rows => return Ok(None),
+            Form::Windows(_) => Ok(0),
+            Form::Packs(_) => {
+                list_under(&[]).ok_or_else(|| error!(Value, "pack needs a list column, and the data has none"))
+            }
+            Form::Buckets(path) => list_under(&path.resolve(known, "bucket")?)
+                .ok_or_else(|| error!(Value, "bucket needs a list column, and '{path}' is not one")),
+        };
+        found.map(Some)
+    }
+
+    fn generate(&mut self, options: &Options) {
+        let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();
+        let mut all = match &self.form {
+            Form::Windows(_) => vec![(Generated::Anchor, "anchor".to_owned(), vec![])],
+            Form::Packs(pack) => vec![
+                (Generated::SegmentIds, "segment_ids".to_owned(), vec![Some(pack.length)]),
+                (Generated::PositionIds, "position_ids".to_owned(), vec![Some(pack.length)]),
+                (Generated::SegmentLengths, "segment_lengths".to_owned(), per_row.clone()),
+            ],
+            _ => vec![],
+        };
+        if let Some(name) = &options.row_index {
+            all.push((Generated::RowIndex, name.clone(), per_row.clone()));
+            all.extend(self.pack().map(|_| (Generated::RowIndexMask, format!("{name}_mask"), per_row)));
+        }
+        all.extend(options.row_mask.then(|| (Generated::RowMask, "row_mask".to_owned(), vec![])));
+        for (generated, name, shape) in all {
+            let (dtype, role) = match generated {
+                Generated::RowIndexMask | Generated::RowMask => (DType::Bool, Role::Mask),
+                _ => (DType::Int64, Role::Integers),
+            };
+            self.generated.push(generated);
+            self.outputs.push(Output { path: vec![name], content: SpecType::Tensor(dtype), shape, role });
+        }
+    }
+
+    fn check_keys(&self) -> Result<()> {
+        let mut paths: Vec<&Names> = self.outputs.iter().map(|output| &output.path).collect();
+        paths.sort();
+        match paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
+            Some(pair) => bail!(
+                Value,
+                "the batch would have two arrays under the key '{}': rename the column with columns=, or the mask with Pad(mask=)",
+                pair[0].join(".")
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives each output its final dtype, and each column its converter and its fill in that dtype.
+    fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>]) -> Result<()> {
+        let own = |path: &Names| casts.columns.iter().rfind(|(names, _)| names == path).map(|(_, dtype)| *dtype);
+        for output in self.outputs.iter_mut().filter(|output| matches!(output.role, Role::Mask | Role::Integers)) {
+            let dtype = match (output.role, own(&output.path)) {
+                (Role::Mask, None) => DType::Bool,
+                (_, named) => casts.target(DType::Int64, named),
+            };
+            output.content = SpecType::Tensor(dtype);
+        }
+        for (column, fill) in self.columns.iter_mut().zip(fills) {
+            let (leaf, output) = (&self.readings[column.reading].leaf, &mut self.outputs[column.output]);
+            let SpecType::Tensor(from) = leaf.content else {
+                if own(&output.path).or_else(|| own(&leaf.names)).is_some() {
+                    bail!(
+                        Type,
+                        "column '{}' holds text, which cannot be cast: a vocabulary gives it codes",
+                        leaf.path()
+                    );
+                }
+                column.missing = if *fill == Some(Fill::Edge) { Missing::Edge } else { Missing::Refuse };
+                continue;
+            };
+            let named = nearest(&casts.columns, &output.path).or_else(|| nearest(&casts.columns, &leaf.names));
+            let to = casts.target(from, named.map(|(_, dtype)| *dtype));
+            let in_column = |error: crate::Error| error.in_column(leaf.path());
+            output.content = SpecType::Tensor(to);
+            column.converter = (from != to).then(|| Converter::new(from, to)).transpose().map_err(in_column)?;
+            let unfit = |number| in_column(error!(Value, "Pad's fill must fit {to}, and is {number}"));
+            column.missing = match *fill {
+                Some(Fill::Edge) => Missing::Edge,
+                Some(Fill::Number(number)) => Missing::Fill(number.to_bytes(to).map_err(|_| unfit(number))?),
+                None if from.is_float() && to.is_float() => Missing::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
+                None => Missing::Refuse,
+            };
+        }
+        Ok(())
+    }
+}
+
+/// One source and the options that reach it.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    source: &'a Source<'a>,
+    leaf: &'a Leaf,
+    form: &'a Form,
+    pad: &'a Pad,
+    /// Whether the `Pad` is under its path or a parent's, and whether under its very own.
+    named: bool,
+    own: bool,
+    blank_first: bool,
+}
+
+impl Request<'_> {
+    fn rules(&self) -> Result<Vec<Rule>> {
+        let Self { source, leaf, pad, own, .. } = *self;
+        let dims = leaf.dims();
+        let numbers = matches!(leaf.content, SpecType::Tensor(_));
+        let walked = leaf.ragged_depth().max(source.window.map_or(0, |(_, axis)| axis + 1));
+        let packed = matches!(self.form, Form::Packs(_)) && leaf.ragged_depth() > 0;
+        let ragged = dims.iter().filter(|size| size.is_none()).count();
+        if let Some(option) = pad.size_option(ragged..usize::MAX).filter(|_| own) {
+            bail!(Value, "Pad's {option} has an entry for more levels than the {ragged} that are ragged here");
+        }
+        if packed && let Some(option) = pad.size_option(0..1).or(pad.jagged.then_some("jagged")) {
+            bail!(Value, "Pad's {option} does not go with pack, which sets the length itself");
+        }
+        if packed && (pad.axis(0).pad_left || (pad.lengths && own)) {
+            bail!(
+                Value,
+                "Pad's side and lengths do not go with pack, which pads on the right and gives segment_lengths"
+            );
+        }
+        if !numbers && source.window.is_some_and(|(_, axis)| axis > 0) {
+            bail!(Value, "time_axis is for numbers, and this column holds text");
+        }
+        if pad.jagged && numbers && ragged > 0 && source.window.is_none() {
+            if walked > 1 {
+                bail!(Value, "jagged is for one level of lists, and this column has {walked}");
+            }
+            return Ok(vec![Rule::Jagged(pad.axis(0))]);
+        }
+        let mut rules = Vec::new();
+        // Text has no cells, so every axis of it is walked.
+        for (axis, size) in dims.iter().enumerate().take(if numbers { walked } else { dims.len() }) {
+            let level = dims[..axis].iter().filter(|size| size.is_none()).count();
+            rules.push(match (source.window, size) {
+                (Some((span, time)), _) if time == axis => {
+                    let sized = pad.size_option(level..level + usize::from(size.is_none()));
+                    if let Some(option) = sized.or(pad.jagged.then_some("jagged")).filter(|_| own) {
+                        bail!(Value, "Pad's {option} does not go with a window, whose offsets set its length");
+                    }
+                    Rule::Window { offsets: span.offsets.clone(), known: span.known }
+                }
+                _ if packed && axis == 0 => Rule::Segment,
+                (_, Some(size)) => Rule::Pad(Axis::fixed(*size)),
+                (_, None) => Rule::Pad(pad.axis(level)),
+            });
+        }
+        Ok(rules)
+    }
+}
+
+/// The schema without the leaves that no source reads. Those that stay learn their new positions.
+fn narrow(schema: &SchemaRef, leaves: &mut [Leaf], sources: &[Source]) -> Result<SchemaRef> {
+    let mut used: Vec<usize> = sources.iter().map(|source| source.leaf).collect();
+    used.sort_unstable();
+    used.dedup();
+    if used.len() == leaves.len() {
+        return Ok(schema.clone());
+    }
+    let wanted = prune(schema, &used.iter().map(|&leaf| leaves[leaf].names.clone()).collect::<Vec<_>>());
+    for (position, leaf) in used.into_iter().zip(Leaf::all(&wanted)?) {
+        leaves[position] = leaf;
+    }
+    Ok(wanted)
+}
+
+fn prefixes(path: &[String]) -> impl Iterator<Item = Names> {
+    (1..=path.len()).map(|len| path[..len].to_vec())
+}

@@ -1,0 +1,88 @@
+//! The leaves of a nested schema, each with the lists above it.
+
+use arrow_schema::{DataType, Field, Schema};
+
+use crate::column::{Names, item_field};
+use crate::error::{Result, bail, error};
+use crate::limits::MAX_DEPTH;
+use crate::spec::{SpecType, element_of, tensor_shape};
+
+/// A column of numbers or text, under any number of structs and lists.
+#[derive(Clone, Debug)]
+pub(crate) struct Leaf {
+    pub names: Names,
+    /// The position of the column, then of the field in each struct on the way down.
+    pub children: Vec<usize>,
+    /// For each list on the way down, its shape if that is fixed.
+    pub lists: Vec<Option<Vec<usize>>>,
+    pub content: SpecType,
+}
+
+impl Leaf {
+    /// Every leaf, in the schema's order.
+    pub fn all(schema: &Schema) -> Result<Vec<Self>> {
+        let mut leaves = Vec::new();
+        let root = Self { names: Vec::new(), children: Vec::new(), lists: Vec::new(), content: SpecType::Text };
+        for (position, field) in schema.fields().iter().enumerate() {
+            root.child(position, field.name()).descend(field, &mut leaves)?;
+        }
+        Ok(leaves)
+    }
+
+    /// The size of each axis of one row, or none where it is ragged.
+    pub fn dims(&self) -> Vec<Option<usize>> {
+        let axes = |list: &Option<Vec<usize>>| {
+            list.as_ref().map_or(vec![None], |shape| shape.iter().copied().map(Some).collect())
+        };
+        self.lists.iter().flat_map(axes).collect()
+    }
+
+    /// How many axes there are down to the last ragged one.
+    pub fn ragged_depth(&self) -> usize {
+        self.dims().iter().rposition(Option::is_none).map_or(0, |last| last + 1)
+    }
+
+    pub fn path(&self) -> String {
+        self.names.join(".")
+    }
+
+    fn child(&self, position: usize, name: &str) -> Self {
+        let mut child = self.clone();
+        child.names.push(name.to_owned());
+        child.children.push(position);
+        child
+    }
+
+    fn descend(mut self, field: &Field, leaves: &mut Vec<Self>) -> Result<()> {
+        if self.names.len() + self.lists.len() > MAX_DEPTH + 1 {
+            bail!(Limit, "column '{}' passes the limit of nesting {MAX_DEPTH} deep", self.names[0]);
+        }
+        match (field.data_type(), item_field(field.data_type())) {
+            (_, Some(item)) => {
+                self.lists.push(fixed_shape(field).map_err(|error| error.in_column(self.path()))?);
+                self.descend(item, leaves)
+            }
+            (DataType::Struct(fields), _) => (fields.iter().enumerate())
+                .try_for_each(|(position, field)| self.child(position, field.name()).descend(field, leaves)),
+            (DataType::Dictionary(_, values), _) => self.descend(&Field::new("", (**values).clone(), true), leaves),
+            (DataType::RunEndEncoded(_, values), _) => self.descend(values, leaves),
+            (data_type, _) => {
+                let refusal =
+                    |_| error!(Type, "no batch holds {data_type}: leave it out with columns=").in_column(self.path());
+                self.content = element_of(data_type).map_err(refusal)?;
+                leaves.push(self);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The axes of a list whose size is fixed.
+fn fixed_shape(field: &Field) -> Result<Option<Vec<usize>>> {
+    let DataType::FixedSizeList(_, size) = *field.data_type() else { return Ok(None) };
+    let shape = tensor_shape(field)?.unwrap_or_else(|| vec![size as usize]);
+    if shape.iter().try_fold(1, |len: usize, &axis| len.checked_mul(axis)) != Some(size as usize) {
+        bail!(Value, "expected a tensor of {size} elements, found the shape {shape:?}");
+    }
+    Ok(Some(shape))
+}

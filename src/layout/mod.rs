@@ -1,0 +1,236 @@
+//! Compiles a schema and the options into the columns of a batch. It sees no value.
+//!
+//! Sources, plans and collation do not know of each other: they meet in the plain types here.
+
+mod cast;
+mod compile;
+mod leaf;
+mod pack;
+mod pad;
+mod partition;
+mod picks;
+mod sources;
+mod windows;
+
+use arrow_schema::SchemaRef;
+
+pub use cast::Cast;
+pub(crate) use leaf::Leaf;
+pub use pack::{Overflow, Pack, Strategy};
+pub(crate) use pad::{Axis, Fill};
+pub use pad::{Keep, Levels, Pad, Padding, Side};
+pub(crate) use partition::Partition;
+pub(crate) use picks::{Pick, Selection};
+pub(crate) use windows::{Anchors, Offsets};
+pub use windows::{Sample, Windows};
+
+use crate::column::{ColumnPath, Names};
+use crate::error::{Result, bail};
+use crate::limits::MAX_BATCH_BYTES;
+use crate::spec::SpecType;
+use crate::tensor::{Converter, DType};
+use crate::tree::{Key, Tree};
+
+/// The options that decide what a batch holds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub padding: Padding,
+    pub cast: Cast,
+    pub form: Form,
+    pub row_index: Option<String>,
+    pub row_mask: bool,
+}
+
+/// What one row of a batch is.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Form {
+    #[default]
+    Rows,
+    /// Whole rows, put together by their length in this column.
+    Buckets(ColumnPath),
+    Windows(Windows),
+    Packs(Pack),
+}
+
+/// Everything about a batch that does not depend on its rows.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    /// The columns that are read. Chunks have this schema.
+    pub wanted: SchemaRef,
+    pub form: Form,
+    pub readings: Vec<Reading>,
+    pub columns: Vec<Column>,
+    pub generated: Vec<Generated>,
+    /// Each column's arrays in turn, and then the generated ones.
+    pub outputs: Vec<Output>,
+    /// The column whose lengths the plan needs.
+    pub measured: Option<usize>,
+}
+
+/// One way to look at a leaf. Columns that look alike share one.
+#[derive(Debug)]
+pub(crate) struct Reading {
+    pub leaf: Leaf,
+    /// The axes that are walked. The fixed ones below them make a cell, which is copied whole.
+    pub depth: usize,
+    pub cell: Vec<usize>,
+    /// Whether each element of a cell is null or not by itself. Otherwise one null spoils its cell.
+    pub by_element: bool,
+    pub mask_nan: bool,
+}
+
+impl Reading {
+    pub fn cell_len(&self) -> usize {
+        self.cell.iter().product()
+    }
+
+    /// How many null flags, and bytes of a mask, stand for one cell.
+    pub fn flags_per_cell(&self) -> usize {
+        if self.by_element { self.cell_len() } else { 1 }
+    }
+}
+
+/// How the values of one axis get their places.
+#[derive(Debug)]
+pub(crate) enum Rule {
+    Pad(Axis),
+    /// End to end, with no padding.
+    Jagged(Axis),
+    Window {
+        offsets: Offsets,
+        known: bool,
+    },
+    /// A stretch of a row, laid after the others of its slot.
+    Segment,
+}
+
+/// One leaf on its way into a batch, with its mask, offsets and lengths.
+#[derive(Debug)]
+pub(crate) struct Column {
+    pub reading: usize,
+    /// One for each axis that is walked.
+    pub rules: Vec<Rule>,
+    /// The position of its values among the outputs.
+    pub output: usize,
+    /// What converts the stored numbers, unless they are copied as they are.
+    pub converter: Option<Converter>,
+    pub missing: Missing,
+    pub mask: bool,
+    pub lengths: bool,
+    pub blank_first: bool,
+}
+
+impl Column {
+    /// The axis along which a window or a segment runs.
+    pub fn time_axis(&self) -> Option<usize> {
+        self.rules.iter().position(|rule| matches!(rule, Rule::Window { .. } | Rule::Segment))
+    }
+}
+
+/// What becomes of padding and nulls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Missing {
+    /// One element's bytes.
+    Fill([u8; 8]),
+    Edge,
+    Refuse,
+}
+
+/// An array that comes from the plan, and not from a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Generated {
+    Anchor,
+    SegmentIds,
+    PositionIds,
+    SegmentLengths,
+    RowIndex,
+    RowIndexMask,
+    RowMask,
+}
+
+/// One array of a batch.
+#[derive(Debug)]
+pub(crate) struct Output {
+    pub path: Names,
+    pub content: SpecType,
+    /// Without the batch's axis, and none where each batch has its own size.
+    pub shape: Vec<Option<usize>>,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Values,
+    /// Flat values, with their offsets in the next output.
+    Jagged,
+    Mask,
+    Integers,
+}
+
+impl Output {
+    pub fn dtype(&self) -> Option<DType> {
+        match self.content {
+            SpecType::Tensor(dtype) => Some(dtype),
+            _ => None,
+        }
+    }
+}
+
+impl Layout {
+    pub fn anchors(&self) -> Option<&Anchors> {
+        match &self.form {
+            Form::Windows(windows) => Some(&windows.anchors),
+            _ => None,
+        }
+    }
+
+    pub fn pack(&self) -> Option<&Pack> {
+        match &self.form {
+            Form::Packs(pack) => Some(pack),
+            _ => None,
+        }
+    }
+
+    /// Refuses a batch of `rows` that passes the limit however short its lists are.
+    pub fn check_rows(&self, rows: u64) -> Result<()> {
+        let least = |output: &Output| match output.role {
+            Role::Jagged => 0,
+            _ => {
+                output.shape.iter().flatten().fold(output.dtype().map_or(8, DType::width), |a, &b| a.saturating_mul(b))
+            }
+        };
+        let row_bytes = self.outputs.iter().map(least).fold(0, usize::saturating_add).max(1);
+        check_batch_bytes(row_bytes.saturating_mul(rows as usize))
+    }
+}
+
+pub(crate) fn check_batch_bytes(bytes: usize) -> Result<()> {
+    if bytes > MAX_BATCH_BYTES {
+        bail!(
+            Limit,
+            "a batch of {bytes} bytes or more passes the limit of 4 GiB: take fewer rows, or cut them with max_length"
+        );
+    }
+    Ok(())
+}
+
+impl<T> Tree<T> {
+    /// Dicts around leaves whose paths are distinct, and none of which starts with another.
+    pub(crate) fn nested<'a>(leaves: impl IntoIterator<Item = (&'a [String], T)>) -> Self {
+        let mut root = Vec::new();
+        for (path, leaf) in leaves {
+            let (name, parents) = path.split_last().expect("a path has a name");
+            let siblings = parents.iter().fold(&mut root, |entries: &mut Vec<(Key, Self)>, parent| {
+                let key = Key::from(parent.as_str());
+                let position = entries.iter().rposition(|(other, _)| *other == key).unwrap_or_else(|| {
+                    entries.push((key, Self::Dict(Vec::new())));
+                    entries.len() - 1
+                });
+                let Self::Dict(children) = &mut entries[position].1 else { unreachable!("a leaf has no children") };
+                children
+            });
+            siblings.push((name.as_str().into(), Self::Leaf(leaf)));
+        }
+        Self::Dict(root)
+    }
+}

@@ -1,0 +1,84 @@
+//! How rows are laid end to end.
+
+use crate::column::ColumnPath;
+use crate::error::{Result, bail};
+
+/// How a [`Pack`] chooses the rows that go together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Keeps rows whole: longest first, each into the fullest packed row that has room.
+    #[default]
+    BestFit,
+    /// Fills every position, and splits rows at the ends.
+    Concat,
+}
+
+/// What [`Strategy::BestFit`] does with a row longer than the pack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// Refuses it.
+    #[default]
+    Error,
+    /// Makes a segment of each piece.
+    Split,
+    /// Keeps its start, and counts it as cut.
+    Truncate,
+}
+
+/// Lays several rows end to end in each row of a batch.
+///
+/// ```
+/// let pack = sheaf::Pack::new(1024).overflow(sheaf::Overflow::Split).blank_first(["labels"]);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Pack {
+    pub(crate) length: usize,
+    pub(crate) strategy: Strategy,
+    pub(crate) overflow: Overflow,
+    pub(crate) max_segments: Option<usize>,
+    pub(crate) blank_first: Vec<ColumnPath>,
+}
+
+impl Pack {
+    /// Packed rows of `length` positions.
+    pub fn new(length: usize) -> Self {
+        let (strategy, overflow) = Default::default();
+        Self { length, strategy, overflow, max_segments: None, blank_first: Vec::new() }
+    }
+
+    /// How rows are chosen.
+    pub fn strategy(self, strategy: Strategy) -> Self {
+        Self { strategy, ..self }
+    }
+
+    /// What becomes of a row that is too long.
+    pub fn overflow(self, overflow: Overflow) -> Self {
+        Self { overflow, ..self }
+    }
+
+    /// The most segments in a packed row.
+    pub fn max_segments(self, segments: usize) -> Self {
+        Self { max_segments: Some(segments), ..self }
+    }
+
+    /// Columns that get their fill at each segment's first position.
+    pub fn blank_first(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        self.blank_first.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Refuses options that make no sense for any data. Building a loader does this too.
+    pub fn check(&self) -> Result<()> {
+        if self.length == 0 || self.max_segments == Some(0) {
+            bail!(
+                Value,
+                "Pack's {} must be at least 1, and is 0",
+                if self.length == 0 { "length" } else { "max_segments" }
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,267 @@
+//! How lists are cut, filled and masked.
+
+use crate::column::{ColumnPath, Names};
+use crate::error::{Result, bail};
+use crate::tensor::Scalar;
+
+/// The end of a row at which padding is added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Side {
+    /// Before the values.
+    Left,
+    /// After the values.
+    #[default]
+    Right,
+}
+
+/// The end of a row that is kept when the row is cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keep {
+    /// The first values.
+    #[default]
+    Start,
+    /// The last values.
+    End,
+}
+
+/// A size for each level of a nested list, outermost first. One number means the outer level.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Levels(Vec<Option<usize>>);
+
+impl From<usize> for Levels {
+    fn from(outer: usize) -> Self {
+        Self(vec![Some(outer)])
+    }
+}
+
+impl<const N: usize> From<[usize; N]> for Levels {
+    fn from(sizes: [usize; N]) -> Self {
+        Self(sizes.map(Some).into())
+    }
+}
+
+impl From<Vec<Option<usize>>> for Levels {
+    fn from(sizes: Vec<Option<usize>>) -> Self {
+        Self(sizes)
+    }
+}
+
+impl Levels {
+    fn at(&self, level: usize) -> Option<usize> {
+        self.0.get(level).copied().flatten()
+    }
+}
+
+/// What stands where a column has no value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fill {
+    Number(Scalar),
+    Edge,
+}
+
+/// How one column is padded.
+///
+/// ```
+/// let pad = sheaf::Pad::new().side(sheaf::Side::Left).fill(-100).max_length(512).mask_name("attention_mask");
+/// pad.check()?;
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Pad {
+    side: Side,
+    keep: Keep,
+    length: Levels,
+    max_length: Levels,
+    multiple_of: Levels,
+    pub(crate) fill: Fill,
+    pub(crate) mask: bool,
+    pub(crate) mask_name: Option<String>,
+    pub(crate) mask_nan: Option<bool>,
+    pub(crate) lengths: bool,
+    pub(crate) jagged: bool,
+}
+
+impl Default for Pad {
+    fn default() -> Self {
+        Self {
+            side: Side::default(),
+            keep: Keep::default(),
+            length: Levels::default(),
+            max_length: Levels::default(),
+            multiple_of: Levels::default(),
+            fill: Fill::Number(Scalar::Int(0)),
+            mask: true,
+            mask_name: None,
+            mask_nan: None,
+            lengths: false,
+            jagged: false,
+        }
+    }
+}
+
+impl Pad {
+    /// Zeros on the right, up to the longest row of the batch, with a mask.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Where the padding goes.
+    pub fn side(self, side: Side) -> Self {
+        Self { side, ..self }
+    }
+
+    /// The number that stands for padding and nulls.
+    pub fn fill(self, number: impl Into<Scalar>) -> Self {
+        Self { fill: Fill::Number(number.into()), ..self }
+    }
+
+    /// Fills with the nearest real value, or with 0 in a row that has none.
+    pub fn fill_edge(self) -> Self {
+        Self { fill: Fill::Edge, ..self }
+    }
+
+    /// Pads or cuts to exactly this length.
+    pub fn length(self, length: impl Into<Levels>) -> Self {
+        Self { length: length.into(), ..self }
+    }
+
+    /// Cuts longer rows to this length.
+    pub fn max_length(self, max_length: impl Into<Levels>) -> Self {
+        Self { max_length: max_length.into(), ..self }
+    }
+
+    /// The end that a cut row keeps.
+    pub fn keep(self, keep: Keep) -> Self {
+        Self { keep, ..self }
+    }
+
+    /// Rounds the padded length up to a multiple of this.
+    pub fn multiple_of(self, multiple_of: impl Into<Levels>) -> Self {
+        Self { multiple_of: multiple_of.into(), ..self }
+    }
+
+    /// Whether the batch has the column's mask.
+    pub fn mask(self, mask: bool) -> Self {
+        Self { mask, ..self }
+    }
+
+    /// The mask's key, in place of `<column>_mask`.
+    pub fn mask_name(self, name: impl Into<String>) -> Self {
+        Self { mask_name: Some(name.into()), ..self }
+    }
+
+    /// Whether NaN counts as null, in a mask of the values' full shape.
+    pub fn mask_nan(self, mask_nan: bool) -> Self {
+        Self { mask_nan: Some(mask_nan), ..self }
+    }
+
+    /// Whether the batch has `<column>_length`.
+    pub fn lengths(self, lengths: bool) -> Self {
+        Self { lengths, ..self }
+    }
+
+    /// Whether the batch has flat values and `<column>_offsets` in place of padding.
+    pub fn jagged(self, jagged: bool) -> Self {
+        Self { jagged, ..self }
+    }
+
+    /// Refuses options that make no sense for any column. Building a loader does this too.
+    pub fn check(&self) -> Result<()> {
+        for (name, levels) in self.sizes() {
+            if levels.0.contains(&Some(0)) {
+                bail!(Value, "Pad's {name} must be at least 1, and is 0");
+            }
+        }
+        if self.jagged && self.length.at(0).is_some() {
+            bail!(Value, "a jagged column is not padded, so Pad cannot have a length: max_length cuts it");
+        }
+        Ok(())
+    }
+
+    fn sizes(&self) -> [(&'static str, &Levels); 3] {
+        [("length", &self.length), ("max_length", &self.max_length), ("multiple_of", &self.multiple_of)]
+    }
+
+    /// The name of an option that sets the size of one of these levels.
+    pub(crate) fn size_option(&self, levels: std::ops::Range<usize>) -> Option<&'static str> {
+        let sets = |name: &str, sizes: &Levels| {
+            let idle = |size: usize| name == "multiple_of" && size == 1;
+            sizes.0.iter().take(levels.end).skip(levels.start).flatten().any(|&size| !idle(size))
+        };
+        self.sizes().into_iter().find(|(name, sizes)| sets(name, sizes)).map(|(name, _)| name)
+    }
+
+    /// The rule for one ragged level.
+    pub(crate) fn axis(&self, level: usize) -> Axis {
+        let length = self.length.at(level);
+        Axis {
+            length,
+            cut: length.into_iter().chain(self.max_length.at(level)).min().unwrap_or(usize::MAX),
+            multiple_of: self.multiple_of.at(level).unwrap_or(1),
+            pad_left: self.side == Side::Left,
+            keep_end: self.keep == Keep::End,
+        }
+    }
+}
+
+/// How one level of a list is cut and padded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis {
+    pub length: Option<usize>,
+    pub cut: usize,
+    pub multiple_of: usize,
+    pub pad_left: bool,
+    pub keep_end: bool,
+}
+
+impl Axis {
+    pub fn fixed(size: usize) -> Self {
+        Self { length: Some(size), cut: size, multiple_of: 1, pad_left: false, keep_end: false }
+    }
+
+    /// The padded length of a batch whose longest row has `longest` values.
+    pub fn width(&self, longest: usize) -> usize {
+        let rounded = || longest.min(self.cut).max(1).checked_next_multiple_of(self.multiple_of);
+        self.length.or_else(rounded).unwrap_or(usize::MAX)
+    }
+}
+
+/// A [`Pad`] for each column. A lone `Pad` converts to one that covers every list.
+///
+/// ```
+/// use sheaf::{Pad, Padding};
+/// let padding = Padding::from(Pad::new().max_length(128)).column("labels", Pad::new().max_length(128).fill(-100));
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Padding {
+    columns: Vec<(ColumnPath, Pad)>,
+    rest: Pad,
+}
+
+impl From<Pad> for Padding {
+    fn from(rest: Pad) -> Self {
+        Self { columns: Vec::new(), rest }
+    }
+}
+
+impl Padding {
+    /// The `Pad` of a column and of all below it. It inherits nothing from any other.
+    pub fn column(mut self, path: impl Into<ColumnPath>, pad: Pad) -> Self {
+        self.columns.push((path.into(), pad));
+        self
+    }
+
+    /// The pads by exact path, and the one for the other lists.
+    pub(crate) fn resolve(&self, known: &[Names]) -> Result<(Vec<(Names, &Pad)>, &Pad)> {
+        self.rest.check()?;
+        let named = self.columns.iter().map(|(path, pad)| {
+            pad.check().map_err(|error| error.in_column(path))?;
+            Ok((path.resolve(known, "pad")?, pad))
+        });
+        Ok((named.collect::<Result<_>>()?, &self.rest))
+    }
+}

@@ -1,0 +1,45 @@
+//! What a plan hands to collation.
+
+/// One row of the data, and its place in a batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Pick {
+    /// Its position among the rows that are loaded.
+    pub row: u64,
+    /// The row of the batch. Several segments of a pack share one.
+    pub slot: u32,
+    /// A window's anchor, or the first value of a segment.
+    pub start: u32,
+    /// The values of a segment.
+    pub len: u32,
+}
+
+/// The rows of one batch, in order of their slots.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selection {
+    pub picks: Vec<Pick>,
+    /// The slots before this are real, and the others repeat them to fill the batch.
+    pub real: usize,
+}
+
+impl Selection {
+    /// Whole rows, one in each slot.
+    pub fn of_rows(rows: impl IntoIterator<Item = u64>) -> Self {
+        let picks: Vec<_> =
+            rows.into_iter().zip(0..).map(|(row, slot)| Pick { row, slot, ..Pick::default() }).collect();
+        Self { real: picks.len(), picks }
+    }
+
+    pub fn slots(&self) -> usize {
+        self.picks.last().map_or(0, |pick| pick.slot as usize + 1)
+    }
+
+    /// Repeats the slots until there are `slots` of them.
+    pub fn repeat_to(&mut self, slots: usize) {
+        let period = self.slots() as u32;
+        let mut from = 0;
+        while let Some(&pick) = self.picks.get(from).filter(|pick| ((pick.slot + period) as usize) < slots) {
+            self.picks.push(Pick { slot: pick.slot + period, ..pick });
+            from += 1;
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Which stretches of each series make the rows of a batch.
+
+use std::ops::Range;
+
+use crate::column::ColumnPath;
+use crate::error::{Result, bail};
+use crate::limits::MAX_BATCH_BYTES;
+
+/// Which anchors of a series are taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sample {
+    /// Every `stride`-th, from the first.
+    #[default]
+    All,
+    /// `count` of them, drawn with replacement each epoch.
+    Random,
+    /// The last `count`, `stride` apart.
+    Last,
+    /// The one just after the last real value.
+    Next,
+}
+
+/// The offsets of a span, as runs of consecutive steps.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Offsets {
+    pub runs: Vec<Range<i64>>,
+    pub len: usize,
+}
+
+/// Further from an anchor than any series is long, and far from overflow.
+const MAX_OFFSET: i64 = 1 << 60;
+
+impl Offsets {
+    fn new(offsets: impl IntoIterator<Item = i64>) -> Self {
+        let offsets = offsets.into_iter();
+        let mut all = Self { runs: Vec::new(), len: offsets.size_hint().0 };
+        if all.len <= MAX_BATCH_BYTES {
+            for offset in offsets.map(|offset| offset.clamp(-MAX_OFFSET, MAX_OFFSET)) {
+                match all.runs.last_mut() {
+                    Some(run) if run.end == offset => run.end += 1,
+                    _ => all.runs.push(offset..offset + 1),
+                }
+            }
+            all.len = all.runs.iter().map(|run| (run.end - run.start) as usize).sum();
+        }
+        all
+    }
+
+    fn before(steps: usize) -> Self {
+        Self { runs: std::iter::once(-(steps.min(MAX_BATCH_BYTES) as i64)..0).collect(), len: steps }
+    }
+
+    fn ahead(steps: usize) -> Self {
+        Self { runs: std::iter::once(0..steps.min(MAX_BATCH_BYTES) as i64).collect(), len: steps }
+    }
+}
+
+/// One windowed output.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Span {
+    /// The key in the batch, where that is not the column's own path.
+    pub name: Option<String>,
+    pub path: ColumnPath,
+    pub offsets: Offsets,
+    /// Whether the column must reach the horizon of a true forecast.
+    pub known: bool,
+}
+
+/// Where a series' anchors lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Anchors {
+    pub sample: Sample,
+    pub count: usize,
+    pub stride: usize,
+    pub min_past: usize,
+    pub min_future: usize,
+    pub holdout: usize,
+}
+
+/// Cuts each series into windows around anchors. Each anchor is one row of a batch.
+///
+/// ```
+/// use sheaf::{Sample, Windows};
+/// let chunks = Windows::new().span("state", -1..=0).span("action", 0..16);
+/// let forecasts = Windows::forecast("sales", 96, 24).known(["price"]).sample(Sample::Random).count(8);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Windows {
+    pub(crate) spans: Vec<Span>,
+    pub(crate) anchors: Anchors,
+    pub(crate) keep: Vec<ColumnPath>,
+    pub(crate) time_axes: Vec<(ColumnPath, usize)>,
+    /// The steps before and from the anchor, in a forecast.
+    pub(crate) horizon: Option<(usize, usize)>,
+    misused: Option<&'static str>,
+}
+
+impl Default for Windows {
+    fn default() -> Self {
+        let anchors = Anchors { sample: Sample::All, count: 1, stride: 1, min_past: 0, min_future: 1, holdout: 0 };
+        Self { spans: Vec::new(), anchors, keep: Vec::new(), time_axes: Vec::new(), horizon: None, misused: None }
+    }
+}
+
+impl Windows {
+    /// Windows with no span yet. The first span's column sets each series' length.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// `past_<target>` and `future_<target>`, at anchors with one step before them and a whole future.
+    pub fn forecast(target: impl Into<ColumnPath>, past: usize, future: usize) -> Self {
+        Self { horizon: Some((past, future)), ..Self::default() }.min_past(1).min_future(future).targets([target])
+    }
+
+    /// Adds further targets to a forecast.
+    pub fn targets(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        self.forecast_spans("targets", paths, Some(false))
+    }
+
+    /// Adds to a forecast columns whose future is known: `past_<c>` and `future_<c>`.
+    pub fn known(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        self.forecast_spans("known", paths, Some(true))
+    }
+
+    /// Adds to a forecast columns of which only the past is known: `past_<c>`.
+    pub fn observed(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        self.forecast_spans("observed", paths, None)
+    }
+
+    fn forecast_spans(
+        mut self,
+        option: &'static str,
+        paths: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        future_known: Option<bool>,
+    ) -> Self {
+        let Some((past, future)) = self.horizon else { return Self { misused: Some(option), ..self } };
+        for path in paths.into_iter().map(Into::into) {
+            let span = |time, offsets, known| Span {
+                name: Some(format!("{time}_{path}")),
+                path: path.clone(),
+                offsets,
+                known,
+            };
+            self.spans.push(span("past", Offsets::before(past), false));
+            self.spans.extend(future_known.map(|known| span("future", Offsets::ahead(future), known)));
+        }
+        self
+    }
+
+    /// The values of a list column at each anchor plus `offsets`, under the column's own path.
+    pub fn span(mut self, path: impl Into<ColumnPath>, offsets: impl IntoIterator<Item = i64>) -> Self {
+        self.spans.push(Span { name: None, path: path.into(), offsets: Offsets::new(offsets), known: false });
+        self
+    }
+
+    /// As [`Self::span`], under another key.
+    pub fn named_span(
+        mut self,
+        name: impl Into<String>,
+        path: impl Into<ColumnPath>,
+        offsets: impl IntoIterator<Item = i64>,
+    ) -> Self {
+        self.spans.push(Span {
+            name: Some(name.into()),
+            path: path.into(),
+            offsets: Offsets::new(offsets),
+            known: false,
+        });
+        self
+    }
+
+    /// Which anchors are taken.
+    pub fn sample(mut self, sample: Sample) -> Self {
+        self.anchors.sample = sample;
+        self
+    }
+
+    /// How many anchors a series gives under [`Sample::Random`] and [`Sample::Last`].
+    pub fn count(mut self, count: usize) -> Self {
+        self.anchors.count = count;
+        self
+    }
+
+    /// The steps between anchors.
+    pub fn stride(mut self, stride: usize) -> Self {
+        self.anchors.stride = stride;
+        self
+    }
+
+    /// The fewest steps before an anchor.
+    pub fn min_past(mut self, steps: usize) -> Self {
+        self.anchors.min_past = steps;
+        self
+    }
+
+    /// The fewest steps from an anchor to the end.
+    pub fn min_future(mut self, steps: usize) -> Self {
+        self.anchors.min_future = steps;
+        self
+    }
+
+    /// Hides each series' last steps from anchors and values alike.
+    pub fn holdout(mut self, steps: usize) -> Self {
+        self.anchors.holdout = steps;
+        self
+    }
+
+    /// Lists that are kept whole and padded, beside the windows.
+    pub fn keep(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        self.keep.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// The axis of a column along which time runs: 1 for `[feature][time]`.
+    pub fn time_axis(mut self, path: impl Into<ColumnPath>, axis: usize) -> Self {
+        self.time_axes.push((path.into(), axis));
+        self
+    }
+
+    /// Refuses options that make no sense for any data. Building a loader does this too.
+    pub fn check(&self) -> Result<()> {
+        if let Some(option) = self.misused {
+            bail!(Value, "{option} is an option of Windows::forecast alone");
+        }
+        if self.spans.is_empty() {
+            bail!(Value, "Windows needs at least one span");
+        }
+        let (past, future) = self.horizon.unwrap_or((1, 1));
+        let sizes =
+            [("count", self.anchors.count), ("stride", self.anchors.stride), ("past", past), ("future", future)];
+        if let Some((name, _)) = sizes.iter().find(|(_, size)| *size == 0) {
+            bail!(Value, "Windows' {name} must be at least 1, and is 0");
+        }
+        for Span { path, offsets, .. } in &self.spans {
+            match offsets.len {
+                0 => bail!(Value, "the span of '{path}' has no offsets"),
+                len if len > MAX_BATCH_BYTES => {
+                    bail!(Limit, "{len} offsets of '{path}' pass the limit of 4 GiB a batch")
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+//! The options of a loader, and the checks that need no data.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::stock::Stock;
+use super::{Loader, Progress, Shared};
+use crate::column::ColumnPath;
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, bail, error};
+use crate::layout::{Cast, Form, Layout, Options, Pack, Padding, Rule, Windows};
+use crate::memory::Threads;
+use crate::plan::{Order, Tail, Unit};
+
+const MAX_THREADS: usize = 1024;
+pub(super) const MAX_RANKS: u64 = 1 << 20;
+
+/// A number of bytes, which can be written as text.
+///
+/// ```
+/// assert_eq!("512MiB".parse::<sheaf::Memory>()?, sheaf::Memory::from(512 << 20));
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory(u64);
+
+impl From<u64> for Memory {
+    fn from(bytes: u64) -> Self {
+        Self(bytes)
+    }
+}
+
+impl FromStr for Memory {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let size = text.trim().parse::<bytesize::ByteSize>();
+        size.map(|size| Self(size.0))
+            .map_err(|_| error!(Value, "memory must be a size such as '512MiB', and is '{text}'"))
+    }
+}
+
+/// The options of a [`Loader`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LoaderBuilder {
+    data: Dataset,
+    batch_size: Option<usize>,
+    shuffle: bool,
+    seed: u64,
+    tail: Option<Tail>,
+    options: Options,
+    windows: Option<Windows>,
+    bucket: Option<ColumnPath>,
+    max_tokens: Option<usize>,
+    pack: Option<Pack>,
+    ranks: (u64, u64),
+    memory: u64,
+    threads: Option<usize>,
+}
+
+impl LoaderBuilder {
+    pub(super) fn new(data: &Dataset) -> Self {
+        let (batch_size, shuffle, seed, tail, options, windows, bucket, max_tokens, pack, threads) = Default::default();
+        let (data, ranks, memory) = (data.clone(), (0, 1), 2 << 30);
+        Self {
+            data,
+            batch_size,
+            shuffle,
+            seed,
+            tail,
+            options,
+            windows,
+            bucket,
+            max_tokens,
+            pack,
+            ranks,
+            memory,
+            threads,
+        }
+    }
+
+    /// The rows of a batch. With [`Self::max_tokens`] it is an optional cap.
+    pub fn batch_size(self, rows: usize) -> Self {
+        Self { batch_size: Some(rows), ..self }
+    }
+
+    /// Gives rows in an order drawn from `seed` and the epoch.
+    pub fn shuffle(self, seed: u64) -> Self {
+        Self { shuffle: true, seed, ..self }
+    }
+
+    /// The seed of random windows, for a loader that does not shuffle.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// By default [`Tail::Keep`] on one rank. On several, [`Tail::Drop`] if shuffled and [`Tail::Pad`] if not.
+    pub fn tail(self, tail: Tail) -> Self {
+        Self { tail: Some(tail), ..self }
+    }
+
+    /// How columns are padded.
+    pub fn pad(mut self, padding: impl Into<Padding>) -> Self {
+        self.options.padding = padding.into();
+        self
+    }
+
+    /// Which dtypes columns are given.
+    pub fn cast(mut self, cast: Cast) -> Self {
+        self.options.cast = cast;
+        self
+    }
+
+    /// Makes each row of a batch a window of a series.
+    pub fn windows(self, windows: Windows) -> Self {
+        Self { windows: Some(windows), ..self }
+    }
+
+    /// Puts rows of similar length in this column together.
+    pub fn bucket(self, path: impl Into<ColumnPath>) -> Self {
+        Self { bucket: Some(path.into()), ..self }
+    }
+
+    /// Sizes each batch so that its rows times its padded length in the bucket's column stays within this.
+    pub fn max_tokens(self, tokens: usize) -> Self {
+        Self { max_tokens: Some(tokens), ..self }
+    }
+
+    /// Lays several rows end to end in each row of a batch.
+    pub fn pack(self, pack: Pack) -> Self {
+        Self { pack: Some(pack), ..self }
+    }
+
+    /// Which share of each epoch this loader gives, from 0.
+    pub fn rank(self, rank: usize) -> Self {
+        Self { ranks: (rank as u64, self.ranks.1), ..self }
+    }
+
+    /// How many loaders share each epoch.
+    pub fn world_size(self, world_size: usize) -> Self {
+        Self { ranks: (self.ranks.0, world_size as u64), ..self }
+    }
+
+    /// The most decoded data that it holds, 2 GiB by default. Larger data is streamed.
+    pub fn memory(self, memory: impl Into<Memory>) -> Self {
+        Self { memory: memory.into().0, ..self }
+    }
+
+    /// By default, one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Adds a column of this name with each row's position in the dataset.
+    pub fn row_index(mut self, name: impl Into<String>) -> Self {
+        self.options.row_index = Some(name.into());
+        self
+    }
+
+    /// Checks every path and option. No row is read yet.
+    pub fn build(self) -> Result<Loader> {
+        self.check()?;
+        let tail = self.tail.unwrap_or(match (self.ranks.1, self.shuffle) {
+            (1, _) => Tail::Keep,
+            (_, true) => Tail::Drop,
+            (_, false) => Tail::Pad,
+        });
+        let form = match (self.windows, self.bucket, self.pack) {
+            (None, None, None) => Form::Rows,
+            (Some(windows), None, None) => Form::Windows(windows),
+            (None, Some(path), None) => Form::Buckets(path),
+            (None, None, Some(pack)) => Form::Packs(pack),
+            _ => bail!(Value, "windows, bucket and pack exclude each other: give one of them"),
+        };
+        let layout = Layout::new(&self.data.schema(), &Options { form, row_mask: tail == Tail::Pad, ..self.options })?;
+        let batch_size = self.batch_size.map_or(u64::MAX, |rows| rows as u64);
+        layout.check_rows(if tail == Tail::Pad && self.max_tokens.is_none() { batch_size } else { 1 })?;
+        let unit = match (&layout.form, layout.measured.map(|column| &layout.columns[column].rules[0])) {
+            (Form::Windows(windows), _) => Unit::Window(windows.anchors),
+            (Form::Packs(pack), _) => Unit::Packed(pack.clone()),
+            (_, Some(Rule::Pad(axis) | Rule::Jagged(axis))) => {
+                Unit::Bucketed { axis: *axis, max_tokens: self.max_tokens }
+            }
+            _ => Unit::Row,
+        };
+        let order = Order { shuffle: self.shuffle, seed: self.seed, batch_size, unit };
+        Ok(Loader(Arc::new(Shared {
+            stock: Stock::new(self.data, Arc::new(layout), order, self.memory),
+            tail,
+            ranks: self.ranks,
+            threads: Threads::new(self.threads),
+            readers: Threads::new(self.threads),
+            progress: Progress::default().into(),
+        })))
+    }
+
+    fn check(&self) -> Result<()> {
+        let (rank, world_size) = self.ranks;
+        let sizes = [("batch_size", self.batch_size), ("max_tokens", self.max_tokens), ("threads", self.threads)];
+        let others = [("world_size", Some(world_size as usize)), ("memory", Some(self.memory as usize))];
+        if let Some((name, _)) = sizes.iter().chain(&others).find(|(_, size)| *size == Some(0)) {
+            bail!(Value, "{name} must be at least 1, and is 0");
+        }
+        match self {
+            Self { batch_size: None, max_tokens: None, .. } => {
+                bail!(Value, "a loader needs batch_size, or bucket and max_tokens")
+            }
+            Self { max_tokens: Some(_), bucket: None, .. } => {
+                bail!(Value, "max_tokens needs bucket, which names the column of tokens")
+            }
+            Self { threads: Some(threads), .. } if *threads > MAX_THREADS => {
+                bail!(Value, "threads must be at most {MAX_THREADS}, and is {threads}")
+            }
+            _ if world_size > MAX_RANKS => bail!(Value, "world_size must be at most {MAX_RANKS}, and is {world_size}"),
+            _ if rank >= world_size => {
+                bail!(Value, "rank must be below world_size, which is {world_size}, and is {rank}")
+            }
+            _ => Ok(()),
+        }
+    }
+}

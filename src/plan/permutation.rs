@@ -1,0 +1,103 @@
+//! A random order that can be read at any position, in constant memory.
+
+use crate::random::Random;
+
+/// Up to here the order is listed. A Feistel network mixes poorly on a small domain.
+const MAX_LISTED: u64 = 1 << 16;
+
+/// A bijection of `0..len`.
+pub(super) enum Permutation {
+    Identity,
+    Listed(Vec<u16>),
+    /// A position is split into a high part below `high` and `low_bits` more, which shift each other in turn.
+    Feistel {
+        len: u64,
+        high: u64,
+        low_bits: u32,
+        keys: [u64; 6],
+    },
+}
+
+impl Permutation {
+    /// With no generator, the identity.
+    pub fn new(len: u64, random: Option<Random>) -> Self {
+        let Some(mut random) = random else { return Self::Identity };
+        if len <= MAX_LISTED {
+            let mut order: Vec<u16> = (0..len).map(|position| position as u16).collect();
+            random.shuffle(&mut order);
+            return Self::Listed(order);
+        }
+        let low_bits = len.ilog2() / 2;
+        Self::Feistel { len, high: len.div_ceil(1 << low_bits), low_bits, keys: std::array::from_fn(|_| random.next()) }
+    }
+
+    #[inline]
+    pub fn at(&self, mut position: u64) -> u64 {
+        match *self {
+            Self::Identity => position,
+            Self::Listed(ref order) => order[position as usize].into(),
+            Self::Feistel { len, high, low_bits, keys } => loop {
+                let mask = (1 << low_bits) - 1;
+                let (mut upper, mut lower) = (position >> low_bits, position & mask);
+                for [first, second] in keys.as_chunks().0 {
+                    lower ^= hash(upper ^ first) >> (64 - low_bits);
+                    upper += ((u128::from(hash(lower ^ second)) * u128::from(high)) >> 64) as u64;
+                    upper = upper.min(upper.wrapping_sub(high));
+                }
+                position = upper << low_bits | lower;
+                // The domain is a little larger than `len`: walking on from beyond it keeps the bijection.
+                if position < len {
+                    return position;
+                }
+            },
+        }
+    }
+}
+
+/// Its high bits depend on every bit of `value`.
+#[inline]
+fn hash(value: u64) -> u64 {
+    let mixed = value.wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    (mixed ^ (mixed >> 32)).wrapping_mul(0x94d0_49bb_1331_11eb)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn order(len: u64, seed: u64) -> Vec<u64> {
+        let permutation = Permutation::new(len, Some(Random::keyed(&[seed])));
+        (0..len).map(|position| permutation.at(position)).collect()
+    }
+
+    #[test]
+    fn gives_every_position_once() {
+        for len in [0, 1, 2, MAX_LISTED, MAX_LISTED + 1, 200_003] {
+            let mut found = order(len, len);
+            found.sort_unstable();
+            assert!(found.into_iter().eq(0..len));
+        }
+    }
+
+    /// Chi-squared tests on 32 x 32 cells, whose statistic has a mean near 1000 and a deviation of 45.
+    #[test]
+    fn neighbours_and_positions_are_independent() {
+        let len = 100_003;
+        for seed in 0..4 {
+            let order = order(len, seed);
+            let chi_squared = |pairs: &mut dyn Iterator<Item = (u64, u64)>| {
+                let mut cells = [0.0; 1024];
+                pairs.for_each(|(a, b)| cells[(a * 32 + b) as usize] += 1.0);
+                let expected = cells.iter().sum::<f64>() / 1024.0;
+                cells.iter().map(|found| (found - expected) * (found - expected) / expected).sum::<f64>()
+            };
+            for bin in [|value: u64| value * 32 / 100_003, |value: u64| value % 32] {
+                let lagged = |lag: usize| order.iter().zip(&order[lag..]).map(move |(&a, &b)| (bin(a), bin(b)));
+                let placed = &mut order.iter().zip(0..).map(|(&value, at)| (bin(value), bin(at)));
+                for statistic in [chi_squared(placed), chi_squared(&mut lagged(1)), chi_squared(&mut lagged(256))] {
+                    assert!((750.0..1200.0).contains(&statistic), "{statistic}");
+                }
+            }
+        }
+    }
+}

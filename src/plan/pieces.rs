@@ -1,0 +1,83 @@
+//! One pass over a part's rows, as pieces in an order that spreads any stretch of them evenly.
+
+use std::ops::Range;
+
+use crate::layout::Partition;
+use crate::random::Random;
+use crate::source::Section;
+
+/// Consecutive rows of one section.
+#[derive(Clone, Debug)]
+pub(super) struct Piece {
+    pub rows: Range<u64>,
+    pub bytes: u64,
+}
+
+/// Pieces in the order that they are drawn. A position counts rows in that order.
+pub(super) struct Pass {
+    pub pieces: Vec<Piece>,
+    positions: Partition,
+}
+
+impl Pass {
+    /// The pass over `sections`, which start at row `first`. With no generator it follows the files.
+    pub fn new(sections: &[Section], mut first: u64, piece_bytes: u64, random: Option<Random>) -> Self {
+        let mut pieces = Vec::new();
+        for section in sections {
+            let count = ((section.bytes + piece_bytes / 2) / piece_bytes).clamp(1, section.rows);
+            let cut = |index| share(section.rows, index, count);
+            for rows in (0..count).map(|index| cut(index)..cut(index + 1)) {
+                let bytes = share(section.bytes, rows.end - rows.start, section.rows);
+                pieces.push(Piece { rows: first + rows.start..first + rows.end, bytes });
+            }
+            first += section.rows;
+        }
+        if let Some(random) = random {
+            pieces = even_order(pieces.len(), random).map(|piece| pieces[piece].clone()).collect();
+        }
+        Self { positions: Partition::new(pieces.iter().map(|piece| piece.rows.end - piece.rows.start)), pieces }
+    }
+
+    /// The pieces at `positions`, the first and last of them cut to fit.
+    pub fn slice(&self, positions: Range<u64>) -> impl Iterator<Item = Piece> {
+        let (first, mut skip) = if positions.is_empty() { (0, 0) } else { self.positions.find(positions.start) };
+        let mut left = positions.end - positions.start;
+        self.pieces[first..].iter().map_while(move |Piece { rows, bytes }| {
+            let start = rows.start + std::mem::take(&mut skip);
+            let taken = left.min(rows.end - start);
+            left -= taken;
+            (taken > 0)
+                .then(|| Piece { rows: start..start + taken, bytes: share(*bytes, taken, rows.end - rows.start) })
+        })
+    }
+}
+
+/// `whole * part / parts`, without overflow.
+pub(super) fn share(whole: u64, part: u64, parts: u64) -> u64 {
+    (u128::from(whole) * u128::from(part) / u128::from(parts.max(1))) as u64
+}
+
+/// A random order of `0..len` in which every stretch is spread over the whole range.
+///
+/// Each round halves every range. One half keeps the range's place and the other goes to the end:
+///
+/// ```text
+/// [0..8]  ->  [4..8  0..4]  ->  [4..6  2..4  6..8  0..2]  ->  [5 2 6 1 4 3 7 0]
+/// ```
+fn even_order(len: usize, mut random: Random) -> impl Iterator<Item = usize> {
+    let mut ranges: Vec<Range<usize>> = std::iter::once(0..len).filter(|all| !all.is_empty()).collect();
+    while ranges.len() < len {
+        for index in 0..ranges.len() {
+            let Range { start, end } = ranges[index];
+            if end - start > 1 {
+                let middle = (start + end + random.below(2) as usize) / 2;
+                let mut halves = [start..middle, middle..end];
+                random.shuffle(&mut halves);
+                let [kept, moved] = halves;
+                ranges[index] = kept;
+                ranges.push(moved);
+            }
+        }
+    }
+    ranges.into_iter().map(|range| range.start)
+}

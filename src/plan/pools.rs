@@ -1,0 +1,191 @@
+//! Cuts an epoch's rows into pools that fit in memory.
+
+use std::ops::Range;
+
+use super::permutation::Permutation;
+use super::pieces::{Pass, share};
+use super::{Extent, Keys, Purpose};
+use crate::layout::Partition;
+
+/// A pool has about this many pieces, unless they would be too small to read well.
+const PIECES_IN_A_POOL: u64 = 64;
+const LARGE_ENOUGH_PIECE: u64 = 4 << 20;
+/// Bounds the list of rows that a pool of a mix keeps.
+const MAX_MIXED_ROWS: u64 = 1 << 22;
+
+/// The pools of one epoch. A position counts the epoch's rows in the order that they are drawn.
+pub(super) struct Pools {
+    /// The position at which each pool starts, then the total.
+    cuts: Vec<u64>,
+    piece_bytes: u64,
+    /// For each part of streamed data, the pass that the epoch starts in.
+    first_passes: Vec<Pass>,
+}
+
+/// The rows of one pool, numbered from 0 in the order that they are read.
+pub(crate) struct PoolRows {
+    /// Sorted and apart.
+    pub reads: Vec<Range<u64>>,
+    numbers: Partition,
+    /// For a mix, its rows in the order drawn, some of them more than once.
+    pub(super) drawn: Option<Vec<u64>>,
+}
+
+impl PoolRows {
+    fn new(mut ranges: Vec<Range<u64>>) -> Self {
+        ranges.retain(|range| !range.is_empty());
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|next, kept| (next.start <= kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
+        Self { numbers: Partition::new(ranges.iter().map(|range| range.end - range.start)), reads: ranges, drawn: None }
+    }
+
+    /// How many rows it gives.
+    pub(super) fn len(&self) -> u64 {
+        self.drawn.as_ref().map_or(self.numbers.total(), |drawn| drawn.len() as u64)
+    }
+
+    /// The number of the `index`-th row that it gives.
+    #[inline]
+    pub(super) fn row(&self, index: u64) -> u64 {
+        self.drawn.as_ref().map_or(index, |drawn| drawn[index as usize])
+    }
+
+    /// The place in the dataset of the row with that number.
+    #[inline]
+    pub fn position(&self, row: u64) -> u64 {
+        let (read, within) = self.numbers.find(row);
+        self.reads[read].start + within
+    }
+
+    fn number(&self, position: u64) -> u64 {
+        let read = self.reads.partition_point(|range| range.end <= position);
+        self.numbers.start(read) + position - self.reads[read].start
+    }
+}
+
+impl Pools {
+    /// `shares` are positions, from 0 to the total, at which a pool must end: a rank then reads no other's rows.
+    pub fn new(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
+        let total = extent.epoch_rows();
+        let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new() };
+        let Some(memory) = extent.memory else {
+            pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 });
+            return pools;
+        };
+        let budget = (memory / 2).max(1);
+        let part_bytes = |part: &super::Part| {
+            let bytes = part.sections.iter().map(|section| section.bytes).sum();
+            share(bytes, part.quota, part.rows.end - part.rows.start)
+        };
+        let bytes: u64 = extent.parts.iter().map(part_bytes).sum();
+        // Pieces shrink only a little with the ranks' shares, because small ones read whole pages for few rows.
+        let pool_bytes = budget.min(bytes / (shares.len() as u64 - 1).max(1));
+        let readable = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
+        pools.piece_bytes = (pool_bytes / PIECES_IN_A_POOL).max(readable).max(1);
+        pools.first_passes =
+            (0..extent.parts.len()).map(|part| pools.pass(extent, keys, part, extent.draws(keys, part, 0).0)).collect();
+        for positions in shares.windows(2).map(|pair| pair[0]..pair[1]).filter(|positions| !positions.is_empty()) {
+            let rows = positions.end - positions.start;
+            match extent.mixed {
+                true => pools.cut_equally(
+                    positions,
+                    share(bytes, rows, total).div_ceil(budget).max(rows.div_ceil(MAX_MIXED_ROWS)),
+                ),
+                false => pools.cut_by_bytes(positions, budget),
+            }
+        }
+        pools
+    }
+
+    fn cut_equally(&mut self, positions: Range<u64>, count: u64) {
+        let rows = positions.end - positions.start;
+        let count = count.max(1).min(rows);
+        self.cuts.extend((1..=count).map(|index| positions.start + share(rows, index, count)));
+    }
+
+    /// Pools of nearly equal size, which end between pieces.
+    fn cut_by_bytes(&mut self, positions: Range<u64>, budget: u64) {
+        let pass = &self.first_passes[0];
+        let bytes: u64 = pass.slice(positions.clone()).map(|piece| piece.bytes).sum();
+        let count = bytes.div_ceil(budget).max(1);
+        let (mut position, mut seen, mut made) = (positions.start, 0, 1);
+        for piece in pass.slice(positions.clone()) {
+            if made < count && seen + piece.bytes / 2 > share(bytes, made, count) && self.cuts.last() < Some(&position)
+            {
+                self.cuts.push(position);
+                made += 1;
+            }
+            position += piece.rows.end - piece.rows.start;
+            seen += piece.bytes;
+        }
+        self.cuts.push(positions.end);
+    }
+
+    fn pass(&self, extent: &Extent, keys: &Keys, part: usize, number: u64) -> Pass {
+        let of = &extent.parts[part];
+        Pass::new(&of.sections, of.rows.start, self.piece_bytes, keys.of_pass(Purpose::Pieces, part, number, 0))
+    }
+
+    pub fn len(&self) -> usize {
+        self.cuts.len() - 1
+    }
+
+    pub fn positions(&self, pool: usize) -> Range<u64> {
+        self.cuts[pool]..self.cuts[pool + 1]
+    }
+
+    pub fn rows(&self, extent: &Extent, keys: &Keys, pool: usize) -> PoolRows {
+        let everything = || extent.parts.iter().map(|part| part.rows.clone()).collect();
+        if extent.mixed {
+            let (ranges, drawn) = self.mix(extent, keys, pool);
+            let rows = PoolRows::new(if extent.memory.is_some() { ranges } else { everything() });
+            let drawn = drawn.into_iter().map(|position| rows.number(position)).collect();
+            return PoolRows { drawn: Some(drawn), ..rows };
+        }
+        PoolRows::new(match self.first_passes.first() {
+            Some(pass) => pass.slice(self.positions(pool)).map(|piece| piece.rows).collect(),
+            None => everything(),
+        })
+    }
+
+    /// The ranges that a pool of a mix reads, and its rows in order. Each part's come pass by pass.
+    fn mix(&self, extent: &Extent, keys: &Keys, pool: usize) -> (Vec<Range<u64>>, Vec<u64>) {
+        let positions = self.positions(pool);
+        let (mut ranges, mut by_part) = (Vec::new(), Vec::new());
+        for (part, (first, end)) in extent.apportion(positions.start).zip(extent.apportion(positions.end)).enumerate() {
+            let (all, mut rows) = (&extent.parts[part].rows, Vec::new());
+            while (rows.len() as u64) < end - first {
+                let (number, start) = extent.draws(keys, part, first + rows.len() as u64);
+                let within = start..(all.end - all.start).min(start + end - first - rows.len() as u64);
+                let random = keys.of_pass(Purpose::Rows, part, number, if extent.memory.is_some() { start } else { 0 });
+                let Some(first_pass) = self.first_passes.get(part) else {
+                    let order = Permutation::new(all.end - all.start, random);
+                    rows.extend(within.map(|position| all.start + order.at(position)));
+                    continue;
+                };
+                let later_pass =
+                    (number != extent.draws(keys, part, 0).0).then(|| self.pass(extent, keys, part, number));
+                let before = rows.len();
+                for piece in later_pass.as_ref().unwrap_or(first_pass).slice(within) {
+                    rows.extend(piece.rows.clone());
+                    ranges.push(piece.rows);
+                }
+                random.into_iter().for_each(|mut random| random.shuffle(&mut rows[before..]));
+            }
+            by_part.push(rows.into_iter());
+        }
+        let turns = turns(&by_part.iter().map(ExactSizeIterator::len).collect::<Vec<_>>(), keys, pool);
+        (ranges, turns.into_iter().filter_map(|part| by_part[part].next()).collect())
+    }
+}
+
+/// Which part gives each row: at random, or else as evenly as can be.
+fn turns(counts: &[usize], keys: &Keys, pool: usize) -> Vec<usize> {
+    let all = counts.iter().enumerate().flat_map(|(part, &count)| (0..count).map(move |turn| (part, turn)));
+    let mut all: Vec<(usize, usize)> = all.collect();
+    match keys.of_pool(Purpose::Turns, pool) {
+        Some(mut random) => random.shuffle(&mut all),
+        None => all.sort_by(|a, b| ((2 * a.1 + 1) * counts[b.0]).cmp(&((2 * b.1 + 1) * counts[a.0]))),
+    }
+    all.into_iter().map(|(part, _)| part).collect()
+}

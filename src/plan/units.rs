@@ -1,0 +1,141 @@
+//! One pool's rows as a sequence of units: rows, windows, packed rows, or whole batches under a token budget.
+
+use std::ops::Range;
+
+use super::packs::Open;
+use super::permutation::Permutation;
+use super::pools::PoolRows;
+use super::{Keys, Order, Purpose, Unit, buckets, packs};
+use crate::layout::{Anchors, Partition, Pick, Strategy};
+use crate::random::Random;
+
+/// Picks, cut into consecutive groups.
+#[derive(Default)]
+pub(super) struct Groups {
+    pub picks: Vec<Pick>,
+    pub ends: Vec<usize>,
+}
+
+impl Groups {
+    pub fn close(&mut self) {
+        self.ends.push(self.picks.len());
+    }
+}
+
+/// A pool, ready to give the picks of any of its units.
+pub(crate) struct Units {
+    pub rows: PoolRows,
+    sequence: Sequence,
+}
+
+enum Sequence {
+    Rows(Permutation),
+    Windows { anchors: Anchors, lengths: Vec<u32>, series: Partition, order: Permutation, key: u64 },
+    Sorted(Vec<Pick>),
+    Groups(Groups),
+}
+
+/// What a pool's units depend on besides its rows.
+pub(super) struct Start {
+    pub pool: usize,
+    /// The epoch's units before this pool's.
+    pub unit: u64,
+    pub open: Open,
+}
+
+impl Units {
+    /// `start.open` is left as the next pool must find it.
+    pub(super) fn new(rows: PoolRows, all_lengths: &[u32], order: &Order, keys: &Keys, start: &mut Start) -> Self {
+        let mut random = keys.of_pool(Purpose::Units, start.pool);
+        let length = |index: u64| all_lengths[rows.position(rows.row(index)) as usize];
+        let whole = |index: u64| Pick { row: rows.row(index), len: length(index), ..Pick::default() };
+        // A mix has drawn its rows in order already.
+        let row_order =
+            || Permutation::new(rows.len(), keys.of_pool(Purpose::Rows, start.pool).filter(|_| rows.drawn.is_none()));
+        let sequence = match &order.unit {
+            Unit::Row => Sequence::Rows(row_order()),
+            Unit::Window(anchors) => {
+                let lengths: Vec<u32> = (0..rows.len()).map(length).collect();
+                let series = Partition::new(lengths.iter().map(|&length| anchors.number(length)));
+                let key = keys.anchors(rows.drawn.as_ref().map(|_| start.pool));
+                Sequence::Windows {
+                    anchors: *anchors,
+                    lengths,
+                    order: Permutation::new(series.total(), random),
+                    series,
+                    key,
+                }
+            }
+            Unit::Bucketed { axis, max_tokens } => {
+                let sorted = buckets::by_length((0..rows.len()).map(whole), axis, random.as_mut());
+                let size = order.batch_size;
+                match (max_tokens, random.as_mut()) {
+                    (Some(tokens), random) => {
+                        Sequence::Groups(buckets::within_budget(sorted, axis, *tokens, size as usize, random))
+                    }
+                    (None, None) => Sequence::Sorted(sorted),
+                    (None, Some(random)) => {
+                        let head = (size - start.unit % size) % size;
+                        Sequence::Sorted(buckets::shuffle_batches(sorted, head as usize, size as usize, random))
+                    }
+                }
+            }
+            Unit::Packed(pack) => {
+                let row_order = row_order();
+                let in_order = (0..rows.len()).map(|index| whole(row_order.at(index)));
+                Sequence::Groups(match pack.strategy {
+                    Strategy::BestFit => packs::best_fit(in_order, pack, random),
+                    Strategy::Concat => packs::concatenate(in_order, pack, &mut start.open),
+                })
+            }
+        };
+        Self { rows, sequence }
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        match &self.sequence {
+            Sequence::Rows(_) | Sequence::Sorted(_) => self.rows.len(),
+            Sequence::Windows { series, .. } => series.total(),
+            Sequence::Groups(groups) => groups.ends.len() as u64,
+        }
+    }
+
+    /// The series that have no window.
+    pub(super) fn left_out(&self) -> u64 {
+        match &self.sequence {
+            Sequence::Windows { series, .. } => series.sizes().filter(|&windows| windows == 0).count() as u64,
+            _ => 0,
+        }
+    }
+
+    /// Appends the picks of `units`, in slots from `first_slot` on, with their rows numbered from `first_row` on.
+    pub(super) fn pick(&self, units: Range<u64>, first_slot: u32, first_row: u64, picks: &mut Vec<Pick>) {
+        let slots = units.zip(first_slot..);
+        let placed = |pick: &Pick, slot| Pick { row: first_row + pick.row, slot: slot + pick.slot, ..*pick };
+        match &self.sequence {
+            Sequence::Rows(order) => {
+                picks.extend(slots.map(|(unit, slot)| Pick {
+                    row: first_row + self.rows.row(order.at(unit)),
+                    slot,
+                    start: 0,
+                    len: 0,
+                }));
+            }
+            Sequence::Windows { anchors, lengths, series, order, key } => picks.extend(slots.map(|(unit, slot)| {
+                let (index, window) = series.find(order.at(unit));
+                let row = self.rows.row(index as u64);
+                // By the series' place in the dataset, so that streaming draws the same windows.
+                let identity = || if self.rows.drawn.is_some() { index as u64 } else { self.rows.position(row) };
+                let start = anchors.anchor(lengths[index], window, || Random::keyed(&[*key, identity(), window]));
+                Pick { row: first_row + row, slot, start, len: 0 }
+            })),
+            Sequence::Sorted(rows) => picks.extend(slots.map(|(unit, slot)| placed(&rows[unit as usize], slot))),
+            Sequence::Groups(Groups { picks: all, ends }) => {
+                for (unit, slot) in slots.map(|(unit, slot)| (unit as usize, slot)) {
+                    let start = unit.checked_sub(1).map_or(0, |before| ends[before]);
+                    picks.extend(all[start..ends[unit]].iter().map(|pick| placed(pick, slot)));
+                }
+            }
+        }
+    }
+}
