@@ -7,6 +7,7 @@ mod error;
 mod loader;
 mod spec;
 mod tree;
+mod waiting;
 
 use pyo3::prelude::*;
 

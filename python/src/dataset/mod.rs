@@ -14,6 +14,7 @@ use sheaf::{ColumnPath, ColumnStats, Dataset, Word};
 use crate::arrays::Target;
 use crate::error::{Result, bail};
 use crate::spec::specs_to_python;
+use crate::waiting::patiently;
 use options::{Options, builder_of};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -33,11 +34,6 @@ pub fn to_path(path: &Object<'_>) -> Result<ColumnPath> {
         Ok(names) if path.is_instance_of::<PyTuple>() && !names.is_empty() => Ok(names.into()),
         _ => bail!(Type, "a path is a string or a tuple of names, found {}", path.repr()?),
     }
-}
-
-/// Runs a pass over the data without the GIL.
-fn patiently<T: Send + 'static>(py: Python<'_>, work: impl FnOnce() -> sheaf::Result<T> + Send + 'static) -> Result<T> {
-    Ok(py.detach(work)?)
 }
 
 #[pyclass(frozen, module = "sheaf._native")]

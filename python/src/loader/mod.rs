@@ -1,5 +1,173 @@
-use pyo3::prelude::*;
+//! The core's loader, which `sheaf.Loader` wraps.
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+mod arguments;
+mod delivery;
+mod options;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::sync::MutexExt;
+use pyo3::types::{PyDict, PyString};
+use sheaf::{Epoch, Loader, LoaderBuilder, Memory, State, Stats, Tail};
+
+use arguments::{Argument, Object, field};
+pub use delivery::Delivery;
+pub use options::{to_padding, to_windows};
+
+use crate::arrays::parse_index_item;
+use crate::dataset::{to_dataset, to_path};
+use crate::error::Result;
+use crate::spec::specs_to_python;
+use crate::waiting::{PATIENCE, patiently};
+
+#[pyclass(frozen, module = "sheaf._native")]
+struct CoreLoader {
+    loader: Loader,
+    delivery: Arc<Delivery>,
+}
+
+impl CoreLoader {
+    fn run<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&Loader) -> sheaf::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let loader = self.loader.clone();
+        patiently(py, move || work(&loader))
+    }
+}
+
+#[pymethods]
+impl CoreLoader {
+    /// `options` has each argument of `sheaf.Loader` as an attribute.
+    #[new]
+    fn new(data: &Object<'_>, options: &Object<'_>) -> Result<Self> {
+        let get = |name| field(options, name);
+        let delivery = Delivery::new(data.py(), &get("to")?.text()?, Some(&get("device")?.value))?;
+        let (memory, seed) = (get("memory")?, get("seed")?.whole()?);
+        let memory: Memory =
+            if memory.value.is_instance_of::<PyString>() { memory.text()?.parse()? } else { memory.whole()?.into() };
+        let mut builder = Loader::builder(&to_dataset(data)?)
+            .pad(to_padding(&get("pad")?.value)?)
+            .cast(delivery.cast(&get("cast")?.value)?)
+            .rank(get("rank")?.size()?)
+            .world_size(get("world_size")?.size()?)
+            .memory(memory);
+        builder = if get("shuffle")?.flag()? { builder.shuffle(seed) } else { builder.seed(seed) };
+        for (name, set) in OPTIONAL {
+            if let Some(argument) = get(name)?.given() {
+                builder = set(builder, &argument)?;
+            }
+        }
+        Ok(Self { loader: builder.build()?, delivery: delivery.into() })
+    }
+
+    fn batches(&self, py: Python<'_>) -> Result<u64> {
+        self.run(py, Loader::len)
+    }
+
+    fn set_epoch(&self, epoch: &Object<'_>) -> Result<()> {
+        self.loader.set_epoch(Argument::new("epoch", epoch).whole()?);
+        Ok(())
+    }
+
+    fn iterate(&self, py: Python<'_>) -> Result<Batches> {
+        // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
+        self.run(py, Loader::prepare)?;
+        Ok(Batches { epoch: py.detach(|| self.loader.iter())?.into(), delivery: self.delivery.clone() })
+    }
+
+    fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        specs_to_python(py, &self.loader.spec())
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+        let Stats { rows, batches, padding, rows_cut, series_left_out, seconds_waiting, .. } = self.loader.stats();
+        let stats = PyDict::new(py);
+        for (name, count) in
+            [("rows", rows), ("batches", batches), ("rows_cut", rows_cut), ("series_left_out", series_left_out)]
+        {
+            stats.set_item(name, count)?;
+        }
+        stats.set_item("padding", padding)?;
+        stats.set_item("seconds_waiting", seconds_waiting)?;
+        Ok(stats)
+    }
+
+    fn state(&self, py: Python<'_>) -> Result<String> {
+        Ok(self.run(py, Loader::state_dict)?.to_string())
+    }
+
+    fn coming_state(&self, py: Python<'_>) -> Result<String> {
+        Ok(self.run(py, Loader::coming_state)?.to_string())
+    }
+
+    fn load_state(&self, py: Python<'_>, json: &str) -> Result<()> {
+        let state: State = json.parse()?;
+        self.run(py, move |loader| loader.load_state_dict(&state))
+    }
+}
+
+type Setter = fn(LoaderBuilder, &Argument<'_>) -> Result<LoaderBuilder>;
+
+/// The arguments that may be None.
+const OPTIONAL: [(&str, Setter); 8] = [
+    ("batch_size", |builder, size| Ok(builder.batch_size(size.size()?))),
+    ("tail", |builder, tail| {
+        Ok(builder.tail(tail.choice(&[("keep", Tail::Keep), ("drop", Tail::Drop), ("pad", Tail::Pad)])?))
+    }),
+    ("windows", |builder, windows| Ok(builder.windows(to_windows(&windows.value)?))),
+    ("bucket", |builder, path| Ok(builder.bucket(to_path(&path.value)?))),
+    ("max_tokens", |builder, tokens| Ok(builder.max_tokens(tokens.size()?))),
+    ("pack", |builder, pack| Ok(builder.pack(options::to_pack(&pack.value)?))),
+    ("threads", |builder, threads| Ok(builder.threads(threads.size()?))),
+    ("row_index", |builder, name| Ok(builder.row_index(name.text()?))),
+];
+
+/// One epoch's batches.
+#[pyclass(frozen, module = "sheaf._native")]
+struct Batches {
+    epoch: Mutex<Epoch>,
+    delivery: Arc<Delivery>,
+}
+
+#[pymethods]
+impl Batches {
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> Result<Option<Object<'py>>> {
+        let batch = {
+            let epoch = &mut *self.epoch.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+            // The GIL is kept if a batch is ready: another thread could hold it for milliseconds.
+            if !epoch.wait(Duration::ZERO)? {
+                while !py.detach(|| epoch.wait(PATIENCE))? {
+                    py.check_signals()?;
+                }
+            }
+            epoch.next().transpose()?
+        };
+        batch.map(|batch| self.delivery.deliver(py, batch)).transpose()
+    }
+
+    fn __len__(&self, py: Python<'_>) -> usize {
+        self.epoch.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner).len()
+    }
+}
+
+/// `data[index]`, with an axis of rows even for an integer.
+#[pyfunction]
+fn dataset_rows<'py>(data: &Object<'py>, index: &Object<'py>) -> Result<Object<'py>> {
+    let (py, dataset, index) = (data.py(), to_dataset(data)?, parse_index_item(index)?);
+    Delivery::new(py, "numpy", None)?.deliver(py, patiently(py, move || dataset.getitem(&index))?)
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
+    module.add_function(wrap_pyfunction!(dataset_rows, module)?)?;
+    module.add_class::<Batches>()?;
+    module.add_class::<CoreLoader>()
 }

@@ -1,0 +1,31 @@
+//! Long work without the GIL, which Ctrl-C interrupts.
+
+use std::sync::mpsc::{RecvTimeoutError, sync_channel};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+
+use crate::error::Result;
+
+/// How long a signal may go unnoticed.
+pub const PATIENCE: Duration = Duration::from_millis(50);
+
+/// Runs `work` on a thread of its own. After an interrupt it runs to its end there, and its result is dropped.
+pub fn patiently<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> sheaf::Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, mut receiver) = sync_channel(1);
+    let worker = std::thread::Builder::new().stack_size(8 << 20).spawn(move || drop(sender.send(work())));
+    let worker = worker.map_err(sheaf::Error::from)?;
+    loop {
+        let receiver = &mut receiver;
+        match py.detach(move || receiver.recv_timeout(PATIENCE)) {
+            Ok(result) => return Ok(result?),
+            Err(RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(RecvTimeoutError::Disconnected) => {
+                std::panic::resume_unwind(worker.join().expect_err("it sent nothing"))
+            }
+        }
+    }
+}
