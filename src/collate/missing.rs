@@ -31,7 +31,7 @@ pub(super) fn for_each_null<E>(
 /// Gives each unset flag's value that of the nearest set one along an axis, and the earlier in a tie.
 ///
 /// The mask is `[_, steps, lanes]`. Afterwards only its real values are set.
-pub(super) fn fill_from_edges(values: &mut [u8], mask: &mut [u8], steps: usize, lanes: usize) {
+pub(crate) fn fill_from_edges(values: &mut [u8], mask: &mut [u8], steps: usize, lanes: usize) {
     if values.is_empty() {
         return;
     }

@@ -21,8 +21,9 @@ use arrow_schema::SchemaRef;
 pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
+pub(crate) use missing::fill_from_edges;
 use numbers::Numbers;
-pub(crate) use place::{Cells, Run, place, place_mask};
+pub(crate) use place::{Cells, EDGE_COPY, Run, fill, place, place_mask};
 use rows::Rows;
 use trace::Trace;
 

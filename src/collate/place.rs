@@ -72,7 +72,7 @@ pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: C
 }
 
 /// What a mask holds for a copy of an edge value, until [`super::missing::fill_from_edges`] has seen it.
-pub(super) const EDGE_COPY: u8 = 2;
+pub(crate) const EDGE_COPY: u8 = 2;
 
 /// Writes all of a mask that has `flags` bytes for each cell.
 pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
@@ -84,7 +84,7 @@ pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
 
 /// Repeats one element all over `out`.
 #[inline]
-pub(super) fn fill(out: &mut [u8], element: &[u8]) {
+pub(crate) fn fill(out: &mut [u8], element: &[u8]) {
     fn repeat<const N: usize>(out: &mut [u8], element: &[u8]) {
         out.as_chunks_mut::<N>().0.fill(element.try_into().expect("one element's bytes"));
     }

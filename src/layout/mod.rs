@@ -21,6 +21,7 @@ pub(crate) use pad::{Axis, Fill};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
 pub(crate) use picks::{Pick, Selection};
+pub(crate) use sources::nearest;
 pub(crate) use windows::{Anchors, Offsets};
 pub use windows::{Sample, Windows};
 

@@ -62,6 +62,6 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
 }
 
 /// The entry with the longest path that covers `path`.
-pub(super) fn nearest<'e, T>(entries: &'e [(Names, T)], path: &[String]) -> Option<&'e (Names, T)> {
+pub(crate) fn nearest<'e, T>(entries: &'e [(Names, T)], path: &[String]) -> Option<&'e (Names, T)> {
     entries.iter().filter(|(names, _)| path.starts_with(names)).max_by_key(|(names, _)| names.len())
 }

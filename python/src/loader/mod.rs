@@ -12,7 +12,8 @@ use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyString};
 use sheaf::{Epoch, Loader, LoaderBuilder, Memory, State, Stats, Tail};
 
-use arguments::{Argument, Object, field};
+use arguments::Object;
+pub use arguments::{Argument, field};
 pub use delivery::Delivery;
 pub use options::{to_padding, to_windows};
 
