@@ -131,13 +131,7 @@ impl DatasetBuilder {
         // On the pool for its deep stacks, which parsing a condition needs.
         Threads::shared().run(|| {
             let known = opened.paths();
-            let resolve =
-                |(name, path): &(Option<String>, ColumnPath)| Ok((name.clone(), path.resolve(&known, "columns")?));
-            let picks = self
-                .columns
-                .as_ref()
-                .map(|columns| columns.iter().map(resolve).collect::<Result<Vec<_>>>())
-                .transpose()?;
+            let picks = self.columns.as_ref().map(|columns| picks(columns, &known)).transpose()?;
             let parsed = self.filter.as_ref().map(|text| Parsed::new(text, &known)).transpose()?;
             let tested = parsed.iter().flat_map(|parsed| &parsed.paths);
             let needed = picks
@@ -171,10 +165,34 @@ impl DatasetBuilder {
                 vocabulary.check(fields, &path).map_err(|error| error.in_column(path.join(".")))?;
                 options.vocabularies.push((path, vocabulary.clone()));
             }
-            options.grouping = Grouping::new(fields, &self.group_by, &self.order_by, &self.constants)?;
+            let known = all_paths(fields);
+            let all = |paths: &[ColumnPath]| paths.iter().flat_map(|path| spread(path, &known)).collect::<Vec<_>>();
+            options.grouping =
+                Grouping::new(fields, &all(&self.group_by), &all(&self.order_by), &all(&self.constants))?;
             let schema = options.schema(shaped.schema())?;
             Ok(Dataset::new(schema, Origin::Source(Box::new(Recipe::new(files, options)))))
         })
+    }
+}
+
+fn picks(columns: &[(Option<String>, ColumnPath)], known: &[Names]) -> Result<Vec<(Option<String>, Names)>> {
+    let mut picks = Vec::new();
+    for (name, path) in columns {
+        for path in if name.is_none() { spread(path, known) } else { vec![path.clone()] } {
+            picks.push((name.clone(), path.resolve(known, "columns")?));
+        }
+    }
+    Ok(picks)
+}
+
+/// Python's `("store", "item")` is a nested path if there is one. Where several paths may stand, it is otherwise those.
+fn spread(path: &ColumnPath, known: &[Names]) -> Vec<ColumnPath> {
+    let each: Vec<_> = path.parts().iter().map(|name| ColumnPath::from(name.as_str())).collect();
+    let several = path.find(known).is_none() && each.first().is_some_and(|first| first.find(known).is_some());
+    let is_parent = |name: &String| known.iter().any(|names| names.len() > 1 && names[0] == *name);
+    match several && (each.iter().all(|one| one.find(known).is_some()) || !is_parent(&path.parts()[0])) {
+        true => each,
+        false => vec![path.clone()],
     }
 }
 

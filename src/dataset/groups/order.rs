@@ -134,10 +134,9 @@ impl Spelling {
             CALENDAR_WORDS.iter().any(starts)
         };
         let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+        // A short number before others is a day, a month or a quarter, unless it is an hour.
         let greatest_first = match (numbers.next(), numbers.next()) {
-            (Some(first), Some(_)) if first.len() != 4 => {
-                !text.starts_with(first) || text[first.len()..].starts_with(':')
-            }
+            (Some(first), Some(_)) if first.len() < 3 => text.starts_with(&format!("{first}:")),
             _ => true,
         };
         if text.starts_with('-') || !greatest_first || text.split(|c: char| !c.is_alphabetic()).any(is_calendar_word) {

@@ -1,0 +1,50 @@
+"""`Dataset.stats`, against NumPy."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sheaf import Dataset
+
+
+def check(found, values, nulls=0):
+    expected = {name: getattr(np, f"nan{name}")(values, axis=0) for name in ("min", "max", "mean", "std")}
+    expected |= {"count": (~np.isnan(values)).sum(axis=0), "nulls": np.broadcast_to(nulls, values.shape[1:])}
+    assert found.keys() == expected.keys()
+    for name, value in expected.items():
+        assert np.shape(found[name]) == np.shape(value)
+        np.testing.assert_allclose(found[name], value, rtol=1e-7, err_msg=name)
+
+
+@pytest.mark.parametrize("group_by", [None, "k"])
+def test_fixed_dimensions_nan_and_a_large_mean(tmp_path, group_by):
+    rng = np.random.default_rng(0)
+    x = rng.normal(1e8, 1, (1000, 2, 3))
+    x[rng.random(x.shape) < 0.1] = np.nan
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(x)
+    table = pa.table({"k": rng.integers(0, 9, 1000), "x": tensors, "name": ["a"] * 1000})
+    pq.write_table(table, tmp_path / "rows.parquet", row_group_size=70)
+    stats = Dataset(tmp_path, group_by=group_by).stats()
+    assert list(stats) == ["k", "x"]
+    check(stats["x"], x)
+
+
+def test_lists_structs_and_nulls():
+    items = [[{"p": [1.0, 2.0]}, None], None, [{"p": [None, 6.0]}, {"p": [4.0, 7.0]}]]
+    kind = pa.list_(pa.struct({"p": pa.list_(pa.float32(), 2)}))
+    hidden = pa.ListArray.from_arrays([0, 1, 2, 4], [1, 999, 2, None], mask=pa.array([False, True, False]))
+    stats = Dataset(pa.table({"items": pa.array(items, kind), "x": hidden})).stats()
+    check(stats["items.p"], np.array([[1, 2], [np.nan, 6], [4, 7]]), nulls=[2, 1])
+    check(stats["x"], np.array([1.0, 2.0]), nulls=1)
+
+
+def test_the_range_of_integers_is_exact():
+    stats = Dataset({"x": [2**62 + 3, 2**62 + 1], "u": np.array([2**64 - 1, 0], np.uint64)}).stats()
+    assert [int(stats[name][end]) for name in "xu" for end in ("min", "max")] == [2**62 + 1, 2**62 + 3, 0, 2**64 - 1]
+
+
+def test_no_values_give_nan():
+    stats = Dataset({"x": [1]}, where="x > 1").stats()["x"]
+    assert stats["count"] == 0
+    assert np.isnan([stats[name] for name in ("min", "max", "mean", "std")]).all()
