@@ -9,11 +9,11 @@ use parquet::file::metadata::RowGroupMetaData;
 use rayon::prelude::*;
 
 use super::assemble::assemble;
-use super::damaged;
 use super::decode::decode;
 use super::page::{Chunk, PageTable};
 use super::schema::{Columns, Node, fields_of, leaf_columns};
 use super::source::Source;
+use super::{damaged, keep};
 use crate::error::{Result, error};
 use crate::memory::Arena;
 
@@ -22,8 +22,6 @@ use crate::memory::Arena;
 const BATCH_BYTES: f64 = (16 << 20) as f64;
 
 /// The page table of each column of a row group, once it has been needed.
-///
-/// Nothing waits for a table that another thread is building, as that thread may be lost in a `fork`.
 #[derive(Default)]
 pub(super) struct PageTables(OnceLock<Box<[OnceLock<PageTable>]>>);
 
@@ -31,13 +29,6 @@ impl PageTables {
     fn of(&self, column: usize, columns: usize) -> &OnceLock<PageTable> {
         &keep(&self.0, || (0..columns).map(|_| OnceLock::new()).collect())[column]
     }
-}
-
-fn keep<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
-    cell.get().unwrap_or_else(|| {
-        let made = make();
-        cell.get_or_init(|| made)
-    })
 }
 
 pub(super) struct GroupReader<'a> {

@@ -21,7 +21,7 @@ mod thrift;
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
@@ -101,6 +101,14 @@ fn too_short() -> Error {
 
 fn too_deep() -> Error {
     error!(Limit, "lists and structs are nested more than {MAX_DEPTH} deep, which is the limit")
+}
+
+/// The value in `cell`. Nothing waits while another thread makes it, as that thread may be lost in a `fork`.
+fn keep<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let made = make();
+        cell.get_or_init(|| made)
+    })
 }
 
 /// `len` zeros, where a file chooses `len`.

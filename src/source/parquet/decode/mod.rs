@@ -115,7 +115,7 @@ impl Decoder<'_, '_> {
             let (dictionary, mut body) = pages.dictionary()?;
             self.values.set_dictionary(dictionary.entries, &mut body)?;
         }
-        let mut page = pages.data(header)?;
+        let mut page = pages.data(header, spot)?;
         let outline = Outline::new(self.chunk.leaf, &page.repetition, &page.definition, header.entries)?;
         let (starts, values) = (outline.row_starts(), outline.values());
         let (rows, continues) = (before..before + starts.count(0..header.entries), !starts.get(0));

@@ -119,12 +119,7 @@ impl Shape {
     /// Moves the slots to the valid places of `stored`, and makes the others null.
     fn spread(&mut self, stored: &NullBuffer) {
         if !self.offsets.is_empty() {
-            let mut slot = 0;
-            let ends = stored.iter().map(|is_stored| {
-                slot += usize::from(is_stored);
-                self.offsets[slot]
-            });
-            self.offsets = self.offsets[..1].iter().copied().chain(ends).collect();
+            self.offsets = spread_offsets(&self.offsets, stored);
         }
         self.nulls = Some(match &self.nulls {
             None => stored.clone(),
@@ -147,31 +142,51 @@ impl Shape {
     }
 }
 
+/// The same lists in the `valid` places, with empty ones between.
+pub fn spread_offsets<O: Copy>(offsets: &[O], valid: &NullBuffer) -> Vec<O> {
+    let mut list = 0;
+    let ends = valid.iter().map(|is_valid| {
+        list += usize::from(is_valid);
+        offsets[list]
+    });
+    std::iter::once(offsets[0]).chain(ends).collect()
+}
+
 /// Adds, for each slot among `entries`, the number of items before it.
-fn append_offsets(offsets: &mut Vec<i32>, slots: &Mask, items: &Mask, entries: Range<usize>, mut before: i32) {
-    let start = offsets.len();
-    offsets.resize(start + slots.count(entries.clone()) + 4, 0);
-    let (out, mut written) = (&mut offsets[start..], 0);
+fn append_offsets(offsets: &mut Vec<i32>, slots: &Mask, items: &Mask, entries: Range<usize>, before: i32) {
+    let (start, count) = (offsets.len(), slots.count(entries.clone()));
+    offsets.resize(start + count + 4, 0);
+    let out = &mut offsets[start..];
     with_best_instructions(
         #[inline(always)]
-        || {
-            for (index, within) in words_of(entries) {
-                let (mut slots, items) = (slots.word(index) & within, items.word(index) & within);
-                let end = written + slots.count_ones() as usize;
-                // Four at a time, whether they are there or not, leaves fewer branches to guess.
-                while written < end {
-                    for offset in &mut out[written..written + 4] {
-                        *offset = before + (items & !slots & slots.wrapping_sub(1)).count_ones() as i32;
-                        slots &= slots.wrapping_sub(1);
-                    }
-                    written += 4;
-                }
-                written = end;
-                before += items.count_ones() as i32;
-            }
+        || match (slots, items) {
+            (Mask::Some(slots), Mask::All) => write_offsets(out, |index| (slots[index], u64::MAX), entries, before),
+            _ => write_offsets(out, |index| (slots.word(index), items.word(index)), entries, before),
         },
     );
-    offsets.truncate(start + written);
+    offsets.truncate(start + count);
+}
+
+#[inline(always)]
+fn write_offsets(out: &mut [i32], words: impl Fn(usize) -> (u64, u64), entries: Range<usize>, mut before: i32) {
+    let mut written = 0;
+    for (index, within) in words_of(entries) {
+        let (slots, items) = words(index);
+        let (mut slots, items) = (slots & within, items & within);
+        let end = written + slots.count_ones() as usize;
+        // Four at a time, whether they are there or not, leaves fewer branches to guess.
+        loop {
+            for offset in &mut out[written..written + 4] {
+                *offset = before + (items & !slots & slots.wrapping_sub(1)).count_ones() as i32;
+                slots &= slots.wrapping_sub(1);
+            }
+            written += 4;
+            if slots == 0 {
+                break;
+            }
+        }
+        (written, before) = (end, before + items.count_ones() as i32);
+    }
 }
 
 /// Adds, for each slot among `entries`, whether it is defined.

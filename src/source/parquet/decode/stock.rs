@@ -6,9 +6,10 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::new_null_array;
-use arrow::buffer::NullBuffer;
-use arrow_array::{ArrayRef, UInt32Array};
+use arrow::array::{AsArray, new_null_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::ByteArrayType;
+use arrow_array::{ArrayRef, GenericByteArray, UInt32Array};
 use arrow_schema::{DataType, Field};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
@@ -19,6 +20,7 @@ use parquet::errors::Result as StockResult;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 
+use super::shape::spread_offsets;
 use super::{Values, ValuesPage, delta, kernels};
 use crate::error::{Result, catch_panic};
 use crate::memory::Block;
@@ -96,9 +98,22 @@ impl Values for Stock<'_> {
 /// Puts `dense` values in the valid places.
 fn spread(dense: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     let Some(nulls) = nulls else { return Ok(dense) };
+    match dense.data_type() {
+        DataType::Utf8 => return spread_bytes(dense.as_string::<i32>(), nulls),
+        DataType::LargeUtf8 => return spread_bytes(dense.as_string::<i64>(), nulls),
+        DataType::Binary => return spread_bytes(dense.as_binary::<i32>(), nulls),
+        DataType::LargeBinary => return spread_bytes(dense.as_binary::<i64>(), nulls),
+        _ => {}
+    }
     let mut indices: Vec<u32> = (0..nulls.len() as u32).collect();
     kernels::spread(&mut indices, nulls.inner());
     catch_panic(|| arrow::compute::take(&dense, &UInt32Array::new(indices.into(), Some(nulls)), None).map_err(damaged))
+}
+
+/// The bytes stay where they are.
+fn spread_bytes<T: ByteArrayType>(dense: &GenericByteArray<T>, nulls: NullBuffer) -> Result<ArrayRef> {
+    let offsets = OffsetBuffer::new(spread_offsets(dense.offsets(), &nulls).into());
+    Ok(Arc::new(GenericByteArray::<T>::try_new(offsets, dense.values().clone(), Some(nulls)).map_err(damaged)?))
 }
 
 fn rest_of(body: &mut Body) -> Result<Bytes> {

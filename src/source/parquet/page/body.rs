@@ -4,14 +4,13 @@
 
 use std::cell::Cell;
 use std::io::{self, Read};
-use std::ops::Range;
 
 use parquet::basic::CompressionCodec;
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::input::{DIRECT_BYTES, Input};
 use super::lz4;
-use super::snappy::{OutOfReach, Snappy};
+use super::snappy::{Landmarks, OutOfReach, Snappy};
 use super::window::{Padded, Stride, Window};
 use crate::error::{Error, Result, bail};
 use crate::source::parquet::{damaged, too_short};
@@ -38,8 +37,7 @@ impl Drop for Scratch {
 
 enum Codec<'p, 'a> {
     Stored(&'p mut Input<'a>),
-    /// With the place of the stream, in case it must be started again.
-    Snappy(&'p mut Input<'a>, Snappy, Range<u64>),
+    Snappy(&'p mut Input<'a>, Snappy<'p>),
     Stream(Box<dyn Read + 'p>),
 }
 
@@ -59,13 +57,14 @@ impl<'p, 'a> Body<'p, 'a> {
         codec: CompressionCodec,
         size: usize,
         scratch: &'p mut Scratch,
+        landmarks: Option<&'p Landmarks>,
     ) -> Result<Self> {
         let codec = match codec {
             _ if size == 0 => Codec::Stored(input),
             CompressionCodec::UNCOMPRESSED => Codec::Stored(input),
             CompressionCodec::SNAPPY => {
-                let (place, snappy) = (input.range(), Snappy::new(input, size, false)?);
-                Codec::Snappy(input, snappy, place)
+                let snappy = Snappy::new(input, size, landmarks)?;
+                Codec::Snappy(input, snappy)
             }
             CompressionCodec::ZSTD => {
                 let context = scratch.zstd.get_or_insert_with(DCtx::create);
@@ -144,6 +143,13 @@ impl<'p, 'a> Body<'p, 'a> {
             if len == 0 {
                 return Ok(());
             }
+            if let Codec::Snappy(input, snappy) = &mut self.codec
+                && let Some(passed) = snappy.leap(input, len)
+            {
+                self.window.clear();
+                (self.produced, len) = (self.produced + passed, len - passed);
+                continue;
+            }
             match self.bypass(len) {
                 Some((input, passed)) => input.skip(passed).map(|()| len -= passed)?,
                 None => self.refill(1)?,
@@ -155,7 +161,7 @@ impl<'p, 'a> Body<'p, 'a> {
     fn bypass(&mut self, len: usize) -> Option<(&mut Input<'a>, usize)> {
         let (input, len) = match &mut self.codec {
             Codec::Stored(input) => (input, len),
-            Codec::Snappy(input, snappy, _) if snappy.verbatim() > 0 => {
+            Codec::Snappy(input, snappy) if snappy.verbatim() > 0 => {
                 let len = len.min(snappy.verbatim());
                 snappy.bypass(len);
                 (input, len)
@@ -176,11 +182,10 @@ impl<'p, 'a> Body<'p, 'a> {
             Codec::Stream(stream) => {
                 read_stream(stream, self.window.room(more, 0)?, self.produced + more == self.size)?
             }
-            Codec::Snappy(input, snappy, place) => {
+            Codec::Snappy(input, snappy) => {
                 let consumed = self.produced - self.window.len();
                 if let Err(OutOfReach) = snappy.decode(input, self.window, more)? {
-                    input.seek(place.clone());
-                    *snappy = Snappy::new(input, self.size, true)?;
+                    snappy.restart(input);
                     self.window.clear();
                     self.produced = 0;
                     return self.skip(consumed);

@@ -118,41 +118,41 @@ fn decode_runs(runs: Padded, highest: u8, count: usize, planes: &mut [Vec<u64>])
     let width = planes.len();
     let per_word = 64 / width / 8 * 8;
     let (mut at, mut done) = (0, 0);
-    while done < count {
-        let Some((head, head_len)) = varint(&runs.exact()[at.min(runs.len)..]) else { return Err(too_short()) };
-        let (length, left) = ((head >> 1).min(1 << 32) as usize, count - done);
+    // Loads may stray into the slack, which is found out at the next run or at the end.
+    while done < count && at < runs.len {
+        let word = load(runs.bytes, at) as usize;
+        let (head, head_len) = match (word & 0x80, word & 0x8000) {
+            (0, _) => (word & 0x7f, 1),
+            (_, 0) => (word & 0x7f | word >> 1 & 0x3f80, 2),
+            _ => varint(&runs.bytes[at..]).map(|(head, len)| (head.min(1 << 32) as usize, len)).ok_or_else(invalid)?,
+        };
         at += head_len;
         if head & 1 == 1 {
-            let len = left.min(8 * length);
-            if at + (len * width).div_ceil(8) > runs.len {
-                return Err(too_short());
-            }
-            let mut first = 0;
-            while first < len {
-                let (word, used) = (load(runs.bytes, at + first / 8 * width), low_bits(per_word.min(len - first)));
+            let end = count.min(done + 8 * (head >> 1));
+            while done < end && at < runs.len {
+                let (word, len) = (load(runs.bytes, at), per_word.min(end - done));
                 for (index, plane) in planes.iter_mut().enumerate() {
                     let bits = every_nth_bit(word >> index, width);
-                    add_bits(plane, done + first, if highest >> index & 1 == 1 { !bits } else { bits } & used);
+                    add_bits(plane, done, if highest >> index & 1 == 1 { !bits } else { bits } & low_bits(len));
                 }
-                first += per_word;
+                (at, done) = (at + (len * width).div_ceil(8), done + len);
             }
-            (at, done) = (at + length * width, done + len);
         } else {
-            let Some(&level) = runs.exact().get(at) else { return Err(too_short()) };
-            let len = left.min(length);
+            let (level, end) = (runs.bytes[at], count.min(done + (head >> 1)));
             if level != highest {
                 if level > highest {
                     return Err(invalid());
                 }
-                for (_, plane) in planes.iter_mut().enumerate().filter(|(index, _)| (level ^ highest) >> index & 1 == 1)
-                {
-                    (0..len).step_by(64).for_each(|first| add_bits(plane, done + first, low_bits(64.min(len - first))));
+                for (index, plane) in planes.iter_mut().enumerate() {
+                    if (level ^ highest) >> index & 1 == 1 {
+                        (done..end).step_by(64).for_each(|first| add_bits(plane, first, low_bits(64.min(end - first))));
+                    }
                 }
             }
-            (at, done) = (at + 1, done + len);
+            (at, done) = (at + 1, end);
         }
     }
-    Ok(())
+    if done < count || at > runs.len { Err(too_short()) } else { Ok(()) }
 }
 
 #[inline(always)]

@@ -19,6 +19,7 @@ use self::body::Scratch;
 pub use self::header::{Header, Kind};
 use self::input::Input;
 pub use self::levels::Levels;
+use self::snappy::Landmarks;
 pub use self::table::{PageTable, Spot};
 pub use self::window::{Padded, SLACK};
 use super::bits::Mask;
@@ -146,13 +147,13 @@ impl<'a> Pages<'a> {
         }
         self.seek_verified(&header)?;
         let codec = self.chunk.metadata.compression_codec();
-        let body = Body::new(&mut self.input, codec, header.uncompressed, &mut self.scratch)?;
+        let body = Body::new(&mut self.input, codec, header.uncompressed, &mut self.scratch, None)?;
         Ok((header, body))
     }
 
-    pub fn data(&mut self, header: &Header) -> Result<DataPage<'_, 'a>> {
+    pub fn data<'p>(&'p mut self, header: &Header, spot: Option<&'p Spot>) -> Result<DataPage<'p, 'a>> {
         self.seek_verified(header)?;
-        self.open(header, self.chunk.leaf.defined())
+        self.open(header, self.chunk.leaf.defined(), spot.map(|spot| &spot.landmarks))
     }
 
     /// The entries at which rows start. It reads only as much of the page as tells that.
@@ -161,7 +162,7 @@ impl<'a> Pages<'a> {
             return Ok(Mask::All);
         }
         self.input.seek(header.place.clone());
-        Ok(self.open(header, 0)?.repetition.below(1))
+        Ok(self.open(header, 0, None)?.repetition.below(1))
     }
 
     fn seek_verified(&mut self, header: &Header) -> Result<()> {
@@ -175,12 +176,17 @@ impl<'a> Pages<'a> {
     }
 
     /// Reads the levels. With `defined` at 0 it stops after the repetition levels.
-    fn open(&mut self, header: &Header, defined: u8) -> Result<DataPage<'_, 'a>> {
+    fn open<'p>(
+        &'p mut self,
+        header: &Header,
+        defined: u8,
+        landmarks: Option<&'p Landmarks>,
+    ) -> Result<DataPage<'p, 'a>> {
         let (lists, entries) = (self.chunk.leaf.lists(), header.entries);
         let codec = self.chunk.metadata.compression_codec();
         match header.kind {
             Kind::Version1 { repetition, definition } => {
-                let mut values = Body::new(&mut self.input, codec, header.uncompressed, &mut self.scratch)?;
+                let mut values = Body::new(&mut self.input, codec, header.uncompressed, &mut self.scratch, landmarks)?;
                 let repetition = Levels::read(&mut values, repetition, lists, entries)?;
                 let definition = Levels::read(&mut values, definition, defined, entries)?;
                 Ok(DataPage { repetition, definition, values })
@@ -197,7 +203,7 @@ impl<'a> Pages<'a> {
                 Ok(DataPage {
                     repetition,
                     definition,
-                    values: Body::new(&mut self.input, codec, size, &mut self.scratch)?,
+                    values: Body::new(&mut self.input, codec, size, &mut self.scratch, landmarks)?,
                 })
             }
             Kind::Dictionary | Kind::Other => Err(misplaced()),

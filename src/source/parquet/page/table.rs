@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Chunk, Pages, misplaced};
+use super::{Chunk, Landmarks, Pages, misplaced};
 use crate::error::Result;
 use crate::source::parquet::source::Reader;
 use crate::source::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
@@ -16,6 +16,7 @@ pub struct Spot {
     /// Whether it begins with the rest of the row before those.
     pub continues: bool,
     may_use_dictionary: bool,
+    pub(super) landmarks: Landmarks,
 }
 
 pub struct PageTable(Box<[Spot]>);
@@ -44,7 +45,13 @@ impl PageTable {
             if continues && before == 0 {
                 return Err(misplaced());
             }
-            spots.push(Spot { place, rows: rows.clone(), continues, may_use_dictionary: header.uses_dictionary() });
+            spots.push(Spot {
+                place,
+                rows: rows.clone(),
+                continues,
+                may_use_dictionary: header.uses_dictionary(),
+                landmarks: Landmarks::default(),
+            });
             Ok(rows.len())
         })?;
         Ok(Self(spots.into()))
@@ -70,7 +77,13 @@ impl PageTable {
                     Some(last) => require(last.place.end == place.start).map(|()| last.rows.end = first_row)?,
                     None => require(first_row == 0 && place.start >= chunk.place.start)?,
                 }
-                spots.push(Spot { place, rows: first_row..chunk.rows, continues: false, may_use_dictionary: true });
+                spots.push(Spot {
+                    place,
+                    rows: first_row..chunk.rows,
+                    continues: false,
+                    may_use_dictionary: true,
+                    landmarks: Landmarks::default(),
+                });
             }
             Ok(())
         })?;

@@ -84,3 +84,24 @@ fn pieces_smaller_than_pages_cost_little_more_than_the_file() {
     let times = Threads::new(Some(1)).run(read_pieces).unwrap() as f64 / bytes.len() as f64;
     assert!((1.0..1.6).contains(&times), "the file was read {times} times");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_huge_snappy_page_is_passed_through_only_once() {
+    let random = &mut Random(0);
+    let values: Vec<i32> = (0..600_000).map(|row| row / 7 % 50 + random.below(2) as i32 * row / 999).collect();
+    let bytes = handmade::plain(values.clone());
+    let stored = snap::raw::Encoder::new().compress_vec(&bytes).unwrap();
+    let page = handmade::Raw { stored, ..handmade::Raw::new(bytes, values.len()) };
+    let file = on_disk(&handmade::file("required int32 x;", Compression::SNAPPY, 600_000, &[page]));
+    let cost = |rows: Range<usize>| {
+        let before = bytes_read();
+        let batches = file.read(0, &one(rows.clone()), file.schema(), &Arena::new(0))?;
+        assert_eq!(batches[0].column(0).as_ref(), &Int32Array::from(values[rows].to_vec()));
+        Ok(bytes_read() - before)
+    };
+    let costs =
+        Threads::new(Some(1)).run(|| Ok([cost(590_000..600_000)?, cost(491_520..500_000)?, cost(300_001..310_000)?]));
+    let [first, second, third] = costs.unwrap();
+    assert!(second.max(third) < first / 8, "{first}, {second} and {third} bytes");
+}
