@@ -1,0 +1,191 @@
+"""Arrow files and streams, and data that is rewritten as such."""
+
+import json
+import os
+import random
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.ipc
+import pyarrow.parquet as pq
+import pytest
+
+import sheaf
+
+WRITERS = [pa.ipc.new_file, pa.ipc.new_stream]
+
+
+def save(path, table, writer=pa.ipc.new_file, rows=None, **options):
+    with writer(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as file:
+        file.write_table(table, rows)
+    return path
+
+
+def every_layout():
+    lists = [[1, None], None, [], [4], [5, 6]]
+    words = ["a", None, "a long string that is stored apart", "a", "é"]
+    return pa.table(
+        {
+            "view": pa.array(words, pa.string_view()),
+            "list_view": pa.array(lists, pa.list_view(pa.int8())),
+            "runs": pc.run_end_encode(pa.array([1, 1, None, 2, 2])),
+            "dictionary": pa.array(words).dictionary_encode(),
+            "nested": pa.array([[word] for word in words], pa.list_(pa.dictionary(pa.int8(), pa.string()))),
+            "map": pa.array([[("k", 1)], None, [], [("a", 2), ("b", None)], []], pa.map_(pa.string(), pa.int8())),
+            "struct": pa.array([{"a": row, "b": word} for row, word in zip(lists, words, strict=True)]),
+            "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(30.0).reshape(5, 2, 3)),
+            "null": pa.nulls(5),
+            "bytes": pa.array([b"ab"] * 5, pa.binary(2)),
+        }
+    )
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("options", [{}, {"compression": "lz4"}, {"compression": "zstd"}, {"use_legacy_format": True}])
+def test_every_layout_is_read_from_files(tmp_path, writer, options):
+    table = every_layout()
+    path = save(tmp_path / "a.arrow", table, writer, rows=2, **options)
+    found = pa.table(sheaf.Dataset(path))
+    assert found.to_pylist() == table.to_pylist()
+    assert found["tensor"].type == table["tensor"].type
+    assert pa.table(sheaf.Dataset(path, columns=["struct.b"]))["struct"].to_pylist()[4] == {"b": "é"}
+
+
+def test_every_layout_is_read_from_a_sliced_table():
+    table = pa.concat_tables([every_layout()] * 2).slice(3, 6)
+    assert pa.table(sheaf.Dataset(table)).to_pylist() == table.to_pylist()
+
+
+def test_a_stream_may_replace_its_dictionary(tmp_path):
+    parts = [pa.table({"x": pa.array(words).dictionary_encode()}) for words in (["red", "blue"], ["blue", "green"])]
+    path = save(tmp_path / "a.arrows", pa.concat_tables(parts), pa.ipc.new_stream)
+    assert pa.table(sheaf.Dataset(path))["x"].to_pylist() == ["red", "blue", "blue", "green"]
+
+
+def test_a_mapped_batch_is_read_in_pieces_again_and_again(tmp_path):
+    table = pa.table({"n": np.arange(200_000), "text": pa.array(np.arange(200_000)).cast(pa.string())})
+    data = sheaf.Dataset(save(tmp_path / "a.arrow", table), where="n IN (3, 4, 199999)")
+    for _ in range(2):
+        assert pa.table(data)["text"].to_pylist() == ["3", "4", "199999"]
+
+
+def test_a_folder_saved_by_hugging_face(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    rows = {"ids": [[number] * number for number in range(9)]}
+    datasets.DatasetDict(train=datasets.Dataset.from_dict(rows)).save_to_disk(tmp_path, num_shards={"train": 2})
+    datasets.load_from_disk(tmp_path / "train").map(lambda row: {"ids": [0]})
+    assert list(tmp_path.glob("train/cache-*.arrow"))
+    assert pa.table(sheaf.Dataset(tmp_path / "train")).to_pydict() == rows
+    with pytest.raises(ValueError, match="one split"):
+        sheaf.Dataset(tmp_path)
+    next(tmp_path.glob("train/data-00001*")).unlink()
+    with pytest.raises(FileNotFoundError, match="data-00001"):
+        sheaf.Dataset(tmp_path / "train")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.arrows", "a.csv", "a.jsonl"])
+def test_an_empty_file_is_named(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(sheaf.SheafError, match=name):
+        sheaf.Dataset(tmp_path / name)
+
+
+@pytest.mark.parametrize("writer", [*WRITERS, pq.ParquetWriter])
+def test_a_file_that_is_cut_short_is_named(tmp_path, writer):
+    table = pa.table({"x": np.arange(1000)})
+    with writer(tmp_path / "whole", table.schema) as file:
+        file.write_table(table)
+    whole = (tmp_path / "whole").read_bytes()
+    for length in [7, 100, len(whole) // 2, len(whole) - 9]:
+        (tmp_path / "cut").write_bytes(whole[:length])
+        with pytest.raises(sheaf.SheafError, match="/cut"):
+            sheaf.Dataset(tmp_path / "cut")
+
+
+def test_damage_in_a_later_row_group_is_named_when_it_is_read(tmp_path):
+    path = tmp_path / "damaged.parquet"
+    pq.write_table(pa.table({"x": np.arange(2000)}), path, row_group_size=1000, use_dictionary=False)
+    with path.open("r+b") as file:
+        file.seek(pq.read_metadata(path).row_group(1).column(0).data_page_offset)
+        file.write(b"\xff" * 64)
+    data = sheaf.Dataset(path)
+    assert len(data) == 2000
+    with pytest.raises(sheaf.SheafError, match=r"damaged\.parquet"):
+        data.stats()
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_a_mutated_file_gives_valid_rows_or_an_error_that_names_it(tmp_path, writer, compression):
+    whole = save(tmp_path / "whole.arrow", every_layout(), writer, compression=compression).read_bytes()
+    draw, refused = random.Random(0), 0
+    for _ in range(400):
+        mutated = bytearray(whole)
+        mutated[draw.randrange(len(whole))] = draw.choice([0, 1, 0x7F, 0xFF, draw.randrange(256)])
+        (tmp_path / "mutated.arrow").write_bytes(mutated)
+        try:
+            data = sheaf.Dataset(tmp_path / "mutated.arrow")
+            assert sum(len(batch) for batch in pa.RecordBatchReader.from_stream(data)) == len(data)
+        except (sheaf.SheafError, pa.ArrowException, OSError) as error:
+            assert "mutated.arrow" in str(error)
+            refused += 1
+    assert refused > 40
+
+
+def long_stream(batches):
+    schema = pa.schema({"n": pa.int64(), "tag": pa.dictionary(pa.int32(), pa.string())})
+    rows = 1 << 18
+    for number in range(batches):
+        tags = pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [str(number)])
+        yield pa.record_batch([np.arange(number * rows, (number + 1) * rows), tags], schema)
+
+
+def test_a_long_stream_is_rewritten_and_leaves_nothing_behind(tmp_path):
+    reader = pa.RecordBatchReader.from_batches(next(long_stream(1)).schema, long_stream(12))
+    before = pa.total_allocated_bytes()
+    data = sheaf.Dataset(reader, cache=tmp_path)
+    assert pa.total_allocated_bytes() == before
+    found = pa.table(data)
+    assert np.array_equal(found["n"], np.arange(12 << 18))
+    assert found["tag"].unique().to_pylist() == [str(number) for number in range(12)]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stream_that_fails_is_an_error():
+    def failing():
+        yield from long_stream(1)
+        raise RuntimeError("the query failed")
+
+    with pytest.raises(sheaf.SheafError, match="the query failed"):
+        sheaf.Dataset(pa.RecordBatchReader.from_batches(next(long_stream(1)).schema, failing()))
+
+
+def test_an_invalid_array_is_refused():
+    offsets, text = pa.py_buffer(np.array([0, 2], np.int32)), pa.py_buffer(b"\xff\xfe")
+    with pytest.raises(sheaf.SheafError, match=r"'x'.*not valid"):
+        sheaf.Dataset(pa.table({"x": pa.Array.from_buffers(pa.string(), 1, [None, offsets, text])}))
+
+
+def test_large_text_is_kept_in_the_cache_until_it_changes(tmp_path):
+    def write(name, first):
+        lines = (json.dumps({"n": first + row, "text": "x" * 200_000}) for row in range(85))
+        (tmp_path / name).write_text("\n".join(lines))
+
+    def numbers():
+        return pa.table(sheaf.Dataset(tmp_path, cache=tmp_path / "cache", columns=["n"]))["n"].to_pylist()
+
+    write("a.jsonl", 0)
+    write("b.jsonl", 85)
+    assert numbers() == list(range(170))
+    [entry] = (tmp_path / "cache").iterdir()
+    written = entry.stat()
+    assert numbers() == list(range(170))
+    assert entry.stat().st_ino == written.st_ino
+
+    os.truncate(entry, written.st_size // 2)
+    assert numbers() == list(range(170))
+    assert entry.stat().st_size == written.st_size
+
+    write("b.jsonl", 86)
+    assert numbers() == [*range(85), *range(86, 171)]

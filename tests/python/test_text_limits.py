@@ -1,0 +1,82 @@
+"""Input past a limit is refused before the memory is taken."""
+
+import gzip
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.ipc
+import pytest
+
+import sheaf
+
+OPEN_UNDER_A_CAP = """
+import resource, sys
+import sheaf
+
+sheaf.Dataset({"x": [1]}).stats()  # starts the threads, whose stacks count too
+used = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmData"))
+resource.setrlimit(resource.RLIMIT_DATA, (used + (96 << 20),) * 2)
+try:
+    sheaf.Dataset(sys.argv[1]).stats()
+except sheaf.SheafError as error:
+    print(error)
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+
+
+def refusal_under_a_cap(path):
+    run = subprocess.run([sys.executable, "-c", OPEN_UNDER_A_CAP, path], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert path.name in run.stdout
+    return run.stdout
+
+
+@pytest.mark.parametrize(("name", "start"), [("long.jsonl.gz", b'{"x": "a"}\n{"x": "'), ("long.csv.gz", b"x\n")])
+def test_a_line_of_4_gib(tmp_path, name, start):
+    (tmp_path / name).write_bytes(gzip.compress(start) + gzip.compress(b"a" * (16 << 20)) * 256)
+    assert "line 2: a line or a row is longer than the limit of 256 MiB" in refusal_under_a_cap(tmp_path / name)
+
+
+def test_long_lines_within_the_limit_are_read(tmp_path):
+    (tmp_path / "long.csv").write_text("x\n" + "a" * (9 << 20) + "\nb\n")
+    assert [len(text) for text in pa.table(sheaf.Dataset(tmp_path / "long.csv"))["x"].to_pylist()] == [9 << 20, 1]
+
+
+def test_a_row_of_millions_of_cells(tmp_path):
+    (tmp_path / "wide.csv").write_text("," * (30 << 20))
+    assert "more cells than the limit" in refusal_under_a_cap(tmp_path / "wide.csv")
+
+
+@pytest.mark.parametrize("opening", ["[", '{"a":'])
+def test_json_nested_a_million_deep(tmp_path, opening):
+    (tmp_path / "deep.json").write_text('{"x":' + opening * 1_000_000)
+    assert "nested more than 64 deep" in refusal_under_a_cap(tmp_path / "deep.json")
+
+
+def test_json_is_read_to_the_limit_of_depth(tmp_path):
+    path = tmp_path / "deep.json"
+    path.write_text('{"x":' + "[" * 64 + "7" + "]" * 64 + "}")
+    assert sheaf.Dataset(path).stats()["x"]["max"] == 7
+    path.write_text('{"x":' + "[" * 65 + "7" + "]" * 65 + "}")
+    with pytest.raises(ValueError, match="nested more than 64 deep"):
+        sheaf.Dataset(path)
+
+
+@pytest.mark.parametrize("depth", [65, 1000])
+def test_an_arrow_schema_nested_too_deep(tmp_path, depth):
+    nested = pa.int8()
+    for _ in range(depth):
+        nested = pa.list_(nested)
+    pa.ipc.new_stream(tmp_path / "deep.arrows", pa.schema({"x": nested})).close()
+    assert "nested more than 64 deep" in refusal_under_a_cap(tmp_path / "deep.arrows")
+
+
+def test_a_compressed_arrow_batch_that_claims_a_terabyte(tmp_path):
+    table, path = pa.table({"x": [7] * 1001}), tmp_path / "claims.arrow"
+    with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as file:
+        file.write_table(table)
+    zstd = b"\x28\xb5\x2f\xfd"
+    path.write_bytes(path.read_bytes().replace((8008).to_bytes(8, "little") + zstd, (1 << 40).to_bytes(8, "little") + zstd))
+    assert "limit of 4 GiB" in refusal_under_a_cap(path)
