@@ -130,9 +130,11 @@ impl Tensor {
 
     /// The same values in another dtype. Floats may round; any other change of a value is an error.
     pub fn cast(self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype {
-            return Ok(self);
-        }
+        if dtype == self.dtype { Ok(self) } else { self.converted(dtype) }
+    }
+
+    /// As [`Self::cast`], always as a copy.
+    pub(crate) fn converted(&self, dtype: DType) -> Result<Self> {
         let converter = Converter::new(self.dtype, dtype)?;
         let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
         if !converter.run(&self.data, &mut block)
@@ -140,7 +142,7 @@ impl Tensor {
         {
             return Err(error);
         }
-        Self::from_block(dtype, self.shape, block)
+        Self::from_block(dtype, self.shape.clone(), block)
     }
 
     /// The same tensor in 64-byte aligned memory that nothing else refers to. It copies only if it must.

@@ -2,6 +2,7 @@
 
 mod dtypes;
 mod index;
+mod indexing;
 mod input;
 mod target;
 
@@ -10,11 +11,14 @@ use pyo3::sync::PyOnceLock;
 
 pub use dtypes::{numpy_dtype, parse_dtype};
 pub use index::{parse_index, parse_index_item};
+pub use indexing::into_leaves;
 pub use input::{is_array, to_scalar, to_tensor};
 pub use target::Target;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(indexing::getitem, module)?)?;
+    module.add_function(wrap_pyfunction!(indexing::setitem, module)?)?;
+    module.add_function(wrap_pyfunction!(indexing::cond_take, module)?)
 }
 
 /// The Python module that has every line particular to a framework.

@@ -1,5 +1,15 @@
+//! `Buffer` and `ReplayBuffer`.
+
+mod columns;
+mod nest;
+mod options;
+mod replay;
+
 use pyo3::prelude::*;
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<columns::Buffer>()?;
+    module.add_class::<replay::ReplayBuffer>()?;
+    module.add_class::<replay::SampleInfo>()?;
+    module.add_function(wrap_pyfunction!(options::check_n_step, module)?)
 }

@@ -1,0 +1,33 @@
+//! The arguments that only the buffers take.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use sheaf::NStep;
+
+use crate::dataset::to_path;
+use crate::error::Result;
+use crate::loader::{Argument, field};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+pub fn to_number(argument: Argument<'_>) -> Result<f64> {
+    argument.value.extract().or_else(|_| argument.refuse("a number"))
+}
+
+pub fn to_folder(path: &Object<'_>) -> Result<PathBuf> {
+    path.extract().or_else(|_| Argument::new("path", path).refuse("a string or a path"))
+}
+
+pub fn to_n_step(n_step: &Object<'_>) -> Result<NStep> {
+    if !n_step.is_instance(&n_step.py().import("sheaf._buffers")?.getattr("NStep")?)? {
+        return Argument::new("n_step", n_step).refuse("an NStep");
+    }
+    let core = NStep::new(field(n_step, "n")?.size()?, to_number(field(n_step, "gamma")?)?);
+    Ok(core.reward(to_path(&n_step.getattr("reward")?)?).last(field(n_step, "last")?.paths()?))
+}
+
+#[pyfunction]
+pub fn check_n_step(n_step: &Object<'_>) -> Result<()> {
+    Ok(to_n_step(n_step)?.check()?)
+}

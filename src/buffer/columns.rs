@@ -1,0 +1,146 @@
+//! A nested dict of arrays that is read and written by index.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::at_path;
+use crate::error::{Result, bail, error};
+use crate::memory::Block;
+use crate::spec::Spec;
+use crate::tensor::{DType, Index, Selector, Tensor, byte_size};
+use crate::tree::{Path, Tree};
+
+/// Nested arrays in memory of their own. A read copies, and a write is in place.
+///
+/// ```
+/// use sheaf::{Buffer, DType, Spec, Tensor, tree::Tree};
+///
+/// let specs = Tree::dict([("reward", Tree::Leaf(Spec::new([], DType::Float32)))]);
+/// let mut buffer = Buffer::zeros(&specs, 4)?;
+/// buffer.setitem(&[(2..).into()], &Tree::dict([("reward", Tree::Leaf(Tensor::new([], &[0.5])?))]))?;
+/// assert_eq!(buffer.getitem(&[])?.leaves()[0].values::<f32>()?, [0.0, 0.0, 0.5, 0.5]);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+pub struct Buffer {
+    /// Each leaf's place in `columns`.
+    places: Tree<usize>,
+    columns: Vec<Column>,
+}
+
+struct Column {
+    dtype: DType,
+    shape: Vec<usize>,
+    bytes: Block,
+}
+
+impl Column {
+    fn zeros(dtype: DType, shape: Vec<usize>) -> Result<Self> {
+        Ok(Self { dtype, bytes: Block::zeroed(byte_size(dtype, &shape)?)?, shape })
+    }
+}
+
+impl Buffer {
+    /// A buffer with a copy of `tensors`.
+    pub fn new(tensors: &Tree<Tensor>) -> Result<Self> {
+        Self::build(tensors, |tensor| {
+            let mut column = Column::zeros(tensor.dtype(), tensor.shape().to_vec())?;
+            column.bytes.copy_from_slice(tensor.buffer());
+            Ok(column)
+        })
+    }
+
+    /// `capacity` rows of zeros for each spec.
+    pub fn zeros(specs: &Tree<Spec>, capacity: usize) -> Result<Self> {
+        Self::build(specs, |spec| {
+            let (dtype, shape) = fixed_layout(spec)?;
+            Column::zeros(dtype, [vec![capacity], shape].concat())
+        })
+    }
+
+    fn build<T>(tree: &Tree<T>, column: impl Fn(&T) -> Result<Column>) -> Result<Self> {
+        let mut columns = Vec::new();
+        let places = tree.try_map(|path, leaf| {
+            columns.push(column(leaf).map_err(|error| at_path(error, path))?);
+            Result::<_>::Ok(columns.len() - 1)
+        })?;
+        Ok(Self { places, columns })
+    }
+
+    /// The longest first axis among its arrays.
+    pub fn capacity(&self) -> Result<usize> {
+        let rows = self.places.try_map(|path, &place| {
+            let rows = self.columns[place].shape.first().copied();
+            rows.ok_or_else(|| at_path(error!(Index, "an array with no axes has no capacity"), path))
+        })?;
+        let longest = rows.leaves().into_iter().max().copied();
+        longest.ok_or_else(|| error!(Value, "a buffer with no arrays has no capacity"))
+    }
+
+    /// A copy of what `index` chooses from each array.
+    pub fn getitem(&self, index: &[Index]) -> Result<Tree<Tensor>> {
+        let selector = Selector::new(index)?;
+        self.places.try_map(|path, &place| {
+            let Column { dtype, shape, bytes } = &self.columns[place];
+            selector.select(shape).and_then(|chosen| chosen.read(*dtype, bytes)).map_err(|error| at_path(error, path))
+        })
+    }
+
+    /// Writes to the arrays whose keys `values` has, as [`Tensor::setitem`] would. After an error nothing has changed.
+    pub fn setitem(&mut self, index: &[Index], values: &Tree<Tensor>) -> Result<()> {
+        let (selector, mut pairs) = (Selector::new(index)?, Vec::new());
+        match_keys(&self.places, values, &mut Path::default(), &mut pairs)?;
+        let prepare = |(path, place, value): (Path, usize, &Tensor)| {
+            let column = &self.columns[place];
+            let write = || selector.select(&column.shape)?.prepare_write(value.clone().cast(column.dtype)?);
+            Ok((place, write().map_err(|error| at_path(error, &path))?))
+        };
+        for (place, write) in pairs.into_iter().map(prepare).collect::<Result<Vec<_>>>()? {
+            write.apply(&mut self.columns[place].bytes);
+        }
+        Ok(())
+    }
+}
+
+/// Lists each of `values` with its path and the place of the column there.
+fn match_keys<'a>(
+    places: &Tree<usize>,
+    values: &'a Tree<Tensor>,
+    path: &mut Path,
+    pairs: &mut Vec<(Path, usize, &'a Tensor)>,
+) -> Result<()> {
+    match (places, values) {
+        (Tree::Leaf(place), Tree::Leaf(value)) => pairs.push((path.clone(), *place, value)),
+        (Tree::Leaf(_), _) => return Err(at_path(error!(Type, "expected an array, found a container or None"), path)),
+        _ if std::mem::discriminant(&values.map(|_| 0)) != std::mem::discriminant(places) => {
+            return Err(at_path(
+                error!(Type, "expected the structure {}", places.print(usize::MAX, |_| "*".into())),
+                path,
+            ));
+        }
+        _ => {
+            let known: HashMap<_, _> = places.children().into_iter().collect();
+            for (step, value) in values.children() {
+                let place = known.get(&step).ok_or_else(|| error!(Key, "the buffer has no {path}{step}"))?;
+                path.below(step, |path| match_keys(place, value, path, pairs))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The dtype and shape of a spec that memory can be set aside for.
+pub(super) fn fixed_layout(spec: &Spec) -> Result<(DType, Vec<usize>)> {
+    match (spec.dtype(), spec.fixed_shape()) {
+        (Some(dtype), Some(shape)) => Ok((dtype, shape)),
+        (None, _) => bail!(Type, "a buffer holds numbers, bools and times, found a spec of {spec}"),
+        (_, None) => bail!(Value, "a buffer needs a fixed size for every axis, found a spec of {spec}"),
+    }
+}
+
+/// The dtype and shape of each array.
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spec = |&place: &usize| Spec::new(self.columns[place].shape.clone(), self.columns[place].dtype);
+        write!(f, "Buffer({})", self.places.map(spec))
+    }
+}

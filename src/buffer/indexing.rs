@@ -1,0 +1,39 @@
+//! One index applied to every tensor of a tree.
+
+use super::at_path;
+use crate::error::Result;
+use crate::tensor::{Index, Selector, Tensor};
+use crate::tree::Tree;
+
+/// Each of these scans its index or mask once, however many leaves there are.
+///
+/// ```
+/// use sheaf::{Tensor, tree::Tree};
+/// let tree = Tree::dict([("x", Tree::Leaf(Tensor::new([3], &[7, 8, 9])?))]);
+/// assert_eq!(tree.getitem(&[(1..).into()])?.leaves(), [&Tensor::new([2], &[8, 9])?]);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+impl Tree<Tensor> {
+    /// [`Tensor::getitem`] of each leaf.
+    pub fn getitem(&self, index: &[Index]) -> Result<Self> {
+        let selector = Selector::new(index)?;
+        self.try_map(|path, leaf| leaf.select(&selector).map_err(|error| at_path(error, path)))
+    }
+
+    /// [`Tensor::setitem`] of each leaf. `values` has the same structure, or is one leaf that serves for all.
+    pub fn setitem(&self, index: &[Index], values: &Self) -> Result<Self> {
+        let selector = Selector::new(index)?;
+        let pairs = match values.as_leaf() {
+            Some(value) => self.map(|leaf| (leaf, value)),
+            None => self.pair(values)?,
+        };
+        pairs.try_map(|path, (leaf, value)| leaf.assign(&selector, value).map_err(|error| at_path(error, path)))
+    }
+
+    /// [`Tensor::cond_take`] of each leaf, and the positions that they all share.
+    pub fn cond_take(&self, mask: &Tensor) -> Result<(Self, Tensor)> {
+        let positions = mask.true_positions()?;
+        let values = self.try_map(|path, leaf| leaf.take_flat(mask, &positions).map_err(|error| at_path(error, path)));
+        Ok((values?, positions))
+    }
+}

@@ -1,0 +1,133 @@
+//! Which step is in which slot of the ring, and which steps follow each other in an episode.
+
+use std::iter::successors;
+
+use crate::error::{Result, error};
+
+const NONE: usize = usize::MAX;
+
+/// A step's place among others. `previous` and `next` are slots of the same episode that are still live.
+#[derive(Clone, Copy)]
+pub(super) struct Link {
+    previous: usize,
+    next: usize,
+    pub env: usize,
+    /// How many steps of its episode came before it, live or not.
+    pub position: u64,
+}
+
+/// Where an environment's next step goes in its episode.
+#[derive(Clone, Copy)]
+struct Tail {
+    slot: usize,
+    position: u64,
+}
+
+/// Steps fill the slots in turn, so their serial numbers follow from the count and the cursor.
+pub(super) struct History {
+    capacity: usize,
+    links: Vec<Link>,
+    tails: Vec<Tail>,
+    /// The slot that is written next.
+    cursor: usize,
+    /// The serial number of the step that is written next.
+    added: u64,
+}
+
+impl History {
+    pub fn new(capacity: usize, envs: usize) -> Result<Self> {
+        let mut links = Vec::new();
+        links.try_reserve_exact(capacity).map_err(|_| error!(Memory, "the memory cannot be allocated"))?;
+        Ok(Self { capacity, links, tails: vec![Tail { slot: NONE, position: 0 }; envs], cursor: 0, added: 0 })
+    }
+
+    pub fn len(&self) -> usize {
+        self.links.len()
+    }
+
+    pub fn added(&self) -> u64 {
+        self.added
+    }
+
+    pub fn link(&self, slot: usize) -> Link {
+        self.links[slot]
+    }
+
+    /// Takes the next slot for a step of `env`, in place of the oldest step once all are taken.
+    pub fn push(&mut self, env: usize, ends_episode: bool) -> usize {
+        let slot = self.cursor;
+        if let Some(&oldest) = self.links.get(slot) {
+            if oldest.next != NONE {
+                self.links[oldest.next].previous = NONE;
+            }
+            if self.tails[oldest.env].slot == slot {
+                self.tails[oldest.env].slot = NONE;
+            }
+        }
+        let Tail { slot: previous, position } = self.tails[env];
+        let link = Link { previous, next: NONE, env, position };
+        match self.links.get_mut(slot) {
+            Some(oldest) => *oldest = link,
+            None => self.links.push(link),
+        }
+        if previous != NONE {
+            self.links[previous].next = slot;
+        }
+        self.tails[env] =
+            if ends_episode { Tail { slot: NONE, position: 0 } } else { Tail { slot, position: position + 1 } };
+        self.cursor = if slot + 1 == self.capacity { 0 } else { slot + 1 };
+        self.added += 1;
+        slot
+    }
+
+    pub fn serial(&self, slot: usize) -> u64 {
+        let age = if slot < self.cursor { self.cursor - slot } else { self.cursor + self.capacity - slot };
+        self.added - age as u64
+    }
+
+    /// The slot of a step that has been added, unless it has been overwritten since.
+    pub fn slot(&self, serial: u64) -> Option<usize> {
+        let age = usize::try_from(self.added - serial).ok().filter(|&age| age <= self.len())?;
+        Some(if age <= self.cursor { self.cursor - age } else { self.cursor + self.capacity - age })
+    }
+
+    pub fn oldest_first(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.cursor..self.len()).chain(0..self.cursor)
+    }
+
+    /// `slot`, then the later steps of its episode.
+    pub fn onward(&self, slot: usize) -> impl Iterator<Item = usize> {
+        successors(Some(slot), |&slot| Some(self.links[slot].next).filter(|&next| next != NONE))
+    }
+
+    /// The earlier steps of the episode of `slot`, nearest first.
+    pub fn before(&self, slot: usize) -> impl Iterator<Item = usize> {
+        successors(Some(slot), |&slot| Some(self.links[slot].previous).filter(|&previous| previous != NONE)).skip(1)
+    }
+
+    /// The slots that have at least `past` live steps of their episode before them, and `future` from them on.
+    pub fn with_room(&self, past: usize, future: usize) -> Vec<usize> {
+        let firsts = (0..self.len()).filter(|&slot| self.links[slot].previous == NONE);
+        let roomy = |first| self.onward(first).take((self.onward(first).count() + 1).saturating_sub(future)).skip(past);
+        firsts.flat_map(roomy).collect()
+    }
+
+    /// The position that each environment's next step will have.
+    pub fn next_positions(&self) -> Vec<u64> {
+        self.tails.iter().map(|tail| tail.position).collect()
+    }
+
+    /// Makes the next step of `env` take `position`, as it did or would have in a saved buffer.
+    pub fn resume_env(&mut self, env: usize, position: u64) {
+        self.tails[env].position = position;
+    }
+
+    /// Makes an empty history go on from `serial`. Unless that is 0, a whole ring of steps must follow.
+    pub fn resume_at(&mut self, serial: u64) {
+        self.cursor = (serial % self.capacity as u64) as usize;
+        if serial > 0 {
+            self.links.resize(self.capacity, Link { previous: NONE, next: NONE, env: 0, position: 0 });
+        }
+        self.added = serial;
+    }
+}

@@ -1,0 +1,102 @@
+//! Which arrays a sample has, and under which keys.
+
+use super::n_step::Returns;
+use super::record::Record;
+use super::windows::Window;
+use crate::error::{Result, bail};
+use crate::tree::{Key, Step, Tree};
+
+/// Where one array of a sample comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Output {
+    /// A field of the step that was drawn.
+    Drawn(usize),
+    /// A field of an n-step transition's final step.
+    Final(usize),
+    /// The discounted sum of a field.
+    Sum(usize),
+    Discount,
+    Anchor,
+    /// One of the arrays that [`Window::cut`] gives for a window.
+    Window {
+        window: usize,
+        part: usize,
+    },
+}
+
+/// The specs' tree, with what `returns` and `windows` replace in it and add to it.
+pub(super) fn outputs(record: &Record, returns: Option<&Returns>, windows: &[Window]) -> Result<Tree<Output>> {
+    let mut of_fields: Vec<_> = (0..record.fields.len()).map(Output::Drawn).collect();
+    if let Some(returns) = returns {
+        returns.last.iter().for_each(|&field| of_fields[field] = Output::Final(field));
+        returns.rewards.iter().for_each(|&field| of_fields[field] = Output::Sum(field));
+    }
+    let in_place = |window: &Window| window.names == record.fields[window.field].names;
+    for (at, window) in windows.iter().enumerate().filter(|(_, window)| in_place(window)) {
+        let name = window.names.join(".");
+        match std::mem::replace(&mut of_fields[window.field], Output::Window { window: at, part: 0 }) {
+            Output::Sum(_) => {
+                bail!(Value, "'{name}' cannot be both a window and n_step's reward: give the span another name")
+            }
+            Output::Window { .. } => bail!(Value, "two spans cover '{name}': give one of them another name"),
+            _ => {}
+        }
+    }
+    let mut tree = record.specs.unflatten(of_fields)?;
+    if let Tree::Dict(entries) = &mut tree {
+        let is_taken =
+            |key: &Key| windows.iter().any(|window| !in_place(window) && *key == window.names[0].as_str().into());
+        entries.retain(|(key, column)| {
+            !is_taken(key) || column.leaves().iter().any(|output| !matches!(output, Output::Drawn(_)))
+        });
+    }
+    for (at, window) in windows.iter().enumerate() {
+        let (name, parent) = window.names.split_last().expect("a span has a path");
+        let mut add = |name: &str, part| insert(&mut tree, parent, name, Output::Window { window: at, part });
+        if !in_place(window) {
+            add(name, 0)?;
+        }
+        if window.pad.mask {
+            add(&window.pad.mask_name.clone().unwrap_or_else(|| format!("{name}_mask")), 1)?;
+        }
+        if window.pad.lengths {
+            add(&format!("{name}_length"), 2)?;
+        }
+    }
+    if !windows.is_empty() {
+        insert(&mut tree, &[], "anchor", Output::Anchor)?;
+    }
+    if returns.is_some() {
+        insert(&mut tree, &[], "discount", Output::Discount)?;
+    }
+    Ok(tree)
+}
+
+/// Adds an entry to the dict at `parent`, making any dicts on the way that are not there yet.
+fn insert(mut node: &mut Tree<Output>, parent: &[String], name: &str, output: Output) -> Result<()> {
+    let path = [parent, &[name.to_owned()]].concat().join(".");
+    for name in parent {
+        let found = node.children().iter().position(|(step, _)| step.name() == *name);
+        node = match (node, found) {
+            (Tree::Dict(entries), None) => &mut entries.push_mut((name.as_str().into(), Tree::Dict(Vec::new()))).1,
+            (Tree::Dict(entries), Some(at)) => &mut entries[at].1,
+            (Tree::List(items) | Tree::Tuple(items), Some(at)) => &mut items[at],
+            (Tree::NamedTuple(_, fields) | Tree::Namespace(fields), Some(at)) => &mut fields[at].1,
+            _ => bail!(Value, "a sample cannot have '{path}', because '{name}' would be inside an array"),
+        };
+    }
+    let Tree::Dict(entries) = node else {
+        bail!(
+            Value,
+            "a sample can have '{path}' only where the specs are a dict: name the span, or use Pad(mask=False)"
+        );
+    };
+    if entries.iter().any(|(key, _)| Step::Key(key.clone()).name() == name) {
+        bail!(
+            Value,
+            "a sample would have two arrays under the key '{path}': rename the spec, the span or, with Pad(mask=), the mask"
+        );
+    }
+    entries.push((name.into(), Tree::Leaf(output)));
+    Ok(())
+}

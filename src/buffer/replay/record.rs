@@ -1,0 +1,135 @@
+//! Where each leaf of a step lies in the step's record.
+//!
+//! A step's leaves are stored side by side, so that a random step costs one run of cache lines and one page,
+//! however many leaves it has.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use super::super::at_path;
+use super::super::columns::fixed_layout;
+use crate::column::{ColumnPath, Names};
+use crate::error::{Error, Result, bail, error};
+use crate::memory::Block;
+use crate::spec::Spec;
+use crate::tensor::{DType, Tensor, byte_size, gather};
+use crate::tree::{Path, Step, Tree};
+
+/// One leaf of a step.
+pub(super) struct Field {
+    pub path: Path,
+    pub names: Names,
+    pub spec: Spec,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub offset: usize,
+    pub width: usize,
+}
+
+impl Field {
+    pub fn blame(&self, error: Error) -> Error {
+        at_path(error, &self.path)
+    }
+
+    /// Refuses a tensor that is not the spec's shape under the axes `outer`.
+    pub fn check_shape(&self, tensor: &Tensor, outer: &[usize]) -> Result<()> {
+        if tensor.shape().iter().eq(outer.iter().chain(&self.shape)) {
+            return Ok(());
+        }
+        let expected = [outer, &self.shape].concat();
+        Err(self.blame(error!(Value, "expected the shape {expected:?}, found {:?}", tensor.shape())))
+    }
+
+    /// Values of the right shape, in the spec's dtype and within its bounds.
+    fn admit<'a>(&self, tensor: &'a Tensor) -> Result<Cow<'a, Tensor>> {
+        let mut tensor = Cow::Borrowed(tensor);
+        if tensor.dtype() != self.dtype {
+            tensor = Cow::Owned(tensor.converted(self.dtype).map_err(|error| self.blame(error))?);
+        }
+        if self.spec.bounds().is_some() {
+            let outer = tensor.shape().len() - self.shape.len();
+            self.spec.validate_from(&tensor, outer).map_err(|error| self.blame(error))?;
+        }
+        Ok(tensor)
+    }
+}
+
+/// The fields of a step, in the order of the specs' leaves.
+pub(super) struct Record {
+    pub specs: Tree<Spec>,
+    pub fields: Vec<Field>,
+    /// The bytes of one step.
+    pub width: usize,
+}
+
+impl Record {
+    pub fn new(specs: Tree<Spec>) -> Result<Self> {
+        // What no schema can hold could not be saved, which is better found out now.
+        specs.to_schema()?;
+        let (mut fields, mut end) = (Vec::new(), 0usize);
+        for (path, spec) in specs.leaves_with_paths() {
+            let (dtype, shape) = fixed_layout(spec).map_err(|error| at_path(error, &path))?;
+            let (names, width) = (path.steps().iter().map(Step::name).collect(), byte_size(dtype, &shape)?);
+            fields.push(Field { path, names, spec: spec.clone(), dtype, shape, offset: end, width });
+            end = end.saturating_add(width);
+        }
+        if fields.is_empty() {
+            bail!(Value, "a replay buffer needs at least one spec");
+        }
+        Ok(Self { specs, fields, width: end })
+    }
+
+    /// The path of every leaf and container.
+    pub fn paths(&self) -> Vec<Names> {
+        let paths = self.fields.iter().flat_map(|field| (1..=field.names.len()).map(|len| field.names[..len].to_vec()));
+        BTreeSet::from_iter(paths).into_iter().collect()
+    }
+
+    /// The fields at or below a path that `option` gave.
+    pub fn find(&self, path: &ColumnPath, option: &str) -> Result<Vec<usize>> {
+        let names = path.resolve(&self.paths(), option)?;
+        Ok((0..self.fields.len()).filter(|&at| self.fields[at].names.starts_with(&names)).collect())
+    }
+
+    /// The leaves of a tree that has the specs' paths and no others.
+    pub fn leaves_of(&self, tree: &Tree<Tensor>) -> Result<Vec<Tensor>> {
+        let found = tree.leaves_with_paths();
+        let expected = || self.fields.iter().map(|field| &field.path);
+        if found.iter().map(|(path, _)| path).eq(expected()) {
+            return Ok(found.into_iter().map(|(_, leaf)| leaf.clone()).collect());
+        }
+        let (found, expected) =
+            (BTreeSet::from_iter(found.iter().map(|(path, _)| path)), BTreeSet::from_iter(expected()));
+        match (expected.difference(&found).next(), found.difference(&expected).next()) {
+            (Some(missing), _) => Err(at_path(error!(Key, "the step has no value for this spec"), missing)),
+            (_, Some(unexpected)) => Err(at_path(error!(Key, "the step has a value with no spec"), unexpected)),
+            _ => bail!(Value, "the step's fields are not in the order of the specs"),
+        }
+    }
+
+    /// [`Field::admit`] of each leaf.
+    pub fn admit<'a>(&self, leaves: &'a [Tensor]) -> Result<Vec<Cow<'a, Tensor>>> {
+        let mut admitted = Vec::with_capacity(leaves.len());
+        for (field, leaf) in self.fields.iter().zip(leaves) {
+            admitted.push(field.admit(leaf)?);
+        }
+        Ok(admitted)
+    }
+
+    /// One field of the records in `slots`.
+    pub fn gather(&self, records: &[u8], field: &Field, slots: &[i64]) -> Result<Block> {
+        let mut block = Block::recycled(slots.len() * field.width)?;
+        gather(&records[field.offset..], self.width, field.width, slots, &mut block);
+        Ok(block)
+    }
+
+    /// As [`Self::gather`], with one row for each slot.
+    pub fn read(&self, records: &[u8], field: &Field, slots: &[i64]) -> Result<Tensor> {
+        let shape = [&[slots.len()], &field.shape[..]].concat();
+        Tensor::from_block(field.dtype, shape, self.gather(records, field, slots)?)
+    }
+
+    pub fn value<'a>(&self, records: &'a [u8], field: &Field, slot: usize) -> &'a [u8] {
+        &records[slot * self.width + field.offset..][..field.width]
+    }
+}

@@ -1,0 +1,150 @@
+//! All that changes as a replay buffer is used.
+
+use std::borrow::Cow;
+
+use super::history::History;
+use super::priorities::Priorities;
+use super::record::Record;
+use crate::error::{Result, bail, error};
+use crate::memory::Block;
+use crate::random::Random;
+use crate::tensor::Tensor;
+
+/// Added to every priority, so that no step becomes impossible.
+const PRIORITY_FLOOR: f64 = 1e-8;
+/// No ring that fits in memory can add up enough of these to overflow.
+pub(super) const MAX_MASS: f64 = 1e290;
+
+/// What steps are drawn in proportion to.
+pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
+    (priority + PRIORITY_FLOOR).powf(alpha).max(f64::MIN_POSITIVE)
+}
+
+pub(super) struct Ring {
+    pub records: Block,
+    pub history: History,
+    pub priorities: Option<Priorities>,
+    /// The mass of the highest priority so far.
+    pub top_mass: f64,
+    pub random: Random,
+}
+
+impl Ring {
+    pub fn new(record: &Record, capacity: usize, envs: usize, alpha: Option<f64>, seed: u64) -> Result<Self> {
+        let ring = || {
+            Result::<_>::Ok(Self {
+                records: Block::zeroed(capacity.saturating_mul(record.width))?,
+                history: History::new(capacity, envs)?,
+                priorities: alpha.map(|_| Priorities::new(capacity)).transpose()?,
+                top_mass: alpha.map_or(1.0, |alpha| mass(1.0, alpha)),
+                random: Random::keyed(&[seed]),
+            })
+        };
+        ring()
+            .map_err(|_| error!(Memory, "a capacity of {capacity} steps of {} bytes cannot be allocated", record.width))
+    }
+
+    /// Appends the checked step at `row` of `leaves` and gives its slot, whose mass is left to the caller.
+    pub fn push(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        row: usize,
+        env: usize,
+    ) -> usize {
+        let slot = self.history.push(env, ends.iter().any(|&end| leaves[end].buffer()[row] != 0));
+        let to = &mut self.records[slot * record.width..][..record.width];
+        for (field, leaf) in record.fields.iter().zip(leaves) {
+            to[field.offset..][..field.width].copy_from_slice(&leaf.buffer()[row * field.width..][..field.width]);
+        }
+        slot
+    }
+
+    pub fn mass(&self, slot: usize) -> f64 {
+        self.priorities.as_ref().map_or(1.0, |priorities| priorities.masses()[slot])
+    }
+
+    /// Appends checked steps, each to its environment's history. `ends` lists the fields that end an episode.
+    pub fn append(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        envs: impl Iterator<Item = usize>,
+    ) {
+        let mut slots = Vec::new();
+        for (row, env) in envs.enumerate() {
+            let slot = self.push(record, ends, leaves, row, env);
+            if self.priorities.is_some() && slots.len() < self.history.len() {
+                slots.push(slot);
+            }
+        }
+        if let Some(priorities) = &mut self.priorities {
+            priorities.set(&mut slots, std::iter::repeat(self.top_mass));
+        }
+    }
+
+    /// Sets the priorities of those steps that are still live, or changes nothing.
+    pub fn update(&mut self, serials: &[i64], values: &[f64], alpha: f64) -> Result<()> {
+        let Self { history, priorities: Some(priorities), .. } = self else { unreachable!("alpha makes priorities") };
+        let (mut slots, mut masses) = (Vec::with_capacity(serials.len()), Vec::with_capacity(serials.len()));
+        for (at, (&serial, &priority)) in serials.iter().zip(values).enumerate() {
+            if serial as u64 >= history.added() {
+                bail!(Index, "index[{at}] is {serial}, but {} steps have been added", history.added());
+            }
+            if !(0.0..f64::INFINITY).contains(&priority) {
+                bail!(Value, "expected a finite priority of at least 0, found {priority} at priorities[{at}]");
+            }
+            let slot = history.slot(serial as u64);
+            slot.inspect(|&slot| priorities.prefetch(slot));
+            let mass = mass(priority, alpha);
+            if mass > MAX_MASS {
+                bail!(Value, "priorities[{at}] is {priority:e}, which is too large to raise to alpha={alpha}");
+            }
+            slots.extend(slot);
+            masses.extend(slot.map(|_| mass));
+        }
+        self.top_mass = masses.iter().copied().fold(self.top_mass, f64::max);
+        priorities.set(&mut slots, masses);
+        Ok(())
+    }
+
+    /// `count` slots of a ring that is not empty.
+    pub fn draw(&mut self, count: usize) -> Vec<i64> {
+        match &self.priorities {
+            Some(priorities) => priorities.draw(count, &mut self.random),
+            None => (0..count).map(|_| self.random.below(self.history.len() as u64) as i64).collect(),
+        }
+    }
+
+    /// As [`Self::draw`], among the steps with `past` live steps before them and `future` from them on.
+    pub fn draw_with_room(&mut self, count: usize, past: usize, future: usize) -> Result<Vec<i64>> {
+        let mut slots = Vec::with_capacity(count);
+        // Most draws usually have room. Trying stops once it has cost about as much as listing them all would.
+        let mut budget = self.history.len().div_ceil(past.saturating_add(future)).max(count);
+        while slots.len() < count && budget > 0 {
+            let tries = self.draw(count - slots.len());
+            budget = budget.saturating_sub(tries.len());
+            let has_room = |slot: usize| {
+                self.history.before(slot).take(past).count() == past
+                    && self.history.onward(slot).take(future).count() == future
+            };
+            slots.extend(tries.into_iter().filter(|&slot| has_room(slot as usize)));
+        }
+        if slots.len() < count {
+            let roomy = self.history.with_room(past, future);
+            if roomy.is_empty() {
+                bail!(
+                    Value,
+                    "no episode in the buffer has the min_past={past} and min_future={future} steps of a window"
+                );
+            }
+            let mut among = Priorities::new(roomy.len())?;
+            among.set(&mut (0..roomy.len()).collect(), roomy.iter().map(|&slot| self.mass(slot)));
+            let rest = among.draw(count - slots.len(), &mut self.random);
+            slots.extend(rest.into_iter().map(|at| roomy[at as usize] as i64));
+        }
+        Ok(slots)
+    }
+}

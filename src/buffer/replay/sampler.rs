@@ -1,0 +1,184 @@
+//! Draws steps and makes a batch of them.
+
+use std::sync::Arc;
+
+use arrow::datatypes::ArrowNativeType;
+
+use super::n_step::{NStep, Returns};
+use super::outputs::{Output, outputs};
+use super::ring::Ring;
+use super::windows::Window;
+use super::{ReplayBuffer, Shared};
+use crate::error::{Result, bail};
+use crate::layout::{Padding, Windows};
+use crate::limits::MAX_BATCH_BYTES;
+use crate::memory::{Block, typed_mut};
+use crate::tensor::{Element, Tensor, prefetch_row};
+use crate::tree::Tree;
+
+/// The most steps that are asked for ahead of their copy, so that they are still in the cache by then.
+const STEPS_AHEAD: usize = 2048;
+
+/// One sample of a [`ReplayBuffer`]. It shares no memory with the ring.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Drawn {
+    /// The leaves of [`Self::batch`].
+    pub leaves: Vec<Tensor>,
+    /// Each step's serial number, as `int64`: how many steps were added before it.
+    pub index: Tensor,
+    /// Each step's importance weight, as `float32`. Without priorities it is 1.
+    pub weight: Tensor,
+    structure: Arc<Tree<()>>,
+}
+
+impl Drawn {
+    /// The steps, nested as the specs are, with the batch as the first axis.
+    pub fn batch(&self) -> Tree<Tensor> {
+        self.structure.unflatten(self.leaves.iter().cloned()).expect("a sample has a leaf for each output")
+    }
+}
+
+/// The options of a [`Sampler`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SamplerBuilder {
+    buffer: ReplayBuffer,
+    windows: Option<Windows>,
+    padding: Option<Padding>,
+    n_step: Option<NStep>,
+}
+
+impl SamplerBuilder {
+    /// Gives some columns at offsets from each drawn step, masked where its episode has no live step.
+    pub fn windows(self, windows: Windows) -> Self {
+        Self { windows: Some(windows), ..self }
+    }
+
+    /// How the windows are filled and masked.
+    pub fn pad(self, padding: impl Into<Padding>) -> Self {
+        Self { padding: Some(padding.into()), ..self }
+    }
+
+    /// Gives transitions of several steps.
+    pub fn n_step(self, n_step: NStep) -> Self {
+        Self { n_step: Some(n_step), ..self }
+    }
+
+    /// Checks every path and option.
+    pub fn build(self) -> Result<Sampler> {
+        let Shared { record, ends, .. } = &*self.buffer.0;
+        let returns = self.n_step.map(|n_step| n_step.resolve(record, ends)).transpose()?;
+        let windows = match (&self.windows, self.padding) {
+            (Some(windows), padding) => Window::resolve(record, windows, &padding.unwrap_or_default())?,
+            (None, Some(_)) => bail!(Value, "pad fills windows, so it needs windows"),
+            (None, None) => Vec::new(),
+        };
+        let room = self.windows.map_or((0, 1), |windows| (windows.anchors.min_past, windows.anchors.min_future.max(1)));
+        let tree = outputs(record, returns.as_ref(), &windows)?;
+        let (outputs, structure) = tree.flatten();
+        let fixed_bytes = record.width + 4 * size_of::<i64>();
+        let row_bytes = windows.iter().map(|window| window.row_bytes(record)).fold(fixed_bytes, usize::saturating_add);
+        let (outputs, structure) = (outputs.into_iter().copied().collect(), Arc::new(structure));
+        Ok(Sampler { buffer: self.buffer, outputs, structure, returns, windows, room, row_bytes })
+    }
+}
+
+/// Samples a [`ReplayBuffer`] with options that have been checked once.
+pub struct Sampler {
+    buffer: ReplayBuffer,
+    outputs: Vec<Output>,
+    structure: Arc<Tree<()>>,
+    returns: Option<Returns>,
+    windows: Vec<Window>,
+    /// The live steps of its episode that a drawn step must have before it, and from it on.
+    room: (usize, usize),
+    row_bytes: usize,
+}
+
+impl ReplayBuffer {
+    /// A sampler of this buffer's steps. With no options it gives them as they were added.
+    pub fn sampler(&self) -> SamplerBuilder {
+        SamplerBuilder { buffer: self.clone(), windows: None, padding: None, n_step: None }
+    }
+}
+
+impl Sampler {
+    /// The keys of each batch.
+    pub fn structure(&self) -> &Tree<()> {
+        &self.structure
+    }
+
+    /// About how much memory it takes to make one row of a batch.
+    pub fn row_bytes(&self) -> usize {
+        self.row_bytes
+    }
+
+    /// Draws `count` steps with replacement. With priorities, a step's weight is `(q / smallest q).powf(-beta)`.
+    pub fn sample(&self, count: usize, beta: f64) -> Result<Drawn> {
+        if count == 0 {
+            bail!(Value, "expected a batch size of at least 1, found 0");
+        }
+        if count.saturating_mul(self.row_bytes) > MAX_BATCH_BYTES {
+            bail!(Limit, "a sample of {count} rows of {} bytes passes the limit of 4 GiB a batch", self.row_bytes);
+        }
+        if !(0.0..f64::INFINITY).contains(&beta) {
+            bail!(Value, "expected a beta of at least 0, such as 0.4, found {beta}");
+        }
+        let mut ring = self.buffer.ring();
+        let slots = match self.room {
+            _ if ring.history.len() == 0 => bail!(Value, "the replay buffer is empty, so it cannot be sampled"),
+            (0, 1) => ring.draw(count),
+            (past, future) => ring.draw_with_room(count, past, future)?,
+        };
+        self.prefetch(&ring, &slots);
+        let index = per_slot(&slots, |slot| ring.history.serial(slot) as i64)?;
+        let weight = match &ring.priorities {
+            None => per_slot(&slots, |_| 1f32)?,
+            Some(priorities) => {
+                let (masses, smallest) = (priorities.masses(), priorities.smallest());
+                per_slot(&slots, |slot| (smallest / masses[slot]).powf(beta) as f32)?
+            }
+        };
+        Ok(Drawn { leaves: self.leaves(&ring, &slots)?, index, weight, structure: self.structure.clone() })
+    }
+
+    fn prefetch(&self, ring: &Ring, slots: &[i64]) {
+        let width = self.buffer.0.record.width;
+        slots.iter().take(STEPS_AHEAD).for_each(|&slot| prefetch_row(&ring.records, slot as usize * width, width));
+    }
+
+    fn leaves(&self, ring: &Ring, slots: &[i64]) -> Result<Vec<Tensor>> {
+        let record = &self.buffer.0.record;
+        let (finals, mut discount) =
+            self.returns.as_ref().map(|returns| returns.finals(ring, slots)).transpose()?.unzip();
+        let finals = finals.as_deref().inspect(|finals| self.prefetch(ring, finals)).unwrap_or(slots);
+        let cut = |window: &Window| {
+            // A window in the place of a column of the final step lies around that step.
+            let is_final = self.returns.as_ref().is_some_and(|returns| returns.last.contains(&window.field))
+                && window.names == record.fields[window.field].names;
+            Ok(window.cut(record, ring, if is_final { finals } else { slots })?.map(Some))
+        };
+        let mut windows = self.windows.iter().map(cut).collect::<Result<Vec<_>>>()?;
+        let mut leaves = Vec::with_capacity(self.outputs.len());
+        for output in &self.outputs {
+            leaves.push(match (*output, &self.returns) {
+                (Output::Drawn(field), _) => record.read(&ring.records, &record.fields[field], slots)?,
+                (Output::Final(field), _) => record.read(&ring.records, &record.fields[field], finals)?,
+                (Output::Sum(field), Some(returns)) => returns.sum(record, ring, &record.fields[field], slots)?,
+                (Output::Sum(_), None) => unreachable!("only n_step makes sums"),
+                (Output::Discount, _) => discount.take().expect("n_step makes one discount"),
+                (Output::Anchor, _) => per_slot(slots, |slot| ring.history.link(slot).position as i64)?,
+                (Output::Window { window, part }, _) => windows[window][part].take().expect("each part has one key"),
+            });
+        }
+        Ok(leaves)
+    }
+}
+
+/// A tensor of one number for each slot.
+fn per_slot<T: Element + ArrowNativeType>(slots: &[i64], value: impl Fn(usize) -> T) -> Result<Tensor> {
+    let mut block = Block::recycled(slots.len() * size_of::<T>())?;
+    typed_mut(&mut block).iter_mut().zip(slots).for_each(|(to, &slot)| *to = value(slot as usize));
+    Tensor::from_block(T::DTYPE, [slots.len()], block)
+}
