@@ -2,6 +2,9 @@
 #![warn(missing_docs)]
 
 mod buffer;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod collate;
 mod column;
 mod dataset;

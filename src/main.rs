@@ -1,1 +1,5 @@
-fn main() {}
+//! The `sheaf` command.
+
+fn main() -> std::process::ExitCode {
+    sheaf::cli::run(std::env::args_os()).into()
+}

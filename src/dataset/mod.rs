@@ -9,6 +9,8 @@ mod lengths;
 mod memo;
 mod mix;
 mod nested;
+#[cfg(feature = "cli")]
+mod profile;
 mod reader;
 mod recipe;
 mod reshaped;
@@ -26,6 +28,8 @@ use arrow_schema::SchemaRef;
 pub use builder::DatasetBuilder;
 pub(crate) use mix::Mixture;
 pub use mix::mix;
+#[cfg(feature = "cli")]
+pub(crate) use profile::{Histogram, LeafProfile};
 pub use stats::ColumnStats;
 pub use vocabulary::{Vocabulary, Word};
 

@@ -114,6 +114,15 @@ impl Level {
         }
     }
 
+    #[cfg(feature = "cli")]
+    pub fn null_count(&self) -> usize {
+        self.list.null_count()
+    }
+
+    pub fn is_ragged(&self) -> bool {
+        !matches!(self.bounds, Bounds::Every(_))
+    }
+
     /// Each row's number of items; 0 for a null.
     pub fn lengths(&self) -> impl Iterator<Item = usize> {
         let nulls = self.list.nulls();
@@ -282,7 +291,7 @@ pub(super) fn descend(batch: &RecordBatch, path: &[String], visit: &mut dyn FnMu
         array = match (Level::of(&array), rest.split_first()) {
             (Some(level), _) => {
                 visit(&level);
-                match level.shown().filter(|_| !matches!(level.bounds, Bounds::Every(_))) {
+                match level.shown().filter(|_| level.is_ragged()) {
                     Some(shown) => arrow::compute::filter(&level.items, &BooleanArray::new(shown, None))?,
                     None => level.items()?,
                 }

@@ -12,6 +12,8 @@ mod permutation;
 mod pieces;
 mod pools;
 mod units;
+#[cfg(feature = "cli")]
+mod waste;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,6 +25,8 @@ use pieces::share;
 use pools::Pools;
 use units::Start;
 pub(crate) use units::Units;
+#[cfg(feature = "cli")]
+pub(crate) use waste::Waste;
 
 use crate::layout::{Anchors, Axis, Pack, Selection};
 use crate::random::Random;

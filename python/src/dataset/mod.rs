@@ -132,6 +132,12 @@ impl CoreDataset {
     }
 }
 
+#[pyfunction]
+fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| sheaf::cli::run(args))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_class::<CoreDataset>()
 }

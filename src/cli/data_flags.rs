@@ -1,0 +1,100 @@
+//! The flags that are a dataset's options.
+
+use std::path::PathBuf;
+
+use super::{given, keyed, number, parsed};
+use crate::error::{Result, bail};
+use crate::{Dataset, DatasetBuilder, Format, Spec, SpecType, Vocabulary, Word};
+
+#[derive(clap::Args)]
+pub(super) struct DataFlags {
+    /// Files, folders, globs or URLs
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<PathBuf>,
+    /// The columns to keep; NAME=PATH renames one
+    #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Keep the rows that meet a condition, such as "stars >= 4"
+    #[arg(long = "where", help_heading = "Data", value_name = "CONDITION", allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Cast and check a column, such as state=float32[4] or stars=int8:1:5
+    #[arg(long, help_heading = "Data", value_name = "PATH=DTYPE[SHAPE]:MIN:MAX", value_parser = |text: &str| keyed(text, spec))]
+    spec: Vec<(String, Spec)>,
+    /// Turn a column into codes, of the values listed or else of all that it has
+    #[arg(long, help_heading = "Data", value_name = "PATH[=VALUES]")]
+    vocabulary: Vec<String>,
+    /// The first code of each vocabulary
+    #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
+    reserved: Option<u32>,
+    /// The code of a value that is not in its vocabulary
+    #[arg(long, help_heading = "Data", value_name = "CODE", requires = "vocabulary", allow_negative_numbers = true)]
+    unknown: Option<i64>,
+    /// Make one row of all those with the same keys
+    #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
+    group_by: Vec<String>,
+    /// Sort the rows of each group
+    #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',', requires = "group_by")]
+    order_by: Vec<String>,
+    /// Columns with one value a group
+    #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',', requires = "group_by")]
+    constants: Vec<String>,
+    /// parquet, arrow, json, csv or tsv, where the files' names do not say
+    #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
+    format: Option<Format>,
+    /// A setting of the object store
+    #[arg(long, help_heading = "Data", value_name = "KEY=VALUE", alias = "storage-options")]
+    storage_option: Vec<String>,
+    /// Keep what passes over the data find in this folder
+    #[arg(long, help_heading = "Data", value_name = "DIR")]
+    cache: Option<PathBuf>,
+}
+
+impl DataFlags {
+    pub fn open(&self) -> Result<Dataset> {
+        let mut builder = Dataset::builder(self.sources.clone()).group_by(self.group_by.clone()).static_columns(self.constants.clone());
+        builder = given(builder, &self.columns, |builder, column| match column.split_once('=') {
+            Some((name, path)) => builder.rename(name, path),
+            None => builder.columns([column.as_str()]),
+        });
+        builder = given(builder, self.spec.clone(), |builder, (path, spec)| builder.spec(path, spec));
+        builder = given(builder, self.order_by.clone(), DatasetBuilder::order_by);
+        builder = given(builder, &self.filter, DatasetBuilder::filter);
+        builder = given(builder, self.format, DatasetBuilder::format);
+        builder = given(builder, &self.cache, DatasetBuilder::cache);
+        for flag in &self.vocabulary {
+            let (path, values) = flag.split_once('=').unwrap_or((flag, "auto"));
+            let vocabulary = given(vocabulary(values), self.reserved, Vocabulary::reserved);
+            builder = builder.vocabulary(path, given(vocabulary, self.unknown, Vocabulary::unknown));
+        }
+        for option in &self.storage_option {
+            // Not left to the parser, whose message would show what may be a secret.
+            let Some((key, value)) = option.split_once('=') else { bail!(Value, "--storage-option takes KEY=VALUE, but one has no '='") };
+            builder = builder.storage_option(key, value);
+        }
+        builder.open()
+    }
+}
+
+/// Digits are integers, unless any value is not one or is in single quotes.
+fn vocabulary(values: &str) -> Vocabulary {
+    let unquoted = |value: &str| Word::from(value.strip_prefix('\'').and_then(|open| open.strip_suffix('\'')).unwrap_or(value));
+    match values.split(',').map(|value| value.parse().map(Word::Int)).collect::<Result<Vec<_>, _>>() {
+        _ if values == "auto" => Vocabulary::auto(),
+        Ok(integers) => Vocabulary::new(integers),
+        Err(_) => Vocabulary::new(values.split(',').map(unquoted)),
+    }
+}
+
+fn spec(text: &str) -> Result<Spec, String> {
+    let (array, bounds) = text.split_once(':').map_or((text, None), |(array, bounds)| (array, Some(bounds)));
+    let (element, axes) = match array.strip_suffix(']').and_then(|open| open.rsplit_once('[')) {
+        Some(parts) if array.parse::<SpecType>().is_err() => parts,
+        _ => (array, ""),
+    };
+    let axis = |size: &str| if size.trim() == "None" { Ok(None) } else { parsed(size).map(Some) };
+    let shape = axes.split_terminator(',').map(axis).collect::<Result<Vec<_>, _>>()?;
+    let spec = Spec::ragged(shape, parsed::<SpecType>(element)?);
+    let Some(bounds) = bounds else { return Ok(spec) };
+    let (minimum, maximum) = bounds.split_once(':').ok_or("bounds are written :MIN:MAX")?;
+    spec.between(number(minimum)?, number(maximum)?).map_err(|error| error.to_string())
+}

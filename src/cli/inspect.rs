@@ -1,0 +1,91 @@
+//! `sheaf inspect`: describes a dataset.
+
+use std::io::{self, Write};
+
+use indicatif::{HumanBytes, HumanCount};
+
+use super::batch::spinner;
+use super::data_flags::DataFlags;
+use super::loader_flags::DEFAULT_BATCH_SIZE;
+use super::{Stop, counted, positive, write_tree};
+use crate::dataset::{Histogram, LeafProfile};
+use crate::error::Printable;
+use crate::plan::Waste;
+
+const BAR_WIDTH: u64 = 32;
+
+#[derive(clap::Args)]
+pub(super) struct Inspect {
+    /// The rows of a batch, for the estimate of waste
+    #[arg(long, short, value_name = "N", default_value_t = DEFAULT_BATCH_SIZE, value_parser = positive)]
+    batch_size: usize,
+    /// The length of a packed row, for the estimate of waste
+    #[arg(long, value_name = "LENGTH", default_value_t = 1024, value_parser = positive)]
+    pack: usize,
+    #[command(flatten)]
+    data: DataFlags,
+}
+
+impl Inspect {
+    pub fn run(self, out: &mut dyn Write) -> Result<(), Stop> {
+        let reading = spinner();
+        let data = self.data.open()?;
+        let (specs, profile) = (data.spec()?, data.profile()?);
+        drop(reading);
+
+        writeln!(out, "{}, {} decoded\n", counted(data.len()?, "row", "rows"), HumanBytes(profile.bytes))?;
+        let cells = |leaf: &LeafProfile| {
+            let spec = leaf.path.iter().try_fold(&specs, |tree, name| tree.get(name.as_str())).and_then(|tree| tree.as_leaf());
+            let null_lists: u64 = leaf.lists.iter().map(|list| list.nulls).sum();
+            let lists = (null_lists > 0).then(|| counted(null_lists, "null list", "null lists"));
+            let nulls: Vec<_> = [counted(leaf.nulls, "null", "nulls")].into_iter().chain(lists).collect();
+            vec![spec.map(ToString::to_string).unwrap_or_default(), nulls.join(", ")]
+        };
+        write_tree(out, &profile.leaves.iter().map(|leaf| (&leaf.path[..], cells(leaf))).collect::<Vec<_>>())?;
+
+        // Lists that line up, such as tokens and their labels, are described once.
+        let lists: Vec<_> = profile.leaves.iter().filter(|leaf| !leaf.lists.is_empty()).collect();
+        let mut described = vec![false; lists.len()];
+        for (first, leaf) in lists.iter().enumerate() {
+            let alike = |other: &usize| lists[*other].lists == leaf.lists && lists[*other].sample == leaf.sample;
+            if !described[first] {
+                let same: Vec<usize> = (first..lists.len()).filter(alike).collect();
+                let names: Vec<_> = same.iter().map(|&other| lists[other].path.join(".")).collect();
+                same.into_iter().for_each(|other| described[other] = true);
+                self.describe_lists(out, &names.join(", "), leaf)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn describe_lists(&self, out: &mut dyn Write, names: &str, leaf: &LeafProfile) -> io::Result<()> {
+        for (level, lengths) in leaf.lists.iter().enumerate() {
+            let level_name = if leaf.lists.len() > 1 { format!(", level {}", level + 1) } else { String::new() };
+            write!(out, "\nLengths of {}{level_name}: ", Printable(names))?;
+            write_histogram(out, lengths)?;
+            if level == 0 && leaf.sample.iter().any(|&length| length > 0) {
+                let Waste { plain, buckets, packed } = Waste::of(&leaf.sample, self.batch_size, self.pack);
+                let (rows, pack) = (HumanCount(self.batch_size as u64), HumanCount(self.pack as u64));
+                let [plain, buckets, packed] = [plain, buckets, packed].map(|share| format!("{:.1}%", 100.0 * share));
+                writeln!(out, "  Padding would waste {plain} in plain batches of {rows}, {buckets} in buckets, {packed} packed to {pack}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
+    let (Some((shortest, longest)), Some(median)) = (lengths.range(), lengths.median()) else { return writeln!(out, "none") };
+    if shortest == longest {
+        return writeln!(out, "all {}", HumanCount(longest));
+    }
+    writeln!(out, "min {}, median {}, max {}", HumanCount(shortest), HumanCount(median), HumanCount(longest))?;
+    let bins = lengths.bins();
+    let label = |(from, to): (u64, u64)| if from == to { HumanCount(from).to_string() } else { format!("{} to {}", HumanCount(from), HumanCount(to)) };
+    let width = bins.iter().map(|(range, _)| label(*range).len()).max().unwrap_or(0);
+    let fullest = bins.iter().map(|(_, count)| *count).max().unwrap_or(1);
+    bins.into_iter().try_for_each(|(range, count)| {
+        let bar = "█".repeat((count * BAR_WIDTH).div_ceil(fullest) as usize);
+        writeln!(out, "  {:>width$}  {bar:<bar_width$}  {}", label(range), HumanCount(count), bar_width = BAR_WIDTH as usize)
+    })
+}

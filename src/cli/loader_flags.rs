@@ -1,0 +1,107 @@
+//! The flags that are a loader's options.
+
+use super::pad_flags::PadFlags;
+use super::window_flags::WindowFlags;
+use super::{choice, given, keyed, parsed, positive};
+use crate::error::Result;
+use crate::{Cast, DType, Dataset, Loader, LoaderBuilder, Memory, Overflow, Pack, Strategy, Tail};
+
+pub(super) const DEFAULT_BATCH_SIZE: usize = 64;
+const TAILS: [(&str, Tail); 3] = [("keep", Tail::Keep), ("drop", Tail::Drop), ("pad", Tail::Pad)];
+const STRATEGIES: [(&str, Strategy); 2] = [("best_fit", Strategy::BestFit), ("concat", Strategy::Concat)];
+const OVERFLOWS: [(&str, Overflow); 3] = [("error", Overflow::Error), ("split", Overflow::Split), ("truncate", Overflow::Truncate)];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Batches")]
+pub(super) struct LoaderFlags {
+    /// The rows of a batch [default: 64, or no cap with --max-tokens]
+    #[arg(long, short, value_name = "N", value_parser = positive)]
+    batch_size: Option<usize>,
+    /// Give rows in a random order
+    #[arg(long)]
+    shuffle: bool,
+    /// The seed of the order and of random windows
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// What becomes of the last rows: keep, drop or pad
+    #[arg(long, value_parser = |text: &str| choice(text, &TAILS))]
+    tail: Option<Tail>,
+    /// Cast a column or a dtype, such as input_ids=int64 or float64=float32
+    #[arg(long, value_name = "KEY=DTYPE", value_delimiter = ',', value_parser = |text: &str| keyed(text, parsed::<DType>))]
+    cast: Vec<(String, DType)>,
+    /// Add a column of this name with each row's position
+    #[arg(long, value_name = "NAME")]
+    row_index: Option<String>,
+    /// Which share of the epoch to give
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    rank: usize,
+    /// How many ranks share the epoch
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = positive)]
+    world_size: usize,
+    /// The most decoded data to hold [default: 2GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parsed::<Memory>)]
+    memory: Option<Memory>,
+    /// [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    threads: Option<usize>,
+    #[command(flatten)]
+    pad: PadFlags,
+    #[command(flatten)]
+    windows: WindowFlags,
+    #[command(flatten)]
+    lengths: LengthFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Buckets and packing")]
+struct LengthFlags {
+    /// Put rows of similar length in this column together
+    #[arg(long, value_name = "PATH", conflicts_with = "pack")]
+    bucket: Option<String>,
+    /// The most rows times padded length in a batch
+    #[arg(long, value_name = "N", requires = "bucket", value_parser = positive)]
+    max_tokens: Option<usize>,
+    /// Lay rows end to end, in rows of this length
+    #[arg(long, value_name = "LENGTH", value_parser = positive)]
+    pack: Option<usize>,
+    /// best_fit keeps rows whole; concat fills every position [default: best_fit]
+    #[arg(long, requires = "pack", value_parser = |text: &str| choice(text, &STRATEGIES))]
+    strategy: Option<Strategy>,
+    /// For a row longer than the pack: error, split or truncate [default: error]
+    #[arg(long, requires = "pack", value_parser = |text: &str| choice(text, &OVERFLOWS))]
+    overflow: Option<Overflow>,
+    /// The most segments in a packed row
+    #[arg(long, value_name = "N", requires = "pack", value_parser = positive)]
+    max_segments: Option<usize>,
+    /// Columns that get their fill at each segment's first position
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "pack")]
+    blank_first: Vec<String>,
+}
+
+impl LoaderFlags {
+    pub fn build(self, data: &Dataset) -> Result<Loader> {
+        let cast = given(Cast::new(), self.cast, |cast, (key, dtype)| cast.column(key, dtype));
+        let mut builder = Loader::builder(data).seed(self.seed).rank(self.rank).world_size(self.world_size);
+        builder = builder.cast(cast).pad(self.pad.padding(&data.schema()));
+        let batch_size = self.batch_size.or(self.lengths.max_tokens.is_none().then_some(DEFAULT_BATCH_SIZE));
+        builder = given(builder, batch_size, LoaderBuilder::batch_size);
+        builder = given(builder, self.shuffle.then_some(self.seed), LoaderBuilder::shuffle);
+        builder = given(builder, self.tail, LoaderBuilder::tail);
+        builder = given(builder, self.row_index, LoaderBuilder::row_index);
+        builder = given(builder, self.memory, LoaderBuilder::memory);
+        builder = given(builder, self.threads, LoaderBuilder::threads);
+        builder = given(builder, self.windows.windows(), LoaderBuilder::windows);
+        builder = given(builder, self.lengths.pack(), LoaderBuilder::pack);
+        builder = given(builder, self.lengths.bucket, LoaderBuilder::bucket);
+        given(builder, self.lengths.max_tokens, LoaderBuilder::max_tokens).build()
+    }
+}
+
+impl LengthFlags {
+    fn pack(&self) -> Option<Pack> {
+        let mut pack = Pack::new(self.pack?).blank_first(self.blank_first.clone());
+        pack = given(pack, self.strategy, Pack::strategy);
+        pack = given(pack, self.overflow, Pack::overflow);
+        Some(given(pack, self.max_segments, Pack::max_segments))
+    }
+}

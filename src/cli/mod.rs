@@ -1,0 +1,128 @@
+//! The `sheaf` command, which both the binary and the Python package run.
+
+mod batch;
+mod data_flags;
+mod inspect;
+mod json;
+mod loader_flags;
+mod pad_flags;
+mod window_flags;
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+
+use clap::Parser;
+
+use crate::error::{Error, Printable};
+
+/// Shuffled, windowed, padded training batches from Parquet and Arrow.
+#[derive(Parser)]
+#[command(name = "sheaf", bin_name = "sheaf", version, propagate_version = true)]
+enum Command {
+    /// Show the columns, rows, nulls and list lengths, and what padding would waste
+    Inspect(Box<inspect::Inspect>),
+    /// Run an epoch, and show its first batch and its speed
+    Batch(Box<batch::Run>),
+}
+
+/// Why a command ends early.
+enum Stop {
+    Failed(Error),
+    /// Whoever read the output has had enough, as `head` does.
+    Unheard,
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// For errors of standard output alone.
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::Unheard,
+            _ => Self::Failed(Error::from(error).in_file("standard output")),
+        }
+    }
+}
+
+/// Runs the command whose name and arguments are `args`. Gives 0, or 1 after an error, or 2 after bad usage.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let outcome = match Command::try_parse_from(args) {
+        Ok(Command::Inspect(inspect)) => inspect.run(&mut out),
+        Ok(Command::Batch(batch)) => batch.run(&mut out),
+        Err(usage) if usage.use_stderr() => {
+            usage.to_string().lines().for_each(|line| note(Printable(line)));
+            return 2;
+        }
+        Err(help) => write!(out, "{help}").map_err(Stop::from),
+    };
+    match outcome.and(out.flush().map_err(Stop::from)) {
+        Ok(()) | Err(Stop::Unheard) => 0,
+        Err(Stop::Failed(error)) => {
+            note(format_args!("error: {error}"));
+            1
+        }
+    }
+}
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+fn note(line: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Such as `1,000 rows` and `1 row`.
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", indicatif::HumanCount(count), if count == 1 { one } else { many })
+}
+
+/// Writes paths as a tree, each with its cells, in columns.
+fn write_tree(out: &mut dyn Write, leaves: &[(&[String], Vec<String>)]) -> io::Result<()> {
+    let (mut lines, mut above): (Vec<Vec<String>>, &[String]) = (Vec::new(), &[]);
+    for (path, cells) in leaves {
+        let shared = above.iter().zip(*path).take_while(|(a, b)| a == b).count();
+        for (depth, name) in path.iter().enumerate().skip(shared) {
+            lines.push(vec![format!("{}{}", "  ".repeat(depth + 1), Printable(name))]);
+        }
+        lines.last_mut().into_iter().for_each(|line| line.extend(cells.iter().cloned()));
+        above = path;
+    }
+    let width = |at: usize| lines.iter().filter_map(|line| Some(line.get(at)?.chars().count())).max().unwrap_or(0);
+    let widths: Vec<_> = (0..lines.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
+    lines.iter().try_for_each(|line| {
+        let padded = line.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+/// Parses `KEY=VALUE`.
+fn keyed<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<(String, T), String> {
+    let (key, value) = text.split_once('=').ok_or("it has no '='")?;
+    Ok((key.to_owned(), parse(value)?))
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(text: &str) -> Result<T, String> {
+    text.trim().parse().map_err(|cause: T::Err| cause.to_string())
+}
+
+fn positive(text: &str) -> Result<usize, String> {
+    text.trim().parse().ok().filter(|&count| count > 0).ok_or_else(|| "expected a whole number of at least 1".into())
+}
+
+fn number(text: &str) -> Result<crate::Scalar, String> {
+    parsed(text).map(crate::Scalar::Int).or_else(|_| parsed(text).map(crate::Scalar::Float)).map_err(|_| "expected a number".into())
+}
+
+/// Parses one of a few names.
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let chosen = choices.iter().find(|(name, _)| *name == text.replace('-', "_")).map(|(_, value)| *value);
+    chosen.ok_or_else(|| format!("expected one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
+}
+
+/// Sets a builder's option, if its flag was given.
+fn given<B, T>(builder: B, flag: impl IntoIterator<Item = T>, set: impl FnMut(B, T) -> B) -> B {
+    flag.into_iter().fold(builder, set)
+}

@@ -1,0 +1,100 @@
+//! The flags that are the options of `Windows`.
+
+use std::ops::Range;
+
+use super::{choice, given, keyed, parsed, positive};
+use crate::{Sample, Windows};
+
+const SAMPLES: [(&str, Sample); 4] = [("all", Sample::All), ("random", Sample::Random), ("last", Sample::Last), ("next", Sample::Next)];
+/// The most in one range, which is listed out.
+const MAX_OFFSETS: i64 = 1 << 24;
+
+#[derive(Clone)]
+struct Span {
+    name: Option<String>,
+    path: String,
+    offsets: Vec<Range<i64>>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Windows", group = clap::ArgGroup::new("windows").multiple(true).conflicts_with_all(["bucket", "pack"]))]
+pub(super) struct WindowFlags {
+    /// Forecast these columns: gives past_<column> and future_<column>
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', group = "windows", requires_all = ["past", "future"])]
+    target: Vec<String>,
+    /// The steps before each anchor
+    #[arg(long, value_name = "N", requires = "target", value_parser = positive)]
+    past: Option<usize>,
+    /// The steps from each anchor on
+    #[arg(long, value_name = "N", requires = "target", value_parser = positive)]
+    future: Option<usize>,
+    /// Covariates that are known in advance
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "target")]
+    known: Vec<String>,
+    /// Covariates that are known only for the past
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "target")]
+    observed: Vec<String>,
+    /// A column at offsets from each anchor, such as action:0..16 or recent=state:-4,-2,0
+    #[arg(long, value_name = "[NAME=]PATH:OFFSETS", group = "windows", value_parser = span)]
+    span: Vec<Span>,
+    /// Which anchors to take: all, random, last or next [default: all]
+    #[arg(long, requires = "windows", value_parser = |text: &str| choice(text, &SAMPLES))]
+    sample: Option<Sample>,
+    /// The anchors of each series, for random and last [default: 1]
+    #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
+    count: Option<usize>,
+    /// The steps between anchors [default: 1]
+    #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
+    stride: Option<usize>,
+    /// The fewest steps before an anchor
+    #[arg(long, value_name = "N", requires = "windows")]
+    min_past: Option<usize>,
+    /// The fewest steps from an anchor to the end
+    #[arg(long, value_name = "N", requires = "windows")]
+    min_future: Option<usize>,
+    /// Hide the last steps of each series
+    #[arg(long, value_name = "N", requires = "windows")]
+    holdout: Option<usize>,
+    /// Lists to keep whole, beside the windows
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "windows")]
+    keep_whole: Vec<String>,
+    /// The axis of time in a column: 1 for [feature][time]
+    #[arg(long, value_name = "PATH=AXIS", requires = "windows", value_parser = |text: &str| keyed(text, parsed::<usize>))]
+    time_axis: Vec<(String, usize)>,
+}
+
+impl WindowFlags {
+    pub fn windows(self) -> Option<Windows> {
+        let mut targets = self.target.into_iter();
+        let mut windows = match (targets.next(), self.past.zip(self.future)) {
+            (Some(first), Some((past, future))) => Windows::forecast(first, past, future).targets(targets).known(self.known).observed(self.observed),
+            _ if self.span.is_empty() => return None,
+            _ => Windows::new(),
+        };
+        windows = given(windows, self.span, |windows, Span { name, path, offsets }| match name {
+            Some(name) => windows.named_span(name, path, offsets.into_iter().flatten()),
+            None => windows.span(path, offsets.into_iter().flatten()),
+        });
+        windows = given(windows, self.sample, Windows::sample);
+        windows = given(windows, self.count, Windows::count);
+        windows = given(windows, self.stride, Windows::stride);
+        windows = given(windows, self.min_past, Windows::min_past);
+        windows = given(windows, self.min_future, Windows::min_future);
+        windows = given(windows, self.holdout, Windows::holdout);
+        Some(given(windows, self.time_axis, |windows, (path, axis)| windows.time_axis(path, axis)).keep(self.keep_whole))
+    }
+}
+
+fn span(text: &str) -> Result<Span, String> {
+    let (column, offsets) = text.rsplit_once(':').ok_or("expected PATH:OFFSETS, such as action:0..16")?;
+    let (name, path) = column.split_once('=').map_or((None, column), |(name, path)| (Some(name.to_owned()), path));
+    let run = |text: &str| -> Result<Range<i64>, String> {
+        let run = match text.split_once("..") {
+            Some((start, end)) => parsed(start)?..parsed(end)?,
+            None => parsed(text).map(|one: i64| one..one.saturating_add(1))?,
+        };
+        let sound = !run.is_empty() && run.end.saturating_sub(run.start) <= MAX_OFFSETS;
+        if sound { Ok(run) } else { Err(format!("{text} must hold from 1 to {MAX_OFFSETS} offsets")) }
+    };
+    Ok(Span { name, path: path.to_owned(), offsets: offsets.split(',').map(run).collect::<Result<_, _>>()? })
+}

@@ -1,0 +1,117 @@
+//! The nulls and list lengths of every leaf, from one pass.
+
+use std::collections::BTreeMap;
+
+use arrow_array::{Array, RecordBatch};
+
+use super::Dataset;
+use super::groups::DEFAULT_MEMORY;
+use super::nested::{Level, descend, leaf_paths};
+use super::scan::{count_rows, scan, steps};
+use crate::column::Names;
+use crate::error::Result;
+use crate::memory::Threads;
+use crate::random::Random;
+
+/// About the most rows whose lengths are kept one by one.
+const SAMPLE_ROWS: u64 = 200_000;
+const MOST_BINS: u64 = 10;
+
+pub(crate) struct Profile {
+    /// The decoded size of all the rows.
+    pub bytes: u64,
+    pub leaves: Vec<LeafProfile>,
+}
+
+#[derive(Default)]
+pub(crate) struct LeafProfile {
+    pub path: Names,
+    pub nulls: u64,
+    /// The lengths at each ragged level, outermost first.
+    pub lists: Vec<Histogram>,
+    /// The outermost lengths of some rows, the same rows for every leaf.
+    pub sample: Vec<u32>,
+}
+
+/// How often each length occurs. A null list has length 0.
+#[derive(Default, PartialEq)]
+pub(crate) struct Histogram {
+    counts: BTreeMap<u64, u64>,
+    pub nulls: u64,
+}
+
+impl Histogram {
+    pub fn range(&self) -> Option<(u64, u64)> {
+        Some((*self.counts.first_key_value()?.0, *self.counts.last_key_value()?.0))
+    }
+
+    /// The lower of the middle two, if there are two.
+    pub fn median(&self) -> Option<u64> {
+        let (total, mut seen) = (self.counts.values().sum::<u64>(), 0);
+        self.counts.iter().find_map(|(&length, count)| {
+            seen += count;
+            (2 * seen >= total).then_some(length)
+        })
+    }
+
+    /// Each bin's first and last length and its count. Bins double in width if the lengths differ greatly.
+    pub fn bins(&self) -> Vec<((u64, u64), u64)> {
+        let Some((shortest, longest)) = self.range() else { return Vec::new() };
+        let width = (longest - shortest + 1).div_ceil(MOST_BINS);
+        let doubling = width > 1 && longest > 16 * shortest.max(1);
+        let bin_from = |from: u64| (from, longest.min(if doubling { (from + 1).next_power_of_two() - 1 } else { from + width - 1 }));
+        let bins = std::iter::successors(Some(bin_from(shortest)), |&(_, to)| (to < longest).then(|| bin_from(to + 1)));
+        bins.map(|(from, to)| ((from, to), self.counts.range(from..=to).map(|(_, count)| count).sum())).collect()
+    }
+}
+
+impl LeafProfile {
+    fn of(chunk: &RecordBatch, path: &Names, sampled: impl Fn(usize) -> bool) -> Result<Self> {
+        let mut found = Self::default();
+        let mut count = |level: &Level| {
+            if level.is_ragged() {
+                if found.lists.is_empty() {
+                    let lengths = level.lengths().enumerate().filter(|(row, _)| sampled(*row));
+                    found.sample.extend(lengths.map(|(_, length)| u32::try_from(length).unwrap_or(u32::MAX)));
+                }
+                let mut histogram = Histogram { nulls: level.null_count() as u64, ..Histogram::default() };
+                level.lengths().for_each(|length| *histogram.counts.entry(length as u64).or_default() += 1);
+                found.lists.push(histogram);
+            }
+        };
+        found.nulls = descend(chunk, path, &mut count)?.logical_null_count() as u64;
+        Ok(found)
+    }
+
+    fn add(&mut self, more: Self) {
+        self.nulls += more.nulls;
+        self.sample.extend(more.sample);
+        self.lists.resize_with(more.lists.len(), Histogram::default);
+        for (total, more) in self.lists.iter_mut().zip(more.lists) {
+            total.nulls += more.nulls;
+            more.counts.into_iter().for_each(|(length, count)| *total.counts.entry(length).or_default() += count);
+        }
+    }
+}
+
+impl Dataset {
+    /// Reads every column once, a step at a time.
+    pub(crate) fn profile(&self) -> Result<Profile> {
+        let paths = leaf_paths(self.0.schema.fields());
+        let mut leaves: Vec<_> = paths.iter().map(|path| LeafProfile { path: path.clone(), ..LeafProfile::default() }).collect();
+        Threads::shared().run(|| {
+            let table = self.table_in_steps(DEFAULT_MEMORY)?;
+            let (schema, rows) = (table.schema(), count_rows(&*table));
+            let measure = |first: u64, chunk: &RecordBatch| {
+                let sampled = |row: usize| Random(first + row as u64).below(rows) < SAMPLE_ROWS;
+                paths.iter().map(|path| LeafProfile::of(chunk, path, sampled)).collect::<Result<Vec<_>>>()
+            };
+            let add = |found: Vec<LeafProfile>| {
+                leaves.iter_mut().zip(found).for_each(|(total, more)| total.add(more));
+                Ok(())
+            };
+            scan(&*table, schema, &steps(&*table, schema), measure, add)?;
+            Ok(Profile { bytes: table.sections(schema).iter().map(|section| section.bytes).sum(), leaves })
+        })
+    }
+}
