@@ -2,6 +2,7 @@
 
 from sheaf import tree as tree
 from sheaf._buffers import *  # noqa: F403
+from sheaf._casting import *  # noqa: F403
 from sheaf._dataset import *  # noqa: F403
 from sheaf._indexing import *  # noqa: F403
 from sheaf._loader import *  # noqa: F403

@@ -1,16 +1,16 @@
 """Descriptions of arrays: a shape, a dtype and perhaps bounds."""
 
 import math
-import operator
 import secrets
 from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sheaf import _native
+from sheaf._arguments import holds_numbers, integer, unsigned
 from sheaf._frameworks import _require, dtype_name, is_array, numpy_dtype
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 from sheaf.tree._walk import map_naming_paths
@@ -46,7 +46,7 @@ class Spec:
             shape, dtype = _shape_and_dtype(x if is_array(x) else np.asarray(x))
         except ValueError as error:
             raise SheafValueError(f"expected an array with rows of equal length: {error}") from error
-        return Spec(shape[_integer(from_dim, "from_dim") :], dtype)
+        return Spec(shape[integer(from_dim, "from_dim") :], dtype)
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -104,7 +104,7 @@ class Spec:
 
     def contains(self, x: Any, from_dim: int = 0) -> bool:
         """Whether `validate` accepts `x`."""
-        from_dim = _size(from_dim, "from_dim")
+        from_dim = unsigned(from_dim, "from_dim", bits=6)
         try:
             self.validate(x, from_dim)
         except SheafError:
@@ -117,7 +117,8 @@ class Spec:
         An array must have the spec's dtype. Python's numbers and lists have none, and need only fit it. The first
         `from_dim` axes, such as a batch's, may have any size.
         """
-        self._core.validate(x, _size(from_dim, "from_dim"))
+        check = self._core.validate_array if holds_numbers(x) else self._core.validate_sample
+        check(x, unsigned(from_dim, "from_dim", bits=6))
         return x
 
     def zeros(self, outer_dims: Dims = (), *, to: str = "numpy", device: Any = None) -> Any:
@@ -224,7 +225,7 @@ def from_schema(schema: Any) -> Any:
     """The specs of a row of any Arrow schema. A list of structs is a dict of specs with a ragged first axis."""
     if not hasattr(schema, "__arrow_c_schema__"):
         raise SheafTypeError(f"expected an Arrow schema, found {type(schema).__name__}")
-    return _native.specs_of_schema(schema.__arrow_c_schema__())
+    return _native.specs_of_schema(schema)
 
 
 def _shape_and_dtype(described: Any) -> tuple[tuple[int | None, ...], Any]:
@@ -241,31 +242,17 @@ def _element_name(dtype: Any) -> str:
     return next((text for text in ("str", "bytes") if name.lower().startswith(text)), name)
 
 
-def _integer(value: Any, name: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise SheafTypeError(f"expected an integer for {name}, found {value!r}") from None
-
-
-def _size(value: SupportsIndex, name: str, bits: int = 63) -> int:
-    size = _integer(value, name)
-    if not 0 <= size < 2**bits:
-        raise SheafValueError(f"expected {name} from 0 to 2**{bits} - 1, found {size}")
-    return size
-
-
 def _sizes(sizes: Any) -> Iterable[Any]:
-    return sizes if np.iterable(sizes) else [_integer(sizes, "a shape")]
+    return sizes if np.iterable(sizes) else [integer(sizes, "a shape")]
 
 
 def _shape(shape: Shape) -> list[int | None]:
-    return [None if size is None else _size(size, "a dimension") for size in _sizes(shape)]
+    return [None if size is None else unsigned(size, "a dimension") for size in _sizes(shape)]
 
 
 def _outer_dims(dims: Dims) -> list[int]:
-    return [] if dims is None else [_size(size, "a dimension") for size in _sizes(dims)]
+    return [] if dims is None else [unsigned(size, "a dimension") for size in _sizes(dims)]
 
 
 def _seed(seed: int | None) -> int:
-    return secrets.randbits(64) if seed is None else _size(seed, "a seed", bits=64)
+    return secrets.randbits(64) if seed is None else unsigned(seed, "a seed", bits=64)

@@ -5,6 +5,7 @@ mod buffer;
 mod dataset;
 mod error;
 mod loader;
+mod samples;
 mod spec;
 mod tree;
 mod waiting;
@@ -18,6 +19,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     buffer::register(module)?;
     dataset::register(module)?;
     loader::register(module)?;
+    samples::register(module)?;
     spec::register(module)?;
     tree::register(module)
 }

@@ -45,7 +45,7 @@ use crate::layout::{Cast, Layout, Options, Padding, Selection, check_batch_bytes
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Collate(Options);
+pub struct Collate(pub(crate) Options);
 
 impl Collate {
     /// Pads every list with zeros on the right, and casts nothing.

@@ -50,7 +50,7 @@ impl Layout {
         layout.check_keys()?;
 
         known.extend(layout.outputs.iter().map(|output| output.path.clone()));
-        layout.cast(&options.cast.resolve(&known)?, &fills)?;
+        layout.cast(&options.cast.resolve(&known)?, &fills, &options.bfloat16)?;
         Ok(layout)
     }
 
@@ -180,7 +180,7 @@ impl Layout {
     }
 
     /// Gives each output its final dtype, and each column its converter and its fill in that dtype.
-    fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>]) -> Result<()> {
+    fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>], bfloat16: &[Names]) -> Result<()> {
         let own = |path: &Names| casts.columns.iter().rfind(|(names, _)| names == path).map(|(_, dtype)| *dtype);
         for output in self.outputs.iter_mut().filter(|output| matches!(output.role, Role::Mask | Role::Integers)) {
             let dtype = match (output.role, own(&output.path)) {
@@ -203,7 +203,8 @@ impl Layout {
                 continue;
             };
             let named = nearest(&casts.columns, &output.path).or_else(|| nearest(&casts.columns, &leaf.names));
-            let to = casts.target(from, named.map(|(_, dtype)| *dtype));
+            let natural = if bfloat16.contains(&leaf.names) { DType::BFloat16 } else { from };
+            let to = casts.target(natural, named.map(|(_, dtype)| *dtype));
             let in_column = |error: crate::Error| error.in_column(leaf.path());
             output.content = SpecType::Tensor(to);
             column.converter = (from != to).then(|| Converter::new(from, to)).transpose().map_err(in_column)?;

@@ -40,6 +40,8 @@ pub(crate) struct Options {
     pub form: Form,
     pub row_index: Option<String>,
     pub row_mask: bool,
+    /// Leaves of bfloat16, which Arrow can only hold as float32.
+    pub bfloat16: Vec<Names>,
 }
 
 /// What one row of a batch is.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayData, AsArray, MutableArrayData, make_array};
-use arrow::buffer::{Buffer, OffsetBuffer};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, ListArray, new_null_array};
 use arrow_schema::{DataType, Field};
@@ -82,6 +82,22 @@ impl Spec {
             return Ok(new_null_array(target, source.len()));
         }
         let Some(item) = item_field(target) else { return self.shape_values(source, target, above) };
+        if let (Some(list), DataType::FixedSizeList(_, size)) = (source.as_fixed_size_list_opt(), target)
+            && list.value_length() == *size
+            && list.null_count() == 0
+            && item_field(&list.value_type()).is_some() == item_field(item.data_type()).is_some()
+        {
+            // The axis is right already, and an image has too many slots to look at each.
+            above.push(Axis::Fixed(*size as usize));
+            let items = self.shape_level(list.values(), item.data_type(), above)?;
+            return Ok(Arc::new(FixedSizeListArray::try_new_with_length(
+                item.clone(),
+                *size,
+                items,
+                None,
+                list.len(),
+            )?));
+        }
         let (values, ranges) = list_ranges(source);
         let nulls = source.nulls().cloned();
         if let DataType::FixedSizeList(_, size) = target {
@@ -172,9 +188,14 @@ impl Spec {
         if source.data_type() == target {
             return Ok(source.clone());
         }
-        let stored = ArrayData::builder(to.storage()).len(source.len()).add_buffer(values).nulls(nulls).build()?;
-        exact_cast(&make_array(stored), target)
+        exact_cast(&arrow_values(to, values, nulls)?, target)
     }
+}
+
+/// Elements of `dtype` as an array of the usual Arrow type for them.
+pub(crate) fn arrow_values(dtype: DType, values: Buffer, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    let stored = ArrayData::builder(dtype.storage()).len(values.len() / dtype.width()).add_buffer(values).nulls(nulls);
+    exact_cast(&make_array(stored.build()?), &arrow_type(dtype.into()))
 }
 
 fn exact_cast(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
@@ -195,13 +216,13 @@ fn stored_values(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
 }
 
 /// How the slots of one level are grouped into those of the level above.
-enum Axis {
+pub(crate) enum Axis {
     Fixed(usize),
     Ragged(OffsetBuffer<i64>),
 }
 
 /// The row of a slot, and then its position in that row.
-fn locate(mut slot: usize, above: &[Axis]) -> Vec<usize> {
+pub(crate) fn locate(mut slot: usize, above: &[Axis]) -> Vec<usize> {
     let mut position = vec![0; above.len() + 1];
     for (index, axis) in position[1..].iter_mut().zip(above).rev() {
         (slot, *index) = match axis {

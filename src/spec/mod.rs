@@ -12,6 +12,8 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use bounds::Bounds;
+pub(crate) use column::{Axis, arrow_values, locate};
+pub(crate) use record::check_depth;
 pub(crate) use schema::{element_of, specs_of, tensor_shape};
 
 use crate::error::{Error, Result, bail};

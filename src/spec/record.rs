@@ -19,7 +19,7 @@ use crate::tree::{Key, Step, Tree};
 /// The name of the one column of a tree that is a leaf.
 const LONE_LEAF: &str = "value";
 
-pub(super) fn check_depth(depth: usize) -> Result<()> {
+pub(crate) fn check_depth(depth: usize) -> Result<()> {
     if depth > MAX_DEPTH {
         bail!(Limit, "the nesting is deeper than {MAX_DEPTH} levels");
     }

@@ -6,6 +6,7 @@ mod formats;
 mod indexing;
 mod loader;
 mod parquet_files;
+mod samples;
 mod specs;
 mod trees;
 mod vectors;

@@ -49,6 +49,13 @@ class TreeDef:
         entries = zip(self._keys, self._children, strict=True)
         return [below for key, child in entries for below in child._paths(path + kind.step(key))]
 
+    def _names(self) -> list[list[str]]:
+        """Each leaf's path as the names of a column."""
+        if self._class is None:
+            return [[]]
+        entries = zip(self._keys, self._children, strict=True)
+        return [[str(key), *below] for key, child in entries for below in child._names()]
+
     def _collect(self, node: Any, path: str, found: list[Any]) -> None:
         """Adds what `node` has in the place of each leaf, which may be a whole subtree."""
         if self._class is None:

@@ -15,7 +15,7 @@ use sheaf::{Epoch, Loader, LoaderBuilder, Memory, State, Stats, Tail};
 use arguments::Object;
 pub use arguments::{Argument, field};
 pub use delivery::Delivery;
-pub use options::{to_padding, to_windows};
+pub use options::{to_cast, to_padding, to_windows};
 
 use crate::arrays::parse_index_item;
 use crate::dataset::{to_dataset, to_path};

@@ -1,15 +1,16 @@
 //! The core's specs, which the classes of `sheaf._specs` wrap.
 
-mod schema;
-
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
 use sheaf::tree::Tree;
 use sheaf::{Spec, SpecType, Tensor};
 
 use crate::arrays::{Target, to_scalar, to_tensor};
+use crate::dataset::capsules::{export_schema, import_schema};
 use crate::error::{Result, bail};
+use crate::samples::Reader;
 use crate::tree::{at_path, read_tree, write_tree};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -76,8 +77,12 @@ impl CoreSpec {
         self.0.bounds().map(|(minimum, maximum)| Ok((copy(minimum)?, copy(maximum)?))).transpose()
     }
 
-    fn validate(&self, array: &Object<'_>, from_dim: usize) -> Result<()> {
+    fn validate_array(&self, array: &Object<'_>, from_dim: usize) -> Result<()> {
         Ok(self.0.validate_from(&to_tensor(array)?, from_dim)?)
+    }
+
+    fn validate_sample(&self, sample: &Object<'_>, from_dim: usize) -> Result<()> {
+        Ok(self.0.validate_sample(&Reader::of_arrays().value(sample)?, from_dim)?)
     }
 
     fn constant<'py>(
@@ -124,8 +129,18 @@ impl CoreSpec {
     }
 }
 
+#[pyfunction]
+fn schema_of_specs<'py>(specs: &Object<'py>) -> Result<Bound<'py, PyCapsule>> {
+    export_schema(specs.py(), &specs_from_python(specs)?.to_schema()?)
+}
+
+#[pyfunction]
+fn specs_of_schema<'py>(schema: &Object<'py>) -> Result<Object<'py>> {
+    specs_to_python(schema.py(), &Tree::from_schema(&import_schema(schema)?)?)
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<CoreSpec>()?;
-    module.add_function(wrap_pyfunction!(schema::schema_of_specs, module)?)?;
-    module.add_function(wrap_pyfunction!(schema::specs_of_schema, module)?)
+    module.add_function(wrap_pyfunction!(schema_of_specs, module)?)?;
+    module.add_function(wrap_pyfunction!(specs_of_schema, module)?)
 }

@@ -1,0 +1,127 @@
+//! Collating, stacking and casting what is in memory.
+
+mod read;
+mod torch;
+
+use arrow_array::RecordBatchReader;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
+use sheaf::{Collate, ColumnPath, Side, Spec, Stack};
+
+pub use read::Reader;
+
+use crate::arrays::{Target, parse_dtype, to_tensor};
+use crate::dataset::{to_dataset, to_path};
+use crate::error::{Failure, Result};
+use crate::loader::{Delivery, to_cast, to_padding};
+use crate::spec::spec_from_python;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[pyclass(frozen, module = "sheaf._native")]
+struct CoreCollate {
+    collate: Collate,
+    specs: Vec<(ColumnPath, Spec)>,
+    to: String,
+}
+
+#[pymethods]
+impl CoreCollate {
+    #[new]
+    fn new(specs: &Bound<'_, PyDict>, pad: &Object<'_>, cast: &Object<'_>, to: String) -> Result<Self> {
+        let collate = Collate::new().pad(to_padding(pad)?).cast(Delivery::new(pad.py(), &to, None)?.cast(cast)?);
+        let specs = specs.iter().map(|(path, spec)| Ok((to_path(&path)?, spec_from_python(&spec)?)));
+        Ok(Self { collate, specs: specs.collect::<Result<_>>()?, to })
+    }
+
+    /// The batch as nested dicts, and whether that is what the samples were.
+    fn samples<'py>(&self, samples: &Bound<'py, PyList>) -> Result<(Object<'py>, bool)> {
+        let (py, mut reader) = (samples.py(), Reader::default());
+        let samples =
+            samples.iter().enumerate().map(|(row, sample)| reader.sample(&sample, row)).collect::<Result<Vec<_>>>()?;
+        let batch = py.detach(|| self.collate.samples(&samples, &self.specs))?;
+        let are_dicts = samples.iter().any(|sample| matches!(sample, sheaf::SampleValue::Dict(_)));
+        Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, are_dicts && !reader.saw_other_containers))
+    }
+
+    fn table<'py>(&self, data: &Object<'py>) -> Result<Object<'py>> {
+        let (py, dataset) = (data.py(), to_dataset(data)?);
+        let batch = py.detach(|| {
+            let reader = dataset.reader()?;
+            self.collate.apply(&reader.schema(), &reader.collect::<std::result::Result<Vec<_>, _>>()?)
+        })?;
+        Delivery::new(py, &self.to, None)?.deliver(py, batch)
+    }
+}
+
+/// Calls that give one array, in one framework and on one device.
+#[pyclass(frozen, module = "sheaf._native")]
+struct Arrays(Target);
+
+#[pymethods]
+impl Arrays {
+    #[new]
+    fn new(to: &str, device: &Object<'_>) -> Result<Self> {
+        Target::new(device.py(), to, Some(device)).map(Self)
+    }
+
+    fn cast<'py>(&self, array: &Object<'py>, dtype: Option<&str>, path: &str) -> Result<Object<'py>> {
+        let convert = || {
+            let (py, tensor) = (array.py(), to_tensor(array)?);
+            let dtype = dtype.map_or(Ok(tensor.dtype()), str::parse)?;
+            self.0.deliver(py, py.detach(|| tensor.clone().cast(dtype)?.into_unshared())?)
+        };
+        convert().map_err(|failure| match failure {
+            Failure::Core(error) if !path.is_empty() => error.in_column(path).into(),
+            other => other,
+        })
+    }
+
+    fn pad_to_size<'py>(
+        &self,
+        array: &Object<'py>,
+        size: usize,
+        axis: isize,
+        is_right_pad: bool,
+    ) -> Result<Object<'py>> {
+        let (py, tensor) = (array.py(), to_tensor(array)?);
+        self.0.deliver(py, py.detach(|| sheaf::pad_to_size(&tensor, size, axis, side(is_right_pad)))?)
+    }
+
+    fn stack<'py>(
+        &self,
+        arrays: Vec<Object<'py>>,
+        dtype: &Object<'py>,
+        variable_length: bool,
+        is_right_pad: bool,
+    ) -> Result<Object<'py>> {
+        let (py, tensors) = (dtype.py(), arrays.iter().map(to_tensor).collect::<Result<Vec<_>>>()?);
+        let dtype = (!dtype.is_none()).then(|| parse_dtype(dtype)).transpose()?;
+        let stack = Stack::new().dtype(dtype).variable_length(variable_length).side(side(is_right_pad));
+        self.0.deliver(py, py.detach(|| stack.apply(&tensors))?)
+    }
+}
+
+fn side(is_right_pad: bool) -> Side {
+    if is_right_pad { Side::Right } else { Side::Left }
+}
+
+/// The dtype that `cast` gives each array, from its names and its dtype.
+#[pyfunction]
+fn cast_targets(arrays: Vec<(Vec<String>, Object<'_>)>, cast: &Object<'_>) -> Result<Vec<&'static str>> {
+    let arrays =
+        arrays.into_iter().map(|(names, dtype)| Ok((names, parse_dtype(&dtype)?))).collect::<Result<Vec<_>>>()?;
+    Ok(to_cast(cast, Ok)?.targets(&arrays)?.into_iter().map(sheaf::DType::name).collect())
+}
+
+#[pyfunction]
+fn default_dtype(dtype: &Object<'_>) -> Result<&'static str> {
+    Ok(sheaf::default_dtype(parse_dtype(dtype)?)?.name())
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<CoreCollate>()?;
+    module.add_class::<Arrays>()?;
+    module.add_function(wrap_pyfunction!(cast_targets, module)?)?;
+    module.add_function(wrap_pyfunction!(default_dtype, module)?)
+}

@@ -1,0 +1,139 @@
+//! Reads Python's samples as the core's.
+
+use std::cell::OnceCell;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use sheaf::{SampleValue, Tensor};
+
+use super::torch::Torch;
+use crate::arrays::{is_array, to_tensor};
+use crate::error::{Failure, Result};
+use crate::tree::check_depth;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// Walks one sample after another.
+#[derive(Default)]
+pub struct Reader<'py> {
+    /// The keys down to the value being read, which stay in place if that fails.
+    keys: Vec<Object<'py>>,
+    lists: usize,
+    torch: OnceCell<Option<Torch<'py>>>,
+    /// Whether a tuple, a namespace or a key that is no string was read as if it were a plain dict's.
+    pub saw_other_containers: bool,
+}
+
+impl<'py> Reader<'py> {
+    /// A reader for which a tuple is a list, as it is within one.
+    pub fn of_arrays() -> Self {
+        Self { lists: 1, ..Self::default() }
+    }
+
+    pub fn sample(&mut self, sample: &Object<'py>, row: usize) -> Result<SampleValue> {
+        self.value(sample).map_err(|failure| match failure {
+            Failure::Core(error) if self.keys.is_empty() => error.at_row(row as u64).into(),
+            Failure::Core(error) => {
+                let path = self.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(".");
+                error.in_column(path).at_row(row as u64).into()
+            }
+            other => other,
+        })
+    }
+
+    pub fn value(&mut self, value: &Object<'py>) -> Result<SampleValue> {
+        check_depth(self.keys.len() + self.lists)?;
+        let py = value.py();
+        if let Ok(array) = value.cast_exact::<numpy::PyUntypedArray>() {
+            if let Ok(tensor) = to_tensor(array) {
+                return Ok(SampleValue::Tensor(tensor));
+            }
+        } else if let Ok(dict) = value.cast_exact::<PyDict>() {
+            // Python code that runs on the way may change the dict, and PyO3's iterator would then panic.
+            let entries: Vec<_> = dict.iter().collect();
+            return self.dict(entries);
+        } else if value.is_none() {
+            return Ok(SampleValue::Null);
+        } else if let Ok(flag) = value.cast::<PyBool>() {
+            return Ok(SampleValue::Bool(flag.is_true()));
+        } else if value.is_instance_of::<PyInt>() {
+            return value.extract().map(SampleValue::Int).or_else(|_| to_tensor(value).map(SampleValue::Tensor));
+        } else if let Ok(list) = value.cast::<PyList>() {
+            return self.list(list);
+        } else if let Ok(text) = value.cast::<PyString>() {
+            let text = text.to_cow().map_err(|cause| sheaf::Error::new(sheaf::ErrorKind::Value, cause))?;
+            return Ok(SampleValue::Text(text.into_owned()));
+        } else if let Ok(float) = value.cast::<PyFloat>() {
+            return Ok(SampleValue::Float(float.value()));
+        } else if let Ok(bytes) = value.cast::<PyBytes>() {
+            return Ok(SampleValue::Bytes(bytes.as_bytes().to_vec()));
+        } else if let Ok(tuple) = value.cast::<PyTuple>() {
+            if self.lists > 0 {
+                return self.list(&tuple.to_list());
+            }
+            self.saw_other_containers = true;
+            let keys = value
+                .getattr_opt(intern!(py, "_fields"))?
+                .map_or_else(|| PyList::new(py, 0..tuple.len()).map(Bound::into_any), Ok)?;
+            return self.dict(keys.try_iter()?.collect::<PyResult<Vec<_>>>()?.into_iter().zip(tuple).collect());
+        } else if let Some(tensor) = self.array(value)? {
+            return Ok(SampleValue::Tensor(tensor));
+        }
+        let (plain, is_tensor): (Object<'py>, bool) =
+            py.import("sheaf._samples")?.call_method1("plain", (value,))?.extract()?;
+        self.saw_other_containers |= plain.is_instance_of::<PyDict>();
+        if is_tensor { to_tensor(&plain).map(SampleValue::Tensor) } else { self.value(&plain) }
+    }
+
+    /// An array of numbers from another framework, or a NumPy scalar.
+    fn array(&self, value: &Object<'py>) -> Result<Option<Tensor>> {
+        match self.torch.get_or_init(|| Torch::find(value.py())).as_ref().and_then(|torch| torch.borrow(value)) {
+            None if is_array(value)? => Ok(to_tensor(value).ok()),
+            borrowed => Ok(borrowed),
+        }
+    }
+
+    fn dict(&mut self, entries: Vec<(Object<'py>, Object<'py>)>) -> Result<SampleValue> {
+        let mut fields = Vec::with_capacity(entries.len());
+        for (key, value) in entries {
+            let name = match key.cast_exact::<PyString>() {
+                Ok(name) => name.to_string_lossy().into_owned(),
+                Err(_) => {
+                    self.saw_other_containers = true;
+                    key.to_string()
+                }
+            };
+            self.keys.push(key);
+            fields.push((name, self.value(&value)?));
+            self.keys.pop();
+        }
+        Ok(SampleValue::Dict(fields))
+    }
+
+    fn list(&mut self, list: &Bound<'py, PyList>) -> Result<SampleValue> {
+        // A list of one type of number, such as token ids, takes a fifth of the memory as a tensor.
+        if let Some(ints) = all_of(list, |item| item.cast_exact::<PyInt>().ok()?.extract::<i64>().ok()) {
+            return Ok(SampleValue::Tensor(Tensor::new([ints.len()], &ints)?));
+        }
+        if let Some(floats) = all_of(list, |item| Some(item.cast_exact::<PyFloat>().ok()?.value())) {
+            return Ok(SampleValue::Tensor(Tensor::new([floats.len()], &floats)?));
+        }
+        self.lists += 1;
+        let items = list.iter().map(|item| self.value(&item)).collect::<Result<_>>()?;
+        self.lists -= 1;
+        Ok(SampleValue::List(items))
+    }
+}
+
+/// Every item as a `T`, unless there is none or one is something else.
+fn all_of<T>(list: &Bound<'_, PyList>, read: impl Fn(&Object<'_>) -> Option<T>) -> Option<Vec<T>> {
+    let mut items = list.iter();
+    let first = read(&items.next()?)?;
+    let mut all = Vec::with_capacity(list.len());
+    all.push(first);
+    for item in items {
+        all.push(read(&item)?);
+    }
+    Some(all)
+}
