@@ -31,7 +31,6 @@ pub use input::Source;
 
 pub(crate) use cache::Cache;
 pub(crate) use files::Files;
-pub(crate) use open::{OpenOptions, Opened, open};
-pub(crate) use size::decoded_bytes;
+pub(crate) use open::{OpenOptions, open};
 pub(crate) use spill::Spill;
 pub(crate) use table::{Section, Statistics, Table};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{concat_batches, take};
-use arrow_array::{Array, ArrayRef, Int64Array, LargeListArray, RecordBatch, StructArray};
+use arrow_array::{ArrayRef, Int64Array, LargeListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, Fields, SchemaRef};
 use rayon::prelude::*;
 

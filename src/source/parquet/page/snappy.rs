@@ -53,7 +53,7 @@ impl<'a> Snappy<'a> {
             _ => return Err(invalid()),
         }
         let blank = || (0..size.div_ceil(BLOCK)).map(|_| AtomicU32::new(0)).collect();
-        let landmarks = landmarks.filter(|_| size >= LARGE_PAGE).map_or(&[][..], |known| keep(&known.0, blank));
+        let landmarks = landmarks.filter(|_| size >= LARGE_PAGE).map_or(&[][..], |known| &keep(&known.0, blank)[..]);
         Ok(Self { place: input.range(), landmarks, size, produced: 0, literal: 0, keep_all: false })
     }
 

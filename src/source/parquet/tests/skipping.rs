@@ -98,7 +98,7 @@ fn a_huge_snappy_page_is_passed_through_only_once() {
         let before = bytes_read();
         let batches = file.read(0, &one(rows.clone()), file.schema(), &Arena::new(0))?;
         assert_eq!(batches[0].column(0).as_ref(), &Int32Array::from(values[rows].to_vec()));
-        Ok(bytes_read() - before)
+        Result::<_>::Ok(bytes_read() - before)
     };
     let costs =
         Threads::new(Some(1)).run(|| Ok([cost(590_000..600_000)?, cost(491_520..500_000)?, cost(300_001..310_000)?]));
