@@ -31,9 +31,16 @@ impl From<arrow_schema::ArrowError> for Failure {
     }
 }
 
+/// What the package's own Python refuses becomes the core's error, so that it can be given a column and a row.
 impl From<PyErr> for Failure {
     fn from(error: PyErr) -> Self {
-        Self::Python(error)
+        Python::attach(|py| {
+            let is_raised = |kind: &ErrorKind| class(py, *kind).is_ok_and(|class| error.get_type(py).is(class));
+            match [ErrorKind::Type, ErrorKind::Value].into_iter().find(is_raised) {
+                Some(kind) => Self::Core(Error::new(kind, error.value(py))),
+                None => Self::Python(error),
+            }
+        })
     }
 }
 
@@ -47,7 +54,11 @@ impl From<Failure> for PyErr {
 }
 
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
-    let class = match error.kind() {
+    class(py, error.kind())?.call1((error.to_string(),))
+}
+
+fn class(py: Python<'_>, kind: ErrorKind) -> PyResult<Bound<'_, PyAny>> {
+    let name = match kind {
         ErrorKind::Index => "SheafIndexError",
         ErrorKind::Key => "SheafKeyError",
         ErrorKind::Type => "SheafTypeError",
@@ -57,5 +68,5 @@ fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>>
         ErrorKind::Memory => "SheafMemoryError",
         _ => "SheafValueError",
     };
-    py.import("sheaf.errors")?.getattr(class)?.call1((error.to_string(),))
+    py.import("sheaf.errors")?.getattr(name)
 }

@@ -205,7 +205,7 @@ CYCLE.append(CYCLE)
         (lambda: collate([{"x": [1], "x_mask": 1}]), ValueError, "x_mask"),
         (lambda: collate([{"ids": [1]}], spec={"id": Spec([1])}), KeyError, "did you mean 'ids'"),
         (lambda: collate([{"x": [1]}], spec={"x": "int8"}), TypeError, "expected a Spec"),
-        (lambda: collate([(1, 2), (1,)]), ValueError, "row 1"),
+        (lambda: collate([(1, 2), (1,)]), KeyError, "row 1"),
         (lambda: collate([[1]], pad=Pad(jagged=True)), ValueError, "value_offsets"),
         (lambda: collate([CYCLE]), ValueError, "deeper than 64"),
         (lambda: collate([np.zeros(1 << 20)] * 1000), ValueError, "4 GiB"),

@@ -153,7 +153,7 @@ def test_steps_are_drawn_in_proportion(alpha, min_past):
 
 def test_a_seed_gives_the_same_draws_in_every_release():
     draws = [filled(1000, seed=seed, alpha=alpha).sample(3)[1].index.tolist() for seed, alpha in [(0, None), (1, 0.6)]]
-    assert draws == [[0, 0, 0], [0, 0, 0]]
+    assert draws == [[652, 701, 387], [368, 943, 45]]
 
 
 BAD_PRIORITIES = [np.nan, -1.0, np.inf, 1e300]

@@ -162,7 +162,7 @@ def test_nothing_is_lost_through_a_parquet_file(specs, tmp_path):
 
 
 def test_the_specs_that_version_1_stored_still_open():
-    assert sheaf.from_schema(pq.read_schema(Path(__file__).parent / "stored" / "specs-v1.parquet")) == NESTED
+    assert sheaf.from_schema(pq.read_schema(Path(__file__).parents[1] / "kept" / "specs-v1.parquet")) == NESTED
 
 
 def test_any_schema_has_specs():
