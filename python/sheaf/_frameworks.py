@@ -94,16 +94,23 @@ def _from_torch(tensor: Any) -> tuple[NDArray[Any], str]:
     return (array if array.flags.c_contiguous and array.flags.aligned else array.copy()), name
 
 
-def torch_converter(device: Any) -> Converter:
+def torch_device(device: Any) -> Any:
+    """The `torch.device`, once it is known to work."""
     torch = _require("torch", "to='torch'")
-    from_numpy: Converter = torch.from_numpy
     try:
         device = torch.device("cpu" if device is None else device)
-        if device.type == "cpu":
-            return from_numpy
-        torch.empty(0, device=device)
+        if device.type != "cpu":
+            torch.empty(0, device=device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise SheafValueError(f"PyTorch cannot use the device {device!r}: {error}") from error
+    return device
+
+
+def torch_converter(device: Any) -> Converter:
+    device = torch_device(device)
+    from_numpy: Converter = sys.modules["torch"].from_numpy
+    if device.type == "cpu":
+        return from_numpy
     if device.type == "cuda":
         # PyTorch keeps pinned memory out of use until the copy from it has finished.
         return lambda array: from_numpy(array).pin_memory().to(device, non_blocking=True)

@@ -14,7 +14,11 @@ Offsets = Iterable[int]
 
 
 def _settled(items: Any) -> Any:
-    """An iterator as a list, since options are read more than once."""
+    """An iterator as a list, alone or in a tuple or dict, since options are read more than once."""
+    if isinstance(items, Mapping):
+        return {key: _settled(item) for key, item in items.items()}
+    if isinstance(items, tuple):
+        return tuple(list(item) if isinstance(item, Iterator) else item for item in items)
     return list(items) if isinstance(items, Iterator) else items
 
 
@@ -90,6 +94,7 @@ class Windows:
     _forecast: Forecast | None = field(default=None)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "spans", _settled(self.spans))
         object.__setattr__(self, "keep", _settled(self.keep))
         _native.check_option(self)
 

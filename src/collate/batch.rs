@@ -12,7 +12,16 @@ use crate::tensor::{Element, Tensor};
 
 /// The arrays of one batch, each under a path. It converts to an Arrow `RecordBatch` with no copy.
 ///
-/// Its paths, ranks and dtypes follow from the schema and the options alone. [`crate::Collate`] has an example.
+/// Its paths, ranks and dtypes follow from the schema and the options alone.
+///
+/// ```
+/// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
+/// let batch = data.getitem(&(0..8).into())?;
+/// assert_eq!(batch.tensor::<i32>("user.age")?.shape(), [8]);
+/// let arrow: arrow_array::RecordBatch = batch.into();
+/// assert!(arrow.column_by_name("input_ids_mask").is_some());
+/// # Ok::<(), sheaf::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Batch {
     pub(super) layout: Arc<Layout>,

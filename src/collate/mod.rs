@@ -28,7 +28,7 @@ use rows::Rows;
 use trace::Trace;
 
 use crate::error::{Result, bail};
-use crate::layout::{Cast, Layout, Options, Padding, Selection, check_batch_bytes};
+use crate::layout::{Cast, Column, Layout, Options, Padding, Selection, check_batch_bytes};
 
 /// Makes one padded batch of Arrow rows that are already in memory.
 ///
@@ -87,33 +87,30 @@ pub(crate) fn collate(
     let rows = Rows::new(layout, chunks, selection);
     layout.check_rows(rows.slots as u64)?;
     let mut tally = Tally { rows: selection.real as u64, ..Tally::default() };
-    let (mut cut, mut bytes) = (Vec::new(), 0usize);
+    let (mut cut, mut bytes) = (Vec::new(), layout.generated_bytes(rows.slots));
 
     // Every size is known, and held against the limit, before any memory is taken for values.
-    let mut traced = Vec::with_capacity(layout.columns.len());
+    let mut surveyed = Vec::with_capacity(layout.columns.len());
     for column in &layout.columns {
-        let numbers = Numbers::new(&rows, column);
-        let trace = numbers.as_ref().filter(|numbers| !numbers.is_plain()).map(|_| Trace::new(&rows, column, &mut cut));
-        let trace = trace.transpose().map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
-        if let Some((numbers, trace)) = numbers.as_ref().zip(trace.as_ref()) {
-            bytes = bytes.saturating_add(numbers.bytes(trace));
-            if !column.rules.is_empty() {
-                tally.positions += trace.cells() as u64;
-                tally.filled += trace.runs.iter().map(|run| if run.real { run.len as u64 } else { 0 }).sum::<u64>();
-            }
+        let survey = Survey::new(&rows, column, &mut cut);
+        let survey = survey.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
+        bytes = bytes.saturating_add(survey.bytes());
+        check_batch_bytes(bytes)?;
+        if let (Survey::Traced(_, trace), false) = (&survey, column.rules.is_empty()) {
+            tally.positions += trace.cells() as u64;
+            tally.filled += trace.runs.iter().map(|run| if run.real { run.len as u64 } else { 0 }).sum::<u64>();
         }
-        traced.push((numbers, trace));
+        surveyed.push(survey);
     }
-    check_batch_bytes(bytes)?;
 
     let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
-    for (column, traced) in layout.columns.iter().zip(traced) {
-        match traced {
-            (None, _) => values.push(Values::Text(text::gather(&rows, column, &mut cut)?)),
-            (Some(numbers), Some(trace)) => numbers.write(&trace, &mut tensors)?,
-            (Some(numbers), None) => match numbers.gather()? {
+    for (column, survey) in layout.columns.iter().zip(surveyed) {
+        match survey {
+            Survey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
+            Survey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
+            Survey::Plain(numbers) => match numbers.gather()? {
                 Some(tensor) => tensors.push(tensor),
-                None => numbers.write(&Trace::new(&rows, column, &mut cut)?, &mut tensors)?,
+                None => numbers.write(&numbers.trace(&mut cut)?, &mut tensors)?,
             },
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
@@ -132,4 +129,29 @@ pub(crate) fn collate(
     tally.cut =
         cut.iter().zip(rows.picks).filter(|(cut, pick)| **cut && (pick.slot as usize) < selection.real).count() as u64;
     Ok(Batch { layout: layout.clone(), rows: rows.slots, values, tally })
+}
+
+/// One column of a batch, measured but not yet written.
+enum Survey<'a> {
+    Plain(Numbers<'a>),
+    Traced(Numbers<'a>, Trace),
+    Text(text::Size),
+}
+
+impl<'a> Survey<'a> {
+    fn new(rows: &'a Rows<'a>, column: &'a Column, cut: &mut Vec<bool>) -> Result<Self> {
+        match Numbers::new(rows, column) {
+            None => text::Size::of(rows, column, cut).map(Self::Text),
+            Some(numbers) if numbers.is_plain() => Ok(Self::Plain(numbers)),
+            Some(numbers) => numbers.trace(cut).map(|trace| Self::Traced(numbers, trace)),
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Plain(numbers) => numbers.plain_bytes(),
+            Self::Traced(numbers, trace) => trace.cells().saturating_mul(numbers.cell_bytes()),
+            Self::Text(size) => size.bytes(),
+        }
+    }
 }

@@ -37,15 +37,23 @@ impl<'a> Numbers<'a> {
         simple && !column.mask && column.converter.is_none()
     }
 
-    /// The bytes that [`Self::write`] takes.
-    pub fn bytes(&self, trace: &Trace) -> usize {
+    pub fn plain_bytes(&self) -> usize {
+        self.rows.slots * self.to.width()
+    }
+
+    /// The bytes that [`Self::write`] takes for each cell of a trace.
+    pub fn cell_bytes(&self) -> usize {
         let mask = if self.column.mask { self.reading.flags_per_cell() } else { 0 };
-        trace.cells().saturating_mul(self.reading.cell_len().saturating_mul(self.to.width()).saturating_add(mask))
+        self.reading.cell_len().saturating_mul(self.to.width()).saturating_add(mask)
+    }
+
+    pub fn trace(&self, cut: &mut Vec<bool>) -> Result<Trace> {
+        Trace::new(self.rows, self.column, self.cell_bytes(), cut)
     }
 
     /// The values of a plain column, unless a chunk that they come from has nulls.
     pub fn gather(&self) -> Result<Option<Tensor>> {
-        let mut block = Block::recycled(self.rows.slots * self.to.width())?;
+        let mut block = Block::recycled(self.plain_bytes())?;
         let any_null = match self.to.width() {
             1 => self.gather_as::<1>(&mut block),
             2 => self.gather_as::<2>(&mut block),

@@ -15,109 +15,145 @@ use crate::error::Result;
 use crate::layout::{Column, Missing, Rule, check_batch_bytes};
 use crate::spec::SpecType;
 
-/// One column of text as large lists, one for each axis, around large strings or bytes.
-pub(super) fn gather(rows: &Rows, column: &Column, cut: &mut Vec<bool>) -> Result<ArrayRef> {
-    let in_slots = rows.segments.is_some();
-    let lists = (0..column.rules.len()).map(|_| Lists::default()).collect();
-    let mut gatherer = Gatherer { rows, column, cut, lists, values: LargeBinaryBuilder::new(), items: 0 };
-    let mut slots = Lists::default();
-    for (position, (pick, place)) in rows.picks.iter().zip(&rows.places).enumerate() {
-        let view = &rows.chunks.views[column.reading][place.chunk];
-        match column.rules.first() {
-            Some(Rule::Segment) => {
-                let first = view.levels[0].range(place.index).start + pick.start as usize;
-                (first..first + pick.len as usize)
-                    .try_for_each(|item| gatherer.push(view, position as u32, 1, Some(item)))?;
-                slots.open += pick.len as usize;
-            }
-            _ => {
-                gatherer.push(view, position as u32, 0, Some(place.index))?;
-                slots.open += 1;
-            }
-        }
-        if in_slots && rows.picks.get(position + 1).is_none_or(|next| next.slot != pick.slot) {
-            slots.close(true);
-        }
-    }
-    let bytes = gatherer.values.finish();
-    let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
-        SpecType::Text => Arc::new(LargeStringArray::try_from_binary(bytes)?),
-        _ => Arc::new(bytes),
-    };
-    let inner = gatherer.lists.into_iter().skip(usize::from(matches!(column.rules.first(), Some(Rule::Segment))));
-    in_slots.then_some(slots).into_iter().chain(inner).rev().try_fold(leaves, |items, lists| lists.around(items))
+/// What one column of text comes to, found without copying any of it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Size {
+    lists: usize,
+    strings: usize,
+    string_bytes: usize,
 }
 
-struct Gatherer<'a> {
+impl Size {
+    pub fn of(rows: &Rows, column: &Column, cut: &mut Vec<bool>) -> Result<Self> {
+        Walk { rows, column, cut, sink: Self::default() }.run()
+    }
+
+    pub fn bytes(&self) -> usize {
+        (self.lists + self.strings) * size_of::<i64>() + self.string_bytes
+    }
+}
+
+/// One column of text as large lists, one for each axis, around large strings or bytes.
+pub(super) fn gather(rows: &Rows, column: &Column, size: Size, cut: &mut Vec<bool>) -> Result<ArrayRef> {
+    let levels = (0..=column.rules.len()).map(|_| Lists::default()).collect();
+    let sink = Builders { levels, strings: LargeBinaryBuilder::with_capacity(size.strings, size.string_bytes) };
+    let Builders { mut levels, mut strings } = Walk { rows, column, cut, sink }.run()?;
+    let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
+        SpecType::Text => Arc::new(LargeStringArray::try_from_binary(strings.finish())?),
+        _ => Arc::new(strings.finish()),
+    };
+    // A packed row takes the place of the lists that it joins.
+    if matches!(column.rules.first(), Some(Rule::Segment)) {
+        levels.remove(1);
+    }
+    let mut around = levels.into_iter().skip(usize::from(rows.segments.is_none())).rev();
+    around.try_fold(leaves, |items, lists| lists.around(items))
+}
+
+/// Takes strings in order, and each list after its items. Level 0 has the rows of a pack.
+trait Sink {
+    fn string(&mut self, string: Option<&[u8]>) -> Result<()>;
+    fn list(&mut self, level: usize, len: Option<usize>) -> Result<()>;
+}
+
+impl Sink for Size {
+    fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
+        self.strings += 1;
+        self.string_bytes += string.map_or(0, <[u8]>::len);
+        check_batch_bytes(self.bytes())
+    }
+
+    fn list(&mut self, _: usize, _: Option<usize>) -> Result<()> {
+        self.lists += 1;
+        check_batch_bytes(self.bytes())
+    }
+}
+
+struct Builders {
+    levels: Vec<Lists>,
+    strings: LargeBinaryBuilder,
+}
+
+impl Sink for Builders {
+    fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
+        self.strings.append_option(string);
+        Ok(())
+    }
+
+    fn list(&mut self, level: usize, len: Option<usize>) -> Result<()> {
+        self.levels[level].0.push(len);
+        Ok(())
+    }
+}
+
+struct Walk<'a, S> {
     rows: &'a Rows<'a>,
     column: &'a Column,
     cut: &'a mut Vec<bool>,
-    lists: Vec<Lists>,
-    values: LargeBinaryBuilder,
-    items: usize,
+    sink: S,
 }
 
-impl Gatherer<'_> {
-    /// Appends one item of a level, or a null for a step outside its series.
-    fn push(&mut self, view: &View, pick: u32, level: usize, item: Option<usize>) -> Result<()> {
-        self.items += 1;
-        check_batch_bytes(self.items * 8 + self.values.values_slice().len())?;
+impl<S: Sink> Walk<'_, S> {
+    fn run(mut self) -> Result<S> {
+        let (rows, column, mut in_slot) = (self.rows, self.column, 0);
+        for (position, (pick, place)) in rows.picks.iter().zip(&rows.places).enumerate() {
+            let view = &rows.chunks.views[column.reading][place.chunk];
+            let (level, first, len) = match column.rules.first() {
+                Some(Rule::Segment) => (1, view.levels[0].range(place.index).start + pick.start as usize, pick.len),
+                _ => (0, place.index, 1),
+            };
+            (first..first + len as usize).try_for_each(|item| self.visit(view, position as u32, level, Some(item)))?;
+            in_slot += len as usize;
+            if rows.segments.is_some() && rows.picks.get(position + 1).is_none_or(|next| next.slot != pick.slot) {
+                self.sink.list(0, Some(std::mem::take(&mut in_slot)))?;
+            }
+        }
+        Ok(self.sink)
+    }
+
+    /// One item of a level, or none for a step outside its series.
+    fn visit(&mut self, view: &View, pick: u32, level: usize, item: Option<usize>) -> Result<()> {
         let Some(rule) = self.column.rules.get(level) else {
             let item = item.filter(|&item| view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)));
-            self.values.append_option(item.zip(view.text.as_ref()).map(|(item, text)| text.get(item)));
-            return Ok(());
+            return self.sink.string(item.zip(view.text.as_ref()).map(|(item, text)| text.get(item)));
         };
         let item = item.filter(|&item| !view.levels[level].is_null(item));
         let items = item.map_or(0..0, |item| view.levels[level].range(item));
-        self.lists[level].open = match rule {
+        let len = match rule {
             Rule::Window { offsets, known } => {
                 let visible = self.rows.visible(pick, items.len(), *known) as i64;
                 let anchor = i64::from(self.rows.picks[pick as usize].start);
                 for step in offsets.runs.iter().cloned().flatten().map(|offset| anchor + offset) {
                     let step = if self.column.missing == Missing::Edge { step.min(visible - 1).max(0) } else { step };
-                    self.push(
-                        view,
-                        pick,
-                        level + 1,
-                        (0..visible).contains(&step).then(|| items.start + step as usize),
-                    )?;
+                    let item = (0..visible).contains(&step).then(|| items.start + step as usize);
+                    self.visit(view, pick, level + 1, item)?;
                 }
-                offsets.len
+                Some(offsets.len)
             }
             Rule::Pad(axis) | Rule::Jagged(axis) => {
                 let kept = kept(items.clone(), axis);
                 if kept.len() < items.len() {
                     self.rows.mark(self.cut, pick);
                 }
-                kept.clone().try_for_each(|item| self.push(view, pick, level + 1, Some(item)))?;
-                kept.len()
+                kept.clone().try_for_each(|item| self.visit(view, pick, level + 1, Some(item)))?;
+                item.map(|_| kept.len())
             }
             Rule::Segment => unreachable!("segments are gathered by slot"),
         };
-        self.lists[level].close(item.is_some() || matches!(rule, Rule::Window { .. }));
-        Ok(())
+        self.sink.list(level + 1, len)
     }
 }
 
-/// One level of lists, as it is built.
+/// The length of each list of one level. A null has none.
 #[derive(Default)]
-struct Lists {
-    lengths: Vec<usize>,
-    valid: Vec<bool>,
-    /// The items of the list that is not closed yet.
-    open: usize,
-}
+struct Lists(Vec<Option<usize>>);
 
 impl Lists {
-    fn close(&mut self, valid: bool) {
-        self.lengths.push(std::mem::take(&mut self.open));
-        self.valid.push(valid);
-    }
-
     fn around(self, items: ArrayRef) -> Result<ArrayRef> {
-        let mut nulls = NullBufferBuilder::new(self.valid.len());
-        nulls.append_slice(&self.valid);
+        let mut nulls = NullBufferBuilder::new(self.0.len());
+        self.0.iter().for_each(|len| nulls.append(len.is_some()));
+        let offsets = OffsetBuffer::from_lengths(self.0.iter().map(|len| len.unwrap_or(0)));
         let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-        Ok(Arc::new(LargeListArray::try_new(field, OffsetBuffer::from_lengths(self.lengths), items, nulls.finish())?))
+        Ok(Arc::new(LargeListArray::try_new(field, offsets, items, nulls.finish())?))
     }
 }

@@ -21,14 +21,15 @@ pub(super) struct Trace {
     pub shape: Vec<usize>,
     /// Each slot's values on the outermost axis, if the column needs them.
     pub lengths: Vec<i64>,
+    cell_bytes: usize,
 }
 
 impl Trace {
-    pub fn new(rows: &Rows, column: &Column, cut: &mut Vec<bool>) -> Result<Self> {
+    pub fn new(rows: &Rows, column: &Column, cell_bytes: usize, cut: &mut Vec<bool>) -> Result<Self> {
         let views = &rows.chunks.views[column.reading];
         let per_segment = rows.segments.filter(|_| column.time_axis().is_none());
         let shape = [rows.slots].into_iter().chain(per_segment).collect();
-        let mut trace = Self { runs: rows.runs(per_segment), shape, lengths: Vec::new() };
+        let mut trace = Self { runs: rows.runs(per_segment), shape, lengths: Vec::new(), cell_bytes };
         for (level, rule) in column.rules.iter().enumerate() {
             let lists = std::mem::take(&mut trace.runs);
             let step = Step { rows, views, level, lists: &lists };
@@ -41,7 +42,7 @@ impl Trace {
                 Rule::Segment => trace.segment(&step, cut)?,
             }
             if level == column.time_axis().unwrap_or(0) && (column.lengths || matches!(rule, Rule::Jagged(_))) {
-                trace.count(rows, level);
+                trace.count(&step);
             }
         }
         Ok(trace)
@@ -53,17 +54,22 @@ impl Trace {
 
     fn add_axis(&mut self, size: usize) -> Result<()> {
         self.shape.push(size);
-        check_batch_bytes(self.cells())
+        check_batch_bytes(self.cells().saturating_mul(self.cell_bytes.max(1)))
     }
 
-    fn count(&mut self, rows: &Rows, level: usize) {
-        self.lengths = vec![0; rows.slots];
-        for run in self.runs.iter().filter(|run| run.real) {
-            self.lengths[rows.picks[run.pick as usize].slot as usize] += run.len as i64;
+    fn count(&mut self, step: &Step) {
+        let by_slot = |runs: &[Run]| {
+            let mut items = vec![0; step.rows.slots];
+            for run in runs.iter().filter(|run| run.real) {
+                items[step.rows.picks[run.pick as usize].slot as usize] += run.len as i64;
+            }
+            items
+        };
+        self.lengths = by_slot(&self.runs);
+        // Under a time axis of 1, each of a row's features has counted the same steps.
+        if step.level > 0 {
+            self.lengths.iter_mut().zip(by_slot(step.lists)).for_each(|(length, features)| *length /= features.max(1));
         }
-        // Under a time axis of 1, every feature has counted the same steps.
-        let features = self.shape.iter().skip(1).take(level).product::<usize>().max(1);
-        self.lengths.iter_mut().for_each(|length| *length /= features as i64);
     }
 
     /// One run for each list, which still has the list's own place.

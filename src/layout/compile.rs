@@ -23,6 +23,7 @@ impl Layout {
             pack.check()?;
             blank_first =
                 pack.blank_first.iter().map(|path| path.resolve(&known, "blank_first")).collect::<Result<_>>()?;
+            check_blankable(&blank_first, &leaves)?;
         }
         let (readings, columns, generated, outputs) = Default::default();
         let mut layout =
@@ -189,6 +190,11 @@ impl Layout {
             };
             output.content = SpecType::Tensor(dtype);
         }
+        for pair in self.outputs.windows(2).filter(|pair| pair[0].role == Role::Jagged) {
+            if let Some(dtype) = pair[1].dtype().filter(|dtype| !dtype.is_integer()) {
+                bail!(Type, "'{}' must hold integers, and would be cast to {dtype}", pair[1].path.join("."));
+            }
+        }
         for (column, fill) in self.columns.iter_mut().zip(fills) {
             let (leaf, output) = (&self.readings[column.reading].leaf, &mut self.outputs[column.output]);
             let SpecType::Tensor(from) = leaf.content else {
@@ -280,6 +286,14 @@ impl Request<'_> {
             });
         }
         Ok(rules)
+    }
+}
+
+fn check_blankable(paths: &[Names], leaves: &[Leaf]) -> Result<()> {
+    let has_fill = |leaf: &Leaf| leaf.ragged_depth() > 0 && matches!(leaf.content, SpecType::Tensor(_));
+    match paths.iter().find(|names| !leaves.iter().any(|leaf| leaf.names.starts_with(names) && has_fill(leaf))) {
+        Some(names) => bail!(Value, "blank_first needs a list of numbers, and '{}' is not one", names.join(".")),
+        None => Ok(()),
     }
 }
 

@@ -196,15 +196,21 @@ impl Layout {
 
     /// Refuses a batch of `rows` that passes the limit however short its lists are.
     pub fn check_rows(&self, rows: u64) -> Result<()> {
-        let least = |output: &Output| match output.role {
-            Role::Jagged => 0,
-            _ => {
-                output.shape.iter().flatten().fold(output.dtype().map_or(8, DType::width), |a, &b| a.saturating_mul(b))
-            }
-        };
-        let row_bytes = self.outputs.iter().map(least).fold(0, usize::saturating_add).max(1);
-        check_batch_bytes(row_bytes.saturating_mul(rows as usize))
+        check_batch_bytes(least_row_bytes(&self.outputs).max(1).saturating_mul(rows as usize))
     }
+
+    /// The least that the generated arrays of `rows` take.
+    pub fn generated_bytes(&self, rows: usize) -> usize {
+        least_row_bytes(&self.outputs[self.outputs.len() - self.generated.len()..]).saturating_mul(rows)
+    }
+}
+
+fn least_row_bytes(outputs: &[Output]) -> usize {
+    let least = |output: &Output| {
+        let width = if output.role == Role::Jagged { 0 } else { output.dtype().map_or(8, DType::width) };
+        output.shape.iter().flatten().fold(width, |bytes, &size| bytes.saturating_mul(size))
+    };
+    outputs.iter().map(least).fold(0, usize::saturating_add)
 }
 
 pub(crate) fn check_batch_bytes(bytes: usize) -> Result<()> {

@@ -30,6 +30,8 @@ pub(crate) struct Offsets {
 
 /// Further from an anchor than any series is long, and far from overflow.
 const MAX_OFFSET: i64 = 1 << 60;
+/// As many as the longest series has anchors, so that an epoch's windows can be counted.
+const MAX_DRAWS: usize = u32::MAX as usize;
 
 impl Offsets {
     fn new(offsets: impl IntoIterator<Item = i64>) -> Self {
@@ -233,6 +235,9 @@ impl Windows {
             [("count", self.anchors.count), ("stride", self.anchors.stride), ("past", past), ("future", future)];
         if let Some((name, _)) = sizes.iter().find(|(_, size)| *size == 0) {
             bail!(Value, "Windows' {name} must be at least 1, and is 0");
+        }
+        if self.anchors.sample == Sample::Random && self.anchors.count > MAX_DRAWS {
+            bail!(Value, "Windows' count of random anchors must be at most {MAX_DRAWS}, and is {}", self.anchors.count);
         }
         for Span { path, offsets, .. } in &self.spans {
             match offsets.len {

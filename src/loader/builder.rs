@@ -41,6 +41,18 @@ impl FromStr for Memory {
 }
 
 /// The options of a [`Loader`].
+///
+/// ```
+/// use sheaf::{Dataset, Loader, Pad};
+///
+/// let data = Dataset::open("data/reviews.parquet")?;
+/// let budget = Loader::builder(&data).bucket("input_ids").max_tokens(2048).pad(Pad::new().max_length(64));
+/// let loader = budget.shuffle(7).rank(1).world_size(2).build()?;
+/// for batch in loader.iter()? {
+///     assert!(batch?.tensor::<i32>("input_ids")?.values().len() <= 2048);
+/// }
+/// # Ok::<(), sheaf::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LoaderBuilder {

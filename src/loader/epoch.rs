@@ -1,5 +1,7 @@
 //! One epoch's batches, and the count of those handed over.
 
+use std::fmt;
+use std::iter::FusedIterator;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -63,6 +65,14 @@ impl Log {
 /// The batches of one epoch on one rank, made ahead on the loader's threads.
 ///
 /// A batch that fails is an error in its own place, so the epoch never ends early.
+///
+/// ```
+/// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
+/// let mut epoch = sheaf::Loader::builder(&data).batch_size(400).build()?.epoch(0)?;
+/// assert_eq!(epoch.len(), 3);
+/// assert_eq!(epoch.nth(2).unwrap()?.num_rows(), 200);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
 pub struct Epoch {
     course: Arc<Course>,
     step: u64,
@@ -100,6 +110,12 @@ impl Iterator for Epoch {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if self.len() == 0 {
+            // A rank with one batch fewer than the others has finished the epoch too.
+            let mut log = lock(&self.log);
+            log.steps = log.most_steps;
+            return None;
+        }
         loop {
             match self.wait(Duration::from_secs(60)) {
                 Ok(false) => {}
@@ -122,6 +138,14 @@ impl Iterator for Epoch {
 }
 
 impl ExactSizeIterator for Epoch {}
+
+impl FusedIterator for Epoch {}
+
+impl fmt::Debug for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Epoch").field("batches_left", &self.len()).finish_non_exhaustive()
+    }
+}
 
 impl Drop for Epoch {
     fn drop(&mut self) {

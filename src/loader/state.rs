@@ -140,7 +140,13 @@ fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
         layout.measured.map(|column| layout.readings[layout.columns[column].reading].leaf.path()).unwrap_or_default()
     };
     match (&order.unit, &layout.form) {
-        (_, Form::Windows(windows)) => all.push(("windows", describe_windows(windows, &path()))),
+        (_, Form::Windows(windows)) => {
+            all.push(("windows", describe_windows(windows, &path())));
+            // The last real value, and so whether a series has a window, depends on it.
+            if windows.anchors.sample == Sample::Next {
+                all.push(("pad", format!("mask_nan={}", layout.readings[layout.columns[0].reading].mask_nan)));
+            }
+        }
         (Unit::Bucketed { axis, max_tokens }, _) => {
             all.push(("bucket", path()));
             all.extend((axis.cut != usize::MAX).then(|| ("pad", format!("cut={}", axis.cut))));
@@ -155,7 +161,8 @@ fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
                 (_, Overflow::Split) => "best_fit split",
                 (_, Overflow::Truncate) => "best_fit truncate",
             };
-            all.push(("pack", format!("{} {strategy} max_segments={}", pack.length, pack.max_segments.unwrap_or(0))));
+            let most = pack.max_segments.unwrap_or(0);
+            all.push(("pack", format!("{} {} {strategy} max_segments={most}", path(), pack.length)));
         }
         _ => {}
     }

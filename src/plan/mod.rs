@@ -86,6 +86,12 @@ pub(crate) struct Part {
     pub quota: u64,
 }
 
+impl Part {
+    fn bytes(&self) -> u64 {
+        self.sections.iter().map(|section| section.bytes).sum()
+    }
+}
+
 impl Extent {
     fn epoch_rows(&self) -> u64 {
         self.parts.iter().map(|part| part.quota).sum()

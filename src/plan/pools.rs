@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use super::permutation::Permutation;
 use super::pieces::{Pass, share};
-use super::{Extent, Keys, Purpose};
+use super::{Extent, Keys, Part, Purpose};
 use crate::layout::Partition;
 
 /// A pool has about this many pieces, unless they would be too small to read well.
 const PIECES_IN_A_POOL: u64 = 64;
+const PIECES_IN_A_MIXED_POOL: u64 = 256;
 const LARGE_ENOUGH_PIECE: u64 = 4 << 20;
+/// A short epoch of a large mix, or a small share of it, does not cut the data into more pieces than this.
+const MANY_PIECES: u64 = 1 << 18;
 /// Bounds the list of rows that a pool of a mix keeps.
 const MAX_MIXED_ROWS: u64 = 1 << 22;
 
@@ -73,15 +76,17 @@ impl Pools {
             return pools;
         };
         let budget = (memory / 2).max(1);
-        let part_bytes = |part: &super::Part| {
-            let bytes = part.sections.iter().map(|section| section.bytes).sum();
-            share(bytes, part.quota, part.rows.end - part.rows.start)
+        let drawn = |part: &Part| share(part.bytes(), part.quota, part.rows.end - part.rows.start);
+        let bytes: u64 = extent.parts.iter().map(drawn).sum();
+        // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
+        let (pool_bytes, pieces) = match extent.mixed {
+            true => (budget.min(bytes), PIECES_IN_A_MIXED_POOL),
+            false => (budget.min(bytes / (shares.len() as u64 - 1).max(1)), PIECES_IN_A_POOL),
         };
-        let bytes: u64 = extent.parts.iter().map(part_bytes).sum();
         // Pieces shrink only a little with the ranks' shares, because small ones read whole pages for few rows.
-        let pool_bytes = budget.min(bytes / (shares.len() as u64 - 1).max(1));
         let readable = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
-        pools.piece_bytes = (pool_bytes / PIECES_IN_A_POOL).max(readable).max(1);
+        let listable = (extent.parts.iter().map(Part::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_IN_A_POOL);
+        pools.piece_bytes = (pool_bytes / pieces).max(readable).max(listable).max(1);
         pools.first_passes =
             (0..extent.parts.len()).map(|part| pools.pass(extent, keys, part, extent.draws(keys, part, 0).0)).collect();
         for positions in shares.windows(2).map(|pair| pair[0]..pair[1]).filter(|positions| !positions.is_empty()) {

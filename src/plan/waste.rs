@@ -24,7 +24,9 @@ impl Waste {
         random.shuffle(&mut rows);
         let values = |rows: &[Pick]| rows.iter().map(|row| f64::from(row.len)).sum::<f64>();
         let padded = |rows: &[Pick]| {
-            let positions = |batch: &[Pick]| batch.len() as f64 * f64::from(batch.iter().fold(1, |longest, row| row.len.max(longest)));
+            let positions = |batch: &[Pick]| {
+                batch.len() as f64 * f64::from(batch.iter().fold(1, |longest, row| row.len.max(longest)))
+            };
             1.0 - values(rows) / rows.chunks(batch_size).map(positions).sum::<f64>()
         };
         let sorted = by_length(rows.iter().copied(), &Axis::fixed(usize::MAX), Some(&mut random));

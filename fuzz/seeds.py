@@ -1,0 +1,58 @@
+"""Writes the small Parquet files that the fuzzer starts from: python fuzz/seeds.py"""
+
+import itertools
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+ROWS = range(40)
+COLUMNS = {
+    "int8": pa.array([row % 5 for row in ROWS], pa.int8()),
+    "int64": pa.array([row**9 if row % 7 else None for row in ROWS]),
+    "float16": pa.array(np.array(ROWS, np.float16)),
+    "float32": pa.array([row // 9 / 3 for row in ROWS], pa.float32()),
+    "bool": pa.array([[True, None, row % 3 == 0][: row % 4] for row in ROWS]),
+    "list": pa.array([[row] * (row % 13) if row % 9 else None for row in ROWS], pa.list_(pa.int32())),
+    "nested": pa.array([[[row, None], None, []][: row % 4] for row in ROWS], pa.large_list(pa.list_(pa.uint16()))),
+    "fixed": pa.array([[row, 0.5] for row in ROWS], pa.list_(pa.float64(), 2)),
+    "struct": pa.array([[{"a": row, "b": [1]}, None][: row % 3] for row in ROWS]),
+    "map": pa.array([[("k", row)] * (row % 2) for row in ROWS], pa.map_(pa.string(), pa.int32())),
+    "string": pa.array(["é" * (row % 6) if row % 5 else None for row in ROWS]),
+    "decimal": pa.array([Decimal(row) / 4 for row in ROWS], pa.decimal128(9, 2)),
+    "int96": pa.array([row << 40 for row in ROWS], pa.timestamp("us")),
+}
+ENCODINGS = [
+    ("int64", "DELTA_BINARY_PACKED"),
+    ("float32", "BYTE_STREAM_SPLIT"),
+    ("string", "DELTA_BYTE_ARRAY"),
+    ("string", "DELTA_LENGTH_BYTE_ARRAY"),
+]
+
+
+def seeds():
+    """A column and its writer's options. Most are uncompressed, so that a changed byte reaches the decoder."""
+    for name, version, has_dictionary in itertools.product(COLUMNS, ["1.0", "2.0"], [False, True]):
+        yield name, {"data_page_version": version, "use_dictionary": has_dictionary, "write_page_index": has_dictionary}
+    for name, encoding in ENCODINGS:
+        yield name, {"column_encoding": encoding}
+    for name, codec in itertools.product(["list", "int64"], ["snappy", "zstd", "lz4", "gzip", "brotli"]):
+        yield name, {"compression": codec, "data_page_size": 1 << 20}
+    yield "list", {"write_page_checksum": True, "row_group_size": 25}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / "corpus" / "parquet"
+    folder.mkdir(parents=True, exist_ok=True)
+    usual = {"compression": "none", "use_dictionary": False, "data_page_size": 100, "write_batch_size": 16}
+    for number, (name, options) in enumerate(seeds()):
+        pq.write_table(
+            pa.table({"x": COLUMNS[name]}),
+            folder / f"seed-{number}-{name}.parquet",
+            store_schema=name in ("nested", "fixed"),
+            use_deprecated_int96_timestamps=True,
+            write_statistics=False,
+            **usual | options,
+        )

@@ -1,0 +1,84 @@
+"""What a loader shares with its copies in a `DataLoader`'s worker processes."""
+
+import os
+import weakref
+from multiprocessing.context import get_spawning_popen
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from sheaf.errors import SheafValueError
+
+_HEADER = np.dtype([("epoch", "u8"), ("state_size", "u8"), ("read_ahead", "u8")])
+_MAX_STATE_BYTES = 1 << 16
+
+
+class Start(NamedTuple):
+    """Where the next epoch starts."""
+
+    epoch: int
+    #: The JSON of a loaded state, or nothing for the epoch's beginning.
+    state: bytes = b""
+
+
+class SharedStart:
+    """A `Start` in memory that a process shares with its workers.
+
+    Any other copy, forked or pickled, goes on alone from the value that it was made with.
+    """
+
+    def __init__(self) -> None:
+        self.__setstate__((Start(0), None))
+
+    def __getstate__(self) -> tuple[Start, torch.Tensor | None]:
+        return self.read(), self._memory if get_spawning_popen() else None
+
+    def __setstate__(self, state: tuple[Start, torch.Tensor | None]) -> None:
+        self._when_copied, self._memory = state
+        self._owner: int | None = None
+        _ALL.add(self)
+
+    def read(self) -> Start:
+        header, text = self._views()
+        return Start(int(header["epoch"]), text[: int(header["state_size"])].tobytes())
+
+    def write(self, start: Start, *, read_ahead: bool = False) -> None:
+        if len(start.state) > _MAX_STATE_BYTES:
+            raise SheafValueError(f"expected a state of at most {_MAX_STATE_BYTES} bytes, found {len(start.state)}")
+        header, text = self._views()
+        text[: len(start.state)] = np.frombuffer(start.state, np.uint8)
+        header["read_ahead"], header["state_size"], header["epoch"] = read_ahead, len(start.state), start.epoch
+
+    @property
+    def read_ahead(self) -> bool:
+        """Whether a worker is within an epoch, some batches ahead of the consumer."""
+        return bool(self._views()[0]["read_ahead"])
+
+    def end_read_ahead(self) -> None:
+        self._views()[0]["read_ahead"] = False
+
+    def before_fork(self) -> None:
+        self._when_copied = self.read()
+
+    def _views(self) -> tuple[Any, Any]:
+        if self._memory is None or (self._owner != os.getpid() and get_worker_info() is None):
+            self._memory = torch.from_numpy(np.zeros(_HEADER.itemsize + _MAX_STATE_BYTES, np.uint8))
+            self._owner = os.getpid()
+            self._memory.share_memory_()  # type: ignore[no-untyped-call]
+            self.write(self._when_copied)
+        memory = self._memory.numpy()
+        return memory[: _HEADER.itemsize].view(_HEADER)[0], memory[_HEADER.itemsize :]
+
+
+_ALL: weakref.WeakSet[SharedStart] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for shared in list(_ALL):
+        shared.before_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)

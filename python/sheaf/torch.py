@@ -1,0 +1,182 @@
+"""The loader as a PyTorch `IterableDataset`."""
+
+import copy
+import json
+import operator
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from torch import distributed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from sheaf import _loader
+from sheaf._workers import SharedStart, Start
+from sheaf.errors import SheafValueError
+
+__all__ = ["Loader"]
+
+
+class Loader(_loader.Loader, IterableDataset[Any]):
+    """A `sheaf.Loader` that gives tensors, and takes the same options.
+
+    It gives the same batches, with epochs advancing, when iterated directly, inside `DataLoader(batch_size=None)`
+    or inside `StatefulDataLoader`. With workers, the first gives every batch, on threads, and the others give none.
+
+    Args:
+        rank: By default that of `torch.distributed`, from whenever its process group is initialised.
+        world_size: The same.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        batch_size: int | None = None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        self._given_ranks = rank, world_size
+        self._start, self._shared = Start(0), SharedStart()
+        super().__init__(data, batch_size, **{"to": "torch"} | options | self._ranks())
+
+    def __iter__(self) -> Iterator[Any]:
+        if _is_idle_worker():
+            return iter(())
+        if _is_worker() and str(self._options.device).startswith("cuda"):
+            raise SheafValueError(
+                "a DataLoader's workers cannot copy batches to a CUDA device: iterate the loader directly, "
+                "or leave out device= and give the DataLoader pin_memory=True"
+            )
+        self._catch_up()
+        return _Epoch(self)
+
+    def __len__(self) -> int:
+        """The number of batches that this rank gets in the coming epoch."""
+        self._catch_up()
+        return super().__len__()
+
+    def set_epoch(self, number: int) -> None:
+        """Chooses the next epoch, in workers too. A loaded state's own epoch keeps its place."""
+        if _is_idle_worker():
+            return
+        self._catch_up()
+        super().set_epoch(number)
+        self._announce(self._start if number == self._start.epoch else Start(operator.index(number)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Its place after the batches handed over, ready for JSON.
+
+        While workers are within an epoch, only a `StatefulDataLoader` knows that place: ask it instead.
+        """
+        if _is_idle_worker():
+            return {}
+        if not _is_worker():
+            if self._shared.read_ahead:
+                raise SheafValueError(
+                    "a DataLoader's workers read ahead, so the loader cannot tell its place within this epoch: "
+                    "iterate it directly, use num_workers=0, or take the state_dict of a StatefulDataLoader"
+                )
+            self._catch_up()
+        return super().state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next `iter`, in workers too, go on with the batch after that place."""
+        if _is_idle_worker():
+            return
+        super().load_state_dict(state)
+        self._announce(Start(state["epoch"], json.dumps(dict(state)).encode()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._catch_up()
+        return super().__getstate__() | {"_shared": copy.copy(self._shared)}
+
+    def _ranks(self) -> dict[str, int]:
+        rank, world_size = self._given_ranks
+        found = (distributed.get_rank(), distributed.get_world_size()) if _in_group() and world_size != 1 else (0, 1)
+        return {
+            "rank": found[0] if rank is None else rank,
+            "world_size": found[1] if world_size is None else world_size,
+        }
+
+    def _catch_up(self) -> None:
+        """Follows a process group made since the last call, and what another process did to the next epoch."""
+        regrouped = _in_group() and any(getattr(self._options, name) != n for name, n in self._ranks().items())
+        if regrouped:
+            self._open(self._data, SimpleNamespace(**vars(self._options) | self._ranks()))
+        start = self._shared.read()
+        if regrouped or start != self._start:
+            self._move_to(start)
+
+    def _move_to(self, start: Start) -> None:
+        if start.state:
+            super().load_state_dict(json.loads(start.state))
+        else:
+            super().set_epoch(start.epoch ^ 1)  # Any other epoch, to forget a place within this one.
+            super().set_epoch(start.epoch)
+        self._start = start
+
+    def _announce(self, start: Start, *, read_ahead: bool = False) -> None:
+        self._shared.write(start, read_ahead=read_ahead)
+        self._start = start
+
+    def _run_epoch(self) -> Iterator[Any]:
+        batches = super().__iter__()
+        self._announce(_after(self._start.epoch), read_ahead=_is_worker())
+        return batches
+
+
+class _Epoch(Iterator[Any]):
+    """One epoch's batches, with the state that `StatefulDataLoader` saves beside the loader's own."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self._start = loader, loader._start
+        self._batches = loader._run_epoch()
+        self._begun = self._saved = False
+
+    def __len__(self) -> int:
+        return operator.length_hint(self._batches)
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        # Asked for a state before its loop, StatefulDataLoader makes the loop's iterator early. A set_epoch that
+        # comes between the two is meant for this iterator, which the loader's state must go on following.
+        if self._saved and not self._begun and loader._start.epoch == self._start.epoch:
+            loader._move_to(self._start)
+            self._batches = loader._run_epoch()
+        self._begun = True
+        try:
+            return next(self._batches)
+        except StopIteration:
+            if _is_worker():
+                loader._shared.end_read_ahead()
+            raise
+
+    def state_dict(self) -> dict[str, Any]:
+        self._saved = True
+        return {"epoch": self._start.epoch, "ended": self._begun and not len(self)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """An iterator saved at its end gives nothing more, and leaves the following epoch to the next one."""
+        if state["ended"]:
+            self._start, self._batches, self._begun = Start(state["epoch"]), iter(()), True
+            self._loader._move_to(_after(state["epoch"]))
+            self._loader._announce(self._loader._start)
+
+
+def _after(epoch: int) -> Start:
+    return Start((epoch + 1) % 2**64)
+
+
+def _in_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _is_worker() -> bool:
+    return get_worker_info() is not None
+
+
+def _is_idle_worker() -> bool:
+    worker = get_worker_info()
+    return worker is not None and worker.id > 0

@@ -1,0 +1,113 @@
+"""Copying ahead to a CUDA device, against a stand-in for CUDA that records what it is asked to do."""
+
+import contextlib
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import sheaf
+
+TABLE = pa.table({"id": range(8), "user": [{"name": str(row), "tags": [row] * row} for row in range(8)]})
+
+
+class Stream:
+    def __init__(self, device):
+        self.device, self.copies, self.awaited = torch.device(device), [], []
+
+    def record_event(self):
+        return list(self.copies)
+
+    def wait_event(self, copies):
+        self.awaited = copies
+
+
+class Cuda:
+    """Tensors stay on the host, and carry notes of what was done to them."""
+
+    def __init__(self, monkeypatch):
+        self.current = self.default = Stream("cuda:0")
+        self.copies, cuda, empty = [], self, torch.empty
+
+        def pin_memory(tensor):
+            pinned = tensor.clone()
+            pinned.pinned = True
+            return pinned
+
+        def to(tensor, device, non_blocking=False):
+            assert tensor.pinned and non_blocking and device == torch.device("cuda:0")
+            copy = tensor.clone()
+            copy.copied_on = cuda.current
+            cuda.current.copies.append(copy)
+            cuda.copies.append(copy)
+            return copy
+
+        monkeypatch.setattr(torch, "empty", lambda *shape, device=None, **options: empty(*shape, **options))
+        monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
+        monkeypatch.setattr(torch.Tensor, "to", to)
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: setattr(tensor, "used_on", stream))
+        monkeypatch.setattr(torch.cuda, "Stream", Stream)
+        monkeypatch.setattr(torch.cuda, "stream", self.stream)
+        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: self.current)
+
+    @contextlib.contextmanager
+    def stream(self, stream):
+        self.current = stream
+        yield
+        self.current = self.default
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    return Cuda(monkeypatch)
+
+
+@pytest.fixture(params=["sheaf.Loader", "sheaf.torch.Loader"])
+def make(request, cuda):
+    loader = sheaf.Loader if request.param == "sheaf.Loader" else sheaf.torch.Loader
+    return lambda data=TABLE, **options: loader(data, 2, to="torch", device="cuda:0", **options)
+
+
+def test_each_batch_is_copied_one_step_ahead_on_a_side_stream(cuda, make):
+    for step, batch in enumerate(make(transform=lambda batch: batch | {"seen_on": batch["id"].used_on}), 1):
+        tensors = [batch["id"], batch["user"]["tags"], batch["user"]["tags_mask"]]
+        assert len(cuda.copies) == 3 * min(step + 1, 4)
+        # The consumer waits for this batch's copies, and not for the next one's.
+        assert list(map(id, cuda.default.awaited[3 * step - 3 :])) == list(map(id, tensors))
+        assert all(tensor.copied_on is not cuda.default and tensor.used_on is cuda.default for tensor in tensors)
+        assert batch["user"]["name"] == [str(row) for row in batch["id"].tolist()]
+        assert batch["seen_on"] is cuda.default
+    assert step == 4
+
+
+def test_the_batch_that_is_ahead_is_not_counted(make):
+    loader, plain = make(shuffle=True), sheaf.Loader(TABLE, 2, shuffle=True)
+    for _ in range(2):
+        batches, expected = iter(loader), iter(plain)
+        assert loader.state_dict() == plain.state_dict()
+        for ours, theirs in zip(batches, expected, strict=True):
+            assert ours["id"].tolist() == theirs["id"].tolist()
+            assert (loader.state_dict(), loader.stats.rows) == (plain.state_dict(), plain.stats.rows)
+            assert len(batches) == len(expected)
+    next(plain.epoch(5))
+    loader.load_state_dict(plain.state_dict())
+    assert loader.state_dict() == plain.state_dict() and len(list(pickle.loads(pickle.dumps(loader)))) == 3
+    next(iter(loader))
+    loader.set_epoch(9)
+    assert loader.state_dict()["epoch"] == 9
+
+
+def test_an_error_ahead_waits_for_its_own_batch(make):
+    batches = iter(make({"x": np.array([1, 2, 300, 4])}, cast={"x": "int8"}))
+    assert next(batches)["x"].tolist() == [1, 2]
+    with pytest.raises(sheaf.SheafError, match="300"):
+        next(batches)
+
+
+@pytest.mark.filterwarnings("ignore:.*os.fork")
+def test_workers_refuse_a_cuda_device(cuda):
+    with pytest.raises(sheaf.SheafError, match="pin_memory=True"):
+        list(DataLoader(sheaf.torch.Loader(TABLE, 2, device="cuda:0"), batch_size=None, num_workers=1))
