@@ -4,9 +4,8 @@ python benches/indexing.py
 """
 
 import numpy as np
-from timing import compare
-
 import sheaf
+from timing import compare
 
 SIZE = 1_000_000
 rng = np.random.default_rng(0)

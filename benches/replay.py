@@ -8,12 +8,11 @@ import itertools
 
 import cpprb
 import numpy as np
+import sheaf
 import torch
 from tensordict import TensorDict
 from timing import compare
 from torchrl import data as torchrl
-
-import sheaf
 
 STEPS, BATCH, ALPHA, BETA = 1_000_000, 256, 0.6, 0.4
 COLUMNS = {

@@ -16,7 +16,6 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-
 import sheaf
 
 MIB = 1 << 20

@@ -17,9 +17,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from race.workloads import WRITERS, tokens
-
 import sheaf
+from race.workloads import WRITERS, tokens
 
 RUNS, ROWS = 5, 200_000
 CONTESTANTS = {

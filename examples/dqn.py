@@ -4,16 +4,15 @@ pip install torch gymnasium
 python examples/dqn.py
 """
 
+import argparse
 import copy
 
 import gymnasium as gym
 import numpy as np
+import sheaf
 import torch
 
-import sheaf
-
-ENVS, STEPS, GAMMA = 8, 10_000, 0.99
-SOLVED = 475
+ENVS, GAMMA, SOLVED = 8, 0.99, 475
 
 
 def play(network, episodes=20, seed=1000):
@@ -34,6 +33,9 @@ def act(network, obs):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--steps", type=int, default=10_000, help="the most steps of each environment")
+    steps = parser.parse_args().steps
     torch.manual_seed(0)
     torch.set_num_threads(1)
     rng = np.random.default_rng(0)
@@ -56,7 +58,7 @@ def main():
     envs = gym.make_vec("CartPole-v1", ENVS)
     obs, _ = envs.reset(seed=0)
     resetting = np.zeros(ENVS, bool)
-    for step in range(1, STEPS + 1):
+    for step in range(1, steps + 1):
         explore = rng.random(ENVS) < max(0.05, 1 - step / 1500)
         action = np.where(explore, rng.integers(2, size=ENVS), act(network, obs))
         next_obs, reward, terminated, truncated, _ = envs.step(action)
@@ -67,7 +69,7 @@ def main():
         if len(replay) < 1000:
             continue
 
-        batch, info = replay.sample(128, beta=0.4 + 0.6 * step / STEPS, n_step=n_step)
+        batch, info = replay.sample(128, beta=0.4 + 0.6 * step / steps, n_step=n_step)
         with torch.no_grad():
             best = network(batch["next_obs"]).argmax(1, keepdim=True)
             future = target(batch["next_obs"]).gather(1, best)[:, 0] * ~batch["terminated"]

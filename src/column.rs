@@ -48,7 +48,8 @@ impl ColumnPath {
         self.find(known).cloned().ok_or_else(|| {
             let wanted = self.to_string().to_lowercase();
             let likeness = |path: &String| strsim::jaro_winkler(&path.to_lowercase(), &wanted);
-            let nearest = known.iter().rev().map(|names| names.join(".")).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+            let nearest =
+                known.iter().rev().map(|names| names.join(".")).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
             let hint = nearest.map(|path| format!("; did you mean '{path}'?")).unwrap_or_default();
             error!(Key, "{option} names '{self}', which is not a column{hint}")
         })

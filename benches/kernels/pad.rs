@@ -34,5 +34,7 @@ fn plain_copy(bencher: Bencher, threads: usize) {
     let copy = |out: &mut Vec<u8>, (from, &size): (&[u8], &usize)| {
         divan::black_box(&mut out[..size]).copy_from_slice(&from[..size]);
     };
-    bencher.bench_local(|| pool.install(|| source.par_chunks(largest).zip(&sizes).for_each_init(|| vec![0; largest], copy)));
+    bencher.bench_local(|| {
+        pool.install(|| source.par_chunks(largest).zip(&sizes).for_each_init(|| vec![0; largest], copy))
+    });
 }

@@ -3,17 +3,53 @@
 import importlib as _importlib
 import typing as _typing
 
-from sheaf import tree as tree
-from sheaf._buffers import *  # noqa: F403
-from sheaf._casting import *  # noqa: F403
-from sheaf._dataset import *  # noqa: F403
-from sheaf._indexing import *  # noqa: F403
-from sheaf._loader import *  # noqa: F403
+from sheaf import errors, tree
+from sheaf._casting import cast, cast_inputs, default_dtype
+from sheaf._dataset import Dataset, mix
+from sheaf._indexing import cond_take, getitem, setitem
+from sheaf._loader import Loader
+from sheaf._n_step import NStep
+from sheaf._native import Buffer, ReplayBuffer, SampleInfo
 from sheaf._native import __version__ as __version__
-from sheaf._options import *  # noqa: F403
-from sheaf._samples import *  # noqa: F403
-from sheaf._specs import *  # noqa: F403
-from sheaf.errors import SheafError as SheafError
+from sheaf._options import Pack, Pad, Windows
+from sheaf._samples import Collate, batchify, collate, pad_to_size, stack
+from sheaf._specs import BoundedSpec, Spec, from_schema, spec_of, to_schema, validate
+from sheaf._vocabulary import Vocabulary
+from sheaf.errors import SheafError
+
+__all__ = [
+    "BoundedSpec",
+    "Buffer",
+    "Collate",
+    "Dataset",
+    "Loader",
+    "NStep",
+    "Pack",
+    "Pad",
+    "ReplayBuffer",
+    "SampleInfo",
+    "SheafError",
+    "Spec",
+    "Vocabulary",
+    "Windows",
+    "batchify",
+    "cast",
+    "cast_inputs",
+    "collate",
+    "cond_take",
+    "default_dtype",
+    "errors",
+    "from_schema",
+    "getitem",
+    "mix",
+    "pad_to_size",
+    "setitem",
+    "spec_of",
+    "stack",
+    "to_schema",
+    "tree",
+    "validate",
+]
 
 if _typing.TYPE_CHECKING:
     from sheaf import jax as jax

@@ -14,8 +14,6 @@ from sheaf._frameworks import dtype_name, is_array, numpy_dtype, target_of
 from sheaf.errors import SheafTypeError
 from sheaf.tree._walk import flatten, leaves, map_leaves
 
-__all__ = ["cast", "cast_inputs", "default_dtype"]
-
 Result = TypeVar("Result")
 Dtypes = Mapping[Any, Any] | Callable[[np.dtype[Any]], Any] | str | np.dtype[Any] | None
 

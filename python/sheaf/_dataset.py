@@ -13,8 +13,6 @@ from sheaf._frameworks import _require
 from sheaf._vocabulary import Vocabulary, whole_number
 from sheaf.errors import SheafTypeError, SheafValueError
 
-__all__ = ["Dataset", "Vocabulary", "mix"]
-
 Path = str | tuple[str, ...]
 Paths = Path | Iterable[Path]
 

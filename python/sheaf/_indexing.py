@@ -5,8 +5,6 @@ from typing import Any
 from sheaf import _native, tree
 from sheaf._frameworks import is_array
 
-__all__ = ["cond_take", "getitem", "setitem"]
-
 
 def _is_array_like(value: Any) -> bool:
     """A list of numbers, nested or not, is an array and not a tree."""

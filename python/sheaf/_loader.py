@@ -13,8 +13,6 @@ from sheaf._frameworks import _require
 from sheaf._options import Pack, Pad, Windows
 from sheaf.errors import SheafTypeError, SheafValueError
 
-__all__ = ["Loader"]
-
 
 class Stats(dict[str, Any]):
     """A dict whose entries are attributes too."""

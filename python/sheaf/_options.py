@@ -7,8 +7,6 @@ from typing import Any, Literal, NamedTuple
 from sheaf import _native
 from sheaf._dataset import Path
 
-__all__ = ["Pack", "Pad", "Windows"]
-
 Sizes = int | tuple[int | None, ...] | None
 Offsets = Iterable[int]
 

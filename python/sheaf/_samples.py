@@ -15,8 +15,6 @@ from sheaf.errors import SheafError, SheafKeyError, SheafTypeError, SheafValueEr
 from sheaf.tree import Namespace
 from sheaf.tree._nodes import deeper, with_attributes
 
-__all__ = ["Collate", "batchify", "collate", "pad_to_size", "stack"]
-
 # The column that a sample makes if it has no keys of its own.
 _LONE = "value"
 

@@ -15,8 +15,6 @@ from sheaf._frameworks import _require, dtype_name, is_array, numpy_dtype
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 from sheaf.tree._walk import map_naming_paths
 
-__all__ = ["BoundedSpec", "Spec", "from_schema", "spec_of", "to_schema", "validate"]
-
 Shape = Iterable[int | None] | int
 Dims = Iterable[int] | int | None
 

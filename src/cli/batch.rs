@@ -69,7 +69,10 @@ impl Run {
         if !self.json {
             write_summary(out, &stats, started.elapsed())?;
         }
-        let losses = [(stats.rows_cut, "row was cut", "rows were cut"), (stats.series_left_out, "series is too short for a window", "series are too short for a window")];
+        let losses = [
+            (stats.rows_cut, "row was cut", "rows were cut"),
+            (stats.series_left_out, "series is too short for a window", "series are too short for a window"),
+        ];
         for (count, one, many) in losses.into_iter().filter(|(count, ..)| *count > 0) {
             match self.json {
                 true => note(counted(count, one, many)),
@@ -82,7 +85,9 @@ impl Run {
 
 /// Shows on a terminal that the data is being read, until it is dropped.
 pub(super) fn spinner() -> ProgressBar {
-    let bar = ProgressBar::new_spinner().with_style(style("{spinner} reading, {elapsed}")).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new_spinner()
+        .with_style(style("{spinner} reading, {elapsed}"))
+        .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
 }

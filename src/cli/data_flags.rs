@@ -51,7 +51,9 @@ pub(super) struct DataFlags {
 
 impl DataFlags {
     pub fn open(&self) -> Result<Dataset> {
-        let mut builder = Dataset::builder(self.sources.clone()).group_by(self.group_by.clone()).static_columns(self.constants.clone());
+        let mut builder = Dataset::builder(self.sources.clone())
+            .group_by(self.group_by.clone())
+            .static_columns(self.constants.clone());
         builder = given(builder, &self.columns, |builder, column| match column.split_once('=') {
             Some((name, path)) => builder.rename(name, path),
             None => builder.columns([column.as_str()]),
@@ -68,7 +70,9 @@ impl DataFlags {
         }
         for option in &self.storage_option {
             // Not left to the parser, whose message would show what may be a secret.
-            let Some((key, value)) = option.split_once('=') else { bail!(Value, "--storage-option takes KEY=VALUE, but one has no '='") };
+            let Some((key, value)) = option.split_once('=') else {
+                bail!(Value, "--storage-option takes KEY=VALUE, but one has no '='")
+            };
             builder = builder.storage_option(key, value);
         }
         builder.open()
@@ -77,7 +81,8 @@ impl DataFlags {
 
 /// Digits are integers, unless any value is not one or is in single quotes.
 fn vocabulary(values: &str) -> Vocabulary {
-    let unquoted = |value: &str| Word::from(value.strip_prefix('\'').and_then(|open| open.strip_suffix('\'')).unwrap_or(value));
+    let unquoted =
+        |value: &str| Word::from(value.strip_prefix('\'').and_then(|open| open.strip_suffix('\'')).unwrap_or(value));
     match values.split(',').map(|value| value.parse().map(Word::Int)).collect::<Result<Vec<_>, _>>() {
         _ if values == "auto" => Vocabulary::auto(),
         Ok(integers) => Vocabulary::new(integers),

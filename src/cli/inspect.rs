@@ -35,7 +35,8 @@ impl Inspect {
 
         writeln!(out, "{}, {} decoded\n", counted(data.len()?, "row", "rows"), HumanBytes(profile.bytes))?;
         let cells = |leaf: &LeafProfile| {
-            let spec = leaf.path.iter().try_fold(&specs, |tree, name| tree.get(name.as_str())).and_then(|tree| tree.as_leaf());
+            let spec =
+                leaf.path.iter().try_fold(&specs, |tree, name| tree.get(name.as_str())).and_then(|tree| tree.as_leaf());
             let null_lists: u64 = leaf.lists.iter().map(|list| list.nulls).sum();
             let lists = (null_lists > 0).then(|| counted(null_lists, "null list", "null lists"));
             let nulls: Vec<_> = [counted(leaf.nulls, "null", "nulls")].into_iter().chain(lists).collect();
@@ -67,7 +68,10 @@ impl Inspect {
                 let Waste { plain, buckets, packed } = Waste::of(&leaf.sample, self.batch_size, self.pack);
                 let (rows, pack) = (HumanCount(self.batch_size as u64), HumanCount(self.pack as u64));
                 let [plain, buckets, packed] = [plain, buckets, packed].map(|share| format!("{:.1}%", 100.0 * share));
-                writeln!(out, "  Padding would waste {plain} in plain batches of {rows}, {buckets} in buckets, {packed} packed to {pack}")?;
+                writeln!(
+                    out,
+                    "  Padding would waste {plain} in plain batches of {rows}, {buckets} in buckets, {packed} packed to {pack}"
+                )?;
             }
         }
         Ok(())
@@ -75,17 +79,27 @@ impl Inspect {
 }
 
 fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
-    let (Some((shortest, longest)), Some(median)) = (lengths.range(), lengths.median()) else { return writeln!(out, "none") };
+    let (Some((shortest, longest)), Some(median)) = (lengths.range(), lengths.median()) else {
+        return writeln!(out, "none");
+    };
     if shortest == longest {
         return writeln!(out, "all {}", HumanCount(longest));
     }
     writeln!(out, "min {}, median {}, max {}", HumanCount(shortest), HumanCount(median), HumanCount(longest))?;
     let bins = lengths.bins();
-    let label = |(from, to): (u64, u64)| if from == to { HumanCount(from).to_string() } else { format!("{} to {}", HumanCount(from), HumanCount(to)) };
+    let label = |(from, to): (u64, u64)| {
+        if from == to { HumanCount(from).to_string() } else { format!("{} to {}", HumanCount(from), HumanCount(to)) }
+    };
     let width = bins.iter().map(|(range, _)| label(*range).len()).max().unwrap_or(0);
     let fullest = bins.iter().map(|(_, count)| *count).max().unwrap_or(1);
     bins.into_iter().try_for_each(|(range, count)| {
         let bar = "█".repeat((count * BAR_WIDTH).div_ceil(fullest) as usize);
-        writeln!(out, "  {:>width$}  {bar:<bar_width$}  {}", label(range), HumanCount(count), bar_width = BAR_WIDTH as usize)
+        writeln!(
+            out,
+            "  {:>width$}  {bar:<bar_width$}  {}",
+            label(range),
+            HumanCount(count),
+            bar_width = BAR_WIDTH as usize
+        )
     })
 }

@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use arrow::temporal_conversions::{timestamp_ms_to_datetime, timestamp_ns_to_datetime, timestamp_s_to_datetime, timestamp_us_to_datetime};
+use arrow::temporal_conversions::{
+    timestamp_ms_to_datetime, timestamp_ns_to_datetime, timestamp_s_to_datetime, timestamp_us_to_datetime,
+};
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, TimeUnit};
@@ -42,9 +44,13 @@ fn write_joined<T>(
 }
 
 fn write_tensor(out: &mut dyn Write, dtype: DType, shape: &[usize], bytes: &[u8]) -> io::Result<()> {
-    let Some((&count, inner)) = shape.split_first() else { return write_element(out, dtype, Scalar::load(dtype, bytes)) };
+    let Some((&count, inner)) = shape.split_first() else {
+        return write_element(out, dtype, Scalar::load(dtype, bytes));
+    };
     let size = bytes.len() / count.max(1);
-    write_joined(out, ["[", "]"], 0..count, |out, index| write_tensor(out, dtype, inner, &bytes[index * size..][..size]))
+    write_joined(out, ["[", "]"], 0..count, |out, index| {
+        write_tensor(out, dtype, inner, &bytes[index * size..][..size])
+    })
 }
 
 /// JSON has no NaN, so that is null. An infinity is a number too large for a float.
@@ -86,7 +92,9 @@ fn write_texts(out: &mut dyn Write, texts: &dyn Array) -> io::Result<()> {
 /// JSON may leave some characters as they are that can steer a terminal or end a line. Those are escaped too.
 fn write_string(out: &mut dyn Write, text: &str) -> io::Result<()> {
     serde_json::to_string(text)?.chars().try_for_each(|c| match c {
-        '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => write!(out, "\\u{:04x}", u32::from(c)),
+        '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            write!(out, "\\u{:04x}", u32::from(c))
+        }
         _ => out.write_all(c.encode_utf8(&mut [0; 4]).as_bytes()),
     })
 }

@@ -9,7 +9,8 @@ use crate::{Cast, DType, Dataset, Loader, LoaderBuilder, Memory, Overflow, Pack,
 pub(super) const DEFAULT_BATCH_SIZE: usize = 64;
 const TAILS: [(&str, Tail); 3] = [("keep", Tail::Keep), ("drop", Tail::Drop), ("pad", Tail::Pad)];
 const STRATEGIES: [(&str, Strategy); 2] = [("best_fit", Strategy::BestFit), ("concat", Strategy::Concat)];
-const OVERFLOWS: [(&str, Overflow); 3] = [("error", Overflow::Error), ("split", Overflow::Split), ("truncate", Overflow::Truncate)];
+const OVERFLOWS: [(&str, Overflow); 3] =
+    [("error", Overflow::Error), ("split", Overflow::Split), ("truncate", Overflow::Truncate)];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Batches")]

@@ -93,7 +93,8 @@ fn write_tree(out: &mut dyn Write, leaves: &[(&[String], Vec<String>)]) -> io::R
     let width = |at: usize| lines.iter().filter_map(|line| Some(line.get(at)?.chars().count())).max().unwrap_or(0);
     let widths: Vec<_> = (0..lines.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
     lines.iter().try_for_each(|line| {
-        let padded = line.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        let padded =
+            line.iter().zip(&widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
         writeln!(out, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())
     })
 }
@@ -113,13 +114,18 @@ fn positive(text: &str) -> Result<usize, String> {
 }
 
 fn number(text: &str) -> Result<crate::Scalar, String> {
-    parsed(text).map(crate::Scalar::Int).or_else(|_| parsed(text).map(crate::Scalar::Float)).map_err(|_| "expected a number".into())
+    parsed(text)
+        .map(crate::Scalar::Int)
+        .or_else(|_| parsed(text).map(crate::Scalar::Float))
+        .map_err(|_| "expected a number".into())
 }
 
 /// Parses one of a few names.
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(name, _)| *name == text.replace('-', "_")).map(|(_, value)| *value);
-    chosen.ok_or_else(|| format!("expected one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
+    chosen.ok_or_else(|| {
+        format!("expected one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
+    })
 }
 
 /// Sets a builder's option, if its flag was given.

@@ -52,7 +52,12 @@ impl PadFlags {
         let mut named = BTreeSet::new();
         let (rest, known) = (self.apply(Pad::new(), None, &mut named), all_paths(schema.fields()));
         let is_scalar = |path: &str| {
-            let is_list = |names: &[String]| field_at(schema.fields(), names).is_some_and(|field| field.data_type().is_list() && !matches!(field.data_type(), arrow_schema::DataType::FixedSizeList(..)));
+            let is_list = |names: &[String]| {
+                field_at(schema.fields(), names).is_some_and(|field| {
+                    field.data_type().is_list()
+                        && !matches!(field.data_type(), arrow_schema::DataType::FixedSizeList(..))
+                })
+            };
             ColumnPath::from(path).find(&known).is_some_and(|names| {
                 !known.iter().any(|other| (other.starts_with(names) || names.starts_with(other)) && is_list(other))
             })

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::{choice, given, keyed, parsed, positive};
 use crate::{Sample, Windows};
 
-const SAMPLES: [(&str, Sample); 4] = [("all", Sample::All), ("random", Sample::Random), ("last", Sample::Last), ("next", Sample::Next)];
+const SAMPLES: [(&str, Sample); 4] =
+    [("all", Sample::All), ("random", Sample::Random), ("last", Sample::Last), ("next", Sample::Next)];
 /// The most in one range, which is listed out.
 const MAX_OFFSETS: i64 = 1 << 24;
 
@@ -67,7 +68,9 @@ impl WindowFlags {
     pub fn windows(self) -> Option<Windows> {
         let mut targets = self.target.into_iter();
         let mut windows = match (targets.next(), self.past.zip(self.future)) {
-            (Some(first), Some((past, future))) => Windows::forecast(first, past, future).targets(targets).known(self.known).observed(self.observed),
+            (Some(first), Some((past, future))) => {
+                Windows::forecast(first, past, future).targets(targets).known(self.known).observed(self.observed)
+            }
             _ if self.span.is_empty() => return None,
             _ => Windows::new(),
         };
@@ -81,7 +84,9 @@ impl WindowFlags {
         windows = given(windows, self.min_past, Windows::min_past);
         windows = given(windows, self.min_future, Windows::min_future);
         windows = given(windows, self.holdout, Windows::holdout);
-        Some(given(windows, self.time_axis, |windows, (path, axis)| windows.time_axis(path, axis)).keep(self.keep_whole))
+        Some(
+            given(windows, self.time_axis, |windows, (path, axis)| windows.time_axis(path, axis)).keep(self.keep_whole),
+        )
     }
 }
 

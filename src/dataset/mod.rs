@@ -41,9 +41,9 @@ use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
 pub(crate) use memo::once;
 use memo::stable_hash;
-pub(crate) use scan::{locate, scan, steps};
 use mix::Mix;
 use recipe::Recipe;
+pub(crate) use scan::{locate, scan, steps};
 use split::Split;
 
 /// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.

@@ -59,7 +59,9 @@ impl Histogram {
         let Some((shortest, longest)) = self.range() else { return Vec::new() };
         let width = (longest - shortest + 1).div_ceil(MOST_BINS);
         let doubling = width > 1 && longest > 16 * shortest.max(1);
-        let bin_from = |from: u64| (from, longest.min(if doubling { (from + 1).next_power_of_two() - 1 } else { from + width - 1 }));
+        let bin_from = |from: u64| {
+            (from, longest.min(if doubling { (from + 1).next_power_of_two() - 1 } else { from + width - 1 }))
+        };
         let bins = std::iter::successors(Some(bin_from(shortest)), |&(_, to)| (to < longest).then(|| bin_from(to + 1)));
         bins.map(|(from, to)| ((from, to), self.counts.range(from..=to).map(|(_, count)| count).sum())).collect()
     }
@@ -98,7 +100,8 @@ impl Dataset {
     /// Reads every column once, a step at a time.
     pub(crate) fn profile(&self) -> Result<Profile> {
         let paths = leaf_paths(self.0.schema.fields());
-        let mut leaves: Vec<_> = paths.iter().map(|path| LeafProfile { path: path.clone(), ..LeafProfile::default() }).collect();
+        let mut leaves: Vec<_> =
+            paths.iter().map(|path| LeafProfile { path: path.clone(), ..LeafProfile::default() }).collect();
         Threads::shared().run(|| {
             let table = self.table_in_steps(DEFAULT_MEMORY)?;
             let (schema, rows) = (table.schema(), count_rows(&*table));

@@ -191,7 +191,9 @@ impl Layout {
             output.content = SpecType::Tensor(dtype);
         }
         for pair in self.outputs.windows(2).filter(|pair| pair[0].role == Role::Jagged) {
-            if let Some(dtype) = pair[1].dtype().filter(|dtype| !dtype.is_integer()) {
+            if let Some(dtype) =
+                pair[1].dtype().filter(|dtype| dtype.is_float() || dtype.is_time() || *dtype == DType::Bool)
+            {
                 bail!(Type, "'{}' must hold integers, and would be cast to {dtype}", pair[1].path.join("."));
             }
         }

@@ -57,27 +57,27 @@ pub(super) fn share(whole: u64, part: u64, parts: u64) -> u64 {
     (u128::from(whole) * u128::from(part) / u128::from(parts.max(1))) as u64
 }
 
-/// A random order of `0..len` in which every stretch is spread over the whole range.
+/// A random order of `0..len` in which every stretch is spread evenly over the whole range.
 ///
-/// Each round halves every range. One half keeps the range's place and the other goes to the end:
+/// The two halves take turns, and so do the halves of each half:
 ///
 /// ```text
-/// [0..8]  ->  [4..8  0..4]  ->  [4..6  2..4  6..8  0..2]  ->  [5 2 6 1 4 3 7 0]
+/// 0..8  ->  4..8 0..4 4..8 0..4 ...  ->  4..6 2..4 6..8 0..2 ...  ->  5 2 6 1 4 3 7 0
 /// ```
 fn even_order(len: usize, mut random: Random) -> impl Iterator<Item = usize> {
-    let mut ranges: Vec<Range<usize>> = std::iter::once(0..len).filter(|all| !all.is_empty()).collect();
-    while ranges.len() < len {
-        for index in 0..ranges.len() {
-            let Range { start, end } = ranges[index];
-            if end - start > 1 {
-                let middle = (start + end + random.below(2) as usize) / 2;
-                let mut halves = [start..middle, middle..end];
-                random.shuffle(&mut halves);
-                let [kept, moved] = halves;
-                ranges[index] = kept;
-                ranges.push(moved);
+    let (mut order, mut waiting) = (vec![0; len], vec![(0..len, 0, 1)]);
+    while let Some((Range { start, end }, first, step)) = waiting.pop() {
+        let larger = (end - start).div_ceil(2);
+        let [leader, follower] = match end - start {
+            0 => continue,
+            1 => {
+                order[first] = start;
+                continue;
             }
-        }
+            _ if random.below(2) == 0 => [start..start + larger, start + larger..end],
+            _ => [end - larger..end, start..end - larger],
+        };
+        waiting.extend([(leader, first, 2 * step), (follower, first + step, 2 * step)]);
     }
-    ranges.into_iter().map(|range| range.start)
+    order.into_iter()
 }

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 import pyarrow.ipc
 import pyarrow.parquet as pq
 import pytest
-
 import sheaf
 
 WRITERS = [pa.ipc.new_file, pa.ipc.new_stream]

@@ -85,7 +85,9 @@ def test_arrays_of_any_layout_agree_with_pad_sequence(make):
     assert batch["x_mask"].sum(1).tolist() == [2, 0, 5, 1]
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "uint16", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "uint16", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+)
 @pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3)])
 def test_tensors_of_every_dtype_agree_with_torch_stack(dtype, shape):
     whole = torch.arange(3 * np.prod(shape, dtype=int)).reshape(3, *shape).to(getattr(torch, dtype))

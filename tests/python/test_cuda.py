@@ -6,10 +6,9 @@ import pickle
 import numpy as np
 import pyarrow as pa
 import pytest
+import sheaf
 import torch
 from torch.utils.data import DataLoader
-
-import sheaf
 
 TABLE = pa.table({"id": range(8), "user": [{"name": str(row), "tags": [row] * row} for row in range(8)]})
 

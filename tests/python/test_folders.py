@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
-
 import sheaf
 
 

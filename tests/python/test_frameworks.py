@@ -7,9 +7,8 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
-
 import sheaf
+import torch
 
 NUMBERS = ["bool", "int8", "uint16", "int32", "uint64", "float16", "float64"]
 TIMES = ["datetime64[D]", "datetime64[ns]", "timedelta64[s]"]

@@ -4,12 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+import sheaf
 import vectors
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-
-import sheaf
 
 
 @pytest.mark.parametrize("case", vectors.cases("index"))

@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from vectors import assert_same
-
 import sheaf
 from sheaf import BoundedSpec, NStep, Pad, ReplayBuffer, Spec, Windows
+from vectors import assert_same
 
 SPECS = {"id": Spec((), "int64"), "obs": {"xy": Spec((2,))}, "reward": Spec(()), "done": Spec((), "bool")}
 

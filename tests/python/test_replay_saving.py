@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-import torch
-from vectors import assert_same
-
 import sheaf
+import torch
 from sheaf import BoundedSpec, NStep, ReplayBuffer, Spec, Windows
+from vectors import assert_same
 
 KEPT = Path(__file__).parents[1] / "kept" / "replay-v1"
 
@@ -124,7 +123,7 @@ def test_damage_is_noticed(tmp_path, file):
 
 
 def test_what_is_no_save_of_this_version_is_refused(tmp_path):
-    with pytest.raises(sheaf.errors.SheafFileNotFoundError, match="steps.parquet"):
+    with pytest.raises(sheaf.errors.SheafFileNotFoundError, match=r"steps\.parquet"):
         ReplayBuffer.load(tmp_path)
     shutil.copytree(KEPT, tmp_path, dirs_exist_ok=True)
     table = pq.read_table(tmp_path)
@@ -132,5 +131,5 @@ def test_what_is_no_save_of_this_version_is_refused(tmp_path):
         pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "steps.parquet")
         with pytest.raises(sheaf.errors.SheafValueError, match=words):
             ReplayBuffer.load(tmp_path)
-    with pytest.raises(sheaf.errors.SheafOSError, match="steps.parquet"):
+    with pytest.raises(sheaf.errors.SheafOSError, match=r"steps\.parquet"):
         example().save(tmp_path / "steps.parquet")

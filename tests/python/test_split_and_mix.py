@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-
 import sheaf
 from sheaf import Dataset, mix
 

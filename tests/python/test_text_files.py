@@ -8,7 +8,6 @@ import random
 
 import pyarrow as pa
 import pytest
-
 import sheaf
 
 
@@ -176,7 +175,7 @@ def test_what_pandas_saves_comes_back(read):
 
 
 SERIES = [
-    {"id": "a", "target": [1, None, 3], "user": {"age": 30, "tags": ["{x\"]"]}},
+    {"id": "a", "target": [1, None, 3], "user": {"age": 30, "tags": ['{x"]']}},
     {"id": "é", "target": [], "user": None},
     {"id": None, "target": [0.5], "user": {"age": None, "tags": []}},
 ]
@@ -201,7 +200,10 @@ def test_json_forms_give_the_clean_rows(read, form):
 
 
 def test_json_numbers(read):
-    found = read('{"x": [1, NaN, "NaN", null, -Infinity, "Infinity"], "n": 4611686018427387907, "s": "NaN"}\n{"s": "b"}', "a.json")
+    found = read(
+        '{"x": [1, NaN, "NaN", null, -Infinity, "Infinity"], "n": 4611686018427387907, "s": "NaN"}\n{"s": "b"}',
+        "a.json",
+    )
     assert str(found["x"][0].as_py()) == "[1.0, nan, nan, None, -inf, inf]"
     assert found.select(["n", "s"]).to_pydict() == {"n": [2**62 + 3, None], "s": ["NaN", "b"]}
 
@@ -221,7 +223,10 @@ def test_a_fraction_on_the_last_line_makes_the_column_float(read):
         ('[{"x": 1},\n{"x": 2}', "cut short"),
         ("{\"x\": 1}\n\n{'x': 2}\n", "line 3 .*not valid JSON"),
         ("[1, 2]\n", "line 1: expected a JSON object"),
-        ('{"x": {"y": [1]}}\n{"x": {"y": ["a"]}}\n', "column 'x.y': line 2: expected a number as on line 1, found a string"),
+        (
+            '{"x": {"y": [1]}}\n{"x": {"y": ["a"]}}\n',
+            "column 'x.y': line 2: expected a number as on line 1, found a string",
+        ),
         ('{"x": 1, "x": 2}', "column 'x'.*twice"),
         ('{"x": 4611686018427387907}\n{"x": 0.5}', "column 'x'.*exactly"),
         ("".join(f'{{"x": {{"{key}": 1}}}}\n' for key in range(2000)), "column 'x'.*2000 keys"),
@@ -244,7 +249,9 @@ def test_mutated_text_gives_rows_or_an_error_that_names_it(read, name, whole):
     for _ in range(400):
         at = draw.randrange(len(whole))
         try:
-            read(whole[:at] + draw.choice('"{}[],;:\n\\0-.e é') + whole[at + draw.randrange(3) :], name).validate(full=True)
+            read(whole[:at] + draw.choice('"{}[],;:\n\\0-.e é') + whole[at + draw.randrange(3) :], name).validate(
+                full=True
+            )
         except sheaf.SheafError as error:
             assert name in str(error) and "the data is damaged" not in str(error)
             refused += 1

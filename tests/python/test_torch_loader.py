@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import sheaf
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
-
-import sheaf
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*(set_vital|os.fork)")
 

@@ -2,10 +2,8 @@
 
 mod buffers;
 mod dataset;
-mod formats;
 mod indexing;
 mod loader;
-mod parquet_files;
 mod samples;
 mod specs;
 mod trees;

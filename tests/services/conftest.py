@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -131,3 +132,18 @@ def s3(tmp_path_factory):
         yield server
     finally:
         server.stop()
+
+
+@pytest.fixture(scope="module")
+def ray():
+    with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        # Without a cluster file in HOME, Ray asks the cloud metadata addresses which provider it runs on.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        patch.setenv("HOME", home)
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        import ray
+
+        ray.init("local", num_cpus=3, include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
+        yield ray
+        ray.shutdown()

@@ -11,7 +11,6 @@ import pyarrow.ipc
 import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
-
 import sheaf
 
 REAL = Path(__file__).resolve().parents[3] / "shared" / "real"
@@ -45,7 +44,9 @@ def assert_same(source, expected):
         assert ours.equals(theirs) or comparable(ours.to_pylist()) == comparable(theirs.to_pylist()), name
 
 
-@files("series/*.parquet", "tokens/*.parquet", "robot/*.parquet", "writers/spark/*.parq*", "writers/*-testing/*.parquet")
+@files(
+    "series/*.parquet", "tokens/*.parquet", "robot/*.parquet", "writers/spark/*.parq*", "writers/*-testing/*.parquet"
+)
 def test_parquet(path):
     try:
         expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()

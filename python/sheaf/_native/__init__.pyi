@@ -4,6 +4,5 @@ from sheaf._native.dataset import *  # noqa: F403
 from sheaf._native.loader import *  # noqa: F403
 from sheaf._native.samples import *  # noqa: F403
 from sheaf._native.spec import *  # noqa: F403
-from sheaf._native.tree import *  # noqa: F403
 
 __version__: str

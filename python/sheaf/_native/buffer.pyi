@@ -3,7 +3,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, final
 
 from sheaf import Pad, Windows
-from sheaf._buffers import NStep
+from sheaf._n_step import NStep
 
 _Path: TypeAlias = str | tuple[str, ...]
 

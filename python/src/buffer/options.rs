@@ -20,7 +20,7 @@ pub fn to_folder(path: &Object<'_>) -> Result<PathBuf> {
 }
 
 pub fn to_n_step(n_step: &Object<'_>) -> Result<NStep> {
-    if !n_step.is_instance(&n_step.py().import("sheaf._buffers")?.getattr("NStep")?)? {
+    if !n_step.is_instance(&n_step.py().import("sheaf._n_step")?.getattr("NStep")?)? {
         return Argument::new("n_step", n_step).refuse("an NStep");
     }
     let core = NStep::new(field(n_step, "n")?.size()?, to_number(field(n_step, "gamma")?)?);

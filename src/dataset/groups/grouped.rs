@@ -82,7 +82,9 @@ impl Grouped {
 
     /// Refuses a group that a pool within `memory` cannot hold.
     pub fn check_fits(&self, memory: u64) -> Result<()> {
-        let sizes = Sizes::of(&*self.rows, &leaf_paths(self.schema.fields()));
+        let mut lists = leaf_paths(self.schema.fields());
+        lists.retain(|path| !self.grouping.is_scalar(path));
+        let sizes = Sizes::of(&*self.rows, &lists);
         let mut groups = self.census.offsets.windows(2).map(|ends| (ends, sizes.between(ends[0], ends[1]))).enumerate();
         let Some((group, (ends, bytes))) = groups.find(|(_, (_, bytes))| *bytes > memory / 2) else {
             return Ok(());

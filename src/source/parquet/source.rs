@@ -1,7 +1,7 @@
 //! Positioned reads of one file, local or remote.
 
-use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -104,7 +104,7 @@ impl Reader<'_> {
     pub fn read_at(&mut self, mut at: u64, mut out: &mut [u8]) -> Result<()> {
         self.source.check(&(at..at.saturating_add(out.len() as u64)))?;
         let remote = match &self.source.access {
-            Access::Local(file) => return Ok(read_exact_at(file, at, out)?),
+            Access::Local(file) => return Ok(file.read_exact_at(out, at)?),
             Access::Remote(remote) => *remote,
         };
         while !out.is_empty() {
@@ -135,20 +135,4 @@ impl Reader<'_> {
         self.ahead = (at, self.source.fetch(remote, &[range])?.remove(0));
         Ok(())
     }
-}
-
-#[cfg(unix)]
-fn read_exact_at(file: &File, at: u64, out: &mut [u8]) -> std::io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, out, at)
-}
-
-#[cfg(windows)]
-fn read_exact_at(file: &File, mut at: u64, mut out: &mut [u8]) -> std::io::Result<()> {
-    while !out.is_empty() {
-        match std::os::windows::fs::FileExt::seek_read(file, out, at)? {
-            0 => return Err(std::io::ErrorKind::UnexpectedEof.into()),
-            len => (at, out) = (at + len as u64, &mut out[len..]),
-        }
-    }
-    Ok(())
 }

@@ -6,8 +6,8 @@ import sys
 
 import pyarrow as pa
 import pyarrow.ipc
+import pyarrow.parquet as pq
 import pytest
-
 import sheaf
 
 OPEN_UNDER_A_CAP = """
@@ -18,7 +18,7 @@ sheaf.Dataset({"x": [1]}).stats()  # starts the threads, whose stacks count too
 used = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmData"))
 resource.setrlimit(resource.RLIMIT_DATA, (used + (96 << 20),) * 2)
 try:
-    sheaf.Dataset(sys.argv[1]).stats()
+    eval(sys.argv[2], {'sheaf': sheaf, 'data': sheaf.Dataset(sys.argv[1])})
 except sheaf.SheafError as error:
     print(error)
 """
@@ -26,11 +26,14 @@ except sheaf.SheafError as error:
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 
 
+def output_under_a_cap(path, call):
+    return subprocess.check_output([sys.executable, "-c", OPEN_UNDER_A_CAP, path, call], text=True)
+
+
 def refusal_under_a_cap(path):
-    run = subprocess.run([sys.executable, "-c", OPEN_UNDER_A_CAP, path], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    assert path.name in run.stdout
-    return run.stdout
+    refusal = output_under_a_cap(path, "data.stats()")
+    assert path.name in refusal
+    return refusal
 
 
 @pytest.mark.parametrize(("name", "start"), [("long.jsonl.gz", b'{"x": "a"}\n{"x": "'), ("long.csv.gz", b"x\n")])
@@ -78,5 +81,40 @@ def test_a_compressed_arrow_batch_that_claims_a_terabyte(tmp_path):
     with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as file:
         file.write_table(table)
     zstd = b"\x28\xb5\x2f\xfd"
-    path.write_bytes(path.read_bytes().replace((8008).to_bytes(8, "little") + zstd, (1 << 40).to_bytes(8, "little") + zstd))
+    path.write_bytes(
+        path.read_bytes().replace((8008).to_bytes(8, "little") + zstd, (1 << 40).to_bytes(8, "little") + zstd)
+    )
     assert "limit of 4 GiB" in refusal_under_a_cap(path)
+
+
+def test_a_parquet_schema_nested_too_deep(tmp_path):
+    nested = pa.int8()
+    for _ in range(70):
+        nested = pa.struct({"a": nested})
+    pq.write_table(pa.table({"x": pa.nulls(1, nested)}), tmp_path / "deep.parquet", store_schema=False)
+    assert "nested more than 64 deep" in refusal_under_a_cap(tmp_path / "deep.parquet")
+
+
+def test_a_parquet_page_that_claims_more_than_1_gib(tmp_path):
+    path = tmp_path / "claims.parquet"
+    pq.write_table(pa.table({"x": range(5)}), path, compression="zstd", use_dictionary=False, write_statistics=False)
+    # The first page's header starts with its type, and then its size as a number that takes one byte here.
+    whole = path.read_bytes()
+    assert whole[4:7] == b"\x15\x00\x15" and whole[7] < 0x80
+    path.write_bytes(whole[:7] + b"\x80\x80\x80\x80\x0c" + whole[8:])
+    assert "limit is 1 GiB" in refusal_under_a_cap(path)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [
+        ([[1] * 100_000] + [[]] * 9999, ""),
+        ([[[1] * 100_000] + [[]] * 9999], ""),
+        ([["a" * 10**6] * 2], "windows=sheaf.Windows({'x': [0] * 5000})"),
+        ([[1]], "pack=sheaf.Pack(2**28)"),
+    ],
+    ids=["one long row", "one long inner list", "repeated text", "a long pack"],
+)
+def test_a_batch_of_more_than_4_gib(tmp_path, rows, options):
+    pq.write_table(pa.table({"x": rows}), tmp_path / "rows.parquet")
+    assert "limit of 4 GiB" in output_under_a_cap(tmp_path, f"list(sheaf.Loader(data, 10_000, threads=1, {options}))")

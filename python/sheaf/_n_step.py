@@ -1,11 +1,9 @@
-"""Buffers. Their classes are native, because a training loop calls them at every step."""
+"""N-step transitions. The buffers themselves are native, because a training loop calls them at every step."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sheaf._native import Buffer, ReplayBuffer, SampleInfo, check_n_step
-
-__all__ = ["Buffer", "NStep", "ReplayBuffer", "SampleInfo"]
+from sheaf._native import check_n_step
 
 Path = str | tuple[str, ...]
 

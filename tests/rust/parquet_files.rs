@@ -1,1 +1,0 @@
-//! Tests of parquet_files.

@@ -1,0 +1,40 @@
+"""Ray Data and Ray Train, on a local Ray."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import sheaf
+import torch
+
+
+def test_batches_that_span_blocks_are_padded(ray):
+    from sheaf.ray import Collate
+
+    rows = [{"row": row, "ids": [row] * (row % 4)} for row in range(20)]
+    table = pa.Table.from_pylist(rows)
+    data = ray.data.from_arrow([table.slice(start, 3) for start in range(0, 20, 3)])
+    collate = Collate(pad=sheaf.Pad(fill=-1), cast={"ids": "int32"})
+    found = {}
+    for batch in data.iter_torch_batches(batch_size=8, collate_fn=collate):
+        assert batch["ids"].dtype == torch.int32 and torch.equal(batch["ids_mask"], batch["ids"] != -1)
+        for row, ids, mask in zip(batch["row"], batch["ids"], batch["ids_mask"], strict=True):
+            found[row.item()] = ids[mask].tolist()
+    assert found == {row["row"]: row["ids"] for row in rows}
+
+
+def test_ray_train_workers_share_each_epoch(ray, tmp_path):
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    def train():
+        loader = sheaf.torch.Loader(tmp_path / "rows.parquet", 5, shuffle=True)
+        epochs = [[row for batch in loader for row in batch["id"].tolist()] for _ in range(2)]
+        (tmp_path / f"{torch.distributed.get_rank()}.json").write_text(json.dumps(epochs))
+
+    pq.write_table(pa.table({"id": range(100)}), tmp_path / "rows.parquet")
+    run = RunConfig(storage_path=str(tmp_path / "run"))
+    TorchTrainer(train, scaling_config=ScalingConfig(num_workers=2), run_config=run).fit()
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    assert first[0] != first[1] and len(first[0]) == 50
+    assert sorted(first[0] + second[0]) == sorted(first[1] + second[1]) == list(range(100))
