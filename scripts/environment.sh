@@ -6,6 +6,8 @@ if [ ! -x .venv/bin/uv ]; then
     .venv/bin/pip install --quiet --disable-pip-version-check uv
 fi
 source .venv/bin/activate
+# Tests start many processes, and each would compile PyTorch again.
+unset PYTHONDONTWRITEBYTECODE
 
 # Installs dependency groups of pyproject.toml.
 install_groups() {

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sheaf import _native
+from sheaf._cuda import open_core
 from sheaf._dataset import Dataset, Path, as_dataset
 from sheaf._frameworks import _require
 from sheaf._options import Pack, Pad, Windows
@@ -79,7 +80,7 @@ class Loader:
         self._open(as_dataset(data), SimpleNamespace(**options))
 
     def _open(self, data: Dataset, options: SimpleNamespace) -> None:
-        self._data, self._options, self._core = data, options, _native.CoreLoader(data, options)
+        self._data, self._options, self._core = data, options, open_core(data, options)
 
     def __iter__(self) -> Iterator[Any]:
         batches, transform = self._core.iterate(), self._options.transform

@@ -90,7 +90,11 @@ class Loader(_loader.Loader, IterableDataset[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         self._catch_up()
-        return super().__getstate__() | {"_shared": copy.copy(self._shared)}
+        return super().__getstate__()
+
+    def __copy__(self) -> "Loader":
+        """A copy has a place of its own."""
+        return copy.deepcopy(self)
 
     def _ranks(self) -> dict[str, int]:
         rank, world_size = self._given_ranks

@@ -6,12 +6,16 @@ use rayon::prelude::*;
 use super::lengths;
 use super::view::View;
 use crate::error::{Error, Result};
-use crate::layout::{Layout, Partition};
+use crate::layout::{Column, Layout, Missing, Partition};
 
 /// Decoded rows, numbered from 0 across chunks. An error about one carries that number as its row.
 pub(crate) struct Chunks {
     /// For each of the layout's readings, a view of each chunk.
     pub(super) views: Vec<Vec<View>>,
+    /// For each reading, whether any chunk has a null in it.
+    pub(super) has_nulls: Vec<bool>,
+    /// For each column, an earlier one whose lists are as long and are placed alike, so that one trace serves both.
+    pub(super) twins: Vec<Option<usize>>,
     rows: Partition,
 }
 
@@ -40,14 +44,25 @@ impl Chunks {
             let of_chunk = of_chunk.map_err(|error| after(rows.start(chunk), error))?;
             views.iter_mut().zip(of_chunk).for_each(|(all, view)| all.push(view));
         }
-        Ok(Self { views, rows })
+        let has_nulls = views.iter().map(|views| views.iter().any(|view| view.nulls.is_some())).collect();
+        Ok(Self { twins: twins(layout, &views), has_nulls, views, rows })
     }
 
     /// The rows of all, end to end, with no copy of their values.
     pub fn join(all: &[&Self]) -> Self {
         let views = |reading: usize| all.iter().flat_map(|chunks| chunks.views[reading].iter().cloned()).collect();
         let rows = Partition::new(all.iter().flat_map(|chunks| chunks.rows.sizes()));
-        Self { views: (0..all[0].views.len()).map(views).collect(), rows }
+        let has_nulls = |reading: usize| all.iter().any(|chunks| chunks.has_nulls[reading]);
+        let twin = |(column, twin): (usize, &Option<usize>)| {
+            twin.filter(|_| all.iter().all(|chunks| chunks.twins[column] == *twin))
+        };
+        let readings = 0..all[0].views.len();
+        Self {
+            views: readings.clone().map(views).collect(),
+            has_nulls: readings.map(has_nulls).collect(),
+            twins: all[0].twins.iter().enumerate().map(twin).collect(),
+            rows,
+        }
     }
 
     pub fn len(&self) -> u64 {
@@ -74,6 +89,19 @@ fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
     let views = layout.readings.iter().map(view).collect::<Result<Vec<_>>>()?;
     lengths::check_alignment(layout, &views, chunk.num_rows())?;
     Ok(views)
+}
+
+fn twins(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
+    /// Lists that line up are neighbours, and a wide table must not compare every pair.
+    const NEARBY: usize = 8;
+    let alike = |a: &Column, b: &Column| {
+        let same_lists = || views[a.reading].iter().zip(&views[b.reading]).all(|(a, b)| a.levels == b.levels);
+        let traits = |column: &Column| (column.lengths, column.missing == Missing::Edge);
+        !a.rules.is_empty() && a.rules == b.rules && traits(a) == traits(b) && same_lists()
+    };
+    let columns = &layout.columns;
+    let twin = |column: usize| (0..column).rev().take(NEARBY).find(|&other| alike(&columns[column], &columns[other]));
+    (0..columns.len()).map(twin).collect()
 }
 
 fn after(rows: u64, error: Error) -> Error {

@@ -13,6 +13,7 @@ mod text;
 mod trace;
 mod view;
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
@@ -91,14 +92,14 @@ pub(crate) fn collate(
 
     // Every size is known, and held against the limit, before any memory is taken for values.
     let mut surveyed = Vec::with_capacity(layout.columns.len());
-    for column in &layout.columns {
-        let survey = Survey::new(&rows, column, &mut cut);
+    for (column, twin) in layout.columns.iter().zip(&chunks.twins) {
+        let survey = Survey::new(&rows, column, twin.map(|twin| &surveyed[twin]), &mut cut);
         let survey = survey.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
         bytes = bytes.saturating_add(survey.bytes());
         check_batch_bytes(bytes)?;
         if let (Survey::Traced(_, trace), false) = (&survey, column.rules.is_empty()) {
             tally.positions += trace.cells() as u64;
-            tally.filled += trace.runs.iter().map(|run| if run.real { run.len as u64 } else { 0 }).sum::<u64>();
+            tally.filled += trace.filled as u64;
         }
         surveyed.push(survey);
     }
@@ -108,10 +109,7 @@ pub(crate) fn collate(
         match survey {
             Survey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
             Survey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
-            Survey::Plain(numbers) => match numbers.gather()? {
-                Some(tensor) => tensors.push(tensor),
-                None => numbers.write(&numbers.trace(&mut cut)?, &mut tensors)?,
-            },
+            Survey::Plain(numbers) => tensors.push(numbers.gather()?),
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }
@@ -134,16 +132,17 @@ pub(crate) fn collate(
 /// One column of a batch, measured but not yet written.
 enum Survey<'a> {
     Plain(Numbers<'a>),
-    Traced(Numbers<'a>, Trace),
+    Traced(Numbers<'a>, Rc<Trace>),
     Text(text::Size),
 }
 
 impl<'a> Survey<'a> {
-    fn new(rows: &'a Rows<'a>, column: &'a Column, cut: &mut Vec<bool>) -> Result<Self> {
+    fn new(rows: &'a Rows<'a>, column: &'a Column, twin: Option<&Self>, cut: &mut Vec<bool>) -> Result<Self> {
         match Numbers::new(rows, column) {
             None => text::Size::of(rows, column, cut).map(Self::Text),
             Some(numbers) if numbers.is_plain() => Ok(Self::Plain(numbers)),
-            Some(numbers) => numbers.trace(cut).map(|trace| Self::Traced(numbers, trace)),
+            Some(numbers) if let Some(Self::Traced(_, trace)) = twin => Ok(Self::Traced(numbers, trace.clone())),
+            Some(numbers) => numbers.trace(cut).map(|trace| Self::Traced(numbers, trace.into())),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Makes the values, mask, offsets and lengths of one column of numbers.
 
+use super::chunks::Place;
 use super::missing::{fill_from_edges, for_each_null};
 use super::place::{Cells, Run, fill, place, place_mask};
 use super::rows::Rows;
@@ -7,7 +8,7 @@ use super::trace::Trace;
 use super::view::View;
 use crate::error::{Error, Result, error};
 use crate::layout::{Column, Missing, Reading, Role};
-use crate::memory::Block;
+use crate::memory::{Block, LINES_IN_FLIGHT, prefetch};
 use crate::spec::SpecType;
 use crate::tensor::{DType, Tensor};
 
@@ -34,7 +35,11 @@ impl<'a> Numbers<'a> {
     pub fn is_plain(&self) -> bool {
         let Self { rows, column, reading, .. } = self;
         let simple = reading.depth == 0 && reading.cell_len() == 1 && rows.segments.is_none();
-        simple && !column.mask && column.converter.is_none()
+        simple && !column.mask && column.converter.is_none() && !self.has_nulls()
+    }
+
+    fn has_nulls(&self) -> bool {
+        self.rows.chunks.has_nulls[self.column.reading]
     }
 
     pub fn plain_bytes(&self) -> usize {
@@ -51,27 +56,26 @@ impl<'a> Numbers<'a> {
         Trace::new(self.rows, self.column, self.cell_bytes(), cut)
     }
 
-    /// The values of a plain column, unless a chunk that they come from has nulls.
-    pub fn gather(&self) -> Result<Option<Tensor>> {
+    /// The values of a plain column.
+    pub fn gather(&self) -> Result<Tensor> {
         let mut block = Block::recycled(self.plain_bytes())?;
-        let any_null = match self.to.width() {
+        match self.to.width() {
             1 => self.gather_as::<1>(&mut block),
             2 => self.gather_as::<2>(&mut block),
             4 => self.gather_as::<4>(&mut block),
             _ => self.gather_as::<8>(&mut block),
-        };
-        let shape = [&[self.rows.slots][..], &self.reading.cell].concat();
-        (!any_null).then(|| Tensor::from_block(self.to, shape, block)).transpose()
+        }
+        Tensor::from_block(self.to, [&[self.rows.slots][..], &self.reading.cell].concat(), block)
     }
 
-    fn gather_as<const N: usize>(&self, out: &mut [u8]) -> bool {
-        let mut any_null = false;
-        for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(&self.rows.places) {
-            let view = &self.views[place.chunk];
-            *value = view.values.as_chunks().0[place.index];
-            any_null |= view.nulls.as_ref().is_some_and(|nulls| nulls.is_null(place.index));
+    fn gather_as<const N: usize>(&self, out: &mut [u8]) {
+        let places = &self.rows.places[..];
+        let ask_for = |place: &Place| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
+        places.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
+        for (position, (value, place)) in out.as_chunks_mut::<N>().0.iter_mut().zip(places).enumerate() {
+            places.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
+            *value = self.views[place.chunk].values.as_chunks().0[place.index];
         }
-        any_null
     }
 
     /// Appends the column's arrays in the order of the layout's outputs.
@@ -94,7 +98,9 @@ impl<'a> Numbers<'a> {
         if column.mask || column.missing == Missing::Edge {
             place_mask(&trace.runs, flags, mask.insert(Block::recycled(trace.cells() * flags)?));
         }
-        self.hide_nulls(&trace.runs, cells, &mut values, mask.as_deref_mut())?;
+        if self.has_nulls() {
+            self.hide_nulls(&trace.runs, cells, &mut values, mask.as_deref_mut())?;
+        }
         if !all_fit {
             trace.runs.iter().try_for_each(|run| self.check_fit(run))?;
         }

@@ -2,7 +2,7 @@
 //!
 //! A padded row, a window, a packed segment and a replay slice are all such runs.
 
-use crate::memory::prefetch;
+use crate::memory::{LINES_IN_FLIGHT, prefetch};
 use crate::tensor::Converter;
 
 /// Consecutive cells of one chunk, and where they go.
@@ -32,7 +32,7 @@ pub(crate) struct Cells<'a> {
 
 /// Below this many bytes of output a run, one fill of everything costs less than one for each gap.
 const SHORT_RUN_BYTES: usize = 512;
-const CACHE_LINE: usize = 64;
+const LINE: usize = 64;
 
 /// Writes all of `out`. The runs are apart and in order. Says whether every value fitted its dtype.
 ///
@@ -40,29 +40,35 @@ const CACHE_LINE: usize = 64;
 /// source  a b c d e      runs  cd at 0, a at 4      out  c d . . a .
 /// ```
 pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: Cells, out: &mut [u8]) -> bool {
-    let short = out.len() < runs.len() * SHORT_RUN_BYTES;
-    let (ahead, most_lines) = if short { (12, 4) } else { (3, 24) };
-    let ask_for = |run: &Run| {
-        let first = source(run.chunk).as_ptr().wrapping_add(run.start * cells.from);
-        let lines = (first as usize % CACHE_LINE + run.len * cells.from).div_ceil(CACHE_LINE).min(most_lines);
-        (0..lines).for_each(|line| prefetch(first.wrapping_add(line * CACHE_LINE)));
+    // Each run's bytes, and what follows them in their chunk.
+    let sources: Vec<&[u8]> = runs.iter().map(|run| &source(run.chunk)[run.start * cells.from..]).collect();
+    let copied = runs.iter().map(|run| run.len).sum::<usize>();
+    let ahead = (LINES_IN_FLIGHT / (copied * cells.from / runs.len().max(1) / LINE + 2)).max(2);
+    let ask_for = |position: usize| {
+        if let Some((run, source)) = runs.get(position).zip(sources.get(position)) {
+            let len = (run.len * cells.from).clamp(LINE, LINES_IN_FLIGHT / 2 * LINE);
+            (0..len).step_by(LINE).chain([len - 1]).for_each(|at| prefetch(source.as_ptr().wrapping_add(at)));
+        }
     };
-    runs.iter().take(ahead).for_each(ask_for);
-    let gaps = runs.iter().map(|run| run.len).sum::<usize>() * cells.to < out.len();
-    if short && gaps {
+    (0..ahead).for_each(ask_for);
+    let short = out.len() < runs.len() * SHORT_RUN_BYTES;
+    if short && copied * cells.to < out.len() {
         fill(out, cells.fill);
     }
+    let mut filler = [0; LINE];
+    fill(&mut filler, cells.fill);
     let (mut written, mut all_fit) = (0, true);
-    for (position, run) in runs.iter().enumerate() {
-        runs.get(position + ahead).inspect(|later| ask_for(later));
-        let (at, from) = (run.at * cells.to, &source(run.chunk)[run.start * cells.from..][..run.len * cells.from]);
+    for (position, (run, source)) in runs.iter().zip(&sources).enumerate() {
+        ask_for(position + ahead);
+        let (at, len) = (run.at * cells.to, run.len * cells.to);
         if !short && written < at {
             fill(&mut out[written..at], cells.fill);
         }
-        written = at + run.len * cells.to;
+        written = at + len;
         match cells.converter {
-            None => out[at..written].copy_from_slice(from),
-            Some(converter) => all_fit &= converter.run(from, &mut out[at..written]),
+            None if short => copy_short(source, len, &filler, &mut out[at..]),
+            None => out[at..written].copy_from_slice(&source[..len]),
+            Some(converter) => all_fit &= converter.run(&source[..run.len * cells.from], &mut out[at..written]),
         }
     }
     if !short {
@@ -71,14 +77,35 @@ pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: C
     all_fit
 }
 
+/// Copies `len` bytes, and may turn the next [`LINE`] of `out` into `filler`.
+///
+/// Copying a whole line and filling over its excess has no branch on the length, which could not be predicted.
+#[inline(always)]
+fn copy_short(source: &[u8], len: usize, filler: &[u8; LINE], out: &mut [u8]) {
+    match source.first_chunk::<LINE>() {
+        Some(line) if len <= LINE && out.len() >= 2 * LINE => {
+            out[..LINE].copy_from_slice(line);
+            out[len..][..LINE].copy_from_slice(filler);
+        }
+        _ => out[..len].copy_from_slice(&source[..len]),
+    }
+}
+
 /// What a mask holds for a copy of an edge value, until [`super::missing::fill_from_edges`] has seen it.
 pub(crate) const EDGE_COPY: u8 = 2;
 
 /// Writes all of a mask that has `flags` bytes for each cell.
 pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
+    static ONES_THEN_ZEROS: [[u8; LINE]; 2] = [[1; LINE], [0; LINE]];
     out.fill(0);
     for run in runs {
-        out[run.at * flags..][..run.len * flags].fill(if run.real { 1 } else { EDGE_COPY });
+        let (out, len) = (&mut out[run.at * flags..], run.len * flags);
+        match out.first_chunk_mut::<LINE>() {
+            Some(line) if len <= LINE && run.real => {
+                line.copy_from_slice(&ONES_THEN_ZEROS.as_flattened()[LINE - len..][..LINE])
+            }
+            _ => out[..len].fill(if run.real { 1 } else { EDGE_COPY }),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use super::rows::Rows;
 use super::view::View;
 use crate::error::Result;
 use crate::layout::{Axis, Column, Missing, Offsets, Overflow, Rule, check_batch_bytes};
+use crate::memory::LINES_IN_FLIGHT;
 
 /// The runs of one column, in order of their places.
 pub(super) struct Trace {
@@ -21,6 +22,8 @@ pub(super) struct Trace {
     pub shape: Vec<usize>,
     /// Each slot's values on the outermost axis, if the column needs them.
     pub lengths: Vec<i64>,
+    /// The cells that are not padding.
+    pub filled: usize,
     cell_bytes: usize,
 }
 
@@ -29,7 +32,7 @@ impl Trace {
         let views = &rows.chunks.views[column.reading];
         let per_segment = rows.segments.filter(|_| column.time_axis().is_none());
         let shape = [rows.slots].into_iter().chain(per_segment).collect();
-        let mut trace = Self { runs: rows.runs(per_segment), shape, lengths: Vec::new(), cell_bytes };
+        let mut trace = Self { runs: rows.runs(per_segment), shape, lengths: Vec::new(), filled: 0, cell_bytes };
         for (level, rule) in column.rules.iter().enumerate() {
             let lists = std::mem::take(&mut trace.runs);
             let step = Step { rows, views, level, lists: &lists };
@@ -45,6 +48,7 @@ impl Trace {
                 trace.count(&step);
             }
         }
+        trace.filled = trace.runs.iter().map(|run| if run.real { run.len } else { 0 }).sum();
         Ok(trace)
     }
 
@@ -179,10 +183,10 @@ impl Step<'_> {
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(Run, Range<usize>)) {
         let level = |run: &Run| &self.views[run.chunk as usize].levels[self.level];
+        let ask_for = |run: &Run| level(run).prefetch(run.start);
+        self.lists.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
         for (position, run) in self.lists.iter().enumerate() {
-            if let Some(later) = self.lists.get(position + 24) {
-                level(later).prefetch(later.start);
-            }
+            self.lists.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
             for within in 0..run.len {
                 visit(Run { at: run.at + within, ..*run }, level(run).range(run.start + within));
             }

@@ -26,7 +26,7 @@ pub(super) struct View {
 }
 
 /// One axis: for each item, a range of the next level's items.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Level {
     bounds: Bounds,
     nulls: Option<NullBuffer>,
@@ -34,7 +34,7 @@ pub(super) struct Level {
     base: usize,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Bounds {
     Small(ScalarBuffer<i32>),
     Large(ScalarBuffer<i64>),

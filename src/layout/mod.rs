@@ -94,7 +94,7 @@ impl Reading {
 }
 
 /// How the values of one axis get their places.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Rule {
     Pad(Axis),
     /// End to end, with no padding.

@@ -1,5 +1,7 @@
 //! Finds which of many parts a position falls in, in constant time on average.
 
+use crate::memory::prefetch;
+
 /// Parts of given sizes, laid end to end.
 #[derive(Clone, Debug)]
 pub(crate) struct Partition {
@@ -40,6 +42,14 @@ impl Partition {
 
     pub fn sizes(&self) -> impl Iterator<Item = u64> {
         self.starts.windows(2).map(|pair| pair[1] - pair[0])
+    }
+
+    /// [`Self::find`] for many positions, whose cache misses then overlap.
+    pub fn find_all(&self, positions: &[u64]) -> Vec<(usize, u64)> {
+        let hint = |position: &u64| &self.hints[(position >> self.shift) as usize];
+        positions.iter().for_each(|position| prefetch(hint(position)));
+        positions.iter().for_each(|position| prefetch(&self.starts[*hint(position) + 1]));
+        positions.iter().map(|&position| self.find(position)).collect()
     }
 
     /// The part that holds `position`, which is below the total, and the position within it.

@@ -18,7 +18,7 @@ use crate::memory::Threads;
 use crate::plan::{Hand, Plan, Tail, Units};
 
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
-const JOB_BYTES: usize = 1 << 20;
+const JOB_BYTES: usize = 5 << 19;
 const MAX_BATCHES_IN_A_JOB: usize = 64;
 /// One is served while the next loads.
 const LIVE_POOLS: usize = 2;

@@ -34,7 +34,7 @@ impl Block {
                     SPARE_BYTES.fetch_sub(size, Relaxed);
                     region
                 }
-                None => Region::new(size)?,
+                None => Region::carved(size)?,
             },
         };
         Ok(Self { region: ManuallyDrop::new(region), len })

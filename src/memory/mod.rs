@@ -27,6 +27,9 @@ pub(crate) fn typed_mut<T: ArrowNativeType>(bytes: &mut [u8]) -> &mut [T] {
     values
 }
 
+/// How far ahead of its reads a gather prefetches. Prefetches overlap several times better than loads do.
+pub(crate) const LINES_IN_FLIGHT: usize = 96;
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {

@@ -2,6 +2,7 @@
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
+use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
@@ -11,11 +12,19 @@ use crate::error::{Result, error};
 pub(super) const ALIGNMENT: usize = 64;
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
+const SLAB_BYTES: usize = 2 * HUGE_PAGE;
+/// From this size on, a region is worth a place in a slab.
+const MIN_CARVED_BYTES: usize = 32 << 10;
+/// A multiple of every system's page size.
+#[cfg(target_os = "linux")]
+const WHOLE_PAGES: usize = 64 << 10;
+
 /// `len` initialised bytes at [`ALIGNMENT`].
 pub(super) struct Region {
     pub start: NonNull<u8>,
     pub len: usize,
-    mapping: Option<MmapMut>,
+    /// None on the heap.
+    mapping: Option<Arc<MmapMut>>,
 }
 
 // SAFETY: a region owns its bytes, and does nothing with them but free them.
@@ -38,7 +47,23 @@ impl Region {
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(memmap2::Advice::HugePage, skip, len - len % HUGE_PAGE);
         let start = NonNull::from(&mut mapping[skip..]).cast();
-        Ok(Self { start, len, mapping: Some(mapping) })
+        Ok(Self { start, len, mapping: Some(mapping.into()) })
+    }
+
+    /// As [`Self::new`], but one that is smaller than a huge page shares one. Batches are written faster there.
+    pub fn carved(len: usize) -> Result<Self> {
+        /// What is left of the newest slab. The lock is only tried: one held at a `fork` stays held in the child.
+        static REST: Mutex<Option<Region>> = Mutex::new(None);
+        let (Ok(mut rest), MIN_CARVED_BYTES..HUGE_PAGE) = (REST.try_lock(), len) else { return Self::new(len) };
+        let taken = len.next_multiple_of(ALIGNMENT);
+        let rest = match &mut *rest {
+            Some(rest) if taken <= rest.len => rest,
+            spent => spent.insert(Self::new(SLAB_BYTES)?),
+        };
+        let region = Self { start: rest.start, len, mapping: rest.mapping.clone() };
+        // SAFETY: `taken` is within the rest.
+        (rest.start, rest.len) = (unsafe { rest.start.add(taken) }, rest.len - taken);
+        Ok(region)
     }
 
     fn heap_layout(len: usize) -> Layout {
@@ -48,9 +73,35 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if self.mapping.is_none() {
+        match &self.mapping {
             // SAFETY: `new` allocated this with the same layout.
-            unsafe { alloc::dealloc(self.start.as_ptr(), Self::heap_layout(self.len)) }
+            None => unsafe { alloc::dealloc(self.start.as_ptr(), Self::heap_layout(self.len)) },
+            // A neighbour that lives on must not keep these pages too.
+            #[cfg(target_os = "linux")]
+            Some(slab) if Arc::strong_count(slab) > 1 => {
+                let start = self.start.addr().get();
+                let (first, end) =
+                    (start.next_multiple_of(WHOLE_PAGES), (start + self.len) / WHOLE_PAGES * WHOLE_PAGES);
+                let (advice, offset) = (memmap2::UncheckedAdvice::DontNeed, first - slab.as_ptr().addr());
+                // SAFETY: the pages lie within this region, which is not used again.
+                let _ = (first < end).then(|| unsafe { slab.unchecked_advise_range(advice, offset, end - first) });
+            }
+            Some(_) => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dropping_a_carved_region_leaves_its_neighbours_whole() {
+        let bytes = |region: &Region| std::ptr::slice_from_raw_parts_mut(region.start.as_ptr(), region.len);
+        let regions: Vec<_> = (1..40).map(|step| Region::carved(step * 40_001).unwrap()).collect();
+        // SAFETY: each region has its own initialised bytes, here and below.
+        regions.iter().for_each(|region| unsafe { &mut *bytes(region) }.fill(7));
+        let kept: Vec<_> = regions.into_iter().step_by(2).collect();
+        assert!(kept.iter().all(|region| unsafe { &*bytes(region) } == vec![7; region.len]));
     }
 }

@@ -7,6 +7,7 @@ use super::permutation::Permutation;
 use super::pools::PoolRows;
 use super::{Keys, Order, Purpose, Unit, buckets, packs};
 use crate::layout::{Anchors, Partition, Pick, Strategy};
+use crate::memory::prefetch;
 use crate::random::Random;
 
 /// Picks, cut into consecutive groups.
@@ -110,7 +111,7 @@ impl Units {
 
     /// Appends the picks of `units`, in slots from `first_slot` on, with their rows numbered from `first_row` on.
     pub(super) fn pick(&self, units: Range<u64>, first_slot: u32, first_row: u64, picks: &mut Vec<Pick>) {
-        let slots = units.zip(first_slot..);
+        let slots = units.clone().zip(first_slot..);
         let placed = |pick: &Pick, slot| Pick { row: first_row + pick.row, slot: slot + pick.slot, ..*pick };
         match &self.sequence {
             Sequence::Rows(order) => {
@@ -121,14 +122,17 @@ impl Units {
                     len: 0,
                 }));
             }
-            Sequence::Windows { anchors, lengths, series, order, key } => picks.extend(slots.map(|(unit, slot)| {
-                let (index, window) = series.find(order.at(unit));
-                let row = self.rows.row(index as u64);
-                // By the series' place in the dataset, so that streaming draws the same windows.
-                let identity = || if self.rows.drawn.is_some() { index as u64 } else { self.rows.position(row) };
-                let start = anchors.anchor(lengths[index], window, || Random::keyed(&[*key, identity(), window]));
-                Pick { row: first_row + row, slot, start, len: 0 }
-            })),
+            Sequence::Windows { anchors, lengths, series, order, key } => {
+                let found = series.find_all(&units.map(|unit| order.at(unit)).collect::<Vec<_>>());
+                found.iter().for_each(|&(index, _)| prefetch(&lengths[index]));
+                picks.extend(found.into_iter().zip(first_slot..).map(|((index, window), slot)| {
+                    let row = self.rows.row(index as u64);
+                    // By the series' place in the dataset, so that streaming draws the same windows.
+                    let identity = || if self.rows.drawn.is_some() { index as u64 } else { self.rows.position(row) };
+                    let start = anchors.anchor(lengths[index], window, || Random::keyed(&[*key, identity(), window]));
+                    Pick { row: first_row + row, slot, start, len: 0 }
+                }))
+            }
             Sequence::Sorted(rows) => picks.extend(slots.map(|(unit, slot)| placed(&rows[unit as usize], slot))),
             Sequence::Groups(Groups { picks: all, ends }) => {
                 for (unit, slot) in slots.map(|(unit, slot)| (unit as usize, slot)) {

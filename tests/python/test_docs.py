@@ -23,7 +23,7 @@ def commands(page):
 
 
 def pages(condition):
-    return pytest.mark.parametrize("page", filter(condition, PAGES), ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", list(filter(condition, PAGES)), ids=lambda page: page.name)
 
 
 @pytest.fixture

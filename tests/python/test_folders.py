@@ -29,6 +29,7 @@ def test_a_folder_is_searched_in_sorted_order_without_its_sidecars(tmp_path):
     for name in ["_metadata", ".hidden.parquet", "_temporary/0/part.parquet", ".ipynb_checkpoints/a.parquet"]:
         write(tmp_path / name, x=[99])
     for name in ["_SUCCESS", "README.md", "LICENSE", "meta/tasks.jsonl", "info.json"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text('{"x": 99}')
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
     for source in [tmp_path, f"{tmp_path}/*", f"{tmp_path}/**", tmp_path.as_uri()]:

@@ -133,7 +133,7 @@ def test_other_columns_and_files_settle_what_is_ambiguous(read, tmp_path):
         ('x\n1\n""\n\n3\n', {"x": [1, None, 3]}),
         ("x\nthe cat\nsat; then\non a mat\n", {"x": ["the cat", "sat; then", "on a mat"]}),
         ("a,b\nx,\ny,\nz,w\n1,2\n", {"a": ["x", "y", "z", "1"], "b": [None, None, "w", "2"]}),
-        ("a,b,\nx,y,z\n1,2,3\n", {"a": ["x", "1"], "b": ["y", "2"], "column_2": ["z", "3"]}),
+        ("a,b,\n4,y,z\n1,2,3\n", {"a": [4, 1], "b": ["y", "2"], "column_2": ["z", "3"]}),
         ("#a,b\n#1,2\n", {"#a": ["#1"], "b": [2]}),
     ],
 )

@@ -50,6 +50,10 @@ def assert_same(source, expected):
 def test_parquet(path):
     try:
         expected = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
+        if path.name == "int96_from_spark.parquet":
+            # pyarrow wraps the last time, in the year 290,000.
+            last = pa.array([9089380393200000000], expected[0].type)
+            expected = pa.table([pa.chunked_array([*expected[0][:-1].chunks, last])], schema=expected.schema)
     except (OSError, pa.ArrowException):
         assert pa.table(sheaf.Dataset(path)).num_rows > 0
     else:

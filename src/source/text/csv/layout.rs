@@ -45,8 +45,12 @@ fn sniff_separator(start: &[u8]) -> u8 {
     let count = |separator: &u8| lines.iter().filter(|line| line.contains(separator)).count();
     let in_first = |separator: &u8| lines.first().is_some_and(|first| first.contains(separator));
     let likely: Vec<u8> = SEPARATORS.into_iter().filter(|one| in_first(one) || 2 * count(one) > lines.len()).collect();
-    if likely.len() < 2 {
-        return likely.first().copied().unwrap_or(b',');
+    // One that is in a title and in decimals, but not in the header between them, is no separator.
+    let unbroken = |one: &&u8| lines.iter().skip_while(|line| !line.contains(one)).all(|line| line.contains(one));
+    match (&likely[..], &likely.iter().filter(unbroken).collect::<Vec<_>>()[..]) {
+        ([], _) => return b',',
+        (&[only], _) | (_, &[&only]) => return only,
+        _ => {}
     }
     let sniffed =
         Sniffer::new().sample_size(SampleSize::Records(SAMPLE_ROWS)).quote(Quote::Some(b'"')).sniff_bytes(start);
