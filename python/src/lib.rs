@@ -23,3 +23,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     spec::register(module)?;
     tree::register(module)
 }
+
+/// Samples and batches are many small allocations, often freed on another thread, which the system's is slow at.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
