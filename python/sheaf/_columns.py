@@ -87,7 +87,7 @@ def _array(array: Any, path: str, depth: int) -> Plan:
         to_contiguous(array[:0])
     except SheafError as error:
         raise SheafTypeError(f"column {path!r}: {error}") from error
-    return Plan("numbers", array, ~missing if missing.any() else None)
+    return Plan("numbers", array, np.asarray(~missing) if missing.any() else None)
 
 
 def _in_arrow_unit(times: NDArray[Any]) -> NDArray[Any]:
@@ -141,7 +141,7 @@ def _joined(rows: list[Any]) -> Any:
     filled = [row for row in rows if len(row)] or rows[:1]
     if all(is_array(row) for row in filled) and len({(row.shape[1:], row.dtype) for row in filled}) == 1:
         if any(isinstance(row, np.ma.MaskedArray) for row in filled):
-            return np.ma.concatenate(filled)
+            return np.ma.concatenate(filled)  # type: ignore[no-untyped-call]
         return np.concatenate([row if isinstance(row, np.ndarray) else _to_numpy(row) for row in filled])
     return [item for row in filled for item in row]
 

@@ -81,7 +81,7 @@ def to_contiguous(value: Any) -> tuple[NDArray[Any], str]:
     if name in _FINER_TIMES:
         name = _FINER_TIMES[name]
         dtype = np.dtype(name)
-    return np.require(array, dtype if dtype.isnative else dtype.newbyteorder(), "CA"), name
+    return np.require(array, dtype if dtype.isnative else dtype.newbyteorder(), ("C", "A")), name
 
 
 def _from_torch(tensor: Any) -> tuple[NDArray[Any], str]:

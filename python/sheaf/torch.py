@@ -39,7 +39,8 @@ class Loader(_loader.Loader, IterableDataset[Any]):
     ) -> None:
         self._given_ranks = rank, world_size
         self._start, self._shared = Start(0), SharedStart()
-        super().__init__(data, batch_size, **{"to": "torch"} | options | self._ranks())
+        options = {"to": "torch", **options, **self._ranks()}
+        super().__init__(data, batch_size, **options)
 
     def __iter__(self) -> Iterator[Any]:
         if _is_idle_worker():

@@ -33,18 +33,18 @@ impl From<Batch> for RecordBatch {
             };
             columns.push((&output.path[..], column));
         }
-        let (fields, arrays) = children(&Tree::nested(columns), batch.rows);
+        let (fields, arrays) = children(&Tree::nested(columns));
         let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));
         Self::try_new_with_options(Schema::new(fields).into(), arrays, &options)
             .expect("every column has the batch's rows")
     }
 }
 
-fn children(tree: &Tree<(Field, ArrayRef)>, rows: usize) -> (Fields, Vec<ArrayRef>) {
+fn children(tree: &Tree<(Field, ArrayRef)>) -> (Fields, Vec<ArrayRef>) {
     let child = |(step, child): (crate::tree::Step, &Tree<(Field, ArrayRef)>)| match child.as_leaf() {
         Some((field, array)) => (field.clone().with_name(step.name()), array.clone()),
         None => {
-            let (fields, arrays) = children(child, rows);
+            let (fields, arrays) = children(child);
             (
                 Field::new_struct(step.name(), fields.clone(), false),
                 Arc::new(StructArray::new(fields, arrays, None)) as _,

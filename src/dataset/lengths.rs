@@ -18,7 +18,9 @@ use crate::error::{Result, error};
 use crate::source::Table;
 
 /// Each outermost list, a leaf of it, and its lengths once they are found.
-pub(super) struct Known(Vec<(Names, Names, OnceLock<Arc<[u32]>>)>);
+pub(super) struct Known(Vec<(Names, Names, OnceLock<Lengths>)>);
+
+type Lengths = Arc<[u32]>;
 
 impl Known {
     pub fn new(schema: &Schema) -> Self {
@@ -31,7 +33,7 @@ impl Dataset {
     /// The length of the outermost list on `path` in each row of the table. A null has 0.
     ///
     /// The first call reads that column a step at a time, so call it inside [`crate::memory::Threads::run`].
-    pub(crate) fn lengths(&self, path: &[String]) -> Result<Arc<[u32]>> {
+    pub(crate) fn lengths(&self, path: &[String]) -> Result<Lengths> {
         let Some((list, leaf, known)) = self.0.lengths.0.iter().find(|(list, ..)| path.starts_with(list)) else {
             return Err(error!(Type, "expected a list, which has lengths").in_column(path.join(".")));
         };
@@ -51,7 +53,7 @@ impl Dataset {
         once(known, || find().map_err(|error| error.in_column(list.join(".")))).cloned()
     }
 
-    fn measure(&self, recipe: &Recipe, list: &Names, leaf: &Names) -> Result<Arc<[u32]>> {
+    fn measure(&self, recipe: &Recipe, list: &Names, leaf: &Names) -> Result<Lengths> {
         if let Some(grouping) = recipe.options.grouping.as_ref().filter(|grouping| !grouping.is_scalar(list)) {
             return recipe.census(grouping)?.lengths().map(narrow).collect();
         }
@@ -59,7 +61,7 @@ impl Dataset {
         let load = |kept: &ArrayRef| {
             Some(kept.as_primitive_opt::<UInt32Type>()?.values()[..].into()).filter(|_| kept.len() as u64 == rows)
         };
-        let store = |found: &Arc<[u32]>| Arc::new(UInt32Array::from(found.to_vec())) as _;
+        let store = |found: &Lengths| Arc::new(UInt32Array::from(found.to_vec())) as _;
         recipe
             .memo()?
             .with(("lengths", list))
@@ -67,7 +69,7 @@ impl Dataset {
     }
 }
 
-fn read_lengths(table: &dyn Table, list: &Names, leaf: &Names) -> Result<Arc<[u32]>> {
+fn read_lengths(table: &dyn Table, list: &Names, leaf: &Names) -> Result<Lengths> {
     let (wanted, mut all) = (prune(table.schema(), std::slice::from_ref(leaf)), Vec::new());
     let measure = |_, chunk: &RecordBatch| -> Result<Vec<u32>> {
         Level::of(&column(chunk, list)?).iter().flat_map(Level::lengths).map(|length| narrow(length as u64)).collect()

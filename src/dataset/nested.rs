@@ -256,14 +256,17 @@ pub(super) fn replace_field(
     Ok(retyped(field, data_type))
 }
 
+/// An array with its field.
+type Described = (FieldRef, ArrayRef);
+
 /// The values of [`replace_field`]. An error at a position among the changed values gets its row.
 pub(super) fn replace(
     field: &FieldRef,
     array: &ArrayRef,
     path: &[String],
     reach: Reach,
-    change: &mut dyn FnMut(&FieldRef, &ArrayRef) -> Result<(FieldRef, ArrayRef)>,
-) -> Result<(FieldRef, ArrayRef)> {
+    change: &mut dyn FnMut(&FieldRef, &ArrayRef) -> Result<Described>,
+) -> Result<Described> {
     let changed: ArrayRef = match (path.split_first(), field.data_type(), item_field(field.data_type())) {
         (Some((name, rest)), DataType::Struct(children), _) => {
             let (at, below) = children.find(name).expect("the path is resolved");

@@ -37,6 +37,7 @@ impl Cast {
     }
 
     /// Replaces a dtype that the consumer cannot hold, after every other cast.
+    #[doc(hidden)]
     pub fn narrow(mut self, from: DType, to: DType) -> Self {
         self.narrowings.push((from, to));
         self

@@ -14,7 +14,7 @@ pub use stack::{Stack, pad_to_size};
 
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
-use crate::layout::Options;
+use crate::layout::{Options, nearest};
 use crate::tree::{Path, Step, Tree};
 use crate::{Batch, Cast, Collate, DType, Spec, Tensor};
 
@@ -72,7 +72,7 @@ impl Collate {
 
         let mut bfloat16 = Vec::new();
         let arrays = columns.try_map(|path, column| {
-            let spec = nearest(&specs, &names(path)).copied();
+            let spec = nearest(&specs, &names(path)).map(|(_, spec)| *spec);
             if spec.map_or(column.dtype, Spec::dtype) == Some(DType::BFloat16) {
                 bfloat16.push(names(path));
             }
@@ -116,17 +116,9 @@ fn with_parents(leaves: &[Names]) -> Vec<Names> {
     leaves.iter().flat_map(|names| (1..=names.len()).map(|len| names[..len].to_vec())).collect()
 }
 
-/// The entry for a leaf, or else for its closest parent.
-fn nearest<'a, T>(entries: &'a [(Names, T)], leaf: &[String]) -> Option<&'a T> {
-    entries
-        .iter()
-        .filter(|(names, _)| leaf.starts_with(names))
-        .max_by_key(|(names, _)| names.len())
-        .map(|(_, entry)| entry)
-}
-
 impl Spec {
     /// As [`Self::validate_from`], for numbers, strings and lists of them, which need only fit the dtype.
+    #[doc(hidden)]
     pub fn validate_sample(&self, sample: &SampleValue, from_dim: usize) -> Result<()> {
         let without_place = |error: crate::Error| crate::Error::new(error.kind(), error.message());
         let Tree::Leaf(column) = columns::lay_out(std::slice::from_ref(sample)).map_err(without_place)? else {
@@ -149,10 +141,14 @@ impl Spec {
 
 impl Cast {
     /// The dtype that each array gets, given the names that lead to it and the dtype that it has.
+    #[doc(hidden)]
     pub fn targets(&self, arrays: &[(Vec<String>, DType)]) -> Result<Vec<DType>> {
         let leaves: Vec<Names> = arrays.iter().map(|(names, _)| names.clone()).collect();
         let casts = self.resolve(&with_parents(&leaves))?;
-        Ok(arrays.iter().map(|(names, dtype)| casts.target(*dtype, nearest(&casts.columns, names).copied())).collect())
+        Ok(arrays
+            .iter()
+            .map(|(names, dtype)| casts.target(*dtype, nearest(&casts.columns, names).map(|(_, to)| *to)))
+            .collect())
     }
 
     /// Casts a tree of tensors. Floats may round; any other change of a value is an error.

@@ -45,6 +45,9 @@ struct Place {
     bytes: u64,
 }
 
+/// Rows to read from one section.
+type Job<'a> = (&'a Place, Vec<Range<usize>>);
+
 /// The rows of all the files, in order, under their joined schema.
 ///
 /// The schema has no dictionaries, run ends, views or unions, and every chunk has exactly its types.
@@ -129,8 +132,8 @@ impl Files {
     }
 
     /// The rows of `ranges` in each section that has any.
-    fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<(&Place, Vec<Range<usize>>)>> {
-        let mut jobs: Vec<(&Place, Vec<Range<usize>>)> = Vec::new();
+    fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<Job<'_>>> {
+        let mut jobs: Vec<Job> = Vec::new();
         for range in ranges {
             if range.end > self.places.last().map_or(0, |last| last.rows.end) {
                 bail!(Index, "row {} is past the end of the data", range.end - 1);
@@ -200,12 +203,12 @@ impl Table for Files {
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (jobs, stored) = (self.split(ranges)?, self.stored(wanted));
-        let share = |(place, rows): &(&Place, Vec<Range<usize>>)| {
+        let share = |(place, rows): &Job| {
             let count: usize = rows.iter().map(Range::len).sum();
             place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
         };
         let arena = Arena::new(jobs.iter().map(share).sum::<f64>() as u64);
-        let read_one = |(place, rows): &(&Place, Vec<Range<usize>>)| {
+        let read_one = |(place, rows): &Job| {
             let chunks = catch_panic(|| {
                 let chunks = self.read_stored(place, rows, &stored, &arena)?.into_iter();
                 chunks.map(|chunk| self.add_partitions(chunk, place.member, wanted)).collect::<Result<Vec<_>>>()

@@ -75,8 +75,8 @@ fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Resu
     for (files, format) in files.chunk_by(|a, b| a.1 == b.1).map(|alike| (alike, alike[0].1)) {
         let files: Vec<&Found> = files.iter().map(|(file, _)| file).collect();
         let parts = match format {
-            Format::Parquet => open_each(&files, |blob| Ok(Arc::new(ParquetFile::open(blob)?)))?,
-            Format::Arrow => open_each(&files, |blob| Ok(Arc::new(IpcFile::open(blob)?)))?,
+            Format::Parquet => open_each(&files, ParquetFile::open)?,
+            Format::Arrow => open_each(&files, IpcFile::open)?,
             Format::Json | Format::Csv(_) => catch_panic(|| text::open(&files, format, &cache))?,
         };
         members.extend(files.iter().zip(parts).map(|(file, part)| Member { name: Some(file.name.clone()), part }));
@@ -85,8 +85,10 @@ fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Resu
     Opened::new(members, partitions(&paths, &root), cache)
 }
 
-fn open_each(files: &[&Found], open: fn(Arc<dyn Blob>) -> Result<Arc<dyn Part>>) -> Result<Vec<Arc<dyn Part>>> {
-    try_map(files, |file| catch_panic(|| open(file.blob.clone())).map_err(|error| error.in_file(&file.name)))
+fn open_each<P: Part + 'static>(files: &[&Found], open: fn(Arc<dyn Blob>) -> Result<P>) -> Result<Vec<Arc<dyn Part>>> {
+    try_map(files, |file| {
+        catch_panic(|| Ok(Arc::new(open(file.blob.clone())?) as _)).map_err(|error| error.in_file(&file.name))
+    })
 }
 
 impl Opened {

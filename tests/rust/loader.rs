@@ -27,7 +27,7 @@ fn flat<T: sheaf::Element>(batches: &[Batch], path: &str) -> Vec<T> {
 #[test]
 fn ranks_give_every_row_once_padded() {
     for memory in [1 << 30, 20_000] {
-        let mut found = vec![Vec::new(); 1000];
+        let mut found = vec![Vec::<i32>::new(); 1000];
         let shared = reviews().pad(Pad::new().fill(-1)).memory(memory).world_size(3).tail(Tail::Keep);
         for batch in (0..3).flat_map(|rank| epoch(shared.clone().rank(rank))) {
             let (ids, padded) = (batch.tensor::<i64>("id").unwrap(), batch.tensor::<i32>("input_ids").unwrap());

@@ -151,5 +151,5 @@ def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
     except ValueError as error:
         raise SheafValueError(f"cannot make a named tuple: {error}") from error
     # No module holds the class for pickle to find.
-    cls.__reduce__ = lambda self: (named_tuple, (name, self._asdict()))
+    setattr(cls, "__reduce__", lambda self: (named_tuple, (name, self._asdict())))  # noqa: B010
     return cls

@@ -92,6 +92,7 @@ impl ReplayBuilder {
     }
 
     /// Any text, to be saved and loaded with the buffer.
+    #[doc(hidden)]
     pub fn note(self, note: impl Into<String>) -> Self {
         Self { note: note.into(), ..self }
     }
@@ -150,6 +151,7 @@ impl ReplayBuffer {
     }
 
     /// What was given to [`ReplayBuilder::note`].
+    #[doc(hidden)]
     pub fn note(&self) -> &str {
         &self.0.note
     }
@@ -172,6 +174,7 @@ impl ReplayBuffer {
     }
 
     /// As [`Self::add`], with the step's leaves in the order of the specs' leaves. It saves walking a tree.
+    #[doc(hidden)]
     pub fn add_leaves(&self, leaves: &[Tensor], mask: Option<&Tensor>) -> Result<()> {
         if leaves.len() != self.0.record.fields.len() {
             bail!(Value, "expected {} leaves, found {}", self.0.record.fields.len(), leaves.len());

@@ -105,11 +105,13 @@ impl ReplayBuffer {
 
 impl Sampler {
     /// The keys of each batch.
+    #[doc(hidden)]
     pub fn structure(&self) -> &Tree<()> {
         &self.structure
     }
 
     /// About how much memory it takes to make one row of a batch.
+    #[doc(hidden)]
     pub fn row_bytes(&self) -> usize {
         self.row_bytes
     }

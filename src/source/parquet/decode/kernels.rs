@@ -217,7 +217,7 @@ mod tests {
         let mut random = Random(2);
         for len in 0..200 {
             let valid: Vec<bool> = (0..len).map(|_| random.below(4) < len % 5).collect();
-            (check::<u8>(&valid), check::<u16>(&valid), check::<u32>(&valid), check::<u64>(&valid));
+            [check::<u8>, check::<u16>, check::<u32>, check::<u64>].iter().for_each(|check| check(&valid));
         }
     }
 }
