@@ -1,5 +1,6 @@
 //! The native half of the Python package: it turns arguments into calls, and results into arrays.
 
+mod allocator;
 mod arrays;
 mod buffer;
 mod dataset;
@@ -23,7 +24,3 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     spec::register(module)?;
     tree::register(module)
 }
-
-/// Samples and batches are many small allocations, often freed on another thread, which the system's is slow at.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -146,3 +146,17 @@ def test_text_that_would_sort_wrongly_is_refused(tmp_path, texts, row_group_size
 def test_no_rows_make_no_groups():
     data = Dataset({"k": [1], "x": [2]}, where="x > 2", group_by="k")
     assert (len(data), pa.table(data).num_rows) == (0, 0)
+
+
+def test_a_group_that_is_out_of_order_only_between_files_is_sorted(tmp_path):
+    write(tmp_path, pa.table({"k": [1, 1, 1, 1, 2], "t": [2, 3, 0, 1, 0]}), [2], 100)
+    for _ in range(2):
+        data = Dataset(tmp_path, group_by="k", order_by="t", cache=tmp_path / "_cache")
+        assert pa.table(data)["t"].to_pylist() == [[0, 1, 2, 3], [0]]
+
+
+def test_many_unsorted_groups_are_sorted_a_step_at_a_time():
+    steps = np.arange(1_200_000)
+    table = pa.table(Dataset({"k": steps // 1000, "t": -steps}, group_by="k", order_by="t"))
+    assert table["k"].to_pylist() == list(range(1200))
+    np.testing.assert_array_equal(table["t"].combine_chunks().values, -steps.reshape(-1, 1000)[:, ::-1].ravel())

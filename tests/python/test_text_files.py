@@ -43,6 +43,7 @@ CSV_FORMS = {
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "NA": CLEAN.replace(",,", ",NA,"),
     "#N/A": CLEAN.replace(",,", ",#N/A,"),
+    "#DIV/0!": CLEAN.replace(",,", ",#DIV/0!,"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "title": "Sales report\n\n" + CLEAN,

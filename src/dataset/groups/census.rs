@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::compute::partition;
+use arrow::compute::{concat_batches, partition};
 use arrow::row::{Row, Rows};
 use arrow_array::RecordBatch;
 
 use super::Grouping;
 use super::keys::{Keys, Numbering};
-use super::order::{Spelling, check_order};
+use super::order::{Spelling, check_order, is_sorted_within};
 use crate::column::prune;
 use crate::dataset::nested::column;
 use crate::dataset::scan::{scan, steps};
@@ -21,6 +21,8 @@ pub(in crate::dataset) struct Census {
     pub(super) offsets: Vec<u64>,
     /// Each group's first row as the table is, if groups are interleaved.
     pub(super) first_rows: Option<Vec<u64>>,
+    /// Whether the rows of every group are known to be in order already.
+    pub(super) sorted: bool,
 }
 
 /// What one chunk adds to the census.
@@ -30,6 +32,8 @@ struct Tally {
     keys: Rows,
     constants: Vec<Rows>,
     spellings: Vec<Option<Spelling>>,
+    /// The first row and the last, if each run is in order.
+    sorted_between: Option<[RecordBatch; 2]>,
 }
 
 struct Counter<'a> {
@@ -57,7 +61,9 @@ impl Counter<'_> {
         let check =
             |path: &Vec<String>| check_order(&column(chunk, path)?).map_err(|error| error.in_column(path.join(".")));
         let spellings = self.grouping.order.iter().map(check).collect::<Result<_>>()?;
-        Ok(Tally { first_row, runs, keys, constants, spellings })
+        let ends = || [0, chunk.num_rows() - 1].map(|row| chunk.slice(row, 1));
+        let sorted_between = is_sorted_within(chunk, &runs, &self.grouping.order)?.then(ends);
+        Ok(Tally { first_row, runs, keys, constants, spellings, sorted_between })
     }
 
     fn varies(&self, index: usize, key: Row<'_>, before: Row<'_>, now: Row<'_>) -> Result<Error> {
@@ -82,11 +88,21 @@ impl Census {
         let mut spellings: Vec<Option<Spelling>> = vec![None; grouping.order.len()];
         let (mut numbering, mut sizes, mut first_rows, mut interleaved) = (Numbering::default(), vec![], vec![], false);
 
+        let (mut sorted, mut last_row) = (true, None);
+
         let merge = |tally: Tally| {
             for ((seen, found), path) in spellings.iter_mut().zip(tally.spellings).zip(&grouping.order) {
                 let Some(found) = found else { continue };
                 let agrees = seen.get_or_insert_with(|| found.clone()).check_same(&found);
                 agrees.map_err(|error| table.locate(tally.first_row, error.in_column(path.join("."))))?;
+            }
+            let goes_on = numbering.number(tally.keys.row(0))? < sizes.len();
+            sorted &= tally.sorted_between.is_some();
+            if let Some([first, last]) = tally.sorted_between
+                && let Some(before) = last_row.replace(last).filter(|_| goes_on)
+            {
+                let both = concat_batches(first.schema_ref(), [&before, &first])?;
+                sorted &= is_sorted_within(&both, std::slice::from_ref(&(0..2)), &grouping.order)?;
             }
             for (at, (run, key)) in tally.runs.iter().zip(&tally.keys).enumerate() {
                 let (group, row) = (numbering.number(key)?, tally.first_row + run.start as u64);
@@ -115,7 +131,11 @@ impl Census {
             *end += size;
             Some(*end)
         });
-        Ok(Self { offsets: std::iter::once(0).chain(ends).collect(), first_rows: interleaved.then_some(first_rows) })
+        Ok(Self {
+            offsets: std::iter::once(0).chain(ends).collect(),
+            first_rows: interleaved.then_some(first_rows),
+            sorted: grouping.order.is_empty() || (sorted && !interleaved),
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -127,19 +147,25 @@ impl Census {
         self.offsets.windows(2).map(|ends| ends[1] - ends[0])
     }
 
+    /// The first row of a group, as the table is.
+    pub(super) fn first_row(&self, group: usize) -> u64 {
+        self.first_rows.as_ref().unwrap_or(&self.offsets)[group]
+    }
+
     /// The group that a row is in, once the rows of each are together.
     pub(super) fn group_of(&self, row: u64) -> usize {
         self.offsets.partition_point(|&start| start <= row) - 1
     }
 
-    /// The census as numbers: the number of groups, the offsets, and any first rows.
+    /// The census as numbers: the number of groups, whether they are sorted, the offsets, and any first rows.
     pub fn to_words(&self) -> Vec<u64> {
-        [&[self.len() as u64], &self.offsets[..], self.first_rows.as_deref().unwrap_or_default()].concat()
+        [&[self.len() as u64, self.sorted.into()], &self.offsets[..], self.first_rows.as_deref().unwrap_or_default()]
+            .concat()
     }
 
     /// The reverse of [`Self::to_words`], for a table of `rows` rows.
     pub fn from_words(words: &[u64], rows: u64) -> Option<Self> {
-        let (&groups, rest) = words.split_first()?;
+        let (&[groups, sorted], rest) = words.split_first_chunk()?;
         let (offsets, first_rows) = rest.split_at_checked(usize::try_from(groups).ok()?.checked_add(1)?)?;
         let covers = offsets[0] == 0 && offsets.last() == Some(&rows) && offsets.is_sorted_by(|a, b| a < b);
         let sound =
@@ -147,6 +173,7 @@ impl Census {
         sound.then(|| Self {
             offsets: offsets.to_vec(),
             first_rows: (!first_rows.is_empty()).then(|| first_rows.to_vec()),
+            sorted: sorted == 1,
         })
     }
 }

@@ -69,10 +69,6 @@ impl Gathered {
         Ok(Self { scattered, key_paths: key_paths.to_vec(), keys, census, memo, settled: OnceLock::new() })
     }
 
-    pub fn scattered(&self) -> &dyn Table {
-        &*self.scattered
-    }
-
     fn whole(&self, wanted: &SchemaRef) -> Section {
         let bytes = self.scattered.sections(wanted).iter().map(|section| section.bytes).sum();
         Section { rows: self.census.offsets[self.census.len()], bytes }
@@ -163,7 +159,6 @@ impl Table for Gathered {
 
     /// Names the first row of the group that `row` is in.
     fn locate(&self, row: u64, error: Error) -> Error {
-        let first_rows = self.census.first_rows.as_ref().expect("interleaved groups have first rows");
-        self.scattered.locate(first_rows[self.census.group_of(row)], error)
+        self.scattered.locate(self.census.first_row(self.census.group_of(row)), error)
     }
 }

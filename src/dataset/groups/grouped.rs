@@ -1,11 +1,11 @@
-//! One row a group, as lists over the rows of a table. Only a group that crosses chunks or is unsorted is copied.
+//! One row a group, as lists over the rows of a table. If they are in order, only a group that crosses chunks is copied.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{concat_batches, take};
-use arrow_array::{ArrayRef, Int64Array, LargeListArray, RecordBatch, StructArray};
+use arrow::compute::concat_batches;
+use arrow_array::{ArrayRef, LargeListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, Fields, SchemaRef};
 use rayon::prelude::*;
 
@@ -15,14 +15,15 @@ use super::order::sort_within;
 use super::{Census, Grouping};
 use crate::column::{Names, prune};
 use crate::dataset::memo::Memo;
-use crate::dataset::nested::{batch_of, child, leaf_paths, lift};
-use crate::dataset::scan::{placed, share};
+use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
+use crate::dataset::scan::{STEP_BYTES, in_waves, placed, push_range, share};
 use crate::error::{Error, Result, catch_panic, error};
 use crate::source::{Section, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 
 pub(in crate::dataset) struct Grouped {
+    flat: Arc<dyn Table>,
     /// The rows, with those of each group together.
     rows: Arc<dyn Table>,
     gathered: Option<Arc<Gathered>>,
@@ -63,7 +64,7 @@ impl Grouped {
             Some(_) => Some(Arc::new(Gathered::new(flat.clone(), &grouping.keys, census.clone(), memo)?)),
             None => None,
         };
-        let rows = gathered.clone().map_or(flat, |gathered| gathered);
+        let rows = gathered.clone().map_or(flat.clone(), |gathered| gathered);
         let (sizes, mut cuts, mut open_from) = (Sizes::of(&*rows, &leaf_paths(schema.fields())), vec![0], 0);
         for (group, &end) in census.offsets.iter().enumerate().skip(1) {
             let before = sizes.before(end);
@@ -72,7 +73,7 @@ impl Grouped {
                 open_from = before;
             }
         }
-        Ok(Self { rows, gathered, census, grouping, schema, cuts })
+        Ok(Self { flat, rows, gathered, census, grouping, schema, cuts })
     }
 
     /// Makes it cheap to read a few groups at a time, using about `memory` meanwhile.
@@ -89,10 +90,7 @@ impl Grouped {
         let Some((group, (ends, bytes))) = groups.find(|(_, (_, bytes))| *bytes > memory / 2) else {
             return Ok(());
         };
-        let (flat, row) = match (&self.gathered, &self.census.first_rows) {
-            (Some(gathered), Some(first_rows)) => (gathered.scattered(), first_rows[group]),
-            _ => (&*self.rows, ends[0]),
-        };
+        let (flat, row) = (&*self.flat, self.census.first_row(group));
         let keys = Keys::new(flat.schema().fields(), &self.grouping.keys)?;
         let first = flat.read(std::slice::from_ref(&(row..row + 1)), &prune(flat.schema(), &self.grouping.keys))?;
         let name = keys.describe(keys.runs(&first[0])?.1.row(0))?;
@@ -106,55 +104,78 @@ impl Grouped {
         Err(flat.locate(row, error))
     }
 
-    /// Sorts and wraps the rows of consecutive whole groups.
-    fn wrap(
-        &self,
-        pieces: &[RecordBatch],
-        offsets: Vec<i64>,
-        order: &[Names],
-        wanted: &SchemaRef,
-    ) -> Result<RecordBatch> {
-        let mut rows = match pieces {
-            [whole] => whole.clone(),
-            _ => catch_panic(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
-                .map_err(|cause| error!(Limit, "the rows of a group cannot be joined: {}", cause.message()))?,
-        };
-        if !order.is_empty() {
-            rows = sort_within(rows, &offsets, order)?;
+    /// One row for each of `groups`, with the columns that have one value a group.
+    fn read_scalars(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<RecordBatch> {
+        let mut first_rows = Vec::new();
+        for row in groups.iter().cloned().flatten().map(|group| self.census.first_row(group as usize)) {
+            push_range(&mut first_rows, row..row + 1);
         }
-        let (offsets, rows): (_, ArrayRef) = (OffsetBuffer::new(offsets.into()), Arc::new(StructArray::from(rows)));
-        batch_of(wanted, self.wrap_fields(&rows, &offsets, wanted.fields(), &[])?, offsets.len() - 1)
+        joined(&self.flat.read(&first_rows, &prune(self.flat.schema(), paths))?)
     }
 
-    fn wrap_fields(
+    /// The rows of `groups`, in stretches of whole ones, each with its offsets.
+    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<(RecordBatch, Vec<i64>)>> {
+        let offsets = &self.census.offsets;
+        let rows: Vec<_> =
+            groups.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
+        let chunks = self.rows.read(&rows, &prune(self.rows.schema(), paths))?;
+        let sizes = groups.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
+        let in_order = |(pieces, offsets): (Vec<_>, Vec<_>)| match joined(&pieces)? {
+            rows if self.census.sorted => Ok((rows, offsets)),
+            rows => Ok((sort_within(&rows, &offsets, &self.grouping.order)?, offsets)),
+        };
+        whole_groups(chunks, sizes).into_par_iter().map(in_order).collect()
+    }
+
+    /// Cuts `groups` into steps, so that the columns that only sort them are never all in memory.
+    fn steps(&self, groups: &[Range<u64>], paths: &[Names]) -> Vec<Vec<Range<u64>>> {
+        // Interleaved groups are rewritten if they are read in parts.
+        if self.census.sorted || self.gathered.is_some() {
+            return vec![groups.to_vec()];
+        }
+        let (sizes, offsets) = (Sizes::of(&*self.rows, paths), &self.census.offsets);
+        let (mut steps, mut bytes) = (Vec::<Vec<_>>::new(), STEP_BYTES);
+        for group in groups.iter().cloned().flatten() {
+            if bytes >= STEP_BYTES / 2 {
+                steps.push(Vec::new());
+                bytes = 0;
+            }
+            push_range(steps.last_mut().expect("one is open"), group..group + 1);
+            bytes += sizes.between(offsets[group as usize], offsets[group as usize + 1]);
+        }
+        steps
+    }
+
+    /// The `wanted` fields below `parent`, from the rows of some groups and from their scalars.
+    fn wrap(
         &self,
-        rows: &ArrayRef,
-        offsets: &OffsetBuffer<i64>,
+        parts: (&RecordBatch, &OffsetBuffer<i64>, &RecordBatch),
         wanted: &Fields,
         parent: &[String],
     ) -> Result<Vec<ArrayRef>> {
+        let (rows, offsets, scalars) = parts;
         let each = |field: &arrow_schema::FieldRef| -> Result<ArrayRef> {
-            let (path, values) = ([parent, std::slice::from_ref(field.name())].concat(), child(rows, field.name())?);
+            let path = [parent, std::slice::from_ref(field.name())].concat();
             Ok(match field.data_type() {
-                DataType::LargeList(item) if !self.grouping.is_scalar(&path) => Arc::new(LargeListArray::try_new(
-                    item.clone(),
-                    offsets.clone(),
-                    lift(&values, &[], item.data_type())?,
-                    None,
-                )?),
-                DataType::Struct(fields) if !self.grouping.is_scalar(&path) => Arc::new(StructArray::try_new(
-                    fields.clone(),
-                    self.wrap_fields(&values, offsets, fields, &path)?,
-                    None,
-                )?),
-                scalar => lift(
-                    &take(&values, &Int64Array::new(offsets.inner().slice(0, offsets.len() - 1), None), None)?,
-                    &[],
-                    scalar,
-                )?,
+                DataType::LargeList(item) if !self.grouping.is_scalar(&path) => {
+                    let items = lift(&column(rows, &path)?, &[], item.data_type())?;
+                    Arc::new(LargeListArray::try_new(item.clone(), offsets.clone(), items, None)?)
+                }
+                DataType::Struct(fields) if !self.grouping.is_scalar(&path) => {
+                    Arc::new(StructArray::try_new(fields.clone(), self.wrap(parts, fields, &path)?, None)?)
+                }
+                scalar => lift(&column(scalars, &path)?, &[], scalar)?,
             })
         };
         wanted.iter().map(each).collect()
+    }
+}
+
+fn joined(pieces: &[RecordBatch]) -> Result<RecordBatch> {
+    match pieces {
+        [whole] => Ok(whole.clone()),
+        _ => catch_panic(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
+            .map_err(|cause| error!(Limit, "the rows of groups cannot be joined: {}", cause.message())),
     }
 }
 
@@ -208,24 +229,29 @@ impl Table for Grouped {
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let paths = leaf_paths(wanted.fields());
-        if paths.is_empty() {
-            return Ok(vec![batch_of(
-                wanted,
-                Vec::new(),
-                ranges.iter().map(|range| (range.end - range.start) as usize).sum(),
-            )?]);
+        if ranges.is_empty() {
+            return Ok(Vec::new());
         }
-        let order = if paths.iter().all(|path| self.grouping.is_scalar(path)) { &[] } else { &self.grouping.order[..] };
-        let offsets = &self.census.offsets;
-        let rows: Vec<_> =
-            ranges.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
-        let chunks = self.rows.read(&rows, &prune(self.rows.schema(), &[&paths[..], order].concat()))?;
-        let sizes = ranges.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
-        whole_groups(chunks, sizes)
-            .into_par_iter()
-            .map(|(pieces, offsets)| self.wrap(&pieces, offsets, order, wanted))
-            .collect()
+        let (scalars, mut lists): (Vec<_>, Vec<_>) =
+            leaf_paths(wanted.fields()).into_iter().partition(|path| self.grouping.is_scalar(path));
+        let scalars = self.read_scalars(ranges, &scalars)?;
+        if lists.is_empty() {
+            let columns = self.wrap((&scalars, &OffsetBuffer::new_empty(), &scalars), wanted.fields(), &[])?;
+            return Ok(vec![batch_of(wanted, columns, scalars.num_rows())?]);
+        }
+        lists.extend(self.grouping.order.iter().filter(|_| !self.census.sorted).cloned());
+        let (mut chunks, mut done) = (Vec::new(), 0);
+        let wrap = |stretches: Vec<(RecordBatch, Vec<i64>)>| {
+            for (rows, offsets) in stretches {
+                let (count, offsets) = (offsets.len() - 1, OffsetBuffer::new(offsets.into()));
+                let columns = self.wrap((&rows, &offsets, &scalars.slice(done, count)), wanted.fields(), &[])?;
+                chunks.push(batch_of(wanted, columns, count)?);
+                done += count;
+            }
+            Ok(())
+        };
+        in_waves(&self.steps(ranges, &lists), |groups| self.read_rows(groups, &lists), wrap)?;
+        Ok(chunks)
     }
 
     fn locate(&self, row: u64, error: Error) -> Error {

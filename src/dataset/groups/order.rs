@@ -1,5 +1,7 @@
 //! Sorts the rows of each group, and refuses values whose order is not the one that they mean.
 
+use std::ops::Range;
+
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::kernels::cmp;
@@ -38,10 +40,37 @@ const CALENDAR_WORDS: [&str; 21] = [
     "pm",
 ];
 
-/// Sorts each group that is out of order. Ties stay as they are.
-pub(super) fn sort_within(rows: RecordBatch, offsets: &[i64], order: &[Names]) -> Result<RecordBatch> {
-    let columns = order.iter().map(|path| sortable(&column(&rows, path)?)).collect::<Result<Vec<_>>>()?;
-    let pairs = rows.num_rows() - 1;
+/// A copy with each group sorted. Ties stay as they are.
+pub(super) fn sort_within(rows: &RecordBatch, offsets: &[i64], order: &[Names]) -> Result<RecordBatch> {
+    let columns = sortable_columns(rows, order)?;
+    let steps_back = steps_back(&columns)?;
+    let columns: Vec<_> = columns.into_iter().map(|values| SortColumn { values, options: None }).collect();
+    let comparator = LexicographicalComparator::try_new(&columns)?;
+    let mut positions: Vec<u64> = (0..rows.num_rows() as u64).collect();
+    for group in offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize) {
+        if steps_back.slice(group.start, group.len() - 1).count_set_bits() > 0 {
+            positions[group].sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
+        }
+    }
+    Ok(take_record_batch(rows, &UInt64Array::from(positions))?)
+}
+
+/// Whether the rows of each of `runs`, which cover them all, are in order.
+pub(super) fn is_sorted_within(rows: &RecordBatch, runs: &[Range<usize>], order: &[Names]) -> Result<bool> {
+    if order.is_empty() {
+        return Ok(true);
+    }
+    let steps_back = steps_back(&sortable_columns(rows, order)?)?;
+    Ok(runs[1..].iter().filter(|run| steps_back.value(run.start - 1)).count() == steps_back.count_set_bits())
+}
+
+fn sortable_columns(rows: &RecordBatch, order: &[Names]) -> Result<Vec<ArrayRef>> {
+    order.iter().map(|path| sortable(&column(rows, path)?)).collect()
+}
+
+/// For each row but the last, whether the next belongs before it.
+fn steps_back(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
+    let pairs = columns[0].len() - 1;
     let mut steps_back = BooleanBuffer::new_unset(pairs);
     for values in columns.iter().rev() {
         let (before, after) = (values.slice(0, pairs), values.slice(1, pairs));
@@ -50,17 +79,7 @@ pub(super) fn sort_within(rows: RecordBatch, offsets: &[i64], order: &[Names]) -
         }
         steps_back = &steps_back | cmp::lt(&after, &before)?.values();
     }
-    let groups = offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize);
-    let mut unsorted =
-        groups.filter(|group| steps_back.slice(group.start, group.len() - 1).count_set_bits() > 0).peekable();
-    if unsorted.peek().is_none() {
-        return Ok(rows);
-    }
-    let columns: Vec<_> = columns.into_iter().map(|values| SortColumn { values, options: None }).collect();
-    let comparator = LexicographicalComparator::try_new(&columns)?;
-    let mut positions: Vec<u64> = (0..rows.num_rows() as u64).collect();
-    unsorted.for_each(|group| positions[group].sort_by(|&a, &b| comparator.compare(a as usize, b as usize)));
-    Ok(take_record_batch(&rows, &UInt64Array::from(positions))?)
+    Ok(steps_back)
 }
 
 /// The values in a type that sorts as they mean: text that spells integers or ISO times becomes those.

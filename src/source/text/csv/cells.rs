@@ -15,9 +15,11 @@ const MARKS: [char; 2] = ['.', ','];
 
 /// Whether a cell stands for a missing number, date or truth value. In text only an empty cell does.
 fn is_null(cell: &str) -> bool {
+    const ERRORS: [&str; 6] = ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
     const NULLS: [&str; 16] =
         ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "--", "?"];
-    !cell.ends_with(|last: char| last.is_ascii_digit()) && NULLS.iter().any(|null| cell.eq_ignore_ascii_case(null))
+    !cell.ends_with(|last: char| last.is_ascii_digit())
+        && NULLS.iter().chain(&ERRORS).any(|null| cell.eq_ignore_ascii_case(null))
 }
 
 fn truth(cell: &str) -> Option<bool> {
