@@ -60,7 +60,9 @@ def _entries(node: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
         return "(", [("", child) for child in node], ")"
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
         entries = [(f"{field.name}=", getattr(node, field.name)) for field in dataclasses.fields(node) if field.repr]
-    elif (kind := kind_of(node)) and (kind.access == "attribute" or inspect.getattr_static(node, "__repr__") is object.__repr__):
+    elif (kind := kind_of(node)) and (
+        kind.access == "attribute" or inspect.getattr_static(node, "__repr__") is object.__repr__
+    ):
         keys, children, _ = kind.split(node)
         entries = [
             ("" if kind.access == "index" else f"{key}=", child) for key, child in zip(keys, children, strict=True)
