@@ -3,7 +3,6 @@
 import contextvars
 import dataclasses
 import inspect
-import inspect
 from typing import Any
 
 from sheaf._frameworks import dtype_name, is_array, target_of
