@@ -3,10 +3,10 @@
 import os
 import weakref
 from multiprocessing.context import get_spawning_popen
+from multiprocessing.sharedctypes import RawArray
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch.utils.data import get_worker_info
 
 from sheaf.errors import SheafValueError
@@ -32,10 +32,10 @@ class SharedStart:
     def __init__(self) -> None:
         self.__setstate__((Start(0), None))
 
-    def __getstate__(self) -> tuple[Start, torch.Tensor | None]:
+    def __getstate__(self) -> tuple[Start, Any]:
         return self.read(), self._memory if get_spawning_popen() else None
 
-    def __setstate__(self, state: tuple[Start, torch.Tensor | None]) -> None:
+    def __setstate__(self, state: tuple[Start, Any]) -> None:
         self._when_copied, self._memory = state
         self._owner: int | None = None
         _ALL.add(self)
@@ -64,11 +64,11 @@ class SharedStart:
 
     def _views(self) -> tuple[Any, Any]:
         if self._memory is None or (self._owner != os.getpid() and get_worker_info() is None):
-            self._memory = torch.from_numpy(np.zeros(_HEADER.itemsize + _MAX_STATE_BYTES, np.uint8))
+            # Not a tensor: `share_memory_` copies on OpenMP's threads, which hangs in a forked child.
+            self._memory = RawArray("B", _HEADER.itemsize + _MAX_STATE_BYTES)
             self._owner = os.getpid()
-            self._memory.share_memory_()  # type: ignore[no-untyped-call]
             self.write(self._when_copied)
-        memory = self._memory.numpy()
+        memory = np.frombuffer(self._memory, np.uint8)
         return memory[: _HEADER.itemsize].view(_HEADER)[0], memory[_HEADER.itemsize :]
 
 

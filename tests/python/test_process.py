@@ -83,7 +83,8 @@ def test_a_loader_in_use_works_in_a_child(path, method, memory):
     child = context.Process(target=send_epoch, args=(loader, results))
     child.start()
     assert results.get(timeout=60) == column(loader)
-    child.join()
+    child.join(60)
+    child.kill()
     assert column([first, *batches]) == column(loader.epoch(0))
 
 
@@ -95,4 +96,5 @@ def test_an_epoch_under_way_goes_on_in_a_forked_child(path):
     child = context.Process(target=send_epoch, args=(batches, results))
     child.start()
     assert results.get(timeout=60) == column(batches)
-    child.join()
+    child.join(60)
+    child.kill()

@@ -132,11 +132,13 @@ def test_a_copy_goes_on_alone(make, epochs, duplicate):
 def test_a_forked_process_and_its_workers_go_on_alone(make, epochs):
     loader, context = make(), multiprocessing.get_context("fork")
     loader.set_epoch(2)
+    torch.ones(1 << 20).sum()  # As in training: PyTorch's own threads have started, and the child lacks them.
     results, batches = context.SimpleQueue(), DataLoader(loader, batch_size=None, num_workers=1)
     child = context.Process(target=lambda: results.put([ids(batches), ids(batches)]))
     child.start()
     loader.set_epoch(6)
-    child.join()
+    child.join(60)
+    child.kill()
     assert child.exitcode == 0
     assert [*results.get(), ids(loader)] == [epochs[2], epochs[3], epochs[6]]
 

@@ -93,4 +93,5 @@ def test_a_forked_child_makes_its_own_client(s3, url):
     child = context.get_context("fork").Process(target=lambda: results.put(rows(loader)))
     child.start()
     assert results.get(timeout=120) == rows(loader)
-    child.join()
+    child.join(60)
+    child.kill()
