@@ -36,7 +36,8 @@ def test_a_process_ends_within_an_epoch(path, ending, code):
 def test_ctrl_c_ends_a_wait(call):
     # Counting these windows' pools takes far longer than the test waits.
     program = f"""
-import numpy as np, sheaf
+import signal, numpy as np, sheaf
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 data = sheaf.mix([{{"x": [[1, 2]] * 1000}}], [1], rows=10**12)
 loader = sheaf.Loader(data, 4, shuffle=True, windows=sheaf.Windows({{"x": [0]}}))
 print(flush=True)
