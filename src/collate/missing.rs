@@ -40,7 +40,9 @@ pub(crate) fn fill_from_edges(values: &mut [u8], mask: &mut [u8], steps: usize, 
         if mask.iter().fold(true, |all, &flag| all & (flag == 1)) {
             continue;
         }
-        for lane in 0..lanes {
+        // Copies of an edge value are in place already.
+        let lanes_with_gaps = if mask.contains(&0) { lanes } else { 0 };
+        for lane in 0..lanes_with_gaps {
             let at = |step: usize| (step * lanes + lane) * width;
             let mut before = None;
             for after in (0..steps).filter(|step| mask[step * lanes + lane] != 0).map(Some).chain([None]) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::place::Run;
 use super::rows::Rows;
-use super::view::View;
+use super::view::{Level, View};
 use crate::error::Result;
 use crate::layout::{Axis, Column, Missing, Offsets, Overflow, Rule, check_batch_bytes};
 use crate::memory::LINES_IN_FLIGHT;
@@ -92,6 +92,15 @@ impl Trace {
     }
 
     fn pad(&mut self, step: &Step, axis: &Axis, cut: &mut Vec<bool>) -> Result<()> {
+        // Vectors are often stored as plain lists. Full lists need no fill between them, so their runs stay whole.
+        if let Some(width) = step.common_length().filter(|&len| len <= axis.cut && axis.width(len) == len) {
+            let items = |lists: &Run| {
+                let start = step.level(lists).range(lists.start).start;
+                Run { start, len: lists.len * width, at: lists.at * width, ..*lists }
+            };
+            self.runs.extend(step.lists.iter().filter(|lists| lists.len > 0).map(items));
+            return self.add_axis(width);
+        }
         let width = axis.width(self.cut(step, axis, cut));
         self.add_axis(width)?;
         for run in &mut self.runs {
@@ -179,16 +188,33 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
+    #[inline(always)]
+    fn level(&self, lists: &Run) -> &Level {
+        &self.views[lists.chunk as usize].levels[self.level]
+    }
+
+    /// The length of all the lists, if they are inner ones and it is the same for each.
+    fn common_length(&self) -> Option<usize> {
+        let first = self.lists.iter().find(|lists| lists.len > 0).filter(|_| self.level > 0)?;
+        let length = self.level(first).range(first.start).len();
+        let ask_for = |lists: &Run| self.level(lists).prefetch(lists.start);
+        self.lists.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
+        let alike = |(position, lists): (usize, &Run)| {
+            self.lists.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
+            self.level(lists).all_have(length, lists.start..lists.start + lists.len)
+        };
+        self.lists.iter().enumerate().all(alike).then_some(length)
+    }
+
     /// Gives each list as a run of one, with its items.
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(Run, Range<usize>)) {
-        let level = |run: &Run| &self.views[run.chunk as usize].levels[self.level];
-        let ask_for = |run: &Run| level(run).prefetch(run.start);
+        let ask_for = |run: &Run| self.level(run).prefetch(run.start);
         self.lists.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
         for (position, run) in self.lists.iter().enumerate() {
             self.lists.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
             for within in 0..run.len {
-                visit(Run { at: run.at + within, ..*run }, level(run).range(run.start + within));
+                visit(Run { at: run.at + within, ..*run }, self.level(run).range(run.start + within));
             }
         }
     }

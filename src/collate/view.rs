@@ -75,6 +75,12 @@ impl Level {
         start - self.base..end - self.base
     }
 
+    /// Whether each of these lists has `length` items.
+    #[inline(always)]
+    pub fn all_have(&self, length: usize, mut lists: Range<usize>) -> bool {
+        lists.all(|list| self.range(list).len() == length)
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, item: usize) {
         match &self.bounds {

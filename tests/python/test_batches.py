@@ -64,6 +64,21 @@ def test_lists_equal_the_model(stored, seed):
         assert_same(batch, {"x": values, "x_mask": mask, "x_length": lengths})
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("odd", [[7, 8, 9], [7, None, 9], [7, 8], [7, 8, 9, 10], None])
+def test_vectors_stored_as_lists_equal_the_model(stored, side, odd):
+    rows = [[[10 * row + step + at for at in range(3)] for step in range(row % 4)] for row in range(12)]
+    rows[7][1] = odd
+    for batch in sheaf.Loader(stored(pa.table({"x": rows})), 3, shuffle=True, pad=Pad(side=side), row_index="row"):
+        values, mask = padded([rows[row] for row in batch.pop("row")], "int64", 2, side=side)
+        assert_same(batch, {"x": values, "x_mask": mask})
+
+
+@pytest.mark.parametrize(("width", "expected"), [(1, [[1], [3]]), (2, [[1, 2], [3, 4]]), (3, [[1, 2, 0], [3, 4, 0]])])
+def test_vectors_stored_as_lists_are_cut_and_padded(width, expected):
+    assert batch_of({"x": [[[1, 2], [3, 4]]]}, pad=Pad(length=(None, width)))["x"].tolist() == [expected]
+
+
 @pytest.mark.parametrize("turn", range(4))
 def test_nulls_are_masked_in_every_rotation(stored, turn):
     rows = [None, [], [7, None], [1, 2, 3]]

@@ -61,6 +61,17 @@ def test_windows_equal_the_model(seed):
     assert (length, loader.stats.series_left_out) == (len(batches), sum(not each for each in anchors))
 
 
+@pytest.mark.parametrize("fill", [0, "edge"])
+def test_windows_of_vectors_stored_as_lists_equal_the_model(fill):
+    series, offsets = numbered([1, 6, 3])["x"].to_pylist(), [-2, -1, 0, 1, 4]
+    vectors = pa.table({"id": range(3), "x": [[[value, -value] for value in steps] for steps in series]})
+    batch = only_batch(vectors, Windows({"x": offsets}), pad=Pad(fill=fill))
+    expected = [window(series[row], t, offsets, fill) for row, t in zip(batch["id"], batch["anchor"], strict=True)]
+    values, mask = (np.array(part)[..., None] for part in zip(*expected, strict=True))
+    assert_same(batch["x"], values * [1, -1])
+    assert_same(batch["x_mask"], mask.repeat(2, axis=2))
+
+
 def test_short_series_are_counted():
     loader = sheaf.Loader(numbered([0, 1, 5, 6, 7]), 8, windows=Windows({"x": [0]}, min_past=4, min_future=2))
     (batch,) = loader
