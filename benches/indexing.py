@@ -41,6 +41,7 @@ def cond_take(share):
 
 if __name__ == "__main__":
     gather((SIZE,), SIZE)
+    gather((16 * SIZE,), SIZE)
     gather((SIZE // 16, 16), SIZE // 16)
     gather((1000, 1000), 1000)
     gather((SIZE, 16), SIZE // 10)

@@ -2,11 +2,15 @@
 
 mod arena;
 mod block;
+mod processor;
 mod region;
 mod threads;
 
 pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::Block;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use processor::has_avx2;
+pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, with_best_instructions};
 pub(crate) use threads::{PerProcess, Threads};
 
 use arrow::datatypes::ArrowNativeType;
@@ -25,23 +29,4 @@ pub(crate) fn typed_mut<T: ArrowNativeType>(bytes: &mut [u8]) -> &mut [T] {
     let (before, values, _) = unsafe { bytes.align_to_mut() };
     assert!(before.is_empty(), "the bytes are not aligned");
     values
-}
-
-/// How far ahead of its reads a gather prefetches. Prefetches overlap several times better than loads do.
-pub(crate) const LINES_IN_FLIGHT: usize = 96;
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    // SAFETY: a prefetch reads nothing and never faults.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1)
-    };
-    // SAFETY: as above.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags))
-    };
-    let _ = address;
 }

@@ -1,10 +1,12 @@
 //! Copies rows from scattered places, side by side.
 
-use crate::memory::prefetch;
+use crate::memory::{LINES_IN_FLIGHT, prefetch};
 
 /// How many rows before its turn a row is asked for: about as many misses as a core keeps in flight.
 const ROWS_AHEAD: usize = 16;
 const CACHE_LINE: usize = 64;
+/// Single elements of a smaller source are mostly in some cache, and prefetching them only costs time.
+const CACHED_BYTES: usize = 16 << 20;
 
 /// Fills `target` with `width` bytes from `source[row * stride..]` for each of `rows`.
 ///
@@ -29,10 +31,16 @@ pub(crate) fn gather(source: &[u8], stride: usize, width: usize, rows: &[i64], t
     }
 }
 
-/// A loop this short needs no prefetch: the processor has many of its loads in flight anyway.
 fn elements<const N: usize>(source: &[u8], stride: usize, rows: &[i64], target: &mut [u8]) {
     let pairs = target.as_chunks_mut::<N>().0.iter_mut().zip(rows);
-    if stride == N {
+    if source.len() > CACHED_BYTES {
+        for (at, (to, &row)) in pairs.enumerate() {
+            if let Some(&later) = rows.get(at + LINES_IN_FLIGHT) {
+                prefetch(source.as_ptr().wrapping_add(later as usize * stride));
+            }
+            to.copy_from_slice(&source[row as usize * stride..][..N]);
+        }
+    } else if stride == N {
         let source = source.as_chunks::<N>().0;
         pairs.for_each(|(to, &row)| *to = source[row as usize]);
     } else {
@@ -80,5 +88,14 @@ mod tests {
             let expected = rows.iter().flat_map(|&row| &source[row as usize * (width + gap)..][..width]);
             assert!(found.iter().eq(expected), "width {width}, gap {gap}");
         }
+    }
+
+    #[test]
+    fn elements_of_a_large_source_match_plain_slicing() {
+        let source: Vec<u8> = (0..251).collect::<Vec<u8>>().repeat(CACHED_BYTES / 250);
+        let rows: Vec<i64> = (0..300).rev().map(|at| at * 9001).collect();
+        let mut found = vec![0; rows.len() * 4];
+        gather(&source, 6, 4, &rows, &mut found);
+        assert!(found.iter().eq(rows.iter().flat_map(|&row| &source[row as usize * 6..][..4])));
     }
 }

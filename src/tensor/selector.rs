@@ -4,7 +4,7 @@ use super::selection::{Axis, Selection};
 use super::{DType, Index, Tensor, byte_size};
 use crate::error::{Result, bail, error};
 use crate::limits::MAX_DEPTH;
-use crate::memory::{Block, typed, typed_mut};
+use crate::memory::{Block, typed, typed_mut, with_best_instructions};
 
 /// An index whose masks and arrays have been scanned, so that it is cheap to apply to many shapes.
 pub(crate) struct Selector(Vec<Item>);
@@ -33,8 +33,7 @@ impl Item {
             }
             Index::Array(array) => {
                 let positions = array.clone().cast(DType::Int64).map_err(|cause| error!(Index, "{cause}"))?;
-                let ends = |(least, most): (i64, i64), &position: &i64| (least.min(position), most.max(position));
-                let (least, most) = typed(&positions.data).iter().fold((i64::MAX, i64::MIN), ends);
+                let (least, most) = extremes(typed(&positions.data));
                 if array.shape.is_empty() { Self::Int(least) } else { Self::Positions { positions, least, most } }
             }
         })
@@ -153,6 +152,14 @@ impl Selector {
     }
 }
 
+fn extremes(positions: &[i64]) -> (i64, i64) {
+    let ends = |(least, most): (i64, i64), &position: &i64| (least.min(position), most.max(position));
+    with_best_instructions(
+        #[inline(always)]
+        || positions.iter().fold((i64::MAX, i64::MIN), ends),
+    )
+}
+
 fn within(position: i64, axis: usize, shape: &[usize]) -> Result<usize> {
     let from_start = if position < 0 { position + shape[axis] as i64 } else { position };
     let found = usize::try_from(from_start).ok().filter(|&found| found < shape[axis]);
@@ -195,13 +202,18 @@ pub(super) fn true_positions(mask: &[u8]) -> Result<Tensor> {
     let count = words.iter().map(|word| word.count_ones() as usize).sum();
     let mut block = Block::recycled(count * size_of::<i64>())?;
     let mut unwritten = typed_mut::<i64>(&mut block);
-    for (mut word, start) in words.into_iter().zip((0..).step_by(64)) {
-        let here = unwritten.split_off_mut(..word.count_ones() as usize).expect("the bits were counted");
-        for position in here {
-            *position = start + i64::from(word.trailing_zeros());
-            word &= word - 1;
-        }
-    }
+    with_best_instructions(
+        #[inline(always)]
+        || {
+            for (mut word, start) in words.into_iter().zip((0..).step_by(64)) {
+                let here = unwritten.split_off_mut(..word.count_ones() as usize).expect("the bits were counted");
+                for position in here {
+                    *position = start + i64::from(word.trailing_zeros());
+                    word &= word - 1;
+                }
+            }
+        },
+    );
     Tensor::from_block(DType::Int64, [count], block)
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::memory::with_best_instructions;
+
 /// Some of the entries of a page, a bit for each. Bits past the last entry mean nothing.
 #[derive(Clone)]
 pub(super) enum Mask {
@@ -103,27 +105,4 @@ pub(super) fn words_of(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)>
 #[inline(always)]
 pub(super) fn low_bits(count: usize) -> u64 {
     u64::MAX >> (64 - count)
-}
-
-/// Whether the processor has AVX2 and the bit instructions that came with it.
-#[cfg(target_arch = "x86_64")]
-#[inline]
-pub(super) fn has_avx2() -> bool {
-    use std::arch::is_x86_feature_detected as has;
-    has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")
-}
-
-/// Runs `work`, which must be inlined, as compiled for this processor.
-#[inline(always)]
-pub(super) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx2() {
-        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: the processor has these instructions.
-        return unsafe { with_avx2(work) };
-    }
-    work()
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::kernels::{Unpacker, gather};
 use crate::error::{Error, Result};
-use crate::source::parquet::bits::with_best_instructions;
+use crate::memory::with_best_instructions;
 use crate::source::parquet::page::Body;
 use crate::source::parquet::thrift::varint;
 use crate::source::parquet::{damaged, too_short};

@@ -6,8 +6,8 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::ArrowNativeType;
 
 #[cfg(target_arch = "x86_64")]
-use crate::source::parquet::bits::has_avx2;
-use crate::source::parquet::bits::with_best_instructions;
+use crate::memory::has_avx2;
+use crate::memory::with_best_instructions;
 use crate::source::parquet::page::SLACK;
 
 /// Unpacks groups of 8 numbers of one width.

@@ -6,7 +6,8 @@ use arrow::array::NullBufferBuilder;
 use arrow::buffer::NullBuffer;
 
 use crate::error::Result;
-use crate::source::parquet::bits::{Mask, with_best_instructions, words_of};
+use crate::memory::with_best_instructions;
+use crate::source::parquet::bits::{Mask, words_of};
 use crate::source::parquet::damaged;
 use crate::source::parquet::page::Levels;
 use crate::source::parquet::schema::{Layer, Leaf};

@@ -8,7 +8,8 @@ use parquet::basic::Encoding;
 
 use super::{Body, Padded};
 use crate::error::{Error, Result};
-use crate::source::parquet::bits::{Mask, low_bits, with_best_instructions};
+use crate::memory::with_best_instructions;
+use crate::source::parquet::bits::{Mask, low_bits};
 use crate::source::parquet::thrift::varint;
 use crate::source::parquet::{damaged, too_short, zeroed};
 

@@ -1,0 +1,43 @@
+//! Prefetching, and vector instructions chosen at run time.
+
+/// How far ahead of its reads a gather prefetches. Prefetches overlap several times better than loads do.
+pub(crate) const LINES_IN_FLIGHT: usize = 96;
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch reads nothing and never faults.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T1)
+    };
+    // SAFETY: as above.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
+    let _ = address;
+}
+
+/// Whether the processor has AVX2 and the bit instructions that came with it.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub(crate) fn has_avx2() -> bool {
+    use std::arch::is_x86_feature_detected as has;
+    has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")
+}
+
+/// Runs `work`, which must be inlined, as compiled for this processor.
+#[inline(always)]
+pub(crate) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        // SAFETY: the processor has these instructions.
+        return unsafe { with_avx2(work) };
+    }
+    work()
+}
