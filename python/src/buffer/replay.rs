@@ -29,8 +29,7 @@ pub struct ReplayBuffer {
     core: sheaf::ReplayBuffer,
     target: Target,
     plain: Plan,
-    /// The plan of the last `windows`, `pad` and `n_step`, which are immutable, and so known by their identity.
-    last: Mutex<Option<Arc<([Py<PyAny>; 3], Plan)>>>,
+    last: Mutex<Option<Arc<PlanForOptions>>>,
     /// The calls that are using the ring without the GIL.
     detached: AtomicUsize,
 }
@@ -44,6 +43,12 @@ impl Plan {
     fn new(py: Python<'_>, sampler: Sampler) -> Result<Self> {
         Ok(Self { nest: Nest::new(py, sampler.structure())?, sampler })
     }
+}
+
+struct PlanForOptions {
+    /// `windows`, `pad` and `n_step`, which are immutable, and so known by their identity.
+    options: [Py<PyAny>; 3],
+    plan: Plan,
 }
 
 /// What `ReplayBuffer.sample` says of the steps that it drew.
@@ -173,7 +178,7 @@ impl ReplayBuffer {
         let (py, count) = (batch_size.py(), Argument::new("batch_size", batch_size).size()?);
         let beta = beta.map_or(Ok(0.4), |beta| to_number(Argument::new("beta", beta)))?;
         let special = windows.or(pad).or(n_step).map(|_| self.plan(py, [windows, pad, n_step])).transpose()?;
-        let Plan { sampler, nest } = special.as_ref().map_or(&self.plain, |special| &special.1);
+        let Plan { sampler, nest } = special.as_ref().map_or(&self.plain, |special| &special.plan);
         let drawn = self.run(py, count.saturating_mul(sampler.row_bytes()), || sampler.sample(count, beta))?;
         // Serial numbers outgrow 32 bits in a long run, so JAX without 64-bit types does not get them.
         let index_target =
@@ -214,10 +219,10 @@ impl ReplayBuffer {
         })
     }
 
-    fn plan(&self, py: Python<'_>, options: [Option<&Object<'_>>; 3]) -> Result<Arc<([Py<PyAny>; 3], Plan)>> {
+    fn plan(&self, py: Python<'_>, options: [Option<&Object<'_>>; 3]) -> Result<Arc<PlanForOptions>> {
         let key = options.map(|option| option.map_or_else(|| py.None(), |option| option.clone().unbind()));
         let last = self.last.lock().expect("nothing panics under this lock").clone();
-        if let Some(last) = last.filter(|last| last.0.iter().zip(&key).all(|(known, given)| known.is(given))) {
+        if let Some(last) = last.filter(|last| last.options.iter().zip(&key).all(|(known, given)| known.is(given))) {
             return Ok(last);
         }
         let ([windows, pad, n_step], mut builder) = (options, self.core.sampler());
@@ -230,7 +235,7 @@ impl ReplayBuffer {
         if let Some(n_step) = n_step {
             builder = builder.n_step(to_n_step(n_step)?);
         }
-        let made = Arc::new((key, Plan::new(py, builder.build()?)?));
+        let made = Arc::new(PlanForOptions { options: key, plan: Plan::new(py, builder.build()?)? });
         // A dict of pads can change.
         if !pad.is_some_and(|pad| pad.is_instance_of::<PyDict>()) {
             let _earlier = self.last.lock().expect("nothing panics under this lock").replace(made.clone());
