@@ -2,8 +2,9 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
+use super::positions::true_positions;
 use super::selection::Selection;
-use super::selector::{Selector, true_positions};
+use super::selector::Selector;
 use super::{DType, Tensor};
 use crate::error::{Result, bail};
 use crate::memory::{Block, typed};

@@ -4,6 +4,7 @@ mod convert;
 mod dtype;
 mod gather;
 mod index;
+mod positions;
 mod selection;
 mod selector;
 

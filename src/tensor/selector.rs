@@ -1,5 +1,6 @@
 //! NumPy's rules for which elements an index chooses.
 
+use super::positions::true_positions;
 use super::selection::{Axis, Selection};
 use super::{DType, Index, Tensor, byte_size};
 use crate::error::{Result, bail, error};
@@ -191,35 +192,4 @@ fn common_shape(shapes: &[&[usize]]) -> Option<Vec<usize>> {
         }
     }
     Some(common)
-}
-
-/// The positions of the bytes that are not zero, as `int64`.
-pub(super) fn true_positions(mask: &[u8]) -> Result<Tensor> {
-    let (whole, rest) = mask.as_chunks::<64>();
-    let mut last = [0; 64];
-    last[..rest.len()].copy_from_slice(rest);
-    let words: Vec<u64> = whole.iter().chain([&last]).map(pack).collect();
-    let count = words.iter().map(|word| word.count_ones() as usize).sum();
-    let mut block = Block::recycled(count * size_of::<i64>())?;
-    let mut unwritten = typed_mut::<i64>(&mut block);
-    with_best_instructions(
-        #[inline(always)]
-        || {
-            for (mut word, start) in words.into_iter().zip((0..).step_by(64)) {
-                let here = unwritten.split_off_mut(..word.count_ones() as usize).expect("the bits were counted");
-                for position in here {
-                    *position = start + i64::from(word.trailing_zeros());
-                    word &= word - 1;
-                }
-            }
-        },
-    );
-    Tensor::from_block(DType::Int64, [count], block)
-}
-
-/// A bit for each byte that is not zero. The product moves the low bits of eight bytes into the top one.
-fn pack(bytes: &[u8; 64]) -> u64 {
-    let flags = bytes.map(|byte| u8::from(byte != 0));
-    let eight_bits = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    flags.as_chunks().0.iter().rev().fold(0, |word, flags| word << 8 | eight_bits(flags))
 }
