@@ -8,7 +8,7 @@ use super::trace::Trace;
 use super::view::View;
 use crate::error::{Error, Result, error};
 use crate::layout::{Column, Missing, Reading, Role};
-use crate::memory::{Block, LINES_IN_FLIGHT, prefetch};
+use crate::memory::{Block, prefetch, prefetched};
 use crate::spec::SpecType;
 use crate::tensor::{DType, Tensor};
 
@@ -69,11 +69,8 @@ impl<'a> Numbers<'a> {
     }
 
     fn gather_as<const N: usize>(&self, out: &mut [u8]) {
-        let places = &self.rows.places[..];
         let ask_for = |place: &Place| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
-        places.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
-        for (position, (value, place)) in out.as_chunks_mut::<N>().0.iter_mut().zip(places).enumerate() {
-            places.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
+        for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(prefetched(&self.rows.places, ask_for)) {
             *value = self.views[place.chunk].values.as_chunks().0[place.index];
         }
     }

@@ -13,7 +13,7 @@ use super::rows::Rows;
 use super::view::{Level, View};
 use crate::error::Result;
 use crate::layout::{Axis, Column, Missing, Offsets, Overflow, Rule, check_batch_bytes};
-use crate::memory::LINES_IN_FLIGHT;
+use crate::memory::prefetched;
 
 /// The runs of one column, in order of their places.
 pub(super) struct Trace {
@@ -193,26 +193,24 @@ impl Step<'_> {
         &self.views[lists.chunk as usize].levels[self.level]
     }
 
+    /// The runs of lists, with their offsets prefetched.
+    #[inline(always)]
+    fn runs(&self) -> impl Iterator<Item = &Run> {
+        prefetched(self.lists, |lists| self.level(lists).prefetch(lists.start))
+    }
+
     /// The length of all the lists, if they are inner ones and it is the same for each.
     fn common_length(&self) -> Option<usize> {
         let first = self.lists.iter().find(|lists| lists.len > 0).filter(|_| self.level > 0)?;
         let length = self.level(first).range(first.start).len();
-        let ask_for = |lists: &Run| self.level(lists).prefetch(lists.start);
-        self.lists.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
-        let alike = |(position, lists): (usize, &Run)| {
-            self.lists.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
-            self.level(lists).all_have(length, lists.start..lists.start + lists.len)
-        };
-        self.lists.iter().enumerate().all(alike).then_some(length)
+        let alike = |lists: &Run| self.level(lists).all_have(length, lists.start..lists.start + lists.len);
+        self.runs().all(alike).then_some(length)
     }
 
     /// Gives each list as a run of one, with its items.
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(Run, Range<usize>)) {
-        let ask_for = |run: &Run| self.level(run).prefetch(run.start);
-        self.lists.iter().take(LINES_IN_FLIGHT).for_each(ask_for);
-        for (position, run) in self.lists.iter().enumerate() {
-            self.lists.get(position + LINES_IN_FLIGHT).into_iter().for_each(ask_for);
+        for run in self.runs() {
             for within in 0..run.len {
                 visit(Run { at: run.at + within, ..*run }, self.level(run).range(run.start + within));
             }

@@ -10,7 +10,7 @@ pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::Block;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;
-pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, with_best_instructions};
+pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use threads::{PerProcess, Threads};
 
 use arrow::datatypes::ArrowNativeType;

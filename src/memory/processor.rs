@@ -19,6 +19,16 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Each of `items`, which `ask_for` has been given up to [`LINES_IN_FLIGHT`] turns earlier.
+#[inline(always)]
+pub(crate) fn prefetched<T>(items: &[T], ask_for: impl Fn(&T)) -> impl Iterator<Item = &T> {
+    items.iter().take(LINES_IN_FLIGHT).for_each(&ask_for);
+    items.iter().enumerate().map(move |(position, item)| {
+        items.get(position + LINES_IN_FLIGHT).into_iter().for_each(&ask_for);
+        item
+    })
+}
+
 /// Whether the processor has AVX2 and the bit instructions that came with it.
 #[cfg(target_arch = "x86_64")]
 #[inline]

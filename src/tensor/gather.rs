@@ -1,6 +1,6 @@
 //! Copies rows from scattered places, side by side.
 
-use crate::memory::{LINES_IN_FLIGHT, prefetch};
+use crate::memory::{prefetch, prefetched};
 
 /// How many rows before its turn a row is asked for: about as many misses as a core keeps in flight.
 const ROWS_AHEAD: usize = 16;
@@ -32,19 +32,16 @@ pub(crate) fn gather(source: &[u8], stride: usize, width: usize, rows: &[i64], t
 }
 
 fn elements<const N: usize>(source: &[u8], stride: usize, rows: &[i64], target: &mut [u8]) {
-    let pairs = target.as_chunks_mut::<N>().0.iter_mut().zip(rows);
+    let target = target.as_chunks_mut::<N>().0.iter_mut();
+    let copy = |(to, &row): (&mut [u8; N], &i64)| to.copy_from_slice(&source[row as usize * stride..][..N]);
     if source.len() > CACHED_BYTES {
-        for (at, (to, &row)) in pairs.enumerate() {
-            if let Some(&later) = rows.get(at + LINES_IN_FLIGHT) {
-                prefetch(source.as_ptr().wrapping_add(later as usize * stride));
-            }
-            to.copy_from_slice(&source[row as usize * stride..][..N]);
-        }
+        let ask_for = |&row: &i64| prefetch(source.as_ptr().wrapping_add(row as usize * stride));
+        target.zip(prefetched(rows, ask_for)).for_each(copy);
     } else if stride == N {
         let source = source.as_chunks::<N>().0;
-        pairs.for_each(|(to, &row)| *to = source[row as usize]);
+        target.zip(rows).for_each(|(to, &row)| *to = source[row as usize]);
     } else {
-        pairs.for_each(|(to, &row)| to.copy_from_slice(&source[row as usize * stride..][..N]));
+        target.zip(rows).for_each(copy);
     }
 }
 
