@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::memory::{Block, typed_mut, with_best_instructions};
 
 /// From this many set bits, a word is quicker to list a byte at a time than a bit at a time.
-const DENSE_BITS: u32 = 12;
+const DENSE_BITS: usize = 12;
 
 /// The places of each byte's set bits, lowest first.
 static SET_BITS: [[u8; 8]; 256] = {
@@ -28,16 +28,17 @@ pub(super) fn true_positions(mask: &[u8]) -> Result<Tensor> {
     let words: Vec<u64> = whole.iter().chain([&last]).map(pack).collect();
     let count = words.iter().map(|word| word.count_ones() as usize).sum();
     let mut block = Block::recycled(count * size_of::<i64>())?;
-    let mut unwritten = typed_mut::<i64>(&mut block);
+    let (positions, mut listed) = (typed_mut::<i64>(&mut block), 0);
     with_best_instructions(
         #[inline(always)]
         || {
             for (word, start) in words.into_iter().zip((0..).step_by(64)) {
+                let (unwritten, set) = (&mut positions[listed..], word.count_ones() as usize);
                 match unwritten.first_chunk_mut() {
-                    Some(room) if word.count_ones() >= DENSE_BITS => list_by_bytes(word, start, room),
-                    _ => list_by_bits(word, start, &mut unwritten[..word.count_ones() as usize]),
+                    Some(room) if set >= DENSE_BITS => list_by_bytes(word, start, room),
+                    _ => list_by_bits(word, start, &mut unwritten[..set]),
                 }
-                unwritten = &mut std::mem::take(&mut unwritten)[word.count_ones() as usize..];
+                listed += set;
             }
         },
     );
@@ -72,12 +73,13 @@ fn pack(bytes: &[u8; 64]) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::random::Random;
 
     #[test]
     fn masks_of_every_density_match_a_plain_scan() {
-        let noise = |at: u64| (at.wrapping_mul(0x9e37_79b9_7f4a_7c15).swap_bytes().wrapping_mul(at | 1) >> 32) % 32;
+        let mut random = Random(0);
         for (len, density) in [0, 63, 64, 130, 5000].into_iter().flat_map(|len| (0..=32).map(move |of| (len, of))) {
-            let mask: Vec<u8> = (0..len).map(|at| if noise(at) < density { 1 << (at % 8) } else { 0 }).collect();
+            let mask: Vec<u8> = (0..len).map(|at| if random.below(32) < density { 1 << (at % 8) } else { 0 }).collect();
             let expected: Vec<i64> = (0..len as i64).filter(|&at| mask[at as usize] != 0).collect();
             assert_eq!(true_positions(&mask).unwrap().values::<i64>().unwrap(), expected, "{len}, {density} of 32");
         }
