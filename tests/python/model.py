@@ -60,3 +60,9 @@ def numbered(lengths, first=0):
 
 def column(batches, name="id"):
     return [value for batch in batches for value in batch[name].tolist()]
+
+
+def assert_ends_cleanly(child):
+    child.join(60)
+    child.kill()  # One that hangs would keep pytest from exiting.
+    assert child.exitcode == 0

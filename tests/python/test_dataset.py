@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from model import assert_ends_cleanly
 from sheaf import BoundedSpec, Dataset, Spec
 
 ROWS = [
@@ -170,8 +171,8 @@ def test_works_after_a_fork(tmp_path):
     answers = context.SimpleQueue()
     child = context.Process(target=lambda: answers.put([data.stats()["id"]["mean"] for data in (used, fresh)]))
     child.start()
-    child.join(60)
-    assert (child.exitcode, answers.get()) == (0, [2, 2])
+    assert_ends_cleanly(child)
+    assert answers.get() == [2, 2]
 
 
 def test_the_repr_has_no_secret(source):

@@ -10,7 +10,7 @@ import time
 import pyarrow.parquet as pq
 import pytest
 import sheaf
-from model import column, numbered
+from model import assert_ends_cleanly, column, numbered
 
 START = """
 import sys, sheaf
@@ -84,8 +84,7 @@ def test_a_loader_in_use_works_in_a_child(path, method, memory):
     child = context.Process(target=send_epoch, args=(loader, results))
     child.start()
     assert results.get(timeout=60) == column(loader)
-    child.join(60)
-    child.kill()
+    assert_ends_cleanly(child)
     assert column([first, *batches]) == column(loader.epoch(0))
 
 
@@ -97,5 +96,4 @@ def test_an_epoch_under_way_goes_on_in_a_forked_child(path):
     child = context.Process(target=send_epoch, args=(batches, results))
     child.start()
     assert results.get(timeout=60) == column(batches)
-    child.join(60)
-    child.kill()
+    assert_ends_cleanly(child)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 import torch
+from model import assert_ends_cleanly
 from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -137,9 +138,7 @@ def test_a_forked_process_and_its_workers_go_on_alone(make, epochs):
     child = context.Process(target=lambda: results.put([ids(batches), ids(batches)]))
     child.start()
     loader.set_epoch(6)
-    child.join(60)
-    child.kill()
-    assert child.exitcode == 0
+    assert_ends_cleanly(child)
     assert [*results.get(), ids(loader)] == [epochs[2], epochs[3], epochs[6]]
 
 

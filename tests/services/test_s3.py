@@ -95,3 +95,4 @@ def test_a_forked_child_makes_its_own_client(s3, url):
     assert results.get(timeout=120) == rows(loader)
     child.join(60)
     child.kill()
+    assert child.exitcode == 0
