@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+import time
 from pathlib import Path
 
 import sheaf
@@ -33,3 +34,5 @@ accelerator.load_state(folder / "state")
 seen += train(loader)
 (folder / f"rows-{accelerator.process_index}.jsonl").write_text("\n".join(map(json.dumps, seen)))
 accelerator.end_training()
+# Gloo's threads outlive the group, and abort the process if they free a tensor while Python is exiting.
+time.sleep(1)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import sheaf
@@ -36,3 +37,5 @@ for epoch in range(loader.state_dict()["epoch"], 2):
             distributed.barrier()
             os.kill(os.getpid(), signal.SIGKILL)
 distributed.destroy_process_group()
+# Gloo's threads outlive the group, and abort the process if they free a tensor while Python is exiting.
+time.sleep(1)
