@@ -1,6 +1,9 @@
 //! The one error type, which knows the file, column and row at fault.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
+
+use arrow_schema::ArrowError;
 
 /// The result of any call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,6 +30,8 @@ pub enum ErrorKind {
     Limit,
     /// The system has no memory to give.
     Memory,
+    /// sheaf itself is at fault.
+    Bug,
 }
 
 /// What went wrong, and where.
@@ -45,37 +50,48 @@ pub struct Error(Box<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
-    file: Option<String>,
-    column: Option<String>,
-    row: Option<u64>,
+    location: Location,
+    source: Option<Arc<Cause>>,
 }
+
+#[derive(Debug)]
+struct Cause(Box<dyn std::error::Error + Send + Sync>);
+
+/// A cause is only ever read, so an error may cross `catch_unwind`.
+impl std::panic::RefUnwindSafe for Cause {}
 
 impl Error {
     /// An error with no place yet.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { kind, message, file: None, column: None, row: None }))
+        Self(Box::new(Details { kind, message, location: Location::default(), source: None }))
+    }
+
+    /// Keeps the error that led to this one, which [`std::error::Error::source`] then gives.
+    pub fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.0.source = Some(Arc::new(Cause(source.into())));
+        self
     }
 
     /// Names the file, unless one is named already.
     pub fn in_file(mut self, file: impl fmt::Display) -> Self {
-        self.0.file.get_or_insert_with(|| file.to_string());
+        self.0.location.file.get_or_insert_with(|| file.to_string());
         self
     }
 
     /// Names the column, unless one is named already.
     pub fn in_column(mut self, path: impl fmt::Display) -> Self {
-        self.0.column.get_or_insert_with(|| path.to_string());
+        self.0.location.column.get_or_insert_with(|| path.to_string());
         self
     }
 
     /// Names the row, in place of any named before.
     pub fn at_row(mut self, row: u64) -> Self {
-        self.0.row = Some(row);
+        self.0.location.row = Some(row);
         self
     }
 
-    /// The cause.
+    /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -87,60 +103,72 @@ impl Error {
 
     /// The file at fault.
     pub fn file(&self) -> Option<&str> {
-        self.0.file.as_deref()
+        self.0.location.file.as_deref()
     }
 
     /// The path of the column at fault.
     pub fn column(&self) -> Option<&str> {
-        self.0.column.as_deref()
+        self.0.location.column.as_deref()
     }
 
     /// The row at fault, counted from 0 within its file.
     pub fn row(&self) -> Option<u64> {
-        self.0.row
+        self.0.location.row
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place: Vec<String> = [
-            self.file().map(str::to_owned),
-            self.column().map(|path| format!("column '{path}'")),
-            self.row().map(|row| format!("row {row}")),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
-        if !place.is_empty() {
-            write!(f, "{}: ", Printable(&place.join(", ")))?;
-        }
-        write!(f, "{}", Printable(self.message()))
+        write!(f, "{}{}", self.0.location, Printable(self.message()))
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref().map(|cause| &*cause.0 as _)
+    }
+}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         let kind = match error.kind() {
             std::io::ErrorKind::NotFound => ErrorKind::NotFound,
             std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::InvalidData => ErrorKind::Damaged,
+            std::io::ErrorKind::OutOfMemory => ErrorKind::Memory,
             _ => ErrorKind::Io,
         };
-        Self::new(kind, error)
+        Self::new(kind, &error).caused_by(error)
     }
 }
 
-impl From<arrow_schema::ArrowError> for Error {
-    fn from(error: arrow_schema::ArrowError) -> Self {
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
         match error {
-            arrow_schema::ArrowError::ExternalError(inner) => match inner.downcast::<Error>() {
+            ArrowError::ExternalError(inner) => match inner.downcast::<Error>() {
                 Ok(ours) => *ours,
-                Err(other) => Self::new(ErrorKind::Value, other),
+                Err(other) => Self::new(ErrorKind::Value, &other).caused_by(other),
             },
-            arrow_schema::ArrowError::IoError(_, inner) => inner.into(),
-            other => Self::new(ErrorKind::Value, other),
+            ArrowError::IoError(_, inner) => inner.into(),
+            other => Self::new(ErrorKind::Value, &other).caused_by(other),
         }
+    }
+}
+
+/// The file, column and row that an error or a warning concerns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Location {
+    pub file: Option<String>,
+    pub column: Option<String>,
+    pub row: Option<u64>,
+}
+
+/// What goes before a message: nothing, or the place and a colon.
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let column = self.column.as_ref().map(|path| format!("column '{path}'"));
+        let row = self.row.map(|row| format!("row {row}"));
+        let parts: Vec<String> = [self.file.clone(), column, row].into_iter().flatten().collect();
+        if parts.is_empty() { Ok(()) } else { write!(f, "{}: ", Printable(&parts.join(", "))) }
     }
 }
 
@@ -172,26 +200,3 @@ macro_rules! bail {
 }
 
 pub(crate) use {bail, error};
-
-/// Runs a dependency's decoder, whose assertions can depend on what a file holds.
-pub(crate) fn catch_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    thread_local!(static CATCHING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-    static QUIET_HOOK: std::sync::Once = std::sync::Once::new();
-    QUIET_HOOK.call_once(|| {
-        let previous = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |info| {
-            if !CATCHING.get() {
-                previous(info);
-            }
-        }));
-    });
-    let outer = CATCHING.replace(true);
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode));
-    CATCHING.set(outer);
-    outcome.unwrap_or_else(|panic| bail!(Damaged, "the data is damaged: {}", panic_text(&*panic)))
-}
-
-pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given")
-}

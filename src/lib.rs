@@ -10,27 +10,41 @@ mod column;
 mod dataset;
 mod error;
 mod layout;
+#[cfg(feature = "media")]
+mod lerobot;
 mod limits;
 mod loader;
+#[cfg(feature = "media")]
+mod media;
 mod memory;
+mod panics;
 mod plan;
 mod random;
 mod samples;
 mod source;
 mod spec;
 mod tensor;
+#[cfg(feature = "text")]
+mod text;
 pub mod tree;
+mod warning;
 
-pub use buffer::{Buffer, Drawn, NStep, ReplayBuffer, ReplayBuilder, Sampler, SamplerBuilder};
+pub use buffer::*;
 pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::{ColumnStats, Dataset, DatasetBuilder, Vocabulary, Word, mix};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
 pub use loader::{Epoch, Loader, LoaderBuilder, Memory, State, Stats};
+pub use panics::is_decoding;
 pub use plan::Tail;
 pub use samples::{SampleValue, Stack, default_dtype, pad_to_size};
-pub use source::{CsvOptions, Format, Source};
+pub use source::{CsvOptions, Format, Missing, SortFiles, Source};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
+#[cfg(feature = "text")]
+pub use text::*;
+pub use warning::{Warning, WarningKind, print_warnings};
 pub use {arrow_array, arrow_schema};
+#[cfg(feature = "media")]
+pub use {lerobot::*, media::*};

@@ -15,7 +15,7 @@ from sheaf._options import Pack, Pad, Windows
 from sheaf._samples import Collate, batchify, collate, pad_to_size, stack
 from sheaf._specs import BoundedSpec, Spec, from_schema, spec_of, to_schema, validate
 from sheaf._vocabulary import Vocabulary
-from sheaf.errors import SheafError
+from sheaf.errors import SheafError, SheafWarning
 
 __all__ = [
     "BoundedSpec",
@@ -29,6 +29,7 @@ __all__ = [
     "ReplayBuffer",
     "SampleInfo",
     "SheafError",
+    "SheafWarning",
     "Spec",
     "Vocabulary",
     "Windows",
@@ -58,7 +59,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """`sheaf.torch`, `sheaf.ray` and `sheaf.jax` import their framework on first use."""
-        if name in ("jax", "ray", "torch"):
+        """`sheaf.torch` and the other adapters import their framework on first use."""
+        if name in ("jax", "lightning", "ray", "torch", "transformers"):
             return _importlib.import_module(f"sheaf.{name}")
         raise AttributeError(f"module 'sheaf' has no attribute {name!r}")

@@ -5,7 +5,7 @@ import importlib
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from sheaf import _native
 from sheaf._columns import plan_table
@@ -33,6 +33,10 @@ class Dataset:
         order_by: One path or several, by which each group's rows are sorted.
         static: The paths that have one value a group, and so do not become lists.
         format: `"parquet"`, `"arrow"`, `"json"`, `"csv"` or `"tsv"`, where the files' names do not say.
+        split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
+        sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for a list's own order. Left out, it
+            is by name, with a warning where another order is probably meant.
+        missing: `"null"` reads a column or a field as nulls in the files that lack it.
         storage_options: The settings of an object store.
         cache: A folder that keeps what passes over the data find, for other ranks and later runs.
     """
@@ -53,6 +57,9 @@ class Dataset:
         order_by: Paths | None = None,
         static: Paths | None = None,
         format: str | None = None,
+        split: str | None = None,
+        sort_files: Literal["name", "number", False] | None = None,
+        missing: Literal["error", "null"] = "error",
         storage_options: Mapping[str, Any] | None = None,
         cache: str | os.PathLike[str] | None = None,
     ) -> None:
@@ -67,12 +74,18 @@ class Dataset:
             "order_by": _paths(order_by, "order_by"),
             "constants": _paths(static, "static"),
             "format": _text(format, "format"),
+            "split": _text(split, "split"),
+            "sort_files": sort_files,
+            "missing": missing,
             "storage_options": [
-                (str(key), str(value)) for key, value in _by_path(storage_options, "storage_options", nested=False)
+                (str(key), str(value))
+                for key, value in _by_path(storage_options, "storage_options", nested=False)
+                if value is not None
             ],
             "cache": None if cache is None else os.path.abspath(_place(cache, "cache is a folder")),
         }
         self._open(*_source(source), options)
+        self._core.settle_warnings(shown=True)
 
     def _open(self, kind: str, source: Any, options: dict[str, Any]) -> None:
         core = self._core = _native.CoreDataset(kind, source, options)
@@ -155,6 +168,7 @@ def as_dataset(data: Any) -> Dataset:
 def _derived(core: _native.CoreDataset, make: Callable[..., Dataset], *arguments: Any) -> Dataset:
     dataset = Dataset.__new__(Dataset)
     dataset._core, dataset._remake = core, lambda: (make, arguments)
+    core.settle_warnings(shown=True)
     return dataset
 
 
@@ -165,6 +179,7 @@ def _side(whole: Dataset, fraction: float, seed: int, side: int) -> Dataset:
 def _reopen(kind: str, source: Any, options: dict[str, Any]) -> Dataset:
     dataset = Dataset.__new__(Dataset)
     dataset._open(kind, source, options)
+    dataset._core.settle_warnings(shown=False)
     return dataset
 
 

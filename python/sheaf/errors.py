@@ -1,8 +1,29 @@
 """The exceptions that sheaf raises. Each is a `SheafError` and the built-in that fits."""
 
 
+class SheafWarning(UserWarning):
+    """Something is legal but probably not meant. The message names the cause, and the option that settles it.
+
+    It has a `file`, a `column` and a `row`, as a `SheafError` has.
+    """
+
+    file: str | None = None
+    column: str | None = None
+    row: int | None = None
+
+
 class SheafError(Exception):
-    """The base of every error that sheaf raises."""
+    """The base of every error that sheaf raises.
+
+    Attributes:
+        file: The file at fault, or None.
+        column: The path of the column at fault, or None.
+        row: The row at fault, counted from 0 within its file, or None.
+    """
+
+    file: str | None = None
+    column: str | None = None
+    row: int | None = None
 
 
 class SheafValueError(SheafError, ValueError):
@@ -39,3 +60,7 @@ class DamagedFileError(SheafOSError, ValueError):
 
 class SheafMemoryError(SheafError, MemoryError, ValueError):
     """The system has no memory to give."""
+
+
+class SheafBugError(SheafError, RuntimeError):
+    """sheaf itself is at fault, and not the data or the options."""

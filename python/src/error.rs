@@ -54,7 +54,14 @@ impl From<Failure> for PyErr {
 }
 
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
-    class(py, error.kind())?.call1((error.to_string(),))
+    let exception = class(py, error.kind())?.call1((error.to_string(),))?;
+    exception.setattr("file", error.file())?;
+    exception.setattr("column", error.column())?;
+    exception.setattr("row", error.row())?;
+    if let Some(cause) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<PyErr>()) {
+        exception.setattr("__cause__", cause.clone_ref(py).into_value(py))?;
+    }
+    Ok(exception)
 }
 
 fn class(py: Python<'_>, kind: ErrorKind) -> PyResult<Bound<'_, PyAny>> {
@@ -66,6 +73,7 @@ fn class(py: Python<'_>, kind: ErrorKind) -> PyResult<Bound<'_, PyAny>> {
         ErrorKind::Io => "SheafOSError",
         ErrorKind::Damaged => "DamagedFileError",
         ErrorKind::Memory => "SheafMemoryError",
+        ErrorKind::Bug => "SheafBugError",
         _ => "SheafValueError",
     };
     py.import("sheaf.errors")?.getattr(name)

@@ -5,22 +5,35 @@ mod arrays;
 mod buffer;
 mod dataset;
 mod error;
+mod lerobot;
 mod loader;
 mod samples;
 mod spec;
+mod text;
 mod tree;
 mod waiting;
+mod warnings;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // This module has its own copy of the standard library, so the hook is no other module's.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !sheaf::is_decoding() {
+            report(panic);
+        }
+    }));
+    sheaf::print_warnings(false);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     arrays::register(module)?;
     buffer::register(module)?;
     dataset::register(module)?;
+    lerobot::register(module)?;
     loader::register(module)?;
     samples::register(module)?;
     spec::register(module)?;
+    text::register(module)?;
     tree::register(module)
 }

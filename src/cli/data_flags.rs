@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{given, keyed, number, parsed};
+use super::{choice, given, keyed, number, parsed};
 use crate::error::{Result, bail};
-use crate::{Dataset, DatasetBuilder, Format, Spec, SpecType, Vocabulary, Word};
+use crate::{Dataset, DatasetBuilder, Format, Missing, SortFiles, Spec, SpecType, Vocabulary, Word};
 
 #[derive(clap::Args)]
 pub(super) struct DataFlags {
@@ -41,6 +41,15 @@ pub(super) struct DataFlags {
     /// parquet, arrow, json, csv or tsv, where the files' names do not say
     #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
     format: Option<Format>,
+    /// One split of a folder in the style of the Hugging Face Hub, such as train
+    #[arg(long, help_heading = "Data", value_name = "NAME")]
+    split: Option<String>,
+    /// name, number (part.2 before part.10) or listed
+    #[arg(long, help_heading = "Data", value_name = "ORDER", value_parser = sort_files)]
+    sort_files: Option<SortFiles>,
+    /// error, or null for a column that some files lack
+    #[arg(long, help_heading = "Data", value_parser = missing)]
+    missing: Option<Missing>,
     /// A setting of the object store
     #[arg(long, help_heading = "Data", value_name = "KEY=VALUE", alias = "storage-options")]
     storage_option: Vec<String>,
@@ -62,6 +71,9 @@ impl DataFlags {
         builder = given(builder, self.order_by.clone(), DatasetBuilder::order_by);
         builder = given(builder, &self.filter, DatasetBuilder::filter);
         builder = given(builder, self.format, DatasetBuilder::format);
+        builder = given(builder, &self.split, DatasetBuilder::split);
+        builder = given(builder, self.sort_files, DatasetBuilder::sort_files);
+        builder = given(builder, self.missing, DatasetBuilder::missing);
         builder = given(builder, &self.cache, DatasetBuilder::cache);
         for flag in &self.vocabulary {
             let (path, values) = flag.split_once('=').unwrap_or((flag, "auto"));
@@ -77,6 +89,14 @@ impl DataFlags {
         }
         builder.open()
     }
+}
+
+fn sort_files(text: &str) -> Result<SortFiles, String> {
+    choice(text, &[("name", SortFiles::Name), ("number", SortFiles::Number), ("listed", SortFiles::AsListed)])
+}
+
+fn missing(text: &str) -> Result<Missing, String> {
+    choice(text, &[("error", Missing::Error), ("null", Missing::Null)])
 }
 
 /// Digits are integers, unless any value is not one or is in single quotes.

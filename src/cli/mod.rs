@@ -50,6 +50,7 @@ impl From<io::Error> for Stop {
 
 /// Runs the command whose name and arguments are `args`. Gives 0, or 1 after an error, or 2 after bad usage.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    crate::print_warnings(true);
     let mut out = BufWriter::new(io::stdout().lock());
     let outcome = match Command::try_parse_from(args) {
         Ok(Command::Inspect(inspect)) => inspect.run(&mut out),

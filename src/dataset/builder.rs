@@ -14,7 +14,7 @@ use super::{Dataset, Origin, Vocabulary};
 use crate::column::{ColumnPath, Names, all_paths, field_at, innermost};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
-use crate::source::{Format, OpenOptions, Source, Table, open};
+use crate::source::{Format, Missing, OpenOptions, SortFiles, Source, Table, open};
 use crate::spec::Spec;
 
 /// The options of a [`Dataset`].
@@ -104,6 +104,24 @@ impl DatasetBuilder {
         self
     }
 
+    /// Reads only this split of a folder in the style of the Hugging Face Hub or of `save_to_disk`.
+    pub fn split(mut self, name: impl Into<String>) -> Self {
+        self.open.split = Some(name.into());
+        self
+    }
+
+    /// The order of the files. By default it is by name, with a warning where another is probably meant.
+    pub fn sort_files(mut self, order: SortFiles) -> Self {
+        self.open.sort_files = Some(order);
+        self
+    }
+
+    /// What a column or a field is in the files that lack it.
+    pub fn missing(mut self, missing: Missing) -> Self {
+        self.open.missing = missing;
+        self
+    }
+
     /// Sets an option of the object store, such as `aws_endpoint`.
     pub fn storage_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.open.storage_options.push((key.into(), value.into()));
@@ -123,10 +141,11 @@ impl DatasetBuilder {
     }
 
     /// Finds the files and checks every option. Filters, groups and vocabularies wait for their first use.
-    pub fn open(self) -> Result<Dataset> {
+    pub fn open(mut self) -> Result<Dataset> {
         if self.columns.as_ref().is_some_and(Vec::is_empty) {
             bail!(Value, "columns is empty; leave it out to keep them all");
         }
+        self.open.specs = self.specs.iter().map(|(path, spec)| (self.in_files(path), spec.clone())).collect();
         let opened = open(self.source, &self.open)?;
         // On the pool for its deep stacks, which parsing a condition needs.
         Threads::shared().run(|| {
@@ -170,8 +189,17 @@ impl DatasetBuilder {
             options.grouping =
                 Grouping::new(fields, &all(&self.group_by), &all(&self.order_by), &all(&self.constants))?;
             let schema = options.schema(shaped.schema())?;
-            Ok(Dataset::new(schema, Origin::Source(Box::new(Recipe::new(files, options)))))
+            if options.grouping.as_ref().is_some_and(|grouping| grouping.order.is_empty()) {
+                files.order_warning().into_iter().for_each(|warning| self.open.warnings.give(warning));
+            }
+            Ok(Dataset::new(schema, Origin::Source(Box::new(Recipe::new(files, options))), self.open.warnings.clone()))
         })
+    }
+
+    /// What the files call the column that is `path` after renaming.
+    fn in_files(&self, path: &ColumnPath) -> ColumnPath {
+        let renamed = self.columns.iter().flatten().find(|(name, _)| *name == Some(path.to_string()));
+        renamed.map_or(path, |(_, from)| from).clone()
     }
 }
 

@@ -13,6 +13,7 @@ use crate::column::{item_field, prune, with_item};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::Threads;
 use crate::source::{Section, Table};
+use crate::warning::Warnings;
 
 /// What an epoch draws from a mix, whose table is its parts end to end.
 pub(crate) struct Mixture {
@@ -75,7 +76,8 @@ pub fn mix(datasets: &[Dataset], weights: &[f64], rows: Option<u64>) -> Result<D
         ranges.push(start..start + part.len()?);
     }
     let mixture = Mixture { parts: ranges, quotas: quotas(&shares, rows.unwrap_or(own_rows)) };
-    Ok(Dataset::new(schema, Origin::Mix(Mix { parts, mixture, weights: shares })))
+    let warnings = Warnings::after(parts.iter().map(Dataset::warnings));
+    Ok(Dataset::new(schema, Origin::Mix(Mix { parts, mixture, weights: shares }), warnings))
 }
 
 /// Whole numbers that add up to `rows`, by largest remainder. A tie goes to the earlier part.

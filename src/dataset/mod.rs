@@ -36,9 +36,10 @@ pub use vocabulary::{Vocabulary, Word};
 use crate::column::{ColumnPath, Names};
 use crate::error::Result;
 use crate::memory::Threads;
-use crate::source::{Source, Table};
+use crate::source::{Cache, Home, Source, Table};
 use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
+use crate::warning::{Warning, Warnings};
 pub(crate) use memo::once;
 use memo::stable_hash;
 use mix::Mix;
@@ -66,6 +67,7 @@ struct Shared {
     origin: Origin,
     table: OnceLock<Arc<dyn Table>>,
     lengths: lengths::Known,
+    warnings: Warnings,
 }
 
 enum Origin {
@@ -88,8 +90,41 @@ impl Dataset {
         Self::builder(source).open()
     }
 
-    fn new(schema: SchemaRef, origin: Origin) -> Self {
-        Self(Arc::new(Shared { lengths: lengths::Known::new(&schema), schema, origin, table: OnceLock::new() }))
+    fn new(schema: SchemaRef, origin: Origin, warnings: Warnings) -> Self {
+        Self(Arc::new(Shared {
+            lengths: lengths::Known::new(&schema),
+            schema,
+            origin,
+            table: OnceLock::new(),
+            warnings,
+        }))
+    }
+
+    /// The warnings that it and the datasets under it have given, and that no earlier call has taken.
+    pub fn take_warnings(&self) -> Vec<Warning> {
+        self.0.warnings.take()
+    }
+
+    pub(crate) fn warnings(&self) -> &Warnings {
+        &self.0.warnings
+    }
+
+    /// Warns, for a caller whose result depends on it, if the files are probably not in the order that is meant.
+    pub(crate) fn check_file_order(&self) {
+        let rows = self.recipes().into_iter().filter(|recipe| recipe.options.grouping.is_none());
+        for warning in rows.filter_map(|recipe| recipe.files.order_warning()) {
+            self.0.warnings.give(warning);
+        }
+    }
+
+    /// Where its first source's files lie.
+    pub(crate) fn home(&self) -> &Home {
+        self.recipes()[0].files.home()
+    }
+
+    /// The cache for what depends on its first source's files.
+    pub(crate) fn cache(&self) -> Cache {
+        self.recipes()[0].files.cache()
     }
 
     /// The columns of its rows, after every option.

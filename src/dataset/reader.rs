@@ -9,8 +9,9 @@ use arrow_schema::ArrowError;
 use super::groups::DEFAULT_MEMORY;
 use super::scan::steps;
 use super::{Dataset, Mixture};
-use crate::error::{Result, catch_panic};
+use crate::error::Result;
 use crate::memory::Threads;
+use crate::panics::catch_bug;
 use crate::source::Table;
 
 impl Dataset {
@@ -49,7 +50,7 @@ fn drawn(mixture: &Mixture, steps: &[Range<u64>]) -> Vec<impl Iterator<Item = Ra
 fn stream(table: Arc<dyn Table>, steps: impl Iterator<Item = Range<u64>> + Send) -> impl RecordBatchReader + Send {
     let schema = table.schema().clone();
     let read = move |step: Range<u64>| -> Vec<Result<RecordBatch, ArrowError>> {
-        match Threads::shared().run(|| catch_panic(|| table.read(&[step], table.schema()))) {
+        match Threads::shared().run(|| catch_bug(|| table.read(&[step], table.schema()))) {
             Ok(chunks) => chunks.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(ArrowError::ExternalError(Box::new(error)))],
         }

@@ -32,8 +32,13 @@ impl Dataset {
         if let Origin::Mix(mix) = &self.0.origin {
             return mix.split(fraction, seed);
         }
-        let side =
-            |second| Self::new(self.schema(), Origin::Split(Split { whole: self.clone(), fraction, seed, second }));
+        let side = |second| {
+            Self::new(
+                self.schema(),
+                Origin::Split(Split { whole: self.clone(), fraction, seed, second }),
+                self.warnings().clone(),
+            )
+        };
         Ok((side(false), side(true)))
     }
 }

@@ -11,6 +11,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::layout::{Cast, Form, Layout, Options, Pack, Padding, Rule, Windows};
 use crate::memory::Threads;
 use crate::plan::{Order, Tail, Unit};
+use crate::warning::Warnings;
 
 const MAX_THREADS: usize = 1024;
 pub(super) const MAX_RANKS: u64 = 1 << 20;
@@ -197,7 +198,12 @@ impl LoaderBuilder {
             _ => Unit::Row,
         };
         let order = Order { shuffle: self.shuffle, seed: self.seed, batch_size, unit };
+        if !self.shuffle {
+            self.data.check_file_order();
+        }
+        let warnings = Warnings::after([self.data.warnings()]);
         Ok(Loader(Arc::new(Shared {
+            warnings,
             stock: Stock::new(self.data, Arc::new(layout), order, self.memory),
             tail,
             ranks: self.ranks,

@@ -25,6 +25,7 @@ use crate::memory::Threads;
 use crate::plan::{Plan, Tail};
 use crate::spec::Spec;
 use crate::tree::Tree;
+use crate::warning::{Warning, Warnings};
 
 /// Gives a dataset as batches, epoch after epoch. Clones share their data and their place.
 ///
@@ -52,6 +53,7 @@ struct Shared {
     /// Streamed pools load on threads of their own, so that no batch queues behind a whole pool.
     readers: Threads,
     progress: Mutex<Progress>,
+    warnings: Warnings,
 }
 
 #[derive(Clone, Default)]
@@ -147,6 +149,11 @@ impl Loader {
     /// What it has given in the latest epoch.
     pub fn stats(&self) -> Stats {
         lock(&self.0.progress).latest.as_ref().map(|log| lock(log).stats).unwrap_or_default()
+    }
+
+    /// The warnings that it and its dataset have given, and that no earlier call has taken.
+    pub fn take_warnings(&self) -> Vec<Warning> {
+        self.0.warnings.take()
     }
 
     /// Its place after the batches handed over. It is the same on every rank that has taken as many.

@@ -13,8 +13,9 @@ use std::time::{Duration, Instant};
 use super::Shared;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
-use crate::error::{Result, catch_panic};
+use crate::error::Result;
 use crate::memory::Threads;
+use crate::panics::catch_bug;
 use crate::plan::{Hand, Plan, Tail, Units};
 
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
@@ -118,7 +119,7 @@ impl Pipeline {
                 .pop_front_if(|pool| self.pools.len() < LIVE_POOLS || (self.jobs.is_empty() && needed.contains(pool)))
             {
                 let threads = if loader.stock.survey()?.streamed { &loader.readers } else { &loader.threads };
-                let load = self.start(threads, move |course| catch_panic(|| course.load(pool)))?;
+                let load = self.start(threads, move |course| catch_bug(|| course.load(pool)))?;
                 self.pools.push_back((pool, load));
             }
             let mut loaded = Vec::new();
@@ -193,7 +194,7 @@ impl Course {
     fn batches(&self, steps: Range<u64>, pools: Result<Vec<(usize, Pool)>>) -> Vec<Result<Batch>> {
         let make = |step| {
             let pools = pools.as_ref().map_err(Clone::clone)?;
-            catch_panic(|| match &pools[..] {
+            catch_bug(|| match &pools[..] {
                 [(_, only)] => self.batch(step, pools, &only.chunks),
                 _ => self.batch(
                     step,

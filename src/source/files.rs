@@ -14,13 +14,16 @@ use super::cache::Cache;
 use super::conform::{conform, conform_array};
 use super::digest::hash_all;
 use super::hive::Partition;
+use super::home::Home;
 use super::parallel::try_map;
 use super::part::Part;
 use super::size::array_bytes;
 use super::table::{Section, Statistics, Table};
 use crate::column::field_at;
-use crate::error::{Error, Result, bail, catch_panic};
+use crate::error::{Error, Result, bail};
 use crate::memory::Arena;
+use crate::panics::catch_bug;
+use crate::warning::Warning;
 
 /// One file, or some batches in memory, which have no name.
 pub(super) struct Member {
@@ -57,11 +60,18 @@ pub(crate) struct Files {
     partitions: Vec<Partition>,
     places: Vec<Place>,
     cache: Cache,
+    home: Home,
     fingerprint: OnceLock<u64>,
 }
 
 impl Files {
-    pub(super) fn new(schema: SchemaRef, members: Vec<Member>, partitions: Vec<Partition>, cache: Cache) -> Self {
+    pub(super) fn new(
+        schema: SchemaRef,
+        members: Vec<Member>,
+        partitions: Vec<Partition>,
+        cache: Cache,
+        home: Home,
+    ) -> Self {
         let sections: Vec<_> = members.par_iter().map(|member| member.part.sections(&schema)).collect();
         let (mut places, mut start) = (Vec::new(), 0u64);
         for (member, sections) in sections.into_iter().enumerate() {
@@ -70,7 +80,16 @@ impl Files {
                 start = start.saturating_add(rows);
             }
         }
-        Self { schema, members, partitions, places, cache, fingerprint: OnceLock::new() }
+        Self { schema, members, partitions, places, cache, home, fingerprint: OnceLock::new() }
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    /// What to tell a user whose result depends on the order of the files, if that order is probably not meant.
+    pub fn order_warning(&self) -> Option<Warning> {
+        None
     }
 
     /// What is known of a scalar column in a section without reading it, in the joined type.
@@ -82,8 +101,7 @@ impl Files {
             return Statistics { min: value.clone(), max: value, nulls: Some(nulls) };
         }
         let Some(field) = field_at(self.schema.fields(), path) else { return Statistics::default() };
-        let own =
-            catch_panic(|| Ok(self.members[place.member].part.statistics(place.section, path))).unwrap_or_default();
+        let own = catch_bug(|| Ok(self.members[place.member].part.statistics(place.section, path))).unwrap_or_default();
         let widened = |bound: Option<ArrayRef>| conform_array(&bound?, field.data_type(), "").ok();
         Statistics { min: widened(own.min), max: widened(own.max), nulls: own.nulls }
     }
@@ -209,7 +227,7 @@ impl Table for Files {
         };
         let arena = Arena::new(jobs.iter().map(share).sum::<f64>() as u64);
         let read_one = |(place, rows): &Job| {
-            let chunks = catch_panic(|| {
+            let chunks = catch_bug(|| {
                 let chunks = self.read_stored(place, rows, &stored, &arena)?.into_iter();
                 chunks.map(|chunk| self.add_partitions(chunk, place.member, wanted)).collect::<Result<Vec<_>>>()
             });

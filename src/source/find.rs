@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::blob::{Blob, start_of};
 use super::format::{Format, extension};
 use super::local;
-use super::open::OpenOptions;
+use super::options::OpenOptions;
 use super::parallel::try_map;
 use crate::error::{Result, bail, error};
 

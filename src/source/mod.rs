@@ -8,10 +8,12 @@ mod files;
 mod find;
 mod format;
 mod hive;
+mod home;
 mod input;
 mod ipc;
 mod local;
 mod open;
+mod options;
 mod parallel;
 mod parquet;
 mod part;
@@ -28,9 +30,12 @@ mod widen;
 
 pub use format::{CsvOptions, Format};
 pub use input::Source;
+pub use options::{Missing, SortFiles};
 
 pub(crate) use cache::Cache;
 pub(crate) use files::Files;
-pub(crate) use open::{OpenOptions, open};
+pub(crate) use home::Home;
+pub(crate) use open::open;
+pub(crate) use options::OpenOptions;
 pub(crate) use spill::Spill;
 pub(crate) use table::{Section, Statistics, Table};

@@ -14,8 +14,10 @@ use super::files::{Files, Member};
 use super::find::{Found, as_url, find};
 use super::format::Format;
 use super::hive::{Partition, partitions};
+use super::home::Home;
 use super::input::{Input, Source};
 use super::ipc::IpcFile;
+use super::options::OpenOptions;
 use super::parallel::try_map;
 use super::parquet::ParquetFile;
 use super::part::Part;
@@ -25,19 +27,12 @@ use super::stream::drain;
 use super::text;
 use super::widen::{Conflict, widen_fields};
 use crate::column::{Names, all_paths, prune};
-use crate::error::{Error, Result, bail, catch_panic, error};
+use crate::error::{Error, Result, bail, error};
 use crate::memory::Threads;
+use crate::panics::catch_bug;
 
 /// Opening stored objects is mostly waiting, so it takes more threads than there are cores.
 const WAITING_THREADS: usize = 32;
-
-/// It has no `Debug`, since `storage_options` holds secrets.
-#[derive(Clone, Default)]
-pub(crate) struct OpenOptions {
-    pub format: Option<Format>,
-    pub storage_options: Vec<(String, String)>,
-    pub cache: Option<PathBuf>,
-}
 
 /// Files whose schemas are known, and not yet joined.
 pub(crate) struct Opened {
@@ -46,12 +41,13 @@ pub(crate) struct Opened {
     schemas: Vec<(usize, SchemaRef)>,
     partitions: Vec<Partition>,
     cache: Cache,
+    home: Home,
 }
 
 /// Reads the footers of Parquet and Arrow files, and all of text and streams.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
-    match source.0 {
+    let mut opened = match source.0 {
         Input::Places(places) if places.iter().any(|place| as_url(place).is_some()) => {
             Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, options, &cache))
         }
@@ -60,7 +56,9 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
         // On the caller's thread, which a reader that calls into Python may need.
         Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?, cache),
         Input::Mixed => bail!(Type, "a list of sources must hold only places, or only record batches"),
-    }
+    }?;
+    opened.home.storage_options = options.storage_options.clone();
+    Ok(opened)
 }
 
 fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
@@ -77,17 +75,19 @@ fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Resu
         let parts = match format {
             Format::Parquet => open_each(&files, ParquetFile::open)?,
             Format::Arrow => open_each(&files, IpcFile::open)?,
-            Format::Json | Format::Csv(_) => catch_panic(|| text::open(&files, format, &cache))?,
+            Format::Json | Format::Csv(_) => catch_bug(|| text::open(&files, format, &cache))?,
         };
         members.extend(files.iter().zip(parts).map(|(file, part)| Member { name: Some(file.name.clone()), part }));
     }
     let paths: Vec<&str> = files.iter().map(|(file, _)| file.path.as_str()).collect();
-    Opened::new(members, partitions(&paths, &root), cache)
+    let mut opened = Opened::new(members, partitions(&paths, &root), cache)?;
+    opened.home.folder = Some(root);
+    Ok(opened)
 }
 
 fn open_each<P: Part + 'static>(files: &[&Found], open: fn(Arc<dyn Blob>) -> Result<P>) -> Result<Vec<Arc<dyn Part>>> {
     try_map(files, |file| {
-        catch_panic(|| Ok(Arc::new(open(file.blob.clone())?) as _)).map_err(|error| error.in_file(&file.name))
+        catch_bug(|| Ok(Arc::new(open(file.blob.clone())?) as _)).map_err(|error| error.in_file(&file.name))
     })
 }
 
@@ -110,7 +110,7 @@ impl Opened {
         };
         let schemas: Vec<_> = counted.into_iter().map(normal).collect::<Result<_>>()?;
         partitions.retain(|partition| schemas.iter().all(|(_, schema)| schema.index_of(&partition.name).is_err()));
-        Ok(Self { members, schemas, partitions, cache })
+        Ok(Self { members, schemas, partitions, cache, home: Home::default() })
     }
 
     /// Every path that any file has, parents first.
@@ -136,7 +136,7 @@ impl Opened {
         };
         let fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();
         let schema = Schema::new_with_metadata(fields, self.schemas[0].1.metadata().clone());
-        Threads::shared().run(|| Ok(Files::new(Arc::new(schema), self.members, self.partitions, self.cache)))
+        Threads::shared().run(|| Ok(Files::new(Arc::new(schema), self.members, self.partitions, self.cache, self.home)))
     }
 
     fn join(&self) -> Result<Fields> {

@@ -14,7 +14,8 @@ use super::resident::Resident;
 use super::schema::normalize;
 use super::size::decoded_bytes;
 use super::spill::{MAX_HELD_BYTES, SECTION_BYTES, Spill};
-use crate::error::{Result, catch_panic, error};
+use crate::error::{Result, error};
+use crate::panics::catch_decoder_panic;
 
 /// Reads `reader` to its end. What is not `resident` already goes to a file once it is large.
 pub(super) fn drain(reader: Box<dyn RecordBatchReader + Send>, resident: bool, cache: &Cache) -> Result<Arc<dyn Part>> {
@@ -23,13 +24,13 @@ pub(super) fn drain(reader: Box<dyn RecordBatchReader + Send>, resident: bool, c
     let mut batches = reader.map(|batch| validated(batch?, &schema));
     let (mut held, mut held_bytes) = (Vec::new(), 0);
     while resident || held_bytes <= MAX_HELD_BYTES {
-        let Some(batch) = catch_panic(|| batches.next().transpose())? else {
+        let Some(batch) = catch_decoder_panic(|| batches.next().transpose())? else {
             return Ok(Arc::new(Resident::new(schema.clone(), held)));
         };
         held_bytes += decoded_bytes(&batch);
         held.push(batch);
     }
-    catch_panic(|| spill(held.into_iter().map(Ok).chain(batches), &normal, cache))
+    catch_decoder_panic(|| spill(held.into_iter().map(Ok).chain(batches), &normal, cache))
 }
 
 /// Arrays that come over the C interface have had no check.

@@ -15,6 +15,7 @@ use crate::arrays::Target;
 use crate::error::{Result, bail};
 use crate::spec::specs_to_python;
 use crate::waiting::patiently;
+use crate::warnings::show;
 use options::{Options, builder_of};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -46,7 +47,9 @@ impl CoreDataset {
         work: impl FnOnce(&Dataset) -> sheaf::Result<T> + Send + 'static,
     ) -> Result<T> {
         let dataset = self.0.clone();
-        patiently(py, move || work(&dataset))
+        let outcome = patiently(py, move || work(&dataset))?;
+        show(py, self.0.take_warnings())?;
+        Ok(outcome)
     }
 }
 
@@ -66,6 +69,12 @@ impl CoreDataset {
     fn mix(py: Python<'_>, parts: Vec<Object<'_>>, weights: Vec<f64>, rows: Option<u64>) -> Result<Self> {
         let parts = parts.iter().map(to_dataset).collect::<Result<Vec<_>>>()?;
         patiently(py, move || sheaf::mix(&parts, &weights, rows)).map(Self)
+    }
+
+    /// Shows what making it had to say, or passes over that, as a copy from a pickle does.
+    fn settle_warnings(&self, py: Python<'_>, shown: bool) -> PyResult<()> {
+        let warnings = self.0.take_warnings();
+        if shown { show(py, warnings) } else { Ok(()) }
     }
 
     fn rows(&self, py: Python<'_>) -> Result<u64> {
@@ -134,7 +143,9 @@ impl CoreDataset {
 
 #[pyfunction]
 fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
-    py.detach(|| sheaf::cli::run(args))
+    let status = py.detach(|| sheaf::cli::run(args));
+    sheaf::print_warnings(false);
+    status
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

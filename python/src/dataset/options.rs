@@ -7,12 +7,13 @@ use arrow::ipc::reader::StreamReader;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyString;
-use sheaf::{Dataset, DatasetBuilder, Source, Vocabulary, Word};
+use sheaf::{Dataset, DatasetBuilder, Missing, SortFiles, Source, Vocabulary, Word};
 
 use super::capsules::import_stream;
 use super::columns::batch_of_plan;
 use super::to_path;
 use crate::error::{Result, bail};
+use crate::loader::Argument;
 use crate::spec::spec_from_python;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -28,6 +29,9 @@ pub struct Options<'py> {
     order_by: Vec<Object<'py>>,
     constants: Vec<Object<'py>>,
     format: Option<String>,
+    split: Option<String>,
+    sort_files: Option<Object<'py>>,
+    missing: Object<'py>,
     storage_options: Vec<(String, String)>,
     cache: Option<PathBuf>,
 }
@@ -68,11 +72,30 @@ impl Options<'_> {
         builder = builder.group_by(paths(&self.group_by)?).static_columns(paths(&self.constants)?);
         builder = paths(&self.order_by)?.into_iter().fold(builder, DatasetBuilder::order_by);
         builder = self.filter.into_iter().fold(builder, DatasetBuilder::filter);
+        builder = self.split.into_iter().fold(builder, DatasetBuilder::split);
+        if let Some(order) = &self.sort_files {
+            builder = builder.sort_files(to_sort_files(order)?);
+        }
+        builder = builder.missing(to_missing(&self.missing)?);
         builder = self.cache.into_iter().fold(builder, DatasetBuilder::cache);
         builder =
             self.format.map(|format| format.parse()).transpose()?.into_iter().fold(builder, DatasetBuilder::format);
         Ok(self.storage_options.into_iter().fold(builder, |builder, (key, value)| builder.storage_option(key, value)))
     }
+}
+
+fn to_sort_files(order: &Object<'_>) -> Result<SortFiles> {
+    match order.extract::<bool>() {
+        Ok(false) => Ok(SortFiles::AsListed),
+        Ok(true) => Ok(SortFiles::Name),
+        Err(_) => {
+            Argument::new("sort_files", order).choice(&[("name", SortFiles::Name), ("number", SortFiles::Number)])
+        }
+    }
+}
+
+pub fn to_missing(missing: &Object<'_>) -> Result<Missing> {
+    Argument::new("missing", missing).choice(&[("error", Missing::Error), ("null", Missing::Null)])
 }
 
 fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {

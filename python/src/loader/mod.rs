@@ -22,6 +22,7 @@ use crate::dataset::{to_dataset, to_path};
 use crate::error::Result;
 use crate::spec::specs_to_python;
 use crate::waiting::{PATIENCE, patiently};
+use crate::warnings::show;
 
 #[pyclass(frozen, module = "sheaf._native")]
 struct CoreLoader {
@@ -36,7 +37,9 @@ impl CoreLoader {
         work: impl FnOnce(&Loader) -> sheaf::Result<T> + Send + 'static,
     ) -> Result<T> {
         let loader = self.loader.clone();
-        patiently(py, move || work(&loader))
+        let outcome = patiently(py, move || work(&loader))?;
+        show(py, self.loader.take_warnings())?;
+        Ok(outcome)
     }
 }
 
@@ -62,7 +65,9 @@ impl CoreLoader {
                 builder = set(builder, &argument)?;
             }
         }
-        Ok(Self { loader: builder.build()?, delivery: delivery.into() })
+        let loader = builder.build()?;
+        show(data.py(), loader.take_warnings())?;
+        Ok(Self { loader, delivery: delivery.into() })
     }
 
     fn batches(&self, py: Python<'_>) -> Result<u64> {
@@ -77,7 +82,11 @@ impl CoreLoader {
     fn iterate(&self, py: Python<'_>) -> Result<Batches> {
         // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
         self.run(py, Loader::prepare)?;
-        Ok(Batches { epoch: py.detach(|| self.loader.iter())?.into(), delivery: self.delivery.clone() })
+        Ok(Batches {
+            epoch: py.detach(|| self.loader.iter())?.into(),
+            loader: self.loader.clone(),
+            delivery: self.delivery.clone(),
+        })
     }
 
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
@@ -131,6 +140,7 @@ const OPTIONAL: [(&str, Setter); 8] = [
 #[pyclass(frozen, module = "sheaf._native")]
 struct Batches {
     epoch: Mutex<Epoch>,
+    loader: Loader,
     delivery: Arc<Delivery>,
 }
 
@@ -149,6 +159,8 @@ impl Batches {
                     py.check_signals()?;
                 }
             }
+            // Before the batch is taken, so that a warning that is raised as an error loses none.
+            show(py, self.loader.take_warnings())?;
             epoch.next().transpose()?
         };
         batch.map(|batch| self.delivery.deliver(py, batch)).transpose()
@@ -163,7 +175,9 @@ impl Batches {
 #[pyfunction]
 fn dataset_rows<'py>(data: &Object<'py>, index: &Object<'py>) -> Result<Object<'py>> {
     let (py, dataset, index) = (data.py(), to_dataset(data)?, parse_index_item(index)?);
-    Delivery::new(py, "numpy", None)?.deliver(py, patiently(py, move || dataset.getitem(&index))?)
+    let (batch, warnings) = patiently(py, move || Ok((dataset.getitem(&index)?, dataset.take_warnings())))?;
+    show(py, warnings)?;
+    Delivery::new(py, "numpy", None)?.deliver(py, batch)
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -26,7 +26,8 @@ use twox_hash::XxHash64;
 use super::ring::{MAX_MASS, Ring};
 use super::{ReplayBuffer, Shared};
 use crate::column::Names;
-use crate::error::{Error, Result, bail, catch_panic, error};
+use crate::error::{Error, Result, bail, error};
+use crate::panics::catch_decoder_panic;
 use crate::random::Random;
 use crate::tree::Tree;
 
@@ -112,7 +113,7 @@ impl ReplayBuffer {
     /// The buffer that [`Self::save`] wrote to a folder. It goes on to draw what that one would have drawn.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        catch_panic(|| Self::read(folder)).map_err(|error| error.in_file(folder.join(STEPS_FILE).display()))
+        catch_decoder_panic(|| Self::read(folder)).map_err(|error| error.in_file(folder.join(STEPS_FILE).display()))
     }
 
     fn read(folder: &Path) -> Result<Self> {

@@ -17,7 +17,8 @@ use crate::column::{Names, prune};
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{STEP_BYTES, in_waves, placed, push_range, share};
-use crate::error::{Error, Result, catch_panic, error};
+use crate::error::{Error, Result, error};
+use crate::panics::catch_bug;
 use crate::source::{Section, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
@@ -174,7 +175,7 @@ impl Grouped {
 fn joined(pieces: &[RecordBatch]) -> Result<RecordBatch> {
     match pieces {
         [whole] => Ok(whole.clone()),
-        _ => catch_panic(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
+        _ => catch_bug(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
             .map_err(|cause| error!(Limit, "the rows of groups cannot be joined: {}", cause.message())),
     }
 }

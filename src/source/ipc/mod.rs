@@ -23,8 +23,9 @@ use super::resident::{copy_rows, slices, wanted_columns};
 use super::schema::normalize;
 use super::table::Section;
 use crate::column::{Names, all_paths};
-use crate::error::{Result, catch_panic};
+use crate::error::Result;
 use crate::memory::Arena;
+use crate::panics::catch_decoder_panic;
 
 /// The key in a footer under which the project keeps notes on a file of its own.
 pub(super) const NOTE: &str = "sheaf:note";
@@ -56,7 +57,7 @@ struct Batch {
 
 impl IpcFile {
     pub fn open(blob: Arc<dyn Blob>) -> Result<Self> {
-        catch_panic(|| {
+        catch_decoder_panic(|| {
             let access = blob.open()?;
             let Index { schema, frames, fingerprint, note } = Index::read(&access, blob.size())?;
             normalize(&schema)?;

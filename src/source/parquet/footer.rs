@@ -5,8 +5,9 @@ use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use super::source::Source;
 use super::thrift::{Parsed, STRUCT, Thrift, Wire, require};
 use super::{damaged, too_deep};
-use crate::error::{Result, bail, catch_panic};
+use crate::error::{Result, bail};
 use crate::limits::MAX_DEPTH;
+use crate::panics::catch_decoder_panic;
 
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
@@ -30,7 +31,7 @@ impl Footer {
         if depth > 2 * MAX_DEPTH {
             return Err(too_deep());
         }
-        let metadata = catch_panic(|| ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged))?;
+        let metadata = catch_decoder_panic(|| ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged))?;
         check_counts(&metadata)?;
         Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(source.size(), &bytes), depth })
     }

@@ -12,8 +12,9 @@ use parquet::schema::types::{SchemaDescriptor, Type};
 use super::footer::Footer;
 use super::{damaged, too_deep};
 use crate::column::{innermost, item_field, with_item};
-use crate::error::{Result, catch_panic};
+use crate::error::Result;
 use crate::limits::MAX_DEPTH;
+use crate::panics::catch_decoder_panic;
 
 /// The Arrow schema that a writer embeds cannot be parsed when it is nested deeper than this.
 const MAX_EMBEDDED_DEPTH: usize = 60;
@@ -69,7 +70,7 @@ pub(super) struct Columns {
 impl Columns {
     pub fn new(footer: &Footer) -> Result<Self> {
         let descriptor = footer.metadata.file_metadata().schema_descr();
-        let schema = catch_panic(|| arrow_schema(footer))?;
+        let schema = catch_decoder_panic(|| arrow_schema(footer))?;
         let mut routes = Vec::new();
         descriptor.root_schema().get_fields().iter().for_each(|field| find_routes(field, &mut Vec::new(), &mut routes));
         let mut walk = Walk { descriptor, routes, above: Vec::new(), leaves: Vec::new() };

@@ -6,7 +6,7 @@ use parquet::basic::Type as Physical;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::schema::Node;
-use crate::error::catch_panic;
+use crate::panics::catch_decoder_panic;
 use crate::source::table::Statistics;
 
 /// What can be trusted of the statistics of `leaf` in a row group.
@@ -24,7 +24,7 @@ pub(super) fn statistics(metadata: &ParquetMetaData, group: usize, leaf: &Node) 
         let converter = StatisticsConverter::from_column_index(leaf.column, &leaf.field, file.schema_descr()).ok()?;
         let converter = converter.with_column_orders(file.column_orders().map(Vec::as_slice));
         let bounds =
-            catch_panic(|| Ok([converter.row_group_mins([group]), converter.row_group_maxes([group])])).ok()?;
+            catch_decoder_panic(|| Ok([converter.row_group_mins([group]), converter.row_group_maxes([group])])).ok()?;
         // A writer that let NaN into one bound may have left the other wrong.
         let [min, max] = bounds.map(|bound| bound.ok().filter(|bound| bound.logical_null_count() == 0));
         if !min.iter().chain(&max).any(is_nan) {

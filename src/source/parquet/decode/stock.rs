@@ -22,8 +22,9 @@ use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 
 use super::shape::spread_offsets;
 use super::{Values, ValuesPage, delta, kernels};
-use crate::error::{Result, catch_panic};
+use crate::error::Result;
 use crate::memory::Block;
+use crate::panics::catch_decoder_panic;
 use crate::source::parquet::page::{Body, Chunk};
 use crate::source::parquet::{damaged, too_short};
 
@@ -54,7 +55,7 @@ impl<'a> Stock<'a> {
                 (len < self.count).then(|| RowSelection::from_consecutive_ranges(self.wanted.into_iter(), self.count));
             ParquetRecordBatchReader::try_new_with_row_groups(&levels, &column, len, selection)?.next().transpose()
         };
-        match catch_panic(|| Ok(decode()))? {
+        match catch_decoder_panic(|| Ok(decode()))? {
             Ok(Some(batch)) if batch.num_rows() == len => Ok(Some(batch.column(0).clone())),
             Ok(_) => Err(too_short()),
             Err(error) if error.to_string().contains("index overflow") => Ok(None),
@@ -107,7 +108,9 @@ fn spread(dense: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     }
     let mut indices: Vec<u32> = (0..nulls.len() as u32).collect();
     kernels::spread(&mut indices, nulls.inner());
-    catch_panic(|| arrow::compute::take(&dense, &UInt32Array::new(indices.into(), Some(nulls)), None).map_err(damaged))
+    catch_decoder_panic(|| {
+        arrow::compute::take(&dense, &UInt32Array::new(indices.into(), Some(nulls)), None).map_err(damaged)
+    })
 }
 
 /// The bytes stay where they are.

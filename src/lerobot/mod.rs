@@ -1,0 +1,1 @@
+//! Opens a LeRobot dataset as one row an episode.

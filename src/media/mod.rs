@@ -1,0 +1,1 @@
+//! Turns bytes into pixels. It knows nothing of datasets or batches.

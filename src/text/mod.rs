@@ -1,0 +1,1 @@
+//! Tokenizers, chat templates and the marking of turns. It knows nothing of tables.

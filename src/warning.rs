@@ -1,0 +1,159 @@
+//! What is legal but probably not meant. It keeps its result, and is told once with its cure.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::error::{Location, Printable};
+
+static PRINTS: AtomicBool = AtomicBool::new(true);
+
+/// Chooses whether each [`Warning`] is written to standard error as it arises, which it is by default.
+///
+/// A program that shows warnings its own way turns this off, and calls `take_warnings` on its datasets and loaders.
+pub fn print_warnings(prints: bool) {
+    PRINTS.store(prints, Ordering::Relaxed);
+}
+
+/// What a [`Warning`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WarningKind {
+    /// Which files are read, or their order.
+    Files,
+    /// What the data holds, or how it was read.
+    Data,
+    /// An option that has no effect, or another than it seems to.
+    Options,
+}
+
+/// Something that is legal but probably not meant: its place, its cause and its cure.
+///
+/// ```
+/// use sheaf::{Dataset, Loader, Windows};
+///
+/// sheaf::print_warnings(false);
+/// let sales = Dataset::builder("data/sales.parquet").group_by(["store"]).open()?;
+/// let loader = Loader::builder(&sales).batch_size(8).windows(Windows::forecast("sales", 7, 7).count(4)).build()?;
+/// assert!(loader.take_warnings()[0].to_string().contains("count"));
+/// assert!(loader.take_warnings().is_empty());
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Warning {
+    kind: WarningKind,
+    cause: String,
+    cure: String,
+    location: Location,
+}
+
+impl Warning {
+    pub(crate) fn new(kind: WarningKind, cause: impl fmt::Display, cure: impl fmt::Display) -> Self {
+        Self { kind, cause: cause.to_string(), cure: cure.to_string(), location: Location::default() }
+    }
+
+    pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Self {
+        self.location.file = Some(file.to_string());
+        self
+    }
+
+    pub(crate) fn in_column(mut self, path: impl fmt::Display) -> Self {
+        self.location.column = Some(path.to_string());
+        self
+    }
+
+    pub(crate) fn at_row(mut self, row: u64) -> Self {
+        self.location.row = Some(row);
+        self
+    }
+
+    /// What it is about.
+    pub fn kind(&self) -> WarningKind {
+        self.kind
+    }
+
+    /// What was found, without the place.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// What settles it.
+    pub fn cure(&self) -> &str {
+        &self.cure
+    }
+
+    /// The file that it concerns.
+    pub fn file(&self) -> Option<&str> {
+        self.location.file.as_deref()
+    }
+
+    /// The path of the column that it concerns.
+    pub fn column(&self) -> Option<&str> {
+        self.location.column.as_deref()
+    }
+
+    /// The first row that it concerns, counted from 0 within its file.
+    pub fn row(&self) -> Option<u64> {
+        self.location.row
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}; {}", self.location, Printable(&self.cause), Printable(&self.cure))
+    }
+}
+
+/// The warnings of one dataset, loader or buffer. Clones share them, and any thread may give one.
+#[derive(Clone, Default)]
+pub(crate) struct Warnings(Arc<Gathered>);
+
+#[derive(Default)]
+struct Gathered {
+    /// Those of the datasets that this one is made from.
+    sources: Vec<Warnings>,
+    /// Lets a loader be asked after every batch, with no lock.
+    has_untaken: AtomicBool,
+    lists: Mutex<Lists>,
+}
+
+#[derive(Default)]
+struct Lists {
+    given: HashSet<Warning>,
+    untaken: Vec<Warning>,
+}
+
+impl Warnings {
+    /// Warnings of its own, which are taken together with those of `sources`.
+    pub fn after<'a>(sources: impl IntoIterator<Item = &'a Warnings>) -> Self {
+        Self(Arc::new(Gathered { sources: sources.into_iter().cloned().collect(), ..Gathered::default() }))
+    }
+
+    /// Tells `warning`, unless the same one has been told.
+    pub fn give(&self, warning: Warning) {
+        if !self.lists().given.insert(warning.clone()) {
+            return;
+        }
+        if PRINTS.load(Ordering::Relaxed) {
+            // If standard error is closed, there is nobody to tell.
+            let _ = writeln!(std::io::stderr(), "sheaf: warning: {warning}");
+        }
+        self.lists().untaken.push(warning);
+        self.0.has_untaken.store(true, Ordering::Release);
+    }
+
+    /// Those that no earlier call has taken.
+    pub fn take(&self) -> Vec<Warning> {
+        let mut taken: Vec<Warning> = self.0.sources.iter().flat_map(Self::take).collect();
+        if self.0.has_untaken.swap(false, Ordering::Acquire) {
+            taken.append(&mut self.lists().untaken);
+        }
+        taken
+    }
+
+    fn lists(&self) -> MutexGuard<'_, Lists> {
+        self.0.lists.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
