@@ -16,7 +16,8 @@ pub(crate) type Names = Vec<String>;
 /// A column or a field of one, as a user names it.
 ///
 /// Text is matched against dotted paths, and a column whose own name has dots wins. A list of names
-/// is matched exactly.
+/// is matched exactly. Where several columns may be named, a `*` stands for any text within one name, unless a
+/// column has just that name.
 ///
 /// ```
 /// use sheaf::ColumnPath;
@@ -43,6 +44,27 @@ impl ColumnPath {
         known.iter().filter(matches).min_by_key(|names| (names.len(), std::cmp::Reverse(names[0].len())))
     }
 
+    /// Whether it has a `*` and the path of `names` fits it. A `*` stands for any text within one name.
+    pub(crate) fn fits(&self, names: &[String]) -> bool {
+        if !self.parts.iter().any(|part| part.contains('*')) {
+            return false;
+        }
+        if self.exact {
+            return names.len() == self.parts.len()
+                && self.parts.iter().zip(names).all(|(part, name)| fits(part, name));
+        }
+        spells(&self.parts[0], names)
+    }
+
+    /// As [`Self::resolve`], where a `*` stands for every column or field that fits, in the schema's order.
+    pub(crate) fn expand(&self, known: &[Names], option: &str) -> Result<Vec<Names>> {
+        if let Some(names) = self.find(known) {
+            return Ok(vec![names.clone()]);
+        }
+        let fitting: Vec<Names> = known.iter().filter(|names| self.fits(names)).cloned().collect();
+        if fitting.is_empty() { self.resolve(known, option).map(|names| vec![names]) } else { Ok(fitting) }
+    }
+
     /// As [`Self::find`], with an error that names `option` and suggests the nearest path.
     pub(crate) fn resolve(&self, known: &[Names], option: &str) -> Result<Names> {
         self.find(known).cloned().ok_or_else(|| {
@@ -53,6 +75,29 @@ impl ColumnPath {
             let hint = nearest.map(|path| format!("; did you mean '{path}'?")).unwrap_or_default();
             error!(Key, "{option} names '{self}', which is not a column{hint}")
         })
+    }
+}
+
+/// Whether `name` is `pattern`, with any text in the place of each `*`.
+fn fits(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(mut unread) = name.strip_prefix(start).and_then(|name| name.strip_suffix(end)) else { return false };
+    for piece in middle.split('*') {
+        let Some((_, after)) = unread.split_once(piece) else { return false };
+        unread = after;
+    }
+    true
+}
+
+/// Whether `pattern` can be cut at dots into pieces that fit `names`, which may have dots of their own.
+fn spells(pattern: &str, names: &[String]) -> bool {
+    match names {
+        [] => false,
+        [only] => fits(pattern, only),
+        [first, rest @ ..] => {
+            pattern.match_indices('.').any(|(dot, _)| fits(&pattern[..dot], first) && spells(&pattern[dot + 1..], rest))
+        }
     }
 }
 
