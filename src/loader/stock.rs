@@ -57,6 +57,11 @@ impl Stock {
         if *streamed { read() } else { once(&self.held, read).cloned() }
     }
 
+    /// The row of the dataset that the table's row at `position` is, or is a stretch of.
+    pub fn row_index(&self, position: u64) -> u64 {
+        position
+    }
+
     /// Every row, unless the data is streamed.
     pub fn held(&self) -> Result<Option<Arc<Chunks>>> {
         let survey = self.survey()?;
