@@ -52,8 +52,9 @@ def main():
         "truncated": sheaf.Spec((), "bool"),
     }
     ends = ["terminated", "truncated"]
-    replay = sheaf.ReplayBuffer(specs, 50_000, envs=ENVS, episode_end=ends, alpha=0.6, to="torch")
-    n_step = sheaf.NStep(3, GAMMA, reward="reward", last=["next_obs"])
+    next_of = {"next_obs": "obs"}
+    replay = sheaf.ReplayBuffer(specs, 50_000, envs=ENVS, episode_end=ends, next_of=next_of, alpha=0.6, to="torch")
+    n_step = sheaf.NStep(3, GAMMA)
 
     envs = gym.make_vec("CartPole-v1", ENVS)
     obs, _ = envs.reset(seed=0)

@@ -12,8 +12,9 @@ Path = str | tuple[str, ...]
 class NStep:
     """Joins up to `n` steps of an episode into one transition, for `ReplayBuffer.sample`.
 
-    The column `reward` is summed, discounted by `gamma` a step. The columns in `last`, and those that end an episode,
-    come from the final step. The batch gains `discount`, which is `gamma` to the power of the steps taken.
+    The column `reward` is summed, discounted by `gamma` a step. The columns in `last` or in the buffer's `next_of`,
+    and those that end an episode, come from the final step. The batch gains `discount`, which is `gamma` to the
+    power of the steps taken.
     """
 
     n: int

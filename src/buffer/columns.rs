@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::at_path;
+use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::spec::Spec;
 use crate::tensor::{DType, Index, Selector, Tensor, byte_size};
-use crate::tree::{Path, Tree};
+use crate::tree::{Path, Step, Tree};
 
 /// Nested arrays in memory of their own. A read copies, and a write is in place.
 ///
@@ -51,9 +52,14 @@ impl Buffer {
 
     /// `capacity` rows of zeros for each spec.
     pub fn zeros(specs: &Tree<Spec>, capacity: usize) -> Result<Self> {
+        Self::zeros_with_axes(specs, &[capacity])
+    }
+
+    /// Zeros for each spec, with `axes` in front of its own, such as a rollout's steps and environments.
+    pub fn zeros_with_axes(specs: &Tree<Spec>, axes: &[usize]) -> Result<Self> {
         Self::build(specs, |spec| {
             let (dtype, shape) = fixed_layout(spec)?;
-            Column::zeros(dtype, [vec![capacity], shape].concat())
+            Column::zeros(dtype, [axes, &shape].concat())
         })
     }
 
@@ -85,10 +91,65 @@ impl Buffer {
         })
     }
 
+    /// As [`Self::getitem`], with the first `axes` axes of each array, which it must have, taken as one.
+    pub(super) fn getitem_merged(&self, axes: usize, index: &[Index]) -> Result<Tree<Tensor>> {
+        let selector = Selector::new(index)?;
+        self.places.try_map(|_, &place| {
+            let Column { dtype, shape, bytes } = &self.columns[place];
+            let merged = [&[shape[..axes].iter().product()], &shape[axes..]].concat();
+            selector.select(&merged)?.read(*dtype, bytes)
+        })
+    }
+
+    pub(super) fn shapes(&self) -> Tree<&[usize]> {
+        self.places.map(|&place| self.columns[place].shape.as_slice())
+    }
+
+    /// The bytes of all its arrays.
+    pub fn byte_size(&self) -> usize {
+        self.columns.iter().map(|column| column.bytes.len()).sum()
+    }
+
+    /// A copy of the array at `path`, or of all those below it.
+    pub fn column(&self, path: impl Into<ColumnPath>) -> Result<Tree<Tensor>> {
+        let selector = Selector::new(&[])?;
+        self.places_at(&path.into())?.1.try_map(|_, &place| {
+            let Column { dtype, shape, bytes } = &self.columns[place];
+            selector.select(shape)?.read(*dtype, bytes)
+        })
+    }
+
+    /// Writes the whole of the array at `path`, or of those below it whose keys `values` has.
+    pub fn set_column(&mut self, path: impl Into<ColumnPath>, values: &Tree<Tensor>) -> Result<()> {
+        let ((mut path, places), mut pairs) = (self.places_at(&path.into())?, Vec::new());
+        match_keys(places, values, &mut path, &mut pairs)?;
+        self.write(&Selector::new(&[])?, pairs)
+    }
+
+    fn places_at(&self, path: &ColumnPath) -> Result<(Path, &Tree<usize>)> {
+        let mut known = Vec::new();
+        for (leaf, _) in self.places.leaves_with_paths() {
+            let names: Names = leaf.steps().iter().map(Step::name).collect();
+            known.extend((1..=names.len()).map(|len| names[..len].to_vec()));
+        }
+        let (mut steps, mut places) = (Vec::new(), &self.places);
+        for name in path.resolve(&known, "the key")? {
+            let found = places.children().into_iter().find(|(step, _)| step.name() == name);
+            let (step, child) = found.expect("the path is resolved");
+            steps.push(step);
+            places = child;
+        }
+        Ok((steps.into_iter().collect(), places))
+    }
+
     /// Writes to the arrays whose keys `values` has, as [`Tensor::setitem`] would. After an error nothing has changed.
     pub fn setitem(&mut self, index: &[Index], values: &Tree<Tensor>) -> Result<()> {
         let (selector, mut pairs) = (Selector::new(index)?, Vec::new());
         match_keys(&self.places, values, &mut Path::default(), &mut pairs)?;
+        self.write(&selector, pairs)
+    }
+
+    fn write(&mut self, selector: &Selector, pairs: Vec<(Path, usize, &Tensor)>) -> Result<()> {
         let prepare = |(path, place, value): (Path, usize, &Tensor)| {
             let column = &self.columns[place];
             let write = || selector.select(&column.shape)?.prepare_write(value.clone().cast(column.dtype)?);

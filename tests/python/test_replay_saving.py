@@ -47,6 +47,25 @@ def test_the_kept_save_of_version_1_loads():
     assert_same(future(ReplayBuffer.load(KEPT)), future(example()))
 
 
+def example_of_version_2():
+    """It has `next_of` and recorded episodes."""
+    specs = {"obs": {"xy": Spec((2,))}, "next": {"xy": Spec((2,))}, "reward": Spec(())}
+    replay = ReplayBuffer(specs, 8, envs=2, next_of={"next": "obs"}, alpha=1.0, seed=3)
+    xy = np.arange(20).reshape(5, 2, 2)
+    replay.extend({"obs": {"xy": xy[:-1]}, "next": {"xy": xy[1:]}, "reward": xy[1:, :, 0]})
+    recorded = {"obs": {"xy": xy[:3, 0]}, "next": {"xy": xy[1:4, 0]}, "reward": [1, 2, 3], "episode": [0, 0, 1]}
+    replay.extend(sheaf.Dataset(recorded, group_by="episode"))
+    return replay
+
+
+def test_the_kept_save_of_version_2_loads():
+    def draw(replay):
+        batch, info = replay.sample(50, windows=Windows({"next": range(-3, 3)}), n_step=NStep(3, 0.5))
+        return batch, info.index
+
+    assert_same(draw(ReplayBuffer.load(KEPT.with_name("replay-v2"))), draw(example_of_version_2()))
+
+
 def test_other_tools_read_the_steps_oldest_first(tmp_path):
     example().save(tmp_path)
     table = pq.read_table(tmp_path)
@@ -127,7 +146,7 @@ def test_what_is_no_save_of_this_version_is_refused(tmp_path):
         ReplayBuffer.load(tmp_path)
     shutil.copytree(KEPT, tmp_path, dirs_exist_ok=True)
     table = pq.read_table(tmp_path)
-    for metadata, words in [({"sheaf.replay": '{"version": 2}'}, "version 1, found 2"), (None, "not a saved")]:
+    for metadata, words in [({"sheaf.replay": '{"version": 3}'}, "up to 2, found 3"), (None, "not a saved")]:
         pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "steps.parquet")
         with pytest.raises(sheaf.errors.SheafValueError, match=words):
             ReplayBuffer.load(tmp_path)

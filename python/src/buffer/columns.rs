@@ -2,12 +2,15 @@
 
 use std::sync::RwLock;
 
+use arrow_array::{RecordBatch, RecordBatchIterator};
 use pyo3::prelude::*;
-use pyo3::types::{PyTuple, PyType};
-use sheaf::Tensor;
+use pyo3::types::{PyCapsule, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use sheaf::tree::Tree;
+use sheaf::{ForkGuard, MinibatchOrder, Tensor};
 
 use crate::arrays::{Target, into_leaves, is_array, parse_index, to_tensor};
+use crate::dataset::capsules::export_stream;
+use crate::dataset::to_path;
 use crate::error::{Result, bail};
 use crate::loader::Argument;
 use crate::spec::specs_from_python;
@@ -18,6 +21,7 @@ type Object<'py> = Bound<'py, PyAny>;
 /// A copy of a nested dict of arrays, which is read and written by NumPy's indexing.
 ///
 /// `buffer[index]` gives new arrays. `buffer[index] = tree` writes in place to the keys given, all or nothing.
+/// `buffer["value"]` is a read-only copy of one array, and `buffer["value"] = array` writes the whole of it.
 #[pyclass(frozen, module = "sheaf")]
 pub struct Buffer(RwLock<sheaf::Buffer>);
 
@@ -25,17 +29,25 @@ pub struct Buffer(RwLock<sheaf::Buffer>);
 impl Buffer {
     #[new]
     fn new(tree: &Object<'_>) -> Result<Self> {
-        let tensors = read_arrays(tree)?;
+        let tensors = read_arrays(tree, |_| false)?;
         Ok(Self(RwLock::new(tree.py().detach(|| sheaf::Buffer::new(&tensors))?)))
     }
 
-    /// `capacity` rows of zeros for each spec.
+    /// `capacity` rows of zeros for each spec. A tuple, such as `(steps, envs)`, gives several axes.
     #[staticmethod]
     fn zeros(specs: &Object<'_>, capacity: &Object<'_>) -> Result<Self> {
-        Ok(Self(RwLock::new(sheaf::Buffer::zeros(
-            &specs_from_python(specs)?,
-            Argument::new("capacity", capacity).size()?,
-        )?)))
+        let argument = Argument::new("capacity", capacity);
+        let axes = match capacity.is_instance_of::<PyTuple>() || capacity.is_instance_of::<PyList>() {
+            true => argument.items("integers")?.iter().map(Argument::size).collect::<Result<_>>()?,
+            false => vec![argument.size()?],
+        };
+        Ok(Self(RwLock::new(sheaf::Buffer::zeros_with_axes(&specs_from_python(specs)?, &axes)?)))
+    }
+
+    /// The bytes of all its arrays.
+    #[getter]
+    fn nbytes(&self, py: Python<'_>) -> usize {
+        self.read(py, sheaf::Buffer::byte_size)
     }
 
     /// The longest first axis among its arrays.
@@ -49,16 +61,65 @@ impl Buffer {
     }
 
     fn __getitem__<'py>(&self, index: &Object<'py>) -> Result<Object<'py>> {
-        let (py, items) = (index.py(), parse_index(index)?);
-        let tensors = self.read(py, |buffer| buffer.getitem(&items))?;
-        let structure = tensors.map(|_| ());
-        let arrays = into_leaves(tensors).into_iter().map(|tensor| Target::NUMPY.deliver(py, tensor));
-        write_tree(py, &structure.unflatten(arrays.collect::<Result<Vec<_>>>()?)?)
+        let py = index.py();
+        if !index.is_instance_of::<PyString>() {
+            let items = parse_index(index)?;
+            return write_tree(py, &deliver(py, &Target::NUMPY, self.read(py, |buffer| buffer.getitem(&items))?)?);
+        }
+        let path = to_path(index)?;
+        let arrays = deliver(py, &Target::NUMPY, self.read(py, |buffer| buffer.column(path))?)?;
+        // `buffer["value"][step] = 1` would write to the copy, and be lost without a word.
+        for array in arrays.leaves() {
+            array.getattr("flags")?.setattr("writeable", false)?;
+        }
+        write_tree(py, &arrays)
     }
 
     fn __setitem__(&self, index: &Object<'_>, values: &Object<'_>) -> Result<()> {
-        let (items, values) = (parse_index(index)?, read_arrays(values)?);
-        Ok(index.py().detach(|| self.0.write().expect("nothing panics under this lock").setitem(&items, &values))?)
+        let is_number = |leaf: &Object<'_>| leaf.is_instance_of::<PyInt>() || leaf.is_instance_of::<PyFloat>();
+        let values = read_arrays(values, is_number)?;
+        if index.is_instance_of::<PyString>() {
+            let path = to_path(index)?;
+            return Ok(self.write(index.py(), |buffer| buffer.set_column(path, &values))?);
+        }
+        let items = parse_index(index)?;
+        Ok(self.write(index.py(), |buffer| buffer.setitem(&items, &values))?)
+    }
+
+    /// Merges the first `axes` axes into rows, and gives each row once, `size` at a time. The last batch has the rest.
+    ///
+    /// A seed fixes the order. Without one, each call has a fresh order.
+    #[pyo3(
+        signature = (size, axes=None, seed=None, to=None, device=None),
+        text_signature = "($self, size, axes=1, seed=None, to='numpy', device=None)"
+    )]
+    fn minibatches(
+        this: &Bound<'_, Self>,
+        size: &Object<'_>,
+        axes: Option<&Object<'_>>,
+        seed: Option<&Object<'_>>,
+        to: Option<&Object<'_>>,
+        device: Option<&Object<'_>>,
+    ) -> Result<Minibatches> {
+        let size = Argument::new("size", size).size()?;
+        let axes = axes.map_or(Ok(1), |axes| Argument::new("axes", axes).size())?;
+        let seed = seed.map(|seed| Argument::new("seed", seed).whole()).transpose()?;
+        let to = to.map_or(Ok("numpy".into()), |to| Argument::new("to", to).text())?;
+        let target = Target::new(this.py(), &to, device)?;
+        let order = this.get().read(this.py(), |buffer| MinibatchOrder::new(buffer, size, axes, seed))?;
+        Ok(Minibatches { buffer: this.clone().unbind(), order, target, given: 0 })
+    }
+
+    /// A copy of the arrays as they are now, with their first axis as the rows.
+    #[pyo3(signature = (requested_schema=None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        #[allow(unused_variables)] requested_schema: Option<&Object<'py>>,
+    ) -> Result<Bound<'py, PyCapsule>> {
+        let batch = self.read(py, |buffer| RecordBatch::try_from(buffer))?;
+        let schema = batch.schema();
+        export_stream(py, RecordBatchIterator::new([Ok(batch)], schema))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyType>, (Object<'py>,))> {
@@ -72,12 +133,59 @@ impl Buffer {
 
 impl Buffer {
     fn read<T: Send>(&self, py: Python<'_>, look: impl FnOnce(&sheaf::Buffer) -> T + Send) -> T {
-        py.detach(|| look(&self.0.read().expect("nothing panics under this lock")))
+        py.detach(|| {
+            let _no_fork = ForkGuard::enter();
+            look(&self.0.read().expect("nothing panics under this lock"))
+        })
+    }
+
+    fn write<T: Send>(&self, py: Python<'_>, change: impl FnOnce(&mut sheaf::Buffer) -> T + Send) -> T {
+        py.detach(|| {
+            let _no_fork = ForkGuard::enter();
+            change(&mut self.0.write().expect("nothing panics under this lock"))
+        })
     }
 }
 
-fn read_arrays(tree: &Object<'_>) -> Result<Tree<Tensor>> {
-    let read = |leaf: &Object<'_>| match is_array(leaf)? {
+/// One pass over a `Buffer`. Each batch is read when it is asked for, and `len` counts them all.
+#[pyclass(module = "sheaf._native")]
+pub struct Minibatches {
+    buffer: Py<Buffer>,
+    order: MinibatchOrder,
+    target: Target,
+    given: usize,
+}
+
+#[pymethods]
+impl Minibatches {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __len__(&self) -> usize {
+        self.order.count()
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Object<'py>>> {
+        let (order, position) = (&self.order, self.given);
+        if position == order.count() {
+            return Ok(None);
+        }
+        self.given += 1;
+        let tensors = self.buffer.get().read(py, |buffer| order.read(buffer, position))?;
+        write_tree(py, &deliver(py, &self.target, tensors)?).map(Some)
+    }
+}
+
+fn deliver<'py>(py: Python<'py>, target: &Target, tensors: Tree<Tensor>) -> Result<Tree<Object<'py>>> {
+    let structure = tensors.map(|_| ());
+    let arrays = into_leaves(tensors).into_iter().map(|tensor| target.deliver(py, tensor));
+    Ok(structure.unflatten(arrays.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// A tree whose leaves are arrays, or what `is_allowed` takes.
+fn read_arrays(tree: &Object<'_>, is_allowed: impl Fn(&Object<'_>) -> bool) -> Result<Tree<Tensor>> {
+    let read = |leaf: &Object<'_>| match is_allowed(leaf) || is_array(leaf)? {
         true => to_tensor(leaf),
         false => bail!(Type, "expected an array, found {}: numpy.asarray makes one", leaf.get_type().name()?),
     };

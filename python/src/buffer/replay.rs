@@ -10,10 +10,11 @@ use sheaf::{DType, Sampler, Tensor};
 use super::nest::Nest;
 use super::options::{to_folder, to_n_step, to_number};
 use crate::arrays::{Target, to_tensor};
-use crate::dataset::to_dataset;
+use crate::dataset::{to_dataset, to_path};
 use crate::error::{Result, bail};
 use crate::loader::{Argument, to_padding, to_windows};
 use crate::spec::{specs_from_python, specs_to_python};
+use crate::warnings::show;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -23,7 +24,8 @@ const LONG_WORK_BYTES: usize = 1 << 20;
 /// A ring of the latest `capacity` steps, each cast to `specs` and checked against them.
 ///
 /// With `envs`, a step has a leading axis of that many environments. `episode_end` names the bool columns that end
-/// an episode. With `alpha`, steps are drawn in proportion to `(priority + 1e-8) ** alpha`.
+/// an episode. `next_of={"next_obs": "obs"}` stores `next_obs` only where no step follows, and makes its windows those
+/// of `obs` one step later. With `alpha`, steps are drawn in proportion to `(priority + 1e-8) ** alpha`.
 #[pyclass(frozen, module = "sheaf")]
 pub struct ReplayBuffer {
     core: sheaf::ReplayBuffer,
@@ -71,8 +73,8 @@ impl SampleInfo {
 impl ReplayBuffer {
     #[new]
     #[pyo3(
-        signature = (specs, capacity, *, envs=None, episode_end=None, alpha=None, seed=None, to=None, device=None),
-        text_signature = "(specs, capacity, *, envs=None, episode_end=None, alpha=None, seed=0, to='numpy', device=None)"
+        signature = (specs, capacity, *, envs=None, episode_end=None, next_of=None, alpha=None, seed=None, to=None, device=None),
+        text_signature = "(specs, capacity, *, envs=None, episode_end=None, next_of=None, alpha=None, seed=0, to='numpy', device=None)"
     )]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -80,6 +82,7 @@ impl ReplayBuffer {
         capacity: &Object<'_>,
         envs: Option<&Object<'_>>,
         episode_end: Option<&Object<'_>>,
+        next_of: Option<&Object<'_>>,
         alpha: Option<&Object<'_>>,
         seed: Option<&Object<'_>>,
         to: Option<&Object<'_>>,
@@ -95,6 +98,11 @@ impl ReplayBuffer {
         if let Some(episode_end) = episode_end {
             builder = builder.episode_end(Argument::new("episode_end", episode_end).paths()?);
         }
+        if let Some(next_of) = next_of {
+            for (next, source) in Argument::new("next_of", next_of).entries("a dict such as {'next_obs': 'obs'}")? {
+                builder = builder.next_of(to_path(&next)?, to_path(&source.value)?);
+            }
+        }
         if let Some(alpha) = alpha {
             builder = builder.alpha(to_number(Argument::new("alpha", alpha))?);
         }
@@ -105,11 +113,22 @@ impl ReplayBuffer {
     }
 
     /// The buffer that `save` wrote. It goes on to draw what that one would have, with its `to` unless given another.
+    ///
+    /// With another `capacity`, it keeps the newest steps that fit.
     #[staticmethod]
-    #[pyo3(signature = (path, *, to=None, device=None))]
-    fn load(path: &Object<'_>, to: Option<&Object<'_>>, device: Option<&Object<'_>>) -> Result<Self> {
+    #[pyo3(signature = (path, *, capacity=None, to=None, device=None))]
+    fn load(
+        path: &Object<'_>,
+        capacity: Option<&Object<'_>>,
+        to: Option<&Object<'_>>,
+        device: Option<&Object<'_>>,
+    ) -> Result<Self> {
         let folder = to_folder(path)?;
-        let core = path.py().detach(|| sheaf::ReplayBuffer::load(folder))?;
+        let capacity = capacity.map(|capacity| Argument::new("capacity", capacity).size()).transpose()?;
+        let core = path.py().detach(|| match capacity {
+            Some(capacity) => sheaf::ReplayBuffer::load_with_capacity(folder, capacity),
+            None => sheaf::ReplayBuffer::load(folder),
+        })?;
         let saved = ["torch", "jax", "arrow"].into_iter().find(|to| *to == core.note()).unwrap_or("numpy");
         Self::around(path.py(), core, &to.map_or(Ok(saved.into()), |to| Argument::new("to", to).text())?, device)
     }
@@ -144,10 +163,12 @@ impl ReplayBuffer {
     #[pyo3(signature = (step, mask=None))]
     fn add(&self, step: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
         let (leaves, mask) = (self.plain.nest.read(step)?, mask.map(to_tensor).transpose()?);
-        Ok(self.run(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))?)
+        self.append(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))
     }
 
     /// Adds many steps, or none: the rows of a `Dataset`, or arrays with time first and environments next.
+    ///
+    /// Each row of a grouped `Dataset` is a whole episode.
     #[pyo3(signature = (steps, mask=None))]
     fn extend(&self, steps: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
         if steps.hasattr("__arrow_c_stream__")? {
@@ -155,11 +176,12 @@ impl ReplayBuffer {
                 bail!(Value, "a Dataset takes no mask: its where= leaves rows out");
             }
             let data = to_dataset(steps)?;
-            return Ok(self.run(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?);
+            self.append(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?;
+            return Ok(show(steps.py(), data.take_warnings())?);
         }
         let (leaves, mask) = (self.plain.nest.read(steps)?, mask.map(to_tensor).transpose()?);
         let (bytes, tree) = (bytes(&leaves), self.core.specs().unflatten(leaves)?);
-        Ok(self.run(steps.py(), bytes, || self.core.extend(&tree, mask.as_ref()))?)
+        self.append(steps.py(), bytes, || self.core.extend(&tree, mask.as_ref()))
     }
 
     /// Draws steps with replacement, and gives them as new arrays beside a `SampleInfo`.
@@ -219,6 +241,11 @@ impl ReplayBuffer {
         })
     }
 
+    fn append(&self, py: Python<'_>, bytes: usize, work: impl FnOnce() -> sheaf::Result<()> + Send) -> Result<()> {
+        self.run(py, bytes, work)?;
+        Ok(show(py, self.core.take_warnings())?)
+    }
+
     fn plan(&self, py: Python<'_>, options: [Option<&Object<'_>>; 3]) -> Result<Arc<PlanForOptions>> {
         let key = options.map(|option| option.map_or_else(|| py.None(), |option| option.clone().unbind()));
         let last = self.last.lock().expect("nothing panics under this lock").clone();
@@ -240,6 +267,7 @@ impl ReplayBuffer {
         if !pad.is_some_and(|pad| pad.is_instance_of::<PyDict>()) {
             let _earlier = self.last.lock().expect("nothing panics under this lock").replace(made.clone());
         }
+        show(py, self.core.take_warnings())?;
         Ok(made)
     }
 }

@@ -4,31 +4,26 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::compute::cast;
-use arrow_array::{Array, ArrayRef, FixedSizeListArray, RecordBatch};
-use arrow_schema::DataType;
+use arrow_array::{Array, ArrayRef, RecordBatch};
 
+use super::super::table::{column_dtype, to_column};
 use super::record::{Field, Record};
+use super::ring::Ring;
 use crate::column::Names;
 use crate::error::{Result, bail, error};
 use crate::spec::Spec;
 use crate::tensor::{DType, Tensor};
 
 impl Record {
-    /// The records in `slots`, with the columns of the specs' schema.
-    pub(super) fn to_batch(&self, records: &[u8], slots: &[i64]) -> Result<RecordBatch> {
-        let column = |field: &Field| to_column(self.read(records, field, slots)?).map_err(|error| field.blame(error));
+    /// The steps in `slots`, with the columns of the specs' schema.
+    pub(super) fn to_batch(&self, ring: &Ring, slots: &[i64]) -> Result<RecordBatch> {
+        let column = |field: &Field| to_column(ring.read(self, field, slots)?).map_err(|error| field.blame(error));
         RecordBatch::try_from(&self.specs.unflatten(self.fields.iter().map(column).collect::<Result<Vec<_>>>()?)?)
     }
 
-    /// Each field's column as a tensor, in the spec's shape and within its bounds. A row holds `per_row` steps.
+    /// Each field's column as a tensor. A row holds `per_row` steps.
     pub(super) fn read_batch(&self, batch: &RecordBatch, per_row: &[usize]) -> Result<Vec<Tensor>> {
-        let read = |field: &Field| {
-            let spec = field.spec.replace(
-                [per_row, &field.shape].concat().into_iter().map(Some).collect::<Vec<_>>(),
-                column_dtype(field.dtype),
-            )?;
-            to_tensor(&spec, &find_column(batch, &field.column())?)?.cast(field.dtype)
-        };
+        let read = |field: &Field| field.read_column(&find_column(batch, &field.column())?, per_row);
         self.fields.iter().map(|field| read(field).map_err(|error| error.in_column(field.column().join(".")))).collect()
     }
 }
@@ -38,36 +33,23 @@ impl Field {
     pub(super) fn column(&self) -> Names {
         if self.names.is_empty() { vec!["value".into()] } else { self.names.clone() }
     }
-}
 
-/// Arrow has no bfloat16, and each is a float32 exactly.
-fn column_dtype(dtype: DType) -> DType {
-    if dtype == DType::BFloat16 { DType::Float32 } else { dtype }
-}
-
-fn to_column(tensor: Tensor) -> Result<ArrayRef> {
-    let shape = tensor.shape().to_vec();
-    let mut column = match tensor.dtype() {
-        DType::Bool => cast(&tensor.storage(), &DataType::Boolean)?,
-        DType::Date => cast(&tensor.cast(DType::Int32)?.storage(), &DataType::Date32)?,
-        dtype => tensor.cast(column_dtype(dtype))?.storage(),
-    };
-    for axis in (1..shape.len()).rev() {
-        let item = Arc::new(arrow_schema::Field::new_list_field(column.data_type().clone(), true));
-        let lists = shape[..axis].iter().product();
-        column = Arc::new(FixedSizeListArray::try_new_with_length(item, shape[axis] as i32, column, None, lists)?);
+    /// A column as a tensor, in the spec's shape and within its bounds. A row holds `per_row` steps.
+    pub(super) fn read_column(&self, column: &ArrayRef, per_row: &[usize]) -> Result<Tensor> {
+        let shape: Vec<_> = per_row.iter().chain(&self.shape).copied().map(Some).collect();
+        to_tensor(&self.spec.replace(shape, column_dtype(self.dtype))?, column)?.cast(self.dtype)
     }
-    Ok(column)
 }
 
 fn find_column(batch: &RecordBatch, names: &[String]) -> Result<ArrayRef> {
-    let mut column: ArrayRef = Arc::new(arrow_array::StructArray::from(batch.clone()));
-    for name in names {
-        refuse_nulls(&column, 1)?;
-        let child = column.as_struct_opt().and_then(|parent| parent.column_by_name(name));
-        column = child.ok_or_else(|| error!(Key, "the data has no column for this spec"))?.clone();
-    }
-    Ok(column)
+    let root: ArrayRef = Arc::new(arrow_array::StructArray::from(batch.clone()));
+    names.iter().try_fold(root, |parent, name| child(&parent, name))
+}
+
+pub(super) fn child(parent: &ArrayRef, name: &str) -> Result<ArrayRef> {
+    refuse_nulls(parent, 1)?;
+    let child = parent.as_struct_opt().and_then(|parent| parent.column_by_name(name));
+    child.cloned().ok_or_else(|| error!(Key, "the data has no column for this spec"))
 }
 
 fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
@@ -88,7 +70,7 @@ fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
     Tensor::from_buffer(dtype, shape, bytes)
 }
 
-fn refuse_nulls(array: &ArrayRef, per_row: usize) -> Result<()> {
+pub(super) fn refuse_nulls(array: &ArrayRef, per_row: usize) -> Result<()> {
     let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
     match nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
         Some(at) => Err(error!(Value, "expected a value for every step, found a null").at_row((at / per_row) as u64)),

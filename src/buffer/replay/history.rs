@@ -27,6 +27,7 @@ struct Tail {
 pub(super) struct History {
     capacity: usize,
     links: Vec<Link>,
+    /// One for each environment, and a last for recorded episodes, which belong to none.
     tails: Vec<Tail>,
     /// The slot that is written next.
     cursor: usize,
@@ -38,11 +39,20 @@ impl History {
     pub fn new(capacity: usize, envs: usize) -> Result<Self> {
         let mut links = Vec::new();
         links.try_reserve_exact(capacity).map_err(|_| error!(Memory, "the memory cannot be allocated"))?;
-        Ok(Self { capacity, links, tails: vec![Tail { slot: NONE, position: 0 }; envs], cursor: 0, added: 0 })
+        Ok(Self { capacity, links, tails: vec![Tail { slot: NONE, position: 0 }; envs + 1], cursor: 0, added: 0 })
     }
 
     pub fn len(&self) -> usize {
         self.links.len()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// What stands for the environment of a recorded episode.
+    pub fn recorded_env(&self) -> usize {
+        self.tails.len() - 1
     }
 
     pub fn added(&self) -> u64 {
@@ -114,20 +124,20 @@ impl History {
 
     /// The position that each environment's next step will have.
     pub fn next_positions(&self) -> Vec<u64> {
-        self.tails.iter().map(|tail| tail.position).collect()
+        self.tails[..self.recorded_env()].iter().map(|tail| tail.position).collect()
     }
 
-    /// Makes the next step of `env` take `position`, as it did or would have in a saved buffer.
+    /// Makes the next step of `env` take `position` in its episode. At 0 it starts a new one.
     pub fn resume_env(&mut self, env: usize, position: u64) {
-        self.tails[env].position = position;
+        let slot = if position == 0 { NONE } else { self.tails[env].slot };
+        self.tails[env] = Tail { slot, position };
     }
 
-    /// Makes an empty history go on from `serial`. Unless that is 0, a whole ring of steps must follow.
-    pub fn resume_at(&mut self, serial: u64) {
-        self.cursor = (serial % self.capacity as u64) as usize;
-        if serial > 0 {
+    /// Makes an empty history go on from `serial`, in `slot`. Unless that is 0, a whole ring of steps must follow.
+    pub fn resume_at(&mut self, serial: u64, slot: usize) {
+        if slot > 0 {
             self.links.resize(self.capacity, Link { previous: NONE, next: NONE, env: 0, position: 0 });
         }
-        self.added = serial;
+        (self.added, self.cursor) = (serial, slot);
     }
 }

@@ -1,8 +1,12 @@
 //! A ring of spec-checked steps that is sampled uniformly or by priority.
 
+mod advice;
 mod batches;
+mod episodes;
 mod history;
+mod load;
 mod n_step;
+mod next_values;
 mod offline;
 mod outputs;
 mod priorities;
@@ -10,21 +14,24 @@ mod record;
 mod ring;
 mod sampler;
 mod saved;
+mod values;
 mod windows;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 pub use n_step::NStep;
 pub use sampler::{Drawn, Sampler, SamplerBuilder};
 
 use self::record::Record;
 use self::ring::Ring;
+use super::ForkGuard;
 use crate::column::ColumnPath;
 use crate::error::{Result, bail, error};
 use crate::spec::Spec;
 use crate::tensor::{DType, Selector, Tensor};
 use crate::tree::Tree;
+use crate::warning::{Warning, Warnings};
 
 /// The latest `capacity` steps of one or more environments. Clones are handles to one ring, for other threads.
 ///
@@ -53,6 +60,7 @@ struct Shared {
     ends: Vec<usize>,
     alpha: Option<f64>,
     note: String,
+    warnings: Warnings,
     ring: Mutex<Ring>,
 }
 
@@ -64,6 +72,7 @@ pub struct ReplayBuilder {
     capacity: usize,
     envs: Option<usize>,
     episode_end: Vec<ColumnPath>,
+    next_of: Vec<(ColumnPath, ColumnPath)>,
     alpha: Option<f64>,
     seed: u64,
     note: String,
@@ -78,6 +87,15 @@ impl ReplayBuilder {
     /// The bool columns that end an episode. With none, an environment's steps are one episode.
     pub fn episode_end(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.episode_end.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Says that the column `next` is what `source` holds one step later, so that it is stored only where no step follows.
+    ///
+    /// Steps are added and sampled with both. A window over `next` is the window over `source` one step later, and
+    /// [`NStep`] takes `next` from the final step.
+    pub fn next_of(mut self, next: impl Into<ColumnPath>, source: impl Into<ColumnPath>) -> Self {
+        self.next_of.push((next.into(), source.into()));
         self
     }
 
@@ -99,7 +117,7 @@ impl ReplayBuilder {
 
     /// Checks the options and reserves the memory, which is taken only as it is written.
     pub fn build(self) -> Result<ReplayBuffer> {
-        let Self { specs, capacity, envs, episode_end, alpha, seed, note } = self;
+        let Self { specs, capacity, envs, episode_end, next_of, alpha, seed, note } = self;
         if capacity == 0 {
             bail!(Value, "expected a capacity of at least 1, found 0");
         }
@@ -109,7 +127,7 @@ impl ReplayBuilder {
         if let Some(alpha) = alpha.filter(|&alpha| !(alpha >= 0.0 && ring::mass(1.0, alpha) <= ring::MAX_MASS)) {
             bail!(Value, "expected an alpha of at least 0, such as 0.6, found {alpha}");
         }
-        let record = Record::new(specs)?;
+        let record = Record::new(specs, &next_of)?;
         let ends =
             episode_end.iter().map(|path| record.find(path, "episode_end")).collect::<Result<Vec<_>>>()?.concat();
         if let Some(end) =
@@ -118,7 +136,16 @@ impl ReplayBuilder {
             return Err(end.blame(error!(Type, "episode_end needs one bool a step, found {}", end.spec)));
         }
         let ring = Mutex::new(Ring::new(&record, capacity, envs.unwrap_or(1), alpha, seed)?);
-        Ok(ReplayBuffer(Arc::new(Shared { record, capacity, envs, ends, alpha, note, ring })))
+        Ok(ReplayBuffer(Arc::new(Shared {
+            record,
+            capacity,
+            envs,
+            ends,
+            alpha,
+            note,
+            warnings: Warnings::default(),
+            ring,
+        })))
     }
 }
 
@@ -130,14 +157,32 @@ impl ReplayBuffer {
             capacity,
             envs: None,
             episode_end: Vec::new(),
+            next_of: Vec::new(),
             alpha: None,
             seed: 0,
             note: String::new(),
         }
     }
 
-    fn ring(&self) -> MutexGuard<'_, Ring> {
-        self.0.ring.lock().expect("nothing panics under this lock")
+    fn with_ring<T>(&self, work: impl FnOnce(&mut Ring) -> T) -> T {
+        let _no_fork = ForkGuard::enter();
+        work(&mut self.0.ring.lock().expect("nothing panics under this lock"))
+    }
+
+    /// Runs `append`, and warns if what it added breaks the rule of `next_of`.
+    fn write(&self, append: impl FnOnce(&mut Ring) -> Result<()>) -> Result<()> {
+        let Shared { record, warnings, .. } = &*self.0;
+        self.with_ring(|ring| {
+            append(ring)?;
+            let broken = ring.broken_field.take().and_then(|field| advice::about_break(record, &record.fields[field]));
+            broken.into_iter().for_each(|warning| warnings.give(warning));
+            Ok(())
+        })
+    }
+
+    /// The warnings that it and its samplers have given, and that no earlier call has taken.
+    pub fn take_warnings(&self) -> Vec<Warning> {
+        self.0.warnings.take()
     }
 
     /// What one step of one environment is.
@@ -158,7 +203,7 @@ impl ReplayBuffer {
 
     /// The steps that it holds now.
     pub fn len(&self) -> usize {
-        self.ring().history.len()
+        self.with_ring(|ring| ring.history.len())
     }
 
     /// Whether no step has been added.
@@ -212,12 +257,11 @@ impl ReplayBuffer {
                 error.column().map_or(error.clone(), |column| among.in_column(column))
             })?;
             let envs = all_envs.zip(mask.buffer().iter()).filter(|(_, keep)| **keep != 0).map(|(env, _)| env);
-            self.ring().append(record, ends, &kept, envs.take(kept[0].shape()[0]));
+            self.write(|ring| ring.append(record, ends, &kept, envs.take(kept[0].shape()[0])))
         } else {
             let leaves = record.admit(leaves)?;
-            self.ring().append(record, ends, &leaves, all_envs);
+            self.write(|ring| ring.append(record, ends, &leaves, all_envs))
         }
-        Ok(())
     }
 
     /// Gives new priorities to the steps with these serial numbers, passing over any that have been overwritten.
@@ -226,7 +270,7 @@ impl ReplayBuffer {
         if index.len() != priorities.len() {
             bail!(Value, "expected {} priorities, one for each index, found {}", index.len(), priorities.len());
         }
-        self.ring().update(index, priorities, alpha)
+        self.with_ring(|ring| ring.update(index, priorities, alpha))
     }
 }
 

@@ -31,7 +31,7 @@ impl NStep {
         Self { reward: path.into(), ..self }
     }
 
-    /// The columns that come from the final step, as those that end an episode always do.
+    /// The columns that come from the final step, as those in `next_of` and those that end an episode always do.
     pub fn last(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.last.extend(paths.into_iter().map(Into::into));
         self
@@ -53,6 +53,7 @@ impl NStep {
         let rewards = record.find(&self.reward, "reward")?;
         let mut last = self.last.iter().map(|path| record.find(path, "last")).collect::<Result<Vec<_>>>()?.concat();
         last.extend(ends);
+        last.extend((0..record.fields.len()).filter(|&at| record.fields[at].next_of.is_some()));
         for (field, is_last) in rewards.iter().map(|at| (&record.fields[*at], last.contains(at))) {
             if is_last {
                 return Err(field.blame(error!(Value, "the reward is summed, so it cannot come from the last step")));
@@ -77,6 +78,11 @@ pub(super) struct Returns {
 }
 
 impl Returns {
+    /// Whether a transition takes `field` from a first step that need not be its final one.
+    pub fn takes_from_first(&self, field: usize) -> bool {
+        self.n > 1 && !self.last.contains(&field) && !self.rewards.contains(&field)
+    }
+
     /// Each step of the transition from `slot`, with the factor of its reward.
     fn steps(&self, ring: &Ring, slot: i64) -> impl Iterator<Item = (usize, f64)> {
         let factors = std::iter::successors(Some(1.0), |factor| Some(factor * self.gamma));
@@ -97,7 +103,7 @@ impl Returns {
         with_number!(field.dtype, T => {
             for (sums, &first) in sums.chunks_exact_mut(count.max(1)).zip(slots) {
                 for (slot, factor) in self.steps(ring, first) {
-                    let rewards = record.value(&ring.records, field, slot).chunks_exact(size_of::<T>());
+                    let rewards = ring.value(record, field, slot as i64).chunks_exact(size_of::<T>());
                     for (sum, reward) in sums.iter_mut().zip(rewards) {
                         *sum += factor * f64::nearest(T::load(reward).into()).0;
                     }

@@ -10,9 +10,8 @@ use super::super::at_path;
 use super::super::columns::fixed_layout;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Error, Result, bail, error};
-use crate::memory::Block;
 use crate::spec::Spec;
-use crate::tensor::{DType, Tensor, byte_size, gather};
+use crate::tensor::{DType, Tensor, byte_size};
 use crate::tree::{Path, Step, Tree};
 
 /// One leaf of a step.
@@ -22,6 +21,9 @@ pub(super) struct Field {
     pub spec: Spec,
     pub dtype: DType,
     pub shape: Vec<usize>,
+    /// The field whose value one step later this one is. It then has no place in the record.
+    pub next_of: Option<usize>,
+    /// Where it starts in the record, or else in a row of next values.
     pub offset: usize,
     pub width: usize,
 }
@@ -58,25 +60,64 @@ impl Field {
 pub(super) struct Record {
     pub specs: Tree<Spec>,
     pub fields: Vec<Field>,
-    /// The bytes of one step.
+    /// The bytes of one step's record.
     pub width: usize,
+    /// The bytes of one step's `next_of` fields.
+    pub next_width: usize,
 }
 
 impl Record {
-    pub fn new(specs: Tree<Spec>) -> Result<Self> {
+    pub fn new(specs: Tree<Spec>, next_of: &[(ColumnPath, ColumnPath)]) -> Result<Self> {
         // What no schema can hold could not be saved, which is better found out now.
         specs.to_schema()?;
-        let (mut fields, mut end) = (Vec::new(), 0usize);
+        let mut fields = Vec::new();
         for (path, spec) in specs.leaves_with_paths() {
             let (dtype, shape) = fixed_layout(spec).map_err(|error| at_path(error, &path))?;
             let (names, width) = (path.steps().iter().map(Step::name).collect(), byte_size(dtype, &shape)?);
-            fields.push(Field { path, names, spec: spec.clone(), dtype, shape, offset: end, width });
-            end = end.saturating_add(width);
+            fields.push(Field { path, names, spec: spec.clone(), dtype, shape, next_of: None, offset: 0, width });
         }
         if fields.is_empty() {
             bail!(Value, "a replay buffer needs at least one spec");
         }
-        Ok(Self { specs, fields, width: end })
+        let mut record = Self { specs, fields, width: 0, next_width: 0 };
+        next_of.iter().try_for_each(|(next, source)| record.pair(next, source))?;
+        for field in &mut record.fields {
+            let end = if field.next_of.is_some() { &mut record.next_width } else { &mut record.width };
+            field.offset = *end;
+            *end = end.saturating_add(field.width);
+        }
+        Ok(record)
+    }
+
+    /// Makes each field at or below `next` the next value of its like at or below `source`.
+    fn pair(&mut self, next: &ColumnPath, source: &ColumnPath) -> Result<()> {
+        let depth = |path: &ColumnPath| path.resolve(&self.paths(), "next_of").map(|names| names.len());
+        let (next_depth, source_depth) = (depth(next)?, depth(source)?);
+        let sources = self.find(source, "next_of")?;
+        for at in self.find(next, "next_of")? {
+            let field = &self.fields[at];
+            let is_like = |other: &usize| self.fields[*other].names[source_depth..] == field.names[next_depth..];
+            let Some(like) = sources.iter().copied().find(is_like) else {
+                return Err(field.blame(error!(Value, "next_of pairs it with '{source}', which has no such field")));
+            };
+            let other = &self.fields[like];
+            if (other.dtype, &other.shape) != (field.dtype, &field.shape) {
+                let misfit =
+                    error!(Value, "next_of needs the spec of '{source}', {}, found {}", other.spec, field.spec);
+                return Err(field.blame(misfit));
+            }
+            let is_source = self.fields.iter().any(|any| any.next_of == Some(at));
+            if like == at || is_source || other.next_of.is_some() || field.next_of.is_some() {
+                return Err(field.blame(error!(Value, "a column can be in next_of once, and on one side only")));
+            }
+            self.fields[at].next_of = Some(like);
+        }
+        Ok(())
+    }
+
+    /// Each `next_of` field, and the field of which it is the next value.
+    pub fn next_pairs(&self) -> impl Iterator<Item = (&Field, &Field)> {
+        self.fields.iter().filter_map(|field| Some((field, &self.fields[field.next_of?])))
     }
 
     /// The path of every leaf and container.
@@ -114,22 +155,5 @@ impl Record {
             admitted.push(field.admit(leaf)?);
         }
         Ok(admitted)
-    }
-
-    /// One field of the records in `slots`.
-    pub fn gather(&self, records: &[u8], field: &Field, slots: &[i64]) -> Result<Block> {
-        let mut block = Block::recycled(slots.len() * field.width)?;
-        gather(&records[field.offset..], self.width, field.width, slots, &mut block);
-        Ok(block)
-    }
-
-    /// As [`Self::gather`], with one row for each slot.
-    pub fn read(&self, records: &[u8], field: &Field, slots: &[i64]) -> Result<Tensor> {
-        let shape = [&[slots.len()], &field.shape[..]].concat();
-        Tensor::from_block(field.dtype, shape, self.gather(records, field, slots)?)
-    }
-
-    pub fn value<'a>(&self, records: &'a [u8], field: &Field, slot: usize) -> &'a [u8] {
-        &records[slot * self.width + field.offset..][..field.width]
     }
 }

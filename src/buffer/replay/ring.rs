@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use super::history::History;
+use super::next_values::NextValues;
 use super::priorities::Priorities;
-use super::record::Record;
+use super::record::{Field, Record};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::random::Random;
@@ -22,6 +23,9 @@ pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
 
 pub(super) struct Ring {
     pub records: Block,
+    pub next_values: NextValues,
+    /// A `next_of` field that has been unlike the following step's value, until it is warned of.
+    pub broken_field: Option<usize>,
     pub history: History,
     pub priorities: Option<Priorities>,
     /// The mass of the highest priority so far.
@@ -34,6 +38,8 @@ impl Ring {
         let ring = || {
             Result::<_>::Ok(Self {
                 records: Block::zeroed(capacity.saturating_mul(record.width))?,
+                next_values: NextValues::new(record.next_width),
+                broken_field: None,
                 history: History::new(capacity, envs)?,
                 priorities: alpha.map(|_| Priorities::new(capacity)).transpose()?,
                 top_mass: alpha.map_or(1.0, |alpha| mass(1.0, alpha)),
@@ -55,10 +61,27 @@ impl Ring {
     ) -> usize {
         let slot = self.history.push(env, ends.iter().any(|&end| leaves[end].buffer()[row] != 0));
         let to = &mut self.records[slot * record.width..][..record.width];
-        for (field, leaf) in record.fields.iter().zip(leaves) {
-            to[field.offset..][..field.width].copy_from_slice(&leaf.buffer()[row * field.width..][..field.width]);
+        write_fields(record.fields.iter().zip(leaves).filter(|(field, _)| field.next_of.is_none()), row, to);
+        if record.next_pairs().next().is_some() {
+            self.drop_repeated_next_values(record, slot);
+            let next_fields = record.fields.iter().zip(leaves).filter(|(field, _)| field.next_of.is_some());
+            write_fields(next_fields, row, self.next_values.insert(slot));
         }
         slot
+    }
+
+    /// Lets go of the next values of the step before `slot`, if the record in `slot` repeats them.
+    fn drop_repeated_next_values(&mut self, record: &Record, slot: usize) {
+        let Some(previous) = self.history.before(slot).next() else { return };
+        let differs = |field: &Field| {
+            field.next_of.is_some_and(|source| {
+                self.value(record, field, previous as i64) != self.value(record, &record.fields[source], slot as i64)
+            })
+        };
+        match record.fields.iter().position(differs) {
+            None => self.next_values.remove(previous),
+            broken => self.broken_field = broken,
+        }
     }
 
     pub fn mass(&self, slot: usize) -> f64 {
@@ -72,10 +95,40 @@ impl Ring {
         ends: &[usize],
         leaves: &[Cow<'_, Tensor>],
         envs: impl Iterator<Item = usize>,
-    ) {
+    ) -> Result<()> {
+        self.append_steps(record, ends, leaves, envs.map(|env| (env, false)))
+    }
+
+    /// Appends checked steps as whole episodes of these lengths.
+    pub fn append_episodes(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        lengths: &[usize],
+    ) -> Result<()> {
+        let env = self.history.recorded_env();
+        let steps = lengths.iter().flat_map(|&length| (1..=length).map(move |count| (env, count == length)));
+        self.append_steps(record, ends, leaves, steps)
+    }
+
+    /// `steps` has each one's environment, and whether its episode ends with it whatever `ends` say.
+    fn append_steps(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        steps: impl Iterator<Item = (usize, bool)>,
+    ) -> Result<()> {
+        if let Some((field, leaf)) = record.fields.iter().zip(leaves).find(|(field, _)| field.next_of.is_some()) {
+            self.next_values.reserve((leaf.buffer().len() / field.width.max(1)).min(self.history.capacity()))?;
+        }
         let mut slots = Vec::new();
-        for (row, env) in envs.enumerate() {
+        for (row, (env, is_last)) in steps.enumerate() {
             let slot = self.push(record, ends, leaves, row, env);
+            if is_last {
+                self.history.resume_env(env, 0);
+            }
             if self.priorities.is_some() && slots.len() < self.history.len() {
                 slots.push(slot);
             }
@@ -83,6 +136,7 @@ impl Ring {
         if let Some(priorities) = &mut self.priorities {
             priorities.set(&mut slots, std::iter::repeat(self.top_mass));
         }
+        Ok(())
     }
 
     /// Sets the priorities of those steps that are still live, or changes nothing.
@@ -146,5 +200,12 @@ impl Ring {
             slots.extend(rest.into_iter().map(|at| roomy[at as usize] as i64));
         }
         Ok(slots)
+    }
+}
+
+/// Copies the value at `row` of each leaf to its field's place in `to`.
+fn write_fields<'a>(fields: impl Iterator<Item = (&'a Field, &'a Cow<'a, Tensor>)>, row: usize, to: &mut [u8]) {
+    for (field, leaf) in fields {
+        to[field.offset..][..field.width].copy_from_slice(&leaf.buffer()[row * field.width..][..field.width]);
     }
 }

@@ -8,7 +8,7 @@ use super::n_step::{NStep, Returns};
 use super::outputs::{Output, outputs};
 use super::ring::Ring;
 use super::windows::Window;
-use super::{ReplayBuffer, Shared};
+use super::{ReplayBuffer, Shared, advice};
 use crate::error::{Result, bail};
 use crate::layout::{Padding, Windows};
 use crate::limits::MAX_BATCH_BYTES;
@@ -67,7 +67,7 @@ impl SamplerBuilder {
 
     /// Checks every path and option.
     pub fn build(self) -> Result<Sampler> {
-        let Shared { record, ends, .. } = &*self.buffer.0;
+        let Shared { record, ends, warnings, .. } = &*self.buffer.0;
         let returns = self.n_step.map(|n_step| n_step.resolve(record, ends)).transpose()?;
         let windows = match (&self.windows, self.padding) {
             (Some(windows), padding) => Window::resolve(record, windows, &padding.unwrap_or_default())?,
@@ -76,8 +76,15 @@ impl SamplerBuilder {
         };
         let room = self.windows.map_or((0, 1), |windows| (windows.anchors.min_past, windows.anchors.min_future.max(1)));
         let tree = outputs(record, returns.as_ref(), &windows)?;
+        let mut looking_back = windows.iter().filter(|window| window.looks_back());
+        let of_windows = looking_back.find_map(|window| advice::about_window(record, &record.fields[window.field]));
+        let of_returns = returns.as_ref().and_then(|returns| {
+            let mut from_first = (0..record.fields.len()).filter(|&field| returns.takes_from_first(field));
+            from_first.find_map(|field| advice::about_first_step(record, &record.fields[field]))
+        });
+        of_windows.into_iter().chain(of_returns).for_each(|warning| warnings.give(warning));
         let (outputs, structure) = tree.flatten();
-        let fixed_bytes = record.width + 4 * size_of::<i64>();
+        let fixed_bytes = record.width + record.next_width + 4 * size_of::<i64>();
         let row_bytes = windows.iter().map(|window| window.row_bytes(record)).fold(fixed_bytes, usize::saturating_add);
         let (outputs, structure) = (outputs.into_iter().copied().collect(), Arc::new(structure));
         Ok(Sampler { buffer: self.buffer, outputs, structure, returns, windows, room, row_bytes })
@@ -127,13 +134,16 @@ impl Sampler {
         if !(0.0..f64::INFINITY).contains(&beta) {
             bail!(Value, "expected a beta of at least 0, such as 0.4, found {beta}");
         }
-        let mut ring = self.buffer.ring();
+        self.buffer.with_ring(|ring| self.draw(ring, count, beta))
+    }
+
+    fn draw(&self, ring: &mut Ring, count: usize, beta: f64) -> Result<Drawn> {
         let slots = match self.room {
             _ if ring.history.len() == 0 => bail!(Value, "the replay buffer is empty, so it cannot be sampled"),
             (0, 1) => ring.draw(count),
             (past, future) => ring.draw_with_room(count, past, future)?,
         };
-        self.prefetch(&ring, &slots);
+        self.prefetch(ring, &slots);
         let index = per_slot(&slots, |slot| ring.history.serial(slot) as i64)?;
         let weight = match &ring.priorities {
             None => per_slot(&slots, |_| 1f32)?,
@@ -142,7 +152,7 @@ impl Sampler {
                 per_slot(&slots, |slot| (smallest / masses[slot]).powf(beta) as f32)?
             }
         };
-        Ok(Drawn { leaves: self.leaves(&ring, &slots)?, index, weight, structure: self.structure.clone() })
+        Ok(Drawn { leaves: self.leaves(ring, &slots)?, index, weight, structure: self.structure.clone() })
     }
 
     fn prefetch(&self, ring: &Ring, slots: &[i64]) {
@@ -165,8 +175,8 @@ impl Sampler {
         let mut leaves = Vec::with_capacity(self.outputs.len());
         for output in &self.outputs {
             leaves.push(match (*output, &self.returns) {
-                (Output::Drawn(field), _) => record.read(&ring.records, &record.fields[field], slots)?,
-                (Output::Final(field), _) => record.read(&ring.records, &record.fields[field], finals)?,
+                (Output::Drawn(field), _) => ring.read(record, &record.fields[field], slots)?,
+                (Output::Final(field), _) => ring.read(record, &record.fields[field], finals)?,
                 (Output::Sum(field), Some(returns)) => returns.sum(record, ring, &record.fields[field], slots)?,
                 (Output::Sum(_), None) => unreachable!("only n_step makes sums"),
                 (Output::Discount, _) => discount.take().expect("n_step makes one discount"),

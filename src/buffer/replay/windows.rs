@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::record::{Field, Record};
 use super::ring::Ring;
+use super::values::before_slot;
 use crate::collate::{EDGE_COPY, fill, fill_from_edges};
 use crate::column::Names;
 use crate::error::{Result, bail, error};
@@ -59,6 +60,10 @@ impl Window {
         spanned.into_iter().map(window).collect()
     }
 
+    pub fn looks_back(&self) -> bool {
+        self.offsets.runs.iter().any(|run| run.start < 0)
+    }
+
     /// The bytes that one row of a batch takes while it is made.
     pub fn row_bytes(&self, record: &Record) -> usize {
         self.offsets.len.saturating_mul(record.fields[self.field].width.saturating_add(size_of::<i64>()))
@@ -67,10 +72,10 @@ impl Window {
     /// The values around each of `anchors`, their mask, and how many of them lie within the episode.
     pub fn cut(&self, record: &Record, ring: &Ring, anchors: &[i64]) -> Result<[Tensor; 3]> {
         let (field, steps) = (&record.fields[self.field], self.offsets.len);
-        let (slots, mut mask) = self.locate(ring, anchors);
+        let (slots, mut mask) = self.locate(ring, field, anchors);
         let lengths: Vec<_> =
             mask.chunks(steps).map(|row| row.iter().filter(|&&flag| flag == 1).count() as i64).collect();
-        let mut values = record.gather(&ring.records, field, &slots)?;
+        let mut values = ring.gather(record, field, &slots)?;
         let shape = [&[anchors.len(), steps], &field.shape[..]].concat();
         if self.mask_nan {
             mask = without_nan(field, &values, &mask);
@@ -99,19 +104,22 @@ impl Window {
     }
 
     /// The slot at each offset of each anchor and a flag of 1, or the episode's nearest live step and [`EDGE_COPY`].
-    fn locate(&self, ring: &Ring, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
+    fn locate(&self, ring: &Ring, field: &Field, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
         let reach = self.offsets.runs.iter().fold(0..1, |all, run| all.start.min(run.start)..all.end.max(run.end));
         let cells = anchors.len() * self.offsets.len;
         let (mut slots, mut flags, mut line) = (Vec::with_capacity(cells), Vec::with_capacity(cells), Vec::new());
         for &anchor in anchors {
             line.clear();
-            line.extend(ring.history.before(anchor as usize).take(-reach.start as usize));
+            line.extend(ring.history.before(anchor as usize).take(-reach.start as usize).map(|slot| slot as i64));
+            if field.next_of.is_some() {
+                line.push(before_slot(line.last().copied().unwrap_or(anchor)));
+            }
             line.reverse();
             let first = -(line.len() as i64);
-            line.extend(ring.history.onward(anchor as usize).take(reach.end as usize));
+            line.extend(ring.history.onward(anchor as usize).take(reach.end as usize).map(|slot| slot as i64));
             for offset in self.offsets.runs.iter().flat_map(Range::clone) {
                 let nearest = (offset - first).clamp(0, line.len() as i64 - 1);
-                slots.push(line[nearest as usize] as i64);
+                slots.push(line[nearest as usize]);
                 flags.push(if nearest == offset - first { 1 } else { EDGE_COPY });
             }
         }

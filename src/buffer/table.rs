@@ -1,0 +1,68 @@
+//! Tensors as the columns of a table.
+
+use std::sync::Arc;
+
+use arrow::compute::cast;
+use arrow_array::{ArrayRef, FixedSizeListArray, RecordBatch, RecordBatchIterator};
+use arrow_schema::{ArrowError, DataType, Field, Schema};
+
+use super::{Buffer, at_path};
+use crate::error::{Error, Result, bail};
+use crate::source::Source;
+use crate::tensor::{DType, Tensor};
+
+/// A copy of the arrays as they are now, with their first axis as the rows.
+impl TryFrom<&Buffer> for RecordBatch {
+    type Error = Error;
+
+    fn try_from(buffer: &Buffer) -> Result<Self> {
+        let tensors = buffer.getitem(&[])?;
+        Self::try_from(
+            &tensors.try_map(|path, tensor| to_column(tensor.clone()).map_err(|error| at_path(error, path)))?,
+        )
+    }
+}
+
+/// A copy of the arrays as they are now. If they make no table, opening the dataset says why.
+///
+/// ```
+/// use sheaf::{Buffer, DType, Dataset, Spec, tree::Tree};
+///
+/// let buffer = Buffer::zeros(&Tree::dict([("x", Tree::Leaf(Spec::new([3], DType::Float32)))]), 8)?;
+/// assert_eq!(Dataset::open(&buffer)?.len()?, 8);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+impl From<&Buffer> for Source {
+    fn from(buffer: &Buffer) -> Self {
+        let batch = RecordBatch::try_from(buffer).map_err(|error| ArrowError::ExternalError(Box::new(error)));
+        let schema = batch.as_ref().map_or_else(|_| Arc::new(Schema::empty()), RecordBatch::schema);
+        Self::table(Box::new(RecordBatchIterator::new([batch], schema)))
+    }
+}
+
+/// Arrow has no bfloat16, and each is a float32 exactly.
+pub(super) fn column_dtype(dtype: DType) -> DType {
+    if dtype == DType::BFloat16 { DType::Float32 } else { dtype }
+}
+
+/// One row for each place on the first axis. The other axes become lists of fixed size.
+pub(super) fn to_column(tensor: Tensor) -> Result<ArrayRef> {
+    let shape = tensor.shape().to_vec();
+    if shape.is_empty() {
+        bail!(Value, "an array with no axes has no rows");
+    }
+    let mut column = match tensor.dtype() {
+        DType::Bool => cast(&tensor.storage(), &DataType::Boolean)?,
+        DType::Date => cast(&tensor.cast(DType::Int32)?.storage(), &DataType::Date32)?,
+        dtype => tensor.cast(column_dtype(dtype))?.storage(),
+    };
+    for axis in (1..shape.len()).rev() {
+        let Ok(size) = i32::try_from(shape[axis]) else {
+            bail!(Limit, "an axis of {} is too long for Arrow", shape[axis])
+        };
+        let item = Arc::new(Field::new_list_field(column.data_type().clone(), true));
+        let lists = shape[..axis].iter().product();
+        column = Arc::new(FixedSizeListArray::try_new_with_length(item, size, column, None, lists)?);
+    }
+    Ok(column)
+}
