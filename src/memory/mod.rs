@@ -15,6 +15,14 @@ pub(crate) use threads::{PerProcess, Threads};
 
 use arrow::datatypes::ArrowNativeType;
 
+use crate::error::{Result, error};
+
+/// Makes room for `more` items, or says that the system has none.
+pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = items.len().saturating_add(more).saturating_mul(size_of::<T>());
+    items.try_reserve(more).map_err(|_| error!(Memory, "{bytes} bytes of memory cannot be allocated"))
+}
+
 /// Reads aligned bytes as numbers.
 pub(crate) fn typed<T: ArrowNativeType>(bytes: &[u8]) -> &[T] {
     // SAFETY: every bit pattern is a valid Arrow native value.

@@ -1,11 +1,13 @@
 //! The bytes of one file, wherever it is kept.
 
+use std::fs::Metadata;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use bytes::Bytes;
 
-use crate::error::Result;
+use super::digest::hash_of;
+use crate::error::{Error, Result, error};
 use crate::memory::Block;
 
 /// A local file or a stored object. It holds no descriptor, so a dataset can have any number.
@@ -15,6 +17,15 @@ pub(crate) trait Blob: Send + Sync {
 
     /// Opens it for reading. It is an error if it has changed since it was found.
     fn open(&self) -> Result<Access<'_>>;
+
+    /// An error if it has changed since it was found. A local file can change while it is open, so ask after reading.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn changed() -> Error {
+    error!(Io, "the file has changed since the dataset was opened")
 }
 
 /// How an open [`Blob`] is best read.
@@ -33,7 +44,7 @@ pub(crate) trait Remote: Send + Sync {
 
 impl Access<'_> {
     /// The bytes of each range, which must lie within the file.
-    pub(super) fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let file = match self {
             Self::Local(file) => file,
             Self::Remote(remote) => return remote.fetch(ranges),
@@ -46,7 +57,7 @@ impl Access<'_> {
         ranges.iter().map(read_one).collect()
     }
 
-    pub(super) fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+    pub fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.read_ranges(&[range])?.remove(0))
     }
 }
@@ -54,6 +65,43 @@ impl Access<'_> {
 /// The first `len` bytes, or all of a shorter file.
 pub(super) fn start_of(blob: &dyn Blob, len: u64) -> Result<Bytes> {
     blob.open()?.read_range(0..len.min(blob.size()))
+}
+
+/// What the system notes of a file when it is written.
+#[derive(Clone, Copy)]
+pub(super) struct Version {
+    size: u64,
+    modified: (i64, i64),
+    /// Shows a change by a program that sets the date back, as `cp -p` and `rsync -t` do.
+    status_changed: (i64, i64),
+    /// The mode, owner, group and links, a change to which moves `status_changed` too.
+    status: (u32, u32, u32, u64),
+}
+
+impl Version {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            status_changed: (metadata.ctime(), metadata.ctime_nsec()),
+            status: (metadata.mode(), metadata.uid(), metadata.gid(), metadata.nlink()),
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn stamp(&self) -> u64 {
+        hash_of(&(self.size, self.modified, self.status_changed))
+    }
+
+    /// An error if the file has been written since.
+    pub fn check(&self, now: &Metadata) -> Result<()> {
+        let now = Self::of(now);
+        let is_rewritten = now.status_changed != self.status_changed && now.status == self.status;
+        if is_rewritten || (now.size, now.modified) != (self.size, self.modified) { Err(changed()) } else { Ok(()) }
+    }
 }
 
 /// A file that stays open, since it has no name or another process may replace it.

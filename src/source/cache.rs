@@ -26,7 +26,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(super) fn new(folder: Option<&Path>) -> Result<Self> {
+    pub fn new(folder: Option<&Path>) -> Result<Self> {
         let make = |folder: &Path| {
             let made = fs::create_dir_all(folder).and_then(|()| std::path::absolute(folder));
             made.map_err(|cause| unwritable(folder, cause))
@@ -35,7 +35,7 @@ impl Cache {
     }
 
     /// The same folder, for entries that also depend on `stamp`.
-    pub(super) fn stamped(&self, stamp: impl FnOnce() -> u64) -> Self {
+    pub fn stamped(&self, stamp: impl FnOnce() -> u64) -> Self {
         let stamp = self.folder.as_ref().map_or(0, |_| hash_of(&(self.stamp, stamp())));
         Self { folder: self.folder.clone(), stamp }
     }
@@ -60,7 +60,7 @@ impl Cache {
         Ok(())
     }
 
-    pub(super) fn folder(&self) -> Option<&Path> {
+    pub fn folder(&self) -> Option<&Path> {
         self.folder.as_deref()
     }
 

@@ -3,48 +3,59 @@
 use std::fs::{self, File, Metadata};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use percent_encoding::percent_decode_str;
 
-use super::blob::{Access, Blob};
-use super::digest::hash_of;
+use super::blob::{Access, Blob, Version};
 use super::find::{Found, Listing, Reach, is_hidden, split_glob};
 use crate::error::{Error, Result, bail, error};
 
-struct LocalFile {
+pub(super) struct LocalFile {
     /// Absolute, so that the process may change its folder.
     path: PathBuf,
-    version: (u64, Option<SystemTime>),
+    version: Version,
 }
 
-fn version(metadata: &Metadata) -> (u64, Option<SystemTime>) {
-    (metadata.len(), metadata.modified().ok())
+impl LocalFile {
+    pub fn new(path: &Path, metadata: &Metadata) -> Result<Self> {
+        Ok(Self { path: std::path::absolute(path)?, version: Version::of(metadata) })
+    }
+
+    /// A hash that changes when the file does.
+    pub fn stamp(&self) -> u64 {
+        self.version.stamp()
+    }
 }
 
 impl Blob for LocalFile {
     fn size(&self) -> u64 {
-        self.version.0
+        self.version.size()
     }
 
     fn open(&self) -> Result<Access<'_>> {
         let file = File::open(&self.path)?;
-        if version(&file.metadata()?) != self.version {
-            bail!(Io, "the file has changed since the dataset was opened");
-        }
+        self.version.check(&file.metadata()?)?;
         Ok(Access::Local(file))
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        self.version.check(&fs::metadata(&self.path)?)
+    }
+}
+
+/// The path that a `file://` URL, or a path that starts with `~`, stands for.
+pub(super) fn expanded(place: &Path) -> PathBuf {
+    let of_url = place.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
+    let place = of_url.map_or_else(|| place.to_owned(), |path| PathBuf::from(&*path.decode_utf8_lossy()));
+    match (place.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => place,
     }
 }
 
 /// Every file that `place` reaches.
 pub(super) fn list(place: &Path) -> Result<Listing> {
-    let of_url = place.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
-    let of_url = of_url.map(|path| PathBuf::from(&*path.decode_utf8_lossy()));
-    let place = of_url.as_deref().unwrap_or(place);
-    let place = match (place.strip_prefix("~"), std::env::home_dir()) {
-        (Ok(below), Some(home)) => &home.join(below),
-        _ => place,
-    };
+    let place = &*expanded(place);
     let text = place.to_string_lossy();
     let mut walk = Walk::default();
     let (reach, base) = match (fs::metadata(place), split_glob(&text)) {
@@ -83,8 +94,8 @@ struct Walk {
 
 impl Walk {
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<()> {
-        let file = LocalFile { path: std::path::absolute(path)?, version: version(metadata) };
-        let (name, stamp) = (path.display().to_string(), hash_of(&file.version));
+        let file = LocalFile::new(path, metadata)?;
+        let (name, stamp) = (path.display().to_string(), file.stamp());
         self.files.push(Found { name, path: whole_path(&file.path)?, stamp, blob: Arc::new(file) });
         Ok(())
     }

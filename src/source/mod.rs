@@ -32,9 +32,10 @@ pub use format::{CsvOptions, Format};
 pub use input::Source;
 pub use options::{Missing, SortFiles};
 
+pub(crate) use blob::{Access, Blob};
 pub(crate) use cache::Cache;
 pub(crate) use files::Files;
-pub(crate) use home::Home;
+pub(crate) use home::{Home, Root};
 pub(crate) use open::open;
 pub(crate) use options::OpenOptions;
 pub(crate) use spill::Spill;

@@ -5,18 +5,23 @@ use std::time::Duration;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::http::HttpBuilder;
-use object_store::{BackoffConfig, ClientOptions, HeaderMap, HeaderValue, ObjectStore, RetryConfig};
+use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 
-use crate::error::{Error, ErrorKind, Result, error};
+use super::region::RegionWatch;
+use crate::error::{Error, ErrorKind, Result, bail, error};
 
 const RETRY_SECONDS: f64 = 60.0;
+/// The longest wait between two attempts, unless the server asks for more.
+pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
+/// A slow link may take long, but must not stall.
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Service {
+pub(in crate::source) enum Service {
     S3,
     Google,
     Azure,
+    Hub,
     Web,
 }
 
@@ -46,15 +51,33 @@ fn is_credential(key: &str) -> bool {
 }
 
 fn unprefixed(key: &str) -> &str {
-    ["aws_", "google_", "azure_"].iter().find_map(|prefix| key.strip_prefix(prefix)).unwrap_or(key)
+    ["aws_", "google_", "azure_", "hf_"].iter().find_map(|prefix| key.strip_prefix(prefix)).unwrap_or(key)
 }
 
 impl Service {
+    pub fn of(url: &str) -> Result<Self> {
+        let scheme = url.split_once("://").unwrap_or_default().0;
+        Ok(match scheme.to_ascii_lowercase().as_str() {
+            "s3" | "s3a" => Self::S3,
+            "gs" => Self::Google,
+            "az" | "azure" | "abfs" | "abfss" => Self::Azure,
+            "hf" => Self::Hub,
+            "http" | "https" => Self::Web,
+            _ => bail!(
+                Value,
+                "expected a URL that starts with s3://, gs://, az://, hf:// or https://, found {scheme}://"
+            ),
+        })
+    }
+
     fn knows(self, key: &str) -> bool {
         match self {
             Self::S3 => key.parse::<object_store::aws::AmazonS3ConfigKey>().is_ok(),
             Self::Google => key.parse::<object_store::gcp::GoogleConfigKey>().is_ok(),
             Self::Azure => key.parse::<object_store::azure::AzureConfigKey>().is_ok(),
+            Self::Hub => {
+                ["hf_token", "hf_endpoint"].contains(&key) || key.parse::<object_store::ClientConfigKey>().is_ok()
+            }
             Self::Web => key == "bearer_token" || key.parse::<object_store::ClientConfigKey>().is_ok(),
         }
     }
@@ -65,6 +88,7 @@ impl Service {
                 Self::S3 => name.starts_with("aws_"),
                 Self::Google => name.starts_with("google_"),
                 Self::Azure => name.starts_with("azure_") || name == "identity_endpoint",
+                Self::Hub => name.starts_with("hf_"),
                 Self::Web => false,
             }
     }
@@ -75,6 +99,8 @@ impl Service {
             (Self::S3, "key") => "access_key_id",
             (Self::S3, "secret") => "secret_access_key",
             (Self::Google, "endpoint" | "endpoint_url") => "base_url",
+            (Self::Hub, "token" | "bearer_token") => "hf_token",
+            (Self::Hub, "endpoint") => "hf_endpoint",
             (_, "anon") => "skip_signature",
             (_, other) => other,
         }
@@ -97,6 +123,8 @@ impl Settings {
                     retry =
                         seconds.ok_or_else(|| error!(Value, "expected a number for retry_seconds, found '{value}'"))?;
                 }
+                // As an unset variable of a shell or a template gives.
+                key if service.knows(&key) && value.is_empty() => {}
                 key if service.knows(&key) => given.push((key, value.clone())),
                 _ => return Err(error!(Value, "storage_options has '{name}', which is not an option of this store")),
             }
@@ -116,46 +144,62 @@ impl Settings {
             defaults.push(("allow_http".into(), "true".into()));
         }
         // The cloud's metadata service has no credentials for a server that is not the cloud's.
-        if endpoint.is_some() && !options.iter().any(|(key, _)| is_credential(key)) {
+        if endpoint.is_some() && service != Service::Hub && !options.iter().any(|(key, _)| is_credential(key)) {
             defaults.push(("skip_signature".into(), "true".into()));
         }
         Ok(Self { service, url: url.to_owned(), options: [defaults, options].concat(), retry })
     }
 
-    pub fn is_web(&self) -> bool {
-        self.service == Service::Web
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
-    /// A client. It makes no request yet.
-    pub fn connect(&self) -> Result<Box<dyn ObjectStore>> {
-        let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
+    pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.options.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn endpoint(&self) -> Option<&str> {
+        self.get("hf_endpoint")
+    }
+
+    /// The bearer token for the Hub or a web server. Python's `False` stands for none, as in `huggingface_hub`.
+    pub fn token(&self) -> Option<&str> {
+        self.get("hf_token").or(self.get("bearer_token")).filter(|token| *token != "False")
+    }
+
+    /// How long a passing fault is retried.
+    pub fn retry(&self) -> Duration {
+        self.retry
+    }
+
+    pub fn retrying_at_most(self, retry: Duration) -> Self {
+        Self { retry: self.retry.min(retry), ..self }
+    }
+
+    /// A bucket's client, for `region` in place of any in the options. It makes no request yet.
+    pub fn connect(&self, watch: &RegionWatch, region: Option<&str>) -> Result<Box<dyn ObjectStore>> {
+        let backoff = BackoffConfig { max_backoff: MAX_PAUSE, ..Default::default() };
         let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: self.retry };
-        // A slow link may take long, but must not stall.
-        let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(Duration::from_secs(20));
+        let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(READ_TIMEOUT);
         let refused = |cause: object_store::Error| self.error(ErrorKind::Value, &cause);
         macro_rules! build {
-            ($builder:ty, $client:expr, $options:expr) => {{
-                let mut builder = <$builder>::new().with_url(&self.url).with_retry(retry).with_client_options($client);
-                for (key, value) in $options {
+            ($builder:expr) => {{
+                let mut builder = $builder.with_url(&self.url).with_retry(retry).with_client_options(client);
+                for (key, value) in self.options().chain(region.map(|region| ("region", region))) {
                     builder = builder.with_config(key.parse().map_err(refused)?, value);
                 }
                 Box::new(builder.build().map_err(refused)?)
             }};
         }
         Ok(match self.service {
-            Service::S3 => build!(AmazonS3Builder, client, &self.options),
-            Service::Google => build!(GoogleCloudStorageBuilder, client, &self.options),
-            Service::Azure => build!(MicrosoftAzureBuilder, client, &self.options),
-            Service::Web => {
-                let (tokens, others): (Vec<_>, Vec<_>) =
-                    self.options.iter().partition(|(key, _)| key == "bearer_token");
-                let mut headers = HeaderMap::new();
-                for (_, token) in tokens {
-                    let header = HeaderValue::try_from(format!("Bearer {token}"));
-                    headers.insert("authorization", header.map_err(|_| error!(Value, "bearer_token is not one line"))?);
-                }
-                build!(HttpBuilder, client.with_default_headers(headers), others)
-            }
+            Service::S3 => build!(AmazonS3Builder::new().with_http_connector(watch.clone())),
+            Service::Google => build!(GoogleCloudStorageBuilder::new()),
+            Service::Azure => build!(MicrosoftAzureBuilder::new()),
+            Service::Hub | Service::Web => bail!(Bug, "a web server was taken for a bucket"),
         })
     }
 

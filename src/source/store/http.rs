@@ -1,0 +1,160 @@
+//! Requests to one web server, with retries, and with redirects that never take its token elsewhere.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use reqwest::Response;
+use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderValue, RANGE};
+use url::{Origin, Url};
+
+use super::client_options::connect;
+use super::settings::{MAX_PAUSE, Settings};
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::memory::{PerProcess, reserve};
+
+const MAX_REDIRECTS: usize = 10;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why one attempt failed.
+pub(super) enum Fault {
+    /// Another attempt may work, after as long as the server has asked for.
+    Passing(Error, Duration),
+    Lasting(Error),
+}
+
+pub(super) type Attempt<T> = Result<T, Fault>;
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Lasting(error)
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::Lasting(error.into())
+    }
+}
+
+pub(super) struct Client {
+    settings: Settings,
+    /// The only scheme, host and port that the token is sent to.
+    origin: Origin,
+    authorization: Option<HeaderValue>,
+    client: PerProcess<reqwest::Client>,
+}
+
+impl Client {
+    pub fn new(server: &Url, settings: Settings) -> Result<Self> {
+        let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
+        let mut authorization = header.transpose().map_err(|_| error!(Value, "the token is not one line of text"))?;
+        authorization.iter_mut().for_each(|header| header.set_sensitive(true));
+        let client = Self { settings, origin: server.origin(), authorization, client: PerProcess::new() };
+        client.connected()?;
+        Ok(client)
+    }
+
+    fn connected(&self) -> Result<&reqwest::Client> {
+        self.client.get_or_make(|| connect(&self.settings))
+    }
+
+    /// Repeats `attempt` while its faults are passing, for as long as the settings allow.
+    pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> Attempt<T>) -> Result<T> {
+        let (mut first_fault, mut pause) = (None, FIRST_PAUSE);
+        loop {
+            let (error, asked) = match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(Fault::Lasting(error)) => return Err(error),
+                Err(Fault::Passing(error, asked)) => (error, asked),
+            };
+            let left = self.settings.retry().saturating_sub(first_fault.get_or_insert_with(Instant::now).elapsed());
+            if left.is_zero() {
+                return Err(error);
+            }
+            tokio::time::sleep(pause.max(asked).min(left)).await;
+            pause = MAX_PAUSE.min(2 * pause);
+        }
+    }
+
+    /// The answer at the end of all redirects, which may be a refusal.
+    ///
+    /// Redirects are followed here because `reqwest` sends the token again on the second hop within another host.
+    pub async fn get(&self, url: &Url, range: Option<&Range<u64>>) -> Attempt<Response> {
+        let mut url = url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = self.connected()?.get(url.clone()).header(ACCEPT_ENCODING, "identity");
+            if let Some(range) = range {
+                request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
+            }
+            if let Some(authorization) = self.authorization.as_ref().filter(|_| url.origin() == self.origin) {
+                request = request.header(AUTHORIZATION, authorization);
+            }
+            let answer = request.send().await.map_err(|cause| self.fault(cause))?;
+            match (answer.status().as_u16(), header(&answer, "location")) {
+                (301..=303 | 307 | 308, Some(location)) => {
+                    url = url.join(location).map_err(|_| error!(Io, "the server redirects to what is not a URL"))?;
+                    // A connection is used again only if its answer has been read.
+                    finish(answer).await;
+                }
+                (408 | 429 | 500 | 502.., _) => {
+                    let seconds = header(&answer, "retry-after").and_then(|seconds| seconds.parse().ok());
+                    return Err(Fault::Passing(refusal(&answer), Duration::from_secs(seconds.unwrap_or(0))));
+                }
+                _ => return Ok(answer),
+            }
+        }
+        Err(error!(Io, "the server redirects more than {MAX_REDIRECTS} times").into())
+    }
+
+    /// The next part of a body, or None at its end.
+    pub async fn part(&self, answer: &mut Response) -> Attempt<Option<Bytes>> {
+        answer.chunk().await.map_err(|cause| self.fault(cause))
+    }
+
+    pub async fn body(&self, mut answer: Response) -> Attempt<Bytes> {
+        let mut bytes = Vec::new();
+        reserve(&mut bytes, answer.content_length().unwrap_or(0) as usize)?;
+        while let Some(part) = self.part(&mut answer).await? {
+            reserve(&mut bytes, part.len())?;
+            bytes.extend_from_slice(&part);
+        }
+        Ok(bytes.into())
+    }
+
+    fn fault(&self, cause: reqwest::Error) -> Fault {
+        let is_lasting = cause.is_builder();
+        let error = self.settings.error(ErrorKind::Io, &cause);
+        if is_lasting { Fault::Lasting(error) } else { Fault::Passing(error, Duration::ZERO) }
+    }
+}
+
+/// Reads what little should be left of an answer, so that its connection can be used again.
+pub(super) async fn finish(mut answer: Response) {
+    for _ in 0..4 {
+        if !matches!(answer.chunk().await, Ok(Some(_))) {
+            return;
+        }
+    }
+}
+
+pub(super) fn header<'a>(answer: &'a Response, name: &str) -> Option<&'a str> {
+    std::str::from_utf8(answer.headers().get(name)?.as_bytes()).ok()
+}
+
+/// The error for an answer that holds no file. The Hub tells its reason in a header.
+pub(super) fn refusal(answer: &Response) -> Error {
+    let status = answer.status();
+    match (header(answer, "x-error-code"), status.as_u16()) {
+        (Some("RepoNotFound"), _) => {
+            error!(NotFound, "the Hub has no such repository; if it is private, set HF_TOKEN to a token that reads it")
+        }
+        (Some("RevisionNotFound"), _) => error!(NotFound, "the repository has no such revision"),
+        (Some("GatedRepo"), _) => {
+            error!(Io, "the repository is gated; accept its terms on the Hub, and set HF_TOKEN to your token")
+        }
+        (_, 404 | 410) => error!(NotFound, "there is no such file"),
+        (_, 401) => error!(Io, "the server answered {status}; it needs a valid token"),
+        _ => error!(Io, "the server answered {status}"),
+    }
+}

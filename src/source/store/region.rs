@@ -1,0 +1,50 @@
+//! Learns a bucket's region from S3's refusals, whose headers `object_store` does not pass on.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+};
+
+/// Connects a client, and keeps the region that its server sends it to.
+#[derive(Clone, Debug, Default)]
+pub(super) struct RegionWatch(Arc<OnceLock<String>>);
+
+impl RegionWatch {
+    pub fn region(&self) -> Option<&str> {
+        self.0.get().map(String::as_str)
+    }
+
+    fn read(&self, answer: &HttpResponse) {
+        let region = answer.headers().get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
+        // It becomes part of a host's name.
+        let is_name = |region: &&str| region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if let (301 | 307 | 400, Some(region)) = (answer.status().as_u16(), region.filter(is_name)) {
+            let _ = self.0.set(region.to_owned());
+        }
+    }
+}
+
+impl HttpConnector for RegionWatch {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(Watched { client: ReqwestConnector::default().connect(options)?, watch: self.clone() }))
+    }
+}
+
+#[derive(Debug)]
+struct Watched {
+    client: HttpClient,
+    watch: RegionWatch,
+}
+
+impl HttpService for Watched {
+    fn call<'this, 'call>(&'this self, request: HttpRequest) -> BoxFuture<'call, Result<HttpResponse, HttpError>>
+    where
+        'this: 'call,
+        Self: 'call,
+    {
+        Box::pin(async move { self.client.execute(request).await.inspect(|answer| self.watch.read(answer)) })
+    }
+}
