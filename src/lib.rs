@@ -35,7 +35,7 @@ pub use column::ColumnPath;
 pub use dataset::{ColumnStats, Dataset, DatasetBuilder, Vocabulary, Word, mix};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
-pub use loader::{Epoch, Loader, LoaderBuilder, Memory, State, Stats};
+pub use loader::*;
 pub use panics::is_decoding;
 pub use plan::Tail;
 pub use samples::{SampleValue, Stack, default_dtype, pad_to_size};

@@ -117,6 +117,11 @@ impl Dataset {
         }
     }
 
+    /// Whether each of its rows is a group.
+    pub(crate) fn is_grouped(&self) -> bool {
+        self.recipes().iter().all(|recipe| recipe.options.grouping.is_some())
+    }
+
     /// Where its first source's files lie.
     pub(crate) fn home(&self) -> &Home {
         self.recipes()[0].files.home()
