@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow_array::ArrayRef;
 
@@ -48,6 +49,9 @@ pub(crate) struct Tally {
     /// The cells of all lists, and those of them that are not padding.
     pub positions: u64,
     pub filled: u64,
+    /// The pictures that are masked as damaged, and the time that all pictures took.
+    pub damaged: u64,
+    pub decoding: Duration,
 }
 
 /// A tensor's shape and its elements in row-major order.

@@ -25,13 +25,20 @@ impl Layout {
                 pack.blank_first.iter().map(|path| path.resolve(&known, "blank_first")).collect::<Result<_>>()?;
             check_blankable(&blank_first, &leaves)?;
         }
-        let (readings, columns, generated, outputs) = Default::default();
-        let mut layout =
-            Self { wanted, form: options.form.clone(), readings, columns, generated, outputs, measured: None };
+        let mut layout = Self {
+            wanted,
+            form: options.form.clone(),
+            readings: Vec::new(),
+            columns: Vec::new(),
+            generated: Vec::new(),
+            outputs: Vec::new(),
+            measured: None,
+            warnings: Vec::new(),
+        };
 
         known.extend(sources.iter().filter(|source| source.window.is_some()).flat_map(|source| prefixes(&source.path)));
         let (pads, rest) = options.padding.resolve(&known)?;
-        let (mut fills, mut readings) = (Vec::new(), HashMap::new());
+        let (mut fills, mut has_own_pad, mut readings) = (Vec::new(), Vec::new(), HashMap::new());
         for source in &sources {
             let leaf = &leaves[source.leaf];
             let named = nearest(&pads, &source.path).or_else(|| nearest(&pads, &leaf.names));
@@ -44,6 +51,7 @@ impl Layout {
                 own: named.is_some_and(|(names, _)| *names == source.path || *names == leaf.names),
                 blank_first: blank_first.iter().any(|names| leaf.names.starts_with(names)),
             };
+            has_own_pad.push(request.named);
             fills.push(layout.add(&request, &mut readings).map_err(|error| error.in_column(leaf.path()))?);
         }
         layout.measured = layout.measure(&known)?;
@@ -52,6 +60,7 @@ impl Layout {
 
         known.extend(layout.outputs.iter().map(|output| output.path.clone()));
         layout.cast(&options.cast.resolve(&known)?, &fills, &options.bfloat16)?;
+        layout.warnings = layout.idle_options(rest, &has_own_pad);
         Ok(layout)
     }
 

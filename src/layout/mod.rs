@@ -4,6 +4,7 @@
 
 mod cast;
 mod compile;
+mod idle;
 mod leaf;
 mod pack;
 mod pad;
@@ -31,6 +32,7 @@ use crate::limits::MAX_BATCH_BYTES;
 use crate::spec::SpecType;
 use crate::tensor::{Converter, DType};
 use crate::tree::{Key, Tree};
+use crate::warning::Warning;
 
 /// The options that decide what a batch holds.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +70,8 @@ pub(crate) struct Layout {
     pub outputs: Vec<Output>,
     /// The column whose lengths the plan needs.
     pub measured: Option<usize>,
+    /// About options that do not do what they seem to.
+    pub warnings: Vec<Warning>,
 }
 
 /// One way to look at a leaf. Columns that look alike share one.

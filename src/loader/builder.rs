@@ -202,6 +202,7 @@ impl LoaderBuilder {
             self.data.check_file_order();
         }
         let warnings = Warnings::after([self.data.warnings()]);
+        layout.warnings.iter().for_each(|warning| warnings.give(warning.clone()));
         Ok(Loader(Arc::new(Shared {
             warnings,
             stock: Stock::new(self.data, Arc::new(layout), order, self.memory),

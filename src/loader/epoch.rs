@@ -1,5 +1,6 @@
 //! One epoch's batches, and the count of those handed over.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::iter::FusedIterator;
 use std::mem::ManuallyDrop;
@@ -11,6 +12,10 @@ use super::pipeline::{Course, Pipeline};
 use super::state::Place;
 use crate::collate::{Batch, Tally};
 use crate::error::Result;
+use crate::random::Random;
+
+/// Keeps a batch's seed apart from the other draws of its epoch.
+const BATCH_SEEDS: u64 = u64::from_le_bytes(*b"transfrm");
 
 /// What a loader has given in its latest epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,8 +31,14 @@ pub struct Stats {
     pub rows_cut: u64,
     /// The series that are too short for a window, among those of all ranks.
     pub series_left_out: u64,
+    /// The pictures that were null or could not be decoded, and are masked.
+    pub pictures_damaged: u64,
     /// How long the consumer has waited for data.
     pub seconds_waiting: f64,
+    /// The time spent on the batches' pictures, summed over threads.
+    pub seconds_decoding: f64,
+    /// The time that the batches spent in a transform, summed over threads.
+    pub seconds_transforming: f64,
 }
 
 /// How far an epoch has come. The loader reads it for its state and its statistics.
@@ -58,6 +69,8 @@ impl Log {
         self.stats.batches += 1;
         self.stats.rows += batch.rows;
         self.stats.rows_cut += batch.cut;
+        self.stats.pictures_damaged += batch.damaged;
+        self.stats.seconds_decoding += batch.decoding.as_secs_f64();
         self.stats.padding = (self.tally.positions - self.tally.filled) as f64 / self.tally.positions.max(1) as f64;
     }
 }
@@ -75,16 +88,50 @@ impl Log {
 /// ```
 pub struct Epoch {
     course: Arc<Course>,
+    /// The step of the next batch to be taken.
     step: u64,
-    log: Arc<Mutex<Log>>,
+    receipts: Receipts,
     /// With the process that started it. In a forked child its threads are gone, so it is left alone.
     pipeline: (u32, ManuallyDrop<Pipeline>),
+}
+
+/// Counts batches that were taken ahead of the consumer, as they reach it. Clones share their count.
+#[doc(hidden)]
+#[derive(Clone)]
+pub struct Receipts {
+    log: Arc<Mutex<Log>>,
+    /// The step of each batch on its way, with its tally unless it failed.
+    taken: Arc<Mutex<VecDeque<(u64, Option<Tally>)>>>,
+}
+
+impl Receipts {
+    /// Counts the oldest batch on its way in the loader's state and statistics.
+    pub fn hand_over(&self) {
+        let oldest = lock(&self.taken).pop_front();
+        if let Some((step, Some(tally))) = oldest {
+            lock(&self.log).count(step, &tally);
+        }
+    }
+
+    /// Adds to the statistics' times.
+    pub fn add_time(&self, waiting: Duration, transforming: Duration) {
+        let stats = &mut lock(&self.log).stats;
+        stats.seconds_waiting += waiting.as_secs_f64();
+        stats.seconds_transforming += transforming.as_secs_f64();
+    }
+
+    /// Ends the epoch. A rank with one batch fewer than the others has finished it too.
+    pub fn finish(&self) {
+        let mut log = lock(&self.log);
+        log.steps = log.most_steps;
+    }
 }
 
 impl Epoch {
     pub(super) fn new(course: Course, step: u64, log: Arc<Mutex<Log>>) -> Self {
         let course = Arc::new(course);
-        Self { pipeline: started(&course, step), course, step, log }
+        let receipts = Receipts { log, taken: Arc::default() };
+        Self { pipeline: started(&course, step), course, step, receipts }
     }
 
     /// Waits at most `timeout`, and says whether `next` would now return at once.
@@ -92,13 +139,43 @@ impl Epoch {
         if self.len() == 0 || self.pipeline.1.has_ready() {
             return Ok(true);
         }
+        let start = Instant::now();
+        let ready = self.wait_ahead(timeout);
+        self.receipts.add_time(start.elapsed(), Duration::ZERO);
+        ready
+    }
+
+    /// A seed for random work on the next batch. It follows from the loader's seed, the epoch and the batch's place.
+    pub fn batch_seed(&self) -> u64 {
+        let (batch, _) = self.course.hand.batch(self.step);
+        Random::keyed(&[self.course.loader.stock.order.seed, BATCH_SEEDS, self.course.epoch, batch]).next()
+    }
+
+    /// As [`Self::wait`], for a caller that is ahead of the consumer, and whose waiting is not counted.
+    #[doc(hidden)]
+    pub fn wait_ahead(&mut self, timeout: Duration) -> Result<bool> {
+        if self.len() == 0 || self.pipeline.1.has_ready() {
+            return Ok(true);
+        }
         if self.pipeline.0 != std::process::id() {
             self.pipeline = started(&self.course, self.step);
         }
-        let start = Instant::now();
-        let ready = self.pipeline.1.wait(timeout);
-        lock(&self.log).stats.seconds_waiting += start.elapsed().as_secs_f64();
-        ready
+        self.pipeline.1.wait(timeout)
+    }
+
+    /// The batch that has been waited for. It is not counted until [`Receipts::hand_over`].
+    #[doc(hidden)]
+    pub fn take_ahead(&mut self) -> Option<Result<Batch>> {
+        let batch = self.pipeline.1.take()?;
+        lock(&self.receipts.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.tally)));
+        self.step += 1;
+        Some(batch)
+    }
+
+    /// What counts the batches of [`Self::take_ahead`].
+    #[doc(hidden)]
+    pub fn receipts(&self) -> Receipts {
+        self.receipts.clone()
     }
 }
 
@@ -111,9 +188,7 @@ impl Iterator for Epoch {
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.len() == 0 {
-            // A rank with one batch fewer than the others has finished the epoch too.
-            let mut log = lock(&self.log);
-            log.steps = log.most_steps;
+            self.receipts.finish();
             return None;
         }
         loop {
@@ -123,11 +198,8 @@ impl Iterator for Epoch {
                 Err(error) => return Some(Err(error)),
             }
         }
-        let batch = self.pipeline.1.take()?;
-        if let Ok(batch) = &batch {
-            lock(&self.log).count(self.step, &batch.tally);
-        }
-        self.step += 1;
+        let batch = self.take_ahead()?;
+        self.receipts.hand_over();
         Some(batch)
     }
 

@@ -13,7 +13,7 @@ use std::time::Instant;
 
 pub use builder::{LoaderBuilder, Memory};
 use epoch::Log;
-pub use epoch::{Epoch, Stats};
+pub use epoch::{Epoch, Receipts, Stats};
 use pipeline::Course;
 use state::Place;
 pub use state::State;
@@ -25,7 +25,7 @@ use crate::memory::Threads;
 use crate::plan::{Plan, Tail};
 use crate::spec::Spec;
 use crate::tree::Tree;
-use crate::warning::{Warning, Warnings};
+use crate::warning::{Warning, WarningKind, Warnings};
 
 /// Gives a dataset as batches, epoch after epoch. Clones share their data and their place.
 ///
@@ -192,7 +192,17 @@ impl Loader {
         stock.layout.check_rows(stock.order.units_in_a_batch().min(plan.total_units()))?;
         let steps = place.history.pop_if(|(world, _)| *world == ranks.1).map_or(0, |(_, steps)| steps);
         let hand = plan.deal(&place.history, *ranks, *tail);
-        Ok((Course { loader: self.0.clone(), plan, hand }, place, steps))
+        if hand.most_steps == 0 && plan.total_units() > 0 && place.history.is_empty() {
+            self.warn_of_empty_epochs();
+        }
+        Ok((Course { loader: self.0.clone(), epoch: place.epoch, plan, hand }, place, steps))
+    }
+
+    fn warn_of_empty_epochs(&self) {
+        let whom = if self.0.ranks.1 > 1 { " for each rank" } else { "" };
+        let cause =
+            format!("an epoch has no batch: the data does not fill one{whom}, and tail='drop' leaves out the rest");
+        self.0.warnings.give(Warning::new(WarningKind::Options, cause, "give a smaller batch_size, or tail='pad'"));
     }
 }
 

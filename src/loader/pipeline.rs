@@ -27,6 +27,7 @@ const LIVE_POOLS: usize = 2;
 /// What all the work of one epoch on one rank refers to.
 pub(super) struct Course {
     pub loader: Arc<Shared>,
+    pub epoch: u64,
     pub plan: Arc<Plan>,
     pub hand: Hand,
 }

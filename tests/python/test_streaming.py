@@ -51,6 +51,7 @@ def all_values(table):
 @pytest.mark.parametrize("memory", ["1GiB", 800])
 @pytest.mark.parametrize("tail", ["keep", "drop", "pad"])
 @pytest.mark.parametrize(("where", "rows"), [(None, 101), ("id < 50", 50), ("id < 2", 2)])
+@pytest.mark.filterwarnings("ignore:an epoch has no batch")
 def test_ranks_share_an_epoch_evenly(tmp_path, form, memory, tail, where, rows):
     expected = all_values(write(tmp_path, [1, 7, 93]).slice(0, rows))
     data, options = sheaf.Dataset(tmp_path, where=where), {"shuffle": True, "tail": tail, "memory": memory, **form}

@@ -1,19 +1,19 @@
 //! The core's loader, which `sheaf.Loader` wraps.
 
 mod arguments;
+mod batches;
 mod delivery;
 mod options;
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyString};
-use sheaf::{Epoch, Loader, LoaderBuilder, Memory, State, Stats, Tail};
+use sheaf::{Loader, LoaderBuilder, Memory, State, Tail};
 
 use arguments::Object;
 pub use arguments::{Argument, field};
+use batches::{Batches, Receipts};
 pub use delivery::Delivery;
 pub use options::{to_cast, to_padding, to_windows};
 
@@ -21,7 +21,7 @@ use crate::arrays::parse_index_item;
 use crate::dataset::{to_dataset, to_path};
 use crate::error::Result;
 use crate::spec::specs_to_python;
-use crate::waiting::{PATIENCE, patiently};
+use crate::waiting::patiently;
 use crate::warnings::show;
 
 #[pyclass(frozen, module = "sheaf._native")]
@@ -82,11 +82,7 @@ impl CoreLoader {
     fn iterate(&self, py: Python<'_>) -> Result<Batches> {
         // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
         self.run(py, Loader::prepare)?;
-        Ok(Batches {
-            epoch: py.detach(|| self.loader.iter())?.into(),
-            loader: self.loader.clone(),
-            delivery: self.delivery.clone(),
-        })
+        Ok(Batches::new(py.detach(|| self.loader.iter())?, self.loader.clone(), self.delivery.clone()))
     }
 
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
@@ -94,16 +90,17 @@ impl CoreLoader {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let Stats { rows, batches, padding, rows_cut, series_left_out, seconds_waiting, .. } = self.loader.stats();
-        let stats = PyDict::new(py);
-        for (name, count) in
-            [("rows", rows), ("batches", batches), ("rows_cut", rows_cut), ("series_left_out", series_left_out)]
-        {
-            stats.set_item(name, count)?;
-        }
-        stats.set_item("padding", padding)?;
-        stats.set_item("seconds_waiting", seconds_waiting)?;
-        Ok(stats)
+        let (stats, entries) = (self.loader.stats(), PyDict::new(py));
+        entries.set_item("rows", stats.rows)?;
+        entries.set_item("batches", stats.batches)?;
+        entries.set_item("rows_cut", stats.rows_cut)?;
+        entries.set_item("series_left_out", stats.series_left_out)?;
+        entries.set_item("pictures_damaged", stats.pictures_damaged)?;
+        entries.set_item("padding", stats.padding)?;
+        entries.set_item("seconds_waiting", stats.seconds_waiting)?;
+        entries.set_item("seconds_decoding", stats.seconds_decoding)?;
+        entries.set_item("seconds_transforming", stats.seconds_transforming)?;
+        Ok(entries)
     }
 
     fn state(&self, py: Python<'_>) -> Result<String> {
@@ -136,41 +133,6 @@ const OPTIONAL: [(&str, Setter); 8] = [
     ("row_index", |builder, name| Ok(builder.row_index(name.text()?))),
 ];
 
-/// One epoch's batches.
-#[pyclass(frozen, module = "sheaf._native")]
-struct Batches {
-    epoch: Mutex<Epoch>,
-    loader: Loader,
-    delivery: Arc<Delivery>,
-}
-
-#[pymethods]
-impl Batches {
-    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
-        this
-    }
-
-    fn __next__<'py>(&self, py: Python<'py>) -> Result<Option<Object<'py>>> {
-        let batch = {
-            let epoch = &mut *self.epoch.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
-            // The GIL is kept if a batch is ready: another thread could hold it for milliseconds.
-            if !epoch.wait(Duration::ZERO)? {
-                while !py.detach(|| epoch.wait(PATIENCE))? {
-                    py.check_signals()?;
-                }
-            }
-            // Before the batch is taken, so that a warning that is raised as an error loses none.
-            show(py, self.loader.take_warnings())?;
-            epoch.next().transpose()?
-        };
-        batch.map(|batch| self.delivery.deliver(py, batch)).transpose()
-    }
-
-    fn __len__(&self, py: Python<'_>) -> usize {
-        self.epoch.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner).len()
-    }
-}
-
 /// `data[index]`, with an axis of rows even for an integer.
 #[pyfunction]
 fn dataset_rows<'py>(data: &Object<'py>, index: &Object<'py>) -> Result<Object<'py>> {
@@ -184,5 +146,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
     module.add_function(wrap_pyfunction!(dataset_rows, module)?)?;
     module.add_class::<Batches>()?;
+    module.add_class::<Receipts>()?;
     module.add_class::<CoreLoader>()
 }
