@@ -12,6 +12,7 @@ from sheaf import _cuda, _native
 from sheaf._arguments import integer
 from sheaf._dataset import Dataset, Path, as_dataset
 from sheaf._frameworks import _require
+from sheaf._image import Image
 from sheaf._options import Pack, Pad, Windows
 from sheaf._trainer_warnings import check_caller
 from sheaf._transform import OnConsumer, OnWorkers, Transform
@@ -58,7 +59,7 @@ class Loader:
         data: A `Dataset`, or anything that one accepts.
         batch_size: The rows of a batch. With `max_tokens` it is an optional cap.
         shuffle: Gives rows in an order drawn from `seed` and the epoch.
-        seed: The seed of the order and of random windows.
+        seed: The seed of the order, and of random windows and crops.
         tail: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with repeats that `row_mask` marks.
         pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
         cast: Dtypes by path or by the dtype that a column has.
@@ -66,6 +67,7 @@ class Loader:
         bucket: Puts rows of similar length in this column together.
         max_tokens: With `bucket`, bounds each batch's rows times its padded length.
         pack: Lays several rows end to end in each row of a batch.
+        decode: An `Image` for each column of pictures or video frames that is to be decoded, by path.
         rank: Which share of each epoch this loader gives.
         world_size: How many loaders share each epoch.
         memory: The most decoded data that it holds, as bytes or text. Larger data is streamed.
@@ -92,6 +94,7 @@ class Loader:
         bucket: Path | None = None,
         max_tokens: int | None = None,
         pack: Pack | None = None,
+        decode: Mapping[str, Image] | Mapping[Path, Image] | None = None,
         rank: int = 0,
         world_size: int = 1,
         memory: int | str = "2GiB",

@@ -9,7 +9,7 @@ use crate::tensor::{DType, Tensor};
 /// `position` gives the place in the dataset of a loaded row.
 pub(super) fn generate(what: Generated, rows: &Rows, real: usize, position: &dyn Fn(u64) -> u64) -> Result<Tensor> {
     match what {
-        Generated::Anchor => per_pick(rows, |pick| pick.start.into()),
+        Generated::Anchor => per_pick(rows, |pick| i64::from(pick.start) + i64::from(pick.len)),
         Generated::SegmentLengths => per_pick(rows, |pick| pick.len.into()),
         Generated::RowIndex => per_pick(rows, |pick| position(pick.row) as i64),
         Generated::RowIndexMask => per_pick(rows, |_| 1)?.cast(DType::Bool),

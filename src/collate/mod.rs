@@ -6,6 +6,8 @@ mod generated;
 mod lengths;
 mod missing;
 mod numbers;
+#[cfg(feature = "media")]
+mod pictures;
 mod place;
 mod record_batch;
 mod rows;
@@ -97,7 +99,7 @@ pub(crate) fn collate(
         let survey = survey.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
         bytes = bytes.saturating_add(survey.bytes());
         check_batch_bytes(bytes)?;
-        if let (Survey::Traced(_, trace), false) = (&survey, column.rules.is_empty()) {
+        if let Some(trace) = survey.trace().filter(|_| !column.rules.is_empty()) {
             tally.positions += trace.cells() as u64;
             tally.filled += trace.filled as u64;
         }
@@ -110,6 +112,8 @@ pub(crate) fn collate(
             Survey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
             Survey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
             Survey::Plain(numbers) => tensors.push(numbers.gather()?),
+            #[cfg(feature = "media")]
+            Survey::Pictures(pictures) => pictures.write(selection, &mut tally, &mut tensors)?,
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }
@@ -134,10 +138,16 @@ enum Survey<'a> {
     Plain(Numbers<'a>),
     Traced(Numbers<'a>, Rc<Trace>),
     Text(text::Size),
+    #[cfg(feature = "media")]
+    Pictures(pictures::PictureColumn<'a>),
 }
 
 impl<'a> Survey<'a> {
     fn new(rows: &'a Rows<'a>, column: &'a Column, twin: Option<&Self>, cut: &mut Vec<bool>) -> Result<Self> {
+        #[cfg(feature = "media")]
+        if let Some(pictures) = &column.pictures {
+            return pictures::PictureColumn::new(rows, column, pictures, cut).map(Self::Pictures);
+        }
         match Numbers::new(rows, column) {
             None => text::Size::of(rows, column, cut).map(Self::Text),
             Some(numbers) if numbers.is_plain() => Ok(Self::Plain(numbers)),
@@ -146,11 +156,22 @@ impl<'a> Survey<'a> {
         }
     }
 
+    fn trace(&self) -> Option<&Trace> {
+        match self {
+            Self::Traced(_, trace) => Some(trace),
+            #[cfg(feature = "media")]
+            Self::Pictures(pictures) => Some(&pictures.trace),
+            _ => None,
+        }
+    }
+
     fn bytes(&self) -> usize {
         match self {
             Self::Plain(numbers) => numbers.plain_bytes(),
             Self::Traced(numbers, trace) => trace.cells().saturating_mul(numbers.cell_bytes()),
             Self::Text(size) => size.bytes(),
+            #[cfg(feature = "media")]
+            Self::Pictures(pictures) => pictures.bytes(),
         }
     }
 }

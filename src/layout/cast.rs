@@ -43,14 +43,26 @@ impl Cast {
         self
     }
 
-    pub(crate) fn resolve(&self, known: &[Names]) -> Result<Casts> {
+    pub(crate) fn resolve(&self, columns: &[Names]) -> Result<Casts> {
+        self.resolve_among(columns, &[])
+    }
+
+    /// A path names a column or one of the batch's `outputs`. One with a `*` stands for columns alone, and no mask.
+    pub(super) fn resolve_among(&self, columns: &[Names], outputs: &[Names]) -> Result<Casts> {
         let mut casts = Casts { columns: Vec::new(), dtypes: self.dtypes.clone(), narrowings: self.narrowings.clone() };
+        let (known, mut named) = ([columns, outputs].concat(), Vec::new());
         for (path, to) in &self.columns {
-            match path.to_string().parse() {
-                Ok(from) if path.find(known).is_none() => casts.dtypes.push((from, *to)),
-                _ => casts.columns.push((path.resolve(known, "cast")?, *to)),
+            match (path.find(&known), path.to_string().parse()) {
+                (Some(names), _) => named.push((names.clone(), *to)),
+                (None, Ok(from)) => casts.dtypes.push((from, *to)),
+                (None, Err(_)) => {
+                    let fitting =
+                        path.expand(columns, "cast").or_else(|_| path.resolve(&known, "cast").map(|one| vec![one]));
+                    casts.columns.extend(fitting?.into_iter().map(|names| (names, *to)));
+                }
             }
         }
+        casts.columns.extend(named);
         Ok(casts)
     }
 }

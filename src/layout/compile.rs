@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use arrow_schema::SchemaRef;
 
 use super::cast::Casts;
+use super::request::Request;
 use super::sources::{Source, nearest, sources};
-use super::{Axis, Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
+use super::{Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Result, bail, error};
 use crate::spec::SpecType;
@@ -37,6 +38,8 @@ impl Layout {
         };
 
         known.extend(sources.iter().filter(|source| source.window.is_some()).flat_map(|source| prefixes(&source.path)));
+        #[cfg(feature = "media")]
+        let sources = super::pictures::join_cells(sources, &leaves, schema, &options.decode, &known)?;
         let (pads, rest) = options.padding.resolve(&known)?;
         let (mut fills, mut has_own_pad, mut readings) = (Vec::new(), Vec::new(), HashMap::new());
         for source in &sources {
@@ -45,6 +48,8 @@ impl Layout {
             let request = Request {
                 source,
                 leaf,
+                #[cfg(feature = "media")]
+                leaves: &leaves,
                 form: &options.form,
                 pad: named.map_or(rest, |(_, pad)| pad),
                 named: named.is_some(),
@@ -58,9 +63,9 @@ impl Layout {
         layout.generate(options);
         layout.check_keys()?;
 
-        known.extend(layout.outputs.iter().map(|output| output.path.clone()));
-        layout.cast(&options.cast.resolve(&known)?, &fills, &options.bfloat16)?;
-        layout.warnings = layout.idle_options(rest, &has_own_pad);
+        let outputs: Vec<Names> = layout.outputs.iter().map(|output| output.path.clone()).collect();
+        layout.cast(&options.cast.resolve_among(&known, &outputs)?, &fills, &options.bfloat16)?;
+        layout.warnings.extend(layout.idle_options(rest, &has_own_pad));
         Ok(layout)
     }
 
@@ -71,12 +76,15 @@ impl Layout {
         readings: &mut HashMap<(usize, usize, bool, bool), usize>,
     ) -> Result<Option<Fill>> {
         let Request { source, leaf, pad, .. } = *request;
+        #[cfg(feature = "media")]
+        if let Some(pictures) = &source.pictures {
+            return self.add_pictures(request, pictures, readings).map_err(|error| error.in_column(&pictures.name));
+        }
         let (dims, rules) = (leaf.dims(), request.rules()?);
         let depth = rules.len();
         let numbers = matches!(leaf.content, SpecType::Tensor(_));
         let jagged = numbers && matches!(rules[..], [Rule::Jagged(_)]);
-        let per_segment = self.pack().filter(|_| leaf.ragged_depth() == 0).map(|pack| pack.max_segments);
-        let filled = !jagged && (depth > 0 || request.named || per_segment.is_some());
+        let filled = !jagged && (depth > 0 || request.named || self.pack().is_some());
         // The `Pad` for all other lists does not reach scalars.
         let scalar_pad = Pad::new();
         let pad = if depth > 0 || request.named { pad } else { &scalar_pad };
@@ -90,16 +98,7 @@ impl Layout {
             self.readings.len() - 1
         });
 
-        let size = |rule: &Rule| match rule {
-            Rule::Pad(axis) | Rule::Jagged(axis) => axis.length.filter(|_| numbers),
-            Rule::Window { offsets, .. } => Some(offsets.len),
-            Rule::Segment => self.pack().filter(|_| numbers).map(|pack| pack.length),
-        };
-        let mut walked: Vec<_> =
-            per_segment.map(|most| most.filter(|_| numbers)).into_iter().chain(rules.iter().map(size)).collect();
-        if let Some((_, axis)) = source.window {
-            walked[..=axis].rotate_right(1);
-        }
+        let walked = self.walked_shape(request, &rules, numbers);
         let shape: Vec<_> = walked.iter().copied().chain(cell.into_iter().map(Some)).collect();
         let column = Column {
             reading,
@@ -110,6 +109,8 @@ impl Layout {
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
             rules,
+            #[cfg(feature = "media")]
+            pictures: None,
         };
         let (name, parent) = source.path.split_last().expect("a path has a name");
         let mut output = |name: String, content, shape, role| {
@@ -129,6 +130,22 @@ impl Layout {
         }
         self.columns.push(column);
         Ok(filled.then_some(pad.fill))
+    }
+
+    /// The sizes of the axes that `rules` walk, after a pack's axis of segments. Text is not padded, and has none fixed.
+    pub(super) fn walked_shape(&self, request: &Request, rules: &[Rule], is_padded: bool) -> Vec<Option<usize>> {
+        let size = |rule: &Rule| match rule {
+            Rule::Pad(axis) | Rule::Jagged(axis) => axis.length.filter(|_| is_padded),
+            Rule::Window { offsets, .. } => Some(offsets.len),
+            Rule::Segment => self.pack().filter(|_| is_padded).map(|pack| pack.length),
+        };
+        let per_segment = self.pack().filter(|_| request.leaf.ragged_depth() == 0);
+        let segments = per_segment.map(|pack| pack.max_segments.filter(|_| is_padded));
+        let mut walked: Vec<_> = segments.into_iter().chain(rules.iter().map(size)).collect();
+        if let Some((_, axis)) = request.source.window {
+            walked[..=axis].rotate_right(1);
+        }
+        walked
     }
 
     fn measure(&self, known: &[Names]) -> Result<Option<usize>> {
@@ -208,8 +225,11 @@ impl Layout {
         }
         for (column, fill) in self.columns.iter_mut().zip(fills) {
             let (leaf, output) = (&self.readings[column.reading].leaf, &mut self.outputs[column.output]);
+            let named = nearest(&casts.columns, &output.path).or_else(|| nearest(&casts.columns, &leaf.names));
             let SpecType::Tensor(from) = leaf.content else {
-                if own(&output.path).or_else(|| own(&leaf.names)).is_some() {
+                if let Some(decoded) = output.dtype() {
+                    output.content = SpecType::Tensor(casts.target(decoded, named.map(|(_, dtype)| *dtype)));
+                } else if own(&output.path).or_else(|| own(&leaf.names)).is_some() {
                     bail!(
                         Type,
                         "column '{}' holds text, which cannot be cast: a vocabulary gives it codes",
@@ -219,7 +239,6 @@ impl Layout {
                 column.missing = if *fill == Some(Fill::Edge) { Missing::Edge } else { Missing::Refuse };
                 continue;
             };
-            let named = nearest(&casts.columns, &output.path).or_else(|| nearest(&casts.columns, &leaf.names));
             let natural = if bfloat16.contains(&leaf.names) { DType::BFloat16 } else { from };
             let to = casts.target(natural, named.map(|(_, dtype)| *dtype));
             let in_column = |error: crate::Error| error.in_column(leaf.path());
@@ -234,69 +253,6 @@ impl Layout {
             };
         }
         Ok(())
-    }
-}
-
-/// One source and the options that reach it.
-#[derive(Clone, Copy)]
-struct Request<'a> {
-    source: &'a Source<'a>,
-    leaf: &'a Leaf,
-    form: &'a Form,
-    pad: &'a Pad,
-    /// Whether the `Pad` is under its path or a parent's, and whether under its very own.
-    named: bool,
-    own: bool,
-    blank_first: bool,
-}
-
-impl Request<'_> {
-    fn rules(&self) -> Result<Vec<Rule>> {
-        let Self { source, leaf, pad, own, .. } = *self;
-        let dims = leaf.dims();
-        let numbers = matches!(leaf.content, SpecType::Tensor(_));
-        let walked = leaf.ragged_depth().max(source.window.map_or(0, |(_, axis)| axis + 1));
-        let packed = matches!(self.form, Form::Packs(_)) && leaf.ragged_depth() > 0;
-        let ragged = dims.iter().filter(|size| size.is_none()).count();
-        if let Some(option) = pad.size_option(ragged..usize::MAX).filter(|_| own) {
-            bail!(Value, "Pad's {option} has an entry for more levels than the {ragged} that are ragged here");
-        }
-        if packed && let Some(option) = pad.size_option(0..1).or(pad.jagged.then_some("jagged")) {
-            bail!(Value, "Pad's {option} does not go with pack, which sets the length itself");
-        }
-        if packed && (pad.axis(0).pad_left || (pad.lengths && own)) {
-            bail!(
-                Value,
-                "Pad's side and lengths do not go with pack, which pads on the right and gives segment_lengths"
-            );
-        }
-        if !numbers && source.window.is_some_and(|(_, axis)| axis > 0) {
-            bail!(Value, "time_axis is for numbers, and this column holds text");
-        }
-        if pad.jagged && numbers && ragged > 0 && source.window.is_none() {
-            if walked > 1 {
-                bail!(Value, "jagged is for one level of lists, and this column has {walked}");
-            }
-            return Ok(vec![Rule::Jagged(pad.axis(0))]);
-        }
-        let mut rules = Vec::new();
-        // Text has no cells, so every axis of it is walked.
-        for (axis, size) in dims.iter().enumerate().take(if numbers { walked } else { dims.len() }) {
-            let level = dims[..axis].iter().filter(|size| size.is_none()).count();
-            rules.push(match (source.window, size) {
-                (Some((span, time)), _) if time == axis => {
-                    let sized = pad.size_option(level..level + usize::from(size.is_none()));
-                    if let Some(option) = sized.or(pad.jagged.then_some("jagged")).filter(|_| own) {
-                        bail!(Value, "Pad's {option} does not go with a window, whose offsets set its length");
-                    }
-                    Rule::Window { offsets: span.offsets.clone(), known: span.known }
-                }
-                _ if packed && axis == 0 => Rule::Segment,
-                (_, Some(size)) => Rule::Pad(Axis::fixed(*size)),
-                (_, None) => Rule::Pad(pad.axis(level)),
-            });
-        }
-        Ok(rules)
     }
 }
 

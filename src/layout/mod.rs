@@ -10,6 +10,9 @@ mod pack;
 mod pad;
 mod partition;
 mod picks;
+#[cfg(feature = "media")]
+mod pictures;
+mod request;
 mod sources;
 mod windows;
 
@@ -21,7 +24,9 @@ pub use pack::{Overflow, Pack, Strategy};
 pub(crate) use pad::{Axis, Fill};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
-pub(crate) use picks::{Pick, Selection};
+pub(crate) use picks::{EpochPlace, Pick, Selection};
+#[cfg(feature = "media")]
+pub(crate) use pictures::Pictures;
 pub(crate) use sources::nearest;
 pub(crate) use windows::{Anchors, Offsets};
 pub use windows::{Sample, Windows};
@@ -44,6 +49,8 @@ pub(crate) struct Options {
     pub row_mask: bool,
     /// Leaves of bfloat16, which Arrow can only hold as float32.
     pub bfloat16: Vec<Names>,
+    #[cfg(feature = "media")]
+    pub decode: Vec<(ColumnPath, std::sync::Arc<crate::media::Decoder>)>,
 }
 
 /// What one row of a batch is.
@@ -125,6 +132,8 @@ pub(crate) struct Column {
     pub mask: bool,
     pub lengths: bool,
     pub blank_first: bool,
+    #[cfg(feature = "media")]
+    pub pictures: Option<Pictures>,
 }
 
 impl Column {

@@ -1,5 +1,6 @@
 //! How lists are cut, filled and masked.
 
+use super::sources::expand_all;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
 use crate::tensor::Scalar;
@@ -258,10 +259,9 @@ impl Padding {
     /// The pads by exact path, and the one for the other lists.
     pub(crate) fn resolve(&self, known: &[Names]) -> Result<(Vec<(Names, &Pad)>, &Pad)> {
         self.rest.check()?;
-        let named = self.columns.iter().map(|(path, pad)| {
+        for (path, pad) in &self.columns {
             pad.check().map_err(|error| error.in_column(path))?;
-            Ok((path.resolve(known, "pad")?, pad))
-        });
-        Ok((named.collect::<Result<_>>()?, &self.rest))
+        }
+        Ok((expand_all(&self.columns, known, "pad")?, &self.rest))
     }
 }

@@ -9,7 +9,7 @@ pub(crate) struct Pick {
     pub slot: u32,
     /// A window's anchor, or the first value of a segment.
     pub start: u32,
-    /// The values of a segment.
+    /// The values of a segment. For a window, the steps of its series before the row that is loaded.
     pub len: u32,
 }
 
@@ -19,6 +19,17 @@ pub(crate) struct Selection {
     pub picks: Vec<Pick>,
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
+    pub place: EpochPlace,
+}
+
+/// Where a batch lies, which keys the random draws of its rows. It is the same on any number of ranks.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "media"), allow(dead_code))]
+pub(crate) struct EpochPlace {
+    pub seed: u64,
+    pub epoch: u64,
+    /// The number of its first row among the epoch's.
+    pub first_row: u64,
 }
 
 impl Selection {
@@ -26,7 +37,7 @@ impl Selection {
     pub fn of_rows(rows: impl IntoIterator<Item = u64>) -> Self {
         let picks: Vec<_> =
             rows.into_iter().zip(0..).map(|(row, slot)| Pick { row, slot, ..Pick::default() }).collect();
-        Self { real: picks.len(), picks }
+        Self { real: picks.len(), picks, place: EpochPlace::default() }
     }
 
     pub fn slots(&self) -> usize {

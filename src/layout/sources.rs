@@ -2,7 +2,7 @@
 
 use super::windows::Span;
 use super::{Form, Leaf, Windows};
-use crate::column::Names;
+use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
 
 /// A leaf and its key in the batch. One leaf may have several.
@@ -11,6 +11,20 @@ pub(super) struct Source<'a> {
     pub path: Names,
     /// The span, and the axis that it runs along.
     pub window: Option<(&'a Span, usize)>,
+    #[cfg(feature = "media")]
+    pub pictures: Option<super::Pictures>,
+}
+
+impl<'a> Source<'a> {
+    fn new(leaf: usize, path: Names, window: Option<(&'a Span, usize)>) -> Self {
+        Self {
+            leaf,
+            path,
+            window,
+            #[cfg(feature = "media")]
+            pictures: None,
+        }
+    }
 }
 
 pub(super) fn sources<'a>(leaves: &[Leaf], form: &'a Form, known: &[Names]) -> Result<Vec<Source<'a>>> {
@@ -21,34 +35,35 @@ pub(super) fn sources<'a>(leaves: &[Leaf], form: &'a Form, known: &[Names]) -> R
 }
 
 fn whole<'a>((position, leaf): (usize, &Leaf)) -> Source<'a> {
-    Source { leaf: position, path: leaf.names.clone(), window: None }
+    Source::new(position, leaf.names.clone(), None)
 }
 
 /// The spans in their own order, and then the columns that are repeated or kept.
 fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Result<Vec<Source<'a>>> {
     windows.check()?;
-    let keep = windows.keep.iter().map(|path| path.resolve(known, "keep")).collect::<Result<Vec<_>>>()?;
+    let keep = windows.keep.iter().map(|path| path.expand(known, "keep")).collect::<Result<Vec<_>>>()?.concat();
     let time_axes = windows.time_axes.iter().map(|(path, axis)| Ok((path.resolve(known, "time_axis")?, *axis)));
     let time_axes = time_axes.collect::<Result<Vec<_>>>()?;
     let (mut sources, mut spanned) = (Vec::new(), vec![false; leaves.len()]);
     for span in &windows.spans {
-        let names = span.path.resolve(known, "windows")?;
         let before = sources.len();
-        for (position, leaf) in leaves.iter().enumerate().filter(|(_, leaf)| leaf.names.starts_with(&names)) {
-            let axes = leaf.dims().len();
-            if axes == 0 {
-                continue;
+        for (names, name) in spanned_columns(span, known)? {
+            for (position, leaf) in leaves.iter().enumerate().filter(|(_, leaf)| leaf.names.starts_with(&names)) {
+                let axes = leaf.dims().len();
+                if axes == 0 {
+                    continue;
+                }
+                let axis = nearest(&time_axes, &leaf.names).map_or(0, |(_, axis)| *axis);
+                if axis >= axes {
+                    bail!(Value, "time_axis of '{}' is {axis}, but each of its rows has {axes} axes", leaf.path());
+                }
+                let path = match &name {
+                    Some(name) => std::iter::once(name).chain(&leaf.names[names.len()..]).cloned().collect(),
+                    None => leaf.names.clone(),
+                };
+                spanned[position] = true;
+                sources.push(Source::new(position, path, Some((span, axis))));
             }
-            let axis = nearest(&time_axes, &leaf.names).map_or(0, |(_, axis)| *axis);
-            if axis >= axes {
-                bail!(Value, "time_axis of '{}' is {axis}, but each of its rows has {axes} axes", leaf.path());
-            }
-            let path = match &span.name {
-                Some(name) => std::iter::once(name).chain(&leaf.names[names.len()..]).cloned().collect(),
-                None => leaf.names.clone(),
-            };
-            spanned[position] = true;
-            sources.push(Source { leaf: position, path, window: Some((span, axis)) });
         }
         if sources.len() == before {
             bail!(Value, "windows need a list, and '{}' is not one: group_by turns a long table into lists", span.path);
@@ -59,6 +74,35 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
     };
     sources.extend(leaves.iter().enumerate().filter(stays).map(whole));
     Ok(sources)
+}
+
+/// The columns of a span, each with its key in the batch. A forecast's key ends in the path, and so in each that fits it.
+fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names, Option<String>)>> {
+    let (pattern, all) = (span.path.to_string(), span.path.expand(known, "windows")?);
+    let is_outermost = |names: &&Names| !all.iter().any(|other| other != *names && names.starts_with(other));
+    let key = |names: &Names, name: &String| match name.strip_suffix(&pattern) {
+        Some(start) => format!("{start}{}", names.join(".")),
+        None => name.clone(),
+    };
+    Ok(all
+        .iter()
+        .filter(is_outermost)
+        .map(|names| (names.clone(), span.name.as_ref().map(|name| key(names, name))))
+        .collect())
+}
+
+/// The entries by exact path. Those named in full come last, so that they win over those with a `*`.
+pub(super) fn expand_all<'e, T>(
+    entries: &'e [(ColumnPath, T)],
+    known: &[Names],
+    option: &str,
+) -> Result<Vec<(Names, &'e T)>> {
+    let (named, patterns): (Vec<_>, Vec<_>) = entries.iter().partition(|(path, _)| path.find(known).is_some());
+    let mut expanded = Vec::new();
+    for (path, entry) in patterns.into_iter().chain(named) {
+        expanded.extend(path.expand(known, option)?.into_iter().map(|names| (names, entry)));
+    }
+    Ok(expanded)
 }
 
 /// The entry with the longest path that covers `path`.

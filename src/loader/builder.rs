@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+#[cfg(feature = "media")]
+use super::decoding::Decoding;
 use super::stock::Stock;
 use super::{Loader, Progress, Shared};
 use crate::column::ColumnPath;
@@ -67,6 +69,8 @@ pub struct LoaderBuilder {
     bucket: Option<ColumnPath>,
     max_tokens: Option<usize>,
     pack: Option<Pack>,
+    #[cfg(feature = "media")]
+    decode: Vec<(ColumnPath, crate::Image)>,
     ranks: (u64, u64),
     memory: u64,
     threads: Option<usize>,
@@ -74,22 +78,22 @@ pub struct LoaderBuilder {
 
 impl LoaderBuilder {
     pub(super) fn new(data: &Dataset) -> Self {
-        let (batch_size, shuffle, seed, tail, options, windows, bucket, max_tokens, pack, threads) = Default::default();
-        let (data, ranks, memory) = (data.clone(), (0, 1), 2 << 30);
         Self {
-            data,
-            batch_size,
-            shuffle,
-            seed,
-            tail,
-            options,
-            windows,
-            bucket,
-            max_tokens,
-            pack,
-            ranks,
-            memory,
-            threads,
+            data: data.clone(),
+            batch_size: None,
+            shuffle: false,
+            seed: 0,
+            tail: None,
+            options: Options::default(),
+            windows: None,
+            bucket: None,
+            max_tokens: None,
+            pack: None,
+            #[cfg(feature = "media")]
+            decode: Vec::new(),
+            ranks: (0, 1),
+            memory: 2 << 30,
+            threads: None,
         }
     }
 
@@ -103,7 +107,7 @@ impl LoaderBuilder {
         Self { shuffle: true, seed, ..self }
     }
 
-    /// The seed of random windows, for a loader that does not shuffle.
+    /// The seed of random windows and crops, for a loader that does not shuffle.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -143,6 +147,23 @@ impl LoaderBuilder {
     /// Lays several rows end to end in each row of a batch.
     pub fn pack(self, pack: Pack) -> Self {
         Self { pack: Some(pack), ..self }
+    }
+
+    /// Decodes a column of pictures or video frames. `path` may also be a window's key in the batch.
+    ///
+    /// ```
+    /// use sheaf::{Crop, Dataset, Image, Loader};
+    ///
+    /// let augment = Image::new().size(24, 24).crop(Crop::RandomResized).flip(0.5);
+    /// let data = Dataset::open("data/shapes.parquet")?;
+    /// let loader = Loader::builder(&data).batch_size(16).shuffle(7).decode("image", augment).build()?;
+    /// assert_eq!(loader.iter()?.next().unwrap()?.tensor::<u8>("image")?.shape(), [16, 3, 24, 24]);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    #[cfg(feature = "media")]
+    pub fn decode(mut self, path: impl Into<ColumnPath>, image: crate::Image) -> Self {
+        self.decode.push((path.into(), image));
+        self
     }
 
     /// Which share of each epoch this loader gives, from 0.
@@ -186,7 +207,13 @@ impl LoaderBuilder {
             (None, None, Some(pack)) => Form::Packs(pack),
             _ => bail!(Value, "windows, bucket and pack exclude each other: give one of them"),
         };
-        let layout = Layout::new(&self.data.schema(), &Options { form, row_mask: tail == Tail::Pad, ..self.options })?;
+        let threads = Arc::new(Threads::new(self.threads));
+        let options = Options { form, row_mask: tail == Tail::Pad, ..self.options };
+        #[cfg(feature = "media")]
+        let (options, decoding) = Decoding::new(options, self.decode, &self.data, &threads)?;
+        #[cfg(not(feature = "media"))]
+        let decoding = None;
+        let layout = Layout::new(&self.data.schema(), &options)?;
         let batch_size = self.batch_size.map_or(u64::MAX, |rows| rows as u64);
         layout.check_rows(if tail == Tail::Pad && self.max_tokens.is_none() { batch_size } else { 1 })?;
         let unit = match (&layout.form, layout.measured.map(|column| &layout.columns[column].rules[0])) {
@@ -208,7 +235,8 @@ impl LoaderBuilder {
             stock: Stock::new(self.data, Arc::new(layout), order, self.memory),
             tail,
             ranks: self.ranks,
-            threads: Threads::new(self.threads),
+            threads,
+            decoding,
             readers: Threads::new(self.threads),
             progress: Progress::default().into(),
         })))

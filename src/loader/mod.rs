@@ -1,6 +1,7 @@
 //! Runs sources, plans and collation ahead of the consumer. It touches no value.
 
 mod builder;
+mod decoding;
 mod epoch;
 mod pipeline;
 mod rows;
@@ -49,9 +50,10 @@ struct Shared {
     tail: Tail,
     /// The rank and the world size.
     ranks: (u64, u64),
-    threads: Threads,
+    threads: Arc<Threads>,
     /// Streamed pools load on threads of their own, so that no batch queues behind a whole pool.
     readers: Threads,
+    decoding: Option<decoding::Decoding>,
     progress: Mutex<Progress>,
     warnings: Warnings,
 }
@@ -90,6 +92,11 @@ impl Loader {
         let (start, place) = (Instant::now(), lock(&self.0.progress).coming.clone());
         self.0.threads.run(|| self.0.stock.held())?;
         self.course(place)?;
+        #[cfg(feature = "media")]
+        if let Some(decoding) = &self.0.decoding {
+            // Kept pictures have what the data leaves. Streamed data leaves nothing.
+            decoding.kept.set_room(self.0.stock.memory.saturating_sub(self.0.stock.survey()?.bytes));
+        }
         lock(&self.0.progress).seconds_preparing += start.elapsed().as_secs_f64();
         Ok(())
     }

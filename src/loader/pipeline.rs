@@ -14,9 +14,10 @@ use super::Shared;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
 use crate::error::Result;
+use crate::layout::EpochPlace;
 use crate::memory::Threads;
 use crate::panics::catch_bug;
-use crate::plan::{Hand, Plan, Tail, Units};
+use crate::plan::{Hand, Plan, Tail, Unit, Units};
 
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
 const JOB_BYTES: usize = 5 << 19;
@@ -105,9 +106,13 @@ impl Pipeline {
         let course = self.course.clone();
         let loader = &course.loader;
         let batch_bytes = self.batch_bytes.unwrap_or(usize::MAX).max(1);
-        let in_a_job = (JOB_BYTES / batch_bytes).clamp(1, MAX_BATCHES_IN_A_JOB);
+        // A batch of pictures is long work however small it is, and is spread over the threads by itself.
+        let most_in_a_job = if loader.decoding.is_some() { 1 } else { MAX_BATCHES_IN_A_JOB };
+        let in_a_job = (JOB_BYTES / batch_bytes).clamp(1, most_in_a_job);
+        let waiters = loader.decoding.as_ref().and_then(|decoding| decoding.waiters.as_ref());
+        let collators = waiters.unwrap_or(&loader.threads);
         let room = (loader.stock.memory as usize / 4).max(4 * JOB_BYTES) / (batch_bytes * in_a_job);
-        let most_jobs = room.clamp(2, 2 * loader.threads.pool()?.current_num_threads());
+        let most_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
         loop {
             let needed: Vec<usize> = course.pools_at(self.next_step).collect();
             let oldest = self.jobs.front().map(|(pool, _)| pool).or(needed.first());
@@ -119,7 +124,7 @@ impl Pipeline {
                 .unread
                 .pop_front_if(|pool| self.pools.len() < LIVE_POOLS || (self.jobs.is_empty() && needed.contains(pool)))
             {
-                let threads = if loader.stock.survey()?.streamed { &loader.readers } else { &loader.threads };
+                let threads = if loader.stock.survey()?.streamed { &loader.readers } else { &*loader.threads };
                 let load = self.start(threads, move |course| catch_bug(|| course.load(pool)))?;
                 self.pools.push_back((pool, load));
             }
@@ -137,7 +142,7 @@ impl Pipeline {
                 (self.next_step..).take(in_a_job).take_while(|&step| course.pools_at(step).eq(needed.iter().copied()));
             let steps = self.next_step..self.next_step + alike.count() as u64;
             self.next_step = steps.end;
-            let job = self.start(&loader.threads, move |course| course.batches(steps, loaded.into_iter().collect()))?;
+            let job = self.start(collators, move |course| course.batches(steps, loaded.into_iter().collect()))?;
             self.jobs.push_back((needed[0], job));
         }
     }
@@ -220,12 +225,19 @@ impl Course {
             selection.repeat_to(stock.order.units_in_a_batch() as usize);
             selection.real = if real { selection.real } else { 0 };
         }
+        // Under a token budget, how many rows came before a batch is not known.
+        let first_row = match stock.order.unit {
+            Unit::Bucketed { max_tokens: Some(_), .. } => batch << u32::BITS,
+            _ => batch * stock.order.batch_size,
+        };
+        selection.place = EpochPlace { seed: stock.order.seed, epoch: self.epoch, first_row };
         let position = |row: u64| {
             let (_, units, first) =
                 numbered().take_while(|(.., first)| *first <= row).last().expect("the first pool starts at 0");
             units.rows.position(row - first)
         };
         let table = &*stock.survey()?.table;
-        collate(&stock.layout, chunks, &selection, &position).map_err(|error| locate(table, error, position))
+        collate(&stock.layout, chunks, &selection, &|row| stock.row_index(position(row)))
+            .map_err(|error| locate(table, error, position))
     }
 }

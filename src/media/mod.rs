@@ -1,1 +1,23 @@
-//! Turns bytes into pixels. It knows nothing of datasets or batches.
+//! Turns the bytes of pictures and videos into pixels. It knows nothing of datasets or batches.
+//!
+//! ```text
+//! cell ─▶ codec ─▶ resize ─▶ kept ─▶ crop ─▶ slot
+//!         only what the      for later       flips, normalises and
+//!         crop will need     epochs          transposes in one pass
+//! ```
+
+mod codec;
+mod crop;
+mod decoder;
+mod geometry;
+mod image;
+mod kept;
+mod pixels;
+mod resize;
+mod slot;
+
+pub(crate) use decoder::{Cell, Decoder, Finished, Request};
+pub(crate) use geometry::Size;
+pub use image::{Channels, ColorMode, Crop, Damaged, Image};
+pub(crate) use kept::{Kept, Picture};
+pub(crate) use pixels::Pixels;

@@ -3,6 +3,7 @@
 mod arguments;
 mod batches;
 mod delivery;
+mod image;
 mod options;
 
 use std::sync::Arc;
@@ -64,6 +65,9 @@ impl CoreLoader {
             if let Some(argument) = get(name)?.given() {
                 builder = set(builder, &argument)?;
             }
+        }
+        if let Some(decode) = get("decode")?.given() {
+            builder = image::decoding(builder, &decode, &get("to")?.text()?)?;
         }
         let loader = builder.build()?;
         show(data.py(), loader.take_warnings())?;
@@ -144,6 +148,7 @@ fn dataset_rows<'py>(data: &Object<'py>, index: &Object<'py>) -> Result<Object<'
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
+    module.add_function(wrap_pyfunction!(image::check_image, module)?)?;
     module.add_function(wrap_pyfunction!(dataset_rows, module)?)?;
     module.add_class::<Batches>()?;
     module.add_class::<Receipts>()?;

@@ -1,0 +1,56 @@
+"""How a column of pictures is decoded."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Literal
+
+from sheaf import _native
+
+
+@dataclass(frozen=True, repr=False)
+class Image:
+    """How a loader's `decode=` turns a column of JPEG, PNG or WebP pictures, or of video frames, into an array.
+
+    A picture is set upright, converted, resized, cropped, flipped and normalised, in that order. Where no option
+    fixes the size, pictures are padded with zeros to the batch's largest, and `<column>_size` has their own.
+
+    Args:
+        size: The size that the crop gives: an int for a square, or `(height, width)`.
+        resize: An int for the short side, or `(height, width)`. What is resized is kept for later epochs.
+        crop: The middle, any part of `size`, or a part of random area and shape that is then resized.
+        scale: The shares of the picture's area between which `"random_resized"` draws.
+        ratio: The ratios of width to height between which it draws.
+        flip: The chance of mirroring left and right.
+        mode: The channels.
+        dtype: `"uint8"`, or a float dtype, whose values run from 0 to 1.
+        mean: What is subtracted from floats: one number, or one for each channel.
+        std: What they are then divided by.
+        channels: Whether a picture is `[C, H, W]` or `[H, W, C]`.
+        boxes: Adds `<column>_box`, each crop's top, left, height and width, and `<column>_flipped`.
+        root: The folder or URL under which paths are found. By default it is the dataset's own folder.
+        damaged: For a null or undecodable cell: an error, or zeros that `<column>_mask` marks.
+    """
+
+    size: int | tuple[int, int] | None = None
+    _: KW_ONLY
+    resize: int | tuple[int, int] | None = None
+    crop: Literal["center", "random", "random_resized"] = "center"
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    flip: float = 0.0
+    mode: Literal["rgb", "gray", "rgba"] = "rgb"
+    dtype: object = "uint8"
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    channels: Literal["first", "last"] = "first"
+    boxes: bool = False
+    root: str | os.PathLike[str] | None = None
+    damaged: Literal["error", "mask"] = "error"
+
+    def __post_init__(self) -> None:
+        _native.check_image(self)
+
+    def __repr__(self) -> str:
+        given = (field.name for field in fields(self) if repr(getattr(self, field.name)) != repr(field.default))
+        return f"Image({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"

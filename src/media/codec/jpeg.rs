@@ -1,0 +1,136 @@
+//! JPEG, decoded at the smallest scale that will do, and only down to the last row that is needed.
+
+use std::borrow::Cow;
+
+use libjpeg_turbo_rs::{DecodeLimits, Decoder, JpegError, PixelFormat, ScalingFactor};
+
+use super::{Decoded, Format, Header, cut_off, damaged, orientation};
+use crate::error::{Error, Result, error};
+use crate::media::geometry::{Rect, Size, View};
+use crate::media::pixels::{Pixels, room_for};
+use crate::panics::catch_decoder_panic;
+
+pub(super) const NAME: &str = "JPEG";
+
+/// A smaller region is decoded in full, which gives the very pixels of other libraries.
+const LARGE_REGION: usize = 1 << 19;
+/// A reduced picture is still this much larger than the result, so that the filter has something to smooth.
+const LEAST_SURPLUS: f64 = 1.2;
+/// Progressive files have about ten scans, and each one is a pass over the whole picture.
+const MAX_SCANS: usize = 100;
+/// Smoothing the colour of a pixel reads its neighbours, which may be four pixels away.
+const NEIGHBOURS: usize = 4;
+
+/// The segment that holds the picture's size.
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    marker: u8,
+    precision: u8,
+    components: u8,
+    /// Where the height is written.
+    height_at: usize,
+}
+
+impl Frame {
+    /// Whether it is 8-bit grey or colour under the usual transform, for which the decoder can scale and crop.
+    fn is_usual(self) -> bool {
+        matches!(self.marker, 0xc0..=0xc2) && self.precision == 8 && matches!(self.components, 1 | 3)
+    }
+}
+
+pub(super) fn header(bytes: &[u8]) -> Result<Header> {
+    let (mut frame, mut exif, mut at) = (None, None, 2);
+    loop {
+        let (marker, body) = next_segment(bytes, at).ok_or_else(|| cut_off(NAME))?;
+        at = body.end;
+        match (marker, &bytes[body.clone()]) {
+            (0xda, _) => break,
+            (0xe1, block) if block.starts_with(b"Exif\0\0") => exif = exif.or(Some(block)),
+            (0xc4 | 0xc8 | 0xcc, _) => {}
+            (0xc0..=0xcf, &[precision, h1, h0, w1, w0, components, ..]) => {
+                let (height, width) = (u16::from_be_bytes([h1, h0]).into(), u16::from_be_bytes([w1, w0]).into());
+                let found = Frame { marker, precision, components, height_at: body.start + 1 };
+                frame = frame.or(Some((found, Size { height, width })));
+            }
+            _ => {}
+        }
+    }
+    let (frame, stored) = frame.ok_or_else(|| damaged(NAME, "it does not say its size"))?;
+    // The rows below a crop are never decoded, so the mark at the end must show that they are there.
+    if !bytes[at..].windows(2).rev().any(|pair| pair == [0xff, 0xd9]) {
+        return Err(cut_off(NAME));
+    }
+    Ok(Header { format: Format::Jpeg(frame), stored, orientation: exif.map(orientation).unwrap_or_default() })
+}
+
+/// The marker and the body of the first segment from `at` on. Stray bytes before it are passed over.
+fn next_segment(bytes: &[u8], at: usize) -> Option<(u8, std::ops::Range<usize>)> {
+    let starts_segment = |pair: &[u8]| pair[0] == 0xff && !matches!(pair[1], 0x00 | 0x01 | 0xd0..=0xd8 | 0xff);
+    let at = at + bytes[at..].windows(2).position(starts_segment)?;
+    let len = usize::from(u16::from_be_bytes(*bytes[at + 2..].first_chunk()?)).max(2);
+    (at + 2 + len <= bytes.len()).then(|| (bytes[at + 1], at + 4..at + 2 + len))
+}
+
+pub(super) fn decode(bytes: &[u8], frame: Frame, stored: Size, view: View) -> Result<Decoded> {
+    // Under Huffman coding, each block of 64 pixels takes a bit at least.
+    if frame.marker < 0xc8 && stored.pixels() / 64 > 8 * bytes.len() {
+        return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
+    }
+    let shrink = if frame.is_usual() { shrink_for(view) } else { 1 };
+    let whole = Rect::from(stored).shrunk(shrink);
+    let part = if frame.is_usual() { with_neighbours(view.needs().shrunk(shrink), whole) } else { whole };
+    let bytes = with_height(bytes, frame, stored, part.bottom() * shrink)?;
+    let image = catch_decoder_panic(|| {
+        let limits = DecodeLimits { max_scans: MAX_SCANS, ..DecodeLimits::default() };
+        let mut decoder = Decoder::new_with_limits(&bytes, limits).map_err(failure)?;
+        decoder.set_output_format(if frame.components == 1 { PixelFormat::Grayscale } else { PixelFormat::Rgb });
+        decoder.set_scale(ScalingFactor::try_new(1, shrink as u32).map_err(failure)?);
+        if part != whole {
+            decoder.set_crop_region(part.left, part.top, part.size.width, part.size.height);
+        }
+        decoder.decode_image().map_err(failure)
+    })?;
+    // The decoder moves the crop's left edge back to the start of a block.
+    let (size, channels) = (Size { height: image.height, width: image.width }, image.pixel_format.bytes_per_pixel());
+    let covers = size.height == part.size.height && (part.size.width..=part.right()).contains(&size.width);
+    if !covers || image.data.len() != size.pixels() * channels {
+        return Err(damaged(NAME, format_args!("its pixels are not those of a picture that is {stored}")));
+    }
+    let part = Rect { top: part.top, left: part.right() - size.width, size };
+    Ok(Decoded { pixels: Pixels { bytes: image.data, size, channels }, part, shrink })
+}
+
+/// How many times smaller the picture can be decoded.
+fn shrink_for(View { region, size, .. }: View) -> usize {
+    let surplus = (region.size.height as f64 / size.height as f64).min(region.size.width as f64 / size.width as f64);
+    let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= LEAST_SURPLUS * *shrink as f64;
+    [8, 4, 2].into_iter().find(will_do).unwrap_or(1)
+}
+
+fn with_neighbours(part: Rect, whole: Rect) -> Rect {
+    let start = (part.top.saturating_sub(NEIGHBOURS), part.left.saturating_sub(NEIGHBOURS));
+    let end = ((part.bottom() + NEIGHBOURS).min(whole.bottom()), (part.right() + NEIGHBOURS).min(whole.right()));
+    Rect::between(start, end)
+}
+
+/// The file with a lower height in its header, which makes the decoder stop there.
+fn with_height(bytes: &[u8], frame: Frame, stored: Size, height: usize) -> Result<Cow<'_, [u8]>> {
+    if height >= stored.height {
+        return Ok(Cow::Borrowed(bytes));
+    }
+    let mut copy = room_for(bytes.len())?;
+    copy.extend_from_slice(bytes);
+    copy[frame.height_at..][..2].copy_from_slice(&(height as u16).to_be_bytes());
+    Ok(Cow::Owned(copy))
+}
+
+fn failure(cause: JpegError) -> Error {
+    let error = match &cause {
+        JpegError::UnexpectedEof => cut_off(NAME),
+        JpegError::AllocationFailed { bytes, .. } => error!(Memory, "{bytes} bytes for a picture cannot be allocated"),
+        JpegError::LimitExceeded { .. } => error!(Limit, "the JPEG picture's {cause}"),
+        JpegError::Unsupported(what) => error!(Damaged, "this kind of JPEG picture is not supported: {what}"),
+        _ => damaged(NAME, &cause),
+    };
+    error.caused_by(cause)
+}

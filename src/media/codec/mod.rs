@@ -1,0 +1,142 @@
+//! Tells a picture's format by its first bytes, and decodes as little of it as a view needs.
+
+mod jpeg;
+mod png;
+mod webp;
+
+use super::geometry::{Orientation, Rect, Size, View};
+use super::image::{ColorMode, MAX_PIXELS};
+use super::pixels::Pixels;
+use super::resize::{Source, resize};
+use crate::error::{Error, Result, bail, error};
+
+/// Formats that people store as pictures and that are not decoded, by bytes at an offset.
+const OTHER_FORMATS: [(&str, usize, &[u8]); 18] = [
+    ("GIF", 0, b"GIF8"),
+    ("BMP", 0, b"BM"),
+    ("TIFF", 0, b"II*\0"),
+    ("TIFF", 0, b"MM\0*"),
+    ("AVIF", 4, b"ftypavi"),
+    ("HEIC", 4, b"ftyphei"),
+    ("HEIF", 4, b"ftypmif1"),
+    ("MP4", 4, b"ftyp"),
+    ("JPEG 2000", 4, b"jP  "),
+    ("JPEG 2000", 0, b"\xff\x4f\xff\x51"),
+    ("JPEG XL", 0, b"\xff\x0a"),
+    ("JPEG XL", 4, b"JXL "),
+    ("ICO", 0, b"\0\0\x01\0"),
+    ("PPM", 0, b"P6"),
+    ("PGM", 0, b"P5"),
+    ("SVG", 0, b"<svg"),
+    ("PDF", 0, b"%PDF"),
+    ("DICOM", 128, b"DICM"),
+];
+
+#[derive(Clone, Copy)]
+enum Format {
+    Jpeg(jpeg::Frame),
+    Png,
+    WebP,
+}
+
+/// What a file says of itself before its pixels.
+struct Header {
+    format: Format,
+    stored: Size,
+    orientation: Orientation,
+}
+
+/// Pixels that show `part` of the stored picture, after that was made `shrink` times smaller.
+struct Decoded {
+    pixels: Pixels,
+    part: Rect,
+    shrink: usize,
+}
+
+/// A picture whose header has been read.
+pub(crate) struct Encoded<'a> {
+    bytes: &'a [u8],
+    header: Header,
+}
+
+impl<'a> Encoded<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self> {
+        let header = match bytes {
+            [] => bail!(Damaged, "expected a JPEG, PNG or WebP picture, found an empty cell or file"),
+            [0xff, 0xd8, ..] => jpeg::header(bytes)?,
+            [0x89, b'P', b'N', b'G', ..] => png::header(bytes)?,
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => webp::header(bytes)?,
+            _ => return Err(unknown_format(bytes)),
+        };
+        let encoded = Self { bytes, header };
+        match encoded.size().pixels() {
+            0 => Err(damaged(encoded.format(), format_args!("it is {}", encoded.size()))),
+            1..=MAX_PIXELS => Ok(encoded),
+            _ => bail!(Limit, "the picture is {}, which passes the limit of 2^28 pixels", encoded.size()),
+        }
+    }
+
+    pub fn format(&self) -> &'static str {
+        match self.header.format {
+            Format::Jpeg(_) => jpeg::NAME,
+            Format::Png => png::NAME,
+            Format::WebP => webp::NAME,
+        }
+    }
+
+    /// Its size when it is upright.
+    pub fn size(&self) -> Size {
+        self.header.orientation.turn(self.header.stored)
+    }
+
+    /// A view of the upright picture, with the fewest channels that `mode` needs.
+    pub(super) fn decode(&self, view: View, mode: ColorMode) -> Result<Pixels> {
+        let Header { format, stored, orientation } = self.header;
+        let view = view.stored(orientation, self.size());
+        let whole = |pixels| Decoded { pixels, part: stored.into(), shrink: 1 };
+        let Decoded { mut pixels, mut part, shrink } = match format {
+            Format::Jpeg(frame) => jpeg::decode(self.bytes, frame, stored, view)?,
+            Format::Png => whole(png::decode(self.bytes, stored)?),
+            Format::WebP => whole(webp::decode(self.bytes, stored)?),
+        };
+        let (needed, channels) = (view.needs().shrunk(shrink), pixels.channels_for(mode));
+        let is_resized = view.region.size != view.size;
+        if pixels.channels != channels || (!is_resized && part != needed) {
+            (pixels, part) = (pixels.converted(needed.within(part), channels)?, needed);
+        }
+        if is_resized {
+            pixels = resize(Source { pixels: &pixels, part, shrink }, view)?;
+        }
+        pixels.upright(orientation)
+    }
+}
+
+/// The name of a format that is known and not decoded.
+pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
+    let has = |at: usize, mark: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(mark));
+    OTHER_FORMATS.iter().find(|(_, at, mark)| has(*at, mark)).map(|(name, ..)| *name)
+}
+
+fn unknown_format(bytes: &[u8]) -> Error {
+    let expected = "expected a JPEG, PNG or WebP picture";
+    match other_format(bytes) {
+        Some(name) => error!(Damaged, "{expected}, found the format {name}, which is not supported"),
+        None => {
+            error!(Damaged, "{expected}, found bytes that start \"{}\"", bytes[..bytes.len().min(16)].escape_ascii())
+        }
+    }
+}
+
+fn damaged(format: &str, cause: impl std::fmt::Display) -> Error {
+    error!(Damaged, "the {format} picture is damaged: {cause}")
+}
+
+fn cut_off(format: &str) -> Error {
+    error!(Damaged, "the {format} picture is cut off")
+}
+
+/// That of a block of EXIF data. Some writers keep the mark that it has in a JPEG.
+fn orientation(exif: &[u8]) -> Orientation {
+    let tiff = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
+    Orientation::of_exif(libjpeg_turbo_rs::common::exif::parse_orientation(tiff).unwrap_or(1))
+}

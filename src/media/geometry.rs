@@ -1,0 +1,158 @@
+//! Sizes, rectangles, and the eight ways in which a picture can be stored.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Size {
+    pub height: usize,
+    pub width: usize,
+}
+
+impl Size {
+    pub fn pixels(self) -> usize {
+        self.height.saturating_mul(self.width)
+    }
+
+    fn transposed(self) -> Self {
+        Self { height: self.width, width: self.height }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} high and {} wide", self.height, self.width)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Rect {
+    pub top: usize,
+    pub left: usize,
+    pub size: Size,
+}
+
+impl From<Size> for Rect {
+    fn from(size: Size) -> Self {
+        Self { top: 0, left: 0, size }
+    }
+}
+
+impl Rect {
+    pub fn between((top, left): (usize, usize), (bottom, right): (usize, usize)) -> Self {
+        Self { top, left, size: Size { height: bottom - top, width: right - left } }
+    }
+
+    pub fn bottom(self) -> usize {
+        self.top + self.size.height
+    }
+
+    pub fn right(self) -> usize {
+        self.left + self.size.width
+    }
+
+    /// The same pixels, counted from the corner of `outer`, which holds them.
+    pub fn within(self, outer: Self) -> Self {
+        Self { top: self.top - outer.top, left: self.left - outer.left, size: self.size }
+    }
+
+    /// What covers it in a picture that is `shrink` times smaller.
+    pub fn shrunk(self, shrink: usize) -> Self {
+        let end = (self.bottom().div_ceil(shrink), self.right().div_ceil(shrink));
+        Self::between((self.top / shrink, self.left / shrink), end)
+    }
+}
+
+/// How an upright picture is turned to give the stored one: mirrored first, and then transposed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Orientation {
+    pub mirrors_rows: bool,
+    pub mirrors_columns: bool,
+    pub transposes: bool,
+}
+
+impl Orientation {
+    /// That of EXIF's values 1 to 8. Any other is upright.
+    pub fn of_exif(value: u8) -> Self {
+        Self {
+            mirrors_rows: matches!(value, 3 | 4 | 7 | 8),
+            mirrors_columns: matches!(value, 2 | 3 | 6 | 7),
+            transposes: matches!(value, 5..=8),
+        }
+    }
+
+    /// The stored size of an upright one, or the other way round.
+    pub fn turn(self, size: Size) -> Size {
+        if self.transposes { size.transposed() } else { size }
+    }
+
+    /// Where a part of an upright picture of size `whole` is stored.
+    pub fn stored(self, part: Rect, whole: Size) -> Rect {
+        let top = if self.mirrors_rows { whole.height - part.bottom() } else { part.top };
+        let left = if self.mirrors_columns { whole.width - part.right() } else { part.left };
+        let (top, left) = if self.transposes { (left, top) } else { (top, left) };
+        Rect { top, left, size: self.turn(part.size) }
+    }
+}
+
+/// What is wanted of a picture: `region` of it is resized to `size`, and `part` of that is kept.
+///
+/// The filter sees nothing outside `region`, and sees past the edges of `part`.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct View {
+    pub region: Rect,
+    pub size: Size,
+    pub part: Rect,
+}
+
+/// A stretch of one axis of the source, in fractions of pixels.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub start: f64,
+    pub len: f64,
+    /// The source's pixels for one of the result.
+    step: f64,
+}
+
+impl Span {
+    /// The whole pixels that the filter reads for it, from `first` to `end` at most.
+    fn reach(self, first: usize, end: usize) -> (usize, usize) {
+        let margin = if self.step == 1.0 { 0.0 } else { self.step.max(1.0) };
+        (((self.start - margin) as usize).max(first), ((self.start + self.len + margin).ceil() as usize).min(end))
+    }
+}
+
+impl View {
+    pub fn of(region: Rect, size: Size) -> Self {
+        Self { region, size, part: size.into() }
+    }
+
+    /// The same view of the picture as it is stored, which is `upright` in size once it is turned.
+    pub fn stored(self, orientation: Orientation, upright: Size) -> Self {
+        Self {
+            region: orientation.stored(self.region, upright),
+            size: orientation.turn(self.size),
+            part: orientation.stored(self.part, self.size),
+        }
+    }
+
+    /// The rows and the columns of the source that lie under `part`.
+    pub fn spans(self) -> (Span, Span) {
+        let span = |origin: usize, from: usize, to: usize, start: usize, len: usize| {
+            let step = from as f64 / to as f64;
+            Span { start: origin as f64 + start as f64 * step, len: len as f64 * step, step }
+        };
+        let Self { region, size, part } = self;
+        (
+            span(region.top, region.size.height, size.height, part.top, part.size.height),
+            span(region.left, region.size.width, size.width, part.left, part.size.width),
+        )
+    }
+
+    /// The pixels of the source that the result depends on.
+    pub fn needs(self) -> Rect {
+        let (rows, columns) = self.spans();
+        let (top, bottom) = rows.reach(self.region.top, self.region.bottom());
+        let (left, right) = columns.reach(self.region.left, self.region.right());
+        Rect::between((top, left), (bottom, right))
+    }
+}

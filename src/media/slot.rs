@@ -1,0 +1,105 @@
+//! Writes a picture into its place in a batch: flipped, normalised and transposed in one pass.
+
+use super::geometry::{Rect, Size};
+use super::image::{Channels, Image};
+use super::pixels::Pixels;
+use crate::error::Result;
+use crate::memory::with_best_instructions;
+use crate::tensor::Scalar;
+
+pub(super) struct SlotWriter {
+    channels: Channels,
+    /// The bytes of one element.
+    width: usize,
+    /// For each channel, the float that each of the 256 levels becomes. Empty for `uint8`.
+    floats: Vec<[[u8; 8]; 256]>,
+}
+
+/// What is written, and the size of the slot, which may be larger.
+#[derive(Clone, Copy)]
+pub(super) struct Placing<'a> {
+    pub pixels: &'a Pixels,
+    pub part: Rect,
+    pub flipped: bool,
+    pub slot: Size,
+}
+
+impl SlotWriter {
+    pub fn new(image: &Image) -> Result<Self> {
+        let mut floats = vec![[[0; 8]; 256]; if image.dtype.is_float() { image.mode.channels() } else { 0 }];
+        for (channel, levels) in floats.iter_mut().enumerate() {
+            let own = |values: &Vec<f64>| values[channel % values.len()];
+            let (mean, std) = (image.mean.as_ref().map_or(0.0, own), image.std.as_ref().map_or(1.0, own));
+            for (level, float) in levels.iter_mut().enumerate() {
+                *float = Scalar::Float((level as f64 / 255.0 - mean) / std).to_bytes(image.dtype)?;
+            }
+        }
+        Ok(Self { channels: image.channels, width: image.dtype.width(), floats })
+    }
+
+    /// Writes every byte of `slot`. The pixels have the batch's number of channels.
+    pub fn write(&self, placing: Placing, slot: &mut [u8]) {
+        if placing.part.size != placing.slot {
+            slot.fill(0);
+        }
+        match placing.pixels.channels {
+            1 => self.write_channels::<1>(placing, slot),
+            3 => self.write_channels::<3>(placing, slot),
+            _ => self.write_channels::<4>(placing, slot),
+        }
+    }
+
+    fn write_channels<const C: usize>(&self, placing: Placing, slot: &mut [u8]) {
+        match self.width {
+            1 => with_best_instructions(
+                #[inline(always)]
+                || self.write_elements::<u8, C>(placing, slot, |_, level| level),
+            ),
+            2 => self.write_floats::<2, C>(placing, slot),
+            4 => self.write_floats::<4, C>(placing, slot),
+            _ => self.write_floats::<8, C>(placing, slot),
+        }
+    }
+
+    fn write_floats<const WIDTH: usize, const C: usize>(&self, placing: Placing, slot: &mut [u8]) {
+        let floats = &self.floats[..C];
+        let float = |channel: usize, level: u8| std::array::from_fn(|byte| floats[channel][usize::from(level)][byte]);
+        self.write_elements::<[u8; WIDTH], C>(placing, slot.as_chunks_mut().0, float);
+    }
+
+    #[inline(always)]
+    fn write_elements<T: Copy, const C: usize>(
+        &self,
+        placing: Placing,
+        out: &mut [T],
+        element: impl Fn(usize, u8) -> T,
+    ) {
+        let Placing { pixels, part, flipped, slot } = placing;
+        let rows = pixels.rows(part).map(|row| row.as_chunks::<C>().0);
+        if self.channels == Channels::Last {
+            for (row, out) in rows.zip(out.as_chunks_mut::<C>().0.chunks_exact_mut(slot.width)) {
+                let out = &mut out[..row.len()];
+                for (pixel, out) in row.iter().zip(&mut *out) {
+                    *out = std::array::from_fn(|channel| element(channel, pixel[channel]));
+                }
+                if flipped {
+                    out.reverse();
+                }
+            }
+            return;
+        }
+        for (top, row) in rows.enumerate() {
+            let mut planes =
+                out.chunks_exact_mut(slot.pixels()).map(|plane| &mut plane[top * slot.width..][..row.len()]);
+            let mut lines: [&mut [T]; C] = std::array::from_fn(|_| planes.next().expect("a plane for each channel"));
+            for (left, pixel) in row.iter().enumerate() {
+                for (channel, line) in lines.iter_mut().enumerate() {
+                    line[left] = element(channel, pixel[channel]);
+                }
+            }
+            if flipped {
+                lines.iter_mut().for_each(|line| line.reverse());
+            }
+        }
+    }
+}
