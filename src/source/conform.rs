@@ -13,17 +13,24 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
 
+use super::size::{array_bytes, reserve};
 use crate::column::item_field;
 use crate::error::{Result, bail, error};
 
-/// The `wanted` columns and fields of `batch`, matched by name.
-pub(super) fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
-    let columns = conform_fields(batch.schema_ref().fields(), batch.columns(), wanted.fields(), "")?;
+/// The `wanted` columns and fields of `batch`, matched by name. Those that it lacks are null.
+pub(crate) fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
+    let columns = conform_fields(batch.schema_ref().fields(), batch.columns(), batch.num_rows(), wanted.fields(), "")?;
     let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(wanted.clone(), columns, &rows)?)
 }
 
-fn conform_fields(own: &Fields, arrays: &[ArrayRef], wanted: &Fields, prefix: &str) -> Result<Vec<ArrayRef>> {
+fn conform_fields(
+    own: &Fields,
+    arrays: &[ArrayRef],
+    len: usize,
+    wanted: &Fields,
+    prefix: &str,
+) -> Result<Vec<ArrayRef>> {
     let mut places: Option<HashMap<&String, usize>> = None;
     let conform_one = |(index, field): (usize, &FieldRef)| {
         let place = match own.get(index).is_some_and(|same| same.name() == field.name()) {
@@ -31,7 +38,11 @@ fn conform_fields(own: &Fields, arrays: &[ArrayRef], wanted: &Fields, prefix: &s
             false => places.get_or_insert_with(|| own.iter().map(|f| f.name()).zip(0..).collect()).get(field.name()),
         };
         let path = || format!("{prefix}{}", field.name());
-        let array = &arrays[*place.ok_or_else(|| error!(Damaged, "the column is missing").in_column(path()))?];
+        let array = match place {
+            Some(&place) => &arrays[place],
+            None if field.is_nullable() => return Ok(new_null_array(field.data_type(), len)),
+            None => return Err(error!(Damaged, "the column is missing").in_column(path())),
+        };
         match array.data_type() == field.data_type() {
             true => Ok(array.clone()),
             false => conform_array(array, field.data_type(), &path()).map_err(|error| error.in_column(path())),
@@ -40,18 +51,20 @@ fn conform_fields(own: &Fields, arrays: &[ArrayRef], wanted: &Fields, prefix: &s
     wanted.iter().enumerate().map(conform_one).collect()
 }
 
-pub(super) fn conform_array(array: &ArrayRef, to: &DataType, path: &str) -> Result<ArrayRef> {
+pub(crate) fn conform_array(array: &ArrayRef, to: &DataType, path: &str) -> Result<ArrayRef> {
     let nulls = array.nulls().cloned();
     Ok(match (array.data_type(), to) {
         (from, to) if from == to => array.clone(),
         (DataType::Null, _) => new_null_array(to, array.len()),
         (DataType::Dictionary(..), _) => {
             let dictionary = array.as_any_dictionary();
+            // Arrow's kernels abort if there is no memory, and a dictionary can expand without bound.
+            reserve(&mut Vec::<u8>::new(), array_bytes(array, 0..array.len()) as usize)?;
             conform_array(&take(dictionary.values(), dictionary.keys(), None)?, to, path)?
         }
         (DataType::RunEndEncoded(_, values), _) => conform_array(&cast(array, values.data_type())?, to, path)?,
         (DataType::Struct(own), DataType::Struct(fields)) => {
-            let children = conform_fields(own, array.as_struct().columns(), fields, &format!("{path}."))?;
+            let children = conform_fields(own, array.as_struct().columns(), array.len(), fields, &format!("{path}."))?;
             Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, array.len())?)
         }
         (DataType::Map(..), DataType::Map(entries, sorted)) => {

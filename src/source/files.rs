@@ -32,9 +32,24 @@ pub(super) struct Member {
 }
 
 impl Member {
+    pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
+        Self { name, part }
+    }
+
     pub fn name_in(&self, error: Error) -> Error {
         self.name.iter().fold(error, Error::in_file)
     }
+}
+
+/// Where the files are, and how they were chosen.
+#[derive(Default)]
+pub(super) struct Provenance {
+    pub cache: Cache,
+    pub home: Home,
+    pub stamp: u64,
+    /// Stands for `split` and `sort_files` in the fingerprint, if they changed anything.
+    pub choice: Option<u64>,
+    pub order_warning: Option<Warning>,
 }
 
 /// Where a section of the table is stored.
@@ -59,8 +74,7 @@ pub(crate) struct Files {
     members: Vec<Member>,
     partitions: Vec<Partition>,
     places: Vec<Place>,
-    cache: Cache,
-    home: Home,
+    provenance: Provenance,
     fingerprint: OnceLock<u64>,
 }
 
@@ -69,8 +83,7 @@ impl Files {
         schema: SchemaRef,
         members: Vec<Member>,
         partitions: Vec<Partition>,
-        cache: Cache,
-        home: Home,
+        provenance: Provenance,
     ) -> Self {
         let sections: Vec<_> = members.par_iter().map(|member| member.part.sections(&schema)).collect();
         let (mut places, mut start) = (Vec::new(), 0u64);
@@ -80,16 +93,26 @@ impl Files {
                 start = start.saturating_add(rows);
             }
         }
-        Self { schema, members, partitions, places, cache, home, fingerprint: OnceLock::new() }
+        Self { schema, members, partitions, places, provenance, fingerprint: OnceLock::new() }
     }
 
     pub fn home(&self) -> &Home {
-        &self.home
+        &self.provenance.home
+    }
+
+    /// A hash of the files' sizes and dates, which is 0 for data in memory.
+    pub fn stamp(&self) -> u64 {
+        self.provenance.stamp
+    }
+
+    /// The categories of the column at `path` in their order, if it is an ordered categorical.
+    pub fn categories(&self, _path: &[String]) -> Result<Option<ArrayRef>> {
+        Ok(None)
     }
 
     /// What to tell a user whose result depends on the order of the files, if that order is probably not meant.
     pub fn order_warning(&self) -> Option<Warning> {
-        None
+        self.provenance.order_warning.clone()
     }
 
     /// What is known of a scalar column in a section without reading it, in the joined type.
@@ -120,14 +143,15 @@ impl Files {
             let values = self.partitions.iter().map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
             hash_all(values.chain([self.members[place.member].part.fingerprint()]))
         };
-        let fingerprint = hash_all(self.places.iter().filter(|place| place.section == 0).map(of_member));
+        let members = self.places.iter().filter(|place| place.section == 0).map(of_member);
+        let fingerprint = hash_all(members.chain(self.provenance.choice));
         let _ = self.fingerprint.set(fingerprint);
         fingerprint
     }
 
     /// The cache for these files as they now are, so that a key need only cover options.
     pub fn cache(&self) -> Cache {
-        self.cache.stamped(|| self.fingerprint())
+        self.provenance.cache.stamped(|| self.fingerprint())
     }
 
     fn partition(&self, name: &str) -> Option<&Partition> {
@@ -176,11 +200,13 @@ impl Files {
         arena: &Arena,
     ) -> Result<Vec<RecordBatch>> {
         let expected: usize = rows.iter().map(Range::len).sum();
-        if stored.fields().is_empty() {
+        let part = &self.members[place.member].part;
+        if stored.fields().iter().all(|field| part.schema().fields().find(field.name()).is_none()) {
             let rows = RecordBatchOptions::new().with_row_count(Some(expected));
-            return Ok(vec![RecordBatch::try_new_with_options(stored.clone(), Vec::new(), &rows)?]);
+            let no_columns = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &rows)?;
+            return Ok(vec![conform(&no_columns, stored)?]);
         }
-        let chunks = self.members[place.member].part.read(place.section, rows, stored, arena)?;
+        let chunks = part.read(place.section, rows, stored, arena)?;
         let found: usize = chunks.iter().map(RecordBatch::num_rows).sum();
         if found != expected {
             bail!(Damaged, "the data is damaged: expected {expected} rows, found {found}");

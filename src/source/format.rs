@@ -22,6 +22,8 @@ pub enum Format {
     Json,
     /// Text with separators: `"csv"` or `"tsv"`, with options after a colon.
     Csv(CsvOptions),
+    /// JPEG, PNG and WebP files, as rows of their paths and their folders' names: `"images"`.
+    Images,
 }
 
 /// Settles what a CSV file leaves open. What is not set is found from the file.
@@ -102,9 +104,10 @@ impl FromStr for Format {
                 let mut options = options.split(',').map(|option| option.trim_matches(' ')).filter(|o| !o.is_empty());
                 options.try_fold(csv, CsvOptions::with).map(Self::Csv)
             }
+            None if text.eq_ignore_ascii_case("images") => Ok(Self::Images),
             Some(format) if options.is_empty() => Ok(format),
             Some(_) => bail!(Value, "format is '{text}', but only csv and tsv take options"),
-            None => bail!(Value, "format is '{text}'; expected 'parquet', 'arrow', 'json', 'csv' or 'tsv'"),
+            None => bail!(Value, "format is '{text}'; expected 'parquet', 'arrow', 'json', 'csv', 'tsv' or 'images'"),
         }
     }
 }
@@ -115,12 +118,25 @@ impl Format {
 
     pub(super) fn of_extension(extension: &str) -> Option<Self> {
         Some(match extension.to_ascii_lowercase().as_str() {
-            "parquet" | "parq" | "pq" | "pqt" => Self::Parquet,
-            "arrow" | "arrows" | "ipc" | "feather" => Self::Arrow,
-            "json" | "jsonl" | "ndjson" | "jsonlines" => Self::Json,
-            "csv" | "tsv" | "tab" => Self::Csv(CsvOptions::default()),
+            "parquet" | "parq" | "pq" | "pqt" | "prq" | "geoparquet" => Self::Parquet,
+            "arrow" | "arrows" | "ipc" | "feather" | "ftr" => Self::Arrow,
+            "json" | "jsonl" | "ndjson" | "ldjson" | "jsonlines" => Self::Json,
+            "csv" | "tsv" | "tab" | "psv" => Self::Csv(CsvOptions::default()),
             _ => return None,
         })
+    }
+
+    pub(super) fn of_name(path: &str) -> Option<Self> {
+        let (_, last) = path.rsplit_once('.')?;
+        if ["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp"].iter().any(|name| last.eq_ignore_ascii_case(name)) {
+            return Some(Self::Images);
+        }
+        // Parquet is often named for the codec of its pages. Text that is packed with these cannot be read.
+        let is_codec = ["snappy", "sz", "lz4", "br", "brotli"].iter().any(|name| last.eq_ignore_ascii_case(name));
+        match is_codec {
+            true => Self::of_extension(extension(&path[..path.len() - last.len() - 1])?).filter(|of| !of.is_text()),
+            false => Self::of_extension(extension(path)?),
+        }
     }
 
     pub(super) fn of_magic(start: &[u8]) -> Option<Self> {
@@ -137,6 +153,7 @@ impl Format {
             Self::Arrow => "arrow",
             Self::Json => "json",
             Self::Csv(_) => "csv",
+            Self::Images => "images",
         }
     }
 
@@ -147,7 +164,12 @@ impl Format {
 
 /// The last suffix of a path's file name, under any that stands for compression.
 pub(super) fn extension(path: &str) -> Option<&str> {
-    let name = path.rsplit('/').next()?;
-    let name = [".gz", ".GZ", ".zst"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
-    name.rsplit_once('.').map(|(_, extension)| extension)
+    without_compression(path.rsplit('/').next()?).rsplit_once('.').map(|(_, extension)| extension)
+}
+
+/// The path without a last suffix that stands for gzip or Zstandard.
+pub(super) fn without_compression(path: &str) -> &str {
+    let is_packed =
+        |suffix: &str| ["gz", "gzip", "bgz", "zst", "zstd"].iter().any(|name| suffix.eq_ignore_ascii_case(name));
+    path.rsplit_once('.').filter(|(_, suffix)| is_packed(suffix)).map_or(path, |(plain, _)| plain)
 }

@@ -10,11 +10,11 @@ use arrow_schema::{Field, Fields, Schema, SchemaRef};
 use super::blob::Blob;
 use super::cache::Cache;
 use super::digest::hash_of;
-use super::files::{Files, Member};
-use super::find::{Found, as_url, find};
+use super::files::{Files, Member, Provenance};
+use super::find::{Finding, Found, as_url, find, impostors, pictures};
+use super::foreign::Advice;
 use super::format::Format;
 use super::hive::{Partition, partitions};
-use super::home::Home;
 use super::input::{Input, Source};
 use super::ipc::IpcFile;
 use super::options::OpenOptions;
@@ -22,17 +22,21 @@ use super::parallel::try_map;
 use super::parquet::ParquetFile;
 use super::part::Part;
 use super::resident::Resident;
-use super::schema::{check, normalize};
+use super::schema::{check, lacking, normalize};
 use super::stream::drain;
 use super::text;
-use super::widen::{Conflict, widen_fields};
+use super::widen::{Conflict, join_fields};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::Threads;
 use crate::panics::catch_bug;
+use crate::warning::Warning;
 
 /// Opening stored objects is mostly waiting, so it takes more threads than there are cores.
 const WAITING_THREADS: usize = 32;
+
+/// What pandas and Dask call an index with no name, which they store only if it is not simply 0, 1, 2.
+const UNNAMED_INDEXES: [&str; 2] = ["__index_level_", "__null_dask_index__"];
 
 /// Files whose schemas are known, and not yet joined.
 pub(crate) struct Opened {
@@ -40,13 +44,19 @@ pub(crate) struct Opened {
     /// The normalized schemas of files that have rows, each with the first of a run of files that share it.
     schemas: Vec<(usize, SchemaRef)>,
     partitions: Vec<Partition>,
-    cache: Cache,
-    home: Home,
+    provenance: Provenance,
+    options: OpenOptions,
+    /// What reading found, which is told only if the column that it concerns is wanted.
+    findings: Vec<Warning>,
+    is_lerobot: bool,
 }
 
 /// Reads the footers of Parquet and Arrow files, and all of text and streams.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
+    if options.split.is_some() && !matches!(source.0, Input::Places(_)) {
+        bail!(Value, "split chooses among files, and this source has none; leave it out");
+    }
     let mut opened = match source.0 {
         Input::Places(places) if places.iter().any(|place| as_url(place).is_some()) => {
             Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, options, &cache))
@@ -57,60 +67,71 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
         Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?, cache),
         Input::Mixed => bail!(Type, "a list of sources must hold only places, or only record batches"),
     }?;
-    opened.home.storage_options = options.storage_options.clone();
+    opened.provenance.home.storage_options = options.storage_options.clone();
+    opened.options = options.clone();
     Ok(opened)
 }
 
 fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
     let alike = batches.chunk_by(|a, b| a.schema_ref().fields() == b.schema_ref().fields());
-    alike.map(|run| Member { name: None, part: Arc::new(Resident::new(run[0].schema(), run.to_vec())) }).collect()
+    alike.map(|run| Member::new(None, Arc::new(Resident::new(run[0].schema(), run.to_vec())))).collect()
 }
 
 fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Result<Opened> {
-    let (files, root) = find(places, options)?;
-    let cache = cache.stamped(|| hash_of(&files.iter().map(|(file, format)| (file.stamp, format)).collect::<Vec<_>>()));
-    let mut members = Vec::new();
+    let Finding { files, root, choice, order_warning, is_lerobot } = find(places, options)?;
+    let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
+    let stamp = hash_of(&(stamps, choice, options.missing));
+    let cache = cache.stamped(|| stamp);
+    let (mut members, findings) = (Vec::new(), Vec::new());
     for (files, format) in files.chunk_by(|a, b| a.1 == b.1).map(|alike| (alike, alike[0].1)) {
         let files: Vec<&Found> = files.iter().map(|(file, _)| file).collect();
-        let parts = match format {
+        members.extend(match format {
             Format::Parquet => open_each(&files, ParquetFile::open)?,
             Format::Arrow => open_each(&files, IpcFile::open)?,
-            Format::Json | Format::Csv(_) => catch_bug(|| text::open(&files, format, &cache))?,
-        };
-        members.extend(files.iter().zip(parts).map(|(file, part)| Member { name: Some(file.name.clone()), part }));
+            Format::Images => vec![Member::new(None, pictures::rows(&files, &root)?)],
+            Format::Json | Format::Csv(_) => {
+                let parts = catch_bug(|| text::open(&files, format, &cache))?;
+                files.iter().zip(parts).map(|(file, part)| Member::new(Some(file.name.clone()), part)).collect()
+            }
+        });
     }
-    let paths: Vec<&str> = files.iter().map(|(file, _)| file.path.as_str()).collect();
+    let has_pictures = options.format == Some(Format::Images);
+    let paths: Vec<&str> = files.iter().filter(|_| !has_pictures).map(|(file, _)| file.path.as_str()).collect();
     let mut opened = Opened::new(members, partitions(&paths, &root), cache)?;
-    opened.home.folder = Some(root);
+    (opened.findings, opened.is_lerobot) = (findings, is_lerobot);
+    opened.provenance.home.folder = Some(root);
+    opened.provenance.home.follows_links = has_pictures;
+    opened.provenance = Provenance { stamp, choice, order_warning, ..opened.provenance };
     Ok(opened)
 }
 
-fn open_each<P: Part + 'static>(files: &[&Found], open: fn(Arc<dyn Blob>) -> Result<P>) -> Result<Vec<Arc<dyn Part>>> {
-    try_map(files, |file| {
-        catch_bug(|| Ok(Arc::new(open(file.blob.clone())?) as _)).map_err(|error| error.in_file(&file.name))
+fn open_each<P: Part + 'static>(
+    files: &[&Found],
+    open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync,
+) -> Result<Vec<Member>> {
+    try_map(files, |file| match catch_bug(|| open(file.blob.clone())) {
+        Ok(part) => Ok(Member::new(Some(file.name.clone()), Arc::new(part))),
+        Err(error) => Err(impostors::explain(error, &*file.blob).in_file(&file.name)),
     })
 }
 
 impl Opened {
     pub(super) fn of_part(part: Arc<dyn Part>, cache: Cache) -> Result<Self> {
-        Self::new(vec![Member { name: None, part }], Vec::new(), cache)
+        Self::new(vec![Member::new(None, part)], Vec::new(), cache)
     }
 
     fn new(members: Vec<Member>, mut partitions: Vec<Partition>, cache: Cache) -> Result<Self> {
-        // Writers guess the types of a file with no rows, so its schema counts only if there is no other.
-        let has_rows = |&index: &usize| !members[index].part.sections(&Schema::empty()).is_empty();
-        let mut counted: Vec<usize> = (0..members.len()).filter(has_rows).collect();
-        if counted.is_empty() {
-            counted.push(0);
-        }
-        counted.dedup_by(|a, b| members[*a].part.schema().fields() == members[*b].part.schema().fields());
-        let normal = |index: usize| {
-            let schema = normalize(members[index].part.schema()).map_err(|error| members[index].name_in(error))?;
-            Ok((index, Arc::new(schema)))
-        };
-        let schemas: Vec<_> = counted.into_iter().map(normal).collect::<Result<_>>()?;
+        let schemas = distinct_schemas(&members)?;
         partitions.retain(|partition| schemas.iter().all(|(_, schema)| schema.index_of(&partition.name).is_err()));
-        Ok(Self { members, schemas, partitions, cache, home: Home::default() })
+        Ok(Self {
+            members,
+            schemas,
+            partitions,
+            provenance: Provenance { cache, ..Provenance::default() },
+            options: OpenOptions::default(),
+            findings: Vec::new(),
+            is_lerobot: false,
+        })
     }
 
     /// Every path that any file has, parents first.
@@ -121,30 +142,56 @@ impl Opened {
         all.filter(|path| seen.insert(path.clone())).collect()
     }
 
+    /// What these files add to an error about their columns.
+    pub fn advice(&self) -> Advice {
+        Advice::new(self.is_lerobot, self.schemas.iter().map(|(_, schema)| &**schema))
+    }
+
     /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
-        if let Some(paths) = wanted {
-            self.schemas.iter_mut().for_each(|(_, schema)| *schema = prune(schema, paths));
-            self.partitions.retain(|partition| paths.iter().any(|path| path[0] == partition.name));
+        match wanted {
+            Some(paths) => {
+                self.schemas.iter_mut().for_each(|(_, schema)| *schema = prune(schema, paths));
+                self.partitions.retain(|partition| paths.iter().any(|path| path[0] == partition.name));
+            }
+            None => self.drop_stray_indexes(),
         }
-        for (member, schema) in &self.schemas {
-            check(schema.fields(), "").map_err(|error| self.members[*member].name_in(error))?;
-        }
-        let stored = self.join()?;
-        let field = |Partition { name, values }: &Partition| {
+        let stored = self.join().map_err(|error| self.advice().add_to(error))?;
+        let field = |Partition { name, values, .. }: &Partition| {
             Arc::new(Field::new(name, values.data_type().clone(), values.null_count() > 0))
         };
         let fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();
-        let schema = Schema::new_with_metadata(fields, self.schemas[0].1.metadata().clone());
-        Threads::shared().run(|| Ok(Files::new(Arc::new(schema), self.members, self.partitions, self.cache, self.home)))
+        if !self.findings.is_empty() {
+            let paths: HashSet<String> = all_paths(&fields).iter().map(|names| names.join(".")).collect();
+            self.findings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
+            self.findings.into_iter().for_each(|warning| self.options.warnings.give(warning));
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, self.schemas[0].1.metadata().clone()));
+        Threads::shared().run(|| Ok(Files::new(schema, self.members, self.partitions, self.provenance)))
+    }
+
+    /// Leaves out an index with no name that only some of the files store.
+    fn drop_stray_indexes(&mut self) {
+        let is_stray = |name: &String| {
+            UNNAMED_INDEXES.iter().any(|start| name.starts_with(start))
+                && self.schemas.iter().any(|(_, schema)| schema.index_of(name).is_err())
+        };
+        let without_strays = |(member, schema): &(usize, SchemaRef)| {
+            let fields: Fields = schema.fields().iter().filter(|field| !is_stray(field.name())).cloned().collect();
+            (*member, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+        };
+        self.schemas = self.schemas.iter().map(without_strays).collect();
     }
 
     fn join(&self) -> Result<Fields> {
-        let mut joined = self.schemas[0].1.fields().clone();
+        for (member, schema) in &self.schemas {
+            check(schema.fields(), "").map_err(|error| self.members[*member].name_in(error))?;
+        }
+        let (mut joined, missing) = (self.schemas[0].1.fields().clone(), self.options.missing);
         for (at, (member, schema)) in self.schemas.iter().enumerate().skip(1) {
-            joined = widen_fields(&joined, schema.fields()).map_err(|with_all| {
+            joined = join_fields(&joined, schema.fields(), missing).map_err(|with_all| {
                 let against = |(other, earlier): &(usize, SchemaRef)| {
-                    Some((*other, widen_fields(earlier.fields(), schema.fields()).err()?))
+                    Some((*other, join_fields(earlier.fields(), schema.fields(), missing).err()?))
                 };
                 let (other, conflict) = self.schemas[..at].iter().find_map(against).unwrap_or((0, with_all));
                 refusal(conflict, [&self.members[other], &self.members[*member]])
@@ -154,9 +201,24 @@ impl Opened {
     }
 }
 
+fn distinct_schemas(members: &[Member]) -> Result<Vec<(usize, SchemaRef)>> {
+    // Writers guess the types of a file with no rows, so its schema counts only if there is no other.
+    let has_rows = |&index: &usize| !members[index].part.sections(&Schema::empty()).is_empty();
+    let mut counted: Vec<usize> = (0..members.len()).filter(has_rows).collect();
+    if counted.is_empty() {
+        counted.push(0);
+    }
+    counted.dedup_by(|a, b| members[*a].part.schema().fields() == members[*b].part.schema().fields());
+    let normal = |index: usize| {
+        let schema = normalize(members[index].part.schema()).map_err(|error| members[index].name_in(error))?;
+        Ok((index, Arc::new(schema)))
+    };
+    counted.into_iter().map(normal).collect()
+}
+
 fn refusal(Conflict { path, found }: Conflict, [first, second]: [&Member; 2]) -> Error {
     let name = |member: &Member| member.name.clone().unwrap_or_else(|| "another batch".into());
-    let lacks = |has| error!(Value, "it lacks this column, which {} has; leave it out with columns=", name(has));
+    let lacks = |has| lacking(&name(has));
     let error = match found {
         [Some(expected), Some(found)] => second.name_in(error!(
             Value,

@@ -13,7 +13,7 @@ use crate::limits::MAX_DEPTH;
 const UNREADABLE: &str = "sheaf:unreadable";
 
 /// The schema without views, dictionaries and run ends, and with the usual names in maps.
-pub(super) fn normalize(schema: &Schema) -> Result<Schema> {
+pub(crate) fn normalize(schema: &Schema) -> Result<Schema> {
     let column = |field: &FieldRef| normal_field(field, 0).map_err(|error| error.in_column(field.name()));
     let fields: Fields = schema.fields().iter().map(column).collect::<Result<_>>()?;
     Ok(Schema::new_with_metadata(fields, schema.metadata().clone()))
@@ -54,14 +54,19 @@ fn normal_type(data_type: &DataType, depth: usize) -> Result<DataType> {
     })
 }
 
+/// The error for a file without a column that the file named `has` has.
+pub(super) fn lacking(has: &str) -> Error {
+    error!(Value, "it lacks this column, which {has} has; leave it out with columns=, or pass missing='null'")
+}
+
 /// A field that stands for one that cannot be read, for this `reason`.
-pub(super) fn unreadable(name: &str, reason: &Error) -> Field {
+pub(crate) fn unreadable(name: &str, reason: &Error) -> Field {
     let reason = serde_json::json!({"file": reason.file(), "row": reason.row(), "message": reason.message()});
     Field::new(name, DataType::Null, true).with_metadata([(UNREADABLE.to_owned(), reason.to_string())])
 }
 
 /// Refuses what cannot be read among `fields`, whose paths start with `prefix`.
-pub(super) fn check(fields: &Fields, prefix: &str) -> Result<()> {
+pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
     let mut names = HashSet::new();
     for field in fields {
         let path = format!("{prefix}{}", field.name());

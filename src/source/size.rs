@@ -7,7 +7,16 @@ use arrow::datatypes::ArrowNativeType;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
+use crate::error::{Result, error};
+
 pub(super) const OFFSET_BYTES: u64 = 4;
+
+/// Makes room for `more` values, where a file chooses how many.
+pub(super) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = values.len().saturating_add(more).saturating_mul(size_of::<T>());
+    let reserved = values.try_reserve(more).or_else(|_| values.try_reserve_exact(more));
+    reserved.map_err(|_| error!(Memory, "{bytes} bytes of memory cannot be allocated for the decoded values"))
+}
 
 /// Each value's width, four bytes for each list and string, and the bytes of strings.
 pub(crate) fn decoded_bytes(batch: &RecordBatch) -> u64 {
@@ -15,7 +24,7 @@ pub(crate) fn decoded_bytes(batch: &RecordBatch) -> u64 {
 }
 
 /// The bytes of one value, not counting what lies below it.
-pub(super) fn value_bytes(data_type: &DataType) -> u64 {
+pub(crate) fn value_bytes(data_type: &DataType) -> u64 {
     match data_type {
         DataType::Null | DataType::Struct(_) | DataType::FixedSizeList(..) => 0,
         DataType::Boolean => 1,
@@ -26,7 +35,7 @@ pub(super) fn value_bytes(data_type: &DataType) -> u64 {
     }
 }
 
-pub(super) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> u64 {
+pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> u64 {
     fn span<O: ArrowNativeType>(offsets: &[O], rows: &Range<usize>) -> Range<usize> {
         offsets[rows.start].as_usize()..offsets[rows.end].as_usize()
     }

@@ -3,45 +3,60 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
+use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
 
+use super::options::Missing;
 use super::schema::tensor_metadata;
 use crate::column::{Names, item_field, with_item};
 
 /// Where two schemas cannot be joined.
-pub(super) struct Conflict {
+pub(crate) struct Conflict {
     pub path: Names,
     /// The type that each has there, or none if it lacks the column.
     pub found: [Option<String>; 2],
 }
 
 /// The fields of `a`, in its order, made wide enough for those of `b`. Both are normalized.
-pub(super) fn widen_fields(a: &Fields, b: &Fields) -> Result<Fields, Conflict> {
-    let mut others: HashMap<&String, &FieldRef> = b.iter().map(|field| (field.name(), field)).collect();
-    let describe = |field: &Field| Some(type_name(field.data_type()));
-    let widen_one = |field: &FieldRef| {
-        let lacking = || Conflict { path: Vec::new(), found: [describe(field), None] };
-        let widened = others.remove(field.name()).ok_or_else(lacking).and_then(|other| widen_field(field, other));
-        widened.map_err(|below| Conflict { path: [vec![field.name().clone()], below.path].concat(), ..below })
-    };
-    let fields = a.iter().map(widen_one).collect::<Result<_, _>>()?;
-    match b.iter().find(|field| others.contains_key(field.name())) {
-        Some(extra) => Err(Conflict { path: vec![extra.name().clone()], found: [None, describe(extra)] }),
-        None => Ok(fields),
-    }
+pub(crate) fn widen_fields(a: &Fields, b: &Fields) -> Result<Fields, Conflict> {
+    join_fields(a, b, Missing::Error)
 }
 
-fn widen_field(a: &FieldRef, b: &FieldRef) -> Result<FieldRef, Conflict> {
+/// As [`widen_fields`]. Where `missing` allows it, the fields that only `b` has come last.
+pub(super) fn join_fields(a: &Fields, b: &Fields, missing: Missing) -> Result<Fields, Conflict> {
+    let mut others: HashMap<&String, &FieldRef> = b.iter().map(|field| (field.name(), field)).collect();
+    let alone = |field: &FieldRef, side: usize| {
+        if missing == Missing::Null {
+            return Ok(Arc::new(field.as_ref().clone().with_nullable(true)));
+        }
+        let mut found = [None, None];
+        found[side] = Some(type_name(field.data_type()));
+        Err(Conflict { path: vec![field.name().clone()], found })
+    };
+    let mut fields = Vec::new();
+    for field in a {
+        let within = |below: Conflict| Conflict { path: [vec![field.name().clone()], below.path].concat(), ..below };
+        fields.push(match others.remove(field.name()) {
+            Some(other) => widen_field(field, other, missing).map_err(within)?,
+            None => alone(field, 0)?,
+        });
+    }
+    for extra in b.iter().filter(|field| others.contains_key(field.name())) {
+        fields.push(alone(extra, 1)?);
+    }
+    Ok(fields.into())
+}
+
+fn widen_field(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef, Conflict> {
     use DataType::*;
     let conflict = |found: [String; 2]| Conflict { path: Vec::new(), found: found.map(Some) };
     let of_types = || conflict([a, b].map(|field| type_name(field.data_type())));
     let data_type = match (a.data_type(), b.data_type()) {
         (_, Null) => return Ok(Arc::new(a.as_ref().clone().with_nullable(true))),
         (Null, _) => return Ok(Arc::new(b.as_ref().clone().with_name(a.name()).with_nullable(true))),
-        (Struct(left), Struct(right)) => Struct(widen_fields(left, right)?),
+        (Struct(left), Struct(right)) => Struct(join_fields(left, right, missing)?),
         (left, right) => match item_field(left).zip(item_field(right)) {
             Some((left_item, right_item)) => {
-                let item = widen_field(left_item, right_item);
+                let item = widen_field(left_item, right_item, missing);
                 let item = item.map_err(|below| if below.path.is_empty() { of_types() } else { below })?;
                 match (left, right) {
                     (FixedSizeList(_, m), FixedSizeList(_, n)) if m != n => return Err(of_types()),

@@ -1,0 +1,46 @@
+//! Files that have the name of data and hold something else.
+
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::source::blob::{Blob, start_of};
+
+/// How many of a file's first bytes [`refuse`] looks at.
+pub(in crate::source) const START_BYTES: u64 = 64;
+
+const POINTER: &str = "a Git LFS pointer, and not the data; fetch that with `git lfs pull`";
+const ANNEXED: &str = "a git-annex pointer, and not the data; fetch that with `git annex get`";
+const WEB_PAGE: &str = "a web page, and not the data; download the raw file, having signed in if that is needed";
+
+/// How each starts, and what it is.
+const IMPOSTORS: [(&[u8], &str); 15] = [
+    (b"version https://git-lfs.", POINTER),
+    (b"version https://hawser.", POINTER),
+    (b"# xet version", "a Xet pointer, and not the data; download the file itself"),
+    (b"/annex/objects/", ANNEXED),
+    (b"../.git/annex/objects/", ANNEXED),
+    (b"<!doctype html", WEB_PAGE),
+    (b"<html", WEB_PAGE),
+    (b"<?xml ", "XML, such as a server's error or a spreadsheet, and not the data; download or export it again"),
+    (b"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save it as CSV"),
+    (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
+    (b"\xfd7zXZ\0", "packed with xz; unpack it"),
+    (b"BZh91AY", "packed with bzip2; unpack it"),
+    (b"\x04\x22\x4d\x18", "packed with LZ4; unpack it"),
+    (b"\x1f\x8b", "packed with gzip; unpack it"),
+    (b"\x28\xb5\x2f\xfd", "packed with Zstandard; unpack it"),
+];
+
+/// Refuses a file with this `start`, which is unpacked if it is text.
+pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
+    let start = start.trim_ascii_start();
+    let has = |sign: &[u8]| start.get(..sign.len()).is_some_and(|start| start.eq_ignore_ascii_case(sign));
+    match IMPOSTORS.iter().find(|(sign, _)| has(sign)) {
+        Some((_, what)) => bail!(Damaged, "the file is {what}"),
+        None => Ok(()),
+    }
+}
+
+/// What the file is, if that explains the `error` in opening it.
+pub(in crate::source) fn explain(error: Error, blob: &dyn Blob) -> Error {
+    let start = (error.kind() == ErrorKind::Damaged).then(|| start_of(blob, START_BYTES).ok()).flatten();
+    start.and_then(|start| refuse(&start).err()).unwrap_or(error)
+}

@@ -1,0 +1,47 @@
+//! What an error about a column can add, from knowing who wrote the files.
+
+use std::collections::BTreeSet;
+
+use arrow_schema::Schema;
+
+use crate::error::{Error, ErrorKind};
+
+/// Explains why a column that a user expects is not there.
+#[derive(Clone, Default)]
+pub(crate) struct Advice {
+    is_lerobot: bool,
+    /// The names of indexes that pandas describes in the metadata, and does not store.
+    range_indexes: BTreeSet<String>,
+}
+
+impl Advice {
+    pub(in crate::source) fn new<'a>(is_lerobot: bool, schemas: impl Iterator<Item = &'a Schema>) -> Self {
+        Self { is_lerobot, range_indexes: schemas.filter_map(range_index).collect() }
+    }
+
+    pub fn add_to(&self, error: Error) -> Error {
+        let concerns = |name: &&String| {
+            error.column() == Some(name.as_str())
+                || (error.kind() == ErrorKind::Key && error.message().contains(&format!("'{name}'")))
+        };
+        let advice = match self.range_indexes.iter().find(concerns) {
+            Some(name) => format!("pandas does not store '{name}', since it is a RangeIndex; save with index=True"),
+            None if self.is_lerobot => "this is the root of a LeRobot dataset, which sheaf.lerobot opens".to_owned(),
+            None => return error,
+        };
+        if error.message().ends_with(&advice) {
+            return error;
+        }
+        let stop = if error.message().ends_with('?') { "" } else { ";" };
+        let advised = Error::new(error.kind(), format_args!("{}{stop} {advice}", error.message()));
+        let advised = error.file().into_iter().fold(advised, Error::in_file);
+        let advised = error.column().into_iter().fold(advised, Error::in_column);
+        error.row().into_iter().fold(advised, Error::at_row)
+    }
+}
+
+fn range_index(schema: &Schema) -> Option<String> {
+    let notes: serde_json::Value = serde_json::from_str(schema.metadata().get("pandas")?).ok()?;
+    let index = &notes["index_columns"][0];
+    index["name"].as_str().filter(|_| index["kind"] == "range").map(str::to_owned)
+}
