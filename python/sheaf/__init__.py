@@ -6,6 +6,7 @@ import typing as _typing
 from sheaf import errors, tree
 from sheaf._casting import cast, cast_inputs, default_dtype
 from sheaf._dataset import Dataset, mix
+from sheaf._image import Image
 from sheaf._indexing import cond_take, getitem, setitem
 from sheaf._loader import Loader
 from sheaf._n_step import NStep
@@ -22,6 +23,7 @@ __all__ = [
     "Buffer",
     "Collate",
     "Dataset",
+    "Image",
     "Loader",
     "NStep",
     "Pack",
