@@ -1,0 +1,93 @@
+"""A loader's epochs as a trainer wants them: by number, and from any place within one."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypedDict
+
+from torch import distributed
+
+from sheaf import _loader
+from sheaf._warnings import warn
+from sheaf.errors import SheafTypeError, SheafValueError
+from sheaf.torch import Loader
+
+
+class Saved(TypedDict):
+    """What a trainer's checkpoint holds of its loader."""
+
+    format_version: int
+    epoch: int
+    #: How many of that epoch's batches the trainer has had.
+    batches: int
+    loader: dict[str, Any]
+
+
+class Epochs:
+    """Runs any epoch of a loader. What it gives depends on no earlier call but `resume`."""
+
+    def __init__(self, loader: _loader.Loader) -> None:
+        self.loader = _as_torch_loader(loader)
+        self._resumed: Saved | None = None
+        self._some_state: dict[str, Any] | None = None
+
+    def length(self, epoch: int) -> int:
+        """The batches of that epoch, with those that came before the checkpoint."""
+        self.loader.load_state_dict(self._start(epoch))
+        return self.skipped(epoch) + len(self.loader)
+
+    def skipped(self, epoch: int) -> int:
+        return self._resumed["batches"] if self._resumed and self._resumed["epoch"] == epoch else 0
+
+    def run(self, epoch: int) -> Iterator[Any]:
+        self.loader.load_state_dict(self._start(epoch))
+        return iter(self.loader)
+
+    def save(self, epoch: int, batches: int) -> Saved:
+        state, world_size = self._start(epoch), self.loader._ranks()["world_size"]
+        history, steps = list(state["history"]), batches - self.skipped(epoch)
+        if history and history[-1][0] == world_size:
+            steps += history.pop()[1]
+        if steps:
+            history.append([world_size, steps])
+        return {"format_version": 1, "epoch": epoch, "batches": batches, "loader": state | {"history": history}}
+
+    def resume(self, saved: Saved) -> None:
+        """Refuses a checkpoint of other data or options."""
+        if saved["format_version"] != 1:
+            raise SheafValueError("this checkpoint's place in the data was saved by a later release of sheaf")
+        self.loader.load_state_dict(saved["loader"])
+        self._resumed = saved
+
+    def check_ranks_agree(self, epoch: int) -> None:
+        """A rank with one batch more would wait for the others for ever."""
+        if self.loader._options.tail != "keep" or not distributed.is_available() or not distributed.is_initialized():
+            return
+        lengths: list[int | None] = [None] * distributed.get_world_size()
+        distributed.all_gather_object(lengths, self.length(epoch))
+        if len(set(lengths)) > 1:
+            raise SheafValueError(f"tail='keep' gives the ranks {lengths} batches: pass tail='pad' or tail='drop'")
+
+    def _start(self, epoch: int) -> dict[str, Any]:
+        if self._resumed and self._resumed["epoch"] == epoch:
+            return self._resumed["loader"]
+        if self._some_state is None:
+            self._some_state = self.loader.state_dict()
+        return self._some_state | {"epoch": epoch, "history": []}
+
+
+def warn_of_missing_place() -> None:
+    warn(
+        "this checkpoint does not hold the loader's place, so an unfinished epoch starts over; "
+        "save checkpoints under sheaf.transformers.Trainer or sheaf.lightning.DataModule"
+    )
+
+
+def _as_torch_loader(loader: _loader.Loader) -> Loader:
+    """A plain loader is built again, to give tensors and to follow the process group."""
+    if isinstance(loader, Loader):
+        return loader
+    if not isinstance(loader, _loader.Loader):
+        raise SheafTypeError(f"expected one of sheaf's loaders, found {type(loader).__name__}")
+    options: Mapping[str, Any] = vars(loader._options) | {"to": "torch"}
+    if options["world_size"] == 1:
+        options = {**options, "rank": None, "world_size": None}
+    return Loader(loader._data, **options)

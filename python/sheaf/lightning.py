@@ -1,0 +1,162 @@
+"""sheaf's loaders for Lightning."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import lightning.pytorch as pl
+
+from sheaf._loader import Loader
+from sheaf._trainer_epochs import Epochs, warn_of_missing_place
+from sheaf.errors import SheafValueError
+
+__all__ = ["DataModule"]
+
+_KEY = "sheaf"
+
+
+class DataModule(pl.LightningDataModule):
+    """Gives Lightning sheaf's loaders, each sharded once among the processes.
+
+    Epoch `n` is the training loader's epoch `n`, and each checkpoint holds its place. `valid` and `test` always run
+    their epoch 0, and each may be a list of loaders.
+    """
+
+    def __init__(
+        self,
+        train: Loader | None,
+        valid: Loader | Sequence[Loader] | None = None,
+        test: Loader | Sequence[Loader] | None = None,
+    ) -> None:
+        super().__init__()
+        self._train = None if train is None else Epochs(train).loader
+        self._valid, self._test = _evaluations(valid), _evaluations(test)
+        self._training: _Training | None = None
+
+    def setup(self, stage: str) -> None:
+        if stage != "fit" or self._train is None:
+            return
+        trainer: Any = self.trainer
+        self._training = _Training(Epochs(self._train), trainer)
+        # First, since any later callback may save a checkpoint.
+        trainer.callbacks[:] = [self._training, *(each for each in trainer.callbacks if type(each) is not _Training)]
+        # Lightning asks for the length again only when it reloads, and these give each epoch its own.
+        options = self._train._options
+        if any(option is not None for option in (options.pack, options.bucket, options.windows)):
+            trainer.reload_dataloaders_every_n_epochs = 1
+
+    def train_dataloader(self) -> "_Training":
+        if self._training is None:
+            raise SheafValueError(
+                "there is no training loader yet: pass trainer.fit(model, datamodule=DataModule(train)), "
+                "and call super().setup(stage) in a subclass"
+            )
+        return self._training
+
+    def val_dataloader(self) -> "_Evaluation | list[_Evaluation]":
+        return self._valid
+
+    def test_dataloader(self) -> "_Evaluation | list[_Evaluation]":
+        return self._test
+
+    def predict_dataloader(self) -> "_Evaluation | list[_Evaluation]":
+        return self._test
+
+
+class _Evaluation:
+    def __init__(self, loader: Loader) -> None:
+        self._epochs = Epochs(loader)
+
+    def __len__(self) -> int:
+        return self._epochs.length(0)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._epochs.run(0)
+
+
+def _evaluations(loaders: Loader | Sequence[Loader] | None) -> _Evaluation | list[_Evaluation]:
+    if isinstance(loaders, Sequence):
+        return [_Evaluation(loader) for loader in loaders]
+    return [] if loaders is None else _Evaluation(loaders)
+
+
+class _Training(pl.Callback):
+    """The training batches, and the callback that follows how far the optimiser has got in them."""
+
+    def __init__(self, epochs: Epochs, trainer: pl.Trainer) -> None:
+        self._epochs, self._trainer = epochs, trainer
+        #: The epoch, and its batches up to the latest step.
+        self._place = 0, 0
+        #: Lightning's counts over all epochs at that place: of batches, and of steps as loggers number them.
+        self._totals = 0, 0
+
+    def __len__(self) -> int:
+        return self._epochs.length(self._trainer.current_epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Lightning makes iterators that it never runs, so the epoch is chosen only at the first batch."""
+        self._epochs.check_ranks_agree(self._trainer.current_epoch)
+        yield from self._epochs.run(self._trainer.current_epoch)
+
+    def on_train_epoch_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._place = trainer.current_epoch, self._epochs.skipped(trainer.current_epoch)
+
+    def on_train_batch_end(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, outputs: object, batch: object, batch_idx: int
+    ) -> None:
+        """A checkpoint holds no gradients, so batches that are only accumulated come again after it."""
+        if batch_idx + 1 >= trainer.num_training_batches:
+            self._place = trainer.current_epoch + 1, 0
+        elif (batch_idx + 1) % trainer.accumulate_grad_batches == 0:
+            self._place = trainer.current_epoch, batch_idx + 1
+        else:
+            return
+        loop = trainer.fit_loop.epoch_loop
+        self._totals = loop.total_batch_idx + 1, loop._batches_that_stepped + 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """With this pair of methods Lightning knows it can resume. The place itself is saved below."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass
+
+    def on_save_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint[_KEY] = {"place": self._epochs.save(*self._place), "totals": list(self._totals)}
+
+    def on_load_checkpoint(
+        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if trainer.state.fn != "fit" or "loops" not in checkpoint:
+            return
+        if _KEY not in checkpoint:
+            warn_of_missing_place()
+            epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
+            _set_progress(checkpoint["loops"]["fit_loop"], epochs, 0, None)
+            return
+        saved = checkpoint[_KEY]["place"]
+        self._epochs.resume(saved)
+        self._place, self._totals = (saved["epoch"], saved["batches"]), tuple(checkpoint[_KEY]["totals"])
+        _set_progress(checkpoint["loops"]["fit_loop"], *self._place, self._totals)
+        # `estimated_stepping_batches` may have had it count the batches before the place was known.
+        trainer.fit_loop._combined_loader = None
+
+
+def _set_progress(loop: dict[str, Any], epoch: int, batches: int, totals: tuple[int, int] | None) -> None:
+    """Writes the place into Lightning's own counts.
+
+    As saved they depend on the hook that saved them: a run that stops early, for one, counts its epoch as done.
+    """
+    begun = epoch + (batches > 0)
+    for counts in loop["epoch_progress"].values():
+        counts.update(ready=begun, started=begun, processed=epoch, completed=epoch)
+    training, validation = loop["epoch_loop.batch_progress"], loop["epoch_loop.val_loop.batch_progress"]
+    total = totals[0] if totals else training["total"]["processed"]
+    for progress, current, overall in ((training, batches, total), (validation, 0, 0)):
+        progress["current"] = dict.fromkeys(progress["current"], current)
+        progress["total"] = dict.fromkeys(progress["total"], overall)
+        progress["is_last_batch"] = False
+    if totals:
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] = totals[1]
+    loop["state_dict"].pop("combined_loader", None)

@@ -1,0 +1,241 @@
+"""A loader whose batches are right for transformers' models, and a `Trainer` that takes it."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from accelerate.data_loader import DataLoaderStateMixin  # type: ignore[import-untyped]
+from accelerate.state import GradientState  # type: ignore[import-untyped]
+from transformers.trainer_pt_utils import find_batch_size
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, EvalLoopOutput
+
+import sheaf.torch
+from sheaf import _loader
+from sheaf._dataset import Dataset, as_dataset
+from sheaf._trainer_batches import INPUTS, ForModel, pads_for
+from sheaf._trainer_epochs import Epochs, warn_of_missing_place
+from sheaf.errors import SheafValueError
+
+__all__ = ["Loader", "Trainer"]
+
+_PLACE_FILE = "sheaf_state.json"
+
+
+class Loader(sheaf.torch.Loader):
+    """A `sheaf.torch.Loader` whose batches are right for `model(**batch)`, padded or packed.
+
+    It reads only the columns that models take, such as `input_ids` and `labels`. Integers are int64, and `labels` are
+    -100 wherever there is nothing to learn. A `transform` gets the finished batch.
+
+    Args:
+        causal: Makes `labels` from `input_ids`, where the data has none.
+        keep: Other columns that the batches should hold.
+    """
+
+    def __init__(
+        self,
+        data: object,
+        batch_size: int | None = None,
+        *,
+        causal: bool = False,
+        keep: Iterable[str] = (),
+        **options: Any,
+    ) -> None:
+        dataset, is_packed = as_dataset(data), options.get("pack") is not None
+        specs, keep = dataset.spec, [keep] if isinstance(keep, str) else list(keep)
+        replaced = ("attention_mask", "position_ids") if is_packed else ()
+        inputs = [name for name in specs if name in INPUTS and name not in replaced]
+        if not inputs or ((causal or is_packed) and "input_ids" not in inputs):
+            raise SheafValueError(
+                f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
+                "and columns={'input_ids': ...} renames one"
+            )
+        bucket = options.get("bucket") or []
+        columns = list(dict.fromkeys([*inputs, *keep, *(bucket if isinstance(bucket, list) else [bucket])]))
+        if columns != list(specs):
+            dataset = Dataset(dataset, columns=columns)
+
+        pads = pads_for([name for name in inputs if None in getattr(specs[name], "shape", ())[:1]], options.get("pad"))
+        keys = [*inputs, *keep, *filter(None, [options.get("row_index")])]
+        pads_left = "input_ids" in pads and pads["input_ids"].side == "left"
+        transform = ForModel(keys, causal, is_packed, pads_left, options.get("transform"))
+        options.update(pad=pads, transform=transform)
+        super().__init__(dataset, batch_size, **options)
+
+
+class Trainer(transformers.Trainer):
+    """transformers' `Trainer`, which also takes sheaf's loaders as `train_dataset` and `eval_dataset`.
+
+    A loader makes its own batches, so the batch sizes of `TrainingArguments` and the collator play no part. Epoch `n`
+    is the loader's epoch `n`, and each checkpoint holds the loader's place. Evaluation always runs epoch 0.
+    """
+
+    _training: "_Training | None" = None
+    _evaluation: "_Evaluation | None" = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if not hasattr(transformers.Trainer, "_run_epoch"):
+            raise ImportError(f"sheaf's Trainer needs a later transformers than {transformers.__version__}")
+        super().__init__(*args, **kwargs)
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(self.train_dataset, _loader.Loader):
+            self._training = None
+            return super().get_train_dataloader()
+        self._training = _Training(Epochs(self.train_dataset))
+        return self._training
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        chosen = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(chosen, str) and isinstance(self.eval_dataset, Mapping):
+            chosen = self.eval_dataset[chosen]
+        return _Evaluation(chosen) if isinstance(chosen, _loader.Loader) else super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        is_ours = isinstance(test_dataset, _loader.Loader)
+        return _Evaluation(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
+
+    def get_resumed_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """The loader goes straight to its place, and reads nothing to get there."""
+        is_ours = isinstance(dataloader, _Training)
+        return dataloader if is_ours else super().get_resumed_dataloader(dataloader, *args, **kwargs)
+
+    def num_examples(self, dataloader: Any) -> int:
+        is_ours = isinstance(dataloader, _Training | _Evaluation)
+        return len(dataloader.epochs.loader._data) if is_ours else super().num_examples(dataloader)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """Packs and token budgets give each epoch its own number of batches, so the steps are summed over epochs."""
+        values = super().set_initial_training_values(args, dataloader)
+        if self._training is None:
+            return values
+        steps = (self._count_steps(self._training.epochs.length(epoch)) for epoch in itertools.count())
+        if args.max_steps > 0:
+            totals = enumerate(itertools.accumulate(steps), 1)
+            epochs, max_steps = next(count for count, total in totals if total >= args.max_steps), args.max_steps
+        else:
+            epochs = math.ceil(args.num_train_epochs)
+            max_steps = sum(math.ceil(next(steps) * min(1, args.num_train_epochs - epoch)) for epoch in range(epochs))
+        return (epochs, *values[1:-1], max_steps)
+
+    def _count_steps(self, batches: int) -> int:
+        return max(1, math.ceil(batches / self.args.gradient_accumulation_steps))
+
+    def _init_training_state(self, max_steps: int, steps: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
+        start = super()._init_training_state(max_steps, steps, epochs, checkpoint, trial)
+        if self._training is None or checkpoint is None:
+            return start
+        file = Path(checkpoint, _PLACE_FILE)
+        if not file.exists():
+            warn_of_missing_place()
+            return start[0], 0
+        saved = json.loads(file.read_text())
+        if self.args.ignore_data_skip:
+            return saved["epoch"], 0
+        # The Trainer counts whole steps, whose size may have changed. The loader's own place stays.
+        saved["batches"] -= saved["batches"] % self.args.gradient_accumulation_steps
+        self._training.epochs.resume(saved)
+        return saved["epoch"], saved["batches"]
+
+    def _run_epoch(self, **arguments: Any) -> None:  # type: ignore[override]
+        if self._training is not None:
+            batches = self._training.begin(arguments["epoch"])
+            arguments.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._count_steps(batches))
+        super()._run_epoch(**arguments)  # type: ignore[no-untyped-call]
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        # First, so that a checkpoint that is whole by the Trainer's own measure has it.
+        if self._training is not None and self.args.should_save:
+            folder = Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / _PLACE_FILE).write_text(json.dumps(self._training.save()))
+        super()._save_checkpoint(model, trial)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> EvalLoopOutput:
+        if not isinstance(dataloader, _Evaluation):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        # Each rank's loss is weighed by its real rows, so it must be that rank's own mean.
+        averages, self.args.average_tokens_across_devices = self.args.average_tokens_across_devices, False
+        self._evaluation, self.gather_function = dataloader, self._gather_real_rows
+        try:
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        finally:
+            self.args.average_tokens_across_devices = averages
+            self._evaluation, self.gather_function = None, self.accelerator.gather_for_metrics
+
+    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+        loss, logits, labels = super().prediction_step(*args, **kwargs)
+        if self._evaluation is not None:
+            self._evaluation.loss_comes_next = loss is not None
+        return loss, logits, labels
+
+    def _gather_real_rows(self, values: Any) -> Any:
+        """Ranks may differ in their number of rows, and rows that only fill up a tail are left out."""
+        assert self._evaluation is not None
+        if isinstance(values, Mapping):
+            return {key: self._gather_real_rows(value) for key, value in values.items()}
+        if isinstance(values, list | tuple):
+            return type(values)(self._gather_real_rows(value) for value in values)
+        row_mask = self._evaluation.row_mask.to(values.device)
+        if self._evaluation.loss_comes_next:
+            values, self._evaluation.loss_comes_next = values[:1].repeat(len(row_mask)), False
+        if values.ndim == 0:
+            return self.accelerator.gather(values)
+        values, row_mask = self.accelerator.gather(self.accelerator.pad_across_processes((values, row_mask.long())))
+        return values[row_mask.bool()]
+
+
+class _Training:
+    """Stands in for the training `DataLoader`, and counts the batches that the Trainer has taken."""
+
+    def __init__(self, epochs: Epochs) -> None:
+        self.epochs, self._epoch, self._taken, self._length = epochs, 0, 0, epochs.length(0)
+        if not self._length:
+            raise SheafValueError("the training loader gives this rank no batch: lower batch_size, or pass tail='pad'")
+
+    def begin(self, epoch: int) -> int:
+        self.epochs.check_ranks_agree(epoch)
+        self._epoch, self._taken, self._length = epoch, self.epochs.skipped(epoch), self.epochs.length(epoch)
+        return self._length
+
+    def save(self) -> Mapping[str, object]:
+        place = (self._epoch, self._taken) if self._taken < self._length else (self._epoch + 1, 0)
+        return self.epochs.save(*place)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.epochs.run(self._epoch):
+            self._taken += 1
+            yield batch
+
+
+class _Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
+    """Stands in for an evaluation `DataLoader`, and knows which rows of the latest batch are real."""
+
+    def __init__(self, loader: _loader.Loader) -> None:
+        self.epochs, self.gradient_state = Epochs(loader), GradientState()
+        self.row_mask, self.loss_comes_next = torch.ones(0, dtype=torch.bool), False
+
+    def __len__(self) -> int:
+        return self.epochs.length(0)
+
+    def __iter__(self) -> Iterator[Any]:
+        self.epochs.check_ranks_agree(0)
+        length = len(self)
+        self.begin()
+        try:
+            for count, batch in enumerate(self.epochs.run(0), 1):
+                row_mask = getattr(batch, "row_mask", batch.get("row_mask"))
+                rows = find_batch_size(batch)  # type: ignore[no-untyped-call]
+                self.row_mask = torch.ones(rows, dtype=torch.bool) if row_mask is None else row_mask
+                self.end_of_dataloader = count == length
+                yield batch
+        finally:
+            self.end()
