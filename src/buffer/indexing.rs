@@ -2,7 +2,7 @@
 
 use super::at_path;
 use crate::error::Result;
-use crate::tensor::{Index, Selector, Tensor};
+use crate::tensor::{Index, Mask, Selector, Tensor};
 use crate::tree::Tree;
 
 /// Each of these scans its index or mask once, however many leaves there are.
@@ -32,8 +32,8 @@ impl Tree<Tensor> {
 
     /// [`Tensor::cond_take`] of each leaf, and the positions that they all share.
     pub fn cond_take(&self, mask: &Tensor) -> Result<(Self, Tensor)> {
-        let positions = mask.true_positions()?;
-        let values = self.try_map(|path, leaf| leaf.take_flat(mask, &positions).map_err(|error| at_path(error, path)));
-        Ok((values?, positions))
+        let mask = Mask::new(mask)?;
+        let values = self.try_map(|path, leaf| mask.apply(leaf).map_err(|error| at_path(error, path)))?;
+        Ok((values, mask.positions()?))
     }
 }

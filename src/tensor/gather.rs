@@ -1,4 +1,4 @@
-//! Copies rows from scattered places, side by side.
+//! Copies one field of scattered records, side by side, which `take` cannot do: its rows have no gaps between them.
 
 use crate::memory::{prefetch, prefetched};
 

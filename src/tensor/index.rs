@@ -2,12 +2,15 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use super::positions::true_positions;
+use arrow::buffer::BooleanBuffer;
+
+use super::kernels::filtered;
+use super::positions::{packed, true_positions};
 use super::selection::Selection;
 use super::selector::Selector;
 use super::{DType, Tensor};
 use crate::error::{Result, bail};
-use crate::memory::{Block, typed};
+use crate::memory::{Block, reserve};
 
 /// One item of an index. A slice of them means what the same tuple means to NumPy.
 ///
@@ -74,8 +77,37 @@ impl Index {
             bail!(Index, "rows are chosen by an integer, a slice, or an array or mask with one axis");
         }
         let mut rows = Vec::new();
+        reserve(&mut rows, selection.shape().iter().product())?;
         selection.for_each_run(|run| rows.extend(run.start as u64..run.end as u64));
         Ok(rows)
+    }
+}
+
+/// A mask of bools as bits, which is cheap to apply to many tensors of its shape.
+pub(crate) struct Mask<'a> {
+    shape: &'a [usize],
+    bits: BooleanBuffer,
+}
+
+impl<'a> Mask<'a> {
+    pub fn new(mask: &'a Tensor) -> Result<Self> {
+        if mask.dtype != DType::Bool {
+            bail!(Type, "expected a mask of bool, found one of {}", mask.dtype);
+        }
+        Ok(Self { shape: &mask.shape, bits: packed(&mask.data)? })
+    }
+
+    /// The flat positions where it is true.
+    pub fn positions(&self) -> Result<Tensor> {
+        true_positions(&self.bits)
+    }
+
+    /// The elements of `tensor` where it is true.
+    pub fn apply(&self, tensor: &Tensor) -> Result<Tensor> {
+        if self.shape != tensor.shape {
+            bail!(Value, "expected a mask of the array's shape {:?}, found {:?}", tensor.shape, self.shape);
+        }
+        filtered(tensor, &self.bits)
     }
 }
 
@@ -92,8 +124,8 @@ impl Tensor {
 
     /// The elements where a mask of the same shape is true, and their flat positions as `int64`.
     pub fn cond_take(&self, mask: &Self) -> Result<(Self, Self)> {
-        let positions = mask.true_positions()?;
-        Ok((self.take_flat(mask, &positions)?, positions))
+        let mask = Mask::new(mask)?;
+        Ok((mask.apply(self)?, mask.positions()?))
     }
 
     pub(crate) fn select(&self, selector: &Selector) -> Result<Self> {
@@ -112,24 +144,6 @@ impl Tensor {
         block.copy_from_slice(&self.data);
         write.apply(&mut block);
         Self::from_block(self.dtype, self.shape.clone(), block)
-    }
-
-    pub(crate) fn true_positions(&self) -> Result<Self> {
-        if self.dtype != DType::Bool {
-            bail!(Type, "expected a mask of bool, found one of {}", self.dtype);
-        }
-        true_positions(&self.data)
-    }
-
-    /// The elements at the `positions` that were found in `mask`.
-    pub(crate) fn take_flat(&self, mask: &Self, positions: &Self) -> Result<Self> {
-        if mask.shape != self.shape {
-            bail!(Value, "expected a mask of the array's shape {:?}, found {:?}", self.shape, mask.shape);
-        }
-        let (rows, width) = (typed::<i64>(&positions.data), self.dtype.width());
-        let mut block = Block::recycled(rows.len() * width)?;
-        super::gather(&self.data, width, width, rows, &mut block);
-        Self::from_block(self.dtype, [rows.len()], block)
     }
 
     /// The tensor repeated to fill `shape`, by NumPy's rules.

@@ -4,6 +4,7 @@ mod convert;
 mod dtype;
 mod gather;
 mod index;
+mod kernels;
 mod positions;
 mod selection;
 mod selector;
@@ -17,6 +18,7 @@ pub(crate) use convert::{Converter, Number, with_number};
 pub use dtype::{DType, Element};
 pub(crate) use gather::{gather, prefetch_row};
 pub use index::Index;
+pub(crate) use index::Mask;
 pub(crate) use selector::Selector;
 
 use crate::error::{Result, bail};

@@ -1,8 +1,10 @@
 //! Finds where a mask is true.
 
+use arrow::buffer::BooleanBuffer;
+
 use super::{DType, Tensor};
 use crate::error::Result;
-use crate::memory::{Block, typed_mut, with_best_instructions};
+use crate::memory::{Block, typed, typed_mut, with_best_instructions};
 
 /// From this many set bits, a word is quicker to list a byte at a time than a bit at a time.
 const DENSE_BITS: usize = 12;
@@ -20,19 +22,30 @@ static SET_BITS: [[u8; 8]; 256] = {
     table
 };
 
-/// The positions of the bytes that are not zero, as `int64`.
-pub(super) fn true_positions(mask: &[u8]) -> Result<Tensor> {
+/// A bit for each byte that is not zero, in whole words.
+pub(super) fn packed(mask: &[u8]) -> Result<BooleanBuffer> {
     let (whole, rest) = mask.as_chunks::<64>();
     let mut last = [0; 64];
     last[..rest.len()].copy_from_slice(rest);
-    let words: Vec<u64> = whole.iter().chain([&last]).map(pack).collect();
-    let count = words.iter().map(|word| word.count_ones() as usize).sum();
+    let mut block = Block::recycled((whole.len() + 1) * size_of::<u64>())?;
+    let words = typed_mut::<u64>(&mut block);
+    with_best_instructions(
+        #[inline(always)]
+        || words.iter_mut().zip(whole).for_each(|(word, bytes)| *word = pack(bytes).to_le()),
+    );
+    words[whole.len()] = pack(&last).to_le();
+    Ok(BooleanBuffer::new(block.freeze(), 0, mask.len()))
+}
+
+/// The positions of the set bits of what [`packed`] gave, as `int64`.
+pub(super) fn true_positions(mask: &BooleanBuffer) -> Result<Tensor> {
+    let (words, count) = (typed::<u64>(mask.values()), mask.count_set_bits());
     let mut block = Block::recycled(count * size_of::<i64>())?;
     let (positions, mut listed) = (typed_mut::<i64>(&mut block), 0);
     with_best_instructions(
         #[inline(always)]
         || {
-            for (word, start) in words.into_iter().zip((0..).step_by(64)) {
+            for (word, start) in words.iter().map(|&word| u64::from_le(word)).zip((0..).step_by(64)) {
                 let (unwritten, set) = (&mut positions[listed..], word.count_ones() as usize);
                 match unwritten.first_chunk_mut() {
                     Some(room) if set >= DENSE_BITS => list_by_bytes(word, start, room),
@@ -64,6 +77,7 @@ fn list_by_bytes(word: u64, start: i64, room: &mut [i64; 64]) {
 }
 
 /// A bit for each byte that is not zero. The product moves the low bits of eight bytes into the top one.
+#[inline(always)]
 fn pack(bytes: &[u8; 64]) -> u64 {
     let flags = bytes.map(|byte| u8::from(byte != 0));
     let eight_bits = |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
@@ -81,7 +95,11 @@ mod tests {
         for (len, density) in [0, 63, 64, 130, 5000].into_iter().flat_map(|len| (0..=32).map(move |of| (len, of))) {
             let mask: Vec<u8> = (0..len).map(|at| if random.below(32) < density { 1 << (at % 8) } else { 0 }).collect();
             let expected: Vec<i64> = (0..len as i64).filter(|&at| mask[at as usize] != 0).collect();
-            assert_eq!(true_positions(&mask).unwrap().values::<i64>().unwrap(), expected, "{len}, {density} of 32");
+            assert_eq!(
+                true_positions(&packed(&mask).unwrap()).unwrap().values::<i64>().unwrap(),
+                expected,
+                "{len}, {density} of 32"
+            );
         }
     }
 }

@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
-use super::{DType, Tensor, byte_size, gather};
+use arrow::buffer::ScalarBuffer;
+
+use super::kernels::{PIECE_BYTES, Rows};
+use super::{DType, Tensor, byte_size};
 use crate::error::{Result, bail};
 use crate::memory::{Block, typed};
 
 /// A value that is written many times is first repeated to about this size, so that each copy is a long one.
 const TILE_BYTES: usize = 4096;
+/// How many positions are listed for one `take`, where no array of them was given.
+const LISTED_ROWS: usize = 4096;
 
 /// `len` places, `step` elements apart.
 #[derive(Clone, Copy)]
@@ -86,29 +91,53 @@ impl Selection {
     pub fn read(&self, dtype: DType, source: &[u8]) -> Result<Tensor> {
         let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
         if !block.is_empty() {
-            self.copy(dtype.width(), source, &mut block);
+            self.copy(dtype.width(), source, &mut block)?;
         }
         Tensor::from_block(dtype, self.shape.clone(), block)
     }
 
-    fn copy(&self, width: usize, source: &[u8], mut target: &mut [u8]) {
+    fn copy(&self, width: usize, source: &[u8], mut target: &mut [u8]) -> Result<()> {
         let run_bytes = self.run * width;
-        let mut append = |start: usize, scale: usize, rows: &[i64]| {
-            let to = target.split_off_mut(..rows.len() * run_bytes).expect("the target has the selection's size");
-            gather(&source[start * width..], scale * width, run_bytes, rows, to);
+        let mut next = |bytes: usize| target.split_off_mut(..bytes).expect("the target has the selection's size");
+        let Some(in_rows) = self.in_rows().filter(|_| run_bytes <= PIECE_BYTES) else {
+            // Runs that are no rows of the source, as in `x[:, 1:]`, or that are too long to copy twice.
+            self.for_each_run(|run| next(run_bytes).copy_from_slice(&source[run.start * width..run.end * width]));
+            return Ok(());
         };
-        if let (Some(table), true) = (&self.table, self.inner.is_empty()) {
-            return walk(&self.outer, self.first, &mut |start| append(start, self.scale, typed(&table.data)));
+        if let (Some(table), [], [], 1) = (&self.table, &self.outer[..], &self.inner[..], in_rows.scale) {
+            let positions = ScalarBuffer::from(table.data.clone());
+            return Rows::new(&source[self.first * width..], run_bytes)
+                .take(&positions, next(positions.len() * run_bytes));
         }
-        let (mut starts, mut count) = ([0; 256], 0);
-        self.for_each_run(|run| {
-            starts[count] = run.start as i64;
-            count = (count + 1) % starts.len();
-            if count == 0 {
-                append(0, 1, &starts);
+        let rows = Rows::new(&source[self.first % self.run * width..], run_bytes);
+        let mut take = |positions: Vec<i64>| {
+            let piece = next(positions.len() * run_bytes);
+            rows.take(&positions.into(), piece)
+        };
+        let (mut positions, mut outcome) = (Vec::new(), Ok(()));
+        in_rows.for_each_run(|row| {
+            positions.push(row.start as i64);
+            if positions.len() == LISTED_ROWS {
+                let listed = std::mem::replace(&mut positions, Vec::with_capacity(LISTED_ROWS));
+                outcome = outcome.clone().and_then(|()| take(listed));
             }
         });
-        append(0, 1, &starts[..count]);
+        outcome.and_then(|()| take(positions))
+    }
+
+    /// The same selection of a source whose elements are whole runs, if all its runs lie on such a grid.
+    fn in_rows(&self) -> Option<Self> {
+        let run = self.run as isize;
+        let divided = |axis: &Axis| (axis.step % run == 0).then_some(Axis { len: axis.len, step: axis.step / run });
+        Some(Self {
+            shape: self.shape.clone(),
+            first: self.first / self.run,
+            outer: self.outer.iter().map(divided).collect::<Option<_>>()?,
+            table: self.table.clone(),
+            scale: self.scale.is_multiple_of(self.run).then_some(self.scale / self.run)?,
+            inner: self.inner.iter().map(divided).collect::<Option<_>>()?,
+            run: 1,
+        })
     }
 
     /// Does all that can fail in writing `value` to the chosen elements.

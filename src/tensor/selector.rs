@@ -1,6 +1,6 @@
 //! NumPy's rules for which elements an index chooses.
 
-use super::positions::true_positions;
+use super::positions::{packed, true_positions};
 use super::selection::{Axis, Selection};
 use super::{DType, Index, Tensor, byte_size};
 use crate::error::{Result, bail, error};
@@ -27,7 +27,7 @@ impl Item {
             Index::NewAxis => Self::NewAxis,
             Index::Ellipsis => Self::Ellipsis,
             Index::Array(mask) if mask.dtype == DType::Bool => {
-                Self::Mask { shape: mask.shape.clone(), positions: true_positions(&mask.data)? }
+                Self::Mask { shape: mask.shape.clone(), positions: true_positions(&packed(&mask.data)?)? }
             }
             Index::Array(array) if array.dtype.is_float() || array.dtype.is_time() => {
                 bail!(Index, "expected an index array of integers or bools, found one of {}", array.dtype)

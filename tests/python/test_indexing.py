@@ -86,6 +86,19 @@ def test_cond_take_agrees_with_numpy(data, shape):
     vectors.assert_same(sheaf.cond_take(x, mask), (x[mask], np.flatnonzero(mask)))
 
 
+@pytest.mark.parametrize(("dtype", "width"), [("u1", 1), ("u1", 3), ("f4", 1), ("f8", 2), ("i2", 999), ("f4", 9000)])
+def test_results_that_are_made_in_many_pieces_agree_with_numpy(dtype, width):
+    rng = np.random.default_rng(0)
+    x = rng.integers(250, size=(1_200_000 // (width * np.dtype(dtype).itemsize), width)).astype(dtype)
+    rows = rng.integers(len(x), size=len(x) + 7)
+    for index in [rows, -rows[:5000], np.s_[::-3], (rows[:5000], slice(1, None)), (slice(9000), [0, -1, 0])]:
+        np.testing.assert_array_equal(sheaf.getitem(x, index), x[index], strict=True)
+    for bound in [0, 3, 240, 250]:
+        values, positions = sheaf.cond_take(x, x < bound)
+        np.testing.assert_array_equal(values, x[x < bound], strict=True)
+        np.testing.assert_array_equal(positions, np.flatnonzero(x < bound))
+
+
 def test_long_selections_agree_with_numpy():
     x = np.random.default_rng(0).random((700, 9, 5))
     for index in [np.s_[::-1, ::2], np.s_[:, [3, 1], ::2], np.s_[..., 1], x > 0.5, np.s_[5:600]]:

@@ -1,0 +1,79 @@
+//! Runs Arrow's `take` and `filter` over a tensor's bytes, as rows of fixed-size binary or as numbers.
+//!
+//! A kernel allocates its own result, and aborts if it cannot. So each call makes one small piece, which is copied to
+//! its place while it is still in the cache. The pieces of a large result are made in parallel.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
+use arrow::compute::{filter, take};
+use arrow_array::{Array, BooleanArray, FixedSizeBinaryArray, Int64Array};
+use rayon::prelude::*;
+
+use super::Tensor;
+use crate::error::Result;
+use crate::memory::{Block, Threads};
+
+/// About the size of one call's result.
+pub(super) const PIECE_BYTES: usize = 32 << 10;
+/// The elements that one call of `filter` looks at: a whole number of its mask's words.
+const FILTERED_ELEMENTS: usize = 32 << 10;
+/// From this many bytes on, threads save more than it costs to wake them.
+const MIN_PARALLEL_BYTES: usize = 1 << 20;
+
+/// Bytes seen as rows of one width.
+pub(super) struct Rows<'a> {
+    array: FixedSizeBinaryArray,
+    source: std::marker::PhantomData<&'a [u8]>,
+}
+
+impl<'a> Rows<'a> {
+    /// The whole rows in `source`. `width` is from 1 to [`PIECE_BYTES`].
+    pub fn new(source: &'a [u8], width: usize) -> Self {
+        let source = &source[..source.len() / width * width];
+        // SAFETY: the array lives no longer than the borrow, and `take` gives only copies of its bytes.
+        let bytes = unsafe { Buffer::from_custom_allocation(NonNull::from(source).cast(), source.len(), Arc::new(())) };
+        Self { array: FixedSizeBinaryArray::new(width as i32, bytes, None), source: std::marker::PhantomData }
+    }
+
+    /// Fills `target` with the rows at `positions`, which are in range.
+    pub fn take(&self, positions: &ScalarBuffer<i64>, target: &mut [u8]) -> Result<()> {
+        let width = self.array.value_length() as usize;
+        let (rows, bytes) = (PIECE_BYTES / width, target.len());
+        let pieces = target.chunks_mut(rows * width).zip((0..).step_by(rows)).collect();
+        for_each(pieces, bytes, |(piece, first): (&mut [u8], usize)| {
+            let positions = Int64Array::new(positions.slice(first, piece.len() / width), None);
+            piece.copy_from_slice(take(&self.array, &positions, None)?.as_fixed_size_binary().value_data());
+            Ok(())
+        })
+    }
+}
+
+/// The elements of `source` whose bits are set in `mask`, which has a bit for each.
+pub(super) fn filtered(source: &Tensor, mask: &BooleanBuffer) -> Result<Tensor> {
+    let (width, count) = (source.dtype.width(), mask.count_set_bits());
+    let values = source.storage();
+    let mut block = Block::recycled(count * width)?;
+    let (mut pieces, mut unwritten) = (Vec::new(), &mut *block);
+    for first in (0..mask.len()).step_by(FILTERED_ELEMENTS) {
+        let bits = mask.slice(first, FILTERED_ELEMENTS.min(mask.len() - first));
+        let piece = unwritten.split_off_mut(..bits.count_set_bits() * width).expect("the counts add up");
+        pieces.push((first, bits, piece));
+    }
+    for_each(pieces, count * width, |(first, bits, piece)| {
+        let kept = filter(&values.slice(first, bits.len()), &BooleanArray::new(bits, None))?;
+        piece.copy_from_slice(&kept.to_data().buffers()[0][..piece.len()]);
+        Ok(())
+    })?;
+    Tensor::from_block(source.dtype, [count], block)
+}
+
+/// Does `work` on each piece of a result of `bytes`, in parallel if that is large.
+pub(super) fn for_each<T: Send>(pieces: Vec<T>, bytes: usize, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+    match bytes < MIN_PARALLEL_BYTES {
+        true => pieces.into_iter().try_for_each(work),
+        false => Threads::shared().run(|| pieces.into_par_iter().try_for_each(&work)),
+    }
+}
