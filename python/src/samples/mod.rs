@@ -36,12 +36,12 @@ impl CoreCollate {
 
     /// The batch as nested dicts, and whether that is what the samples were.
     fn samples<'py>(&self, samples: &Bound<'py, PyList>) -> Result<(Object<'py>, bool)> {
-        let (py, mut reader) = (samples.py(), Reader::default());
-        let samples =
-            samples.iter().enumerate().map(|(row, sample)| reader.sample(&sample, row)).collect::<Result<Vec<_>>>()?;
-        let batch = py.detach(|| self.collate.samples(&samples, &self.specs))?;
-        let are_dicts = samples.iter().any(|sample| matches!(sample, sheaf::SampleValue::Dict(_)));
-        Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, are_dicts && !reader.saw_other_containers))
+        let py = samples.py();
+        let ((batch, are_dicts), saw_other_containers) = Reader::with_samples(samples, |samples| {
+            let are_dicts = samples.iter().any(|sample| matches!(sample, sheaf::SampleValue::Dict(_)));
+            Ok((self.collate.samples(samples, &self.specs)?, are_dicts))
+        })?;
+        Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, are_dicts && !saw_other_containers))
     }
 
     fn table<'py>(&self, data: &Object<'py>) -> Result<Object<'py>> {

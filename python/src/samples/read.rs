@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use arrow::buffer::Buffer;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -9,7 +10,7 @@ use sheaf::{SampleValue, Tensor};
 
 use super::torch::Torch;
 use crate::arrays::{is_array, to_tensor};
-use crate::error::{Failure, Result};
+use crate::error::{Failure, Result, bail};
 use crate::tree::check_depth;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -21,6 +22,8 @@ pub struct Reader<'py> {
     keys: Vec<Object<'py>>,
     lists: usize,
     torch: OnceCell<Option<Torch<'py>>>,
+    /// PyTorch's tensors that were borrowed, each with its memory. With None, they are copied.
+    loans: Option<Vec<(Object<'py>, Buffer)>>,
     /// Whether a tuple, a namespace or a key that is no string was read as if it were a plain dict's.
     pub saw_other_containers: bool,
 }
@@ -29,6 +32,25 @@ impl<'py> Reader<'py> {
     /// A reader for which a tuple is a list, as it is within one.
     pub fn of_arrays() -> Self {
         Self { lists: 1, ..Self::default() }
+    }
+
+    /// Gives all the `samples` to `work`, which runs no Python, and says whether any had other containers than dicts.
+    ///
+    /// PyTorch's tensors are not copied. If there are any, the GIL stays held, so that no thread can resize them.
+    pub fn with_samples<T: Send>(
+        samples: &Bound<'py, PyList>,
+        work: impl FnOnce(&[SampleValue]) -> sheaf::Result<T> + Send,
+    ) -> Result<(T, bool)> {
+        let (py, mut reader) = (samples.py(), Self { loans: Some(Vec::new()), ..Self::default() });
+        let samples =
+            samples.iter().enumerate().map(|(row, sample)| reader.sample(&sample, row)).collect::<Result<Vec<_>>>()?;
+        let loans = reader.loans.as_deref().unwrap_or_default();
+        let outcome = match reader.torch.get().and_then(Option::as_ref).filter(|_| !loans.is_empty()) {
+            None => py.detach(|| work(&samples))?,
+            Some(torch) if loans.iter().all(|(value, memory)| torch.still_holds(value, memory)) => work(&samples)?,
+            Some(_) => bail!(Value, "a tensor was resized or given other memory while the samples were read"),
+        };
+        Ok((outcome, reader.saw_other_containers))
     }
 
     pub fn sample(&mut self, sample: &Object<'py>, row: usize) -> Result<SampleValue> {
@@ -87,10 +109,17 @@ impl<'py> Reader<'py> {
     }
 
     /// An array of numbers from another framework, or a NumPy scalar.
-    fn array(&self, value: &Object<'py>) -> Result<Option<Tensor>> {
-        match self.torch.get_or_init(|| Torch::find(value.py())).as_ref().and_then(|torch| torch.borrow(value)) {
-            None if is_array(value)? => Ok(to_tensor(value).ok()),
-            borrowed => Ok(borrowed),
+    fn array(&mut self, value: &Object<'py>) -> Result<Option<Tensor>> {
+        let torch = self.torch.get_or_init(|| Torch::find(value.py())).as_ref();
+        // SAFETY: the tensor is copied at once, or is a loan, which `with_samples` checks before it is read.
+        match (torch.and_then(|torch| unsafe { torch.borrow(value) }), &mut self.loans) {
+            (Some(tensor), None) => Ok(Some(tensor.into_unshared()?)),
+            (Some(tensor), Some(loans)) => {
+                loans.push((value.clone(), tensor.buffer().clone()));
+                Ok(Some(tensor))
+            }
+            (None, _) if is_array(value)? => Ok(to_tensor(value).ok()),
+            (None, _) => Ok(None),
         }
     }
 

@@ -58,28 +58,47 @@ impl<'py> Torch<'py> {
     }
 
     /// A contiguous tensor in main memory, with no copy. Anything else is left to the general conversion.
-    pub fn borrow(&self, value: &Bound<'py, PyAny>) -> Option<Tensor> {
+    ///
+    /// # Safety
+    /// `resize_` and `set_` free a tensor's memory though the tensor lives on. So the result may be read only
+    /// while no Python has run, on any thread, since this call or since [`Self::still_holds`] was true of it.
+    pub unsafe fn borrow(&self, value: &Bound<'py, PyAny>) -> Option<Tensor> {
         let py = value.py();
         // A subclass, or a lazily negated view, need not have its values in its memory.
         if !value.is_exact_instance(&self.class) || value.call_method0(intern!(py, "is_neg")).ok()?.is_truthy().ok()? {
             return None;
         }
+        let (start, dtype, shape) = self.memory_of(value)?;
+        let (bytes, owner) =
+            (shape.iter().product::<usize>() * dtype.width(), AssertUnwindSafe(value.clone().unbind()));
+        // SAFETY: the tensor's elements are these bytes, for as long as the caller reads them.
+        let data = unsafe { Buffer::from_custom_allocation(start, bytes, Arc::new(owner)) };
+        Tensor::from_buffer(dtype, shape, data).ok()
+    }
+
+    /// Whether `value` still has the memory that was borrowed from it. It runs no Python.
+    pub fn still_holds(&self, value: &Bound<'py, PyAny>, borrowed: &Buffer) -> bool {
+        self.memory_of(value).is_some_and(|(start, dtype, shape)| {
+            let bytes = shape.iter().product::<usize>() * dtype.width();
+            (start.as_ptr().cast_const(), bytes) == (borrowed.as_ptr(), borrowed.len())
+        })
+    }
+
+    fn memory_of(&self, value: &Bound<'py, PyAny>) -> Option<(NonNull<u8>, DType, Vec<usize>)> {
+        if !value.is_exact_instance(&self.class) {
+            return None;
+        }
         let mut described = MaybeUninit::uninit();
         // SAFETY: `value` is of the class that the function belongs to.
         if unsafe { (self.describe)(value.as_ptr(), described.as_mut_ptr()) } != 0 {
-            PyErr::take(py);
+            PyErr::take(value.py());
             return None;
         }
         // SAFETY: the call succeeded, so it has written every field.
         let described = unsafe { described.assume_init() };
-        let (dtype, shape) = (described.dtype()?, described.contiguous_shape()?);
         let start =
             NonNull::new(described.data).filter(|_| described.device[0] == CPU && described.byte_offset == 0)?;
-        let (bytes, owner) =
-            (shape.iter().product::<usize>() * dtype.width(), AssertUnwindSafe(value.clone().unbind()));
-        // SAFETY: the tensor's elements are these bytes, and it keeps them alive.
-        let data = unsafe { Buffer::from_custom_allocation(start, bytes, Arc::new(owner)) };
-        Tensor::from_buffer(dtype, shape, data).ok()
+        Some((start, described.dtype()?, described.contiguous_shape()?))
     }
 }
 
