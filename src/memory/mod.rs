@@ -2,26 +2,24 @@
 
 mod arena;
 mod block;
+mod copy;
+mod detach;
+mod headroom;
 mod processor;
 mod region;
 mod threads;
 
 pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::Block;
+pub(crate) use copy::{Original, copy_array, copy_bits};
+pub(crate) use detach::{all_detached, detached};
+pub(crate) use headroom::{check_available, reserve};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use threads::{PerProcess, Threads};
 
 use arrow::datatypes::ArrowNativeType;
-
-use crate::error::{Result, error};
-
-/// Makes room for `more` items, or says that the system has none.
-pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
-    let bytes = items.len().saturating_add(more).saturating_mul(size_of::<T>());
-    items.try_reserve(more).map_err(|_| error!(Memory, "{bytes} bytes of memory cannot be allocated"))
-}
 
 /// Reads aligned bytes as numbers.
 pub(crate) fn typed<T: ArrowNativeType>(bytes: &[u8]) -> &[T] {

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
 
-use crate::error::{Result, error};
+use super::headroom::{check_available, refused};
+use crate::error::Result;
 
 /// A cache line, and what JAX needs to take memory without a copy.
 pub(super) const ALIGNMENT: usize = 64;
@@ -34,7 +35,8 @@ unsafe impl Sync for Region {}
 
 impl Region {
     pub fn new(len: usize) -> Result<Self> {
-        let refused = || error!(Memory, "{len} bytes of memory cannot be allocated");
+        check_available(len)?;
+        let refused = || refused(len);
         if len < HUGE_PAGE {
             // SAFETY: the layout's size is not zero.
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(Self::heap_layout(len)) });

@@ -36,10 +36,15 @@ pub(crate) enum Access<'a> {
     Remote(&'a dyn Remote),
 }
 
-/// An object in a store.
+/// A file that is read through something else, such as an object in a store.
 pub(crate) trait Remote: Send + Sync {
     /// Fetches the ranges concurrently. It is an error if the object has changed since it was found.
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+
+    /// Whether each fetch waits for a network.
+    fn is_slow(&self) -> bool {
+        true
+    }
 }
 
 impl Access<'_> {
@@ -55,6 +60,19 @@ impl Access<'_> {
             Ok(Bytes::from(bytes.freeze()))
         };
         ranges.iter().map(read_one).collect()
+    }
+
+    /// Fills `out` with the bytes from `start` on, which must lie within the file.
+    pub fn read_into(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Local(file) => file.read_exact_at(out, start)?,
+            Self::Remote(_) => out.copy_from_slice(&self.read_range(start..start + out.len() as u64)?),
+        }
+        Ok(())
+    }
+
+    pub fn is_slow(&self) -> bool {
+        matches!(self, Self::Remote(remote) if remote.is_slow())
     }
 
     pub fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
@@ -104,7 +122,7 @@ impl Version {
     }
 }
 
-/// A file that stays open, since it has no name or another process may replace it.
+/// A file that stays open, since it has no name.
 pub(super) struct HeldFile {
     file: std::fs::File,
     size: u64,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 
 use super::blob::{Access, Blob, Version};
-use super::find::{Found, Listing, Reach, is_hidden, split_glob};
+use super::find::{Found, Listing, Reach, is_hidden, is_searched, split_glob};
 use crate::error::{Error, Result, bail, error};
 
 pub(super) struct LocalFile {
@@ -109,8 +109,7 @@ impl Walk {
     }
 
     fn folder(&mut self, folder: &Path) -> Result<()> {
-        // A table's log is listed, since it shows that the folder must be refused.
-        self.each_in(folder, &mut |walk, name, path| match !is_hidden(name) || name == "_delta_log" {
+        self.each_in(folder, &mut |walk, name, path| match is_searched(name) {
             true => walk.entry(path),
             false => Ok(()),
         })

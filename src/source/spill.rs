@@ -14,7 +14,7 @@ use tempfile::TempPath;
 use super::blob::HeldFile;
 use super::cache::{Cache, draft_in, unwritable};
 use super::files::Files;
-use super::ipc::IpcFile;
+use super::ipc::{CheckedFile, IpcFile, Summing};
 use super::open::Opened;
 use super::size::decoded_bytes;
 use crate::error::Result;
@@ -24,12 +24,19 @@ pub(super) const MAX_HELD_BYTES: u64 = 32 << 20;
 /// About the most that is written as one section.
 pub(super) const SECTION_BYTES: u64 = 4 << 20;
 
+/// A batch of that many decoded `bytes`, cut evenly into pieces of about [`SECTION_BYTES`].
+pub(super) fn sections_of(batch: &RecordBatch, bytes: u64) -> impl Iterator<Item = RecordBatch> {
+    let rows = batch.num_rows();
+    let step = rows.div_ceil((bytes / SECTION_BYTES).max(1) as usize).max(1);
+    (0..rows).step_by(step).map(move |start| batch.slice(start, step.min(rows - start)))
+}
+
 /// An Arrow file being written.
 ///
 /// Unless it is kept in the cache it has no name, so the system removes it with the last process that
 /// holds it, however that ends.
 pub(crate) struct Spill {
-    writer: FileWriter<BufWriter<File>>,
+    writer: FileWriter<Summing<BufWriter<File>>>,
     folder: PathBuf,
     /// The draft's name, and the one that it gets when whole.
     names: Option<(TempPath, PathBuf)>,
@@ -40,23 +47,22 @@ impl Spill {
     /// Starts a file for batches of `schema`. With a `key` and a cache folder, it is kept for [`Self::find`].
     pub fn create(cache: &Cache, key: Option<u64>, schema: &Schema) -> Result<Self> {
         let folder = cache.folder().map_or_else(std::env::temp_dir, PathBuf::from);
-        let (file, names) = match key.and_then(|key| cache.path(key, "arrow")) {
+        let (file, names) = match key.and_then(|key| cache.path(key, "rows")) {
             Some(path) => {
                 let (file, draft) = draft_in(&folder)?.into_parts();
                 (file, Some((draft, path)))
             }
             None => (tempfile::tempfile_in(&folder).map_err(|cause| unwritable(&folder, cause))?, None),
         };
-        let writer = FileWriter::try_new_buffered(file, schema).map_err(|cause| unwritable(&folder, cause))?;
+        let writer = FileWriter::try_new(Summing::new(BufWriter::new(file)), schema)
+            .map_err(|cause| unwritable(&folder, cause))?;
         Ok(Self { writer, folder, names, sections: 0 })
     }
 
     /// Adds the rows of `batch`, and gives the numbers of the sections that they became.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<Range<usize>> {
-        let (first, rows) = (self.sections, batch.num_rows());
-        let step = rows.div_ceil((decoded_bytes(batch) / SECTION_BYTES).max(1) as usize).max(1);
-        for start in (0..rows).step_by(step) {
-            let section = batch.slice(start, step.min(rows - start));
+        let first = self.sections;
+        for section in sections_of(batch, decoded_bytes(batch)) {
             self.writer.write(&section).map_err(|cause| unwritable(&self.folder, cause))?;
             self.sections += 1;
         }
@@ -68,7 +74,9 @@ impl Spill {
         Opened::of_part(Arc::new(self.into_file("")?), Cache::default())?.select(None)
     }
 
-    /// What was written under `key`, by this process or another, unless it is missing or damaged.
+    /// What was written under `key`, by this process or another, unless it is missing or its index is damaged.
+    ///
+    /// Damage to its rows is an error when they are read, and removes it.
     pub fn find(cache: &Cache, key: u64) -> Option<Files> {
         Opened::of_part(Arc::new(Self::find_file(cache, key)?), Cache::default()).ok()?.select(None).ok()
     }
@@ -76,21 +84,24 @@ impl Spill {
     /// Ends the file, with a `note` in its footer.
     pub(super) fn into_file(mut self, note: &str) -> Result<IpcFile> {
         self.writer.write_metadata(super::ipc::NOTE, note);
-        let file = self.writer.into_inner().map_err(|cause| unwritable(&self.folder, cause))?;
-        let file = file.into_inner().map_err(|cause| unwritable(&self.folder, cause))?;
-        if let Some((draft, path)) = self.names {
-            file.sync_data()
-                .and_then(|()| Ok(draft.persist(path)?))
-                .map_err(|cause| unwritable(&self.folder, cause))?;
-        }
-        open_held(file)
+        let failed = |cause: &dyn std::fmt::Display| unwritable(&self.folder, cause);
+        let summed = self.writer.into_inner().map_err(|cause| failed(&cause))?;
+        let Some((draft, path)) = self.names else {
+            let file = summed.into_plain().into_inner().map_err(|cause| failed(&cause))?;
+            return IpcFile::open(Arc::new(HeldFile::new(file)?));
+        };
+        let keep = || -> std::io::Result<File> {
+            let file = summed.into_checked()?.into_inner()?;
+            file.sync_data()?;
+            draft.persist(&path)?;
+            Ok(file)
+        };
+        let file = CheckedFile::new(keep().map_err(|cause| failed(&cause))?, path);
+        IpcFile::open(Arc::new(file.ok_or_else(|| failed(&"what was written cannot be read back"))?))
     }
 
     pub(super) fn find_file(cache: &Cache, key: u64) -> Option<IpcFile> {
-        open_held(File::open(cache.path(key, "arrow")?).ok()?).ok()
+        let path = cache.path(key, "rows")?;
+        IpcFile::open(Arc::new(CheckedFile::new(File::open(&path).ok()?, path)?)).ok()
     }
-}
-
-fn open_held(file: File) -> Result<IpcFile> {
-    IpcFile::open(Arc::new(HeldFile::new(file)?))
 }

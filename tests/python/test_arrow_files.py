@@ -6,6 +6,7 @@ import random
 import re
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.ipc
@@ -57,13 +58,52 @@ def test_every_layout_is_read_from_a_sliced_table():
     assert pa.table(sheaf.Dataset(table)).to_pylist() == table.to_pylist()
 
 
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_any_rows_of_every_layout_are_read_from_one_batch(tmp_path, compression):
+    draw = np.random.default_rng(0)
+    table = pa.concat_tables([every_layout()] * 8).combine_chunks()
+    table = table.append_column("n", [np.arange(40)]).append_column("flag", [[True, None, False, True] * 10])
+    # Rows that are this wide are read one by one, and narrow ones along with their neighbours.
+    table = table.append_column("wide", [[bytes([row]) * 70_000 for row in range(40)]])
+    path, rows = save(tmp_path / "a.arrow", table, compression=compression), table.to_pylist()
+    for columns in [table.column_names, table.column_names[:-1]] * 10:
+        chosen = sorted(draw.choice(40, draw.integers(1, 20), replace=False).tolist())
+        data = sheaf.Dataset(path, columns=columns, where=f"n IN ({str(chosen)[1:-1]})")
+        assert pa.table(data).to_pylist() == [{name: rows[row][name] for name in columns} for row in chosen]
+
+
+@pytest.mark.parametrize("compression", ["uncompressed", "zstd"])
+def test_a_file_from_polars_streams(tmp_path, compression):
+    frame = pl.DataFrame({"n": range(5000), "text": [f"row {n} " * (n % 9) for n in range(5000)]})
+    frame = frame.sample(fraction=1, shuffle=True, seed=0)
+    frame.write_ipc(tmp_path / "a.arrow", compression=compression)
+    batches = sheaf.Loader(tmp_path / "a.arrow", 100, shuffle=True, memory="64KiB")
+    assert sorted(row for batch in batches for row in zip(batch["n"], batch["text"], strict=True)) == sorted(
+        frame.rows()
+    )
+
+
+def test_a_column_that_cannot_be_read_may_be_left_out(tmp_path):
+    kinds, members = pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])]
+    dense = pa.UnionArray.from_dense(kinds, pa.array([1, 0], pa.int32()), members)
+    table = pa.table({"sparse": pa.UnionArray.from_sparse(kinds, members), "dense": dense, "x": [5, 6]})
+    for source in [table, table.slice(1), save(tmp_path / "a.arrow", table)]:
+        assert sheaf.Dataset(source, columns=["x"])[-1]["x"] == 6
+
+
+@pytest.mark.parametrize("values", [[None, None], [[], []], [{"a": None}] * 2, [[{"a": None, "b": 1}], None]])
+def test_a_polars_frame_may_hold_the_null_type(values):
+    columns = {"x": [1, 2], "note": values}
+    assert pa.table(sheaf.Dataset(pl.DataFrame(columns))).to_pydict() == columns
+
+
 def test_a_stream_may_replace_its_dictionary(tmp_path):
     parts = [pa.table({"x": pa.array(words).dictionary_encode()}) for words in (["red", "blue"], ["blue", "green"])]
     path = save(tmp_path / "a.arrows", pa.concat_tables(parts), pa.ipc.new_stream)
     assert pa.table(sheaf.Dataset(path))["x"].to_pylist() == ["red", "blue", "blue", "green"]
 
 
-def test_a_mapped_batch_is_read_in_pieces_again_and_again(tmp_path):
+def test_a_large_batch_is_read_in_pieces_again_and_again(tmp_path):
     table = pa.table({"n": np.arange(200_000), "text": pa.array(np.arange(200_000)).cast(pa.string())})
     data = sheaf.Dataset(save(tmp_path / "a.arrow", table), where="n IN (3, 4, 199999)")
     for _ in range(2):

@@ -4,6 +4,7 @@ mod dtypes;
 mod index;
 mod indexing;
 mod input;
+mod null_arrays;
 mod target;
 
 use pyo3::prelude::*;
@@ -13,6 +14,7 @@ pub use dtypes::{numpy_dtype, parse_dtype};
 pub use index::{parse_index, parse_index_item};
 pub use indexing::into_leaves;
 pub use input::{is_array, to_scalar, to_tensor};
+pub use null_arrays::{mend_nulls, mended};
 pub use target::Target;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -7,6 +7,7 @@ use arrow_schema::{Field, Schema};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
+use crate::arrays::{mend_nulls, mended};
 use crate::error::{Result, bail};
 use crate::tree::check_depth;
 
@@ -24,7 +25,7 @@ pub fn import_stream(source: &Bound<'_, PyAny>) -> Result<Box<dyn RecordBatchRea
     if described {
         check_table(&schema)?;
     }
-    Ok(Box::new(RecordBatchStreamReader::try_new(stream)?))
+    Ok(Box::new(RecordBatchStreamReader::try_new(if described { mended(stream, schema) } else { stream })?))
 }
 
 /// The schema of an object with `__arrow_c_schema__`.
@@ -40,14 +41,17 @@ pub fn import_schema(source: &Bound<'_, PyAny>) -> Result<Schema> {
 pub fn import_array(source: &Bound<'_, PyAny>) -> Result<(Field, ArrayRef)> {
     let (schema, array): (Bound<'_, PyAny>, Bound<'_, PyAny>) = source.call_method0("__arrow_c_array__")?.extract()?;
     // SAFETY: capsules of these names hold a schema and an array. The array is moved out, and left marked as released.
-    let (described, array) =
+    let (described, mut array) =
         unsafe { (&*contents(&schema, c"arrow_schema")?, FFI_ArrowArray::from_raw(contents(&array, c"arrow_array")?)) };
     check_schema(described)?;
     if array.is_released() {
         bail!(Value, "the Arrow array has been consumed already");
     }
     // SAFETY: the two describe one array, which is validated before anything reads it.
-    let data = unsafe { from_ffi(array, described) }?;
+    let data = unsafe {
+        mend_nulls(&mut array, described);
+        from_ffi(array, described)
+    }?;
     data.validate_full()?;
     Ok((Field::try_from(described)?, make_array(data)))
 }

@@ -7,12 +7,12 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow_array::{
     ArrayRef, BooleanArray, FixedSizeListArray, LargeBinaryArray, LargeListArray, LargeStringArray, NullArray,
-    RecordBatch, StructArray, make_array,
+    RecordBatch, RecordBatchIterator, StructArray, make_array,
 };
 use arrow_schema::{DataType, Field};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use sheaf::{DType, Tensor};
+use sheaf::{DType, Source, Tensor};
 
 use super::capsules::import_array;
 use crate::arrays::to_tensor;
@@ -20,6 +20,14 @@ use crate::error::{Result, bail};
 
 type Object<'py> = Bound<'py, PyAny>;
 
+/// The columns as a source, which copies them when it is opened.
+pub fn source_of_plan(plan: &Object<'_>) -> Result<Source> {
+    let batch = batch_of_plan(plan)?;
+    let schema = batch.schema();
+    Ok(Source::table(Box::new(RecordBatchIterator::new([Ok(batch)], schema))))
+}
+
+/// The columns over the arrays' own memory, which their owner can still write to.
 pub fn batch_of_plan(plan: &Object<'_>) -> Result<RecordBatch> {
     Ok(build("", plan)?.1.as_struct().into())
 }

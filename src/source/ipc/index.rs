@@ -12,6 +12,7 @@ use twox_hash::XxHash64;
 
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_DEPTH;
+use crate::panics::catch_decoder_panic;
 use crate::source::blob::Access;
 use crate::source::digest::hash_all;
 use crate::source::schema::too_deep;
@@ -93,7 +94,7 @@ fn schema_of(schema: Option<arrow::ipc::Schema>) -> Result<Schema> {
     if !schema.endianness().equals_to_target_endianness() {
         bail!(Value, "the file was written with another byte order than this machine's");
     }
-    try_fb_to_schema(schema).map_err(damaged)
+    catch_decoder_panic(|| try_fb_to_schema(schema).map_err(damaged))
 }
 
 impl Index {

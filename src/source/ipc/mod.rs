@@ -1,36 +1,45 @@
-//! Reads Arrow IPC files and streams, mapping their batches into memory.
+//! Reads Arrow IPC files and streams.
 
+mod body;
+mod checked;
 mod index;
+mod layout;
 mod sizes;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::buffer::Buffer;
-use arrow::ipc::reader::{RecordBatchDecoder, read_dictionary};
-use arrow_array::{ArrayRef, RecordBatch};
-use arrow_data::UnsafeFlag;
-use arrow_schema::{Schema, SchemaRef};
-use bytes::Bytes;
+use arrow::ipc::reader::read_dictionary;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
+use arrow_schema::{DataType, Fields, Schema, SchemaRef};
+use rayon::prelude::*;
 
+pub(super) use self::checked::{CheckedFile, Summing};
+
+use self::body::Body;
 use self::index::{Frame, Index, damaged};
-use self::sizes::{check_expansion, node_bytes, node_paths};
-use super::blob::{Access, Blob};
+use self::layout::{Layout, Node, flattened};
+use self::sizes::{check_expansion, node_bytes};
+use super::blob::Blob;
 use super::part::Part;
-use super::resident::{copy_rows, slices, wanted_columns};
+use super::resident::copy_rows;
 use super::schema::normalize;
 use super::table::Section;
 use crate::column::{Names, all_paths};
 use crate::error::Result;
-use crate::memory::Arena;
+use crate::memory::{Arena, copy_array};
 use crate::panics::catch_decoder_panic;
 
 /// The key in a footer under which the project keeps notes on a file of its own.
 pub(super) const NOTE: &str = "sheaf:note";
-/// Smaller batches are copied, since a process may hold only so many mappings.
-const MIN_MAPPED_BYTES: u64 = 1 << 20;
+/// Unwanted rows of up to this many bytes are read along with their neighbours, which is quicker than skipping them.
+const MAX_GAP_BYTES: f64 = (64 << 10) as f64;
+/// About the most that is read at once only to keep some of it.
+const MAX_SPAN_BYTES: f64 = (8 << 20) as f64;
+/// From this size on, columns are read in parallel.
+const MIN_PARALLEL_BYTES: f64 = (1 << 20) as f64;
 
 type Dictionaries = Arc<HashMap<i64, ArrayRef>>;
 
@@ -38,8 +47,7 @@ type Dictionaries = Arc<HashMap<i64, ArrayRef>>;
 pub(super) struct IpcFile {
     blob: Arc<dyn Blob>,
     schema: SchemaRef,
-    /// The path of each array in a batch, in the order of the format.
-    paths: Arc<[Names]>,
+    columns: Arc<[Node]>,
     batches: Vec<Arc<Batch>>,
     fingerprint: u64,
     note: Arc<str>,
@@ -51,37 +59,38 @@ struct Batch {
     /// The decoded size of each array.
     bytes: Vec<u64>,
     dictionaries: Dictionaries,
-    /// The columns that have been validated, which a large batch that is read in pieces needs only once.
-    valid: Vec<AtomicBool>,
 }
 
 impl IpcFile {
     pub fn open(blob: Arc<dyn Blob>) -> Result<Self> {
-        catch_decoder_panic(|| {
-            let access = blob.open()?;
-            let Index { schema, frames, fingerprint, note } = Index::read(&access, blob.size())?;
-            normalize(&schema)?;
-            let (mut batches, mut dictionaries) = (Vec::new(), Dictionaries::default());
-            for frame in frames {
-                let message = frame.message()?;
-                if let Some(dictionary) = message.header_as_dictionary_batch() {
-                    let body = Buffer::from(access.read_range(frame.body.clone())?);
-                    dictionary.data().map_or(Ok(()), |batch| check_expansion(&batch, &body))?;
-                    let known = Arc::make_mut(&mut dictionaries);
-                    read_dictionary(&body, dictionary, &schema, known, &message.version()).map_err(damaged)?;
-                    continue;
-                }
-                let batch = message.header_as_record_batch().ok_or_else(|| damaged("a message is not a batch"))?;
-                let rows = u64::try_from(batch.length()).map_err(damaged)?;
-                if rows > 0 {
-                    let bytes = node_bytes(&schema, &batch, &frame, &access, &dictionaries)?;
-                    let valid = schema.fields().iter().map(|_| AtomicBool::new(false)).collect();
-                    batches.push(Arc::new(Batch { frame, rows, bytes, dictionaries: dictionaries.clone(), valid }));
-                }
+        let file = Self::read_index(blob.clone());
+        blob.check_unchanged().and(file)
+    }
+
+    fn read_index(blob: Arc<dyn Blob>) -> Result<Self> {
+        let access = blob.open()?;
+        let Index { schema, frames, fingerprint, note } = Index::read(&access, blob.size())?;
+        normalize(&schema)?;
+        let columns: Arc<[Node]> = Node::columns(&schema).into();
+        let (mut batches, mut dictionaries) = (Vec::new(), Dictionaries::default());
+        for frame in frames {
+            let message = frame.message()?;
+            if let Some(dictionary) = message.header_as_dictionary_batch() {
+                let body = Buffer::from(access.read_range(frame.body.clone())?);
+                dictionary.data().map_or(Ok(()), |batch| check_expansion(&batch, &body))?;
+                let known = Arc::make_mut(&mut dictionaries);
+                catch_decoder_panic(|| {
+                    read_dictionary(&body, dictionary, &schema, known, &message.version()).map_err(damaged)
+                })?;
+                continue;
             }
-            let paths = node_paths(&schema).into();
-            Ok(Self { blob: blob.clone(), schema: Arc::new(schema), paths, batches, fingerprint, note: note.into() })
-        })
+            let layout = Layout::new(&frame, &columns)?;
+            if layout.rows > 0 {
+                let bytes = node_bytes(&columns, &layout, &access, &dictionaries)?;
+                batches.push(Arc::new(Batch { frame, rows: layout.rows, bytes, dictionaries: dictionaries.clone() }));
+            }
+        }
+        Ok(Self { blob: blob.clone(), schema: Arc::new(schema), columns, batches, fingerprint, note: note.into() })
     }
 
     pub fn with_fingerprint(self, fingerprint: u64) -> Self {
@@ -95,8 +104,38 @@ impl IpcFile {
     /// Some of the sections as a file of their own, if there are such.
     pub fn excerpt(&self, sections: &[usize], fingerprint: u64) -> Option<Self> {
         let batches = sections.iter().map(|&section| self.batches.get(section).cloned()).collect::<Option<_>>()?;
-        let (blob, schema, paths) = (self.blob.clone(), self.schema.clone(), self.paths.clone());
-        Some(Self { blob, schema, paths, batches, fingerprint, note: "".into() })
+        let (blob, schema, columns) = (self.blob.clone(), self.schema.clone(), self.columns.clone());
+        Some(Self { blob, schema, columns, batches, fingerprint, note: "".into() })
+    }
+
+    fn read_rows(
+        &self,
+        batch: &Batch,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        arena: &Arena,
+    ) -> Result<Vec<RecordBatch>> {
+        let layout = Layout::new(&batch.frame, &self.columns)?;
+        let body = Body::new(self.blob.open()?, batch.frame.body.clone(), layout, &batch.dictionaries)?;
+        let types: HashMap<_, _> = wanted.fields().iter().map(|field| (field.name(), field.data_type())).collect();
+        let columns: Vec<(&Node, &DataType)> =
+            self.columns.iter().filter_map(|node| Some((node, *types.get(node.field.name())?))).collect();
+        let nodes = columns.iter().flat_map(|(node, _)| flattened(std::slice::from_ref(node)));
+        let row_bytes = nodes.map(|node| batch.bytes[node.index] as f64).sum::<f64>() / batch.rows as f64;
+        let read_span = |span: Range<usize>, arena: &Arena| {
+            let is_large = span.len() as f64 * row_bytes >= MIN_PARALLEL_BYTES;
+            read_columns(&body, &columns, span, is_large, arena)
+        };
+        let read_group = |group: &[Range<usize>]| match group {
+            [only] => read_span(only.clone(), arena),
+            _ => {
+                let span = group[0].start..group[group.len() - 1].end;
+                let within: Vec<_> = group.iter().map(|rows| rows.start - span.start..rows.end - span.start).collect();
+                copy_rows(&read_span(span, &Arena::new(0))?, &within)
+            }
+        };
+        let groups = if body.is_read_in_bulk() { vec![rows] } else { neighbours(rows, row_bytes) };
+        groups.into_iter().map(read_group).collect()
     }
 }
 
@@ -107,39 +146,16 @@ impl Part for IpcFile {
 
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
         let wanted: HashSet<Names> = all_paths(wanted.fields()).into_iter().collect();
-        let nodes: Vec<usize> = (0..self.paths.len()).filter(|&node| wanted.contains(&self.paths[node])).collect();
+        let nodes = flattened(&self.columns).into_iter().filter(|node| wanted.contains(&node.path));
+        let nodes: Vec<usize> = nodes.map(|node| node.index).collect();
         let bytes = |batch: &Batch| nodes.iter().map(|&node| batch.bytes[node]).fold(0, u64::saturating_add);
         self.batches.iter().map(|batch| Section { rows: batch.rows, bytes: bytes(batch) }).collect()
     }
 
-    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, _: &Arena) -> Result<Vec<RecordBatch>> {
-        let Batch { frame, dictionaries, valid, .. } = &*self.batches[section];
-        let message = frame.message()?;
-        let header = message.header_as_record_batch().ok_or_else(|| damaged("a message is not a batch"))?;
-        let (body, is_mapped) = match self.blob.open()? {
-            Access::Local(file) if frame.body.end - frame.body.start >= MIN_MAPPED_BYTES => {
-                (map(&file, &frame.body)?, true)
-            }
-            access => (Buffer::from(access.read_range(frame.body.clone())?), false),
-        };
-        check_expansion(&header, &body)?;
-        let columns = wanted_columns(&self.schema, wanted);
-        let mut skip_validation = UnsafeFlag::new();
-        // SAFETY: these very bytes have passed validation: opening the blob fails once the file has changed.
-        unsafe { skip_validation.set(is_mapped && columns.iter().all(|&column| valid[column].load(Relaxed))) };
-        let batch = RecordBatchDecoder::try_new(&body, header, self.schema.clone(), dictionaries, &message.version())
-            .and_then(|decoder| {
-                decoder.with_projection(Some(&columns)).with_skip_validation(skip_validation).read_record_batch()
-            })
-            .map_err(damaged)?;
-        columns.iter().for_each(|&column| valid[column].store(true, Relaxed));
-        // A slice of a copy would hold all of the copy, though only the slice is counted.
-        let is_whole = rows[0].len() == batch.num_rows();
-        let is_shared = columns.len() < self.schema.fields().len() && header.compression().is_none();
-        match (is_mapped && header.compression().is_none()) || (is_whole && !is_shared) {
-            true => slices(&batch, rows),
-            false => Ok(vec![copy_rows(&batch, rows)?]),
-        }
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
+        let chunks = self.read_rows(&self.batches[section], rows, wanted, arena);
+        // A change while it was read may have left it valid, or may be why it was not.
+        self.blob.check_unchanged().and(chunks)
     }
 
     fn fingerprint(&self) -> u64 {
@@ -147,9 +163,42 @@ impl Part for IpcFile {
     }
 }
 
-fn map(file: &std::fs::File, range: &Range<u64>) -> Result<Buffer> {
-    let mut options = memmap2::MmapOptions::new();
-    // SAFETY: the range lies within the file, which must not be rewritten in place while it is in use.
-    let mapping = unsafe { options.offset(range.start).len((range.end - range.start) as usize).map(file) }?;
-    Ok(Buffer::from(Bytes::from_owner(mapping)))
+/// `rows` in groups that are best read as one range each.
+fn neighbours(rows: &[Range<usize>], row_bytes: f64) -> Vec<&[Range<usize>]> {
+    let bytes = |rows: Range<usize>| rows.len() as f64 * row_bytes;
+    let (mut groups, mut first) = (Vec::new(), 0);
+    for next in 1..rows.len() {
+        let (gap, span) = (rows[next - 1].end..rows[next].start, rows[first].start..rows[next].end);
+        if bytes(gap) > MAX_GAP_BYTES || bytes(span) > MAX_SPAN_BYTES {
+            groups.push(&rows[first..next]);
+            first = next;
+        }
+    }
+    groups.push(&rows[first..]);
+    groups
+}
+
+/// The `rows` of each column, with the fields of its wanted type.
+fn read_columns(
+    body: &Body,
+    columns: &[(&Node, &DataType)],
+    rows: Range<usize>,
+    in_parallel: bool,
+    arena: &Arena,
+) -> Result<RecordBatch> {
+    let read_one = |&(node, wanted): &(&Node, &DataType)| {
+        let data = copy_array(&body.array(node), rows.clone(), Some(wanted), arena);
+        let array = data.and_then(|data| catch_decoder_panic(|| Ok(make_array(data))));
+        array.map_err(|error| error.in_column(node.field.name()))
+    };
+    let arrays: Vec<Result<ArrayRef>> =
+        if in_parallel { columns.par_iter().map(read_one).collect() } else { columns.iter().map(read_one).collect() };
+    let arrays: Vec<ArrayRef> = arrays.into_iter().collect::<Result<_>>()?;
+    let field_of = |((node, _), array): (&(&Node, _), &ArrayRef)| match node.field.data_type() == array.data_type() {
+        true => node.field.clone(),
+        false => Arc::new(node.field.as_ref().clone().with_data_type(array.data_type().clone())),
+    };
+    let fields: Fields = columns.iter().zip(&arrays).map(field_of).collect();
+    let count = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &count).map_err(damaged)
 }

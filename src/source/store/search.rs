@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Entry, Store};
 use crate::error::{ErrorKind, Result, error};
-use crate::source::find::{Found, Listing, Reach, is_hidden, split_glob};
+use crate::source::find::{Found, Listing, Reach, is_hidden, is_searched, split_glob};
 
 /// The file, the folder or the matches of the glob that `key` is. Files are named under `spelled`.
 pub(super) fn search(store: &dyn Store, spelled: &str, key: &str) -> Result<Listing> {
@@ -62,7 +62,7 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str) -> Result<(Reach, &'a str
 
 /// Whether a search finds the file at this path below its folder.
 fn is_reached(below: &str, wildcard: Option<&glob::Pattern>) -> bool {
-    let is_searched = |path: &str| !path.split('/').any(|name| is_hidden(name) && name != "_delta_log");
+    let is_searched = |path: &str| path.split('/').all(is_searched);
     let Some(wildcard) = wildcard else { return !below.is_empty() && is_searched(below) };
     let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };
     let has_hidden = |path: &str| path.split('/').any(is_hidden);
