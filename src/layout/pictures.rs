@@ -11,7 +11,7 @@ use super::sources::{Source, expand_all};
 use super::{Column, Fill, Layout, Leaf, Missing, Output, Pad, Reading, Role};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
 use crate::error::{Error, Result, bail, error};
-use crate::media::{Damaged, Decoder};
+use crate::media::{Damaged, Decoder, check_codecs};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 use crate::warning::{Warning, WarningKind};
@@ -131,6 +131,9 @@ impl Layout {
                 Value,
                 "Pad's jagged and fill do not go with pictures, which are padded with zeros or with fill='edge'"
             );
+        }
+        if pictures.timestamp.is_some() {
+            check_codecs()?;
         }
         let rules = request.rules()?;
         let (depth, walked) = (rules.len(), self.walked_shape(request, &rules, true));

@@ -14,6 +14,7 @@ use super::kept::{Kept, Picture};
 use super::pixels::Pixels;
 use super::resize::{Source, resize};
 use super::slot::{Placing, SlotWriter};
+use super::video::{FrameCell, Videos};
 use crate::error::{Error, Result};
 use crate::memory::Threads;
 use crate::source::Root;
@@ -55,12 +56,13 @@ pub(crate) struct Decoder {
     kept: Arc<Kept>,
     threads: Arc<Threads>,
     writer: SlotWriter,
+    videos: Videos,
 }
 
 impl Decoder {
     pub fn new(image: Image, root: Root, kept: Arc<Kept>, threads: Arc<Threads>) -> Result<Self> {
         image.check()?;
-        Ok(Self { writer: SlotWriter::new(&image)?, image, root, kept, threads })
+        Ok(Self { writer: SlotWriter::new(&image)?, image, root, kept, threads, videos: Videos::new() })
     }
 
     /// Whether [`Self::decode`] may wait for the network, and so is better called from outside its threads.
@@ -69,7 +71,22 @@ impl Decoder {
     }
 
     /// Calls `each` once for every request, with its index, from any thread. Gives the time that the threads spent.
-    pub fn decode(&self, requests: &[Request], each: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<Duration> {
+    pub fn decode<'a>(
+        &self,
+        requests: &[Request<'a>],
+        each: &(dyn Fn(usize, Result<Finished>) + Sync),
+    ) -> Result<Duration> {
+        let frame = |request: &Request<'a>| match request.cell {
+            Cell::Frame { path, timestamp } => Some(FrameCell { path, timestamp }),
+            _ => None,
+        };
+        if let Some(frames) = requests.iter().map(frame).collect::<Option<Vec<_>>>() {
+            let kept = Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use());
+            let finish = |index: usize, picture: Result<Arc<Picture>>| {
+                each(index, picture.and_then(|picture| self.of_picture(picture, requests[index].draw)))
+            };
+            return self.threads.run(|| Ok(self.videos.pictures(&frames, &self.image, &self.root, kept, &finish)));
+        }
         let downloads = self.download(requests);
         self.in_parallel(requests.len(), &|index| {
             each(index, self.finished(requests[index], downloads[index].as_ref()))
@@ -112,7 +129,7 @@ impl Decoder {
         let path = match request.cell {
             Cell::Bytes(bytes) => return self.of_bytes(bytes, None, request.draw),
             Cell::Path(path) => path,
-            Cell::Frame { .. } => return Err(crate::error::error!(Type, "video frames cannot be decoded yet")),
+            Cell::Frame { .. } => unreachable!("a column's cells are all frames, or none is"),
         };
         let path_key = self.path_key(path);
         if let Some(picture) = self.kept.key_of_path(path_key).and_then(|key| self.kept.get(key)) {

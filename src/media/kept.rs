@@ -32,7 +32,7 @@ impl From<Pixels> for Picture {
     }
 }
 
-/// One loader's pictures. Nothing is evicted: under a shuffle, any choice of pictures is met equally often.
+/// One loader's pictures. It evicts none itself: under a shuffle, any choice of pictures is met equally often.
 pub(crate) struct Kept {
     room: AtomicU64,
     held: PerProcess<Mutex<Held>>,
@@ -79,6 +79,18 @@ impl Kept {
 
     pub fn insert(&self, key: u64, picture: &Arc<Picture>) -> Result<()> {
         if self.hold(key, picture) || !self.has_folder() { Ok(()) } else { self.cache.put(key, &to_record(picture)?) }
+    }
+
+    pub(super) fn is_in_memory(&self, key: u64) -> bool {
+        self.held().pictures.contains_key(&key)
+    }
+
+    /// Lets go of a picture to make room for another. Says whether it was in memory.
+    pub(super) fn release(&self, key: u64) -> bool {
+        let mut held = self.held();
+        let Some(picture) = held.pictures.remove(&key) else { return false };
+        held.bytes -= picture.pixels.bytes.capacity() as u64 + ENTRY_BYTES;
+        true
     }
 
     /// Whether a picture could be found at all, which says whether its key is worth working out.

@@ -15,9 +15,12 @@ mod kept;
 mod pixels;
 mod resize;
 mod slot;
+mod video;
 
 pub(crate) use decoder::{Cell, Decoder, Finished, Request};
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Damaged, Image};
 pub(crate) use kept::{Kept, Picture};
 pub(crate) use pixels::Pixels;
+pub(crate) use video::check_codecs;
+pub use video::find_ffmpeg_in;

@@ -1,0 +1,86 @@
+//! The boxes of which an MP4 file is made.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result, error};
+
+pub(super) type Name = [u8; 4];
+
+pub(super) fn malformed() -> Error {
+    error!(Damaged, "its index is cut short or damaged")
+}
+
+/// Bytes that are read from the front, as big-endian numbers or as boxes.
+#[derive(Clone, Copy)]
+pub(super) struct Contents<'a>(pub &'a [u8]);
+
+impl<'a> Contents<'a> {
+    pub fn take(&mut self, len: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..len).ok_or_else(malformed)
+    }
+
+    pub fn after(mut self, len: usize) -> Result<Self> {
+        self.take(len)?;
+        Ok(self)
+    }
+
+    pub fn number(&mut self, bytes: usize) -> Result<u64> {
+        Ok(self.take(bytes)?.iter().fold(0, |all, &byte| all << 8 | u64::from(byte)))
+    }
+
+    pub fn u32(&mut self) -> Result<u32> {
+        Ok(self.number(4)? as u32)
+    }
+
+    pub fn signed(&mut self, bytes: usize) -> Result<i64> {
+        let unused = 64 - 8 * bytes;
+        Ok((self.number(bytes)? << unused).cast_signed() >> unused)
+    }
+
+    /// Reads the version with which many boxes start. Gives the bytes of a time in that version, and the flags.
+    pub fn version(&mut self) -> Result<(usize, u32)> {
+        let both = self.u32()?;
+        Ok((if both >> 24 == 1 { 8 } else { 4 }, both & 0xff_ffff))
+    }
+
+    /// Reads a count, and gives that many entries of `width` bytes.
+    pub fn entries(&mut self, width: usize) -> Result<impl ExactSizeIterator<Item = Self> + use<'a>> {
+        let count = self.u32()? as usize;
+        Ok(self.take(count.saturating_mul(width))?.chunks_exact(width).map(Self))
+    }
+
+    /// Reads a box's header. Gives its name and where its contents lie, within the `room` bytes from its start.
+    pub fn header(mut self, room: u64) -> Result<(Name, Range<u64>)> {
+        let (size, name) = (self.u32()?, self.u32()?.to_be_bytes());
+        let contents = match size {
+            0 => 8..room,
+            1 => 16..self.number(8)?,
+            size => 8..size.into(),
+        };
+        if contents.start <= contents.end { Ok((name, contents)) } else { Err(malformed()) }
+    }
+
+    /// The boxes in it. Some writers end such a list with a few zeros.
+    pub fn children(mut self) -> Result<Vec<(Name, Self)>> {
+        let mut children = Vec::new();
+        while self.0.len() >= 8 {
+            let (name, contents) = self.header(self.0.len() as u64)?;
+            children.push((name, Self(self.take(contents.end as usize)?).after(contents.start as usize)?));
+        }
+        Ok(children)
+    }
+
+    pub fn all(self, name: &Name) -> Result<Vec<Self>> {
+        Ok(self.children()?.into_iter().filter(|(found, _)| found == name).map(|(_, child)| child).collect())
+    }
+
+    /// The first box at a path of names, if there is one.
+    pub fn find(self, path: &[&Name]) -> Result<Option<Self>> {
+        let Some((name, rest)) = path.split_first() else { return Ok(Some(self)) };
+        self.all(name)?.first().map_or(Ok(None), |child| child.find(rest))
+    }
+
+    pub fn get(self, path: &[&Name]) -> Result<Self> {
+        self.find(path)?.ok_or_else(malformed)
+    }
+}

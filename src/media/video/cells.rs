@@ -1,0 +1,176 @@
+//! Turns a batch's frame cells into pictures, decoding each group of frames once for all that are wanted of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+
+use super::decoding::{Decoders, Packets};
+use super::keeping::Keeper;
+use super::{Open, Video, Videos};
+use crate::error::{Error, Result};
+use crate::media::{Image, Kept, Picture};
+use crate::memory::Threads;
+use crate::source::Root;
+
+/// How many groups of remote frames are fetched at once.
+const REQUESTS: usize = 32;
+/// They only wait for the network.
+static WAITING: Threads = Threads::new(Some(REQUESTS));
+
+/// The frame of the video at `path` that is nearest to `timestamp`, in seconds.
+pub(crate) struct FrameCell<'a> {
+    pub path: &'a str,
+    pub timestamp: f64,
+}
+
+/// Takes a cell's position and its picture.
+type Deliver<'a> = &'a (dyn Fn(usize, Result<Arc<Picture>>) + Sync);
+
+/// The cells that want frames of one group.
+struct Job {
+    video: Arc<Video>,
+    cells_by_frame: BTreeMap<u32, Vec<usize>>,
+    /// What has been fetched ahead of the decoding.
+    packets: Option<Packets>,
+}
+
+struct Work<'a> {
+    decoders: &'a Decoders,
+    image: &'a Image,
+    keeper: Option<Keeper<'a>>,
+    deliver: Deliver<'a>,
+}
+
+impl Videos {
+    /// Calls `deliver` once for each of `cells`, in parallel. Gives the time that the threads took, together.
+    pub fn pictures(
+        &self,
+        cells: &[FrameCell<'_>],
+        image: &Image,
+        root: &Root,
+        kept: Option<&Kept>,
+        deliver: Deliver<'_>,
+    ) -> Duration {
+        let open = self.in_this_process();
+        let keeper = kept.map(|kept| Keeper { kept, spent: &open.spent, image });
+        let work = Work { decoders: &open.decoders, image, keeper, deliver };
+        let nanoseconds = AtomicU64::new(0);
+        let mut jobs = plan(open, cells, root, deliver);
+        for wave in jobs.chunks_mut(if root.is_remote() { REQUESTS } else { usize::MAX }) {
+            if root.is_remote() {
+                overlapping(root, || wave.par_iter_mut().with_max_len(1).for_each(|job| work.fetch(job)));
+            }
+            wave.par_iter_mut().with_max_len(1).for_each(|job| {
+                let start = Instant::now();
+                work.run(job);
+                nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+            });
+        }
+        Duration::from_nanos(nanoseconds.into_inner())
+    }
+}
+
+/// Runs the parallel iterators of `read` on threads enough to hide a remote store's delay.
+fn overlapping<T: Send>(root: &Root, read: impl FnOnce() -> T + Send) -> T {
+    match root.is_remote().then(|| WAITING.pool()) {
+        Some(Ok(pool)) => pool.install(read),
+        _ => read(),
+    }
+}
+
+/// Finds each cell's frame, and delivers the error of any that has none.
+fn plan(open: &Open, cells: &[FrameCell<'_>], root: &Root, deliver: Deliver<'_>) -> Vec<Job> {
+    let mut paths: Vec<&str> = cells.iter().map(|cell| cell.path).collect();
+    paths.sort_unstable();
+    paths.dedup();
+    let videos: Vec<_> = overlapping(root, || paths.par_iter().map(|path| open.video(root, path)).collect());
+    let mut jobs = BTreeMap::new();
+    for (at, cell) in cells.iter().enumerate() {
+        let place = paths.binary_search(&cell.path).expect("every path is listed");
+        let found = videos[place].clone().and_then(|video| Ok((video.index.frame_at(cell.timestamp)?, video)));
+        match found {
+            Ok((frame, video)) => {
+                let job = jobs.entry((place, video.index.group_of(frame).start));
+                let job = job.or_insert(Job { video, cells_by_frame: BTreeMap::new(), packets: None });
+                job.cells_by_frame.entry(frame).or_default().push(at);
+            }
+            Err(error) => deliver(at, Err(in_video(&root.name_of(cell.path), error))),
+        }
+    }
+    jobs.into_values().collect()
+}
+
+impl Work<'_> {
+    /// Reads what `job` will decode. An error is left for the decoding to meet.
+    fn fetch(&self, job: &mut Job) {
+        self.deliver_kept(job);
+        if let Some(frames) = self.frames_to_decode(job) {
+            job.packets = Packets::for_frames(&job.video, &frames).ok();
+        }
+    }
+
+    fn run(&self, job: &mut Job) {
+        self.deliver_kept(job);
+        let Some(frames) = self.frames_to_decode(job) else { return };
+        let Err(error) = self.decode(job, &frames) else { return };
+        // A damaged frame fails only the cells that need it, whatever else the batch holds.
+        while let Some((&frame, _)) = job.cells_by_frame.first_key_value() {
+            let outcome = if frames.len() == 1 { Err(error.clone()) } else { self.decode(job, &[frame]) };
+            if let Err(error) = outcome {
+                self.deliver(job, frame, Err(&in_video(&job.video.name, error)));
+            }
+        }
+    }
+
+    fn deliver_kept(&self, job: &mut Job) {
+        let Some(keeper) = &self.keeper else { return };
+        for frame in job.cells_by_frame.keys().copied().collect::<Vec<_>>() {
+            if let Some(picture) = keeper.get(&job.video, frame) {
+                self.deliver(job, frame, Ok(&picture));
+            }
+        }
+    }
+
+    fn frames_to_decode(&self, job: &Job) -> Option<Vec<u32>> {
+        let wanted: Vec<u32> = job.cells_by_frame.keys().copied().collect();
+        match &self.keeper {
+            _ if wanted.is_empty() => None,
+            Some(keeper) => Some(keeper.with_neighbours(&job.video, wanted)),
+            None => Some(wanted),
+        }
+    }
+
+    fn decode(&self, job: &mut Job, frames: &[u32]) -> Result<()> {
+        let (video, packets) = (job.video.clone(), job.packets.take());
+        self.decoders.decode(&video, frames, packets, &mut |number, frame| {
+            let picture = Arc::new(Picture::from(frame.to_rgb(self.image.resized(frame.size())?)?));
+            match &self.keeper {
+                Some(keeper) if job.cells_by_frame.contains_key(&number) => {
+                    keeper.keep_wanted(&video, number, &picture)?
+                }
+                Some(keeper) => keeper.keep_neighbour(&video, number, &picture)?,
+                None => {}
+            }
+            self.deliver(job, number, Ok(&picture));
+            Ok(())
+        })
+    }
+
+    /// Settles the cells that want `frame`.
+    fn deliver(&self, job: &mut Job, frame: u32, outcome: Result<&Arc<Picture>, &Error>) {
+        for cell in job.cells_by_frame.remove(&frame).unwrap_or_default() {
+            (self.deliver)(cell, outcome.cloned().map_err(Error::clone));
+        }
+    }
+}
+
+/// Names the video in the message, since an error's file is the one that holds the cell.
+fn in_video(name: &str, error: Error) -> Error {
+    match error.message().contains(name) {
+        true => error,
+        false => Error::new(error.kind(), format_args!("the video {name}: {}", error.message())).caused_by(error),
+    }
+}

@@ -1,0 +1,209 @@
+//! One of FFmpeg's decoders behind a safe interface: packets in, frames out.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::{null, null_mut};
+
+use super::ffmpeg::{CodecInfo, Ffmpeg, PADDING, Packet, RawFrame};
+use super::frame::{Colours, Frame, PixelFormat, Plane};
+use crate::error::{Error, Result, bail, error};
+use crate::media::Size;
+
+const AGAIN: c_int = -libc::EAGAIN;
+const OUT_OF_MEMORY: c_int = -libc::ENOMEM;
+const END: c_int = -c_int::from_le_bytes(*b"EOF ");
+/// `AV_OPT_SEARCH_CHILDREN`, which reaches a decoder's own options.
+const WITH_PRIVATE: c_int = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Codec {
+    Av1,
+    H264,
+    Hevc,
+}
+
+impl Codec {
+    /// FFmpeg's software decoders for it, best first.
+    fn decoders(self) -> &'static [&'static CStr] {
+        match self {
+            Self::Av1 => &[c"libdav1d", c"libaom-av1"],
+            Self::H264 => &[c"h264"],
+            Self::Hevc => &[c"hevc"],
+        }
+    }
+}
+
+/// All that a decoder is opened with. Videos that agree on it can share decoders.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Setup {
+    pub codec: Codec,
+    /// The container's record of the codec's parameters.
+    pub extradata: Vec<u8>,
+}
+
+pub(super) struct Decoder {
+    ffmpeg: &'static Ffmpeg,
+    context: *mut c_void,
+    packet: *mut Packet,
+    frame: *mut RawFrame,
+}
+
+// SAFETY: it owns what its pointers lead to, and FFmpeg ties none of that to a thread.
+unsafe impl Send for Decoder {}
+
+impl Decoder {
+    pub fn open(setup: &Setup) -> Result<Self> {
+        let ffmpeg = Ffmpeg::get()?;
+        // SAFETY: each name is a C string.
+        let find = |name: &&CStr| unsafe { (ffmpeg.avcodec_find_decoder_by_name)(name.as_ptr()).as_ref() };
+        let Some(codec) = setup.codec.decoders().iter().find_map(find) else {
+            bail!(
+                Io,
+                "this FFmpeg cannot decode {:?}: pip install \"arrow-sheaf[video]\" brings one that can",
+                setup.codec
+            );
+        };
+        // SAFETY: these only allocate, and `drop` takes nulls.
+        let mut decoder = unsafe {
+            Self {
+                ffmpeg,
+                context: (ffmpeg.avcodec_alloc_context3)(codec),
+                packet: (ffmpeg.av_packet_alloc)(),
+                frame: (ffmpeg.av_frame_alloc)(),
+            }
+        };
+        if decoder.context.is_null() || decoder.packet.is_null() || decoder.frame.is_null() {
+            return Err(decoder.failure(OUT_OF_MEMORY));
+        }
+        decoder.set_parameters(codec, &setup.extradata)?;
+        // The loader has threads of its own, and errors are reported and not logged.
+        decoder.set(c"threads", c"1");
+        decoder.set(c"log_level_offset", c"100");
+        decoder.set(c"max_pixels", c"268435456");
+        // Otherwise H.264 guesses how far frames are reordered, and drops some while its guess is short.
+        decoder.set(c"strict", c"strict");
+        // SAFETY: the context was made for this codec.
+        decoder.check(unsafe { (ffmpeg.avcodec_open2)(decoder.context, codec, null_mut()) })?;
+        Ok(decoder)
+    }
+
+    fn set_parameters(&mut self, codec: &CodecInfo, extradata: &[u8]) -> Result<()> {
+        let ffmpeg = self.ffmpeg;
+        let size =
+            c_int::try_from(extradata.len()).map_err(|_| error!(Damaged, "the codec's parameters are too long"))?;
+        // SAFETY: each pointer is checked before it is used. The parameters own the copy, and free it with themselves.
+        let code = unsafe {
+            let mut parameters = (ffmpeg.avcodec_parameters_alloc)();
+            let Some(fields) = parameters.as_mut() else { return self.check(OUT_OF_MEMORY) };
+            (fields.codec_type, fields.codec_id) = (codec.codec_type, codec.id);
+            fields.extradata = (ffmpeg.av_mallocz)(extradata.len() + PADDING);
+            let mut code = OUT_OF_MEMORY;
+            if !fields.extradata.is_null() {
+                fields.extradata.copy_from(extradata.as_ptr(), extradata.len());
+                fields.extradata_size = size;
+                code = (ffmpeg.avcodec_parameters_to_context)(self.context, parameters);
+            }
+            (ffmpeg.avcodec_parameters_free)(&mut parameters);
+            code
+        };
+        self.check(code)
+    }
+
+    fn set(&mut self, option: &CStr, value: &CStr) {
+        // SAFETY: the context is live, and both are C strings.
+        let code = unsafe { (self.ffmpeg.av_opt_set)(self.context, option.as_ptr(), value.as_ptr(), WITH_PRIVATE) };
+        debug_assert!(code >= 0, "FFmpeg refuses {option:?}");
+    }
+
+    fn get(&self, option: &CStr) -> i64 {
+        let mut value = 0;
+        // SAFETY: the context is live, and the name is a C string.
+        unsafe { (self.ffmpeg.av_opt_get_int)(self.context, option.as_ptr(), 0, &mut value) };
+        value
+    }
+
+    /// Chooses whether a fault in the stream is an error, or is covered up.
+    pub fn refuse_faults(&mut self, refuses: bool) {
+        self.set(c"err_detect", if refuses { c"explode+crccheck" } else { c"0" });
+    }
+
+    /// Chooses whether frames on which no other depends are passed over.
+    pub fn skip_unreferenced(&mut self, skips: bool) {
+        self.set(c"skip_frame", if skips { c"noref" } else { c"default" });
+    }
+
+    /// Gives it one packet, whose frame will come out with the number `frame`.
+    pub fn send(&mut self, bytes: &[u8], frame: u32) -> Result<()> {
+        let Ok(size @ 1..) = c_int::try_from(bytes.len()) else { bail!(Damaged, "a frame has {} bytes", bytes.len()) };
+        // SAFETY: the packet is live. It has no buffer of its own, so FFmpeg copies the bytes, and does not write to them.
+        let code = unsafe {
+            let packet = &mut *self.packet;
+            (packet.data, packet.size, packet.pts) = (bytes.as_ptr().cast_mut(), size, frame.into());
+            (self.ffmpeg.avcodec_send_packet)(self.context, packet)
+        };
+        self.check(code)
+    }
+
+    /// Makes it give up the frames that it holds back. It then takes no packet until it is [reset](Self::reset).
+    pub fn drain(&mut self) -> Result<()> {
+        // SAFETY: the context is open.
+        self.check(unsafe { (self.ffmpeg.avcodec_send_packet)(self.context, null()) })
+    }
+
+    pub fn reset(&mut self) {
+        // SAFETY: the context is open.
+        unsafe { (self.ffmpeg.avcodec_flush_buffers)(self.context) }
+    }
+
+    /// The number of the next frame that is ready, which [`Self::frame`] then gives.
+    pub fn receive(&mut self) -> Result<Option<i64>> {
+        // SAFETY: the context is open, and nothing borrows from the frame.
+        match unsafe { (self.ffmpeg.avcodec_receive_frame)(self.context, self.frame) } {
+            AGAIN | END => Ok(None),
+            // SAFETY: the frame is live.
+            code => self.check(code).map(|()| Some(unsafe { (*self.frame).pts })),
+        }
+    }
+
+    /// The frame that was received last.
+    pub fn frame(&self) -> Result<Frame<'_>> {
+        // SAFETY: the frame is live, and only `receive` changes it. A format's name is null or a static C string.
+        let (raw, name) = unsafe {
+            let name = (self.ffmpeg.av_get_pix_fmt_name)((*self.frame).format);
+            (&*self.frame, if name.is_null() { c"unknown" } else { CStr::from_ptr(name) })
+        };
+        let format = PixelFormat::named(&name.to_string_lossy())?;
+        let size = Size { height: raw.height as usize, width: raw.width as usize };
+        let plane = |at: usize| {
+            let (size, stride) = (format.plane_size(at, size), raw.linesize[at] as usize);
+            let row_bytes = size.width * format.sample_bytes();
+            assert!(raw.linesize[at] > 0 && stride >= row_bytes && size.height > 0 && !raw.data[at].is_null());
+            // SAFETY: a decoded frame of this format has these rows, in one allocation that it keeps alive.
+            let bytes = unsafe { std::slice::from_raw_parts(raw.data[at], stride * (size.height - 1) + row_bytes) };
+            Plane { bytes, stride, size }
+        };
+        let colours = Colours { matrix: self.get(c"colorspace"), range: self.get(c"color_range") };
+        Ok(Frame { planes: (0..format.planes()).map(plane).collect(), format, colours })
+    }
+
+    fn check(&self, code: c_int) -> Result<()> {
+        if code >= 0 { Ok(()) } else { Err(self.failure(code)) }
+    }
+
+    fn failure(&self, code: c_int) -> Error {
+        match code {
+            OUT_OF_MEMORY => error!(Memory, "the memory to decode it cannot be allocated"),
+            _ => error!(Damaged, "it is damaged: {}", self.ffmpeg.describe(code)),
+        }
+    }
+}
+
+impl Drop for Decoder {
+    fn drop(&mut self) {
+        // SAFETY: each is null or its own, and is not used again. The packet owns no bytes.
+        unsafe {
+            (self.ffmpeg.av_frame_free)(&mut self.frame);
+            (self.ffmpeg.av_packet_free)(&mut self.packet);
+            (self.ffmpeg.avcodec_free_context)(&mut self.context);
+        }
+    }
+}

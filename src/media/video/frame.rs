@@ -1,0 +1,196 @@
+//! A decoded frame's planes, scaled and turned into RGB.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
+use yuv::{YuvPlanarImage, YuvRange, YuvStandardMatrix};
+
+use crate::error::{Error, Result, bail, error};
+use crate::media::{Pixels, Size};
+
+thread_local!(static RESIZER: RefCell<Resizer> = RefCell::new(Resizer::new()));
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    Gray,
+    Yuv420,
+    Yuv422,
+    Yuv444,
+    /// Planes of green, blue and red.
+    Gbr,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PixelFormat {
+    layout: Layout,
+    bits: u32,
+    is_full_range: bool,
+}
+
+impl PixelFormat {
+    /// The format that FFmpeg calls `name`.
+    pub fn named(name: &str) -> Result<Self> {
+        let depths = [("10le", 10), ("12le", 12)];
+        let deep = depths.into_iter().find_map(|(suffix, bits)| Some((name.strip_suffix(suffix)?, bits)));
+        let (planes, bits) = deep.unwrap_or((name, 8));
+        let layout = match planes {
+            "gray" => Layout::Gray,
+            "yuv420p" | "yuvj420p" => Layout::Yuv420,
+            "yuv422p" | "yuvj422p" => Layout::Yuv422,
+            "yuv444p" | "yuvj444p" => Layout::Yuv444,
+            "gbrp" => Layout::Gbr,
+            _ => bail!(Value, "its pixel format, {name}, is not read: encode it as yuv420p"),
+        };
+        Ok(Self { layout, bits, is_full_range: name.starts_with("yuvj") })
+    }
+
+    pub fn planes(self) -> usize {
+        if self.layout == Layout::Gray { 1 } else { 3 }
+    }
+
+    pub fn sample_bytes(self) -> usize {
+        self.bits.div_ceil(8) as usize
+    }
+
+    /// How many pixels down and across share one sample of a plane.
+    fn coarseness(self, plane: usize) -> (usize, usize) {
+        match (self.layout, plane) {
+            (Layout::Yuv420, 1..) => (2, 2),
+            (Layout::Yuv422, 1..) => (1, 2),
+            _ => (1, 1),
+        }
+    }
+
+    pub fn plane_size(self, plane: usize, frame: Size) -> Size {
+        let (down, across) = self.coarseness(plane);
+        Size { height: frame.height.div_ceil(down), width: frame.width.div_ceil(across) }
+    }
+}
+
+/// What a stream says of its colours, as FFmpeg's `AVColorSpace` and `AVColorRange`.
+#[derive(Clone, Copy)]
+pub(super) struct Colours {
+    pub matrix: i64,
+    pub range: i64,
+}
+
+impl Colours {
+    const FULL_RANGE: i64 = 2;
+
+    /// A stream that names none is BT.601, whatever its size.
+    fn standard_matrix(self) -> YuvStandardMatrix {
+        match self.matrix {
+            1 => YuvStandardMatrix::Bt709,
+            4 => YuvStandardMatrix::Fcc,
+            7 => YuvStandardMatrix::Smpte240,
+            9 | 10 => YuvStandardMatrix::Bt2020,
+            _ => YuvStandardMatrix::Bt601,
+        }
+    }
+}
+
+pub(super) struct Plane<'a> {
+    pub bytes: &'a [u8],
+    pub stride: usize,
+    pub size: Size,
+}
+
+impl Plane<'_> {
+    /// Its samples as bytes, with no gaps between the rows.
+    fn packed(&self, bits: u32) -> Cow<'_, [u8]> {
+        let (rows, width) = (self.bytes.chunks(self.stride), self.size.width);
+        if bits == 8 && self.stride == width {
+            return Cow::Borrowed(self.bytes);
+        }
+        let mut packed = Vec::with_capacity(self.size.height * width);
+        let narrow =
+            |sample: &[u8; 2]| ((u32::from(u16::from_le_bytes(*sample)) + (1 << (bits - 9))) >> (bits - 8)).min(255);
+        for row in rows {
+            match bits {
+                8 => packed.extend_from_slice(&row[..width]),
+                _ => packed.extend(row.as_chunks().0[..width].iter().map(|sample| narrow(sample) as u8)),
+            }
+        }
+        Cow::Owned(packed)
+    }
+}
+
+pub(super) struct Frame<'a> {
+    pub planes: Vec<Plane<'a>>,
+    pub format: PixelFormat,
+    pub colours: Colours,
+}
+
+impl Frame<'_> {
+    pub fn size(&self) -> Size {
+        self.planes[0].size
+    }
+
+    /// The frame in RGB at `size`. The planes are scaled first, since they have half the samples of the result.
+    pub fn to_rgb(&self, size: Size) -> Result<Pixels> {
+        let mut planes: Vec<_> = self.planes.iter().map(|plane| plane.packed(self.format.bits)).collect();
+        let mut format = self.format;
+        if size != self.size() {
+            for (at, plane) in planes.iter_mut().enumerate() {
+                *plane = Cow::Owned(self.scale(at, plane, size)?);
+            }
+            if let Layout::Yuv420 | Layout::Yuv422 = format.layout {
+                format.layout = Layout::Yuv444;
+            }
+        }
+        let mut pixels = Pixels::new(size, 3)?;
+        let (y, u, v) = match (format.layout, &planes[..]) {
+            (Layout::Gbr, [green, blue, red]) => return Ok(interleave([red, green, blue], pixels)),
+            (_, [y, u, v]) => (y, u, v),
+            (_, gray) => return Ok(interleave([&gray[0], &gray[0], &gray[0]], pixels)),
+        };
+        let (width, height, chroma) = (size.width as u32, size.height as u32, format.plane_size(1, size).width as u32);
+        let image = YuvPlanarImage {
+            y_plane: y,
+            y_stride: width,
+            u_plane: u,
+            u_stride: chroma,
+            v_plane: v,
+            v_stride: chroma,
+            width,
+            height,
+        };
+        let convert = match format.layout {
+            Layout::Yuv420 => yuv::yuv420_to_rgb,
+            Layout::Yuv422 => yuv::yuv422_to_rgb,
+            _ => yuv::yuv444_to_rgb,
+        };
+        let is_full_range = format.is_full_range || self.colours.range == Colours::FULL_RANGE;
+        let range = if is_full_range { YuvRange::Full } else { YuvRange::Limited };
+        convert(&image, &mut pixels.bytes, 3 * width, range, self.colours.standard_matrix()).map_err(unconverted)?;
+        Ok(pixels)
+    }
+
+    fn scale(&self, at: usize, samples: &[u8], to: Size) -> Result<Vec<u8>> {
+        let (from, whole, (down, across)) = (self.planes[at].size, self.size(), self.format.coarseness(at));
+        let mut scaled = vec![0; to.height * to.width];
+        let source = TypedImageRef::<U8>::from_buffer(from.width as u32, from.height as u32, samples);
+        let target = TypedImage::<U8>::from_buffer(to.width as u32, to.height as u32, &mut scaled);
+        let (source, mut target) = (source.map_err(unconverted)?, target.map_err(unconverted)?);
+        // Where a side is odd, half of the last coarse sample lies outside the frame.
+        let (width, height) = (whole.width as f64 / across as f64, whole.height as f64 / down as f64);
+        let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
+        let options = options.crop(0.0, 0.0, width, height);
+        RESIZER.with_borrow_mut(|resizer| resizer.resize_typed(&source, &mut target, &options)).map_err(unconverted)?;
+        Ok(scaled)
+    }
+}
+
+fn interleave([red, green, blue]: [&[u8]; 3], mut pixels: Pixels) -> Pixels {
+    for (at, pixel) in pixels.bytes.as_chunks_mut().0.iter_mut().enumerate() {
+        *pixel = [red[at], green[at], blue[at]];
+    }
+    pixels
+}
+
+fn unconverted(cause: impl std::fmt::Display) -> Error {
+    error!(Bug, "a frame cannot be converted to RGB: {cause}")
+}

@@ -1,0 +1,111 @@
+//! Which frames are kept beside those that a batch wants.
+//!
+//! Most of a frame's cost is its group's key frame, so its neighbours come almost free, and a later batch will want them.
+//! While there is room, whole groups are kept. After that, a frame that has had its turn in this epoch gives way to a
+//! neighbour that has not. Groups of two then need only a quarter of their frames in memory to be decoded once an epoch.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::Video;
+use crate::error::Result;
+use crate::media::{Image, Kept, Picture};
+
+/// How many of the latest frames to have had their turn are remembered.
+const MAX_SPENT: usize = 1 << 16;
+
+/// How often each frame of a video has been wanted. Only differences count, so it may wrap.
+pub(super) struct Turns(Vec<AtomicU8>);
+
+impl Turns {
+    pub fn new(frames: usize) -> Self {
+        Self((0..frames).map(|_| AtomicU8::new(0)).collect())
+    }
+
+    fn count(&self, frame: u32) {
+        self.0[frame as usize].fetch_add(1, Relaxed);
+    }
+
+    /// Whether `frame` will have had fewer turns than `wanted`, once that has had this one.
+    fn is_behind(&self, frame: u32, wanted: u32) -> bool {
+        let [frame, wanted] = [frame, wanted].map(|frame| self.0[frame as usize].load(Relaxed));
+        wanted.wrapping_sub(frame).cast_signed() >= 0
+    }
+}
+
+/// The keys of kept frames that have had their turn, the latest last.
+#[derive(Default)]
+pub(super) struct Spent(Mutex<VecDeque<u64>>);
+
+/// One column's view of the kept pictures.
+pub(super) struct Keeper<'a> {
+    pub kept: &'a Kept,
+    pub spent: &'a Spent,
+    pub image: &'a Image,
+}
+
+impl Keeper<'_> {
+    /// A kept frame, which has its turn.
+    pub fn get(&self, video: &Video, frame: u32) -> Option<Arc<Picture>> {
+        let key = self.key(video, frame);
+        let picture = self.kept.get(key)?;
+        video.turns.count(frame);
+        self.spend(key);
+        Some(picture)
+    }
+
+    /// The frames of a group that are worth decoding with `wanted`, those included, in order.
+    pub fn with_neighbours(&self, video: &Video, mut wanted: Vec<u32>) -> Vec<u32> {
+        let group = video.index.shown_of(video.index.group_of(wanted[0]));
+        if self.kept.has_room() {
+            return group.collect();
+        }
+        let is_due = |frame: &u32| {
+            wanted.binary_search(frame).is_err()
+                && video.turns.is_behind(*frame, wanted[0])
+                && !self.kept.is_in_memory(self.key(video, *frame))
+        };
+        let room = self.spent().len();
+        let due: Vec<u32> = group.filter(is_due).take(room).collect();
+        wanted.extend(due);
+        wanted.sort_unstable();
+        wanted
+    }
+
+    /// Keeps a frame that has its turn now, if there is room.
+    pub fn keep_wanted(&self, video: &Video, frame: u32, picture: &Arc<Picture>) -> Result<()> {
+        video.turns.count(frame);
+        if self.kept.has_room() {
+            let key = self.key(video, frame);
+            self.kept.insert(key, picture)?;
+            self.spend(key);
+        }
+        Ok(())
+    }
+
+    /// Keeps a frame whose turn is to come. If need be, it takes the place of the one whose next turn is furthest off.
+    pub fn keep_neighbour(&self, video: &Video, frame: u32, picture: &Arc<Picture>) -> Result<()> {
+        if !self.kept.has_room() {
+            let mut spent = self.spent();
+            while spent.pop_back().is_some_and(|key| !self.kept.release(key)) {}
+        }
+        self.kept.insert(self.key(video, frame), picture)
+    }
+
+    fn spend(&self, key: u64) {
+        let mut spent = self.spent();
+        if spent.len() == MAX_SPENT {
+            spent.pop_front();
+        }
+        spent.push_back(key);
+    }
+
+    fn spent(&self) -> MutexGuard<'_, VecDeque<u64>> {
+        self.spent.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn key(&self, video: &Video, frame: u32) -> u64 {
+        Kept::key(&("frame", &video.name, video.stamp, frame, self.image.resize))
+    }
+}

@@ -1,0 +1,150 @@
+//! Lists a track's frames from its tables, and from the fragments that may follow them.
+
+use super::boxes::{Contents, Name, malformed};
+use super::index::Sample;
+use crate::error::{Result, bail};
+
+/// Six days at 30 frames a second.
+const MAX_FRAMES: usize = 1 << 24;
+
+/// The frames so far, in the order of decoding.
+#[derive(Default)]
+pub(super) struct Samples {
+    pub all: Vec<Sample>,
+    /// When the next is decoded, in ticks.
+    pub clock: i64,
+}
+
+/// What a fragment's frames have unless it says otherwise.
+#[derive(Clone, Copy)]
+pub(super) struct Defaults {
+    duration: u32,
+    size: u32,
+    flags: u32,
+}
+
+impl Defaults {
+    /// From a `trex` box.
+    pub fn read(extension: Contents<'_>) -> Result<Self> {
+        let mut fields = extension.after(12)?;
+        Ok(Self { duration: fields.u32()?, size: fields.u32()?, flags: fields.u32()? })
+    }
+}
+
+impl Samples {
+    /// Adds the frames of an `stbl` box.
+    pub fn add_tables(&mut self, tables: Contents<'_>) -> Result<()> {
+        let table = |name: &Name| tables.find(&[name])?.map(|table| table.after(4)).transpose();
+        let required = |name: &Name| table(name)?.ok_or_else(malformed);
+        let sizes = read_sizes(required(b"stsz")?)?;
+        let chunks = match table(b"co64")? {
+            Some(mut wide) => wide.entries(8)?.map(|mut entry| entry.number(8)).collect::<Result<Vec<_>>>()?,
+            None => required(b"stco")?.entries(4)?.map(|mut entry| entry.number(4)).collect::<Result<_>>()?,
+        };
+        let offsets = place_in_chunks(&sizes, &chunks, required(b"stsc")?)?;
+        let mut durations = read_runs(required(b"stts")?)?;
+        let mut delays = table(b"ctts")?.map(read_runs).transpose()?;
+        let keys = table(b"stss")?;
+        for (offset, size) in offsets.into_iter().zip(sizes) {
+            let duration = durations.next().ok_or_else(malformed)?;
+            let delay = delays.as_mut().map_or(Some(0), Iterator::next).ok_or_else(malformed)?;
+            self.push(offset, size, duration, delay, keys.is_none())?;
+        }
+        for mut entry in keys.map(|mut keys| keys.entries(4)).transpose()?.into_iter().flatten() {
+            self.all.get_mut((entry.u32()? as usize).wrapping_sub(1)).ok_or_else(malformed)?.is_key = true;
+        }
+        Ok(())
+    }
+
+    /// Adds the frames that a `moof` box, which starts at `start` in the file, has of the track `track`.
+    pub fn add_fragment(&mut self, fragment: Contents<'_>, start: u64, track: u32, defaults: Defaults) -> Result<()> {
+        for part in fragment.all(b"traf")? {
+            let mut header = part.get(&[b"tfhd"])?;
+            let (_, present) = header.version()?;
+            if header.u32()? != track {
+                continue;
+            }
+            let base = if present & 0x1 != 0 { header.number(8)? } else { start };
+            let mut field = |flag, default| if present & flag != 0 { header.u32() } else { Ok(default) };
+            let _description = field(0x2, 0)?;
+            let (duration, size) = (field(0x8, defaults.duration)?, field(0x10, defaults.size)?);
+            let defaults = Defaults { duration, size, flags: field(0x20, defaults.flags)? };
+            if let Some(mut time) = part.find(&[b"tfdt"])? {
+                let (bytes, _) = time.version()?;
+                self.clock = time.number(bytes)?.cast_signed();
+            }
+            let mut offset = base;
+            for run in part.all(b"trun")? {
+                offset = self.add_run(run, base, offset, defaults)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the frames of a `trun` box, which lie from `offset` on unless it says otherwise. Gives where they end.
+    fn add_run(&mut self, mut run: Contents<'_>, base: u64, mut offset: u64, defaults: Defaults) -> Result<u64> {
+        const NOT_A_KEY: u32 = 1 << 16;
+        let ((_, present), count) = (run.version()?, run.u32()?);
+        check_count(count as usize)?;
+        if present & 0x1 != 0 {
+            offset = base.wrapping_add_signed(run.signed(4)?);
+        }
+        let mut field = |flag, default| if present & flag != 0 { run.u32() } else { Ok(default) };
+        let first_flags = field(0x4, defaults.flags)?;
+        for at in 0..count {
+            let (duration, size) = (field(0x100, defaults.duration)?, field(0x200, defaults.size)?);
+            let flags = field(0x400, if at == 0 { first_flags } else { defaults.flags })?;
+            self.push(offset, size, duration, field(0x800, 0)?, flags & NOT_A_KEY == 0)?;
+            offset = offset.saturating_add(size.into());
+        }
+        Ok(offset)
+    }
+
+    /// `delay` is the signed time from its decoding to its showing.
+    fn push(&mut self, offset: u64, size: u32, duration: u32, delay: u32, is_key: bool) -> Result<()> {
+        check_count(self.all.len() + 1)?;
+        self.all.push(Sample { offset, size, time: self.clock.saturating_add(delay.cast_signed().into()), is_key });
+        self.clock = self.clock.saturating_add(duration.into());
+        Ok(())
+    }
+}
+
+fn check_count(frames: usize) -> Result<()> {
+    if frames > MAX_FRAMES {
+        bail!(Limit, "it has more than {MAX_FRAMES} frames, which is the limit");
+    }
+    Ok(())
+}
+
+fn read_sizes(mut table: Contents<'_>) -> Result<Vec<u32>> {
+    match table.u32()? {
+        0 => table.entries(4)?.map(|mut entry| entry.u32()).collect(),
+        size => {
+            let count = table.u32()? as usize;
+            check_count(count).map(|()| vec![size; count])
+        }
+    }
+}
+
+/// The values of a table whose entries are a count and a value.
+fn read_runs(mut table: Contents<'_>) -> Result<impl Iterator<Item = u32> + use<>> {
+    let runs = table.entries(8)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
+    Ok(runs.into_iter().flat_map(|(count, value)| std::iter::repeat_n(value, count as usize)))
+}
+
+/// Each frame's offset. An entry of `counts` has the first chunk, from 1, that holds some number of frames.
+fn place_in_chunks(sizes: &[u32], chunks: &[u64], mut counts: Contents<'_>) -> Result<Vec<u64>> {
+    let counts = counts.entries(12)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
+    let (mut counts, mut count, mut offsets) = (counts.into_iter().peekable(), 0, Vec::with_capacity(sizes.len()));
+    for (chunk, &start) in (1..).zip(chunks) {
+        while let Some((_, next)) = counts.next_if(|&(first, _)| first <= chunk) {
+            count = next as usize;
+        }
+        let mut offset = start;
+        for &size in sizes[offsets.len()..].iter().take(count) {
+            offsets.push(offset);
+            offset = offset.saturating_add(size.into());
+        }
+    }
+    if offsets.len() == sizes.len() { Ok(offsets) } else { Err(malformed()) }
+}

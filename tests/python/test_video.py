@@ -1,0 +1,214 @@
+"""Frames of videos, by their time."""
+
+import os
+import sys
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+import sheaf
+from PIL import Image
+from servers import Web, serving
+from videos import decoded, numbers, write_video
+
+COUNT = 60
+FASTSTART = {"muxer": {"movflags": "faststart"}}
+KINDS = {
+    "av1": ("av1", {}),
+    "av1, long groups": ("av1", {"options": {"g": "50"}}),
+    "av1, index first": ("av1", FASTSTART),
+    "av1, 10 bits": ("av1", {"pix_fmt": "yuv420p10le"}),
+    "av1, odd size": ("av1", {"size": (71, 101)}),
+    "h264": ("h264", {}),
+    "h264, one group": ("h264", {"options": {"g": "250", "bf": "8", "b_strategy": "0"}}),
+    "h264, open groups": ("h264", {"options": {"x264-params": "open-gop=1:b-adapt=0", "g": "10"}}),
+    "h264, no edit list": ("h264", {"muxer": {"use_editlist": "0"}}),
+    "h264, negative offsets": ("h264", {"muxer": {"movflags": "negative_cts_offsets"}}),
+    "h264, fragments": ("h264", {"muxer": {"movflags": "frag_keyframe+empty_moov+default_base_moof"}}),
+    "h264, 29.97": ("h264", {"rate": Fraction(30000, 1001)} | FASTSTART),
+    "h264, an hour in": ("h264", {"start": 108_000}),
+    "h264, odd size": ("h264", {"size": (71, 101), "pix_fmt": "yuv444p"}),
+    "h264, cropped blocks": ("h264", {"size": (70, 102)}),
+    "h264, 4:2:2": ("h264", {"pix_fmt": "yuv422p"}),
+    "h264, full range": ("h264", {"pix_fmt": "yuvj420p"}),
+    "h264, BT.709": ("h264", {"colorspace": 1}),
+    "h264, RGB": ("libx264rgb", {"pix_fmt": "rgb24"}),
+    "hevc": ("hevc", {}),
+    "hevc, long groups": ("hevc", {"options": {"g": "40"}, "codec_tag": "hvc1"}),
+    "hevc, grey": ("hevc", {"pix_fmt": "gray"}),
+}
+
+
+def cells(path, times):
+    times = np.asarray(times, float)
+    return {"id": np.arange(len(times)), "frame": {"path": [path.name] * len(times), "timestamp": times}}
+
+
+def load(path, times, batch_size=7, image=None, root=None, **options):
+    """The frames at `times`, in their order, whatever order they were read in."""
+    decode = {"frame": sheaf.Image(root=root or path.parent, **image or {})}
+    batches = list(sheaf.Loader(cells(path, times), batch_size, decode=decode, **options))
+    order = np.argsort(np.concatenate([batch["id"] for batch in batches]))
+    return np.concatenate([batch["frame"] for batch in batches])[order]
+
+
+def difference(ours, theirs):
+    return np.abs(ours.astype(float) - theirs).mean((1, 2, 3)).max()
+
+
+@pytest.fixture(scope="module")
+def video(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("video") / "a.mp4", range(COUNT), **FASTSTART)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_frame_is_the_right_one_with_pyavs_pixels(tmp_path, kind):
+    codec, settings = KINDS[kind]
+    path = write_video(tmp_path / "a.mp4", range(COUNT), codec, **settings)
+    times, expected = np.arange(COUNT) / float(settings.get("rate", 30)), decoded(path)
+    in_order = load(path, times, threads=1)
+    assert numbers(in_order).tolist() == list(range(COUNT))
+    assert difference(in_order, expected) < 2
+    for batch_size in [1, 9]:
+        assert (load(path, times, batch_size, shuffle=True) == in_order).all()
+    small = load(path, times, image={"resize": (48, 80)}, shuffle=True)
+    resized = [Image.fromarray(frame.transpose(1, 2, 0)).resize((80, 48), Image.BILINEAR) for frame in expected]
+    assert numbers(small).tolist() == list(range(COUNT))
+    assert difference(small, np.stack(resized).transpose(0, 3, 1, 2)) < 2
+
+
+def test_frames_that_an_edit_list_hides_are_not_counted(tmp_path):
+    path = write_video(tmp_path / "a.mp4", range(COUNT), start=-5)
+    assert numbers(decoded(path)).tolist() == list(range(5, COUNT))
+    for image in [None, {"resize": 64}]:
+        assert numbers(load(path, np.arange(COUNT - 5) / 30, image=image)).tolist() == list(range(5, COUNT))
+
+
+def test_frames_an_hour_into_a_video_are_found(tmp_path):
+    rate, path = Fraction(30000, 1001), tmp_path / "long.mp4"
+    with (
+        av.open(str(write_video(tmp_path / "a.mp4", range(COUNT), rate=rate))) as short,
+        av.open(str(path), "w") as long,
+    ):
+        stream = long.add_stream_from_template(short.streams.video[0])
+        packets = [(packet, packet.pts, packet.dts) for packet in short.demux() if packet.size]
+        for shift in [0, 108_000]:
+            for packet, pts, dts in packets:
+                ticks = int(shift / rate / short.streams.video[0].time_base)
+                copy = av.Packet(bytes(packet))
+                copy.pts, copy.dts, copy.time_base = pts + ticks, dts + ticks, packet.time_base
+                copy.is_keyframe, copy.duration, copy.stream = packet.is_keyframe, packet.duration, stream
+                long.mux(copy)
+    times = ((108_000 + np.arange(COUNT)) / float(rate)).astype(np.float32)
+    assert numbers(load(path, times, shuffle=True)).tolist() == list(range(COUNT))
+    with pytest.raises(sheaf.errors.SheafValueError, match="no frame at 1800"):
+        load(path, [1800])
+
+
+def test_the_nearest_frame_is_taken_within_one_frames_duration(video):
+    assert numbers(load(video, np.array([-0.9, 3.4, 3.6, COUNT - 0.1]) / 30)).tolist() == [0, 3, 4, COUNT - 1]
+    for time in [-1 / 30, COUNT / 30, np.nan, np.inf]:
+        with pytest.raises(sheaf.errors.SheafValueError, match=r"'frame', row 1.*a\.mp4.*no frame at"):
+            load(video, [0, time])
+
+
+def test_kept_frames_change_no_value(video, tmp_path):
+    def epochs(cache=None, **options):
+        data = sheaf.Dataset(cells(video, np.arange(COUNT) / 30), cache=cache)
+        image = sheaf.Image(32, resize=48, crop="random", flip=0.5, root=video.parent)
+        loader = sheaf.Loader(data, 8, shuffle=True, decode={"frame": image}, **options)
+        return np.concatenate([batch["frame"] for epoch in range(2) for batch in loader.epoch(epoch)])
+
+    expected = epochs()
+    for cache in [None, tmp_path, tmp_path]:
+        assert (epochs(cache, memory=300_000) == expected).all()
+
+
+def test_a_cache_does_not_outlive_its_video(tmp_path):
+    for first in [0, 100]:
+        path = write_video(tmp_path / "a.mp4", range(first, first + 40))
+        data = sheaf.Dataset(cells(path, np.arange(40) / 30), cache=tmp_path / "cache")
+        loader = sheaf.Loader(data, 4, decode={"frame": sheaf.Image(resize=64, root=tmp_path)}, memory=200_000)
+        assert [number for batch in loader for number in numbers(batch["frame"])] == list(range(first, first + 40))
+
+
+@pytest.mark.parametrize(
+    ("contents", "error", "words"),
+    [
+        (None, FileNotFoundError, "cannot be read"),
+        (lambda _: b"", sheaf.errors.DamagedFileError, "no MP4"),
+        (lambda _: b"version https://git-lfs.github.com/spec/v1\n" * 3, sheaf.errors.DamagedFileError, "no MP4"),
+        (lambda whole: whole[:500], sheaf.errors.DamagedFileError, "cut short"),
+        (lambda whole: whole[:-3000], sheaf.errors.DamagedFileError, "cut short"),
+        (lambda whole: whole[:-3000] + bytes(3000), sheaf.errors.DamagedFileError, "damaged"),
+    ],
+)
+def test_a_missing_or_damaged_video_is_named(video, tmp_path, contents, error, words, capfd):
+    if contents:
+        (tmp_path / "b.mp4").write_bytes(contents(video.read_bytes()))
+    with pytest.raises(error, match=rf"'frame'.*b\.mp4.*{words}"):
+        load(tmp_path / "b.mp4", np.arange(COUNT) / 30)
+    assert capfd.readouterr().err == ""
+
+
+def test_another_codec_is_named(tmp_path):
+    with pytest.raises(sheaf.errors.SheafValueError, match=r"a\.mp4.*'mp4v'.*AV1, H\.264 and HEVC"):
+        load(write_video(tmp_path / "a.mp4", range(3), "mpeg4"), [0])
+
+
+@pytest.mark.parametrize("image", [{}, {"resize": 64}])
+def test_damage_masks_only_the_frames_that_need_it(video, tmp_path, image):
+    (tmp_path / "b.mp4").write_bytes(video.read_bytes()[:-100])
+    decode, data = (
+        {"frame": sheaf.Image(root=tmp_path, damaged="mask", **image)},
+        cells(tmp_path / "b.mp4", np.arange(COUNT) / 30),
+    )
+    (batch,) = sheaf.Loader(data, COUNT, decode=decode)
+    real = batch["frame_mask"]
+    assert 48 < real.sum() < COUNT
+    assert (numbers(batch["frame"])[real] == batch["id"][real]).all()
+    assert [one["frame_mask"][0] for one in sheaf.Loader(data, 1, decode=decode)] == real.tolist()
+
+
+@pytest.mark.parametrize("codec", ["av1", "h264", "hevc"])
+def test_changed_bytes_give_frames_or_an_error_that_is_no_bug(tmp_path, codec):
+    path, rng = write_video(tmp_path / "a.mp4", range(14), codec), np.random.default_rng(0)
+    whole, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
+    index = path.read_bytes().index(b"moov")
+    for turn in range(100):
+        changed = whole.copy()
+        changed[rng.integers(index * (turn % 2), len(whole), 4)] = rng.choice([0, 1, 127, 255], 4)
+        path.write_bytes(changed.tobytes())
+        try:
+            load(path, np.arange(14) / 30, 14, {"resize": (8, 8)})
+        except (sheaf.errors.DamagedFileError, sheaf.errors.SheafValueError):
+            refused += 1
+    assert refused > 10
+
+
+def test_a_remote_video_is_read_by_ranges(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.mp4", range(600), options={"crf": "1", "preset": "ultrafast"})
+    sent = []
+
+    class Counting(Web):
+        def send_body(self, body):
+            sent.append(len(body))
+            super().send_body(body)
+
+    with serving(monkeypatch) as serve:
+        url = serve(Counting, {"/videos/a.mp4": path.read_bytes()}) + "/videos"
+        assert numbers(load(path, [599 / 30, 1 / 30, 10], root=url)).tolist() == [599, 1, 300]
+    assert sum(sent) < path.stat().st_size / 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_thousands_of_videos_leave_no_file_open(tmp_path):
+    contents = [write_video(tmp_path / "a.mp4", [number] * 2).read_bytes() for number in range(3)]
+    for number in range(2000):
+        (tmp_path / f"{number}.mp4").write_bytes(contents[number % 3])
+    data = {"id": np.arange(2000), "frame": {"path": [f"{n}.mp4" for n in range(2000)], "timestamp": np.zeros(2000)}}
+    before = len(os.listdir("/proc/self/fd"))
+    for batch in sheaf.Loader(data, 100, shuffle=True, decode={"frame": sheaf.Image(root=tmp_path)}, threads=2):
+        assert (numbers(batch["frame"]) == batch["id"] % 3).all()
+        assert len(os.listdir("/proc/self/fd")) <= before + 4
