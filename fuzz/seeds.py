@@ -1,6 +1,7 @@
-"""Writes the small Parquet files that the fuzzer starts from: python fuzz/seeds.py"""
+"""Writes the small files that the fuzzer starts from: python fuzz/seeds.py"""
 
 import itertools
+import pickle
 from decimal import Decimal
 from pathlib import Path
 
@@ -22,6 +23,8 @@ COLUMNS = {
     "map": pa.array([[("k", row)] * (row % 2) for row in ROWS], pa.map_(pa.string(), pa.int32())),
     "string": pa.array(["é" * (row % 6) if row % 5 else None for row in ROWS]),
     "decimal": pa.array([Decimal(row) / 4 for row in ROWS], pa.decimal128(9, 2)),
+    "binary": pa.array([bytes([row]) * (row % 9) if row % 4 else None for row in ROWS], pa.large_binary()),
+    "category": pa.array(["ab"[: row % 3] for row in ROWS]).dictionary_encode(),
     "int96": pa.array([row << 40 for row in ROWS], pa.timestamp("us")),
 }
 ENCODINGS = [
@@ -29,6 +32,22 @@ ENCODINGS = [
     ("float32", "BYTE_STREAM_SPLIT"),
     ("string", "DELTA_BYTE_ARRAY"),
     ("string", "DELTA_LENGTH_BYTE_ARRAY"),
+]
+
+TENSORS = pa.array([{"data": [1, 2], "shape": [2, 1]}, None])
+EXTENSIONS = [
+    ("ray.data.arrow_tensor", pickle.dumps((2, 1)), TENSORS.field("data")[:1]),
+    ("ray.data.arrow_variable_shaped_tensor", "2", TENSORS),
+    ("pandas.period", '{"freq": "Q-DEC"}', pa.array([7, None])),
+]
+TEXTS = [
+    'x,day,n\ns,K,Pa\n"a\n""b",2024-01-31 1:05 PM,"1,234.5"\nc,1 Feb 24,NA\nTotal,,1234.5\n',
+    "Title\r\n\r\nx;y\r\n1,5;01.02.2024\r\n\uff11;2024-01-31T00:30:00.25+01:00\r\n",
+    'x\n"[[1, 2.5], [], None]"\n\n"array([[nan 1e3]], dtype=f4)"\n',
+    "x\tn\n['a\\u00e9', \"b\\n\", None]\t1\n{a,b}\t2\n",
+    '{"x": "a\\ud83d", "m": [{"c": "b", "t": "2024-01-31"}, {"c": [1, NaN]}]}\n{"x": null, "n": 1e3}\n',
+    '[{"x": [[1], []], "o": {"0": true}}, {"x": [["NaN"]]}]',
+    '{"x": {"0": 1, "1": 2}, "data": [{"a": 1}, {"a": 18446744073709551615}]}',
 ]
 
 
@@ -51,8 +70,15 @@ if __name__ == "__main__":
         pq.write_table(
             pa.table({"x": COLUMNS[name]}),
             folder / f"seed-{number}-{name}.parquet",
-            store_schema=name in ("nested", "fixed"),
+            store_schema=name in ("nested", "fixed", "binary", "category"),
             use_deprecated_int96_timestamps=True,
             write_statistics=False,
             **usual | options,
         )
+    for name, notes, values in EXTENSIONS:
+        field = pa.field("x", values.type, metadata={"ARROW:extension:name": name, "ARROW:extension:metadata": notes})
+        pq.write_table(pa.table([values], schema=pa.schema([field])), folder / f"seed-{name}.parquet", **usual)
+    folder = folder.with_name("text")
+    folder.mkdir(exist_ok=True)
+    for (number, text), choice in itertools.product(enumerate(TEXTS), range(16)):
+        (folder / f"seed-{number}-{choice}").write_bytes(bytes([choice]) + text.encode())

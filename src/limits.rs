@@ -6,5 +6,7 @@ pub(crate) const MAX_DEPTH: usize = 64;
 pub(crate) const MAX_BATCH_BYTES: usize = 4 << 30;
 /// The bytes of a Parquet page, once decompressed.
 pub(crate) const MAX_PAGE_BYTES: usize = 1 << 30;
+/// The same for strings and binary values, of which pyarrow puts 1,024 in a page however large they are.
+pub(crate) const MAX_STRING_PAGE_BYTES: usize = 2 << 30;
 /// The bytes of one line of text.
 pub(crate) const MAX_LINE_BYTES: usize = 256 << 20;

@@ -13,9 +13,10 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
 
-use super::size::{array_bytes, reserve};
+use super::size::array_bytes;
 use crate::column::item_field;
 use crate::error::{Result, bail, error};
+use crate::memory::check_available;
 
 /// The `wanted` columns and fields of `batch`, matched by name. Those that it lacks are null.
 pub(crate) fn conform(batch: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
@@ -55,11 +56,11 @@ pub(crate) fn conform_array(array: &ArrayRef, to: &DataType, path: &str) -> Resu
     let nulls = array.nulls().cloned();
     Ok(match (array.data_type(), to) {
         (from, to) if from == to => array.clone(),
-        (DataType::Null, _) => new_null_array(to, array.len()),
+        (DataType::Null, _) | (_, DataType::Null) => new_null_array(to, array.len()),
         (DataType::Dictionary(..), _) => {
             let dictionary = array.as_any_dictionary();
             // Arrow's kernels abort if there is no memory, and a dictionary can expand without bound.
-            reserve(&mut Vec::<u8>::new(), array_bytes(array, 0..array.len()) as usize)?;
+            check_available(array_bytes(array, 0..array.len()) as usize)?;
             conform_array(&take(dictionary.values(), dictionary.keys(), None)?, to, path)?
         }
         (DataType::RunEndEncoded(_, values), _) => conform_array(&cast(array, values.data_type())?, to, path)?,

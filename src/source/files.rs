@@ -13,12 +13,14 @@ use twox_hash::XxHash64;
 use super::cache::Cache;
 use super::conform::{conform, conform_array};
 use super::digest::hash_all;
+use super::foreign::categories;
 use super::hive::Partition;
 use super::home::Home;
 use super::parallel::try_map;
 use super::part::Part;
 use super::size::array_bytes;
 use super::table::{Section, Statistics, Table};
+use super::text::without_json_text;
 use crate::column::field_at;
 use crate::error::{Error, Result, bail};
 use crate::memory::Arena;
@@ -29,11 +31,13 @@ use crate::warning::Warning;
 pub(super) struct Member {
     pub name: Option<String>,
     pub part: Arc<dyn Part>,
+    /// The fingerprint of JSON without its fields of mixed kinds, which is what a state holds if they are left out.
+    pub plain_fingerprint: Option<u64>,
 }
 
 impl Member {
     pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
-        Self { name, part }
+        Self { name, part, plain_fingerprint: None }
     }
 
     pub fn name_in(&self, error: Error) -> Error {
@@ -106,8 +110,18 @@ impl Files {
     }
 
     /// The categories of the column at `path` in their order, if it is an ordered categorical.
-    pub fn categories(&self, _path: &[String]) -> Result<Option<ArrayRef>> {
-        Ok(None)
+    pub fn categories(&self, path: &[String]) -> Result<Option<ArrayRef>> {
+        let Some(field) = field_at(self.schema.fields(), path) else { return Ok(None) };
+        let of_member = |member: &Member| {
+            let lists = catch_bug(|| member.part.categories(path)).map_err(|error| member.name_in(error))?;
+            lists.iter().map(|list| conform_array(list, field.data_type(), "")).collect::<Result<Vec<_>>>()
+        };
+        let merged = try_map(&self.members, of_member).and_then(|lists| {
+            let mut lists = lists.concat();
+            lists.dedup();
+            (!lists.is_empty()).then(|| categories::merge(&lists)).transpose()
+        });
+        merged.map_err(|error| error.in_column(path.join(".")))
     }
 
     /// What to tell a user whose result depends on the order of the files, if that order is probably not meant.
@@ -137,11 +151,14 @@ impl Files {
         if let Some(&known) = self.fingerprint.get() {
             return known;
         }
+        let is_plain = without_json_text(self.schema.fields()) == *self.schema.fields();
         let of_member = |place: &Place| {
+            let member = &self.members[place.member];
+            let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
             let text =
                 |partition: &Partition| array_value_to_string(&partition.values, place.member).unwrap_or_default();
             let values = self.partitions.iter().map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
-            hash_all(values.chain([self.members[place.member].part.fingerprint()]))
+            hash_all(values.chain([own]))
         };
         let members = self.places.iter().filter(|place| place.section == 0).map(of_member);
         let fingerprint = hash_all(members.chain(self.provenance.choice));

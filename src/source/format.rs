@@ -31,6 +31,8 @@ pub enum Format {
 pub struct CsvOptions {
     pub(super) separator: Option<u8>,
     pub(super) skip: Option<usize>,
+    pub(super) skip_under: usize,
+    pub(super) skip_last: usize,
     pub(super) no_header: bool,
     pub(super) no_quotes: bool,
     pub(super) day_first: Option<bool>,
@@ -46,6 +48,16 @@ impl CsvOptions {
     /// The number of rows above the header, not counting empty ones: `skip=2`.
     pub fn skip(self, rows: usize) -> Self {
         Self { skip: Some(rows), ..self }
+    }
+
+    /// The number of rows under the header that are no data, such as one of units: `skip_under=1`.
+    pub fn skip_under(self, rows: usize) -> Self {
+        Self { skip_under: rows, ..self }
+    }
+
+    /// The number of rows at the end of each file that are no data, such as a total: `skip_last=1`.
+    pub fn skip_last(self, rows: usize) -> Self {
+        Self { skip_last: rows, ..self }
     }
 
     /// The first row is data, and columns are named `column_0` and so on: `no_header`.
@@ -73,7 +85,8 @@ impl CsvOptions {
             error!(
                 Value,
                 "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
-                 no_header, no_quotes, skip=ROWS or separator=CHARACTER (or comma, tab or space)"
+                 no_header, no_quotes, skip=ROWS, skip_under=ROWS, skip_last=ROWS or \
+                 separator=CHARACTER (or comma, tab or space)"
             )
         };
         Ok(match option.split_once('=').unwrap_or((option, "")) {
@@ -84,6 +97,8 @@ impl CsvOptions {
             ("no_header", "") => self.no_header(),
             ("no_quotes", "") => self.no_quotes(),
             ("skip", rows) => self.skip(rows.parse().map_err(|_| refused())?),
+            ("skip_under", rows) => self.skip_under(rows.parse().map_err(|_| refused())?),
+            ("skip_last", rows) => self.skip_last(rows.parse().map_err(|_| refused())?),
             ("separator", "comma") => self.separator(b','),
             ("separator", "tab") => self.separator(b'\t'),
             ("separator", "space") => self.separator(b' '),

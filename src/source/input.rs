@@ -27,7 +27,8 @@ impl Source {
         Self(Input::Stream { reader, resident: false })
     }
 
-    /// The batches of a table that is in memory already. They are validated, and never copied.
+    /// The batches of a table that is in memory already. They are validated and copied, to a temporary file if
+    /// they are very many, since their memory may be another library's.
     pub fn table(reader: Box<dyn RecordBatchReader + Send>) -> Self {
         Self(Input::Stream { reader, resident: true })
     }

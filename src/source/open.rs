@@ -12,7 +12,7 @@ use super::cache::Cache;
 use super::digest::hash_of;
 use super::files::{Files, Member, Provenance};
 use super::find::{Finding, Found, as_url, find, impostors, pictures};
-use super::foreign::Advice;
+use super::foreign::{Advice, translate};
 use super::format::Format;
 use super::hive::{Partition, partitions};
 use super::input::{Input, Source};
@@ -46,6 +46,8 @@ pub(crate) struct Opened {
     partitions: Vec<Partition>,
     provenance: Provenance,
     options: OpenOptions,
+    /// Whether others wrote the data. What sheaf has spilled is read back as it is.
+    is_foreign: bool,
     /// What reading found, which is told only if the column that it concerns is wanted.
     findings: Vec<Warning>,
     is_lerobot: bool,
@@ -69,6 +71,7 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     }?;
     opened.provenance.home.storage_options = options.storage_options.clone();
     opened.options = options.clone();
+    opened.is_foreign = true;
     Ok(opened)
 }
 
@@ -82,16 +85,17 @@ fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Resu
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
     let stamp = hash_of(&(stamps, choice, options.missing));
     let cache = cache.stamped(|| stamp);
-    let (mut members, findings) = (Vec::new(), Vec::new());
+    let (mut members, mut findings) = (Vec::new(), Vec::new());
     for (files, format) in files.chunk_by(|a, b| a.1 == b.1).map(|alike| (alike, alike[0].1)) {
         let files: Vec<&Found> = files.iter().map(|(file, _)| file).collect();
         members.extend(match format {
-            Format::Parquet => open_each(&files, ParquetFile::open)?,
+            Format::Parquet => open_each(&files, |blob| ParquetFile::open(blob, options))?,
             Format::Arrow => open_each(&files, IpcFile::open)?,
             Format::Images => vec![Member::new(None, pictures::rows(&files, &root)?)],
             Format::Json | Format::Csv(_) => {
-                let parts = catch_bug(|| text::open(&files, format, &cache))?;
-                files.iter().zip(parts).map(|(file, part)| Member::new(Some(file.name.clone()), part)).collect()
+                let decoded = catch_bug(|| text::open(&files, format, &cache, options))?;
+                findings.extend(decoded.warnings);
+                decoded.members
             }
         });
     }
@@ -129,6 +133,7 @@ impl Opened {
             partitions,
             provenance: Provenance { cache, ..Provenance::default() },
             options: OpenOptions::default(),
+            is_foreign: false,
             findings: Vec::new(),
             is_lerobot: false,
         })
@@ -149,6 +154,9 @@ impl Opened {
 
     /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
+        if self.is_foreign && catch_bug(|| translate(&mut self.members, wanted.unwrap_or_default(), &self.options))? {
+            self.schemas = distinct_schemas(&self.members)?;
+        }
         match wanted {
             Some(paths) => {
                 self.schemas.iter_mut().for_each(|(_, schema)| *schema = prune(schema, paths));

@@ -44,3 +44,14 @@ pub(crate) struct OpenOptions {
     pub specs: Vec<(ColumnPath, Spec)>,
     pub warnings: Warnings,
 }
+
+impl OpenOptions {
+    /// The spec that is declared for the field at `path`, or else for the nearest struct that holds it.
+    pub(super) fn spec_of(&self, path: &[String]) -> Option<&Spec> {
+        (1..=path.len()).rev().filter(|_| !self.specs.is_empty()).find_map(|len| {
+            let known = [path[..len].to_vec()];
+            let exact = self.specs.iter().rfind(|(named, _)| named.find(&known).is_some());
+            exact.or_else(|| self.specs.iter().rfind(|(named, _)| named.fits(&known[0]))).map(|(_, spec)| spec)
+        })
+    }
+}

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
 
+use super::foreign::categories;
 use super::table::{Section, Statistics};
 use crate::error::Result;
 use crate::memory::Arena;
@@ -26,6 +27,11 @@ pub(crate) trait Part: Send + Sync {
     /// What is known of a scalar column in a section, without reading it.
     fn statistics(&self, _section: usize, _path: &[String]) -> Statistics {
         Statistics::default()
+    }
+
+    /// The lists of categories that it has for the column at `path`, if that is an ordered categorical.
+    fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
+        categories::in_dictionaries(self, path)
     }
 
     /// A hash of the contents or of metadata that stands for them. Names and dates play no part.

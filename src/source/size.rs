@@ -7,16 +7,7 @@ use arrow::datatypes::ArrowNativeType;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
-use crate::error::{Result, error};
-
 pub(super) const OFFSET_BYTES: u64 = 4;
-
-/// Makes room for `more` values, where a file chooses how many.
-pub(super) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
-    let bytes = values.len().saturating_add(more).saturating_mul(size_of::<T>());
-    let reserved = values.try_reserve(more).or_else(|_| values.try_reserve_exact(more));
-    reserved.map_err(|_| error!(Memory, "{bytes} bytes of memory cannot be allocated for the decoded values"))
-}
 
 /// Each value's width, four bytes for each list and string, and the bytes of strings.
 pub(crate) fn decoded_bytes(batch: &RecordBatch) -> u64 {

@@ -21,19 +21,26 @@ pub(super) struct Footer {
     pub hash: u64,
     /// The most groups that lie one within another, not counting the root.
     pub depth: usize,
+    /// The leaf columns that are encrypted under a plain footer.
+    pub encrypted: Vec<usize>,
 }
 
 impl Footer {
     pub fn read(source: &Source) -> Result<Self> {
         let bytes = footer_bytes(source)?;
-        let depth = schema_depth(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
+        let (depth, has_cipher) = outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
         // A list is two groups. The stock parser recurses, so this comes first.
         if depth > 2 * MAX_DEPTH {
             return Err(too_deep());
         }
         let metadata = catch_decoder_panic(|| ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged))?;
         check_counts(&metadata)?;
-        Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(source.size(), &bytes), depth })
+        let encrypted = if has_cipher {
+            encrypted_columns(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?
+        } else {
+            Vec::new()
+        };
+        Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(source.size(), &bytes), depth, encrypted })
     }
 }
 
@@ -60,10 +67,13 @@ fn footer_bytes(source: &Source) -> Result<Vec<u8>> {
 }
 
 /// Measures the schema, which the footer holds as a flat list of elements with their numbers of children.
-fn schema_depth(footer: &[u8]) -> Parsed<usize> {
+/// It also tells whether the footer names a cipher.
+fn outline(footer: &[u8]) -> Parsed<(usize, bool)> {
     const SCHEMA: i16 = 2;
-    let mut deepest = 0;
+    const ENCRYPTION_ALGORITHM: i16 = 8;
+    let (mut deepest, mut has_cipher) = (0, false);
     Thrift::new(footer).fields(STRUCT, |thrift, id, wire| {
+        has_cipher |= id == ENCRYPTION_ALGORITHM;
         if id != SCHEMA {
             return thrift.skip(wire);
         }
@@ -83,7 +93,36 @@ fn schema_depth(footer: &[u8]) -> Parsed<usize> {
         }
         Ok(())
     })?;
-    Ok(deepest)
+    Ok((deepest, has_cipher))
+}
+
+fn encrypted_columns(footer: &[u8]) -> Parsed<Vec<usize>> {
+    const ROW_GROUPS: i16 = 4;
+    const COLUMNS: i16 = 1;
+    const CRYPTO_METADATA: i16 = 8;
+    let mut encrypted = Vec::new();
+    each_item(&mut Thrift::new(footer), STRUCT, ROW_GROUPS, &mut |thrift, group, wire| {
+        each_item(thrift, wire, COLUMNS, &mut |thrift, column, wire| {
+            thrift.fields(wire, |thrift, id, wire| {
+                encrypted.extend((group == 0 && id == CRYPTO_METADATA).then_some(column));
+                thrift.skip(wire)
+            })
+        })
+    })?;
+    Ok(encrypted)
+}
+
+type Visit<'v> = dyn FnMut(&mut Thrift, usize, Wire) -> Parsed<()> + 'v;
+
+/// Reads a struct, and shows `visit` each item of its field `list`, with the item's number.
+fn each_item(thrift: &mut Thrift, wire: Wire, list: i16, visit: &mut Visit) -> Parsed<()> {
+    thrift.fields(wire, |thrift, id, wire| {
+        if id != list {
+            return thrift.skip(wire);
+        }
+        let (len, item) = thrift.list(wire)?;
+        (0..len).try_for_each(|number| visit(thrift, number, item))
+    })
 }
 
 fn child_count(thrift: &mut Thrift, wire: Wire) -> Parsed<usize> {

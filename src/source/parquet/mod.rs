@@ -9,8 +9,10 @@
 mod assemble;
 mod bits;
 mod decode;
+mod embedded;
 mod footer;
 mod group;
+mod leaf;
 mod page;
 mod schema;
 mod source;
@@ -18,25 +20,31 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 mod thrift;
+mod writer;
 
 use std::fmt::Display;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use arrow_array::RecordBatch;
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
 use parquet::file::metadata::ParquetMetaData;
 
 use self::footer::Footer;
 use self::group::{GroupReader, PageTables};
-use self::schema::{Columns, leaf_columns};
+use self::page::Chunk;
+use self::schema::{Columns, Node, leaf_columns};
 use self::source::Source;
+use self::writer::Program;
 use super::blob::Blob;
+use super::options::OpenOptions;
 use super::part::Part;
 use super::table::{Section, Statistics};
 use crate::error::{Error, Result, error};
 use crate::limits::MAX_DEPTH;
 use crate::memory::Arena;
+use crate::warning::{Warning, WarningKind, Warnings};
 
 /// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
 pub(crate) struct ParquetFile {
@@ -47,17 +55,35 @@ pub(crate) struct ParquetFile {
     /// For each section, made when a part of it is first read.
     page_tables: Vec<PageTables>,
     fingerprint: u64,
+    warnings: Warnings,
 }
 
 impl ParquetFile {
-    pub(crate) fn open(blob: Arc<dyn Blob>) -> Result<Self> {
-        let footer = Footer::read(&Source::open(&*blob)?)?;
-        let columns = Columns::new(&footer)?;
+    pub(crate) fn open(blob: Arc<dyn Blob>, options: &OpenOptions) -> Result<Self> {
+        let footer = Footer::read(&Source::open(&*blob)?);
+        let footer = blob.check_unchanged().and(footer)?;
+        let columns = Columns::new(&footer, options)?;
         let metadata = footer.metadata;
         let groups: Vec<_> =
             (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
         let page_tables = groups.iter().map(|_| PageTables::default()).collect();
-        Ok(Self { blob, metadata, columns, groups, page_tables, fingerprint: footer.hash })
+        Ok(Self {
+            blob,
+            metadata,
+            columns,
+            groups,
+            page_tables,
+            fingerprint: footer.hash,
+            warnings: options.warnings.clone(),
+        })
+    }
+
+    fn tell_of_lost_nanos(&self) {
+        for leaf in self.columns.leaves.iter().filter(|leaf| leaf.has_lost_nanos.load(Relaxed)) {
+            let cause = "its INT96 times are read as microseconds, and so lose their nanoseconds";
+            let warning = Warning::new(WarningKind::Data, cause, "declare it as datetime64[ns] with spec=");
+            self.warnings.give(warning.in_column(&leaf.name));
+        }
     }
 }
 
@@ -77,12 +103,35 @@ impl Part for ParquetFile {
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let source = Source::open(&*self.blob)?;
         let group = self.metadata.row_group(self.groups[section]);
-        GroupReader::new(&source, &self.columns, group, &self.page_tables[section], wanted)?.read(rows, arena)
+        let chunks =
+            GroupReader::new(&source, &self.columns, group, &self.page_tables[section], wanted)?.read(rows, arena);
+        // A file that is rewritten meanwhile looks damaged, or worse, does not.
+        self.blob.check_unchanged()?;
+        self.tell_of_lost_nanos();
+        chunks
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {
-        let leaf = self.columns.scalar(path);
-        leaf.and_then(|leaf| statistics::statistics(&self.metadata, self.groups[section], leaf)).unwrap_or_default()
+        let of = |node: &Node| {
+            statistics::statistics(&self.metadata, self.groups[section], node, &self.columns.leaves[node.column])
+        };
+        self.columns.scalar(path).and_then(of).unwrap_or_default()
+    }
+
+    fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
+        let Some(column) = self.columns.scalar(path).map(|node| node.column) else { return Ok(Vec::new()) };
+        let leaf = &self.columns.leaves[column];
+        // The others list a dictionary's entries as they first appear.
+        let keeps_order = matches!(leaf.writer.program, Program::Cpp | Program::Polars) && leaf.data_type.is_string();
+        if !leaf.is_ordered || !keeps_order {
+            return Ok(Vec::new());
+        }
+        let (source, mut lists) = (Source::open(&*self.blob)?, Vec::new());
+        for group in self.groups.iter().map(|&index| self.metadata.row_group(index)) {
+            let chunk = Chunk::new(leaf, group.column(column), group.num_rows() as usize, source.size())?;
+            lists.extend(decode::dictionary(&chunk, source.reader_of([])?)?);
+        }
+        Ok(lists)
     }
 
     fn fingerprint(&self) -> u64 {

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, FieldRef, Fields, Schema, TimeUnit};
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
-use parquet::basic::{Repetition, Type as Physical};
-use parquet::file::metadata::{KeyValue, RowGroupMetaData};
-use parquet::schema::types::{SchemaDescriptor, Type};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
+use parquet::basic::Repetition;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::schema::types::Type;
 
+use super::embedded::ArrowSchema;
 use super::footer::Footer;
+use super::leaf::{Layer, Leaf, decoded_type};
+use super::writer::Writer;
 use super::{damaged, too_deep};
+use crate::DType;
 use crate::column::{innermost, item_field, with_item};
 use crate::error::Result;
 use crate::limits::MAX_DEPTH;
-use crate::panics::catch_decoder_panic;
-
-/// The Arrow schema that a writer embeds cannot be parsed when it is nested deeper than this.
-const MAX_EMBEDDED_DEPTH: usize = 60;
+use crate::source::options::OpenOptions;
 
 /// A field, and where it is stored.
 #[derive(Clone)]
@@ -29,37 +29,6 @@ pub(super) struct Node {
     pub column: usize,
 }
 
-/// A leaf column, and the meaning of its levels.
-pub(super) struct Leaf {
-    /// Its dotted path.
-    pub name: String,
-    pub data_type: DataType,
-    /// The fields from the top-level one down to the leaf itself.
-    pub layers: Vec<Layer>,
-}
-
-/// One field on the way to a leaf.
-#[derive(Clone, Copy)]
-pub(super) struct Layer {
-    /// The lowest definition level at which it is not null. A list has an item from the next level on.
-    pub defined: u8,
-    pub is_list: bool,
-    /// The size of a fixed-size list.
-    pub fixed_size: Option<usize>,
-}
-
-impl Leaf {
-    /// The highest repetition level.
-    pub fn lists(&self) -> u8 {
-        self.layers.iter().filter(|layer| layer.is_list).count() as u8
-    }
-
-    /// The highest definition level.
-    pub fn defined(&self) -> u8 {
-        self.layers.last().map_or(0, |layer| layer.defined)
-    }
-}
-
 /// The fields of a file.
 pub(super) struct Columns {
     pub schema: Arc<Schema>,
@@ -68,12 +37,15 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    pub fn new(footer: &Footer) -> Result<Self> {
+    pub fn new(footer: &Footer, options: &OpenOptions) -> Result<Self> {
         let descriptor = footer.metadata.file_metadata().schema_descr();
-        let schema = catch_decoder_panic(|| arrow_schema(footer))?;
+        let ArrowSchema { schema, mut written } = ArrowSchema::new(footer)?;
+        if written.len() != descriptor.num_columns() {
+            written.clear();
+        }
         let mut routes = Vec::new();
         descriptor.root_schema().get_fields().iter().for_each(|field| find_routes(field, &mut Vec::new(), &mut routes));
-        let mut walk = Walk { descriptor, routes, above: Vec::new(), leaves: Vec::new() };
+        let mut walk = Walk { footer, options, written, routes, above: Vec::new(), leaves: Vec::new() };
         let nodes = schema.fields().iter().map(|field| walk.node(field)).collect::<Result<Vec<_>>>()?;
         let schema = Arc::new(Schema::new_with_metadata(fields_of(&nodes), schema.metadata().clone()));
         Ok(Self { schema, leaves: walk.leaves, nodes })
@@ -101,9 +73,9 @@ impl Columns {
             let values = chunk.num_values() as u64;
             let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()) as u64;
             let bytes = match &leaf.data_type {
+                _ if leaf.key_bytes.is_some() => values * leaf.key_bytes.unwrap_or_default() as u64,
                 DataType::Null | DataType::Boolean => values.div_ceil(8),
                 DataType::FixedSizeBinary(width) => values.saturating_mul(*width as u64),
-                DataType::Dictionary(key, _) => values * key.primitive_width().unwrap_or(4) as u64,
                 other => other.primitive_width().map_or(text + 4 * values, |width| values * width as u64),
             };
             bytes.saturating_add(4 * u64::from(leaf.lists()) * group.num_rows() as u64)
@@ -122,21 +94,6 @@ pub(super) fn fields_of(nodes: &[Node]) -> Fields {
     nodes.iter().map(|node| node.field.clone()).collect()
 }
 
-fn arrow_schema(footer: &Footer) -> Result<Schema> {
-    let file = footer.metadata.file_metadata();
-    let convert = |pairs| parquet_to_arrow_schema(file.schema_descr(), pairs);
-    match convert(file.key_value_metadata()) {
-        // A tool that changes a file's columns may copy the embedded schema as it was.
-        Err(error) if footer.depth > MAX_EMBEDDED_DEPTH || error.to_string().contains("incompatible arrow schema") => {
-            let pairs = file.key_value_metadata().into_iter().flatten();
-            let others: Vec<KeyValue> = pairs.filter(|pair| pair.key != ARROW_SCHEMA_META_KEY).cloned().collect();
-            parquet_to_arrow_schema(file.schema_descr(), Some(&others))
-        }
-        converted => converted,
-    }
-    .map_err(damaged)
-}
-
 /// Lists, for each leaf, the repetition of every element from the top level down to it.
 fn find_routes(element: &Type, above: &mut Vec<Repetition>, routes: &mut Vec<Vec<Repetition>>) {
     let info = element.get_basic_info();
@@ -150,7 +107,10 @@ fn find_routes(element: &Type, above: &mut Vec<Repetition>, routes: &mut Vec<Vec
 
 /// Pairs Arrow's fields with Parquet's leaves, which come in the same order.
 struct Walk<'a> {
-    descriptor: &'a SchemaDescriptor,
+    footer: &'a Footer,
+    options: &'a OpenOptions,
+    /// The leaves of the embedded schema, if there is one.
+    written: Vec<Field>,
     routes: Vec<Vec<Repetition>>,
     above: Vec<FieldRef>,
     leaves: Vec<Leaf>,
@@ -192,7 +152,7 @@ impl Walk<'_> {
                 defined += next(Repetition::OPTIONAL).map(|_| 1)?;
             }
             if !layers.last().is_some_and(|layer| layer.is_list) {
-                names.push(field.name().as_str());
+                names.push(field.name().clone());
             }
             let is_list = item_field(field.data_type()).is_some();
             let fixed_size = match field.data_type() {
@@ -204,14 +164,28 @@ impl Walk<'_> {
                 defined += next(Repetition::REPEATED).map(|_| 1)?;
             }
         }
-        let data_type = match (self.descriptor.column(self.leaves.len()).physical_type(), data_type) {
-            // Nanoseconds wrap outside the years 1677 to 2262, and writers of INT96 count in microseconds.
-            (Physical::INT96, DataType::Timestamp(TimeUnit::Nanosecond, zone)) => {
-                DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-            }
-            (_, other) => other.clone(),
-        };
-        route.all(|step| step == Repetition::REQUIRED).then(|| Leaf { name: names.join("."), data_type, layers })
+        if !route.all(|step| step == Repetition::REQUIRED) {
+            return None;
+        }
+        let (column, file) = (self.leaves.len(), self.footer.metadata.file_metadata());
+        let written = self.written.get(column);
+        let declared = self.options.spec_of(&names).and_then(|spec| spec.dtype());
+        let wants_nanos = declared == Some(DType::DateTime(TimeUnit::Nanosecond));
+        Some(Leaf {
+            name: names.join("."),
+            data_type: decoded_type(
+                file.schema_descr().column(column).physical_type(),
+                data_type,
+                written,
+                wants_nanos,
+            ),
+            layers,
+            key_bytes: if let DataType::Dictionary(key, _) = data_type { key.primitive_width() } else { None },
+            is_ordered: written.and_then(Field::dict_is_ordered) == Some(true),
+            is_encrypted: self.footer.encrypted.contains(&column),
+            writer: Writer::new(file.created_by()),
+            has_lost_nanos: false.into(),
+        })
     }
 }
 

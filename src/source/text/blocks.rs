@@ -9,10 +9,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
 use crate::source::blob::{Access, Blob};
+use crate::source::find::impostors;
 
 const BLOCK_BYTES: usize = 1 << 20;
 /// A record that is longer than this is measured before any more of it is held.
 const TRUSTED_BYTES: usize = 8 << 20;
+/// The longest window that `zstd --long` writes is 2 GiB. Only as much of it as the text fills takes memory.
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 
 /// Finds where records end, without parsing them.
 pub(super) trait Scanner: Clone + Send {
@@ -32,6 +35,8 @@ pub(super) struct Block {
     pub text: String,
     /// Where each record ends, and its last line.
     pub ends: Vec<(usize, u64)>,
+    /// The last line of the block before it.
+    pub line_before: u64,
 }
 
 impl Block {
@@ -55,10 +60,19 @@ impl Text {
         let mut stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
         let plain: Box<dyn Read + Send> = match stored.fill_buf().map_err(unreadable)? {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(stored)?),
+            // A frame, or a skippable one as pzstd puts first.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                let mut decoder = zstd::Decoder::with_buffer(stored)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+                Box::new(decoder)
+            }
             _ => Box::new(stored),
         };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut start = Vec::new();
+        text.by_ref().take(impostors::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+        impostors::refuse(&start)?;
+        let text = Read::chain(io::Cursor::new(start), text);
         Ok(Self { blob: blob.clone(), reader: BufReader::with_capacity(64 << 10, Box::new(text)), position: 0 })
     }
 
@@ -138,6 +152,7 @@ impl<S: Scanner> Splitter<S> {
 
     fn next_block(&mut self) -> Result<Block> {
         let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        let line_before = if self.text.position == 0 { 0 } else { self.scanner.line() };
         while bytes.len() < BLOCK_BYTES && !self.done {
             let start = bytes.len();
             self.read_record(&mut bytes)?;
@@ -149,7 +164,7 @@ impl<S: Scanner> Splitter<S> {
             let (_, line) = ends[ends.partition_point(|&(end, _)| end <= cause.utf8_error().valid_up_to())];
             error!(Value, "line {line} is not UTF-8 text; save the file with the encoding UTF-8")
         })?;
-        Ok(Block { text, ends })
+        Ok(Block { text, ends, line_before })
     }
 
     fn read_record(&mut self, bytes: &mut Vec<u8>) -> Result<()> {

@@ -4,6 +4,7 @@ mod blocks;
 mod csv;
 mod dates;
 mod json;
+mod kept;
 mod numbers;
 
 use std::sync::Arc;
@@ -13,15 +14,17 @@ use arrow_schema::{Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::blocks::Block;
+use self::csv::Totals;
+pub(super) use self::json::without_json_text;
+use self::kept::{Decoded, Keeper};
 use super::cache::Cache;
-use super::digest::{Digest, hash_of};
+use super::digest::hash_of;
 use super::find::Found;
 use super::format::Format;
-use super::ipc::IpcFile;
-use super::part::Part;
-use super::resident::Resident;
+use super::options::OpenOptions;
 use super::spill::{MAX_HELD_BYTES, Spill};
 use crate::error::{Error, Result, error};
+use crate::warning::{Warning, WarningKind};
 
 /// How many files are opened together, and how many bytes of text are parsed together.
 const WAVE_FILES: usize = 8;
@@ -42,6 +45,9 @@ trait Grammar: Sync {
 
     /// Settles the types.
     fn fields(&self, survey: &mut Self::Survey, files: &[&Found]) -> Result<Fields>;
+
+    /// What is doubtful in the files, given a `total` row if one was found.
+    fn warnings(&self, survey: &Self::Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning>;
 
     fn decode(
         &self,
@@ -65,22 +71,30 @@ impl Spot {
     fn error(self, files: &[&Found], message: impl std::fmt::Display) -> Error {
         error!(Value, "line {}: {message}", self.line).in_file(&files[self.file].name)
     }
-}
 
-/// One part for each of `files`, all of one schema.
-pub(super) fn open(files: &[&Found], format: Format, cache: &Cache) -> Result<Vec<Arc<dyn Part>>> {
-    match format {
-        Format::Csv(options) => read(&csv::Csv(options), files, format, cache),
-        _ => read(&json::Json, files, format, cache),
+    fn warning(self, files: &[&Found], cause: impl std::fmt::Display, cure: &str) -> Warning {
+        Warning::new(WarningKind::Data, format_args!("line {}: {cause}", self.line), cure)
+            .in_file(&files[self.file].name)
     }
 }
 
-fn read<G: Grammar>(grammar: &G, files: &[&Found], format: Format, cache: &Cache) -> Result<Vec<Arc<dyn Part>>> {
+/// One member for each of `files`, all of one schema.
+pub(super) fn open(files: &[&Found], format: Format, cache: &Cache, options: &OpenOptions) -> Result<Decoded> {
     // Sizes and dates alone could be those of other text.
-    let key = hash_of(&(format, files.iter().map(|file| &file.path).collect::<Vec<_>>()));
-    if let Some(parts) = Spill::find_file(cache, key).and_then(|spilled| excerpts(&spilled)) {
-        return Ok(parts);
+    let key = hash_of(&(format, &options.specs, files.iter().map(|file| &file.path).collect::<Vec<_>>()));
+    match (kept::find(cache, key, files), format) {
+        (Some(kept), _) => Ok(kept),
+        (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, Some(Totals::default()), (cache, key)),
+        (None, _) => read(&json::Json { options }, files, None, (cache, key)),
     }
+}
+
+fn read<G: Grammar>(
+    grammar: &G,
+    files: &[&Found],
+    mut totals: Option<Totals>,
+    (cache, key): (&Cache, u64),
+) -> Result<Decoded> {
     let (mut survey, mut bytes) = (G::Survey::default(), 0);
     let survey_one =
         |header: &G::Header, block: &Block, file| Ok((grammar.survey(header, block, file)?, block.text.len()));
@@ -94,33 +108,16 @@ fn read<G: Grammar>(grammar: &G, files: &[&Found], format: Format, cache: &Cache
         return Err(error!(Damaged, "the file is empty, or has no columns").in_file(&files[0].name));
     }
     let decode = |header: &G::Header, block: &Block, _| grammar.decode(header, block, &survey, &schema);
-    if bytes <= MAX_HELD_BYTES {
-        let mut batches = vec![Vec::new(); files.len()];
-        each_block(grammar, files, &decode, &mut |file, batch| {
-            batches[file].push(batch);
-            Ok(())
-        })?;
-        return Ok(batches.into_iter().map(|own| Arc::new(Resident::new(schema.clone(), own)) as _).collect());
-    }
-    let mut spill = Spill::create(cache, Some(key), &schema)?;
-    let (mut contents, mut digest, mut current) = (vec![(Vec::new(), 0); files.len()], Digest::default(), 0);
+    let spill = (bytes > MAX_HELD_BYTES).then(|| Spill::create(cache, Some(key), &schema)).transpose()?;
+    let mut keeper = Keeper::new(&schema, files.len(), spill);
     each_block(grammar, files, &decode, &mut |file, batch| {
-        if std::mem::replace(&mut current, file) != file {
-            digest = Digest::default();
-        }
-        digest.add(&batch);
-        contents[file].0.extend(spill.write(&batch)?);
-        contents[file].1 = digest.finish();
-        Ok(())
+        totals.iter_mut().try_for_each(|totals| totals.add(file, &batch))?;
+        keeper.add(file, batch)
     })?;
-    let spilled = spill.into_file(&serde_json::json!(contents).to_string())?;
-    excerpts(&spilled).ok_or_else(|| error!(Io, "the rewritten text cannot be read back"))
-}
-
-/// The note of a spilled file lists the sections and the fingerprint of each file of text.
-fn excerpts(spilled: &IpcFile) -> Option<Vec<Arc<dyn Part>>> {
-    let contents: Vec<(Vec<usize>, u64)> = serde_json::from_str(spilled.note()).ok()?;
-    contents.iter().map(|(sections, hash)| Some(Arc::new(spilled.excerpt(sections, *hash)?) as _)).collect()
+    for file in files {
+        file.blob.check_unchanged().map_err(|error| error.in_file(&file.name))?;
+    }
+    keeper.finish(files, grammar.warnings(&survey, files, totals.and_then(|totals| totals.warning(files))))
 }
 
 type Work<'a, G, T> = dyn Fn(&<G as Grammar>::Header, &Block, usize) -> Result<T> + Sync + 'a;

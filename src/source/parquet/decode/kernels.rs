@@ -10,6 +10,9 @@ use crate::memory::has_avx2;
 use crate::memory::with_best_instructions;
 use crate::source::parquet::page::SLACK;
 
+/// Unpacking loads whole vectors past the last group.
+const _: () = assert!(SLACK / 2 >= 32);
+
 /// Unpacks groups of 8 numbers of one width.
 pub struct Unpacker {
     width: usize,
@@ -72,7 +75,7 @@ pub fn spread<T: ArrowNativeType>(slots: &mut [T], valid: &BooleanBuffer) {
     let dense = spread_back(slots, bytes, 8 * whole, valid.count_set_bits());
     let (slots, bytes) = (&mut slots[..8 * whole], &bytes[..whole]);
     #[cfg(target_arch = "x86_64")]
-    if size_of::<T>() >= 4 && has_avx2() {
+    if matches!(size_of::<T>(), 4 | 8) && has_avx2() {
         // SAFETY: the processor has AVX2, and `dense` counts the bits of `bytes`, a byte for 8 slots.
         return unsafe { avx2::spread(slots, bytes, dense) };
     }

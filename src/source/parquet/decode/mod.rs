@@ -3,10 +3,12 @@
 mod booleans;
 mod delta;
 mod indices;
+mod intervals;
 mod kernels;
 mod numbers;
 mod shape;
 mod stock;
+mod strings;
 
 use std::ops::Range;
 
@@ -20,7 +22,7 @@ pub use self::shape::Shape;
 use self::shape::{Outline, Shapes};
 use self::stock::Stock;
 use super::bits::Mask;
-use super::page::{Body, Chunk, Header, Pages, Spot, misplaced};
+use super::page::{Body, Chunk, Header, Kind, Pages, Spot, misplaced};
 use super::source::Reader;
 use crate::error::Result;
 use crate::memory::Arena;
@@ -82,7 +84,7 @@ pub fn decode<'a>(
     let values: Box<dyn Values> = match numbers::decoder(chunk, slots, arena)? {
         Some(numbers) => numbers,
         None if chunk.leaf.data_type == DataType::Boolean => Box::new(Booleans::new()),
-        None => Box::new(Stock::new(chunk)),
+        None => strings::decoder(chunk).unwrap_or_else(|| Box::new(Stock::new(chunk))),
     };
     let mut decoder =
         Decoder { chunk, rows, shapes: Shapes::new(chunk.leaf, row_count), values, has_dictionary: false };
@@ -98,6 +100,17 @@ pub fn decode<'a>(
     let Some(mut shapes) = decoder.shapes.finish()? else { return Ok(None) };
     let leaf = shapes.pop().expect("a leaf is a layer");
     Ok(decoder.values.finish(leaf.len, leaf.nulls)?.map(|values| Decoded { shapes, values }))
+}
+
+/// The entries of the chunk's dictionary, if it has one.
+pub fn dictionary(chunk: &Chunk, reader: Reader) -> Result<Option<ArrayRef>> {
+    let mut pages = Pages::new(chunk, reader)?;
+    let Header { kind: Kind::Dictionary, entries: count @ 1.., .. } = pages.header(chunk.place.start)? else {
+        return Ok(None);
+    };
+    let (body, mut stock) = (&mut pages.dictionary()?.1, Stock::new(chunk));
+    stock.append(ValuesPage { body, encoding: Encoding::PLAIN, count, wanted: std::slice::from_ref(&(0..count)) })?;
+    stock.decode()
 }
 
 struct Decoder<'a, 'r> {

@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::memory::with_best_instructions;
 use crate::source::parquet::bits::{Mask, words_of};
 use crate::source::parquet::damaged;
+use crate::source::parquet::leaf::{Layer, Leaf};
 use crate::source::parquet::page::Levels;
-use crate::source::parquet::schema::{Layer, Leaf};
 
 /// What the levels of one page say. A *slot* is a place in an Arrow array, null or not.
 pub struct Outline {

@@ -5,24 +5,24 @@
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{AsArray, new_null_array};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::ByteArrayType;
-use arrow_array::{ArrayRef, GenericByteArray, UInt32Array};
-use arrow_schema::{DataType, Field};
+use arrow::array::new_null_array;
+use arrow::buffer::NullBuffer;
+use arrow_array::{ArrayRef, UInt32Array};
+use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::basic::{Encoding, Repetition};
+use parquet::basic::{Encoding, Repetition, Type as Physical};
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::Result as StockResult;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 
-use super::shape::spread_offsets;
+use super::intervals::intervals;
 use super::{Values, ValuesPage, delta, kernels};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::memory::Block;
 use crate::panics::catch_decoder_panic;
 use crate::source::parquet::page::{Body, Chunk};
@@ -45,8 +45,9 @@ impl<'a> Stock<'a> {
     /// The wanted values, of which there is at least one, or nothing if they overflow their offsets.
     pub fn decode(self) -> Result<Option<ArrayRef>> {
         let (data_type, len) = (&self.chunk.leaf.data_type, self.wanted.iter().map(Range::len).sum());
+        let has_months = *data_type == DataType::Interval(IntervalUnit::MonthDayNano);
         let decode = || {
-            let schema = Arc::new(flat_schema(self.chunk.metadata.column_descr())?);
+            let schema = Arc::new(flat_schema(self.chunk.metadata.column_descr(), has_months)?);
             let hint = vec![Field::new(NAME, data_type.clone(), false)].into();
             let levels = parquet_to_arrow_field_levels(&schema, ProjectionMask::all(), Some(&hint))?;
             let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, schema, None), Vec::new());
@@ -56,23 +57,59 @@ impl<'a> Stock<'a> {
             ParquetRecordBatchReader::try_new_with_row_groups(&levels, &column, len, selection)?.next().transpose()
         };
         match catch_decoder_panic(|| Ok(decode()))? {
-            Ok(Some(batch)) if batch.num_rows() == len => Ok(Some(batch.column(0).clone())),
+            Ok(Some(batch)) if batch.num_rows() == len && has_months => Ok(Some(intervals(batch.column(0)))),
+            Ok(Some(batch)) if batch.num_rows() == len => as_type(batch.column(0), data_type).map(Some),
             Ok(_) => Err(too_short()),
             Err(error) if error.to_string().contains("index overflow") => Ok(None),
             Err(error) => Err(damaged(error)),
         }
+    }
+
+    /// Looks for what the stock decoder would lose of `plain` values, if they are INT96 times.
+    fn check_times(&self, plain: &[u8]) -> Result<()> {
+        /// The Julian days that 64 bits of nanoseconds hold whole.
+        const DAYS_IN_NANOS: Range<u32> = 2_333_837..2_547_339;
+        if self.chunk.metadata.column_type() != Physical::INT96 {
+            return Ok(());
+        }
+        let mut times = plain
+            .as_chunks::<12>()
+            .0
+            .iter()
+            .map(|&[nanos @ .., a, b, c, d]| (u64::from_le_bytes(nanos), u32::from_le_bytes([a, b, c, d])));
+        let DataType::Timestamp(TimeUnit::Nanosecond, _) = self.chunk.leaf.data_type else {
+            self.chunk.leaf.has_lost_nanos.fetch_or(times.any(|(nanos, _)| nanos % 1000 != 0), Relaxed);
+            return Ok(());
+        };
+        if times.any(|(_, day)| !DAYS_IN_NANOS.contains(&day)) {
+            bail!(Value, "a time lies outside the years 1677 to 2262, which nanoseconds hold; declare datetime64[us]");
+        }
+        Ok(())
+    }
+}
+
+/// The stock decoder gives UTC for a zone where it changes the unit.
+fn as_type(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    match (values.data_type(), data_type) {
+        (found, _) if found == data_type => Ok(values.clone()),
+        (DataType::Timestamp(..), DataType::Timestamp(..)) => Ok(arrow::compute::cast(values, data_type)?),
+        (found, _) => Err(damaged(format_args!("values of {found} stand where {data_type} should"))),
     }
 }
 
 impl Values for Stock<'_> {
     fn set_dictionary(&mut self, count: usize, body: &mut Body) -> Result<()> {
         let (buf, num_values) = (rest_of(body)?, count as u32);
+        self.check_times(&buf)?;
         self.pages.push(Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false });
         Ok(())
     }
 
     fn append(&mut self, page: ValuesPage) -> Result<()> {
         let buf = rest_of(page.body)?;
+        if page.encoding == Encoding::PLAIN {
+            self.check_times(&buf)?;
+        }
         delta::check_counts(&buf, page.encoding, page.count)?;
         self.pages.push(Page::DataPage {
             buf,
@@ -99,24 +136,11 @@ impl Values for Stock<'_> {
 /// Puts `dense` values in the valid places.
 fn spread(dense: ArrayRef, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     let Some(nulls) = nulls else { return Ok(dense) };
-    match dense.data_type() {
-        DataType::Utf8 => return spread_bytes(dense.as_string::<i32>(), nulls),
-        DataType::LargeUtf8 => return spread_bytes(dense.as_string::<i64>(), nulls),
-        DataType::Binary => return spread_bytes(dense.as_binary::<i32>(), nulls),
-        DataType::LargeBinary => return spread_bytes(dense.as_binary::<i64>(), nulls),
-        _ => {}
-    }
     let mut indices: Vec<u32> = (0..nulls.len() as u32).collect();
     kernels::spread(&mut indices, nulls.inner());
     catch_decoder_panic(|| {
         arrow::compute::take(&dense, &UInt32Array::new(indices.into(), Some(nulls)), None).map_err(damaged)
     })
-}
-
-/// The bytes stay where they are.
-fn spread_bytes<T: ByteArrayType>(dense: &GenericByteArray<T>, nulls: NullBuffer) -> Result<ArrayRef> {
-    let offsets = OffsetBuffer::new(spread_offsets(dense.offsets(), &nulls).into());
-    Ok(Arc::new(GenericByteArray::<T>::try_new(offsets, dense.values().clone(), Some(nulls)).map_err(damaged)?))
 }
 
 fn rest_of(body: &mut Body) -> Result<Bytes> {
@@ -127,15 +151,18 @@ fn rest_of(body: &mut Body) -> Result<Bytes> {
 
 const NAME: &str = "values";
 
-/// The schema of one required column with the type of `column`.
-fn flat_schema(column: &ColumnDescriptor) -> StockResult<SchemaDescriptor> {
-    let leaf = Type::primitive_type_builder(NAME, column.physical_type())
+/// The schema of one required column with the type of `column`, or with no more than its bytes.
+fn flat_schema(column: &ColumnDescriptor, as_bytes: bool) -> StockResult<SchemaDescriptor> {
+    let mut leaf = Type::primitive_type_builder(NAME, column.physical_type())
         .with_repetition(Repetition::REQUIRED)
-        .with_logical_type(column.logical_type_ref().cloned())
-        .with_converted_type(column.converted_type())
-        .with_length(column.type_length())
-        .with_precision(column.type_precision())
-        .with_scale(column.type_scale());
+        .with_length(column.type_length());
+    if !as_bytes {
+        leaf = leaf
+            .with_logical_type(column.logical_type_ref().cloned())
+            .with_converted_type(column.converted_type())
+            .with_precision(column.type_precision())
+            .with_scale(column.type_scale());
+    }
     let root = Type::group_type_builder("root").with_fields(vec![Arc::new(leaf.build()?)]);
     Ok(SchemaDescriptor::new(Arc::new(root.build()?)))
 }

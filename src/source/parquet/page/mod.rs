@@ -11,7 +11,7 @@ mod window;
 
 use std::ops::Range;
 
-use parquet::basic::{CompressionCodec, Encoding};
+use parquet::basic::{CompressionCodec, Encoding, Type as Physical};
 use parquet::file::metadata::ColumnChunkMetaData;
 
 pub use self::body::Body;
@@ -23,12 +23,12 @@ use self::snappy::Landmarks;
 pub use self::table::{PageTable, Spot};
 pub use self::window::{Padded, SLACK};
 use super::bits::Mask;
-use super::schema::Leaf;
+use super::leaf::Leaf;
 use super::source::Reader;
 use super::thrift::Fault;
 use super::{damaged, too_short};
 use crate::error::{Error, Result, bail};
-use crate::limits::MAX_PAGE_BYTES;
+use crate::limits::{MAX_PAGE_BYTES, MAX_STRING_PAGE_BYTES};
 
 /// Enough for a header, unless it has the statistics of long strings.
 const HEADER_GUESS: usize = 128;
@@ -47,6 +47,9 @@ impl<'a> Chunk<'a> {
     pub fn new(leaf: &'a Leaf, metadata: &'a ColumnChunkMetaData, rows: usize, file_size: u64) -> Result<Self> {
         if let Some(other) = metadata.file_path().filter(|path| !path.is_empty()) {
             bail!(Value, "this file only describes data that is kept in '{other}': open that instead");
+        }
+        if leaf.is_encrypted {
+            bail!(Value, "this column is encrypted, and encrypted Parquet cannot be read; leave it out with columns=");
         }
         // Some writers give 0 for a dictionary that is not there.
         let data = metadata.data_page_offset();
@@ -126,8 +129,13 @@ impl<'a> Pages<'a> {
                 Err(_) => return Err(damaged(format_args!("the page header at byte {at} cannot be parsed"))),
             }
         };
-        if header.uncompressed > MAX_PAGE_BYTES {
-            bail!(Limit, "a page has {} bytes once decompressed, and the limit is 1 GiB", header.uncompressed);
+        let limit = match self.chunk.metadata.column_type() {
+            Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY => MAX_STRING_PAGE_BYTES,
+            _ => MAX_PAGE_BYTES,
+        };
+        if header.uncompressed > limit {
+            let (bytes, limit) = (header.uncompressed, limit >> 30);
+            bail!(Limit, "a page has {bytes} bytes once decompressed, and the limit is {limit} GiB");
         }
         if header.place.end > self.chunk.place.end {
             return Err(damaged(format_args!("the page at byte {at} runs past the end of its column")));
@@ -199,6 +207,9 @@ impl<'a> Pages<'a> {
                     self.input.skip(len).map(|()| levels)
                 };
                 let (repetition, definition) = (levels(repetition, lists)?, levels(definition, defined)?);
+                // Some writers say that a page is not compressed when it is.
+                let is_compressed =
+                    is_compressed || self.chunk.leaf.writer.always_compresses() || self.input.remaining() != size;
                 let codec = if is_compressed { codec } else { CompressionCodec::UNCOMPRESSED };
                 Ok(DataPage {
                     repetition,

@@ -15,6 +15,9 @@ use crate::error::{Error, Result};
 use crate::source::parquet::thrift::varint;
 use crate::source::parquet::{damaged, keep};
 
+/// Copies load and store whole vectors past their end.
+const _: () = assert!(SLACK >= 66);
+
 /// The usual compressors work on blocks of this size, and never refer from one to another.
 const BLOCK: usize = 64 << 10;
 /// The longest element that is not a long literal.

@@ -26,7 +26,7 @@ fn a_changed_file_is_an_error_or_valid_arrays() {
                 let options = [bytes[at] ^ 1 << random.below(8), random.next() as u8, 0, 0xff];
                 bytes[at] = arrays::pick(random, &options);
             }
-            let outcome = ParquetFile::open(counted(bytes)).and_then(|file| {
+            let outcome = open(counted(bytes)).and_then(|file| {
                 let Some(count) = file.sections(file.schema()).first().map(|first| first.rows.min(40) as usize) else {
                     return Ok(());
                 };

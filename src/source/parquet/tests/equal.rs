@@ -11,13 +11,16 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersi
 use super::*;
 use crate::column::prune;
 use crate::random::Random;
+use crate::source::conform;
 
 /// Compares every row group, whole and in random ranges, on disk and remote.
 fn assert_equal_to_stock(bytes: &Bytes, random: &mut Random, label: &str) {
-    let files = [on_disk(bytes), ParquetFile::open(counted(bytes.clone())).unwrap()];
+    let files = [on_disk(bytes), open(counted(bytes.clone())).unwrap()];
     for (section, &group) in files[0].groups.iter().enumerate() {
         let stock = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()).unwrap().with_row_groups(vec![group]);
         let expected = stock.with_batch_size(usize::MAX).build().unwrap().next().unwrap().unwrap();
+        // Dictionaries and views are decoded as plain arrays.
+        let expected = conform(&expected, files[0].schema()).unwrap();
         let count = expected.num_rows();
         for (turn, rows) in
             [one(0..count).into(), arrays::ranges(random, count), arrays::ranges(random, count)].iter().enumerate()

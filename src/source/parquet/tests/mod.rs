@@ -72,7 +72,7 @@ fn counted(bytes: impl Into<Bytes>) -> Arc<Counted> {
 fn on_disk(bytes: &[u8]) -> ParquetFile {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
-    ParquetFile::open(Arc::new(OnDisk(file))).unwrap()
+    open(Arc::new(OnDisk(file))).unwrap()
 }
 
 fn write(batch: &RecordBatch, properties: WriterPropertiesBuilder) -> Bytes {
@@ -93,7 +93,7 @@ fn read(file: &ParquetFile, section: usize, rows: &[Range<usize>]) -> Result<Rec
 
 /// Every section of a file, whole.
 fn read_all(bytes: impl Into<Bytes>) -> Result<Vec<RecordBatch>> {
-    let file = ParquetFile::open(counted(bytes))?;
+    let file = open(counted(bytes))?;
     let sections = file.sections(file.schema()).into_iter().enumerate();
     sections.map(|(index, section)| read(&file, index, &one(0..section.rows as usize))).collect()
 }
@@ -105,4 +105,8 @@ fn one(rows: Range<usize>) -> [Range<usize>; 1] {
 fn select(batch: &RecordBatch, rows: &[Range<usize>]) -> RecordBatch {
     let slices: Vec<_> = rows.iter().map(|range| batch.slice(range.start, range.len())).collect();
     concat_batches(&batch.schema(), &slices).unwrap()
+}
+
+fn open(blob: Arc<dyn Blob>) -> Result<ParquetFile> {
+    ParquetFile::open(blob, &Default::default())
 }

@@ -37,7 +37,7 @@ fn only_the_pages_of_the_rows_are_fetched() {
     let batch = tokens();
     for (version, has_index) in [(WriterVersion::PARQUET_1_0, false), (WriterVersion::PARQUET_2_0, true)] {
         let blob = counted(write(&batch, one_row_group(version, has_index)));
-        let file = ParquetFile::open(blob.clone()).unwrap();
+        let file = open(blob.clone()).unwrap();
         // The share of the file, in per cent, and the round trips.
         let cost = |rows: &[Range<usize>]| {
             assert!(read(&file, 0, rows).unwrap().columns() == select(&batch, rows).columns());
@@ -55,7 +55,7 @@ fn only_the_pages_of_the_rows_are_fetched() {
 fn a_large_row_group_is_fetched_a_part_at_a_time() {
     let pages = vec![handmade::Raw::new(handmade::plain(0..1 << 18), 1 << 18); 48];
     let blob = counted(handmade::file("required int32 x;", Compression::UNCOMPRESSED, 48 << 18, &pages));
-    let file = ParquetFile::open(blob.clone()).unwrap();
+    let file = open(blob.clone()).unwrap();
     let rows: Vec<_> = (0..48).map(|page| (page << 18) + page..(page << 18) + page + 1).collect();
     let found = read(&file, 0, &rows).unwrap();
     assert_eq!(found.column(0).as_ref(), &Int32Array::from_iter_values(0..48));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, UInt64Array};
 use arrow_schema::DataType;
 
+use super::doubts::{Kind, Kinds};
 use crate::error::Result;
 use crate::source::text::Spot;
 use crate::source::text::dates::{Moment, Moments, moment_array};
@@ -14,7 +15,7 @@ use crate::source::text::numbers::{Numbers, plain_number};
 const MARKS: [char; 2] = ['.', ','];
 
 /// Whether a cell stands for a missing number, date or truth value. In text only an empty cell does.
-fn is_null(cell: &str) -> bool {
+pub(super) fn is_null(cell: &str) -> bool {
     const ERRORS: [&str; 6] = ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
     const NULLS: [&str; 16] =
         ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "--", "?"];
@@ -85,6 +86,7 @@ pub(super) struct Cells {
     pub numbers: [Numbers; 2],
     pub as_moments: Readings,
     pub moments: Moments,
+    pub kinds: Kinds,
 }
 
 impl Cells {
@@ -104,6 +106,28 @@ impl Cells {
             let moment = Moment::parse(cell).inspect(|moment| self.moments.add(moment));
             self.as_moments.add(&moment.map_or([None; 2], |moment| moment.dates), cell, spot);
         }
+        if let Some(kind) = self.kind_of(cell) {
+            self.kinds.add(kind, cell, spot);
+        }
+    }
+
+    /// The kind of the cell that was just added. An id such as `007` has none, since it is no slip among numbers.
+    fn kind_of(&self, cell: &str) -> Option<Kind> {
+        let is_of_number =
+            |c: char| c.is_numeric() || "+-., \u{ff0b}\u{ff0c}\u{ff0d}\u{ff0e}\u{66b}\u{66c}".contains(c);
+        Some(match cell {
+            _ if !self.as_numbers.neither => Kind::Number,
+            _ if !self.as_moments.neither => Kind::Date,
+            _ if cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit()) => {
+                return None;
+            }
+            _ if self.kinds.is_plainly_text() => Kind::Text,
+            _ if MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) => Kind::Number,
+            _ if Moment::parse(cell).is_some() => Kind::Date,
+            _ if truth(cell).is_some() => Kind::Truth,
+            _ if !cell.is_ascii() && cell.chars().all(is_of_number) => Kind::OtherDigits,
+            _ => Kind::Text,
+        })
     }
 
     pub fn merge(&mut self, later: Self) {
@@ -113,6 +137,7 @@ impl Cells {
         self.as_moments.merge(later.as_moments);
         self.numbers.iter_mut().zip(later.numbers).for_each(|(seen, later)| seen.merge(later));
         self.moments.merge(later.moments);
+        self.kinds.merge(later.kinds);
     }
 }
 

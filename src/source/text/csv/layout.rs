@@ -66,7 +66,7 @@ pub(in crate::source::text) struct Layout {
     pub(super) dialect: Dialect,
     /// The header's cells, which may be empty.
     pub(super) names: Vec<String>,
-    /// The line of the header. Rows come after it.
+    /// The last line of the header. Rows come after it.
     pub(super) line: u64,
     /// Whether cells are padded with spaces, as those of the header are.
     pub(super) is_padded: bool,
@@ -82,7 +82,7 @@ impl Layout {
         let (mut rows, skip) = (Vec::new(), options.skip.unwrap_or(0));
         dialect.each_row(first, &mut |row, line| {
             rows.extend((extent(row) > 0).then(|| (row.clone(), line)));
-            Ok(rows.len() < SAMPLE_ROWS.saturating_add(skip))
+            Ok(rows.len() < SAMPLE_ROWS.saturating_add(skip).saturating_add(options.skip_under))
         })?;
         let title_rows = options.skip.unwrap_or_else(|| if options.no_header { 0 } else { title_rows(&rows) });
         let Some((header, line)) = rows.get(title_rows) else {
@@ -105,6 +105,9 @@ impl Layout {
             );
         }
         let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
+        let Some((_, line)) = rows.get(title_rows.saturating_add(options.skip_under)) else {
+            bail!(Value, "format skips {} rows under the header, but the file has fewer", options.skip_under);
+        };
         Ok(Self { dialect, names, line: *line, is_padded })
     }
 
@@ -121,7 +124,7 @@ impl Layout {
                 bail!(
                     Damaged,
                     "line {line}: expected {} cells separated by '{}' as on line {}, found {}; if the header or the \
-                     separator is mistaken, pass one such as format='csv:skip=2,separator=;'",
+                     separator is mistaken, pass one such as format='csv:skip=2,separator=;', or 'csv:skip_last=1' for a note at the end",
                     self.names.len(),
                     self.dialect.separator as char,
                     self.line.max(1),

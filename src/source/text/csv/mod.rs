@@ -1,7 +1,10 @@
 //! CSV and TSV, as spreadsheets and pandas save them.
 
 mod cells;
+mod doubts;
+mod footer;
 mod layout;
+mod lists;
 mod scanner;
 mod types;
 
@@ -9,23 +12,33 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::StringBuilder;
-use arrow_array::{ArrayRef, NullArray, RecordBatch};
+use arrow_array::{RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Fields, SchemaRef};
 
 use self::cells::{Cells, convert};
+pub(super) use self::doubts::Totals;
+use self::doubts::{Lines, is_total_label, stray_warning};
+use self::footer::without_last_rows;
 use self::layout::{Dialect, Layout};
+use self::lists::{list_type, parse_lists};
 use self::scanner::CsvScanner;
 use self::types::Typing;
 use super::blocks::{Block, Splitter, Text};
 use super::{Blocks, Grammar, Spot};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::source::find::Found;
 use crate::source::format::CsvOptions;
-use crate::source::schema::unreadable;
+use crate::source::options::{Missing, OpenOptions};
+use crate::source::schema::{lacking, unreadable};
+use crate::spec::SpecType;
+use crate::warning::Warning;
 
 const SNIFFED_BYTES: u64 = 64 << 10;
 
-pub(super) struct Csv(pub CsvOptions);
+pub(super) struct Csv<'a> {
+    pub csv: CsvOptions,
+    pub options: &'a OpenOptions,
+}
 
 struct Column {
     name: String,
@@ -47,6 +60,7 @@ pub(super) struct Survey {
     rows: u64,
     first_file: usize,
     has_semicolons: bool,
+    lines: Lines,
 }
 
 fn column_names(layout: &Layout) -> impl Iterator<Item = String> {
@@ -60,20 +74,55 @@ impl Survey {
     }
 }
 
-impl Grammar for Csv {
+impl Csv<'_> {
+    /// The type of a column, and which of its two readings applies.
+    fn settle(&self, column: &Column, typing: &Typing, files: &[&Found]) -> Result<(DataType, bool)> {
+        if let Some(spot) = column.repeated {
+            return Err(spot.error(files, "two columns have this name; rename one, or leave it out"));
+        }
+        if let Some(file) = column.lacking_file.filter(|_| self.options.missing == Missing::Error) {
+            return Err(lacking(&files[column.first_file].name).in_file(&files[file].name));
+        }
+        let Some(spec) = self.options.spec_of(std::slice::from_ref(&column.name)) else {
+            return typing.settle(&column.cells);
+        };
+        if spec.ndim() == 0 && spec.element() == SpecType::Text {
+            return Ok((DataType::Utf8, false));
+        }
+        match (typing.settle(&column.cells)?, list_type(spec), column.cells.kinds.stray(files.len())) {
+            ((DataType::Utf8, _), Some(lists), _) => Ok((lists, false)),
+            ((DataType::Utf8, _), None, Some(stray)) => {
+                Err(stray.example.spot.error(files, format_args!("expected {spec}, found '{}'", stray.example.cell)))
+            }
+            (found, ..) => Ok(found),
+        }
+    }
+}
+
+impl Grammar for Csv<'_> {
     type Header = Layout;
     type Survey = Survey;
 
     fn open(&self, file: &Found) -> Result<(Layout, Blocks)> {
-        let dialect = Dialect::sniff(&Text::open(&file.blob)?.start(SNIFFED_BYTES)?, &self.0);
+        let dialect = Dialect::sniff(&Text::open(&file.blob)?.start(SNIFFED_BYTES)?, &self.csv);
         let mut blocks = Splitter::new(Text::open(&file.blob)?, CsvScanner::new(dialect));
         let first = blocks.next().transpose()?.unwrap_or_default();
-        Ok((Layout::find(&first, dialect, &self.0)?, Box::new([Ok(first)].into_iter().chain(blocks))))
+        let layout = Layout::find(&first, dialect, &self.csv)?;
+        let blocks = Box::new([Ok(first)].into_iter().chain(blocks));
+        Ok(match self.csv.skip_last {
+            0 => (layout, blocks),
+            count => (layout, without_last_rows(blocks, count, dialect.separator)),
+        })
     }
 
     fn survey(&self, layout: &Layout, block: &Block, file: usize) -> Result<Survey> {
         let (mut all, mut rows) = (vec![Cells::default(); layout.names.len()], 0);
+        let (mut lines, mut previous) = (Lines::default(), block.line_before.max(layout.line));
+        lines.add_quoted_breaks(block, layout, file);
         layout.each_row(block, &mut |row, line| {
+            if layout.names.len() == 1 {
+                lines.add_lone_cell(row, Spot { file, line }, std::mem::replace(&mut previous, line));
+            }
             all.iter_mut().zip(row).for_each(|(cells, cell)| cells.add(cell, Spot { file, line }));
             rows += 1;
         })?;
@@ -84,11 +133,11 @@ impl Grammar for Csv {
                 earlier.repeated = Some(Spot { file, line: layout.line });
                 continue;
             }
-            let (is_named, first_file) = (!given.is_empty() || self.0.no_header, file);
+            let (is_named, first_file) = (!given.is_empty() || self.csv.no_header, file);
             let (lacking_file, repeated, second_reading) = (None, None, false);
             columns.push(Column { name, is_named, cells, first_file, lacking_file, rows, repeated, second_reading });
         }
-        Ok(Survey { columns, rows, first_file: file, has_semicolons: layout.dialect.separator == b';' })
+        Ok(Survey { columns, rows, first_file: file, has_semicolons: layout.dialect.separator == b';', lines })
     }
 
     fn merge(&self, all: &mut Survey, later: Survey) {
@@ -105,6 +154,7 @@ impl Grammar for Csv {
                 (known.rows, known.repeated) = (known.rows + column.rows, known.repeated.or(column.repeated));
             }
             all.rows += later.rows;
+            all.lines.merge(later.lines);
             all.has_semicolons |= later.has_semicolons;
             for column in all.columns.iter_mut().filter(|column| column.rows < all.rows) {
                 column.lacking_file.get_or_insert(later.first_file);
@@ -115,17 +165,9 @@ impl Grammar for Csv {
     fn fields(&self, survey: &mut Survey, files: &[&Found]) -> Result<Fields> {
         survey.columns.retain(|column| column.is_named || column.cells.has_values);
         let all: Vec<&Cells> = survey.columns.iter().map(|column| &column.cells).collect();
-        let typing = Typing::new(&all, &self.0, survey.has_semicolons, files);
+        let typing = Typing::new(&all, &self.csv, survey.has_semicolons, files);
         let field = |column: &mut Column| {
-            let settled = match (column.repeated, column.lacking_file) {
-                (Some(spot), _) => Err(spot.error(files, "two columns have this name; rename one, or leave it out")),
-                (_, Some(lacking)) => {
-                    let has = &files[column.first_file].name;
-                    let error = error!(Value, "it lacks this column, which {has} has; leave it out with columns=");
-                    Err(error.in_file(&files[lacking].name))
-                }
-                _ => typing.settle(&column.cells),
-            };
+            let settled = self.settle(column, &typing, files);
             column.second_reading = matches!(settled, Ok((_, true)));
             settled
                 .map_or_else(|why| unreadable(&column.name, &why), |(found, _)| Field::new(&column.name, found, true))
@@ -133,23 +175,38 @@ impl Grammar for Csv {
         Ok(survey.columns.iter_mut().map(field).collect())
     }
 
+    fn warnings(&self, survey: &Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning> {
+        let undeclared =
+            survey.columns.iter().filter(|it| self.options.spec_of(std::slice::from_ref(&it.name)).is_none());
+        let strays = undeclared.filter_map(|it| Some((it.name.as_str(), it.cells.kinds.stray(files.len())?)));
+        let mut strays: Vec<_> =
+            strays.filter(|(_, it)| total.is_none() || !is_total_label(&it.example.cell)).collect();
+        strays.sort_by_key(|(_, stray)| stray.example.spot);
+        let by_line = strays.chunk_by(|(_, a), (_, b)| a.example.spot == b.example.spot);
+        let strays = by_line.filter_map(|columns| stray_warning(columns, files));
+        survey.lines.warnings(files).chain(strays).chain(total).collect()
+    }
+
     fn decode(&self, layout: &Layout, block: &Block, survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
         let mut texts: Vec<_> =
             layout.names.iter().map(|_| StringBuilder::with_capacity(block.ends.len(), 0)).collect();
-        let mut rows = 0;
-        layout.each_row(block, &mut |row, _| {
+        let mut lines = Vec::with_capacity(block.ends.len());
+        layout.each_row(block, &mut |row, line| {
             for (text, cell) in texts.iter_mut().zip(row.iter().chain(std::iter::repeat(""))) {
                 let cell = if layout.is_padded { cell.trim() } else { cell };
                 text.append_option(Some(cell).filter(|cell| !cell.is_empty()));
             }
-            rows += 1;
+            lines.push(line);
         })?;
-        if rows == 0 {
+        if lines.is_empty() {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let mut texts: HashMap<String, StringBuilder> = column_names(layout).zip(texts).collect();
         let array = |(column, field): (&Column, &Arc<Field>)| match (texts.remove(&column.name), field.data_type()) {
-            (None, _) | (_, DataType::Null) => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),
+            (None, data_type) | (_, data_type @ DataType::Null) => Ok(new_null_array(data_type, lines.len())),
+            (Some(mut text), lists @ DataType::List(_)) => {
+                parse_lists(&text.finish(), lists, &lines).map_err(|error| error.in_column(&column.name))
+            }
             (Some(mut text), data_type) => convert(&text.finish(), data_type, column.second_reading),
         };
         let arrays = survey.columns.iter().zip(schema.fields()).map(array).collect::<Result<_>>()?;

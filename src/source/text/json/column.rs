@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow::array::{BooleanBuilder, Float64Builder, Int64Builder, NullBufferBuilder, StringBuilder, UInt64Builder};
 use arrow::buffer::OffsetBuffer;
 use arrow_array::{ArrayRef, ListArray, NullArray, StructArray};
-use arrow_schema::{DataType, FieldRef, Fields};
+use arrow_schema::{DataType, Field, FieldRef, Fields};
 use jiter::{Jiter, Peek};
 
 use super::shape::Shape;
+use super::types::is_json_text;
 use super::{Parsed, number, special_float};
 use crate::error::Result;
 use crate::source::text::dates::{Moment, moment_array};
@@ -25,7 +26,9 @@ enum Values<'a> {
     Int(Int64Builder),
     Unsigned(UInt64Builder),
     Float(Float64Builder),
+    /// Strings as they are, and whatever else is declared to be text as it is spelled.
     Text(StringBuilder),
+    Json(StringBuilder),
     Moment(Int64Builder, &'a DataType),
     List {
         field: &'a FieldRef,
@@ -42,23 +45,24 @@ enum Values<'a> {
 }
 
 impl<'a> Column<'a> {
-    pub fn new(data_type: &'a DataType, shape: &'a Shape) -> Self {
+    pub fn new(field: &'a Field, shape: &'a Shape) -> Self {
+        let data_type = field.data_type();
         let valid = NullBufferBuilder::new(0);
         let values = match (data_type, &shape.item) {
             (DataType::Boolean, _) => Values::Bool(BooleanBuilder::with_capacity(0)),
             (DataType::Int64, _) => Values::Int(Int64Builder::with_capacity(0)),
             (DataType::UInt64, _) => Values::Unsigned(UInt64Builder::with_capacity(0)),
             (DataType::Float64, _) => Values::Float(Float64Builder::with_capacity(0)),
+            (DataType::Utf8, _) if is_json_text(field) => Values::Json(StringBuilder::with_capacity(0, 0)),
             (DataType::Utf8, _) => Values::Text(StringBuilder::with_capacity(0, 0)),
             (DataType::Date32 | DataType::Timestamp(..), _) => {
                 Values::Moment(Int64Builder::with_capacity(0), data_type)
             }
             (DataType::List(field), Some(item)) => {
-                Values::List { field, items: Box::new(Self::new(field.data_type(), item)), offsets: vec![0], valid }
+                Values::List { field, items: Box::new(Self::new(field, item)), offsets: vec![0], valid }
             }
             (DataType::Struct(fields), _) => {
-                let members =
-                    fields.iter().zip(&shape.members).map(|(field, (_, own))| Self::new(field.data_type(), own));
+                let members = fields.iter().zip(&shape.members).map(|(field, (_, own))| Self::new(field, own));
                 Values::Object { fields, shape, members: members.collect(), valid }
             }
             _ => Values::Skipped,
@@ -75,7 +79,12 @@ impl<'a> Column<'a> {
             Values::Unsigned(values) => values.append_option(number(jiter, peek)?.parse().ok()),
             Values::Float(values) if peek == Peek::String => values.append_option(special_float(jiter.known_str()?)),
             Values::Float(values) => values.append_value(jiter.known_float(peek)?),
-            Values::Text(values) => values.append_value(jiter.next_str()?),
+            Values::Text(values) if peek == Peek::String => values.append_value(jiter.known_str()?),
+            Values::Text(values) | Values::Json(values) => {
+                let start = jiter.current_index();
+                jiter.known_skip(peek)?;
+                values.append_value(str::from_utf8(jiter.slice_to_current(start)).unwrap_or_default());
+            }
             Values::Moment(values, data_type) => {
                 values.append_option(Moment::parse(jiter.next_str()?).and_then(|moment| moment.value(data_type, false)))
             }
@@ -112,7 +121,7 @@ impl<'a> Column<'a> {
             Values::Int(values) | Values::Moment(values, _) => values.append_null(),
             Values::Unsigned(values) => values.append_null(),
             Values::Float(values) => values.append_null(),
-            Values::Text(values) => values.append_null(),
+            Values::Text(values) | Values::Json(values) => values.append_null(),
             Values::List { items, offsets, valid, .. } => {
                 offsets.push(items.len as i32);
                 valid.append_null();
@@ -132,7 +141,7 @@ impl<'a> Column<'a> {
             Values::Int(mut values) => Arc::new(values.finish()),
             Values::Unsigned(mut values) => Arc::new(values.finish()),
             Values::Float(mut values) => Arc::new(values.finish()),
-            Values::Text(mut values) => Arc::new(values.finish()),
+            Values::Text(mut values) | Values::Json(mut values) => Arc::new(values.finish()),
             Values::Moment(mut values, data_type) => moment_array(values.finish(), data_type)?,
             Values::List { field, items, offsets, mut valid } => {
                 let offsets = OffsetBuffer::new(offsets.into());

@@ -3,37 +3,63 @@
 mod column;
 mod scanner;
 mod shape;
+mod surrogates;
+mod types;
+mod whole_table;
+
+use std::borrow::Cow;
 
 use arrow::array::AsArray;
 use arrow_array::RecordBatch;
-use arrow_schema::{DataType, Fields, SchemaRef};
+use arrow_schema::{Field, Fields, SchemaRef};
 use jiter::{Jiter, JiterError, Peek};
 
 use self::column::Column;
 use self::scanner::JsonScanner;
 use self::shape::Shape;
+use self::types::Typing;
+pub(in crate::source) use self::types::without_json_text;
 use super::blocks::{Block, Splitter, Text};
 use super::{Blocks, Grammar, Spot};
 use crate::error::{Result, error};
 use crate::source::find::Found;
+use crate::source::format::extension;
+use crate::source::options::OpenOptions;
+use crate::warning::{Warning, WarningKind};
 
-pub(super) struct Json;
+pub(super) struct Json<'a> {
+    pub options: &'a OpenOptions,
+}
+
+#[derive(Default)]
+pub(super) struct Survey {
+    rows: Shape,
+    /// Whether the objects of some file are in an array.
+    has_array: bool,
+    lone_surrogate: Option<Spot>,
+    /// Of the fields, once they are settled.
+    warnings: Vec<Warning>,
+}
 
 type Parsed<T = ()> = std::result::Result<T, JiterError>;
 
-/// Calls `parse` at the start of each object, with its first line.
-fn each_object(block: &Block, parse: &mut dyn FnMut(&mut Jiter, u64) -> Parsed) -> Result<()> {
+/// Calls `parse` at the start of each object, with its first line. It gives that of the first with a lone surrogate.
+fn each_object(block: &Block, parse: &mut dyn FnMut(&mut Jiter, u64) -> Parsed) -> Result<Option<u64>> {
+    let mut mended_line = None;
     for (record, last_line) in block.records() {
         // The scanner lets only spaces, commas and the brackets of an array come between objects.
-        let Some(object) = record.find('{').map(|start| &record.as_bytes()[start..]) else { continue };
+        let Some(object) = record.find('{').map(|start| surrogates::mended(&record[start..])) else { continue };
         let line_at = |index: usize| last_line - object[index..].iter().filter(|&&byte| byte == b'\n').count() as u64;
-        let mut jiter = Jiter::new(object).with_allow_inf_nan();
+        if let Cow::Owned(_) = object {
+            mended_line.get_or_insert(line_at(0));
+        }
+        let mut jiter = Jiter::new(&object).with_allow_inf_nan();
         parse(&mut jiter, line_at(0)).and_then(|()| jiter.finish()).map_err(|cause| {
             let line = line_at(cause.index.min(object.len()));
             error!(Damaged, "line {line} is cut short or is not valid JSON: {}", cause.error_type)
         })?;
     }
-    Ok(())
+    Ok(mended_line)
 }
 
 /// The text of the next value, which is a number.
@@ -46,34 +72,61 @@ fn special_float(text: &str) -> Option<f64> {
     matches!(text, "NaN" | "Nan" | "nan" | "Infinity" | "-Infinity" | "inf" | "-inf").then(|| text.parse().ok())?
 }
 
-impl Grammar for Json {
+impl Grammar for Json<'_> {
     type Header = ();
-    type Survey = Shape;
+    type Survey = Survey;
 
     fn open(&self, file: &Found) -> Result<((), Blocks)> {
         Ok(((), Box::new(Splitter::new(Text::open(&file.blob)?, JsonScanner::default()))))
     }
 
-    fn survey(&self, _: &(), block: &Block, file: usize) -> Result<Shape> {
-        let mut shape = Shape::default();
-        each_object(block, &mut |jiter, line| {
+    fn survey(&self, _: &(), block: &Block, file: usize) -> Result<Survey> {
+        let mut rows = Shape::default();
+        let mended_line = each_object(block, &mut |jiter, line| {
             let peek = jiter.peek()?;
-            shape.add(jiter, peek, Spot { file, line })
+            rows.add(jiter, peek, Spot { file, line })
         })?;
-        Ok(shape)
+        let has_array = block.text.trim_start().starts_with('[');
+        Ok(Survey {
+            rows,
+            has_array,
+            lone_surrogate: mended_line.map(|line| Spot { file, line }),
+            warnings: Vec::new(),
+        })
     }
 
-    fn merge(&self, all: &mut Shape, later: Shape) {
-        all.merge(later);
+    fn merge(&self, all: &mut Survey, later: Survey) {
+        all.rows.merge(later.rows);
+        all.has_array |= later.has_array;
+        all.lone_surrogate = all.lone_surrogate.or(later.lone_surrogate);
     }
 
-    fn fields(&self, survey: &mut Shape, files: &[&Found]) -> Result<Fields> {
-        survey.fields(files)
+    fn fields(&self, survey: &mut Survey, files: &[&Found]) -> Result<Fields> {
+        let mut typing = Typing::new(files, self.options);
+        let fields = typing.fields(&survey.rows);
+        survey.warnings = typing.warnings;
+        fields
     }
 
-    fn decode(&self, _: &(), block: &Block, survey: &Shape, schema: &SchemaRef) -> Result<RecordBatch> {
-        let row_type = DataType::Struct(schema.fields().clone());
-        let mut rows = Column::new(&row_type, survey);
+    fn warnings(&self, survey: &Survey, files: &[&Found], _: Option<Warning>) -> Vec<Warning> {
+        let surrogate = survey.lone_surrogate.map(|spot| {
+            let cause = "a string has a lone surrogate, which is half of a character, and is read as U+FFFD";
+            spot.warning(files, cause, "mend such strings, and cut text by characters")
+        });
+        let is_of_lines = extension(&files[0].path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
+        let has_one_each = survey.rows.objects == files.len() as u64 && !survey.has_array && !is_of_lines;
+        let whole_table = has_one_each.then(|| whole_table::describe(&survey.rows)).flatten().map(|how| {
+            let cause = format!("the file is one JSON object, so it is one row, though {how}");
+            let cure = "save one object a line, as to_json(orient='records', lines=True) does, or put it in a list if \
+                        one row is meant";
+            Warning::new(WarningKind::Data, cause, cure).in_file(&files[0].name)
+        });
+        whole_table.into_iter().chain(surrogate).chain(survey.warnings.iter().cloned()).collect()
+    }
+
+    fn decode(&self, _: &(), block: &Block, survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
+        let row = Field::new_struct("", schema.fields().clone(), false);
+        let mut rows = Column::new(&row, &survey.rows);
         each_object(block, &mut |jiter, _| {
             let peek = jiter.peek()?;
             rows.add(jiter, peek)

@@ -2,22 +2,15 @@
 
 use std::collections::HashMap;
 
-use arrow_schema::{DataType, Field, Fields};
 use jiter::{Jiter, Peek};
 
 use super::{Parsed, number, special_float};
-use crate::error::Result;
-use crate::source::find::Found;
-use crate::source::schema::unreadable;
 use crate::source::text::Spot;
 use crate::source::text::dates::{Moment, Moments};
 use crate::source::text::numbers::Numbers;
 
-/// Objects with more keys than this must mostly share them, or nulls would take rows × keys of memory.
-const MAX_SPARSE_KEYS: u64 = 1000;
-
 #[derive(Clone, Copy)]
-enum Kind {
+pub(super) enum Kind {
     Bool,
     Number,
     Text,
@@ -27,7 +20,7 @@ enum Kind {
     Special,
 }
 
-const KINDS: [(Kind, &str); 6] = [
+pub(super) const KINDS: [(Kind, &str); 6] = [
     (Kind::Bool, "true or false"),
     (Kind::Number, "a number"),
     (Kind::Text, "a string"),
@@ -39,18 +32,18 @@ const KINDS: [(Kind, &str); 6] = [
 #[derive(Default)]
 pub(in crate::source::text) struct Shape {
     /// Where each [`Kind`] was first seen.
-    first: [Option<Spot>; KINDS.len()],
-    numbers: Numbers,
-    moments: Moments,
-    has_other_text: bool,
+    pub(super) first: [Option<Spot>; KINDS.len()],
+    pub(super) numbers: Numbers,
+    pub(super) moments: Moments,
+    pub(super) has_other_text: bool,
     pub(super) item: Option<Box<Shape>>,
     pub(super) members: Vec<(String, Shape)>,
     places: HashMap<String, usize>,
-    objects: u64,
-    /// How many objects had this key, and the last of them.
-    uses: u64,
+    pub(super) objects: u64,
+    /// How many objects had this key or how many items there were, and the last of those objects.
+    pub(super) uses: u64,
     last_object: u64,
-    repeated: Option<Spot>,
+    pub(super) repeated: Option<Spot>,
 }
 
 impl Shape {
@@ -78,6 +71,7 @@ impl Shape {
             Peek::Array => {
                 let (item, mut next) = (self.item.get_or_insert_default(), jiter.known_array()?);
                 while let Some(peek) = next {
+                    item.uses += 1;
                     item.add(jiter, peek, spot)?;
                     next = jiter.array_step()?;
                 }
@@ -135,51 +129,5 @@ impl Shape {
             let place = self.place_or_add(&key, expected);
             self.members[place].1.merge(member);
         }
-    }
-
-    pub(super) fn fields(&self, files: &[&Found]) -> Result<Fields> {
-        let (keys, uses) = (self.members.len() as u64, self.members.iter().map(|(_, member)| member.uses).sum::<u64>());
-        match self.first[Kind::Object as usize] {
-            Some(spot) if keys > MAX_SPARSE_KEYS && keys.saturating_mul(self.objects) > 100 * uses => Err(spot.error(
-                files,
-                format_args!("these objects have {keys} keys and share few; write them as lists of keys and values"),
-            )),
-            _ => Ok(self.members.iter().map(|(key, member)| member.field(key, files)).collect()),
-        }
-    }
-
-    fn field(&self, name: &str, files: &[&Found]) -> Field {
-        self.data_type(files).map_or_else(|reason| unreadable(name, &reason), |found| Field::new(name, found, true))
-    }
-
-    fn data_type(&self, files: &[&Found]) -> Result<DataType> {
-        if let Some(spot) = self.repeated {
-            return Err(spot.error(files, "an object has this key twice"));
-        }
-        let is_scalar = self.first[Kind::Number as usize].or(self.first[Kind::Text as usize]).is_some();
-        let seen = KINDS.iter().zip(self.first).filter_map(|(&(kind, name), spot)| Some((spot?, kind, name)));
-        let mut seen: Vec<_> = seen.filter(|(_, kind, _)| !(is_scalar && matches!(kind, Kind::Special))).collect();
-        seen.sort_by_key(|&(spot, ..)| spot);
-        Ok(match seen[..] {
-            [] => DataType::Null,
-            [(_, Kind::Bool, _)] => DataType::Boolean,
-            [(spot, Kind::Number | Kind::Special, _)] => self.numbers.data_type().ok_or_else(|| {
-                spot.error(files, "from here on are numbers that neither int64 nor float64 holds exactly; quote them")
-            })?,
-            [(_, Kind::Text, _)] => self.moments.data_type().filter(|_| !self.has_other_text).unwrap_or(DataType::Utf8),
-            [(_, Kind::List, _)] => {
-                let item = self.item.as_ref().expect("a list has an item");
-                DataType::List(item.field("item", files).into())
-            }
-            [(_, Kind::Object, _)] => DataType::Struct(self.fields(files)?),
-            [(first, _, expected), (spot, _, found), ..] => {
-                let of_file =
-                    if first.file == spot.file { String::new() } else { format!(" of {}", files[first.file].name) };
-                let message = format!("expected {expected} as on line {}{of_file}, found {found}", first.line);
-                return Err(
-                    spot.error(files, format_args!("{message}; mend it, or leave the column out with columns="))
-                );
-            }
-        })
     }
 }

@@ -1,0 +1,23 @@
+//! Reads any bytes as CSV or JSON. The first byte chooses the format, and what the column `x` is declared to be.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use sheaf::{DType, Spec, SpecType};
+use sheaf_fuzz::{abort_on_own_panics, check_file};
+
+const FORMATS: [&str; 4] = ["csv", "json", "csv:skip_under=1,skip_last=2", "tsv:no_header,no_quotes"];
+
+fuzz_target!(init: abort_on_own_panics(), |bytes: &[u8]| {
+    let Some((&choice, text)) = bytes.split_first() else { return };
+    let spec = match choice / 4 % 4 {
+        0 => None,
+        1 => Some(Spec::new([], SpecType::Text)),
+        2 => Some(Spec::ragged([None], SpecType::Text)),
+        _ => Some(Spec::ragged([None, None], DType::Float32)),
+    };
+    check_file(text, |file| {
+        let file = file.format(FORMATS[usize::from(choice % 4)].parse().unwrap());
+        spec.iter().fold(file, |file, spec| file.spec("x", spec.clone()))
+    });
+});

@@ -1,0 +1,200 @@
+//! A file with some of its columns turned into what they stand for.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int8Type;
+use arrow_array::{ArrayRef, RecordBatch, StructArray};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+use super::meaning::{Context, Meaning};
+use super::tensors::large_list;
+use super::vectors;
+use crate::column::{Names, item_field};
+use crate::error::Result;
+use crate::memory::Arena;
+use crate::source::conform::conform_array;
+use crate::source::files::Member;
+use crate::source::options::OpenOptions;
+use crate::source::part::Part;
+use crate::source::schema::normalize;
+use crate::source::table::{Section, Statistics};
+use crate::warning::{Warning, WarningKind};
+
+/// What GluonTS adds to a column's name, for the column that has its rows' shapes.
+const SHAPE_SUFFIX: &str = "._np_shape";
+
+/// Makes `members` give what their columns stand for. It tells whether any has changed.
+pub(in crate::source) fn translate(members: &mut [Member], wanted: &[Names], options: &OpenOptions) -> Result<bool> {
+    let mut has_changed = false;
+    for alike in members.chunk_by_mut(|a, b| a.part.schema().fields() == b.part.schema().fields()) {
+        let with_rows = alike.iter().find(|member| !member.part.sections(&Schema::empty()).is_empty());
+        let first = with_rows.unwrap_or(&alike[0]);
+        // Where that fails, the file's schema has been refused already or does not count.
+        let Ok(stored) = normalize(first.part.schema()) else { continue };
+        let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };
+        let plan = Arc::new(Plan::new(&stored, &*first.part, &context).map_err(|error| first.name_in(error))?);
+        sparse_values(&stored, alike, &context).into_iter().for_each(|warning| options.warnings.give(warning));
+        unread_tensors(&plan.schema, &context).into_iter().for_each(|warning| options.warnings.give(warning));
+        for member in alike.iter_mut().filter(|_| !plan.columns.is_empty()) {
+            member.part = Arc::new(Translated { inner: member.part.clone(), plan: plan.clone() });
+            has_changed = true;
+        }
+    }
+    Ok(has_changed)
+}
+
+/// Tells of a wanted column of Ray's tensors that is still flat.
+fn unread_tensors(translated: &Schema, context: &Context) -> Option<Warning> {
+    let is_unread = |field: &&FieldRef| {
+        let path = [field.name().clone()];
+        field.extension_type_name().is_some_and(|name| name.starts_with("ray.data.arrow_tensor"))
+            && (context.wanted.is_empty() || context.wanted.iter().any(|wanted| *wanted == path))
+            && !context.declares(&path, field)
+    };
+    let name = translated.fields().iter().find(is_unread)?.name();
+    let cause = "the shape of these tensors cannot be read, so they are flat";
+    Some(Warning::new(WarningKind::Data, cause, "declare their shape with spec=").in_column(name))
+}
+
+/// Tells of a user who takes the `values` of Spark's vectors alone, where some may be sparse.
+fn sparse_values(stored: &Schema, members: &[Member], context: &Context) -> Option<Warning> {
+    let is_misread = |field: &&FieldRef| {
+        let path = |part: &str| vec![field.name().clone(), part.to_owned()];
+        let is_dense = |part: &dyn Part, section| {
+            let lowest = part.statistics(section, &path("type")).min;
+            lowest.is_some_and(|lowest| {
+                lowest.as_primitive_opt::<Int8Type>().is_some_and(|kind| kind.value(0) == vectors::DENSE)
+            })
+        };
+        let all_dense =
+            |member: &Member| (0..member.part.sections(&Schema::empty()).len()).all(|at| is_dense(&*member.part, at));
+        context.has_spark_vectors
+            && vectors::is_vector(field.data_type())
+            && context.wanted.contains(&path("values"))
+            && !context.wanted.contains(&path("indices"))
+            && !members.iter().all(all_dense)
+    };
+    let name = stored.fields().iter().find(is_misread)?.name();
+    let cause = "these Spark vectors may be sparse, and their values alone then leave out the zeros";
+    Some(Warning::new(WarningKind::Data, cause, format!("ask for the whole of '{name}'")).in_column(name))
+}
+
+struct Plan {
+    schema: SchemaRef,
+    columns: Vec<Translation>,
+}
+
+struct Translation {
+    /// The column, and the one that has its shapes if there is one.
+    stored: Vec<FieldRef>,
+    meaning: Meaning,
+}
+
+impl Plan {
+    fn new(stored: &Schema, part: &dyn Part, context: &Context) -> Result<Self> {
+        let (mut fields, mut columns) = (stored.fields().to_vec(), Vec::new());
+        let shapes: Vec<&FieldRef> =
+            stored.fields().iter().filter(|field| field.name().ends_with(SHAPE_SUFFIX)).collect();
+        for field in &mut fields {
+            let path = [field.name().clone()];
+            let shapes = shapes.iter().find(|shapes| shapes.name().strip_suffix(SHAPE_SUFFIX) == Some(field.name()));
+            let (stored, meaning) = match shapes.filter(|_| !context.declares(&path, field)) {
+                Some(&shapes) => {
+                    (vec![field.clone(), shapes.clone()], Meaning::ragged(field, field, axes_in(part, shapes)?))
+                }
+                None => (vec![field.clone()], Meaning::of(field, &path, context)),
+            };
+            if let Some(meaning) = meaning {
+                *field = meaning.field.clone();
+                columns.push(Translation { stored, meaning });
+            }
+        }
+        Ok(Self { schema: Arc::new(Schema::new_with_metadata(fields, stored.metadata().clone())), columns })
+    }
+
+    fn of(&self, name: &str) -> Option<&Translation> {
+        self.columns.iter().find(|column| column.stored[0].name() == name)
+    }
+
+    /// What must be read to give `wanted`.
+    fn needs(&self, wanted: &Schema) -> Schema {
+        let stored = |field| self.of(Field::name(field)).map(|column| column.stored.clone());
+        let fields = wanted.fields().iter().flat_map(|field| stored(field).unwrap_or_else(|| vec![field.clone()]));
+        Schema::new(fields.collect::<Vec<_>>())
+    }
+}
+
+/// The length of the first of `shapes`, or 0 if there is none.
+fn axes_in(part: &dyn Part, shapes: &FieldRef) -> Result<usize> {
+    let wanted = Schema::new([shapes.clone()]);
+    let has_sizes = item_field(shapes.data_type()).is_some_and(|item| item.data_type().is_integer());
+    if !has_sizes || part.sections(&wanted).is_empty() {
+        return Ok(0);
+    }
+    let chunks = part.read(0, std::slice::from_ref(&(0..1)), &wanted, &Arena::new(0))?;
+    let Some(first) = chunks.first().and_then(|chunk| chunk.column_by_name(shapes.name())) else { return Ok(0) };
+    Ok(large_list(first, DataType::Int64)?.value_length(0) as usize)
+}
+
+impl Translation {
+    fn apply(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
+        let conformed = |field: &FieldRef| {
+            conform_array(chunk.column(chunk.schema_ref().index_of(field.name())?), field.data_type(), field.name())
+        };
+        let mut stored = self.stored.iter().map(conformed).collect::<Result<Vec<_>>>()?;
+        self.meaning.apply(&match stored.len() {
+            1 => stored.remove(0),
+            _ => Arc::new(StructArray::try_new(self.stored.clone().into(), stored, None)?),
+        })
+    }
+}
+
+struct Translated {
+    inner: Arc<dyn Part>,
+    plan: Arc<Plan>,
+}
+
+impl Translated {
+    fn translate(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
+        let (mut fields, mut columns) = (chunk.schema_ref().fields().to_vec(), chunk.columns().to_vec());
+        for (field, values) in fields.iter_mut().zip(&mut columns) {
+            if let Some(column) = self.plan.of(field.name()) {
+                *values = column.apply(chunk).map_err(|error| error.in_column(field.name()))?;
+                *field = column.meaning.field.clone();
+            }
+        }
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
+    }
+}
+
+impl Part for Translated {
+    fn schema(&self) -> &SchemaRef {
+        &self.plan.schema
+    }
+
+    fn sections(&self, wanted: &Schema) -> Vec<Section> {
+        self.inner.sections(&self.plan.needs(wanted))
+    }
+
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
+        let chunks = self.inner.read(section, rows, &self.plan.needs(wanted), arena)?;
+        chunks.iter().map(|chunk| self.translate(chunk)).collect()
+    }
+
+    fn statistics(&self, section: usize, path: &[String]) -> Statistics {
+        match self.plan.of(&path[0]) {
+            Some(_) => Statistics::default(),
+            None => self.inner.statistics(section, path),
+        }
+    }
+
+    fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
+        self.inner.categories(path)
+    }
+
+    fn fingerprint(&self) -> u64 {
+        self.inner.fingerprint()
+    }
+}

@@ -1,0 +1,43 @@
+//! The program that wrote a file, by which its known slips are told.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Program {
+    /// Arrow's C++ library, and so pyarrow and pandas.
+    Cpp,
+    /// parquet-java, and so Spark, Hive and Flink.
+    Java,
+    Rust,
+    DuckDb,
+    Polars,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Writer {
+    pub program: Program,
+    /// Its major and minor version, or zeros if it gives none.
+    pub version: (u32, u32),
+}
+
+impl Writer {
+    /// From text such as `parquet-mr version 1.13.1 (build db41831)`.
+    pub fn new(created_by: Option<&str>) -> Self {
+        let text = created_by.unwrap_or_default();
+        let program = match text.split(' ').next() {
+            Some("parquet-cpp" | "parquet-cpp-arrow") => Program::Cpp,
+            Some("parquet-mr") => Program::Java,
+            Some("parquet-rs") => Program::Rust,
+            Some("DuckDB") => Program::DuckDb,
+            Some("Polars") => Program::Polars,
+            _ => Program::Other,
+        };
+        let version = text.split_once(" version ").map_or("", |(_, rest)| rest.trim_start_matches('v'));
+        let mut numbers = version.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0));
+        Self { program, version: (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)) }
+    }
+
+    /// Whether it compressed pages of version 2 and said that it had not, as pyarrow did before 3.0.
+    pub fn always_compresses(self) -> bool {
+        self.program == Program::Cpp && self.version < (2, 0)
+    }
+}

@@ -1,0 +1,10 @@
+//! What a CSV file may hold that is probably not meant as data. It is read all the same, with a warning.
+
+mod lines;
+mod strays;
+mod totals;
+
+pub(super) use self::lines::Lines;
+pub(super) use self::strays::{Kind, Kinds, stray_warning};
+pub(in crate::source::text) use self::totals::Totals;
+pub(super) use self::totals::is_total_label;

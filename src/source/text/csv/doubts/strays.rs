@@ -1,0 +1,90 @@
+//! The few cells that turn a column of numbers, dates or truth values into text.
+
+use crate::source::find::Found;
+use crate::source::text::Spot;
+use crate::source::text::csv::cells::Example;
+use crate::warning::Warning;
+
+/// After this many cells of text, a column that has few other cells is text, and is looked at no further.
+const ENOUGH_TEXT: u64 = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::source::text::csv) enum Kind {
+    Number,
+    Date,
+    Truth,
+    /// Digits of another script, or of full width.
+    OtherDigits,
+    Text,
+}
+
+const NAMES: [&str; 3] = ["numbers", "dates", "true or false"];
+const KINDS: usize = Kind::Text as usize + 1;
+
+/// How many of a column's cells are of each [`Kind`], and the first of each.
+#[derive(Clone, Default)]
+pub(in crate::source::text::csv) struct Kinds {
+    counts: [u64; KINDS],
+    first: [Option<Example>; KINDS],
+}
+
+/// The first cell that is not like the most of its column.
+pub(in crate::source::text::csv) struct Stray<'a> {
+    pub example: &'a Example,
+    usual: &'static str,
+    is_digits: bool,
+    /// Whether such cells are few enough to tell of, without another column to agree.
+    is_rare: bool,
+}
+
+impl Kinds {
+    pub fn add(&mut self, kind: Kind, cell: &str, spot: Spot) {
+        self.counts[kind as usize] += 1;
+        self.first[kind as usize].get_or_insert_with(|| Example { spot, cell: cell.chars().take(40).collect() });
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.counts.iter_mut().zip(later.counts).for_each(|(count, later)| *count += later);
+        self.first.iter_mut().zip(later.first).for_each(|(first, later)| *first = first.take().or(later));
+    }
+
+    pub fn is_plainly_text(&self) -> bool {
+        let text = self.counts[Kind::Text as usize];
+        text > ENOUGH_TEXT && 2 * text > self.counts.iter().sum()
+    }
+
+    /// Each of the `files` may have rows under its header, or at its end.
+    pub fn stray(&self, files: usize) -> Option<Stray<'_>> {
+        let (digits, all) = (self.counts[Kind::OtherDigits as usize], self.counts.iter().sum::<u64>());
+        if digits > 0 && digits + self.counts[Kind::Number as usize] == all {
+            let example = self.first[Kind::OtherDigits as usize].as_ref()?;
+            return Some(Stray { example, usual: NAMES[0], is_digits: true, is_rare: true });
+        }
+        let usual = (0..NAMES.len()).max_by_key(|&kind| self.counts[kind])?;
+        let (alike, others) = (self.counts[usual], all - self.counts[usual]);
+        let firsts = self.first.iter().enumerate().filter(|&(kind, _)| kind != usual);
+        let example = firsts.filter_map(|(_, first)| first.as_ref()).min_by_key(|example| example.spot)?;
+        let is_few = |times: u64| 10 * others <= alike || (others <= 2 * files as u64 && times * others <= alike);
+        is_few(2).then(|| Stray { example, usual: NAMES[usual], is_digits: false, is_rare: is_few(3) })
+    }
+}
+
+/// The warning for a line that has the first strays of these `columns`.
+pub(in crate::source::text::csv) fn stray_warning(columns: &[(&str, Stray)], files: &[&Found]) -> Option<Warning> {
+    let (name, Stray { example: Example { spot, cell }, usual, is_digits, is_rare }) = columns.first()?;
+    if columns.len() > 1 {
+        let names: Vec<String> = columns.iter().take(8).map(|(name, _)| format!("'{name}'")).collect();
+        let cause =
+            format!("its cells, such as '{cell}', turn {} columns into text: {}", columns.len(), names.join(", "));
+        let cure =
+            "mend it, or pass format='csv:skip_under=1' for a row under the header, or 'csv:skip_last=1' for the last";
+        return Some(spot.warning(files, cause, cure));
+    }
+    let cause = match is_digits {
+        true => format!("'{cell}' is not written in the digits 0 to 9, so the column is text"),
+        false => format!("'{cell}' turns this column of {usual} into text"),
+    };
+    let cure =
+        "mend it, pass over its row with format='csv:skip_under=1' or 'csv:skip_last=1', or declare str with spec=";
+    is_rare.then(|| spot.warning(files, cause, cure).in_column(name))
+}

@@ -1,0 +1,24 @@
+//! Halves of UTF-16 pairs, which are left where text was cut in the middle of an emoji.
+
+use std::borrow::Cow;
+
+/// `object` with the escape of each lone surrogate replaced by that of U+FFFD. It is borrowed if there is none.
+pub(super) fn mended(object: &str) -> Cow<'_, [u8]> {
+    let mut mended = Cow::Borrowed(object.as_bytes());
+    if !object.contains("\\ud") && !object.contains("\\uD") {
+        return mended;
+    }
+    let unit = |at: usize| u16::from_str_radix(object.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let mut from = 0;
+    while let Some(at) = object.as_bytes().iter().skip(from).position(|&byte| byte == b'\\').map(|ahead| from + ahead) {
+        from = match (unit(at), unit(at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => at + 12,
+            (Some(0xd800..=0xdfff), _) => {
+                mended.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd");
+                at + 6
+            }
+            _ => at + 2,
+        };
+    }
+    mended
+}
