@@ -110,10 +110,16 @@ pub(super) struct Span {
     pub start: f64,
     pub len: f64,
     /// The source's pixels for one of the result.
-    step: f64,
+    pub step: f64,
 }
 
 impl Span {
+    /// The same stretch in a picture that is `shrink` times smaller, counted from its pixel `origin`.
+    pub fn shrunk(self, shrink: usize, origin: usize) -> Self {
+        let shrink = shrink as f64;
+        Self { start: self.start / shrink - origin as f64, len: self.len / shrink, step: self.step / shrink }
+    }
+
     /// The whole pixels that the filter reads for it, from `first` to `end` at most.
     fn reach(self, first: usize, end: usize) -> (usize, usize) {
         let margin = if self.step == 1.0 { 0.0 } else { self.step.max(1.0) };

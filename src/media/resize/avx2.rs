@@ -1,0 +1,117 @@
+//! The two passes of resizing with AVX2, whose one instruction multiplies two levels by their weights and adds them.
+
+use std::arch::x86_64::*;
+
+use super::Rows;
+use super::filter::{Filter, GROUP, HALF, WEIGHT_BITS};
+
+pub(super) const BYTES: usize = 32;
+
+/// Blends the rows from `first` on into all of `out`, which has at least [`BYTES`].
+#[target_feature(enable = "avx2")]
+pub(super) fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u8]) {
+    let (zero, mut next) = (_mm256_setzero_si256(), 0);
+    while next < out.len() {
+        // The last stretch overlaps the one before it.
+        let at = next.min(out.len() - BYTES);
+        let mut sums = [_mm256_set1_epi32(HALF); 4];
+        for (pair, weights) in weights.chunks(2).enumerate() {
+            let upper = (first + 2 * pair) * rows.stride + at;
+            let (lower, both) = match *weights {
+                [one, other] => (upper + rows.stride, pair_of(one, other)),
+                _ => (upper, pair_of(weights[0], 0)),
+            };
+            let (upper, lower) = (load(&rows.bytes[upper..]), load(&rows.bytes[lower..]));
+            let (left, right) = (_mm256_unpacklo_epi8(upper, lower), _mm256_unpackhi_epi8(upper, lower));
+            sums[0] = weighted(sums[0], _mm256_unpacklo_epi8(left, zero), both);
+            sums[1] = weighted(sums[1], _mm256_unpackhi_epi8(left, zero), both);
+            sums[2] = weighted(sums[2], _mm256_unpacklo_epi8(right, zero), both);
+            sums[3] = weighted(sums[3], _mm256_unpackhi_epi8(right, zero), both);
+        }
+        // SAFETY: the slice has 32 bytes.
+        unsafe { _mm256_storeu_si256(out[at..at + BYTES].as_mut_ptr().cast(), levels(sums)) };
+        next += BYTES;
+    }
+}
+
+/// Blends the pixels of two lines, one in each half of a vector. Lines have [`super::SLACK`] past what is used.
+#[target_feature(enable = "avx2")]
+pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &Filter, out: &mut [Vec<u8>; 2]) {
+    let (near, far) = (load(&const { spread(CHANNELS, 0) }), load(&const { spread(CHANNELS, 2) }));
+    let (gather, taps) = (load(&const { gathered(CHANNELS) }), filter.taps());
+    let (upper, lower, [upper_out, lower_out]) = (&lines[0][..], &lines[1][..lines[0].len()], out);
+    let (upper_out, lower_out) = (&mut upper_out[..], &mut lower_out[..]);
+    let groups = filter.reaches.as_chunks::<GROUP>().0.iter().zip(filter.weights.chunks_exact(GROUP * taps));
+    for (group, (reaches, weights)) in groups.enumerate() {
+        let (weights, mut sums) = (weights.as_chunks::<GROUP>().0, [_mm256_set1_epi32(HALF); GROUP]);
+        for step in 0..taps / GROUP {
+            for pixel in 0..GROUP {
+                let at = (reaches[pixel].0 + step * GROUP) * CHANNELS;
+                let (upper, lower) = (&upper[at..at + 16], &lower[at..at + 16]);
+                let four = &weights[pixel * (taps / GROUP) + step];
+                // SAFETY: each slice has 16 bytes, and the weights have 8.
+                let (source, four) = unsafe {
+                    let four = four.as_ptr().cast::<[i32; 2]>().read_unaligned();
+                    (_mm256_loadu2_m128i(lower.as_ptr().cast(), upper.as_ptr().cast()), four)
+                };
+                sums[pixel] = weighted(sums[pixel], _mm256_shuffle_epi8(source, near), _mm256_set1_epi32(four[0]));
+                sums[pixel] = weighted(sums[pixel], _mm256_shuffle_epi8(source, far), _mm256_set1_epi32(four[1]));
+            }
+        }
+        let (pixels, at) = (_mm256_shuffle_epi8(levels(sums), gather), group * GROUP * CHANNELS);
+        let (upper_out, lower_out) = (&mut upper_out[at..at + 16], &mut lower_out[at..at + 16]);
+        // SAFETY: each slice has 16 bytes.
+        unsafe { _mm256_storeu2_m128i(lower_out.as_mut_ptr().cast(), upper_out.as_mut_ptr().cast(), pixels) };
+    }
+}
+
+/// The shuffle that puts each channel of pixel `first` beside that of the next, in 16 bits each.
+const fn spread(channels: usize, first: usize) -> [u8; BYTES] {
+    let (mut shuffle, mut at) = ([0x80; BYTES], 0);
+    while at < BYTES {
+        let (channel, pixel) = (at % 16 / 4, first + at % 4 / 2);
+        if channel < channels {
+            shuffle[at] = (pixel * channels + channel) as u8;
+        }
+        at += 2;
+    }
+    shuffle
+}
+
+/// The shuffle that closes the gaps between pixels that take four bytes each.
+const fn gathered(channels: usize) -> [u8; BYTES] {
+    let (mut shuffle, mut at) = ([0; BYTES], 0);
+    while at < BYTES {
+        shuffle[at] = (at % 16 / channels * 4 + at % 16 % channels) as u8;
+        at += 1;
+    }
+    shuffle
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn load(bytes: &[u8]) -> __m256i {
+    // SAFETY: the slice has 32 bytes.
+    unsafe { _mm256_loadu_si256(bytes[..BYTES].as_ptr().cast()) }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pair_of(one: i16, other: i16) -> __m256i {
+    _mm256_set1_epi32(i32::from(other) << 16 | i32::from(one))
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn weighted(sums: __m256i, pairs: __m256i, weights: __m256i) -> __m256i {
+    _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, weights))
+}
+
+/// In each half, the four levels of each of the four sums in turn.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn levels([a, b, c, d]: [__m256i; 4]) -> __m256i {
+    let first = _mm256_packs_epi32(_mm256_srai_epi32::<WEIGHT_BITS>(a), _mm256_srai_epi32::<WEIGHT_BITS>(b));
+    let second = _mm256_packs_epi32(_mm256_srai_epi32::<WEIGHT_BITS>(c), _mm256_srai_epi32::<WEIGHT_BITS>(d));
+    _mm256_packus_epi16(first, second)
+}

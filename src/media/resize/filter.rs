@@ -1,0 +1,66 @@
+//! The weights with which each line of the result is blended from consecutive lines of the source.
+
+use crate::media::geometry::Span;
+
+/// The weights of a blend add up to 2 to this power.
+pub(super) const WEIGHT_BITS: i32 = 14;
+pub(super) const HALF: i32 = 1 << (WEIGHT_BITS - 1);
+/// Vector instructions take this many weights at a time, and make this many pixels.
+pub(super) const GROUP: usize = 4;
+
+/// A triangle around each line of the result, which is as wide as two lines of the coarser of source and result.
+pub(super) struct Filter {
+    /// Each blend's first line of the source, and its number of lines. Empty ones fill up the last group.
+    pub reaches: Vec<(usize, usize)>,
+    /// As many for each blend as there are taps. Those past its reach are 0.
+    pub weights: Vec<i16>,
+    taps: usize,
+    len: usize,
+}
+
+impl Filter {
+    /// From `span` of a source of `lines` to `len` lines.
+    pub fn new(span: Span, lines: usize, len: usize) -> Self {
+        let radius = span.step.max(1.0);
+        let taps = ((2.0 * radius).ceil() as usize).min(lines).next_multiple_of(GROUP);
+        let mut reaches = vec![(0, 0); len.next_multiple_of(GROUP)];
+        let mut weights = vec![0; reaches.len() * taps];
+        for (index, (reach, weights)) in reaches.iter_mut().zip(weights.chunks_exact_mut(taps)).take(len).enumerate() {
+            let centre = span.start + (index as f64 + 0.5) * span.step;
+            let first = ((centre - radius + 0.5) as usize).min(lines - 1);
+            let count = (((centre + radius + 0.5) as usize).clamp(first + 1, lines) - first).min(taps);
+            let offset = first as f64 + 0.5 - centre;
+            let height = |tap: u32| (radius - (offset + f64::from(tap)).abs()).max(f64::EPSILON);
+            let scale = f64::from(1 << WEIGHT_BITS) / (0..count as u32).map(height).sum::<f64>();
+            // Rounding the running sum keeps the total exact.
+            let (mut sum, mut given) = (0.0, 0);
+            for (weight, tap) in weights[..count].iter_mut().zip(0..) {
+                sum += height(tap);
+                *weight = (sum * scale + 0.5) as i16 - given;
+                given += *weight;
+            }
+            *reach = (first, count);
+        }
+        Self { reaches, weights, taps, len }
+    }
+
+    pub fn unchanged(lines: usize) -> Self {
+        Self::new(Span { start: 0.0, len: lines as f64, step: 1.0 }, lines, lines)
+    }
+
+    /// The lines of the result.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The most lines of one blend, in whole groups.
+    pub fn taps(&self) -> usize {
+        self.taps
+    }
+
+    /// The first line and the weights of one blend.
+    pub fn blend(&self, index: usize) -> (usize, &[i16]) {
+        let (first, count) = self.reaches[index];
+        (first, &self.weights[index * self.taps..][..count])
+    }
+}
