@@ -3,6 +3,7 @@
 //! Only structs add a name to a path. Lists are passed through, and a map is a list of structs with
 //! the fields `key` and `value`.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -30,11 +31,6 @@ pub struct ColumnPath {
 }
 
 impl ColumnPath {
-    /// Its names, or its whole text as one.
-    pub(crate) fn parts(&self) -> &[String] {
-        &self.parts
-    }
-
     /// The one of `known` that this path means, if any.
     pub(crate) fn find<'a>(&self, known: &'a [Names]) -> Option<&'a Names> {
         let matches = |names: &&Names| match self.exact {
@@ -63,6 +59,26 @@ impl ColumnPath {
         }
         let fitting: Vec<Names> = known.iter().filter(|names| self.fits(names)).cloned().collect();
         if fitting.is_empty() { self.resolve(known, option).map(|names| vec![names]) } else { Ok(fitting) }
+    }
+
+    /// What all of `paths` name, in that order and each once.
+    pub(crate) fn expand_all(paths: &[Self], known: &[Names], option: &str) -> Result<Vec<Names>> {
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        for path in paths.iter().flat_map(|path| path.spread(known)) {
+            all.extend(path.expand(known, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+        }
+        Ok(all)
+    }
+
+    /// Python's `("store", "item")` is a nested path if there is one. Where several paths may stand, it is otherwise those.
+    fn spread(&self, known: &[Names]) -> Vec<Self> {
+        let exists = |path: &Self| path.find(known).is_some() || known.iter().any(|names| path.fits(names));
+        if self.parts.len() < 2 || exists(self) {
+            return vec![self.clone()];
+        }
+        let each: Vec<Self> = self.parts.iter().map(|name| name.as_str().into()).collect();
+        let starts_at_struct = known.iter().any(|names| names.len() > 1 && names[0] == self.parts[0]);
+        if exists(&each[0]) && (each.iter().all(exists) || !starts_at_struct) { each } else { vec![self.clone()] }
     }
 
     /// As [`Self::find`], with an error that names `option` and suggests the nearest path.

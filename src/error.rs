@@ -51,6 +51,8 @@ struct Details {
     kind: ErrorKind,
     message: String,
     location: Location,
+    /// The position in the row's list, until a table of groups turns that into a row of its own.
+    item: Option<u64>,
     source: Option<Arc<Cause>>,
 }
 
@@ -64,7 +66,7 @@ impl Error {
     /// An error with no place yet.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { kind, message, location: Location::default(), source: None }))
+        Self(Box::new(Details { kind, message, location: Location::default(), item: None, source: None }))
     }
 
     /// Keeps the error that led to this one, which [`std::error::Error::source`] then gives.
@@ -88,6 +90,27 @@ impl Error {
     /// Names the row, in place of any named before.
     pub fn at_row(mut self, row: u64) -> Self {
         self.0.location.row = Some(row);
+        self
+    }
+
+    pub(crate) fn at_item(mut self, item: Option<u64>) -> Self {
+        self.0.item = item;
+        self
+    }
+
+    pub(crate) fn item(&self) -> Option<u64> {
+        self.0.item
+    }
+
+    /// The same error about an item that is `steps` further on in its list.
+    pub(crate) fn after_steps(self, steps: u64) -> Self {
+        let item = self.item().map(|item| item + steps);
+        self.at_item(item)
+    }
+
+    /// The same error in other words.
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = reword(&self.0.message);
         self
     }
 

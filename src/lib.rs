@@ -32,7 +32,10 @@ mod warning;
 pub use buffer::*;
 pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
-pub use dataset::{ColumnStats, Dataset, DatasetBuilder, Vocabulary, Word, mix};
+pub use dataset::{
+    CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, Map, Scale, ScaleMethod, Step,
+    Vocabulary, Word, concat, mark_parts, mix,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
 pub use loader::*;

@@ -5,7 +5,7 @@ import typing as _typing
 
 from sheaf import errors, tree
 from sheaf._casting import cast, cast_inputs, default_dtype
-from sheaf._dataset import Dataset, mix
+from sheaf._dataset import Dataset, concat, mix
 from sheaf._image import Image
 from sheaf._indexing import cond_take, getitem, setitem
 from sheaf._loader import Loader
@@ -39,6 +39,7 @@ __all__ = [
     "cast",
     "cast_inputs",
     "collate",
+    "concat",
     "cond_take",
     "default_dtype",
     "errors",

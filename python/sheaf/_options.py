@@ -71,6 +71,7 @@ class Windows:
         sample: Every `stride`-th anchor, `count` at random each epoch, the last `count`, or the one after the
             last real value.
         count: The anchors that a series gives under `"random"` and `"last"`.
+        total: Under `"random"`, the windows of an epoch from all series together, each anchor equally likely.
         stride: The steps between anchors.
         min_past: The fewest steps before an anchor.
         min_future: The fewest steps from an anchor to the end.
@@ -83,6 +84,7 @@ class Windows:
     _: KW_ONLY
     sample: Literal["all", "random", "last", "next"] = "all"
     count: int = 1
+    total: int | None = None
     stride: int = 1
     min_past: int = 0
     min_future: int = 1

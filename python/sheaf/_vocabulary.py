@@ -1,16 +1,18 @@
 """The values that a column's codes stand for."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Literal, SupportsIndex, TypeAlias, overload
 
+from sheaf import _native
 from sheaf.errors import SheafTypeError, SheafValueError
 
-Word = str | int
+Word: TypeAlias = str | int
+Nested: TypeAlias = "list[Word | Nested | None]"
 
 
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+def whole_number(value: object, name: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
         raise SheafTypeError(f"{name} is an integer, found {value!r}")
     if not least <= operator.index(value) <= most:
         raise SheafValueError(f"{name} is from {least} to {most}, found {value}")
@@ -18,14 +20,34 @@ def whole_number(value: Any, name: str, least: int, most: int) -> int:
 
 
 class Vocabulary(Sequence[Word]):
-    """Strings or integers, in the order of their codes, which count from `reserved`.
+    """Strings or integers, in the order of their codes. It is a sequence of its values, and equals a list of them.
 
-    `"auto"` stands for the sorted distinct values of the rows kept. Any other value gets the code `unknown`, or is an
-    error. A vocabulary is a sequence of its values, and equals a list of them.
+    Args:
+        values: The values, or `"auto"` for the sorted distinct ones of the rows kept.
+        reserved: The code of the first value.
+        unknown: The code of a null and, without `buckets`, of any other value. Without it such a value is an error.
+        min_count: With `"auto"`, keeps only the values that come at least this often.
+        max_size: With `"auto"`, keeps only this many values, the most frequent. A tie goes to the lesser value.
+        buckets: Hashes any other value into this many codes, which follow those of the values.
+
+    Attributes:
+        counts: How often each value came, if a dataset found them.
     """
 
+    # For pickles of vocabularies that had none of these.
+    min_count: int = 1
+    max_size: int | None = None
+    buckets: int = 0
+    counts: list[int] | None = None
+
     def __init__(
-        self, values: Iterable[Word] | Literal["auto"] = "auto", reserved: int = 0, unknown: int | None = None
+        self,
+        values: Iterable[Word] | Literal["auto"] = "auto",
+        reserved: int = 0,
+        unknown: int | None = None,
+        min_count: int = 1,
+        max_size: int | None = None,
+        buckets: int = 0,
     ) -> None:
         self.values: list[Word] | Literal["auto"]
         if isinstance(values, str) and values == "auto":
@@ -40,11 +62,54 @@ class Vocabulary(Sequence[Word]):
             self.values = [_word(value) for value in values]
         self.reserved = whole_number(reserved, "reserved", 0, 2**32 - 1)
         self.unknown = None if unknown is None else whole_number(unknown, "unknown", -(2**63), 2**63 - 1)
+        self.min_count = whole_number(min_count, "min_count", 1, 2**63 - 1)
+        self.max_size = None if max_size is None else whole_number(max_size, "max_size", 0, 2**32 - 1)
+        self.buckets = whole_number(buckets, "buckets", 0, 2**32 - 1)
+
+    @classmethod
+    def _of(cls, attributes: Mapping[str, object]) -> "Vocabulary":
+        vocabulary = cls()
+        vars(vocabulary).update(attributes)
+        return vocabulary
 
     def _known(self) -> list[Word]:
         if isinstance(self.values, str):
             raise SheafTypeError("an 'auto' vocabulary has no values of its own; a dataset's `vocabulary` has them")
         return self.values
+
+    @property
+    def size(self) -> int:
+        """The rows that an embedding needs: one more than the greatest code."""
+        self._known()
+        return _native.vocabulary_size(self)
+
+    def encode(self, values: Iterable[object]) -> Nested:
+        """The code of each value, as a dataset gives it. The values may be nested lists, or an array."""
+        nested, words = _listed(values, "encode"), list[Word | None]()
+        _each(nested, lambda value: words.append(None if value is None else _word(value)))
+        codes = iter(_native.encode_words(self, words))
+        return _each(nested, lambda _: next(codes))
+
+    def decode(self, codes: Iterable[object]) -> Nested:
+        """The value of each code, or None for one that has none. The codes may be nested lists, or an array."""
+        values = self._known()
+
+        def value(code: object) -> Word | None:
+            place = -1 if code is None else whole_number(code, "a code", -(2**63), 2**64 - 1) - self.reserved
+            return values[place] if 0 <= place < len(values) else None
+
+        return _each(_listed(codes, "decode"), value)
+
+    def to_json(self) -> str:
+        """Text that `from_json` reads, in this release and every later one."""
+        return _native.vocabulary_to_json(self)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Vocabulary":
+        """The reverse of `to_json`."""
+        if not isinstance(text, str):
+            raise SheafTypeError(f"from_json takes the text that to_json gave, found {type(text).__name__}")
+        return cls._of(_native.vocabulary_from_json(text))
 
     def __len__(self) -> int:
         return len(self._known())
@@ -55,19 +120,48 @@ class Vocabulary(Sequence[Word]):
     def __iter__(self) -> Iterator[Word]:
         return iter(self._known())
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Word: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Word]: ...
+    def __getitem__(self, index: int | slice) -> Word | list[Word]:
         return self._known()[index]
+
+    def _options(self) -> dict[str, int | None]:
+        return {name: getattr(self, name) for name in ("reserved", "unknown", "min_count", "max_size", "buckets")}
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Vocabulary):
-            return vars(self) == vars(other)
+            return (self.values, self._options()) == (other.values, other._options())
         return self.values == list(other) if isinstance(other, list | tuple) else NotImplemented
 
     def __repr__(self) -> str:
-        return f"Vocabulary({self.values!r}, reserved={self.reserved}, unknown={self.unknown})"
+        shown = (
+            f", {name}={value}"
+            for name, value in self._options().items()
+            if name in ("reserved", "unknown") or value != getattr(Vocabulary, name)
+        )
+        return f"Vocabulary({self.values!r}{''.join(shown)})"
 
 
-def _word(value: Any) -> Word:
+def _word(value: object) -> Word:
     if isinstance(value, str):
         return str(value)
     return whole_number(value, "a vocabulary's value that is not a string", -(2**63), 2**64 - 1)
+
+
+def _plain(values: object) -> object:
+    """An array of any framework as lists."""
+    convert = getattr(values, "to_pylist", None) or getattr(values, "tolist", None)
+    return values if convert is None else convert()
+
+
+def _listed(values: object, method: str) -> list[object]:
+    plain = _plain(values)
+    if isinstance(plain, str | bytes) or not isinstance(plain, Iterable):
+        raise SheafTypeError(f"{method} takes a list, found {type(plain).__name__}; put one value in a list")
+    return list(plain)
+
+
+def _each(values: Iterable[object], change: Callable[[object], Word | None]) -> Nested:
+    return [_each(value, change) if isinstance(value, list | tuple) else change(value) for value in map(_plain, values)]

@@ -64,3 +64,23 @@ class SheafMemoryError(SheafError, MemoryError, ValueError):
 
 class SheafBugError(SheafError, RuntimeError):
     """sheaf itself is at fault, and not the data or the options."""
+
+
+def _like(cause: BaseException, message: str) -> SheafError:
+    """The error for an exception of the user's own function. It is of that exception's built-in class too."""
+    builtins = (kind for kind in type(cause).__mro__ if kind.__module__ == "builtins" and issubclass(kind, Exception))
+    # These take other arguments, or would end an epoch in silence.
+    unfit = (UnicodeError, ExceptionGroup, StopIteration, StopAsyncIteration)
+    return _raised_as(next((kind for kind in builtins if not issubclass(kind, unfit)), Exception), message)
+
+
+def _raised_as(builtin: type[Exception], message: str) -> SheafError:
+    if builtin is Exception or builtin is ValueError:
+        return SheafValueError(message)
+    members = {
+        "__module__": __name__,
+        "__str__": lambda self: message,
+        "__reduce__": lambda self: (_raised_as, (builtin, message), vars(self)),
+    }
+    error: SheafError = type(f"Sheaf{builtin.__name__}", (SheafError, builtin), members)(message)
+    return error

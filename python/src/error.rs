@@ -54,11 +54,15 @@ impl From<Failure> for PyErr {
 }
 
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
-    let exception = class(py, error.kind())?.call1((error.to_string(),))?;
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<PyErr>());
+    let exception = match cause {
+        Some(cause) => py.import("sheaf.errors")?.call_method1("_like", (cause.value(py), error.to_string()))?,
+        None => class(py, error.kind())?.call1((error.to_string(),))?,
+    };
     exception.setattr("file", error.file())?;
     exception.setattr("column", error.column())?;
     exception.setattr("row", error.row())?;
-    if let Some(cause) = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<PyErr>()) {
+    if let Some(cause) = cause {
         exception.setattr("__cause__", cause.clone_ref(py).into_value(py))?;
     }
     Ok(exception)

@@ -15,6 +15,10 @@ pub fn patiently<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> sheaf::Result<T> + Send + 'static,
 ) -> Result<T> {
+    // Another thread would wait for the pool, all of which may be inside the user's function as this one is.
+    if crate::dataset::is_calling() {
+        return Ok(py.detach(work)?);
+    }
     let (sender, mut receiver) = sync_channel(1);
     let worker = std::thread::Builder::new().stack_size(8 << 20).spawn(move || drop(sender.send(work())));
     let worker = worker.map_err(sheaf::Error::from)?;

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use super::step_flags::StepFlags;
 use super::{choice, given, keyed, number, parsed};
 use crate::error::{Result, bail};
-use crate::{Dataset, DatasetBuilder, Format, Missing, SortFiles, Spec, SpecType, Vocabulary, Word};
+use crate::{Dataset, DatasetBuilder, Duplicates, Every, Format, Missing, SortFiles, Spec, SpecType, Vocabulary, Word};
 
 #[derive(clap::Args)]
 pub(super) struct DataFlags {
@@ -29,14 +30,32 @@ pub(super) struct DataFlags {
     /// The code of a value that is not in its vocabulary
     #[arg(long, help_heading = "Data", value_name = "CODE", requires = "vocabulary", allow_negative_numbers = true)]
     unknown: Option<i64>,
+    /// Hash the values that are not in a vocabulary into this many codes
+    #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
+    buckets: Option<u32>,
+    /// Keep only the values that come at least this often
+    #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
+    min_count: Option<u64>,
+    /// Keep only this many values, the most frequent
+    #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
+    max_size: Option<usize>,
     /// Make one row of all those with the same keys
     #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     group_by: Vec<String>,
-    /// Sort the rows of each group
-    #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',', requires = "group_by")]
+    /// Sort the rows of each group; with no --group-by, the whole table is one series
+    #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     order_by: Vec<String>,
+    /// Make the whole table one series, in the files' order
+    #[arg(long, help_heading = "Data", conflicts_with = "group_by")]
+    one_series: bool,
+    /// The time between steps, such as 1d or 15min; missing steps are put in
+    #[arg(long, help_heading = "Data", value_name = "STEP", requires = "order_by", value_parser = parsed::<Every>)]
+    every: Option<Every>,
+    /// For steps with the same time: error, first, last, sum, mean or keep
+    #[arg(long, help_heading = "Data", value_name = "RULE", requires = "order_by", value_parser = parsed::<Duplicates>)]
+    duplicates: Option<Duplicates>,
     /// Columns with one value a group
-    #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',', requires = "group_by")]
+    #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     constants: Vec<String>,
     /// parquet, arrow, json, csv or tsv, where the files' names do not say
     #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
@@ -47,7 +66,7 @@ pub(super) struct DataFlags {
     /// name, number (part.2 before part.10) or listed
     #[arg(long, help_heading = "Data", value_name = "ORDER", value_parser = sort_files)]
     sort_files: Option<SortFiles>,
-    /// error, or null for a column that some files lack
+    /// error, or null for a column that some files lack and for a key that a join lacks
     #[arg(long, help_heading = "Data", value_parser = missing)]
     missing: Option<Missing>,
     /// A setting of the object store
@@ -56,13 +75,20 @@ pub(super) struct DataFlags {
     /// Keep what passes over the data find in this folder
     #[arg(long, help_heading = "Data", value_name = "DIR")]
     cache: Option<PathBuf>,
+    #[command(flatten)]
+    steps: StepFlags,
 }
 
 impl DataFlags {
     pub fn open(&self) -> Result<Dataset> {
-        let mut builder = Dataset::builder(self.sources.clone())
-            .group_by(self.group_by.clone())
-            .static_columns(self.constants.clone());
+        let mut builder = match &self.sources[..] {
+            [only] => Dataset::builder(only),
+            several => Dataset::builder(several.to_vec()),
+        };
+        builder = builder.group_by(self.group_by.clone()).static_columns(self.constants.clone());
+        builder = if self.one_series { builder.one_series() } else { builder };
+        builder = given(builder, self.every, DatasetBuilder::every);
+        builder = given(builder, self.duplicates, DatasetBuilder::duplicates);
         builder = given(builder, &self.columns, |builder, column| match column.split_once('=') {
             Some((name, path)) => builder.rename(name, path),
             None => builder.columns([column.as_str()]),
@@ -77,7 +103,10 @@ impl DataFlags {
         builder = given(builder, &self.cache, DatasetBuilder::cache);
         for flag in &self.vocabulary {
             let (path, values) = flag.split_once('=').unwrap_or((flag, "auto"));
-            let vocabulary = given(vocabulary(values), self.reserved, Vocabulary::reserved);
+            let mut vocabulary = given(vocabulary(values), self.reserved, Vocabulary::reserved);
+            vocabulary = given(vocabulary, self.buckets, Vocabulary::buckets);
+            vocabulary = given(vocabulary, self.min_count, Vocabulary::min_count);
+            vocabulary = given(vocabulary, self.max_size, Vocabulary::max_size);
             builder = builder.vocabulary(path, given(vocabulary, self.unknown, Vocabulary::unknown));
         }
         for option in &self.storage_option {
@@ -87,7 +116,7 @@ impl DataFlags {
             };
             builder = builder.storage_option(key, value);
         }
-        builder.open()
+        self.steps.apply(builder.open()?, self.missing.unwrap_or_default())
     }
 }
 

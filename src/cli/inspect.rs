@@ -8,7 +8,7 @@ use super::batch::spinner;
 use super::data_flags::DataFlags;
 use super::loader_flags::DEFAULT_BATCH_SIZE;
 use super::{Stop, counted, positive, write_tree};
-use crate::dataset::{Histogram, LeafProfile};
+use crate::dataset::{Histogram, LeafProfile, TimeReport};
 use crate::error::Printable;
 use crate::plan::Waste;
 
@@ -31,6 +31,7 @@ impl Inspect {
         let reading = spinner();
         let data = self.data.open()?;
         let (specs, profile) = (data.spec()?, data.profile()?);
+        let times = data.time_report()?;
         drop(reading);
 
         writeln!(out, "{}, {} decoded\n", counted(data.len()?, "row", "rows"), HumanBytes(profile.bytes))?;
@@ -43,6 +44,8 @@ impl Inspect {
             vec![spec.map(ToString::to_string).unwrap_or_default(), nulls.join(", ")]
         };
         write_tree(out, &profile.leaves.iter().map(|leaf| (&leaf.path[..], cells(leaf))).collect::<Vec<_>>())?;
+
+        times.iter().try_for_each(|times| write_times(out, times))?;
 
         // Lists that line up, such as tokens and their labels, are described once.
         let lists: Vec<_> = profile.leaves.iter().filter(|leaf| !leaf.lists.is_empty()).collect();
@@ -76,6 +79,23 @@ impl Inspect {
         }
         Ok(())
     }
+}
+
+fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
+    let usual = times.usual_step.map_or("no usual step".to_owned(), |every| format!("the usual step is {every}"));
+    writeln!(out, "\nTime in {}: {usual}", Printable(&times.column))?;
+    if times.usual_step.is_some() {
+        let (gaps, missing) = (counted(times.gaps, "gap", "gaps"), counted(times.missing_steps, "step", "steps"));
+        writeln!(out, "  {gaps} in {} series, of {missing} in all", HumanCount(times.series_with_gaps))?;
+    }
+    writeln!(out, "  {}", counted(times.duplicates, "duplicate", "duplicates"))?;
+    if times.off_grid > 0 {
+        writeln!(out, "  {} between the usual steps", counted(times.off_grid, "time", "times"))?;
+    }
+    for (name, [earliest, latest]) in [("Starts", &times.starts), ("Ends", &times.ends)] {
+        writeln!(out, "  {name} from {earliest} to {latest}")?;
+    }
+    Ok(())
 }
 
 fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {

@@ -6,6 +6,7 @@ mod inspect;
 mod json;
 mod loader_flags;
 mod pad_flags;
+mod step_flags;
 mod window_flags;
 
 use std::ffi::OsString;

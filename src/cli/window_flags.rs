@@ -44,6 +44,9 @@ pub(super) struct WindowFlags {
     /// The anchors of each series, for random and last [default: 1]
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     count: Option<usize>,
+    /// The random windows of an epoch, from all series together
+    #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
+    total: Option<usize>,
     /// The steps between anchors [default: 1]
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     stride: Option<usize>,
@@ -80,6 +83,7 @@ impl WindowFlags {
         });
         windows = given(windows, self.sample, Windows::sample);
         windows = given(windows, self.count, Windows::count);
+        windows = given(windows, self.total, |windows, total| windows.total(total as u64));
         windows = given(windows, self.stride, Windows::stride);
         windows = given(windows, self.min_past, Windows::min_past);
         windows = given(windows, self.min_future, Windows::min_future);

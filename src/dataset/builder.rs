@@ -1,100 +1,137 @@
 //! A dataset's options, which are checked against the files when it is opened.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use arrow_schema::Fields;
-
-use super::declared::Declared;
-use super::filter::{Filter, Parsed};
-use super::groups::Grouping;
-use super::nested::leaf_paths;
-use super::recipe::{Options, Recipe};
-use super::{Dataset, Origin, Vocabulary};
-use crate::column::{ColumnPath, Names, all_paths, field_at, innermost};
+use super::filter::Parsed;
+use super::fingerprint::Fingerprint;
+use super::opened::OpenedFiles;
+use super::origin::{Origin, Outline};
+use super::steps::{Duplicates, GroupOptions, picks};
+use super::{Dataset, Every, Vocabulary};
+use crate::column::{ColumnPath, Names, all_paths};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
-use crate::source::{Format, Missing, OpenOptions, SortFiles, Source, Table, open};
+use crate::source::{Cache, Format, Missing, OpenOptions, SortFiles, Source, open};
 use crate::spec::Spec;
 
 /// The options of a [`Dataset`].
 ///
 /// [`Self::filter`], [`Self::columns`] and the paths of [`Self::rename`] use the files' names. Every other
 /// option uses the names after renaming.
+///
+/// They are steps in a fixed order: the filter, the columns, the specs, the vocabularies and the groups.
 #[must_use]
 pub struct DatasetBuilder {
-    source: Source,
+    base: Base,
     open: OpenOptions,
+    keywords: Keywords,
+    identity: Option<u64>,
+    home: Option<String>,
+}
+
+enum Base {
+    Source(Source),
+    Dataset(Dataset),
+}
+
+#[derive(Default)]
+struct Keywords {
     columns: Option<Vec<(Option<String>, ColumnPath)>>,
     filter: Option<String>,
     specs: Vec<(ColumnPath, Spec)>,
     vocabularies: Vec<(ColumnPath, Vocabulary)>,
-    group_by: Vec<ColumnPath>,
-    order_by: Vec<ColumnPath>,
-    constants: Vec<ColumnPath>,
-    identity: Option<u64>,
+    groups: GroupOptions,
+}
+
+impl Dataset {
+    /// Starts a dataset with options over this one, as [`Self::builder`] does over files.
+    ///
+    /// ```
+    /// let busy_days = sheaf::Dataset::open("data/sales.parquet")?.filter("sales > 0")?;
+    /// assert_eq!(busy_days.with_options().group_by(["store"]).open()?.len()?, 12);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn with_options(&self) -> DatasetBuilder {
+        DatasetBuilder::over(Base::Dataset(self.clone()))
+    }
 }
 
 impl DatasetBuilder {
-    pub(super) fn new(source: Source) -> Self {
-        Self {
-            source,
-            open: OpenOptions::default(),
-            columns: None,
-            filter: None,
-            specs: Vec::new(),
-            vocabularies: Vec::new(),
-            group_by: Vec::new(),
-            order_by: Vec::new(),
-            constants: Vec::new(),
-            identity: None,
-        }
+    pub(super) fn of_source(source: Source) -> Self {
+        Self::over(Base::Source(source))
+    }
+
+    fn over(base: Base) -> Self {
+        Self { base, open: OpenOptions::default(), keywords: Keywords::default(), identity: None, home: None }
     }
 
     /// Keeps only these columns and fields, and those that are renamed. A field stays in its struct.
     pub fn columns(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
-        self.columns.get_or_insert_default().extend(paths.into_iter().map(|path| (None, path.into())));
+        self.keywords.columns.get_or_insert_default().extend(paths.into_iter().map(|path| (None, path.into())));
         self
     }
 
     /// Keeps the column or field at `path`, as a column of this name.
     pub fn rename(mut self, name: impl Into<String>, path: impl Into<ColumnPath>) -> Self {
-        self.columns.get_or_insert_default().push((Some(name.into()), path.into()));
+        self.keywords.columns.get_or_insert_default().push((Some(name.into()), path.into()));
         self
     }
 
     /// Keeps the rows that meet a SQL-style condition. Python and the command call it `where`.
-    pub fn filter(self, condition: impl Into<String>) -> Self {
-        Self { filter: Some(condition.into()), ..self }
+    pub fn filter(mut self, condition: impl Into<String>) -> Self {
+        self.keywords.filter = Some(condition.into());
+        self
     }
 
     /// Declares what a column is: its values are cast, shaped and checked as they are read.
     pub fn spec(mut self, path: impl Into<ColumnPath>, spec: Spec) -> Self {
-        self.specs.push((path.into(), spec));
+        self.keywords.specs.push((path.into(), spec));
         self
     }
 
     /// Turns the values of a text or integer column into `int64` codes.
     pub fn vocabulary(mut self, path: impl Into<ColumnPath>, vocabulary: Vocabulary) -> Self {
-        self.vocabularies.push((path.into(), vocabulary));
+        self.keywords.vocabularies.push((path.into(), vocabulary));
         self
     }
 
     /// Makes one row of all those with the same keys, in order of first appearance. Other columns become lists.
     pub fn group_by(mut self, keys: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
-        self.group_by.extend(keys.into_iter().map(Into::into));
+        self.keywords.groups.keys.extend(keys.into_iter().map(Into::into));
         self
     }
 
     /// Sorts the rows of each group by this column. Each further call breaks the ties of those before.
+    ///
+    /// With no [`Self::group_by`], the whole table is one series.
     pub fn order_by(mut self, path: impl Into<ColumnPath>) -> Self {
-        self.order_by.push(path.into());
+        self.keywords.groups.order.push(path.into());
         self
     }
 
     /// Keeps columns that have one value a group from becoming lists. Python and the command call it `static`.
     pub fn static_columns(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
-        self.constants.extend(paths.into_iter().map(Into::into));
+        self.keywords.groups.constants.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Makes the whole table one series, which is in the files' order unless there is an [`Self::order_by`].
+    pub fn one_series(mut self) -> Self {
+        self.keywords.groups.is_one_series = true;
+        self
+    }
+
+    /// The time between steps in the one column of [`Self::order_by`]. Steps that a series lacks between its first and
+    /// its last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
+    pub fn every(mut self, every: impl Into<Every>) -> Self {
+        self.keywords.groups.every = Some(every.into());
+        self
+    }
+
+    /// What becomes of steps with the same keys and time. By default they are an error with [`Self::every`], and are
+    /// otherwise kept with a warning.
+    pub fn duplicates(mut self, duplicates: Duplicates) -> Self {
+        self.keywords.groups.duplicates = Some(duplicates);
         self
     }
 
@@ -140,113 +177,105 @@ impl DatasetBuilder {
         Self { identity: Some(identity), ..self }
     }
 
-    /// Finds the files and checks every option. Filters, groups and vocabularies wait for their first use.
-    pub fn open(mut self) -> Result<Dataset> {
-        if self.columns.as_ref().is_some_and(Vec::is_empty) {
-            bail!(Value, "columns is empty; leave it out to keep them all");
-        }
-        self.open.specs = self.specs.iter().map(|(path, spec)| (self.in_files(path), spec.clone())).collect();
-        let opened = open(self.source, &self.open)?;
-        // On the pool for its deep stacks, which parsing a condition needs.
-        Threads::shared().run(|| {
-            let known = opened.paths();
-            let picks = self.columns.as_ref().map(|columns| picks(columns, &known)).transpose()?;
-            let parsed = self.filter.as_ref().map(|text| Parsed::new(text, &known)).transpose()?;
-            let tested = parsed.iter().flat_map(|parsed| &parsed.paths);
-            let needed = picks
-                .as_ref()
-                .map(|picks| picks.iter().map(|(_, path)| path).chain(tested).cloned().collect::<Vec<_>>());
-            let files = Arc::new(opened.select(needed.as_deref())?);
-            let filter =
-                self.filter.as_ref().zip(parsed).map(|(text, parsed)| Filter::new(text, &parsed, files.schema()));
-
-            let mut options = Options {
-                picks,
-                filter: filter.transpose()?,
-                cached: self.open.cache.is_some(),
-                identity: self.identity,
-                ..Options::default()
-            };
-            let renamed = options.shape(files.clone())?;
-            let fields = renamed.schema().fields();
-            let declare = |(path, spec): (Names, &Spec)| Declared::new(spec, fields, &path).map(|spec| (path, spec));
-            options.specs =
-                by_leaf(&self.specs, fields, "spec", |_| true)?.into_iter().map(declare).collect::<Result<_>>()?;
-
-            let shaped = options.shape(files.clone())?;
-            let fields = shaped.schema().fields();
-            let has_words = |path: &Names| {
-                field_at(fields, path)
-                    .map(|field| innermost(field.data_type()))
-                    .is_some_and(|leaf| leaf.is_string() || leaf.is_integer())
-            };
-            for (path, vocabulary) in by_leaf(&self.vocabularies, fields, "vocabulary", has_words)? {
-                vocabulary.check(fields, &path).map_err(|error| error.in_column(path.join(".")))?;
-                options.vocabularies.push((path, vocabulary.clone()));
-            }
-            let known = all_paths(fields);
-            let all = |paths: &[ColumnPath]| paths.iter().flat_map(|path| spread(path, &known)).collect::<Vec<_>>();
-            options.grouping =
-                Grouping::new(fields, &all(&self.group_by), &all(&self.order_by), &all(&self.constants))?;
-            let schema = options.schema(shaped.schema())?;
-            if options.grouping.as_ref().is_some_and(|grouping| grouping.order.is_empty()) {
-                files.order_warning().into_iter().for_each(|warning| self.open.warnings.give(warning));
-            }
-            Ok(Dataset::new(schema, Origin::Source(Box::new(Recipe::new(files, options))), self.open.warnings.clone()))
-        })
+    /// The folder under which the paths in its cells are found, where that is not the one that holds its files.
+    #[cfg_attr(not(feature = "media"), expect(dead_code))]
+    pub(crate) fn home(self, folder: impl Into<String>) -> Self {
+        Self { home: Some(folder.into()), ..self }
     }
 
+    /// Finds the files and checks every option. Filters, groups and vocabularies wait for their first use.
+    pub fn open(self) -> Result<Dataset> {
+        let Self { base, open: mut options, keywords, identity, home } = self;
+        if keywords.columns.as_ref().is_some_and(Vec::is_empty) {
+            bail!(Value, "columns is empty; leave it out to keep them all");
+        }
+        let cache = Cache::new(options.cache.as_deref())?;
+        let source = match base {
+            Base::Source(source) => source,
+            Base::Dataset(data) => return Threads::shared().run(|| keywords.apply(&data.with_cache(cache), None)),
+        };
+        options.specs = keywords.specs.iter().map(|(path, spec)| (keywords.in_files(path), spec.clone())).collect();
+        let opened = open(source, &options)?;
+        let advice = opened.advice();
+        // On the pool for its deep stacks, which parsing a condition needs.
+        let data = Threads::shared().run(|| {
+            let known = opened.paths();
+            let files = opened.select(keywords.needed(&known)?.as_deref())?;
+            let mut own_home = files.home().clone();
+            own_home.folder = home.or(own_home.folder);
+            let files = OpenedFiles { files: files.into(), home: own_home, identity };
+            keywords.apply(&files.into_dataset(cache, options.warnings.clone()), Some(&known))
+        });
+        data.map_err(|error| advice.add_to(error))
+    }
+}
+
+impl Keywords {
     /// What the files call the column that is `path` after renaming.
     fn in_files(&self, path: &ColumnPath) -> ColumnPath {
         let renamed = self.columns.iter().flatten().find(|(name, _)| *name == Some(path.to_string()));
         renamed.map_or(path, |(_, from)| from).clone()
     }
+
+    /// The paths of the files that are kept or tested, unless all are. The others may differ freely among files.
+    fn needed(&self, known: &[Names]) -> Result<Option<Vec<Names>>> {
+        let Some(columns) = &self.columns else { return Ok(None) };
+        let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
+        if let Some(text) = &self.filter {
+            needed.extend(Parsed::new(text, known)?.paths);
+        }
+        Ok(Some(needed))
+    }
+
+    /// `in_files` has every path of the files, if `data` is just those.
+    fn apply(&self, data: &Dataset, in_files: Option<&[Names]>) -> Result<Dataset> {
+        let is_grouped = self.groups.are_given()?;
+        // Groups are of rows that stay, so a mix is drawn from once for them.
+        let mut data = if is_grouped { data.drawn_once()? } else { data.clone() };
+        let known = in_files.map_or_else(|| all_paths(data.outline().schema.fields()), <[Names]>::to_vec);
+        let picks = self.columns.as_ref().map(|columns| picks(columns, &known, "columns")).transpose()?;
+        if let Some(text) = &self.filter {
+            data = data.filter(text)?;
+        }
+        if let Some(picks) = &picks {
+            data = data.keep_columns(picks)?;
+        }
+        data = data.declare(&self.specs)?;
+        let codings = data.codings(&self.vocabularies)?;
+        if !is_grouped {
+            return data.encode(codings);
+        }
+        let name_in_files = |path: &Names| {
+            let renamed = picks.iter().flatten().find(|(name, _)| name.as_ref() == path.first());
+            renamed.map_or(path.clone(), |(_, from)| [from, &path[1..]].concat())
+        };
+        data.group(&self.groups, codings, in_files.map(|_| &name_in_files as _))
+    }
 }
 
-fn picks(columns: &[(Option<String>, ColumnPath)], known: &[Names]) -> Result<Vec<(Option<String>, Names)>> {
-    let mut picks = Vec::new();
-    for (name, path) in columns {
-        for path in if name.is_none() { spread(path, known) } else { vec![path.clone()] } {
-            picks.push((name.clone(), path.resolve(known, "columns")?));
+impl Dataset {
+    fn with_cache(&self, cache: Cache) -> Self {
+        if cache.folder().is_none() {
+            self.clone()
+        } else {
+            self.derive(Outline { cache, ..self.outline().clone() }, Cached)
         }
     }
-    Ok(picks)
 }
 
-/// Python's `("store", "item")` is a nested path if there is one. Where several paths may stand, it is otherwise those.
-fn spread(path: &ColumnPath, known: &[Names]) -> Vec<ColumnPath> {
-    let each: Vec<_> = path.parts().iter().map(|name| ColumnPath::from(name.as_str())).collect();
-    let several = path.find(known).is_none() && each.first().is_some_and(|first| first.find(known).is_some());
-    let is_parent = |name: &String| known.iter().any(|names| names.len() > 1 && names[0] == *name);
-    match several && (each.iter().all(|one| one.find(known).is_some()) || !is_parent(&path.parts()[0])) {
-        true => each,
-        false => vec![path.clone()],
-    }
-}
+/// The same rows, whose later steps have a cache.
+struct Cached;
 
-/// The entry for each leaf that one is named for. A struct's path covers the leaves below it that `suits` accepts.
-fn by_leaf<'a, T>(
-    entries: &'a [(ColumnPath, T)],
-    fields: &Fields,
-    option: &str,
-    suits: impl Fn(&Names) -> bool,
-) -> Result<Vec<(Names, &'a T)>> {
-    if entries.is_empty() {
-        return Ok(Vec::new());
+impl Origin for Cached {
+    fn describe(&self) -> String {
+        String::new()
     }
-    let (known, leaves) = (all_paths(fields), leaf_paths(fields));
-    let covers = |path: &Names, leaf: &Names| leaf == path || (leaf.starts_with(path) && suits(leaf));
-    let mut resolved = Vec::new();
-    for (path, entry) in entries {
-        let names = path.resolve(&known, option)?;
-        if !leaves.iter().any(|leaf| covers(&names, leaf)) {
-            bail!(Type, "{option} names '{path}', which has no field that it suits");
-        }
-        resolved.push((names, entry));
+
+    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
+        own.input().fingerprint()
     }
-    let nearest = |leaf: &Names| {
-        let (_, entry) = resolved.iter().filter(|(path, _)| covers(path, leaf)).max_by_key(|(path, _)| path.len())?;
-        Some((leaf.clone(), *entry))
-    };
-    Ok(leaves.iter().filter_map(nearest).collect())
+
+    fn keeps_rows(&self) -> bool {
+        true
+    }
 }

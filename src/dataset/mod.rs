@@ -1,53 +1,67 @@
-//! A dataset: a stack of tables over some files, each of which filters, reshapes or groups the one below.
+//! A dataset: some opened files, or a step over other datasets. Nothing is read until rows are asked for.
+//!
+//! ```text
+//! Dataset = Outline   what is known without reading: the schema, the series, the vocabularies
+//!         + Origin    how its rows come from those of its inputs: a file in `steps`
+//!         + Table     its rows, made from the origin on first use: a file in `tables`
+//! ```
 
 mod builder;
-mod columns;
-mod declared;
+mod description;
 mod filter;
+mod fingerprint;
 mod groups;
+mod items;
+mod keys;
 mod lengths;
 mod memo;
-mod mix;
+mod mixture;
 mod nested;
+mod opened;
+mod origin;
 #[cfg(feature = "cli")]
 mod profile;
 mod reader;
-mod recipe;
-mod reshaped;
 mod scan;
 mod selection;
-mod split;
+mod series;
 mod stats;
+mod steps;
+mod tables;
+mod time;
 mod vocabulary;
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use arrow_schema::SchemaRef;
 
 pub use builder::DatasetBuilder;
-pub(crate) use mix::Mixture;
-pub use mix::mix;
+pub(crate) use memo::once;
+pub(crate) use mixture::{Mixture, quotas};
 #[cfg(feature = "cli")]
 pub(crate) use profile::{Histogram, LeafProfile};
+pub(crate) use scan::{locate, portions, scan};
 pub use stats::ColumnStats;
+pub use steps::*;
+pub(crate) use tables::Stretch;
+pub use time::Every;
+#[cfg(feature = "cli")]
+pub(crate) use time::report::TimeReport;
 pub use vocabulary::{Vocabulary, Word};
 
-use crate::column::{ColumnPath, Names};
 use crate::error::Result;
 use crate::memory::Threads;
 use crate::source::{Cache, Home, Source, Table};
 use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
 use crate::warning::{Warning, Warnings};
-pub(crate) use memo::once;
-use memo::stable_hash;
-use mix::Mix;
-use recipe::Recipe;
-pub(crate) use scan::{locate, scan, steps};
-use split::Split;
+use opened::OpenedFiles;
+use origin::{Origin, Outline, RowMap};
+use series::Timelines;
 
 /// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.
+///
+/// Each step, such as [`Self::filter`] or [`Self::join`], gives a new dataset and leaves this one as it is.
 ///
 /// ```
 /// let sales = sheaf::Dataset::builder("data/sales.parquet")
@@ -63,26 +77,29 @@ use split::Split;
 pub struct Dataset(Arc<Shared>);
 
 struct Shared {
-    schema: SchemaRef,
-    origin: Origin,
-    table: OnceLock<Arc<dyn Table>>,
-    lengths: lengths::Known,
+    outline: Outline,
+    origin: Box<dyn Origin>,
+    /// The datasets whose rows it is made from.
+    inputs: Vec<Dataset>,
     warnings: Warnings,
+    found: Found,
 }
 
-enum Origin {
-    Source(Box<Recipe>),
-    Split(Split),
-    Mix(Mix),
+/// What passes have found, each on first use. Ask for any of it inside [`Threads::run`].
+#[derive(Default)]
+struct Found {
+    row_map: OnceLock<RowMap>,
+    table: OnceLock<Arc<dyn Table>>,
+    own_table: OnceLock<Arc<dyn Table>>,
+    mixture: OnceLock<Mixture>,
+    timelines: OnceLock<Timelines>,
+    lengths: OnceLock<lengths::Known>,
 }
-
-/// What [`Dataset::fingerprint`] names, in its order.
-const DECIDERS: [&str; 6] = ["data", "where", "group_by", "order_by", "split", "mix"];
 
 impl Dataset {
     /// Starts a dataset with options.
     pub fn builder(source: impl Into<Source>) -> DatasetBuilder {
-        DatasetBuilder::new(source.into())
+        DatasetBuilder::of_source(source.into())
     }
 
     /// Opens all the rows and columns of `source`.
@@ -90,14 +107,45 @@ impl Dataset {
         Self::builder(source).open()
     }
 
-    fn new(schema: SchemaRef, origin: Origin, warnings: Warnings) -> Self {
-        Self(Arc::new(Shared {
-            lengths: lengths::Known::new(&schema),
-            schema,
-            origin,
-            table: OnceLock::new(),
-            warnings,
-        }))
+    fn new(outline: Outline, origin: impl Origin, inputs: Vec<Self>, warnings: Warnings) -> Self {
+        Self(Arc::new(Shared { outline, origin: Box::new(origin), inputs, warnings, found: Found::default() }))
+    }
+
+    /// A step over this dataset alone.
+    fn derive(&self, outline: Outline, origin: impl Origin) -> Self {
+        Self::new(outline, origin, vec![self.clone()], self.warnings().clone())
+    }
+
+    fn outline(&self) -> &Outline {
+        &self.0.outline
+    }
+
+    /// The dataset that its step is over.
+    fn input(&self) -> &Self {
+        &self.0.inputs[0]
+    }
+
+    /// The columns of its rows, after every option.
+    pub fn schema(&self) -> SchemaRef {
+        self.outline().schema.clone()
+    }
+
+    /// The shapes and dtypes of one row.
+    pub fn spec(&self) -> Result<Tree<Spec>> {
+        specs_of(self.outline().schema.fields())
+    }
+
+    /// Its number of rows, or of groups. With a filter or groups, the first call reads the columns that decide them.
+    pub fn len(&self) -> Result<u64> {
+        Threads::shared().run(|| match self.mixture()? {
+            Some(mixture) => Ok(mixture.epoch_rows()),
+            None => self.row_count(),
+        })
+    }
+
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.len()? == 0)
     }
 
     /// The warnings that it and the datasets under it have given, and that no earlier call has taken.
@@ -111,139 +159,62 @@ impl Dataset {
 
     /// Warns, for a caller whose result depends on it, if the files are probably not in the order that is meant.
     pub(crate) fn check_file_order(&self) {
-        let rows = self.recipes().into_iter().filter(|recipe| recipe.options.grouping.is_none());
-        for warning in rows.filter_map(|recipe| recipe.files.order_warning()) {
-            self.0.warnings.give(warning);
+        if let Some(warning) = self.0.origin.files().and_then(|opened| opened.files.order_warning()) {
+            self.warnings().give(warning);
+        }
+        // Groups have done this for the order of their steps.
+        if !self.is_grouped() {
+            self.0.inputs.iter().for_each(Self::check_file_order);
         }
     }
 
     /// Whether each of its rows is a group.
     pub(crate) fn is_grouped(&self) -> bool {
-        self.recipes().iter().all(|recipe| recipe.options.grouping.is_some())
+        self.outline().series.is_some()
+    }
+
+    /// The files that its first row comes from.
+    fn first_source(&self) -> &OpenedFiles {
+        self.0.origin.files().unwrap_or_else(|| self.input().first_source())
     }
 
     /// Where its first source's files lie.
     pub(crate) fn home(&self) -> &Home {
-        self.recipes()[0].files.home()
+        &self.first_source().home
     }
 
-    /// The cache for what depends on its first source's files.
+    /// Where the files of each of its sources lie.
+    pub(crate) fn homes(&self) -> Vec<&Home> {
+        let own = self.0.origin.files().map(|opened| &opened.home);
+        own.into_iter().chain(self.0.inputs.iter().flat_map(Self::homes)).collect()
+    }
+
+    /// The cache for what depends on its rows and their values. It has no folder if they cannot be told again.
     pub(crate) fn cache(&self) -> Cache {
-        self.recipes()[0].files.cache()
+        self.memo().cache.unwrap_or_default()
     }
 
-    /// The columns of its rows, after every option.
-    pub fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
+    fn row_map(&self) -> Result<&RowMap> {
+        once(&self.0.found.row_map, || self.0.origin.row_map(self))
     }
 
-    /// The shapes and dtypes of one row.
-    pub fn spec(&self) -> Result<Tree<Spec>> {
-        specs_of(self.0.schema.fields())
+    /// The rows of its table. An epoch draws from them if it is a mix or has weights.
+    pub(crate) fn row_count(&self) -> Result<u64> {
+        self.0.origin.row_count(self)
     }
 
-    /// Its number of rows, or of groups. With a filter or groups, the first call reads the columns that decide them.
-    pub fn len(&self) -> Result<u64> {
-        match &self.0.origin {
-            Origin::Source(recipe) => Threads::shared().run(|| recipe.len()),
-            Origin::Split(split) => split.len(),
-            Origin::Mix(mix) => Ok(mix.mixture.quotas.iter().sum()),
-        }
-    }
-
-    /// Whether it has no rows.
-    pub fn is_empty(&self) -> Result<bool> {
-        Ok(self.len()? == 0)
-    }
-
-    /// The vocabulary of each column that has one, with its values.
-    pub fn vocabulary(&self) -> Result<Vec<(ColumnPath, Vocabulary)>> {
-        let found = Threads::shared().run(|| self.vocabularies())?;
-        Ok(found.iter().map(|(path, vocabulary)| (path.clone().into(), vocabulary.clone())).collect())
-    }
-
-    fn vocabularies(&self) -> Result<&Vec<(Names, Vocabulary)>> {
-        self.recipes()[0].vocabularies()
-    }
-
-    /// The opened sources that its rows come from.
-    fn recipes(&self) -> Vec<&Recipe> {
-        match &self.0.origin {
-            Origin::Source(recipe) => vec![recipe],
-            Origin::Split(split) => split.whole.recipes(),
-            Origin::Mix(mix) => mix.parts.iter().flat_map(Self::recipes).collect(),
-        }
-    }
-
-    /// Its rows. The first call runs the passes that they depend on, so call it inside [`Threads::run`].
+    /// Its rows, with the history of each series.
     pub(crate) fn table(&self) -> Result<Arc<dyn Table>> {
-        let make = || match &self.0.origin {
-            Origin::Source(recipe) => Ok(recipe.stack()?.table.clone()),
-            Origin::Split(split) => split.table(),
-            Origin::Mix(mix) => mix.table(self.schema()),
-        };
-        once(&self.0.table, make).cloned()
+        once(&self.0.found.table, || self.0.origin.table(self)).cloned()
     }
 
-    /// The same rows, sections and sizes, for a loader that streams them within `memory`.
-    pub(crate) fn table_within(&self, memory: u64) -> Result<Arc<dyn Table>> {
-        for recipe in self.recipes() {
-            recipe.stack()?.grouped.iter().try_for_each(|grouped| grouped.check_fits(memory))?;
-        }
-        self.table_in_steps(memory)
+    /// Whether an epoch draws from its table, as from a mix, rather than giving each row once.
+    pub(crate) fn is_drawn(&self) -> bool {
+        self.outline().is_drawn
     }
 
-    /// The table, ready to be read a step at a time.
-    fn table_in_steps(&self, memory: u64) -> Result<Arc<dyn Table>> {
-        for recipe in self.recipes() {
-            recipe.stack()?.grouped.iter().try_for_each(|grouped| grouped.settle(memory))?;
-        }
-        self.table()
-    }
-
-    /// How an epoch draws from the table, if this is a mix.
-    pub(crate) fn mixture(&self) -> Option<&Mixture> {
-        match &self.0.origin {
-            Origin::Mix(mix) => Some(&mix.mixture),
-            _ => None,
-        }
-    }
-
-    /// Stable hashes of what decides the rows, always under the same names. An option that is not set has 0.
-    pub(crate) fn fingerprint(&self) -> Result<Vec<(&'static str, u64)>> {
-        Ok(DECIDERS.into_iter().zip(self.hashes()).collect())
-    }
-
-    fn hashes(&self) -> [u64; 6] {
-        let joined = |hashes: &[u64]| stable_hash(hashes.iter().map(|hash| hash.to_le_bytes()));
-        match &self.0.origin {
-            Origin::Source(recipe) => {
-                let [data, filter, keys, order] = recipe.fingerprint();
-                [data, filter, keys, order, 0, 0]
-            }
-            Origin::Split(split) => {
-                let [data, filter, keys, order, earlier, mix] = split.whole.hashes();
-                [
-                    data,
-                    filter,
-                    keys,
-                    order,
-                    joined(&[earlier, split.fraction.to_bits(), split.seed, split.second.into()]),
-                    mix,
-                ]
-            }
-            Origin::Mix(mix) => {
-                let parts: Vec<_> = mix.parts.iter().map(Self::hashes).collect();
-                let across = |at: usize| joined(&parts.iter().map(|hashes| hashes[at]).collect::<Vec<_>>());
-                [across(0), across(1), across(2), across(3), across(4), joined(&mix.mixture.quotas)]
-            }
-        }
-    }
-}
-
-impl fmt::Debug for Dataset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns: Vec<_> = self.0.schema.fields().iter().map(|field| field.name()).collect();
-        f.debug_struct("Dataset").field("columns", &columns).finish_non_exhaustive()
+    /// How an epoch draws from its table, if it does.
+    pub(crate) fn mixture(&self) -> Result<Option<&Mixture>> {
+        self.is_drawn().then(|| once(&self.0.found.mixture, || self.0.origin.mixture(self))).transpose()
     }
 }

@@ -14,6 +14,7 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 
+use super::scan::in_parallel;
 use crate::column::{Names, all_paths, field_at, innermost, item_field, with_item};
 use crate::error::{Error, Result};
 
@@ -132,6 +133,19 @@ impl Level {
         })
     }
 
+    /// Each row's number of items in [`Self::shown_items`].
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.lengths().map(|length| if let Bounds::Every(size) = self.bounds { size } else { length })
+    }
+
+    /// The items without those of null lists. Those of a null fixed-size list stay, as nulls.
+    pub fn shown_items(&self) -> Result<ArrayRef> {
+        match self.shown().filter(|_| self.is_ragged()) {
+            Some(shown) => Ok(arrow::compute::filter(&self.items, &BooleanArray::new(shown, None))?),
+            None => self.items(),
+        }
+    }
+
     /// For each item, whether its row is not null. None if all are so.
     pub fn shown(&self) -> Option<BooleanBuffer> {
         let nulls = self.list.nulls().filter(|_| self.lengths().sum::<usize>() < self.items.len())?;
@@ -147,8 +161,8 @@ impl Level {
     /// Turns an error at an item into one at that item's row.
     fn raise(&self, error: Error) -> Error {
         let row = error.row().and_then(|item| (0..self.list.len()).find(|&row| self.start(row + 1) as u64 > item));
-        match row {
-            Some(row) => error.at_row(row as u64),
+        match row.zip(error.row()) {
+            Some((row, item)) => error.at_row(row as u64).at_item(Some(item - self.start(row) as u64)),
             None => error,
         }
     }
@@ -229,8 +243,28 @@ pub(super) fn lift(array: &ArrayRef, path: &[String], wanted: &DataType) -> Resu
 pub(super) enum Reach {
     /// To the field that it names, with its lists.
     Field,
+    /// To what lies under that field's ragged lists: a value, or a vector of fixed size.
+    Cells,
     /// To the values under that field's lists.
     Values,
+}
+
+impl Reach {
+    fn enters(self, list: &DataType) -> bool {
+        match self {
+            Self::Field => false,
+            Self::Cells => has_ragged_list(list),
+            Self::Values => true,
+        }
+    }
+}
+
+/// Whether a ragged list lies among the levels of lists that `data_type` starts with.
+pub(super) fn has_ragged_list(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::FixedSizeList(item, _) => has_ragged_list(item.data_type()),
+        other => item_field(other).is_some(),
+    }
 }
 
 /// `field` with what `path` names below it changed.
@@ -248,7 +282,7 @@ pub(super) fn replace_field(
             };
             DataType::Struct(children.iter().map(each).collect::<Result<_>>()?)
         }
-        (_, list, Some(item)) if !path.is_empty() || reach == Reach::Values => {
+        (_, list, Some(item)) if !path.is_empty() || reach.enters(list) => {
             relisted(list, replace_field(item, path, reach, change)?)
         }
         _ => return change(field),
@@ -260,7 +294,7 @@ pub(super) fn replace_field(
 type Described = (FieldRef, ArrayRef);
 
 /// The values of [`replace_field`]. An error at a position among the changed values gets its row.
-pub(super) fn replace(
+fn replace(
     field: &FieldRef,
     array: &ArrayRef,
     path: &[String],
@@ -274,7 +308,7 @@ pub(super) fn replace(
             (fields[at], columns[at]) = replace(below, &child(array, name)?, rest, reach, change)?;
             Arc::new(StructArray::try_new(fields.into(), columns, array.nulls().cloned())?)
         }
-        (_, _, Some(item)) if !path.is_empty() || reach == Reach::Values => {
+        (_, list, Some(item)) if !path.is_empty() || reach.enters(list) => {
             let level = Level::of(array).expect("the array is of its field's type");
             let (item, items) =
                 replace(item, &level.items()?, path, reach, change).map_err(|error| level.raise(error))?;
@@ -283,6 +317,41 @@ pub(super) fn replace(
         _ => return change(field, array),
     };
     Ok((retyped(field, changed.data_type().clone()), changed))
+}
+
+/// `chunk` as `wanted`, with what each of `paths` names changed. `change` is told which of them it is given.
+pub(super) fn replace_in(
+    chunk: &RecordBatch,
+    wanted: &SchemaRef,
+    paths: &[&Names],
+    reach: Reach,
+    change: &(dyn Fn(usize, &FieldRef, &ArrayRef) -> Result<Described> + Sync),
+) -> Result<RecordBatch> {
+    let each = |top: &FieldRef| {
+        let (at, field) = chunk.schema_ref().fields().find(top.name()).expect("the chunk has the wanted columns");
+        let (mut field, mut values) = (field.clone(), chunk.column(at).clone());
+        for (index, path) in paths.iter().enumerate().filter(|(_, path)| path[0] == *top.name()) {
+            let changed =
+                replace(&field, &values, &path[1..], reach, &mut |field, values| change(index, field, values));
+            (field, values) = changed.map_err(|error| error.in_column(path.join(".")))?;
+        }
+        lift(&values, &[], top.data_type())
+    };
+    let tops: Vec<&FieldRef> = wanted.fields().iter().collect();
+    let columns =
+        if paths.len() > 1 { in_parallel(tops, each)? } else { tops.into_iter().map(each).collect::<Result<_>>()? };
+    batch_of(wanted, columns, chunk.num_rows())
+}
+
+/// What `path` names, inside the lists that lie on the way.
+pub(super) fn lifted(chunk: &RecordBatch, path: &[String]) -> Result<ArrayRef> {
+    let field = lifted_at(chunk.schema_ref().fields(), path);
+    lift(&column(chunk, &path[..1])?, &path[1..], field.data_type())
+}
+
+/// The field of [`lifted`].
+pub(super) fn lifted_at(fields: &Fields, path: &[String]) -> FieldRef {
+    lifted_field(fields.find(&path[0]).expect("the path is resolved").1, &path[1..])
 }
 
 /// Calls `visit` with each list on `path`, outermost first, and gives the values under them all.
@@ -294,10 +363,7 @@ pub(super) fn descend(batch: &RecordBatch, path: &[String], visit: &mut dyn FnMu
         array = match (Level::of(&array), rest.split_first()) {
             (Some(level), _) => {
                 visit(&level);
-                match level.shown().filter(|_| level.is_ragged()) {
-                    Some(shown) => arrow::compute::filter(&level.items, &BooleanArray::new(shown, None))?,
-                    None => level.items()?,
-                }
+                level.shown_items()?
             }
             (None, Some((name, below))) => {
                 rest = below;
@@ -312,4 +378,15 @@ pub(super) fn descend(batch: &RecordBatch, path: &[String], visit: &mut dyn FnMu
 pub(super) fn conform(chunk: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let each = |field: &FieldRef| lift(&column(chunk, std::slice::from_ref(field.name()))?, &[], field.data_type());
     batch_of(wanted, wanted.fields().iter().map(each).collect::<Result<_>>()?, chunk.num_rows())
+}
+
+/// `parent` with `values` as the field at `path`. The structs on the way are null no more, and their other fields are.
+pub(super) fn with_field(parent: &ArrayRef, path: &[String], values: &ArrayRef) -> Result<ArrayRef> {
+    let Some((name, rest)) = path.split_first() else { return Ok(values.clone()) };
+    let each = |field: &FieldRef| match child(parent, field.name())? {
+        own if field.name() == name => with_field(&own, rest, values),
+        other => Ok(other),
+    };
+    let fields = parent.as_struct().fields();
+    Ok(Arc::new(StructArray::try_new(fields.clone(), fields.iter().map(each).collect::<Result<_>>()?, None)?))
 }

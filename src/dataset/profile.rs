@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use arrow_array::{Array, RecordBatch};
 
 use super::Dataset;
-use super::groups::DEFAULT_MEMORY;
 use super::nested::{Level, descend, leaf_paths};
-use super::scan::{count_rows, scan, steps};
+use super::scan::{count_rows, portions, scan};
 use crate::column::Names;
 use crate::error::Result;
 use crate::memory::Threads;
@@ -97,13 +96,13 @@ impl LeafProfile {
 }
 
 impl Dataset {
-    /// Reads every column once, a step at a time.
+    /// Reads every column once, a portion at a time.
     pub(crate) fn profile(&self) -> Result<Profile> {
-        let paths = leaf_paths(self.0.schema.fields());
+        let paths = leaf_paths(self.outline().schema.fields());
         let mut leaves: Vec<_> =
             paths.iter().map(|path| LeafProfile { path: path.clone(), ..LeafProfile::default() }).collect();
         Threads::shared().run(|| {
-            let table = self.table_in_steps(DEFAULT_MEMORY)?;
+            let (table, _) = self.rows_to_scan(&paths)?;
             let (schema, rows) = (table.schema(), count_rows(&*table));
             let measure = |first: u64, chunk: &RecordBatch| {
                 let sampled = |row: usize| Random(first + row as u64).below(rows) < SAMPLE_ROWS;
@@ -113,7 +112,7 @@ impl Dataset {
                 leaves.iter_mut().zip(found).for_each(|(total, more)| total.add(more));
                 Ok(())
             };
-            scan(&*table, schema, &steps(&*table, schema), measure, add)?;
+            scan(&*table, schema, &portions(&*table, schema), measure, add)?;
             Ok(Profile { bytes: table.sections(schema).iter().map(|section| section.bytes).sum(), leaves })
         })
     }

@@ -6,54 +6,88 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::ArrowError;
 
-use super::groups::DEFAULT_MEMORY;
-use super::scan::steps;
-use super::{Dataset, Mixture};
+use super::Dataset;
+use super::mixture::{Mixture, MixturePart};
+use super::nested::leaf_paths;
+use super::scan::portions;
 use crate::error::Result;
 use crate::memory::Threads;
 use crate::panics::catch_bug;
 use crate::source::Table;
 
+type Ranges = Box<dyn Iterator<Item = Range<u64>> + Send>;
+
 impl Dataset {
-    /// Its rows in order, a few megabytes at a time. A mix gives each part's share in turn, from its first row.
+    /// Its rows in order, a few megabytes at a time.
+    ///
+    /// A mix gives each part's share in turn, from its first row. Rows with weights are drawn once, and come in order.
     pub fn reader(&self) -> Result<impl RecordBatchReader + Send + use<>> {
-        let table = Threads::shared().run(|| self.table_in_steps(DEFAULT_MEMORY))?;
-        let all = steps(&*table, table.schema());
-        let ranges: Box<dyn Iterator<Item = Range<u64>> + Send> = match self.mixture() {
-            Some(mixture) => Box::new(drawn(mixture, &all).into_iter().flatten()),
-            None => Box::new(all.into_iter()),
-        };
+        let (table, ranges) = Threads::shared().run(|| self.ranges_to_read())?;
         Ok(stream(table, ranges))
+    }
+
+    fn ranges_to_read(&self) -> Result<(Arc<dyn Table>, Ranges)> {
+        if self.mixture()?.is_some_and(Mixture::has_weights) {
+            return self.drawn_once()?.ranges_to_read();
+        }
+        let (table, _) = self.rows_to_scan(&leaf_paths(self.outline().schema.fields()))?;
+        let all = portions(&*table, table.schema());
+        Ok(match self.mixture()? {
+            Some(mixture) => (table, Box::new(in_turn(mixture, &all).into_iter().flatten())),
+            None => (table, Box::new(all.into_iter())),
+        })
+    }
+
+    /// The rows that [`Self::reader`] gives, as a dataset that is not drawn from.
+    pub(super) fn drawn_once(&self) -> Result<Self> {
+        let Some(mixture) = self.mixture()? else { return Ok(self.clone()) };
+        let mut rows = Vec::new();
+        for MixturePart { rows: own, quota, weights, .. } in &mixture.parts {
+            let before = rows.len();
+            match weights {
+                Some(weights) => {
+                    rows.extend((0..*quota).map(|draw| own.start + weights.draw(0, draw, *quota)));
+                    rows[before..].sort_unstable();
+                }
+                None => rows.extend(own.clone().cycle().take(*quota as usize)),
+            }
+        }
+        self.take_rows(rows)
     }
 
     /// For the binding's pickles: a hash of the source, and its rows in the columns that the options use.
     #[doc(hidden)]
     pub fn source_rows(&self) -> (u64, impl RecordBatchReader + Send + use<>) {
-        let recipe = self.recipes()[0];
-        (recipe.identity(), stream(recipe.files.clone(), steps(&*recipe.files, recipe.files.schema()).into_iter()))
+        let (opened, files) = (self.first_source(), &self.first_source().files);
+        (opened.data_hash(), stream(files.clone(), Box::new(portions(&**files, files.schema()).into_iter())))
+    }
+
+    /// For the binding's pickles: a place that it was opened from, with the revision that it was found at.
+    #[doc(hidden)]
+    pub fn pinned(&self, place: &str) -> String {
+        self.home().pinned(place)
     }
 }
 
-/// For each part, its steps over and over until its quota is met.
-fn drawn(mixture: &Mixture, steps: &[Range<u64>]) -> Vec<impl Iterator<Item = Range<u64>> + Send + use<>> {
-    let each = |(part, &quota): (&Range<u64>, &u64)| {
-        let clipped = steps.iter().map(|step| step.start.max(part.start)..step.end.min(part.end));
-        clipped.filter(|step| !step.is_empty()).collect::<Vec<_>>().into_iter().cycle().scan(quota, |left, step| {
-            let rows = (step.end - step.start).min(*left);
+/// For each part, its portions over and over until its quota is met.
+fn in_turn(mixture: &Mixture, portions: &[Range<u64>]) -> Vec<impl Iterator<Item = Range<u64>> + Send + use<>> {
+    let each = |part: &MixturePart| {
+        super::scan::clipped(portions, &part.rows).into_iter().cycle().scan(part.quota, |left, portion| {
+            let rows = (portion.end - portion.start).min(*left);
             *left -= rows;
-            (rows > 0).then_some(step.start..step.start + rows)
+            (rows > 0).then_some(portion.start..portion.start + rows)
         })
     };
-    mixture.parts.iter().zip(&mixture.quotas).map(each).collect()
+    mixture.parts.iter().map(each).collect()
 }
 
-fn stream(table: Arc<dyn Table>, steps: impl Iterator<Item = Range<u64>> + Send) -> impl RecordBatchReader + Send {
+fn stream(table: Arc<dyn Table>, ranges: Ranges) -> impl RecordBatchReader + Send {
     let schema = table.schema().clone();
-    let read = move |step: Range<u64>| -> Vec<Result<RecordBatch, ArrowError>> {
-        match Threads::shared().run(|| catch_bug(|| table.read(&[step], table.schema()))) {
+    let read = move |range: Range<u64>| -> Vec<Result<RecordBatch, ArrowError>> {
+        match Threads::shared().run(|| catch_bug(|| table.read(&[range], table.schema()))) {
             Ok(chunks) => chunks.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(ArrowError::ExternalError(Box::new(error)))],
         }
     };
-    RecordBatchIterator::new(steps.flat_map(read), schema)
+    RecordBatchIterator::new(ranges.flat_map(read), schema)
 }

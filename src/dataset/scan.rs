@@ -1,21 +1,27 @@
-//! Passes over a table that hold only a few steps of it at a time.
+//! Passes over a table that hold only a few portions of it at a time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::source::{Section, Table};
 
-/// About the most decoded data that one step reads.
-pub(super) const STEP_BYTES: u64 = 8 << 20;
-/// The most rows of one step, for columns that take little or no room until they are worked on.
-const STEP_ROWS: u64 = 1 << 18;
+/// About the most decoded data that one portion has.
+pub(super) const PORTION_BYTES: u64 = 8 << 20;
+/// The most rows of one portion, for columns that take little or no room until they are worked on.
+const PORTION_ROWS: u64 = 1 << 18;
+
+/// The most that one portion of a large read has, for files whose pages are long.
+const LARGE_PORTION_BYTES: u64 = 128 << 20;
+/// Unless a loader says otherwise, rewriting takes about this much memory, and a quarter of it is held unwritten.
+pub(super) const DEFAULT_MEMORY: u64 = 256 << 20;
 
 pub(super) fn count_rows(table: &dyn Table) -> u64 {
-    table.sections(table.schema()).iter().map(|section| section.rows).sum()
+    table.sections(&Arc::new(Schema::empty())).iter().map(|section| section.rows).sum()
 }
 
 /// Each section beside its rows' positions.
@@ -31,29 +37,31 @@ pub(super) fn share(bytes: u64, part: u64, whole: u64) -> u64 {
     (u128::from(bytes) * u128::from(part)).div_ceil(u128::from(whole.max(1))) as u64
 }
 
-/// Cuts the rows of the sections that `wanted` accepts into steps: small sections join, large ones are split.
-pub(super) fn steps_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
-    let (mut steps, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
+/// Cuts the rows of the sections that `wanted` accepts into portions: small sections join, large ones are split.
+pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
+    let (mut portions, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
     for (_, (rows, section)) in placed(sections).enumerate().filter(|(index, _)| wanted(*index)) {
         open_bytes += section.bytes;
-        match steps.last_mut() {
-            Some(open) if open.end == rows.start && open_bytes <= limit / 4 && rows.end - open.start <= STEP_ROWS => {
+        match portions.last_mut() {
+            Some(open)
+                if open.end == rows.start && open_bytes <= limit / 4 && rows.end - open.start <= PORTION_ROWS =>
+            {
                 open.end = rows.end;
             }
             _ => {
-                let pieces = section.bytes.div_ceil(limit).max(section.rows.div_ceil(STEP_ROWS)).min(section.rows);
+                let pieces = section.bytes.div_ceil(limit).max(section.rows.div_ceil(PORTION_ROWS)).min(section.rows);
                 let cut = |piece| rows.start + share(section.rows, piece, pieces);
-                steps.extend((0..pieces).map(|piece| cut(piece)..cut(piece + 1)));
+                portions.extend((0..pieces).map(|piece| cut(piece)..cut(piece + 1)));
                 open_bytes = section.bytes;
             }
         }
     }
-    steps
+    portions
 }
 
-/// All the rows of a table, in steps.
-pub(crate) fn steps(table: &dyn Table, wanted: &SchemaRef) -> Vec<Range<u64>> {
-    steps_where(&table.sections(wanted), STEP_BYTES, |_| true)
+/// All the rows of a table, in portions.
+pub(crate) fn portions(table: &dyn Table, wanted: &SchemaRef) -> Vec<Range<u64>> {
+    portions_where(&table.sections(wanted), PORTION_BYTES, |_| true)
 }
 
 /// Does `work` on a few items at a time in parallel, and gives the results to `merge` in order.
@@ -68,15 +76,15 @@ pub(super) fn in_waves<I: Sync, T: Send>(
     })
 }
 
-/// Gives each chunk of `steps` and its first row to `work` in parallel, and the results to `merge` in order.
+/// Gives each chunk of `portions` and its first row to `work` in parallel, and the results to `merge` in order.
 pub(crate) fn scan<T: Send>(
     table: &dyn Table,
     wanted: &SchemaRef,
-    steps: &[Range<u64>],
+    portions: &[Range<u64>],
     work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
     mut merge: impl FnMut(T) -> Result<()>,
 ) -> Result<()> {
-    let step = |rows: &Range<u64>| -> Result<Vec<T>> {
+    let portion = |rows: &Range<u64>| -> Result<Vec<T>> {
         let mut next = rows.start;
         let each = |chunk: RecordBatch| {
             let first = next;
@@ -90,7 +98,103 @@ pub(crate) fn scan<T: Send>(
             .map(each)
             .collect()
     };
-    in_waves(steps, step, |results| results.into_iter().try_for_each(&mut merge))
+    in_waves(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
+}
+
+/// `work` on each of `items` in parallel. The error is that of the earliest, whatever the threads do.
+pub(super) fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let results: Vec<Result<T>> = items.into_par_iter().with_max_len(1).map(&work).collect();
+    results.into_iter().collect()
+}
+
+/// Calls `read` on portions of `ranges`, two at a time, for a table that keeps less of `inner` than it reads.
+///
+/// It keeps about `kept_bytes` in all, and what it holds besides stays in proportion to that.
+pub(super) fn in_portions(
+    inner: &dyn Table,
+    (ranges, needed): (&[Range<u64>], &SchemaRef),
+    kept_bytes: u64,
+    read: impl Fn(&[Range<u64>]) -> Result<Vec<RecordBatch>> + Sync,
+) -> Result<Vec<RecordBatch>> {
+    let (sections, limit) = (inner.sections(needed), (kept_bytes / 3).clamp(PORTION_BYTES, LARGE_PORTION_BYTES));
+    if inner.is_scattered() && is_most(ranges, sections.iter().map(|section| section.rows).sum()) {
+        return read(ranges);
+    }
+    let (mut portions, mut open_bytes) = (Vec::<Vec<Range<u64>>>::new(), limit);
+    for (rows, section) in placed(&sections) {
+        let own = clipped(ranges, &rows);
+        let count = total_rows(&own);
+        let bytes = share(section.bytes, count, section.rows);
+        let pieces = bytes.div_ceil(limit).clamp(1, count.max(1));
+        for piece in (0..pieces).filter(|_| count > 0) {
+            if open_bytes + bytes / pieces > limit / 2 {
+                portions.push(Vec::new());
+                open_bytes = 0;
+            }
+            open_bytes += bytes / pieces;
+            let open = portions.last_mut().expect("one is open");
+            let numbers = share(count, piece, pieces)..share(count, piece + 1, pieces);
+            nth_rows(&own, numbers).into_iter().for_each(|rows| push_range(open, rows));
+        }
+    }
+    let mut chunks = Vec::new();
+    for pair in portions.chunks(2) {
+        chunks.extend(in_parallel(pair.iter().collect(), |portion| read(portion))?.into_iter().flatten());
+    }
+    Ok(chunks)
+}
+
+pub(super) fn total_rows(ranges: &[Range<u64>]) -> u64 {
+    ranges.iter().map(|range| range.end - range.start).sum()
+}
+
+/// Whether `ranges` are so many of `rows` that reading them all costs little more.
+pub(super) fn is_most(ranges: &[Range<u64>], rows: u64) -> bool {
+    2 * total_rows(ranges) >= rows
+}
+
+/// The decoded size of the rows in `ranges`.
+pub(super) fn bytes_of(sections: &[Section], ranges: &[Range<u64>]) -> u64 {
+    placed(sections)
+        .map(|(rows, section)| share(section.bytes, total_rows(&clipped(ranges, &rows)), section.rows))
+        .sum()
+}
+
+/// What sorted `ranges` have of `rows`.
+pub(super) fn clipped(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64>> {
+    let later = &ranges[ranges.partition_point(|range| range.end <= rows.start)..];
+    let within = later.iter().take_while(|range| range.start < rows.end);
+    within.map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
+}
+
+/// The rows that have these `numbers` among those in `ranges`.
+fn nth_rows(ranges: &[Range<u64>], numbers: Range<u64>) -> Vec<Range<u64>> {
+    let (mut rows, mut before) = (Vec::new(), 0);
+    for range in ranges {
+        let len = range.end - range.start;
+        let within = |number: u64| range.start + number.saturating_sub(before).min(len);
+        push_range(&mut rows, within(numbers.start)..within(numbers.end));
+        before += len;
+    }
+    rows
+}
+
+/// Each of the chunks that were read for `ranges`, beside its own rows.
+pub(super) fn with_rows(chunks: Vec<RecordBatch>, ranges: &[Range<u64>]) -> Vec<(RecordBatch, Vec<Range<u64>>)> {
+    let (mut ranges, mut open) = (ranges.iter().cloned(), 0..0);
+    let each = |chunk: RecordBatch| {
+        let (mut own, mut missing) = (Vec::new(), chunk.num_rows() as u64);
+        while missing > 0 {
+            if open.is_empty() {
+                open = ranges.next().expect("a table gives the rows that are asked for");
+            }
+            let taken = missing.min(open.end - open.start);
+            own.push(open.start..open.start + taken);
+            (open.start, missing) = (open.start + taken, missing - taken);
+        }
+        (chunk, own)
+    };
+    chunks.into_iter().filter(|chunk| chunk.num_rows() > 0).map(each).collect()
 }
 
 /// Names the file and the row there, if `error` has a row that `position` can find in `table`.

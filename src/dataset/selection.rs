@@ -1,22 +1,11 @@
 //! Some of a table's rows, as a filter or a split leaves them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
-use arrow_array::{BooleanArray, RecordBatch};
-use arrow_schema::SchemaRef;
-
-use super::scan::{STEP_BYTES, in_waves, placed, push_range, share, steps_where};
-use crate::error::{Error, Result};
-use crate::source::{Section, Table};
 
 /// The most rows under one mask, which bounds the search for a row.
 const BLOCK_ROWS: usize = 1 << 13;
-/// Reading through a gap of this size costs less than starting again after it.
-const SMALL_GAP_BYTES: u64 = 32 << 10;
 
 /// Consecutive rows of which at least one is kept.
 struct Block {
@@ -34,6 +23,27 @@ pub(super) struct Selection {
 }
 
 impl Selection {
+    /// Those of the first `rows` that `keeps` accepts. It is asked about each in turn.
+    pub fn of(rows: u64, mut keeps: impl FnMut(u64) -> bool) -> Self {
+        let mut selection = Self::default();
+        for first in (0..rows).step_by(BLOCK_ROWS) {
+            let count = (rows - first).min(BLOCK_ROWS as u64) as usize;
+            selection.push(first, &BooleanBuffer::collect_bool(count, |row| keeps(first + row as u64)));
+        }
+        selection
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// The items of `all` at the rows that are kept.
+    pub fn pick<T: Copy>(&self, all: &[T]) -> Vec<T> {
+        let mut kept = Vec::with_capacity(self.len as usize);
+        self.runs(&(0..all.len() as u64), |run| kept.extend(&all[run.start as usize..run.end as usize]));
+        kept
+    }
+
     /// Keeps all of `rows`, which come after those added before.
     pub fn push_all(&mut self, rows: Range<u64>) {
         let kept_before = self.len;
@@ -62,7 +72,7 @@ impl Selection {
     }
 
     /// The number of rows kept before `row`.
-    fn rank(&self, row: u64) -> u64 {
+    pub fn rank(&self, row: u64) -> u64 {
         let Some(block) = self.blocks.get(self.blocks.partition_point(|block| block.rows.end <= row)) else {
             return self.len;
         };
@@ -72,7 +82,7 @@ impl Selection {
     }
 
     /// The row that is the `nth` of those kept.
-    fn select(&self, nth: u64) -> u64 {
+    pub fn select(&self, nth: u64) -> u64 {
         let block = &self.blocks[self.blocks.partition_point(|block| block.kept_before <= nth) - 1];
         let Some(mask) = &block.mask else {
             return block.rows.start + nth - block.kept_before;
@@ -128,87 +138,5 @@ impl Selection {
             covered = end;
         }
         words.is_empty().then_some(selection)
-    }
-}
-
-/// The rows of `inner` that are in a selection.
-pub(super) struct Selected {
-    pub inner: Arc<dyn Table>,
-    pub selection: Selection,
-}
-
-/// Inner rows to read at once, and the size of a gap that is read through.
-struct Step {
-    spans: Vec<Range<u64>>,
-    small_gap: u64,
-}
-
-impl Selected {
-    /// Cuts spans of inner rows at the inner table's steps.
-    fn plan(&self, spans: &[Range<u64>], wanted: &SchemaRef) -> Vec<Step> {
-        let sections = self.inner.sections(wanted);
-        let (rows, bytes) = sections.iter().fold((0, 0), |(rows, bytes), next| (rows + next.rows, bytes + next.bytes));
-        let small_gap = share(rows, SMALL_GAP_BYTES, bytes.max(rows)).saturating_sub(1);
-        let touched = |step: Range<u64>| {
-            let later = &spans[spans.partition_point(|span| span.end <= step.start)..];
-            let within = later.iter().take_while(|span| span.start < step.end);
-            let spans: Vec<_> = within.map(|span| span.start.max(step.start)..span.end.min(step.end)).collect();
-            (!spans.is_empty()).then_some(Step { spans, small_gap })
-        };
-        steps_where(&sections, STEP_BYTES, |_| true).into_iter().filter_map(touched).collect()
-    }
-
-    fn read_step(&self, step: &Step, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let (mut ranges, mut mask) = (Vec::<Range<u64>>::new(), BooleanBufferBuilder::new(0));
-        for span in &step.spans {
-            self.selection.runs(span, |run| {
-                let gap =
-                    ranges.last().map(|last| run.start - last.end).filter(|&gap| gap <= step.small_gap).unwrap_or(0);
-                mask.append_n(gap as usize, false);
-                mask.append_n((run.end - run.start) as usize, true);
-                push_range(&mut ranges, run.start - gap..run.end);
-            });
-        }
-        let (mask, mut done, mut kept) = (mask.finish(), 0, Vec::new());
-        for chunk in if ranges.is_empty() { Vec::new() } else { self.inner.read(&ranges, wanted)? } {
-            let keep = BooleanArray::new(mask.slice(done, chunk.num_rows()), None);
-            done += chunk.num_rows();
-            match keep.true_count() {
-                0 => {}
-                all if all == chunk.num_rows() => kept.push(chunk),
-                _ => kept.push(filter_record_batch(&chunk, &keep)?),
-            }
-        }
-        Ok(kept)
-    }
-}
-
-impl Table for Selected {
-    fn schema(&self) -> &SchemaRef {
-        self.inner.schema()
-    }
-
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        let kept = |(rows, section): (Range<u64>, &Section)| {
-            let rows = self.selection.rank(rows.end) - self.selection.rank(rows.start);
-            (rows > 0).then(|| Section { rows, bytes: share(section.bytes, rows, section.rows) })
-        };
-        placed(&self.inner.sections(wanted)).filter_map(kept).collect()
-    }
-
-    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let span = |range: &Range<u64>| self.selection.select(range.start)..self.selection.select(range.end - 1) + 1;
-        let steps = self.plan(&ranges.iter().map(span).collect::<Vec<_>>(), wanted);
-        let mut chunks = Vec::new();
-        let keep = |kept| {
-            chunks.extend::<Vec<_>>(kept);
-            Ok(())
-        };
-        in_waves(&steps, |step| self.read_step(step, wanted), keep)?;
-        Ok(chunks)
-    }
-
-    fn locate(&self, row: u64, error: Error) -> Error {
-        self.inner.locate(self.selection.select(row), error)
     }
 }

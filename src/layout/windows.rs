@@ -32,6 +32,7 @@ pub(crate) struct Offsets {
 const MAX_OFFSET: i64 = 1 << 60;
 /// As many as the longest series has anchors, so that an epoch's windows can be counted.
 const MAX_DRAWS: usize = u32::MAX as usize;
+const MAX_TOTAL: u64 = 1 << 36;
 
 impl Offsets {
     fn new(offsets: impl IntoIterator<Item = i64>) -> Self {
@@ -78,6 +79,8 @@ pub(crate) struct Anchors {
     pub min_past: usize,
     pub min_future: usize,
     pub holdout: usize,
+    /// The random windows of an epoch, from all series together.
+    pub total: Option<u64>,
 }
 
 /// Cuts each series into windows around anchors. Each anchor is one row of a batch.
@@ -101,7 +104,8 @@ pub struct Windows {
 
 impl Default for Windows {
     fn default() -> Self {
-        let anchors = Anchors { sample: Sample::All, count: 1, stride: 1, min_past: 0, min_future: 1, holdout: 0 };
+        let anchors =
+            Anchors { sample: Sample::All, count: 1, stride: 1, min_past: 0, min_future: 1, holdout: 0, total: None };
         Self { spans: Vec::new(), anchors, keep: Vec::new(), time_axes: Vec::new(), horizon: None, misused: None }
     }
 }
@@ -186,6 +190,14 @@ impl Windows {
         self
     }
 
+    /// Under [`Sample::Random`], draws this many windows an epoch in the place of a count for each series.
+    ///
+    /// Each anchor of the dataset is equally likely. Over a mix, the weights are the parts' shares of the windows.
+    pub fn total(mut self, windows: u64) -> Self {
+        self.anchors.total = Some(windows);
+        self
+    }
+
     /// The steps between anchors.
     pub fn stride(mut self, stride: usize) -> Self {
         self.anchors.stride = stride;
@@ -238,6 +250,17 @@ impl Windows {
         }
         if self.anchors.sample == Sample::Random && self.anchors.count > MAX_DRAWS {
             bail!(Value, "Windows' count of random anchors must be at most {MAX_DRAWS}, and is {}", self.anchors.count);
+        }
+        match self.anchors {
+            Anchors { total: Some(0), .. } => bail!(Value, "Windows' total must be at least 1, and is 0"),
+            Anchors { total: Some(total @ MAX_TOTAL..), .. } => {
+                bail!(Value, "Windows' total must be below {MAX_TOTAL}, and is {total}")
+            }
+            Anchors { total: Some(_), sample: Sample::Random, count: 1, .. } | Anchors { total: None, .. } => {}
+            Anchors { sample: Sample::Random, .. } => {
+                bail!(Value, "Windows' total and count exclude each other: give one of them")
+            }
+            Anchors { .. } => bail!(Value, "Windows' total is a number of random windows, so it needs sample='random'"),
         }
         for Span { path, offsets, .. } in &self.spans {
             match offsets.len {

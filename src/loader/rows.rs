@@ -22,9 +22,7 @@ impl Dataset {
     /// ```
     pub fn getitem(&self, index: &Index) -> Result<Batch> {
         let layout = Arc::new(Layout::new(&self.schema(), &Options::default())?);
-        let len =
-            self.mixture().and_then(|mixture| mixture.parts.last()).map_or_else(|| self.len(), |last| Ok(last.end))?;
-        let rows = index.rows(len)?;
+        let rows = index.rows(Threads::shared().run(|| self.row_count())?)?;
         layout.check_rows(rows.len() as u64)?;
         let mut read = rows.clone();
         read.sort_unstable();
@@ -33,7 +31,7 @@ impl Dataset {
             read.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[run.len() - 1] + 1).collect();
         let selection = Selection::of_rows(rows.iter().map(|row| read.partition_point(|other| other < row) as u64));
         Threads::shared().run(|| {
-            let (table, position) = (self.table()?, |row: u64| read[row as usize]);
+            let (table, position) = (self.own_table()?, |row: u64| read[row as usize]);
             let chunks = Chunks::in_parallel(&layout, &table.read(&ranges, &layout.wanted)?);
             chunks
                 .and_then(|chunks| collate(&layout, &chunks, &selection, &position))

@@ -9,6 +9,7 @@ use twox_hash::XxHash64;
 
 use super::builder::MAX_RANKS;
 use super::stock::Stock;
+use crate::dataset::Mixture;
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Form, Overflow, Sample, Strategy, Windows};
 use crate::plan::{ORDER_VERSION, Unit};
@@ -123,15 +124,18 @@ impl FromStr for State {
 /// Saved states hold this text: its spelling is part of the format.
 fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
     let (order, layout, survey) = (&stock.order, &stock.layout, stock.survey()?);
-    let hashes = stock.data.fingerprint()?.into_iter().filter(|(_, hash)| *hash != 0);
+    let hashes = stock.data.fingerprint().named();
     let mut all: Vec<_> = hashes.map(|(name, hash)| (name, format!("{hash:016x}"))).collect();
     all.extend((order.batch_size != u64::MAX).then(|| ("batch_size", order.batch_size.to_string())));
     all.push(("shuffle", order.shuffle.to_string()));
-    if order.shuffle || layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random) {
+    let has_weights = stock.data.mixture()?.is_some_and(Mixture::has_weights);
+    if order.shuffle || has_weights || layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random) {
         all.push(("seed", order.seed.to_string()));
     }
     let pools_show = order.shuffle
-        || stock.data.mixture().is_some()
+        || stock.data.is_drawn()
+        || survey.stretches.is_some()
+        || layout.anchors().is_some_and(|anchors| anchors.total.is_some())
         || matches!(order.unit, Unit::Bucketed { .. } | Unit::Packed(_));
     if survey.streamed && pools_show {
         all.extend([("memory", stock.memory.to_string()), ("columns", format!("{} bytes", survey.bytes))]);
@@ -170,17 +174,18 @@ fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
 }
 
 fn describe_windows(windows: &Windows, path: &str) -> String {
-    let crate::layout::Anchors { sample, count, stride, min_past, min_future, holdout } = windows.anchors;
+    let crate::layout::Anchors { sample, count, stride, min_past, min_future, holdout, total } = windows.anchors;
     let sample = match sample {
         Sample::All => "all",
         Sample::Random => "random",
         Sample::Last => "last",
         Sample::Next => "next",
     };
+    let total = total.map(|total| format!(" total={total}")).unwrap_or_default();
     let ends = windows.spans.iter().flat_map(|span| &span.offsets.runs).flat_map(|run| [run.start, run.end]);
     let axes = windows.time_axes.iter().map(|(_, axis)| *axis as i64);
     let spans = XxHash64::oneshot(0, &ends.chain(axes).flat_map(i64::to_le_bytes).collect::<Vec<_>>());
     format!(
-        "{path} {sample} count={count} stride={stride} min_past={min_past} min_future={min_future} holdout={holdout} spans={spans:016x}"
+        "{path} {sample} count={count} stride={stride} min_past={min_past} min_future={min_future} holdout={holdout} spans={spans:016x}{total}"
     )
 }

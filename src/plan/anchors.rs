@@ -3,36 +3,77 @@
 use crate::layout::{Anchors, Sample};
 use crate::random::Random;
 
+/// The anchors that a row's windows are taken from: `count` of them, a stride apart.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Candidates {
+    pub first: u32,
+    pub count: u32,
+}
+
+/// A row that is a stretch of a series too long for a pool.
+#[derive(Clone, Copy)]
+pub(crate) struct StretchAnchors {
+    /// Counted from the stretch's first step.
+    pub candidates: Candidates,
+    /// The steps of its series before it.
+    pub offset: u32,
+    /// The series' row in the dataset, its candidates before these, and all of them.
+    pub series: u64,
+    pub before: u32,
+    pub all: u32,
+}
+
 impl Anchors {
     /// The latest anchor, if there is any. For [`Sample::Next`], `length` is the anchor itself.
     fn last(&self, length: u32) -> Option<usize> {
         let hidden = if self.sample == Sample::Next { 0 } else { self.holdout.saturating_add(self.min_future) };
-        (length as usize).checked_sub(hidden).filter(|&last| last >= self.min_past)
+        (length as usize).checked_sub(hidden)
     }
 
-    pub(crate) fn number(&self, length: u32) -> u64 {
-        let Some(last) = self.last(length) else { return 0 };
-        let strided = (last - self.min_past) / self.stride + 1;
-        (match self.sample {
-            Sample::All => strided,
-            Sample::Random => self.count,
-            Sample::Last => self.count.min(strided),
-            Sample::Next => 1,
-        }) as u64
-    }
-
-    /// The anchor of a series' `index`-th window.
-    #[inline]
-    pub(super) fn anchor(&self, length: u32, index: u64, random: impl FnOnce() -> Random) -> u32 {
-        let (last, index) = (self.last(length).expect("the series has a window"), index as usize);
-        (match self.sample {
-            Sample::All => self.min_past + index * self.stride,
-            Sample::Random => {
-                self.min_past
-                    + random().below((last - self.min_past) as u64 / self.stride as u64 + 1) as usize * self.stride
+    /// Those of a series that starts with `history` steps in which no anchor lies.
+    pub(crate) fn candidates(&self, length: u32, history: u32) -> Candidates {
+        let (history, earliest) = (history as usize, self.min_past.max(history as usize));
+        let Some(last) = self.last(length).filter(|&last| last >= earliest) else { return Candidates::default() };
+        let (first, count) = match self.sample {
+            Sample::Next => (last, 1),
+            Sample::Last => {
+                let count = self.count.min((last - earliest) / self.stride + 1);
+                (last - (count - 1) * self.stride, count)
             }
-            Sample::Last => last - (self.number(length) as usize - 1 - index) * self.stride,
-            Sample::Next => last,
-        }) as u32
+            Sample::All | Sample::Random => {
+                let skipped = if history == 0 { earliest } else { (earliest - history).next_multiple_of(self.stride) };
+                let first = history.saturating_add(skipped);
+                (first, last.checked_sub(first).map_or(0, |room| room / self.stride + 1))
+            }
+        };
+        Candidates { first: first as u32, count: count as u32 }
+    }
+
+    /// The windows that a series gives each time that it comes in an epoch.
+    pub(crate) fn number(&self, candidates: Candidates) -> u64 {
+        match self.sample {
+            Sample::Random if candidates.count > 0 => self.count as u64,
+            _ => candidates.count.into(),
+        }
+    }
+
+    /// The windows that a stretch gives. The random ones of its series are spread evenly over all its candidates.
+    pub(super) fn number_in(&self, stretch: &StretchAnchors, key: u64) -> u64 {
+        if self.sample != Sample::Random || self.total.is_some() {
+            return self.number(stretch.candidates);
+        }
+        let windows_before = |candidate: u32| {
+            let (spread, all) = (u64::from(candidate) * self.count as u64, u64::from(stretch.all));
+            let whole = spread / all;
+            whole + u64::from(Random::keyed(&[key, stretch.series, whole, all]).below(all) < spread % all)
+        };
+        windows_before(stretch.before + stretch.candidates.count) - windows_before(stretch.before)
+    }
+
+    /// The anchor of a row's `index`-th window.
+    #[inline]
+    pub(super) fn anchor(&self, candidates: Candidates, index: u64, random: impl FnOnce() -> Random) -> u32 {
+        let index = if self.sample == Sample::Random { random().below(candidates.count.into()) } else { index };
+        candidates.first + (index as usize * self.stride) as u32
     }
 }

@@ -14,10 +14,12 @@ mod pools;
 mod units;
 #[cfg(feature = "cli")]
 mod waste;
+mod weights;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use anchors::{Candidates, StretchAnchors};
 pub(crate) use deal::Hand;
 pub use deal::Tail;
 use packs::Open;
@@ -27,6 +29,7 @@ use units::Start;
 pub(crate) use units::Units;
 #[cfg(feature = "cli")]
 pub(crate) use waste::Waste;
+pub(crate) use weights::Weights;
 
 use crate::layout::{Anchors, Axis, Pack, Selection};
 use crate::random::Random;
@@ -59,7 +62,10 @@ pub(crate) enum Unit {
 impl Order {
     /// Whether each row is one unit.
     fn is_regular(&self) -> bool {
-        matches!(self.unit, Unit::Row | Unit::Bucketed { max_tokens: None, .. })
+        matches!(
+            self.unit,
+            Unit::Row | Unit::Bucketed { max_tokens: None, .. } | Unit::Window(Anchors { total: Some(_), .. })
+        )
     }
 
     /// Under a token budget a unit is a whole batch.
@@ -77,6 +83,12 @@ pub(crate) struct Extent {
     pub memory: Option<u64>,
     /// Of every row, unless units are plain rows.
     pub lengths: Arc<[u32]>,
+    /// For windows: the steps at the start of each row in which no anchor lies.
+    pub history: Option<Arc<[u32]>>,
+    /// For windows, in the place of both: the anchors of each row, if the rows are stretches of series.
+    pub stretches: Option<Arc<[StretchAnchors]>>,
+    /// The series that have no window, and are therefore in no pool.
+    pub left_out: u64,
 }
 
 pub(crate) struct Part {
@@ -84,15 +96,38 @@ pub(crate) struct Part {
     pub sections: Vec<Section>,
     /// The rows that it gives in an epoch.
     pub quota: u64,
+    /// Without them its rows take turns.
+    pub weights: Option<Arc<Weights>>,
 }
 
 impl Part {
     fn bytes(&self) -> u64 {
         self.sections.iter().map(|section| section.bytes).sum()
     }
+
+    /// The size of the rows that it gives in an epoch. A row with a weight counts once, however often it is drawn.
+    fn drawn_bytes(&self) -> u64 {
+        let Some(weights) = &self.weights else {
+            return share(self.bytes(), self.quota, self.rows.end - self.rows.start);
+        };
+        let (mut bytes, mut first) = (0, 0);
+        for section in &self.sections {
+            let draws = (weights.chance(first..first + section.rows) * self.quota as f64).ceil() as u64;
+            bytes += share(section.bytes, draws.min(section.rows), section.rows);
+            first += section.rows;
+        }
+        bytes
+    }
 }
 
 impl Extent {
+    pub fn candidates(&self, anchors: &Anchors, row: usize) -> Candidates {
+        match &self.stretches {
+            Some(stretches) => stretches[row].candidates,
+            None => anchors.candidates(self.lengths[row], self.history.as_ref().map_or(0, |history| history[row])),
+        }
+    }
+
     fn epoch_rows(&self) -> u64 {
         self.parts.iter().map(|part| part.quota).sum()
     }
@@ -122,6 +157,7 @@ enum Purpose {
     Turns = 3,
     Units = 4,
     Anchors = 5,
+    Draws = 6,
 }
 
 /// Keys each generator by the seed, the epoch, a purpose and a place. Without shuffling there is none.
@@ -139,6 +175,11 @@ impl Keys {
     /// A pass may span epochs, so its number takes the epoch's place.
     fn of_pass(&self, purpose: Purpose, part: usize, pass: u64, position: u64) -> Option<Random> {
         self.shuffle.then(|| Random::keyed(&[self.seed, purpose as u64, pass, part as u64, position]))
+    }
+
+    /// Rows with weights are drawn at random, with or without shuffling.
+    fn of_draws(&self, purpose: Purpose, part: usize, position: u64) -> Random {
+        Random::keyed(&[self.seed, Purpose::Draws as u64, purpose as u64, self.epoch, part as u64, position])
     }
 
     /// Random windows are drawn with or without shuffling.
@@ -172,7 +213,7 @@ impl Plan {
             pools,
             spans: Vec::new(),
             only_pool: None,
-            series_left_out: 0,
+            series_left_out: extent.left_out,
         };
         let mut next = Start { pool: 0, unit: 0, open: Open::default() };
         for pool in 0..plan.pools.len() {
@@ -193,7 +234,7 @@ impl Plan {
 
     fn arrange(&self, start: &mut Start) -> Units {
         let rows = self.pools.rows(&self.extent, &self.keys, start.pool);
-        Units::new(rows, &self.extent.lengths, &self.order, &self.keys, start)
+        Units::new(rows, &self.extent, &self.order, &self.keys, start)
     }
 
     pub fn units(&self, pool: usize) -> Arc<Units> {

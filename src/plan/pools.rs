@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::permutation::Permutation;
 use super::pieces::{Pass, share};
-use super::{Extent, Keys, Part, Purpose};
+use super::{Extent, Keys, Part, Purpose, Weights};
 use crate::layout::Partition;
+use crate::source::Section;
 
 /// A pool has about this many pieces, unless they would be too small to read well.
 const PIECES_IN_A_POOL: u64 = 64;
@@ -23,6 +24,8 @@ pub(super) struct Pools {
     piece_bytes: u64,
     /// For each part of streamed data, the pass that the epoch starts in.
     first_passes: Vec<Pass>,
+    /// For each part with weights, the order of the epoch's draws.
+    draws: Vec<Option<Pass>>,
 }
 
 /// The rows of one pool, numbered from 0 in the order that they are read.
@@ -69,15 +72,33 @@ impl PoolRows {
 impl Pools {
     /// `shares` are positions, from 0 to the total, at which a pool must end: a rank then reads no other's rows.
     pub fn new(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
+        let mut pools = Self::cut(extent, keys, shares);
+        let of_part = |(index, part): (usize, &Part)| {
+            (part.weights.is_some() && part.quota > 0).then(|| pools.order_of_draws(part, keys, index))
+        };
+        pools.draws = extent.parts.iter().enumerate().map(of_part).collect();
+        pools
+    }
+
+    /// Draws that are near each other give rows that are, so they are cut into pieces as rows are.
+    fn order_of_draws(&self, part: &Part, keys: &Keys, index: usize) -> Pass {
+        let pieces = match self.piece_bytes {
+            0 => PIECES_IN_A_MIXED_POOL * self.len() as u64,
+            // A piece also reads the rows that it shares with its neighbours, so it has several.
+            bytes => part.drawn_bytes() / bytes.max(share(part.bytes(), 4, part.rows.end - part.rows.start)),
+        };
+        Pass::new(&[Section { rows: part.quota, bytes: pieces }], 0, 1, Some(keys.of_draws(Purpose::Pieces, index, 0)))
+    }
+
+    fn cut(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
         let total = extent.epoch_rows();
-        let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new() };
+        let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new(), draws: Vec::new() };
         let Some(memory) = extent.memory else {
             pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 });
             return pools;
         };
         let budget = (memory / 2).max(1);
-        let drawn = |part: &Part| share(part.bytes(), part.quota, part.rows.end - part.rows.start);
-        let bytes: u64 = extent.parts.iter().map(drawn).sum();
+        let bytes: u64 = extent.parts.iter().map(Part::drawn_bytes).sum();
         // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
         let (pool_bytes, pieces) = match extent.mixed {
             true => (budget.min(bytes), PIECES_IN_A_MIXED_POOL),
@@ -153,12 +174,33 @@ impl Pools {
         })
     }
 
+    /// The rows of a part with weights at some `positions` among its draws, in a random order.
+    fn drawn_rows(
+        &self,
+        part: &Part,
+        weights: &Weights,
+        (keys, index): (&Keys, usize),
+        positions: Range<u64>,
+    ) -> Vec<u64> {
+        let (key, mut random) =
+            (keys.of_draws(Purpose::Draws, index, 0).next(), keys.of_draws(Purpose::Rows, index, positions.start));
+        let draws =
+            self.draws[index].iter().flat_map(|pass| pass.slice(positions.clone())).flat_map(|piece| piece.rows);
+        let mut rows: Vec<u64> = draws.map(|draw| part.rows.start + weights.draw(key, draw, part.quota)).collect();
+        random.shuffle(&mut rows);
+        rows
+    }
+
     /// The ranges that a pool of a mix reads, and its rows in order. Each part's come pass by pass.
     fn mix(&self, extent: &Extent, keys: &Keys, pool: usize) -> (Vec<Range<u64>>, Vec<u64>) {
         let positions = self.positions(pool);
         let (mut ranges, mut by_part) = (Vec::new(), Vec::new());
         for (part, (first, end)) in extent.apportion(positions.start).zip(extent.apportion(positions.end)).enumerate() {
             let (all, mut rows) = (&extent.parts[part].rows, Vec::new());
+            if let Some(weights) = &extent.parts[part].weights {
+                rows = self.drawn_rows(&extent.parts[part], weights, (keys, part), first..end);
+                ranges.extend(rows.iter().filter(|_| extent.memory.is_some()).map(|&row| row..row + 1));
+            }
             while (rows.len() as u64) < end - first {
                 let (number, start) = extent.draws(keys, part, first + rows.len() as u64);
                 let within = start..(all.end - all.start).min(start + end - first - rows.len() as u64);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::packs::Open;
 use super::permutation::Permutation;
 use super::pools::PoolRows;
-use super::{Keys, Order, Purpose, Unit, buckets, packs};
+use super::{Candidates, Extent, Keys, Order, Purpose, Unit, buckets, packs};
 use crate::layout::{Anchors, Partition, Pick, Strategy};
 use crate::memory::prefetch;
 use crate::random::Random;
@@ -31,7 +31,14 @@ pub(crate) struct Units {
 
 enum Sequence {
     Rows(Permutation),
-    Windows { anchors: Anchors, lengths: Vec<u32>, series: Partition, order: Permutation, key: u64 },
+    Windows {
+        anchors: Anchors,
+        candidates: Vec<Candidates>,
+        offsets: Vec<u32>,
+        series: Partition,
+        order: Permutation,
+        key: u64,
+    },
     Sorted(Vec<Pick>),
     Groups(Groups),
 }
@@ -46,9 +53,10 @@ pub(super) struct Start {
 
 impl Units {
     /// `start.open` is left as the next pool must find it.
-    pub(super) fn new(rows: PoolRows, all_lengths: &[u32], order: &Order, keys: &Keys, start: &mut Start) -> Self {
+    pub(super) fn new(rows: PoolRows, extent: &Extent, order: &Order, keys: &Keys, start: &mut Start) -> Self {
         let mut random = keys.of_pool(Purpose::Units, start.pool);
-        let length = |index: u64| all_lengths[rows.position(rows.row(index)) as usize];
+        let position = |index: u64| rows.position(rows.row(index)) as usize;
+        let length = |index: u64| extent.lengths[position(index)];
         let whole = |index: u64| Pick { row: rows.row(index), len: length(index), ..Pick::default() };
         // A mix has drawn its rows in order already.
         let row_order =
@@ -56,16 +64,19 @@ impl Units {
         let sequence = match &order.unit {
             Unit::Row => Sequence::Rows(row_order()),
             Unit::Window(anchors) => {
-                let lengths: Vec<u32> = (0..rows.len()).map(length).collect();
-                let series = Partition::new(lengths.iter().map(|&length| anchors.number(length)));
                 let key = keys.anchors(rows.drawn.as_ref().map(|_| start.pool));
-                Sequence::Windows {
-                    anchors: *anchors,
-                    lengths,
-                    order: Permutation::new(series.total(), random),
-                    series,
-                    key,
-                }
+                let candidates: Vec<_> =
+                    (0..rows.len()).map(|index| extent.candidates(anchors, position(index))).collect();
+                let (series, offsets) = match &extent.stretches {
+                    None => (Partition::new(candidates.iter().map(|&own| anchors.number(own))), Vec::new()),
+                    Some(stretches) => {
+                        let own = || (0..rows.len()).map(|index| &stretches[position(index)]);
+                        let numbers = own().map(|stretch| anchors.number_in(stretch, key));
+                        (Partition::new(numbers), own().map(|stretch| stretch.offset).collect())
+                    }
+                };
+                let order = Permutation::new(series.total(), random);
+                Sequence::Windows { anchors: *anchors, candidates, offsets, order, series, key }
             }
             Unit::Bucketed { axis, max_tokens } => {
                 let sorted = buckets::by_length((0..rows.len()).map(whole), axis, random.as_mut());
@@ -104,7 +115,9 @@ impl Units {
     /// The series that have no window.
     pub(super) fn left_out(&self) -> u64 {
         match &self.sequence {
-            Sequence::Windows { series, .. } => series.sizes().filter(|&windows| windows == 0).count() as u64,
+            Sequence::Windows { candidates, .. } => {
+                candidates.iter().filter(|candidates| candidates.count == 0).count() as u64
+            }
             _ => 0,
         }
     }
@@ -122,15 +135,16 @@ impl Units {
                     len: 0,
                 }));
             }
-            Sequence::Windows { anchors, lengths, series, order, key } => {
+            Sequence::Windows { anchors, candidates, offsets, series, order, key } => {
                 let found = series.find_all(&units.map(|unit| order.at(unit)).collect::<Vec<_>>());
-                found.iter().for_each(|&(index, _)| prefetch(&lengths[index]));
+                found.iter().for_each(|&(index, _)| prefetch(&candidates[index]));
                 picks.extend(found.into_iter().zip(first_slot..).map(|((index, window), slot)| {
                     let row = self.rows.row(index as u64);
                     // By the series' place in the dataset, so that streaming draws the same windows.
                     let identity = || if self.rows.drawn.is_some() { index as u64 } else { self.rows.position(row) };
-                    let start = anchors.anchor(lengths[index], window, || Random::keyed(&[*key, identity(), window]));
-                    Pick { row: first_row + row, slot, start, len: 0 }
+                    let start =
+                        anchors.anchor(candidates[index], window, || Random::keyed(&[*key, identity(), window]));
+                    Pick { row: first_row + row, slot, start, len: offsets.get(index).copied().unwrap_or(0) }
                 }))
             }
             Sequence::Sorted(rows) => picks.extend(slots.map(|(unit, slot)| placed(&rows[unit as usize], slot))),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, bail};
 
 /// Consecutive rows that are stored together, such as a row group. It has at least one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +37,22 @@ pub(crate) trait Table: Send + Sync {
 
     /// The rows in `ranges`, which are sorted, apart and not empty, as chunks of schema `wanted`.
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>>;
+
+    /// One row of a table of series, with only these `steps` of it, which are not none.
+    fn read_stretch(&self, _row: u64, _steps: Range<u64>, _wanted: &SchemaRef) -> Result<RecordBatch> {
+        bail!(Bug, "a stretch was asked of rows that are not series")
+    }
+
+    /// Makes it cheap to read a few rows at a time, using about `memory` meanwhile: runs the passes that reading
+    /// depends on, and rewrites rows that lie scattered.
+    fn settle(&self, _wanted: &SchemaRef, _memory: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether reading a few rows costs about as much as reading all, until it is settled.
+    fn is_scattered(&self) -> bool {
+        false
+    }
 
     /// Names in `error` the file that `row` of this table comes from, and its row there.
     fn locate(&self, row: u64, error: Error) -> Error;

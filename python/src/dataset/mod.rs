@@ -2,21 +2,26 @@
 
 pub mod capsules;
 mod columns;
+mod map;
 mod options;
+mod steps;
+mod vocabulary;
 
 use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatchReader;
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
-use sheaf::{ColumnPath, ColumnStats, Dataset, Word};
+use sheaf::{ColumnPath, ColumnStats, Dataset};
 
 use crate::arrays::Target;
 use crate::error::{Result, bail};
 use crate::spec::specs_to_python;
 use crate::waiting::patiently;
 use crate::warnings::show;
+pub use map::is_calling;
 use options::{Options, builder_of};
+use steps::CoreSteps;
+use vocabulary::vocabulary_to_python;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -37,8 +42,18 @@ pub fn to_path(path: &Object<'_>) -> Result<ColumnPath> {
     }
 }
 
+pub fn to_paths(paths: &[Object<'_>]) -> Result<Vec<ColumnPath>> {
+    paths.iter().map(to_path).collect()
+}
+
+/// The datasets of `parts`, each with a column named `source` if there is one.
+fn to_parts(parts: &[Object<'_>], source: Option<&str>) -> Result<Vec<Dataset>> {
+    let parts = parts.iter().map(to_dataset).collect::<Result<Vec<_>>>()?;
+    Ok(source.map_or(Ok(parts.clone()), |name| sheaf::mark_parts(&parts, name))?)
+}
+
 #[pyclass(frozen, module = "sheaf._native")]
-struct CoreDataset(Dataset);
+pub struct CoreDataset(pub Dataset);
 
 impl CoreDataset {
     fn run<T: Send + 'static>(
@@ -60,29 +75,49 @@ impl CoreDataset {
         let builder = options.apply(builder_of(kind, source)?)?;
         match kind {
             // A stream may call into Python, which some sources allow only on the thread that made them.
-            "table" | "stream" => Ok(Self(source.py().detach(|| builder.open())?)),
+            "table" | "stream" | "arrays" => Ok(Self(source.py().detach(|| builder.open())?)),
             _ => patiently(source.py(), || builder.open()).map(Self),
         }
     }
 
     #[staticmethod]
-    fn mix(py: Python<'_>, parts: Vec<Object<'_>>, weights: Vec<f64>, rows: Option<u64>) -> Result<Self> {
-        let parts = parts.iter().map(to_dataset).collect::<Result<Vec<_>>>()?;
+    fn mix(
+        py: Python<'_>,
+        parts: Vec<Object<'_>>,
+        weights: Vec<f64>,
+        rows: Option<u64>,
+        source: Option<&str>,
+    ) -> Result<Self> {
+        let parts = to_parts(&parts, source)?;
         patiently(py, move || sheaf::mix(&parts, &weights, rows)).map(Self)
     }
 
-    /// Shows what making it had to say, or passes over that, as a copy from a pickle does.
-    fn settle_warnings(&self, py: Python<'_>, shown: bool) -> PyResult<()> {
-        let warnings = self.0.take_warnings();
-        if shown { show(py, warnings) } else { Ok(()) }
+    #[staticmethod]
+    fn concat(py: Python<'_>, parts: Vec<Object<'_>>, source: Option<&str>) -> Result<Self> {
+        let parts = to_parts(&parts, source)?;
+        patiently(py, move || sheaf::concat(&parts)).map(Self)
+    }
+
+    fn steps(&self) -> CoreSteps {
+        CoreSteps(self.0.clone())
+    }
+
+    /// Those that making it gave.
+    fn show_warnings(&self, py: Python<'_>) -> PyResult<()> {
+        show(py, self.0.take_warnings())
     }
 
     fn rows(&self, py: Python<'_>) -> Result<u64> {
         self.run(py, Dataset::len)
     }
 
-    fn names(&self) -> Vec<String> {
-        self.0.schema().fields().iter().map(|field| field.name().clone()).collect()
+    fn describe(&self, py: Python<'_>) -> Result<String> {
+        let dataset = self.0.clone();
+        patiently(py, move || Ok(dataset.to_string()))
+    }
+
+    fn pinned(&self, place: &str) -> String {
+        self.0.pinned(place)
     }
 
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
@@ -94,38 +129,30 @@ impl CoreDataset {
     }
 
     fn stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
-        capsules::export_stream(py, self.run(py, Dataset::reader)?)
-    }
-
-    fn split(&self, py: Python<'_>, fraction: f64, seed: u64) -> Result<(Self, Self)> {
-        self.run(py, move |dataset| dataset.split(fraction, seed)).map(|(first, second)| (Self(first), Self(second)))
+        capsules::export_stream(py, map::Yielding(self.run(py, Dataset::reader)?))
     }
 
     fn vocabulary<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let to_python = |word: &Word| match word {
-            Word::Int(value) => value.into_bound_py_any(py),
-            Word::Text(text) => text.into_bound_py_any(py),
-            other => other.to_string().into_bound_py_any(py),
-        };
         let all = PyDict::new(py);
         for (path, vocabulary) in self.run(py, Dataset::vocabulary)? {
-            let values = vocabulary.values().unwrap_or_default().iter().map(to_python).collect::<PyResult<Vec<_>>>()?;
-            all.set_item(path.to_string(), (values, vocabulary.first_code(), vocabulary.unknown_code()))?;
+            all.set_item(path.to_string(), vocabulary_to_python(py, &vocabulary)?)?;
         }
         Ok(all)
     }
 
-    fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let all = PyDict::new(py);
-        for (path, ColumnStats { count, nulls, min, max, mean, std, .. }) in self.run(py, Dataset::stats)? {
-            let own = PyDict::new(py);
+    /// For each column, its statistics by name and its quantiles.
+    fn stats<'py>(&self, py: Python<'py>, columns: Vec<Object<'py>>, shares: Vec<f64>) -> Result<Bound<'py, PyDict>> {
+        let (all, columns) = (PyDict::new(py), to_paths(&columns)?);
+        for (path, stats) in self.run(py, move |dataset| dataset.stats_of(columns, &shares))? {
+            let (own, ColumnStats { count, nulls, min, max, mean, std, quantiles, .. }) = (PyDict::new(py), stats);
             for (name, tensor) in
                 [("count", count), ("nulls", nulls), ("min", min), ("max", max), ("mean", mean), ("std", std)]
             {
                 // Indexing with no index turns an array with no axes into a number.
                 own.set_item(name, Target::NUMPY.deliver(py, tensor)?.get_item(())?)?;
             }
-            all.set_item(path.to_string(), own)?;
+            let quantiles = quantiles.into_iter().map(|(_, tensor)| Target::NUMPY.deliver(py, tensor));
+            all.set_item(path.to_string(), (own, quantiles.collect::<Result<Vec<_>>>()?))?;
         }
         Ok(all)
     }
@@ -150,5 +177,12 @@ fn run_command(py: Python<'_>, args: Vec<std::ffi::OsString>) -> u8 {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(map::finish_maps, module)?)?;
+    module.add_function(wrap_pyfunction!(map::forget_maps, module)?)?;
+    module.add_function(wrap_pyfunction!(vocabulary::encode_words, module)?)?;
+    module.add_function(wrap_pyfunction!(vocabulary::vocabulary_size, module)?)?;
+    module.add_function(wrap_pyfunction!(vocabulary::vocabulary_to_json, module)?)?;
+    module.add_function(wrap_pyfunction!(vocabulary::vocabulary_from_json, module)?)?;
+    module.add_class::<CoreSteps>()?;
     module.add_class::<CoreDataset>()
 }

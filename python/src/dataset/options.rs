@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use arrow::ipc::reader::StreamReader;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyString;
-use sheaf::{Dataset, DatasetBuilder, Missing, SortFiles, Source, Vocabulary, Word};
+use sheaf::{Dataset, DatasetBuilder, Every, Missing, SortFiles, Source};
 
 use super::capsules::import_stream;
-use super::columns::batch_of_plan;
-use super::to_path;
+use super::columns::source_of_plan;
+use super::vocabulary::to_vocabulary;
+use super::{to_dataset, to_path, to_paths};
 use crate::error::{Result, bail};
 use crate::loader::Argument;
 use crate::spec::spec_from_python;
@@ -27,6 +27,9 @@ pub struct Options<'py> {
     vocabularies: Vec<(Object<'py>, Object<'py>)>,
     group_by: Vec<Object<'py>>,
     order_by: Vec<Object<'py>>,
+    one_series: bool,
+    every: Option<String>,
+    duplicates: Option<String>,
     constants: Vec<Object<'py>>,
     format: Option<String>,
     split: Option<String>,
@@ -38,10 +41,12 @@ pub struct Options<'py> {
 
 pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
     Ok(match kind {
+        "dataset" => to_dataset(source)?.with_options(),
+        "place" => Dataset::builder(source.get_item(0)?.extract::<PathBuf>()?),
         "places" => Dataset::builder(source.extract::<Vec<PathBuf>>()?),
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
-        "arrays" => Dataset::builder(batch_of_plan(source)?),
+        "arrays" => Dataset::builder(source_of_plan(source)?),
         "pickled" => {
             let (identity, rows): (u64, PyBackedBytes) = source.extract()?;
             Dataset::builder(Source::table(Box::new(StreamReader::try_new(Cursor::new(rows), None)?)))
@@ -53,9 +58,8 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
 
 impl Options<'_> {
     pub fn apply(self, mut builder: DatasetBuilder) -> Result<DatasetBuilder> {
-        let paths = |paths: &[Object<'_>]| paths.iter().map(to_path).collect::<Result<Vec<_>>>();
         if let Some(columns) = self.columns {
-            builder = builder.columns(paths(&[])?);
+            builder = builder.columns(to_paths(&[])?);
             for (name, path) in columns {
                 builder = match name {
                     Some(name) => builder.rename(name, to_path(&path)?),
@@ -69,8 +73,17 @@ impl Options<'_> {
         for (path, vocabulary) in &self.vocabularies {
             builder = builder.vocabulary(to_path(path)?, to_vocabulary(vocabulary)?);
         }
-        builder = builder.group_by(paths(&self.group_by)?).static_columns(paths(&self.constants)?);
-        builder = paths(&self.order_by)?.into_iter().fold(builder, DatasetBuilder::order_by);
+        builder = builder.group_by(to_paths(&self.group_by)?).static_columns(to_paths(&self.constants)?);
+        builder = to_paths(&self.order_by)?.into_iter().fold(builder, DatasetBuilder::order_by);
+        builder = if self.one_series { builder.one_series() } else { builder };
+        builder = self
+            .every
+            .map(|every| every.parse::<Every>())
+            .transpose()?
+            .into_iter()
+            .fold(builder, DatasetBuilder::every);
+        builder =
+            self.duplicates.map(|rule| rule.parse()).transpose()?.into_iter().fold(builder, DatasetBuilder::duplicates);
         builder = self.filter.into_iter().fold(builder, DatasetBuilder::filter);
         builder = self.split.into_iter().fold(builder, DatasetBuilder::split);
         if let Some(order) = &self.sort_files {
@@ -96,22 +109,4 @@ fn to_sort_files(order: &Object<'_>) -> Result<SortFiles> {
 
 pub fn to_missing(missing: &Object<'_>) -> Result<Missing> {
     Argument::new("missing", missing).choice(&[("error", Missing::Error), ("null", Missing::Null)])
-}
-
-fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
-    let to_word = |value: PyResult<Object<'_>>| -> PyResult<Word> {
-        let value = value?;
-        if value.is_instance_of::<PyString>() {
-            value.extract().map(Word::Text)
-        } else {
-            value.extract().map(Word::Int)
-        }
-    };
-    let values = vocabulary.getattr("values")?;
-    let known = match values.is_instance_of::<PyString>() {
-        true => Vocabulary::auto(),
-        false => Vocabulary::new(values.try_iter()?.map(to_word).collect::<PyResult<Vec<_>>>()?),
-    };
-    let unknown: Option<i64> = vocabulary.getattr("unknown")?.extract()?;
-    Ok(unknown.into_iter().fold(known.reserved(vocabulary.getattr("reserved")?.extract()?), Vocabulary::unknown))
 }

@@ -95,6 +95,9 @@ pub fn to_windows(windows: &Object<'_>) -> Result<Windows> {
         .min_future(field(windows, "min_future")?.size()?)
         .holdout(field(windows, "holdout")?.size()?)
         .keep(field(windows, "keep")?.paths()?);
+    if let Some(total) = field(windows, "total")?.given() {
+        core = core.total(total.whole()?);
+    }
     if let Some(axes) = field(windows, "time_axis")?.given() {
         for (path, axis) in axes.entries("a dict of axes by path")? {
             core = core.time_axis(to_path(&path)?, axis.size()?);

@@ -26,7 +26,7 @@ impl ReplayBuffer {
         // A list in each row may also be one step of each environment.
         let has_episodes = match self.0.envs {
             None => has_lists,
-            Some(_) => has_lists && self.check_steps(data).is_err(),
+            Some(_) => has_lists && data.is_grouped() && self.check_steps(data).is_err(),
         };
         if has_episodes { self.extend_by_episodes(data) } else { self.extend_by_steps(data) }
     }
@@ -109,8 +109,8 @@ fn for_each_chunk(data: &Dataset, mut visit: impl FnMut(&RecordBatch) -> Result<
 /// Turns an error's row within a chunk into its file and its row there.
 fn locate(data: &Dataset, first_row: u64, error: Error) -> Error {
     let Some(row) = error.row().map(|row| first_row + row) else { return error };
-    match Threads::shared().run(|| data.table()) {
-        Ok(table) if data.mixture().is_none() => table.locate(row, error),
+    match Threads::shared().run(|| data.own_table()) {
+        Ok(table) if !data.is_drawn() => table.locate(row, error),
         _ => error.at_row(row),
     }
 }

@@ -125,7 +125,7 @@ pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> 
 }
 
 /// How one step of a date, time or duration compares with a nanosecond; 1 for any other type.
-pub(super) fn nanoseconds_in(data_type: &DataType) -> i128 {
+pub(in crate::dataset) fn nanoseconds_in(data_type: &DataType) -> i128 {
     match data_type {
         DataType::Date32 => 86_400_000_000_000,
         DataType::Date64 => 1_000_000,

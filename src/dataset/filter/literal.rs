@@ -164,7 +164,8 @@ fn place_float(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering
     Some((value, side))
 }
 
-fn place_time(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
+/// As [`Literal::place`], for text beside a type of dates or times.
+pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
     let (nanoseconds, example) = match data_type {
         DataType::Time32(_) | DataType::Time64(_) => (string_to_time_nanoseconds(text).map(i128::from), "'09:30:00'"),
         _ => {

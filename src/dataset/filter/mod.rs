@@ -11,15 +11,18 @@ use arrow::compute::prep_null_mask_filter;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::SchemaRef;
 
-pub(super) use compare::canonical;
+pub(super) use compare::{canonical, nanoseconds_in};
 use condition::Condition;
+pub(super) use literal::place_time;
 pub(super) use parse::Parsed;
 
-use super::scan::{STEP_BYTES, placed, scan, steps_where};
+use super::Dataset;
+use super::nested::leaf_paths;
+use super::scan::{PORTION_BYTES, placed, portions_where, scan};
 use super::selection::Selection;
 use crate::column::prune;
 use crate::error::Result;
-use crate::source::{Files, Table};
+use crate::source::check;
 
 pub(super) struct Filter {
     pub text: String,
@@ -30,14 +33,18 @@ pub(super) struct Filter {
 impl Filter {
     pub fn new(text: &str, parsed: &Parsed<'_>, schema: &SchemaRef) -> Result<Self> {
         let condition = parsed.compile(schema.fields())?;
-        Ok(Self { text: text.trim().to_owned(), condition, wanted: prune(schema, &parsed.paths) })
+        let wanted = prune(schema, &parsed.paths);
+        check(wanted.fields(), "")?;
+        Ok(Self { text: text.trim().to_owned(), condition, wanted })
     }
 
-    pub fn select(&self, files: &Files) -> Result<Selection> {
-        let sections = files.sections(&self.wanted);
+    /// The rows of `data` that meet it.
+    pub fn select(&self, data: &Dataset) -> Result<Selection> {
+        let (table, _) = data.rows_to_scan(&leaf_paths(self.wanted.fields()))?;
+        let sections = table.sections(&self.wanted);
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::<Range<u64>>::new());
         for (index, (rows, section)) in placed(&sections).enumerate() {
-            let may = self.condition.foresee(section.rows, &|path| files.statistics(index, path));
+            let may = self.condition.foresee(section.rows, &|path| data.statistics(index, path));
             in_doubt.push(may.yes && (may.no || may.null));
             certain.extend((may.yes && !may.no && !may.null).then_some(rows));
         }
@@ -53,7 +60,13 @@ impl Filter {
             selection.push(first, &mask);
             Ok(())
         };
-        scan(files, &self.wanted, &steps_where(&sections, STEP_BYTES, |index| in_doubt[index]), evaluate, keep)?;
+        scan(
+            &*table,
+            &self.wanted,
+            &portions_where(&sections, PORTION_BYTES, |index| in_doubt[index]),
+            evaluate,
+            keep,
+        )?;
         certain.for_each(|rows| selection.push_all(rows));
         Ok(selection)
     }

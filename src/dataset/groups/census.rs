@@ -1,140 +1,261 @@
 //! The pass that finds the groups, and checks the columns that they depend on.
 
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
-use arrow::compute::{concat_batches, partition};
-use arrow::row::{Row, Rows};
-use arrow_array::RecordBatch;
+use arrow::compute::{concat_batches, partition, take, take_record_batch};
+use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 
 use super::Grouping;
-use super::keys::{Keys, Numbering};
-use super::order::{Spelling, check_order, is_sorted_within};
-use crate::column::prune;
+use super::order::{Spelling, check_order, count_ties, is_sorted_within};
+use crate::column::{Names, prune};
+use crate::dataset::filter::canonical;
+use crate::dataset::keys::{Numbering, describe_key};
 use crate::dataset::nested::column;
-use crate::dataset::scan::{scan, steps};
-use crate::error::{Error, Result, error};
+use crate::dataset::scan::{portions, scan};
+use crate::dataset::time::Span;
+use crate::error::{Error, Result, bail, error};
 use crate::source::Table;
 
 /// The groups of a table, in order of first appearance.
 pub(in crate::dataset) struct Census {
     /// Where each group starts once the rows of each are together, and then the number of rows.
-    pub(super) offsets: Vec<u64>,
+    pub(super) offsets: Arc<[u64]>,
     /// Each group's first row as the table is, if groups are interleaved.
     pub(super) first_rows: Option<Vec<u64>>,
     /// Whether the rows of every group are known to be in order already.
     pub(super) sorted: bool,
+    /// If they are, the rows that are equal in order to the one before them.
+    pub(super) ties: u64,
+    /// Each group's, if there is a grid.
+    pub spans: Vec<Span>,
+    /// The keys of interleaved groups. A census from the cache finds them again.
+    pub(super) numbering: OnceLock<Numbering>,
 }
 
-/// What one chunk adds to the census.
+pub(super) fn columns_at(chunk: &RecordBatch, paths: &[Names]) -> Result<Vec<ArrayRef>> {
+    paths.iter().map(|path| column(chunk, path)).collect()
+}
+
+/// The stretches of rows in which `columns` do not change.
+fn runs_of(columns: &[ArrayRef], rows: usize) -> Result<Vec<Range<usize>>> {
+    if columns.is_empty() {
+        return Ok(std::iter::once(0..rows).collect());
+    }
+    Ok(partition(&columns.iter().map(canonical).collect::<Result<Vec<_>>>()?)?.ranges())
+}
+
+/// The number of the key of each run's first row.
+fn number_runs(numbering: &mut Numbering, columns: &[ArrayRef], runs: &[Range<usize>]) -> Result<Vec<u32>> {
+    if runs.last().is_some_and(|last| last.end <= 2 * runs.len()) {
+        let all = numbering.number_rows(columns, runs[runs.len() - 1].end)?;
+        return Ok(runs.iter().map(|run| all[run.start]).collect());
+    }
+    let starts = UInt64Array::from_iter_values(runs.iter().map(|run| run.start as u64));
+    let firsts = columns.iter().map(|values| Ok(take(values, &starts, None)?)).collect::<Result<Vec<_>>>()?;
+    numbering.number_rows(&firsts, runs.len())
+}
+
+/// The groups of one chunk, numbered by themselves so that chunks are counted in parallel.
 struct Tally {
     first_row: u64,
-    runs: Vec<Range<usize>>,
-    keys: Rows,
-    constants: Vec<Rows>,
+    keys: Numbering,
+    sizes: Vec<u64>,
+    starts: Vec<usize>,
+    /// The row at each of `starts`, if there are static columns.
+    firsts: Option<RecordBatch>,
+    spans: Vec<Span>,
+    is_interleaved: bool,
     spellings: Vec<Option<Spelling>>,
-    /// The first row and the last, if each run is in order.
-    sorted_between: Option<[RecordBatch; 2]>,
+    /// If its groups are each together and in order: its ties, its first row and its last.
+    in_order: Option<(u64, [RecordBatch; 2])>,
 }
 
-struct Counter<'a> {
-    grouping: &'a Grouping,
-    keys: Keys,
-    constants: Vec<Keys>,
-}
-
-impl Counter<'_> {
-    fn tally(&self, first_row: u64, chunk: &RecordBatch) -> Result<Tally> {
-        let (runs, keys) = self.keys.runs(chunk)?;
-        let mut constants = Vec::new();
-        for (index, constant) in self.constants.iter().enumerate() {
-            let values = constant.columns(chunk)?;
-            for change in partition(&values)?.ranges() {
-                if let Err(next_run) = runs.binary_search_by_key(&change.start, |run| run.start) {
-                    let both = constant.firsts(&values, &[change.start - 1..change.start, change.clone()])?;
-                    return Err(self
-                        .varies(index, keys.row(next_run - 1), both.row(0), both.row(1))?
-                        .at_row(change.start as u64));
-                }
-            }
-            constants.push(constant.firsts(&values, &runs)?);
+impl Tally {
+    fn of(chunk: &RecordBatch, first_row: u64, grouping: &Grouping) -> Result<Self> {
+        let (key_columns, mut keys) = (columns_at(chunk, &grouping.keys)?, Numbering::default());
+        let runs = runs_of(&key_columns, chunk.num_rows())?;
+        let groups = number_runs(&mut keys, &key_columns, &runs)?;
+        let (mut sizes, mut starts) = (vec![0; keys.len()], Vec::with_capacity(keys.len()));
+        for (run, &group) in runs.iter().zip(&groups) {
+            starts.extend((group as usize == starts.len()).then_some(run.start));
+            sizes[group as usize] += run.len() as u64;
         }
-        let check =
-            |path: &Vec<String>| check_order(&column(chunk, path)?).map_err(|error| error.in_column(path.join(".")));
-        let spellings = self.grouping.order.iter().map(check).collect::<Result<_>>()?;
-        let ends = || [0, chunk.num_rows() - 1].map(|row| chunk.slice(row, 1));
-        let sorted_between = is_sorted_within(chunk, &runs, &self.grouping.order)?.then(ends);
-        Ok(Tally { first_row, runs, keys, constants, spellings, sorted_between })
+        for path in &grouping.constants {
+            check_constant(chunk, path, grouping, (&runs, &groups, &starts))?;
+        }
+        let check = |path: &Names| {
+            check_order(&column(chunk, path)?)
+                .map_err(|error| match error.row().filter(|_| !key_columns.is_empty()) {
+                    Some(row) => {
+                        let series = describe_key(&grouping.keys, &key_columns, row as usize);
+                        error.reworded(|message| format!("in the series {series}, {message}"))
+                    }
+                    None => error,
+                })
+                .map_err(|error| error.in_column(path.join(".")))
+        };
+        let spellings = grouping.order.iter().map(check).collect::<Result<_>>()?;
+        let mut spans: Vec<Span> = Vec::new();
+        if let Some(grid) = &grouping.grid {
+            let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
+            spans = starts.iter().map(|&start| grid.span_of(ticks[start])).collect();
+            for (run, &group) in runs.iter().zip(&groups) {
+                ticks[run.clone()].iter().for_each(|&tick| spans[group as usize].merge(grid.span_of(tick)));
+            }
+        }
+        let is_interleaved = runs.len() > keys.len();
+        let mut in_order = None;
+        if !is_interleaved && is_sorted_within(chunk, &starts[1..], &grouping.order)? {
+            let ends = [0, chunk.num_rows() - 1].map(|row| chunk.slice(row, 1));
+            in_order = Some((count_ties(chunk, &starts[1..], &grouping.order)?, ends));
+        }
+        let first_of_each =
+            || take_record_batch(chunk, &UInt64Array::from_iter_values(starts.iter().map(|&row| row as u64)));
+        let firsts = (!grouping.constants.is_empty()).then(first_of_each).transpose()?;
+        Ok(Self { first_row, keys, sizes, starts, firsts, spans, is_interleaved, spellings, in_order })
+    }
+}
+
+/// Refuses a static column that varies within a group of one chunk.
+fn check_constant(
+    chunk: &RecordBatch,
+    path: &Names,
+    grouping: &Grouping,
+    (runs, groups, starts): (&[Range<usize>], &[u32], &[usize]),
+) -> Result<()> {
+    let values = [column(chunk, path)?];
+    let changes = runs_of(&values, chunk.num_rows())?;
+    let numbers = number_runs(&mut Numbering::default(), &values, &changes)?;
+    let change_at = |row: usize| changes.partition_point(|change| change.end <= row);
+    let expected: Vec<u32> = starts.iter().map(|&start| numbers[change_at(start)]).collect();
+    let mut change = 0;
+    for (run, &group) in runs.iter().zip(groups) {
+        change += changes[change..].iter().take_while(|change| change.end <= run.start).count();
+        let row = if numbers[change] == expected[group as usize] { changes[change].end } else { run.start };
+        if row < run.end {
+            return Err(varies(grouping, path, (chunk, starts[group as usize]), (chunk, row))?.at_row(row as u64));
+        }
+    }
+    Ok(())
+}
+
+/// The error for a static column that differs between two rows of a group.
+fn varies(
+    grouping: &Grouping,
+    path: &Names,
+    before: (&RecordBatch, usize),
+    now: (&RecordBatch, usize),
+) -> Result<Error> {
+    let describe = |paths: &[Names], (chunk, row): (&RecordBatch, usize)| -> Result<String> {
+        Ok(describe_key(paths, &columns_at(chunk, paths)?, row))
+    };
+    let (group, own) = (describe(&grouping.keys, now)?, std::slice::from_ref(path));
+    let (before, now) = (describe(own, before)?, describe(own, now)?);
+    let error = error!(Value, "a static column has one value a group, but the group {group} has {before} and {now}");
+    Ok(error.in_column(path.join(".")))
+}
+
+/// The groups of the chunks so far.
+#[derive(Default)]
+struct Count {
+    keys: Numbering,
+    sizes: Vec<u64>,
+    first_rows: Vec<u64>,
+    spans: Vec<Span>,
+    /// For each static column, its distinct values and each group's.
+    constants: Vec<(Numbering, Vec<u32>)>,
+    spellings: Vec<Option<Spelling>>,
+    is_interleaved: bool,
+    is_unsorted: bool,
+    ties: u64,
+    last_row: Option<RecordBatch>,
+}
+
+impl Count {
+    fn add(&mut self, tally: Tally, table: &dyn Table, grouping: &Grouping) -> Result<()> {
+        for ((seen, found), path) in self.spellings.iter_mut().zip(&tally.spellings).zip(&grouping.order) {
+            let Some(found) = found else { continue };
+            let agrees = seen.get_or_insert_with(|| found.clone()).check_same(found);
+            agrees.map_err(|error| table.locate(tally.first_row, error.in_column(path.join("."))))?;
+        }
+        if self.keys.len() + tally.keys.len() >= u32::MAX as usize {
+            bail!(Limit, "there are more than {} groups", u32::MAX - 1);
+        }
+        let groups = self.keys.merge(&tally.keys);
+        self.follow_order(&tally, (groups[0] as usize) < self.sizes.len(), &grouping.order)?;
+        self.is_interleaved |= tally.is_interleaved;
+        for (own, group) in groups.iter().map(|&group| group as usize).enumerate() {
+            if group == self.sizes.len() {
+                self.sizes.push(0);
+                self.first_rows.push(tally.first_row + tally.starts[own] as u64);
+                self.spans.extend(tally.spans.get(own));
+            }
+            self.is_interleaved |= group + 1 < self.sizes.len();
+            self.sizes[group] += tally.sizes[own];
+            if let Some(&span) = tally.spans.get(own) {
+                self.spans[group].merge(span);
+            }
+        }
+        self.check_constants(&tally, &groups, table, grouping)
     }
 
-    fn varies(&self, index: usize, key: Row<'_>, before: Row<'_>, now: Row<'_>) -> Result<Error> {
-        let (group, constant) = (self.keys.describe(key)?, &self.constants[index]);
-        let (before, now) = (constant.describe(before)?, constant.describe(now)?);
-        let error =
-            error!(Value, "a static column has one value a group, but the group {group} has {before} and {now}");
-        Ok(error.in_column(self.grouping.constants[index].join(".")))
+    /// Notes whether the order holds within a chunk, and from the last one to it if a group `goes_on`.
+    fn follow_order(&mut self, tally: &Tally, goes_on: bool, order: &[Names]) -> Result<()> {
+        let Some((ties, [first, last])) = &tally.in_order else {
+            self.is_unsorted = true;
+            return Ok(());
+        };
+        self.ties += ties;
+        if let Some(before) = self.last_row.replace(last.clone()).filter(|_| goes_on && !order.is_empty()) {
+            let both = concat_batches(first.schema_ref(), [&before, first])?;
+            self.is_unsorted |= !is_sorted_within(&both, &[], order)?;
+            self.ties += count_ties(&both, &[], order)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a static column that differs between a group's first row in this chunk and its very first.
+    fn check_constants(&mut self, tally: &Tally, groups: &[u32], table: &dyn Table, grouping: &Grouping) -> Result<()> {
+        let Some(firsts) = &tally.firsts else { return Ok(()) };
+        for ((values, of_groups), path) in self.constants.iter_mut().zip(&grouping.constants) {
+            let found = values.number_rows(&[column(firsts, path)?], firsts.num_rows())?;
+            for (own, (&group, value)) in groups.iter().zip(found).enumerate() {
+                of_groups.extend((group as usize == of_groups.len()).then_some(value));
+                if of_groups[group as usize] != value {
+                    let row = self.first_rows[group as usize];
+                    let first = table.read(std::slice::from_ref(&(row..row + 1)), firsts.schema_ref())?;
+                    let error = varies(grouping, path, (&first[0], 0), (firsts, own))?;
+                    return Err(table.locate(tally.first_row + tally.starts[own] as u64, error));
+                }
+            }
+        }
+        Ok(())
     }
 }
 
 impl Census {
     pub fn take(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
-        let fields = table.schema().fields();
-        let constants = grouping.constants.iter().map(|path| Keys::new(fields, std::slice::from_ref(path)));
-        let counter = Counter {
-            grouping,
-            keys: Keys::new(fields, &grouping.keys)?,
-            constants: constants.collect::<Result<_>>()?,
-        };
-        let mut first_values: Vec<Rows> = counter.constants.iter().map(Keys::no_rows).collect();
-        let mut spellings: Vec<Option<Spelling>> = vec![None; grouping.order.len()];
-        let (mut numbering, mut sizes, mut first_rows, mut interleaved) = (Numbering::default(), vec![], vec![], false);
-
-        let (mut sorted, mut last_row) = (true, None);
-
-        let merge = |tally: Tally| {
-            for ((seen, found), path) in spellings.iter_mut().zip(tally.spellings).zip(&grouping.order) {
-                let Some(found) = found else { continue };
-                let agrees = seen.get_or_insert_with(|| found.clone()).check_same(&found);
-                agrees.map_err(|error| table.locate(tally.first_row, error.in_column(path.join("."))))?;
-            }
-            let goes_on = numbering.number(tally.keys.row(0))? < sizes.len();
-            sorted &= tally.sorted_between.is_some();
-            if let Some([first, last]) = tally.sorted_between
-                && let Some(before) = last_row.replace(last).filter(|_| goes_on)
-            {
-                let both = concat_batches(first.schema_ref(), [&before, &first])?;
-                sorted &= is_sorted_within(&both, std::slice::from_ref(&(0..2)), &grouping.order)?;
-            }
-            for (at, (run, key)) in tally.runs.iter().zip(&tally.keys).enumerate() {
-                let (group, row) = (numbering.number(key)?, tally.first_row + run.start as u64);
-                if group == sizes.len() {
-                    sizes.push(0);
-                    first_rows.push(row);
-                    first_values
-                        .iter_mut()
-                        .zip(&tally.constants)
-                        .for_each(|(firsts, values)| firsts.push(values.row(at)));
-                }
-                interleaved |= group + 1 < sizes.len();
-                sizes[group] += run.len() as u64;
-                for (index, (firsts, values)) in first_values.iter().zip(&tally.constants).enumerate() {
-                    if firsts.row(group) != values.row(at) {
-                        return Err(table.locate(row, counter.varies(index, key, firsts.row(group), values.row(at))?));
-                    }
-                }
-            }
-            Ok(())
+        let mut count = Count {
+            constants: grouping.constants.iter().map(|_| Default::default()).collect(),
+            spellings: vec![None; grouping.order.len()],
+            ..Count::default()
         };
         let wanted = prune(table.schema(), &grouping.paths());
-        scan(table, &wanted, &steps(table, &wanted), |first, chunk| counter.tally(first, chunk), merge)?;
+        let tally = |first, chunk: &RecordBatch| Tally::of(chunk, first, grouping);
+        scan(table, &wanted, &portions(table, &wanted), tally, |tally| count.add(tally, table, grouping))?;
 
-        let ends = sizes.iter().scan(0, |end, size| {
+        let ends = count.sizes.iter().scan(0, |end, size| {
             *end += size;
             Some(*end)
         });
         Ok(Self {
             offsets: std::iter::once(0).chain(ends).collect(),
-            first_rows: interleaved.then_some(first_rows),
-            sorted: grouping.order.is_empty() || (sorted && !interleaved),
+            first_rows: count.is_interleaved.then_some(count.first_rows),
+            sorted: grouping.order.is_empty() || !(count.is_unsorted || count.is_interleaved),
+            ties: count.ties,
+            spans: count.spans,
+            numbering: if count.is_interleaved { count.keys.into() } else { OnceLock::new() },
         })
     }
 
@@ -147,33 +268,38 @@ impl Census {
         self.offsets.windows(2).map(|ends| ends[1] - ends[0])
     }
 
+    /// The rows of a group, once those of each are together.
+    pub(super) fn rows_of(&self, group: u64) -> Range<u64> {
+        self.offsets[group as usize]..self.offsets[group as usize + 1]
+    }
+
     /// The first row of a group, as the table is.
-    pub(super) fn first_row(&self, group: usize) -> u64 {
-        self.first_rows.as_ref().unwrap_or(&self.offsets)[group]
+    pub(super) fn first_row(&self, group: u64) -> u64 {
+        self.first_rows.as_deref().unwrap_or(&self.offsets)[group as usize]
     }
 
-    /// The group that a row is in, once the rows of each are together.
-    pub(super) fn group_of(&self, row: u64) -> usize {
-        self.offsets.partition_point(|&start| start <= row) - 1
-    }
-
-    /// The census as numbers: the number of groups, whether they are sorted, the offsets, and any first rows.
+    /// The census as numbers: a header, the offsets, any spans and any first rows.
     pub fn to_words(&self) -> Vec<u64> {
-        [&[self.len() as u64, self.sorted.into()], &self.offsets[..], self.first_rows.as_deref().unwrap_or_default()]
-            .concat()
+        let header = [self.len() as u64, self.sorted.into(), self.ties, self.spans.len() as u64];
+        let spans: Vec<u64> = self.spans.iter().flat_map(|span| span.to_words()).collect();
+        [&header, &self.offsets[..], &spans, self.first_rows.as_deref().unwrap_or_default()].concat()
     }
 
     /// The reverse of [`Self::to_words`], for a table of `rows` rows.
     pub fn from_words(words: &[u64], rows: u64) -> Option<Self> {
-        let (&[groups, sorted], rest) = words.split_first_chunk()?;
-        let (offsets, first_rows) = rest.split_at_checked(usize::try_from(groups).ok()?.checked_add(1)?)?;
+        let (&[groups, sorted, ties, spans], rest) = words.split_first_chunk()?;
+        let (offsets, rest) = rest.split_at_checked(usize::try_from(groups).ok()?.checked_add(1)?)?;
+        let (spans, first_rows) = rest.split_at_checked(usize::try_from(spans).ok()?.checked_mul(4)?)?;
         let covers = offsets[0] == 0 && offsets.last() == Some(&rows) && offsets.is_sorted_by(|a, b| a < b);
         let sound =
             covers && [0, groups].contains(&(first_rows.len() as u64)) && first_rows.iter().all(|&row| row < rows);
         sound.then(|| Self {
-            offsets: offsets.to_vec(),
+            offsets: offsets.into(),
             first_rows: (!first_rows.is_empty()).then(|| first_rows.to_vec()),
             sorted: sorted == 1,
+            ties,
+            spans: spans.as_chunks().0.iter().map(Span::from_words).collect(),
+            numbering: OnceLock::new(),
         })
     }
 }

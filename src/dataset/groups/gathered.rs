@@ -8,70 +8,67 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use rayon::prelude::*;
 
-use super::Census;
-use super::keys::{Keys, Numbering};
 use crate::column::{Names, prune};
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{conform, leaf_paths};
-use crate::dataset::scan::{STEP_BYTES, push_range, share, steps_where};
-use crate::error::{Error, Result, bail};
+use crate::dataset::scan::{
+    DEFAULT_MEMORY, PORTION_BYTES, in_parallel, is_most, portions, portions_where, push_range, scan, share,
+};
+use crate::error::{Error, Result, error};
 use crate::source::{OpenOptions, Section, Spill, Table, open};
 
-/// Unless a loader says otherwise, rewriting takes about this much memory, and a quarter of it is held unwritten.
-pub(in crate::dataset) const DEFAULT_MEMORY: u64 = 256 << 20;
+/// Tells which group each row is in.
+pub(in crate::dataset) trait Grouper: Send + Sync {
+    /// The columns that it reads.
+    fn paths(&self) -> Vec<Names>;
 
-pub(super) struct Gathered {
+    fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>>;
+}
+
+pub(in crate::dataset) struct Gathered {
     scattered: Arc<dyn Table>,
-    key_paths: Vec<Names>,
-    keys: Keys,
-    census: Arc<Census>,
+    /// The columns that can be read. The others only have a size.
+    kept: SchemaRef,
+    grouper: Arc<dyn Grouper>,
+    /// Where each group starts, and then the number of rows.
+    offsets: Arc<[u64]>,
     memo: Memo,
     settled: OnceLock<Arc<dyn Table>>,
 }
 
-/// Chunks, and the order that brings each group's rows in them together.
-struct Sorted {
-    chunks: Vec<RecordBatch>,
-    /// A group's number, a chunk, and a row of that chunk.
-    order: Vec<(u32, u32, u32)>,
+/// A chunk, and a row of that chunk.
+type Place = (u32, u32);
+
+pub(super) fn changed() -> Error {
+    error!(Value, "the data has changed since its groups were found")
 }
 
-impl Sorted {
-    fn new(chunks: Vec<RecordBatch>, keys: &Keys, numbering: &mut Numbering) -> Result<Self> {
-        let mut order = Vec::with_capacity(chunks.iter().map(RecordBatch::num_rows).sum());
-        for (chunk, index) in chunks.iter().zip(0..) {
-            let (runs, firsts) = keys.runs(chunk)?;
-            for (run, key) in runs.into_iter().zip(&firsts) {
-                let group = numbering.number(key)? as u32;
-                order.extend(run.map(|row| (group, index, row as u32)));
-            }
-        }
-        order.par_sort_unstable();
-        Ok(Self { chunks, order })
-    }
-
-    fn pieces(&self, rows: usize) -> impl IndexedParallelIterator<Item = Result<RecordBatch>> {
-        let chunks: Vec<_> = self.chunks.iter().collect();
-        self.order.par_chunks(rows).map(move |piece| {
-            let places: Vec<_> = piece.iter().map(|&(_, chunk, row)| (chunk as usize, row as usize)).collect();
-            Ok(interleave_record_batch(&chunks, &places)?)
-        })
-    }
-
-    fn write(&self, piece_rows: usize, spill: &mut Spill) -> Result<()> {
-        self.pieces(piece_rows).collect::<Result<Vec<_>>>()?.iter().try_for_each(|piece| spill.write(piece).map(drop))
-    }
+/// The rows of `chunks` at each piece of places.
+fn gather(chunks: &[RecordBatch], pieces: Vec<&[Place]>) -> Result<Vec<RecordBatch>> {
+    let chunks: Vec<&RecordBatch> = chunks.iter().collect();
+    in_parallel(pieces, |piece| {
+        let places: Vec<_> = piece.iter().map(|&(chunk, row)| (chunk as usize, row as usize)).collect();
+        Ok(interleave_record_batch(&chunks, &places)?)
+    })
 }
 
 impl Gathered {
-    pub fn new(scattered: Arc<dyn Table>, key_paths: &[Names], census: Arc<Census>, memo: Memo) -> Result<Self> {
-        let keys = Keys::new(scattered.schema().fields(), key_paths)?;
-        Ok(Self { scattered, key_paths: key_paths.to_vec(), keys, census, memo, settled: OnceLock::new() })
+    pub fn new(
+        scattered: Arc<dyn Table>,
+        kept: SchemaRef,
+        grouper: Arc<dyn Grouper>,
+        offsets: Arc<[u64]>,
+        memo: Memo,
+    ) -> Self {
+        Self { scattered, kept, grouper, offsets, memo, settled: OnceLock::new() }
+    }
+
+    fn rows(&self) -> u64 {
+        self.offsets[self.offsets.len() - 1]
     }
 
     fn whole(&self, wanted: &SchemaRef) -> Section {
-        let bytes = self.scattered.sections(wanted).iter().map(|section| section.bytes).sum();
-        Section { rows: self.census.offsets[self.census.len()], bytes }
+        Section { rows: self.rows(), bytes: self.scattered.sections(wanted).iter().map(|section| section.bytes).sum() }
     }
 
     /// How many rows have about `bytes`, counting their place in a sort.
@@ -80,59 +77,95 @@ impl Gathered {
         share(whole.rows, bytes, whole.bytes + 12 * whole.rows).max(1)
     }
 
-    fn read_all(&self, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let needed = prune(self.schema(), &[leaf_paths(wanted.fields()), self.key_paths.clone()].concat());
-        let chunks = self.scattered.read(std::slice::from_ref(&(0..self.whole(wanted).rows)), &needed)?;
-        let sorted = Sorted::new(chunks, &self.keys, &mut Numbering::default())?;
-        sorted.pieces(self.rows_in(STEP_BYTES, &needed) as usize).map(|piece| conform(&piece?, wanted)).collect()
+    fn with_keys(&self, wanted: &SchemaRef) -> SchemaRef {
+        prune(self.schema(), &[leaf_paths(wanted.fields()), self.grouper.paths()].concat())
+    }
+
+    /// Reads all the rows and gives those in `ranges`. Each group's size is known, so each row's place is too.
+    fn read_in_memory(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let (needed, mut chunks) = (self.with_keys(wanted), Vec::new());
+        let (mut next, mut places) = (self.offsets.to_vec(), vec![(0, 0); self.rows() as usize]);
+        let find = |_, chunk: &RecordBatch| Ok((conform(chunk, wanted)?, self.grouper.groups(chunk)?));
+        scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed), find, |(chunk, groups)| {
+            for (group, row) in groups.into_iter().zip(0..) {
+                let next = &mut next[group as usize];
+                *places.get_mut(*next as usize).ok_or_else(changed)? = (chunks.len() as u32, row);
+                *next += 1;
+            }
+            chunks.push(chunk);
+            Ok(())
+        })?;
+        if next[..next.len() - 1] != self.offsets[1..] {
+            return Err(changed());
+        }
+        let piece_rows = self.rows_in(PORTION_BYTES, wanted) as usize;
+        let pieces =
+            ranges.iter().flat_map(|range| places[range.start as usize..range.end as usize].chunks(piece_rows));
+        if ranges.len() == 1 {
+            return gather(&chunks, pieces.collect());
+        }
+        gather(&chunks, pieces.collect::<Vec<_>>().concat().chunks(piece_rows).collect())
     }
 
     /// The rows in their new order, in memory if they are few and else in a file.
-    pub fn settled(&self, memory: u64) -> Result<&Arc<dyn Table>> {
+    fn settled(&self, memory: u64) -> Result<&Arc<dyn Table>> {
         once(&self.settled, || {
-            let whole = self.whole(self.schema());
-            let kept = self.memo.cache.as_ref().and_then(|cache| Spill::find(cache, self.memo.key));
-            Ok(Arc::new(match kept {
-                Some(files) => files,
-                None if whole.bytes <= memory / 4 => {
-                    open(self.read_all(self.schema())?.into(), &OpenOptions::default())?.select(None)?
-                }
-                None => self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?.finish()?,
-            }))
+            if let Some(files) = self.memo.cache.as_ref().and_then(|cache| Spill::find(cache, self.memo.key)) {
+                return Ok(Arc::new(files) as _);
+            }
+            self.scattered.settle(&self.with_keys(&self.kept), memory)?;
+            if self.whole(&self.kept).bytes > memory / 4 {
+                return Ok(Arc::new(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?.finish()?) as _);
+            }
+            let chunks = self.read_in_memory(std::slice::from_ref(&(0..self.rows())), &self.kept)?;
+            Ok(Arc::new(open(chunks.into(), &OpenOptions::default())?.select(None)?) as _)
         })
+    }
+
+    /// Writes the `wanted` columns of some chunks by group, and gives the group of each row that is written.
+    fn write_sorted(
+        &self,
+        chunks: &[RecordBatch],
+        wanted: &SchemaRef,
+        piece_rows: u64,
+        spill: &mut Spill,
+    ) -> Result<Vec<u32>> {
+        let mut order: Vec<(u32, Place)> = Vec::new();
+        for (groups, chunk) in
+            in_parallel(chunks.iter().collect(), |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..)
+        {
+            order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, (chunk, row))));
+        }
+        order.par_sort_unstable();
+        let (groups, places): (Vec<u32>, Vec<Place>) = order.into_iter().unzip();
+        let chunks = chunks.iter().map(|chunk| conform(chunk, wanted)).collect::<Result<Vec<_>>>()?;
+        for piece in gather(&chunks, places.chunks(piece_rows as usize).collect())? {
+            spill.write(&piece)?;
+        }
+        Ok(groups)
     }
 
     /// Sorts loads of about `load` bytes into one file, and then joins each bucket of groups from all the loads.
     fn rewrite(&self, load: u64) -> Result<Spill> {
-        let (schema, offsets) = (self.schema(), &self.census.offsets);
-        let (bucket_rows, piece_rows) =
-            (self.rows_in(load, schema), self.rows_in(load.min(STEP_BYTES / 8), schema) as usize);
-        let bucket_of = |group: u32| (offsets[group as usize] / bucket_rows) as usize;
-        let mut buckets = vec![Vec::new(); bucket_of(self.census.len() as u32) + 1];
-        let (cache, mut numbering, mut written) =
-            (self.memo.cache.clone().unwrap_or_default(), Numbering::default(), 0);
+        let schema = &self.with_keys(&self.kept);
+        let (bucket_rows, piece_rows) = (self.rows_in(load, schema), self.rows_in(load.min(PORTION_BYTES / 8), schema));
+        let bucket_of = |group: u32| (self.offsets[group as usize] / bucket_rows) as usize;
+        let mut buckets = vec![Vec::new(); (self.rows() / bucket_rows) as usize + 1];
+        let (cache, mut written) = (self.memo.cache.clone().unwrap_or_default(), 0);
 
         let mut loads = Spill::create(&cache, None, schema)?;
-        for step in steps_where(&self.scattered.sections(schema), load, |_| true) {
-            let sorted = Sorted::new(self.scattered.read(&[step], schema)?, &self.keys, &mut numbering)?;
-            if sorted.order.last().is_some_and(|&(group, ..)| group as usize >= self.census.len()) {
-                bail!(Value, "the data has changed since its groups were found");
-            }
-            for same in sorted.order.chunk_by(|a, b| bucket_of(a.0) == bucket_of(b.0)) {
-                push_range(&mut buckets[bucket_of(same[0].0)], written..written + same.len() as u64);
+        for portion in portions_where(&self.scattered.sections(schema), load, |_| true) {
+            let groups =
+                self.write_sorted(&self.scattered.read(&[portion], schema)?, schema, piece_rows, &mut loads)?;
+            for same in groups.chunk_by(|&a, &b| bucket_of(a) == bucket_of(b)) {
+                push_range(&mut buckets[bucket_of(same[0])], written..written + same.len() as u64);
                 written += same.len() as u64;
             }
-            sorted.write(piece_rows, &mut loads)?;
         }
 
-        let (loads, mut joined) = (loads.finish()?, Spill::create(&cache, Some(self.memo.key), schema)?);
+        let (loads, mut joined) = (loads.finish()?, Spill::create(&cache, Some(self.memo.key), &self.kept)?);
         for ranges in buckets.iter().filter(|ranges| !ranges.is_empty()) {
-            let chunks = loads
-                .read(ranges, loads.schema())?
-                .iter()
-                .map(|chunk| conform(chunk, schema))
-                .collect::<Result<_>>()?;
-            Sorted::new(chunks, &self.keys, &mut numbering)?.write(piece_rows, &mut joined)?;
+            self.write_sorted(&loads.read(ranges, loads.schema())?, &self.kept, piece_rows, &mut joined)?;
         }
         Ok(joined)
     }
@@ -148,17 +181,24 @@ impl Table for Gathered {
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let asked: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        if self.settled.get().is_none() && asked == self.census.offsets[self.census.len()] {
-            return self.read_all(wanted);
+        if self.is_scattered() && is_most(ranges, self.rows()) {
+            return self.read_in_memory(ranges, wanted);
         }
         let settled = self.settled(DEFAULT_MEMORY)?;
         let chunks = settled.read(ranges, &prune(settled.schema(), &leaf_paths(wanted.fields())))?;
         chunks.iter().map(|chunk| conform(chunk, wanted)).collect()
     }
 
-    /// Names the first row of the group that `row` is in.
-    fn locate(&self, row: u64, error: Error) -> Error {
-        self.scattered.locate(self.census.first_row(self.census.group_of(row)), error)
+    fn settle(&self, _wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.settled(memory).map(drop)
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.settled.get().is_none()
+    }
+
+    /// Its owner knows where rows come from.
+    fn locate(&self, _row: u64, error: Error) -> Error {
+        error
     }
 }

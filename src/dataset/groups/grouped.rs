@@ -1,150 +1,224 @@
 //! One row a group, as lists over the rows of a table. If they are in order, only a group that crosses chunks is copied.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat_batches;
 use arrow_array::{ArrayRef, LargeListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, Fields, SchemaRef};
-use rayon::prelude::*;
 
-use super::gathered::Gathered;
-use super::keys::Keys;
-use super::order::sort_within;
+use super::census::columns_at;
+use super::gathered::{Gathered, Grouper};
+use super::keys::ByKeys;
+use super::order::{count_ties, sort_within, sorting};
+use super::sections::{Sizes, section_starts, whole_groups};
 use super::{Census, Grouping};
 use crate::column::{Names, prune};
-use crate::dataset::memo::Memo;
+use crate::dataset::keys::describe_key;
+use crate::dataset::memo::{Memo, remembered};
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
-use crate::dataset::scan::{STEP_BYTES, in_waves, placed, push_range, share};
+use crate::dataset::scan::{
+    DEFAULT_MEMORY, PORTION_BYTES, in_parallel, in_waves, portions, push_range, scan, share, total_rows,
+};
+use crate::dataset::tables::Taken;
 use crate::error::{Error, Result, error};
 use crate::panics::catch_bug;
 use crate::source::{Section, Table};
-
-const MIN_SECTION_BYTES: u64 = 64 << 10;
+use crate::warning::{Warning, WarningKind, Warnings};
 
 pub(in crate::dataset) struct Grouped {
     flat: Arc<dyn Table>,
     /// The rows, with those of each group together.
     rows: Arc<dyn Table>,
-    gathered: Option<Arc<Gathered>>,
+    /// If the groups are interleaved.
+    keys: Option<Arc<ByKeys>>,
     census: Arc<Census>,
     grouping: Grouping,
     schema: SchemaRef,
     /// The first group of each section, and then the number of groups.
     cuts: Vec<usize>,
+    /// The sorted rows of each group that is read in stretches, or none where they are in order as they are.
+    long_groups: Mutex<HashMap<u64, Option<Arc<Taken>>>>,
+    /// What it was last settled for.
+    memory: AtomicU64,
+    warnings: Warnings,
+    must_tell_of_ties: AtomicBool,
 }
 
-/// The decoded size of the rows before any position, taking those of a section to be of one size.
-struct Sizes(Vec<(Range<u64>, u64, u64)>);
-
-impl Sizes {
-    fn of(table: &dyn Table, paths: &[Names]) -> Self {
-        let (sections, mut before) = (table.sections(&prune(table.schema(), paths)), 0);
-        let each = |(rows, section): (Range<u64>, &Section)| {
-            before += section.bytes;
-            (rows, before - section.bytes, section.bytes)
-        };
-        Self(placed(&sections).map(each).collect())
-    }
-
-    fn before(&self, row: u64) -> u64 {
-        let section = self.0.get(self.0.partition_point(|(rows, ..)| rows.end < row));
-        section.map_or(0, |(rows, before, bytes)| before + share(*bytes, row - rows.start, rows.end - rows.start))
-    }
-
-    fn between(&self, start: u64, end: u64) -> u64 {
-        self.before(end) - self.before(start)
-    }
-}
+/// The rows of some whole groups, and the offsets of those.
+type Run = (RecordBatch, Vec<i64>);
 
 impl Grouped {
-    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo) -> Result<Self> {
+    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo, warnings: Warnings) -> Self {
         let schema = grouping.schema(flat.schema());
-        let gathered = match census.first_rows {
-            Some(_) => Some(Arc::new(Gathered::new(flat.clone(), &grouping.keys, census.clone(), memo)?)),
-            None => None,
-        };
-        let rows = gathered.clone().map_or(flat.clone(), |gathered| gathered);
-        let (sizes, mut cuts, mut open_from) = (Sizes::of(&*rows, &leaf_paths(schema.fields())), vec![0], 0);
-        for (group, &end) in census.offsets.iter().enumerate().skip(1) {
-            let before = sizes.before(end);
-            if before - open_from >= MIN_SECTION_BYTES || group == census.len() {
-                cuts.push(group);
-                open_from = before;
+        let keys =
+            census.first_rows.is_some().then(|| Arc::new(ByKeys::new(flat.clone(), &grouping.keys, census.clone())));
+        let rows = match &keys {
+            Some(keys) => {
+                let kept =
+                    prune(flat.schema(), &[grouping.scalars_and_lists(&schema).1, grouping.order.clone()].concat());
+                Arc::new(Gathered::new(flat.clone(), kept, keys.clone(), census.offsets.clone(), memo))
             }
-        }
-        Ok(Self { flat, rows, gathered, census, grouping, schema, cuts })
-    }
-
-    /// Makes it cheap to read a few groups at a time, using about `memory` meanwhile.
-    pub fn settle(&self, memory: u64) -> Result<()> {
-        self.gathered.as_ref().map_or(Ok(()), |gathered| gathered.settled(memory).map(drop))
-    }
-
-    /// Refuses a group that a pool within `memory` cannot hold.
-    pub fn check_fits(&self, memory: u64) -> Result<()> {
-        let mut lists = leaf_paths(self.schema.fields());
-        lists.retain(|path| !self.grouping.is_scalar(path));
-        let sizes = Sizes::of(&*self.rows, &lists);
-        let mut groups = self.census.offsets.windows(2).map(|ends| (ends, sizes.between(ends[0], ends[1]))).enumerate();
-        let Some((group, (ends, bytes))) = groups.find(|(_, (_, bytes))| *bytes > memory / 2) else {
-            return Ok(());
+            None => flat.clone(),
         };
-        let (flat, row) = (&*self.flat, self.census.first_row(group));
-        let keys = Keys::new(flat.schema().fields(), &self.grouping.keys)?;
-        let first = flat.read(std::slice::from_ref(&(row..row + 1)), &prune(flat.schema(), &self.grouping.keys))?;
-        let name = keys.describe(keys.runs(&first[0])?.1.row(0))?;
-        let error = error!(
-            Limit,
-            "the group {name} has {} rows of {bytes} bytes in all, and a pool holds half of memory={memory}; \
-             raise memory to {} or more, or keep fewer columns",
-            ends[1] - ends[0],
-            2 * bytes
+        let grouped = Self {
+            cuts: section_starts(&Sizes::of(&*rows, &leaf_paths(schema.fields())), &census.offsets),
+            must_tell_of_ties: grouping.warns_of_ties.into(),
+            long_groups: Mutex::default(),
+            memory: DEFAULT_MEMORY.into(),
+            flat,
+            rows,
+            keys,
+            census,
+            grouping,
+            schema,
+            warnings,
+        };
+        if grouped.census.sorted && grouped.must_tell_of_ties.swap(false, Relaxed) && grouped.census.ties > 0 {
+            grouped.tell_of_ties(grouped.census.ties);
+        }
+        grouped
+    }
+
+    fn tell_of_ties(&self, count: u64) {
+        let steps = if count == 1 { "step has" } else { "steps have" };
+        let cause = format_args!(
+            "{count} {steps} the time of the step before, and such duplicates are kept as steps of their own"
         );
-        Err(flat.locate(row, error))
+        let cure = "duplicates='first', 'last', 'sum' or 'mean' makes them one, and 'keep' says that this is meant";
+        let column = self.grouping.order.iter().map(|path| path.join(".")).collect::<Vec<_>>().join(", ");
+        self.warnings.give(Warning::new(WarningKind::Data, cause, cure).in_column(column));
+    }
+
+    /// Warns once `found` ties turn up in some of the groups, with the count for all of them.
+    fn note_ties(&self, found: u64, groups: u64) -> Result<()> {
+        if found == 0 || !self.must_tell_of_ties.swap(false, Relaxed) {
+            return Ok(());
+        }
+        let (all, mut count) = (0..self.census.len() as u64, found);
+        if groups < all.end {
+            count = 0;
+            let ties_of = |groups: &Vec<Range<u64>>| self.ties_in(&self.read_rows(groups, &self.grouping.order)?);
+            in_waves(&self.portions(std::slice::from_ref(&all), &self.grouping.order), ties_of, |more| {
+                count += more;
+                Ok(())
+            })?;
+        }
+        self.tell_of_ties(count);
+        Ok(())
+    }
+
+    fn ties_in(&self, runs: &[Run]) -> Result<u64> {
+        let of_run = |(rows, offsets): &Run| {
+            let starts: Vec<usize> = offsets[1..offsets.len() - 1].iter().map(|&start| start as usize).collect();
+            count_ties(rows, &starts, &self.grouping.order)
+        };
+        runs.iter().map(of_run).sum()
     }
 
     /// One row for each of `groups`, with the columns that have one value a group.
     fn read_scalars(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<RecordBatch> {
+        let wanted = prune(self.flat.schema(), paths);
+        if paths.is_empty() {
+            return batch_of(&wanted, Vec::new(), total_rows(groups) as usize);
+        }
         let mut first_rows = Vec::new();
-        for row in groups.iter().cloned().flatten().map(|group| self.census.first_row(group as usize)) {
+        for row in groups.iter().cloned().flatten().map(|group| self.census.first_row(group)) {
             push_range(&mut first_rows, row..row + 1);
         }
-        joined(&self.flat.read(&first_rows, &prune(self.flat.schema(), paths))?)
+        joined(&self.flat.read(&first_rows, &wanted)?)
     }
 
-    /// The rows of `groups`, in stretches of whole ones, each with its offsets.
-    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<(RecordBatch, Vec<i64>)>> {
+    /// Its keys, such as `store=3`.
+    fn name(&self, group: u64) -> Result<String> {
+        let keys = &self.grouping.keys;
+        let first = self.read_scalars(std::slice::from_ref(&(group..group + 1)), keys)?;
+        Ok(describe_key(keys, &columns_at(&first, keys)?, 0))
+    }
+
+    /// The rows of `groups` in order, in runs of whole groups.
+    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Run>> {
         let offsets = &self.census.offsets;
         let rows: Vec<_> =
             groups.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
         let chunks = self.rows.read(&rows, &prune(self.rows.schema(), paths))?;
         let sizes = groups.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
-        let in_order = |(pieces, offsets): (Vec<_>, Vec<_>)| match joined(&pieces)? {
+        in_parallel(whole_groups(chunks, sizes), |(pieces, offsets)| match joined(&pieces)? {
             rows if self.census.sorted => Ok((rows, offsets)),
-            rows => Ok((sort_within(&rows, &offsets, &self.grouping.order)?, offsets)),
-        };
-        whole_groups(chunks, sizes).into_par_iter().map(in_order).collect()
+            rows => Ok((sort_within(rows, &offsets, &self.grouping.order)?, offsets)),
+        })
     }
 
-    /// Cuts `groups` into steps, so that the columns that only sort them are never all in memory.
-    fn steps(&self, groups: &[Range<u64>], paths: &[Names]) -> Vec<Vec<Range<u64>>> {
-        // Interleaved groups are rewritten if they are read in parts.
-        if self.census.sorted || self.gathered.is_some() {
+    /// Cuts `groups` into portions, so that the columns that only sort them are never all in memory.
+    fn portions(&self, groups: &[Range<u64>], paths: &[Names]) -> Vec<Vec<Range<u64>>> {
+        if self.census.sorted || self.rows.is_scattered() {
             return vec![groups.to_vec()];
         }
-        let (sizes, offsets) = (Sizes::of(&*self.rows, paths), &self.census.offsets);
-        let (mut steps, mut bytes) = (Vec::<Vec<_>>::new(), STEP_BYTES);
+        let sizes = Sizes::of(&*self.rows, paths);
+        let (mut portions, mut bytes) = (Vec::<Vec<_>>::new(), PORTION_BYTES);
         for group in groups.iter().cloned().flatten() {
-            if bytes >= STEP_BYTES / 2 {
-                steps.push(Vec::new());
+            if bytes >= PORTION_BYTES / 2 {
+                portions.push(Vec::new());
                 bytes = 0;
             }
-            push_range(steps.last_mut().expect("one is open"), group..group + 1);
-            bytes += sizes.between(offsets[group as usize], offsets[group as usize + 1]);
+            push_range(portions.last_mut().expect("one is open"), group..group + 1);
+            let rows = self.census.rows_of(group);
+            bytes += sizes.between(rows.start, rows.end);
         }
-        steps
+        portions
+    }
+
+    /// The rows of a group in their order, or none if they are in order as they are. Only its order is read whole.
+    fn sorted_rows(&self, group: u64) -> Result<Option<Arc<Taken>>> {
+        if self.census.sorted {
+            return Ok(None);
+        }
+        remembered(&self.long_groups, group, || {
+            let (rows, order) = (self.census.rows_of(group), &self.grouping.order);
+            let times = joined(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
+            let offsets = vec![0, times.num_rows() as i64];
+            let positions = sorting(&times, &offsets, order)?;
+            if self.must_tell_of_ties.load(Relaxed) {
+                self.note_ties(self.ties_in(&[(sort_within(times, &offsets, order)?, offsets)])?, 1)?;
+            }
+            let Some(positions) = positions else { return Ok(None) };
+            let lists = prune(self.rows.schema(), &self.grouping.scalars_and_lists(&self.schema).1);
+            let taken = Taken::of_columns(
+                self.rows.clone(),
+                lists,
+                positions.iter().map(|within| rows.start + within).collect(),
+            );
+            taken.settle(taken.schema(), self.memory.load(Relaxed))?;
+            Ok(Some(Arc::new(taken)))
+        })
+    }
+
+    /// The row of the long table that a step of a group is. Interleaved groups take a pass to find it.
+    fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
+        let mut rows: Vec<u64> = Vec::new();
+        match &self.keys {
+            None if self.census.sorted => return Ok(self.census.rows_of(group).nth(step as usize)),
+            None => rows.extend(self.census.rows_of(group)),
+            Some(keys) => {
+                let wanted = prune(self.flat.schema(), &self.grouping.keys);
+                let find = |first: u64, chunk: &RecordBatch| Ok((first, keys.groups(chunk)?));
+                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted), find, |(first, groups)| {
+                    rows.extend((first..).zip(groups).filter(|(_, own)| u64::from(*own) == group).map(|(row, _)| row));
+                    Ok(())
+                })?;
+            }
+        }
+        let (mut ranges, mut positions) = (Vec::new(), None);
+        if !self.census.sorted {
+            rows.iter().for_each(|&row| push_range(&mut ranges, row..row + 1));
+            let times = joined(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
+            positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;
+        }
+        let position = positions.map_or(Some(step), |positions| positions.get(step as usize).copied());
+        Ok(position.and_then(|position| rows.get(position as usize).copied()))
     }
 
     /// The `wanted` fields below `parent`, from the rows of some groups and from their scalars.
@@ -180,40 +254,13 @@ fn joined(pieces: &[RecordBatch]) -> Result<RecordBatch> {
     }
 }
 
-/// Cuts chunks into stretches of whole groups, each as its pieces and its offsets.
-fn whole_groups(chunks: Vec<RecordBatch>, sizes: impl Iterator<Item = u64>) -> Vec<(Vec<RecordBatch>, Vec<i64>)> {
-    let mut sizes = sizes.map(|size| size as usize).peekable();
-    let (mut stretches, mut missing) = (Vec::<(Vec<RecordBatch>, Vec<i64>)>::new(), 0);
-    for chunk in chunks {
-        let start = missing.min(chunk.num_rows());
-        if let Some((pieces, _)) = stretches.last_mut().filter(|_| start > 0) {
-            pieces.push(chunk.slice(0, start));
-            missing -= start;
-        }
-        let (mut end, mut offsets) = (start, vec![0]);
-        while let Some(size) = sizes.next_if(|size| end + size <= chunk.num_rows()) {
-            end += size;
-            offsets.push((end - start) as i64);
-        }
-        if end > start {
-            stretches.push((vec![chunk.slice(start, end - start)], offsets));
-        }
-        if let Some(size) = sizes.next_if(|_| end < chunk.num_rows()) {
-            stretches.push((vec![chunk.slice(end, chunk.num_rows() - end)], vec![0, size as i64]));
-            missing = size - (chunk.num_rows() - end);
-        }
-    }
-    stretches
-}
-
 impl Table for Grouped {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        let (scalars, lists): (Vec<_>, Vec<_>) =
-            leaf_paths(wanted.fields()).into_iter().partition(|path| self.grouping.is_scalar(path));
+        let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
         let (scalar_sizes, list_sizes) = (Sizes::of(&*self.rows, &scalars), Sizes::of(&*self.rows, &lists));
         let each = |cut: &[usize]| {
             let (rows, start, end) =
@@ -233,29 +280,68 @@ impl Table for Grouped {
         if ranges.is_empty() {
             return Ok(Vec::new());
         }
-        let (scalars, mut lists): (Vec<_>, Vec<_>) =
-            leaf_paths(wanted.fields()).into_iter().partition(|path| self.grouping.is_scalar(path));
+        let (scalars, mut lists) = self.grouping.scalars_and_lists(wanted);
         let scalars = self.read_scalars(ranges, &scalars)?;
         if lists.is_empty() {
             let columns = self.wrap((&scalars, &OffsetBuffer::new_empty(), &scalars), wanted.fields(), &[])?;
             return Ok(vec![batch_of(wanted, columns, scalars.num_rows())?]);
         }
         lists.extend(self.grouping.order.iter().filter(|_| !self.census.sorted).cloned());
-        let (mut chunks, mut done) = (Vec::new(), 0);
-        let wrap = |stretches: Vec<(RecordBatch, Vec<i64>)>| {
-            for (rows, offsets) in stretches {
+        let read = |groups: &Vec<Range<u64>>| {
+            let runs = self.read_rows(groups, &lists)?;
+            Ok((if self.must_tell_of_ties.load(Relaxed) { self.ties_in(&runs)? } else { 0 }, runs))
+        };
+        let (mut chunks, mut done, mut ties) = (Vec::new(), 0, 0);
+        in_waves(&self.portions(ranges, &lists), read, |(more_ties, runs)| {
+            ties += more_ties;
+            for (rows, offsets) in runs {
                 let (count, offsets) = (offsets.len() - 1, OffsetBuffer::new(offsets.into()));
                 let columns = self.wrap((&rows, &offsets, &scalars.slice(done, count)), wanted.fields(), &[])?;
                 chunks.push(batch_of(wanted, columns, count)?);
                 done += count;
             }
             Ok(())
-        };
-        in_waves(&self.steps(ranges, &lists), |groups| self.read_rows(groups, &lists), wrap)?;
+        })?;
+        self.note_ties(ties, total_rows(ranges))?;
         Ok(chunks)
     }
 
-    fn locate(&self, row: u64, error: Error) -> Error {
-        self.rows.locate(self.census.offsets[row as usize], error)
+    fn read_stretch(&self, group: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
+        let only = std::iter::once(group..group + 1).collect::<Vec<_>>();
+        if lists.is_empty() {
+            return Ok(self.read(&only, wanted)?.remove(0));
+        }
+        let (needed, start) = (prune(self.rows.schema(), &lists), self.census.rows_of(group).start);
+        let rows = match self.sorted_rows(group)? {
+            Some(sorted) => sorted.read(std::slice::from_ref(&steps), &needed)?,
+            None => self.rows.read(std::slice::from_ref(&(start + steps.start..start + steps.end)), &needed)?,
+        };
+        let offsets = OffsetBuffer::from_lengths([(steps.end - steps.start) as usize]);
+        let parts = (&joined(&rows)?, &offsets, &self.read_scalars(&only, &scalars)?);
+        batch_of(wanted, self.wrap(parts, wanted.fields(), &[])?, 1)
+    }
+
+    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
+        self.memory.store(memory, Relaxed);
+        self.flat.settle(&prune(self.flat.schema(), &scalars), memory)?;
+        if lists.is_empty() { Ok(()) } else { self.rows.settle(&prune(self.rows.schema(), &lists), memory) }
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.rows.is_scattered()
+    }
+
+    /// Names the row of the step at fault, or else the group's first.
+    fn locate(&self, group: u64, error: Error) -> Error {
+        let exact = error.item().and_then(|step| self.source_row(group, step).ok()?);
+        let error = match self.name(group) {
+            Ok(name) if !error.message().contains(&name) => {
+                error.reworded(|message| format!("{message} (in the group {name})"))
+            }
+            _ => error,
+        };
+        self.flat.locate(exact.unwrap_or_else(|| self.census.first_row(group)), error.at_item(None))
     }
 }

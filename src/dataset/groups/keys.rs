@@ -1,80 +1,50 @@
-//! Finds runs of equal keys, and numbers the keys in order of first appearance.
+//! Finds the group of each row by its keys.
 
-use std::ops::Range;
+use std::sync::Arc;
 
-use ahash::AHashMap;
-use arrow::compute::{partition, take};
-use arrow::row::{Row, RowConverter, Rows, SortField};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use arrow_array::{ArrayRef, RecordBatch, UInt64Array, new_empty_array};
-use arrow_schema::Fields;
+use arrow_array::RecordBatch;
 
-use crate::column::{Names, field_at};
-use crate::dataset::filter::canonical;
-use crate::dataset::nested::column;
-use crate::error::{Result, error};
+use super::Census;
+use super::census::columns_at;
+use super::gathered::{Grouper, changed};
+use crate::column::{Names, prune};
+use crate::dataset::keys::{Numbering, for_each_key};
+use crate::dataset::memo::once;
+use crate::dataset::scan::push_range;
+use crate::error::Result;
+use crate::source::Table;
 
-/// Columns whose values in a row become bytes that are equal just when the values are.
-pub(super) struct Keys {
+pub(super) struct ByKeys {
+    flat: Arc<dyn Table>,
     paths: Vec<Names>,
-    converter: RowConverter,
+    census: Arc<Census>,
 }
 
-impl Keys {
-    pub fn new(fields: &Fields, paths: &[Names]) -> Result<Self> {
-        let sort_field = |path: &Names| {
-            let data_type = field_at(fields, path).expect("the path is resolved").data_type();
-            Ok(SortField::new(canonical(&new_empty_array(data_type))?.data_type().clone()))
-        };
-        let converter = RowConverter::new(paths.iter().map(sort_field).collect::<Result<_>>()?)?;
-        Ok(Self { paths: paths.to_vec(), converter })
+impl ByKeys {
+    pub fn new(flat: Arc<dyn Table>, paths: &[Names], census: Arc<Census>) -> Self {
+        Self { flat, paths: paths.to_vec(), census }
     }
 
-    pub fn columns(&self, chunk: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        self.paths.iter().map(|path| canonical(&column(chunk, path)?)).collect()
-    }
-
-    /// The bytes of each run's first row.
-    pub fn firsts(&self, columns: &[ArrayRef], runs: &[Range<usize>]) -> Result<Rows> {
-        let starts = UInt64Array::from_iter_values(runs.iter().map(|run| run.start as u64));
-        let firsts = columns.iter().map(|values| Ok(take(values, &starts, None)?)).collect::<Result<Vec<_>>>()?;
-        Ok(self.converter.convert_columns(&firsts)?)
-    }
-
-    /// The stretches of rows with one key, and the bytes of those keys.
-    pub fn runs(&self, chunk: &RecordBatch) -> Result<(Vec<Range<usize>>, Rows)> {
-        let columns = self.columns(chunk)?;
-        let runs = partition(&columns)?.ranges();
-        let firsts = self.firsts(&columns, &runs)?;
-        Ok((runs, firsts))
-    }
-
-    pub fn no_rows(&self) -> Rows {
-        self.converter.empty_rows(0, 0)
-    }
-
-    /// Such as `store=3, item=soap`.
-    pub fn describe(&self, row: Row<'_>) -> Result<String> {
-        let options = FormatOptions::new().with_null("null");
-        let each = |(path, value): (&Names, ArrayRef)| {
-            Ok(format!("{}={}", path.join("."), ArrayFormatter::try_new(&value, &options)?.value(0).try_to_string()?))
-        };
-        Ok(self.paths.iter().zip(self.converter.convert_rows([row])?).map(each).collect::<Result<Vec<_>>>()?.join(", "))
+    fn numbering(&self) -> Result<&Numbering> {
+        once(&self.census.numbering, || {
+            let (mut first_rows, mut numbering) = (Vec::new(), Numbering::default());
+            self.census.first_rows.iter().flatten().for_each(|&row| push_range(&mut first_rows, row..row + 1));
+            for chunk in self.flat.read(&first_rows, &prune(self.flat.schema(), &self.paths))? {
+                numbering.number_rows(&columns_at(&chunk, &self.paths)?, chunk.num_rows())?;
+            }
+            Ok(numbering)
+        })
     }
 }
 
-/// Gives each key the number of other keys that came before it.
-#[derive(Default)]
-pub(super) struct Numbering(AHashMap<Box<[u8]>, u32>);
+impl Grouper for ByKeys {
+    fn paths(&self) -> Vec<Names> {
+        self.paths.clone()
+    }
 
-impl Numbering {
-    pub fn number(&mut self, key: Row<'_>) -> Result<usize> {
-        if let Some(&number) = self.0.get(key.data()) {
-            return Ok(number as usize);
-        }
-        let number =
-            u32::try_from(self.0.len()).map_err(|_| error!(Limit, "there are more than {} groups", u32::MAX))?;
-        self.0.insert(key.data().into(), number);
-        Ok(number as usize)
+    fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
+        let (numbering, mut groups) = (self.numbering()?, Vec::with_capacity(chunk.num_rows()));
+        for_each_key(&columns_at(chunk, &self.paths)?, chunk.num_rows(), |key| groups.extend(numbering.find(key)))?;
+        if groups.len() < chunk.num_rows() { Err(changed()) } else { Ok(groups) }
     }
 }

@@ -8,60 +8,65 @@ mod gathered;
 mod grouped;
 mod keys;
 mod order;
+mod sections;
 
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 
 pub(super) use census::Census;
-pub(super) use gathered::DEFAULT_MEMORY;
+pub(super) use gathered::{Gathered, Grouper};
 pub(super) use grouped::Grouped;
+pub(super) use order::ties;
 
-use super::nested::outermost_list;
-use crate::column::{ColumnPath, Names, all_paths, field_at};
-use crate::error::{Result, bail, error};
+use super::nested::{leaf_paths, outermost_list};
+use super::time::Grid;
+use crate::column::{Names, field_at};
+use crate::error::{Result, error};
 
 /// The columns that decide the groups and their order.
-#[derive(Clone, Hash)]
+#[derive(Clone)]
 pub(super) struct Grouping {
     pub keys: Vec<Names>,
     pub order: Vec<Names>,
     /// Those that the user calls static.
     pub constants: Vec<Names>,
+    /// That of `every`, on which each group's span is then found.
+    pub grid: Option<Grid>,
+    /// Whether rows of one group that are equal in order are warned of.
+    pub warns_of_ties: bool,
 }
 
 impl Grouping {
-    pub fn new(
-        fields: &Fields,
-        keys: &[ColumnPath],
-        order: &[ColumnPath],
-        constants: &[ColumnPath],
-    ) -> Result<Option<Self>> {
-        match (keys, order, constants) {
-            ([], [], []) => return Ok(None),
-            ([], [], _) => bail!(Value, "static names columns with one value a group, so it needs group_by"),
-            ([], _, _) => bail!(Value, "order_by sorts the rows of each group, so it needs group_by"),
-            _ => {}
-        }
-        let known = all_paths(fields);
-        let resolve = |paths: &[ColumnPath], option: &str| {
-            let each = |path: &ColumnPath| {
-                let names = path.resolve(&known, option)?;
-                let data_type = field_at(fields, &names).expect("the path is resolved").data_type();
-                let in_list = outermost_list(fields, &names).is_some_and(|list| list.len() < names.len());
+    /// Refuses columns that cannot decide groups.
+    pub fn check(&self, fields: &Fields) -> Result<()> {
+        for (paths, option) in [(&self.keys, "group_by"), (&self.order, "order_by"), (&self.constants, "static")] {
+            for names in paths {
+                let data_type = field_at(fields, names).expect("the path is resolved").data_type();
+                let in_list = outermost_list(fields, names).is_some_and(|list| list.len() < names.len());
                 if in_list || (option != "static" && data_type.is_nested()) {
                     let found = if in_list { "a field in a list".to_owned() } else { data_type.to_string() };
-                    return Err(error!(Type, "{option} expects one value a row, found {found}").in_column(path));
+                    return Err(
+                        error!(Type, "{option} expects one value a row, found {found}").in_column(names.join("."))
+                    );
                 }
-                Ok(names)
-            };
-            paths.iter().map(each).collect::<Result<Vec<_>>>()
-        };
-        Ok(Some(Self {
-            keys: resolve(keys, "group_by")?,
-            order: resolve(order, "order_by")?,
-            constants: resolve(constants, "static")?,
-        }))
+            }
+        }
+        Ok(())
+    }
+
+    /// The leaves of `wanted` that have one value a group, and those that are in lists.
+    fn scalars_and_lists(&self, wanted: &Schema) -> (Vec<Names>, Vec<Names>) {
+        leaf_paths(wanted.fields()).into_iter().partition(|path| self.is_scalar(path))
+    }
+
+    /// The lists of the groups' schema.
+    pub fn lists(&self, grouped: &Schema) -> Vec<Names> {
+        let leaves = self.scalars_and_lists(grouped).1;
+        let mut lists: Vec<Names> =
+            leaves.iter().filter_map(|leaf| Some(outermost_list(grouped.fields(), leaf)?.to_vec())).collect();
+        lists.dedup();
+        lists
     }
 
     pub fn paths(&self) -> Vec<Names> {

@@ -1,7 +1,5 @@
 //! Sorts the rows of each group, and refuses values whose order is not the one that they mean.
 
-use std::ops::Range;
-
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::kernels::cmp;
@@ -40,28 +38,58 @@ const CALENDAR_WORDS: [&str; 21] = [
     "pm",
 ];
 
-/// A copy with each group sorted. Ties stay as they are.
-pub(super) fn sort_within(rows: &RecordBatch, offsets: &[i64], order: &[Names]) -> Result<RecordBatch> {
+/// The positions that sort each group, or none if all are in order. Ties stay as they are.
+pub(super) fn sorting(rows: &RecordBatch, offsets: &[i64], order: &[Names]) -> Result<Option<Vec<u64>>> {
     let columns = sortable_columns(rows, order)?;
     let steps_back = steps_back(&columns)?;
+    let groups = offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize);
+    let unsorted: Vec<_> =
+        groups.filter(|group| steps_back.slice(group.start, group.len() - 1).count_set_bits() > 0).collect();
+    if unsorted.is_empty() {
+        return Ok(None);
+    }
     let columns: Vec<_> = columns.into_iter().map(|values| SortColumn { values, options: None }).collect();
     let comparator = LexicographicalComparator::try_new(&columns)?;
     let mut positions: Vec<u64> = (0..rows.num_rows() as u64).collect();
-    for group in offsets.windows(2).map(|ends| ends[0] as usize..ends[1] as usize) {
-        if steps_back.slice(group.start, group.len() - 1).count_set_bits() > 0 {
-            positions[group].sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
-        }
+    for group in unsorted {
+        positions[group].sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
     }
-    Ok(take_record_batch(rows, &UInt64Array::from(positions))?)
+    Ok(Some(positions))
 }
 
-/// Whether the rows of each of `runs`, which cover them all, are in order.
-pub(super) fn is_sorted_within(rows: &RecordBatch, runs: &[Range<usize>], order: &[Names]) -> Result<bool> {
-    if order.is_empty() {
-        return Ok(true);
+/// The rows with each group sorted.
+pub(super) fn sort_within(rows: RecordBatch, offsets: &[i64], order: &[Names]) -> Result<RecordBatch> {
+    match sorting(&rows, offsets, order)? {
+        Some(positions) => Ok(take_record_batch(&rows, &UInt64Array::from(positions))?),
+        None => Ok(rows),
     }
-    let steps_back = steps_back(&sortable_columns(rows, order)?)?;
-    Ok(runs[1..].iter().filter(|run| steps_back.value(run.start - 1)).count() == steps_back.count_set_bits())
+}
+
+/// Whether the rows of each group are in order. All but the first of the groups start at `starts`.
+pub(super) fn is_sorted_within(rows: &RecordBatch, starts: &[usize], order: &[Names]) -> Result<bool> {
+    Ok(order.is_empty() || count_within(&steps_back(&sortable_columns(rows, order)?)?, starts) == 0)
+}
+
+/// How many rows are equal in order to the one before them in their group.
+pub(super) fn count_ties(rows: &RecordBatch, starts: &[usize], order: &[Names]) -> Result<u64> {
+    let columns = order.iter().map(|path| column(rows, path)).collect::<Result<Vec<_>>>()?;
+    Ok(if order.is_empty() { 0 } else { count_within(&ties(&columns)?, starts) })
+}
+
+/// How many of the flags between rows are set, without those between groups.
+fn count_within(flags: &BooleanBuffer, starts: &[usize]) -> u64 {
+    (flags.count_set_bits() - starts.iter().filter(|&&start| flags.value(start - 1)).count()) as u64
+}
+
+/// For each row but the last, whether the next is equal to it in order.
+pub(in crate::dataset) fn ties(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
+    let pairs = columns[0].len() - 1;
+    let mut ties = BooleanBuffer::new_set(pairs);
+    for values in columns {
+        let values = sortable(values)?;
+        ties = &ties & cmp::eq(&values.slice(0, pairs), &values.slice(1, pairs))?.values();
+    }
+    Ok(ties)
 }
 
 fn sortable_columns(rows: &RecordBatch, order: &[Names]) -> Result<Vec<ArrayRef>> {

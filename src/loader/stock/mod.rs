@@ -2,15 +2,18 @@
 //!
 //! Each is found once, on first use, inside [`crate::memory::Threads::run`].
 
+mod long_series;
+mod parts;
+
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::collate::Chunks;
-use crate::dataset::{Dataset, locate, once, scan, steps};
+use crate::dataset::{Dataset, locate, once, portions, scan};
 use crate::error::{Error, Result, bail, error};
-use crate::layout::{Layout, Overflow, Sample, Strategy};
-use crate::plan::{Extent, Order, Part, Unit};
-use crate::source::{Section, Table};
+use crate::layout::{Anchors, Layout, Overflow, Sample, Strategy};
+use crate::plan::{Extent, Order, StretchAnchors, Unit};
+use crate::source::{Section, Table, check};
 
 pub(super) struct Stock {
     pub data: Dataset,
@@ -29,6 +32,17 @@ pub(super) struct Survey {
     rows: u64,
     pub bytes: u64,
     pub streamed: bool,
+    /// If a series is too long for a pool, the rows of the table are stretches of series, and these are their anchors.
+    pub stretches: Option<Arc<[StretchAnchors]>>,
+}
+
+impl Survey {
+    fn of(table: Arc<dyn Table>, layout: &Layout, memory: u64) -> Self {
+        let sections = table.sections(&layout.wanted);
+        let bytes = sections.iter().fold(0u64, |bytes, section| bytes.saturating_add(section.bytes));
+        let rows = sections.iter().map(|section| section.rows).sum();
+        Self { table, sections, rows, bytes, streamed: bytes > memory, stretches: None }
+    }
 }
 
 impl Stock {
@@ -38,12 +52,16 @@ impl Stock {
 
     pub fn survey(&self) -> Result<&Survey> {
         once(&self.survey, || {
-            let table = self.data.table()?;
-            let sections = table.sections(&self.layout.wanted);
-            let bytes = sections.iter().fold(0u64, |bytes, section| bytes.saturating_add(section.bytes));
-            let streamed = bytes > self.memory;
-            let table = if streamed { self.data.table_within(self.memory)? } else { table };
-            Ok(Survey { table, rows: sections.iter().map(|section| section.rows).sum(), sections, bytes, streamed })
+            check(self.layout.wanted.fields(), "")?;
+            // Only windows look back into the history of a series.
+            let table = if self.layout.anchors().is_some() { self.data.table()? } else { self.data.own_table()? };
+            let survey = Survey::of(table, &self.layout, self.memory);
+            if !survey.streamed {
+                return Ok(survey);
+            }
+            let windows = self.windows_over_long_series()?;
+            survey.table.settle(&self.layout.wanted, self.memory)?;
+            windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))
         })
     }
 
@@ -59,7 +77,8 @@ impl Stock {
 
     /// The row of the dataset that the table's row at `position` is, or is a stretch of.
     pub fn row_index(&self, position: u64) -> u64 {
-        position
+        let stretches = self.survey.get().and_then(|survey| survey.stretches.as_ref());
+        stretches.map_or(position, |stretches| stretches[position as usize].series)
     }
 
     /// Every row, unless the data is streamed.
@@ -72,23 +91,29 @@ impl Stock {
     pub fn extent(&self) -> Result<&Arc<Extent>> {
         once(&self.extent, || {
             let survey = self.survey()?;
-            let whole = [(0..survey.rows, survey.rows)];
-            let parts: Vec<_> = match self.data.mixture() {
-                Some(mixture) => mixture.parts.iter().cloned().zip(mixture.quotas.iter().copied()).collect(),
-                None => whole.into(),
+            let is_cut = survey.stretches.is_some();
+            let has_history = self.layout.anchors().is_some() && self.data.has_history() && !is_cut;
+            let mut extent = Extent {
+                parts: Vec::new(),
+                mixed: false,
+                memory: survey.streamed.then_some(self.memory),
+                lengths: if is_cut { [].into() } else { self.lengths(survey)? },
+                history: if has_history { self.history()? } else { None },
+                stretches: survey.stretches.clone(),
+                left_out: 0,
             };
-            let mut sections = survey.sections.iter();
-            let part = |(rows, quota): (Range<u64>, u64)| {
-                let mut left = rows.end - rows.start;
-                let own =
-                    std::iter::from_fn(|| (left > 0).then(|| sections.next())?.inspect(|section| left -= section.rows));
-                Part { sections: own.copied().collect(), rows, quota }
-            };
-            let lengths = self.lengths(survey)?;
-            self.check(&lengths, survey)?;
-            let (mixed, memory) = (self.data.mixture().is_some(), survey.streamed.then_some(self.memory));
-            Ok(Arc::new(Extent { parts: parts.into_iter().map(part).collect(), mixed, memory, lengths }))
+            self.check(&extent, survey)?;
+            self.add_parts(&mut extent, survey)?;
+            Ok(Arc::new(extent))
         })
+    }
+
+    /// The steps of each series in which no anchor lies. A list with another axis of time has none.
+    fn history(&self) -> Result<Option<Arc<[u32]>>> {
+        let column = &self.layout.columns[0];
+        let path = &self.layout.readings[column.reading].leaf.names;
+        let is_along_steps = column.time_axis().unwrap_or(0) == 0 && self.data.has_steps_at(path);
+        Ok(self.data.timelines()?.history.clone().filter(|_| is_along_steps))
     }
 
     fn lengths(&self, Survey { table, .. }: &Survey) -> Result<Arc<[u32]>> {
@@ -101,11 +126,15 @@ impl Stock {
         let outermost =
             column.time_axis().unwrap_or(0) == 0 && leaf.lists[0].as_ref().is_none_or(|shape| shape.len() == 1);
         if outermost && layout.anchors().is_none_or(|anchors| anchors.sample != Sample::Next) {
-            return self.data.lengths(&leaf.names);
+            return if layout.anchors().is_some() {
+                self.data.lengths(&leaf.names)
+            } else {
+                self.data.own_lengths(&leaf.names)
+            };
         }
         let mut all = Vec::new();
         let measure = |_, chunk: &_| Ok(Chunks::new(layout, std::slice::from_ref(chunk))?.lengths(layout));
-        scan(&**table, &layout.wanted, &steps(&**table, &layout.wanted), measure, |lengths| {
+        scan(&**table, &layout.wanted, &portions(&**table, &layout.wanted), measure, |lengths| {
             all.extend::<Vec<u32>>(lengths);
             Ok(())
         })?;
@@ -113,7 +142,8 @@ impl Stock {
     }
 
     /// Refuses rows that no batch can take, and series of which none has a window.
-    fn check(&self, lengths: &[u32], survey: &Survey) -> Result<()> {
+    fn check(&self, extent: &Extent, survey: &Survey) -> Result<()> {
+        let lengths = &extent.lengths;
         let Some(column) = self.layout.measured.map(|column| &self.layout.columns[column]) else { return Ok(()) };
         let path = self.layout.readings[column.reading].leaf.path();
         let refuse = |fault: &dyn Fn(usize) -> Option<Error>| {
@@ -135,24 +165,26 @@ impl Stock {
                     (length > most).then(|| error!(Value, "expected at most the pack's {most} values, found {length}: overflow='split' or 'truncate' takes longer rows"))
                 })
             }
-            Unit::Window(anchors)
-                if !lengths.is_empty() && lengths.iter().all(|&length| anchors.number(length) == 0) =>
-            {
-                let (shortest, longest) =
-                    lengths.iter().fold((u32::MAX, 0), |(low, high), &length| (low.min(length), high.max(length)));
-                let future = if anchors.sample == Sample::Next {
-                    String::new()
-                } else {
-                    format!(" + min_future={} + holdout={}", anchors.min_future, anchors.holdout)
-                };
-                bail!(
-                    Value,
-                    "no series has a window: one needs min_past={}{future} steps, and the {} series of '{path}' have lengths from {shortest} to {longest}",
-                    anchors.min_past,
-                    lengths.len()
-                )
+            Unit::Window(anchors) if (0..lengths.len()).all(|row| extent.candidates(anchors, row).count == 0) => {
+                check_has_no_series(anchors, lengths, extent.history.is_some(), &path)
             }
             _ => Ok(()),
         }
     }
+}
+
+/// For series of which none has a window: that is an error, unless there are none.
+fn check_has_no_series(anchors: &Anchors, lengths: &[u32], has_history: bool, path: &str) -> Result<()> {
+    let (Some(shortest), Some(longest)) = (lengths.iter().min(), lengths.iter().max()) else { return Ok(()) };
+    let future = match anchors.sample {
+        Sample::Next => String::new(),
+        _ => format!(" + min_future={} + holdout={}", anchors.min_future, anchors.holdout),
+    };
+    let history = if has_history { ", counting the history before their part, in which no anchor lies" } else { "" };
+    bail!(
+        Value,
+        "no series has a window: one needs min_past={}{future} steps, and the {} series of '{path}' have lengths from {shortest} to {longest}{history}",
+        anchors.min_past,
+        lengths.len()
+    )
 }

@@ -1,0 +1,78 @@
+"""Tells what kind of source a user has given."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sheaf import _warnings
+from sheaf._columns import plan_table
+from sheaf._dataset_arguments import is_collection, place
+from sheaf.errors import SheafTypeError
+
+if TYPE_CHECKING:
+    import datasets
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+Place: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = "Place | Iterable[Place] | ArrowStream | Mapping[str, object] | datasets.Dataset"
+
+
+class Described(NamedTuple):
+    kind: Literal["place", "places", "table", "stream", "arrays"]
+    contents: object
+
+
+def describe(source: object) -> Described:
+    if hasattr(source, "__arrow_c_stream__"):
+        # What pyarrow, Polars and pandas call the size of a table that is in memory.
+        resident = any(hasattr(type(source), name) for name in ("nbytes", "estimated_size", "memory_usage"))
+        return Described("table" if resident else "stream", source)
+    if _is_of_datasets(source, "DatasetDict", "IterableDatasetDict") and isinstance(source, Mapping):
+        raise SheafTypeError(f"a source is one split of a {type(source).__name__}: choose among {list(source)}")
+    if _is_of_datasets(source, "IterableDataset"):
+        raise SheafTypeError("an IterableDataset cannot be read in place: pass its files, or an hf://datasets/ URL")
+    if isinstance(source, Mapping):
+        return Described("arrays", plan_table(source))
+    expected = "source is a file, folder, glob or URL, a list of them, Arrow data or a dict of arrays"
+    if is_collection(source):
+        return Described("places", [place(one, expected) for one in source])
+    return Described("place", [place(source, expected)])
+
+
+def _is_of_datasets(source: object, *names: str) -> bool:
+    """Whether it is of one of these classes of Hugging Face's datasets, which is not imported to find out."""
+    module = sys.modules.get("datasets")
+    return any(isinstance(source, getattr(module, name, ())) for name in names)
+
+
+class Stored(NamedTuple):
+    """The rows of a `datasets.Dataset`: its Arrow files if they have just its table, or else that table."""
+
+    rows: list[str] | ArrowStream
+    indices: NDArray[np.uint64] | None
+
+
+def stored_rows(source: object) -> Stored | None:
+    """None unless it is a `datasets.Dataset`."""
+    if not _is_of_datasets(source, "Dataset"):
+        return None
+    data: datasets.Dataset = source
+    if data.format["type"] == "custom":
+        _warnings.warn("the dataset's stored rows are read, without its set_transform; pass that as map or transform=")
+    indices = None if data._indices is None else data._indices.column(0).to_numpy()
+    blocks = getattr(data.data, "blocks", [[data.data]])
+    files = [row[0].path for row in blocks if len(row) == 1 and _is_as_stored(row[0])]
+    return Stored(files if len(files) == len(blocks) else data.data.table, indices)
+
+
+def _is_as_stored(block: "datasets.table.Table") -> bool:
+    changes = [name for name, *_ in getattr(block, "replays", ())]
+    return hasattr(block, "path") and set(changes) <= {"replace_schema_metadata"} and len(block) > 0

@@ -1,0 +1,105 @@
+//! Calls a Python function on record batches, from the engine's threads.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use arrow::compute::concat_batches;
+use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_schema::{ArrowError, SchemaRef};
+use pyo3::prelude::*;
+use sheaf::{Error, ErrorKind, Map};
+
+use super::capsules::{export_batch, import_stream};
+use super::columns::batch_of_plan;
+use crate::error::{Failure, Result};
+
+/// How long the interpreter's exit waits for calls that have begun. One that never returns must not hang it.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
+
+static ANY_MADE: AtomicBool = AtomicBool::new(false);
+static EXITING: AtomicBool = AtomicBool::new(false);
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+thread_local!(static IS_CALLING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether this is one of the engine's threads, inside the user's function.
+pub fn is_calling() -> bool {
+    IS_CALLING.get()
+}
+
+/// `call` takes the capsules of a record batch, and gives the kind of its result and the result.
+pub fn to_map(call: Py<PyAny>) -> Map {
+    ANY_MADE.store(true, SeqCst);
+    Map::new(move |rows| {
+        RUNNING.fetch_add(1, SeqCst);
+        let outer = IS_CALLING.replace(true);
+        // Python ends a thread that asks for the GIL while it exits, which would abort the process.
+        let made = if EXITING.load(SeqCst) {
+            None
+        } else {
+            Python::try_attach(|py| run(call.bind(py), rows).map_err(|failure| blame(py, failure)))
+        };
+        IS_CALLING.set(outer);
+        RUNNING.fetch_sub(1, SeqCst);
+        made.unwrap_or_else(|| Err(Error::new(ErrorKind::Value, "map's function cannot run while Python exits")))
+    })
+}
+
+fn run(call: &Bound<'_, PyAny>, rows: &RecordBatch) -> Result<RecordBatch> {
+    let (kind, made): (String, Bound<'_, PyAny>) =
+        call.call1(export_batch(call.py(), rows.clone())?).map_err(Failure::Python)?.extract()?;
+    if kind == "arrays" {
+        return Ok(Map::detached(&batch_of_plan(&made)?)?);
+    }
+    let reader = import_stream(&made)?;
+    let schema = reader.schema();
+    let batches = reader.map(|batch| Map::detached(&batch?)).collect::<sheaf::Result<Vec<_>>>()?;
+    Ok(concat_batches(&schema, &batches)?)
+}
+
+fn blame(py: Python<'_>, failure: Failure) -> Error {
+    match failure {
+        Failure::Core(error) => error,
+        Failure::Python(raised) => {
+            let kind = raised.get_type(py).name().map(|name| name.to_string()).unwrap_or_default();
+            Error::new(ErrorKind::Value, format_args!("map's function raised {kind}: {}", raised.value(py)))
+                .caused_by(raised)
+        }
+    }
+}
+
+/// Starts no more calls, and waits for those that have begun.
+#[pyfunction]
+pub fn finish_maps(py: Python<'_>) {
+    EXITING.store(true, SeqCst);
+    let deadline = Instant::now() + PATIENCE_AT_EXIT;
+    py.detach(|| {
+        while RUNNING.load(SeqCst) > 0 && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+}
+
+/// For a forked child, which has none of the threads that were calling.
+#[pyfunction]
+pub fn forget_maps() {
+    RUNNING.store(is_calling().into(), SeqCst);
+}
+
+/// A reader that lets go of the GIL while it reads, since its consumer may hold it and a function may need it.
+pub struct Yielding<R>(pub R);
+
+impl<R: RecordBatchReader + Send> Iterator for Yielding<R> {
+    type Item = std::result::Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let reader = &mut self.0;
+        if ANY_MADE.load(SeqCst) { Python::attach(|py| py.detach(|| reader.next())) } else { reader.next() }
+    }
+}
+
+impl<R: RecordBatchReader + Send> RecordBatchReader for Yielding<R> {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema()
+    }
+}

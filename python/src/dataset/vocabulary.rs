@@ -1,0 +1,72 @@
+//! `sheaf.Vocabulary` to and from the core's.
+
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyString};
+use sheaf::{Vocabulary, Word};
+
+use crate::error::Result;
+
+type Object<'py> = Bound<'py, PyAny>;
+
+fn to_word(value: &Object<'_>) -> PyResult<Word> {
+    if value.is_instance_of::<PyString>() { value.extract().map(Word::Text) } else { value.extract().map(Word::Int) }
+}
+
+pub fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
+    let get = |name: &str| vocabulary.getattr(name);
+    let values = get("values")?;
+    let mut core = match values.is_instance_of::<PyString>() {
+        true => Vocabulary::auto(),
+        false => Vocabulary::new(values.try_iter()?.map(|value| to_word(&value?)).collect::<PyResult<Vec<_>>>()?),
+    };
+    core = core
+        .reserved(get("reserved")?.extract()?)
+        .buckets(get("buckets")?.extract()?)
+        .min_count(get("min_count")?.extract()?);
+    core = get("unknown")?.extract::<Option<i64>>()?.into_iter().fold(core, Vocabulary::unknown);
+    core = get("max_size")?.extract::<Option<usize>>()?.into_iter().fold(core, Vocabulary::max_size);
+    Ok(get("counts")?.extract::<Option<Vec<u64>>>()?.into_iter().fold(core, Vocabulary::with_counts))
+}
+
+/// The attributes of a `sheaf.Vocabulary`.
+pub fn vocabulary_to_python<'py>(py: Python<'py>, vocabulary: &Vocabulary) -> PyResult<Bound<'py, PyDict>> {
+    let to_python = |word: &Word| match word {
+        Word::Int(value) => value.into_bound_py_any(py),
+        Word::Text(text) => text.into_bound_py_any(py),
+        other => other.to_string().into_bound_py_any(py),
+    };
+    let (attributes, (min_count, max_size)) = (PyDict::new(py), vocabulary.limits());
+    match vocabulary.values() {
+        Some(values) => attributes.set_item("values", values.iter().map(to_python).collect::<PyResult<Vec<_>>>()?)?,
+        None => attributes.set_item("values", "auto")?,
+    }
+    attributes.set_item("counts", vocabulary.counts())?;
+    attributes.set_item("reserved", vocabulary.first_code())?;
+    attributes.set_item("unknown", vocabulary.unknown_code())?;
+    attributes.set_item("buckets", vocabulary.bucket_count())?;
+    attributes.set_item("min_count", min_count)?;
+    attributes.set_item("max_size", max_size)?;
+    Ok(attributes)
+}
+
+#[pyfunction]
+pub fn encode_words(vocabulary: &Object<'_>, values: Vec<Option<Object<'_>>>) -> Result<Vec<Option<i64>>> {
+    let words = values.iter().map(|value| value.as_ref().map(to_word).transpose()).collect::<PyResult<Vec<_>>>()?;
+    Ok(to_vocabulary(vocabulary)?.encode(&words)?)
+}
+
+#[pyfunction]
+pub fn vocabulary_size(vocabulary: &Object<'_>) -> Result<Option<u64>> {
+    Ok(to_vocabulary(vocabulary)?.size())
+}
+
+#[pyfunction]
+pub fn vocabulary_to_json(vocabulary: &Object<'_>) -> Result<String> {
+    Ok(to_vocabulary(vocabulary)?.to_json())
+}
+
+#[pyfunction]
+pub fn vocabulary_from_json<'py>(py: Python<'py>, text: &str) -> Result<Bound<'py, PyDict>> {
+    Ok(vocabulary_to_python(py, &Vocabulary::from_json(text)?)?)
+}

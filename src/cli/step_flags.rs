@@ -1,0 +1,123 @@
+//! The flags that are steps on a dataset. They apply in the order in which they are listed here.
+
+use std::path::PathBuf;
+
+use super::{given, keyed, parsed};
+use crate::error::{Result, bail};
+use crate::{CalendarFeature, Cut, DType, Dataset, Index, Missing, Scale, ScaleMethod};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Steps, in this order")]
+pub(super) struct StepFlags {
+    /// Append this many future steps to each series
+    #[arg(long, value_name = "N", requires = "every")]
+    extend: Option<u32>,
+    /// Add the columns of a small table, such as item=items.csv
+    #[arg(long, value_name = "KEYS=SOURCE", value_parser = |text: &str| keyed(text, parsed::<PathBuf>))]
+    join: Vec<(String, PathBuf)>,
+    /// Add minute, hour, weekday, day, day_of_year, week, month, quarter or year
+    #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = parsed::<CalendarFeature>)]
+    calendar: Vec<CalendarFeature>,
+    /// Add each row's position, under this name
+    #[arg(long, value_name = "NAME")]
+    number: Option<String>,
+    /// As --where, after grouping and joining
+    #[arg(long = "filter", value_name = "CONDITION", allow_hyphen_values = true)]
+    conditions: Vec<String>,
+    /// Keep the rows from START up to END
+    #[arg(long, value_name = "START..END", value_parser = rows)]
+    take: Option<(i64, i64)>,
+    /// Split off this share of the rows as part 1
+    #[arg(long, value_name = "FRACTION", group = "parts")]
+    split_fraction: Option<f64>,
+    /// Keep the share of each of these values in both parts
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "split_fraction")]
+    stratify: Vec<String>,
+    /// Cut every series at these times, or shares of the times
+    #[arg(long, value_name = "CUTS", value_delimiter = ',', group = "parts", value_parser = cut)]
+    split_time: Vec<Cut>,
+    /// Which part of a split to keep, from 0
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "parts")]
+    part: usize,
+    /// Make one vector of numeric columns, such as 'x=num_*' or 'codes:int64=a,b'
+    #[arg(long, value_name = "NAME[:DTYPE]=PATHS", value_parser = |text: &str| keyed(text, parsed::<String>))]
+    stack: Vec<(String, String)>,
+    /// Bring numeric columns to a common scale
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    scale: Vec<String>,
+    /// standard, range or quantile [default: standard]
+    #[arg(long, value_name = "METHOD", requires = "scale", value_parser = parsed::<ScaleMethod>)]
+    scale_method: Option<ScaleMethod>,
+    /// What nulls and NaN become after scaling
+    #[arg(long, value_name = "NUMBER", requires = "scale", allow_negative_numbers = true)]
+    scale_fill: Option<f32>,
+    /// Draw rows in proportion to this column
+    #[arg(long, value_name = "PATH", group = "draws")]
+    weighted: Option<String>,
+    /// Draw rows so that each value of these columns is equally likely
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', group = "draws")]
+    balanced: Vec<String>,
+    /// The rows that an epoch draws
+    #[arg(long, value_name = "N", requires = "draws")]
+    rows: Option<u64>,
+    /// Leave out these columns
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    drop: Vec<String>,
+}
+
+/// The dataset after `step`, if its flag lists anything.
+fn listed<T: Clone>(
+    data: Dataset,
+    flag: &[T],
+    step: impl FnOnce(&Dataset, Vec<T>) -> Result<Dataset>,
+) -> Result<Dataset> {
+    if flag.is_empty() { Ok(data) } else { step(&data, flag.to_vec()) }
+}
+
+impl StepFlags {
+    pub fn apply(&self, mut data: Dataset, missing: Missing) -> Result<Dataset> {
+        data = self.extend.iter().try_fold(data, |data, &steps| data.extend(steps))?;
+        for (keys, source) in &self.join {
+            data = data.join(&Dataset::open(source)?, keys.split(','), missing)?;
+        }
+        data = listed(data, &self.calendar, |data, features| data.calendar(features))?;
+        data = self.number.iter().try_fold(data, |data, name| data.number(name))?;
+        data = self.conditions.iter().try_fold(data, |data, condition| data.filter(condition))?;
+        for &(start, stop) in self.take.iter() {
+            data = data.take(&Index::Slice { start: Some(start), stop: Some(stop), step: 1 })?;
+        }
+        data = self.chosen_part(data)?;
+        for (name, paths) in &self.stack {
+            let (name, dtype) =
+                name.rsplit_once(':').map_or((&name[..], Ok(DType::Float32)), |(name, dtype)| (name, dtype.parse()));
+            data = data.stack(name, paths.split(','), dtype?)?;
+        }
+        let scale = given(Scale::new(self.scale_method.unwrap_or_default()), self.scale_fill, Scale::fill);
+        data = listed(data, &self.scale, |data, paths| data.scale(paths, &scale))?;
+        data = self.weighted.iter().try_fold(data, |data, path| data.weighted(path.as_str(), self.rows))?;
+        data = listed(data, &self.balanced, |data, paths| data.balanced(paths, self.rows))?;
+        listed(data, &self.drop, |data, paths| data.drop(paths))
+    }
+
+    fn chosen_part(&self, data: Dataset) -> Result<Dataset> {
+        let parts: Vec<Dataset> = match self.split_fraction {
+            Some(fraction) if self.stratify.is_empty() => <[_; 2]>::from(data.split(fraction, 0)?).into(),
+            Some(fraction) => <[_; 2]>::from(data.split_stratified(fraction, 0, self.stratify.clone())?).into(),
+            None if self.split_time.is_empty() => vec![data],
+            None => data.split_time(self.split_time.clone())?,
+        };
+        match parts.get(self.part) {
+            Some(part) => Ok(part.clone()),
+            None => bail!(Value, "--part counts from 0 and there are {} parts, but found {}", parts.len(), self.part),
+        }
+    }
+}
+
+fn rows(text: &str) -> Result<(i64, i64), String> {
+    let (start, end) = text.split_once("..").ok_or("expected START..END, such as 0..1000")?;
+    Ok((parsed(start)?, parsed(end)?))
+}
+
+fn cut(text: &str) -> Result<Cut, String> {
+    Ok(parsed(text).map(Cut::Integer).or_else(|_| parsed(text).map(Cut::Share)).unwrap_or_else(|_| text.into()))
+}

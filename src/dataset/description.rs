@@ -1,0 +1,75 @@
+//! A dataset in one line: its source, steps, rows and columns.
+
+use std::fmt;
+
+use super::Dataset;
+use crate::column::Names;
+use crate::error::Printable;
+use crate::source::Table;
+
+const MOST_NAMES: usize = 30;
+/// Rows are counted only if that takes no pass over more than this.
+const QUICK_BYTES: u64 = 64 << 20;
+
+/// Paths as a user would list them, in brackets, with the middle of a long list left out.
+pub(super) fn listed(paths: &[Names]) -> String {
+    let quoted =
+        |paths: &[Names]| paths.iter().map(|path| format!("'{}'", path.join("."))).collect::<Vec<_>>().join(", ");
+    match paths.len() {
+        ..=MOST_NAMES => format!("[{}]", quoted(paths)),
+        count => format!("[{}, ... {}] ({count})", quoted(&paths[..MOST_NAMES - 3]), quoted(&paths[count - 3..])),
+    }
+}
+
+/// Paths in full and with no ambiguity, for a step's identity.
+pub(super) fn spelled(paths: &[Names]) -> String {
+    serde_json::json!(paths).to_string()
+}
+
+impl Dataset {
+    /// Its source, and then each step.
+    pub(super) fn lineage(&self) -> String {
+        let own = self.0.origin.describe();
+        match &self.0.inputs[..] {
+            [] => own,
+            [only] if own.is_empty() => only.lineage(),
+            [only] => format!("{}.{own}", only.lineage()),
+            several => format!("{own} of [{}]", several.iter().map(Self::lineage).collect::<Vec<_>>().join(", ")),
+        }
+    }
+
+    fn source_bytes(&self) -> u64 {
+        match self.0.origin.files() {
+            Some(opened) => opened.files.sections(opened.files.schema()).iter().map(|section| section.bytes).sum(),
+            None => self.0.inputs.iter().map(Self::source_bytes).sum(),
+        }
+    }
+
+    fn has_counted_rows(&self) -> bool {
+        let is_counted = self.0.found.row_map.get().is_some() || self.0.origin.keeps_rows();
+        let is_drawn = self.is_drawn() && self.0.found.mixture.get().is_none();
+        self.0.origin.files().is_some() || (is_counted && !is_drawn && self.0.inputs.iter().all(Self::has_counted_rows))
+    }
+}
+
+/// Its rows are left out if counting them would take a pass over large data.
+impl fmt::Display for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_quick = self.has_counted_rows() || self.source_bytes() <= QUICK_BYTES;
+        let rows = match is_quick.then(|| self.len()) {
+            Some(Ok(1)) => "1 row".to_owned(),
+            Some(Ok(rows)) => format!("{rows} rows"),
+            Some(Err(_)) | None => "rows not counted yet".to_owned(),
+        };
+        let columns: Vec<Names> =
+            self.outline().schema.fields().iter().map(|field| vec![field.name().clone()]).collect();
+        write!(f, "Dataset({}: {rows}, columns {})", Printable(&self.lineage()), Printable(&listed(&columns)))
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let columns: Vec<_> = self.outline().schema.fields().iter().map(|field| field.name()).collect();
+        f.debug_struct("Dataset").field("steps", &self.lineage()).field("columns", &columns).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,76 @@
+//! Cuts rows, or chunks of them, between groups.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+
+use crate::column::{Names, prune};
+use crate::dataset::scan::{placed, share};
+use crate::source::{Section, Table};
+
+const MIN_SECTION_BYTES: u64 = 64 << 10;
+
+/// The decoded size of the rows before any position, taking those of a section to be of one size.
+pub(super) struct Sizes(Vec<(Range<u64>, u64, u64)>);
+
+impl Sizes {
+    pub fn of(table: &dyn Table, paths: &[Names]) -> Self {
+        let (sections, mut before) = (table.sections(&prune(table.schema(), paths)), 0);
+        let each = |(rows, section): (Range<u64>, &Section)| {
+            before += section.bytes;
+            (rows, before - section.bytes, section.bytes)
+        };
+        Self(placed(&sections).map(each).collect())
+    }
+
+    fn before(&self, row: u64) -> u64 {
+        let section = self.0.get(self.0.partition_point(|(rows, ..)| rows.end < row));
+        section.map_or(0, |(rows, before, bytes)| before + share(*bytes, row - rows.start, rows.end - rows.start))
+    }
+
+    pub fn between(&self, start: u64, end: u64) -> u64 {
+        self.before(end) - self.before(start)
+    }
+}
+
+/// The first group of each section, and then the number of groups. The order of streamed batches depends on it.
+pub(super) fn section_starts(sizes: &Sizes, offsets: &[u64]) -> Vec<usize> {
+    let (mut starts, mut open_from) = (vec![0], 0);
+    for (group, &end) in offsets.iter().enumerate().skip(1) {
+        let before = sizes.before(end);
+        if before - open_from >= MIN_SECTION_BYTES || group + 1 == offsets.len() {
+            starts.push(group);
+            open_from = before;
+        }
+    }
+    starts
+}
+
+/// Cuts chunks into runs of whole groups, each as its pieces and its offsets.
+pub(super) fn whole_groups(
+    chunks: Vec<RecordBatch>,
+    sizes: impl Iterator<Item = u64>,
+) -> Vec<(Vec<RecordBatch>, Vec<i64>)> {
+    let mut sizes = sizes.map(|size| size as usize).peekable();
+    let (mut runs, mut missing) = (Vec::<(Vec<RecordBatch>, Vec<i64>)>::new(), 0);
+    for chunk in chunks {
+        let start = missing.min(chunk.num_rows());
+        if let Some((pieces, _)) = runs.last_mut().filter(|_| start > 0) {
+            pieces.push(chunk.slice(0, start));
+            missing -= start;
+        }
+        let (mut end, mut offsets) = (start, vec![0]);
+        while let Some(size) = sizes.next_if(|size| end + size <= chunk.num_rows()) {
+            end += size;
+            offsets.push((end - start) as i64);
+        }
+        if end > start {
+            runs.push((vec![chunk.slice(start, end - start)], offsets));
+        }
+        if let Some(size) = sizes.next_if(|_| end < chunk.num_rows()) {
+            runs.push((vec![chunk.slice(end, chunk.num_rows() - end)], vec![0, size as i64]));
+            missing = size - (chunk.num_rows() - end);
+        }
+    }
+    runs
+}

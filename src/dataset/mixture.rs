@@ -1,0 +1,103 @@
+//! How an epoch draws rows from a mix, or from rows with weights.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::selection::Selection;
+use crate::plan::Weights;
+
+/// The parts cover the table, in order.
+#[derive(Clone)]
+pub(crate) struct Mixture {
+    pub parts: Vec<MixturePart>,
+    /// The rows of an epoch, if the user chose them. Otherwise they follow the number of rows that there are.
+    chosen_rows: Option<u64>,
+}
+
+#[derive(Clone)]
+pub(crate) struct MixturePart {
+    pub rows: Range<u64>,
+    /// Its share of an epoch.
+    pub share: f64,
+    /// The rows that it gives an epoch. A part with no rows gives none.
+    pub quota: u64,
+    /// Without them its rows take turns.
+    pub weights: Option<Arc<Weights>>,
+}
+
+impl MixturePart {
+    pub(super) fn new(rows: Range<u64>, share: f64, weights: Option<Weights>) -> Self {
+        Self { rows, share, quota: 0, weights: weights.map(Arc::new) }
+    }
+
+    /// The chance that one of its draws gives the table's `row`.
+    pub fn chance(&self, row: u64) -> f64 {
+        match &self.weights {
+            Some(weights) => weights.chance(row - self.rows.start..row - self.rows.start + 1),
+            None => 1.0 / (self.rows.end - self.rows.start) as f64,
+        }
+    }
+}
+
+impl Mixture {
+    /// Gives each part its quota of `chosen_rows`, or else of `own_rows`.
+    pub(super) fn new(mut parts: Vec<MixturePart>, chosen_rows: Option<u64>, own_rows: u64) -> Self {
+        let shares: Vec<f64> = parts.iter().map(|part| part.share).collect();
+        for (part, quota) in parts.iter_mut().zip(quotas(&shares, chosen_rows.unwrap_or(own_rows))) {
+            part.quota = quota;
+        }
+        Self { parts, chosen_rows }
+    }
+
+    pub fn epoch_rows(&self) -> u64 {
+        self.parts.iter().map(|part| part.quota).sum()
+    }
+
+    pub(super) fn chosen_rows(&self) -> Option<u64> {
+        self.chosen_rows
+    }
+
+    pub fn has_weights(&self) -> bool {
+        self.parts.iter().any(|part| part.weights.is_some())
+    }
+
+    /// The chance that a draw gives each row.
+    pub(super) fn chances(&self) -> impl Iterator<Item = f64> {
+        self.parts.iter().flat_map(|part| part.rows.clone().map(|row| part.share * part.chance(row)))
+    }
+
+    /// The draws from the rows that are kept. The parts keep their shares, but for those with nothing left to draw.
+    pub(super) fn among(&self, kept: &Selection) -> Self {
+        let narrow = |part: &MixturePart| {
+            let rows = kept.rank(part.rows.start)..kept.rank(part.rows.end);
+            let weights = part.weights.as_ref().map(|_| {
+                let mut chances = Vec::new();
+                kept.runs(&part.rows, |run| chances.extend(run.map(|row| part.chance(row))));
+                Weights::new(chances)
+            });
+            let is_spent = rows.is_empty() || weights.as_ref().is_some_and(Weights::are_all_zero);
+            MixturePart::new(rows, if is_spent { 0.0 } else { part.share }, weights)
+        };
+        let mut parts: Vec<MixturePart> = self.parts.iter().map(narrow).collect();
+        let total: f64 = parts.iter().map(|part| part.share).sum();
+        parts.iter_mut().filter(|part| part.share > 0.0).for_each(|part| part.share /= total);
+        Self::new(parts, self.chosen_rows, kept.len())
+    }
+}
+
+/// Whole numbers that add up to `rows`, by largest remainder. A tie goes to the earlier part.
+///
+/// They are all 0 if the shares are.
+pub(crate) fn quotas(shares: &[f64], rows: u64) -> Vec<u64> {
+    let sizes: Vec<u128> = shares.iter().map(|share| (share * (1u64 << 62) as f64) as u128).collect();
+    let total: u128 = sizes.iter().sum();
+    if total == 0 {
+        return vec![0; sizes.len()];
+    }
+    let mut quotas: Vec<u64> = sizes.iter().map(|size| (size * u128::from(rows) / total) as u64).collect();
+    let mut by_remainder: Vec<usize> = (0..sizes.len()).collect();
+    by_remainder.sort_by_key(|&part| std::cmp::Reverse(sizes[part] * u128::from(rows) % total));
+    let left = rows - quotas.iter().sum::<u64>();
+    by_remainder[..left as usize].iter().for_each(|&part| quotas[part] += 1);
+    quotas
+}

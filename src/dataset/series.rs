@@ -1,0 +1,211 @@
+//! What a dataset of groups knows of its series: which lists run along their steps, and how long each series is.
+
+use std::sync::Arc;
+
+use arrow_schema::{Schema, SchemaRef};
+
+use super::Dataset;
+use super::keys::describe_key;
+use super::memo::once;
+use super::nested::{column, leaf_paths, outermost_list};
+use super::origin::RowMap;
+use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, placed, share};
+use super::tables::{Stretch, Stretches};
+use super::time::{Grid, Span};
+use crate::column::{Names, field_at, prune};
+use crate::error::Result;
+use crate::source::Table;
+
+#[derive(Clone)]
+pub(super) struct Series {
+    /// Those of `group_by` that are still columns.
+    pub keys: Vec<Names>,
+    /// The one column of `order_by`, while it has its own values.
+    pub time: Option<Names>,
+    /// The lists with an item for each step.
+    pub lists: Vec<Names>,
+    /// Lists that a user's function made of those. They are taken to be such lists too, and checked when they are cut.
+    pub unchecked: Vec<Names>,
+    /// The times of the steps, if none is missing.
+    pub grid: Option<Grid>,
+    /// Whether several steps may have one time.
+    pub may_repeat_times: bool,
+    /// Whether it is a whole table in the files' order, whose time is each step's position.
+    pub is_timed_by_position: bool,
+    /// Whether a series may start with steps that windows only look back into.
+    pub has_history: bool,
+    /// Whether some steps of a series can be read without the others.
+    pub can_be_cut: bool,
+}
+
+impl Series {
+    /// The same series under another schema, in which each first leaf of `sources` has the values of the second.
+    pub fn with_columns(&self, schema: &Schema, sources: &[(Names, Names)]) -> Self {
+        let renamed = |old: &Names| sources.iter().find(|(_, source)| source == old).map(|(leaf, _)| leaf.clone());
+        let lists_of = |old: &[Names]| {
+            let leaves = sources.iter().filter(|(_, source)| old.iter().any(|list| source.starts_with(list)));
+            let mut lists: Vec<Names> =
+                leaves.filter_map(|(leaf, _)| Some(outermost_list(schema.fields(), leaf)?.to_vec())).collect();
+            lists.dedup();
+            lists
+        };
+        Self {
+            keys: self.keys.iter().filter_map(renamed).collect(),
+            time: self.time.as_ref().and_then(renamed),
+            lists: lists_of(&self.lists),
+            unchecked: lists_of(&self.unchecked),
+            ..self.clone()
+        }
+    }
+
+    fn all_lists(&self) -> impl Iterator<Item = &Names> {
+        self.lists.iter().chain(&self.unchecked)
+    }
+
+    pub fn has_steps_at(&self, path: &[String]) -> bool {
+        self.all_lists().any(|list| path.starts_with(list))
+    }
+
+    /// The lists of steps that `wanted` has.
+    pub fn lists_in(&self, wanted: &Schema) -> Vec<&Names> {
+        self.all_lists().filter(|list| field_at(wanted.fields(), list).is_some()).collect()
+    }
+}
+
+/// What is known of each row's series.
+#[derive(Clone)]
+pub(crate) struct Timelines {
+    /// Its steps, history included.
+    pub lengths: Arc<[u32]>,
+    /// How many of them are history, if any may be.
+    pub history: Option<Arc<[u32]>>,
+    /// Its place on the grid, if there is one.
+    pub(super) spans: Option<Arc<[Span]>>,
+}
+
+impl Timelines {
+    /// Those of the inputs' rows that `own` has.
+    pub(super) fn carried(own: &Dataset) -> Result<Self> {
+        let inputs = own.0.inputs.iter().map(Dataset::timelines).collect::<Result<Vec<_>>>()?;
+        let (rows, series) = (own.row_map()?, own.series());
+        let history = |input: &&Self| input.history.clone().unwrap_or_else(|| vec![0; input.lengths.len()].into());
+        let spans: Option<Vec<_>> = inputs.iter().map(|input| input.spans.clone()).collect();
+        Ok(Self {
+            lengths: carry(rows, inputs.iter().map(|input| input.lengths.clone()).collect()),
+            history: series.has_history.then(|| carry(rows, inputs.iter().map(history).collect())),
+            spans: spans.filter(|_| series.grid.is_some()).map(|spans| carry(rows, spans)),
+        })
+    }
+
+    pub fn history_of(&self, row: usize) -> u32 {
+        self.history.as_ref().map_or(0, |history| history[row])
+    }
+}
+
+fn carry<T: Copy>(rows: &RowMap, inputs: Vec<Arc<[T]>>) -> Arc<[T]> {
+    match rows {
+        RowMap::Same | RowMap::Own => inputs[0].clone(),
+        RowMap::Kept(selection) => selection.pick(&inputs[0]).into(),
+        RowMap::Taken(rows) => rows.iter().map(|&row| inputs[0][row as usize]).collect(),
+        RowMap::Chained => inputs.concat().into(),
+    }
+}
+
+impl Dataset {
+    /// For a dataset that is known to be grouped.
+    pub(super) fn series(&self) -> &Series {
+        self.outline().series.as_ref().expect("the dataset is grouped")
+    }
+
+    /// For a dataset that is grouped.
+    pub(crate) fn timelines(&self) -> Result<&Timelines> {
+        once(&self.0.found.timelines, || self.0.origin.timelines(self))
+    }
+
+    pub(crate) fn has_history(&self) -> bool {
+        self.outline().series.as_ref().is_some_and(|series| series.has_history)
+    }
+
+    /// Whether the list at `path` has an item for each step of a series.
+    pub(crate) fn has_steps_at(&self, path: &[String]) -> bool {
+        self.outline().series.as_ref().is_some_and(|series| series.has_steps_at(path))
+    }
+
+    /// Whether the list at `path` has an item for each step, and some of them can be read without the others.
+    pub(crate) fn can_be_cut_at(&self, path: &[String]) -> bool {
+        self.outline().series.as_ref().is_some_and(|series| series.can_be_cut && series.has_steps_at(path))
+    }
+
+    /// The keys of a group, such as `store=3`, as far as they are still columns.
+    pub(crate) fn name_group(&self, row: u64) -> Result<String> {
+        let (table, keys) = (self.table()?, &self.series().keys);
+        let chunks = table.read(std::slice::from_ref(&(row..row + 1)), &prune(table.schema(), keys))?;
+        Ok(describe_key(keys, &keys.iter().map(|key| column(&chunks[0], key)).collect::<Result<Vec<_>>>()?, 0))
+    }
+
+    /// A table of these stretches of its series, which are in the order of their rows.
+    pub(crate) fn stretches(&self, stretches: Vec<Stretch>) -> Result<Stretches> {
+        Ok(Stretches::new(self.table()?, self.series().clone(), self.timelines()?.lengths.clone(), stretches))
+    }
+
+    /// Its rows without their history, as all but windows see them.
+    pub(crate) fn own_table(&self) -> Result<Arc<dyn Table>> {
+        if !self.has_history() {
+            return self.table();
+        }
+        let make = || -> Result<Arc<dyn Table>> {
+            let timelines = self.timelines()?;
+            let own =
+                |(row, &length): (usize, &u32)| Stretch { row: row as u64, steps: timelines.history_of(row)..length };
+            Ok(Arc::new(self.stretches(timelines.lengths.iter().enumerate().map(own).collect())?))
+        };
+        once(&self.0.found.own_table, make).cloned()
+    }
+
+    /// About the decoded size of the steps of each series in the `wanted` columns, history included.
+    pub(crate) fn series_bytes(&self, wanted: &SchemaRef) -> Result<Vec<u64>> {
+        let (table, lengths) = (self.table()?, &self.timelines()?.lengths);
+        let mut leaves = leaf_paths(wanted.fields());
+        leaves.retain(|leaf| self.series().has_steps_at(leaf));
+        let mut all = Vec::with_capacity(lengths.len());
+        for (rows, section) in placed(&table.sections(&prune(table.schema(), &leaves))) {
+            let lengths = &lengths[rows.start as usize..rows.end as usize];
+            let steps = lengths.iter().copied().map(u64::from).sum();
+            let items = section.bytes.saturating_sub(8 * section.rows * leaves.len() as u64);
+            all.extend(lengths.iter().map(|&length| share(items, length.into(), steps)));
+        }
+        Ok(all)
+    }
+
+    /// Its rows without their history, ready for a pass over `paths` a portion at a time.
+    pub(super) fn rows_to_scan(&self, paths: &[Names]) -> Result<(Arc<dyn Table>, SchemaRef)> {
+        let (table, wanted) = (self.own_table()?, prune(&self.outline().schema, paths));
+        table.settle(&wanted, DEFAULT_MEMORY)?;
+        Ok((table, wanted))
+    }
+
+    /// As [`Self::rows_to_scan`], for a pass that minds values and not rows. A long series may come as several.
+    pub(super) fn values_to_scan(&self, paths: &[Names]) -> Result<(Arc<dyn Table>, SchemaRef)> {
+        let (table, wanted) = self.rows_to_scan(paths)?;
+        if paths.is_empty() || !paths.iter().all(|path| self.can_be_cut_at(path)) {
+            return Ok((table, wanted));
+        }
+        let pieces = self.pieces(&wanted, false)?;
+        let is_cut = pieces.len() > self.timelines()?.lengths.len();
+        Ok((if is_cut { Arc::new(self.stretches(pieces)?) } else { table }, wanted))
+    }
+
+    /// The steps of every series, in stretches of at most a portion if they can be cut.
+    pub(crate) fn pieces(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<Stretch>> {
+        let (timelines, mut pieces) = (self.timelines()?, Vec::new());
+        for (row, (&length, bytes)) in timelines.lengths.iter().zip(self.series_bytes(wanted)?).enumerate() {
+            let fitting = share(length.into(), PORTION_BYTES / 2, bytes).clamp(1, length.into()) as u32;
+            let steps = if self.series().can_be_cut { fitting } else { length };
+            let starts = (if with_history { 0 } else { timelines.history_of(row) }..length).step_by(steps as usize);
+            pieces.extend(
+                starts.map(|start| Stretch { row: row as u64, steps: start..length.min(start.saturating_add(steps)) }),
+            );
+        }
+        Ok(pieces)
+    }
+}

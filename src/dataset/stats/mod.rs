@@ -1,0 +1,259 @@
+//! The count, range, mean, deviation and quantiles of numeric leaves, from one pass.
+
+mod moments;
+mod sketch;
+
+use arrow::compute::cast;
+use arrow::datatypes::Float64Type;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{DataType, Fields};
+use rayon::prelude::*;
+
+use super::Dataset;
+use super::nested::{Level, descend, leaf_paths};
+use super::scan::{in_parallel, portions, scan};
+use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
+use crate::error::{Result, bail, error};
+use crate::memory::Threads;
+use crate::spec::tensor_shape;
+use crate::tensor::{Element, Tensor};
+use crate::warning::{Warning, WarningKind};
+use moments::Moments;
+use sketch::Sketch;
+
+/// Fewer lists than this may have one length by chance.
+const MANY_LISTS: u64 = 10;
+/// An outermost list that is longer than this is more likely a series than a vector.
+const LONGEST_LIKELY_VECTOR: usize = 64;
+
+/// What [`Dataset::stats`] finds in one numeric leaf. Each tensor has the leaf's fixed trailing dimensions.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ColumnStats {
+    /// The values that are neither null nor NaN, as `int64`.
+    pub count: Tensor,
+    /// The nulls, as `int64`. A null list of any length holds none.
+    pub nulls: Tensor,
+    /// The least value: `int64` or `uint64` for integers, else `float64`, with NaN where there is none.
+    pub min: Tensor,
+    /// The greatest value, in the dtype of `min`.
+    pub max: Tensor,
+    /// The mean, as `float64`.
+    pub mean: Tensor,
+    /// The standard deviation of the population, as `float64`.
+    pub std: Tensor,
+    /// Each share that was asked for, and the quantile there as `float64`.
+    pub quantiles: Vec<(f64, Tensor)>,
+}
+
+/// A leaf of numbers.
+#[derive(Clone)]
+pub(super) struct NumericLeaf {
+    pub path: Names,
+    data_type: DataType,
+    /// Its fixed trailing dimensions.
+    pub shape: Vec<usize>,
+}
+
+/// What some rows hold in a leaf.
+struct Summary {
+    moments: Vec<Moments>,
+    /// If the innermost list is ragged: how many there are, and their least and greatest length.
+    lists: (u64, usize, usize),
+    depth: usize,
+}
+
+impl NumericLeaf {
+    /// None unless the leaf at `path` holds numbers.
+    pub fn new(fields: &Fields, path: Names) -> Result<Option<Self>> {
+        let (mut shape, mut data_type) = (Vec::new(), &DataType::Null);
+        for mut field in (1..=path.len()).filter_map(|end| field_at(fields, &path[..end])) {
+            data_type = innermost(field.data_type());
+            while let Some(item) = item_field(field.data_type()) {
+                match *field.data_type() {
+                    DataType::FixedSizeList(_, size) => {
+                        let axes = tensor_shape(field)?.filter(|axes| axes.iter().product::<usize>() == size as usize);
+                        shape.extend(axes.unwrap_or_else(|| vec![size as usize]));
+                    }
+                    _ => shape.clear(),
+                }
+                field = item;
+            }
+        }
+        Ok(data_type.is_numeric().then(|| Self { path, data_type: data_type.clone(), shape }))
+    }
+
+    pub fn width(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The summary of a chunk, and its values.
+    fn summarise(&self, chunk: &RecordBatch) -> Result<(Summary, ArrayRef)> {
+        let mut summary = self.nothing();
+        let values = descend(chunk, &self.path, &mut |level: &Level| {
+            let lengths = level.lengths().filter(|&length| length > 0 && level.is_ragged());
+            summary.lists =
+                lengths.fold((0, usize::MAX, 0), |all, length| (all.0 + 1, all.1.min(length), all.2.max(length)));
+            summary.depth += 1;
+        })?;
+        summary.moments = Moments::of(&values, self.width())?;
+        Ok((summary, values))
+    }
+
+    fn nothing(&self) -> Summary {
+        Summary { moments: vec![Moments::NONE; self.width()], lists: (0, usize::MAX, 0), depth: 0 }
+    }
+
+    fn report(&self, all: &[Moments], sketches: &[Sketch], shares: &[f64]) -> Result<ColumnStats> {
+        fn tensor<T: Element>(shape: &[usize], all: &[Moments], pick: impl Fn(&Moments) -> T) -> Result<Tensor> {
+            Tensor::new(shape, &all.iter().map(pick).collect::<Vec<_>>())
+        }
+        let shape = &self.shape[..];
+        let end = |whole: fn(&Moments) -> i128, float: fn(&Moments) -> f64| match &self.data_type {
+            other if !other.is_integer() || all.iter().any(|own| own.count == 0) => tensor(shape, all, float),
+            DataType::UInt64 => tensor(shape, all, |own| whole(own) as u64),
+            _ => tensor(shape, all, |own| whole(own) as i64),
+        };
+        let found: Vec<Vec<f64>> =
+            sketches.par_iter().zip(all).map(|(sketch, own)| sketch.quantiles(shares, own.range)).collect();
+        let quantile = |(at, &share): (usize, &f64)| {
+            Ok((share, Tensor::new(shape, &found.iter().map(|own| own[at]).collect::<Vec<_>>())?))
+        };
+        Ok(ColumnStats {
+            count: tensor(shape, all, |own| own.count as i64)?,
+            nulls: tensor(shape, all, |own| own.nulls as i64)?,
+            min: end(|own| own.whole_range.0, |own| own.range.0)?,
+            max: end(|own| own.whole_range.1, |own| own.range.1)?,
+            mean: tensor(shape, all, |own| own.mean)?,
+            std: tensor(shape, all, Moments::std)?,
+            quantiles: shares.iter().enumerate().map(quantile).collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl Summary {
+    fn add(&mut self, more: &Self) {
+        self.moments.iter_mut().zip(&more.moments).for_each(|(total, more)| total.add(more));
+        self.lists = (self.lists.0 + more.lists.0, self.lists.1.min(more.lists.1), self.lists.2.max(more.lists.2));
+        self.depth = more.depth;
+    }
+}
+
+/// Gives each position's values to its sketch, in their order.
+fn sketch(sketches: &mut [Sketch], values: &ArrayRef) -> Result<()> {
+    let (floats, width) = (cast(values, &DataType::Float64)?, sketches.len());
+    let floats = floats.as_primitive::<Float64Type>();
+    sketches.par_iter_mut().enumerate().for_each(|(position, sketch)| {
+        let own = (position..floats.len()).step_by(width).filter(|&at| arrow_array::Array::is_valid(floats, at));
+        own.map(|at| floats.value(at)).filter(|value| !value.is_nan()).for_each(|value| sketch.push(value));
+    });
+    Ok(())
+}
+
+impl Dataset {
+    /// Reads every numeric leaf once, a portion at a time. A mix counts each row of its parts once.
+    pub fn stats(&self) -> Result<Vec<(ColumnPath, ColumnStats)>> {
+        self.stats_of(std::iter::empty::<ColumnPath>(), &[])
+    }
+
+    /// As [`Self::stats`], for `columns` unless there are none, and with the quantiles at `shares` from 0 to 1.
+    ///
+    /// A quantile is within 0.1% of the right rank, and is the same on every machine.
+    ///
+    /// ```
+    /// let stats = sheaf::Dataset::open("data/reviews.parquet")?.stats_of(["stars"], &[0.0, 1.0])?;
+    /// assert_eq!(stats[0].1.quantiles[1].1.values::<f64>()?, [5.0]);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn stats_of(
+        &self,
+        columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        shares: &[f64],
+    ) -> Result<Vec<(ColumnPath, ColumnStats)>> {
+        if let Some(share) = shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
+            bail!(Value, "quantiles are shares from 0 to 1, but found {share}");
+        }
+        let leaves = self.numeric_leaves(&columns.into_iter().map(Into::into).collect::<Vec<_>>(), "stats")?;
+        let found = Threads::shared().run(|| self.stats_at(&leaves, shares, None))?;
+        Ok(leaves.into_iter().map(|leaf| leaf.path.into()).zip(found).collect())
+    }
+
+    /// The numeric leaves at or below `paths`, or all of them if there is no path. A path with `*` skips the others.
+    pub(super) fn numeric_leaves(&self, paths: &[ColumnPath], step: &str) -> Result<Vec<NumericLeaf>> {
+        let fields = self.outline().schema.fields();
+        let all = leaf_paths(fields).into_iter().filter_map(|path| NumericLeaf::new(fields, path).transpose());
+        let all = all.collect::<Result<Vec<_>>>()?;
+        let mut chosen: Vec<NumericLeaf> = Vec::new();
+        for path in paths {
+            let named = self.to_read(std::slice::from_ref(path), step)?;
+            let under = named.iter().flat_map(|names| all.iter().filter(|leaf| leaf.path.starts_with(names)));
+            let under: Vec<&NumericLeaf> = under.collect();
+            if under.is_empty() {
+                let found = innermost(field_at(fields, &named[0]).expect("the path is resolved").data_type());
+                let error =
+                    error!(Type, "{step} expects numbers, found {found}; leave the column out, or give it a spec");
+                return Err(error.in_column(named[0].join(".")));
+            }
+            let new: Vec<_> =
+                under.into_iter().filter(|leaf| chosen.iter().all(|known| known.path != leaf.path)).cloned().collect();
+            chosen.extend(new);
+        }
+        Ok(if paths.is_empty() { all } else { chosen })
+    }
+
+    /// The statistics of `leaves`. `all` has every row without its history, if they are at hand.
+    pub(super) fn stats_at(
+        &self,
+        leaves: &[NumericLeaf],
+        shares: &[f64],
+        all: Option<&[RecordBatch]>,
+    ) -> Result<Vec<ColumnStats>> {
+        let mut summaries: Vec<Summary> = leaves.iter().map(NumericLeaf::nothing).collect();
+        let mut sketches: Vec<Vec<Sketch>> =
+            leaves.iter().map(|leaf| vec![Sketch::new(); if shares.is_empty() { 0 } else { leaf.width() }]).collect();
+        // The steps of a long series are read in stretches, each of which repeats what it has one value of.
+        for in_stretches in [false, true] {
+            let own: Vec<usize> =
+                (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_stretches).collect();
+            let summarise = |_, chunk: &RecordBatch| {
+                let found = in_parallel(own.clone(), |at| leaves[at].summarise(chunk))?.into_iter();
+                Ok(found.map(|(summary, values)| (summary, (!shares.is_empty()).then_some(values))).collect::<Vec<_>>())
+            };
+            let mut add = |found: Vec<(Summary, Option<ArrayRef>)>| {
+                own.iter().zip(&found).for_each(|(&at, (more, _))| summaries[at].add(more));
+                let of_own = sketches.iter_mut().enumerate().filter(|(at, _)| own.binary_search(at).is_ok());
+                let work = of_own.zip(found).filter_map(|((_, sketches), (_, values))| Some((sketches, values?)));
+                in_parallel(work.collect(), |(sketches, values)| sketch(sketches, &values)).map(drop)
+            };
+            match all {
+                _ if own.is_empty() => {}
+                Some(chunks) => in_parallel(chunks.iter().collect(), |chunk| summarise(0, chunk))?
+                    .into_iter()
+                    .try_for_each(&mut add)?,
+                None => {
+                    let (table, wanted) =
+                        self.values_to_scan(&own.iter().map(|&at| leaves[at].path.clone()).collect::<Vec<_>>())?;
+                    scan(&*table, &wanted, &portions(&*table, &wanted), summarise, add)?;
+                }
+            }
+        }
+        leaves.iter().zip(&summaries).for_each(|(leaf, summary)| self.check_for_vectors(leaf, summary));
+        let report = |(at, leaf): (usize, &NumericLeaf)| leaf.report(&summaries[at].moments, &sketches[at], shares);
+        leaves.iter().enumerate().map(report).collect()
+    }
+
+    /// Warns of plain lists that are probably vectors, whose positions would each want statistics of their own.
+    fn check_for_vectors(&self, leaf: &NumericLeaf, summary: &Summary) {
+        let (count, shortest, longest) = summary.lists;
+        let is_steps = self.outline().series.as_ref().is_some_and(|series| series.has_steps_at(&leaf.path));
+        let is_likely = summary.depth > 1 || (!is_steps && longest <= LONGEST_LIKELY_VECTOR);
+        if count >= MANY_LISTS && shortest == longest && longest > 1 && is_likely && leaf.data_type.is_floating() {
+            let cause =
+                format_args!("every list has {longest} values, and one mean and deviation is taken over them all");
+            let cure =
+                format_args!("if they are vectors, a spec whose shape ends in {longest} gives each position its own");
+            self.warnings().give(Warning::new(WarningKind::Data, cause, cure).in_column(leaf.path.join(".")));
+        }
+    }
+}

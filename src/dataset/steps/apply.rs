@@ -1,0 +1,239 @@
+//! Lays a [`Step`] over a dataset.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+
+use super::Step;
+use crate::column::{Names, prune};
+use crate::dataset::Dataset;
+use crate::dataset::fingerprint::Fingerprint;
+use crate::dataset::nested::{batch_of, conform, leaf_paths, lift, outermost_list};
+use crate::dataset::origin::{Origin, Outline};
+use crate::dataset::series::Series;
+use crate::dataset::tables::{Mapped, Mapping};
+use crate::error::{Result, bail, error};
+use crate::source::{Section, Table, check, value_bytes};
+
+/// What a costly step is given at once.
+const COSTLY_SLICE_BYTES: u64 = 1 << 20;
+
+/// A step whose paths are resolved.
+pub(super) struct Applied {
+    step: Box<dyn Step>,
+    read: SchemaRef,
+    made: SchemaRef,
+    removed: Vec<Names>,
+    /// A keyword changes no order, so a loader's state does not hold it.
+    pub is_keyword: bool,
+}
+
+impl Dataset {
+    /// The dataset after a step of your own.
+    pub fn apply(&self, step: impl Step) -> Result<Self> {
+        let (outline, applied) = self.bind(step)?;
+        Ok(self.derive(outline, Arc::new(applied)))
+    }
+
+    /// The parts of [`Self::apply`], for a step that has more to say.
+    pub(super) fn bind(&self, step: impl Step) -> Result<(Outline, Applied)> {
+        let (before, description) = (self.outline(), step.describe());
+        let name = description.split('(').next().unwrap_or_default();
+        let read = prune(&before.schema, &self.to_read(&step.reads(), name)?);
+        let made: Vec<_> = step.makes(&read)?.into_iter().map(|field| field.with_nullable(true)).collect();
+        let made = Arc::new(Schema::new(made));
+        check(made.fields(), "")?;
+        let removed = self.expand(&step.removes(), name)?;
+        let applied = Applied { step: Box::new(step), read, made, removed, is_keyword: false };
+        let mut outline = before.with_columns(applied.schema(&before.schema), |path| applied.source_of(path));
+        if let (Some(after), Some(series)) = (&mut outline.series, &before.series) {
+            applied.add_lists(series, after);
+        }
+        Ok((outline, applied))
+    }
+}
+
+impl Applied {
+    fn makes(&self, name: &str) -> bool {
+        self.made.fields().find(name).is_some()
+    }
+
+    fn source_of(&self, path: &[String]) -> Option<Names> {
+        (!self.makes(&path[0])).then(|| path.to_vec())
+    }
+
+    /// New columns take the place of the first that is removed, or else come last.
+    fn schema(&self, before: &SchemaRef) -> SchemaRef {
+        let mut leaves = leaf_paths(before.fields());
+        leaves.retain(|leaf| !self.removed.iter().any(|removed| leaf.starts_with(removed)));
+        let kept = prune(before, &leaves);
+        let mut added: Vec<FieldRef> = self.made.fields().to_vec();
+        added.retain(|field| before.fields().find(field.name()).is_none());
+        let mut fields = Vec::new();
+        for name in before.fields().iter().map(|field| field.name()) {
+            match self.made.fields().find(name).or_else(|| kept.fields().find(name)) {
+                Some((_, field)) => fields.push(field.clone()),
+                None => fields.append(&mut added),
+            }
+        }
+        fields.append(&mut added);
+        Arc::new(Schema::new_with_metadata(fields, before.metadata().clone()))
+    }
+
+    /// The lists that it makes of the steps of a series run along those steps too.
+    fn add_lists(&self, before: &Series, after: &mut Series) {
+        let read_lists = before.lists_in(&self.read);
+        if read_lists.is_empty() {
+            return;
+        }
+        let is_checked = self.step.is_itemwise() && read_lists.iter().all(|list| before.lists.contains(list));
+        let lists = if is_checked { &mut after.lists } else { &mut after.unchecked };
+        for leaf in leaf_paths(self.made.fields()) {
+            let list = outermost_list(self.made.fields(), &leaf).map(<[String]>::to_vec);
+            let is_ragged = |list: &Names| {
+                let field = crate::column::field_at(self.made.fields(), list).expect("it is on the leaf's path");
+                !matches!(field.data_type(), DataType::FixedSizeList(..))
+            };
+            lists.extend(list.filter(|list| is_ragged(list) && !lists.contains(list)));
+        }
+        after.can_be_cut &= self.step.is_itemwise();
+    }
+
+    /// The positions of the columns of `wanted` that it makes.
+    fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
+        wanted.fields().iter().filter_map(|field| Some(self.made.fields().find(field.name())?.0)).collect()
+    }
+
+    /// The leaves of `wanted` that it hands on.
+    fn passed(&self, wanted: &Schema) -> Vec<Names> {
+        leaf_paths(wanted.fields()).into_iter().filter(|leaf| !self.makes(&leaf[0])).collect()
+    }
+}
+
+impl Origin for Arc<Applied> {
+    fn describe(&self) -> String {
+        self.step.describe()
+    }
+
+    fn identity(&self) -> Option<String> {
+        self.step.fingerprint()
+    }
+
+    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
+        let (before, identity) = (own.input().fingerprint(), self.identity().unwrap_or_else(|| self.describe()));
+        if self.is_keyword { before.with_values(&identity) } else { before.with_step(&identity) }
+    }
+
+    fn keeps_rows(&self) -> bool {
+        true
+    }
+
+    fn table(&self, own: &Dataset) -> Result<Arc<dyn Table>> {
+        let size = |(at, field): (usize, &FieldRef)| match fixed_bytes(field.data_type()) {
+            Some(bytes) => Ok(Size::EachRow(bytes)),
+            None => self.step.growth(at).map(Size::OfRead),
+        };
+        let sizes = self.made.fields().iter().enumerate().map(size).collect::<Result<_>>()?;
+        Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(Stepping { applied: self.clone(), sizes })))
+    }
+
+    fn source_of(&self, path: &[String]) -> Option<Names> {
+        Applied::source_of(self, path)
+    }
+}
+
+/// The bytes of a value of this type, if all have the same.
+pub(super) fn fixed_bytes(data_type: &DataType) -> Option<u64> {
+    match data_type {
+        DataType::FixedSizeList(item, size) => Some(fixed_bytes(item.data_type())? * u64::from(size.unsigned_abs())),
+        DataType::Struct(fields) => fields.iter().map(|field| fixed_bytes(field.data_type())).sum(),
+        DataType::Null | DataType::Boolean | DataType::FixedSizeBinary(_) => Some(value_bytes(data_type)),
+        other => other.primitive_width().map(|width| width as u64),
+    }
+}
+
+enum Size {
+    EachRow(u64),
+    /// For each byte that is read.
+    OfRead(f64),
+}
+
+struct Stepping {
+    applied: Arc<Applied>,
+    /// Of each column that it makes.
+    sizes: Vec<Size>,
+}
+
+impl Mapping for Stepping {
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
+        let mut paths = self.applied.passed(wanted);
+        if !self.applied.wanted_of(wanted).is_empty() {
+            paths.extend(leaf_paths(self.applied.read.fields()));
+        }
+        prune(inner, &paths)
+    }
+
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
+        let mut sections = inner.sections(&prune(inner.schema(), &self.applied.passed(wanted)));
+        let (mut each_row, mut growth) = (0, 0.0);
+        for at in self.applied.wanted_of(wanted) {
+            match self.sizes[at] {
+                Size::EachRow(bytes) => each_row += bytes,
+                Size::OfRead(more) => growth += more,
+            }
+        }
+        sections.iter_mut().for_each(|section| section.bytes += each_row * section.rows);
+        if growth > 0.0 {
+            for (section, read) in sections.iter_mut().zip(inner.sections(&self.applied.read)) {
+                section.bytes += (read.bytes as f64 * growth).ceil() as u64;
+            }
+        }
+        sections
+    }
+
+    fn prepare(&self, wanted: &SchemaRef, _all: Option<&[RecordBatch]>) -> Result<()> {
+        let made = self.applied.wanted_of(wanted);
+        if made.is_empty() { Ok(()) } else { self.applied.step.prepare(&made) }
+    }
+
+    fn consumes(&self, wanted: &SchemaRef) -> bool {
+        let is_handed_on =
+            |leaf: &Names| !self.applied.makes(&leaf[0]) && crate::column::field_at(wanted.fields(), leaf).is_some();
+        !self.applied.wanted_of(wanted).is_empty() && !leaf_paths(self.applied.read.fields()).iter().all(is_handed_on)
+    }
+
+    fn slice_bytes(&self, wanted: &SchemaRef) -> Option<u64> {
+        (self.applied.step.is_costly() && !self.applied.wanted_of(wanted).is_empty()).then_some(COSTLY_SLICE_BYTES)
+    }
+
+    fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let Applied { step, read, made, .. } = &*self.applied;
+        let positions = self.applied.wanted_of(wanted);
+        let arrays =
+            if positions.is_empty() { Vec::new() } else { step.apply_some(&conform(chunk, read)?, &positions)? };
+        if arrays.len() != positions.len() {
+            bail!(Value, "{} must give an array for each of its {} columns", step.describe(), made.fields().len());
+        }
+        let mut arrays = arrays.into_iter();
+        let column = |field: &FieldRef| {
+            let Some((_, declared)) = made.fields().find(field.name()) else {
+                return lift(chunk.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type());
+            };
+            let (array, rows) = (arrays.next().expect("there is one for each"), chunk.num_rows());
+            if array.len() != rows || array.data_type() != declared.data_type() {
+                let (expected, found) = (declared.data_type(), array.data_type());
+                let error = error!(
+                    Value,
+                    "{} must give {rows} rows of {expected}, and gave {} of {found}",
+                    step.describe(),
+                    array.len()
+                );
+                return Err(error.in_column(field.name()).at_row(0));
+            }
+            lift(&array, &[], field.data_type())
+        };
+        batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())
+    }
+}

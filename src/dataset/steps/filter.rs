@@ -1,0 +1,50 @@
+//! Keeps the rows that meet a condition.
+
+use crate::column::all_paths;
+use crate::dataset::Dataset;
+use crate::dataset::filter::{Filter, Parsed};
+use crate::dataset::fingerprint::Fingerprint;
+use crate::dataset::memo::stable_hash;
+use crate::dataset::origin::{Origin, RowMap};
+use crate::dataset::selection::Selection;
+use crate::error::Result;
+use crate::memory::Threads;
+
+impl Dataset {
+    /// The rows that meet a SQL-style condition, as they now are. After grouping, `length(x)` counts steps.
+    ///
+    /// The parts of a mix keep their weights.
+    ///
+    /// ```
+    /// let good = sheaf::Dataset::open("data/reviews.parquet")?.filter("stars >= 4")?;
+    /// assert!(good.filter("stars < 4")?.is_empty()?);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn filter(&self, condition: &str) -> Result<Self> {
+        let schema = &self.outline().schema;
+        // On the pool for its deep stacks, which parsing a condition needs.
+        let filter = Threads::shared()
+            .run(|| Filter::new(condition, &Parsed::new(condition, &all_paths(schema.fields()))?, schema))?;
+        Ok(self.derive(self.outline().clone(), filter))
+    }
+}
+
+impl Origin for Filter {
+    fn describe(&self) -> String {
+        format!("filter(\"{}\")", self.text)
+    }
+
+    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
+        match own.input().fingerprint() {
+            before if before.is_only_data() => Fingerprint { filter: stable_hash([&self.text]), ..before },
+            before => before.with_step(&self.describe()),
+        }
+    }
+
+    fn row_map(&self, own: &Dataset) -> Result<RowMap> {
+        let rows = own.input().row_count()?;
+        let load = |words: &[u64]| Selection::from_words(words, rows);
+        let selection = own.memo().with("rows").recall_words(load, Selection::to_words, || self.select(own.input()))?;
+        Ok(RowMap::Kept(selection.into()))
+    }
+}

@@ -1,0 +1,134 @@
+//! Finds, from the times of some series, which steps are merged and where steps are put in.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+
+use super::{Duplicates, Rules};
+use crate::dataset::groups::ties;
+use crate::dataset::items::Splice;
+use crate::dataset::keys::describe_key;
+use crate::dataset::nested::{Level, column};
+use crate::dataset::time::Span;
+use crate::error::{Error, Result, error};
+
+/// What is done to every list of a chunk.
+#[derive(Default)]
+pub(super) struct Arrangement {
+    /// The items that each make one step, unless all do so by themselves.
+    pub merged: Option<Vec<Range<usize>>>,
+    /// Over the merged items.
+    pub splice: Splice,
+    /// The time of every new step, if there is a grid and they are asked for.
+    pub ticks: Vec<i64>,
+    /// Where the old items of each row start.
+    starts: Vec<usize>,
+}
+
+impl Arrangement {
+    /// Turns an error at one of the old items into one at its row.
+    pub fn raise(&self, error: Error) -> Error {
+        let Some(item) = error.row() else { return error };
+        let row = self.starts.partition_point(|&start| start as u64 <= item) - 1;
+        error.at_row(row as u64).at_item(Some(item - self.starts[row] as u64))
+    }
+}
+
+impl Rules {
+    /// `spans` has that of each row of `chunk`, which may be a stretch of its series.
+    ///
+    /// `observe` is told the old and the new position within its row of each step with a new time.
+    pub(super) fn arrange(
+        &self,
+        chunk: &RecordBatch,
+        spans: &mut dyn Iterator<Item = Span>,
+        wants_ticks: bool,
+        mut observe: impl FnMut(usize, usize),
+    ) -> Result<Arrangement> {
+        let levels =
+            self.order.iter().map(|path| Ok(Level::of(&column(chunk, path)?).expect("the order of steps is a list")));
+        let levels = levels.collect::<Result<Vec<_>>>()?;
+        let times = levels.iter().map(Level::shown_items).collect::<Result<Vec<_>>>()?;
+        let ticks = self
+            .grid
+            .as_ref()
+            .map(|grid| grid.clock.ticks(&times[0]))
+            .transpose()?
+            .unwrap_or_else(|| Vec::new().into());
+        let ties = self.grid.is_none().then(|| ties(&times)).transpose()?;
+        let (mut made, mut absorbed, mut start) = (Arrangement::default(), Vec::new(), 0);
+        for (row, length) in levels[0].lengths().enumerate() {
+            let refuse = |step: usize, error: Error| {
+                Err(error.in_column(self.order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
+            };
+            let grid = self.grid.as_ref().zip(spans.next()).map(|(grid, span)| grid.over(&span)).transpose()?;
+            // The merged items that the row has so far, how many of them are spliced, and the latest position.
+            let (mut kept, mut spliced, mut latest) = (0, 0, 0);
+            for step in 0..length {
+                let position = match &grid {
+                    Some(grid) => match grid.position(ticks[start + step])? {
+                        (position, true) => position,
+                        (_, false) => return refuse(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
+                    },
+                    None => {
+                        latest + u64::from(step == 0 || !ties.as_ref().is_some_and(|ties| ties.value(start + step - 1)))
+                    }
+                };
+                let is_repeat = step > 0 && position == latest;
+                if is_repeat && self.duplicates == Duplicates::Error {
+                    return refuse(step, repeated(&describe_key(&self.order, &times, start + step)));
+                }
+                if is_repeat && self.duplicates != Duplicates::Keep {
+                    absorbed.push(start + step);
+                    continue;
+                }
+                if let Some(grid) = grid.as_ref().filter(|_| step > 0 && position > latest + 1) {
+                    made.splice.copy(spliced..kept);
+                    made.splice.nulls((position - latest - 1) as usize);
+                    spliced = kept;
+                    for missing in (latest + 1..position).filter(|_| wants_ticks) {
+                        made.ticks.push(grid.tick(missing)?);
+                    }
+                }
+                if !is_repeat {
+                    observe(step, made.splice.open_items() + kept - spliced);
+                }
+                if wants_ticks {
+                    made.ticks.push(ticks[start + step]);
+                }
+                (kept, latest) = (kept + 1, position);
+            }
+            made.splice.copy(spliced..kept);
+            made.splice.end_row(kept);
+            made.starts.push(start);
+            start += length;
+        }
+        made.merged = (!absorbed.is_empty()).then(|| runs(start, &absorbed));
+        Ok(made)
+    }
+
+    fn off_grid(&self, tick: i64, first: i64) -> Error {
+        let grid = self.grid.as_ref().expect("only a grid has times off it");
+        let (every, found, first) = (grid.every, grid.clock.show(tick), grid.clock.show(first));
+        error!(
+            Value,
+            "expected a time a whole number of every={every} after the series' first, {first}, found {found}; choose a finer every, or round the times with map"
+        )
+    }
+}
+
+fn repeated(time: &str) -> Error {
+    error!(Value, "a series has two steps at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one")
+}
+
+/// Cuts `items` items into runs, in which all but the first are among `absorbed`.
+fn runs(items: usize, absorbed: &[usize]) -> Vec<Range<usize>> {
+    let (mut runs, mut absorbed) = (Vec::<Range<usize>>::new(), absorbed.iter().peekable());
+    for item in 0..items {
+        match (absorbed.next_if(|&&next| next == item), runs.last_mut()) {
+            (Some(_), Some(open)) => open.end += 1,
+            _ => runs.push(item..item + 1),
+        }
+    }
+    runs
+}

@@ -1,0 +1,52 @@
+//! Chooses rows by position.
+
+use std::sync::Arc;
+
+use crate::dataset::Dataset;
+use crate::dataset::fingerprint::joined;
+use crate::dataset::origin::{Origin, Outline, RowMap};
+use crate::dataset::selection::Selection;
+use crate::error::{Result, bail};
+use crate::memory::Threads;
+use crate::tensor::Index;
+
+impl Dataset {
+    /// The rows that an index array, a slice or a mask chooses, in that order. Those of a mix are its parts', end to end.
+    ///
+    /// ```
+    /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
+    /// assert_eq!(data.take(&(10..30).into())?.len()?, 20);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn take(&self, index: &Index) -> Result<Self> {
+        self.take_rows(index.rows(Threads::shared().run(|| self.row_count())?)?)
+    }
+
+    pub(in crate::dataset) fn take_rows(&self, rows: Vec<u64>) -> Result<Self> {
+        if rows.len() >= u32::MAX as usize {
+            bail!(Limit, "take is given {} rows, and the limit is {}", rows.len(), u32::MAX - 1);
+        }
+        Ok(self.derive(Outline { is_drawn: false, ..self.outline().clone() }, Take(rows.into())))
+    }
+}
+
+struct Take(Arc<[u64]>);
+
+impl Origin for Take {
+    fn describe(&self) -> String {
+        format!("take({} rows)", self.0.len())
+    }
+
+    fn identity(&self) -> Option<String> {
+        Some(format!("take {:016x}", joined(self.0.iter().copied())))
+    }
+
+    fn row_map(&self, _own: &Dataset) -> Result<RowMap> {
+        if !self.0.is_sorted_by(|a, b| a < b) {
+            return Ok(RowMap::Taken(self.0.clone()));
+        }
+        let mut rows = self.0.iter().peekable();
+        let end = self.0.last().map_or(0, |last| last + 1);
+        Ok(RowMap::Kept(Selection::of(end, |row| rows.next_if(|&&next| next == row).is_some()).into()))
+    }
+}

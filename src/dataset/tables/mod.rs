@@ -1,0 +1,15 @@
+//! The tables that steps lay over each other. Each reads from the one below only what it is asked for.
+
+mod chained;
+mod mapped;
+mod reshaped;
+mod selected;
+mod stretches;
+mod taken;
+
+pub(super) use chained::Chained;
+pub(super) use mapped::{Mapped, Mapping};
+pub(super) use reshaped::{Change, Changes, add_growth};
+pub(super) use selected::Selected;
+pub(crate) use stretches::{Stretch, Stretches};
+pub(super) use taken::Taken;

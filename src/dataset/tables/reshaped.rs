@@ -1,0 +1,133 @@
+//! Columns that are changed in their place, value by value, as specs, vocabularies and scaling do.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{FieldRef, Schema, SchemaRef};
+
+use super::{Mapped, Mapping};
+use crate::column::{Names, field_at, innermost, prune};
+use crate::dataset::Dataset;
+use crate::dataset::fingerprint::Fingerprint;
+use crate::dataset::nested::{Reach, leaf_paths, replace_field, replace_in};
+use crate::dataset::origin::{Origin, Outline};
+use crate::dataset::scan::share;
+use crate::error::Result;
+use crate::source::{Section, Table};
+
+/// What is done to the field at one path.
+pub(in crate::dataset) trait Change: Send + Sync + Sized + 'static {
+    const REACH: Reach;
+
+    fn field(&self, field: &FieldRef) -> Result<FieldRef>;
+
+    /// Runs the passes that the values of `changes` depend on. `all` has every row, if they are at hand.
+    fn prepare(_changes: &[&(Names, Self)], _all: Option<&[RecordBatch]>) -> Result<()> {
+        Ok(())
+    }
+
+    /// An error gives the position in `values` as its row.
+    fn values(&self, values: &ArrayRef) -> Result<ArrayRef>;
+
+    /// Text that differs whenever its result could.
+    fn identity(&self) -> String;
+}
+
+pub(in crate::dataset) struct Changes<C> {
+    pub changes: Vec<(Names, C)>,
+    /// The step as a user would write it.
+    pub description: String,
+    /// A keyword changes no order, so a loader's state does not hold it.
+    pub is_keyword: bool,
+}
+
+impl<C: Change> Changes<C> {
+    /// The outline of `input` after them, in which they have no vocabulary.
+    pub fn outline(&self, input: &Dataset) -> Result<Outline> {
+        let before = input.outline();
+        let mut fields = before.schema.fields().to_vec();
+        for (path, change) in &self.changes {
+            let at = before.schema.index_of(&path[0])?;
+            let changed = replace_field(&fields[at], &path[1..], C::REACH, &|field| change.field(field));
+            fields[at] = changed.map_err(|error| error.in_column(path.join(".")))?;
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));
+        let mut outline = Outline { schema, ..before.clone() };
+        outline.vocabularies.retain(|(path, _)| !self.touches(path));
+        if let Some(series) = &mut outline.series {
+            series.time.take_if(|time| self.touches(time));
+        }
+        Ok(outline)
+    }
+
+    fn touches(&self, leaf: &[String]) -> bool {
+        self.changes.iter().any(|(path, _)| leaf.starts_with(path))
+    }
+
+    fn among(&self, wanted: &Schema) -> Vec<&(Names, C)> {
+        self.changes.iter().filter(|(path, _)| field_at(wanted.fields(), path).is_some()).collect()
+    }
+}
+
+impl<C: Change> Origin for Arc<Changes<C>> {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn identity(&self) -> Option<String> {
+        let each: Vec<_> = self.changes.iter().map(|(path, change)| (path, change.identity())).collect();
+        Some(serde_json::json!(each).to_string())
+    }
+
+    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
+        let (before, identity) = (own.input().fingerprint(), Origin::identity(self).unwrap_or_default());
+        if self.is_keyword { before.with_values(&identity) } else { before.with_step(&identity) }
+    }
+
+    fn keeps_rows(&self) -> bool {
+        true
+    }
+
+    fn table(&self, own: &Dataset) -> Result<Arc<dyn Table>> {
+        Ok(Mapped::over(own.input().table()?, own.schema(), self.clone()))
+    }
+
+    fn source_of(&self, path: &[String]) -> Option<Names> {
+        (!self.touches(path)).then(|| path.to_vec())
+    }
+}
+
+impl<C: Change> Mapping for Changes<C> {
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
+        prune(inner, &leaf_paths(wanted.fields()))
+    }
+
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
+        let mut sections = inner.sections(&self.needed(inner.schema(), wanted));
+        self.among(wanted).into_iter().for_each(|(path, _)| add_growth(&mut sections, inner, path, wanted));
+        sections
+    }
+
+    fn prepare(&self, wanted: &SchemaRef, all: Option<&[RecordBatch]>) -> Result<()> {
+        C::prepare(&self.among(wanted), all)
+    }
+
+    fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let changes = self.among(wanted);
+        let paths: Vec<&Names> = changes.iter().map(|(path, _)| path).collect();
+        replace_in(chunk, wanted, &paths, C::REACH, &|index, field, values| {
+            let (_, change) = changes[index];
+            Ok((change.field(field)?, change.values(values)?))
+        })
+    }
+}
+
+/// Counts a leaf that is wider in `wanted` than in `inner` at its new size.
+pub(in crate::dataset) fn add_growth(sections: &mut [Section], inner: &dyn Table, path: &Names, wanted: &Schema) {
+    let width = |schema: &Schema| innermost(field_at(schema.fields(), path)?.data_type()).primitive_width();
+    let Some((old, new)) = width(inner.schema()).zip(width(wanted)).filter(|(old, new)| old < new) else { return };
+    for (section, own) in sections.iter_mut().zip(inner.sections(&prune(inner.schema(), std::slice::from_ref(path)))) {
+        section.bytes += share(own.bytes, (new - old) as u64, old as u64);
+    }
+}

@@ -1,0 +1,213 @@
+//! How a column counts time: in ticks of 64 bits, which sort as its values do.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::{Float64Type, Int64Type};
+use arrow::util::display::array_value_to_string;
+use arrow_array::cast::AsArray;
+use arrow_array::timezone::Tz;
+use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, make_array};
+use arrow_schema::{DataType, TimeUnit};
+use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
+
+use crate::dataset::filter::{nanoseconds_in, place_time};
+use crate::error::{Result, bail, error};
+
+const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
+/// What text that spells times is read as.
+const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+const NANOSECONDS: i128 = 1_000_000_000;
+
+#[derive(Clone)]
+pub(in crate::dataset) struct Clock {
+    data_type: DataType,
+    zone: Option<Tz>,
+}
+
+impl PartialEq for Clock {
+    fn eq(&self, other: &Self) -> bool {
+        self.data_type == other.data_type
+    }
+}
+
+/// Text as the integers or the ISO times that it spells. An error gives the first that is none as its row.
+pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Result<ArrayRef> {
+    let times = cast(texts, if as_integers { &DataType::Int64 } else { &TEXT_TIME })?;
+    match (0..texts.len()).find(|&row| times.is_null(row) && texts.is_valid(row)) {
+        Some(row) => {
+            let (expected, found) = (
+                if as_integers { "an integer" } else { "a time such as 2024-01-31 09:30" },
+                array_value_to_string(texts, row)?,
+            );
+            Err(error!(Value, "expected {expected}, found '{found}'").at_row(row as u64))
+        }
+        None => Ok(times),
+    }
+}
+
+/// An integer that sorts as the float does. It is its own reverse.
+fn sortable_bits(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
+impl Clock {
+    pub fn of(data_type: &DataType) -> Result<Self> {
+        let is_time = data_type.is_temporal() && !matches!(data_type, DataType::Interval(_));
+        match data_type {
+            DataType::Timestamp(_, Some(zone)) => Ok(Self { data_type: data_type.clone(), zone: Some(zone.parse()?) }),
+            _ if data_type.is_string() => Ok(Self { data_type: TEXT_TIME, zone: None }),
+            _ if is_time || data_type.is_integer() || data_type.is_floating() => {
+                Ok(Self { data_type: data_type.clone(), zone: None })
+            }
+            other => bail!(Type, "expected dates, times or numbers as the time, found {other}"),
+        }
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        &self.data_type
+    }
+
+    /// Whether its ticks are dates or moments, rather than numbers, durations or times of day.
+    pub fn has_calendar(&self) -> bool {
+        matches!(self.data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+    }
+
+    pub fn has_zone(&self) -> bool {
+        self.zone.is_some()
+    }
+
+    pub fn nanoseconds_in_a_tick(&self) -> i128 {
+        nanoseconds_in(&self.data_type)
+    }
+
+    /// The integer type with the bytes of a date or a time.
+    fn storage(&self) -> DataType {
+        if self.data_type.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 }
+    }
+
+    /// A null has any tick.
+    pub fn ticks(&self, times: &ArrayRef) -> Result<ScalarBuffer<i64>> {
+        let integers = match times.data_type() {
+            text if text.is_string() => return self.ticks(&parse_times(times, false)?),
+            float if float.is_floating() => {
+                let floats = cast(times, &DataType::Float64)?;
+                let floats = floats.as_primitive::<Float64Type>().values().iter();
+                return Ok(floats.map(|float| sortable_bits((float + 0.0).to_bits() as i64)).collect());
+            }
+            integer if integer.is_integer() => times.clone(),
+            _ => make_array(times.to_data().into_builder().data_type(self.storage()).build()?),
+        };
+        Ok(cast_with_options(&integers, &DataType::Int64, &STRICT)?.as_primitive::<Int64Type>().values().clone())
+    }
+
+    /// The reverse of [`Self::ticks`].
+    pub fn times(&self, ticks: Vec<i64>) -> Result<ArrayRef> {
+        if self.data_type.is_floating() {
+            let floats = ticks.into_iter().map(|tick| f64::from_bits(sortable_bits(tick) as u64));
+            return Ok(cast(&Float64Array::from_iter_values(floats), &self.data_type)?);
+        }
+        let storage = if self.data_type.is_integer() { self.data_type.clone() } else { self.storage() };
+        let integers =
+            cast_with_options(&Int64Array::from(ticks), &storage, &STRICT).map_err(|_| self.out_of_range())?;
+        Ok(make_array(integers.to_data().into_builder().data_type(self.data_type.clone()).build()?))
+    }
+
+    pub fn out_of_range(&self) -> crate::Error {
+        error!(Value, "a step's time lies beyond what {} and the calendar can hold", self.data_type)
+    }
+
+    /// As the column's own values are printed.
+    pub fn show(&self, tick: i64) -> String {
+        let text = self.times(vec![tick]).ok().and_then(|time| array_value_to_string(&time, 0).ok());
+        text.unwrap_or_else(|| tick.to_string())
+    }
+
+    /// The first tick that is not before the time in `text`, which is in the column's zone unless it names one.
+    pub fn tick_of_text(&self, text: &str) -> Result<i64> {
+        if !self.has_calendar() {
+            let number = text
+                .trim()
+                .parse()
+                .map_err(|_| error!(Type, "expected a number beside a time of {}, found '{text}'", self.data_type))?;
+            return self.tick_of_number(number);
+        }
+        let unreadable =
+            |_| error!(Value, "expected a time such as '2024-01-31' or '2024-01-31 09:30:00', found '{text}'");
+        let (time, side) = place_time(text.trim(), &self.data_type).map_err(unreadable)?;
+        Ok(self.ticks(&time)?[0].saturating_add((side == Ordering::Less).into()))
+    }
+
+    pub fn tick_of_number(&self, number: i64) -> Result<i64> {
+        match &self.data_type {
+            float if float.is_floating() => {
+                Ok(self.ticks(&(Arc::new(Float64Array::from(vec![number as f64])) as ArrayRef))?[0])
+            }
+            integer if integer.is_integer() => Ok(number),
+            other => bail!(
+                Type,
+                "expected a time such as '2024-01-31', or a share such as 0.8, beside {other}, found {number}"
+            ),
+        }
+    }
+
+    /// The seconds that the zone's clocks are ahead of UTC at a moment.
+    fn offset(&self, utc: &NaiveDateTime) -> i32 {
+        self.zone.map_or(0, |zone| zone.offset_from_utc_datetime(utc).fix().local_minus_utc())
+    }
+
+    fn utc(&self, tick: i64) -> Option<NaiveDateTime> {
+        let nanoseconds = i128::from(tick) * self.nanoseconds_in_a_tick();
+        let seconds = nanoseconds.div_euclid(NANOSECONDS).try_into().ok()?;
+        Some(DateTime::from_timestamp(seconds, nanoseconds.rem_euclid(NANOSECONDS) as u32)?.naive_utc())
+    }
+
+    /// What the zone's clocks show at a tick.
+    pub fn local(&self, tick: i64) -> Option<NaiveDateTime> {
+        let utc = self.utc(tick)?;
+        utc.checked_add_signed(TimeDelta::seconds(self.offset(&utc).into()))
+    }
+
+    /// The seconds from 1970 that the zone's clocks show at each tick.
+    pub fn local_seconds(&self, ticks: &[i64]) -> Vec<i64> {
+        let tick = self.nanoseconds_in_a_tick();
+        let (seconds_in_a_tick, ticks_in_a_second) = ((tick / NANOSECONDS) as i64, (NANOSECONDS / tick) as i64);
+        let mut seconds: Vec<i64> = match seconds_in_a_tick {
+            0 => ticks.iter().map(|tick| tick.div_euclid(ticks_in_a_second)).collect(),
+            _ => ticks.iter().map(|tick| tick.saturating_mul(seconds_in_a_tick)).collect(),
+        };
+        for second in seconds.iter_mut().filter(|_| self.has_zone()) {
+            *second += DateTime::from_timestamp(*second, 0).map_or(0, |utc| i64::from(self.offset(&utc.naive_utc())));
+        }
+        seconds
+    }
+
+    /// Whether the zone's clocks never show `local`, as when they are put forward.
+    pub fn skips(&self, local: &NaiveDateTime) -> bool {
+        self.zone.is_some_and(|zone| zone.offset_from_local_datetime(local).earliest().is_none())
+    }
+
+    /// Whether the zone's clocks were changed in the hour up to a tick.
+    pub fn was_just_changed(&self, tick: i64) -> bool {
+        let hour_before = |utc: NaiveDateTime| utc.checked_sub_signed(TimeDelta::hours(1));
+        self.has_zone()
+            && self
+                .utc(tick)
+                .is_some_and(|utc| hour_before(utc).is_some_and(|before| self.offset(&before) != self.offset(&utc)))
+    }
+
+    /// The tick at which the zone's clocks first show `local`, or would have if they had not been put forward.
+    pub fn tick(&self, local: &NaiveDateTime) -> Option<i64> {
+        let offset = match self.zone.map(|zone| zone.offset_from_local_datetime(local).earliest()) {
+            None => 0,
+            Some(Some(offset)) => offset.fix().local_minus_utc(),
+            Some(None) => self.offset(&local.checked_sub_signed(TimeDelta::days(1))?),
+        };
+        let utc = local.and_utc();
+        let nanoseconds =
+            i128::from(utc.timestamp() - i64::from(offset)) * NANOSECONDS + i128::from(utc.timestamp_subsec_nanos());
+        nanoseconds.div_euclid(self.nanoseconds_in_a_tick()).try_into().ok()
+    }
+}

@@ -1,0 +1,106 @@
+//! The time between the steps of a series, as a user writes it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::error::{Error, Result, bail, error};
+
+pub(super) const NANOSECONDS_IN_A_DAY: i128 = 86_400 * SECOND;
+const SECOND: i128 = 1_000_000_000;
+
+/// The time from one step of a series to the next.
+///
+/// As text it is a count and one of `s`, `min`, `h`, `d`, `w`, `mo`, `q` and `y`. Days and longer follow the
+/// calendar in the column's zone. An integer is for a column of integers.
+///
+/// ```
+/// let quarter: sheaf::Every = "3mo".parse()?;
+/// assert_eq!(quarter, "1q".parse()?);
+/// assert_eq!(sheaf::Every::from(5).to_string(), "5");
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Every(pub(super) Period);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Period {
+    Count(i64),
+    Nanoseconds(i128),
+    Days(i64),
+    Months(i64),
+}
+
+/// Each kind's units, from the largest.
+const UNITS: [(&str, Period); 11] = [
+    ("y", Period::Months(12)),
+    ("q", Period::Months(3)),
+    ("mo", Period::Months(1)),
+    ("w", Period::Days(7)),
+    ("d", Period::Days(1)),
+    ("h", Period::Nanoseconds(3600 * SECOND)),
+    ("min", Period::Nanoseconds(60 * SECOND)),
+    ("s", Period::Nanoseconds(SECOND)),
+    ("ms", Period::Nanoseconds(1_000_000)),
+    ("us", Period::Nanoseconds(1000)),
+    ("ns", Period::Nanoseconds(1)),
+];
+
+impl Every {
+    /// Whether it is for a column of integers.
+    pub(in crate::dataset) fn is_count(&self) -> bool {
+        matches!(self.0, Period::Count(_))
+    }
+}
+
+impl From<i64> for Every {
+    fn from(count: i64) -> Self {
+        Self(Period::Count(count))
+    }
+}
+
+impl FromStr for Every {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let unreadable =
+            || error!(Value, "every is a count and s, min, h, d, w, mo, q or y, such as '15min', but found '{text}'");
+        let unit = text.trim().trim_start_matches(|c: char| c.is_ascii_digit());
+        let digits = &text.trim()[..text.trim().len() - unit.len()];
+        if unit.is_empty() {
+            return digits.parse::<i64>().map(Self::from).map_err(|_| unreadable());
+        }
+        // pandas spells the start of a month "MS", which must not pass for milliseconds.
+        let is_named = |name: &str| unit.trim() == name || (name != "ms" && unit.trim().eq_ignore_ascii_case(name));
+        let (_, period) = UNITS.iter().find(|(name, _)| is_named(name)).ok_or_else(unreadable)?;
+        let count = i64::from(if digits.is_empty() { 1 } else { digits.parse::<u32>().map_err(|_| unreadable())? });
+        if count == 0 {
+            bail!(Value, "every must be above 0, but found '{text}'");
+        }
+        Ok(Self(match *period {
+            Period::Months(months) => Period::Months(months * count),
+            Period::Days(days) => Period::Days(days * count),
+            Period::Nanoseconds(nanoseconds) => Period::Nanoseconds(nanoseconds * i128::from(count)),
+            Period::Count(_) => Period::Count(count),
+        }))
+    }
+}
+
+/// In the largest unit that it is a whole number of.
+impl fmt::Display for Every {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, unit) in UNITS {
+            let (length, size) = match (self.0, unit) {
+                (Period::Count(count), _) => return write!(f, "{count}"),
+                (Period::Months(length), Period::Months(size)) | (Period::Days(length), Period::Days(size)) => {
+                    (i128::from(length), i128::from(size))
+                }
+                (Period::Nanoseconds(length), Period::Nanoseconds(size)) => (length, size),
+                _ => continue,
+            };
+            if length % size == 0 {
+                return write!(f, "{}{name}", length / size);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! The times at which the steps of a series lie, if none is missing.
+
+use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
+
+use super::clock::Clock;
+use super::every::{Every, NANOSECONDS_IN_A_DAY, Period};
+use crate::error::{Result, bail};
+
+/// `every` over a column. Each series starts it at its own first time.
+#[derive(Clone, PartialEq)]
+pub(in crate::dataset) struct Grid {
+    pub clock: Clock,
+    pub every: Every,
+    stride: Stride,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stride {
+    Ticks(u64),
+    /// In a zone, where days differ in length.
+    Days(u64),
+    Months(u64),
+}
+
+/// What places one series on a grid.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::dataset) struct Span {
+    pub first: i64,
+    pub last: i64,
+    /// The earliest time that tells the series' day of the month and time of day, or else the earliest of all.
+    typical: i64,
+    /// Whether no time tells them: each is a month's end, or follows a change of the clocks.
+    is_doubtful: bool,
+}
+
+impl Span {
+    pub fn between(first: i64, last: i64) -> Self {
+        Self { first, last, typical: first, is_doubtful: false }
+    }
+
+    pub fn ending_at(self, last: i64) -> Self {
+        Self { last, ..self }
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: Self) {
+        (self.first, self.last) = (self.first.min(other.first), self.last.max(other.last));
+        if (other.is_doubtful, other.typical) < (self.is_doubtful, self.typical) {
+            (self.is_doubtful, self.typical) = (other.is_doubtful, other.typical);
+        }
+    }
+
+    pub fn to_words(self) -> [u64; 4] {
+        [self.first as u64, self.last as u64, self.typical as u64, self.is_doubtful.into()]
+    }
+
+    pub fn from_words(&[first, last, typical, is_doubtful]: &[u64; 4]) -> Self {
+        Self { first: first as i64, last: last as i64, typical: typical as i64, is_doubtful: is_doubtful == 1 }
+    }
+}
+
+pub(super) fn is_month_end(date: NaiveDate) -> bool {
+    date.day() == u32::from(date.num_days_in_month())
+}
+
+pub(super) fn months_from_year_0(date: NaiveDate) -> i64 {
+    12 * i64::from(date.year()) + i64::from(date.month0())
+}
+
+impl Grid {
+    pub fn new(clock: Clock, every: Every) -> Result<Self> {
+        let data_type = clock.data_type();
+        let in_ticks = |nanoseconds: i128| match u64::try_from(nanoseconds / clock.nanoseconds_in_a_tick()) {
+            Ok(ticks) if nanoseconds % clock.nanoseconds_in_a_tick() == 0 => Ok(Stride::Ticks(ticks)),
+            _ => bail!(Value, "{data_type} cannot hold steps of every={every}"),
+        };
+        let stride = match every.0 {
+            _ if data_type.is_floating() => {
+                bail!(
+                    Type,
+                    "every needs dates, times or integers, found {data_type}; spec= can make whole numbers integers"
+                )
+            }
+            Period::Count(..=0) => bail!(Value, "every must be above 0, but found {every}"),
+            Period::Count(count) if data_type.is_integer() => Stride::Ticks(count as u64),
+            Period::Count(_) => bail!(
+                Type,
+                "every={every} has no unit, and the time is {data_type}; write it as '{every}d' or '{every}h'"
+            ),
+            _ if data_type.is_integer() => {
+                bail!(Type, "the time is {data_type}, so every is an integer, but found '{every}'")
+            }
+            Period::Nanoseconds(nanoseconds) => in_ticks(nanoseconds)?,
+            Period::Days(days) if clock.has_zone() => Stride::Days(days as u64),
+            Period::Days(days) => in_ticks(i128::from(days) * NANOSECONDS_IN_A_DAY)?,
+            Period::Months(months) if clock.has_calendar() => Stride::Months(months as u64),
+            Period::Months(_) => bail!(Type, "every={every} needs dates, found {data_type}"),
+        };
+        Ok(Self { clock, every, stride })
+    }
+
+    /// That of a series with this one time.
+    #[inline]
+    pub fn span_of(&self, tick: i64) -> Span {
+        let is_doubtful = match self.stride {
+            Stride::Ticks(_) => false,
+            Stride::Days(_) => self.clock.was_just_changed(tick),
+            Stride::Months(_) => {
+                self.clock.was_just_changed(tick)
+                    || self.clock.local(tick).is_some_and(|local| is_month_end(local.date()))
+            }
+        };
+        Span { is_doubtful, ..Span::between(tick, tick) }
+    }
+
+    pub fn over(&self, span: &Span) -> Result<SeriesGrid<'_>> {
+        let (mut start, mut day, mut time) = (NaiveDate::MIN, 1, NaiveTime::MIN);
+        if !matches!(self.stride, Stride::Ticks(_)) {
+            let local = |tick| self.clock.local(tick).ok_or_else(|| self.clock.out_of_range());
+            let typical = local(span.typical)?;
+            (start, time) = (local(span.first)?.date(), typical.time());
+            day = if is_month_end(typical.date()) { 31 } else { typical.day() };
+        }
+        Ok(SeriesGrid { grid: self, first: span.first, start, day, time })
+    }
+}
+
+/// The grid of one series. A position counts its steps from 0.
+pub(in crate::dataset) struct SeriesGrid<'a> {
+    grid: &'a Grid,
+    first: i64,
+    /// For strides of the calendar: the first step's date, the day in months that have it, and the time of day.
+    start: NaiveDate,
+    day: u32,
+    time: NaiveTime,
+}
+
+impl SeriesGrid<'_> {
+    fn date(&self, position: u64) -> Option<NaiveDate> {
+        match self.grid.stride {
+            Stride::Ticks(_) => None,
+            Stride::Days(days) => self.start.checked_add_days(Days::new(position.checked_mul(days)?)),
+            Stride::Months(months) => {
+                let later = Months::new(position.checked_mul(months)?.try_into().ok()?);
+                let month = self.start.with_day(1)?.checked_add_months(later)?;
+                month.with_day(self.day.min(month.num_days_in_month().into()))
+            }
+        }
+    }
+
+    /// The time of a step.
+    #[inline]
+    pub fn tick(&self, position: u64) -> Result<i64> {
+        let tick = match self.grid.stride {
+            Stride::Ticks(ticks) => {
+                position.checked_mul(ticks).and_then(|ticks| self.first.checked_add_unsigned(ticks))
+            }
+            _ => self.date(position).and_then(|date| self.grid.clock.tick(&date.and_time(self.time))),
+        };
+        tick.ok_or_else(|| self.grid.clock.out_of_range())
+    }
+
+    /// The position of a time that is not before the first, and whether it lies just there rather than between two.
+    #[inline]
+    pub fn position(&self, tick: i64) -> Result<(u64, bool)> {
+        if let Stride::Ticks(ticks) = self.grid.stride {
+            let distance = tick.abs_diff(self.first);
+            return Ok(if ticks == 1 { (distance, true) } else { (distance / ticks, distance.is_multiple_of(ticks)) });
+        }
+        let local = self.grid.clock.local(tick).ok_or_else(|| self.grid.clock.out_of_range())?;
+        let position = match self.grid.stride {
+            Stride::Months(months) => {
+                months_from_year_0(local.date()).abs_diff(months_from_year_0(self.start)) / months
+            }
+            Stride::Days(days) | Stride::Ticks(days) => (local.date() - self.start).num_days().unsigned_abs() / days,
+        };
+        let is_on_time = local.time() == self.time || self.grid.clock.skips(&local.date().and_time(self.time));
+        Ok((position, is_on_time && self.date(position) == Some(local.date())))
+    }
+
+    /// How many of the first `steps` steps lie before `tick`.
+    pub fn steps_before(&self, tick: i64, steps: u64) -> Result<u64> {
+        let (mut low, mut high) = (0, steps);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.tick(middle)? < tick { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+}

@@ -1,0 +1,61 @@
+//! The time axis of a series: how a column counts time, and the grid that `every` lays over it.
+
+mod clock;
+mod every;
+mod grid;
+#[cfg(feature = "cli")]
+pub(super) mod report;
+
+pub(super) use clock::{Clock, parse_times};
+pub use every::Every;
+pub(super) use grid::{Grid, Span};
+
+use arrow_array::RecordBatch;
+
+use super::Dataset;
+use super::nested::{Level, column, lifted_at};
+use super::scan::{DEFAULT_MEMORY, portions, scan};
+use crate::column::{Names, innermost, prune};
+use crate::error::{Result, bail};
+use crate::source::Table;
+
+impl Dataset {
+    /// The column of its series' times and how it counts, for a `step` that needs them.
+    pub(super) fn time_column(&self, step: &str) -> Result<(&Names, Clock)> {
+        let Some(series) = &self.outline().series else {
+            bail!(
+                Value,
+                "{step} needs series with a time: open the dataset with order_by=, and group_by= if it has several"
+            )
+        };
+        let Some(path) = &series.time else {
+            bail!(
+                Value,
+                "{step} needs the series' time: give order_by= one column, and neither drop nor change it before this step"
+            )
+        };
+        let field = lifted_at(self.outline().schema.fields(), path);
+        let clock = Clock::of(innermost(field.data_type()));
+        Ok((path, clock.map_err(|error| error.in_column(path.join(".")))?))
+    }
+
+    /// Gives `visit` each series' row and its times in order, without its history. A long series comes in stretches.
+    pub(super) fn scan_times(&self, mut visit: impl FnMut(usize, &[i64]) -> Result<()>) -> Result<()> {
+        let (path, clock) = self.time_column("this step")?;
+        let wanted = prune(&self.outline().schema, std::slice::from_ref(path));
+        let table = self.stretches(self.pieces(&wanted, false)?)?;
+        table.settle(&wanted, DEFAULT_MEMORY)?;
+        let read = |first: u64, chunk: &RecordBatch| {
+            let level = Level::of(&column(chunk, path)?).expect("the time of a series is a list");
+            Ok((first, level.lengths().collect::<Vec<_>>(), clock.ticks(&level.shown_items()?)?))
+        };
+        scan(&table, &wanted, &portions(&table, &wanted), read, |(first, lengths, ticks)| {
+            let mut start = 0;
+            for (index, length) in (first..).zip(lengths) {
+                visit(table.row_of(index) as usize, &ticks[start..start + length])?;
+                start += length;
+            }
+            Ok(())
+        })
+    }
+}

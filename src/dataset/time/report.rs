@@ -1,0 +1,126 @@
+//! What `sheaf inspect` tells of the series' times.
+
+use std::collections::BTreeMap;
+
+use chrono::Datelike;
+
+use super::every::Period;
+use super::grid::{is_month_end, months_from_year_0};
+use super::{Clock, Every, Grid, Span};
+use crate::dataset::Dataset;
+use crate::error::Result;
+use crate::memory::Threads;
+
+/// Irregular times have as many distances as steps, and only the first this many are counted.
+const MOST_DISTANCES: usize = 10_000;
+
+#[derive(Default)]
+pub(crate) struct TimeReport {
+    pub column: String,
+    /// The commonest time from a step to the next.
+    pub usual_step: Option<Every>,
+    pub gaps: u64,
+    pub missing_steps: u64,
+    pub series_with_gaps: u64,
+    /// The steps with the time of the one before.
+    pub duplicates: u64,
+    pub off_grid: u64,
+    /// The earliest and the latest of each.
+    pub starts: [String; 2],
+    pub ends: [String; 2],
+}
+
+/// The time from one step to a later one, in the largest unit of the calendar that fits.
+fn distance(clock: &Clock, from: i64, to: i64) -> Option<Every> {
+    if clock.data_type().is_floating() {
+        return None;
+    }
+    if clock.data_type().is_integer() {
+        return Some(to.checked_sub(from)?.into());
+    }
+    let locals = clock.has_calendar().then(|| clock.local(from).zip(clock.local(to))).flatten();
+    Some(Every(match locals.filter(|(from, to)| from.time() == to.time() && from.date() != to.date()) {
+        Some((from, to)) if from.day() == to.day() || (is_month_end(from.date()) && is_month_end(to.date())) => {
+            Period::Months(months_from_year_0(to.date()) - months_from_year_0(from.date()))
+        }
+        Some((from, to)) => Period::Days((to.date() - from.date()).num_days()),
+        None => Period::Nanoseconds(i128::from(to.abs_diff(from)) * clock.nanoseconds_in_a_tick()),
+    }))
+}
+
+impl Dataset {
+    /// None unless it has series whose time is a date or a number.
+    pub(crate) fn time_report(&self) -> Result<Option<TimeReport>> {
+        let Ok((path, clock)) = self.time_column("") else { return Ok(None) };
+        Threads::shared().run(|| {
+            let mut report = TimeReport { column: path.join("."), ..TimeReport::default() };
+            // Text that sorts well need not spell times, and then there is nothing to tell.
+            let Ok(spans) = self.survey_steps(&clock, &mut report) else { return Ok(None) };
+            let ends = |end: fn(&Span) -> i64| {
+                Some([spans.iter().map(end).min()?, spans.iter().map(end).max()?].map(|tick| clock.show(tick)))
+            };
+            let Some((starts, ends)) = ends(|span| span.first).zip(ends(|span| span.last)) else { return Ok(None) };
+            (report.starts, report.ends) = (starts, ends);
+            if let Some(every) = report.usual_step {
+                self.count_gaps(&Grid::new(clock, every)?, &mut report)?;
+            }
+            Ok(Some(report))
+        })
+    }
+
+    /// Finds the usual step and the duplicates, and gives each series' first and last time.
+    fn survey_steps(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<Span>> {
+        let (mut spans, mut distances) = (Vec::<Span>::new(), BTreeMap::<Every, u64>::new());
+        self.scan_times(|row, ticks| {
+            for &tick in ticks {
+                let Some(span) = spans.get_mut(row) else {
+                    spans.push(Span::between(tick, tick));
+                    continue;
+                };
+                let before = std::mem::replace(&mut span.last, tick);
+                report.duplicates += u64::from(before == tick);
+                let found = (before != tick).then(|| distance(clock, before, tick)).flatten();
+                if let Some(every) =
+                    found.filter(|every| distances.len() < MOST_DISTANCES || distances.contains_key(every))
+                {
+                    *distances.entry(every).or_default() += 1;
+                }
+            }
+            Ok(())
+        })?;
+        report.usual_step = distances.into_iter().rev().max_by_key(|(_, count)| *count).map(|(every, _)| every);
+        Ok(spans)
+    }
+
+    fn count_gaps(&self, grid: &Grid, report: &mut TimeReport) -> Result<()> {
+        let mut spans: Vec<Span> = Vec::new();
+        self.scan_times(|row, ticks| {
+            for span in ticks.iter().map(|&tick| grid.span_of(tick)) {
+                match spans.get_mut(row) {
+                    Some(known) => known.merge(span),
+                    None => spans.push(span),
+                }
+            }
+            Ok(())
+        })?;
+        // The series that is being read, its latest position, and whether it has had a gap.
+        let mut open = (0, 0, false);
+        self.scan_times(|row, ticks| {
+            let own = grid.over(&spans[row])?;
+            if open.0 != row {
+                open = (row, 0, false);
+            }
+            for &tick in ticks {
+                let (position, is_exact) = own.position(tick)?;
+                report.off_grid += u64::from(!is_exact);
+                if position > open.1 + 1 {
+                    report.gaps += 1;
+                    report.missing_steps += position - open.1 - 1;
+                    report.series_with_gaps += u64::from(!std::mem::replace(&mut open.2, true));
+                }
+                open.1 = position;
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,234 @@
+//! The values that a column's codes stand for.
+
+mod coder;
+mod coding;
+mod json;
+
+use std::sync::Arc;
+
+use ahash::AHashSet;
+use arrow_schema::DataType;
+
+pub(super) use coder::Coder;
+pub(super) use coding::Coding;
+
+use crate::error::{Result, bail};
+
+/// One value of a [`Vocabulary`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Word {
+    /// A value of an integer column.
+    Int(i128),
+    /// A value of a text column.
+    Text(String),
+}
+
+impl From<&str> for Word {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Word {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<i64> for Word {
+    fn from(value: i64) -> Self {
+        Self::Int(value.into())
+    }
+}
+
+impl std::fmt::Display for Word {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Int(value) => write!(f, "{value}"),
+            Self::Text(text) => write!(f, "'{text}'"),
+        }
+    }
+}
+
+/// The values that a column's `int64` codes stand for.
+///
+/// The values have the codes from `reserved` on, and any buckets have those that follow.
+///
+/// ```
+/// // Padding is 0, any other colour 1, red 2 and blue 3.
+/// let colours = sheaf::Vocabulary::new(["red", "blue"]).reserved(2).unknown(1);
+/// assert_eq!(colours.encode(&[Some("blue".into()), Some("green".into())])?, [Some(3), Some(1)]);
+/// assert_eq!((colours.decode(2), colours.size()), (Some(&"red".into()), Some(4)));
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Vocabulary {
+    values: Option<Arc<[Word]>>,
+    counts: Option<Arc<[u64]>>,
+    reserved: u32,
+    unknown: Option<i64>,
+    buckets: u32,
+    min_count: u64,
+    max_size: Option<usize>,
+}
+
+/// Vocabularies are equal if they give the same codes, whatever their counts.
+impl PartialEq for Vocabulary {
+    fn eq(&self, other: &Self) -> bool {
+        self.options() == other.options() && self.values == other.values
+    }
+}
+
+impl Eq for Vocabulary {}
+
+impl std::hash::Hash for Vocabulary {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.options(), &self.values).hash(state);
+    }
+}
+
+impl Vocabulary {
+    /// These values, in the order of their codes.
+    pub fn new(values: impl IntoIterator<Item = impl Into<Word>>) -> Self {
+        Self { values: Some(values.into_iter().map(Into::into).collect()), ..Self::auto() }
+    }
+
+    /// The sorted distinct values of the rows kept.
+    pub fn auto() -> Self {
+        Self { values: None, counts: None, reserved: 0, unknown: None, buckets: 0, min_count: 1, max_size: None }
+    }
+
+    /// The code of the first value.
+    pub fn reserved(self, reserved: u32) -> Self {
+        Self { reserved, ..self }
+    }
+
+    /// The code of a null and, unless there are buckets, of any other value. Without one, such a value is an error.
+    pub fn unknown(self, code: i64) -> Self {
+        Self { unknown: Some(code), ..self }
+    }
+
+    /// Hashes any other value into this many codes, which follow those of the values.
+    ///
+    /// The hash is XXH64 with the seed 0, of the text's UTF-8 or of the integer's eight bytes, least first.
+    pub fn buckets(self, buckets: u32) -> Self {
+        Self { buckets, ..self }
+    }
+
+    /// For [`Self::auto`]: keeps only the values that come at least this often.
+    pub fn min_count(self, min_count: u64) -> Self {
+        Self { min_count, ..self }
+    }
+
+    /// For [`Self::auto`]: keeps only this many values, the most frequent. A tie goes to the lesser value.
+    pub fn max_size(self, max_size: usize) -> Self {
+        Self { max_size: Some(max_size), ..self }
+    }
+
+    /// For the binding: how often each value came.
+    #[doc(hidden)]
+    pub fn with_counts(self, counts: Vec<u64>) -> Self {
+        Self { counts: Some(counts.into()), ..self }
+    }
+
+    /// Its values, unless they are yet to be found.
+    pub fn values(&self) -> Option<&[Word]> {
+        self.values.as_deref()
+    }
+
+    /// How often each value came, if they were found in data.
+    pub fn counts(&self) -> Option<&[u64]> {
+        self.counts.as_deref()
+    }
+
+    /// What [`Self::reserved`] set.
+    pub fn first_code(&self) -> u32 {
+        self.reserved
+    }
+
+    /// What [`Self::unknown`] set.
+    pub fn unknown_code(&self) -> Option<i64> {
+        self.unknown
+    }
+
+    /// What [`Self::buckets`] set.
+    pub fn bucket_count(&self) -> u32 {
+        self.buckets
+    }
+
+    /// What [`Self::min_count`] and [`Self::max_size`] set, until its values are found.
+    pub fn limits(&self) -> (u64, Option<usize>) {
+        (self.min_count, self.max_size)
+    }
+
+    /// The rows that an embedding needs: one more than the greatest code. None until its values are found.
+    pub fn size(&self) -> Option<u64> {
+        let coded = u64::from(self.reserved) + self.values()?.len() as u64 + u64::from(self.buckets);
+        Some(coded.max(self.unknown.and_then(|code| u64::try_from(code).ok()).map_or(0, |code| code + 1)))
+    }
+
+    /// The code of each value, as a dataset gives it. A null has none, unless there is an unknown code.
+    pub fn encode(&self, values: &[Option<Word>]) -> Result<Vec<Option<i64>>> {
+        let Some(own) = self.values() else {
+            bail!(Type, "an 'auto' vocabulary has no values of its own; a dataset's vocabulary has them")
+        };
+        let coder = Coder::new(self);
+        let code = |word: &Option<Word>| match (word, own.first()) {
+            (Some(word), Some(first)) if word.is_text() != first.is_text() => {
+                bail!(Type, "expected a value such as {first}, found {word}")
+            }
+            (Some(word), _) => coder.code_of(word).map(Some),
+            (None, _) => Ok(self.unknown),
+        };
+        values.iter().map(code).collect()
+    }
+
+    /// The value of a code. A reserved code, an unknown one and a bucket have none.
+    pub fn decode(&self, code: i64) -> Option<&Word> {
+        self.values()?.get(usize::try_from(code.checked_sub(self.reserved.into())?).ok()?)
+    }
+
+    pub(super) fn without_counts(self) -> Self {
+        Self { counts: None, ..self }
+    }
+
+    fn options(&self) -> (u32, Option<i64>, u32, u64, Option<usize>) {
+        (self.reserved, self.unknown, self.buckets, self.min_count, self.max_size)
+    }
+
+    /// The same with the values that it keeps of those `counted`, which are sorted.
+    fn filled(&self, mut counted: Vec<(Word, u64)>) -> Self {
+        counted.retain(|(_, count)| *count >= self.min_count);
+        if let Some(most) = self.max_size.filter(|&most| most < counted.len()) {
+            counted.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+            counted.truncate(most);
+            counted.sort_unstable();
+        }
+        let (values, counts): (Vec<Word>, Vec<u64>) = counted.into_iter().unzip();
+        Self { values: Some(values.into()), counts: Some(counts.into()), min_count: 1, max_size: None, ..*self }
+    }
+
+    /// Checks that it suits a column whose values are of the type `leaf`.
+    pub(super) fn check(&self, leaf: &DataType) -> Result<()> {
+        if !leaf.is_string() && !leaf.is_integer() && !leaf.is_null() {
+            bail!(Type, "a vocabulary is for text or integers, found {leaf}");
+        }
+        if self.values.is_some() && (self.min_count > 1 || self.max_size.is_some()) {
+            bail!(
+                Value,
+                "min_count and max_size choose among the values of an 'auto' vocabulary, and this lists its own"
+            );
+        }
+        let mut seen = AHashSet::new();
+        for word in self.values().unwrap_or_default() {
+            if !leaf.is_null() && word.is_text() != leaf.is_string() {
+                bail!(Type, "the vocabulary has {word}, but the column holds {leaf}");
+            }
+            if !seen.insert(word) {
+                bail!(Value, "the vocabulary has {word} twice");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,145 @@
+//! Cuts series that are too long for a pool into stretches, which overlap by the reach of a window.
+
+use std::sync::Arc;
+
+use super::{Stock, Survey, check_has_no_series};
+use crate::collate::Chunks;
+use crate::dataset::{Stretch, portions, scan};
+use crate::error::{Result, error};
+use crate::layout::{Anchors, Form, Layout, Options, Pad, Sample, Windows};
+use crate::plan::{Candidates, StretchAnchors};
+use crate::source::Table;
+
+/// As many as a pool has pieces, so that it is as well shuffled.
+const STRETCHES_IN_A_POOL: u64 = 64;
+
+impl Stock {
+    /// The windows, if a series is larger than a pool. Without windows that is an error.
+    pub(super) fn windows_over_long_series(&self) -> Result<Option<&Windows>> {
+        if !self.data.is_grouped() {
+            return Ok(None);
+        }
+        let (memory, timelines) = (self.memory, self.data.timelines()?);
+        let has_windows = self.layout.anchors().is_some();
+        let own_share = |(row, bytes): (usize, u64)| {
+            let (steps, all) = (
+                timelines.lengths[row] - if has_windows { 0 } else { timelines.history_of(row) },
+                timelines.lengths[row],
+            );
+            (row as u64, steps, (u128::from(bytes) * u128::from(steps) / u128::from(all)) as u64)
+        };
+        let mut sizes = self.data.series_bytes(&self.layout.wanted)?.into_iter().enumerate().map(own_share);
+        let Some((row, steps, bytes)) = sizes.find(|(.., bytes)| *bytes > memory / 2) else { return Ok(None) };
+        let obstacle = match self.windows_to_cut() {
+            Ok(windows) => return Ok(Some(windows)),
+            Err(obstacle) => obstacle,
+        };
+        let name = self.data.name_group(row)?;
+        let group = if name.is_empty() { "the series".to_owned() } else { format!("the group {name}") };
+        let error = error!(
+            Limit,
+            "{group} has {steps} rows of {bytes} bytes in all, and a pool holds half of memory={memory}; \
+             raise memory to {} or more, or {obstacle}",
+            2 * bytes
+        );
+        Err(self.data.table()?.locate(row, error))
+    }
+
+    /// The windows, if their series can be read in stretches, or else what would allow that.
+    fn windows_to_cut(&self) -> Result<&Windows, &'static str> {
+        let Form::Windows(windows) = &self.layout.form else { return Err("keep fewer columns") };
+        for column in &self.layout.columns {
+            let path = &self.layout.readings[column.reading].leaf.names;
+            match column.time_axis() {
+                Some(0) if self.data.can_be_cut_at(path) => {}
+                None if !self.data.has_steps_at(path) => {}
+                Some(0) => return Err("make its lists with map before grouping, so that it can be read in stretches"),
+                _ => return Err("leave out keep and time_axis, so that it can be read in stretches"),
+            }
+        }
+        match self.data.is_drawn() && windows.anchors.total.is_none() {
+            true => Err("draw with Windows(sample='random', total=n), so that it can be read in stretches"),
+            false => Ok(windows),
+        }
+    }
+
+    /// The survey of a table whose rows each have what some anchors of one series need.
+    pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<Survey> {
+        let (anchors, timelines) = (&windows.anchors, self.data.timelines()?);
+        let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
+        let (before, after) = reach(windows);
+        let (mut stretches, mut all) = (Vec::new(), Vec::new());
+        for (row, bytes) in self.data.series_bytes(&self.layout.wanted)?.into_iter().enumerate() {
+            let (length, own) =
+                (u64::from(timelines.lengths[row]), anchors.candidates(ends[row], timelines.history_of(row)));
+            let steps_in = |size: u64| {
+                (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
+            };
+            // Long beside its overlap, unless a pool would then hold too few.
+            let least = (before + after).saturating_mul(4).min(steps_in(self.memory / 16));
+            let steps = steps_in(self.memory / 2 / STRETCHES_IN_A_POOL).max(least);
+            let each = (steps / anchors.stride as u64).clamp(1, own.count.max(1).into()) as u32;
+            for skipped in (0..own.count).step_by(each as usize) {
+                let count = each.min(own.count - skipped);
+                let anchor = |index: u32| u64::from(own.first) + u64::from(index) * anchors.stride as u64;
+                let start = anchor(skipped).saturating_sub(before) as u32;
+                let end =
+                    (anchor(skipped + count - 1) + after).saturating_add(anchors.holdout as u64).min(length) as u32;
+                let candidates = Candidates { first: anchor(skipped) as u32 - start, count };
+                stretches.push(Stretch { row: row as u64, steps: start..end });
+                all.push(StretchAnchors {
+                    candidates,
+                    offset: start,
+                    series: row as u64,
+                    before: skipped,
+                    all: own.count,
+                });
+            }
+        }
+        if all.is_empty() {
+            let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
+            check_has_no_series(anchors, &ends, self.data.has_history(), &path)?;
+        }
+        let survey = Survey::of(Arc::new(self.data.stretches(stretches)?), &self.layout, self.memory);
+        Ok(Survey { streamed: true, stretches: Some(all.into()), ..survey })
+    }
+
+    /// The step after each series' last real value in the first span, from a pass over that column in stretches.
+    fn next_anchors(&self, windows: &Windows) -> Result<Arc<[u32]>> {
+        let first = &self.layout.readings[self.layout.columns[0].reading];
+        let only_first = Windows::new().span(first.leaf.names.clone(), [0]).sample(Sample::Next);
+        let options = Options {
+            padding: Pad::new().mask_nan(first.mask_nan).into(),
+            form: Form::Windows(only_first),
+            ..Options::default()
+        };
+        let layout =
+            Layout::new(&crate::column::prune(&self.data.schema(), std::slice::from_ref(&first.leaf.names)), &options)?;
+        let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.data.timelines()?.lengths);
+        // With the history, whose last real value may be the one before the anchor.
+        let mut pieces = self.data.pieces(&layout.wanted, true)?;
+        for Stretch { row, steps } in &mut pieces {
+            steps.end = steps.end.min((lengths[*row as usize] as usize).saturating_sub(holdout) as u32);
+        }
+        pieces.retain(|piece| !piece.steps.is_empty());
+        let (table, mut anchors) = (self.data.stretches(pieces.clone())?, vec![0; lengths.len()]);
+        table.settle(&layout.wanted, self.memory)?;
+        let measure = |first, chunk: &_| {
+            Ok((first as usize, Chunks::new(&layout, std::slice::from_ref(chunk))?.lengths(&layout)))
+        };
+        scan(&table, &layout.wanted, &portions(&table, &layout.wanted), measure, |(first, found)| {
+            for (piece, anchor) in pieces[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
+                anchors[piece.row as usize] = piece.steps.start + anchor;
+            }
+            Ok(())
+        })?;
+        Ok(anchors.into())
+    }
+}
+
+/// The steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
+fn reach(windows: &Windows) -> (u64, u64) {
+    let runs = || windows.spans.iter().flat_map(|span| &span.offsets.runs);
+    let furthest = |distances: &mut dyn Iterator<Item = i64>| distances.fold(1, i64::max) as u64;
+    (furthest(&mut runs().map(|run| -run.start)), furthest(&mut runs().map(|run| run.end)))
+}
