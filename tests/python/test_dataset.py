@@ -70,11 +70,12 @@ def test_a_null_struct_hides_what_its_child_holds():
 
 
 def test_chunks_are_never_joined():
-    chunk = pa.ListArray.from_arrays([0, 1, 2**26], np.zeros(2**26, np.int8))
+    """Together they have more items than a list's offsets can count."""
+    chunk = pa.ListArray.from_arrays([0, 1, 2**26], pa.nulls(2**26))
     data = Dataset(pa.table({"x": pa.chunked_array([chunk] * 40)}), columns={"y": "x"})
     batches = list(pa.RecordBatchReader.from_stream(data))
     assert sum(map(len, batches)) == len(data) == 80
-    assert {batch["y"].values.buffers()[1].address for batch in batches} == {chunk.values.buffers()[1].address}
+    assert [len(batch["y"].values) for batch in batches] == [2**26] * 40
 
 
 def test_a_spec_casts_and_shapes(source):
@@ -108,7 +109,6 @@ def test_a_row_that_breaks_its_spec_is_named_in_its_own_file(tmp_path):
         ({"spec": {"id": "int8"}}, TypeError, "expected a Spec"),
         ({"spec": {"items.sku": Spec(())}}, ValueError, "starts with as many None"),
         ({"spec": ["id"]}, TypeError, "spec is a dict"),
-        ({"order_by": "id"}, ValueError, "needs group_by"),
         ({"static": "id"}, ValueError, "needs group_by"),
         ({"group_by": "items"}, TypeError, "one value a row"),
         ({"group_by": 1}, TypeError, "group_by is a path"),

@@ -1,0 +1,138 @@
+"""Files that cells name by their paths, under a root on a disk, in a bucket, on a web server or on the Hub."""
+
+import io
+import os
+from urllib.parse import quote
+
+import pyarrow.parquet as pq
+import pytest
+import sheaf
+from hub import Hub
+from PIL import Image
+from servers import S3, Web, parquet, serving
+
+KEYS = {"key": "dummy-key", "secret": "dummy-secret"}
+
+
+def picture(shade):
+    file = io.BytesIO()
+    Image.new("L", (2, 2), shade).save(file, "PNG")
+    return file.getvalue()
+
+
+PICTURES = {"data/a.png": picture(1), "data/c++ #1/50% é.png": picture(2), "database/b.png": picture(9)}
+
+
+def shades(data, **options):
+    [batch] = sheaf.Loader(data, 1000, decode={"x": sheaf.Image(mode="gray", **options)})
+    return batch["x"][:, 0, 0, 0].tolist()
+
+
+def save(folder, files):
+    for name, contents in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(contents)
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    with serving(monkeypatch) as start:
+        yield start
+
+
+@pytest.fixture(params=["disk", "s3", "web", "hub"])
+def dataset_of(request, serve, tmp_path, monkeypatch):
+    """A function that stores a table of paths beside the pictures. In a path, {top} is the folder above theirs."""
+    files, options = {}, {}
+    if request.param == "disk":
+        top = str(tmp_path)
+    elif request.param == "s3":
+        top, options = "s3://bucket", {"endpoint": serve(S3, files), **KEYS}
+    elif request.param == "web":
+        top = serve(Web, files)
+    else:
+        top, hub = "hf://datasets/owner/name", Hub(serve)
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+
+    def store(paths):
+        stored = PICTURES | {"data/rows.parquet": parquet([path.format(top=top) for path in paths])}
+        if request.param == "disk":
+            save(tmp_path, stored)
+        elif request.param == "hub":
+            hub.commit(stored)
+        else:
+            files.update({"/" + quote(k, "/+") if request.param == "web" else k: v for k, v in stored.items()})
+        data = sheaf.Dataset(f"{top}/data/rows.parquet", storage_options=options)
+        if request.param == "hub":
+            hub.commit({})
+        return data
+
+    store.top = top
+    return store
+
+
+def test_paths_are_found_beside_the_dataset(dataset_of):
+    paths = ["a.png", "c++ #1/50% é.png", "./c++ #1/../a.png", "{top}/data/a.png"]
+    assert shades(dataset_of(paths)) == [1, 2, 1, 1]
+
+
+@pytest.mark.parametrize("path", ["../database/b.png", "x/../../database/b.png", "{top}/database/b.png", "/b.png"])
+def test_a_path_that_leads_outside_is_refused(dataset_of, path):
+    with pytest.raises(ValueError, match=r"rows\.parquet.*row 1.*b\.png.*outside"):
+        shades(dataset_of(["a.png", path]))
+
+
+def test_a_missing_file_is_named(dataset_of):
+    with pytest.raises(FileNotFoundError, match=r"row 1.*data/other\.png"):
+        shades(dataset_of(["a.png", "other.png"]))
+
+
+def test_each_remote_file_costs_one_request(serve):
+    asked = []
+
+    class Noting(Web):
+        def do_GET(self):
+            asked.append((self.command, self.path))
+            super().do_GET()
+
+    url = serve(Noting, {f"/p/{shade}.png": picture(shade) for shade in range(40)})
+    assert shades({"x": [f"{shade}.png" for shade in range(40)]}, root=f"{url}/p/") == list(range(40))
+    assert sorted(asked) == sorted(("GET", f"/p/{shade}.png") for shade in range(40))
+
+
+@pytest.mark.parametrize("path", ["{url}/p/%2e%2e/b.png", "{url}/p/..%2Fb.png", "{other}/p/b.png", ".\n./b.png"])
+def test_no_spelling_leaves_a_root_on_the_web(serve, path):
+    class Generous(Web):
+        def do_GET(self):
+            self.reply(200, picture(9))
+
+    url, other = serve(Generous, {}), serve(Generous, {})
+    with pytest.raises(ValueError, match=r"outside|line break"):
+        shades({"x": [path.format(url=url, other=other)]}, root=f"{url}/p")
+
+
+def test_data_in_memory_needs_a_root(tmp_path):
+    save(tmp_path, PICTURES)
+    with pytest.raises(ValueError, match="root="):
+        shades({"x": [str(tmp_path / "data/a.png")]})
+    assert shades({"x": [str(tmp_path / "data/a.png"), "database/b.png"]}, root=tmp_path) == [1, 9]
+
+
+def test_a_link_may_not_lead_outside_and_a_pipe_is_no_file(tmp_path):
+    save(tmp_path, PICTURES)
+    (tmp_path / "data/in.png").symlink_to("a.png")
+    (tmp_path / "data/out.png").symlink_to("../database/b.png")
+    os.mkfifo(tmp_path / "data/pipe.png")
+    assert shades({"x": ["in.png"]}, root=tmp_path / "data") == [1]
+    for name, message in [("out.png", "link that leads outside"), ("pipe.png", "pipe")]:
+        with pytest.raises(ValueError, match=message):
+            shades({"x": [name]}, root=tmp_path / "data")
+
+
+def test_a_download_by_the_hubs_client_is_read_through_its_links(serve, tmp_path):
+    client, hub = pytest.importorskip("huggingface_hub"), Hub(serve)
+    hub.commit(PICTURES | {"data/rows.parquet": parquet(["a.png"])})
+    options = {"repo_type": "dataset", "cache_dir": tmp_path, "endpoint": hub.url, "token": False}
+    paths = [client.hf_hub_download("owner/name", f"data/{name}", **options) for name in ("a.png", "rows.parquet")]
+    assert os.path.islink(paths[0]) and pq.read_table(paths[1]).num_rows == 1
+    assert shades(sheaf.Dataset(paths[1])) == [1]
