@@ -17,6 +17,7 @@ pub(crate) use headroom::{check_available, reserve};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
+pub(crate) use region::ALIGNMENT;
 pub(crate) use threads::{PerProcess, Threads};
 
 use arrow::datatypes::ArrowNativeType;

@@ -10,7 +10,7 @@ use super::headroom::{check_available, refused};
 use crate::error::Result;
 
 /// A cache line, and what JAX needs to take memory without a copy.
-pub(super) const ALIGNMENT: usize = 64;
+pub(crate) const ALIGNMENT: usize = 64;
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
 const SLAB_BYTES: usize = 2 * HUGE_PAGE;

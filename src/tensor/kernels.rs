@@ -1,7 +1,7 @@
 //! Runs Arrow's `take` and `filter` over a tensor's bytes, as rows of fixed-size binary or as numbers.
 //!
-//! A kernel allocates its own result, and aborts if it cannot. So each call makes one small piece, which is copied to
-//! its place while it is still in the cache. The pieces of a large result are made in parallel.
+//! A kernel allocates its own result, and aborts if it cannot. So a large result is made of small pieces, in parallel,
+//! each of which is copied to its place while it is still in the cache.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -12,16 +12,18 @@ use arrow::compute::{filter, take};
 use arrow_array::{Array, BooleanArray, FixedSizeBinaryArray, Int64Array};
 use rayon::prelude::*;
 
-use super::Tensor;
+use super::{DType, Tensor, byte_size};
 use crate::error::Result;
-use crate::memory::{Block, Threads};
+use crate::memory::{Block, Threads, check_available};
 
-/// About the size of one call's result.
-pub(super) const PIECE_BYTES: usize = 32 << 10;
+/// A wider row is one long copy, to which `take` adds nothing but a second one.
+pub(super) const MAX_ROW_BYTES: usize = 2 << 10;
+/// About the size of one piece of a result.
+const PIECE_BYTES: usize = 128 << 10;
 /// The elements that one call of `filter` looks at: a whole number of its mask's words.
 const FILTERED_ELEMENTS: usize = 32 << 10;
 /// From this many bytes on, threads save more than it costs to wake them.
-const MIN_PARALLEL_BYTES: usize = 1 << 20;
+const MIN_PARALLEL_BYTES: usize = 16 << 20;
 
 /// Bytes seen as rows of one width.
 pub(super) struct Rows<'a> {
@@ -30,7 +32,7 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// The whole rows in `source`. `width` is from 1 to [`PIECE_BYTES`].
+    /// The whole rows in `source`. `width` is from 1 to [`MAX_ROW_BYTES`].
     pub fn new(source: &'a [u8], width: usize) -> Self {
         let source = &source[..source.len() / width * width];
         // SAFETY: the array lives no longer than the borrow, and `take` gives only copies of its bytes.
@@ -38,16 +40,35 @@ impl<'a> Rows<'a> {
         Self { array: FixedSizeBinaryArray::new(width as i32, bytes, None), source: std::marker::PhantomData }
     }
 
+    /// The rows at `positions`, which are in range, as a tensor of `shape`.
+    pub fn tensor_at(&self, positions: &ScalarBuffer<i64>, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let bytes = byte_size(dtype, shape)?;
+        if bytes < MIN_PARALLEL_BYTES {
+            check_available(bytes)?;
+            let data = self.take(positions.clone())?;
+            // Rust promises bytes no alignment, though every usual allocator gives it.
+            if let Ok(tensor) = Tensor::from_buffer(dtype, shape, data) {
+                return Ok(Tensor { is_own: true, ..tensor });
+            }
+        }
+        let mut block = Block::recycled(bytes)?;
+        self.copy_to(positions, &mut block)?;
+        Tensor::from_block(dtype, shape, block)
+    }
+
     /// Fills `target` with the rows at `positions`, which are in range.
-    pub fn take(&self, positions: &ScalarBuffer<i64>, target: &mut [u8]) -> Result<()> {
+    pub fn copy_to(&self, positions: &ScalarBuffer<i64>, target: &mut [u8]) -> Result<()> {
         let width = self.array.value_length() as usize;
         let (rows, bytes) = (PIECE_BYTES / width, target.len());
         let pieces = target.chunks_mut(rows * width).zip((0..).step_by(rows)).collect();
         for_each(pieces, bytes, |(piece, first): (&mut [u8], usize)| {
-            let positions = Int64Array::new(positions.slice(first, piece.len() / width), None);
-            piece.copy_from_slice(take(&self.array, &positions, None)?.as_fixed_size_binary().value_data());
+            piece.copy_from_slice(&self.take(positions.slice(first, piece.len() / width))?);
             Ok(())
         })
+    }
+
+    fn take(&self, positions: ScalarBuffer<i64>) -> Result<Buffer> {
+        Ok(take(&self.array, &Int64Array::new(positions, None), None)?.as_fixed_size_binary().values().clone())
     }
 }
 
@@ -71,7 +92,7 @@ pub(super) fn filtered(source: &Tensor, mask: &BooleanBuffer) -> Result<Tensor> 
 }
 
 /// Does `work` on each piece of a result of `bytes`, in parallel if that is large.
-pub(super) fn for_each<T: Send>(pieces: Vec<T>, bytes: usize, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
+fn for_each<T: Send>(pieces: Vec<T>, bytes: usize, work: impl Fn(T) -> Result<()> + Sync) -> Result<()> {
     match bytes < MIN_PARALLEL_BYTES {
         true => pieces.into_iter().try_for_each(work),
         false => Threads::shared().run(|| pieces.into_par_iter().try_for_each(&work)),

@@ -22,7 +22,7 @@ pub(crate) use index::Mask;
 pub(crate) use selector::Selector;
 
 use crate::error::{Result, bail};
-use crate::memory::Block;
+use crate::memory::{ALIGNMENT, Block};
 
 /// An immutable N-dimensional array in row-major order. Clones share their memory.
 ///
@@ -37,8 +37,8 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     data: Buffer,
-    /// Whether `data` lies in a [`Block`], rather than in memory that has another owner.
-    in_block: bool,
+    /// Whether `data` was made for a tensor, rather than being memory that has another owner.
+    is_own: bool,
 }
 
 /// Equal in dtype, in shape and bit for bit.
@@ -70,7 +70,7 @@ impl Tensor {
 
     /// A tensor of freshly written bytes. Unlike [`Self::from_buffer`]'s, it reaches Python with no copy.
     pub(crate) fn from_block(dtype: DType, shape: impl Into<Vec<usize>>, block: Block) -> Result<Self> {
-        Ok(Self { in_block: true, ..Self::from_buffer(dtype, shape, block.freeze())? })
+        Ok(Self { is_own: true, ..Self::from_buffer(dtype, shape, block.freeze())? })
     }
 
     /// A tensor with one value everywhere, which must fit `dtype`.
@@ -92,7 +92,7 @@ impl Tensor {
         if data.as_ptr().align_offset(dtype.width()) != 0 {
             bail!(Value, "the bytes of a tensor of {dtype} must be aligned to {}", dtype.width());
         }
-        Ok(Self { dtype, shape, data, in_block: false })
+        Ok(Self { dtype, shape, data, is_own: false })
     }
 
     /// The type of its elements.
@@ -150,9 +150,17 @@ impl Tensor {
 
     /// The same tensor in 64-byte aligned memory that nothing else refers to. It copies only if it must.
     pub fn into_unshared(self) -> Result<Self> {
-        if self.in_block && self.data.strong_count() == 1 && self.data.ptr_offset() == 0 {
-            return Ok(self);
-        }
+        if self.data.as_ptr().align_offset(ALIGNMENT) == 0 { self.into_writable() } else { self.copied() }
+    }
+
+    /// As [`Self::into_unshared`], but aligned only for its dtype, as what Arrow's `take` makes is.
+    #[doc(hidden)]
+    pub fn into_writable(self) -> Result<Self> {
+        let is_unshared = self.is_own && self.data.strong_count() == 1 && self.data.ptr_offset() == 0;
+        if is_unshared { Ok(self) } else { self.copied() }
+    }
+
+    fn copied(self) -> Result<Self> {
         let mut block = Block::recycled(self.data.len())?;
         block.copy_from_slice(&self.data);
         Self::from_block(self.dtype, self.shape, block)

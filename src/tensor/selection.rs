@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
 
-use super::kernels::{PIECE_BYTES, Rows};
+use super::kernels::{MAX_ROW_BYTES, Rows};
 use super::{DType, Tensor, byte_size};
 use crate::error::{Result, bail};
 use crate::memory::{Block, typed};
@@ -89,33 +89,39 @@ impl Selection {
 
     /// A copy of the chosen elements of `source`.
     pub fn read(&self, dtype: DType, source: &[u8]) -> Result<Tensor> {
-        let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
-        if !block.is_empty() {
-            self.copy(dtype.width(), source, &mut block)?;
+        let (bytes, width) = (byte_size(dtype, &self.shape)?, dtype.width());
+        if bytes == 0 {
+            return Tensor::from_block(dtype, self.shape.clone(), Block::recycled(0)?);
+        }
+        let run_bytes = self.run * width;
+        let in_rows = self.in_rows().filter(|_| run_bytes <= MAX_ROW_BYTES);
+        if let Some(positions) = in_rows.as_ref().and_then(Self::only_table) {
+            return Rows::new(&source[self.first * width..], run_bytes).tensor_at(&positions, dtype, &self.shape);
+        }
+        let mut block = Block::recycled(bytes)?;
+        match in_rows {
+            Some(in_rows) => {
+                let rows = Rows::new(&source[self.first % self.run * width..], run_bytes);
+                in_rows.take_listed(&rows, run_bytes, &mut block)?;
+            }
+            None => self.copy_runs(width, source, &mut block),
         }
         Tensor::from_block(dtype, self.shape.clone(), block)
     }
 
-    fn copy(&self, width: usize, source: &[u8], mut target: &mut [u8]) -> Result<()> {
-        let run_bytes = self.run * width;
-        let mut next = |bytes: usize| target.split_off_mut(..bytes).expect("the target has the selection's size");
-        let Some(in_rows) = self.in_rows().filter(|_| run_bytes <= PIECE_BYTES) else {
-            // Runs that are no rows of the source, as in `x[:, 1:]`, or that are too long to copy twice.
-            self.for_each_run(|run| next(run_bytes).copy_from_slice(&source[run.start * width..run.end * width]));
-            return Ok(());
-        };
-        if let (Some(table), [], [], 1) = (&self.table, &self.outer[..], &self.inner[..], in_rows.scale) {
-            let positions = ScalarBuffer::from(table.data.clone());
-            return Rows::new(&source[self.first * width..], run_bytes)
-                .take(&positions, next(positions.len() * run_bytes));
-        }
-        let rows = Rows::new(&source[self.first % self.run * width..], run_bytes);
-        let mut take = |positions: Vec<i64>| {
-            let piece = next(positions.len() * run_bytes);
-            rows.take(&positions.into(), piece)
-        };
+    /// The table, if it alone says how far each run is from the first element.
+    fn only_table(&self) -> Option<ScalarBuffer<i64>> {
+        let is_alone = self.outer.is_empty() && self.inner.is_empty() && self.scale == 1;
+        self.table.as_ref().filter(|_| is_alone).map(|table| table.data.clone().into())
+    }
+
+    /// Fills `target` with the chosen `rows`, whose positions are listed some thousands at a time.
+    fn take_listed(&self, rows: &Rows, row_bytes: usize, target: &mut [u8]) -> Result<()> {
+        let mut pieces = target.chunks_mut(LISTED_ROWS * row_bytes);
+        let mut take =
+            |positions: Vec<i64>| pieces.next().map_or(Ok(()), |piece| rows.copy_to(&positions.into(), piece));
         let (mut positions, mut outcome) = (Vec::new(), Ok(()));
-        in_rows.for_each_run(|row| {
+        self.for_each_run(|row| {
             positions.push(row.start as i64);
             if positions.len() == LISTED_ROWS {
                 let listed = std::mem::replace(&mut positions, Vec::with_capacity(LISTED_ROWS));
@@ -123,6 +129,15 @@ impl Selection {
             }
         });
         outcome.and_then(|()| take(positions))
+    }
+
+    /// For runs that are long, or that are no rows of the source, as in `x[:, 1:]`.
+    fn copy_runs(&self, width: usize, source: &[u8], target: &mut [u8]) {
+        let mut targets = target.chunks_exact_mut(self.run * width);
+        self.for_each_run(|run| {
+            let target = targets.next().expect("the target has the selection's size");
+            target.copy_from_slice(&source[run.start * width..run.end * width]);
+        });
     }
 
     /// The same selection of a source whose elements are whole runs, if all its runs lie on such a grid.

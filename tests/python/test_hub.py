@@ -1,5 +1,6 @@
 """Datasets on the Hugging Face Hub, read from a mock that its own client is run against too."""
 
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +83,7 @@ def test_a_later_commit_changes_no_open_dataset(hub, tmp_path):
     assert sum("/revision/" in path for path, _ in hub.requests) == len(sources)
     hub.commit({name: parquet([-1, -2]) for name in FILES if name.startswith("data")})
     assert [data[:]["x"].tolist() for data in datasets] == [PARTS, PARTS]
+    assert [pickle.loads(pickle.dumps(data))[:]["x"].tolist() for data in datasets] == [PARTS, PARTS]
     assert read(sources[0], cache=tmp_path) == [-1, -2] * 8
 
 

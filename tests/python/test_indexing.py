@@ -87,7 +87,7 @@ def test_cond_take_agrees_with_numpy(data, shape):
 
 
 @pytest.mark.parametrize(("dtype", "width"), [("u1", 1), ("u1", 3), ("f4", 1), ("f8", 2), ("i2", 999), ("f4", 9000)])
-def test_results_that_are_made_in_many_pieces_agree_with_numpy(dtype, width):
+def test_rows_of_any_width_agree_with_numpy(dtype, width):
     rng = np.random.default_rng(0)
     x = rng.integers(250, size=(1_200_000 // (width * np.dtype(dtype).itemsize), width)).astype(dtype)
     rows = rng.integers(len(x), size=len(x) + 7)
@@ -97,6 +97,13 @@ def test_results_that_are_made_in_many_pieces_agree_with_numpy(dtype, width):
         values, positions = sheaf.cond_take(x, x < bound)
         np.testing.assert_array_equal(values, x[x < bound], strict=True)
         np.testing.assert_array_equal(positions, np.flatnonzero(x < bound))
+
+
+def test_results_that_are_made_in_parallel_agree_with_numpy():
+    x = np.arange(2_200_000)
+    rows = np.random.default_rng(0).permutation(len(x) // 50)
+    np.testing.assert_array_equal(sheaf.getitem(x.reshape(-1, 50), rows), x.reshape(-1, 50)[rows])
+    np.testing.assert_array_equal(sheaf.cond_take(x, x % 1000 > 0)[0], x[x % 1000 > 0])
 
 
 def test_long_selections_agree_with_numpy():

@@ -112,7 +112,7 @@ struct Memory(Tensor);
 fn numpy_array(py: Python<'_>, tensor: Tensor, seen_as: DType) -> Result<Bound<'_, PyAny>> {
     assert_eq!(seen_as.width(), tensor.dtype().width());
     let descr = numpy_dtype(py, seen_as)?;
-    let memory = Bound::new(py, Memory(tensor.into_unshared()?))?;
+    let memory = Bound::new(py, Memory(tensor.into_writable()?))?;
     let tensor = &memory.get().0;
     // SAFETY: the shape describes the buffer and each size fits an `isize`. Nothing else refers to the buffer,
     // and the array's base keeps it alive. Both calls take over the reference that they are given.
