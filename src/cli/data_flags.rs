@@ -76,7 +76,7 @@ pub(super) struct DataFlags {
     #[arg(long, help_heading = "Data", value_name = "DIR")]
     cache: Option<PathBuf>,
     #[command(flatten)]
-    steps: StepFlags,
+    pub steps: StepFlags,
 }
 
 impl DataFlags {
