@@ -108,6 +108,11 @@ def test_a_cell_that_turns_numbers_into_text(cell):
         sheaf.Dataset(path, spec={"heat": sheaf.Spec((), "float32")})
 
 
+@pytest.mark.parametrize("cell", ["$5.50", "5 €", "12%", "(0.25)", "0.25-"])
+def test_numbers_with_a_unit_or_an_accountants_minus(cell):
+    assert f"column 'x': line 2: '{cell}' is no plain number" in only_warning(write("a.csv", f"n,x\n1,{cell}\n2,3\n"))
+
+
 @pytest.mark.parametrize("key", ["2024-01-{:02}", "shop {}", "{}"])
 @pytest.mark.parametrize("last", ["Total,210", "TOTAL:,210", "Gesamt,210", "合計,210", ",210", "Sum,210\nMean,10.5"])
 def test_a_closing_total_row(key, last):

@@ -32,6 +32,14 @@ pub(super) fn is_value(cell: &str) -> bool {
     MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) || Moment::parse(cell).is_some()
 }
 
+/// Whether a cell that is no number is one such as `$5`, `5%`, `(5)`, `5-`, or a 5 of full width.
+fn is_dressed_number(cell: &str) -> bool {
+    let is_of_number = |c: char| c.is_numeric() || "+-., \u{ff0b}\u{ff0c}\u{ff0d}\u{ff0e}\u{66b}\u{66c}".contains(c);
+    let is_bracketed = cell.starts_with('(') && cell.ends_with(')') && !cell.contains(", ");
+    let bare = cell.trim_matches(|c: char| "$€£¥₹%- \u{a0}".contains(c) || (is_bracketed && "()".contains(c)));
+    (!cell.is_ascii() && cell.chars().all(is_of_number)) || MARKS.iter().any(|&mark| plain_number(bare, mark).is_some())
+}
+
 /// A cell to show in a message.
 #[derive(Clone)]
 pub(super) struct Example {
@@ -113,8 +121,6 @@ impl Cells {
 
     /// The kind of the cell that was just added. An id such as `007` has none, since it is no slip among numbers.
     fn kind_of(&self, cell: &str) -> Option<Kind> {
-        let is_of_number =
-            |c: char| c.is_numeric() || "+-., \u{ff0b}\u{ff0c}\u{ff0d}\u{ff0e}\u{66b}\u{66c}".contains(c);
         Some(match cell {
             _ if !self.as_numbers.neither => Kind::Number,
             _ if !self.as_moments.neither => Kind::Date,
@@ -125,7 +131,7 @@ impl Cells {
             _ if MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) => Kind::Number,
             _ if Moment::parse(cell).is_some() => Kind::Date,
             _ if truth(cell).is_some() => Kind::Truth,
-            _ if !cell.is_ascii() && cell.chars().all(is_of_number) => Kind::OtherDigits,
+            _ if is_dressed_number(cell) => Kind::Dressed,
             _ => Kind::Text,
         })
     }

@@ -13,8 +13,8 @@ pub(in crate::source::text::csv) enum Kind {
     Number,
     Date,
     Truth,
-    /// Digits of another script, or of full width.
-    OtherDigits,
+    /// A number in other digits, with a sign of its unit, or negative as accountants write it.
+    Dressed,
     Text,
 }
 
@@ -32,7 +32,7 @@ pub(in crate::source::text::csv) struct Kinds {
 pub(in crate::source::text::csv) struct Stray<'a> {
     pub example: &'a Example,
     usual: &'static str,
-    is_digits: bool,
+    is_dressed: bool,
     /// Whether such cells are few enough to tell of, without another column to agree.
     is_rare: bool,
 }
@@ -55,23 +55,23 @@ impl Kinds {
 
     /// Each of the `files` may have rows under its header, or at its end.
     pub fn stray(&self, files: usize) -> Option<Stray<'_>> {
-        let (digits, all) = (self.counts[Kind::OtherDigits as usize], self.counts.iter().sum::<u64>());
-        if digits > 0 && digits + self.counts[Kind::Number as usize] == all {
-            let example = self.first[Kind::OtherDigits as usize].as_ref()?;
-            return Some(Stray { example, usual: NAMES[0], is_digits: true, is_rare: true });
+        let (dressed, all) = (self.counts[Kind::Dressed as usize], self.counts.iter().sum::<u64>());
+        if dressed > 0 && dressed + self.counts[Kind::Number as usize] == all {
+            let example = self.first[Kind::Dressed as usize].as_ref()?;
+            return Some(Stray { example, usual: NAMES[0], is_dressed: true, is_rare: true });
         }
         let usual = (0..NAMES.len()).max_by_key(|&kind| self.counts[kind])?;
         let (alike, others) = (self.counts[usual], all - self.counts[usual]);
         let firsts = self.first.iter().enumerate().filter(|&(kind, _)| kind != usual);
         let example = firsts.filter_map(|(_, first)| first.as_ref()).min_by_key(|example| example.spot)?;
         let is_few = |times: u64| 10 * others <= alike || (others <= 2 * files as u64 && times * others <= alike);
-        is_few(2).then(|| Stray { example, usual: NAMES[usual], is_digits: false, is_rare: is_few(3) })
+        is_few(2).then(|| Stray { example, usual: NAMES[usual], is_dressed: false, is_rare: is_few(3) })
     }
 }
 
 /// The warning for a line that has the first strays of these `columns`.
 pub(in crate::source::text::csv) fn stray_warning(columns: &[(&str, Stray)], files: &[&Found]) -> Option<Warning> {
-    let (name, Stray { example: Example { spot, cell }, usual, is_digits, is_rare }) = columns.first()?;
+    let (name, Stray { example: Example { spot, cell }, usual, is_dressed, is_rare }) = columns.first()?;
     if columns.len() > 1 {
         let names: Vec<String> = columns.iter().take(8).map(|(name, _)| format!("'{name}'")).collect();
         let cause =
@@ -80,8 +80,8 @@ pub(in crate::source::text::csv) fn stray_warning(columns: &[(&str, Stray)], fil
             "mend it, or pass format='csv:skip_under=1' for a row under the header, or 'csv:skip_last=1' for the last";
         return Some(spot.warning(files, cause, cure));
     }
-    let cause = match is_digits {
-        true => format!("'{cell}' is not written in the digits 0 to 9, so the column is text"),
+    let cause = match is_dressed {
+        true => format!("'{cell}' is no plain number in the digits 0 to 9, so the column is text"),
         false => format!("'{cell}' turns this column of {usual} into text"),
     };
     let cure =
