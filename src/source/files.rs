@@ -157,7 +157,8 @@ impl Files {
             let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
             let text =
                 |partition: &Partition| array_value_to_string(&partition.values, place.member).unwrap_or_default();
-            let values = self.partitions.iter().map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
+            let counted = self.partitions.iter().filter(|partition| partition.is_counted);
+            let values = counted.map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
             hash_all(values.chain([own]))
         };
         let members = self.places.iter().filter(|place| place.section == 0).map(of_member);
@@ -251,7 +252,8 @@ impl Table for Files {
 
     fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
         let stored = self.stored(wanted);
-        let partitions: Vec<_> = wanted.fields().iter().filter_map(|field| self.partition(field.name())).collect();
+        let partitions = wanted.fields().iter().filter_map(|field| self.partition(field.name()));
+        let partitions: Vec<_> = partitions.filter(|partition| partition.is_counted).collect();
         let of_member = |(index, member): (usize, &Member)| {
             let each: u64 = partitions.iter().map(|partition| array_bytes(&partition.values, index..index + 1)).sum();
             member.part.sections(&stored).into_iter().map(move |Section { rows, bytes }| Section {

@@ -15,14 +15,16 @@ pub(super) struct Partition {
     pub name: String,
     /// One value for each file.
     pub values: ArrayRef,
+    /// Whether fingerprints and sizes count it. Saved states do not for one above the only place of a list.
+    pub is_counted: bool,
 }
 
-/// The partitions that `paths` name below `root`.
-pub(super) fn partitions(paths: &[&str], root: &str) -> Vec<Partition> {
-    let decode = |text| percent_decode_str(text).decode_utf8().map_or_else(|_| String::from(text), String::from);
+/// The partitions that `paths` name below `outer`, which is their `root` or a folder above it.
+pub(super) fn partitions(paths: &[&str], root: &str, outer: &str) -> Vec<Partition> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| String::from(text), String::from);
     let mut columns: Vec<(String, Vec<Option<String>>)> = Vec::new();
     for (file, path) in paths.iter().enumerate() {
-        let folders = path.strip_prefix(root).unwrap_or(path).rsplit_once('/').unwrap_or_default().0;
+        let folders = path.strip_prefix(outer).unwrap_or(path).rsplit_once('/').unwrap_or_default().0;
         for (key, value) in folders.split('/').filter_map(|name| name.split_once('=')).filter(|(k, _)| !k.is_empty()) {
             let key = decode(key);
             let column = columns.iter().position(|(name, _)| *name == key).unwrap_or_else(|| {
@@ -32,7 +34,10 @@ pub(super) fn partitions(paths: &[&str], root: &str) -> Vec<Partition> {
             columns[column].1[file] = (value != NULL).then(|| decode(value));
         }
     }
-    columns.into_iter().map(|(name, texts)| Partition { name, values: typed(texts) }).collect()
+    let above_root = root[outer.len()..].split('/').filter_map(|name| name.split_once('='));
+    let uncounted: Vec<String> = above_root.map(|(key, _)| decode(key)).collect();
+    let partition = |(name, texts)| Partition { is_counted: !uncounted.contains(&name), name, values: typed(texts) };
+    columns.into_iter().map(partition).collect()
 }
 
 fn typed(texts: Vec<Option<String>>) -> ArrayRef {

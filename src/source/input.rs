@@ -14,7 +14,7 @@ use arrow_array::{RecordBatch, RecordBatchReader};
 pub struct Source(pub(super) Input);
 
 pub(super) enum Input {
-    Places(Vec<PathBuf>),
+    Places { places: Vec<PathBuf>, is_list: bool },
     Batches(Vec<RecordBatch>),
     Stream { reader: Box<dyn RecordBatchReader + Send>, resident: bool },
     Mixed,
@@ -45,7 +45,7 @@ macro_rules! from_place {
     ($($place:ty),+) => {$(
         impl From<$place> for Source {
             fn from(place: $place) -> Self {
-                Self(Input::Places(vec![place.into()]))
+                Self(Input::Places { places: vec![place.into()], is_list: false })
             }
         }
     )+};
@@ -59,19 +59,19 @@ impl From<RecordBatch> for Source {
     }
 }
 
-/// Several places, or several batches.
+/// Several places, or several batches. The places keep the partitions that they lie in, even if there is only one.
 impl<T: Into<Source>> From<Vec<T>> for Source {
     fn from(sources: Vec<T>) -> Self {
         let (mut places, mut batches) = (Vec::new(), Vec::new());
         for source in sources {
             match source.into().0 {
-                Input::Places(more) => places.extend(more),
+                Input::Places { places: more, .. } => places.extend(more),
                 Input::Batches(more) => batches.extend(more),
                 Input::Stream { .. } | Input::Mixed => return Self(Input::Mixed),
             }
         }
         Self(match (places.is_empty(), batches.is_empty()) {
-            (_, true) => Input::Places(places),
+            (_, true) => Input::Places { places, is_list: true },
             (true, false) => Input::Batches(batches),
             (false, false) => Input::Mixed,
         })

@@ -11,7 +11,7 @@ use super::blob::Blob;
 use super::cache::Cache;
 use super::digest::hash_of;
 use super::files::{Files, Member, Provenance};
-use super::find::{Finding, Found, as_url, find, impostors, pictures};
+use super::find::{Finding, Found, above_partitions, as_url, find, impostors, pictures};
 use super::foreign::{Advice, translate};
 use super::format::Format;
 use super::hive::{Partition, partitions};
@@ -56,14 +56,14 @@ pub(crate) struct Opened {
 /// Reads the footers of Parquet and Arrow files, and all of text and streams.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
-    if options.split.is_some() && !matches!(source.0, Input::Places(_)) {
+    if options.split.is_some() && !matches!(source.0, Input::Places { .. }) {
         bail!(Value, "split chooses among files, and this source has none; leave it out");
     }
     let mut opened = match source.0 {
-        Input::Places(places) if places.iter().any(|place| as_url(place).is_some()) => {
-            Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, options, &cache))
+        Input::Places { places, is_list } if places.iter().any(|place| as_url(place).is_some()) => {
+            Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, is_list, options, &cache))
         }
-        Input::Places(places) => Threads::shared().run(|| open_places(&places, options, &cache)),
+        Input::Places { places, is_list } => Threads::shared().run(|| open_places(&places, is_list, options, &cache)),
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new(), cache),
         // On the caller's thread, which a reader that calls into Python may need.
         Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?, cache),
@@ -80,10 +80,11 @@ fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
     alike.map(|run| Member::new(None, Arc::new(Resident::new(run[0].schema(), run.to_vec())))).collect()
 }
 
-fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Result<Opened> {
+fn open_places(places: &[PathBuf], is_list: bool, options: &OpenOptions, cache: &Cache) -> Result<Opened> {
     let Finding { files, root, choice, order_warning, is_lerobot } = find(places, options)?;
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
-    let stamp = hash_of(&(stamps, choice, options.missing));
+    let outer_partitions = &root[above_partitions(&root).len()..];
+    let stamp = hash_of(&(stamps, choice, options.missing, outer_partitions));
     let cache = cache.stamped(|| stamp);
     let (mut members, mut findings) = (Vec::new(), Vec::new());
     for (files, format) in files.chunk_by(|a, b| a.1 == b.1).map(|alike| (alike, alike[0].1)) {
@@ -101,7 +102,8 @@ fn open_places(places: &[PathBuf], options: &OpenOptions, cache: &Cache) -> Resu
     }
     let has_pictures = options.format == Some(Format::Images);
     let paths: Vec<&str> = files.iter().filter(|_| !has_pictures).map(|(file, _)| file.path.as_str()).collect();
-    let mut opened = Opened::new(members, partitions(&paths, &root), cache)?;
+    let outer = if is_list { above_partitions(&root) } else { &root };
+    let mut opened = Opened::new(members, partitions(&paths, &root, outer), cache)?;
     (opened.findings, opened.is_lerobot) = (findings, is_lerobot);
     opened.provenance.home.folder = Some(root);
     opened.provenance.home.follows_links = has_pictures;

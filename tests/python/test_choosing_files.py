@@ -87,6 +87,12 @@ def test_a_table_is_told_by_the_names_of_its_files(name, kind):
         sheaf.Dataset("table")
 
 
+def test_a_list_of_one_file_keeps_its_partitions_and_its_states():
+    path = write("table/region=north/a.parquet", x=[1])
+    assert (read([path]), read(path)) == ({"x": [1], "region": ["north"]}, {"x": [1]})
+    sheaf.Loader([path], 1).load_state_dict(sheaf.Loader(path, 1).state_dict())
+
+
 def test_the_folder_of_a_spark_stream_is_warned_of():
     write("sink/a.parquet", x=[1])
     put("sink/_spark_metadata/0", b"v1")
