@@ -1,17 +1,12 @@
 //! A decoded frame's planes, scaled and turned into RGB.
 
-use std::borrow::Cow;
-use std::cell::RefCell;
-
-use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::U8;
-use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use yuv::{YuvPlanarImage, YuvRange, YuvStandardMatrix};
 
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Result, bail, error};
+use crate::media::geometry::View;
+use crate::media::pixels::room_for;
+use crate::media::resize::{Source, resize};
 use crate::media::{Pixels, Size};
-
-thread_local!(static RESIZER: RefCell<Resizer> = RefCell::new(Resizer::new()));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Layout {
@@ -99,22 +94,20 @@ pub(super) struct Plane<'a> {
 }
 
 impl Plane<'_> {
-    /// Its samples as bytes, with no gaps between the rows.
-    fn packed(&self, bits: u32) -> Cow<'_, [u8]> {
-        let (rows, width) = (self.bytes.chunks(self.stride), self.size.width);
-        if bits == 8 && self.stride == width {
-            return Cow::Borrowed(self.bytes);
-        }
-        let mut packed = Vec::with_capacity(self.size.height * width);
-        let narrow =
-            |sample: &[u8; 2]| ((u32::from(u16::from_le_bytes(*sample)) + (1 << (bits - 9))) >> (bits - 8)).min(255);
-        for row in rows {
+    /// A copy of its samples as bytes, with no gaps between the rows.
+    fn packed(&self, bits: u32) -> Result<Pixels> {
+        let narrow = |sample: &[u8; 2]| {
+            let rounded = u32::from(u16::from_le_bytes(*sample)) + (1 << (bits - 9));
+            (rounded >> (bits - 8)).min(255) as u8
+        };
+        let (mut bytes, width) = (room_for(self.size.pixels())?, self.size.width);
+        for row in self.bytes.chunks(self.stride) {
             match bits {
-                8 => packed.extend_from_slice(&row[..width]),
-                _ => packed.extend(row.as_chunks().0[..width].iter().map(|sample| narrow(sample) as u8)),
+                8 => bytes.extend_from_slice(&row[..width]),
+                _ => bytes.extend(row.as_chunks().0[..width].iter().map(narrow)),
             }
         }
-        Cow::Owned(packed)
+        Ok(Pixels { bytes, size: self.size, channels: 1 })
     }
 }
 
@@ -131,15 +124,10 @@ impl Frame<'_> {
 
     /// The frame in RGB at `size`. The planes are scaled first, since they have half the samples of the result.
     pub fn to_rgb(&self, size: Size) -> Result<Pixels> {
-        let mut planes: Vec<_> = self.planes.iter().map(|plane| plane.packed(self.format.bits)).collect();
+        let planes = (0..self.planes.len()).map(|at| self.plane_at(at, size)).collect::<Result<Vec<_>>>()?;
         let mut format = self.format;
-        if size != self.size() {
-            for (at, plane) in planes.iter_mut().enumerate() {
-                *plane = Cow::Owned(self.scale(at, plane, size)?);
-            }
-            if let Layout::Yuv420 | Layout::Yuv422 = format.layout {
-                format.layout = Layout::Yuv444;
-            }
+        if size != self.size() && matches!(format.layout, Layout::Yuv420 | Layout::Yuv422) {
+            format.layout = Layout::Yuv444;
         }
         let mut pixels = Pixels::new(size, 3)?;
         let (y, u, v) = match (format.layout, &planes[..]) {
@@ -165,22 +153,20 @@ impl Frame<'_> {
         };
         let is_full_range = format.is_full_range || self.colours.range == Colours::FULL_RANGE;
         let range = if is_full_range { YuvRange::Full } else { YuvRange::Limited };
-        convert(&image, &mut pixels.bytes, 3 * width, range, self.colours.standard_matrix()).map_err(unconverted)?;
+        convert(&image, &mut pixels.bytes, 3 * width, range, self.colours.standard_matrix())
+            .map_err(|cause| error!(Bug, "a frame cannot be converted to RGB: {cause}"))?;
         Ok(pixels)
     }
 
-    fn scale(&self, at: usize, samples: &[u8], to: Size) -> Result<Vec<u8>> {
-        let (from, whole, (down, across)) = (self.planes[at].size, self.size(), self.format.coarseness(at));
-        let mut scaled = vec![0; to.height * to.width];
-        let source = TypedImageRef::<U8>::from_buffer(from.width as u32, from.height as u32, samples);
-        let target = TypedImage::<U8>::from_buffer(to.width as u32, to.height as u32, &mut scaled);
-        let (source, mut target) = (source.map_err(unconverted)?, target.map_err(unconverted)?);
+    /// A plane as it is if `size` is the frame's own, and else with a sample for each pixel of `size`.
+    fn plane_at(&self, at: usize, size: Size) -> Result<Vec<u8>> {
+        let plane = self.planes[at].packed(self.format.bits)?;
+        if size == self.size() {
+            return Ok(plane.bytes);
+        }
         // Where a side is odd, half of the last coarse sample lies outside the frame.
-        let (width, height) = (whole.width as f64 / across as f64, whole.height as f64 / down as f64);
-        let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
-        let options = options.crop(0.0, 0.0, width, height);
-        RESIZER.with_borrow_mut(|resizer| resizer.resize_typed(&source, &mut target, &options)).map_err(unconverted)?;
-        Ok(scaled)
+        let (whole, shrink) = if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (plane.size, 1) };
+        Ok(resize(Source { pixels: &plane, part: plane.size.into(), shrink }, View::of(whole.into(), size))?.bytes)
     }
 }
 
@@ -189,8 +175,4 @@ fn interleave([red, green, blue]: [&[u8]; 3], mut pixels: Pixels) -> Pixels {
         *pixel = [red[at], green[at], blue[at]];
     }
     pixels
-}
-
-fn unconverted(cause: impl std::fmt::Display) -> Error {
-    error!(Bug, "a frame cannot be converted to RGB: {cause}")
 }
