@@ -8,6 +8,7 @@ from sheaf._casting import cast, cast_inputs, default_dtype
 from sheaf._dataset import Dataset, concat, mix
 from sheaf._image import Image
 from sheaf._indexing import cond_take, getitem, setitem
+from sheaf._lerobot import lerobot
 from sheaf._loader import Loader
 from sheaf._n_step import NStep
 from sheaf._native import Buffer, ReplayBuffer, SampleInfo
@@ -45,6 +46,7 @@ __all__ = [
     "errors",
     "from_schema",
     "getitem",
+    "lerobot",
     "mix",
     "pad_to_size",
     "setitem",
@@ -57,8 +59,10 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from sheaf import jax as jax
+    from sheaf import lightning as lightning
     from sheaf import ray as ray
     from sheaf import torch as torch
+    from sheaf import transformers as transformers
 else:
 
     def __getattr__(name):

@@ -1,8 +1,47 @@
 """LeRobot datasets, and where the codecs for their videos are."""
 
 import importlib.util
+import os
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from sheaf import _dataset_arguments as check
+from sheaf import _native
+from sheaf._dataset import Dataset
+from sheaf._derived import derived
+
+
+def lerobot(
+    root: str | os.PathLike[str],
+    episodes: Iterable[int] | None = None,
+    *,
+    storage_options: Mapping[str, object] | None = None,
+    cache: str | os.PathLike[str] | None = None,
+) -> Dataset:
+    """A LeRobot dataset of version 2.0, 2.1 or 3.0, with one row an episode, under LeRobot's names.
+
+    Each camera is a list of video frames or of pictures, for a loader's `decode`. Each vector has the size that
+    `meta/info.json` declares, and `task` is the text of the episode's first task.
+
+    Args:
+        root: The folder or URL that holds `meta` and `data`, such as `"hf://datasets/lerobot/pusht"`.
+        episodes: The numbers of the episodes to keep, which stay in their stored order. Only their files are opened.
+        storage_options: The settings of an object store.
+        cache: A folder that keeps what passes over the data find, and resized frames that do not fit in memory.
+    """
+    settings = check.by_path(storage_options, "storage_options", nested=False)
+    return _open(
+        check.place(root, "root is a folder or a URL"),
+        list(episodes) if episodes is not None and check.is_collection(episodes) else episodes,
+        [(str(key), str(value)) for key, value in settings if value is not None],
+        None if cache is None else os.path.abspath(check.place(cache, "cache is a folder")),
+    )
+
+
+def _open(place: str, episodes: Iterable[int] | None, settings: list[tuple[str, str]], cache: str | None) -> Dataset:
+    core, pinned = _native.open_lerobot(place, episodes, settings, cache)
+    return derived(core, _open, pinned, episodes, settings, cache)
 
 
 def ffmpeg_folders() -> list[Path]:

@@ -3,6 +3,33 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use sheaf::LeRobot;
+
+use crate::dataset::CoreDataset;
+use crate::error::Result;
+use crate::loader::Argument;
+use crate::waiting::patiently;
+
+/// The dataset, and a place that gives it again.
+#[pyfunction]
+fn open_lerobot(
+    py: Python<'_>,
+    place: PathBuf,
+    episodes: Option<&Bound<'_, PyAny>>,
+    storage_options: Vec<(String, String)>,
+    cache: Option<PathBuf>,
+) -> Result<(CoreDataset, String)> {
+    let mut options = cache.into_iter().fold(LeRobot::new(place), LeRobot::cache);
+    for (key, value) in storage_options {
+        options = options.storage_option(key, value);
+    }
+    if let Some(episodes) = episodes {
+        let numbers = Argument::new("episodes", episodes).items("a list of episodes' numbers")?;
+        options = options.episodes(numbers.iter().map(Argument::integer).collect::<Result<Vec<_>>>()?);
+    }
+    let (data, pinned) = patiently(py, move || options.open_pinned())?;
+    Ok((CoreDataset(data), pinned))
+}
 
 /// The folders in which Python's packages may have put FFmpeg.
 fn ffmpeg_folders() -> Vec<PathBuf> {
@@ -10,7 +37,7 @@ fn ffmpeg_folders() -> Vec<PathBuf> {
     Python::attach(|py| ask(py).unwrap_or_default())
 }
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     sheaf::find_ffmpeg_in(ffmpeg_folders);
-    Ok(())
+    module.add_function(wrap_pyfunction!(open_lerobot, module)?)
 }

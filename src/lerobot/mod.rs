@@ -1,1 +1,207 @@
-//! Opens a LeRobot dataset as one row an episode.
+//! Opens a LeRobot dataset as it is published, with one row an episode.
+
+mod camera;
+mod info;
+mod meta;
+mod task;
+mod template;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use self::camera::{Camera, Clips};
+use self::info::{Info, Version};
+use self::meta::{Episodes, numbers_in_version_2, read_episodes, read_tasks};
+use self::task::FirstTask;
+use crate::column::item_field;
+use crate::dataset::{Dataset, DatasetBuilder};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::source::Root;
+use crate::source::{SortFiles, Source};
+use crate::warning::{Warning, WarningKind};
+
+const EPISODE: &str = "episode_index";
+const TIMESTAMP: &str = "timestamp";
+const TASK_INDEX: &str = "task_index";
+
+/// The options of a LeRobot dataset, of version 2.0, 2.1 or 3.0.
+///
+/// It opens with one row an episode, under LeRobot's names. Each camera is a list of video frames or of pictures, each
+/// vector has the size that `meta/info.json` declares, and `task` is the text of the episode's first task.
+///
+/// ```no_run
+/// use sheaf::{Image, LeRobot, Loader, Windows};
+///
+/// let data = LeRobot::new("my_robot").episodes(0..40).open()?;
+/// let windows = Windows::new().span("observation.images.top", -1..=0).span("action", 0..16);
+/// let camera = Image::new().resize_to(224, 224);
+/// let loader = Loader::builder(&data).batch_size(64).windows(windows).decode("observation.images.top", camera).build()?;
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct LeRobot {
+    place: String,
+    episodes: Option<BTreeSet<i64>>,
+    storage_options: Vec<(String, String)>,
+    cache: Option<PathBuf>,
+}
+
+/// The folder of a dataset that is being opened.
+struct Folder<'a> {
+    root: Root,
+    options: &'a LeRobot,
+}
+
+impl LeRobot {
+    /// The dataset at a folder or URL, which holds `meta` and `data`.
+    pub fn new(place: impl AsRef<Path>) -> Self {
+        let place = place.as_ref().to_string_lossy().into_owned();
+        Self { place, episodes: None, storage_options: Vec::new(), cache: None }
+    }
+
+    /// Keeps only the episodes with these numbers, in their stored order. Only their files are opened.
+    pub fn episodes(self, numbers: impl IntoIterator<Item = i64>) -> Self {
+        Self { episodes: Some(numbers.into_iter().collect()), ..self }
+    }
+
+    /// As [`DatasetBuilder::storage_option`].
+    pub fn storage_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.storage_options.push((key.into(), value.into()));
+        self
+    }
+
+    /// As [`DatasetBuilder::cache`]. Resized frames that do not fit in memory are kept there too.
+    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// Reads `meta`, and finds the episodes in `data`. No video is opened until its frames are decoded.
+    pub fn open(self) -> Result<Dataset> {
+        Ok(self.open_pinned()?.0)
+    }
+
+    /// For the binding's pickles: the dataset, and a place that gives the same one later and from any folder.
+    #[doc(hidden)]
+    pub fn open_pinned(self) -> Result<(Dataset, String)> {
+        let root = Root::new(&self.place, &self.storage_options).map_err(|error| self.with_hub_hint(error))?;
+        let folder = Folder { root, options: &self };
+        let info = Info::read(&folder.root)?;
+        let listed = read_episodes(&folder, &info)?;
+        let mut data = group(&folder.builder(&self.data_paths(&folder, &info, &listed)?).open()?, &info, &self)?;
+        self.check_count(&data, &listed).map_err(|error| error.in_file(folder.root.place()))?;
+        if data.schema().column_with_name(TASK_INDEX).is_some() {
+            data = data.apply(FirstTask(read_tasks(&folder, &info)?))?;
+        }
+        for (at, name) in info.cameras.iter().enumerate() {
+            let clips = match info.version {
+                Version::Two => Clips::Whole { template: info.video_path()?.clone(), chunks_size: info.chunks_size },
+                Version::Three => {
+                    Clips::Listed(listed.iter().map(|(&number, episode)| (number, episode.clips[at].clone())).collect())
+                }
+            };
+            data = data.apply(Camera { name: name.clone(), clips, fps: info.fps, root: folder.root.clone() })?;
+        }
+        Ok((data, folder.root.place().to_owned()))
+    }
+
+    /// LeRobot takes a name on the Hub where sheaf takes a URL.
+    fn with_hub_hint(&self, error: Error) -> Error {
+        match self.place.split_once('/') {
+            Some((owner, name)) if error.kind() == ErrorKind::NotFound && !owner.is_empty() && !name.contains('/') => {
+                error!(NotFound, "there is no such folder; on the Hugging Face Hub it is hf://datasets/{owner}/{name}")
+                    .in_file(&self.place)
+            }
+            _ => error,
+        }
+    }
+
+    /// The files, or the folder, that hold the wanted episodes. What is there counts for more than what `meta` lists.
+    fn data_paths(&self, folder: &Folder<'_>, info: &Info, listed: &Episodes) -> Result<Vec<String>> {
+        let path_of = |number: &i64| match (listed.get(number), info.version) {
+            (Some(episode), _) => Ok(episode.data_path.clone()),
+            (None, version) => {
+                let unlisted = info.data_path.fill("", &numbers_in_version_2(*number, info.chunks_size)).ok();
+                let found = unlisted.filter(|path| version == Version::Two && folder.root.open(path).is_ok());
+                found.ok_or_else(|| {
+                    error!(Value, "it has no episode {number}: meta lists {} episodes", listed.len())
+                        .in_file(folder.root.place())
+                })
+            }
+        };
+        let paths: BTreeSet<String> = match &self.episodes {
+            Some(wanted) if wanted.is_empty() => bail!(Value, "episodes is empty; leave it out to keep them all"),
+            Some(wanted) => wanted.iter().map(path_of).collect::<Result<_>>()?,
+            None if folder.can_be_listed() && !info.data_path.folder().is_empty() => {
+                [info.data_path.folder().to_owned()].into()
+            }
+            None => listed.keys().map(path_of).collect::<Result<_>>()?,
+        };
+        Ok(paths.into_iter().collect())
+    }
+
+    /// Says so if episodes are missing, as after a download that stopped.
+    fn check_count(&self, data: &Dataset, listed: &Episodes) -> Result<()> {
+        let found = data.len()?;
+        match &self.episodes {
+            Some(wanted) if found < wanted.len() as u64 => {
+                bail!(Value, "only {found} of the {} episodes are in the files that meta names for them", wanted.len())
+            }
+            None if found < listed.len() as u64 => {
+                let cause = format!("meta lists {} episodes, and the data has {found}", listed.len());
+                let cure = "download the others, or name those that are there with episodes=";
+                data.warnings().give(Warning::new(WarningKind::Files, cause, cure));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// One row for each wanted episode of `frames`, with vectors of their declared sizes.
+fn group(frames: &Dataset, info: &Info, options: &LeRobot) -> Result<Dataset> {
+    let (schema, mut builder) = (frames.schema(), frames.with_options());
+    let column = |name: &str| schema.field_with_name(name).ok();
+    if column(EPISODE).is_none() {
+        return Err(error!(Key, "LeRobot's data has this column, and these files lack it").in_column(EPISODE));
+    }
+    for (name, spec) in &info.specs {
+        // A shape of [1] is stored as a plain number.
+        if column(name).is_some_and(|field| item_field(field.data_type()).is_some()) {
+            builder = builder.spec([name.as_str()], spec.clone());
+        }
+    }
+    if let Some(wanted) = &options.episodes {
+        let numbers: Vec<String> = wanted.iter().map(i64::to_string).collect();
+        builder = builder.filter(format!("{EPISODE} IN ({})", numbers.join(", ")));
+    }
+    if let Some(order) = ["frame_index", "index", TIMESTAMP].into_iter().find(|name| column(name).is_some()) {
+        builder = builder.order_by(order);
+    }
+    builder.group_by([EPISODE]).open()
+}
+
+impl Folder<'_> {
+    /// A plain web server lists no folder.
+    fn can_be_listed(&self) -> bool {
+        !["http://", "https://"].iter().any(|scheme| self.root.place().starts_with(scheme))
+    }
+
+    /// Starts a dataset of some of its files or folders.
+    fn builder(&self, paths: &[String]) -> DatasetBuilder {
+        let places: Vec<String> = paths.iter().map(|path| self.root.name_of(path)).collect();
+        let mut builder = Dataset::builder(Source::from(places)).sort_files(SortFiles::Number).home(self.root.place());
+        for (key, value) in &self.options.storage_options {
+            builder = builder.storage_option(key, value);
+        }
+        self.options.cache.iter().fold(builder, DatasetBuilder::cache)
+    }
+}
+
+/// Leaves out the place and the storage options, which can hold secrets.
+impl fmt::Debug for LeRobot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeRobot").field("episodes", &self.episodes).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,109 @@
+//! What `meta/info.json` says of a dataset.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::template::Template;
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::source::Root;
+use crate::spec::Spec;
+use crate::tensor::DType;
+
+const INFO_FILE: &str = "meta/info.json";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Version {
+    /// 2.0 and 2.1: a file holds one episode.
+    Two,
+    /// 3.0: a file holds several.
+    Three,
+}
+
+pub(super) struct Info {
+    pub version: Version,
+    pub fps: f64,
+    /// How many episodes share a folder in version 2.
+    pub chunks_size: i64,
+    pub data_path: Template,
+    video_path: Option<Template>,
+    /// The cameras whose frames are in videos.
+    pub cameras: Vec<String>,
+    /// The declared shape and dtype of each numeric column.
+    pub specs: Vec<(String, Spec)>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    fps: f64,
+    chunks_size: Option<i64>,
+    data_path: String,
+    video_path: Option<String>,
+    features: Map<String, Value>,
+}
+
+impl Info {
+    pub fn read(root: &Root) -> Result<Self> {
+        let text = read_text(root, INFO_FILE).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => error!(
+                NotFound,
+                "it has no {INFO_FILE}: expected a LeRobot dataset's own folder, which holds meta and data"
+            )
+            .in_file(root.place()),
+            _ => error,
+        })?;
+        Self::parse(&text).map_err(|error| error.in_file(root.name_of(INFO_FILE)))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let json: Value = serde_json::from_str(text).map_err(unparsed)?;
+        let version = match json["codebase_version"].as_str().unwrap_or("none").trim_start_matches('v') {
+            "2.0" | "2.1" => Version::Two,
+            "3.0" => Version::Three,
+            other => bail!(Value, "expected a codebase_version of 2.0, 2.1 or 3.0, found {other}"),
+        };
+        let stored: Stored = serde_json::from_value(json).map_err(unparsed)?;
+        let chunks_size = stored.chunks_size.unwrap_or(1000);
+        if stored.fps <= 0.0 || chunks_size <= 0 {
+            bail!(Value, "expected an fps and a chunks_size above 0, found {} and {chunks_size}", stored.fps);
+        }
+        let video_path = stored.video_path.map(Template::new);
+        if let Some(template) = &video_path {
+            template
+                .fill("", &["episode_chunk", "episode_index", "chunk_index", "file_index"].map(|name| (name, 0)))?;
+        }
+        let videos = stored.features.iter().filter(|(_, feature)| feature["dtype"] == "video");
+        Ok(Self {
+            version,
+            fps: stored.fps,
+            chunks_size,
+            data_path: Template::new(stored.data_path),
+            video_path,
+            cameras: videos.map(|(name, _)| name.clone()).collect(),
+            specs: stored
+                .features
+                .iter()
+                .filter_map(|(name, feature)| Some((name.clone(), spec_of(feature)?)))
+                .collect(),
+        })
+    }
+
+    pub fn video_path(&self) -> Result<&Template> {
+        self.video_path.as_ref().ok_or_else(|| error!(Value, "{INFO_FILE} has a video camera, and no video_path"))
+    }
+}
+
+/// None for pictures and text.
+fn spec_of(feature: &Value) -> Option<Spec> {
+    let dtype: DType = feature["dtype"].as_str()?.parse().ok()?;
+    let size = |size: &Value| size.as_u64().map(|size| size as usize);
+    Some(Spec::ragged(feature["shape"].as_array()?.iter().map(size).collect::<Vec<_>>(), dtype))
+}
+
+/// A text file of `meta`, without the mark that some editors put first.
+pub(super) fn read_text(root: &Root, path: &str) -> Result<String> {
+    Ok(String::from_utf8_lossy(&root.read(path)?).trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(super) fn unparsed(cause: serde_json::Error) -> Error {
+    error!(Value, "it is not as LeRobot writes it: {cause}").caused_by(cause)
+}
