@@ -19,7 +19,7 @@ from torch import nn
 STATE, CHUNK, SIDE, FPS = "observation.state", 16, 48, 30
 
 
-def record(root, episodes=150):
+def record(root, episodes=80):
     """Writes a LeRobot 2.1 dataset. A hand curves towards a goal, which only the camera shows."""
     import av
     import pyarrow as pa
@@ -31,7 +31,7 @@ def record(root, episodes=150):
     for episode in range(episodes):
         (hand, goal), rows = rng.uniform(-1, 1, (2, 2)), []
         with av.open(str(root / f"videos/{episode}.mp4"), "w") as video:
-            stream = video.add_stream("libx264", FPS, width=64, height=64)
+            stream = video.add_stream("libx264", FPS, {"preset": "ultrafast"}, width=64, height=64)
             for frame in range(rng.integers(20, 40)):
                 spots = [np.exp(-20 * ((grid - place) ** 2).sum(-1)) for place in (goal, hand, hand)]
                 video.mux(stream.encode(av.VideoFrame.from_ndarray((255 * np.stack(spots, -1)).astype(np.uint8))))
