@@ -1,5 +1,7 @@
 """LeRobot datasets, and where the codecs for their videos are."""
 
+import contextlib
+import ctypes
 import importlib.util
 import os
 import sys
@@ -47,6 +49,11 @@ def _open(place: str, episodes: Iterable[int] | None, settings: list[tuple[str, 
 def ffmpeg_folders() -> list[Path]:
     """Where the `av` package's wheels keep FFmpeg, and where conda does. The package itself is not imported."""
     found = importlib.util.find_spec("av")
-    packages = [Path(found.origin).parent] if found and found.origin else []
-    bundled = [folder for package in packages for folder in (package.with_name("av.libs"), package / ".dylibs")]
-    return [*bundled, Path(sys.prefix, "lib")]
+    if found is None or found.origin is None:
+        return [Path(sys.prefix, "lib")]
+    package = Path(found.origin).parent
+    # In older wheels, FFmpeg's libraries find each other only through an extension that has loaded them.
+    for extension in package.glob("_core.*so"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(extension))
+    return [package.with_name("av.libs"), package / ".dylibs", Path(sys.prefix, "lib")]
