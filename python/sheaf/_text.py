@@ -1,7 +1,126 @@
-"""The steps that turn text into tokens."""
+"""The steps that turn text into ids."""
 
+import datetime
+import json
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+
+from sheaf import _native
+from sheaf._arguments import unsigned
 from sheaf._derived import Derived
+from sheaf.errors import SheafTypeError
+
+if TYPE_CHECKING:
+    from sheaf._dataset import Dataset, Path
+
+
+@runtime_checkable
+class TokenizersObject(Protocol):
+    def to_str(self) -> str: ...
+
+
+@runtime_checkable
+class TransformersObject(Protocol):
+    @property
+    def backend_tokenizer(self) -> TokenizersObject: ...
+
+
+Tokenizer = str | os.PathLike[str] | TokenizersObject | TransformersObject
 
 
 class TextSteps(Derived):
-    pass
+    def tokenize(
+        self,
+        column: "Path | list[Path]",
+        tokenizer: Tokenizer,
+        *,
+        into: str = "input_ids",
+        max_length: int | None = None,
+        special_tokens: bool = True,
+        append: int | None = None,
+    ) -> "Dataset":
+        """Replaces text by the ids that `tokenizers` gives, as lists of int32.
+
+        Args:
+            column: A path, or a list of two for a pair, which adds `token_type_ids`.
+            tokenizer: A `tokenizer.json`, its folder, a model's name on the Hub, or an object of `transformers` or
+                `tokenizers`.
+            into: The name of the ids.
+            max_length: Cuts the text's end so that a row, with all that is added to it, is no longer.
+            special_tokens: Whether the tokenizer puts its own around the text.
+            append: An id put after each text.
+        """
+        if not isinstance(into, str):
+            raise SheafTypeError(f"expected a column's name for into, found {into!r}")
+        options: dict[str, object] = {
+            "into": into,
+            "max_length": None if max_length is None else unsigned(max_length, "max_length"),
+            "special_tokens": bool(special_tokens),
+            "append": None if append is None else unsigned(append, "append", bits=31),
+        }
+        columns, loaded = list(column) if isinstance(column, list) else [column], _core_tokenizer(tokenizer)
+        return self._after(_native.tokenize(self, columns, loaded, options), "tokenize", columns, loaded, **options)
+
+    def chat(
+        self,
+        column: "Path",
+        tokenizer: Tokenizer,
+        *,
+        template: str | os.PathLike[str] | None = None,
+        tools: "Path | None" = None,
+        labels: Literal["assistant", "all"] = "assistant",
+        max_length: int | None = None,
+        variables: Mapping[str, object] | None = None,
+        date: str | datetime.date | None = None,
+    ) -> "Dataset":
+        """Replaces messages by `input_ids`, as `apply_chat_template` gives them, and `labels`.
+
+        Args:
+            column: Lists of messages with `role` and `content`, or with ShareGPT's `from` and `value`.
+            tokenizer: As for `tokenize`.
+            template: Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates.
+            tools: The column with each chat's tools.
+            labels: The tokens that are learned. The others' labels are -100.
+            max_length: Cuts the end of longer chats.
+            variables: More variables for the template, such as `{"enable_thinking": False}`.
+            date: The day for a template that writes it, by default today.
+        """
+        if not isinstance(template, str | os.PathLike | None):
+            raise SheafTypeError(f"expected Jinja text or a file for template, found {template!r}")
+        try:
+            variables_json = json.dumps(variables or {})
+        except TypeError as error:
+            raise SheafTypeError(f"variables must be a dict of values that JSON can hold: {error}") from error
+        options: dict[str, object] = {
+            "template": None if template is None else os.fspath(template),
+            "tools": tools,
+            "labels": str(labels),
+            "max_length": None if max_length is None else unsigned(max_length, "max_length"),
+            "variables": json.loads(variables_json),
+            # Fixed here, so that a copy from a pickle has the same day.
+            "date": f"{date or datetime.date.today()}".partition(" ")[0],
+        }
+        loaded = _core_tokenizer(tokenizer)
+        core = _native.chat(self, column, loaded, options | {"variables": variables_json})
+        return self._after(core, "chat", column, loaded, **options)
+
+
+def _core_tokenizer(tokenizer: Tokenizer) -> _native.CoreTokenizer:
+    if isinstance(tokenizer, _native.CoreTokenizer):
+        return tokenizer
+    if isinstance(tokenizer, str | os.PathLike):
+        return _native.CoreTokenizer.open(os.path.expanduser(tokenizer))
+    if isinstance(tokenizer, TransformersObject):
+        config = {
+            **getattr(tokenizer, "special_tokens_map", {}),
+            "chat_template": getattr(tokenizer, "chat_template", None),
+        }
+        name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
+        return _native.CoreTokenizer(str(name), tokenizer.backend_tokenizer.to_str(), json.dumps(config, default=str))
+    if isinstance(tokenizer, TokenizersObject):
+        return _native.CoreTokenizer(type(tokenizer).__name__, tokenizer.to_str(), "{}")
+    raise SheafTypeError(
+        "expected a tokenizer: a tokenizer.json, its folder, a model's name, or an object of tokenizers or of "
+        f"transformers that is backed by one; found {type(tokenizer).__name__}"
+    )

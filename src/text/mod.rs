@@ -1,1 +1,16 @@
-//! Tokenizers, chat templates and the marking of turns. It knows nothing of tables.
+//! Tokenizers, chat templates and the marking of turns. Nothing here knows of tables.
+
+mod chat;
+mod config;
+mod encode;
+mod files;
+mod tokenizer;
+
+#[cfg(feature = "cli")]
+pub(crate) use chat::IGNORED;
+pub use chat::Labels;
+pub(crate) use chat::{ChatEncoder, ChatOptions, EncodedChats, Outcome};
+pub(crate) use encode::{EncodedTexts, TextEncoder, TextOptions};
+pub use tokenizer::Tokenizer;
+
+pub use crate::dataset::{Chat, Tokenize};

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
+use super::kept::{Kept, Remark};
 use crate::column::{Names, prune};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
@@ -22,12 +23,14 @@ const COSTLY_SLICE_BYTES: u64 = 1 << 20;
 
 /// A step whose paths are resolved.
 pub(super) struct Applied {
-    step: Box<dyn Step>,
-    read: SchemaRef,
-    made: SchemaRef,
+    pub step: Box<dyn Step>,
+    pub read: SchemaRef,
+    pub made: SchemaRef,
     removed: Vec<Names>,
     /// A keyword changes no order, so a loader's state does not hold it.
     pub is_keyword: bool,
+    /// Only for a step that is kept.
+    pub remarks: Vec<Remark>,
 }
 
 impl Dataset {
@@ -46,7 +49,7 @@ impl Dataset {
         let made = Arc::new(Schema::new(made));
         check(made.fields(), "")?;
         let removed = self.expand(&step.removes(), name)?;
-        let applied = Applied { step: Box::new(step), read, made, removed, is_keyword: false };
+        let applied = Applied { step: Box::new(step), read, made, removed, is_keyword: false, remarks: Vec::new() };
         let mut outline = before.with_columns(applied.schema(&before.schema), |path| applied.source_of(path));
         if let (Some(after), Some(series)) = (&mut outline.series, &before.series) {
             applied.add_lists(series, after);
@@ -102,12 +105,32 @@ impl Applied {
     }
 
     /// The positions of the columns of `wanted` that it makes.
-    fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
+    pub fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
         wanted.fields().iter().filter_map(|field| Some(self.made.fields().find(field.name())?.0)).collect()
     }
 
+    /// What the step gave, if it has the types of `fields` and as many rows as it was given.
+    pub fn checked(&self, arrays: Vec<ArrayRef>, fields: &[FieldRef], rows: usize) -> Result<Vec<ArrayRef>> {
+        let step = &self.step;
+        if arrays.len() != fields.len() {
+            bail!(Value, "{} must give an array for each of its {} columns", step.describe(), self.made.fields().len());
+        }
+        for (array, field) in arrays.iter().zip(fields) {
+            let (expected, found, count) = (field.data_type(), array.data_type(), array.len());
+            if count != rows || found != expected {
+                let error = error!(
+                    Value,
+                    "{} must give {rows} rows of {expected}, and gave {count} of {found}",
+                    step.describe()
+                );
+                return Err(error.in_column(field.name()).at_row(0));
+            }
+        }
+        Ok(arrays)
+    }
+
     /// The leaves of `wanted` that it hands on.
-    fn passed(&self, wanted: &Schema) -> Vec<Names> {
+    pub fn passed(&self, wanted: &Schema) -> Vec<Names> {
         leaf_paths(wanted.fields()).into_iter().filter(|leaf| !self.makes(&leaf[0])).collect()
     }
 }
@@ -136,7 +159,9 @@ impl Origin for Arc<Applied> {
             None => self.step.growth(at).map(Size::OfRead),
         };
         let sizes = self.made.fields().iter().enumerate().map(size).collect::<Result<_>>()?;
-        Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(Stepping { applied: self.clone(), sizes })))
+        let plain =
+            Mapped::over(own.input().table()?, own.schema(), Arc::new(Stepping { applied: self.clone(), sizes }));
+        if self.step.is_kept() { Kept::over(own, self.clone(), plain) } else { Ok(plain) }
     }
 
     fn source_of(&self, path: &[String]) -> Option<Names> {
@@ -213,26 +238,11 @@ impl Mapping for Stepping {
         let positions = self.applied.wanted_of(wanted);
         let arrays =
             if positions.is_empty() { Vec::new() } else { step.apply_some(&conform(chunk, read)?, &positions)? };
-        if arrays.len() != positions.len() {
-            bail!(Value, "{} must give an array for each of its {} columns", step.describe(), made.fields().len());
-        }
-        let mut arrays = arrays.into_iter();
-        let column = |field: &FieldRef| {
-            let Some((_, declared)) = made.fields().find(field.name()) else {
-                return lift(chunk.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type());
-            };
-            let (array, rows) = (arrays.next().expect("there is one for each"), chunk.num_rows());
-            if array.len() != rows || array.data_type() != declared.data_type() {
-                let (expected, found) = (declared.data_type(), array.data_type());
-                let error = error!(
-                    Value,
-                    "{} must give {rows} rows of {expected}, and gave {} of {found}",
-                    step.describe(),
-                    array.len()
-                );
-                return Err(error.in_column(field.name()).at_row(0));
-            }
-            lift(&array, &[], field.data_type())
+        let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
+        let mut arrays = self.applied.checked(arrays, &fields, chunk.num_rows())?.into_iter();
+        let column = |field: &FieldRef| match self.applied.makes(field.name()) {
+            true => lift(&arrays.next().expect("there is one for each"), &[], field.data_type()),
+            false => lift(chunk.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type()),
         };
         batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())
     }

@@ -6,6 +6,8 @@
 mod apply;
 mod calendar;
 mod chain;
+#[cfg(feature = "text")]
+mod chat;
 mod concat;
 mod declare;
 mod encode;
@@ -13,6 +15,7 @@ mod extend;
 mod filter;
 mod group;
 mod join;
+mod kept;
 mod map;
 mod mix;
 mod number;
@@ -25,9 +28,13 @@ mod stack;
 mod step;
 mod strata;
 mod take;
+#[cfg(feature = "text")]
+mod tokenize;
 mod weighted;
 
 pub use calendar::CalendarFeature;
+#[cfg(feature = "text")]
+pub use chat::Chat;
 pub use concat::{concat, mark_parts};
 pub(super) use group::GroupOptions;
 pub use map::Map;
@@ -38,3 +45,5 @@ pub use scale::{Scale, ScaleMethod};
 pub(super) use select::picks;
 pub use split_time::Cut;
 pub use step::Step;
+#[cfg(feature = "text")]
+pub use tokenize::Tokenize;

@@ -101,7 +101,7 @@ pub trait Step: Send + Sync + 'static {
         false
     }
 
-    /// Whether its result is worth keeping in the cache. It needs a [`Self::fingerprint`] too.
+    /// Whether its result is worth keeping: in memory if it fits, and with a [`Self::fingerprint`] in the cache.
     fn is_kept(&self) -> bool {
         false
     }

@@ -1,0 +1,124 @@
+//! Where finished pieces lie, and how processes that share a cache agree on who makes each.
+
+use std::fs::{self, File, TryLockError};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+
+use crate::dataset::Dataset;
+use crate::dataset::fingerprint::joined;
+use crate::error::Result;
+use crate::source::Cache;
+
+/// A loader's default `memory`, which holds until one with less streams the rows.
+const MOST_HELD_BYTES: u64 = 2 << 30;
+/// A piece is made whole once one in so many of its rows has been asked for, so a glance at a row stays cheap.
+const WORTH_KEEPING: u64 = 16;
+/// After this, whoever has claimed a piece is taken to be stuck, and the piece is made a second time.
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(2);
+
+pub(super) struct Shelf {
+    slots: Vec<Slot>,
+    /// The estimated size of all pieces.
+    bytes: u64,
+    holds: AtomicBool,
+    cache: Cache,
+}
+
+#[derive(Default)]
+struct Slot {
+    key: u64,
+    rows: u64,
+    held: OnceLock<RecordBatch>,
+    rows_asked_for: AtomicU64,
+    is_used: AtomicBool,
+}
+
+impl Shelf {
+    pub fn new(own: &Dataset, pieces: &[Range<u64>], bytes: u64) -> Self {
+        let stamp = own.cache().folder().and_then(|_| own.stamp()).unwrap_or_default();
+        let slot = |rows: &Range<u64>| Slot {
+            key: joined([stamp, rows.start, rows.end]),
+            rows: rows.end - rows.start,
+            ..Slot::default()
+        };
+        Self {
+            slots: pieces.iter().map(slot).collect(),
+            bytes,
+            holds: (bytes <= MOST_HELD_BYTES).into(),
+            cache: own.cache(),
+        }
+    }
+
+    pub fn limit_to(&self, memory: u64) {
+        self.holds.fetch_and(self.bytes <= memory, Relaxed);
+    }
+
+    /// Notes that `rows` more rows of a missing piece are asked for.
+    pub fn is_worth_keeping(&self, piece: usize, rows: u64) -> bool {
+        let slot = &self.slots[piece];
+        let asked_for = slot.rows_asked_for.fetch_add(rows, Relaxed) + rows;
+        (self.holds.load(Relaxed) || self.cache.folder().is_some()) && asked_for >= slot.rows / WORTH_KEEPING
+    }
+
+    pub fn is_first_use(&self, piece: usize) -> bool {
+        !self.slots[piece].is_used.swap(true, Relaxed)
+    }
+
+    pub fn get(&self, piece: usize, schema: &SchemaRef) -> Option<RecordBatch> {
+        let slot = &self.slots[piece];
+        if let Some(held) = slot.held.get() {
+            return Some(held.clone());
+        }
+        let is_right = |found: &RecordBatch| found.schema_ref() == schema && found.num_rows() as u64 == slot.rows;
+        self.cache.get(slot.key).filter(is_right).inspect(|found| self.hold(slot, found))
+    }
+
+    pub fn put(&self, piece: usize, made: &RecordBatch) -> Result<()> {
+        self.hold(&self.slots[piece], made);
+        self.cache.put(self.slots[piece].key, made)
+    }
+
+    fn hold(&self, slot: &Slot, made: &RecordBatch) {
+        if self.holds.load(Relaxed) {
+            slot.held.get_or_init(|| made.clone());
+        }
+    }
+
+    /// The right to make a piece, or none if somebody else has it and this does not wait.
+    ///
+    /// A claim only saves work, so where files cannot be locked everybody gets one.
+    pub fn claim(&self, piece: usize, waits: bool) -> Option<Claim> {
+        let path = self.cache.folder().map(|folder| folder.join(format!(".sheaf-{:016x}.lock", self.slots[piece].key)));
+        let Some((file, path)) = path.and_then(|path| Some((File::create(&path).ok()?, path))) else {
+            return Some(Claim(None));
+        };
+        let start = Instant::now();
+        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < PATIENCE {
+            if !waits {
+                return None;
+            }
+            std::thread::sleep(POLL);
+        }
+        Some(Claim(Some((file, path))))
+    }
+}
+
+/// A lock on a file, which the system lifts if the process is killed.
+pub(super) struct Claim(Option<(File, PathBuf)>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some((file, path)) = &self.0 {
+            let _ = fs::remove_file(path);
+            // Closing it would not do, if a forked child has it open too.
+            let _ = file.unlock();
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Turns a column of text, or a pair of them, into ids.
+
+use std::sync::Arc;
+
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, ListArray, RecordBatch};
+use arrow_schema::{DataType, Field, FieldRef, Schema};
+
+use super::kept::Remark;
+use crate::column::{ColumnPath, Names, all_paths};
+use crate::dataset::description::{listed, spelled};
+use crate::dataset::nested::{column, lifted_at};
+use crate::dataset::{Dataset, Step};
+use crate::error::{Result, bail, error};
+use crate::text::{EncodedTexts, TextEncoder, TextOptions, Tokenizer};
+use crate::warning::{Warning, WarningKind};
+
+/// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
+pub(super) const GROWTH: f64 = 4.0 / 3.0;
+const TYPE_IDS: &str = "token_type_ids";
+
+/// The options of [`Dataset::tokenize`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tokenize {
+    columns: Vec<ColumnPath>,
+    tokenizer: Tokenizer,
+    into: String,
+    options: TextOptions,
+}
+
+impl Tokenize {
+    /// Tokenises the text in `column`.
+    pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
+        let options = TextOptions { is_pair: false, max_length: None, special_tokens: true, append: None };
+        Self { columns: vec![column.into()], tokenizer: tokenizer.clone(), into: "input_ids".into(), options }
+    }
+
+    /// Tokenises two texts as one row, and adds `token_type_ids`.
+    pub fn pair(first: impl Into<ColumnPath>, second: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
+        let mut pair = Self::new(first, tokenizer);
+        pair.columns.push(second.into());
+        pair.options.is_pair = true;
+        pair
+    }
+
+    /// The name of the ids, by default `input_ids`.
+    pub fn into_column(mut self, name: impl Into<String>) -> Self {
+        self.into = name.into();
+        self
+    }
+
+    /// Cuts the text's end so that a row, with all that is added to it, has at most this many ids.
+    pub fn max_length(mut self, length: usize) -> Self {
+        self.options.max_length = Some(length);
+        self
+    }
+
+    /// Whether the tokenizer puts its special tokens around the text, which it does by default.
+    pub fn special_tokens(mut self, adds: bool) -> Self {
+        self.options.special_tokens = adds;
+        self
+    }
+
+    /// Puts this id after each text.
+    pub fn append(mut self, id: u32) -> Self {
+        self.options.append = Some(id);
+        self
+    }
+}
+
+impl Dataset {
+    /// Replaces text by the ids that Hugging Face's `tokenizers` gives, as lists of `int32`.
+    ///
+    /// ```
+    /// use sheaf::{Dataset, Tokenize, Tokenizer};
+    ///
+    /// let tokenizer = Tokenizer::open("data/tokenizer")?;
+    /// let notes = Dataset::open("data/notes.jsonl")?.tokenize(Tokenize::new("text", &tokenizer).append(0))?;
+    /// assert_eq!(notes.filter("length(input_ids) > 1")?.len()?, 300);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn tokenize(&self, tokenize: Tokenize) -> Result<Self> {
+        let Tokenize { columns, tokenizer, into, options } = tokenize;
+        if options.is_pair && into == TYPE_IDS {
+            bail!(Value, "into='{TYPE_IDS}' is the name of a pair's other column");
+        }
+        let columns = columns.iter().map(|path| self.column_of_text(path)).collect::<Result<Vec<_>>>()?;
+        let remarks = vec![cut_rows(&columns[0], options.max_length)];
+        self.apply_to_text(Tokenizing { columns, into, encoder: TextEncoder::new(&tokenizer, options)? }, remarks)
+    }
+
+    fn column_of_text(&self, path: &ColumnPath) -> Result<Names> {
+        let (names, field) = self.text_column(path, "tokenize")?;
+        let found = match field.data_type() {
+            _ if holds_json(&field) => "values of several types".to_owned(),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => return Ok(names),
+            other => other.to_string().to_lowercase(),
+        };
+        Err(error!(Type, "expected text, found {found}").in_column(names.join(".")))
+    }
+}
+
+struct Tokenizing {
+    columns: Vec<Names>,
+    into: String,
+    encoder: TextEncoder,
+}
+
+impl Tokenizing {
+    fn text<'a>(&self, texts: &'a [ArrayRef], which: usize, row: usize) -> Result<&'a str> {
+        if texts[which].is_null(row) {
+            let path = self.columns[which].join(".");
+            return Err(error!(Value, "expected text, found null: where='{path} is not null' leaves such rows out")
+                .in_column(path));
+        }
+        Ok(texts[which].as_string::<i64>().value(row))
+    }
+}
+
+impl Step for Tokenizing {
+    fn describe(&self) -> String {
+        format!("tokenize({})", listed(&self.columns))
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        Some(format!("tokenize {} {} {}", spelled(&self.columns), self.encoder.fingerprint, self.into))
+    }
+
+    fn reads(&self) -> Vec<ColumnPath> {
+        self.columns.iter().cloned().map(ColumnPath::from).collect()
+    }
+
+    fn removes(&self) -> Vec<ColumnPath> {
+        self.reads()
+    }
+
+    fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
+        Ok([self.into.as_str(), TYPE_IDS].into_iter().take(self.columns.len()).map(ids_field).collect())
+    }
+
+    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let as_text = |path: &Names| Ok(cast(&column(rows, path)?, &DataType::LargeUtf8)?);
+        let texts = self.columns.iter().map(as_text).collect::<Result<Vec<_>>>()?;
+        let (mut encoded, mut ends, mut were_cut) = (EncodedTexts::default(), Vec::new(), Vec::new());
+        for row in 0..rows.num_rows() {
+            let mut encode = || {
+                let second = (texts.len() == 2).then(|| self.text(&texts, 1, row)).transpose()?;
+                self.encoder.encode(self.text(&texts, 0, row)?, second, &mut encoded)
+            };
+            were_cut.push(encode().map_err(|error| error.in_column(self.columns[0].join(".")).at_row(row as u64))?);
+            ends.push(encoded.ids.len());
+        }
+        let lists = [encoded.ids, encoded.type_ids].into_iter().take(texts.len()).map(|ids| id_lists(ids, &ends));
+        lists.chain([Ok(Arc::new(BooleanArray::from(were_cut)) as ArrayRef)]).collect()
+    }
+
+    fn growth(&self, _made: usize) -> Result<f64> {
+        Ok(GROWTH)
+    }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
+
+    fn is_kept(&self) -> bool {
+        true
+    }
+}
+
+// What `chat` shares with this step.
+
+impl Dataset {
+    /// The one column that `path` names, and its field.
+    pub(super) fn text_column(&self, path: &ColumnPath, option: &str) -> Result<(Names, FieldRef)> {
+        let fields = self.outline().schema.fields();
+        let names = path.resolve(&all_paths(fields), option)?;
+        let field = lifted_at(fields, &names);
+        Ok((names, field))
+    }
+
+    pub(super) fn apply_to_text(&self, step: impl Step, remarks: Vec<Remark>) -> Result<Self> {
+        let removed = self.expand(&step.removes(), "column")?;
+        let (outline, mut applied) = self.bind(step)?;
+        for name in applied.made.fields().iter().map(|field| field.name()) {
+            if self.outline().schema.fields().find(name).is_some() && !removed.contains(&vec![name.to_string()]) {
+                let cure = "drop or rename it first, or give tokenize another name with into=";
+                let warning = Warning::new(WarningKind::Options, "new ids replace this column", cure);
+                self.warnings().give(warning.in_column(name));
+            }
+        }
+        applied.remarks = remarks;
+        Ok(self.derive(outline, Arc::new(applied)))
+    }
+}
+
+pub(super) fn cut_rows(column: &Names, max_length: Option<usize>) -> Remark {
+    Remark {
+        column: column.join("."),
+        finding: format!("were cut to max_length={}", max_length.unwrap_or_default()),
+        cure: "raise it, or leave it out and filter by length(input_ids)",
+    }
+}
+
+fn item() -> FieldRef {
+    Arc::new(Field::new_list_field(DataType::Int32, true))
+}
+
+pub(super) fn ids_field(name: &str) -> Field {
+    Field::new(name, DataType::List(item()), true)
+}
+
+/// The lists of `ids` that end at `ends`.
+pub(super) fn id_lists(mut ids: Vec<i32>, ends: &[usize]) -> Result<ArrayRef> {
+    let offsets = std::iter::once(&0).chain(ends).map(|&end| i32::try_from(end)).collect::<Result<Vec<_>, _>>();
+    let offsets =
+        offsets.map_err(|_| error!(Limit, "{} rows have more than {} tokens", ends.len(), i32::MAX).at_row(0))?;
+    ids.shrink_to_fit();
+    Ok(Arc::new(ListArray::new(item(), OffsetBuffer::new(offsets.into()), Arc::new(Int32Array::from(ids)), None)))
+}
+
+/// Whether its cells are JSON text, as those of a field are whose type differs from row to row.
+pub(super) fn holds_json(field: &Field) -> bool {
+    field.extension_type_name() == Some("arrow.json")
+}

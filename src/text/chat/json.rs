@@ -1,0 +1,119 @@
+//! The `tojson` filter, which writes what Python's `json.dumps` does.
+
+use std::fmt::Write;
+
+use minijinja::value::{Kwargs, Value, ValueKind};
+use minijinja::{Error, ErrorKind, State};
+
+const MAX_DEPTH: usize = 128;
+const MAX_INDENT: usize = 64;
+
+pub(super) fn to_json(
+    state: &State,
+    value: &Value,
+    ensure_ascii: Option<bool>,
+    options: Kwargs,
+) -> Result<String, Error> {
+    let indent = options.get::<Option<usize>>("indent")?.map(|spaces| " ".repeat(spaces.min(MAX_INDENT)));
+    let (comma, colon) = match options.get::<Option<Vec<String>>>("separators")?.as_deref() {
+        Some([comma, colon]) => (comma.clone(), colon.clone()),
+        _ => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
+    };
+    let mut writer = Writer {
+        text: String::new(),
+        indent,
+        comma,
+        colon,
+        ensure_ascii: options.get::<Option<bool>>("ensure_ascii")?.or(ensure_ascii).unwrap_or(false),
+        sort_keys: options.get::<Option<bool>>("sort_keys")?.unwrap_or(false),
+    };
+    options.assert_all_used()?;
+    writer.value(state, value, 0)?;
+    Ok(writer.text)
+}
+
+struct Writer {
+    text: String,
+    indent: Option<String>,
+    comma: String,
+    colon: String,
+    ensure_ascii: bool,
+    sort_keys: bool,
+}
+
+impl Writer {
+    fn value(&mut self, state: &State, value: &Value, depth: usize) -> Result<(), Error> {
+        state
+            .consume_fuel(1 + (value.as_str().map_or(0, str::len) + self.comma.len() + self.colon.len()) as u64 / 64)?;
+        match value.kind() {
+            ValueKind::None => self.text.push_str("null"),
+            ValueKind::Bool => write!(self.text, "{}", value.is_true())?,
+            ValueKind::Number if value.is_integer() => write!(self.text, "{value}")?,
+            ValueKind::Number => self.float(f64::try_from(value.clone())?)?,
+            ValueKind::String => self.string(value.as_str().unwrap_or_default())?,
+            ValueKind::Map | ValueKind::Seq | ValueKind::Iterable if depth < MAX_DEPTH => {
+                self.container(state, value, depth)?;
+            }
+            kind => {
+                return Err(Error::new(ErrorKind::InvalidOperation, format!("tojson cannot write this {kind} value")));
+            }
+        }
+        Ok(())
+    }
+
+    fn container(&mut self, state: &State, container: &Value, depth: usize) -> Result<(), Error> {
+        let is_map = container.kind() == ValueKind::Map;
+        let mut items: Vec<Value> = container.try_iter()?.collect();
+        if is_map && self.sort_keys {
+            items.sort();
+        }
+        self.text.push(if is_map { '{' } else { '[' });
+        for (at, item) in items.iter().enumerate() {
+            if at > 0 {
+                self.text.push_str(&self.comma);
+            }
+            self.new_line(depth + 1);
+            if is_map {
+                self.string(&item.to_string())?;
+                self.text.push_str(&self.colon);
+                self.value(state, &container.get_item(item)?, depth + 1)?;
+            } else {
+                self.value(state, item, depth + 1)?;
+            }
+        }
+        if !items.is_empty() {
+            self.new_line(depth);
+        }
+        self.text.push(if is_map { '}' } else { ']' });
+        Ok(())
+    }
+
+    fn new_line(&mut self, depth: usize) {
+        if let Some(indent) = &self.indent {
+            self.text.push('\n');
+            self.text.push_str(&indent.repeat(depth));
+        }
+    }
+
+    /// Rust and Python turn to an exponent at the same sizes, but Python gives it a sign and two digits.
+    fn float(&mut self, number: f64) -> std::fmt::Result {
+        let shortest = format!("{number:?}").replace("inf", "Infinity");
+        match shortest.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+            Some((digits, exponent)) => write!(self.text, "{digits}e{exponent:+03}"),
+            None => self.text.write_str(&shortest),
+        }
+    }
+
+    fn string(&mut self, text: &str) -> std::fmt::Result {
+        for c in serde_json::Value::from(text).to_string().chars() {
+            if self.ensure_ascii && c > '~' {
+                for unit in c.encode_utf16(&mut [0; 2]) {
+                    write!(self.text, "\\u{unit:04x}")?;
+                }
+            } else {
+                self.text.push(c);
+            }
+        }
+        Ok(())
+    }
+}

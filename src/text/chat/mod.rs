@@ -1,0 +1,172 @@
+//! Turns a chat into ids, and into labels that mark what a model is to learn.
+
+mod json;
+mod messages;
+mod python;
+mod template;
+mod turns;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use chrono::{Local, NaiveDate};
+use serde_json::{Map, Value};
+
+use super::Tokenizer;
+use super::encode::{Encoder, Token};
+use crate::error::{Error, Result, bail, error};
+use crate::warning::{Warning, WarningKind};
+use messages::Conversation;
+use template::Template;
+
+/// The label that PyTorch's loss leaves out.
+pub(crate) const IGNORED: i32 = -100;
+
+/// Which tokens of a chat a model learns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Labels {
+    /// Those of the assistant's turns.
+    #[default]
+    Assistant,
+    /// Every one.
+    All,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ChatOptions {
+    /// Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates.
+    pub template: Option<String>,
+    pub labels: Labels,
+    pub max_length: Option<usize>,
+    pub variables: Map<String, Value>,
+    /// As `2026-01-31`. By default today.
+    pub date: Option<String>,
+}
+
+pub(crate) struct ChatEncoder {
+    encoder: Arc<Encoder>,
+    template: Template,
+    /// Some models have another template for chats with tools.
+    tool_template: Option<Template>,
+    labels: Labels,
+    max_length: usize,
+    /// Stands for all that decides the ids and labels.
+    pub fingerprint: String,
+}
+
+/// The ids and labels of rows, end to end.
+#[derive(Default)]
+pub(crate) struct EncodedChats {
+    pub ids: Vec<i32>,
+    pub labels: Vec<i32>,
+    scratch: Vec<Token>,
+}
+
+pub(crate) struct Outcome {
+    pub was_cut: bool,
+    pub has_labels: bool,
+}
+
+impl ChatEncoder {
+    pub fn new(tokenizer: &Tokenizer, options: &ChatOptions) -> Result<Self> {
+        if options.max_length == Some(0) {
+            bail!(Value, "max_length must be at least 1");
+        }
+        let asked = options.template.as_deref().map(read_if_file).transpose()?;
+        let (source, tool_source) = choose_templates(tokenizer, asked.as_deref())?;
+        let (encoder, date) = (tokenizer.for_chats()?, parse_date(options.date.as_deref())?);
+        let mut variables = tokenizer.config().special_tokens(|id| encoder.spell(id));
+        variables.extend(options.variables.clone());
+        let template = Template::compile(source, &variables, date)?;
+        let tool_template = tool_source.map(|source| Template::compile(source, &variables, date)).transpose()?;
+
+        let is_dated = template.uses("strftime_now") || tool_template.as_ref().is_some_and(|t| t.uses("strftime_now"));
+        let fingerprint = serde_json::json!([
+            tokenizer.fingerprint(),
+            encoder.settled,
+            [Some(source), tool_source],
+            variables,
+            is_dated.then(|| date.to_string()),
+            options.labels == Labels::All,
+            options.max_length,
+        ]);
+        Ok(Self {
+            encoder,
+            template,
+            tool_template,
+            labels: options.labels,
+            max_length: options.max_length.unwrap_or(usize::MAX),
+            fingerprint: fingerprint.to_string(),
+        })
+    }
+
+    /// Jinja prints nothing for a name that it lacks, and a model would then never learn to stop.
+    pub fn warning(&self) -> Option<Warning> {
+        (self.template.uses("eos_token") && self.template.end_token().is_none()).then(|| {
+            let cause = "the chat template uses eos_token, which the tokenizer does not name, so it is left out";
+            Warning::new(WarningKind::Options, cause, "pass the model's folder, or variables={'eos_token': ...}")
+        })
+    }
+
+    /// Adds one row to `rows`. `tools` is null where there are none.
+    pub fn encode(&self, messages: Value, tools: Value, rows: &mut EncodedChats) -> Result<Outcome> {
+        let template = self.tool_template.as_ref().filter(|_| !tools.is_null()).unwrap_or(&self.template);
+        let conversation = Conversation::new(messages, tools, template)?;
+        let rendered = template.render(&conversation.messages, &conversation.tools, false)?;
+        let (tokens, first) = (&mut rows.scratch, rows.ids.len());
+        let learned = match self.labels {
+            Labels::All => {
+                self.encoder.encode(&rendered.text, tokens)?;
+                vec![true; tokens.len()]
+            }
+            Labels::Assistant => {
+                let spans = turns::of_assistant(template, &conversation, &rendered)?;
+                overlaps(&self.encoder.encode_with_offsets(&rendered.text, tokens)?, &spans)
+            }
+        };
+        rows.ids.extend(tokens.iter().take(self.max_length).map(|token| token.id() as i32));
+        let ids = &rows.ids[first..];
+        rows.labels.extend(ids.iter().zip(&learned).map(|(&id, &is_learned)| if is_learned { id } else { IGNORED }));
+        Ok(Outcome { was_cut: ids.len() < tokens.len(), has_labels: learned[..ids.len()].contains(&true) })
+    }
+}
+
+fn read_if_file(template: &str) -> Result<String> {
+    if !template.ends_with(".jinja") || template.contains('{') {
+        return Ok(template.to_owned());
+    }
+    let text = std::fs::read_to_string(template).map_err(|cause| Error::from(cause).in_file(template))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The template for every chat, and the one that takes its place where there are tools.
+fn choose_templates<'a>(tokenizer: &'a Tokenizer, asked: Option<&'a str>) -> Result<(&'a str, Option<&'a str>)> {
+    let config = tokenizer.config();
+    match asked {
+        Some(asked) => match config.template(asked) {
+            Some(named) => Ok((named, None)),
+            None if asked.contains("{{") || asked.contains("{%") => Ok((asked, None)),
+            None => bail!(Value, "template='{asked}' is neither Jinja text nor the name of one of the tokenizer's"),
+        },
+        None => match config.template("default") {
+            Some(default) => Ok((default, config.template("tool_use"))),
+            None => Err(error!(Value, "this tokenizer has no chat template: pass template=").in_file(tokenizer.name())),
+        },
+    }
+}
+
+fn parse_date(date: Option<&str>) -> Result<NaiveDate> {
+    let Some(date) = date else { return Ok(Local::now().date_naive()) };
+    date.parse().map_err(|_| error!(Value, "expected a date such as 2026-01-31, found '{date}'"))
+}
+
+/// For each token, whether it shares a byte with one of `spans`. Both lists are in order.
+fn overlaps(tokens: &[Range<usize>], spans: &[Range<usize>]) -> Vec<bool> {
+    let mut spans = spans.iter().peekable();
+    let overlaps_next = |token: &Range<usize>| {
+        while spans.next_if(|span| span.end <= token.start).is_some() {}
+        spans.peek().is_some_and(|span| span.start < token.end)
+    };
+    tokens.iter().map(overlaps_next).collect()
+}

@@ -1,0 +1,191 @@
+//! A compiled chat template. It has no loader, so it reads no file, and fuel bounds its time and memory.
+
+use std::collections::HashSet;
+use std::fmt::Write as _;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use chrono::{NaiveDate, NaiveTime};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Object, Serde, Value};
+use minijinja::{Environment, ErrorKind, context};
+
+use super::python;
+use crate::error::{Error, Result, error};
+
+const NAME: &str = "chat";
+/// A step costs one, and so do 64 bytes of text.
+const FUEL: u64 = 10_000_000;
+const MAX_DEPTH: usize = 150;
+/// The variable through which `{% generation %}` blocks tell where they are.
+const TRACKER: &str = "generation_tracker";
+
+pub(super) struct Template {
+    environment: Environment<'static>,
+    source: String,
+    variables_used: HashSet<String>,
+    end_token: Option<String>,
+    /// Whether it reads content that is a list of parts.
+    pub takes_parts: bool,
+}
+
+pub(super) struct Rendered {
+    pub text: String,
+    /// The bytes that `{% generation %}` blocks wrote.
+    pub generated: Vec<Range<usize>>,
+}
+
+impl Template {
+    pub fn compile(
+        source: &str,
+        variables: &serde_json::Map<String, serde_json::Value>,
+        date: NaiveDate,
+    ) -> Result<Self> {
+        let mut environment = environment(date).map_err(failed)?;
+        for (name, value) in variables {
+            environment.add_global(name.clone(), Serde(value));
+        }
+        // Jinja reads every kind of line end as \n.
+        let source = replace_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
+        environment.add_template_owned(NAME, source.clone()).map_err(failed)?;
+        let variables_used = environment.get_template(NAME).map_err(failed)?.undeclared_variables(false);
+        let end_token = variables.get("eos_token").and_then(|token| token.as_str()).map(str::to_owned);
+        let mut template = Self { environment, source, variables_used, end_token, takes_parts: false };
+        template.takes_parts = template.try_parts();
+        Ok(template)
+    }
+
+    pub fn uses(&self, variable: &str) -> bool {
+        self.variables_used.contains(variable)
+    }
+
+    pub fn has_generation_tags(&self) -> bool {
+        self.uses(TRACKER)
+    }
+
+    pub fn end_token(&self) -> Option<&str> {
+        self.end_token.as_deref()
+    }
+
+    /// Whether `word` stands in it in quotes, as a role that it knows would.
+    pub fn names(&self, word: &str) -> bool {
+        !word.is_empty() && ['\'', '"'].iter().any(|quote| self.source.contains(&format!("{quote}{word}{quote}")))
+    }
+
+    pub fn render(&self, messages: &[Value], tools: &Value, add_generation_prompt: bool) -> Result<Rendered> {
+        let tracker = Arc::new(Tracker::default());
+        let variables = context! {
+            messages => Value::from(messages),
+            tools => tools.clone(),
+            add_generation_prompt,
+            generation_tracker => Value::from_dyn_object(tracker.clone()),
+        };
+        let mut output = Output { bytes: Vec::with_capacity(1024), tracker: &tracker };
+        let template = self.environment.get_template(NAME).map_err(failed)?;
+        template.render_captured_to(variables, &mut output).map_err(failed)?;
+        let text = String::from_utf8(output.bytes).map_err(|cause| error!(Bug, "{cause}"))?;
+        let generated = std::mem::take(&mut *tracker.spans.lock().unwrap_or_else(PoisonError::into_inner));
+        Ok(Rendered { text, generated })
+    }
+
+    /// A template for plain text fails on parts, leaves them out, or prints the list itself.
+    fn try_parts(&self) -> bool {
+        let message = |role, text| {
+            Value::from(Serde(serde_json::json!({"role": role, "content": [{"type": "text", "text": text}]})))
+        };
+        let messages = [message("user", "a-question"), message("assistant", "an-answer")];
+        self.render(&messages, &().into(), false).is_ok_and(|Rendered { text, .. }| {
+            let is_plain = |said| {
+                text.contains(said) && !text.contains(&format!("{said}'")) && !text.contains(&format!("{said}\""))
+            };
+            is_plain("a-question") && is_plain("an-answer")
+        })
+    }
+}
+
+/// Jinja as transformers sets it up.
+fn environment(date: NaiveDate) -> Result<Environment<'static>, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_debug(false);
+    environment.set_fuel(Some(FUEL));
+    environment.set_recursion_limit(MAX_DEPTH);
+    python::imitate(&mut environment);
+    environment.add_global("documents", ());
+    environment.add_filter("generated", mark_generated);
+    environment.add_function("raise_exception", |message: String| -> Result<Value, minijinja::Error> {
+        Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+    });
+    environment.add_function("strftime_now", move |format: &str| {
+        let mut text = String::new();
+        match write!(text, "{}", date.and_time(NaiveTime::MIN).format(format)) {
+            Ok(()) => Ok(text),
+            Err(_) => Err(minijinja::Error::new(ErrorKind::InvalidOperation, format!("'{format}' is no date format"))),
+        }
+    });
+    Ok(environment)
+}
+
+fn failed(cause: minijinja::Error) -> Error {
+    let line = cause.line().map(|line| format!(" at its line {line}")).unwrap_or_default();
+    let detail = cause.detail().map_or_else(|| cause.kind().to_string(), str::to_owned);
+    let error = match cause.kind() {
+        ErrorKind::OutOfFuel => error!(Limit, "the chat template took more than {FUEL} steps, and was stopped{line}"),
+        ErrorKind::SyntaxError => error!(Value, "the chat template is not valid Jinja{line}: {detail}"),
+        ErrorKind::TemplateNotFound => error!(Value, "the chat template reads another file{line}, which it may not"),
+        _ => error!(Value, "the chat template failed{line}: {detail}"),
+    };
+    error.caused_by(cause)
+}
+
+/// Writes transformers' own tag with Jinja's. The marks that control the space around it stay.
+fn replace_generation_tags(source: &str) -> String {
+    let replace = |after_opening: &str| {
+        let inside = after_opening.split_once("%}").map_or("", |(inside, _)| inside);
+        let word = inside.trim_matches(['-', '+']).trim();
+        match word {
+            "generation" => {
+                after_opening.replacen(word, &format!("with _to = {TRACKER} %}}{{% filter generated(_to)"), 1)
+            }
+            "endgeneration" => after_opening.replacen(word, "endfilter %}{% endwith", 1),
+            _ => after_opening.to_owned(),
+        }
+    };
+    source.split("{%").map(replace).collect::<Vec<_>>().join("{%")
+}
+
+#[derive(Debug, Default)]
+struct Tracker {
+    written: AtomicUsize,
+    spans: Mutex<Vec<Range<usize>>>,
+}
+
+impl Object for Tracker {}
+
+/// The block's text is written next, so it starts where the output now ends.
+fn mark_generated(block: Value, tracker: &Value) -> Value {
+    if let Some((tracker, text)) = tracker.downcast_object_ref::<Tracker>().zip(block.as_str()) {
+        let start = tracker.written.load(Ordering::Relaxed);
+        tracker.spans.lock().unwrap_or_else(PoisonError::into_inner).push(start..start + text.len());
+    }
+    block
+}
+
+struct Output<'a> {
+    bytes: Vec<u8>,
+    tracker: &'a Tracker,
+}
+
+impl io::Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.bytes.extend_from_slice(bytes);
+        self.tracker.written.store(self.bytes.len(), Ordering::Relaxed);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Version 1 of `tokenizers`, for the tokenizers and texts on which it agrees with 0.23.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use serde_json::{Map, Value};
+use tokenizers::pipeline::{EncodeOptions, PipelineTokenizer};
+use tokenizers::utils::byte_level::{BYTES_CHAR_LOOKUP, char_to_byte};
+
+use super::Token;
+use crate::panics::catch_decoder_panic;
+
+/// No vocabulary is near this. The engine's tables have a slot for every id up to the largest.
+const MAX_IDS: u64 = 1 << 24;
+
+pub(super) struct Fast {
+    tokenizer: PipelineTokenizer,
+    is_byte_level: bool,
+    /// Whether 0.23 would leave the spaces at a token's ends out of its offsets.
+    trims_offsets: bool,
+    /// One past the largest real id. Those from here on stand in for bytes that the vocabulary lacks.
+    id_count: u32,
+    has_stand_ins: bool,
+    /// By id, made when offsets are first wanted.
+    spellings: OnceLock<Vec<Spelling>>,
+}
+
+#[derive(Default)]
+struct Spelling {
+    bytes: Box<[u8]>,
+    is_added: bool,
+}
+
+impl Fast {
+    /// Nothing if the engine refuses this tokenizer, or is known to differ on it.
+    pub fn new(mut description: Value) -> Option<Self> {
+        if is_known_to_differ(&description) {
+            return None;
+        }
+        let trims_offsets = description["post_processor"].to_string().contains("\"trim_offsets\":true");
+        description["post_processor"] = Value::Null;
+        description["decoder"] = Value::Null;
+        tokenizers::canonicalize_value(&mut description).ok()?;
+
+        let id_count = count_ids(&description)?;
+        let is_byte_level = description["model"]["byte_level"] == true;
+        let has_stand_ins = is_byte_level && add_missing_bytes(&mut description, id_count)?;
+        let json = description.to_string();
+        let tokenizer = catch_decoder_panic(|| Ok(tokenizers::from_json(&json).ok())).ok()??;
+        let fast =
+            Self { tokenizer, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings: OnceLock::new() };
+        // A pattern that the engine does not know fails only when it is run.
+        fast.encode("a", &mut Vec::new()).then_some(fast)
+    }
+
+    /// Replaces `tokens` by those of `text`, and tells whether it could.
+    pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
+        tokens.clear();
+        self.tokenizer.encode_into(text, &EncodeOptions::no_specials(), tokens).is_ok()
+            && !(self.has_stand_ins && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
+    }
+
+    /// Finds the offsets by laying the tokens' spellings over the text. That fails where the text was normalised.
+    pub fn encode_with_offsets(&self, text: &str, tokens: &mut Vec<Token>) -> Option<Vec<Range<usize>>> {
+        if self.trims_offsets || !self.encode(text, tokens) {
+            return None;
+        }
+        let spellings = self.spellings.get_or_init(|| (0..self.id_count).map(|id| self.spelling(id)).collect());
+        let (mut offsets, mut at, mut opens_stretch) = (Vec::with_capacity(tokens.len()), 0, true);
+        for token in tokens.iter() {
+            let Spelling { bytes, is_added } = spellings.get(token.id() as usize)?;
+            let rest = &text.as_bytes()[at..];
+            let mut bytes = &bytes[..];
+            if opens_stretch && !self.is_byte_level && !rest.starts_with(b" ") {
+                // SentencePiece puts a space before a stretch of text, and counts it to the first character.
+                bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+            }
+            if !rest.starts_with(bytes) {
+                return None;
+            }
+            offsets.push(at..at + bytes.len().max(1));
+            at += bytes.len();
+            opens_stretch = *is_added;
+        }
+        (at == text.len()).then_some(offsets)
+    }
+
+    pub fn spell(&self, id: u32) -> Option<String> {
+        self.tokenizer.decode_tokens(&[id], false).pop().filter(|_| id < self.id_count)
+    }
+
+    fn spelling(&self, id: u32) -> Spelling {
+        if let Some(token) = self.tokenizer.get_added_vocabulary().simple_id_to_token(id) {
+            return Spelling { bytes: token.into_bytes().into(), is_added: true };
+        }
+        let Some(entry) = self.spell(id) else { return Spelling::default() };
+        let fallback_byte =
+            entry.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
+        let bytes = match fallback_byte {
+            _ if self.is_byte_level => entry.chars().filter_map(char_to_byte).collect(),
+            Some(byte) => vec![byte],
+            None => entry.replace('▁', " ").into_bytes(),
+        };
+        Spelling { bytes: bytes.into(), is_added: false }
+    }
+}
+
+fn added_tokens(description: &Value) -> &[Value] {
+    description["added_tokens"].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The kinds of tokenizer on which the engine is known to give other ids than 0.23.
+fn is_known_to_differ(description: &Value) -> bool {
+    let (model, splitter) = (&description["model"], description["pre_tokenizer"].to_string());
+    // It takes a word that is in the vocabulary as it stands, without the mark of its end.
+    let is_set = |affix: &str| model[affix].as_str().is_some_and(|text| !text.is_empty());
+    let has_affixes =
+        !model["merges"].is_null() && (is_set("continuing_subword_prefix") || is_set("end_of_word_suffix"));
+    // It puts in SentencePiece's `▁` before it looks for normalised added tokens, and not after.
+    let adds_normalised = added_tokens(description).iter().any(|token| token["normalized"] == true);
+    // It takes a text's first character to be the first that is left after normalising.
+    let loses_start = splitter.contains("\"first\"") && !description["normalizer"].is_null();
+    has_affixes || (splitter.contains("Metaspace") && (adds_normalised || loses_start))
+}
+
+fn count_ids(description: &Value) -> Option<u32> {
+    let in_model = match &description["model"]["vocab"] {
+        Value::Array(scored) => scored.len() as u64,
+        by_entry => by_entry.as_object()?.values().filter_map(Value::as_u64).max()?.saturating_add(1),
+    };
+    let added = added_tokens(description).iter().filter_map(|token| token["id"].as_u64()).max();
+    let count = in_model.max(added.map_or(0, |id| id.saturating_add(1)));
+    (count <= MAX_IDS).then_some(count as u32)
+}
+
+/// Gives an id from `first` on to each byte that the vocabulary lacks, since the engine wants them all.
+///
+/// It tells whether there were any, or gives nothing where that would move the ids of added tokens.
+fn add_missing_bytes(description: &mut Value, first: u32) -> Option<bool> {
+    let vocabulary: &Map<String, Value> = description["model"]["vocab"].as_object()?;
+    let in_utf8 = (0x00..=0xbf).chain(0xc2..=0xf4);
+    let entries = in_utf8.map(|byte: usize| BYTES_CHAR_LOOKUP[byte].to_string());
+    let missing: Vec<String> = entries.filter(|entry| !vocabulary.contains_key(entry)).collect();
+    if missing.is_empty() {
+        return Some(false);
+    }
+    let is_in_model = |token: &Value| token["content"].as_str().is_some_and(|text| vocabulary.contains_key(text));
+    if !added_tokens(description).iter().all(is_in_model) {
+        return None;
+    }
+    description["model"]["vocab"].as_object_mut()?.extend(missing.into_iter().zip((first..).map(Value::from)));
+    Some(true)
+}

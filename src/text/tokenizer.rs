@@ -1,0 +1,110 @@
+//! A tokenizer as it was found: its `tokenizer.json` and its settings.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use twox_hash::XxHash64;
+
+use super::config::Config;
+use super::encode::Encoder;
+use super::files::ModelFiles;
+use crate::error::Result;
+
+/// A tokenizer in Hugging Face's format, with its chat template. Clones share it.
+///
+/// ```
+/// use sheaf::Tokenizer;
+///
+/// let tokenizer = Tokenizer::open("data/tokenizer")?;
+/// let ids = tokenizer.encode("a good book")?;
+/// assert_eq!(tokenizer.decode(&ids)?, "a good book");
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tokenizer(Arc<Content>);
+
+struct Content {
+    name: String,
+    json: Arc<str>,
+    config: Config,
+    for_text: OnceLock<Arc<Encoder>>,
+    for_chats: OnceLock<Arc<Encoder>>,
+}
+
+impl Tokenizer {
+    /// Reads a `tokenizer.json`, the folder that holds one, or a model on the Hub, named as `owner/name[@revision]`.
+    ///
+    /// When the Hub is out of reach, or `HF_HUB_OFFLINE` is set, a model that was fetched before is read from disk.
+    pub fn open(source: impl AsRef<Path>) -> Result<Self> {
+        let name = source.as_ref().display().to_string();
+        let files = ModelFiles::find(source.as_ref()).map_err(|error| error.in_file(&name))?;
+        let config = Config::gather(&files).map_err(|error| error.in_file(&name))?;
+        Ok(Self::new(name, files.tokenizer.into(), config))
+    }
+
+    /// Takes the text of a `tokenizer.json`, and that of a `tokenizer_config.json` with the chat template and the
+    /// names of special tokens. `name` stands for it in messages.
+    pub fn from_json(name: &str, json: &str, config: Option<&str>) -> Result<Self> {
+        let config = Config::parse(config.unwrap_or("{}")).map_err(|error| error.in_file(name))?;
+        Ok(Self::new(name.to_owned(), json.into(), config))
+    }
+
+    /// The three arguments with which [`Self::from_json`] makes it again.
+    pub fn to_json(&self) -> (&str, &str, String) {
+        (&self.0.name, &self.0.json, self.0.config.to_json())
+    }
+
+    fn new(name: String, json: Arc<str>, config: Config) -> Self {
+        Self(Arc::new(Content { name, json, config, for_text: OnceLock::new(), for_chats: OnceLock::new() }))
+    }
+
+    /// The ids of `text`, with no special token put around it.
+    pub fn encode(&self, text: &str) -> Result<Vec<i32>> {
+        let mut tokens = Vec::new();
+        self.for_text()?.encode(text, &mut tokens)?;
+        Ok(tokens.into_iter().map(|token| token.id() as i32).collect())
+    }
+
+    /// The text of `ids`, special tokens included.
+    pub fn decode(&self, ids: &[i32]) -> Result<String> {
+        self.for_chats()?.decode(ids)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// A hash of the `tokenizer.json`. Its name and place play no part.
+    pub(super) fn fingerprint(&self) -> u64 {
+        XxHash64::oneshot(0, self.0.json.as_bytes())
+    }
+
+    /// The tokenizer as its file describes it, which is how `tokenizers` builds it.
+    pub(super) fn for_text(&self) -> Result<Arc<Encoder>> {
+        self.encoder(&self.0.for_text, Config::default())
+    }
+
+    /// The tokenizer as transformers builds it, where the settings have a say.
+    pub(super) fn for_chats(&self) -> Result<Arc<Encoder>> {
+        self.encoder(&self.0.for_chats, self.0.config.clone())
+    }
+
+    fn encoder(&self, made: &OnceLock<Arc<Encoder>>, config: Config) -> Result<Arc<Encoder>> {
+        if let Some(encoder) = made.get() {
+            return Ok(encoder.clone());
+        }
+        let encoder = Encoder::new(self.0.json.clone(), config).map_err(|error| error.in_file(self.name()))?;
+        Ok(made.get_or_init(|| Arc::new(encoder)).clone())
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tokenizer").field(&self.0.name).finish()
+    }
+}
