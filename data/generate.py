@@ -1,10 +1,12 @@
 """Writes the small made-up samples in this folder: python data/generate.py"""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL import Image, ImageDraw
 
 
 def reviews(rng: np.random.Generator, rows: int = 1000) -> pa.Table:
@@ -65,7 +67,20 @@ def episodes(rng: np.random.Generator, count: int = 30) -> pa.Table:
     return pa.table(list(zip(*frames, strict=True)), schema=pa.schema(types))
 
 
+def shapes(rng: np.random.Generator, rows: int = 96) -> pa.Table:
+    """One JPEG a row, as Hugging Face stores pictures: a light shape on a dark ground."""
+    cells, labels = [], rng.integers(0, 3, rows)
+    for number, label in enumerate(labels):
+        picture = Image.new("RGB", rng.integers(40, 64, 2).tolist(), tuple(rng.integers(0, 90, 3).tolist()))
+        circle = (picture.width / 2, picture.height / 2, rng.uniform(12, 19))
+        colour = tuple(rng.integers(140, 256, 3).tolist())
+        ImageDraw.Draw(picture).regular_polygon(circle, [40, 4, 3][label], rng.uniform(0, 90), colour)
+        picture.save(file := io.BytesIO(), "JPEG")
+        cells.append({"bytes": file.getvalue(), "path": f"{number}.jpg"})
+    return pa.table({"image": cells, "label": labels})
+
+
 if __name__ == "__main__":
-    for make in (reviews, sales, episodes):
+    for make in (reviews, sales, episodes, shapes):
         path = Path(__file__).with_name(f"{make.__name__}.parquet")
         pq.write_table(make(np.random.default_rng(0)), path, compression="zstd")

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal, Never
 
@@ -64,7 +64,7 @@ class Loader:
         pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
         cast: Dtypes by path or by the dtype that a column has.
         windows: Makes each row of a batch a window of a series.
-        bucket: Puts rows of similar length in this column together.
+        bucket: Puts rows of similar length in this column together. With several, the longest counts.
         max_tokens: With `bucket`, bounds each batch's rows times its padded length.
         pack: Lays several rows end to end in each row of a batch.
         decode: An `Image` for each column of pictures or video frames that is to be decoded, by path.
@@ -91,7 +91,7 @@ class Loader:
         pad: Pad | Mapping[Any, Pad] | None = None,
         cast: Mapping[Any, Any] | None = None,
         windows: Windows | None = None,
-        bucket: Path | None = None,
+        bucket: Path | Sequence[Path] | None = None,
         max_tokens: int | None = None,
         pack: Pack | None = None,
         decode: Mapping[str, Image] | Mapping[Path, Image] | None = None,

@@ -24,6 +24,10 @@ pub(super) struct Run {
     /// Write each batch as an Arrow file in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Draw the first batch's pictures side by side in this PNG file, and stop unless more is asked for
+    #[cfg(feature = "media")]
+    #[arg(long, value_name = "FILE", requires = "decode")]
+    sheet: Option<PathBuf>,
     /// Stop after this many batches
     #[arg(long, value_name = "N", value_parser = positive)]
     limit: Option<usize>,
@@ -44,7 +48,10 @@ impl Run {
         let loader = self.loader.build(&self.data.open()?)?;
         self.out.as_deref().map(prepare_folder).transpose()?;
         let epoch = loader.epoch(self.epoch)?;
-        let count = epoch.len().min(self.limit.unwrap_or(usize::MAX));
+        let limit = self.limit;
+        #[cfg(feature = "media")]
+        let limit = limit.or((self.sheet.is_some() && !self.json && self.out.is_none()).then_some(1));
+        let count = epoch.len().min(limit.unwrap_or(usize::MAX));
         bar.set_length(count as u64);
         bar.set_style(style("{wide_bar} {human_pos}/{human_len} batches, {eta} left"));
 
@@ -55,6 +62,10 @@ impl Run {
                 out.flush()?;
             } else if number == 0 {
                 bar.suspend(|| describe(out, &batch).and_then(|()| out.flush()))?;
+            }
+            #[cfg(feature = "media")]
+            if let Some(path) = self.sheet.as_deref().filter(|_| number == 0) {
+                super::pictures::write_sheet(path, &batch).map_err(|error| error.in_file(path.display()))?;
             }
             if let Some(folder) = &self.out {
                 let digits = count.to_string().len().max(6);
@@ -71,6 +82,7 @@ impl Run {
         }
         let losses = [
             (stats.rows_cut, "row was cut", "rows were cut"),
+            (stats.pictures_damaged, "picture is masked as damaged", "pictures are masked as damaged"),
             (stats.series_left_out, "series is too short for a window", "series are too short for a window"),
         ];
         for (count, one, many) in losses.into_iter().filter(|(count, ..)| *count > 0) {

@@ -32,6 +32,8 @@ impl Inspect {
         let data = self.data.open()?;
         let (specs, profile) = (data.spec()?, data.profile()?);
         let times = data.time_report()?;
+        #[cfg(feature = "media")]
+        let pictures = super::pictures::Report::of(&data)?;
         drop(reading);
 
         writeln!(out, "{}, {} decoded\n", counted(data.len()?, "row", "rows"), HumanBytes(profile.bytes))?;
@@ -46,6 +48,8 @@ impl Inspect {
         write_tree(out, &profile.leaves.iter().map(|leaf| (&leaf.path[..], cells(leaf))).collect::<Vec<_>>())?;
 
         times.iter().try_for_each(|times| write_times(out, times))?;
+        #[cfg(feature = "media")]
+        pictures.write(out)?;
 
         // Lists that line up, such as tokens and their labels, are described once.
         let lists: Vec<_> = profile.leaves.iter().filter(|leaf| !leaf.lists.is_empty()).collect();

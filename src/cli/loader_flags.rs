@@ -21,7 +21,7 @@ pub(super) struct LoaderFlags {
     /// Give rows in a random order
     #[arg(long)]
     shuffle: bool,
-    /// The seed of the order and of random windows
+    /// The seed of the order, and of random windows and crops
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// What becomes of the last rows: keep, drop or pad
@@ -51,14 +51,17 @@ pub(super) struct LoaderFlags {
     windows: WindowFlags,
     #[command(flatten)]
     lengths: LengthFlags,
+    #[cfg(feature = "media")]
+    #[command(flatten)]
+    pictures: super::pictures::ImageFlags,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Buckets and packing")]
 struct LengthFlags {
-    /// Put rows of similar length in this column together
+    /// Put rows of similar length in this column together; give it twice for pairs
     #[arg(long, value_name = "PATH", conflicts_with = "pack")]
-    bucket: Option<String>,
+    bucket: Vec<String>,
     /// The most rows times padded length in a batch
     #[arg(long, value_name = "N", requires = "bucket", value_parser = positive)]
     max_tokens: Option<usize>,
@@ -93,7 +96,13 @@ impl LoaderFlags {
         builder = given(builder, self.threads, LoaderBuilder::threads);
         builder = given(builder, self.windows.windows(), LoaderBuilder::windows);
         builder = given(builder, self.lengths.pack(), LoaderBuilder::pack);
-        builder = given(builder, self.lengths.bucket, LoaderBuilder::bucket);
+        builder = given(
+            builder,
+            Some(self.lengths.bucket).filter(|paths| !paths.is_empty()),
+            LoaderBuilder::bucket_by_longest,
+        );
+        #[cfg(feature = "media")]
+        let builder = self.pictures.apply(builder);
         given(builder, self.lengths.max_tokens, LoaderBuilder::max_tokens).build()
     }
 }

@@ -6,6 +6,8 @@ mod inspect;
 mod json;
 mod loader_flags;
 mod pad_flags;
+#[cfg(feature = "media")]
+mod pictures;
 mod step_flags;
 mod window_flags;
 

@@ -103,6 +103,15 @@ impl Batch {
         Ok(TensorView { shape: tensor.shape(), values: tensor.values().map_err(|error| error.in_column(path))? })
     }
 
+    /// The values of each decoded column, with its options.
+    #[cfg(all(feature = "media", feature = "cli"))]
+    pub(crate) fn pictures(&self) -> impl Iterator<Item = (&crate::Image, &Tensor)> {
+        self.layout.columns.iter().filter_map(|column| match (&column.pictures, &self.values[column.output]) {
+            (Some(pictures), Values::Tensor(values)) => Some((&pictures.decoder.image, values)),
+            _ => None,
+        })
+    }
+
     /// The bytes of its tensors.
     pub(crate) fn bytes(&self) -> usize {
         let size = |values: &Values| match values {

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::lengths;
 use super::view::View;
 use crate::error::{Error, Result};
-use crate::layout::{Column, Layout, Missing, Partition};
+use crate::layout::{Axis, Column, Layout, Missing, Partition};
 
 /// Decoded rows, numbered from 0 across chunks. An error about one carries that number as its row.
 pub(crate) struct Chunks {
@@ -78,9 +78,23 @@ impl Chunks {
     /// What the plan needs to know of each row: see [`lengths::measure`].
     pub fn lengths(&self, layout: &Layout) -> Vec<u32> {
         let Some(column) = layout.measured.map(|column| &layout.columns[column]) else { return Vec::new() };
+        if !layout.also_measured.is_empty() {
+            return self.longest_of_pairs(layout);
+        }
         let chunks = self.views[column.reading].iter().zip(self.rows.sizes());
         let measure = |view, row| lengths::measure(layout, column, view, row).try_into().unwrap_or(u32::MAX);
         chunks.flat_map(|(view, rows)| (0..rows as usize).map(move |row| measure(view, row))).collect()
+    }
+
+    fn longest_of_pairs(&self, layout: &Layout) -> Vec<u32> {
+        let longest = |chunk: usize, row: usize| {
+            let length = |(column, axis): (&Column, &Axis)| {
+                axis.length.unwrap_or_else(|| self.views[column.reading][chunk].length(row, 0).min(axis.cut))
+            };
+            layout.bucketed().map(length).max().unwrap_or(0).try_into().unwrap_or(u32::MAX)
+        };
+        let chunks = self.rows.sizes().enumerate();
+        chunks.flat_map(|(chunk, rows)| (0..rows as usize).map(move |row| longest(chunk, row))).collect()
     }
 }
 

@@ -135,7 +135,10 @@ impl<'a> PictureColumn<'a> {
     ) -> Result<(Block, Size, Vec<Option<Shown>>)> {
         let decoder = &*self.pictures.decoder;
         let draws = self.draws(selection);
-        let request = |(index, wanted)| Some((index, Request { cell: self.cell(wanted)?, draw: draws[wanted.pick] }));
+        let request = |(index, wanted): (usize, &Wanted)| {
+            let root = selection.homes.get(wanted.pick).copied().unwrap_or(0);
+            Some((index, Request { cell: self.cell(wanted)?, root, draw: draws[wanted.pick] }))
+        };
         let (indices, requests): (Vec<usize>, Vec<Request>) = wanted.iter().enumerate().filter_map(request).unzip();
         let outcomes: Vec<OnceLock<Result<Shown>>> = wanted.iter().map(|_| OnceLock::new()).collect();
         let write = |slots: &Slots, index: usize, finished: &Finished, size| {

@@ -34,6 +34,7 @@ impl Layout {
             generated: Vec::new(),
             outputs: Vec::new(),
             measured: None,
+            also_measured: Vec::new(),
             warnings: Vec::new(),
         };
 
@@ -59,7 +60,8 @@ impl Layout {
             has_own_pad.push(request.named);
             fills.push(layout.add(&request, &mut readings).map_err(|error| error.in_column(leaf.path()))?);
         }
-        layout.measured = layout.measure(&known)?;
+        let mut measured = layout.measure(&known)?.into_iter();
+        (layout.measured, layout.also_measured) = (measured.next(), measured.collect());
         layout.generate(options);
         layout.check_keys()?;
 
@@ -146,25 +148,6 @@ impl Layout {
             walked[..=axis].rotate_right(1);
         }
         walked
-    }
-
-    fn measure(&self, known: &[Names]) -> Result<Option<usize>> {
-        let leaf = |column: &Column| &self.readings[column.reading].leaf;
-        let list_under = |names: &[String]| {
-            self.columns
-                .iter()
-                .position(|column| leaf(column).names.starts_with(names) && leaf(column).ragged_depth() > 0)
-        };
-        let found = match &self.form {
-            Form::Rows => return Ok(None),
-            Form::Windows(_) => Ok(0),
-            Form::Packs(_) => {
-                list_under(&[]).ok_or_else(|| error!(Value, "pack needs a list column, and the data has none"))
-            }
-            Form::Buckets(path) => list_under(&path.resolve(known, "bucket")?)
-                .ok_or_else(|| error!(Value, "bucket needs a list column, and '{path}' is not one")),
-        };
-        found.map(Some)
     }
 
     fn generate(&mut self, options: &Options) {

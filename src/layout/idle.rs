@@ -76,8 +76,7 @@ impl Layout {
     }
 
     fn idle_bucket(&self) -> Option<Warning> {
-        let column = &self.columns[self.measured?];
-        let Rule::Pad(axis) = &column.rules[0] else { return None };
+        let (column, axis) = self.bucketed().next().filter(|_| self.also_measured.is_empty())?;
         let cause = format!("bucket saves no padding, since every row is padded to length={}", axis.length?);
         Some(idle(cause, "Pad's max_length only cuts").in_column(self.path_of(column)))
     }

@@ -6,6 +6,7 @@ mod cast;
 mod compile;
 mod idle;
 mod leaf;
+mod measured;
 mod pack;
 mod pad;
 mod partition;
@@ -27,6 +28,8 @@ pub(crate) use partition::Partition;
 pub(crate) use picks::{EpochPlace, Pick, Selection};
 #[cfg(feature = "media")]
 pub(crate) use pictures::Pictures;
+#[cfg(all(feature = "media", feature = "cli"))]
+pub(crate) use pictures::is_cell;
 pub(crate) use sources::nearest;
 pub(crate) use windows::{Anchors, Offsets};
 pub use windows::{Sample, Windows};
@@ -58,8 +61,8 @@ pub(crate) struct Options {
 pub(crate) enum Form {
     #[default]
     Rows,
-    /// Whole rows, put together by their length in this column.
-    Buckets(ColumnPath),
+    /// Whole rows, put together by their length in the longest of these columns.
+    Buckets(Vec<ColumnPath>),
     Windows(Windows),
     Packs(Pack),
 }
@@ -77,6 +80,8 @@ pub(crate) struct Layout {
     pub outputs: Vec<Output>,
     /// The column whose lengths the plan needs.
     pub measured: Option<usize>,
+    /// The other columns by which rows are bucketed.
+    pub also_measured: Vec<usize>,
     /// About options that do not do what they seem to.
     pub warnings: Vec<Warning>,
 }

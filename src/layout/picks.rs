@@ -20,6 +20,9 @@ pub(crate) struct Selection {
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
     pub place: EpochPlace,
+    /// For each pick, under which of several folders its paths are found. Empty if there is one.
+    #[cfg(feature = "media")]
+    pub homes: Vec<usize>,
 }
 
 /// Where a batch lies, which keys the random draws of its rows. It is the same on any number of ranks.
@@ -37,7 +40,7 @@ impl Selection {
     pub fn of_rows(rows: impl IntoIterator<Item = u64>) -> Self {
         let picks: Vec<_> =
             rows.into_iter().zip(0..).map(|(row, slot)| Pick { row, slot, ..Pick::default() }).collect();
-        Self { real: picks.len(), picks, place: EpochPlace::default() }
+        Self { real: picks.len(), picks, ..Self::default() }
     }
 
     pub fn slots(&self) -> usize {

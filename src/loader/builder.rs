@@ -4,18 +4,18 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 #[cfg(feature = "media")]
-use super::decoding::Decoding;
+use super::decoding::{Decoding, decoders};
 use super::stock::Stock;
 use super::{Loader, Progress, Shared};
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, bail, error};
-use crate::layout::{Cast, Form, Layout, Options, Pack, Padding, Rule, Windows};
+use crate::layout::{Cast, Form, Layout, Options, Pack, Padding, Windows};
 use crate::memory::Threads;
 use crate::plan::{Order, Tail, Unit};
 use crate::warning::Warnings;
 
-const MAX_THREADS: usize = 1024;
+pub(super) const MAX_THREADS: usize = 1024;
 pub(super) const MAX_RANKS: u64 = 1 << 20;
 
 /// A number of bytes, which can be written as text.
@@ -66,7 +66,7 @@ pub struct LoaderBuilder {
     tail: Option<Tail>,
     options: Options,
     windows: Option<Windows>,
-    bucket: Option<ColumnPath>,
+    bucket: Option<Vec<ColumnPath>>,
     max_tokens: Option<usize>,
     pack: Option<Pack>,
     #[cfg(feature = "media")]
@@ -136,7 +136,12 @@ impl LoaderBuilder {
 
     /// Puts rows of similar length in this column together.
     pub fn bucket(self, path: impl Into<ColumnPath>) -> Self {
-        Self { bucket: Some(path.into()), ..self }
+        self.bucket_by_longest([path])
+    }
+
+    /// As [`Self::bucket`], for pairs. A row is as long as the longest of these, and the budget holds for each.
+    pub fn bucket_by_longest(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        Self { bucket: Some(paths.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Sizes each batch so that its rows times its padded length in the bucket's column stays within this.
@@ -203,25 +208,22 @@ impl LoaderBuilder {
         let form = match (self.windows, self.bucket, self.pack) {
             (None, None, None) => Form::Rows,
             (Some(windows), None, None) => Form::Windows(windows),
-            (None, Some(path), None) => Form::Buckets(path),
+            (None, Some(paths), None) => Form::Buckets(paths),
             (None, None, Some(pack)) => Form::Packs(pack),
             _ => bail!(Value, "windows, bucket and pack exclude each other: give one of them"),
         };
         let threads = Arc::new(Threads::new(self.threads));
         let options = Options { form, row_mask: tail == Tail::Pad, ..self.options };
         #[cfg(feature = "media")]
-        let (options, decoding) = Decoding::new(options, self.decode, &self.data, &threads)?;
-        #[cfg(not(feature = "media"))]
-        let decoding = None;
+        let options = Options { decode: decoders(self.decode, &self.data, &threads)?, ..options };
         let layout = Layout::new(&self.data.schema(), &options)?;
+        crate::source::check(layout.wanted.fields(), "")?;
         let batch_size = self.batch_size.map_or(u64::MAX, |rows| rows as u64);
         layout.check_rows(if tail == Tail::Pad && self.max_tokens.is_none() { batch_size } else { 1 })?;
-        let unit = match (&layout.form, layout.measured.map(|column| &layout.columns[column].rules[0])) {
+        let unit = match (&layout.form, layout.bucket_axis()) {
             (Form::Windows(windows), _) => Unit::Window(windows.anchors),
             (Form::Packs(pack), _) => Unit::Packed(pack.clone()),
-            (_, Some(Rule::Pad(axis) | Rule::Jagged(axis))) => {
-                Unit::Bucketed { axis: *axis, max_tokens: self.max_tokens }
-            }
+            (_, Some(axis)) => Unit::Bucketed { axis, max_tokens: self.max_tokens },
             _ => Unit::Row,
         };
         let order = Order { shuffle: self.shuffle, seed: self.seed, batch_size, unit };
@@ -232,11 +234,12 @@ impl LoaderBuilder {
         layout.warnings.iter().for_each(|warning| warnings.give(warning.clone()));
         Ok(Loader(Arc::new(Shared {
             warnings,
+            #[cfg(feature = "media")]
+            decoding: Decoding::of(&layout, &self.data, self.memory),
             stock: Stock::new(self.data, Arc::new(layout), order, self.memory),
             tail,
             ranks: self.ranks,
             threads,
-            decoding,
             readers: Threads::new(self.threads),
             progress: Progress::default().into(),
         })))

@@ -1,47 +1,110 @@
 //! What a loader needs beside its usual parts when it decodes pictures.
 
-#[cfg(feature = "media")]
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::shelf::Shelf;
+use super::stock::Survey;
+use crate::column::ColumnPath;
+use crate::dataset::Dataset;
+use crate::error::{Result, error};
+use crate::layout::Layout;
+use crate::media::{Decoder, Image, Kept};
 use crate::memory::Threads;
-#[cfg(feature = "media")]
-use crate::{
-    column::ColumnPath,
-    dataset::Dataset,
-    error::Result,
-    layout::Options,
-    media::{Decoder, Image, Kept},
-};
+use crate::source::{Home, Table};
+
+/// Unless there is a cache folder, all ranks together shelve no more than this in the temporary one.
+const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
+/// The batches whose pictures may be on their way at once.
+const WAITERS: usize = 8;
 
 pub(super) struct Decoding {
     /// Batches of remote pictures are made on these, so that no thread that decodes waits for the network.
     pub waiters: Option<Threads>,
-    #[cfg(feature = "media")]
-    pub kept: Arc<Kept>,
+    kept: Arc<Kept>,
+    /// None where no picture lies in a page of a file.
+    shelf: Option<Shelf>,
+    has_cache: bool,
+    /// The folder of each of [`homes`].
+    folders: Vec<Option<String>>,
 }
 
-#[cfg(feature = "media")]
-impl Decoding {
-    /// The batches whose pictures may be on their way at once.
-    const WAITERS: usize = 8;
+/// A decoder for each of `images`. They share one store of kept pictures.
+pub(super) fn decoders(
+    images: Vec<(ColumnPath, Image)>,
+    data: &Dataset,
+    threads: &Arc<Threads>,
+) -> Result<Vec<(ColumnPath, Arc<Decoder>)>> {
+    if images.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (kept, homes) = (Arc::new(Kept::new(data.cache())), homes(data));
+    let decoder = |image: Image| {
+        let roots = match image.root.as_deref() {
+            Some(root) => vec![data.home().root(Some(root))?; homes.len()],
+            None => homes.iter().map(|home| home.root(None)).collect::<Result<_>>()?,
+        };
+        Decoder::new(image, roots, kept.clone(), threads.clone()).map(Arc::new)
+    };
+    let named = |(path, image): (ColumnPath, Image)| Ok((path.clone(), decoder(image).map_err(|e| e.in_column(path))?));
+    images.into_iter().map(named).collect()
+}
 
-    /// Gives the options a decoder for each of `images`. With none, a loader has no decoding.
-    pub fn new(
-        mut options: Options,
-        images: Vec<(ColumnPath, Image)>,
-        data: &Dataset,
-        threads: &Arc<Threads>,
-    ) -> Result<(Options, Option<Self>)> {
-        if images.is_empty() {
-            return Ok((options, None));
+/// The homes of the dataset's sources, each once. Where there are several, the last is for rows from no file.
+fn homes(data: &Dataset) -> Vec<Home> {
+    let mut homes: Vec<Home> = Vec::new();
+    for home in data.homes().into_iter().filter(|home| home.folder.is_some()) {
+        if homes.iter().all(|other| other.folder != home.folder) {
+            homes.push(home.clone());
         }
-        let kept = Arc::new(Kept::new(data.cache()));
-        for (path, image) in images {
-            let root = data.home().root(image.root.as_deref());
-            let decoder = root.and_then(|root| Decoder::new(image, root, kept.clone(), threads.clone()));
-            options.decode.push((path.clone(), Arc::new(decoder.map_err(|error| error.in_column(path))?)));
+    }
+    if homes.len() != 1 {
+        homes.push(Home::default());
+    }
+    homes
+}
+
+impl Decoding {
+    /// None if the layout decodes nothing.
+    pub fn of(layout: &Layout, data: &Dataset, memory: u64) -> Option<Self> {
+        let all: Vec<_> = layout.columns.iter().filter_map(|column| column.pictures.as_ref()).collect();
+        let kept = all.first()?.decoder.kept.clone();
+        let is_remote = all.iter().any(|pictures| pictures.path.is_some() && pictures.decoder.is_remote());
+        let has_pages = all.iter().any(|pictures| pictures.bytes.is_some()) && data.home().folder.is_some();
+        let cache = data.cache().folder().map(PathBuf::from);
+        Some(Self {
+            waiters: is_remote.then(|| Threads::new(Some(WAITERS))),
+            kept,
+            has_cache: cache.is_some(),
+            shelf: has_pages.then(|| Shelf::new(cache.unwrap_or_else(std::env::temp_dir), memory)),
+            folders: homes(data).into_iter().map(|home| home.folder).collect(),
+        })
+    }
+
+    /// Kept pictures have what the data leaves of `memory`. Streamed data leaves nothing.
+    pub fn make_room(&self, survey: &Survey, memory: u64) {
+        self.kept.set_room(memory.saturating_sub(survey.bytes));
+    }
+
+    /// The shelf, if pools are read through it.
+    pub fn shelf(&self, survey: &Survey, world_size: u64) -> Option<&Shelf> {
+        let has_room = self.has_cache || survey.bytes.saturating_mul(world_size) <= MAX_TEMPORARY_BYTES;
+        self.shelf.as_ref().filter(|_| survey.streamed && has_room)
+    }
+
+    /// For each of the table's `rows`, which home holds its file. Empty if there is only one.
+    pub fn homes_of(&self, table: &dyn Table, rows: impl Iterator<Item = u64>) -> Vec<usize> {
+        let home_of = |row| {
+            let located = table.locate(row, error!(Value, ""));
+            let file = located.file()?;
+            let file = if file.contains("://") { PathBuf::from(file) } else { std::path::absolute(file).ok()? };
+            let folders = self.folders.iter().enumerate().filter_map(|(home, folder)| Some((home, folder.as_ref()?)));
+            let holding = folders.filter(|(_, folder)| file.starts_with(Path::new(folder)));
+            holding.max_by_key(|(_, folder)| folder.len()).map(|(home, _)| home)
+        };
+        match self.folders.len() {
+            1 => Vec::new(),
+            count => rows.map(|row| home_of(row).unwrap_or(count - 1)).collect(),
         }
-        let is_remote = options.decode.iter().any(|(_, decoder)| decoder.is_remote());
-        Ok((options, Some(Self { waiters: is_remote.then(|| Threads::new(Some(Self::WAITERS))), kept })))
     }
 }

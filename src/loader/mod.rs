@@ -1,12 +1,16 @@
 //! Runs sources, plans and collation ahead of the consumer. It touches no value.
 
 mod builder;
+#[cfg(feature = "media")]
 mod decoding;
 mod epoch;
 mod pipeline;
 mod rows;
+#[cfg(feature = "media")]
+mod shelf;
 mod state;
 mod stock;
+mod transformed;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -19,6 +23,7 @@ use pipeline::Course;
 use state::Place;
 pub use state::State;
 use stock::Stock;
+pub use transformed::Transformed;
 
 use crate::dataset::Dataset;
 use crate::error::Result;
@@ -53,9 +58,28 @@ struct Shared {
     threads: Arc<Threads>,
     /// Streamed pools load on threads of their own, so that no batch queues behind a whole pool.
     readers: Threads,
+    #[cfg(feature = "media")]
     decoding: Option<decoding::Decoding>,
     progress: Mutex<Progress>,
     warnings: Warnings,
+}
+
+impl Shared {
+    /// The threads that make batches, and whether each batch is long work whatever its size.
+    fn collators(&self) -> (&Threads, bool) {
+        #[cfg(feature = "media")]
+        if let Some(decoding) = &self.decoding {
+            return (decoding.waiters.as_ref().unwrap_or(&self.threads), true);
+        }
+        (&self.threads, false)
+    }
+
+    /// The shelf, if pools are read through it.
+    #[cfg(feature = "media")]
+    fn shelf(&self) -> Result<Option<&shelf::Shelf>> {
+        let survey = self.stock.survey()?;
+        Ok(self.decoding.as_ref().and_then(|decoding| decoding.shelf(survey, self.ranks.1)))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -94,8 +118,7 @@ impl Loader {
         self.course(place)?;
         #[cfg(feature = "media")]
         if let Some(decoding) = &self.0.decoding {
-            // Kept pictures have what the data leaves. Streamed data leaves nothing.
-            decoding.kept.set_room(self.0.stock.memory.saturating_sub(self.0.stock.survey()?.bytes));
+            decoding.make_room(self.0.stock.survey()?, self.0.stock.memory);
         }
         lock(&self.0.progress).seconds_preparing += start.elapsed().as_secs_f64();
         Ok(())

@@ -106,11 +106,8 @@ impl Pipeline {
         let course = self.course.clone();
         let loader = &course.loader;
         let batch_bytes = self.batch_bytes.unwrap_or(usize::MAX).max(1);
-        // A batch of pictures is long work however small it is, and is spread over the threads by itself.
-        let most_in_a_job = if loader.decoding.is_some() { 1 } else { MAX_BATCHES_IN_A_JOB };
-        let in_a_job = (JOB_BYTES / batch_bytes).clamp(1, most_in_a_job);
-        let waiters = loader.decoding.as_ref().and_then(|decoding| decoding.waiters.as_ref());
-        let collators = waiters.unwrap_or(&loader.threads);
+        let (collators, is_costly) = loader.collators();
+        let in_a_job = if is_costly { 1 } else { (JOB_BYTES / batch_bytes).clamp(1, MAX_BATCHES_IN_A_JOB) };
         let room = (loader.stock.memory as usize / 4).max(4 * JOB_BYTES) / (batch_bytes * in_a_job);
         let most_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
         loop {
@@ -119,11 +116,10 @@ impl Pipeline {
             while self.pools.front().is_some_and(|(pool, _)| oldest.is_none_or(|oldest| pool < oldest)) {
                 self.pools.pop_front();
             }
-            // One batch may need more pools than are usually alive.
-            while let Some(pool) = self
-                .unread
-                .pop_front_if(|pool| self.pools.len() < LIVE_POOLS || (self.jobs.is_empty() && needed.contains(pool)))
+            while let Some(&pool) = self.unread.front()
+                && self.may_load(needed.contains(&pool))?
             {
+                self.unread.pop_front();
                 let threads = if loader.stock.survey()?.streamed { &loader.readers } else { &*loader.threads };
                 let load = self.start(threads, move |course| catch_bug(|| course.load(pool)))?;
                 self.pools.push_back((pool, load));
@@ -145,6 +141,16 @@ impl Pipeline {
             let job = self.start(collators, move |course| course.batches(steps, loaded.into_iter().collect()))?;
             self.jobs.push_back((needed[0], job));
         }
+    }
+
+    fn may_load(&mut self, is_needed: bool) -> Result<bool> {
+        // Two pools that loaded at once would both read the pages that are not yet shelved.
+        #[cfg(feature = "media")]
+        if self.course.loader.shelf()?.is_some() && self.pools.back_mut().is_some_and(|(_, pool)| !pool.wait(None)) {
+            return Ok(false);
+        }
+        // One batch may need more pools than are usually alive.
+        Ok(self.pools.len() < LIVE_POOLS || (self.jobs.is_empty() && is_needed))
     }
 
     fn start<T: Send + 'static>(
@@ -192,8 +198,16 @@ impl Course {
     }
 
     fn load(&self, pool: usize) -> Result<Pool> {
-        let units = self.plan.units(pool);
-        Ok(Pool { chunks: self.loader.stock.read(&units.rows.reads, |row| units.rows.position(row))?, units })
+        let (stock, units) = (&self.loader.stock, self.plan.units(pool));
+        let position = |row| units.rows.position(row);
+        #[cfg(feature = "media")]
+        if let Some(shelf) = self.loader.shelf()? {
+            let table = &*stock.survey()?.table;
+            let chunks =
+                Chunks::in_parallel(&stock.layout, &shelf.read(table, &units.rows.reads, &stock.layout.wanted)?);
+            return Ok(Pool { chunks: Arc::new(chunks.map_err(|error| locate(table, error, position))?), units });
+        }
+        Ok(Pool { chunks: stock.read(&units.rows.reads, position)?, units })
     }
 
     /// The batches of `steps`, all of which draw on just these pools.
@@ -237,6 +251,10 @@ impl Course {
             units.rows.position(row - first)
         };
         let table = &*stock.survey()?.table;
+        #[cfg(feature = "media")]
+        if let Some(decoding) = &self.loader.decoding {
+            selection.homes = decoding.homes_of(table, selection.picks.iter().map(|pick| position(pick.row)));
+        }
         collate(&stock.layout, chunks, &selection, &|row| stock.row_index(position(row)))
             .map_err(|error| locate(table, error, position))
     }

@@ -140,9 +140,7 @@ fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
     if survey.streamed && pools_show {
         all.extend([("memory", stock.memory.to_string()), ("columns", format!("{} bytes", survey.bytes))]);
     }
-    let path = || {
-        layout.measured.map(|column| layout.readings[layout.columns[column].reading].leaf.path()).unwrap_or_default()
-    };
+    let path = || layout.measured_path();
     match (&order.unit, &layout.form) {
         (_, Form::Windows(windows)) => {
             all.push(("windows", describe_windows(windows, &path())));
@@ -153,6 +151,7 @@ fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
         }
         (Unit::Bucketed { axis, max_tokens }, _) => {
             all.push(("bucket", path()));
+            all.extend(layout.paired_sizes().map(|sizes| ("pad", sizes)));
             all.extend((axis.cut != usize::MAX).then(|| ("pad", format!("cut={}", axis.cut))));
             let padded =
                 |tokens| format!("{tokens} length={} multiple_of={}", axis.length.unwrap_or(0), axis.multiple_of);

@@ -27,10 +27,11 @@ pub(crate) enum Cell<'a> {
     Frame { path: &'a str, timestamp: f64 },
 }
 
-/// A cell, and the key of its random crop and flip.
+/// A cell, which of the decoder's roots its path lies under, and the key of its random crop and flip.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub cell: Cell<'a>,
+    pub root: usize,
     pub draw: u64,
 }
 
@@ -52,27 +53,40 @@ impl Finished {
 /// The decoder of one column of one loader.
 pub(crate) struct Decoder {
     pub image: Image,
-    root: Root,
-    kept: Arc<Kept>,
+    roots: Vec<Root>,
+    pub kept: Arc<Kept>,
     threads: Arc<Threads>,
     writer: SlotWriter,
     videos: Videos,
 }
 
 impl Decoder {
-    pub fn new(image: Image, root: Root, kept: Arc<Kept>, threads: Arc<Threads>) -> Result<Self> {
+    pub fn new(image: Image, roots: Vec<Root>, kept: Arc<Kept>, threads: Arc<Threads>) -> Result<Self> {
         image.check()?;
-        Ok(Self { writer: SlotWriter::new(&image)?, image, root, kept, threads, videos: Videos::new() })
+        Ok(Self { writer: SlotWriter::new(&image)?, image, roots, kept, threads, videos: Videos::new() })
     }
 
     /// Whether [`Self::decode`] may wait for the network, and so is better called from outside its threads.
     pub fn is_remote(&self) -> bool {
-        self.root.is_remote()
+        self.roots.iter().any(Root::is_remote)
     }
 
     /// Calls `each` once for every request, with its index, from any thread. Gives the time that the threads spent.
-    pub fn decode<'a>(
+    pub fn decode(&self, requests: &[Request], each: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<Duration> {
+        let mut spent = Duration::ZERO;
+        for (number, root) in self.roots.iter().enumerate() {
+            let under_it = requests.iter().copied().enumerate().filter(|(_, request)| request.root == number);
+            let (indices, requests): (Vec<usize>, Vec<Request>) = under_it.unzip();
+            if !requests.is_empty() {
+                spent += self.decode_under(root, &requests, &|index, finished| each(indices[index], finished))?;
+            }
+        }
+        Ok(spent)
+    }
+
+    fn decode_under<'a>(
         &self,
+        root: &Root,
         requests: &[Request<'a>],
         each: &(dyn Fn(usize, Result<Finished>) + Sync),
     ) -> Result<Duration> {
@@ -85,11 +99,11 @@ impl Decoder {
             let finish = |index: usize, picture: Result<Arc<Picture>>| {
                 each(index, picture.and_then(|picture| self.of_picture(picture, requests[index].draw)))
             };
-            return self.threads.run(|| Ok(self.videos.pictures(&frames, &self.image, &self.root, kept, &finish)));
+            return self.threads.run(|| Ok(self.videos.pictures(&frames, &self.image, root, kept, &finish)));
         }
-        let downloads = self.download(requests);
+        let downloads = self.download(root, requests);
         self.in_parallel(requests.len(), &|index| {
-            each(index, self.finished(requests[index], downloads[index].as_ref()))
+            each(index, self.finished(root, requests[index], downloads[index].as_ref()))
         })
     }
 
@@ -110,34 +124,34 @@ impl Decoder {
     }
 
     /// The remote files that are not kept, asked for all at once.
-    fn download(&self, requests: &[Request]) -> Vec<Option<Result<bytes::Bytes>>> {
+    fn download(&self, root: &Root, requests: &[Request]) -> Vec<Option<Result<bytes::Bytes>>> {
         let mut downloads = vec![None; requests.len()];
-        if self.is_remote() {
+        if root.is_remote() {
             let wanted = requests.iter().enumerate().filter_map(|(index, request)| match request.cell {
-                Cell::Path(path) if self.kept.key_of_path(self.path_key(path)).is_none() => Some((index, path)),
+                Cell::Path(path) if self.kept.key_of_path(self.path_key(root, path)).is_none() => Some((index, path)),
                 _ => None,
             });
             let (indices, paths): (Vec<usize>, Vec<&str>) = wanted.unzip();
-            for (index, download) in indices.into_iter().zip(self.root.read_all(&paths)) {
+            for (index, download) in indices.into_iter().zip(root.read_all(&paths)) {
                 downloads[index] = Some(download);
             }
         }
         downloads
     }
 
-    fn finished(&self, request: Request, download: Option<&Result<bytes::Bytes>>) -> Result<Finished> {
+    fn finished(&self, root: &Root, request: Request, download: Option<&Result<bytes::Bytes>>) -> Result<Finished> {
         let path = match request.cell {
             Cell::Bytes(bytes) => return self.of_bytes(bytes, None, request.draw),
             Cell::Path(path) => path,
             Cell::Frame { .. } => unreachable!("a column's cells are all frames, or none is"),
         };
-        let path_key = self.path_key(path);
+        let path_key = self.path_key(root, path);
         if let Some(picture) = self.kept.key_of_path(path_key).and_then(|key| self.kept.get(key)) {
             return self.of_picture(picture, request.draw);
         }
-        let bytes = download.cloned().unwrap_or_else(|| self.root.read(path))?;
+        let bytes = download.cloned().unwrap_or_else(|| root.read(path))?;
         self.of_bytes(&bytes, Some(path_key), request.draw).map_err(|error| {
-            Error::new(error.kind(), format_args!("{}: {}", self.root.name_of(path), error.message())).caused_by(error)
+            Error::new(error.kind(), format_args!("{}: {}", root.name_of(path), error.message())).caused_by(error)
         })
     }
 
@@ -199,8 +213,8 @@ impl Decoder {
         Ok(Finished { picture: Arc::new(pixels.into()), part: cut.size.into(), crop_box, flipped })
     }
 
-    fn path_key(&self, path: &str) -> u64 {
-        self.key(&(self.root.place(), path))
+    fn path_key(&self, root: &Root, path: &str) -> u64 {
+        self.key(&(root.place(), path))
     }
 
     /// With the options that decide what is kept of a picture.

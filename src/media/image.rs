@@ -88,8 +88,8 @@ pub struct Image {
     pub(super) flip: f64,
     pub(super) mode: ColorMode,
     pub(crate) dtype: DType,
-    pub(crate) mean: Option<Vec<f64>>,
-    pub(crate) std: Option<Vec<f64>>,
+    mean: Option<Vec<f64>>,
+    std: Option<Vec<f64>>,
     pub(crate) channels: Channels,
     pub(crate) boxes: bool,
     pub(crate) root: Option<String>,
@@ -261,6 +261,12 @@ impl Image {
             warnings.push(Warning::new(WarningKind::Options, cause, "divide mean and std by 255"));
         }
         warnings
+    }
+
+    /// The mean and the standard deviation of one channel.
+    pub(crate) fn normalising(&self, channel: usize) -> (f64, f64) {
+        let own = |values: &Vec<f64>| values[channel % values.len()];
+        (self.mean.as_ref().map_or(0.0, own), self.std.as_ref().map_or(1.0, own))
     }
 
     /// The size of every picture of a batch, if the options fix it.

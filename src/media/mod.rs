@@ -17,6 +17,8 @@ mod resize;
 mod slot;
 mod video;
 
+#[cfg(feature = "cli")]
+pub(crate) use codec::{Encoded, other_format};
 pub(crate) use decoder::{Cell, Decoder, Finished, Request};
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Damaged, Image};

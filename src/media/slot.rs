@@ -28,8 +28,7 @@ impl SlotWriter {
     pub fn new(image: &Image) -> Result<Self> {
         let mut floats = vec![[[0; 8]; 256]; if image.dtype.is_float() { image.mode.channels() } else { 0 }];
         for (channel, levels) in floats.iter_mut().enumerate() {
-            let own = |values: &Vec<f64>| values[channel % values.len()];
-            let (mean, std) = (image.mean.as_ref().map_or(0.0, own), image.std.as_ref().map_or(1.0, own));
+            let (mean, std) = image.normalising(channel);
             for (level, float) in levels.iter_mut().enumerate() {
                 *float = Scalar::Float((level as f64 / 255.0 - mean) / std).to_bytes(image.dtype)?;
             }

@@ -130,7 +130,10 @@ const OPTIONAL: [(&str, Setter); 8] = [
         Ok(builder.tail(tail.choice(&[("keep", Tail::Keep), ("drop", Tail::Drop), ("pad", Tail::Pad)])?))
     }),
     ("windows", |builder, windows| Ok(builder.windows(to_windows(&windows.value)?))),
-    ("bucket", |builder, path| Ok(builder.bucket(to_path(&path.value)?))),
+    ("bucket", |builder, paths| match to_path(&paths.value) {
+        Ok(path) => Ok(builder.bucket(path)),
+        Err(_) => Ok(builder.bucket_by_longest(paths.paths()?)),
+    }),
     ("max_tokens", |builder, tokens| Ok(builder.max_tokens(tokens.size()?))),
     ("pack", |builder, pack| Ok(builder.pack(options::to_pack(&pack.value)?))),
     ("threads", |builder, threads| Ok(builder.threads(threads.size()?))),

@@ -125,7 +125,10 @@ impl Stock {
         let leaf = &layout.readings[column.reading].leaf;
         let outermost =
             column.time_axis().unwrap_or(0) == 0 && leaf.lists[0].as_ref().is_none_or(|shape| shape.len() == 1);
-        if outermost && layout.anchors().is_none_or(|anchors| anchors.sample != Sample::Next) {
+        if outermost
+            && layout.also_measured.is_empty()
+            && layout.anchors().is_none_or(|anchors| anchors.sample != Sample::Next)
+        {
             return if layout.anchors().is_some() {
                 self.data.lengths(&leaf.names)
             } else {
@@ -144,8 +147,7 @@ impl Stock {
     /// Refuses rows that no batch can take, and series of which none has a window.
     fn check(&self, extent: &Extent, survey: &Survey) -> Result<()> {
         let lengths = &extent.lengths;
-        let Some(column) = self.layout.measured.map(|column| &self.layout.columns[column]) else { return Ok(()) };
-        let path = self.layout.readings[column.reading].leaf.path();
+        let path = self.layout.measured_path();
         let refuse = |fault: &dyn Fn(usize) -> Option<Error>| {
             let first = lengths.iter().zip(0..).find_map(|(&length, row)| Some((row, fault(length as usize)?)));
             first.map_or(Ok(()), |(row, error)| Err(survey.table.locate(row, error.in_column(&path))))

@@ -1,0 +1,98 @@
+//! The flags that are an `Image`'s options.
+
+use crate::cli::{choice, given, parsed, positive};
+use crate::{Channels, ColorMode, Crop, DType, Damaged, Image, LoaderBuilder};
+
+const CROPS: [(&str, Crop); 3] =
+    [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
+const MODES: [(&str, ColorMode); 3] = [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba)];
+const CHANNELS: [(&str, Channels); 2] = [("first", Channels::First), ("last", Channels::Last)];
+const DAMAGED: [(&str, Damaged); 2] = [("error", Damaged::Error), ("mask", Damaged::Mask)];
+
+/// One length, or a height and a width.
+type Sides = (usize, Option<usize>);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Pictures (each flag is for every column of --decode)")]
+pub(in crate::cli) struct ImageFlags {
+    /// Decode these columns of pictures or video frames
+    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
+    decode: Vec<String>,
+    /// The size that the crop gives: 224, or 192,256 for height and width
+    #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
+    size: Option<Sides>,
+    /// Resize first: the short side to N, or to a height and width
+    #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
+    resize: Option<Sides>,
+    /// center, random or random_resized [default: center]
+    #[arg(long, requires = "size", value_parser = |text: &str| choice(text, &CROPS))]
+    crop: Option<Crop>,
+    /// The shares of the area that random_resized takes [default: 0.08,1]
+    #[arg(long, value_name = "LEAST,MOST", requires = "crop", value_parser = bounds)]
+    crop_scale: Option<(f64, f64)>,
+    /// The ratios of width to height that it takes [default: 0.75,1.333]
+    #[arg(long, value_name = "LEAST,MOST", requires = "crop", value_parser = bounds)]
+    crop_ratio: Option<(f64, f64)>,
+    /// The chance of mirroring left and right
+    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    flip: Option<f64>,
+    /// rgb, gray or rgba [default: rgb]
+    #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &MODES))]
+    mode: Option<ColorMode>,
+    /// uint8, or a float dtype for values from 0 to 1 [default: uint8]
+    #[arg(long, value_name = "DTYPE", requires = "decode", value_parser = parsed::<DType>)]
+    image_dtype: Option<DType>,
+    /// What is subtracted from floats: one number, or one for each channel
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',', requires = "image_dtype")]
+    mean: Option<Vec<f64>>,
+    /// What they are then divided by
+    #[arg(long, value_name = "NUMBERS", value_delimiter = ',', requires = "image_dtype")]
+    std: Option<Vec<f64>>,
+    /// Where the axis of channels lies: first or last [default: first]
+    #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &CHANNELS))]
+    channels: Option<Channels>,
+    /// Add each crop's box, and whether it is flipped
+    #[arg(long, requires = "decode")]
+    boxes: bool,
+    /// The folder or URL under which paths are found [default: the data's own]
+    #[arg(long, value_name = "DIR", requires = "decode")]
+    root: Option<String>,
+    /// For a null or undecodable picture: error or mask [default: error]
+    #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &DAMAGED))]
+    damaged: Option<Damaged>,
+}
+
+impl ImageFlags {
+    pub fn apply(self, builder: LoaderBuilder) -> LoaderBuilder {
+        let mut image = Image::new().boxes(self.boxes);
+        image = given(image, self.size, |image, (height, width)| image.size(height, width.unwrap_or(height)));
+        image = given(image, self.resize, |image, sides| match sides {
+            (short_side, None) => image.resize(short_side),
+            (height, Some(width)) => image.resize_to(height, width),
+        });
+        image = given(image, self.crop, Image::crop);
+        image = given(image, self.crop_scale, |image, (least, most)| image.scale(least, most));
+        image = given(image, self.crop_ratio, |image, (least, most)| image.ratio(least, most));
+        image = given(image, self.flip, Image::flip);
+        image = given(image, self.mode, Image::mode);
+        image = given(image, self.image_dtype, Image::dtype);
+        image = given(image, self.mean, Image::mean);
+        image = given(image, self.std, Image::std);
+        image = given(image, self.channels, Image::channels);
+        image = given(image, self.root, Image::root);
+        image = given(image, self.damaged, Image::damaged);
+        given(builder, self.decode, |builder, path| builder.decode(path, image.clone()))
+    }
+}
+
+fn sides(text: &str) -> Result<Sides, String> {
+    match text.split_once(',') {
+        Some((height, width)) => Ok((positive(height)?, Some(positive(width)?))),
+        None => Ok((positive(text)?, None)),
+    }
+}
+
+fn bounds(text: &str) -> Result<(f64, f64), String> {
+    let (least, most) = text.split_once(',').ok_or("expected two numbers, such as 0.5,1")?;
+    Ok((parsed(least)?, parsed(most)?))
+}

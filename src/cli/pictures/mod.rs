@@ -1,0 +1,9 @@
+//! The command's part in pictures: the flags of an `Image`, a contact sheet, and a report on a column.
+
+mod flags;
+mod report;
+mod sheet;
+
+pub(super) use flags::ImageFlags;
+pub(super) use report::Report;
+pub(super) use sheet::write_sheet;

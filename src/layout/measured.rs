@@ -1,0 +1,80 @@
+//! Which columns' lengths a plan needs.
+
+use super::{Axis, Column, Form, Layout, Rule};
+use crate::column::{ColumnPath, Names};
+use crate::error::{Result, bail, error};
+
+impl Layout {
+    /// The measured column, and then any others by which rows are bucketed.
+    pub(super) fn measure(&self, known: &[Names]) -> Result<Vec<usize>> {
+        let leaf = |column: &Column| &self.readings[column.reading].leaf;
+        let list_under = |names: &[String]| {
+            let is_list = |column| leaf(column).names.starts_with(names) && leaf(column).ragged_depth() > 0;
+            self.columns.iter().position(is_list)
+        };
+        let bucket = |path: ColumnPath| {
+            let column = list_under(&path.resolve(known, "bucket")?);
+            column.ok_or_else(|| error!(Value, "bucket needs a list column, and '{path}' is not one"))
+        };
+        match &self.form {
+            Form::Rows => Ok(Vec::new()),
+            Form::Windows(_) => Ok(vec![0]),
+            Form::Packs(_) => match list_under(&[]) {
+                Some(column) => Ok(vec![column]),
+                None => bail!(Value, "pack needs a list column, and the data has none"),
+            },
+            Form::Buckets(paths) if paths.is_empty() => bail!(Value, "bucket needs at least one path"),
+            Form::Buckets(paths) => paths.iter().flat_map(|path| one_or_several(path, known)).map(bucket).collect(),
+        }
+    }
+
+    /// The paths of the measured columns.
+    pub fn measured_path(&self) -> String {
+        let all = self.measured.iter().chain(&self.also_measured);
+        all.map(|&column| self.readings[self.columns[column].reading].leaf.path()).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The columns by which rows are bucketed, each with its outermost axis.
+    pub fn bucketed(&self) -> impl Iterator<Item = (&Column, &Axis)> {
+        let columns = self.measured.iter().chain(&self.also_measured).map(|&column| &self.columns[column]);
+        columns.filter_map(|column| match column.rules.first()? {
+            Rule::Pad(axis) | Rule::Jagged(axis) => Some((column, axis)),
+            _ => None,
+        })
+    }
+
+    /// How a plan turns a row's length into a padded one. The length of a pair is that of its longest, once it is cut.
+    pub fn bucket_axis(&self) -> Option<Axis> {
+        let (_, first) = self.bucketed().next()?;
+        if self.also_measured.is_empty() {
+            return Some(*first);
+        }
+        let multiples = self.bucketed().filter(|(_, axis)| axis.length.is_none()).map(|(_, axis)| axis.multiple_of);
+        Some(Axis { length: None, cut: usize::MAX, multiple_of: multiples.fold(1, least_common_multiple), ..*first })
+    }
+
+    /// For a state's fingerprint: the sizes that enter the length of a pair.
+    pub fn paired_sizes(&self) -> Option<String> {
+        let sizes = self.bucketed().map(|(_, axis)| format!("cut={} length={}", axis.cut, axis.length.unwrap_or(0)));
+        (!self.also_measured.is_empty()).then(|| sizes.collect::<Vec<_>>().join(", "))
+    }
+}
+
+/// A list of names is the path of a field if there is such a field, and otherwise several paths.
+fn one_or_several(path: &ColumnPath, known: &[Names]) -> Vec<ColumnPath> {
+    let text = path.to_string();
+    let several: Vec<ColumnPath> = text.split('.').map(ColumnPath::from).collect();
+    let is_list = *path != ColumnPath::from(text.as_str());
+    if is_list && path.find(known).is_none() && several.iter().all(|one| one.find(known).is_some()) {
+        return several;
+    }
+    vec![path.clone()]
+}
+
+fn least_common_multiple(one: usize, other: usize) -> usize {
+    let (mut divisor, mut rest) = (one, other);
+    while rest > 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    (one / divisor).saturating_mul(other)
+}

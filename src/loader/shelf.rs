@@ -1,0 +1,189 @@
+//! Keeps a shuffled stream of pictures from reading each page of its files many times.
+//!
+//! Writers put up to 1,024 values in a page however large they are, so a page of pictures is far larger than a
+//! pool's piece. The first piece that needs such a page reads all of it, and shelves it in a temporary file from
+//! which any few rows can be read. That changes no order and no value.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+
+use super::lock;
+use crate::error::{Error, Result, error};
+use crate::memory::{Block, PerProcess};
+use crate::source::{Section, Table};
+
+const ROWS_IN_A_PAGE: u64 = 1024;
+/// A page is read in parts of about this size, or of a pool's if that is more.
+const PAGE_PART_BYTES: u64 = 64 << 20;
+/// A piece is read as about 16 runs, so that little is read beyond its ends.
+const RUNS_IN_A_POOL: u64 = 1024;
+/// Each run has a header of some hundred bytes.
+const LEAST_RUN_BYTES: u64 = 32 << 10;
+
+pub(super) struct Shelf {
+    folder: PathBuf,
+    pool_bytes: u64,
+    contents: PerProcess<Contents>,
+}
+
+struct Contents {
+    /// It has no name, so it goes with the process.
+    file: File,
+    end: AtomicU64,
+    /// The runs of each shelved page, by its first row.
+    pages: Mutex<HashMap<u64, Arc<[Run]>>>,
+}
+
+/// Consecutive rows, and their place in the file as one message of an Arrow stream.
+struct Run {
+    rows: Range<u64>,
+    place: Range<u64>,
+}
+
+/// Rows that are probably stored together, and those of them that are wanted.
+struct Page {
+    rows: Range<u64>,
+    row_bytes: u64,
+    wanted: Vec<Range<u64>>,
+}
+
+impl Shelf {
+    pub fn new(folder: PathBuf, memory: u64) -> Self {
+        Self { folder, pool_bytes: memory / 2, contents: PerProcess::new() }
+    }
+
+    /// As [`Table::read`]. It holds one page at a time beside what it gives.
+    pub fn read(&self, table: &dyn Table, ranges: &[Range<u64>], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let (mut chunks, mut direct) = (Vec::new(), Vec::<Range<u64>>::new());
+        for page in self.pages(&table.sections(schema), ranges) {
+            let wanted: u64 = page.wanted.iter().map(|rows| rows.end - rows.start).sum();
+            if 4 * wanted >= 3 * (page.rows.end - page.rows.start) {
+                direct.extend(page.wanted);
+                continue;
+            }
+            chunks.extend(read_joined(table, std::mem::take(&mut direct), schema)?);
+            let contents = self.contents()?;
+            let shelved = lock(&contents.pages).get(&page.rows.start).cloned();
+            match shelved {
+                Some(runs) => chunks.extend(self.take_down(contents, &runs, &page.wanted, schema)?),
+                None => chunks.extend(self.shelve(contents, table, &page, schema)?),
+            }
+        }
+        chunks.extend(read_joined(table, direct, schema)?);
+        Ok(chunks)
+    }
+
+    /// The pages that hold any of `ranges`.
+    fn pages(&self, sections: &[Section], mut ranges: &[Range<u64>]) -> Vec<Page> {
+        let (mut pages, mut first) = (Vec::new(), 0);
+        for section in sections {
+            let (row_bytes, end) = ((section.bytes / section.rows).max(1), first + section.rows);
+            let parts = (row_bytes * section.rows.min(ROWS_IN_A_PAGE)).div_ceil(self.pool_bytes.max(PAGE_PART_BYTES));
+            let step = (ROWS_IN_A_PAGE / parts.next_power_of_two()).max(1);
+            for start in (first..end).step_by(step as usize) {
+                let rows = start..end.min(start + step);
+                ranges = &ranges[ranges.partition_point(|range| range.end <= start)..];
+                let wanted = overlaps(ranges, &rows);
+                if !wanted.is_empty() {
+                    pages.push(Page { rows, row_bytes, wanted });
+                }
+            }
+            first = end;
+        }
+        pages
+    }
+
+    /// Reads a page and writes all of it to the file. Gives copies of its wanted rows, which do not hold on to it.
+    fn shelve(
+        &self,
+        contents: &Contents,
+        table: &dyn Table,
+        page: &Page,
+        schema: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
+        let run_rows = ((self.pool_bytes / RUNS_IN_A_POOL).max(LEAST_RUN_BYTES) / page.row_bytes).max(1) as usize;
+        let (mut runs, mut chunks, mut next) = (Vec::new(), Vec::new(), page.rows.start);
+        let mut writer = StreamWriter::try_new(Vec::new(), schema)?;
+        let header = std::mem::take(writer.get_mut());
+        for chunk in table.read(std::slice::from_ref(&page.rows), schema)? {
+            for start in (0..chunk.num_rows()).step_by(run_rows) {
+                let run = chunk.slice(start, run_rows.min(chunk.num_rows() - start));
+                writer.get_mut().clear();
+                writer.write(&run)?;
+                let message = writer.get_ref();
+                let at = contents.end.fetch_add(message.len() as u64, Relaxed);
+                contents.file.write_all_at(message, at).map_err(|cause| self.failure(cause))?;
+                let rows = next..next + run.num_rows() as u64;
+                chunks.extend(rows_of(&header, message, &rows, &page.wanted)?);
+                next = rows.end;
+                runs.push(Run { rows, place: at..at + message.len() as u64 });
+            }
+        }
+        lock(&contents.pages).insert(page.rows.start, runs.into());
+        Ok(chunks)
+    }
+
+    fn take_down(
+        &self,
+        contents: &Contents,
+        runs: &[Run],
+        wanted: &[Range<u64>],
+        schema: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
+        let header = std::mem::take(StreamWriter::try_new(Vec::new(), schema)?.get_mut());
+        let mut chunks = Vec::new();
+        for run in runs.iter().filter(|run| !overlaps(wanted, &run.rows).is_empty()) {
+            let mut message = Block::recycled((run.place.end - run.place.start) as usize)?;
+            contents.file.read_exact_at(&mut message, run.place.start).map_err(|cause| self.failure(cause))?;
+            chunks.extend(rows_of(&header, &message, &run.rows, wanted)?);
+        }
+        Ok(chunks)
+    }
+
+    fn contents(&self) -> Result<&Contents> {
+        self.contents.get_or_make(|| {
+            let file = tempfile::tempfile_in(&self.folder).map_err(|cause| self.failure(cause))?;
+            Ok(Contents { file, end: AtomicU64::new(0), pages: Mutex::default() })
+        })
+    }
+
+    fn failure(&self, cause: std::io::Error) -> Error {
+        let message = "streamed pictures cannot be kept in this folder";
+        error!(Io, "{message} ({cause}); choose another with cache=").in_file(self.folder.display()).caused_by(cause)
+    }
+}
+
+/// The parts of sorted `ranges` that lie in `rows`.
+fn overlaps(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64>> {
+    let near = ranges.iter().take_while(|range| range.start < rows.end).filter(|range| range.end > rows.start);
+    near.map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
+}
+
+/// Reads sorted ranges, some of which may touch.
+fn read_joined(table: &dyn Table, ranges: Vec<Range<u64>>, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    let joined: Vec<_> =
+        ranges.chunk_by(|a, b| a.end == b.start).map(|run| run[0].start..run[run.len() - 1].end).collect();
+    if joined.is_empty() { Ok(Vec::new()) } else { table.read(&joined, schema) }
+}
+
+/// The wanted rows of a message that holds `rows`, in a stream that starts with `header`.
+fn rows_of(header: &[u8], message: &[u8], rows: &Range<u64>, wanted: &[Range<u64>]) -> Result<Vec<RecordBatch>> {
+    let wanted = overlaps(wanted, rows);
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let run = StreamReader::try_new(header.chain(message), None)?.next().expect("the message is a batch")?;
+    let slice = |own: &Range<u64>| run.slice((own.start - rows.start) as usize, (own.end - own.start) as usize);
+    Ok(wanted.iter().map(slice).collect())
+}

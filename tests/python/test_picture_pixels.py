@@ -1,0 +1,158 @@
+"""Decoded, resized and cropped pictures against Pillow and torchvision."""
+
+import pickle
+import random
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from pictures import MODES, decoded, distance, encoded, planes, scene, upright
+from sheaf import Image, SheafError, SheafWarning
+from torchvision.transforms import v2
+
+BILINEAR = PIL.Image.BILINEAR
+LOSSLESS = {
+    **{f"png {mode}": encoded(scene(1, mode=mode)) for mode in ["1", "L", "LA", "P", "RGB", "RGBA"]},
+    "png with a transparent colour": encoded(scene(1, mode="P"), transparency=3),
+    "animated png": encoded(scene(1), save_all=True, append_images=[scene(2)]),
+    "webp": encoded(scene(1), "WEBP", lossless=True),
+    "webp RGBA": encoded(scene(1, mode="RGBA"), "WEBP", lossless=True),
+    "animated webp": encoded(scene(1), "WEBP", lossless=True, save_all=True, append_images=[scene(2)]),
+}
+LOSSY = {
+    **{f"jpeg {sampling}": encoded(scene(1, 43, 61), "JPEG", subsampling=sampling) for sampling in range(3)},
+    **{f"jpeg {mode}": encoded(scene(1, 43, 61, mode), "JPEG") for mode in ["L", "CMYK"]},
+    "progressive jpeg": encoded(scene(1, 43, 61), "JPEG", progressive=True),
+    "jpeg with restarts": encoded(scene(1, 43, 61), "JPEG", restart_marker_blocks=3),
+    "jpeg in RGB": encoded(scene(1, 43, 61), "JPEG", keep_rgb=True),
+    "lossy webp": encoded(scene(1, 43, 61), "WEBP"),
+    "lossy webp RGBA": encoded(scene(1, 43, 61, "RGBA"), "WEBP"),
+}
+FILES = LOSSLESS | LOSSY
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", FILES)
+def test_a_picture_decodes_as_pillow_does(name, mode):
+    assert distance(decoded([FILES[name]], Image(mode=mode))["x"][0], upright(FILES[name], mode)) <= (name in LOSSY)
+
+
+def test_sixteen_bits_are_scaled():
+    levels = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    assert (decoded([encoded(PIL.Image.fromarray(levels * 257))], Image(mode="gray"))["x"][0, 0] == levels).all()
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_crop_has_the_pixels_of_the_whole_picture(name):
+    whole = decoded([FILES[name]], Image())["x"][0]
+    batch = decoded([FILES[name]] * 24, Image((9, 14), crop="random", boxes=True))
+    for ours, (top, left, height, width) in zip(batch["x"], batch["x_box"], strict=True):
+        assert (ours == whole[:, top : top + height, left : left + width]).all()
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_any_options_equal_pillow(seed):
+    rng, mode = random.Random(seed), list(MODES)[seed % 3]
+    format, stored = rng.choice([("PNG", "RGB"), ("PNG", "RGBA"), ("PNG", "L"), ("JPEG", "RGB"), ("WEBP", "RGB")])
+    data = encoded(scene(seed, rng.randrange(20, 70), rng.randrange(20, 70), stored), format, rng.randrange(1, 9))
+    resize, crop = rng.choice([None, 19, 45, (21, 33)]), rng.choice(["center", "random", "random_resized"])
+    size = rng.choice([(11, 16), (19, 19)] + [(50, 18), None] * (crop == "center") + [(64, 50)] * ("_" in crop))
+    image = Image(size, resize=resize, crop=crop, flip=0.5, mode=mode, boxes=True)
+    batch = decoded([data] * 3, image, seed=seed)
+
+    picture = v2.Resize(resize)(upright(data, mode)) if resize else upright(data, mode)
+    for ours, (top, left, height, width), flipped in zip(batch["x"], batch["x_box"], batch["x_flipped"], strict=True):
+        part = picture.crop((left, top, left + width, top + height))
+        if crop == "center":
+            assert part.tobytes() == (v2.CenterCrop(size)(picture) if size else picture).tobytes()
+        part = part.resize(size[::-1], BILINEAR) if crop == "random_resized" else part
+        assert distance(ours[..., ::-1] if flipped else ours, part) <= 1
+
+
+@pytest.mark.parametrize(("sampling", "orientation", "side"), [(0, 1, 64), (2, 6, 128), (1, 3, 256)])
+def test_a_large_jpeg_is_near_pillows_full_decode(sampling, orientation, side):
+    large = scene(1, 180, 270).resize((1085, 723), PIL.Image.BICUBIC)
+    data = encoded(large, "JPEG", orientation, subsampling=sampling)
+    expected = v2.CenterCrop(side - 8)(v2.Resize(side)(upright(data)))
+    assert distance(decoded([data], Image(side - 8, resize=side))["x"][0], expected) <= 3
+    batch = decoded([data], Image(side, crop="random_resized", scale=(0.7, 0.8), boxes=True))
+    top, left, height, width = batch["x_box"][0]
+    expected = upright(data).crop((left, top, left + width, top + height)).resize((side, side), BILINEAR)
+    assert distance(batch["x"][0], expected) <= 3
+
+
+@pytest.mark.parametrize("shape", [(30, 40), (8, 90)])
+def test_random_boxes_have_torchvisions_distribution(shape):
+    count, picture = 3000, scene(0, *shape, "L")
+    batch = decoded([encoded(picture)] * count, Image(1, crop="random_resized", flip=0.3, mode="gray", boxes=True))
+    torch.manual_seed(0)
+    theirs = np.array([v2.RandomResizedCrop.get_params(picture, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(count)])
+    for ours, expected in zip(batch["x_box"].T, theirs.T, strict=True):
+        shares = [np.bincount(values, minlength=91).cumsum() / count for values in (ours, expected)]
+        assert np.abs(shares[0] - shares[1]).max() < 0.05
+    assert batch["x_flipped"].mean() == pytest.approx(0.3, abs=0.03)
+
+
+@pytest.mark.parametrize("channels", ["first", "last"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_floats_are_normalised_for_each_channel(dtype, channels):
+    mean, std = [0.485, 0.456, 0.406], np.array([0.229, 0.224, 0.225])
+    image = Image(dtype=dtype, mean=mean, std=std, channels=channels, flip=1)
+    ours = decoded([LOSSLESS["png RGB"]], image, to="torch")["x"][0]
+    expected = torch.tensor((np.asarray(scene(1))[:, ::-1] / 255 - mean) / std).to(getattr(torch, dtype))
+    torch.testing.assert_close(ours, expected.permute(2, 0, 1) if channels == "first" else expected)
+
+
+@pytest.mark.parametrize("channels", ["first", "last"])
+def test_pictures_of_any_size_are_padded_with_zeros(channels):
+    pictures = [scene(0, 5, 9), scene(1, 8, 3), scene(2, 1, 1)]
+    batch = decoded(list(map(encoded, pictures)), Image(flip=1, dtype="float32", mean=1, channels=channels))
+    expected = np.zeros((3, 3, 8, 9), np.float32)
+    for slot, picture in zip(expected, pictures, strict=True):
+        slot[:, : picture.height, : picture.width] = planes(picture)[..., ::-1] / 255 - 1
+    assert batch["x_size"].tolist() == [[5, 9], [8, 3], [1, 1]]
+    assert (batch["x"] == (expected if channels == "first" else expected.transpose(0, 2, 3, 1))).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"size": 0}, "size must be at least 1"),
+        ({"size": (1, 2, 3)}, r"size must be an integer or \(height, width\)"),
+        ({"size": 1.5}, "size must be an integer"),
+        ({"resize": 2**20}, r"resize passes the limit"),
+        ({"crop": "random"}, "crop needs size"),
+        ({"crop": "middle"}, "crop must be one of"),
+        ({"scale": (1, 0.5)}, "scale"),
+        ({"ratio": (0, 1)}, "ratio"),
+        ({"flip": 2}, "flip must be a chance"),
+        ({"mode": "RGB"}, "'rgb', 'gray', 'rgba'"),
+        ({"dtype": "int32"}, "uint8 or a float"),
+        ({"mean": 0.5}, "mean needs a float dtype"),
+        ({"dtype": "float32", "std": 0}, "std cannot be 0"),
+        ({"dtype": "float32", "mean": [0, 0]}, "each of 3 channels"),
+        ({"root": 1}, "root must be a folder"),
+    ],
+)
+def test_a_bad_option_is_named(options, words):
+    with pytest.raises(SheafError, match=words):
+        Image(**options)
+
+
+@pytest.mark.parametrize(
+    ("image", "words"),
+    [
+        (Image(8, scale=(0.5, 1)), "random_resized"),
+        (Image(dtype="float32", mean=127.5, std=127.5), "by 255"),
+        (Image(root="."), "root has no effect"),
+    ],
+)
+def test_an_idle_option_warns(image, words):
+    with pytest.warns(SheafWarning, match=words):
+        decoded([LOSSLESS["png RGB"]], image)
+
+
+def test_an_image_prints_and_pickles():
+    image = Image(224, crop="random_resized", flip=0.5)
+    assert repr(pickle.loads(pickle.dumps(image))) == "Image(size=224, crop='random_resized', flip=0.5)"
