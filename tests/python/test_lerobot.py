@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -114,6 +116,42 @@ def test_a_pickle_opens_from_another_folder(written, monkeypatch, tmp_path):
     pickled = pickle.dumps(loader(sheaf.lerobot(written.name)))
     monkeypatch.chdir(tmp_path)
     assert len(anchors(pickle.loads(pickled))) == 27
+
+
+def test_a_state_resumes_on_a_copy_in_the_hubs_cache(written, tmp_path):
+    """There each file is a link to a blob."""
+    repository = tmp_path / "datasets--owner--name [1]"
+    (repository / "blobs").mkdir(parents=True)
+    for number, path in enumerate(path for path in written.rglob("*") if path.is_file()):
+        link = repository / "snapshots/abc" / path.relative_to(written)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(shutil.copy(path, repository / f"blobs/{number}"))
+    first, second = loader(sheaf.lerobot(written)), loader(sheaf.lerobot(repository / "snapshots/abc"))
+    begun = anchors([next(iter(first))])
+    second.load_state_dict(first.state_dict())
+    assert begun + anchors(second) == anchors(loader(sheaf.lerobot(written)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_decodes_with_its_own_decoders(written):
+    batches = loader(sheaf.lerobot(written), image={"resize": 64})
+    next(iter(batches))
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        try:
+            os._exit(int(sorted(anchors(batches.epoch(1))) != list(range(27))))
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_replay_buffer_takes_its_episodes(written):
+    replay = sheaf.ReplayBuffer({"action": sheaf.Spec((3,)), "frame_index": sheaf.Spec((), "int64")}, 99)
+    replay.extend(sheaf.lerobot(written))
+    batch, info = replay.sample(200, windows=sheaf.Windows({"action": [0]}))
+    assert (batch["action"][:, 0, 0] == info.index).all()
+    assert (batch["anchor"] == batch["frame_index"]).all()
 
 
 @pytest.mark.parametrize("kind", ["web", "s3", "hub"])
