@@ -12,6 +12,14 @@ pub(super) struct DataFlags {
     /// Files, folders, globs or URLs
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
+    /// The source is a LeRobot dataset, with one row an episode
+    #[cfg(feature = "media")]
+    #[arg(long, help_heading = "Data", conflicts_with_all = ["format", "split", "sort_files"])]
+    lerobot: bool,
+    /// The numbers of the episodes to keep
+    #[cfg(feature = "media")]
+    #[arg(long, help_heading = "Data", value_name = "NUMBERS", value_delimiter = ',', requires = "lerobot")]
+    episodes: Option<Vec<i64>>,
     /// The columns to keep; NAME=PATH renames one
     #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     columns: Vec<String>,
@@ -81,10 +89,7 @@ pub(super) struct DataFlags {
 
 impl DataFlags {
     pub fn open(&self) -> Result<Dataset> {
-        let mut builder = match &self.sources[..] {
-            [only] => Dataset::builder(only),
-            several => Dataset::builder(several.to_vec()),
-        };
+        let mut builder = self.source()?;
         builder = builder.group_by(self.group_by.clone()).static_columns(self.constants.clone());
         builder = if self.one_series { builder.one_series() } else { builder };
         builder = given(builder, self.every, DatasetBuilder::every);
@@ -109,14 +114,29 @@ impl DataFlags {
             vocabulary = given(vocabulary, self.max_size, Vocabulary::max_size);
             builder = builder.vocabulary(path, given(vocabulary, self.unknown, Vocabulary::unknown));
         }
-        for option in &self.storage_option {
-            // Not left to the parser, whose message would show what may be a secret.
-            let Some((key, value)) = option.split_once('=') else {
-                bail!(Value, "--storage-option takes KEY=VALUE, but one has no '='")
-            };
-            builder = builder.storage_option(key, value);
-        }
         self.steps.apply(builder.open()?, self.missing.unwrap_or_default())
+    }
+
+    fn source(&self) -> Result<DatasetBuilder> {
+        // Not left to the parser, whose message would show what may be a secret.
+        let Some(settings) =
+            self.storage_option.iter().map(|option| option.split_once('=')).collect::<Option<Vec<_>>>()
+        else {
+            bail!(Value, "--storage-option takes KEY=VALUE, but one has no '='")
+        };
+        #[cfg(feature = "media")]
+        if self.lerobot {
+            use crate::LeRobot;
+            let [root] = &self.sources[..] else { bail!(Value, "--lerobot takes one folder or URL") };
+            let mut lerobot = given(LeRobot::new(root), self.episodes.clone(), LeRobot::episodes);
+            lerobot = given(lerobot, settings, |lerobot, (key, value)| lerobot.storage_option(key, value));
+            return Ok(given(lerobot, &self.cache, LeRobot::cache).open()?.with_options());
+        }
+        let builder = match &self.sources[..] {
+            [only] => Dataset::builder(only),
+            several => Dataset::builder(several.to_vec()),
+        };
+        Ok(given(builder, settings, |builder, (key, value)| builder.storage_option(key, value)))
     }
 }
 

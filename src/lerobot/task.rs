@@ -39,7 +39,11 @@ impl Step for FirstTask {
         let numbers = cast(rows.column(0), &DataType::new_large_list(DataType::Int64, true))?;
         let text = |(row, numbers): (u64, Option<ArrayRef>)| {
             let first = numbers.and_then(|numbers| numbers.as_primitive::<Int64Type>().iter().flatten().next());
-            let unlisted = |number| error!(Value, "meta lists no task {number}").in_column(TASK_INDEX).at_row(row);
+            let unlisted = |number| {
+                error!(Value, "meta lists no task {number}; add it there, or drop the column 'task'")
+                    .in_column(TASK_INDEX)
+                    .at_row(row)
+            };
             first.map(|number| self.0.get(&number).ok_or_else(|| unlisted(number))).transpose()
         };
         let texts = (0..).zip(numbers.as_list::<i64>().iter()).map(text).collect::<Result<StringArray>>()?;

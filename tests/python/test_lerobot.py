@@ -17,6 +17,7 @@ import sheaf
 from hub import Hub
 from PIL import Image
 from servers import S3, Web, serving
+from test_command import run
 from videos import CAMERAS, TASKS, check_windows, numbers, picture, write_lerobot, write_video
 
 LENGTHS = [7, 3, 12, 5]
@@ -249,6 +250,13 @@ def test_cameras_that_are_stored_as_pictures_decode_alike(root):
         root, video_path=None, features={camera: {"dtype": "image", "shape": [64, 96, 3]} for camera in CAMERAS}
     )
     assert sorted(anchors(loader(sheaf.lerobot(root)))) == list(range(27))
+
+
+def test_the_command_opens_one_too(written):
+    source = f"'{written}' --lerobot --episodes 1,3"
+    batch = json.loads(run(f"batch {source} --columns task,index --json"))
+    assert (batch["task"], batch["index"]) == ([TASKS[1]] * 2, [[7, 8, 9, 0, 0], [22, 23, 24, 25, 26]])
+    assert TOP in run(f"inspect {source}")
 
 
 WITHOUT_AV = """
