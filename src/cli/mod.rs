@@ -9,6 +9,8 @@ mod pad_flags;
 #[cfg(feature = "media")]
 mod pictures;
 mod step_flags;
+#[cfg(feature = "text")]
+mod text;
 mod window_flags;
 
 use std::ffi::OsString;
@@ -26,6 +28,9 @@ enum Command {
     Inspect(Box<inspect::Inspect>),
     /// Run an epoch, and show its first batch and its speed
     Batch(Box<batch::Run>),
+    /// Print a chat as the model sees it, with the tokens that it learns marked
+    #[cfg(feature = "text")]
+    Chat(Box<text::ShowChat>),
 }
 
 /// Why a command ends early.
@@ -58,6 +63,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match Command::try_parse_from(args) {
         Ok(Command::Inspect(inspect)) => inspect.run(&mut out),
         Ok(Command::Batch(batch)) => batch.run(&mut out),
+        #[cfg(feature = "text")]
+        Ok(Command::Chat(chat)) => chat.run(&mut out),
         Err(usage) if usage.use_stderr() => {
             usage.to_string().lines().for_each(|line| note(Printable(line)));
             return 2;

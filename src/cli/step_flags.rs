@@ -63,6 +63,9 @@ pub(super) struct StepFlags {
     /// Leave out these columns
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     drop: Vec<String>,
+    #[cfg(feature = "text")]
+    #[command(flatten)]
+    pub text: super::text::TextFlags,
 }
 
 /// The dataset after `step`, if its flag lists anything.
@@ -79,6 +82,10 @@ impl StepFlags {
         data = self.extend.iter().try_fold(data, |data, &steps| data.extend(steps))?;
         for (keys, source) in &self.join {
             data = data.join(&Dataset::open(source)?, keys.split(','), missing)?;
+        }
+        #[cfg(feature = "text")]
+        {
+            data = self.text.apply(data)?;
         }
         data = listed(data, &self.calendar, |data, features| data.calendar(features))?;
         data = self.number.iter().try_fold(data, |data, name| data.number(name))?;

@@ -1,0 +1,209 @@
+//! The flags of `tokenize` and `chat`, and `sheaf chat`, which shows what a model would learn of a row.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use arrow::datatypes::Int32Type;
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_schema::{DataType, Field};
+use serde_json::Value;
+
+use super::data_flags::DataFlags;
+use super::{Stop, choice, counted, given, keyed, positive};
+use crate::column::item_field;
+use crate::error::{Printable, Result, bail};
+use crate::text::IGNORED;
+use crate::{Chat, Dataset, Index, Labels, Tokenize, Tokenizer};
+
+#[derive(clap::Args)]
+pub(super) struct TextFlags {
+    /// Turn text or chats into ids, with a tokenizer.json, its folder or a model's name on the Hub
+    #[arg(long, help_heading = "Text, after --join", value_name = "TOKENIZER")]
+    tokenizer: Option<PathBuf>,
+    /// The column of text, or a pair of them; by default `text`, or the only one with text
+    #[arg(
+        long,
+        help_heading = "Text, after --join",
+        value_name = "PATHS",
+        value_delimiter = ',',
+        requires = "tokenizer"
+    )]
+    tokenize: Vec<String>,
+    /// The column of messages; by default the only one that looks like it
+    #[arg(
+        long,
+        help_heading = "Text, after --join",
+        value_name = "PATH",
+        requires = "tokenizer",
+        conflicts_with = "tokenize"
+    )]
+    chat: Option<String>,
+    /// Cut longer texts and chats to this many ids
+    #[arg(long, help_heading = "Text, after --join", value_name = "N", requires = "tokenizer", value_parser = positive)]
+    max_ids: Option<usize>,
+    #[command(flatten)]
+    for_texts: TokenizeFlags,
+    #[command(flatten)]
+    for_chats: ChatFlags,
+    /// The tokenizer of `sheaf chat`, which takes nothing but chats.
+    #[arg(skip)]
+    of_shown_chat: Option<Tokenizer>,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[group(requires = "tokenizer", conflicts_with = "chat")]
+struct TokenizeFlags {
+    /// The name of the ids
+    #[arg(long, help_heading = "Text, after --join", value_name = "NAME")]
+    into: Option<String>,
+    /// Put none of the tokenizer's special tokens around a text
+    #[arg(long, help_heading = "Text, after --join")]
+    no_special_tokens: bool,
+    /// Put this id after each text
+    #[arg(long, help_heading = "Text, after --join", value_name = "ID")]
+    append: Option<u32>,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[group(requires = "tokenizer", conflicts_with_all = ["tokenize", "TokenizeFlags"])]
+struct ChatFlags {
+    /// Jinja text, a .jinja file, or the name of one of the tokenizer's templates
+    #[arg(long, help_heading = "Text, after --join")]
+    template: Option<String>,
+    /// The column with each chat's tools
+    #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
+    tools: Option<String>,
+    /// Learn the tokens of the assistant, or all
+    #[arg(long, help_heading = "Text, after --join", value_parser = labels)]
+    labels: Option<Labels>,
+    /// A variable of the template, as JSON or as text
+    #[arg(long, help_heading = "Text, after --join", value_name = "NAME=VALUE", value_parser = |text: &str| keyed(text, json_or_text))]
+    variable: Vec<(String, Value)>,
+    /// The day for a template that writes it, such as 2026-01-31
+    #[arg(long, help_heading = "Text, after --join")]
+    date: Option<String>,
+}
+
+fn labels(text: &str) -> Result<Labels, String> {
+    choice(text, &[("assistant", Labels::Assistant), ("all", Labels::All)])
+}
+
+fn json_or_text(text: &str) -> Result<Value, String> {
+    Ok(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+}
+
+impl TextFlags {
+    /// The dataset after the step that the flags ask for, if any.
+    pub fn apply(&self, data: Dataset) -> Result<Dataset> {
+        if let Some(tokenizer) = &self.of_shown_chat {
+            return self.chats(&data, tokenizer);
+        }
+        let Some(tokenizer) = self.tokenizer.as_ref().map(Tokenizer::open).transpose()? else { return Ok(data) };
+        let asks_for_texts = !self.tokenize.is_empty() || self.for_texts != TokenizeFlags::default();
+        let asks_for_chats = self.chat.is_some() || self.for_chats != ChatFlags::default();
+        if asks_for_chats || (!asks_for_texts && !columns_where(&data, is_messages).is_empty()) {
+            self.chats(&data, &tokenizer)
+        } else {
+            self.texts(&data, &tokenizer)
+        }
+    }
+
+    fn texts(&self, data: &Dataset, tokenizer: &Tokenizer) -> Result<Dataset> {
+        let mut step = match &self.tokenize[..] {
+            [] => Tokenize::new(guess_column(data, is_text, "text", "--tokenize")?, tokenizer),
+            [column] => Tokenize::new(column.as_str(), tokenizer),
+            [first, second] => Tokenize::pair(first.as_str(), second.as_str(), tokenizer),
+            more => bail!(Value, "--tokenize takes one column or a pair, and has {}", more.len()),
+        };
+        step = given(step, &self.for_texts.into, Tokenize::into_column);
+        step = given(step, self.for_texts.append, Tokenize::append);
+        step = given(step, self.max_ids, Tokenize::max_length);
+        data.tokenize(step.special_tokens(!self.for_texts.no_special_tokens))
+    }
+
+    fn chats(&self, data: &Dataset, tokenizer: &Tokenizer) -> Result<Dataset> {
+        let mut step = match &self.chat {
+            Some(column) => Chat::new(column.as_str(), tokenizer),
+            None => Chat::new(guess_column(data, is_messages, "messages", "--chat")?, tokenizer),
+        };
+        let flags = &self.for_chats;
+        step = given(step, &flags.template, Chat::template);
+        step = given(step, flags.tools.as_deref(), Chat::tools);
+        step = given(step, flags.labels, Chat::labels);
+        step = given(step, flags.variable.clone(), |step, (name, value)| step.variable(name, value));
+        step = given(step, &flags.date, Chat::date);
+        data.chat(given(step, self.max_ids, Chat::max_length))
+    }
+}
+
+fn is_text(field: &Field) -> bool {
+    matches!(field.data_type(), DataType::Utf8 | DataType::LargeUtf8)
+}
+
+fn is_messages(field: &Field) -> bool {
+    let item = item_field(field.data_type()).map(|item| item.data_type());
+    matches!(item, Some(DataType::Struct(fields)) if fields.find("role").or(fields.find("from")).is_some())
+}
+
+fn columns_where(data: &Dataset, fits: fn(&Field) -> bool) -> Vec<String> {
+    data.schema().fields().iter().filter(|field| fits(field)).map(|field| field.name().clone()).collect()
+}
+
+/// The column with the `usual` name, or else the only one that fits.
+fn guess_column(data: &Dataset, fits: fn(&Field) -> bool, usual: &str, flag: &str) -> Result<String> {
+    match &columns_where(data, fits)[..] {
+        _ if data.schema().fields().find(usual).is_some() => Ok(usual.to_owned()),
+        [only] => Ok(only.clone()),
+        [] => bail!(Value, "no column seems to hold {usual}: name it with {flag}"),
+        several => bail!(Value, "{} could each hold {usual}: name one with {flag}", several.join(" and ")),
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("tokenizer", |tokenizer| tokenizer.required(true)))]
+pub(super) struct ShowChat {
+    /// The row to show
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    row: i64,
+    #[command(flatten)]
+    data: DataFlags,
+}
+
+impl ShowChat {
+    pub fn run(mut self, out: &mut dyn Write) -> Result<(), Stop> {
+        let flags = &mut self.data.steps.text;
+        let tokenizer = Tokenizer::open(flags.tokenizer.as_ref().expect("it is required"))?;
+        flags.of_shown_chat = Some(tokenizer.clone());
+        let (ids, labels) = read_row(&self.data.open()?, self.row)?;
+        let is_learned: Vec<bool> = labels.iter().map(|&label| label != IGNORED).collect();
+        let (open, close) =
+            if std::io::stdout().is_terminal() { ("\x1b[32m⟦", "⟧\x1b[0m") } else { ("⟦", "⟧") };
+
+        let mut start = 0;
+        for run in is_learned.chunk_by(|a, b| a == b) {
+            let text = tokenizer.decode(&ids[start..start + run.len()])?;
+            let text = text.split('\n').map(|line| Printable(line).to_string()).collect::<Vec<_>>().join("\n");
+            if run[0] { write!(out, "{open}{text}{close}") } else { write!(out, "{text}") }?;
+            start += run.len();
+        }
+        let learned = is_learned.iter().filter(|&&is_learned| is_learned).count();
+        Ok(writeln!(
+            out,
+            "\n\n{}, of which the {learned} in ⟦ ⟧ are learned",
+            counted(ids.len() as u64, "token", "tokens")
+        )?)
+    }
+}
+
+/// The ids and labels of one row.
+fn read_row(chats: &Dataset, row: i64) -> Result<(Vec<i32>, Vec<i32>)> {
+    let rows = chats
+        .select(["input_ids", "labels"])?
+        .take(&Index::Int(row))?
+        .reader()?
+        .collect::<Result<Vec<RecordBatch>, _>>()?;
+    let list =
+        |column: usize| rows[0].column(column).as_list::<i32>().value(0).as_primitive::<Int32Type>().values().to_vec();
+    Ok((list(0), list(1)))
+}
