@@ -19,6 +19,7 @@ pub(crate) struct Selection {
     pub picks: Vec<Pick>,
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
+    #[cfg_attr(not(feature = "media"), allow(dead_code))]
     pub place: EpochPlace,
     /// For each pick, under which of several folders its paths are found. Empty if there is one.
     #[cfg(feature = "media")]
