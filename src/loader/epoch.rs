@@ -100,9 +100,11 @@ pub struct Epoch {
 #[derive(Clone)]
 pub struct Receipts {
     log: Arc<Mutex<Log>>,
-    /// The step of each batch on its way, with its tally unless it failed.
-    taken: Arc<Mutex<VecDeque<(u64, Option<Tally>)>>>,
+    taken: Arc<Mutex<VecDeque<Taken>>>,
 }
+
+/// The step of a batch on its way, with its tally unless it failed.
+type Taken = (u64, Option<Tally>);
 
 impl Receipts {
     /// Counts the oldest batch on its way in the loader's state and statistics.
