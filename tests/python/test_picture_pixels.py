@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 import torch
 from pictures import MODES, decoded, distance, encoded, planes, scene, upright
+from PIL.PngImagePlugin import PngInfo
 from sheaf import Image, SheafError, SheafWarning
 from torchvision.transforms import v2
 
@@ -36,6 +37,16 @@ FILES = LOSSLESS | LOSSY
 @pytest.mark.parametrize("name", FILES)
 def test_a_picture_decodes_as_pillow_does(name, mode):
     assert distance(decoded([FILES[name]], Image(mode=mode))["x"][0], upright(FILES[name], mode)) <= (name in LOSSY)
+
+
+@pytest.mark.parametrize("exif", [None, 3])
+@pytest.mark.parametrize("xmp", ['<a tiff:Orientation="6"/>', "<tiff:Orientation>8</tiff:Orientation>"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+def test_an_orientation_in_xmp_counts_where_exif_has_none(format, xmp, exif):
+    (text := PngInfo()).add_itxt("XML:com.adobe.xmp", xmp)
+    data = encoded(scene(1), format, exif, xmp=xmp.encode(), pnginfo=text)
+    assert upright(data).size == ((56, 40) if exif else (40, 56))
+    assert distance(decoded([data], Image())["x"][0], upright(data)) <= 1
 
 
 def test_sixteen_bits_are_scaled():

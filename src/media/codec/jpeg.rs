@@ -39,13 +39,14 @@ impl Frame {
 }
 
 pub(super) fn header(bytes: &[u8]) -> Result<Header> {
-    let (mut frame, mut exif, mut at) = (None, None, 2);
+    let (mut frame, mut exif, mut xmp, mut at) = (None, None, None, 2);
     loop {
         let (marker, body) = next_segment(bytes, at).ok_or_else(|| cut_off(NAME))?;
         at = body.end;
         match (marker, &bytes[body.clone()]) {
             (0xda, _) => break,
             (0xe1, block) if block.starts_with(b"Exif\0\0") => exif = exif.or(Some(block)),
+            (0xe1, block) if block.starts_with(b"http://ns.adobe.com/xap/1.0/") => xmp = Some(block),
             (0xc4 | 0xc8 | 0xcc, _) => {}
             (0xc0..=0xcf, &[precision, h1, h0, w1, w0, components, ..]) => {
                 let (height, width) = (u16::from_be_bytes([h1, h0]).into(), u16::from_be_bytes([w1, w0]).into());
@@ -60,7 +61,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
     if !bytes[at..].windows(2).rev().any(|pair| pair == [0xff, 0xd9]) {
         return Err(cut_off(NAME));
     }
-    Ok(Header { format: Format::Jpeg(frame), stored, orientation: exif.map(orientation).unwrap_or_default() })
+    Ok(Header { format: Format::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
 }
 
 /// The marker and the body of the first segment from `at` on. Stray bytes before it are passed over.
@@ -100,11 +101,11 @@ pub(super) fn decode(bytes: &[u8], frame: Frame, stored: Size, view: View) -> Re
     Ok(Decoded { pixels: Pixels { bytes: image.data, size, channels }, part, shrink })
 }
 
-/// How many times smaller the picture can be decoded.
+/// How many times smaller the picture can be decoded. Halving would stray furthest from a full decode, and save least.
 fn shrink_for(View { region, size, .. }: View) -> usize {
     let surplus = (region.size.height as f64 / size.height as f64).min(region.size.width as f64 / size.width as f64);
     let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= LEAST_SURPLUS * *shrink as f64;
-    [8, 4, 2].into_iter().find(will_do).unwrap_or(1)
+    [8, 4].into_iter().find(will_do).unwrap_or(1)
 }
 
 fn with_neighbours(part: Rect, whole: Rect) -> Rect {

@@ -135,8 +135,20 @@ fn cut_off(format: &str) -> Error {
     error!(Damaged, "the {format} picture is cut off")
 }
 
-/// That of a block of EXIF data. Some writers keep the mark that it has in a JPEG.
-fn orientation(exif: &[u8]) -> Orientation {
-    let tiff = exif.strip_prefix(b"Exif\0\0").unwrap_or(exif);
-    Orientation::of_exif(libjpeg_turbo_rs::common::exif::parse_orientation(tiff).unwrap_or(1))
+/// What a block of EXIF data says, or else one of XMP.
+fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
+    // Some writers of other formats keep the mark that the block has in a JPEG.
+    let tiff = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
+    let value = tiff.and_then(libjpeg_turbo_rs::common::exif::parse_orientation);
+    Orientation::of_exif(value.or_else(|| orientation_in_xmp(xmp?)).unwrap_or(1))
+}
+
+/// It is an attribute or an element.
+fn orientation_in_xmp(xmp: &[u8]) -> Option<u8> {
+    const NAME: &[u8] = b"tiff:Orientation";
+    let start = xmp.windows(NAME.len()).position(|text| text == NAME)?;
+    match xmp[start + NAME.len()..] {
+        [b'=', b'"', digit, ..] | [b'>', digit, ..] => digit.checked_sub(b'0'),
+        _ => None,
+    }
 }

@@ -26,7 +26,8 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
     };
     // It may come after the pixels, where the decoder finds it too late for choosing a crop.
     let exif = chunks(bytes).find(|(name, _)| *name == b"eXIf").map(|(_, exif)| exif);
-    Ok(Header { format: Format::Png, stored, orientation: exif.map(orientation).unwrap_or_default() })
+    let xmp = chunks(bytes).map(|(_, body)| body).find(|body| body.starts_with(b"XML:com.adobe.xmp\0"));
+    Ok(Header { format: Format::Png, stored, orientation: orientation(exif, xmp) })
 }
 
 /// The name and the body of each whole chunk.

@@ -22,9 +22,10 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
         return Err(cut_off(NAME));
     }
     let (width, height) = open(bytes)?.dimensions();
-    let exif = chunks(&bytes[FILE_HEADER_BYTES..]).find(|(name, _)| *name == b"EXIF").map(|(_, exif)| exif);
+    let chunk =
+        |wanted: &[u8; 4]| chunks(&bytes[FILE_HEADER_BYTES..]).find(|(name, _)| *name == wanted).map(|(_, body)| body);
     let stored = Size { height: height as usize, width: width as usize };
-    Ok(Header { format: Format::WebP, stored, orientation: exif.map(orientation).unwrap_or_default() })
+    Ok(Header { format: Format::WebP, stored, orientation: orientation(chunk(b"EXIF"), chunk(b"XMP ")) })
 }
 
 pub(super) fn decode(bytes: &[u8], stored: Size) -> Result<Pixels> {
