@@ -1,12 +1,12 @@
-"""A forecaster that trains on random windows, and is back-tested against repeating the last value.
+"""A forecaster, from a raw CSV with gaps to a back-test by date and a dated forecast.
 
 pip install torch matplotlib
 python examples/forecast.py
-python examples/forecast.py sales.parquet --series store --time day --target sales
+python examples/forecast.py sales.csv --series store --time day --target sales --every 1d
 """
 
 import argparse
-import math
+import csv
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -14,24 +14,28 @@ import sheaf
 import torch
 
 
-def made_up(count=300):
-    """A long table of noisy waves with trends."""
+def write_made_up(path, count=100, days=400):
+    """Shops that open on different days, with a weekly rhythm and a slower wave. One row in twenty is missing."""
     rng = np.random.default_rng(0)
-    lengths = rng.integers(150, 400, count)
-    series, time = np.repeat(np.arange(count), lengths), np.concatenate([np.arange(length) for length in lengths])
-    level, period, trend = (rng.uniform(*ends, count)[series] for ends in [(10, 1000), (6, 30), (0, 0.003)])
-    value = level * (1 + trend * time + 0.2 * np.sin(2 * np.pi * time / period) + rng.normal(0, 0.03, len(time)))
-    return {"series": series, "time": time, "value": value}
+    level, period, opens = rng.uniform(10, 1000, count), rng.uniform(15, 40, count), rng.integers(0, 150, count)
+    with open(path, "w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["series", "time", "value"])
+        for day in range(days):
+            shape = 1 + 0.3 * (day % 7 >= 5) + 0.2 * np.sin(2 * np.pi * day / period) + rng.normal(0, 0.03, count)
+            shops = np.flatnonzero((opens <= day) & (rng.random(count) > 0.05))
+            date = np.datetime64("2024-01-01") + day
+            writer.writerows((f"shop {shop}", date, round(level[shop] * shape[shop], 2)) for shop in shops)
+    return path
 
 
 def predict(network, batch):
     """The network sees and gives changes from the last value, in units of their usual size."""
     past, real = batch["past_y"], batch["past_y_mask"]
     changes = (past - past[:, -1:]) * real
-    scale = (
-        changes.abs().sum(1, keepdim=True) / real.sum(1, keepdim=True).clamp(min=1) + 0.01 * past[:, -1:].abs() + 1e-6
-    )
-    return past[:, -1:] + scale * network(torch.cat([changes / scale, real], 1)), scale
+    scale = changes.abs().sum(1, True) / real.sum(1, True).clamp(min=1) + 0.01 * past[:, -1:].abs() + 1e-6
+    weekday = torch.nn.functional.one_hot(batch["future_weekday"][:, 0], 7)
+    return past[:, -1:] + scale * network(torch.cat([changes / scale, real, weekday], 1)), scale
 
 
 def error(forecast, batch, scale=1):
@@ -50,38 +54,56 @@ def plot(batch, forecast, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", nargs="?", help="a long table; by default one is made up")
-    for name, default in dict(series="series", time="time", target="value", past=104, future=13, steps=6000).items():
+    parser.add_argument("source", nargs="?", help="a long table; by default shops.csv is made up")
+    defaults = dict(series="series", time="time", target="value", every="1d", past=84, future=14, steps=3000)
+    for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
+    parser.add_argument("--cut", default=0.9, help="the first date of the back-test; by default the last tenth")
     parser.add_argument("--plot", default="forecast.png")
+    parser.add_argument("--out", default="forecast.csv")
     args = parser.parse_args()
     torch.manual_seed(0)
 
     columns = {"series": args.series, "time": args.time, "y": args.target}
-    data = sheaf.Dataset(args.source or made_up(), columns=columns, group_by="series", order_by="time")
+    source = args.source or write_made_up("shops.csv")
+    data = sheaf.Dataset(source, columns=columns, group_by="series", order_by="time", every=args.every)
+    train, test = data.calendar("weekday").split_time(args.cut)
 
-    def loader(batch_size, **anchors):
-        windows = sheaf.Windows.forecast("y", past=args.past, future=args.future, **anchors)
-        options = {"pad": sheaf.Pad(fill="edge"), "cast": {"y": "float32"}, "to": "torch"}
-        return sheaf.Loader(data, batch_size, shuffle=True, windows=windows, **options)
+    def loader(part, batch_size, known=("weekday",), to="torch", **anchors):
+        windows = sheaf.Windows.forecast("y", past=args.past, future=args.future, known=list(known), **anchors)
+        return sheaf.Loader(part, batch_size, windows=windows, pad=sheaf.Pad(fill="edge"), cast={"y": "float32"}, to=to)
 
-    train = loader(256, sample="random", count=math.ceil(256 * args.steps / len(data)), holdout=args.future)
-    layers = [torch.nn.Linear(2 * args.past, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256), torch.nn.ReLU()]
+    layers = [torch.nn.Linear(2 * args.past + 7, 256), torch.nn.ReLU(), torch.nn.Linear(256, 256), torch.nn.ReLU()]
     network = torch.nn.Sequential(*layers, torch.nn.Linear(256, args.future))
     optimiser = torch.optim.Adam(network.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, len(train))
-    for batch in train:
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, args.steps)
+    for batch in loader(train.drop("series"), 256, sample="random", total=256 * args.steps):
         forecast, scale = predict(network, batch)
         optimiser.zero_grad()
         error(forecast, batch, scale).backward()
         optimiser.step()
         schedule.step()
+    network.requires_grad_(False)
 
-    (test,) = loader(len(data), sample="last")
-    forecast = predict(network, test)[0].detach()
-    plot(test, forecast, args.plot)
-    print(f"trained on {train.stats.rows:,} windows; {train.stats.series_left_out} series were too short")
-    print(f"held-out mean absolute error {error(forecast, test):.2f}, naive {error(test['past_y'][:, -1:], test):.2f}")
+    # The future steps have their dates and weekdays, and no value yet.
+    ahead = data.extend(args.future).calendar("weekday")
+    (batch,) = loader(ahead, len(ahead), known=("weekday", "time"), to="numpy", sample="next")
+    numbers = {name: torch.from_numpy(batch[name]) for name in ("past_y", "past_y_mask", "future_weekday")}
+    with open(args.out, "w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([args.series, args.time, args.target])
+        for name, dates, values in zip(
+            batch["series"], batch["future_time"], predict(network, numbers)[0], strict=True
+        ):
+            writer.writerows((name, date, f"{value:.2f}") for date, value in zip(dates, values, strict=True))
+
+    (batch,) = loader(test, 10**5, stride=args.future)
+    forecast = predict(network, batch)[0]
+    plot(batch, forecast, args.plot)
+    print(f"wrote {args.out} and {args.plot}")
+    print(
+        f"back-test mean absolute error {error(forecast, batch):.2f}, naive {error(batch['past_y'][:, -1:], batch):.2f}"
+    )
 
 
 if __name__ == "__main__":

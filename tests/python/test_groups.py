@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -48,7 +49,8 @@ def test_groups_equal_the_model(tmp_path, seed):
         rng.shuffle(rows)
     write(tmp_path, pa.Table.from_pylist(rows), sorted(rng.choices(range(len(rows)), k=2)), rng.choice([1, 3, 100]))
     order, where = rng.choice([[], ["t"], ["u", "t"]]), rng.choice([None, "t != 1"])
-    data = Dataset(tmp_path, where=where, group_by=["store", "item"], order_by=order, static="about")
+    options = {"order_by": order, "duplicates": "keep" if order else None}
+    data = Dataset(tmp_path, where=where, group_by=["store", "item"], static="about", **options)
     expected = model([row for row in rows if not where or row["t"] != 1], ["store", "item"], order, ["about"])
     assert len(data) == len(expected)
     assert pa.table(data).to_pylist() == expected
@@ -58,9 +60,10 @@ def test_groups_equal_the_model(tmp_path, seed):
 
 def test_contiguous_sorted_groups_are_not_copied():
     x = np.arange(6.0)
-    table = pa.table(Dataset({"k": [5, 5, 5, 2, 2, 9], "t": [0, 1, 2, 0, 1, 0], "x": x}, group_by="k", order_by="t"))
+    flat = Dataset({"k": [5, 5, 5, 2, 2, 9], "t": [0, 1, 2, 0, 1, 0], "x": x})
+    table = pa.table(Dataset(flat, group_by="k", order_by="t"))
     assert table["x"].to_pylist() == [[0, 1, 2], [3, 4], [5]]
-    assert table["x"].chunk(0).values.buffers()[1].address == x.ctypes.data
+    assert table["x"].chunk(0).values.buffers()[1].address == pa.table(flat)["x"].chunk(0).buffers()[1].address
 
 
 @pytest.mark.parametrize(("cuts", "row_group_size"), [([], 200_000), ([], 7_000), ([90_001], 50_000)])
@@ -160,3 +163,17 @@ def test_many_unsorted_groups_are_sorted_a_step_at_a_time():
     table = pa.table(Dataset({"k": steps // 1000, "t": -steps}, group_by="k", order_by="t"))
     assert table["k"].to_pylist() == list(range(1200))
     np.testing.assert_array_equal(table["t"].combine_chunks().values, -steps.reshape(-1, 1000)[:, ::-1].ravel())
+
+
+@pytest.mark.parametrize("names", [["Jan", "Feb", "Mar"], ["early", "middle", "late"]], ids=["months", "words"])
+def test_order_by_follows_an_ordered_categorical(tmp_path, names):
+    when = pd.Categorical([names[2], names[0], names[1]], categories=names, ordered=True)
+    frame = pd.DataFrame({"series": 0, "when": when, "x": [3, 1, 2]})
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in (
+        tmp_path / "a.parquet",
+        frame,
+        Dataset(frame, columns={"series": "series", "when": "when", "x": "x"}),
+    ):
+        found = pa.table(Dataset(source, group_by="series", order_by="when")).to_pylist()
+        assert found == [{"series": 0, "when": names, "x": [1, 2, 3]}]

@@ -82,3 +82,78 @@ def test_vocabularies_must_agree():
     assert (
         len(mix([Dataset({"x": [word]}, vocabulary={"x": ["a", "b"]}) for word in "ab"], [1, 1]).vocabulary["x"]) == 2
     )
+
+
+def test_a_part_that_is_never_drawn_is_warned_of():
+    with pytest.warns(sheaf.SheafWarning, match="weight of dataset 1"):
+        mixed = mix([{"id": [0] * 50}, {"id": [1] * 50}], [1, 0.001])
+    assert ids(mixed) == [0] * 100
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.5, 0.77])
+def test_a_stratified_split_keeps_each_share_to_within_a_row(fraction):
+    labels = [*np.random.default_rng(0).zipf(1.6, 2000).tolist(), None, None, None]
+    data = Dataset({"id": np.arange(len(labels)), "label": labels})
+    first, second = data.split(fraction, 3, stratify="label")
+    assert sorted(ids(first) + ids(second)) == list(range(len(labels)))
+    assert len(second) == len(ids(second)) == int(fraction * len(labels) + 0.5)
+    found = Counter(labels[row] for row in ids(second))
+    assert all(abs(found[label] - count * fraction) < 1 for label, count in Counter(labels).items())
+    assert ids(second) != ids(data.split(fraction, 4, stratify="label")[1])
+
+
+def drawn(data, **options):
+    return np.concatenate([batch["id"] for batch in sheaf.Loader(data, 500, **options)])
+
+
+@pytest.mark.parametrize("memory", ["2GiB", "4KiB"])
+def test_rows_are_drawn_afresh_in_proportion_to_their_weights(memory):
+    weights = np.random.default_rng(0).exponential(1, 2000) * (np.arange(2000) % 5 > 0)
+    loader = sheaf.Loader(Dataset({"id": np.arange(2000), "w": weights}).weighted("w", 9000), 500, memory=memory)
+    first, second = (np.concatenate([batch["id"] for batch in loader]) for _ in range(2))
+    counts = np.bincount(first, minlength=2000)
+    assert len(first) == 9000 and not counts[weights == 0].any()
+    assert np.abs(counts - 9000 * weights / weights.sum()).max() < 2
+    assert sorted(first) != sorted(second) and abs(first[:500].mean() - 1000) < 150
+
+
+@pytest.mark.parametrize("memory", ["2GiB", "16KiB"])
+def test_balanced_batches_mix_a_rare_class_that_lies_at_the_end(memory):
+    data = Dataset({"id": np.arange(10_000), "label": np.arange(10_000) >= 9900}).balanced("label")
+    shares = [batch["label"].mean() for batch in sheaf.Loader(data, 500, shuffle=True, memory=memory)]
+    assert len(shares) == 20 and min(shares) > 0.35 and max(shares) < 0.65
+    assert pa.table(data)["label"].to_numpy().mean() == pytest.approx(0.5, abs=0.001)
+
+
+@pytest.mark.parametrize("bad", [-1.0, None, float("nan"), float("inf")])
+def test_a_bad_weight_names_its_row(bad):
+    with pytest.raises(ValueError, match=r"column 'w', row 2: expected a finite weight"):
+        drawn(Dataset({"id": [0, 1, 2], "w": [1.0, 2.0, bad]}).weighted("w"))
+
+
+def test_weights_compose_with_filters_splits_and_mixes():
+    data = Dataset({"id": np.arange(100), "w": np.arange(100) % 2 * 2 + 1}).weighted("w", 4000)
+    kept = drawn(data.filter("id < 10"))
+    assert len(kept) == 4000 and kept.max() == 9 and (kept % 2).mean() == pytest.approx(0.75, abs=0.01)
+    first, second = (drawn(side) for side in data.split(0.25))
+    assert (len(first), len(second)) == (3000, 1000) and not set(first) & set(second)
+    mixed = drawn(mix([data, {"id": [-1], "w": [0]}], [3, 1], rows=2000), shuffle=True)
+    assert (mixed < 0).sum() == 500 and (mixed[mixed >= 0] % 2).mean() == pytest.approx(0.75, abs=0.02)
+
+
+def test_steps_over_a_mix_keep_its_weights():
+    mixed = mix([{"id": np.arange(10)}, {"id": np.arange(10, 100)}], [1, 1], rows=200, source="part")
+    for data in (mixed.number(), mixed.filter("id <> 3"), Dataset(mixed, columns=["id"])):
+        assert (drawn(data, shuffle=True) < 10).sum() == 100
+    assert set(drawn(mixed.filter("part = 0"))) == set(range(10))
+
+
+def test_concat_widens_columns_and_minds_only_those_that_are_read():
+    first = {"id": np.array([1, 2], np.int8), "x": np.array([0.5, 1.5], np.float32), "odd": ["a", "b"], "lone": [1, 2]}
+    both = sheaf.concat([first, {"x": [2.5], "id": [2**40], "odd": [7]}], source="part")
+    expected = {"id": [1, 2, 2**40], "x": [0.5, 1.5, 2.5], "part": [0, 0, 1]}
+    assert pa.table(both.drop(["odd", "lone"])).to_pydict() == expected
+    with pytest.raises(ValueError, match="column 'odd': expected one type in datasets 0 and 1"):
+        drawn(both)
+    with pytest.raises(ValueError, match="column 'lone': only one"):
+        both.scale("lone")

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import sheaf
 from sheaf import Dataset
 
 
@@ -47,3 +48,31 @@ def test_no_values_give_nan():
     stats = Dataset({"x": [1]}, where="x > 1").stats()["x"]
     assert stats["count"] == 0
     assert np.isnan([stats[name] for name in ("min", "max", "mean", "std")]).all()
+
+
+def test_quantiles_of_few_values_are_numpys():
+    x = np.random.default_rng(0).normal(size=(500, 3))
+    x[::7, 1] = np.nan
+    stats = sheaf.Dataset({"x": x, "y": np.arange(500)}).stats("x", quantiles=[0, 0.01, 0.5, 1])
+    assert list(stats) == ["x"]
+    np.testing.assert_allclose(stats["x"]["quantiles"], np.nanquantile(x, [0, 0.01, 0.5, 1], axis=0))
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_quantiles_of_many_are_near_their_rank_however_they_are_stored(is_sorted):
+    x, shares = np.random.default_rng(0).lognormal(size=100_000), [0.001, 0.01, 0.3, 0.99]
+    x = np.sort(x) if is_sorted else x
+    found = sheaf.Dataset({"x": x}).stats(quantiles=shares)["x"]["quantiles"]
+    assert np.abs(np.searchsorted(np.sort(x), found) / len(x) - shares).max() < 0.001
+    in_pieces = pa.table({"x": pa.chunked_array(np.array_split(x, 7))})
+    assert np.array_equal(sheaf.Dataset(in_pieces).stats(quantiles=shares)["x"]["quantiles"], found)
+
+
+def test_statistics_pooled_over_a_vector_warn():
+    state = pa.array([[0.0 + n, 100.0 + n, -50.0] for n in range(50)], pa.list_(pa.float32()))
+    table = pa.table({"episode": np.arange(50) // 10, "state": state})
+    for options in ({"group_by": "episode"}, {}):
+        with pytest.warns(sheaf.SheafWarning, match="column 'state'.*spec"):
+            sheaf.Dataset(table, **options).stats()
+    declared = sheaf.Dataset(table, group_by="episode", spec={"state": sheaf.Spec((3,), "float32")})
+    assert declared.stats()["state"]["mean"].tolist() == [24.5, 124.5, -50]

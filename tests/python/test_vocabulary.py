@@ -1,6 +1,7 @@
 """Codes for text and integer columns."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,7 @@ def test_a_value_has_one_code_whatever_each_files_dictionary(tmp_path):
 def test_auto_covers_the_rows_kept_and_can_be_given_to_other_data():
     columns = {"n": [0, 1, 2], "tags": [["b", None], ["z"], ["a", "b"]], "id": np.array([2**63, 5, 7], np.uint64)}
     train = Dataset(columns, where="n != 1", vocabulary={"tags": Vocabulary(reserved=2, unknown=1), "id": "auto"})
-    assert pa.table(train).to_pydict() == {"n": [0, 2], "tags": [[3, None], [2, 3]], "id": [1, 0]}
+    assert pa.table(train).to_pydict() == {"n": [0, 2], "tags": [[3, 1], [2, 3]], "id": [1, 0]}
     tags = pickle.loads(pickle.dumps(train.vocabulary["tags"]))
     assert pa.table(Dataset(columns, where="n = 1", vocabulary={"tags": tags}))["tags"].to_pylist() == [[1]]
     assert all(side.vocabulary == train.vocabulary for side in train.split(0.5))
@@ -69,3 +70,44 @@ def test_bad_vocabularies_are_refused_on_opening(vocabulary, kind, message):
     with pytest.raises(kind, match=message) as raised:
         Dataset({"s": ["a"], "f": [0.5]}, vocabulary=vocabulary)
     assert isinstance(raised.value, sheaf.SheafError)
+
+
+def test_the_most_frequent_values_are_kept_and_the_others_are_hashed():
+    words = ["c"] * 5 + ["e", "a", "d"] * 3 + ["b"] * 2 + ["f", None]
+    vocabulary = Vocabulary(reserved=2, unknown=1, min_count=2, max_size=3, buckets=4)
+    data = Dataset({"w": words}, vocabulary={"w": vocabulary})
+    found, codes = data.vocabulary["w"], data[:]["w"].tolist()
+    assert (found, found.counts, found.size) == (["a", "c", "d"], [3, 5, 3], 9)
+    assert codes == found.encode(words) and codes[-1] == 1
+    assert all(5 <= code < 9 for word, code in zip(words, codes, strict=True) if word in ("b", "e", "f"))
+    assert found.decode(np.array([[0, 2], [4, 8]])) == [[None, "a"], ["d", None]]
+    assert Dataset({"w": words}, vocabulary={"w": Vocabulary(unknown=9, min_count=3)}).vocabulary["w"] == list("acde")
+
+
+def test_buckets_follow_the_published_hash():
+    """XXH64 of no bytes and of "a", with the seed 0."""
+    assert Vocabulary([], buckets=1000).encode(["", "a"]) == [0xEF46DB3751D8E999 % 1000, 0xD24EC4F1A98C6E5B % 1000]
+
+
+def test_json_gives_the_same_vocabulary_back():
+    found = Dataset({"id": np.array([2**63, 5, 5], np.uint64)}, vocabulary={"id": Vocabulary(buckets=2)}).vocabulary[
+        "id"
+    ]
+    again = Vocabulary.from_json(found.to_json())
+    assert (again, again.counts) == (found, [2, 1])
+    with pytest.raises(ValueError, match="later release"):
+        Vocabulary.from_json(found.to_json().replace('"format_version":1', '"format_version":2'))
+
+
+def test_a_vocabulary_of_format_1_opens():
+    kept = Vocabulary.from_json((Path(__file__).parents[1] / "kept/vocabulary-v1.json").read_text())
+    assert (kept, kept.counts) == (Vocabulary(["a", "é"], reserved=2, unknown=1, buckets=1000), [3, 1])
+    assert kept.encode(["é", None, ""]) == [3, 1, 4 + 0xEF46DB3751D8E999 % 1000]
+
+
+def test_vocabularies_stay_through_steps():
+    data = Dataset({"c1": ["b", "a"], "c2": ["x", "y"], "n": [0.5, 1.5]}, vocabulary={"*": "auto"})
+    stacked = data.stack("codes", "c*", dtype="int64").scale("n").filter("n > 0")
+    assert stacked.vocabulary == {"c1": ["a", "b"], "c2": ["x", "y"]} and stacked[0]["codes"].tolist() == [0, 1]
+    assert Dataset(data, columns={"letter": "c1"}).vocabulary == {"letter": ["a", "b"]}
+    assert Dataset(data, vocabulary=data.vocabulary)[:]["c1"].tolist() == [1, 0]

@@ -1,0 +1,95 @@
+"""A next-item recommender, from an event log and a table of items.
+
+pip install torch
+python examples/recommender.py
+python examples/recommender.py events.csv items.csv    # with user, time, item; and item, genre
+"""
+
+import argparse
+import csv
+
+import numpy as np
+import sheaf
+import torch
+
+PAST, TOP = 8, 10
+PADDING, UNKNOWN = 0, 1
+
+
+def write_csv(path, header, rows):
+    with open(path, "w", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def write_made_up(users=2000, items=300):
+    """People mostly go on to one of the next few items of a genre. The log is in order of time."""
+    rng, events = np.random.default_rng(0), []
+    for user in range(users):
+        item = rng.integers(items)
+        for time in np.sort(rng.choice(10**6, rng.integers(1, 40), replace=False)):
+            item = (item + 6 * rng.integers(1, 4)) % items if rng.random() < 0.9 else rng.integers(items)
+            events.append((f"u{user}", time, f"i{item}"))
+    log = write_csv("events.csv", ["user", "time", "item"], sorted(events, key=lambda event: event[1]))
+    return log, write_csv("items.csv", ["item", "genre"], [(f"i{item}", f"g{item % 6}") for item in range(items)])
+
+
+class Recommender(torch.nn.Module):
+    def __init__(self, items, genres):
+        super().__init__()
+        self.items, self.genres = (torch.nn.Embedding(size, 32, padding_idx=PADDING) for size in (items, genres))
+        self.recurrent, self.scores = torch.nn.GRU(32, 64, batch_first=True), torch.nn.Linear(64, items)
+
+    def forward(self, batch):
+        return self.scores(self.recurrent(self.items(batch["item"]) + self.genres(batch["genre"]))[0][:, -1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sources", nargs="*", help="the events and the items; by default they are made up")
+    parser.add_argument("--max-items", type=int, default=280)
+    parser.add_argument("--steps", type=int, default=1000)
+    args = parser.parse_args()
+    torch.manual_seed(0)
+
+    events, items = args.sources or write_made_up()
+    histories = sheaf.Dataset(
+        sheaf.Dataset(events).join(items, on="item"),
+        columns=["user", "time", "item", "genre"],
+        group_by="user",
+        order_by="time",
+        duplicates="keep",
+        vocabulary={
+            "item": sheaf.Vocabulary(reserved=2, unknown=UNKNOWN, max_size=args.max_items),
+            "genre": sheaf.Vocabulary(reserved=2, unknown=UNKNOWN),
+        },
+    ).filter("length(item) >= 5")
+    vocabulary = histories.vocabulary
+
+    def loader(batch_size, **anchors):
+        spans = {"item": range(-PAST, 0), "genre": range(-PAST, 0), "next": ("item", [0])}
+        windows = sheaf.Windows(spans, min_past=1, **anchors)
+        return sheaf.Loader(histories.drop("user"), batch_size, shuffle=True, windows=windows, to="torch")
+
+    model = Recommender(vocabulary["item"].size, vocabulary["genre"].size)
+    optimiser = torch.optim.Adam(model.parameters(), 1e-2)
+    # Each user's last event is held out.
+    for batch in loader(128, sample="random", total=128 * args.steps, holdout=1):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(batch), batch["next"][:, 0], ignore_index=UNKNOWN).backward()
+        optimiser.step()
+
+    popular = 2 + torch.tensor(vocabulary["item"].counts).topk(TOP).indices
+    misses, popular_misses = 0, 0
+    for batch in loader(1024, sample="last"):
+        best = model(batch).topk(TOP).indices
+        misses += (best != batch["next"]).all(1).sum()
+        popular_misses += (popular != batch["next"]).all(1).sum()
+    print(
+        "after", vocabulary["item"].decode(batch["item"][0, -3:]), "it offers", vocabulary["item"].decode(best[0, :3])
+    )
+    print(f"held-out misses {misses / len(histories):.3f}, the most popular {popular_misses / len(histories):.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""A classifier on a raw table with nulls, categories and a rare class.
+
+pip install torch
+python examples/tabular.py
+python examples/tabular.py customers.csv --numbers 'num_*' --categories 'cat_*' --label churned
+"""
+
+import argparse
+import csv
+
+import numpy as np
+import sheaf
+import torch
+
+
+def write_made_up(path, count=20_000):
+    """One row in ten has the label. A tenth of the numbers are missing."""
+    rng = np.random.default_rng(0)
+    numbers, plans = rng.normal(size=(count, 8)), rng.choice(["basic", "plus", "team"], count)
+    towns = rng.zipf(1.5, count)
+    risk = 2 * numbers[:, 0] - numbers[:, 1] + 2 * (plans == "basic") + (towns == 2) + rng.normal(0, 0.5, count)
+    cells = np.where(
+        rng.random(numbers.shape) < 0.1, "", (50 + numbers * 10.0 ** np.arange(-3, 5)).round(5).astype(str)
+    )
+    with open(path, "w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*(f"num_{at}" for at in range(8)), "cat_plan", "cat_town", "label"])
+        labels = np.where(risk > np.quantile(risk, 0.9), "left", "stayed")
+        writer.writerows(
+            [*row, plan, f"town {town}", label]
+            for row, plan, town, label in zip(cells, plans, towns, labels, strict=True)
+        )
+    return path
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, numbers, sizes, classes):
+        super().__init__()
+        self.embeddings = torch.nn.ModuleList(torch.nn.Embedding(size, 4) for size in sizes)
+        inputs = numbers + 4 * len(sizes)
+        self.layers = torch.nn.Sequential(torch.nn.Linear(inputs, 64), torch.nn.ReLU(), torch.nn.Linear(64, classes))
+
+    def forward(self, batch):
+        embedded = (embed(codes) for embed, codes in zip(self.embeddings, batch["codes"].T, strict=True))
+        return self.layers(torch.cat([batch["x"], *embedded], 1))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source", nargs="?", help="a table; by default customers.csv is made up")
+    parser.add_argument("--numbers", nargs="+", default=["num_*"])
+    parser.add_argument("--categories", nargs="+", default=["cat_*"])
+    parser.add_argument("--label", default="label")
+    parser.add_argument("--steps", type=int, default=1000)
+    args = parser.parse_args()
+    torch.manual_seed(0)
+
+    raw = sheaf.Dataset(args.source or write_made_up("customers.csv"), vocabulary={args.label: "auto"})
+    train, test = raw.stack("x", args.numbers).split(0.2, stratify=args.label)
+
+    # The categories and the statistics come from the training part alone.
+    rare_as_unknown = sheaf.Vocabulary(reserved=1, unknown=0, min_count=5)
+    train = sheaf.Dataset(train, vocabulary=dict.fromkeys(args.categories, rare_as_unknown))
+    vocabulary, stats = train.vocabulary, train.stats("x")
+    test = sheaf.Dataset(test, vocabulary=vocabulary)
+    categories = [name for name in vocabulary if name != args.label]
+
+    def features(part):
+        return part.stack("codes", categories, "int64").scale("x", stats, fill=0).select(["x", "codes", args.label])
+
+    classes = vocabulary[args.label].size
+    model = Classifier(len(stats["x"]["mean"]), [vocabulary[name].size for name in categories], classes)
+    optimiser = torch.optim.Adam(model.parameters(), 3e-3)
+    for batch in sheaf.Loader(features(train).balanced(args.label, 256 * args.steps), 256, shuffle=True, to="torch"):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(batch), batch[args.label]).backward()
+        optimiser.step()
+
+    wrong, rows = torch.zeros(classes), torch.zeros(classes)
+    for batch in sheaf.Loader(features(test), 4096, to="torch"):
+        labels = batch[args.label]
+        wrong += torch.bincount(labels[model(batch).argmax(1) != labels], minlength=classes)
+        rows += torch.bincount(labels, minlength=classes)
+    print(f"held-out balanced error {(wrong / rows).nanmean():.3f}, guessing {1 - 1 / classes:.3f}")
+
+
+if __name__ == "__main__":
+    main()

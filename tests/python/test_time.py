@@ -1,0 +1,160 @@
+"""`every`, `duplicates`, `calendar` and `extend`, against pandas and Polars."""
+
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import sheaf
+from sheaf import Dataset
+
+GRIDS = [
+    ("1d", "D", "2024-02-20", None),
+    ("1d", "D", "1969-12-20 06:00", None),
+    ("2w", "14D", "1899-01-01", None),
+    ("15min", "15min", "1969-12-31 21:00", None),
+    ("1mo", "ME", "2023-02-28", None),
+    ("1mo", "MS", "1968-11-01", None),
+    ("1q", "QE", "2023-06-30", None),
+    ("1y", "YE-FEB", "2001-02-28", None),
+    ("1d", "D", "2024-03-20 12:00", "Europe/Berlin"),
+    ("1d", "D", "2024-10-20", "America/New_York"),
+    ("1h", "h", "2024-03-30 12:00", "Europe/Berlin"),
+    ("1h", "h", "2024-11-02 12:00", "America/New_York"),
+    ("1mo", "ME", "2024-01-31", "Australia/Sydney"),
+]
+
+
+def with_gaps(times, seed=0):
+    kept = np.random.default_rng(seed).random(len(times)) < 0.7
+    kept[[0, -1]] = True
+    return pd.DataFrame({"t": times[kept], "x": np.arange(len(times), dtype=float)[kept]})
+
+
+def only_row(data):
+    return {name: column[0].values.to_pandas() for name, column in zip(data.schema.names, pa.table(data), strict=True)}
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.parametrize(("every", "frequency", "start", "zone"), GRIDS)
+def test_gaps_and_future_steps_are_those_of_pandas(every, frequency, start, zone, unit):
+    times = pd.date_range(start, periods=45, freq=frequency, tz=zone, unit=unit)
+    frame = with_gaps(times[:40])
+    data = Dataset(frame.sample(frac=1, random_state=0).reset_index(drop=True), order_by="t", every=every)
+    expected, found = frame.set_index("t").asfreq(frequency), only_row(data)
+    assert found["t"].tolist() == expected.index.tolist()
+    np.testing.assert_array_equal(found["x"], expected["x"])
+
+    features = ["minute", "hour", "weekday", "day", "day_of_year", "week", "month", "quarter", "year"]
+    found = only_row(data.extend(5).calendar(features))
+    assert found["t"].tolist() == times.tolist() and found["x"][40:].isna().all()
+    for name in features:
+        assert found[name].tolist() == list(times.isocalendar().week if name == "week" else getattr(times, name)), name
+
+
+@pytest.mark.parametrize(("every", "theirs"), [("1d", "1d"), ("1mo", "1mo"), (3, "3i")])
+def test_interleaved_series_are_polars_upsampled(every, theirs):
+    times = pl.date_range(dt.date(1969, 1, 15), dt.date(1975, 1, 1), every if every != 3 else "1d", eager=True)[:60]
+    times = pl.Series(np.arange(-30, 150, 3)) if every == 3 else times
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"t": times}).join(pl.DataFrame({"k": ["a", "b", "c"]}), how="cross")
+    frame = frame.with_row_index("x").filter(rng.random(len(frame)) < 0.6)
+    for row in pa.table(Dataset(frame, group_by="k", order_by="t", every=every)).to_pylist():
+        expected = frame.filter(pl.col("k") == row["k"]).sort("t").upsample("t", every=theirs)
+        assert (row["t"], row["x"]) == (expected["t"].to_list(), expected["x"].to_list())
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["2023-01-30", "2023-04-30"], ["2023-01-30", "2023-02-28", "2023-03-30", "2023-04-30"]),
+        (["2023-02-28", "2023-04-28"], ["2023-02-28", "2023-03-28", "2023-04-28"]),
+        (["2024-02-29", "2024-04-30"], ["2024-02-29", "2024-03-31", "2024-04-30"]),
+    ],
+)
+def test_a_month_has_the_day_that_the_series_shows(given, expected):
+    found = Dataset({"t": given}, order_by="t", every="1mo")[0]["t"]
+    assert found.astype("datetime64[D]").astype(str).tolist() == expected
+
+
+def test_a_day_whose_midnight_is_skipped_is_on_the_grid():
+    times = pd.to_datetime(["2018-11-04 01:00", "2018-11-06 00:00"]).tz_localize("America/Sao_Paulo")
+    found = only_row(Dataset(pd.DataFrame({"t": times}), order_by="t", every="1d"))["t"]
+    assert [str(time)[:16] for time in found] == ["2018-11-04 01:00", "2018-11-05 00:00", "2018-11-06 00:00"]
+
+
+REPEATS = {"k": [1, 2, 1, 1, 2, 1], "t": [3, 0, 0, 3, 0, 3], "n": [100, 7, 1, None, 8, 101], "word": list("abcdef")}
+
+
+@pytest.mark.parametrize("every", [None, 1])
+@pytest.mark.parametrize("rule", ["first", "last", "sum", "mean"])
+def test_duplicates_are_merged_as_pandas_does(rule, every):
+    table = pa.table(REPEATS).cast(pa.schema({"k": pa.int8(), "t": pa.int8(), "n": pa.int8(), "word": pa.string()}))
+    data = Dataset(table, group_by="k", order_by="t", every=every, duplicates=rule, vocabulary={"word": "auto"})
+    merged = pd.DataFrame(REPEATS).groupby(["k", "t"]).agg({"n": rule, "word": "last" if rule == "last" else "first"})
+    for row in pa.table(data).to_pylist():
+        real = [at for at, word in enumerate(row["word"]) if word is not None]
+        assert len(row["t"]) == (row["t"][-1] + 1 if every else len(real))
+        assert [row["n"][at] for at in real] == merged.loc[row["k"], "n"].tolist()
+        assert data.vocabulary["word"].decode(row["word"][at] for at in real) == merged.loc[row["k"], "word"].tolist()
+
+
+@pytest.mark.parametrize("memory", ["2GiB", 250])
+@pytest.mark.parametrize("order", [range(6), [2, 0, 3, 5, 1, 4]], ids=["interleaved", "sorted"])
+def test_duplicates_are_kept_with_one_warning_that_counts_them(order, memory):
+    table = pa.table(REPEATS).take(list(order)).drop(["word"])
+    with pytest.warns(sheaf.SheafWarning, match="3 steps have the time") as caught:
+        loader = sheaf.Loader(Dataset(table, group_by="k", order_by="t"), 1, memory=memory)
+        assert [len(batch["t"][0]) for _ in range(2) for batch in loader] == [4, 2] * 2
+    assert len(caught) == 1
+    kept = Dataset(table, group_by="k", order_by="t", every=1, duplicates="keep")
+    assert pa.table(kept)["t"].to_pylist() == [[0, 1, 2, 3, 3, 3], [0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (dt.datetime(2024, 1, 3, 12), "whole number of every=1d"),
+        (dt.datetime(2024, 1, 2), "two steps at"),
+        (None, "found null"),
+        (dt.datetime(9999, 1, 1), "has a gap from"),
+    ],
+)
+def test_a_bad_time_names_the_series_the_file_and_the_row(tmp_path, bad, message):
+    days = [dt.datetime(2024, 1, day) for day in (5, 1, 2)]
+    pq.write_table(pa.table({"shop": ["x", "y"] * 3, "t": np.repeat(days, 2).tolist()}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"shop": ["x", "y"], "t": [dt.datetime(2024, 1, 4), bad]}), tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match=message) as caught:
+        Dataset(tmp_path, group_by="shop", order_by="t", every="1d")[:]
+    assert (caught.value.file, caught.value.column, caught.value.row) == (str(tmp_path / "b.parquet"), "t", 1)
+    assert "shop=y" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("time", "every", "message"),
+    [
+        ([1], "1d", "every is an integer"),
+        ([dt.date(2024, 1, 1)], 1, "no unit"),
+        ([dt.date(2024, 1, 1)], "1h", "cannot hold"),
+        ([dt.date(2024, 1, 1)], "1m", "such as '15min'"),
+        ([dt.date(2024, 1, 1)], "0d", "above 0"),
+        ([0.5], 1, "spec="),
+    ],
+)
+def test_a_step_that_does_not_suit_the_time_is_refused(time, every, message):
+    with pytest.raises(sheaf.SheafError, match=message):
+        Dataset({"t": time}, order_by="t", every=every)
+
+
+def test_a_whole_table_is_one_series():
+    assert pa.table(Dataset({"x": [3, 1, 2]}, group_by=[]))["x"].to_pylist() == [[3, 1, 2]]
+    assert pa.table(Dataset({"x": [3, 1, 2]}, order_by="x"))["x"].to_pylist() == [[1, 2, 3]]
+    assert [part[0]["x"].tolist() for part in Dataset({"x": [3, 1, 2]}, group_by=[]).split_time(0.7)] == [[3, 1], [2]]
+
+
+def test_steps_that_were_put_in_are_masked_after_stacking():
+    data = Dataset({"t": [0, 2], "a": [1.0, None], "b": [2.0, 3.0]}, order_by="t", every=1).stack("x", ["a", "b"])
+    assert data[0]["x_mask"].tolist() == [True, False, True]
