@@ -74,9 +74,9 @@ impl Moments {
             block.resize(block.len().next_multiple_of(lanes), f64::NAN);
             let found = with_best_instructions(
                 #[inline(always)]
-                || of_block(&block, lanes),
+                || of_block(&block, lanes, width),
             );
-            found.iter().enumerate().for_each(|(lane, moments)| all[lane % width].add(moments));
+            all.iter_mut().zip(&found).for_each(|(total, more)| total.add(more));
         }
         match values.data_type() {
             DataType::UInt64 => widen_ranges::<UInt64Type>(values, &mut all),
@@ -96,14 +96,14 @@ fn as_floats(values: &ArrayRef, floats: &mut Vec<f64>) -> Result<()> {
     Ok(())
 }
 
-/// The moments in each of `lanes` lanes, skipping NaN. The loops have no branch, so that they are vectorised.
+/// The moments at each of `width` positions, skipping NaN. The loops over lanes have no branch, so they are vectorised.
 #[inline(always)]
-fn of_block(block: &[f64], lanes: usize) -> Vec<Moments> {
-    let (mut counts, mut means, mut spreads) = (vec![0.0; lanes], vec![0.0; lanes], vec![0.0; lanes]);
+fn of_block(block: &[f64], lanes: usize, width: usize) -> Vec<Moments> {
+    let (mut counts, mut sums, mut spreads) = (vec![0.0; lanes], vec![0.0; lanes], vec![0.0; lanes]);
     let (mut least, mut most) = (vec![f64::INFINITY; lanes], vec![f64::NEG_INFINITY; lanes]);
     for row in block.chunks_exact(lanes) {
         for ((((&value, count), sum), least), most) in
-            row.iter().zip(&mut counts).zip(&mut means).zip(&mut least).zip(&mut most)
+            row.iter().zip(&mut counts).zip(&mut sums).zip(&mut least).zip(&mut most)
         {
             *count += if value.is_nan() { 0.0 } else { 1.0 };
             *sum += if value.is_nan() { 0.0 } else { value };
@@ -111,24 +111,25 @@ fn of_block(block: &[f64], lanes: usize) -> Vec<Moments> {
             *most = if value > *most { value } else { *most };
         }
     }
-    // Within the range, so that a constant has no spread at all.
-    (0..lanes).for_each(|lane| means[lane] = (means[lane] / counts[lane]).max(least[lane]).min(most[lane]));
+    let fold = |lanes: &[f64], position: usize, join: fn(f64, f64) -> f64| {
+        lanes[position..].iter().copied().step_by(width).reduce(join).expect("each position has a lane")
+    };
+    let of_position = |position: usize| {
+        let [count, sum] = [&counts, &sums].map(|lanes| fold(lanes, position, |a, b| a + b));
+        let (least, most) = (fold(&least, position, f64::min), fold(&most, position, f64::max));
+        // Within the range, so that a constant has no spread at all.
+        let mean = (sum / count).max(least).min(most);
+        if count == 0.0 { Moments::NONE } else { Moments { count: count as u64, mean, range: (least, most), ..Moments::NONE } }
+    };
+    let mut all: Vec<Moments> = (0..width).map(of_position).collect();
+    let means: Vec<f64> = (0..lanes).map(|lane| all[lane % width].mean).collect();
     for row in block.chunks_exact(lanes) {
         for ((&value, &mean), spread) in row.iter().zip(&means).zip(&mut spreads) {
             *spread += if value.is_nan() { 0.0 } else { (value - mean) * (value - mean) };
         }
     }
-    let of_lane = |lane: usize| match counts[lane] as u64 {
-        0 => Moments::NONE,
-        count => Moments {
-            count,
-            mean: means[lane],
-            spread: spreads[lane],
-            range: (least[lane], most[lane]),
-            ..Moments::NONE
-        },
-    };
-    (0..lanes).map(of_lane).collect()
+    spreads.iter().enumerate().for_each(|(lane, spread)| all[lane % width].spread += spread);
+    all
 }
 
 fn widen_ranges<T: ArrowPrimitiveType<Native: Into<i128>>>(values: &ArrayRef, all: &mut [Moments]) {
