@@ -20,7 +20,7 @@ pub(super) fn with_integer_key<T>(value: i128, visit: impl FnOnce(&[u8]) -> T) -
 
 /// The reverse of [`with_integer_key`].
 pub(super) fn integer_of_key(key: &[u8]) -> i128 {
-    let word = head(key);
+    let word = Outline::of(key).first;
     if key.len() > 8 { word.into() } else { (word as i64).into() }
 }
 
@@ -81,20 +81,37 @@ pub(super) struct Numbering {
     null: Option<u32>,
 }
 
-/// A short key is all in its entry, so looking it up touches nothing else.
 #[derive(Clone, Copy)]
 struct Entry {
-    head: u64,
-    len: u32,
+    outline: Outline,
     number: u32,
 }
 
-/// The first eight bytes.
-#[inline]
-fn head(key: &[u8]) -> u64 {
-    match key.first_chunk() {
-        Some(eight) => u64::from_le_bytes(*eight),
-        None => key.iter().rev().fold(0, |head, &byte| head << 8 | u64::from(byte)),
+/// The two ends of a key, which are all of a short one, so that looking that up touches nothing else.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C, packed(4))]
+struct Outline {
+    first: u64,
+    last: u64,
+    len: u32,
+}
+
+const SHORT_KEY: usize = 16;
+
+impl Outline {
+    /// Loads that overlap take the place of a loop over the bytes.
+    #[inline]
+    fn of(key: &[u8]) -> Self {
+        let (first, last) = if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            (u64::from_le_bytes(*first), u64::from_le_bytes(*last))
+        } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
+        } else if let (Some(&first), Some(&last)) = (key.first(), key.last()) {
+            (u16::from_le_bytes([first, key[key.len() / 2]]).into(), last.into())
+        } else {
+            (0, 0)
+        };
+        Self { first, last, len: key.len() as u32 }
     }
 }
 
@@ -103,9 +120,13 @@ fn stored<'a>(bytes: &'a [u8], ends: &[usize], number: u32) -> &'a [u8] {
     &bytes[number.checked_sub(1).map_or(0, |before| ends[before as usize])..ends[number as usize]]
 }
 
-#[inline]
+#[inline(always)]
 fn hash(hasher: &ahash::RandomState, key: &[u8]) -> u64 {
-    if key.len() <= 8 { hasher.hash_one(head(key)) } else { hasher.hash_one(key) }
+    if key.len() > SHORT_KEY {
+        return hasher.hash_one(key);
+    }
+    let Outline { first, last, .. } = Outline::of(key);
+    hasher.hash_one(u128::from(first) << 64 | u128::from(last))
 }
 
 impl Numbering {
@@ -121,30 +142,36 @@ impl Numbering {
         (0..self.len() as u32).map(|number| self.key(number))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, key: Option<&[u8]>) -> Option<u32> {
         let Some(key) = key else { return self.null };
-        let (start, len) = (head(key), key.len() as u32);
-        let is_same = |entry: &Entry| {
-            entry.head == start
-                && entry.len == len
-                && (len <= 8 || stored(&self.bytes, &self.ends, entry.number) == key)
-        };
+        if key.len() > SHORT_KEY {
+            return self.find_long(key);
+        }
+        let outline = Outline::of(key);
+        self.entries.find(hash(&self.hasher, key), |entry| entry.outline == outline).map(|entry| entry.number)
+    }
+
+    #[inline(never)]
+    fn find_long(&self, key: &[u8]) -> Option<u32> {
+        let outline = Outline::of(key);
+        let is_same = |entry: &Entry| entry.outline == outline && stored(&self.bytes, &self.ends, entry.number) == key;
         self.entries.find(hash(&self.hasher, key), is_same).map(|entry| entry.number)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, key: Option<&[u8]>) -> u32 {
         self.find(key).unwrap_or_else(|| self.add(key))
     }
 
+    #[cold]
     fn add(&mut self, key: Option<&[u8]>) -> u32 {
         let number = self.len() as u32;
         self.bytes.extend(key.unwrap_or_default());
         self.ends.push(self.bytes.len());
         let Some(key) = key else { return *self.null.insert(number) };
         let Self { entries, hasher, bytes, ends, .. } = self;
-        let entry = Entry { head: head(key), len: key.len() as u32, number };
+        let entry = Entry { outline: Outline::of(key), number };
         entries.insert_unique(hash(hasher, key), entry, |entry| hash(hasher, stored(bytes, ends, entry.number)));
         number
     }

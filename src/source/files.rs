@@ -10,7 +10,6 @@ use arrow_schema::{Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 use twox_hash::XxHash64;
 
-use super::cache::Cache;
 use super::conform::{conform, conform_array};
 use super::digest::hash_all;
 use super::foreign::categories;
@@ -48,7 +47,6 @@ impl Member {
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
 pub(super) struct Provenance {
-    pub cache: Cache,
     pub home: Home,
     pub stamp: u64,
     /// Stands for `split` and `sort_files` in the fingerprint, if they changed anything.
@@ -165,11 +163,6 @@ impl Files {
         let fingerprint = hash_all(members.chain(self.provenance.choice));
         let _ = self.fingerprint.set(fingerprint);
         fingerprint
-    }
-
-    /// The cache for these files as they now are, so that a key need only cover options.
-    pub fn cache(&self) -> Cache {
-        self.provenance.cache.stamped(|| self.fingerprint())
     }
 
     fn partition(&self, name: &str) -> Option<&Partition> {

@@ -37,7 +37,6 @@ pub(crate) use blob::{Access, Blob};
 pub(crate) use cache::Cache;
 pub(crate) use conform::{conform, conform_array};
 pub(crate) use files::Files;
-pub(crate) use foreign::Advice;
 pub(crate) use home::{Home, Root};
 pub(crate) use open::open;
 pub(crate) use options::OpenOptions;

@@ -64,9 +64,9 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
             Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, is_list, options, &cache))
         }
         Input::Places { places, is_list } => Threads::shared().run(|| open_places(&places, is_list, options, &cache)),
-        Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new(), cache),
+        Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new()),
         // On the caller's thread, which a reader that calls into Python may need.
-        Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?, cache),
+        Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?),
         Input::Mixed => bail!(Type, "a list of sources must hold only places, or only record batches"),
     }?;
     opened.provenance.home.storage_options = options.storage_options.clone();
@@ -92,7 +92,7 @@ fn open_places(places: &[PathBuf], is_list: bool, options: &OpenOptions, cache: 
         members.extend(match format {
             Format::Parquet => open_each(&files, |blob| ParquetFile::open(blob, options))?,
             Format::Arrow => open_each(&files, IpcFile::open)?,
-            Format::Images => vec![Member::new(None, pictures::rows(&files, &root)?)],
+            Format::Images => vec![Member::new(Some(root.clone()), pictures::rows(&files, &root)?)],
             Format::Json | Format::Csv(_) => {
                 let decoded = catch_bug(|| text::open(&files, format, &cache, options))?;
                 findings.extend(decoded.warnings);
@@ -103,7 +103,7 @@ fn open_places(places: &[PathBuf], is_list: bool, options: &OpenOptions, cache: 
     let has_pictures = options.format == Some(Format::Images);
     let paths: Vec<&str> = files.iter().filter(|_| !has_pictures).map(|(file, _)| file.path.as_str()).collect();
     let outer = if is_list { above_partitions(&root) } else { &root };
-    let mut opened = Opened::new(members, partitions(&paths, &root, outer), cache)?;
+    let mut opened = Opened::new(members, partitions(&paths, &root, outer))?;
     (opened.findings, opened.is_lerobot) = (findings, is_lerobot);
     opened.provenance.home.folder = Some(root);
     opened.provenance.home.follows_links = has_pictures;
@@ -122,18 +122,18 @@ fn open_each<P: Part + 'static>(
 }
 
 impl Opened {
-    pub(super) fn of_part(part: Arc<dyn Part>, cache: Cache) -> Result<Self> {
+    pub(super) fn of_part(part: Arc<dyn Part>) -> Result<Self> {
         Self::new(vec![Member::new(None, part)], Vec::new(), cache)
     }
 
-    fn new(members: Vec<Member>, mut partitions: Vec<Partition>, cache: Cache) -> Result<Self> {
+    fn new(members: Vec<Member>, mut partitions: Vec<Partition>) -> Result<Self> {
         let schemas = distinct_schemas(&members)?;
         partitions.retain(|partition| schemas.iter().all(|(_, schema)| schema.index_of(&partition.name).is_err()));
         Ok(Self {
             members,
             schemas,
             partitions,
-            provenance: Provenance { cache, ..Provenance::default() },
+            provenance: Provenance::default(),
             options: OpenOptions::default(),
             is_foreign: false,
             findings: Vec::new(),

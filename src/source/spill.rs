@@ -71,14 +71,14 @@ impl Spill {
 
     /// The rows that were written, as a table whose errors name no file.
     pub fn finish(self) -> Result<Files> {
-        Opened::of_part(Arc::new(self.into_file("")?), Cache::default())?.select(None)
+        Opened::of_part(Arc::new(self.into_file("")?))?.select(None)
     }
 
     /// What was written under `key`, by this process or another, unless it is missing or its index is damaged.
     ///
     /// Damage to its rows is an error when they are read, and removes it.
     pub fn find(cache: &Cache, key: u64) -> Option<Files> {
-        Opened::of_part(Arc::new(Self::find_file(cache, key)?), Cache::default()).ok()?.select(None).ok()
+        Opened::of_part(Arc::new(Self::find_file(cache, key)?)).ok()?.select(None).ok()
     }
 
     /// Ends the file, with a `note` in its footer.

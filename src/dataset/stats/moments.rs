@@ -119,7 +119,11 @@ fn of_block(block: &[f64], lanes: usize, width: usize) -> Vec<Moments> {
         let (least, most) = (fold(&least, position, f64::min), fold(&most, position, f64::max));
         // Within the range, so that a constant has no spread at all.
         let mean = (sum / count).max(least).min(most);
-        if count == 0.0 { Moments::NONE } else { Moments { count: count as u64, mean, range: (least, most), ..Moments::NONE } }
+        if count == 0.0 {
+            Moments::NONE
+        } else {
+            Moments { count: count as u64, mean, range: (least, most), ..Moments::NONE }
+        }
     };
     let mut all: Vec<Moments> = (0..width).map(of_position).collect();
     let means: Vec<f64> = (0..lanes).map(|lane| all[lane % width].mean).collect();

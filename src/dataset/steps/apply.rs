@@ -16,10 +16,14 @@ use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::series::Series;
 use crate::dataset::tables::{Mapped, Mapping};
 use crate::error::{Result, bail, error};
-use crate::source::{Section, Table, check, value_bytes};
+use crate::memory::detached;
+use crate::source::{Section, Table, check, decoded_bytes, value_bytes};
 
 /// What a costly step is given at once.
 const COSTLY_SLICE_BYTES: u64 = 1 << 20;
+
+/// What a step that uses columns up is given at once, so that the next slice reuses the memory of this one.
+const CONSUMED_SLICE_BYTES: u64 = 8 << 20;
 
 /// A step whose paths are resolved.
 pub(super) struct Applied {
@@ -230,7 +234,10 @@ impl Mapping for Stepping {
     }
 
     fn slice_bytes(&self, wanted: &SchemaRef) -> Option<u64> {
-        (self.applied.step.is_costly() && !self.applied.wanted_of(wanted).is_empty()).then_some(COSTLY_SLICE_BYTES)
+        match self.applied.step.is_costly() && !self.applied.wanted_of(wanted).is_empty() {
+            true => Some(COSTLY_SLICE_BYTES),
+            false => self.consumes(wanted).then_some(CONSUMED_SLICE_BYTES),
+        }
     }
 
     fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
@@ -240,9 +247,14 @@ impl Mapping for Stepping {
             if positions.is_empty() { Vec::new() } else { step.apply_some(&conform(chunk, read)?, &positions)? };
         let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
         let mut arrays = self.applied.checked(arrays, &fields, chunk.num_rows())?.into_iter();
+        let mut passed = conform(chunk, &prune(chunk.schema_ref(), &self.applied.passed(wanted)))?;
+        // Columns that were read together share memory, so a few that stay would hold on to those that are used up.
+        if self.consumes(wanted) && 3 * decoded_bytes(&passed) < 2 * decoded_bytes(chunk) {
+            passed = detached(&passed)?;
+        }
         let column = |field: &FieldRef| match self.applied.makes(field.name()) {
             true => lift(&arrays.next().expect("there is one for each"), &[], field.data_type()),
-            false => lift(chunk.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type()),
+            false => lift(passed.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type()),
         };
         batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())
     }

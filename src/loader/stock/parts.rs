@@ -37,7 +37,7 @@ impl Stock {
         };
         let parts = match (total, mixture) {
             (Some((anchors, total)), _) => {
-                let drawn = self.draws_of_windows(extent, &anchors, total)?.into_iter();
+                let drawn = self.draws_of_windows(extent, anchors, total)?.into_iter();
                 drawn.map(|(rows, quota, weights)| part(rows, quota, Some(weights.into()))).collect()
             }
             (None, Some(mixture)) => {
@@ -51,7 +51,7 @@ impl Stock {
                 self.data.row_count()? - stretches.chunk_by(|a, b| a.series == b.series).count() as u64
             }
             (None, Some((anchors, _))) => {
-                (0..survey.rows as usize).filter(|&row| extent.candidates(&anchors, row).count == 0).count() as u64
+                (0..survey.rows as usize).filter(|&row| extent.candidates(anchors, row).count == 0).count() as u64
             }
             (None, None) => 0,
         };
