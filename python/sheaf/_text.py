@@ -106,7 +106,7 @@ class TextSteps(Derived):
         return self._after(core, "chat", column, loaded, **options)
 
 
-def _core_tokenizer(tokenizer: Tokenizer) -> _native.CoreTokenizer:
+def _core_tokenizer(tokenizer: Tokenizer) -> "_native.CoreTokenizer":
     if isinstance(tokenizer, _native.CoreTokenizer):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
