@@ -123,7 +123,7 @@ fn open_each<P: Part + 'static>(
 
 impl Opened {
     pub(super) fn of_part(part: Arc<dyn Part>) -> Result<Self> {
-        Self::new(vec![Member::new(None, part)], Vec::new(), cache)
+        Self::new(vec![Member::new(None, part)], Vec::new())
     }
 
     fn new(members: Vec<Member>, mut partitions: Vec<Partition>) -> Result<Self> {
