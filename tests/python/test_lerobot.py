@@ -108,7 +108,7 @@ def test_datasets_of_two_folders_keep_their_own_videos(written, root):
     for path in root.glob("videos/**/*.mp4"):
         write_video(path, [999] * 22)
     both = sheaf.concat([sheaf.lerobot(written), sheaf.lerobot(root)], source="part")
-    for batch in loader(both, image={"root": root.parent.parent}):
+    for batch in loader(both):
         assert ((numbers(batch[TOP]) == 999).all(1) == batch["part"]).all()
 
 
