@@ -3,7 +3,7 @@
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -11,7 +11,7 @@ Path = str | tuple[str, ...]
 Paths = Path | Iterable[Path]
 
 
-def is_collection(value: object) -> TypeGuard[Iterable[object]]:
+def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
     is_one_thing = isinstance(value, str | bytes | Mapping) or hasattr(value, "__arrow_c_stream__")
     return isinstance(value, Iterable) and not is_one_thing
 

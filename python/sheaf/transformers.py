@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 import transformers
-from accelerate.data_loader import DataLoaderStateMixin  # type: ignore[import-untyped]
-from accelerate.state import GradientState  # type: ignore[import-untyped]
+from accelerate.data_loader import DataLoaderStateMixin
+from accelerate.state import GradientState
 from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, EvalLoopOutput
 
