@@ -1,26 +1,114 @@
-"""Checks of arguments, whose errors are sheaf's own."""
+"""Checks arguments and gives each one form. The errors are sheaf's own."""
 
+import numbers
 import operator
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, SupportsIndex, TypeGuard
 
-from sheaf._frameworks import is_array
+from sheaf._types import ArrowStream, ColumnPath, ColumnPaths
 from sheaf.errors import SheafTypeError, SheafValueError
 
+#: How deep columns, options and trees may be nested.
+MAX_DEPTH = 64
 
-def integer(value: Any, name: str) -> int:
+
+def is_arrow_stream(value: object) -> TypeGuard[ArrowStream]:
+    return hasattr(value, "__arrow_c_stream__")
+
+
+def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
+    is_one_thing = isinstance(value, str | bytes | Mapping) or is_arrow_stream(value)
+    return isinstance(value, Iterable) and not is_one_thing
+
+
+def place(value: object, expected: str) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise SheafTypeError(f"{expected}, found {type(value).__name__}")
+    return os.fsdecode(value)
+
+
+def text(value: object, option: str) -> str:
+    if not isinstance(value, str):
+        raise SheafTypeError(f"{option} is a string, found {type(value).__name__}")
+    return value
+
+
+def optional_text(value: object, option: str) -> str | None:
+    return None if value is None else text(value, option)
+
+
+def number(value: object, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise SheafTypeError(f"{name} is a number, found {value!r}")
+    return float(value)
+
+
+def integer(value: object, name: str) -> int:
+    """Whatever Python takes as an index, a bool included."""
     try:
-        return operator.index(value)
+        return operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         raise SheafTypeError(f"expected an integer for {name}, found {value!r}") from None
 
 
-def unsigned(value: Any, name: str, bits: int = 63) -> int:
-    number = integer(value, name)
-    if not 0 <= number < 2**bits:
-        raise SheafValueError(f"expected {name} from 0 to 2**{bits} - 1, found {number}")
-    return number
+def unsigned(value: object, name: str, bits: int = 63) -> int:
+    checked = integer(value, name)
+    if not 0 <= checked < 2**bits:
+        raise SheafValueError(f"expected {name} from 0 to 2**{bits} - 1, found {checked}")
+    return checked
 
 
-def holds_numbers(value: Any) -> bool:
-    """Whether it is an array of any framework, other than one of strings or objects."""
-    return is_array(value) and getattr(value.dtype, "kind", "f") not in "OSUT"
+def whole_number(value: object, name: str, least: int, most: int) -> int:
+    """An integer that is no bool, with both ends allowed."""
+    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+        raise SheafTypeError(f"{name} is an integer, found {value!r}")
+    if not least <= operator.index(value) <= most:
+        raise SheafValueError(f"{name} is from {least} to {most}, found {value}")
+    return operator.index(value)
+
+
+def paths(value: ColumnPaths | None, option: str) -> list[ColumnPath]:
+    if value is None:
+        return []
+    if isinstance(value, str | tuple):
+        return [value]
+    if isinstance(value, bytes | Mapping) or not isinstance(value, Iterable):
+        raise SheafTypeError(f"{option} is a path or a list of paths, found {type(value).__name__}")
+    return list(value)
+
+
+def columns(value: ColumnPaths | Mapping[str, ColumnPath], option: str) -> list[tuple[str | None, ColumnPath]]:
+    """Each path, with its new name if it has one."""
+    if not isinstance(value, Mapping):
+        return [(None, path) for path in paths(value, option)]
+    if not all(isinstance(name, str) for name in value):
+        raise SheafTypeError(f"the keys of {option} are the new names, found {list(value)}")
+    return list(value.items())
+
+
+def by_path(
+    entries: object, option: str, *, nested: bool = True, parent: tuple[str, ...] = ()
+) -> Iterator[tuple[ColumnPath, object]]:
+    """The entries of a dict. With `nested`, those of the dicts within it come under their full paths."""
+    if entries is None:
+        return
+    if not isinstance(entries, Mapping):
+        raise SheafTypeError(f"{option} is a dict, found {type(entries).__name__}")
+    if len(parent) > MAX_DEPTH:
+        raise SheafValueError(f"{option} is nested more than {MAX_DEPTH} deep, which is the limit")
+    for key, value in entries.items():
+        path = parent + (key if isinstance(key, tuple) else (key,))
+        if nested and isinstance(value, Mapping):
+            yield from by_path(value, option, parent=path)
+        else:
+            yield (path if parent else key), value
+
+
+def storage_options(options: object) -> list[tuple[str, str]]:
+    entries = by_path(options, "storage_options", nested=False)
+    return [(str(key), str(value)) for key, value in entries if value is not None]
+
+
+def cache(folder: object) -> str | None:
+    return None if folder is None else os.path.abspath(place(folder, "cache is a folder"))

@@ -9,25 +9,39 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sheaf import _native
-from sheaf._arguments import holds_numbers
-from sheaf._frameworks import dtype_name, is_array, numpy_dtype, target_of
+from sheaf._frameworks import dtype_name, holds_numbers, is_array, numpy_dtype, target_of
+from sheaf._types import Array, Casts, Device, DType, Framework, Tree
 from sheaf.errors import SheafTypeError
 from sheaf.tree._walk import flatten, leaves, map_leaves
 
 Result = TypeVar("Result")
-Dtypes = Mapping[Any, Any] | Callable[[np.dtype[Any]], Any] | str | np.dtype[Any] | None
+Dtypes = Casts | Callable[[np.dtype[Any]], DType | None] | DType | None
 
 
-def default_dtype(dtype: Any) -> np.dtype[Any]:
-    """The dtype to train in: int32 for int32 and int64, and float32 for bool, float16 and float32. float64 stays."""
+def default_dtype(dtype: DType) -> np.dtype[Any]:
+    """The dtype to train in: int32 for int32 and int64, and float32 for bool, float16 and float32. float64 stays.
+
+    Args:
+        dtype: One of those. Any other is an error.
+    """
     return numpy_dtype(_native.default_dtype(dtype))
 
 
-def cast(tree: Any, dtypes: Dtypes = None, *, to: str = "numpy", device: Any = None) -> Any:
-    """A new tree whose arrays are copies, in the framework `to` and on `device`. Other leaves stay as they are.
+def cast(tree: object, dtypes: Dtypes = None, *, to: Framework = "numpy", device: Device | None = None) -> Tree:
+    """A new tree whose arrays are copies, in other dtypes or another framework. Other leaves stay as they are.
 
-    `dtypes` is a dict whose keys are paths or dtypes, a function from an array's dtype to the one it should have, or
-    one dtype for all. Floats may round; any other change of a value is an error.
+    Floats may round; any other change of a value is an error. A PyTorch tensor that stays one keeps its gradient.
+
+    Args:
+        tree: An array, or nested containers of them.
+        dtypes: A dict whose keys are paths or dtypes, a function from an array's dtype to the one it should have, or
+            one dtype for all.
+        to: The framework whose arrays it gives.
+        device: The device of PyTorch or JAX that they go to.
+
+    Examples:
+        >>> sheaf.cast({"x": np.array([1, 2]), "name": "a"}, {"int64": "float32"})
+        {'x': array([1., 2.], dtype=float32), 'name': 'a'}
     """
     found, treedef = flatten(tree)
     places = [place for place, leaf in enumerate(found) if holds_numbers(leaf)]
@@ -37,15 +51,16 @@ def cast(tree: Any, dtypes: Dtypes = None, *, to: str = "numpy", device: Any = N
     for place, target in zip(places, _targets(arrays, dtypes), strict=True):
         leaf = found[place]
         if to == "torch" and _should_stay_in_torch(leaf, target):
-            found[place] = leaf.to(device, getattr(sys.modules["torch"], target or dtype_name(leaf.dtype)), copy=True)
+            dtype = leaf.dtype if target is None else getattr(sys.modules["torch"], target)
+            found[place] = leaf.to(device, dtype, copy=True)
         else:
             found[place] = converter.cast(leaf, target, ".".join(all_names[place]))
     return treedef.unflatten(found)
 
 
-def _targets(arrays: list[tuple[list[str], Any]], dtypes: Dtypes) -> list[str | None]:
+def _targets(arrays: list[tuple[list[str], DType]], dtypes: Dtypes) -> list[str | None]:
     if isinstance(dtypes, Mapping):
-        return _native.cast_targets(arrays, dict(dtypes))
+        return _native.cast_targets(arrays, dtypes)  # type: ignore[arg-type]  # To NumPy a dict is a dtype too.
     if callable(dtypes) and not isinstance(dtypes, type):
         chosen = [dtypes(numpy_dtype(dtype_name(dtype))) for _, dtype in arrays]
     else:
@@ -53,7 +68,7 @@ def _targets(arrays: list[tuple[list[str], Any]], dtypes: Dtypes) -> list[str | 
     return [None if dtype is None else dtype_name(dtype) for dtype in chosen]
 
 
-def _should_stay_in_torch(leaf: Any, target: str | None) -> bool:
+def _should_stay_in_torch(leaf: Array, target: str | None) -> bool:
     """A trip through main memory would cut a tensor's gradient, or take it off its device for nothing."""
     if target_of(leaf)[0] != "torch" or (leaf.is_cpu and not leaf.requires_grad):
         return False
@@ -62,21 +77,27 @@ def _should_stay_in_torch(leaf: Any, target: str | None) -> bool:
 
 def cast_inputs(
     dtypes: Dtypes = default_dtype,
-    to: str = "torch",
-    device: Any = None,
-    caster: Callable[[Any], Any] | None = None,
+    to: Framework = "torch",
+    device: Device | None = None,
+    caster: Callable[[Array], object] | None = None,
     callback: Callable[[Any], object] | None = None,
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """A decorator that applies `cast` to a function's arguments, and shows its result to `callback`.
+    """A decorator that applies `cast` to a function's arguments.
 
-    Paths in `dtypes` begin with an argument's name. `caster`, if given, converts each array in place of `cast`.
     A method's `self`, and an argument with no array in it, are passed as they are.
+
+    Args:
+        dtypes: As for `cast`. A path begins with an argument's name.
+        to: The framework whose arrays the function gets.
+        device: The device of PyTorch or JAX that they go to.
+        caster: Converts each array in place of `cast`.
+        callback: Is shown each result.
     """
     for name, hook in [("caster", caster), ("callback", callback)]:
         if hook is not None and not callable(hook):
             raise SheafTypeError(f"{name} must be a function, found {type(hook).__name__}")
 
-    def convert(arguments: dict[str, Any]) -> Any:
+    def convert(arguments: dict[str, object]) -> Tree:
         if caster is None:
             return cast(arguments, dtypes, to=to, device=device)
         return map_leaves(lambda leaf: caster(leaf) if is_array(leaf) else leaf, arguments)
@@ -87,10 +108,14 @@ def cast_inputs(
         signature = inspect.signature(function)
 
         @functools.wraps(function)
-        def with_cast_inputs(*args: Any, **kwargs: Any) -> Result:
+        def with_cast_inputs(*args: object, **kwargs: object) -> Result:
             call = signature.bind(*args, **kwargs)
-            given = {name: value for name, value in call.arguments.items() if name not in ("self", "cls")}
-            call.arguments.update(convert({name: value for name, value in given.items() if _has_array(value)}))
+            with_arrays = {
+                name: value
+                for name, value in call.arguments.items()
+                if name not in ("self", "cls") and _has_array(value)
+            }
+            call.arguments.update(convert(with_arrays))
             result = function(*call.args, **call.kwargs)
             if callback is not None:
                 callback(result)
@@ -101,5 +126,5 @@ def cast_inputs(
     return decorate
 
 
-def _has_array(tree: Any) -> bool:
+def _has_array(tree: object) -> bool:
     return any(map(is_array, leaves(tree)))

@@ -2,16 +2,18 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
+from types import UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sheaf._arguments import MAX_DEPTH
 from sheaf._frameworks import is_array, to_contiguous
+from sheaf._types import Array
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 
-_MAX_DEPTH = 64
-_KINDS: dict[str, Any] = {
+_KINDS: dict[str, type | UnionType] = {
     "text": str,
     "bytes": bytes,
     "struct": Mapping,
@@ -21,38 +23,42 @@ _KINDS: dict[str, Any] = {
 }
 
 
-class Plan(NamedTuple):
+class ColumnPlan(NamedTuple):
+    """What `build` in python/src/dataset/columns.rs takes."""
+
     kind: str
-    contents: Any
+    contents: object
     valid: NDArray[np.bool_] | None = None
 
 
-def plan_table(columns: Mapping[Any, Any]) -> Plan:
+def plan_table(columns: Mapping[str, object]) -> ColumnPlan:
     return _column(columns, "", 0)[1]
 
 
-def _column(values: Any, path: str, depth: int) -> tuple[int, Plan]:
+def _column(values: Any, path: str, depth: int) -> tuple[int, ColumnPlan]:
     """The number of rows in `values`, and their plan."""
-    if depth > _MAX_DEPTH:
-        raise SheafValueError(f"column {path!r}: it is nested more than {_MAX_DEPTH} deep, which is the limit")
+    if depth > MAX_DEPTH:
+        raise SheafValueError(f"column {path!r}: it is nested more than {MAX_DEPTH} deep, which is the limit")
     if isinstance(values, Mapping):
         return _struct(values, path, depth, None)
     if hasattr(values, "combine_chunks"):
         values = values.combine_chunks()
     if hasattr(values, "__arrow_c_array__"):
-        return len(values), Plan("arrow", values)
+        return len(values), ColumnPlan("arrow", values)
     if hasattr(values, "to_numpy"):
         values = values.to_numpy()
     if is_array(values) and values.ndim > 0:
         return len(values), _array(values, path, depth)
-    if isinstance(values, _KINDS["list"]):
+    if isinstance(values, list | tuple | range):
         return len(values), _items(values, path, depth)
     raise SheafTypeError(
         f"column {path!r}: expected an array or a list with an item a row, found {type(values).__name__}"
     )
 
 
-def _struct(fields: Mapping[Any, Any], path: str, depth: int, valid: NDArray[np.bool_] | None) -> tuple[int, Plan]:
+def _struct(
+    fields: Mapping[str, object], path: str, depth: int, valid: NDArray[np.bool_] | None
+) -> tuple[int, ColumnPlan]:
     if not fields:
         raise SheafValueError(f"column {path!r}: it is an empty dict" if path else "the dict has no columns")
     plans, counts = [], {}
@@ -66,18 +72,19 @@ def _struct(fields: Mapping[Any, Any], path: str, depth: int, valid: NDArray[np.
     for other, count in counts.items():
         if count != rows:
             raise SheafValueError(f"column {other!r}: expected {rows} rows as in {first!r}, found {count}")
-    return rows, Plan("struct", plans, valid)
+    return rows, ColumnPlan("struct", plans, valid)
 
 
-def _array(array: Any, path: str, depth: int) -> Plan:
+def _array(array: Array, path: str, depth: int) -> ColumnPlan:
     if array.ndim > 1:
         rows, size, *rest = array.shape
-        return Plan("fixed", (rows, size, _array(array.reshape(rows * size, *rest), path, depth + 1)))
+        return ColumnPlan("fixed", (rows, size, _array(array.reshape(rows * size, *rest), path, depth + 1)))
     if not isinstance(array, np.ndarray):
-        return Plan("numbers", array)
-    if array.dtype.kind in "OUST":
-        kind = {"O": None, "S": "bytes"}.get(array.dtype.kind, "text")
-        return _items(array.tolist(), path, depth) if kind is None else Plan(kind, array.tolist())
+        return ColumnPlan("numbers", array)
+    if array.dtype.kind == "O":
+        return _items(array.tolist(), path, depth)
+    if array.dtype.kind in "SUT":
+        return ColumnPlan("bytes" if array.dtype.kind == "S" else "text", array.tolist())
     missing = np.ma.getmask(array)
     array = np.ma.getdata(array)
     if array.dtype.kind in "mM":
@@ -87,7 +94,7 @@ def _array(array: Any, path: str, depth: int) -> Plan:
         to_contiguous(array[:0])
     except SheafError as error:
         raise SheafTypeError(f"column {path!r}: {error}") from error
-    return Plan("numbers", array, np.asarray(~missing) if missing.any() else None)
+    return ColumnPlan("numbers", array, np.asarray(~missing) if missing.any() else None)
 
 
 def _in_arrow_unit(times: NDArray[Any]) -> NDArray[Any]:
@@ -97,30 +104,34 @@ def _in_arrow_unit(times: NDArray[Any]) -> NDArray[Any]:
     return times.astype(f"{times.dtype.kind}8[s]") if unit in ("W", "D", "h", "m") else times
 
 
-def _kind(item: Any) -> str:
+def _kind(item: object) -> str:
     if isinstance(item, datetime.timedelta | np.timedelta64):
         return "duration"
-    kind = next((kind for kind, classes in _KINDS.items() if isinstance(item, classes)), None)
-    return kind or (("list" if item.ndim else "number") if is_array(item) else type(item).__name__)
+    for kind, classes in _KINDS.items():
+        if isinstance(item, classes):
+            return kind
+    if is_array(item):
+        return "list" if item.ndim else "number"
+    return type(item).__name__
 
 
-def _items(items: Sequence[Any], path: str, depth: int) -> Plan:
+def _items(items: Sequence[Any], path: str, depth: int) -> ColumnPlan:
     present = [item for item in items if item is not None]
     if not present:
-        return Plan("null", len(items))
+        return ColumnPlan("null", len(items))
     valid = np.array([item is not None for item in items]) if len(present) < len(items) else None
     one_of_each_type = {type(item): item for item in present}.values()
     kinds = sorted({_kind(item) for item in one_of_each_type})
     match kinds:
         case ["text" | "bytes" as kind]:
-            return Plan(kind, items)
+            return ColumnPlan(kind, items)
         case ["struct"]:
             names = {name: None for item in present for name in item}
             fields = {name: [None if item is None else item.get(name) for item in items] for name in names}
             return _struct(fields, path, depth, valid)[1]
         case ["list"]:
             lengths = [0 if item is None else len(item) for item in items]
-            return Plan("list", (lengths, _column(_joined(present), path, depth + 1)[1]), valid)
+            return ColumnPlan("list", (lengths, _column(_joined(present), path, depth + 1)[1]), valid)
         case ["number" | "time" | "duration" as kind]:
             values = _scalars([present[0] if item is None else item for item in items], kind, path)
             return _array(values if valid is None else np.ma.masked_array(values, ~valid), path, depth)
@@ -146,6 +157,9 @@ def _joined(rows: list[Any]) -> Any:
     return [item for row in filled for item in row]
 
 
-def _to_numpy(tensor: Any) -> NDArray[Any]:
+def _to_numpy(tensor: Array) -> NDArray[Any]:
     array, dtype = to_contiguous(tensor)
-    return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if dtype == "bfloat16" else array
+    if dtype != "bfloat16":
+        return array
+    # A bfloat16 is the upper half of a float32.
+    return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)

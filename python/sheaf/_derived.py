@@ -1,6 +1,5 @@
 """What the steps of a dataset share: making a new dataset, which knows how it is made again from a pickle."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -13,24 +12,28 @@ if TYPE_CHECKING:
 Recipe = tuple[Callable[..., "Dataset"], tuple[object, ...]]
 
 
-class Derived:
+class DatasetBase:
+    """What the classes that hold a dataset's steps can count on."""
+
     _core: _native.CoreDataset
-    _remake: Callable[[], Recipe]
+    _recipe: Callable[[], Recipe]
 
     def _after(self, core: _native.CoreDataset, step: str, /, *arguments: object, **options: object) -> "Dataset":
         """The dataset of `core`, which is what the method `step` gives for these arguments."""
         return derived(core, _replay, self, step, arguments, options, None)
 
-    def _parts(self, cores: list[_native.CoreDataset], step: str, *arguments: object) -> tuple["Dataset", ...]:
+    def _after_split(self, cores: list[_native.CoreDataset], step: str, *arguments: object) -> tuple["Dataset", ...]:
         """As `_after`, for a step that gives several."""
         return tuple(derived(core, _replay, self, step, arguments, {}, part) for part, core in enumerate(cores))
 
 
 def derived(core: _native.CoreDataset, make: Callable[..., "Dataset"], *arguments: object) -> "Dataset":
     """The dataset of `core`, which is what `make(*arguments)` gives."""
-    kind = importlib.import_module("sheaf._dataset").Dataset
-    dataset: Dataset = kind.__new__(kind)
-    dataset._core, dataset._remake = core, lambda: (make, arguments)
+    from sheaf._dataset import Dataset
+
+    dataset = Dataset.__new__(Dataset)
+    dataset._core = core
+    dataset._recipe = lambda: (make, arguments)
     core.show_warnings()
     return dataset
 

@@ -3,14 +3,20 @@
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sheaf._types import Array, Device
 from sheaf.errors import SheafTypeError, SheafValueError
 
-Converter = Callable[[NDArray[Any]], Any]
+if TYPE_CHECKING:
+    import pyarrow
+    import torch
+
+Converter = Callable[[NDArray[Any]], Array]
 
 # NumPy's coarser units of time, and the unit that holds each exactly.
 _FINER_TIMES = {
@@ -20,31 +26,38 @@ _FINER_TIMES = {
 }
 
 
-def _require(package: str, purpose: str) -> Any:
+def require(package: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(package)
     except ImportError as error:
         raise SheafValueError(f"{purpose} needs the {package} package: {error}") from error
 
 
-def _is_instance(value: object, package: str, name: str) -> bool:
+def is_instance(value: object, package: str, name: str) -> bool:
     """Imports nothing: no value belongs to a package that has not been imported."""
     return isinstance(value, getattr(sys.modules.get(package), name, ()))
 
 
-def is_array(value: object) -> bool:
+def is_array(value: object) -> TypeGuard[Array]:
     return isinstance(value, np.ndarray | np.generic) or target_of(value)[0] != "numpy"
 
 
-def target_of(value: Any) -> tuple[str, Any]:
+def holds_numbers(value: object) -> bool:
+    """Whether it is an array of any framework, other than one of strings or objects."""
+    return is_array(value) and getattr(value.dtype, "kind", "f") not in "OSUT"
+
+
+def target_of(value: Array) -> tuple[Literal["numpy", "torch", "jax"], Device | None]:
     """The `to` and `device` that give arrays like this one."""
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         return "torch", value.device
-    return ("jax" if _is_instance(value, "jax", "Array") else "numpy"), None
+    if is_instance(value, "jax", "Array"):
+        return "jax", None
+    return "numpy", None
 
 
 def dtype_name(dtype: Any) -> str:
-    if _is_instance(dtype, "torch", "dtype"):
+    if is_instance(dtype, "torch", "dtype"):
         return str(dtype).removeprefix("torch.")
     if dtype is None or (isinstance(dtype, str) and dtype == "bfloat16"):
         return str(dtype)
@@ -55,15 +68,16 @@ def dtype_name(dtype: Any) -> str:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any] = np.dtype(_require("ml_dtypes", "bfloat16 in NumPy").bfloat16 if name == "bfloat16" else name)
+    kind = require("ml_dtypes", "bfloat16 in NumPy").bfloat16 if name == "bfloat16" else name
+    dtype: np.dtype[Any] = np.dtype(kind)
     return dtype
 
 
-def to_contiguous(value: Any) -> tuple[NDArray[Any], str]:
+def to_contiguous(value: Array) -> tuple[NDArray[Any], str]:
     """An aligned, row-major array in this machine's byte order, and the name of the dtype that its bytes have."""
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         return _from_torch(value)
-    if _is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
+    if is_instance(value, "numpy.ma", "MaskedArray") and np.ma.is_masked(value):
         raise SheafValueError("expected an array with no masked values: fill them with numpy.ma.filled")
     try:
         array = np.asarray(value)
@@ -84,7 +98,7 @@ def to_contiguous(value: Any) -> tuple[NDArray[Any], str]:
     return np.require(array, dtype if dtype.isnative else dtype.newbyteorder(), ("C", "A")), name
 
 
-def _from_torch(tensor: Any) -> tuple[NDArray[Any], str]:
+def _from_torch(tensor: "torch.Tensor") -> tuple[NDArray[Any], str]:
     name = dtype_name(tensor.dtype)
     try:
         bits = tensor.detach().view(sys.modules["torch"].int16) if name == "bfloat16" else tensor
@@ -94,38 +108,38 @@ def _from_torch(tensor: Any) -> tuple[NDArray[Any], str]:
     return (array if array.flags.c_contiguous and array.flags.aligned else array.copy()), name
 
 
-def torch_device(device: Any) -> Any:
+def torch_device(device: Device | None) -> "torch.device":
     """The `torch.device`, once it is known to work."""
-    torch = _require("torch", "to='torch'")
+    package = require("torch", "to='torch'")
     try:
-        device = torch.device("cpu" if device is None else device)
-        if device.type != "cpu":
-            torch.empty(0, device=device)
+        found: torch.device = package.device("cpu" if device is None else device)
+        if found.type != "cpu":
+            package.empty(0, device=found)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise SheafValueError(f"PyTorch cannot use the device {device!r}: {error}") from error
-    return device
+    return found
 
 
-def torch_converter(device: Any) -> Converter:
-    device = torch_device(device)
+def torch_converter(device: Device | None) -> Converter:
+    target = torch_device(device)
     from_numpy: Converter = sys.modules["torch"].from_numpy
-    if device.type == "cpu":
+    if target.type == "cpu":
         return from_numpy
-    if device.type == "cuda":
+    if target.type == "cuda":
         # PyTorch keeps pinned memory out of use until the copy from it has finished.
-        return lambda array: from_numpy(array).pin_memory().to(device, non_blocking=True)
-    return lambda array: from_numpy(array).to(device)
+        return lambda array: from_numpy(array).pin_memory().to(target, non_blocking=True)
+    return lambda array: from_numpy(array).to(target)
 
 
-def torch_bfloat16_converter(device: Any) -> Converter:
+def torch_bfloat16_converter(device: Device | None) -> Converter:
     """Takes the bits as int16, since NumPy has no bfloat16 of its own."""
     convert, bfloat16 = torch_converter(device), sys.modules["torch"].bfloat16
     return lambda bits: convert(bits).view(bfloat16)
 
 
-def jax_converter(device: Any) -> Converter:
+def jax_converter(device: Device | None) -> Converter:
     """`device` is a device, a sharding, or text such as "cpu" or "gpu:1"."""
-    jax = _require("jax", "to='jax'")
+    jax = require("jax", "to='jax'")
     if isinstance(device, str):
         platform, _, number = device.partition(":")
         try:
@@ -143,9 +157,9 @@ def jax_narrows() -> bool:
 
 def arrow_converter() -> Converter:
     """An array with two axes or more becomes a column of fixed-shape tensors."""
-    pa = _require("pyarrow", "to='arrow'")
+    pa = require("pyarrow", "to='arrow'")
 
-    def convert(array: NDArray[Any]) -> Any:
+    def convert(array: NDArray[Any]) -> Array:
         if array.dtype.name == "bfloat16":
             raise SheafTypeError("Arrow has no bfloat16: use to='torch' or to='jax'")
         values = pa.array(array.reshape(-1))
@@ -156,3 +170,9 @@ def arrow_converter() -> Converter:
         return pa.ExtensionArray.from_storage(kind, rows)
 
     return convert
+
+
+def record_batch(schema: object, array: object, purpose: str) -> "pyarrow.RecordBatch":
+    """The batch in two capsules of Arrow's C interface."""
+    exported = SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: (schema, array))
+    return require("pyarrow", purpose).record_batch(exported)

@@ -1,11 +1,13 @@
 """How a column of pictures is decoded."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from sheaf import _native
+from numpy.typing import ArrayLike
+
+from sheaf import _native, _reprs
+from sheaf._types import DType, Place
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,27 +32,31 @@ class Image:
         boxes: Adds `<column>_box`, each crop's top, left, height and width, and `<column>_flipped`.
         root: The folder or URL under which paths are found. By default it is the dataset's own folder.
         damaged: For a null or undecodable cell: an error, or zeros that `<column>_mask` marks.
+
+    Examples:
+        >>> image = sheaf.Image(32, crop="random_resized", flip=0.5)
+        >>> next(iter(sheaf.Loader("data/shapes.parquet", 8, decode={"image": image})))["image"].shape
+        (8, 3, 32, 32)
     """
 
-    size: int | tuple[int, int] | None = None
+    size: int | Sequence[int] | None = None
     _: KW_ONLY
-    resize: int | tuple[int, int] | None = None
+    resize: int | Sequence[int] | None = None
     crop: Literal["center", "random", "random_resized"] = "center"
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip: float = 0.0
     mode: Literal["rgb", "gray", "rgba"] = "rgb"
-    dtype: object = "uint8"
-    mean: float | Sequence[float] | None = None
-    std: float | Sequence[float] | None = None
+    dtype: DType = "uint8"
+    mean: ArrayLike | None = None
+    std: ArrayLike | None = None
     channels: Literal["first", "last"] = "first"
     boxes: bool = False
-    root: str | os.PathLike[str] | None = None
+    root: Place | None = None
     damaged: Literal["error", "mask"] = "error"
 
     def __post_init__(self) -> None:
         _native.check_image(self)
 
     def __repr__(self) -> str:
-        given = (field.name for field in fields(self) if repr(getattr(self, field.name)) != repr(field.default))
-        return f"Image({', '.join(f'{name}={getattr(self, name)!r}' for name in given)})"
+        return _reprs.of_dataclass(self)

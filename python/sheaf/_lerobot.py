@@ -3,23 +3,23 @@
 import contextlib
 import ctypes
 import importlib.util
-import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
-from sheaf import _dataset_arguments as check
+from sheaf import _arguments as check
 from sheaf import _native
 from sheaf._dataset import Dataset
 from sheaf._derived import derived
+from sheaf._types import Place, StorageOptions
 
 
 def lerobot(
-    root: str | os.PathLike[str],
+    root: Place,
     episodes: Iterable[int] | None = None,
     *,
-    storage_options: Mapping[str, object] | None = None,
-    cache: str | os.PathLike[str] | None = None,
+    storage_options: StorageOptions | None = None,
+    cache: Place | None = None,
 ) -> Dataset:
     """A LeRobot dataset of version 2.0, 2.1 or 3.0, with one row an episode, under LeRobot's names.
 
@@ -32,13 +32,10 @@ def lerobot(
         storage_options: The settings of an object store.
         cache: A folder that keeps what passes over the data find, and resized frames that do not fit in memory.
     """
-    settings = check.by_path(storage_options, "storage_options", nested=False)
-    return _open(
-        check.place(root, "root is a folder or a URL"),
-        list(episodes) if episodes is not None and check.is_collection(episodes) else episodes,
-        [(str(key), str(value)) for key, value in settings if value is not None],
-        None if cache is None else os.path.abspath(check.place(cache, "cache is a folder")),
-    )
+    if check.is_collection(episodes):
+        episodes = list(episodes)
+    place = check.place(root, "root is a folder or a URL")
+    return _open(place, episodes, check.storage_options(storage_options), check.cache(cache))
 
 
 def _open(place: str, episodes: Iterable[int] | None, settings: list[tuple[str, str]], cache: str | None) -> Dataset:

@@ -4,18 +4,18 @@ import difflib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, Literal, Never
+from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict
 
-import numpy as np
-
-from sheaf import _cuda, _native
+from sheaf import _cuda, _native, _reprs
 from sheaf._arguments import integer
-from sheaf._dataset import Dataset, Path, as_dataset
-from sheaf._frameworks import _require
+from sheaf._dataset import Dataset, as_dataset
+from sheaf._frameworks import record_batch
 from sheaf._image import Image
-from sheaf._options import Pack, Pad, Windows
+from sheaf._options import Pack, Pads, Windows
+from sheaf._sources import Source
 from sheaf._trainer_warnings import check_caller
-from sheaf._transform import OnConsumer, OnWorkers, Transform
+from sheaf._transform import OnConsumer, OnWorkers, Transform, check_transform
+from sheaf._types import Batch, ByPath, Casts, ColumnPath, Device, Framework, State, Tree
 from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -42,12 +42,61 @@ _COUNTERPARTS = {
 
 
 class Stats(dict[str, Any]):
-    """A dict whose entries are attributes too."""
+    """What a loader's latest epoch did. It is a dict, whose entries are attributes too.
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
+    Attributes:
+        rows: The rows handed over, without those that fill up a tail.
+        batches: The batches handed over.
+        padding: The share of the lists' positions that is padding.
+        rows_cut: The rows that lost values to `length`, `max_length` or `overflow="truncate"`.
+        series_left_out: The series too short for a window, among those of all ranks.
+        pictures_damaged: The pictures that were masked as null or undecodable.
+        seconds_waiting: How long the consumer waited. If that is much of the epoch, the loader is the bottleneck.
+        seconds_decoding: The time spent on pictures, summed over threads.
+        seconds_transforming: The time spent in `transform`, summed over threads.
+    """
+
+    rows: int
+    batches: int
+    padding: float
+    rows_cut: int
+    series_left_out: int
+    pictures_damaged: int
+    seconds_waiting: float
+    seconds_decoding: float
+    seconds_transforming: float
+
+    if not TYPE_CHECKING:  # A type checker would then allow any name.
+
+        def __getattr__(self, name):
+            if name not in self:
+                raise AttributeError(f"a loader's stats have no {name!r}, only {', '.join(self)}")
+            return self[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+
+class LoaderOptions(TypedDict, total=False):
+    """The options of `Loader` that its subclasses pass on as they are."""
+
+    shuffle: bool
+    seed: int
+    tail: Literal["keep", "drop", "pad"] | None
+    pad: Pads | None
+    cast: Casts | None
+    windows: Windows | None
+    bucket: ColumnPath | Sequence[ColumnPath] | None
+    max_tokens: int | None
+    pack: Pack | None
+    decode: ByPath[Image] | None
+    memory: int | str
+    threads: int | None
+    row_index: str | None
+    transform: Callable[..., object] | None
+    workers: int
+    to: Framework
+    device: Device | None
 
 
 class Loader:
@@ -61,6 +110,7 @@ class Loader:
         shuffle: Gives rows in an order drawn from `seed` and the epoch.
         seed: The seed of the order, and of random windows and crops.
         tail: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with repeats that `row_mask` marks.
+            By default one rank keeps it. Several drop it if they shuffle, and otherwise pad it.
         pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
         cast: Dtypes by path or by the dtype that a column has.
         windows: Makes each row of a batch a window of a series.
@@ -71,30 +121,37 @@ class Loader:
         rank: Which share of each epoch this loader gives.
         world_size: How many loaders share each epoch.
         memory: The most decoded data that it holds, as bytes or text. Larger data is streamed.
-        threads: By default, one for each core.
+        threads: The threads that read, decode and pad. By default, one for each core.
         row_index: The name of an added column with each row's position in `data`.
         transform: A function that each batch goes through. If it has a parameter `rng`, that is a
             `numpy.random.Generator` keyed by the seed, the epoch and the batch.
         workers: The threads that run `transform` ahead of the consumer. With 0 it runs on the consumer's own.
         to: The framework whose arrays a batch holds.
         device: The device of PyTorch or JAX that they go to.
+
+    Examples:
+        >>> loader = sheaf.Loader("data/reviews.parquet", batch_size=64, shuffle=True)
+        >>> for batch in loader:
+        ...     ids, mask = batch["input_ids"], batch["input_ids_mask"]
+        >>> loader.stats.batches, loader.stats.rows
+        (16, 1000)
     """
 
     def __init__(
         self,
-        data: Any,
+        data: Source,
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
         seed: int = 0,
         tail: Literal["keep", "drop", "pad"] | None = None,
-        pad: Pad | Mapping[Any, Pad] | None = None,
-        cast: Mapping[Any, Any] | None = None,
+        pad: Pads | None = None,
+        cast: Casts | None = None,
         windows: Windows | None = None,
-        bucket: Path | Sequence[Path] | None = None,
+        bucket: ColumnPath | Sequence[ColumnPath] | None = None,
         max_tokens: int | None = None,
         pack: Pack | None = None,
-        decode: Mapping[str, Image] | Mapping[Path, Image] | None = None,
+        decode: ByPath[Image] | None = None,
         rank: int = 0,
         world_size: int = 1,
         memory: int | str = "2GiB",
@@ -102,24 +159,28 @@ class Loader:
         row_index: str | None = None,
         transform: Callable[..., object] | None = None,
         workers: int = 0,
-        to: Literal["numpy", "torch", "jax", "arrow"] = "numpy",
-        device: Any = None,
+        to: Framework = "numpy",
+        device: Device | None = None,
         **unknown: Never,
     ) -> None:
         options = {name: value for name, value in locals().items() if name not in ("self", "data", "unknown")}
         if unknown:
             raise _unknown_option(next(iter(unknown)), options)
-        _check_transform(transform, workers)
+        check_transform(transform)
+        _check_workers(workers, transform)
         self._open(as_dataset(data), SimpleNamespace(**options))
 
     def _open(self, data: Dataset, options: SimpleNamespace) -> None:
         stream = _cuda.side_stream(options)
         on_host = options if stream is None else SimpleNamespace(**vars(options) | {"device": None})
-        self._data, self._options, self._core, self._stream = data, options, _native.CoreLoader(data, on_host), stream
+        self._core = _native.CoreLoader(data, on_host)
+        self._data, self._options, self._stream = data, options, stream
 
-    def __iter__(self) -> Iterator[Any]:
-        check_caller(self, self._options.world_size)
-        batches, options, stream = self._core.iterate(), self._options, self._stream
+    def __iter__(self) -> Iterator[Batch]:
+        """Runs the next epoch. A batch that cannot be made raises its error in its own place."""
+        options, stream = self._options, self._stream
+        check_caller(self, options.world_size)
+        batches = self._core.iterate()
         if options.transform is None and stream is None:
             return batches
         source = batches if stream is None else _cuda.CopiedBatches(batches, stream)
@@ -133,17 +194,25 @@ class Loader:
         check_caller(self, self._options.world_size)
         return self._core.batches()
 
-    def epoch(self, number: int) -> Iterator[Any]:
-        """Runs that epoch, and makes the one after it the next."""
+    def epoch(self, number: int) -> Iterator[Batch]:
+        """Runs that epoch, and makes the one after it the next.
+
+        Args:
+            number: The epoch, counted from 0.
+        """
         self.set_epoch(number)
         return iter(self)
 
     def set_epoch(self, number: int) -> None:
-        """Chooses the next epoch. A loaded state's own epoch keeps its place."""
+        """Chooses the next epoch. A loaded state's own epoch keeps its place.
+
+        Args:
+            number: The epoch, counted from 0.
+        """
         self._core.set_epoch(number)
 
     @property
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> dict[str, Tree]:
         """A nested dict with the `Spec` of each array of a batch, without the axis of rows."""
         return self._core.spec()
 
@@ -152,13 +221,24 @@ class Loader:
         """The latest epoch's counts, such as `rows` and `rows_cut`, and times, such as `seconds_waiting`."""
         return Stats(self._core.stats())
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Its place after the batches handed over, ready for JSON."""
-        state: dict[str, Any] = json.loads(self._core.state())
+        state: State = json.loads(self._core.state())
         return state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next `iter` go on with the batch after that place, under this loader's `world_size`."""
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
+        """Makes the next `iter` go on with the batch after that place, under this loader's `world_size`.
+
+        Args:
+            state: What `state_dict` gave. One of other data or options is refused.
+
+        Examples:
+            >>> loader, later = (sheaf.Loader({"x": range(6)}, 2) for _ in range(2))
+            >>> first = next(iter(loader))
+            >>> later.load_state_dict(loader.state_dict())
+            >>> [batch["x"].tolist() for batch in later]
+            [[2, 3], [4, 5]]
+        """
         try:
             text = json.dumps(dict(state))
         except (TypeError, ValueError) as error:
@@ -171,16 +251,15 @@ class Loader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # A loader of an earlier release lacks the later options.
-        self._open(self._data, SimpleNamespace(**_defaults() | vars(self._options)))
+        self._open(self._data, SimpleNamespace(**defaults() | vars(self._options)))
         self._core.load_state(state["_core"])
 
     def __repr__(self) -> str:
-        defaults = _defaults()
-        given = (f", {name}={value!r}" for name, value in vars(self._options).items() if value != defaults[name])
-        return f"Loader({self._data!r}{''.join(given)})"
+        return _reprs.call(type(self).__name__, self._data, options=vars(self._options), defaults=defaults())
 
 
-def _defaults() -> dict[str, object]:
+def defaults() -> dict[str, object]:
+    """Every option of a loader, with its default."""
     return {"batch_size": None} | (Loader.__init__.__kwdefaults__ or {})
 
 
@@ -191,25 +270,13 @@ def _unknown_option(name: str, known: Iterable[str]) -> SheafTypeError:
     return SheafTypeError(f"Loader has no option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
 
 
-def _check_transform(transform: object, workers: object) -> None:
-    if transform is not None and not callable(transform):
-        raise SheafTypeError(f"transform must be a function, and is {transform!r}")
+def _check_workers(workers: object, transform: object) -> None:
     if workers is not None and not 0 <= integer(workers, "workers") <= _MAX_WORKERS:
         raise SheafValueError(f"workers must be from 0 to {_MAX_WORKERS}, and is {workers}")
     if workers and transform is None:
         warn(f"workers={workers} has no effect without a transform; threads= sets how many threads read and decode")
 
 
-def _rows(data: Dataset, index: Any) -> Any:
-    batch = _native.dataset_rows(data, index)
-    is_integer = hasattr(index, "__index__") and np.ndim(index) == 0
-    return _first_row(batch) if is_integer else batch
-
-
-def _first_row(batch: dict[str, Any]) -> dict[str, Any]:
-    return {key: _first_row(value) if isinstance(value, dict) else value[0] for key, value in batch.items()}
-
-
-def _record_batch(schema: object, array: object) -> Any:
-    exported = SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: (schema, array))
-    return _require("pyarrow", "to='arrow'").record_batch(exported)
+def _record_batch(schema: object, array: object) -> Batch:
+    """How the native module makes a batch for `to="arrow"`."""
+    return record_batch(schema, array, "to='arrow'")

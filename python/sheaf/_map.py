@@ -3,12 +3,13 @@
 import atexit
 import os
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, TypeAlias
 
 from sheaf import _native
-from sheaf._frameworks import _require
-from sheaf._sources import ArrowStream, Described, describe
+from sheaf._arguments import is_arrow_stream
+from sheaf._frameworks import record_batch, require
+from sheaf._sources import DescribedSource, describe
+from sheaf._types import ArrowStream
 from sheaf.errors import SheafTypeError
 
 if TYPE_CHECKING:
@@ -21,13 +22,13 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_native.forget_maps)
 
 
-def on_capsules(function: MapFunction) -> Callable[[object, object], Described]:
+def on_capsules(function: MapFunction) -> Callable[[object, object], DescribedSource]:
     """`function` as the engine calls it."""
-    record_batch = _require("pyarrow", "map").record_batch
+    require("pyarrow", "map")
 
-    def call(schema: object, array: object) -> Described:
-        made = function(record_batch(SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: (schema, array))))
-        if not isinstance(made, Mapping) and not hasattr(made, "__arrow_c_stream__"):
+    def call(schema: object, array: object) -> DescribedSource:
+        made = function(record_batch(schema, array, "map"))
+        if not isinstance(made, Mapping) and not is_arrow_stream(made):
             raise SheafTypeError(f"it must return a table or a dict of arrays by name, found {type(made).__name__}")
         return describe(made)
 

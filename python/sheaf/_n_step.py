@@ -4,23 +4,27 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from sheaf._native import check_n_step
-
-Path = str | tuple[str, ...]
+from sheaf._types import ColumnPath
 
 
 @dataclass(frozen=True)
 class NStep:
     """Joins up to `n` steps of an episode into one transition, for `ReplayBuffer.sample`.
 
-    The column `reward` is summed, discounted by `gamma` a step. The columns in `last` or in the buffer's `next_of`,
-    and those that end an episode, come from the final step. The batch gains `discount`, which is `gamma` to the
-    power of the steps taken.
+    A transition stops early at its episode's end. The batch gains `discount`, which is `gamma` to the power of the
+    steps taken.
+
+    Args:
+        n: The most steps in a transition.
+        gamma: The discount for each step.
+        reward: The column that is summed, discounted.
+        last: More columns that come from the final step. Those in the buffer's `next_of` and `episode_end` always do.
     """
 
     n: int
     gamma: float
-    reward: Path = "reward"
-    last: Sequence[Path] = ()
+    reward: ColumnPath = "reward"
+    last: Sequence[ColumnPath] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.last, Iterable):

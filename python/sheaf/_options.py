@@ -1,26 +1,29 @@
 """How rows become batches: padding, windows and packs."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
-from sheaf import _native
-from sheaf._dataset import Path
+from sheaf import _native, _reprs
+from sheaf._types import ByPath, ColumnPath
 
-Sizes = int | tuple[int | None, ...] | None
+Sizes = int | Sequence[int | None] | None
 Offsets = Iterable[int]
+#: The last is what a type checker infers for a dict that has both of the others.
+Span = Offsets | tuple[ColumnPath, Offsets] | Sequence[object]
+Sampling = Literal["all", "random", "last", "next"]
 
 
-def _settled(items: Any) -> Any:
+def _rereadable(items: Any) -> Any:
     """An iterator as a list, alone or in a tuple or dict, since options are read more than once."""
     if isinstance(items, Mapping):
-        return {key: _settled(item) for key, item in items.items()}
+        return {key: _rereadable(item) for key, item in items.items()}
     if isinstance(items, tuple):
         return tuple(list(item) if isinstance(item, Iterator) else item for item in items)
     return list(items) if isinstance(items, Iterator) else items
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Pad:
     """How a column is cut, filled and masked.
 
@@ -37,6 +40,11 @@ class Pad:
         lengths: Adds `<column>_length`.
         mask_nan: Treats NaN as null, in a mask of the values' full shape. On by default only in a forecast.
         jagged: Gives flat values and `<column>_offsets` in place of padding.
+
+    Examples:
+        >>> (batch,) = sheaf.Loader({"x": [[1, 2, 3], [4]]}, 2, pad=sheaf.Pad(side="left", fill=-1))
+        >>> batch["x"].tolist(), batch["x_mask"].tolist()
+        ([[1, 2, 3], [-1, -1, 4]], [[True, True, True], [False, False, True]])
     """
 
     side: Literal["left", "right"] = "right"
@@ -53,16 +61,35 @@ class Pad:
     def __post_init__(self) -> None:
         _native.check_option(self)
 
+    def __repr__(self) -> str:
+        return _reprs.of_dataclass(self)
+
+
+#: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
+Pads = Pad | ByPath[Pad]
+
 
 class Forecast(NamedTuple):
-    target: Path | list[Path]
+    target: ColumnPath | Sequence[ColumnPath]
     past: int
     future: int
-    known: Iterable[Path]
-    observed: Iterable[Path]
+    known: Iterable[ColumnPath]
+    observed: Iterable[ColumnPath]
 
 
-@dataclass(frozen=True)
+class ForecastOptions(TypedDict, total=False):
+    """The options of `Windows` that `Windows.forecast` passes on."""
+
+    sample: Sampling
+    count: int
+    total: int | None
+    stride: int
+    holdout: int
+    keep: Iterable[ColumnPath]
+    time_axis: ByPath[int] | None
+
+
+@dataclass(frozen=True, repr=False)
 class Windows:
     """Cuts each series into windows. Each anchor `t` is a row of a batch, with the values at `t + offset`.
 
@@ -72,55 +99,83 @@ class Windows:
             last real value.
         count: The anchors that a series gives under `"random"` and `"last"`.
         total: Under `"random"`, the windows of an epoch from all series together, each anchor equally likely.
-        stride: The steps between anchors.
-        min_past: The fewest steps before an anchor.
-        min_future: The fewest steps from an anchor to the end.
-        holdout: Hides each series' last steps from anchors and values alike.
+        stride: The time steps between anchors.
+        min_past: The fewest time steps before an anchor.
+        min_future: The fewest time steps from an anchor to the end.
+        holdout: Hides each series' last time steps from anchors and values alike.
         keep: Lists that are kept whole and padded.
         time_axis: `{path: 1}` for a column stored as `[feature][time]`.
+
+    Examples:
+        >>> windows = sheaf.Windows({"x": [-1, 0], "next": ("x", [1])}, min_past=1, min_future=2)
+        >>> (batch,) = sheaf.Loader({"x": [[10, 11, 12, 13]]}, 8, windows=windows)
+        >>> batch["x"].tolist(), batch["next"].tolist()
+        ([[10, 11], [11, 12]], [[12], [13]])
     """
 
-    spans: Mapping[Any, Offsets | tuple[Path, Offsets]]
+    spans: ByPath[Span]
     _: KW_ONLY
-    sample: Literal["all", "random", "last", "next"] = "all"
+    sample: Sampling = "all"
     count: int = 1
     total: int | None = None
     stride: int = 1
     min_past: int = 0
     min_future: int = 1
     holdout: int = 0
-    keep: Iterable[Path] = ()
-    time_axis: Mapping[Any, int] | None = None
-    _forecast: Forecast | None = field(default=None)
+    keep: Iterable[ColumnPath] = ()
+    time_axis: ByPath[int] | None = None
+    _forecast: Forecast | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "spans", _settled(self.spans))
-        object.__setattr__(self, "keep", _settled(self.keep))
+        object.__setattr__(self, "spans", _rereadable(self.spans))
+        object.__setattr__(self, "keep", _rereadable(self.keep))
         _native.check_option(self)
 
     @classmethod
     def forecast(
         cls,
-        target: Path | list[Path],
+        target: ColumnPath | Sequence[ColumnPath],
         *,
         past: int,
         future: int,
-        known: Iterable[Path] = (),
-        observed: Iterable[Path] = (),
+        known: Iterable[ColumnPath] = (),
+        observed: Iterable[ColumnPath] = (),
         min_past: int = 1,
         min_future: int | None = None,
-        **options: Any,
-    ) -> "Windows":
-        """`past_<c>` for the target, `known` and `observed` columns, and `future_<c>` for the first two.
+        **options: Unpack[ForecastOptions],
+    ) -> Self:
+        """Windows that give `past_<c>` before each anchor, and `future_<c>` from it on. NaN counts as missing.
 
-        `target` may be a list of several. `min_future` defaults to `future`. The other options are those of `Windows`.
+        Args:
+            target: The column to forecast, or a list of several.
+            past: The time steps before the anchor.
+            future: The time steps from the anchor on.
+            known: Other columns that get both a past and a future.
+            observed: Columns that get only a past.
+            min_past: The fewest time steps before an anchor.
+            min_future: The fewest time steps from an anchor to the end. By default, `future`.
+            **options: `sample`, `count`, `total`, `stride`, `holdout`, `keep` and `time_axis`, as for `Windows`.
+
+        Examples:
+            >>> windows = sheaf.Windows.forecast("x", past=3, future=2, sample="last")
+            >>> (batch,) = sheaf.Loader({"x": [[1, 2, 3, 4, 5, 6]]}, 8, windows=windows)
+            >>> batch["past_x"].tolist(), batch["future_x"].tolist()
+            ([[2, 3, 4]], [[5, 6]])
         """
-        forecast = Forecast(target, past, future, _settled(known), _settled(observed))
+        forecast = Forecast(target, past, future, _rereadable(known), _rereadable(observed))
         min_future = future if min_future is None else min_future
         return cls({}, min_past=min_past, min_future=min_future, _forecast=forecast, **options)
 
+    def __repr__(self) -> str:
+        if self._forecast is None:
+            return _reprs.of_dataclass(self)
+        defaults = {field.name: field.default for field in fields(self) if field.name not in ("spans", "_forecast")}
+        options = self._forecast._asdict() | {name: getattr(self, name) for name in defaults}
+        defaults |= {"known": (), "observed": (), "min_past": 1, "min_future": self._forecast.future}
+        return _reprs.call("Windows.forecast", options.pop("target"), options=options, defaults=defaults)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Pack:
     """Lays several rows end to end in each row of a batch, with `segment_ids`, `position_ids` and `segment_lengths`.
 
@@ -130,6 +185,11 @@ class Pack:
         overflow: What `"best_fit"` does with a row longer than `length`.
         max_segments: The most segments in a packed row.
         blank_first: Columns that get their fill at each segment's first position.
+
+    Examples:
+        >>> (batch,) = sheaf.Loader({"x": [[1, 2], [3, 4, 5]]}, 1, pack=sheaf.Pack(6))
+        >>> batch["x"].tolist(), batch["segment_ids"].tolist()
+        ([[1, 2, 3, 4, 5, 0]], [[1, 1, 2, 2, 2, 0]])
     """
 
     length: int
@@ -137,8 +197,11 @@ class Pack:
     strategy: Literal["best_fit", "concat"] = "best_fit"
     overflow: Literal["error", "split", "truncate"] = "error"
     max_segments: int | None = None
-    blank_first: Iterable[Path] = ()
+    blank_first: Iterable[ColumnPath] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "blank_first", _settled(self.blank_first))
+        object.__setattr__(self, "blank_first", _rereadable(self.blank_first))
         _native.check_option(self)
+
+    def __repr__(self) -> str:
+        return _reprs.of_dataclass(self)

@@ -1,7 +1,5 @@
 """Tells what kind of source a user has given."""
 
-import os
-import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -9,58 +7,61 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sheaf import _warnings
+from sheaf._arguments import is_arrow_stream, is_collection, place
 from sheaf._columns import plan_table
-from sheaf._dataset_arguments import is_collection, place
+from sheaf._frameworks import is_instance
+from sheaf._types import ArrowStream, Place
 from sheaf.errors import SheafTypeError
 
 if TYPE_CHECKING:
     import datasets
 
 
-class ArrowStream(Protocol):
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+class HuggingFaceDataset(Protocol):
+    """A `datasets.Dataset`. That package declares no types, so its own name would let any value pass."""
+
+    @property
+    def cache_files(self) -> object: ...
 
 
-Place: TypeAlias = str | os.PathLike[str]
-Source: TypeAlias = "Place | Iterable[Place] | ArrowStream | Mapping[str, object] | datasets.Dataset"
+Source: TypeAlias = Place | Iterable[Place] | ArrowStream | Mapping[str, object] | HuggingFaceDataset
 
 
-class Described(NamedTuple):
+class DescribedSource(NamedTuple):
     kind: Literal["place", "places", "table", "stream", "arrays"]
     contents: object
 
 
-def describe(source: object) -> Described:
-    if hasattr(source, "__arrow_c_stream__"):
+def describe(source: object) -> DescribedSource:
+    if is_arrow_stream(source):
         # What pyarrow, Polars and pandas call the size of a table that is in memory.
         resident = any(hasattr(type(source), name) for name in ("nbytes", "estimated_size", "memory_usage"))
-        return Described("table" if resident else "stream", source)
+        return DescribedSource("table" if resident else "stream", source)
     if _is_of_datasets(source, "DatasetDict", "IterableDatasetDict") and isinstance(source, Mapping):
         raise SheafTypeError(f"a source is one split of a {type(source).__name__}: choose among {list(source)}")
     if _is_of_datasets(source, "IterableDataset"):
         raise SheafTypeError("an IterableDataset cannot be read in place: pass its files, or an hf://datasets/ URL")
     if isinstance(source, Mapping):
-        return Described("arrays", plan_table(source))
+        return DescribedSource("arrays", plan_table(source))
     expected = "source is a file, folder, glob or URL, a list of them, Arrow data or a dict of arrays"
     if is_collection(source):
-        return Described("places", [place(one, expected) for one in source])
-    return Described("place", [place(source, expected)])
+        return DescribedSource("places", [place(one, expected) for one in source])
+    return DescribedSource("place", [place(source, expected)])
 
 
 def _is_of_datasets(source: object, *names: str) -> bool:
     """Whether it is of one of these classes of Hugging Face's datasets, which is not imported to find out."""
-    module = sys.modules.get("datasets")
-    return any(isinstance(source, getattr(module, name, ())) for name in names)
+    return any(is_instance(source, "datasets", name) for name in names)
 
 
-class Stored(NamedTuple):
+class StoredRows(NamedTuple):
     """The rows of a `datasets.Dataset`: its Arrow files if they have just its table, or else that table."""
 
     rows: list[str] | ArrowStream
     indices: NDArray[np.uint64] | None
 
 
-def stored_rows(source: object) -> Stored | None:
+def stored_rows(source: object) -> StoredRows | None:
     """None unless it is a `datasets.Dataset`."""
     if not _is_of_datasets(source, "Dataset"):
         return None
@@ -70,7 +71,7 @@ def stored_rows(source: object) -> Stored | None:
     indices = None if data._indices is None else data._indices.column(0).to_numpy()
     blocks = getattr(data.data, "blocks", [[data.data]])
     files = [row[0].path for row in blocks if len(row) == 1 and _is_as_stored(row[0])]
-    return Stored(files if len(files) == len(blocks) else data.data.table, indices)
+    return StoredRows(files if len(files) == len(blocks) else data.data.table, indices)
 
 
 def _is_as_stored(block: "datasets.table.Table") -> bool:

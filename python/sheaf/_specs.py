@@ -4,42 +4,72 @@ import math
 import secrets
 from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from sheaf import _native
-from sheaf._arguments import holds_numbers, integer, unsigned
-from sheaf._frameworks import _require, dtype_name, is_array, numpy_dtype
+from sheaf._arguments import integer, unsigned
+from sheaf._frameworks import dtype_name, holds_numbers, is_array, numpy_dtype, require
+from sheaf._types import Array, ArrowSchema, Device, DType, Framework, Tree, Value
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 from sheaf.tree._walk import map_naming_paths
+
+if TYPE_CHECKING:
+    import pyarrow
 
 Shape = Iterable[int | None] | int
 Dims = Iterable[int] | int | None
 
 
-class Spec:
-    """The shape and dtype of an array. `None` in the shape is an axis of any size.
+class Shaped(Protocol):
+    """A spec of sheaf or of another library, or an array."""
 
-    The dtypes `"str"` and `"bytes"` describe strings. Specs are immutable, hashable and picklable. A nested spec is a
-    tree of specs.
+    @property
+    def shape(self) -> object: ...
+    @property
+    def dtype(self) -> object: ...
+
+
+class Spec:
+    """The shape and dtype of an array.
+
+    Specs are immutable, hashable and picklable. A nested spec is a tree of specs.
+
+    Args:
+        shape: The size of each axis, or one size. `None` is an axis of any size.
+        dtype: A dtype of NumPy or PyTorch, or its name. `"str"` and `"bytes"` describe strings.
+
+    Examples:
+        >>> spec = sheaf.Spec((None, 2), "int32")
+        >>> spec.contains(np.zeros((5, 2), "int32")), spec.contains(np.zeros((5, 3), "int32"))
+        (True, False)
     """
 
     __slots__ = ("_core",)
     _core: _native.CoreSpec
 
-    def __init__(self, shape: Shape, dtype: Any = "float32") -> None:
+    def __init__(self, shape: Shape, dtype: DType = "float32") -> None:
         object.__setattr__(self, "_core", _native.CoreSpec(_shape(shape), _element_name(dtype), None))
 
     @classmethod
-    def from_spec(cls, spec: Any) -> "Spec":
-        """A spec of this class with the shape and dtype of `spec`."""
+    def from_spec(cls, spec: Shaped) -> Self:
+        """A spec of this class with the shape and dtype of `spec`.
+
+        Args:
+            spec: Anything with a `shape` and a `dtype`.
+        """
         return cls(*_shape_and_dtype(spec))
 
     @staticmethod
-    def from_array(x: Any, from_dim: int = 0) -> "Spec":
-        """The plain spec of an array, with the shape `x.shape[from_dim:]`."""
+    def from_array(x: ArrayLike, from_dim: int = 0) -> "Spec":
+        """The plain spec of an array, with the shape `x.shape[from_dim:]`.
+
+        Args:
+            x: An array of any framework, a list or a number.
+            from_dim: How many axes in front, such as a batch's, are left out.
+        """
         try:
             shape, dtype = _shape_and_dtype(x if is_array(x) else np.asarray(x))
         except ValueError as error:
@@ -48,18 +78,22 @@ class Spec:
 
     @property
     def shape(self) -> tuple[int | None, ...]:
+        """The size of each axis, or None for one of any size."""
         return tuple(self._core.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """NumPy's dtype."""
         return numpy_dtype(self.dtype_str)
 
     @property
     def dtype_str(self) -> str:
+        """The dtype's name."""
         return self._core.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -74,34 +108,58 @@ class Spec:
 
     @property
     def is_discrete(self) -> bool:
+        """Whether the dtype is not a floating-point one."""
         return not self.is_continuous
 
     @property
     def is_bounded(self) -> bool:
+        """Whether it has a `minimum` and a `maximum`."""
         return self._core.is_bounded
 
     @property
     def minimum(self) -> NDArray[Any] | None:
         """The lower bound, in the spec's dtype and in the shape that it was given; None if there is none."""
-        return (self._core.bounds() or (None, None))[0]
+        bounds = self._core.bounds()
+        return None if bounds is None else bounds[0]
 
     @property
     def maximum(self) -> NDArray[Any] | None:
         """The upper bound, as `minimum` is the lower."""
-        return (self._core.bounds() or (None, None))[1]
+        bounds = self._core.bounds()
+        return None if bounds is None else bounds[1]
 
     def replace(
-        self, shape: Shape | None = None, dtype: Any = None, minimum: Any = None, maximum: Any = None
+        self,
+        shape: Shape | None = None,
+        dtype: DType | None = None,
+        minimum: ArrayLike | None = None,
+        maximum: ArrayLike | None = None,
     ) -> "Spec":
-        """A spec with these fields changed. A plain spec that is given both bounds becomes a bounded one."""
-        shape, dtype = self.shape if shape is None else shape, self.dtype_str if dtype is None else dtype
-        minimum, maximum = self.minimum if minimum is None else minimum, self.maximum if maximum is None else maximum
-        if (minimum is None) != (maximum is None):
-            raise SheafTypeError("a plain spec needs both minimum and maximum to become a bounded one")
-        return Spec(shape, dtype) if minimum is None else BoundedSpec(shape, dtype, minimum, maximum)
+        """A spec with these fields changed. A plain spec that is given both bounds becomes a bounded one.
 
-    def contains(self, x: Any, from_dim: int = 0) -> bool:
-        """Whether `validate` accepts `x`."""
+        Args:
+            shape: The new shape.
+            dtype: The new dtype.
+            minimum: The new lower bound.
+            maximum: The new upper bound.
+        """
+        shape = self.shape if shape is None else shape
+        dtype = self.dtype_str if dtype is None else dtype
+        minimum = self.minimum if minimum is None else minimum
+        maximum = self.maximum if maximum is None else maximum
+        if minimum is None and maximum is None:
+            return Spec(shape, dtype)
+        if minimum is None or maximum is None:
+            raise SheafTypeError("a plain spec needs both minimum and maximum to become a bounded one")
+        return BoundedSpec(shape, dtype, minimum, maximum)
+
+    def contains(self, x: object, from_dim: int = 0) -> bool:
+        """Whether `validate` accepts `x`.
+
+        Args:
+            x: An array, a list or a number.
+            from_dim: How many axes in front, such as a batch's, may have any size.
+        """
         from_dim = unsigned(from_dim, "from_dim", bits=6)
         try:
             self.validate(x, from_dim)
@@ -109,41 +167,91 @@ class Spec:
             return False
         return True
 
-    def validate(self, x: Any, from_dim: int = 0) -> Any:
+    def validate(self, x: Value, from_dim: int = 0) -> Value:
         """Returns `x`, or raises an error that says what is wrong with it, and at which position.
 
-        An array must have the spec's dtype. Python's numbers and lists have none, and need only fit it. The first
-        `from_dim` axes, such as a batch's, may have any size.
+        An array must have the spec's dtype. Python's numbers and lists have none, and need only fit it.
+
+        Args:
+            x: An array, a list or a number.
+            from_dim: How many axes in front, such as a batch's, may have any size.
         """
         check = self._core.validate_array if holds_numbers(x) else self._core.validate_sample
         check(x, unsigned(from_dim, "from_dim", bits=6))
         return x
 
-    def zeros(self, outer_dims: Dims = (), *, to: str = "numpy", device: Any = None) -> Any:
-        """An array of zeros, of shape `outer_dims + shape`. Bounds play no part."""
+    def zeros(self, outer_dims: Dims = (), *, to: Framework = "numpy", device: Device | None = None) -> Array:
+        """An array of zeros. Bounds play no part.
+
+        Args:
+            outer_dims: The sizes of axes to put in front of the spec's own.
+            to: The framework whose array it gives.
+            device: The device of PyTorch or JAX that it goes to.
+        """
         return self.constant(0, outer_dims, to=to, device=device)
 
-    def ones(self, outer_dims: Dims = (), *, to: str = "numpy", device: Any = None) -> Any:
-        """As `zeros`, with ones."""
+    def ones(self, outer_dims: Dims = (), *, to: Framework = "numpy", device: Device | None = None) -> Array:
+        """An array of ones. Bounds play no part.
+
+        Args:
+            outer_dims: The sizes of axes to put in front of the spec's own.
+            to: The framework whose array it gives.
+            device: The device of PyTorch or JAX that it goes to.
+        """
         return self.constant(1, outer_dims, to=to, device=device)
 
-    def constant(self, value: Any, outer_dims: Dims = (), *, to: str = "numpy", device: Any = None) -> Any:
-        """As `zeros`, with a number that must fit the dtype."""
+    def constant(
+        self, value: ArrayLike, outer_dims: Dims = (), *, to: Framework = "numpy", device: Device | None = None
+    ) -> Array:
+        """An array of one value. Bounds play no part.
+
+        Args:
+            value: A number that fits the dtype.
+            outer_dims: The sizes of axes to put in front of the spec's own.
+            to: The framework whose array it gives.
+            device: The device of PyTorch or JAX that it goes to.
+        """
         return self._core.constant(value, _outer_dims(outer_dims), str(to), device)
 
-    def rand(self, outer_dims: Dims = (), *, seed: int | None = None, to: str = "numpy", device: Any = None) -> Any:
-        """Uniform floats from 0 up to but not including 1. Bounds play no part."""
+    def rand(
+        self, outer_dims: Dims = (), *, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
+    ) -> Array:
+        """Uniform floats from 0 up to but not including 1. Bounds play no part.
+
+        Args:
+            outer_dims: The sizes of axes to put in front of the spec's own.
+            seed: Fixes the draw. Without it, each call draws afresh.
+            to: The framework whose array it gives.
+            device: The device of PyTorch or JAX that it goes to.
+        """
         return self._core.draw("rand", _outer_dims(outer_dims), _seed(seed), str(to), device)
 
-    def randn(self, outer_dims: Dims = (), *, seed: int | None = None, to: str = "numpy", device: Any = None) -> Any:
-        """Standard normal floats. Bounds play no part."""
+    def randn(
+        self, outer_dims: Dims = (), *, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
+    ) -> Array:
+        """Standard normal floats. Bounds play no part.
+
+        Args:
+            outer_dims: The sizes of axes to put in front of the spec's own.
+            seed: Fixes the draw. Without it, each call draws afresh.
+            to: The framework whose array it gives.
+            device: The device of PyTorch or JAX that it goes to.
+        """
         return self._core.draw("randn", _outer_dims(outer_dims), _seed(seed), str(to), device)
 
-    def sample(self, outer_dims: Dims = (), *, seed: int | None = None, to: str = "numpy", device: Any = None) -> Any:
+    def sample(
+        self, outer_dims: Dims = (), *, seed: int | None = None, to: Framework = "numpy", device: Device | None = None
+    ) -> Array:
         """Random values that the spec contains.
 
         They are uniform between finite bounds, both included, and over all of an integer dtype without bounds.
         Floats are exponential away from a single finite bound, and standard normal with none.
+
+        Args:
+            outer_dims: The sizes of axes to put in front of the spec's own.
+            seed: Fixes the draw. Without it, each call draws afresh.
+            to: The framework whose array it gives.
+            device: The device of PyTorch or JAX that it goes to.
         """
         return self._core.draw("sample", _outer_dims(outer_dims), _seed(seed), str(to), device)
 
@@ -153,14 +261,14 @@ class Spec:
     def __hash__(self) -> int:
         return hash(self._core)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.shape, self.dtype_str, *(self._core.bounds() or ()))
 
     def __repr__(self) -> str:
         bounds = [np.array2string(bound, separator=", ", floatmode="unique") for bound in self._core.bounds() or ()]
         return f"{type(self).__name__}({', '.join([str(self.shape), repr(self.dtype_str), *bounds])})"
 
-    def __setattr__(self, name: str, value: Any) -> NoReturn:
+    def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"a spec cannot be changed: use replace({name}=...)")
 
     def __delattr__(self, name: str) -> NoReturn:
@@ -168,19 +276,38 @@ class Spec:
 
 
 class BoundedSpec(Spec):
-    """A spec with inclusive bounds: numbers, or arrays that broadcast to its shape. They must fit its dtype."""
+    """A spec with inclusive bounds, which must fit its dtype.
+
+    Args:
+        shape: The size of each axis, or one size. `None` is an axis of any size.
+        dtype: A dtype of NumPy or PyTorch, or its name.
+        minimum: The lower bound: a number, or an array that broadcasts to the shape.
+        maximum: The upper bound, likewise.
+
+    Examples:
+        >>> action = sheaf.BoundedSpec((2,), minimum=-1, maximum=1)
+        >>> action.contains(action.sample(seed=0)), action.contains([0, 2])
+        (True, False)
+    """
 
     __slots__ = ()
 
-    def __init__(self, shape: Shape, dtype: Any = "float32", minimum: Any = 0, maximum: Any = 1) -> None:
+    def __init__(self, shape: Shape, dtype: DType = "float32", minimum: ArrayLike = 0, maximum: ArrayLike = 1) -> None:
         object.__setattr__(self, "_core", _native.CoreSpec(_shape(shape), _element_name(dtype), (minimum, maximum)))
 
     @classmethod
-    def from_spec(cls, spec: Any) -> "BoundedSpec":
-        """A bounded spec like `spec`. If that has no bounds, they are the ends of the dtype."""
+    def from_spec(cls, spec: Shaped) -> Self:
+        """A bounded spec like `spec`. If that has no bounds, they are the ends of the dtype.
+
+        Args:
+            spec: Anything with a `shape` and a `dtype`.
+        """
         plain = Spec.from_spec(spec)
-        if getattr(spec, "minimum", None) is not None:
-            return cls(plain.shape, plain.dtype_str, spec.minimum, spec.maximum)
+        minimum, maximum = getattr(spec, "minimum", None), getattr(spec, "maximum", None)
+        if minimum is not None and maximum is not None:
+            return cls(plain.shape, plain.dtype_str, minimum, maximum)
+        if minimum is not None:
+            raise SheafTypeError(f"expected both minimum and maximum, found only a minimum in {type(spec).__name__}")
         if plain.is_continuous:
             return cls(plain.shape, plain.dtype_str, -math.inf, math.inf)
         if plain.dtype_str == "bool":
@@ -196,15 +323,30 @@ def wrap(core: _native.CoreSpec) -> Spec:
     return spec
 
 
-def spec_of(tree: Any, from_dim: int = 0) -> Any:
-    """The same tree with the spec of each array, without its first `from_dim` axes. Specs stay as they are."""
+def spec_of(tree: object, from_dim: int = 0) -> Tree:
+    """The same tree with the spec of each array. Specs stay as they are.
+
+    Args:
+        tree: An array, or nested containers of them.
+        from_dim: How many axes in front, such as a batch's, are left out.
+
+    Examples:
+        >>> sheaf.spec_of({"x": np.zeros((8, 3))}, from_dim=1)
+        {'x': Spec((3,), 'float64')}
+    """
     return map_naming_paths(lambda leaf: leaf if isinstance(leaf, Spec) else Spec.from_array(leaf, from_dim), tree)
 
 
-def validate(specs: Any, tree: Any, from_dim: int = 0) -> Any:
-    """Returns `tree`, or raises an error with the path and the position where it departs from a tree of specs."""
+def validate(specs: object, tree: Value, from_dim: int = 0) -> Value:
+    """Returns `tree`, or raises an error with the path and the position where it departs from a tree of specs.
 
-    def check(spec: Any, value: Any) -> None:
+    Args:
+        specs: A spec, or a tree of them.
+        tree: The values, nested alike.
+        from_dim: How many axes in front, such as a batch's, may have any size.
+    """
+
+    def check(spec: object, value: object) -> None:
         if not isinstance(spec, Spec):
             raise SheafTypeError(f"expected a Spec, found {type(spec).__name__}")
         spec.validate(value, from_dim)
@@ -213,26 +355,34 @@ def validate(specs: Any, tree: Any, from_dim: int = 0) -> Any:
     return tree
 
 
-def to_schema(specs: Any) -> Any:
-    """The `pyarrow.Schema` of a table with one tree of specs a row. `from_schema` gives the same tree back."""
+def to_schema(specs: object) -> "pyarrow.Schema":
+    """The `pyarrow.Schema` of a table with one tree of specs a row. `from_schema` gives the same tree back.
+
+    Args:
+        specs: A tree of specs.
+    """
     capsule = _native.schema_of_specs(specs)
-    return _require("pyarrow", "to_schema").schema(SimpleNamespace(__arrow_c_schema__=lambda: capsule))
+    return require("pyarrow", "to_schema").schema(SimpleNamespace(__arrow_c_schema__=lambda: capsule))
 
 
-def from_schema(schema: Any) -> Any:
-    """The specs of a row of any Arrow schema. A list of structs is a dict of specs with a ragged first axis."""
+def from_schema(schema: ArrowSchema) -> Tree:
+    """The specs of a row of any Arrow schema. A list of structs is a dict of specs with a ragged first axis.
+
+    Args:
+        schema: Anything with `__arrow_c_schema__`.
+    """
     if not hasattr(schema, "__arrow_c_schema__"):
         raise SheafTypeError(f"expected an Arrow schema, found {type(schema).__name__}")
     return _native.specs_of_schema(schema)
 
 
-def _shape_and_dtype(described: Any) -> tuple[tuple[int | None, ...], Any]:
+def _shape_and_dtype(described: Any) -> tuple[tuple[int | None, ...], DType]:
     if not hasattr(described, "shape") or not hasattr(described, "dtype"):
         raise SheafTypeError(f"expected something with a shape and a dtype, found {type(described).__name__}")
     return tuple(described.shape), described.dtype_str if isinstance(described, Spec) else described.dtype
 
 
-def _element_name(dtype: Any) -> str:
+def _element_name(dtype: DType) -> str:
     if isinstance(dtype, str) and dtype in ("string", "binary"):
         return "str" if dtype == "string" else "bytes"
     # NumPy's names for strings end in their width.
@@ -240,7 +390,7 @@ def _element_name(dtype: Any) -> str:
     return next((text for text in ("str", "bytes") if name.lower().startswith(text)), name)
 
 
-def _sizes(sizes: Any) -> Iterable[Any]:
+def _sizes(sizes: Any) -> Iterable[object]:
     return sizes if np.iterable(sizes) else [integer(sizes, "a shape")]
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sheaf._dataset_arguments import Path
+from sheaf._types import Array, ColumnPath
 from sheaf.errors import SheafTypeError
 
 Statistics: TypeAlias = Mapping[str, Mapping[str, ArrayLike]]
@@ -15,7 +15,7 @@ Pair: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64]]
 _OUTER_QUANTILES = [0.01, 0.99]
 
 
-class ColumnStatistics(dict[str, NDArray[np.generic]]):
+class ColumnStatistics(dict[str, Array]):
     """One column's statistics by name. `shares` says which its `"quantiles"` are."""
 
     shares: list[float]
@@ -28,24 +28,27 @@ def copied(stats: Statistics) -> dict[str, ColumnStatistics]:
     copies = {}
     for path, own in stats.items():
         try:
-            copy = copies[path] = ColumnStatistics({name: np.array(value, np.float64) for name, value in own.items()})
+            copy = ColumnStatistics({name: np.array(value, np.float64) for name, value in own.items()})
         except (TypeError, ValueError) as error:
             raise SheafTypeError(f"the statistics of {path!r} are not numbers: {error}") from error
         # Two quantiles that do not say which they are can only be meant as those that scaling needs.
         is_pair = copy.get("quantiles", np.empty(0)).shape[:1] == (2,)
         copy.shares = list(getattr(own, "shares", _OUTER_QUANTILES if is_pair else []))
+        copies[path] = copy
     return copies
 
 
-def pairs(stats: Mapping[str, ColumnStatistics], method: str) -> list[tuple[Path, Pair | None]]:
+def pairs(stats: Mapping[str, ColumnStatistics], method: str) -> list[tuple[ColumnPath, Pair | None]]:
     """The two statistics that `method` needs of each column, or None where it lacks them."""
 
     def pair(own: ColumnStatistics) -> Pair | None:
         try:
             if method == "quantile":
                 first, second = (own["quantiles"][own.shares.index(share)] for share in _OUTER_QUANTILES)
+            elif method == "range":
+                first, second = own["min"], own["max"]
             else:
-                first, second = (own[name] for name in (("min", "max") if method == "range" else ("mean", "std")))
+                first, second = own["mean"], own["std"]
         except (KeyError, ValueError):
             return None
         return np.array(first, np.float64), np.array(second, np.float64)

@@ -4,40 +4,63 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
-from sheaf import _dataset_arguments as check
-from sheaf import _map, _native, _statistics
-from sheaf._dataset_arguments import Path, Paths
-from sheaf._derived import Derived
+from sheaf import _arguments as check
+from sheaf import _map, _statistics
+from sheaf._derived import DatasetBase
 from sheaf._sources import Source
-from sheaf._vocabulary import whole_number
+from sheaf._types import ColumnPath, ColumnPaths, DType
 from sheaf.errors import SheafTypeError
 
 if TYPE_CHECKING:
     from sheaf._dataset import Dataset
 
 
-class Steps(Derived):
-    def select(self, columns: Paths | Mapping[str, Path]) -> "Dataset":
-        """Only these paths, or those of a dict of new name to path."""
+class Steps(DatasetBase):
+    def select(self, columns: ColumnPaths | Mapping[str, ColumnPath]) -> "Dataset":
+        """Keeps only some columns, and may rename them.
+
+        Args:
+            columns: The paths to keep, or a dict of new name to path.
+
+        Examples:
+            >>> list(sheaf.Dataset("data/reviews.parquet").select({"age": "user.age"}).spec)
+            ['age']
+        """
         picks = check.columns(columns, "select")
         given = dict(columns) if isinstance(columns, Mapping) else [path for _, path in picks]
         return self._after(self._core.steps().select(picks), "select", given)
 
-    def drop(self, columns: Paths) -> "Dataset":
-        """All but these paths."""
+    def drop(self, columns: ColumnPaths) -> "Dataset":
+        """Leaves some columns out.
+
+        Args:
+            columns: The paths to leave out.
+        """
         paths = check.paths(columns, "drop")
         return self._after(self._core.steps().drop(paths), "drop", paths)
 
     def filter(self, where: str) -> "Dataset":
-        """The rows that meet a SQL-style condition, as they now are. After grouping, `length(x)` counts steps."""
+        """Keeps the rows that meet a condition, as they now are.
+
+        Args:
+            where: A SQL-style condition. After grouping, `length(x)` counts time steps.
+
+        Examples:
+            >>> sheaf.Dataset({"x": [1, 5, 9]}).filter("x > 2")[:]["x"].tolist()
+            [5, 9]
+        """
         if callable(where):
             raise SheafTypeError("filter takes a condition such as 'stars >= 4'; map can make a column to filter by")
         return self._after(self._core.steps().filter(check.text(where, "where")), "filter", where)
 
     def take(self, indices: ArrayLike | slice) -> "Dataset":
-        """The rows at an index array, a slice or a mask, in that order."""
+        """Keeps the rows at some positions, in that order.
+
+        Args:
+            indices: An index array, a range, a slice or a mask.
+        """
         if not isinstance(indices, slice):
             if np.ndim(indices) == 0:
                 raise SheafTypeError(
@@ -47,10 +70,14 @@ class Steps(Derived):
         return self._after(self._core.steps().take(indices), "take", indices)
 
     def number(self, name: str = "row") -> "Dataset":
-        """Adds each row's present position as int64, which later filters and splits keep."""
+        """Adds each row's present position as int64, which later filters and splits keep.
+
+        Args:
+            name: The name of the new column.
+        """
         return self._after(self._core.steps().number(check.text(name, "name")), "number", name)
 
-    def map(self, function: _map.MapFunction, columns: Paths | None = None, key: str | None = None) -> "Dataset":
+    def map(self, function: _map.MapFunction, columns: ColumnPaths | None = None, key: str | None = None) -> "Dataset":
         """Adds the columns that `function` makes, in the place of any of the same name.
 
         Args:
@@ -58,37 +85,58 @@ class Steps(Derived):
                 called on the first rows at once, to learn their types, and later on the loader's threads.
             columns: The paths that it is given. By default it is given all.
             key: Text that stands for the function in fingerprints. Only with it is the result kept in `cache`.
+
+        Examples:
+            >>> data = sheaf.Dataset({"x": [1, 2]}).map(lambda rows: {"y": rows["x"].to_numpy() * 10})
+            >>> data[:]["y"].tolist()
+            [10, 20]
         """
         if not callable(function):
             raise SheafTypeError(f"map takes a function, found {type(function).__name__}")
-        paths, key = None if columns is None else check.paths(columns, "columns"), check.optional_text(key, "key")
+        paths = None if columns is None else check.paths(columns, "columns")
+        key = check.optional_text(key, "key")
         core = self._core.steps().map(_map.on_capsules(function), _map.name_of(function), paths, key)
         return self._after(core, "map", function, paths, key)
 
-    def join(self, other: "Source | Dataset", on: Paths, missing: Literal["error", "null"] = "error") -> "Dataset":
-        """Adds the columns of `other`, which fits in memory and has each key once.
+    def join(self, other: Source, on: ColumnPaths, missing: Literal["error", "null"] = "error") -> "Dataset":
+        """Adds the columns of a small table, looked up by key.
 
-        A key in a list column is looked up item by item, and gives lists. `missing="null"` allows keys that `other`
-        lacks.
+        Args:
+            other: A dataset, or anything that `Dataset` accepts, which fits in memory and has each key once.
+            on: The key: one path or several. A key in a list column is looked up item by item, and gives lists.
+            missing: What a null key, or one that `other` lacks, gives: an error, or nulls.
+
+        Examples:
+            >>> prices = {"item": ["tea", "jam"], "price": [2, 5]}
+            >>> sheaf.Dataset({"item": ["jam", "jam", "tea"]}).join(prices, on="item")[:]["price"].tolist()
+            [5, 5, 2]
         """
         from sheaf._dataset import as_dataset
 
         table, keys = as_dataset(other), check.paths(on, "on")
         return self._after(self._core.steps().join(table, keys, missing), "join", table, keys, missing)
 
-    def stack(self, name: str, columns: Paths, dtype: DTypeLike = "float32") -> "Dataset":
+    def stack(self, name: str, columns: ColumnPaths, dtype: DType = "float32") -> "Dataset":
         """Replaces numeric columns by one vector column: `[B, C]`, or `[B, L, C]` where they are lists of one length.
 
         A null float is NaN.
+
+        Args:
+            name: The name of the new column.
+            columns: The paths to stack, in order. A vector among them adds all its values.
+            dtype: The dtype of the new column.
+
+        Examples:
+            >>> sheaf.Dataset({"a": [1, 2], "b": [3, 4]}).stack("x", ["a", "b"])[:]["x"].tolist()
+            [[1.0, 3.0], [2.0, 4.0]]
         """
         paths = check.paths(columns, "columns")
-        return self._after(
-            self._core.steps().stack(check.text(name, "name"), paths, dtype), "stack", name, paths, dtype
-        )
+        core = self._core.steps().stack(check.text(name, "name"), paths, dtype)
+        return self._after(core, "stack", name, paths, dtype)
 
     def scale(
         self,
-        columns: Paths,
+        columns: ColumnPaths,
         stats: _statistics.Statistics | None = None,
         method: Literal["standard", "range", "quantile"] = "standard",
         fill: float | None = None,
@@ -100,33 +148,58 @@ class Steps(Derived):
             stats: What `stats()` gave for the training part. By default, this dataset's own.
             method: `(x - mean) / std`; or the range, or that from the 1% to the 99% quantile, mapped to -1 and 1.
             fill: Replaces nulls and NaN afterwards.
+
+        Examples:
+            >>> train, test = sheaf.Dataset({"x": [0, 10]}), sheaf.Dataset({"x": [5, 20]})
+            >>> test.scale("x", train.stats(), method="range")[:]["x"].tolist()
+            [0.0, 3.0]
         """
-        paths, given = check.paths(columns, "columns"), None if stats is None else _statistics.copied(stats)
+        paths = check.paths(columns, "columns")
+        given = None if stats is None else _statistics.copied(stats)
         fill = None if fill is None else check.number(fill, "fill")
         pairs = None if given is None else _statistics.pairs(given, method)
         core = self._core.steps().scale(paths, pairs, check.text(method, "method"), fill)
         return self._after(core, "scale", paths, given, method, fill)
 
-    def weighted(self, column: Path, rows: int | None = None) -> "Dataset":
-        """Each epoch draws `rows` rows afresh, by default as many as it has, each in proportion to its weight."""
+    def weighted(self, column: ColumnPath, rows: int | None = None) -> "Dataset":
+        """Draws rows afresh each epoch, each in proportion to its weight.
+
+        Args:
+            column: The weights. One that is negative, null or not finite is an error.
+            rows: The rows of an epoch. By default, as many as there are.
+        """
         return self._after(self._core.steps().weighted(column, epoch_rows(rows)), "weighted", column, rows)
 
-    def balanced(self, column: Paths, rows: int | None = None) -> "Dataset":
-        """As `weighted`, with each value of `column` equally likely."""
+    def balanced(self, column: ColumnPaths, rows: int | None = None) -> "Dataset":
+        """Draws rows afresh each epoch, with each value of a column equally likely.
+
+        Args:
+            column: The path of the classes, or several.
+            rows: The rows of an epoch. By default, as many as there are.
+        """
         paths = check.paths(column, "column")
         return self._after(self._core.steps().balanced(paths, epoch_rows(rows)), "balanced", paths, rows)
 
-    def split(self, fraction: float, seed: int = 0, stratify: Paths | None = None) -> tuple["Dataset", "Dataset"]:
-        """Two disjoint datasets. The second has `fraction` of the rows or groups, drawn at random.
+    def split(self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None) -> tuple["Dataset", "Dataset"]:
+        """Two disjoint datasets of the rows or groups, drawn at random.
 
-        With `stratify`, each value of that column keeps its share, to within one row.
+        Args:
+            fraction: The share that the second gets.
+            seed: The seed of the draw.
+            stratify: A column, or several, each of whose values keeps its share to within one row.
+
+        Examples:
+            >>> train, test = sheaf.Dataset("data/reviews.parquet").split(0.1)
+            >>> len(train), len(test)
+            (900, 100)
         """
-        fraction, seed = check.number(fraction, "fraction"), whole_number(seed, "seed", 0, 2**64 - 1)
+        fraction = check.number(fraction, "fraction")
+        seed = check.whole_number(seed, "seed", 0, 2**64 - 1)
         paths = None if stratify is None else check.paths(stratify, "stratify")
-        cores: list[_native.CoreDataset] = self._core.steps().split(fraction, seed, paths)
-        first, second = self._parts(cores, "split", fraction, seed, paths)
+        cores = self._core.steps().split(fraction, seed, paths)
+        first, second = self._after_split(cores, "split", fraction, seed, paths)
         return first, second
 
 
 def epoch_rows(rows: int | None) -> int | None:
-    return None if rows is None else whole_number(rows, "rows", 1, 2**63 - 1)
+    return None if rows is None else check.whole_number(rows, "rows", 1, 2**63 - 1)

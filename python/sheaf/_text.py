@@ -3,16 +3,17 @@
 import datetime
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
+from sheaf import _arguments as check
 from sheaf import _native
-from sheaf._arguments import unsigned
-from sheaf._derived import Derived
+from sheaf._derived import DatasetBase
+from sheaf._types import ColumnPath, Place
 from sheaf.errors import SheafTypeError
 
 if TYPE_CHECKING:
-    from sheaf._dataset import Dataset, Path
+    from sheaf._dataset import Dataset
 
 
 @runtime_checkable
@@ -26,13 +27,13 @@ class TransformersObject(Protocol):
     def backend_tokenizer(self) -> TokenizersObject: ...
 
 
-Tokenizer = str | os.PathLike[str] | TokenizersObject | TransformersObject
+Tokenizer = Place | TokenizersObject | TransformersObject
 
 
-class TextSteps(Derived):
+class TextSteps(DatasetBase):
     def tokenize(
         self,
-        column: "Path | list[Path]",
+        column: ColumnPath | Sequence[ColumnPath],
         tokenizer: Tokenizer,
         *,
         into: str = "input_ids",
@@ -50,25 +51,31 @@ class TextSteps(Derived):
             max_length: Cuts the text's end so that a row, with all that is added to it, is no longer.
             special_tokens: Whether the tokenizer puts its own around the text.
             append: An id put after each text.
+
+        Examples:
+            >>> notes = sheaf.Dataset("data/notes.jsonl").tokenize("text", "data/tokenizer", append=0)
+            >>> notes.spec["input_ids"], int(notes[0]["input_ids"][-1])
+            (Spec((None,), 'int32'), 0)
         """
         if not isinstance(into, str):
             raise SheafTypeError(f"expected a column's name for into, found {into!r}")
         options: dict[str, object] = {
             "into": into,
-            "max_length": None if max_length is None else unsigned(max_length, "max_length"),
+            "max_length": None if max_length is None else check.unsigned(max_length, "max_length"),
             "special_tokens": bool(special_tokens),
-            "append": None if append is None else unsigned(append, "append", bits=31),
+            "append": None if append is None else check.unsigned(append, "append", bits=31),
         }
-        columns, loaded = list(column) if isinstance(column, list) else [column], _core_tokenizer(tokenizer)
+        columns = check.paths(column, "column")
+        loaded = _core_tokenizer(tokenizer)
         return self._after(_native.tokenize(self, columns, loaded, options), "tokenize", columns, loaded, **options)
 
     def chat(
         self,
-        column: "Path",
+        column: ColumnPath,
         tokenizer: Tokenizer,
         *,
-        template: str | os.PathLike[str] | None = None,
-        tools: "Path | None" = None,
+        template: Place | None = None,
+        tools: ColumnPath | None = None,
         labels: Literal["assistant", "all"] = "assistant",
         max_length: int | None = None,
         variables: Mapping[str, object] | None = None,
@@ -85,18 +92,23 @@ class TextSteps(Derived):
             max_length: Cuts the end of longer chats.
             variables: More variables for the template, such as `{"enable_thinking": False}`.
             date: The day for a template that writes it, by default today.
+
+        Examples:
+            >>> chats = sheaf.Dataset("data/chats.jsonl").chat("messages", "data/tokenizer")
+            >>> list(chats.spec), int(chats[0]["labels"][0])
+            (['input_ids', 'labels'], -100)
         """
         if not isinstance(template, str | os.PathLike | None):
             raise SheafTypeError(f"expected Jinja text or a file for template, found {template!r}")
         try:
             variables_json = json.dumps(variables or {})
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise SheafTypeError(f"variables must be a dict of values that JSON can hold: {error}") from error
         options: dict[str, object] = {
             "template": None if template is None else os.fspath(template),
             "tools": tools,
             "labels": str(labels),
-            "max_length": None if max_length is None else unsigned(max_length, "max_length"),
+            "max_length": None if max_length is None else check.unsigned(max_length, "max_length"),
             "variables": json.loads(variables_json),
             # Fixed here, so that a copy from a pickle has the same day.
             "date": f"{date or datetime.date.today()}".partition(" ")[0],

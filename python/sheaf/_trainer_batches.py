@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import torch
 
-from sheaf._options import Pad
-from sheaf._transform import takes_rng
+from sheaf._options import Pad, Pads
+from sheaf._transform import check_transform, takes_rng
+from sheaf._types import Array, Batch, ColumnPath
 
 IGNORED = -100
 #: The columns that models take. Others are left unread.
@@ -30,15 +30,15 @@ INPUTS = (
 )
 
 
-class Batch(dict[str, Any]):
+class InputsWithRowMask(dict[str, Array]):
     """A dict that also knows, with no key for it, which rows only fill up a tail."""
 
     row_mask: torch.Tensor | None = None
 
 
-def pads_for(lists: Iterable[str], pad: Pad | Mapping[Any, Pad] | None) -> dict[Any, Pad]:
+def pads_for(lists: Iterable[str], pad: Pads | None) -> dict[ColumnPath, Pad]:
     """The user's pads, each with a mask. An input with no pad of its own is cut and placed like `input_ids`."""
-    pads = dict(pad) if isinstance(pad, Mapping) else {"*": pad or Pad()}
+    pads: dict[ColumnPath, Pad] = dict(pad) if isinstance(pad, Mapping) else {"*": pad or Pad()}
     of_ids = pads.get("input_ids", pads.get("*", Pad()))
     for name in lists:
         like_ids = of_ids if name == "input_ids" else dataclasses.replace(of_ids, fill=0)
@@ -49,16 +49,21 @@ def pads_for(lists: Iterable[str], pad: Pad | Mapping[Any, Pad] | None) -> dict[
 
 
 @dataclasses.dataclass
-class ForModel:
+class ToModelInputs:
     """The transform of `sheaf.transformers.Loader`."""
 
     keys: list[str]
     causal: bool
     is_packed: bool
     pads_left: bool
-    then: Callable[..., Any] | None
+    #: The user's own transform.
+    then: Callable[..., object] | None
 
-    def __call__(self, batch: dict[str, Any], rng: np.random.Generator | None = None) -> Any:
+    def __post_init__(self) -> None:
+        check_transform(self.then)
+        self._then_takes_rng = self.then is not None and takes_rng(self.then)
+
+    def __call__(self, batch: dict[str, Array], rng: np.random.Generator | None = None) -> Batch:
         inputs = {key: _as_long(batch[key]) for key in self.keys if key in batch}
         if "label" in inputs and "labels" not in inputs:
             inputs["labels"] = inputs.pop("label")
@@ -79,25 +84,25 @@ class ForModel:
             inputs["labels"][~row_mask] = IGNORED
         return self._finish(inputs, row_mask, rng)
 
-    def _finish(self, inputs: Any, row_mask: torch.Tensor | None, rng: np.random.Generator | None) -> Any:
+    def _finish(self, inputs: Batch, row_mask: torch.Tensor | None, rng: np.random.Generator | None) -> Batch:
         if self.then is not None:
-            inputs = self.then(inputs, rng=rng) if takes_rng(self.then) else self.then(inputs)
+            inputs = self.then(inputs, rng=rng) if self._then_takes_rng else self.then(inputs)
         if type(inputs) is dict and row_mask is not None:
-            inputs = Batch(inputs)
+            inputs = InputsWithRowMask(inputs)
             inputs.row_mask = row_mask
         return inputs
 
 
-def _as_long(value: Any) -> Any:
+def _as_long(value: Array) -> Array:
     is_index = isinstance(value, torch.Tensor) and not value.is_floating_point() and value.ndim <= 2
     return value.long() if is_index else value
 
 
-def _has_token_labels(inputs: dict[str, Any]) -> bool:
+def _has_token_labels(inputs: dict[str, Array]) -> bool:
     return "labels" in inputs and inputs["labels"].shape == inputs["input_ids"].shape
 
 
-def _separate_segments(inputs: dict[str, Any], batch: dict[str, Any]) -> None:
+def _separate_segments(inputs: dict[str, Array], batch: dict[str, Array]) -> None:
     """transformers finds the segments by their positions, but only when it has no mask and no cache."""
     inputs["position_ids"] = batch["position_ids"].long()
     inputs["use_cache"] = False
@@ -105,7 +110,7 @@ def _separate_segments(inputs: dict[str, Any], batch: dict[str, Any]) -> None:
         inputs["labels"].masked_fill_(inputs["position_ids"] == 0, IGNORED)
 
 
-def _count_from_first_token(inputs: dict[str, Any]) -> None:
+def _count_from_first_token(inputs: dict[str, Array]) -> None:
     """A row padded on the left then has the loss that it would have alone."""
     counts = inputs["attention_mask"].cumsum(1)
     inputs.setdefault("position_ids", (counts - 1).clamp(min=0))

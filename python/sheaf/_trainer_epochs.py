@@ -6,19 +6,20 @@ from typing import Any, TypedDict
 from torch import distributed
 
 from sheaf import _loader
+from sheaf._types import Batch, State
 from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
 from sheaf.torch import Loader
 
 
-class Saved(TypedDict):
+class SavedPlace(TypedDict):
     """What a trainer's checkpoint holds of its loader."""
 
     format_version: int
     epoch: int
     #: How many of that epoch's batches the trainer has had.
     batches: int
-    loader: dict[str, Any]
+    loader: State
 
 
 class Epochs:
@@ -26,8 +27,9 @@ class Epochs:
 
     def __init__(self, loader: _loader.Loader) -> None:
         self.loader = _as_torch_loader(loader)
-        self._resumed: Saved | None = None
-        self._some_state: dict[str, Any] | None = None
+        self._resumed: SavedPlace | None = None
+        #: A state at any place, for its versions and its fingerprint.
+        self._template: State | None = None
 
     def length(self, epoch: int) -> int:
         """The batches of that epoch, with those that came before the checkpoint."""
@@ -37,20 +39,22 @@ class Epochs:
     def skipped(self, epoch: int) -> int:
         return self._resumed["batches"] if self._resumed and self._resumed["epoch"] == epoch else 0
 
-    def run(self, epoch: int) -> Iterator[Any]:
+    def run(self, epoch: int) -> Iterator[Batch]:
         self.loader.load_state_dict(self._start(epoch))
         return iter(self.loader)
 
-    def save(self, epoch: int, batches: int) -> Saved:
-        state, world_size = self._start(epoch), self.loader._ranks()["world_size"]
-        history, steps = list(state["history"]), batches - self.skipped(epoch)
+    def save(self, epoch: int, batches: int) -> SavedPlace:
+        state = self._start(epoch)
+        world_size = self.loader._ranks()["world_size"]
+        history = list(state["history"])
+        steps = batches - self.skipped(epoch)
         if history and history[-1][0] == world_size:
             steps += history.pop()[1]
         if steps:
             history.append([world_size, steps])
         return {"format_version": 1, "epoch": epoch, "batches": batches, "loader": state | {"history": history}}
 
-    def resume(self, saved: Saved) -> None:
+    def resume(self, saved: SavedPlace) -> None:
         """Refuses a checkpoint of other data or options."""
         if saved["format_version"] != 1:
             raise SheafValueError("this checkpoint's place in the data was saved by a later release of sheaf")
@@ -66,12 +70,12 @@ class Epochs:
         if len(set(lengths)) > 1:
             raise SheafValueError(f"tail='keep' gives the ranks {lengths} batches: pass tail='pad' or tail='drop'")
 
-    def _start(self, epoch: int) -> dict[str, Any]:
+    def _start(self, epoch: int) -> State:
         if self._resumed and self._resumed["epoch"] == epoch:
             return self._resumed["loader"]
-        if self._some_state is None:
-            self._some_state = self.loader.state_dict()
-        return self._some_state | {"epoch": epoch, "history": []}
+        if self._template is None:
+            self._template = self.loader.state_dict()
+        return self._template | {"epoch": epoch, "history": []}
 
 
 def warn_of_missing_place() -> None:

@@ -14,12 +14,12 @@ from typing import Protocol
 import numpy as np
 
 from sheaf import _native
-from sheaf.errors import SheafValueError
+from sheaf.errors import SheafTypeError, SheafValueError
 
 _AHEAD_FOR_A_WORKER = 2
 
 
-class Source(Protocol):
+class BatchSource(Protocol):
     """An epoch's batches, which do not count as given until they are handed over."""
 
     def __len__(self) -> int: ...
@@ -31,7 +31,8 @@ class Transform:
     """The user's function, which is given `rng` if it has such a parameter."""
 
     def __init__(self, function: Callable[..., object] | None) -> None:
-        self._function, self._takes_rng = function, function is not None and takes_rng(function)
+        self._function = function
+        self._takes_rng = function is not None and takes_rng(function)
 
     def __call__(self, batch: object, seed: int) -> tuple[object, float]:
         """What the function gives, and the seconds that it took."""
@@ -39,12 +40,16 @@ class Transform:
             return batch, 0.0
         start = time.perf_counter()
         try:
-            result = (
-                self._function(batch, rng=np.random.default_rng(seed)) if self._takes_rng else self._function(batch)
-            )
+            keywords = {"rng": np.random.default_rng(seed)} if self._takes_rng else {}
+            result = self._function(batch, **keywords)
         except StopIteration as error:
             raise RuntimeError("transform raised StopIteration, which would end the epoch in silence") from error
         return result, time.perf_counter() - start
+
+
+def check_transform(transform: object) -> None:
+    if transform is not None and not callable(transform):
+        raise SheafTypeError(f"transform must be a function, and is {transform!r}")
 
 
 def takes_rng(function: Callable[..., object]) -> bool:
@@ -60,7 +65,7 @@ def takes_rng(function: Callable[..., object]) -> bool:
 class OnConsumer(Iterator[object]):
     """Transforms each batch as it is asked for."""
 
-    def __init__(self, source: Source, receipts: _native.Receipts, transform: Transform) -> None:
+    def __init__(self, source: BatchSource, receipts: _native.Receipts, transform: Transform) -> None:
         self._source, self._receipts, self._transform = source, receipts, transform
 
     def __len__(self) -> int:
@@ -89,15 +94,17 @@ class OnWorkers(Iterator[object]):
 
     def __init__(
         self,
-        source: Source,
+        source: BatchSource,
         receipts: _native.Receipts,
         transform: Transform,
         workers: int,
         start_worker: Callable[[], None] | None,
     ) -> None:
-        self._receipts, self._line = receipts, _Line(source, transform)
+        self._receipts = receipts
+        self._queue = _Queue(source, transform)
         self._pool = ThreadPoolExecutor(workers, "sheaf-transform", start_worker)
-        self._most_ahead, self._unasked = _AHEAD_FOR_A_WORKER * workers, len(source)
+        self._most_ahead = _AHEAD_FOR_A_WORKER * workers
+        self._unasked = len(source)
         self._ahead: deque[Future[tuple[object, float]]] = deque()
         self._process: int | None = None
         self._stop = weakref.finalize(self, self._pool.shutdown, wait=False, cancel_futures=True)
@@ -127,19 +134,20 @@ class OnWorkers(Iterator[object]):
 
     def _ask_ahead(self) -> None:
         while self._unasked and len(self._ahead) < self._most_ahead:
-            self._ahead.append(self._line.join(self._pool))
+            self._ahead.append(self._queue.ask(self._pool))
             self._unasked -= 1
 
 
-class _Line:
+class _Queue:
     """What the workers share. It does not refer to the iterator, so that dropping that stops them."""
 
-    def __init__(self, source: Source, transform: Transform) -> None:
+    def __init__(self, source: BatchSource, transform: Transform) -> None:
         self._source, self._transform = source, transform
         self._turn = threading.Lock()
         self._unserved: deque[Future[tuple[object, float]]] = deque()
 
-    def join(self, pool: ThreadPoolExecutor) -> Future[tuple[object, float]]:
+    def ask(self, pool: ThreadPoolExecutor) -> Future[tuple[object, float]]:
+        """Asks for one more batch."""
         place: Future[tuple[object, float]] = Future()
         self._unserved.append(place)
         pool.submit(self._serve_next)

@@ -1,22 +1,17 @@
 """The values that a column's codes stand for."""
 
-import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import Literal, SupportsIndex, TypeAlias, overload
+from typing import Any, Literal, Self, TypeAlias, overload
 
-from sheaf import _native
+from sheaf import _native, _reprs
+from sheaf._arguments import whole_number
 from sheaf.errors import SheafTypeError, SheafValueError
 
 Word: TypeAlias = str | int
-Nested: TypeAlias = "list[Word | Nested | None]"
+#: Lists that are nested as those that were given.
+Nested: TypeAlias = list[Any]
 
-
-def whole_number(value: object, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
-        raise SheafTypeError(f"{name} is an integer, found {value!r}")
-    if not least <= operator.index(value) <= most:
-        raise SheafValueError(f"{name} is from {least} to {most}, found {value}")
-    return operator.index(value)
+_MOST_SHOWN = 20
 
 
 class Vocabulary(Sequence[Word]):
@@ -32,6 +27,13 @@ class Vocabulary(Sequence[Word]):
 
     Attributes:
         counts: How often each value came, if a dataset found them.
+
+    Examples:
+        >>> data = sheaf.Dataset({"pet": ["dog", "cat", "dog"]}, vocabulary={"pet": sheaf.Vocabulary(reserved=1)})
+        >>> data[:]["pet"].tolist()
+        [2, 1, 2]
+        >>> data.vocabulary["pet"].decode([1, 2])
+        ['cat', 'dog']
     """
 
     # For pickles of vocabularies that had none of these.
@@ -67,7 +69,7 @@ class Vocabulary(Sequence[Word]):
         self.buckets = whole_number(buckets, "buckets", 0, 2**32 - 1)
 
     @classmethod
-    def _of(cls, attributes: Mapping[str, object]) -> "Vocabulary":
+    def _of(cls, attributes: Mapping[str, object]) -> Self:
         vocabulary = cls()
         vars(vocabulary).update(attributes)
         return vocabulary
@@ -84,29 +86,43 @@ class Vocabulary(Sequence[Word]):
         return _native.vocabulary_size(self)
 
     def encode(self, values: Iterable[object]) -> Nested:
-        """The code of each value, as a dataset gives it. The values may be nested lists, or an array."""
-        nested, words = _listed(values, "encode"), list[Word | None]()
-        _each(nested, lambda value: words.append(None if value is None else _word(value)))
+        """The code of each value, as a dataset gives it.
+
+        Args:
+            values: A list, nested lists or an array. The result is nested alike.
+        """
+        nested = _listed(values, "encode")
+        words = [None if value is None else _word(value) for value in _flattened(nested)]
         codes = iter(_native.encode_words(self, words))
-        return _each(nested, lambda _: next(codes))
+        return _map_nested(nested, lambda _: next(codes))
 
     def decode(self, codes: Iterable[object]) -> Nested:
-        """The value of each code, or None for one that has none. The codes may be nested lists, or an array."""
+        """The value of each code, or None for one that has none.
+
+        Args:
+            codes: A list, nested lists or an array. The result is nested alike.
+        """
         values = self._known()
 
         def value(code: object) -> Word | None:
-            place = -1 if code is None else whole_number(code, "a code", -(2**63), 2**64 - 1) - self.reserved
+            if code is None:
+                return None
+            place = whole_number(code, "a code", -(2**63), 2**64 - 1) - self.reserved
             return values[place] if 0 <= place < len(values) else None
 
-        return _each(_listed(codes, "decode"), value)
+        return _map_nested(_listed(codes, "decode"), value)
 
     def to_json(self) -> str:
         """Text that `from_json` reads, in this release and every later one."""
         return _native.vocabulary_to_json(self)
 
     @classmethod
-    def from_json(cls, text: str) -> "Vocabulary":
-        """The reverse of `to_json`."""
+    def from_json(cls, text: str) -> Self:
+        """The vocabulary that was saved.
+
+        Args:
+            text: What `to_json` gave.
+        """
         if not isinstance(text, str):
             raise SheafTypeError(f"from_json takes the text that to_json gave, found {type(text).__name__}")
         return cls._of(_native.vocabulary_from_json(text))
@@ -136,12 +152,11 @@ class Vocabulary(Sequence[Word]):
         return self.values == list(other) if isinstance(other, list | tuple) else NotImplemented
 
     def __repr__(self) -> str:
-        shown = (
-            f", {name}={value}"
-            for name, value in self._options().items()
-            if name in ("reserved", "unknown") or value != getattr(Vocabulary, name)
-        )
-        return f"Vocabulary({self.values!r}{''.join(shown)})"
+        values: object = self.values
+        if isinstance(values, list) and len(values) > _MOST_SHOWN:
+            values = _reprs.Text(f"[{', '.join(map(repr, values[:5]))}, ... {len(values) - 5:,} more]")
+        defaults = {"reserved": 0, "unknown": None, "min_count": 1, "max_size": None, "buckets": 0}
+        return _reprs.call("Vocabulary", values, options=self._options(), defaults=defaults)
 
 
 def _word(value: object) -> Word:
@@ -150,18 +165,29 @@ def _word(value: object) -> Word:
     return whole_number(value, "a vocabulary's value that is not a string", -(2**63), 2**64 - 1)
 
 
-def _plain(values: object) -> object:
+def _as_lists(values: object) -> object:
     """An array of any framework as lists."""
     convert = getattr(values, "to_pylist", None) or getattr(values, "tolist", None)
     return values if convert is None else convert()
 
 
 def _listed(values: object, method: str) -> list[object]:
-    plain = _plain(values)
+    plain = _as_lists(values)
     if isinstance(plain, str | bytes) or not isinstance(plain, Iterable):
         raise SheafTypeError(f"{method} takes a list, found {type(plain).__name__}; put one value in a list")
     return list(plain)
 
 
-def _each(values: Iterable[object], change: Callable[[object], Word | None]) -> Nested:
-    return [_each(value, change) if isinstance(value, list | tuple) else change(value) for value in map(_plain, values)]
+def _flattened(values: Iterable[object]) -> Iterator[object]:
+    for value in map(_as_lists, values):
+        if isinstance(value, list | tuple):
+            yield from _flattened(value)
+        else:
+            yield value
+
+
+def _map_nested(values: Iterable[object], change: Callable[[object], Word | None]) -> Nested:
+    return [
+        _map_nested(value, change) if isinstance(value, list | tuple) else change(value)
+        for value in map(_as_lists, values)
+    ]

@@ -7,6 +7,7 @@ from multiprocessing.sharedctypes import RawArray
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from sheaf.errors import SheafValueError
@@ -33,12 +34,12 @@ class SharedStart:
         self.__setstate__((Start(0), None))
 
     def __getstate__(self) -> tuple[Start, Any]:
-        return self.read(), self._memory if get_spawning_popen() else None
+        return self.read(), (self._memory if get_spawning_popen() else None)
 
     def __setstate__(self, state: tuple[Start, Any]) -> None:
         self._when_copied, self._memory = state
         self._owner: int | None = None
-        _ALL.add(self)
+        _LIVE_STARTS.add(self)
 
     def read(self) -> Start:
         header, text = self._views()
@@ -49,7 +50,9 @@ class SharedStart:
             raise SheafValueError(f"expected a state of at most {_MAX_STATE_BYTES} bytes, found {len(start.state)}")
         header, text = self._views()
         text[: len(start.state)] = np.frombuffer(start.state, np.uint8)
-        header["read_ahead"], header["state_size"], header["epoch"] = read_ahead, len(start.state), start.epoch
+        header["read_ahead"] = read_ahead
+        header["state_size"] = len(start.state)
+        header["epoch"] = start.epoch
 
     @property
     def read_ahead(self) -> bool:
@@ -62,7 +65,7 @@ class SharedStart:
     def before_fork(self) -> None:
         self._when_copied = self.read()
 
-    def _views(self) -> tuple[Any, Any]:
+    def _views(self) -> tuple[np.void, NDArray[np.uint8]]:
         if self._memory is None or (self._owner != os.getpid() and get_worker_info() is None):
             # Not a tensor: `share_memory_` copies on OpenMP's threads, which hangs in a forked child.
             self._memory = RawArray("B", _HEADER.itemsize + _MAX_STATE_BYTES)
@@ -72,11 +75,11 @@ class SharedStart:
         return memory[: _HEADER.itemsize].view(_HEADER)[0], memory[_HEADER.itemsize :]
 
 
-_ALL: weakref.WeakSet[SharedStart] = weakref.WeakSet()
+_LIVE_STARTS: weakref.WeakSet[SharedStart] = weakref.WeakSet()
 
 
 def _before_fork() -> None:
-    for shared in list(_ALL):
+    for shared in list(_LIVE_STARTS):
         shared.before_fork()
 
 

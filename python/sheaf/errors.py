@@ -2,9 +2,15 @@
 
 
 class SheafWarning(UserWarning):
-    """Something is legal but probably not meant. The message names the cause, and the option that settles it.
+    """Something is legal but probably not meant. The result stands, and the warning is given once.
 
-    It has a `file`, a `column` and a `row`, as a `SheafError` has.
+    The message names the cause, and the option that settles it. Ordinary use gives none, so a training run can turn
+    them into errors with `warnings.simplefilter("error", sheaf.SheafWarning)`.
+
+    Attributes:
+        file: The file that it is about, or None.
+        column: The path of the column that it is about, or None.
+        row: The row that it is about, counted from 0 within its file, or None.
     """
 
     file: str | None = None
@@ -13,12 +19,21 @@ class SheafWarning(UserWarning):
 
 
 class SheafError(Exception):
-    """The base of every error that sheaf raises.
+    """The base of every error that sheaf raises. Each is also the built-in exception that fits.
+
+    The message names the file, the column and the row, and says what was expected and what was found.
 
     Attributes:
         file: The file at fault, or None.
         column: The path of the column at fault, or None.
         row: The row at fault, counted from 0 within its file, or None.
+
+    Examples:
+        >>> try:
+        ...     sheaf.Dataset("data/reviews.parquet", columns=["star"])
+        ... except sheaf.SheafError as error:
+        ...     print(isinstance(error, KeyError), "did you mean 'stars'?" in str(error))
+        True True
     """
 
     file: str | None = None
@@ -68,10 +83,12 @@ class SheafBugError(SheafError, RuntimeError):
 
 def _like(cause: BaseException, message: str) -> SheafError:
     """The error for an exception of the user's own function. It is of that exception's built-in class too."""
-    builtins = (kind for kind in type(cause).__mro__ if kind.__module__ == "builtins" and issubclass(kind, Exception))
     # These take other arguments, or would end an epoch in silence.
     unfit = (UnicodeError, ExceptionGroup, StopIteration, StopAsyncIteration)
-    return _raised_as(next((kind for kind in builtins if not issubclass(kind, unfit)), Exception), message)
+    for kind in type(cause).__mro__:
+        if kind.__module__ == "builtins" and issubclass(kind, Exception) and not issubclass(kind, unfit):
+            return _raised_as(kind, message)
+    return SheafValueError(message)
 
 
 def _raised_as(builtin: type[Exception], message: str) -> SheafError:

@@ -5,8 +5,10 @@ from typing import Any
 
 import lightning.pytorch as pl
 
+from sheaf import _reprs
 from sheaf._loader import Loader
 from sheaf._trainer_epochs import Epochs, warn_of_missing_place
+from sheaf._types import Batch
 from sheaf.errors import SheafValueError
 
 __all__ = ["DataModule"]
@@ -18,7 +20,12 @@ class DataModule(pl.LightningDataModule):
     """Gives Lightning sheaf's loaders, each sharded once among the processes.
 
     Epoch `n` is the training loader's epoch `n`, and each checkpoint holds its place. `valid` and `test` always run
-    their epoch 0, and each may be a list of loaders.
+    their epoch 0.
+
+    Args:
+        train: The loader for `fit`, or None.
+        valid: A loader, or a list of them, for validation.
+        test: A loader, or a list of them, for `test` and `predict`.
     """
 
     def __init__(
@@ -30,21 +37,32 @@ class DataModule(pl.LightningDataModule):
         super().__init__()
         self._train = None if train is None else Epochs(train).loader
         self._valid, self._test = _evaluations(valid), _evaluations(test)
-        self._training: _Training | None = None
+        self._training: _TrainingBatches | None = None
+        self._given = {"train": train, "valid": valid, "test": test}
+
+    def __repr__(self) -> str:
+        return _reprs.call(type(self).__name__, options=self._given, defaults={"valid": None, "test": None})
 
     def setup(self, stage: str) -> None:
+        """Lightning's hook, which makes checkpoints hold the loader's place. A subclass must call it.
+
+        Args:
+            stage: What the trainer is about to do, such as `"fit"`.
+        """
         if stage != "fit" or self._train is None:
             return
         trainer: Any = self.trainer
-        self._training = _Training(Epochs(self._train), trainer)
+        self._training = _TrainingBatches(Epochs(self._train), trainer)
         # First, since any later callback may save a checkpoint.
-        trainer.callbacks[:] = [self._training, *(each for each in trainer.callbacks if type(each) is not _Training)]
+        others = [callback for callback in trainer.callbacks if not isinstance(callback, _TrainingBatches)]
+        trainer.callbacks[:] = [self._training, *others]
         # Lightning asks for the length again only when it reloads, and these give each epoch its own.
         options = self._train._options
         if any(option is not None for option in (options.pack, options.bucket, options.windows)):
             trainer.reload_dataloaders_every_n_epochs = 1
 
-    def train_dataloader(self) -> "_Training":
+    def train_dataloader(self) -> "_TrainingBatches":
+        """The batches of `train`, in the trainer's current epoch."""
         if self._training is None:
             raise SheafValueError(
                 "there is no training loader yet: pass trainer.fit(model, datamodule=DataModule(train)), "
@@ -52,34 +70,37 @@ class DataModule(pl.LightningDataModule):
             )
         return self._training
 
-    def val_dataloader(self) -> "_Evaluation | list[_Evaluation]":
+    def val_dataloader(self) -> "_EvaluationBatches | list[_EvaluationBatches]":
+        """The batches of `valid`."""
         return self._valid
 
-    def test_dataloader(self) -> "_Evaluation | list[_Evaluation]":
+    def test_dataloader(self) -> "_EvaluationBatches | list[_EvaluationBatches]":
+        """The batches of `test`."""
         return self._test
 
-    def predict_dataloader(self) -> "_Evaluation | list[_Evaluation]":
+    def predict_dataloader(self) -> "_EvaluationBatches | list[_EvaluationBatches]":
+        """The batches of `test`."""
         return self._test
 
 
-class _Evaluation:
+class _EvaluationBatches:
     def __init__(self, loader: Loader) -> None:
         self._epochs = Epochs(loader)
 
     def __len__(self) -> int:
         return self._epochs.length(0)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         yield from self._epochs.run(0)
 
 
-def _evaluations(loaders: Loader | Sequence[Loader] | None) -> _Evaluation | list[_Evaluation]:
+def _evaluations(loaders: Loader | Sequence[Loader] | None) -> _EvaluationBatches | list[_EvaluationBatches]:
     if isinstance(loaders, Sequence):
-        return [_Evaluation(loader) for loader in loaders]
-    return [] if loaders is None else _Evaluation(loaders)
+        return [_EvaluationBatches(loader) for loader in loaders]
+    return [] if loaders is None else _EvaluationBatches(loaders)
 
 
-class _Training(pl.Callback):
+class _TrainingBatches(pl.Callback):
     """The training batches, and the callback that follows how far the optimiser has got in them."""
 
     def __init__(self, epochs: Epochs, trainer: pl.Trainer) -> None:
@@ -92,7 +113,7 @@ class _Training(pl.Callback):
     def __len__(self) -> int:
         return self._epochs.length(self._trainer.current_epoch)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         """Lightning makes iterators that it never runs, so the epoch is chosen only at the first batch."""
         self._epochs.check_ranks_agree(self._trainer.current_epoch)
         yield from self._epochs.run(self._trainer.current_epoch)
@@ -137,7 +158,8 @@ class _Training(pl.Callback):
             return
         saved = checkpoint[_KEY]["place"]
         self._epochs.resume(saved)
-        self._place, self._totals = (saved["epoch"], saved["batches"]), tuple(checkpoint[_KEY]["totals"])
+        self._place = saved["epoch"], saved["batches"]
+        self._totals = tuple(checkpoint[_KEY]["totals"])
         _set_progress(checkpoint["loops"]["fit_loop"], *self._place, self._totals)
         # `estimated_stepping_batches` may have had it count the batches before the place was known.
         trainer.fit_loop._combined_loader = None

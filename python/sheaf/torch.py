@@ -5,44 +5,55 @@ import json
 import operator
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self, Unpack
 
 from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from sheaf import _loader
+from sheaf import _loader, _reprs
+from sheaf._sources import Source
+from sheaf._types import Batch, State
 from sheaf._workers import SharedStart, Start
 from sheaf.errors import SheafValueError
 
 __all__ = ["Loader"]
 
 
-class Loader(_loader.Loader, IterableDataset[Any]):
+class Loader(_loader.Loader, IterableDataset[Batch]):
     """A `sheaf.Loader` that gives tensors, and takes the same options.
 
     It gives the same batches, with epochs advancing, when iterated directly, inside `DataLoader(batch_size=None)`
     or inside `StatefulDataLoader`. With workers, the first gives every batch, on threads, and the others give none.
 
     Args:
+        data: A `Dataset`, or anything that one accepts.
+        batch_size: The rows of a batch.
         rank: By default that of `torch.distributed`, from whenever its process group is initialised.
         world_size: The same.
+        **options: The other options of `sheaf.Loader`.
+
+    Examples:
+        >>> next(iter(sheaf.torch.Loader({"x": [1, 2, 3]}, 2)))
+        {'x': tensor([1, 2])}
     """
 
     def __init__(
         self,
-        data: Any,
+        data: Source,
         batch_size: int | None = None,
         *,
         rank: int | None = None,
         world_size: int | None = None,
-        **options: Any,
+        **options: Unpack[_loader.LoaderOptions],
     ) -> None:
         self._given_ranks = rank, world_size
         self._start, self._shared = Start(0), SharedStart()
-        options = {"to": "torch", **options, **self._ranks()}
-        super().__init__(data, batch_size, **options)
+        options.setdefault("to", "torch")
+        ranks = self._ranks()
+        super().__init__(data, batch_size, rank=ranks["rank"], world_size=ranks["world_size"], **options)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
+        """Runs the next epoch."""
         if _is_idle_worker():
             return iter(())
         if _is_worker() and str(self._options.device).startswith("cuda"):
@@ -59,14 +70,18 @@ class Loader(_loader.Loader, IterableDataset[Any]):
         return super().__len__()
 
     def set_epoch(self, number: int) -> None:
-        """Chooses the next epoch, in workers too. A loaded state's own epoch keeps its place."""
+        """Chooses the next epoch, in workers too. A loaded state's own epoch keeps its place.
+
+        Args:
+            number: The epoch, counted from 0.
+        """
         if _is_idle_worker():
             return
         self._catch_up()
         super().set_epoch(number)
         self._announce(self._start if number == self._start.epoch else Start(operator.index(number)))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """Its place after the batches handed over, ready for JSON.
 
         While workers are within an epoch, only a `StatefulDataLoader` knows that place: ask it instead.
@@ -83,7 +98,11 @@ class Loader(_loader.Loader, IterableDataset[Any]):
         return super().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next `iter`, in workers too, go on with the batch after that place."""
+        """Makes the next `iter`, in workers too, go on with the batch after that place.
+
+        Args:
+            state: What `state_dict` gave. One of other data or options is refused.
+        """
         if _is_idle_worker():
             return
         super().load_state_dict(state)
@@ -93,21 +112,27 @@ class Loader(_loader.Loader, IterableDataset[Any]):
         self._catch_up()
         return super().__getstate__()
 
-    def __copy__(self) -> "Loader":
+    def __copy__(self) -> Self:
         """A copy has a place of its own."""
         return copy.deepcopy(self)
 
+    def __repr__(self) -> str:
+        defaults = _loader.defaults() | {"to": "torch"}
+        return _reprs.call("sheaf.torch.Loader", self._data, options=vars(self._options), defaults=defaults)
+
     def _ranks(self) -> dict[str, int]:
         rank, world_size = self._given_ranks
-        found = (distributed.get_rank(), distributed.get_world_size()) if _in_group() and world_size != 1 else (0, 1)
-        return {
-            "rank": found[0] if rank is None else rank,
-            "world_size": found[1] if world_size is None else world_size,
-        }
+        follows_group = _in_group() and world_size != 1
+        if rank is None:
+            rank = distributed.get_rank() if follows_group else 0
+        if world_size is None:
+            world_size = distributed.get_world_size() if follows_group else 1
+        return {"rank": rank, "world_size": world_size}
 
     def _catch_up(self) -> None:
         """Follows a process group made since the last call, and what another process did to the next epoch."""
-        regrouped = _in_group() and any(getattr(self._options, name) != n for name, n in self._ranks().items())
+        opened_with = {"rank": self._options.rank, "world_size": self._options.world_size}
+        regrouped = _in_group() and self._ranks() != opened_with
         if regrouped:
             self._open(self._data, SimpleNamespace(**vars(self._options) | self._ranks()))
         start = self._shared.read()
@@ -126,13 +151,13 @@ class Loader(_loader.Loader, IterableDataset[Any]):
         self._shared.write(start, read_ahead=read_ahead)
         self._start = start
 
-    def _run_epoch(self) -> Iterator[Any]:
+    def _run_epoch(self) -> Iterator[Batch]:
         batches = super().__iter__()
-        self._announce(_after(self._start.epoch), read_ahead=_is_worker())
+        self._announce(_start_after(self._start.epoch), read_ahead=_is_worker())
         return batches
 
 
-class _Epoch(Iterator[Any]):
+class _Epoch(Iterator[Batch]):
     """One epoch's batches, with the state that `StatefulDataLoader` saves beside the loader's own."""
 
     def __init__(self, loader: Loader) -> None:
@@ -143,7 +168,7 @@ class _Epoch(Iterator[Any]):
     def __len__(self) -> int:
         return operator.length_hint(self._batches)
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Batch:
         loader = self._loader
         # Asked for a state before its loop, StatefulDataLoader makes the loop's iterator early. A set_epoch that
         # comes between the two is meant for this iterator, which the loader's state must go on following.
@@ -158,7 +183,7 @@ class _Epoch(Iterator[Any]):
                 loader._shared.end_read_ahead()
             raise
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         self._saved = True
         return {"epoch": self._start.epoch, "ended": self._begun and not len(self)}
 
@@ -166,11 +191,11 @@ class _Epoch(Iterator[Any]):
         """An iterator saved at its end gives nothing more, and leaves the following epoch to the next one."""
         if state["ended"]:
             self._start, self._batches, self._begun = Start(state["epoch"]), iter(()), True
-            self._loader._move_to(_after(state["epoch"]))
+            self._loader._move_to(_start_after(state["epoch"]))
             self._loader._announce(self._loader._start)
 
 
-def _after(epoch: int) -> Start:
+def _start_after(epoch: int) -> Start:
     return Start((epoch + 1) % 2**64)
 
 

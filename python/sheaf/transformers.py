@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 import transformers
@@ -15,10 +15,14 @@ from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, EvalLoopOutput
 
 import sheaf.torch
-from sheaf import _loader
+from sheaf import _arguments as check
+from sheaf import _loader, _reprs
 from sheaf._dataset import Dataset, as_dataset
-from sheaf._trainer_batches import INPUTS, ForModel, pads_for
+from sheaf._sources import Source
+from sheaf._specs import Spec
+from sheaf._trainer_batches import INPUTS, ToModelInputs, pads_for
 from sheaf._trainer_epochs import Epochs, warn_of_missing_place
+from sheaf._types import Batch
 from sheaf.errors import SheafValueError
 
 __all__ = ["Loader", "Trainer"]
@@ -33,21 +37,38 @@ class Loader(sheaf.torch.Loader):
     -100 wherever there is nothing to learn. A `transform` gets the finished batch.
 
     Args:
+        data: A `Dataset`, or anything that one accepts.
+        batch_size: The rows of a batch.
         causal: Makes `labels` from `input_ids`, where the data has none.
         keep: Other columns that the batches should hold.
+        rank: By default that of `torch.distributed`.
+        world_size: The same.
+        **options: The other options of `sheaf.Loader`.
+
+    Examples:
+        >>> batch = next(iter(sheaf.transformers.Loader({"input_ids": [[5, 6, 7], [8]]}, 2, causal=True)))
+        >>> batch["labels"].tolist(), batch["attention_mask"].tolist()
+        ([[5, 6, 7], [8, -100, -100]], [[1, 1, 1], [1, 0, 0]])
     """
 
     def __init__(
         self,
-        data: object,
+        data: Source,
         batch_size: int | None = None,
         *,
         causal: bool = False,
         keep: Iterable[str] = (),
-        **options: Any,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Unpack[_loader.LoaderOptions],
     ) -> None:
-        dataset, is_packed = as_dataset(data), options.get("pack") is not None
-        specs, keep = dataset.spec, [keep] if isinstance(keep, str) else list(keep)
+        dataset = as_dataset(data)
+        specs = dataset.spec
+        keep = [keep] if isinstance(keep, str) else list(keep)
+        is_packed = options.get("pack") is not None
+        #: The options that differ from those that the loader below is given.
+        self._given = {"causal": causal, "keep": keep, "pad": options.get("pad"), "transform": options.get("transform")}
+
         replaced = ("attention_mask", "position_ids") if is_packed else ()
         inputs = [name for name in specs if name in INPUTS and name not in replaced]
         if not inputs or ((causal or is_packed) and "input_ids" not in inputs):
@@ -55,17 +76,27 @@ class Loader(sheaf.torch.Loader):
                 f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
                 "and columns={'input_ids': ...} renames one"
             )
-        bucket = options.get("bucket") or []
-        columns = list(dict.fromkeys([*inputs, *keep, *(bucket if isinstance(bucket, list) else [bucket])]))
+        columns = list(dict.fromkeys([*inputs, *keep, *check.paths(options.get("bucket") or None, "bucket")]))
         if columns != list(specs):
             dataset = Dataset(dataset, columns=columns)
 
-        pads = pads_for([name for name in inputs if None in getattr(specs[name], "shape", ())[:1]], options.get("pad"))
-        keys = [*inputs, *keep, *filter(None, [options.get("row_index")])]
+        pads = pads_for([name for name in inputs if _is_list(specs[name])], options.get("pad"))
         pads_left = "input_ids" in pads and pads["input_ids"].side == "left"
-        transform = ForModel(keys, causal, is_packed, pads_left, options.get("transform"))
-        options.update(pad=pads, transform=transform)
-        super().__init__(dataset, batch_size, **options)
+        keys = [*inputs, *keep]
+        if row_index := options.get("row_index"):
+            keys.append(row_index)
+        options["pad"] = pads
+        options["transform"] = ToModelInputs(keys, causal, is_packed, pads_left, options.get("transform"))
+        super().__init__(dataset, batch_size, rank=rank, world_size=world_size, **options)
+
+    def __repr__(self) -> str:
+        options = vars(self._options) | self._given
+        defaults = _loader.defaults() | {"to": "torch", "causal": False, "keep": []}
+        return _reprs.call("sheaf.transformers.Loader", self._data, options=options, defaults=defaults)
+
+
+def _is_list(spec: object) -> bool:
+    return isinstance(spec, Spec) and spec.shape[:1] == (None,)
 
 
 class Trainer(transformers.Trainer):
@@ -73,40 +104,60 @@ class Trainer(transformers.Trainer):
 
     A loader makes its own batches, so the batch sizes of `TrainingArguments` and the collator play no part. Epoch `n`
     is the loader's epoch `n`, and each checkpoint holds the loader's place. Evaluation always runs epoch 0.
+
+    Args:
+        *args: Those of transformers' `Trainer`.
+        **kwargs: The same.
     """
 
-    _training: "_Training | None" = None
-    _evaluation: "_Evaluation | None" = None
+    _training: "_TrainingBatches | None" = None
+    _evaluation: "_EvaluationBatches | None" = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if not hasattr(transformers.Trainer, "_run_epoch"):
             raise ImportError(f"sheaf's Trainer needs a later transformers than {transformers.__version__}")
         super().__init__(*args, **kwargs)
 
+    def __repr__(self) -> str:
+        model = _reprs.Text(type(self.model).__name__)
+        data = {"train_dataset": self.train_dataset, "eval_dataset": self.eval_dataset}
+        shown = {name: value for name, value in data.items() if value is not None}
+        return _reprs.call("sheaf.transformers.Trainer", model, options=shown, defaults={})
+
+    # The rest are transformers' own hooks, whose arguments and results change with its versions.
+
     def get_train_dataloader(self) -> Any:
+        """The batches of `train_dataset`, if that is one of sheaf's loaders, and otherwise the usual `DataLoader`."""
         if not isinstance(self.train_dataset, _loader.Loader):
             self._training = None
             return super().get_train_dataloader()
-        self._training = _Training(Epochs(self.train_dataset))
+        self._training = _TrainingBatches(Epochs(self.train_dataset))
         return self._training
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """The same for evaluation."""
         chosen = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(chosen, str) and isinstance(self.eval_dataset, Mapping):
             chosen = self.eval_dataset[chosen]
-        return _Evaluation(chosen) if isinstance(chosen, _loader.Loader) else super().get_eval_dataloader(eval_dataset)
+        return (
+            _EvaluationBatches(chosen)
+            if isinstance(chosen, _loader.Loader)
+            else super().get_eval_dataloader(eval_dataset)
+        )
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """The same for prediction."""
         is_ours = isinstance(test_dataset, _loader.Loader)
-        return _Evaluation(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
+        return _EvaluationBatches(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
         """The loader goes straight to its place, and reads nothing to get there."""
-        is_ours = isinstance(dataloader, _Training)
+        is_ours = isinstance(dataloader, _TrainingBatches)
         return dataloader if is_ours else super().get_resumed_dataloader(dataloader, *args, **kwargs)
 
     def num_examples(self, dataloader: Any) -> int:
-        is_ours = isinstance(dataloader, _Training | _Evaluation)
+        """The rows of the loader's dataset."""
+        is_ours = isinstance(dataloader, _TrainingBatches | _EvaluationBatches)
         return len(dataloader.epochs.loader._data) if is_ours else super().num_examples(dataloader)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
@@ -116,11 +167,14 @@ class Trainer(transformers.Trainer):
             return values
         steps = (self._count_steps(self._training.epochs.length(epoch)) for epoch in itertools.count())
         if args.max_steps > 0:
-            totals = enumerate(itertools.accumulate(steps), 1)
-            epochs, max_steps = next(count for count, total in totals if total >= args.max_steps), args.max_steps
+            max_steps, epochs, total = args.max_steps, 0, 0
+            while total < max_steps:
+                total += next(steps)
+                epochs += 1
         else:
             epochs = math.ceil(args.num_train_epochs)
-            max_steps = sum(math.ceil(next(steps) * min(1, args.num_train_epochs - epoch)) for epoch in range(epochs))
+            shares = [min(1, args.num_train_epochs - epoch) for epoch in range(epochs)]
+            max_steps = sum(math.ceil(next(steps) * share) for share in shares)
         return (epochs, *values[1:-1], max_steps)
 
     def _count_steps(self, batches: int) -> int:
@@ -157,10 +211,12 @@ class Trainer(transformers.Trainer):
         super()._save_checkpoint(model, trial)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> EvalLoopOutput:
-        if not isinstance(dataloader, _Evaluation):
+        """Evaluates without the rows that only fill up a tail."""
+        if not isinstance(dataloader, _EvaluationBatches):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         # Each rank's loss is weighed by its real rows, so it must be that rank's own mean.
-        averages, self.args.average_tokens_across_devices = self.args.average_tokens_across_devices, False
+        averages = self.args.average_tokens_across_devices
+        self.args.average_tokens_across_devices = False
         self._evaluation, self.gather_function = dataloader, self._gather_real_rows
         try:
             return super().evaluation_loop(dataloader, *args, **kwargs)
@@ -169,6 +225,7 @@ class Trainer(transformers.Trainer):
             self._evaluation, self.gather_function = None, self.accelerator.gather_for_metrics
 
     def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+        """Notes whether the step gave a loss, which is gathered otherwise than its predictions."""
         loss, logits, labels = super().prediction_step(*args, **kwargs)
         if self._evaluation is not None:
             self._evaluation.loss_comes_next = loss is not None
@@ -183,24 +240,30 @@ class Trainer(transformers.Trainer):
             return type(values)(self._gather_real_rows(value) for value in values)
         row_mask = self._evaluation.row_mask.to(values.device)
         if self._evaluation.loss_comes_next:
-            values, self._evaluation.loss_comes_next = values[:1].repeat(len(row_mask)), False
+            values = values[:1].repeat(len(row_mask))
+            self._evaluation.loss_comes_next = False
         if values.ndim == 0:
             return self.accelerator.gather(values)
         values, row_mask = self.accelerator.gather(self.accelerator.pad_across_processes((values, row_mask.long())))
         return values[row_mask.bool()]
 
 
-class _Training:
+class _TrainingBatches:
     """Stands in for the training `DataLoader`, and counts the batches that the Trainer has taken."""
 
     def __init__(self, epochs: Epochs) -> None:
-        self.epochs, self._epoch, self._taken, self._length = epochs, 0, 0, epochs.length(0)
+        self.epochs = epochs
+        self._epoch = 0
+        self._taken = 0
+        self._length = epochs.length(0)
         if not self._length:
             raise SheafValueError("the training loader gives this rank no batch: lower batch_size, or pass tail='pad'")
 
     def begin(self, epoch: int) -> int:
         self.epochs.check_ranks_agree(epoch)
-        self._epoch, self._taken, self._length = epoch, self.epochs.skipped(epoch), self.epochs.length(epoch)
+        self._epoch = epoch
+        self._taken = self.epochs.skipped(epoch)
+        self._length = self.epochs.length(epoch)
         return self._length
 
     def save(self) -> Mapping[str, object]:
@@ -210,23 +273,25 @@ class _Training:
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         for batch in self.epochs.run(self._epoch):
             self._taken += 1
             yield batch
 
 
-class _Evaluation(DataLoaderStateMixin):  # type: ignore[misc]
+class _EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
     """Stands in for an evaluation `DataLoader`, and knows which rows of the latest batch are real."""
 
     def __init__(self, loader: _loader.Loader) -> None:
-        self.epochs, self.gradient_state = Epochs(loader), GradientState()
-        self.row_mask, self.loss_comes_next = torch.ones(0, dtype=torch.bool), False
+        self.epochs = Epochs(loader)
+        self.gradient_state = GradientState()
+        self.row_mask = torch.ones(0, dtype=torch.bool)
+        self.loss_comes_next = False
 
     def __len__(self) -> int:
         return self.epochs.length(0)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         self.epochs.check_ranks_agree(0)
         length = len(self)
         self.begin()

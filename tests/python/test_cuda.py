@@ -2,6 +2,8 @@
 
 import contextlib
 import pickle
+import threading
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +30,7 @@ class Cuda:
     """Tensors stay on the host, and carry notes of what was done to them."""
 
     def __init__(self, monkeypatch):
-        self.current = self.default = Stream("cuda:0")
+        self.default, self.of_thread = Stream("cuda:0"), threading.local()
         self.copies, cuda, empty = [], self, torch.empty
 
         def pin_memory(tensor):
@@ -51,12 +53,21 @@ class Cuda:
         monkeypatch.setattr(torch.cuda, "Stream", Stream)
         monkeypatch.setattr(torch.cuda, "stream", self.stream)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda device: self.current)
+        monkeypatch.setattr(torch.cuda, "set_stream", self.set_stream)
+
+    @property
+    def current(self):
+        return getattr(self.of_thread, "stream", self.default)
+
+    def set_stream(self, stream):
+        self.of_thread.stream = stream
 
     @contextlib.contextmanager
     def stream(self, stream):
-        self.current = stream
+        earlier = self.current
+        self.set_stream(stream)
         yield
-        self.current = self.default
+        self.set_stream(earlier)
 
 
 @pytest.fixture
@@ -97,6 +108,26 @@ def test_the_batch_that_is_ahead_is_not_counted(make):
     next(iter(loader))
     loader.set_epoch(9)
     assert loader.state_dict()["epoch"] == 9
+
+
+def test_workers_transform_on_the_stream_that_was_current_at_iter(cuda, make):
+    consumer = Stream("cuda:0")
+    with cuda.stream(consumer):
+        seen = list(make(transform=lambda batch: (batch["id"], cuda.current), workers=2))
+    assert [ids.tolist() for ids, _ in seen] == [[0, 1], [2, 3], [4, 5], [6, 7]]
+    assert all(stream is consumer and ids.used_on is consumer for ids, stream in seen)
+    assert not cuda.default.awaited
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_no_thread_is_made_for_a_batch(make, workers):
+    loader = make({"x": np.arange(400)}, transform=lambda batch: batch, workers=workers)
+    batches = iter(loader)
+    # Each call of the native loader that may wait runs on a new thread, so that it can be interrupted.
+    loader._core = mock.Mock(wraps=loader._core)
+    with mock.patch.object(threading.Thread, "start", autospec=True, side_effect=threading.Thread.start) as start:
+        assert len(list(batches)) == 200
+    assert start.call_count <= workers and not loader._core.mock_calls
 
 
 def test_an_error_ahead_waits_for_its_own_batch(make):

@@ -16,8 +16,9 @@ _NAMESPACE = Kind(lambda node: sorted_parts(vars(node)), with_attributes, "attri
 _STATIC = Kind(lambda node: Parts((), (), node), lambda _, __, node: node, "index")
 
 
-def _equal_trees(a: Any, b: Any) -> bool:
-    (ours, our_structure), (theirs, their_structure) = flatten(a), flatten(b)
+def _equal_trees(a: object, b: object) -> bool:
+    ours, our_structure = flatten(a)
+    theirs, their_structure = flatten(b)
     return our_structure == their_structure and all(
         x is y or (np.array_equal(x, y) if is_array(x) or is_array(y) else x == y)
         for x, y in zip(ours, theirs, strict=True)
@@ -28,19 +29,22 @@ class Namespace:
     """A node whose children are its attributes. Its subclasses are nodes too.
 
     Namespaces compare by content. They can change, so they hash by identity.
+
+    Args:
+        **attributes: Its children.
     """
 
-    def __init__(self, /, **attributes: Any) -> None:
+    def __init__(self, /, **attributes: object) -> None:
         vars(self).update(attributes)
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         add_kind(cls, _NAMESPACE)
 
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
-        def __setattr__(self, name: str, value: Any) -> None: ...
+        def __setattr__(self, name: str, value: object) -> None: ...
 
     def __eq__(self, other: object) -> bool:
         return _equal_trees(self, other) if type(other) is type(self) else NotImplemented
@@ -51,19 +55,31 @@ class Namespace:
         return tree_repr(self)
 
     def tree_repr(self, **options: Any) -> str:
+        """How `sheaf.tree.repr` prints it.
+
+        Args:
+            **options: Those of `sheaf.tree.repr`.
+        """
         lines = [f"{name} = {tree_repr(value, **options)}" for name, value in sorted(vars(self).items())]
         return bracket(f"{type(self).__name__}(", lines, ")", one_a_line=bool(lines))
 
 
 class Partial(Namespace):
-    """`functools.partial` as a node, whose children are `func`, `args` and `kwds`."""
+    """`functools.partial` as a node, whose children are `func`, `args` and `kwds`.
 
-    def __init__(self, func: Callable[..., Any], /, *args: Any, **kwds: Any) -> None:
+    Args:
+        func: The function.
+        *args: Its first arguments.
+        **kwds: Its keywords, which those of a call override.
+    """
+
+    def __init__(self, func: Callable[..., object], /, *args: object, **kwds: object) -> None:
         if not callable(func):
             raise SheafTypeError(f"expected a function, found {type(func).__name__}")
         super().__init__(func=func, args=args, kwds=kwds)
 
-    def __call__(self, /, *args: Any, **kwds: Any) -> Any:
+    def __call__(self, /, *args: object, **kwds: object) -> Any:
+        """Calls `func` with the kept arguments and these."""
         return self.func(*self.args, *args, **(self.kwds | kwds))
 
 
@@ -71,6 +87,9 @@ class Static:
     """A node with no leaves, whose `value` is part of the tree's structure.
 
     It warns of a value that a cache keyed by structure, such as that of `jax.jit`, could never find again.
+
+    Args:
+        value: Anything hashable.
     """
 
     def __init__(self, value: Any) -> None:
@@ -83,7 +102,7 @@ class Static:
         except TypeError:
             warnings.warn(f"an unhashable {type(value).__name__} is static: its tree cannot be cached", stacklevel=2)
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         add_kind(cls, _STATIC)
 
@@ -101,6 +120,11 @@ class Static:
         return tree_repr(self)
 
     def tree_repr(self, **options: Any) -> str:
+        """How `sheaf.tree.repr` prints it.
+
+        Args:
+            **options: Those of `sheaf.tree.repr`.
+        """
         return f"{type(self).__name__}({tree_repr(self.value, **options)})"
 
 

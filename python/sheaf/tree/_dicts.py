@@ -3,20 +3,29 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from sheaf._types import Tree
 from sheaf.errors import SheafKeyError, SheafTypeError
 from sheaf.tree._nodes import deeper
 
 
-def _check_dicts(dicts: Sequence[Any]) -> None:
+def _check_dicts(dicts: Sequence[object]) -> None:
     for value in dicts:
         if not isinstance(value, Mapping):
             raise SheafTypeError(f"expected a dict, found {type(value).__name__}")
 
 
-def merge(base: Mapping[Any, Any], update: Mapping[Any, Any]) -> dict[Any, Any]:
+def merge(base: Mapping[Any, object], update: Mapping[Any, object]) -> dict[Any, Tree]:
     """Merges dicts at every depth; any other value in `update` replaces the old one.
 
     Existing keys keep their place, and new ones follow. Every dict in the result is a new one.
+
+    Args:
+        base: The old values.
+        update: The new ones.
+
+    Examples:
+        >>> sheaf.tree.merge({"adam": {"rate": 0.1, "decay": 0}}, {"adam": {"rate": 0.01}})
+        {'adam': {'rate': 0.01, 'decay': 0}}
     """
     _check_dicts([base, update])
     return _merge(base, update, 0)
@@ -31,10 +40,13 @@ def _merge(base: Mapping[Any, Any], update: Mapping[Any, Any], depth: int) -> di
     return merged
 
 
-def zip_dicts(*dicts: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+def zip_dicts(*dicts: Mapping[Any, object]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
     """Walks the first dict in entry order, and gives `(path, values)` for each value that is no dict.
 
     The path is a tuple of keys. A key that another dict lacks is an error; further keys there are ignored.
+
+    Args:
+        *dicts: Nested dicts. `values` has one value from each.
     """
     _check_dicts(dicts)
     return _zip(dicts, ()) if dicts else iter(())

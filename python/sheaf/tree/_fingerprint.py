@@ -13,11 +13,14 @@ from sheaf.tree._classes import Static
 from sheaf.tree._nodes import deeper, kind_of
 
 
-def fingerprint(tree: Any) -> int:
+def fingerprint(tree: object) -> int:
     """A 64-bit hash of the structure and the leaves.
 
     The order of a dict's entries does not matter; that of a list's items does. An array counts by its dtype, shape
     and values, a function or a class by its name, and any other object by what `pickle` would store of it.
+
+    Args:
+        tree: Nested containers of anything.
     """
     return int.from_bytes(_digest(tree, 0)[:8], "little")
 
@@ -30,10 +33,10 @@ def _hash(tag: str, parts: Iterable[Any]) -> bytes:
 
 
 def _digest(node: Any, depth: int) -> bytes:
-    def below(child: Any) -> bytes:
+    def below(child: object) -> bytes:
         return _digest(child, deeper(depth))
 
-    def entry(key: Any, child: Any) -> bytes:
+    def entry(key: object, child: object) -> bytes:
         return below(key) + below(child)
 
     tag = type(node).__qualname__

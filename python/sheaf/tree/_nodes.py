@@ -6,9 +6,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from sheaf._arguments import MAX_DEPTH
 from sheaf.errors import SheafTypeError, SheafValueError
-
-MAX_DEPTH = 64
 
 Class = TypeVar("Class", bound=type)
 
@@ -101,13 +100,17 @@ def listen(listener: Callable[[type, Kind], None]) -> None:
 
 def register(
     cls: Class,
-    flatten: Callable[[Any], tuple[Iterable[Any], Any]] | None = None,
-    unflatten: Callable[[Any, Sequence[Any]], Any] | None = None,
+    flatten: Callable[[Any], tuple[Iterable[object], object]] | None = None,
+    unflatten: Callable[[Any, Any], object] | None = None,
 ) -> Class:
     """Makes a class a node, and returns it, so that this serves as a decorator.
 
-    `flatten(node)` gives `(children, extra)` and `unflatten(extra, children)` the node, as in JAX. They default to
-    the class's `tree_flatten` and `tree_unflatten`. A dataclass needs neither: its fields are its children.
+    A dataclass needs neither function: its fields are its children.
+
+    Args:
+        cls: The class.
+        flatten: Gives `(children, extra)` of a node, as in JAX. By default, the class's `tree_flatten`.
+        unflatten: Gives the node of `(extra, children)`. By default, the class's `tree_unflatten`.
     """
     if not isinstance(cls, type) or cls in _BUILT_IN:
         raise SheafTypeError(f"expected a class that is not a node already, found {cls!r}")

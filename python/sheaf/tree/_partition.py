@@ -4,16 +4,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from sheaf._frameworks import is_array
+from sheaf._types import Tree
 from sheaf.errors import SheafKeyError, SheafTypeError, SheafValueError
 from sheaf.tree._classes import Static
 from sheaf.tree._walk import Filter, TreeDef, as_predicate, check_treedef, flatten, leaves_with_paths, map_leaves
 
 
-def partition(tree: Any, *filters: Filter, is_leaf: Filter | None = None) -> tuple[Any, ...]:
+def partition(tree: object, *filters: Filter, is_leaf: Filter | None = None) -> tuple[Any, ...]:
     """The structure, a dict of leaves by path for each filter, and a last dict for the rest.
 
-    A filter is a type or a predicate. The outermost node that one accepts claims every leaf below it, for the first
-    filter that accepts it.
+    The outermost node that a filter accepts claims every leaf below it, for the first filter that accepts it.
+
+    Args:
+        tree: Nested containers of anything.
+        *filters: Types or predicates.
+        is_leaf: A type or a predicate. The nodes that it accepts are not entered.
+
+    Examples:
+        >>> treedef, numbers, rest = sheaf.tree.partition({"size": 2, "name": "a"}, int)
+        >>> numbers, rest
+        ({"['size']": 2}, {"['name']": 'a'})
     """
     tests = [as_predicate(test, "a filter") for test in filters]
     stops = tests if is_leaf is None else [*tests, as_predicate(is_leaf, "is_leaf")]
@@ -27,13 +37,17 @@ def partition(tree: Any, *filters: Filter, is_leaf: Filter | None = None) -> tup
     return treedef, *groups
 
 
-def combine(treedef: TreeDef, *dicts: Mapping[str, Any]) -> Any:
+def combine(treedef: TreeDef, *dicts: Mapping[str, object]) -> Tree:
     """The reverse of `partition`. A later dict overrides an earlier one.
 
     The error lists the paths that are missing or, if none is, those that are unexpected.
+
+    Args:
+        treedef: The structure.
+        *dicts: Leaves by path.
     """
     paths = check_treedef(treedef)._paths()
-    given: dict[str, Any] = {}
+    given: dict[str, object] = {}
     for group in dicts:
         if not isinstance(group, Mapping):
             raise SheafTypeError(f"expected a dict of leaves by path, found {type(group).__name__}")
@@ -45,12 +59,21 @@ def combine(treedef: TreeDef, *dicts: Mapping[str, Any]) -> Any:
     return treedef.unflatten([given[path] for path in paths])
 
 
-def mask(tree: Any, is_static: Filter | None = None) -> Any:
-    """Wraps in `Static` the leaves that `is_static` accepts, which by default are all but the arrays."""
+def mask(tree: object, is_static: Filter | None = None) -> Tree:
+    """Wraps some leaves in `Static`.
+
+    Args:
+        tree: Nested containers of anything.
+        is_static: A type or a predicate for the leaves to wrap. By default they are all but the arrays.
+    """
     test = (lambda leaf: not is_array(leaf)) if is_static is None else as_predicate(is_static, "is_static")
     return map_leaves(lambda leaf: Static(leaf) if test(leaf) else leaf, tree)
 
 
-def unmask(tree: Any) -> Any:
-    """Puts each `Static`'s value in its place."""
+def unmask(tree: object) -> Tree:
+    """Puts each `Static`'s value in its place.
+
+    Args:
+        tree: What `mask` gave, or any other tree.
+    """
     return map_leaves(lambda node: node.value if isinstance(node, Static) else node, tree, is_leaf=Static)

@@ -13,12 +13,20 @@ from sheaf.tree._nodes import deeper, kind_of
 _depth = contextvars.ContextVar("depth", default=-1)
 
 
-def tree_repr(tree: Any, linewidth: int = 88, typeonly: bool = True) -> str:
-    """The tree as text. With `typeonly`, an array is written as `float32[2, 3]`.
+def tree_repr(tree: object, linewidth: int = 88, typeonly: bool = True) -> str:
+    """The tree as text.
 
-    A container puts its items on lines of their own if one of them spans lines, or if there are several and they
-    would pass `linewidth`. An object with a `tree_repr` method prints itself, and is given these options by keyword
-    if it takes any.
+    An object with a `tree_repr` method prints itself, and is given these options by keyword if it takes any.
+
+    Args:
+        tree: Nested containers of anything.
+        linewidth: A container puts its items on lines of their own if there are several and they would pass this, or
+            if one of them spans lines.
+        typeonly: Writes an array as its dtype and shape.
+
+    Examples:
+        >>> sheaf.tree.repr({"x": np.zeros((2, 3), "float32"), "n": 1})
+        "{'x': float32[2, 3], 'n': 1}"
     """
     if not isinstance(linewidth, int | float):
         raise SheafTypeError(f"linewidth must be a number, found {type(linewidth).__name__}")

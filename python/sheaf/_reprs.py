@@ -1,0 +1,26 @@
+"""How objects show themselves: as the call that makes them, without the options that were left alone."""
+
+import dataclasses
+from collections.abc import Mapping
+
+
+class Text(str):
+    """An argument that is shown as it is, without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def call(name: str, *arguments: object, options: Mapping[str, object], defaults: Mapping[str, object]) -> str:
+    shown = [repr(argument) for argument in arguments]
+    for option, value in options.items():
+        # Text is compared, since `==` of an array is no bool.
+        if option not in defaults or repr(value) != repr(defaults[option]):
+            shown.append(f"{option}={value!r}")
+    return f"{name}({', '.join(shown)})"
+
+
+def of_dataclass(instance: object) -> str:
+    fields = dataclasses.fields(instance)  # type: ignore[arg-type]
+    options = {field.name: getattr(instance, field.name) for field in fields}
+    return call(type(instance).__name__, options=options, defaults={field.name: field.default for field in fields})
