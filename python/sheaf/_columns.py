@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from sheaf._arguments import MAX_DEPTH
 from sheaf._frameworks import is_array, to_contiguous
 from sheaf._types import Array
+from sheaf._warnings import warn
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 
 _KINDS: dict[str, type | UnionType] = {
@@ -46,7 +47,7 @@ def _column(values: Any, path: str, depth: int) -> tuple[int, ColumnPlan]:
     if hasattr(values, "__arrow_c_array__"):
         return len(values), ColumnPlan("arrow", values)
     if hasattr(values, "to_numpy"):
-        values = values.to_numpy()
+        values = _from_series(values, path)
     if is_array(values) and values.ndim > 0:
         return len(values), _array(values, path, depth)
     if isinstance(values, list | tuple | range):
@@ -54,6 +55,19 @@ def _column(values: Any, path: str, depth: int) -> tuple[int, ColumnPlan]:
     raise SheafTypeError(
         f"column {path!r}: expected an array or a list with an item a row, found {type(values).__name__}"
     )
+
+
+def _from_series(series: Any, path: str) -> Array:
+    """pandas and Polars make floats of integers among which there are nulls."""
+    array = series.to_numpy()
+    holds_integers = str(getattr(series, "dtype", "")).lower().startswith(("int", "uint"))
+    if holds_integers and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
+        warn(
+            f"column {path!r}: its nulls make its integers floats, which round from 2**53 on; "
+            "pass the data frame itself, and not a dict of its columns",
+            column=path,
+        )
+    return array
 
 
 def _struct(
@@ -140,11 +154,29 @@ def _items(items: Sequence[Any], path: str, depth: int) -> ColumnPlan:
 
 def _scalars(items: list[Any], kind: str, path: str) -> NDArray[Any]:
     if kind != "number":
-        return np.array(items, dtype="M8" if kind == "time" else "m8")
+        return np.array([_plain_time(item) for item in items], dtype="M8" if kind == "time" else "m8")
     values = np.array(items)
-    if values.dtype.kind == "O" or (values.dtype.kind == "f" and all(isinstance(item, int) for item in items)):
+    if values.dtype.kind == "f" and all(isinstance(item, int | np.integer) for item in items):
+        # NumPy makes floats of signed and unsigned integers together.
+        integers = [int(item) for item in items]
+        values = np.array(integers, np.uint64 if min(integers) >= 0 and max(integers) >= 2**63 else None)
+        fits = values.dtype.kind != "f"
+    else:
+        fits = values.dtype.kind != "O"
+    if not fits:
         raise SheafValueError(f"column {path!r}: its integers do not all fit int64 or all fit uint64")
     return values
+
+
+def _plain_time(item: Any) -> object:
+    """NumPy refuses the NaT of pandas, drops its nanoseconds, and warns of any zone."""
+    if isinstance(item, datetime.datetime) and item != item:
+        return "NaT"
+    if getattr(item, "nanosecond", 0) or getattr(item, "nanoseconds", 0):
+        return item.to_numpy()
+    if getattr(item, "tzinfo", None) is not None:
+        return item.astimezone(datetime.UTC).replace(tzinfo=None)
+    return item
 
 
 def _joined(rows: list[Any]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from sheaf import _arguments as check
 from sheaf import _map, _statistics
@@ -62,11 +62,7 @@ class Steps(DatasetBase):
             indices: An index array, a range, a slice or a mask.
         """
         if not isinstance(indices, slice):
-            if np.ndim(indices) == 0:
-                raise SheafTypeError(
-                    f"take is given positions; for the first {indices!r} rows, pass range({indices!r})"
-                )
-            indices = np.array(indices, None if np.size(indices) else np.int64)
+            indices = _index_array(indices)
         return self._after(self._core.steps().take(indices), "take", indices)
 
     def number(self, name: str = "row") -> "Dataset":
@@ -199,6 +195,19 @@ class Steps(DatasetBase):
         cores = self._core.steps().split(fraction, seed, paths)
         first, second = self._after_split(cores, "split", fraction, seed, paths)
         return first, second
+
+
+def _index_array(indices: ArrayLike) -> NDArray[np.generic]:
+    """A copy, which the user's later changes do not reach."""
+    try:
+        array = np.asarray(indices).copy()
+    except ValueError as error:
+        raise SheafTypeError(f"take is given a flat list of positions: {error}") from error
+    if array.ndim == 0 and array.dtype.kind in "iu":
+        raise SheafTypeError(f"take is given positions; for the first {array} rows, pass range({array})")
+    if array.ndim == 0:
+        raise SheafTypeError(f"take is given a list of positions, a slice or a mask, found {type(indices).__name__}")
+    return array if array.size else array.astype(np.int64)
 
 
 def epoch_rows(rows: int | None) -> int | None:

@@ -1,0 +1,50 @@
+"""Values of Python, NumPy and pandas in a dict of columns keep their worth, or the user is told."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import sheaf
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def stored(column):
+    return pa.table(sheaf.Dataset({"x": column}))["x"]
+
+
+@pytest.mark.parametrize("series", [pl.Series, lambda values: pd.Series(values, dtype="Int64")])
+def test_integers_that_nulls_would_round_give_a_warning(series):
+    assert stored(series([2**60 + 1, 2])).to_pylist() == [2**60 + 1, 2]
+    assert stored(series([7, None]))[0].as_py() == 7
+    with pytest.warns(sheaf.SheafWarning, match="column 'x'.*pass the data frame"):
+        stored(series([2**60 + 1, None]))
+
+
+def test_signed_and_unsigned_integers_stay_exact():
+    assert stored([np.int64(2**60 + 1), np.uint64(1)]).to_pylist() == [2**60 + 1, 1]
+    assert stored([np.uint64(2**63 + 1), np.int64(1)]).to_pylist() == [2**63 + 1, 1]
+    with pytest.raises(sheaf.SheafError, match="do not all fit"):
+        stored([np.uint64(2**63 + 1), np.int64(-1)])
+
+
+def test_times_of_pandas_keep_their_nanoseconds_and_nulls():
+    assert stored([pd.Timestamp(1_000_000_001), pd.NaT]).cast("int64").to_pylist() == [1_000_000_001, None]
+    assert stored([pd.Timedelta(1)]).cast("int64").to_pylist() == [1]
+    assert stored([pd.Timestamp("2024-01-01")]).type == pa.timestamp("us")
+
+
+def test_times_in_a_zone_become_utc():
+    times = pd.Series(pd.to_datetime(["2024-01-01T02:00+02:00", None]))
+    assert stored(times).to_pylist() == [datetime.datetime(2024, 1, 1), None]
+
+
+@pytest.mark.parametrize(
+    ("indices", "message"), [(2, r"range\(2\)"), ({0, 1}, "found set"), ([[0], [0, 1]], "a flat list")]
+)
+def test_take_says_what_it_is_given(indices, message):
+    with pytest.raises(sheaf.errors.SheafTypeError, match=message):
+        sheaf.Dataset({"x": [1, 2]}).take(indices)
