@@ -56,16 +56,16 @@ pub(super) struct DataFlags {
     /// Make the whole table one series, in the files' order
     #[arg(long, help_heading = "Data", conflicts_with = "group_by")]
     one_series: bool,
-    /// The time between steps, such as 1d or 15min; missing steps are put in
-    #[arg(long, help_heading = "Data", value_name = "STEP", requires = "order_by", value_parser = parsed::<Every>)]
+    /// The interval, such as 1d or 15min; missing time steps are put in
+    #[arg(long, help_heading = "Data", value_name = "INTERVAL", requires = "order_by", value_parser = parsed::<Every>)]
     every: Option<Every>,
-    /// For steps with the same time: error, first, last, sum, mean or keep
+    /// For rows with the same time: error, first, last, sum, mean or keep
     #[arg(long, help_heading = "Data", value_name = "RULE", requires = "order_by", value_parser = parsed::<Duplicates>)]
     duplicates: Option<Duplicates>,
     /// Columns with one value a group
     #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     constants: Vec<String>,
-    /// parquet, arrow, json, csv or tsv, where the files' names do not say
+    /// parquet, arrow, json, csv, tsv or images, where the files' names do not say
     #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
     format: Option<Format>,
     /// One split of a folder in the style of the Hugging Face Hub, such as train

@@ -86,15 +86,17 @@ impl Inspect {
 }
 
 fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
-    let usual = times.usual_step.map_or("no usual step".to_owned(), |every| format!("the usual step is {every}"));
+    let usual =
+        times.usual_step.map_or("no usual interval".to_owned(), |every| format!("the usual interval is {every}"));
     writeln!(out, "\nTime in {}: {usual}", Printable(&times.column))?;
     if times.usual_step.is_some() {
-        let (gaps, missing) = (counted(times.gaps, "gap", "gaps"), counted(times.missing_steps, "step", "steps"));
+        let (gaps, missing) =
+            (counted(times.gaps, "gap", "gaps"), counted(times.missing_steps, "time step", "time steps"));
         writeln!(out, "  {gaps} in {} series, of {missing} in all", HumanCount(times.series_with_gaps))?;
     }
     writeln!(out, "  {}", counted(times.duplicates, "duplicate", "duplicates"))?;
     if times.off_grid > 0 {
-        writeln!(out, "  {} between the usual steps", counted(times.off_grid, "time", "times"))?;
+        writeln!(out, "  {} off the usual interval", counted(times.off_grid, "time", "times"))?;
     }
     for (name, [earliest, latest]) in [("Starts", &times.starts), ("Ends", &times.ends)] {
         writeln!(out, "  {name} from {earliest} to {latest}")?;

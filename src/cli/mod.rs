@@ -20,7 +20,7 @@ use clap::Parser;
 
 use crate::error::{Error, Printable};
 
-/// Shuffled, windowed, padded training batches from Parquet and Arrow.
+/// Shuffled, windowed, padded training batches from tables, series, pictures and text.
 #[derive(Parser)]
 #[command(name = "sheaf", bin_name = "sheaf", version, propagate_version = true)]
 enum Command {

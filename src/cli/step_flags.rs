@@ -9,7 +9,7 @@ use crate::{CalendarFeature, Cut, DType, Dataset, Index, Missing, Scale, ScaleMe
 #[derive(clap::Args)]
 #[command(next_help_heading = "Steps, in this order")]
 pub(super) struct StepFlags {
-    /// Append this many future steps to each series
+    /// Append this many future time steps to each series
     #[arg(long, value_name = "N", requires = "every")]
     extend: Option<u32>,
     /// Add the columns of a small table, such as item=items.csv

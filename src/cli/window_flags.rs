@@ -23,10 +23,10 @@ pub(super) struct WindowFlags {
     /// Forecast these columns: gives past_<column> and future_<column>
     #[arg(long, value_name = "PATHS", value_delimiter = ',', group = "windows", requires_all = ["past", "future"])]
     target: Vec<String>,
-    /// The steps before each anchor
+    /// The time steps before each anchor
     #[arg(long, value_name = "N", requires = "target", value_parser = positive)]
     past: Option<usize>,
-    /// The steps from each anchor on
+    /// The time steps from each anchor on
     #[arg(long, value_name = "N", requires = "target", value_parser = positive)]
     future: Option<usize>,
     /// Covariates that are known in advance
@@ -47,16 +47,16 @@ pub(super) struct WindowFlags {
     /// The random windows of an epoch, from all series together
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     total: Option<usize>,
-    /// The steps between anchors [default: 1]
+    /// The time steps between anchors [default: 1]
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     stride: Option<usize>,
-    /// The fewest steps before an anchor
+    /// The fewest time steps before an anchor
     #[arg(long, value_name = "N", requires = "windows")]
     min_past: Option<usize>,
-    /// The fewest steps from an anchor to the end
+    /// The fewest time steps from an anchor to the end
     #[arg(long, value_name = "N", requires = "windows")]
     min_future: Option<usize>,
-    /// Hide the last steps of each series
+    /// Hide the last time steps of each series
     #[arg(long, value_name = "N", requires = "windows")]
     holdout: Option<usize>,
     /// Lists to keep whole, beside the windows

@@ -33,6 +33,7 @@ pub(crate) struct Cells<'a> {
 /// Below this many bytes of output a run, one fill of everything costs less than one for each gap.
 const SHORT_RUN_BYTES: usize = 512;
 const LINE: usize = 64;
+const MAX_UNSHARED_BYTES: usize = 4 << 20;
 
 /// Writes all of `out`. The runs are apart and in order. Says whether every value fitted its dtype.
 ///
@@ -42,6 +43,20 @@ const LINE: usize = 64;
 pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: Cells, out: &mut [u8]) -> bool {
     // Each run's bytes, and what follows them in their chunk.
     let sources: Vec<&[u8]> = runs.iter().map(|run| &source(run.chunk)[run.start * cells.from..]).collect();
+    place_from(runs, &sources, cells, (0, out))
+}
+
+/// `out` starts at the cell `first`. On a loader's thread, a large one is shared with the others.
+fn place_from(runs: &[Run], sources: &[&[u8]], cells: Cells, (first, out): (usize, &mut [u8])) -> bool {
+    if out.len() > MAX_UNSHARED_BYTES && runs.len() > 1 && rayon::current_thread_index().is_some() {
+        let half = runs.len() / 2;
+        let (before, after) = out.split_at_mut((runs[half].at - first) * cells.to);
+        let (first_fit, others_fit) = rayon::join(
+            || place_from(&runs[..half], &sources[..half], cells, (first, before)),
+            || place_from(&runs[half..], &sources[half..], cells, (runs[half].at, after)),
+        );
+        return first_fit && others_fit;
+    }
     let copied = runs.iter().map(|run| run.len).sum::<usize>();
     let ahead = (LINES_IN_FLIGHT / (copied * cells.from / runs.len().max(1) / LINE + 2)).max(2);
     let ask_for = |position: usize| {
@@ -58,9 +73,9 @@ pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: C
     let mut filler = [0; LINE];
     fill(&mut filler, cells.fill);
     let (mut written, mut all_fit) = (0, true);
-    for (position, (run, source)) in runs.iter().zip(&sources).enumerate() {
+    for (position, (run, source)) in runs.iter().zip(sources).enumerate() {
         ask_for(position + ahead);
-        let (at, len) = (run.at * cells.to, run.len * cells.to);
+        let (at, len) = ((run.at - first) * cells.to, run.len * cells.to);
         if !short && written < at {
             fill(&mut out[written..at], cells.fill);
         }

@@ -8,11 +8,13 @@ use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::{ArrayRef, LargeListArray, LargeStringArray};
 use arrow_schema::Field;
 
+use super::chunks::Place;
 use super::rows::Rows;
 use super::trace::kept;
 use super::view::View;
 use crate::error::Result;
 use crate::layout::{Column, Missing, Rule, check_batch_bytes};
+use crate::memory::{prefetch, prefetched};
 use crate::spec::SpecType;
 
 /// What one column of text comes to, found without copying any of it.
@@ -58,6 +60,8 @@ trait Sink {
 
 impl Sink for Size {
     fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
+        // It is copied soon.
+        string.iter().for_each(|string| prefetch(string.as_ptr()));
         self.strings += 1;
         self.string_bytes += string.map_or(0, <[u8]>::len);
         check_batch_bytes(self.bytes())
@@ -96,8 +100,13 @@ struct Walk<'a, S> {
 impl<S: Sink> Walk<'_, S> {
     fn run(mut self) -> Result<S> {
         let (rows, column, mut in_slot) = (self.rows, self.column, 0);
-        for (position, (pick, place)) in rows.picks.iter().zip(&rows.places).enumerate() {
-            let view = &rows.chunks.views[column.reading][place.chunk];
+        let views = &rows.chunks.views[column.reading];
+        let ask_for = |place: &Place| match &views[place.chunk] {
+            View { levels, .. } if !levels.is_empty() => levels[0].prefetch(place.index),
+            View { text, .. } => text.iter().for_each(|text| text.prefetch(place.index)),
+        };
+        for (position, (pick, place)) in rows.picks.iter().zip(prefetched(&rows.places, ask_for)).enumerate() {
+            let view = &views[place.chunk];
             let (level, first, len) = match column.rules.first() {
                 Some(Rule::Segment) => (1, view.levels[0].range(place.index).start + pick.start as usize, pick.len),
                 _ => (0, place.index, 1),

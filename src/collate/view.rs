@@ -1,17 +1,17 @@
 //! One leaf of one chunk as plain slices, with its parents' nulls pushed down.
 
-use std::ops::Range;
+use std::ops::{Range, Sub};
 
 use arrow::array::AsArray;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::Date32Type;
+use arrow::datatypes::{ArrowNativeType, Date32Type};
 use arrow_array::{Array, ArrayRef, BinaryViewArray, LargeBinaryArray, RecordBatch};
 use arrow_schema::DataType;
 
 use crate::error::Result;
 use crate::layout::Reading;
-use crate::memory::{Block, typed};
+use crate::memory::{Block, prefetch, typed};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
@@ -48,7 +48,35 @@ pub(super) enum Text {
     Views(BinaryViewArray),
 }
 
+impl Bounds {
+    /// Vectors are often stored as plain lists, whose offsets then need never be looked at.
+    fn common_length(&self) -> Option<usize> {
+        fn of<O: ArrowNativeType + Sub<Output = O>>(offsets: &[O]) -> Option<usize> {
+            let length = *offsets.get(1)? - offsets[0];
+            // No early exit within a block, so that the loop is vectorised.
+            let is_even = |(starts, ends): (&[O], &[O])| {
+                starts.iter().zip(ends).fold(true, |all, (&start, &end)| all & (end - start == length))
+            };
+            offsets.chunks(256).zip(offsets[1..].chunks(256)).all(is_even).then(|| length.as_usize())
+        }
+        match self {
+            Self::Small(offsets) => of(offsets),
+            Self::Large(offsets) => of(offsets),
+            Self::Fixed(size) => Some(*size),
+        }
+    }
+}
+
 impl Text {
+    /// Asks for what tells where an item is.
+    pub fn prefetch(&self, item: usize) {
+        match self {
+            Self::Small(array) => prefetch(array.offsets().as_ptr().wrapping_add(item)),
+            Self::Large(array) => prefetch(array.offsets().as_ptr().wrapping_add(item)),
+            Self::Views(array) => prefetch(array.views().as_ptr().wrapping_add(item)),
+        }
+    }
+
     pub fn get(&self, item: usize) -> &[u8] {
         match self {
             Self::Small(array) => array.value(item),
@@ -78,14 +106,17 @@ impl Level {
     /// Whether each of these lists has `length` items.
     #[inline(always)]
     pub fn all_have(&self, length: usize, mut lists: Range<usize>) -> bool {
-        lists.all(|list| self.range(list).len() == length)
+        match self {
+            Self { bounds: Bounds::Fixed(size), nulls: None, .. } => *size == length || lists.is_empty(),
+            _ => lists.all(|list| self.range(list).len() == length),
+        }
     }
 
     #[inline(always)]
     pub fn prefetch(&self, item: usize) {
         match &self.bounds {
-            Bounds::Small(offsets) => crate::memory::prefetch(offsets.as_ptr().wrapping_add(item)),
-            Bounds::Large(offsets) => crate::memory::prefetch(offsets.as_ptr().wrapping_add(item)),
+            Bounds::Small(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
+            Bounds::Large(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
             Bounds::Fixed(_) => {}
         }
     }
@@ -195,7 +226,10 @@ fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayR
         };
         (array, inherited) = (items.slice(base, end - base), None);
         match lists.next().expect("an entry for each list") {
-            None => levels.push(Level { bounds, nulls, base }),
+            None => levels.push(match bounds.common_length() {
+                Some(size) => Level { bounds: Bounds::Fixed(size), nulls, base: 0 },
+                None => Level { bounds, nulls, base },
+            }),
             // A tensor with no axes is one item, which takes the list's nulls.
             Some(shape) if shape.is_empty() => inherited = nulls,
             Some(shape) => {

@@ -34,7 +34,7 @@ enum Base {
     Dataset(Dataset),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Keywords {
     columns: Option<Vec<(Option<String>, ColumnPath)>>,
     filter: Option<String>,
@@ -192,7 +192,10 @@ impl DatasetBuilder {
         let cache = Cache::new(options.cache.as_deref())?;
         let source = match base {
             Base::Source(source) => source,
-            Base::Dataset(data) => return Threads::shared().run(|| keywords.apply(&data.with_cache(cache), None)),
+            Base::Dataset(base) => {
+                let data = Threads::shared().run(|| keywords.apply(&base.with_cache(cache), None))?;
+                return Ok(data.derive(data.outline().clone(), OverDataset { base, keywords }));
+            }
         };
         options.specs = keywords.specs.iter().map(|(path, spec)| (keywords.in_files(path), spec.clone())).collect();
         let opened = open(source, &options)?;
@@ -277,5 +280,33 @@ impl Origin for Cached {
 
     fn keeps_rows(&self) -> bool {
         true
+    }
+}
+
+/// The same rows, marked as the result of keywords over a dataset.
+struct OverDataset {
+    base: Dataset,
+    keywords: Keywords,
+}
+
+impl Origin for OverDataset {
+    fn describe(&self) -> String {
+        String::new()
+    }
+
+    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
+        own.input().fingerprint()
+    }
+
+    fn keeps_rows(&self) -> bool {
+        true
+    }
+
+    fn over_copies(&self, _own: &Dataset) -> Result<Option<Dataset>> {
+        if self.base.fingerprint().steps != 0 {
+            return Ok(None);
+        }
+        let copy = DatasetBuilder::of_source(Source::stream(Box::new(self.base.reader()?)));
+        DatasetBuilder { keywords: self.keywords.clone(), ..copy }.open().map(Some)
     }
 }

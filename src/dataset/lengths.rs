@@ -5,14 +5,15 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::UInt32Type;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow_schema::Schema;
+use arrow_schema::{Schema, SchemaRef};
 
 use super::Dataset;
 use super::memo::once;
 use super::nested::{Level, column, leaf_paths, outermost_list};
-use super::scan::{DEFAULT_MEMORY, portions, scan};
+use super::scan::{DEFAULT_MEMORY, count_rows, portions, scan};
 use crate::column::{Names, prune};
 use crate::error::{Result, error};
+use crate::memory::check_available;
 use crate::source::Table;
 
 /// Each outermost list, a leaf of it, and its lengths once they are found.
@@ -68,17 +69,30 @@ impl super::memo::Memo {
 }
 
 fn read_lengths(table: &dyn Table, list: &Names, leaf: &Names) -> Result<Lengths> {
-    let (wanted, mut all) = (prune(table.schema(), std::slice::from_ref(leaf)), Vec::new());
+    let wanted = prune(table.schema(), std::slice::from_ref(leaf));
     table.settle(&wanted, DEFAULT_MEMORY)?;
-    let measure = |_, chunk: &RecordBatch| -> Result<Vec<u32>> {
+    let measure = |chunk: &RecordBatch| -> Result<Vec<u32>> {
         Level::of(&column(chunk, list)?).iter().flat_map(Level::lengths).map(|length| narrow(length as u64)).collect()
     };
-    let keep = |found| {
-        all.extend::<Vec<u32>>(found);
+    scan_lengths(table, &wanted, measure)
+}
+
+/// A length for each row of `table`, from a pass. They are written in place, since they may be most of the memory.
+pub(crate) fn scan_lengths(
+    table: &dyn Table,
+    wanted: &SchemaRef,
+    measure: impl Fn(&RecordBatch) -> Result<Vec<u32>> + Sync,
+) -> Result<Lengths> {
+    let rows = count_rows(table) as usize;
+    check_available(rows.saturating_mul(size_of::<u32>()))?;
+    let mut all: Lengths = std::iter::repeat_n(0, rows).collect();
+    let slots = Arc::get_mut(&mut all).expect("it is new");
+    let keep = |(first, found): (u64, Vec<u32>)| {
+        slots[first as usize..][..found.len()].copy_from_slice(&found);
         Ok(())
     };
-    scan(table, &wanted, &portions(table, &wanted), measure, keep)?;
-    Ok(all.into())
+    scan(table, wanted, &portions(table, wanted)?, |first, chunk| Ok((first, measure(chunk)?)), keep)?;
+    Ok(all)
 }
 
 pub(super) fn narrow(length: u64) -> Result<u32> {

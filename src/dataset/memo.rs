@@ -1,8 +1,7 @@
 //! Keeps what a pass found: in this process, and in the cache folder if there is one.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::UInt64Type;
 use arrow_array::cast::AsArray;
@@ -22,20 +21,6 @@ pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> R
     }
     let made = make()?;
     Ok(cell.get_or_init(|| made))
-}
-
-/// As [`once`], for the value of one key among many.
-pub(super) fn remembered<T: Clone>(
-    known: &Mutex<HashMap<u64, T>>,
-    key: u64,
-    make: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let lock = || known.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(made) = lock().get(&key) {
-        return Ok(made.clone());
-    }
-    let made = make()?;
-    Ok(lock().entry(key).or_insert(made).clone())
 }
 
 /// A place in the cache, for whatever depends on the options that were hashed into its key.

@@ -36,6 +36,7 @@ use std::sync::{Arc, OnceLock};
 use arrow_schema::SchemaRef;
 
 pub use builder::DatasetBuilder;
+pub(crate) use lengths::scan_lengths;
 pub(crate) use memo::once;
 pub(crate) use mixture::{Mixture, quotas};
 #[cfg(feature = "cli")]

@@ -132,6 +132,11 @@ pub(super) trait Origin: Send + Sync + 'static {
         Some(path.to_vec())
     }
 
+    /// See [`Dataset::over_copies`].
+    fn over_copies(&self, _own: &Dataset) -> Result<Option<Dataset>> {
+        Ok(None)
+    }
+
     fn files(&self) -> Option<&OpenedFiles> {
         None
     }
@@ -145,7 +150,10 @@ pub(super) trait Origin: Send + Sync + 'static {
 pub(super) fn mapped_rows(own: &Dataset) -> Result<Arc<dyn Table>> {
     Ok(match own.row_map()? {
         RowMap::Same | RowMap::Own => own.input().table()?,
-        RowMap::Kept(selection) => Arc::new(Selected { inner: own.input().table()?, selection: selection.clone() }),
+        RowMap::Kept(selection) => {
+            let selected = Selected::new(own.input().table()?, selection.clone());
+            Arc::new(if own.is_in_stored_order()? { selected.sampled() } else { selected })
+        }
         RowMap::Taken(rows) => Arc::new(Taken::new(own.input().table()?, rows.clone(), own.memo())),
         RowMap::Chained => {
             let parts = own.0.inputs.iter().map(Dataset::table).collect::<Result<_>>()?;
@@ -155,6 +163,27 @@ pub(super) fn mapped_rows(own: &Dataset) -> Result<Arc<dyn Table>> {
 }
 
 impl Dataset {
+    /// The same rows, where each dataset that was given as a source is copied as any other stream is, if there is one.
+    ///
+    /// A state of version 1 may have been saved from such a copy, and then has its fingerprint and its order.
+    pub(crate) fn over_copies(&self) -> Result<Option<Self>> {
+        self.0.origin.over_copies(self)
+    }
+
+    /// Whether its rows are rows of its sources, in their order.
+    fn is_in_stored_order(&self) -> Result<bool> {
+        if self.is_grouped() || matches!(self.row_map()?, RowMap::Taken(_)) {
+            return Ok(false);
+        }
+        self.0.inputs.iter().try_fold(true, |all, input| Ok(all && input.is_in_stored_order()?))
+    }
+
+    /// Whether some source is stored so that a few rows of a section cost as much to read as all of it.
+    pub(crate) fn is_read_in_bulk(&self) -> bool {
+        self.0.origin.files().is_some_and(|opened| opened.files.is_read_in_bulk())
+            || self.0.inputs.iter().any(Self::is_read_in_bulk)
+    }
+
     /// The columns and fields that `paths` name, in that order and each once. A path may hold `*`.
     pub(super) fn expand(&self, paths: &[ColumnPath], option: &str) -> Result<Vec<Names>> {
         ColumnPath::expand_all(paths, &all_paths(self.outline().schema.fields()), option)

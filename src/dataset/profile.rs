@@ -112,7 +112,7 @@ impl Dataset {
                 leaves.iter_mut().zip(found).for_each(|(total, more)| total.add(more));
                 Ok(())
             };
-            scan(&*table, schema, &portions(&*table, schema), measure, add)?;
+            scan(&*table, schema, &portions(&*table, schema)?, measure, add)?;
             Ok(Profile { bytes: table.sections(schema).iter().map(|section| section.bytes).sum(), leaves })
         })
     }

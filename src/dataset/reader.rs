@@ -9,7 +9,7 @@ use arrow_schema::ArrowError;
 use super::Dataset;
 use super::mixture::{Mixture, MixturePart};
 use super::nested::leaf_paths;
-use super::scan::portions;
+use super::scan::{PORTION_BYTES, portions, portions_where};
 use crate::error::Result;
 use crate::memory::Threads;
 use crate::panics::catch_bug;
@@ -31,7 +31,7 @@ impl Dataset {
             return self.drawn_once()?.ranges_to_read();
         }
         let (table, _) = self.rows_to_scan(&leaf_paths(self.outline().schema.fields()))?;
-        let all = portions(&*table, table.schema());
+        let all = portions(&*table, table.schema())?;
         Ok(match self.mixture()? {
             Some(mixture) => (table, Box::new(in_turn(mixture, &all).into_iter().flatten())),
             None => (table, Box::new(all.into_iter())),
@@ -59,7 +59,8 @@ impl Dataset {
     #[doc(hidden)]
     pub fn source_rows(&self) -> (u64, impl RecordBatchReader + Send + use<>) {
         let (opened, files) = (self.first_source(), &self.first_source().files);
-        (opened.data_hash(), stream(files.clone(), Box::new(portions(&**files, files.schema()).into_iter())))
+        let all = portions_where(&files.sections(files.schema()), PORTION_BYTES, |_| true);
+        (opened.data_hash(), stream(files.clone(), Box::new(all.into_iter())))
     }
 
     /// For the binding's pickles: a place that it was opened from, with the revision that it was found at.

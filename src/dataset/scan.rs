@@ -8,7 +8,8 @@ use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
-use crate::source::{Section, Table};
+use crate::memory::{in_order, reading_bytes};
+use crate::source::{Section, Sizing, Table};
 
 /// About the most decoded data that one portion has.
 pub(super) const PORTION_BYTES: u64 = 8 << 20;
@@ -60,20 +61,18 @@ pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(u
 }
 
 /// All the rows of a table, in portions.
-pub(crate) fn portions(table: &dyn Table, wanted: &SchemaRef) -> Vec<Range<u64>> {
-    portions_where(&table.sections(wanted), PORTION_BYTES, |_| true)
+pub(crate) fn portions(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
+    Ok(portions_where(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, PORTION_BYTES, |_| true))
 }
 
-/// Does `work` on a few items at a time in parallel, and gives the results to `merge` in order.
-pub(super) fn in_waves<I: Sync, T: Send>(
-    items: &[I],
+/// Does `work` on as many portions at a time as the threads and the memory allow, and merges the results in order.
+pub(super) fn each_portion<I: Sync, T: Send>(
+    portions: &[I],
     work: impl Fn(&I) -> Result<T> + Sync,
-    mut merge: impl FnMut(T) -> Result<()>,
+    merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
-    items.chunks((2 * rayon::current_num_threads()).min(16)).try_for_each(|wave| {
-        let results: Vec<_> = wave.par_iter().with_max_len(1).map(&work).collect();
-        results.into_iter().try_for_each(|result| merge(result?))
-    })
+    let fitting = (2 * reading_bytes() / PORTION_BYTES).max(2) as usize;
+    in_order(portions, fitting.min(2 * rayon::current_num_threads()), work, merge)
 }
 
 /// Gives each chunk of `portions` and its first row to `work` in parallel, and the results to `merge` in order.
@@ -82,7 +81,7 @@ pub(crate) fn scan<T: Send>(
     wanted: &SchemaRef,
     portions: &[Range<u64>],
     work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
-    mut merge: impl FnMut(T) -> Result<()>,
+    mut merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
     let portion = |rows: &Range<u64>| -> Result<Vec<T>> {
         let mut next = rows.start;
@@ -98,7 +97,7 @@ pub(crate) fn scan<T: Send>(
             .map(each)
             .collect()
     };
-    in_waves(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
+    each_portion(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
 }
 
 /// `work` on each of `items` in parallel. The error is that of the earliest, whatever the threads do.
@@ -116,7 +115,8 @@ pub(super) fn in_portions(
     kept_bytes: u64,
     read: impl Fn(&[Range<u64>]) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<Vec<RecordBatch>> {
-    let (sections, limit) = (inner.sections(needed), (kept_bytes / 3).clamp(PORTION_BYTES, LARGE_PORTION_BYTES));
+    let sections = inner.sections_by(needed, Sizing::FOR_PORTIONS)?;
+    let limit = (kept_bytes / 3).clamp(PORTION_BYTES, LARGE_PORTION_BYTES);
     if inner.is_scattered() && is_most(ranges, sections.iter().map(|section| section.rows).sum()) {
         return read(ranges);
     }
@@ -138,9 +138,11 @@ pub(super) fn in_portions(
         }
     }
     let mut chunks = Vec::new();
-    for pair in portions.chunks(2) {
-        chunks.extend(in_parallel(pair.iter().collect(), |portion| read(portion))?.into_iter().flatten());
-    }
+    let keep = |more: Vec<RecordBatch>| {
+        chunks.extend(more);
+        Ok(())
+    };
+    in_order(&portions, 2, |portion| read(portion), keep)?;
     Ok(chunks)
 }
 

@@ -14,7 +14,7 @@ use super::tables::{Stretch, Stretches};
 use super::time::{Grid, Span};
 use crate::column::{Names, field_at, prune};
 use crate::error::Result;
-use crate::source::Table;
+use crate::source::{Sizing, Table};
 
 #[derive(Clone)]
 pub(super) struct Series {
@@ -163,12 +163,12 @@ impl Dataset {
     }
 
     /// About the decoded size of the steps of each series in the `wanted` columns, history included.
-    pub(crate) fn series_bytes(&self, wanted: &SchemaRef) -> Result<Vec<u64>> {
+    pub(crate) fn series_bytes(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<u64>> {
         let (table, lengths) = (self.table()?, &self.timelines()?.lengths);
         let mut leaves = leaf_paths(wanted.fields());
         leaves.retain(|leaf| self.series().has_steps_at(leaf));
         let mut all = Vec::with_capacity(lengths.len());
-        for (rows, section) in placed(&table.sections(&prune(table.schema(), &leaves))) {
+        for (rows, section) in placed(&table.sections_by(&prune(table.schema(), &leaves), sizing)?) {
             let lengths = &lengths[rows.start as usize..rows.end as usize];
             let steps = lengths.iter().copied().map(u64::from).sum();
             let items = section.bytes.saturating_sub(8 * section.rows * leaves.len() as u64);
@@ -198,7 +198,9 @@ impl Dataset {
     /// The steps of every series, in stretches of at most a portion if they can be cut.
     pub(crate) fn pieces(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<Stretch>> {
         let (timelines, mut pieces) = (self.timelines()?, Vec::new());
-        for (row, (&length, bytes)) in timelines.lengths.iter().zip(self.series_bytes(wanted)?).enumerate() {
+        for (row, (&length, bytes)) in
+            timelines.lengths.iter().zip(self.series_bytes(wanted, Sizing::FOR_PORTIONS)?).enumerate()
+        {
             let fitting = share(length.into(), PORTION_BYTES / 2, bytes).clamp(1, length.into()) as u32;
             let steps = if self.series().can_be_cut { fitting } else { length };
             let starts = (if with_history { 0 } else { timelines.history_of(row) }..length).step_by(steps as usize);

@@ -3,16 +3,17 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::budget::Budget;
+use super::data::LoaderData;
 #[cfg(feature = "media")]
 use super::decoding::{Decoding, decoders};
-use super::stock::Stock;
 use super::{Loader, Progress, Shared};
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Cast, Form, Layout, Options, Pack, Padding, Windows};
-use crate::memory::Threads;
-use crate::plan::{Order, Tail, Unit};
+use crate::memory::{SpareRoom, Threads};
+use crate::plan::{Order, OrderVersion, Tail, Unit};
 use crate::warning::Warnings;
 
 pub(super) const MAX_THREADS: usize = 1024;
@@ -181,12 +182,12 @@ impl LoaderBuilder {
         Self { ranks: (self.ranks.0, world_size as u64), ..self }
     }
 
-    /// The most decoded data that it holds, 2 GiB by default. Larger data is streamed.
+    /// The budget for its rows and for the work on them, 2 GiB by default. Larger data is streamed.
     pub fn memory(self, memory: impl Into<Memory>) -> Self {
         Self { memory: memory.into().0, ..self }
     }
 
-    /// By default, one for each core.
+    /// By default, one for each core. The ranks on one machine share its cores.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -212,7 +213,8 @@ impl LoaderBuilder {
             (None, None, Some(pack)) => Form::Packs(pack),
             _ => bail!(Value, "windows, bucket and pack exclude each other: give one of them"),
         };
-        let threads = Arc::new(Threads::new(self.threads));
+        let budget = Budget { memory: self.memory, version: OrderVersion::Second };
+        let threads = Arc::new(Threads::within(self.threads, budget.reading()));
         let options = Options { form, row_mask: tail == Tail::Pad, ..self.options };
         #[cfg(feature = "media")]
         let options = Options { decode: decoders(self.decode, &self.data, &threads)?, ..options };
@@ -235,12 +237,14 @@ impl LoaderBuilder {
         Ok(Loader(Arc::new(Shared {
             warnings,
             #[cfg(feature = "media")]
-            decoding: Decoding::of(&layout, &self.data, self.memory),
-            stock: Stock::new(self.data, Arc::new(layout), order, self.memory),
+            decoding: Decoding::of(&layout, &self.data),
+            dataset: self.data.clone(),
+            data: Arc::new(LoaderData::new(self.data, Arc::new(layout), order, budget, self.ranks.1)).into(),
             tail,
             ranks: self.ranks,
             threads,
-            readers: Threads::new(self.threads),
+            readers: Threads::within(self.threads, budget.reading()),
+            spare_room: SpareRoom::default(),
             progress: Progress::default().into(),
         })))
     }

@@ -3,8 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::shelf::Shelf;
-use super::stock::Survey;
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
@@ -13,8 +11,6 @@ use crate::media::{Decoder, Image, Kept};
 use crate::memory::Threads;
 use crate::source::{Home, Table};
 
-/// Unless there is a cache folder, all ranks together shelve no more than this in the temporary one.
-const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
 /// The batches whose pictures may be on their way at once.
 const WAITERS: usize = 8;
 
@@ -22,9 +18,6 @@ pub(super) struct Decoding {
     /// Batches of remote pictures are made on these, so that no thread that decodes waits for the network.
     pub waiters: Option<Threads>,
     kept: Arc<Kept>,
-    /// None where no picture lies in a page of a file.
-    shelf: Option<Shelf>,
-    has_cache: bool,
     /// The folder of each of [`homes`].
     folders: Vec<Option<String>>,
 }
@@ -66,30 +59,20 @@ fn homes(data: &Dataset) -> Vec<Home> {
 
 impl Decoding {
     /// None if the layout decodes nothing.
-    pub fn of(layout: &Layout, data: &Dataset, memory: u64) -> Option<Self> {
+    pub fn of(layout: &Layout, data: &Dataset) -> Option<Self> {
         let all: Vec<_> = layout.columns.iter().filter_map(|column| column.pictures.as_ref()).collect();
         let kept = all.first()?.decoder.kept.clone();
         let is_remote = all.iter().any(|pictures| pictures.path.is_some() && pictures.decoder.is_remote());
-        let has_pages = all.iter().any(|pictures| pictures.bytes.is_some()) && data.home().folder.is_some();
-        let cache = data.cache().folder().map(PathBuf::from);
         Some(Self {
             waiters: is_remote.then(|| Threads::new(Some(WAITERS))),
             kept,
-            has_cache: cache.is_some(),
-            shelf: has_pages.then(|| Shelf::new(cache.unwrap_or_else(std::env::temp_dir), memory)),
             folders: homes(data).into_iter().map(|home| home.folder).collect(),
         })
     }
 
-    /// Kept pictures have what the data leaves of `memory`. Streamed data leaves nothing.
-    pub fn make_room(&self, survey: &Survey, memory: u64) {
-        self.kept.set_room(memory.saturating_sub(survey.bytes));
-    }
-
-    /// The shelf, if pools are read through it.
-    pub fn shelf(&self, survey: &Survey, world_size: u64) -> Option<&Shelf> {
-        let has_room = self.has_cache || survey.bytes.saturating_mul(world_size) <= MAX_TEMPORARY_BYTES;
-        self.shelf.as_ref().filter(|_| survey.streamed && has_room)
+    /// The memory for kept pictures.
+    pub fn set_room(&self, bytes: u64) {
+        self.kept.set_room(bytes);
     }
 
     /// For each of the table's `rows`, which home holds its file. Empty if there is only one.

@@ -7,8 +7,9 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::epoch_work::EpochWork;
 use super::lock;
-use super::pipeline::{Course, Pipeline};
+use super::pipeline::Pipeline;
 use super::state::Place;
 use crate::collate::{Batch, Tally};
 use crate::error::Result;
@@ -87,7 +88,7 @@ impl Log {
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 pub struct Epoch {
-    course: Arc<Course>,
+    work: Arc<EpochWork>,
     /// The step of the next batch to be taken.
     step: u64,
     receipts: Receipts,
@@ -130,10 +131,10 @@ impl Receipts {
 }
 
 impl Epoch {
-    pub(super) fn new(course: Course, step: u64, log: Arc<Mutex<Log>>) -> Self {
-        let course = Arc::new(course);
+    pub(super) fn new(work: EpochWork, step: u64, log: Arc<Mutex<Log>>) -> Self {
+        let work = Arc::new(work);
         let receipts = Receipts { log, taken: Arc::default() };
-        Self { pipeline: started(&course, step), course, step, receipts }
+        Self { pipeline: started(&work, step), work, step, receipts }
     }
 
     /// Waits at most `timeout`, and says whether `next` would now return at once.
@@ -149,8 +150,8 @@ impl Epoch {
 
     /// A seed for random work on the next batch. It follows from the loader's seed, the epoch and the batch's place.
     pub fn batch_seed(&self) -> u64 {
-        let (batch, _) = self.course.hand.batch(self.step);
-        Random::keyed(&[self.course.loader.stock.order.seed, BATCH_SEEDS, self.course.epoch, batch]).next()
+        let (batch, _) = self.work.share.batch(self.step);
+        Random::keyed(&[self.work.data.order.seed, BATCH_SEEDS, self.work.epoch, batch]).next()
     }
 
     /// As [`Self::wait`], for a caller that is ahead of the consumer, and whose waiting is not counted.
@@ -160,7 +161,7 @@ impl Epoch {
             return Ok(true);
         }
         if self.pipeline.0 != std::process::id() {
-            self.pipeline = started(&self.course, self.step);
+            self.pipeline = started(&self.work, self.step);
         }
         self.pipeline.1.wait(timeout)
     }
@@ -181,8 +182,8 @@ impl Epoch {
     }
 }
 
-fn started(course: &Arc<Course>, step: u64) -> (u32, ManuallyDrop<Pipeline>) {
-    (std::process::id(), ManuallyDrop::new(Pipeline::new(course.clone(), step)))
+fn started(work: &Arc<EpochWork>, step: u64) -> (u32, ManuallyDrop<Pipeline>) {
+    (std::process::id(), ManuallyDrop::new(Pipeline::new(work.clone(), step)))
 }
 
 impl Iterator for Epoch {
@@ -206,7 +207,7 @@ impl Iterator for Epoch {
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = self.course.hand.steps.saturating_sub(self.step) as usize;
+        let left = self.work.share.steps.saturating_sub(self.step) as usize;
         (left, Some(left))
     }
 }

@@ -1,15 +1,16 @@
 //! Runs sources, plans and collation ahead of the consumer. It touches no value.
 
+mod budget;
 mod builder;
+mod data;
 #[cfg(feature = "media")]
 mod decoding;
 mod epoch;
+mod epoch_work;
 mod pipeline;
 mod rows;
-#[cfg(feature = "media")]
 mod shelf;
 mod state;
-mod stock;
 mod transformed;
 
 use std::fmt;
@@ -17,18 +18,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 pub use builder::{LoaderBuilder, Memory};
+use data::LoaderData;
 use epoch::Log;
 pub use epoch::{Epoch, Receipts, Stats};
-use pipeline::Course;
+use epoch_work::EpochWork;
 use state::Place;
 pub use state::State;
-use stock::Stock;
 pub use transformed::Transformed;
 
 use crate::dataset::Dataset;
 use crate::error::Result;
-use crate::memory::Threads;
-use crate::plan::{Plan, Tail};
+use crate::memory::{SpareRoom, Threads};
+use crate::plan::{OrderVersion, Plan, Tail};
 use crate::spec::Spec;
 use crate::tree::Tree;
 use crate::warning::{Warning, WarningKind, Warnings};
@@ -51,7 +52,9 @@ use crate::warning::{Warning, WarningKind, Warnings};
 pub struct Loader(Arc<Shared>);
 
 struct Shared {
-    stock: Stock,
+    dataset: Dataset,
+    /// It is replaced when a state of another version of the order is loaded.
+    data: Mutex<Arc<LoaderData>>,
     tail: Tail,
     /// The rank and the world size.
     ranks: (u64, u64),
@@ -62,6 +65,7 @@ struct Shared {
     decoding: Option<decoding::Decoding>,
     progress: Mutex<Progress>,
     warnings: Warnings,
+    spare_room: SpareRoom,
 }
 
 impl Shared {
@@ -72,13 +76,6 @@ impl Shared {
             return (decoding.waiters.as_ref().unwrap_or(&self.threads), true);
         }
         (&self.threads, false)
-    }
-
-    /// The shelf, if pools are read through it.
-    #[cfg(feature = "media")]
-    fn shelf(&self) -> Result<Option<&shelf::Shelf>> {
-        let survey = self.stock.survey()?;
-        Ok(self.decoding.as_ref().and_then(|decoding| decoding.shelf(survey, self.ranks.1)))
     }
 }
 
@@ -94,7 +91,7 @@ struct Progress {
     plan: Option<((u64, u64), Arc<Plan>)>,
 }
 
-/// These locks guard plain numbers for an instant, and no thread of a pool takes them.
+/// These locks are held for an instant. None that a thread of a pool takes is used again after a `fork`.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -107,18 +104,20 @@ impl Loader {
 
     /// The shape and dtype of each array of a batch, without the axis of rows.
     pub fn spec(&self) -> Tree<Spec> {
-        let outputs = self.0.stock.layout.outputs.iter();
+        let data = self.data();
+        let outputs = data.layout.outputs.iter();
         Tree::nested(outputs.map(|output| (&output.path[..], Spec::ragged(output.shape.clone(), output.content))))
     }
 
     /// Does now what the coming epoch must do before its first batch: plans it, and decodes data that fits in memory.
     pub fn prepare(&self) -> Result<()> {
         let (start, place) = (Instant::now(), lock(&self.0.progress).coming.clone());
-        self.0.threads.run(|| self.0.stock.held())?;
-        self.course(place)?;
+        let data = self.data();
+        self.0.threads.run(|| data.held())?;
+        self.work(place)?;
         #[cfg(feature = "media")]
         if let Some(decoding) = &self.0.decoding {
-            decoding.make_room(self.0.stock.survey()?, self.0.stock.memory);
+            decoding.set_room(data.budget.kept_pictures(data.survey()?.bytes));
         }
         lock(&self.0.progress).seconds_preparing += start.elapsed().as_secs_f64();
         Ok(())
@@ -128,9 +127,9 @@ impl Loader {
     pub fn iter(&self) -> Result<Epoch> {
         self.prepare()?;
         let Progress { coming, seconds_preparing, .. } = lock(&self.0.progress).clone();
-        let (course, before, steps) = self.course(coming)?;
+        let (work, before, steps) = self.work(coming)?;
         let stats = Stats {
-            series_left_out: course.plan.series_left_out,
+            series_left_out: work.plan.series_left_out,
             seconds_waiting: seconds_preparing,
             ..Stats::default()
         };
@@ -139,14 +138,14 @@ impl Loader {
             before,
             world: self.0.ranks.1,
             steps,
-            most_steps: course.hand.most_steps,
+            most_steps: work.share.most_steps,
             stats,
             tally: Default::default(),
         };
         let log = Arc::new(Mutex::new(log));
         *lock(&self.0.progress) =
             Progress { coming, latest: Some(log.clone()), within_latest: true, ..Progress::default() };
-        Ok(Epoch::new(course, steps, log))
+        Ok(Epoch::new(work, steps, log))
     }
 
     /// Runs epoch `number`, and makes the one after it the next.
@@ -167,8 +166,8 @@ impl Loader {
     /// The number of batches that this rank gets in the coming epoch.
     pub fn len(&self) -> Result<u64> {
         let place = lock(&self.0.progress).coming.clone();
-        let (course, _, steps) = self.course(place)?;
-        Ok(course.hand.steps.saturating_sub(steps))
+        let (work, _, steps) = self.work(place)?;
+        Ok(work.share.steps.saturating_sub(steps))
     }
 
     /// Whether this rank gets no batch in the coming epoch.
@@ -192,40 +191,60 @@ impl Loader {
             Progress { latest: Some(log), within_latest: true, .. } => Some(lock(log).place()),
             _ => None,
         };
-        within.map_or_else(|| self.coming_state(), |place| self.0.threads.run(|| State::new(place, &self.0.stock)))
+        within.map_or_else(|| self.coming_state(), |place| self.0.threads.run(|| State::new(place, &self.data())))
     }
 
     /// The place at which the next epoch starts. A loader that loads it goes on as this one would.
     pub fn coming_state(&self) -> Result<State> {
         let place = lock(&self.0.progress).coming.clone();
-        self.0.threads.run(|| State::new(place, &self.0.stock))
+        self.0.threads.run(|| State::new(place, &self.data()))
     }
 
     /// Makes the next epoch go on from `state`, under this loader's world size.
     pub fn load_state_dict(&self, state: &State) -> Result<()> {
-        let place = self.0.threads.run(|| state.place(&self.0.stock))?;
+        let (data, place) = self.data_of(state)?;
+        *lock(&self.0.data) = data;
         let mut progress = lock(&self.0.progress);
-        (progress.coming, progress.within_latest) = (place, false);
+        (progress.coming, progress.within_latest, progress.plan) = (place, false, None);
         Ok(())
     }
 
-    /// This rank's course from `place`, the stretches before its own, and the steps taken in its own.
-    fn course(&self, mut place: Place) -> Result<(Course, Place, u64)> {
-        let Shared { stock, tail, ranks, threads, progress, .. } = &*self.0;
+    /// The data in the order that `state` was saved in, and its place there.
+    fn data_of(&self, state: &State) -> Result<(Arc<LoaderData>, Place)> {
+        let (current, version) = (self.data(), state.order_version()?);
+        let placed = |data: Arc<LoaderData>| self.0.threads.run(|| state.place(&data)).map(|place| (data, place));
+        if self.0.threads.run(|| current.order_version())? == version
+            && let Ok(found) = placed(current.clone())
+        {
+            return Ok(found);
+        }
+        placed(current.anew(self.0.dataset.clone(), version).into()).or_else(|refusal| {
+            let copy = (version == OrderVersion::First).then(|| self.0.dataset.over_copies()).transpose()?.flatten();
+            copy.and_then(|copy| placed(current.anew(copy, version).into()).ok()).ok_or(refusal)
+        })
+    }
+
+    fn data(&self) -> Arc<LoaderData> {
+        lock(&self.0.data).clone()
+    }
+
+    /// This rank's work from `place`, the stretches before its own, and the steps taken in its own.
+    fn work(&self, mut place: Place) -> Result<(EpochWork, Place, u64)> {
+        let (Shared { tail, ranks, threads, progress, .. }, data) = (&*self.0, self.data());
         let key = (place.epoch, place.history.first().map_or(ranks.1, |(world, _)| *world));
         let known = lock(progress).plan.clone().filter(|(made_for, _)| *made_for == key);
         let plan = match known {
             Some((_, plan)) => plan,
-            None => threads.run(|| Ok(Arc::new(Plan::new(&stock.order, stock.extent()?, key.0, key.1))))?,
+            None => threads.run(|| Ok(Arc::new(Plan::new(&data.order, data.extent()?, key.0, key.1))))?,
         };
         lock(progress).plan = Some((key, plan.clone()));
-        stock.layout.check_rows(stock.order.units_in_a_batch().min(plan.total_units()))?;
+        data.layout.check_rows(data.order.units_in_a_batch().min(plan.total_units()))?;
         let steps = place.history.pop_if(|(world, _)| *world == ranks.1).map_or(0, |(_, steps)| steps);
-        let hand = plan.deal(&place.history, *ranks, *tail);
-        if hand.most_steps == 0 && plan.total_units() > 0 && place.history.is_empty() {
+        let share = plan.deal(&place.history, *ranks, *tail);
+        if share.most_steps == 0 && plan.total_units() > 0 && place.history.is_empty() {
             self.warn_of_empty_epochs();
         }
-        Ok((Course { loader: self.0.clone(), epoch: place.epoch, plan, hand }, place, steps))
+        Ok((EpochWork { loader: self.0.clone(), data, epoch: place.epoch, plan, share }, place, steps))
     }
 
     fn warn_of_empty_epochs(&self) {
@@ -239,8 +258,8 @@ impl Loader {
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Loader")
-            .field("data", &self.0.stock.data)
-            .field("order", &self.0.stock.order)
+            .field("data", &self.0.dataset)
+            .field("order", &self.data().order)
             .finish_non_exhaustive()
     }
 }

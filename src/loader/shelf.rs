@@ -1,8 +1,8 @@
-//! Keeps a shuffled stream of pictures from reading each page of its files many times.
+//! Keeps a shuffled stream from decoding large pages many times.
 //!
-//! Writers put up to 1,024 values in a page however large they are, so a page of pictures is far larger than a
-//! pool's piece. The first piece that needs such a page reads all of it, and shelves it in a temporary file from
-//! which any few rows can be read. That changes no order and no value.
+//! Writers put up to 1,024 values in a Parquet page however large they are, and compress a batch of an Arrow file
+//! whole. Such a page is far larger than a pool's piece. The first piece that needs it reads all of it, and shelves it
+//! in a temporary file from which any few rows can be read. That changes no order and no value.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -10,7 +10,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use arrow::ipc::reader::StreamReader;
@@ -18,14 +18,23 @@ use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
+use super::budget::Budget;
 use super::lock;
-use crate::error::{Error, Result, error};
-use crate::memory::{Block, PerProcess};
-use crate::source::{Section, Table};
+use crate::dataset::Dataset;
+use crate::error::{Result, error};
+use crate::layout::Layout;
+use crate::memory::PerProcess;
+use crate::source::{Section, Table, total_bytes};
+use crate::spec::SpecType;
 
 const ROWS_IN_A_PAGE: u64 = 1024;
 /// A page is read in parts of about this size, or of a pool's if that is more.
 const PAGE_PART_BYTES: u64 = 64 << 20;
+const BATCH_PART_BYTES: u64 = 16 << 20;
+/// Pages of the usual size, or of a few pieces of a pool, are read again instead.
+const SMALL_PAGE_BYTES: u64 = 3 << 19;
+/// Unless there is a cache folder, all ranks together shelve no more than this in the temporary one.
+const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
 /// A piece is read as about 16 runs, so that little is read beyond its ends.
 const RUNS_IN_A_POOL: u64 = 1024;
 /// Each run has a header of some hundred bytes.
@@ -34,7 +43,12 @@ const LEAST_RUN_BYTES: u64 = 32 << 10;
 pub(super) struct Shelf {
     folder: PathBuf,
     pool_bytes: u64,
+    /// The most rows of a page, and about the most bytes that are read of it at once.
+    page_rows: u64,
+    part_bytes: u64,
     contents: PerProcess<Contents>,
+    /// Set once the folder has refused a write. Pages that are not shelved by then are read again and again.
+    is_full: AtomicBool,
 }
 
 struct Contents {
@@ -59,22 +73,55 @@ struct Page {
 }
 
 impl Shelf {
-    pub fn new(folder: PathBuf, memory: u64) -> Self {
-        Self { folder, pool_bytes: memory / 2, contents: PerProcess::new() }
+    /// For streamed data of these `sections`, unless its pages are small or it is too large for the folder.
+    pub fn if_it_helps(
+        data: &Dataset,
+        layout: &Layout,
+        sections: &[Section],
+        budget: Budget,
+        (is_shuffled, world_size): (bool, u64),
+    ) -> Option<Self> {
+        let has_cells = layout.readings.iter().any(|reading| !matches!(reading.leaf.content, SpecType::Tensor(_)));
+        let (page_rows, part_bytes) = match data.is_read_in_bulk() {
+            true => (u64::MAX, BATCH_PART_BYTES),
+            false if has_cells && data.home().folder.is_some() => (ROWS_IN_A_PAGE, PAGE_PART_BYTES),
+            false => return None,
+        };
+        // Pools in the files' order only share the pages at their ends.
+        let small = if is_shuffled { SMALL_PAGE_BYTES.max(budget.pool() / 16) } else { budget.pool() };
+        let has_large_pages = |section: &&Section| section.bytes / section.rows * section.rows.min(page_rows) > small;
+        let in_large_pages: Vec<Section> = sections.iter().filter(has_large_pages).copied().collect();
+        let (bytes, cache) = (total_bytes(sections), data.cache().folder().map(PathBuf::from));
+        let has_room = cache.is_some() || bytes.saturating_mul(world_size) <= MAX_TEMPORARY_BYTES;
+        (has_room && total_bytes(&in_large_pages) > bytes / 2).then(|| Self {
+            folder: cache.unwrap_or_else(std::env::temp_dir),
+            pool_bytes: budget.pool(),
+            page_rows,
+            part_bytes: part_bytes.max(budget.pool()),
+            contents: PerProcess::new(),
+            is_full: AtomicBool::new(false),
+        })
     }
 
     /// As [`Table::read`]. It holds one page at a time beside what it gives.
-    pub fn read(&self, table: &dyn Table, ranges: &[Range<u64>], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    pub fn read(
+        &self,
+        table: &dyn Table,
+        sections: &[Section],
+        ranges: &[Range<u64>],
+        schema: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
+        let Ok(contents) = self.contents() else { return table.read(ranges, schema) };
         let (mut chunks, mut direct) = (Vec::new(), Vec::<Range<u64>>::new());
-        for page in self.pages(&table.sections(schema), ranges) {
+        for page in self.pages(sections, ranges) {
             let wanted: u64 = page.wanted.iter().map(|rows| rows.end - rows.start).sum();
-            if 4 * wanted >= 3 * (page.rows.end - page.rows.start) {
+            let shelved = lock(&contents.pages).get(&page.rows.start).cloned();
+            let is_most = 4 * wanted >= 3 * (page.rows.end - page.rows.start);
+            if shelved.is_none() && (is_most || self.is_full.load(Relaxed)) {
                 direct.extend(page.wanted);
                 continue;
             }
             chunks.extend(read_joined(table, std::mem::take(&mut direct), schema)?);
-            let contents = self.contents()?;
-            let shelved = lock(&contents.pages).get(&page.rows.start).cloned();
             match shelved {
                 Some(runs) => chunks.extend(self.take_down(contents, &runs, &page.wanted, schema)?),
                 None => chunks.extend(self.shelve(contents, table, &page, schema)?),
@@ -89,8 +136,8 @@ impl Shelf {
         let (mut pages, mut first) = (Vec::new(), 0);
         for section in sections {
             let (row_bytes, end) = ((section.bytes / section.rows).max(1), first + section.rows);
-            let parts = (row_bytes * section.rows.min(ROWS_IN_A_PAGE)).div_ceil(self.pool_bytes.max(PAGE_PART_BYTES));
-            let step = (ROWS_IN_A_PAGE / parts.next_power_of_two()).max(1);
+            let page_rows = section.rows.min(self.page_rows);
+            let step = page_rows.div_ceil((row_bytes * page_rows).div_ceil(self.part_bytes).next_power_of_two());
             for start in (first..end).step_by(step as usize) {
                 let rows = start..end.min(start + step);
                 ranges = &ranges[ranges.partition_point(|range| range.end <= start)..];
@@ -123,14 +170,18 @@ impl Shelf {
                 writer.write(&run)?;
                 let message = writer.get_ref();
                 let at = contents.end.fetch_add(message.len() as u64, Relaxed);
-                contents.file.write_all_at(message, at).map_err(|cause| self.failure(cause))?;
+                if !self.is_full.load(Relaxed) && contents.file.write_all_at(message, at).is_err() {
+                    self.is_full.store(true, Relaxed);
+                }
                 let rows = next..next + run.num_rows() as u64;
                 chunks.extend(rows_of(&header, message, &rows, &page.wanted)?);
                 next = rows.end;
                 runs.push(Run { rows, place: at..at + message.len() as u64 });
             }
         }
-        lock(&contents.pages).insert(page.rows.start, runs.into());
+        if !self.is_full.load(Relaxed) {
+            lock(&contents.pages).insert(page.rows.start, runs.into());
+        }
         Ok(chunks)
     }
 
@@ -142,10 +193,12 @@ impl Shelf {
         schema: &SchemaRef,
     ) -> Result<Vec<RecordBatch>> {
         let header = std::mem::take(StreamWriter::try_new(Vec::new(), schema)?.get_mut());
-        let mut chunks = Vec::new();
+        let (mut chunks, mut message) = (Vec::new(), Vec::new());
         for run in runs.iter().filter(|run| !overlaps(wanted, &run.rows).is_empty()) {
-            let mut message = Block::recycled((run.place.end - run.place.start) as usize)?;
-            contents.file.read_exact_at(&mut message, run.place.start).map_err(|cause| self.failure(cause))?;
+            message.resize((run.place.end - run.place.start) as usize, 0);
+            contents.file.read_exact_at(&mut message, run.place.start).map_err(|cause| {
+                error!(Io, "rows that were kept here cannot be read back: {cause}").in_file(self.folder.display())
+            })?;
             chunks.extend(rows_of(&header, &message, &run.rows, wanted)?);
         }
         Ok(chunks)
@@ -153,14 +206,9 @@ impl Shelf {
 
     fn contents(&self) -> Result<&Contents> {
         self.contents.get_or_make(|| {
-            let file = tempfile::tempfile_in(&self.folder).map_err(|cause| self.failure(cause))?;
+            let file = tempfile::tempfile_in(&self.folder)?;
             Ok(Contents { file, end: AtomicU64::new(0), pages: Mutex::default() })
         })
-    }
-
-    fn failure(&self, cause: std::io::Error) -> Error {
-        let message = "streamed pictures cannot be kept in this folder";
-        error!(Io, "{message} ({cause}); choose another with cache=").in_file(self.folder.display()).caused_by(cause)
     }
 }
 

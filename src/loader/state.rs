@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::builder::MAX_RANKS;
-use super::stock::Stock;
+use super::data::LoaderData;
 use crate::dataset::Mixture;
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Form, Overflow, Sample, Strategy, Windows};
-use crate::plan::{ORDER_VERSION, Unit};
+use crate::plan::{OrderVersion, Unit};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -55,25 +55,29 @@ impl State {
         self.epoch
     }
 
-    pub(super) fn new(place: Place, stock: &Stock) -> Result<Self> {
+    pub(super) fn new(place: Place, data: &LoaderData) -> Result<Self> {
         let Place { epoch, history } = place;
         Ok(Self {
             format_version: FORMAT_VERSION,
-            order_version: ORDER_VERSION,
+            order_version: data.order_version()? as u64,
             epoch,
             history,
-            fingerprint: fingerprint(stock)?,
+            fingerprint: fingerprint(data)?,
         })
     }
 
-    /// Its place, if it was saved from the same data and options.
-    pub(super) fn place(&self, stock: &Stock) -> Result<Place> {
+    pub(super) fn order_version(&self) -> Result<OrderVersion> {
         check_version("format_version", self.format_version, FORMAT_VERSION)?;
-        check_version("order_version", self.order_version, ORDER_VERSION)?;
+        check_version("order_version", self.order_version, OrderVersion::Second as u64)?;
+        Ok(if self.order_version == 1 { OrderVersion::First } else { OrderVersion::Second })
+    }
+
+    /// Its place, if it was saved from the same data and options.
+    pub(super) fn place(&self, data: &LoaderData) -> Result<Place> {
         if self.history.iter().any(|&(world, _)| !(1..=MAX_RANKS).contains(&world)) {
             bail!(Value, "the state is damaged: its history has a world size that no loader has");
         }
-        let (saved, own) = (&self.fingerprint, fingerprint(stock)?);
+        let (saved, own) = (&self.fingerprint, fingerprint(data)?);
         let mut names: Vec<&String> =
             saved.keys().chain(own.keys()).filter(|name| saved.get(*name) != own.get(*name)).collect();
         names.sort_unstable();
@@ -88,13 +92,17 @@ impl State {
                 names.iter().map(describe).collect::<Vec<_>>().join(" and ")
             );
         }
+        check_version("order_version", self.order_version, data.order_version()? as u64)?;
         Ok(Place { epoch: self.epoch, history: self.history.clone() })
     }
 }
 
-fn check_version(name: &str, found: u64, known: u64) -> Result<()> {
-    if found != known {
-        bail!(Value, "the state has {name} {found}, and this release knows {known}: it may come from a later release");
+fn check_version(name: &str, found: u64, latest: u64) -> Result<()> {
+    if !(1..=latest).contains(&found) {
+        bail!(
+            Value,
+            "the state has {name} {found}, and the latest that this release has for such a loader is {latest}: it may come from a later release"
+        );
     }
     Ok(())
 }
@@ -122,23 +130,18 @@ impl FromStr for State {
 /// What decides the order, by name. What is not set is left out, so that a later option can join.
 ///
 /// Saved states hold this text: its spelling is part of the format.
-fn fingerprint(stock: &Stock) -> Result<BTreeMap<String, String>> {
-    let (order, layout, survey) = (&stock.order, &stock.layout, stock.survey()?);
-    let hashes = stock.data.fingerprint().named();
+fn fingerprint(data: &LoaderData) -> Result<BTreeMap<String, String>> {
+    let (order, layout, survey) = (&data.order, &data.layout, data.survey()?);
+    let hashes = data.dataset.fingerprint().named();
     let mut all: Vec<_> = hashes.map(|(name, hash)| (name, format!("{hash:016x}"))).collect();
     all.extend((order.batch_size != u64::MAX).then(|| ("batch_size", order.batch_size.to_string())));
     all.push(("shuffle", order.shuffle.to_string()));
-    let has_weights = stock.data.mixture()?.is_some_and(Mixture::has_weights);
+    let has_weights = data.dataset.mixture()?.is_some_and(Mixture::has_weights);
     if order.shuffle || has_weights || layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random) {
         all.push(("seed", order.seed.to_string()));
     }
-    let pools_show = order.shuffle
-        || stock.data.is_drawn()
-        || survey.stretches.is_some()
-        || layout.anchors().is_some_and(|anchors| anchors.total.is_some())
-        || matches!(order.unit, Unit::Bucketed { .. } | Unit::Packed(_));
-    if survey.streamed && pools_show {
-        all.extend([("memory", stock.memory.to_string()), ("columns", format!("{} bytes", survey.bytes))]);
+    if data.pools_show()? {
+        all.extend([("memory", data.budget.memory.to_string()), ("columns", format!("{} bytes", survey.bytes))]);
     }
     let path = || layout.measured_path();
     match (&order.unit, &layout.form) {

@@ -10,13 +10,36 @@ use arrow::buffer::Buffer;
 use super::region::{ALIGNMENT, Region};
 use crate::error::Result;
 
-/// The most that waits for reuse, in the whole process.
-const MAX_SPARE_BYTES: usize = 48 << 20;
-const CLASSES: usize = 4 * (MAX_SPARE_BYTES.ilog2() as usize + 2);
+/// The most that waits for reuse in the whole process, beside what loaders make room for.
+const BASE_SPARE_BYTES: usize = 24 << 20;
+const MAX_CLASS_BYTES: usize = 1 << 30;
+const CLASSES: usize = 4 * (MAX_CLASS_BYTES.ilog2() as usize + 2);
 
 // Locks are only ever tried: one that is held at a `fork` stays held in the child.
 static SPARE: [Mutex<Vec<Region>>; CLASSES] = [const { Mutex::new(Vec::new()) }; CLASSES];
 static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static MAX_SPARE_BYTES: AtomicUsize = AtomicUsize::new(BASE_SPARE_BYTES);
+
+/// Lets more blocks wait for reuse while it lives. They only wait while they are not in use, so that costs nothing
+/// beyond the batches that its owner makes ahead anyway.
+#[derive(Default)]
+pub(crate) struct SpareRoom(AtomicUsize);
+
+impl SpareRoom {
+    pub fn set(&self, bytes: usize) {
+        MAX_SPARE_BYTES.fetch_add(bytes, Relaxed);
+        MAX_SPARE_BYTES.fetch_sub(self.0.swap(bytes, Relaxed), Relaxed);
+    }
+}
+
+impl Drop for SpareRoom {
+    fn drop(&mut self) {
+        self.set(0);
+        if SPARE_BYTES.load(Relaxed) > MAX_SPARE_BYTES.load(Relaxed) {
+            release_spare();
+        }
+    }
+}
 
 /// Owned bytes at 64-byte alignment.
 pub(crate) struct Block {
@@ -55,7 +78,7 @@ impl Block {
 
 /// The class of a request and the size that serves it: four sizes for each doubling.
 fn size_class(len: usize) -> Option<(usize, usize)> {
-    (len <= MAX_SPARE_BYTES).then(|| {
+    (len <= MAX_CLASS_BYTES).then(|| {
         let last = len.max(ALIGNMENT) - 1;
         let shift = last.ilog2() as usize - 2;
         (4 * shift + (last >> shift) - 4, ((last >> shift) + 1) << shift)
@@ -83,7 +106,11 @@ impl Drop for Block {
         let Some((class, size)) = size_class(region.len).filter(|&(_, size)| size == region.len) else {
             return;
         };
-        if SPARE_BYTES.load(Relaxed) + size > MAX_SPARE_BYTES {
+        let most = MAX_SPARE_BYTES.load(Relaxed);
+        if size > most {
+            return;
+        }
+        if SPARE_BYTES.load(Relaxed) + size > most {
             release_spare();
         }
         with_spare(class, |spare| {
@@ -115,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_class_serves_its_requests_with_little_to_spare() {
-        for len in (0..5000).chain([MAX_SPARE_BYTES - 1, MAX_SPARE_BYTES]) {
+        for len in (0..5000).chain([MAX_CLASS_BYTES - 1, MAX_CLASS_BYTES]) {
             let (class, size) = size_class(len).unwrap();
             assert!(class < CLASSES && size >= len && size <= (len + len / 4).max(ALIGNMENT));
             assert_eq!(size_class(size), Some((class, size)));

@@ -3,22 +3,27 @@
 mod arena;
 mod block;
 mod copy;
+mod cores;
 mod detach;
 mod headroom;
+mod in_order;
 mod processor;
 mod region;
+mod remembered;
 mod threads;
 
 pub(crate) use arena::{Arena, Plot};
-pub(crate) use block::Block;
+pub(crate) use block::{Block, SpareRoom};
 pub(crate) use copy::{Original, copy_array, copy_bits};
 pub(crate) use detach::{all_detached, detached};
 pub(crate) use headroom::{check_available, reserve};
+pub(crate) use in_order::in_order;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use region::ALIGNMENT;
-pub(crate) use threads::{PerProcess, Threads};
+pub(crate) use remembered::Remembered;
+pub(crate) use threads::{PerProcess, Threads, reading_bytes};
 
 use arrow::datatypes::ArrowNativeType;
 

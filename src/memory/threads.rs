@@ -1,10 +1,24 @@
 //! Thread pools, and other state that a forked child must make anew.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rayon::ThreadPool;
 
+use super::cores::own_cores;
 use crate::error::{Result, error};
+
+/// The share of the default `memory`.
+const DEFAULT_READING_BYTES: u64 = 256 << 20;
+
+thread_local! {
+    static READING_BYTES: Cell<u64> = const { Cell::new(DEFAULT_READING_BYTES) };
+}
+
+/// What reading may hold beside its result, under the budget of the loader whose thread this is.
+pub(crate) fn reading_bytes() -> u64 {
+    READING_BYTES.get()
+}
 
 /// A value made on first use in each process.
 ///
@@ -54,13 +68,19 @@ impl<T: Send + Sync> Drop for PerProcess<T> {
 /// Parallel iterators must run inside [`Threads::run`]: rayon's global pool hangs in a forked child.
 pub(crate) struct Threads {
     count: Option<usize>,
+    reading_bytes: u64,
     pool: PerProcess<ThreadPool>,
 }
 
 impl Threads {
-    /// With no count, one thread for each core that the process may use.
+    /// With no count, one thread for each core that is this process's own.
     pub const fn new(count: Option<usize>) -> Self {
-        Self { count, pool: PerProcess::new() }
+        Self::within(count, DEFAULT_READING_BYTES)
+    }
+
+    /// Threads on which [`reading_bytes`] is this.
+    pub const fn within(count: Option<usize>, reading_bytes: u64) -> Self {
+        Self { count, reading_bytes, pool: PerProcess::new() }
     }
 
     /// The pool for work that no loader owns.
@@ -71,9 +91,10 @@ impl Threads {
 
     pub fn pool(&self) -> Result<&ThreadPool> {
         self.pool.get_or_make(|| {
-            let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+            let reading_bytes = self.reading_bytes;
             rayon::ThreadPoolBuilder::new()
-                .num_threads(self.count.unwrap_or_else(cores))
+                .num_threads(self.count.unwrap_or_else(own_cores))
+                .start_handler(move |_| READING_BYTES.set(reading_bytes))
                 .thread_name(|index| format!("sheaf-{index}"))
                 .stack_size(8 << 20)
                 .build()

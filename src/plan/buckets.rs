@@ -1,29 +1,35 @@
 //! Puts rows of similar length together.
 
+use std::ops::Range;
+
+use rayon::prelude::*;
+
 use super::units::Groups;
-use crate::layout::{Axis, Pick};
+use crate::layout::Axis;
 use crate::random::Random;
 
 const UNIT: u64 = 1 << 24;
 /// Lengths are sorted with up to 3% of noise, so that a row meets other rows each epoch.
 const NOISE: u64 = UNIT * 3 / 100;
 
-/// `rows` by their length after any cut.
-pub(super) fn by_length(rows: impl Iterator<Item = Pick>, axis: &Axis, mut random: Option<&mut Random>) -> Vec<Pick> {
-    let mut keyed = |row: Pick| {
-        let key = match &mut random {
-            Some(random) => ((row.len as usize).min(axis.cut) as u64 + 1) * (UNIT + random.below(NOISE)),
-            None => row.len.into(),
-        };
-        (key, row)
+/// A row's key and its index, with no padding, since a pool has one for each row.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Keyed(u64, u32);
+
+/// The indices of rows of these `lengths`, by their length after any cut.
+pub(super) fn by_length(lengths: impl Iterator<Item = u32>, axis: &Axis, mut random: Option<&mut Random>) -> Vec<u32> {
+    let mut key = |length: u32| match &mut random {
+        Some(random) => ((length as usize).min(axis.cut) as u64 + 1) * (UNIT + random.below(NOISE)),
+        None => length.into(),
     };
-    let mut rows: Vec<(u64, Pick)> = rows.map(&mut keyed).collect();
-    rows.sort_by_key(|(key, _)| *key);
-    rows.into_iter().map(|(_, row)| row).collect()
+    let mut rows: Vec<Keyed> = lengths.enumerate().map(|(index, length)| Keyed(key(length), index as u32)).collect();
+    rows.par_sort_unstable_by_key(|&Keyed(key, index)| (key, index));
+    rows.iter().map(|row| row.1).collect()
 }
 
 /// Sorted rows with their batches in random order. The first `head` rows finish an earlier pool's batch.
-pub(super) fn shuffle_batches(sorted: Vec<Pick>, head: usize, batch_size: usize, random: &mut Random) -> Vec<Pick> {
+pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, random: &mut Random) -> Vec<u32> {
     let head = head.min(sorted.len());
     let full = (sorted.len() - head) / batch_size;
     let size = |block: usize| match block {
@@ -39,20 +45,20 @@ pub(super) fn shuffle_batches(sorted: Vec<Pick>, head: usize, batch_size: usize,
         starts[block] = start;
         start + size(block)
     });
-    starts.into_iter().enumerate().flat_map(|(block, start)| &sorted[start..][..size(block)]).copied().collect()
+    Vec::from_iter(starts.into_iter().enumerate().map(|(block, start)| &sorted[start..][..size(block)])).concat()
 }
 
 /// Batches of sorted rows, each of at most `most_rows`, and of at most `tokens` once padded.
 pub(super) fn within_budget(
-    sorted: Vec<Pick>,
+    sorted: &[u32],
+    length: impl Fn(u32) -> usize,
     axis: &Axis,
-    tokens: usize,
-    most_rows: usize,
+    (tokens, most_rows): (usize, usize),
     random: Option<&mut Random>,
-) -> Groups {
-    let (mut batches, mut longest) = (Vec::<std::ops::Range<usize>>::new(), 0);
-    for (index, row) in sorted.iter().enumerate() {
-        longest = longest.max(row.len as usize);
+) -> Groups<u32> {
+    let (mut batches, mut longest) = (Vec::<Range<usize>>::new(), 0);
+    for (index, length) in sorted.iter().map(|&row| length(row)).enumerate() {
+        longest = longest.max(length);
         match batches.last_mut() {
             Some(batch)
                 if batch.len() < most_rows && (batch.len() + 1).saturating_mul(axis.width(longest)) <= tokens =>
@@ -61,14 +67,14 @@ pub(super) fn within_budget(
             }
             _ => {
                 batches.push(index..index + 1);
-                longest = row.len as usize;
+                longest = length;
             }
         }
     }
     random.into_iter().for_each(|random| random.shuffle(&mut batches));
-    let mut groups = Groups::default();
+    let mut groups = Groups::with_capacity(sorted.len());
     for batch in batches {
-        groups.picks.extend(sorted[batch].iter().zip(0..).map(|(row, slot)| Pick { slot, ..*row }));
+        groups.items.extend(&sorted[batch]);
         groups.close();
     }
     groups

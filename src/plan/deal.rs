@@ -16,7 +16,7 @@ pub enum Tail {
 
 /// The batches that one rank gives, in order.
 #[derive(Clone, Debug)]
-pub(crate) struct Hand {
+pub(crate) struct RankShare {
     runs: Vec<Range<u64>>,
     /// What a rank with a batch too few repeats.
     filler: u64,
@@ -25,7 +25,7 @@ pub(crate) struct Hand {
     pub most_steps: u64,
 }
 
-impl Hand {
+impl RankShare {
     /// `history` has the world size and the steps taken under it, for each earlier stretch of the epoch.
     pub fn new(
         batches: u64,
@@ -79,6 +79,16 @@ impl Hand {
 pub(super) fn run(total: u64, rank: u64, world: u64) -> Range<u64> {
     let start = |rank: u64| rank * (total / world) + rank.saturating_sub(world - total % world);
     start(rank)..start(rank + 1)
+}
+
+/// Which of `total` is at this place in the ranks' runs, if the ranks take them in turns. The last stays last.
+pub(super) fn in_turns(place: u64, total: u64, world: u64) -> u64 {
+    let (each, without_extra) = (total / world, world - total % world);
+    let Some(later) = place.checked_sub(without_extra * each) else { return place % each * world + place / each };
+    match (later / (each + 1), later % (each + 1)) {
+        (extra, step) if step == each => each * world + extra,
+        (extra, step) => step * world + without_extra + extra,
+    }
 }
 
 fn count(runs: &[Range<u64>]) -> u64 {

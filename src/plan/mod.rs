@@ -2,7 +2,7 @@
 //!
 //! An epoch's rows are cut into pools, each pool is a sequence of units, and consecutive units make
 //! a batch, across the ends of pools too. Everything here decides the order of batches, which saved
-//! states depend on: a change needs a new [`ORDER_VERSION`], with the old order kept beside it.
+//! states depend on: a change needs a new [`OrderVersion`], with the old order kept beside it.
 
 mod anchors;
 mod buckets;
@@ -19,8 +19,10 @@ mod weights;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 pub(crate) use anchors::{Candidates, StretchAnchors};
-pub(crate) use deal::Hand;
+pub(crate) use deal::RankShare;
 pub use deal::Tail;
 use packs::Open;
 use pieces::share;
@@ -31,11 +33,18 @@ pub(crate) use units::Units;
 pub(crate) use waste::Waste;
 pub(crate) use weights::Weights;
 
-use crate::layout::{Anchors, Axis, Pack, Selection};
+use crate::layout::{Anchors, Axis, Pack, Selection, Strategy};
 use crate::random::Random;
 use crate::source::Section;
 
-pub(crate) const ORDER_VERSION: u64 = 1;
+/// A loader that has loaded a state stays in that state's version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OrderVersion {
+    /// Pools are half of the memory, by the sizes that the metadata states.
+    First = 1,
+    /// Pools are smaller, by measured sizes with their plans. Ranks take turns at batches that are sorted by length.
+    Second = 2,
+}
 
 /// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
 /// With this many pools a rank, it reads at most a third more than its share.
@@ -68,6 +77,20 @@ impl Order {
         )
     }
 
+    /// Whether its batches get longer and longer.
+    pub fn sorts_batches(&self) -> bool {
+        !self.shuffle && matches!(self.unit, Unit::Bucketed { max_tokens: None, .. })
+    }
+
+    /// About what the plan of a pool takes for each row, while it is made.
+    pub fn plan_bytes_of_a_row(&self) -> u64 {
+        match self.unit {
+            Unit::Row => 0,
+            Unit::Bucketed { .. } => 12,
+            Unit::Window(_) | Unit::Packed(_) => 24,
+        }
+    }
+
     /// Under a token budget a unit is a whole batch.
     pub fn units_in_a_batch(&self) -> u64 {
         if matches!(self.unit, Unit::Bucketed { max_tokens: Some(_), .. }) { 1 } else { self.batch_size }
@@ -79,8 +102,9 @@ pub(crate) struct Extent {
     /// One, unless the data is a mix.
     pub parts: Vec<Part>,
     pub mixed: bool,
-    /// The budget, if the data is streamed.
-    pub memory: Option<u64>,
+    pub version: OrderVersion,
+    /// The most that a pool has, if the data is streamed.
+    pub pool_bytes: Option<u64>,
     /// Of every row, unless units are plain rows.
     pub lengths: Arc<[u32]>,
     /// For windows: the steps at the start of each row in which no anchor lies.
@@ -198,6 +222,8 @@ pub(crate) struct Plan {
     spans: Vec<(Range<u64>, Open)>,
     /// Kept when the epoch is one pool.
     only_pool: Option<Arc<Units>>,
+    /// How many ranks take turns at the batches of that pool, if they are sorted by length.
+    turns: u64,
     pub series_left_out: u64,
 }
 
@@ -206,6 +232,7 @@ impl Plan {
     pub fn new(order: &Order, extent: &Arc<Extent>, epoch: u64, world: u64) -> Self {
         let keys = Keys { shuffle: order.shuffle, seed: order.seed, epoch };
         let pools = Pools::new(extent, &keys, &shares(order, extent, world));
+        let takes_turns = extent.version == OrderVersion::Second && order.sorts_batches() && pools.len() == 1;
         let mut plan = Self {
             order: order.clone(),
             extent: extent.clone(),
@@ -213,23 +240,59 @@ impl Plan {
             pools,
             spans: Vec::new(),
             only_pool: None,
+            turns: if takes_turns { world } else { 1 },
             series_left_out: extent.left_out,
         };
-        let mut next = Start { pool: 0, unit: 0, open: Open::default() };
-        for pool in 0..plan.pools.len() {
-            if order.is_regular() {
-                plan.spans.push((plan.pools.positions(pool), Open::default()));
-                continue;
-            }
-            let (first, open) = (next.unit, next.open);
-            next.pool = pool;
-            let units = plan.arrange(&mut next);
-            plan.spans.push((first..first + units.len(), open));
-            next.unit = first + units.len() - u64::from(next.open != Open::default());
+        if order.is_regular() {
+            plan.spans = (0..plan.pools.len()).map(|pool| (plan.pools.positions(pool), Open::default())).collect();
+        } else if plan.pools.len() == 1 {
+            let units = plan.arrange(&mut Start::default());
+            plan.spans.push((0..units.len(), Open::default()));
             plan.series_left_out += units.left_out();
-            plan.only_pool = (plan.pools.len() == 1).then(|| Arc::new(units));
+            plan.only_pool = Some(Arc::new(units));
+        } else if let Unit::Packed(pack @ Pack { strategy: Strategy::Concat, .. }) = &order.unit {
+            plan.count_concatenated(pack);
+        } else {
+            plan.count_apart();
         }
         plan
+    }
+
+    /// Finds the spans of pools whose units do not depend on each other, on as many threads as the memory allows.
+    fn count_apart(&mut self) {
+        let pools = Vec::from_iter(0..self.pools.len());
+        let rows = pools.iter().map(|&pool| self.pools.positions(pool)).map(|rows| rows.end - rows.start);
+        let plan_bytes = rows.max().unwrap_or(0) * self.order.plan_bytes_of_a_row();
+        let at_once = (2 * self.extent.pool_bytes.unwrap_or(0) / plan_bytes.max(1)).max(1) as usize;
+        let count = |&pool: &usize| {
+            let units = self.arrange(&mut Start { pool, ..Start::default() });
+            (units.len(), units.left_out())
+        };
+        let counts: Vec<_> =
+            pools.chunks(at_once).flat_map(|some| some.par_iter().map(count).collect::<Vec<_>>()).collect();
+        for (units, left_out) in counts {
+            let first = self.total_units();
+            self.spans.push((first..first + units, Open::default()));
+            self.series_left_out += left_out;
+        }
+    }
+
+    /// Finds the spans of pools whose last packed row the next goes on with.
+    fn count_concatenated(&mut self, pack: &Pack) {
+        let mut next = Start::default();
+        for pool in 0..self.pools.len() {
+            let (first, open) = (next.unit, next.open);
+            next.pool = pool;
+            let units = match pack.max_segments {
+                Some(_) => self.arrange(&mut next).len(),
+                None => {
+                    let rows = self.pools.rows(&self.extent, &self.keys, pool);
+                    next.open.add(rows.total_length(&self.extent.lengths), pack)
+                }
+            };
+            self.spans.push((first..first + units, open));
+            next.unit = first + units - u64::from(next.open != Open::default());
+        }
     }
 
     fn arrange(&self, start: &mut Start) -> Units {
@@ -249,9 +312,14 @@ impl Plan {
     }
 
     /// The batches of one rank of `ranks`, after `history`.
-    pub fn deal(&self, history: &[(u64, u64)], ranks: (u64, u64), tail: Tail) -> Hand {
+    pub fn deal(&self, history: &[(u64, u64)], ranks: (u64, u64), tail: Tail) -> RankShare {
         let (units, size) = (self.total_units(), self.order.units_in_a_batch());
-        Hand::new(units.div_ceil(size), units % size != 0, history, ranks, tail)
+        RankShare::new(units.div_ceil(size), units % size != 0, history, ranks, tail)
+    }
+
+    /// The place of a batch in the sorted order. Each rank has a run of batches, which must not be all the longest.
+    pub fn sorted_batch(&self, batch: u64) -> u64 {
+        deal::in_turns(batch, self.total_units().div_ceil(self.order.units_in_a_batch()), self.turns)
     }
 
     fn units_of(&self, batches: Range<u64>) -> Range<u64> {
@@ -269,6 +337,7 @@ impl Plan {
 
     /// The picks of a batch. `pools` gives each of its pools, and the number that the pool's first row has.
     pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> Selection {
+        let batch = self.sorted_batch(batch);
         let (wanted, mut selection) = (self.units_of(batch..batch + 1), Selection::default());
         for (pool, units, first_row) in pools {
             let own = &self.spans[pool].0;
@@ -288,7 +357,7 @@ impl Plan {
 /// The positions at which a pool must end, so that each rank reads about its own share.
 fn shares(order: &Order, extent: &Extent, world: u64) -> Vec<u64> {
     let rows = extent.epoch_rows();
-    if extent.memory.is_none() || world == 1 {
+    if extent.pool_bytes.is_none() || world == 1 {
         return vec![0, rows];
     }
     if order.is_regular() {

@@ -2,9 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use super::units::Groups;
-use crate::layout::{Overflow, Pack, Pick};
+use crate::layout::{Overflow, Pack};
 use crate::random::Random;
+
+/// Consecutive values of one row.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Segment {
+    /// The row's place among those that its pool gives.
+    pub index: u32,
+    pub start: u32,
+    pub len: u32,
+}
 
 /// How full the last packed row of a pool is, when the next pool goes on with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,13 +24,23 @@ pub(super) struct Open {
     pub segments: usize,
 }
 
+impl Open {
+    /// As [`concatenate`] for rows of so many `values` in all, with no limit on segments. Gives the packed rows.
+    pub fn add(&mut self, values: u64, pack: &Pack) -> u64 {
+        let (all, length) = (self.positions as u64 + values, pack.length as u64);
+        let positions = (all % length) as usize;
+        *self = Self { positions, segments: positions.min(1) };
+        all.div_ceil(length)
+    }
+}
+
 /// Lays `rows` end to end, after what `open` holds. It is left as the last packed row is.
-pub(super) fn concatenate(rows: impl Iterator<Item = Pick>, pack: &Pack, open: &mut Open) -> Groups {
-    let mut groups = Groups::default();
+pub(super) fn concatenate(rows: impl Iterator<Item = Segment>, pack: &Pack, open: &mut Open) -> Groups<Segment> {
+    let mut groups = Groups::with_capacity(rows.size_hint().0 + rows.size_hint().0 / 8);
     for mut rest in rows {
         while rest.len > 0 {
             let len = (rest.len as usize).min(pack.length - open.positions) as u32;
-            groups.picks.push(Pick { len, ..rest });
+            groups.items.push(Segment { len, ..rest });
             (rest.start, rest.len) = (rest.start + len, rest.len - len);
             *open = Open { positions: open.positions + len as usize, segments: open.segments + 1 };
             if open.positions == pack.length || Some(open.segments) == pack.max_segments {
@@ -35,20 +56,24 @@ pub(super) fn concatenate(rows: impl Iterator<Item = Pick>, pack: &Pack, open: &
 }
 
 /// Best fit, longest first. Packed rows and their segments then come at random, or by their first row.
-pub(super) fn best_fit(rows: impl Iterator<Item = Pick>, pack: &Pack, random: Option<Random>) -> Groups {
+pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random: Option<Random>) -> Groups<Segment> {
     let length = pack.length.min(u32::MAX as usize) as u32;
-    let pieces = |row: Pick| {
+    let pieces = |row: Segment| {
         let end = if pack.overflow == Overflow::Truncate { row.len.min(length) } else { row.len };
-        (0..end).step_by(length as usize).map(move |start| Pick { start, len: length.min(end - start), ..row })
+        (0..end).step_by(length as usize).map(move |start| Segment { start, len: length.min(end - start), ..row })
     };
-    let segments: Vec<Pick> = rows.flat_map(pieces).collect();
-    let mut longest_first: Vec<usize> = (0..segments.len()).collect();
-    longest_first.sort_by_key(|&segment| std::cmp::Reverse(segments[segment].len));
+    let mut segments = Vec::with_capacity(rows.size_hint().0);
+    segments.extend(rows.flat_map(pieces));
+    // Each is a length, inverted, above a place.
+    let key = |(segment, own): (usize, &Segment)| u64::from(!own.len) << u32::BITS | segment as u64;
+    let mut longest_first: Vec<u64> = segments.iter().enumerate().map(key).collect();
+    assert!(u32::try_from(segments.len()).is_ok(), "a pool has more than 2^32 segments");
+    longest_first.par_sort_unstable();
 
     let mut bins_by_room: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
-    let (mut sizes, mut bin_of) = (Vec::<usize>::new(), vec![0; segments.len()]);
-    for segment in longest_first {
-        let len = segments[segment].len;
+    let (mut sizes, mut bin_of) = (Vec::<usize>::new(), vec![0u32; segments.len()]);
+    for key in longest_first {
+        let (len, segment) = (!(key >> u32::BITS) as u32, key as u32 as usize);
         let fullest =
             bins_by_room.range_mut(len..).next().and_then(|(&room, bins)| Some((room, bins.pop()?, bins.is_empty())));
         let (room, bin, was_last) = fullest.unwrap_or_else(|| {
@@ -58,7 +83,7 @@ pub(super) fn best_fit(rows: impl Iterator<Item = Pick>, pack: &Pack, random: Op
         if was_last {
             bins_by_room.remove(&room);
         }
-        bin_of[segment] = bin;
+        bin_of[segment] = bin as u32;
         sizes[bin] += 1;
         if room > len && Some(sizes[bin]) != pack.max_segments {
             bins_by_room.entry(room - len).or_default().push(bin);
@@ -67,7 +92,7 @@ pub(super) fn best_fit(rows: impl Iterator<Item = Pick>, pack: &Pack, random: Op
 
     let mut seen = vec![false; sizes.len()];
     let mut order: Vec<usize> =
-        bin_of.iter().copied().filter(|&bin| !std::mem::replace(&mut seen[bin], true)).collect();
+        bin_of.iter().map(|&bin| bin as usize).filter(|&bin| !std::mem::replace(&mut seen[bin], true)).collect();
     // By first row alone, bins of many short rows would come early.
     random.into_iter().for_each(|mut random| random.shuffle(&mut order));
     let (mut next, mut ends) = (vec![0; sizes.len()], Vec::with_capacity(sizes.len()));
@@ -75,10 +100,10 @@ pub(super) fn best_fit(rows: impl Iterator<Item = Pick>, pack: &Pack, random: Op
         next[bin] = ends.last().copied().unwrap_or(0);
         ends.push(next[bin] + sizes[bin]);
     }
-    let mut picks = segments.clone();
+    let mut items = vec![Segment::default(); segments.len()];
     for (segment, bin) in segments.into_iter().zip(bin_of) {
-        picks[next[bin]] = segment;
-        next[bin] += 1;
+        items[next[bin as usize]] = segment;
+        next[bin as usize] += 1;
     }
-    Groups { picks, ends }
+    Groups { items, ends }
 }

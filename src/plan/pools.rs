@@ -38,11 +38,20 @@ pub(crate) struct PoolRows {
 }
 
 impl PoolRows {
-    fn new(mut ranges: Vec<Range<u64>>) -> Self {
-        ranges.retain(|range| !range.is_empty());
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|next, kept| (next.start <= kept.end).then(|| kept.end = kept.end.max(next.end)).is_some());
-        Self { numbers: Partition::new(ranges.iter().map(|range| range.end - range.start)), reads: ranges, drawn: None }
+    fn new(ranges: Vec<Range<u64>>) -> Self {
+        let reads = merge_overlapping(ranges);
+        Self { numbers: Partition::new(reads.iter().map(|range| range.end - range.start)), reads, drawn: None }
+    }
+
+    /// The sum of the `lengths`, which are the whole dataset's, of the rows that it gives.
+    pub(super) fn total_length(&self, lengths: &[u32]) -> u64 {
+        let sum = |rows: &Range<u64>| {
+            lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum::<u64>()
+        };
+        match &self.drawn {
+            Some(drawn) => drawn.iter().map(|&row| u64::from(lengths[self.position(row) as usize])).sum(),
+            None => self.reads.iter().map(sum).sum(),
+        }
     }
 
     /// How many rows it gives.
@@ -93,11 +102,10 @@ impl Pools {
     fn cut(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
         let total = extent.epoch_rows();
         let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new(), draws: Vec::new() };
-        let Some(memory) = extent.memory else {
+        let Some(budget) = extent.pool_bytes else {
             pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 });
             return pools;
         };
-        let budget = (memory / 2).max(1);
         let bytes: u64 = extent.parts.iter().map(Part::drawn_bytes).sum();
         // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
         let (pool_bytes, pieces) = match extent.mixed {
@@ -164,7 +172,7 @@ impl Pools {
         let everything = || extent.parts.iter().map(|part| part.rows.clone()).collect();
         if extent.mixed {
             let (ranges, drawn) = self.mix(extent, keys, pool);
-            let rows = PoolRows::new(if extent.memory.is_some() { ranges } else { everything() });
+            let rows = PoolRows::new(if extent.pool_bytes.is_some() { ranges } else { everything() });
             let drawn = drawn.into_iter().map(|position| rows.number(position)).collect();
             return PoolRows { drawn: Some(drawn), ..rows };
         }
@@ -199,12 +207,13 @@ impl Pools {
             let (all, mut rows) = (&extent.parts[part].rows, Vec::new());
             if let Some(weights) = &extent.parts[part].weights {
                 rows = self.drawn_rows(&extent.parts[part], weights, (keys, part), first..end);
-                ranges.extend(rows.iter().filter(|_| extent.memory.is_some()).map(|&row| row..row + 1));
+                ranges.extend(rows.iter().filter(|_| extent.pool_bytes.is_some()).map(|&row| row..row + 1));
             }
             while (rows.len() as u64) < end - first {
                 let (number, start) = extent.draws(keys, part, first + rows.len() as u64);
                 let within = start..(all.end - all.start).min(start + end - first - rows.len() as u64);
-                let random = keys.of_pass(Purpose::Rows, part, number, if extent.memory.is_some() { start } else { 0 });
+                let random =
+                    keys.of_pass(Purpose::Rows, part, number, if extent.pool_bytes.is_some() { start } else { 0 });
                 let Some(first_pass) = self.first_passes.get(part) else {
                     let order = Permutation::new(all.end - all.start, random);
                     rows.extend(within.map(|position| all.start + order.at(position)));
@@ -224,6 +233,18 @@ impl Pools {
         let turns = turns(&by_part.iter().map(ExactSizeIterator::len).collect::<Vec<_>>(), keys, pool);
         (ranges, turns.into_iter().filter_map(|part| by_part[part].next()).collect())
     }
+}
+
+fn merge_overlapping(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    let mut merged: Vec<Range<u64>> = Vec::new();
+    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+        match merged.last_mut() {
+            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+            _ => merged.push(range),
+        }
+    }
+    merged
 }
 
 /// Which part gives each row: at random, or else as evenly as can be.

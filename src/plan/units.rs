@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::packs::Open;
+use super::packs::{Open, Segment};
 use super::permutation::Permutation;
 use super::pools::PoolRows;
 use super::{Candidates, Extent, Keys, Order, Purpose, Unit, buckets, packs};
@@ -10,16 +10,24 @@ use crate::layout::{Anchors, Partition, Pick, Strategy};
 use crate::memory::prefetch;
 use crate::random::Random;
 
-/// Picks, cut into consecutive groups.
-#[derive(Default)]
-pub(super) struct Groups {
-    pub picks: Vec<Pick>,
+/// Items, cut into consecutive groups.
+pub(super) struct Groups<T> {
+    pub items: Vec<T>,
     pub ends: Vec<usize>,
 }
 
-impl Groups {
+impl<T> Groups<T> {
+    pub fn with_capacity(items: usize) -> Self {
+        Self { items: Vec::with_capacity(items), ends: Vec::new() }
+    }
+
     pub fn close(&mut self) {
-        self.ends.push(self.picks.len());
+        self.ends.push(self.items.len());
+    }
+
+    fn get(&self, group: u64) -> &[T] {
+        let group = group as usize;
+        &self.items[group.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[group]]
     }
 }
 
@@ -39,11 +47,14 @@ enum Sequence {
         order: Permutation,
         key: u64,
     },
-    Sorted(Vec<Pick>),
-    Groups(Groups),
+    /// These three count the pool's rows in 32 bits, since they have an entry for each.
+    Sorted(Vec<u32>),
+    Batches(Groups<u32>),
+    Packs(Groups<Segment>),
 }
 
 /// What a pool's units depend on besides its rows.
+#[derive(Default)]
 pub(super) struct Start {
     pub pool: usize,
     /// The epoch's units before this pool's.
@@ -57,7 +68,6 @@ impl Units {
         let mut random = keys.of_pool(Purpose::Units, start.pool);
         let position = |index: u64| rows.position(rows.row(index)) as usize;
         let length = |index: u64| extent.lengths[position(index)];
-        let whole = |index: u64| Pick { row: rows.row(index), len: length(index), ..Pick::default() };
         // A mix has drawn its rows in order already.
         let row_order =
             || Permutation::new(rows.len(), keys.of_pool(Purpose::Rows, start.pool).filter(|_| rows.drawn.is_none()));
@@ -79,11 +89,18 @@ impl Units {
                 Sequence::Windows { anchors: *anchors, candidates, offsets, order, series, key }
             }
             Unit::Bucketed { axis, max_tokens } => {
-                let sorted = buckets::by_length((0..rows.len()).map(whole), axis, random.as_mut());
+                let sorted = buckets::by_length((0..rows.len()).map(length), axis, random.as_mut());
                 let size = order.batch_size;
                 match (max_tokens, random.as_mut()) {
                     (Some(tokens), random) => {
-                        Sequence::Groups(buckets::within_budget(sorted, axis, *tokens, size as usize, random))
+                        let length = |index: u32| length(index.into()) as usize;
+                        Sequence::Batches(buckets::within_budget(
+                            &sorted,
+                            length,
+                            axis,
+                            (*tokens, size as usize),
+                            random,
+                        ))
                     }
                     (None, None) => Sequence::Sorted(sorted),
                     (None, Some(random)) => {
@@ -94,8 +111,9 @@ impl Units {
             }
             Unit::Packed(pack) => {
                 let row_order = row_order();
+                let whole = |index: u64| Segment { index: index as u32, start: 0, len: length(index) };
                 let in_order = (0..rows.len()).map(|index| whole(row_order.at(index)));
-                Sequence::Groups(match pack.strategy {
+                Sequence::Packs(match pack.strategy {
                     Strategy::BestFit => packs::best_fit(in_order, pack, random),
                     Strategy::Concat => packs::concatenate(in_order, pack, &mut start.open),
                 })
@@ -108,7 +126,7 @@ impl Units {
         match &self.sequence {
             Sequence::Rows(_) | Sequence::Sorted(_) => self.rows.len(),
             Sequence::Windows { series, .. } => series.total(),
-            Sequence::Groups(groups) => groups.ends.len() as u64,
+            Sequence::Batches(Groups { ends, .. }) | Sequence::Packs(Groups { ends, .. }) => ends.len() as u64,
         }
     }
 
@@ -125,16 +143,9 @@ impl Units {
     /// Appends the picks of `units`, in slots from `first_slot` on, with their rows numbered from `first_row` on.
     pub(super) fn pick(&self, units: Range<u64>, first_slot: u32, first_row: u64, picks: &mut Vec<Pick>) {
         let slots = units.clone().zip(first_slot..);
-        let placed = |pick: &Pick, slot| Pick { row: first_row + pick.row, slot: slot + pick.slot, ..*pick };
+        let whole = |index: u64, slot| Pick { row: first_row + self.rows.row(index), slot, start: 0, len: 0 };
         match &self.sequence {
-            Sequence::Rows(order) => {
-                picks.extend(slots.map(|(unit, slot)| Pick {
-                    row: first_row + self.rows.row(order.at(unit)),
-                    slot,
-                    start: 0,
-                    len: 0,
-                }));
-            }
+            Sequence::Rows(order) => picks.extend(slots.map(|(unit, slot)| whole(order.at(unit), slot))),
             Sequence::Windows { anchors, candidates, offsets, series, order, key } => {
                 let found = series.find_all(&units.map(|unit| order.at(unit)).collect::<Vec<_>>());
                 found.iter().for_each(|&(index, _)| prefetch(&candidates[index]));
@@ -147,11 +158,16 @@ impl Units {
                     Pick { row: first_row + row, slot, start, len: offsets.get(index).copied().unwrap_or(0) }
                 }))
             }
-            Sequence::Sorted(rows) => picks.extend(slots.map(|(unit, slot)| placed(&rows[unit as usize], slot))),
-            Sequence::Groups(Groups { picks: all, ends }) => {
-                for (unit, slot) in slots.map(|(unit, slot)| (unit as usize, slot)) {
-                    let start = unit.checked_sub(1).map_or(0, |before| ends[before]);
-                    picks.extend(all[start..ends[unit]].iter().map(|pick| placed(pick, slot)));
+            Sequence::Sorted(rows) => picks.extend(slots.map(|(unit, slot)| whole(rows[unit as usize].into(), slot))),
+            Sequence::Batches(batches) => {
+                for (unit, first) in slots {
+                    picks.extend(batches.get(unit).iter().zip(first..).map(|(&index, slot)| whole(index.into(), slot)));
+                }
+            }
+            Sequence::Packs(packs) => {
+                for (unit, slot) in slots {
+                    let pick = |&Segment { index, start, len }| Pick { start, len, ..whole(index.into(), slot) };
+                    picks.extend(packs.get(unit).iter().map(pick));
                 }
             }
         }

@@ -1,8 +1,8 @@
 //! The share of positions that each way of batching would fill with padding.
 
 use super::buckets::by_length;
-use super::packs::best_fit;
-use crate::layout::{Axis, Overflow, Pack, Pick};
+use super::packs::{Segment, best_fit};
+use crate::layout::{Axis, Overflow, Pack};
 use crate::random::Random;
 
 /// The most segments that are packed for an estimate.
@@ -19,26 +19,25 @@ pub(crate) struct Waste {
 impl Waste {
     /// For rows of these `lengths`, which are not all 0.
     pub fn of(lengths: &[u32], batch_size: usize, pack_length: usize) -> Self {
-        let (mut random, mut rows) = (Random::keyed(&[0]), Vec::new());
-        rows.extend(lengths.iter().map(|&len| Pick { len, ..Pick::default() }));
-        random.shuffle(&mut rows);
-        let values = |rows: &[Pick]| rows.iter().map(|row| f64::from(row.len)).sum::<f64>();
-        let padded = |rows: &[Pick]| {
-            let positions = |batch: &[Pick]| {
-                batch.len() as f64 * f64::from(batch.iter().fold(1, |longest, row| row.len.max(longest)))
-            };
-            1.0 - values(rows) / rows.chunks(batch_size).map(positions).sum::<f64>()
+        let (mut random, mut lengths) = (Random::keyed(&[0]), lengths.to_vec());
+        random.shuffle(&mut lengths);
+        let padded = |lengths: &[u32]| {
+            let positions = |batch: &[u32]| batch.len() as f64 * f64::from(batch.iter().copied().fold(1, u32::max));
+            1.0 - lengths.iter().copied().map(f64::from).sum::<f64>()
+                / lengths.chunks(batch_size).map(positions).sum::<f64>()
         };
-        let sorted = by_length(rows.iter().copied(), &Axis::fixed(usize::MAX), Some(&mut random));
+        let sorted = by_length(lengths.iter().copied(), &Axis::fixed(usize::MAX), Some(&mut random));
+        let sorted: Vec<u32> = sorted.into_iter().map(|index| lengths[index as usize]).collect();
 
         let mut room = MAX_SEGMENTS.saturating_mul(pack_length);
-        let within_room = |row: &Pick| {
-            let len = room.min(row.len as usize);
+        let within_room = |&length: &u32| {
+            let len = room.min(length as usize);
             room -= len;
-            Pick { len: len as u32, ..*row }
+            Segment { len: len as u32, ..Segment::default() }
         };
-        let packs = best_fit(rows.iter().map(within_room), &Pack::new(pack_length).overflow(Overflow::Split), None);
-        let packed = 1.0 - values(&packs.picks) / (packs.ends.len() as f64 * pack_length as f64);
-        Self { plain: padded(&rows), buckets: padded(&sorted), packed }
+        let packs = best_fit(lengths.iter().map(within_room), &Pack::new(pack_length).overflow(Overflow::Split), None);
+        let values: f64 = packs.items.iter().map(|segment| f64::from(segment.len)).sum();
+        let packed = 1.0 - values / (packs.ends.len() as f64 * pack_length as f64);
+        Self { plain: padded(&lengths), buckets: padded(&sorted), packed }
     }
 }

@@ -21,6 +21,7 @@ mod part;
 mod resident;
 mod schema;
 mod size;
+mod sizing;
 mod spill;
 #[cfg(feature = "cloud")]
 mod store;
@@ -41,7 +42,8 @@ pub(crate) use home::{Home, Root};
 pub(crate) use open::open;
 pub(crate) use options::OpenOptions;
 pub(crate) use schema::{check, normalize, unreadable};
-pub(crate) use size::{array_bytes, decoded_bytes, value_bytes};
+pub(crate) use size::{array_bytes, decoded_bytes, fixed_bytes};
+pub(crate) use sizing::{Sizing, added, sampled_ratio, total_bytes};
 pub(crate) use spill::Spill;
 pub(crate) use table::{Section, Statistics, Table};
 pub(crate) use widen::{Conflict, widen_fields};

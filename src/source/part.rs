@@ -10,6 +10,12 @@ use super::table::{Section, Statistics};
 use crate::error::Result;
 use crate::memory::Arena;
 
+pub(crate) struct Measured {
+    pub sections: Vec<Section>,
+    /// Whether each entry of some dictionary is taken to be used equally often.
+    pub is_guess: bool,
+}
+
 /// One opened file, or one Arrow object in memory.
 ///
 /// `wanted` names columns and fields, matched by name. Its types may be wider than the part's own, and
@@ -19,6 +25,21 @@ pub(crate) trait Part: Send + Sync {
 
     /// All the rows, in order, with the size of their `wanted` columns.
     fn sections(&self, wanted: &Schema) -> Vec<Section>;
+
+    /// The same sections, where reading a little tells their sizes better than the metadata does.
+    fn measure(&self, wanted: &Schema) -> Result<Measured> {
+        Ok(Measured { sections: self.sections(wanted), is_guess: false })
+    }
+
+    /// How the measured size of one section is spread over its rows. None if it is even, or cannot be told.
+    fn profile(&self, _section: usize, _wanted: &Schema) -> Result<Option<Vec<Section>>> {
+        Ok(None)
+    }
+
+    /// Whether a few rows of a section cost about as much to read as all of it.
+    fn is_read_in_bulk(&self) -> bool {
+        false
+    }
 
     /// The `rows` of one section, which are sorted, apart and not empty, with at least the `wanted`
     /// columns that the part has.

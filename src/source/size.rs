@@ -26,6 +26,16 @@ pub(crate) fn value_bytes(data_type: &DataType) -> u64 {
     }
 }
 
+/// The bytes of a value of this type, if all have the same.
+pub(crate) fn fixed_bytes(data_type: &DataType) -> Option<u64> {
+    match data_type {
+        DataType::FixedSizeList(item, size) => Some(fixed_bytes(item.data_type())? * u64::from(size.unsigned_abs())),
+        DataType::Struct(fields) => fields.iter().map(|field| fixed_bytes(field.data_type())).sum(),
+        DataType::Null | DataType::Boolean | DataType::FixedSizeBinary(_) => Some(value_bytes(data_type)),
+        other => other.primitive_width().map(|width| width as u64),
+    }
+}
+
 pub(crate) fn array_bytes(array: &dyn Array, rows: Range<usize>) -> u64 {
     fn span<O: ArrowNativeType>(offsets: &[O], rows: &Range<usize>) -> Range<usize> {
         offsets[rows.start].as_usize()..offsets[rows.end].as_usize()

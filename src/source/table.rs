@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 
+use super::sizing::Sizing;
 use crate::error::{Error, Result, bail};
 
 /// Consecutive rows that are stored together, such as a row group. It has at least one row.
@@ -33,7 +34,12 @@ pub(crate) trait Table: Send + Sync {
     fn schema(&self) -> &SchemaRef;
 
     /// All the rows, in order, with the size of their `wanted` columns.
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section>;
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>>;
+
+    /// The sections as the metadata states them. Those of files are their row groups or batches.
+    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+        self.sections_by(wanted, Sizing::Stated).expect("stated sizes read nothing")
+    }
 
     /// The rows in `ranges`, which are sorted, apart and not empty, as chunks of schema `wanted`.
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>>;

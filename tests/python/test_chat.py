@@ -165,7 +165,7 @@ def test_named_templates_files_variables_and_the_date(tokenizer, tmp_path):
             turns("x", "y"),
             "{% for a in range(9999 * (messages[0].content == 'x')) %}{% for b in range(9999) %}"
             "{% set c = 'a' * 9999 %}{% endfor %}{% endfor %}",
-            "steps, and was stopped",
+            "instructions, and was stopped",
         ),
         (
             turns("a", "b", "c", "d"),

@@ -166,6 +166,7 @@ def test_another_loaders_state_is_refused_by_name(change, name):
     [
         ({"format_version": 2}, "later release"),
         ({"order_version": 2}, "later release"),
+        ({"order_version": 3}, "later release"),
         ({"epoch": -1}, "not a loader's state"),
         ({"history": [[0, 1]]}, "damaged"),
     ],

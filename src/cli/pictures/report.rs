@@ -45,7 +45,7 @@ impl Report {
             let (table, mut columns) = (data.table()?, Vec::new());
             for names in candidates(data.schema().fields()) {
                 let wanted = prune(table.schema(), std::slice::from_ref(&names));
-                let all = portions(&*table, &wanted);
+                let all = portions(&*table, &wanted)?;
                 let count = |portions: &[Range<u64>], paths| Census::of(&*table, &names, portions, &root, paths);
                 if count(&all[..all.len().min(1)], PATHS_AT_ONCE)?.has_pictures {
                     columns.push((names.clone(), count(&all, SAMPLED_PATHS)?));

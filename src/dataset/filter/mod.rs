@@ -5,8 +5,6 @@ mod condition;
 mod literal;
 mod parse;
 
-use std::ops::Range;
-
 use arrow::compute::prep_null_mask_filter;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::SchemaRef;
@@ -18,11 +16,11 @@ pub(super) use parse::Parsed;
 
 use super::Dataset;
 use super::nested::leaf_paths;
-use super::scan::{PORTION_BYTES, placed, portions_where, scan};
+use super::scan::{PORTION_BYTES, clipped, placed, portions_where, scan};
 use super::selection::Selection;
 use crate::column::prune;
 use crate::error::Result;
-use crate::source::check;
+use crate::source::{Sizing, check};
 
 pub(super) struct Filter {
     pub text: String,
@@ -42,10 +40,10 @@ impl Filter {
     pub fn select(&self, data: &Dataset) -> Result<Selection> {
         let (table, _) = data.rows_to_scan(&leaf_paths(self.wanted.fields()))?;
         let sections = table.sections(&self.wanted);
-        let (mut in_doubt, mut certain) = (Vec::new(), Vec::<Range<u64>>::new());
+        let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
         for (index, (rows, section)) in placed(&sections).enumerate() {
             let may = self.condition.foresee(section.rows, &|path| data.statistics(index, path));
-            in_doubt.push(may.yes && (may.no || may.null));
+            in_doubt.extend((may.yes && (may.no || may.null)).then(|| rows.clone()));
             certain.extend((may.yes && !may.no && !may.null).then_some(rows));
         }
         let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
@@ -60,13 +58,12 @@ impl Filter {
             selection.push(first, &mask);
             Ok(())
         };
-        scan(
-            &*table,
-            &self.wanted,
-            &portions_where(&sections, PORTION_BYTES, |index| in_doubt[index]),
-            evaluate,
-            keep,
-        )?;
+        if !in_doubt.is_empty() {
+            let sized = table.sections_by(&self.wanted, Sizing::FOR_PORTIONS)?;
+            let is_in_doubt: Vec<bool> =
+                placed(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
+            scan(&*table, &self.wanted, &portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]), evaluate, keep)?;
+        }
         certain.for_each(|rows| selection.push_all(rows));
         Ok(selection)
     }

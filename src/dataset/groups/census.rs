@@ -243,7 +243,7 @@ impl Census {
         };
         let wanted = prune(table.schema(), &grouping.paths());
         let tally = |first, chunk: &RecordBatch| Tally::of(chunk, first, grouping);
-        scan(table, &wanted, &portions(table, &wanted), tally, |tally| count.add(tally, table, grouping))?;
+        scan(table, &wanted, &portions(table, &wanted)?, tally, |tally| count.add(tally, table, grouping))?;
 
         let ends = count.sizes.iter().scan(0, |end, size| {
             *end += size;

@@ -15,7 +15,7 @@ use crate::dataset::scan::{
     DEFAULT_MEMORY, PORTION_BYTES, in_parallel, is_most, portions, portions_where, push_range, scan, share,
 };
 use crate::error::{Error, Result, error};
-use crate::source::{OpenOptions, Section, Spill, Table, open};
+use crate::source::{OpenOptions, Section, Sizing, Spill, Table, open, total_bytes};
 
 /// Tells which group each row is in.
 pub(in crate::dataset) trait Grouper: Send + Sync {
@@ -67,14 +67,13 @@ impl Gathered {
         self.offsets[self.offsets.len() - 1]
     }
 
-    fn whole(&self, wanted: &SchemaRef) -> Section {
-        Section { rows: self.rows(), bytes: self.scattered.sections(wanted).iter().map(|section| section.bytes).sum() }
+    fn bytes(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<u64> {
+        Ok(total_bytes(&self.scattered.sections_by(wanted, sizing)?))
     }
 
     /// How many rows have about `bytes`, counting their place in a sort.
-    fn rows_in(&self, bytes: u64, wanted: &SchemaRef) -> u64 {
-        let whole = self.whole(wanted);
-        share(whole.rows, bytes, whole.bytes + 12 * whole.rows).max(1)
+    fn rows_in(&self, bytes: u64, wanted: &SchemaRef) -> Result<u64> {
+        Ok(share(self.rows(), bytes, self.bytes(wanted, Sizing::FOR_PORTIONS)? + 12 * self.rows()).max(1))
     }
 
     fn with_keys(&self, wanted: &SchemaRef) -> SchemaRef {
@@ -86,7 +85,7 @@ impl Gathered {
         let (needed, mut chunks) = (self.with_keys(wanted), Vec::new());
         let (mut next, mut places) = (self.offsets.to_vec(), vec![(0, 0); self.rows() as usize]);
         let find = |_, chunk: &RecordBatch| Ok((conform(chunk, wanted)?, self.grouper.groups(chunk)?));
-        scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed), find, |(chunk, groups)| {
+        scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed)?, find, |(chunk, groups)| {
             for (group, row) in groups.into_iter().zip(0..) {
                 let next = &mut next[group as usize];
                 *places.get_mut(*next as usize).ok_or_else(changed)? = (chunks.len() as u32, row);
@@ -98,7 +97,7 @@ impl Gathered {
         if next[..next.len() - 1] != self.offsets[1..] {
             return Err(changed());
         }
-        let piece_rows = self.rows_in(PORTION_BYTES, wanted) as usize;
+        let piece_rows = self.rows_in(PORTION_BYTES, wanted)? as usize;
         let pieces =
             ranges.iter().flat_map(|range| places[range.start as usize..range.end as usize].chunks(piece_rows));
         if ranges.len() == 1 {
@@ -114,7 +113,7 @@ impl Gathered {
                 return Ok(Arc::new(files) as _);
             }
             self.scattered.settle(&self.with_keys(&self.kept), memory)?;
-            if self.whole(&self.kept).bytes > memory / 4 {
+            if self.bytes(&self.kept, Sizing::FOR_PORTIONS)? > memory / 4 {
                 return Ok(Arc::new(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?.finish()?) as _);
             }
             let chunks = self.read_in_memory(std::slice::from_ref(&(0..self.rows())), &self.kept)?;
@@ -148,13 +147,14 @@ impl Gathered {
     /// Sorts loads of about `load` bytes into one file, and then joins each bucket of groups from all the loads.
     fn rewrite(&self, load: u64) -> Result<Spill> {
         let schema = &self.with_keys(&self.kept);
-        let (bucket_rows, piece_rows) = (self.rows_in(load, schema), self.rows_in(load.min(PORTION_BYTES / 8), schema));
+        let (bucket_rows, piece_rows) =
+            (self.rows_in(load, schema)?, self.rows_in(load.min(PORTION_BYTES / 8), schema)?);
         let bucket_of = |group: u32| (self.offsets[group as usize] / bucket_rows) as usize;
         let mut buckets = vec![Vec::new(); (self.rows() / bucket_rows) as usize + 1];
         let (cache, mut written) = (self.memo.cache.clone().unwrap_or_default(), 0);
 
         let mut loads = Spill::create(&cache, None, schema)?;
-        for portion in portions_where(&self.scattered.sections(schema), load, |_| true) {
+        for portion in portions_where(&self.scattered.sections_by(schema, Sizing::FOR_PORTIONS)?, load, |_| true) {
             let groups =
                 self.write_sorted(&self.scattered.read(&[portion], schema)?, schema, piece_rows, &mut loads)?;
             for same in groups.chunk_by(|&a, &b| bucket_of(a) == bucket_of(b)) {
@@ -176,8 +176,8 @@ impl Table for Gathered {
         self.scattered.schema()
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        vec![self.whole(wanted)]
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        Ok(vec![Section { rows: self.rows(), bytes: self.bytes(wanted, sizing)? }])
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {

@@ -1,9 +1,8 @@
 //! One row a group, as lists over the rows of a table. If they are in order, only a group that crosses chunks is copied.
 
-use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat_batches;
@@ -18,15 +17,16 @@ use super::sections::{Sizes, section_starts, whole_groups};
 use super::{Census, Grouping};
 use crate::column::{Names, prune};
 use crate::dataset::keys::describe_key;
-use crate::dataset::memo::{Memo, remembered};
+use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, in_parallel, in_waves, portions, push_range, scan, share, total_rows,
+    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, portions, push_range, scan, share, total_rows,
 };
 use crate::dataset::tables::Taken;
 use crate::error::{Error, Result, error};
+use crate::memory::Remembered;
 use crate::panics::catch_bug;
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table};
 use crate::warning::{Warning, WarningKind, Warnings};
 
 pub(in crate::dataset) struct Grouped {
@@ -41,7 +41,7 @@ pub(in crate::dataset) struct Grouped {
     /// The first group of each section, and then the number of groups.
     cuts: Vec<usize>,
     /// The sorted rows of each group that is read in stretches, or none where they are in order as they are.
-    long_groups: Mutex<HashMap<u64, Option<Arc<Taken>>>>,
+    long_groups: Remembered<u64, Option<Arc<Taken>>>,
     /// What it was last settled for.
     memory: AtomicU64,
     warnings: Warnings,
@@ -64,10 +64,11 @@ impl Grouped {
             }
             None => flat.clone(),
         };
+        let sizes = Sizes::of(&*rows, &leaf_paths(schema.fields()), Sizing::Stated).expect("stated sizes read nothing");
         let grouped = Self {
-            cuts: section_starts(&Sizes::of(&*rows, &leaf_paths(schema.fields())), &census.offsets),
+            cuts: section_starts(&sizes, &census.offsets),
             must_tell_of_ties: grouping.warns_of_ties.into(),
-            long_groups: Mutex::default(),
+            long_groups: Remembered::default(),
             memory: DEFAULT_MEMORY.into(),
             flat,
             rows,
@@ -102,7 +103,7 @@ impl Grouped {
         if groups < all.end {
             count = 0;
             let ties_of = |groups: &Vec<Range<u64>>| self.ties_in(&self.read_rows(groups, &self.grouping.order)?);
-            in_waves(&self.portions(std::slice::from_ref(&all), &self.grouping.order), ties_of, |more| {
+            each_portion(&self.portions(std::slice::from_ref(&all), &self.grouping.order)?, ties_of, |more| {
                 count += more;
                 Ok(())
             })?;
@@ -153,11 +154,11 @@ impl Grouped {
     }
 
     /// Cuts `groups` into portions, so that the columns that only sort them are never all in memory.
-    fn portions(&self, groups: &[Range<u64>], paths: &[Names]) -> Vec<Vec<Range<u64>>> {
+    fn portions(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Vec<Range<u64>>>> {
         if self.census.sorted || self.rows.is_scattered() {
-            return vec![groups.to_vec()];
+            return Ok(vec![groups.to_vec()]);
         }
-        let sizes = Sizes::of(&*self.rows, paths);
+        let sizes = Sizes::of(&*self.rows, paths, Sizing::FOR_PORTIONS)?;
         let (mut portions, mut bytes) = (Vec::<Vec<_>>::new(), PORTION_BYTES);
         for group in groups.iter().cloned().flatten() {
             if bytes >= PORTION_BYTES / 2 {
@@ -168,7 +169,7 @@ impl Grouped {
             let rows = self.census.rows_of(group);
             bytes += sizes.between(rows.start, rows.end);
         }
-        portions
+        Ok(portions)
     }
 
     /// The rows of a group in their order, or none if they are in order as they are. Only its order is read whole.
@@ -176,7 +177,7 @@ impl Grouped {
         if self.census.sorted {
             return Ok(None);
         }
-        remembered(&self.long_groups, group, || {
+        self.long_groups.get_or_make(group, || {
             let (rows, order) = (self.census.rows_of(group), &self.grouping.order);
             let times = joined(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
             let offsets = vec![0, times.num_rows() as i64];
@@ -205,7 +206,7 @@ impl Grouped {
             Some(keys) => {
                 let wanted = prune(self.flat.schema(), &self.grouping.keys);
                 let find = |first: u64, chunk: &RecordBatch| Ok((first, keys.groups(chunk)?));
-                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted), find, |(first, groups)| {
+                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted)?, find, |(first, groups)| {
                     rows.extend((first..).zip(groups).filter(|(_, own)| u64::from(*own) == group).map(|(row, _)| row));
                     Ok(())
                 })?;
@@ -259,9 +260,10 @@ impl Table for Grouped {
         &self.schema
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
-        let (scalar_sizes, list_sizes) = (Sizes::of(&*self.rows, &scalars), Sizes::of(&*self.rows, &lists));
+        let (scalar_sizes, list_sizes) =
+            (Sizes::of(&*self.rows, &scalars, sizing)?, Sizes::of(&*self.rows, &lists, sizing)?);
         let each = |cut: &[usize]| {
             let (rows, start, end) =
                 ((cut[1] - cut[0]) as u64, self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
@@ -273,7 +275,7 @@ impl Table for Grouped {
                     + share(scalar_sizes.between(start, end), rows, end - start),
             }
         };
-        self.cuts.windows(2).map(each).collect()
+        Ok(self.cuts.windows(2).map(each).collect())
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
@@ -292,7 +294,7 @@ impl Table for Grouped {
             Ok((if self.must_tell_of_ties.load(Relaxed) { self.ties_in(&runs)? } else { 0 }, runs))
         };
         let (mut chunks, mut done, mut ties) = (Vec::new(), 0, 0);
-        in_waves(&self.portions(ranges, &lists), read, |(more_ties, runs)| {
+        each_portion(&self.portions(ranges, &lists)?, read, |(more_ties, runs)| {
             ties += more_ties;
             for (rows, offsets) in runs {
                 let (count, offsets) = (offsets.len() - 1, OffsetBuffer::new(offsets.into()));

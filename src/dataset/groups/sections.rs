@@ -6,7 +6,8 @@ use arrow_array::RecordBatch;
 
 use crate::column::{Names, prune};
 use crate::dataset::scan::{placed, share};
-use crate::source::{Section, Table};
+use crate::error::Result;
+use crate::source::{Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 
@@ -14,13 +15,13 @@ const MIN_SECTION_BYTES: u64 = 64 << 10;
 pub(super) struct Sizes(Vec<(Range<u64>, u64, u64)>);
 
 impl Sizes {
-    pub fn of(table: &dyn Table, paths: &[Names]) -> Self {
-        let (sections, mut before) = (table.sections(&prune(table.schema(), paths)), 0);
+    pub fn of(table: &dyn Table, paths: &[Names], sizing: Sizing) -> Result<Self> {
+        let (sections, mut before) = (table.sections_by(&prune(table.schema(), paths), sizing)?, 0);
         let each = |(rows, section): (Range<u64>, &Section)| {
             before += section.bytes;
             (rows, before - section.bytes, section.bytes)
         };
-        Self(placed(&sections).map(each).collect())
+        Ok(Self(placed(&sections).map(each).collect()))
     }
 
     fn before(&self, row: u64) -> u64 {

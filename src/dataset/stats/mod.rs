@@ -234,7 +234,7 @@ impl Dataset {
                 None => {
                     let (table, wanted) =
                         self.values_to_scan(&own.iter().map(|&at| leaves[at].path.clone()).collect::<Vec<_>>())?;
-                    scan(&*table, &wanted, &portions(&*table, &wanted), summarise, add)?;
+                    scan(&*table, &wanted, &portions(&*table, &wanted)?, summarise, add)?;
                 }
             }
         }

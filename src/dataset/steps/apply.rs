@@ -17,7 +17,7 @@ use crate::dataset::series::Series;
 use crate::dataset::tables::{Mapped, Mapping};
 use crate::error::{Result, bail, error};
 use crate::memory::detached;
-use crate::source::{Section, Table, check, decoded_bytes, value_bytes};
+use crate::source::{Section, Sizing, Table, added, check, decoded_bytes, fixed_bytes};
 
 /// What a costly step is given at once.
 const COSTLY_SLICE_BYTES: u64 = 1 << 20;
@@ -173,16 +173,6 @@ impl Origin for Arc<Applied> {
     }
 }
 
-/// The bytes of a value of this type, if all have the same.
-pub(super) fn fixed_bytes(data_type: &DataType) -> Option<u64> {
-    match data_type {
-        DataType::FixedSizeList(item, size) => Some(fixed_bytes(item.data_type())? * u64::from(size.unsigned_abs())),
-        DataType::Struct(fields) => fields.iter().map(|field| fixed_bytes(field.data_type())).sum(),
-        DataType::Null | DataType::Boolean | DataType::FixedSizeBinary(_) => Some(value_bytes(data_type)),
-        other => other.primitive_width().map(|width| width as u64),
-    }
-}
-
 enum Size {
     EachRow(u64),
     /// For each byte that is read.
@@ -204,8 +194,8 @@ impl Mapping for Stepping {
         prune(inner, &paths)
     }
 
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
-        let mut sections = inner.sections(&prune(inner.schema(), &self.applied.passed(wanted)));
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let mut sections = inner.sections_by(&prune(inner.schema(), &self.applied.passed(wanted)), sizing)?;
         let (mut each_row, mut growth) = (0, 0.0);
         for at in self.applied.wanted_of(wanted) {
             match self.sizes[at] {
@@ -214,12 +204,12 @@ impl Mapping for Stepping {
             }
         }
         sections.iter_mut().for_each(|section| section.bytes += each_row * section.rows);
-        if growth > 0.0 {
-            for (section, read) in sections.iter_mut().zip(inner.sections(&self.applied.read)) {
-                section.bytes += (read.bytes as f64 * growth).ceil() as u64;
-            }
+        if growth == 0.0 {
+            return Ok(sections);
         }
-        sections
+        let mut made = inner.sections_by(&self.applied.read, sizing)?;
+        made.iter_mut().for_each(|section| section.bytes = (section.bytes as f64 * growth).ceil() as u64);
+        Ok(added(&sections, &made))
     }
 
     fn prepare(&self, wanted: &SchemaRef, _all: Option<&[RecordBatch]>) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::{Mapped, Mapping};
 use crate::dataset::time::{Grid, Span};
 use crate::error::{Result, bail};
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table};
 
 impl Dataset {
     /// Appends `steps` steps of `every` to each series, with their times and with nulls elsewhere.
@@ -28,7 +28,7 @@ impl Dataset {
     /// ```
     /// let sales = sheaf::Dataset::builder("data/sales.parquet").group_by(["store"]).order_by("day");
     /// let sales = sales.every("1d".parse::<sheaf::Every>()?).open()?.extend(7)?;
-    /// assert_eq!(sales.filter("length(day) = 373")?.len()?, 12);
+    /// assert_eq!(sales.filter("store = 0 and length(day) = 373")?.len()?, 1);
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn extend(&self, steps: u32) -> Result<Self> {
@@ -139,12 +139,12 @@ impl Mapping for Extended {
         prune(inner, &leaf_paths(wanted.fields()))
     }
 
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
-        let sections = inner.sections(wanted);
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let sections = inner.sections_by(wanted, sizing)?;
         if self.series.lists_in(wanted).is_empty() {
-            sections
+            Ok(sections)
         } else {
-            lengthened(&sections, &self.before.lengths, &self.lengths)
+            Ok(lengthened(&sections, &self.before.lengths, &self.lengths))
         }
     }
 

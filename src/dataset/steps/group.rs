@@ -24,7 +24,7 @@ use crate::error::{Result, bail};
 use crate::source::Table;
 
 /// The keywords that make groups.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::dataset) struct GroupOptions {
     pub keys: Vec<ColumnPath>,
     pub order: Vec<ColumnPath>,
@@ -40,7 +40,7 @@ impl GroupOptions {
         if self.order.is_empty() && (self.every.is_some() || self.duplicates.is_some()) {
             bail!(
                 Value,
-                "{} is about the time of each step, so it needs order_by",
+                "{} is about the time of each row, so it needs order_by",
                 if self.every.is_some() { "every" } else { "duplicates" }
             );
         }
@@ -123,7 +123,7 @@ impl Dataset {
     /// The grid of `every` over the one column of `order`, which becomes times if it is text.
     fn with_grid(&self, order: &[Names], every: Every) -> Result<(Self, Grid)> {
         let [time] = order else {
-            bail!(Value, "every is the step of one order_by column, but found {}", listed(order))
+            bail!(Value, "every is the interval of one order_by column, but found {}", listed(order))
         };
         let type_in = |data: &Self| {
             field_at(data.outline().schema.fields(), time).expect("the path is resolved").data_type().clone()

@@ -21,6 +21,7 @@ use crate::dataset::origin::Origin;
 use crate::dataset::vocabulary::{Coding, Word};
 use crate::error::{Result, bail, error};
 use crate::source::{Missing, Table, conform_array, widen_fields};
+use crate::source::{Sizing, total_bytes};
 use crate::warning::Warnings;
 
 impl Dataset {
@@ -284,10 +285,10 @@ impl Step for Join {
     fn growth(&self, made: usize) -> Result<f64> {
         let table = self.other.own_table()?;
         let bytes = |paths: &[Names]| {
-            table.sections(&prune(table.schema(), paths)).iter().map(|section| section.bytes).sum::<u64>()
+            table.sections_by(&prune(table.schema(), paths), Sizing::FOR_PORTIONS).map(|all| total_bytes(&all))
         };
         let keys: Vec<Names> = self.keys.iter().map(|key| key.theirs.clone()).collect();
-        Ok(bytes(&[vec![self.added.field(made).name().clone()]]) as f64 / bytes(&keys).max(1) as f64)
+        Ok(bytes(&[vec![self.added.field(made).name().clone()]])? as f64 / bytes(&keys)?.max(1) as f64)
     }
 
     fn is_itemwise(&self) -> bool {

@@ -108,6 +108,15 @@ impl Origin for Mix {
         }
     }
 
+    fn over_copies(&self, own: &Dataset) -> Result<Option<Dataset>> {
+        let copies = own.0.inputs.iter().map(Dataset::over_copies).collect::<Result<Vec<_>>>()?;
+        if copies.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let parts = copies.into_iter().zip(&own.0.inputs).map(|(copy, part)| copy.unwrap_or_else(|| part.clone()));
+        mix(&Vec::from_iter(parts), &self.shares, Some(self.mixture.epoch_rows())).map(Some)
+    }
+
     fn row_map(&self, _own: &Dataset) -> Result<RowMap> {
         Ok(RowMap::Chained)
     }

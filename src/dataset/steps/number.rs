@@ -12,7 +12,7 @@ use crate::dataset::nested::{batch_of, leaf_paths};
 use crate::dataset::origin::Origin;
 use crate::dataset::tables::{Mapped, Mapping};
 use crate::error::{Result, error};
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table};
 
 impl Dataset {
     /// Adds each row's present position as an `int64` column, which later filters and splits keep.
@@ -73,10 +73,10 @@ impl Mapping for Numbers {
         prune(inner, &leaf_paths(wanted.fields()))
     }
 
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let each = if self.is_in(wanted) { 8 } else { 0 };
-        let sections = inner.sections(&self.needed(inner.schema(), wanted)).into_iter();
-        sections.map(|Section { rows, bytes }| Section { rows, bytes: bytes + each * rows }).collect()
+        let sections = inner.sections_by(&self.needed(inner.schema(), wanted), sizing)?.into_iter();
+        Ok(sections.map(|Section { rows, bytes }| Section { rows, bytes: bytes + each * rows }).collect())
     }
 
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {

@@ -113,6 +113,12 @@ impl Origin for Split {
         if self.stratify.is_empty() { after } else { after.with_step(&format!("stratify {}", spelled(&self.stratify))) }
     }
 
+    fn over_copies(&self, own: &Dataset) -> Result<Option<Dataset>> {
+        let Some(whole) = own.input().over_copies()?.filter(|_| self.stratify.is_empty()) else { return Ok(None) };
+        let (first, second) = whole.split(self.fraction, self.seed)?;
+        Ok(Some(if self.second { second } else { first }))
+    }
+
     fn row_count(&self, own: &Dataset) -> Result<u64> {
         Ok(self.share_of(own.input().row_count()?))
     }

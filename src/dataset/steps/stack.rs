@@ -13,7 +13,6 @@ use arrow_schema::{DataType, Field, FieldRef, Schema};
 use rayon::prelude::*;
 
 use super::Step;
-use super::apply::fixed_bytes;
 use crate::column::{ColumnPath, Names, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
@@ -21,6 +20,7 @@ use crate::dataset::items::{Lists, by_item};
 use crate::dataset::nested::{Level, leaf_paths, lifted, lifted_at};
 use crate::error::{Result, bail, error};
 use crate::memory::{Block, typed_mut};
+use crate::source::fixed_bytes;
 use crate::tensor::DType;
 
 /// The rows that are written together stay in the cache while each column passes through them.

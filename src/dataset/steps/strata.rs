@@ -45,7 +45,7 @@ impl Dataset {
             Ok((keys.number_rows(&columns, chunk.num_rows())?, keys))
         };
         let (mut all, mut of_rows) = (Numbering::default(), Vec::new());
-        scan(&*table, &wanted, &portions(&*table, &wanted), number, |(numbers, keys)| {
+        scan(&*table, &wanted, &portions(&*table, &wanted)?, number, |(numbers, keys)| {
             let classes = all.merge(&keys);
             of_rows.extend(numbers.into_iter().map(|number| classes[number as usize]));
             Ok(())

@@ -93,7 +93,7 @@ impl Draw {
             );
             Err(error.in_column(path.join(".")).at_row(row as u64))
         };
-        scan(&*table, &wanted, &portions(&*table, &wanted), read, |(first, weights)| {
+        scan(&*table, &wanted, &portions(&*table, &wanted)?, read, |(first, weights)| {
             chances[first..].iter_mut().zip(weights.values()).for_each(|(chance, weight)| *chance *= weight);
             Ok(())
         })

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-use super::reshaped::add_growth;
+use super::reshaped::with_growth;
 use crate::column::prune;
 use crate::dataset::nested::leaf_paths;
 use crate::dataset::scan::{clipped, count_rows};
 use crate::error::{Error, Result};
-use crate::source::{Section, Table, check, conform};
+use crate::source::{Section, Sizing, Table, check, conform};
 
 /// The rows of each part in turn, widened to one schema. A column that the parts do not agree on cannot be read.
 pub(in crate::dataset) struct Chained {
@@ -45,14 +45,15 @@ impl Table for Chained {
         &self.schema
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        let paths = leaf_paths(wanted.fields());
-        let of_part = |part: &dyn Table| {
-            let mut sections = part.sections(&prune(part.schema(), &paths));
-            paths.iter().for_each(|path| add_growth(&mut sections, part, path, wanted));
-            sections
-        };
-        self.parts.iter().flat_map(|(_, part)| of_part(&**part)).collect()
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let (paths, mut all) = (leaf_paths(wanted.fields()), Vec::new());
+        // Each part must be measured as closely as if the others took up their share of the memory.
+        let own = sizing.shared_by(self.parts.len());
+        for (_, part) in &self.parts {
+            let sections = part.sections_by(&prune(part.schema(), &paths), own)?;
+            all.extend(with_growth(sections, &**part, &paths, wanted, own)?);
+        }
+        Ok(all)
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {

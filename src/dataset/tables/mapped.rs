@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
 
-use crate::dataset::scan::{bytes_of, count_rows, in_parallel, in_portions, locate, nth_row, total_rows, with_rows};
+use crate::dataset::scan::{
+    PORTION_BYTES, bytes_of, count_rows, in_parallel, in_portions, locate, nth_row, total_rows, with_rows,
+};
 use crate::error::{Error, Result};
-use crate::source::{Section, Table, decoded_bytes};
+use crate::source::{Section, Sizing, Table, decoded_bytes};
 
 /// What is done to each chunk. `wanted` is always the schema of the result, pruned.
 pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
@@ -16,8 +18,8 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
     fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef;
 
     /// The sections of `inner`, with the size of what is made of them.
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
-        inner.sections(&self.needed(inner.schema(), wanted))
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        inner.sections_by(&self.needed(inner.schema(), wanted), sizing)
     }
 
     /// Runs the passes that [`Self::apply`] depends on, unless they have run. `all` has every row, if they are at hand.
@@ -27,6 +29,11 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
 
     /// Whether it reads columns that it does not hand on, which then must not all be in memory at once.
     fn consumes(&self, _wanted: &SchemaRef) -> bool {
+        false
+    }
+
+    /// Whether what it makes may be far smaller than what it reads.
+    fn may_shrink(&self, _inner: &Schema, _wanted: &Schema) -> bool {
         false
     }
 
@@ -90,16 +97,21 @@ impl<M: Mapping> Table for Mapped<M> {
         &self.schema
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        self.mapping.sections(&*self.inner, wanted)
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        self.mapping.sections(&*self.inner, wanted, sizing)
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let needed = self.mapping.needed(self.inner.schema(), wanted);
-        if self.mapping.consumes(wanted) {
-            self.mapping.prepare(wanted, None)?;
-            let read = |portion: &[Range<u64>]| self.apply(self.inner.read(portion, &needed)?, portion, wanted);
-            return in_portions(&*self.inner, (ranges, &needed), bytes_of(&self.sections(wanted), ranges), read);
+        let consumes = self.mapping.consumes(wanted);
+        if consumes || self.mapping.may_shrink(self.inner.schema(), wanted) {
+            let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
+            let read_bytes = || self.inner.sections_by(&needed, Sizing::FOR_PORTIONS).map(|all| bytes_of(&all, ranges));
+            if consumes || read_bytes()? > kept_bytes + PORTION_BYTES.max(kept_bytes / 2) {
+                self.mapping.prepare(wanted, None)?;
+                let read = |portion: &[Range<u64>]| self.apply(self.inner.read(portion, &needed)?, portion, wanted);
+                return in_portions(&*self.inner, (ranges, &needed), kept_bytes, read);
+            }
         }
         let chunks = self.inner.read(ranges, &needed)?;
         self.mapping.prepare(wanted, (total_rows(ranges) == self.rows).then_some(&chunks[..]))?;

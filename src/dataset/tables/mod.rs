@@ -9,7 +9,7 @@ mod taken;
 
 pub(super) use chained::Chained;
 pub(super) use mapped::{Mapped, Mapping};
-pub(super) use reshaped::{Change, Changes, add_growth};
+pub(super) use reshaped::{Change, Changes, with_growth};
 pub(super) use selected::Selected;
 pub(crate) use stretches::{Stretch, Stretches};
 pub(super) use taken::Taken;

@@ -14,7 +14,7 @@ use crate::dataset::nested::{Reach, leaf_paths, replace_field, replace_in};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::scan::share;
 use crate::error::Result;
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table, added};
 
 /// What is done to the field at one path.
 pub(in crate::dataset) trait Change: Send + Sync + Sized + 'static {
@@ -103,10 +103,26 @@ impl<C: Change> Mapping for Changes<C> {
         prune(inner, &leaf_paths(wanted.fields()))
     }
 
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
-        let mut sections = inner.sections(&self.needed(inner.schema(), wanted));
-        self.among(wanted).into_iter().for_each(|(path, _)| add_growth(&mut sections, inner, path, wanted));
-        sections
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let changed: Vec<Names> = self.among(wanted).into_iter().map(|(path, _)| path.clone()).collect();
+        // Text that becomes codes is as large as its keys, however long its words are.
+        let (coded, others): (Vec<Names>, Vec<Names>) = leaf_paths(wanted.fields())
+            .into_iter()
+            .partition(|leaf| changed.contains(leaf) && is_coded(inner.schema(), wanted, leaf));
+        let sections = match sizing == Sizing::Stated || coded.is_empty() {
+            true => inner.sections_by(&self.needed(inner.schema(), wanted), sizing)?,
+            false => {
+                let mut codes = inner.sections(&prune(inner.schema(), &coded));
+                let each_row = (coded.len() * size_of::<i64>()) as u64;
+                codes.iter_mut().for_each(|section| section.bytes = section.bytes.max(section.rows * each_row));
+                added(&inner.sections_by(&prune(inner.schema(), &others), sizing)?, &codes)
+            }
+        };
+        with_growth(sections, inner, &changed, wanted, sizing)
+    }
+
+    fn may_shrink(&self, inner: &Schema, wanted: &Schema) -> bool {
+        self.among(wanted).into_iter().any(|(path, _)| is_coded(inner, wanted, path))
     }
 
     fn prepare(&self, wanted: &SchemaRef, all: Option<&[RecordBatch]>) -> Result<()> {
@@ -123,11 +139,28 @@ impl<C: Change> Mapping for Changes<C> {
     }
 }
 
-/// Counts a leaf that is wider in `wanted` than in `inner` at its new size.
-pub(in crate::dataset) fn add_growth(sections: &mut [Section], inner: &dyn Table, path: &Names, wanted: &Schema) {
-    let width = |schema: &Schema| innermost(field_at(schema.fields(), path)?.data_type()).primitive_width();
-    let Some((old, new)) = width(inner.schema()).zip(width(wanted)).filter(|(old, new)| old < new) else { return };
-    for (section, own) in sections.iter_mut().zip(inner.sections(&prune(inner.schema(), std::slice::from_ref(path)))) {
-        section.bytes += share(own.bytes, (new - old) as u64, old as u64);
+fn is_coded(inner: &Schema, wanted: &Schema, leaf: &Names) -> bool {
+    let is_text =
+        |schema: &Schema| field_at(schema.fields(), leaf).is_some_and(|own| innermost(own.data_type()).is_string());
+    is_text(inner) && !is_text(wanted)
+}
+
+/// Counts each of `paths` that is wider in `wanted` than in `inner` at its new size.
+pub(in crate::dataset) fn with_growth(
+    mut sections: Vec<Section>,
+    inner: &dyn Table,
+    paths: &[Names],
+    wanted: &Schema,
+    sizing: Sizing,
+) -> Result<Vec<Section>> {
+    for path in paths {
+        let width = |schema: &Schema| innermost(field_at(schema.fields(), path)?.data_type()).primitive_width();
+        let Some((old, new)) = width(inner.schema()).zip(width(wanted)).filter(|(old, new)| old < new) else {
+            continue;
+        };
+        let mut growth = inner.sections_by(&prune(inner.schema(), std::slice::from_ref(path)), sizing)?;
+        growth.iter_mut().for_each(|own| own.bytes = share(own.bytes, (new - old) as u64, old as u64));
+        sections = added(&sections, &growth);
     }
+    Ok(sections)
 }

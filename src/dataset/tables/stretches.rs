@@ -10,7 +10,7 @@ use crate::dataset::items::Splice;
 use crate::dataset::scan::{bytes_of, in_parallel, in_portions, locate, nth_row, placed, push_range, share, with_rows};
 use crate::dataset::series::Series;
 use crate::error::{Error, Result};
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 /// A series with no more steps than this is read whole, unless it is in several stretches.
@@ -81,10 +81,10 @@ impl Table for Stretches {
         self.inner.schema()
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let has_steps = !self.series.lists_in(wanted).is_empty();
         let (mut sections, mut stretches) = (Vec::<Section>::new(), self.stretches.iter().peekable());
-        for (rows, inner) in placed(&self.inner.sections(wanted)) {
+        for (rows, inner) in placed(&self.inner.sections_by(wanted, sizing)?) {
             let steps: u64 = self.lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
             while let Some(stretch) = stretches.next_if(|stretch| stretch.row < rows.end) {
                 let (part, whole) = if has_steps { (stretch.steps.len() as u64, steps) } else { (1, inner.rows) };
@@ -95,12 +95,12 @@ impl Table for Stretches {
                 }
             }
         }
-        sections
+        Ok(sections)
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let indices: Vec<usize> = ranges.iter().cloned().flatten().map(|index| index as usize).collect();
-        let kept_bytes = bytes_of(&self.sections(wanted), ranges);
+        let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
         let runs = indices.chunk_by(|&a, &b| !self.is_read_alone(a) && !self.is_read_alone(b));
         let read = |run: &[usize]| {
             if !self.is_read_alone(run[0]) {

@@ -18,7 +18,7 @@ use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, placed, push_ra
 use crate::dataset::selection::Selection;
 use crate::error::{Error, Result};
 use crate::layout::Partition;
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table, total_bytes};
 
 /// A name that no user's column has.
 const PLACE: &str = "\0place";
@@ -70,8 +70,8 @@ impl Table for Taken {
         &self.schema
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        let inner = self.inner.sections(wanted);
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let inner = self.inner.sections_by(wanted, sizing)?;
         let starts: Vec<u64> = placed(&inner).map(|(rows, _)| rows.start).collect();
         let mut sections: Vec<Section> = Vec::new();
         for &row in self.rows.iter() {
@@ -82,7 +82,7 @@ impl Table for Taken {
                 None => sections.push(Section { rows: 1, bytes }),
             }
         }
-        sections
+        Ok(sections)
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
@@ -99,7 +99,7 @@ impl Table for Taken {
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
         self.inner.settle(wanted, memory)?;
-        let bytes: u64 = self.sections(wanted).iter().map(|section| section.bytes).sum();
+        let bytes = total_bytes(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?);
         if !self.rows.is_sorted() && bytes > memory.min(4 * PORTION_BYTES) {
             self.inner.settle(self.schema(), memory)?;
             once(&self.rewritten, || self.rewrite(memory))?;
@@ -127,13 +127,14 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     let (mut selection, mut ranges) = (Selection::default(), Vec::new());
     distinct.iter().for_each(|&row| push_range(&mut ranges, row..row + 1));
     ranges.iter().for_each(|range| selection.push_all(range.clone()));
-    let selected = Selected { inner: table.clone(), selection: selection.into() };
+    let selected = Selected::new(table.clone(), selection.into());
     let chunks = selected.read(std::slice::from_ref(&(0..distinct.len() as u64)), wanted)?;
     if distinct == rows {
         return Ok(chunks);
     }
     let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
-    let piece_rows = share(distinct.len() as u64, PORTION_BYTES, bytes_of(&table.sections(wanted), &ranges)).max(1);
+    let bytes = bytes_of(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, &ranges);
+    let piece_rows = share(distinct.len() as u64, PORTION_BYTES, bytes).max(1);
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
     in_parallel(rows.chunks(piece_rows as usize).collect(), |piece| {
         let place = |row: &u64| {
@@ -162,8 +163,8 @@ impl Table for InOrder {
         &self.schema
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        self.sorted.sections(&self.stored(wanted))
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        self.sorted.sections_by(&self.stored(wanted), sizing)
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {

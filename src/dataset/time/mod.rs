@@ -40,7 +40,7 @@ impl Dataset {
     }
 
     /// Gives `visit` each series' row and its times in order, without its history. A long series comes in stretches.
-    pub(super) fn scan_times(&self, mut visit: impl FnMut(usize, &[i64]) -> Result<()>) -> Result<()> {
+    pub(super) fn scan_times(&self, mut visit: impl FnMut(usize, &[i64]) -> Result<()> + Send) -> Result<()> {
         let (path, clock) = self.time_column("this step")?;
         let wanted = prune(&self.outline().schema, std::slice::from_ref(path));
         let table = self.stretches(self.pieces(&wanted, false)?)?;
@@ -49,7 +49,7 @@ impl Dataset {
             let level = Level::of(&column(chunk, path)?).expect("the time of a series is a list");
             Ok((first, level.lengths().collect::<Vec<_>>(), clock.ticks(&level.shown_items()?)?))
         };
-        scan(&table, &wanted, &portions(&table, &wanted), read, |(first, lengths, ticks)| {
+        scan(&table, &wanted, &portions(&table, &wanted)?, read, |(first, lengths, ticks)| {
             let mut start = 0;
             for (index, length) in (first..).zip(lengths) {
                 visit(table.row_of(index) as usize, &ticks[start..start + length])?;

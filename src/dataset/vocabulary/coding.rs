@@ -71,7 +71,7 @@ fn count(data: &Dataset, path: &Names) -> Result<Vec<(Word, u64)>> {
         Ok((keys, counts))
     };
     let (mut keys, mut counts) = (Numbering::default(), Vec::new());
-    scan(&*table, &wanted, &portions(&*table, &wanted), tally, |(more_keys, more_counts)| {
+    scan(&*table, &wanted, &portions(&*table, &wanted)?, tally, |(more_keys, more_counts)| {
         keys.merge(&more_keys).into_iter().zip(more_counts).for_each(|(number, count)| add(&mut counts, number, count));
         Ok(())
     })?;

@@ -17,7 +17,7 @@ use crate::memory::Arena;
 use crate::source::conform::conform_array;
 use crate::source::files::Member;
 use crate::source::options::OpenOptions;
-use crate::source::part::Part;
+use crate::source::part::{Measured, Part};
 use crate::source::schema::normalize;
 use crate::source::table::{Section, Statistics};
 use crate::warning::{Warning, WarningKind};
@@ -176,6 +176,18 @@ impl Part for Translated {
 
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
         self.inner.sections(&self.plan.needs(wanted))
+    }
+
+    fn measure(&self, wanted: &Schema) -> Result<Measured> {
+        self.inner.measure(&self.plan.needs(wanted))
+    }
+
+    fn profile(&self, section: usize, wanted: &Schema) -> Result<Option<Vec<Section>>> {
+        self.inner.profile(section, &self.plan.needs(wanted))
+    }
+
+    fn is_read_in_bulk(&self) -> bool {
+        self.inner.is_read_in_bulk()
     }
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {

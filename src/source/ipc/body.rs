@@ -19,7 +19,7 @@ use super::index::damaged;
 use super::layout::{Layout, Node, Stored};
 use super::sizes::{check_claim, claimed_len};
 use crate::error::{Error, Result, error};
-use crate::memory::{Arena, Block, Original, Plot, copy_bits};
+use crate::memory::{Arena, Original, Plot, copy_bits};
 use crate::panics::catch_decoder_panic;
 use crate::source::blob::Access;
 
@@ -88,11 +88,7 @@ impl<'a> Body<'a> {
         match claim.map(|len| len as usize) {
             None => plot.copy_from_slice(&packed[range]),
             Some(len) if len == range.len() => decompress(codec, packed, &mut plot)?,
-            Some(len) => {
-                let mut whole = Block::recycled(len)?;
-                decompress(codec, packed, &mut whole)?;
-                plot.copy_from_slice(&whole[range]);
-            }
+            Some(len) => decompress_part(codec, packed, (range.start as u64, len as u64), &mut plot)?,
         }
         Ok(plot)
     }
@@ -112,6 +108,24 @@ fn decompress(codec: CompressionType, packed: &[u8], out: &mut [u8]) -> Result<(
         _ => Err(damaged("its compression is unknown")),
     })?;
     if is_exact { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
+}
+
+/// Fills `out` with what follows the first `skip` of the `len` decoded bytes, and never holds them all.
+fn decompress_part(codec: CompressionType, packed: &[u8], (skip, len): (u64, u64), out: &mut [u8]) -> Result<()> {
+    let found = catch_decoder_panic(|| {
+        let mut decoder: Box<dyn Read> = match codec {
+            CompressionType::ZSTD => Box::new(zstd::Decoder::with_buffer(packed).map_err(damaged)?),
+            CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
+            _ => return Err(damaged("its compression is unknown")),
+        };
+        let pass = |decoder: &mut dyn Read, bytes: u64| std::io::copy(&mut decoder.take(bytes), &mut std::io::sink());
+        let before = pass(&mut decoder, skip).map_err(damaged)?;
+        decoder.read_exact(out).map_err(damaged)?;
+        // Only its end shows that a buffer is whole.
+        let after = pass(&mut decoder, len - skip - out.len() as u64 + 1).map_err(damaged)?;
+        Ok(before + out.len() as u64 + after)
+    })?;
+    if found == len { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
 }
 
 /// One array of a batch, as it lies in the file.

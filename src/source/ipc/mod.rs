@@ -152,6 +152,21 @@ impl Part for IpcFile {
         self.batches.iter().map(|batch| Section { rows: batch.rows, bytes: bytes(batch) }).collect()
     }
 
+    fn profile(&self, section: usize, wanted: &Schema) -> Result<Option<Vec<Section>>> {
+        let batch = &self.batches[section];
+        let layout = Layout::new(&batch.frame, &self.columns)?;
+        let body = Body::new(self.blob.open()?, batch.frame.body.clone(), layout, &batch.dictionaries)?;
+        let columns = self.columns.iter().filter(|node| wanted.fields().find(node.field.name()).is_some());
+        let profile = sizes::profile(&body, columns.collect(), batch.rows, &batch.bytes);
+        self.blob.check_unchanged().and(profile).map(Some)
+    }
+
+    fn is_read_in_bulk(&self) -> bool {
+        let is_compressed =
+            |batch: &Arc<Batch>| Layout::new(&batch.frame, &self.columns).is_ok_and(|own| own.compression.is_some());
+        self.batches.first().is_some_and(is_compressed)
+    }
+
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let chunks = self.read_rows(&self.batches[section], rows, wanted, arena);
         // A change while it was read may have left it valid, or may be why it was not.

@@ -6,13 +6,17 @@ use arrow::ipc::RecordBatch as Header;
 use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 
-use super::body::dictionary_of;
+use super::body::{Body, dictionary_of};
 use super::layout::{Layout, Node, flattened};
 use crate::error::{Result, bail};
 use crate::limits::MAX_BATCH_BYTES;
-use crate::memory::check_available;
+use crate::memory::{Arena, Original, check_available, typed};
 use crate::source::blob::Access;
 use crate::source::size::{array_bytes, value_bytes};
+use crate::source::sizing::{added, in_proportion};
+use crate::source::table::Section;
+
+const PROFILE_STEPS: u64 = 1 << 14;
 
 /// The decoded size of each array of a batch.
 pub(super) fn node_bytes(
@@ -42,6 +46,38 @@ pub(super) fn node_bytes(
         bytes[node] = bytes[node].saturating_add(claimed_len(&prefix).unwrap_or(len));
     }
     Ok(bytes)
+}
+
+/// How the `bytes` of the arrays of `columns` are spread over a batch's rows, by their outermost offsets.
+pub(super) fn profile(body: &Body, mut columns: Vec<&Node>, rows: u64, bytes: &[u64]) -> Result<Vec<Section>> {
+    let (mut sum, step) = (vec![Section { rows, bytes: 0 }], rows.div_ceil(PROFILE_STEPS) as usize);
+    while let Some(node) = columns.pop() {
+        let own =
+            flattened(std::slice::from_ref(node)).iter().map(|node| bytes[node.index]).fold(0, u64::saturating_add);
+        let width = match node.field.data_type() {
+            DataType::Struct(_) => {
+                columns.extend(&node.children);
+                continue;
+            }
+            DataType::List(_) | DataType::Map(..) | DataType::Utf8 | DataType::Binary => 4,
+            DataType::LargeList(_) | DataType::LargeUtf8 | DataType::LargeBinary => 8,
+            _ => {
+                sum = added(&sum, &[Section { rows, bytes: own }]);
+                continue;
+            }
+        };
+        let offsets = body.array(node).bytes(0, 0..(rows as usize + 1).saturating_mul(width), &Arena::new(0))?;
+        let offset = |row: usize| match width {
+            4 => u64::from(typed::<u32>(&offsets)[row]),
+            _ => typed::<u64>(&offsets)[row],
+        };
+        let weight = |start: usize| {
+            let end = (start + step).min(rows as usize);
+            Section { rows: (end - start) as u64, bytes: offset(end).saturating_sub(offset(start)).saturating_add(1) }
+        };
+        sum = added(&sum, &in_proportion(&Vec::from_iter((0..rows as usize).step_by(step).map(weight)), own));
+    }
+    Ok(sum)
 }
 
 fn is_text(data_type: &DataType) -> bool {

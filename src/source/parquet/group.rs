@@ -13,9 +13,10 @@ use super::decode::decode;
 use super::page::{Chunk, PageTable};
 use super::schema::{Columns, Node, fields_of, leaf_columns};
 use super::source::Source;
-use super::{damaged, keep};
+use super::{damaged, keep, sizes};
 use crate::error::{Result, error};
 use crate::memory::Arena;
+use crate::source::table::Section;
 
 /// About the most bytes of pages that make one batch. Batches are decoded in parallel, and a remote file
 /// or the stock decoder holds all the pages of one.
@@ -54,7 +55,7 @@ impl<'a> GroupReader<'a> {
             let (leaf, metadata) = (&columns.leaves[column], group.column(column));
             let chunk = Chunk::new(leaf, metadata, group.num_rows() as usize, source.size());
             // Pages that decode to far more than their size are work all the same.
-            let weight = (metadata.uncompressed_size() as u64).max(columns.decoded_bytes(group, &[column]) / 4);
+            let weight = (metadata.uncompressed_size() as u64).max(sizes::unpacked(leaf, metadata, group, None) / 4);
             Ok((column, chunk.map_err(|error| error.in_column(&leaf.name))?, weight as f64))
         };
         let leaves = leaf_columns(&nodes).into_iter().map(open).collect::<Result<_>>()?;
@@ -72,6 +73,13 @@ impl<'a> GroupReader<'a> {
         let shares = divide(rows, weight / all as f64, page_of_each);
         let batches = in_parallel(shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
         Ok(batches.into_iter().flatten().collect())
+    }
+
+    /// How the `bytes` of one of the wanted leaves are spread over the rows.
+    pub fn profile(&self, column: usize, bytes: u64) -> Result<Vec<Section>> {
+        let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
+        let chunk = &self.leaves[at].1;
+        sizes::profile(self.source, chunk, self.tables()?[at], bytes).map_err(|error| error.in_column(&chunk.leaf.name))
     }
 
     fn tables(&self) -> Result<Vec<&'a PageTable>> {

@@ -15,6 +15,7 @@ mod group;
 mod leaf;
 mod page;
 mod schema;
+mod sizes;
 mod source;
 mod statistics;
 #[cfg(test)]
@@ -29,7 +30,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use self::footer::Footer;
 use self::group::{GroupReader, PageTables};
@@ -39,7 +40,8 @@ use self::source::Source;
 use self::writer::Program;
 use super::blob::Blob;
 use super::options::OpenOptions;
-use super::part::Part;
+use super::part::{Measured, Part};
+use super::sizing::added;
 use super::table::{Section, Statistics};
 use crate::error::{Error, Result, error};
 use crate::limits::MAX_DEPTH;
@@ -78,6 +80,29 @@ impl ParquetFile {
         })
     }
 
+    /// The decoded size of each of `columns` in each of `sections`, and whether a dictionary was asked.
+    fn leaf_bytes(&self, sections: Range<usize>, columns: &[usize]) -> Result<(Vec<u64>, bool)> {
+        let all = || {
+            let groups = self.groups[sections.clone()].iter().map(|&index| self.metadata.row_group(index));
+            groups.flat_map(|group| columns.iter().map(move |&at| (&self.columns.leaves[at], group.column(at), group)))
+        };
+        // A chunk that cannot be read is left for whoever asks for its rows.
+        let hidden = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
+            let open = || Chunk::new(leaf, chunk, group.num_rows() as usize, self.blob.size()).ok();
+            sizes::hides_its_size(leaf, chunk).then(open).flatten()
+        };
+        let chunks: Vec<Chunk> = all().filter_map(hidden).collect();
+        let mut entry_bytes = Vec::new().into_iter();
+        if !chunks.is_empty() {
+            let found = sizes::entry_bytes(&Source::open(&*self.blob)?, &chunks);
+            entry_bytes = self.blob.check_unchanged().and(found)?.into_iter();
+        }
+        let bytes = all().map(|(leaf, chunk, group)| {
+            sizes::unpacked(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
+        });
+        Ok((bytes.collect(), !chunks.is_empty()))
+    }
+
     fn tell_of_lost_nanos(&self) {
         for leaf in self.columns.leaves.iter().filter(|leaf| leaf.has_lost_nanos.load(Relaxed)) {
             let cause = "its INT96 times are read as microseconds, and so lose their nanoseconds";
@@ -98,6 +123,35 @@ impl Part for ParquetFile {
         groups
             .map(|group| Section { rows: group.num_rows() as u64, bytes: self.columns.decoded_bytes(group, &columns) })
             .collect()
+    }
+
+    fn measure(&self, wanted: &Schema) -> Result<Measured> {
+        let (columns, mut sections) = (leaf_columns(&self.columns.project(wanted)), self.sections(&Schema::empty()));
+        let (bytes, is_guess) = self.leaf_bytes(0..sections.len(), &columns)?;
+        for (section, bytes) in sections.iter_mut().zip(bytes.chunks(columns.len().max(1))) {
+            section.bytes = bytes.iter().copied().fold(0, u64::saturating_add);
+        }
+        Ok(Measured { sections, is_guess })
+    }
+
+    fn profile(&self, section: usize, wanted: &Schema) -> Result<Option<Vec<Section>>> {
+        let columns = leaf_columns(&self.columns.project(wanted));
+        let (bytes, _) = self.leaf_bytes(section..section + 1, &columns)?;
+        let (group, all) = (self.metadata.row_group(self.groups[section]), bytes.iter().sum::<u64>());
+        let matters =
+            |&(&column, bytes): &(&usize, u64)| sizes::varies(&self.columns.leaves[column]) && bytes > all / 16;
+        let uneven: Vec<(&usize, u64)> = columns.iter().zip(bytes).filter(matters).collect();
+        if uneven.is_empty() {
+            return Ok(None);
+        }
+        let (source, rows) = (Source::open(&*self.blob)?, group.num_rows() as u64);
+        let mut sum = vec![Section { rows, bytes: all - uneven.iter().map(|(_, bytes)| bytes).sum::<u64>() }];
+        let reader = GroupReader::new(&source, &self.columns, group, &self.page_tables[section], wanted)?;
+        for (&column, bytes) in uneven {
+            let profile = reader.profile(column, bytes);
+            sum = added(&sum, &self.blob.check_unchanged().and(profile)?);
+        }
+        Ok(Some(sum))
     }
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {

@@ -12,7 +12,7 @@ use super::embedded::ArrowSchema;
 use super::footer::Footer;
 use super::leaf::{Layer, Leaf, decoded_type};
 use super::writer::Writer;
-use super::{damaged, too_deep};
+use super::{damaged, sizes, too_deep};
 use crate::DType;
 use crate::column::{innermost, item_field, with_item};
 use crate::error::Result;
@@ -66,20 +66,9 @@ impl Columns {
         found.filter(|node| node.children.is_empty() && self.leaves[node.column].lists() == 0)
     }
 
-    /// The size of some leaves of a row group once decoded. The order of batches depends on it.
+    /// The size of some leaves of a row group once decoded, as the footer states it.
     pub fn decoded_bytes(&self, group: &RowGroupMetaData, columns: &[usize]) -> u64 {
-        let leaf_bytes = |&column: &usize| {
-            let (leaf, chunk) = (&self.leaves[column], group.column(column));
-            let values = chunk.num_values() as u64;
-            let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()) as u64;
-            let bytes = match &leaf.data_type {
-                _ if leaf.key_bytes.is_some() => values * leaf.key_bytes.unwrap_or_default() as u64,
-                DataType::Null | DataType::Boolean => values.div_ceil(8),
-                DataType::FixedSizeBinary(width) => values.saturating_mul(*width as u64),
-                other => other.primitive_width().map_or(text + 4 * values, |width| values * width as u64),
-            };
-            bytes.saturating_add(4 * u64::from(leaf.lists()) * group.num_rows() as u64)
-        };
+        let leaf_bytes = |&column: &usize| sizes::stated(&self.leaves[column], group.column(column), group);
         columns.iter().map(leaf_bytes).fold(0, u64::saturating_add)
     }
 }

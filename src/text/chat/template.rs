@@ -132,7 +132,9 @@ fn failed(cause: minijinja::Error) -> Error {
     let line = cause.line().map(|line| format!(" at its line {line}")).unwrap_or_default();
     let detail = cause.detail().map_or_else(|| cause.kind().to_string(), str::to_owned);
     let error = match cause.kind() {
-        ErrorKind::OutOfFuel => error!(Limit, "the chat template took more than {FUEL} steps, and was stopped{line}"),
+        ErrorKind::OutOfFuel => {
+            error!(Limit, "the chat template took more than {FUEL} instructions, and was stopped{line}")
+        }
         ErrorKind::SyntaxError => error!(Value, "the chat template is not valid Jinja{line}: {detail}"),
         ErrorKind::TemplateNotFound => error!(Value, "the chat template reads another file{line}, which it may not"),
         _ => error!(Value, "the chat template failed{line}: {detail}"),

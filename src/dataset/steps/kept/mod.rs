@@ -19,7 +19,7 @@ use crate::dataset::Dataset;
 use crate::dataset::nested::{batch_of, lift};
 use crate::dataset::scan::{clipped, in_parallel, locate, nth_row, portions_where, push_range, total_rows};
 use crate::error::{Error, Result};
-use crate::source::{Section, Table};
+use crate::source::{Section, Sizing, Table, total_bytes};
 #[cfg(any(feature = "cli", feature = "text"))]
 use progress::Progress;
 pub(super) use remarks::Remark;
@@ -64,14 +64,14 @@ struct Job<'a> {
 impl Kept {
     pub fn over(own: &Dataset, applied: Arc<Applied>, plain: Arc<dyn Table>) -> Result<Arc<dyn Table>> {
         let input = own.input().table()?;
-        let sections = input.sections(&applied.read);
+        let sections = input.sections_by(&applied.read, Sizing::FOR_PORTIONS)?;
         let pieces = portions_where(&sections, PIECE_BYTES.max(total_bytes(&sections) / MOST_PIECES), |_| true);
         let flags =
             (0..applied.remarks.len()).map(|at| Arc::new(Field::new(format!("remark {at}"), DataType::Boolean, false)));
         let fields: Vec<FieldRef> = applied.made.fields().iter().cloned().chain(flags).collect();
         let rows = pieces.last().map_or(0, |piece| piece.end);
         Ok(Arc::new(Self {
-            shelf: Shelf::new(own, &pieces, total_bytes(&plain.sections(&applied.made))),
+            shelf: Shelf::new(own, &pieces, total_bytes(&plain.sections_by(&applied.made, Sizing::FOR_PORTIONS)?)),
             remarks: Remarks::new(&applied.remarks, rows, own.warnings().clone()),
             #[cfg(any(feature = "cli", feature = "text"))]
             progress: Progress::new(&applied.step.describe(), rows),
@@ -194,8 +194,8 @@ impl Table for Kept {
         self.plain.schema()
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        self.plain.sections(wanted)
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        self.plain.sections_by(wanted, sizing)
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
@@ -245,10 +245,6 @@ impl Table for Kept {
     fn locate(&self, row: u64, error: Error) -> Error {
         self.plain.locate(row, error)
     }
-}
-
-fn total_bytes(sections: &[Section]) -> u64 {
-    sections.iter().fold(0, |bytes, section| bytes.saturating_add(section.bytes))
 }
 
 /// Hands out consecutive rows of some chunks, without copying them.

@@ -3,9 +3,8 @@
 mod arrange;
 mod merge;
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrow::compute::cast;
 use arrow_array::RecordBatch;
@@ -18,15 +17,15 @@ use crate::dataset::Dataset;
 use crate::dataset::groups::Grouping;
 use crate::dataset::items::Splice;
 use crate::dataset::lengths::narrow;
-use crate::dataset::memo::remembered;
 use crate::dataset::nested::{Level, Reach, leaf_paths, replace_field, replace_in, retyped};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::scan::{locate, placed, portions, scan, share};
 use crate::dataset::series::{Series, Timelines};
-use crate::dataset::tables::{Mapped, Mapping, add_growth};
+use crate::dataset::tables::{Mapped, Mapping, with_growth};
 use crate::dataset::time::{Grid, Span};
 use crate::error::{Error, Result, bail, error};
-use crate::source::{Section, Table};
+use crate::memory::Remembered;
+use crate::source::{Section, Sizing, Table};
 
 /// A series may gain this many steps, or a hundred times those that it has. More is taken for a mistake.
 pub(super) const MOST_ADDED_STEPS: u64 = 1 << 20;
@@ -128,11 +127,11 @@ impl Rules {
             series: data.series().clone(),
             before: before.clone(),
             lengths: [].into(),
-            landmarks: Mutex::default(),
+            landmarks: Remembered::default(),
         };
         let is_long = |row: u64| u64::from(before.lengths[row as usize]) > STRETCH_STEPS;
         let mut short = Vec::new();
-        for portion in portions(&*table, &wanted) {
+        for portion in portions(&*table, &wanted)? {
             let mut rows = Vec::new();
             portion
                 .filter(|&row| !is_long(row))
@@ -172,7 +171,7 @@ impl Origin for Arc<Rules> {
             series: own.series().clone(),
             before: own.input().timelines()?.clone(),
             lengths: own.timelines()?.lengths.clone(),
-            landmarks: Mutex::default(),
+            landmarks: Remembered::default(),
         };
         Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(regular)))
     }
@@ -202,7 +201,7 @@ struct Regular {
     before: Timelines,
     lengths: Arc<[u32]>,
     /// For each series that is read in stretches. The last is its end.
-    landmarks: Mutex<HashMap<u64, Arc<[Landmark]>>>,
+    landmarks: Remembered<u64, Arc<[Landmark]>>,
 }
 
 impl Regular {
@@ -220,7 +219,7 @@ impl Regular {
     }
 
     fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
-        remembered(&self.landmarks, row, || {
+        self.landmarks.get_or_make(row, || {
             let (length, mut steps) = (u64::from(self.before.lengths[row as usize]), STRETCH_STEPS);
             let (mut all, mut from) = (vec![Landmark { old: 0, new: 0 }], Landmark { old: 0, new: 0 });
             loop {
@@ -249,13 +248,14 @@ impl Mapping for Regular {
         prune(inner, &leaf_paths(wanted.fields()).into_iter().chain(times).collect::<Vec<_>>())
     }
 
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef) -> Vec<Section> {
-        let mut sections = inner.sections(&prune(inner.schema(), &leaf_paths(wanted.fields())));
-        self.rules.merged.iter().for_each(|(path, _)| add_growth(&mut sections, inner, path, wanted));
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let sections = inner.sections_by(&prune(inner.schema(), &leaf_paths(wanted.fields())), sizing)?;
+        let merged: Vec<Names> = self.rules.merged.iter().map(|(path, _)| path.clone()).collect();
+        let sections = with_growth(sections, inner, &merged, wanted, sizing)?;
         if self.series.lists_in(wanted).is_empty() {
-            sections
+            Ok(sections)
         } else {
-            lengthened(&sections, &self.before.lengths, &self.lengths)
+            Ok(lengthened(&sections, &self.before.lengths, &self.lengths))
         }
     }
 

@@ -31,7 +31,7 @@ use crate::error::{Error, Result, bail};
 use crate::limits::{MAX_PAGE_BYTES, MAX_STRING_PAGE_BYTES};
 
 /// Enough for a header, unless it has the statistics of long strings.
-const HEADER_GUESS: usize = 128;
+pub const HEADER_GUESS: usize = 128;
 const MAX_HEADER_BYTES: usize = 32 << 20;
 
 /// One leaf column of one row group.

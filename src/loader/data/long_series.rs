@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use super::{Stock, Survey, check_has_no_series};
+use super::{LoaderData, Survey, check_has_no_series};
 use crate::collate::Chunks;
 use crate::dataset::{Stretch, portions, scan};
 use crate::error::{Result, error};
 use crate::layout::{Anchors, Form, Layout, Options, Pad, Sample, Windows};
 use crate::plan::{Candidates, StretchAnchors};
-use crate::source::Table;
+use crate::source::{Sizing, Table};
 
 /// As many as a pool has pieces, so that it is as well shuffled.
 const STRETCHES_IN_A_POOL: u64 = 64;
 
-impl Stock {
+impl LoaderData {
     /// The windows, if a series is larger than a pool. Without windows that is an error.
     pub(super) fn windows_over_long_series(&self) -> Result<Option<&Windows>> {
-        if !self.data.is_grouped() {
+        if !self.dataset.is_grouped() {
             return Ok(None);
         }
-        let (memory, timelines) = (self.memory, self.data.timelines()?);
+        let (memory, timelines) = (self.budget.memory, self.dataset.timelines()?);
         let has_windows = self.layout.anchors().is_some();
         let own_share = |(row, bytes): (usize, u64)| {
             let (steps, all) = (
@@ -28,21 +28,27 @@ impl Stock {
             );
             (row as u64, steps, (u128::from(bytes) * u128::from(steps) / u128::from(all)) as u64)
         };
-        let mut sizes = self.data.series_bytes(&self.layout.wanted)?.into_iter().enumerate().map(own_share);
-        let Some((row, steps, bytes)) = sizes.find(|(.., bytes)| *bytes > memory / 2) else { return Ok(None) };
+        let first_past = |most: u64, sizing| -> Result<_> {
+            let sizes = self.dataset.series_bytes(&self.layout.wanted, sizing)?;
+            Ok(sizes.into_iter().enumerate().map(own_share).find(|(.., bytes)| *bytes > most))
+        };
         let obstacle = match self.windows_to_cut() {
-            Ok(windows) => return Ok(Some(windows)),
+            Ok(windows) => return Ok(first_past(self.budget.pool(), self.budget.sizing())?.map(|_| windows)),
             Err(obstacle) => obstacle,
         };
-        let name = self.data.name_group(row)?;
+        // By the stated size, so that no group is refused which any release takes.
+        let Some((row, steps, bytes)) = first_past(self.budget.largest_group(), Sizing::Stated)? else {
+            return Ok(None);
+        };
+        let name = self.dataset.name_group(row)?;
         let group = if name.is_empty() { "the series".to_owned() } else { format!("the group {name}") };
         let error = error!(
             Limit,
-            "{group} has {steps} rows of {bytes} bytes in all, and a pool holds half of memory={memory}; \
+            "{group} has {steps} rows of {bytes} bytes in all, and a pool holds at most half of memory={memory}; \
              raise memory to {} or more, or {obstacle}",
             2 * bytes
         );
-        Err(self.data.table()?.locate(row, error))
+        Err(self.dataset.table()?.locate(row, error))
     }
 
     /// The windows, if their series can be read in stretches, or else what would allow that.
@@ -51,13 +57,13 @@ impl Stock {
         for column in &self.layout.columns {
             let path = &self.layout.readings[column.reading].leaf.names;
             match column.time_axis() {
-                Some(0) if self.data.can_be_cut_at(path) => {}
-                None if !self.data.has_steps_at(path) => {}
+                Some(0) if self.dataset.can_be_cut_at(path) => {}
+                None if !self.dataset.has_steps_at(path) => {}
                 Some(0) => return Err("make its lists with map before grouping, so that it can be read in stretches"),
                 _ => return Err("leave out keep and time_axis, so that it can be read in stretches"),
             }
         }
-        match self.data.is_drawn() && windows.anchors.total.is_none() {
+        match self.dataset.is_drawn() && windows.anchors.total.is_none() {
             true => Err("draw with Windows(sample='random', total=n), so that it can be read in stretches"),
             false => Ok(windows),
         }
@@ -65,19 +71,21 @@ impl Stock {
 
     /// The survey of a table whose rows each have what some anchors of one series need.
     pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<Survey> {
-        let (anchors, timelines) = (&windows.anchors, self.data.timelines()?);
+        let (anchors, timelines) = (&windows.anchors, self.dataset.timelines()?);
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
         let (before, after) = reach(windows);
         let (mut stretches, mut all) = (Vec::new(), Vec::new());
-        for (row, bytes) in self.data.series_bytes(&self.layout.wanted)?.into_iter().enumerate() {
+        for (row, bytes) in
+            self.dataset.series_bytes(&self.layout.wanted, self.budget.sizing())?.into_iter().enumerate()
+        {
             let (length, own) =
                 (u64::from(timelines.lengths[row]), anchors.candidates(ends[row], timelines.history_of(row)));
             let steps_in = |size: u64| {
                 (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
             };
             // Long beside its overlap, unless a pool would then hold too few.
-            let least = (before + after).saturating_mul(4).min(steps_in(self.memory / 16));
-            let steps = steps_in(self.memory / 2 / STRETCHES_IN_A_POOL).max(least);
+            let least = (before + after).saturating_mul(4).min(steps_in(self.budget.pool() / 8));
+            let steps = steps_in(self.budget.pool() / STRETCHES_IN_A_POOL).max(least);
             let each = (steps / anchors.stride as u64).clamp(1, own.count.max(1).into()) as u32;
             for skipped in (0..own.count).step_by(each as usize) {
                 let count = each.min(own.count - skipped);
@@ -98,9 +106,9 @@ impl Stock {
         }
         if all.is_empty() {
             let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
-            check_has_no_series(anchors, &ends, self.data.has_history(), &path)?;
+            check_has_no_series(anchors, &ends, self.dataset.has_history(), &path)?;
         }
-        let survey = Survey::of(Arc::new(self.data.stretches(stretches)?), &self.layout, self.memory);
+        let survey = Survey::of(Arc::new(self.dataset.stretches(stretches)?), &self.layout, self.budget)?;
         Ok(Survey { streamed: true, stretches: Some(all.into()), ..survey })
     }
 
@@ -113,21 +121,23 @@ impl Stock {
             form: Form::Windows(only_first),
             ..Options::default()
         };
-        let layout =
-            Layout::new(&crate::column::prune(&self.data.schema(), std::slice::from_ref(&first.leaf.names)), &options)?;
-        let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.data.timelines()?.lengths);
+        let layout = Layout::new(
+            &crate::column::prune(&self.dataset.schema(), std::slice::from_ref(&first.leaf.names)),
+            &options,
+        )?;
+        let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.dataset.timelines()?.lengths);
         // With the history, whose last real value may be the one before the anchor.
-        let mut pieces = self.data.pieces(&layout.wanted, true)?;
+        let mut pieces = self.dataset.pieces(&layout.wanted, true)?;
         for Stretch { row, steps } in &mut pieces {
             steps.end = steps.end.min((lengths[*row as usize] as usize).saturating_sub(holdout) as u32);
         }
         pieces.retain(|piece| !piece.steps.is_empty());
-        let (table, mut anchors) = (self.data.stretches(pieces.clone())?, vec![0; lengths.len()]);
-        table.settle(&layout.wanted, self.memory)?;
+        let (table, mut anchors) = (self.dataset.stretches(pieces.clone())?, vec![0; lengths.len()]);
+        table.settle(&layout.wanted, self.budget.memory)?;
         let measure = |first, chunk: &_| {
             Ok((first as usize, Chunks::new(&layout, std::slice::from_ref(chunk))?.lengths(&layout)))
         };
-        scan(&table, &layout.wanted, &portions(&table, &layout.wanted), measure, |(first, found)| {
+        scan(&table, &layout.wanted, &portions(&table, &layout.wanted)?, measure, |(first, found)| {
             for (piece, anchor) in pieces[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
                 anchors[piece.row as usize] = piece.steps.start + anchor;
             }

@@ -1,5 +1,7 @@
 //! Many files as one table.
 
+mod sizes;
+
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -17,12 +19,12 @@ use super::hive::Partition;
 use super::home::Home;
 use super::parallel::try_map;
 use super::part::Part;
-use super::size::array_bytes;
+use super::sizing::Sizing;
 use super::table::{Section, Statistics, Table};
 use super::text::without_json_text;
 use crate::column::field_at;
 use crate::error::{Error, Result, bail};
-use crate::memory::Arena;
+use crate::memory::{Arena, Remembered};
 use crate::panics::catch_bug;
 use crate::warning::Warning;
 
@@ -78,6 +80,7 @@ pub(crate) struct Files {
     places: Vec<Place>,
     provenance: Provenance,
     fingerprint: OnceLock<u64>,
+    measured: Remembered<(Fields, u64), Vec<Section>>,
 }
 
 impl Files {
@@ -95,7 +98,15 @@ impl Files {
                 start = start.saturating_add(rows);
             }
         }
-        Self { schema, members, partitions, places, provenance, fingerprint: OnceLock::new() }
+        Self {
+            schema,
+            members,
+            partitions,
+            places,
+            provenance,
+            fingerprint: OnceLock::new(),
+            measured: Remembered::default(),
+        }
     }
 
     pub fn home(&self) -> &Home {
@@ -105,6 +116,11 @@ impl Files {
     /// A hash of the files' sizes and dates, which is 0 for data in memory.
     pub fn stamp(&self) -> u64 {
         self.provenance.stamp
+    }
+
+    /// Whether a few rows of a section cost about as much to read as all of it, in some file.
+    pub fn is_read_in_bulk(&self) -> bool {
+        self.members.iter().any(|member| member.part.is_read_in_bulk())
     }
 
     /// The categories of the column at `path` in their order, if it is an ordered categorical.
@@ -243,18 +259,13 @@ impl Table for Files {
         &self.schema
     }
 
-    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
-        let stored = self.stored(wanted);
-        let partitions = wanted.fields().iter().filter_map(|field| self.partition(field.name()));
-        let partitions: Vec<_> = partitions.filter(|partition| partition.is_counted).collect();
-        let of_member = |(index, member): (usize, &Member)| {
-            let each: u64 = partitions.iter().map(|partition| array_bytes(&partition.values, index..index + 1)).sum();
-            member.part.sections(&stored).into_iter().map(move |Section { rows, bytes }| Section {
-                rows,
-                bytes: bytes.saturating_add(rows.saturating_mul(each)),
-            })
-        };
-        self.members.iter().enumerate().flat_map(of_member).collect()
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        match sizing {
+            Sizing::Measured { memory } if !wanted.fields().is_empty() => {
+                self.measured.get_or_make((wanted.fields().clone(), memory), || self.measure(wanted, memory))
+            }
+            _ => Ok(self.stated_sections(wanted)),
+        }
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {

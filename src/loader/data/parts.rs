@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::{Stock, Survey};
+use super::{LoaderData, Survey};
 use crate::dataset::{Mixture, quotas};
 use crate::error::{Result, bail};
 use crate::layout::Anchors;
-use crate::plan::{Extent, Part, Weights};
+use crate::plan::{Extent, OrderVersion, Part, Weights};
 use crate::source::Section;
 use crate::warning::{Warning, WarningKind};
 
@@ -25,12 +25,17 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
     own
 }
 
-impl Stock {
+impl LoaderData {
     pub(super) fn add_parts(&self, extent: &mut Extent, survey: &Survey) -> Result<()> {
-        let (mixture, anchors) = (self.data.mixture()?, self.layout.anchors());
+        let (mixture, anchors) = (self.dataset.mixture()?, self.layout.anchors());
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
+        let plan_bytes = match self.budget.version {
+            OrderVersion::First => 0,
+            OrderVersion::Second => self.order.plan_bytes_of_a_row(),
+        };
+        let with_plan = |Section { rows, bytes }| Section { rows, bytes: bytes.saturating_add(rows * plan_bytes) };
         let part = |rows: Range<u64>, quota, weights| Part {
-            sections: sections_of(&survey.sections, &rows),
+            sections: sections_of(&survey.sections, &rows).into_iter().map(with_plan).collect(),
             rows,
             quota,
             weights,
@@ -48,7 +53,7 @@ impl Stock {
         };
         extent.left_out = match (&extent.stretches, total) {
             (Some(stretches), _) => {
-                self.data.row_count()? - stretches.chunk_by(|a, b| a.series == b.series).count() as u64
+                self.dataset.row_count()? - stretches.chunk_by(|a, b| a.series == b.series).count() as u64
             }
             (None, Some((anchors, _))) => {
                 (0..survey.rows as usize).filter(|&row| extent.candidates(anchors, row).count == 0).count() as u64
@@ -75,8 +80,8 @@ impl Stock {
             None => series,
         };
         let count = |row: u64| f64::from(extent.candidates(anchors, row as usize).count);
-        let Some(mixture) = self.data.mixture()? else {
-            let rows = of_series(0..self.data.row_count()?);
+        let Some(mixture) = self.dataset.mixture()? else {
+            let rows = of_series(0..self.dataset.row_count()?);
             return Ok(vec![(rows.clone(), total, Weights::new(rows.map(count).collect()))]);
         };
         let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
@@ -111,7 +116,7 @@ impl Stock {
                 "dataset {index} of the mix has {weight:.0}% of the weight and gives {found:.0}% of the windows, since weights count series"
             );
             let cure = "Windows(sample='random', total=n) makes the weights shares of the windows";
-            self.data.warnings().give(Warning::new(WarningKind::Options, cause, cure));
+            self.dataset.warnings().give(Warning::new(WarningKind::Options, cause, cure));
         }
     }
 }

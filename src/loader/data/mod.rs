@@ -8,18 +8,21 @@ mod parts;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::budget::Budget;
+use super::shelf::Shelf;
 use crate::collate::Chunks;
-use crate::dataset::{Dataset, locate, once, portions, scan};
+use crate::dataset::{Dataset, locate, once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Layout, Overflow, Sample, Strategy};
-use crate::plan::{Extent, Order, StretchAnchors, Unit};
-use crate::source::{Section, Table, check};
+use crate::plan::{Extent, Order, OrderVersion, StretchAnchors, Unit};
+use crate::source::{Section, Table, check, total_bytes};
 
-pub(super) struct Stock {
-    pub data: Dataset,
+pub(super) struct LoaderData {
+    pub dataset: Dataset,
     pub layout: Arc<Layout>,
     pub order: Order,
-    pub memory: u64,
+    pub budget: Budget,
+    world_size: u64,
     survey: OnceLock<Survey>,
     held: OnceLock<Arc<Chunks>>,
     extent: OnceLock<Arc<Extent>>,
@@ -34,43 +37,84 @@ pub(super) struct Survey {
     pub streamed: bool,
     /// If a series is too long for a pool, the rows of the table are stretches of series, and these are their anchors.
     pub stretches: Option<Arc<[StretchAnchors]>>,
+    /// If pools are read through one.
+    pub shelf: Option<Shelf>,
 }
 
 impl Survey {
-    fn of(table: Arc<dyn Table>, layout: &Layout, memory: u64) -> Self {
-        let sections = table.sections(&layout.wanted);
-        let bytes = sections.iter().fold(0u64, |bytes, section| bytes.saturating_add(section.bytes));
-        let rows = sections.iter().map(|section| section.rows).sum();
-        Self { table, sections, rows, bytes, streamed: bytes > memory, stretches: None }
+    fn of(table: Arc<dyn Table>, layout: &Layout, budget: Budget) -> Result<Self> {
+        let sections = table.sections_by(&layout.wanted, budget.sizing())?;
+        let (rows, bytes) = (sections.iter().map(|section| section.rows).sum(), total_bytes(&sections));
+        Ok(Self { table, sections, rows, bytes, streamed: bytes > budget.memory, stretches: None, shelf: None })
     }
 }
 
-impl Stock {
-    pub fn new(data: Dataset, layout: Arc<Layout>, order: Order, memory: u64) -> Self {
-        Self { data, layout, order, memory, survey: OnceLock::new(), held: OnceLock::new(), extent: OnceLock::new() }
+impl LoaderData {
+    pub fn new(dataset: Dataset, layout: Arc<Layout>, order: Order, budget: Budget, world_size: u64) -> Self {
+        Self {
+            dataset,
+            layout,
+            order,
+            budget,
+            world_size,
+            survey: OnceLock::new(),
+            held: OnceLock::new(),
+            extent: OnceLock::new(),
+        }
+    }
+
+    /// For a `dataset` with the same rows, which are to be given in that version of the order.
+    pub fn anew(&self, dataset: Dataset, version: OrderVersion) -> Self {
+        let budget = Budget { version, ..self.budget };
+        Self::new(dataset, self.layout.clone(), self.order.clone(), budget, self.world_size)
+    }
+
+    /// The earliest version of the order that gives its batches.
+    pub fn order_version(&self) -> Result<OrderVersion> {
+        let differs = self.pools_show()? || self.order.sorts_batches();
+        Ok(if differs { self.budget.version } else { OrderVersion::First })
+    }
+
+    /// Whether the batches depend on how streamed data is cut into pools.
+    pub fn pools_show(&self) -> Result<bool> {
+        let survey = self.survey()?;
+        Ok(survey.streamed
+            && (self.order.shuffle
+                || self.dataset.is_drawn()
+                || survey.stretches.is_some()
+                || self.layout.anchors().is_some_and(|anchors| anchors.total.is_some())
+                || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Packed(_))))
     }
 
     pub fn survey(&self) -> Result<&Survey> {
         once(&self.survey, || {
-            check(self.layout.wanted.fields(), "")?;
+            let (dataset, layout) = (&self.dataset, &self.layout);
+            check(layout.wanted.fields(), "")?;
             // Only windows look back into the history of a series.
-            let table = if self.layout.anchors().is_some() { self.data.table()? } else { self.data.own_table()? };
-            let survey = Survey::of(table, &self.layout, self.memory);
+            let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
+            let survey = Survey::of(table, layout, self.budget)?;
             if !survey.streamed {
                 return Ok(survey);
             }
             let windows = self.windows_over_long_series()?;
-            survey.table.settle(&self.layout.wanted, self.memory)?;
-            windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))
+            survey.table.settle(&layout.wanted, self.budget.memory)?;
+            let survey = windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))?;
+            let is_scattered = self.order.shuffle || dataset.is_drawn();
+            let shelf =
+                Shelf::if_it_helps(dataset, layout, &survey.sections, self.budget, (is_scattered, self.world_size));
+            Ok(Survey { shelf, ..survey })
         })
     }
 
     /// The rows in `ranges`. `position` gives the place in the dataset of the n-th of them.
     pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Arc<Chunks>> {
-        let Survey { table, streamed, .. } = self.survey()?;
+        let (Survey { table, sections, streamed, shelf, .. }, wanted) = (self.survey()?, &self.layout.wanted);
         let read = || {
-            let chunks = Chunks::in_parallel(&self.layout, &table.read(ranges, &self.layout.wanted)?);
-            chunks.map(Arc::new).map_err(|error| locate(&**table, error, position))
+            let chunks = match shelf {
+                Some(shelf) => shelf.read(&**table, sections, ranges, wanted)?,
+                None => table.read(ranges, wanted)?,
+            };
+            Chunks::in_parallel(&self.layout, &chunks).map(Arc::new).map_err(|error| locate(&**table, error, position))
         };
         if *streamed { read() } else { once(&self.held, read).cloned() }
     }
@@ -92,11 +136,12 @@ impl Stock {
         once(&self.extent, || {
             let survey = self.survey()?;
             let is_cut = survey.stretches.is_some();
-            let has_history = self.layout.anchors().is_some() && self.data.has_history() && !is_cut;
+            let has_history = self.layout.anchors().is_some() && self.dataset.has_history() && !is_cut;
             let mut extent = Extent {
                 parts: Vec::new(),
                 mixed: false,
-                memory: survey.streamed.then_some(self.memory),
+                version: self.budget.version,
+                pool_bytes: survey.streamed.then(|| self.budget.pool()),
                 lengths: if is_cut { [].into() } else { self.lengths(survey)? },
                 history: if has_history { self.history()? } else { None },
                 stretches: survey.stretches.clone(),
@@ -112,8 +157,8 @@ impl Stock {
     fn history(&self) -> Result<Option<Arc<[u32]>>> {
         let column = &self.layout.columns[0];
         let path = &self.layout.readings[column.reading].leaf.names;
-        let is_along_steps = column.time_axis().unwrap_or(0) == 0 && self.data.has_steps_at(path);
-        Ok(self.data.timelines()?.history.clone().filter(|_| is_along_steps))
+        let is_along_steps = column.time_axis().unwrap_or(0) == 0 && self.dataset.has_steps_at(path);
+        Ok(self.dataset.timelines()?.history.clone().filter(|_| is_along_steps))
     }
 
     fn lengths(&self, Survey { table, .. }: &Survey) -> Result<Arc<[u32]>> {
@@ -130,18 +175,13 @@ impl Stock {
             && layout.anchors().is_none_or(|anchors| anchors.sample != Sample::Next)
         {
             return if layout.anchors().is_some() {
-                self.data.lengths(&leaf.names)
+                self.dataset.lengths(&leaf.names)
             } else {
-                self.data.own_lengths(&leaf.names)
+                self.dataset.own_lengths(&leaf.names)
             };
         }
-        let mut all = Vec::new();
-        let measure = |_, chunk: &_| Ok(Chunks::new(layout, std::slice::from_ref(chunk))?.lengths(layout));
-        scan(&**table, &layout.wanted, &portions(&**table, &layout.wanted), measure, |lengths| {
-            all.extend::<Vec<u32>>(lengths);
-            Ok(())
-        })?;
-        Ok(all.into())
+        let measure = |chunk: &_| Ok(Chunks::new(layout, std::slice::from_ref(chunk))?.lengths(layout));
+        scan_lengths(&**table, &layout.wanted, measure)
     }
 
     /// Refuses rows that no batch can take, and series of which none has a window.
@@ -156,6 +196,10 @@ impl Stock {
             (length == u32::MAX as usize)
                 .then(|| error!(Limit, "a list has {length} items or more, which is the limit"))
         })?;
+        let most_rows = extent.pool_bytes.map_or(survey.rows, |bytes| survey.rows.min(bytes / 2));
+        if most_rows > u32::MAX.into() && matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Packed(_)) {
+            bail!(Limit, "buckets and packs are planned from at most {} rows at a time; give less memory", u32::MAX);
+        }
         match &self.order.unit {
             Unit::Bucketed { axis, max_tokens: Some(tokens) } => refuse(&|length| {
                 let width = axis.width(length);

@@ -1,0 +1,30 @@
+//! Values that are made once for each key.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Mutex, PoisonError};
+
+use super::PerProcess;
+use crate::error::Result;
+
+/// No lock is held while a value is made, since a waiting rayon thread may take up a job that wants the same one.
+/// So two threads may both make it. A forked child starts with none.
+pub(crate) struct Remembered<K: Send, T: Send>(PerProcess<Mutex<HashMap<K, T>>>);
+
+impl<K: Send, T: Send> Default for Remembered<K, T> {
+    fn default() -> Self {
+        Self(PerProcess::new())
+    }
+}
+
+impl<K: Eq + Hash + Send, T: Clone + Send> Remembered<K, T> {
+    pub fn get_or_make(&self, key: K, make: impl FnOnce() -> Result<T>) -> Result<T> {
+        let known = self.0.get_or_make(|| Ok(Mutex::default()))?;
+        let lock = || known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(made) = lock().get(&key) {
+            return Ok(made.clone());
+        }
+        let made = make()?;
+        Ok(lock().entry(key).or_insert(made).clone())
+    }
+}

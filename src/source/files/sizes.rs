@@ -1,0 +1,77 @@
+//! The decoded size of the files' rows.
+
+use arrow_schema::SchemaRef;
+
+use super::{Files, Member};
+use crate::error::Result;
+use crate::panics::catch_bug;
+use crate::source::parallel::try_map;
+use crate::source::size::array_bytes;
+use crate::source::sizing::{cut_where_uneven, in_proportion, sampled_ratio, total_bytes};
+use crate::source::table::Section;
+
+/// A first pool looks at the pages of this many sections anyway. The pages of more are not looked at beforehand.
+const MAX_PROFILED_SECTIONS: usize = 64;
+
+impl Files {
+    pub(super) fn stated_sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+        let stored = self.stored(wanted);
+        self.with_partitions(self.members.iter().map(|member| member.part.sections(&stored)), wanted)
+    }
+
+    /// Data that fits in `memory` costs only the headers of dictionaries whose size no footer states.
+    pub(super) fn measure(&self, wanted: &SchemaRef, memory: u64) -> Result<Vec<Section>> {
+        let stored = self.stored(wanted);
+        let of_member = |member: &Member| catch_bug(|| member.part.measure(&stored)).map_err(|e| member.name_in(e));
+        let measured = try_map(&self.members, of_member)?;
+        let is_guess = measured.iter().any(|measured| measured.is_guess);
+        let mut sections = self.with_partitions(measured.into_iter().map(|measured| measured.sections), wanted);
+        if is_guess && total_bytes(&sections) > memory / 4 {
+            self.correct_by_sample(&mut sections, wanted)?;
+        }
+        let large: Vec<usize> = (0..sections.len()).filter(|&at| sections[at].bytes > memory / 4).collect();
+        if total_bytes(&sections) <= memory || large.len() > MAX_PROFILED_SECTIONS {
+            return Ok(sections);
+        }
+        let cut = |&at: &usize| {
+            let (place, whole) = (&self.places[at], sections[at]);
+            let member = &self.members[place.member];
+            let profile = catch_bug(|| member.part.profile(place.section, &stored)).map_err(|e| member.name_in(e))?;
+            let profile = profile.map_or(vec![whole], |profile| in_proportion(&profile, whole.bytes));
+            Ok(cut_where_uneven(whole, &profile, memory / 8))
+        };
+        let mut cuts = large.iter().zip(try_map(&large, cut)?).peekable();
+        let pieces = |(at, &whole)| cuts.next_if(|(large, _)| **large == at).map_or(vec![whole], |(_, cut)| cut);
+        Ok(sections.iter().enumerate().flat_map(pieces).collect())
+    }
+
+    /// A dictionary's entries may be used far from equally often.
+    fn correct_by_sample(&self, sections: &mut [Section], wanted: &SchemaRef) -> Result<()> {
+        let stated = self.stated_sections(wanted);
+        // Strings that are mostly distinct are stated well enough, and their pages may be large.
+        if total_bytes(sections) < total_bytes(&stated) / 8 * 9 {
+            return Ok(());
+        }
+        let ratio = sampled_ratio(self, wanted, sections)?;
+        if !(0.8..1.25).contains(&ratio) {
+            for (section, stated) in sections.iter_mut().zip(stated) {
+                section.bytes = stated.bytes.max((section.bytes as f64 * ratio) as u64);
+            }
+        }
+        Ok(())
+    }
+
+    /// The sections of each member, end to end, with the `wanted` columns that come from folders' names.
+    fn with_partitions(&self, by_member: impl Iterator<Item = Vec<Section>>, wanted: &SchemaRef) -> Vec<Section> {
+        let partitions = wanted.fields().iter().filter_map(|field| self.partition(field.name()));
+        let partitions: Vec<_> = partitions.filter(|partition| partition.is_counted).collect();
+        let of_member = |(index, sections): (usize, Vec<Section>)| {
+            let each: u64 = partitions.iter().map(|partition| array_bytes(&partition.values, index..index + 1)).sum();
+            sections.into_iter().map(move |Section { rows, bytes }| Section {
+                rows,
+                bytes: bytes.saturating_add(rows.saturating_mul(each)),
+            })
+        };
+        by_member.enumerate().flat_map(of_member).collect()
+    }
+}
