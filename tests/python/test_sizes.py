@@ -93,7 +93,7 @@ def test_long_rows_that_lie_together_are_spread_over_the_pools(tmp_path, kind, n
         pyarrow.feather.write_feather(table, tmp_path / name, "uncompressed")
     else:
         pq.write_table(table, tmp_path / name, write_page_index=name == "indexed.parquet", **pages)
-    ids = np.array(column(sheaf.Loader(tmp_path, 4, shuffle=True, memory="1MiB", pad=sheaf.Pad(max_length=4))))
+    ids = np.array(column(sheaf.Loader(tmp_path, 4, shuffle=True, memory="1MiB")))
     assert sorted(ids) == list(range(ROWS))
     long = np.flatnonzero(lengths[ids] > 3)
     assert long[-20] - long[20] > ROWS / 2
@@ -123,7 +123,9 @@ def test_large_pages_are_decoded_once_and_change_no_batch(tmp_path, name):
 def test_ranks_take_turns_at_batches_that_are_sorted_by_length(rows, world):
     table = with_lengths(np.random.default_rng(0).integers(1, 200, rows), "list")
     alone = list(sheaf.Loader(table, 8, bucket="x"))
-    ranks = [list(sheaf.Loader(table, 8, bucket="x", rank=rank, world_size=world, tail="keep")) for rank in range(world)]
+    ranks = [
+        list(sheaf.Loader(table, 8, bucket="x", rank=rank, world_size=world, tail="keep")) for rank in range(world)
+    ]
     in_turns = [own[step] for step in range(len(ranks[-1])) for own in ranks if step < len(own)]
     assert_same_batches(in_turns, alone)
 

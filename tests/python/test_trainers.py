@@ -172,7 +172,9 @@ def few_words(batch):
 
 def test_a_place_saved_by_the_first_format_still_resumes(tmp_path):
     def loader():
-        return sheaf.Loader(KEPT.parents[1] / "data/reviews.parquet", 100, shuffle=True, to="torch", transform=few_words)
+        return sheaf.Loader(
+            KEPT.parents[1] / "data/reviews.parquet", 100, shuffle=True, to="torch", transform=few_words
+        )
 
     RecordingTrainer(tmp_path, loader(), max_steps=13).train()
     shutil.copy(KEPT / "trainer-place-v1.json", tmp_path / "checkpoint-13/sheaf_state.json")
