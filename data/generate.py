@@ -1,8 +1,10 @@
 """Writes the small made-up samples in this folder: python data/generate.py"""
 
 import io
+import json
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -80,7 +82,59 @@ def shapes(rng: np.random.Generator, rows: int = 96) -> pa.Table:
     return pa.table({"image": cells, "label": labels})
 
 
+def write_picture_folder(root: Path, table: pa.Table) -> None:
+    """The pictures of `shapes` as files, in a folder for each label, and a table of them beside those."""
+    lines = ["file,corners"]
+    for row in table.to_pylist():
+        name, corners = [("disc", 0), ("square", 4), ("triangle", 3)][row["label"]]
+        (root / name).mkdir(parents=True, exist_ok=True)
+        (root / name / row["image"]["path"]).write_bytes(row["image"]["bytes"])
+        lines.append(f"{name}/{row['image']['path']},{corners}")
+    (root / "labels.csv").write_text("\n".join(lines) + "\n")
+
+
+def write_robot(root: Path, frames: pa.Table, count: int = 4, fps: int = 30) -> None:
+    """The first of `episodes` in LeRobot's format 2.1, with a camera that shows the position and the goal."""
+    for folder in ("meta", "data", "videos"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    grid = np.moveaxis(np.mgrid[-1.2:1.2:48j, -1.2:1.2:48j], 0, -1)
+    for episode in range(count):
+        own = frames.filter(frames["episode"].to_numpy() == episode)
+        columns = {
+            "episode_index": own["episode"],
+            "frame_index": own["frame"],
+            "timestamp": (own["frame"].to_numpy() / fps).astype(np.float32),
+            "task_index": np.zeros(len(own), np.int64),
+            "observation.state": own["state"],
+            "action": own["action"],
+        }
+        pq.write_table(pa.table(columns), root / f"data/{episode}.parquet", compression="zstd")
+        with av.open(str(root / f"videos/{episode}.mp4"), "w") as video:
+            stream = video.add_stream("libx264", fps, width=48, height=48)
+            for state in own["state"].to_pylist():
+                position, goal = (np.exp(-20 * ((grid - place) ** 2).sum(-1)) for place in (state[:2], state[2:]))
+                pixels = (255 * np.stack([goal, position, position], -1)).astype(np.uint8)
+                video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
+            video.mux(stream.encode())
+    info = {
+        "codebase_version": "v2.1",
+        "fps": fps,
+        "data_path": "data/{episode_index}.parquet",
+        "video_path": "videos/{episode_index}.mp4",
+        "features": {
+            "observation.state": {"dtype": "float32", "shape": [4]},
+            "action": {"dtype": "float32", "shape": [2]},
+            "observation.images.top": {"dtype": "video", "shape": [48, 48, 3]},
+        },
+    }
+    (root / "meta/info.json").write_text(json.dumps(info, indent=2) + "\n")
+    (root / "meta/episodes.jsonl").write_text("".join(json.dumps({"episode_index": n}) + "\n" for n in range(count)))
+    (root / "meta/tasks.jsonl").write_text(json.dumps({"task_index": 0, "task": "Reach the red spot."}) + "\n")
+
+
 if __name__ == "__main__":
     for make in (reviews, sales, episodes, shapes):
         path = Path(__file__).with_name(f"{make.__name__}.parquet")
         pq.write_table(make(np.random.default_rng(0)), path, compression="zstd")
+    write_picture_folder(Path(__file__).with_name("pictures"), shapes(np.random.default_rng(0)).slice(0, 12))
+    write_robot(Path(__file__).with_name("robot"), episodes(np.random.default_rng(0)))
