@@ -75,6 +75,7 @@ def local_ray(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or it takes the machine's address for loopback
     ray = pytest.importorskip("ray", reason="Ray is in the dependency group `ci`")
     ray.init("local", num_cpus=3, include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
     yield
@@ -88,7 +89,7 @@ def test_python_examples_run(page, folder, stores, frameworks, capsys, request):
     if re.search(r"^(import|from) ray\b", code, re.MULTILINE):
         request.getfixturevalue("local_ray")
     Path("page.py").write_text(code)
-    runpy.run_path("page.py")
+    runpy.run_path("page.py", run_name="__main__")
     printed = capsys.readouterr().out.replace(f"{Path.cwd()}/", "")
     for shown in output_shown(page, "python"):
         assert shown in printed
