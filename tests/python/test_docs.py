@@ -68,27 +68,11 @@ def frameworks(tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
 
 
-@pytest.fixture
-def local_ray(tmp_path, monkeypatch):
-    # Without a cluster file in HOME, Ray asks the cloud metadata addresses which provider it runs on.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or it takes the machine's address for loopback
-    ray = pytest.importorskip("ray", reason="Ray is in the dependency group `ci`")
-    ray.init("local", num_cpus=3, include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1")
-    yield
-    ray.shutdown()
-
-
-@pages(lambda page: blocks(page, "python"))
-def test_python_examples_run(page, folder, stores, frameworks, capsys, request):
+# The examples of ray.md need the Ray that tests/services starts.
+@pages(lambda page: blocks(page, "python") and page.name != "ray.md")
+def test_python_examples_run(page, folder, stores, frameworks, capsys):
     """They run in this process, since a new one would spend seconds on importing PyTorch for each page."""
-    code = "\n".join(blocks(page, "python"))
-    if re.search(r"^(import|from) ray\b", code, re.MULTILINE):
-        request.getfixturevalue("local_ray")
-    Path("page.py").write_text(code)
+    Path("page.py").write_text("\n".join(blocks(page, "python")))
     runpy.run_path("page.py", run_name="__main__")
     printed = capsys.readouterr().out.replace(f"{Path.cwd()}/", "")
     for shown in output_shown(page, "python"):
