@@ -22,6 +22,11 @@ pub(crate) trait Blob: Send + Sync {
     fn check_unchanged(&self) -> Result<()> {
         Ok(())
     }
+
+    /// If it lies behind a network, a hash of where it is and of which version was found. Its bytes are kept under it.
+    fn remote_version(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub(super) fn changed() -> Error {

@@ -18,6 +18,7 @@ mod options;
 mod parallel;
 mod parquet;
 mod part;
+mod remote;
 mod resident;
 mod schema;
 mod size;

@@ -21,6 +21,7 @@ use super::options::OpenOptions;
 use super::parallel::try_map;
 use super::parquet::ParquetFile;
 use super::part::Part;
+use super::remote::{DiskCache, RemoteFile, WAITING};
 use super::resident::Resident;
 use super::schema::{check, lacking, normalize};
 use super::stream::drain;
@@ -31,9 +32,6 @@ use crate::error::{Error, Result, bail, error};
 use crate::memory::Threads;
 use crate::panics::catch_bug;
 use crate::warning::Warning;
-
-/// Opening stored objects is mostly waiting, so it takes more threads than there are cores.
-const WAITING_THREADS: usize = 32;
 
 /// What pandas and Dask call an index with no name, which they store only if it is not simply 0, 1, 2.
 const UNNAMED_INDEXES: [&str; 2] = ["__index_level_", "__null_dask_index__"];
@@ -61,9 +59,12 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     }
     let mut opened = match source.0 {
         Input::Places { places, is_list } if places.iter().any(|place| as_url(place).is_some()) => {
-            Threads::new(Some(WAITING_THREADS)).run(|| open_places(&places, is_list, options, &cache))
+            let disk = DiskCache::new(&cache, &options.storage_options)?;
+            WAITING.run(|| open_places(&places, is_list, options, &cache, disk))
         }
-        Input::Places { places, is_list } => Threads::shared().run(|| open_places(&places, is_list, options, &cache)),
+        Input::Places { places, is_list } => {
+            Threads::shared().run(|| open_places(&places, is_list, options, &cache, None))
+        }
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new()),
         // On the caller's thread, which a reader that calls into Python may need.
         Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?),
@@ -80,18 +81,26 @@ fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
     alike.map(|run| Member::new(None, Arc::new(Resident::new(run[0].schema(), run.to_vec())))).collect()
 }
 
-fn open_places(places: &[PathBuf], is_list: bool, options: &OpenOptions, cache: &Cache) -> Result<Opened> {
-    let Finding { files, root, choice, order_warning, is_lerobot } = find(places, options)?;
+fn open_places(
+    places: &[PathBuf],
+    is_list: bool,
+    options: &OpenOptions,
+    cache: &Cache,
+    disk: Option<Arc<DiskCache>>,
+) -> Result<Opened> {
+    let Finding { mut files, root, choice, order_warning, is_lerobot } = find(places, options)?;
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
     let outer_partitions = &root[above_partitions(&root).len()..];
     let stamp = hash_of(&(stamps, choice, options.missing, outer_partitions));
     let cache = cache.stamped(|| stamp);
     let (mut members, mut findings) = (Vec::new(), Vec::new());
-    for (files, format) in files.chunk_by(|a, b| a.1 == b.1).map(|alike| (alike, alike[0].1)) {
-        let files: Vec<&Found> = files.iter().map(|(file, _)| file).collect();
+    for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
+        let format = alike[0].1;
+        let remotes: Vec<_> = alike.iter_mut().map(|(file, _)| share_if_remote(file, disk.as_ref())).collect();
+        let files: Vec<&Found> = alike.iter().map(|(file, _)| file).collect();
         members.extend(match format {
-            Format::Parquet => open_each(&files, |blob| ParquetFile::open(blob, options))?,
-            Format::Arrow => open_each(&files, IpcFile::open)?,
+            Format::Parquet => open_each(&files, remotes, |blob| ParquetFile::open(blob, options))?,
+            Format::Arrow => open_each(&files, remotes, IpcFile::open)?,
             Format::Images => vec![Member::new(Some(root.clone()), pictures::rows(&files, &root)?)],
             Format::Json | Format::Csv(_) => {
                 let decoded = catch_bug(|| text::open(&files, format, &cache, options))?;
@@ -106,19 +115,27 @@ fn open_places(places: &[PathBuf], is_list: bool, options: &OpenOptions, cache: 
     let mut opened = Opened::new(members, partitions(&paths, &root, outer))?;
     (opened.findings, opened.is_lerobot) = (findings, is_lerobot);
     opened.provenance.home.folder = Some(root);
+    opened.provenance.home.disk = disk;
     opened.provenance.home.follows_links = has_pictures;
     opened.provenance = Provenance { stamp, choice, order_warning, ..opened.provenance };
     Ok(opened)
 }
 
+/// From now on, a file behind a network is read through what this gives.
+fn share_if_remote(file: &mut Found, disk: Option<&Arc<DiskCache>>) -> Option<Arc<RemoteFile>> {
+    RemoteFile::new(&file.blob, disk).inspect(|remote| file.blob = remote.clone())
+}
+
 fn open_each<P: Part + 'static>(
     files: &[&Found],
+    remotes: Vec<Option<Arc<RemoteFile>>>,
     open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync,
 ) -> Result<Vec<Member>> {
-    try_map(files, |file| match catch_bug(|| open(file.blob.clone())) {
+    let members = try_map(files, |file| match catch_bug(|| open(file.blob.clone())) {
         Ok(part) => Ok(Member::new(Some(file.name.clone()), Arc::new(part))),
         Err(error) => Err(impostors::explain(error, &*file.blob).in_file(&file.name)),
-    })
+    })?;
+    Ok(members.into_iter().zip(remotes).map(|(member, remote)| Member { remote, ..member }).collect())
 }
 
 impl Opened {

@@ -45,6 +45,23 @@ pub(crate) trait Part: Send + Sync {
     /// columns that the part has.
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>>;
 
+    /// For a remote file, how to [`Self::read`] those rows a few at a time, with downloads of about `bytes`. It makes no
+    /// request, so it may not know until [`Self::find_pages`] has run.
+    fn downloads(
+        &self,
+        _section: usize,
+        _rows: &[Range<usize>],
+        _wanted: &Schema,
+        _bytes: u64,
+    ) -> Result<Option<Vec<Download>>> {
+        Ok(None)
+    }
+
+    /// Finds out where the rows of a section lie in a remote file. Each round trip asks for about `allowance`.
+    fn find_pages(&self, _section: usize, _wanted: &Schema, _allowance: Allowance) -> Result<()> {
+        Ok(())
+    }
+
     /// What is known of a scalar column in a section, without reading it.
     fn statistics(&self, _section: usize, _path: &[String]) -> Statistics {
         Statistics::default()
@@ -57,4 +74,29 @@ pub(crate) trait Part: Send + Sync {
 
     /// A hash of the contents or of metadata that stands for them. Names and dates play no part.
     fn fingerprint(&self) -> u64;
+}
+
+/// Some rows of a section, and the ranges of the file that reading them asks for.
+pub(crate) struct Download {
+    pub rows: Vec<Range<usize>>,
+    pub ranges: Vec<Range<u64>>,
+}
+
+impl Download {
+    pub fn bytes(&self) -> u64 {
+        self.ranges.iter().map(|range| range.end - range.start).sum()
+    }
+}
+
+/// How much may be asked of a server at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    pub bytes: u64,
+    pub requests: usize,
+}
+
+impl Allowance {
+    pub fn share(self, share: f64) -> Self {
+        Self { bytes: (self.bytes as f64 * share) as u64, requests: (self.requests as f64 * share).ceil() as usize }
+    }
 }

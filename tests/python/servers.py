@@ -1,12 +1,14 @@
 """Web servers and S3, played on 127.0.0.1."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import os
 import re
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 from xml.sax.saxutils import escape
@@ -21,6 +23,7 @@ def parquet(values, **options):
     return sink.getvalue()
 
 
+@functools.lru_cache(256)
 def etag(body):
     return f'"{hashlib.sha256(body).hexdigest()[:32]}"'
 
@@ -114,6 +117,42 @@ class S3(Web):
 
     def refuse(self, status, code):
         self.reply(status, f"<Error><Code>{code}</Code></Error>".encode(), {"x-amz-bucket-region": self.region})
+
+
+class Traffic:
+    """The ranges that a server has been asked for. `watch` makes a handler that notes them here."""
+
+    def __init__(self, delay=0.0):
+        self.delay, self.lock, self.waiting = delay, threading.Lock(), []
+        self.clear()
+
+    def clear(self):
+        self.sizes, self.most_requests, self.most_bytes = [], 0, 0
+        # The longest chain of requests of which each was made after the last was answered.
+        self.round_trips = 0
+
+    def watch(self, handler):
+        traffic = self
+
+        class Watched(handler):
+            def send_contents(self, body, headers):
+                if asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")):
+                    traffic.hold(int(asked[2]) + 1 - int(asked[1]))
+                super().send_contents(body, headers)
+
+        return Watched
+
+    def hold(self, size):
+        with self.lock:
+            trip = self.round_trips + 1
+            self.sizes.append(size)
+            self.waiting.append(size)
+            self.most_requests = max(self.most_requests, len(self.waiting))
+            self.most_bytes = max(self.most_bytes, sum(self.waiting))
+        time.sleep(self.delay)
+        with self.lock:
+            self.waiting.remove(size)
+            self.round_trips = max(self.round_trips, trip)
 
 
 @contextlib.contextmanager

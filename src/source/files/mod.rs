@@ -19,6 +19,7 @@ use super::hive::Partition;
 use super::home::Home;
 use super::parallel::try_map;
 use super::part::Part;
+use super::remote::{RemoteFile, SectionRows, read_ahead};
 use super::sizing::Sizing;
 use super::table::{Section, Statistics, Table};
 use super::text::without_json_text;
@@ -34,11 +35,13 @@ pub(super) struct Member {
     pub part: Arc<dyn Part>,
     /// The fingerprint of JSON without its fields of mixed kinds, which is what a state holds if they are left out.
     pub plain_fingerprint: Option<u64>,
+    /// What the part reads, if that lies behind a network.
+    pub remote: Option<Arc<RemoteFile>>,
 }
 
 impl Member {
     pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
-        Self { name, part, plain_fingerprint: None }
+        Self { name, part, plain_fingerprint: None, remote: None }
     }
 
     pub fn name_in(&self, error: Error) -> Error {
@@ -274,15 +277,24 @@ impl Table for Files {
             let count: usize = rows.iter().map(Range::len).sum();
             place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
         };
-        let arena = Arena::new(jobs.iter().map(share).sum::<f64>() as u64);
-        let read_one = |(place, rows): &Job| {
+        let bytes = jobs.iter().map(share).sum::<f64>() as u64;
+        let arena = Arena::new(bytes);
+        let read_one = |place: &Place, rows: &[Range<usize>]| {
             let chunks = catch_bug(|| {
                 let chunks = self.read_stored(place, rows, &stored, &arena)?.into_iter();
                 chunks.map(|chunk| self.add_partitions(chunk, place.member, wanted)).collect::<Result<Vec<_>>>()
             });
             chunks.map_err(|error| self.members[place.member].name_in(error))
         };
-        Ok(try_map(&jobs, read_one)?.into_iter().flatten().collect())
+        if jobs.iter().any(|(place, _)| self.members[place.member].remote.is_some()) {
+            let sections = jobs.iter().map(|(place, rows)| SectionRows {
+                member: &self.members[place.member],
+                section: place.section,
+                rows,
+            });
+            return read_ahead(&sections.collect::<Vec<_>>(), &stored, bytes, |job, rows| read_one(jobs[job].0, rows));
+        }
+        Ok(try_map(&jobs, |(place, rows)| read_one(place, rows))?.into_iter().flatten().collect())
     }
 
     fn locate(&self, row: u64, error: Error) -> Error {

@@ -17,7 +17,7 @@ use crate::memory::Arena;
 use crate::source::conform::conform_array;
 use crate::source::files::Member;
 use crate::source::options::OpenOptions;
-use crate::source::part::{Measured, Part};
+use crate::source::part::{Allowance, Download, Measured, Part};
 use crate::source::schema::normalize;
 use crate::source::table::{Section, Statistics};
 use crate::warning::{Warning, WarningKind};
@@ -193,6 +193,20 @@ impl Part for Translated {
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let chunks = self.inner.read(section, rows, &self.plan.needs(wanted), arena)?;
         chunks.iter().map(|chunk| self.translate(chunk)).collect()
+    }
+
+    fn downloads(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        bytes: u64,
+    ) -> Result<Option<Vec<Download>>> {
+        self.inner.downloads(section, rows, &self.plan.needs(wanted), bytes)
+    }
+
+    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
+        self.inner.find_pages(section, &self.plan.needs(wanted), allowance)
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use self::folder::LocalFolder;
 use super::blob::Blob;
 use super::find::as_url;
+use super::remote::{DiskCache, RemoteFile};
 #[cfg(feature = "cloud")]
 use super::store::{RemoteFolder, Service, Stores, pinned_like};
 use crate::error::{Error, Result, error};
@@ -22,6 +23,8 @@ pub(crate) struct Home {
     pub storage_options: Vec<(String, String)>,
     /// Whether the cells' paths come from listing the folder, so that a link in it may lead anywhere.
     pub follows_links: bool,
+    /// Keeps what is read by ranges of remote files.
+    pub(super) disk: Option<Arc<DiskCache>>,
 }
 
 impl Home {
@@ -30,13 +33,17 @@ impl Home {
     /// A dataset with no folder of its own is an error only once a path is read, since its cells may hold none.
     pub fn root(&self, other: Option<&str>) -> Result<Root> {
         if let Some(other) = other {
-            return Root::at(other, self.options_for(other), self.follows_links);
+            return Root::at(other, self.options_for(other), self.follows_links).map(|root| self.keeping(root));
         }
         // Files of several stores share no folder.
         let own = self.folder.as_deref().filter(|folder| folder.starts_with('/') || folder.contains("://"));
         let own = own.ok_or_else(|| error!(Value, "the dataset has no folder in which to find it; pass root="));
         let root = own.and_then(|folder| Root::at(folder, &self.storage_options, self.follows_links));
-        Ok(root.unwrap_or_else(|error| Root(Arc::new(Folder::Unknown(error)))))
+        Ok(self.keeping(root.unwrap_or_else(|error| Root::of(Folder::Unknown(error)))))
+    }
+
+    fn keeping(&self, root: Root) -> Root {
+        Root { disk: self.disk.clone(), ..root }
     }
 
     /// One of the dataset's places, spelled so that it gives the same files later: on the Hub, with its commit.
@@ -65,7 +72,10 @@ impl Home {
 ///
 /// Errors name the path in their message, and leave their file, column and row to the caller.
 #[derive(Clone)]
-pub(crate) struct Root(Arc<Folder>);
+pub(crate) struct Root {
+    folder: Arc<Folder>,
+    disk: Option<Arc<DiskCache>>,
+}
 
 enum Folder {
     Local(LocalFolder),
@@ -76,6 +86,10 @@ enum Folder {
 }
 
 impl Root {
+    fn of(folder: Folder) -> Self {
+        Self { folder: Arc::new(folder), disk: None }
+    }
+
     pub fn new(place: &str, storage_options: &[(String, String)]) -> Result<Self> {
         Self::at(place, storage_options, false)
     }
@@ -83,7 +97,7 @@ impl Root {
     /// The files of the model `owner/name[@revision]` on the Hugging Face Hub.
     pub fn of_model(name: &str) -> Result<Self> {
         #[cfg(feature = "cloud")]
-        return Ok(Self(Arc::new(Folder::Remote(Stores::new(&[]).model(name)?))));
+        return Ok(Self::of(Folder::Remote(Stores::new(&[]).model(name)?)));
         #[cfg(not(feature = "cloud"))]
         Err(error!(Value, "this build cannot fetch '{name}' from the Hub; turn on the cargo feature 'cloud'"))
     }
@@ -97,12 +111,12 @@ impl Root {
             Some(_) => return Err(error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
             None => Folder::Local(LocalFolder::new(place, follows_links).map_err(|error| error.in_file(place))?),
         };
-        Ok(Self(Arc::new(folder)))
+        Ok(Self::of(folder))
     }
 
     /// The folder's whole path or URL, which holds no secret. On the Hub, it holds the commit.
     pub fn place(&self) -> &str {
-        match &*self.0 {
+        match &*self.folder {
             Folder::Local(folder) => folder.place(),
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.url(),
@@ -111,12 +125,12 @@ impl Root {
     }
 
     pub fn is_remote(&self) -> bool {
-        !matches!(&*self.0, Folder::Local(_) | Folder::Unknown(_))
+        !matches!(&*self.folder, Folder::Local(_) | Folder::Unknown(_))
     }
 
     /// What messages call the file at `path`.
     pub fn name_of(&self, path: &str) -> String {
-        match &*self.0 {
+        match &*self.folder {
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.name_of(path),
             _ if path.contains("://") => without_query(path).to_owned(),
@@ -131,7 +145,7 @@ impl Root {
 
     /// All of each file. Requests for them overlap.
     pub fn read_all(&self, paths: &[&str]) -> Vec<Result<Bytes>> {
-        let files = match &*self.0 {
+        let files = match &*self.folder {
             Folder::Local(folder) => paths.iter().map(|path| folder.read(path)).collect(),
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.read_all(paths),
@@ -142,7 +156,8 @@ impl Root {
 
     /// A file to read by ranges.
     pub fn open(&self, path: &str) -> Result<Arc<dyn Blob>> {
-        Ok(self.find(path)?.0)
+        let (blob, _) = self.find(path)?;
+        Ok(RemoteFile::new(&blob, self.disk.as_ref()).map_or(blob, |remote| remote as _))
     }
 
     /// A hash that changes when the file does.
@@ -151,7 +166,7 @@ impl Root {
     }
 
     fn find(&self, path: &str) -> Result<(Arc<dyn Blob>, u64)> {
-        let found = match &*self.0 {
+        let found = match &*self.folder {
             Folder::Local(folder) => folder.open(path),
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.open(path),

@@ -24,7 +24,7 @@ use crate::panics::catch_decoder_panic;
 use crate::source::blob::Access;
 
 /// A remote batch up to this size is fetched in one request, and a larger one buffer by buffer.
-const MAX_FETCHED_BYTES: u64 = 32 << 20;
+pub(super) const MAX_FETCHED_BYTES: u64 = 32 << 20;
 /// A compressed buffer starts with its decoded size.
 const CLAIM_BYTES: u64 = 8;
 

@@ -18,12 +18,12 @@ use rayon::prelude::*;
 
 pub(super) use self::checked::{CheckedFile, Summing};
 
-use self::body::Body;
+use self::body::{Body, MAX_FETCHED_BYTES};
 use self::index::{Frame, Index, damaged};
 use self::layout::{Layout, Node, flattened};
 use self::sizes::{check_expansion, node_bytes};
 use super::blob::Blob;
-use super::part::Part;
+use super::part::{Download, Part};
 use super::resident::copy_rows;
 use super::schema::normalize;
 use super::table::Section;
@@ -171,6 +171,12 @@ impl Part for IpcFile {
         let chunks = self.read_rows(&self.batches[section], rows, wanted, arena);
         // A change while it was read may have left it valid, or may be why it was not.
         self.blob.check_unchanged().and(chunks)
+    }
+
+    fn downloads(&self, section: usize, rows: &[Range<usize>], _: &Schema, _: u64) -> Result<Option<Vec<Download>>> {
+        let body = Some(self.batches[section].frame.body.clone());
+        let ranges = body.into_iter().filter(|body| body.end - body.start <= MAX_FETCHED_BYTES).collect();
+        Ok(Some(vec![Download { rows: rows.to_vec(), ranges }]))
     }
 
     fn fingerprint(&self) -> u64 {

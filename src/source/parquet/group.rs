@@ -12,15 +12,18 @@ use super::assemble::assemble;
 use super::decode::decode;
 use super::page::{Chunk, PageTable};
 use super::schema::{Columns, Node, fields_of, leaf_columns};
-use super::source::Source;
+use super::source::{Source, requests};
 use super::{damaged, keep, sizes};
 use crate::error::{Result, error};
 use crate::memory::Arena;
+use crate::source::part::{Allowance, Download};
 use crate::source::table::Section;
 
 /// About the most bytes of pages that make one batch. Batches are decoded in parallel, and a remote file
 /// or the stock decoder holds all the pages of one.
 const BATCH_BYTES: f64 = (16 << 20) as f64;
+/// Downloading this much of a remote row group takes less time than searching it for the wanted pages.
+const SMALL_GROUP_BYTES: u64 = 4 << 20;
 
 /// The page table of each column of a row group, once it has been needed.
 #[derive(Default)]
@@ -64,13 +67,14 @@ impl<'a> GroupReader<'a> {
 
     pub fn read(&self, rows: &[Range<usize>], arena: &Arena) -> Result<Vec<RecordBatch>> {
         let (all, weight) = (self.group.num_rows() as usize, self.leaves.iter().map(|leaf| leaf.2).sum::<f64>());
-        let is_whole = matches!(rows, [only] if only.len() == all) && weight <= 2.0 * BATCH_BYTES;
-        if is_whole && let Some(batch) = self.batch(rows, None, arena)? {
+        if self.is_one_batch(rows)
+            && let Some(batch) = self.batch(rows, None, arena)?
+        {
             return Ok(vec![batch]);
         }
-        let tables = self.tables()?;
-        let page_of_each = self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.2 / table.len() as f64).sum();
-        let shares = divide(rows, weight / all as f64, page_of_each);
+        let tables = self.tables(None)?;
+        let page_of_each: f64 = self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.2 / table.len() as f64).sum();
+        let shares = divide(rows, weight / all as f64, page_of_each, BATCH_BYTES.max(4.0 * page_of_each));
         let batches = in_parallel(shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
         Ok(batches.into_iter().flatten().collect())
     }
@@ -79,17 +83,50 @@ impl<'a> GroupReader<'a> {
     pub fn profile(&self, column: usize, bytes: u64) -> Result<Vec<Section>> {
         let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
         let chunk = &self.leaves[at].1;
-        sizes::profile(self.source, chunk, self.tables()?[at], bytes).map_err(|error| error.in_column(&chunk.leaf.name))
+        sizes::profile(self.source, chunk, self.tables(None)?[at], bytes).map_err(|error| error.in_column(&chunk.leaf.name))
     }
 
-    fn tables(&self) -> Result<Vec<&'a PageTable>> {
+    /// Whether `rows` are all the rows, and are read without finding their pages first.
+    fn is_one_batch(&self, rows: &[Range<usize>]) -> bool {
+        matches!(rows, [only] if only.len() == self.group.num_rows() as usize)
+            && self.leaves.iter().map(|leaf| leaf.2).sum::<f64>() <= 2.0 * BATCH_BYTES
+    }
+
+    /// See [`crate::source::part::Part::downloads`].
+    pub fn downloads(&self, rows: &[Range<usize>], bytes: u64) -> Option<Vec<Download>> {
+        let chunks = || self.leaves.iter().map(|leaf| &leaf.1);
+        let stored: u64 = chunks().map(stored_bytes).sum();
+        let tables: Option<Vec<&PageTable>> =
+            self.leaves.iter().map(|leaf| self.tables.of(leaf.0, self.group.num_columns()).get()).collect();
+        let is_whole = self.is_one_batch(rows);
+        if is_whole || (tables.is_none() && stored <= bytes.max(SMALL_GROUP_BYTES)) {
+            let indexes = chunks().filter(|_| !is_whole).flat_map(|chunk| PageTable::needs(chunk, self.source.size()));
+            let ranges = requests(chunks().map(|chunk| chunk.place.clone()).chain(indexes).collect());
+            return Some(vec![Download { rows: rows.to_vec(), ranges }]);
+        }
+        let tables = tables?;
+        let page_of_each: f64 =
+            chunks().zip(&tables).map(|(chunk, table)| stored_bytes(chunk) as f64 / table.len() as f64).sum();
+        let download = |rows: Vec<Range<usize>>| {
+            let places = chunks().zip(&tables).flat_map(|(chunk, table)| table.places(chunk, &table.find(&rows)));
+            Download { ranges: requests(places.collect()), rows }
+        };
+        let row_bytes = stored as f64 / self.group.num_rows() as f64;
+        let shares = divide(rows, row_bytes, page_of_each, (bytes as f64).max(2.0 * page_of_each));
+        Some(shares.into_iter().map(download).collect())
+    }
+
+    /// The wanted columns' page tables, which are made if they are missing. They share the `allowance` for guesses.
+    pub fn tables(&self, allowance: Option<Allowance>) -> Result<Vec<&'a PageTable>> {
         let cell = |column| self.tables.of(column, self.group.num_columns());
         let missing: Vec<_> = self.leaves.iter().filter(|leaf| cell(leaf.0).get().is_none()).collect();
         let reader =
-            self.source.reader_of(missing.iter().filter_map(|leaf| PageTable::needs(&leaf.1, self.source.size())))?;
+            self.source.reader_of(missing.iter().flat_map(|leaf| PageTable::needs(&leaf.1, self.source.size())))?;
+        let stored: u64 = missing.iter().map(|leaf| stored_bytes(&leaf.1)).sum();
         in_parallel(missing.len(), |index| {
             let (column, chunk, _) = missing[index];
-            let table = PageTable::build(chunk, reader.clone(), self.source.size());
+            let own = allowance.map(|all| all.share(stored_bytes(chunk) as f64 / stored as f64));
+            let table = PageTable::build(chunk, reader.clone(), self.source.size(), own);
             table.map(|table| _ = cell(*column).set(table)).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;
         Ok(self.leaves.iter().filter_map(|leaf| cell(leaf.0).get()).collect())
@@ -139,14 +176,18 @@ impl<'a> GroupReader<'a> {
     }
 }
 
+fn stored_bytes(chunk: &Chunk) -> u64 {
+    chunk.place.end - chunk.place.start
+}
+
 /// The error is that of the lowest index, so it does not depend on timing.
 fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
     let results: Vec<Result<T>> = (0..count).into_par_iter().with_max_len(1).map(&work).collect();
     results.into_iter().collect()
 }
 
-/// Cuts `rows` into even shares of about [`BATCH_BYTES`], or of several pages if those are large.
-fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64) -> Vec<Vec<Range<usize>>> {
+/// Cuts `rows` into even shares of at most about `share_bytes`.
+fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64, share_bytes: f64) -> Vec<Vec<Range<usize>>> {
     let row_bytes = row_bytes.max(f64::MIN_POSITIVE);
     // The rows in a gap are read too, unless whole pages can be skipped.
     let gap = |index: usize| match index {
@@ -154,7 +195,7 @@ fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64) -> Vec<Vec<Ran
         _ => page_bytes.min((rows[index].start - rows[index - 1].end) as f64 * row_bytes),
     };
     let total: f64 = rows.iter().enumerate().map(|(index, range)| gap(index) + range.len() as f64 * row_bytes).sum();
-    let budget = total / (total / BATCH_BYTES.max(4.0 * page_bytes)).ceil();
+    let budget = total / (total / share_bytes).ceil();
     let (mut shares, mut share, mut spent) = (Vec::new(), Vec::new(), 0.0);
     for (index, mut range) in rows.iter().cloned().enumerate() {
         spent += gap(index);

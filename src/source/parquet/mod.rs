@@ -40,7 +40,7 @@ use self::source::Source;
 use self::writer::Program;
 use super::blob::Blob;
 use super::options::OpenOptions;
-use super::part::{Measured, Part};
+use super::part::{Allowance, Download, Measured, Part};
 use super::sizing::added;
 use super::table::{Section, Statistics};
 use crate::error::{Error, Result, error};
@@ -103,6 +103,11 @@ impl ParquetFile {
         Ok((bytes.collect(), !chunks.is_empty()))
     }
 
+    fn group_reader<'a>(&'a self, source: &'a Source, section: usize, wanted: &Schema) -> Result<GroupReader<'a>> {
+        let group = self.metadata.row_group(self.groups[section]);
+        GroupReader::new(source, &self.columns, group, &self.page_tables[section], wanted)
+    }
+
     fn tell_of_lost_nanos(&self) {
         for leaf in self.columns.leaves.iter().filter(|leaf| leaf.has_lost_nanos.load(Relaxed)) {
             let cause = "its INT96 times are read as microseconds, and so lose their nanoseconds";
@@ -156,13 +161,25 @@ impl Part for ParquetFile {
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         let source = Source::open(&*self.blob)?;
-        let group = self.metadata.row_group(self.groups[section]);
-        let chunks =
-            GroupReader::new(&source, &self.columns, group, &self.page_tables[section], wanted)?.read(rows, arena);
+        let chunks = self.group_reader(&source, section, wanted)?.read(rows, arena);
         // A file that is rewritten meanwhile looks damaged, or worse, does not.
         self.blob.check_unchanged()?;
         self.tell_of_lost_nanos();
         chunks
+    }
+
+    fn downloads(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        bytes: u64,
+    ) -> Result<Option<Vec<Download>>> {
+        Ok(self.group_reader(&Source::open(&*self.blob)?, section, wanted)?.downloads(rows, bytes))
+    }
+
+    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
+        self.group_reader(&Source::open(&*self.blob)?, section, wanted)?.tables(Some(allowance)).map(drop)
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {

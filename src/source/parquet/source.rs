@@ -10,10 +10,10 @@ use crate::error::{Result, bail};
 use crate::source::blob::{Access, Blob, Remote};
 
 /// Ranges this near are fetched as one: the bytes between cost less than a request.
-const MAX_GAP: u64 = 16 << 10;
+pub(super) const MAX_GAP: u64 = 16 << 10;
 /// Longer ranges are fetched as several at once.
 const MAX_REQUEST: u64 = 8 << 20;
-const MIN_READ_AHEAD: u64 = 16 << 10;
+pub(super) const MIN_READ_AHEAD: u64 = 16 << 10;
 
 /// An open file.
 pub(super) struct Source<'a> {
@@ -36,11 +36,9 @@ impl<'a> Source<'a> {
 
     /// A reader that is about to be asked for `ranges`, which a remote file fetches at once.
     pub fn reader_of(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<Reader<'_>> {
-        let mut reader = Reader { source: self, fetched: Arc::new([]), ahead: (0, Bytes::new()) };
-        if let Access::Remote(remote) = self.access {
-            let requests = requests(ranges.into_iter().collect());
-            reader.fetched = requests.iter().map(|range| range.start).zip(self.fetch(remote, &requests)?).collect();
-        }
+        let mut reader =
+            Reader { source: self, fetched: Arc::new([]), ahead: (0, Bytes::new()), end: self.size, position: 0 };
+        reader.fetch_instead(ranges)?;
         Ok(reader)
     }
 
@@ -67,7 +65,7 @@ impl<'a> Source<'a> {
 }
 
 /// Sorts ranges, joins those that are near, and cuts those that are long.
-fn requests(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+pub(super) fn requests(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, joined| {
@@ -91,9 +89,40 @@ pub(super) struct Reader<'a> {
     fetched: Arc<[(u64, Bytes)]>,
     /// The last fetch that was not foreseen.
     ahead: (u64, Bytes),
+    /// Nothing past this is fetched unasked.
+    end: u64,
+    /// Where the last read ended.
+    position: u64,
 }
 
 impl Reader<'_> {
+    /// Lets go of what was foreseen, and fetches `ranges` of a remote file at once.
+    pub fn fetch_instead(&mut self, ranges: impl IntoIterator<Item = Range<u64>>) -> Result<()> {
+        if let Access::Remote(remote) = self.source.access {
+            self.fetched = Arc::new([]);
+            let requests = requests(ranges.into_iter().collect());
+            self.fetched =
+                requests.iter().map(|range| range.start).zip(self.source.fetch(remote, &requests)?).collect();
+        }
+        Ok(())
+    }
+
+    /// Whether reading `range` takes no request.
+    pub fn holds(&self, mut range: Range<u64>) -> bool {
+        while let Some(held) = self.held(range.start).filter(|_| !range.is_empty()) {
+            range.start += held.len() as u64;
+        }
+        range.is_empty() || !self.source.is_remote()
+    }
+
+    pub fn stop_at(&mut self, end: u64) {
+        self.end = end;
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
     pub fn read(&mut self, range: Range<u64>) -> Result<Vec<u8>> {
         self.source.check(&range)?;
         let mut bytes = super::zeroed((range.end - range.start) as usize)?;
@@ -103,6 +132,7 @@ impl Reader<'_> {
 
     pub fn read_at(&mut self, mut at: u64, mut out: &mut [u8]) -> Result<()> {
         self.source.check(&(at..at.saturating_add(out.len() as u64)))?;
+        self.position = at + out.len() as u64;
         let remote = match &self.source.access {
             Access::Local(file) => return Ok(file.read_exact_at(out, at)?),
             Access::Remote(remote) => *remote,
@@ -130,8 +160,8 @@ impl Reader<'_> {
     fn fetch_ahead(&mut self, remote: &dyn Remote, at: u64, len: u64) -> Result<()> {
         let (start, last) = (self.ahead.0, self.ahead.1.len() as u64);
         let follows = (start..start + last + MAX_GAP).contains(&at);
-        let len = len.max(MIN_READ_AHEAD).max(if follows { (2 * last).min(MAX_REQUEST) } else { 0 });
-        let range = at..self.source.size.min(at + len);
+        let ahead = MIN_READ_AHEAD.max(if follows { (2 * last).min(MAX_REQUEST) } else { 0 });
+        let range = at..(at + len).max(self.end.min(at + ahead));
         self.ahead = (at, self.source.fetch(remote, &[range])?.remove(0));
         Ok(())
     }

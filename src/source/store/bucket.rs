@@ -10,8 +10,9 @@ use object_store::path::{Error as PathError, Path};
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::region::RegionWatch;
-use super::runtime::{fetch_each, wait};
+use super::runtime::{Turns, wait};
 use super::settings::Settings;
+use super::shared::SharedClients;
 use super::{Entry, Store};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::memory::{PerProcess, reserve};
@@ -26,6 +27,7 @@ struct Clients {
     watch: RegionWatch,
     as_configured: PerProcess<Box<dyn ObjectStore>>,
     in_own_region: PerProcess<Box<dyn ObjectStore>>,
+    turns: Turns,
 }
 
 /// The cause of an error for which the store's policy is to blame.
@@ -46,18 +48,23 @@ pub(super) fn is_forbidden(error: &Error) -> bool {
 
 impl Bucket {
     pub fn new(settings: Settings) -> Result<Self> {
-        let bucket = Self(Arc::new(Clients {
-            settings,
-            watch: RegionWatch::default(),
-            as_configured: PerProcess::new(),
-            in_own_region: PerProcess::new(),
-        }));
+        static CLIENTS: SharedClients<Clients> = SharedClients::new();
+        let key = hash_of(&(settings.url(), settings.hash_of_options()));
+        let bucket = Self(CLIENTS.get_or_make(key, || {
+            Ok(Clients {
+                settings,
+                watch: RegionWatch::default(),
+                as_configured: PerProcess::new(),
+                in_own_region: PerProcess::new(),
+                turns: Turns::new(),
+            })
+        })?);
         bucket.client(None)?;
         Ok(bucket)
     }
 
     fn client(&self, region: Option<&str>) -> Result<&dyn ObjectStore> {
-        let Clients { settings, watch, as_configured, in_own_region } = &*self.0;
+        let Clients { settings, watch, as_configured, in_own_region, .. } = &*self.0;
         let client = if region.is_some() { in_own_region } else { as_configured };
         Ok(client.get_or_make(|| settings.connect(watch, region))?)
     }
@@ -184,10 +191,14 @@ impl Blob for Object {
     fn open(&self) -> Result<Access<'_>> {
         Ok(Access::Remote(self))
     }
+
+    fn remote_version(&self) -> Option<u64> {
+        Some(hash_of(&(self.bucket.0.settings.hash_of_place(), &self.meta.location, version(&self.meta))))
+    }
 }
 
 impl Remote for Object {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        fetch_each(ranges, async |range| self.fetch_one(range).await)
+        self.bucket.0.turns.fetch_each(ranges, async |range| self.fetch_one(range).await)
     }
 }

@@ -8,12 +8,15 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Target;
-use super::runtime::{CONCURRENT_REQUESTS, wait};
+use super::runtime::wait;
 use super::settings::public_url;
 use super::web::Link;
 use crate::error::{Error, Result, bail, error};
 use crate::source::blob::Blob;
 use crate::source::home::names_below;
+
+/// How many whole files one call asks for at once.
+const CONCURRENT_REQUESTS: usize = 16;
 
 pub(in crate::source) struct RemoteFolder {
     target: Target,

@@ -1,6 +1,7 @@
 //! Requests to one web server, with retries, and with redirects that never take its token elsewhere.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -9,9 +10,12 @@ use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, HeaderValue, RANGE};
 use url::{Origin, Url};
 
 use super::client_options::connect;
+use super::runtime::Turns;
 use super::settings::{MAX_PAUSE, Settings};
+use super::shared::SharedClients;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::memory::{PerProcess, reserve};
+use crate::source::digest::hash_of;
 
 const MAX_REDIRECTS: usize = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -43,14 +47,21 @@ pub(super) struct Client {
     origin: Origin,
     authorization: Option<HeaderValue>,
     client: PerProcess<reqwest::Client>,
+    pub turns: Turns,
 }
 
 impl Client {
-    pub fn new(server: &Url, settings: Settings) -> Result<Self> {
+    pub fn shared(server: &Url, settings: Settings) -> Result<Arc<Self>> {
+        static CLIENTS: SharedClients<Client> = SharedClients::new();
+        CLIENTS.get_or_make(hash_of(&(server.origin(), settings.hash_of_options())), || Self::new(server, settings))
+    }
+
+    fn new(server: &Url, settings: Settings) -> Result<Self> {
         let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
         let mut authorization = header.transpose().map_err(|_| error!(Value, "the token is not one line of text"))?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
-        let client = Self { settings, origin: server.origin(), authorization, client: PerProcess::new() };
+        let client =
+            Self { settings, origin: server.origin(), authorization, client: PerProcess::new(), turns: Turns::new() };
         client.connected()?;
         Ok(client)
     }

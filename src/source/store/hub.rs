@@ -135,7 +135,7 @@ impl Repository {
         let server = Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let server = server.ok_or_else(|| error!(Value, "the Hub's endpoint (HF_ENDPOINT) is not an http(s) URL"))?;
         let url = format!("hf://{path}");
-        Ok(Self { client: Arc::new(Client::new(&server, settings)?), endpoint, path, revision, url })
+        Ok(Self { client: Client::shared(&server, settings)?, endpoint, path, revision, url })
     }
 
     fn api(&self, action: &str, rest: &str) -> Result<Url> {

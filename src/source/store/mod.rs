@@ -9,6 +9,7 @@ mod region;
 mod runtime;
 mod search;
 mod settings;
+mod shared;
 mod web;
 
 use std::collections::HashMap;
@@ -134,7 +135,7 @@ impl<'a> Stores<'a> {
         if let Some(client) = servers.get(&origin) {
             return Ok(client.clone());
         }
-        let client = Arc::new(Client::new(url, self.settings(Service::Web, &origin)?)?);
+        let client = Client::shared(url, self.settings(Service::Web, &origin)?)?;
         servers.insert(origin, client.clone());
         Ok(client)
     }

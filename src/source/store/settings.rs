@@ -9,6 +9,8 @@ use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
 
 use super::region::RegionWatch;
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::source::digest::hash_of;
+use crate::source::remote::SIZE_OPTION;
 
 const RETRY_SECONDS: f64 = 60.0;
 /// The longest wait between two attempts, unless the server asks for more.
@@ -123,6 +125,7 @@ impl Settings {
                     retry =
                         seconds.ok_or_else(|| error!(Value, "expected a number for retry_seconds, found '{value}'"))?;
                 }
+                key if key == SIZE_OPTION => {}
                 // As an unset variable of a shell or a template gives.
                 key if service.knows(&key) && value.is_empty() => {}
                 key if service.knows(&key) => given.push((key, value.clone())),
@@ -156,6 +159,15 @@ impl Settings {
 
     pub fn options(&self) -> impl Iterator<Item = (&str, &str)> {
         self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn hash_of_options(&self) -> u64 {
+        hash_of(&(&self.options, self.retry))
+    }
+
+    /// A hash of which bucket on which server this is.
+    pub fn hash_of_place(&self) -> u64 {
+        hash_of(&(&self.url, self.options.iter().filter(|(key, _)| is_endpoint(key)).collect::<Vec<_>>()))
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use reqwest::{Response, StatusCode};
@@ -12,7 +12,7 @@ use twox_hash::XxHash64;
 use url::Url;
 
 use super::http::{Attempt, Client, Fault, finish, header, refusal};
-use super::runtime::{fetch_each, wait};
+use super::runtime::wait;
 use crate::error::{Result, error};
 use crate::memory::Block;
 use crate::source::blob::{Access, Blob, HeldFile, Remote, changed};
@@ -136,11 +136,18 @@ enum Probed {
 struct Validator {
     name: &'static str,
     value: String,
+    /// When it was seen, if it is the date of that very second. The file may change again under the same date, so
+    /// nothing that is kept of it may serve a later opening.
+    fresh_at: Option<SystemTime>,
 }
 
 impl Validator {
     fn of(answer: &Response) -> Option<Self> {
-        let named = |name| Some(Self { name, value: Self::value_in(answer, name)?.to_owned() });
+        let named = |name| {
+            let value = Self::value_in(answer, name)?;
+            let fresh_at = (header(answer, "date") == Some(value)).then(SystemTime::now);
+            Some(Self { name, value: value.to_owned(), fresh_at })
+        };
         named("etag").or_else(|| named("last-modified"))
     }
 
@@ -219,10 +226,15 @@ impl Blob for WebFile {
     fn open(&self) -> Result<Access<'_>> {
         Ok(Access::Remote(self))
     }
+
+    /// The query counts, since it may be all that tells two files of one size and date apart.
+    fn remote_version(&self) -> Option<u64> {
+        Some(hash_of(&(self.link.url.as_str(), self.size, &self.validator)))
+    }
 }
 
 impl Remote for WebFile {
     fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        fetch_each(ranges, async |range| self.fetch_one(range).await)
+        self.link.client.turns.fetch_each(ranges, async |range| self.fetch_one(range).await)
     }
 }

@@ -130,9 +130,8 @@ fn read_back(spilled: &IpcFile, files: &[&Found]) -> Option<Decoded> {
 
 fn members(files: &[&Found], parts: impl Iterator<Item = Arc<dyn Part>>, contents: &[Contents]) -> Vec<Member> {
     let member = |((file, part), own): ((&&Found, _), &Contents)| Member {
-        name: Some(file.name.clone()),
-        part,
         plain_fingerprint: own.plain_fingerprint,
+        ..Member::new(Some(file.name.clone()), part)
     };
     files.iter().zip(parts).zip(contents).map(member).collect()
 }

@@ -24,6 +24,10 @@ impl<'a> Input<'a> {
         Ok(Self { reader, window: Window::new()?, rest: 0..0, stride: Stride::FIRST })
     }
 
+    pub fn reader(&mut self) -> &mut Reader<'a> {
+        &mut self.reader
+    }
+
     /// Turns to another stretch.
     pub fn seek(&mut self, range: Range<u64>) {
         self.window.clear();

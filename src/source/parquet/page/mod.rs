@@ -1,6 +1,7 @@
 //! The pages of a column chunk: their headers, levels and decompressed bytes.
 
 mod body;
+mod guesses;
 mod header;
 mod input;
 mod levels;

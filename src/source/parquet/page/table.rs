@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Chunk, Landmarks, Pages, misplaced};
+use super::guesses::Guesses;
+use super::{Chunk, HEADER_GUESS, Landmarks, Pages, misplaced};
 use crate::error::Result;
-use crate::source::parquet::source::Reader;
+use crate::source::parquet::source::{MIN_READ_AHEAD, Reader};
 use crate::source::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
+use crate::source::part::Allowance;
 
 /// A data page with entries.
 pub struct Spot {
@@ -26,24 +28,39 @@ const SMALL_CHUNK_BYTES: u64 = 32 << 10;
 
 impl PageTable {
     /// The bytes that [`Self::build`] is sure to want.
-    pub fn needs(chunk: &Chunk, file_size: u64) -> Option<Range<u64>> {
-        let is_small = chunk.place.end - chunk.place.start <= SMALL_CHUNK_BYTES;
-        offset_index(chunk, file_size).or_else(|| is_small.then(|| chunk.place.clone()))
+    pub fn needs(chunk: &Chunk, file_size: u64) -> Vec<Range<u64>> {
+        let Range { start, end } = chunk.place;
+        let first_data = (chunk.metadata.data_page_offset() as u64).clamp(start, end);
+        match offset_index(chunk, file_size) {
+            Some(index) => vec![index],
+            None if end - start <= SMALL_CHUNK_BYTES => vec![chunk.place.clone()],
+            None => [start, first_data].map(|page| page..end.min(page + MIN_READ_AHEAD)).into(),
+        }
     }
 
-    pub fn build<'a>(chunk: &'a Chunk<'a>, mut reader: Reader<'a>, file_size: u64) -> Result<Self> {
+    /// With an `allowance`, it fetches the starts of pages before it knows where they are.
+    pub fn build<'a>(
+        chunk: &'a Chunk<'a>,
+        mut reader: Reader<'a>,
+        file_size: u64,
+        allowance: Option<Allowance>,
+    ) -> Result<Self> {
         if let Some(range) = offset_index(chunk, file_size) {
             // The index only saves work, so one that makes no sense is passed over.
             if let Ok(table) = Self::from_offset_index(chunk, &reader.read(range)?) {
                 return Ok(table);
             }
         }
-        let mut spots = Vec::new();
+        let (mut spots, mut guesses) = (Vec::new(), allowance.map(|each| Guesses::new(each, chunk.place.end)));
+        reader.stop_at(chunk.place.end);
         chunk.walk(&mut Pages::new(chunk, reader)?, |pages, place, header, before| {
             let starts = pages.row_starts(header)?;
             let (rows, continues) = (before..before + starts.count(0..header.entries), !starts.get(0));
             if continues && before == 0 {
                 return Err(misplaced());
+            }
+            if let Some(guesses) = &mut guesses {
+                guesses.follow(&place, pages.input.reader())?;
             }
             spots.push(Spot {
                 place,
@@ -113,7 +130,10 @@ impl PageTable {
     pub fn places(&self, chunk: &Chunk, spots: &[&Spot]) -> Vec<Range<u64>> {
         let dictionary =
             spots.iter().any(|spot| spot.may_use_dictionary).then(|| chunk.place.start..self.0[0].place.start);
-        dictionary.into_iter().chain(spots.iter().map(|spot| spot.place.clone())).collect()
+        // A header is read before its length is known, which may reach past a small page.
+        let with_slack = |page: Range<u64>| page.start..chunk.place.end.min(page.end + 4 * HEADER_GUESS as u64);
+        let pages = dictionary.into_iter().chain(spots.iter().map(|spot| spot.place.clone()));
+        pages.filter(|page| !page.is_empty()).map(with_slack).collect()
     }
 }
 
