@@ -90,9 +90,8 @@ impl Digest {
 
     /// Gives the first value and the number of values.
     fn add_lengths<O: ArrowNativeType>(&mut self, offsets: &[O]) -> (usize, usize) {
-        for pair in offsets.windows(2) {
-            self.lengths.write(&((pair[1].as_usize() - pair[0].as_usize()) as u64).to_le_bytes());
-        }
+        let lengths = offsets.windows(2).map(|pair| ((pair[1].as_usize() - pair[0].as_usize()) as u64).to_le_bytes());
+        self.lengths.write(lengths.collect::<Vec<_>>().as_flattened());
         (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize() - offsets[0].as_usize())
     }
 

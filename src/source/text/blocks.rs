@@ -8,10 +8,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
-use crate::source::blob::{Access, Blob};
+use crate::source::blob::Blob;
 use crate::source::find::impostors;
 
 const BLOCK_BYTES: usize = 1 << 20;
+/// How much is read at a time, and so how much [`Text::start`] gives.
+const BUFFER_BYTES: usize = 64 << 10;
 /// A record that is longer than this is measured before any more of it is held.
 const TRUSTED_BYTES: usize = 8 << 20;
 /// The longest window that `zstd --long` writes is 2 GiB. Only as much of it as the text fills takes memory.
@@ -72,15 +74,14 @@ impl Text {
         let mut start = Vec::new();
         text.by_ref().take(impostors::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
         impostors::refuse(&start)?;
+        text.by_ref().take((BUFFER_BYTES - start.len()) as u64).read_to_end(&mut start).map_err(unreadable)?;
         let text = Read::chain(io::Cursor::new(start), text);
-        Ok(Self { blob: blob.clone(), reader: BufReader::with_capacity(64 << 10, Box::new(text)), position: 0 })
+        Ok(Self { blob: blob.clone(), reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), position: 0 })
     }
 
-    /// The first `len` bytes, or all of shorter text.
-    pub fn start(mut self, len: u64) -> Result<Vec<u8>> {
-        let mut start = Vec::new();
-        self.reader.by_ref().take(len).read_to_end(&mut start).map_err(unreadable)?;
-        Ok(start)
+    /// The first bytes, before any has been consumed.
+    pub fn start(&mut self) -> Result<&[u8]> {
+        self.peek()
     }
 
     fn peek(&mut self) -> Result<&[u8]> {
@@ -108,7 +109,7 @@ impl Stored {
     fn fetch(&mut self) -> Result<()> {
         let access = self.blob.open()?;
         // A store is asked for little at first, since only the start may be wanted.
-        let len = if matches!(access, Access::Remote(_)) && self.position > 0 { 8 << 20 } else { 256 << 10 };
+        let len = if access.is_slow() { (4 * self.position).clamp(256 << 10, 16 << 20) } else { 256 << 10 };
         self.fetched = access.read_range(self.position..self.blob.size().min(self.position + len))?;
         self.position += self.fetched.len() as u64;
         Ok(())
@@ -151,7 +152,8 @@ impl<S: Scanner> Splitter<S> {
     }
 
     fn next_block(&mut self) -> Result<Block> {
-        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        let expected = self.text.blob.size().min((BLOCK_BYTES + BUFFER_BYTES) as u64);
+        let (mut bytes, mut ends) = (Vec::with_capacity(expected as usize), Vec::new());
         let line_before = if self.text.position == 0 { 0 } else { self.scanner.line() };
         while bytes.len() < BLOCK_BYTES && !self.done {
             let start = bytes.len();

@@ -23,13 +23,26 @@ pub(super) struct Moment {
 }
 
 impl Moment {
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let text = Some(text).filter(|text| (6..64).contains(&text.len()))?;
+        match iso_date(text) {
+            Some((date, "")) => Some(Self::on([Some(date); 2])),
+            Some((date, rest)) => Cursor(rest).time(Self::on([Some(date); 2])),
+            None => Self::parse_any(text),
+        }
+    }
+
+    fn on(dates: [Option<NaiveDate>; 2]) -> Self {
+        Self { dates, time: None, unit: TimeUnit::Second, zoned: false }
+    }
+
+    fn parse_any(text: &str) -> Option<Self> {
         let mut cursor = Cursor(text);
         if cursor.word().parse::<Weekday>().is_err() || cursor.gap().is_empty() {
             cursor = Cursor(text);
         }
-        let date = Self { dates: cursor.date()?, time: None, unit: TimeUnit::Second, zoned: false };
+        let date = Self::on(cursor.date()?);
         date.dates.iter().find(|date| date.is_some())?;
         if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
     }
@@ -45,16 +58,31 @@ impl Moment {
     }
 
     /// Its value in a column of `data_type`.
+    #[inline]
     pub fn value(&self, data_type: &DataType, day_first: bool) -> Option<i64> {
+        let days = self.dates[usize::from(day_first)]?.to_epoch_days();
         let step = match data_type {
             DataType::Timestamp(TimeUnit::Second, _) => 1_000_000_000,
             DataType::Timestamp(TimeUnit::Millisecond, _) => 1_000_000,
             DataType::Timestamp(TimeUnit::Microsecond, _) => 1_000,
             DataType::Timestamp(TimeUnit::Nanosecond, _) => 1,
-            _ => DAY_NANOS,
+            _ => return Some(days.into()),
         };
-        (self.nanos(day_first)? / step).try_into().ok()
+        // The column's unit is as fine as any of its times, so nothing is rounded.
+        let (per_day, time) = (DAY_NANOS as i64 / step, self.time.unwrap_or(0) / step);
+        (i128::from(days) * i128::from(per_day) + i128::from(time)).try_into().ok()
     }
+}
+
+/// The date and what follows it, if the text starts with one such as `2024-01-31`, as most do.
+#[inline(always)]
+fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
+    let (date, rest) = text.split_at_checked(10)?;
+    let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = date.as_bytes() else { return None };
+    let digits = [y0, y1, y2, y3, m0, m1, d0, d1].map(|byte| u32::from(byte.wrapping_sub(b'0')));
+    let number = |digits: &[u32]| digits.iter().fold(0, |number, digit| 10 * number + digit);
+    digits.iter().all(|&digit| digit < 10).then_some(())?;
+    Some((NaiveDate::from_ymd_opt(number(&digits[..4]) as i32, number(&digits[4..6]), number(&digits[6..]))?, rest))
 }
 
 /// What has been seen among a column's dates.
@@ -68,6 +96,7 @@ pub(super) struct Moments {
 }
 
 impl Moments {
+    #[inline]
     pub fn add(&mut self, moment: &Moment) {
         let past_nanos = moment.nanos(moment.dates[0].is_none()).is_some_and(|nanos| i64::try_from(nanos).is_err());
         self.merge(Self {

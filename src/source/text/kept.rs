@@ -16,7 +16,7 @@ use crate::source::find::Found;
 use crate::source::ipc::IpcFile;
 use crate::source::part::Part;
 use crate::source::resident::Resident;
-use crate::source::spill::Spill;
+use crate::source::spill::{MAX_HELD_BYTES, Spill};
 use crate::warning::{Warning, WarningKind};
 
 /// The rows of each file, and what is doubtful in them.
@@ -49,10 +49,15 @@ struct Doubt {
 }
 
 /// Takes the decoded blocks of all files, in order.
-pub(super) struct Keeper {
+pub(super) struct Keeper<'a> {
     schema: SchemaRef,
     /// The schema with nulls for the fields of JSON text, if it has any. See [`Member::plain_fingerprint`].
     plain: Option<SchemaRef>,
+    /// The cache and the key under which the rows are spilled.
+    place: (&'a Cache, u64),
+    /// The size of the text that is expected in all, and of that which has come.
+    expected_bytes: u64,
+    text_bytes: u64,
     spill: Option<Spill>,
     held: Vec<Vec<RecordBatch>>,
     contents: Vec<Contents>,
@@ -60,20 +65,41 @@ pub(super) struct Keeper {
     current: (usize, [Digest; 2]),
 }
 
-impl Keeper {
-    pub fn new(schema: &SchemaRef, files: usize, spill: Option<Spill>) -> Self {
+impl<'a> Keeper<'a> {
+    pub fn new(schema: &SchemaRef, files: usize, expected_bytes: u64, place: (&'a Cache, u64)) -> Self {
         let plain = Some(without_json_text(schema.fields())).filter(|plain| plain != schema.fields());
         Self {
             schema: schema.clone(),
             plain: plain.map(|fields| Arc::new(Schema::new(fields))),
-            spill,
+            place,
+            expected_bytes,
+            text_bytes: 0,
+            spill: None,
             held: vec![Vec::new(); files],
             contents: vec![Contents::default(); files],
             current: Default::default(),
         }
     }
 
-    pub fn add(&mut self, file: usize, batch: RecordBatch) -> Result<()> {
+    /// Whether the rows are kept where those of so much text belong. The order of batches depends on that.
+    pub fn is_right_for(&self, text_bytes: u64) -> bool {
+        self.spill.is_some() == (text_bytes > MAX_HELD_BYTES)
+    }
+
+    /// `batch` was decoded from `text_bytes`.
+    pub fn add(&mut self, file: usize, batch: RecordBatch, text_bytes: u64) -> Result<()> {
+        self.text_bytes += text_bytes;
+        if self.spill.is_none() && self.expected_bytes.max(self.text_bytes) > MAX_HELD_BYTES {
+            self.spill = Some(Spill::create(self.place.0, Some(self.place.1), &self.schema)?);
+            self.current = Default::default();
+            for (file, batches) in std::mem::take(&mut self.held).into_iter().enumerate() {
+                batches.into_iter().try_for_each(|batch| self.keep(file, batch))?;
+            }
+        }
+        self.keep(file, batch)
+    }
+
+    fn keep(&mut self, file: usize, batch: RecordBatch) -> Result<()> {
         if self.current.0 != file {
             self.current = (file, Default::default());
         }

@@ -1,11 +1,16 @@
-//! Reads JSON Lines and CSV in two passes: one finds the types from all rows of all files, and one decodes.
+//! Reads JSON Lines and CSV, whose types depend on all rows of all files.
+//!
+//! One pass surveys the rows, and decodes them by the types that they have so far. Only if later rows change those does
+//! a second pass decode them all anew.
 
 mod blocks;
 mod csv;
 mod dates;
 mod json;
 mod kept;
+mod marks;
 mod numbers;
+mod waves;
 
 use std::sync::Arc;
 
@@ -17,34 +22,44 @@ use self::blocks::Block;
 use self::csv::Totals;
 pub(super) use self::json::without_json_text;
 use self::kept::{Decoded, Keeper};
+use self::waves::{FileBlock, each_wave};
 use super::cache::Cache;
 use super::digest::hash_of;
 use super::find::Found;
 use super::format::Format;
 use super::options::OpenOptions;
-use super::spill::{MAX_HELD_BYTES, Spill};
 use crate::error::{Error, Result, error};
 use crate::warning::{Warning, WarningKind};
-
-/// How many files are opened together, and how many bytes of text are parsed together.
-const WAVE_FILES: usize = 8;
-const WAVE_BYTES: usize = 8 << 20;
 
 /// A format of text.
 trait Grammar: Sync {
     /// What the start of a file says of all its blocks.
     type Header: Send + Sync;
     /// What the rows seen so far allow each column to be.
-    type Survey: Default + Send + Sync;
+    type Survey: Clone + Default + Send + Sync;
+    /// What both surveying and decoding need to know of a block.
+    type Rows: Send + Sync;
 
     fn open(&self, file: &Found) -> Result<(Self::Header, Blocks)>;
 
-    fn survey(&self, header: &Self::Header, block: &Block, file: usize) -> Result<Self::Survey>;
+    fn rows(&self, header: &Self::Header, block: &Block) -> Result<Self::Rows>;
+
+    fn survey(&self, header: &Self::Header, block: &Block, rows: &Self::Rows, file: usize) -> Result<Self::Survey>;
 
     fn merge(&self, all: &mut Self::Survey, later: Self::Survey);
 
     /// Settles the types.
     fn fields(&self, survey: &mut Self::Survey, files: &[&Found]) -> Result<Fields>;
+
+    /// What decides the decoded values beside the types, once those are settled.
+    fn readings(&self, _survey: &Self::Survey) -> Vec<bool> {
+        Vec::new()
+    }
+
+    /// What looks for a row of totals, if files of this format may have one.
+    fn totals(&self) -> Option<Totals> {
+        None
+    }
 
     /// What is doubtful in the files, given a `total` row if one was found.
     fn warnings(&self, survey: &Self::Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning>;
@@ -53,6 +68,7 @@ trait Grammar: Sync {
         &self,
         header: &Self::Header,
         block: &Block,
+        rows: &Self::Rows,
         survey: &Self::Survey,
         schema: &SchemaRef,
     ) -> Result<RecordBatch>;
@@ -84,76 +100,124 @@ pub(super) fn open(files: &[&Found], format: Format, cache: &Cache, options: &Op
     let key = hash_of(&(format, &options.specs, files.iter().map(|file| &file.path).collect::<Vec<_>>()));
     match (kept::find(cache, key, files), format) {
         (Some(kept), _) => Ok(kept),
-        (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, Some(Totals::default()), (cache, key)),
-        (None, _) => read(&json::Json { options }, files, None, (cache, key)),
+        (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, (cache, key)),
+        (None, _) => read(&json::Json { options }, files, (cache, key)),
     }
 }
 
-fn read<G: Grammar>(
-    grammar: &G,
-    files: &[&Found],
-    mut totals: Option<Totals>,
-    (cache, key): (&Cache, u64),
-) -> Result<Decoded> {
-    let (mut survey, mut bytes) = (G::Survey::default(), 0);
-    let survey_one =
-        |header: &G::Header, block: &Block, file| Ok((grammar.survey(header, block, file)?, block.text.len()));
-    each_block(grammar, files, &survey_one, &mut |_, (later, len)| {
-        grammar.merge(&mut survey, later);
-        bytes += len as u64;
+fn read<G: Grammar>(grammar: &G, files: &[&Found], place: (&Cache, u64)) -> Result<Decoded> {
+    let stored_bytes = files.iter().map(|file| file.blob.size()).sum();
+    let (mut survey, mut text_bytes) = (G::Survey::default(), 0);
+    let (mut early, mut is_early_wrong) = (None::<Output>, false);
+    each_wave(grammar, files, |wave| {
+        let survey_one = |block| {
+            let split = Split::new(grammar, block, files)?;
+            let FileBlock { file, header, block } = &split.block;
+            let own = grammar.survey(header, block, &split.rows, *file);
+            Ok((own.map_err(|error| error.in_file(&files[*file].name))?, split))
+        };
+        let mut blocks = Vec::new();
+        for surveyed in wave.into_par_iter().map(survey_one).collect::<Vec<Result<_>>>() {
+            let (own, split) = surveyed?;
+            grammar.merge(&mut survey, own);
+            text_bytes += split.block.block.text.len() as u64;
+            blocks.push(split);
+        }
+        if !is_early_wrong {
+            // An error may be due to types that are not final. If it is not, the second pass meets it again.
+            early = Types::settle(grammar, survey.clone(), files).ok().and_then(|types| {
+                let mut output = early.take().unwrap_or_else(|| Output::new(&types, files, stored_bytes, place));
+                (output.is_of(&types) && output.add(&types, &blocks, files).is_ok()).then_some(output)
+            });
+            is_early_wrong = early.is_none();
+        }
         Ok(())
     })?;
-    let schema = Arc::new(Schema::new(grammar.fields(&mut survey, files)?));
-    if schema.fields().is_empty() {
-        return Err(error!(Damaged, "the file is empty, or has no columns").in_file(&files[0].name));
-    }
-    let decode = |header: &G::Header, block: &Block, _| grammar.decode(header, block, &survey, &schema);
-    let spill = (bytes > MAX_HELD_BYTES).then(|| Spill::create(cache, Some(key), &schema)).transpose()?;
-    let mut keeper = Keeper::new(&schema, files.len(), spill);
-    each_block(grammar, files, &decode, &mut |file, batch| {
-        totals.iter_mut().try_for_each(|totals| totals.add(file, &batch))?;
-        keeper.add(file, batch)
-    })?;
+    let types = Types::settle(grammar, survey, files)?;
+    let output = match early.filter(|early| early.keeper.is_right_for(text_bytes)) {
+        Some(early) => early,
+        None => decode_all(&types, files, Output::new(&types, files, text_bytes, place))?,
+    };
     for file in files {
         file.blob.check_unchanged().map_err(|error| error.in_file(&file.name))?;
     }
-    keeper.finish(files, grammar.warnings(&survey, files, totals.and_then(|totals| totals.warning(files))))
+    let total = output.totals.and_then(|totals| totals.warning(files));
+    output.keeper.finish(files, grammar.warnings(&types.survey, files, total))
 }
 
-type Work<'a, G, T> = dyn Fn(&<G as Grammar>::Header, &Block, usize) -> Result<T> + Sync + 'a;
+fn decode_all<'a, G: Grammar>(types: &Types<G>, files: &[&Found], mut output: Output<'a>) -> Result<Output<'a>> {
+    each_wave(types.grammar, files, |wave| {
+        let blocks: Vec<_> = wave.into_par_iter().map(|block| Split::new(types.grammar, block, files)).collect();
+        output.add(types, &blocks.into_iter().collect::<Result<Vec<_>>>()?, files)
+    })?;
+    Ok(output)
+}
 
-/// Does `work` on blocks in parallel, and gives the results to `take` in order, with their files' numbers.
-fn each_block<G: Grammar, T: Send>(
-    grammar: &G,
-    files: &[&Found],
-    work: &Work<G, T>,
-    take: &mut dyn FnMut(usize, T) -> Result<()>,
-) -> Result<()> {
-    let named = |file: usize| move |error: Error| error.in_file(&files[file].name);
-    let mut finish = |wave: Vec<(usize, Arc<G::Header>, Result<Block>)>| {
-        let work_on = |(file, header, block): (usize, Arc<G::Header>, Result<Block>)| {
-            (file, block.and_then(|block| work(&header, &block, file)))
-        };
-        let done: Vec<_> = wave.into_par_iter().map(work_on).collect();
-        done.into_iter().try_for_each(|(file, result)| take(file, result.map_err(named(file))?))
-    };
-    for (some, first) in files.chunks(WAVE_FILES).zip((0..).step_by(WAVE_FILES)) {
-        let (mut wave, mut bytes) = (Vec::new(), 0);
-        let opened: Vec<_> = some.par_iter().map(|file| grammar.open(file)).collect();
-        for (opened, file) in opened.into_iter().zip(first..) {
-            let (header, blocks) = opened.map_err(named(file))?;
-            let header = Arc::new(header);
-            for block in blocks {
-                // An error ends the wave, but one in an earlier block comes first.
-                bytes += block.as_ref().map_or(WAVE_BYTES, |block| block.text.len());
-                wave.push((file, header.clone(), block));
-                if bytes >= WAVE_BYTES {
-                    finish(std::mem::take(&mut wave))?;
-                    bytes = 0;
-                }
-            }
-        }
-        finish(wave)?;
+/// A block whose rows have been found.
+struct Split<G: Grammar> {
+    block: FileBlock<G>,
+    rows: G::Rows,
+}
+
+impl<G: Grammar> Split<G> {
+    fn new(grammar: &G, block: Result<FileBlock<G>>, files: &[&Found]) -> Result<Self> {
+        let block = block?;
+        let rows = grammar.rows(&block.header, &block.block).map_err(|error| error.in_file(&files[block.file].name))?;
+        Ok(Self { block, rows })
     }
-    Ok(())
+}
+
+/// How the rows of a survey are decoded.
+struct Types<'a, G: Grammar> {
+    grammar: &'a G,
+    survey: G::Survey,
+    schema: SchemaRef,
+}
+
+impl<'a, G: Grammar> Types<'a, G> {
+    fn settle(grammar: &'a G, mut survey: G::Survey, files: &[&Found]) -> Result<Self> {
+        let schema = Arc::new(Schema::new(grammar.fields(&mut survey, files)?));
+        if schema.fields().is_empty() {
+            return Err(error!(Damaged, "the file is empty, or has no columns").in_file(&files[0].name));
+        }
+        Ok(Self { grammar, survey, schema })
+    }
+}
+
+/// The rows that have been decoded, all in one way.
+struct Output<'a> {
+    schema: SchemaRef,
+    readings: Vec<bool>,
+    keeper: Keeper<'a>,
+    totals: Option<Totals>,
+}
+
+impl<'a> Output<'a> {
+    fn new<G: Grammar>(types: &Types<G>, files: &[&Found], expected_bytes: u64, place: (&'a Cache, u64)) -> Self {
+        Self {
+            schema: types.schema.clone(),
+            readings: types.grammar.readings(&types.survey),
+            keeper: Keeper::new(&types.schema, files.len(), expected_bytes, place),
+            totals: types.grammar.totals(),
+        }
+    }
+
+    fn is_of<G: Grammar>(&self, types: &Types<G>) -> bool {
+        self.schema == types.schema && self.readings == types.grammar.readings(&types.survey)
+    }
+
+    fn add<G: Grammar>(&mut self, types: &Types<G>, blocks: &[Split<G>], files: &[&Found]) -> Result<()> {
+        let decode = |Split { block, rows }: &Split<G>| {
+            types.grammar.decode(&block.header, &block.block, rows, &types.survey, &self.schema)
+        };
+        let batches: Vec<_> = blocks.par_iter().map(decode).collect();
+        for (Split { block: FileBlock { file, block, .. }, .. }, batch) in blocks.iter().zip(batches) {
+            let added = batch.and_then(|batch| {
+                self.totals.iter_mut().try_for_each(|totals| totals.add(*file, &batch))?;
+                self.keeper.add(*file, batch, block.text.len() as u64)
+            });
+            added.map_err(|error| error.in_file(&files[*file].name))?;
+        }
+        Ok(())
+    }
 }

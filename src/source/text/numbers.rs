@@ -17,18 +17,27 @@ pub(super) struct Numbers {
 
 impl Numbers {
     /// Notes a valid number as Rust spells it.
-    pub fn add(&mut self, number: &str) {
-        let digits = number.trim_start_matches(['-', '+']);
-        if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+    #[inline]
+    pub fn add(&mut self, number: &[u8]) {
+        let digits = &number[usize::from(matches!(number, [b'-' | b'+', ..]))..];
+        // Beside a fraction, only a long integer matters.
+        if (self.fraction && digits.len() <= 15) || !digits.iter().all(u8::is_ascii_digit) {
             self.fraction = true;
             return;
         }
-        self.negative |= number.starts_with('-');
+        self.negative |= number.starts_with(b"-");
         if digits.len() > 15 {
-            self.past_int64 |= number.parse::<i64>().is_err();
-            self.past_uint64 |= digits.parse::<u64>().is_err();
+            self.add_long(str::from_utf8(number).unwrap_or_default());
+        }
+    }
+
+    fn add_long(&mut self, integer: &str) {
+        let digits = integer.trim_start_matches(['-', '+']);
+        self.past_int64 |= integer.parse::<i64>().is_err();
+        self.past_uint64 |= digits.parse::<u64>().is_err();
+        if !self.inexact {
             let float: f64 = digits.parse().unwrap_or(f64::NAN);
-            self.inexact |= format!("{float:.0}") != digits && float.to_string() != digits;
+            self.inexact = format!("{float:.0}") != digits && float.to_string() != digits;
         }
     }
 

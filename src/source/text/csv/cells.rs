@@ -1,8 +1,11 @@
 //! What the cells of one column allow it to be, and their conversion once that is settled.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, StringArray, UInt64Array};
+use arrow::array::{NullBufferBuilder, StringBuilder};
+use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_schema::DataType;
 
 use super::doubts::{Kind, Kinds};
@@ -14,12 +17,22 @@ use crate::source::text::numbers::{Numbers, plain_number};
 /// The decimal marks, in the order of every pair here.
 const MARKS: [char; 2] = ['.', ','];
 
+/// As [`str::trim`], and quick where there is nothing to do.
+#[inline(always)]
+pub(super) fn trimmed(cell: &str) -> &str {
+    let bytes = cell.as_bytes();
+    let is_bare = bytes.first().is_some_and(u8::is_ascii_graphic) && bytes.last().is_some_and(u8::is_ascii_graphic);
+    if is_bare { cell } else { cell.trim() }
+}
+
 /// Whether a cell stands for a missing number, date or truth value. In text only an empty cell does.
+#[inline]
 pub(super) fn is_null(cell: &str) -> bool {
     const ERRORS: [&str; 6] = ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"];
     const NULLS: [&str; 16] =
         ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n", "-", "--", "?"];
-    !cell.ends_with(|last: char| last.is_ascii_digit())
+    matches!(cell.as_bytes(), [] | [b'n' | b'N' | b'#' | b'<' | b'-' | b'\\' | b'?', ..])
+        && !cell.ends_with(|last: char| last.is_ascii_digit())
         && NULLS.iter().chain(&ERRORS).any(|null| cell.eq_ignore_ascii_case(null))
 }
 
@@ -38,6 +51,33 @@ fn is_dressed_number(cell: &str) -> bool {
     let is_bracketed = cell.starts_with('(') && cell.ends_with(')') && !cell.contains(", ");
     let bare = cell.trim_matches(|c: char| "$€£¥₹%- \u{a0}".contains(c) || (is_bracketed && "()".contains(c)));
     (!cell.is_ascii() && cell.chars().all(is_of_number)) || MARKS.iter().any(|&mark| plain_number(bare, mark).is_some())
+}
+
+const NUMBER_FORMS: usize = 6;
+
+/// Which of the usual forms of a number a cell has, if any. All cells of one form tell the same of their column: they
+/// have the same sign, and are small integers, or fractions, or could be either as `1.234` could.
+#[inline(always)]
+fn number_form(cell: &[u8]) -> Option<usize> {
+    let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let is_negative = cell.first() == Some(&b'-');
+    let unsigned = &cell[usize::from(is_negative)..];
+    let (whole, rest) = unsigned.split_at(digits(unsigned));
+    let form = match (whole, rest) {
+        ([] | [b'0', _, ..], _) => return None,
+        (_, []) if whole.len() <= 15 => 0,
+        (_, [b'.', rest @ ..]) => {
+            let (fraction, rest) = rest.split_at(digits(rest));
+            let may_be_grouped = (fraction.len() == 3) & (whole.len() <= 3) & (whole[0] != b'0');
+            match rest {
+                [] => 1 + usize::from(may_be_grouped),
+                [b'e' | b'E', b'-' | b'+', power @ ..] if !may_be_grouped && digits(power) == power.len().max(1) => 1,
+                _ => return None,
+            }
+        }
+        _ => return None,
+    };
+    Some(2 * form + usize::from(is_negative))
 }
 
 /// A cell to show in a message.
@@ -98,8 +138,20 @@ pub(super) struct Cells {
 }
 
 impl Cells {
-    pub fn add(&mut self, cell: &str, spot: Spot) {
-        let cell = cell.trim();
+    pub fn of<'a>(cells: impl Iterator<Item = (&'a str, Spot)>) -> Self {
+        let (mut seen, mut forms) = (Self::default(), [false; NUMBER_FORMS]);
+        for (cell, spot) in cells {
+            let cell = trimmed(cell);
+            let form = if seen.as_numbers.neither { None } else { number_form(cell.as_bytes()) };
+            match form.is_some_and(|form| std::mem::replace(&mut forms[form], true)) {
+                true => seen.kinds.add_another(Kind::Number),
+                false => seen.add(cell, spot),
+            }
+        }
+        seen
+    }
+
+    fn add(&mut self, cell: &str, spot: Spot) {
         if is_null(cell) {
             return;
         }
@@ -107,7 +159,10 @@ impl Cells {
         self.not_truth = self.not_truth || truth(cell).is_none();
         if !self.as_numbers.neither {
             let plain = MARKS.map(|mark| plain_number(cell, mark));
-            self.numbers.iter_mut().zip(&plain).for_each(|(seen, plain)| plain.iter().for_each(|one| seen.add(one)));
+            self.numbers
+                .iter_mut()
+                .zip(&plain)
+                .for_each(|(seen, plain)| plain.iter().for_each(|one| seen.add(one.as_bytes())));
             self.as_numbers.add(&plain, cell, spot);
         }
         if !self.as_moments.neither {
@@ -147,16 +202,40 @@ impl Cells {
     }
 }
 
-/// The cells as an array, by the `second` of their [`Readings`] or the first.
-pub(super) fn convert(cells: &StringArray, data_type: &DataType, second: bool) -> Result<ArrayRef> {
-    let trimmed = cells.iter().map(|cell| cell.map(str::trim).filter(|cell| !is_null(cell)));
-    let numbers = trimmed.clone().map(|cell| plain_number(cell?, MARKS[usize::from(second)]));
+/// The cells as text, of which the empty ones are null.
+pub(super) fn text_array<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone, is_padded: bool) -> StringArray {
+    let mut text = StringBuilder::with_capacity(cells.len(), cells.clone().map(str::len).sum());
+    for cell in cells.map(|cell| if is_padded { trimmed(cell) } else { cell }) {
+        text.append_option(Some(cell).filter(|cell| !cell.is_empty()));
+    }
+    text.finish()
+}
+
+/// The cells as an array of a type that they all fit, by the `second` of their [`Readings`] or the first.
+pub(super) fn convert<'a>(
+    cells: impl ExactSizeIterator<Item = &'a str>,
+    data_type: &DataType,
+    second: bool,
+) -> Result<ArrayRef> {
+    let cells = cells.map(|cell| Some(trimmed(cell)).filter(|cell| !is_null(cell)));
     Ok(match data_type {
-        DataType::Utf8 => Arc::new(cells.clone()),
-        DataType::Boolean => Arc::new(trimmed.map(|cell| truth(cell?)).collect::<BooleanArray>()),
-        DataType::Int64 => Arc::new(numbers.map(|number| number?.parse().ok()).collect::<Int64Array>()),
-        DataType::UInt64 => Arc::new(numbers.map(|number| number?.parse().ok()).collect::<UInt64Array>()),
-        DataType::Float64 => Arc::new(numbers.map(|number| number?.parse().ok()).collect::<Float64Array>()),
-        _ => moment_array(trimmed.map(|cell| Moment::parse(cell?)?.value(data_type, second)).collect(), data_type)?,
+        DataType::Boolean => Arc::new(cells.map(|cell| truth(cell?)).collect::<BooleanArray>()),
+        DataType::Int64 => Arc::new(array_of::<Int64Type>(cells.map(|cell| number(cell?, second)))),
+        DataType::UInt64 => Arc::new(array_of::<UInt64Type>(cells.map(|cell| number(cell?, second)))),
+        DataType::Float64 => Arc::new(array_of::<Float64Type>(cells.map(|cell| number(cell?, second)))),
+        _ => moment_array(array_of(cells.map(|cell| Moment::parse(cell?)?.value(data_type, second))), data_type)?,
     })
+}
+
+/// The value of a cell that is known to be a number.
+#[inline(always)]
+fn number<T: FromStr>(cell: &str, has_decimal_comma: bool) -> Option<T> {
+    let as_spelled = if has_decimal_comma { None } else { cell.parse().ok() };
+    as_spelled.or_else(|| plain_number(cell, MARKS[usize::from(has_decimal_comma)])?.parse().ok())
+}
+
+fn array_of<T: ArrowPrimitiveType>(values: impl ExactSizeIterator<Item = Option<T::Native>>) -> PrimitiveArray<T> {
+    let mut valid = NullBufferBuilder::new(values.len());
+    let values: Vec<_> = values.inspect(|value| valid.append(value.is_some())).map(Option::unwrap_or_default).collect();
+    PrimitiveArray::new(values.into(), valid.finish())
 }

@@ -1,10 +1,10 @@
 //! Finds a file's separator and its header.
 
-use csv::{ReaderBuilder, StringRecord};
 use csv_nose::{Quote, SampleSize, Sniffer};
 
-use super::cells::is_value;
-use crate::error::{Result, bail, error};
+use super::cells::{is_value, trimmed};
+use super::rows::{Row, Rows};
+use crate::error::{Result, bail};
 use crate::source::format::CsvOptions;
 use crate::source::text::blocks::Block;
 
@@ -21,20 +21,6 @@ pub(super) struct Dialect {
 impl Dialect {
     pub fn sniff(start: &[u8], options: &CsvOptions) -> Self {
         Self { separator: options.separator.unwrap_or_else(|| sniff_separator(start)), quotes: !options.no_quotes }
-    }
-
-    /// Calls `visit` with each row and its line, for as long as that returns true.
-    pub fn each_row(self, block: &Block, visit: &mut dyn FnMut(&StringRecord, u64) -> Result<bool>) -> Result<()> {
-        let mut builder = ReaderBuilder::new();
-        builder.delimiter(self.separator).quoting(self.quotes).has_headers(false).flexible(true);
-        let (mut reader, mut row) = (builder.from_reader(block.text.as_bytes()), StringRecord::new());
-        for &(_, line) in &block.ends {
-            let is_row = reader.read_record(&mut row).map_err(|cause| error!(Damaged, "line {line}: {cause}"))?;
-            if !is_row || !visit(&row, line)? {
-                break;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -73,19 +59,20 @@ pub(in crate::source::text) struct Layout {
 }
 
 /// The cells up to the last that is not empty.
-fn extent(row: &StringRecord) -> usize {
-    row.len() - row.iter().rev().take_while(|cell| cell.trim().is_empty()).count()
+fn extent(row: Row) -> usize {
+    row.len() - row.iter().rev().take_while(|cell| trimmed(cell).is_empty()).count()
 }
 
 impl Layout {
     pub(super) fn find(first: &Block, dialect: Dialect, options: &CsvOptions) -> Result<Self> {
-        let (mut rows, skip) = (Vec::new(), options.skip.unwrap_or(0));
-        dialect.each_row(first, &mut |row, line| {
-            rows.extend((extent(row) > 0).then(|| (row.clone(), line)));
-            Ok(rows.len() < SAMPLE_ROWS.saturating_add(skip).saturating_add(options.skip_under))
-        })?;
+        if !dialect.separator.is_ascii() {
+            bail!(Value, "the separator must be an ASCII character");
+        }
+        let (all, skip) = (Rows::split(first, dialect), options.skip.unwrap_or(0));
+        let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(options.skip_under);
+        let rows: Vec<Row> = all.iter(first).filter(|&row| extent(row) > 0).take(sample).collect();
         let title_rows = options.skip.unwrap_or_else(|| if options.no_header { 0 } else { title_rows(&rows) });
-        let Some((header, line)) = rows.get(title_rows) else {
+        let Some(header @ Row { line, .. }) = rows.get(title_rows) else {
             if !rows.is_empty() {
                 bail!(Value, "format skips {skip} rows, but only {} are at the start of the file", rows.len());
             }
@@ -105,20 +92,20 @@ impl Layout {
             );
         }
         let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
-        let Some((_, line)) = rows.get(title_rows.saturating_add(options.skip_under)) else {
+        let Some(Row { line, .. }) = rows.get(title_rows.saturating_add(options.skip_under)) else {
             bail!(Value, "format skips {} rows under the header, but the file has fewer", options.skip_under);
         };
         Ok(Self { dialect, names, line: *line, is_padded })
     }
 
-    /// Calls `visit` with each row of data, which has a cell for each name.
-    pub(super) fn each_row(&self, block: &Block, visit: &mut dyn FnMut(&StringRecord, u64)) -> Result<()> {
+    /// The rows of data, each of which has a cell for each name.
+    pub(super) fn rows(&self, block: &Block) -> Result<Rows> {
         let named = self.names.len() - self.names.iter().rev().take_while(|name| name.is_empty()).count();
-        self.dialect.each_row(block, &mut |row, line| {
-            let extent = extent(row);
+        let is_data = |row: Row| {
+            let (extent, line) = (extent(row), row.line);
             // In a file of one column, pandas writes a null as "".
-            if line <= self.line || (extent == 0 && (self.names.len() != 1 || !row.as_slice().is_empty())) {
-                return Ok(true);
+            if line <= self.line || (extent == 0 && (self.names.len() != 1 || !row.joined().is_empty())) {
+                return Ok(false);
             }
             if extent > self.names.len() || row.len() < if named > 0 { named } else { self.names.len() } {
                 bail!(
@@ -135,25 +122,28 @@ impl Layout {
             {
                 bail!(Value, "line {line} repeats the header; remove it, or pass the joined files one by one");
             }
-            visit(row, line);
             Ok(true)
-        })
+        };
+        let mut rows = Rows::split(block, self.dialect);
+        let flags = rows.iter(block).map(is_data).collect::<Result<_>>()?;
+        rows.keep(flags);
+        Ok(rows)
     }
 }
 
 /// How many rows at the start are narrower than the table in the way of a title or a note.
-fn title_rows(rows: &[(StringRecord, u64)]) -> usize {
-    let as_long = |len: usize| rows.iter().map(|(row, _)| row).filter(move |row| row.len() == len);
-    let usual = rows.iter().map(|(row, _)| row.len()).max_by_key(|&len| (as_long(len).count(), len));
+fn title_rows(rows: &[Row]) -> usize {
+    let as_long = |len: usize| rows.iter().copied().filter(move |row| row.len() == len);
+    let usual = rows.iter().map(|row| row.len()).max_by_key(|&len| (as_long(len).count(), len));
     let width = as_long(usual.unwrap_or(0)).map(extent).max().unwrap_or(0);
-    let is_note = |row: &StringRecord| row[0].starts_with('#') && row.len() != width;
-    let narrow = rows.iter().take_while(|(row, _)| extent(row) < width || is_note(row)).count();
-    let has_values = |index: usize| rows.get(index).map(|(row, _)| row.iter().any(|cell| is_value(cell.trim())));
+    let is_note = |row: Row| row.cell(0).starts_with('#') && row.len() != width;
+    let narrow = rows.iter().take_while(|&&row| extent(row) < width || is_note(row)).count();
+    let has_values = |index: usize| rows.get(index).map(|row| row.iter().any(|cell| is_value(cell.trim())));
     if has_values(narrow) == Some(false) && has_values(narrow + 1) == Some(true) && narrow < 20 {
         // Unless the first row is a header, and the rest are rows whose last cells are empty.
-        if rows[..narrow].iter().all(|(row, _)| row.len() != width || extent(row) <= 2) {
+        if rows[..narrow].iter().all(|&row| row.len() != width || extent(row) <= 2) {
             return narrow;
         }
     }
-    rows[..narrow].iter().take_while(|(row, _)| extent(row) == 1 || is_note(row)).count() % rows.len().max(1)
+    rows[..narrow].iter().take_while(|&&row| extent(row) == 1 || is_note(row)).count() % rows.len().max(1)
 }

@@ -5,22 +5,23 @@ mod doubts;
 mod footer;
 mod layout;
 mod lists;
+mod rows;
 mod scanner;
 mod types;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::StringBuilder;
 use arrow_array::{RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Fields, SchemaRef};
 
-use self::cells::{Cells, convert};
+use self::cells::{Cells, convert, text_array};
 pub(super) use self::doubts::Totals;
 use self::doubts::{Lines, is_total_label, stray_warning};
 use self::footer::without_last_rows;
 use self::layout::{Dialect, Layout};
 use self::lists::{list_type, parse_lists};
+use self::rows::Rows;
 use self::scanner::CsvScanner;
 use self::types::Typing;
 use super::blocks::{Block, Splitter, Text};
@@ -33,13 +34,12 @@ use crate::source::schema::{lacking, unreadable};
 use crate::spec::SpecType;
 use crate::warning::Warning;
 
-const SNIFFED_BYTES: u64 = 64 << 10;
-
 pub(super) struct Csv<'a> {
     pub csv: CsvOptions,
     pub options: &'a OpenOptions,
 }
 
+#[derive(Clone)]
 struct Column {
     name: String,
     is_named: bool,
@@ -54,7 +54,7 @@ struct Column {
     second_reading: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Survey {
     columns: Vec<Column>,
     rows: u64,
@@ -102,10 +102,12 @@ impl Csv<'_> {
 impl Grammar for Csv<'_> {
     type Header = Layout;
     type Survey = Survey;
+    type Rows = Rows;
 
     fn open(&self, file: &Found) -> Result<(Layout, Blocks)> {
-        let dialect = Dialect::sniff(&Text::open(&file.blob)?.start(SNIFFED_BYTES)?, &self.csv);
-        let mut blocks = Splitter::new(Text::open(&file.blob)?, CsvScanner::new(dialect));
+        let mut text = Text::open(&file.blob)?;
+        let dialect = Dialect::sniff(text.start()?, &self.csv);
+        let mut blocks = Splitter::new(text, CsvScanner::new(dialect));
         let first = blocks.next().transpose()?.unwrap_or_default();
         let layout = Layout::find(&first, dialect, &self.csv)?;
         let blocks = Box::new([Ok(first)].into_iter().chain(blocks));
@@ -115,17 +117,22 @@ impl Grammar for Csv<'_> {
         })
     }
 
-    fn survey(&self, layout: &Layout, block: &Block, file: usize) -> Result<Survey> {
-        let (mut all, mut rows) = (vec![Cells::default(); layout.names.len()], 0);
+    fn rows(&self, layout: &Layout, block: &Block) -> Result<Rows> {
+        layout.rows(block)
+    }
+
+    fn survey(&self, layout: &Layout, block: &Block, rows: &Rows, file: usize) -> Result<Survey> {
         let (mut lines, mut previous) = (Lines::default(), block.line_before.max(layout.line));
         lines.add_quoted_breaks(block, layout, file);
-        layout.each_row(block, &mut |row, line| {
-            if layout.names.len() == 1 {
-                lines.add_lone_cell(row, Spot { file, line }, std::mem::replace(&mut previous, line));
+        if layout.names.len() == 1 {
+            for row in rows.iter(block) {
+                let spot = Spot { file, line: row.line };
+                lines.add_lone_cell(&row.joined(), spot, std::mem::replace(&mut previous, row.line));
             }
-            all.iter_mut().zip(row).for_each(|(cells, cell)| cells.add(cell, Spot { file, line }));
-            rows += 1;
-        })?;
+        }
+        let all = (0..layout.names.len())
+            .map(|column| Cells::of(rows.iter(block).map(|row| (row.cell(column), Spot { file, line: row.line }))));
+        let rows = rows.len() as u64;
         let (mut columns, mut places) = (Vec::<Column>::new(), HashMap::new());
         for ((name, cells), given) in column_names(layout).zip(all).zip(&layout.names) {
             let place = *places.entry(name.clone()).or_insert(columns.len());
@@ -175,6 +182,14 @@ impl Grammar for Csv<'_> {
         Ok(survey.columns.iter_mut().map(field).collect())
     }
 
+    fn readings(&self, survey: &Survey) -> Vec<bool> {
+        survey.columns.iter().map(|column| column.second_reading).collect()
+    }
+
+    fn totals(&self) -> Option<Totals> {
+        Some(Totals::default())
+    }
+
     fn warnings(&self, survey: &Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning> {
         let undeclared =
             survey.columns.iter().filter(|it| self.options.spec_of(std::slice::from_ref(&it.name)).is_none());
@@ -187,27 +202,28 @@ impl Grammar for Csv<'_> {
         survey.lines.warnings(files).chain(strays).chain(total).collect()
     }
 
-    fn decode(&self, layout: &Layout, block: &Block, survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
-        let mut texts: Vec<_> =
-            layout.names.iter().map(|_| StringBuilder::with_capacity(block.ends.len(), 0)).collect();
-        let mut lines = Vec::with_capacity(block.ends.len());
-        layout.each_row(block, &mut |row, line| {
-            for (text, cell) in texts.iter_mut().zip(row.iter().chain(std::iter::repeat(""))) {
-                let cell = if layout.is_padded { cell.trim() } else { cell };
-                text.append_option(Some(cell).filter(|cell| !cell.is_empty()));
-            }
-            lines.push(line);
-        })?;
-        if lines.is_empty() {
+    fn decode(
+        &self,
+        layout: &Layout,
+        block: &Block,
+        rows: &Rows,
+        survey: &Survey,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        if rows.len() == 0 {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
-        let mut texts: HashMap<String, StringBuilder> = column_names(layout).zip(texts).collect();
-        let array = |(column, field): (&Column, &Arc<Field>)| match (texts.remove(&column.name), field.data_type()) {
-            (None, data_type) | (_, data_type @ DataType::Null) => Ok(new_null_array(data_type, lines.len())),
-            (Some(mut text), lists @ DataType::List(_)) => {
-                parse_lists(&text.finish(), lists, &lines).map_err(|error| error.in_column(&column.name))
+        let places: HashMap<String, usize> = column_names(layout).zip(0..).collect();
+        let cells = |place: usize| rows.iter(block).map(move |row| row.cell(place));
+        let array = |(column, field): (&Column, &Arc<Field>)| match (places.get(&column.name), field.data_type()) {
+            (None, data_type) | (_, data_type @ DataType::Null) => Ok(new_null_array(data_type, rows.len())),
+            (Some(&place), DataType::Utf8) => Ok(Arc::new(text_array(cells(place), layout.is_padded)) as _),
+            (Some(&place), lists @ DataType::List(_)) => {
+                let lines: Vec<u64> = rows.iter(block).map(|row| row.line).collect();
+                let parsed = parse_lists(&text_array(cells(place), layout.is_padded), lists, &lines);
+                parsed.map_err(|error| error.in_column(&column.name))
             }
-            (Some(mut text), data_type) => convert(&text.finish(), data_type, column.second_reading),
+            (Some(&place), data_type) => convert(cells(place), data_type, column.second_reading),
         };
         let arrays = survey.columns.iter().zip(schema.fields()).map(array).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(schema.clone(), arrays)?)

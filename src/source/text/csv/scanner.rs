@@ -1,5 +1,7 @@
 //! Finds where each row ends, and refuses the stray quotes with which a lenient reader would merge rows.
 
+use memchr::memchr3;
+
 use super::layout::Dialect;
 use crate::error::{Result, bail};
 use crate::source::text::blocks::Scanner;
@@ -34,11 +36,32 @@ impl CsvScanner {
     pub fn new(dialect: Dialect) -> Self {
         Self { dialect, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
     }
+
+    /// Passes over the start of `bytes` up to a quote or a line break, and says how far that is.
+    fn pass_ordinary(&mut self, bytes: &[u8]) -> usize {
+        if matches!(self.state, State::Closed | State::Trailing) || matches!(self.last, b'\n' | b'\r') {
+            return 0;
+        }
+        // So that the limit on cells is not passed in here.
+        let bytes = &bytes[..bytes.len().min(MAX_CELLS - 1 - self.cells)];
+        let (run, rest) = bytes.split_at(memchr3(b'"', b'\n', b'\r', bytes).unwrap_or(bytes.len()));
+        let Some(&last) = run.last() else { return 0 };
+        if self.state != State::Quoted {
+            if !matches!(rest.first(), Some(b'\n' | b'\r')) {
+                self.cells += run.iter().filter(|&&byte| byte == self.dialect.separator).count();
+            }
+            self.state = if last == self.dialect.separator { State::CellStart } else { State::Plain };
+        }
+        self.last = last;
+        run.len()
+    }
 }
 
 impl Scanner for CsvScanner {
     fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
-        for (at, &byte) in bytes.iter().enumerate() {
+        let mut at = 0;
+        while let Some(&byte) = bytes.get(at) {
+            at += 1;
             self.line += u64::from(self.last == b'\n' || (self.last == b'\r' && byte != b'\n'));
             self.last = byte;
             self.state = match (self.state, byte) {
@@ -47,7 +70,7 @@ impl Scanner for CsvScanner {
                 (_, b'\n' | b'\r') if self.is_blank => continue,
                 (_, b'\n' | b'\r') => {
                     (self.state, self.cells, self.is_blank) = (State::CellStart, 0, true);
-                    return Ok(Some(at + 1));
+                    return Ok(Some(at));
                 }
                 _ if byte == self.dialect.separator => {
                     self.cells += 1;
@@ -67,6 +90,7 @@ impl Scanner for CsvScanner {
                 (State::CellStart | State::Plain, _) => State::Plain,
             };
             self.is_blank = false;
+            at += self.pass_ordinary(&bytes[at..]);
         }
         Ok(None)
     }

@@ -31,7 +31,7 @@ pub(super) struct Json<'a> {
     pub options: &'a OpenOptions,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Survey {
     rows: Shape,
     /// Whether the objects of some file are in an array.
@@ -44,20 +44,25 @@ pub(super) struct Survey {
 type Parsed<T = ()> = std::result::Result<T, JiterError>;
 
 /// Calls `parse` at the start of each object, with its first line. It gives that of the first with a lone surrogate.
-fn each_object(block: &Block, parse: &mut dyn FnMut(&mut Jiter, u64) -> Parsed) -> Result<Option<u64>> {
-    let mut mended_line = None;
+fn each_object(block: &Block, mut parse: impl FnMut(&mut Jiter, u64) -> Parsed) -> Result<Option<u64>> {
+    let breaks = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count() as u64;
+    let may_need_mending = surrogates::may_be_in(&block.text);
+    let (mut mended_line, mut line_before, mut unescaped) = (None, block.line_before.max(1), Vec::new());
     for (record, last_line) in block.records() {
         // The scanner lets only spaces, commas and the brackets of an array come between objects.
-        let Some(object) = record.find('{').map(|start| surrogates::mended(&record[start..])) else { continue };
-        let line_at = |index: usize| last_line - object[index..].iter().filter(|&&byte| byte == b'\n').count() as u64;
+        let Some(start) = record.bytes().position(|byte| byte == b'{') else { continue };
+        let first_line = std::mem::replace(&mut line_before, last_line) + breaks(&record.as_bytes()[..start]);
+        let object = &record[start..];
+        let object = if may_need_mending { surrogates::mended(object) } else { Cow::Borrowed(object.as_bytes()) };
         if let Cow::Owned(_) = object {
-            mended_line.get_or_insert(line_at(0));
+            mended_line.get_or_insert(first_line);
         }
-        let mut jiter = Jiter::new(&object).with_allow_inf_nan();
-        parse(&mut jiter, line_at(0)).and_then(|()| jiter.finish()).map_err(|cause| {
-            let line = line_at(cause.index.min(object.len()));
+        let mut jiter = Jiter::with_tape(&object, unescaped).with_allow_inf_nan();
+        parse(&mut jiter, first_line).and_then(|()| jiter.finish()).map_err(|cause| {
+            let line = last_line - breaks(&object[cause.index.min(object.len())..]);
             error!(Damaged, "line {line} is cut short or is not valid JSON: {}", cause.error_type)
         })?;
+        unescaped = jiter.into_tape();
     }
     Ok(mended_line)
 }
@@ -75,14 +80,19 @@ fn special_float(text: &str) -> Option<f64> {
 impl Grammar for Json<'_> {
     type Header = ();
     type Survey = Survey;
+    type Rows = ();
 
     fn open(&self, file: &Found) -> Result<((), Blocks)> {
         Ok(((), Box::new(Splitter::new(Text::open(&file.blob)?, JsonScanner::default()))))
     }
 
-    fn survey(&self, _: &(), block: &Block, file: usize) -> Result<Survey> {
+    fn rows(&self, _: &(), _: &Block) -> Result<()> {
+        Ok(())
+    }
+
+    fn survey(&self, _: &(), block: &Block, _: &(), file: usize) -> Result<Survey> {
         let mut rows = Shape::default();
-        let mended_line = each_object(block, &mut |jiter, line| {
+        let mended_line = each_object(block, |jiter, line| {
             let peek = jiter.peek()?;
             rows.add(jiter, peek, Spot { file, line })
         })?;
@@ -124,10 +134,10 @@ impl Grammar for Json<'_> {
         whole_table.into_iter().chain(surrogate).chain(survey.warnings.iter().cloned()).collect()
     }
 
-    fn decode(&self, _: &(), block: &Block, survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
+    fn decode(&self, _: &(), block: &Block, _: &(), survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
         let row = Field::new_struct("", schema.fields().clone(), false);
         let mut rows = Column::new(&row, &survey.rows);
-        each_object(block, &mut |jiter, _| {
+        each_object(block, |jiter, _| {
             let peek = jiter.peek()?;
             rows.add(jiter, peek)
         })?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiter::{Jiter, Peek};
 
-use super::{Parsed, number, special_float};
+use super::{Parsed, special_float};
 use crate::source::text::Spot;
 use crate::source::text::dates::{Moment, Moments};
 use crate::source::text::numbers::Numbers;
@@ -29,7 +29,7 @@ pub(super) const KINDS: [(Kind, &str); 6] = [
     (Kind::Special, "a string"),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::source::text) struct Shape {
     /// Where each [`Kind`] was first seen.
     pub(super) first: [Option<Spot>; KINDS.len()],
@@ -79,7 +79,7 @@ impl Shape {
             }
             Peek::Object => self.add_object(jiter, spot).map(|()| Kind::Object)?,
             _ => {
-                self.numbers.add(number(jiter, peek)?);
+                self.numbers.add(jiter.known_number_bytes(peek)?);
                 Kind::Number
             }
         };
@@ -92,7 +92,7 @@ impl Shape {
             (self.numbers.fraction, self.has_other_text) = (true, true);
             return Kind::Special;
         }
-        match Moment::parse_iso(text) {
+        match (!self.has_other_text).then(|| Moment::parse_iso(text)).flatten() {
             Some(moment) => self.moments.add(&moment),
             None => self.has_other_text = true,
         }

@@ -2,15 +2,19 @@
 
 use std::borrow::Cow;
 
+use memchr::{memchr, memmem};
+
+/// Whether `text` may have the escape of a surrogate.
+pub(super) fn may_be_in(text: &str) -> bool {
+    ["\\ud", "\\uD"].iter().any(|start| memmem::find(text.as_bytes(), start.as_bytes()).is_some())
+}
+
 /// `object` with the escape of each lone surrogate replaced by that of U+FFFD. It is borrowed if there is none.
 pub(super) fn mended(object: &str) -> Cow<'_, [u8]> {
     let mut mended = Cow::Borrowed(object.as_bytes());
-    if !object.contains("\\ud") && !object.contains("\\uD") {
-        return mended;
-    }
     let unit = |at: usize| u16::from_str_radix(object.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let mut from = 0;
-    while let Some(at) = object.as_bytes().iter().skip(from).position(|&byte| byte == b'\\').map(|ahead| from + ahead) {
+    while let Some(at) = object.as_bytes().get(from..).and_then(|rest| memchr(b'\\', rest)).map(|ahead| from + ahead) {
         from = match (unit(at), unit(at + 6)) {
             (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => at + 12,
             (Some(0xd800..=0xdfff), _) => {

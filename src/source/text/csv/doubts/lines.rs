@@ -1,7 +1,5 @@
 //! Lines that may be rows, and are not read as such: empty ones, and those that a stray quote takes in.
 
-use csv::StringRecord;
-
 use crate::source::find::Found;
 use crate::source::text::Spot;
 use crate::source::text::blocks::Block;
@@ -9,7 +7,7 @@ use crate::source::text::csv::cells::is_value;
 use crate::source::text::csv::layout::Layout;
 use crate::warning::Warning;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::source::text::csv) struct Lines {
     /// In files of one column: the first empty line before a row.
     empty: Option<Spot>,
@@ -24,10 +22,10 @@ pub(in crate::source::text::csv) struct Lines {
 }
 
 impl Lines {
-    /// Notes the `row` of one column that ends at `spot`, after one that ended on the line `previous`.
-    pub fn add_lone_cell(&mut self, row: &StringRecord, spot: Spot, previous: u64) {
-        let own_breaks = row.as_slice().lines().count().max(1) as u64 - 1 + u64::from(row.as_slice().ends_with('\n'));
-        self.has_quoted_nulls |= row.as_slice().is_empty();
+    /// Notes the `cell` of a row of one column that ends at `spot`, after one that ended on the line `previous`.
+    pub fn add_lone_cell(&mut self, cell: &str, spot: Spot, previous: u64) {
+        let own_breaks = cell.lines().count().max(1) as u64 - 1 + u64::from(cell.ends_with('\n'));
+        self.has_quoted_nulls |= cell.is_empty();
         if spot.line > previous + own_breaks + 1 {
             self.empty.get_or_insert(Spot { line: previous + 1, ..spot });
         } else {

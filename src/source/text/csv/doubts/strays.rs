@@ -38,9 +38,16 @@ pub(in crate::source::text::csv) struct Stray<'a> {
 }
 
 impl Kinds {
+    #[inline]
     pub fn add(&mut self, kind: Kind, cell: &str, spot: Spot) {
         self.counts[kind as usize] += 1;
         self.first[kind as usize].get_or_insert_with(|| Example { spot, cell: cell.chars().take(40).collect() });
+    }
+
+    /// Counts one more of a kind that has been added before.
+    #[inline]
+    pub fn add_another(&mut self, kind: Kind) {
+        self.counts[kind as usize] += 1;
     }
 
     pub fn merge(&mut self, later: Self) {

@@ -1,0 +1,88 @@
+"""Text of many blocks, whose types are not known until its end, against Python's own readers."""
+
+import csv
+import datetime as dt
+import gzip
+import io
+import json
+import random
+
+import pyarrow as pa
+import pytest
+import sheaf
+
+# With it, a few thousand rows are more than is parsed at once.
+FILLER = "x" * 3000
+ROWS = 3500
+
+
+def read(path, **options):
+    return pa.table(sheaf.Dataset(path, **options))
+
+
+@pytest.mark.parametrize(
+    ("early", "last", "expected"),
+    [
+        ("1", "2.5", [1.0, 2.5]),
+        ("", "7", [None, 7]),
+        ("1", "18446744073709551615", [1, 2**64 - 1]),
+        ("2024-01-31", "2024-02-01 10:00", [dt.datetime(2024, 1, 31), dt.datetime(2024, 2, 1, 10)]),
+        ("01/02/2024", "13/02/2024", [dt.date(2024, 2, 1), dt.date(2024, 2, 13)]),
+        ("1.234", "1.234,5", [1234.0, 1234.5]),
+    ],
+)
+def test_the_last_row_of_a_csv_decides_how_the_first_is_read(tmp_path, early, last, expected):
+    (tmp_path / "a.csv").write_text("x\tfiller\n" + f"{early}\t{FILLER}\n" * ROWS + f"{last}\tend\n")
+    assert read(tmp_path / "a.csv")["x"].to_pylist() == [expected[0]] * ROWS + [expected[1]]
+
+
+@pytest.mark.parametrize(
+    ("early", "last", "expected"),
+    [
+        (1, 2.5, 1.0),
+        (None, [1], None),
+        ({"a": 1}, {"a": 2, "b": 3}, {"a": 1, "b": None}),
+        ("2024-01-31", "x", "2024-01-31"),
+    ],
+)
+def test_the_last_row_of_json_decides_how_the_first_is_read(tmp_path, early, last, expected):
+    rows = [{"x": early, "filler": FILLER}] * ROWS + [{"x": last, "filler": "end"}]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert read(tmp_path / "a.jsonl")["x"].to_pylist() == [expected] * ROWS + [last]
+
+
+@pytest.mark.parametrize("rows", [6000, 12_000])
+def test_the_batches_of_text_do_not_depend_on_how_it_is_stored(tmp_path, rows):
+    text = "id,filler\n" + "".join(f"{row},{FILLER}\n" for row in range(rows))
+    forms = {"a.csv": text.encode(), "b.csv.gz": gzip.compress(text.encode(), 1), "c.csv": text.encode("utf-16")}
+    seen = []
+    for name, body in forms.items():
+        (tmp_path / name).write_bytes(body)
+        loader = sheaf.Loader(tmp_path / name, 500, shuffle=True, memory="8MiB")
+        seen.append(([batch["id"].tolist() for batch in loader], loader.state_dict()))
+    assert seen[0] == seen[1] == seen[2]
+    assert sorted(row for batch in seen[0][0] for row in batch) == list(range(rows))
+
+
+def awkward_words(count):
+    rng, parts = random.Random(0), ['"', '""', ",", "\n", "\r\n", " ", "\\", "é", "{", "]", "|", "word", "x" * 70]
+    return ["w" + "".join(rng.choices(parts, k=rng.randrange(6))) for _ in range(count)]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("line_break", ["\n", "\r\n"])
+def test_quoted_cells_are_those_that_python_wrote(tmp_path, quoting, line_break):
+    words, text = awkward_words(80_000), io.StringIO()
+    rows = list(zip(words[::2], words[1::2], strict=True))
+    csv.writer(text, quoting=quoting, lineterminator=line_break).writerows([("a", "b"), *rows])
+    (tmp_path / "a.csv").write_bytes(text.getvalue().encode())
+    table = read(tmp_path / "a.csv", format="csv:separator=comma")
+    assert list(zip(table["a"].to_pylist(), table["b"].to_pylist(), strict=True)) == rows
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_strings_with_brackets_and_escapes_are_those_that_python_wrote(tmp_path, indent):
+    words = awkward_words(40_000)
+    rows = [{"a": a, "b": [{"c": b}]} for a, b in zip(words[::2], words[1::2], strict=True)]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(row, indent=indent) for row in rows))
+    assert read(tmp_path / "a.jsonl").to_pylist() == rows
