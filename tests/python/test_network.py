@@ -54,7 +54,7 @@ def saved(folder, files):
 def epoch(data, number=0, **options):
     loader = sheaf.Loader(data, 256, to="arrow", **{"shuffle": True, "memory": "2MiB", **options})
     loader.set_epoch(number)
-    return pa.concat_tables(pa.table(batch) for batch in loader)
+    return [pa.table(batch) for batch in loader]
 
 
 def room(cache):
@@ -72,7 +72,7 @@ def test_one_thread_has_many_files_on_their_way(serve, suffix):
     data = sheaf.Dataset(urls(serve(traffic.watch(Web), files), files))
     assert traffic.most_requests >= 16
     traffic.clear()
-    assert sorted(epoch(data, threads=1, memory="4MiB")["id"].to_pylist()) == list(range(64 * 256))
+    assert sorted(column(sheaf.Loader(data, 256, shuffle=True, threads=1, memory="4MiB"))) == list(range(64 * 256))
     assert traffic.most_requests >= 16 and traffic.round_trips <= 10 and len(traffic.sizes) <= 2 * 64
 
 
@@ -245,9 +245,9 @@ def test_a_full_cache_keeps_to_its_size_and_still_saves_its_share(serve, tmp_pat
     files, traffic = small_files(60), Traffic()
     places, size = urls(serve(traffic.watch(Web), files), files), sum(map(len, files.values()))
     data = sheaf.Dataset(places, cache=tmp_path, storage_options={"cache_size": size // 2})
-    expected = epoch(data)
+    expected = epoch(data, shuffle=False)
     traffic.clear()
-    assert epoch(data) == expected
+    assert epoch(data, shuffle=False) == expected
     assert 0.4 * size < room(tmp_path) <= size // 2 and sum(traffic.sizes) < 0.8 * size
 
 
