@@ -3,7 +3,7 @@
 //! Only structs add a name to a path. Lists are passed through, and a map is a list of structs with
 //! the fields `key` and `value`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -33,11 +33,15 @@ pub struct ColumnPath {
 impl ColumnPath {
     /// The one of `known` that this path means, if any.
     pub(crate) fn find<'a>(&self, known: &'a [Names]) -> Option<&'a Names> {
+        self.find_among(known.iter())
+    }
+
+    fn find_among<'a>(&self, known: impl Iterator<Item = &'a Names>) -> Option<&'a Names> {
         let matches = |names: &&Names| match self.exact {
             true => **names == self.parts,
-            false => names.join(".") == self.parts[0],
+            false => self.parts[0].starts_with(&names[0]) && names.join(".") == self.parts[0],
         };
-        known.iter().filter(matches).min_by_key(|names| (names.len(), std::cmp::Reverse(names[0].len())))
+        known.filter(matches).min_by_key(|names| (names.len(), std::cmp::Reverse(names[0].len())))
     }
 
     /// Whether it has a `*` and the path of `names` fits it. A `*` stands for any text within one name.
@@ -63,9 +67,9 @@ impl ColumnPath {
 
     /// What all of `paths` name, in that order and each once.
     pub(crate) fn expand_all(paths: &[Self], known: &[Names], option: &str) -> Result<Vec<Names>> {
-        let (mut all, mut seen) = (Vec::new(), HashSet::new());
-        for path in paths.iter().flat_map(|path| path.spread(known)) {
-            all.extend(path.expand(known, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+        let (index, mut all, mut seen) = (PathIndex::new(known), Vec::new(), HashSet::new());
+        for path in paths {
+            all.extend(index.expand(path, option)?.into_iter().filter(|names| seen.insert(names.clone())));
         }
         Ok(all)
     }
@@ -91,6 +95,41 @@ impl ColumnPath {
             let hint = nearest.map(|path| format!("; did you mean '{path}'?")).unwrap_or_default();
             error!(Key, "{option} names '{self}', which is not a column{hint}")
         })
+    }
+}
+
+/// Finds each of many paths without a look at every column.
+pub(crate) struct PathIndex<'a> {
+    known: &'a [Names],
+    by_text: HashMap<String, Vec<&'a Names>>,
+}
+
+impl<'a> PathIndex<'a> {
+    pub fn new(known: &'a [Names]) -> Self {
+        let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
+        known.iter().for_each(|names| by_text.entry(names.join(".")).or_default().push(names));
+        Self { known, by_text }
+    }
+
+    fn find(&self, path: &ColumnPath) -> Option<Names> {
+        path.find_among(self.by_text.get(&path.to_string())?.iter().copied()).cloned()
+    }
+
+    /// As [`ColumnPath::resolve`].
+    pub fn resolve(&self, path: &ColumnPath, option: &str) -> Result<Names> {
+        self.find(path).map_or_else(|| path.resolve(self.known, option), Ok)
+    }
+
+    /// As [`ColumnPath::expand_all`], for one path.
+    pub fn expand(&self, path: &ColumnPath, option: &str) -> Result<Vec<Names>> {
+        if let Some(names) = self.find(path) {
+            return Ok(vec![names]);
+        }
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        for path in path.spread(self.known) {
+            all.extend(path.expand(self.known, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+        }
+        Ok(all)
     }
 }
 
@@ -192,6 +231,11 @@ pub(crate) fn all_paths(fields: &Fields) -> Vec<Names> {
     paths
 }
 
+/// The place of each field by its name. Of two with one name, it has the first.
+pub(crate) fn places_by_name(fields: &Fields) -> HashMap<String, usize> {
+    fields.iter().enumerate().rev().map(|(place, field)| (field.name().clone(), place)).collect()
+}
+
 /// The field that `names` leads to.
 pub(crate) fn field_at<'a>(fields: &'a Fields, names: &[String]) -> Option<&'a FieldRef> {
     let (first, rest) = names.split_first()?;
@@ -210,12 +254,11 @@ pub(crate) fn prune(schema: &Schema, paths: &[Names]) -> SchemaRef {
 }
 
 fn prune_fields(fields: &Fields, paths: &[&[String]]) -> Fields {
+    let mut by_name: HashMap<&String, Vec<&[String]>> = HashMap::new();
+    paths.iter().for_each(|path| by_name.entry(&path[0]).or_default().push(&path[1..]));
     let prune_one = |field: &FieldRef| {
-        let below: Vec<_> = paths.iter().filter(|path| path[0] == *field.name()).map(|path| &path[1..]).collect();
-        match below.iter().any(|rest| rest.is_empty()) {
-            true => Some(field.clone()),
-            false => (!below.is_empty()).then(|| prune_below(field, &below)),
-        }
+        let below = by_name.get(field.name())?;
+        Some(if below.iter().any(|rest| rest.is_empty()) { field.clone() } else { prune_below(field, below) })
     };
     fields.iter().filter_map(prune_one).collect()
 }

@@ -15,7 +15,7 @@ use arrow_array::{
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 
 use super::scan::in_parallel;
-use crate::column::{Names, all_paths, field_at, innermost, item_field, with_item};
+use crate::column::{Names, field_at, innermost, item_field, with_item};
 use crate::error::{Error, Result};
 
 /// A batch that keeps its number of rows even with no columns.
@@ -26,8 +26,14 @@ pub(super) fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) 
 
 /// The paths that have no fields below them.
 pub(super) fn leaf_paths(fields: &Fields) -> Vec<Names> {
-    let is_parent = |field: &FieldRef| matches!(innermost(field.data_type()), DataType::Struct(all) if !all.is_empty());
-    all_paths(fields).into_iter().filter(|path| !field_at(fields, path).is_some_and(is_parent)).collect()
+    let of_field = |field: &FieldRef| {
+        let below = match innermost(field.data_type()) {
+            DataType::Struct(children) if !children.is_empty() => leaf_paths(children),
+            _ => vec![Vec::new()],
+        };
+        below.into_iter().map(|rest| [vec![field.name().clone()], rest].concat()).collect::<Vec<_>>()
+    };
+    fields.iter().flat_map(of_field).collect()
 }
 
 /// The part of `path` that leads through structs to its first list, if it meets one.

@@ -1,17 +1,17 @@
 //! Keeps, drops and renames columns.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::column::{ColumnPath, Names, prune};
+use crate::column::{ColumnPath, Names, PathIndex, places_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::fingerprint::Fingerprint;
-use crate::dataset::nested::{batch_of, column, leaf_paths, lift, lifted_at};
+use crate::dataset::nested::{batch_of, leaf_paths, lift, lifted_at};
 use crate::dataset::origin::Origin;
 use crate::dataset::tables::{Mapped, Mapping};
 use crate::error::{Result, bail};
@@ -53,7 +53,8 @@ impl Dataset {
 
     pub(super) fn all_but(&self, dropped: &[Names]) -> Result<Vec<Pick>> {
         let mut leaves = leaf_paths(self.outline().schema.fields());
-        leaves.retain(|leaf| !dropped.iter().any(|dropped| leaf.starts_with(dropped)));
+        let dropped: HashSet<&[String]> = dropped.iter().map(Vec::as_slice).collect();
+        leaves.retain(|leaf| !(1..=leaf.len()).any(|len| dropped.contains(&leaf[..len])));
         if leaves.is_empty() {
             bail!(Value, "drop would leave no column");
         }
@@ -67,7 +68,13 @@ impl Dataset {
 
     pub(super) fn pick(&self, picks: &[Pick], description: String, is_keyword: bool) -> Result<Self> {
         let (schema, sources) = renamed_schema(&self.outline().schema, picks)?;
-        let renaming = Arc::new(Renaming { schema: schema.clone(), sources, description, is_keyword });
+        let renaming = Arc::new(Renaming {
+            schema: schema.clone(),
+            places: places_by_name(schema.fields()),
+            sources,
+            description,
+            is_keyword,
+        });
         Ok(self.derive(self.outline().with_columns(schema, |path| Some(renaming.source(path))), renaming.clone()))
     }
 }
@@ -78,14 +85,11 @@ pub(in crate::dataset) fn picks(
     known: &[Names],
     option: &str,
 ) -> Result<Vec<Pick>> {
-    let mut picks = Vec::new();
+    let (known, mut picks) = (PathIndex::new(known), Vec::new());
     for (name, path) in columns {
         match name {
-            Some(_) => picks.push((name.clone(), path.resolve(known, option)?)),
-            None => {
-                let paths = ColumnPath::expand_all(std::slice::from_ref(path), known, option)?;
-                picks.extend(paths.into_iter().map(|path| (None, path)));
-            }
+            Some(_) => picks.push((name.clone(), known.resolve(path, option)?)),
+            None => picks.extend(known.expand(path, option)?.into_iter().map(|path| (None, path))),
         }
     }
     Ok(picks)
@@ -101,11 +105,12 @@ fn describe(picks: &[Pick]) -> String {
 fn renamed_schema(inner: &SchemaRef, picks: &[Pick]) -> Result<(SchemaRef, Vec<Names>)> {
     let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
     let kept = prune(inner, &unnamed);
+    let places = places_by_name(kept.fields());
     let (mut fields, mut sources) = (Vec::<FieldRef>::new(), Vec::new());
     let (mut columns_kept, mut names) = (HashSet::new(), HashSet::new());
     for (name, path) in picks.iter().filter(|(name, path)| name.is_some() || columns_kept.insert(&path[0])) {
         let (field, source) = match name {
-            None => (kept.field_with_name(&path[0])?.clone(), &path[..1]),
+            None => (kept.field(places[&path[0]]).clone(), &path[..1]),
             Some(name) => (lifted_at(inner.fields(), path).as_ref().clone().with_name(name), &path[..]),
         };
         if !names.insert(field.name().clone()) {
@@ -120,6 +125,7 @@ fn renamed_schema(inner: &SchemaRef, picks: &[Pick]) -> Result<(SchemaRef, Vec<N
 /// Columns that are each a column or a field of the input, under a name of their own.
 struct Renaming {
     schema: SchemaRef,
+    places: HashMap<String, usize>,
     sources: Vec<Names>,
     description: String,
     is_keyword: bool,
@@ -127,8 +133,7 @@ struct Renaming {
 
 impl Renaming {
     fn source(&self, path: &[String]) -> Names {
-        let column = self.schema.index_of(&path[0]).expect("wanted columns are the table's");
-        [&self.sources[column], &path[1..]].concat()
+        [&self.sources[self.places[&path[0]]], &path[1..]].concat()
     }
 }
 
@@ -167,9 +172,10 @@ impl Mapping for Renaming {
     }
 
     fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let places = places_by_name(chunk.schema_ref().fields());
         let rename = |field: &FieldRef| {
             let path = self.source(std::slice::from_ref(field.name()));
-            lift(&column(chunk, &path[..1])?, &path[1..], field.data_type())
+            lift(chunk.column(places[&path[0]]), &path[1..], field.data_type())
         };
         batch_of(wanted, wanted.fields().iter().map(rename).collect::<Result<_>>()?, chunk.num_rows())
     }
