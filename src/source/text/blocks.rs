@@ -84,10 +84,12 @@ impl Text {
         self.peek()
     }
 
+    #[inline]
     fn peek(&mut self) -> Result<&[u8]> {
         self.reader.fill_buf().map_err(unreadable)
     }
 
+    #[inline]
     fn consume(&mut self, len: usize) {
         self.reader.consume(len);
         self.position += len as u64;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::make_array;
 use arrow_array::{Array, ArrayRef, Date32Array, Int64Array};
 use arrow_schema::{DataType, TimeUnit};
-use chrono::{Month, NaiveDate, NaiveTime, Weekday};
+use chrono::{Datelike, Month, NaiveDate, NaiveTime, Weekday};
 
 use crate::error::Result;
 
@@ -48,6 +48,7 @@ impl Moment {
     }
 
     /// As [`Self::parse`], for `2024-01-31` and what follows from it.
+    #[inline]
     pub fn parse_iso(text: &str) -> Option<Self> {
         matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]).then(|| Self::parse(text))?
     }
@@ -72,6 +73,13 @@ impl Moment {
         let (per_day, time) = (DAY_NANOS as i64 / step, self.time.unwrap_or(0) / step);
         (i128::from(days) * i128::from(per_day) + i128::from(time)).try_into().ok()
     }
+}
+
+/// The days since 1970 of a date such as `2024-01-31`, in a year that every unit of time can hold.
+#[inline(always)]
+pub(super) fn plain_day(text: &str) -> Option<i32> {
+    let (date, "") = iso_date(text)? else { return None };
+    (1678..=2261).contains(&date.year()).then(|| date.to_epoch_days())
 }
 
 /// The date and what follows it, if the text starts with one such as `2024-01-31`, as most do.

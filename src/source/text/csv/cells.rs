@@ -3,12 +3,14 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use arrow::array::{NullBufferBuilder, StringBuilder};
+use arrow::array::NullBufferBuilder;
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_schema::DataType;
 
 use super::doubts::{Kind, Kinds};
+use super::plain::Plain;
 use crate::error::Result;
 use crate::source::text::Spot;
 use crate::source::text::dates::{Moment, Moments, moment_array};
@@ -51,33 +53,6 @@ fn is_dressed_number(cell: &str) -> bool {
     let is_bracketed = cell.starts_with('(') && cell.ends_with(')') && !cell.contains(", ");
     let bare = cell.trim_matches(|c: char| "$€£¥₹%- \u{a0}".contains(c) || (is_bracketed && "()".contains(c)));
     (!cell.is_ascii() && cell.chars().all(is_of_number)) || MARKS.iter().any(|&mark| plain_number(bare, mark).is_some())
-}
-
-const NUMBER_FORMS: usize = 6;
-
-/// Which of the usual forms of a number a cell has, if any. All cells of one form tell the same of their column: they
-/// have the same sign, and are small integers, or fractions, or could be either as `1.234` could.
-#[inline(always)]
-fn number_form(cell: &[u8]) -> Option<usize> {
-    let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let is_negative = cell.first() == Some(&b'-');
-    let unsigned = &cell[usize::from(is_negative)..];
-    let (whole, rest) = unsigned.split_at(digits(unsigned));
-    let form = match (whole, rest) {
-        ([] | [b'0', _, ..], _) => return None,
-        (_, []) if whole.len() <= 15 => 0,
-        (_, [b'.', rest @ ..]) => {
-            let (fraction, rest) = rest.split_at(digits(rest));
-            let may_be_grouped = (fraction.len() == 3) & (whole.len() <= 3) & (whole[0] != b'0');
-            match rest {
-                [] => 1 + usize::from(may_be_grouped),
-                [b'e' | b'E', b'-' | b'+', power @ ..] if !may_be_grouped && digits(power) == power.len().max(1) => 1,
-                _ => return None,
-            }
-        }
-        _ => return None,
-    };
-    Some(2 * form + usize::from(is_negative))
 }
 
 /// A cell to show in a message.
@@ -139,15 +114,23 @@ pub(super) struct Cells {
 
 impl Cells {
     pub fn of<'a>(cells: impl Iterator<Item = (&'a str, Spot)>) -> Self {
-        let (mut seen, mut forms) = (Self::default(), [false; NUMBER_FORMS]);
+        let (mut seen, mut is_text) = (Self::default(), false);
         for (cell, spot) in cells {
-            let cell = trimmed(cell);
-            let form = if seen.as_numbers.neither { None } else { number_form(cell.as_bytes()) };
-            match form.is_some_and(|form| std::mem::replace(&mut forms[form], true)) {
-                true => seen.kinds.add_another(Kind::Number),
-                false => seen.add(cell, spot),
+            // Only nulls and ids tell anything of a column that is plainly text, and no such cell starts so.
+            if is_text && matches!(cell.as_bytes().first().map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
+                seen.kinds.add_more(Kind::Text, 1);
+                continue;
             }
+            seen.add(trimmed(cell), spot);
+            is_text = seen.as_numbers.neither && seen.as_moments.neither && seen.kinds.is_plainly_text();
         }
+        seen
+    }
+
+    /// The same as [`Self::of`] all the cells, from a few. `cell` gives that of a row.
+    pub fn of_plain<'a>(plain: &Plain, cell: impl Fn(usize) -> (&'a str, Spot)) -> Self {
+        let mut seen = Self::of(plain.examples.iter().map(|&row| cell(row)));
+        seen.kinds.add_more(plain.kind, (plain.count() - plain.examples.len()) as u64);
         seen
     }
 
@@ -204,11 +187,17 @@ impl Cells {
 
 /// The cells as text, of which the empty ones are null.
 pub(super) fn text_array<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone, is_padded: bool) -> StringArray {
-    let mut text = StringBuilder::with_capacity(cells.len(), cells.clone().map(str::len).sum());
-    for cell in cells.map(|cell| if is_padded { trimmed(cell) } else { cell }) {
-        text.append_option(Some(cell).filter(|cell| !cell.is_empty()));
+    let mut text = Vec::with_capacity(cells.clone().map(str::len).sum());
+    let (mut offsets, mut has_empty) = (Vec::with_capacity(cells.len() + 1), false);
+    offsets.push(0);
+    for cell in cells {
+        let cell = if is_padded { trimmed(cell) } else { cell };
+        has_empty |= cell.is_empty();
+        text.extend_from_slice(cell.as_bytes());
+        offsets.push(text.len() as i32);
     }
-    text.finish()
+    let nulls = has_empty.then(|| offsets.windows(2).map(|pair| pair[0] < pair[1]).collect());
+    StringArray::new(OffsetBuffer::new(offsets.into()), text.into(), nulls)
 }
 
 /// The cells as an array of a type that they all fit, by the `second` of their [`Readings`] or the first.

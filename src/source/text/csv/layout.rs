@@ -101,8 +101,14 @@ impl Layout {
     /// The rows of data, each of which has a cell for each name.
     pub(super) fn rows(&self, block: &Block) -> Result<Rows> {
         let named = self.names.len() - self.names.iter().rev().take_while(|name| name.is_empty()).count();
+        let start_of_header = self.names.first().and_then(|name| name.bytes().next());
         let is_data = |row: Row| {
-            let (extent, line) = (extent(row), row.line);
+            let (first, line) = (row.cell(0).bytes().next().filter(u8::is_ascii_graphic), row.line);
+            // Most rows show by their length and their first byte that none of what follows applies.
+            if line > self.line && row.len() == self.names.len() && first.is_some() && first != start_of_header {
+                return Ok(true);
+            }
+            let extent = extent(row);
             // In a file of one column, pandas writes a null as "".
             if line <= self.line || (extent == 0 && (self.names.len() != 1 || !row.joined().is_empty())) {
                 return Ok(false);

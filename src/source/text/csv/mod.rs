@@ -5,6 +5,7 @@ mod doubts;
 mod footer;
 mod layout;
 mod lists;
+mod plain;
 mod rows;
 mod scanner;
 mod types;
@@ -21,6 +22,7 @@ use self::doubts::{Lines, is_total_label, stray_warning};
 use self::footer::without_last_rows;
 use self::layout::{Dialect, Layout};
 use self::lists::{list_type, parse_lists};
+use self::plain::Plain;
 use self::rows::Rows;
 use self::scanner::CsvScanner;
 use self::types::Typing;
@@ -63,6 +65,12 @@ pub(super) struct Survey {
     lines: Lines,
 }
 
+/// The rows of a block, and the values of those of its columns that are plain.
+pub(super) struct Contents {
+    rows: Rows,
+    plain: Vec<Option<Plain>>,
+}
+
 fn column_names(layout: &Layout) -> impl Iterator<Item = String> {
     let name = |(place, name): (usize, &String)| if name.is_empty() { format!("column_{place}") } else { name.clone() };
     layout.names.iter().enumerate().map(name)
@@ -102,7 +110,7 @@ impl Csv<'_> {
 impl Grammar for Csv<'_> {
     type Header = Layout;
     type Survey = Survey;
-    type Rows = Rows;
+    type Rows = Contents;
 
     fn open(&self, file: &Found) -> Result<(Layout, Blocks)> {
         let mut text = Text::open(&file.blob)?;
@@ -117,11 +125,14 @@ impl Grammar for Csv<'_> {
         })
     }
 
-    fn rows(&self, layout: &Layout, block: &Block) -> Result<Rows> {
-        layout.rows(block)
+    fn rows(&self, layout: &Layout, block: &Block) -> Result<Contents> {
+        let rows = layout.rows(block)?;
+        let plain = (0..layout.names.len()).map(|place| Plain::of(rows.column(block, place))).collect();
+        Ok(Contents { rows, plain })
     }
 
-    fn survey(&self, layout: &Layout, block: &Block, rows: &Rows, file: usize) -> Result<Survey> {
+    fn survey(&self, layout: &Layout, block: &Block, contents: &Contents, file: usize) -> Result<Survey> {
+        let Contents { rows, plain } = contents;
         let (mut lines, mut previous) = (Lines::default(), block.line_before.max(layout.line));
         lines.add_quoted_breaks(block, layout, file);
         if layout.names.len() == 1 {
@@ -130,9 +141,14 @@ impl Grammar for Csv<'_> {
                 lines.add_lone_cell(&row.joined(), spot, std::mem::replace(&mut previous, row.line));
             }
         }
-        let all = (0..layout.names.len())
-            .map(|column| Cells::of(rows.iter(block).map(|row| (row.cell(column), Spot { file, line: row.line }))));
-        let rows = rows.len() as u64;
+        let all = plain.iter().enumerate().map(|(place, plain)| {
+            let cell = |number: usize| {
+                let row = rows.row(block, number);
+                (row.cell(place), Spot { file, line: row.line })
+            };
+            plain.as_ref().map_or_else(|| Cells::of((0..rows.len()).map(cell)), |plain| Cells::of_plain(plain, cell))
+        });
+        let (all, rows): (Vec<Cells>, _) = (all.collect(), rows.len() as u64);
         let (mut columns, mut places) = (Vec::<Column>::new(), HashMap::new());
         for ((name, cells), given) in column_names(layout).zip(all).zip(&layout.names) {
             let place = *places.entry(name.clone()).or_insert(columns.len());
@@ -206,7 +222,7 @@ impl Grammar for Csv<'_> {
         &self,
         layout: &Layout,
         block: &Block,
-        rows: &Rows,
+        Contents { rows, plain }: &Contents,
         survey: &Survey,
         schema: &SchemaRef,
     ) -> Result<RecordBatch> {
@@ -214,7 +230,7 @@ impl Grammar for Csv<'_> {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let places: HashMap<String, usize> = column_names(layout).zip(0..).collect();
-        let cells = |place: usize| rows.iter(block).map(move |row| row.cell(place));
+        let cells = |place: usize| rows.column(block, place);
         let array = |(column, field): (&Column, &Arc<Field>)| match (places.get(&column.name), field.data_type()) {
             (None, data_type) | (_, data_type @ DataType::Null) => Ok(new_null_array(data_type, rows.len())),
             (Some(&place), DataType::Utf8) => Ok(Arc::new(text_array(cells(place), layout.is_padded)) as _),
@@ -223,7 +239,10 @@ impl Grammar for Csv<'_> {
                 let parsed = parse_lists(&text_array(cells(place), layout.is_padded), lists, &lines);
                 parsed.map_err(|error| error.in_column(&column.name))
             }
-            (Some(&place), data_type) => convert(cells(place), data_type, column.second_reading),
+            (Some(&place), data_type) => {
+                let known = plain[place].as_ref().and_then(|plain| plain.to_array(data_type, column.second_reading));
+                known.map_or_else(|| convert(cells(place), data_type, column.second_reading), Ok)
+            }
         };
         let arrays = survey.columns.iter().zip(schema.fields()).map(array).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(schema.clone(), arrays)?)

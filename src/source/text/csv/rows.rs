@@ -33,6 +33,7 @@ pub(super) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    #[inline]
     pub fn len(self) -> usize {
         self.cells.len()
     }
@@ -120,14 +121,20 @@ impl Rows {
     }
 
     /// `block` is the one that was split.
-    #[inline]
-    pub(super) fn iter<'a>(&'a self, block: &'a Block) -> impl ExactSizeIterator<Item = Row<'a>> + Clone {
-        let texts = [block.text.as_str(), self.rewritten.as_str()];
-        self.rows.iter().map(move |RowPlace { cells, line }| Row {
-            texts,
-            cells: &self.cells[cells.start as usize..cells.end as usize],
-            line: *line,
-        })
+    #[inline(always)]
+    pub(super) fn row<'a>(&'a self, block: &'a Block, number: usize) -> Row<'a> {
+        let RowPlace { cells, line } = &self.rows[number];
+        let cells = &self.cells[cells.start as usize..cells.end as usize];
+        Row { texts: [&block.text, &self.rewritten], cells, line: *line }
+    }
+
+    pub(super) fn iter<'a>(&'a self, block: &'a Block) -> impl Iterator<Item = Row<'a>> {
+        (0..self.len()).map(move |number| self.row(block, number))
+    }
+
+    /// The cell at `place` of each row.
+    pub(super) fn column<'a>(&'a self, block: &'a Block, place: usize) -> Column<'a> {
+        Column { rows: self, block, place, unread: 0..self.len() }
     }
 
     /// Keeps the rows whose flag is set.
@@ -137,6 +144,31 @@ impl Rows {
     }
 }
 
+/// Not a closure, so that loops over cells are sure to have it inlined.
+#[derive(Clone)]
+pub(super) struct Column<'a> {
+    rows: &'a Rows,
+    block: &'a Block,
+    place: usize,
+    unread: Range<usize>,
+}
+
+impl<'a> Iterator for Column<'a> {
+    type Item = &'a str;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a str> {
+        Some(self.rows.row(self.block, self.unread.next()?).cell(self.place))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.unread.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Column<'_> {}
+
+#[inline(always)]
 fn is_break(byte: u8) -> bool {
     (byte == b'\n') | (byte == b'\r')
 }

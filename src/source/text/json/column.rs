@@ -10,7 +10,7 @@ use jiter::{Jiter, Peek};
 
 use super::shape::Shape;
 use super::types::is_json_text;
-use super::{Parsed, number, special_float};
+use super::{Parsed, integer, special_float};
 use crate::error::Result;
 use crate::source::text::dates::{Moment, moment_array};
 
@@ -75,8 +75,8 @@ impl<'a> Column<'a> {
             _ if peek == Peek::Null => return jiter.known_null().map(|()| self.add_null()),
             Values::Skipped => jiter.known_skip(peek)?,
             Values::Bool(values) => values.append_value(jiter.known_bool(peek)?),
-            Values::Int(values) => values.append_option(number(jiter, peek)?.parse().ok()),
-            Values::Unsigned(values) => values.append_option(number(jiter, peek)?.parse().ok()),
+            Values::Int(values) => values.append_value(integer(jiter, peek)? as i64),
+            Values::Unsigned(values) => values.append_value(integer(jiter, peek)?),
             Values::Float(values) if peek == Peek::String => values.append_option(special_float(jiter.known_str()?)),
             Values::Float(values) => values.append_value(jiter.known_float(peek)?),
             Values::Text(values) if peek == Peek::String => values.append_value(jiter.known_str()?),

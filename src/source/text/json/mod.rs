@@ -67,12 +67,20 @@ fn each_object(block: &Block, mut parse: impl FnMut(&mut Jiter, u64) -> Parsed) 
     Ok(mended_line)
 }
 
-/// The text of the next value, which is a number.
-fn number<'a>(jiter: &'a mut Jiter, peek: Peek) -> Parsed<&'a str> {
-    Ok(str::from_utf8(jiter.known_number_bytes(peek)?).unwrap_or_default())
+/// The bits of the next value, which is known to be an integer that 64 of them hold.
+#[inline]
+fn integer(jiter: &mut Jiter, peek: Peek) -> Parsed<u64> {
+    let size = |digits: &[u8]| {
+        digits.iter().fold(0u64, |size, digit| size.wrapping_mul(10).wrapping_add(u64::from(digit & 0x0f)))
+    };
+    Ok(match jiter.known_number_bytes(peek)? {
+        [b'-', digits @ ..] => size(digits).wrapping_neg(),
+        digits => size(digits),
+    })
 }
 
 /// What a string stands for among numbers, as GluonTS and DeepAR write those that JSON lacks.
+#[inline]
 fn special_float(text: &str) -> Option<f64> {
     matches!(text, "NaN" | "Nan" | "nan" | "Infinity" | "-Infinity" | "inf" | "-inf").then(|| text.parse().ok())?
 }

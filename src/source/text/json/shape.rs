@@ -48,13 +48,17 @@ pub(in crate::source::text) struct Shape {
 
 impl Shape {
     /// The place of `key` among the members, which is often the `expected` one.
+    #[inline]
     pub(super) fn place(&self, key: &str, expected: usize) -> Option<usize> {
+        // Keys are too short for a call of `memcmp` to pay.
+        let is_key = |name: &str| name.len() == key.len() && name.bytes().zip(key.bytes()).all(|(a, b)| a == b);
         match self.members.get(expected) {
-            Some((name, _)) if name == key => Some(expected),
+            Some((name, _)) if is_key(name) => Some(expected),
             _ => self.places.get(key).copied(),
         }
     }
 
+    #[inline]
     fn place_or_add(&mut self, key: &str, expected: usize) -> usize {
         self.place(key, expected).unwrap_or_else(|| {
             self.places.insert(key.to_owned(), self.members.len());

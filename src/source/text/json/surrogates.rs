@@ -6,7 +6,8 @@ use memchr::{memchr, memmem};
 
 /// Whether `text` may have the escape of a surrogate.
 pub(super) fn may_be_in(text: &str) -> bool {
-    ["\\ud", "\\uD"].iter().any(|start| memmem::find(text.as_bytes(), start.as_bytes()).is_some())
+    memchr(b'\\', text.as_bytes()).is_some()
+        && ["\\ud", "\\uD"].iter().any(|start| memmem::find(text.as_bytes(), start.as_bytes()).is_some())
 }
 
 /// `object` with the escape of each lone surrogate replaced by that of U+FFFD. It is borrowed if there is none.

@@ -44,10 +44,10 @@ impl Kinds {
         self.first[kind as usize].get_or_insert_with(|| Example { spot, cell: cell.chars().take(40).collect() });
     }
 
-    /// Counts one more of a kind that has been added before.
+    /// Counts more of a kind that has been added before.
     #[inline]
-    pub fn add_another(&mut self, kind: Kind) {
-        self.counts[kind as usize] += 1;
+    pub fn add_more(&mut self, kind: Kind, count: u64) {
+        self.counts[kind as usize] += count;
     }
 
     pub fn merge(&mut self, later: Self) {
