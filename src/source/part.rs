@@ -32,7 +32,13 @@ pub(crate) trait Part: Send + Sync {
     }
 
     /// How the measured size of one section is spread over its rows. None if it is even, or cannot be told.
-    fn profile(&self, _section: usize, _wanted: &Schema) -> Result<Option<Vec<Section>>> {
+    /// A remote file has an `allowance`, as for [`Self::find_pages`].
+    fn profile(
+        &self,
+        _section: usize,
+        _wanted: &Schema,
+        _allowance: Option<Allowance>,
+    ) -> Result<Option<Vec<Section>>> {
         Ok(None)
     }
 

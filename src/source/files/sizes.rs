@@ -6,6 +6,7 @@ use super::{Files, Member};
 use crate::error::Result;
 use crate::panics::catch_bug;
 use crate::source::parallel::try_map;
+use crate::source::remote::{WAITING, allowance_for_guesses};
 use crate::source::size::array_bytes;
 use crate::source::sizing::{cut_where_uneven, in_proportion, sampled_ratio, total_bytes};
 use crate::source::table::Section;
@@ -23,7 +24,7 @@ impl Files {
     pub(super) fn measure(&self, wanted: &SchemaRef, memory: u64) -> Result<Vec<Section>> {
         let stored = self.stored(wanted);
         let of_member = |member: &Member| catch_bug(|| member.part.measure(&stored)).map_err(|e| member.name_in(e));
-        let measured = try_map(&self.members, of_member)?;
+        let measured = self.ask_each(&self.members, of_member)?;
         let is_guess = measured.iter().any(|measured| measured.is_guess);
         let mut sections = self.with_partitions(measured.into_iter().map(|measured| measured.sections), wanted);
         if is_guess && total_bytes(&sections) > memory / 4 {
@@ -33,16 +34,27 @@ impl Files {
         if total_bytes(&sections) <= memory || large.len() > MAX_PROFILED_SECTIONS {
             return Ok(sections);
         }
+        let allowance = allowance_for_guesses(memory / 8, large.len());
         let cut = |&at: &usize| {
             let (place, whole) = (&self.places[at], sections[at]);
             let member = &self.members[place.member];
-            let profile = catch_bug(|| member.part.profile(place.section, &stored)).map_err(|e| member.name_in(e))?;
+            let allowance = member.remote.is_some().then_some(allowance);
+            let profile =
+                catch_bug(|| member.part.profile(place.section, &stored, allowance)).map_err(|e| member.name_in(e))?;
             let profile = profile.map_or(vec![whole], |profile| in_proportion(&profile, whole.bytes));
             Ok(cut_where_uneven(whole, &profile, memory / 8))
         };
-        let mut cuts = large.iter().zip(try_map(&large, cut)?).peekable();
+        let mut cuts = large.iter().zip(self.ask_each(&large, cut)?).peekable();
         let pieces = |(at, &whole)| cuts.next_if(|(large, _)| **large == at).map_or(vec![whole], |(_, cut)| cut);
         Ok(sections.iter().enumerate().flat_map(pieces).collect())
+    }
+
+    /// As [`try_map`], for work that is mostly waiting if the files are remote.
+    fn ask_each<T: Sync, U: Send>(&self, items: &[T], ask: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
+        match self.members.iter().any(|member| member.remote.is_some()) {
+            true => WAITING.run(|| try_map(items, &ask)),
+            false => try_map(items, ask),
+        }
     }
 
     /// A dictionary's entries may be used far from equally often.

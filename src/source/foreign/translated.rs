@@ -182,8 +182,8 @@ impl Part for Translated {
         self.inner.measure(&self.plan.needs(wanted))
     }
 
-    fn profile(&self, section: usize, wanted: &Schema) -> Result<Option<Vec<Section>>> {
-        self.inner.profile(section, &self.plan.needs(wanted))
+    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
+        self.inner.profile(section, &self.plan.needs(wanted), allowance)
     }
 
     fn is_read_in_bulk(&self) -> bool {

@@ -37,14 +37,17 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    /// If most of it will be read, it is told its `place` in the file.
     pub fn new(
         access: Access<'a>,
-        range: Range<u64>,
+        place: Option<Range<u64>>,
         layout: Layout,
         dictionaries: &'a HashMap<i64, ArrayRef>,
     ) -> Result<Self> {
-        let is_fetched = access.is_slow() && range.end - range.start <= MAX_FETCHED_BYTES;
-        let fetched = if is_fetched { Some((range.start, access.read_range(range)?)) } else { None };
+        let fetched = match place.filter(|place| access.is_slow() && place.end - place.start <= MAX_FETCHED_BYTES) {
+            Some(place) => Some((place.start, access.read_range(place)?)),
+            None => None,
+        };
         Ok(Self { access, fetched, layout, dictionaries })
     }
 

@@ -23,8 +23,8 @@ use self::index::{Frame, Index, damaged};
 use self::layout::{Layout, Node, flattened};
 use self::sizes::{check_expansion, node_bytes};
 use super::blob::Blob;
-use super::part::{Download, Part};
-use super::resident::copy_rows;
+use super::part::{Allowance, Download, Part};
+use super::resident::{copy_rows, wanted_columns};
 use super::schema::normalize;
 use super::table::Section;
 use crate::column::{Names, all_paths};
@@ -116,7 +116,7 @@ impl IpcFile {
         arena: &Arena,
     ) -> Result<Vec<RecordBatch>> {
         let layout = Layout::new(&batch.frame, &self.columns)?;
-        let body = Body::new(self.blob.open()?, batch.frame.body.clone(), layout, &batch.dictionaries)?;
+        let body = Body::new(self.blob.open()?, Some(batch.frame.body.clone()), layout, &batch.dictionaries)?;
         let types: HashMap<_, _> = wanted.fields().iter().map(|field| (field.name(), field.data_type())).collect();
         let columns: Vec<(&Node, &DataType)> =
             self.columns.iter().filter_map(|node| Some((node, *types.get(node.field.name())?))).collect();
@@ -152,11 +152,11 @@ impl Part for IpcFile {
         self.batches.iter().map(|batch| Section { rows: batch.rows, bytes: bytes(batch) }).collect()
     }
 
-    fn profile(&self, section: usize, wanted: &Schema) -> Result<Option<Vec<Section>>> {
+    fn profile(&self, section: usize, wanted: &Schema, _: Option<Allowance>) -> Result<Option<Vec<Section>>> {
         let batch = &self.batches[section];
         let layout = Layout::new(&batch.frame, &self.columns)?;
-        let body = Body::new(self.blob.open()?, batch.frame.body.clone(), layout, &batch.dictionaries)?;
-        let columns = self.columns.iter().filter(|node| wanted.fields().find(node.field.name()).is_some());
+        let body = Body::new(self.blob.open()?, None, layout, &batch.dictionaries)?;
+        let columns = wanted_columns(&self.schema, wanted).into_iter().map(|place| &self.columns[place]);
         let profile = sizes::profile(&body, columns.collect(), batch.rows, &batch.bytes);
         self.blob.check_unchanged().and(profile).map(Some)
     }

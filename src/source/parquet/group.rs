@@ -80,10 +80,11 @@ impl<'a> GroupReader<'a> {
     }
 
     /// How the `bytes` of one of the wanted leaves are spread over the rows.
-    pub fn profile(&self, column: usize, bytes: u64) -> Result<Vec<Section>> {
+    pub fn profile(&self, column: usize, bytes: u64, allowance: Option<Allowance>) -> Result<Vec<Section>> {
         let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
         let chunk = &self.leaves[at].1;
-        sizes::profile(self.source, chunk, self.tables(None)?[at], bytes).map_err(|error| error.in_column(&chunk.leaf.name))
+        sizes::profile(self.source, chunk, self.tables(allowance)?[at], bytes)
+            .map_err(|error| error.in_column(&chunk.leaf.name))
     }
 
     /// Whether `rows` are all the rows, and are read without finding their pages first.

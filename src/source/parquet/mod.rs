@@ -139,7 +139,7 @@ impl Part for ParquetFile {
         Ok(Measured { sections, is_guess })
     }
 
-    fn profile(&self, section: usize, wanted: &Schema) -> Result<Option<Vec<Section>>> {
+    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
         let columns = leaf_columns(&self.columns.project(wanted));
         let (bytes, _) = self.leaf_bytes(section..section + 1, &columns)?;
         let (group, all) = (self.metadata.row_group(self.groups[section]), bytes.iter().sum::<u64>());
@@ -151,9 +151,9 @@ impl Part for ParquetFile {
         }
         let (source, rows) = (Source::open(&*self.blob)?, group.num_rows() as u64);
         let mut sum = vec![Section { rows, bytes: all - uneven.iter().map(|(_, bytes)| bytes).sum::<u64>() }];
-        let reader = GroupReader::new(&source, &self.columns, group, &self.page_tables[section], wanted)?;
+        let reader = self.group_reader(&source, section, wanted)?;
         for (&column, bytes) in uneven {
-            let profile = reader.profile(column, bytes);
+            let profile = reader.profile(column, bytes, allowance);
             sum = added(&sum, &self.blob.check_unchanged().and(profile)?);
         }
         Ok(Some(sum))

@@ -94,12 +94,13 @@ fn header_place(chunk: &Chunk, start: u64) -> std::ops::Range<u64> {
 /// How a chunk's `bytes` are spread over its rows, page by page.
 pub(super) fn profile(source: &Source, chunk: &Chunk, table: &PageTable, bytes: u64) -> Result<Vec<Section>> {
     let spots = table.find(std::slice::from_ref(&(0..chunk.rows)));
-    let starts = spots.iter().map(|spot| spot.place.start).chain([chunk.place.start]);
+    let starts =
+        spots.iter().filter(|spot| spot.header.is_none()).map(|spot| spot.place.start).chain([chunk.place.start]);
     let mut pages = Pages::new(chunk, source.reader_of(starts.map(|start| header_place(chunk, start)))?)?;
     let entry_bytes = mean_entry(&pages.header(chunk.place.start)?) + OFFSET_BYTES;
     let mut weights: Vec<Section> = Vec::new();
     for spot in spots {
-        let header = pages.header(spot.place.start)?;
+        let header = spot.header.clone().map_or_else(|| pages.header(spot.place.start), Ok)?;
         let weight = match chunk.metadata.column_type() {
             Physical::BYTE_ARRAY if header.uses_dictionary() => header.entries as u64 * entry_bytes,
             Physical::BYTE_ARRAY => header.uncompressed as u64,

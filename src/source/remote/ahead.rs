@@ -9,13 +9,14 @@ use arrow_schema::Schema;
 
 use super::{MAX_REQUESTS, WAITING};
 use crate::error::Result;
-use crate::memory::Threads;
+use crate::memory::{Threads, reading_bytes};
 use crate::panics::catch_bug;
 use crate::source::files::Member;
 use crate::source::parallel::try_map;
 use crate::source::part::{Allowance, Download};
 
-/// The bytes that have been asked for and not yet decoded are half of what the rows decode to, within these limits.
+/// The bytes that have been asked for and not yet decoded are the budget's share for reading, and no more than half of
+/// what the rows decode to, within these limits. Less than the least would leave a fast link idle.
 const MIN_AHEAD_BYTES: u64 = 16 << 20;
 const MAX_AHEAD_BYTES: u64 = 128 << 20;
 /// They are of about this many downloads, so that some are on their way while others are decoded.
@@ -38,7 +39,7 @@ pub(in crate::source) fn read_ahead(
     decoded_bytes: u64,
     decode: impl Fn(usize, &[Range<usize>]) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<Vec<RecordBatch>> {
-    let ahead_bytes = (decoded_bytes / 2).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES);
+    let ahead_bytes = (decoded_bytes / 2).min(reading_bytes()).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES);
     let downloads = plan(jobs, wanted, ahead_bytes)?;
     let results: Vec<OnceLock<Result<Vec<RecordBatch>>>> = downloads.iter().map(|_| OnceLock::new()).collect();
     let (window, queue) = (Window::new(ahead_bytes), Mutex::new(downloads.iter().enumerate()));
@@ -91,8 +92,7 @@ fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(
     let unplanned = jobs.iter().zip(&planned).filter(|(job, planned)| planned.is_none() && job.member.remote.is_some());
     let unplanned: Vec<&SectionRows> = unplanned.map(|(job, _)| job).collect();
     if !unplanned.is_empty() {
-        let all = Allowance { bytes: ahead_bytes.min(MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
-        let each = all.share(1.0 / unplanned.len() as f64);
+        let each = allowance_for_guesses(ahead_bytes, unplanned.len());
         let find_pages = |job: &&SectionRows| {
             catch_bug(|| job.member.part.find_pages(job.section, wanted, each))
                 .map_err(|error| job.member.name_in(error))
@@ -106,6 +106,12 @@ fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(
         downloads.extend(own.into_iter().map(|download| (number, download)));
     }
     Ok(downloads)
+}
+
+/// What each of several `searches` for pages may ask for at once, if they have about `bytes` together.
+pub(in crate::source) fn allowance_for_guesses(bytes: u64, searches: usize) -> Allowance {
+    let all = Allowance { bytes: bytes.clamp(MIN_AHEAD_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
+    all.share(1.0 / searches.max(1) as f64)
 }
 
 /// Enough threads for twice as many downloads of the usual size as fit in the window, since some share their bytes.

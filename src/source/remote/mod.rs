@@ -10,7 +10,7 @@ mod ahead;
 mod disk;
 mod file;
 
-pub(super) use self::ahead::{SectionRows, read_ahead};
+pub(super) use self::ahead::{SectionRows, allowance_for_guesses, read_ahead};
 pub(super) use self::disk::DiskCache;
 #[cfg(feature = "cloud")]
 pub(super) use self::disk::SIZE_OPTION;

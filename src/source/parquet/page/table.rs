@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::guesses::Guesses;
-use super::{Chunk, HEADER_GUESS, Landmarks, Pages, misplaced};
+use super::{Chunk, HEADER_GUESS, Header, Landmarks, Pages, misplaced};
 use crate::error::Result;
 use crate::source::parquet::source::{MIN_READ_AHEAD, Reader};
 use crate::source::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
@@ -17,7 +17,8 @@ pub struct Spot {
     pub rows: Range<usize>,
     /// Whether it begins with the rest of the row before those.
     pub continues: bool,
-    may_use_dictionary: bool,
+    /// Known if the page was found by reading it, and not from an index.
+    pub header: Option<Header>,
     pub(super) landmarks: Landmarks,
 }
 
@@ -66,7 +67,7 @@ impl PageTable {
                 place,
                 rows: rows.clone(),
                 continues,
-                may_use_dictionary: header.uses_dictionary(),
+                header: Some(header.clone()),
                 landmarks: Landmarks::default(),
             });
             Ok(rows.len())
@@ -98,7 +99,7 @@ impl PageTable {
                     place,
                     rows: first_row..chunk.rows,
                     continues: false,
-                    may_use_dictionary: true,
+                    header: None,
                     landmarks: Landmarks::default(),
                 });
             }
@@ -128,8 +129,10 @@ impl PageTable {
 
     /// The bytes that decoding `spots` may read.
     pub fn places(&self, chunk: &Chunk, spots: &[&Spot]) -> Vec<Range<u64>> {
-        let dictionary =
-            spots.iter().any(|spot| spot.may_use_dictionary).then(|| chunk.place.start..self.0[0].place.start);
+        let dictionary = spots
+            .iter()
+            .any(|spot| spot.header.as_ref().is_none_or(Header::uses_dictionary))
+            .then(|| chunk.place.start..self.0[0].place.start);
         // A header is read before its length is known, which may reach past a small page.
         let with_slack = |page: Range<u64>| page.start..chunk.place.end.min(page.end + 4 * HEADER_GUESS as u64);
         let pages = dictionary.into_iter().chain(spots.iter().map(|spot| spot.place.clone()));
