@@ -244,6 +244,7 @@ def test_a_column_that_cannot_be_typed_can_be_left_out(read):
     assert read(text, "data.json", columns=["x", "y.a"]).to_pydict() == {"x": [1, 2], "y": [{"a": 1}, {"a": 2}]}
 
 
+@pytest.mark.filterwarnings("ignore::sheaf.SheafWarning")
 @pytest.mark.parametrize(("name", "whole"), [("data.json", LINES), ("data.csv", GERMAN)])
 def test_mutated_text_gives_rows_or_an_error_that_names_it(read, name, whole):
     draw, refused = random.Random(0), 0
