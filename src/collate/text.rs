@@ -59,6 +59,7 @@ trait Sink {
 }
 
 impl Sink for Size {
+    #[inline]
     fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
         // It is copied soon.
         string.iter().for_each(|string| prefetch(string.as_ptr()));
@@ -79,6 +80,7 @@ struct Builders {
 }
 
 impl Sink for Builders {
+    #[inline]
     fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
         self.strings.append_option(string);
         Ok(())
@@ -105,6 +107,12 @@ impl<S: Sink> Walk<'_, S> {
             View { levels, .. } if !levels.is_empty() => levels[0].prefetch(place.index),
             View { text, .. } => text.iter().for_each(|text| text.prefetch(place.index)),
         };
+        if column.rules.is_empty() && rows.segments.is_none() {
+            for place in prefetched(&rows.places, ask_for) {
+                self.sink.string(string_at(&views[place.chunk], Some(place.index)))?;
+            }
+            return Ok(self.sink);
+        }
         for (position, (pick, place)) in rows.picks.iter().zip(prefetched(&rows.places, ask_for)).enumerate() {
             let view = &views[place.chunk];
             let (level, first, len) = match column.rules.first() {
@@ -123,8 +131,7 @@ impl<S: Sink> Walk<'_, S> {
     /// One item of a level, or none for a step outside its series.
     fn visit(&mut self, view: &View, pick: u32, level: usize, item: Option<usize>) -> Result<()> {
         let Some(rule) = self.column.rules.get(level) else {
-            let item = item.filter(|&item| view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)));
-            return self.sink.string(item.zip(view.text.as_ref()).map(|(item, text)| text.get(item)));
+            return self.sink.string(string_at(view, item));
         };
         let item = item.filter(|&item| !view.levels[level].is_null(item));
         let items = item.map_or(0..0, |item| view.levels[level].range(item));
@@ -151,6 +158,13 @@ impl<S: Sink> Walk<'_, S> {
         };
         self.sink.list(level + 1, len)
     }
+}
+
+/// None for a null, or for no item.
+#[inline(always)]
+fn string_at(view: &View, item: Option<usize>) -> Option<&[u8]> {
+    let item = item.filter(|&item| view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)))?;
+    Some(view.text.as_ref()?.get(item))
 }
 
 /// The length of each list of one level. A null has none.

@@ -77,6 +77,7 @@ impl Text {
         }
     }
 
+    #[inline]
     pub fn get(&self, item: usize) -> &[u8] {
         match self {
             Self::Small(array) => array.value(item),

@@ -64,6 +64,17 @@ def test_the_batches_of_text_do_not_depend_on_how_it_is_stored(tmp_path, rows):
     assert sorted(row for batch in seen[0][0] for row in batch) == list(range(rows))
 
 
+def test_numbers_of_every_length_are_those_that_python_reads(tmp_path):
+    rng = random.Random(0)
+    integers = [str(rng.randrange(-(10**digits), 10**digits)) for digits in rng.choices(range(1, 16), k=20_000)]
+    forms = [*(f".{digits}f" for digits in range(18)), ".0e", ".3e", ".18e", ""]
+    floats = [format(rng.uniform(-1, 1) * 10 ** rng.randrange(-3, 8), rng.choice(forms)) for _ in integers]
+    (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"{a},{b}\n" for a, b in zip(integers, floats, strict=True)))
+    table = read(tmp_path / "a.csv")
+    assert table["a"].to_pylist() == list(map(int, integers))
+    assert list(map(float.hex, table["b"].to_pylist())) == [float(text).hex() for text in floats]
+
+
 def awkward_words(count):
     rng, parts = random.Random(0), ['"', '""', ",", "\n", "\r\n", " ", "\\", "é", "{", "]", "|", "word", "x" * 70]
     return ["w" + "".join(rng.choices(parts, k=rng.randrange(6))) for _ in range(count)]

@@ -9,8 +9,9 @@ use super::blocks::Block;
 use crate::error::Result;
 use crate::source::find::Found;
 
-/// About how many bytes of text are parsed together.
-const WAVE_BYTES: usize = 8 << 20;
+/// About how many bytes of text are parsed together: enough for each thread, and few enough to stay in the caches.
+const THREAD_BYTES: usize = 2 << 20;
+const MAX_WAVE_BYTES: usize = 8 << 20;
 /// How many files are opened together. More are, if they are so small that they fit in a wave.
 const LARGE_FILES: usize = 8;
 const SMALL_FILES: usize = 128;
@@ -62,17 +63,18 @@ fn opened_together(files: &[&Found]) -> usize {
     let mut bytes = 0;
     let small = files.iter().take(SMALL_FILES).take_while(|file| {
         bytes += file.blob.size();
-        bytes <= WAVE_BYTES as u64
+        bytes <= MAX_WAVE_BYTES as u64
     });
     small.count().max(LARGE_FILES).min(files.len())
 }
 
 fn next_wave<G: Grammar>(blocks: &mut impl Iterator<Item = Result<FileBlock<G>>>) -> Wave<G> {
     let (mut wave, mut bytes) = (Vec::new(), 0);
-    while bytes < WAVE_BYTES
+    let enough = MAX_WAVE_BYTES.min(THREAD_BYTES * rayon::current_num_threads());
+    while bytes < enough
         && let Some(next) = blocks.next()
     {
-        bytes += next.as_ref().map_or(WAVE_BYTES, |next| next.block.text.len());
+        bytes += next.as_ref().map_or(enough, |next| next.block.text.len());
         wave.push(next);
     }
     wave

@@ -11,6 +11,7 @@ use arrow_schema::DataType;
 use super::cells::{is_null, trimmed};
 use super::doubts::Kind;
 use crate::source::text::dates::plain_day;
+use crate::source::text::numbers::plain_number;
 
 /// Cells of one form tell the same of their column. See [`number`].
 const FORMS: usize = 6;
@@ -21,14 +22,13 @@ pub(super) struct Plain {
     /// Numbers with a decimal point, or days since 1970. A float holds these integers exactly.
     values: Vec<f64>,
     nulls: Option<NullBuffer>,
-    /// The first row of each form, in order.
+    /// The first row of each form, and each row of none, in order.
     pub examples: Vec<usize>,
 }
 
 impl Plain {
     /// None unless the cells that are not null are all plain numbers, or all plain dates.
     pub fn of<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone) -> Option<Self> {
-        let day = |cell: &str| Some((plain_day(cell)?.into(), 0));
         match cells.clone().map(trimmed).find(|cell| !is_null(cell))? {
             first if number(first).is_some() => Self::parse(cells, Kind::Number, number),
             first if day(first).is_some() => Self::parse(cells, Kind::Date, day),
@@ -47,10 +47,14 @@ impl Plain {
         for cell in cells {
             let cell = trimmed(cell);
             let Some((value, form)) = parse(cell) else {
-                is_null(cell).then_some(())?;
-                valid.append_n_non_nulls(values.len() - valid.len());
-                valid.append_null();
-                values.push(0.0);
+                if is_null(cell) {
+                    valid.append_n_non_nulls(values.len() - valid.len());
+                    valid.append_null();
+                    values.push(0.0);
+                } else {
+                    examples.push(values.len());
+                    values.push(rare_number(cell).filter(|_| kind == Kind::Number)?);
+                }
                 continue;
             };
             if !is_seen[form] {
@@ -83,6 +87,17 @@ impl Plain {
         let values: Vec<_> = self.values.iter().map(|&value| convert(value)).collect();
         Arc::new(PrimitiveArray::<T>::new(values.into(), self.nulls.clone()))
     }
+}
+
+#[inline(always)]
+fn day(cell: &str) -> Option<(f64, usize)> {
+    Some((plain_day(cell)?.into(), 0))
+}
+
+/// The value of a number of no form, such as `1e-6` or `inf`, unless it may be an integer that a float would change.
+#[cold]
+fn rare_number(cell: &str) -> Option<f64> {
+    plain_number(cell, '.').filter(|number| number.len() <= 15)?.parse().ok()
 }
 
 /// The value of a number, and its form: whether it is negative, and whether it is an integer of up to 15 digits, a
