@@ -65,7 +65,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             is by name, with a warning where another order is probably meant.
         missing: `"null"` reads a column or a field as nulls in the files that lack it.
         storage_options: The settings of an object store.
-        cache: A folder that keeps what passes over the data find, for other ranks and later runs.
+        cache: A folder that keeps what passes find, and the bytes of remote files, for other ranks and later runs.
 
     Examples:
         >>> data = sheaf.Dataset("data/reviews.parquet", columns=["id", "stars"], where="id < 100")

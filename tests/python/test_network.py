@@ -120,7 +120,7 @@ def test_the_bytes_on_their_way_are_bounded(serve):
     body = written(vectors(0, 8192), use_dictionary=False)
     files, traffic = {f"/{n:03}.parquet": body for n in range(64)}, Traffic(DELAY)
     data = sheaf.Dataset(urls(serve(traffic.watch(Web), files), files))
-    assert sum(len(batch["id"]) for batch in sheaf.Loader(data, 4096, memory="64MiB")) == 64 * 8192
+    assert sum(len(batch["id"]) for batch in sheaf.Loader(data, 4096, memory="32MiB")) == 64 * 8192
     assert 8 * MIB <= traffic.most_bytes <= 2 * 16 * MIB
 
 

@@ -126,7 +126,9 @@ impl<'a> GroupReader<'a> {
         let stored: u64 = missing.iter().map(|leaf| stored_bytes(&leaf.1)).sum();
         in_parallel(missing.len(), |index| {
             let (column, chunk, _) = missing[index];
-            let own = allowance.map(|all| all.share(stored_bytes(chunk) as f64 / stored as f64));
+            // A small column may have as many pages as a large one.
+            let share = (stored_bytes(chunk) as f64 / stored as f64).max(1.0 / missing.len() as f64);
+            let own = allowance.map(|all| all.share(share));
             let table = PageTable::build(chunk, reader.clone(), self.source.size(), own);
             table.map(|table| _ = cell(*column).set(table)).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;

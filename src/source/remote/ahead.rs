@@ -15,12 +15,13 @@ use crate::source::files::Member;
 use crate::source::parallel::try_map;
 use crate::source::part::{Allowance, Download};
 
-/// The bytes that have been asked for and not yet decoded are the budget's share for reading, and no more than half of
-/// what the rows decode to, within these limits. Less than the least would leave a fast link idle.
+/// The limits of [`ahead_bytes`].
 const MIN_AHEAD_BYTES: u64 = 16 << 20;
 const MAX_AHEAD_BYTES: u64 = 128 << 20;
-/// They are of about this many downloads, so that some are on their way while others are decoded.
-const DOWNLOADS_AHEAD: u64 = 8;
+/// What a link of 1 GB/s carries in a round trip of 30 ms.
+const FAST_LINK_BYTES: u64 = 32 << 20;
+/// The bytes ahead are of about this many downloads, so that some are on their way while others are decoded.
+const DOWNLOADS_AHEAD: u64 = 16;
 /// The most that one round trip of a search for pages spends on guesses. More would take longer than another trip.
 const MAX_GUESSED_BYTES: u64 = 32 << 20;
 
@@ -39,7 +40,7 @@ pub(in crate::source) fn read_ahead(
     decoded_bytes: u64,
     decode: impl Fn(usize, &[Range<usize>]) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<Vec<RecordBatch>> {
-    let ahead_bytes = (decoded_bytes / 2).min(reading_bytes()).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES);
+    let ahead_bytes = ahead_bytes(decoded_bytes);
     let downloads = plan(jobs, wanted, ahead_bytes)?;
     let results: Vec<OnceLock<Result<Vec<RecordBatch>>>> = downloads.iter().map(|_| OnceLock::new()).collect();
     let (window, queue) = (Window::new(ahead_bytes), Mutex::new(downloads.iter().enumerate()));
@@ -77,6 +78,13 @@ pub(in crate::source) fn read_ahead(
     })?;
     let chunks: Vec<_> = results.into_iter().filter_map(OnceLock::into_inner).collect::<Result<_>>()?;
     Ok(chunks.into_iter().flatten().collect())
+}
+
+/// How much may have been asked for and not yet decoded: the budget's share for reading, or up to four times that if
+/// less would leave a fast link idle.
+fn ahead_bytes(decoded_bytes: u64) -> u64 {
+    let for_fast_link = FAST_LINK_BYTES.min(reading_bytes().saturating_mul(4));
+    reading_bytes().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES)
 }
 
 /// Each download with the number of its job. The pages of all sections that need it are searched for at once.
