@@ -1,5 +1,6 @@
 """Streaming is planned from the true size of rows, whatever the files' metadata suggests."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -72,7 +73,7 @@ def with_lengths(lengths, kind):
     values = np.random.default_rng(0).integers(256, size=offsets[-1], dtype=np.int32)
     cells = pa.ListArray.from_arrays(offsets, values)
     if kind == "bytes":
-        cells = pa.array([values[start:end].tobytes() for start, end in zip(offsets, offsets[1:], strict=False)])
+        cells = pa.array([values[start:end].tobytes() for start, end in itertools.pairwise(offsets)])
     return pa.table({"id": np.arange(len(lengths)), "size": lengths, "x": cells})
 
 
