@@ -155,6 +155,16 @@ class Trainer(transformers.Trainer):
         is_ours = isinstance(dataloader, _TrainingBatches)
         return dataloader if is_ours else super().get_resumed_dataloader(dataloader, *args, **kwargs)
 
+    def _prepare_inputs(self, inputs: Any) -> Any:
+        """Some models find a row's last token, or its positions, by their own padding id and not by the mask."""
+        inputs = super()._prepare_inputs(inputs)
+        pad_id = getattr(getattr(self.model, "config", None), "pad_token_id", None)
+        is_ours = self._training is not None or self._evaluation is not None
+        ids, mask = inputs.get("input_ids"), inputs.get("attention_mask")
+        if is_ours and isinstance(pad_id, int) and pad_id > 0 and ids is not None and mask is not None:
+            inputs["input_ids"] = ids.masked_fill(mask == 0, pad_id) if mask.shape == ids.shape else ids
+        return inputs
+
     def num_examples(self, dataloader: Any) -> int:
         """The rows of the loader's dataset."""
         is_ours = isinstance(dataloader, _TrainingBatches | _EvaluationBatches)

@@ -4,9 +4,12 @@ use arrow_array::RecordBatch;
 use rayon::prelude::*;
 
 use super::lengths;
+use super::records::Records;
 use super::view::View;
 use crate::error::{Error, Result};
 use crate::layout::{Axis, Column, Layout, Missing, Partition};
+use crate::spec::SpecType;
+use crate::tensor::DType;
 
 /// Decoded rows, numbered from 0 across chunks. An error about one carries that number as its row.
 pub(crate) struct Chunks {
@@ -16,6 +19,7 @@ pub(crate) struct Chunks {
     pub(super) has_nulls: Vec<bool>,
     /// For each column, an earlier one whose lists are as long and are placed alike, so that one trace serves both.
     pub(super) twins: Vec<Option<usize>>,
+    pub(super) records: Option<Records>,
     rows: Partition,
 }
 
@@ -45,7 +49,25 @@ impl Chunks {
             views.iter_mut().zip(of_chunk).for_each(|(all, view)| all.push(view));
         }
         let has_nulls = views.iter().map(|views| views.iter().any(|view| view.nulls.is_some())).collect();
-        Ok(Self { twins: twins(layout, &views), has_nulls, views, rows })
+        Ok(Self { twins: twins(layout, &views), has_nulls, views, records: None, rows })
+    }
+
+    /// Makes single rows quicker to gather at random, if that takes at most `room` more bytes.
+    pub fn for_shuffling(self, layout: &Layout, room: u64) -> Result<Self> {
+        let mut widths = vec![None; layout.readings.len()];
+        for column in layout.columns.iter().filter(|column| self.is_plain(layout, column)) {
+            widths[column.reading] = layout.outputs[column.output].dtype().map(DType::width);
+        }
+        let records = Records::new(&self.views, &widths, &Vec::from_iter(self.rows.sizes()), room)?;
+        Ok(Self { records, ..self })
+    }
+
+    /// Whether a column is one number a row with nothing to mask or convert.
+    pub(super) fn is_plain(&self, layout: &Layout, column: &Column) -> bool {
+        let reading = &layout.readings[column.reading];
+        let is_one = reading.depth == 0 && reading.cell_len() == 1 && layout.pack().is_none();
+        let is_number = matches!(reading.leaf.content, SpecType::Tensor(_));
+        is_one && is_number && !column.mask && column.converter.is_none() && !self.has_nulls[column.reading]
     }
 
     /// The rows of all, end to end, with no copy of their values.
@@ -61,6 +83,7 @@ impl Chunks {
             views: readings.clone().map(views).collect(),
             has_nulls: readings.map(has_nulls).collect(),
             twins: all[0].twins.iter().enumerate().map(twin).collect(),
+            records: None,
             rows,
         }
     }

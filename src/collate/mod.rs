@@ -10,6 +10,7 @@ mod numbers;
 mod pictures;
 mod place;
 mod record_batch;
+mod records;
 mod rows;
 mod text;
 mod trace;

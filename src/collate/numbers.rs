@@ -33,9 +33,7 @@ impl<'a> Numbers<'a> {
 
     /// Whether it is one number a row with nothing to mask or convert, which needs no trace.
     pub fn is_plain(&self) -> bool {
-        let Self { rows, column, reading, .. } = self;
-        let simple = reading.depth == 0 && reading.cell_len() == 1 && rows.segments.is_none();
-        simple && !column.mask && column.converter.is_none() && !self.has_nulls()
+        self.rows.chunks.is_plain(self.rows.layout, self.column)
     }
 
     fn has_nulls(&self) -> bool {
@@ -69,6 +67,14 @@ impl<'a> Numbers<'a> {
     }
 
     fn gather_as<const N: usize>(&self, out: &mut [u8]) {
+        if let Some(records) = &self.rows.chunks.records
+            && let Some(offset) = records.offsets[self.column.reading]
+        {
+            for (value, record) in out.as_chunks_mut::<N>().0.iter_mut().zip(&self.rows.records) {
+                value.copy_from_slice(&record[offset..offset + N]);
+            }
+            return;
+        }
         let ask_for = |place: &Place| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
         for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(prefetched(&self.rows.places, ask_for)) {
             *value = self.views[place.chunk].values.as_chunks().0[place.index];

@@ -10,6 +10,8 @@ pub(super) struct Rows<'a> {
     pub chunks: &'a Chunks,
     pub picks: &'a [Pick],
     pub places: Vec<Place>,
+    /// Each row's, if the chunks have records.
+    pub records: Vec<&'a [u8]>,
     pub slots: usize,
     /// The size of a packed batch's axis of segments.
     pub segments: Option<usize>,
@@ -20,8 +22,9 @@ impl<'a> Rows<'a> {
         let picks = &selection.picks[..];
         let most_segments = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
         let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(most_segments));
-        let places = picks.iter().map(|pick| chunks.place(pick.row)).collect();
-        Self { layout, chunks, picks, places, slots: selection.slots(), segments }
+        let places: Vec<Place> = picks.iter().map(|pick| chunks.place(pick.row)).collect();
+        let records = chunks.records.as_ref().map_or(Vec::new(), |records| records.at(&places));
+        Self { layout, chunks, picks, places, records, slots: selection.slots(), segments }
     }
 
     /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.

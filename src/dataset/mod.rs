@@ -17,6 +17,7 @@ mod lengths;
 mod memo;
 mod mixture;
 mod nested;
+mod numbering;
 mod opened;
 mod origin;
 #[cfg(feature = "cli")]

@@ -26,6 +26,8 @@ pub(super) struct Series {
     pub lists: Vec<Names>,
     /// Lists that a user's function made of those. They are taken to be such lists too, and checked when they are cut.
     pub unchecked: Vec<Names>,
+    /// The lists that end in the nulls which `extend` has appended.
+    pub extended: Vec<Names>,
     /// The times of the steps, if none is missing.
     pub grid: Option<Grid>,
     /// Whether several steps may have one time.
@@ -54,6 +56,7 @@ impl Series {
             time: self.time.as_ref().and_then(renamed),
             lists: lists_of(&self.lists),
             unchecked: lists_of(&self.unchecked),
+            extended: lists_of(&self.extended),
             ..self.clone()
         }
     }

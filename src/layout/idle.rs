@@ -19,6 +19,7 @@ impl Layout {
         };
         warnings.extend(self.idle_pad(rest));
         warnings.extend(self.idle_multiple());
+        warnings.extend(self.kept_despite_holdout());
         let unnamed = self.columns.iter().zip(has_own_pad).filter(|(_, has_own_pad)| !**has_own_pad);
         warnings.extend(unnamed.filter_map(|(column, _)| self.blanked_with_zero(column)));
         warnings
@@ -39,6 +40,16 @@ impl Layout {
         let cure =
             format!("pad={{'{path}': Pad(fill=-100)}} is what a loss ignores, and Pad(fill=0) says that 0 is meant");
         Some(idle("blank_first writes the column's fill, which is 0 and may be a real token", cure).in_column(path))
+    }
+
+    fn kept_despite_holdout(&self) -> Option<Warning> {
+        self.anchors().filter(|anchors| anchors.holdout > 0)?;
+        let names = |column: &Column| &self.readings[column.reading].leaf.names;
+        let (windowed, whole): (Vec<&Column>, Vec<&Column>) =
+            self.columns.iter().partition(|column| column.time_axis().is_some());
+        let kept = whole.into_iter().find(|kept| windowed.iter().any(|span| names(span) == names(kept)))?;
+        let cause = "keep gives the whole list, with the values that holdout hides from its windows";
+        Some(idle(cause, "a span that reaches far enough back has only the others").in_column(self.path_of(kept)))
     }
 
     fn idle_pad(&self, rest: &Pad) -> Option<Warning> {

@@ -44,9 +44,8 @@ impl Budget {
         self.memory / 8
     }
 
-    /// What data of `bytes` leaves for kept pictures. Streamed data leaves nothing.
-    #[cfg(feature = "media")]
-    pub fn kept_pictures(&self, bytes: u64) -> u64 {
+    /// What data of `bytes` leaves for copies that save time, such as kept pictures. Streamed data leaves nothing.
+    pub fn left_by(&self, bytes: u64) -> u64 {
         self.memory.saturating_sub(bytes).saturating_sub(self.batches())
     }
 }

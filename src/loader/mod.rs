@@ -117,7 +117,7 @@ impl Loader {
         self.work(place)?;
         #[cfg(feature = "media")]
         if let Some(decoding) = &self.0.decoding {
-            decoding.set_room(data.budget.kept_pictures(data.survey()?.bytes));
+            decoding.set_room(data.budget.left_by(data.survey()?.bytes));
         }
         lock(&self.0.progress).seconds_preparing += start.elapsed().as_secs_f64();
         Ok(())

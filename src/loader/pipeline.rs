@@ -11,7 +11,7 @@ use super::epoch_work::{EpochWork, Pool};
 use super::lock;
 use crate::collate::Batch;
 use crate::error::{Error, Result};
-use crate::memory::Threads;
+use crate::memory::{Threads, give_back_freed};
 
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
 const JOB_BYTES: usize = 5 << 19;
@@ -139,7 +139,10 @@ impl Scheduler {
             let threads = if survey.streamed { &self.work.loader.readers } else { &*self.work.loader.threads };
             let freed = std::mem::take(&mut spent);
             let load = move |work: &EpochWork| {
-                drop(freed);
+                if !freed.is_empty() {
+                    drop(freed);
+                    give_back_freed();
+                }
                 work.load(number)
             };
             self.spawn(threads, load, move |_, schedule, pool| {

@@ -38,3 +38,12 @@ pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     }
     items.try_reserve(more).map_err(|_| refused(bytes))
 }
+
+/// glibc keeps what each thread has freed for that thread, which over many pools comes to more than a pool.
+pub(crate) fn give_back_freed() {
+    // SAFETY: it only touches memory that is free.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

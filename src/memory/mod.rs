@@ -16,7 +16,7 @@ pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::{Block, SpareRoom};
 pub(crate) use copy::{Original, copy_array, copy_bits};
 pub(crate) use detach::{all_detached, detached};
-pub(crate) use headroom::{check_available, reserve};
+pub(crate) use headroom::{check_available, give_back_freed, reserve};
 pub(crate) use in_order::in_order;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;

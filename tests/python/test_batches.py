@@ -283,3 +283,20 @@ def test_indexing_a_dataset_pads_the_rows_chosen(stored):
     assert data[-2]["x"].tolist() == rows[2]
     with pytest.raises(IndexError):
         data[4]
+
+
+def test_many_shuffled_scalars_keep_to_their_rows():
+    rng, dtypes = np.random.default_rng(0), ["int8", "float16", "float32", "int64", "bool", "uint16", "datetime64[s]"]
+    columns = {dtype: rng.integers(100, size=3000).astype(dtype) for dtype in dtypes}
+    table = pa.table({"id": np.arange(3000), "wide": pa.array([[row] * 20 for row in range(3000)]), **columns})
+    for batch in sheaf.Loader(pa.Table.from_batches(table.to_batches(700)), 256, shuffle=True):
+        for name, values in columns.items():
+            np.testing.assert_array_equal(batch[name], values[batch["id"]], strict=True)
+
+
+def test_a_batch_that_is_shared_among_threads_is_padded_as_any_other():
+    lengths = np.random.default_rng(0).integers(0, 40_000, 100)
+    rows = [np.full(length, row + 1, np.int32) for row, length in enumerate(lengths)]
+    (batch,) = sheaf.Loader({"x": rows}, 100, pad=sheaf.Pad(side="left", fill=-1), threads=3)
+    real = np.arange(lengths.max())[::-1] < lengths[:, None]
+    np.testing.assert_array_equal(batch["x"], np.where(real, np.arange(1, 101)[:, None], -1))

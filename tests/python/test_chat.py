@@ -205,3 +205,12 @@ def test_cut_rows_and_rows_with_nothing_to_learn_are_counted(write):
     cut, empty = (str(warning.message) for warning in caught)
     assert "row 1: 2 of 4 rows were cut to max_length=30" in cut and "row 2: 2 of 4 rows have nothing to learn" in empty
     assert batch["labels"][1].tolist() == whole[1][1][:30]
+
+
+def test_a_generation_prompt_can_be_added(write, tokenizer):
+    messages, prompted = turns("hello"), {"template": WITH_TOOLS, "variables": {"add_generation_prompt": True}}
+    data = write({"messages": messages})
+    expected = tokenizer.apply_chat_template(messages, chat_template=WITH_TOOLS, add_generation_prompt=True)
+    assert data.chat("messages", TOKENIZER, labels="all", **prompted)[0]["input_ids"].tolist() == expected["input_ids"]
+    with pytest.raises(ValueError, match="labels='all'"):
+        data.chat("messages", TOKENIZER, **prompted)

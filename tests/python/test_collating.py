@@ -4,6 +4,7 @@ import collections
 import datetime
 import itertools
 import pickle
+from collections import OrderedDict
 
 import jax.numpy as jnp
 import numpy as np
@@ -220,3 +221,18 @@ def test_bad_input_is_an_error_that_names_the_place(call, error, message):
     with pytest.raises(error, match=message) as raised:
         call()
     assert isinstance(raised.value, sheaf.SheafError)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"y": 3, "x": np.array([], np.int32)},
+        {"x": np.array([4, 5, 6], np.int32)[::2], "y": 3},
+        {"x": np.array([2**40]), "y": 3},
+        {"x": np.array([4], ">i4"), "y": 2.5},
+        {"x": [4], "y": True},
+    ],
+)
+def test_dicts_of_vectors_give_what_any_other_mapping_does(last):
+    samples = [{"x": np.array([1, 2, 3], np.int32), "y": 1}, {"x": np.array([7], np.int32), "y": 2}, last]
+    assert_same(sheaf.collate(samples), dict(sheaf.collate([OrderedDict(sample) for sample in samples])))

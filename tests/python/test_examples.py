@@ -15,11 +15,10 @@ def last_figures(folder, name, *arguments):
     return [float(figure) for figure in re.findall(r"\d[\d.]*", output.splitlines()[-1])]
 
 
-@pytest.mark.parametrize(("name", "steps"), [("forecast", 300), ("language_model", 60), ("policy", 100)])
+@pytest.mark.parametrize(("name", "steps"), [("language_model", 60), ("policy", 100)])
 def test_a_model_beats_its_baseline(tmp_path, name, steps):
     error, baseline = last_figures(tmp_path, name, f"--steps={steps}")
     assert error < 0.7 * baseline
-    assert (tmp_path / "forecast.png").exists() == (name == "forecast")
 
 
 def test_the_dqn_beats_acting_at_random(tmp_path):

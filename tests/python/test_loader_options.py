@@ -23,6 +23,7 @@ SERIES = {"x": [[1, 2, 3]]}
         (TOKENS, {"tail": "drop"}, "no batch.*batch_size"),
         (TOKENS, {"shuffle": True, "world_size": 2}, "no batch.*each rank"),
         (TOKENS, {"workers": 2}, "workers=2.*threads="),
+        (SERIES, {"windows": Windows({"y": ("x", [0])}, holdout=1, keep=["x"])}, "keep gives the whole list"),
         (SERIES, {"windows": Windows({"x": [0]}, count=2)}, "count=2.*sample='random'"),
         (SERIES, {"windows": Windows({"x": [-1]}, sample="next", count=2)}, "count=2"),
         (SERIES, {"windows": Windows({"x": [-1]}, sample="next", stride=2)}, "stride=2"),

@@ -203,7 +203,7 @@ def test_keeping_changes_no_value(tmp_path, image):
     size, cache = SCENES.nbytes, tmp_path / "cache"
     never_kept = two_epochs(memory=size // 2)
     assert_same_batches(two_epochs(), never_kept)
-    assert_same_batches(two_epochs(memory=size + 3000, cache=cache), never_kept)
+    assert_same_batches(two_epochs(memory=(size + 3000) * 8 // 7, cache=cache), never_kept)
     assert 0 < len(list(cache.iterdir())) < 24
     for file in list(cache.iterdir())[::2]:
         file.write_bytes(file.read_bytes()[:-50] + bytes(50))

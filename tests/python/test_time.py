@@ -158,3 +158,10 @@ def test_a_whole_table_is_one_series():
 def test_steps_that_were_put_in_are_masked_after_stacking():
     data = Dataset({"t": [0, 2], "a": [1.0, None], "b": [2.0, 3.0]}, order_by="t", every=1).stack("x", ["a", "b"])
     assert data[0]["x_mask"].tolist() == [True, False, True]
+
+
+def test_filling_the_appended_time_steps_warns():
+    series = sheaf.Dataset({"t": [0, 1, 2], "a": [1.0, 2.0, 4.0], "b": [3.0, 1.0, 0.0]}, order_by="t", every=1)
+    series.scale("a", fill=0).extend(2).join({"t": range(5), "c": [0.5, None, 1, 2, 3]}, on="t").scale("c", fill=0)
+    with pytest.warns(sheaf.SheafWarning, match="'x'.*scale before extend"):
+        series.extend(2).stack("x", ["a", "b"]).scale("x", fill=0)

@@ -181,3 +181,12 @@ def test_a_place_saved_by_the_first_format_still_resumes(tmp_path):
     resumed = RecordingTrainer(tmp_path, loader(), num_train_epochs=2, save_strategy="no")
     resumed.train(f"{tmp_path}/checkpoint-13")
     assert resumed.seen == epochs_of(loader(), 2)[1][3:]
+
+
+def test_a_decoder_that_classifies_is_padded_with_its_own_id(tmp_path):
+    config = transformers.GPT2Config(vocab_size=128, n_embd=16, n_layer=1, n_head=2, pad_token_id=127, use_cache=False)
+    arguments = transformers.TrainingArguments(tmp_path, report_to=[], disable_tqdm=True, use_cpu=True)
+    trainer = sheaf.transformers.Trainer(transformers.GPT2ForSequenceClassification(config), arguments)
+    rows = {"input_ids": [[5], [6, 7, 8, 9]], "label": [0, 1]}
+    alone, padded = (trainer.predict(sheaf.transformers.Loader(rows, size)).predictions for size in (1, 2))
+    np.testing.assert_allclose(padded, alone, atol=1e-5)

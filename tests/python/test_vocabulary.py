@@ -111,3 +111,12 @@ def test_vocabularies_stay_through_steps():
     assert stacked.vocabulary == {"c1": ["a", "b"], "c2": ["x", "y"]} and stacked[0]["codes"].tolist() == [0, 1]
     assert Dataset(data, columns={"letter": "c1"}).vocabulary == {"letter": ["a", "b"]}
     assert Dataset(data, vocabulary=data.vocabulary)[:]["c1"].tolist() == [1, 0]
+
+
+def test_a_filter_on_codes_says_so():
+    data = sheaf.Dataset({"grade": [1, 2, 2], "sex": ["f", "m", "m"]}, vocabulary={"*": "auto"})
+    with pytest.warns(sheaf.SheafWarning, match=r"'grade'.*codes.*where="):
+        assert len(data.filter("grade = 1")) == 2
+    with pytest.raises((TypeError, ValueError), match="codes of a vocabulary"):
+        data.filter("sex = 'm'")
+    assert len(data.filter("sex = 0")) == 1

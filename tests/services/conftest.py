@@ -142,6 +142,8 @@ def ray():
         patch.setenv("HOME", home)
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        # Otherwise it swaps the loopback address for the machine's own.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         import ray
 
         ray.init("local", num_cpus=3, include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1")

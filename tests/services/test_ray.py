@@ -1,6 +1,9 @@
 """Ray Data and Ray Train, on a local Ray."""
 
 import json
+import re
+import runpy
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,3 +41,10 @@ def test_ray_train_workers_share_each_epoch(ray, tmp_path):
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert first[0] != first[1] and len(first[0]) == 50
     assert sorted(first[0] + second[0]) == sorted(first[1] + second[1]) == list(range(100))
+
+
+def test_the_examples_in_the_docs_run(ray, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    blocks = re.findall(r"^```python\n(.*?)^```$", Path("docs/ray.md").read_text(), re.MULTILINE | re.DOTALL)
+    (tmp_path / "page.py").write_text("\n".join(blocks))
+    runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")

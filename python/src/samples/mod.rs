@@ -1,5 +1,6 @@
 //! Collating, stacking and casting what is in memory.
 
+mod alike;
 mod read;
 mod torch;
 
@@ -37,6 +38,10 @@ impl CoreCollate {
     /// The batch as nested dicts, and whether that is what the samples were.
     fn samples<'py>(&self, samples: &Bound<'py, PyList>) -> Result<(Object<'py>, bool)> {
         let py = samples.py();
+        if let Some(rows) = self.specs.is_empty().then(|| alike::as_rows(samples)).flatten() {
+            let batch = py.detach(|| self.collate.apply(&rows.schema(), &[rows]))?;
+            return Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, true));
+        }
         let ((batch, are_dicts), saw_other_containers) = Reader::with_samples(samples, |samples| {
             let are_dicts = samples.iter().any(|sample| matches!(sample, sheaf::SampleValue::Dict(_)));
             Ok((self.collate.samples(samples, &self.specs)?, are_dicts))

@@ -15,6 +15,7 @@ use crate::dataset::scan::{
     DEFAULT_MEMORY, PORTION_BYTES, in_parallel, is_most, portions, portions_where, push_range, scan, share,
 };
 use crate::error::{Error, Result, error};
+use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, typed_mut};
 use crate::source::{OpenOptions, Section, Sizing, Spill, Table, open, total_bytes};
 
 /// Tells which group each row is in.
@@ -37,7 +38,7 @@ pub(in crate::dataset) struct Gathered {
 }
 
 /// A chunk, and a row of that chunk.
-type Place = (u32, u32);
+type Place = [u32; 2];
 
 pub(super) fn changed() -> Error {
     error!(Value, "the data has changed since its groups were found")
@@ -47,7 +48,7 @@ pub(super) fn changed() -> Error {
 fn gather(chunks: &[RecordBatch], pieces: Vec<&[Place]>) -> Result<Vec<RecordBatch>> {
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
     in_parallel(pieces, |piece| {
-        let places: Vec<_> = piece.iter().map(|&(chunk, row)| (chunk as usize, row as usize)).collect();
+        let places: Vec<_> = piece.iter().map(|&[chunk, row]| (chunk as usize, row as usize)).collect();
         Ok(interleave_record_batch(&chunks, &places)?)
     })
 }
@@ -83,12 +84,17 @@ impl Gathered {
     /// Reads all the rows and gives those in `ranges`. Each group's size is known, so each row's place is too.
     fn read_in_memory(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (needed, mut chunks) = (self.with_keys(wanted), Vec::new());
-        let (mut next, mut places) = (self.offsets.to_vec(), vec![(0, 0); self.rows() as usize]);
+        // On huge pages, since each group's places are written at once.
+        let (mut next, mut block) = (self.offsets.to_vec(), Block::zeroed(self.rows() as usize * size_of::<Place>())?);
+        let places: &mut [Place] = typed_mut(&mut block).as_chunks_mut().0;
         let find = |_, chunk: &RecordBatch| Ok((conform(chunk, wanted)?, self.grouper.groups(chunk)?));
         scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed)?, find, |(chunk, groups)| {
-            for (group, row) in groups.into_iter().zip(0..) {
+            for (row, &group) in groups.iter().enumerate() {
+                if let Some(&later) = groups.get(row + LINES_IN_FLIGHT) {
+                    prefetch(places.as_ptr().wrapping_add(next[later as usize] as usize));
+                }
                 let next = &mut next[group as usize];
-                *places.get_mut(*next as usize).ok_or_else(changed)? = (chunks.len() as u32, row);
+                *places.get_mut(*next as usize).ok_or_else(changed)? = [chunks.len() as u32, row as u32];
                 *next += 1;
             }
             chunks.push(chunk);
@@ -133,7 +139,7 @@ impl Gathered {
         for (groups, chunk) in
             in_parallel(chunks.iter().collect(), |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..)
         {
-            order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, (chunk, row))));
+            order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, [chunk, row])));
         }
         order.par_sort_unstable();
         let (groups, places): (Vec<u32>, Vec<Place>) = order.into_iter().unzip();

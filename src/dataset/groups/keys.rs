@@ -8,8 +8,8 @@ use super::Census;
 use super::census::columns_at;
 use super::gathered::{Grouper, changed};
 use crate::column::{Names, prune};
-use crate::dataset::keys::{Numbering, for_each_key};
 use crate::dataset::memo::once;
+use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::push_range;
 use crate::error::Result;
 use crate::source::Table;
@@ -44,7 +44,7 @@ impl Grouper for ByKeys {
 
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
         let (numbering, mut groups) = (self.numbering()?, Vec::with_capacity(chunk.num_rows()));
-        for_each_key(&columns_at(chunk, &self.paths)?, chunk.num_rows(), |key| groups.extend(numbering.find(key)))?;
+        numbering.find_rows(&columns_at(chunk, &self.paths)?, chunk.num_rows(), |_, number| groups.extend(number))?;
         if groups.len() < chunk.num_rows() { Err(changed()) } else { Ok(groups) }
     }
 }

@@ -105,6 +105,9 @@ impl Applied {
             };
             lists.extend(list.filter(|list| is_ragged(list) && !lists.contains(list)));
         }
+        if read_lists.iter().any(|list| before.extended.contains(list)) {
+            after.extended.extend(self.made.fields().iter().map(|field| vec![field.name().clone()]));
+        }
         after.can_be_cut &= self.step.is_itemwise();
     }
 

@@ -147,6 +147,7 @@ fn common_series(parts: &[Dataset], fields: &Fields, step: &str) -> Result<Optio
         is_timed_by_position: false,
         has_history: all.iter().any(|own| own.has_history),
         can_be_cut: all.iter().all(|own| own.can_be_cut),
+        extended: all.iter().flat_map(|own| own.extended.iter().cloned()).collect(),
         lists,
         unchecked,
     }))

@@ -7,6 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::regular::{MOST_ADDED_STEPS, lengthened, with_times};
+use crate::column::Names;
 use crate::column::{field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::items::Splice;
@@ -38,7 +39,12 @@ impl Dataset {
         if u64::from(steps) > MOST_ADDED_STEPS {
             bail!(Limit, "extend adds at most {MOST_ADDED_STEPS} steps, but found {steps}");
         }
-        Ok(self.derive(self.outline().clone(), Extend { steps, grid }))
+        let mut outline = self.outline().clone();
+        if let Some(series) = outline.series.as_mut().filter(|_| steps > 0) {
+            let has_time = |list: &Names| series.time.as_ref().is_some_and(|time| time.starts_with(list));
+            series.extended = series.lists.iter().filter(|list| !has_time(list)).cloned().collect();
+        }
+        Ok(self.derive(outline, Extend { steps, grid }))
     }
 }
 

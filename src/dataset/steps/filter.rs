@@ -1,14 +1,18 @@
 //! Keeps the rows that meet a condition.
 
-use crate::column::all_paths;
+use crate::column::{Names, all_paths};
 use crate::dataset::Dataset;
 use crate::dataset::filter::{Filter, Parsed};
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::memo::stable_hash;
+use crate::dataset::nested::outermost_list;
 use crate::dataset::origin::{Origin, RowMap};
 use crate::dataset::selection::Selection;
 use crate::error::Result;
 use crate::memory::Threads;
+use crate::warning::{Warning, WarningKind};
+
+const CURE: &str = "where= compares the values before they are coded";
 
 impl Dataset {
     /// The rows that meet a SQL-style condition, as they now are. After grouping, `length(x)` counts steps.
@@ -23,8 +27,29 @@ impl Dataset {
     pub fn filter(&self, condition: &str) -> Result<Self> {
         let schema = &self.outline().schema;
         // On the pool for its deep stacks, which parsing a condition needs.
-        let filter = Threads::shared()
-            .run(|| Filter::new(condition, &Parsed::new(condition, &all_paths(schema.fields()))?, schema))?;
+        let filter = Threads::shared().run(|| {
+            let known = all_paths(schema.fields());
+            let parsed = Parsed::new(condition, &known)?;
+            let is_coded = |path: &&Names| {
+                outermost_list(schema.fields(), path).is_none()
+                    && self.outline().coding(path).is_some_and(|coding| !coding.is_labels)
+            };
+            let coded = parsed.paths.iter().find(is_coded);
+            let filter = Filter::new(condition, &parsed, schema).map_err(|error| match coded {
+                Some(path) if error.column() == Some(&path.join(".")) => {
+                    error.reworded(|message| format!("{message}; it holds the codes of a vocabulary, and {CURE}"))
+                }
+                _ => error,
+            })?;
+            // Text that is compared with a number can only mean its code.
+            if let Some(path) =
+                coded.filter(|path| self.outline().coding(path).is_some_and(|coding| coding.has_integers()))
+            {
+                let cause = "filter compares the codes of its vocabulary, and not the integers that they stand for";
+                self.warnings().give(Warning::new(WarningKind::Options, cause, CURE).in_column(path.join(".")));
+            }
+            Ok(filter)
+        })?;
         Ok(self.derive(self.outline().clone(), filter))
     }
 }

@@ -11,7 +11,7 @@ use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::groups::{Census, Grouped, Grouping};
-use crate::dataset::keys::for_each_key;
+use crate::dataset::keys::for_each_block;
 use crate::dataset::lengths::narrow;
 use crate::dataset::memo::{once, stable_hash};
 use crate::dataset::nested::{Reach, column, retyped};
@@ -111,6 +111,7 @@ impl Dataset {
             time: grouping.order.first().filter(is_in_list).filter(|_| grouping.order.len() == 1).cloned(),
             lists: grouping.lists(&schema),
             unchecked: Vec::new(),
+            extended: Vec::new(),
             grid: None,
             may_repeat_times: true,
             is_timed_by_position: grouping.keys.is_empty() && grouping.order.is_empty(),
@@ -148,8 +149,8 @@ impl Dataset {
             let Some(categories) = self.categories(path)? else { continue };
             let mut words = Vec::new();
             let is_text = categories.data_type().is_string();
-            for_each_key(std::slice::from_ref(&categories), categories.len(), |key| {
-                words.extend(key.map(|key| Word::of_key(key, is_text)))
+            for_each_block(std::slice::from_ref(&categories), categories.len(), &mut |keys| {
+                words.extend(keys.iter().flatten().map(|key| Word::of_key(key, is_text)))
             })?;
             let name = format!("{} (rank)", path.join("."));
             let (outline, mut applied) =

@@ -14,9 +14,10 @@ use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::items::{Lists, by_item};
-use crate::dataset::keys::{Numbering, describe_key, for_each_key};
+use crate::dataset::keys::{describe_key, for_each_block};
 use crate::dataset::memo::once;
 use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
+use crate::dataset::numbering::Numbering;
 use crate::dataset::origin::Origin;
 use crate::dataset::vocabulary::{Coding, Word};
 use crate::error::{Result, bail, error};
@@ -135,8 +136,8 @@ impl Key {
                 let (vocabulary, codes) = (theirs.vocabulary()?, cast(keys, &DataType::Int64)?);
                 words.extend(codes.as_primitive::<Int64Type>().iter().map(|code| vocabulary.decode(code?).cloned()));
             }
-            None => for_each_key(std::slice::from_ref(keys), keys.len(), |key| {
-                words.push(key.map(|key| Word::of_key(key, keys.data_type().is_string())));
+            None => for_each_block(std::slice::from_ref(keys), keys.len(), &mut |block| {
+                words.extend(block.iter().map(|key| Some(Word::of_key((*key)?, keys.data_type().is_string()))));
             })?,
         }
         let ours = self.codings[0].as_ref().map(|ours| ours.coder()).transpose()?;
@@ -225,8 +226,8 @@ impl Join {
         let keys = ours.iter().zip(&self.keys).map(|(values, key)| conform_array(values, &key.data_type, ""));
         let (keys, (numbering, rows)) = (keys.collect::<Result<Vec<_>>>()?, self.index()?);
         let (mut found, mut lacking, has_null) = (Vec::with_capacity(keys[0].len()), Vec::new(), has_null_at(&keys));
-        for_each_key(&keys, keys[0].len(), |key| {
-            let number = numbering.find(key).filter(|_| !has_null(found.len()));
+        numbering.find_rows(&keys, keys[0].len(), |_, number| {
+            let number = number.filter(|_| !has_null(found.len()));
             lacking.extend(number.is_none().then_some(found.len()));
             found.push(number.map_or(0, |number| rows[number as usize]));
         })?;

@@ -19,6 +19,7 @@ use crate::dataset::tables::{Change, Changes};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::{Block, typed_mut, with_best_instructions};
 use crate::tensor::{DType, Tensor};
+use crate::warning::{Warning, WarningKind};
 
 const QUANTILES: [f64; 2] = [0.01, 0.99];
 /// Narrow rows are taken several at a time, so that vector instructions have work.
@@ -136,6 +137,13 @@ impl Dataset {
         let (leaves, mut changes) = (self.numeric_leaves(&columns, "scale")?, Vec::new());
         let description =
             format!("scale({})", listed(&leaves.iter().map(|leaf| leaf.path.clone()).collect::<Vec<_>>()));
+        let extended = self.outline().series.iter().flat_map(|series| &series.extended);
+        let is_filled = |list: &&Names| options.fill.is_some() && leaves.iter().any(|leaf| leaf.path.starts_with(list));
+        if let Some(list) = extended.into_iter().find(is_filled) {
+            let cause = "scale's fill makes real values of the time steps that extend has appended, so a forecast would start after them";
+            self.warnings()
+                .give(Warning::new(WarningKind::Options, cause, "scale before extend").in_column(list.join(".")));
+        }
         for leaf in leaves {
             let given = options.given_for(&leaf).map_err(|error| error.in_column(leaf.path.join(".")))?;
             let identity =

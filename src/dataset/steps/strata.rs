@@ -4,8 +4,8 @@ use arrow_array::RecordBatch;
 
 use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
-use crate::dataset::keys::Numbering;
 use crate::dataset::nested::{column, outermost_list};
+use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::{portions, scan};
 use crate::error::{Result, bail, error};
 

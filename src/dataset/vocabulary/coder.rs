@@ -6,7 +6,8 @@ use arrow_array::{Array, ArrayRef, Int64Array};
 use twox_hash::XxHash64;
 
 use super::{Vocabulary, Word};
-use crate::dataset::keys::{Numbering, for_each_key, integer_of_key, with_integer_key};
+use crate::dataset::keys::{integer_of_key, with_integer_key};
+use crate::dataset::numbering::Numbering;
 use crate::error::{Error, Result, error};
 
 impl Word {
@@ -46,8 +47,7 @@ impl Coder {
     }
 
     /// The code of one of its own values.
-    #[inline]
-    pub fn listed(&self, key: &[u8]) -> Option<i64> {
+    fn listed(&self, key: &[u8]) -> Option<i64> {
         Some(i64::from(self.vocabulary.reserved) + i64::from(self.numbers.find(Some(key))?))
     }
 
@@ -69,8 +69,11 @@ impl Coder {
     /// The codes of text or integers. An error gives the position in `values` as its row.
     pub fn codes(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let (unknown, mut codes, mut fault) = (self.vocabulary.unknown, Vec::with_capacity(values.len()), None);
-        for_each_key(std::slice::from_ref(values), values.len(), |key| {
-            let code = key.map_or(Some(unknown.unwrap_or(0)), |key| self.listed(key).or_else(|| self.other(key)));
+        self.numbers.find_rows(std::slice::from_ref(values), values.len(), |key, number| {
+            if let Some(number) = number {
+                return codes.push(i64::from(self.vocabulary.reserved) + i64::from(number));
+            }
+            let code = key.map_or(Some(unknown.unwrap_or(0)), |key| self.other(key));
             if code.is_none() && fault.is_none() {
                 let word = Word::of_key(key.unwrap_or_default(), values.data_type().is_string());
                 fault = Some(not_listed(&word).at_row(codes.len() as u64));

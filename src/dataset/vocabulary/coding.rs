@@ -8,9 +8,9 @@ use arrow_array::{Array, ArrayRef, LargeStringArray, RecordBatch};
 use super::{Coder, Vocabulary, Word};
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
-use crate::dataset::keys::{Numbering, for_each_key};
 use crate::dataset::memo::once;
 use crate::dataset::nested::descend;
+use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::{in_parallel, portions, scan};
 use crate::error::Result;
 use crate::memory::Threads;
@@ -32,6 +32,15 @@ impl Coding {
 
     pub fn of_labels(declared: Vocabulary) -> Self {
         Self { declared, counted: None, is_labels: true, coder: OnceLock::new() }
+    }
+
+    /// Whether the values that it codes are integers.
+    pub fn has_integers(&self) -> bool {
+        match (&self.counted, self.declared.values()) {
+            (Some((data, path)), _) => field_at(data.outline().schema.fields(), path)
+                .is_some_and(|field| innermost(field.data_type()).is_integer()),
+            (None, words) => words.and_then(<[Word]>::first).is_some_and(|word| !word.is_text()),
+        }
     }
 
     /// The first call may run a pass.
@@ -67,11 +76,17 @@ fn count(data: &Dataset, path: &Names) -> Result<Vec<(Word, u64)>> {
     let (table, wanted) = data.values_to_scan(std::slice::from_ref(path))?;
     let tally = |_, chunk: &RecordBatch| {
         let (values, mut keys, mut counts) = (descend(chunk, path, &mut |_| {})?, Numbering::default(), Vec::new());
-        for_each_key(std::slice::from_ref(&values), values.len(), |key| add(&mut counts, keys.number(key), 1))?;
+        keys.number_rows(std::slice::from_ref(&values), values.len())?
+            .into_iter()
+            .for_each(|key| add(&mut counts, key, 1));
         Ok((keys, counts))
     };
     let (mut keys, mut counts) = (Numbering::default(), Vec::new());
     scan(&*table, &wanted, &portions(&*table, &wanted)?, tally, |(more_keys, more_counts)| {
+        if counts.is_empty() {
+            (keys, counts) = (more_keys, more_counts);
+            return Ok(());
+        }
         keys.merge(&more_keys).into_iter().zip(more_counts).for_each(|(number, count)| add(&mut counts, number, count));
         Ok(())
     })?;
@@ -79,7 +94,11 @@ fn count(data: &Dataset, path: &Names) -> Result<Vec<(Word, u64)>> {
     let mut counted: Vec<(&[u8], u64)> =
         keys.keys().zip(counts).filter_map(|(key, count)| Some((key?, count))).collect();
     if is_text {
-        counted.sort_unstable();
+        // Most comparisons are settled by the first bytes, as one number.
+        let start = |key: &[u8]| u64::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
+        let mut keyed = Vec::from_iter(counted.into_iter().map(|entry| (start(entry.0), entry)));
+        keyed.sort_unstable();
+        counted = keyed.into_iter().map(|(_, entry)| entry).collect();
     } else {
         counted.sort_unstable_by_key(|(key, _)| crate::dataset::keys::integer_of_key(key));
     }

@@ -108,13 +108,18 @@ impl LoaderData {
 
     /// The rows in `ranges`. `position` gives the place in the dataset of the n-th of them.
     pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Arc<Chunks>> {
-        let (Survey { table, sections, streamed, shelf, .. }, wanted) = (self.survey()?, &self.layout.wanted);
+        let (Survey { table, sections, streamed, shelf, bytes, .. }, wanted) = (self.survey()?, &self.layout.wanted);
         let read = || {
             let chunks = match shelf {
                 Some(shelf) => shelf.read(&**table, sections, ranges, wanted)?,
                 None => table.read(ranges, wanted)?,
             };
-            Chunks::in_parallel(&self.layout, &chunks).map(Arc::new).map_err(|error| locate(&**table, error, position))
+            let mut chunks =
+                Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))?;
+            if self.order.shuffle && !streamed && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. }) {
+                chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(*bytes).min(bytes / 2))?;
+            }
+            Ok(Arc::new(chunks))
         };
         if *streamed { read() } else { once(&self.held, read).cloned() }
     }

@@ -51,6 +51,7 @@ pub(crate) struct ChatEncoder {
     tool_template: Option<Template>,
     labels: Labels,
     max_length: usize,
+    adds_prompt: bool,
     /// Stands for all that decides the ids and labels.
     pub fingerprint: String,
 }
@@ -72,6 +73,10 @@ impl ChatEncoder {
     pub fn new(tokenizer: &Tokenizer, options: &ChatOptions) -> Result<Self> {
         if options.max_length == Some(0) {
             bail!(Value, "max_length must be at least 1");
+        }
+        let adds_prompt = options.variables.get("add_generation_prompt") == Some(&Value::Bool(true));
+        if adds_prompt && options.labels == Labels::Assistant {
+            bail!(Value, "add_generation_prompt makes prompts, whose reply is yet to come: pass labels='all' with it");
         }
         let asked = options.template.as_deref().map(read_if_file).transpose()?;
         let (source, tool_source) = choose_templates(tokenizer, asked.as_deref())?;
@@ -97,6 +102,7 @@ impl ChatEncoder {
             tool_template,
             labels: options.labels,
             max_length: options.max_length.unwrap_or(usize::MAX),
+            adds_prompt,
             fingerprint: fingerprint.to_string(),
         })
     }
@@ -113,7 +119,7 @@ impl ChatEncoder {
     pub fn encode(&self, messages: Value, tools: Value, rows: &mut EncodedChats) -> Result<Outcome> {
         let template = self.tool_template.as_ref().filter(|_| !tools.is_null()).unwrap_or(&self.template);
         let conversation = Conversation::new(messages, tools, template)?;
-        let rendered = template.render(&conversation.messages, &conversation.tools, false)?;
+        let rendered = template.render(&conversation.messages, &conversation.tools, self.adds_prompt)?;
         let (tokens, first) = (&mut rows.scratch, rows.ids.len());
         let learned = match self.labels {
             Labels::All => {

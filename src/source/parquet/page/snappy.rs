@@ -3,6 +3,9 @@
 //! The `snap` crate decodes only whole pages. Here a page's start costs only its start, a page of any
 //! size passes through a small window, and the long literals that numbers mostly compress to go from
 //! the file to their place with no copy between, or are skipped unread.
+//!
+//! That earns its place on large pages. With `snap`, a first epoch over DuckDB's files takes 1.2 to 2.3 times as long,
+//! and a streamed one 2.7 to 7 times. On pyarrow's small pages the two are even. docs/speed.md has the method.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
