@@ -246,7 +246,6 @@ def test_a_column_that_cannot_be_typed_can_be_left_out(read):
 
 @pytest.mark.filterwarnings("ignore::sheaf.SheafWarning")
 @pytest.mark.parametrize(("name", "whole"), [("data.json", LINES), ("data.csv", GERMAN)])
-@pytest.mark.filterwarnings("ignore::sheaf.SheafWarning")
 def test_mutated_text_gives_rows_or_an_error_that_names_it(read, name, whole):
     draw, refused = random.Random(0), 0
     for _ in range(400):
