@@ -1,5 +1,10 @@
 #![doc = include_str!("../docs/rust.md")]
 #![warn(missing_docs)]
+// Some of the core serves only the optional parts. A build with all of them finds what is really unused.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "cloud", feature = "media", feature = "text")),
+    allow(dead_code, unused_imports)
+)]
 
 mod buffer;
 #[cfg(feature = "cli")]
