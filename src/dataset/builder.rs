@@ -194,7 +194,8 @@ impl DatasetBuilder {
             Base::Source(source) => source,
             Base::Dataset(base) => {
                 let data = Threads::shared().run(|| keywords.apply(&base.with_cache(cache), None))?;
-                return Ok(data.derive(data.outline().clone(), OverDataset { base, keywords }));
+                let origin = Unchanged::OverDataset { base, keywords: Box::new(keywords) };
+                return Ok(data.derive(data.outline().clone(), origin));
             }
         };
         options.specs = keywords.specs.iter().map(|(path, spec)| (keywords.in_files(path), spec.clone())).collect();
@@ -261,35 +262,20 @@ impl Dataset {
         if cache.folder().is_none() {
             self.clone()
         } else {
-            self.derive(Outline { cache, ..self.outline().clone() }, Cached)
+            self.derive(Outline { cache, ..self.outline().clone() }, Unchanged::Cached)
         }
     }
 }
 
-/// The same rows, whose later steps have a cache.
-struct Cached;
-
-impl Origin for Cached {
-    fn describe(&self) -> String {
-        String::new()
-    }
-
-    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
-        own.input().fingerprint()
-    }
-
-    fn keeps_rows(&self) -> bool {
-        true
-    }
+/// The same rows as the input.
+enum Unchanged {
+    /// Later steps have a cache.
+    Cached,
+    /// Marked as the result of keywords over a dataset.
+    OverDataset { base: Dataset, keywords: Box<Keywords> },
 }
 
-/// The same rows, marked as the result of keywords over a dataset.
-struct OverDataset {
-    base: Dataset,
-    keywords: Keywords,
-}
-
-impl Origin for OverDataset {
+impl Origin for Unchanged {
     fn describe(&self) -> String {
         String::new()
     }
@@ -303,10 +289,11 @@ impl Origin for OverDataset {
     }
 
     fn over_copies(&self, _own: &Dataset) -> Result<Option<Dataset>> {
-        if self.base.fingerprint().steps != 0 {
+        let Self::OverDataset { base, keywords } = self else { return Ok(None) };
+        if base.fingerprint().steps != 0 {
             return Ok(None);
         }
-        let copy = DatasetBuilder::of_source(Source::stream(Box::new(self.base.reader()?)));
-        DatasetBuilder { keywords: self.keywords.clone(), ..copy }.open().map(Some)
+        let copy = DatasetBuilder::of_source(Source::stream(Box::new(base.reader()?)));
+        DatasetBuilder { keywords: Keywords::clone(keywords), ..copy }.open().map(Some)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Dataset;
 use crate::column::Names;
 use crate::error::Printable;
-use crate::source::Table;
+use crate::source::{Table, total_bytes};
 
 const MOST_NAMES: usize = 30;
 /// Rows are counted only if that takes no pass over more than this.
@@ -40,7 +40,7 @@ impl Dataset {
 
     fn source_bytes(&self) -> u64 {
         match self.0.origin.files() {
-            Some(opened) => opened.files.sections(opened.files.schema()).iter().map(|section| section.bytes).sum(),
+            Some(opened) => total_bytes(&opened.files.sections(opened.files.schema())),
             None => self.0.inputs.iter().map(Self::source_bytes).sum(),
         }
     }

@@ -11,6 +11,7 @@ use crate::column::Names;
 use crate::error::Result;
 use crate::memory::Threads;
 use crate::random::Random;
+use crate::source::total_bytes;
 
 /// About the most rows whose lengths are kept one by one.
 const SAMPLE_ROWS: u64 = 200_000;
@@ -113,7 +114,7 @@ impl Dataset {
                 Ok(())
             };
             scan(&*table, schema, &portions(&*table, schema)?, measure, add)?;
-            Ok(Profile { bytes: table.sections(schema).iter().map(|section| section.bytes).sum(), leaves })
+            Ok(Profile { bytes: total_bytes(&table.sections(schema)), leaves })
         })
     }
 }

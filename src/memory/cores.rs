@@ -1,7 +1,7 @@
 //! How many cores are this process's own, when several ranks share a machine.
 
-/// Launchers that start every rank on the same cores.
-const UNBOUND_LAUNCHERS: [&str; 1] = ["LOCAL_WORLD_SIZE"];
+/// Set by launchers that start every rank on the same cores.
+const UNBOUND_RANKS: &str = "LOCAL_WORLD_SIZE";
 /// Launchers that may give each rank cores of its own.
 const BINDING_LAUNCHERS: [&str; 4] =
     ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"];
@@ -18,7 +18,7 @@ fn share_of_cores(allowed: usize, on_machine: usize, variable: impl Fn(&str) -> 
     let count = |name: &str| variable(name)?.split(['(', ',']).next()?.trim().parse::<usize>().ok().filter(|&n| n > 0);
     let is_one_machine =
         variable("MASTER_ADDR").is_some_and(|host| matches!(&*host, "localhost" | "127.0.0.1" | "::1"));
-    let cores = if let Some(ranks) = UNBOUND_LAUNCHERS.into_iter().find_map(count) {
+    let cores = if let Some(ranks) = count(UNBOUND_RANKS) {
         allowed / ranks
     } else if let Some(ranks) = BINDING_LAUNCHERS.into_iter().find_map(count) {
         allowed.min(on_machine / ranks)

@@ -35,7 +35,7 @@ pub(crate) use weights::Weights;
 
 use crate::layout::{Anchors, Axis, Pack, Selection, Strategy};
 use crate::random::Random;
-use crate::source::Section;
+use crate::source::{Section, total_bytes};
 
 /// A loader that has loaded a state stays in that state's version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +126,7 @@ pub(crate) struct Part {
 
 impl Part {
     fn bytes(&self) -> u64 {
-        self.sections.iter().map(|section| section.bytes).sum()
+        total_bytes(&self.sections)
     }
 
     /// The size of the rows that it gives in an epoch. A row with a weight counts once, however often it is drawn.
