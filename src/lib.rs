@@ -25,9 +25,11 @@ mod memory;
 mod panics;
 mod plan;
 mod random;
+mod ranges;
 mod samples;
 mod source;
 mod spec;
+mod system;
 mod tensor;
 #[cfg(feature = "text")]
 mod text;

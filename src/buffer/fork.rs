@@ -21,9 +21,7 @@ impl ForkGuard {
     pub fn enter() -> Self {
         static HANDLERS: Once = Once::new();
         // SAFETY: the handlers only use atomics and sleep.
-        HANDLERS.call_once(|| unsafe {
-            libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
-        });
+        HANDLERS.call_once(|| unsafe { crate::system::at_fork(before_fork, in_parent, in_child) });
         loop {
             USERS.fetch_add(1, SeqCst);
             if FORKS.load(SeqCst) == 0 {

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -26,6 +25,7 @@ use crate::layout::Layout;
 use crate::memory::PerProcess;
 use crate::source::{Section, Table, total_bytes};
 use crate::spec::SpecType;
+use crate::system::FileExt;
 
 const ROWS_IN_A_PAGE: u64 = 1024;
 /// A page is read in parts of about this size, or of a pool's if that is more.

@@ -8,8 +8,7 @@ const BINDING_LAUNCHERS: [&str; 4] =
 
 pub(super) fn own_cores() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    // SAFETY: it only asks a question.
-    let on_machine = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(allowed);
+    let on_machine = crate::system::cores_on_machine().unwrap_or(allowed);
     share_of_cores(allowed, on_machine, |name| std::env::var(name).ok())
 }
 

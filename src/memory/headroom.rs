@@ -39,6 +39,14 @@ pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     items.try_reserve(more).map_err(|_| refused(bytes))
 }
 
+/// `len` zeros, where a file chooses `len`.
+pub(crate) fn zeros<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
+    let mut zeros = Vec::new();
+    zeros.try_reserve_exact(len).map_err(|_| error!(Memory, "memory for {len} values cannot be allocated"))?;
+    zeros.resize(len, T::default());
+    Ok(zeros)
+}
+
 /// glibc keeps what each thread has freed for that thread, which over many pools comes to more than a pool.
 pub(crate) fn give_back_freed() {
     // SAFETY: it only touches memory that is free.

@@ -11,19 +11,21 @@ mod processor;
 mod region;
 mod remembered;
 mod threads;
+mod try_map;
 
 pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::{Block, SpareRoom};
 pub(crate) use copy::{Original, copy_array, copy_bits};
 pub(crate) use detach::{all_detached, detached};
-pub(crate) use headroom::{check_available, give_back_freed, reserve};
+pub(crate) use headroom::{check_available, give_back_freed, reserve, zeros};
 pub(crate) use in_order::in_order;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use region::ALIGNMENT;
-pub(crate) use remembered::Remembered;
+pub(crate) use remembered::{Remembered, get_or_make};
 pub(crate) use threads::{PerProcess, Threads, reading_bytes};
+pub(crate) use try_map::try_map;
 
 use arrow::datatypes::ArrowNativeType;
 

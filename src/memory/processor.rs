@@ -24,7 +24,9 @@ pub(crate) fn prefetch<T>(address: *const T) {
 pub(crate) fn prefetched<T>(items: &[T], ask_for: impl Fn(&T)) -> impl Iterator<Item = &T> {
     items.iter().take(LINES_IN_FLIGHT).for_each(&ask_for);
     items.iter().enumerate().map(move |(position, item)| {
-        items.get(position + LINES_IN_FLIGHT).into_iter().for_each(&ask_for);
+        if let Some(ahead) = items.get(position + LINES_IN_FLIGHT) {
+            ask_for(ahead);
+        }
         item
     })
 }

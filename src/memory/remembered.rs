@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::PerProcess;
 use crate::error::Result;
@@ -27,4 +27,12 @@ impl<K: Eq + Hash + Send, T: Clone + Send> Remembered<K, T> {
         let made = make()?;
         Ok(lock().entry(key).or_insert(made).clone())
     }
+}
+
+/// The value in `cell`. Nothing waits while another thread makes it, as that thread may be lost in a `fork`.
+pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> T) -> &T {
+    cell.get().unwrap_or_else(|| {
+        let made = make();
+        cell.get_or_init(|| made)
+    })
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::units::Groups;
+use super::runs::Runs;
 use crate::layout::Axis;
 use crate::random::Random;
 
@@ -40,11 +40,11 @@ pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, 
     // Blocks take their stretches of the sorted rows at random, so the short ones are not always the same rows.
     let mut blocks: Vec<usize> = (0..full + 2).collect();
     random.shuffle(&mut blocks);
-    let mut starts = vec![0; blocks.len()];
-    blocks.into_iter().fold(0, |start, block| {
-        starts[block] = start;
-        start + size(block)
-    });
+    let (mut starts, mut next) = (vec![0; blocks.len()], 0);
+    for block in blocks {
+        starts[block] = next;
+        next += size(block);
+    }
     Vec::from_iter(starts.into_iter().enumerate().map(|(block, start)| &sorted[start..][..size(block)])).concat()
 }
 
@@ -55,7 +55,7 @@ pub(super) fn within_budget(
     axis: &Axis,
     (tokens, most_rows): (usize, usize),
     random: Option<&mut Random>,
-) -> Groups<u32> {
+) -> Runs<u32> {
     let (mut batches, mut longest) = (Vec::<Range<usize>>::new(), 0);
     for (index, length) in sorted.iter().map(|&row| length(row)).enumerate() {
         longest = longest.max(length);
@@ -71,11 +71,13 @@ pub(super) fn within_budget(
             }
         }
     }
-    random.into_iter().for_each(|random| random.shuffle(&mut batches));
-    let mut groups = Groups::with_capacity(sorted.len());
-    for batch in batches {
-        groups.items.extend(&sorted[batch]);
-        groups.close();
+    if let Some(random) = random {
+        random.shuffle(&mut batches);
     }
-    groups
+    let mut runs = Runs::with_capacity(sorted.len());
+    for batch in batches {
+        runs.items.extend(&sorted[batch]);
+        runs.close();
+    }
+    runs
 }

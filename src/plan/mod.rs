@@ -7,10 +7,14 @@
 mod anchors;
 mod buckets;
 mod deal;
+mod extent;
+mod keys;
+mod order;
 mod packs;
 mod permutation;
 mod pieces;
 mod pools;
+mod runs;
 mod units;
 #[cfg(feature = "cli")]
 mod waste;
@@ -21,196 +25,26 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-pub(crate) use anchors::{Candidates, StretchAnchors};
-pub(crate) use deal::RankShare;
-pub use deal::Tail;
-use packs::Open;
-use pieces::share;
-use pools::Pools;
-use units::Start;
-pub(crate) use units::Units;
+pub(crate) use self::anchors::{Candidates, StretchAnchors};
+pub(crate) use self::deal::RankShare;
+pub use self::deal::Tail;
+use self::packs::OpenRow;
+use self::pieces::share;
+use self::pools::Pools;
+use self::units::PoolStart;
+pub(crate) use self::units::Units;
 #[cfg(feature = "cli")]
-pub(crate) use waste::Waste;
-pub(crate) use weights::Weights;
+pub(crate) use self::waste::Waste;
+pub(crate) use self::weights::Weights;
 
-use crate::layout::{Anchors, Axis, Pack, Selection, Strategy};
-use crate::random::Random;
-use crate::source::{Section, total_bytes};
-
-/// A loader that has loaded a state stays in that state's version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OrderVersion {
-    /// Pools are half of the memory, by the sizes that the metadata states.
-    First = 1,
-    /// Pools are smaller, by measured sizes with their plans. Ranks take turns at batches that are sorted by length.
-    Second = 2,
-}
+pub(crate) use self::extent::{Extent, Part};
+use self::keys::Keys;
+pub(crate) use self::order::{Order, OrderVersion, Unit};
+use crate::layout::{Pack, Selection, Strategy};
 
 /// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
 /// With this many pools a rank, it reads at most a third more than its share.
 const POOLS_FOR_A_RANK: u64 = 6;
-
-/// The options that decide the order.
-#[derive(Clone, Debug)]
-pub(crate) struct Order {
-    pub shuffle: bool,
-    pub seed: u64,
-    /// Under a token budget, the most rows.
-    pub batch_size: u64,
-    pub unit: Unit,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Unit {
-    Row,
-    Window(Anchors),
-    Bucketed { axis: Axis, max_tokens: Option<usize> },
-    Packed(Pack),
-}
-
-impl Order {
-    /// Whether each row is one unit.
-    fn is_regular(&self) -> bool {
-        matches!(
-            self.unit,
-            Unit::Row | Unit::Bucketed { max_tokens: None, .. } | Unit::Window(Anchors { total: Some(_), .. })
-        )
-    }
-
-    /// Whether its batches get longer and longer.
-    pub fn sorts_batches(&self) -> bool {
-        !self.shuffle && matches!(self.unit, Unit::Bucketed { max_tokens: None, .. })
-    }
-
-    /// About what the plan of a pool takes for each row, while it is made.
-    pub fn plan_bytes_of_a_row(&self) -> u64 {
-        match self.unit {
-            Unit::Row => 0,
-            Unit::Bucketed { .. } => 12,
-            Unit::Window(_) | Unit::Packed(_) => 24,
-        }
-    }
-
-    /// Under a token budget a unit is a whole batch.
-    pub fn units_in_a_batch(&self) -> u64 {
-        if matches!(self.unit, Unit::Bucketed { max_tokens: Some(_), .. }) { 1 } else { self.batch_size }
-    }
-}
-
-/// All that a plan knows of the data.
-pub(crate) struct Extent {
-    /// One, unless the data is a mix.
-    pub parts: Vec<Part>,
-    pub mixed: bool,
-    pub version: OrderVersion,
-    /// The most that a pool has, if the data is streamed.
-    pub pool_bytes: Option<u64>,
-    /// Of every row, unless units are plain rows.
-    pub lengths: Arc<[u32]>,
-    /// For windows: the steps at the start of each row in which no anchor lies.
-    pub history: Option<Arc<[u32]>>,
-    /// For windows, in the place of both: the anchors of each row, if the rows are stretches of series.
-    pub stretches: Option<Arc<[StretchAnchors]>>,
-    /// The series that have no window, and are therefore in no pool.
-    pub left_out: u64,
-}
-
-pub(crate) struct Part {
-    pub rows: Range<u64>,
-    pub sections: Vec<Section>,
-    /// The rows that it gives in an epoch.
-    pub quota: u64,
-    /// Without them its rows take turns.
-    pub weights: Option<Arc<Weights>>,
-}
-
-impl Part {
-    fn bytes(&self) -> u64 {
-        total_bytes(&self.sections)
-    }
-
-    /// The size of the rows that it gives in an epoch. A row with a weight counts once, however often it is drawn.
-    fn drawn_bytes(&self) -> u64 {
-        let Some(weights) = &self.weights else {
-            return share(self.bytes(), self.quota, self.rows.end - self.rows.start);
-        };
-        let (mut bytes, mut first) = (0, 0);
-        for section in &self.sections {
-            let draws = (weights.chance(first..first + section.rows) * self.quota as f64).ceil() as u64;
-            bytes += share(section.bytes, draws.min(section.rows), section.rows);
-            first += section.rows;
-        }
-        bytes
-    }
-}
-
-impl Extent {
-    pub fn candidates(&self, anchors: &Anchors, row: usize) -> Candidates {
-        match &self.stretches {
-            Some(stretches) => stretches[row].candidates,
-            None => anchors.candidates(self.lengths[row], self.history.as_ref().map_or(0, |history| history[row])),
-        }
-    }
-
-    fn epoch_rows(&self) -> u64 {
-        self.parts.iter().map(|part| part.quota).sum()
-    }
-
-    /// How many of the epoch's first `position` rows each part gives. None gives fewer as the position grows.
-    fn apportion(&self, position: u64) -> impl Iterator<Item = u64> {
-        self.parts.iter().scan((position, self.epoch_rows()), |(position, total), part| {
-            let taken = share(*position, part.quota, *total);
-            (*position, *total) = (*position - taken, *total - part.quota);
-            Some(taken)
-        })
-    }
-
-    /// The pass over a part that its `draw`-th row of the epoch belongs to, and the position in that pass.
-    fn draws(&self, keys: &Keys, part: usize, draw: u64) -> (u64, u64) {
-        let Part { rows, quota, .. } = &self.parts[part];
-        let (drawn, len) =
-            (u128::from(keys.epoch) * u128::from(*quota) + u128::from(draw), u128::from(rows.end - rows.start).max(1));
-        ((drawn / len) as u64, (drawn % len) as u64)
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Purpose {
-    Pieces = 1,
-    Rows = 2,
-    Turns = 3,
-    Units = 4,
-    Anchors = 5,
-    Draws = 6,
-}
-
-/// Keys each generator by the seed, the epoch, a purpose and a place. Without shuffling there is none.
-struct Keys {
-    shuffle: bool,
-    seed: u64,
-    epoch: u64,
-}
-
-impl Keys {
-    fn of_pool(&self, purpose: Purpose, pool: usize) -> Option<Random> {
-        self.shuffle.then(|| Random::keyed(&[self.seed, purpose as u64, self.epoch, pool as u64]))
-    }
-
-    /// A pass may span epochs, so its number takes the epoch's place.
-    fn of_pass(&self, purpose: Purpose, part: usize, pass: u64, position: u64) -> Option<Random> {
-        self.shuffle.then(|| Random::keyed(&[self.seed, purpose as u64, pass, part as u64, position]))
-    }
-
-    /// Rows with weights are drawn at random, with or without shuffling.
-    fn of_draws(&self, purpose: Purpose, part: usize, position: u64) -> Random {
-        Random::keyed(&[self.seed, Purpose::Draws as u64, purpose as u64, self.epoch, part as u64, position])
-    }
-
-    /// Random windows are drawn with or without shuffling.
-    fn anchors(&self, pool: Option<usize>) -> u64 {
-        Random::keyed(&[self.seed, Purpose::Anchors as u64, self.epoch, pool.unwrap_or(0) as u64]).next()
-    }
-}
 
 /// One epoch, the same for every rank.
 pub(crate) struct Plan {
@@ -219,7 +53,7 @@ pub(crate) struct Plan {
     keys: Keys,
     pools: Pools,
     /// Each pool's units, and the packed row that it goes on with. Such a row is a unit of both pools.
-    spans: Vec<(Range<u64>, Open)>,
+    spans: Vec<(Range<u64>, OpenRow)>,
     /// Kept when the epoch is one pool.
     only_pool: Option<Arc<Units>>,
     /// How many ranks take turns at the batches of that pool, if they are sorted by length.
@@ -244,10 +78,10 @@ impl Plan {
             series_left_out: extent.left_out,
         };
         if order.is_regular() {
-            plan.spans = (0..plan.pools.len()).map(|pool| (plan.pools.positions(pool), Open::default())).collect();
+            plan.spans = (0..plan.pools.len()).map(|pool| (plan.pools.positions(pool), OpenRow::default())).collect();
         } else if plan.pools.len() == 1 {
-            let units = plan.arrange(&mut Start::default());
-            plan.spans.push((0..units.len(), Open::default()));
+            let units = plan.arrange(&mut PoolStart::default());
+            plan.spans.push((0..units.len(), OpenRow::default()));
             plan.series_left_out += units.left_out();
             plan.only_pool = Some(Arc::new(units));
         } else if let Unit::Packed(pack @ Pack { strategy: Strategy::Concat, .. }) = &order.unit {
@@ -265,21 +99,21 @@ impl Plan {
         let plan_bytes = rows.max().unwrap_or(0) * self.order.plan_bytes_of_a_row();
         let at_once = (2 * self.extent.pool_bytes.unwrap_or(0) / plan_bytes.max(1)).max(1) as usize;
         let count = |&pool: &usize| {
-            let units = self.arrange(&mut Start { pool, ..Start::default() });
+            let units = self.arrange(&mut PoolStart { pool, ..PoolStart::default() });
             (units.len(), units.left_out())
         };
         let counts: Vec<_> =
             pools.chunks(at_once).flat_map(|some| some.par_iter().map(count).collect::<Vec<_>>()).collect();
         for (units, left_out) in counts {
             let first = self.total_units();
-            self.spans.push((first..first + units, Open::default()));
+            self.spans.push((first..first + units, OpenRow::default()));
             self.series_left_out += left_out;
         }
     }
 
     /// Finds the spans of pools whose last packed row the next goes on with.
     fn count_concatenated(&mut self, pack: &Pack) {
-        let mut next = Start::default();
+        let mut next = PoolStart::default();
         for pool in 0..self.pools.len() {
             let (first, open) = (next.unit, next.open);
             next.pool = pool;
@@ -291,11 +125,11 @@ impl Plan {
                 }
             };
             self.spans.push((first..first + units, open));
-            next.unit = first + units - u64::from(next.open != Open::default());
+            next.unit = first + units - u64::from(next.open != OpenRow::default());
         }
     }
 
-    fn arrange(&self, start: &mut Start) -> Units {
+    fn arrange(&self, start: &mut PoolStart) -> Units {
         let rows = self.pools.rows(&self.extent, &self.keys, start.pool);
         Units::new(rows, &self.extent, &self.order, &self.keys, start)
     }
@@ -304,7 +138,7 @@ impl Plan {
         let (units, open) = &self.spans[pool];
         self.only_pool
             .clone()
-            .unwrap_or_else(|| Arc::new(self.arrange(&mut Start { pool, unit: units.start, open: *open })))
+            .unwrap_or_else(|| Arc::new(self.arrange(&mut PoolStart { pool, unit: units.start, open: *open })))
     }
 
     pub fn total_units(&self) -> u64 {

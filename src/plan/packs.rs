@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use super::units::Groups;
+use super::runs::Runs;
 use crate::layout::{Overflow, Pack};
 use crate::random::Random;
 
@@ -19,12 +19,12 @@ pub(super) struct Segment {
 
 /// How full the last packed row of a pool is, when the next pool goes on with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Open {
+pub(super) struct OpenRow {
     pub positions: usize,
     pub segments: usize,
 }
 
-impl Open {
+impl OpenRow {
     /// As [`concatenate`] for rows of so many `values` in all, with no limit on segments. Gives the packed rows.
     pub fn add(&mut self, values: u64, pack: &Pack) -> u64 {
         let (all, length) = (self.positions as u64 + values, pack.length as u64);
@@ -35,28 +35,28 @@ impl Open {
 }
 
 /// Lays `rows` end to end, after what `open` holds. It is left as the last packed row is.
-pub(super) fn concatenate(rows: impl Iterator<Item = Segment>, pack: &Pack, open: &mut Open) -> Groups<Segment> {
-    let mut groups = Groups::with_capacity(rows.size_hint().0 + rows.size_hint().0 / 8);
+pub(super) fn concatenate(rows: impl Iterator<Item = Segment>, pack: &Pack, open: &mut OpenRow) -> Runs<Segment> {
+    let mut runs = Runs::with_capacity(rows.size_hint().0 + rows.size_hint().0 / 8);
     for mut rest in rows {
         while rest.len > 0 {
             let len = (rest.len as usize).min(pack.length - open.positions) as u32;
-            groups.items.push(Segment { len, ..rest });
+            runs.items.push(Segment { len, ..rest });
             (rest.start, rest.len) = (rest.start + len, rest.len - len);
-            *open = Open { positions: open.positions + len as usize, segments: open.segments + 1 };
+            *open = OpenRow { positions: open.positions + len as usize, segments: open.segments + 1 };
             if open.positions == pack.length || Some(open.segments) == pack.max_segments {
-                groups.close();
-                *open = Open::default();
+                runs.close();
+                *open = OpenRow::default();
             }
         }
     }
     if open.segments > 0 {
-        groups.close();
+        runs.close();
     }
-    groups
+    runs
 }
 
 /// Best fit, longest first. Packed rows and their segments then come at random, or by their first row.
-pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random: Option<Random>) -> Groups<Segment> {
+pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random: Option<Random>) -> Runs<Segment> {
     let length = pack.length.min(u32::MAX as usize) as u32;
     let pieces = |row: Segment| {
         let end = if pack.overflow == Overflow::Truncate { row.len.min(length) } else { row.len };
@@ -94,7 +94,9 @@ pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random:
     let mut order: Vec<usize> =
         bin_of.iter().map(|&bin| bin as usize).filter(|&bin| !std::mem::replace(&mut seen[bin], true)).collect();
     // By first row alone, bins of many short rows would come early.
-    random.into_iter().for_each(|mut random| random.shuffle(&mut order));
+    if let Some(mut random) = random {
+        random.shuffle(&mut order);
+    }
     let (mut next, mut ends) = (vec![0; sizes.len()], Vec::with_capacity(sizes.len()));
     for bin in order {
         next[bin] = ends.last().copied().unwrap_or(0);
@@ -105,5 +107,5 @@ pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random:
         items[next[bin as usize]] = segment;
         next[bin as usize] += 1;
     }
-    Groups { items, ends }
+    Runs { items, ends }
 }

@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use super::extent::{Extent, Part};
+use super::keys::{Keys, Purpose};
 use super::permutation::Permutation;
 use super::pieces::{Pass, share};
-use super::{Extent, Keys, Part, Purpose, Weights};
+use super::weights::Weights;
 use crate::layout::Partition;
+use crate::ranges::merge_near;
 use crate::source::Section;
 
 /// A pool has about this many pieces, unless they would be too small to read well.
@@ -39,7 +42,7 @@ pub(crate) struct PoolRows {
 
 impl PoolRows {
     fn new(ranges: Vec<Range<u64>>) -> Self {
-        let reads = merge_overlapping(ranges);
+        let reads = merge_near(ranges, 0);
         Self { numbers: Partition::new(reads.iter().map(|range| range.end - range.start)), reads, drawn: None }
     }
 
@@ -226,25 +229,15 @@ impl Pools {
                     rows.extend(piece.rows.clone());
                     ranges.push(piece.rows);
                 }
-                random.into_iter().for_each(|mut random| random.shuffle(&mut rows[before..]));
+                if let Some(mut random) = random {
+                    random.shuffle(&mut rows[before..]);
+                }
             }
             by_part.push(rows.into_iter());
         }
         let turns = turns(&by_part.iter().map(ExactSizeIterator::len).collect::<Vec<_>>(), keys, pool);
         (ranges, turns.into_iter().filter_map(|part| by_part[part].next()).collect())
     }
-}
-
-fn merge_overlapping(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
-    ranges.sort_unstable_by_key(|range| range.start);
-    let mut merged: Vec<Range<u64>> = Vec::new();
-    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
-        match merged.last_mut() {
-            Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
-            _ => merged.push(range),
-        }
-    }
-    merged
 }
 
 /// Which part gives each row: at random, or else as evenly as can be.

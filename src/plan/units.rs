@@ -2,34 +2,18 @@
 
 use std::ops::Range;
 
-use super::packs::{Open, Segment};
+use super::anchors::Candidates;
+use super::extent::Extent;
+use super::keys::{Keys, Purpose};
+use super::order::{Order, Unit};
+use super::packs::{OpenRow, Segment};
 use super::permutation::Permutation;
 use super::pools::PoolRows;
-use super::{Candidates, Extent, Keys, Order, Purpose, Unit, buckets, packs};
+use super::runs::Runs;
+use super::{buckets, packs};
 use crate::layout::{Anchors, Partition, Pick, Strategy};
 use crate::memory::prefetch;
 use crate::random::Random;
-
-/// Items, cut into consecutive groups.
-pub(super) struct Groups<T> {
-    pub items: Vec<T>,
-    pub ends: Vec<usize>,
-}
-
-impl<T> Groups<T> {
-    pub fn with_capacity(items: usize) -> Self {
-        Self { items: Vec::with_capacity(items), ends: Vec::new() }
-    }
-
-    pub fn close(&mut self) {
-        self.ends.push(self.items.len());
-    }
-
-    fn get(&self, group: u64) -> &[T] {
-        let group = group as usize;
-        &self.items[group.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[group]]
-    }
-}
 
 /// A pool, ready to give the picks of any of its units.
 pub(crate) struct Units {
@@ -49,22 +33,22 @@ enum Sequence {
     },
     /// These three count the pool's rows in 32 bits, since they have an entry for each.
     Sorted(Vec<u32>),
-    Batches(Groups<u32>),
-    Packs(Groups<Segment>),
+    Batches(Runs<u32>),
+    Packs(Runs<Segment>),
 }
 
 /// What a pool's units depend on besides its rows.
 #[derive(Default)]
-pub(super) struct Start {
+pub(super) struct PoolStart {
     pub pool: usize,
     /// The epoch's units before this pool's.
     pub unit: u64,
-    pub open: Open,
+    pub open: OpenRow,
 }
 
 impl Units {
     /// `start.open` is left as the next pool must find it.
-    pub(super) fn new(rows: PoolRows, extent: &Extent, order: &Order, keys: &Keys, start: &mut Start) -> Self {
+    pub(super) fn new(rows: PoolRows, extent: &Extent, order: &Order, keys: &Keys, start: &mut PoolStart) -> Self {
         let mut random = keys.of_pool(Purpose::Units, start.pool);
         let position = |index: u64| rows.position(rows.row(index)) as usize;
         let length = |index: u64| extent.lengths[position(index)];
@@ -126,7 +110,7 @@ impl Units {
         match &self.sequence {
             Sequence::Rows(_) | Sequence::Sorted(_) => self.rows.len(),
             Sequence::Windows { series, .. } => series.total(),
-            Sequence::Batches(Groups { ends, .. }) | Sequence::Packs(Groups { ends, .. }) => ends.len() as u64,
+            Sequence::Batches(Runs { ends, .. }) | Sequence::Packs(Runs { ends, .. }) => ends.len() as u64,
         }
     }
 

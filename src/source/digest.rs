@@ -9,14 +9,14 @@ use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
 /// For keys of the cache. The standard library may change what it feeds a hasher, so nothing lasting uses it.
-pub(super) fn hash_of(value: &impl Hash) -> u64 {
+pub(in crate::source) fn hash_of(value: &impl Hash) -> u64 {
     let mut hasher = XxHash64::default();
     value.hash(&mut hasher);
     hasher.finish()
 }
 
 /// For fingerprints, which saved states hold.
-pub(super) fn hash_all(hashes: impl IntoIterator<Item = u64>) -> u64 {
+pub(in crate::source) fn hash_all(hashes: impl IntoIterator<Item = u64>) -> u64 {
     let mut hasher = XxHash64::default();
     hashes.into_iter().for_each(|hash| hasher.write(&hash.to_le_bytes()));
     hasher.finish()
@@ -24,7 +24,7 @@ pub(super) fn hash_all(hashes: impl IntoIterator<Item = u64>) -> u64 {
 
 /// A hash of rows that does not depend on how they are cut into batches, nor on what lies under a null.
 #[derive(Default)]
-pub(super) struct Digest {
+pub(in crate::source) struct Digest {
     seen: u64,
     nulls: XxHash64,
     lengths: XxHash64,

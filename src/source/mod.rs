@@ -1,50 +1,38 @@
 //! Finds, opens and decodes files, and gives their rows as chunks of Arrow arrays.
+//!
+//! Each room uses only those to its left:
+//!
+//! ```text
+//! request   schema   rows    storage   find    formats   foreign        files
+//! options   types    Part,   bytes,    which   Parquet,  what others'   all of them
+//!                    Table   near or   files   Arrow,    columns mean   as one table
+//!                            far               text
+//! ```
 
-mod blob;
-mod cache;
-mod conform;
 mod digest;
 mod files;
 mod find;
 mod foreign;
-mod format;
-mod hive;
-mod home;
-mod input;
-mod ipc;
-mod local;
-mod open;
-mod options;
-mod parallel;
-mod parquet;
-mod part;
-mod remote;
-mod resident;
+mod formats;
+mod request;
+mod rows;
 mod schema;
-mod size;
-mod sizing;
-mod spill;
-#[cfg(feature = "cloud")]
-mod store;
-mod stream;
-mod table;
-mod text;
-mod widen;
+mod storage;
 
-pub use format::{CsvOptions, Format};
-pub use input::Source;
-pub use options::{Missing, SortFiles};
+pub use self::request::format::{CsvOptions, Format};
+pub use self::request::input::Source;
+pub use self::request::options::{Missing, SortFiles};
 
-pub(crate) use blob::{Access, Blob};
-pub(crate) use cache::Cache;
-pub(crate) use conform::{conform, conform_array};
-pub(crate) use files::Files;
-pub(crate) use home::{Home, Root};
-pub(crate) use open::open;
-pub(crate) use options::OpenOptions;
-pub(crate) use schema::{check, normalize, unreadable};
-pub(crate) use size::{array_bytes, decoded_bytes, fixed_bytes};
-pub(crate) use sizing::{Sizing, added, sampled_ratio, total_bytes};
-pub(crate) use spill::Spill;
-pub(crate) use table::{Section, Statistics, Table};
-pub(crate) use widen::{Conflict, widen_fields};
+pub(crate) use self::files::Files;
+pub(crate) use self::files::open::{find_spill, open, open_spill};
+pub(crate) use self::formats::spill::Spill;
+pub(crate) use self::request::options::OpenOptions;
+pub(crate) use self::rows::sizing::{added, sampled_ratio, total_bytes};
+pub(crate) use self::rows::table::{Section, Sizing, Statistics, Table};
+pub(crate) use self::schema::conform::{conform, conform_array};
+pub(crate) use self::schema::normal::{check, normalize, unreadable};
+pub(crate) use self::schema::size::{array_bytes, decoded_bytes, fixed_bytes};
+pub(crate) use self::schema::widen::{Conflict, widen_fields};
+pub(crate) use self::storage::blob::{Access, Blob};
+pub(crate) use self::storage::cache::Cache;
+pub(crate) use self::storage::home::{Home, Root};

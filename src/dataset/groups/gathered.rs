@@ -16,7 +16,7 @@ use crate::dataset::scan::{
 };
 use crate::error::{Error, Result, error};
 use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, typed_mut};
-use crate::source::{OpenOptions, Section, Sizing, Spill, Table, open, total_bytes};
+use crate::source::{OpenOptions, Section, Sizing, Spill, Table, find_spill, open, open_spill, total_bytes};
 
 /// Tells which group each row is in.
 pub(in crate::dataset) trait Grouper: Send + Sync {
@@ -115,12 +115,12 @@ impl Gathered {
     /// The rows in their new order, in memory if they are few and else in a file.
     fn settled(&self, memory: u64) -> Result<&Arc<dyn Table>> {
         once(&self.settled, || {
-            if let Some(files) = self.memo.cache.as_ref().and_then(|cache| Spill::find(cache, self.memo.key)) {
+            if let Some(files) = self.memo.cache.as_ref().and_then(|cache| find_spill(cache, self.memo.key)) {
                 return Ok(Arc::new(files) as _);
             }
             self.scattered.settle(&self.with_keys(&self.kept), memory)?;
             if self.bytes(&self.kept, Sizing::FOR_PORTIONS)? > memory / 4 {
-                return Ok(Arc::new(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?.finish()?) as _);
+                return Ok(Arc::new(open_spill(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?)?) as _);
             }
             let chunks = self.read_in_memory(std::slice::from_ref(&(0..self.rows())), &self.kept)?;
             Ok(Arc::new(open(chunks.into(), &OpenOptions::default())?.select(None)?) as _)
@@ -169,7 +169,7 @@ impl Gathered {
             }
         }
 
-        let (loads, mut joined) = (loads.finish()?, Spill::create(&cache, Some(self.memo.key), &self.kept)?);
+        let (loads, mut joined) = (open_spill(loads)?, Spill::create(&cache, Some(self.memo.key), &self.kept)?);
         for ranges in buckets.iter().filter(|ranges| !ranges.is_empty()) {
             self.write_sorted(&loads.read(ranges, loads.schema())?, &self.kept, piece_rows, &mut joined)?;
         }

@@ -1,5 +1,9 @@
 //! Many files as one table.
 
+mod ahead;
+mod categories;
+pub(super) mod open;
+mod opened;
 mod sizes;
 
 use std::ops::Range;
@@ -12,46 +16,23 @@ use arrow_schema::{Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 use twox_hash::XxHash64;
 
-use super::conform::{conform, conform_array};
+use self::ahead::{SectionRows, read_ahead};
 use super::digest::hash_all;
-use super::foreign::categories;
-use super::hive::Partition;
-use super::home::Home;
-use super::parallel::try_map;
-use super::part::Part;
-use super::remote::{RemoteFile, SectionRows, read_ahead};
-use super::sizing::Sizing;
-use super::table::{Section, Statistics, Table};
-use super::text::without_json_text;
+use super::find::hive::Partition;
+use super::formats::member::Member;
+use super::formats::text::without_json_text;
+use super::rows::table::{Section, Sizing, Statistics, Table};
+use super::schema::conform::{conform, conform_array};
+use super::storage::home::Home;
 use crate::column::field_at;
 use crate::error::{Error, Result, bail};
-use crate::memory::{Arena, Remembered};
+use crate::memory::{Arena, Remembered, try_map};
 use crate::panics::catch_bug;
 use crate::warning::Warning;
 
-/// One file, or some batches in memory, which have no name.
-pub(super) struct Member {
-    pub name: Option<String>,
-    pub part: Arc<dyn Part>,
-    /// The fingerprint of JSON without its fields of mixed kinds, which is what a state holds if they are left out.
-    pub plain_fingerprint: Option<u64>,
-    /// What the part reads, if that lies behind a network.
-    pub remote: Option<Arc<RemoteFile>>,
-}
-
-impl Member {
-    pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
-        Self { name, part, plain_fingerprint: None, remote: None }
-    }
-
-    pub fn name_in(&self, error: Error) -> Error {
-        self.name.iter().fold(error, Error::in_file)
-    }
-}
-
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
-pub(super) struct Provenance {
+pub(in crate::source) struct Provenance {
     pub home: Home,
     pub stamp: u64,
     /// Stands for `split` and `sort_files` in the fingerprint, if they changed anything.
@@ -60,7 +41,7 @@ pub(super) struct Provenance {
 }
 
 /// Where a section of the table is stored.
-struct Place {
+struct StoredSection {
     member: usize,
     /// Its number in that member.
     section: usize,
@@ -71,7 +52,7 @@ struct Place {
 }
 
 /// Rows to read from one section.
-type Job<'a> = (&'a Place, Vec<Range<usize>>);
+type SectionRead<'a> = (&'a StoredSection, Vec<Range<usize>>);
 
 /// The rows of all the files, in order, under their joined schema.
 ///
@@ -80,14 +61,14 @@ pub(crate) struct Files {
     schema: SchemaRef,
     members: Vec<Member>,
     partitions: Vec<Partition>,
-    places: Vec<Place>,
+    places: Vec<StoredSection>,
     provenance: Provenance,
     fingerprint: OnceLock<u64>,
     measured: Remembered<(Fields, u64), Vec<Section>>,
 }
 
 impl Files {
-    pub(super) fn new(
+    pub(in crate::source) fn new(
         schema: SchemaRef,
         members: Vec<Member>,
         partitions: Vec<Partition>,
@@ -97,7 +78,7 @@ impl Files {
         let (mut places, mut start) = (Vec::new(), 0u64);
         for (member, sections) in sections.into_iter().enumerate() {
             for (section, Section { rows, bytes }) in sections.into_iter().enumerate() {
-                places.push(Place { member, section, rows: start..start.saturating_add(rows), bytes });
+                places.push(StoredSection { member, section, rows: start..start.saturating_add(rows), bytes });
                 start = start.saturating_add(rows);
             }
         }
@@ -169,7 +150,7 @@ impl Files {
             return known;
         }
         let is_plain = without_json_text(self.schema.fields()) == *self.schema.fields();
-        let of_member = |place: &Place| {
+        let of_member = |place: &StoredSection| {
             let member = &self.members[place.member];
             let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
             let text =
@@ -204,8 +185,8 @@ impl Files {
     }
 
     /// The rows of `ranges` in each section that has any.
-    fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<Job<'_>>> {
-        let mut jobs: Vec<Job> = Vec::new();
+    fn split(&self, ranges: &[Range<u64>]) -> Result<Vec<SectionRead<'_>>> {
+        let mut jobs: Vec<SectionRead> = Vec::new();
         for range in ranges {
             if range.end > self.places.last().map_or(0, |last| last.rows.end) {
                 bail!(Index, "row {} is past the end of the data", range.end - 1);
@@ -224,7 +205,7 @@ impl Files {
 
     fn read_stored(
         &self,
-        place: &Place,
+        place: &StoredSection,
         rows: &[Range<usize>],
         stored: &SchemaRef,
         arena: &Arena,
@@ -273,13 +254,13 @@ impl Table for Files {
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (jobs, stored) = (self.split(ranges)?, self.stored(wanted));
-        let share = |(place, rows): &Job| {
+        let share = |(place, rows): &SectionRead| {
             let count: usize = rows.iter().map(Range::len).sum();
             place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
         };
         let bytes = jobs.iter().map(share).sum::<f64>() as u64;
         let arena = Arena::new(bytes);
-        let read_one = |place: &Place, rows: &[Range<usize>]| {
+        let read_one = |place: &StoredSection, rows: &[Range<usize>]| {
             let chunks = catch_bug(|| {
                 let chunks = self.read_stored(place, rows, &stored, &arena)?.into_iter();
                 chunks.map(|chunk| self.add_partitions(chunk, place.member, wanted)).collect::<Result<Vec<_>>>()

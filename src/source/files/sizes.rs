@@ -2,14 +2,16 @@
 
 use arrow_schema::SchemaRef;
 
-use super::{Files, Member};
+use super::Files;
+use super::ahead::allowance_for_guesses;
 use crate::error::Result;
+use crate::memory::try_map;
 use crate::panics::catch_bug;
-use crate::source::parallel::try_map;
-use crate::source::remote::{WAITING, allowance_for_guesses};
-use crate::source::size::array_bytes;
-use crate::source::sizing::{cut_where_uneven, in_proportion, sampled_ratio, total_bytes};
-use crate::source::table::Section;
+use crate::source::formats::member::Member;
+use crate::source::rows::sizing::{cut_where_uneven, in_proportion, sampled_ratio, total_bytes};
+use crate::source::rows::table::Section;
+use crate::source::schema::size::array_bytes;
+use crate::source::storage::remote::WAITING;
 
 /// A first pool looks at the pages of this many sections anyway. The pages of more are not looked at beforehand.
 const MAX_PROFILED_SECTIONS: usize = 64;

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::names::is_log;
-use super::{Chosen, Found, Listing, Reach};
 use crate::error::{Result, bail, error};
-use crate::source::blob::start_of;
-use crate::source::format::{Format, extension, without_compression};
-use crate::source::options::OpenOptions;
-use crate::source::parallel::try_map;
+use crate::memory::try_map;
+use crate::source::request::format::{Format, extension, without_compression};
+use crate::source::request::options::OpenOptions;
+use crate::source::storage::blob::start_of;
+use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::names::is_log;
 use crate::warning::{Warning, WarningKind};
 
 /// What tools write beside their data, in a format that data can have too.
@@ -70,7 +70,9 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
         let wanted = if format == Format::Images { "JPEG, PNG or WebP" } else { format.name() };
         bail!(NotFound, "no {wanted} file is there");
     }
-    passed_over(&unknown, &listing.files, format).into_iter().for_each(|warning| options.warnings.give(warning));
+    if let Some(warning) = passed_over(&unknown, &listing.files, format) {
+        options.warnings.give(warning);
+    }
     Ok(Chosen { listing, format, is_lerobot })
 }
 
@@ -199,4 +201,11 @@ fn keep_saved_files(files: &mut Vec<Found>) -> Result<()> {
         Some(missing) => Err(error!(NotFound, "state.json lists this file, but it is missing").in_file(missing)),
         None => Ok(()),
     }
+}
+
+/// The data files at one place, by name.
+pub(super) struct Chosen {
+    pub listing: Listing,
+    pub format: Format,
+    pub is_lerobot: bool,
 }

@@ -1,7 +1,7 @@
 //! Files that have the name of data and hold something else.
 
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::source::blob::{Blob, start_of};
+use crate::source::storage::blob::{Blob, start_of};
 
 /// How many of a file's first bytes [`refuse`] looks at.
 pub(in crate::source) const START_BYTES: u64 = 64;

@@ -1,37 +1,5 @@
 //! What a place's or a file's name says by itself.
 
-use std::path::Path;
-
-use crate::source::format::Format;
-
-/// The place as a URL, unless it is on this machine.
-pub(crate) fn as_url(place: &Path) -> Option<&str> {
-    let is_remote = |scheme: &str| scheme != "file" && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    place.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
-}
-
-/// Whether a file or folder of this name holds no data, by the custom of Spark and Hive.
-pub(crate) fn is_hidden(name: &str) -> bool {
-    // Cameras name their pictures `_DSC0001.JPG`.
-    let is_data = || name.contains('=') || Format::of_name(name) == Some(Format::Images);
-    name.starts_with('.') || name.starts_with("~$") || (name.starts_with('_') && !is_data())
-}
-
-/// Whether the search of a folder takes in this name. A table's log is listed, since it shows what the folder is.
-pub(crate) fn is_searched(name: &str) -> bool {
-    !is_hidden(name) || is_log(name)
-}
-
-pub(super) fn is_log(name: &str) -> bool {
-    name == "_delta_log" || name == "_spark_metadata" || name.starts_with(".hoodie")
-}
-
-/// The folder before the first wildcard and the pattern from there on, if there is a wildcard.
-pub(crate) fn split_glob(place: &str) -> Option<(&str, &str)> {
-    let wildcard = place.find(['*', '?', '['])?;
-    Some(place.split_at(place[..wildcard].rfind('/').map_or(0, |slash| slash + 1)))
-}
-
 /// The digits that `text` starts with, and the rest.
 pub(super) fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()))

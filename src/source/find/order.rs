@@ -2,11 +2,11 @@
 
 use std::cmp::Ordering;
 
-use super::Found;
 use super::names::split_digits;
 use crate::source::digest::hash_all;
-use crate::source::format::Format;
-use crate::source::options::SortFiles;
+use crate::source::request::format::Format;
+use crate::source::request::options::SortFiles;
+use crate::source::storage::listing::Found;
 use crate::warning::{Warning, WarningKind};
 
 /// Sorts `files`, which are as listed. The warning is for those whose result depends on the order.

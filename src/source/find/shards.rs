@@ -1,12 +1,12 @@
 //! Signs that some rows are missing, or are there twice.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::names::split_digits;
-use super::{Found, Listing, Reach};
-use crate::source::format::{Format, without_compression};
+use crate::source::request::format::{Format, without_compression};
+use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::system::file_identity;
 use crate::warning::{Warning, WarningKind};
 
 /// A name such as `train-00001-of-00003.parquet`.
@@ -82,11 +82,12 @@ fn missing(set: &[(&Found, Shard)]) -> Option<Warning> {
 /// Tells of the first file that is read twice: by one path, through a link, or packed and unpacked.
 pub(super) fn repeated(files: &[(Found, Format)]) -> Option<Warning> {
     let mut stamps: HashMap<u64, usize> = HashMap::new();
-    files.iter().for_each(|(file, _)| *stamps.entry(file.stamp).or_default() += 1);
-    let (mut paths, mut inodes) = (HashSet::new(), HashSet::new());
+    for (file, _) in files {
+        *stamps.entry(file.stamp).or_default() += 1;
+    }
+    let (mut paths, mut identities) = (HashSet::new(), HashSet::new());
     let mut was_seen = |file: &Found| {
-        let local = (stamps[&file.stamp] > 1).then(|| std::fs::metadata(&file.path).ok()).flatten();
-        local.is_some_and(|local| !inodes.insert((local.dev(), local.ino())))
+        stamps[&file.stamp] > 1 && file_identity(Path::new(&file.path)).is_some_and(|own| !identities.insert(own))
     };
     let (file, _) = files.iter().find(|(file, _)| !paths.insert(without_compression(&file.path)) || was_seen(file))?;
     let cause = "the source reaches this file or a copy of it more than once, so its rows are repeated";

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::choose::Chosen;
 use super::shards::Shard;
-use super::{Chosen, Found};
 use crate::error::{Result, bail};
-use crate::source::format::Format;
+use crate::source::request::format::Format;
+use crate::source::storage::listing::Found;
 use crate::warning::{Warning, WarningKind};
 
 /// The usual names of each purpose that a split can have.

@@ -1,8 +1,9 @@
 //! Refuses the folders of tables with a log, whose files are not simply their rows.
 
+use super::hive::above_partitions;
 use super::names::split_digits;
-use super::{Listing, Reach, above_partitions};
 use crate::error::{Result, bail};
+use crate::source::storage::listing::{Listing, Reach};
 
 struct TableFormat {
     name: &'static str,

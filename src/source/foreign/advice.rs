@@ -33,10 +33,7 @@ impl Advice {
             return error;
         }
         let stop = if error.message().ends_with('?') { "" } else { ";" };
-        let advised = Error::new(error.kind(), format_args!("{}{stop} {advice}", error.message()));
-        let advised = error.file().into_iter().fold(advised, Error::in_file);
-        let advised = error.column().into_iter().fold(advised, Error::in_column);
-        error.row().into_iter().fold(advised, Error::at_row)
+        error.reworded(|message| format!("{message}{stop} {advice}"))
     }
 }
 

@@ -11,8 +11,8 @@ use super::periods::Period;
 use super::{tensors, vectors};
 use crate::column::{item_field, with_item};
 use crate::error::Result;
-use crate::source::conform::conform_array;
-use crate::source::options::OpenOptions;
+use crate::source::request::options::OpenOptions;
+use crate::source::schema::conform::conform_array;
 
 const NAME: &str = "ARROW:extension:name";
 const METADATA: &str = "ARROW:extension:metadata";

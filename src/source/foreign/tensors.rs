@@ -11,7 +11,7 @@ use arrow_schema::{DataType, Field, FieldRef};
 use crate::column::item_field;
 use crate::error::{Result, bail};
 use crate::memory::reserve;
-use crate::source::conform::conform_array;
+use crate::source::schema::conform::conform_array;
 
 /// NumPy's own limit was this for most of its life.
 const MAX_AXES: usize = 32;

@@ -14,12 +14,12 @@ use super::vectors;
 use crate::column::{Names, item_field};
 use crate::error::Result;
 use crate::memory::Arena;
-use crate::source::conform::conform_array;
-use crate::source::files::Member;
-use crate::source::options::OpenOptions;
-use crate::source::part::{Allowance, Download, Measured, Part};
-use crate::source::schema::normalize;
-use crate::source::table::{Section, Statistics};
+use crate::source::formats::member::Member;
+use crate::source::request::options::OpenOptions;
+use crate::source::rows::part::{Allowance, Download, Measured, Part};
+use crate::source::rows::table::{Section, Statistics};
+use crate::source::schema::conform::conform_array;
+use crate::source::schema::normal::normalize;
 use crate::warning::{Warning, WarningKind};
 
 /// What GluonTS adds to a column's name, for the column that has its rows' shapes.
@@ -34,9 +34,13 @@ pub(in crate::source) fn translate(members: &mut [Member], wanted: &[Names], opt
         // Where that fails, the file's schema has been refused already or does not count.
         let Ok(stored) = normalize(first.part.schema()) else { continue };
         let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };
-        let plan = Arc::new(Plan::new(&stored, &*first.part, &context).map_err(|error| first.name_in(error))?);
-        sparse_values(&stored, alike, &context).into_iter().for_each(|warning| options.warnings.give(warning));
-        unread_tensors(&plan.schema, &context).into_iter().for_each(|warning| options.warnings.give(warning));
+        let plan = Arc::new(Translations::new(&stored, &*first.part, &context).map_err(|error| first.name_in(error))?);
+        if let Some(warning) = sparse_values(&stored, alike, &context) {
+            options.warnings.give(warning);
+        }
+        if let Some(warning) = unread_tensors(&plan.schema, &context) {
+            options.warnings.give(warning);
+        }
         for member in alike.iter_mut().filter(|_| !plan.columns.is_empty()) {
             member.part = Arc::new(Translated { inner: member.part.clone(), plan: plan.clone() });
             has_changed = true;
@@ -81,7 +85,7 @@ fn sparse_values(stored: &Schema, members: &[Member], context: &Context) -> Opti
     Some(Warning::new(WarningKind::Data, cause, format!("ask for the whole of '{name}'")).in_column(name))
 }
 
-struct Plan {
+struct Translations {
     schema: SchemaRef,
     columns: Vec<Translation>,
 }
@@ -92,7 +96,7 @@ struct Translation {
     meaning: Meaning,
 }
 
-impl Plan {
+impl Translations {
     fn new(stored: &Schema, part: &dyn Part, context: &Context) -> Result<Self> {
         let (mut fields, mut columns) = (stored.fields().to_vec(), Vec::new());
         let shapes: Vec<&FieldRef> =
@@ -153,7 +157,7 @@ impl Translation {
 
 struct Translated {
     inner: Arc<dyn Part>,
-    plan: Arc<Plan>,
+    plan: Arc<Translations>,
 }
 
 impl Translated {

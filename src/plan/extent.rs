@@ -1,0 +1,89 @@
+//! All that a plan knows of the data.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::anchors::{Candidates, StretchAnchors};
+use super::keys::Keys;
+use super::order::OrderVersion;
+use super::pieces::share;
+use super::weights::Weights;
+use crate::layout::Anchors;
+use crate::source::{Section, total_bytes};
+
+/// All that a plan knows of the data.
+pub(crate) struct Extent {
+    /// One, unless the data is a mix.
+    pub parts: Vec<Part>,
+    pub mixed: bool,
+    pub version: OrderVersion,
+    /// The most that a pool has, if the data is streamed.
+    pub pool_bytes: Option<u64>,
+    /// Of every row, unless units are plain rows.
+    pub lengths: Arc<[u32]>,
+    /// For windows: the steps at the start of each row in which no anchor lies.
+    pub history: Option<Arc<[u32]>>,
+    /// For windows, in the place of both: the anchors of each row, if the rows are stretches of series.
+    pub stretches: Option<Arc<[StretchAnchors]>>,
+    /// The series that have no window, and are therefore in no pool.
+    pub left_out: u64,
+}
+
+pub(crate) struct Part {
+    pub rows: Range<u64>,
+    pub sections: Vec<Section>,
+    /// The rows that it gives in an epoch.
+    pub quota: u64,
+    /// Without them its rows take turns.
+    pub weights: Option<Arc<Weights>>,
+}
+
+impl Part {
+    pub(super) fn bytes(&self) -> u64 {
+        total_bytes(&self.sections)
+    }
+
+    /// The size of the rows that it gives in an epoch. A row with a weight counts once, however often it is drawn.
+    pub(super) fn drawn_bytes(&self) -> u64 {
+        let Some(weights) = &self.weights else {
+            return share(self.bytes(), self.quota, self.rows.end - self.rows.start);
+        };
+        let (mut bytes, mut first) = (0, 0);
+        for section in &self.sections {
+            let draws = (weights.chance(first..first + section.rows) * self.quota as f64).ceil() as u64;
+            bytes += share(section.bytes, draws.min(section.rows), section.rows);
+            first += section.rows;
+        }
+        bytes
+    }
+}
+
+impl Extent {
+    pub fn candidates(&self, anchors: &Anchors, row: usize) -> Candidates {
+        match &self.stretches {
+            Some(stretches) => stretches[row].candidates,
+            None => anchors.candidates(self.lengths[row], self.history.as_ref().map_or(0, |history| history[row])),
+        }
+    }
+
+    pub(super) fn epoch_rows(&self) -> u64 {
+        self.parts.iter().map(|part| part.quota).sum()
+    }
+
+    /// How many of the epoch's first `position` rows each part gives. None gives fewer as the position grows.
+    pub(super) fn apportion(&self, position: u64) -> impl Iterator<Item = u64> {
+        self.parts.iter().scan((position, self.epoch_rows()), |(position, total), part| {
+            let taken = share(*position, part.quota, *total);
+            (*position, *total) = (*position - taken, *total - part.quota);
+            Some(taken)
+        })
+    }
+
+    /// The pass over a part that its `draw`-th row of the epoch belongs to, and the position in that pass.
+    pub(super) fn draws(&self, keys: &Keys, part: usize, draw: u64) -> (u64, u64) {
+        let Part { rows, quota, .. } = &self.parts[part];
+        let (drawn, len) =
+            (u128::from(keys.epoch) * u128::from(*quota) + u128::from(draw), u128::from(rows.end - rows.start).max(1));
+        ((drawn / len) as u64, (drawn % len) as u64)
+    }
+}

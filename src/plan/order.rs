@@ -1,0 +1,59 @@
+//! The options that decide the order of batches.
+
+use crate::layout::{Anchors, Axis, Pack};
+
+/// A loader that has loaded a state stays in that state's version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OrderVersion {
+    /// Pools are half of the memory, by the sizes that the metadata states.
+    First = 1,
+    /// Pools are smaller, by measured sizes with their plans. Ranks take turns at batches that are sorted by length.
+    Second = 2,
+}
+
+/// The options that decide the order.
+#[derive(Clone, Debug)]
+pub(crate) struct Order {
+    pub shuffle: bool,
+    pub seed: u64,
+    /// Under a token budget, the most rows.
+    pub batch_size: u64,
+    pub unit: Unit,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Unit {
+    Row,
+    Window(Anchors),
+    Bucketed { axis: Axis, max_tokens: Option<usize> },
+    Packed(Pack),
+}
+
+impl Order {
+    /// Whether each row is one unit.
+    pub(super) fn is_regular(&self) -> bool {
+        matches!(
+            self.unit,
+            Unit::Row | Unit::Bucketed { max_tokens: None, .. } | Unit::Window(Anchors { total: Some(_), .. })
+        )
+    }
+
+    /// Whether its batches get longer and longer.
+    pub fn sorts_batches(&self) -> bool {
+        !self.shuffle && matches!(self.unit, Unit::Bucketed { max_tokens: None, .. })
+    }
+
+    /// About what the plan of a pool takes for each row, while it is made.
+    pub fn plan_bytes_of_a_row(&self) -> u64 {
+        match self.unit {
+            Unit::Row => 0,
+            Unit::Bucketed { .. } => 12,
+            Unit::Window(_) | Unit::Packed(_) => 24,
+        }
+    }
+
+    /// Under a token budget a unit is a whole batch.
+    pub fn units_in_a_batch(&self) -> u64 {
+        if matches!(self.unit, Unit::Bucketed { max_tokens: Some(_), .. }) { 1 } else { self.batch_size }
+    }
+}

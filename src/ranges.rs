@@ -1,0 +1,16 @@
+//! Ranges of rows or bytes.
+
+use std::ops::Range;
+
+/// The ranges in order, with no empty one, and joined wherever at most `max_gap` lies between two.
+pub(crate) fn merge_near(mut ranges: Vec<Range<u64>>, max_gap: u64) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    let mut merged: Vec<Range<u64>> = Vec::new();
+    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+        match merged.last_mut() {
+            Some(last) if range.start <= last.end.saturating_add(max_gap) => last.end = last.end.max(range.end),
+            _ => merged.push(range),
+        }
+    }
+    merged
+}

@@ -1,0 +1,191 @@
+//! Reads rows of remote files: threads that only wait download the bytes, and the caller's threads decode what has come.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock};
+
+use arrow_array::RecordBatch;
+use arrow_schema::Schema;
+
+use crate::error::Result;
+use crate::memory::{Threads, reading_bytes, try_map};
+use crate::panics::catch_bug;
+use crate::source::formats::member::Member;
+use crate::source::rows::part::{Allowance, Download};
+use crate::source::storage::remote::{MAX_REQUESTS, WAITING};
+
+/// The limits of [`ahead_bytes`].
+const MIN_AHEAD_BYTES: u64 = 16 << 20;
+const MAX_AHEAD_BYTES: u64 = 128 << 20;
+/// What a link of 1 GB/s carries in a round trip of 30 ms.
+const FAST_LINK_BYTES: u64 = 32 << 20;
+/// The bytes ahead are of about this many downloads, so that some are on their way while others are decoded.
+const DOWNLOADS_AHEAD: u64 = 16;
+/// The most that one round trip of a search for pages spends on guesses. More would take longer than another trip.
+const MAX_GUESSED_BYTES: u64 = 32 << 20;
+
+/// Rows to read from one section of a file.
+pub(in crate::source) struct SectionRows<'a> {
+    pub member: &'a Member,
+    pub section: usize,
+    pub rows: &'a [Range<usize>],
+}
+
+/// The chunks of all `jobs` in order, which decode to about `decoded_bytes`. `decode` reads some rows of the job with
+/// that number, and is called once their bytes have come. The error is that of the earliest rows.
+pub(in crate::source) fn read_ahead(
+    jobs: &[SectionRows],
+    wanted: &Schema,
+    decoded_bytes: u64,
+    decode: impl Fn(usize, &[Range<usize>]) -> Result<Vec<RecordBatch>> + Sync,
+) -> Result<Vec<RecordBatch>> {
+    let ahead_bytes = ahead_bytes(decoded_bytes);
+    let downloads = plan(jobs, wanted, ahead_bytes)?;
+    let results: Vec<OnceLock<Result<Vec<RecordBatch>>>> = downloads.iter().map(|_| OnceLock::new()).collect();
+    let (window, queue) = (InFlight::new(ahead_bytes), Mutex::new(downloads.iter().enumerate()));
+    let first_failure = AtomicUsize::new(usize::MAX);
+    let start_next = || {
+        // The queue stays locked while there is no room, so that downloads start in order.
+        let mut queue = lock(&queue);
+        let (index, (job, download)) = queue.next()?;
+        window.wait_for_room(download);
+        if first_failure.load(Relaxed) < index {
+            return None;
+        }
+        let claim = jobs[*job].member.remote.as_ref().map(|file| file.claim(&download.ranges)).transpose();
+        let bytes = claim.iter().flatten().map(|claim| claim.own_bytes()).sum();
+        Some((index, claim, window.take(bytes, 0), window.take(0, download.ranges.len())))
+    };
+    let finish = |index: usize, claimed: Result<()>| {
+        let (job, download) = &downloads[index];
+        if results[index].get_or_init(|| claimed.and_then(|()| decode(*job, &download.rows))).is_err() {
+            first_failure.fetch_min(index, Relaxed);
+        }
+    };
+    let finish = &finish;
+    rayon::in_place_scope(|decoders| {
+        on_waiting_threads(waiter_count(&downloads, ahead_bytes), || {
+            while let Some((index, claim, bytes, requests)) = start_next() {
+                claim.iter().flatten().for_each(|claim| claim.download());
+                drop(requests);
+                decoders.spawn(move |_| {
+                    finish(index, claim.as_ref().map(|_| ()).map_err(Clone::clone));
+                    drop((claim, bytes));
+                });
+            }
+        })
+    })?;
+    let chunks: Vec<_> = results.into_iter().filter_map(OnceLock::into_inner).collect::<Result<_>>()?;
+    Ok(chunks.into_iter().flatten().collect())
+}
+
+/// How much may have been asked for and not yet decoded: the budget's share for reading, or up to four times that if
+/// less would leave a fast link idle.
+fn ahead_bytes(decoded_bytes: u64) -> u64 {
+    let for_fast_link = FAST_LINK_BYTES.min(reading_bytes().saturating_mul(4));
+    reading_bytes().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES)
+}
+
+/// Each download with the number of its job. The pages of all sections that need it are searched for at once.
+fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(usize, Download)>> {
+    let downloads_of = |job: &SectionRows| {
+        if job.member.remote.is_none() {
+            return Ok(None);
+        }
+        let planned = || job.member.part.downloads(job.section, job.rows, wanted, ahead_bytes / DOWNLOADS_AHEAD);
+        catch_bug(planned).map_err(|error| job.member.name_in(error))
+    };
+    let planned = try_map(jobs, downloads_of)?;
+    let unplanned = jobs.iter().zip(&planned).filter(|(job, planned)| planned.is_none() && job.member.remote.is_some());
+    let unplanned: Vec<&SectionRows> = unplanned.map(|(job, _)| job).collect();
+    if !unplanned.is_empty() {
+        let each = allowance_for_guesses(ahead_bytes, unplanned.len());
+        let find_pages = |job: &&SectionRows| {
+            catch_bug(|| job.member.part.find_pages(job.section, wanted, each))
+                .map_err(|error| job.member.name_in(error))
+        };
+        WAITING.run(|| try_map(&unplanned, find_pages))?;
+    }
+    let mut downloads = Vec::new();
+    for (number, (job, planned)) in jobs.iter().zip(planned).enumerate() {
+        let planned = if planned.is_some() { planned } else { downloads_of(job)? };
+        let own = planned.unwrap_or_else(|| vec![Download { rows: job.rows.to_vec(), ranges: Vec::new() }]);
+        downloads.extend(own.into_iter().map(|download| (number, download)));
+    }
+    Ok(downloads)
+}
+
+/// What each of several `searches` for pages may ask for at once, if they have about `bytes` together.
+pub(in crate::source) fn allowance_for_guesses(bytes: u64, searches: usize) -> Allowance {
+    let all = Allowance { bytes: bytes.clamp(MIN_AHEAD_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
+    all.share(1.0 / searches.max(1) as f64)
+}
+
+/// Enough threads for twice as many downloads of the usual size as fit in the window, since some share their bytes.
+fn waiter_count(downloads: &[(usize, Download)], ahead_bytes: u64) -> usize {
+    let all_bytes: u64 = downloads.iter().map(|(_, download)| download.bytes()).sum();
+    let fitting = (2 * ahead_bytes * downloads.len() as u64).div_ceil(all_bytes.max(1));
+    (fitting as usize).min(downloads.len()).min(MAX_REQUESTS)
+}
+
+/// Runs `work` on each of `count` new threads. The calling thread takes other work of its own pool meanwhile, as it
+/// does whenever it waits for another pool.
+fn on_waiting_threads(count: usize, work: impl Fn() + Sync) -> Result<()> {
+    Threads::new(Some(1)).run(|| {
+        std::thread::scope(|scope| {
+            // Fewer threads are only slower, so one that cannot be started is done without.
+            for _ in 1..count {
+                let _ = std::thread::Builder::new().name("sheaf-wait".into()).spawn_scoped(scope, &work);
+            }
+            work();
+        });
+        Ok(())
+    })
+}
+
+/// Counts the bytes that are ahead of the decoding, and the requests that are on their way.
+struct InFlight {
+    most_bytes: u64,
+    taken: Mutex<(u64, usize)>,
+    freed: Condvar,
+}
+
+/// A part of a [`InFlight`], which it gives back when dropped.
+struct Reservation<'a> {
+    window: &'a InFlight,
+    bytes: u64,
+    requests: usize,
+}
+
+impl InFlight {
+    fn new(most_bytes: u64) -> Self {
+        Self { most_bytes, taken: Mutex::new((0, 0)), freed: Condvar::new() }
+    }
+
+    /// A download that is larger than the window goes alone.
+    fn wait_for_room(&self, download: &Download) {
+        let is_full = |&mut (bytes, requests): &mut (u64, usize)| {
+            (bytes > 0 && bytes + download.bytes() > self.most_bytes)
+                || (requests > 0 && requests + download.ranges.len() > MAX_REQUESTS)
+        };
+        drop(self.freed.wait_while(lock(&self.taken), is_full));
+    }
+
+    fn take(&self, bytes: u64, requests: usize) -> Reservation<'_> {
+        let mut taken = lock(&self.taken);
+        *taken = (taken.0 + bytes, taken.1 + requests);
+        Reservation { window: self, bytes, requests }
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut taken = lock(&self.window.taken);
+        *taken = (taken.0 - self.bytes, taken.1 - self.requests);
+        self.window.freed.notify_one();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
+}

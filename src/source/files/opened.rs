@@ -1,0 +1,158 @@
+//! Joins the schemas of opened files.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_schema::{Field, Fields, Schema, SchemaRef};
+
+use super::{Files, Provenance};
+use crate::column::{Names, all_paths, prune};
+use crate::error::{Error, Result, error};
+use crate::memory::Threads;
+use crate::panics::catch_bug;
+use crate::source::find::hive::Partition;
+use crate::source::foreign::{Advice, translate};
+use crate::source::formats::member::Member;
+use crate::source::request::options::OpenOptions;
+use crate::source::rows::part::Part;
+use crate::source::schema::normal::{check, lacking, normalize};
+use crate::source::schema::widen::{Conflict, join_fields};
+use crate::warning::Warning;
+
+/// What pandas and Dask call an index with no name, which they store only if it is not simply 0, 1, 2.
+const UNNAMED_INDEXES: [&str; 2] = ["__index_level_", "__null_dask_index__"];
+
+/// Files whose schemas are known, and not yet joined.
+pub(crate) struct Opened {
+    members: Vec<Member>,
+    /// The normalized schemas of files that have rows, each with the first of a run of files that share it.
+    schemas: Vec<(usize, SchemaRef)>,
+    partitions: Vec<Partition>,
+    pub(super) provenance: Provenance,
+    pub(super) options: OpenOptions,
+    /// Whether others wrote the data. What sheaf has spilled is read back as it is.
+    pub(super) is_foreign: bool,
+    /// What reading found, which is told only if the column that it concerns is wanted.
+    pub(super) findings: Vec<Warning>,
+    pub(super) is_lerobot: bool,
+}
+
+impl Opened {
+    pub(super) fn of_part(part: Arc<dyn Part>) -> Result<Self> {
+        Self::new(vec![Member::new(None, part)], Vec::new())
+    }
+
+    pub(super) fn new(members: Vec<Member>, mut partitions: Vec<Partition>) -> Result<Self> {
+        let schemas = distinct_schemas(&members)?;
+        partitions.retain(|partition| schemas.iter().all(|(_, schema)| schema.index_of(&partition.name).is_err()));
+        Ok(Self {
+            members,
+            schemas,
+            partitions,
+            provenance: Provenance::default(),
+            options: OpenOptions::default(),
+            is_foreign: false,
+            findings: Vec::new(),
+            is_lerobot: false,
+        })
+    }
+
+    /// Every path that any file has, parents first.
+    pub fn paths(&self) -> Vec<Names> {
+        let stored = self.schemas.iter().flat_map(|(_, schema)| all_paths(schema.fields()));
+        let mut seen = HashSet::new();
+        let all = stored.chain(self.partitions.iter().map(|partition| vec![partition.name.clone()]));
+        all.filter(|path| seen.insert(path.clone())).collect()
+    }
+
+    /// What these files add to an error about their columns.
+    pub fn advice(&self) -> Advice {
+        Advice::new(self.is_lerobot, self.schemas.iter().map(|(_, schema)| &**schema))
+    }
+
+    /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
+    pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
+        if self.is_foreign && catch_bug(|| translate(&mut self.members, wanted.unwrap_or_default(), &self.options))? {
+            self.schemas = distinct_schemas(&self.members)?;
+        }
+        match wanted {
+            Some(paths) => {
+                self.schemas.iter_mut().for_each(|(_, schema)| *schema = prune(schema, paths));
+                self.partitions.retain(|partition| paths.iter().any(|path| path[0] == partition.name));
+            }
+            None => self.drop_stray_indexes(),
+        }
+        let stored = self.join().map_err(|error| self.advice().add_to(error))?;
+        let field = |Partition { name, values, .. }: &Partition| {
+            Arc::new(Field::new(name, values.data_type().clone(), values.null_count() > 0))
+        };
+        let fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();
+        if !self.findings.is_empty() {
+            let paths: HashSet<String> = all_paths(&fields).iter().map(|names| names.join(".")).collect();
+            self.findings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
+            self.findings.into_iter().for_each(|warning| self.options.warnings.give(warning));
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, self.schemas[0].1.metadata().clone()));
+        Threads::shared().run(|| Ok(Files::new(schema, self.members, self.partitions, self.provenance)))
+    }
+
+    /// Leaves out an index with no name that only some of the files store.
+    fn drop_stray_indexes(&mut self) {
+        let is_stray = |name: &String| {
+            UNNAMED_INDEXES.iter().any(|start| name.starts_with(start))
+                && self.schemas.iter().any(|(_, schema)| schema.index_of(name).is_err())
+        };
+        let without_strays = |(member, schema): &(usize, SchemaRef)| {
+            let fields: Fields = schema.fields().iter().filter(|field| !is_stray(field.name())).cloned().collect();
+            (*member, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+        };
+        self.schemas = self.schemas.iter().map(without_strays).collect();
+    }
+
+    fn join(&self) -> Result<Fields> {
+        for (member, schema) in &self.schemas {
+            check(schema.fields(), "").map_err(|error| self.members[*member].name_in(error))?;
+        }
+        let (mut joined, missing) = (self.schemas[0].1.fields().clone(), self.options.missing);
+        for (at, (member, schema)) in self.schemas.iter().enumerate().skip(1) {
+            joined = join_fields(&joined, schema.fields(), missing).map_err(|with_all| {
+                let against = |(other, earlier): &(usize, SchemaRef)| {
+                    Some((*other, join_fields(earlier.fields(), schema.fields(), missing).err()?))
+                };
+                let (other, conflict) = self.schemas[..at].iter().find_map(against).unwrap_or((0, with_all));
+                refusal(conflict, [&self.members[other], &self.members[*member]])
+            })?;
+        }
+        Ok(joined)
+    }
+}
+
+fn distinct_schemas(members: &[Member]) -> Result<Vec<(usize, SchemaRef)>> {
+    // Writers guess the types of a file with no rows, so its schema counts only if there is no other.
+    let has_rows = |&index: &usize| !members[index].part.sections(&Schema::empty()).is_empty();
+    let mut counted: Vec<usize> = (0..members.len()).filter(has_rows).collect();
+    if counted.is_empty() {
+        counted.push(0);
+    }
+    counted.dedup_by(|a, b| members[*a].part.schema().fields() == members[*b].part.schema().fields());
+    let normal = |index: usize| {
+        let schema = normalize(members[index].part.schema()).map_err(|error| members[index].name_in(error))?;
+        Ok((index, Arc::new(schema)))
+    };
+    counted.into_iter().map(normal).collect()
+}
+
+fn refusal(Conflict { path, found }: Conflict, [first, second]: [&Member; 2]) -> Error {
+    let name = |member: &Member| member.name.clone().unwrap_or_else(|| "another batch".into());
+    let lacks = |has| lacking(&name(has));
+    let error = match found {
+        [Some(expected), Some(found)] => second.name_in(error!(
+            Value,
+            "expected {expected} as in {}, found {found}; rewrite one, or leave the column out with columns=",
+            name(first)
+        )),
+        [Some(_), None] => second.name_in(lacks(first)),
+        [None, _] => first.name_in(lacks(second)),
+    };
+    error.in_column(path.join("."))
+}

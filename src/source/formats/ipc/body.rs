@@ -1,0 +1,188 @@
+//! Reads some rows of some arrays of one batch, and no other bytes of it.
+//!
+//! The file is read and not mapped, since a mapping shows later writes, and kills the process if the file shrinks.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io::Read;
+use std::ops::Range;
+
+use arrow::array::ArrayData;
+use arrow::buffer::NullBuffer;
+use arrow::ipc::CompressionType;
+use arrow_array::{Array, ArrayRef};
+use arrow_schema::{DataType, Field};
+use bytes::Bytes;
+use zstd::zstd_safe::{DCtx, get_error_name};
+
+use super::claims::{check_claim, claimed_len};
+use super::index::damaged;
+use super::layout::{ArrayPlace, BatchLayout, FieldNode};
+use crate::error::{Error, Result, error};
+use crate::memory::{Arena, Original, Plot, copy_bits};
+use crate::panics::catch_decoder_panic;
+use crate::source::storage::blob::Access;
+
+/// A remote batch up to this size is fetched in one request, and a larger one buffer by buffer.
+pub(super) const MAX_FETCHED_BYTES: u64 = 32 << 20;
+/// A compressed buffer starts with its decoded size.
+const CLAIM_BYTES: u64 = 8;
+
+pub(super) struct BatchBody<'a> {
+    access: Access<'a>,
+    /// Its place in the file, and its bytes if they have been fetched.
+    fetched: Option<(u64, Bytes)>,
+    layout: BatchLayout,
+    dictionaries: &'a HashMap<i64, ArrayRef>,
+}
+
+impl<'a> BatchBody<'a> {
+    /// If most of it will be read, it is told its `place` in the file.
+    pub fn new(
+        access: Access<'a>,
+        place: Option<Range<u64>>,
+        layout: BatchLayout,
+        dictionaries: &'a HashMap<i64, ArrayRef>,
+    ) -> Result<Self> {
+        let fetched = match place.filter(|place| access.is_slow() && place.end - place.start <= MAX_FETCHED_BYTES) {
+            Some(place) => Some((place.start, access.read_range(place)?)),
+            None => None,
+        };
+        Ok(Self { access, fetched, layout, dictionaries })
+    }
+
+    /// Whether reading a few rows costs about as much as reading many.
+    pub fn is_read_in_bulk(&self) -> bool {
+        self.layout.compression.is_some() || (self.access.is_slow() && self.fetched.is_none())
+    }
+
+    pub fn array<'b>(&'b self, node: &'b FieldNode) -> StoredArray<'b> {
+        StoredArray { body: self, node, stored: &self.layout.arrays[node.index] }
+    }
+
+    fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        match &self.fetched {
+            Some((start, bytes)) => Ok(bytes.slice((range.start - start) as usize..(range.end - start) as usize)),
+            None => self.access.read_range(range),
+        }
+    }
+
+    /// The decoded bytes at `range` of the buffer that lies at `place` in the file.
+    fn bytes(&self, place: &Range<u64>, range: Range<usize>, arena: &Arena) -> Result<Plot> {
+        if range.is_empty() {
+            return arena.take(0);
+        }
+        let check_len = |len: u64| if range.end as u64 > len { Err(damaged("a buffer is too short")) } else { Ok(()) };
+        let Some(codec) = self.layout.compression else {
+            check_len(place.end - place.start)?;
+            let (start, mut plot) = (place.start + range.start as u64, arena.take(range.len())?);
+            match &self.fetched {
+                Some(_) => plot.copy_from_slice(&self.read(start..start + range.len() as u64)?),
+                None => self.access.read_into(start, &mut plot)?,
+            }
+            return Ok(plot);
+        };
+        let stored = self.read(place.clone())?;
+        let packed = stored.get(CLAIM_BYTES as usize..).ok_or_else(|| damaged("a buffer is too short"))?;
+        let claim = claimed_len(&stored);
+        check_len(claim.unwrap_or(packed.len() as u64))?;
+        check_claim(claim.unwrap_or(0))?;
+        let mut plot = arena.take(range.len())?;
+        match claim.map(|len| len as usize) {
+            None => plot.copy_from_slice(&packed[range]),
+            Some(len) if len == range.len() => decompress(codec, packed, &mut plot)?,
+            Some(len) => decompress_part(codec, packed, (range.start as u64, len as u64), &mut plot)?,
+        }
+        Ok(plot)
+    }
+}
+
+/// Fills `out` exactly.
+fn decompress(codec: CompressionType, packed: &[u8], out: &mut [u8]) -> Result<()> {
+    let is_exact = catch_decoder_panic(|| match codec {
+        CompressionType::ZSTD => {
+            let mut context = DCtx::try_create().ok_or_else(|| error!(Memory, "there is no memory to decompress"))?;
+            Ok(context.decompress(out, packed).map_err(|code| damaged(get_error_name(code)))? == out.len())
+        }
+        CompressionType::LZ4_FRAME => {
+            let mut decoder = lz4_flex::frame::FrameDecoder::new(packed);
+            Ok(decoder.read_exact(out).and_then(|()| decoder.read(&mut [0])).map_err(damaged)? == 0)
+        }
+        _ => Err(damaged("its compression is unknown")),
+    })?;
+    if is_exact { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
+}
+
+/// Fills `out` with what follows the first `skip` of the `len` decoded bytes, and never holds them all.
+fn decompress_part(codec: CompressionType, packed: &[u8], (skip, len): (u64, u64), out: &mut [u8]) -> Result<()> {
+    let found = catch_decoder_panic(|| {
+        let mut decoder: Box<dyn Read> = match codec {
+            CompressionType::ZSTD => Box::new(zstd::Decoder::with_buffer(packed).map_err(damaged)?),
+            CompressionType::LZ4_FRAME => Box::new(lz4_flex::frame::FrameDecoder::new(packed)),
+            _ => return Err(damaged("its compression is unknown")),
+        };
+        let pass = |decoder: &mut dyn Read, bytes: u64| std::io::copy(&mut decoder.take(bytes), &mut std::io::sink());
+        let before = pass(&mut decoder, skip).map_err(damaged)?;
+        decoder.read_exact(out).map_err(damaged)?;
+        // Only its end shows that a buffer is whole.
+        let after = pass(&mut decoder, len - skip - out.len() as u64 + 1).map_err(damaged)?;
+        Ok(before + out.len() as u64 + after)
+    })?;
+    if found == len { Ok(()) } else { Err(damaged("a compressed buffer has not the size that it claims")) }
+}
+
+/// One array of a batch, as it lies in the file.
+pub(super) struct StoredArray<'a> {
+    body: &'a BatchBody<'a>,
+    node: &'a FieldNode,
+    stored: &'a ArrayPlace,
+}
+
+impl Original for StoredArray<'_> {
+    fn data_type(&self) -> &DataType {
+        self.node.field.data_type()
+    }
+
+    fn rows(&self) -> Range<usize> {
+        0..self.stored.len
+    }
+
+    fn nulls(&self, rows: Range<usize>, arena: &Arena) -> Result<Option<NullBuffer>> {
+        let Some(place) = self.stored.validity.as_ref().filter(|_| self.stored.nulls > 0) else { return Ok(None) };
+        let nulls = NullBuffer::new(copy_bits(rows, |range| self.body.bytes(place, range, arena))?);
+        if nulls.len() == self.stored.len && nulls.null_count() != self.stored.nulls {
+            return Err(damaged("an array has not as many nulls as its header says"));
+        }
+        Ok(Some(nulls))
+    }
+
+    fn buffers(&self) -> usize {
+        self.stored.buffers.len()
+    }
+
+    fn bytes(&self, buffer: usize, range: Range<usize>, arena: &Arena) -> Result<Plot> {
+        self.body.bytes(&self.stored.buffers[buffer], range, arena)
+    }
+
+    fn child(&self, index: usize) -> Self {
+        self.body.array(&self.node.children[index])
+    }
+
+    fn dictionary(&self) -> Result<ArrayData> {
+        match (dictionary_of(&self.node.field, self.body.dictionaries), self.data_type()) {
+            (Some(values), _) => Ok(values.to_data()),
+            // A writer may leave out the dictionary of a column that is all null.
+            (None, DataType::Dictionary(_, values)) => Ok(ArrayData::new_empty(values)),
+            (None, _) => Err(damaged("a dictionary is missing")),
+        }
+    }
+
+    fn invalid(cause: impl Display) -> Error {
+        damaged(cause)
+    }
+}
+
+pub(super) fn dictionary_of<'a>(field: &Field, dictionaries: &'a HashMap<i64, ArrayRef>) -> Option<&'a ArrayRef> {
+    #[expect(deprecated, reason = "a file refers to its dictionaries by this id")]
+    dictionaries.get(&field.dict_id()?)
+}

@@ -1,0 +1,29 @@
+//! The sizes that compressed buffers claim, which are checked before memory is taken for them.
+
+use arrow::ipc::RecordBatch as Header;
+
+use crate::error::{Result, bail};
+use crate::limits::MAX_BATCH_BYTES;
+use crate::memory::check_available;
+
+/// The size that a compressed buffer claims, unless it is stored as it is.
+pub(super) fn claimed_len(buffer: &[u8]) -> Option<u64> {
+    u64::try_from(i64::from_le_bytes(*buffer.first_chunk()?)).ok()
+}
+
+/// Refuses compressed data that claims too much, since that memory is taken on trust.
+pub(super) fn check_claim(bytes: u64) -> Result<()> {
+    if bytes > MAX_BATCH_BYTES as u64 {
+        bail!(Limit, "a compressed batch claims {bytes} bytes, past the limit of 4 GiB; the file may be damaged");
+    }
+    Ok(())
+}
+
+/// Refuses a compressed dictionary for which Arrow's decoder would take more memory than there is.
+pub(super) fn check_expansion(header: &Header, body: &[u8]) -> Result<()> {
+    let buffers = header.compression().and(header.buffers()).into_iter().flatten().filter(|buffer| buffer.length() > 0);
+    let claims = buffers.filter_map(|buffer| claimed_len(body.get(buffer.offset() as usize..)?));
+    let total = claims.fold(0, u64::saturating_add);
+    check_claim(total)?;
+    check_available(total as usize)
+}

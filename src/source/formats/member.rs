@@ -1,0 +1,30 @@
+//! An opened file, with what a table of many must know of it.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::source::rows::part::Part;
+use crate::source::storage::remote::RemoteFile;
+
+/// One file, or some batches in memory, which have no name.
+pub(in crate::source) struct Member {
+    pub name: Option<String>,
+    pub part: Arc<dyn Part>,
+    /// The fingerprint of JSON without its fields of mixed kinds, which is what a state holds if they are left out.
+    pub plain_fingerprint: Option<u64>,
+    /// What the part reads, if that lies behind a network.
+    pub remote: Option<Arc<RemoteFile>>,
+}
+
+impl Member {
+    pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
+        Self { name, part, plain_fingerprint: None, remote: None }
+    }
+
+    pub fn name_in(&self, error: Error) -> Error {
+        match &self.name {
+            Some(name) => error.in_file(name),
+            None => error,
+        }
+    }
+}

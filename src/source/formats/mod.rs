@@ -1,0 +1,12 @@
+//! A reader for each format. Each gives a file as a [`Part`](super::rows::part::Part).
+
+pub(super) mod ipc;
+pub(super) mod member;
+pub(super) mod moved;
+pub(super) mod parquet;
+pub(super) mod pictures;
+pub(super) mod resident;
+pub(super) mod spill;
+mod starts;
+pub(super) mod stream;
+pub(super) mod text;

@@ -1,0 +1,55 @@
+//! A table that came from memory, and is read from a file since it is too large to copy.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Schema, SchemaRef};
+
+use super::ipc::IpcFile;
+use super::resident::{Resident, wanted_columns};
+use super::starts::Starts;
+use crate::error::Result;
+use crate::memory::Arena;
+use crate::source::rows::part::Part;
+use crate::source::rows::table::Section;
+
+/// A table that is too large to copy in memory. It has the sections of a [`Resident`], and so gives the same batches.
+pub(in crate::source) struct Moved {
+    file: IpcFile,
+    /// Of the file's own sections.
+    starts: Starts,
+    /// With no column, and with each one alone.
+    sections: Vec<Section>,
+    columns: Vec<Vec<Section>>,
+}
+
+impl Moved {
+    /// The same part as `resident`, read from `file`, which has its rows and its fingerprint.
+    pub fn new(resident: &Resident, file: IpcFile) -> Self {
+        let starts = Starts::new(file.sections(&Schema::empty()).iter().map(|section| section.rows as usize));
+        let columns = (0..resident.schema().fields().len()).map(|column| resident.sections_of(&[column])).collect();
+        Self { file, starts, sections: resident.sections_of(&[]), columns }
+    }
+}
+
+impl Part for Moved {
+    fn schema(&self) -> &SchemaRef {
+        self.file.schema()
+    }
+
+    fn sections(&self, wanted: &Schema) -> Vec<Section> {
+        let mut sections = self.sections.clone();
+        for column in wanted_columns(self.schema(), wanted) {
+            sections.iter_mut().zip(&self.columns[column]).for_each(|(section, own)| section.bytes += own.bytes);
+        }
+        sections
+    }
+
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
+        self.starts.read(section, rows, |stored, rows| self.file.read(stored, rows, wanted, arena))
+    }
+
+    fn fingerprint(&self) -> u64 {
+        self.file.fingerprint()
+    }
+}

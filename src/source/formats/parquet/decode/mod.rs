@@ -1,0 +1,178 @@
+//! Decodes the wanted rows of one column chunk.
+
+mod booleans;
+mod delta;
+mod indices;
+mod intervals;
+mod kernels;
+mod numbers;
+mod shape;
+mod stock;
+mod strings;
+mod values;
+
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+use arrow_schema::DataType;
+use parquet::basic::Encoding;
+
+use self::booleans::Booleans;
+pub use self::shape::Shape;
+use self::shape::{Outline, Shapes};
+use self::stock::Stock;
+use self::values::{ValueDecoder, ValuesPage};
+use super::bits::Mask;
+use super::page::{ColumnChunk, PageHeader, PageKind, PageLocation, Pages, misplaced};
+use super::source::RangeReader;
+use crate::error::Result;
+use crate::memory::Arena;
+
+/// Arrow's offsets have 32 bits.
+const MAX_SLOTS: usize = i32::MAX as usize;
+
+/// A leaf's values, and the shape of each field above it.
+pub struct Decoded {
+    pub shapes: Vec<Shape>,
+    pub values: ArrayRef,
+}
+
+/// Decodes `rows` from the pages at `spots`, or from every page if the rows are all there are.
+///
+/// It gives nothing if they are too much for one array.
+pub fn decode<'a>(
+    chunk: &'a ColumnChunk<'a>,
+    reader: RangeReader<'a>,
+    rows: &[Range<usize>],
+    spots: Option<&[&PageLocation]>,
+    arena: &'a Arena,
+) -> Result<Option<Decoded>> {
+    let mut pages = Pages::new(chunk, reader)?;
+    let row_count = rows.iter().map(Range::len).sum();
+    let entries = match spots {
+        _ if chunk.leaf.lists() == 0 => row_count,
+        Some(spots) => spots.iter().map(|spot| count_entries(&mut pages, spot, rows)).sum::<Result<_>>()?,
+        None => chunk.entries(),
+    };
+    // Where every list has a fixed size, null ones take slots too.
+    let mut lists = chunk.leaf.layers.iter().filter(|layer| layer.is_list);
+    let slots =
+        lists.try_fold(row_count, |slots, list| Some(slots.saturating_mul(list.fixed_size?))).unwrap_or(0).max(entries);
+    if slots > MAX_SLOTS {
+        return Ok(None);
+    }
+    let values: Box<dyn ValueDecoder> = match numbers::decoder(chunk, slots, arena)? {
+        Some(numbers) => numbers,
+        None if chunk.leaf.data_type == DataType::Boolean => Box::new(Booleans::new()),
+        None => strings::decoder(chunk).unwrap_or_else(|| Box::new(Stock::new(chunk))),
+    };
+    let mut decoder =
+        Decoder { chunk, rows, shapes: Shapes::new(chunk.leaf, row_count), values, has_dictionary: false };
+    match spots {
+        None => chunk.walk(&mut pages, |pages, _, header, before| decoder.page(pages, header, before, None))?,
+        Some(spots) => {
+            for spot in spots {
+                let header = header_at(&mut pages, spot)?;
+                decoder.page(&mut pages, &header, spot.rows.start, Some(spot))?;
+            }
+        }
+    }
+    let Some(mut shapes) = decoder.shapes.finish()? else { return Ok(None) };
+    let leaf = shapes.pop().expect("a leaf is a layer");
+    Ok(decoder.values.finish(leaf.len, leaf.nulls)?.map(|values| Decoded { shapes, values }))
+}
+
+/// The entries of the chunk's dictionary, if it has one.
+pub fn dictionary(chunk: &ColumnChunk, reader: RangeReader) -> Result<Option<ArrayRef>> {
+    let mut pages = Pages::new(chunk, reader)?;
+    let PageHeader { kind: PageKind::Dictionary, entries: count @ 1.., .. } = pages.header(chunk.place.start)? else {
+        return Ok(None);
+    };
+    let (body, mut stock) = (&mut pages.dictionary()?.1, Stock::new(chunk));
+    stock.append(ValuesPage { body, encoding: Encoding::PLAIN, count, wanted: std::slice::from_ref(&(0..count)) })?;
+    stock.decode()
+}
+
+struct Decoder<'a, 'r> {
+    chunk: &'a ColumnChunk<'a>,
+    rows: &'r [Range<usize>],
+    shapes: Shapes<'a>,
+    values: Box<dyn ValueDecoder + 'a>,
+    has_dictionary: bool,
+}
+
+impl Decoder<'_, '_> {
+    /// Decodes what is wanted of a page that follows `before` rows, and gives the rows that start in it.
+    fn page(
+        &mut self,
+        pages: &mut Pages,
+        header: &PageHeader,
+        before: usize,
+        spot: Option<&PageLocation>,
+    ) -> Result<usize> {
+        if header.uses_dictionary() && !std::mem::replace(&mut self.has_dictionary, true) {
+            let (dictionary, mut body) = pages.dictionary()?;
+            self.values.set_dictionary(dictionary.entries, &mut body)?;
+        }
+        let mut page = pages.data(header, spot)?;
+        let outline = Outline::new(self.chunk.leaf, &page.repetition, &page.definition, header.entries)?;
+        let (starts, values) = (outline.row_starts(), outline.values());
+        let (rows, continues) = (before..before + starts.count(0..header.entries), !starts.get(0));
+        if continues && before == 0 || spot.is_some_and(|spot| spot.rows != rows || spot.continues != continues) {
+            return Err(misplaced());
+        }
+        let (mut wanted, mut passed, mut count) = (Vec::new(), 0, 0);
+        for entries in entries_of(self.rows, &rows, starts, header.entries) {
+            let first = count + values.count(passed..entries.start);
+            (passed, count) = (entries.end, first + values.count(entries.clone()));
+            wanted.extend((first < count).then_some(first..count));
+            self.shapes.append(&outline, entries);
+        }
+        count += values.count(passed..header.entries);
+        if !wanted.is_empty() {
+            self.values.append(ValuesPage {
+                body: &mut page.values,
+                encoding: header.encoding,
+                count,
+                wanted: &wanted,
+            })?;
+        }
+        if passed == header.entries && wanted.last().map_or(0, |run| run.end) == count {
+            // Reaching the end makes the codec check the page's length and its own checksum.
+            page.values.skip(page.values.remaining())?;
+        }
+        Ok(rows.len())
+    }
+}
+
+fn header_at(pages: &mut Pages, spot: &PageLocation) -> Result<PageHeader> {
+    Some(pages.header(spot.place.start)?).filter(PageHeader::has_entries).ok_or_else(misplaced)
+}
+
+/// How many of a page's entries belong to `rows`, so that no more memory is taken than they need.
+fn count_entries(pages: &mut Pages, spot: &PageLocation, rows: &[Range<usize>]) -> Result<usize> {
+    let header = header_at(pages, spot)?;
+    let first = spot.rows.start - usize::from(spot.continues);
+    let range = rows.get(rows.partition_point(|range| range.end <= first));
+    if range.is_some_and(|range| range.start <= first && spot.rows.end <= range.end) {
+        return Ok(header.entries);
+    }
+    Ok(entries_of(rows, &spot.rows, &pages.row_starts(&header)?, header.entries).iter().map(Range::len).sum())
+}
+
+/// The runs of a page's `entries` that belong to the `wanted` rows, where `rows` start in it, at `starts`.
+fn entries_of(wanted: &[Range<usize>], rows: &Range<usize>, starts: &Mask, entries: usize) -> Vec<Range<usize>> {
+    // The next row to start is `row`, at or after entry `at`.
+    let (mut row, mut at) = (rows.start, 0);
+    let mut first_entry = |of: usize| {
+        if of >= rows.end {
+            at = entries;
+        } else if of >= row {
+            (at, row) = (starts.find(at..entries, of - row), of);
+        }
+        at
+    };
+    let near = &wanted[wanted.partition_point(|range| range.end < rows.start)..];
+    let runs = near.iter().take_while(|range| range.start < rows.end);
+    runs.map(|range| first_entry(range.start)..first_entry(range.end)).filter(|run| !run.is_empty()).collect()
+}

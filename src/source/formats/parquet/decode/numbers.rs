@@ -1,0 +1,134 @@
+//! Decodes numbers and times into the arena.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use arrow::array::{ArrayData, make_array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::ArrowNativeType;
+use arrow_array::ArrayRef;
+use arrow_schema::DataType;
+use parquet::basic::{Encoding, Type as Physical};
+
+use super::indices::Indices;
+use super::kernels;
+use super::stock::Stock;
+use super::values::{ValueDecoder, ValuesPage};
+use crate::error::Result;
+use crate::memory::{Arena, Block, Plot, typed, typed_mut};
+use crate::source::formats::parquet::errors::{damaged, too_short};
+use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
+
+/// A decoder with room for `slots`, if Arrow holds the chunk's values as the file does, or their low bytes.
+pub fn decoder<'a>(
+    chunk: &'a ColumnChunk,
+    slots: usize,
+    arena: &'a Arena,
+) -> Result<Option<Box<dyn ValueDecoder + 'a>>> {
+    let (data_type, column) = (&chunk.leaf.data_type, chunk.metadata.column_descr());
+    let stored = match column.physical_type() {
+        _ if cfg!(target_endian = "big") => return Ok(None),
+        Physical::INT32 | Physical::FLOAT => 4,
+        Physical::INT64 | Physical::DOUBLE => 8,
+        Physical::FIXED_LEN_BYTE_ARRAY if *data_type == DataType::Float16 && column.type_length() == 2 => 2,
+        _ => return Ok(None),
+    };
+    Ok(Some(match (stored, data_type.primitive_width()) {
+        (4, Some(1)) => Box::new(Numbers::<u8>::new(chunk, stored, slots, arena)?),
+        (2 | 4, Some(2)) => Box::new(Numbers::<u16>::new(chunk, stored, slots, arena)?),
+        (4, Some(4)) => Box::new(Numbers::<u32>::new(chunk, stored, slots, arena)?),
+        (8, Some(8)) => Box::new(Numbers::<u64>::new(chunk, stored, slots, arena)?),
+        _ => return Ok(None),
+    }))
+}
+
+/// Values of the width of `T`. They are laid side by side, and moved apart for nulls at the end.
+struct Numbers<'a, T> {
+    chunk: &'a ColumnChunk<'a>,
+    arena: &'a Arena,
+    /// The bytes of a value in the file.
+    stored: usize,
+    dictionary: Option<Block>,
+    out: Plot,
+    len: usize,
+    width: PhantomData<T>,
+}
+
+impl<'a, T: ArrowNativeType> Numbers<'a, T> {
+    fn new(chunk: &'a ColumnChunk, stored: usize, slots: usize, arena: &'a Arena) -> Result<Self> {
+        let out = arena.take(slots * size_of::<T>())?;
+        Ok(Self { chunk, arena, stored, dictionary: None, out, len: 0, width: PhantomData })
+    }
+
+    fn read_plain(stored: usize, body: &mut PageBody, out: &mut [u8]) -> Result<()> {
+        if stored == size_of::<T>() {
+            return body.read_into(out);
+        }
+        for part in typed_mut::<T>(out).chunks_mut(4096) {
+            let (words, _) = body.take(4 * part.len())?.exact().as_chunks();
+            part.iter_mut()
+                .zip(words)
+                .for_each(|(value, &word)| *value = T::usize_as(u32::from_le_bytes(word) as usize));
+        }
+        Ok(())
+    }
+}
+
+impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
+    fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
+        if count * self.stored > body.remaining() {
+            return Err(too_short());
+        }
+        Self::read_plain(self.stored, body, self.dictionary.insert(Block::recycled(count * size_of::<T>())?))
+    }
+
+    fn append(&mut self, page: ValuesPage) -> Result<()> {
+        let ValuesPage { body, wanted, .. } = page;
+        let bytes = |values: Range<usize>| values.start * size_of::<T>()..values.end * size_of::<T>();
+        let count: usize = wanted.iter().map(Range::len).sum();
+        let out = self.out.get_mut(bytes(self.len..self.len + count));
+        let mut out = out.ok_or_else(|| damaged("the pages hold more values than they should"))?;
+        self.len += count;
+        // Each wanted run, as the values to pass before it and the bytes to fill.
+        let mut passed = 0;
+        let mut runs = wanted.iter().map(|run| {
+            let skip = run.start - std::mem::replace(&mut passed, run.end);
+            (skip, out.split_off_mut(..bytes(run.clone()).len()).expect("the runs were counted"))
+        });
+        match (page.encoding, &self.dictionary) {
+            (Encoding::PLAIN, _) => runs.try_for_each(|(skip, out)| {
+                body.skip(skip * self.stored)?;
+                Self::read_plain(self.stored, body, out)
+            }),
+            (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some(dictionary)) => {
+                let mut indices = Indices::new(body)?;
+                runs.try_for_each(|(skip, out)| {
+                    indices.skip(skip)?;
+                    indices.read(typed::<T>(dictionary), typed_mut(out))
+                })
+            }
+            (encoding, _) => {
+                let mut stock = Stock::new(self.chunk);
+                stock.append(ValuesPage { body, wanted, encoding, count: page.count })?;
+                let values = stock.decode()?.ok_or_else(|| damaged("a page's values overflow"))?.to_data();
+                let mut values = &values.buffers()[0][bytes(values.offset()..values.offset() + count)];
+                runs.for_each(|(_, out)| out.copy_from_slice(values.split_off(..out.len()).expect("as above")));
+                Ok(())
+            }
+        }
+    }
+
+    fn finish(mut self: Box<Self>, slots: usize, nulls: Option<NullBuffer>) -> Result<Option<ArrayRef>> {
+        let len = slots * size_of::<T>();
+        if len > self.out.len() {
+            let mut larger = self.arena.take(len)?;
+            larger[..self.out.len()].copy_from_slice(&self.out);
+            self.out = larger;
+        }
+        if let Some(nulls) = &nulls {
+            kernels::spread(typed_mut::<T>(&mut self.out[..len]), nulls.inner());
+        }
+        let data = ArrayData::builder(self.chunk.leaf.data_type.clone()).len(slots).nulls(nulls);
+        Ok(Some(make_array(data.add_buffer(self.out.freeze(len)).build().map_err(damaged)?)))
+    }
+}

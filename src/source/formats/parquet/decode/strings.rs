@@ -1,0 +1,193 @@
+//! Decodes strings and binary values straight from their pages.
+//!
+//! A dictionary can expand without bound and a page of photographs can hold gigabytes, so no data page is held whole,
+//! and memory that cannot be had is an error.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{ArrowNativeType, BinaryType, ByteArrayType, LargeBinaryType, LargeUtf8Type, Utf8Type};
+use arrow_array::{ArrayRef, GenericByteArray};
+use arrow_schema::DataType;
+use parquet::basic::{Encoding, Type as Physical};
+
+use super::indices::Indices;
+use super::shape::spread_offsets;
+use super::stock::Stock;
+use super::values::{ValueDecoder, ValuesPage};
+use crate::error::Result;
+use crate::memory::reserve;
+use crate::source::formats::parquet::errors::{damaged, too_short};
+use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
+
+/// Longer values go round the page's window.
+const MAX_WINDOWED_BYTES: usize = 16 << 10;
+/// The most dictionary indices that are looked up at once.
+const INDICES: usize = 4096;
+
+/// A decoder, if the chunk has strings or binary values.
+pub fn decoder<'a>(chunk: &'a ColumnChunk) -> Option<Box<dyn ValueDecoder + 'a>> {
+    Some(match chunk.leaf.data_type {
+        _ if chunk.metadata.column_type() != Physical::BYTE_ARRAY => return None,
+        DataType::Utf8 => Box::new(Strings::<Utf8Type>::new(chunk)),
+        DataType::LargeUtf8 => Box::new(Strings::<LargeUtf8Type>::new(chunk)),
+        DataType::Binary => Box::new(Strings::<BinaryType>::new(chunk)),
+        DataType::LargeBinary => Box::new(Strings::<LargeBinaryType>::new(chunk)),
+        _ => return None,
+    })
+}
+
+struct Strings<'a, T: ByteArrayType> {
+    chunk: &'a ColumnChunk<'a>,
+    /// The bytes of the dictionary's entries, and where each starts and ends.
+    dictionary: Option<(Vec<u8>, Vec<[u32; 2]>)>,
+    bytes: Vec<u8>,
+    offsets: Vec<T::Offset>,
+    /// Whether the values are more than the offsets can count, after which none is kept.
+    overflows: bool,
+    kind: PhantomData<T>,
+}
+
+impl<'a, T: ByteArrayType> Strings<'a, T> {
+    fn new(chunk: &'a ColumnChunk) -> Self {
+        let offsets = vec![T::Offset::default()];
+        Self { chunk, dictionary: None, bytes: Vec::new(), offsets, overflows: false, kind: PhantomData }
+    }
+
+    /// Whether `more` bytes can be added.
+    fn fits(&mut self, more: usize) -> bool {
+        self.overflows |= T::Offset::from_usize(self.bytes.len() + more).is_none();
+        !self.overflows
+    }
+
+    fn read_plain(&mut self, page: ValuesPage) -> Result<()> {
+        let mut passed = 0;
+        for run in page.wanted {
+            for _ in passed..run.start {
+                let len = next_length(page.body)?;
+                page.body.skip(len)?;
+            }
+            if run.end == page.count {
+                reserve(&mut self.bytes, page.body.remaining())?;
+            }
+            for _ in run.clone() {
+                let len = next_length(page.body)?;
+                if !self.fits(len) {
+                    return Ok(());
+                }
+                read_value(page.body, len, &mut self.bytes)?;
+                self.offsets.push(T::Offset::usize_as(self.bytes.len()));
+            }
+            passed = run.end;
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, page: ValuesPage, entries: &[u8], places: &[[u32; 2]]) -> Result<()> {
+        let (mut indices, mut found, mut passed) = (Indices::new(page.body)?, [[0; 2]; INDICES], 0);
+        for run in page.wanted {
+            indices.skip(run.start - passed)?;
+            for start in run.clone().step_by(INDICES) {
+                let found = &mut found[..INDICES.min(run.end - start)];
+                indices.read(places, found)?;
+                let more = found.iter().map(|[start, end]| (end - start) as usize).sum();
+                if !self.fits(more) {
+                    return Ok(());
+                }
+                reserve(&mut self.bytes, more)?;
+                for &[start, end] in &*found {
+                    self.bytes.extend_from_slice(&entries[start as usize..end as usize]);
+                    self.offsets.push(T::Offset::usize_as(self.bytes.len()));
+                }
+            }
+            passed = run.end;
+        }
+        Ok(())
+    }
+
+    fn read_by_stock(&mut self, page: ValuesPage) -> Result<()> {
+        let mut stock = Stock::new(self.chunk);
+        stock.append(page)?;
+        let Some(values) = stock.decode()? else {
+            self.overflows = true;
+            return Ok(());
+        };
+        for value in values.as_bytes::<T>().iter().flatten() {
+            let value: &[u8] = value.as_ref();
+            if self.fits(value.len()) {
+                reserve(&mut self.bytes, value.len())?;
+                self.bytes.extend_from_slice(value);
+                self.offsets.push(T::Offset::usize_as(self.bytes.len()));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
+    fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
+        let (mut entries, mut places) = (Vec::new(), Vec::new());
+        reserve(&mut entries, body.remaining().checked_sub(4 * count).ok_or_else(too_short)?)?;
+        reserve(&mut places, count)?;
+        for _ in 0..count {
+            let (start, len) = (entries.len(), next_length(body)?);
+            read_value(body, len, &mut entries)?;
+            places.push([start as u32, entries.len() as u32]);
+        }
+        body.skip(body.remaining())?;
+        self.dictionary = Some((entries, places));
+        Ok(())
+    }
+
+    fn append(&mut self, page: ValuesPage) -> Result<()> {
+        if self.overflows {
+            return Ok(());
+        }
+        reserve(&mut self.offsets, page.wanted.iter().map(Range::len).sum())?;
+        let dictionary = self.dictionary.take();
+        match (page.encoding, &dictionary) {
+            (Encoding::PLAIN, _) => self.read_plain(page),
+            (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some((entries, places))) => {
+                self.look_up(page, entries, places)
+            }
+            _ => self.read_by_stock(page),
+        }?;
+        self.dictionary = dictionary;
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, _: usize, nulls: Option<NullBuffer>) -> Result<Option<ArrayRef>> {
+        let Self { mut bytes, offsets, overflows: false, .. } = *self else { return Ok(None) };
+        bytes.shrink_to_fit();
+        let offsets = match &nulls {
+            Some(nulls) => spread_offsets(&offsets, nulls),
+            None => offsets,
+        };
+        let values = GenericByteArray::<T>::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls);
+        Ok(Some(Arc::new(values.map_err(damaged)?)))
+    }
+}
+
+/// The length of the next value, which the page has room for.
+#[inline]
+fn next_length(body: &mut PageBody) -> Result<usize> {
+    let len = body.take(4)?.bytes.first_chunk().map_or(0, |&word| u32::from_le_bytes(word)) as usize;
+    if len <= body.remaining() { Ok(len) } else { Err(too_short()) }
+}
+
+#[inline]
+fn read_value(body: &mut PageBody, len: usize, out: &mut Vec<u8>) -> Result<()> {
+    if out.capacity() - out.len() < len {
+        reserve(out, len)?;
+    }
+    if len <= MAX_WINDOWED_BYTES {
+        out.extend_from_slice(body.take(len)?.exact());
+        return Ok(());
+    }
+    let start = out.len();
+    out.resize(start + len, 0);
+    body.read_into(&mut out[start..])
+}

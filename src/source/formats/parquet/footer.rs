@@ -1,0 +1,163 @@
+//! Finds, checks and parses a file's footer.
+
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+
+use super::errors::{damaged, too_deep};
+use super::source::OpenFile;
+use super::thrift::{Parsed, STRUCT, Thrift, Wire, require};
+use crate::error::{Result, bail};
+use crate::limits::MAX_DEPTH;
+use crate::panics::catch_decoder_panic;
+
+const MAGIC: &[u8] = b"PAR1";
+const ENCRYPTED_MAGIC: &[u8] = b"PARE";
+/// The footer's length and the magic.
+const TAIL_BYTES: u64 = 8;
+/// Enough for most footers, so that a remote file opens in one request.
+const REMOTE_GUESS: u64 = 64 << 10;
+
+pub(super) struct Footer {
+    pub metadata: ParquetMetaData,
+    pub hash: u64,
+    /// The most groups that lie one within another, not counting the root.
+    pub depth: usize,
+    /// The leaf columns that are encrypted under a plain footer.
+    pub encrypted: Vec<usize>,
+}
+
+impl Footer {
+    pub fn read(source: &OpenFile) -> Result<Self> {
+        let bytes = footer_bytes(source)?;
+        let (depth, has_cipher) = outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
+        // A list is two groups. The stock parser recurses, so this comes first.
+        if depth > 2 * MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let metadata = catch_decoder_panic(|| ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged))?;
+        check_counts(&metadata)?;
+        let encrypted = if has_cipher {
+            encrypted_columns(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?
+        } else {
+            Vec::new()
+        };
+        Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(source.size(), &bytes), depth, encrypted })
+    }
+}
+
+fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
+    let size = source.size();
+    if size < MAGIC.len() as u64 + TAIL_BYTES {
+        bail!(Damaged, "the file is empty or cut short: {size} bytes are too few for Parquet");
+    }
+    let guess = if source.is_remote() { REMOTE_GUESS.min(size) } else { TAIL_BYTES };
+    let mut bytes = source.read(size - guess..size)?;
+    let tail = bytes.split_off(bytes.len() - TAIL_BYTES as usize);
+    match &tail[4..] {
+        MAGIC => {}
+        ENCRYPTED_MAGIC => bail!(Value, "the file is encrypted, and encrypted Parquet cannot be read"),
+        _ => bail!(Damaged, "the file is cut short or is not Parquet: it does not end with 'PAR1'"),
+    }
+    let len = u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]);
+    let end = size - TAIL_BYTES;
+    match (bytes.len().checked_sub(len as usize), end.checked_sub(len.into())) {
+        (Some(start), _) => Ok(bytes.split_off(start)),
+        (None, Some(start)) => source.read(start..end),
+        (None, None) => Err(damaged(format_args!("its footer claims {len} of its {size} bytes"))),
+    }
+}
+
+/// Measures the schema, which the footer holds as a flat list of elements with their numbers of children.
+/// It also tells whether the footer names a cipher.
+fn outline(footer: &[u8]) -> Parsed<(usize, bool)> {
+    const SCHEMA: i16 = 2;
+    const ENCRYPTION_ALGORITHM: i16 = 8;
+    let (mut deepest, mut has_cipher) = (0, false);
+    Thrift::new(footer).fields(STRUCT, |thrift, id, wire| {
+        has_cipher |= id == ENCRYPTION_ALGORITHM;
+        if id != SCHEMA {
+            return thrift.skip(wire);
+        }
+        let (len, item) = thrift.list(wire)?;
+        let mut children_left: Vec<usize> = Vec::new();
+        for _ in 0..len {
+            let children = child_count(thrift, item)?;
+            require(children < len)?;
+            if let Some(left) = children_left.last_mut() {
+                *left -= 1;
+            }
+            if children > 0 {
+                deepest = deepest.max(children_left.len());
+                children_left.push(children);
+            }
+            while children_left.pop_if(|left| *left == 0).is_some() {}
+        }
+        Ok(())
+    })?;
+    Ok((deepest, has_cipher))
+}
+
+fn encrypted_columns(footer: &[u8]) -> Parsed<Vec<usize>> {
+    const ROW_GROUPS: i16 = 4;
+    const COLUMNS: i16 = 1;
+    const CRYPTO_METADATA: i16 = 8;
+    let mut encrypted = Vec::new();
+    each_item(&mut Thrift::new(footer), STRUCT, ROW_GROUPS, &mut |thrift, group, wire| {
+        each_item(thrift, wire, COLUMNS, &mut |thrift, column, wire| {
+            thrift.fields(wire, |thrift, id, wire| {
+                encrypted.extend((group == 0 && id == CRYPTO_METADATA).then_some(column));
+                thrift.skip(wire)
+            })
+        })
+    })?;
+    Ok(encrypted)
+}
+
+type Visit<'v> = dyn FnMut(&mut Thrift, usize, Wire) -> Parsed<()> + 'v;
+
+/// Reads a struct, and shows `visit` each item of its field `list`, with the item's number.
+fn each_item(thrift: &mut Thrift, wire: Wire, list: i16, visit: &mut Visit) -> Parsed<()> {
+    thrift.fields(wire, |thrift, id, wire| {
+        if id != list {
+            return thrift.skip(wire);
+        }
+        let (len, item) = thrift.list(wire)?;
+        (0..len).try_for_each(|number| visit(thrift, number, item))
+    })
+}
+
+fn child_count(thrift: &mut Thrift, wire: Wire) -> Parsed<usize> {
+    const NUM_CHILDREN: i16 = 5;
+    let mut children = 0;
+    thrift.fields(wire, |thrift, id, wire| match id {
+        NUM_CHILDREN => thrift.count(wire).map(|count| children = count),
+        _ => thrift.skip(wire),
+    })?;
+    Ok(children)
+}
+
+/// Every later sum and product of counts relies on these bounds.
+fn check_counts(metadata: &ParquetMetaData) -> Result<()> {
+    let plausible = |count: i64| (0..1 << 48).contains(&count);
+    let mut rows = 0;
+    for group in metadata.row_groups() {
+        if !plausible(group.num_rows()) || !plausible(rows + group.num_rows()) {
+            return Err(damaged(format_args!("a row group claims {} rows", group.num_rows())));
+        }
+        rows += group.num_rows();
+        for chunk in group.columns().iter().filter(|_| group.num_rows() > 0) {
+            let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+            if ![chunk.num_values(), chunk.compressed_size(), chunk.uncompressed_size(), text]
+                .into_iter()
+                .all(plausible)
+            {
+                return Err(damaged("the footer gives impossible sizes").in_column(chunk.column_path().string()));
+            }
+        }
+    }
+    // Some early writers left the total at 0.
+    let total = metadata.file_metadata().num_rows();
+    if total != rows && total != 0 {
+        return Err(damaged(format_args!("the footer claims {total} rows, and its row groups {rows}")));
+    }
+    Ok(())
+}

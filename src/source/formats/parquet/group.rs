@@ -1,0 +1,219 @@
+//! Reads rows of one row group: finds their pages, and decodes the columns in parallel.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_schema::{Schema, SchemaRef};
+use parquet::file::metadata::RowGroupMetaData;
+use rayon::prelude::*;
+
+use super::assemble::assemble;
+use super::decode::decode;
+use super::errors::damaged;
+use super::page::{ColumnChunk, PageTable};
+use super::schema::{Columns, SchemaNode, fields_of, leaf_columns};
+use super::sizes;
+use super::source::{OpenFile, requests};
+use crate::error::{Result, error};
+use crate::memory::{Arena, get_or_make};
+use crate::source::rows::part::{Allowance, Download};
+use crate::source::rows::table::Section;
+
+/// About the most bytes of pages that make one batch. Batches are decoded in parallel, and a remote file
+/// or the stock decoder holds all the pages of one.
+const BATCH_BYTES: f64 = (16 << 20) as f64;
+/// Downloading this much of a remote row group takes less time than searching it for the wanted pages.
+const SMALL_GROUP_BYTES: u64 = 4 << 20;
+
+/// The page table of each column of a row group, once it has been needed.
+#[derive(Default)]
+pub(super) struct PageTables(OnceLock<Box<[OnceLock<PageTable>]>>);
+
+impl PageTables {
+    fn of(&self, column: usize, columns: usize) -> &OnceLock<PageTable> {
+        &get_or_make(&self.0, || (0..columns).map(|_| OnceLock::new()).collect())[column]
+    }
+}
+
+pub(super) struct GroupReader<'a> {
+    source: &'a OpenFile<'a>,
+    group: &'a RowGroupMetaData,
+    tables: &'a PageTables,
+    nodes: Vec<SchemaNode>,
+    schema: SchemaRef,
+    /// The wanted leaves: their index, their chunk, and its weight in bytes.
+    leaves: Vec<(usize, ColumnChunk<'a>, f64)>,
+}
+
+impl<'a> GroupReader<'a> {
+    pub fn new(
+        source: &'a OpenFile<'a>,
+        columns: &'a Columns,
+        group: &'a RowGroupMetaData,
+        tables: &'a PageTables,
+        wanted: &Schema,
+    ) -> Result<Self> {
+        let nodes = columns.project(wanted);
+        let open = |column: usize| {
+            let (leaf, metadata) = (&columns.leaves[column], group.column(column));
+            let chunk = ColumnChunk::new(leaf, metadata, group.num_rows() as usize, source.size());
+            // Pages that decode to far more than their size are work all the same.
+            let weight = (metadata.uncompressed_size() as u64).max(sizes::unpacked(leaf, metadata, group, None) / 4);
+            Ok((column, chunk.map_err(|error| error.in_column(&leaf.name))?, weight as f64))
+        };
+        let leaves = leaf_columns(&nodes).into_iter().map(open).collect::<Result<_>>()?;
+        Ok(Self { source, group, tables, schema: Arc::new(Schema::new(fields_of(&nodes))), nodes, leaves })
+    }
+
+    pub fn read(&self, rows: &[Range<usize>], arena: &Arena) -> Result<Vec<RecordBatch>> {
+        let (all, weight) = (self.group.num_rows() as usize, self.leaves.iter().map(|leaf| leaf.2).sum::<f64>());
+        if self.is_one_batch(rows)
+            && let Some(batch) = self.batch(rows, None, arena)?
+        {
+            return Ok(vec![batch]);
+        }
+        let tables = self.tables(None)?;
+        let page_of_each: f64 = self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.2 / table.len() as f64).sum();
+        let shares = divide(rows, weight / all as f64, page_of_each, BATCH_BYTES.max(4.0 * page_of_each));
+        let batches = in_parallel(shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
+        Ok(batches.into_iter().flatten().collect())
+    }
+
+    /// How the `bytes` of one of the wanted leaves are spread over the rows.
+    pub fn profile(&self, column: usize, bytes: u64, allowance: Option<Allowance>) -> Result<Vec<Section>> {
+        let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
+        let chunk = &self.leaves[at].1;
+        sizes::profile(self.source, chunk, self.tables(allowance)?[at], bytes)
+            .map_err(|error| error.in_column(&chunk.leaf.name))
+    }
+
+    /// Whether `rows` are all the rows, and are read without finding their pages first.
+    fn is_one_batch(&self, rows: &[Range<usize>]) -> bool {
+        matches!(rows, [only] if only.len() == self.group.num_rows() as usize)
+            && self.leaves.iter().map(|leaf| leaf.2).sum::<f64>() <= 2.0 * BATCH_BYTES
+    }
+
+    /// See [`crate::source::part::Part::downloads`].
+    pub fn downloads(&self, rows: &[Range<usize>], bytes: u64) -> Option<Vec<Download>> {
+        let chunks = || self.leaves.iter().map(|leaf| &leaf.1);
+        let stored: u64 = chunks().map(stored_bytes).sum();
+        let tables: Option<Vec<&PageTable>> =
+            self.leaves.iter().map(|leaf| self.tables.of(leaf.0, self.group.num_columns()).get()).collect();
+        let is_whole = self.is_one_batch(rows);
+        if is_whole || (tables.is_none() && stored <= bytes.max(SMALL_GROUP_BYTES)) {
+            let indexes = chunks().filter(|_| !is_whole).flat_map(|chunk| PageTable::needs(chunk, self.source.size()));
+            let ranges = requests(chunks().map(|chunk| chunk.place.clone()).chain(indexes).collect());
+            return Some(vec![Download { rows: rows.to_vec(), ranges }]);
+        }
+        let tables = tables?;
+        let page_of_each: f64 =
+            chunks().zip(&tables).map(|(chunk, table)| stored_bytes(chunk) as f64 / table.len() as f64).sum();
+        let download = |rows: Vec<Range<usize>>| {
+            let places = chunks().zip(&tables).flat_map(|(chunk, table)| table.places(chunk, &table.find(&rows)));
+            Download { ranges: requests(places.collect()), rows }
+        };
+        let row_bytes = stored as f64 / self.group.num_rows() as f64;
+        let shares = divide(rows, row_bytes, page_of_each, (bytes as f64).max(2.0 * page_of_each));
+        Some(shares.into_iter().map(download).collect())
+    }
+
+    /// The wanted columns' page tables, which are made if they are missing. They share the `allowance` for guesses.
+    pub fn tables(&self, allowance: Option<Allowance>) -> Result<Vec<&'a PageTable>> {
+        let cell = |column| self.tables.of(column, self.group.num_columns());
+        let missing: Vec<_> = self.leaves.iter().filter(|leaf| cell(leaf.0).get().is_none()).collect();
+        let reader =
+            self.source.reader_of(missing.iter().flat_map(|leaf| PageTable::needs(&leaf.1, self.source.size())))?;
+        let stored: u64 = missing.iter().map(|leaf| stored_bytes(&leaf.1)).sum();
+        in_parallel(missing.len(), |index| {
+            let (column, chunk, _) = missing[index];
+            // A small column may have as many pages as a large one.
+            let share = (stored_bytes(chunk) as f64 / stored as f64).max(1.0 / missing.len() as f64);
+            let own = allowance.map(|all| all.share(share));
+            let table = PageTable::build(chunk, reader.clone(), self.source.size(), own);
+            table.map(|table| _ = cell(*column).set(table)).map_err(|error| error.in_column(&chunk.leaf.name))
+        })?;
+        Ok(self.leaves.iter().filter_map(|leaf| cell(leaf.0).get()).collect())
+    }
+
+    /// Halves the rows until each part fits Arrow's 32-bit offsets.
+    fn batches(&self, rows: &[Range<usize>], tables: &[&PageTable], arena: &Arena) -> Result<Vec<RecordBatch>> {
+        if let Some(batch) = self.batch(rows, Some(tables), arena)? {
+            return Ok(vec![batch]);
+        }
+        let halves = match rows {
+            [only] if only.len() == 1 => {
+                return Err(error!(Limit, "a row has 2^31 or more items or bytes in one column, which is the limit"));
+            }
+            [only] => {
+                let middle = only.start.midpoint(only.end);
+                [only.start..middle, middle..only.end].map(|half| vec![half])
+            }
+            _ => [&rows[..rows.len() / 2], &rows[rows.len() / 2..]].map(<[_]>::to_vec),
+        };
+        Ok([self.batches(&halves[0], tables, arena)?, self.batches(&halves[1], tables, arena)?].concat())
+    }
+
+    /// One batch, unless the rows are too much for one. Without `tables`, they are all the rows.
+    fn batch(
+        &self,
+        rows: &[Range<usize>],
+        tables: Option<&[&PageTable]>,
+        arena: &Arena,
+    ) -> Result<Option<RecordBatch>> {
+        let spots: Option<Vec<_>> = tables.map(|tables| tables.iter().map(|table| table.find(rows)).collect());
+        let places =
+            self.leaves.iter().enumerate().flat_map(|(index, (_, chunk, _))| match tables.zip(spots.as_ref()) {
+                Some((tables, spots)) => tables[index].places(chunk, &spots[index]),
+                None => vec![chunk.place.clone()],
+            });
+        let reader = self.source.reader_of(places)?;
+        let decoded = in_parallel(self.leaves.len(), |index| {
+            let (chunk, spots) = (&self.leaves[index].1, spots.as_ref().map(|spots| &spots[index][..]));
+            decode(chunk, reader.clone(), rows, spots, arena).map_err(|error| error.in_column(&chunk.leaf.name))
+        })?;
+        let Some(leaves) = decoded.into_iter().collect() else { return Ok(None) };
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.iter().map(Range::len).sum()));
+        let batch =
+            RecordBatch::try_new_with_options(self.schema.clone(), assemble(&self.nodes, leaves, arena)?, &options);
+        batch.map(Some).map_err(damaged)
+    }
+}
+
+fn stored_bytes(chunk: &ColumnChunk) -> u64 {
+    chunk.place.end - chunk.place.start
+}
+
+/// The error is that of the lowest index, so it does not depend on timing.
+fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let results: Vec<Result<T>> = (0..count).into_par_iter().with_max_len(1).map(&work).collect();
+    results.into_iter().collect()
+}
+
+/// Cuts `rows` into even shares of at most about `share_bytes`.
+fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64, share_bytes: f64) -> Vec<Vec<Range<usize>>> {
+    let row_bytes = row_bytes.max(f64::MIN_POSITIVE);
+    // The rows in a gap are read too, unless whole pages can be skipped.
+    let gap = |index: usize| match index {
+        0 => 0.0,
+        _ => page_bytes.min((rows[index].start - rows[index - 1].end) as f64 * row_bytes),
+    };
+    let total: f64 = rows.iter().enumerate().map(|(index, range)| gap(index) + range.len() as f64 * row_bytes).sum();
+    let budget = total / (total / share_bytes).ceil();
+    let (mut shares, mut share, mut spent) = (Vec::new(), Vec::new(), 0.0);
+    for (index, mut range) in rows.iter().cloned().enumerate() {
+        spent += gap(index);
+        while !range.is_empty() {
+            if spent >= budget && !share.is_empty() {
+                shares.push(std::mem::take(&mut share));
+                spent = 0.0;
+            }
+            let len = (((budget - spent) / row_bytes).ceil() as usize).saturating_add(1).min(range.len());
+            share.push(range.start..range.start + len);
+            spent += len as f64 * row_bytes;
+            range.start += len;
+        }
+    }
+    shares.push(share);
+    shares
+}

@@ -1,0 +1,79 @@
+//! A leaf column: its levels, and the type that its values are decoded as.
+
+use std::sync::atomic::AtomicBool;
+
+use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
+use parquet::basic::Type as Physical;
+
+use super::writer::Writer;
+
+/// A leaf column, and the meaning of its levels.
+pub(super) struct LeafColumn {
+    /// Its dotted path.
+    pub name: String,
+    pub data_type: DataType,
+    /// The fields from the top-level one down to the leaf itself.
+    pub layers: Vec<Layer>,
+    /// The width of its keys, if it was written from a dictionary array.
+    pub key_bytes: Option<usize>,
+    /// Whether that was an ordered one, whose categories the dictionary pages have in order.
+    pub is_ordered: bool,
+    pub is_encrypted: bool,
+    pub writer: Writer,
+    /// Set once an INT96 time has been read that is finer than a microsecond.
+    pub has_lost_nanos: AtomicBool,
+}
+
+/// One field on the way to a leaf.
+#[derive(Clone, Copy)]
+pub(super) struct Layer {
+    /// The lowest definition level at which it is not null. A list has an item from the next level on.
+    pub defined: u8,
+    pub is_list: bool,
+    /// The size of a fixed-size list.
+    pub fixed_size: Option<usize>,
+}
+
+impl LeafColumn {
+    /// The highest repetition level.
+    pub fn lists(&self) -> u8 {
+        self.layers.iter().filter(|layer| layer.is_list).count() as u8
+    }
+
+    /// The highest definition level.
+    pub fn defined(&self) -> u8 {
+        self.layers.last().map_or(0, |layer| layer.defined)
+    }
+}
+
+/// The type to decode, given the one that the `parquet` crate `found` and the field as it was `written`.
+pub(super) fn decoded_type(
+    physical: Physical,
+    found: &DataType,
+    written: Option<&Field>,
+    wants_nanos: bool,
+) -> DataType {
+    let written = written.map(|field| values_of(field.data_type()));
+    match (values_of(found), written) {
+        (DataType::Timestamp(unit, zone), _) => {
+            // Nanoseconds wrap outside the years 1677 to 2262, and most writers of INT96 count in microseconds.
+            let is_risky = physical == Physical::INT96 && *unit == TimeUnit::Nanosecond && !wants_nanos;
+            let zone = match written {
+                Some(DataType::Timestamp(_, Some(own))) if zone.is_some() => Some(own.clone()),
+                _ => zone.clone(),
+            };
+            DataType::Timestamp(if is_risky { TimeUnit::Microsecond } else { *unit }, zone)
+        }
+        (DataType::Interval(_), None) => DataType::Interval(IntervalUnit::MonthDayNano),
+        (DataType::Utf8View, _) => DataType::LargeUtf8,
+        (DataType::BinaryView, _) => DataType::LargeBinary,
+        (other, _) => other.clone(),
+    }
+}
+
+fn values_of(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    }
+}

@@ -1,0 +1,210 @@
+//! Reads Parquet files.
+//!
+//! ```text
+//! footer, schema ─▶ group ─▶ page ─────────▶ decode ─────────▶ assemble
+//!                   which    headers, levels  offsets, validity  lists and structs
+//!                   pages    and bytes        and values         of the leaves
+//! ```
+
+mod assemble;
+mod bits;
+mod decode;
+mod embedded;
+mod errors;
+mod footer;
+mod group;
+mod leaf;
+mod page;
+mod schema;
+mod sizes;
+mod source;
+mod statistics;
+#[cfg(test)]
+mod tests;
+mod thrift;
+mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::{Schema, SchemaRef};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+
+use self::footer::Footer;
+use self::group::{GroupReader, PageTables};
+use self::page::ColumnChunk;
+use self::schema::{Columns, SchemaNode, leaf_columns};
+use self::source::OpenFile;
+use self::writer::Program;
+use crate::error::Result;
+use crate::memory::Arena;
+use crate::source::request::options::OpenOptions;
+use crate::source::rows::part::{Allowance, Download, Measured, Part};
+use crate::source::rows::sizing::added;
+use crate::source::rows::table::{Section, Statistics};
+use crate::source::storage::blob::Blob;
+use crate::warning::{Warning, WarningKind, Warnings};
+
+/// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
+pub(crate) struct ParquetFile {
+    blob: Arc<dyn Blob>,
+    metadata: ParquetMetaData,
+    columns: Columns,
+    groups: Vec<usize>,
+    /// For each section, made when a part of it is first read.
+    page_tables: Vec<PageTables>,
+    fingerprint: u64,
+    warnings: Warnings,
+}
+
+impl ParquetFile {
+    pub(crate) fn open(blob: Arc<dyn Blob>, options: &OpenOptions) -> Result<Self> {
+        let footer = Footer::read(&OpenFile::open(&*blob)?);
+        let footer = blob.check_unchanged().and(footer)?;
+        let columns = Columns::new(&footer, options)?;
+        let metadata = footer.metadata;
+        let groups: Vec<_> =
+            (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
+        let page_tables = groups.iter().map(|_| PageTables::default()).collect();
+        Ok(Self {
+            blob,
+            metadata,
+            columns,
+            groups,
+            page_tables,
+            fingerprint: footer.hash,
+            warnings: options.warnings.clone(),
+        })
+    }
+
+    /// The decoded size of each of `columns` in each of `sections`, and whether a dictionary was asked.
+    fn leaf_bytes(&self, sections: Range<usize>, columns: &[usize]) -> Result<(Vec<u64>, bool)> {
+        let all = || {
+            let groups = self.groups[sections.clone()].iter().map(|&index| self.metadata.row_group(index));
+            groups.flat_map(|group| columns.iter().map(move |&at| (&self.columns.leaves[at], group.column(at), group)))
+        };
+        // A chunk that cannot be read is left for whoever asks for its rows.
+        let hidden = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
+            let open = || ColumnChunk::new(leaf, chunk, group.num_rows() as usize, self.blob.size()).ok();
+            sizes::hides_its_size(leaf, chunk).then(open).flatten()
+        };
+        let chunks: Vec<ColumnChunk> = all().filter_map(hidden).collect();
+        let mut entry_bytes = Vec::new().into_iter();
+        if !chunks.is_empty() {
+            let found = sizes::entry_bytes(&OpenFile::open(&*self.blob)?, &chunks);
+            entry_bytes = self.blob.check_unchanged().and(found)?.into_iter();
+        }
+        let bytes = all().map(|(leaf, chunk, group)| {
+            sizes::unpacked(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
+        });
+        Ok((bytes.collect(), !chunks.is_empty()))
+    }
+
+    fn group_reader<'a>(&'a self, source: &'a OpenFile, section: usize, wanted: &Schema) -> Result<GroupReader<'a>> {
+        let group = self.metadata.row_group(self.groups[section]);
+        GroupReader::new(source, &self.columns, group, &self.page_tables[section], wanted)
+    }
+
+    fn tell_of_lost_nanos(&self) {
+        for leaf in self.columns.leaves.iter().filter(|leaf| leaf.has_lost_nanos.load(Relaxed)) {
+            let cause = "its INT96 times are read as microseconds, and so lose their nanoseconds";
+            let warning = Warning::new(WarningKind::Data, cause, "declare it as datetime64[ns] with spec=");
+            self.warnings.give(warning.in_column(&leaf.name));
+        }
+    }
+}
+
+impl Part for ParquetFile {
+    fn schema(&self) -> &SchemaRef {
+        &self.columns.schema
+    }
+
+    fn sections(&self, wanted: &Schema) -> Vec<Section> {
+        let columns = leaf_columns(&self.columns.project(wanted));
+        let groups = self.groups.iter().map(|&index| self.metadata.row_group(index));
+        groups
+            .map(|group| Section { rows: group.num_rows() as u64, bytes: self.columns.decoded_bytes(group, &columns) })
+            .collect()
+    }
+
+    fn measure(&self, wanted: &Schema) -> Result<Measured> {
+        let (columns, mut sections) = (leaf_columns(&self.columns.project(wanted)), self.sections(&Schema::empty()));
+        let (bytes, is_guess) = self.leaf_bytes(0..sections.len(), &columns)?;
+        for (section, bytes) in sections.iter_mut().zip(bytes.chunks(columns.len().max(1))) {
+            section.bytes = bytes.iter().copied().fold(0, u64::saturating_add);
+        }
+        Ok(Measured { sections, is_guess })
+    }
+
+    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
+        let columns = leaf_columns(&self.columns.project(wanted));
+        let (bytes, _) = self.leaf_bytes(section..section + 1, &columns)?;
+        let (group, all) = (self.metadata.row_group(self.groups[section]), bytes.iter().sum::<u64>());
+        let matters =
+            |&(&column, bytes): &(&usize, u64)| sizes::varies(&self.columns.leaves[column]) && bytes > all / 16;
+        let uneven: Vec<(&usize, u64)> = columns.iter().zip(bytes).filter(matters).collect();
+        if uneven.is_empty() {
+            return Ok(None);
+        }
+        let (source, rows) = (OpenFile::open(&*self.blob)?, group.num_rows() as u64);
+        let mut sum = vec![Section { rows, bytes: all - uneven.iter().map(|(_, bytes)| bytes).sum::<u64>() }];
+        let reader = self.group_reader(&source, section, wanted)?;
+        for (&column, bytes) in uneven {
+            let profile = reader.profile(column, bytes, allowance);
+            sum = added(&sum, &self.blob.check_unchanged().and(profile)?);
+        }
+        Ok(Some(sum))
+    }
+
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
+        let source = OpenFile::open(&*self.blob)?;
+        let chunks = self.group_reader(&source, section, wanted)?.read(rows, arena);
+        // A file that is rewritten meanwhile looks damaged, or worse, does not.
+        self.blob.check_unchanged()?;
+        self.tell_of_lost_nanos();
+        chunks
+    }
+
+    fn downloads(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        bytes: u64,
+    ) -> Result<Option<Vec<Download>>> {
+        Ok(self.group_reader(&OpenFile::open(&*self.blob)?, section, wanted)?.downloads(rows, bytes))
+    }
+
+    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
+        self.group_reader(&OpenFile::open(&*self.blob)?, section, wanted)?.tables(Some(allowance)).map(drop)
+    }
+
+    fn statistics(&self, section: usize, path: &[String]) -> Statistics {
+        let of = |node: &SchemaNode| {
+            statistics::statistics(&self.metadata, self.groups[section], node, &self.columns.leaves[node.column])
+        };
+        self.columns.scalar(path).and_then(of).unwrap_or_default()
+    }
+
+    fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
+        let Some(column) = self.columns.scalar(path).map(|node| node.column) else { return Ok(Vec::new()) };
+        let leaf = &self.columns.leaves[column];
+        // The others list a dictionary's entries as they first appear.
+        let keeps_order = matches!(leaf.writer.program, Program::Cpp | Program::Polars) && leaf.data_type.is_string();
+        if !leaf.is_ordered || !keeps_order {
+            return Ok(Vec::new());
+        }
+        let (source, mut lists) = (OpenFile::open(&*self.blob)?, Vec::new());
+        for group in self.groups.iter().map(|&index| self.metadata.row_group(index)) {
+            let chunk = ColumnChunk::new(leaf, group.column(column), group.num_rows() as usize, source.size())?;
+            lists.extend(decode::dictionary(&chunk, source.reader_of([])?)?);
+        }
+        Ok(lists)
+    }
+
+    fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+}

@@ -1,0 +1,82 @@
+//! Guesses where the next pages of a remote chunk start, so that finding them does not take a round trip each.
+//!
+//! With no page index, only a page's header says where the next one is. But writers cut pages at a size or a number of
+//! rows, so they are much alike. A guess only chooses which bytes are fetched early: a wrong one costs a round trip.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::source::formats::parquet::source::{MAX_GAP, RangeReader};
+use crate::source::rows::part::Allowance;
+
+/// Pages change their size where a writer gives up its dictionary, so older ones are forgotten.
+const REMEMBERED_PAGES: usize = 16;
+/// How many standard deviations a page may lie from where it is expected.
+const MARGIN: f64 = 3.0;
+/// How many guesses one page that has been seen is trusted for.
+const GUESSES_PER_PAGE: usize = 8;
+
+pub struct Guesses {
+    allowance: Allowance,
+    chunk_end: u64,
+    sizes: VecDeque<f64>,
+    pages_seen: usize,
+    /// The most that has been read of the start of any page.
+    glance: u64,
+}
+
+impl Guesses {
+    /// One round trip asks for about `allowance`.
+    pub fn new(allowance: Allowance, chunk_end: u64) -> Self {
+        Self { allowance, chunk_end, sizes: VecDeque::new(), pages_seen: 0, glance: 0 }
+    }
+
+    /// Notes the `page` that has just been looked at. If `reader` lacks the next one's start, it fetches some pages'.
+    pub fn follow(&mut self, page: &Range<u64>, reader: &mut RangeReader) -> Result<()> {
+        if self.sizes.len() == REMEMBERED_PAGES {
+            self.sizes.pop_front();
+        }
+        self.sizes.push_back((page.end - page.start) as f64);
+        self.pages_seen += 1;
+        self.glance = self.glance.max(reader.position().saturating_sub(page.start));
+        if reader.holds(page.end..self.chunk_end.min(page.end + self.glance)) {
+            return Ok(());
+        }
+        reader.fetch_instead(self.starts_from(page.end))
+    }
+
+    /// The bytes that probably hold the starts of the page at `next` and of those after it.
+    fn starts_from(&self, next: u64) -> Vec<Range<u64>> {
+        let count = self.sizes.len() as f64;
+        let mean = self.sizes.iter().sum::<f64>() / count;
+        // A few pages that happen to be alike prove little, so some spread is assumed beside theirs.
+        let assumed = (mean / 64.0 / (count * count)).powi(2);
+        let variance = assumed + self.sizes.iter().map(|size| (size - mean).powi(2)).sum::<f64>() / count;
+        let most_requests = self.allowance.requests.min(GUESSES_PER_PAGE * self.pages_seen).max(1);
+        let (mut ranges, mut bytes) = (Vec::<Range<u64>>::new(), 0);
+        for pages in (0u32..).map(f64::from) {
+            // The pages between differ from the mean, and the mean is itself an estimate.
+            let margin = MARGIN * (variance * (pages + pages * pages / count)).sqrt();
+            let start = next + (pages * mean - margin) as u64;
+            let end = self.chunk_end.min(next + (pages * mean + margin) as u64 + self.glance + self.glance / 4 + 1024);
+            let is_spent = ranges.len() == most_requests;
+            match ranges.last_mut() {
+                _ if start >= self.chunk_end => break,
+                Some(last) if start <= last.end + MAX_GAP => {
+                    let more = end.saturating_sub(last.end).min(self.allowance.bytes - bytes);
+                    (last.end, bytes) = (last.end + more, bytes + more);
+                }
+                Some(_) if is_spent || bytes + (end - start) > self.allowance.bytes => break,
+                _ => {
+                    ranges.push(start..end);
+                    bytes += end - start;
+                }
+            }
+            if bytes >= self.allowance.bytes || end == self.chunk_end {
+                break;
+            }
+        }
+        ranges
+    }
+}

@@ -1,0 +1,232 @@
+//! The pages of a column chunk: their headers, levels and decompressed bytes.
+//!
+//! The `parquet` crate's page reader decompresses each page whole, so it has all the cost that [`snappy`] saves on
+//! large pages. On small ones it takes 1.4 to 2.1 times as long as this, which is 3 to 13% of a first epoch.
+
+mod body;
+mod guesses;
+mod header;
+mod input;
+mod levels;
+mod lz4;
+mod snappy;
+mod table;
+mod window;
+
+use std::ops::Range;
+
+use parquet::basic::{CompressionCodec, Encoding, Type as Physical};
+use parquet::file::metadata::ColumnChunkMetaData;
+
+pub use self::body::PageBody;
+use self::body::Scratch;
+pub use self::header::{PageHeader, PageKind};
+use self::input::PageInput;
+pub use self::levels::Levels;
+use self::snappy::Landmarks;
+pub use self::table::{PageLocation, PageTable};
+pub use self::window::{Padded, SLACK};
+use super::bits::Mask;
+use super::errors::{damaged, too_short};
+use super::leaf::LeafColumn;
+use super::source::RangeReader;
+use super::thrift::Fault;
+use crate::error::{Error, Result, bail};
+use crate::limits::{MAX_PAGE_BYTES, MAX_STRING_PAGE_BYTES};
+
+/// Enough for a header, unless it has the statistics of long strings.
+pub const HEADER_GUESS: usize = 128;
+const MAX_HEADER_BYTES: usize = 32 << 20;
+
+/// One leaf column of one row group.
+pub struct ColumnChunk<'a> {
+    pub leaf: &'a LeafColumn,
+    pub metadata: &'a ColumnChunkMetaData,
+    pub rows: usize,
+    /// Where its pages lie in the file.
+    pub place: Range<u64>,
+}
+
+impl<'a> ColumnChunk<'a> {
+    pub fn new(leaf: &'a LeafColumn, metadata: &'a ColumnChunkMetaData, rows: usize, file_size: u64) -> Result<Self> {
+        if let Some(other) = metadata.file_path().filter(|path| !path.is_empty()) {
+            bail!(Value, "this file only describes data that is kept in '{other}': open that instead");
+        }
+        if leaf.is_encrypted {
+            bail!(Value, "this column is encrypted, and encrypted Parquet cannot be read; leave it out with columns=");
+        }
+        // Some writers give 0 for a dictionary that is not there.
+        let data = metadata.data_page_offset();
+        let start =
+            metadata.dictionary_page_offset().filter(|&at| at > 0 && (at < data || data == 0)).unwrap_or(data) as u64;
+        let end = start.saturating_add(metadata.compressed_size() as u64);
+        if end > file_size {
+            return Err(damaged(format_args!("the column's pages end at byte {end} of {file_size}")));
+        }
+        let chunk = Self { leaf, metadata, rows, place: start..end };
+        if chunk.entries() < rows || chunk.entries() > rows && leaf.lists() == 0 {
+            return Err(damaged(format_args!("the footer gives {} values for {rows} rows", chunk.entries())));
+        }
+        Ok(chunk)
+    }
+
+    /// Values, nulls and empty lists, as the footer counts them.
+    pub fn entries(&self) -> usize {
+        self.metadata.num_values() as usize
+    }
+
+    /// Shows `visit` each page with entries: its place, its header and the number of rows before it.
+    /// `visit` gives the number of rows that start in the page.
+    pub fn walk(
+        &self,
+        pages: &mut Pages,
+        mut visit: impl FnMut(&mut Pages, Range<u64>, &PageHeader, usize) -> Result<usize>,
+    ) -> Result<()> {
+        let (mut at, mut entries, mut rows) = (self.place.start, 0, 0);
+        while entries < self.entries() && at < self.place.end {
+            let header = pages.header(at)?;
+            if header.has_entries() {
+                entries += header.entries;
+                if entries > self.entries() {
+                    break;
+                }
+                rows += visit(pages, at..header.place.end, &header, rows)?;
+            }
+            at = header.place.end;
+        }
+        if (entries, rows) != (self.entries(), self.rows) {
+            let (values, expected) = (self.entries(), self.rows);
+            return Err(damaged(format_args!(
+                "the footer gives {values} values in {expected} rows, and the pages {entries} in {rows}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Reads the pages of a chunk, in any order.
+pub struct Pages<'a> {
+    chunk: &'a ColumnChunk<'a>,
+    input: PageInput<'a>,
+    scratch: Scratch,
+}
+
+/// An open data page.
+pub struct DataPage<'p, 'a> {
+    pub repetition: Levels,
+    pub definition: Levels,
+    pub values: PageBody<'p, 'a>,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(chunk: &'a ColumnChunk<'a>, reader: RangeReader<'a>) -> Result<Self> {
+        Ok(Self { chunk, input: PageInput::new(reader)?, scratch: Scratch::new()? })
+    }
+
+    pub fn header(&mut self, at: u64) -> Result<PageHeader> {
+        self.input.seek(at..self.chunk.place.end);
+        let mut guess = HEADER_GUESS;
+        let header = loop {
+            match PageHeader::parse(self.input.peek_no_further(guess)?.exact(), at) {
+                Ok(header) => break header,
+                Err(Fault::Short) if guess < self.input.remaining().min(MAX_HEADER_BYTES) => guess *= 4,
+                Err(_) => return Err(damaged(format_args!("the page header at byte {at} cannot be parsed"))),
+            }
+        };
+        let limit = match self.chunk.metadata.column_type() {
+            Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY => MAX_STRING_PAGE_BYTES,
+            _ => MAX_PAGE_BYTES,
+        };
+        if header.uncompressed > limit {
+            let (bytes, limit) = (header.uncompressed, limit >> 30);
+            bail!(Limit, "a page has {bytes} bytes once decompressed, and the limit is {limit} GiB");
+        }
+        if header.place.end > self.chunk.place.end {
+            return Err(damaged(format_args!("the page at byte {at} runs past the end of its column")));
+        }
+        Ok(header)
+    }
+
+    /// The dictionary, which is a chunk's first page.
+    pub fn dictionary(&mut self) -> Result<(PageHeader, PageBody<'_, 'a>)> {
+        let header = self.header(self.chunk.place.start)?;
+        let is_plain = matches!(header.encoding, Encoding::PLAIN | Encoding::PLAIN_DICTIONARY);
+        if header.kind != PageKind::Dictionary || !is_plain {
+            return Err(damaged("a page refers to a dictionary, and there is none"));
+        }
+        if header.entries > header.uncompressed {
+            return Err(too_short());
+        }
+        self.seek_verified(&header)?;
+        let codec = self.chunk.metadata.compression_codec();
+        let body = PageBody::new(&mut self.input, codec, header.uncompressed, &mut self.scratch, None)?;
+        Ok((header, body))
+    }
+
+    pub fn data<'p>(&'p mut self, header: &PageHeader, spot: Option<&'p PageLocation>) -> Result<DataPage<'p, 'a>> {
+        self.seek_verified(header)?;
+        self.open(header, self.chunk.leaf.defined(), spot.map(|spot| &spot.landmarks))
+    }
+
+    /// The entries at which rows start. It reads only as much of the page as tells that.
+    pub fn row_starts(&mut self, header: &PageHeader) -> Result<Mask> {
+        if self.chunk.leaf.lists() == 0 {
+            return Ok(Mask::All);
+        }
+        self.input.seek(header.place.clone());
+        Ok(self.open(header, 0, None)?.repetition.below(1))
+    }
+
+    fn seek_verified(&mut self, header: &PageHeader) -> Result<()> {
+        self.input.seek(header.place.clone());
+        match header.checksum {
+            Some(expected) if crc32fast::hash(self.input.peek(usize::MAX)?.exact()) != expected => {
+                Err(damaged(format_args!("the page at byte {} fails its checksum", header.place.start)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Reads the levels. With `defined` at 0 it stops after the repetition levels.
+    fn open<'p>(
+        &'p mut self,
+        header: &PageHeader,
+        defined: u8,
+        landmarks: Option<&'p Landmarks>,
+    ) -> Result<DataPage<'p, 'a>> {
+        let (lists, entries) = (self.chunk.leaf.lists(), header.entries);
+        let codec = self.chunk.metadata.compression_codec();
+        match header.kind {
+            PageKind::Version1 { repetition, definition } => {
+                let mut values =
+                    PageBody::new(&mut self.input, codec, header.uncompressed, &mut self.scratch, landmarks)?;
+                let repetition = Levels::read(&mut values, repetition, lists, entries)?;
+                let definition = Levels::read(&mut values, definition, defined, entries)?;
+                Ok(DataPage { repetition, definition, values })
+            }
+            PageKind::Version2 { repetition, definition, is_compressed } => {
+                let size = header.uncompressed.checked_sub(repetition + definition).ok_or_else(too_short)?;
+                let mut levels = |len, highest| {
+                    let bytes = self.input.peek(if highest > 0 { len } else { 0 })?;
+                    let levels = Levels::from_runs(Padded { len: len.min(bytes.len), ..bytes }, highest, entries)?;
+                    self.input.skip(len).map(|()| levels)
+                };
+                let (repetition, definition) = (levels(repetition, lists)?, levels(definition, defined)?);
+                // Some writers say that a page is not compressed when it is.
+                let is_compressed =
+                    is_compressed || self.chunk.leaf.writer.always_compresses() || self.input.remaining() != size;
+                let codec = if is_compressed { codec } else { CompressionCodec::UNCOMPRESSED };
+                Ok(DataPage {
+                    repetition,
+                    definition,
+                    values: PageBody::new(&mut self.input, codec, size, &mut self.scratch, landmarks)?,
+                })
+            }
+            PageKind::Dictionary | PageKind::Other => Err(misplaced()),
+        }
+    }
+}
+
+pub fn misplaced() -> Error {
+    damaged("a page does not hold the rows that it should")
+}

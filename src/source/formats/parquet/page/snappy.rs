@@ -1,0 +1,264 @@
+//! Snappy, a little at a time.
+//!
+//! The `snap` crate decodes only whole pages. Here a page's start costs only its start, a page of any
+//! size passes through a small window, and the long literals that numbers mostly compress to go from
+//! the file to their place with no copy between, or are skipped unread.
+//!
+//! That earns its place on large pages. With `snap`, a first epoch over DuckDB's files takes 1.2 to 2.3 times as long,
+//! and a streamed one 2.7 to 7 times. On pyarrow's small pages the two are even. docs/speed.md has the method.
+
+use std::hint::select_unpredictable;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::input::{DIRECT_BYTES, PageInput};
+use super::window::{SLACK, Window};
+use crate::error::{Error, Result};
+use crate::memory::get_or_make;
+use crate::source::formats::parquet::errors::damaged;
+use crate::source::formats::parquet::thrift::varint;
+
+/// Copies load and store whole vectors past their end.
+const _: () = assert!(SLACK >= 66);
+
+/// The usual compressors work on blocks of this size, and never refer from one to another.
+const BLOCK: usize = 64 << 10;
+/// The longest element that is not a long literal.
+const MAX_ELEMENT: usize = 61;
+/// The most by which the last element can overshoot.
+const MAX_COPY: usize = 64;
+
+/// Smaller pages are not worth [`Landmarks`].
+const LARGE_PAGE: usize = 2 << 20;
+
+/// Where each block of a large page starts in the file, or 0 until some reader has come that far.
+///
+/// Some writers make one page of a whole chunk. With these, a few of its rows cost only their own blocks.
+#[derive(Default)]
+pub struct Landmarks(OnceLock<Box<[AtomicU32]>>);
+
+pub struct Snappy<'a> {
+    /// Where the elements lie in the file.
+    place: Range<u64>,
+    landmarks: &'a [AtomicU32],
+    size: usize,
+    produced: usize,
+    /// What is left of a long literal.
+    literal: usize,
+    /// Whether to keep the whole page in the window, for a compressor that refers further back.
+    keep_all: bool,
+}
+
+/// The stream refers to bytes that have left the window.
+pub struct OutOfReach;
+
+impl<'a> Snappy<'a> {
+    pub fn new(input: &mut PageInput, size: usize, landmarks: Option<&'a Landmarks>) -> Result<Self> {
+        match varint(input.peek(5)?.exact()) {
+            Some((claimed, len)) if claimed == size as u64 => input.skip(len)?,
+            _ => return Err(invalid()),
+        }
+        let blank = || (0..size.div_ceil(BLOCK)).map(|_| AtomicU32::new(0)).collect();
+        let landmarks =
+            landmarks.filter(|_| size >= LARGE_PAGE).map_or(&[][..], |known| &get_or_make(&known.0, blank)[..]);
+        Ok(Self { place: input.range(), landmarks, size, produced: 0, literal: 0, keep_all: false })
+    }
+
+    /// Goes back to the start, after [`OutOfReach`].
+    pub fn restart(&mut self, input: &mut PageInput) {
+        input.seek(self.place.clone());
+        (self.landmarks, self.produced, self.literal, self.keep_all) = (&[], 0, 0, true);
+    }
+
+    /// Leaps to the last known block that starts within the next `len` bytes, and gives the bytes passed.
+    pub fn leap(&mut self, input: &mut PageInput, len: usize) -> Option<usize> {
+        let known = |block: usize| Some((block, self.landmarks.get(block)?.load(Relaxed))).filter(|&(_, at)| at > 0);
+        let ahead = self.produced / BLOCK + 1..((self.produced + len) / BLOCK + 1).min(self.landmarks.len());
+        let (block, at) = ahead.rev().find_map(known)?;
+        input.seek(self.place.start + u64::from(at)..self.place.end);
+        self.literal = 0;
+        Some(block * BLOCK - std::mem::replace(&mut self.produced, block * BLOCK))
+    }
+
+    pub fn produced(&self) -> usize {
+        self.produced
+    }
+
+    /// How many of the next bytes lie in the input as they are, and need not enter the window.
+    pub fn verbatim(&self) -> usize {
+        let end = self.produced + self.literal;
+        if !self.keep_all && (end.is_multiple_of(BLOCK) || end == self.size) { self.literal } else { 0 }
+    }
+
+    /// Notes that the caller took `len` of the [`Self::verbatim`] bytes.
+    pub fn bypass(&mut self, len: usize) {
+        self.literal -= len;
+        self.produced += len;
+    }
+
+    /// Adds about `more` bytes to the window. It stops early at a block's end and before a long literal.
+    pub fn decode(
+        &mut self,
+        input: &mut PageInput,
+        window: &mut Window,
+        more: usize,
+    ) -> Result<Result<(), OutOfReach>> {
+        let in_block = self.produced % BLOCK;
+        if let (0, 0, Some(landmark)) = (in_block, self.literal, self.landmarks.get(self.produced / BLOCK)) {
+            landmark.store((input.range().start - self.place.start) as u32, Relaxed);
+        }
+        let more = more.min(BLOCK - in_block);
+        window.room(more + MAX_COPY, if self.keep_all { self.produced } else { in_block })?;
+        let target = window.end + more;
+        while window.end < target {
+            if self.literal > 0 {
+                let len = self.literal.min(target - window.end);
+                input.read_into(&mut window.block[window.end..][..len])?;
+                self.bypass(len);
+                window.end += len;
+                continue;
+            }
+            let remaining = input.remaining();
+            let source = input.peek(2 * MAX_ELEMENT)?;
+            let whole_before = if source.len == remaining { source.len } else { source.len - MAX_ELEMENT };
+            let step = elements(source.bytes, whole_before, &mut window.block, window.end, target);
+            self.produced += step.end - window.end;
+            window.end = step.end;
+            match step.stop {
+                Stop::Offset(offset) if (1..=self.produced).contains(&offset) => return Ok(Err(OutOfReach)),
+                Stop::Literal(len) => self.literal = len,
+                Stop::Done if step.read > 0 => {}
+                _ => return Err(invalid()),
+            }
+            input.skip(step.read)?;
+            if self.produced + self.literal > self.size {
+                return Err(invalid());
+            }
+            if self.literal >= DIRECT_BYTES {
+                break;
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
+fn invalid() -> Error {
+    damaged("a page is not valid Snappy")
+}
+
+struct Progress {
+    read: usize,
+    end: usize,
+    stop: Stop,
+}
+
+enum Stop {
+    Done,
+    /// The bytes of a long literal come next.
+    Literal(usize),
+    /// A copy starts before `out` does.
+    Offset(usize),
+}
+
+/// Decodes the elements that start before `limit` to `out[end..]`, until `target`. Both slices have slack.
+fn elements(source: &[u8], limit: usize, out: &mut [u8], mut end: usize, target: usize) -> Progress {
+    let mut read = 0;
+    loop {
+        (read, end) = short_elements(source, read..limit, out, end..target);
+        if read >= limit || end >= target {
+            return Progress { read, end, stop: Stop::Done };
+        }
+        let element: &[u8; 65] = source[read..read + 65].try_into().expect("the length is 65");
+        let (kind, high) = (element[0] & 3, usize::from(element[0] >> 2));
+        let next = u32::from_le_bytes([element[1], element[2], element[3], element[4]]) as usize;
+        let (len, offset, size) = match kind {
+            0 if high < 60 => {
+                out[end..end + 16].copy_from_slice(&element[1..17]);
+                if high >= 16 {
+                    out[end + 16..end + 64].copy_from_slice(&element[17..]);
+                }
+                (read, end) = (read + high + 2, end + high + 1);
+                continue;
+            }
+            0 => {
+                let size = high - 59;
+                let len = (next & (u32::MAX >> (32 - 8 * size)) as usize) + 1;
+                return Progress { read: read + 1 + size, end, stop: Stop::Literal(len) };
+            }
+            1 => (4 + (high & 7), (high >> 3) << 8 | next & 0xff, 2),
+            2 => (high + 1, next & 0xffff, 3),
+            _ => (high + 1, next, 5),
+        };
+        if offset.wrapping_sub(1) >= end {
+            return Progress { read, end, stop: Stop::Offset(offset) };
+        }
+        repeat(out, end - offset, end, len);
+        (read, end) = (read + size, end + len);
+    }
+}
+
+/// What a tag says of its element: the length, the high bits of the offset, and a mask for the rest of it.
+/// A literal poses as a copy that is sure to be in reach, and a long offset as a length too great.
+static TAGS: [[u16; 4]; 256] = {
+    let mut tags = [[0; 4]; 256];
+    let mut tag = 0;
+    while tag < 256 {
+        let high = tag as u16 >> 2;
+        tags[tag] = match tag & 3 {
+            0 => [high + 1, 16, 0, 0],
+            1 => [4 + (high & 7), high >> 3 << 8, 0xff, 0],
+            2 => [high + 1, 0, 0xffff, 0],
+            _ => [u16::MAX, 0, 0, 0],
+        };
+        tag += 1;
+    }
+    tags
+};
+
+/// Decodes elements for as long as one move of 16 bytes serves, and gives the places that it reached.
+///
+/// Small numbers compress to literals and copies of a few bytes in no order, so this has no branch on which is next.
+#[inline(always)]
+fn short_elements(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) -> (usize, usize) {
+    assert!(from.end + SLACK <= source.len() && to.end + 16 <= out.len());
+    let (mut read, mut end) = (from.start, to.start);
+    let mut tag = usize::from(source[read]);
+    let (source, out) = (source.as_ptr(), out.as_mut_ptr());
+    while read < from.end && end < to.end {
+        // SAFETY: loads reach at most 66 bytes past `read`, and moves 16 past `end`, as the assertion
+        // allows. A copy starts within `out`, as its offset is at most `end`.
+        unsafe {
+            let [len, high, mask, _] = TAGS[tag & 255];
+            let offset = usize::from(high | u16::from_le(source.add(read + 1).cast::<u16>().read_unaligned()) & mask);
+            let len = usize::from(len);
+            if len > 16 || offset < len || offset > end {
+                break;
+            }
+            let is_literal = tag & 3 == 0;
+            let bytes = select_unpredictable(is_literal, source.add(read + 1), out.add(end - offset).cast_const());
+            out.add(end).cast::<[u8; 16]>().write(bytes.cast::<[u8; 16]>().read());
+            // Loading both tags that can come next, and choosing after, shortens the chain from tag to tag.
+            let (after_literal, after_copy) = (read + 2 + (tag >> 2), read + 1 + (tag & 3));
+            let next = (source.add(after_literal).read_volatile(), source.add(after_copy).read_volatile());
+            tag = select_unpredictable(is_literal, usize::from(next.0), usize::from(next.1));
+            (read, end) = (select_unpredictable(is_literal, after_literal, after_copy), end + len);
+        }
+    }
+    (read, end)
+}
+
+/// Copies `len` bytes forwards, 16 at a time. Where the two overlap, the pattern doubles with each move.
+#[inline(always)]
+fn repeat(out: &mut [u8], mut from: usize, mut to: usize, len: usize) {
+    let end = to + len;
+    loop {
+        out.copy_within(from..from + 16, to);
+        let distance = to - from;
+        to += distance.min(16);
+        if to >= end {
+            return;
+        }
+        from += if distance >= 16 { 16 } else { 0 };
+    }
+}

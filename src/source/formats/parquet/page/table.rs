@@ -1,0 +1,147 @@
+//! Which page of a chunk holds which rows.
+
+use std::ops::Range;
+
+use super::guesses::Guesses;
+use super::{ColumnChunk, HEADER_GUESS, Landmarks, PageHeader, Pages, misplaced};
+use crate::error::Result;
+use crate::source::formats::parquet::source::{MIN_READ_AHEAD, RangeReader};
+use crate::source::formats::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
+use crate::source::rows::part::Allowance;
+
+/// A data page with entries.
+pub struct PageLocation {
+    /// Where it lies, with its header.
+    pub place: Range<u64>,
+    /// The rows that start in it.
+    pub rows: Range<usize>,
+    /// Whether it begins with the rest of the row before those.
+    pub continues: bool,
+    /// Known if the page was found by reading it, and not from an index.
+    pub header: Option<PageHeader>,
+    pub(super) landmarks: Landmarks,
+}
+
+pub struct PageTable(Box<[PageLocation]>);
+
+/// A chunk this small is fetched whole to be scanned, as that takes one request.
+const SMALL_CHUNK_BYTES: u64 = 32 << 10;
+
+impl PageTable {
+    /// The bytes that [`Self::build`] is sure to want.
+    pub fn needs(chunk: &ColumnChunk, file_size: u64) -> Vec<Range<u64>> {
+        let Range { start, end } = chunk.place;
+        let first_data = (chunk.metadata.data_page_offset() as u64).clamp(start, end);
+        match offset_index(chunk, file_size) {
+            Some(index) => vec![index],
+            None if end - start <= SMALL_CHUNK_BYTES => vec![chunk.place.clone()],
+            None => [start, first_data].map(|page| page..end.min(page + MIN_READ_AHEAD)).into(),
+        }
+    }
+
+    /// With an `allowance`, it fetches the starts of pages before it knows where they are.
+    pub fn build<'a>(
+        chunk: &'a ColumnChunk<'a>,
+        mut reader: RangeReader<'a>,
+        file_size: u64,
+        allowance: Option<Allowance>,
+    ) -> Result<Self> {
+        if let Some(range) = offset_index(chunk, file_size) {
+            // The index only saves work, so one that makes no sense is passed over.
+            if let Ok(table) = Self::from_offset_index(chunk, &reader.read(range)?) {
+                return Ok(table);
+            }
+        }
+        let (mut spots, mut guesses) = (Vec::new(), allowance.map(|each| Guesses::new(each, chunk.place.end)));
+        reader.stop_at(chunk.place.end);
+        chunk.walk(&mut Pages::new(chunk, reader)?, |pages, place, header, before| {
+            let starts = pages.row_starts(header)?;
+            let (rows, continues) = (before..before + starts.count(0..header.entries), !starts.get(0));
+            if continues && before == 0 {
+                return Err(misplaced());
+            }
+            if let Some(guesses) = &mut guesses {
+                guesses.follow(&place, pages.input.reader())?;
+            }
+            spots.push(PageLocation {
+                place,
+                rows: rows.clone(),
+                continues,
+                header: Some(header.clone()),
+                landmarks: Landmarks::default(),
+            });
+            Ok(rows.len())
+        })?;
+        Ok(Self(spots.into()))
+    }
+
+    fn from_offset_index(chunk: &ColumnChunk, bytes: &[u8]) -> Parsed<Self> {
+        const PAGE_LOCATIONS: i16 = 1;
+        let mut spots: Vec<PageLocation> = Vec::new();
+        Thrift::new(bytes).fields(STRUCT, |thrift, id, wire| {
+            if id != PAGE_LOCATIONS {
+                return thrift.skip(wire);
+            }
+            let (len, item) = thrift.list(wire)?;
+            for _ in 0..len {
+                let mut location = [None; 3];
+                thrift.fields(item, |thrift, id, wire| match id {
+                    1..=3 => thrift.count(wire).map(|value| location[id as usize - 1] = Some(value)),
+                    _ => thrift.skip(wire),
+                })?;
+                let [Some(offset), Some(size), Some(first_row)] = location else { return Err(Fault::Malformed) };
+                let place = offset as u64..offset as u64 + size as u64;
+                match spots.last_mut() {
+                    Some(last) => require(last.place.end == place.start).map(|()| last.rows.end = first_row)?,
+                    None => require(first_row == 0 && place.start >= chunk.place.start)?,
+                }
+                spots.push(PageLocation {
+                    place,
+                    rows: first_row..chunk.rows,
+                    continues: false,
+                    header: None,
+                    landmarks: Landmarks::default(),
+                });
+            }
+            Ok(())
+        })?;
+        require(spots.last().is_some_and(|last| last.place.end <= chunk.place.end))?;
+        require(spots.iter().all(|spot| (1..=i32::MAX as usize).contains(&spot.rows.len())))?;
+        Ok(Self(spots.into()))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The pages that hold any of `rows`, which are sorted and apart.
+    pub fn find(&self, rows: &[Range<usize>]) -> Vec<&PageLocation> {
+        let (mut found, mut rest) = (Vec::new(), &self.0[..]);
+        for range in rows {
+            rest = &rest[rest.partition_point(|spot| spot.rows.end <= range.start)..];
+            let (within, after) =
+                rest.split_at(rest.partition_point(|spot| spot.rows.start - usize::from(spot.continues) < range.end));
+            found.extend(within);
+            rest = after;
+        }
+        found
+    }
+
+    /// The bytes that decoding `spots` may read.
+    pub fn places(&self, chunk: &ColumnChunk, spots: &[&PageLocation]) -> Vec<Range<u64>> {
+        let dictionary = spots
+            .iter()
+            .any(|spot| spot.header.as_ref().is_none_or(PageHeader::uses_dictionary))
+            .then(|| chunk.place.start..self.0[0].place.start);
+        // A header is read before its length is known, which may reach past a small page.
+        let with_slack = |page: Range<u64>| page.start..chunk.place.end.min(page.end + 4 * HEADER_GUESS as u64);
+        let pages = dictionary.into_iter().chain(spots.iter().map(|spot| spot.place.clone()));
+        pages.filter(|page| !page.is_empty()).map(with_slack).collect()
+    }
+}
+
+fn offset_index(chunk: &ColumnChunk, file_size: u64) -> Option<Range<u64>> {
+    let start = u64::try_from(chunk.metadata.offset_index_offset()?).ok()?;
+    let end = start + u64::try_from(chunk.metadata.offset_index_length()?).ok()?;
+    (end <= file_size).then_some(start..end)
+}

@@ -1,0 +1,117 @@
+//! The decoded size of column chunks: as the footer states it, and as their pages show it.
+
+use arrow_schema::DataType;
+use parquet::basic::{Encoding, Type as Physical};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+
+use super::leaf::LeafColumn;
+use super::page::{ColumnChunk, HEADER_GUESS, PageHeader, PageKind, PageTable, Pages};
+use super::source::OpenFile;
+use crate::error::Result;
+use crate::source::rows::sizing::in_proportion;
+use crate::source::rows::table::Section;
+use crate::source::schema::size::OFFSET_BYTES;
+
+/// What the footer alone suggests. Version 1 of the order depends on it.
+pub(super) fn stated(leaf: &LeafColumn, chunk: &ColumnChunkMetaData, group: &RowGroupMetaData) -> u64 {
+    let values = chunk.num_values() as u64;
+    let bytes = match (&leaf.data_type, leaf.key_bytes) {
+        (_, Some(key_bytes)) => values * key_bytes as u64,
+        (DataType::Null | DataType::Boolean, _) => values.div_ceil(8),
+        _ => value_bytes(leaf, chunk, stated_text(chunk)),
+    };
+    bytes.saturating_add(list_bytes(leaf, group))
+}
+
+/// With dictionaries unpacked. `entry_bytes` is the mean length of the dictionary's entries, where that is needed.
+pub(super) fn unpacked(
+    leaf: &LeafColumn,
+    chunk: &ColumnChunkMetaData,
+    group: &RowGroupMetaData,
+    entry_bytes: Option<u64>,
+) -> u64 {
+    let nulls = chunk.statistics().and_then(|statistics| statistics.null_count_opt()).unwrap_or(0);
+    let looked_up = (chunk.num_values() as u64).saturating_sub(nulls).saturating_mul(entry_bytes.unwrap_or(0));
+    let bytes = value_bytes(leaf, chunk, stated_text(chunk).max(looked_up)).saturating_add(list_bytes(leaf, group));
+    bytes.max(stated(leaf, chunk, group))
+}
+
+fn stated_text(chunk: &ColumnChunkMetaData) -> u64 {
+    chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()) as u64
+}
+
+fn value_bytes(leaf: &LeafColumn, chunk: &ColumnChunkMetaData, text: u64) -> u64 {
+    let values = chunk.num_values() as u64;
+    match &leaf.data_type {
+        DataType::Null => 0,
+        DataType::Boolean => values,
+        DataType::FixedSizeBinary(width) => values.saturating_mul(*width as u64),
+        other => match other.primitive_width() {
+            Some(width) => values * width as u64,
+            None => text.saturating_add(OFFSET_BYTES * values),
+        },
+    }
+}
+
+fn list_bytes(leaf: &LeafColumn, group: &RowGroupMetaData) -> u64 {
+    OFFSET_BYTES * u64::from(leaf.lists()) * group.num_rows() as u64
+}
+
+fn has_text(leaf: &LeafColumn) -> bool {
+    leaf.data_type.is_string() || matches!(leaf.data_type, DataType::Binary | DataType::LargeBinary)
+}
+
+/// Whether only its dictionary can tell how long its strings are.
+pub(super) fn hides_its_size(leaf: &LeafColumn, chunk: &ColumnChunkMetaData) -> bool {
+    let is_dictionary = |encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
+    has_text(leaf) && chunk.unencoded_byte_array_data_bytes().is_none() && chunk.encodings().any(is_dictionary)
+}
+
+/// Whether its rows may differ in size.
+pub(super) fn varies(leaf: &LeafColumn) -> bool {
+    has_text(leaf) || leaf.layers.iter().any(|layer| layer.is_list && layer.fixed_size.is_none())
+}
+
+/// The mean length of the entries of each chunk's dictionary, from the header of that page.
+pub(super) fn entry_bytes(source: &OpenFile, chunks: &[ColumnChunk]) -> Result<Vec<u64>> {
+    let reader = source.reader_of(chunks.iter().map(|chunk| header_place(chunk, chunk.place.start)))?;
+    let of_chunk = |chunk| {
+        let header = Pages::new(chunk, reader.clone())?.header(chunk.place.start);
+        Ok(mean_entry(&header.map_err(|error| error.in_column(&chunk.leaf.name))?))
+    };
+    chunks.iter().map(of_chunk).collect()
+}
+
+fn mean_entry(first_page: &PageHeader) -> u64 {
+    let mean =
+        first_page.uncompressed.checked_div(first_page.entries).filter(|_| first_page.kind == PageKind::Dictionary);
+    (mean.unwrap_or(0) as u64).saturating_sub(OFFSET_BYTES)
+}
+
+fn header_place(chunk: &ColumnChunk, start: u64) -> std::ops::Range<u64> {
+    start..chunk.place.end.min(start + HEADER_GUESS as u64)
+}
+
+/// How a chunk's `bytes` are spread over its rows, page by page.
+pub(super) fn profile(source: &OpenFile, chunk: &ColumnChunk, table: &PageTable, bytes: u64) -> Result<Vec<Section>> {
+    let spots = table.find(std::slice::from_ref(&(0..chunk.rows)));
+    let starts =
+        spots.iter().filter(|spot| spot.header.is_none()).map(|spot| spot.place.start).chain([chunk.place.start]);
+    let mut pages = Pages::new(chunk, source.reader_of(starts.map(|start| header_place(chunk, start)))?)?;
+    let entry_bytes = mean_entry(&pages.header(chunk.place.start)?) + OFFSET_BYTES;
+    let mut weights: Vec<Section> = Vec::new();
+    for spot in spots {
+        let header = spot.header.clone().map_or_else(|| pages.header(spot.place.start), Ok)?;
+        let weight = match chunk.metadata.column_type() {
+            Physical::BYTE_ARRAY if header.uses_dictionary() => header.entries as u64 * entry_bytes,
+            Physical::BYTE_ARRAY => header.uncompressed as u64,
+            _ => header.entries as u64,
+        };
+        // A page in which no row starts has the rest of the row before it.
+        match weights.last_mut().filter(|_| spot.rows.is_empty()) {
+            Some(before) => before.bytes += weight,
+            None => weights.push(Section { rows: spot.rows.len() as u64, bytes: weight }),
+        }
+    }
+    Ok(in_proportion(&weights, bytes))
+}

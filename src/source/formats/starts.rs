@@ -1,0 +1,51 @@
+//! Cuts rows into sections of a fixed length, however they are chunked.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+
+use crate::error::Result;
+
+/// Sections have a fixed length, so that the order of batches does not depend on how a table is chunked.
+pub(super) const SECTION_ROWS: usize = 1 << 16;
+
+/// Where each of some consecutive runs of rows starts, and then the number of rows.
+pub(super) struct Starts(Vec<usize>);
+
+impl Starts {
+    pub fn new(lengths: impl Iterator<Item = usize>) -> Self {
+        let mut starts = vec![0];
+        lengths.for_each(|len| starts.push(starts[starts.len() - 1] + len));
+        Self(starts)
+    }
+
+    pub fn total(&self) -> usize {
+        self.0[self.0.len() - 1]
+    }
+
+    /// The runs that hold `rows`, each with its own rows among them.
+    pub fn overlaps(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let first = self.0.partition_point(|&start| start <= rows.start) - 1;
+        (first..self.0.len() - 1).take_while(move |&run| self.0[run] < rows.end).map(move |run| {
+            let (start, end) = (self.0[run], self.0[run + 1]);
+            (run, rows.start.max(start) - start..rows.end.min(end) - start)
+        })
+    }
+
+    /// Gives `read` each run that holds some of a section's `rows`, with its own rows among them.
+    pub fn read(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        read: impl Fn(usize, &[Range<usize>]) -> Result<Vec<RecordBatch>>,
+    ) -> Result<Vec<RecordBatch>> {
+        let first = section * SECTION_ROWS;
+        let pieces: Vec<_> = rows.iter().flat_map(|rows| self.overlaps(first + rows.start..first + rows.end)).collect();
+        let mut chunks = Vec::new();
+        for same in pieces.chunk_by(|a, b| a.0 == b.0) {
+            let rows: Vec<_> = same.iter().map(|(_, rows)| rows.clone()).collect();
+            chunks.extend(read(same[0].0, &rows)?);
+        }
+        Ok(chunks)
+    }
+}

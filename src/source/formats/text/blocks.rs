@@ -1,0 +1,227 @@
+//! Cuts a file of text into blocks of whole records.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::error::{Error, Result, bail, error};
+use crate::limits::MAX_LINE_BYTES;
+use crate::source::find::impostors;
+use crate::source::storage::blob::Blob;
+
+const BLOCK_BYTES: usize = 1 << 20;
+/// How much is read at a time, and so how much [`Text::start`] gives.
+const BUFFER_BYTES: usize = 64 << 10;
+/// A record that is longer than this is measured before any more of it is held.
+const TRUSTED_BYTES: usize = 8 << 20;
+/// The longest window that `zstd --long` writes is 2 GiB. Only as much of it as the text fills takes memory.
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
+
+/// Finds where records end, without parsing them.
+pub(super) trait Scanner: Clone + Send {
+    /// How many of `bytes` finish the current record, if they do. It goes on from where it last stopped.
+    fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>>;
+
+    /// Checks that the text may end here.
+    fn finish(&self) -> Result<()>;
+
+    /// The line that it has reached, from 1.
+    fn line(&self) -> u64;
+}
+
+/// Whole records.
+#[derive(Default)]
+pub(super) struct TextBlock {
+    pub text: String,
+    /// Where each record ends, and its last line.
+    pub ends: Vec<(usize, u64)>,
+    /// The last line of the block before it.
+    pub line_before: u64,
+}
+
+impl TextBlock {
+    /// Each record with its last line.
+    pub fn records(&self) -> impl Iterator<Item = (&str, u64)> {
+        let starts = [0].into_iter().chain(self.ends.iter().map(|&(end, _)| end));
+        starts.zip(&self.ends).map(|(start, &(end, line))| (&self.text[start..end], line))
+    }
+}
+
+/// A file's text as UTF-8.
+pub(super) struct Text {
+    blob: Arc<dyn Blob>,
+    reader: BufReader<Box<dyn Read + Send>>,
+    /// How much of it has been consumed.
+    position: u64,
+}
+
+impl Text {
+    pub fn open(blob: &Arc<dyn Blob>) -> Result<Self> {
+        let mut stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
+        let plain: Box<dyn Read + Send> = match stored.fill_buf().map_err(unreadable)? {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+            // A frame, or a skippable one as pzstd puts first.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                let mut decoder = zstd::Decoder::with_buffer(stored)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+                Box::new(decoder)
+            }
+            _ => Box::new(stored),
+        };
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut start = Vec::new();
+        text.by_ref().take(impostors::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+        impostors::refuse(&start)?;
+        text.by_ref().take((BUFFER_BYTES - start.len()) as u64).read_to_end(&mut start).map_err(unreadable)?;
+        let text = Read::chain(io::Cursor::new(start), text);
+        Ok(Self { blob: blob.clone(), reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), position: 0 })
+    }
+
+    /// The first bytes, before any has been consumed.
+    pub fn start(&mut self) -> Result<&[u8]> {
+        self.peek()
+    }
+
+    #[inline]
+    fn peek(&mut self) -> Result<&[u8]> {
+        self.reader.fill_buf().map_err(unreadable)
+    }
+
+    #[inline]
+    fn consume(&mut self, len: usize) {
+        self.reader.consume(len);
+        self.position += len as u64;
+    }
+}
+
+fn unreadable(cause: io::Error) -> Error {
+    cause.downcast().unwrap_or_else(|cause| error!(Damaged, "the file is cut short or damaged: {cause}"))
+}
+
+/// A blob's bytes, in order.
+struct Stored {
+    blob: Arc<dyn Blob>,
+    fetched: Bytes,
+    position: u64,
+}
+
+impl Stored {
+    fn fetch(&mut self) -> Result<()> {
+        let access = self.blob.open()?;
+        // A store is asked for little at first, since only the start may be wanted.
+        let len = if access.is_slow() { (4 * self.position).clamp(256 << 10, 16 << 20) } else { 256 << 10 };
+        self.fetched = access.read_range(self.position..self.blob.size().min(self.position + len))?;
+        self.position += self.fetched.len() as u64;
+        Ok(())
+    }
+}
+
+impl BufRead for Stored {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.fetched.is_empty() && self.position < self.blob.size() {
+            self.fetch().map_err(io::Error::other)?;
+        }
+        Ok(&self.fetched)
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.fetched.advance(len);
+    }
+}
+
+impl Read for Stored {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.fill_buf()?.read(buffer)?;
+        self.consume(len);
+        Ok(len)
+    }
+}
+
+/// The blocks of one file.
+pub(super) struct Splitter<S> {
+    text: Text,
+    scanner: S,
+    /// A second reader, which runs ahead through long records.
+    scout: Option<Text>,
+    done: bool,
+}
+
+impl<S: Scanner> Splitter<S> {
+    pub fn new(text: Text, scanner: S) -> Self {
+        Self { text, scanner, scout: None, done: false }
+    }
+
+    fn next_block(&mut self) -> Result<TextBlock> {
+        let expected = self.text.blob.size().min((BLOCK_BYTES + BUFFER_BYTES) as u64);
+        let (mut bytes, mut ends) = (Vec::with_capacity(expected as usize), Vec::new());
+        let line_before = if self.text.position == 0 { 0 } else { self.scanner.line() };
+        while bytes.len() < BLOCK_BYTES && !self.done {
+            let start = bytes.len();
+            self.read_record(&mut bytes)?;
+            if bytes.len() > start {
+                ends.push((bytes.len(), self.scanner.line()));
+            }
+        }
+        let text = String::from_utf8(bytes).map_err(|cause| {
+            let (_, line) = ends[ends.partition_point(|&(end, _)| end <= cause.utf8_error().valid_up_to())];
+            error!(Value, "line {line} is not UTF-8 text; save the file with the encoding UTF-8")
+        })?;
+        Ok(TextBlock { text, ends, line_before })
+    }
+
+    fn read_record(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
+        let (start, mut is_measured) = (bytes.len(), false);
+        loop {
+            let ahead = self.text.peek()?;
+            if ahead.is_empty() {
+                self.done = true;
+                return self.scanner.finish();
+            }
+            let end = self.scanner.find_end(ahead)?;
+            let len = end.unwrap_or(ahead.len());
+            bytes.extend_from_slice(&ahead[..len]);
+            self.text.consume(len);
+            if end.is_some() {
+                return Ok(());
+            }
+            if bytes.len() - start > TRUSTED_BYTES && !std::mem::replace(&mut is_measured, true) {
+                bytes.reserve_exact(self.measure_rest(bytes.len() - start)?);
+            }
+        }
+    }
+
+    /// The bytes that remain of a record, of which `held` have been read.
+    fn measure_rest(&mut self, held: usize) -> Result<usize> {
+        let scout = match &mut self.scout {
+            Some(scout) => scout,
+            none => none.insert(Text::open(&self.text.blob)?),
+        };
+        let behind = self.text.position - scout.position;
+        scout.position += io::copy(&mut scout.reader.by_ref().take(behind), &mut io::sink()).map_err(unreadable)?;
+        let (mut scanner, mut rest) = (self.scanner.clone(), 0);
+        loop {
+            let ahead = scout.peek()?;
+            let end = scanner.find_end(ahead)?;
+            let len = end.unwrap_or(ahead.len());
+            scout.consume(len);
+            rest += len;
+            // A record also holds the line break before or after it.
+            if held + rest > MAX_LINE_BYTES + 2 {
+                bail!(Limit, "line {}: a line or a row is longer than the limit of 256 MiB", self.scanner.line());
+            }
+            if end.is_some() || len == 0 {
+                return Ok(rest);
+            }
+        }
+    }
+}
+
+impl<S: Scanner> Iterator for Splitter<S> {
+    type Item = Result<TextBlock>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        (!self.done).then(|| self.next_block().inspect_err(|_| self.done = true))
+    }
+}

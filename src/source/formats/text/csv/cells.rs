@@ -1,0 +1,185 @@
+//! What the cells of one column allow it to be, and their conversion once that is settled.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow::array::NullBufferBuilder;
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
+use arrow_schema::DataType;
+
+use super::doubts::{Kind, Kinds};
+use super::plain::Plain;
+use super::spelling::{MARKS, is_dressed_number, is_null, trimmed, truth};
+use crate::error::Result;
+use crate::source::formats::text::dates::{Moment, Moments, moment_array};
+use crate::source::formats::text::file_line::{Example, FileLine};
+use crate::source::formats::text::numbers::{Numbers, plain_number};
+
+/// Two ways to read a column: with a decimal point or a comma, or with months or days first.
+#[derive(Clone, Default)]
+pub(super) struct Readings {
+    /// A cell that fits neither.
+    pub neither: bool,
+    /// The first cell that fits only that reading.
+    pub only: [Option<Example>; 2],
+    /// The first cell that fits both, with different values.
+    pub differs: Option<Example>,
+}
+
+impl Readings {
+    fn add<T: PartialEq>(&mut self, values: &[Option<T>; 2], cell: &str, file_line: FileLine) {
+        let first = match values {
+            [None, None] => return self.neither = true,
+            [Some(_), None] => &mut self.only[0],
+            [None, Some(_)] => &mut self.only[1],
+            [a, b] if a != b => &mut self.differs,
+            _ => return,
+        };
+        first.get_or_insert_with(|| Example { file_line, cell: cell.to_owned() });
+    }
+
+    fn merge(&mut self, later: Self) {
+        let [only_first, only_second] = &mut self.only;
+        self.neither |= later.neither;
+        for (first, later) in
+            [only_first, only_second, &mut self.differs].into_iter().zip(later.only.into_iter().chain([later.differs]))
+        {
+            *first = first.take().or(later);
+        }
+    }
+
+    /// The one reading that every cell fits, if only one does.
+    pub fn proven(&self) -> Option<bool> {
+        (!self.neither && self.only[0].is_some() != self.only[1].is_some()).then_some(self.only[1].is_some())
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Cells {
+    pub has_values: bool,
+    pub not_truth: bool,
+    pub as_numbers: Readings,
+    pub numbers: [Numbers; 2],
+    pub as_moments: Readings,
+    pub moments: Moments,
+    pub kinds: Kinds,
+}
+
+impl Cells {
+    pub fn of<'a>(cells: impl Iterator<Item = (&'a str, FileLine)>) -> Self {
+        let (mut seen, mut is_text) = (Self::default(), false);
+        for (cell, file_line) in cells {
+            // Only nulls and ids tell anything of a column that is plainly text, and no such cell starts so.
+            if is_text && matches!(cell.as_bytes().first().map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
+                seen.kinds.add_more(Kind::Text, 1);
+                continue;
+            }
+            seen.add(trimmed(cell), file_line);
+            is_text = seen.as_numbers.neither && seen.as_moments.neither && seen.kinds.is_plainly_text();
+        }
+        seen
+    }
+
+    /// The same as [`Self::of`] all the cells, from a few. `cell` gives that of a row.
+    pub fn of_plain<'a>(plain: &Plain, cell: impl Fn(usize) -> (&'a str, FileLine)) -> Self {
+        let mut seen = Self::of(plain.examples.iter().map(|&row| cell(row)));
+        seen.kinds.add_more(plain.kind, (plain.count() - plain.examples.len()) as u64);
+        seen
+    }
+
+    fn add(&mut self, cell: &str, file_line: FileLine) {
+        if is_null(cell) {
+            return;
+        }
+        self.has_values = true;
+        self.not_truth = self.not_truth || truth(cell).is_none();
+        if !self.as_numbers.neither {
+            let plain = MARKS.map(|mark| plain_number(cell, mark));
+            self.numbers
+                .iter_mut()
+                .zip(&plain)
+                .for_each(|(seen, plain)| plain.iter().for_each(|one| seen.add(one.as_bytes())));
+            self.as_numbers.add(&plain, cell, file_line);
+        }
+        if !self.as_moments.neither {
+            let moment = Moment::parse(cell).inspect(|moment| self.moments.add(moment));
+            self.as_moments.add(&moment.map_or([None; 2], |moment| moment.dates), cell, file_line);
+        }
+        if let Some(kind) = self.kind_of(cell) {
+            self.kinds.add(kind, cell, file_line);
+        }
+    }
+
+    /// The kind of the cell that was just added. An id such as `007` has none, since it is no slip among numbers.
+    fn kind_of(&self, cell: &str) -> Option<Kind> {
+        Some(match cell {
+            _ if !self.as_numbers.neither => Kind::Number,
+            _ if !self.as_moments.neither => Kind::Date,
+            _ if cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit()) => {
+                return None;
+            }
+            _ if self.kinds.is_plainly_text() => Kind::Text,
+            _ if MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) => Kind::Number,
+            _ if Moment::parse(cell).is_some() => Kind::Date,
+            _ if truth(cell).is_some() => Kind::Truth,
+            _ if is_dressed_number(cell) => Kind::Dressed,
+            _ => Kind::Text,
+        })
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.has_values |= later.has_values;
+        self.not_truth |= later.not_truth;
+        self.as_numbers.merge(later.as_numbers);
+        self.as_moments.merge(later.as_moments);
+        self.numbers.iter_mut().zip(later.numbers).for_each(|(seen, later)| seen.merge(later));
+        self.moments.merge(later.moments);
+        self.kinds.merge(later.kinds);
+    }
+}
+
+/// The cells as text, of which the empty ones are null.
+pub(super) fn text_array<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone, is_padded: bool) -> StringArray {
+    let mut text = Vec::with_capacity(cells.clone().map(str::len).sum());
+    let (mut offsets, mut has_empty) = (Vec::with_capacity(cells.len() + 1), false);
+    offsets.push(0);
+    for cell in cells {
+        let cell = if is_padded { trimmed(cell) } else { cell };
+        has_empty |= cell.is_empty();
+        text.extend_from_slice(cell.as_bytes());
+        offsets.push(text.len() as i32);
+    }
+    let nulls = has_empty.then(|| offsets.windows(2).map(|pair| pair[0] < pair[1]).collect());
+    StringArray::new(OffsetBuffer::new(offsets.into()), text.into(), nulls)
+}
+
+/// The cells as an array of a type that they all fit, by the `second` of their [`Readings`] or the first.
+pub(super) fn convert<'a>(
+    cells: impl ExactSizeIterator<Item = &'a str>,
+    data_type: &DataType,
+    second: bool,
+) -> Result<ArrayRef> {
+    let cells = cells.map(|cell| Some(trimmed(cell)).filter(|cell| !is_null(cell)));
+    Ok(match data_type {
+        DataType::Boolean => Arc::new(cells.map(|cell| truth(cell?)).collect::<BooleanArray>()),
+        DataType::Int64 => Arc::new(array_of::<Int64Type>(cells.map(|cell| number(cell?, second)))),
+        DataType::UInt64 => Arc::new(array_of::<UInt64Type>(cells.map(|cell| number(cell?, second)))),
+        DataType::Float64 => Arc::new(array_of::<Float64Type>(cells.map(|cell| number(cell?, second)))),
+        _ => moment_array(array_of(cells.map(|cell| Moment::parse(cell?)?.value(data_type, second))), data_type)?,
+    })
+}
+
+/// The value of a cell that is known to be a number.
+#[inline(always)]
+fn number<T: FromStr>(cell: &str, has_decimal_comma: bool) -> Option<T> {
+    let as_spelled = if has_decimal_comma { None } else { cell.parse().ok() };
+    as_spelled.or_else(|| plain_number(cell, MARKS[usize::from(has_decimal_comma)])?.parse().ok())
+}
+
+fn array_of<T: ArrowPrimitiveType>(values: impl ExactSizeIterator<Item = Option<T::Native>>) -> PrimitiveArray<T> {
+    let mut valid = NullBufferBuilder::new(values.len());
+    let values: Vec<_> = values.inspect(|value| valid.append(value.is_some())).map(Option::unwrap_or_default).collect();
+    PrimitiveArray::new(values.into(), valid.finish())
+}

@@ -1,0 +1,82 @@
+//! Lines that may be rows, and are not read as such: empty ones, and those that a stray quote takes in.
+
+use crate::source::formats::text::blocks::TextBlock;
+use crate::source::formats::text::csv::layout::Layout;
+use crate::source::formats::text::csv::spelling::is_value;
+use crate::source::formats::text::file_line::FileLine;
+use crate::source::storage::listing::Found;
+use crate::warning::Warning;
+
+#[derive(Clone, Default)]
+pub struct Lines {
+    /// In files of one column: the first empty line before a row.
+    empty: Option<FileLine>,
+    /// Whether a row follows straight on the last, as none does in text with doubled line breaks.
+    has_close_rows: bool,
+    /// Whether a null is written as `""`, so that an empty line is not one.
+    has_quoted_nulls: bool,
+    /// The first row of several lines that would each be a whole row.
+    swallowing: Option<FileLine>,
+    /// Whether a row of several lines is not of that kind, which shows that quotes are meant.
+    has_true_breaks: bool,
+}
+
+impl Lines {
+    /// Notes the `cell` of a row of one column that ends at `file_line`, after one that ended on the line `previous`.
+    pub fn add_lone_cell(&mut self, cell: &str, file_line: FileLine, previous: u64) {
+        let own_breaks = cell.lines().count().max(1) as u64 - 1 + u64::from(cell.ends_with('\n'));
+        self.has_quoted_nulls |= cell.is_empty();
+        if file_line.line > previous + own_breaks + 1 {
+            self.empty.get_or_insert(FileLine { line: previous + 1, ..file_line });
+        } else {
+            self.has_close_rows = true;
+        }
+    }
+
+    pub fn add_quoted_breaks(&mut self, block: &TextBlock, layout: &Layout, file: usize) {
+        let mut previous = block.line_before;
+        for (record, last_line) in block.records() {
+            let has_one_line = last_line <= std::mem::replace(&mut previous, last_line) + 1;
+            if self.has_true_breaks || has_one_line || last_line <= layout.line {
+                continue;
+            }
+            let lines: Vec<&str> = record.trim_matches(['\r', '\n']).lines().collect();
+            if lines.len() > 1 && are_rows(&lines, layout) {
+                self.swallowing.get_or_insert(FileLine { file, line: last_line + 1 - lines.len() as u64 });
+            } else if lines.len() > 1 {
+                self.has_true_breaks = true;
+            }
+        }
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.empty = self.empty.or(later.empty);
+        self.swallowing = self.swallowing.or(later.swallowing);
+        self.has_close_rows |= later.has_close_rows;
+        self.has_quoted_nulls |= later.has_quoted_nulls;
+        self.has_true_breaks |= later.has_true_breaks;
+    }
+
+    pub fn warnings(&self, files: &[&Found]) -> impl Iterator<Item = Warning> {
+        let empty = self.empty.filter(|_| self.has_close_rows && !self.has_quoted_nulls).map(|file_line| {
+            let cause = "empty lines are passed over, though with one column they may be missing values";
+            file_line.warning(files, cause, "write a missing value as \"\", or remove the lines")
+        });
+        let swallowing = self.swallowing.filter(|_| !self.has_true_breaks).map(|file_line| {
+            let cause = "a quote joins lines that would each be a whole row";
+            file_line.warning(files, cause, "if quotes are plain text in this file, pass format='csv:no_quotes'")
+        });
+        empty.into_iter().chain(swallowing)
+    }
+}
+
+fn are_rows(lines: &[&str], layout: &Layout) -> bool {
+    let (separator, width) = (char::from(layout.dialect.separator), layout.names.len());
+    let split = lines.iter().filter(|line| !line.is_empty()).map(|line| line.split(separator).collect::<Vec<_>>());
+    let rows: Vec<Vec<&str>> = split.take_while(|cells| cells.len() == width).collect();
+    let is_of_values = |column: usize| rows.iter().all(|cells| is_value(cells[column].trim()));
+    // Prose has commas, so they alone make no row.
+    width > 1
+        && rows.len() == lines.iter().filter(|line| !line.is_empty()).count()
+        && (matches!(separator, '\t' | '|') || (0..width).any(is_of_values))
+}

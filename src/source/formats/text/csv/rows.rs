@@ -1,0 +1,199 @@
+//! Cuts the records of a block into cells. The scanner has seen to it that their quotes are in order.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::memchr;
+
+use super::dialect::Dialect;
+use crate::source::formats::text::blocks::TextBlock;
+use crate::source::formats::text::marks::{WORD_BYTES, marks};
+
+/// Where the cells of a block's rows lie.
+pub struct Rows {
+    /// Places in the block's text, which goes on with `rewritten`. A block is far shorter than 2 GiB.
+    cells: Vec<Range<u32>>,
+    /// The cells that are not simply the text between their quotes.
+    rewritten: String,
+    rows: Vec<RowPlace>,
+}
+
+struct RowPlace {
+    cells: Range<u32>,
+    line: u64,
+}
+
+/// The cells of one row, without their quotes.
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    texts: [&'a str; 2],
+    cells: &'a [Range<u32>],
+    /// Its last line.
+    pub line: u64,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn len(self) -> usize {
+        self.cells.len()
+    }
+
+    /// Empty past the last cell.
+    #[inline(always)]
+    pub fn cell(self, column: usize) -> &'a str {
+        let Some(place) = self.cells.get(column) else { return "" };
+        let ([text, rewritten], start, end) = (self.texts, place.start as usize, place.end as usize);
+        if end <= text.len() { &text[start..end] } else { &rewritten[start - text.len()..end - text.len()] }
+    }
+
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = &'a str> {
+        (0..self.len()).map(move |column| self.cell(column))
+    }
+
+    /// All its cells, end to end.
+    pub fn joined(self) -> Cow<'a, str> {
+        if self.len() == 1 { self.cell(0).into() } else { self.iter().collect() }
+    }
+}
+
+impl Rows {
+    /// Every record of `block` that is more than line breaks.
+    pub(super) fn split(block: &TextBlock, dialect: Dialect) -> Self {
+        let (text, separator) = (block.text.as_bytes(), dialect.separator);
+        let has_quotes = dialect.quotes && separator != b'"';
+        let stops = Stops::new(text, separator);
+        let (cells, rows) = (Vec::with_capacity(stops.count() + 1), Vec::with_capacity(block.ends.len()));
+        let mut split = Self { cells, rewritten: String::new(), rows };
+        // A file may have two byte-order marks.
+        let mut at = if block.text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
+        for &(record_end, line) in &block.ends {
+            at += text[at..record_end].iter().take_while(|&&byte| is_break(byte)).count();
+            if at == record_end {
+                continue;
+            }
+            let (end, first) = (record_end - usize::from(is_break(text[record_end - 1])), split.cells.len());
+            while at <= end {
+                let stop = match has_quotes && at < end && text[at] == b'"' {
+                    true => split.add_quoted(&block.text, at..end, &stops),
+                    false => {
+                        let stop = stops.next_from(at).min(end);
+                        split.cells.push(at as u32..stop as u32);
+                        stop
+                    }
+                };
+                at = stop + 1;
+            }
+            split.rows.push(RowPlace { cells: first as u32..split.cells.len() as u32, line });
+            at = record_end;
+        }
+        split
+    }
+
+    /// Adds the cell whose quote starts `rest` of a row, and gives its end.
+    fn add_quoted(&mut self, text: &str, rest: Range<usize>, stops: &Stops) -> usize {
+        let bytes = &text.as_bytes()[..rest.end];
+        let next_quote = |from: usize| memchr(b'"', &bytes[from..]).map_or(rest.end, |ahead| from + ahead);
+        let (start, mut has_doubled) = (rest.start + 1, false);
+        let mut closing = next_quote(start);
+        while bytes.get(closing + 1) == Some(&b'"') {
+            (closing, has_doubled) = (next_quote(closing + 2), true);
+        }
+        let after = rest.end.min(closing + 1);
+        let stop = stops.next_from(after).min(rest.end);
+        if !has_doubled && stop == after {
+            self.cells.push(start as u32..closing as u32);
+            return stop;
+        }
+        let first = text.len() + self.rewritten.len();
+        let mut from = start;
+        while from < closing {
+            let quote = next_quote(from);
+            self.rewritten.push_str(&text[from..closing.min(quote + 1)]);
+            from = quote + 2;
+        }
+        self.rewritten.push_str(&text[after..stop]);
+        self.cells.push(first as u32..(text.len() + self.rewritten.len()) as u32);
+        stop
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// `block` is the one that was split.
+    #[inline(always)]
+    pub(super) fn row<'a>(&'a self, block: &'a TextBlock, number: usize) -> Row<'a> {
+        let RowPlace { cells, line } = &self.rows[number];
+        let cells = &self.cells[cells.start as usize..cells.end as usize];
+        Row { texts: [&block.text, &self.rewritten], cells, line: *line }
+    }
+
+    pub(super) fn iter<'a>(&'a self, block: &'a TextBlock) -> impl Iterator<Item = Row<'a>> {
+        (0..self.len()).map(move |number| self.row(block, number))
+    }
+
+    /// The cell at `place` of each row.
+    pub(super) fn column<'a>(&'a self, block: &'a TextBlock, place: usize) -> ColumnCells<'a> {
+        ColumnCells { rows: self, block, place, unread: 0..self.len() }
+    }
+
+    /// Keeps the rows whose flag is set.
+    pub(super) fn keep(&mut self, flags: Vec<bool>) {
+        let mut flags = flags.into_iter();
+        self.rows.retain(|_| flags.next() == Some(true));
+    }
+}
+
+/// Not a closure, so that loops over cells are sure to have it inlined.
+#[derive(Clone)]
+pub(super) struct ColumnCells<'a> {
+    rows: &'a Rows,
+    block: &'a TextBlock,
+    place: usize,
+    unread: Range<usize>,
+}
+
+impl<'a> Iterator for ColumnCells<'a> {
+    type Item = &'a str;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a str> {
+        Some(self.rows.row(self.block, self.unread.next()?).cell(self.place))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.unread.size_hint()
+    }
+}
+
+impl ExactSizeIterator for ColumnCells<'_> {}
+
+#[inline(always)]
+fn is_break(byte: u8) -> bool {
+    (byte == b'\n') | (byte == b'\r')
+}
+
+/// A bit for each byte of a text at which a cell without quotes ends.
+struct Stops(Vec<u64>);
+
+impl Stops {
+    fn new(text: &[u8], separator: u8) -> Self {
+        Self(text.chunks(WORD_BYTES).map(|bytes| marks(bytes, |byte| (byte == separator) | is_break(byte))).collect())
+    }
+
+    fn count(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    /// The first at or after `at`, or a place past the text.
+    #[inline(always)]
+    fn next_from(&self, mut at: usize) -> usize {
+        while let Some(word) = self.0.get(at / WORD_BYTES) {
+            match word >> (at % WORD_BYTES) {
+                0 => at = (at / WORD_BYTES + 1) * WORD_BYTES,
+                ahead => return at + ahead.trailing_zeros() as usize,
+            }
+        }
+        at
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds where each row ends, and refuses the stray quotes with which a lenient reader would merge rows.
+
+use memchr::memchr3;
+
+use super::dialect::Dialect;
+use crate::error::{Result, bail};
+use crate::source::formats::text::blocks::Scanner;
+
+const MAX_CELLS: usize = 1 << 20;
+const CURE: &str = "if quotes are plain text in this file, pass format='csv:no_quotes'";
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    CellStart,
+    Plain,
+    Quoted,
+    /// After a quote within quotes, which either closes them or is doubled.
+    Closed,
+    /// After spaces that follow the closing quote.
+    Trailing,
+}
+
+#[derive(Clone)]
+pub(super) struct CsvScanner {
+    dialect: Dialect,
+    state: State,
+    /// The line of the last byte.
+    line: u64,
+    last: u8,
+    quote_line: u64,
+    cells: usize,
+    is_blank: bool,
+}
+
+impl CsvScanner {
+    pub fn new(dialect: Dialect) -> Self {
+        Self { dialect, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
+    }
+
+    /// Passes over the start of `bytes` up to a quote or a line break, and says how far that is.
+    fn pass_ordinary(&mut self, bytes: &[u8]) -> usize {
+        if matches!(self.state, State::Closed | State::Trailing) || matches!(self.last, b'\n' | b'\r') {
+            return 0;
+        }
+        // So that the limit on cells is not passed in here.
+        let bytes = &bytes[..bytes.len().min(MAX_CELLS - 1 - self.cells)];
+        let (run, rest) = bytes.split_at(memchr3(b'"', b'\n', b'\r', bytes).unwrap_or(bytes.len()));
+        let Some(&last) = run.last() else { return 0 };
+        if self.state != State::Quoted {
+            if !matches!(rest.first(), Some(b'\n' | b'\r')) {
+                self.cells += run.iter().filter(|&&byte| byte == self.dialect.separator).count();
+            }
+            self.state = if last == self.dialect.separator { State::CellStart } else { State::Plain };
+        }
+        self.last = last;
+        run.len()
+    }
+}
+
+impl Scanner for CsvScanner {
+    fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
+        let mut at = 0;
+        while let Some(&byte) = bytes.get(at) {
+            at += 1;
+            self.line += u64::from(self.last == b'\n' || (self.last == b'\r' && byte != b'\n'));
+            self.last = byte;
+            self.state = match (self.state, byte) {
+                (State::Quoted, b'"') => State::Closed,
+                (State::Quoted, _) | (State::Closed, b'"') => State::Quoted,
+                (_, b'\n' | b'\r') if self.is_blank => continue,
+                (_, b'\n' | b'\r') => {
+                    (self.state, self.cells, self.is_blank) = (State::CellStart, 0, true);
+                    return Ok(Some(at));
+                }
+                _ if byte == self.dialect.separator => {
+                    self.cells += 1;
+                    if self.cells >= MAX_CELLS {
+                        bail!(Limit, "line {} has more cells than the limit of {MAX_CELLS}", self.line);
+                    }
+                    State::CellStart
+                }
+                (State::CellStart, b'"') if self.dialect.quotes => {
+                    self.quote_line = self.line;
+                    State::Quoted
+                }
+                (State::Closed | State::Trailing, b' ') => State::Trailing,
+                (State::Closed | State::Trailing, _) => {
+                    bail!(Damaged, "line {}: a cell goes on after its closing quote; {CURE}", self.quote_line)
+                }
+                (State::CellStart | State::Plain, _) => State::Plain,
+            };
+            self.is_blank = false;
+            at += self.pass_ordinary(&bytes[at..]);
+        }
+        Ok(None)
+    }
+
+    fn finish(&self) -> Result<()> {
+        if self.state == State::Quoted {
+            bail!(Damaged, "line {}: a quote is never closed, so the file may be cut short; {CURE}", self.quote_line);
+        }
+        Ok(())
+    }
+
+    fn line(&self) -> u64 {
+        self.line
+    }
+}

@@ -1,0 +1,102 @@
+//! Settles each column's type, or says which option would.
+
+use arrow_schema::DataType;
+
+use super::cells::{Cells, Readings};
+use crate::error::Result;
+use crate::source::formats::text::file_line::Example;
+use crate::source::request::format::CsvOptions;
+use crate::source::storage::listing::Found;
+
+/// What a whole table says of one question with two answers.
+struct Question {
+    /// The user's answer.
+    asked: Option<bool>,
+    /// The answer of every column that fits only one, if they agree.
+    proven: Option<bool>,
+    cure: &'static str,
+}
+
+impl Question {
+    fn new<'a>(asked: Option<bool>, columns: impl Iterator<Item = &'a Readings>, cure: &'static str) -> Self {
+        let mut proofs = columns.filter_map(Readings::proven);
+        let first = proofs.next();
+        Self { asked, proven: first.filter(|&first| proofs.all(|other| other == first)), cure }
+    }
+
+    /// The reading for one column, or none if its cells do not fit. `custom` settles a cell that fits both.
+    fn answer(
+        &self,
+        column: &Readings,
+        custom: impl Fn(&str) -> Option<bool>,
+        files: &[&Found],
+    ) -> Result<Option<bool>> {
+        let Readings { neither: false, only, differs } = column else { return Ok(None) };
+        let refuse = |Example { file_line, cell }: &Example, why: &str| {
+            Err(file_line.error(files, format_args!("'{cell}' {why}")))
+        };
+        match (self.asked, only, differs) {
+            (Some(asked), ..) => match &only[usize::from(!asked)] {
+                Some(other) => refuse(other, "cannot be read in the way that format says"),
+                None => Ok(Some(asked)),
+            },
+            (None, [Some(a), Some(b)], _) => {
+                let (first, later) = if a.file_line < b.file_line { (a, b) } else { (b, a) };
+                refuse(later, &format!("is not written in the way of the earlier '{}'; write them alike", first.cell))
+            }
+            (None, [None, None], Some(example)) => match custom(&example.cell) {
+                Some(answer) => Ok(Some(answer)),
+                None => refuse(example, self.cure),
+            },
+            (None, [_, second], _) => Ok(Some(second.is_some())),
+        }
+    }
+}
+
+pub(super) struct Typing<'a> {
+    comma: Question,
+    day_first: Question,
+    /// Spreadsheets that write decimal commas separate cells with semicolons.
+    has_semicolons: bool,
+    files: &'a [&'a Found],
+}
+
+impl<'a> Typing<'a> {
+    pub fn new(columns: &[&Cells], options: &CsvOptions, has_semicolons: bool, files: &'a [&'a Found]) -> Self {
+        let comma = Question::new(
+            options.decimal_comma,
+            columns.iter().map(|cells| &cells.as_numbers),
+            "is ambiguous: its mark may start a fraction or separate thousands; pass format='csv:decimal_point' or \
+             format='csv:decimal_comma'",
+        );
+        let day_first = Question::new(
+            options.day_first,
+            columns.iter().map(|cells| &cells.as_moments),
+            "is ambiguous: the day or the month may come first; pass format='csv:day_first' or format='csv:month_first'",
+        );
+        Self { comma, day_first, has_semicolons, files }
+    }
+
+    /// The type of a column, and which of its two readings applies.
+    pub fn settle(&self, cells: &Cells) -> Result<(DataType, bool)> {
+        let usual_mark = |cell: &str| match (self.comma.proven, cell.contains('.') && !self.has_semicolons) {
+            (None, true) => Some(false),
+            (Some(true), true) => None,
+            (proven, _) => proven,
+        };
+        // Nobody writes the month first between dots.
+        let is_dotted = |cell: &str| cell.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
+        let usual_order = |cell: &str| if is_dotted(cell) { Some(true) } else { self.day_first.proven };
+        Ok(if !cells.has_values {
+            (DataType::Null, false)
+        } else if !cells.not_truth {
+            (DataType::Boolean, false)
+        } else if let Some(comma) = self.comma.answer(&cells.as_numbers, usual_mark, self.files)? {
+            (cells.numbers[usize::from(comma)].data_type().unwrap_or(DataType::Utf8), comma)
+        } else if let Some(day_first) = self.day_first.answer(&cells.as_moments, usual_order, self.files)? {
+            (cells.moments.data_type().unwrap_or(DataType::Utf8), day_first)
+        } else {
+            (DataType::Utf8, false)
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! A line of a file, for errors and warnings to name.
+
+use crate::error::{Error, error};
+use crate::source::storage::listing::Found;
+use crate::warning::{Warning, WarningKind};
+
+/// Where something was first seen.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FileLine {
+    pub file: usize,
+    pub line: u64,
+}
+
+impl FileLine {
+    pub fn error(self, files: &[&Found], message: impl std::fmt::Display) -> Error {
+        error!(Value, "line {}: {message}", self.line).in_file(&files[self.file].name)
+    }
+
+    pub fn warning(self, files: &[&Found], cause: impl std::fmt::Display, cure: &str) -> Warning {
+        Warning::new(WarningKind::Data, format_args!("line {}: {cause}", self.line), cure)
+            .in_file(&files[self.file].name)
+    }
+}
+
+/// A cell to show in a message.
+#[derive(Clone)]
+pub(super) struct Example {
+    pub file_line: FileLine,
+    pub cell: String,
+}

@@ -1,0 +1,55 @@
+//! What CSV and JSON each do in their own way.
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Fields, SchemaRef};
+
+use super::blocks::TextBlock;
+use super::totals::Totals;
+use crate::error::Result;
+use crate::source::storage::listing::Found;
+use crate::warning::Warning;
+
+/// A format of text.
+pub(super) trait Grammar: Sync {
+    /// What the start of a file says of all its blocks.
+    type Header: Send + Sync;
+    /// What the rows seen so far allow each column to be.
+    type Survey: Clone + Default + Send + Sync;
+    /// What both surveying and decoding need to know of a block.
+    type Rows: Send + Sync;
+
+    fn open(&self, file: &Found) -> Result<(Self::Header, Blocks)>;
+
+    fn rows(&self, header: &Self::Header, block: &TextBlock) -> Result<Self::Rows>;
+
+    fn survey(&self, header: &Self::Header, block: &TextBlock, rows: &Self::Rows, file: usize) -> Result<Self::Survey>;
+
+    fn merge(&self, all: &mut Self::Survey, later: Self::Survey);
+
+    /// Settles the types.
+    fn fields(&self, survey: &mut Self::Survey, files: &[&Found]) -> Result<Fields>;
+
+    /// What decides the decoded values beside the types, once those are settled.
+    fn readings(&self, _survey: &Self::Survey) -> Vec<bool> {
+        Vec::new()
+    }
+
+    /// What looks for a row of totals, if files of this format may have one.
+    fn totals(&self) -> Option<Totals> {
+        None
+    }
+
+    /// What is doubtful in the files, given a `total` row if one was found.
+    fn warnings(&self, survey: &Self::Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning>;
+
+    fn decode(
+        &self,
+        header: &Self::Header,
+        block: &TextBlock,
+        rows: &Self::Rows,
+        survey: &Self::Survey,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch>;
+}
+
+pub(super) type Blocks = Box<dyn Iterator<Item = Result<TextBlock>> + Send>;

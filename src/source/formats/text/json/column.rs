@@ -1,0 +1,156 @@
+//! Builds an array from JSON values whose type is settled.
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanBuilder, Float64Builder, Int64Builder, NullBufferBuilder, StringBuilder, UInt64Builder};
+use arrow::buffer::OffsetBuffer;
+use arrow_array::{ArrayRef, ListArray, NullArray, StructArray};
+use arrow_schema::{DataType, Field, FieldRef, Fields};
+use jiter::{Jiter, Peek};
+
+use super::integer;
+use super::shape::{Parsed, Shape, special_float};
+use super::types::is_json_text;
+use crate::error::Result;
+use crate::source::formats::text::dates::{Moment, moment_array};
+
+pub(super) struct JsonColumn<'a> {
+    values: Values<'a>,
+    len: usize,
+}
+
+enum Values<'a> {
+    /// Nulls, or what cannot be typed.
+    Skipped,
+    Bool(BooleanBuilder),
+    Int(Int64Builder),
+    Unsigned(UInt64Builder),
+    Float(Float64Builder),
+    /// Strings as they are, and whatever else is declared to be text as it is spelled.
+    Text(StringBuilder),
+    Json(StringBuilder),
+    Moment(Int64Builder, &'a DataType),
+    List {
+        field: &'a FieldRef,
+        items: Box<JsonColumn<'a>>,
+        offsets: Vec<i32>,
+        valid: NullBufferBuilder,
+    },
+    Object {
+        fields: &'a Fields,
+        shape: &'a Shape,
+        members: Vec<JsonColumn<'a>>,
+        valid: NullBufferBuilder,
+    },
+}
+
+impl<'a> JsonColumn<'a> {
+    pub fn new(field: &'a Field, shape: &'a Shape) -> Self {
+        let data_type = field.data_type();
+        let valid = NullBufferBuilder::new(0);
+        let values = match (data_type, &shape.item) {
+            (DataType::Boolean, _) => Values::Bool(BooleanBuilder::with_capacity(0)),
+            (DataType::Int64, _) => Values::Int(Int64Builder::with_capacity(0)),
+            (DataType::UInt64, _) => Values::Unsigned(UInt64Builder::with_capacity(0)),
+            (DataType::Float64, _) => Values::Float(Float64Builder::with_capacity(0)),
+            (DataType::Utf8, _) if is_json_text(field) => Values::Json(StringBuilder::with_capacity(0, 0)),
+            (DataType::Utf8, _) => Values::Text(StringBuilder::with_capacity(0, 0)),
+            (DataType::Date32 | DataType::Timestamp(..), _) => {
+                Values::Moment(Int64Builder::with_capacity(0), data_type)
+            }
+            (DataType::List(field), Some(item)) => {
+                Values::List { field, items: Box::new(Self::new(field, item)), offsets: vec![0], valid }
+            }
+            (DataType::Struct(fields), _) => {
+                let members = fields.iter().zip(&shape.members).map(|(field, (_, own))| Self::new(field, own));
+                Values::Object { fields, shape, members: members.collect(), valid }
+            }
+            _ => Values::Skipped,
+        };
+        Self { values, len: 0 }
+    }
+
+    pub fn add(&mut self, jiter: &mut Jiter, peek: Peek) -> Parsed {
+        match &mut self.values {
+            _ if peek == Peek::Null => return jiter.known_null().map(|()| self.add_null()),
+            Values::Skipped => jiter.known_skip(peek)?,
+            Values::Bool(values) => values.append_value(jiter.known_bool(peek)?),
+            Values::Int(values) => values.append_value(integer(jiter, peek)? as i64),
+            Values::Unsigned(values) => values.append_value(integer(jiter, peek)?),
+            Values::Float(values) if peek == Peek::String => values.append_option(special_float(jiter.known_str()?)),
+            Values::Float(values) => values.append_value(jiter.known_float(peek)?),
+            Values::Text(values) if peek == Peek::String => values.append_value(jiter.known_str()?),
+            Values::Text(values) | Values::Json(values) => {
+                let start = jiter.current_index();
+                jiter.known_skip(peek)?;
+                values.append_value(str::from_utf8(jiter.slice_to_current(start)).unwrap_or_default());
+            }
+            Values::Moment(values, data_type) => {
+                values.append_option(Moment::parse(jiter.next_str()?).and_then(|moment| moment.value(data_type, false)))
+            }
+            Values::List { items, offsets, valid, .. } => {
+                let mut next = jiter.next_array()?;
+                while let Some(peek) = next {
+                    items.add(jiter, peek)?;
+                    next = jiter.array_step()?;
+                }
+                offsets.push(items.len as i32);
+                valid.append_non_null();
+            }
+            Values::Object { shape, members, valid, .. } => {
+                let mut next = jiter.next_object()?.and_then(|key| shape.place(key, 0));
+                while let Some(place) = next {
+                    let peek = jiter.peek()?;
+                    members[place].add(jiter, peek)?;
+                    // A key that comes twice is skipped, and counts once.
+                    members[place].len = self.len + 1;
+                    next = jiter.next_key()?.and_then(|key| shape.place(key, place + 1));
+                }
+                members.iter_mut().filter(|member| member.len == self.len).for_each(Self::add_null);
+                valid.append_non_null();
+            }
+        }
+        self.len += 1;
+        Ok(())
+    }
+
+    fn add_null(&mut self) {
+        match &mut self.values {
+            Values::Skipped => {}
+            Values::Bool(values) => values.append_null(),
+            Values::Int(values) | Values::Moment(values, _) => values.append_null(),
+            Values::Unsigned(values) => values.append_null(),
+            Values::Float(values) => values.append_null(),
+            Values::Text(values) | Values::Json(values) => values.append_null(),
+            Values::List { items, offsets, valid, .. } => {
+                offsets.push(items.len as i32);
+                valid.append_null();
+            }
+            Values::Object { members, valid, .. } => {
+                members.iter_mut().for_each(Self::add_null);
+                valid.append_null();
+            }
+        }
+        self.len += 1;
+    }
+
+    pub fn finish(self) -> Result<ArrayRef> {
+        Ok(match self.values {
+            Values::Skipped => Arc::new(NullArray::new(self.len)),
+            Values::Bool(mut values) => Arc::new(values.finish()),
+            Values::Int(mut values) => Arc::new(values.finish()),
+            Values::Unsigned(mut values) => Arc::new(values.finish()),
+            Values::Float(mut values) => Arc::new(values.finish()),
+            Values::Text(mut values) | Values::Json(mut values) => Arc::new(values.finish()),
+            Values::Moment(mut values, data_type) => moment_array(values.finish(), data_type)?,
+            Values::List { field, items, offsets, mut valid } => {
+                let offsets = OffsetBuffer::new(offsets.into());
+                Arc::new(ListArray::try_new(field.clone(), offsets, items.finish()?, valid.finish())?)
+            }
+            Values::Object { fields, members, mut valid, .. } => {
+                let members = members.into_iter().map(Self::finish).collect::<Result<_>>()?;
+                Arc::new(StructArray::try_new_with_length(fields.clone(), members, valid.finish(), self.len)?)
+            }
+        })
+    }
+}

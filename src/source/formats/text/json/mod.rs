@@ -1,0 +1,147 @@
+//! JSON Lines, objects one after another, or one array of objects.
+
+mod column;
+mod scanner;
+mod shape;
+mod surrogates;
+mod types;
+mod whole_table;
+
+use std::borrow::Cow;
+
+use arrow::array::AsArray;
+use arrow_array::RecordBatch;
+use arrow_schema::{Field, Fields, SchemaRef};
+use jiter::{Jiter, Peek};
+
+use self::column::JsonColumn;
+use self::scanner::JsonScanner;
+use self::shape::{Parsed, Shape};
+use self::types::Typing;
+pub(in crate::source) use self::types::without_json_text;
+use super::blocks::{Splitter, Text, TextBlock};
+use super::file_line::FileLine;
+use super::grammar::{Blocks, Grammar};
+use crate::error::{Result, error};
+use crate::source::request::format::extension;
+use crate::source::request::options::OpenOptions;
+use crate::source::storage::listing::Found;
+use crate::warning::{Warning, WarningKind};
+
+pub(super) struct Json<'a> {
+    pub options: &'a OpenOptions,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Survey {
+    rows: Shape,
+    /// Whether the objects of some file are in an array.
+    has_array: bool,
+    lone_surrogate: Option<FileLine>,
+    /// Of the fields, once they are settled.
+    warnings: Vec<Warning>,
+}
+
+/// Calls `parse` at the start of each object, with its first line. It gives that of the first with a lone surrogate.
+fn each_object(block: &TextBlock, mut parse: impl FnMut(&mut Jiter, u64) -> Parsed) -> Result<Option<u64>> {
+    let breaks = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count() as u64;
+    let may_need_mending = surrogates::may_be_in(&block.text);
+    let (mut mended_line, mut line_before, mut unescaped) = (None, block.line_before.max(1), Vec::new());
+    for (record, last_line) in block.records() {
+        // The scanner lets only spaces, commas and the brackets of an array come between objects.
+        let Some(start) = record.bytes().position(|byte| byte == b'{') else { continue };
+        let first_line = std::mem::replace(&mut line_before, last_line) + breaks(&record.as_bytes()[..start]);
+        let object = &record[start..];
+        let object = if may_need_mending { surrogates::mended(object) } else { Cow::Borrowed(object.as_bytes()) };
+        if let Cow::Owned(_) = object {
+            mended_line.get_or_insert(first_line);
+        }
+        let mut jiter = Jiter::with_tape(&object, unescaped).with_allow_inf_nan();
+        parse(&mut jiter, first_line).and_then(|()| jiter.finish()).map_err(|cause| {
+            let line = last_line - breaks(&object[cause.index.min(object.len())..]);
+            error!(Damaged, "line {line} is cut short or is not valid JSON: {}", cause.error_type)
+        })?;
+        unescaped = jiter.into_tape();
+    }
+    Ok(mended_line)
+}
+
+/// The bits of the next value, which is known to be an integer that 64 of them hold.
+#[inline]
+fn integer(jiter: &mut Jiter, peek: Peek) -> Parsed<u64> {
+    let size = |digits: &[u8]| {
+        digits.iter().fold(0u64, |size, digit| size.wrapping_mul(10).wrapping_add(u64::from(digit & 0x0f)))
+    };
+    Ok(match jiter.known_number_bytes(peek)? {
+        [b'-', digits @ ..] => size(digits).wrapping_neg(),
+        digits => size(digits),
+    })
+}
+
+impl Grammar for Json<'_> {
+    type Header = ();
+    type Survey = Survey;
+    type Rows = ();
+
+    fn open(&self, file: &Found) -> Result<((), Blocks)> {
+        Ok(((), Box::new(Splitter::new(Text::open(&file.blob)?, JsonScanner::default()))))
+    }
+
+    fn rows(&self, _: &(), _: &TextBlock) -> Result<()> {
+        Ok(())
+    }
+
+    fn survey(&self, _: &(), block: &TextBlock, _: &(), file: usize) -> Result<Survey> {
+        let mut rows = Shape::default();
+        let mended_line = each_object(block, |jiter, line| {
+            let peek = jiter.peek()?;
+            rows.add(jiter, peek, FileLine { file, line })
+        })?;
+        let has_array = block.text.trim_start().starts_with('[');
+        Ok(Survey {
+            rows,
+            has_array,
+            lone_surrogate: mended_line.map(|line| FileLine { file, line }),
+            warnings: Vec::new(),
+        })
+    }
+
+    fn merge(&self, all: &mut Survey, later: Survey) {
+        all.rows.merge(later.rows);
+        all.has_array |= later.has_array;
+        all.lone_surrogate = all.lone_surrogate.or(later.lone_surrogate);
+    }
+
+    fn fields(&self, survey: &mut Survey, files: &[&Found]) -> Result<Fields> {
+        let mut typing = Typing::new(files, self.options);
+        let fields = typing.fields(&survey.rows);
+        survey.warnings = typing.warnings;
+        fields
+    }
+
+    fn warnings(&self, survey: &Survey, files: &[&Found], _: Option<Warning>) -> Vec<Warning> {
+        let surrogate = survey.lone_surrogate.map(|file_line| {
+            let cause = "a string has a lone surrogate, which is half of a character, and is read as U+FFFD";
+            file_line.warning(files, cause, "mend such strings, and cut text by characters")
+        });
+        let is_of_lines = extension(&files[0].path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
+        let has_one_each = survey.rows.objects == files.len() as u64 && !survey.has_array && !is_of_lines;
+        let whole_table = has_one_each.then(|| whole_table::describe(&survey.rows)).flatten().map(|how| {
+            let cause = format!("the file is one JSON object, so it is one row, though {how}");
+            let cure = "save one object a line, as to_json(orient='records', lines=True) does, or put it in a list if \
+                        one row is meant";
+            Warning::new(WarningKind::Data, cause, cure).in_file(&files[0].name)
+        });
+        whole_table.into_iter().chain(surrogate).chain(survey.warnings.iter().cloned()).collect()
+    }
+
+    fn decode(&self, _: &(), block: &TextBlock, _: &(), survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
+        let row = Field::new_struct("", schema.fields().clone(), false);
+        let mut rows = JsonColumn::new(&row, &survey.rows);
+        each_object(block, |jiter, _| {
+            let peek = jiter.peek()?;
+            rows.add(jiter, peek)
+        })?;
+        Ok(RecordBatch::try_new(schema.clone(), rows.finish()?.as_struct().columns().to_vec())?)
+    }
+}

@@ -1,0 +1,144 @@
+//! What has been seen at one path of all the rows.
+
+use std::collections::HashMap;
+
+use jiter::{Jiter, JiterError, Peek};
+
+use crate::source::formats::text::dates::{Moment, Moments};
+use crate::source::formats::text::file_line::FileLine;
+use crate::source::formats::text::numbers::Numbers;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Bool,
+    Number,
+    Text,
+    List,
+    Object,
+    /// A string such as `"NaN"`, which is a number unless there is other text.
+    Special,
+}
+
+pub(super) const KINDS: [(Kind, &str); 6] = [
+    (Kind::Bool, "true or false"),
+    (Kind::Number, "a number"),
+    (Kind::Text, "a string"),
+    (Kind::List, "a list"),
+    (Kind::Object, "an object"),
+    (Kind::Special, "a string"),
+];
+
+#[derive(Clone, Default)]
+pub struct Shape {
+    /// Where each [`Kind`] was first seen.
+    pub(super) first: [Option<FileLine>; KINDS.len()],
+    pub(super) numbers: Numbers,
+    pub(super) moments: Moments,
+    pub(super) has_other_text: bool,
+    pub(super) item: Option<Box<Shape>>,
+    pub(super) members: Vec<(String, Shape)>,
+    places: HashMap<String, usize>,
+    pub(super) objects: u64,
+    /// How many objects had this key or how many items there were, and the last of those objects.
+    pub(super) uses: u64,
+    last_object: u64,
+    pub(super) repeated: Option<FileLine>,
+}
+
+impl Shape {
+    /// The place of `key` among the members, which is often the `expected` one.
+    #[inline]
+    pub(super) fn place(&self, key: &str, expected: usize) -> Option<usize> {
+        // Keys are too short for a call of `memcmp` to pay.
+        let is_key = |name: &str| name.len() == key.len() && name.bytes().zip(key.bytes()).all(|(a, b)| a == b);
+        match self.members.get(expected) {
+            Some((name, _)) if is_key(name) => Some(expected),
+            _ => self.places.get(key).copied(),
+        }
+    }
+
+    #[inline]
+    fn place_or_add(&mut self, key: &str, expected: usize) -> usize {
+        self.place(key, expected).unwrap_or_else(|| {
+            self.places.insert(key.to_owned(), self.members.len());
+            self.members.push((key.to_owned(), Self::default()));
+            self.members.len() - 1
+        })
+    }
+
+    pub(super) fn add(&mut self, jiter: &mut Jiter, peek: Peek, file_line: FileLine) -> Parsed {
+        let kind = match peek {
+            Peek::Null => return jiter.known_null(),
+            Peek::True | Peek::False => jiter.known_bool(peek).map(|_| Kind::Bool)?,
+            Peek::String => self.add_text(jiter.known_str()?),
+            Peek::Array => {
+                let (item, mut next) = (self.item.get_or_insert_default(), jiter.known_array()?);
+                while let Some(peek) = next {
+                    item.uses += 1;
+                    item.add(jiter, peek, file_line)?;
+                    next = jiter.array_step()?;
+                }
+                Kind::List
+            }
+            Peek::Object => self.add_object(jiter, file_line).map(|()| Kind::Object)?,
+            _ => {
+                self.numbers.add(jiter.known_number_bytes(peek)?);
+                Kind::Number
+            }
+        };
+        self.first[kind as usize].get_or_insert(file_line);
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &str) -> Kind {
+        if special_float(text).is_some() {
+            (self.numbers.fraction, self.has_other_text) = (true, true);
+            return Kind::Special;
+        }
+        match (!self.has_other_text).then(|| Moment::parse_iso(text)).flatten() {
+            Some(moment) => self.moments.add(&moment),
+            None => self.has_other_text = true,
+        }
+        Kind::Text
+    }
+
+    fn add_object(&mut self, jiter: &mut Jiter, file_line: FileLine) -> Parsed {
+        self.objects += 1;
+        let mut next = jiter.known_object()?.map(|key| self.place_or_add(key, 0));
+        while let Some(place) = next {
+            let member = &mut self.members[place].1;
+            if std::mem::replace(&mut member.last_object, self.objects) == self.objects {
+                member.repeated.get_or_insert(file_line);
+            }
+            member.uses += 1;
+            let peek = jiter.peek()?;
+            member.add(jiter, peek, file_line)?;
+            next = jiter.next_key()?.map(|key| self.place_or_add(key, place + 1));
+        }
+        Ok(())
+    }
+
+    pub(super) fn merge(&mut self, later: Self) {
+        self.first.iter_mut().zip(later.first).for_each(|(first, later)| *first = first.or(later));
+        self.numbers.merge(later.numbers);
+        self.moments.merge(later.moments);
+        self.has_other_text |= later.has_other_text;
+        (self.objects, self.uses) = (self.objects + later.objects, self.uses + later.uses);
+        self.repeated = self.repeated.or(later.repeated);
+        if let Some(item) = later.item {
+            self.item.get_or_insert_default().merge(*item);
+        }
+        for (expected, (key, member)) in later.members.into_iter().enumerate() {
+            let place = self.place_or_add(&key, expected);
+            self.members[place].1.merge(member);
+        }
+    }
+}
+
+pub(super) type Parsed<T = ()> = std::result::Result<T, JiterError>;
+
+/// What a string stands for among numbers, as GluonTS and DeepAR write those that JSON lacks.
+#[inline]
+pub(super) fn special_float(text: &str) -> Option<f64> {
+    matches!(text, "NaN" | "Nan" | "nan" | "Infinity" | "-Infinity" | "inf" | "-inf").then(|| text.parse().ok())?
+}

@@ -1,0 +1,85 @@
+//! What a user can point a dataset at.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+
+/// Files, folders, globs or URLs, or Arrow data.
+///
+/// ```
+/// let _glob = sheaf::Source::from("reviews/*.parquet");
+/// let _several = sheaf::Source::from(["2024.csv", "s3://sales/2025.csv"]);
+/// ```
+pub struct Source(pub(in crate::source) Input);
+
+pub(in crate::source) enum Input {
+    Places { places: Vec<PathBuf>, is_list: bool },
+    Batches(Vec<RecordBatch>),
+    Stream { reader: Box<dyn RecordBatchReader + Send>, resident: bool },
+    Mixed,
+}
+
+impl Source {
+    /// Batches that can be read only once, such as a query's result. They are validated, and written to
+    /// the cache or a temporary file if they are many.
+    pub fn stream(reader: Box<dyn RecordBatchReader + Send>) -> Self {
+        Self(Input::Stream { reader, resident: false })
+    }
+
+    /// The batches of a table that is in memory already. They are validated and copied, to a temporary file if
+    /// they are very many, since their memory may be another library's.
+    pub fn table(reader: Box<dyn RecordBatchReader + Send>) -> Self {
+        Self(Input::Stream { reader, resident: true })
+    }
+}
+
+/// Leaves out the places, since a URL can hold a secret.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").finish_non_exhaustive()
+    }
+}
+
+macro_rules! from_place {
+    ($($place:ty),+) => {$(
+        impl From<$place> for Source {
+            fn from(place: $place) -> Self {
+                Self(Input::Places { places: vec![place.into()], is_list: false })
+            }
+        }
+    )+};
+}
+
+from_place!(&str, String, &String, &Path, PathBuf, &PathBuf);
+
+impl From<RecordBatch> for Source {
+    fn from(batch: RecordBatch) -> Self {
+        Self(Input::Batches(vec![batch]))
+    }
+}
+
+/// Several places, or several batches. The places keep the partitions that they lie in, even if there is only one.
+impl<T: Into<Source>> From<Vec<T>> for Source {
+    fn from(sources: Vec<T>) -> Self {
+        let (mut places, mut batches) = (Vec::new(), Vec::new());
+        for source in sources {
+            match source.into().0 {
+                Input::Places { places: more, .. } => places.extend(more),
+                Input::Batches(more) => batches.extend(more),
+                Input::Stream { .. } | Input::Mixed => return Self(Input::Mixed),
+            }
+        }
+        Self(match (places.is_empty(), batches.is_empty()) {
+            (_, true) => Input::Places { places, is_list: true },
+            (true, false) => Input::Batches(batches),
+            (false, false) => Input::Mixed,
+        })
+    }
+}
+
+impl<T: Into<Source>, const N: usize> From<[T; N]> for Source {
+    fn from(sources: [T; N]) -> Self {
+        Vec::from(sources).into()
+    }
+}

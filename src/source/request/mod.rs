@@ -1,0 +1,5 @@
+//! What a user asks to have opened, and how.
+
+pub(super) mod format;
+pub(super) mod input;
+pub(super) mod options;

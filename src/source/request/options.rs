@@ -1,0 +1,57 @@
+//! The options that decide which files are read, in what order, and how.
+
+use std::path::PathBuf;
+
+use super::format::Format;
+use crate::column::ColumnPath;
+use crate::spec::Spec;
+use crate::warning::Warnings;
+
+/// The order in which a dataset reads its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SortFiles {
+    /// By path, as text: `part.10` comes before `part.2`.
+    Name,
+    /// By path, with runs of digits read as numbers: `part.2` comes before `part.10`.
+    Number,
+    /// In the order of the list that was given. The files of a folder or a glob in it go by name.
+    AsListed,
+}
+
+/// What becomes of something that is looked for and is not there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Missing {
+    /// It is refused.
+    #[default]
+    Error,
+    /// It is null.
+    Null,
+}
+
+/// It has no `Debug`, since `storage_options` holds secrets.
+#[derive(Clone, Default)]
+pub(crate) struct OpenOptions {
+    pub format: Option<Format>,
+    pub storage_options: Vec<(String, String)>,
+    pub cache: Option<PathBuf>,
+    pub split: Option<String>,
+    /// None if the user did not choose, which sorts by name.
+    pub sort_files: Option<SortFiles>,
+    pub missing: Missing,
+    /// The user's specs under the files' own names, which tell how to read text.
+    pub specs: Vec<(ColumnPath, Spec)>,
+    pub warnings: Warnings,
+}
+
+impl OpenOptions {
+    /// The spec that is declared for the field at `path`, or else for the nearest struct that holds it.
+    pub(in crate::source) fn spec_of(&self, path: &[String]) -> Option<&Spec> {
+        (1..=path.len()).rev().filter(|_| !self.specs.is_empty()).find_map(|len| {
+            let known = [path[..len].to_vec()];
+            let exact = self.specs.iter().rfind(|(named, _)| named.find(&known).is_some());
+            exact.or_else(|| self.specs.iter().rfind(|(named, _)| named.fits(&known[0]))).map(|(_, spec)| spec)
+        })
+    }
+}

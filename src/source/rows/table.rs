@@ -1,0 +1,86 @@
+//! What every layer of a dataset is: rows that can be counted, sized and read by range.
+
+use std::ops::Range;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::SchemaRef;
+
+use crate::error::{Error, Result, bail};
+
+/// Consecutive rows that are stored together, such as a row group. It has at least one row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Section {
+    pub rows: u64,
+    /// Their decoded size, by the formula in docs/streaming.md.
+    pub bytes: u64,
+}
+
+/// What a file's metadata says of one scalar column in one section.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Statistics {
+    /// One value that no other is below, not counting nulls and NaN.
+    pub min: Option<ArrayRef>,
+    /// One value that no other is above, not counting nulls and NaN.
+    pub max: Option<ArrayRef>,
+    pub nulls: Option<u64>,
+}
+
+/// Rows under one schema: the files themselves, or a filtered, grouped or reshaped view of a table.
+///
+/// `wanted` is always the table's schema after [`crate::column::prune`]. Methods may use parallel
+/// iterators, so they are called inside [`crate::memory::Threads::run`].
+pub(crate) trait Table: Send + Sync {
+    fn schema(&self) -> &SchemaRef;
+
+    /// All the rows, in order, with the size of their `wanted` columns.
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>>;
+
+    /// The sections as the metadata states them. Those of files are their row groups or batches.
+    fn sections(&self, wanted: &SchemaRef) -> Vec<Section> {
+        self.sections_by(wanted, Sizing::Stated).expect("stated sizes read nothing")
+    }
+
+    /// The rows in `ranges`, which are sorted, apart and not empty, as chunks of schema `wanted`.
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>>;
+
+    /// One row of a table of series, with only these `steps` of it, which are not none.
+    fn read_stretch(&self, _row: u64, _steps: Range<u64>, _wanted: &SchemaRef) -> Result<RecordBatch> {
+        bail!(Bug, "a stretch was asked of rows that are not series")
+    }
+
+    /// Makes it cheap to read a few rows at a time, using about `memory` meanwhile: runs the passes that reading
+    /// depends on, and rewrites rows that lie scattered.
+    fn settle(&self, _wanted: &SchemaRef, _memory: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether reading a few rows costs about as much as reading all, until it is settled.
+    fn is_scattered(&self) -> bool {
+        false
+    }
+
+    /// Names in `error` the file that `row` of this table comes from, and its row there.
+    fn locate(&self, row: u64, error: Error) -> Error;
+}
+
+/// How the size of rows is found. Both ways give the same on every machine, since streamed orders follow from them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sizing {
+    /// From the metadata alone, which reads nothing. Version 1 of the order is planned from it.
+    Stated,
+    /// Never less than stated, and as exact as staying within this much memory needs.
+    Measured { memory: u64 },
+}
+
+impl Sizing {
+    /// For work that holds a few portions at a time.
+    pub const FOR_PORTIONS: Self = Self::Measured { memory: 32 << 20 };
+
+    /// For one of several tables that share the memory.
+    pub fn shared_by(self, tables: usize) -> Self {
+        match self {
+            Self::Stated => self,
+            Self::Measured { memory } => Self::Measured { memory: memory / tables.max(1) as u64 },
+        }
+    }
+}

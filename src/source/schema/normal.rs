@@ -1,0 +1,105 @@
+//! Brings one file's schema to the few types that the rest of the engine knows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+
+use crate::column::{item_field, with_item};
+use crate::error::{Error, Result, error};
+use crate::limits::MAX_DEPTH;
+
+/// Metadata on a column of text that cannot be typed. It is an error only for those who want the column.
+const UNREADABLE: &str = "sheaf:unreadable";
+
+/// The schema without views, dictionaries and run ends, and with the usual names in maps.
+pub(crate) fn normalize(schema: &Schema) -> Result<Schema> {
+    let column = |field: &FieldRef| normal_field(field, 0).map_err(|error| error.in_column(field.name()));
+    let fields: Fields = schema.fields().iter().map(column).collect::<Result<_>>()?;
+    Ok(Schema::new_with_metadata(fields, schema.metadata().clone()))
+}
+
+pub(in crate::source) fn too_deep() -> Error {
+    error!(Limit, "lists and structs are nested more than {MAX_DEPTH} deep, which is the limit")
+}
+
+fn normal_field(field: &Field, depth: usize) -> Result<FieldRef> {
+    // The values of a dictionary or of runs can be null where the field itself says not.
+    let encoded = matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..));
+    let normal = Field::new(field.name(), normal_type(field.data_type(), depth)?, field.is_nullable() || encoded);
+    Ok(Arc::new(normal.with_metadata(field.metadata().clone())))
+}
+
+fn normal_type(data_type: &DataType, depth: usize) -> Result<DataType> {
+    let below = |field: &FieldRef| if depth < MAX_DEPTH { normal_field(field, depth + 1) } else { Err(too_deep()) };
+    Ok(match data_type {
+        DataType::Utf8View => DataType::LargeUtf8,
+        DataType::BinaryView => DataType::LargeBinary,
+        DataType::Dictionary(_, values) => normal_type(values, depth)?,
+        DataType::RunEndEncoded(_, values) => below(values)?.data_type().clone(),
+        DataType::ListView(item) | DataType::LargeListView(item) => DataType::LargeList(below(item)?),
+        DataType::Struct(children) => DataType::Struct(children.iter().map(below).collect::<Result<_>>()?),
+        DataType::Map(entries, sorted) => match entries.data_type() {
+            DataType::Struct(both) if both.len() == 2 => {
+                let key = Arc::unwrap_or_clone(below(&both[0])?).with_name("key").with_nullable(false);
+                let value = Arc::unwrap_or_clone(below(&both[1])?).with_name("value");
+                DataType::Map(Field::new_struct(entries.name(), vec![key, value], false).into(), *sorted)
+            }
+            other => return Err(error!(Damaged, "expected a key and a value in a map, found {other}")),
+        },
+        other => match item_field(other) {
+            Some(item) => with_item(other, below(item)?),
+            None => other.clone(),
+        },
+    })
+}
+
+/// The error for a file without a column that the file named `has` has.
+pub(in crate::source) fn lacking(has: &str) -> Error {
+    error!(Value, "it lacks this column, which {has} has; leave it out with columns=, or pass missing='null'")
+}
+
+/// A field that stands for one that cannot be read, for this `reason`.
+pub(crate) fn unreadable(name: &str, reason: &Error) -> Field {
+    let reason = serde_json::json!({"file": reason.file(), "row": reason.row(), "message": reason.message()});
+    Field::new(name, DataType::Null, true).with_metadata([(UNREADABLE.to_owned(), reason.to_string())])
+}
+
+/// Refuses what cannot be read among `fields`, whose paths start with `prefix`.
+pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
+    let mut names = HashSet::new();
+    for field in fields {
+        let path = format!("{prefix}{}", field.name());
+        if !names.insert(field.name()) {
+            return Err(error!(Value, "two columns have this name; rename one, or leave it out").in_column(path));
+        }
+        check_field(field, &path).map_err(|error| error.in_column(&path))?;
+    }
+    Ok(())
+}
+
+fn check_field(field: &Field, path: &str) -> Result<()> {
+    if let Some(reason) = field.metadata().get(UNREADABLE) {
+        let reason: serde_json::Value = serde_json::from_str(reason).unwrap_or_default();
+        let error = error!(Value, "{}", reason["message"].as_str().unwrap_or_default());
+        let error = reason["file"].as_str().into_iter().fold(error, Error::in_file);
+        return Err(reason["row"].as_u64().into_iter().fold(error, Error::at_row));
+    }
+    let permutation = tensor_metadata(field)["permutation"].take();
+    if permutation.as_array().is_some_and(|axes| axes.iter().enumerate().any(|(place, axis)| *axis != place)) {
+        return Err(error!(Type, "its tensors are stored with the axes {permutation}; write them in row-major order"));
+    }
+    match (field.data_type(), item_field(field.data_type())) {
+        (DataType::Union(..), _) => Err(error!(Type, "a union cannot be batched; leave it out with columns=")),
+        (DataType::Struct(children), _) => check(children, &format!("{path}.")),
+        (_, Some(item)) => check_field(item, path),
+        (_, None) => Ok(()),
+    }
+}
+
+/// What a fixed-shape tensor's field says of it, or null for any other field.
+pub(in crate::source) fn tensor_metadata(field: &Field) -> serde_json::Value {
+    let is_tensor = field.extension_type_name() == Some("arrow.fixed_shape_tensor");
+    let text = field.extension_type_metadata().filter(|_| is_tensor);
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}

@@ -1,0 +1,141 @@
+//! Joins the schemas of two files into one that holds the values of both.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
+
+use super::normal::tensor_metadata;
+use crate::column::{Names, item_field, with_item};
+use crate::source::request::options::Missing;
+
+/// Where two schemas cannot be joined.
+pub(crate) struct Conflict {
+    pub path: Names,
+    /// The type that each has there, or none if it lacks the column.
+    pub found: [Option<String>; 2],
+}
+
+/// The fields of `a`, in its order, made wide enough for those of `b`. Both are normalized.
+pub(crate) fn widen_fields(a: &Fields, b: &Fields) -> Result<Fields, Conflict> {
+    join_fields(a, b, Missing::Error)
+}
+
+/// As [`widen_fields`]. Where `missing` allows it, the fields that only `b` has come last.
+pub(in crate::source) fn join_fields(a: &Fields, b: &Fields, missing: Missing) -> Result<Fields, Conflict> {
+    let mut others: HashMap<&String, &FieldRef> = b.iter().map(|field| (field.name(), field)).collect();
+    let alone = |field: &FieldRef, side: usize| {
+        if missing == Missing::Null {
+            return Ok(Arc::new(field.as_ref().clone().with_nullable(true)));
+        }
+        let mut found = [None, None];
+        found[side] = Some(type_name(field.data_type()));
+        Err(Conflict { path: vec![field.name().clone()], found })
+    };
+    let mut fields = Vec::new();
+    for field in a {
+        let within = |below: Conflict| Conflict { path: [vec![field.name().clone()], below.path].concat(), ..below };
+        fields.push(match others.remove(field.name()) {
+            Some(other) => widen_field(field, other, missing).map_err(within)?,
+            None => alone(field, 0)?,
+        });
+    }
+    for extra in b.iter().filter(|field| others.contains_key(field.name())) {
+        fields.push(alone(extra, 1)?);
+    }
+    Ok(fields.into())
+}
+
+fn widen_field(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef, Conflict> {
+    use DataType::*;
+    let conflict = |found: [String; 2]| Conflict { path: Vec::new(), found: found.map(Some) };
+    let of_types = || conflict([a, b].map(|field| type_name(field.data_type())));
+    let data_type = match (a.data_type(), b.data_type()) {
+        (_, Null) => return Ok(Arc::new(a.as_ref().clone().with_nullable(true))),
+        (Null, _) => return Ok(Arc::new(b.as_ref().clone().with_name(a.name()).with_nullable(true))),
+        (Struct(left), Struct(right)) => Struct(join_fields(left, right, missing)?),
+        (left, right) => match item_field(left).zip(item_field(right)) {
+            Some((left_item, right_item)) => {
+                let item = widen_field(left_item, right_item, missing);
+                let item = item.map_err(|below| if below.path.is_empty() { of_types() } else { below })?;
+                match (left, right) {
+                    (FixedSizeList(_, m), FixedSizeList(_, n)) if m != n => return Err(of_types()),
+                    (FixedSizeList(..), FixedSizeList(..)) | (Map(..), Map(..)) => with_item(left, item),
+                    (LargeList(_), _) | (_, LargeList(_)) => LargeList(item),
+                    _ => List(item),
+                }
+            }
+            None => widen_leaf(left, right).or_else(|| widen_leaf(right, left)).ok_or_else(of_types)?,
+        },
+    };
+    let shapes = [a, b].map(|field| tensor_metadata(field)["shape"].take());
+    if shapes[0] != shapes[1] {
+        let describe = |shape: serde_json::Value| match shape.is_null() {
+            true => "plain lists".to_owned(),
+            false => format!("tensors of shape {shape}"),
+        };
+        return Err(conflict(shapes.map(describe)));
+    }
+    let widened = a.as_ref().clone().with_data_type(data_type);
+    Ok(Arc::new(widened.with_nullable(a.is_nullable() || b.is_nullable())))
+}
+
+/// A type for the values of both. It is asked in both orders.
+fn widen_leaf(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType::*;
+    let width = |data_type: &DataType| data_type.primitive_width().unwrap_or(0);
+    let wider = || if width(a) >= width(b) { a.clone() } else { b.clone() };
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (Utf8, LargeUtf8) | (Binary | FixedSizeBinary(_), LargeBinary) | (FixedSizeBinary(_), Binary) => b.clone(),
+        (Date32, Date64) | (Date32, Timestamp(_, None)) | (Time32(_), Time64(_)) => b.clone(),
+        (Date64, Timestamp(unit, None)) => Timestamp(TimeUnit::Millisecond.max(*unit), None),
+        (Time32(x), Time32(y)) => Time32(*x.max(y)),
+        (Time64(x), Time64(y)) => Time64(*x.max(y)),
+        (Duration(x), Duration(y)) => Duration(*x.max(y)),
+        (Timestamp(x, left), Timestamp(y, right)) if left == right => Timestamp(*x.max(y), left.clone()),
+        (Timestamp(x, Some(_)), Timestamp(y, Some(_))) => Timestamp(*x.max(y), Some("UTC".into())),
+        _ if a.is_floating() && b.is_floating() => wider(),
+        _ if a.is_integer() && b.is_integer() && a.is_signed_integer() == b.is_signed_integer() => wider(),
+        _ if a.is_unsigned_integer() && b.is_signed_integer() => {
+            [Int16, Int32, Int64].into_iter().find(|signed| width(signed) >= width(b).max(2 * width(a)))?
+        }
+        // A 64-bit integer that a float cannot hold is refused when it is read.
+        _ if a.is_integer() && b.is_floating() => {
+            [Float16, Float32].into_iter().find(|float| width(float) >= width(b).max(2 * width(a))).unwrap_or(Float64)
+        }
+        _ => {
+            let ((left_whole, left_scale), (right_whole, right_scale)) = (decimal_digits(a)?, decimal_digits(b)?);
+            let scale = left_scale.max(right_scale);
+            match (u8::try_from(left_whole.max(right_whole) + i16::from(scale)).ok()?, scale) {
+                (precision @ ..=38, scale) => Decimal128(precision, scale),
+                (precision @ ..=76, scale) => Decimal256(precision, scale),
+                _ => return None,
+            }
+        }
+    })
+}
+
+/// The digits before and after a decimal's point.
+fn decimal_digits(data_type: &DataType) -> Option<(i16, i8)> {
+    use DataType::*;
+    match *data_type {
+        Decimal32(digits, scale) | Decimal64(digits, scale) | Decimal128(digits, scale) | Decimal256(digits, scale) => {
+            Some((i16::from(digits) - i16::from(scale), scale))
+        }
+        _ => None,
+    }
+}
+
+/// A type as pyarrow's users know it.
+fn type_name(data_type: &DataType) -> String {
+    match (data_type, item_field(data_type)) {
+        (DataType::FixedSizeList(item, size), _) => format!("list<{}>[{size}]", type_name(item.data_type())),
+        (DataType::Map(..), _) => "map".into(),
+        (_, Some(item)) => format!("list<{}>", type_name(item.data_type())),
+        (DataType::Struct(_), _) => "struct".into(),
+        (DataType::Utf8 | DataType::LargeUtf8, _) => "string".into(),
+        (DataType::Timestamp(..), _) => data_type.to_string().replace("Timestamp", "timestamp"),
+        _ => data_type.to_string().to_lowercase(),
+    }
+}

@@ -1,0 +1,149 @@
+//! The bytes of one file, wherever it is kept.
+
+use std::fs::Metadata;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result, error};
+use crate::memory::Block;
+use crate::source::digest::hash_of;
+use crate::system::{self, FileExt};
+
+/// A local file or a stored object. It holds no descriptor, so a dataset can have any number.
+pub(crate) trait Blob: Send + Sync {
+    /// Its size when it was found.
+    fn size(&self) -> u64;
+
+    /// Opens it for reading. It is an error if it has changed since it was found.
+    fn open(&self) -> Result<Access<'_>>;
+
+    /// An error if it has changed since it was found. A local file can change while it is open, so ask after reading.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// If it lies behind a network, a hash of where it is and of which version was found. Its bytes are kept under it.
+    fn remote_version(&self) -> Option<u64> {
+        None
+    }
+}
+
+pub(in crate::source) fn changed() -> Error {
+    error!(Io, "the file has changed since the dataset was opened")
+}
+
+/// How an open [`Blob`] is best read.
+pub(crate) enum Access<'a> {
+    /// Small positioned reads are cheap.
+    Local(std::fs::File),
+    /// Each request is slow, so ask for much at once.
+    Remote(&'a dyn Remote),
+}
+
+/// A file that is read through something else, such as an object in a store.
+pub(crate) trait Remote: Send + Sync {
+    /// Fetches the ranges concurrently. It is an error if the object has changed since it was found.
+    fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>>;
+
+    /// Whether each fetch waits for a network.
+    fn is_slow(&self) -> bool {
+        true
+    }
+}
+
+impl Access<'_> {
+    /// The bytes of each range, which must lie within the file.
+    pub fn read_ranges(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let file = match self {
+            Self::Local(file) => file,
+            Self::Remote(remote) => return remote.fetch(ranges),
+        };
+        let read_one = |range: &Range<u64>| {
+            let mut bytes = Block::recycled((range.end - range.start) as usize)?;
+            file.read_exact_at(&mut bytes, range.start)?;
+            Ok(Bytes::from(bytes.freeze()))
+        };
+        ranges.iter().map(read_one).collect()
+    }
+
+    /// Fills `out` with the bytes from `start` on, which must lie within the file.
+    pub fn read_into(&self, start: u64, out: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Local(file) => file.read_exact_at(out, start)?,
+            Self::Remote(_) => out.copy_from_slice(&self.read_range(start..start + out.len() as u64)?),
+        }
+        Ok(())
+    }
+
+    pub fn is_slow(&self) -> bool {
+        matches!(self, Self::Remote(remote) if remote.is_slow())
+    }
+
+    pub fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_ranges(&[range])?.remove(0))
+    }
+}
+
+/// The first `len` bytes, or all of a shorter file.
+pub(in crate::source) fn start_of(blob: &dyn Blob, len: u64) -> Result<Bytes> {
+    blob.open()?.read_range(0..len.min(blob.size()))
+}
+
+/// What the system notes of a file when it is written.
+#[derive(Clone, Copy)]
+pub(in crate::source) struct Version {
+    size: u64,
+    modified: (i64, i64),
+    /// Shows a change by a program that sets the date back, as `cp -p` and `rsync -t` do.
+    status_changed: (i64, i64),
+    status: (u32, u32, u32, u64),
+}
+
+impl Version {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            modified: system::modified(metadata),
+            status_changed: system::status_changed(metadata),
+            status: system::status(metadata),
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn stamp(&self) -> u64 {
+        hash_of(&(self.size, self.modified, self.status_changed))
+    }
+
+    /// An error if the file has been written since.
+    pub fn check(&self, now: &Metadata) -> Result<()> {
+        let now = Self::of(now);
+        let is_rewritten = now.status_changed != self.status_changed && now.status == self.status;
+        if is_rewritten || (now.size, now.modified) != (self.size, self.modified) { Err(changed()) } else { Ok(()) }
+    }
+}
+
+/// A file that stays open, since it has no name.
+pub(in crate::source) struct HeldFile {
+    file: std::fs::File,
+    size: u64,
+}
+
+impl HeldFile {
+    pub fn new(file: std::fs::File) -> Result<Self> {
+        Ok(Self { size: file.metadata()?.len(), file })
+    }
+}
+
+impl Blob for HeldFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        Ok(Access::Local(self.file.try_clone()?))
+    }
+}

@@ -1,0 +1,186 @@
+//! Where a dataset's files lie, and the files that its cells name by their paths.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::folder::LocalFolder;
+use super::blob::Blob;
+use super::names::as_url;
+use super::remote::{DiskCache, RemoteFile};
+#[cfg(feature = "cloud")]
+use super::store::{RemoteFolder, Service, Stores, pinned_like};
+use crate::error::{Error, Result, error};
+
+mod folder;
+
+/// It has no `Debug`, since `storage_options` holds secrets.
+#[derive(Clone, Default)]
+pub(crate) struct Home {
+    /// The folder or URL that holds all the files. Data in memory has none.
+    pub folder: Option<String>,
+    pub storage_options: Vec<(String, String)>,
+    /// Whether the cells' paths come from listing the folder, so that a link in it may lead anywhere.
+    pub follows_links: bool,
+    /// Keeps what is read by ranges of remote files.
+    pub(in crate::source) disk: Option<Arc<DiskCache>>,
+}
+
+impl Home {
+    /// The folder under which paths are found: `other`, or else the dataset's own.
+    ///
+    /// A dataset with no folder of its own is an error only once a path is read, since its cells may hold none.
+    pub fn root(&self, other: Option<&str>) -> Result<Root> {
+        if let Some(other) = other {
+            return Root::at(other, self.options_for(other), self.follows_links).map(|root| self.keeping(root));
+        }
+        // Files of several stores share no folder.
+        let own = self.folder.as_deref().filter(|folder| Path::new(folder).is_absolute() || folder.contains("://"));
+        let own = own.ok_or_else(|| error!(Value, "the dataset has no folder in which to find it; pass root="));
+        let root = own.and_then(|folder| Root::at(folder, &self.storage_options, self.follows_links));
+        Ok(self.keeping(root.unwrap_or_else(|error| Root::of(Folder::Unknown(error)))))
+    }
+
+    fn keeping(&self, root: Root) -> Root {
+        Root { disk: self.disk.clone(), ..root }
+    }
+
+    /// One of the dataset's places, spelled so that it gives the same files later: on the Hub, with its commit.
+    pub fn pinned(&self, place: &str) -> String {
+        #[cfg(feature = "cloud")]
+        if let Some(pinned) = self.folder.as_deref().and_then(|folder| pinned_like(place, folder)) {
+            return pinned;
+        }
+        place.to_owned()
+    }
+
+    /// One kind of store is never given the options, and so the secrets, that are meant for another.
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
+    fn options_for(&self, place: &str) -> &[(String, String)] {
+        #[cfg(feature = "cloud")]
+        if let Some(Ok(own)) = self.folder.as_deref().map(Service::of)
+            && Service::of(place).is_ok_and(|other| other != own)
+        {
+            return &[];
+        }
+        &self.storage_options
+    }
+}
+
+/// A folder, on this machine or not, whose files are read by their paths. No path leads out of it.
+///
+/// Errors name the path in their message, and leave their file, column and row to the caller.
+#[derive(Clone)]
+pub(crate) struct Root {
+    folder: Arc<Folder>,
+    disk: Option<Arc<DiskCache>>,
+}
+
+enum Folder {
+    Local(LocalFolder),
+    #[cfg(feature = "cloud")]
+    Remote(RemoteFolder),
+    /// Why no path can be read.
+    Unknown(Error),
+}
+
+impl Root {
+    fn of(folder: Folder) -> Self {
+        Self { folder: Arc::new(folder), disk: None }
+    }
+
+    pub fn new(place: &str, storage_options: &[(String, String)]) -> Result<Self> {
+        Self::at(place, storage_options, false)
+    }
+
+    /// The files of the model `owner/name[@revision]` on the Hugging Face Hub.
+    pub fn of_model(name: &str) -> Result<Self> {
+        #[cfg(feature = "cloud")]
+        return Ok(Self::of(Folder::Remote(Stores::new(&[]).model(name)?)));
+        #[cfg(not(feature = "cloud"))]
+        Err(error!(Value, "this build cannot fetch '{name}' from the Hub; turn on the cargo feature 'cloud'"))
+    }
+
+    #[cfg_attr(not(feature = "cloud"), expect(unused_variables))]
+    fn at(place: &str, storage_options: &[(String, String)], follows_links: bool) -> Result<Self> {
+        let folder = match as_url(Path::new(place)) {
+            #[cfg(feature = "cloud")]
+            Some(url) => Folder::Remote(Stores::new(storage_options).folder(url)?),
+            #[cfg(not(feature = "cloud"))]
+            Some(_) => return Err(error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
+            None => Folder::Local(LocalFolder::new(place, follows_links).map_err(|error| error.in_file(place))?),
+        };
+        Ok(Self::of(folder))
+    }
+
+    /// The folder's whole path or URL, which holds no secret. On the Hub, it holds the commit.
+    pub fn place(&self) -> &str {
+        match &*self.folder {
+            Folder::Local(folder) => folder.place(),
+            #[cfg(feature = "cloud")]
+            Folder::Remote(folder) => folder.url(),
+            Folder::Unknown(_) => "",
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        !matches!(&*self.folder, Folder::Local(_) | Folder::Unknown(_))
+    }
+
+    /// What messages call the file at `path`.
+    pub fn name_of(&self, path: &str) -> String {
+        match &*self.folder {
+            #[cfg(feature = "cloud")]
+            Folder::Remote(folder) => folder.name_of(path),
+            _ if path.contains("://") => without_query(path).to_owned(),
+            _ => Path::new(self.place()).join(path).display().to_string(),
+        }
+    }
+
+    /// All of a file, in one request.
+    pub fn read(&self, path: &str) -> Result<Bytes> {
+        self.read_all(&[path]).remove(0)
+    }
+
+    /// All of each file. Requests for them overlap.
+    pub fn read_all(&self, paths: &[&str]) -> Vec<Result<Bytes>> {
+        let files = match &*self.folder {
+            Folder::Local(folder) => paths.iter().map(|path| folder.read(path)).collect(),
+            #[cfg(feature = "cloud")]
+            Folder::Remote(folder) => folder.read_all(paths),
+            Folder::Unknown(error) => vec![Err(error.clone()); paths.len()],
+        };
+        files.into_iter().zip(paths).map(|(file, path)| file.map_err(|error| self.about(path, error))).collect()
+    }
+
+    /// A file to read by ranges.
+    pub fn open(&self, path: &str) -> Result<Arc<dyn Blob>> {
+        let (blob, _) = self.find(path)?;
+        Ok(RemoteFile::new(&blob, self.disk.as_ref()).map_or(blob, |remote| remote as _))
+    }
+
+    /// A hash that changes when the file does.
+    pub fn stamp(&self, path: &str) -> Result<u64> {
+        Ok(self.find(path)?.1)
+    }
+
+    fn find(&self, path: &str) -> Result<(Arc<dyn Blob>, u64)> {
+        let found = match &*self.folder {
+            Folder::Local(folder) => folder.open(path),
+            #[cfg(feature = "cloud")]
+            Folder::Remote(folder) => folder.open(path),
+            Folder::Unknown(error) => Err(error.clone()),
+        };
+        found.map_err(|error| self.about(path, error))
+    }
+
+    fn about(&self, path: &str, error: Error) -> Error {
+        let message = format!("{} cannot be read: {}", self.name_of(path), error.message());
+        Error::new(error.kind(), message).caused_by(error)
+    }
+}
+
+fn without_query(url: &str) -> &str {
+    url.split('?').next().unwrap_or_default()
+}

@@ -1,0 +1,162 @@
+//! Files, folders and globs on this machine.
+
+use std::fs::{self, File, Metadata};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use percent_encoding::percent_decode_str;
+
+use super::blob::{Access, Blob, Version};
+use super::listing::{Found, Listing, Reach};
+use super::names::{is_hidden, is_searched, split_glob};
+use crate::error::{Error, Result, bail, error};
+
+pub(in crate::source) struct LocalFile {
+    /// Absolute, so that the process may change its folder.
+    path: PathBuf,
+    version: Version,
+}
+
+impl LocalFile {
+    pub fn new(path: &Path, metadata: &Metadata) -> Result<Self> {
+        Ok(Self { path: std::path::absolute(path)?, version: Version::of(metadata) })
+    }
+
+    /// A hash that changes when the file does.
+    pub fn stamp(&self) -> u64 {
+        self.version.stamp()
+    }
+}
+
+impl Blob for LocalFile {
+    fn size(&self) -> u64 {
+        self.version.size()
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        let file = File::open(&self.path)?;
+        self.version.check(&file.metadata()?)?;
+        Ok(Access::Local(file))
+    }
+
+    fn check_unchanged(&self) -> Result<()> {
+        self.version.check(&fs::metadata(&self.path)?)
+    }
+}
+
+/// The path that a `file://` URL, or a path that starts with `~`, stands for.
+pub(in crate::source) fn expanded(place: &Path) -> PathBuf {
+    let of_url = place.to_str().and_then(|text| text.strip_prefix("file://")).map(percent_decode_str);
+    let place = of_url.map_or_else(|| place.to_owned(), |path| PathBuf::from(&*path.decode_utf8_lossy()));
+    match (place.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => place,
+    }
+}
+
+/// Every file that `place` reaches.
+pub(in crate::source) fn list(place: &Path) -> Result<Listing> {
+    let place = &*expanded(place);
+    let text = slashed(place);
+    let mut walk = Walk::default();
+    let (reach, base) = match (fs::metadata(place), split_glob(&text)) {
+        (Ok(metadata), _) if metadata.is_dir() => {
+            walk.folder(place)?;
+            (Reach::Folder, place)
+        }
+        (Ok(metadata), _) if metadata.is_file() => {
+            walk.file(place, &metadata)?;
+            (Reach::File, place.parent().unwrap_or(place))
+        }
+        (Ok(_), _) => bail!(Io, "expected a file or a folder, found a pipe or a device; save the data to a file first"),
+        (Err(_), Some((base, pattern))) => {
+            // A folder that exists is meant as it is, though its name may hold brackets.
+            let literal = place.ancestors().skip(1).find(|folder| folder.is_dir() && folder.starts_with(base));
+            let base = literal.unwrap_or(Path::new(base));
+            let pattern = place.strip_prefix(base).map_or(pattern.into(), slashed);
+            walk.glob(base, &pattern.split('/').collect::<Vec<_>>())?;
+            (Reach::Glob, base)
+        }
+        (Err(cause), None) => return Err(cause.into()),
+    };
+    Ok(Listing { reach, base: whole_path(&base.join("."))?, files: walk.files })
+}
+
+fn whole_path(path: &Path) -> Result<String> {
+    Ok(slashed(&std::path::absolute(path)?).trim_end_matches('/').to_owned())
+}
+
+/// With `/` between folders, on any system.
+fn slashed(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
+#[derive(Default)]
+struct Walk {
+    files: Vec<Found>,
+    /// The folders being searched, so that a link back to one of them is not followed.
+    inside: Vec<PathBuf>,
+}
+
+impl Walk {
+    fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<()> {
+        let file = LocalFile::new(path, metadata)?;
+        let (name, stamp) = (path.display().to_string(), file.stamp());
+        self.files.push(Found { name, path: whole_path(&file.path)?, stamp, blob: Arc::new(file) });
+        Ok(())
+    }
+
+    fn entry(&mut self, path: &Path) -> Result<()> {
+        match fs::metadata(path).map_err(|cause| Error::from(cause).in_file(path.display()))? {
+            metadata if metadata.is_dir() => self.folder(path),
+            metadata if metadata.is_file() => self.file(path, &metadata),
+            _ => Ok(()),
+        }
+    }
+
+    fn folder(&mut self, folder: &Path) -> Result<()> {
+        self.each_in(folder, &mut |walk, name, path| match is_searched(name) {
+            true => walk.entry(path),
+            false => Ok(()),
+        })
+    }
+
+    fn glob(&mut self, path: &Path, pattern: &[&str]) -> Result<()> {
+        let Some((&first, rest)) = pattern.split_first() else { return self.entry(path) };
+        if !path.join(".").is_dir() {
+            return Ok(());
+        }
+        if first == "**" && rest.is_empty() {
+            return self.folder(path);
+        }
+        if first == "**" {
+            self.glob(path, rest)?;
+            return self.each_in(path, &mut |walk, name, below| match is_hidden(name) {
+                true => Ok(()),
+                false => walk.glob(below, pattern),
+            });
+        }
+        let wildcard = glob::Pattern::new(first).map_err(|cause| error!(Value, "this is not a valid glob: {cause}"))?;
+        self.each_in(path, &mut |walk, name, below| match wildcard.matches(name)
+            && (is_hidden(first) || !is_hidden(name))
+        {
+            true => walk.glob(below, rest),
+            false => Ok(()),
+        })
+    }
+
+    fn each_in(&mut self, folder: &Path, visit: &mut dyn FnMut(&mut Self, &str, &Path) -> Result<()>) -> Result<()> {
+        let named = |cause| Error::from(cause).in_file(folder.display());
+        let real = folder.join(".").canonicalize().map_err(named)?;
+        if self.inside.contains(&real) {
+            return Ok(());
+        }
+        let names: std::io::Result<Vec<_>> = fs::read_dir(&real).map_err(named)?.map(|e| Ok(e?.file_name())).collect();
+        self.inside.push(real);
+        for name in names.map_err(named)? {
+            visit(self, &name.to_string_lossy(), &folder.join(&name))?;
+        }
+        self.inside.pop();
+        Ok(())
+    }
+}

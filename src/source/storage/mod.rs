@@ -1,0 +1,12 @@
+//! Where bytes are kept: on this machine, behind a network or in the cache. It knows no format.
+
+pub(super) mod blob;
+pub(super) mod cache;
+pub(super) mod checked;
+pub(super) mod home;
+pub(super) mod listing;
+pub(super) mod local;
+pub(super) mod names;
+pub(super) mod remote;
+#[cfg(feature = "cloud")]
+pub(super) mod store;

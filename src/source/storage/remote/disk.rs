@@ -1,0 +1,246 @@
+//! Keeps the bytes of remote files in the cache folder, up to a size.
+//!
+//! Each version of a remote file has a sparse file, with holes where it has not been read:
+//!
+//! ```text
+//! the contents, in blocks | a checksum of each block
+//! ```
+//!
+//! A block counts only if it fits its checksum, which also stands for the version and the place. So readers take no
+//! lock, and whatever is damaged, half written or removed is simply fetched again.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use twox_hash::XxHash64;
+
+use crate::error::{Result, error};
+use crate::memory::Block;
+use crate::source::digest::hash_all;
+use crate::source::storage::cache::Cache;
+use crate::system::{FileExt, bytes_on_disk, free_bytes};
+
+/// The key of `storage_options` that limits the size.
+pub(in crate::source) const SIZE_OPTION: &str = "cache_size";
+const DEFAULT_SIZE: u64 = 32 << 30;
+/// What is left free on the disk, whatever the limit.
+const SPARE_DISK_BYTES: u64 = 1 << 30;
+
+/// No smaller than the gaps that readers fetch along, so that bridging one needs no block that was not read before.
+const BLOCK_BYTES: u64 = 16 << 10;
+const SUM_BYTES: u64 = 8;
+/// The unit in which most disks give out room.
+const DISK_PAGE_BYTES: u64 = 4 << 10;
+
+const PREFIX: &str = "_sheaf-";
+const SUFFIX: &str = ".bytes";
+/// Holds at least the room that the files take. Writers of all processes lock it in turn.
+const LEDGER: &str = "_sheaf-bytes.used";
+
+/// One dataset's way into the folder.
+pub(in crate::source) struct DiskCache {
+    folder: PathBuf,
+    limit: u64,
+    /// Files that have not been used since then may be removed to make room.
+    opened: SystemTime,
+    /// Epochs read their bytes in turn, so replacing some by others would only lose each before its next use.
+    is_full: AtomicBool,
+}
+
+impl DiskCache {
+    /// None if there is no folder, or the size is 0.
+    pub fn new(cache: &Cache, storage_options: &[(String, String)]) -> Result<Option<Arc<Self>>> {
+        let parse = |text: &String| {
+            let refused = |_| error!(Value, "expected a size such as '50GiB' for {SIZE_OPTION}, found '{text}'");
+            text.trim().parse::<bytesize::ByteSize>().map(|size| size.0).map_err(refused)
+        };
+        let given = storage_options.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(SIZE_OPTION));
+        let limit = given.map_or(Ok(DEFAULT_SIZE), |(_, text)| parse(text))?;
+        let in_folder = |folder: &Path| {
+            Arc::new(Self { folder: folder.to_owned(), limit, opened: SystemTime::now(), is_full: false.into() })
+        };
+        Ok(cache.folder().filter(|_| limit > 0).map(in_folder))
+    }
+
+    /// Calls `write` if there is room for `bytes` more. Once there is not, or writing fails, no more is kept.
+    fn add(&self, bytes: u64, write: impl FnOnce() -> io::Result<()>) {
+        let under_lock = || {
+            let ledger = open_to_write(&self.folder.join(LEDGER))?;
+            // Some network file systems have no locks. The limit is then only roughly kept.
+            let _ = ledger.lock();
+            let written = self.reserve(&ledger, bytes).and_then(|()| write());
+            // Closing would not unlock it while a forked child has it open too.
+            let _ = ledger.unlock();
+            written
+        };
+        if !self.is_full.load(Relaxed) && under_lock().is_err() {
+            self.is_full.store(true, Relaxed);
+        }
+    }
+
+    fn reserve(&self, ledger: &File, bytes: u64) -> io::Result<()> {
+        let mut entry = [[0; 8]; 2];
+        let is_read = ledger.read_exact_at(entry.as_flattened_mut(), 0).is_ok();
+        let [noted, sum] = entry.map(u64::from_le_bytes);
+        let used = match is_read && sum == hash_all([noted]) && noted.saturating_add(bytes) <= self.limit {
+            true => noted + bytes,
+            false => self.make_room(bytes)? + bytes,
+        };
+        if used > self.limit || free_bytes(ledger).is_some_and(|free| free < SPARE_DISK_BYTES + bytes) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        ledger.write_all_at([used, hash_all([used])].map(u64::to_le_bytes).as_flattened(), 0)
+    }
+
+    /// Counts the files anew, and removes the oldest if `bytes` do not fit. It gives the room that the others take.
+    fn make_room(&self, bytes: u64) -> io::Result<u64> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            if entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX))
+                && let Ok(metadata) = entry.metadata()
+            {
+                files.push((metadata.modified()?, bytes_on_disk(&metadata), entry.path()));
+            }
+        }
+        let mut used: u64 = files.iter().map(|(_, room, _)| room).sum();
+        if used + bytes <= self.limit {
+            return Ok(used);
+        }
+        files.sort();
+        // More than is needed now, so that the folder is not listed for every write.
+        let target = (self.limit - self.limit / 16).saturating_sub(bytes);
+        for (_, room, path) in files.into_iter().take_while(|(last_use, ..)| *last_use < self.opened) {
+            if used > target && fs::remove_file(path).is_ok() {
+                used -= room;
+            }
+        }
+        Ok(used)
+    }
+}
+
+fn open_to_write(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+/// What is kept of one version of one remote file.
+pub(super) struct KeptFile {
+    cache: Arc<DiskCache>,
+    version: u64,
+    size: u64,
+    is_marked_as_used: AtomicBool,
+}
+
+/// Whole blocks, as far as the disk has them.
+struct Lookup {
+    place: Range<u64>,
+    /// None if it has none of them.
+    bytes: Option<Block>,
+    missing: Vec<Range<u64>>,
+}
+
+impl KeptFile {
+    pub fn new(cache: Arc<DiskCache>, version: u64, size: u64) -> Self {
+        Self { cache, version, size, is_marked_as_used: false.into() }
+    }
+
+    /// The bytes of each range. Those that are not on the disk come from one call of `fetch`, and are kept.
+    pub fn read(
+        &self,
+        ranges: &[Range<u64>],
+        fetch: impl FnOnce(&[Range<u64>]) -> Result<Vec<Bytes>>,
+    ) -> Result<Vec<Bytes>> {
+        if ranges.iter().any(|range| range.end > self.size) {
+            return fetch(ranges);
+        }
+        let lookups = self.look_up(ranges)?;
+        let missing: Vec<_> = lookups.iter().flat_map(|lookup| lookup.missing.clone()).collect();
+        let fetched = fetch(&missing)?;
+        missing.iter().zip(&fetched).for_each(|(place, bytes)| self.keep(place.start, bytes));
+        let mut fetched = fetched.into_iter();
+        let complete = |(range, Lookup { place, bytes, missing }): (&Range<u64>, Lookup)| {
+            let within = |range: &Range<u64>| (range.start - place.start) as usize..(range.end - place.start) as usize;
+            let Some(mut bytes) = bytes else { return fetched.next().unwrap_or_default().slice(within(range)) };
+            missing.iter().zip(&mut fetched).for_each(|(gap, part)| bytes[within(gap)].copy_from_slice(&part));
+            Bytes::from(bytes.freeze()).slice(within(range))
+        };
+        Ok(ranges.iter().zip(lookups).map(complete).collect())
+    }
+
+    fn look_up(&self, ranges: &[Range<u64>]) -> Result<Vec<Lookup>> {
+        let file = File::open(self.path()).ok();
+        if let Some(file) = file.as_ref().filter(|_| !self.is_marked_as_used.swap(true, Relaxed)) {
+            // Only its owner may do this. Another's file just seems older than it is.
+            let _ = file.set_modified(SystemTime::now());
+        }
+        let look_up_one = |range: &Range<u64>| {
+            let place = range.start / BLOCK_BYTES * BLOCK_BYTES..range.end.next_multiple_of(BLOCK_BYTES).min(self.size);
+            let found = file.as_ref().map(|file| self.read_blocks(file, &place)).transpose()?.flatten();
+            Ok(found.unwrap_or_else(|| Lookup { place: place.clone(), bytes: None, missing: vec![place] }))
+        };
+        ranges.iter().map(look_up_one).collect()
+    }
+
+    /// None if the file has nothing of `place`.
+    fn read_blocks(&self, file: &File, place: &Range<u64>) -> Result<Option<Lookup>> {
+        let len = place.end - place.start;
+        let mut sums = vec![[0; SUM_BYTES as usize]; len.div_ceil(BLOCK_BYTES) as usize];
+        let is_read = file.read_exact_at(sums.as_flattened_mut(), self.place_of_sum(place.start)).is_ok();
+        if !is_read || sums.as_flattened().iter().all(|&byte| byte == 0) {
+            return Ok(None);
+        }
+        let mut bytes = Block::recycled(len as usize)?;
+        if file.read_exact_at(&mut bytes, place.start).is_err() {
+            return Ok(None);
+        }
+        let mut missing: Vec<Range<u64>> = Vec::new();
+        for ((start, block), sum) in blocks(place.start, &bytes).zip(sums) {
+            let end = start + block.len() as u64;
+            match missing.last_mut() {
+                _ if sum == self.checksum(start, block) => {}
+                Some(last) if last.end == start => last.end = end,
+                _ => missing.push(start..end),
+            }
+        }
+        Ok(Some(Lookup { place: place.clone(), bytes: Some(bytes), missing }))
+    }
+
+    fn keep(&self, start: u64, bytes: &[u8]) {
+        if self.cache.is_full.load(Relaxed) {
+            return;
+        }
+        let sums: Vec<u8> = blocks(start, bytes).flat_map(|(start, block)| self.checksum(start, block)).collect();
+        let room = |len: usize| (len as u64).next_multiple_of(DISK_PAGE_BYTES);
+        // The checksums may straddle a page, and the file system needs room to note where the pieces lie.
+        self.cache.add(room(bytes.len()) + room(sums.len()) + 2 * DISK_PAGE_BYTES, || {
+            let file = open_to_write(&self.path())?;
+            file.set_len(self.place_of_sum(self.size.next_multiple_of(BLOCK_BYTES)))?;
+            file.write_all_at(bytes, start)?;
+            file.write_all_at(&sums, self.place_of_sum(start))
+        });
+    }
+
+    fn checksum(&self, start: u64, block: &[u8]) -> [u8; SUM_BYTES as usize] {
+        XxHash64::oneshot(hash_all([self.version, self.size, start]), block).to_le_bytes()
+    }
+
+    /// Where the checksum lies of the block that starts at `start`.
+    fn place_of_sum(&self, start: u64) -> u64 {
+        self.size + start / BLOCK_BYTES * SUM_BYTES
+    }
+
+    fn path(&self) -> PathBuf {
+        self.cache.folder.join(format!("{PREFIX}{:016x}{SUFFIX}", self.version))
+    }
+}
+
+/// The blocks of `bytes`, which lie at `start`, each with its own start.
+fn blocks(start: u64, bytes: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    (start..).step_by(BLOCK_BYTES as usize).zip(bytes.chunks(BLOCK_BYTES as usize))
+}

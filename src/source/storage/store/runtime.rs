@@ -1,0 +1,48 @@
+//! Waits for requests.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Runtime;
+use tokio::sync::Semaphore;
+
+use crate::error::Result;
+use crate::memory::PerProcess;
+use crate::source::storage::remote::MAX_REQUESTS;
+
+/// Waits for `requests`, which the process's own runtime drives.
+pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
+    static RUNTIME: PerProcess<Runtime> = PerProcess::new();
+    let start = || {
+        Ok(tokio::runtime::Builder::new_multi_thread()
+            .thread_name("sheaf-io")
+            .worker_threads(2)
+            .enable_all()
+            .build()?)
+    };
+    RUNTIME.get_or_make(start)?.block_on(requests)
+}
+
+/// Keeps one client's requests for ranges, from all threads, to [`MAX_REQUESTS`] at a time.
+pub(super) struct Turns(PerProcess<Semaphore>);
+
+impl Turns {
+    pub fn new() -> Self {
+        Self(PerProcess::new())
+    }
+
+    /// The bytes of each range, fetched concurrently.
+    pub fn fetch_each(
+        &self,
+        ranges: &[Range<u64>],
+        fetch: impl AsyncFn(Range<u64>) -> Result<Bytes>,
+    ) -> Result<Vec<Bytes>> {
+        let turns = self.0.get_or_make(|| Ok(Semaphore::new(MAX_REQUESTS)))?;
+        let in_turn = async |range: &Range<u64>| {
+            let _turn = turns.acquire().await;
+            fetch(range.clone()).await
+        };
+        wait(futures::stream::iter(ranges).map(in_turn).buffered(MAX_REQUESTS).try_collect())
+    }
+}

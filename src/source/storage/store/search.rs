@@ -1,0 +1,87 @@
+//! Finds what a key reaches in a store, by the same rules as a path on a disk.
+
+use std::collections::HashSet;
+
+use super::keyed::{Entry, Store};
+use crate::error::{ErrorKind, Result, error};
+use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::names::{is_hidden, is_searched, split_glob};
+
+/// The file, the folder or the matches of the glob that `key` is. Files are named under `spelled`.
+pub(super) fn search(store: &dyn Store, spelled: &str, key: &str) -> Result<Listing> {
+    let listing = |reach, folder: &str, entries: Vec<Entry>| {
+        let found = |Entry { key, stamp, blob }| Found {
+            name: format!("{spelled}/{key}"),
+            path: format!("{}/{key}", store.url()),
+            stamp,
+            blob,
+        };
+        let base = format!("{}/{folder}", store.url()).trim_end_matches('/').to_owned();
+        Listing { reach, base, files: entries.into_iter().map(found).collect() }
+    };
+    let key = key.strip_prefix('/').unwrap_or(key);
+    let single = |entry| listing(Reach::File, key.rsplit_once('/').unwrap_or_default().0, vec![entry]);
+    let may_be_file = !key.is_empty() && !key.ends_with('/') && !key.contains('*');
+    // Some stores mark a folder with an empty object, and some policies forbid asking for a folder as an object.
+    let unless_folder = match may_be_file.then(|| store.file(key)) {
+        Some(Ok(entry)) if entry.blob.size() > 0 => return Ok(single(entry)),
+        Some(Err(error)) if error.kind() == ErrorKind::NotFound => None,
+        Some(Err(error)) if !super::bucket::is_forbidden(&error) => return Err(error),
+        other => other,
+    };
+    match (search_folders(store, key), unless_folder) {
+        (Ok((_, _, entries)), Some(file)) if entries.is_empty() => file.map(single),
+        (Ok((reach, folder, entries)), _) => Ok(listing(reach, folder, entries)),
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// The folder that was searched, and the files that were reached in it.
+fn search_folders<'a>(store: &dyn Store, key: &'a str) -> Result<(Reach, &'a str, Vec<Entry>)> {
+    let plain = split_glob(key).map_or(key.len(), |(folder, _)| folder.len());
+    // A folder that exists is meant as it is, though its name may hold brackets.
+    let ends = key.match_indices('/').map(|(slash, _)| slash + 1).chain((!key.ends_with('/')).then_some(key.len()));
+    let literal = ends.filter(|&end| end > plain && !key[..end].contains('*'));
+    let (mut folder, mut entries) = ("", Vec::new());
+    for end in literal.rev().chain([plain]) {
+        folder = &key[..end];
+        entries = store.files_below(folder.strip_suffix('/').unwrap_or(folder))?;
+        if !entries.is_empty() {
+            break;
+        }
+    }
+    let pattern = key[folder.len()..].trim_end_matches('/');
+    let wildcard = (!pattern.is_empty()).then(|| glob::Pattern::new(pattern)).transpose();
+    let wildcard = wildcard.map_err(|cause| error!(Value, "this is not a valid glob: {cause}"))?;
+    let mut entries = without_folders(entries);
+    entries.retain(|entry| {
+        let below = entry.key.get(folder.len()..).unwrap_or_default();
+        is_reached(below.trim_start_matches('/'), wildcard.as_ref())
+    });
+    Ok((if wildcard.is_some() { Reach::Glob } else { Reach::Folder }, folder, entries))
+}
+
+/// Whether a search finds the file at this path below its folder.
+fn is_reached(below: &str, wildcard: Option<&glob::Pattern>) -> bool {
+    let is_searched = |path: &str| path.split('/').all(is_searched);
+    let Some(wildcard) = wildcard else { return !below.is_empty() && is_searched(below) };
+    let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };
+    let has_hidden = |path: &str| path.split('/').any(is_hidden);
+    below.match_indices('/').map(|(slash, _)| slash).chain([below.len()]).any(|end| {
+        let (matched, rest) = below.split_at(end);
+        wildcard.matches_with(matched, options)
+            && (has_hidden(wildcard.as_str()) || !has_hidden(matched))
+            && is_searched(rest)
+    })
+}
+
+/// Leaves out the empty objects that only mark a folder.
+fn without_folders(mut entries: Vec<Entry>) -> Vec<Entry> {
+    let parents = entries.iter().filter_map(|entry| Some(entry.key.rsplit_once('/')?.0.to_owned()));
+    let parents: HashSet<String> = parents.collect();
+    entries.retain(|entry| {
+        let has_suffix = std::path::Path::new(&entry.key).extension().is_some();
+        entry.blob.size() > 0 || (has_suffix && !parents.contains(&entry.key))
+    });
+    entries
+}

@@ -1,0 +1,240 @@
+//! One file on a web server, read by ranges where that is safe, and else downloaded.
+
+use std::hash::Hasher;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use reqwest::{Response, StatusCode};
+use twox_hash::XxHash64;
+use url::Url;
+
+use super::http::{Attempt, Client, Fault, finish, header, refusal};
+use super::runtime::wait;
+use crate::error::{Result, error};
+use crate::memory::Block;
+use crate::source::digest::hash_of;
+use crate::source::storage::blob::{Access, Blob, HeldFile, Remote, changed};
+
+/// How often a server is asked for a new signed URL when the host that it redirects to refuses.
+const SIGNING_ATTEMPTS: usize = 3;
+
+/// A file's URL.
+pub(super) struct Link {
+    client: Arc<Client>,
+    url: Url,
+    /// Whether the URL names contents that cannot change, as one with a commit does.
+    is_pinned: bool,
+    /// Where the URL last led. The lock is only tried: one held at a `fork` stays held in the child.
+    redirected: Mutex<Option<Url>>,
+}
+
+impl Link {
+    pub fn new(client: Arc<Client>, url: Url) -> Self {
+        Self { client, url, is_pinned: false, redirected: Mutex::new(None) }
+    }
+
+    pub fn pinned(self, is_pinned: bool) -> Self {
+        Self { is_pinned, ..self }
+    }
+
+    /// The file of a pinned link, whose size is known.
+    pub fn of_size(self, size: u64) -> Arc<dyn Blob> {
+        Arc::new(WebFile { link: self, size, validator: None })
+    }
+
+    pub async fn read(&self) -> Result<Bytes> {
+        self.client.retrying(async || self.client.body(self.get_whole().await?).await).await
+    }
+
+    /// The file, and a hash that changes when it does.
+    pub fn open(self) -> Result<(Arc<dyn Blob>, u64)> {
+        Ok(match wait(self.client.retrying(async || self.probe().await))? {
+            Probed::Downloaded { file, checksum } => (Arc::new(file), checksum),
+            Probed::Ranged { size, validator } => {
+                // Some servers make their tags from the date and size alone.
+                let stamp = hash_of(&(self.url.host_str(), self.url.path(), size, &validator));
+                (Arc::new(WebFile { link: self, size, validator }), stamp)
+            }
+        })
+    }
+
+    async fn probe(&self) -> Attempt<Probed> {
+        // Not a HEAD request, for which a signed URL is not valid.
+        let answer = self.get(Some(&(0..1))).await?;
+        let validator = Validator::of(&answer).filter(|_| !self.is_pinned);
+        match (answer.status(), content_range(&answer)) {
+            // With no validator, ranges of an old and a new file could not be told apart.
+            (StatusCode::PARTIAL_CONTENT, Some((_, Some(size)))) if self.is_pinned || validator.is_some() => {
+                finish(answer).await;
+                Ok(Probed::Ranged { size, validator })
+            }
+            (StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE, _) => {
+                finish(answer).await;
+                self.download(self.get_whole().await?).await
+            }
+            (StatusCode::OK, _) => self.download(answer).await,
+            _ => Err(refusal(&answer).into()),
+        }
+    }
+
+    async fn download(&self, mut answer: Response) -> Attempt<Probed> {
+        let (mut file, mut hasher) = (tempfile::tempfile()?, XxHash64::default());
+        while let Some(part) = self.client.part(&mut answer).await? {
+            hasher.write(&part);
+            file.write_all(&part)?;
+        }
+        Ok(Probed::Downloaded { file: HeldFile::new(file)?, checksum: hasher.finish() })
+    }
+
+    async fn get_whole(&self) -> Attempt<Response> {
+        let answer = self.get(None).await?;
+        if answer.status() == StatusCode::OK { Ok(answer) } else { Err(refusal(&answer).into()) }
+    }
+
+    /// Goes straight to where the URL last led. If that fails, as a signed URL does in time, it asks anew.
+    async fn get(&self, range: Option<&Range<u64>>) -> Attempt<Response> {
+        if let Some(target) = self.redirected.try_lock().ok().and_then(|target| target.clone()) {
+            match self.client.get(&target, range).await {
+                Ok(answer) if answer.status().is_success() => return Ok(answer),
+                _ => self.remember(None),
+            }
+        }
+        let mut answer = self.client.get(&self.url, range).await?;
+        for _ in 1..SIGNING_ATTEMPTS {
+            if answer.url().query().is_some() && *answer.url() != self.url && is_expiry(answer.status()) {
+                answer = self.client.get(&self.url, range).await?;
+            }
+        }
+        if answer.status().is_success() && *answer.url() != self.url {
+            self.remember(Some(answer.url().clone()));
+        }
+        Ok(answer)
+    }
+
+    fn remember(&self, target: Option<Url>) {
+        if let Ok(mut redirected) = self.redirected.try_lock() {
+            *redirected = target;
+        }
+    }
+}
+
+/// Whether this is how some store refuses a signature that has run out.
+fn is_expiry(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 400 | 401 | 403 | 410)
+}
+
+enum Probed {
+    Ranged { size: u64, validator: Option<Validator> },
+    Downloaded { file: HeldFile, checksum: u64 },
+}
+
+/// The header that changes when a file does.
+#[derive(Hash)]
+struct Validator {
+    name: &'static str,
+    value: String,
+    /// When it was seen, if it is the date of that very second. The file may change again under the same date, so
+    /// nothing that is kept of it may serve a later opening.
+    fresh_at: Option<SystemTime>,
+}
+
+impl Validator {
+    fn of(answer: &Response) -> Option<Self> {
+        let named = |name| {
+            let value = Self::value_in(answer, name)?;
+            let fresh_at = (header(answer, "date") == Some(value)).then(SystemTime::now);
+            Some(Self { name, value: value.to_owned(), fresh_at })
+        };
+        named("etag").or_else(|| named("last-modified"))
+    }
+
+    fn value_in<'a>(answer: &'a Response, name: &str) -> Option<&'a str> {
+        let value = header(answer, name)?.trim_start_matches("W/").trim_matches('"');
+        (!value.is_empty()).then_some(value)
+    }
+
+    fn holds_for(&self, answer: &Response) -> bool {
+        Self::value_in(answer, self.name) == Some(&self.value)
+    }
+}
+
+/// The place of an answer's first byte, and the size of the file if the server knows it.
+fn content_range(answer: &Response) -> Option<(u64, Option<u64>)> {
+    let (range, size) = header(answer, "content-range")?.strip_prefix("bytes")?.split_once('/')?;
+    let first = range.trim_start_matches([' ', '=']).split_once('-')?.0.parse().ok()?;
+    Some((first, size.trim().parse().ok()))
+}
+
+struct WebFile {
+    link: Link,
+    size: u64,
+    /// None if the link is pinned.
+    validator: Option<Validator>,
+}
+
+impl WebFile {
+    async fn fetch_one(&self, range: Range<u64>) -> Result<Bytes> {
+        let (mut bytes, mut filled) = (Block::recycled((range.end - range.start) as usize)?, 0);
+        while filled < bytes.len() {
+            let (start, rest) = (range.start + filled as u64, &mut bytes[filled..]);
+            filled += self.link.client.retrying(async || self.read_some(start, rest).await).await?;
+        }
+        Ok(Bytes::from(bytes.freeze()))
+    }
+
+    /// Fills at least one byte of `out`, and says how many. A server may send less than it is asked for, or more.
+    async fn read_some(&self, start: u64, out: &mut [u8]) -> Attempt<usize> {
+        let mut answer = self.link.get(Some(&(start..start + out.len() as u64))).await?;
+        let (first, size) = match (answer.status(), content_range(&answer)) {
+            (StatusCode::PARTIAL_CONTENT, Some((first, size))) if first <= start => (first, size),
+            (StatusCode::PARTIAL_CONTENT, _) => Err(error!(Io, "the server sent other bytes than were asked for"))?,
+            (StatusCode::OK, _) => (0, answer.content_length()),
+            (StatusCode::RANGE_NOT_SATISFIABLE, _) => Err(changed())?,
+            _ => Err(refusal(&answer))?,
+        };
+        let is_same = self.validator.as_ref().is_none_or(|validator| validator.holds_for(&answer));
+        if !is_same || size.is_some_and(|size| size != self.size) {
+            return Err(changed().into());
+        }
+        let (mut unwanted, mut filled) = (start - first, 0);
+        while filled < out.len() {
+            let part = match self.link.client.part(&mut answer).await {
+                Ok(Some(part)) => part,
+                _ if filled > 0 => return Ok(filled),
+                Ok(None) => return Err(Fault::Passing(error!(Io, "the server's answer is cut short"), Duration::ZERO)),
+                Err(fault) => return Err(fault),
+            };
+            let skipped = unwanted.min(part.len() as u64) as usize;
+            let taken = (part.len() - skipped).min(out.len() - filled);
+            out[filled..filled + taken].copy_from_slice(&part[skipped..skipped + taken]);
+            unwanted -= skipped as u64;
+            filled += taken;
+        }
+        finish(answer).await;
+        Ok(filled)
+    }
+}
+
+impl Blob for WebFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        Ok(Access::Remote(self))
+    }
+
+    /// The query counts, since it may be all that tells two files of one size and date apart.
+    fn remote_version(&self) -> Option<u64> {
+        Some(hash_of(&(self.link.url.as_str(), self.size, &self.validator)))
+    }
+}
+
+impl Remote for WebFile {
+    fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.link.client.turns.fetch_each(ranges, async |range| self.fetch_one(range).await)
+    }
+}

@@ -1,0 +1,67 @@
+//! Linux and macOS.
+
+use std::fs::{File, Metadata, Permissions};
+use std::os::fd::AsRawFd;
+pub(crate) use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+/// When the contents were written, in seconds and nanoseconds.
+pub(crate) fn modified(metadata: &Metadata) -> (i64, i64) {
+    (metadata.mtime(), metadata.mtime_nsec())
+}
+
+/// When anything about the file changed. No program can set this back.
+pub(crate) fn status_changed(metadata: &Metadata) -> (i64, i64) {
+    (metadata.ctime(), metadata.ctime_nsec())
+}
+
+/// The mode, owner, group and links, a change to which moves [`status_changed`] too.
+pub(crate) fn status(metadata: &Metadata) -> (u32, u32, u32, u64) {
+    (metadata.mode(), metadata.uid(), metadata.gid(), metadata.nlink())
+}
+
+/// What all the names of one file have in common.
+pub(crate) fn file_identity(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+pub(crate) fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
+    (first.dev(), first.ino()) == (second.dev(), second.ino())
+}
+
+/// The room that a file takes. Its holes take none.
+pub(crate) fn bytes_on_disk(metadata: &Metadata) -> u64 {
+    512 * metadata.blocks()
+}
+
+/// The room that is left on the disk of `file`, if it tells.
+#[allow(clippy::unnecessary_cast, reason = "the widths differ between systems")]
+pub(crate) fn free_bytes(file: &File) -> Option<u64> {
+    // SAFETY: the struct is plain numbers, and the call only fills it.
+    let disk = unsafe {
+        let mut disk: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(file.as_raw_fd(), &mut disk) == 0).then_some(disk)?
+    };
+    (disk.f_blocks > 0).then(|| (disk.f_bavail as u64).saturating_mul(disk.f_frsize as u64))
+}
+
+/// Lets other users read a temporary file, as the umask allows.
+pub(crate) fn share_with_others(builder: &mut tempfile::Builder) {
+    builder.permissions(Permissions::from_mode(0o666));
+}
+
+/// All the cores, those that this process may not use too.
+pub(crate) fn cores_on_machine() -> Option<usize> {
+    // SAFETY: it only asks a question.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).ok()
+}
+
+/// Has `before` run ahead of each `fork`, and the others after it.
+///
+/// # Safety
+/// The handlers must neither allocate nor take a lock.
+pub(crate) unsafe fn at_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: the caller vouches for the handlers.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+}
