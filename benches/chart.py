@@ -1,27 +1,43 @@
-"""Draws a race's times: a panel for each job, and a pair of bars for each contestant."""
+"""Draws docs/race.svg from the tables of both races in docs/speed.md."""
+
+import re
+from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-COLOURS = {"first": ("#b45309", "#475569"), "next": ("#fbbf24", "#cbd5e1")}
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+RACES = ["From raw files", "From prepared Parquet"]
+EPOCHS = {"first epoch": "#b45309", "next epoch": "#fbbf24"}
 
 
-def draw(results, path):
+def ratios(page: str, heading: str) -> dict[str, tuple[float, float]]:
+    """For each job in the table under `heading`, how many times as fast sheaf is in the first epoch and the next."""
+    section = page.split(f"## {heading}\n")[1].split("\n#")[0]
+    rows = re.findall(r"^\| `(\w+)` .*\| ([\d.]+), ([\d.]+) \|", section, re.MULTILINE)
+    return {job: (float(first), float(later)) for job, first, later in rows}
+
+
+def draw(races: dict[str, dict[str, tuple[float, float]]], path: Path) -> None:
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sheaf", "font.size": 9})
-    figure, panels = plt.subplots(1, len(results), figsize=(2.4 * len(results) + 1.5, 3.4), sharey=True, squeeze=False)
-    names = list(dict.fromkeys(name for times in results.values() for name in times))
-    for panel, (job, times) in zip(panels[0], results.items(), strict=True):
-        for shift, (epoch, (ours, theirs)) in zip((-0.2, 0.2), COLOURS.items(), strict=True):
-            # A contestant that only reads has no next epoch.
-            shown = [name for name in times if epoch == "first" or not name.startswith("decode:")]
-            places = np.array([names.index(name) for name in shown]) + shift
-            colours = [ours if name.startswith("sheaf") else theirs for name in shown]
-            bars = panel.barh(places, [times[name][epoch] for name in shown], 0.4, color=colours)
-            panel.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
-        panel.set(title=job, xticks=[], yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-        panel.tick_params(left=False)
-        panel.margins(x=0.2)
-    figure.supxlabel("Seconds for the first epoch (dark) and the next (light). Shorter is better.", fontsize=9)
+    widths = [len(jobs) for jobs in races.values()]
+    figure, panels = plt.subplots(1, len(races), figsize=(9, 2.8), sharey=True, width_ratios=widths)
+    for panel, (title, jobs) in zip(panels, races.items(), strict=True):
+        times = np.array(list(jobs.values()))
+        for epoch, (label, colour) in enumerate(EPOCHS.items()):
+            places = np.arange(len(jobs)) + 0.4 * epoch - 0.2
+            bars = panel.bar(places, times[:, epoch] - 1, 0.4, bottom=1, color=colour, label=label)
+            panel.bar_label(bars, [f"{ratio:g}" for ratio in times[:, epoch]], padding=1, fontsize=8)
+        panel.axhline(1, color="#475569", linewidth=0.8)
+        panel.set(title=title, yscale="log", xticks=range(len(jobs)), xticklabels=jobs)
+        panel.spines[:].set_visible(False)
+        panel.tick_params(which="both", left=False, labelleft=False, bottom=False)
+    panels[0].set(ylabel="Times as fast as the best peer\n(log scale)", ylim=(0.55, None))
+    panels[-1].legend(frameon=False)
     figure.tight_layout()
     figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    page = (DOCS / "speed.md").read_text()
+    draw({heading: ratios(page, heading) for heading in RACES}, DOCS / "race.svg")

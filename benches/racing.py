@@ -74,13 +74,10 @@ def arguments(description, jobs, contestants, usual):
 
 
 def run(args, contestants, measure):
-    """Races and reports each job, and gives the results. In a child it makes one measurement, and exits."""
+    """Races and reports each job. In a child it makes one measurement, and exits."""
     if args.child:
         name, job = args.child
         print(json.dumps(measure(name, job, str(args.dir / job))))
         sys.exit()
-    results = {}
     for job in args.jobs:
-        results[job] = race(args.dir, job, [name for name in args.only if job in contestants[name][2]], args.runs)
-        report(job, results[job])
-    return results
+        report(job, race(args.dir, job, [name for name in args.only if job in contestants[name][2]], args.runs))
