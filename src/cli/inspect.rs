@@ -87,9 +87,9 @@ impl Inspect {
 
 fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
     let usual =
-        times.usual_step.map_or("no usual interval".to_owned(), |every| format!("the usual interval is {every}"));
+        times.usual_interval.map_or("no usual interval".to_owned(), |every| format!("the usual interval is {every}"));
     writeln!(out, "\nTime in {}: {usual}", Printable(&times.column))?;
-    if times.usual_step.is_some() {
+    if times.usual_interval.is_some() {
         let (gaps, missing) =
             (counted(times.gaps, "gap", "gaps"), counted(times.missing_steps, "time step", "time steps"));
         writeln!(out, "  {gaps} in {} series, of {missing} in all", HumanCount(times.series_with_gaps))?;

@@ -54,11 +54,11 @@ pub(super) fn check_alignment(layout: &Layout, views: &[View], rows: usize) -> R
                 if layout.pack().is_some() && found != steps {
                     fault = Some(error!(Value, "pack needs one length a row: expected {steps} values as in '{first_path}', found {found}"));
                 } else if found < steps {
-                    fault = Some(error!(Value, "expected at least {steps} steps as in '{first_path}', found {found}"));
+                    fault = Some(error!(Value, "expected at least {steps} time steps as in '{first_path}', found {found}"));
                 } else if let Some((anchor, needed)) = reach.filter(|(_, needed)| found < *needed) {
                     fault = Some(error!(
                         Value,
-                        "a known column must reach the horizon of the forecast from step {anchor}: expected {needed} steps, found {found}"
+                        "a known column must reach the horizon of the forecast from time step {anchor}: expected {needed} time steps, found {found}"
                     ));
                 }
             });

@@ -38,7 +38,7 @@ impl<'a> Rows<'a> {
         self.places.iter().zip(self.picks).enumerate().map(run).collect()
     }
 
-    /// How many steps of a windowed list of `len` the holdout leaves.
+    /// How many time steps of a windowed list of `len` the holdout leaves.
     #[inline]
     pub fn visible(&self, pick: u32, len: usize, known: bool) -> usize {
         let Some(anchors) = self.layout.anchors().filter(|anchors| anchors.holdout > 0) else { return len };

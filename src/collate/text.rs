@@ -128,7 +128,7 @@ impl<S: Sink> Walk<'_, S> {
         Ok(self.sink)
     }
 
-    /// One item of a level, or none for a step outside its series.
+    /// One item of a level, or none for a time step outside its series.
     fn visit(&mut self, view: &View, pick: u32, level: usize, item: Option<usize>) -> Result<()> {
         let Some(rule) = self.column.rules.get(level) else {
             return self.sink.string(string_at(view, item));

@@ -167,7 +167,7 @@ impl View {
         }
     }
 
-    /// The steps of one row along `axis`.
+    /// The time steps of one row along `axis`.
     pub fn length(&self, row: usize, axis: usize) -> usize {
         let mut longest = 0;
         self.lists(row, axis, &mut |range| longest = range.len().max(longest));

@@ -121,15 +121,15 @@ impl DatasetBuilder {
         self
     }
 
-    /// The time between steps in the one column of [`Self::order_by`]. Steps that a series lacks between its first and
-    /// its last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
+    /// The interval of the one column of [`Self::order_by`]. Time steps that a series lacks between its first and its
+    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
     pub fn every(mut self, every: impl Into<Every>) -> Self {
         self.keywords.groups.every = Some(every.into());
         self
     }
 
-    /// What becomes of steps with the same keys and time. By default they are an error with [`Self::every`], and are
-    /// otherwise kept with a warning.
+    /// What becomes of time steps with the same keys and time. By default they are an error with [`Self::every`], and
+    /// are otherwise kept with a warning.
     pub fn duplicates(mut self, duplicates: Duplicates) -> Self {
         self.keywords.groups.duplicates = Some(duplicates);
         self

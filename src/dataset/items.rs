@@ -1,4 +1,4 @@
-//! Work on the items of lists that line up, such as the steps of a series.
+//! Work on the items of lists that line up, such as the time steps of a series.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -172,14 +172,14 @@ impl Splice {
         Ok(make_array(new.freeze()))
     }
 
-    /// The items of a list that has one for each step.
+    /// The items of a list that has one for each time step.
     pub fn old_items(&self, list: &ArrayRef) -> Result<ArrayRef> {
         let level = Level::of(list).filter(Level::is_ragged);
         let level = level.ok_or_else(|| error!(Type, "its spec gives each series one length, so it cannot be cut"))?;
         match level.sizes().zip(&self.old_lengths).enumerate().find(|(_, (found, expected))| found != *expected) {
             Some((row, (found, expected))) => Err(error!(
                 Value,
-                "expected an item for each of the series' {expected} steps, found {found}; drop this column first"
+                "expected an item for each of the series' {expected} time steps, found {found}; drop this column first"
             )
             .at_row(row as u64)),
             None => level.shown_items(),

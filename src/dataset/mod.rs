@@ -164,7 +164,7 @@ impl Dataset {
         if let Some(warning) = self.0.origin.files().and_then(|opened| opened.files.order_warning()) {
             self.warnings().give(warning);
         }
-        // Groups have done this for the order of their steps.
+        // Groups have done this for the order of their time steps.
         if !self.is_grouped() {
             self.0.inputs.iter().for_each(Self::check_file_order);
         }

@@ -1,4 +1,4 @@
-//! What a dataset of groups knows of its series: which lists run along their steps, and how long each series is.
+//! What a dataset of groups knows of its series: which lists run along their time steps, and how long each series is.
 
 use std::sync::Arc;
 
@@ -22,21 +22,21 @@ pub(super) struct Series {
     pub keys: Vec<Names>,
     /// The one column of `order_by`, while it has its own values.
     pub time: Option<Names>,
-    /// The lists with an item for each step.
+    /// The lists with an item for each time step.
     pub lists: Vec<Names>,
     /// Lists that a user's function made of those. They are taken to be such lists too, and checked when they are cut.
     pub unchecked: Vec<Names>,
     /// The lists that end in the nulls which `extend` has appended.
     pub extended: Vec<Names>,
-    /// The times of the steps, if none is missing.
+    /// Where the time steps lie, if none is missing.
     pub grid: Option<Grid>,
-    /// Whether several steps may have one time.
+    /// Whether several time steps may have one time.
     pub may_repeat_times: bool,
-    /// Whether it is a whole table in the files' order, whose time is each step's position.
+    /// Whether it is a whole table in the files' order, whose time is each time step's position.
     pub is_timed_by_position: bool,
-    /// Whether a series may start with steps that windows only look back into.
+    /// Whether a series may start with time steps that windows only look back into.
     pub has_history: bool,
-    /// Whether some steps of a series can be read without the others.
+    /// Whether some time steps of a series can be read without the others.
     pub can_be_cut: bool,
 }
 
@@ -69,7 +69,7 @@ impl Series {
         self.all_lists().any(|list| path.starts_with(list))
     }
 
-    /// The lists of steps that `wanted` has.
+    /// The lists of time steps that `wanted` has.
     pub fn lists_in(&self, wanted: &Schema) -> Vec<&Names> {
         self.all_lists().filter(|list| field_at(wanted.fields(), list).is_some()).collect()
     }
@@ -78,7 +78,7 @@ impl Series {
 /// What is known of each row's series.
 #[derive(Clone)]
 pub(crate) struct Timelines {
-    /// Its steps, history included.
+    /// Its time steps, history included.
     pub lengths: Arc<[u32]>,
     /// How many of them are history, if any may be.
     pub history: Option<Arc<[u32]>>,
@@ -129,12 +129,12 @@ impl Dataset {
         self.outline().series.as_ref().is_some_and(|series| series.has_history)
     }
 
-    /// Whether the list at `path` has an item for each step of a series.
+    /// Whether the list at `path` has an item for each time step of a series.
     pub(crate) fn has_steps_at(&self, path: &[String]) -> bool {
         self.outline().series.as_ref().is_some_and(|series| series.has_steps_at(path))
     }
 
-    /// Whether the list at `path` has an item for each step, and some of them can be read without the others.
+    /// Whether the list at `path` has an item for each time step, and some of them can be read without the others.
     pub(crate) fn can_be_cut_at(&self, path: &[String]) -> bool {
         self.outline().series.as_ref().is_some_and(|series| series.can_be_cut && series.has_steps_at(path))
     }
@@ -165,7 +165,7 @@ impl Dataset {
         once(&self.0.found.own_table, make).cloned()
     }
 
-    /// About the decoded size of the steps of each series in the `wanted` columns, history included.
+    /// About the decoded size of the time steps of each series in the `wanted` columns, history included.
     pub(crate) fn series_bytes(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<u64>> {
         let (table, lengths) = (self.table()?, &self.timelines()?.lengths);
         let mut leaves = leaf_paths(wanted.fields());
@@ -193,24 +193,24 @@ impl Dataset {
         if paths.is_empty() || !paths.iter().all(|path| self.can_be_cut_at(path)) {
             return Ok((table, wanted));
         }
-        let pieces = self.pieces(&wanted, false)?;
-        let is_cut = pieces.len() > self.timelines()?.lengths.len();
-        Ok((if is_cut { Arc::new(self.stretches(pieces)?) } else { table }, wanted))
+        let stretches = self.stretches_to_scan(&wanted, false)?;
+        let is_cut = stretches.len() > self.timelines()?.lengths.len();
+        Ok((if is_cut { Arc::new(self.stretches(stretches)?) } else { table }, wanted))
     }
 
-    /// The steps of every series, in stretches of at most a portion if they can be cut.
-    pub(crate) fn pieces(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<Stretch>> {
-        let (timelines, mut pieces) = (self.timelines()?, Vec::new());
+    /// The time steps of every series, in stretches of at most a portion if they can be cut.
+    pub(crate) fn stretches_to_scan(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<Stretch>> {
+        let (timelines, mut stretches) = (self.timelines()?, Vec::new());
         for (row, (&length, bytes)) in
             timelines.lengths.iter().zip(self.series_bytes(wanted, Sizing::FOR_PORTIONS)?).enumerate()
         {
             let fitting = share(length.into(), PORTION_BYTES / 2, bytes).clamp(1, length.into()) as u32;
             let steps = if self.series().can_be_cut { fitting } else { length };
             let starts = (if with_history { 0 } else { timelines.history_of(row) }..length).step_by(steps as usize);
-            pieces.extend(
+            stretches.extend(
                 starts.map(|start| Stretch { row: row as u64, steps: start..length.min(start.saturating_add(steps)) }),
             );
         }
-        Ok(pieces)
+        Ok(stretches)
     }
 }

@@ -21,7 +21,7 @@ pub enum Overflow {
     /// Refuses it.
     #[default]
     Error,
-    /// Makes a segment of each piece.
+    /// Makes a segment of each part.
     Split,
     /// Keeps its start, and counts it as cut.
     Truncate,

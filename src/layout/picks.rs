@@ -9,7 +9,7 @@ pub(crate) struct Pick {
     pub slot: u32,
     /// A window's anchor, or the first value of a segment.
     pub start: u32,
-    /// The values of a segment. For a window, the steps of its series before the row that is loaded.
+    /// The values of a segment. For a window, the time steps of its series before the row that is loaded.
     pub len: u32,
 }
 

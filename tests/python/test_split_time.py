@@ -98,7 +98,7 @@ def test_cuts_that_make_no_sense_are_refused_or_warned_of():
     for cuts, message in [((), "at least one"), ((3, 2), "later than"), ((1.0,), "share"), (("soon",), "a number")]:
         with pytest.raises(sheaf.SheafError, match=message):
             data.split_time(*cuts)
-    with pytest.warns(sheaf.SheafWarning, match="has no step"):
+    with pytest.warns(sheaf.SheafWarning, match="has no time step"):
         assert len(data.split_time(9)[1]) == 0
 
 

@@ -106,7 +106,7 @@ def test_duplicates_are_merged_as_pandas_does(rule, every):
 @pytest.mark.parametrize("order", [range(6), [2, 0, 3, 5, 1, 4]], ids=["interleaved", "sorted"])
 def test_duplicates_are_kept_with_one_warning_that_counts_them(order, memory):
     table = pa.table(REPEATS).take(list(order)).drop(["word"])
-    with pytest.warns(sheaf.SheafWarning, match="3 steps have the time") as caught:
+    with pytest.warns(sheaf.SheafWarning, match="3 time steps have the time") as caught:
         loader = sheaf.Loader(Dataset(table, group_by="k", order_by="t"), 1, memory=memory)
         assert [len(batch["t"][0]) for _ in range(2) for batch in loader] == [4, 2] * 2
     assert len(caught) == 1
@@ -118,7 +118,7 @@ def test_duplicates_are_kept_with_one_warning_that_counts_them(order, memory):
     ("bad", "message"),
     [
         (dt.datetime(2024, 1, 3, 12), "whole number of every=1d"),
-        (dt.datetime(2024, 1, 2), "two steps at"),
+        (dt.datetime(2024, 1, 2), "two time steps at"),
         (None, "found null"),
         (dt.datetime(9999, 1, 1), "has a gap from"),
     ],

@@ -117,7 +117,7 @@ def test_a_long_episode_gives_the_same_windows_however_it_is_stored(tmp_path, fi
 
 def test_a_short_covariate_is_named(tmp_path):
     pq.write_table(pa.table({"y": [[1, 2, 3]] * 3, "c": [[1, 2, 3, 4], [1, 2, 3], [1, 2]]}), tmp_path / "s.parquet")
-    with pytest.raises(ValueError, match=r"s\.parquet.*'c'.*row 2.*at least 3 steps.*found 2"):
+    with pytest.raises(ValueError, match=r"s\.parquet.*'c'.*row 2.*at least 3 time steps.*found 2"):
         only_batch(tmp_path, Windows.forecast("y", past=1, future=1, known=["c"]))
 
 
@@ -155,7 +155,7 @@ def test_a_forecast_has_its_past_and_future():
 
 def test_a_known_column_must_reach_the_horizon():
     windows = Windows.forecast("y", past=3, future=2, sample="next", known=["seen"])
-    with pytest.raises(ValueError, match=r"'seen'.*row 0.*horizon.*expected 6 steps, found 5"):
+    with pytest.raises(ValueError, match=r"'seen'.*row 0.*horizon.*expected 6 time steps, found 5"):
         only_batch(SERIES, windows)
 
 

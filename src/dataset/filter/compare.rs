@@ -124,7 +124,7 @@ pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> 
     Ok(())
 }
 
-/// How one step of a date, time or duration compares with a nanosecond; 1 for any other type.
+/// How one unit of a date, time or duration compares with a nanosecond; 1 for any other type.
 pub(in crate::dataset) fn nanoseconds_in(data_type: &DataType) -> i128 {
     match data_type {
         DataType::Date32 => 86_400_000_000_000,

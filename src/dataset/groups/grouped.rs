@@ -1,4 +1,4 @@
-//! One row a group, as lists over the rows of a table. If they are in order, only a group that crosses chunks is copied.
+//! One row a group, as lists over the rows of a table. Of rows in order, only a group that crosses chunks is copied.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -85,9 +85,9 @@ impl Grouped {
     }
 
     fn tell_of_ties(&self, count: u64) {
-        let steps = if count == 1 { "step has" } else { "steps have" };
+        let steps = if count == 1 { "time step has" } else { "time steps have" };
         let cause = format_args!(
-            "{count} {steps} the time of the step before, and such duplicates are kept as steps of their own"
+            "{count} {steps} the time of the one before, and such duplicates are kept as time steps of their own"
         );
         let cure = "duplicates='first', 'last', 'sum' or 'mean' makes them one, and 'keep' says that this is meant";
         let column = self.grouping.order.iter().map(|path| path.join(".")).collect::<Vec<_>>().join(", ");
@@ -197,7 +197,7 @@ impl Grouped {
         })
     }
 
-    /// The row of the long table that a step of a group is. Interleaved groups take a pass to find it.
+    /// The row of the long table that a time step of a group is. Interleaved groups take a pass to find it.
     fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
         let mut rows: Vec<u64> = Vec::new();
         match &self.keys {
@@ -335,7 +335,7 @@ impl Table for Grouped {
         self.rows.is_scattered()
     }
 
-    /// Names the row of the step at fault, or else the group's first.
+    /// Names the row of the time step at fault, or else the group's first.
     fn locate(&self, group: u64, error: Error) -> Error {
         let exact = error.item().and_then(|step| self.source_row(group, step).ok()?);
         let error = match self.name(group) {

@@ -212,7 +212,7 @@ impl Dataset {
         let mut summaries: Vec<Summary> = leaves.iter().map(NumericLeaf::nothing).collect();
         let mut sketches: Vec<Vec<Sketch>> =
             leaves.iter().map(|leaf| vec![Sketch::new(); if shares.is_empty() { 0 } else { leaf.width() }]).collect();
-        // The steps of a long series are read in stretches, each of which repeats what it has one value of.
+        // The time steps of a long series are read in stretches, each of which repeats what it has one value of.
         for in_stretches in [false, true] {
             let own: Vec<usize> =
                 (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_stretches).collect();

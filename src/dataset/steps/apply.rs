@@ -89,7 +89,7 @@ impl Applied {
         Arc::new(Schema::new_with_metadata(fields, before.metadata().clone()))
     }
 
-    /// The lists that it makes of the steps of a series run along those steps too.
+    /// The lists that it makes of the time steps of a series run along those too.
     fn add_lists(&self, before: &Series, after: &mut Series) {
         let read_lists = before.lists_in(&self.read);
         if read_lists.is_empty() {

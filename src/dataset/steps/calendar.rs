@@ -1,4 +1,4 @@
-//! Adds what the calendar says of each step's time.
+//! Adds what the calendar says of each time step.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use crate::error::{Error, Result, bail, error};
 
 const SECONDS_IN_A_DAY: i64 = 86_400;
 
-/// A number that [`Dataset::calendar`] finds for each step, in the time's own zone. It parses from its column's name.
+/// A number that [`Dataset::calendar`] finds for each time step, in the time's own zone. It parses from its column's
+/// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CalendarFeature {
@@ -103,7 +104,7 @@ impl CalendarFeature {
 }
 
 impl Dataset {
-    /// Adds an `int64` column for each of `features`, with a value for each step of a series.
+    /// Adds an `int64` column for each of `features`, with a value for each time step of a series.
     ///
     /// ```
     /// use sheaf::CalendarFeature::{Month, Weekday};

@@ -1,4 +1,4 @@
-//! Appends future steps to each series.
+//! Appends future time steps to each series.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::error::{Result, bail};
 use crate::source::{Section, Sizing, Table};
 
 impl Dataset {
-    /// Appends `steps` steps of `every` to each series, with their times and with nulls elsewhere.
+    /// Appends `steps` time steps of `every` to each series, with their times and with nulls elsewhere.
     ///
     /// Later steps such as [`Self::calendar`] and [`Self::join`] fill them, so that a forecast has its covariates.
     ///
@@ -34,10 +34,13 @@ impl Dataset {
     /// ```
     pub fn extend(&self, steps: u32) -> Result<Self> {
         let Some(grid) = self.outline().series.as_ref().and_then(|series| series.grid.clone()) else {
-            bail!(Value, "extend needs to know the time between steps: open the dataset with order_by= and every=")
+            bail!(
+                Value,
+                "extend needs to know the interval between time steps: open the dataset with order_by= and every="
+            )
         };
         if u64::from(steps) > MOST_ADDED_STEPS {
-            bail!(Limit, "extend adds at most {MOST_ADDED_STEPS} steps, but found {steps}");
+            bail!(Limit, "extend adds at most {MOST_ADDED_STEPS} time steps, but found {steps}");
         }
         let mut outline = self.outline().clone();
         if let Some(series) = outline.series.as_mut().filter(|_| steps > 0) {
@@ -94,10 +97,10 @@ struct Extended {
 /// What one row of a chunk has and gets.
 struct Addition {
     row: usize,
-    /// The steps that the chunk has of it, and those among them that stay.
+    /// The time steps that the chunk has of it, and those among them that stay.
     read: usize,
     kept: Range<usize>,
-    /// Counted from the step after its last.
+    /// Counted from the time step after its last.
     added: Range<u64>,
 }
 
@@ -164,7 +167,7 @@ impl Mapping for Extended {
 
     fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
         let length = u64::from(self.before.lengths[row as usize]);
-        // A stretch that is all future reads the last step, for the columns that have one value a series.
+        // A stretch that is all future reads the last time step, for the columns that have one value a series.
         let read = steps.start.min(length - 1)..steps.end.min(length);
         let count = (read.end - read.start) as usize;
         let addition = Addition {
@@ -177,7 +180,7 @@ impl Mapping for Extended {
             .map_err(|error| locate(inner, error, |_| row))
     }
 
-    /// A future step has that of the last.
+    /// A future time step has that of the last.
     fn source_step(&self, _inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
         Some(step.min(u64::from(self.before.lengths[row as usize]) - 1))
     }

@@ -15,7 +15,7 @@ use crate::warning::{Warning, WarningKind};
 const CURE: &str = "where= compares the values before they are coded";
 
 impl Dataset {
-    /// The rows that meet a SQL-style condition, as they now are. After grouping, `length(x)` counts steps.
+    /// The rows that meet a SQL-style condition, as they now are. After grouping, `length(x)` counts time steps.
     ///
     /// The parts of a mix keep their weights.
     ///

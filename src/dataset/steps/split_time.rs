@@ -16,7 +16,7 @@ use crate::error::{Result, bail};
 use crate::source::Table;
 use crate::warning::{Warning, WarningKind};
 
-/// Where [`Dataset::split_time`] cuts. The step at that time belongs to the later part.
+/// Where [`Dataset::split_time`] cuts. A time step that lies just there belongs to the later part.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Cut {
@@ -57,10 +57,10 @@ impl fmt::Display for Cut {
 }
 
 impl Dataset {
-    /// One dataset more than there are cuts. Each has the steps from its earlier cut up to its later one.
+    /// One dataset more than there are cuts. Each has the time steps from its earlier cut up to its later one.
     ///
-    /// The steps before a part are its history: windows look back into them, but no anchor lies there, and neither
-    /// its rows nor its statistics have them. A series with no step in a part is not in it.
+    /// The time steps before a part are its history: windows look back into them, but no anchor lies there, and neither
+    /// its rows nor its statistics have them. A series with no time step in a part is not in it.
     ///
     /// ```
     /// let sales = sheaf::Dataset::builder("data/sales.parquet").group_by(["store"]).order_by("day").open()?;
@@ -112,9 +112,9 @@ struct Cuts {
     cuts: Vec<Cut>,
     /// Of those that are no share.
     ticks: Vec<Option<i64>>,
-    /// If it gives the time of every step, so that none need be read.
+    /// If it gives the time of every time step, so that none need be read.
     grid: Option<Grid>,
-    /// For each cut, its tick and each series' steps before it.
+    /// For each cut, its tick and each series' time steps before it.
     found: OnceLock<Vec<(i64, Vec<u32>)>>,
 }
 
@@ -123,7 +123,7 @@ fn span_of(timelines: &Timelines, row: usize) -> Span {
 }
 
 impl Cuts {
-    /// The times of all steps but history, sorted and each once.
+    /// The times of all time steps but history, sorted and each once.
     fn distinct_times(&self, data: &Dataset) -> Result<Vec<i64>> {
         let (mut all, mut distinct) = (Vec::new(), 0);
         let mut add = |ticks: &[i64]| {
@@ -199,7 +199,7 @@ struct Part {
 }
 
 impl Part {
-    /// The steps that it has of each series of its input, for those that have any.
+    /// The time steps that it has of each series of its input, for those that have any.
     fn stretches(&self, data: &Dataset) -> Result<Vec<Stretch>> {
         let (found, timelines) = (self.cuts.find(data)?, data.timelines()?);
         let stretch = |(row, &length): (usize, &u32)| {
@@ -222,7 +222,7 @@ impl Origin for Part {
     fn row_map(&self, own: &Dataset) -> Result<RowMap> {
         let (stretches, rows) = (self.stretches(own.input())?, own.input().row_count()?);
         if stretches.is_empty() && rows > 0 {
-            let cause = format_args!("{} has no step, since no series reaches into it", self.describe());
+            let cause = format_args!("{} has no time step, since no series reaches into it", self.describe());
             own.warnings().give(Warning::new(
                 WarningKind::Options,
                 cause,

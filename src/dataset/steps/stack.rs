@@ -113,7 +113,7 @@ struct Stack {
     made: FieldRef,
     element: DataType,
     width: usize,
-    /// Whether steps have been put in, which must stay null so that windows mask them.
+    /// Whether time steps have been put in, which must stay null so that windows mask them.
     has_gaps: bool,
 }
 

@@ -52,7 +52,7 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
         made.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))
     }
 
-    /// The step of the inner series that a step of the result comes from.
+    /// The time step of the inner series that one of the result comes from.
     fn source_step(&self, _inner: &dyn Table, _row: u64, step: u64) -> Option<u64> {
         Some(step)
     }

@@ -1,4 +1,4 @@
-//! Rows that are each some consecutive steps of a series.
+//! Rows that are each some consecutive time steps of a series.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::source::{Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
-/// A series with no more steps than this is read whole, unless it is in several stretches.
+/// A series with no more time steps than this is read whole, unless it is in several stretches.
 const SHORT_SERIES: u32 = 1 << 16;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) struct Stretch {
 pub(crate) struct Stretches {
     inner: Arc<dyn Table>,
     series: Series,
-    /// The steps of each row of `inner`.
+    /// The time steps of each row of `inner`.
     lengths: Arc<[u32]>,
     /// In the order of their rows. A row has several only if the series can be cut.
     stretches: Vec<Stretch>,

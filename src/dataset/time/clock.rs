@@ -116,7 +116,7 @@ impl Clock {
     }
 
     pub fn out_of_range(&self) -> crate::Error {
-        error!(Value, "a step's time lies beyond what {} and the calendar can hold", self.data_type)
+        error!(Value, "a time step lies beyond what {} and the calendar can hold", self.data_type)
     }
 
     /// As the column's own values are printed.

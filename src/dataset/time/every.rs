@@ -1,4 +1,4 @@
-//! The time between the steps of a series, as a user writes it.
+//! The interval between the time steps of a series, as a user writes it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use crate::error::{Error, Result, bail, error};
 pub(super) const NANOSECONDS_IN_A_DAY: i128 = 86_400 * SECOND;
 const SECOND: i128 = 1_000_000_000;
 
-/// The time from one step of a series to the next.
+/// The interval from one time step of a series to the next.
 ///
 /// As text it is a count and one of `s`, `min`, `h`, `d`, `w`, `mo`, `q` and `y`. Days and longer follow the
 /// calendar in the column's zone. An integer is for a column of integers.

@@ -1,4 +1,4 @@
-//! The times at which the steps of a series lie, if none is missing.
+//! Where the time steps of a series lie, if none is missing.
 
 use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
 
@@ -72,7 +72,7 @@ impl Grid {
         let data_type = clock.data_type();
         let in_ticks = |nanoseconds: i128| match u64::try_from(nanoseconds / clock.nanoseconds_in_a_tick()) {
             Ok(ticks) if nanoseconds % clock.nanoseconds_in_a_tick() == 0 => Ok(Stride::Ticks(ticks)),
-            _ => bail!(Value, "{data_type} cannot hold steps of every={every}"),
+            _ => bail!(Value, "{data_type} cannot hold the interval every={every}"),
         };
         let stride = match every.0 {
             _ if data_type.is_floating() => {
@@ -125,11 +125,11 @@ impl Grid {
     }
 }
 
-/// The grid of one series. A position counts its steps from 0.
+/// The grid of one series. A position counts its time steps from 0.
 pub(in crate::dataset) struct SeriesGrid<'a> {
     grid: &'a Grid,
     first: i64,
-    /// For strides of the calendar: the first step's date, the day in months that have it, and the time of day.
+    /// For strides of the calendar: the first time step's date, the day in months that have it, and the time of day.
     start: NaiveDate,
     day: u32,
     time: NaiveTime,
@@ -148,7 +148,7 @@ impl SeriesGrid<'_> {
         }
     }
 
-    /// The time of a step.
+    /// The time at a position.
     #[inline]
     pub fn tick(&self, position: u64) -> Result<i64> {
         let tick = match self.grid.stride {
@@ -178,7 +178,7 @@ impl SeriesGrid<'_> {
         Ok((position, is_on_time && self.date(position) == Some(local.date())))
     }
 
-    /// How many of the first `steps` steps lie before `tick`.
+    /// How many of the first `steps` time steps lie before `tick`.
     pub fn steps_before(&self, tick: i64, steps: u64) -> Result<u64> {
         let (mut low, mut high) = (0, steps);
         while low < high {

@@ -43,7 +43,7 @@ impl Dataset {
     pub(super) fn scan_times(&self, mut visit: impl FnMut(usize, &[i64]) -> Result<()> + Send) -> Result<()> {
         let (path, clock) = self.time_column("this step")?;
         let wanted = prune(&self.outline().schema, std::slice::from_ref(path));
-        let table = self.stretches(self.pieces(&wanted, false)?)?;
+        let table = self.stretches(self.stretches_to_scan(&wanted, false)?)?;
         table.settle(&wanted, DEFAULT_MEMORY)?;
         let read = |first: u64, chunk: &RecordBatch| {
             let level = Level::of(&column(chunk, path)?).expect("the time of a series is a list");

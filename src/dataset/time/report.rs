@@ -11,18 +11,18 @@ use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::memory::Threads;
 
-/// Irregular times have as many distances as steps, and only the first this many are counted.
+/// Irregular times have as many distances as time steps, and only the first this many are counted.
 const MOST_DISTANCES: usize = 10_000;
 
 #[derive(Default)]
 pub(crate) struct TimeReport {
     pub column: String,
-    /// The commonest time from a step to the next.
-    pub usual_step: Option<Every>,
+    /// The commonest interval from a time step to the next.
+    pub usual_interval: Option<Every>,
     pub gaps: u64,
     pub missing_steps: u64,
     pub series_with_gaps: u64,
-    /// The steps with the time of the one before.
+    /// The time steps with the time of the one before.
     pub duplicates: u64,
     pub off_grid: u64,
     /// The earliest and the latest of each.
@@ -30,7 +30,7 @@ pub(crate) struct TimeReport {
     pub ends: [String; 2],
 }
 
-/// The time from one step to a later one, in the largest unit of the calendar that fits.
+/// The interval from one time step to a later one, in the largest unit of the calendar that fits.
 fn distance(clock: &Clock, from: i64, to: i64) -> Option<Every> {
     if clock.data_type().is_floating() {
         return None;
@@ -55,21 +55,21 @@ impl Dataset {
         Threads::shared().run(|| {
             let mut report = TimeReport { column: path.join("."), ..TimeReport::default() };
             // Text that sorts well need not spell times, and then there is nothing to tell.
-            let Ok(spans) = self.survey_steps(&clock, &mut report) else { return Ok(None) };
+            let Ok(spans) = self.survey_intervals(&clock, &mut report) else { return Ok(None) };
             let ends = |end: fn(&Span) -> i64| {
                 Some([spans.iter().map(end).min()?, spans.iter().map(end).max()?].map(|tick| clock.show(tick)))
             };
             let Some((starts, ends)) = ends(|span| span.first).zip(ends(|span| span.last)) else { return Ok(None) };
             (report.starts, report.ends) = (starts, ends);
-            if let Some(every) = report.usual_step {
+            if let Some(every) = report.usual_interval {
                 self.count_gaps(&Grid::new(clock, every)?, &mut report)?;
             }
             Ok(Some(report))
         })
     }
 
-    /// Finds the usual step and the duplicates, and gives each series' first and last time.
-    fn survey_steps(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<Span>> {
+    /// Finds the usual interval and the duplicates, and gives each series' first and last time.
+    fn survey_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<Span>> {
         let (mut spans, mut distances) = (Vec::<Span>::new(), BTreeMap::<Every, u64>::new());
         self.scan_times(|row, ticks| {
             for &tick in ticks {
@@ -88,7 +88,7 @@ impl Dataset {
             }
             Ok(())
         })?;
-        report.usual_step = distances.into_iter().rev().max_by_key(|(_, count)| *count).map(|(every, _)| every);
+        report.usual_interval = distances.into_iter().rev().max_by_key(|(_, count)| *count).map(|(every, _)| every);
         Ok(spans)
     }
 

@@ -112,7 +112,7 @@ impl LoaderData {
         Ok(Survey { streamed: true, stretches: Some(all.into()), ..survey })
     }
 
-    /// The step after each series' last real value in the first span, from a pass over that column in stretches.
+    /// The time step after each series' last real value in the first span, from a pass over that column in stretches.
     fn next_anchors(&self, windows: &Windows) -> Result<Arc<[u32]>> {
         let first = &self.layout.readings[self.layout.columns[0].reading];
         let only_first = Windows::new().span(first.leaf.names.clone(), [0]).sample(Sample::Next);
@@ -127,19 +127,19 @@ impl LoaderData {
         )?;
         let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.dataset.timelines()?.lengths);
         // With the history, whose last real value may be the one before the anchor.
-        let mut pieces = self.dataset.pieces(&layout.wanted, true)?;
-        for Stretch { row, steps } in &mut pieces {
+        let mut stretches = self.dataset.stretches_to_scan(&layout.wanted, true)?;
+        for Stretch { row, steps } in &mut stretches {
             steps.end = steps.end.min((lengths[*row as usize] as usize).saturating_sub(holdout) as u32);
         }
-        pieces.retain(|piece| !piece.steps.is_empty());
-        let (table, mut anchors) = (self.dataset.stretches(pieces.clone())?, vec![0; lengths.len()]);
+        stretches.retain(|stretch| !stretch.steps.is_empty());
+        let (table, mut anchors) = (self.dataset.stretches(stretches.clone())?, vec![0; lengths.len()]);
         table.settle(&layout.wanted, self.budget.memory)?;
         let measure = |first, chunk: &_| {
             Ok((first as usize, Chunks::new(&layout, std::slice::from_ref(chunk))?.lengths(&layout)))
         };
         scan(&table, &layout.wanted, &portions(&table, &layout.wanted)?, measure, |(first, found)| {
-            for (piece, anchor) in pieces[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
-                anchors[piece.row as usize] = piece.steps.start + anchor;
+            for (stretch, anchor) in stretches[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
+                anchors[stretch.row as usize] = stretch.steps.start + anchor;
             }
             Ok(())
         })?;
@@ -147,7 +147,7 @@ impl LoaderData {
     }
 }
 
-/// The steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
+/// The time steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
 fn reach(windows: &Windows) -> (u64, u64) {
     let runs = || windows.spans.iter().flat_map(|span| &span.offsets.runs);
     let furthest = |distances: &mut dyn Iterator<Item = i64>| distances.fold(1, i64::max) as u64;

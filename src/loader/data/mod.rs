@@ -158,7 +158,7 @@ impl LoaderData {
         })
     }
 
-    /// The steps of each series in which no anchor lies. A list with another axis of time has none.
+    /// The time steps of each series in which no anchor lies. A list with another axis of time has none.
     fn history(&self) -> Result<Option<Arc<[u32]>>> {
         let column = &self.layout.columns[0];
         let path = &self.layout.readings[column.reading].leaf.names;
@@ -234,7 +234,7 @@ fn check_has_no_series(anchors: &Anchors, lengths: &[u32], has_history: bool, pa
     let history = if has_history { ", counting the history before their part, in which no anchor lies" } else { "" };
     bail!(
         Value,
-        "no series has a window: one needs min_past={}{future} steps, and the {} series of '{path}' have lengths from {shortest} to {longest}{history}",
+        "no series has a window: one needs min_past={}{future} time steps, and the {} series of '{path}' have lengths from {shortest} to {longest}{history}",
         anchors.min_past,
         lengths.len()
     )

@@ -1,4 +1,4 @@
-//! Finds, from the times of some series, which steps are merged and where steps are put in.
+//! Finds, from the times of some series, which time steps are merged and where others are put in.
 
 use std::ops::Range;
 
@@ -15,11 +15,11 @@ use crate::error::{Error, Result, error};
 /// What is done to every list of a chunk.
 #[derive(Default)]
 pub(super) struct Arrangement {
-    /// The items that each make one step, unless all do so by themselves.
+    /// The items that each make one time step, unless all do so by themselves.
     pub merged: Option<Vec<Range<usize>>>,
     /// Over the merged items.
     pub splice: Splice,
-    /// The time of every new step, if there is a grid and they are asked for.
+    /// The time of every new time step, if there is a grid and they are asked for.
     pub ticks: Vec<i64>,
     /// Where the old items of each row start.
     starts: Vec<usize>,
@@ -37,7 +37,7 @@ impl Arrangement {
 impl Rules {
     /// `spans` has that of each row of `chunk`, which may be a stretch of its series.
     ///
-    /// `observe` is told the old and the new position within its row of each step with a new time.
+    /// `observe` is told the old and the new position within its row of each time step with a new time.
     pub(super) fn arrange(
         &self,
         chunk: &RecordBatch,
@@ -118,7 +118,7 @@ impl Rules {
 }
 
 fn repeated(time: &str) -> Error {
-    error!(Value, "a series has two steps at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one")
+    error!(Value, "a series has two time steps at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one")
 }
 
 /// Cuts `items` items into runs, in which all but the first are among `absorbed`.

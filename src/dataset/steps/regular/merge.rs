@@ -1,4 +1,4 @@
-//! Makes one step of those that have the same time.
+//! Makes one time step of those that have the same time.
 
 use std::ops::Range;
 use std::str::FromStr;
@@ -12,7 +12,7 @@ use arrow_schema::DataType;
 
 use crate::error::{Error, Result, error};
 
-/// What becomes of the steps of a series that have the same time.
+/// What becomes of the time steps of a series that have the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Duplicates {
@@ -26,7 +26,7 @@ pub enum Duplicates {
     Sum,
     /// As [`Self::Sum`], with the mean.
     Mean,
-    /// Each stays a step of its own.
+    /// Each stays a time step of its own.
     Keep,
 }
 
@@ -100,7 +100,7 @@ fn sums<T: ArrowPrimitiveType>(items: &ArrayRef, runs: &[Range<usize>]) -> Resul
         let mut values = run.clone().filter(|&at| items.is_valid(at)).map(|at| items.value(at));
         let sum = values.next().map(|first| values.try_fold(first, ArrowNativeTypeOp::add_checked)).transpose();
         sum.map_err(|_| {
-            error!(Value, "the sum of the steps with this time passes what {} can hold", T::DATA_TYPE)
+            error!(Value, "the sum of the time steps at this time passes what {} can hold", T::DATA_TYPE)
                 .at_row(run.start as u64)
         })
     };

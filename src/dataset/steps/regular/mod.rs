@@ -1,4 +1,4 @@
-//! Gives a series one step at each time: `every` puts in those that are missing, and `duplicates` merges repeats.
+//! Gives a series one time step at each time: `every` puts in those that are missing, and `duplicates` merges repeats.
 
 mod arrange;
 mod merge;
@@ -27,11 +27,11 @@ use crate::error::{Error, Result, bail, error};
 use crate::memory::Remembered;
 use crate::source::{Section, Sizing, Table};
 
-/// A series may gain this many steps, or a hundred times those that it has. More is taken for a mistake.
+/// A series may gain this many time steps, or a hundred times those that it has. More is taken for a mistake.
 pub(super) const MOST_ADDED_STEPS: u64 = 1 << 20;
-/// A long series is looked over in stretches of this many steps.
+/// A long series is looked over in stretches of this many time steps.
 const STRETCH_STEPS: u64 = 1 << 18;
-/// A stretch of a long series is found to within this many steps.
+/// A stretch of a long series is found to within this many time steps.
 const LANDMARK_STEPS: usize = 1 << 10;
 
 struct Rules {
@@ -53,7 +53,7 @@ impl Dataset {
         if let Some(path) = grouping.order.iter().find(|path| grouping.is_scalar(path)) {
             bail!(
                 Value,
-                "'{}' cannot be the time of the steps, since group_by or static gives it one value a group",
+                "'{}' cannot be the time of a series, since group_by or static gives it one value a group",
                 path.join(".")
             );
         }
@@ -84,7 +84,7 @@ impl Rules {
         prune(table.schema(), &self.order)
     }
 
-    /// The steps of each series from its first time to its last, before any memory is taken for them.
+    /// The time steps of each series from its first time to its last, before any memory is taken for them.
     fn grid_lengths(&self, grid: &Grid, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let spans = before.spans.as_ref().expect("the groups were found with the grid");
@@ -101,7 +101,7 @@ impl Rules {
         spans.iter().zip(before.lengths.iter()).enumerate().map(length).collect()
     }
 
-    /// The error for a series that would be mostly gaps, at the step after its longest.
+    /// The error for a series that would be mostly gaps, at the time step after its longest.
     fn absurd_gap(&self, grid: &Grid, data: &Dataset, row: u64, length: u32) -> Result<Error> {
         let table = data.table()?;
         let chunk = table.read_stretch(row, 0..length.into(), &self.times(&*table))?;
@@ -111,14 +111,14 @@ impl Rules {
         let (from, to) = (grid.clock.show(ticks[after.saturating_sub(1)]), grid.clock.show(ticks[after]));
         let error = error!(
             Limit,
-            "a series of {length} rows has a gap from {from} to {to}, and every={} may add at most {MOST_ADDED_STEPS} steps, or 100 for each row; \
+            "a series of {length} rows has a gap from {from} to {to}, and every={} may add at most {MOST_ADDED_STEPS} time steps, or 100 for each row; \
              mend that time, leave it out with where, or choose a longer every",
             grid.every
         );
         Ok(table.locate(row, error.in_column(self.order[0].join(".")).at_item(Some(after as u64))))
     }
 
-    /// The steps of each series after merging, from a pass over the times.
+    /// The time steps of each series after merging, from a pass over the times.
     fn counted_lengths(self: &Arc<Self>, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let (table, wanted) = data.rows_to_scan(&self.order)?;
@@ -188,7 +188,7 @@ impl Origin for Arc<Rules> {
     }
 }
 
-/// A step that has a new time, by its position before and after.
+/// A time step that has a new time, by its position before and after.
 #[derive(Clone, Copy)]
 struct Landmark {
     old: u64,
@@ -209,7 +209,7 @@ impl Regular {
         rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize).copied())
     }
 
-    /// Arranges the times of some old steps of one series, and gives the number of new ones.
+    /// Arranges the times of some old time steps of one series, and gives the number of new ones.
     fn survey(&self, inner: &dyn Table, row: u64, steps: Range<u64>, observe: impl FnMut(usize, usize)) -> Result<u64> {
         let chunk = inner.read_stretch(row, steps.clone(), &self.rules.times(inner))?;
         let arranged =
@@ -288,7 +288,7 @@ impl Mapping for Regular {
         if lists.is_empty() {
             return inner.read_stretch(row, 0..1, wanted);
         }
-        // From the landmark before the stretch to the one after it, whose first step closes any gap.
+        // From the landmark before the stretch to the one after it, whose first time step closes any gap.
         let landmarks = self.landmarks(inner, row)?;
         let from = landmarks[landmarks.partition_point(|mark| mark.new <= steps.start) - 1];
         let to = landmarks[landmarks.partition_point(|mark| mark.new < steps.end)];
@@ -304,7 +304,7 @@ impl Mapping for Regular {
         splice.apply_to(&around, &lists, wanted)
     }
 
-    /// A step that was put in has that of the step before it.
+    /// A time step that was put in has that of the time step before it.
     fn source_step(&self, inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
         let mut found = 0;
         let note = |old: usize, new: usize| found = if new as u64 <= step { old as u64 } else { found };
