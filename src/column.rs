@@ -67,11 +67,11 @@ impl ColumnPath {
 
     /// What all of `paths` name, in that order and each once.
     pub(crate) fn expand_all(paths: &[Self], known: &[Names], option: &str) -> Result<Vec<Names>> {
-        let (index, mut all, mut seen) = (PathIndex::new(known), Vec::new(), HashSet::new());
+        let (index, mut all) = (PathIndex::new(known), Vec::new());
         for path in paths {
-            all.extend(index.expand(path, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+            all.extend(index.expand(path, option)?);
         }
-        Ok(all)
+        Ok(without_repeats(all))
     }
 
     /// Python's `("store", "item")` is a nested path if there is one. Where several paths may stand, it is otherwise those.
@@ -107,7 +107,9 @@ pub(crate) struct PathIndex<'a> {
 impl<'a> PathIndex<'a> {
     pub fn new(known: &'a [Names]) -> Self {
         let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
-        known.iter().for_each(|names| by_text.entry(names.join(".")).or_default().push(names));
+        for names in known {
+            by_text.entry(names.join(".")).or_default().push(names);
+        }
         Self { known, by_text }
     }
 
@@ -125,12 +127,22 @@ impl<'a> PathIndex<'a> {
         if let Some(names) = self.find(path) {
             return Ok(vec![names]);
         }
-        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        let mut all = Vec::new();
         for path in path.spread(self.known) {
-            all.extend(path.expand(self.known, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+            all.extend(path.expand(self.known, option)?);
         }
-        Ok(all)
+        Ok(without_repeats(all))
     }
+}
+
+fn without_repeats(paths: Vec<Names>) -> Vec<Names> {
+    let (mut kept, mut seen) = (Vec::new(), HashSet::new());
+    for path in paths {
+        if seen.insert(path.clone()) {
+            kept.push(path);
+        }
+    }
+    kept
 }
 
 /// Whether `name` is `pattern`, with any text in the place of each `*`.
@@ -255,7 +267,9 @@ pub(crate) fn prune(schema: &Schema, paths: &[Names]) -> SchemaRef {
 
 fn prune_fields(fields: &Fields, paths: &[&[String]]) -> Fields {
     let mut by_name: HashMap<&String, Vec<&[String]>> = HashMap::new();
-    paths.iter().for_each(|path| by_name.entry(&path[0]).or_default().push(&path[1..]));
+    for path in paths {
+        by_name.entry(&path[0]).or_default().push(&path[1..]);
+    }
     let prune_one = |field: &FieldRef| {
         let below = by_name.get(field.name())?;
         Some(if below.iter().any(|rest| rest.is_empty()) { field.clone() } else { prune_below(field, below) })

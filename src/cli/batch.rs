@@ -46,7 +46,9 @@ impl Run {
         // Lines of JSON would break up a bar on the same terminal.
         let bar = if self.json && std::io::stdout().is_terminal() { ProgressBar::hidden() } else { spinner() };
         let loader = self.loader.build(&self.data.open()?)?;
-        self.out.as_deref().map(prepare_folder).transpose()?;
+        if let Some(folder) = &self.out {
+            prepare_folder(folder)?;
+        }
         let epoch = loader.epoch(self.epoch)?;
         let limit = self.limit;
         #[cfg(feature = "media")]

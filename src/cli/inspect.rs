@@ -47,7 +47,9 @@ impl Inspect {
         };
         write_tree(out, &profile.leaves.iter().map(|leaf| (&leaf.path[..], cells(leaf))).collect::<Vec<_>>())?;
 
-        times.iter().try_for_each(|times| write_times(out, times))?;
+        if let Some(times) = &times {
+            write_times(out, times)?;
+        }
         #[cfg(feature = "media")]
         pictures.write(out)?;
 
@@ -59,7 +61,9 @@ impl Inspect {
             if !described[first] {
                 let same: Vec<usize> = (first..lists.len()).filter(alike).collect();
                 let names: Vec<_> = same.iter().map(|&other| lists[other].path.join(".")).collect();
-                same.into_iter().for_each(|other| described[other] = true);
+                for other in same {
+                    described[other] = true;
+                }
                 self.describe_lists(out, &names.join(", "), leaf)?;
             }
         }
@@ -118,7 +122,7 @@ fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
     };
     let width = bins.iter().map(|(range, _)| label(*range).len()).max().unwrap_or(0);
     let fullest = bins.iter().map(|(_, count)| *count).max().unwrap_or(1);
-    bins.into_iter().try_for_each(|(range, count)| {
+    for (range, count) in bins {
         let bar = "█".repeat((count * BAR_WIDTH).div_ceil(fullest) as usize);
         writeln!(
             out,
@@ -126,6 +130,7 @@ fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
             label(range),
             HumanCount(count),
             bar_width = BAR_WIDTH as usize
-        )
-    })
+        )?;
+    }
+    Ok(())
 }

@@ -98,7 +98,9 @@ fn write_tree(out: &mut dyn Write, leaves: &[(&[String], Vec<String>)]) -> io::R
         for (depth, name) in path.iter().enumerate().skip(shared) {
             lines.push(vec![format!("{}{}", "  ".repeat(depth + 1), Printable(name))]);
         }
-        lines.last_mut().into_iter().for_each(|line| line.extend(cells.iter().cloned()));
+        if let Some(line) = lines.last_mut() {
+            line.extend_from_slice(cells);
+        }
         above = path;
     }
     let width = |at: usize| lines.iter().filter_map(|line| Some(line.get(at)?.chars().count())).max().unwrap_or(0);

@@ -79,7 +79,9 @@ fn listed<T: Clone>(
 
 impl StepFlags {
     pub fn apply(&self, mut data: Dataset, missing: Missing) -> Result<Dataset> {
-        data = self.extend.iter().try_fold(data, |data, &steps| data.extend(steps))?;
+        if let Some(steps) = self.extend {
+            data = data.extend(steps)?;
+        }
         for (keys, source) in &self.join {
             data = data.join(&Dataset::open(source)?, keys.split(','), missing)?;
         }
@@ -88,9 +90,13 @@ impl StepFlags {
             data = self.text.apply(data)?;
         }
         data = listed(data, &self.calendar, |data, features| data.calendar(features))?;
-        data = self.number.iter().try_fold(data, |data, name| data.number(name))?;
-        data = self.conditions.iter().try_fold(data, |data, condition| data.filter(condition))?;
-        for &(start, stop) in self.take.iter() {
+        if let Some(name) = &self.number {
+            data = data.number(name)?;
+        }
+        for condition in &self.conditions {
+            data = data.filter(condition)?;
+        }
+        if let Some((start, stop)) = self.take {
             data = data.take(&Index::Slice { start: Some(start), stop: Some(stop), step: 1 })?;
         }
         data = self.chosen_part(data)?;
@@ -101,7 +107,9 @@ impl StepFlags {
         }
         let scale = given(Scale::new(self.scale_method.unwrap_or_default()), self.scale_fill, Scale::fill);
         data = listed(data, &self.scale, |data, paths| data.scale(paths, &scale))?;
-        data = self.weighted.iter().try_fold(data, |data, path| data.weighted(path.as_str(), self.rows))?;
+        if let Some(path) = &self.weighted {
+            data = data.weighted(path.as_str(), self.rows)?;
+        }
         data = listed(data, &self.balanced, |data, paths| data.balanced(paths, self.rows))?;
         listed(data, &self.drop, |data, paths| data.drop(paths))
     }

@@ -131,10 +131,10 @@ fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
 fn twins(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
     /// Lists that line up are neighbours, and a wide table must not compare every pair.
     const NEARBY: usize = 8;
-    let alike = |a: &Column, b: &Column| {
-        let same_lists = || views[a.reading].iter().zip(&views[b.reading]).all(|(a, b)| a.levels == b.levels);
+    let alike = |one: &Column, other: &Column| {
+        let same_lists = || views[one.reading].iter().zip(&views[other.reading]).all(|(a, b)| a.levels == b.levels);
         let traits = |column: &Column| (column.lengths, column.missing == Missing::Edge);
-        !a.rules.is_empty() && a.rules == b.rules && traits(a) == traits(b) && same_lists()
+        !one.rules.is_empty() && one.rules == other.rules && traits(one) == traits(other) && same_lists()
     };
     let columns = &layout.columns;
     let twin = |column: usize| (0..column).rev().take(NEARBY).find(|&other| alike(&columns[column], &columns[other]));

@@ -32,10 +32,12 @@ fn per_pick(rows: &Rows, value: impl Fn(&Pick) -> i64) -> Result<Tensor> {
 fn per_position(rows: &Rows, write: impl Fn(usize, &mut [i64])) -> Result<Tensor> {
     let length = rows.layout.pack().expect("segments belong to packs").length;
     per_slot(rows, vec![rows.slots, length], |picks, values| {
-        picks.iter().enumerate().fold(0, |at, (segment, pick)| {
+        let mut at = 0;
+        for (segment, pick) in picks.iter().enumerate() {
             write(segment, &mut values[at..][..pick.len as usize]);
-            at + pick.len as usize
-        })
+            at += pick.len as usize;
+        }
+        at
     })
 }
 

@@ -99,7 +99,9 @@ impl<'a> Numbers<'a> {
         let all_fit = place(&trace.runs, |chunk| &self.views[chunk as usize].values, cells, &mut values);
         let mut mask = None;
         if column.mask || column.missing == Missing::Edge {
-            place_mask(&trace.runs, flags, mask.insert(Block::recycled(trace.cells() * flags)?));
+            let mut block = Block::recycled(trace.cells() * flags)?;
+            place_mask(&trace.runs, flags, &mut block);
+            mask = Some(block);
         }
         if self.has_nulls() {
             self.hide_nulls(&trace.runs, cells, &mut values, mask.as_deref_mut())?;
@@ -118,11 +120,11 @@ impl<'a> Numbers<'a> {
         let mask_shape = mask.is_some().then(|| if reading.by_element { shape.clone() } else { trace.shape.clone() });
         arrays.push(self.time_first(self.to, shape, values)?);
         if self.rows.layout.outputs[column.output].role == Role::Jagged {
-            let ends = trace.lengths.iter().scan(0, |end, length| {
-                *end += length;
-                Some(*end)
-            });
-            arrays.push(Tensor::new([self.rows.slots + 1], &[0].into_iter().chain(ends).collect::<Vec<i64>>())?);
+            let mut offsets = vec![0i64; trace.lengths.len() + 1];
+            for (slot, length) in trace.lengths.iter().enumerate() {
+                offsets[slot + 1] = offsets[slot] + length;
+            }
+            arrays.push(Tensor::new([self.rows.slots + 1], &offsets)?);
         }
         if let Some((mask, shape)) = mask.zip(mask_shape).filter(|_| column.mask) {
             arrays.push(self.time_first(DType::Bool, shape, mask)?);

@@ -151,8 +151,10 @@ impl<'a> PictureColumn<'a> {
             let mut values = self.allocate(size)?;
             let slots = Slots::new(&mut values, slot_bytes(self.pictures, size));
             tally.decoding += decoder.decode(&requests, &|request, finished| {
-                let written = finished.inspect(|finished| write(&slots, indices[request], finished, size));
-                outcomes[indices[request]].get_or_init(|| written.map(|finished| Shown::of(finished, false)));
+                if let Ok(finished) = &finished {
+                    write(&slots, indices[request], finished, size);
+                }
+                outcomes[indices[request]].get_or_init(|| finished.map(|finished| Shown::of(finished, false)));
             })?;
             drop(slots);
             return Ok((values, size, self.settle(wanted, outcomes)?));
@@ -169,8 +171,8 @@ impl<'a> PictureColumn<'a> {
             };
             outcomes[indices[request]].get_or_init(|| finished.map(hold));
         })?;
-        let (size, shown) =
-            (largest.into_inner().unwrap_or_else(PoisonError::into_inner), self.settle(wanted, outcomes)?);
+        let size = largest.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let shown = self.settle(wanted, outcomes)?;
         let mut values = self.allocate(size)?;
         let slots = Slots::new(&mut values, slot_bytes(self.pictures, size));
         tally.decoding += decoder.in_parallel(shown.len(), &|index| {

@@ -3,7 +3,7 @@
 //! A padded row, a window, a packed segment and a replay slice are all such runs.
 
 use crate::memory::{LINES_IN_FLIGHT, prefetch};
-use crate::tensor::Converter;
+use crate::tensor::{CACHE_LINE, Converter};
 
 /// Consecutive cells of one chunk, and where they go.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +32,6 @@ pub(crate) struct Cells<'a> {
 
 /// Below this many bytes of output a run, one fill of everything costs less than one for each gap.
 const SHORT_RUN_BYTES: usize = 512;
-const LINE: usize = 64;
 const MAX_UNSHARED_BYTES: usize = 4 << 20;
 
 /// Writes all of `out`. The runs are apart and in order. Says whether every value fitted its dtype.
@@ -58,11 +57,11 @@ fn place_from(runs: &[Run], sources: &[&[u8]], cells: Cells, (first, out): (usiz
         return first_fit && others_fit;
     }
     let copied = runs.iter().map(|run| run.len).sum::<usize>();
-    let ahead = (LINES_IN_FLIGHT / (copied * cells.from / runs.len().max(1) / LINE + 2)).max(2);
+    let ahead = (LINES_IN_FLIGHT / (copied * cells.from / runs.len().max(1) / CACHE_LINE + 2)).max(2);
     let ask_for = |position: usize| {
         if let Some((run, source)) = runs.get(position).zip(sources.get(position)) {
-            let len = (run.len * cells.from).clamp(LINE, LINES_IN_FLIGHT / 2 * LINE);
-            (0..len).step_by(LINE).chain([len - 1]).for_each(|at| prefetch(source.as_ptr().wrapping_add(at)));
+            let len = (run.len * cells.from).clamp(CACHE_LINE, LINES_IN_FLIGHT / 2 * CACHE_LINE);
+            (0..len).step_by(CACHE_LINE).chain([len - 1]).for_each(|at| prefetch(source.as_ptr().wrapping_add(at)));
         }
     };
     (0..ahead).for_each(ask_for);
@@ -70,7 +69,7 @@ fn place_from(runs: &[Run], sources: &[&[u8]], cells: Cells, (first, out): (usiz
     if short && copied * cells.to < out.len() {
         fill(out, cells.fill);
     }
-    let mut filler = [0; LINE];
+    let mut filler = [0; CACHE_LINE];
     fill(&mut filler, cells.fill);
     let (mut written, mut all_fit) = (0, true);
     for (position, (run, source)) in runs.iter().zip(sources).enumerate() {
@@ -92,15 +91,15 @@ fn place_from(runs: &[Run], sources: &[&[u8]], cells: Cells, (first, out): (usiz
     all_fit
 }
 
-/// Copies `len` bytes, and may turn the next [`LINE`] of `out` into `filler`.
+/// Copies `len` bytes, and may turn the next [`CACHE_LINE`] of `out` into `filler`.
 ///
 /// Copying a whole line and filling over its excess has no branch on the length, which could not be predicted.
 #[inline(always)]
-fn copy_short(source: &[u8], len: usize, filler: &[u8; LINE], out: &mut [u8]) {
-    match source.first_chunk::<LINE>() {
-        Some(line) if len <= LINE && out.len() >= 2 * LINE => {
-            out[..LINE].copy_from_slice(line);
-            out[len..][..LINE].copy_from_slice(filler);
+fn copy_short(source: &[u8], len: usize, filler: &[u8; CACHE_LINE], out: &mut [u8]) {
+    match source.first_chunk::<CACHE_LINE>() {
+        Some(line) if len <= CACHE_LINE && out.len() >= 2 * CACHE_LINE => {
+            out[..CACHE_LINE].copy_from_slice(line);
+            out[len..][..CACHE_LINE].copy_from_slice(filler);
         }
         _ => out[..len].copy_from_slice(&source[..len]),
     }
@@ -111,13 +110,13 @@ pub(crate) const EDGE_COPY: u8 = 2;
 
 /// Writes all of a mask that has `flags` bytes for each cell.
 pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
-    static ONES_THEN_ZEROS: [[u8; LINE]; 2] = [[1; LINE], [0; LINE]];
+    static ONES_THEN_ZEROS: [[u8; CACHE_LINE]; 2] = [[1; CACHE_LINE], [0; CACHE_LINE]];
     out.fill(0);
     for run in runs {
         let (out, len) = (&mut out[run.at * flags..], run.len * flags);
-        match out.first_chunk_mut::<LINE>() {
-            Some(line) if len <= LINE && run.real => {
-                line.copy_from_slice(&ONES_THEN_ZEROS.as_flattened()[LINE - len..][..LINE])
+        match out.first_chunk_mut::<CACHE_LINE>() {
+            Some(line) if len <= CACHE_LINE && run.real => {
+                line.copy_from_slice(&ONES_THEN_ZEROS.as_flattened()[CACHE_LINE - len..][..CACHE_LINE])
             }
             _ => out[..len].fill(if run.real { 1 } else { EDGE_COPY }),
         }

@@ -9,12 +9,12 @@ use super::chunks::Place;
 use super::view::View;
 use crate::error::Result;
 use crate::memory::{Arena, prefetch};
+use crate::tensor::CACHE_LINE;
 
 /// With fewer columns, the copy costs more than it saves.
 const MIN_COLUMNS: usize = 6;
 /// The rows that are written together stay in the cache while each column passes through them.
 const TILE_BYTES: usize = 16 << 10;
-const LINE: usize = 64;
 
 pub(super) struct Records {
     /// For each reading that a record holds, its place there.
@@ -60,7 +60,7 @@ impl Records {
     pub fn at(&self, places: &[Place]) -> Vec<&[u8]> {
         let record = |place: &Place| {
             let record = &self.chunks[place.chunk][place.index * self.width..][..self.width];
-            (0..self.width).step_by(LINE).chain([self.width - 1]).for_each(|at| prefetch(&record[at]));
+            (0..self.width).step_by(CACHE_LINE).chain([self.width - 1]).for_each(|at| prefetch(&record[at]));
             record
         };
         places.iter().map(record).collect()

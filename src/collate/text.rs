@@ -62,7 +62,9 @@ impl Sink for Size {
     #[inline]
     fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
         // It is copied soon.
-        string.iter().for_each(|string| prefetch(string.as_ptr()));
+        if let Some(string) = string {
+            prefetch(string.as_ptr());
+        }
         self.strings += 1;
         self.string_bytes += string.map_or(0, <[u8]>::len);
         check_batch_bytes(self.bytes())
@@ -105,7 +107,8 @@ impl<S: Sink> Walk<'_, S> {
         let views = &rows.chunks.views[column.reading];
         let ask_for = |place: &Place| match &views[place.chunk] {
             View { levels, .. } if !levels.is_empty() => levels[0].prefetch(place.index),
-            View { text, .. } => text.iter().for_each(|text| text.prefetch(place.index)),
+            View { text: Some(text), .. } => text.prefetch(place.index),
+            View { text: None, .. } => {}
         };
         if column.rules.is_empty() && rows.segments.is_none() {
             for place in prefetched(&rows.places, ask_for) {

@@ -135,7 +135,9 @@ impl Splice {
 
     pub fn nulls(&mut self, count: usize) {
         self.open_items += count;
-        self.runs.extend((count > 0).then_some(Run::Nulls(count)));
+        if count > 0 {
+            self.runs.push(Run::Nulls(count));
+        }
     }
 
     /// The new items of the open row so far.

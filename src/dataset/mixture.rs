@@ -80,7 +80,9 @@ impl Mixture {
         };
         let mut parts: Vec<MixturePart> = self.parts.iter().map(narrow).collect();
         let total: f64 = parts.iter().map(|part| part.share).sum();
-        parts.iter_mut().filter(|part| part.share > 0.0).for_each(|part| part.share /= total);
+        for part in parts.iter_mut().filter(|part| part.share > 0.0) {
+            part.share /= total;
+        }
         Self::new(parts, self.chosen_rows, kept.len())
     }
 }
@@ -98,6 +100,8 @@ pub(crate) fn quotas(shares: &[f64], rows: u64) -> Vec<u64> {
     let mut by_remainder: Vec<usize> = (0..sizes.len()).collect();
     by_remainder.sort_by_key(|&part| std::cmp::Reverse(sizes[part] * u128::from(rows) % total));
     let left = rows - quotas.iter().sum::<u64>();
-    by_remainder[..left as usize].iter().for_each(|&part| quotas[part] += 1);
+    for &part in &by_remainder[..left as usize] {
+        quotas[part] += 1;
+    }
     quotas
 }

@@ -217,6 +217,9 @@ impl Dataset {
 
     /// How an epoch draws from its table, if it does.
     pub(crate) fn mixture(&self) -> Result<Option<&Mixture>> {
-        self.is_drawn().then(|| once(&self.0.found.mixture, || self.0.origin.mixture(self))).transpose()
+        if !self.is_drawn() {
+            return Ok(None);
+        }
+        once(&self.0.found.mixture, || self.0.origin.mixture(self)).map(Some)
     }
 }

@@ -156,7 +156,9 @@ impl Level {
     pub fn shown(&self) -> Option<BooleanBuffer> {
         let nulls = self.list.nulls().filter(|_| self.lengths().sum::<usize>() < self.items.len())?;
         let mut shown = arrow::array::BooleanBufferBuilder::new(self.items.len());
-        nulls.iter().enumerate().for_each(|(row, valid)| shown.append_n(self.start(row + 1) - self.start(row), valid));
+        for (row, valid) in nulls.iter().enumerate() {
+            shown.append_n(self.start(row + 1) - self.start(row), valid);
+        }
         Some(shown.finish())
     }
 

@@ -153,8 +153,11 @@ impl Numbering {
         let Some(key) = key else { return *self.null.insert(number) };
         if 2 * self.len() > self.slots.len() {
             let larger = vec![FREE; 4 * self.slots.len()];
-            let taken = std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.number != NONE);
-            taken.for_each(|slot| self.put(slot));
+            for slot in std::mem::replace(&mut self.slots, larger) {
+                if slot.number != NONE {
+                    self.put(slot);
+                }
+            }
         }
         self.put(Slot { hash: self.hash(key), number });
         number

@@ -48,10 +48,13 @@ impl Histogram {
     /// The lower of the middle two, if there are two.
     pub fn median(&self) -> Option<u64> {
         let (total, mut seen) = (self.counts.values().sum::<u64>(), 0);
-        self.counts.iter().find_map(|(&length, count)| {
+        for (&length, count) in &self.counts {
             seen += count;
-            (2 * seen >= total).then_some(length)
-        })
+            if 2 * seen >= total {
+                return Some(length);
+            }
+        }
+        None
     }
 
     /// Each bin's first and last length and its count. Bins double in width if the lengths differ greatly.
@@ -77,7 +80,9 @@ impl LeafProfile {
                     found.sample.extend(lengths.map(|(_, length)| u32::try_from(length).unwrap_or(u32::MAX)));
                 }
                 let mut histogram = Histogram { nulls: level.null_count() as u64, ..Histogram::default() };
-                level.lengths().for_each(|length| *histogram.counts.entry(length as u64).or_default() += 1);
+                for length in level.lengths() {
+                    *histogram.counts.entry(length as u64).or_default() += 1;
+                }
                 found.lists.push(histogram);
             }
         };
@@ -91,7 +96,9 @@ impl LeafProfile {
         self.lists.resize_with(more.lists.len(), Histogram::default);
         for (total, more) in self.lists.iter_mut().zip(more.lists) {
             total.nulls += more.nulls;
-            more.counts.into_iter().for_each(|(length, count)| *total.counts.entry(length).or_default() += count);
+            for (length, count) in more.counts {
+                *total.counts.entry(length).or_default() += count;
+            }
         }
     }
 }

@@ -84,18 +84,14 @@ pub(crate) fn scan<T: Send>(
     mut merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
     let portion = |rows: &Range<u64>| -> Result<Vec<T>> {
-        let mut next = rows.start;
-        let each = |chunk: RecordBatch| {
-            let first = next;
-            next += chunk.num_rows() as u64;
-            work(first, &chunk).map_err(|error| locate(table, error, |row| first + row))
-        };
-        table
-            .read(std::slice::from_ref(rows), wanted)?
-            .into_iter()
-            .filter(|chunk| chunk.num_rows() > 0)
-            .map(each)
-            .collect()
+        let (mut results, mut first) = (Vec::new(), rows.start);
+        for chunk in table.read(std::slice::from_ref(rows), wanted)? {
+            if chunk.num_rows() > 0 {
+                results.push(work(first, &chunk).map_err(|error| locate(table, error, |row| first + row))?);
+                first += chunk.num_rows() as u64;
+            }
+        }
+        Ok(results)
     };
     each_portion(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
 }
@@ -124,9 +120,12 @@ pub(super) fn in_portions(
     for (rows, section) in placed(&sections) {
         let own = clipped(ranges, &rows);
         let count = total_rows(&own);
+        if count == 0 {
+            continue;
+        }
         let bytes = share(section.bytes, count, section.rows);
-        let pieces = bytes.div_ceil(limit).clamp(1, count.max(1));
-        for piece in (0..pieces).filter(|_| count > 0) {
+        let pieces = bytes.div_ceil(limit).clamp(1, count);
+        for piece in 0..pieces {
             if open_bytes + bytes / pieces > limit / 2 {
                 portions.push(Vec::new());
                 open_bytes = 0;
@@ -134,7 +133,9 @@ pub(super) fn in_portions(
             open_bytes += bytes / pieces;
             let open = portions.last_mut().expect("one is open");
             let numbers = share(count, piece, pieces)..share(count, piece + 1, pieces);
-            nth_rows(&own, numbers).into_iter().for_each(|rows| push_range(open, rows));
+            for rows in nth_rows(&own, numbers) {
+                push_range(open, rows);
+            }
         }
     }
     let mut chunks = Vec::new();
@@ -216,6 +217,15 @@ pub(super) fn nth_row(ranges: &[Range<u64>], mut nth: u64) -> u64 {
         nth -= range.end - range.start;
     }
     ranges.last().map_or(0, |range| range.end - 1)
+}
+
+/// Sorted rows as ranges, with neighbours joined.
+pub(super) fn ranges_of(rows: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
+    let mut ranges = Vec::new();
+    for row in rows {
+        push_range(&mut ranges, row..row + 1);
+    }
+    ranges
 }
 
 /// Adds rows to sorted ranges, joining those that touch.

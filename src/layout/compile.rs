@@ -163,9 +163,13 @@ impl Layout {
         };
         if let Some(name) = &options.row_index {
             all.push((Generated::RowIndex, name.clone(), per_row.clone()));
-            all.extend(self.pack().map(|_| (Generated::RowIndexMask, format!("{name}_mask"), per_row)));
+            if self.pack().is_some() {
+                all.push((Generated::RowIndexMask, format!("{name}_mask"), per_row));
+            }
         }
-        all.extend(options.row_mask.then(|| (Generated::RowMask, "row_mask".to_owned(), vec![])));
+        if options.row_mask {
+            all.push((Generated::RowMask, "row_mask".to_owned(), vec![]));
+        }
         for (generated, name, shape) in all {
             let (dtype, role) = match generated {
                 Generated::RowIndexMask | Generated::RowMask => (DType::Bool, Role::Mask),
@@ -226,7 +230,7 @@ impl Layout {
             let to = casts.target(natural, named.map(|(_, dtype)| *dtype));
             let in_column = |error: crate::Error| error.in_column(leaf.path());
             output.content = SpecType::Tensor(to);
-            column.converter = (from != to).then(|| Converter::new(from, to)).transpose().map_err(in_column)?;
+            column.converter = if from == to { None } else { Some(Converter::new(from, to).map_err(in_column)?) };
             let unfit = |number| in_column(error!(Value, "Pad's fill must fit {to}, and is {number}"));
             column.missing = match *fill {
                 Some(Fill::Edge) => Missing::Edge,

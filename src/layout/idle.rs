@@ -43,7 +43,9 @@ impl Layout {
     }
 
     fn kept_despite_holdout(&self) -> Option<Warning> {
-        self.anchors().filter(|anchors| anchors.holdout > 0)?;
+        if self.anchors()?.holdout == 0 {
+            return None;
+        }
         let names = |column: &Column| &self.readings[column.reading].leaf.names;
         let (windowed, whole): (Vec<&Column>, Vec<&Column>) =
             self.columns.iter().partition(|column| column.time_axis().is_some());

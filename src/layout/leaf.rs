@@ -62,8 +62,12 @@ impl Leaf {
                 self.lists.push(fixed_shape(field).map_err(|error| error.in_column(self.path()))?);
                 self.descend(item, leaves)
             }
-            (DataType::Struct(fields), _) => (fields.iter().enumerate())
-                .try_for_each(|(position, field)| self.child(position, field.name()).descend(field, leaves)),
+            (DataType::Struct(fields), _) => {
+                for (position, field) in fields.iter().enumerate() {
+                    self.child(position, field.name()).descend(field, leaves)?;
+                }
+                Ok(())
+            }
             (DataType::Dictionary(_, values), _) => self.descend(&Field::new("", (**values).clone(), true), leaves),
             (DataType::RunEndEncoded(_, values), _) => self.descend(values, leaves),
             (data_type, _) => {

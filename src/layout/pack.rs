@@ -45,8 +45,13 @@ pub struct Pack {
 impl Pack {
     /// Packed rows of `length` positions.
     pub fn new(length: usize) -> Self {
-        let (strategy, overflow) = Default::default();
-        Self { length, strategy, overflow, max_segments: None, blank_first: Vec::new() }
+        Self {
+            length,
+            strategy: Strategy::default(),
+            overflow: Overflow::default(),
+            max_segments: None,
+            blank_first: Vec::new(),
+        }
     }
 
     /// How rows are chosen.

@@ -80,7 +80,8 @@ fn with_pictures<'a>(source: Source<'a>, leaves: &[Leaf], schema: &Schema, entri
     let parent = field_at(schema.fields(), &leaf.names[..leaf.names.len() - 1]);
     let is_field = source.path.last() == leaf.names.last()
         && parent.is_some_and(|parent| matches!(innermost(parent.data_type()), DataType::Struct(all) if is_cell(all)));
-    let Some(((key, decoder), path, name, below)) = is_field.then(|| named(1)).flatten().or_else(|| named(0)) else {
+    let as_field = if is_field { named(1) } else { None };
+    let Some(((key, decoder), path, name, below)) = as_field.or_else(|| named(0)) else {
         return match entries.iter().find(|(names, _)| source.path.starts_with(names) || leaf.names.starts_with(names)) {
             Some((names, _)) => {
                 Err(not_pictures(format_args!("a struct with '{}'", leaf.path())).in_column(names.join(".")))

@@ -73,7 +73,9 @@ impl Camera {
         }
         // The path is stored once, however many frames refer to it.
         let (len, block) = (path.len() as u32, paths.append_block(path.into_bytes().into()));
-        (0..times.len()).try_for_each(|_| paths.try_append_view(block, 0, len))?;
+        for _ in 0..times.len() {
+            paths.try_append_view(block, 0, len)?;
+        }
         timestamps.extend(times.iter().map(|time| Some(start + time?)));
         Ok(())
     }

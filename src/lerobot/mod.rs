@@ -195,7 +195,10 @@ impl Folder<'_> {
         for (key, value) in &self.options.storage_options {
             builder = builder.storage_option(key, value);
         }
-        self.options.cache.iter().fold(builder, DatasetBuilder::cache)
+        if let Some(folder) = &self.options.cache {
+            builder = builder.cache(folder);
+        }
+        builder
     }
 }
 

@@ -233,7 +233,9 @@ impl LoaderBuilder {
             self.data.check_file_order();
         }
         let warnings = Warnings::after([self.data.warnings()]);
-        layout.warnings.iter().for_each(|warning| warnings.give(warning.clone()));
+        for warning in &layout.warnings {
+            warnings.give(warning.clone());
+        }
         Ok(Loader(Arc::new(Shared {
             warnings,
             #[cfg(feature = "media")]

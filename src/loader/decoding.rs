@@ -39,8 +39,12 @@ pub(super) fn decoders(
         };
         Decoder::new(image, roots, kept.clone(), threads.clone()).map(Arc::new)
     };
-    let named = |(path, image): (ColumnPath, Image)| Ok((path.clone(), decoder(image).map_err(|e| e.in_column(path))?));
-    images.into_iter().map(named).collect()
+    let mut decoders = Vec::new();
+    for (path, image) in images {
+        let made = decoder(image).map_err(|error| error.in_column(&path))?;
+        decoders.push((path, made));
+    }
+    Ok(decoders)
 }
 
 /// The homes of the dataset's sources, each once. Where there are several, the last is for rows from no file.

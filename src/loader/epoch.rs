@@ -92,8 +92,10 @@ pub struct Epoch {
     /// The step of the next batch to be taken.
     step: u64,
     receipts: Receipts,
-    /// With the process that started it. In a forked child its threads are gone, so it is left alone.
-    pipeline: (u32, ManuallyDrop<Pipeline>),
+    /// In a forked child its threads are gone, so it is left alone.
+    pipeline: ManuallyDrop<Pipeline>,
+    /// The process that started the pipeline.
+    process: u32,
 }
 
 /// Counts batches that were taken ahead of the consumer, as they reach it. Clones share their count.
@@ -134,12 +136,12 @@ impl Epoch {
     pub(super) fn new(work: EpochWork, step: u64, log: Arc<Mutex<Log>>) -> Self {
         let work = Arc::new(work);
         let receipts = Receipts { log, taken: Arc::default() };
-        Self { pipeline: started(&work, step), work, step, receipts }
+        Self { pipeline: started(&work, step), process: std::process::id(), work, step, receipts }
     }
 
     /// Waits at most `timeout`, and says whether `next` would now return at once.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        if self.len() == 0 || self.pipeline.1.has_ready() {
+        if self.len() == 0 || self.pipeline.has_ready() {
             return Ok(true);
         }
         let start = Instant::now();
@@ -157,19 +159,20 @@ impl Epoch {
     /// As [`Self::wait`], for a caller that is ahead of the consumer, and whose waiting is not counted.
     #[doc(hidden)]
     pub fn wait_ahead(&mut self, timeout: Duration) -> Result<bool> {
-        if self.len() == 0 || self.pipeline.1.has_ready() {
+        if self.len() == 0 || self.pipeline.has_ready() {
             return Ok(true);
         }
-        if self.pipeline.0 != std::process::id() {
+        if self.process != std::process::id() {
             self.pipeline = started(&self.work, self.step);
+            self.process = std::process::id();
         }
-        self.pipeline.1.wait(timeout)
+        self.pipeline.wait(timeout)
     }
 
     /// The batch that has been waited for. It is not counted until [`Receipts::hand_over`].
     #[doc(hidden)]
     pub fn take_ahead(&mut self) -> Option<Result<Batch>> {
-        let batch = self.pipeline.1.take()?;
+        let batch = self.pipeline.take()?;
         lock(&self.receipts.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.tally)));
         self.step += 1;
         Some(batch)
@@ -182,8 +185,8 @@ impl Epoch {
     }
 }
 
-fn started(work: &Arc<EpochWork>, step: u64) -> (u32, ManuallyDrop<Pipeline>) {
-    (std::process::id(), ManuallyDrop::new(Pipeline::new(work.clone(), step)))
+fn started(work: &Arc<EpochWork>, step: u64) -> ManuallyDrop<Pipeline> {
+    ManuallyDrop::new(Pipeline::new(work.clone(), step))
 }
 
 impl Iterator for Epoch {
@@ -224,9 +227,9 @@ impl fmt::Debug for Epoch {
 
 impl Drop for Epoch {
     fn drop(&mut self) {
-        if self.pipeline.0 == std::process::id() {
+        if self.process == std::process::id() {
             // SAFETY: the pipeline is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.pipeline.1) }
+            unsafe { ManuallyDrop::drop(&mut self.pipeline) }
         }
     }
 }

@@ -218,10 +218,17 @@ impl Loader {
         {
             return Ok(found);
         }
-        placed(current.anew(self.0.dataset.clone(), version).into()).or_else(|refusal| {
-            let copy = (version == OrderVersion::First).then(|| self.0.dataset.over_copies()).transpose()?.flatten();
-            copy.and_then(|copy| placed(current.anew(copy, version).into()).ok()).ok_or(refusal)
-        })
+        let refusal = match placed(current.anew(self.0.dataset.clone(), version).into()) {
+            Ok(found) => return Ok(found),
+            Err(refusal) => refusal,
+        };
+        if version == OrderVersion::First
+            && let Some(copy) = self.0.dataset.over_copies()?
+            && let Ok(found) = placed(current.anew(copy, version).into())
+        {
+            return Ok(found);
+        }
+        Err(refusal)
     }
 
     fn data(&self) -> Arc<LoaderData> {

@@ -125,7 +125,9 @@ impl Scheduler {
         let in_use = schedule.jobs.iter().find(|job| job.batches.is_none()).map(|job| job.first_pool);
         let oldest = in_use.or(needed.first().copied()).unwrap_or(usize::MAX);
         let mut spent = Vec::new();
-        spent.extend(std::iter::from_fn(|| schedule.pools.pop_front_if(|(number, _)| *number < oldest)));
+        while let Some(pool) = schedule.pools.pop_front_if(|(number, _)| *number < oldest) {
+            spent.push(pool);
+        }
 
         let survey = self.work.data.survey()?;
         while let Some(&number) = schedule.unread.front() {

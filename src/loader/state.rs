@@ -120,9 +120,9 @@ impl FromStr for State {
         let damaged = |cause| error!(Value, "this is not a loader's state: {cause}");
         let value: serde_json::Value = serde_json::from_str(json).map_err(damaged)?;
         // A later format may have other fields, and is better named than called damaged.
-        value["format_version"]
-            .as_u64()
-            .map_or(Ok(()), |found| check_version("format_version", found, FORMAT_VERSION))?;
+        if let Some(found) = value["format_version"].as_u64() {
+            check_version("format_version", found, FORMAT_VERSION)?;
+        }
         serde_json::from_value(value).map_err(damaged)
     }
 }
@@ -134,7 +134,9 @@ fn fingerprint(data: &LoaderData) -> Result<BTreeMap<String, String>> {
     let (order, layout, survey) = (&data.order, &data.layout, data.survey()?);
     let hashes = data.dataset.fingerprint().named();
     let mut all: Vec<_> = hashes.map(|(name, hash)| (name, format!("{hash:016x}"))).collect();
-    all.extend((order.batch_size != u64::MAX).then(|| ("batch_size", order.batch_size.to_string())));
+    if order.batch_size != u64::MAX {
+        all.push(("batch_size", order.batch_size.to_string()));
+    }
     all.push(("shuffle", order.shuffle.to_string()));
     let has_weights = data.dataset.mixture()?.is_some_and(Mixture::has_weights);
     if order.shuffle || has_weights || layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random) {
@@ -154,11 +156,16 @@ fn fingerprint(data: &LoaderData) -> Result<BTreeMap<String, String>> {
         }
         (Unit::Bucketed { axis, max_tokens }, _) => {
             all.push(("bucket", path()));
-            all.extend(layout.paired_sizes().map(|sizes| ("pad", sizes)));
-            all.extend((axis.cut != usize::MAX).then(|| ("pad", format!("cut={}", axis.cut))));
-            let padded =
-                |tokens| format!("{tokens} length={} multiple_of={}", axis.length.unwrap_or(0), axis.multiple_of);
-            all.extend(max_tokens.map(|tokens| ("max_tokens", padded(tokens))));
+            if let Some(sizes) = layout.paired_sizes() {
+                all.push(("pad", sizes));
+            }
+            if axis.cut != usize::MAX {
+                all.push(("pad", format!("cut={}", axis.cut)));
+            }
+            if let Some(tokens) = max_tokens {
+                let length = axis.length.unwrap_or(0);
+                all.push(("max_tokens", format!("{tokens} length={length} multiple_of={}", axis.multiple_of)));
+            }
         }
         (Unit::Packed(pack), _) => {
             let strategy = match (pack.strategy, pack.overflow) {

@@ -2,9 +2,9 @@
 
 use crate::memory::{prefetch, prefetched};
 
+pub(crate) const CACHE_LINE: usize = 64;
 /// How many rows before its turn a row is asked for: about as many misses as a core keeps in flight.
 const ROWS_AHEAD: usize = 16;
-const CACHE_LINE: usize = 64;
 /// Single elements of a smaller source are mostly in some cache, and prefetching them only costs time.
 const CACHED_BYTES: usize = 16 << 20;
 

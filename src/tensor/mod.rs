@@ -16,7 +16,7 @@ use arrow_array::ArrayRef;
 pub use convert::Scalar;
 pub(crate) use convert::{Converter, Number, with_number};
 pub use dtype::{DType, Element};
-pub(crate) use gather::{gather, prefetch_row};
+pub(crate) use gather::{CACHE_LINE, gather, prefetch_row};
 pub use index::Index;
 pub(crate) use index::Mask;
 pub(crate) use selector::Selector;

@@ -74,26 +74,38 @@ impl Options<'_> {
             builder = builder.vocabulary(to_path(path)?, to_vocabulary(vocabulary)?);
         }
         builder = builder.group_by(to_paths(&self.group_by)?).static_columns(to_paths(&self.constants)?);
-        builder = to_paths(&self.order_by)?.into_iter().fold(builder, DatasetBuilder::order_by);
-        builder = if self.one_series { builder.one_series() } else { builder };
-        builder = self
-            .every
-            .map(|every| every.parse::<Every>())
-            .transpose()?
-            .into_iter()
-            .fold(builder, DatasetBuilder::every);
-        builder =
-            self.duplicates.map(|rule| rule.parse()).transpose()?.into_iter().fold(builder, DatasetBuilder::duplicates);
-        builder = self.filter.into_iter().fold(builder, DatasetBuilder::filter);
-        builder = self.split.into_iter().fold(builder, DatasetBuilder::split);
+        for path in to_paths(&self.order_by)? {
+            builder = builder.order_by(path);
+        }
+        if self.one_series {
+            builder = builder.one_series();
+        }
+        if let Some(every) = self.every {
+            builder = builder.every(every.parse::<Every>()?);
+        }
+        if let Some(rule) = self.duplicates {
+            builder = builder.duplicates(rule.parse()?);
+        }
+        if let Some(condition) = self.filter {
+            builder = builder.filter(condition);
+        }
+        if let Some(name) = self.split {
+            builder = builder.split(name);
+        }
         if let Some(order) = &self.sort_files {
             builder = builder.sort_files(to_sort_files(order)?);
         }
         builder = builder.missing(to_missing(&self.missing)?);
-        builder = self.cache.into_iter().fold(builder, DatasetBuilder::cache);
-        builder =
-            self.format.map(|format| format.parse()).transpose()?.into_iter().fold(builder, DatasetBuilder::format);
-        Ok(self.storage_options.into_iter().fold(builder, |builder, (key, value)| builder.storage_option(key, value)))
+        if let Some(folder) = self.cache {
+            builder = builder.cache(folder);
+        }
+        if let Some(format) = self.format {
+            builder = builder.format(format.parse()?);
+        }
+        for (key, value) in self.storage_options {
+            builder = builder.storage_option(key, value);
+        }
+        Ok(builder)
     }
 }
 

@@ -59,8 +59,12 @@ impl CoreSteps {
         key: Option<String>,
     ) -> Result<CoreDataset> {
         let (py, mut map) = (call.py(), to_map(call.clone().unbind()).name(name));
-        map = columns.map(|columns| to_paths(&columns)).transpose()?.into_iter().fold(map, sheaf::Map::columns);
-        map = key.into_iter().fold(map, sheaf::Map::key);
+        if let Some(columns) = columns {
+            map = map.columns(to_paths(&columns)?);
+        }
+        if let Some(key) = key {
+            map = map.key(key);
+        }
         self.step(py, move |data| data.map(map))
     }
 
@@ -80,8 +84,14 @@ impl CoreSteps {
         method: &str,
         fill: Option<f32>,
     ) -> Result<CoreDataset> {
-        let mut scale = fill.into_iter().fold(Scale::new(method.parse()?), Scale::fill);
-        scale = if stats.is_some() { scale.stats(&[]) } else { scale };
+        let mut scale = Scale::new(method.parse()?);
+        if let Some(fill) = fill {
+            scale = scale.fill(fill);
+        }
+        if stats.is_some() {
+            // Even an empty dict says that the dataset's own statistics are not to be used.
+            scale = scale.stats(&[]);
+        }
         for (path, pair) in stats.iter().flatten() {
             let pair =
                 pair.as_ref().map(|[first, second]| -> Result<_> { Ok([to_tensor(first)?, to_tensor(second)?]) });

@@ -24,9 +24,16 @@ pub fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
         .reserved(get("reserved")?.extract()?)
         .buckets(get("buckets")?.extract()?)
         .min_count(get("min_count")?.extract()?);
-    core = get("unknown")?.extract::<Option<i64>>()?.into_iter().fold(core, Vocabulary::unknown);
-    core = get("max_size")?.extract::<Option<usize>>()?.into_iter().fold(core, Vocabulary::max_size);
-    Ok(get("counts")?.extract::<Option<Vec<u64>>>()?.into_iter().fold(core, Vocabulary::with_counts))
+    if let Some(code) = get("unknown")?.extract::<Option<i64>>()? {
+        core = core.unknown(code);
+    }
+    if let Some(size) = get("max_size")?.extract::<Option<usize>>()? {
+        core = core.max_size(size);
+    }
+    if let Some(counts) = get("counts")?.extract::<Option<Vec<u64>>>()? {
+        core = core.with_counts(counts);
+    }
+    Ok(core)
 }
 
 /// The attributes of a `sheaf.Vocabulary`.

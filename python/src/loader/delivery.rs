@@ -58,7 +58,8 @@ impl Delivery {
         let entries = self.keys.get_or_init(py, || entries(py, &batch));
         let (mut dicts, mut values) = (vec![PyDict::new(py)], batch.into_values().into_iter());
         for Entry { parent, key, is_dict } in entries {
-            let value = match (!is_dict).then(|| values.next()).flatten() {
+            let leaf = if *is_dict { None } else { values.next() };
+            let value = match leaf {
                 None => dicts.push_mut(PyDict::new(py)).clone().into_any(),
                 Some(Values::Tensor(tensor)) => self.target.deliver(py, tensor)?,
                 Some(Values::Text(text)) => text_list(py, &text, 0..text.len())?,
@@ -71,15 +72,21 @@ impl Delivery {
 }
 
 fn entries(py: Python<'_>, batch: &Batch) -> Vec<Entry> {
-    let (mut entries, mut dicts) = (Vec::new(), HashMap::new());
+    let mut entries = Vec::new();
+    let mut dicts: HashMap<&[String], usize> = HashMap::new();
     for (path, _) in batch.iter() {
         let mut parent = 0;
         for (depth, name) in path.iter().enumerate() {
-            let (is_dict, next) = (depth + 1 < path.len(), dicts.len() + 1);
-            let mut add = || entries.push(Entry { parent, key: PyString::new(py, name).unbind(), is_dict });
-            match is_dict {
-                true => parent = *dicts.entry(&path[..=depth]).or_insert_with(|| (add(), next).1),
-                false => add(),
+            let is_dict = depth + 1 < path.len();
+            if is_dict && let Some(&known) = dicts.get(&path[..=depth]) {
+                parent = known;
+                continue;
+            }
+            entries.push(Entry { parent, key: PyString::new(py, name).unbind(), is_dict });
+            if is_dict {
+                // The outermost dict is number 0.
+                parent = dicts.len() + 1;
+                dicts.insert(&path[..=depth], parent);
             }
         }
     }

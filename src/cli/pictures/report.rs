@@ -76,12 +76,16 @@ fn write_spread(out: &mut dyn Write, name: &str, counts: impl Iterator<Item = (u
     if least == most {
         return writeln!(out, "  {name}: all {least}");
     }
-    let (total, mut seen) = (counts.iter().map(|(_, count)| count).sum::<u64>(), 0);
-    let median = counts.iter().find(|(_, count)| {
+    let total: u64 = counts.iter().map(|(_, count)| count).sum();
+    let (mut median, mut seen) = (most, 0);
+    for &(side, count) in &counts {
         seen += count;
-        2 * seen >= total
-    });
-    writeln!(out, "  {name}: min {least}, median {}, max {most}", median.map_or(most, |(side, _)| *side))
+        if 2 * seen >= total {
+            median = side;
+            break;
+        }
+    }
+    writeln!(out, "  {name}: min {least}, median {median}, max {most}")
 }
 
 /// The columns of bytes, of text, and of structs that are one picture each.
@@ -91,7 +95,10 @@ fn candidates(fields: &Fields) -> Vec<Names> {
         let name = vec![field.name().clone()];
         match innermost(field.data_type()) {
             DataType::Struct(children) if is_cell(children) => {
-                found.extend(children.find("timestamp").is_none().then_some(name));
+                let is_video = children.find("timestamp").is_some();
+                if !is_video {
+                    found.push(name);
+                }
             }
             DataType::Struct(children) => {
                 found.extend(candidates(children).into_iter().map(|below| [name.clone(), below].concat()));
@@ -114,8 +121,12 @@ impl Census {
             Self::of_cells(&cells(chunk.column(0), names.len() - 1)?, root, paths)
         };
         scan(table, &wanted, portions, count, |part| {
-            part.kinds.into_iter().for_each(|(kind, count)| *all.kinds.entry(kind).or_default() += count);
-            part.sizes.into_iter().for_each(|(size, count)| *all.sizes.entry(size).or_default() += count);
+            for (kind, count) in part.kinds {
+                *all.kinds.entry(kind).or_default() += count;
+            }
+            for (size, count) in part.sizes {
+                *all.sizes.entry(size).or_default() += count;
+            }
             all.has_pictures |= part.has_pictures;
             all.unread_paths += part.unread_paths;
             Ok(())
@@ -132,7 +143,8 @@ impl Census {
             let own = own.and_then(|own| cast(own, &DataType::LargeBinary).ok());
             Ok(own.map_or_else(|| LargeBinaryArray::new_null(cells.len()), |own| own.as_binary().clone()))
         };
-        let (bytes, paths, mut census, mut files) = (field("bytes")?, field("path")?, Self::default(), Vec::new());
+        let (bytes, paths) = (field("bytes")?, field("path")?);
+        let (mut census, mut files) = (Self::default(), Vec::new());
         for cell in (0..cells.len()).filter(|&cell| cells.is_valid(cell)) {
             if bytes.is_valid(cell) {
                 census.count(bytes.value(cell));

@@ -37,10 +37,14 @@ pub(in crate::cli) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
 
 impl<'a> Grid<'a> {
     fn new(image: &'a Image, values: &Tensor) -> Result<Self> {
-        let Some((outer, &[a, b, c])) = values.shape().split_last_chunk() else {
+        let Some((outer, &axes)) = values.shape().split_last_chunk() else {
             bail!(Bug, "pictures have three axes, and these have the shape {:?}", values.shape());
         };
-        let (channels, height, width) = if image.channels == Channels::First { (a, b, c) } else { (c, a, b) };
+        let (channels, height, width) = match (image.channels, axes) {
+            (Channels::First, [channels, height, width]) | (Channels::Last, [height, width, channels]) => {
+                (channels, height, width)
+            }
+        };
         let count: usize = outer.iter().product();
         let in_a_row = count / outer[0].max(1);
         let across = if in_a_row > 1 { in_a_row } else { (count as f64).sqrt().ceil().max(1.0) as usize };

@@ -43,13 +43,18 @@ impl Filter {
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
         for (index, (rows, section)) in placed(&sections).enumerate() {
             let may = self.condition.foresee(section.rows, &|path| data.statistics(index, path));
-            in_doubt.extend((may.yes && (may.no || may.null)).then(|| rows.clone()));
-            certain.extend((may.yes && !may.no && !may.null).then_some(rows));
+            if may.yes && (may.no || may.null) {
+                in_doubt.push(rows);
+            } else if may.yes {
+                certain.push(rows);
+            }
         }
         let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
         let evaluate = |first, chunk: &RecordBatch| {
             let met = self.condition.evaluate(chunk)?;
-            Ok((first, if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met }.into_parts().0))
+            let met = if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met };
+            let (mask, _) = met.into_parts();
+            Ok((first, mask))
         };
         let keep = |(first, mask)| {
             while let Some(rows) = certain.next_if(|rows| rows.start < first) {
@@ -64,7 +69,9 @@ impl Filter {
                 placed(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
             scan(&*table, &self.wanted, &portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]), evaluate, keep)?;
         }
-        certain.for_each(|rows| selection.push_all(rows));
+        for rows in certain {
+            selection.push_all(rows);
+        }
         Ok(selection)
     }
 }

@@ -119,7 +119,9 @@ impl<'a> Parsed<'a> {
                     if literal != Literal::Null && !operand.data_type.is_null() =>
                 {
                     let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
-                    values.extend(side.is_eq().then_some(value));
+                    if side.is_eq() {
+                        values.push(value);
+                    }
                 }
                 (_, item) => parts.push(compare(self.term(expression, fields)?, Comparison::EQUAL, item)?),
             }

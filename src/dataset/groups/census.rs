@@ -79,7 +79,9 @@ impl Tally {
         let groups = number_runs(&mut keys, &key_columns, &runs)?;
         let (mut sizes, mut starts) = (vec![0; keys.len()], Vec::with_capacity(keys.len()));
         for (run, &group) in runs.iter().zip(&groups) {
-            starts.extend((group as usize == starts.len()).then_some(run.start));
+            if group as usize == starts.len() {
+                starts.push(run.start);
+            }
             sizes[group as usize] += run.len() as u64;
         }
         for path in &grouping.constants {
@@ -102,7 +104,9 @@ impl Tally {
             let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
             spans = starts.iter().map(|&start| grid.span_of(ticks[start])).collect();
             for (run, &group) in runs.iter().zip(&groups) {
-                ticks[run.clone()].iter().for_each(|&tick| spans[group as usize].merge(grid.span_of(tick)));
+                for &tick in &ticks[run.clone()] {
+                    spans[group as usize].merge(grid.span_of(tick));
+                }
             }
         }
         let is_interleaved = runs.len() > keys.len();
@@ -208,7 +212,11 @@ impl Count {
             return Ok(());
         };
         self.ties += ties;
-        if let Some(before) = self.last_row.replace(last.clone()).filter(|_| goes_on && !order.is_empty()) {
+        let before = self.last_row.replace(last.clone());
+        if let Some(before) = before
+            && goes_on
+            && !order.is_empty()
+        {
             let both = concat_batches(first.schema_ref(), [&before, first])?;
             self.is_unsorted |= !is_sorted_within(&both, &[], order)?;
             self.ties += count_ties(&both, &[], order)?;
@@ -222,7 +230,9 @@ impl Count {
         for ((values, of_groups), path) in self.constants.iter_mut().zip(&grouping.constants) {
             let found = values.number_rows(&[column(firsts, path)?], firsts.num_rows())?;
             for (own, (&group, value)) in groups.iter().zip(found).enumerate() {
-                of_groups.extend((group as usize == of_groups.len()).then_some(value));
+                if group as usize == of_groups.len() {
+                    of_groups.push(value);
+                }
                 if of_groups[group as usize] != value {
                     let row = self.first_rows[group as usize];
                     let first = table.read(std::slice::from_ref(&(row..row + 1)), firsts.schema_ref())?;

@@ -20,7 +20,7 @@ use crate::dataset::keys::describe_key;
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, portions, push_range, scan, share, total_rows,
+    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, portions, push_range, ranges_of, scan, share, total_rows,
 };
 use crate::dataset::tables::Taken;
 use crate::error::{Error, Result, error};
@@ -126,10 +126,7 @@ impl Grouped {
         if paths.is_empty() {
             return batch_of(&wanted, Vec::new(), total_rows(groups) as usize);
         }
-        let mut first_rows = Vec::new();
-        for row in groups.iter().cloned().flatten().map(|group| self.census.first_row(group)) {
-            push_range(&mut first_rows, row..row + 1);
-        }
+        let first_rows = ranges_of(groups.iter().cloned().flatten().map(|group| self.census.first_row(group)));
         joined(&self.flat.read(&first_rows, &wanted)?)
     }
 
@@ -212,9 +209,9 @@ impl Grouped {
                 })?;
             }
         }
-        let (mut ranges, mut positions) = (Vec::new(), None);
+        let mut positions = None;
         if !self.census.sorted {
-            rows.iter().for_each(|&row| push_range(&mut ranges, row..row + 1));
+            let ranges = ranges_of(rows.iter().copied());
             let times = joined(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
             positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;
         }
@@ -265,15 +262,11 @@ impl Table for Grouped {
         let (scalar_sizes, list_sizes) =
             (Sizes::of(&*self.rows, &scalars, sizing)?, Sizes::of(&*self.rows, &lists, sizing)?);
         let each = |cut: &[usize]| {
-            let (rows, start, end) =
-                ((cut[1] - cut[0]) as u64, self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
-            let offsets = 8 * rows * lists.len() as u64;
-            Section {
-                rows,
-                bytes: list_sizes.between(start, end)
-                    + offsets
-                    + share(scalar_sizes.between(start, end), rows, end - start),
-            }
+            let groups = (cut[1] - cut[0]) as u64;
+            let (start, end) = (self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
+            let offset_bytes = 8 * groups * lists.len() as u64;
+            let scalar_bytes = share(scalar_sizes.between(start, end), groups, end - start);
+            Section { rows: groups, bytes: list_sizes.between(start, end) + offset_bytes + scalar_bytes }
         };
         Ok(self.cuts.windows(2).map(each).collect())
     }
@@ -288,7 +281,9 @@ impl Table for Grouped {
             let columns = self.wrap((&scalars, &OffsetBuffer::new_empty(), &scalars), wanted.fields(), &[])?;
             return Ok(vec![batch_of(wanted, columns, scalars.num_rows())?]);
         }
-        lists.extend(self.grouping.order.iter().filter(|_| !self.census.sorted).cloned());
+        if !self.census.sorted {
+            lists.extend_from_slice(&self.grouping.order);
+        }
         let read = |groups: &Vec<Range<u64>>| {
             let runs = self.read_rows(groups, &lists)?;
             Ok((if self.must_tell_of_ties.load(Relaxed) { self.ties_in(&runs)? } else { 0 }, runs))

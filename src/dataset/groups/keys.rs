@@ -10,7 +10,7 @@ use super::gathered::{Grouper, changed};
 use crate::column::{Names, prune};
 use crate::dataset::memo::once;
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::push_range;
+use crate::dataset::scan::ranges_of;
 use crate::error::Result;
 use crate::source::Table;
 
@@ -27,8 +27,8 @@ impl ByKeys {
 
     fn numbering(&self) -> Result<&Numbering> {
         once(&self.census.numbering, || {
-            let (mut first_rows, mut numbering) = (Vec::new(), Numbering::default());
-            self.census.first_rows.iter().flatten().for_each(|&row| push_range(&mut first_rows, row..row + 1));
+            let first_rows = ranges_of(self.census.first_rows.iter().flatten().copied());
+            let mut numbering = Numbering::default();
             for chunk in self.flat.read(&first_rows, &prune(self.flat.schema(), &self.paths))? {
                 numbering.number_rows(&columns_at(&chunk, &self.paths)?, chunk.num_rows())?;
             }

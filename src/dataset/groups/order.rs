@@ -112,11 +112,15 @@ fn steps_back(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
 
 /// The values in a type that sorts as they mean: text that spells integers or ISO times becomes those.
 fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let meanings = [DataType::Int64, DataType::Timestamp(TimeUnit::Microsecond, None)];
-    let mut readings =
-        meanings.iter().filter(|_| values.data_type().is_string()).map(|to| cast_with_options(values, to, &strict));
-    readings.find_map(|reading| reading.ok()).map_or_else(|| canonical(values), Ok)
+    if values.data_type().is_string() {
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        for meaning in [DataType::Int64, DataType::Timestamp(TimeUnit::Microsecond, None)] {
+            if let Ok(reading) = cast_with_options(values, &meaning, &strict) {
+                return Ok(reading);
+            }
+        }
+    }
+    canonical(values)
 }
 
 /// Checks that every value has a place in the order. For text, gives the one way that it is all spelled.
@@ -144,14 +148,12 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<Spelling>> {
     let texts = cast(&values, &DataType::Utf8View)?;
     let mut first: Option<Spelling> = None;
     for (row, text) in texts.as_string_view().iter().flatten().enumerate() {
-        let checked = Spelling::of(text).and_then(|found| match &first {
-            Some(first) => first.check_same(&found),
-            None => {
-                first = Some(found);
-                Ok(())
-            }
-        });
-        checked.map_err(|error| error.at_row(row as u64))?;
+        let at_row = |error: Error| error.at_row(row as u64);
+        let found = Spelling::of(text).map_err(at_row)?;
+        match &first {
+            Some(first) => first.check_same(&found).map_err(at_row)?,
+            None => first = Some(found),
+        }
     }
     Ok(first)
 }

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use crate::column::{Names, prune};
 use crate::dataset::scan::{placed, share};
 use crate::error::Result;
-use crate::source::{Section, Sizing, Table};
+use crate::source::{Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 
@@ -16,12 +16,13 @@ pub(super) struct Sizes(Vec<(Range<u64>, u64, u64)>);
 
 impl Sizes {
     pub fn of(table: &dyn Table, paths: &[Names], sizing: Sizing) -> Result<Self> {
-        let (sections, mut before) = (table.sections_by(&prune(table.schema(), paths), sizing)?, 0);
-        let each = |(rows, section): (Range<u64>, &Section)| {
+        let sections = table.sections_by(&prune(table.schema(), paths), sizing)?;
+        let (mut sizes, mut before) = (Vec::with_capacity(sections.len()), 0);
+        for (rows, section) in placed(&sections) {
+            sizes.push((rows, before, section.bytes));
             before += section.bytes;
-            (rows, before - section.bytes, section.bytes)
-        };
-        Ok(Self(placed(&sections).map(each).collect()))
+        }
+        Ok(Self(sizes))
     }
 
     fn before(&self, row: u64) -> u64 {

@@ -59,9 +59,27 @@ pub(super) struct NumericLeaf {
 /// What some rows hold in a leaf.
 struct Summary {
     moments: Vec<Moments>,
-    /// If the innermost list is ragged: how many there are, and their least and greatest length.
-    lists: (u64, usize, usize),
+    /// Those of the innermost level, if it is ragged.
+    lists: ListSummary,
     depth: usize,
+}
+
+/// How many lists are not empty, and the range of their lengths.
+#[derive(Clone, Copy)]
+struct ListSummary {
+    count: u64,
+    shortest: usize,
+    longest: usize,
+}
+
+impl ListSummary {
+    const NONE: Self = Self { count: 0, shortest: usize::MAX, longest: 0 };
+
+    fn add(&mut self, more: Self) {
+        self.count += more.count;
+        self.shortest = self.shortest.min(more.shortest);
+        self.longest = self.longest.max(more.longest);
+    }
 }
 
 impl NumericLeaf {
@@ -92,9 +110,12 @@ impl NumericLeaf {
     fn summarise(&self, chunk: &RecordBatch) -> Result<(Summary, ArrayRef)> {
         let mut summary = self.nothing();
         let values = descend(chunk, &self.path, &mut |level: &Level| {
-            let lengths = level.lengths().filter(|&length| length > 0 && level.is_ragged());
-            summary.lists =
-                lengths.fold((0, usize::MAX, 0), |all, length| (all.0 + 1, all.1.min(length), all.2.max(length)));
+            summary.lists = ListSummary::NONE;
+            if level.is_ragged() {
+                for length in level.lengths().filter(|&length| length > 0) {
+                    summary.lists.add(ListSummary { count: 1, shortest: length, longest: length });
+                }
+            }
             summary.depth += 1;
         })?;
         summary.moments = Moments::of(&values, self.width())?;
@@ -102,7 +123,7 @@ impl NumericLeaf {
     }
 
     fn nothing(&self) -> Summary {
-        Summary { moments: vec![Moments::NONE; self.width()], lists: (0, usize::MAX, 0), depth: 0 }
+        Summary { moments: vec![Moments::NONE; self.width()], lists: ListSummary::NONE, depth: 0 }
     }
 
     fn report(&self, all: &[Moments], sketches: &[Sketch], shares: &[f64]) -> Result<ColumnStats> {
@@ -135,7 +156,7 @@ impl NumericLeaf {
 impl Summary {
     fn add(&mut self, more: &Self) {
         self.moments.iter_mut().zip(&more.moments).for_each(|(total, more)| total.add(more));
-        self.lists = (self.lists.0 + more.lists.0, self.lists.1.min(more.lists.1), self.lists.2.max(more.lists.2));
+        self.lists.add(more.lists);
         self.depth = more.depth;
     }
 }
@@ -221,7 +242,9 @@ impl Dataset {
                 Ok(found.map(|(summary, values)| (summary, (!shares.is_empty()).then_some(values))).collect::<Vec<_>>())
             };
             let mut add = |found: Vec<(Summary, Option<ArrayRef>)>| {
-                own.iter().zip(&found).for_each(|(&at, (more, _))| summaries[at].add(more));
+                for (&at, (more, _)) in own.iter().zip(&found) {
+                    summaries[at].add(more);
+                }
                 let of_own = sketches.iter_mut().enumerate().filter(|(at, _)| own.binary_search(at).is_ok());
                 let work = of_own.zip(found).filter_map(|((_, sketches), (_, values))| Some((sketches, values?)));
                 in_parallel(work.collect(), |(sketches, values)| sketch(sketches, &values)).map(drop)
@@ -238,14 +261,16 @@ impl Dataset {
                 }
             }
         }
-        leaves.iter().zip(&summaries).for_each(|(leaf, summary)| self.check_for_vectors(leaf, summary));
+        for (leaf, summary) in leaves.iter().zip(&summaries) {
+            self.check_for_vectors(leaf, summary);
+        }
         let report = |(at, leaf): (usize, &NumericLeaf)| leaf.report(&summaries[at].moments, &sketches[at], shares);
         leaves.iter().enumerate().map(report).collect()
     }
 
     /// Warns of plain lists that are probably vectors, whose positions would each want statistics of their own.
     fn check_for_vectors(&self, leaf: &NumericLeaf, summary: &Summary) {
-        let (count, shortest, longest) = summary.lists;
+        let ListSummary { count, shortest, longest } = summary.lists;
         let is_steps = self.outline().series.as_ref().is_some_and(|series| series.has_steps_at(&leaf.path));
         let is_likely = summary.depth > 1 || (!is_steps && longest <= LONGEST_LIKELY_VECTOR);
         if count >= MANY_LISTS && shortest == longest && longest > 1 && is_likely && leaf.data_type.is_floating() {

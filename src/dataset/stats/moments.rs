@@ -67,9 +67,11 @@ impl Moments {
         for start in (0..values.len()).step_by(block_len) {
             let values = values.slice(start, block_len.min(values.len() - start));
             as_floats(&values, &mut block)?;
-            for null in values.nulls().iter().flat_map(|nulls| (!nulls.inner()).set_indices().collect::<Vec<_>>()) {
-                block[null] = f64::NAN;
-                all[null % width].nulls += 1;
+            if let Some(nulls) = values.nulls() {
+                for null in (!nulls.inner()).set_indices() {
+                    block[null] = f64::NAN;
+                    all[null % width].nulls += 1;
+                }
             }
             block.resize(block.len().next_multiple_of(lanes), f64::NAN);
             let found = with_best_instructions(

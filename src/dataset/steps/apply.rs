@@ -8,7 +8,7 @@ use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
 use super::kept::{Kept, Remark};
-use crate::column::{Names, prune};
+use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::nested::{batch_of, conform, leaf_paths, lift, outermost_list};
@@ -98,12 +98,12 @@ impl Applied {
         let is_checked = self.step.is_itemwise() && read_lists.iter().all(|list| before.lists.contains(list));
         let lists = if is_checked { &mut after.lists } else { &mut after.unchecked };
         for leaf in leaf_paths(self.made.fields()) {
-            let list = outermost_list(self.made.fields(), &leaf).map(<[String]>::to_vec);
-            let is_ragged = |list: &Names| {
-                let field = crate::column::field_at(self.made.fields(), list).expect("it is on the leaf's path");
-                !matches!(field.data_type(), DataType::FixedSizeList(..))
-            };
-            lists.extend(list.filter(|list| is_ragged(list) && !lists.contains(list)));
+            let Some(list) = outermost_list(self.made.fields(), &leaf).map(<[String]>::to_vec) else { continue };
+            let field = field_at(self.made.fields(), &list).expect("it is on the leaf's path");
+            let is_ragged = !matches!(field.data_type(), DataType::FixedSizeList(..));
+            if is_ragged && !lists.contains(&list) {
+                lists.push(list);
+            }
         }
         if read_lists.iter().any(|list| before.extended.contains(list)) {
             after.extended.extend(self.made.fields().iter().map(|field| vec![field.name().clone()]));
@@ -221,8 +221,7 @@ impl Mapping for Stepping {
     }
 
     fn consumes(&self, wanted: &SchemaRef) -> bool {
-        let is_handed_on =
-            |leaf: &Names| !self.applied.makes(&leaf[0]) && crate::column::field_at(wanted.fields(), leaf).is_some();
+        let is_handed_on = |leaf: &Names| !self.applied.makes(&leaf[0]) && field_at(wanted.fields(), leaf).is_some();
         !self.applied.wanted_of(wanted).is_empty() && !leaf_paths(self.applied.read.fields()).iter().all(is_handed_on)
     }
 

@@ -84,12 +84,15 @@ fn common_vocabularies(
         }
         seen.push(path);
         let mut differing = None;
+        // Backwards, so that the first that differs is the one named.
         for (index, part) in parts.iter().enumerate().rev() {
             let agrees = match (parts[0].outline().coding(path), part.outline().coding(path)) {
                 (Some(first), Some(own)) => first.agrees_with(own)?,
                 (first, own) => first.or(own).is_none_or(|only| only.is_labels),
             };
-            differing = if agrees { differing } else { Some(index) };
+            if !agrees {
+                differing = Some(index);
+            }
         }
         let Some(index) = differing else {
             common.push((path.clone(), coding.clone()));

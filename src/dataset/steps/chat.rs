@@ -85,10 +85,14 @@ impl Dataset {
     /// ```
     pub fn chat(&self, chat: Chat) -> Result<Self> {
         let mut columns = vec![self.column_of_lists(&chat.column, "messages")?];
-        columns.extend(chat.tools.map(|tools| self.column_of_lists(&tools, "tools")).transpose()?);
+        if let Some(tools) = &chat.tools {
+            columns.push(self.column_of_lists(tools, "tools")?);
+        }
         let (columns, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let encoder = ChatEncoder::new(&chat.tokenizer, &chat.options)?;
-        encoder.warning().into_iter().for_each(|warning| self.warnings().give(warning));
+        if let Some(warning) = encoder.warning() {
+            self.warnings().give(warning);
+        }
         let unlearned = Remark {
             column: columns[0].join("."),
             finding: "have nothing to learn".into(),

@@ -88,7 +88,9 @@ impl Dataset {
         let (mut flat, mut ranks) = (self.encode(early)?, Vec::new());
         match options.every {
             Some(every) => {
-                (flat, grouping.grid) = flat.with_grid(&grouping.order, every).map(|(flat, grid)| (flat, Some(grid)))?
+                let (timed, grid) = flat.with_grid(&grouping.order, every)?;
+                flat = timed;
+                grouping.grid = Some(grid);
             }
             None => flat = flat.with_ranks(&mut grouping.order, &mut ranks)?,
         }

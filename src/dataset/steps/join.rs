@@ -112,14 +112,15 @@ impl Key {
             [None, Some(_)] if ours.is_string() => DataType::LargeUtf8,
             [None, Some(_)] => DataType::Int64,
             [None, None] => {
-                let [a, b] = [&ours, own_type].map(|own| Fields::from(vec![Field::new("key", own.clone(), true)]));
+                let [our_fields, their_fields] =
+                    [&ours, own_type].map(|own| Fields::from(vec![Field::new("key", own.clone(), true)]));
                 let unlike = |_| {
                     error!(
                         Type,
                         "join cannot match {ours} with the other dataset's {own_type}; spec= can make them agree"
                     )
                 };
-                widen_fields(&a, &b).map_err(unlike)?[0].data_type().clone()
+                widen_fields(&our_fields, &their_fields).map_err(unlike)?[0].data_type().clone()
             }
         };
         Ok(Self { theirs, data_type, codings })
@@ -224,11 +225,15 @@ impl Join {
     /// The other dataset's row for each of ours.
     fn rows(&self, ours: &[ArrayRef]) -> Result<UInt32Array> {
         let keys = ours.iter().zip(&self.keys).map(|(values, key)| conform_array(values, &key.data_type, ""));
-        let (keys, (numbering, rows)) = (keys.collect::<Result<Vec<_>>>()?, self.index()?);
-        let (mut found, mut lacking, has_null) = (Vec::with_capacity(keys[0].len()), Vec::new(), has_null_at(&keys));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let (numbering, rows) = self.index()?;
+        let has_null = has_null_at(&keys);
+        let (mut found, mut lacking) = (Vec::with_capacity(keys[0].len()), Vec::new());
         numbering.find_rows(&keys, keys[0].len(), |_, number| {
             let number = number.filter(|_| !has_null(found.len()));
-            lacking.extend(number.is_none().then_some(found.len()));
+            if number.is_none() {
+                lacking.push(found.len());
+            }
             found.push(number.map_or(0, |number| rows[number as usize]));
         })?;
         if let (Some(&row), Missing::Error) = (lacking.first(), self.missing) {
@@ -242,7 +247,9 @@ impl Join {
         }
         let mut valid = arrow::array::BooleanBufferBuilder::new(found.len());
         valid.append_n(found.len(), true);
-        lacking.iter().for_each(|&row| valid.set_bit(row, false));
+        for &row in &lacking {
+            valid.set_bit(row, false);
+        }
         Ok(UInt32Array::new(found.into(), (!lacking.is_empty()).then(|| valid.finish().into())))
     }
 }

@@ -196,8 +196,11 @@ impl Mapped {
     fn holds(&self, found: &Fields) -> bool {
         let Ok(widened) = widen_fields(self.made.fields(), found) else { return false };
         leaf_paths(&widened).iter().all(|leaf| {
-            let types = [self.made.fields(), &widened].map(|fields| field_at(fields, leaf).map(|field| innermost(field.data_type())));
-            matches!(types, [Some(a), Some(b)] if a == b || (a.is_string() && b.is_string()) || (a.is_binary() && b.is_binary()))
+            let (Some(first), Some(wide)) = (field_at(self.made.fields(), leaf), field_at(&widened, leaf)) else {
+                return false;
+            };
+            let (first, wide) = (innermost(first.data_type()), innermost(wide.data_type()));
+            first == wide || (first.is_string() && wide.is_string()) || (first.is_binary() && wide.is_binary())
         })
     }
 }

@@ -63,7 +63,9 @@ pub fn mix(datasets: &[Dataset], weights: &[f64], rows: Option<u64>) -> Result<D
         let mixture = Mixture::new(drawn, chosen, own_rows);
         let warning = never_drawn(&mixture);
         let mixed = chain(parts, "mix", true, Mix { shares, mixture })?;
-        warning.into_iter().for_each(|warning| mixed.warnings().give(warning));
+        if let Some(warning) = warning {
+            mixed.warnings().give(warning);
+        }
         Ok(mixed)
     })
 }

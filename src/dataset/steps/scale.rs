@@ -173,7 +173,8 @@ fn rounded(value: f64, unit: f64) -> f64 {
 impl Line {
     fn new(method: ScaleMethod, pair: &[Tensor; 2], leaf: &NumericLeaf) -> Result<Self> {
         let [first, second] = pair.clone().map(|tensor| tensor.cast(DType::Float64));
-        let (first, second, mut line) = (first?, second?, Self { centres: Vec::new(), factors: Vec::new() });
+        let (first, second) = (first?, second?);
+        let mut line = Self { centres: Vec::new(), factors: Vec::new() };
         let (firsts, seconds) = (first.values::<f64>()?, second.values::<f64>()?);
         if firsts.len() != leaf.width() || seconds.len() != leaf.width() {
             bail!(

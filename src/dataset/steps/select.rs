@@ -108,7 +108,10 @@ fn renamed_schema(inner: &SchemaRef, picks: &[Pick]) -> Result<(SchemaRef, Vec<N
     let places = places_by_name(kept.fields());
     let (mut fields, mut sources) = (Vec::<FieldRef>::new(), Vec::new());
     let (mut columns_kept, mut names) = (HashSet::new(), HashSet::new());
-    for (name, path) in picks.iter().filter(|(name, path)| name.is_some() || columns_kept.insert(&path[0])) {
+    for (name, path) in picks {
+        if name.is_none() && !columns_kept.insert(&path[0]) {
+            continue;
+        }
         let (field, source) = match name {
             None => (kept.field(places[&path[0]]).clone(), &path[..1]),
             Some(name) => (lifted_at(inner.fields(), path).as_ref().clone().with_name(name), &path[..]),

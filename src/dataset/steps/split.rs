@@ -77,7 +77,9 @@ impl Split {
         let left = second_share(sizes.iter().sum(), self.fraction).saturating_sub(seconds.iter().sum());
         random.shuffle(&mut classes);
         classes.sort_by(|&a, &b| exact(b).fract().total_cmp(&exact(a).fract()));
-        classes.iter().take(left as usize).for_each(|&class| seconds[class] += 1);
+        for &class in classes.iter().take(left as usize) {
+            seconds[class] += 1;
+        }
         seconds
     }
 

@@ -175,9 +175,9 @@ impl Cuts {
             let mut found: Vec<(i64, Vec<u32>)> = ticks.into_iter().map(|tick| (tick, history.clone())).collect();
             let Some(grid) = &self.grid else {
                 data.scan_times(|row, ticks| {
-                    found
-                        .iter_mut()
-                        .for_each(|(cut, before)| before[row] += ticks.partition_point(|tick| tick < cut) as u32);
+                    for (cut, before) in &mut found {
+                        before[row] += ticks.partition_point(|tick| tick < cut) as u32;
+                    }
                     Ok(())
                 })?;
                 return Ok(found);
@@ -250,7 +250,9 @@ impl Origin for Part {
         {
             let cut_short = |span: &Span| {
                 let own = grid.over(span)?;
-                Ok(span.ending_at(own.tick(own.steps_before(*cut, own.position(span.last)?.0 + 1)?.saturating_sub(1))?))
+                let (last_position, _) = own.position(span.last)?;
+                let steps = own.steps_before(*cut, last_position + 1)?;
+                Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
             spans = Some(whole.iter().map(cut_short).collect::<Result<_>>()?);
         }

@@ -40,8 +40,8 @@ impl Dataset {
     pub(super) fn strata(&self, paths: &[Names]) -> Result<Strata> {
         let (table, wanted) = self.rows_to_scan(paths)?;
         let number = |_, chunk: &RecordBatch| {
-            let (columns, mut keys) =
-                (paths.iter().map(|path| column(chunk, path)).collect::<Result<Vec<_>>>()?, Numbering::default());
+            let columns = paths.iter().map(|path| column(chunk, path)).collect::<Result<Vec<_>>>()?;
+            let mut keys = Numbering::default();
             Ok((keys.number_rows(&columns, chunk.num_rows())?, keys))
         };
         let (mut all, mut of_rows) = (Numbering::default(), Vec::new());

@@ -70,7 +70,9 @@ impl Draw {
     fn balance(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
         let strata = data.strata(&self.paths)?;
         let mut totals = vec![0.0; strata.sizes.len()];
-        strata.of_rows.iter().zip(&*chances).for_each(|(&class, chance)| totals[class as usize] += chance);
+        for (&class, chance) in strata.of_rows.iter().zip(&*chances) {
+            totals[class as usize] += chance;
+        }
         for (&class, chance) in strata.of_rows.iter().zip(chances).filter(|(_, chance)| **chance > 0.0) {
             *chance /= totals[class as usize];
         }

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use crate::dataset::items::Splice;
-use crate::dataset::scan::{bytes_of, in_parallel, in_portions, locate, nth_row, placed, push_range, share, with_rows};
+use crate::dataset::scan::{bytes_of, in_parallel, in_portions, locate, nth_row, placed, ranges_of, share, with_rows};
 use crate::dataset::series::Series;
 use crate::error::{Error, Result};
 use crate::source::{Section, Sizing, Table};
@@ -59,8 +59,7 @@ impl Stretches {
 
     /// Reads the whole series of stretches that are each the only one of theirs, and cuts them.
     fn read_and_cut(&self, indices: &[usize], kept_bytes: u64, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let mut ranges = Vec::new();
-        indices.iter().map(|&index| self.stretches[index].row).for_each(|row| push_range(&mut ranges, row..row + 1));
+        let ranges = ranges_of(indices.iter().map(|&index| self.stretches[index].row));
         let cut = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
             let mut splice = Splice::default();
             for row in rows.iter().cloned().flatten() {

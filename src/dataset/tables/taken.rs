@@ -14,7 +14,7 @@ use crate::column::prune;
 use crate::dataset::groups::{Gathered, Grouper};
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths};
-use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, placed, push_range, share, with_rows};
+use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, placed, ranges_of, share, with_rows};
 use crate::dataset::selection::Selection;
 use crate::error::{Error, Result};
 use crate::layout::Partition;
@@ -124,9 +124,11 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     let mut distinct = rows.to_vec();
     distinct.sort_unstable();
     distinct.dedup();
-    let (mut selection, mut ranges) = (Selection::default(), Vec::new());
-    distinct.iter().for_each(|&row| push_range(&mut ranges, row..row + 1));
-    ranges.iter().for_each(|range| selection.push_all(range.clone()));
+    let ranges = ranges_of(distinct.iter().copied());
+    let mut selection = Selection::default();
+    for range in &ranges {
+        selection.push_all(range.clone());
+    }
     let selected = Selected::new(table.clone(), selection.into());
     let chunks = selected.read(std::slice::from_ref(&(0..distinct.len() as u64)), wanted)?;
     if distinct == rows {

@@ -178,8 +178,11 @@ impl Clock {
             0 => ticks.iter().map(|tick| tick.div_euclid(ticks_in_a_second)).collect(),
             _ => ticks.iter().map(|tick| tick.saturating_mul(seconds_in_a_tick)).collect(),
         };
-        for second in seconds.iter_mut().filter(|_| self.has_zone()) {
-            *second += DateTime::from_timestamp(*second, 0).map_or(0, |utc| i64::from(self.offset(&utc.naive_utc())));
+        if self.has_zone() {
+            for second in &mut seconds {
+                *second +=
+                    DateTime::from_timestamp(*second, 0).map_or(0, |utc| i64::from(self.offset(&utc.naive_utc())));
+            }
         }
         seconds
     }

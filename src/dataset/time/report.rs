@@ -79,7 +79,7 @@ impl Dataset {
                 };
                 let before = std::mem::replace(&mut span.last, tick);
                 report.duplicates += u64::from(before == tick);
-                let found = (before != tick).then(|| distance(clock, before, tick)).flatten();
+                let found = if before == tick { None } else { distance(clock, before, tick) };
                 if let Some(every) =
                     found.filter(|every| distances.len() < MOST_DISTANCES || distances.contains_key(every))
                 {
@@ -103,22 +103,23 @@ impl Dataset {
             }
             Ok(())
         })?;
-        // The series that is being read, its latest position, and whether it has had a gap.
-        let mut open = (0, 0, false);
+        // Of the series that is being read, which may come in several stretches.
+        let (mut open_row, mut latest, mut has_gap) = (0, 0, false);
         self.scan_times(|row, ticks| {
             let own = grid.over(&spans[row])?;
-            if open.0 != row {
-                open = (row, 0, false);
+            if open_row != row {
+                (open_row, latest, has_gap) = (row, 0, false);
             }
             for &tick in ticks {
                 let (position, is_exact) = own.position(tick)?;
                 report.off_grid += u64::from(!is_exact);
-                if position > open.1 + 1 {
+                if position > latest + 1 {
                     report.gaps += 1;
-                    report.missing_steps += position - open.1 - 1;
-                    report.series_with_gaps += u64::from(!std::mem::replace(&mut open.2, true));
+                    report.missing_steps += position - latest - 1;
+                    report.series_with_gaps += u64::from(!has_gap);
+                    has_gap = true;
                 }
-                open.1 = position;
+                latest = position;
             }
             Ok(())
         })

@@ -80,7 +80,10 @@ impl Coder {
             }
             codes.push(code.unwrap_or(0));
         })?;
+        if let Some(fault) = fault {
+            return Err(fault);
+        }
         let nulls = values.logical_nulls().filter(|_| unknown.is_none());
-        fault.map_or_else(|| Ok(Arc::new(Int64Array::new(codes.into(), nulls)) as _), Err)
+        Ok(Arc::new(Int64Array::new(codes.into(), nulls)))
     }
 }

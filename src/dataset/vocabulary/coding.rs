@@ -75,10 +75,11 @@ impl Dataset {
 fn count(data: &Dataset, path: &Names) -> Result<Vec<(Word, u64)>> {
     let (table, wanted) = data.values_to_scan(std::slice::from_ref(path))?;
     let tally = |_, chunk: &RecordBatch| {
-        let (values, mut keys, mut counts) = (descend(chunk, path, &mut |_| {})?, Numbering::default(), Vec::new());
-        keys.number_rows(std::slice::from_ref(&values), values.len())?
-            .into_iter()
-            .for_each(|key| add(&mut counts, key, 1));
+        let values = descend(chunk, path, &mut |_| {})?;
+        let (mut keys, mut counts) = (Numbering::default(), Vec::new());
+        for number in keys.number_rows(std::slice::from_ref(&values), values.len())? {
+            add(&mut counts, number, 1);
+        }
         Ok((keys, counts))
     };
     let (mut keys, mut counts) = (Numbering::default(), Vec::new());
@@ -87,7 +88,9 @@ fn count(data: &Dataset, path: &Names) -> Result<Vec<(Word, u64)>> {
             (keys, counts) = (more_keys, more_counts);
             return Ok(());
         }
-        keys.merge(&more_keys).into_iter().zip(more_counts).for_each(|(number, count)| add(&mut counts, number, count));
+        for (number, count) in keys.merge(&more_keys).into_iter().zip(more_counts) {
+            add(&mut counts, number, count);
+        }
         Ok(())
     })?;
     let is_text = field_at(wanted.fields(), path).is_some_and(|field| innermost(field.data_type()).is_string());

@@ -22,10 +22,8 @@ impl LoaderData {
         let (memory, timelines) = (self.budget.memory, self.dataset.timelines()?);
         let has_windows = self.layout.anchors().is_some();
         let own_share = |(row, bytes): (usize, u64)| {
-            let (steps, all) = (
-                timelines.lengths[row] - if has_windows { 0 } else { timelines.history_of(row) },
-                timelines.lengths[row],
-            );
+            let all = timelines.lengths[row];
+            let steps = if has_windows { all } else { all - timelines.history_of(row) };
             (row as u64, steps, (u128::from(bytes) * u128::from(steps) / u128::from(all)) as u64)
         };
         let first_past = |most: u64, sizing| -> Result<_> {
@@ -149,7 +147,10 @@ impl LoaderData {
 
 /// The time steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
 fn reach(windows: &Windows) -> (u64, u64) {
-    let runs = || windows.spans.iter().flat_map(|span| &span.offsets.runs);
-    let furthest = |distances: &mut dyn Iterator<Item = i64>| distances.fold(1, i64::max) as u64;
-    (furthest(&mut runs().map(|run| -run.start)), furthest(&mut runs().map(|run| run.end)))
+    let (mut before, mut after) = (1, 1);
+    for run in windows.spans.iter().flat_map(|span| &span.offsets.runs) {
+        before = i64::max(before, -run.start);
+        after = i64::max(after, run.end);
+    }
+    (before as u64, after as u64)
 }

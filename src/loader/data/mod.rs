@@ -133,8 +133,11 @@ impl LoaderData {
     /// Every row, unless the data is streamed.
     pub fn held(&self) -> Result<Option<Arc<Chunks>>> {
         let survey = self.survey()?;
+        if survey.streamed {
+            return Ok(None);
+        }
         let all = (survey.rows > 0).then_some(0..survey.rows);
-        (!survey.streamed).then(|| self.read(all.as_slice(), |row| row)).transpose()
+        self.read(all.as_slice(), |row| row).map(Some)
     }
 
     pub fn extent(&self) -> Result<&Arc<Extent>> {
@@ -194,8 +197,12 @@ impl LoaderData {
         let lengths = &extent.lengths;
         let path = self.layout.measured_path();
         let refuse = |fault: &dyn Fn(usize) -> Option<Error>| {
-            let first = lengths.iter().zip(0..).find_map(|(&length, row)| Some((row, fault(length as usize)?)));
-            first.map_or(Ok(()), |(row, error)| Err(survey.table.locate(row, error.in_column(&path))))
+            for (&length, row) in lengths.iter().zip(0..) {
+                if let Some(error) = fault(length as usize) {
+                    return Err(survey.table.locate(row, error.in_column(&path)));
+                }
+            }
+            Ok(())
         };
         refuse(&|length| {
             (length == u32::MAX as usize)

@@ -19,7 +19,9 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
     for section in all {
         let count = (start + section.rows).min(rows.end).saturating_sub(start.max(rows.start));
         let bytes = (u128::from(section.bytes) * u128::from(count) / u128::from(section.rows)) as u64;
-        own.extend((count > 0).then_some(Section { rows: count, bytes }));
+        if count > 0 {
+            own.push(Section { rows: count, bytes });
+        }
         start += section.rows;
     }
     own
@@ -46,7 +48,9 @@ impl LoaderData {
                 drawn.map(|(rows, quota, weights)| part(rows, quota, Some(weights.into()))).collect()
             }
             (None, Some(mixture)) => {
-                anchors.iter().for_each(|anchors| self.check_shares(extent, anchors, mixture));
+                if let Some(anchors) = anchors {
+                    self.check_shares(extent, anchors, mixture);
+                }
                 mixture.parts.iter().map(|own| part(own.rows.clone(), own.quota, own.weights.clone())).collect()
             }
             (None, None) => vec![part(0..survey.rows, survey.rows, None)],

@@ -88,7 +88,11 @@ impl Keeper<'_> {
     pub fn keep_neighbour(&self, video: &Video, frame: u32, picture: &Arc<Picture>) -> Result<()> {
         if !self.kept.has_room() {
             let mut spent = self.spent();
-            while spent.pop_back().is_some_and(|key| !self.kept.release(key)) {}
+            while let Some(key) = spent.pop_back() {
+                if self.kept.release(key) {
+                    break;
+                }
+            }
         }
         self.kept.insert(self.key(video, frame), picture)
     }

@@ -86,7 +86,8 @@ impl ChatEncoder {
         let template = Template::compile(source, &variables, date)?;
         let tool_template = tool_source.map(|source| Template::compile(source, &variables, date)).transpose()?;
 
-        let is_dated = template.uses("strftime_now") || tool_template.as_ref().is_some_and(|t| t.uses("strftime_now"));
+        let is_dated =
+            template.uses("strftime_now") || tool_template.as_ref().is_some_and(|own| own.uses("strftime_now"));
         let fingerprint = serde_json::json!([
             tokenizer.fingerprint(),
             encoder.settled,

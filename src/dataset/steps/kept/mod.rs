@@ -129,7 +129,9 @@ impl Kept {
             let is_worth_keeping = self.shelf.is_worth_keeping(request.piece, total_rows(&request.rows));
             let is_whole = is_worth_keeping && (may_widen || self.is_whole(request));
             let rows = if is_whole { vec![self.pieces[request.piece].clone()] } else { request.rows.clone() };
-            rows.iter().for_each(|rows| push_range(&mut ranges, rows.clone()));
+            for range in &rows {
+                push_range(&mut ranges, range.clone());
+            }
             jobs.push(Job { request, is_whole, rows, chunks: Vec::new() });
         }
         if !jobs.is_empty() {

@@ -40,7 +40,10 @@ impl Remarks {
                 count += flags.count_set_bits();
                 rows += flags.len() as u64;
             }
-            let Some(first) = first.filter(|_| !is_told.swap(true, Ordering::Relaxed)) else { continue };
+            let Some(first) = first else { continue };
+            if is_told.swap(true, Ordering::Relaxed) {
+                continue;
+            }
             let among =
                 if rows == self.table_rows { format!("{rows} rows") } else { format!("the {rows} rows just read") };
             let cause = format!("{count} of {among} {}, and this is the first", remark.finding);

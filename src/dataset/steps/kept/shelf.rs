@@ -77,7 +77,9 @@ impl Shelf {
             return Some(held.clone());
         }
         let is_right = |found: &RecordBatch| found.schema_ref() == schema && found.num_rows() as u64 == slot.rows;
-        self.cache.get(slot.key).filter(is_right).inspect(|found| self.hold(slot, found))
+        let found = self.cache.get(slot.key).filter(is_right)?;
+        self.hold(slot, &found);
+        Some(found)
     }
 
     pub fn put(&self, piece: usize, made: &RecordBatch) -> Result<()> {

@@ -49,13 +49,10 @@ impl Rules {
             self.order.iter().map(|path| Ok(Level::of(&column(chunk, path)?).expect("the order of steps is a list")));
         let levels = levels.collect::<Result<Vec<_>>>()?;
         let times = levels.iter().map(Level::shown_items).collect::<Result<Vec<_>>>()?;
-        let ticks = self
-            .grid
-            .as_ref()
-            .map(|grid| grid.clock.ticks(&times[0]))
-            .transpose()?
-            .unwrap_or_else(|| Vec::new().into());
-        let ties = self.grid.is_none().then(|| ties(&times)).transpose()?;
+        let (ticks, ties) = match &self.grid {
+            Some(grid) => (grid.clock.ticks(&times[0])?, None),
+            None => (Vec::new().into(), Some(ties(&times)?)),
+        };
         let (mut made, mut absorbed, mut start) = (Arrangement::default(), Vec::new(), 0);
         for (row, length) in levels[0].lengths().enumerate() {
             let refuse = |step: usize, error: Error| {
@@ -71,7 +68,8 @@ impl Rules {
                         (_, false) => return refuse(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
                     },
                     None => {
-                        latest + u64::from(step == 0 || !ties.as_ref().is_some_and(|ties| ties.value(start + step - 1)))
+                        let is_tie = step > 0 && ties.as_ref().is_some_and(|ties| ties.value(start + step - 1));
+                        latest + u64::from(!is_tie)
                     }
                 };
                 let is_repeat = step > 0 && position == latest;
@@ -86,8 +84,10 @@ impl Rules {
                     made.splice.copy(spliced..kept);
                     made.splice.nulls((position - latest - 1) as usize);
                     spliced = kept;
-                    for missing in (latest + 1..position).filter(|_| wants_ticks) {
-                        made.ticks.push(grid.tick(missing)?);
+                    if wants_ticks {
+                        for missing in latest + 1..position {
+                            made.ticks.push(grid.tick(missing)?);
+                        }
                     }
                 }
                 if !is_repeat {

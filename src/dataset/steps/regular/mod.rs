@@ -19,7 +19,7 @@ use crate::dataset::items::Splice;
 use crate::dataset::lengths::narrow;
 use crate::dataset::nested::{Level, Reach, leaf_paths, replace_field, replace_in, retyped};
 use crate::dataset::origin::{Origin, Outline};
-use crate::dataset::scan::{locate, placed, portions, scan, share};
+use crate::dataset::scan::{locate, placed, portions, ranges_of, scan, share};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::{Mapped, Mapping, with_growth};
 use crate::dataset::time::{Grid, Span};
@@ -132,11 +132,7 @@ impl Rules {
         let is_long = |row: u64| u64::from(before.lengths[row as usize]) > STRETCH_STEPS;
         let mut short = Vec::new();
         for portion in portions(&*table, &wanted)? {
-            let mut rows = Vec::new();
-            portion
-                .filter(|&row| !is_long(row))
-                .for_each(|row| crate::dataset::scan::push_range(&mut rows, row..row + 1));
-            short.extend(rows);
+            short.extend(ranges_of(portion.filter(|&row| !is_long(row))));
         }
         let mut lengths = vec![0; before.lengths.len()];
         let count = |first: u64, chunk: &RecordBatch| {
@@ -145,7 +141,9 @@ impl Rules {
             Ok((first as usize, arrangement.splice.new_lengths().to_vec()))
         };
         scan(&*table, &wanted, &short, count, |(first, found)| {
-            lengths[first..].iter_mut().zip(found).for_each(|(length, found)| *length = found as u64);
+            for (length, found) in lengths[first..].iter_mut().zip(found) {
+                *length = found as u64;
+            }
             Ok(())
         })?;
         for row in (0..lengths.len() as u64).filter(|&row| is_long(row)) {
@@ -214,8 +212,8 @@ impl Regular {
         let chunk = inner.read_stretch(row, steps.clone(), &self.rules.times(inner))?;
         let arranged =
             self.rules.arrange(&chunk, &mut self.spans(std::slice::from_ref(&(row..row + 1))), false, observe);
-        Ok(arranged.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))?.splice.new_lengths()[0]
-            as u64)
+        let arranged = arranged.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))?;
+        Ok(arranged.splice.new_lengths()[0] as u64)
     }
 
     fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
@@ -244,8 +242,11 @@ impl Regular {
 
 impl Mapping for Regular {
     fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
-        let times = self.rules.order.iter().filter(|_| !self.series.lists_in(wanted).is_empty()).cloned();
-        prune(inner, &leaf_paths(wanted.fields()).into_iter().chain(times).collect::<Vec<_>>())
+        let mut paths = leaf_paths(wanted.fields());
+        if !self.series.lists_in(wanted).is_empty() {
+            paths.extend_from_slice(&self.rules.order);
+        }
+        prune(inner, &paths)
     }
 
     fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
@@ -307,7 +308,11 @@ impl Mapping for Regular {
     /// A time step that was put in has that of the time step before it.
     fn source_step(&self, inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
         let mut found = 0;
-        let note = |old: usize, new: usize| found = if new as u64 <= step { old as u64 } else { found };
+        let note = |old: usize, new: usize| {
+            if new as u64 <= step {
+                found = old as u64;
+            }
+        };
         self.survey(inner, row, 0..self.before.lengths[row as usize].into(), note).ok()?;
         Some(found)
     }
