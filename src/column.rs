@@ -113,7 +113,8 @@ impl<'a> PathIndex<'a> {
         Self { known, by_text }
     }
 
-    fn find(&self, path: &ColumnPath) -> Option<Names> {
+    /// As [`ColumnPath::find`].
+    pub fn find(&self, path: &ColumnPath) -> Option<Names> {
         path.find_among(self.by_text.get(&path.to_string())?.iter().copied()).cloned()
     }
 
@@ -251,11 +252,37 @@ pub(crate) fn places_by_name(fields: &Fields) -> HashMap<String, usize> {
 /// The field that `names` leads to.
 pub(crate) fn field_at<'a>(fields: &'a Fields, names: &[String]) -> Option<&'a FieldRef> {
     let (first, rest) = names.split_first()?;
-    let field = fields.iter().find(|field| field.name() == first)?;
+    field_below(fields.iter().find(|field| field.name() == first)?, rest)
+}
+
+fn field_below<'a>(field: &'a FieldRef, rest: &[String]) -> Option<&'a FieldRef> {
     match innermost(field.data_type()) {
         _ if rest.is_empty() => Some(field),
         DataType::Struct(children) => field_at(children, rest),
         _ => None,
+    }
+}
+
+/// Finds each of many fields without a look at every column.
+pub(crate) struct FieldIndex<'a> {
+    fields: &'a Fields,
+    places: HashMap<String, usize>,
+}
+
+impl<'a> FieldIndex<'a> {
+    pub fn new(fields: &'a Fields) -> Self {
+        Self { fields, places: places_by_name(fields) }
+    }
+
+    /// The position of a column that is known to be there.
+    pub fn place_of(&self, name: &str) -> usize {
+        self.places[name]
+    }
+
+    /// As [`field_at`].
+    pub fn field_at(&self, names: &[String]) -> Option<&'a FieldRef> {
+        let (first, rest) = names.split_first()?;
+        field_below(&self.fields[*self.places.get(first)?], rest)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A dataset's options, which are checked against the files when it is opened.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::filter::Parsed;
@@ -198,7 +199,7 @@ impl DatasetBuilder {
                 return Ok(data.derive(data.outline().clone(), origin));
             }
         };
-        options.specs = keywords.specs.iter().map(|(path, spec)| (keywords.in_files(path), spec.clone())).collect();
+        options.specs = keywords.specs_in_files();
         let opened = open(source, &options)?;
         let advice = opened.advice();
         // On the pool for its deep stacks, which parsing a condition needs.
@@ -215,10 +216,16 @@ impl DatasetBuilder {
 }
 
 impl Keywords {
-    /// What the files call the column that is `path` after renaming.
-    fn in_files(&self, path: &ColumnPath) -> ColumnPath {
-        let renamed = self.columns.iter().flatten().find(|(name, _)| *name == Some(path.to_string()));
-        renamed.map_or(path, |(_, from)| from).clone()
+    /// The specs, under the names that their columns have before renaming.
+    fn specs_in_files(&self) -> Vec<(ColumnPath, Spec)> {
+        let mut renamed: HashMap<&String, &ColumnPath> = HashMap::new();
+        for (name, from) in self.columns.iter().flatten() {
+            if let Some(name) = name {
+                renamed.entry(name).or_insert(from);
+            }
+        }
+        let in_files = |path: &ColumnPath| renamed.get(&path.to_string()).copied().unwrap_or(path).clone();
+        self.specs.iter().map(|(path, spec)| (in_files(path), spec.clone())).collect()
     }
 
     /// The paths of the files that are kept or tested, unless all are. The others may differ freely among files.

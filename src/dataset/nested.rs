@@ -3,6 +3,7 @@
 //! A sliced list keeps its whole child, and a null parent may hide any value. What is handed out here
 //! has only the rows' own values, and those under a null are null.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
@@ -15,7 +16,7 @@ use arrow_array::{
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 
 use super::scan::in_parallel;
-use crate::column::{Names, field_at, innermost, item_field, with_item};
+use crate::column::{FieldIndex, Names, field_at, innermost, item_field, with_item};
 use crate::error::{Error, Result};
 
 /// A batch that keeps its number of rows even with no columns.
@@ -335,10 +336,15 @@ pub(super) fn replace_in(
     reach: Reach,
     change: &(dyn Fn(usize, &FieldRef, &ArrayRef) -> Result<Described> + Sync),
 ) -> Result<RecordBatch> {
+    let in_chunk = FieldIndex::new(chunk.schema_ref().fields());
+    let mut paths_of_column: HashMap<&String, Vec<(usize, &Names)>> = HashMap::new();
+    for (index, &path) in paths.iter().enumerate() {
+        paths_of_column.entry(&path[0]).or_default().push((index, path));
+    }
     let each = |top: &FieldRef| {
-        let (at, field) = chunk.schema_ref().fields().find(top.name()).expect("the chunk has the wanted columns");
-        let (mut field, mut values) = (field.clone(), chunk.column(at).clone());
-        for (index, path) in paths.iter().enumerate().filter(|(_, path)| path[0] == *top.name()) {
+        let at = in_chunk.place_of(top.name());
+        let (mut field, mut values) = (chunk.schema_ref().fields()[at].clone(), chunk.column(at).clone());
+        for &(index, path) in paths_of_column.get(top.name()).into_iter().flatten() {
             let changed =
                 replace(&field, &values, &path[1..], reach, &mut |field, values| change(index, field, values));
             (field, values) = changed.map_err(|error| error.in_column(path.join(".")))?;

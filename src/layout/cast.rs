@@ -1,6 +1,6 @@
 //! Which dtype each column of a batch is given.
 
-use crate::column::{ColumnPath, Names};
+use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::Result;
 use crate::tensor::DType;
 
@@ -50,10 +50,14 @@ impl Cast {
     /// A path names a column or one of the batch's `outputs`. One with a `*` stands for columns alone, and no mask.
     pub(super) fn resolve_among(&self, columns: &[Names], outputs: &[Names]) -> Result<Casts> {
         let mut casts = Casts { columns: Vec::new(), dtypes: self.dtypes.clone(), narrowings: self.narrowings.clone() };
-        let (known, mut named) = ([columns, outputs].concat(), Vec::new());
+        if self.columns.is_empty() {
+            return Ok(casts);
+        }
+        let known = [columns, outputs].concat();
+        let (index, mut named) = (PathIndex::new(&known), Vec::new());
         for (path, to) in &self.columns {
-            match (path.find(&known), path.to_string().parse()) {
-                (Some(names), _) => named.push((names.clone(), *to)),
+            match (index.find(path), path.to_string().parse()) {
+                (Some(names), _) => named.push((names, *to)),
                 (None, Ok(from)) => casts.dtypes.push((from, *to)),
                 (None, Err(_)) => {
                     let fitting =

@@ -6,7 +6,7 @@ use arrow_schema::SchemaRef;
 
 use super::cast::Casts;
 use super::request::Request;
-use super::sources::{Source, nearest, sources};
+use super::sources::{EntryIndex, Source, sources};
 use super::{Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Result, bail, error};
@@ -42,10 +42,11 @@ impl Layout {
         #[cfg(feature = "media")]
         let sources = super::pictures::join_cells(sources, &leaves, schema, &options.decode, &known)?;
         let (pads, rest) = options.padding.resolve(&known)?;
+        let pads = EntryIndex::new(&pads);
         let (mut fills, mut has_own_pad, mut readings) = (Vec::new(), Vec::new(), HashMap::new());
         for source in &sources {
             let leaf = &leaves[source.leaf];
-            let named = nearest(&pads, &source.path).or_else(|| nearest(&pads, &leaf.names));
+            let named = pads.nearest(&source.path).or_else(|| pads.nearest(&leaf.names));
             let request = Request {
                 source,
                 leaf,
@@ -195,7 +196,8 @@ impl Layout {
 
     /// Gives each output its final dtype, and each column its converter and its fill in that dtype.
     fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>], bfloat16: &[Names]) -> Result<()> {
-        let own = |path: &Names| casts.columns.iter().rfind(|(names, _)| names == path).map(|(_, dtype)| *dtype);
+        let by_path = EntryIndex::new(&casts.columns);
+        let own = |path: &Names| by_path.own(path).map(|(_, dtype)| *dtype);
         for output in self.outputs.iter_mut().filter(|output| matches!(output.role, Role::Mask | Role::Integers)) {
             let dtype = match (output.role, own(&output.path)) {
                 (Role::Mask, None) => DType::Bool,
@@ -212,7 +214,7 @@ impl Layout {
         }
         for (column, fill) in self.columns.iter_mut().zip(fills) {
             let (leaf, output) = (&self.readings[column.reading].leaf, &mut self.outputs[column.output]);
-            let named = nearest(&casts.columns, &output.path).or_else(|| nearest(&casts.columns, &leaf.names));
+            let named = by_path.nearest(&output.path).or_else(|| by_path.nearest(&leaf.names));
             let SpecType::Tensor(from) = leaf.content else {
                 if let Some(decoded) = output.dtype() {
                     output.content = SpecType::Tensor(casts.target(decoded, named.map(|(_, dtype)| *dtype)));

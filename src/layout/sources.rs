@@ -1,8 +1,10 @@
 //! Which leaves go into a batch, under which keys, and which of them are windowed.
 
+use std::collections::HashMap;
+
 use super::windows::Span;
 use super::{Form, Leaf, Windows};
-use crate::column::{ColumnPath, Names};
+use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::{Result, bail};
 
 /// A leaf and its key in the batch. One leaf may have several.
@@ -97,15 +99,41 @@ pub(super) fn expand_all<'e, T>(
     known: &[Names],
     option: &str,
 ) -> Result<Vec<(Names, &'e T)>> {
-    let (named, patterns): (Vec<_>, Vec<_>) = entries.iter().partition(|(path, _)| path.find(known).is_some());
-    let mut expanded = Vec::new();
-    for (path, entry) in patterns.into_iter().chain(named) {
-        expanded.extend(path.expand(known, option)?.into_iter().map(|names| (names, entry)));
+    if entries.is_empty() {
+        return Ok(Vec::new());
     }
+    let index = PathIndex::new(known);
+    let (mut expanded, mut named) = (Vec::new(), Vec::new());
+    for (path, entry) in entries {
+        match index.find(path) {
+            Some(names) => named.push((names, entry)),
+            None => expanded.extend(path.expand(known, option)?.into_iter().map(|names| (names, entry))),
+        }
+    }
+    expanded.append(&mut named);
     Ok(expanded)
 }
 
 /// The entry with the longest path that covers `path`.
 pub(crate) fn nearest<'e, T>(entries: &'e [(Names, T)], path: &[String]) -> Option<&'e (Names, T)> {
     entries.iter().filter(|(names, _)| path.starts_with(names)).max_by_key(|(names, _)| names.len())
+}
+
+/// Finds the entries of many columns without a look at every entry. Of two for one path, it has the later.
+pub(super) struct EntryIndex<'e, T>(HashMap<&'e [String], &'e (Names, T)>);
+
+impl<'e, T> EntryIndex<'e, T> {
+    pub fn new(entries: &'e [(Names, T)]) -> Self {
+        Self(entries.iter().map(|entry| (entry.0.as_slice(), entry)).collect())
+    }
+
+    /// The entry for just this path.
+    pub fn own(&self, path: &[String]) -> Option<&'e (Names, T)> {
+        self.0.get(path).copied()
+    }
+
+    /// As [`nearest`].
+    pub fn nearest(&self, path: &[String]) -> Option<&'e (Names, T)> {
+        (1..=path.len()).rev().find_map(|len| self.own(&path[..len]))
+    }
 }

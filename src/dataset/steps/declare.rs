@@ -1,11 +1,12 @@
 //! Casts, shapes and checks columns as their specs declare.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_schema::{FieldRef, Fields};
 
-use crate::column::{ColumnPath, Names, all_paths, field_at, item_field};
+use crate::column::{ColumnPath, Names, PathIndex, all_paths, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::nested::{Reach, leaf_paths};
@@ -45,16 +46,26 @@ pub(super) fn by_leaf<'a, T>(
         return Ok(Vec::new());
     }
     let (known, leaves) = (all_paths(fields), leaf_paths(fields));
+    let index = PathIndex::new(&known);
+    let mut leaves_of_column: HashMap<&String, Vec<usize>> = HashMap::new();
+    for (at, leaf) in leaves.iter().enumerate() {
+        leaves_of_column.entry(&leaf[0]).or_default().push(at);
+    }
     // For each leaf, how near its entry is.
     let mut chosen: Vec<Option<((usize, bool), &T)>> = vec![None; leaves.len()];
     for (path, entry) in entries {
-        let (is_named, mut covers_any) = (path.find(&known).is_some(), false);
-        for names in path.expand(&known, option)? {
+        let (is_named, all) = match index.find(path) {
+            Some(names) => (true, vec![names]),
+            None => (false, path.expand(&known, option)?),
+        };
+        let mut covers_any = false;
+        for names in all {
             let covers = |leaf: &Names| leaf.starts_with(&names) && ((is_named && *leaf == names) || suits(leaf));
-            for (_, chosen) in leaves.iter().zip(&mut chosen).filter(|(leaf, _)| covers(leaf)) {
+            let nearness = (names.len(), is_named);
+            for &at in leaves_of_column[&names[0]].iter().filter(|&&at| covers(&leaves[at])) {
                 covers_any = true;
-                if chosen.is_none_or(|(nearness, _)| nearness <= (names.len(), is_named)) {
-                    *chosen = Some(((names.len(), is_named), entry));
+                if chosen[at].is_none_or(|(nearest, _)| nearest <= nearness) {
+                    chosen[at] = Some((nearness, entry));
                 }
             }
         }

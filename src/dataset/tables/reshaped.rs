@@ -1,5 +1,6 @@
 //! Columns that are changed in their place, value by value, as specs, vocabularies and scaling do.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
 use super::{Mapped, Mapping};
-use crate::column::{Names, field_at, innermost, prune};
+use crate::column::{FieldIndex, Names, innermost, prune};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::nested::{Reach, leaf_paths, replace_field, replace_in};
@@ -46,9 +47,9 @@ impl<C: Change> Changes<C> {
     /// The outline of `input` after them, in which they have no vocabulary.
     pub fn outline(&self, input: &Dataset) -> Result<Outline> {
         let before = input.outline();
-        let mut fields = before.schema.fields().to_vec();
+        let (mut fields, index) = (before.schema.fields().to_vec(), FieldIndex::new(before.schema.fields()));
         for (path, change) in &self.changes {
-            let at = before.schema.index_of(&path[0])?;
+            let at = index.place_of(&path[0]);
             let changed = replace_field(&fields[at], &path[1..], C::REACH, &|field| change.field(field));
             fields[at] = changed.map_err(|error| error.in_column(path.join(".")))?;
         }
@@ -66,7 +67,8 @@ impl<C: Change> Changes<C> {
     }
 
     fn among(&self, wanted: &Schema) -> Vec<&(Names, C)> {
-        self.changes.iter().filter(|(path, _)| field_at(wanted.fields(), path).is_some()).collect()
+        let wanted = FieldIndex::new(wanted.fields());
+        self.changes.iter().filter(|(path, _)| wanted.field_at(path).is_some()).collect()
     }
 }
 
@@ -105,10 +107,12 @@ impl<C: Change> Mapping for Changes<C> {
 
     fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let changed: Vec<Names> = self.among(wanted).into_iter().map(|(path, _)| path.clone()).collect();
+        let is_changed: HashSet<&Names> = changed.iter().collect();
+        let (before, after) = (FieldIndex::new(inner.schema().fields()), FieldIndex::new(wanted.fields()));
         // Text that becomes codes is as large as its keys, however long its words are.
         let (coded, others): (Vec<Names>, Vec<Names>) = leaf_paths(wanted.fields())
             .into_iter()
-            .partition(|leaf| changed.contains(leaf) && is_coded(inner.schema(), wanted, leaf));
+            .partition(|leaf| is_changed.contains(leaf) && is_coded(&before, &after, leaf));
         let sections = match sizing == Sizing::Stated || coded.is_empty() {
             true => inner.sections_by(&self.needed(inner.schema(), wanted), sizing)?,
             false => {
@@ -122,7 +126,8 @@ impl<C: Change> Mapping for Changes<C> {
     }
 
     fn may_shrink(&self, inner: &Schema, wanted: &Schema) -> bool {
-        self.among(wanted).into_iter().any(|(path, _)| is_coded(inner, wanted, path))
+        let (before, after) = (FieldIndex::new(inner.fields()), FieldIndex::new(wanted.fields()));
+        self.among(wanted).into_iter().any(|(path, _)| is_coded(&before, &after, path))
     }
 
     fn prepare(&self, wanted: &SchemaRef, all: Option<&[RecordBatch]>) -> Result<()> {
@@ -139,10 +144,9 @@ impl<C: Change> Mapping for Changes<C> {
     }
 }
 
-fn is_coded(inner: &Schema, wanted: &Schema, leaf: &Names) -> bool {
-    let is_text =
-        |schema: &Schema| field_at(schema.fields(), leaf).is_some_and(|own| innermost(own.data_type()).is_string());
-    is_text(inner) && !is_text(wanted)
+fn is_coded(before: &FieldIndex, after: &FieldIndex, leaf: &Names) -> bool {
+    let is_text = |fields: &FieldIndex| fields.field_at(leaf).is_some_and(|own| innermost(own.data_type()).is_string());
+    is_text(before) && !is_text(after)
 }
 
 /// Counts each of `paths` that is wider in `wanted` than in `inner` at its new size.
@@ -153,9 +157,10 @@ pub(in crate::dataset) fn with_growth(
     wanted: &Schema,
     sizing: Sizing,
 ) -> Result<Vec<Section>> {
+    let (before, after) = (FieldIndex::new(inner.schema().fields()), FieldIndex::new(wanted.fields()));
     for path in paths {
-        let width = |schema: &Schema| innermost(field_at(schema.fields(), path)?.data_type()).primitive_width();
-        let Some((old, new)) = width(inner.schema()).zip(width(wanted)).filter(|(old, new)| old < new) else {
+        let width = |fields: &FieldIndex| innermost(fields.field_at(path)?.data_type()).primitive_width();
+        let Some((old, new)) = width(&before).zip(width(&after)).filter(|(old, new)| old < new) else {
             continue;
         };
         let mut growth = inner.sections_by(&prune(inner.schema(), std::slice::from_ref(path)), sizing)?;
