@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::lengths;
 use super::records::Records;
-use super::view::View;
+use super::view::{Place, View};
 use crate::error::{Error, Result};
 use crate::layout::{Axis, Column, Layout, Missing, Partition};
 use crate::spec::SpecType;
@@ -21,13 +21,6 @@ pub(crate) struct Chunks {
     pub(super) twins: Vec<Option<usize>>,
     pub(super) records: Option<Records>,
     rows: Partition,
-}
-
-/// A row as a chunk and a position in it.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub chunk: usize,
-    pub index: usize,
 }
 
 impl Chunks {

@@ -1,11 +1,10 @@
 //! Makes the values, mask, offsets and lengths of one column of numbers.
 
-use super::chunks::Place;
 use super::missing::{fill_from_edges, for_each_null};
 use super::place::{Cells, Run, fill, place, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
-use super::view::View;
+use super::view::{Place, View};
 use crate::error::{Error, Result, error};
 use crate::layout::{Column, Missing, Reading, Role};
 use crate::memory::{Block, prefetch, prefetched};

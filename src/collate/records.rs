@@ -5,8 +5,7 @@
 use arrow::buffer::Buffer;
 use rayon::prelude::*;
 
-use super::chunks::Place;
-use super::view::View;
+use super::view::{Place, View};
 use crate::error::Result;
 use crate::memory::{Arena, prefetch};
 use crate::tensor::CACHE_LINE;

@@ -1,7 +1,8 @@
 //! The rows of the batch that is being made, found in their chunks once for all columns.
 
-use super::chunks::{Chunks, Place};
+use super::chunks::Chunks;
 use super::place::Run;
+use super::view::Place;
 use crate::error::Error;
 use crate::layout::{Column, Layout, Pick, Sample, Selection};
 

@@ -8,10 +8,9 @@ use arrow_array::builder::LargeBinaryBuilder;
 use arrow_array::{ArrayRef, LargeListArray, LargeStringArray};
 use arrow_schema::Field;
 
-use super::chunks::Place;
 use super::rows::Rows;
 use super::trace::kept;
-use super::view::View;
+use super::view::{Place, View};
 use crate::error::Result;
 use crate::layout::{Column, Missing, Rule, check_batch_bytes};
 use crate::memory::{prefetch, prefetched};

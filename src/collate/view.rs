@@ -15,6 +15,13 @@ use crate::memory::{Block, prefetch, typed};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
+/// A row as a chunk and a position in it.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub chunk: usize,
+    pub index: usize,
+}
+
 #[derive(Clone)]
 pub(super) struct View {
     /// Numbers in the leaf's dtype. Empty for text.

@@ -23,6 +23,7 @@ mod origin;
 #[cfg(feature = "cli")]
 mod profile;
 mod reader;
+mod row_map;
 mod scan;
 mod selection;
 mod series;
@@ -58,7 +59,8 @@ use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
 use crate::warning::{Warning, Warnings};
 use opened::OpenedFiles;
-use origin::{Origin, Outline, RowMap};
+use origin::{Origin, Outline};
+use row_map::RowMap;
 use series::Timelines;
 
 /// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.

@@ -10,8 +10,8 @@ use super::fingerprint::Fingerprint;
 use super::mixture::Mixture;
 use super::nested::leaf_paths;
 use super::opened::OpenedFiles;
+use super::row_map::RowMap;
 use super::scan::count_rows;
-use super::selection::Selection;
 use super::series::{Series, Timelines};
 use super::steps::Mix;
 use super::tables::{Chained, Selected, Taken};
@@ -54,17 +54,6 @@ impl Outline {
     pub fn coding(&self, path: &[String]) -> Option<&Arc<Coding>> {
         self.vocabularies.iter().find(|(coded, _)| coded == path).map(|(_, coding)| coding)
     }
-}
-
-/// Which rows of its inputs a dataset's rows are.
-pub(super) enum RowMap {
-    Same,
-    Kept(Arc<Selection>),
-    Taken(Arc<[u64]>),
-    /// Those of all its inputs, end to end.
-    Chained,
-    /// Files and groups have rows of their own.
-    Own,
 }
 
 /// How a dataset's rows come about. `own` is always that dataset.

@@ -8,7 +8,7 @@ use super::Dataset;
 use super::keys::describe_key;
 use super::memo::once;
 use super::nested::{column, leaf_paths, outermost_list};
-use super::origin::RowMap;
+use super::row_map::RowMap;
 use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, placed, share};
 use super::tables::{Stretch, Stretches};
 use super::time::{Grid, Span};

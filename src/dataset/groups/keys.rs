@@ -6,11 +6,11 @@ use arrow_array::RecordBatch;
 
 use super::Census;
 use super::census::columns_at;
-use super::gathered::{Grouper, changed};
 use crate::column::{Names, prune};
 use crate::dataset::memo::once;
 use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::ranges_of;
+use crate::dataset::tables::{Grouper, groups_changed};
 use crate::error::Result;
 use crate::source::Table;
 
@@ -45,6 +45,6 @@ impl Grouper for ByKeys {
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
         let (numbering, mut groups) = (self.numbering()?, Vec::with_capacity(chunk.num_rows()));
         numbering.find_rows(&columns_at(chunk, &self.paths)?, chunk.num_rows(), |_, number| groups.extend(number))?;
-        if groups.len() < chunk.num_rows() { Err(changed()) } else { Ok(groups) }
+        if groups.len() < chunk.num_rows() { Err(groups_changed()) } else { Ok(groups) }
     }
 }

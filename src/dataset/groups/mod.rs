@@ -1,10 +1,9 @@
 //! Turns a long table into one row a group.
 //!
-//! [`Census`] finds the groups, [`Gathered`] brings the rows of each together if they are interleaved, and
+//! [`Census`] finds the groups, `Gathered` brings the rows of each together if they are interleaved, and
 //! [`Grouped`] lays list offsets over those rows.
 
 mod census;
-mod gathered;
 mod grouped;
 mod keys;
 mod order;
@@ -15,7 +14,6 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 
 pub(super) use census::Census;
-pub(super) use gathered::{Gathered, Grouper};
 pub(super) use grouped::Grouped;
 pub(super) use order::ties;
 

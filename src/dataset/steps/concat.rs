@@ -11,7 +11,8 @@ use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::mixture::Mixture;
-use crate::dataset::origin::{Origin, RowMap};
+use crate::dataset::origin::Origin;
+use crate::dataset::row_map::RowMap;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 

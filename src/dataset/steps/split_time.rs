@@ -7,7 +7,8 @@ use arrow_schema::DataType;
 
 use crate::dataset::Dataset;
 use crate::dataset::memo::once;
-use crate::dataset::origin::{Origin, Outline, RowMap, mapped_rows};
+use crate::dataset::origin::{Origin, Outline, mapped_rows};
+use crate::dataset::row_map::RowMap;
 use crate::dataset::selection::Selection;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::Stretch;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::joined;
-use crate::dataset::origin::{Origin, Outline, RowMap};
+use crate::dataset::origin::{Origin, Outline};
+use crate::dataset::row_map::RowMap;
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
 use crate::memory::Threads;

@@ -9,9 +9,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, UInt32Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use super::Selected;
+use super::{Gathered, Grouper, Selected};
 use crate::column::prune;
-use crate::dataset::groups::{Gathered, Grouper};
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths};
 use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, placed, ranges_of, share, with_rows};

@@ -2,37 +2,34 @@
 
 mod arrange;
 mod merge;
+mod table;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::compute::cast;
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Schema, SchemaRef};
 
 pub use merge::Duplicates;
+use table::Regular;
+pub(super) use table::{lengthened, with_times};
 
 use crate::column::{Names, field_at, item_field, prune};
 use crate::dataset::Dataset;
 use crate::dataset::groups::Grouping;
-use crate::dataset::items::Splice;
 use crate::dataset::lengths::narrow;
-use crate::dataset::nested::{Level, Reach, leaf_paths, replace_field, replace_in, retyped};
+use crate::dataset::nested::{Reach, descend, replace_field, retyped};
 use crate::dataset::origin::{Origin, Outline};
-use crate::dataset::scan::{locate, placed, portions, ranges_of, scan, share};
+use crate::dataset::scan::{portions, ranges_of, scan};
 use crate::dataset::series::{Series, Timelines};
-use crate::dataset::tables::{Mapped, Mapping, with_growth};
+use crate::dataset::tables::Mapped;
 use crate::dataset::time::{Grid, Span};
 use crate::error::{Error, Result, bail, error};
-use crate::memory::Remembered;
-use crate::source::{Section, Sizing, Table};
+use crate::source::Table;
 
 /// A series may gain this many time steps, or a hundred times those that it has. More is taken for a mistake.
 pub(super) const MOST_ADDED_STEPS: u64 = 1 << 20;
 /// A long series is looked over in stretches of this many time steps.
 const STRETCH_STEPS: u64 = 1 << 18;
-/// A stretch of a long series is found to within this many time steps.
-const LANDMARK_STEPS: usize = 1 << 10;
 
 struct Rules {
     order: Vec<Names>,
@@ -105,7 +102,7 @@ impl Rules {
     fn absurd_gap(&self, grid: &Grid, data: &Dataset, row: u64, length: u32) -> Result<Error> {
         let table = data.table()?;
         let chunk = table.read_stretch(row, 0..length.into(), &self.times(&*table))?;
-        let times = crate::dataset::nested::descend(&chunk, &self.order[0], &mut |_| {})?;
+        let times = descend(&chunk, &self.order[0], &mut |_| {})?;
         let ticks = grid.clock.ticks(&times)?;
         let after = (1..ticks.len()).rev().max_by_key(|&step| ticks[step].abs_diff(ticks[step - 1])).unwrap_or(0);
         let (from, to) = (grid.clock.show(ticks[after.saturating_sub(1)]), grid.clock.show(ticks[after]));
@@ -122,13 +119,7 @@ impl Rules {
     fn counted_lengths(self: &Arc<Self>, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let (table, wanted) = data.rows_to_scan(&self.order)?;
-        let regular = Regular {
-            rules: self.clone(),
-            series: data.series().clone(),
-            before: before.clone(),
-            lengths: [].into(),
-            landmarks: Remembered::default(),
-        };
+        let regular = Regular::new(self.clone(), data.series(), data, [].into())?;
         let is_long = |row: u64| u64::from(before.lengths[row as usize]) > STRETCH_STEPS;
         let mut short = Vec::new();
         for portion in portions(&*table, &wanted)? {
@@ -147,7 +138,7 @@ impl Rules {
             Ok(())
         })?;
         for row in (0..lengths.len() as u64).filter(|&row| is_long(row)) {
-            lengths[row as usize] = regular.landmarks(&*table, row)?.last().map_or(0, |end| end.new);
+            lengths[row as usize] = regular.count_steps(&*table, row)?;
         }
         lengths.into_iter().map(narrow).collect()
     }
@@ -164,13 +155,7 @@ impl Origin for Arc<Rules> {
     }
 
     fn table(&self, own: &Dataset) -> Result<Arc<dyn Table>> {
-        let regular = Regular {
-            rules: self.clone(),
-            series: own.series().clone(),
-            before: own.input().timelines()?.clone(),
-            lengths: own.timelines()?.lengths.clone(),
-            landmarks: Remembered::default(),
-        };
+        let regular = Regular::new(self.clone(), own.series(), own.input(), own.timelines()?.lengths.clone())?;
         Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(regular)))
     }
 
@@ -183,161 +168,5 @@ impl Origin for Arc<Rules> {
             _ => own.memo().with("steps").recall_lengths(before.lengths.len() as u64, || self.counted_lengths(data))?,
         };
         Ok(Timelines { lengths, ..before.clone() })
-    }
-}
-
-/// A time step that has a new time, by its position before and after.
-#[derive(Clone, Copy)]
-struct Landmark {
-    old: u64,
-    new: u64,
-}
-
-struct Regular {
-    rules: Arc<Rules>,
-    series: Series,
-    before: Timelines,
-    lengths: Arc<[u32]>,
-    /// For each series that is read in stretches. The last is its end.
-    landmarks: Remembered<u64, Arc<[Landmark]>>,
-}
-
-impl Regular {
-    fn spans<'a>(&'a self, rows: &'a [Range<u64>]) -> impl Iterator<Item = Span> + 'a {
-        rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize).copied())
-    }
-
-    /// Arranges the times of some old time steps of one series, and gives the number of new ones.
-    fn survey(&self, inner: &dyn Table, row: u64, steps: Range<u64>, observe: impl FnMut(usize, usize)) -> Result<u64> {
-        let chunk = inner.read_stretch(row, steps.clone(), &self.rules.times(inner))?;
-        let arranged =
-            self.rules.arrange(&chunk, &mut self.spans(std::slice::from_ref(&(row..row + 1))), false, observe);
-        let arranged = arranged.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))?;
-        Ok(arranged.splice.new_lengths()[0] as u64)
-    }
-
-    fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
-        self.landmarks.get_or_make(row, || {
-            let (length, mut steps) = (u64::from(self.before.lengths[row as usize]), STRETCH_STEPS);
-            let (mut all, mut from) = (vec![Landmark { old: 0, new: 0 }], Landmark { old: 0, new: 0 });
-            loop {
-                let (end, mut latest) = (length.min(from.old + steps), from);
-                let new_steps = self.survey(inner, row, from.old..end, |old, new| {
-                    latest = Landmark { old: from.old + old as u64, new: from.new + new as u64 };
-                    if latest.old >= all[all.len() - 1].old + LANDMARK_STEPS as u64 {
-                        all.push(latest);
-                    }
-                })?;
-                if end == length {
-                    all.push(Landmark { old: length, new: from.new + new_steps });
-                    return Ok(all.into());
-                }
-                // The last time may go on in the next stretch, which therefore starts with it.
-                steps = if latest.old == from.old { 2 * steps } else { STRETCH_STEPS };
-                from = latest;
-            }
-        })
-    }
-}
-
-impl Mapping for Regular {
-    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
-        let mut paths = leaf_paths(wanted.fields());
-        if !self.series.lists_in(wanted).is_empty() {
-            paths.extend_from_slice(&self.rules.order);
-        }
-        prune(inner, &paths)
-    }
-
-    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
-        let sections = inner.sections_by(&prune(inner.schema(), &leaf_paths(wanted.fields())), sizing)?;
-        let merged: Vec<Names> = self.rules.merged.iter().map(|(path, _)| path.clone()).collect();
-        let sections = with_growth(sections, inner, &merged, wanted, sizing)?;
-        if self.series.lists_in(wanted).is_empty() {
-            Ok(sections)
-        } else {
-            Ok(lengthened(&sections, &self.before.lengths, &self.lengths))
-        }
-    }
-
-    fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
-        let (lists, Rules { grid, order, duplicates, merged }) = (self.series.lists_in(wanted), &*self.rules);
-        if lists.is_empty() {
-            return crate::dataset::nested::conform(chunk, wanted);
-        }
-        let time = grid.as_ref().filter(|_| field_at(wanted.fields(), &order[0]).is_some());
-        let arrangement = self.rules.arrange(chunk, &mut self.spans(rows), time.is_some(), |_, _| {})?;
-        let times = time.map(|grid| grid.clock.times(arrangement.ticks.clone())).transpose()?;
-        replace_in(chunk, wanted, &lists, Reach::Field, &|index, field, list| {
-            let mut items = Level::of(list).expect("steps are in lists").shown_items()?;
-            let merged_type = merged.iter().find(|(path, _)| path == lists[index]).map(|(_, to)| to);
-            items = match (&arrangement.merged, merged_type) {
-                (Some(runs), Some(to)) => {
-                    duplicates.merge(&items, runs, to).map_err(|error| arrangement.raise(error))?
-                }
-                (Some(runs), None) => duplicates.pick(&items, runs)?,
-                (None, Some(to)) => cast(&items, to)?,
-                (None, None) => items,
-            };
-            let items = with_times(&arrangement.splice, &items, &order[0], lists[index], times.as_ref())?;
-            arrangement.splice.list(field, items)
-        })
-    }
-
-    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        let (lists, needed) = (self.series.lists_in(wanted), self.needed(inner.schema(), wanted));
-        if lists.is_empty() {
-            return inner.read_stretch(row, 0..1, wanted);
-        }
-        // From the landmark before the stretch to the one after it, whose first time step closes any gap.
-        let landmarks = self.landmarks(inner, row)?;
-        let from = landmarks[landmarks.partition_point(|mark| mark.new <= steps.start) - 1];
-        let to = landmarks[landmarks.partition_point(|mark| mark.new < steps.end)];
-        let chunk =
-            inner.read_stretch(row, from.old..(to.old + 1).min(self.before.lengths[row as usize].into()), &needed)?;
-        let around = self.apply(&chunk, std::slice::from_ref(&(row..row + 1)), wanted);
-        let around = around.map_err(|error| locate(inner, error.after_steps(from.old), |_| row))?;
-        let mut splice = Splice::default();
-        splice.copy((steps.start - from.new) as usize..(steps.end - from.new) as usize);
-        splice.end_row(
-            Level::of(&crate::dataset::nested::column(&around, lists[0])?).map_or(0, |level| level.lengths().sum()),
-        );
-        splice.apply_to(&around, &lists, wanted)
-    }
-
-    /// A time step that was put in has that of the time step before it.
-    fn source_step(&self, inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
-        let mut found = 0;
-        let note = |old: usize, new: usize| {
-            if new as u64 <= step {
-                found = old as u64;
-            }
-        };
-        self.survey(inner, row, 0..self.before.lengths[row as usize].into(), note).ok()?;
-        Some(found)
-    }
-}
-
-/// `sections` with their sizes grown as their series are, from the `old` lengths to the `new`.
-pub(super) fn lengthened(sections: &[Section], old: &[u32], new: &[u32]) -> Vec<Section> {
-    let each = |(rows, section): (Range<u64>, &Section)| {
-        let steps =
-            |lengths: &[u32]| lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
-        Section { rows: section.rows, bytes: share(section.bytes, steps(new), steps(old)) }
-    };
-    placed(sections).map(each).collect()
-}
-
-/// The spliced items of the list at `list`, with the new `times` in the place of the column `time` if it lies there.
-pub(super) fn with_times(
-    splice: &Splice,
-    items: &arrow_array::ArrayRef,
-    time: &[String],
-    list: &[String],
-    times: Option<&arrow_array::ArrayRef>,
-) -> Result<arrow_array::ArrayRef> {
-    match times.filter(|_| time.starts_with(list)) {
-        None => splice.items(items),
-        Some(times) => crate::dataset::nested::with_field(&splice.items(items)?, &time[list.len()..], times),
     }
 }

@@ -1,5 +1,7 @@
 //! One row a group, as lists over the rows of a table. Of rows in order, only a group that crosses chunks is copied.
 
+mod messages;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -9,25 +11,22 @@ use arrow::compute::concat_batches;
 use arrow_array::{ArrayRef, LargeListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, Fields, SchemaRef};
 
-use super::census::columns_at;
-use super::gathered::{Gathered, Grouper};
 use super::keys::ByKeys;
-use super::order::{count_ties, sort_within, sorting};
+use super::order::{sort_within, sorting};
 use super::sections::{Sizes, section_starts, whole_groups};
 use super::{Census, Grouping};
 use crate::column::{Names, prune};
-use crate::dataset::keys::describe_key;
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, portions, push_range, ranges_of, scan, share, total_rows,
+    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, push_range, ranges_of, share, total_rows,
 };
-use crate::dataset::tables::Taken;
+use crate::dataset::tables::{Gathered, Taken};
 use crate::error::{Error, Result, error};
 use crate::memory::Remembered;
 use crate::panics::catch_bug;
 use crate::source::{Section, Sizing, Table};
-use crate::warning::{Warning, WarningKind, Warnings};
+use crate::warning::Warnings;
 
 pub(in crate::dataset) struct Grouped {
     flat: Arc<dyn Table>,
@@ -84,42 +83,6 @@ impl Grouped {
         grouped
     }
 
-    fn tell_of_ties(&self, count: u64) {
-        let steps = if count == 1 { "time step has" } else { "time steps have" };
-        let cause = format_args!(
-            "{count} {steps} the time of the one before, and such duplicates are kept as time steps of their own"
-        );
-        let cure = "duplicates='first', 'last', 'sum' or 'mean' makes them one, and 'keep' says that this is meant";
-        let column = self.grouping.order.iter().map(|path| path.join(".")).collect::<Vec<_>>().join(", ");
-        self.warnings.give(Warning::new(WarningKind::Data, cause, cure).in_column(column));
-    }
-
-    /// Warns once `found` ties turn up in some of the groups, with the count for all of them.
-    fn note_ties(&self, found: u64, groups: u64) -> Result<()> {
-        if found == 0 || !self.must_tell_of_ties.swap(false, Relaxed) {
-            return Ok(());
-        }
-        let (all, mut count) = (0..self.census.len() as u64, found);
-        if groups < all.end {
-            count = 0;
-            let ties_of = |groups: &Vec<Range<u64>>| self.ties_in(&self.read_rows(groups, &self.grouping.order)?);
-            each_portion(&self.portions(std::slice::from_ref(&all), &self.grouping.order)?, ties_of, |more| {
-                count += more;
-                Ok(())
-            })?;
-        }
-        self.tell_of_ties(count);
-        Ok(())
-    }
-
-    fn ties_in(&self, runs: &[Run]) -> Result<u64> {
-        let of_run = |(rows, offsets): &Run| {
-            let starts: Vec<usize> = offsets[1..offsets.len() - 1].iter().map(|&start| start as usize).collect();
-            count_ties(rows, &starts, &self.grouping.order)
-        };
-        runs.iter().map(of_run).sum()
-    }
-
     /// One row for each of `groups`, with the columns that have one value a group.
     fn read_scalars(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<RecordBatch> {
         let wanted = prune(self.flat.schema(), paths);
@@ -128,13 +91,6 @@ impl Grouped {
         }
         let first_rows = ranges_of(groups.iter().cloned().flatten().map(|group| self.census.first_row(group)));
         joined(&self.flat.read(&first_rows, &wanted)?)
-    }
-
-    /// Its keys, such as `store=3`.
-    fn name(&self, group: u64) -> Result<String> {
-        let keys = &self.grouping.keys;
-        let first = self.read_scalars(std::slice::from_ref(&(group..group + 1)), keys)?;
-        Ok(describe_key(keys, &columns_at(&first, keys)?, 0))
     }
 
     /// The rows of `groups` in order, in runs of whole groups.
@@ -192,31 +148,6 @@ impl Grouped {
             taken.settle(taken.schema(), self.memory.load(Relaxed))?;
             Ok(Some(Arc::new(taken)))
         })
-    }
-
-    /// The row of the long table that a time step of a group is. Interleaved groups take a pass to find it.
-    fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
-        let mut rows: Vec<u64> = Vec::new();
-        match &self.keys {
-            None if self.census.sorted => return Ok(self.census.rows_of(group).nth(step as usize)),
-            None => rows.extend(self.census.rows_of(group)),
-            Some(keys) => {
-                let wanted = prune(self.flat.schema(), &self.grouping.keys);
-                let find = |first: u64, chunk: &RecordBatch| Ok((first, keys.groups(chunk)?));
-                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted)?, find, |(first, groups)| {
-                    rows.extend((first..).zip(groups).filter(|(_, own)| u64::from(*own) == group).map(|(row, _)| row));
-                    Ok(())
-                })?;
-            }
-        }
-        let mut positions = None;
-        if !self.census.sorted {
-            let ranges = ranges_of(rows.iter().copied());
-            let times = joined(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
-            positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;
-        }
-        let position = positions.map_or(Some(step), |positions| positions.get(step as usize).copied());
-        Ok(position.and_then(|position| rows.get(position as usize).copied()))
     }
 
     /// The `wanted` fields below `parent`, from the rows of some groups and from their scalars.

@@ -40,7 +40,7 @@ pub(in crate::dataset) struct Gathered {
 /// A chunk, and a row of that chunk.
 type Place = [u32; 2];
 
-pub(super) fn changed() -> Error {
+pub(in crate::dataset) fn groups_changed() -> Error {
     error!(Value, "the data has changed since its groups were found")
 }
 
@@ -94,14 +94,14 @@ impl Gathered {
                     prefetch(places.as_ptr().wrapping_add(next[later as usize] as usize));
                 }
                 let next = &mut next[group as usize];
-                *places.get_mut(*next as usize).ok_or_else(changed)? = [chunks.len() as u32, row as u32];
+                *places.get_mut(*next as usize).ok_or_else(groups_changed)? = [chunks.len() as u32, row as u32];
                 *next += 1;
             }
             chunks.push(chunk);
             Ok(())
         })?;
         if next[..next.len() - 1] != self.offsets[1..] {
-            return Err(changed());
+            return Err(groups_changed());
         }
         let piece_rows = self.rows_in(PORTION_BYTES, wanted)? as usize;
         let pieces =

@@ -1,0 +1,136 @@
+//! Changes a field where it lies, and rebuilds the structs and lists around it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
+use arrow_schema::{DataType, FieldRef, SchemaRef};
+
+use super::level::{Level, relisted};
+use super::lift::lift;
+use super::{batch_of, child, retyped};
+use crate::column::{FieldIndex, Names, item_field};
+use crate::dataset::scan::in_parallel;
+use crate::error::Result;
+
+/// How far [`replace_field`] and [`replace`] go once the path ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::dataset) enum Reach {
+    /// To the field that it names, with its lists.
+    Field,
+    /// To what lies under that field's ragged lists: a value, or a vector of fixed size.
+    Cells,
+    /// To the values under that field's lists.
+    Values,
+}
+
+impl Reach {
+    fn enters(self, list: &DataType) -> bool {
+        match self {
+            Self::Field => false,
+            Self::Cells => has_ragged_list(list),
+            Self::Values => true,
+        }
+    }
+}
+
+/// Whether a ragged list lies among the levels of lists that `data_type` starts with.
+fn has_ragged_list(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::FixedSizeList(item, _) => has_ragged_list(item.data_type()),
+        other => item_field(other).is_some(),
+    }
+}
+
+/// `field` with what `path` names below it changed.
+pub(in crate::dataset) fn replace_field(
+    field: &FieldRef,
+    path: &[String],
+    reach: Reach,
+    change: &dyn Fn(&FieldRef) -> Result<FieldRef>,
+) -> Result<FieldRef> {
+    let data_type = match (path.split_first(), field.data_type(), item_field(field.data_type())) {
+        (Some((name, rest)), DataType::Struct(children), _) => {
+            let each = |child: &FieldRef| match child.name() == name {
+                true => replace_field(child, rest, reach, change),
+                false => Ok(child.clone()),
+            };
+            DataType::Struct(children.iter().map(each).collect::<Result<_>>()?)
+        }
+        (_, list, Some(item)) if !path.is_empty() || reach.enters(list) => {
+            relisted(list, replace_field(item, path, reach, change)?)
+        }
+        _ => return change(field),
+    };
+    Ok(retyped(field, data_type))
+}
+
+/// An array with its field.
+type Described = (FieldRef, ArrayRef);
+
+/// The values of [`replace_field`]. An error at a position among the changed values gets its row.
+fn replace(
+    field: &FieldRef,
+    array: &ArrayRef,
+    path: &[String],
+    reach: Reach,
+    change: &mut dyn FnMut(&FieldRef, &ArrayRef) -> Result<Described>,
+) -> Result<Described> {
+    let changed: ArrayRef = match (path.split_first(), field.data_type(), item_field(field.data_type())) {
+        (Some((name, rest)), DataType::Struct(children), _) => {
+            let (at, below) = children.find(name).expect("the path is resolved");
+            let (mut fields, mut columns) = (children.to_vec(), array.as_struct().columns().to_vec());
+            (fields[at], columns[at]) = replace(below, &child(array, name)?, rest, reach, change)?;
+            Arc::new(StructArray::try_new(fields.into(), columns, array.nulls().cloned())?)
+        }
+        (_, list, Some(item)) if !path.is_empty() || reach.enters(list) => {
+            let level = Level::of(array).expect("the array is of its field's type");
+            let (item, items) =
+                replace(item, &level.items()?, path, reach, change).map_err(|error| level.raise(error))?;
+            level.around(item, items)?
+        }
+        _ => return change(field, array),
+    };
+    Ok((retyped(field, changed.data_type().clone()), changed))
+}
+
+/// `chunk` as `wanted`, with what each of `paths` names changed. `change` is told which of them it is given.
+pub(in crate::dataset) fn replace_in(
+    chunk: &RecordBatch,
+    wanted: &SchemaRef,
+    paths: &[&Names],
+    reach: Reach,
+    change: &(dyn Fn(usize, &FieldRef, &ArrayRef) -> Result<Described> + Sync),
+) -> Result<RecordBatch> {
+    let in_chunk = FieldIndex::new(chunk.schema_ref().fields());
+    let mut paths_of_column: HashMap<&String, Vec<(usize, &Names)>> = HashMap::new();
+    for (index, &path) in paths.iter().enumerate() {
+        paths_of_column.entry(&path[0]).or_default().push((index, path));
+    }
+    let each = |top: &FieldRef| {
+        let at = in_chunk.place_of(top.name());
+        let (mut field, mut values) = (chunk.schema_ref().fields()[at].clone(), chunk.column(at).clone());
+        for &(index, path) in paths_of_column.get(top.name()).into_iter().flatten() {
+            let changed =
+                replace(&field, &values, &path[1..], reach, &mut |field, values| change(index, field, values));
+            (field, values) = changed.map_err(|error| error.in_column(path.join(".")))?;
+        }
+        lift(&values, &[], top.data_type())
+    };
+    let tops: Vec<&FieldRef> = wanted.fields().iter().collect();
+    let columns =
+        if paths.len() > 1 { in_parallel(tops, each)? } else { tops.into_iter().map(each).collect::<Result<_>>()? };
+    batch_of(wanted, columns, chunk.num_rows())
+}
+
+/// `parent` with `values` as the field at `path`. The structs on the way are null no more, and their other fields are.
+pub(in crate::dataset) fn with_field(parent: &ArrayRef, path: &[String], values: &ArrayRef) -> Result<ArrayRef> {
+    let Some((name, rest)) = path.split_first() else { return Ok(values.clone()) };
+    let each = |field: &FieldRef| match child(parent, field.name())? {
+        own if field.name() == name => with_field(&own, rest, values),
+        other => Ok(other),
+    };
+    let fields = parent.as_struct().fields();
+    Ok(Arc::new(StructArray::try_new(fields.clone(), fields.iter().map(each).collect::<Result<_>>()?, None)?))
+}
