@@ -11,13 +11,13 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::data_flags::DataFlags;
 use super::loader_flags::LoaderFlags;
-use super::{Stop, counted, json, note, positive, write_tree};
+use super::{EarlyExit, counted, json, note, positive, write_tree};
 use crate::column::{innermost, item_field};
 use crate::error::{Error, Result, error};
 use crate::{Batch, Spec, Stats, Values};
 
 #[derive(clap::Args)]
-pub(super) struct Run {
+pub(super) struct RunEpoch {
     /// Print each batch's values as one line of JSON
     #[arg(long)]
     json: bool,
@@ -40,8 +40,8 @@ pub(super) struct Run {
     loader: LoaderFlags,
 }
 
-impl Run {
-    pub fn run(self, out: &mut dyn Write) -> Result<(), Stop> {
+impl RunEpoch {
+    pub fn run(self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let started = Instant::now();
         // Lines of JSON would break up a bar on the same terminal.
         let bar = if self.json && std::io::stdout().is_terminal() { ProgressBar::hidden() } else { spinner() };

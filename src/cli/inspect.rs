@@ -7,7 +7,7 @@ use indicatif::{HumanBytes, HumanCount};
 use super::batch::spinner;
 use super::data_flags::DataFlags;
 use super::loader_flags::DEFAULT_BATCH_SIZE;
-use super::{Stop, counted, positive, write_tree};
+use super::{EarlyExit, counted, positive, write_tree};
 use crate::dataset::{Histogram, LeafProfile, TimeReport};
 use crate::error::Printable;
 use crate::plan::Waste;
@@ -27,7 +27,7 @@ pub(super) struct Inspect {
 }
 
 impl Inspect {
-    pub fn run(self, out: &mut dyn Write) -> Result<(), Stop> {
+    pub fn run(self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let reading = spinner();
         let data = self.data.open()?;
         let (specs, profile) = (data.spec()?, data.profile()?);

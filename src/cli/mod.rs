@@ -27,27 +27,27 @@ enum Command {
     /// Show the columns, rows, nulls and list lengths, and what padding would waste
     Inspect(Box<inspect::Inspect>),
     /// Run an epoch, and show its first batch and its speed
-    Batch(Box<batch::Run>),
+    Batch(Box<batch::RunEpoch>),
     /// Print a chat as the model sees it, with the tokens that it learns marked
     #[cfg(feature = "text")]
     Chat(Box<text::ShowChat>),
 }
 
 /// Why a command ends early.
-enum Stop {
+enum EarlyExit {
     Failed(Error),
     /// Whoever read the output has had enough, as `head` does.
     Unheard,
 }
 
-impl From<Error> for Stop {
+impl From<Error> for EarlyExit {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
 /// For errors of standard output alone.
-impl From<io::Error> for Stop {
+impl From<io::Error> for EarlyExit {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::BrokenPipe => Self::Unheard,
@@ -69,11 +69,11 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
             usage.to_string().lines().for_each(|line| note(Printable(line)));
             return 2;
         }
-        Err(help) => write!(out, "{help}").map_err(Stop::from),
+        Err(help) => write!(out, "{help}").map_err(EarlyExit::from),
     };
-    match outcome.and(out.flush().map_err(Stop::from)) {
-        Ok(()) | Err(Stop::Unheard) => 0,
-        Err(Stop::Failed(error)) => {
+    match outcome.and(out.flush().map_err(EarlyExit::from)) {
+        Ok(()) | Err(EarlyExit::Unheard) => 0,
+        Err(EarlyExit::Failed(error)) => {
             note(format_args!("error: {error}"));
             1
         }

@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Field};
 use serde_json::Value;
 
 use super::data_flags::DataFlags;
-use super::{Stop, choice, counted, given, keyed, positive};
+use super::{EarlyExit, choice, counted, given, keyed, positive};
 use crate::column::item_field;
 use crate::error::{Printable, Result, bail};
 use crate::text::IGNORED;
@@ -171,7 +171,7 @@ pub(super) struct ShowChat {
 }
 
 impl ShowChat {
-    pub fn run(mut self, out: &mut dyn Write) -> Result<(), Stop> {
+    pub fn run(mut self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let flags = &mut self.data.steps.text;
         let tokenizer = Tokenizer::open(flags.tokenizer.as_ref().expect("it is required"))?;
         flags.of_shown_chat = Some(tokenizer.clone());

@@ -11,7 +11,7 @@ const SAMPLES: [(&str, Sample); 4] =
 const MAX_OFFSETS: i64 = 1 << 24;
 
 #[derive(Clone)]
-struct Span {
+struct SpanFlag {
     name: Option<String>,
     path: String,
     offsets: Vec<Range<i64>>,
@@ -37,7 +37,7 @@ pub(super) struct WindowFlags {
     observed: Vec<String>,
     /// A column at offsets from each anchor, such as action:0..16 or recent=state:-4,-2,0
     #[arg(long, value_name = "[NAME=]PATH:OFFSETS", group = "windows", value_parser = span)]
-    span: Vec<Span>,
+    span: Vec<SpanFlag>,
     /// Which anchors to take: all, random, last or next [default: all]
     #[arg(long, requires = "windows", value_parser = |text: &str| choice(text, &SAMPLES))]
     sample: Option<Sample>,
@@ -77,7 +77,7 @@ impl WindowFlags {
             _ if self.span.is_empty() => return None,
             _ => Windows::new(),
         };
-        windows = given(windows, self.span, |windows, Span { name, path, offsets }| match name {
+        windows = given(windows, self.span, |windows, SpanFlag { name, path, offsets }| match name {
             Some(name) => windows.named_span(name, path, offsets.into_iter().flatten()),
             None => windows.span(path, offsets.into_iter().flatten()),
         });
@@ -94,7 +94,7 @@ impl WindowFlags {
     }
 }
 
-fn span(text: &str) -> Result<Span, String> {
+fn span(text: &str) -> Result<SpanFlag, String> {
     let (column, offsets) = text.rsplit_once(':').ok_or("expected PATH:OFFSETS, such as action:0..16")?;
     let (name, path) = column.split_once('=').map_or((None, column), |(name, path)| (Some(name.to_owned()), path));
     let run = |text: &str| -> Result<Range<i64>, String> {
@@ -105,5 +105,5 @@ fn span(text: &str) -> Result<Span, String> {
         let sound = !run.is_empty() && run.end.saturating_sub(run.start) <= MAX_OFFSETS;
         if sound { Ok(run) } else { Err(format!("{text} must hold from 1 to {MAX_OFFSETS} offsets")) }
     };
-    Ok(Span { name, path: path.to_owned(), offsets: offsets.split(',').map(run).collect::<Result<_, _>>()? })
+    Ok(SpanFlag { name, path: path.to_owned(), offsets: offsets.split(',').map(run).collect::<Result<_, _>>()? })
 }

@@ -5,9 +5,9 @@ use rayon::prelude::*;
 
 use super::lengths;
 use super::records::Records;
-use super::view::{Place, View};
+use super::view::{ChunkPlace, View};
 use crate::error::{Error, Result};
-use crate::layout::{Axis, Column, Layout, Missing, Partition};
+use crate::layout::{Axis, Column, FillRule, Layout, Partition};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
@@ -86,9 +86,9 @@ impl Chunks {
     }
 
     #[inline]
-    pub(super) fn place(&self, row: u64) -> Place {
+    pub(super) fn place(&self, row: u64) -> ChunkPlace {
         let (chunk, index) = self.rows.find(row);
-        Place { chunk, index: index as usize }
+        ChunkPlace { chunk, index: index as usize }
     }
 
     /// What the plan needs to know of each row: see [`lengths::measure`].
@@ -126,7 +126,7 @@ fn twins(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
     const NEARBY: usize = 8;
     let alike = |one: &Column, other: &Column| {
         let same_lists = || views[one.reading].iter().zip(&views[other.reading]).all(|(a, b)| a.levels == b.levels);
-        let traits = |column: &Column| (column.lengths, column.missing == Missing::Edge);
+        let traits = |column: &Column| (column.lengths, column.missing == FillRule::Edge);
         !one.rules.is_empty() && one.rules == other.rules && traits(one) == traits(other) && same_lists()
     };
     let columns = &layout.columns;

@@ -26,13 +26,13 @@ pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
 pub(crate) use missing::fill_from_edges;
-use numbers::Numbers;
+use numbers::NumberColumn;
 pub(crate) use place::{EDGE_COPY, fill};
 use rows::Rows;
 use trace::Trace;
 
 use crate::error::{Result, bail};
-use crate::layout::{Cast, Column, Layout, Options, Padding, Selection, check_batch_bytes};
+use crate::layout::{BatchPicks, Cast, Column, Layout, Options, Padding, check_batch_bytes};
 
 /// Makes one padded batch of Arrow rows that are already in memory.
 ///
@@ -77,7 +77,7 @@ impl Collate {
         let layout = Arc::new(Layout::new(schema, &self.0)?);
         let chunks = Chunks::new(&layout, chunks)?;
         layout.check_rows(chunks.len())?;
-        collate(&layout, &chunks, &Selection::of_rows(0..chunks.len()), &|row| row)
+        collate(&layout, &chunks, &BatchPicks::of_rows(0..chunks.len()), &|row| row)
     }
 }
 
@@ -85,7 +85,7 @@ impl Collate {
 pub(crate) fn collate(
     layout: &Arc<Layout>,
     chunks: &Chunks,
-    selection: &Selection,
+    selection: &BatchPicks,
     position: &dyn Fn(u64) -> u64,
 ) -> Result<Batch> {
     let rows = Rows::new(layout, chunks, selection);
@@ -96,7 +96,7 @@ pub(crate) fn collate(
     // Every size is known, and held against the limit, before any memory is taken for values.
     let mut surveyed = Vec::with_capacity(layout.columns.len());
     for (column, twin) in layout.columns.iter().zip(&chunks.twins) {
-        let survey = Survey::new(&rows, column, twin.map(|twin| &surveyed[twin]), &mut cut);
+        let survey = ColumnSurvey::new(&rows, column, twin.map(|twin| &surveyed[twin]), &mut cut);
         let survey = survey.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
         bytes = bytes.saturating_add(survey.bytes());
         check_batch_bytes(bytes)?;
@@ -110,11 +110,11 @@ pub(crate) fn collate(
     let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
     for (column, survey) in layout.columns.iter().zip(surveyed) {
         match survey {
-            Survey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
-            Survey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
-            Survey::Plain(numbers) => tensors.push(numbers.gather()?),
+            ColumnSurvey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
+            ColumnSurvey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
+            ColumnSurvey::Plain(numbers) => tensors.push(numbers.gather()?),
             #[cfg(feature = "media")]
-            Survey::Pictures(pictures) => pictures.write(selection, &mut tally, &mut tensors)?,
+            ColumnSurvey::Pictures(pictures) => pictures.write(selection, &mut tally, &mut tensors)?,
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }
@@ -135,22 +135,22 @@ pub(crate) fn collate(
 }
 
 /// One column of a batch, measured but not yet written.
-enum Survey<'a> {
-    Plain(Numbers<'a>),
-    Traced(Numbers<'a>, Rc<Trace>),
-    Text(text::Size),
+enum ColumnSurvey<'a> {
+    Plain(NumberColumn<'a>),
+    Traced(NumberColumn<'a>, Rc<Trace>),
+    Text(text::TextSize),
     #[cfg(feature = "media")]
     Pictures(pictures::PictureColumn<'a>),
 }
 
-impl<'a> Survey<'a> {
+impl<'a> ColumnSurvey<'a> {
     fn new(rows: &'a Rows<'a>, column: &'a Column, twin: Option<&Self>, cut: &mut Vec<bool>) -> Result<Self> {
         #[cfg(feature = "media")]
         if let Some(pictures) = &column.pictures {
             return pictures::PictureColumn::new(rows, column, pictures, cut).map(Self::Pictures);
         }
-        match Numbers::new(rows, column) {
-            None => text::Size::of(rows, column, cut).map(Self::Text),
+        match NumberColumn::new(rows, column) {
+            None => text::TextSize::of(rows, column, cut).map(Self::Text),
             Some(numbers) if numbers.is_plain() => Ok(Self::Plain(numbers)),
             Some(numbers) if let Some(Self::Traced(_, trace)) = twin => Ok(Self::Traced(numbers, trace.clone())),
             Some(numbers) => numbers.trace(cut).map(|trace| Self::Traced(numbers, trace.into())),

@@ -1,18 +1,18 @@
 //! Makes the values, mask, offsets and lengths of one column of numbers.
 
 use super::missing::{fill_from_edges, for_each_null};
-use super::place::{Cells, Run, fill, place, place_mask};
+use super::place::{CellCopy, Run, fill, place, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
-use super::view::{Place, View};
+use super::view::{ChunkPlace, View};
 use crate::error::{Error, Result, error};
-use crate::layout::{Column, Missing, Reading, Role};
+use crate::layout::{Column, FillRule, Reading, Role};
 use crate::memory::{Block, prefetch, prefetched};
 use crate::spec::SpecType;
 use crate::tensor::{DType, Tensor};
 
 /// One column of numbers, for the rows of one batch.
-pub(super) struct Numbers<'a> {
+pub(super) struct NumberColumn<'a> {
     rows: &'a Rows<'a>,
     column: &'a Column,
     reading: &'a Reading,
@@ -21,7 +21,7 @@ pub(super) struct Numbers<'a> {
     to: DType,
 }
 
-impl<'a> Numbers<'a> {
+impl<'a> NumberColumn<'a> {
     /// None for a column of text.
     pub fn new(rows: &'a Rows<'a>, column: &'a Column) -> Option<Self> {
         let reading = &rows.layout.readings[column.reading];
@@ -74,7 +74,8 @@ impl<'a> Numbers<'a> {
             }
             return;
         }
-        let ask_for = |place: &Place| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
+        let ask_for =
+            |place: &ChunkPlace| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
         for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(prefetched(&self.rows.places, ask_for)) {
             *value = self.views[place.chunk].values.as_chunks().0[place.index];
         }
@@ -85,10 +86,10 @@ impl<'a> Numbers<'a> {
         let Self { column, reading, .. } = *self;
         let (cell_len, flags) = (reading.cell_len(), reading.flags_per_cell());
         let element = match column.missing {
-            Missing::Fill(bytes) => bytes,
+            FillRule::Fill(bytes) => bytes,
             _ => [0; 8],
         };
-        let cells = Cells {
+        let cells = CellCopy {
             from: cell_len * self.from.width(),
             to: cell_len * self.to.width(),
             converter: column.converter.as_ref(),
@@ -97,7 +98,7 @@ impl<'a> Numbers<'a> {
         let mut values = Block::recycled(trace.cells() * cells.to)?;
         let all_fit = place(&trace.runs, |chunk| &self.views[chunk as usize].values, cells, &mut values);
         let mut mask = None;
-        if column.mask || column.missing == Missing::Edge {
+        if column.mask || column.missing == FillRule::Edge {
             let mut block = Block::recycled(trace.cells() * flags)?;
             place_mask(&trace.runs, flags, &mut block);
             mask = Some(block);
@@ -108,7 +109,7 @@ impl<'a> Numbers<'a> {
         if !all_fit {
             trace.runs.iter().try_for_each(|run| self.check_fit(run))?;
         }
-        if let (Missing::Edge, Some(mask), [_, .., steps]) = (column.missing, &mut mask, &trace.shape[..]) {
+        if let (FillRule::Edge, Some(mask), [_, .., steps]) = (column.missing, &mut mask, &trace.shape[..]) {
             fill_from_edges(&mut values, mask, *steps, flags);
         }
         if column.blank_first {
@@ -134,13 +135,13 @@ impl<'a> Numbers<'a> {
         Ok(())
     }
 
-    fn hide_nulls(&self, runs: &[Run], cells: Cells, values: &mut [u8], mut mask: Option<&mut [u8]>) -> Result<()> {
+    fn hide_nulls(&self, runs: &[Run], cells: CellCopy, values: &mut [u8], mut mask: Option<&mut [u8]>) -> Result<()> {
         let flags = self.reading.flags_per_cell();
         let width = cells.to / flags.max(1);
         for run in runs {
             let Some(nulls) = &self.views[run.chunk as usize].nulls else { continue };
             for_each_null(nulls, run.start * flags..(run.start + run.len) * flags, |within| {
-                if self.column.missing == Missing::Refuse {
+                if self.column.missing == FillRule::Refuse {
                     return Err(self.rows.blame(self.column, run.pick as usize, self.null_error()));
                 }
                 let flag = run.at * flags + within;
@@ -183,7 +184,7 @@ impl<'a> Numbers<'a> {
         Ok(())
     }
 
-    fn blank_first(&self, trace: &Trace, cells: Cells, values: &mut [u8]) {
+    fn blank_first(&self, trace: &Trace, cells: CellCopy, values: &mut [u8]) {
         let (length, position) = (trace.shape[1], trace.shape[2..].iter().product::<usize>() * cells.to);
         let mut end = 0;
         for pick in self.rows.picks {

@@ -9,8 +9,8 @@ use super::place::place_mask;
 use super::rows::Rows;
 use super::trace::Trace;
 use crate::error::{ErrorKind, Result, error};
-use crate::layout::{Column, Missing, Pictures, Selection, check_batch_bytes};
-use crate::media::{Cell, Damaged, Finished, Request, Size};
+use crate::layout::{BatchPicks, Column, FillRule, Pictures, check_batch_bytes};
+use crate::media::{Cell, Damaged, Finished, PictureRequest, Size};
 use crate::memory::{Block, typed, typed_mut};
 use crate::random::Random;
 use crate::spec::SpecType;
@@ -58,7 +58,7 @@ impl<'a> PictureColumn<'a> {
     }
 
     /// Appends the column's arrays in the order of the layout's outputs.
-    pub fn write(&self, selection: &Selection, tally: &mut Tally, arrays: &mut Vec<Tensor>) -> Result<()> {
+    pub fn write(&self, selection: &BatchPicks, tally: &mut Tally, arrays: &mut Vec<Tensor>) -> Result<()> {
         let (image, shape) = (&self.pictures.decoder.image, &self.trace.shape);
         let (wanted, mut mask) = self.list()?;
         let (mut values, size, shown) = self.decode(&wanted, selection, tally)?;
@@ -117,7 +117,7 @@ impl<'a> PictureColumn<'a> {
         }
         let mut mask = Block::recycled(self.trace.cells())?;
         place_mask(&self.trace.runs, 1, &mut mask);
-        if let (Missing::Edge, [_, .., steps]) = (self.column.missing, &self.trace.shape[..]) {
+        if let (FillRule::Edge, [_, .., steps]) = (self.column.missing, &self.trace.shape[..]) {
             fill_from_edges(&mut owners, &mut mask, *steps, 1);
         }
         for (place, &owner) in typed::<u64>(&owners).iter().enumerate().filter(|(_, owner)| **owner > 0) {
@@ -130,16 +130,17 @@ impl<'a> PictureColumn<'a> {
     fn decode(
         &self,
         wanted: &[Wanted],
-        selection: &Selection,
+        selection: &BatchPicks,
         tally: &mut Tally,
     ) -> Result<(Block, Size, Vec<Option<Shown>>)> {
         let decoder = &*self.pictures.decoder;
         let draws = self.draws(selection);
         let request = |(index, wanted): (usize, &Wanted)| {
             let root = selection.homes.get(wanted.pick).copied().unwrap_or(0);
-            Some((index, Request { cell: self.cell(wanted)?, root, draw: draws[wanted.pick] }))
+            Some((index, PictureRequest { cell: self.cell(wanted)?, root, draw: draws[wanted.pick] }))
         };
-        let (indices, requests): (Vec<usize>, Vec<Request>) = wanted.iter().enumerate().filter_map(request).unzip();
+        let (indices, requests): (Vec<usize>, Vec<PictureRequest>) =
+            wanted.iter().enumerate().filter_map(request).unzip();
         let outcomes: Vec<OnceLock<Result<Shown>>> = wanted.iter().map(|_| OnceLock::new()).collect();
         let write = |slots: &Slots, index: usize, finished: &Finished, size| {
             for &place in &wanted[index].places {
@@ -243,7 +244,7 @@ impl<'a> PictureColumn<'a> {
     }
 
     /// The key of each pick's crop and flip.
-    fn draws(&self, selection: &Selection) -> Vec<u64> {
+    fn draws(&self, selection: &BatchPicks) -> Vec<u64> {
         let (place, mut draws) = (selection.place, Vec::new());
         for segments in self.rows.picks.chunk_by(|a, b| a.slot == b.slot) {
             let row = place.first_row.wrapping_add(segments[0].slot.into());

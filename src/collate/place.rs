@@ -21,7 +21,7 @@ pub(crate) struct Run {
 
 /// How one cell is copied.
 #[derive(Clone, Copy)]
-pub(crate) struct Cells<'a> {
+pub(crate) struct CellCopy<'a> {
     /// Its bytes in the source and in the output.
     pub from: usize,
     pub to: usize,
@@ -39,14 +39,14 @@ const MAX_UNSHARED_BYTES: usize = 4 << 20;
 /// ```text
 /// source  a b c d e      runs  cd at 0, a at 4      out  c d . . a .
 /// ```
-pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: Cells, out: &mut [u8]) -> bool {
+pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: CellCopy, out: &mut [u8]) -> bool {
     // Each run's bytes, and what follows them in their chunk.
     let sources: Vec<&[u8]> = runs.iter().map(|run| &source(run.chunk)[run.start * cells.from..]).collect();
     place_from(runs, &sources, cells, (0, out))
 }
 
 /// `out` starts at the cell `first`. On a loader's thread, a large one is shared with the others.
-fn place_from(runs: &[Run], sources: &[&[u8]], cells: Cells, (first, out): (usize, &mut [u8])) -> bool {
+fn place_from(runs: &[Run], sources: &[&[u8]], cells: CellCopy, (first, out): (usize, &mut [u8])) -> bool {
     if out.len() > MAX_UNSHARED_BYTES && runs.len() > 1 && rayon::current_thread_index().is_some() {
         let half = runs.len() / 2;
         let (before, after) = out.split_at_mut((runs[half].at - first) * cells.to);

@@ -5,7 +5,7 @@
 use arrow::buffer::Buffer;
 use rayon::prelude::*;
 
-use super::view::{Place, View};
+use super::view::{ChunkPlace, View};
 use crate::error::Result;
 use crate::memory::{Arena, prefetch};
 use crate::tensor::CACHE_LINE;
@@ -56,8 +56,8 @@ impl Records {
     }
 
     /// The record of each row, which is then on its way to the cache.
-    pub fn at(&self, places: &[Place]) -> Vec<&[u8]> {
-        let record = |place: &Place| {
+    pub fn at(&self, places: &[ChunkPlace]) -> Vec<&[u8]> {
+        let record = |place: &ChunkPlace| {
             let record = &self.chunks[place.chunk][place.index * self.width..][..self.width];
             (0..self.width).step_by(CACHE_LINE).chain([self.width - 1]).for_each(|at| prefetch(&record[at]));
             record

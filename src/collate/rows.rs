@@ -2,15 +2,15 @@
 
 use super::chunks::Chunks;
 use super::place::Run;
-use super::view::Place;
+use super::view::ChunkPlace;
 use crate::error::Error;
-use crate::layout::{Column, Layout, Pick, Sample, Selection};
+use crate::layout::{BatchPicks, Column, Layout, Pick, Sample};
 
 pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
     pub chunks: &'a Chunks,
     pub picks: &'a [Pick],
-    pub places: Vec<Place>,
+    pub places: Vec<ChunkPlace>,
     /// Each row's, if the chunks have records.
     pub records: Vec<&'a [u8]>,
     pub slots: usize,
@@ -19,11 +19,11 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a Selection) -> Self {
+    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks) -> Self {
         let picks = &selection.picks[..];
         let most_segments = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
         let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(most_segments));
-        let places: Vec<Place> = picks.iter().map(|pick| chunks.place(pick.row)).collect();
+        let places: Vec<ChunkPlace> = picks.iter().map(|pick| chunks.place(pick.row)).collect();
         let records = chunks.records.as_ref().map_or(Vec::new(), |records| records.at(&places));
         Self { layout, chunks, picks, places, records, slots: selection.slots(), segments }
     }
@@ -31,7 +31,7 @@ impl<'a> Rows<'a> {
     /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.
     pub fn runs(&self, segments: Option<usize>) -> Vec<Run> {
         let mut next = 0;
-        let run = |(pick, (place, picked)): (usize, (&Place, &Pick))| {
+        let run = |(pick, (place, picked)): (usize, (&ChunkPlace, &Pick))| {
             let at = segments.map_or(picked.slot as usize, |segments| next.max(picked.slot as usize * segments));
             next = at + 1;
             Run { chunk: place.chunk as u32, pick: pick as u32, start: place.index, len: 1, at, real: true }

@@ -10,23 +10,23 @@ use arrow_schema::Field;
 
 use super::rows::Rows;
 use super::trace::kept;
-use super::view::{Place, View};
+use super::view::{ChunkPlace, View};
 use crate::error::Result;
-use crate::layout::{Column, Missing, Rule, check_batch_bytes};
+use crate::layout::{Column, FillRule, Rule, check_batch_bytes};
 use crate::memory::{prefetch, prefetched};
 use crate::spec::SpecType;
 
 /// What one column of text comes to, found without copying any of it.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Size {
+pub(super) struct TextSize {
     lists: usize,
     strings: usize,
     string_bytes: usize,
 }
 
-impl Size {
+impl TextSize {
     pub fn of(rows: &Rows, column: &Column, cut: &mut Vec<bool>) -> Result<Self> {
-        Walk { rows, column, cut, sink: Self::default() }.run()
+        TextWalk { rows, column, cut, sink: Self::default() }.run()
     }
 
     pub fn bytes(&self) -> usize {
@@ -35,10 +35,10 @@ impl Size {
 }
 
 /// One column of text as large lists, one for each axis, around large strings or bytes.
-pub(super) fn gather(rows: &Rows, column: &Column, size: Size, cut: &mut Vec<bool>) -> Result<ArrayRef> {
-    let levels = (0..=column.rules.len()).map(|_| Lists::default()).collect();
+pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, cut: &mut Vec<bool>) -> Result<ArrayRef> {
+    let levels = (0..=column.rules.len()).map(|_| ListLengths::default()).collect();
     let sink = Builders { levels, strings: LargeBinaryBuilder::with_capacity(size.strings, size.string_bytes) };
-    let Builders { mut levels, mut strings } = Walk { rows, column, cut, sink }.run()?;
+    let Builders { mut levels, mut strings } = TextWalk { rows, column, cut, sink }.run()?;
     let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
         SpecType::Text => Arc::new(LargeStringArray::try_from_binary(strings.finish())?),
         _ => Arc::new(strings.finish()),
@@ -57,7 +57,7 @@ trait Sink {
     fn list(&mut self, level: usize, len: Option<usize>) -> Result<()>;
 }
 
-impl Sink for Size {
+impl Sink for TextSize {
     #[inline]
     fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
         // It is copied soon.
@@ -76,7 +76,7 @@ impl Sink for Size {
 }
 
 struct Builders {
-    levels: Vec<Lists>,
+    levels: Vec<ListLengths>,
     strings: LargeBinaryBuilder,
 }
 
@@ -93,18 +93,18 @@ impl Sink for Builders {
     }
 }
 
-struct Walk<'a, S> {
+struct TextWalk<'a, S> {
     rows: &'a Rows<'a>,
     column: &'a Column,
     cut: &'a mut Vec<bool>,
     sink: S,
 }
 
-impl<S: Sink> Walk<'_, S> {
+impl<S: Sink> TextWalk<'_, S> {
     fn run(mut self) -> Result<S> {
         let (rows, column, mut in_slot) = (self.rows, self.column, 0);
         let views = &rows.chunks.views[column.reading];
-        let ask_for = |place: &Place| match &views[place.chunk] {
+        let ask_for = |place: &ChunkPlace| match &views[place.chunk] {
             View { levels, .. } if !levels.is_empty() => levels[0].prefetch(place.index),
             View { text: Some(text), .. } => text.prefetch(place.index),
             View { text: None, .. } => {}
@@ -142,7 +142,7 @@ impl<S: Sink> Walk<'_, S> {
                 let visible = self.rows.visible(pick, items.len(), *known) as i64;
                 let anchor = i64::from(self.rows.picks[pick as usize].start);
                 for step in offsets.runs.iter().cloned().flatten().map(|offset| anchor + offset) {
-                    let step = if self.column.missing == Missing::Edge { step.min(visible - 1).max(0) } else { step };
+                    let step = if self.column.missing == FillRule::Edge { step.min(visible - 1).max(0) } else { step };
                     let item = (0..visible).contains(&step).then(|| items.start + step as usize);
                     self.visit(view, pick, level + 1, item)?;
                 }
@@ -171,9 +171,9 @@ fn string_at(view: &View, item: Option<usize>) -> Option<&[u8]> {
 
 /// The length of each list of one level. A null has none.
 #[derive(Default)]
-struct Lists(Vec<Option<usize>>);
+struct ListLengths(Vec<Option<usize>>);
 
-impl Lists {
+impl ListLengths {
     fn around(self, items: ArrayRef) -> Result<ArrayRef> {
         let mut nulls = NullBufferBuilder::new(self.0.len());
         self.0.iter().for_each(|len| nulls.append(len.is_some()));

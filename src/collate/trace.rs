@@ -12,7 +12,7 @@ use super::place::Run;
 use super::rows::Rows;
 use super::view::{Level, View};
 use crate::error::Result;
-use crate::layout::{Axis, Column, Missing, Offsets, Overflow, Rule, check_batch_bytes};
+use crate::layout::{Axis, Column, FillRule, Offsets, Overflow, Rule, check_batch_bytes};
 use crate::memory::prefetched;
 
 /// The runs of one column, in order of their places.
@@ -40,7 +40,7 @@ impl Trace {
                 Rule::Pad(axis) => trace.pad(&step, axis, cut)?,
                 Rule::Jagged(axis) => trace.jagged(&step, axis, cut),
                 Rule::Window { offsets, known } => {
-                    trace.window(&step, offsets, *known, column.missing == Missing::Edge)?
+                    trace.window(&step, offsets, *known, column.missing == FillRule::Edge)?
                 }
                 Rule::Segment => trace.segment(&step, cut)?,
             }

@@ -17,7 +17,7 @@ use crate::tensor::DType;
 
 /// A row as a chunk and a position in it.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct ChunkPlace {
     pub chunk: usize,
     pub index: usize,
 }
@@ -29,33 +29,33 @@ pub(super) struct View {
     /// For each cell, or for each element if the reading says so. None if there is no null.
     pub nulls: Option<NullBuffer>,
     pub levels: Vec<Level>,
-    pub text: Option<Box<Text>>,
+    pub text: Option<Box<TextArray>>,
 }
 
 /// One axis: for each item, a range of the next level's items.
 #[derive(Clone, PartialEq)]
 pub(super) struct Level {
-    bounds: Bounds,
+    bounds: LevelOffsets,
     nulls: Option<NullBuffer>,
     /// The first offset. A sliced list keeps its whole child, and the view keeps only its own part.
     base: usize,
 }
 
 #[derive(Clone, PartialEq)]
-enum Bounds {
+enum LevelOffsets {
     Small(ScalarBuffer<i32>),
     Large(ScalarBuffer<i64>),
     Fixed(usize),
 }
 
 #[derive(Clone)]
-pub(super) enum Text {
+pub(super) enum TextArray {
     Small(arrow_array::BinaryArray),
     Large(LargeBinaryArray),
     Views(BinaryViewArray),
 }
 
-impl Bounds {
+impl LevelOffsets {
     /// Vectors are often stored as plain lists, whose offsets then need never be looked at.
     fn common_length(&self) -> Option<usize> {
         fn of<O: ArrowNativeType + Sub<Output = O>>(offsets: &[O]) -> Option<usize> {
@@ -74,7 +74,7 @@ impl Bounds {
     }
 }
 
-impl Text {
+impl TextArray {
     /// Asks for what tells where an item is.
     pub fn prefetch(&self, item: usize) {
         match self {
@@ -103,9 +103,9 @@ impl Level {
     #[inline(always)]
     pub fn range(&self, item: usize) -> Range<usize> {
         let (start, end) = match &self.bounds {
-            Bounds::Small(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
-            Bounds::Large(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
-            Bounds::Fixed(size) => (item * size, (item + 1) * size),
+            LevelOffsets::Small(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
+            LevelOffsets::Large(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
+            LevelOffsets::Fixed(size) => (item * size, (item + 1) * size),
         };
         let end = if self.is_null(item) { start } else { end };
         start - self.base..end - self.base
@@ -115,7 +115,7 @@ impl Level {
     #[inline(always)]
     pub fn all_have(&self, length: usize, mut lists: Range<usize>) -> bool {
         match self {
-            Self { bounds: Bounds::Fixed(size), nulls: None, .. } => *size == length || lists.is_empty(),
+            Self { bounds: LevelOffsets::Fixed(size), nulls: None, .. } => *size == length || lists.is_empty(),
             _ => lists.all(|list| self.range(list).len() == length),
         }
     }
@@ -123,9 +123,9 @@ impl Level {
     #[inline(always)]
     pub fn prefetch(&self, item: usize) {
         match &self.bounds {
-            Bounds::Small(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
-            Bounds::Large(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
-            Bounds::Fixed(_) => {}
+            LevelOffsets::Small(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
+            LevelOffsets::Large(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
+            LevelOffsets::Fixed(_) => {}
         }
     }
 }
@@ -137,7 +137,7 @@ impl View {
         let mut inside = reading.cell_len();
         for level in levels.split_off(reading.depth) {
             nulls = NullBuffer::union(level.nulls.map(|outer| outer.expand(inside)).as_ref(), nulls.as_ref());
-            if let Bounds::Fixed(size) = level.bounds {
+            if let LevelOffsets::Fixed(size) = level.bounds {
                 inside = inside.checked_div(size).unwrap_or(0);
             }
         }
@@ -212,30 +212,30 @@ fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayR
             }
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
-                (Bounds::Small(list.offsets().inner().clone()), list.values().clone())
+                (LevelOffsets::Small(list.offsets().inner().clone()), list.values().clone())
             }
             DataType::LargeList(_) => {
                 let list = array.as_list::<i64>();
-                (Bounds::Large(list.offsets().inner().clone()), list.values().clone())
+                (LevelOffsets::Large(list.offsets().inner().clone()), list.values().clone())
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                (Bounds::Small(map.offsets().inner().clone()), std::sync::Arc::new(map.entries().clone()) as _)
+                (LevelOffsets::Small(map.offsets().inner().clone()), std::sync::Arc::new(map.entries().clone()) as _)
             }
             DataType::FixedSizeList(_, size) => {
-                (Bounds::Fixed(*size as usize), array.as_fixed_size_list().values().clone())
+                (LevelOffsets::Fixed(*size as usize), array.as_fixed_size_list().values().clone())
             }
             _ => return Ok((levels, array, inherited)),
         };
         let (base, end) = match &bounds {
-            Bounds::Small(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
-            Bounds::Large(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
-            Bounds::Fixed(size) => (0, size * array.len()),
+            LevelOffsets::Small(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
+            LevelOffsets::Large(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
+            LevelOffsets::Fixed(size) => (0, size * array.len()),
         };
         (array, inherited) = (items.slice(base, end - base), None);
         match lists.next().expect("an entry for each list") {
             None => levels.push(match bounds.common_length() {
-                Some(size) => Level { bounds: Bounds::Fixed(size), nulls, base: 0 },
+                Some(size) => Level { bounds: LevelOffsets::Fixed(size), nulls, base: 0 },
                 None => Level { bounds, nulls, base },
             }),
             // A tensor with no axes is one item, which takes the list's nulls.
@@ -243,7 +243,7 @@ fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayR
             Some(shape) => {
                 let mut nulls = nulls;
                 levels.extend(shape.iter().map(|&size| Level {
-                    bounds: Bounds::Fixed(size),
+                    bounds: LevelOffsets::Fixed(size),
                     nulls: nulls.take(),
                     base,
                 }));
@@ -280,13 +280,13 @@ fn numbers(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
     Ok(data.buffers()[0].slice_with_length(data.offset() * dtype.width(), data.len() * dtype.width()))
 }
 
-fn text(array: &ArrayRef) -> Result<Text> {
+fn text(array: &ArrayRef) -> Result<TextArray> {
     Ok(match array.data_type() {
-        DataType::Utf8 | DataType::Binary => Text::Small(cast(array, &DataType::Binary)?.as_binary().clone()),
+        DataType::Utf8 | DataType::Binary => TextArray::Small(cast(array, &DataType::Binary)?.as_binary().clone()),
         DataType::Utf8View | DataType::BinaryView => {
-            Text::Views(cast(array, &DataType::BinaryView)?.as_binary_view().clone())
+            TextArray::Views(cast(array, &DataType::BinaryView)?.as_binary_view().clone())
         }
-        _ => Text::Large(cast(array, &DataType::LargeBinary)?.as_binary().clone()),
+        _ => TextArray::Large(cast(array, &DataType::LargeBinary)?.as_binary().clone()),
     })
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::filter::Parsed;
+use super::filter::ParsedCondition;
 use super::fingerprint::Fingerprint;
 use super::opened::OpenedFiles;
 use super::origin::{Origin, Outline};
@@ -233,7 +233,7 @@ impl Keywords {
         let Some(columns) = &self.columns else { return Ok(None) };
         let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
         if let Some(text) = &self.filter {
-            needed.extend(Parsed::new(text, known)?.paths);
+            needed.extend(ParsedCondition::new(text, known)?.paths);
         }
         Ok(Some(needed))
     }

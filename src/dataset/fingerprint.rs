@@ -20,7 +20,7 @@ pub(crate) struct Fingerprint {
     pub(super) values: u64,
 }
 
-pub(super) fn joined(hashes: impl IntoIterator<Item = u64>) -> u64 {
+pub(super) fn combined_hash(hashes: impl IntoIterator<Item = u64>) -> u64 {
     stable_hash(hashes.into_iter().map(u64::to_le_bytes))
 }
 
@@ -41,16 +41,25 @@ impl Fingerprint {
 
     /// One hash of all that it has.
     pub(super) fn whole(&self) -> u64 {
-        joined([self.data, self.filter, self.group_by, self.order_by, self.split, self.mix, self.steps, self.values])
+        combined_hash([
+            self.data,
+            self.filter,
+            self.group_by,
+            self.order_by,
+            self.split,
+            self.mix,
+            self.steps,
+            self.values,
+        ])
     }
 
     pub(super) fn with_step(self, identity: &str) -> Self {
         // With the hashes so far but the data's, since it matters which came first.
-        Self { steps: joined([Self { data: 0, ..self }.whole(), stable_hash([identity])]), ..self }
+        Self { steps: combined_hash([Self { data: 0, ..self }.whole(), stable_hash([identity])]), ..self }
     }
 
     pub(super) fn with_values(self, identity: &str) -> Self {
-        Self { values: joined([self.values, stable_hash([identity])]), ..self }
+        Self { values: combined_hash([self.values, stable_hash([identity])]), ..self }
     }
 
     pub(super) fn is_only_data(&self) -> bool {
@@ -77,6 +86,6 @@ impl Dataset {
         let origin = &self.0.origin;
         let own = [origin.stamp()?, stable_hash([origin.identity()?])];
         let inputs: Vec<u64> = self.0.inputs.iter().map(Self::stamp).collect::<Option<_>>()?;
-        Some(joined(own.into_iter().chain(inputs)))
+        Some(combined_hash(own.into_iter().chain(inputs)))
     }
 }

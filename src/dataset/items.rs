@@ -9,19 +9,19 @@ use arrow::compute::take;
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, RecordBatch, UInt64Array, make_array};
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
-use super::nested::{Level, Reach, replace_in, retyped};
+use super::nested::{ListLevel, ReplaceDepth, replace_in, retyped};
 use crate::column::{Names, item_field};
 use crate::error::{Result, error};
 
 /// Which lists [`by_item`] goes into.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lists {
+pub(super) enum WhichLists {
     All,
     /// A list of fixed size is then one value, unless a ragged one lies in it.
     Ragged,
 }
 
-impl Lists {
+impl WhichLists {
     fn opens(self, data_type: &DataType) -> bool {
         match (item_field(data_type), data_type) {
             (Some(item), DataType::FixedSizeList(..)) => self == Self::All || self.opens(item.data_type()),
@@ -54,22 +54,22 @@ impl Lists {
 
 /// Gives `make` the items of `columns`, and puts the arrays that it makes into the same lists.
 ///
-/// A column that is not a list is repeated for each item of the others. `made` has the fields that [`Lists::around`]
-/// gives. An error of `make` at a position among the items gets its row.
+/// A column that is not a list is repeated for each item of the others. `made` has the fields that
+/// [`WhichLists::around`] gives. An error of `make` at a position among the items gets its row.
 pub(super) fn by_item(
-    lists: Lists,
+    lists: WhichLists,
     (paths, columns): (&[Names], &[ArrayRef]),
     made: &[FieldRef],
     make: &dyn Fn(&[ArrayRef]) -> Result<Vec<ArrayRef>>,
 ) -> Result<Vec<ArrayRef>> {
-    let levels: Vec<Option<Level>> =
-        columns.iter().map(|column| Level::of(column).filter(|_| lists.opens(column.data_type()))).collect();
+    let levels: Vec<Option<ListLevel>> =
+        columns.iter().map(|column| ListLevel::of(column).filter(|_| lists.opens(column.data_type()))).collect();
     let Some((first, leader)) = levels.iter().enumerate().find_map(|(at, level)| Some((at, level.as_ref()?))) else {
         return make(columns);
     };
     let lengths: Vec<usize> = leader.sizes().collect();
     let offsets = OffsetBuffer::<i64>::from_lengths(lengths.iter().copied());
-    let items_of = |((column, level), path): ((&ArrayRef, &Option<Level>), &Names)| {
+    let items_of = |((column, level), path): ((&ArrayRef, &Option<ListLevel>), &Names)| {
         let Some(level) = level else {
             let rows = lengths.iter().zip(0..).flat_map(|(&length, row)| std::iter::repeat_n(row, length));
             return Ok(take(column, &UInt64Array::from_iter_values(rows), None)?);
@@ -102,7 +102,7 @@ pub(super) fn by_item(
     arrays.into_iter().zip(made_items).map(wrap).collect()
 }
 
-enum Run {
+enum SpliceRun {
     /// Positions among the items of all the rows.
     Items(Range<usize>),
     Nulls(usize),
@@ -111,7 +111,7 @@ enum Run {
 /// New lists out of runs of old items and of nulls, the same for every list of a series.
 #[derive(Default)]
 pub(super) struct Splice {
-    runs: Vec<Run>,
+    runs: Vec<SpliceRun>,
     old_lengths: Vec<usize>,
     new_lengths: Vec<usize>,
     /// The old items of the rows that have ended.
@@ -127,16 +127,16 @@ impl Splice {
         self.open_items += items.len();
         let items = self.old_items + items.start..self.old_items + items.end;
         match self.runs.last_mut() {
-            Some(Run::Items(last)) if last.end == items.start => last.end = items.end,
+            Some(SpliceRun::Items(last)) if last.end == items.start => last.end = items.end,
             _ if items.is_empty() => {}
-            _ => self.runs.push(Run::Items(items)),
+            _ => self.runs.push(SpliceRun::Items(items)),
         }
     }
 
     pub fn nulls(&mut self, count: usize) {
         self.open_items += count;
         if count > 0 {
-            self.runs.push(Run::Nulls(count));
+            self.runs.push(SpliceRun::Nulls(count));
         }
     }
 
@@ -160,15 +160,15 @@ impl Splice {
     pub fn items(&self, old: &ArrayRef) -> Result<ArrayRef> {
         match &self.runs[..] {
             [] => return Ok(old.slice(0, 0)),
-            [Run::Items(only)] => return Ok(old.slice(only.start, only.len())),
+            [SpliceRun::Items(only)] => return Ok(old.slice(only.start, only.len())),
             _ => {}
         }
-        let (data, has_nulls) = (old.to_data(), self.runs.iter().any(|run| matches!(run, Run::Nulls(_))));
+        let (data, has_nulls) = (old.to_data(), self.runs.iter().any(|run| matches!(run, SpliceRun::Nulls(_))));
         let mut new = MutableArrayData::new(vec![&data], has_nulls, self.new_lengths.iter().sum());
         for run in &self.runs {
             match run {
-                Run::Items(items) => new.try_extend(0, items.start, items.end)?,
-                Run::Nulls(count) => new.try_extend_nulls(*count)?,
+                SpliceRun::Items(items) => new.try_extend(0, items.start, items.end)?,
+                SpliceRun::Nulls(count) => new.try_extend_nulls(*count)?,
             }
         }
         Ok(make_array(new.freeze()))
@@ -176,7 +176,7 @@ impl Splice {
 
     /// The items of a list that has one for each time step.
     pub fn old_items(&self, list: &ArrayRef) -> Result<ArrayRef> {
-        let level = Level::of(list).filter(Level::is_ragged);
+        let level = ListLevel::of(list).filter(ListLevel::is_ragged);
         let level = level.ok_or_else(|| error!(Type, "its spec gives each series one length, so it cannot be cut"))?;
         match level.sizes().zip(&self.old_lengths).enumerate().find(|(_, (found, expected))| found != *expected) {
             Some((row, (found, expected))) => Err(error!(
@@ -198,7 +198,7 @@ impl Splice {
 
     /// `chunk` with each of `lists` spliced.
     pub fn apply_to(&self, chunk: &RecordBatch, lists: &[&Names], wanted: &SchemaRef) -> Result<RecordBatch> {
-        replace_in(chunk, wanted, lists, Reach::Field, &|_, field, list| {
+        replace_in(chunk, wanted, lists, ReplaceDepth::Field, &|_, field, list| {
             self.list(field, self.items(&self.old_items(list)?)?)
         })
     }

@@ -13,7 +13,7 @@ use crate::column::Names;
 use crate::error::Result;
 
 /// That of one text or integer is its bytes, or none for a null.
-pub(super) type Key<'a> = Option<&'a [u8]>;
+pub(super) type KeyBytes<'a> = Option<&'a [u8]>;
 
 /// The most keys that are handed over at once.
 pub(super) const BLOCK: usize = 128;
@@ -30,7 +30,7 @@ pub(super) fn integer_of_key(key: &[u8]) -> i128 {
 }
 
 /// Hands `visit` the keys of `rows` rows, a block at a time.
-pub(super) fn for_each_block(columns: &[ArrayRef], rows: usize, visit: &mut dyn FnMut(&[Key])) -> Result<()> {
+pub(super) fn for_each_block(columns: &[ArrayRef], rows: usize, visit: &mut dyn FnMut(&[KeyBytes])) -> Result<()> {
     let only = if let [only] = columns { Some((only, only.data_type())) } else { None };
     match only {
         Some((texts, DataType::Utf8)) => {
@@ -65,7 +65,7 @@ pub(super) fn for_each_block(columns: &[ArrayRef], rows: usize, visit: &mut dyn 
     Ok(())
 }
 
-fn in_blocks<'a>(mut keys: impl ExactSizeIterator<Item = Key<'a>>, visit: &mut dyn FnMut(&[Key])) {
+fn in_blocks<'a>(mut keys: impl ExactSizeIterator<Item = KeyBytes<'a>>, visit: &mut dyn FnMut(&[KeyBytes])) {
     let mut block = [None; BLOCK];
     while keys.len() > 0 {
         let block = &mut block[..keys.len().min(BLOCK)];

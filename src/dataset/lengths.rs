@@ -9,7 +9,7 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::Dataset;
 use super::memo::once;
-use super::nested::{Level, column, leaf_paths, outermost_list};
+use super::nested::{ListLevel, column, leaf_paths, outermost_list};
 use super::scan::{DEFAULT_MEMORY, count_rows, portions, scan};
 use crate::column::{Names, prune};
 use crate::error::{Result, error};
@@ -17,11 +17,11 @@ use crate::memory::check_available;
 use crate::source::Table;
 
 /// Each outermost list, a leaf of it, and its lengths once they are found.
-pub(super) struct Known(Vec<(Names, Names, OnceLock<Lengths>)>);
+pub(super) struct KnownLengths(Vec<(Names, Names, OnceLock<Lengths>)>);
 
 type Lengths = Arc<[u32]>;
 
-impl Known {
+impl KnownLengths {
     fn new(schema: &Schema) -> Self {
         let with_list = |leaf: Names| Some((outermost_list(schema.fields(), &leaf)?.to_vec(), leaf, OnceLock::new()));
         Self(leaf_paths(schema.fields()).into_iter().filter_map(with_list).collect())
@@ -36,7 +36,7 @@ impl Dataset {
         if self.outline().series.iter().flat_map(|series| &series.lists).any(|list| path.starts_with(list)) {
             return Ok(self.timelines()?.lengths.clone());
         }
-        let lists = once(&self.0.found.lengths, || Ok(Known::new(&self.outline().schema)))?;
+        let lists = once(&self.0.found.lengths, || Ok(KnownLengths::new(&self.outline().schema)))?;
         let Some((list, leaf, known)) = lists.0.iter().find(|(list, ..)| path.starts_with(list)) else {
             return Err(error!(Type, "expected a list, which has lengths").in_column(path.join(".")));
         };
@@ -72,7 +72,11 @@ fn read_lengths(table: &dyn Table, list: &Names, leaf: &Names) -> Result<Lengths
     let wanted = prune(table.schema(), std::slice::from_ref(leaf));
     table.settle(&wanted, DEFAULT_MEMORY)?;
     let measure = |chunk: &RecordBatch| -> Result<Vec<u32>> {
-        Level::of(&column(chunk, list)?).iter().flat_map(Level::lengths).map(|length| narrow(length as u64)).collect()
+        ListLevel::of(&column(chunk, list)?)
+            .iter()
+            .flat_map(ListLevel::lengths)
+            .map(|length| checked_length(length as u64))
+            .collect()
     };
     scan_lengths(table, &wanted, measure)
 }
@@ -95,6 +99,6 @@ pub(crate) fn scan_lengths(
     Ok(all)
 }
 
-pub(super) fn narrow(length: u64) -> Result<u32> {
+pub(super) fn checked_length(length: u64) -> Result<u32> {
     u32::try_from(length).map_err(|_| error!(Limit, "a list has {length} items, and the limit is {}", u32::MAX))
 }

@@ -78,26 +78,26 @@ use series::Timelines;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Dataset(Arc<Shared>);
+pub struct Dataset(Arc<DatasetInner>);
 
-struct Shared {
+struct DatasetInner {
     outline: Outline,
     origin: Box<dyn Origin>,
     /// The datasets whose rows it is made from.
     inputs: Vec<Dataset>,
     warnings: Warnings,
-    found: Found,
+    found: Findings,
 }
 
 /// What passes have found, each on first use. Ask for any of it inside [`Threads::run`].
 #[derive(Default)]
-struct Found {
+struct Findings {
     row_map: OnceLock<RowMap>,
     table: OnceLock<Arc<dyn Table>>,
     own_table: OnceLock<Arc<dyn Table>>,
     mixture: OnceLock<Mixture>,
     timelines: OnceLock<Timelines>,
-    lengths: OnceLock<lengths::Known>,
+    lengths: OnceLock<lengths::KnownLengths>,
 }
 
 impl Dataset {
@@ -112,7 +112,7 @@ impl Dataset {
     }
 
     fn new(outline: Outline, origin: impl Origin, inputs: Vec<Self>, warnings: Warnings) -> Self {
-        Self(Arc::new(Shared { outline, origin: Box::new(origin), inputs, warnings, found: Found::default() }))
+        Self(Arc::new(DatasetInner { outline, origin: Box::new(origin), inputs, warnings, found: Findings::default() }))
     }
 
     /// A step over this dataset alone.

@@ -5,7 +5,7 @@
 
 use arrow_array::ArrayRef;
 
-use super::keys::{BLOCK, Key, for_each_block};
+use super::keys::{BLOCK, KeyBytes, for_each_block};
 use crate::error::Result;
 use crate::memory::prefetch;
 
@@ -15,9 +15,9 @@ const FIRST_SLOTS: usize = 16;
 /// Gives each key the number of other keys that came before it. It holds fewer than 2^32 - 1.
 pub(super) struct Numbering {
     /// A power of two of them, at most half taken. A key lies at its hash, or in the next that was free.
-    slots: Vec<Slot>,
+    slots: Vec<HashSlot>,
     hasher: ahash::RandomState,
-    outlines: Vec<Outline>,
+    key_ends: Vec<KeyEnds>,
     /// The keys end to end, and where each ends.
     bytes: Vec<u8>,
     ends: Vec<usize>,
@@ -25,24 +25,24 @@ pub(super) struct Numbering {
 }
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct HashSlot {
     hash: u32,
     number: u32,
 }
 
 const NONE: u32 = u32::MAX;
-const FREE: Slot = Slot { hash: 0, number: NONE };
+const FREE: HashSlot = HashSlot { hash: 0, number: NONE };
 
 /// The two ends of a key, which are all of a short one, so that comparing that touches nothing else.
 #[derive(Clone, Copy, Default, PartialEq)]
 #[repr(C, packed(4))]
-struct Outline {
+struct KeyEnds {
     first: u64,
     last: u64,
     len: u32,
 }
 
-impl Outline {
+impl KeyEnds {
     /// Loads that overlap take the place of a loop over the bytes.
     #[inline(always)]
     fn of(key: &[u8]) -> Self {
@@ -64,7 +64,7 @@ impl Default for Numbering {
         Self {
             slots: vec![FREE; FIRST_SLOTS],
             hasher: ahash::RandomState::new(),
-            outlines: Vec::new(),
+            key_ends: Vec::new(),
             bytes: Vec::new(),
             ends: Vec::new(),
             null: None,
@@ -77,11 +77,11 @@ impl Numbering {
         self.ends.len()
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+    pub fn keys(&self) -> impl Iterator<Item = KeyBytes<'_>> {
         (0..self.len() as u32).map(|number| (self.null != Some(number)).then(|| self.stored(number)))
     }
 
-    pub fn find(&self, key: Key) -> Option<u32> {
+    pub fn find(&self, key: KeyBytes) -> Option<u32> {
         let Some(key) = key else { return self.null };
         let hash = self.hash(key);
         let mut run = self.run_from(hash).filter(|slot| slot.hash == hash);
@@ -90,7 +90,12 @@ impl Numbering {
 
     /// Shows `visit` the key of each row, with its number if it has one.
     #[inline]
-    pub fn find_rows(&self, columns: &[ArrayRef], rows: usize, mut visit: impl FnMut(Key, Option<u32>)) -> Result<()> {
+    pub fn find_rows(
+        &self,
+        columns: &[ArrayRef],
+        rows: usize,
+        mut visit: impl FnMut(KeyBytes, Option<u32>),
+    ) -> Result<()> {
         for_each_block(columns, rows, &mut |keys| {
             for (&key, number) in keys.iter().zip(self.find_block(keys)) {
                 visit(key, (number != NONE).then_some(number));
@@ -106,7 +111,7 @@ impl Numbering {
     }
 
     /// The number of each of `keys`.
-    pub fn number_all(&mut self, keys: &[Key]) -> Vec<u32> {
+    pub fn number_all(&mut self, keys: &[KeyBytes]) -> Vec<u32> {
         let mut numbers = Vec::with_capacity(keys.len());
         keys.chunks(BLOCK).for_each(|keys| self.number_block(keys, &mut numbers));
         numbers
@@ -117,14 +122,14 @@ impl Numbering {
         self.number_all(&Vec::from_iter(other.keys()))
     }
 
-    fn number_block(&mut self, keys: &[Key], numbers: &mut Vec<u32>) {
+    fn number_block(&mut self, keys: &[KeyBytes], numbers: &mut Vec<u32>) {
         let found = self.find_block(keys);
         let number = |(&key, found)| if found == NONE { self.number(key) } else { found };
         numbers.extend(keys.iter().zip(found).map(number));
     }
 
     /// The number of each of at most [`BLOCK`] keys, or [`NONE`].
-    fn find_block(&self, keys: &[Key]) -> [u32; BLOCK] {
+    fn find_block(&self, keys: &[KeyBytes]) -> [u32; BLOCK] {
         let (mut hashes, mut numbers) = ([0; BLOCK], [NONE; BLOCK]);
         for (hash, key) in hashes.iter_mut().zip(keys) {
             *hash = self.hash(key.unwrap_or_default());
@@ -132,7 +137,7 @@ impl Numbering {
         }
         for (number, &hash) in numbers.iter_mut().zip(&hashes[..keys.len()]) {
             *number = self.run_from(hash).find(|slot| slot.hash == hash).map_or(NONE, |slot| slot.number);
-            prefetch(self.outlines.as_ptr().wrapping_add(*number as usize));
+            prefetch(self.key_ends.as_ptr().wrapping_add(*number as usize));
         }
         for (number, &key) in numbers.iter_mut().zip(keys) {
             if !key.is_some_and(|key| *number == NONE || self.holds(*number, key)) {
@@ -142,14 +147,14 @@ impl Numbering {
         numbers
     }
 
-    pub fn number(&mut self, key: Key) -> u32 {
+    pub fn number(&mut self, key: KeyBytes) -> u32 {
         if let Some(number) = self.find(key) {
             return number;
         }
         let number = self.len() as u32;
         self.bytes.extend(key.unwrap_or_default());
         self.ends.push(self.bytes.len());
-        self.outlines.push(Outline::of(key.unwrap_or_default()));
+        self.key_ends.push(KeyEnds::of(key.unwrap_or_default()));
         let Some(key) = key else { return *self.null.insert(number) };
         if 2 * self.len() > self.slots.len() {
             let larger = vec![FREE; 4 * self.slots.len()];
@@ -159,11 +164,11 @@ impl Numbering {
                 }
             }
         }
-        self.put(Slot { hash: self.hash(key), number });
+        self.put(HashSlot { hash: self.hash(key), number });
         number
     }
 
-    fn put(&mut self, slot: Slot) {
+    fn put(&mut self, slot: HashSlot) {
         let at = (self.home(slot.hash) + self.run_from(slot.hash).count()) & (self.slots.len() - 1);
         self.slots[at] = slot;
     }
@@ -175,7 +180,7 @@ impl Numbering {
 
     /// The taken slots from the home of `hash` up to the first free one.
     #[inline(always)]
-    fn run_from(&self, hash: u32) -> impl Iterator<Item = Slot> {
+    fn run_from(&self, hash: u32) -> impl Iterator<Item = HashSlot> {
         let slots = (self.home(hash)..).map(|at| self.slots[at & (self.slots.len() - 1)]);
         slots.take_while(|slot| slot.number != NONE)
     }
@@ -185,13 +190,13 @@ impl Numbering {
         if key.len() > SHORT_KEY {
             return self.hasher.hash_one(key) as u32;
         }
-        let Outline { first, last, .. } = Outline::of(key);
+        let KeyEnds { first, last, .. } = KeyEnds::of(key);
         self.hasher.hash_one(u128::from(first) << 64 | u128::from(last)) as u32
     }
 
     #[inline(always)]
     fn holds(&self, number: u32, key: &[u8]) -> bool {
-        self.outlines[number as usize] == Outline::of(key) && (key.len() <= SHORT_KEY || self.stored(number) == key)
+        self.key_ends[number as usize] == KeyEnds::of(key) && (key.len() <= SHORT_KEY || self.stored(number) == key)
     }
 
     fn stored(&self, number: u32) -> &[u8] {
@@ -213,7 +218,7 @@ mod tests {
         let mut random = Random::keyed(&[0]);
         let mut word = || Vec::from_iter((0..random.below(24)).map(|_| u8::from(random.below(5) == 0)));
         let words: Vec<Vec<u8>> = (0..20_000).map(|_| word()).collect();
-        let keys: Vec<Key> = words.iter().map(|word| (word.len() != 5).then_some(&word[..])).collect();
+        let keys: Vec<KeyBytes> = words.iter().map(|word| (word.len() != 5).then_some(&word[..])).collect();
         let mut known = HashMap::new();
         let number = |key| {
             let next = known.len() as u32;

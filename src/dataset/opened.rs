@@ -6,7 +6,7 @@ use arrow_schema::{Fields, Schema};
 use serde_json::Value;
 
 use super::Dataset;
-use super::fingerprint::{Fingerprint, joined};
+use super::fingerprint::{Fingerprint, combined_hash};
 use super::memo::stable_hash;
 use super::origin::{Origin, Outline};
 use super::scan::count_rows;
@@ -60,7 +60,7 @@ impl Origin for OpenedFiles {
     fn stamp(&self) -> Option<u64> {
         let fields = self.files.schema().fields().iter();
         let columns = stable_hash(fields.map(|field| format!("{} {}", field.name(), field.data_type())));
-        Some(joined([self.files.stamp(), self.data_hash(), columns]))
+        Some(combined_hash([self.files.stamp(), self.data_hash(), columns]))
     }
 
     fn table(&self, _own: &Dataset) -> Result<Arc<dyn Table>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow_array::{Array, RecordBatch};
 
 use super::Dataset;
-use super::nested::{Level, descend, leaf_paths};
+use super::nested::{ListLevel, descend, leaf_paths};
 use super::scan::{count_rows, portions, scan};
 use crate::column::Names;
 use crate::error::Result;
@@ -73,7 +73,7 @@ impl Histogram {
 impl LeafProfile {
     fn of(chunk: &RecordBatch, path: &Names, sampled: impl Fn(usize) -> bool) -> Result<Self> {
         let mut found = Self::default();
-        let mut count = |level: &Level| {
+        let mut count = |level: &ListLevel| {
             if level.is_ragged() {
                 if found.lists.is_empty() {
                     let lengths = level.lengths().enumerate().filter(|(row, _)| sampled(*row));

@@ -26,7 +26,7 @@ pub(super) fn count_rows(table: &dyn Table) -> u64 {
 }
 
 /// Each section beside its rows' positions.
-pub(super) fn placed(sections: &[Section]) -> impl Iterator<Item = (Range<u64>, &Section)> {
+pub(super) fn with_ranges(sections: &[Section]) -> impl Iterator<Item = (Range<u64>, &Section)> {
     sections.iter().scan(0, |next, section| {
         *next += section.rows;
         Some((*next - section.rows..*next, section))
@@ -41,7 +41,7 @@ pub(super) fn share(bytes: u64, part: u64, whole: u64) -> u64 {
 /// Cuts the rows of the sections that `wanted` accepts into portions: small sections join, large ones are split.
 pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
     let (mut portions, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
-    for (_, (rows, section)) in placed(sections).enumerate().filter(|(index, _)| wanted(*index)) {
+    for (_, (rows, section)) in with_ranges(sections).enumerate().filter(|(index, _)| wanted(*index)) {
         open_bytes += section.bytes;
         match portions.last_mut() {
             Some(open)
@@ -117,7 +117,7 @@ pub(super) fn in_portions(
         return read(ranges);
     }
     let (mut portions, mut open_bytes) = (Vec::<Vec<Range<u64>>>::new(), limit);
-    for (rows, section) in placed(&sections) {
+    for (rows, section) in with_ranges(&sections) {
         let own = clipped(ranges, &rows);
         let count = total_rows(&own);
         if count == 0 {
@@ -158,7 +158,7 @@ pub(super) fn is_most(ranges: &[Range<u64>], rows: u64) -> bool {
 
 /// The decoded size of the rows in `ranges`.
 pub(super) fn bytes_of(sections: &[Section], ranges: &[Range<u64>]) -> u64 {
-    placed(sections)
+    with_ranges(sections)
         .map(|(rows, section)| share(section.bytes, total_rows(&clipped(ranges, &rows)), section.rows))
         .sum()
 }

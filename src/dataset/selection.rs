@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 const BLOCK_ROWS: usize = 1 << 13;
 
 /// Consecutive rows of which at least one is kept.
-struct Block {
+struct SelectionBlock {
     rows: Range<u64>,
     kept_before: u64,
     /// None if all are kept.
@@ -18,7 +18,7 @@ struct Block {
 /// A set of rows. Long stretches that are all kept or all left take no room, and the rest a bit a row.
 #[derive(Default)]
 pub(super) struct Selection {
-    blocks: Vec<Block>,
+    blocks: Vec<SelectionBlock>,
     len: u64,
 }
 
@@ -50,7 +50,7 @@ impl Selection {
         self.len += rows.end - rows.start;
         match self.blocks.last_mut() {
             Some(last) if last.mask.is_none() && last.rows.end == rows.start => last.rows.end = rows.end,
-            _ => self.blocks.push(Block { rows, kept_before, mask: None }),
+            _ => self.blocks.push(SelectionBlock { rows, kept_before, mask: None }),
         }
     }
 
@@ -64,7 +64,7 @@ impl Selection {
                 kept if kept == mask.len() => self.push_all(rows),
                 kept => {
                     let mask = Some(BooleanBuffer::new(mask.sliced().to_vec().into(), 0, mask.len()));
-                    self.blocks.push(Block { rows, kept_before: self.len, mask });
+                    self.blocks.push(SelectionBlock { rows, kept_before: self.len, mask });
                     self.len += kept as u64;
                 }
             }

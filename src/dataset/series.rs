@@ -9,9 +9,9 @@ use super::keys::describe_key;
 use super::memo::once;
 use super::nested::{column, leaf_paths, outermost_list};
 use super::row_map::RowMap;
-use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, placed, share};
+use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, share, with_ranges};
 use super::tables::{Stretch, Stretches};
-use super::time::{Grid, Span};
+use super::time::{Grid, TimeSpan};
 use crate::column::{Names, field_at, prune};
 use crate::error::Result;
 use crate::source::{Sizing, Table};
@@ -83,7 +83,7 @@ pub(crate) struct Timelines {
     /// How many of them are history, if any may be.
     pub history: Option<Arc<[u32]>>,
     /// Its place on the grid, if there is one.
-    pub(super) spans: Option<Arc<[Span]>>,
+    pub(super) spans: Option<Arc<[TimeSpan]>>,
 }
 
 impl Timelines {
@@ -171,7 +171,7 @@ impl Dataset {
         let mut leaves = leaf_paths(wanted.fields());
         leaves.retain(|leaf| self.series().has_steps_at(leaf));
         let mut all = Vec::with_capacity(lengths.len());
-        for (rows, section) in placed(&table.sections_by(&prune(table.schema(), &leaves), sizing)?) {
+        for (rows, section) in with_ranges(&table.sections_by(&prune(table.schema(), &leaves), sizing)?) {
             let lengths = &lengths[rows.start as usize..rows.end as usize];
             let steps = lengths.iter().copied().map(u64::from).sum();
             let items = section.bytes.saturating_sub(8 * section.rows * leaves.len() as u64);

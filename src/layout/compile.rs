@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use arrow_schema::SchemaRef;
 
 use super::cast::Casts;
-use super::request::Request;
-use super::sources::{EntryIndex, Source, sources};
-use super::{Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
+use super::request::ColumnRequest;
+use super::sources::{ColumnSource, EntryIndex, sources};
+use super::{Column, Fill, FillRule, Form, Generated, Layout, Leaf, Options, Output, Pad, Reading, Role, Rule};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Result, bail, error};
 use crate::spec::SpecType;
@@ -18,7 +18,7 @@ impl Layout {
         let mut known = all_paths(schema.fields());
         let mut leaves = Leaf::all(schema)?;
         let sources = sources(&leaves, &options.form, &known)?;
-        let wanted = narrow(schema, &mut leaves, &sources)?;
+        let wanted = without_unread_leaves(schema, &mut leaves, &sources)?;
         let mut blank_first = Vec::new();
         if let Form::Packs(pack) = &options.form {
             pack.check()?;
@@ -47,7 +47,7 @@ impl Layout {
         for source in &sources {
             let leaf = &leaves[source.leaf];
             let named = pads.nearest(&source.path).or_else(|| pads.nearest(&leaf.names));
-            let request = Request {
+            let request = ColumnRequest {
                 source,
                 leaf,
                 #[cfg(feature = "media")]
@@ -75,10 +75,10 @@ impl Layout {
     /// Adds one column with its own dtype, and gives its fill if it has one.
     fn add(
         &mut self,
-        request: &Request,
+        request: &ColumnRequest,
         readings: &mut HashMap<(usize, usize, bool, bool), usize>,
     ) -> Result<Option<Fill>> {
-        let Request { source, leaf, pad, .. } = *request;
+        let ColumnRequest { source, leaf, pad, .. } = *request;
         #[cfg(feature = "media")]
         if let Some(pictures) = &source.pictures {
             return self.add_pictures(request, pictures, readings).map_err(|error| error.in_column(&pictures.name));
@@ -107,7 +107,7 @@ impl Layout {
             reading,
             output: self.outputs.len(),
             converter: None,
-            missing: Missing::Refuse,
+            missing: FillRule::Refuse,
             mask: numbers && filled && pad.mask,
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
@@ -136,7 +136,7 @@ impl Layout {
     }
 
     /// The sizes of the axes that `rules` walk, after a pack's axis of segments. Text is not padded, and has none fixed.
-    pub(super) fn walked_shape(&self, request: &Request, rules: &[Rule], is_padded: bool) -> Vec<Option<usize>> {
+    pub(super) fn walked_shape(&self, request: &ColumnRequest, rules: &[Rule], is_padded: bool) -> Vec<Option<usize>> {
         let size = |rule: &Rule| match rule {
             Rule::Pad(axis) | Rule::Jagged(axis) => axis.length.filter(|_| is_padded),
             Rule::Window { offsets, .. } => Some(offsets.len),
@@ -225,7 +225,7 @@ impl Layout {
                         leaf.path()
                     );
                 }
-                column.missing = if *fill == Some(Fill::Edge) { Missing::Edge } else { Missing::Refuse };
+                column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Refuse };
                 continue;
             };
             let natural = if bfloat16.contains(&leaf.names) { DType::BFloat16 } else { from };
@@ -235,10 +235,10 @@ impl Layout {
             column.converter = if from == to { None } else { Some(Converter::new(from, to).map_err(in_column)?) };
             let unfit = |number| in_column(error!(Value, "Pad's fill must fit {to}, and is {number}"));
             column.missing = match *fill {
-                Some(Fill::Edge) => Missing::Edge,
-                Some(Fill::Number(number)) => Missing::Fill(number.to_bytes(to).map_err(|_| unfit(number))?),
-                None if from.is_float() && to.is_float() => Missing::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
-                None => Missing::Refuse,
+                Some(Fill::Edge) => FillRule::Edge,
+                Some(Fill::Number(number)) => FillRule::Fill(number.to_bytes(to).map_err(|_| unfit(number))?),
+                None if from.is_float() && to.is_float() => FillRule::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
+                None => FillRule::Refuse,
             };
         }
         Ok(())
@@ -254,7 +254,7 @@ fn check_blankable(paths: &[Names], leaves: &[Leaf]) -> Result<()> {
 }
 
 /// The schema without the leaves that no source reads. Those that stay learn their new positions.
-fn narrow(schema: &SchemaRef, leaves: &mut [Leaf], sources: &[Source]) -> Result<SchemaRef> {
+fn without_unread_leaves(schema: &SchemaRef, leaves: &mut [Leaf], sources: &[ColumnSource]) -> Result<SchemaRef> {
     let mut used: Vec<usize> = sources.iter().map(|source| source.leaf).collect();
     used.sort_unstable();
     used.dedup();

@@ -1,6 +1,6 @@
 //! Finds options that are legal, but have no effect or surely not the one that is meant.
 
-use super::{Anchors, Column, Form, Layout, Missing, Overflow, Pack, Pad, Rule, Sample, Strategy};
+use super::{Anchors, Column, FillRule, Form, Layout, Overflow, Pack, Pad, Rule, Sample, Strategy};
 use crate::tensor::DType;
 use crate::warning::{Warning, WarningKind};
 
@@ -32,7 +32,7 @@ impl Layout {
     /// Zero is a real token, so it teaches a model to predict that token. For flags and weights it is right.
     fn blanked_with_zero(&self, column: &Column) -> Option<Warning> {
         let dtype = self.outputs[column.output].dtype()?;
-        let is_zero = column.missing == Missing::Fill([0; 8]) || column.missing == Missing::Edge;
+        let is_zero = column.missing == FillRule::Fill([0; 8]) || column.missing == FillRule::Edge;
         if !column.blank_first || !is_zero || dtype.is_float() || dtype == DType::Bool {
             return None;
         }

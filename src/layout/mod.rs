@@ -25,7 +25,7 @@ pub use pack::{Overflow, Pack, Strategy};
 pub(crate) use pad::{Axis, Fill};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
-pub(crate) use picks::{EpochPlace, Pick, Selection};
+pub(crate) use picks::{BatchPicks, EpochPlace, Pick};
 #[cfg(feature = "media")]
 pub(crate) use pictures::Pictures;
 #[cfg(all(feature = "media", feature = "cli"))]
@@ -53,7 +53,7 @@ pub(crate) struct Options {
     /// Leaves of bfloat16, which Arrow can only hold as float32.
     pub bfloat16: Vec<Names>,
     #[cfg(feature = "media")]
-    pub decode: Vec<(ColumnPath, std::sync::Arc<crate::media::Decoder>)>,
+    pub decode: Vec<(ColumnPath, std::sync::Arc<crate::media::PictureDecoder>)>,
 }
 
 /// What one row of a batch is.
@@ -133,7 +133,7 @@ pub(crate) struct Column {
     pub output: usize,
     /// What converts the stored numbers, unless they are copied as they are.
     pub converter: Option<Converter>,
-    pub missing: Missing,
+    pub missing: FillRule,
     pub mask: bool,
     pub lengths: bool,
     pub blank_first: bool,
@@ -150,7 +150,7 @@ impl Column {
 
 /// What becomes of padding and nulls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Missing {
+pub(crate) enum FillRule {
     /// One element's bytes.
     Fill([u8; 8]),
     Edge,

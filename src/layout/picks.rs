@@ -15,7 +15,7 @@ pub(crate) struct Pick {
 
 /// The rows of one batch, in order of their slots.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Selection {
+pub(crate) struct BatchPicks {
     pub picks: Vec<Pick>,
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
@@ -36,7 +36,7 @@ pub(crate) struct EpochPlace {
     pub first_row: u64,
 }
 
-impl Selection {
+impl BatchPicks {
     /// Whole rows, one in each slot.
     pub fn of_rows(rows: impl IntoIterator<Item = u64>) -> Self {
         let picks: Vec<_> =

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Fields, Schema};
 use twox_hash::XxHash64;
 
-use super::request::Request;
-use super::sources::{Source, expand_all};
-use super::{Column, Fill, Layout, Leaf, Missing, Output, Pad, Reading, Role};
+use super::request::ColumnRequest;
+use super::sources::{ColumnSource, expand_all};
+use super::{Column, Fill, FillRule, Layout, Leaf, Output, Pad, Reading, Role};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
 use crate::error::{Error, Result, bail, error};
-use crate::media::{Damaged, Decoder, check_codecs};
+use crate::media::{Damaged, PictureDecoder, check_codecs};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 use crate::warning::{Warning, WarningKind};
@@ -19,7 +19,7 @@ use crate::warning::{Warning, WarningKind};
 /// A column whose cells are decoded.
 #[derive(Clone, Debug)]
 pub(crate) struct Pictures {
-    pub decoder: Arc<Decoder>,
+    pub decoder: Arc<PictureDecoder>,
     /// The column's path, for errors.
     pub name: String,
     /// Keeps its random draws apart from other columns'.
@@ -30,16 +30,16 @@ pub(crate) struct Pictures {
     pub timestamp: Option<usize>,
 }
 
-type Entry<'a> = (Names, &'a Arc<Decoder>);
+type DecodeEntry<'a> = (Names, &'a Arc<PictureDecoder>);
 
 /// Makes one source of the fields of each column that is decoded.
 pub(super) fn join_cells<'a>(
-    sources: Vec<Source<'a>>,
+    sources: Vec<ColumnSource<'a>>,
     leaves: &[Leaf],
     schema: &Schema,
-    decode: &[(ColumnPath, Arc<Decoder>)],
+    decode: &[(ColumnPath, Arc<PictureDecoder>)],
     known: &[Names],
-) -> Result<Vec<Source<'a>>> {
+) -> Result<Vec<ColumnSource<'a>>> {
     let entries = expand_all(decode, known, "decode")?;
     let is_in_batch = |names: &Names| {
         sources.iter().any(|source| source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names))
@@ -47,11 +47,11 @@ pub(super) fn join_cells<'a>(
     if let Some((names, _)) = entries.iter().find(|(names, _)| !is_in_batch(names)) {
         bail!(Value, "decode names '{}', which the batch does not hold: give it a window, or keep it", names.join("."));
     }
-    let mut joined: Vec<Source> = Vec::new();
+    let mut joined: Vec<ColumnSource> = Vec::new();
     for source in sources {
         let source = with_pictures(source, leaves, schema, &entries)?;
         match (joined.last_mut().filter(|last| last.path == source.path), &source.pictures) {
-            (Some(Source { pictures: Some(last), .. }), Some(next)) => {
+            (Some(ColumnSource { pictures: Some(last), .. }), Some(next)) => {
                 last.bytes = last.bytes.or(next.bytes);
                 last.path = last.path.or(next.path);
                 last.timestamp = last.timestamp.or(next.timestamp);
@@ -69,7 +69,12 @@ pub(super) fn join_cells<'a>(
 }
 
 /// The source with its part in a column of pictures, if it has one.
-fn with_pictures<'a>(source: Source<'a>, leaves: &[Leaf], schema: &Schema, entries: &[Entry]) -> Result<Source<'a>> {
+fn with_pictures<'a>(
+    source: ColumnSource<'a>,
+    leaves: &[Leaf],
+    schema: &Schema,
+    entries: &[DecodeEntry],
+) -> Result<ColumnSource<'a>> {
     let leaf = &leaves[source.leaf];
     let entry = |names: &[String]| entries.iter().rfind(|(named, _)| named == names);
     // How many names lie between the cell and the leaf.
@@ -100,7 +105,7 @@ fn with_pictures<'a>(source: Source<'a>, leaves: &[Leaf], schema: &Schema, entri
         (SpecType::Text, false) => pictures.path = Some(source.leaf),
         (_, false) => pictures.bytes = Some(source.leaf),
     }
-    Ok(Source { path, pictures: Some(pictures), ..source })
+    Ok(ColumnSource { path, pictures: Some(pictures), ..source })
 }
 
 /// Whether a struct is one picture or one video frame.
@@ -122,11 +127,11 @@ impl Layout {
     /// Adds a column of pictures, and gives its fill if it has one.
     pub(super) fn add_pictures(
         &mut self,
-        request: &Request,
+        request: &ColumnRequest,
         pictures: &Pictures,
         readings: &mut HashMap<(usize, usize, bool, bool), usize>,
     ) -> Result<Option<Fill>> {
-        let (Request { source, pad, .. }, image) = (*request, &pictures.decoder.image);
+        let (ColumnRequest { source, pad, .. }, image) = (*request, &pictures.decoder.image);
         if request.own && (pad.jagged || ![Fill::Edge, Pad::new().fill].contains(&pad.fill)) {
             bail!(
                 Value,
@@ -156,7 +161,7 @@ impl Layout {
             rules,
             output: self.outputs.len(),
             converter: None,
-            missing: Missing::Refuse,
+            missing: FillRule::Refuse,
             mask: image.damaged == Damaged::Mask || (pad.mask && !walked.is_empty()),
             lengths: pad.lengths && depth > 0,
             blank_first: false,

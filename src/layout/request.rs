@@ -1,14 +1,14 @@
 //! Turns the options that reach one column into a rule for each of its axes.
 
-use super::sources::Source;
+use super::sources::ColumnSource;
 use super::{Axis, Form, Leaf, Pad, Rule};
 use crate::error::{Result, bail};
 use crate::spec::SpecType;
 
 /// One source and the options that reach it.
 #[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub source: &'a Source<'a>,
+pub(super) struct ColumnRequest<'a> {
+    pub source: &'a ColumnSource<'a>,
     pub leaf: &'a Leaf,
     #[cfg(feature = "media")]
     pub leaves: &'a [Leaf],
@@ -20,7 +20,7 @@ pub(super) struct Request<'a> {
     pub blank_first: bool,
 }
 
-impl Request<'_> {
+impl ColumnRequest<'_> {
     pub fn rules(&self) -> Result<Vec<Rule>> {
         let Self { source, leaf, pad, own, .. } = *self;
         let dims = leaf.dims();

@@ -8,7 +8,7 @@ use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::{Result, bail};
 
 /// A leaf and its key in the batch. One leaf may have several.
-pub(super) struct Source<'a> {
+pub(super) struct ColumnSource<'a> {
     pub leaf: usize,
     pub path: Names,
     /// The span, and the axis that it runs along.
@@ -17,7 +17,7 @@ pub(super) struct Source<'a> {
     pub pictures: Option<super::Pictures>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> ColumnSource<'a> {
     fn new(leaf: usize, path: Names, window: Option<(&'a Span, usize)>) -> Self {
         Self {
             leaf,
@@ -29,19 +29,19 @@ impl<'a> Source<'a> {
     }
 }
 
-pub(super) fn sources<'a>(leaves: &[Leaf], form: &'a Form, known: &[Names]) -> Result<Vec<Source<'a>>> {
+pub(super) fn sources<'a>(leaves: &[Leaf], form: &'a Form, known: &[Names]) -> Result<Vec<ColumnSource<'a>>> {
     match form {
         Form::Windows(windows) => windowed(leaves, windows, known),
         _ => Ok(leaves.iter().enumerate().map(whole).collect()),
     }
 }
 
-fn whole<'a>((position, leaf): (usize, &Leaf)) -> Source<'a> {
-    Source::new(position, leaf.names.clone(), None)
+fn whole<'a>((position, leaf): (usize, &Leaf)) -> ColumnSource<'a> {
+    ColumnSource::new(position, leaf.names.clone(), None)
 }
 
 /// The spans in their own order, and then the columns that are repeated or kept.
-fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Result<Vec<Source<'a>>> {
+fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Result<Vec<ColumnSource<'a>>> {
     windows.check()?;
     let keep = windows.keep.iter().map(|path| path.expand(known, "keep")).collect::<Result<Vec<_>>>()?.concat();
     let time_axes = windows.time_axes.iter().map(|(path, axis)| Ok((path.resolve(known, "time_axis")?, *axis)));
@@ -64,7 +64,7 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
                     None => leaf.names.clone(),
                 };
                 spanned[position] = true;
-                sources.push(Source::new(position, path, Some((span, axis))));
+                sources.push(ColumnSource::new(position, path, Some((span, axis))));
             }
         }
         if sources.len() == before {

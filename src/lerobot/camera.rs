@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, Float64Array, LargeListArray, RecordBatch, StructArr
 use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::meta::{Clip, numbers_in_version_2, values};
-use super::template::Template;
+use super::template::PathTemplate;
 use super::{EPISODE, TIMESTAMP};
 use crate::column::ColumnPath;
 use crate::dataset::Step;
@@ -22,7 +22,7 @@ use crate::source::Root;
 pub(super) enum Clips {
     /// Each is a whole video.
     Whole {
-        template: Template,
+        template: PathTemplate,
         chunks_size: i64,
     },
     Listed(BTreeMap<i64, Clip>),

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::template::Template;
+use super::template::PathTemplate;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Root;
 use crate::spec::Spec;
@@ -12,7 +12,7 @@ use crate::tensor::DType;
 const INFO_FILE: &str = "meta/info.json";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Version {
+pub(super) enum CodebaseVersion {
     /// 2.0 and 2.1: a file holds one episode.
     Two,
     /// 3.0: a file holds several.
@@ -20,12 +20,12 @@ pub(super) enum Version {
 }
 
 pub(super) struct Info {
-    pub version: Version,
+    pub version: CodebaseVersion,
     pub fps: f64,
     /// How many episodes share a folder in version 2.
     pub chunks_size: i64,
-    pub data_path: Template,
-    video_path: Option<Template>,
+    pub data_path: PathTemplate,
+    video_path: Option<PathTemplate>,
     /// The cameras whose frames are in videos.
     pub cameras: Vec<String>,
     /// The declared shape and dtype of each numeric column.
@@ -33,7 +33,7 @@ pub(super) struct Info {
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct StoredInfo {
     fps: f64,
     chunks_size: Option<i64>,
     data_path: String,
@@ -57,16 +57,16 @@ impl Info {
     fn parse(text: &str) -> Result<Self> {
         let json: Value = serde_json::from_str(text).map_err(unparsed)?;
         let version = match json["codebase_version"].as_str().unwrap_or("none").trim_start_matches('v') {
-            "2.0" | "2.1" => Version::Two,
-            "3.0" => Version::Three,
+            "2.0" | "2.1" => CodebaseVersion::Two,
+            "3.0" => CodebaseVersion::Three,
             other => bail!(Value, "expected a codebase_version of 2.0, 2.1 or 3.0, found {other}"),
         };
-        let stored: Stored = serde_json::from_value(json).map_err(unparsed)?;
+        let stored: StoredInfo = serde_json::from_value(json).map_err(unparsed)?;
         let chunks_size = stored.chunks_size.unwrap_or(1000);
         if stored.fps <= 0.0 || chunks_size <= 0 {
             bail!(Value, "expected an fps and a chunks_size above 0, found {} and {chunks_size}", stored.fps);
         }
-        let video_path = stored.video_path.map(Template::new);
+        let video_path = stored.video_path.map(PathTemplate::new);
         if let Some(template) = &video_path {
             template
                 .fill("", &["episode_chunk", "episode_index", "chunk_index", "file_index"].map(|name| (name, 0)))?;
@@ -76,7 +76,7 @@ impl Info {
             version,
             fps: stored.fps,
             chunks_size,
-            data_path: Template::new(stored.data_path),
+            data_path: PathTemplate::new(stored.data_path),
             video_path,
             cameras: videos.map(|(name, _)| name.clone()).collect(),
             specs: stored
@@ -87,7 +87,7 @@ impl Info {
         })
     }
 
-    pub fn video_path(&self) -> Result<&Template> {
+    pub fn video_path(&self) -> Result<&PathTemplate> {
         self.video_path.as_ref().ok_or_else(|| error!(Value, "{INFO_FILE} has a video camera, and no video_path"))
     }
 }

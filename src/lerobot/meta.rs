@@ -10,8 +10,8 @@ use arrow_schema::DataType;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Folder;
-use super::info::{Info, Version, read_text, unparsed};
+use super::LeRobotFolder;
+use super::info::{CodebaseVersion, Info, read_text, unparsed};
 use crate::dataset::Dataset;
 use crate::error::{ErrorKind, Result, bail, error};
 
@@ -37,8 +37,8 @@ pub(super) fn numbers_in_version_2(episode: i64, chunks_size: i64) -> [(&'static
     [("episode_chunk", episode / chunks_size), ("episode_index", episode)]
 }
 
-pub(super) fn read_episodes(folder: &Folder, info: &Info) -> Result<Episodes> {
-    if info.version == Version::Three {
+pub(super) fn read_episodes(folder: &LeRobotFolder, info: &Info) -> Result<Episodes> {
+    if info.version == CodebaseVersion::Three {
         return read_episode_tables(folder, info);
     }
     #[derive(Deserialize)]
@@ -52,7 +52,7 @@ pub(super) fn read_episodes(folder: &Folder, info: &Info) -> Result<Episodes> {
     read_lines(folder, "meta/episodes.jsonl")?.into_iter().map(episode).collect()
 }
 
-fn read_episode_tables(folder: &Folder, info: &Info) -> Result<Episodes> {
+fn read_episode_tables(folder: &LeRobotFolder, info: &Info) -> Result<Episodes> {
     let tables = if folder.can_be_listed() { vec!["meta/episodes".to_owned()] } else { find_episode_tables(folder)? };
     let mut columns = ["episode_index", "data/chunk_index", "data/file_index"].map(String::from).to_vec();
     for camera in &info.cameras {
@@ -71,7 +71,7 @@ fn read_episode_tables(folder: &Folder, info: &Info) -> Result<Episodes> {
 }
 
 /// Asks a web server for each table in turn, until one is not there.
-fn find_episode_tables(folder: &Folder) -> Result<Vec<String>> {
+fn find_episode_tables(folder: &LeRobotFolder) -> Result<Vec<String>> {
     let (mut paths, mut chunk, mut file) = (Vec::new(), 0, 0);
     loop {
         let path = format!("meta/episodes/chunk-{chunk:03}/file-{file:03}.parquet");
@@ -116,8 +116,8 @@ fn add_episodes(table: &RecordBatch, info: &Info, episodes: &mut Episodes) -> Re
 }
 
 /// The text of each task, by its number.
-pub(super) fn read_tasks(folder: &Folder, info: &Info) -> Result<BTreeMap<i64, String>> {
-    if info.version == Version::Three {
+pub(super) fn read_tasks(folder: &LeRobotFolder, info: &Info) -> Result<BTreeMap<i64, String>> {
+    if info.version == CodebaseVersion::Three {
         let path = "meta/tasks.parquet";
         let table = folder.builder(&[path.to_owned()]).open()?;
         return read_task_table(&table).map_err(|error| error.in_file(folder.root.name_of(path)));
@@ -143,7 +143,7 @@ fn read_task_table(table: &Dataset) -> Result<BTreeMap<i64, String>> {
     Ok(tasks)
 }
 
-fn read_lines<T: DeserializeOwned>(folder: &Folder, path: &str) -> Result<Vec<T>> {
+fn read_lines<T: DeserializeOwned>(folder: &LeRobotFolder, path: &str) -> Result<Vec<T>> {
     let text = read_text(&folder.root, path)?;
     let lines = serde_json::Deserializer::from_str(&text).into_iter();
     lines.map(|line| line.map_err(|cause| unparsed(cause).in_file(folder.root.name_of(path)))).collect()

@@ -11,7 +11,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use self::camera::{Camera, Clips};
-use self::info::{Info, Version};
+use self::info::{CodebaseVersion, Info};
 use self::meta::{Episodes, numbers_in_version_2, read_episodes, read_tasks};
 use self::task::FirstTask;
 use crate::column::item_field;
@@ -49,7 +49,7 @@ pub struct LeRobot {
 }
 
 /// The folder of a dataset that is being opened.
-struct Folder<'a> {
+struct LeRobotFolder<'a> {
     root: Root,
     options: &'a LeRobot,
 }
@@ -86,7 +86,7 @@ impl LeRobot {
     #[doc(hidden)]
     pub fn open_pinned(self) -> Result<(Dataset, String)> {
         let root = Root::new(&self.place, &self.storage_options).map_err(|error| self.with_hub_hint(error))?;
-        let folder = Folder { root, options: &self };
+        let folder = LeRobotFolder { root, options: &self };
         let info = Info::read(&folder.root)?;
         let listed = read_episodes(&folder, &info)?;
         let mut data = group(&folder.builder(&self.data_paths(&folder, &info, &listed)?).open()?, &info, &self)?;
@@ -96,8 +96,10 @@ impl LeRobot {
         }
         for (at, name) in info.cameras.iter().enumerate() {
             let clips = match info.version {
-                Version::Two => Clips::Whole { template: info.video_path()?.clone(), chunks_size: info.chunks_size },
-                Version::Three => {
+                CodebaseVersion::Two => {
+                    Clips::Whole { template: info.video_path()?.clone(), chunks_size: info.chunks_size }
+                }
+                CodebaseVersion::Three => {
                     Clips::Listed(listed.iter().map(|(&number, episode)| (number, episode.clips[at].clone())).collect())
                 }
             };
@@ -118,12 +120,12 @@ impl LeRobot {
     }
 
     /// The files, or the folder, that hold the wanted episodes. What is there counts for more than what `meta` lists.
-    fn data_paths(&self, folder: &Folder<'_>, info: &Info, listed: &Episodes) -> Result<Vec<String>> {
+    fn data_paths(&self, folder: &LeRobotFolder<'_>, info: &Info, listed: &Episodes) -> Result<Vec<String>> {
         let path_of = |number: &i64| match (listed.get(number), info.version) {
             (Some(episode), _) => Ok(episode.data_path.clone()),
             (None, version) => {
                 let unlisted = info.data_path.fill("", &numbers_in_version_2(*number, info.chunks_size)).ok();
-                let found = unlisted.filter(|path| version == Version::Two && folder.root.open(path).is_ok());
+                let found = unlisted.filter(|path| version == CodebaseVersion::Two && folder.root.open(path).is_ok());
                 found.ok_or_else(|| {
                     error!(Value, "it has no episode {number}: meta lists {} episodes", listed.len())
                         .in_file(folder.root.place())
@@ -182,7 +184,7 @@ fn group(frames: &Dataset, info: &Info, options: &LeRobot) -> Result<Dataset> {
     builder.group_by([EPISODE]).open()
 }
 
-impl Folder<'_> {
+impl LeRobotFolder<'_> {
     /// A plain web server lists no folder.
     fn can_be_listed(&self) -> bool {
         !["http://", "https://"].iter().any(|scheme| self.root.place().starts_with(scheme))

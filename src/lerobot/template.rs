@@ -9,9 +9,9 @@ const MAX_WIDTH: usize = 64;
 
 /// Such as `data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet`.
 #[derive(Clone)]
-pub(super) struct Template(String);
+pub(super) struct PathTemplate(String);
 
-impl Template {
+impl PathTemplate {
     pub fn new(text: String) -> Self {
         Self(text)
     }
@@ -42,7 +42,7 @@ impl Template {
     }
 }
 
-impl fmt::Display for Template {
+impl fmt::Display for PathTemplate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }

@@ -7,7 +7,7 @@ use super::budget::Budget;
 use super::data::LoaderData;
 #[cfg(feature = "media")]
 use super::decoding::{Decoding, decoders};
-use super::{Loader, Progress, Shared};
+use super::{Loader, LoaderInner, LoaderProgress};
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, bail, error};
@@ -236,7 +236,7 @@ impl LoaderBuilder {
         for warning in &layout.warnings {
             warnings.give(warning.clone());
         }
-        Ok(Loader(Arc::new(Shared {
+        Ok(Loader(Arc::new(LoaderInner {
             warnings,
             #[cfg(feature = "media")]
             decoding: Decoding::of(&layout, &self.data),
@@ -247,7 +247,7 @@ impl LoaderBuilder {
             threads,
             readers: Threads::within(self.threads, budget.reading()),
             spare_room: SpareRoom::default(),
-            progress: Progress::default().into(),
+            progress: LoaderProgress::default().into(),
         })))
     }
 

@@ -7,7 +7,7 @@ use crate::column::ColumnPath;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
 use crate::layout::Layout;
-use crate::media::{Decoder, Image, Kept};
+use crate::media::{Image, KeptPictures, PictureDecoder};
 use crate::memory::Threads;
 use crate::source::{Home, Table};
 
@@ -17,7 +17,7 @@ const WAITERS: usize = 8;
 pub(super) struct Decoding {
     /// Batches of remote pictures are made on these, so that no thread that decodes waits for the network.
     pub waiters: Option<Threads>,
-    kept: Arc<Kept>,
+    kept: Arc<KeptPictures>,
     /// The folder of each of [`homes`].
     folders: Vec<Option<String>>,
 }
@@ -27,17 +27,17 @@ pub(super) fn decoders(
     images: Vec<(ColumnPath, Image)>,
     data: &Dataset,
     threads: &Arc<Threads>,
-) -> Result<Vec<(ColumnPath, Arc<Decoder>)>> {
+) -> Result<Vec<(ColumnPath, Arc<PictureDecoder>)>> {
     if images.is_empty() {
         return Ok(Vec::new());
     }
-    let (kept, homes) = (Arc::new(Kept::new(data.cache())), homes(data));
+    let (kept, homes) = (Arc::new(KeptPictures::new(data.cache())), homes(data));
     let decoder = |image: Image| {
         let roots = match image.root.as_deref() {
             Some(root) => vec![data.home().root(Some(root))?; homes.len()],
             None => homes.iter().map(|home| home.root(None)).collect::<Result<_>>()?,
         };
-        Decoder::new(image, roots, kept.clone(), threads.clone()).map(Arc::new)
+        PictureDecoder::new(image, roots, kept.clone(), threads.clone()).map(Arc::new)
     };
     let mut decoders = Vec::new();
     for (path, image) in images {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::epoch_work::EpochWork;
 use super::lock;
 use super::pipeline::Pipeline;
-use super::state::Place;
+use super::state::ResumePoint;
 use crate::collate::{Batch, Tally};
 use crate::error::Result;
 use crate::random::Random;
@@ -43,9 +43,9 @@ pub struct Stats {
 }
 
 /// How far an epoch has come. The loader reads it for its state and its statistics.
-pub(super) struct Log {
+pub(super) struct EpochLog {
     /// The stretches before this one, which had other world sizes.
-    pub before: Place,
+    pub before: ResumePoint,
     pub world: u64,
     pub steps: u64,
     /// The steps after which the epoch is over on every rank.
@@ -54,13 +54,13 @@ pub(super) struct Log {
     pub tally: Tally,
 }
 
-impl Log {
-    pub fn place(&self) -> Place {
+impl EpochLog {
+    pub fn place(&self) -> ResumePoint {
         if self.steps >= self.most_steps {
-            return Place::start_of(self.before.epoch.wrapping_add(1));
+            return ResumePoint::start_of(self.before.epoch.wrapping_add(1));
         }
         let stretch = (self.steps > 0).then_some((self.world, self.steps));
-        Place { epoch: self.before.epoch, history: self.before.history.iter().copied().chain(stretch).collect() }
+        ResumePoint { epoch: self.before.epoch, history: self.before.history.iter().copied().chain(stretch).collect() }
     }
 
     fn count(&mut self, step: u64, batch: &Tally) {
@@ -102,12 +102,12 @@ pub struct Epoch {
 #[doc(hidden)]
 #[derive(Clone)]
 pub struct Receipts {
-    log: Arc<Mutex<Log>>,
-    taken: Arc<Mutex<VecDeque<Taken>>>,
+    log: Arc<Mutex<EpochLog>>,
+    taken: Arc<Mutex<VecDeque<PendingBatch>>>,
 }
 
 /// The step of a batch on its way, with its tally unless it failed.
-type Taken = (u64, Option<Tally>);
+type PendingBatch = (u64, Option<Tally>);
 
 impl Receipts {
     /// Counts the oldest batch on its way in the loader's state and statistics.
@@ -133,7 +133,7 @@ impl Receipts {
 }
 
 impl Epoch {
-    pub(super) fn new(work: EpochWork, step: u64, log: Arc<Mutex<Log>>) -> Self {
+    pub(super) fn new(work: EpochWork, step: u64, log: Arc<Mutex<EpochLog>>) -> Self {
         let work = Arc::new(work);
         let receipts = Receipts { log, taken: Arc::default() };
         Self { pipeline: started(&work, step), process: std::process::id(), work, step, receipts }

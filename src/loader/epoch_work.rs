@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Shared;
+use super::LoaderInner;
 use super::data::LoaderData;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
@@ -14,7 +14,7 @@ use crate::plan::{Plan, RankShare, Tail, Unit, Units};
 
 /// What all the work of one epoch on one rank refers to.
 pub(super) struct EpochWork {
-    pub loader: Arc<Shared>,
+    pub loader: Arc<LoaderInner>,
     pub data: Arc<LoaderData>,
     pub epoch: u64,
     pub plan: Arc<Plan>,

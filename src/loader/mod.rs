@@ -19,10 +19,10 @@ use std::time::Instant;
 
 pub use builder::{LoaderBuilder, Memory};
 use data::LoaderData;
-use epoch::Log;
+use epoch::EpochLog;
 pub use epoch::{Epoch, Receipts, Stats};
 use epoch_work::EpochWork;
-use state::Place;
+use state::ResumePoint;
 pub use state::State;
 pub use transformed::Transformed;
 
@@ -49,9 +49,9 @@ use crate::warning::{Warning, WarningKind, Warnings};
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Loader(Arc<Shared>);
+pub struct Loader(Arc<LoaderInner>);
 
-struct Shared {
+struct LoaderInner {
     dataset: Dataset,
     /// It is replaced when a state of another version of the order is loaded.
     data: Mutex<Arc<LoaderData>>,
@@ -63,12 +63,12 @@ struct Shared {
     readers: Threads,
     #[cfg(feature = "media")]
     decoding: Option<decoding::Decoding>,
-    progress: Mutex<Progress>,
+    progress: Mutex<LoaderProgress>,
     warnings: Warnings,
     spare_room: SpareRoom,
 }
 
-impl Shared {
+impl LoaderInner {
     /// The threads that make batches, and whether each batch is long work whatever its size.
     fn collators(&self) -> (&Threads, bool) {
         #[cfg(feature = "media")]
@@ -80,10 +80,10 @@ impl Shared {
 }
 
 #[derive(Clone, Default)]
-struct Progress {
+struct LoaderProgress {
     /// Where the next epoch starts.
-    coming: Place,
-    latest: Option<Arc<Mutex<Log>>>,
+    coming: ResumePoint,
+    latest: Option<Arc<Mutex<EpochLog>>>,
     /// Whether the latest epoch, rather than a later choice of place, is where the loader stands.
     within_latest: bool,
     seconds_preparing: f64,
@@ -126,15 +126,15 @@ impl Loader {
     /// Runs the next epoch, or what remains of a loaded state's.
     pub fn iter(&self) -> Result<Epoch> {
         self.prepare()?;
-        let Progress { coming, seconds_preparing, .. } = lock(&self.0.progress).clone();
+        let LoaderProgress { coming, seconds_preparing, .. } = lock(&self.0.progress).clone();
         let (work, before, steps) = self.work(coming)?;
         let stats = Stats {
             series_left_out: work.plan.series_left_out,
             seconds_waiting: seconds_preparing,
             ..Stats::default()
         };
-        let coming = Place::start_of(before.epoch.wrapping_add(1));
-        let log = Log {
+        let coming = ResumePoint::start_of(before.epoch.wrapping_add(1));
+        let log = EpochLog {
             before,
             world: self.0.ranks.1,
             steps,
@@ -144,7 +144,7 @@ impl Loader {
         };
         let log = Arc::new(Mutex::new(log));
         *lock(&self.0.progress) =
-            Progress { coming, latest: Some(log.clone()), within_latest: true, ..Progress::default() };
+            LoaderProgress { coming, latest: Some(log.clone()), within_latest: true, ..LoaderProgress::default() };
         Ok(Epoch::new(work, steps, log))
     }
 
@@ -159,7 +159,7 @@ impl Loader {
         let mut progress = lock(&self.0.progress);
         progress.within_latest = false;
         if progress.coming.epoch != number {
-            progress.coming = Place::start_of(number);
+            progress.coming = ResumePoint::start_of(number);
         }
     }
 
@@ -188,7 +188,7 @@ impl Loader {
     /// Its place after the batches handed over. It is the same on every rank that has taken as many.
     pub fn state_dict(&self) -> Result<State> {
         let within = match &*lock(&self.0.progress) {
-            Progress { latest: Some(log), within_latest: true, .. } => Some(lock(log).place()),
+            LoaderProgress { latest: Some(log), within_latest: true, .. } => Some(lock(log).place()),
             _ => None,
         };
         within.map_or_else(|| self.coming_state(), |place| self.0.threads.run(|| State::new(place, &self.data())))
@@ -210,7 +210,7 @@ impl Loader {
     }
 
     /// The data in the order that `state` was saved in, and its place there.
-    fn data_of(&self, state: &State) -> Result<(Arc<LoaderData>, Place)> {
+    fn data_of(&self, state: &State) -> Result<(Arc<LoaderData>, ResumePoint)> {
         let (current, version) = (self.data(), state.order_version()?);
         let placed = |data: Arc<LoaderData>| self.0.threads.run(|| state.place(&data)).map(|place| (data, place));
         if self.0.threads.run(|| current.order_version())? == version
@@ -236,8 +236,8 @@ impl Loader {
     }
 
     /// This rank's work from `place`, the stretches before its own, and the steps taken in its own.
-    fn work(&self, mut place: Place) -> Result<(EpochWork, Place, u64)> {
-        let (Shared { tail, ranks, threads, progress, .. }, data) = (&*self.0, self.data());
+    fn work(&self, mut place: ResumePoint) -> Result<(EpochWork, ResumePoint, u64)> {
+        let (LoaderInner { tail, ranks, threads, progress, .. }, data) = (&*self.0, self.data());
         let key = (place.epoch, place.history.first().map_or(ranks.1, |(world, _)| *world));
         let known = lock(progress).plan.clone().filter(|(made_for, _)| *made_for == key);
         let plan = match known {

@@ -38,7 +38,7 @@ struct Schedule {
     /// By number. One that is still loading has no result.
     pools: VecDeque<(usize, Option<Result<Pool>>)>,
     /// Those that the consumer has not taken, in order.
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<BatchJob>,
     /// The first step that no job has.
     next_step: u64,
     /// The size of the latest batch.
@@ -48,7 +48,7 @@ struct Schedule {
     is_abandoned: bool,
 }
 
-struct Job {
+struct BatchJob {
     first_step: u64,
     first_pool: usize,
     /// None while it runs.
@@ -191,7 +191,7 @@ impl Scheduler {
             }
         })?;
         schedule.next_step = next_step;
-        schedule.jobs.push_back(Job { first_step, first_pool: needed[0], batches: None });
+        schedule.jobs.push_back(BatchJob { first_step, first_pool: needed[0], batches: None });
         Ok(true)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::{Dataset, locate};
 use crate::error::Result;
-use crate::layout::{Layout, Options, Selection};
+use crate::layout::{BatchPicks, Layout, Options};
 use crate::memory::Threads;
 use crate::tensor::Index;
 
@@ -29,7 +29,7 @@ impl Dataset {
         read.dedup();
         let ranges: Vec<Range<u64>> =
             read.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[run.len() - 1] + 1).collect();
-        let selection = Selection::of_rows(rows.iter().map(|row| read.partition_point(|other| other < row) as u64));
+        let selection = BatchPicks::of_rows(rows.iter().map(|row| read.partition_point(|other| other < row) as u64));
         Threads::shared().run(|| {
             let (table, position) = (self.own_table()?, |row: u64| read[row as usize]);
             let chunks = Chunks::in_parallel(&layout, &table.read(&ranges, &layout.wanted)?);

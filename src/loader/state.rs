@@ -18,12 +18,12 @@ const FORMAT_VERSION: u64 = 1;
 
 /// An epoch, and the world size and steps of each stretch of it that has been given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct ResumePoint {
     pub epoch: u64,
     pub history: Vec<(u64, u64)>,
 }
 
-impl Place {
+impl ResumePoint {
     pub fn start_of(epoch: u64) -> Self {
         Self { epoch, history: Vec::new() }
     }
@@ -55,8 +55,8 @@ impl State {
         self.epoch
     }
 
-    pub(super) fn new(place: Place, data: &LoaderData) -> Result<Self> {
-        let Place { epoch, history } = place;
+    pub(super) fn new(place: ResumePoint, data: &LoaderData) -> Result<Self> {
+        let ResumePoint { epoch, history } = place;
         Ok(Self {
             format_version: FORMAT_VERSION,
             order_version: data.order_version()? as u64,
@@ -73,7 +73,7 @@ impl State {
     }
 
     /// Its place, if it was saved from the same data and options.
-    pub(super) fn place(&self, data: &LoaderData) -> Result<Place> {
+    pub(super) fn place(&self, data: &LoaderData) -> Result<ResumePoint> {
         if self.history.iter().any(|&(world, _)| !(1..=MAX_RANKS).contains(&world)) {
             bail!(Value, "the state is damaged: its history has a world size that no loader has");
         }
@@ -93,7 +93,7 @@ impl State {
             );
         }
         check_version("order_version", self.order_version, data.order_version()? as u64)?;
-        Ok(Place { epoch: self.epoch, history: self.history.clone() })
+        Ok(ResumePoint { epoch: self.epoch, history: self.history.clone() })
     }
 }
 

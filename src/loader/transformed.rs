@@ -17,23 +17,23 @@ use crate::memory::Threads;
 const AHEAD_FOR_A_WORKER: usize = 2;
 
 /// What the function gave or how it panicked, and the time that it took.
-type Outcome<T> = Result<(std::thread::Result<T>, Duration)>;
+type TransformOutcome<T> = Result<(std::thread::Result<T>, Duration)>;
 
 /// What [`Epoch::transform`] gives. The loader's state counts only the results that have been taken from it.
 pub struct Transformed<T> {
-    line: Arc<Line<T>>,
+    queue: Arc<WorkQueue<T>>,
     receipts: Receipts,
     workers: Threads,
     most_ahead: usize,
-    ahead: VecDeque<Receiver<Outcome<T>>>,
+    ahead: VecDeque<Receiver<TransformOutcome<T>>>,
     unasked: usize,
     process: u32,
 }
 
 /// What the workers share.
-struct Line<T> {
+struct WorkQueue<T> {
     epoch: Mutex<Epoch>,
-    unserved: Mutex<VecDeque<Sender<Outcome<T>>>>,
+    unserved: Mutex<VecDeque<Sender<TransformOutcome<T>>>>,
     function: Box<dyn Fn(Batch, u64) -> T + Send + Sync>,
 }
 
@@ -65,12 +65,16 @@ impl Epoch {
             ahead: VecDeque::new(),
             unasked: self.len(),
             process: std::process::id(),
-            line: Arc::new(Line { epoch: Mutex::new(self), unserved: Mutex::default(), function: Box::new(function) }),
+            queue: Arc::new(WorkQueue {
+                epoch: Mutex::new(self),
+                unserved: Mutex::default(),
+                function: Box::new(function),
+            }),
         })
     }
 }
 
-impl<T> Line<T> {
+impl<T> WorkQueue<T> {
     fn serve_next(&self) {
         // Workers start in any order, so each takes the next batch and the next place together.
         let mut epoch = lock(&self.epoch);
@@ -93,9 +97,9 @@ fn take_next(epoch: &mut Epoch) -> Result<(Batch, u64)> {
 impl<T: Send + 'static> Transformed<T> {
     fn ask_ahead(&mut self) -> Result<()> {
         while self.unasked > 0 && self.ahead.len() < self.most_ahead {
-            let (workers, line, (sender, receiver)) = (self.workers.pool()?, self.line.clone(), channel());
-            lock(&line.unserved).push_back(sender);
-            workers.spawn(move || line.serve_next());
+            let (workers, queue, (sender, receiver)) = (self.workers.pool()?, self.queue.clone(), channel());
+            lock(&queue.unserved).push_back(sender);
+            workers.spawn(move || queue.serve_next());
             self.ahead.push_back(receiver);
             self.unasked -= 1;
         }
@@ -141,7 +145,7 @@ impl<T: Send + 'static> FusedIterator for Transformed<T> {}
 impl<T> Drop for Transformed<T> {
     fn drop(&mut self) {
         if self.process == std::process::id() {
-            lock(&self.line.unserved).clear();
+            lock(&self.queue.unserved).clear();
         }
     }
 }

@@ -10,7 +10,7 @@ const ATTEMPTS: usize = 10;
 
 /// What a batch takes of one picture.
 #[derive(Clone, Copy)]
-pub(super) struct Cut {
+pub(super) struct ChosenCrop {
     /// The part of the picture, and the size that it is resized to.
     pub part: Rect,
     pub resized: Size,
@@ -20,7 +20,7 @@ pub(super) struct Cut {
     pub flipped: bool,
 }
 
-impl Cut {
+impl ChosenCrop {
     /// The crop's top, left, height and width in the picture. With a border it reaches outside.
     pub fn crop_box(&self) -> [i64; 4] {
         let size = if self.size == self.resized { self.part.size } else { self.size };
@@ -54,7 +54,7 @@ impl Image {
     }
 
     /// Pictures of one size get the same cut from the same `draw`, and all get the same flip.
-    pub(super) fn cut(&self, whole: Size, draw: u64) -> Result<Cut> {
+    pub(super) fn cut(&self, whole: Size, draw: u64) -> Result<ChosenCrop> {
         let mut random = Random(draw);
         let flipped = random.fraction() < self.flip;
         let size = self.size.unwrap_or(whole);
@@ -68,7 +68,7 @@ impl Image {
         };
         let resized = if self.crop == Crop::RandomResized { size } else { part.size };
         let border = ((size.height - resized.height) / 2, (size.width - resized.width) / 2);
-        Ok(Cut { part, resized, border, size, flipped })
+        Ok(ChosenCrop { part, resized, border, size, flipped })
     }
 
     fn random_box(&self, whole: Size, random: &mut Random) -> Rect {

@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::codec::Encoded;
-use super::crop::Cut;
-use super::geometry::{Rect, Size, View};
+use super::crop::ChosenCrop;
+use super::geometry::{Rect, Size, Viewport};
 use super::image::{Crop, Image};
-use super::kept::{Kept, Picture};
+use super::kept::{KeptPictures, Picture};
 use super::pixels::Pixels;
-use super::resize::{Source, resize};
+use super::resize::{ResizeSource, resize};
 use super::slot::{Placing, SlotWriter};
 use super::video::{FrameCell, Videos};
 use crate::error::{Error, Result};
@@ -29,7 +29,7 @@ pub(crate) enum Cell<'a> {
 
 /// A cell, which of the decoder's roots its path lies under, and the key of its random crop and flip.
 #[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
+pub(crate) struct PictureRequest<'a> {
     pub cell: Cell<'a>,
     pub root: usize,
     pub draw: u64,
@@ -51,17 +51,17 @@ impl Finished {
 }
 
 /// The decoder of one column of one loader.
-pub(crate) struct Decoder {
+pub(crate) struct PictureDecoder {
     pub image: Image,
     roots: Vec<Root>,
-    pub kept: Arc<Kept>,
+    pub kept: Arc<KeptPictures>,
     threads: Arc<Threads>,
     writer: SlotWriter,
     videos: Videos,
 }
 
-impl Decoder {
-    pub fn new(image: Image, roots: Vec<Root>, kept: Arc<Kept>, threads: Arc<Threads>) -> Result<Self> {
+impl PictureDecoder {
+    pub fn new(image: Image, roots: Vec<Root>, kept: Arc<KeptPictures>, threads: Arc<Threads>) -> Result<Self> {
         image.check()?;
         Ok(Self { writer: SlotWriter::new(&image)?, image, roots, kept, threads, videos: Videos::new() })
     }
@@ -72,11 +72,15 @@ impl Decoder {
     }
 
     /// Calls `each` once for every request, with its index, from any thread. Gives the time that the threads spent.
-    pub fn decode(&self, requests: &[Request], each: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<Duration> {
+    pub fn decode(
+        &self,
+        requests: &[PictureRequest],
+        each: &(dyn Fn(usize, Result<Finished>) + Sync),
+    ) -> Result<Duration> {
         let mut spent = Duration::ZERO;
         for (number, root) in self.roots.iter().enumerate() {
             let under_it = requests.iter().copied().enumerate().filter(|(_, request)| request.root == number);
-            let (indices, requests): (Vec<usize>, Vec<Request>) = under_it.unzip();
+            let (indices, requests): (Vec<usize>, Vec<PictureRequest>) = under_it.unzip();
             if !requests.is_empty() {
                 spent += self.decode_under(root, &requests, &|index, finished| each(indices[index], finished))?;
             }
@@ -87,10 +91,10 @@ impl Decoder {
     fn decode_under<'a>(
         &self,
         root: &Root,
-        requests: &[Request<'a>],
+        requests: &[PictureRequest<'a>],
         each: &(dyn Fn(usize, Result<Finished>) + Sync),
     ) -> Result<Duration> {
-        let frame = |request: &Request<'a>| match request.cell {
+        let frame = |request: &PictureRequest<'a>| match request.cell {
             Cell::Frame { path, timestamp } => Some(FrameCell { path, timestamp }),
             _ => None,
         };
@@ -124,7 +128,7 @@ impl Decoder {
     }
 
     /// The remote files that are not kept, asked for all at once.
-    fn download(&self, root: &Root, requests: &[Request]) -> Vec<Option<Result<bytes::Bytes>>> {
+    fn download(&self, root: &Root, requests: &[PictureRequest]) -> Vec<Option<Result<bytes::Bytes>>> {
         let mut downloads = vec![None; requests.len()];
         if root.is_remote() {
             let wanted = requests.iter().enumerate().filter_map(|(index, request)| match request.cell {
@@ -139,7 +143,12 @@ impl Decoder {
         downloads
     }
 
-    fn finished(&self, root: &Root, request: Request, download: Option<&Result<bytes::Bytes>>) -> Result<Finished> {
+    fn finished(
+        &self,
+        root: &Root,
+        request: PictureRequest,
+        download: Option<&Result<bytes::Bytes>>,
+    ) -> Result<Finished> {
         let path = match request.cell {
             Cell::Bytes(bytes) => return self.of_bytes(bytes, None, request.draw),
             Cell::Path(path) => path,
@@ -159,7 +168,7 @@ impl Decoder {
         if self.image.resize.is_none() {
             let encoded = Encoded::new(bytes)?;
             let cut = self.image.cut(encoded.size(), draw)?;
-            let pixels = encoded.decode(View::of(cut.part, cut.resized), self.image.mode)?;
+            let pixels = encoded.decode(Viewport::of(cut.part, cut.resized), self.image.mode)?;
             return self.of_cut(Arc::new(pixels.into()), cut.resized.into(), cut);
         }
         if !self.kept.is_in_use() {
@@ -185,7 +194,7 @@ impl Decoder {
         let encoded = Encoded::new(bytes)?;
         let whole = self.image.resized(encoded.size())?;
         let part = self.image.reachable(whole);
-        let pixels = encoded.decode(View { region: encoded.size().into(), size: whole, part }, self.image.mode)?;
+        let pixels = encoded.decode(Viewport { region: encoded.size().into(), size: whole, part }, self.image.mode)?;
         Ok(Arc::new(Picture { pixels, part, whole }))
     }
 
@@ -195,13 +204,13 @@ impl Decoder {
             let part = cut.part.within(picture.part);
             return self.of_cut(picture, part, cut);
         }
-        let source = Source { pixels: &picture.pixels, part: picture.part, shrink: 1 };
-        let pixels = resize(source, View::of(cut.part, cut.resized))?;
+        let source = ResizeSource { pixels: &picture.pixels, part: picture.part, shrink: 1 };
+        let pixels = resize(source, Viewport::of(cut.part, cut.resized))?;
         self.of_cut(Arc::new(pixels.into()), cut.resized.into(), cut)
     }
 
     /// `part` of the picture's pixels is the cut, which may yet lack channels and a border.
-    fn of_cut(&self, picture: Arc<Picture>, part: Rect, cut: Cut) -> Result<Finished> {
+    fn of_cut(&self, picture: Arc<Picture>, part: Rect, cut: ChosenCrop) -> Result<Finished> {
         let (crop_box, flipped, channels) = (cut.crop_box(), cut.flipped, self.image.mode.channels());
         if picture.pixels.channels == channels && part.size == cut.size {
             return Ok(Finished { picture, part, crop_box, flipped });
@@ -220,11 +229,11 @@ impl Decoder {
     /// With the options that decide what is kept of a picture.
     fn key(&self, picture: &impl std::hash::Hash) -> u64 {
         let Image { resize, mode, size, crop, .. } = &self.image;
-        Kept::key(&(resize, mode, size.filter(|_| *crop == Crop::Center), picture))
+        KeptPictures::key(&(resize, mode, size.filter(|_| *crop == Crop::Center), picture))
     }
 }
 
-impl fmt::Debug for Decoder {
+impl fmt::Debug for PictureDecoder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Decoder").finish_non_exhaustive()
     }

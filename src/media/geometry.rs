@@ -98,7 +98,7 @@ impl Orientation {
 ///
 /// The filter sees nothing outside `region`, and sees past the edges of `part`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct View {
+pub(super) struct Viewport {
     pub region: Rect,
     pub size: Size,
     pub part: Rect,
@@ -106,14 +106,14 @@ pub(super) struct View {
 
 /// A stretch of one axis of the source, in fractions of pixels.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct AxisRange {
     pub start: f64,
     pub len: f64,
     /// The source's pixels for one of the result.
     pub step: f64,
 }
 
-impl Span {
+impl AxisRange {
     /// The same stretch in a picture that is `shrink` times smaller, counted from its pixel `origin`.
     pub fn shrunk(self, shrink: usize, origin: usize) -> Self {
         let shrink = shrink as f64;
@@ -127,7 +127,7 @@ impl Span {
     }
 }
 
-impl View {
+impl Viewport {
     pub fn of(region: Rect, size: Size) -> Self {
         Self { region, size, part: size.into() }
     }
@@ -142,10 +142,10 @@ impl View {
     }
 
     /// The rows and the columns of the source that lie under `part`.
-    pub fn spans(self) -> (Span, Span) {
+    pub fn spans(self) -> (AxisRange, AxisRange) {
         let span = |origin: usize, from: usize, to: usize, start: usize, len: usize| {
             let step = from as f64 / to as f64;
-            Span { start: origin as f64 + start as f64 * step, len: len as f64 * step, step }
+            AxisRange { start: origin as f64 + start as f64 * step, len: len as f64 * step, step }
         };
         let Self { region, size, part } = self;
         (

@@ -33,7 +33,7 @@ impl From<Pixels> for Picture {
 }
 
 /// One loader's pictures. It evicts none itself: under a shuffle, any choice of pictures is met equally often.
-pub(crate) struct Kept {
+pub(crate) struct KeptPictures {
     room: AtomicU64,
     held: PerProcess<Mutex<Held>>,
     cache: Cache,
@@ -48,7 +48,7 @@ struct Held {
     paths: HashMap<u64, u64>,
 }
 
-impl Kept {
+impl KeptPictures {
     pub fn new(cache: Cache) -> Self {
         Self { room: AtomicU64::new(0), held: PerProcess::new(), cache }
     }

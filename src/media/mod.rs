@@ -19,10 +19,10 @@ mod video;
 
 #[cfg(feature = "cli")]
 pub(crate) use codec::{Encoded, other_format};
-pub(crate) use decoder::{Cell, Decoder, Finished, Request};
+pub(crate) use decoder::{Cell, Finished, PictureDecoder, PictureRequest};
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Damaged, Image};
-pub(crate) use kept::{Kept, Picture};
+pub(crate) use kept::{KeptPictures, Picture};
 pub(crate) use pixels::Pixels;
 pub(crate) use video::check_codecs;
 pub use video::find_ffmpeg_in;

@@ -33,7 +33,7 @@ pub(crate) use units::Units;
 pub(crate) use waste::Waste;
 pub(crate) use weights::Weights;
 
-use crate::layout::{Anchors, Axis, Pack, Selection, Strategy};
+use crate::layout::{Anchors, Axis, BatchPicks, Pack, Strategy};
 use crate::random::Random;
 use crate::source::{Section, total_bytes};
 
@@ -336,9 +336,9 @@ impl Plan {
     }
 
     /// The picks of a batch. `pools` gives each of its pools, and the number that the pool's first row has.
-    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> Selection {
+    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> BatchPicks {
         let batch = self.sorted_batch(batch);
-        let (wanted, mut selection) = (self.units_of(batch..batch + 1), Selection::default());
+        let (wanted, mut selection) = (self.units_of(batch..batch + 1), BatchPicks::default());
         for (pool, units, first_row) in pools {
             let own = &self.spans[pool].0;
             let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));

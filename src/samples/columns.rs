@@ -11,7 +11,7 @@ use arrow_schema::Field;
 use super::{SampleValue, values};
 use crate::error::{Error, Result, error};
 use crate::layout::check_batch_bytes;
-use crate::spec::{Axis, check_depth, locate};
+use crate::spec::{ListAxis, check_depth, locate};
 use crate::tree::Tree;
 use crate::{DType, Tensor};
 
@@ -103,7 +103,7 @@ pub(super) fn lay_out(samples: &[SampleValue]) -> Result<Tree<Column>> {
 #[derive(Default)]
 struct Place<'a> {
     names: Vec<&'a str>,
-    above: Vec<Axis>,
+    above: Vec<ListAxis>,
 }
 
 impl<'a> Place<'a> {
@@ -209,7 +209,7 @@ impl<'a> Place<'a> {
         if runs.iter().all(|run| run.is_inner_axis()) {
             let size = runs[0].len().unwrap_or(0);
             match runs.iter().position(|run| run.len() != Some(size)) {
-                None => axis = i32::try_from(size).is_ok().then_some(Axis::Fixed(size)),
+                None => axis = i32::try_from(size).is_ok().then_some(ListAxis::Fixed(size)),
                 Some(at) => uneven = Some(self.fault(unequal_shapes(runs[0], runs[at]), runs, at)),
             }
         }
@@ -221,7 +221,7 @@ impl<'a> Place<'a> {
                     if run.len().is_some() { nulls.append_n_non_nulls(run.slots()) } else { nulls.append_null() }
                 });
                 let lengths = runs.iter().flat_map(|run| std::iter::repeat_n(run.len().unwrap_or(0), run.slots()));
-                Axis::Ragged(OffsetBuffer::from_lengths(lengths))
+                ListAxis::Ragged(OffsetBuffer::from_lengths(lengths))
             }
         };
         self.above.push(axis);
@@ -231,10 +231,10 @@ impl<'a> Place<'a> {
             let (item, items) =
                 (Arc::new(Field::new_list_field(below.array.data_type().clone(), true)), below.array.clone());
             let array: ArrayRef = match &axis {
-                Axis::Fixed(size) => {
+                ListAxis::Fixed(size) => {
                     Arc::new(FixedSizeListArray::try_new_with_length(item, *size as i32, items, None, slots)?)
                 }
-                Axis::Ragged(offsets) => {
+                ListAxis::Ragged(offsets) => {
                     Arc::new(LargeListArray::try_new(item, offsets.clone(), items, nulls.clone())?)
                 }
             };

@@ -77,7 +77,7 @@ impl Spec {
     }
 
     /// `above` has the axes between the rows and the slots of `source`.
-    fn shape_level(&self, source: &ArrayRef, target: &DataType, above: &mut Vec<Axis>) -> Result<ArrayRef> {
+    fn shape_level(&self, source: &ArrayRef, target: &DataType, above: &mut Vec<ListAxis>) -> Result<ArrayRef> {
         if source.data_type().is_null() {
             return Ok(new_null_array(target, source.len()));
         }
@@ -88,7 +88,7 @@ impl Spec {
             && item_field(&list.value_type()).is_some() == item_field(item.data_type()).is_some()
         {
             // The axis is right already, and an image has too many slots to look at each.
-            above.push(Axis::Fixed(*size as usize));
+            above.push(ListAxis::Fixed(*size as usize));
             let items = self.shape_level(list.values(), item.data_type(), above)?;
             return Ok(Arc::new(FixedSizeListArray::try_new_with_length(
                 item.clone(),
@@ -113,7 +113,7 @@ impl Spec {
             if ranges.iter().filter(|range| range.is_none()).count().saturating_mul(width) > MAX_BATCH_BYTES / 8 {
                 bail!(Limit, "the null rows of {self} would take too much memory");
             }
-            above.extend(sizes.iter().copied().map(Axis::Fixed));
+            above.extend(sizes.iter().copied().map(ListAxis::Fixed));
             let items = self.fill_axes(
                 &gather(values, &ranges, width)?,
                 item.data_type(),
@@ -131,7 +131,7 @@ impl Spec {
         }
         let lengths = || ranges.iter().map(|range| range.as_ref().map_or(0, Range::len));
         let offsets = OffsetBuffer::<i64>::from_lengths(lengths());
-        above.push(Axis::Ragged(offsets.clone()));
+        above.push(ListAxis::Ragged(offsets.clone()));
         let items = self.shape_level(&gather(values, &ranges, 0)?, item.data_type(), above)?;
         Ok(match target {
             DataType::List(_) => {
@@ -148,7 +148,7 @@ impl Spec {
         target: &DataType,
         sizes: &[usize],
         len: usize,
-        above: &mut Vec<Axis>,
+        above: &mut Vec<ListAxis>,
     ) -> Result<ArrayRef> {
         match (sizes, target) {
             ([first, rest @ ..], DataType::FixedSizeList(item, size)) => {
@@ -159,7 +159,7 @@ impl Spec {
         }
     }
 
-    fn shape_values(&self, source: &ArrayRef, target: &DataType, above: &[Axis]) -> Result<ArrayRef> {
+    fn shape_values(&self, source: &ArrayRef, target: &DataType, above: &[ListAxis]) -> Result<ArrayRef> {
         let (SpecType::Tensor(from), Some(to)) = (element_of(source.data_type())?, self.dtype()) else {
             return Ok(source.clone());
         };
@@ -216,18 +216,18 @@ fn stored_values(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
 }
 
 /// How the slots of one level are grouped into those of the level above.
-pub(crate) enum Axis {
+pub(crate) enum ListAxis {
     Fixed(usize),
     Ragged(OffsetBuffer<i64>),
 }
 
 /// The row of a slot, and then its position in that row.
-pub(crate) fn locate(mut slot: usize, above: &[Axis]) -> Vec<usize> {
+pub(crate) fn locate(mut slot: usize, above: &[ListAxis]) -> Vec<usize> {
     let mut position = vec![0; above.len() + 1];
     for (index, axis) in position[1..].iter_mut().zip(above).rev() {
         (slot, *index) = match axis {
-            Axis::Fixed(size) => (slot / size, slot % size),
-            Axis::Ragged(offsets) => {
+            ListAxis::Fixed(size) => (slot / size, slot % size),
+            ListAxis::Ragged(offsets) => {
                 let parent = offsets.partition_point(|&start| start as usize <= slot) - 1;
                 (parent, slot - offsets[parent] as usize)
             }
@@ -237,7 +237,7 @@ pub(crate) fn locate(mut slot: usize, above: &[Axis]) -> Vec<usize> {
     position
 }
 
-fn placed(fault: Error, slot: usize, above: &[Axis]) -> Error {
+fn placed(fault: Error, slot: usize, above: &[ListAxis]) -> Error {
     let position = locate(slot, above);
     at_position(fault, &position[1..]).at_row(position[0] as u64)
 }

@@ -13,7 +13,7 @@ const VERSION: u64 = 1;
 /// A kind of node that a field's type does not show. Unmarked structs are dicts, and other fields leaves.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Node {
+pub(super) enum NodeKind {
     Leaf,
     None,
     Dict,
@@ -34,7 +34,7 @@ pub(super) struct Bound {
 #[serde(default)]
 pub(super) struct Notes {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub node: Option<Node>,
+    pub node: Option<NodeKind>,
     /// The field's name stands for an integer key.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub integer_key: bool,

@@ -12,7 +12,7 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use bounds::Bounds;
-pub(crate) use column::{Axis, arrow_values, locate};
+pub(crate) use column::{ListAxis, arrow_values, locate};
 pub(crate) use record::check_depth;
 pub(crate) use schema::{element_of, specs_of, tensor_shape};
 

@@ -11,7 +11,7 @@ use arrow::buffer::NullBuffer;
 use arrow_array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
-use super::metadata::{Node, Notes};
+use super::metadata::{NodeKind, Notes};
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_DEPTH;
 use crate::tree::{Key, Step, Tree};
@@ -32,20 +32,20 @@ pub(super) fn schema_of(tree: &Tree<Field>) -> Result<Schema> {
         Tree::Leaf(field) => vec![field.clone().with_name(LONE_LEAF)].into(),
         _ => fields_below(tree, 1)?,
     };
-    let node = Some(node_of(tree)?).filter(|node| *node != Node::Dict);
+    let node = Some(node_of(tree)?).filter(|node| *node != NodeKind::Dict);
     Ok(Schema::new_with_metadata(fields, Notes { node, ..Notes::default() }.written_to(Default::default())))
 }
 
-fn node_of<T>(tree: &Tree<T>) -> Result<Node> {
+fn node_of<T>(tree: &Tree<T>) -> Result<NodeKind> {
     Ok(match tree {
-        Tree::Leaf(_) => Node::Leaf,
-        Tree::None => Node::None,
+        Tree::Leaf(_) => NodeKind::Leaf,
+        Tree::None => NodeKind::None,
         Tree::Static(_) => bail!(Type, "a static value has no place in an Arrow schema"),
-        Tree::List(_) => Node::List,
-        Tree::Tuple(_) => Node::Tuple,
-        Tree::NamedTuple(name, _) => Node::NamedTuple(name.clone()),
-        Tree::Dict(_) => Node::Dict,
-        Tree::Namespace(_) => Node::Namespace,
+        Tree::List(_) => NodeKind::List,
+        Tree::Tuple(_) => NodeKind::Tuple,
+        Tree::NamedTuple(name, _) => NodeKind::NamedTuple(name.clone()),
+        Tree::Dict(_) => NodeKind::Dict,
+        Tree::Namespace(_) => NodeKind::Namespace,
     })
 }
 
@@ -54,12 +54,12 @@ fn fields_below(tree: &Tree<Field>, depth: usize) -> Result<Fields> {
     let field = |(step, child): (Step, &Tree<Field>)| {
         let (field, node) = match child {
             Tree::Leaf(field) => {
-                (field.clone(), matches!(field.data_type(), DataType::Struct(_)).then_some(Node::Leaf))
+                (field.clone(), matches!(field.data_type(), DataType::Struct(_)).then_some(NodeKind::Leaf))
             }
             _ if child.children().is_empty() => (Field::new("", DataType::Null, true), Some(node_of(child)?)),
             _ => {
                 let field = Field::new_struct("", fields_below(child, depth + 1)?, true);
-                (field, Some(node_of(child)?).filter(|node| *node != Node::Dict))
+                (field, Some(node_of(child)?).filter(|node| *node != NodeKind::Dict))
             }
         };
         let integer_key = matches!(step, Step::Key(Key::Int(_)));
@@ -81,7 +81,7 @@ pub(super) fn check_distinct(fields: &Fields) -> Result<()> {
 }
 
 /// The container that `node` names, around the trees of `fields`.
-pub(super) fn container<T>(node: Option<Node>, fields: &Fields, children: Vec<Tree<T>>) -> Result<Tree<T>> {
+pub(super) fn container<T>(node: Option<NodeKind>, fields: &Fields, children: Vec<Tree<T>>) -> Result<Tree<T>> {
     check_distinct(fields)?;
     let names = fields.iter().map(|field| field.name().clone());
     let key = |field: &FieldRef| match Notes::read(field.metadata())?.integer_key {
@@ -89,12 +89,12 @@ pub(super) fn container<T>(node: Option<Node>, fields: &Fields, children: Vec<Tr
         false => Ok(field.name().as_str().into()),
     };
     Ok(match node {
-        Some(Node::Leaf) if children.len() == 1 => children.into_iter().next().expect("there is one"),
-        Some(Node::None) if children.is_empty() => Tree::None,
-        Some(Node::List) => Tree::List(children),
-        Some(Node::Tuple) => Tree::Tuple(children),
-        Some(Node::NamedTuple(name)) => Tree::NamedTuple(name, names.zip(children).collect()),
-        Some(Node::Namespace) => Tree::Namespace(names.zip(children).collect()),
+        Some(NodeKind::Leaf) if children.len() == 1 => children.into_iter().next().expect("there is one"),
+        Some(NodeKind::None) if children.is_empty() => Tree::None,
+        Some(NodeKind::List) => Tree::List(children),
+        Some(NodeKind::Tuple) => Tree::Tuple(children),
+        Some(NodeKind::NamedTuple(name)) => Tree::NamedTuple(name, names.zip(children).collect()),
+        Some(NodeKind::Namespace) => Tree::Namespace(names.zip(children).collect()),
         _ => Tree::dict(fields.iter().map(key).collect::<Result<Vec<Key>>>()?.into_iter().zip(children)),
     })
 }
@@ -170,10 +170,10 @@ impl TryFrom<&StructArray> for Tree<ArrayRef> {
     }
 }
 
-fn tree_of(node: Option<Node>, parent: &StructArray, depth: usize) -> Result<Tree<ArrayRef>> {
+fn tree_of(node: Option<NodeKind>, parent: &StructArray, depth: usize) -> Result<Tree<ArrayRef>> {
     check_depth(depth)?;
     let child = |(field, column): (&FieldRef, &ArrayRef)| {
-        let below = if node == Some(Node::Leaf) { node.clone() } else { Notes::read(field.metadata())?.node };
+        let below = if node == Some(NodeKind::Leaf) { node.clone() } else { Notes::read(field.metadata())?.node };
         let column = match NullBuffer::union(parent.nulls(), column.nulls()) {
             nulls if parent.null_count() > 0 && !column.data_type().is_null() => {
                 make_array(column.to_data().into_builder().nulls(nulls).build()?)
@@ -181,7 +181,7 @@ fn tree_of(node: Option<Node>, parent: &StructArray, depth: usize) -> Result<Tre
             _ => column.clone(),
         };
         match (below, column.as_struct_opt()) {
-            (Some(Node::Leaf), _) | (None, None) => Ok(Tree::Leaf(column)),
+            (Some(NodeKind::Leaf), _) | (None, None) => Ok(Tree::Leaf(column)),
             (below, Some(array)) => tree_of(below, array, depth + 1),
             (below, None) => container(below, &Fields::empty(), Vec::new()),
         }

@@ -2,7 +2,7 @@
 
 use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
 
-use super::metadata::{Bound, Node, Notes};
+use super::metadata::{Bound, NodeKind, Notes};
 use super::record::{check_depth, check_distinct, container, schema_of};
 use super::{Spec, SpecType};
 use crate::DType;
@@ -32,27 +32,27 @@ impl Tree<Spec> {
 
     /// The specs of a row of any schema. A list of structs is a dict of specs with a ragged first axis.
     pub fn from_schema(schema: &Schema) -> Result<Self> {
-        let root = Reader { dicts_only: false, names: Vec::new(), shape: Vec::new() };
+        let root = SchemaReader { dicts_only: false, names: Vec::new(), shape: Vec::new() };
         root.fields(Notes::read(schema.metadata())?.node, schema.fields())
     }
 }
 
 /// As [`Tree::from_schema`], but every struct is a dict of its fields' names, as it is in a batch.
 pub(crate) fn specs_of(fields: &Fields) -> Result<Tree<Spec>> {
-    Reader { dicts_only: true, names: Vec::new(), shape: Vec::new() }.fields(None, fields)
+    SchemaReader { dicts_only: true, names: Vec::new(), shape: Vec::new() }.fields(None, fields)
 }
 
 /// A place in a schema.
 #[derive(Clone)]
-struct Reader<'a> {
+struct SchemaReader<'a> {
     dicts_only: bool,
     names: Vec<&'a str>,
     /// The axes of the lists above.
     shape: Vec<Option<usize>>,
 }
 
-impl<'a> Reader<'a> {
-    fn fields(&self, node: Option<Node>, fields: &'a Fields) -> Result<Tree<Spec>> {
+impl<'a> SchemaReader<'a> {
+    fn fields(&self, node: Option<NodeKind>, fields: &'a Fields) -> Result<Tree<Spec>> {
         let children = fields.iter().map(|field| {
             let mut below = self.clone();
             below.names.push(field.name());

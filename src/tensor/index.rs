@@ -6,7 +6,7 @@ use arrow::buffer::BooleanBuffer;
 
 use super::kernels::filtered;
 use super::positions::{packed, true_positions};
-use super::selection::Selection;
+use super::selection::ElementSelection;
 use super::selector::Selector;
 use super::{DType, Tensor};
 use crate::error::{Result, bail};
@@ -151,7 +151,7 @@ impl Tensor {
         if self.shape == shape {
             Ok(self)
         } else {
-            Selection::broadcast(&self.shape, shape)?.read(self.dtype, &self.data)
+            ElementSelection::broadcast(&self.shape, shape)?.read(self.dtype, &self.data)
         }
     }
 }

@@ -26,12 +26,12 @@ const FILTERED_ELEMENTS: usize = 32 << 10;
 const MIN_PARALLEL_BYTES: usize = 16 << 20;
 
 /// Bytes seen as rows of one width.
-pub(super) struct Rows<'a> {
+pub(super) struct ByteRows<'a> {
     array: FixedSizeBinaryArray,
     source: std::marker::PhantomData<&'a [u8]>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> ByteRows<'a> {
     /// The whole rows in `source`. `width` is from 1 to [`MAX_ROW_BYTES`].
     pub fn new(source: &'a [u8], width: usize) -> Self {
         let source = &source[..source.len() / width * width];

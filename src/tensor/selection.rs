@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
 
-use super::kernels::{MAX_ROW_BYTES, Rows};
+use super::kernels::{ByteRows, MAX_ROW_BYTES};
 use super::{DType, Tensor, byte_size};
 use crate::error::{Result, bail};
 use crate::memory::{Block, typed};
@@ -16,25 +16,25 @@ const LISTED_ROWS: usize = 4096;
 
 /// `len` places, `step` elements apart.
 #[derive(Clone, Copy)]
-pub(super) struct Axis {
+pub(super) struct StridedAxis {
     pub len: usize,
     pub step: isize,
 }
 
 /// From `first`: for each place of `outer`, each offset of `table` and each place of `inner`, `run` elements.
-pub(crate) struct Selection {
+pub(crate) struct ElementSelection {
     shape: Vec<usize>,
     first: usize,
-    outer: Vec<Axis>,
+    outer: Vec<StridedAxis>,
     /// Offsets as `int64`, in units of `scale` elements.
     table: Option<Tensor>,
     scale: usize,
-    inner: Vec<Axis>,
+    inner: Vec<StridedAxis>,
     run: usize,
 }
 
-impl Selection {
-    pub(super) fn strided(first: usize, mut axes: Vec<Axis>) -> Self {
+impl ElementSelection {
+    pub(super) fn strided(first: usize, mut axes: Vec<StridedAxis>) -> Self {
         let shape = axes.iter().map(|axis| axis.len).collect();
         let mut run = 1;
         axes.retain(|axis| axis.len != 1);
@@ -44,7 +44,13 @@ impl Selection {
         Self { shape, first, outer: Vec::new(), table: None, scale: 0, inner: axes, run }
     }
 
-    pub(super) fn tabled(first: usize, outer: Vec<Axis>, table: Tensor, scale: usize, inner: Vec<Axis>) -> Self {
+    pub(super) fn tabled(
+        first: usize,
+        outer: Vec<StridedAxis>,
+        table: Tensor,
+        scale: usize,
+        inner: Vec<StridedAxis>,
+    ) -> Self {
         let below = Self::strided(first, inner);
         let shape = outer.iter().map(|axis| &axis.len).chain(&table.shape).chain(&below.shape).copied().collect();
         Self { shape, outer, table: Some(table), scale, ..below }
@@ -56,7 +62,7 @@ impl Selection {
         if !fits {
             bail!(Value, "a value of shape {from:?} does not broadcast to {to:?}");
         }
-        let mut axes: Vec<_> = to.iter().map(|&len| Axis { len, step: 0 }).collect();
+        let mut axes: Vec<_> = to.iter().map(|&len| StridedAxis { len, step: 0 }).collect();
         let mut stride = 1;
         for (axis, &size) in axes.iter_mut().rev().zip(from.iter().rev()).filter(|(_, size)| **size != 1) {
             axis.step = stride;
@@ -96,12 +102,12 @@ impl Selection {
         let run_bytes = self.run * width;
         let in_rows = self.in_rows().filter(|_| run_bytes <= MAX_ROW_BYTES);
         if let Some(positions) = in_rows.as_ref().and_then(Self::only_table) {
-            return Rows::new(&source[self.first * width..], run_bytes).tensor_at(&positions, dtype, &self.shape);
+            return ByteRows::new(&source[self.first * width..], run_bytes).tensor_at(&positions, dtype, &self.shape);
         }
         let mut block = Block::recycled(bytes)?;
         match in_rows {
             Some(in_rows) => {
-                let rows = Rows::new(&source[self.first % self.run * width..], run_bytes);
+                let rows = ByteRows::new(&source[self.first % self.run * width..], run_bytes);
                 in_rows.take_listed(&rows, run_bytes, &mut block)?;
             }
             None => self.copy_runs(width, source, &mut block),
@@ -116,7 +122,7 @@ impl Selection {
     }
 
     /// Fills `target` with the chosen `rows`, whose positions are listed some thousands at a time.
-    fn take_listed(&self, rows: &Rows, row_bytes: usize, target: &mut [u8]) -> Result<()> {
+    fn take_listed(&self, rows: &ByteRows, row_bytes: usize, target: &mut [u8]) -> Result<()> {
         let mut pieces = target.chunks_mut(LISTED_ROWS * row_bytes);
         let mut take =
             |positions: Vec<i64>| pieces.next().map_or(Ok(()), |piece| rows.copy_to(&positions.into(), piece));
@@ -143,7 +149,8 @@ impl Selection {
     /// The same selection of a source whose elements are whole runs, if all its runs lie on such a grid.
     fn in_rows(&self) -> Option<Self> {
         let run = self.run as isize;
-        let divided = |axis: &Axis| (axis.step % run == 0).then_some(Axis { len: axis.len, step: axis.step / run });
+        let divided =
+            |axis: &StridedAxis| (axis.step % run == 0).then_some(StridedAxis { len: axis.len, step: axis.step / run });
         Some(Self {
             shape: self.shape.clone(),
             first: self.first / self.run,
@@ -173,8 +180,8 @@ impl Selection {
     }
 }
 
-fn walk(axes: &[Axis], start: usize, visit: &mut impl FnMut(usize)) {
-    let place = |axis: &Axis, at: usize| start.wrapping_add_signed(at as isize * axis.step);
+fn walk(axes: &[StridedAxis], start: usize, visit: &mut impl FnMut(usize)) {
+    let place = |axis: &StridedAxis, at: usize| start.wrapping_add_signed(at as isize * axis.step);
     match axes {
         [] => visit(start),
         [axis] => (0..axis.len).for_each(|at| visit(place(axis, at))),
@@ -184,7 +191,7 @@ fn walk(axes: &[Axis], start: usize, visit: &mut impl FnMut(usize)) {
 
 /// A write that has been checked and cannot fail.
 pub(crate) struct Write {
-    selection: Selection,
+    selection: ElementSelection,
     /// Used from its start again whenever it runs out.
     values: Tensor,
 }

@@ -1,7 +1,7 @@
 //! NumPy's rules for which elements an index chooses.
 
 use super::positions::{packed, true_positions};
-use super::selection::{Axis, Selection};
+use super::selection::{ElementSelection, StridedAxis};
 use super::{DType, Index, Tensor, byte_size};
 use crate::error::{Result, bail, error};
 use crate::limits::MAX_DEPTH;
@@ -65,13 +65,13 @@ impl Selector {
     }
 
     /// What the index chooses from a tensor of `shape`.
-    pub fn select(&self, shape: &[usize]) -> Result<Selection> {
+    pub fn select(&self, shape: &[usize]) -> Result<ElementSelection> {
         let taken: usize = self.0.iter().map(Item::axes_taken).sum();
         let Some(untaken) = shape.len().checked_sub(taken) else {
             bail!(Index, "too many indices: {taken} for the shape {shape:?}");
         };
         let stride = |axis: usize| shape[axis..].iter().skip(1).product::<usize>();
-        let whole = |axis: usize| Axis { len: shape[axis], step: stride(axis) as isize };
+        let whole = |axis: usize| StridedAxis { len: shape[axis], step: stride(axis) as isize };
         let (mut first, mut axes, mut arrays, mut axis) = (0, Vec::new(), Vec::new(), 0);
         let mut arrays_at = None;
         for item in &self.0 {
@@ -80,9 +80,12 @@ impl Selector {
                 Item::Slice(start, stop, step) => {
                     let (start, len) = slice(*start, *stop, *step, shape[axis])?;
                     first += start * stride(axis);
-                    axes.push(Axis { len, step: if len > 1 { *step as isize * stride(axis) as isize } else { 0 } });
+                    axes.push(StridedAxis {
+                        len,
+                        step: if len > 1 { *step as isize * stride(axis) as isize } else { 0 },
+                    });
                 }
-                Item::NewAxis => axes.push(Axis { len: 1, step: 0 }),
+                Item::NewAxis => axes.push(StridedAxis { len: 1, step: 0 }),
                 Item::Ellipsis => {
                     axes.extend((axis..axis + untaken).map(whole));
                     axis += untaken;
@@ -105,11 +108,11 @@ impl Selector {
         axes.extend((axis..shape.len()).map(whole));
 
         let selection = match arrays_at {
-            None => Selection::strided(first, axes),
+            None => ElementSelection::strided(first, axes),
             Some(at) => {
                 let (table, scale) = self.table(&arrays, shape)?;
                 let inner = axes.split_off(if self.arrays_are_adjacent() { at } else { 0 });
-                Selection::tabled(first, axes, table, scale, inner)
+                ElementSelection::tabled(first, axes, table, scale, inner)
             }
         };
         if selection.shape().len() > MAX_DEPTH {

@@ -9,7 +9,7 @@ mod tokenizer;
 #[cfg(feature = "cli")]
 pub(crate) use chat::IGNORED;
 pub use chat::Labels;
-pub(crate) use chat::{ChatEncoder, ChatOptions, EncodedChats, Outcome};
+pub(crate) use chat::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats};
 pub(crate) use encode::{EncodedTexts, TextEncoder, TextOptions};
 pub use tokenizer::Tokenizer;
 

@@ -22,9 +22,9 @@ use crate::error::Result;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Content>);
+pub struct Tokenizer(Arc<TokenizerInner>);
 
-struct Content {
+struct TokenizerInner {
     name: String,
     json: Arc<str>,
     config: Config,
@@ -56,7 +56,7 @@ impl Tokenizer {
     }
 
     fn new(name: String, json: Arc<str>, config: Config) -> Self {
-        Self(Arc::new(Content { name, json, config, for_text: OnceLock::new(), for_chats: OnceLock::new() }))
+        Self(Arc::new(TokenizerInner { name, json, config, for_text: OnceLock::new(), for_chats: OnceLock::new() }))
     }
 
     /// The ids of `text`, with no special token put around it.

@@ -25,10 +25,10 @@ const PATHS_AT_ONCE: usize = 32;
 const SUFFIXES: [&str; 4] = [".jpg", ".jpeg", ".png", ".webp"];
 
 /// What `sheaf inspect` says of each column of pictures.
-pub(in crate::cli) struct Report(Vec<(Names, Census)>);
+pub(in crate::cli) struct Report(Vec<(Names, PictureCensus)>);
 
 #[derive(Default)]
-struct Census {
+struct PictureCensus {
     /// How many there are of each format, and of each fault.
     kinds: BTreeMap<String, u64>,
     /// How many there are of each height and width.
@@ -46,7 +46,7 @@ impl Report {
             for names in candidates(data.schema().fields()) {
                 let wanted = prune(table.schema(), std::slice::from_ref(&names));
                 let all = portions(&*table, &wanted)?;
-                let count = |portions: &[Range<u64>], paths| Census::of(&*table, &names, portions, &root, paths);
+                let count = |portions: &[Range<u64>], paths| PictureCensus::of(&*table, &names, portions, &root, paths);
                 if count(&all[..all.len().min(1)], PATHS_AT_ONCE)?.has_pictures {
                     columns.push((names.clone(), count(&all, SAMPLED_PATHS)?));
                 }
@@ -110,7 +110,7 @@ fn candidates(fields: &Fields) -> Vec<Names> {
     found
 }
 
-impl Census {
+impl PictureCensus {
     /// Of all the bytes in `portions`, and of about `most_paths` of their files.
     fn of(table: &dyn Table, names: &Names, portions: &[Range<u64>], root: &Root, most_paths: usize) -> Result<Self> {
         let (wanted, mut all) = (prune(table.schema(), std::slice::from_ref(names)), Self::default());

@@ -10,7 +10,7 @@ const GAP: usize = 2;
 const WHITE: u8 = 255;
 
 /// The pictures of one column. A list or a window has a row of the sheet to itself.
-struct Grid<'a> {
+struct PictureGrid<'a> {
     image: &'a Image,
     values: Tensor,
     size: Size,
@@ -21,7 +21,7 @@ struct Grid<'a> {
 
 /// Writes the grid of each decoded column below that of the one before.
 pub(in crate::cli) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
-    let grids = batch.pictures().map(|(image, values)| Grid::new(image, values)).collect::<Result<Vec<_>>>()?;
+    let grids = batch.pictures().map(|(image, values)| PictureGrid::new(image, values)).collect::<Result<Vec<_>>>()?;
     let height = grids.iter().map(|grid| grid.extent().height).sum::<usize>() + GAP;
     let width = grids.iter().map(|grid| grid.extent().width).max().unwrap_or(0) + GAP;
     let mut sheet = Pixels::new(Size { height, width }, 4)?;
@@ -35,7 +35,7 @@ pub(in crate::cli) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
     Ok(std::fs::write(path, png)?)
 }
 
-impl<'a> Grid<'a> {
+impl<'a> PictureGrid<'a> {
     fn new(image: &'a Image, values: &Tensor) -> Result<Self> {
         let Some((outer, &axes)) = values.shape().split_last_chunk() else {
             bail!(Bug, "pictures have three axes, and these have the shape {:?}", values.shape());

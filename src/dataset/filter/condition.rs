@@ -13,7 +13,7 @@ use arrow_schema::DataType;
 
 use super::compare::{Comparison, canonical};
 use crate::column::Names;
-use crate::dataset::nested::{Level, column};
+use crate::dataset::nested::{ListLevel, column};
 use crate::error::{Error, Result};
 use crate::source::Statistics;
 
@@ -34,7 +34,7 @@ impl Operand {
         if !self.length {
             return Ok(values);
         }
-        let lengths: Vec<i64> = match Level::of(&values) {
+        let lengths: Vec<i64> = match ListLevel::of(&values) {
             Some(level) => level.lengths().map(|length| length as i64).collect(),
             None if values.data_type().is_binary() => return Ok(cast(&length(&values)?, &DataType::Int64)?),
             None => {

@@ -12,24 +12,24 @@ use arrow_schema::SchemaRef;
 pub(super) use compare::{canonical, nanoseconds_in};
 use condition::Condition;
 pub(super) use literal::place_time;
-pub(super) use parse::Parsed;
+pub(super) use parse::ParsedCondition;
 
 use super::Dataset;
 use super::nested::leaf_paths;
-use super::scan::{PORTION_BYTES, clipped, placed, portions_where, scan};
+use super::scan::{PORTION_BYTES, clipped, portions_where, scan, with_ranges};
 use super::selection::Selection;
 use crate::column::prune;
 use crate::error::Result;
 use crate::source::{Sizing, check};
 
-pub(super) struct Filter {
+pub(super) struct RowFilter {
     pub text: String,
     condition: Condition,
     wanted: SchemaRef,
 }
 
-impl Filter {
-    pub fn new(text: &str, parsed: &Parsed<'_>, schema: &SchemaRef) -> Result<Self> {
+impl RowFilter {
+    pub fn new(text: &str, parsed: &ParsedCondition<'_>, schema: &SchemaRef) -> Result<Self> {
         let condition = parsed.compile(schema.fields())?;
         let wanted = prune(schema, &parsed.paths);
         check(wanted.fields(), "")?;
@@ -41,7 +41,7 @@ impl Filter {
         let (table, _) = data.rows_to_scan(&leaf_paths(self.wanted.fields()))?;
         let sections = table.sections(&self.wanted);
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
-        for (index, (rows, section)) in placed(&sections).enumerate() {
+        for (index, (rows, section)) in with_ranges(&sections).enumerate() {
             let may = self.condition.foresee(section.rows, &|path| data.statistics(index, path));
             if may.yes && (may.no || may.null) {
                 in_doubt.push(rows);
@@ -66,7 +66,7 @@ impl Filter {
         if !in_doubt.is_empty() {
             let sized = table.sections_by(&self.wanted, Sizing::FOR_PORTIONS)?;
             let is_in_doubt: Vec<bool> =
-                placed(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
+                with_ranges(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
             scan(&*table, &self.wanted, &portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]), evaluate, keep)?;
         }
         for rows in certain {

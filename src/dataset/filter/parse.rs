@@ -21,7 +21,7 @@ const MAX_TERMS: usize = 20_000;
 const GRAMMAR: &str = "comparisons, IN, BETWEEN, IS NULL, AND, OR, NOT and length(x)";
 
 /// A condition whose names are resolved, before their types are known.
-pub(in crate::dataset) struct Parsed<'a> {
+pub(in crate::dataset) struct ParsedCondition<'a> {
     expression: Expr,
     known: &'a [Names],
     /// The columns that it reads.
@@ -33,7 +33,7 @@ enum Term {
     Literal(Literal),
 }
 
-impl<'a> Parsed<'a> {
+impl<'a> ParsedCondition<'a> {
     pub fn new(text: &str, known: &'a [Names]) -> Result<Self> {
         let dialect = GenericDialect {};
         let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(unreadable)?;

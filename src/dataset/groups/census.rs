@@ -7,14 +7,14 @@ use arrow::compute::{concat_batches, partition, take, take_record_batch};
 use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 
 use super::Grouping;
-use super::order::{Spelling, check_order, count_ties, is_sorted_within};
+use super::order::{OrderSpelling, check_order, count_ties, is_sorted_within};
 use crate::column::{Names, prune};
 use crate::dataset::filter::canonical;
 use crate::dataset::keys::describe_key;
 use crate::dataset::nested::column;
 use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::{portions, scan};
-use crate::dataset::time::Span;
+use crate::dataset::time::TimeSpan;
 use crate::error::{Error, Result, bail, error};
 use crate::source::Table;
 
@@ -29,7 +29,7 @@ pub(in crate::dataset) struct Census {
     /// If they are, the rows that are equal in order to the one before them.
     pub(super) ties: u64,
     /// Each group's, if there is a grid.
-    pub spans: Vec<Span>,
+    pub spans: Vec<TimeSpan>,
     /// The keys of interleaved groups. A census from the cache finds them again.
     pub(super) numbering: OnceLock<Numbering>,
 }
@@ -58,21 +58,21 @@ fn number_runs(numbering: &mut Numbering, columns: &[ArrayRef], runs: &[Range<us
 }
 
 /// The groups of one chunk, numbered by themselves so that chunks are counted in parallel.
-struct Tally {
+struct ChunkTally {
     first_row: u64,
     keys: Numbering,
     sizes: Vec<u64>,
     starts: Vec<usize>,
     /// The row at each of `starts`, if there are static columns.
     firsts: Option<RecordBatch>,
-    spans: Vec<Span>,
+    spans: Vec<TimeSpan>,
     is_interleaved: bool,
-    spellings: Vec<Option<Spelling>>,
+    spellings: Vec<Option<OrderSpelling>>,
     /// If its groups are each together and in order: its ties, its first row and its last.
     in_order: Option<(u64, [RecordBatch; 2])>,
 }
 
-impl Tally {
+impl ChunkTally {
     fn of(chunk: &RecordBatch, first_row: u64, grouping: &Grouping) -> Result<Self> {
         let (key_columns, mut keys) = (columns_at(chunk, &grouping.keys)?, Numbering::default());
         let runs = runs_of(&key_columns, chunk.num_rows())?;
@@ -99,7 +99,7 @@ impl Tally {
                 .map_err(|error| error.in_column(path.join(".")))
         };
         let spellings = grouping.order.iter().map(check).collect::<Result<_>>()?;
-        let mut spans: Vec<Span> = Vec::new();
+        let mut spans: Vec<TimeSpan> = Vec::new();
         if let Some(grid) = &grouping.grid {
             let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
             spans = starts.iter().map(|&start| grid.span_of(ticks[start])).collect();
@@ -163,22 +163,22 @@ fn varies(
 
 /// The groups of the chunks so far.
 #[derive(Default)]
-struct Count {
+struct RunningCount {
     keys: Numbering,
     sizes: Vec<u64>,
     first_rows: Vec<u64>,
-    spans: Vec<Span>,
+    spans: Vec<TimeSpan>,
     /// For each static column, its distinct values and each group's.
     constants: Vec<(Numbering, Vec<u32>)>,
-    spellings: Vec<Option<Spelling>>,
+    spellings: Vec<Option<OrderSpelling>>,
     is_interleaved: bool,
     is_unsorted: bool,
     ties: u64,
     last_row: Option<RecordBatch>,
 }
 
-impl Count {
-    fn add(&mut self, tally: Tally, table: &dyn Table, grouping: &Grouping) -> Result<()> {
+impl RunningCount {
+    fn add(&mut self, tally: ChunkTally, table: &dyn Table, grouping: &Grouping) -> Result<()> {
         for ((seen, found), path) in self.spellings.iter_mut().zip(&tally.spellings).zip(&grouping.order) {
             let Some(found) = found else { continue };
             let agrees = seen.get_or_insert_with(|| found.clone()).check_same(found);
@@ -206,7 +206,7 @@ impl Count {
     }
 
     /// Notes whether the order holds within a chunk, and from the last one to it if a group `goes_on`.
-    fn follow_order(&mut self, tally: &Tally, goes_on: bool, order: &[Names]) -> Result<()> {
+    fn follow_order(&mut self, tally: &ChunkTally, goes_on: bool, order: &[Names]) -> Result<()> {
         let Some((ties, [first, last])) = &tally.in_order else {
             self.is_unsorted = true;
             return Ok(());
@@ -225,7 +225,13 @@ impl Count {
     }
 
     /// Refuses a static column that differs between a group's first row in this chunk and its very first.
-    fn check_constants(&mut self, tally: &Tally, groups: &[u32], table: &dyn Table, grouping: &Grouping) -> Result<()> {
+    fn check_constants(
+        &mut self,
+        tally: &ChunkTally,
+        groups: &[u32],
+        table: &dyn Table,
+        grouping: &Grouping,
+    ) -> Result<()> {
         let Some(firsts) = &tally.firsts else { return Ok(()) };
         for ((values, of_groups), path) in self.constants.iter_mut().zip(&grouping.constants) {
             let found = values.number_rows(&[column(firsts, path)?], firsts.num_rows())?;
@@ -247,13 +253,13 @@ impl Count {
 
 impl Census {
     pub fn take(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
-        let mut count = Count {
+        let mut count = RunningCount {
             constants: grouping.constants.iter().map(|_| Default::default()).collect(),
             spellings: vec![None; grouping.order.len()],
-            ..Count::default()
+            ..RunningCount::default()
         };
         let wanted = prune(table.schema(), &grouping.paths());
-        let tally = |first, chunk: &RecordBatch| Tally::of(chunk, first, grouping);
+        let tally = |first, chunk: &RecordBatch| ChunkTally::of(chunk, first, grouping);
         scan(table, &wanted, &portions(table, &wanted)?, tally, |tally| count.add(tally, table, grouping))?;
 
         let ends = count.sizes.iter().scan(0, |end, size| {
@@ -309,7 +315,7 @@ impl Census {
             first_rows: (!first_rows.is_empty()).then(|| first_rows.to_vec()),
             sorted: sorted == 1,
             ties,
-            spans: spans.as_chunks().0.iter().map(Span::from_words).collect(),
+            spans: spans.as_chunks().0.iter().map(TimeSpan::from_words).collect(),
             numbering: OnceLock::new(),
         })
     }

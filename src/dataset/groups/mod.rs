@@ -1,6 +1,6 @@
 //! Turns a long table into one row a group.
 //!
-//! [`Census`] finds the groups, `Gathered` brings the rows of each together if they are interleaved, and
+//! [`Census`] finds the groups, `GatheredTable` brings the rows of each together if they are interleaved, and
 //! [`Grouped`] lays list offsets over those rows.
 
 mod census;

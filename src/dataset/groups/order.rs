@@ -124,7 +124,7 @@ fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// Checks that every value has a place in the order. For text, gives the one way that it is all spelled.
-pub(super) fn check_order(values: &ArrayRef) -> Result<Option<Spelling>> {
+pub(super) fn check_order(values: &ArrayRef) -> Result<Option<OrderSpelling>> {
     let null = values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()).map(|row| (row, "null"));
     let missing = match null {
         None if values.data_type().is_floating() => {
@@ -146,10 +146,10 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<Spelling>> {
         return Ok(None);
     }
     let texts = cast(&values, &DataType::Utf8View)?;
-    let mut first: Option<Spelling> = None;
+    let mut first: Option<OrderSpelling> = None;
     for (row, text) in texts.as_string_view().iter().flatten().enumerate() {
         let at_row = |error: Error| error.at_row(row as u64);
-        let found = Spelling::of(text).map_err(at_row)?;
+        let found = OrderSpelling::of(text).map_err(at_row)?;
         match &first {
             Some(first) => first.check_same(&found).map_err(at_row)?,
             None => first = Some(found),
@@ -160,13 +160,13 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<Spelling>> {
 
 /// A text's pattern. Texts of one pattern, such as `1998 Q1` and `2004 Q3`, sort by their characters as they should.
 #[derive(Clone)]
-pub(super) struct Spelling {
+pub(super) struct OrderSpelling {
     /// A `9` for each digit, an `a` for each word, and the rest as it is. Integers share one, and so do ISO times.
     pattern: String,
     example: String,
 }
 
-impl Spelling {
+impl OrderSpelling {
     fn of(text: &str) -> Result<Self> {
         let spelled = |pattern: &str| Ok(Self { pattern: pattern.to_owned(), example: text.to_owned() });
         if text.parse::<i64>().is_ok() {

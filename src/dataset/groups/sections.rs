@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 
 use crate::column::{Names, prune};
-use crate::dataset::scan::{placed, share};
+use crate::dataset::scan::{share, with_ranges};
 use crate::error::Result;
 use crate::source::{Sizing, Table};
 
@@ -18,7 +18,7 @@ impl Sizes {
     pub fn of(table: &dyn Table, paths: &[Names], sizing: Sizing) -> Result<Self> {
         let sections = table.sections_by(&prune(table.schema(), paths), sizing)?;
         let (mut sizes, mut before) = (Vec::with_capacity(sections.len()), 0);
-        for (rows, section) in placed(&sections) {
+        for (rows, section) in with_ranges(&sections) {
             sizes.push((rows, before, section.bytes));
             before += section.bytes;
         }

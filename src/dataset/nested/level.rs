@@ -13,21 +13,21 @@ use super::{child, column, hide};
 use crate::column::with_item;
 use crate::error::{Error, Result};
 
-enum Bounds {
+enum ListOffsets {
     Every(usize),
     Small(OffsetBuffer<i32>),
     Large(OffsetBuffer<i64>),
 }
 
 /// One level of any kind of list, with just the items of its own rows.
-pub(in crate::dataset) struct Level {
+pub(in crate::dataset) struct ListLevel {
     list: ArrayRef,
-    bounds: Bounds,
+    bounds: ListOffsets,
     /// With whatever lies under null lists.
     pub(super) items: ArrayRef,
 }
 
-impl Level {
+impl ListLevel {
     /// Opens a list or a map. Anything else gives none.
     pub fn of(array: &ArrayRef) -> Option<Self> {
         fn own<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>, values: &dyn Array) -> ArrayRef {
@@ -36,18 +36,18 @@ impl Level {
         let (bounds, items) = match array.data_type() {
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
-                (Bounds::Small(list.offsets().clone()), own(list.offsets(), list.values()))
+                (ListOffsets::Small(list.offsets().clone()), own(list.offsets(), list.values()))
             }
             DataType::LargeList(_) => {
                 let list = array.as_list::<i64>();
-                (Bounds::Large(list.offsets().clone()), own(list.offsets(), list.values()))
+                (ListOffsets::Large(list.offsets().clone()), own(list.offsets(), list.values()))
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                (Bounds::Small(map.offsets().clone()), own(map.offsets(), map.entries()))
+                (ListOffsets::Small(map.offsets().clone()), own(map.offsets(), map.entries()))
             }
             DataType::FixedSizeList(_, size) => {
-                (Bounds::Every(*size as usize), array.as_fixed_size_list().values().clone())
+                (ListOffsets::Every(*size as usize), array.as_fixed_size_list().values().clone())
             }
             _ => return None,
         };
@@ -57,9 +57,9 @@ impl Level {
     /// Where a row's items start. One past the last row, it is their number.
     fn start(&self, row: usize) -> usize {
         match &self.bounds {
-            Bounds::Every(size) => row * size,
-            Bounds::Small(offsets) => (offsets[row] - offsets[0]) as usize,
-            Bounds::Large(offsets) => (offsets[row] - offsets[0]) as usize,
+            ListOffsets::Every(size) => row * size,
+            ListOffsets::Small(offsets) => (offsets[row] - offsets[0]) as usize,
+            ListOffsets::Large(offsets) => (offsets[row] - offsets[0]) as usize,
         }
     }
 
@@ -69,7 +69,7 @@ impl Level {
     }
 
     pub fn is_ragged(&self) -> bool {
-        !matches!(self.bounds, Bounds::Every(_))
+        !matches!(self.bounds, ListOffsets::Every(_))
     }
 
     /// Each row's number of items; 0 for a null.
@@ -83,7 +83,7 @@ impl Level {
 
     /// Each row's number of items in [`Self::shown_items`].
     pub fn sizes(&self) -> impl Iterator<Item = usize> {
-        self.lengths().map(|length| if let Bounds::Every(size) = self.bounds { size } else { length })
+        self.lengths().map(|length| if let ListOffsets::Every(size) = self.bounds { size } else { length })
     }
 
     /// The items without those of null lists. Those of a null fixed-size list stay, as nulls.
@@ -127,9 +127,9 @@ impl Level {
         }
         let nulls: Option<NullBuffer> = self.list.nulls().cloned();
         Ok(match &self.bounds {
-            Bounds::Small(offsets) => Arc::new(ListArray::try_new(field, from_zero(offsets), items, nulls)?),
-            Bounds::Large(offsets) => Arc::new(LargeListArray::try_new(field, from_zero(offsets), items, nulls)?),
-            Bounds::Every(size) => {
+            ListOffsets::Small(offsets) => Arc::new(ListArray::try_new(field, from_zero(offsets), items, nulls)?),
+            ListOffsets::Large(offsets) => Arc::new(LargeListArray::try_new(field, from_zero(offsets), items, nulls)?),
+            ListOffsets::Every(size) => {
                 Arc::new(FixedSizeListArray::try_new_with_length(field, *size as i32, items, nulls, self.list.len())?)
             }
         })
@@ -150,11 +150,11 @@ pub(super) fn relisted(list: &DataType, item: FieldRef) -> DataType {
 pub(in crate::dataset) fn descend(
     batch: &RecordBatch,
     path: &[String],
-    visit: &mut dyn FnMut(&Level),
+    visit: &mut dyn FnMut(&ListLevel),
 ) -> Result<ArrayRef> {
     let (mut array, mut rest) = (column(batch, &path[..1])?, &path[1..]);
     loop {
-        array = match (Level::of(&array), rest.split_first()) {
+        array = match (ListLevel::of(&array), rest.split_first()) {
             (Some(level), _) => {
                 visit(&level);
                 level.shown_items()?

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
 
-use super::level::{Level, relisted};
+use super::level::{ListLevel, relisted};
 use super::{batch_of, child, column, retyped};
 use crate::column::item_field;
 use crate::error::Result;
@@ -29,7 +29,7 @@ pub(in crate::dataset) fn lift(array: &ArrayRef, path: &[String], wanted: &DataT
     if path.is_empty() && array.data_type() == wanted {
         return Ok(array.clone());
     }
-    if let (Some(level), Some(item)) = (Level::of(array), item_field(wanted)) {
+    if let (Some(level), Some(item)) = (ListLevel::of(array), item_field(wanted)) {
         let list = level.around(item.clone(), lift(&level.items, path, item.data_type())?)?;
         return match wanted {
             DataType::Map(_, sorted) => {
@@ -68,7 +68,7 @@ pub(in crate::dataset) fn lifted_at(fields: &Fields, path: &[String]) -> FieldRe
 }
 
 /// A chunk with just the columns and fields of `wanted`, in its types.
-pub(in crate::dataset) fn conform(chunk: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
+pub(in crate::dataset) fn project(chunk: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let each = |field: &FieldRef| lift(&column(chunk, std::slice::from_ref(field.name()))?, &[], field.data_type());
     batch_of(wanted, wanted.fields().iter().map(each).collect::<Result<_>>()?, chunk.num_rows())
 }

@@ -15,9 +15,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, FieldRef, Fields, SchemaRef};
 
-pub(super) use level::{Level, descend};
-pub(super) use lift::{conform, lift, lifted, lifted_at};
-pub(super) use replace::{Reach, replace_field, replace_in, with_field};
+pub(super) use level::{ListLevel, descend};
+pub(super) use lift::{lift, lifted, lifted_at, project};
+pub(super) use replace::{ReplaceDepth, replace_field, replace_in, with_field};
 
 use crate::column::{Names, field_at, innermost, item_field};
 use crate::error::Result;

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 
-use super::level::{Level, relisted};
+use super::level::{ListLevel, relisted};
 use super::lift::lift;
 use super::{batch_of, child, retyped};
 use crate::column::{FieldIndex, Names, item_field};
@@ -16,7 +16,7 @@ use crate::error::Result;
 
 /// How far [`replace_field`] and [`replace`] go once the path ends.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::dataset) enum Reach {
+pub(in crate::dataset) enum ReplaceDepth {
     /// To the field that it names, with its lists.
     Field,
     /// To what lies under that field's ragged lists: a value, or a vector of fixed size.
@@ -25,7 +25,7 @@ pub(in crate::dataset) enum Reach {
     Values,
 }
 
-impl Reach {
+impl ReplaceDepth {
     fn enters(self, list: &DataType) -> bool {
         match self {
             Self::Field => false,
@@ -47,19 +47,19 @@ fn has_ragged_list(data_type: &DataType) -> bool {
 pub(in crate::dataset) fn replace_field(
     field: &FieldRef,
     path: &[String],
-    reach: Reach,
+    depth: ReplaceDepth,
     change: &dyn Fn(&FieldRef) -> Result<FieldRef>,
 ) -> Result<FieldRef> {
     let data_type = match (path.split_first(), field.data_type(), item_field(field.data_type())) {
         (Some((name, rest)), DataType::Struct(children), _) => {
             let each = |child: &FieldRef| match child.name() == name {
-                true => replace_field(child, rest, reach, change),
+                true => replace_field(child, rest, depth, change),
                 false => Ok(child.clone()),
             };
             DataType::Struct(children.iter().map(each).collect::<Result<_>>()?)
         }
-        (_, list, Some(item)) if !path.is_empty() || reach.enters(list) => {
-            relisted(list, replace_field(item, path, reach, change)?)
+        (_, list, Some(item)) if !path.is_empty() || depth.enters(list) => {
+            relisted(list, replace_field(item, path, depth, change)?)
         }
         _ => return change(field),
     };
@@ -74,20 +74,20 @@ fn replace(
     field: &FieldRef,
     array: &ArrayRef,
     path: &[String],
-    reach: Reach,
+    depth: ReplaceDepth,
     change: &mut dyn FnMut(&FieldRef, &ArrayRef) -> Result<Described>,
 ) -> Result<Described> {
     let changed: ArrayRef = match (path.split_first(), field.data_type(), item_field(field.data_type())) {
         (Some((name, rest)), DataType::Struct(children), _) => {
             let (at, below) = children.find(name).expect("the path is resolved");
             let (mut fields, mut columns) = (children.to_vec(), array.as_struct().columns().to_vec());
-            (fields[at], columns[at]) = replace(below, &child(array, name)?, rest, reach, change)?;
+            (fields[at], columns[at]) = replace(below, &child(array, name)?, rest, depth, change)?;
             Arc::new(StructArray::try_new(fields.into(), columns, array.nulls().cloned())?)
         }
-        (_, list, Some(item)) if !path.is_empty() || reach.enters(list) => {
-            let level = Level::of(array).expect("the array is of its field's type");
+        (_, list, Some(item)) if !path.is_empty() || depth.enters(list) => {
+            let level = ListLevel::of(array).expect("the array is of its field's type");
             let (item, items) =
-                replace(item, &level.items()?, path, reach, change).map_err(|error| level.raise(error))?;
+                replace(item, &level.items()?, path, depth, change).map_err(|error| level.raise(error))?;
             level.around(item, items)?
         }
         _ => return change(field, array),
@@ -100,7 +100,7 @@ pub(in crate::dataset) fn replace_in(
     chunk: &RecordBatch,
     wanted: &SchemaRef,
     paths: &[&Names],
-    reach: Reach,
+    depth: ReplaceDepth,
     change: &(dyn Fn(usize, &FieldRef, &ArrayRef) -> Result<Described> + Sync),
 ) -> Result<RecordBatch> {
     let in_chunk = FieldIndex::new(chunk.schema_ref().fields());
@@ -113,7 +113,7 @@ pub(in crate::dataset) fn replace_in(
         let (mut field, mut values) = (chunk.schema_ref().fields()[at].clone(), chunk.column(at).clone());
         for &(index, path) in paths_of_column.get(top.name()).into_iter().flatten() {
             let changed =
-                replace(&field, &values, &path[1..], reach, &mut |field, values| change(index, field, values));
+                replace(&field, &values, &path[1..], depth, &mut |field, values| change(index, field, values));
             (field, values) = changed.map_err(|error| error.in_column(path.join(".")))?;
         }
         lift(&values, &[], top.data_type())

@@ -11,7 +11,7 @@ use arrow_schema::{DataType, Fields};
 use rayon::prelude::*;
 
 use super::Dataset;
-use super::nested::{Level, descend, leaf_paths};
+use super::nested::{ListLevel, descend, leaf_paths};
 use super::scan::{in_parallel, portions, scan};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
 use crate::error::{Result, bail, error};
@@ -109,7 +109,7 @@ impl NumericLeaf {
     /// The summary of a chunk, and its values.
     fn summarise(&self, chunk: &RecordBatch) -> Result<(Summary, ArrayRef)> {
         let mut summary = self.nothing();
-        let values = descend(chunk, &self.path, &mut |level: &Level| {
+        let values = descend(chunk, &self.path, &mut |level: &ListLevel| {
             summary.lists = ListSummary::NONE;
             if level.is_ragged() {
                 for length in level.lengths().filter(|&length| length > 0) {

@@ -7,11 +7,11 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
-use super::kept::{Kept, Remark};
+use super::kept::{KeptTable, Remark};
 use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
-use crate::dataset::nested::{batch_of, conform, leaf_paths, lift, outermost_list};
+use crate::dataset::nested::{batch_of, leaf_paths, lift, outermost_list, project};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::series::Series;
 use crate::dataset::tables::{Mapped, Mapping};
@@ -162,13 +162,13 @@ impl Origin for Arc<Applied> {
 
     fn table(&self, own: &Dataset) -> Result<Arc<dyn Table>> {
         let size = |(at, field): (usize, &FieldRef)| match fixed_bytes(field.data_type()) {
-            Some(bytes) => Ok(Size::EachRow(bytes)),
-            None => self.step.growth(at).map(Size::OfRead),
+            Some(bytes) => Ok(MadeSize::EachRow(bytes)),
+            None => self.step.growth(at).map(MadeSize::OfRead),
         };
         let sizes = self.made.fields().iter().enumerate().map(size).collect::<Result<_>>()?;
         let plain =
             Mapped::over(own.input().table()?, own.schema(), Arc::new(Stepping { applied: self.clone(), sizes }));
-        if self.step.is_kept() { Kept::over(own, self.clone(), plain) } else { Ok(plain) }
+        if self.step.is_kept() { KeptTable::over(own, self.clone(), plain) } else { Ok(plain) }
     }
 
     fn source_of(&self, path: &[String]) -> Option<Names> {
@@ -176,7 +176,7 @@ impl Origin for Arc<Applied> {
     }
 }
 
-enum Size {
+enum MadeSize {
     EachRow(u64),
     /// For each byte that is read.
     OfRead(f64),
@@ -185,7 +185,7 @@ enum Size {
 struct Stepping {
     applied: Arc<Applied>,
     /// Of each column that it makes.
-    sizes: Vec<Size>,
+    sizes: Vec<MadeSize>,
 }
 
 impl Mapping for Stepping {
@@ -202,8 +202,8 @@ impl Mapping for Stepping {
         let (mut each_row, mut growth) = (0, 0.0);
         for at in self.applied.wanted_of(wanted) {
             match self.sizes[at] {
-                Size::EachRow(bytes) => each_row += bytes,
-                Size::OfRead(more) => growth += more,
+                MadeSize::EachRow(bytes) => each_row += bytes,
+                MadeSize::OfRead(more) => growth += more,
             }
         }
         sections.iter_mut().for_each(|section| section.bytes += each_row * section.rows);
@@ -236,10 +236,10 @@ impl Mapping for Stepping {
         let Applied { step, read, made, .. } = &*self.applied;
         let positions = self.applied.wanted_of(wanted);
         let arrays =
-            if positions.is_empty() { Vec::new() } else { step.apply_some(&conform(chunk, read)?, &positions)? };
+            if positions.is_empty() { Vec::new() } else { step.apply_some(&project(chunk, read)?, &positions)? };
         let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
         let mut arrays = self.applied.checked(arrays, &fields, chunk.num_rows())?.into_iter();
-        let mut passed = conform(chunk, &prune(chunk.schema_ref(), &self.applied.passed(wanted)))?;
+        let mut passed = project(chunk, &prune(chunk.schema_ref(), &self.applied.passed(wanted)))?;
         // Columns that were read together share memory, so a few that stay would hold on to those that are used up.
         if self.consumes(wanted) && 3 * decoded_bytes(&passed) < 2 * decoded_bytes(chunk) {
             passed = detached(&passed)?;

@@ -10,7 +10,7 @@ use chrono::{Datelike, NaiveDate};
 use super::Step;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
-use crate::dataset::items::{Lists, by_item};
+use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::nested::{lifted, lifted_at};
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
@@ -126,7 +126,7 @@ impl Dataset {
         features.iter().try_for_each(|feature| self.check_is_free(feature.name(), "calendar"))?;
         let lists = lifted_at(self.outline().schema.fields(), time);
         let field = |feature: &CalendarFeature| {
-            Arc::new(Lists::All.around(&[lists.data_type()], &Field::new(feature.name(), DataType::Int64, true)))
+            Arc::new(WhichLists::All.around(&[lists.data_type()], &Field::new(feature.name(), DataType::Int64, true)))
         };
         self.apply(Calendar { time: time.clone(), clock, made: features.iter().map(field).collect(), features })
     }
@@ -174,7 +174,7 @@ impl Step for Calendar {
             wanted.iter().map(feature).collect()
         };
         let times = [lifted(rows, &self.time)?];
-        by_item(Lists::All, (std::slice::from_ref(&self.time), &times), &made, &features)
+        by_item(WhichLists::All, (std::slice::from_ref(&self.time), &times), &made, &features)
             .map_err(|error| error.in_column(self.time.join(".")))
     }
 

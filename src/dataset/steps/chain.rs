@@ -6,7 +6,7 @@ use arrow_schema::{DataType, FieldRef, Fields, Schema};
 
 use crate::column::{Names, field_at};
 use crate::dataset::Dataset;
-use crate::dataset::fingerprint::{Fingerprint, joined};
+use crate::dataset::fingerprint::{Fingerprint, combined_hash};
 use crate::dataset::mixture::MixturePart;
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::series::Series;
@@ -177,7 +177,7 @@ pub(super) fn mixture_parts(datasets: &[Dataset], shares: &[f64]) -> Result<Vec<
 /// Each hash of all the parts in one.
 pub(super) fn fingerprint_across(parts: &[Dataset]) -> Fingerprint {
     let all: Vec<Fingerprint> = parts.iter().map(Dataset::fingerprint).collect();
-    let across = |pick: fn(&Fingerprint) -> u64| joined(all.iter().map(pick));
+    let across = |pick: fn(&Fingerprint) -> u64| combined_hash(all.iter().map(pick));
     let unless_unset =
         |pick: fn(&Fingerprint) -> u64| if all.iter().all(|own| pick(own) == 0) { 0 } else { across(pick) };
     Fingerprint {

@@ -16,7 +16,7 @@ use crate::dataset::description::{listed, spelled};
 use crate::dataset::nested::lifted;
 use crate::dataset::{Dataset, Step};
 use crate::error::{Result, error};
-use crate::text::{ChatEncoder, ChatOptions, EncodedChats, Labels, Outcome, Tokenizer};
+use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats, Labels, Tokenizer};
 
 /// The options of [`Dataset::chat`].
 #[derive(Clone, Debug)]
@@ -124,7 +124,7 @@ struct Chatting {
 }
 
 impl Chatting {
-    fn encode(&self, arrays: &[ArrayRef], row: usize, encoded: &mut EncodedChats) -> Result<Outcome> {
+    fn encode(&self, arrays: &[ArrayRef], row: usize, encoded: &mut EncodedChats) -> Result<ChatOutcome> {
         let read = |at: usize| arrays.get(at).map_or(Ok(Value::Null), |array| json_at(array, &self.fields[at], row));
         self.encoder.encode(read(0)?, read(1)?, encoded)
     }
@@ -160,7 +160,7 @@ impl Step for Chatting {
             ends.push(encoded.ids.len());
         }
         let flags =
-            |flag: fn(&Outcome) -> bool| Arc::new(BooleanArray::from(Vec::from_iter(outcomes.iter().map(flag))));
+            |flag: fn(&ChatOutcome) -> bool| Arc::new(BooleanArray::from(Vec::from_iter(outcomes.iter().map(flag))));
         Ok(vec![
             id_lists(encoded.ids, &ends)?,
             id_lists(encoded.labels, &ends)?,

@@ -9,7 +9,7 @@ use arrow_schema::{FieldRef, Fields};
 use crate::column::{ColumnPath, Names, PathIndex, all_paths, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
-use crate::dataset::nested::{Reach, leaf_paths};
+use crate::dataset::nested::{ReplaceDepth, leaf_paths};
 use crate::dataset::tables::{Change, Changes};
 use crate::error::{Result, bail, error};
 use crate::spec::Spec;
@@ -100,7 +100,7 @@ impl Declared {
 }
 
 impl Change for Declared {
-    const REACH: Reach = Reach::Field;
+    const DEPTH: ReplaceDepth = ReplaceDepth::Field;
 
     fn field(&self, field: &FieldRef) -> Result<FieldRef> {
         Ok(Arc::new(self.0.shape_field(field)?.with_nullable(true)))

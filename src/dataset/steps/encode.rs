@@ -9,7 +9,7 @@ use super::declare::by_leaf;
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
-use crate::dataset::nested::{Reach, retyped};
+use crate::dataset::nested::{ReplaceDepth, retyped};
 use crate::dataset::scan::in_parallel;
 use crate::dataset::tables::{Change, Changes};
 use crate::dataset::vocabulary::{Coding, Vocabulary};
@@ -57,7 +57,7 @@ impl Dataset {
 }
 
 impl Change for Arc<Coding> {
-    const REACH: Reach = Reach::Values;
+    const DEPTH: ReplaceDepth = ReplaceDepth::Values;
 
     fn field(&self, field: &FieldRef) -> Result<FieldRef> {
         Ok(retyped(field, DataType::Int64))

@@ -11,13 +11,13 @@ use crate::column::Names;
 use crate::column::{field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::items::Splice;
-use crate::dataset::lengths::narrow;
-use crate::dataset::nested::{Reach, descend, leaf_paths, replace_in};
+use crate::dataset::lengths::checked_length;
+use crate::dataset::nested::{ReplaceDepth, descend, leaf_paths, replace_in};
 use crate::dataset::origin::Origin;
 use crate::dataset::scan::locate;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::{Mapped, Mapping};
-use crate::dataset::time::{Grid, Span};
+use crate::dataset::time::{Grid, TimeSpan};
 use crate::error::{Result, bail};
 use crate::source::{Section, Sizing, Table};
 
@@ -77,11 +77,11 @@ impl Origin for Extend {
 
     fn timelines(&self, own: &Dataset) -> Result<Timelines> {
         let before = own.input().timelines()?;
-        let longer = |span: &Span| {
+        let longer = |span: &TimeSpan| {
             let grid = self.grid.over(span)?;
             Ok(span.ending_at(grid.tick(grid.position(span.last)?.0 + u64::from(self.steps))?))
         };
-        let lengths = before.lengths.iter().map(|&length| narrow(u64::from(length) + u64::from(self.steps)));
+        let lengths = before.lengths.iter().map(|&length| checked_length(u64::from(length) + u64::from(self.steps)));
         let spans = before.spans.iter().flat_map(|spans| spans.iter()).map(longer).collect::<Result<_>>()?;
         Ok(Timelines { lengths: lengths.collect::<Result<_>>()?, history: before.history.clone(), spans: Some(spans) })
     }
@@ -115,7 +115,7 @@ impl Extended {
         let time = self.series.time.as_ref().filter(|time| field_at(wanted.fields(), time).is_some());
         let times = time.map(|time| self.times(&descend(chunk, time, &mut |_| {})?, additions)).transpose()?;
         let lists = self.series.lists_in(wanted);
-        replace_in(chunk, wanted, &lists, Reach::Field, &|index, field, list| {
+        replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
             let items = with_times(
                 &splice,
                 &splice.old_items(list)?,

@@ -2,7 +2,7 @@
 
 use crate::column::{Names, all_paths};
 use crate::dataset::Dataset;
-use crate::dataset::filter::{Filter, Parsed};
+use crate::dataset::filter::{ParsedCondition, RowFilter};
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::memo::stable_hash;
 use crate::dataset::nested::outermost_list;
@@ -30,13 +30,13 @@ impl Dataset {
         // On the pool for its deep stacks, which parsing a condition needs.
         let filter = Threads::shared().run(|| {
             let known = all_paths(schema.fields());
-            let parsed = Parsed::new(condition, &known)?;
+            let parsed = ParsedCondition::new(condition, &known)?;
             let is_coded = |path: &&Names| {
                 outermost_list(schema.fields(), path).is_none()
                     && self.outline().coding(path).is_some_and(|coding| !coding.is_labels)
             };
             let coded = parsed.paths.iter().find(is_coded);
-            let filter = Filter::new(condition, &parsed, schema).map_err(|error| match coded {
+            let filter = RowFilter::new(condition, &parsed, schema).map_err(|error| match coded {
                 Some(path) if error.column() == Some(&path.join(".")) => {
                     error.reworded(|message| format!("{message}; it holds the codes of a vocabulary, and {CURE}"))
                 }
@@ -55,7 +55,7 @@ impl Dataset {
     }
 }
 
-impl Origin for Filter {
+impl Origin for RowFilter {
     fn describe(&self) -> String {
         format!("filter(\"{}\")", self.text)
     }

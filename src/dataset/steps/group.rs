@@ -12,9 +12,9 @@ use crate::dataset::description::{listed, spelled};
 use crate::dataset::fingerprint::Fingerprint;
 use crate::dataset::groups::{Census, Grouped, Grouping};
 use crate::dataset::keys::for_each_block;
-use crate::dataset::lengths::narrow;
+use crate::dataset::lengths::checked_length;
 use crate::dataset::memo::{once, stable_hash};
-use crate::dataset::nested::{Reach, column, retyped};
+use crate::dataset::nested::{ReplaceDepth, column, retyped};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::{Change, Changes};
@@ -224,7 +224,7 @@ impl Origin for Group {
     fn timelines(&self, own: &Dataset) -> Result<Timelines> {
         let census = self.census(own)?;
         let spans = self.grouping.grid.is_some().then(|| census.spans[..].into());
-        Ok(Timelines { lengths: census.lengths().map(narrow).collect::<Result<_>>()?, history: None, spans })
+        Ok(Timelines { lengths: census.lengths().map(checked_length).collect::<Result<_>>()?, history: None, spans })
     }
 }
 
@@ -233,7 +233,7 @@ struct ParseTimes {
 }
 
 impl Change for ParseTimes {
-    const REACH: Reach = Reach::Field;
+    const DEPTH: ReplaceDepth = ReplaceDepth::Field;
 
     fn field(&self, field: &FieldRef) -> Result<FieldRef> {
         Ok(retyped(field, self.values(&arrow_array::new_empty_array(field.data_type()))?.data_type().clone()))

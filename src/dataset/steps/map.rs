@@ -72,7 +72,7 @@ impl Map {
 
     /// Its result in the engine's own types. An error names the first row that the function fails on by itself.
     fn call(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let made = (self.function)(rows).map_err(|error| self.narrow(rows, error))?;
+        let made = (self.function)(rows).map_err(|error| self.find_failing_row(rows, error))?;
         if made.num_rows() != rows.num_rows() || made.num_columns() == 0 {
             let (expected, found, columns) = (rows.num_rows(), made.num_rows(), made.num_columns());
             bail!(
@@ -83,7 +83,7 @@ impl Map {
         conform(&made, &Arc::new(normalize(made.schema_ref())?))
     }
 
-    fn narrow(&self, rows: &RecordBatch, mut error: Error) -> Error {
+    fn find_failing_row(&self, rows: &RecordBatch, mut error: Error) -> Error {
         let (mut start, mut count) = (0, rows.num_rows());
         while count > 1 && error.row().is_none() {
             let halves = [(start, count / 2), (start + count / 2, count - count / 2)];
@@ -133,7 +133,7 @@ impl Dataset {
                 .map(|(key, value)| (key.clone(), value.clone()));
             field.as_ref().clone().with_metadata(metadata.collect::<std::collections::HashMap<_, _>>())
         };
-        self.apply(Mapped {
+        self.apply(MapStep {
             map,
             reads,
             growth: growth.collect(),
@@ -184,14 +184,14 @@ fn nullable(field: &FieldRef) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(data_type).with_nullable(true))
 }
 
-struct Mapped {
+struct MapStep {
     map: Map,
     reads: Vec<Names>,
     made: SchemaRef,
     growth: Vec<f64>,
 }
 
-impl Mapped {
+impl MapStep {
     /// Whether the types of the first rows hold the values of `found` without loss.
     fn holds(&self, found: &Fields) -> bool {
         let Ok(widened) = widen_fields(self.made.fields(), found) else { return false };
@@ -205,7 +205,7 @@ impl Mapped {
     }
 }
 
-impl Step for Mapped {
+impl Step for MapStep {
     fn describe(&self) -> String {
         format!("map({}, {})", self.map.name, listed(&self.reads))
     }

@@ -4,7 +4,7 @@ use super::chain::{chain, fingerprint_across, mixture_parts};
 use super::split::second_share;
 use crate::column::Names;
 use crate::dataset::Dataset;
-use crate::dataset::fingerprint::{Fingerprint, joined};
+use crate::dataset::fingerprint::{Fingerprint, combined_hash};
 use crate::dataset::mixture::Mixture;
 use crate::dataset::origin::Origin;
 use crate::dataset::row_map::RowMap;
@@ -106,7 +106,7 @@ impl Origin for Mix {
 
     fn fingerprint(&self, own: &Dataset) -> Fingerprint {
         Fingerprint {
-            mix: joined(self.mixture.parts.iter().map(|part| part.quota)),
+            mix: combined_hash(self.mixture.parts.iter().map(|part| part.quota)),
             ..fingerprint_across(&own.0.inputs)
         }
     }

@@ -24,7 +24,7 @@ impl Dataset {
     /// ```
     pub fn number(&self, name: &str) -> Result<Self> {
         self.check_is_free(name, "number")?;
-        let (before, numbers) = (&self.outline().schema, Arc::new(Numbers(name.to_owned())));
+        let (before, numbers) = (&self.outline().schema, Arc::new(RowNumbers(name.to_owned())));
         let fields = [before.fields().to_vec(), vec![Arc::new(Field::new(name, DataType::Int64, false))]].concat();
         let schema = Arc::new(Schema::new_with_metadata(fields, before.metadata().clone()));
         Ok(self.derive(self.outline().with_columns(schema, |path| numbers.source_of(path)), numbers.clone()))
@@ -42,15 +42,15 @@ impl Dataset {
 }
 
 /// The name of the column, which is the last.
-struct Numbers(String);
+struct RowNumbers(String);
 
-impl Numbers {
+impl RowNumbers {
     fn is_in(&self, wanted: &Schema) -> bool {
         wanted.fields().last().is_some_and(|field| *field.name() == self.0)
     }
 }
 
-impl Origin for Arc<Numbers> {
+impl Origin for Arc<RowNumbers> {
     fn describe(&self) -> String {
         format!("number('{}')", self.0)
     }
@@ -68,7 +68,7 @@ impl Origin for Arc<Numbers> {
     }
 }
 
-impl Mapping for Numbers {
+impl Mapping for RowNumbers {
     fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
         prune(inner, &leaf_paths(wanted.fields()))
     }

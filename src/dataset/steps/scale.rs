@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
-use crate::dataset::nested::{Level, Reach, retyped};
+use crate::dataset::nested::{ListLevel, ReplaceDepth, retyped};
 use crate::dataset::stats::{ColumnStats, NumericLeaf};
 use crate::dataset::tables::{Change, Changes};
 use crate::error::{Error, Result, bail, error};
@@ -110,10 +110,10 @@ impl Scale {
         Self { fill: Some(fill), ..self }
     }
 
-    fn given_for(&self, leaf: &NumericLeaf) -> Result<Option<Line>> {
+    fn given_for(&self, leaf: &NumericLeaf) -> Result<Option<LinearScale>> {
         let Some(given) = &self.given else { return Ok(None) };
         match given.iter().rfind(|(path, _)| *path == leaf.path.join(".")) {
-            Some((_, Some(pair))) => Line::new(self.method, pair, leaf).map(Some),
+            Some((_, Some(pair))) => LinearScale::new(self.method, pair, leaf).map(Some),
             Some((_, None)) if self.method == ScaleMethod::Quantile => {
                 bail!(Value, "method='quantile' needs the statistics of stats(quantiles=[0.01, 0.99])")
             }
@@ -148,9 +148,9 @@ impl Dataset {
             let given = options.given_for(&leaf).map_err(|error| error.in_column(leaf.path.join(".")))?;
             let identity =
                 format!("{} {}", options.method.name(), serde_json::json!((options.fill.map(f32::to_bits), &given)));
-            let line = given.map_or_else(OnceLock::new, OnceLock::from);
+            let linear = given.map_or_else(OnceLock::new, OnceLock::from);
             let (data, method, fill) = (self.clone(), options.method, options.fill);
-            changes.push((leaf.path.clone(), Scaling { data, leaf, method, fill, line, identity }));
+            changes.push((leaf.path.clone(), Scaling { data, leaf, method, fill, linear, identity }));
         }
         let changes = Changes { changes, description, is_keyword: false };
         Ok(self.derive(changes.outline(self)?, Arc::new(changes)))
@@ -159,7 +159,7 @@ impl Dataset {
 
 /// `(x - centre) * factor` at each position of the trailing dimensions.
 #[derive(serde::Serialize)]
-struct Line {
+struct LinearScale {
     centres: Vec<f64>,
     factors: Vec<f64>,
 }
@@ -170,11 +170,11 @@ fn rounded(value: f64, unit: f64) -> f64 {
     if quantum > 0.0 && (value / quantum).is_finite() { (value / quantum).round() * quantum } else { value }
 }
 
-impl Line {
+impl LinearScale {
     fn new(method: ScaleMethod, pair: &[Tensor; 2], leaf: &NumericLeaf) -> Result<Self> {
         let [first, second] = pair.clone().map(|tensor| tensor.cast(DType::Float64));
         let (first, second) = (first?, second?);
-        let mut line = Self { centres: Vec::new(), factors: Vec::new() };
+        let mut linear = Self { centres: Vec::new(), factors: Vec::new() };
         let (firsts, seconds) = (first.values::<f64>()?, second.values::<f64>()?);
         if firsts.len() != leaf.width() || seconds.len() != leaf.width() {
             bail!(
@@ -196,10 +196,10 @@ impl Line {
                 ScaleMethod::Range | ScaleMethod::Quantile => (first.midpoint(second), second / 2.0 - first / 2.0),
             };
             // A column with no value at all has NaN, and is treated as a constant.
-            line.centres.push(if reach > 0.0 { centre } else { 0.0 });
-            line.factors.push(if reach > 0.0 { 1.0 / reach } else { 0.0 });
+            linear.centres.push(if reach > 0.0 { centre } else { 0.0 });
+            linear.factors.push(if reach > 0.0 { 1.0 / reach } else { 0.0 });
         }
-        Ok(line)
+        Ok(linear)
     }
 
     fn apply<T: Copy + Into<f64> + Sync>(&self, values: &[T], fill: f32, out: &mut [f32]) {
@@ -230,19 +230,19 @@ struct Scaling {
     leaf: NumericLeaf,
     method: ScaleMethod,
     fill: Option<f32>,
-    line: OnceLock<Line>,
+    linear: OnceLock<LinearScale>,
     identity: String,
 }
 
 impl Scaling {
     fn numbers(&self, values: &ArrayRef) -> Result<ArrayRef> {
-        let line = self.line.get().expect("a table prepares its changes");
+        let linear = self.linear.get().expect("a table prepares its changes");
         let mut block = Block::recycled(values.len() * size_of::<f32>())?;
         let (out, fill) = (typed_mut::<f32>(&mut block), self.fill.unwrap_or(f32::NAN));
         match values.as_primitive_opt::<Float32Type>() {
             _ if values.is_empty() => {}
-            Some(floats) => line.apply(floats.values(), fill, out),
-            None => line.apply(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().values(), fill, out),
+            Some(floats) => linear.apply(floats.values(), fill, out),
+            None => linear.apply(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().values(), fill, out),
         }
         if let Some(nulls) = values.nulls() {
             (!nulls.inner()).set_indices().for_each(|null| out[null] = fill);
@@ -252,7 +252,7 @@ impl Scaling {
 }
 
 impl Change for Scaling {
-    const REACH: Reach = Reach::Cells;
+    const DEPTH: ReplaceDepth = ReplaceDepth::Cells;
 
     fn field(&self, field: &FieldRef) -> Result<FieldRef> {
         Ok(match field.data_type() {
@@ -263,21 +263,21 @@ impl Change for Scaling {
 
     /// One pass finds the statistics of all the columns that lack them.
     fn prepare(changes: &[&(Names, Self)], all: Option<&[RecordBatch]>) -> Result<()> {
-        let lacking: Vec<&Self> = changes.iter().map(|(_, own)| own).filter(|own| own.line.get().is_none()).collect();
+        let lacking: Vec<&Self> = changes.iter().map(|(_, own)| own).filter(|own| own.linear.get().is_none()).collect();
         let Some(&Self { data, method, .. }) = lacking.first() else { return Ok(()) };
         let leaves: Vec<NumericLeaf> = lacking.iter().map(|own| own.leaf.clone()).collect();
         let shares: &[f64] = if *method == ScaleMethod::Quantile { &QUANTILES } else { &[] };
         for (own, stats) in lacking.iter().zip(data.stats_at(&leaves, shares, all.filter(|_| !data.has_history()))?) {
             let pair = method.pair_of(&stats).ok_or_else(|| error!(Bug, "the quantiles are missing"))?;
-            let line =
-                Line::new(*method, &pair, &own.leaf).map_err(|error| error.in_column(own.leaf.path.join(".")))?;
-            own.line.get_or_init(|| line);
+            let linear = LinearScale::new(*method, &pair, &own.leaf)
+                .map_err(|error| error.in_column(own.leaf.path.join(".")))?;
+            own.linear.get_or_init(|| linear);
         }
         Ok(())
     }
 
     fn values(&self, cells: &ArrayRef) -> Result<ArrayRef> {
-        let (DataType::FixedSizeList(item, size), Some(level)) = (cells.data_type(), Level::of(cells)) else {
+        let (DataType::FixedSizeList(item, size), Some(level)) = (cells.data_type(), ListLevel::of(cells)) else {
             return self.numbers(cells);
         };
         let (values, nulls) = (self.values(&level.items()?)?, cells.nulls().filter(|_| self.fill.is_none()).cloned());

@@ -18,7 +18,7 @@ use crate::error::{Result, bail};
 use crate::source::Table;
 
 /// A column or field to keep, and its new name if it has one.
-pub(in crate::dataset) type Pick = (Option<String>, Names);
+pub(in crate::dataset) type ColumnPick = (Option<String>, Names);
 
 impl Dataset {
     /// Only these columns and fields, in this order. A field stays in its struct, and a path may hold `*`.
@@ -51,7 +51,7 @@ impl Dataset {
         self.pick(&self.all_but(&dropped)?, format!("drop({})", listed(&dropped)), false)
     }
 
-    pub(super) fn all_but(&self, dropped: &[Names]) -> Result<Vec<Pick>> {
+    pub(super) fn all_but(&self, dropped: &[Names]) -> Result<Vec<ColumnPick>> {
         let mut leaves = leaf_paths(self.outline().schema.fields());
         let dropped: HashSet<&[String]> = dropped.iter().map(Vec::as_slice).collect();
         leaves.retain(|leaf| !(1..=leaf.len()).any(|len| dropped.contains(&leaf[..len])));
@@ -62,11 +62,11 @@ impl Dataset {
     }
 
     /// The keyword `columns`.
-    pub(in crate::dataset) fn keep_columns(&self, picks: &[Pick]) -> Result<Self> {
+    pub(in crate::dataset) fn keep_columns(&self, picks: &[ColumnPick]) -> Result<Self> {
         self.pick(picks, describe(picks), true)
     }
 
-    pub(super) fn pick(&self, picks: &[Pick], description: String, is_keyword: bool) -> Result<Self> {
+    pub(super) fn pick(&self, picks: &[ColumnPick], description: String, is_keyword: bool) -> Result<Self> {
         let (schema, sources) = renamed_schema(&self.outline().schema, picks)?;
         let renaming = Arc::new(Renaming {
             schema: schema.clone(),
@@ -84,7 +84,7 @@ pub(in crate::dataset) fn picks(
     columns: &[(Option<String>, ColumnPath)],
     known: &[Names],
     option: &str,
-) -> Result<Vec<Pick>> {
+) -> Result<Vec<ColumnPick>> {
     let (known, mut picks) = (PathIndex::new(known), Vec::new());
     for (name, path) in columns {
         match name {
@@ -95,14 +95,15 @@ pub(in crate::dataset) fn picks(
     Ok(picks)
 }
 
-fn describe(picks: &[Pick]) -> String {
-    let shown =
-        |(name, path): &Pick| name.as_ref().map_or(path.clone(), |name| vec![format!("{name}={}", path.join("."))]);
+fn describe(picks: &[ColumnPick]) -> String {
+    let shown = |(name, path): &ColumnPick| {
+        name.as_ref().map_or(path.clone(), |name| vec![format!("{name}={}", path.join("."))])
+    };
     format!("select({})", listed(&picks.iter().map(shown).collect::<Vec<_>>()))
 }
 
 /// The schema of `picks`, and what each of its columns is. A path with no new name stays nested in its column.
-fn renamed_schema(inner: &SchemaRef, picks: &[Pick]) -> Result<(SchemaRef, Vec<Names>)> {
+fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef, Vec<Names>)> {
     let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
     let kept = prune(inner, &unnamed);
     let places = places_by_name(kept.fields());

@@ -3,7 +3,7 @@
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
-use crate::dataset::fingerprint::{Fingerprint, joined};
+use crate::dataset::fingerprint::{Fingerprint, combined_hash};
 use crate::dataset::mixture::Mixture;
 use crate::dataset::origin::Origin;
 use crate::dataset::row_map::RowMap;
@@ -14,7 +14,7 @@ use crate::random::Random;
 /// Sets these draws apart from a loader's under the same seed.
 const PURPOSE: u64 = u64::from_le_bytes(*b"split\0\0\0");
 
-struct Split {
+struct SplitSide {
     fraction: f64,
     seed: u64,
     stratify: Vec<Names>,
@@ -53,8 +53,9 @@ impl Dataset {
         if let Some(mix) = self.0.origin.as_mix().filter(|_| stratify.is_empty()) {
             return mix.split(self, fraction, seed);
         }
-        let side =
-            |second| self.derive(self.outline().clone(), Split { fraction, seed, stratify: stratify.clone(), second });
+        let side = |second| {
+            self.derive(self.outline().clone(), SplitSide { fraction, seed, stratify: stratify.clone(), second })
+        };
         Ok((side(false), side(true)))
     }
 }
@@ -64,7 +65,7 @@ pub(super) fn second_share(rows: u64, fraction: f64) -> u64 {
     ((rows as f64 * fraction).round() as u64).min(rows)
 }
 
-impl Split {
+impl SplitSide {
     fn share_of(&self, rows: u64) -> u64 {
         let second = second_share(rows, self.fraction);
         if self.second { second } else { rows - second }
@@ -98,7 +99,7 @@ impl Split {
     }
 }
 
-impl Origin for Split {
+impl Origin for SplitSide {
     fn describe(&self) -> String {
         let stratify =
             if self.stratify.is_empty() { String::new() } else { format!(", stratify={}", listed(&self.stratify)) };
@@ -111,7 +112,7 @@ impl Origin for Split {
 
     fn fingerprint(&self, own: &Dataset) -> Fingerprint {
         let before = own.input().fingerprint();
-        let split = joined([before.split, self.fraction.to_bits(), self.seed, self.second.into()]);
+        let split = combined_hash([before.split, self.fraction.to_bits(), self.seed, self.second.into()]);
         let after = Fingerprint { split, ..before };
         if self.stratify.is_empty() { after } else { after.with_step(&format!("stratify {}", spelled(&self.stratify))) }
     }

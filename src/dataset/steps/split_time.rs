@@ -12,7 +12,7 @@ use crate::dataset::row_map::RowMap;
 use crate::dataset::selection::Selection;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::Stretch;
-use crate::dataset::time::{Clock, Grid, Span};
+use crate::dataset::time::{Clock, Grid, TimeSpan};
 use crate::error::{Result, bail};
 use crate::source::Table;
 use crate::warning::{Warning, WarningKind};
@@ -87,7 +87,7 @@ impl Dataset {
         let ticks = cuts.iter().map(tick).collect::<Result<Vec<_>>>()?;
         let shares = cuts.iter().filter_map(|cut| if let Cut::Share(share) = cut { Some(*share) } else { None });
         if !ticks.iter().flatten().is_sorted_by(|a, b| a < b) || !shares.is_sorted_by(|a, b| a < b) {
-            bail!(Value, "each cut of split_time must be later than the one before, but found {}", listed(&cuts));
+            bail!(Value, "each cut of split_time must be later than the one before, but found {}", list_cuts(&cuts));
         }
         let series = self.series();
         let grid = if is_by_position {
@@ -98,13 +98,16 @@ impl Dataset {
         let cuts = Arc::new(Cuts { cuts, ticks, grid, found: OnceLock::new() });
         let part = |part: usize| {
             let series = Series { has_history: series.has_history || part > 0, ..series.clone() };
-            self.derive(Outline { series: Some(series), ..self.outline().clone() }, Part { cuts: cuts.clone(), part })
+            self.derive(
+                Outline { series: Some(series), ..self.outline().clone() },
+                TimePart { cuts: cuts.clone(), part },
+            )
         };
         Ok((0..=cuts.cuts.len()).map(part).collect())
     }
 }
 
-fn listed(cuts: &[Cut]) -> String {
+fn list_cuts(cuts: &[Cut]) -> String {
     cuts.iter().map(Cut::to_string).collect::<Vec<_>>().join(", ")
 }
 
@@ -119,8 +122,8 @@ struct Cuts {
     found: OnceLock<Vec<(i64, Vec<u32>)>>,
 }
 
-fn span_of(timelines: &Timelines, row: usize) -> Span {
-    timelines.spans.as_ref().map_or(Span::between(0, i64::from(timelines.lengths[row]) - 1), |spans| spans[row])
+fn span_of(timelines: &Timelines, row: usize) -> TimeSpan {
+    timelines.spans.as_ref().map_or(TimeSpan::between(0, i64::from(timelines.lengths[row]) - 1), |spans| spans[row])
 }
 
 impl Cuts {
@@ -168,7 +171,7 @@ impl Cuts {
                 bail!(
                     Value,
                     "each cut of split_time must be later than the one before, but found {}",
-                    listed(&self.cuts)
+                    list_cuts(&self.cuts)
                 );
             }
             let timelines = data.timelines()?;
@@ -194,12 +197,12 @@ impl Cuts {
     }
 }
 
-struct Part {
+struct TimePart {
     cuts: Arc<Cuts>,
     part: usize,
 }
 
-impl Part {
+impl TimePart {
     /// The time steps that it has of each series of its input, for those that have any.
     fn stretches(&self, data: &Dataset) -> Result<Vec<Stretch>> {
         let (found, timelines) = (self.cuts.find(data)?, data.timelines()?);
@@ -215,9 +218,9 @@ impl Part {
     }
 }
 
-impl Origin for Part {
+impl Origin for TimePart {
     fn describe(&self) -> String {
-        format!("split_time({})[{}]", listed(&self.cuts.cuts), self.part)
+        format!("split_time({})[{}]", list_cuts(&self.cuts.cuts), self.part)
     }
 
     fn row_map(&self, own: &Dataset) -> Result<RowMap> {
@@ -249,7 +252,7 @@ impl Origin for Part {
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.cuts.find(data)?.get(self.part))
         {
-            let cut_short = |span: &Span| {
+            let cut_short = |span: &TimeSpan| {
                 let own = grid.over(span)?;
                 let (last_position, _) = own.position(span.last)?;
                 let steps = own.steps_before(*cut, last_position + 1)?;

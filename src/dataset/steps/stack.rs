@@ -16,8 +16,8 @@ use super::Step;
 use crate::column::{ColumnPath, Names, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
-use crate::dataset::items::{Lists, by_item};
-use crate::dataset::nested::{Level, leaf_paths, lifted, lifted_at};
+use crate::dataset::items::{WhichLists, by_item};
+use crate::dataset::nested::{ListLevel, leaf_paths, lifted, lifted_at};
 use crate::error::{Result, bail, error};
 use crate::memory::{Block, typed_mut};
 use crate::source::fixed_bytes;
@@ -72,8 +72,8 @@ impl Dataset {
             .map_err(|_| error!(Limit, "a vector has at most {} values", i32::MAX))?;
         let vector = Field::new(name, DataType::new_fixed_size_list(element.clone(), width, true), true);
         let series = self.outline().series.as_ref();
-        let stack = Stack {
-            made: Lists::Ragged.around(&types.iter().collect::<Vec<_>>(), &vector).into(),
+        let stack = StackStep {
+            made: WhichLists::Ragged.around(&types.iter().collect::<Vec<_>>(), &vector).into(),
             has_gaps: series.is_some_and(|series| series.grid.is_some()),
             paths,
             types,
@@ -100,14 +100,14 @@ fn width(data_type: &DataType, element: &DataType) -> Result<u64> {
     if element.is_integer() && leaf.is_numeric() && !leaf.is_integer() {
         bail!(Type, "stack would cut {leaf} to {element}; choose a float dtype, or give the column an integer spec");
     }
-    let (mut width, mut cell) = (1u64, Lists::Ragged.item_type(data_type));
+    let (mut width, mut cell) = (1u64, WhichLists::Ragged.item_type(data_type));
     while let DataType::FixedSizeList(item, size) = cell {
         (width, cell) = (width.saturating_mul(size.unsigned_abs().into()), item.data_type());
     }
     Ok(width)
 }
 
-struct Stack {
+struct StackStep {
     paths: Vec<Names>,
     types: Vec<DataType>,
     made: FieldRef,
@@ -123,10 +123,10 @@ struct Lane {
     width: usize,
 }
 
-impl Stack {
+impl StackStep {
     fn lane(&self, column: &ArrayRef) -> Result<Lane> {
         let mut values = column.clone();
-        while let Some(level) = Level::of(&values) {
+        while let Some(level) = ListLevel::of(&values) {
             values = level.items()?;
         }
         let width = values.len().checked_div(column.len()).unwrap_or(0);
@@ -245,7 +245,7 @@ fn write_tile<T: ArrowNativeType>(out: &mut [T], width: usize, mut sources: &[(S
     }
 }
 
-impl Step for Stack {
+impl Step for StackStep {
     fn describe(&self) -> String {
         format!("stack('{}', {})", self.made.name(), listed(&self.paths))
     }
@@ -269,14 +269,14 @@ impl Step for Stack {
 
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let columns = self.paths.iter().map(|path| lifted(rows, path)).collect::<Result<Vec<_>>>()?;
-        by_item(Lists::Ragged, (&self.paths, &columns), std::slice::from_ref(&self.made), &|items| {
+        by_item(WhichLists::Ragged, (&self.paths, &columns), std::slice::from_ref(&self.made), &|items| {
             Ok(vec![self.vectors(items)?])
         })
     }
 
     fn growth(&self, _made: usize) -> Result<f64> {
-        let in_lists = self.types.iter().filter(|own| Lists::Ragged.item_type(own) != *own);
-        let read: u64 = in_lists.filter_map(|own| fixed_bytes(Lists::Ragged.item_type(own))).sum();
+        let in_lists = self.types.iter().filter(|own| WhichLists::Ragged.item_type(own) != *own);
+        let read: u64 = in_lists.filter_map(|own| fixed_bytes(WhichLists::Ragged.item_type(own))).sum();
         Ok((self.width * self.element.primitive_width().unwrap_or(8)) as f64 / read.max(1) as f64)
     }
 

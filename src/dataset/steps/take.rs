@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::dataset::Dataset;
-use crate::dataset::fingerprint::joined;
+use crate::dataset::fingerprint::combined_hash;
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::row_map::RowMap;
 use crate::dataset::selection::Selection;
@@ -39,7 +39,7 @@ impl Origin for Take {
     }
 
     fn identity(&self) -> Option<String> {
-        Some(format!("take {:016x}", joined(self.0.iter().copied())))
+        Some(format!("take {:016x}", combined_hash(self.0.iter().copied())))
     }
 
     fn row_map(&self, _own: &Dataset) -> Result<RowMap> {

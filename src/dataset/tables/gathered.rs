@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::column::{Names, prune};
 use crate::dataset::memo::{Memo, once};
-use crate::dataset::nested::{conform, leaf_paths};
+use crate::dataset::nested::{leaf_paths, project};
 use crate::dataset::scan::{
     DEFAULT_MEMORY, PORTION_BYTES, in_parallel, is_most, portions, portions_where, push_range, scan, share,
 };
@@ -26,7 +26,7 @@ pub(in crate::dataset) trait Grouper: Send + Sync {
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>>;
 }
 
-pub(in crate::dataset) struct Gathered {
+pub(in crate::dataset) struct GatheredTable {
     scattered: Arc<dyn Table>,
     /// The columns that can be read. The others only have a size.
     kept: SchemaRef,
@@ -38,14 +38,14 @@ pub(in crate::dataset) struct Gathered {
 }
 
 /// A chunk, and a row of that chunk.
-type Place = [u32; 2];
+type CompactPlace = [u32; 2];
 
 pub(in crate::dataset) fn groups_changed() -> Error {
     error!(Value, "the data has changed since its groups were found")
 }
 
 /// The rows of `chunks` at each piece of places.
-fn gather(chunks: &[RecordBatch], pieces: Vec<&[Place]>) -> Result<Vec<RecordBatch>> {
+fn gather(chunks: &[RecordBatch], pieces: Vec<&[CompactPlace]>) -> Result<Vec<RecordBatch>> {
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
     in_parallel(pieces, |piece| {
         let places: Vec<_> = piece.iter().map(|&[chunk, row]| (chunk as usize, row as usize)).collect();
@@ -53,7 +53,7 @@ fn gather(chunks: &[RecordBatch], pieces: Vec<&[Place]>) -> Result<Vec<RecordBat
     })
 }
 
-impl Gathered {
+impl GatheredTable {
     pub fn new(
         scattered: Arc<dyn Table>,
         kept: SchemaRef,
@@ -85,9 +85,10 @@ impl Gathered {
     fn read_in_memory(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (needed, mut chunks) = (self.with_keys(wanted), Vec::new());
         // On huge pages, since each group's places are written at once.
-        let (mut next, mut block) = (self.offsets.to_vec(), Block::zeroed(self.rows() as usize * size_of::<Place>())?);
-        let places: &mut [Place] = typed_mut(&mut block).as_chunks_mut().0;
-        let find = |_, chunk: &RecordBatch| Ok((conform(chunk, wanted)?, self.grouper.groups(chunk)?));
+        let (mut next, mut block) =
+            (self.offsets.to_vec(), Block::zeroed(self.rows() as usize * size_of::<CompactPlace>())?);
+        let places: &mut [CompactPlace] = typed_mut(&mut block).as_chunks_mut().0;
+        let find = |_, chunk: &RecordBatch| Ok((project(chunk, wanted)?, self.grouper.groups(chunk)?));
         scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed)?, find, |(chunk, groups)| {
             for (row, &group) in groups.iter().enumerate() {
                 if let Some(&later) = groups.get(row + LINES_IN_FLIGHT) {
@@ -135,15 +136,15 @@ impl Gathered {
         piece_rows: u64,
         spill: &mut Spill,
     ) -> Result<Vec<u32>> {
-        let mut order: Vec<(u32, Place)> = Vec::new();
+        let mut order: Vec<(u32, CompactPlace)> = Vec::new();
         for (groups, chunk) in
             in_parallel(chunks.iter().collect(), |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..)
         {
             order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, [chunk, row])));
         }
         order.par_sort_unstable();
-        let (groups, places): (Vec<u32>, Vec<Place>) = order.into_iter().unzip();
-        let chunks = chunks.iter().map(|chunk| conform(chunk, wanted)).collect::<Result<Vec<_>>>()?;
+        let (groups, places): (Vec<u32>, Vec<CompactPlace>) = order.into_iter().unzip();
+        let chunks = chunks.iter().map(|chunk| project(chunk, wanted)).collect::<Result<Vec<_>>>()?;
         for piece in gather(&chunks, places.chunks(piece_rows as usize).collect())? {
             spill.write(&piece)?;
         }
@@ -177,7 +178,7 @@ impl Gathered {
     }
 }
 
-impl Table for Gathered {
+impl Table for GatheredTable {
     fn schema(&self) -> &SchemaRef {
         self.scattered.schema()
     }
@@ -192,7 +193,7 @@ impl Table for Gathered {
         }
         let settled = self.settled(DEFAULT_MEMORY)?;
         let chunks = settled.read(ranges, &prune(settled.schema(), &leaf_paths(wanted.fields())))?;
-        chunks.iter().map(|chunk| conform(chunk, wanted)).collect()
+        chunks.iter().map(|chunk| project(chunk, wanted)).collect()
     }
 
     fn settle(&self, _wanted: &SchemaRef, memory: u64) -> Result<()> {

@@ -9,7 +9,7 @@ mod stretches;
 mod taken;
 
 pub(super) use chained::Chained;
-pub(super) use gathered::{Gathered, Grouper, groups_changed};
+pub(super) use gathered::{GatheredTable, Grouper, groups_changed};
 pub(super) use mapped::{Mapped, Mapping};
 pub(super) use reshaped::{Change, Changes, with_growth};
 pub(super) use selected::Selected;

@@ -11,7 +11,7 @@ use super::{Mapped, Mapping};
 use crate::column::{FieldIndex, Names, innermost, prune};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
-use crate::dataset::nested::{Reach, leaf_paths, replace_field, replace_in};
+use crate::dataset::nested::{ReplaceDepth, leaf_paths, replace_field, replace_in};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::scan::share;
 use crate::error::Result;
@@ -19,7 +19,7 @@ use crate::source::{Section, Sizing, Table, added};
 
 /// What is done to the field at one path.
 pub(in crate::dataset) trait Change: Send + Sync + Sized + 'static {
-    const REACH: Reach;
+    const DEPTH: ReplaceDepth;
 
     fn field(&self, field: &FieldRef) -> Result<FieldRef>;
 
@@ -50,7 +50,7 @@ impl<C: Change> Changes<C> {
         let (mut fields, index) = (before.schema.fields().to_vec(), FieldIndex::new(before.schema.fields()));
         for (path, change) in &self.changes {
             let at = index.place_of(&path[0]);
-            let changed = replace_field(&fields[at], &path[1..], C::REACH, &|field| change.field(field));
+            let changed = replace_field(&fields[at], &path[1..], C::DEPTH, &|field| change.field(field));
             fields[at] = changed.map_err(|error| error.in_column(path.join(".")))?;
         }
         let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));
@@ -137,7 +137,7 @@ impl<C: Change> Mapping for Changes<C> {
     fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
         let changes = self.among(wanted);
         let paths: Vec<&Names> = changes.iter().map(|(path, _)| path).collect();
-        replace_in(chunk, wanted, &paths, C::REACH, &|index, field, values| {
+        replace_in(chunk, wanted, &paths, C::DEPTH, &|index, field, values| {
             let (_, change) = changes[index];
             Ok((change.field(field)?, change.values(values)?))
         })

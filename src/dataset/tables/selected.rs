@@ -9,7 +9,7 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::{Fields, SchemaRef};
 
 use crate::dataset::scan::{
-    PORTION_BYTES, clipped, each_portion, is_most, placed, portions_where, push_range, share, total_rows,
+    PORTION_BYTES, clipped, each_portion, is_most, portions_where, push_range, share, total_rows, with_ranges,
 };
 use crate::dataset::selection::Selection;
 use crate::error::{Error, Result};
@@ -53,7 +53,7 @@ impl Selected {
             let bytes = if ratio == 1.0 { even } else { section.bytes.min((even as f64 * ratio) as u64) };
             (rows > 0).then_some(Section { rows, bytes })
         };
-        placed(inner).filter_map(kept).collect()
+        with_ranges(inner).filter_map(kept).collect()
     }
 
     /// Cuts spans of inner rows at the inner table's portions.

@@ -7,7 +7,9 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use crate::dataset::items::Splice;
-use crate::dataset::scan::{bytes_of, in_parallel, in_portions, locate, nth_row, placed, ranges_of, share, with_rows};
+use crate::dataset::scan::{
+    bytes_of, in_parallel, in_portions, locate, nth_row, ranges_of, share, with_ranges, with_rows,
+};
 use crate::dataset::series::Series;
 use crate::error::{Error, Result};
 use crate::source::{Section, Sizing, Table};
@@ -83,7 +85,7 @@ impl Table for Stretches {
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let has_steps = !self.series.lists_in(wanted).is_empty();
         let (mut sections, mut stretches) = (Vec::<Section>::new(), self.stretches.iter().peekable());
-        for (rows, inner) in placed(&self.inner.sections_by(wanted, sizing)?) {
+        for (rows, inner) in with_ranges(&self.inner.sections_by(wanted, sizing)?) {
             let steps: u64 = self.lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
             while let Some(stretch) = stretches.next_if(|stretch| stretch.row < rows.end) {
                 let (part, whole) = if has_steps { (stretch.steps.len() as u64, steps) } else { (1, inner.rows) };

@@ -9,11 +9,11 @@ use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, UInt32Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use super::{Gathered, Grouper, Selected};
+use super::{GatheredTable, Grouper, Selected};
 use crate::column::prune;
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths};
-use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, placed, ranges_of, share, with_rows};
+use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, ranges_of, share, with_ranges, with_rows};
 use crate::dataset::selection::Selection;
 use crate::error::{Error, Result};
 use crate::layout::Partition;
@@ -30,7 +30,7 @@ pub(in crate::dataset) struct Taken {
     rows: Arc<[u64]>,
     memo: Memo,
     /// The rows rewritten in their order, since a few of them at a time would each read all of `inner`.
-    rewritten: OnceLock<Gathered>,
+    rewritten: OnceLock<GatheredTable>,
 }
 
 impl Taken {
@@ -43,7 +43,7 @@ impl Taken {
         Self { schema, ..Self::new(inner, rows, Memo::default()) }
     }
 
-    fn rewrite(&self, memory: u64) -> Result<Gathered> {
+    fn rewrite(&self, memory: u64) -> Result<GatheredTable> {
         let mut places: Vec<u32> = (0..self.rows.len() as u32).collect();
         places.sort_by_key(|&place| self.rows[place as usize]);
         let sorted = places.iter().map(|&place| self.rows[place as usize]).collect();
@@ -52,7 +52,7 @@ impl Taken {
         let in_order =
             InOrder { sorted: Self::of_columns(self.inner.clone(), self.schema.clone(), sorted), places, schema };
         let offsets = (0..=self.rows.len() as u64).collect();
-        let gathered = Gathered::new(
+        let gathered = GatheredTable::new(
             Arc::new(in_order),
             self.schema().clone(),
             Arc::new(ByPlace),
@@ -71,7 +71,7 @@ impl Table for Taken {
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let inner = self.inner.sections_by(wanted, sizing)?;
-        let starts: Vec<u64> = placed(&inner).map(|(rows, _)| rows.start).collect();
+        let starts: Vec<u64> = with_ranges(&inner).map(|(rows, _)| rows.start).collect();
         let mut sections: Vec<Section> = Vec::new();
         for &row in self.rows.iter() {
             let own = &inner[starts.partition_point(|&start| start <= row) - 1];

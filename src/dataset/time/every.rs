@@ -20,10 +20,10 @@ const SECOND: i128 = 1_000_000_000;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Every(pub(super) Period);
+pub struct Every(pub(super) Interval);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Period {
+pub(super) enum Interval {
     Count(i64),
     Nanoseconds(i128),
     Days(i64),
@@ -31,30 +31,30 @@ pub(super) enum Period {
 }
 
 /// Each kind's units, from the largest.
-const UNITS: [(&str, Period); 11] = [
-    ("y", Period::Months(12)),
-    ("q", Period::Months(3)),
-    ("mo", Period::Months(1)),
-    ("w", Period::Days(7)),
-    ("d", Period::Days(1)),
-    ("h", Period::Nanoseconds(3600 * SECOND)),
-    ("min", Period::Nanoseconds(60 * SECOND)),
-    ("s", Period::Nanoseconds(SECOND)),
-    ("ms", Period::Nanoseconds(1_000_000)),
-    ("us", Period::Nanoseconds(1000)),
-    ("ns", Period::Nanoseconds(1)),
+const UNITS: [(&str, Interval); 11] = [
+    ("y", Interval::Months(12)),
+    ("q", Interval::Months(3)),
+    ("mo", Interval::Months(1)),
+    ("w", Interval::Days(7)),
+    ("d", Interval::Days(1)),
+    ("h", Interval::Nanoseconds(3600 * SECOND)),
+    ("min", Interval::Nanoseconds(60 * SECOND)),
+    ("s", Interval::Nanoseconds(SECOND)),
+    ("ms", Interval::Nanoseconds(1_000_000)),
+    ("us", Interval::Nanoseconds(1000)),
+    ("ns", Interval::Nanoseconds(1)),
 ];
 
 impl Every {
     /// Whether it is for a column of integers.
     pub(in crate::dataset) fn is_count(&self) -> bool {
-        matches!(self.0, Period::Count(_))
+        matches!(self.0, Interval::Count(_))
     }
 }
 
 impl From<i64> for Every {
     fn from(count: i64) -> Self {
-        Self(Period::Count(count))
+        Self(Interval::Count(count))
     }
 }
 
@@ -77,10 +77,10 @@ impl FromStr for Every {
             bail!(Value, "every must be above 0, but found '{text}'");
         }
         Ok(Self(match *period {
-            Period::Months(months) => Period::Months(months * count),
-            Period::Days(days) => Period::Days(days * count),
-            Period::Nanoseconds(nanoseconds) => Period::Nanoseconds(nanoseconds * i128::from(count)),
-            Period::Count(_) => Period::Count(count),
+            Interval::Months(months) => Interval::Months(months * count),
+            Interval::Days(days) => Interval::Days(days * count),
+            Interval::Nanoseconds(nanoseconds) => Interval::Nanoseconds(nanoseconds * i128::from(count)),
+            Interval::Count(_) => Interval::Count(count),
         }))
     }
 }
@@ -90,11 +90,11 @@ impl fmt::Display for Every {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, unit) in UNITS {
             let (length, size) = match (self.0, unit) {
-                (Period::Count(count), _) => return write!(f, "{count}"),
-                (Period::Months(length), Period::Months(size)) | (Period::Days(length), Period::Days(size)) => {
+                (Interval::Count(count), _) => return write!(f, "{count}"),
+                (Interval::Months(length), Interval::Months(size)) | (Interval::Days(length), Interval::Days(size)) => {
                     (i128::from(length), i128::from(size))
                 }
-                (Period::Nanoseconds(length), Period::Nanoseconds(size)) => (length, size),
+                (Interval::Nanoseconds(length), Interval::Nanoseconds(size)) => (length, size),
                 _ => continue,
             };
             if length % size == 0 {

@@ -3,7 +3,7 @@
 use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
 
 use super::clock::Clock;
-use super::every::{Every, NANOSECONDS_IN_A_DAY, Period};
+use super::every::{Every, Interval, NANOSECONDS_IN_A_DAY};
 use crate::error::{Result, bail};
 
 /// `every` over a column. Each series starts it at its own first time.
@@ -11,11 +11,11 @@ use crate::error::{Result, bail};
 pub(in crate::dataset) struct Grid {
     pub clock: Clock,
     pub every: Every,
-    stride: Stride,
+    stride: GridStride,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stride {
+enum GridStride {
     Ticks(u64),
     /// In a zone, where days differ in length.
     Days(u64),
@@ -24,7 +24,7 @@ enum Stride {
 
 /// What places one series on a grid.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::dataset) struct Span {
+pub(in crate::dataset) struct TimeSpan {
     pub first: i64,
     pub last: i64,
     /// The earliest time that tells the series' day of the month and time of day, or else the earliest of all.
@@ -33,7 +33,7 @@ pub(in crate::dataset) struct Span {
     is_doubtful: bool,
 }
 
-impl Span {
+impl TimeSpan {
     pub fn between(first: i64, last: i64) -> Self {
         Self { first, last, typical: first, is_doubtful: false }
     }
@@ -71,7 +71,7 @@ impl Grid {
     pub fn new(clock: Clock, every: Every) -> Result<Self> {
         let data_type = clock.data_type();
         let in_ticks = |nanoseconds: i128| match u64::try_from(nanoseconds / clock.nanoseconds_in_a_tick()) {
-            Ok(ticks) if nanoseconds % clock.nanoseconds_in_a_tick() == 0 => Ok(Stride::Ticks(ticks)),
+            Ok(ticks) if nanoseconds % clock.nanoseconds_in_a_tick() == 0 => Ok(GridStride::Ticks(ticks)),
             _ => bail!(Value, "{data_type} cannot hold the interval every={every}"),
         };
         let stride = match every.0 {
@@ -81,41 +81,41 @@ impl Grid {
                     "every needs dates, times or integers, found {data_type}; spec= can make whole numbers integers"
                 )
             }
-            Period::Count(..=0) => bail!(Value, "every must be above 0, but found {every}"),
-            Period::Count(count) if data_type.is_integer() => Stride::Ticks(count as u64),
-            Period::Count(_) => bail!(
+            Interval::Count(..=0) => bail!(Value, "every must be above 0, but found {every}"),
+            Interval::Count(count) if data_type.is_integer() => GridStride::Ticks(count as u64),
+            Interval::Count(_) => bail!(
                 Type,
                 "every={every} has no unit, and the time is {data_type}; write it as '{every}d' or '{every}h'"
             ),
             _ if data_type.is_integer() => {
                 bail!(Type, "the time is {data_type}, so every is an integer, but found '{every}'")
             }
-            Period::Nanoseconds(nanoseconds) => in_ticks(nanoseconds)?,
-            Period::Days(days) if clock.has_zone() => Stride::Days(days as u64),
-            Period::Days(days) => in_ticks(i128::from(days) * NANOSECONDS_IN_A_DAY)?,
-            Period::Months(months) if clock.has_calendar() => Stride::Months(months as u64),
-            Period::Months(_) => bail!(Type, "every={every} needs dates, found {data_type}"),
+            Interval::Nanoseconds(nanoseconds) => in_ticks(nanoseconds)?,
+            Interval::Days(days) if clock.has_zone() => GridStride::Days(days as u64),
+            Interval::Days(days) => in_ticks(i128::from(days) * NANOSECONDS_IN_A_DAY)?,
+            Interval::Months(months) if clock.has_calendar() => GridStride::Months(months as u64),
+            Interval::Months(_) => bail!(Type, "every={every} needs dates, found {data_type}"),
         };
         Ok(Self { clock, every, stride })
     }
 
     /// That of a series with this one time.
     #[inline]
-    pub fn span_of(&self, tick: i64) -> Span {
+    pub fn span_of(&self, tick: i64) -> TimeSpan {
         let is_doubtful = match self.stride {
-            Stride::Ticks(_) => false,
-            Stride::Days(_) => self.clock.was_just_changed(tick),
-            Stride::Months(_) => {
+            GridStride::Ticks(_) => false,
+            GridStride::Days(_) => self.clock.was_just_changed(tick),
+            GridStride::Months(_) => {
                 self.clock.was_just_changed(tick)
                     || self.clock.local(tick).is_some_and(|local| is_month_end(local.date()))
             }
         };
-        Span { is_doubtful, ..Span::between(tick, tick) }
+        TimeSpan { is_doubtful, ..TimeSpan::between(tick, tick) }
     }
 
-    pub fn over(&self, span: &Span) -> Result<SeriesGrid<'_>> {
+    pub fn over(&self, span: &TimeSpan) -> Result<SeriesGrid<'_>> {
         let (mut start, mut day, mut time) = (NaiveDate::MIN, 1, NaiveTime::MIN);
-        if !matches!(self.stride, Stride::Ticks(_)) {
+        if !matches!(self.stride, GridStride::Ticks(_)) {
             let local = |tick| self.clock.local(tick).ok_or_else(|| self.clock.out_of_range());
             let typical = local(span.typical)?;
             (start, time) = (local(span.first)?.date(), typical.time());
@@ -138,9 +138,9 @@ pub(in crate::dataset) struct SeriesGrid<'a> {
 impl SeriesGrid<'_> {
     fn date(&self, position: u64) -> Option<NaiveDate> {
         match self.grid.stride {
-            Stride::Ticks(_) => None,
-            Stride::Days(days) => self.start.checked_add_days(Days::new(position.checked_mul(days)?)),
-            Stride::Months(months) => {
+            GridStride::Ticks(_) => None,
+            GridStride::Days(days) => self.start.checked_add_days(Days::new(position.checked_mul(days)?)),
+            GridStride::Months(months) => {
                 let later = Months::new(position.checked_mul(months)?.try_into().ok()?);
                 let month = self.start.with_day(1)?.checked_add_months(later)?;
                 month.with_day(self.day.min(month.num_days_in_month().into()))
@@ -152,7 +152,7 @@ impl SeriesGrid<'_> {
     #[inline]
     pub fn tick(&self, position: u64) -> Result<i64> {
         let tick = match self.grid.stride {
-            Stride::Ticks(ticks) => {
+            GridStride::Ticks(ticks) => {
                 position.checked_mul(ticks).and_then(|ticks| self.first.checked_add_unsigned(ticks))
             }
             _ => self.date(position).and_then(|date| self.grid.clock.tick(&date.and_time(self.time))),
@@ -163,16 +163,18 @@ impl SeriesGrid<'_> {
     /// The position of a time that is not before the first, and whether it lies just there rather than between two.
     #[inline]
     pub fn position(&self, tick: i64) -> Result<(u64, bool)> {
-        if let Stride::Ticks(ticks) = self.grid.stride {
+        if let GridStride::Ticks(ticks) = self.grid.stride {
             let distance = tick.abs_diff(self.first);
             return Ok(if ticks == 1 { (distance, true) } else { (distance / ticks, distance.is_multiple_of(ticks)) });
         }
         let local = self.grid.clock.local(tick).ok_or_else(|| self.grid.clock.out_of_range())?;
         let position = match self.grid.stride {
-            Stride::Months(months) => {
+            GridStride::Months(months) => {
                 months_from_year_0(local.date()).abs_diff(months_from_year_0(self.start)) / months
             }
-            Stride::Days(days) | Stride::Ticks(days) => (local.date() - self.start).num_days().unsigned_abs() / days,
+            GridStride::Days(days) | GridStride::Ticks(days) => {
+                (local.date() - self.start).num_days().unsigned_abs() / days
+            }
         };
         let is_on_time = local.time() == self.time || self.grid.clock.skips(&local.date().and_time(self.time));
         Ok((position, is_on_time && self.date(position) == Some(local.date())))

@@ -8,12 +8,12 @@ pub(super) mod report;
 
 pub(super) use clock::{Clock, parse_times};
 pub use every::Every;
-pub(super) use grid::{Grid, Span};
+pub(super) use grid::{Grid, TimeSpan};
 
 use arrow_array::RecordBatch;
 
 use super::Dataset;
-use super::nested::{Level, column, lifted_at};
+use super::nested::{ListLevel, column, lifted_at};
 use super::scan::{DEFAULT_MEMORY, portions, scan};
 use crate::column::{Names, innermost, prune};
 use crate::error::{Result, bail};
@@ -46,7 +46,7 @@ impl Dataset {
         let table = self.stretches(self.stretches_to_scan(&wanted, false)?)?;
         table.settle(&wanted, DEFAULT_MEMORY)?;
         let read = |first: u64, chunk: &RecordBatch| {
-            let level = Level::of(&column(chunk, path)?).expect("the time of a series is a list");
+            let level = ListLevel::of(&column(chunk, path)?).expect("the time of a series is a list");
             Ok((first, level.lengths().collect::<Vec<_>>(), clock.ticks(&level.shown_items()?)?))
         };
         scan(&table, &wanted, &portions(&table, &wanted)?, read, |(first, lengths, ticks)| {

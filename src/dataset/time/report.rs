@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use chrono::Datelike;
 
-use super::every::Period;
+use super::every::Interval;
 use super::grid::{is_month_end, months_from_year_0};
-use super::{Clock, Every, Grid, Span};
+use super::{Clock, Every, Grid, TimeSpan};
 use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::memory::Threads;
@@ -41,10 +41,10 @@ fn distance(clock: &Clock, from: i64, to: i64) -> Option<Every> {
     let locals = clock.has_calendar().then(|| clock.local(from).zip(clock.local(to))).flatten();
     Some(Every(match locals.filter(|(from, to)| from.time() == to.time() && from.date() != to.date()) {
         Some((from, to)) if from.day() == to.day() || (is_month_end(from.date()) && is_month_end(to.date())) => {
-            Period::Months(months_from_year_0(to.date()) - months_from_year_0(from.date()))
+            Interval::Months(months_from_year_0(to.date()) - months_from_year_0(from.date()))
         }
-        Some((from, to)) => Period::Days((to.date() - from.date()).num_days()),
-        None => Period::Nanoseconds(i128::from(to.abs_diff(from)) * clock.nanoseconds_in_a_tick()),
+        Some((from, to)) => Interval::Days((to.date() - from.date()).num_days()),
+        None => Interval::Nanoseconds(i128::from(to.abs_diff(from)) * clock.nanoseconds_in_a_tick()),
     }))
 }
 
@@ -56,7 +56,7 @@ impl Dataset {
             let mut report = TimeReport { column: path.join("."), ..TimeReport::default() };
             // Text that sorts well need not spell times, and then there is nothing to tell.
             let Ok(spans) = self.survey_intervals(&clock, &mut report) else { return Ok(None) };
-            let ends = |end: fn(&Span) -> i64| {
+            let ends = |end: fn(&TimeSpan) -> i64| {
                 Some([spans.iter().map(end).min()?, spans.iter().map(end).max()?].map(|tick| clock.show(tick)))
             };
             let Some((starts, ends)) = ends(|span| span.first).zip(ends(|span| span.last)) else { return Ok(None) };
@@ -69,12 +69,12 @@ impl Dataset {
     }
 
     /// Finds the usual interval and the duplicates, and gives each series' first and last time.
-    fn survey_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<Span>> {
-        let (mut spans, mut distances) = (Vec::<Span>::new(), BTreeMap::<Every, u64>::new());
+    fn survey_intervals(&self, clock: &Clock, report: &mut TimeReport) -> Result<Vec<TimeSpan>> {
+        let (mut spans, mut distances) = (Vec::<TimeSpan>::new(), BTreeMap::<Every, u64>::new());
         self.scan_times(|row, ticks| {
             for &tick in ticks {
                 let Some(span) = spans.get_mut(row) else {
-                    spans.push(Span::between(tick, tick));
+                    spans.push(TimeSpan::between(tick, tick));
                     continue;
                 };
                 let before = std::mem::replace(&mut span.last, tick);
@@ -93,7 +93,7 @@ impl Dataset {
     }
 
     fn count_gaps(&self, grid: &Grid, report: &mut TimeReport) -> Result<()> {
-        let mut spans: Vec<Span> = Vec::new();
+        let mut spans: Vec<TimeSpan> = Vec::new();
         self.scan_times(|row, ticks| {
             for span in ticks.iter().map(|&tick| grid.span_of(tick)) {
                 match spans.get_mut(row) {

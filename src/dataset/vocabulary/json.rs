@@ -8,7 +8,7 @@ use crate::error::{Result, bail, error};
 const FORMAT_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredVocabulary {
     format_version: u64,
     /// Null for an automatic one.
     values: Option<Vec<StoredWord>>,
@@ -41,7 +41,7 @@ impl Vocabulary {
             Word::Int(value) => i64::try_from(*value).map_or(StoredWord::Unsigned(*value as u64), StoredWord::Signed),
             Word::Text(text) => StoredWord::Text(text.clone()),
         };
-        let stored = Stored {
+        let stored = StoredVocabulary {
             format_version: FORMAT_VERSION,
             values: self.values().map(|values| values.iter().map(word).collect()),
             counts: self.counts().map(<[u64]>::to_vec),
@@ -64,7 +64,7 @@ impl Vocabulary {
                 "the vocabulary has format_version {found}, and this release knows {FORMAT_VERSION}: it may come from a later release"
             );
         }
-        let stored: Stored = serde_json::from_value(value).map_err(unreadable)?;
+        let stored: StoredVocabulary = serde_json::from_value(value).map_err(unreadable)?;
         if stored.counts.as_ref().is_some_and(|counts| Some(counts.len()) != stored.values.as_ref().map(Vec::len)) {
             bail!(Value, "this is not a vocabulary: it does not have a count for each value");
         }

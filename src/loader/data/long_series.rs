@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LoaderData, Survey, check_has_no_series};
+use super::{DataSurvey, LoaderData, check_has_no_series};
 use crate::collate::Chunks;
 use crate::dataset::{Stretch, portions, scan};
 use crate::error::{Result, error};
@@ -68,7 +68,7 @@ impl LoaderData {
     }
 
     /// The survey of a table whose rows each have what some anchors of one series need.
-    pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<Survey> {
+    pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<DataSurvey> {
         let (anchors, timelines) = (&windows.anchors, self.dataset.timelines()?);
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
         let (before, after) = reach(windows);
@@ -106,8 +106,8 @@ impl LoaderData {
             let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
             check_has_no_series(anchors, &ends, self.dataset.has_history(), &path)?;
         }
-        let survey = Survey::of(Arc::new(self.dataset.stretches(stretches)?), &self.layout, self.budget)?;
-        Ok(Survey { streamed: true, stretches: Some(all.into()), ..survey })
+        let survey = DataSurvey::of(Arc::new(self.dataset.stretches(stretches)?), &self.layout, self.budget)?;
+        Ok(DataSurvey { streamed: true, stretches: Some(all.into()), ..survey })
     }
 
     /// The time step after each series' last real value in the first span, from a pass over that column in stretches.

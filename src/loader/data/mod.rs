@@ -23,13 +23,13 @@ pub(super) struct LoaderData {
     pub order: Order,
     pub budget: Budget,
     world_size: u64,
-    survey: OnceLock<Survey>,
+    survey: OnceLock<DataSurvey>,
     held: OnceLock<Arc<Chunks>>,
     extent: OnceLock<Arc<Extent>>,
 }
 
 /// What is known without decoding the batches' columns.
-pub(super) struct Survey {
+pub(super) struct DataSurvey {
     pub table: Arc<dyn Table>,
     sections: Vec<Section>,
     rows: u64,
@@ -41,7 +41,7 @@ pub(super) struct Survey {
     pub shelf: Option<Shelf>,
 }
 
-impl Survey {
+impl DataSurvey {
     fn of(table: Arc<dyn Table>, layout: &Layout, budget: Budget) -> Result<Self> {
         let sections = table.sections_by(&layout.wanted, budget.sizing())?;
         let (rows, bytes) = (sections.iter().map(|section| section.rows).sum(), total_bytes(&sections));
@@ -86,13 +86,13 @@ impl LoaderData {
                 || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Packed(_))))
     }
 
-    pub fn survey(&self) -> Result<&Survey> {
+    pub fn survey(&self) -> Result<&DataSurvey> {
         once(&self.survey, || {
             let (dataset, layout) = (&self.dataset, &self.layout);
             check(layout.wanted.fields(), "")?;
             // Only windows look back into the history of a series.
             let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
-            let survey = Survey::of(table, layout, self.budget)?;
+            let survey = DataSurvey::of(table, layout, self.budget)?;
             if !survey.streamed {
                 return Ok(survey);
             }
@@ -102,13 +102,14 @@ impl LoaderData {
             let is_scattered = self.order.shuffle || dataset.is_drawn();
             let shelf =
                 Shelf::if_it_helps(dataset, layout, &survey.sections, self.budget, (is_scattered, self.world_size));
-            Ok(Survey { shelf, ..survey })
+            Ok(DataSurvey { shelf, ..survey })
         })
     }
 
     /// The rows in `ranges`. `position` gives the place in the dataset of the n-th of them.
     pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Arc<Chunks>> {
-        let (Survey { table, sections, streamed, shelf, bytes, .. }, wanted) = (self.survey()?, &self.layout.wanted);
+        let (DataSurvey { table, sections, streamed, shelf, bytes, .. }, wanted) =
+            (self.survey()?, &self.layout.wanted);
         let read = || {
             let chunks = match shelf {
                 Some(shelf) => shelf.read(&**table, sections, ranges, wanted)?,
@@ -169,7 +170,7 @@ impl LoaderData {
         Ok(self.dataset.timelines()?.history.clone().filter(|_| is_along_steps))
     }
 
-    fn lengths(&self, Survey { table, .. }: &Survey) -> Result<Arc<[u32]>> {
+    fn lengths(&self, DataSurvey { table, .. }: &DataSurvey) -> Result<Arc<[u32]>> {
         let layout = &*self.layout;
         let Some(column) = layout.measured.map(|column| &layout.columns[column]) else { return Ok([].into()) };
         if let Some(held) = self.held()? {
@@ -193,7 +194,7 @@ impl LoaderData {
     }
 
     /// Refuses rows that no batch can take, and series of which none has a window.
-    fn check(&self, extent: &Extent, survey: &Survey) -> Result<()> {
+    fn check(&self, extent: &Extent, survey: &DataSurvey) -> Result<()> {
         let lengths = &extent.lengths;
         let path = self.layout.measured_path();
         let refuse = |fault: &dyn Fn(usize) -> Option<Error>| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{LoaderData, Survey};
+use super::{DataSurvey, LoaderData};
 use crate::dataset::{Mixture, quotas};
 use crate::error::{Result, bail};
 use crate::layout::Anchors;
@@ -28,7 +28,7 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
 }
 
 impl LoaderData {
-    pub(super) fn add_parts(&self, extent: &mut Extent, survey: &Survey) -> Result<()> {
+    pub(super) fn add_parts(&self, extent: &mut Extent, survey: &DataSurvey) -> Result<()> {
         let (mixture, anchors) = (self.dataset.mixture()?, self.layout.anchors());
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
         let plan_bytes = match self.budget.version {

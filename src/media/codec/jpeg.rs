@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use libjpeg_turbo_rs::{DecodeLimits, Decoder, JpegError, PixelFormat, ScalingFactor};
 
-use super::{Decoded, Format, Header, cut_off, damaged, orientation};
+use super::{DecodedPixels, PictureFormat, PictureHeader, cut_off, damaged, orientation};
 use crate::error::{Error, Result, error};
-use crate::media::geometry::{Rect, Size, View};
+use crate::media::geometry::{Rect, Size, Viewport};
 use crate::media::pixels::{Pixels, room_for};
 use crate::panics::catch_decoder_panic;
 
@@ -23,7 +23,7 @@ const NEIGHBOURS: usize = 4;
 
 /// The segment that holds the picture's size.
 #[derive(Clone, Copy)]
-pub(super) struct Frame {
+pub(super) struct FrameSegment {
     marker: u8,
     precision: u8,
     components: u8,
@@ -31,14 +31,14 @@ pub(super) struct Frame {
     height_at: usize,
 }
 
-impl Frame {
+impl FrameSegment {
     /// Whether it is 8-bit grey or colour under the usual transform, for which the decoder can scale and crop.
     fn is_usual(self) -> bool {
         matches!(self.marker, 0xc0..=0xc2) && self.precision == 8 && matches!(self.components, 1 | 3)
     }
 }
 
-pub(super) fn header(bytes: &[u8]) -> Result<Header> {
+pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
     let (mut frame, mut exif, mut xmp, mut at) = (None, None, None, 2);
     loop {
         let (marker, body) = next_segment(bytes, at).ok_or_else(|| cut_off(NAME))?;
@@ -50,7 +50,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
             (0xc4 | 0xc8 | 0xcc, _) => {}
             (0xc0..=0xcf, &[precision, h1, h0, w1, w0, components, ..]) => {
                 let (height, width) = (u16::from_be_bytes([h1, h0]).into(), u16::from_be_bytes([w1, w0]).into());
-                let found = Frame { marker, precision, components, height_at: body.start + 1 };
+                let found = FrameSegment { marker, precision, components, height_at: body.start + 1 };
                 frame = frame.or(Some((found, Size { height, width })));
             }
             _ => {}
@@ -61,7 +61,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
     if !bytes[at..].windows(2).rev().any(|pair| pair == [0xff, 0xd9]) {
         return Err(cut_off(NAME));
     }
-    Ok(Header { format: Format::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
+    Ok(PictureHeader { format: PictureFormat::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
 }
 
 /// The marker and the body of the first segment from `at` on. Stray bytes before it are passed over.
@@ -72,7 +72,7 @@ fn next_segment(bytes: &[u8], at: usize) -> Option<(u8, std::ops::Range<usize>)>
     (at + 2 + len <= bytes.len()).then(|| (bytes[at + 1], at + 4..at + 2 + len))
 }
 
-pub(super) fn decode(bytes: &[u8], frame: Frame, stored: Size, view: View) -> Result<Decoded> {
+pub(super) fn decode(bytes: &[u8], frame: FrameSegment, stored: Size, view: Viewport) -> Result<DecodedPixels> {
     // Under Huffman coding, each block of 64 pixels takes a bit at least.
     if frame.marker < 0xc8 && stored.pixels() / 64 > 8 * bytes.len() {
         return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
@@ -98,11 +98,11 @@ pub(super) fn decode(bytes: &[u8], frame: Frame, stored: Size, view: View) -> Re
         return Err(damaged(NAME, format_args!("its pixels are not those of a picture that is {stored}")));
     }
     let part = Rect { top: part.top, left: part.right() - size.width, size };
-    Ok(Decoded { pixels: Pixels { bytes: image.data, size, channels }, part, shrink })
+    Ok(DecodedPixels { pixels: Pixels { bytes: image.data, size, channels }, part, shrink })
 }
 
 /// How many times smaller the picture can be decoded. Halving would stray furthest from a full decode, and save least.
-fn shrink_for(View { region, size, .. }: View) -> usize {
+fn shrink_for(Viewport { region, size, .. }: Viewport) -> usize {
     let surplus = (region.size.height as f64 / size.height as f64).min(region.size.width as f64 / size.width as f64);
     let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= LEAST_SURPLUS * *shrink as f64;
     [8, 4].into_iter().find(will_do).unwrap_or(1)
@@ -115,7 +115,7 @@ fn with_neighbours(part: Rect, whole: Rect) -> Rect {
 }
 
 /// The file with a lower height in its header, which makes the decoder stop there.
-fn with_height(bytes: &[u8], frame: Frame, stored: Size, height: usize) -> Result<Cow<'_, [u8]>> {
+fn with_height(bytes: &[u8], frame: FrameSegment, stored: Size, height: usize) -> Result<Cow<'_, [u8]>> {
     if height >= stored.height {
         return Ok(Cow::Borrowed(bytes));
     }

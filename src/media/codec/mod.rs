@@ -4,10 +4,10 @@ mod jpeg;
 mod png;
 mod webp;
 
-use super::geometry::{Orientation, Rect, Size, View};
+use super::geometry::{Orientation, Rect, Size, Viewport};
 use super::image::{ColorMode, MAX_PIXELS};
 use super::pixels::Pixels;
-use super::resize::{Source, resize};
+use super::resize::{ResizeSource, resize};
 use crate::error::{Error, Result, bail, error};
 
 /// Formats that people store as pictures and that are not decoded, by bytes at an offset.
@@ -33,21 +33,21 @@ const OTHER_FORMATS: [(&str, usize, &[u8]); 18] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Format {
-    Jpeg(jpeg::Frame),
+enum PictureFormat {
+    Jpeg(jpeg::FrameSegment),
     Png,
     WebP,
 }
 
 /// What a file says of itself before its pixels.
-struct Header {
-    format: Format,
+struct PictureHeader {
+    format: PictureFormat,
     stored: Size,
     orientation: Orientation,
 }
 
 /// Pixels that show `part` of the stored picture, after that was made `shrink` times smaller.
-struct Decoded {
+struct DecodedPixels {
     pixels: Pixels,
     part: Rect,
     shrink: usize,
@@ -56,7 +56,7 @@ struct Decoded {
 /// A picture whose header has been read.
 pub(crate) struct Encoded<'a> {
     bytes: &'a [u8],
-    header: Header,
+    header: PictureHeader,
 }
 
 impl<'a> Encoded<'a> {
@@ -78,9 +78,9 @@ impl<'a> Encoded<'a> {
 
     pub fn format(&self) -> &'static str {
         match self.header.format {
-            Format::Jpeg(_) => jpeg::NAME,
-            Format::Png => png::NAME,
-            Format::WebP => webp::NAME,
+            PictureFormat::Jpeg(_) => jpeg::NAME,
+            PictureFormat::Png => png::NAME,
+            PictureFormat::WebP => webp::NAME,
         }
     }
 
@@ -90,14 +90,14 @@ impl<'a> Encoded<'a> {
     }
 
     /// A view of the upright picture, with the fewest channels that `mode` needs.
-    pub(super) fn decode(&self, view: View, mode: ColorMode) -> Result<Pixels> {
-        let Header { format, stored, orientation } = self.header;
+    pub(super) fn decode(&self, view: Viewport, mode: ColorMode) -> Result<Pixels> {
+        let PictureHeader { format, stored, orientation } = self.header;
         let view = view.stored(orientation, self.size());
-        let whole = |pixels| Decoded { pixels, part: stored.into(), shrink: 1 };
-        let Decoded { mut pixels, mut part, shrink } = match format {
-            Format::Jpeg(frame) => jpeg::decode(self.bytes, frame, stored, view)?,
-            Format::Png => whole(png::decode(self.bytes, stored)?),
-            Format::WebP => whole(webp::decode(self.bytes, stored)?),
+        let whole = |pixels| DecodedPixels { pixels, part: stored.into(), shrink: 1 };
+        let DecodedPixels { mut pixels, mut part, shrink } = match format {
+            PictureFormat::Jpeg(frame) => jpeg::decode(self.bytes, frame, stored, view)?,
+            PictureFormat::Png => whole(png::decode(self.bytes, stored)?),
+            PictureFormat::WebP => whole(webp::decode(self.bytes, stored)?),
         };
         let (needed, channels) = (view.needs().shrunk(shrink), pixels.channels_for(mode));
         let is_resized = view.region.size != view.size;
@@ -105,7 +105,7 @@ impl<'a> Encoded<'a> {
             (pixels, part) = (pixels.converted(needed.within(part), channels)?, needed);
         }
         if is_resized {
-            pixels = resize(Source { pixels: &pixels, part, shrink }, view)?;
+            pixels = resize(ResizeSource { pixels: &pixels, part, shrink }, view)?;
         }
         pixels.upright(orientation)
     }

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use png::{Decoder, DecodingError, Transformations};
 
-use super::{Format, Header, cut_off, damaged, orientation};
+use super::{PictureFormat, PictureHeader, cut_off, damaged, orientation};
 use crate::error::{Error, Result, error};
 use crate::media::geometry::Size;
 use crate::media::pixels::Pixels;
@@ -16,7 +16,7 @@ const SIGNATURE_BYTES: usize = 8;
 /// No deflated data grows more than this.
 const MAX_INFLATION: usize = 1032;
 
-pub(super) fn header(bytes: &[u8]) -> Result<Header> {
+pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
     let stored = match chunks(bytes).next().ok_or_else(|| cut_off(NAME))? {
         (b"IHDR", &[w3, w2, w1, w0, h3, h2, h1, h0, ..]) => Size {
             height: u32::from_be_bytes([h3, h2, h1, h0]) as usize,
@@ -27,7 +27,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
     // It may come after the pixels, where the decoder finds it too late for choosing a crop.
     let exif = chunks(bytes).find(|(name, _)| *name == b"eXIf").map(|(_, exif)| exif);
     let xmp = chunks(bytes).map(|(_, body)| body).find(|body| body.starts_with(b"XML:com.adobe.xmp\0"));
-    Ok(Header { format: Format::Png, stored, orientation: orientation(exif, xmp) })
+    Ok(PictureHeader { format: PictureFormat::Png, stored, orientation: orientation(exif, xmp) })
 }
 
 /// The name and the body of each whole chunk.

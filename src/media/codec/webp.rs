@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use image_webp::{DecodingError, WebPDecoder};
 
-use super::{Format, Header, cut_off, damaged, orientation};
+use super::{PictureFormat, PictureHeader, cut_off, damaged, orientation};
 use crate::error::{Error, Result};
 use crate::media::geometry::Size;
 use crate::media::pixels::{Pixels, room_for};
@@ -17,7 +17,7 @@ const FRAME_HEADER_BYTES: usize = 16;
 /// The most that the decoder takes for a pixel beside the result: a frame, its opacity, and an animation's canvas.
 const SCRATCH_BYTES: usize = 12;
 
-pub(super) fn header(bytes: &[u8]) -> Result<Header> {
+pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
     if u32::from_le_bytes([bytes[4], bytes[5], bytes[6], bytes[7]]) as usize > bytes.len() - 8 {
         return Err(cut_off(NAME));
     }
@@ -25,7 +25,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<Header> {
     let chunk =
         |wanted: &[u8; 4]| chunks(&bytes[FILE_HEADER_BYTES..]).find(|(name, _)| *name == wanted).map(|(_, body)| body);
     let stored = Size { height: height as usize, width: width as usize };
-    Ok(Header { format: Format::WebP, stored, orientation: orientation(chunk(b"EXIF"), chunk(b"XMP ")) })
+    Ok(PictureHeader { format: PictureFormat::WebP, stored, orientation: orientation(chunk(b"EXIF"), chunk(b"XMP ")) })
 }
 
 pub(super) fn decode(bytes: &[u8], stored: Size) -> Result<Pixels> {

@@ -2,14 +2,14 @@
 
 use std::arch::x86_64::*;
 
-use super::Rows;
-use super::filter::{Filter, GROUP, HALF, WEIGHT_BITS};
+use super::PixelRows;
+use super::filter::{GROUP, HALF, ResizeFilter, WEIGHT_BITS};
 
 pub(super) const BYTES: usize = 32;
 
 /// Blends the rows from `first` on into all of `out`, which has at least [`BYTES`].
 #[target_feature(enable = "avx2")]
-pub(super) fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u8]) {
+pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &mut [u8]) {
     let (zero, mut next) = (_mm256_setzero_si256(), 0);
     while next < out.len() {
         // The last stretch overlaps the one before it.
@@ -36,7 +36,7 @@ pub(super) fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u
 
 /// Blends the pixels of two lines, one in each half of a vector. Lines have [`super::SLACK`] past what is used.
 #[target_feature(enable = "avx2")]
-pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &Filter, out: &mut [Vec<u8>; 2]) {
+pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &ResizeFilter, out: &mut [Vec<u8>; 2]) {
     let (near, far) = (load(&const { spread(CHANNELS, 0) }), load(&const { spread(CHANNELS, 2) }));
     let (gather, taps) = (load(&const { gathered(CHANNELS) }), filter.taps());
     let (upper, lower, [upper_out, lower_out]) = (&lines[0][..], &lines[1][..lines[0].len()], out);

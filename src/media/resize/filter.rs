@@ -1,6 +1,6 @@
 //! The weights with which each line of the result is blended from consecutive lines of the source.
 
-use crate::media::geometry::Span;
+use crate::media::geometry::AxisRange;
 
 /// The weights of a blend add up to 2 to this power.
 pub(super) const WEIGHT_BITS: i32 = 14;
@@ -9,7 +9,7 @@ pub(super) const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 pub(super) const GROUP: usize = 4;
 
 /// A triangle around each line of the result, which is as wide as two lines of the coarser of source and result.
-pub(super) struct Filter {
+pub(super) struct ResizeFilter {
     /// Each blend's first line of the source, and its number of lines. Empty ones fill up the last group.
     pub reaches: Vec<(usize, usize)>,
     /// As many for each blend as there are taps. Those past its reach are 0.
@@ -18,9 +18,9 @@ pub(super) struct Filter {
     len: usize,
 }
 
-impl Filter {
+impl ResizeFilter {
     /// From `span` of a source of `lines` to `len` lines.
-    pub fn new(span: Span, lines: usize, len: usize) -> Self {
+    pub fn new(span: AxisRange, lines: usize, len: usize) -> Self {
         let radius = span.step.max(1.0);
         let taps = ((2.0 * radius).ceil() as usize).min(lines).next_multiple_of(GROUP);
         let mut reaches = vec![(0, 0); len.next_multiple_of(GROUP)];
@@ -45,7 +45,7 @@ impl Filter {
     }
 
     pub fn unchanged(lines: usize) -> Self {
-        Self::new(Span { start: 0.0, len: lines as f64, step: 1.0 }, lines, lines)
+        Self::new(AxisRange { start: 0.0, len: lines as f64, step: 1.0 }, lines, lines)
     }
 
     /// The lines of the result.

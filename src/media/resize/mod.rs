@@ -5,8 +5,8 @@ mod avx2;
 mod filter;
 mod portable;
 
-use self::filter::Filter;
-use super::geometry::{Rect, Size, View};
+use self::filter::ResizeFilter;
+use super::geometry::{Rect, Size, Viewport};
 use super::pixels::Pixels;
 use crate::error::Result;
 
@@ -15,7 +15,7 @@ const SLACK: usize = 16;
 
 /// Pixels that show `part` of a picture, after that was made `shrink` times smaller.
 #[derive(Clone, Copy)]
-pub(super) struct Source<'a> {
+pub(super) struct ResizeSource<'a> {
     pub pixels: &'a Pixels,
     pub part: Rect,
     pub shrink: usize,
@@ -23,16 +23,16 @@ pub(super) struct Source<'a> {
 
 /// The rows of a picture, from the corner of the part that is resized.
 #[derive(Clone, Copy)]
-struct Rows<'a> {
+struct PixelRows<'a> {
     bytes: &'a [u8],
     stride: usize,
 }
 
 /// The pixels that `view` asks for. The source covers what it needs, and has 1, 3 or 4 channels.
-pub(super) fn resize(source: Source, view: View) -> Result<Pixels> {
+pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     let (seen, (down, across), size) = (view.needs().shrunk(source.shrink), view.spans(), view.part.size);
-    let down = Filter::new(down.shrunk(source.shrink, seen.top), seen.size.height, size.height);
-    let across = Filter::new(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
+    let down = ResizeFilter::new(down.shrunk(source.shrink, seen.top), seen.size.height, size.height);
+    let across = ResizeFilter::new(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
     let seen = seen.within(source.part);
     match source.pixels.channels {
         1 => filtered::<1>(source.pixels, seen, &down, &across),
@@ -42,12 +42,12 @@ pub(super) fn resize(source: Source, view: View) -> Result<Pixels> {
 }
 
 /// Colours count by their opacity. Dividing by it again magnifies any rounding, so that is done in Pillow's order.
-fn filtered_by_opacity(mut pixels: Pixels, down: &Filter, across: &Filter) -> Result<Pixels> {
+fn filtered_by_opacity(mut pixels: Pixels, down: &ResizeFilter, across: &ResizeFilter) -> Result<Pixels> {
     for [colours @ .., opacity] in pixels.bytes.as_chunks_mut::<4>().0 {
         *colours = colours.map(|colour| ((u16::from(colour) * u16::from(*opacity) + 127) / 255) as u8);
     }
-    pixels = filtered::<4>(&pixels, pixels.size.into(), &Filter::unchanged(pixels.size.height), across)?;
-    pixels = filtered::<4>(&pixels, pixels.size.into(), down, &Filter::unchanged(pixels.size.width))?;
+    pixels = filtered::<4>(&pixels, pixels.size.into(), &ResizeFilter::unchanged(pixels.size.height), across)?;
+    pixels = filtered::<4>(&pixels, pixels.size.into(), down, &ResizeFilter::unchanged(pixels.size.width))?;
     for [colours @ .., opacity] in pixels.bytes.as_chunks_mut::<4>().0.iter_mut().filter(|pixel| pixel[3] > 0) {
         *colours = colours.map(|colour| (u16::from(colour) * 255 / u16::from(*opacity)).min(255) as u8);
     }
@@ -55,13 +55,18 @@ fn filtered_by_opacity(mut pixels: Pixels, down: &Filter, across: &Filter) -> Re
 }
 
 /// Makes two rows at a time: each is blended from the rows above and below it, and then along itself.
-fn filtered<const CHANNELS: usize>(from: &Pixels, seen: Rect, down: &Filter, across: &Filter) -> Result<Pixels> {
+fn filtered<const CHANNELS: usize>(
+    from: &Pixels,
+    seen: Rect,
+    down: &ResizeFilter,
+    across: &ResizeFilter,
+) -> Result<Pixels> {
     let mut to = Pixels::new(Size { height: down.len(), width: across.len() }, CHANNELS)?;
     let line = |width: usize| Pixels::new(Size { height: 1, width: width + SLACK }, CHANNELS).map(|line| line.bytes);
     let mut long = [line(seen.size.width + across.taps())?, line(seen.size.width + across.taps())?];
     let mut short = [line(across.len())?, line(across.len())?];
     let stride = from.size.width * CHANNELS;
-    let rows = Rows { bytes: &from.bytes[seen.top * stride + seen.left * CHANNELS..], stride };
+    let rows = PixelRows { bytes: &from.bytes[seen.top * stride + seen.left * CHANNELS..], stride };
     let row_bytes = across.len() * CHANNELS;
     for (top, pair) in (0..).step_by(2).zip(to.bytes.chunks_mut(2 * row_bytes)) {
         for (row, long) in (top..down.len()).zip(&mut long) {
@@ -76,7 +81,7 @@ fn filtered<const CHANNELS: usize>(from: &Pixels, seen: Rect, down: &Filter, acr
     Ok(to)
 }
 
-fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u8]) {
+fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
     if crate::memory::has_avx2() && out.len() >= avx2::BYTES {
         // SAFETY: the processor has these instructions.
@@ -85,7 +90,7 @@ fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u8]) {
     portable::blend_rows(rows, first, weights, out);
 }
 
-fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &Filter, out: &mut [Vec<u8>; 2]) {
+fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &ResizeFilter, out: &mut [Vec<u8>; 2]) {
     #[cfg(target_arch = "x86_64")]
     if crate::memory::has_avx2() {
         // SAFETY: the processor has these instructions.
@@ -102,8 +107,8 @@ mod tests {
     fn assert_equal_to_portable<const CHANNELS: usize>(from: usize, to: usize) {
         let mut random = Random(7);
         let mut noise = |len: usize| (0..len).map(|_| random.next() as u8).collect::<Vec<_>>();
-        let view = View::of(Size { height: from, width: from }.into(), Size { height: to, width: to });
-        let filter = Filter::new(view.spans().0, from, to);
+        let view = Viewport::of(Size { height: from, width: from }.into(), Size { height: to, width: to });
+        let filter = ResizeFilter::new(view.spans().0, from, to);
 
         let lines = [(); 2].map(|()| noise((from + filter.taps() + SLACK) * CHANNELS));
         let (mut ours, mut expected) = ([(); 2].map(|()| vec![0; (to + SLACK) * CHANNELS]), vec![0; to * CHANNELS]);
@@ -113,7 +118,7 @@ mod tests {
             assert_eq!(ours[..expected.len()], expected);
         }
 
-        let rows = Rows { bytes: &noise(from * 77), stride: 77 };
+        let rows = PixelRows { bytes: &noise(from * 77), stride: 77 };
         for (first, weights) in (0..to).map(|row| filter.blend(row)) {
             let (mut ours, mut expected) = ([0; 77], [0; 77]);
             blend_rows(rows, first, weights, &mut ours);

@@ -1,13 +1,13 @@
 //! The two passes of resizing, for any processor.
 
-use super::Rows;
-use super::filter::{Filter, HALF, WEIGHT_BITS};
+use super::PixelRows;
+use super::filter::{HALF, ResizeFilter, WEIGHT_BITS};
 
 /// The bytes that are blended at once, which the compiler turns into vector instructions.
 const LANES: usize = 32;
 
 /// Blends the rows from `first` on into all of `out`.
-pub(super) fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u8]) {
+pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &mut [u8]) {
     for (at, out) in (0..).step_by(LANES).zip(out.chunks_mut(LANES)) {
         let mut sums = [HALF; LANES];
         for (row, &weight) in (first..).zip(weights) {
@@ -20,7 +20,7 @@ pub(super) fn blend_rows(rows: Rows, first: usize, weights: &[i16], out: &mut [u
 }
 
 /// Blends the pixels of one line.
-pub(super) fn blend_along<const CHANNELS: usize>(line: &[u8], filter: &Filter, out: &mut [u8]) {
+pub(super) fn blend_along<const CHANNELS: usize>(line: &[u8], filter: &ResizeFilter, out: &mut [u8]) {
     let pixels = line.as_chunks::<CHANNELS>().0;
     for (index, out) in out.as_chunks_mut::<CHANNELS>().0[..filter.len()].iter_mut().enumerate() {
         let ((first, weights), mut sums) = (filter.blend(index), [HALF; CHANNELS]);

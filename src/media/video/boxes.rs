@@ -12,9 +12,9 @@ pub(super) fn malformed() -> Error {
 
 /// Bytes that are read from the front, as big-endian numbers or as boxes.
 #[derive(Clone, Copy)]
-pub(super) struct Contents<'a>(pub &'a [u8]);
+pub(super) struct BoxContents<'a>(pub &'a [u8]);
 
-impl<'a> Contents<'a> {
+impl<'a> BoxContents<'a> {
     pub fn take(&mut self, len: usize) -> Result<&'a [u8]> {
         self.0.split_off(..len).ok_or_else(malformed)
     }

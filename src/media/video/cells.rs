@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::decoding::{Decoders, Packets};
-use super::keeping::Keeper;
-use super::{Open, Video, Videos};
+use super::keeping::FrameKeeper;
+use super::{OpenVideos, Video, Videos};
 use crate::error::{Error, Result};
-use crate::media::{Image, Kept, Picture};
+use crate::media::{Image, KeptPictures, Picture};
 use crate::memory::Threads;
 use crate::source::Root;
 
@@ -30,7 +30,7 @@ pub(crate) struct FrameCell<'a> {
 type Deliver<'a> = &'a (dyn Fn(usize, Result<Arc<Picture>>) + Sync);
 
 /// The cells that want frames of one group.
-struct Job {
+struct GroupJob {
     video: Arc<Video>,
     cells_by_frame: BTreeMap<u32, Vec<usize>>,
     /// What has been fetched ahead of the decoding.
@@ -40,7 +40,7 @@ struct Job {
 struct Work<'a> {
     decoders: &'a Decoders,
     image: &'a Image,
-    keeper: Option<Keeper<'a>>,
+    keeper: Option<FrameKeeper<'a>>,
     deliver: Deliver<'a>,
 }
 
@@ -51,11 +51,11 @@ impl Videos {
         cells: &[FrameCell<'_>],
         image: &Image,
         root: &Root,
-        kept: Option<&Kept>,
+        kept: Option<&KeptPictures>,
         deliver: Deliver<'_>,
     ) -> Duration {
         let open = self.in_this_process();
-        let keeper = kept.map(|kept| Keeper { kept, spent: &open.spent, image });
+        let keeper = kept.map(|kept| FrameKeeper { kept, spent: &open.spent, image });
         let work = Work { decoders: &open.decoders, image, keeper, deliver };
         let nanoseconds = AtomicU64::new(0);
         let mut jobs = plan(open, cells, root, deliver);
@@ -82,7 +82,7 @@ fn overlapping<T: Send>(root: &Root, read: impl FnOnce() -> T + Send) -> T {
 }
 
 /// Finds each cell's frame, and delivers the error of any that has none.
-fn plan(open: &Open, cells: &[FrameCell<'_>], root: &Root, deliver: Deliver<'_>) -> Vec<Job> {
+fn plan(open: &OpenVideos, cells: &[FrameCell<'_>], root: &Root, deliver: Deliver<'_>) -> Vec<GroupJob> {
     let mut paths: Vec<&str> = cells.iter().map(|cell| cell.path).collect();
     paths.sort_unstable();
     paths.dedup();
@@ -94,7 +94,7 @@ fn plan(open: &Open, cells: &[FrameCell<'_>], root: &Root, deliver: Deliver<'_>)
         match found {
             Ok((frame, video)) => {
                 let job = jobs.entry((place, video.index.group_of(frame).start));
-                let job = job.or_insert(Job { video, cells_by_frame: BTreeMap::new(), packets: None });
+                let job = job.or_insert(GroupJob { video, cells_by_frame: BTreeMap::new(), packets: None });
                 job.cells_by_frame.entry(frame).or_default().push(at);
             }
             Err(error) => deliver(at, Err(in_video(&root.name_of(cell.path), error))),
@@ -105,14 +105,14 @@ fn plan(open: &Open, cells: &[FrameCell<'_>], root: &Root, deliver: Deliver<'_>)
 
 impl Work<'_> {
     /// Reads what `job` will decode. An error is left for the decoding to meet.
-    fn fetch(&self, job: &mut Job) {
+    fn fetch(&self, job: &mut GroupJob) {
         self.deliver_kept(job);
         if let Some(frames) = self.frames_to_decode(job) {
             job.packets = Packets::for_frames(&job.video, &frames).ok();
         }
     }
 
-    fn run(&self, job: &mut Job) {
+    fn run(&self, job: &mut GroupJob) {
         self.deliver_kept(job);
         let Some(frames) = self.frames_to_decode(job) else { return };
         let Err(error) = self.decode(job, &frames) else { return };
@@ -125,7 +125,7 @@ impl Work<'_> {
         }
     }
 
-    fn deliver_kept(&self, job: &mut Job) {
+    fn deliver_kept(&self, job: &mut GroupJob) {
         let Some(keeper) = &self.keeper else { return };
         for frame in job.cells_by_frame.keys().copied().collect::<Vec<_>>() {
             if let Some(picture) = keeper.get(&job.video, frame) {
@@ -134,7 +134,7 @@ impl Work<'_> {
         }
     }
 
-    fn frames_to_decode(&self, job: &Job) -> Option<Vec<u32>> {
+    fn frames_to_decode(&self, job: &GroupJob) -> Option<Vec<u32>> {
         let wanted: Vec<u32> = job.cells_by_frame.keys().copied().collect();
         match &self.keeper {
             _ if wanted.is_empty() => None,
@@ -143,7 +143,7 @@ impl Work<'_> {
         }
     }
 
-    fn decode(&self, job: &mut Job, frames: &[u32]) -> Result<()> {
+    fn decode(&self, job: &mut GroupJob, frames: &[u32]) -> Result<()> {
         let (video, packets) = (job.video.clone(), job.packets.take());
         self.decoders.decode(&video, frames, packets, &mut |number, frame| {
             let picture = Arc::new(Picture::from(frame.to_rgb(self.image.resized(frame.size())?)?));
@@ -160,7 +160,7 @@ impl Work<'_> {
     }
 
     /// Settles the cells that want `frame`.
-    fn deliver(&self, job: &mut Job, frame: u32, outcome: Result<&Arc<Picture>, &Error>) {
+    fn deliver(&self, job: &mut GroupJob, frame: u32, outcome: Result<&Arc<Picture>, &Error>) {
         for cell in job.cells_by_frame.remove(&frame).unwrap_or_default() {
             (self.deliver)(cell, outcome.cloned().map_err(Error::clone));
         }

@@ -15,13 +15,13 @@ const END: c_int = -c_int::from_le_bytes(*b"EOF ");
 const WITH_PRIVATE: c_int = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Codec {
+pub(super) enum VideoCodec {
     Av1,
     H264,
     Hevc,
 }
 
-impl Codec {
+impl VideoCodec {
     /// FFmpeg's software decoders for it, best first.
     fn decoders(self) -> &'static [&'static CStr] {
         match self {
@@ -35,12 +35,12 @@ impl Codec {
 /// All that a decoder is opened with. Videos that agree on it can share decoders.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Setup {
-    pub codec: Codec,
+    pub codec: VideoCodec,
     /// The container's record of the codec's parameters.
     pub extradata: Vec<u8>,
 }
 
-pub(super) struct Decoder {
+pub(super) struct VideoDecoder {
     ffmpeg: &'static Ffmpeg,
     context: *mut c_void,
     packet: *mut Packet,
@@ -48,9 +48,9 @@ pub(super) struct Decoder {
 }
 
 // SAFETY: it owns what its pointers lead to, and FFmpeg ties none of that to a thread.
-unsafe impl Send for Decoder {}
+unsafe impl Send for VideoDecoder {}
 
-impl Decoder {
+impl VideoDecoder {
     pub fn open(setup: &Setup) -> Result<Self> {
         let ffmpeg = Ffmpeg::get()?;
         // SAFETY: each name is a C string.
@@ -197,7 +197,7 @@ impl Decoder {
     }
 }
 
-impl Drop for Decoder {
+impl Drop for VideoDecoder {
     fn drop(&mut self) {
         // SAFETY: each is null or its own, and is not used again. The packet owns no bytes.
         unsafe {

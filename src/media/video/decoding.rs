@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 
 use super::Video;
-use super::codec::{Codec, Decoder, Setup};
+use super::codec::{Setup, VideoCodec, VideoDecoder};
 use super::frame::Frame;
 use crate::error::{Result, bail};
 
@@ -65,12 +65,12 @@ fn wanted_packets(video: &Video, frames: &[u32]) -> Range<usize> {
     let (needed, group) = (video.index.packets_for(frames), video.index.group_of(frames[0]));
     let ahead = video.index.packets[needed.end..].iter().take(PACKETS_AHEAD);
     let ahead = ahead.take_while(|packet| group.contains(&packet.frame) && packet.bytes().end <= video.blob.size());
-    needed.start..needed.end + if video.index.setup.codec == Codec::Av1 { 0 } else { ahead.count() }
+    needed.start..needed.end + if video.index.setup.codec == VideoCodec::Av1 { 0 } else { ahead.count() }
 }
 
 /// Where in a group a decoder stopped.
 #[derive(Clone, Copy)]
-struct Progress {
+struct DecoderProgress {
     video: u64,
     first_packet: usize,
     next_packet: usize,
@@ -79,9 +79,9 @@ struct Progress {
 }
 
 struct Worker {
-    decoder: Decoder,
+    decoder: VideoDecoder,
     setup: Setup,
-    progress: Option<Progress>,
+    progress: Option<DecoderProgress>,
 }
 
 /// The decoders that no thread is using, least recently used first.
@@ -116,7 +116,7 @@ impl Decoders {
     fn take(&self, video: &Video, first_packet: usize, frame: u32) -> Result<Worker> {
         let setup = &video.index.setup;
         let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let leads_here = |progress: &Progress| {
+        let leads_here = |progress: &DecoderProgress| {
             (progress.video, progress.first_packet) == (video.serial, first_packet) && progress.next_frame <= frame
         };
         let on_the_way =
@@ -128,7 +128,11 @@ impl Decoders {
         let oldest = || idle.iter().position(|worker| worker.setup == *setup).filter(|_| idle.len() >= max_idle());
         let found = free.or_else(oldest).map(|at| idle.remove(at).decoder);
         drop(idle);
-        Ok(Worker { decoder: found.map_or_else(|| Decoder::open(setup), Ok)?, setup: setup.clone(), progress: None })
+        Ok(Worker {
+            decoder: found.map_or_else(|| VideoDecoder::open(setup), Ok)?,
+            setup: setup.clone(),
+            progress: None,
+        })
     }
 }
 
@@ -151,13 +155,19 @@ impl Worker {
             None if wanted.is_empty() => bail!(Damaged, "a frame comes before its key frame"),
             None => {
                 self.decoder.reset();
-                self.decoder
-                    .refuse_faults(self.setup.codec != Codec::H264 || is_idr(&self.setup, packets.get(wanted.start)));
-                Progress { video: video.serial, first_packet: wanted.start, next_packet: wanted.start, next_frame: 0 }
+                self.decoder.refuse_faults(
+                    self.setup.codec != VideoCodec::H264 || is_idr(&self.setup, packets.get(wanted.start)),
+                );
+                DecoderProgress {
+                    video: video.serial,
+                    first_packet: wanted.start,
+                    next_packet: wanted.start,
+                    next_frame: 0,
+                }
             }
         };
         let mut missing = frames.to_vec();
-        let mut receive = |decoder: &mut Decoder, missing: &mut Vec<u32>, progress: &mut Progress| {
+        let mut receive = |decoder: &mut VideoDecoder, missing: &mut Vec<u32>, progress: &mut DecoderProgress| {
             while let Some(number) = decoder.receive()? {
                 let Ok(number) = u32::try_from(number) else { continue };
                 progress.next_frame = progress.next_frame.max(number.saturating_add(1));
@@ -171,7 +181,7 @@ impl Worker {
             let frame = video.index.packets[progress.next_packet].frame;
             // A frame that is shown before the key belongs to the group before, and would lack its references.
             if frame >= group.start {
-                if self.setup.codec == Codec::H264 {
+                if self.setup.codec == VideoCodec::H264 {
                     self.decoder.skip_unreferenced(frame < last && missing.binary_search(&frame).is_err());
                 }
                 self.decoder.send(packets.get(progress.next_packet), frame)?;

@@ -3,13 +3,13 @@
 use yuv::{YuvPlanarImage, YuvRange, YuvStandardMatrix};
 
 use crate::error::{Result, bail, error};
-use crate::media::geometry::View;
+use crate::media::geometry::Viewport;
 use crate::media::pixels::room_for;
-use crate::media::resize::{Source, resize};
+use crate::media::resize::{ResizeSource, resize};
 use crate::media::{Pixels, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Layout {
+enum PlaneLayout {
     Gray,
     Yuv420,
     Yuv422,
@@ -20,7 +20,7 @@ enum Layout {
 
 #[derive(Clone, Copy)]
 pub(super) struct PixelFormat {
-    layout: Layout,
+    layout: PlaneLayout,
     bits: u32,
     is_full_range: bool,
 }
@@ -32,18 +32,18 @@ impl PixelFormat {
         let deep = depths.into_iter().find_map(|(suffix, bits)| Some((name.strip_suffix(suffix)?, bits)));
         let (planes, bits) = deep.unwrap_or((name, 8));
         let layout = match planes {
-            "gray" => Layout::Gray,
-            "yuv420p" | "yuvj420p" => Layout::Yuv420,
-            "yuv422p" | "yuvj422p" => Layout::Yuv422,
-            "yuv444p" | "yuvj444p" => Layout::Yuv444,
-            "gbrp" => Layout::Gbr,
+            "gray" => PlaneLayout::Gray,
+            "yuv420p" | "yuvj420p" => PlaneLayout::Yuv420,
+            "yuv422p" | "yuvj422p" => PlaneLayout::Yuv422,
+            "yuv444p" | "yuvj444p" => PlaneLayout::Yuv444,
+            "gbrp" => PlaneLayout::Gbr,
             _ => bail!(Value, "its pixel format, {name}, is not read: encode it as yuv420p"),
         };
         Ok(Self { layout, bits, is_full_range: name.starts_with("yuvj") })
     }
 
     pub fn planes(self) -> usize {
-        if self.layout == Layout::Gray { 1 } else { 3 }
+        if self.layout == PlaneLayout::Gray { 1 } else { 3 }
     }
 
     pub fn sample_bytes(self) -> usize {
@@ -53,8 +53,8 @@ impl PixelFormat {
     /// How many pixels down and across share one sample of a plane.
     fn coarseness(self, plane: usize) -> (usize, usize) {
         match (self.layout, plane) {
-            (Layout::Yuv420, 1..) => (2, 2),
-            (Layout::Yuv422, 1..) => (1, 2),
+            (PlaneLayout::Yuv420, 1..) => (2, 2),
+            (PlaneLayout::Yuv422, 1..) => (1, 2),
             _ => (1, 1),
         }
     }
@@ -126,12 +126,12 @@ impl Frame<'_> {
     pub fn to_rgb(&self, size: Size) -> Result<Pixels> {
         let planes = (0..self.planes.len()).map(|at| self.plane_at(at, size)).collect::<Result<Vec<_>>>()?;
         let mut format = self.format;
-        if size != self.size() && matches!(format.layout, Layout::Yuv420 | Layout::Yuv422) {
-            format.layout = Layout::Yuv444;
+        if size != self.size() && matches!(format.layout, PlaneLayout::Yuv420 | PlaneLayout::Yuv422) {
+            format.layout = PlaneLayout::Yuv444;
         }
         let mut pixels = Pixels::new(size, 3)?;
         let (y, u, v) = match (format.layout, &planes[..]) {
-            (Layout::Gbr, [green, blue, red]) => return Ok(interleave([red, green, blue], pixels)),
+            (PlaneLayout::Gbr, [green, blue, red]) => return Ok(interleave([red, green, blue], pixels)),
             (_, [y, u, v]) => (y, u, v),
             (_, gray) => return Ok(interleave([&gray[0], &gray[0], &gray[0]], pixels)),
         };
@@ -147,8 +147,8 @@ impl Frame<'_> {
             height,
         };
         let convert = match format.layout {
-            Layout::Yuv420 => yuv::yuv420_to_rgb,
-            Layout::Yuv422 => yuv::yuv422_to_rgb,
+            PlaneLayout::Yuv420 => yuv::yuv420_to_rgb,
+            PlaneLayout::Yuv422 => yuv::yuv422_to_rgb,
             _ => yuv::yuv444_to_rgb,
         };
         let is_full_range = format.is_full_range || self.colours.range == Colours::FULL_RANGE;
@@ -166,7 +166,8 @@ impl Frame<'_> {
         }
         // Where a side is odd, half of the last coarse sample lies outside the frame.
         let (whole, shrink) = if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (plane.size, 1) };
-        Ok(resize(Source { pixels: &plane, part: plane.size.into(), shrink }, View::of(whole.into(), size))?.bytes)
+        Ok(resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink }, Viewport::of(whole.into(), size))?
+            .bytes)
     }
 }
 

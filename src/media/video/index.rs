@@ -17,7 +17,7 @@ use crate::error::{Result, bail};
 const MAX_FRAMES_OFF: f64 = 0.98;
 
 /// One frame as the container lists it.
-pub(super) struct Sample {
+pub(super) struct TrackSample {
     pub offset: u64,
     pub size: u32,
     /// When it is shown, in ticks.
@@ -26,21 +26,21 @@ pub(super) struct Sample {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Packet {
+pub(super) struct PacketEntry {
     offset: u64,
     size: u32,
     pub frame: u32,
 }
 
-impl Packet {
+impl PacketEntry {
     pub fn bytes(self) -> Range<u64> {
         self.offset..self.offset.saturating_add(self.size.into())
     }
 }
 
-pub(super) struct Index {
+pub(super) struct VideoIndex {
     pub setup: Setup,
-    pub packets: Vec<Packet>,
+    pub packets: Vec<PacketEntry>,
     packet_of_frame: Vec<u32>,
     /// The frames that start groups, in order. The first frame always does.
     keys: Vec<u32>,
@@ -52,14 +52,20 @@ pub(super) struct Index {
     frame_seconds: f64,
 }
 
-impl Index {
+impl VideoIndex {
     /// `samples` are in the order of decoding. `lone_ticks` is the duration of a video's only frame.
-    pub fn new(setup: Setup, samples: &[Sample], shown: Range<i64>, timescale: u32, lone_ticks: u64) -> Result<Self> {
+    pub fn new(
+        setup: Setup,
+        samples: &[TrackSample],
+        shown: Range<i64>,
+        timescale: u32,
+        lone_ticks: u64,
+    ) -> Result<Self> {
         let count = samples.len() as u32;
         let mut packet_of_frame: Vec<u32> = (0..count).collect();
         packet_of_frame.sort_by_key(|&packet| samples[packet as usize].time);
-        let unnumbered = |sample: &Sample| Packet { offset: sample.offset, size: sample.size, frame: 0 };
-        let mut packets: Vec<Packet> = samples.iter().map(unnumbered).collect();
+        let unnumbered = |sample: &TrackSample| PacketEntry { offset: sample.offset, size: sample.size, frame: 0 };
+        let mut packets: Vec<PacketEntry> = samples.iter().map(unnumbered).collect();
         for (frame, &packet) in (0..).zip(&packet_of_frame) {
             packets[packet as usize].frame = frame;
         }
@@ -79,7 +85,7 @@ impl Index {
 
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        1024 + self.packets.len() * (size_of::<Packet>() + size_of::<f64>() + 2 * size_of::<u32>())
+        1024 + self.packets.len() * (size_of::<PacketEntry>() + size_of::<f64>() + 2 * size_of::<u32>())
     }
 
     /// The frame nearest to `timestamp`, in seconds from the first that is shown.

@@ -10,15 +10,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Video;
 use crate::error::Result;
-use crate::media::{Image, Kept, Picture};
+use crate::media::{Image, KeptPictures, Picture};
 
 /// How many of the latest frames to have had their turn are remembered.
 const MAX_SPENT: usize = 1 << 16;
 
 /// How often each frame of a video has been wanted. Only differences count, so it may wrap.
-pub(super) struct Turns(Vec<AtomicU8>);
+pub(super) struct FrameTurns(Vec<AtomicU8>);
 
-impl Turns {
+impl FrameTurns {
     pub fn new(frames: usize) -> Self {
         Self((0..frames).map(|_| AtomicU8::new(0)).collect())
     }
@@ -39,13 +39,13 @@ impl Turns {
 pub(super) struct Spent(Mutex<VecDeque<u64>>);
 
 /// One column's view of the kept pictures.
-pub(super) struct Keeper<'a> {
-    pub kept: &'a Kept,
+pub(super) struct FrameKeeper<'a> {
+    pub kept: &'a KeptPictures,
     pub spent: &'a Spent,
     pub image: &'a Image,
 }
 
-impl Keeper<'_> {
+impl FrameKeeper<'_> {
     /// A kept frame, which has its turn.
     pub fn get(&self, video: &Video, frame: u32) -> Option<Arc<Picture>> {
         let key = self.key(video, frame);
@@ -110,6 +110,6 @@ impl Keeper<'_> {
     }
 
     fn key(&self, video: &Video, frame: u32) -> u64 {
-        Kept::key(&("frame", &video.name, video.stamp, frame, self.image.resize))
+        KeptPictures::key(&("frame", &video.name, video.stamp, frame, self.image.resize))
     }
 }

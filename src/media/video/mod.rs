@@ -1,8 +1,8 @@
 //! Frames of MP4 videos, by their time.
 //!
-//! [`mp4`] reads a file's [`index`], which finds a frame and its packets. [`decoding`] runs those through a [`codec`] of
-//! [`ffmpeg`], and [`frame`] makes RGB of the result. [`cells`] does that for a batch, once for each group of frames,
-//! and [`keeping`] chooses what is kept for later batches.
+//! [`mp4`] reads a file's [`index`], which finds a frame and its packets. [`decoding`] runs those through a [`codec`]
+//! of [`ffmpeg`], and [`frame`] makes RGB of the result. [`cells`] does that for a batch, once for each group of
+//! frames, and [`keeping`] chooses what is kept for later batches.
 
 mod boxes;
 mod cells;
@@ -23,8 +23,8 @@ pub(crate) use cells::FrameCell;
 pub use ffmpeg::find_ffmpeg_in;
 
 use self::decoding::Decoders;
-use self::index::Index;
-use self::keeping::{Spent, Turns};
+use self::index::VideoIndex;
+use self::keeping::{FrameTurns, Spent};
 use crate::error::Result;
 use crate::memory::PerProcess;
 use crate::source::{Blob, Root};
@@ -38,17 +38,17 @@ pub(crate) fn check_codecs() -> Result<()> {
 }
 
 /// A loader's indexes and decoders, of which it keeps a bounded number. A file is open only while it is read.
-pub(crate) struct Videos(PerProcess<Open>);
+pub(crate) struct Videos(PerProcess<OpenVideos>);
 
 #[derive(Default)]
-struct Open {
-    known: Mutex<Known>,
+struct OpenVideos {
+    known: Mutex<KnownVideos>,
     decoders: Decoders,
     spent: Spent,
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownVideos {
     by_name: HashMap<String, Arc<Video>>,
     oldest_first: VecDeque<String>,
     bytes: usize,
@@ -61,8 +61,8 @@ struct Video {
     /// Changes when the file does.
     stamp: u64,
     blob: Arc<dyn Blob>,
-    index: Index,
-    turns: Turns,
+    index: VideoIndex,
+    turns: FrameTurns,
 }
 
 impl Videos {
@@ -70,12 +70,12 @@ impl Videos {
         Self(PerProcess::new())
     }
 
-    fn in_this_process(&self) -> &Open {
-        self.0.get_or_make(|| Ok(Open::default())).expect("making it cannot fail")
+    fn in_this_process(&self) -> &OpenVideos {
+        self.0.get_or_make(|| Ok(OpenVideos::default())).expect("making it cannot fail")
     }
 }
 
-impl Open {
+impl OpenVideos {
     fn video(&self, root: &Root, path: &str) -> Result<Arc<Video>> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let name = root.name_of(path);
@@ -84,17 +84,17 @@ impl Open {
         }
         let blob = root.open(path)?;
         let index = mp4::read_index(&*blob)?;
-        let (serial, turns) = (OPENED.fetch_add(1, Relaxed), Turns::new(index.packets.len()));
+        let (serial, turns) = (OPENED.fetch_add(1, Relaxed), FrameTurns::new(index.packets.len()));
         let video = Video { serial, name, stamp: root.stamp(path)?, blob, index, turns };
         Ok(self.known().insert(video))
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
+    fn known(&self) -> MutexGuard<'_, KnownVideos> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Known {
+impl KnownVideos {
     /// Keeps `video` in place of the oldest, unless another thread has opened it meanwhile.
     fn insert(&mut self, video: Video) -> Arc<Video> {
         if let Some(earlier) = self.by_name.get(&video.name) {

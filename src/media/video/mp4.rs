@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::boxes::{Contents, malformed};
-use super::codec::{Codec, Setup};
-use super::index::Index;
+use super::boxes::{BoxContents, malformed};
+use super::codec::{Setup, VideoCodec};
+use super::index::VideoIndex;
 use super::samples::{Defaults, Samples};
 use crate::error::{Result, bail, error};
 use crate::source::{Access, Blob};
@@ -17,12 +17,12 @@ const MAX_INDEX_BYTES: u64 = 1 << 30;
 /// The fields of a video's sample entry, before its boxes.
 const VISUAL_ENTRY_BYTES: usize = 78;
 
-pub(super) fn read_index(blob: &dyn Blob) -> Result<Index> {
-    let mut file = File { access: blob.open()?, size: blob.size(), next_box: 0, start: 0, held: Bytes::new() };
+pub(super) fn read_index(blob: &dyn Blob) -> Result<VideoIndex> {
+    let mut file = Mp4File { access: blob.open()?, size: blob.size(), next_box: 0, start: 0, held: Bytes::new() };
     let Some((_, movie)) = file.next(b"moov")? else {
         bail!(Damaged, "it has no index: it is cut short, or is no MP4 file")
     };
-    let movie = Contents(&movie);
+    let movie = BoxContents(&movie);
     let track = video_track(movie)?;
     let tables = track.get(&[b"mdia", b"minf", b"stbl"])?;
     let setup = read_setup(tables.get(&[b"stsd"])?)?;
@@ -32,10 +32,10 @@ pub(super) fn read_index(blob: &dyn Blob) -> Result<Index> {
     let mut shown = shown_times(track, after_dates(movie.get(&[b"mvhd"])?)?, timescale)?;
     if let Some(extensions) = movie.find(&[b"mvex"])? {
         let id = after_dates(track.get(&[b"tkhd"])?)?;
-        let is_ours = |extension: &Contents<'_>| extension.0.get(4..8) == Some(&id.to_be_bytes());
+        let is_ours = |extension: &BoxContents<'_>| extension.0.get(4..8) == Some(&id.to_be_bytes());
         let defaults = Defaults::read(extensions.all(b"trex")?.into_iter().find(is_ours).ok_or_else(malformed)?)?;
         while let Some((start, fragment)) = file.next(b"moof")? {
-            samples.add_fragment(Contents(&fragment), start, id, defaults)?;
+            samples.add_fragment(BoxContents(&fragment), start, id, defaults)?;
         }
         // The edit list was written before the length was known.
         shown.end = i64::MAX;
@@ -43,10 +43,10 @@ pub(super) fn read_index(blob: &dyn Blob) -> Result<Index> {
     if samples.all.is_empty() || timescale == 0 {
         bail!(Damaged, "it has no frames");
     }
-    Index::new(setup, &samples.all, shown, timescale, samples.clock.unsigned_abs())
+    VideoIndex::new(setup, &samples.all, shown, timescale, samples.clock.unsigned_abs())
 }
 
-fn video_track(movie: Contents<'_>) -> Result<Contents<'_>> {
+fn video_track(movie: BoxContents<'_>) -> Result<BoxContents<'_>> {
     for track in movie.all(b"trak")? {
         if track.get(&[b"mdia", b"hdlr"])?.after(8)?.take(4)? == b"vide" {
             return Ok(track);
@@ -56,21 +56,21 @@ fn video_track(movie: Contents<'_>) -> Result<Contents<'_>> {
 }
 
 /// The number that follows a header's two dates: the ticks in a second, or a track's own number.
-fn after_dates(mut header: Contents<'_>) -> Result<u32> {
+fn after_dates(mut header: BoxContents<'_>) -> Result<u32> {
     let (bytes, _) = header.version()?;
     header.after(2 * bytes)?.u32()
 }
 
-fn read_setup(descriptions: Contents<'_>) -> Result<Setup> {
+fn read_setup(descriptions: BoxContents<'_>) -> Result<Setup> {
     let (name, entry) = match descriptions.after(8)?.children()?[..] {
         [only] => only,
         [] => return Err(malformed()),
         _ => bail!(Value, "its codec's settings change on the way, which is not read: encode it again"),
     };
     let (codec, record) = match &name {
-        b"av01" => (Codec::Av1, b"av1C"),
-        b"avc1" | b"avc3" => (Codec::H264, b"avcC"),
-        b"hvc1" | b"hev1" => (Codec::Hevc, b"hvcC"),
+        b"av01" => (VideoCodec::Av1, b"av1C"),
+        b"avc1" | b"avc3" => (VideoCodec::H264, b"avcC"),
+        b"hvc1" | b"hev1" => (VideoCodec::Hevc, b"hvcC"),
         _ => bail!(
             Value,
             "its codec is '{}', and only AV1, H.264 and HEVC are read: encode it again",
@@ -81,7 +81,7 @@ fn read_setup(descriptions: Contents<'_>) -> Result<Setup> {
 }
 
 /// The times, in the track's ticks, that its edit list shows.
-fn shown_times(track: Contents<'_>, movie_timescale: u32, timescale: u32) -> Result<Range<i64>> {
+fn shown_times(track: BoxContents<'_>, movie_timescale: u32, timescale: u32) -> Result<Range<i64>> {
     let Some(mut list) = track.find(&[b"edts", b"elst"])? else { return Ok(i64::MIN..i64::MAX) };
     let (bytes, _) = list.version()?;
     let edits = list.entries(2 * bytes + 4)?.map(|mut edit| Ok((edit.number(bytes)?, edit.signed(bytes)?)));
@@ -101,7 +101,7 @@ fn shown_times(track: Contents<'_>, movie_timescale: u32, timescale: u32) -> Res
 }
 
 /// A file's outermost boxes, read by ranges.
-struct File<'a> {
+struct Mp4File<'a> {
     access: Access<'a>,
     size: u64,
     next_box: u64,
@@ -110,12 +110,14 @@ struct File<'a> {
     held: Bytes,
 }
 
-impl File<'_> {
+impl Mp4File<'_> {
     /// Where the next box of this name starts, and its contents.
     fn next(&mut self, wanted: &[u8; 4]) -> Result<Option<(u64, Bytes)>> {
         while let room @ 8.. = self.size.saturating_sub(self.next_box) {
             let start = self.next_box;
-            let Ok((name, contents)) = Contents(&self.read(start..start + room.min(16))?).header(room) else { break };
+            let Ok((name, contents)) = BoxContents(&self.read(start..start + room.min(16))?).header(room) else {
+                break;
+            };
             self.next_box = start.saturating_add(contents.end);
             if name == *wanted && contents.end > room.min(MAX_INDEX_BYTES) {
                 return Err(error!(Damaged, "it is cut short, within its index"));

@@ -1,7 +1,7 @@
 //! Lists a track's frames from its tables, and from the fragments that may follow them.
 
-use super::boxes::{Contents, Name, malformed};
-use super::index::Sample;
+use super::boxes::{BoxContents, Name, malformed};
+use super::index::TrackSample;
 use crate::error::{Result, bail};
 
 /// Six days at 30 frames a second.
@@ -10,7 +10,7 @@ const MAX_FRAMES: usize = 1 << 24;
 /// The frames so far, in the order of decoding.
 #[derive(Default)]
 pub(super) struct Samples {
-    pub all: Vec<Sample>,
+    pub all: Vec<TrackSample>,
     /// When the next is decoded, in ticks.
     pub clock: i64,
 }
@@ -25,7 +25,7 @@ pub(super) struct Defaults {
 
 impl Defaults {
     /// From a `trex` box.
-    pub fn read(extension: Contents<'_>) -> Result<Self> {
+    pub fn read(extension: BoxContents<'_>) -> Result<Self> {
         let mut fields = extension.after(12)?;
         Ok(Self { duration: fields.u32()?, size: fields.u32()?, flags: fields.u32()? })
     }
@@ -33,7 +33,7 @@ impl Defaults {
 
 impl Samples {
     /// Adds the frames of an `stbl` box.
-    pub fn add_tables(&mut self, tables: Contents<'_>) -> Result<()> {
+    pub fn add_tables(&mut self, tables: BoxContents<'_>) -> Result<()> {
         let table = |name: &Name| tables.find(&[name])?.map(|table| table.after(4)).transpose();
         let required = |name: &Name| table(name)?.ok_or_else(malformed);
         let sizes = read_sizes(required(b"stsz")?)?;
@@ -57,7 +57,13 @@ impl Samples {
     }
 
     /// Adds the frames that a `moof` box, which starts at `start` in the file, has of the track `track`.
-    pub fn add_fragment(&mut self, fragment: Contents<'_>, start: u64, track: u32, defaults: Defaults) -> Result<()> {
+    pub fn add_fragment(
+        &mut self,
+        fragment: BoxContents<'_>,
+        start: u64,
+        track: u32,
+        defaults: Defaults,
+    ) -> Result<()> {
         for part in fragment.all(b"traf")? {
             let mut header = part.get(&[b"tfhd"])?;
             let (_, present) = header.version()?;
@@ -82,7 +88,7 @@ impl Samples {
     }
 
     /// Adds the frames of a `trun` box, which lie from `offset` on unless it says otherwise. Gives where they end.
-    fn add_run(&mut self, mut run: Contents<'_>, base: u64, mut offset: u64, defaults: Defaults) -> Result<u64> {
+    fn add_run(&mut self, mut run: BoxContents<'_>, base: u64, mut offset: u64, defaults: Defaults) -> Result<u64> {
         const NOT_A_KEY: u32 = 1 << 16;
         let ((_, present), count) = (run.version()?, run.u32()?);
         check_count(count as usize)?;
@@ -103,7 +109,12 @@ impl Samples {
     /// `delay` is the signed time from its decoding to its showing.
     fn push(&mut self, offset: u64, size: u32, duration: u32, delay: u32, is_key: bool) -> Result<()> {
         check_count(self.all.len() + 1)?;
-        self.all.push(Sample { offset, size, time: self.clock.saturating_add(delay.cast_signed().into()), is_key });
+        self.all.push(TrackSample {
+            offset,
+            size,
+            time: self.clock.saturating_add(delay.cast_signed().into()),
+            is_key,
+        });
         self.clock = self.clock.saturating_add(duration.into());
         Ok(())
     }
@@ -116,7 +127,7 @@ fn check_count(frames: usize) -> Result<()> {
     Ok(())
 }
 
-fn read_sizes(mut table: Contents<'_>) -> Result<Vec<u32>> {
+fn read_sizes(mut table: BoxContents<'_>) -> Result<Vec<u32>> {
     match table.u32()? {
         0 => table.entries(4)?.map(|mut entry| entry.u32()).collect(),
         size => {
@@ -127,13 +138,13 @@ fn read_sizes(mut table: Contents<'_>) -> Result<Vec<u32>> {
 }
 
 /// The values of a table whose entries are a count and a value.
-fn read_runs(mut table: Contents<'_>) -> Result<impl Iterator<Item = u32> + use<>> {
+fn read_runs(mut table: BoxContents<'_>) -> Result<impl Iterator<Item = u32> + use<>> {
     let runs = table.entries(8)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
     Ok(runs.into_iter().flat_map(|(count, value)| std::iter::repeat_n(value, count as usize)))
 }
 
 /// Each frame's offset. An entry of `counts` has the first chunk, from 1, that holds some number of frames.
-fn place_in_chunks(sizes: &[u32], chunks: &[u64], mut counts: Contents<'_>) -> Result<Vec<u64>> {
+fn place_in_chunks(sizes: &[u32], chunks: &[u64], mut counts: BoxContents<'_>) -> Result<Vec<u64>> {
     let counts = counts.entries(12)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
     let (mut counts, mut count, mut offsets) = (counts.into_iter().peekable(), 0, Vec::with_capacity(sizes.len()));
     for (chunk, &start) in (1..).zip(chunks) {

@@ -19,7 +19,7 @@ pub(super) fn to_json(
         Some([comma, colon]) => (comma.clone(), colon.clone()),
         _ => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
     };
-    let mut writer = Writer {
+    let mut writer = JsonWriter {
         text: String::new(),
         indent,
         comma,
@@ -32,7 +32,7 @@ pub(super) fn to_json(
     Ok(writer.text)
 }
 
-struct Writer {
+struct JsonWriter {
     text: String,
     indent: Option<String>,
     comma: String,
@@ -41,7 +41,7 @@ struct Writer {
     sort_keys: bool,
 }
 
-impl Writer {
+impl JsonWriter {
     fn value(&mut self, state: &State, value: &Value, depth: usize) -> Result<(), Error> {
         state
             .consume_fuel(1 + (value.as_str().map_or(0, str::len) + self.comma.len() + self.colon.len()) as u64 / 64)?;

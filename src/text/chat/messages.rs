@@ -3,7 +3,7 @@
 use minijinja::value::{Serde, Value as Jinja};
 use serde_json::{Map, Value};
 
-use super::template::Template;
+use super::template::ChatTemplate;
 use crate::error::{Error, Result, bail, error};
 
 const ROLES: [&str; 7] = ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
@@ -18,7 +18,7 @@ pub(super) struct Conversation {
 }
 
 impl Conversation {
-    pub fn new(messages: Value, tools: Value, template: &Template) -> Result<Self> {
+    pub fn new(messages: Value, tools: Value, template: &ChatTemplate) -> Result<Self> {
         let mut conversation = Self { messages: Vec::new(), replies: Vec::new(), tools: read_tools(tools)? };
         let messages = match parse_if_text(messages, "messages")? {
             Value::Array(messages) if messages.is_empty() => bail!(Value, "the chat has no messages"),
@@ -56,7 +56,7 @@ fn parse_if_text(value: Value, what: &str) -> Result<Value> {
 }
 
 /// Its errors go on from "message 3".
-fn read_message(message: Value, template: &Template) -> Result<Map<String, Value>> {
+fn read_message(message: Value, template: &ChatTemplate) -> Result<Map<String, Value>> {
     let Value::Object(mut message) = message else {
         bail!(Value, "is {}, and should have a role and content", kind_of(&message));
     };

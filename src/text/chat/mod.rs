@@ -17,7 +17,7 @@ use super::encode::{Encoder, Token};
 use crate::error::{Error, Result, bail, error};
 use crate::warning::{Warning, WarningKind};
 use messages::Conversation;
-use template::Template;
+use template::ChatTemplate;
 
 /// The label that PyTorch's loss leaves out.
 pub(crate) const IGNORED: i32 = -100;
@@ -46,9 +46,9 @@ pub(crate) struct ChatOptions {
 
 pub(crate) struct ChatEncoder {
     encoder: Arc<Encoder>,
-    template: Template,
+    template: ChatTemplate,
     /// Some models have another template for chats with tools.
-    tool_template: Option<Template>,
+    tool_template: Option<ChatTemplate>,
     labels: Labels,
     max_length: usize,
     adds_prompt: bool,
@@ -64,7 +64,7 @@ pub(crate) struct EncodedChats {
     scratch: Vec<Token>,
 }
 
-pub(crate) struct Outcome {
+pub(crate) struct ChatOutcome {
     pub was_cut: bool,
     pub has_labels: bool,
 }
@@ -83,8 +83,8 @@ impl ChatEncoder {
         let (encoder, date) = (tokenizer.for_chats()?, parse_date(options.date.as_deref())?);
         let mut variables = tokenizer.config().special_tokens(|id| encoder.spell(id));
         variables.extend(options.variables.clone());
-        let template = Template::compile(source, &variables, date)?;
-        let tool_template = tool_source.map(|source| Template::compile(source, &variables, date)).transpose()?;
+        let template = ChatTemplate::compile(source, &variables, date)?;
+        let tool_template = tool_source.map(|source| ChatTemplate::compile(source, &variables, date)).transpose()?;
 
         let is_dated =
             template.uses("strftime_now") || tool_template.as_ref().is_some_and(|own| own.uses("strftime_now"));
@@ -117,7 +117,7 @@ impl ChatEncoder {
     }
 
     /// Adds one row to `rows`. `tools` is null where there are none.
-    pub fn encode(&self, messages: Value, tools: Value, rows: &mut EncodedChats) -> Result<Outcome> {
+    pub fn encode(&self, messages: Value, tools: Value, rows: &mut EncodedChats) -> Result<ChatOutcome> {
         let template = self.tool_template.as_ref().filter(|_| !tools.is_null()).unwrap_or(&self.template);
         let conversation = Conversation::new(messages, tools, template)?;
         let rendered = template.render(&conversation.messages, &conversation.tools, self.adds_prompt)?;
@@ -135,7 +135,7 @@ impl ChatEncoder {
         rows.ids.extend(tokens.iter().take(self.max_length).map(|token| token.id() as i32));
         let ids = &rows.ids[first..];
         rows.labels.extend(ids.iter().zip(&learned).map(|(&id, &is_learned)| if is_learned { id } else { IGNORED }));
-        Ok(Outcome { was_cut: ids.len() < tokens.len(), has_labels: learned[..ids.len()].contains(&true) })
+        Ok(ChatOutcome { was_cut: ids.len() < tokens.len(), has_labels: learned[..ids.len()].contains(&true) })
     }
 }
 

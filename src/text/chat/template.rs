@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 150;
 /// The variable through which `{% generation %}` blocks tell where they are.
 const TRACKER: &str = "generation_tracker";
 
-pub(super) struct Template {
+pub(super) struct ChatTemplate {
     environment: Environment<'static>,
     source: String,
     variables_used: HashSet<String>,
@@ -37,7 +37,7 @@ pub(super) struct Rendered {
     pub generated: Vec<Range<usize>>,
 }
 
-impl Template {
+impl ChatTemplate {
     pub fn compile(
         source: &str,
         variables: &serde_json::Map<String, serde_json::Value>,
@@ -82,7 +82,7 @@ impl Template {
             add_generation_prompt,
             generation_tracker => Value::from_dyn_object(tracker.clone()),
         };
-        let mut output = Output { bytes: Vec::with_capacity(1024), tracker: &tracker };
+        let mut output = TrackedOutput { bytes: Vec::with_capacity(1024), tracker: &tracker };
         let template = self.environment.get_template(NAME).map_err(failed)?;
         template.render_captured_to(variables, &mut output).map_err(failed)?;
         let text = String::from_utf8(output.bytes).map_err(|cause| error!(Bug, "{cause}"))?;
@@ -175,12 +175,12 @@ fn mark_generated(block: Value, tracker: &Value) -> Value {
     block
 }
 
-struct Output<'a> {
+struct TrackedOutput<'a> {
     bytes: Vec<u8>,
     tracker: &'a Tracker,
 }
 
-impl io::Write for Output<'_> {
+impl io::Write for TrackedOutput<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.bytes.extend_from_slice(bytes);
         self.tracker.written.store(self.bytes.len(), Ordering::Relaxed);

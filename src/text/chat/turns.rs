@@ -3,11 +3,15 @@
 use std::ops::Range;
 
 use super::messages::Conversation;
-use super::template::{Rendered, Template};
+use super::template::{ChatTemplate, Rendered};
 use crate::error::{Result, bail};
 
 /// The bytes of `whole` that the assistant wrote, in order.
-pub(super) fn of_assistant(template: &Template, chat: &Conversation, whole: &Rendered) -> Result<Vec<Range<usize>>> {
+pub(super) fn of_assistant(
+    template: &ChatTemplate,
+    chat: &Conversation,
+    whole: &Rendered,
+) -> Result<Vec<Range<usize>>> {
     if template.has_generation_tags() {
         return Ok(whole.generated.clone());
     }
@@ -17,7 +21,7 @@ pub(super) fn of_assistant(template: &Template, chat: &Conversation, whole: &Ren
 
 /// Renders the first messages of a chat, to see where they end in the whole.
 struct Prefixes<'a> {
-    template: &'a Template,
+    template: &'a ChatTemplate,
     chat: &'a Conversation,
     whole: &'a str,
 }

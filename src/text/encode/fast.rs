@@ -22,11 +22,11 @@ pub(super) struct Fast {
     id_count: u32,
     has_stand_ins: bool,
     /// By id, made when offsets are first wanted.
-    spellings: OnceLock<Vec<Spelling>>,
+    spellings: OnceLock<Vec<TokenSpelling>>,
 }
 
 #[derive(Default)]
-struct Spelling {
+struct TokenSpelling {
     bytes: Box<[u8]>,
     is_added: bool,
 }
@@ -68,7 +68,7 @@ impl Fast {
         let spellings = self.spellings.get_or_init(|| (0..self.id_count).map(|id| self.spelling(id)).collect());
         let (mut offsets, mut at, mut opens_stretch) = (Vec::with_capacity(tokens.len()), 0, true);
         for token in tokens.iter() {
-            let Spelling { bytes, is_added } = spellings.get(token.id() as usize)?;
+            let TokenSpelling { bytes, is_added } = spellings.get(token.id() as usize)?;
             let rest = &text.as_bytes()[at..];
             let mut bytes = &bytes[..];
             if opens_stretch && !self.is_byte_level && !rest.starts_with(b" ") {
@@ -89,11 +89,11 @@ impl Fast {
         self.tokenizer.decode_tokens(&[id], false).pop().filter(|_| id < self.id_count)
     }
 
-    fn spelling(&self, id: u32) -> Spelling {
+    fn spelling(&self, id: u32) -> TokenSpelling {
         if let Some(token) = self.tokenizer.get_added_vocabulary().simple_id_to_token(id) {
-            return Spelling { bytes: token.into_bytes().into(), is_added: true };
+            return TokenSpelling { bytes: token.into_bytes().into(), is_added: true };
         }
-        let Some(entry) = self.spell(id) else { return Spelling::default() };
+        let Some(entry) = self.spell(id) else { return TokenSpelling::default() };
         let fallback_byte =
             entry.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
         let bytes = match fallback_byte {
@@ -101,7 +101,7 @@ impl Fast {
             Some(byte) => vec![byte],
             None => entry.replace('▁', " ").into_bytes(),
         };
-        Spelling { bytes: bytes.into(), is_added: false }
+        TokenSpelling { bytes: bytes.into(), is_added: false }
     }
 }
 

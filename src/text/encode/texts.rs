@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::frame::{Content, Slot, frame};
+use super::frame::{FrameSlot, SlotContent, frame};
 use super::{Encoder, Token};
 use crate::error::{Result, bail};
 use crate::text::Tokenizer;
@@ -17,7 +17,7 @@ pub(crate) struct TextOptions {
 
 pub(crate) struct TextEncoder {
     encoder: Arc<Encoder>,
-    slots: Vec<Slot>,
+    slots: Vec<FrameSlot>,
     /// What `max_length` leaves for the texts' own tokens.
     room: usize,
     is_pair: bool,
@@ -45,9 +45,9 @@ impl TextEncoder {
                 bail!(Value, "append={id} is not an id of the tokenizer {}", tokenizer.name());
             }
             let type_id = slots.last().map_or(0, |slot| slot.type_id);
-            slots.push(Slot { content: Content::Id(id as i32), type_id });
+            slots.push(FrameSlot { content: SlotContent::Id(id as i32), type_id });
         }
-        let added = slots.iter().filter(|slot| matches!(slot.content, Content::Id(_))).count();
+        let added = slots.iter().filter(|slot| matches!(slot.content, SlotContent::Id(_))).count();
         let room = match max_length {
             Some(length) if length <= added => {
                 bail!(Value, "max_length={length} leaves no room for text beside the {added} tokens that are added")
@@ -72,8 +72,8 @@ impl TextEncoder {
         let kept = share_room(whole, self.room);
         for slot in &self.slots {
             match slot.content {
-                Content::Id(id) => rows.ids.push(id),
-                Content::Text(text) => {
+                SlotContent::Id(id) => rows.ids.push(id),
+                SlotContent::Text(text) => {
                     rows.ids.extend(rows.scratch[text][..kept[text]].iter().map(|token| token.id() as i32));
                 }
             }

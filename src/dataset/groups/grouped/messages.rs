@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::RecordBatch;
 
-use super::{Grouped, Run, joined};
+use super::{Grouped, RunOfGroups, concatenated};
 use crate::column::prune;
 use crate::dataset::groups::census::columns_at;
 use crate::dataset::groups::order::{count_ties, sorting};
@@ -44,8 +44,8 @@ impl Grouped {
         Ok(())
     }
 
-    pub(super) fn ties_in(&self, runs: &[Run]) -> Result<u64> {
-        let of_run = |(rows, offsets): &Run| {
+    pub(super) fn ties_in(&self, runs: &[RunOfGroups]) -> Result<u64> {
+        let of_run = |(rows, offsets): &RunOfGroups| {
             let starts: Vec<usize> = offsets[1..offsets.len() - 1].iter().map(|&start| start as usize).collect();
             count_ties(rows, &starts, &self.grouping.order)
         };
@@ -77,7 +77,7 @@ impl Grouped {
         let mut positions = None;
         if !self.census.sorted {
             let ranges = ranges_of(rows.iter().copied());
-            let times = joined(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
+            let times = concatenated(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
             positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;
         }
         let position = positions.map_or(Some(step), |positions| positions.get(step as usize).copied());

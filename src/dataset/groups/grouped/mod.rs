@@ -21,7 +21,7 @@ use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
     DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, push_range, ranges_of, share, total_rows,
 };
-use crate::dataset::tables::{Gathered, Taken};
+use crate::dataset::tables::{GatheredTable, Taken};
 use crate::error::{Error, Result, error};
 use crate::memory::Remembered;
 use crate::panics::catch_bug;
@@ -48,7 +48,7 @@ pub(in crate::dataset) struct Grouped {
 }
 
 /// The rows of some whole groups, and the offsets of those.
-type Run = (RecordBatch, Vec<i64>);
+type RunOfGroups = (RecordBatch, Vec<i64>);
 
 impl Grouped {
     pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo, warnings: Warnings) -> Self {
@@ -59,7 +59,7 @@ impl Grouped {
             Some(keys) => {
                 let kept =
                     prune(flat.schema(), &[grouping.scalars_and_lists(&schema).1, grouping.order.clone()].concat());
-                Arc::new(Gathered::new(flat.clone(), kept, keys.clone(), census.offsets.clone(), memo))
+                Arc::new(GatheredTable::new(flat.clone(), kept, keys.clone(), census.offsets.clone(), memo))
             }
             None => flat.clone(),
         };
@@ -90,17 +90,17 @@ impl Grouped {
             return batch_of(&wanted, Vec::new(), total_rows(groups) as usize);
         }
         let first_rows = ranges_of(groups.iter().cloned().flatten().map(|group| self.census.first_row(group)));
-        joined(&self.flat.read(&first_rows, &wanted)?)
+        concatenated(&self.flat.read(&first_rows, &wanted)?)
     }
 
     /// The rows of `groups` in order, in runs of whole groups.
-    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Run>> {
+    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<RunOfGroups>> {
         let offsets = &self.census.offsets;
         let rows: Vec<_> =
             groups.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
         let chunks = self.rows.read(&rows, &prune(self.rows.schema(), paths))?;
         let sizes = groups.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
-        in_parallel(whole_groups(chunks, sizes), |(pieces, offsets)| match joined(&pieces)? {
+        in_parallel(whole_groups(chunks, sizes), |(pieces, offsets)| match concatenated(&pieces)? {
             rows if self.census.sorted => Ok((rows, offsets)),
             rows => Ok((sort_within(rows, &offsets, &self.grouping.order)?, offsets)),
         })
@@ -132,7 +132,7 @@ impl Grouped {
         }
         self.long_groups.get_or_make(group, || {
             let (rows, order) = (self.census.rows_of(group), &self.grouping.order);
-            let times = joined(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
+            let times = concatenated(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
             let offsets = vec![0, times.num_rows() as i64];
             let positions = sorting(&times, &offsets, order)?;
             if self.must_tell_of_ties.load(Relaxed) {
@@ -175,7 +175,7 @@ impl Grouped {
     }
 }
 
-fn joined(pieces: &[RecordBatch]) -> Result<RecordBatch> {
+fn concatenated(pieces: &[RecordBatch]) -> Result<RecordBatch> {
     match pieces {
         [whole] => Ok(whole.clone()),
         _ => catch_bug(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
@@ -246,7 +246,7 @@ impl Table for Grouped {
             None => self.rows.read(std::slice::from_ref(&(start + steps.start..start + steps.end)), &needed)?,
         };
         let offsets = OffsetBuffer::from_lengths([(steps.end - steps.start) as usize]);
-        let parts = (&joined(&rows)?, &offsets, &self.read_scalars(&only, &scalars)?);
+        let parts = (&concatenated(&rows)?, &offsets, &self.read_scalars(&only, &scalars)?);
         batch_of(wanted, self.wrap(parts, wanted.fields(), &[])?, 1)
     }
 

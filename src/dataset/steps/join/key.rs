@@ -17,7 +17,7 @@ use crate::error::{Result, error};
 use crate::source::{conform_array, widen_fields};
 
 /// One column of the key.
-pub(super) struct Key {
+pub(super) struct JoinKey {
     /// Its path in the other dataset.
     pub theirs: Names,
     /// A type that holds the values of both.
@@ -26,7 +26,7 @@ pub(super) struct Key {
     pub codings: [Option<Arc<Coding>>; 2],
 }
 
-impl Key {
+impl JoinKey {
     pub fn new(data: &Dataset, other: &Dataset, path: &Names) -> Result<Self> {
         // The field of a struct, or of the items of a list, is matched by its own name if the other has no such path.
         let names = [path.join("."), path[path.len() - 1].clone()].map(ColumnPath::from);

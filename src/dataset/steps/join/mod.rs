@@ -8,13 +8,13 @@ use arrow::compute::{concat, take};
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, new_empty_array};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
-use self::key::Key;
+use self::key::JoinKey;
 use super::Step;
 use crate::column::{ColumnPath, Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
 use crate::dataset::fingerprint::Fingerprint;
-use crate::dataset::items::{Lists, by_item};
+use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::keys::describe_key;
 use crate::dataset::memo::once;
 use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
@@ -49,7 +49,8 @@ impl Dataset {
         if on.is_empty() {
             bail!(Value, "join needs at least one key in on");
         }
-        let keys = on.iter().map(|path| Key::new(self, other, path).map_err(|error| error.in_column(path.join("."))));
+        let keys =
+            on.iter().map(|path| JoinKey::new(self, other, path).map_err(|error| error.in_column(path.join("."))));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let mut leaves = leaf_paths(other.outline().schema.fields());
         leaves.retain(|leaf| keys.iter().all(|key| key.theirs != *leaf));
@@ -60,7 +61,7 @@ impl Dataset {
         added.fields().iter().try_for_each(|field| self.check_is_free(field.name(), "join"))?;
         let types: Vec<DataType> =
             on.iter().map(|path| lifted_at(self.outline().schema.fields(), path).data_type().clone()).collect();
-        let around = |field: &FieldRef| Arc::new(Lists::All.around(&types.iter().collect::<Vec<_>>(), field));
+        let around = |field: &FieldRef| Arc::new(WhichLists::All.around(&types.iter().collect::<Vec<_>>(), field));
         let join = Join {
             other: other.clone(),
             made: added.fields().iter().map(around).collect(),
@@ -83,7 +84,7 @@ impl Dataset {
 struct Join {
     other: Dataset,
     on: Vec<Names>,
-    keys: Vec<Key>,
+    keys: Vec<JoinKey>,
     missing: Missing,
     /// The other dataset's columns but the keys, and the same inside the keys' lists.
     added: SchemaRef,
@@ -114,7 +115,7 @@ impl Join {
 
     fn index(&self) -> Result<&(Numbering, Vec<u32>)> {
         once(&self.index, || {
-            let read = |key: &Key| {
+            let read = |key: &JoinKey| {
                 self.read(&key.theirs, &prune(&self.other.outline().schema, std::slice::from_ref(&key.theirs)))
             };
             let stored = self.keys.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -203,7 +204,7 @@ impl Step for Join {
     fn apply_some(&self, rows: &RecordBatch, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
         let keys = self.on.iter().map(|path| lifted(rows, path)).collect::<Result<Vec<_>>>()?;
         let made: Vec<FieldRef> = wanted.iter().map(|&at| self.made[at].clone()).collect();
-        by_item(Lists::All, (&self.on, &keys), &made, &|keys| {
+        by_item(WhichLists::All, (&self.on, &keys), &made, &|keys| {
             let rows = self.rows(keys)?;
             wanted.iter().map(|&at| Ok(take(self.column(at)?, &rows, None)?)).collect()
         })

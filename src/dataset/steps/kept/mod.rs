@@ -3,7 +3,7 @@
 #[cfg(any(feature = "cli", feature = "text"))]
 mod progress;
 mod remarks;
-mod shelf;
+mod store;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use crate::dataset::scan::{clipped, in_parallel, locate, nth_row, portions_where
 use crate::error::{Error, Result};
 use crate::source::{Section, Sizing, Table, total_bytes};
 #[cfg(any(feature = "cli", feature = "text"))]
-use progress::Progress;
+use progress::StepProgress;
 pub(super) use remarks::Remark;
 use remarks::Remarks;
-use shelf::Shelf;
+use store::PieceStore;
 
 /// About what a piece reads, unless that would make more than [`MOST_PIECES`]. One thread makes a piece.
 const PIECE_BYTES: u64 = 512 << 10;
@@ -32,7 +32,7 @@ const MOST_PIECES: u64 = 1 << 16;
 /// What these pieces are made from is read at once.
 const PIECES_IN_A_READ: usize = 16;
 
-pub(super) struct Kept {
+pub(super) struct KeptTable {
     applied: Arc<Applied>,
     input: Arc<dyn Table>,
     /// The step's table without keeping, which answers for all but the columns that it makes.
@@ -40,28 +40,28 @@ pub(super) struct Kept {
     /// Of a piece: the step's columns, and then a flag for each remark.
     stored: SchemaRef,
     pieces: Vec<Range<u64>>,
-    shelf: Shelf,
+    store: PieceStore,
     remarks: Remarks,
     #[cfg(any(feature = "cli", feature = "text"))]
-    progress: Progress,
+    progress: StepProgress,
 }
 
 /// What one read wants of one piece.
-struct Request {
+struct PieceRequest {
     piece: usize,
     rows: Vec<Range<u64>>,
 }
 
 /// Rows that have been read, and that the step has yet to run on.
-struct Job<'a> {
-    request: &'a Request,
+struct PieceJob<'a> {
+    request: &'a PieceRequest,
     /// Whether they are the whole piece, which is then kept, or just those of the request.
     is_whole: bool,
     rows: Vec<Range<u64>>,
     chunks: Vec<RecordBatch>,
 }
 
-impl Kept {
+impl KeptTable {
     pub fn over(own: &Dataset, applied: Arc<Applied>, plain: Arc<dyn Table>) -> Result<Arc<dyn Table>> {
         let input = own.input().table()?;
         let sections = input.sections_by(&applied.read, Sizing::FOR_PORTIONS)?;
@@ -71,10 +71,10 @@ impl Kept {
         let fields: Vec<FieldRef> = applied.made.fields().iter().cloned().chain(flags).collect();
         let rows = pieces.last().map_or(0, |piece| piece.end);
         Ok(Arc::new(Self {
-            shelf: Shelf::new(own, &pieces, total_bytes(&plain.sections_by(&applied.made, Sizing::FOR_PORTIONS)?)),
+            store: PieceStore::new(own, &pieces, total_bytes(&plain.sections_by(&applied.made, Sizing::FOR_PORTIONS)?)),
             remarks: Remarks::new(&applied.remarks, rows, own.warnings().clone()),
             #[cfg(any(feature = "cli", feature = "text"))]
-            progress: Progress::new(&applied.step.describe(), rows),
+            progress: StepProgress::new(&applied.step.describe(), rows),
             stored: Arc::new(Schema::new(fields)),
             applied,
             input,
@@ -88,9 +88,9 @@ impl Kept {
         self.applied.step.prepare(&Vec::from_iter(0..self.applied.made.fields().len()))?;
         let first = self.pieces.partition_point(|piece| ranges.first().is_none_or(|range| piece.end <= range.start));
         let end = self.pieces.partition_point(|piece| ranges.last().is_some_and(|range| piece.start < range.end));
-        let requests = (first..end).map(|piece| Request { piece, rows: clipped(ranges, &self.pieces[piece]) });
-        let requests: Vec<Request> = requests.filter(|request| !request.rows.is_empty()).collect();
-        let serve = |requests: &[Request]| match self.serve(requests, true) {
+        let requests = (first..end).map(|piece| PieceRequest { piece, rows: clipped(ranges, &self.pieces[piece]) });
+        let requests: Vec<PieceRequest> = requests.filter(|request| !request.rows.is_empty()).collect();
+        let serve = |requests: &[PieceRequest]| match self.serve(requests, true) {
             // The fault may lie in a row that nobody asked for.
             Err(_) if requests.iter().any(|request| !self.is_whole(request)) => self.serve(requests, false),
             served => served,
@@ -98,11 +98,11 @@ impl Kept {
         Ok(in_parallel(requests.chunks(PIECES_IN_A_READ).collect(), serve)?.concat())
     }
 
-    fn is_whole(&self, request: &Request) -> bool {
+    fn is_whole(&self, request: &PieceRequest) -> bool {
         request.rows[0] == self.pieces[request.piece]
     }
 
-    fn serve(&self, requests: &[Request], may_widen: bool) -> Result<Vec<RecordBatch>> {
+    fn serve(&self, requests: &[PieceRequest], may_widen: bool) -> Result<Vec<RecordBatch>> {
         let mut served = in_parallel(requests.iter().collect(), |request| self.recall(request))?;
         let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
         let jobs = self.read_jobs(missing, may_widen)?;
@@ -118,24 +118,28 @@ impl Kept {
         Ok(served.into_iter().flatten().collect())
     }
 
-    fn recall(&self, request: &Request) -> Result<Option<RecordBatch>> {
-        let whole = self.shelf.get(request.piece, &self.stored);
+    fn recall(&self, request: &PieceRequest) -> Result<Option<RecordBatch>> {
+        let whole = self.store.get(request.piece, &self.stored);
         whole.map(|whole| self.hand_out(request, &whole)).transpose()
     }
 
-    fn read_jobs<'a>(&self, requests: impl Iterator<Item = &'a Request>, may_widen: bool) -> Result<Vec<Job<'a>>> {
+    fn read_jobs<'a>(
+        &self,
+        requests: impl Iterator<Item = &'a PieceRequest>,
+        may_widen: bool,
+    ) -> Result<Vec<PieceJob<'a>>> {
         let (mut jobs, mut ranges) = (Vec::new(), Vec::new());
         for request in requests {
-            let is_worth_keeping = self.shelf.is_worth_keeping(request.piece, total_rows(&request.rows));
+            let is_worth_keeping = self.store.is_worth_keeping(request.piece, total_rows(&request.rows));
             let is_whole = is_worth_keeping && (may_widen || self.is_whole(request));
             let rows = if is_whole { vec![self.pieces[request.piece].clone()] } else { request.rows.clone() };
             for range in &rows {
                 push_range(&mut ranges, range.clone());
             }
-            jobs.push(Job { request, is_whole, rows, chunks: Vec::new() });
+            jobs.push(PieceJob { request, is_whole, rows, chunks: Vec::new() });
         }
         if !jobs.is_empty() {
-            let mut chunks = Chunks::new(self.input.read(&ranges, &self.applied.read)?);
+            let mut chunks = ChunkCursor::new(self.input.read(&ranges, &self.applied.read)?);
             for job in &mut jobs {
                 job.chunks = chunks.take(total_rows(&job.rows) as usize);
             }
@@ -144,22 +148,22 @@ impl Kept {
     }
 
     /// Gives nothing if another process is making the piece, unless it `waits`.
-    fn run(&self, job: &Job, waits: bool) -> Result<Option<RecordBatch>> {
+    fn run(&self, job: &PieceJob, waits: bool) -> Result<Option<RecordBatch>> {
         if !job.is_whole {
             return self.make(job).map(Some);
         }
-        let Some(_claim) = self.shelf.claim(job.request.piece, waits) else { return Ok(None) };
+        let Some(_claim) = self.store.claim(job.request.piece, waits) else { return Ok(None) };
         if let Some(made_meanwhile) = self.recall(job.request)? {
             return Ok(Some(made_meanwhile));
         }
         let whole = self.make(job)?;
-        self.shelf.put(job.request.piece, &whole)?;
+        self.store.put(job.request.piece, &whole)?;
         #[cfg(any(feature = "cli", feature = "text"))]
         self.progress.show();
         self.hand_out(job.request, &whole).map(Some)
     }
 
-    fn make(&self, job: &Job) -> Result<RecordBatch> {
+    fn make(&self, job: &PieceJob) -> Result<RecordBatch> {
         let (mut made, mut done) = (Vec::new(), 0);
         for chunk in &job.chunks {
             let apply =
@@ -172,9 +176,9 @@ impl Kept {
     }
 
     /// The request's rows of its whole piece.
-    fn hand_out(&self, request: &Request, whole: &RecordBatch) -> Result<RecordBatch> {
+    fn hand_out(&self, request: &PieceRequest, whole: &RecordBatch) -> Result<RecordBatch> {
         #[cfg(any(feature = "cli", feature = "text"))]
-        if self.shelf.is_first_use(request.piece) {
+        if self.store.is_first_use(request.piece) {
             self.progress.advance(whole.num_rows() as u64);
         }
         let start = self.pieces[request.piece].start;
@@ -191,7 +195,7 @@ impl Kept {
     }
 }
 
-impl Table for Kept {
+impl Table for KeptTable {
     fn schema(&self) -> &SchemaRef {
         self.plain.schema()
     }
@@ -211,7 +215,7 @@ impl Table for Kept {
             true => vec![batch_of(&passed, Vec::new(), total_rows(ranges) as usize)?],
             false => self.input.read(ranges, &passed)?,
         };
-        let (mut others, mut joined) = (Chunks::new(others), Vec::new());
+        let (mut others, mut joined) = (ChunkCursor::new(others), Vec::new());
         for chunk in made {
             let mut done = 0;
             for other in others.take(chunk.num_rows()) {
@@ -236,7 +240,7 @@ impl Table for Kept {
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
-        self.shelf.limit_to(memory);
+        self.store.limit_to(memory);
         self.plain.settle(wanted, memory)
     }
 
@@ -250,12 +254,12 @@ impl Table for Kept {
 }
 
 /// Hands out consecutive rows of some chunks, without copying them.
-struct Chunks {
+struct ChunkCursor {
     /// The next is the last.
     reversed: Vec<RecordBatch>,
 }
 
-impl Chunks {
+impl ChunkCursor {
     fn new(chunks: Vec<RecordBatch>) -> Self {
         Self { reversed: chunks.into_iter().filter(|chunk| chunk.num_rows() > 0).rev().collect() }
     }

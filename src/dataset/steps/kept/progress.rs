@@ -10,7 +10,7 @@ use crate::memory::PerProcess;
 /// Work that ends sooner shows nothing.
 const DELAY: Duration = Duration::from_secs(1);
 
-pub(super) struct Progress {
+pub(super) struct StepProgress {
     name: String,
     rows: u64,
     done: AtomicU64,
@@ -18,7 +18,7 @@ pub(super) struct Progress {
     bar: PerProcess<(Instant, ProgressBar)>,
 }
 
-impl Progress {
+impl StepProgress {
     pub fn new(description: &str, rows: u64) -> Self {
         let name = description.split('(').next().unwrap_or_default().to_owned();
         Self { name, rows, done: AtomicU64::new(0), bar: PerProcess::new() }

@@ -8,8 +8,8 @@ use super::{Duplicates, Rules};
 use crate::dataset::groups::ties;
 use crate::dataset::items::Splice;
 use crate::dataset::keys::describe_key;
-use crate::dataset::nested::{Level, column};
-use crate::dataset::time::Span;
+use crate::dataset::nested::{ListLevel, column};
+use crate::dataset::time::TimeSpan;
 use crate::error::{Error, Result, error};
 
 /// What is done to every list of a chunk.
@@ -41,14 +41,16 @@ impl Rules {
     pub(super) fn arrange(
         &self,
         chunk: &RecordBatch,
-        spans: &mut dyn Iterator<Item = Span>,
+        spans: &mut dyn Iterator<Item = TimeSpan>,
         wants_ticks: bool,
         mut observe: impl FnMut(usize, usize),
     ) -> Result<Arrangement> {
-        let levels =
-            self.order.iter().map(|path| Ok(Level::of(&column(chunk, path)?).expect("the order of steps is a list")));
+        let levels = self
+            .order
+            .iter()
+            .map(|path| Ok(ListLevel::of(&column(chunk, path)?).expect("the order of steps is a list")));
         let levels = levels.collect::<Result<Vec<_>>>()?;
-        let times = levels.iter().map(Level::shown_items).collect::<Result<Vec<_>>>()?;
+        let times = levels.iter().map(ListLevel::shown_items).collect::<Result<Vec<_>>>()?;
         let (ticks, ties) = match &self.grid {
             Some(grid) => (grid.clock.ticks(&times[0])?, None),
             None => (Vec::new().into(), Some(ties(&times)?)),

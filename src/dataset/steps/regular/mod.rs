@@ -16,13 +16,13 @@ pub(super) use table::{lengthened, with_times};
 use crate::column::{Names, field_at, item_field, prune};
 use crate::dataset::Dataset;
 use crate::dataset::groups::Grouping;
-use crate::dataset::lengths::narrow;
-use crate::dataset::nested::{Reach, descend, replace_field, retyped};
+use crate::dataset::lengths::checked_length;
+use crate::dataset::nested::{ReplaceDepth, descend, replace_field, retyped};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::scan::{portions, ranges_of, scan};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::Mapped;
-use crate::dataset::time::{Grid, Span};
+use crate::dataset::time::{Grid, TimeSpan};
 use crate::error::{Error, Result, bail, error};
 use crate::source::Table;
 
@@ -64,7 +64,8 @@ impl Dataset {
         let mut fields = before.schema.fields().to_vec();
         for (path, to) in &merged {
             let at = before.schema.index_of(&path[0])?;
-            fields[at] = replace_field(&fields[at], &path[1..], Reach::Values, &|item| Ok(retyped(item, to.clone())))?;
+            fields[at] =
+                replace_field(&fields[at], &path[1..], ReplaceDepth::Values, &|item| Ok(retyped(item, to.clone())))?;
         }
         let series =
             Series { grid: grouping.grid.clone(), may_repeat_times: duplicates == Duplicates::Keep, ..series.clone() };
@@ -85,7 +86,7 @@ impl Rules {
     fn grid_lengths(&self, grid: &Grid, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let spans = before.spans.as_ref().expect("the groups were found with the grid");
-        let length = |(row, (span, &own)): (usize, (&Span, &u32))| {
+        let length = |(row, (span, &own)): (usize, (&TimeSpan, &u32))| {
             let steps = grid
                 .over(span)
                 .and_then(|grid| grid.position(span.last))
@@ -140,7 +141,7 @@ impl Rules {
         for row in (0..lengths.len() as u64).filter(|&row| is_long(row)) {
             lengths[row as usize] = regular.count_steps(&*table, row)?;
         }
-        lengths.into_iter().map(narrow).collect()
+        lengths.into_iter().map(checked_length).collect()
     }
 }
 

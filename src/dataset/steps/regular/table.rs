@@ -11,11 +11,11 @@ use super::{Rules, STRETCH_STEPS};
 use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::items::Splice;
-use crate::dataset::nested::{Level, Reach, column, conform, leaf_paths, replace_in, with_field};
-use crate::dataset::scan::{locate, placed, share};
+use crate::dataset::nested::{ListLevel, ReplaceDepth, column, leaf_paths, project, replace_in, with_field};
+use crate::dataset::scan::{locate, share, with_ranges};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::{Mapping, with_growth};
-use crate::dataset::time::Span;
+use crate::dataset::time::TimeSpan;
 use crate::error::Result;
 use crate::memory::Remembered;
 use crate::source::{Section, Sizing, Table};
@@ -51,7 +51,7 @@ impl Regular {
         Ok(self.landmarks(inner, row)?.last().map_or(0, |end| end.new))
     }
 
-    pub fn spans<'a>(&'a self, rows: &'a [Range<u64>]) -> impl Iterator<Item = Span> + 'a {
+    pub fn spans<'a>(&'a self, rows: &'a [Range<u64>]) -> impl Iterator<Item = TimeSpan> + 'a {
         rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize).copied())
     }
 
@@ -111,13 +111,13 @@ impl Mapping for Regular {
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
         let (lists, Rules { grid, order, duplicates, merged }) = (self.series.lists_in(wanted), &*self.rules);
         if lists.is_empty() {
-            return conform(chunk, wanted);
+            return project(chunk, wanted);
         }
         let time = grid.as_ref().filter(|_| field_at(wanted.fields(), &order[0]).is_some());
         let arrangement = self.rules.arrange(chunk, &mut self.spans(rows), time.is_some(), |_, _| {})?;
         let times = time.map(|grid| grid.clock.times(arrangement.ticks.clone())).transpose()?;
-        replace_in(chunk, wanted, &lists, Reach::Field, &|index, field, list| {
-            let mut items = Level::of(list).expect("steps are in lists").shown_items()?;
+        replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
+            let mut items = ListLevel::of(list).expect("steps are in lists").shown_items()?;
             let merged_type = merged.iter().find(|(path, _)| path == lists[index]).map(|(_, to)| to);
             items = match (&arrangement.merged, merged_type) {
                 (Some(runs), Some(to)) => {
@@ -147,7 +147,7 @@ impl Mapping for Regular {
         let around = around.map_err(|error| locate(inner, error.after_steps(from.old), |_| row))?;
         let mut splice = Splice::default();
         splice.copy((steps.start - from.new) as usize..(steps.end - from.new) as usize);
-        splice.end_row(Level::of(&column(&around, lists[0])?).map_or(0, |level| level.lengths().sum()));
+        splice.end_row(ListLevel::of(&column(&around, lists[0])?).map_or(0, |level| level.lengths().sum()));
         splice.apply_to(&around, &lists, wanted)
     }
 
@@ -171,7 +171,7 @@ pub(in crate::dataset::steps) fn lengthened(sections: &[Section], old: &[u32], n
             |lengths: &[u32]| lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
         Section { rows: section.rows, bytes: share(section.bytes, steps(new), steps(old)) }
     };
-    placed(sections).map(each).collect()
+    with_ranges(sections).map(each).collect()
 }
 
 /// The spliced items of the list at `list`, with the new `times` in the place of the column `time` if it lies there.

@@ -11,7 +11,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use crate::dataset::Dataset;
-use crate::dataset::fingerprint::joined;
+use crate::dataset::fingerprint::combined_hash;
 use crate::error::Result;
 use crate::source::Cache;
 
@@ -23,8 +23,8 @@ const WORTH_KEEPING: u64 = 16;
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
 
-pub(super) struct Shelf {
-    slots: Vec<Slot>,
+pub(super) struct PieceStore {
+    slots: Vec<PieceSlot>,
     /// The estimated size of all pieces.
     bytes: u64,
     holds: AtomicBool,
@@ -32,7 +32,7 @@ pub(super) struct Shelf {
 }
 
 #[derive(Default)]
-struct Slot {
+struct PieceSlot {
     key: u64,
     rows: u64,
     held: OnceLock<RecordBatch>,
@@ -40,13 +40,13 @@ struct Slot {
     is_used: AtomicBool,
 }
 
-impl Shelf {
+impl PieceStore {
     pub fn new(own: &Dataset, pieces: &[Range<u64>], bytes: u64) -> Self {
         let stamp = own.cache().folder().and_then(|_| own.stamp()).unwrap_or_default();
-        let slot = |rows: &Range<u64>| Slot {
-            key: joined([stamp, rows.start, rows.end]),
+        let slot = |rows: &Range<u64>| PieceSlot {
+            key: combined_hash([stamp, rows.start, rows.end]),
             rows: rows.end - rows.start,
-            ..Slot::default()
+            ..PieceSlot::default()
         };
         Self {
             slots: pieces.iter().map(slot).collect(),
@@ -87,7 +87,7 @@ impl Shelf {
         self.cache.put(self.slots[piece].key, made)
     }
 
-    fn hold(&self, slot: &Slot, made: &RecordBatch) {
+    fn hold(&self, slot: &PieceSlot, made: &RecordBatch) {
         if self.holds.load(Relaxed) {
             slot.held.get_or_init(|| made.clone());
         }
@@ -96,10 +96,10 @@ impl Shelf {
     /// The right to make a piece, or none if somebody else has it and this does not wait.
     ///
     /// A claim only saves work, so where files cannot be locked everybody gets one.
-    pub fn claim(&self, piece: usize, waits: bool) -> Option<Claim> {
+    pub fn claim(&self, piece: usize, waits: bool) -> Option<PieceClaim> {
         let path = self.cache.folder().map(|folder| folder.join(format!(".sheaf-{:016x}.lock", self.slots[piece].key)));
         let Some((file, path)) = path.and_then(|path| Some((File::create(&path).ok()?, path))) else {
-            return Some(Claim(None));
+            return Some(PieceClaim(None));
         };
         let start = Instant::now();
         while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < PATIENCE {
@@ -108,14 +108,14 @@ impl Shelf {
             }
             std::thread::sleep(POLL);
         }
-        Some(Claim(Some((file, path))))
+        Some(PieceClaim(Some((file, path))))
     }
 }
 
 /// A lock on a file, which the system lifts if the process is killed.
-pub(super) struct Claim(Option<(File, PathBuf)>);
+pub(super) struct PieceClaim(Option<(File, PathBuf)>);
 
-impl Drop for Claim {
+impl Drop for PieceClaim {
     fn drop(&mut self) {
         if let Some((file, path)) = &self.0 {
             let _ = fs::remove_file(path);
