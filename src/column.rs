@@ -67,11 +67,11 @@ impl ColumnPath {
 
     /// What all of `paths` name, in that order and each once.
     pub(crate) fn expand_all(paths: &[Self], known: &[Names], option: &str) -> Result<Vec<Names>> {
-        let (index, mut all, mut seen) = (PathIndex::new(known), Vec::new(), HashSet::new());
+        let (index, mut all) = (PathIndex::new(known), Vec::new());
         for path in paths {
-            all.extend(index.expand(path, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+            all.extend(index.expand(path, option)?);
         }
-        Ok(all)
+        Ok(without_repeats(all))
     }
 
     /// Python's `("store", "item")` is a nested path if there is one. Where several paths may stand, it is otherwise those.
@@ -107,11 +107,14 @@ pub(crate) struct PathIndex<'a> {
 impl<'a> PathIndex<'a> {
     pub fn new(known: &'a [Names]) -> Self {
         let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
-        known.iter().for_each(|names| by_text.entry(names.join(".")).or_default().push(names));
+        for names in known {
+            by_text.entry(names.join(".")).or_default().push(names);
+        }
         Self { known, by_text }
     }
 
-    fn find(&self, path: &ColumnPath) -> Option<Names> {
+    /// As [`ColumnPath::find`].
+    pub fn find(&self, path: &ColumnPath) -> Option<Names> {
         path.find_among(self.by_text.get(&path.to_string())?.iter().copied()).cloned()
     }
 
@@ -125,12 +128,22 @@ impl<'a> PathIndex<'a> {
         if let Some(names) = self.find(path) {
             return Ok(vec![names]);
         }
-        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        let mut all = Vec::new();
         for path in path.spread(self.known) {
-            all.extend(path.expand(self.known, option)?.into_iter().filter(|names| seen.insert(names.clone())));
+            all.extend(path.expand(self.known, option)?);
         }
-        Ok(all)
+        Ok(without_repeats(all))
     }
+}
+
+fn without_repeats(paths: Vec<Names>) -> Vec<Names> {
+    let (mut kept, mut seen) = (Vec::new(), HashSet::new());
+    for path in paths {
+        if seen.insert(path.clone()) {
+            kept.push(path);
+        }
+    }
+    kept
 }
 
 /// Whether `name` is `pattern`, with any text in the place of each `*`.
@@ -239,11 +252,37 @@ pub(crate) fn places_by_name(fields: &Fields) -> HashMap<String, usize> {
 /// The field that `names` leads to.
 pub(crate) fn field_at<'a>(fields: &'a Fields, names: &[String]) -> Option<&'a FieldRef> {
     let (first, rest) = names.split_first()?;
-    let field = fields.iter().find(|field| field.name() == first)?;
+    field_below(fields.iter().find(|field| field.name() == first)?, rest)
+}
+
+fn field_below<'a>(field: &'a FieldRef, rest: &[String]) -> Option<&'a FieldRef> {
     match innermost(field.data_type()) {
         _ if rest.is_empty() => Some(field),
         DataType::Struct(children) => field_at(children, rest),
         _ => None,
+    }
+}
+
+/// Finds each of many fields without a look at every column.
+pub(crate) struct FieldIndex<'a> {
+    fields: &'a Fields,
+    places: HashMap<String, usize>,
+}
+
+impl<'a> FieldIndex<'a> {
+    pub fn new(fields: &'a Fields) -> Self {
+        Self { fields, places: places_by_name(fields) }
+    }
+
+    /// The position of a column that is known to be there.
+    pub fn place_of(&self, name: &str) -> usize {
+        self.places[name]
+    }
+
+    /// As [`field_at`].
+    pub fn field_at(&self, names: &[String]) -> Option<&'a FieldRef> {
+        let (first, rest) = names.split_first()?;
+        field_below(&self.fields[*self.places.get(first)?], rest)
     }
 }
 
@@ -255,7 +294,9 @@ pub(crate) fn prune(schema: &Schema, paths: &[Names]) -> SchemaRef {
 
 fn prune_fields(fields: &Fields, paths: &[&[String]]) -> Fields {
     let mut by_name: HashMap<&String, Vec<&[String]>> = HashMap::new();
-    paths.iter().for_each(|path| by_name.entry(&path[0]).or_default().push(&path[1..]));
+    for path in paths {
+        by_name.entry(&path[0]).or_default().push(&path[1..]);
+    }
     let prune_one = |field: &FieldRef| {
         let below = by_name.get(field.name())?;
         Some(if below.iter().any(|rest| rest.is_empty()) { field.clone() } else { prune_below(field, below) })

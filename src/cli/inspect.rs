@@ -7,7 +7,7 @@ use indicatif::{HumanBytes, HumanCount};
 use super::batch::spinner;
 use super::data_flags::DataFlags;
 use super::loader_flags::DEFAULT_BATCH_SIZE;
-use super::{Stop, counted, positive, write_tree};
+use super::{EarlyExit, counted, positive, write_tree};
 use crate::dataset::{Histogram, LeafProfile, TimeReport};
 use crate::error::Printable;
 use crate::plan::Waste;
@@ -27,7 +27,7 @@ pub(super) struct Inspect {
 }
 
 impl Inspect {
-    pub fn run(self, out: &mut dyn Write) -> Result<(), Stop> {
+    pub fn run(self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let reading = spinner();
         let data = self.data.open()?;
         let (specs, profile) = (data.spec()?, data.profile()?);
@@ -47,7 +47,9 @@ impl Inspect {
         };
         write_tree(out, &profile.leaves.iter().map(|leaf| (&leaf.path[..], cells(leaf))).collect::<Vec<_>>())?;
 
-        times.iter().try_for_each(|times| write_times(out, times))?;
+        if let Some(times) = &times {
+            write_times(out, times)?;
+        }
         #[cfg(feature = "media")]
         pictures.write(out)?;
 
@@ -59,7 +61,9 @@ impl Inspect {
             if !described[first] {
                 let same: Vec<usize> = (first..lists.len()).filter(alike).collect();
                 let names: Vec<_> = same.iter().map(|&other| lists[other].path.join(".")).collect();
-                same.into_iter().for_each(|other| described[other] = true);
+                for other in same {
+                    described[other] = true;
+                }
                 self.describe_lists(out, &names.join(", "), leaf)?;
             }
         }
@@ -87,9 +91,9 @@ impl Inspect {
 
 fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
     let usual =
-        times.usual_step.map_or("no usual interval".to_owned(), |every| format!("the usual interval is {every}"));
+        times.usual_interval.map_or("no usual interval".to_owned(), |every| format!("the usual interval is {every}"));
     writeln!(out, "\nTime in {}: {usual}", Printable(&times.column))?;
-    if times.usual_step.is_some() {
+    if times.usual_interval.is_some() {
         let (gaps, missing) =
             (counted(times.gaps, "gap", "gaps"), counted(times.missing_steps, "time step", "time steps"));
         writeln!(out, "  {gaps} in {} series, of {missing} in all", HumanCount(times.series_with_gaps))?;
@@ -118,7 +122,7 @@ fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
     };
     let width = bins.iter().map(|(range, _)| label(*range).len()).max().unwrap_or(0);
     let fullest = bins.iter().map(|(_, count)| *count).max().unwrap_or(1);
-    bins.into_iter().try_for_each(|(range, count)| {
+    for (range, count) in bins {
         let bar = "█".repeat((count * BAR_WIDTH).div_ceil(fullest) as usize);
         writeln!(
             out,
@@ -126,6 +130,7 @@ fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
             label(range),
             HumanCount(count),
             bar_width = BAR_WIDTH as usize
-        )
-    })
+        )?;
+    }
+    Ok(())
 }

@@ -5,9 +5,9 @@ use rayon::prelude::*;
 
 use super::lengths;
 use super::records::Records;
-use super::view::View;
+use super::view::{ChunkPlace, View};
 use crate::error::{Error, Result};
-use crate::layout::{Axis, Column, Layout, Missing, Partition};
+use crate::layout::{Axis, Column, FillRule, Layout, Partition};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
@@ -21,13 +21,6 @@ pub(crate) struct Chunks {
     pub(super) twins: Vec<Option<usize>>,
     pub(super) records: Option<Records>,
     rows: Partition,
-}
-
-/// A row as a chunk and a position in it.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub chunk: usize,
-    pub index: usize,
 }
 
 impl Chunks {
@@ -93,9 +86,9 @@ impl Chunks {
     }
 
     #[inline]
-    pub(super) fn place(&self, row: u64) -> Place {
+    pub(super) fn place(&self, row: u64) -> ChunkPlace {
         let (chunk, index) = self.rows.find(row);
-        Place { chunk, index: index as usize }
+        ChunkPlace { chunk, index: index as usize }
     }
 
     /// What the plan needs to know of each row: see [`lengths::measure`].
@@ -131,10 +124,10 @@ fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
 fn twins(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
     /// Lists that line up are neighbours, and a wide table must not compare every pair.
     const NEARBY: usize = 8;
-    let alike = |a: &Column, b: &Column| {
-        let same_lists = || views[a.reading].iter().zip(&views[b.reading]).all(|(a, b)| a.levels == b.levels);
-        let traits = |column: &Column| (column.lengths, column.missing == Missing::Edge);
-        !a.rules.is_empty() && a.rules == b.rules && traits(a) == traits(b) && same_lists()
+    let alike = |one: &Column, other: &Column| {
+        let same_lists = || views[one.reading].iter().zip(&views[other.reading]).all(|(a, b)| a.levels == b.levels);
+        let traits = |column: &Column| (column.lengths, column.missing == FillRule::Edge);
+        !one.rules.is_empty() && one.rules == other.rules && traits(one) == traits(other) && same_lists()
     };
     let columns = &layout.columns;
     let twin = |column: usize| (0..column).rev().take(NEARBY).find(|&other| alike(&columns[column], &columns[other]));

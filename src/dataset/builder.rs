@@ -1,8 +1,9 @@
 //! A dataset's options, which are checked against the files when it is opened.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::filter::Parsed;
+use super::filter::ParsedCondition;
 use super::fingerprint::Fingerprint;
 use super::opened::OpenedFiles;
 use super::origin::{Origin, Outline};
@@ -121,15 +122,15 @@ impl DatasetBuilder {
         self
     }
 
-    /// The time between steps in the one column of [`Self::order_by`]. Steps that a series lacks between its first and
-    /// its last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
+    /// The interval of the one column of [`Self::order_by`]. Time steps that a series lacks between its first and its
+    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
     pub fn every(mut self, every: impl Into<Every>) -> Self {
         self.keywords.groups.every = Some(every.into());
         self
     }
 
-    /// What becomes of steps with the same keys and time. By default they are an error with [`Self::every`], and are
-    /// otherwise kept with a warning.
+    /// What becomes of time steps with the same keys and time. By default they are an error with [`Self::every`], and
+    /// are otherwise kept with a warning.
     pub fn duplicates(mut self, duplicates: Duplicates) -> Self {
         self.keywords.groups.duplicates = Some(duplicates);
         self
@@ -198,7 +199,7 @@ impl DatasetBuilder {
                 return Ok(data.derive(data.outline().clone(), origin));
             }
         };
-        options.specs = keywords.specs.iter().map(|(path, spec)| (keywords.in_files(path), spec.clone())).collect();
+        options.specs = keywords.specs_in_files();
         let opened = open(source, &options)?;
         let advice = opened.advice();
         // On the pool for its deep stacks, which parsing a condition needs.
@@ -215,10 +216,16 @@ impl DatasetBuilder {
 }
 
 impl Keywords {
-    /// What the files call the column that is `path` after renaming.
-    fn in_files(&self, path: &ColumnPath) -> ColumnPath {
-        let renamed = self.columns.iter().flatten().find(|(name, _)| *name == Some(path.to_string()));
-        renamed.map_or(path, |(_, from)| from).clone()
+    /// The specs, under the names that their columns have before renaming.
+    fn specs_in_files(&self) -> Vec<(ColumnPath, Spec)> {
+        let mut renamed: HashMap<&String, &ColumnPath> = HashMap::new();
+        for (name, from) in self.columns.iter().flatten() {
+            if let Some(name) = name {
+                renamed.entry(name).or_insert(from);
+            }
+        }
+        let in_files = |path: &ColumnPath| renamed.get(&path.to_string()).copied().unwrap_or(path).clone();
+        self.specs.iter().map(|(path, spec)| (in_files(path), spec.clone())).collect()
     }
 
     /// The paths of the files that are kept or tested, unless all are. The others may differ freely among files.
@@ -226,7 +233,7 @@ impl Keywords {
         let Some(columns) = &self.columns else { return Ok(None) };
         let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
         if let Some(text) = &self.filter {
-            needed.extend(Parsed::new(text, known)?.paths);
+            needed.extend(ParsedCondition::new(text, known)?.paths);
         }
         Ok(Some(needed))
     }

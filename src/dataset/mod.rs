@@ -23,6 +23,7 @@ mod origin;
 #[cfg(feature = "cli")]
 mod profile;
 mod reader;
+mod row_map;
 mod scan;
 mod selection;
 mod series;
@@ -58,7 +59,8 @@ use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
 use crate::warning::{Warning, Warnings};
 use opened::OpenedFiles;
-use origin::{Origin, Outline, RowMap};
+use origin::{Origin, Outline};
+use row_map::RowMap;
 use series::Timelines;
 
 /// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.
@@ -76,26 +78,26 @@ use series::Timelines;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Dataset(Arc<Shared>);
+pub struct Dataset(Arc<DatasetInner>);
 
-struct Shared {
+struct DatasetInner {
     outline: Outline,
     origin: Box<dyn Origin>,
     /// The datasets whose rows it is made from.
     inputs: Vec<Dataset>,
     warnings: Warnings,
-    found: Found,
+    found: Findings,
 }
 
 /// What passes have found, each on first use. Ask for any of it inside [`Threads::run`].
 #[derive(Default)]
-struct Found {
+struct Findings {
     row_map: OnceLock<RowMap>,
     table: OnceLock<Arc<dyn Table>>,
     own_table: OnceLock<Arc<dyn Table>>,
     mixture: OnceLock<Mixture>,
     timelines: OnceLock<Timelines>,
-    lengths: OnceLock<lengths::Known>,
+    lengths: OnceLock<lengths::KnownLengths>,
 }
 
 impl Dataset {
@@ -110,7 +112,7 @@ impl Dataset {
     }
 
     fn new(outline: Outline, origin: impl Origin, inputs: Vec<Self>, warnings: Warnings) -> Self {
-        Self(Arc::new(Shared { outline, origin: Box::new(origin), inputs, warnings, found: Found::default() }))
+        Self(Arc::new(DatasetInner { outline, origin: Box::new(origin), inputs, warnings, found: Findings::default() }))
     }
 
     /// A step over this dataset alone.
@@ -164,7 +166,7 @@ impl Dataset {
         if let Some(warning) = self.0.origin.files().and_then(|opened| opened.files.order_warning()) {
             self.warnings().give(warning);
         }
-        // Groups have done this for the order of their steps.
+        // Groups have done this for the order of their time steps.
         if !self.is_grouped() {
             self.0.inputs.iter().for_each(Self::check_file_order);
         }
@@ -217,6 +219,9 @@ impl Dataset {
 
     /// How an epoch draws from its table, if it does.
     pub(crate) fn mixture(&self) -> Result<Option<&Mixture>> {
-        self.is_drawn().then(|| once(&self.0.found.mixture, || self.0.origin.mixture(self))).transpose()
+        if !self.is_drawn() {
+            return Ok(None);
+        }
+        once(&self.0.found.mixture, || self.0.origin.mixture(self)).map(Some)
     }
 }

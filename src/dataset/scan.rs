@@ -26,7 +26,7 @@ pub(super) fn count_rows(table: &dyn Table) -> u64 {
 }
 
 /// Each section beside its rows' positions.
-pub(super) fn placed(sections: &[Section]) -> impl Iterator<Item = (Range<u64>, &Section)> {
+pub(super) fn with_ranges(sections: &[Section]) -> impl Iterator<Item = (Range<u64>, &Section)> {
     sections.iter().scan(0, |next, section| {
         *next += section.rows;
         Some((*next - section.rows..*next, section))
@@ -41,7 +41,7 @@ pub(super) fn share(bytes: u64, part: u64, whole: u64) -> u64 {
 /// Cuts the rows of the sections that `wanted` accepts into portions: small sections join, large ones are split.
 pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
     let (mut portions, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
-    for (_, (rows, section)) in placed(sections).enumerate().filter(|(index, _)| wanted(*index)) {
+    for (_, (rows, section)) in with_ranges(sections).enumerate().filter(|(index, _)| wanted(*index)) {
         open_bytes += section.bytes;
         match portions.last_mut() {
             Some(open)
@@ -84,18 +84,14 @@ pub(crate) fn scan<T: Send>(
     mut merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
     let portion = |rows: &Range<u64>| -> Result<Vec<T>> {
-        let mut next = rows.start;
-        let each = |chunk: RecordBatch| {
-            let first = next;
-            next += chunk.num_rows() as u64;
-            work(first, &chunk).map_err(|error| locate(table, error, |row| first + row))
-        };
-        table
-            .read(std::slice::from_ref(rows), wanted)?
-            .into_iter()
-            .filter(|chunk| chunk.num_rows() > 0)
-            .map(each)
-            .collect()
+        let (mut results, mut first) = (Vec::new(), rows.start);
+        for chunk in table.read(std::slice::from_ref(rows), wanted)? {
+            if chunk.num_rows() > 0 {
+                results.push(work(first, &chunk).map_err(|error| locate(table, error, |row| first + row))?);
+                first += chunk.num_rows() as u64;
+            }
+        }
+        Ok(results)
     };
     each_portion(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
 }
@@ -121,12 +117,15 @@ pub(super) fn in_portions(
         return read(ranges);
     }
     let (mut portions, mut open_bytes) = (Vec::<Vec<Range<u64>>>::new(), limit);
-    for (rows, section) in placed(&sections) {
+    for (rows, section) in with_ranges(&sections) {
         let own = clipped(ranges, &rows);
         let count = total_rows(&own);
+        if count == 0 {
+            continue;
+        }
         let bytes = share(section.bytes, count, section.rows);
-        let pieces = bytes.div_ceil(limit).clamp(1, count.max(1));
-        for piece in (0..pieces).filter(|_| count > 0) {
+        let pieces = bytes.div_ceil(limit).clamp(1, count);
+        for piece in 0..pieces {
             if open_bytes + bytes / pieces > limit / 2 {
                 portions.push(Vec::new());
                 open_bytes = 0;
@@ -134,7 +133,9 @@ pub(super) fn in_portions(
             open_bytes += bytes / pieces;
             let open = portions.last_mut().expect("one is open");
             let numbers = share(count, piece, pieces)..share(count, piece + 1, pieces);
-            nth_rows(&own, numbers).into_iter().for_each(|rows| push_range(open, rows));
+            for rows in nth_rows(&own, numbers) {
+                push_range(open, rows);
+            }
         }
     }
     let mut chunks = Vec::new();
@@ -157,7 +158,7 @@ pub(super) fn is_most(ranges: &[Range<u64>], rows: u64) -> bool {
 
 /// The decoded size of the rows in `ranges`.
 pub(super) fn bytes_of(sections: &[Section], ranges: &[Range<u64>]) -> u64 {
-    placed(sections)
+    with_ranges(sections)
         .map(|(rows, section)| share(section.bytes, total_rows(&clipped(ranges, &rows)), section.rows))
         .sum()
 }
@@ -216,6 +217,15 @@ pub(super) fn nth_row(ranges: &[Range<u64>], mut nth: u64) -> u64 {
         nth -= range.end - range.start;
     }
     ranges.last().map_or(0, |range| range.end - 1)
+}
+
+/// Sorted rows as ranges, with neighbours joined.
+pub(super) fn ranges_of(rows: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
+    let mut ranges = Vec::new();
+    for row in rows {
+        push_range(&mut ranges, row..row + 1);
+    }
+    ranges
 }
 
 /// Adds rows to sorted ranges, joining those that touch.

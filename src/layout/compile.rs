@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use arrow_schema::SchemaRef;
 
 use super::cast::Casts;
-use super::request::Request;
-use super::sources::{Source, nearest, sources};
-use super::{Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
+use super::request::ColumnRequest;
+use super::sources::{ColumnSource, EntryIndex, sources};
+use super::{Column, Fill, FillRule, Form, Generated, Layout, Leaf, Options, Output, Pad, Reading, Role, Rule};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Result, bail, error};
 use crate::spec::SpecType;
@@ -18,7 +18,7 @@ impl Layout {
         let mut known = all_paths(schema.fields());
         let mut leaves = Leaf::all(schema)?;
         let sources = sources(&leaves, &options.form, &known)?;
-        let wanted = narrow(schema, &mut leaves, &sources)?;
+        let wanted = without_unread_leaves(schema, &mut leaves, &sources)?;
         let mut blank_first = Vec::new();
         if let Form::Packs(pack) = &options.form {
             pack.check()?;
@@ -42,11 +42,12 @@ impl Layout {
         #[cfg(feature = "media")]
         let sources = super::pictures::join_cells(sources, &leaves, schema, &options.decode, &known)?;
         let (pads, rest) = options.padding.resolve(&known)?;
+        let pads = EntryIndex::new(&pads);
         let (mut fills, mut has_own_pad, mut readings) = (Vec::new(), Vec::new(), HashMap::new());
         for source in &sources {
             let leaf = &leaves[source.leaf];
-            let named = nearest(&pads, &source.path).or_else(|| nearest(&pads, &leaf.names));
-            let request = Request {
+            let named = pads.nearest(&source.path).or_else(|| pads.nearest(&leaf.names));
+            let request = ColumnRequest {
                 source,
                 leaf,
                 #[cfg(feature = "media")]
@@ -74,10 +75,10 @@ impl Layout {
     /// Adds one column with its own dtype, and gives its fill if it has one.
     fn add(
         &mut self,
-        request: &Request,
+        request: &ColumnRequest,
         readings: &mut HashMap<(usize, usize, bool, bool), usize>,
     ) -> Result<Option<Fill>> {
-        let Request { source, leaf, pad, .. } = *request;
+        let ColumnRequest { source, leaf, pad, .. } = *request;
         #[cfg(feature = "media")]
         if let Some(pictures) = &source.pictures {
             return self.add_pictures(request, pictures, readings).map_err(|error| error.in_column(&pictures.name));
@@ -106,7 +107,7 @@ impl Layout {
             reading,
             output: self.outputs.len(),
             converter: None,
-            missing: Missing::Refuse,
+            missing: FillRule::Refuse,
             mask: numbers && filled && pad.mask,
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
@@ -135,7 +136,7 @@ impl Layout {
     }
 
     /// The sizes of the axes that `rules` walk, after a pack's axis of segments. Text is not padded, and has none fixed.
-    pub(super) fn walked_shape(&self, request: &Request, rules: &[Rule], is_padded: bool) -> Vec<Option<usize>> {
+    pub(super) fn walked_shape(&self, request: &ColumnRequest, rules: &[Rule], is_padded: bool) -> Vec<Option<usize>> {
         let size = |rule: &Rule| match rule {
             Rule::Pad(axis) | Rule::Jagged(axis) => axis.length.filter(|_| is_padded),
             Rule::Window { offsets, .. } => Some(offsets.len),
@@ -163,9 +164,13 @@ impl Layout {
         };
         if let Some(name) = &options.row_index {
             all.push((Generated::RowIndex, name.clone(), per_row.clone()));
-            all.extend(self.pack().map(|_| (Generated::RowIndexMask, format!("{name}_mask"), per_row)));
+            if self.pack().is_some() {
+                all.push((Generated::RowIndexMask, format!("{name}_mask"), per_row));
+            }
         }
-        all.extend(options.row_mask.then(|| (Generated::RowMask, "row_mask".to_owned(), vec![])));
+        if options.row_mask {
+            all.push((Generated::RowMask, "row_mask".to_owned(), vec![]));
+        }
         for (generated, name, shape) in all {
             let (dtype, role) = match generated {
                 Generated::RowIndexMask | Generated::RowMask => (DType::Bool, Role::Mask),
@@ -191,7 +196,8 @@ impl Layout {
 
     /// Gives each output its final dtype, and each column its converter and its fill in that dtype.
     fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>], bfloat16: &[Names]) -> Result<()> {
-        let own = |path: &Names| casts.columns.iter().rfind(|(names, _)| names == path).map(|(_, dtype)| *dtype);
+        let by_path = EntryIndex::new(&casts.columns);
+        let own = |path: &Names| by_path.own(path).map(|(_, dtype)| *dtype);
         for output in self.outputs.iter_mut().filter(|output| matches!(output.role, Role::Mask | Role::Integers)) {
             let dtype = match (output.role, own(&output.path)) {
                 (Role::Mask, None) => DType::Bool,
@@ -208,7 +214,7 @@ impl Layout {
         }
         for (column, fill) in self.columns.iter_mut().zip(fills) {
             let (leaf, output) = (&self.readings[column.reading].leaf, &mut self.outputs[column.output]);
-            let named = nearest(&casts.columns, &output.path).or_else(|| nearest(&casts.columns, &leaf.names));
+            let named = by_path.nearest(&output.path).or_else(|| by_path.nearest(&leaf.names));
             let SpecType::Tensor(from) = leaf.content else {
                 if let Some(decoded) = output.dtype() {
                     output.content = SpecType::Tensor(casts.target(decoded, named.map(|(_, dtype)| *dtype)));
@@ -219,20 +225,20 @@ impl Layout {
                         leaf.path()
                     );
                 }
-                column.missing = if *fill == Some(Fill::Edge) { Missing::Edge } else { Missing::Refuse };
+                column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Refuse };
                 continue;
             };
             let natural = if bfloat16.contains(&leaf.names) { DType::BFloat16 } else { from };
             let to = casts.target(natural, named.map(|(_, dtype)| *dtype));
             let in_column = |error: crate::Error| error.in_column(leaf.path());
             output.content = SpecType::Tensor(to);
-            column.converter = (from != to).then(|| Converter::new(from, to)).transpose().map_err(in_column)?;
+            column.converter = if from == to { None } else { Some(Converter::new(from, to).map_err(in_column)?) };
             let unfit = |number| in_column(error!(Value, "Pad's fill must fit {to}, and is {number}"));
             column.missing = match *fill {
-                Some(Fill::Edge) => Missing::Edge,
-                Some(Fill::Number(number)) => Missing::Fill(number.to_bytes(to).map_err(|_| unfit(number))?),
-                None if from.is_float() && to.is_float() => Missing::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
-                None => Missing::Refuse,
+                Some(Fill::Edge) => FillRule::Edge,
+                Some(Fill::Number(number)) => FillRule::Fill(number.to_bytes(to).map_err(|_| unfit(number))?),
+                None if from.is_float() && to.is_float() => FillRule::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
+                None => FillRule::Refuse,
             };
         }
         Ok(())
@@ -248,7 +254,7 @@ fn check_blankable(paths: &[Names], leaves: &[Leaf]) -> Result<()> {
 }
 
 /// The schema without the leaves that no source reads. Those that stay learn their new positions.
-fn narrow(schema: &SchemaRef, leaves: &mut [Leaf], sources: &[Source]) -> Result<SchemaRef> {
+fn without_unread_leaves(schema: &SchemaRef, leaves: &mut [Leaf], sources: &[ColumnSource]) -> Result<SchemaRef> {
     let mut used: Vec<usize> = sources.iter().map(|source| source.leaf).collect();
     used.sort_unstable();
     used.dedup();

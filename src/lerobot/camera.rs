@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, Float64Array, LargeListArray, RecordBatch, StructArr
 use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::meta::{Clip, numbers_in_version_2, values};
-use super::template::Template;
+use super::template::PathTemplate;
 use super::{EPISODE, TIMESTAMP};
 use crate::column::ColumnPath;
 use crate::dataset::Step;
@@ -22,7 +22,7 @@ use crate::source::Root;
 pub(super) enum Clips {
     /// Each is a whole video.
     Whole {
-        template: Template,
+        template: PathTemplate,
         chunks_size: i64,
     },
     Listed(BTreeMap<i64, Clip>),
@@ -73,7 +73,9 @@ impl Camera {
         }
         // The path is stored once, however many frames refer to it.
         let (len, block) = (path.len() as u32, paths.append_block(path.into_bytes().into()));
-        (0..times.len()).try_for_each(|_| paths.try_append_view(block, 0, len))?;
+        for _ in 0..times.len() {
+            paths.try_append_view(block, 0, len)?;
+        }
         timestamps.extend(times.iter().map(|time| Some(start + time?)));
         Ok(())
     }

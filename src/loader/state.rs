@@ -18,12 +18,12 @@ const FORMAT_VERSION: u64 = 1;
 
 /// An epoch, and the world size and steps of each stretch of it that has been given.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct ResumePoint {
     pub epoch: u64,
     pub history: Vec<(u64, u64)>,
 }
 
-impl Place {
+impl ResumePoint {
     pub fn start_of(epoch: u64) -> Self {
         Self { epoch, history: Vec::new() }
     }
@@ -55,8 +55,8 @@ impl State {
         self.epoch
     }
 
-    pub(super) fn new(place: Place, data: &LoaderData) -> Result<Self> {
-        let Place { epoch, history } = place;
+    pub(super) fn new(place: ResumePoint, data: &LoaderData) -> Result<Self> {
+        let ResumePoint { epoch, history } = place;
         Ok(Self {
             format_version: FORMAT_VERSION,
             order_version: data.order_version()? as u64,
@@ -73,7 +73,7 @@ impl State {
     }
 
     /// Its place, if it was saved from the same data and options.
-    pub(super) fn place(&self, data: &LoaderData) -> Result<Place> {
+    pub(super) fn place(&self, data: &LoaderData) -> Result<ResumePoint> {
         if self.history.iter().any(|&(world, _)| !(1..=MAX_RANKS).contains(&world)) {
             bail!(Value, "the state is damaged: its history has a world size that no loader has");
         }
@@ -93,7 +93,7 @@ impl State {
             );
         }
         check_version("order_version", self.order_version, data.order_version()? as u64)?;
-        Ok(Place { epoch: self.epoch, history: self.history.clone() })
+        Ok(ResumePoint { epoch: self.epoch, history: self.history.clone() })
     }
 }
 
@@ -120,9 +120,9 @@ impl FromStr for State {
         let damaged = |cause| error!(Value, "this is not a loader's state: {cause}");
         let value: serde_json::Value = serde_json::from_str(json).map_err(damaged)?;
         // A later format may have other fields, and is better named than called damaged.
-        value["format_version"]
-            .as_u64()
-            .map_or(Ok(()), |found| check_version("format_version", found, FORMAT_VERSION))?;
+        if let Some(found) = value["format_version"].as_u64() {
+            check_version("format_version", found, FORMAT_VERSION)?;
+        }
         serde_json::from_value(value).map_err(damaged)
     }
 }
@@ -134,7 +134,9 @@ fn fingerprint(data: &LoaderData) -> Result<BTreeMap<String, String>> {
     let (order, layout, survey) = (&data.order, &data.layout, data.survey()?);
     let hashes = data.dataset.fingerprint().named();
     let mut all: Vec<_> = hashes.map(|(name, hash)| (name, format!("{hash:016x}"))).collect();
-    all.extend((order.batch_size != u64::MAX).then(|| ("batch_size", order.batch_size.to_string())));
+    if order.batch_size != u64::MAX {
+        all.push(("batch_size", order.batch_size.to_string()));
+    }
     all.push(("shuffle", order.shuffle.to_string()));
     let has_weights = data.dataset.mixture()?.is_some_and(Mixture::has_weights);
     if order.shuffle || has_weights || layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random) {
@@ -154,11 +156,16 @@ fn fingerprint(data: &LoaderData) -> Result<BTreeMap<String, String>> {
         }
         (Unit::Bucketed { axis, max_tokens }, _) => {
             all.push(("bucket", path()));
-            all.extend(layout.paired_sizes().map(|sizes| ("pad", sizes)));
-            all.extend((axis.cut != usize::MAX).then(|| ("pad", format!("cut={}", axis.cut))));
-            let padded =
-                |tokens| format!("{tokens} length={} multiple_of={}", axis.length.unwrap_or(0), axis.multiple_of);
-            all.extend(max_tokens.map(|tokens| ("max_tokens", padded(tokens))));
+            if let Some(sizes) = layout.paired_sizes() {
+                all.push(("pad", sizes));
+            }
+            if axis.cut != usize::MAX {
+                all.push(("pad", format!("cut={}", axis.cut)));
+            }
+            if let Some(tokens) = max_tokens {
+                let length = axis.length.unwrap_or(0);
+                all.push(("max_tokens", format!("{tokens} length={length} multiple_of={}", axis.multiple_of)));
+            }
         }
         (Unit::Packed(pack), _) => {
             let strategy = match (pack.strategy, pack.overflow) {

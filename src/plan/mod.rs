@@ -28,6 +28,9 @@ use rayon::prelude::*;
 pub(crate) use self::anchors::{Candidates, StretchAnchors};
 pub(crate) use self::deal::RankShare;
 pub use self::deal::Tail;
+pub(crate) use self::extent::{Extent, Part};
+use self::keys::Keys;
+pub(crate) use self::order::{Order, OrderVersion, Unit};
 use self::packs::OpenRow;
 use self::pieces::share;
 use self::pools::Pools;
@@ -36,11 +39,7 @@ pub(crate) use self::units::Units;
 #[cfg(feature = "cli")]
 pub(crate) use self::waste::Waste;
 pub(crate) use self::weights::Weights;
-
-pub(crate) use self::extent::{Extent, Part};
-use self::keys::Keys;
-pub(crate) use self::order::{Order, OrderVersion, Unit};
-use crate::layout::{Pack, Selection, Strategy};
+use crate::layout::{BatchPicks, Pack, Strategy};
 
 /// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
 /// With this many pools a rank, it reads at most a third more than its share.
@@ -170,9 +169,9 @@ impl Plan {
     }
 
     /// The picks of a batch. `pools` gives each of its pools, and the number that the pool's first row has.
-    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> Selection {
+    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> BatchPicks {
         let batch = self.sorted_batch(batch);
-        let (wanted, mut selection) = (self.units_of(batch..batch + 1), Selection::default());
+        let (wanted, mut selection) = (self.units_of(batch..batch + 1), BatchPicks::default());
         for (pool, units, first_row) in pools {
             let own = &self.spans[pool].0;
             let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));

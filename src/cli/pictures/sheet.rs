@@ -10,7 +10,7 @@ const GAP: usize = 2;
 const WHITE: u8 = 255;
 
 /// The pictures of one column. A list or a window has a row of the sheet to itself.
-struct Grid<'a> {
+struct PictureGrid<'a> {
     image: &'a Image,
     values: Tensor,
     size: Size,
@@ -21,7 +21,7 @@ struct Grid<'a> {
 
 /// Writes the grid of each decoded column below that of the one before.
 pub(in crate::cli) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
-    let grids = batch.pictures().map(|(image, values)| Grid::new(image, values)).collect::<Result<Vec<_>>>()?;
+    let grids = batch.pictures().map(|(image, values)| PictureGrid::new(image, values)).collect::<Result<Vec<_>>>()?;
     let height = grids.iter().map(|grid| grid.extent().height).sum::<usize>() + GAP;
     let width = grids.iter().map(|grid| grid.extent().width).max().unwrap_or(0) + GAP;
     let mut sheet = Pixels::new(Size { height, width }, 4)?;
@@ -35,12 +35,16 @@ pub(in crate::cli) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
     Ok(std::fs::write(path, png)?)
 }
 
-impl<'a> Grid<'a> {
+impl<'a> PictureGrid<'a> {
     fn new(image: &'a Image, values: &Tensor) -> Result<Self> {
-        let Some((outer, &[a, b, c])) = values.shape().split_last_chunk() else {
+        let Some((outer, &axes)) = values.shape().split_last_chunk() else {
             bail!(Bug, "pictures have three axes, and these have the shape {:?}", values.shape());
         };
-        let (channels, height, width) = if image.channels == Channels::First { (a, b, c) } else { (c, a, b) };
+        let (channels, height, width) = match (image.channels, axes) {
+            (Channels::First, [channels, height, width]) | (Channels::Last, [height, width, channels]) => {
+                (channels, height, width)
+            }
+        };
         let count: usize = outer.iter().product();
         let in_a_row = count / outer[0].max(1);
         let across = if in_a_row > 1 { in_a_row } else { (count as f64).sqrt().ceil().max(1.0) as usize };

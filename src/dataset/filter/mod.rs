@@ -12,24 +12,24 @@ use arrow_schema::SchemaRef;
 pub(super) use compare::{canonical, nanoseconds_in};
 use condition::Condition;
 pub(super) use literal::place_time;
-pub(super) use parse::Parsed;
+pub(super) use parse::ParsedCondition;
 
 use super::Dataset;
 use super::nested::leaf_paths;
-use super::scan::{PORTION_BYTES, clipped, placed, portions_where, scan};
+use super::scan::{PORTION_BYTES, clipped, portions_where, scan, with_ranges};
 use super::selection::Selection;
 use crate::column::prune;
 use crate::error::Result;
 use crate::source::{Sizing, check};
 
-pub(super) struct Filter {
+pub(super) struct RowFilter {
     pub text: String,
     condition: Condition,
     wanted: SchemaRef,
 }
 
-impl Filter {
-    pub fn new(text: &str, parsed: &Parsed<'_>, schema: &SchemaRef) -> Result<Self> {
+impl RowFilter {
+    pub fn new(text: &str, parsed: &ParsedCondition<'_>, schema: &SchemaRef) -> Result<Self> {
         let condition = parsed.compile(schema.fields())?;
         let wanted = prune(schema, &parsed.paths);
         check(wanted.fields(), "")?;
@@ -41,15 +41,20 @@ impl Filter {
         let (table, _) = data.rows_to_scan(&leaf_paths(self.wanted.fields()))?;
         let sections = table.sections(&self.wanted);
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
-        for (index, (rows, section)) in placed(&sections).enumerate() {
+        for (index, (rows, section)) in with_ranges(&sections).enumerate() {
             let may = self.condition.foresee(section.rows, &|path| data.statistics(index, path));
-            in_doubt.extend((may.yes && (may.no || may.null)).then(|| rows.clone()));
-            certain.extend((may.yes && !may.no && !may.null).then_some(rows));
+            if may.yes && (may.no || may.null) {
+                in_doubt.push(rows);
+            } else if may.yes {
+                certain.push(rows);
+            }
         }
         let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
         let evaluate = |first, chunk: &RecordBatch| {
             let met = self.condition.evaluate(chunk)?;
-            Ok((first, if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met }.into_parts().0))
+            let met = if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met };
+            let (mask, _) = met.into_parts();
+            Ok((first, mask))
         };
         let keep = |(first, mask)| {
             while let Some(rows) = certain.next_if(|rows| rows.start < first) {
@@ -61,10 +66,12 @@ impl Filter {
         if !in_doubt.is_empty() {
             let sized = table.sections_by(&self.wanted, Sizing::FOR_PORTIONS)?;
             let is_in_doubt: Vec<bool> =
-                placed(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
+                with_ranges(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
             scan(&*table, &self.wanted, &portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]), evaluate, keep)?;
         }
-        certain.for_each(|rows| selection.push_all(rows));
+        for rows in certain {
+            selection.push_all(rows);
+        }
         Ok(selection)
     }
 }

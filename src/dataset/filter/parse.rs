@@ -21,7 +21,7 @@ const MAX_TERMS: usize = 20_000;
 const GRAMMAR: &str = "comparisons, IN, BETWEEN, IS NULL, AND, OR, NOT and length(x)";
 
 /// A condition whose names are resolved, before their types are known.
-pub(in crate::dataset) struct Parsed<'a> {
+pub(in crate::dataset) struct ParsedCondition<'a> {
     expression: Expr,
     known: &'a [Names],
     /// The columns that it reads.
@@ -33,7 +33,7 @@ enum Term {
     Literal(Literal),
 }
 
-impl<'a> Parsed<'a> {
+impl<'a> ParsedCondition<'a> {
     pub fn new(text: &str, known: &'a [Names]) -> Result<Self> {
         let dialect = GenericDialect {};
         let tokens = Tokenizer::new(&dialect, text).tokenize_with_location().map_err(unreadable)?;
@@ -119,7 +119,9 @@ impl<'a> Parsed<'a> {
                     if literal != Literal::Null && !operand.data_type.is_null() =>
                 {
                     let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
-                    values.extend(side.is_eq().then_some(value));
+                    if side.is_eq() {
+                        values.push(value);
+                    }
                 }
                 (_, item) => parts.push(compare(self.term(expression, fields)?, Comparison::EQUAL, item)?),
             }

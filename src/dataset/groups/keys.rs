@@ -6,11 +6,11 @@ use arrow_array::RecordBatch;
 
 use super::Census;
 use super::census::columns_at;
-use super::gathered::{Grouper, changed};
 use crate::column::{Names, prune};
 use crate::dataset::memo::once;
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::push_range;
+use crate::dataset::scan::ranges_of;
+use crate::dataset::tables::{Grouper, groups_changed};
 use crate::error::Result;
 use crate::source::Table;
 
@@ -27,8 +27,8 @@ impl ByKeys {
 
     fn numbering(&self) -> Result<&Numbering> {
         once(&self.census.numbering, || {
-            let (mut first_rows, mut numbering) = (Vec::new(), Numbering::default());
-            self.census.first_rows.iter().flatten().for_each(|&row| push_range(&mut first_rows, row..row + 1));
+            let first_rows = ranges_of(self.census.first_rows.iter().flatten().copied());
+            let mut numbering = Numbering::default();
             for chunk in self.flat.read(&first_rows, &prune(self.flat.schema(), &self.paths))? {
                 numbering.number_rows(&columns_at(&chunk, &self.paths)?, chunk.num_rows())?;
             }
@@ -45,6 +45,6 @@ impl Grouper for ByKeys {
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
         let (numbering, mut groups) = (self.numbering()?, Vec::with_capacity(chunk.num_rows()));
         numbering.find_rows(&columns_at(chunk, &self.paths)?, chunk.num_rows(), |_, number| groups.extend(number))?;
-        if groups.len() < chunk.num_rows() { Err(changed()) } else { Ok(groups) }
+        if groups.len() < chunk.num_rows() { Err(groups_changed()) } else { Ok(groups) }
     }
 }

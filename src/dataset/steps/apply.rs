@@ -7,11 +7,11 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
-use super::kept::{Kept, Remark};
-use crate::column::{Names, prune};
+use super::kept::{KeptTable, Remark};
+use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::fingerprint::Fingerprint;
-use crate::dataset::nested::{batch_of, conform, leaf_paths, lift, outermost_list};
+use crate::dataset::nested::{batch_of, leaf_paths, lift, outermost_list, project};
 use crate::dataset::origin::{Origin, Outline};
 use crate::dataset::series::Series;
 use crate::dataset::tables::{Mapped, Mapping};
@@ -89,7 +89,7 @@ impl Applied {
         Arc::new(Schema::new_with_metadata(fields, before.metadata().clone()))
     }
 
-    /// The lists that it makes of the steps of a series run along those steps too.
+    /// The lists that it makes of the time steps of a series run along those too.
     fn add_lists(&self, before: &Series, after: &mut Series) {
         let read_lists = before.lists_in(&self.read);
         if read_lists.is_empty() {
@@ -98,12 +98,12 @@ impl Applied {
         let is_checked = self.step.is_itemwise() && read_lists.iter().all(|list| before.lists.contains(list));
         let lists = if is_checked { &mut after.lists } else { &mut after.unchecked };
         for leaf in leaf_paths(self.made.fields()) {
-            let list = outermost_list(self.made.fields(), &leaf).map(<[String]>::to_vec);
-            let is_ragged = |list: &Names| {
-                let field = crate::column::field_at(self.made.fields(), list).expect("it is on the leaf's path");
-                !matches!(field.data_type(), DataType::FixedSizeList(..))
-            };
-            lists.extend(list.filter(|list| is_ragged(list) && !lists.contains(list)));
+            let Some(list) = outermost_list(self.made.fields(), &leaf).map(<[String]>::to_vec) else { continue };
+            let field = field_at(self.made.fields(), &list).expect("it is on the leaf's path");
+            let is_ragged = !matches!(field.data_type(), DataType::FixedSizeList(..));
+            if is_ragged && !lists.contains(&list) {
+                lists.push(list);
+            }
         }
         if read_lists.iter().any(|list| before.extended.contains(list)) {
             after.extended.extend(self.made.fields().iter().map(|field| vec![field.name().clone()]));
@@ -162,13 +162,13 @@ impl Origin for Arc<Applied> {
 
     fn table(&self, own: &Dataset) -> Result<Arc<dyn Table>> {
         let size = |(at, field): (usize, &FieldRef)| match fixed_bytes(field.data_type()) {
-            Some(bytes) => Ok(Size::EachRow(bytes)),
-            None => self.step.growth(at).map(Size::OfRead),
+            Some(bytes) => Ok(MadeSize::EachRow(bytes)),
+            None => self.step.growth(at).map(MadeSize::OfRead),
         };
         let sizes = self.made.fields().iter().enumerate().map(size).collect::<Result<_>>()?;
         let plain =
             Mapped::over(own.input().table()?, own.schema(), Arc::new(Stepping { applied: self.clone(), sizes }));
-        if self.step.is_kept() { Kept::over(own, self.clone(), plain) } else { Ok(plain) }
+        if self.step.is_kept() { KeptTable::over(own, self.clone(), plain) } else { Ok(plain) }
     }
 
     fn source_of(&self, path: &[String]) -> Option<Names> {
@@ -176,7 +176,7 @@ impl Origin for Arc<Applied> {
     }
 }
 
-enum Size {
+enum MadeSize {
     EachRow(u64),
     /// For each byte that is read.
     OfRead(f64),
@@ -185,7 +185,7 @@ enum Size {
 struct Stepping {
     applied: Arc<Applied>,
     /// Of each column that it makes.
-    sizes: Vec<Size>,
+    sizes: Vec<MadeSize>,
 }
 
 impl Mapping for Stepping {
@@ -202,8 +202,8 @@ impl Mapping for Stepping {
         let (mut each_row, mut growth) = (0, 0.0);
         for at in self.applied.wanted_of(wanted) {
             match self.sizes[at] {
-                Size::EachRow(bytes) => each_row += bytes,
-                Size::OfRead(more) => growth += more,
+                MadeSize::EachRow(bytes) => each_row += bytes,
+                MadeSize::OfRead(more) => growth += more,
             }
         }
         sections.iter_mut().for_each(|section| section.bytes += each_row * section.rows);
@@ -221,8 +221,7 @@ impl Mapping for Stepping {
     }
 
     fn consumes(&self, wanted: &SchemaRef) -> bool {
-        let is_handed_on =
-            |leaf: &Names| !self.applied.makes(&leaf[0]) && crate::column::field_at(wanted.fields(), leaf).is_some();
+        let is_handed_on = |leaf: &Names| !self.applied.makes(&leaf[0]) && field_at(wanted.fields(), leaf).is_some();
         !self.applied.wanted_of(wanted).is_empty() && !leaf_paths(self.applied.read.fields()).iter().all(is_handed_on)
     }
 
@@ -237,10 +236,10 @@ impl Mapping for Stepping {
         let Applied { step, read, made, .. } = &*self.applied;
         let positions = self.applied.wanted_of(wanted);
         let arrays =
-            if positions.is_empty() { Vec::new() } else { step.apply_some(&conform(chunk, read)?, &positions)? };
+            if positions.is_empty() { Vec::new() } else { step.apply_some(&project(chunk, read)?, &positions)? };
         let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
         let mut arrays = self.applied.checked(arrays, &fields, chunk.num_rows())?.into_iter();
-        let mut passed = conform(chunk, &prune(chunk.schema_ref(), &self.applied.passed(wanted)))?;
+        let mut passed = project(chunk, &prune(chunk.schema_ref(), &self.applied.passed(wanted)))?;
         // Columns that were read together share memory, so a few that stay would hold on to those that are used up.
         if self.consumes(wanted) && 3 * decoded_bytes(&passed) < 2 * decoded_bytes(chunk) {
             passed = detached(&passed)?;

@@ -1,4 +1,4 @@
-//! Adds what the calendar says of each step's time.
+//! Adds what the calendar says of each time step.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -10,14 +10,15 @@ use chrono::{Datelike, NaiveDate};
 use super::Step;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
-use crate::dataset::items::{Lists, by_item};
+use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::nested::{lifted, lifted_at};
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
 
 const SECONDS_IN_A_DAY: i64 = 86_400;
 
-/// A number that [`Dataset::calendar`] finds for each step, in the time's own zone. It parses from its column's name.
+/// A number that [`Dataset::calendar`] finds for each time step, in the time's own zone. It parses from its column's
+/// name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CalendarFeature {
@@ -103,7 +104,7 @@ impl CalendarFeature {
 }
 
 impl Dataset {
-    /// Adds an `int64` column for each of `features`, with a value for each step of a series.
+    /// Adds an `int64` column for each of `features`, with a value for each time step of a series.
     ///
     /// ```
     /// use sheaf::CalendarFeature::{Month, Weekday};
@@ -125,7 +126,7 @@ impl Dataset {
         features.iter().try_for_each(|feature| self.check_is_free(feature.name(), "calendar"))?;
         let lists = lifted_at(self.outline().schema.fields(), time);
         let field = |feature: &CalendarFeature| {
-            Arc::new(Lists::All.around(&[lists.data_type()], &Field::new(feature.name(), DataType::Int64, true)))
+            Arc::new(WhichLists::All.around(&[lists.data_type()], &Field::new(feature.name(), DataType::Int64, true)))
         };
         self.apply(Calendar { time: time.clone(), clock, made: features.iter().map(field).collect(), features })
     }
@@ -173,7 +174,7 @@ impl Step for Calendar {
             wanted.iter().map(feature).collect()
         };
         let times = [lifted(rows, &self.time)?];
-        by_item(Lists::All, (std::slice::from_ref(&self.time), &times), &made, &features)
+        by_item(WhichLists::All, (std::slice::from_ref(&self.time), &times), &made, &features)
             .map_err(|error| error.in_column(self.time.join(".")))
     }
 

@@ -16,7 +16,7 @@ use crate::dataset::description::{listed, spelled};
 use crate::dataset::nested::lifted;
 use crate::dataset::{Dataset, Step};
 use crate::error::{Result, error};
-use crate::text::{ChatEncoder, ChatOptions, EncodedChats, Labels, Outcome, Tokenizer};
+use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats, Labels, Tokenizer};
 
 /// The options of [`Dataset::chat`].
 #[derive(Clone, Debug)]
@@ -85,10 +85,14 @@ impl Dataset {
     /// ```
     pub fn chat(&self, chat: Chat) -> Result<Self> {
         let mut columns = vec![self.column_of_lists(&chat.column, "messages")?];
-        columns.extend(chat.tools.map(|tools| self.column_of_lists(&tools, "tools")).transpose()?);
+        if let Some(tools) = &chat.tools {
+            columns.push(self.column_of_lists(tools, "tools")?);
+        }
         let (columns, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let encoder = ChatEncoder::new(&chat.tokenizer, &chat.options)?;
-        encoder.warning().into_iter().for_each(|warning| self.warnings().give(warning));
+        if let Some(warning) = encoder.warning() {
+            self.warnings().give(warning);
+        }
         let unlearned = Remark {
             column: columns[0].join("."),
             finding: "have nothing to learn".into(),
@@ -120,7 +124,7 @@ struct Chatting {
 }
 
 impl Chatting {
-    fn encode(&self, arrays: &[ArrayRef], row: usize, encoded: &mut EncodedChats) -> Result<Outcome> {
+    fn encode(&self, arrays: &[ArrayRef], row: usize, encoded: &mut EncodedChats) -> Result<ChatOutcome> {
         let read = |at: usize| arrays.get(at).map_or(Ok(Value::Null), |array| json_at(array, &self.fields[at], row));
         self.encoder.encode(read(0)?, read(1)?, encoded)
     }
@@ -156,7 +160,7 @@ impl Step for Chatting {
             ends.push(encoded.ids.len());
         }
         let flags =
-            |flag: fn(&Outcome) -> bool| Arc::new(BooleanArray::from(Vec::from_iter(outcomes.iter().map(flag))));
+            |flag: fn(&ChatOutcome) -> bool| Arc::new(BooleanArray::from(Vec::from_iter(outcomes.iter().map(flag))));
         Ok(vec![
             id_lists(encoded.ids, &ends)?,
             id_lists(encoded.labels, &ends)?,

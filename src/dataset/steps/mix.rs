@@ -4,9 +4,10 @@ use super::chain::{chain, fingerprint_across, mixture_parts};
 use super::split::second_share;
 use crate::column::Names;
 use crate::dataset::Dataset;
-use crate::dataset::fingerprint::{Fingerprint, joined};
+use crate::dataset::fingerprint::{Fingerprint, combined_hash};
 use crate::dataset::mixture::Mixture;
-use crate::dataset::origin::{Origin, RowMap};
+use crate::dataset::origin::Origin;
+use crate::dataset::row_map::RowMap;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::warning::{Warning, WarningKind};
@@ -63,7 +64,9 @@ pub fn mix(datasets: &[Dataset], weights: &[f64], rows: Option<u64>) -> Result<D
         let mixture = Mixture::new(drawn, chosen, own_rows);
         let warning = never_drawn(&mixture);
         let mixed = chain(parts, "mix", true, Mix { shares, mixture })?;
-        warning.into_iter().for_each(|warning| mixed.warnings().give(warning));
+        if let Some(warning) = warning {
+            mixed.warnings().give(warning);
+        }
         Ok(mixed)
     })
 }
@@ -103,7 +106,7 @@ impl Origin for Mix {
 
     fn fingerprint(&self, own: &Dataset) -> Fingerprint {
         Fingerprint {
-            mix: joined(self.mixture.parts.iter().map(|part| part.quota)),
+            mix: combined_hash(self.mixture.parts.iter().map(|part| part.quota)),
             ..fingerprint_across(&own.0.inputs)
         }
     }

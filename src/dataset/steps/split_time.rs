@@ -7,16 +7,17 @@ use arrow_schema::DataType;
 
 use crate::dataset::Dataset;
 use crate::dataset::memo::once;
-use crate::dataset::origin::{Origin, Outline, RowMap, mapped_rows};
+use crate::dataset::origin::{Origin, Outline, mapped_rows};
+use crate::dataset::row_map::RowMap;
 use crate::dataset::selection::Selection;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::tables::Stretch;
-use crate::dataset::time::{Clock, Grid, Span};
+use crate::dataset::time::{Clock, Grid, TimeSpan};
 use crate::error::{Result, bail};
 use crate::source::Table;
 use crate::warning::{Warning, WarningKind};
 
-/// Where [`Dataset::split_time`] cuts. The step at that time belongs to the later part.
+/// Where [`Dataset::split_time`] cuts. A time step that lies just there belongs to the later part.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Cut {
@@ -57,10 +58,10 @@ impl fmt::Display for Cut {
 }
 
 impl Dataset {
-    /// One dataset more than there are cuts. Each has the steps from its earlier cut up to its later one.
+    /// One dataset more than there are cuts. Each has the time steps from its earlier cut up to its later one.
     ///
-    /// The steps before a part are its history: windows look back into them, but no anchor lies there, and neither
-    /// its rows nor its statistics have them. A series with no step in a part is not in it.
+    /// The time steps before a part are its history: windows look back into them, but no anchor lies there, and neither
+    /// its rows nor its statistics have them. A series with no time step in a part is not in it.
     ///
     /// ```
     /// let sales = sheaf::Dataset::builder("data/sales.parquet").group_by(["store"]).order_by("day").open()?;
@@ -86,7 +87,7 @@ impl Dataset {
         let ticks = cuts.iter().map(tick).collect::<Result<Vec<_>>>()?;
         let shares = cuts.iter().filter_map(|cut| if let Cut::Share(share) = cut { Some(*share) } else { None });
         if !ticks.iter().flatten().is_sorted_by(|a, b| a < b) || !shares.is_sorted_by(|a, b| a < b) {
-            bail!(Value, "each cut of split_time must be later than the one before, but found {}", listed(&cuts));
+            bail!(Value, "each cut of split_time must be later than the one before, but found {}", list_cuts(&cuts));
         }
         let series = self.series();
         let grid = if is_by_position {
@@ -97,13 +98,16 @@ impl Dataset {
         let cuts = Arc::new(Cuts { cuts, ticks, grid, found: OnceLock::new() });
         let part = |part: usize| {
             let series = Series { has_history: series.has_history || part > 0, ..series.clone() };
-            self.derive(Outline { series: Some(series), ..self.outline().clone() }, Part { cuts: cuts.clone(), part })
+            self.derive(
+                Outline { series: Some(series), ..self.outline().clone() },
+                TimePart { cuts: cuts.clone(), part },
+            )
         };
         Ok((0..=cuts.cuts.len()).map(part).collect())
     }
 }
 
-fn listed(cuts: &[Cut]) -> String {
+fn list_cuts(cuts: &[Cut]) -> String {
     cuts.iter().map(Cut::to_string).collect::<Vec<_>>().join(", ")
 }
 
@@ -112,18 +116,18 @@ struct Cuts {
     cuts: Vec<Cut>,
     /// Of those that are no share.
     ticks: Vec<Option<i64>>,
-    /// If it gives the time of every step, so that none need be read.
+    /// If it gives the time of every time step, so that none need be read.
     grid: Option<Grid>,
-    /// For each cut, its tick and each series' steps before it.
+    /// For each cut, its tick and each series' time steps before it.
     found: OnceLock<Vec<(i64, Vec<u32>)>>,
 }
 
-fn span_of(timelines: &Timelines, row: usize) -> Span {
-    timelines.spans.as_ref().map_or(Span::between(0, i64::from(timelines.lengths[row]) - 1), |spans| spans[row])
+fn span_of(timelines: &Timelines, row: usize) -> TimeSpan {
+    timelines.spans.as_ref().map_or(TimeSpan::between(0, i64::from(timelines.lengths[row]) - 1), |spans| spans[row])
 }
 
 impl Cuts {
-    /// The times of all steps but history, sorted and each once.
+    /// The times of all time steps but history, sorted and each once.
     fn distinct_times(&self, data: &Dataset) -> Result<Vec<i64>> {
         let (mut all, mut distinct) = (Vec::new(), 0);
         let mut add = |ticks: &[i64]| {
@@ -167,7 +171,7 @@ impl Cuts {
                 bail!(
                     Value,
                     "each cut of split_time must be later than the one before, but found {}",
-                    listed(&self.cuts)
+                    list_cuts(&self.cuts)
                 );
             }
             let timelines = data.timelines()?;
@@ -175,9 +179,9 @@ impl Cuts {
             let mut found: Vec<(i64, Vec<u32>)> = ticks.into_iter().map(|tick| (tick, history.clone())).collect();
             let Some(grid) = &self.grid else {
                 data.scan_times(|row, ticks| {
-                    found
-                        .iter_mut()
-                        .for_each(|(cut, before)| before[row] += ticks.partition_point(|tick| tick < cut) as u32);
+                    for (cut, before) in &mut found {
+                        before[row] += ticks.partition_point(|tick| tick < cut) as u32;
+                    }
                     Ok(())
                 })?;
                 return Ok(found);
@@ -193,13 +197,13 @@ impl Cuts {
     }
 }
 
-struct Part {
+struct TimePart {
     cuts: Arc<Cuts>,
     part: usize,
 }
 
-impl Part {
-    /// The steps that it has of each series of its input, for those that have any.
+impl TimePart {
+    /// The time steps that it has of each series of its input, for those that have any.
     fn stretches(&self, data: &Dataset) -> Result<Vec<Stretch>> {
         let (found, timelines) = (self.cuts.find(data)?, data.timelines()?);
         let stretch = |(row, &length): (usize, &u32)| {
@@ -214,15 +218,15 @@ impl Part {
     }
 }
 
-impl Origin for Part {
+impl Origin for TimePart {
     fn describe(&self) -> String {
-        format!("split_time({})[{}]", listed(&self.cuts.cuts), self.part)
+        format!("split_time({})[{}]", list_cuts(&self.cuts.cuts), self.part)
     }
 
     fn row_map(&self, own: &Dataset) -> Result<RowMap> {
         let (stretches, rows) = (self.stretches(own.input())?, own.input().row_count()?);
         if stretches.is_empty() && rows > 0 {
-            let cause = format_args!("{} has no step, since no series reaches into it", self.describe());
+            let cause = format_args!("{} has no time step, since no series reaches into it", self.describe());
             own.warnings().give(Warning::new(
                 WarningKind::Options,
                 cause,
@@ -248,9 +252,11 @@ impl Origin for Part {
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.cuts.find(data)?.get(self.part))
         {
-            let cut_short = |span: &Span| {
+            let cut_short = |span: &TimeSpan| {
                 let own = grid.over(span)?;
-                Ok(span.ending_at(own.tick(own.steps_before(*cut, own.position(span.last)?.0 + 1)?.saturating_sub(1))?))
+                let (last_position, _) = own.position(span.last)?;
+                let steps = own.steps_before(*cut, last_position + 1)?;
+                Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
             spans = Some(whole.iter().map(cut_short).collect::<Result<_>>()?);
         }

@@ -1,4 +1,4 @@
-//! Rows that are each some consecutive steps of a series.
+//! Rows that are each some consecutive time steps of a series.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,13 +7,15 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use crate::dataset::items::Splice;
-use crate::dataset::scan::{bytes_of, in_parallel, in_portions, locate, nth_row, placed, push_range, share, with_rows};
+use crate::dataset::scan::{
+    bytes_of, in_parallel, in_portions, locate, nth_row, ranges_of, share, with_ranges, with_rows,
+};
 use crate::dataset::series::Series;
 use crate::error::{Error, Result};
 use crate::source::{Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
-/// A series with no more steps than this is read whole, unless it is in several stretches.
+/// A series with no more time steps than this is read whole, unless it is in several stretches.
 const SHORT_SERIES: u32 = 1 << 16;
 
 #[derive(Clone)]
@@ -25,7 +27,7 @@ pub(crate) struct Stretch {
 pub(crate) struct Stretches {
     inner: Arc<dyn Table>,
     series: Series,
-    /// The steps of each row of `inner`.
+    /// The time steps of each row of `inner`.
     lengths: Arc<[u32]>,
     /// In the order of their rows. A row has several only if the series can be cut.
     stretches: Vec<Stretch>,
@@ -59,8 +61,7 @@ impl Stretches {
 
     /// Reads the whole series of stretches that are each the only one of theirs, and cuts them.
     fn read_and_cut(&self, indices: &[usize], kept_bytes: u64, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let mut ranges = Vec::new();
-        indices.iter().map(|&index| self.stretches[index].row).for_each(|row| push_range(&mut ranges, row..row + 1));
+        let ranges = ranges_of(indices.iter().map(|&index| self.stretches[index].row));
         let cut = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
             let mut splice = Splice::default();
             for row in rows.iter().cloned().flatten() {
@@ -84,7 +85,7 @@ impl Table for Stretches {
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let has_steps = !self.series.lists_in(wanted).is_empty();
         let (mut sections, mut stretches) = (Vec::<Section>::new(), self.stretches.iter().peekable());
-        for (rows, inner) in placed(&self.inner.sections_by(wanted, sizing)?) {
+        for (rows, inner) in with_ranges(&self.inner.sections_by(wanted, sizing)?) {
             let steps: u64 = self.lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
             while let Some(stretch) = stretches.next_if(|stretch| stretch.row < rows.end) {
                 let (part, whole) = if has_steps { (stretch.steps.len() as u64, steps) } else { (1, inner.rows) };

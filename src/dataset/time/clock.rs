@@ -116,7 +116,7 @@ impl Clock {
     }
 
     pub fn out_of_range(&self) -> crate::Error {
-        error!(Value, "a step's time lies beyond what {} and the calendar can hold", self.data_type)
+        error!(Value, "a time step lies beyond what {} and the calendar can hold", self.data_type)
     }
 
     /// As the column's own values are printed.
@@ -178,8 +178,11 @@ impl Clock {
             0 => ticks.iter().map(|tick| tick.div_euclid(ticks_in_a_second)).collect(),
             _ => ticks.iter().map(|tick| tick.saturating_mul(seconds_in_a_tick)).collect(),
         };
-        for second in seconds.iter_mut().filter(|_| self.has_zone()) {
-            *second += DateTime::from_timestamp(*second, 0).map_or(0, |utc| i64::from(self.offset(&utc.naive_utc())));
+        if self.has_zone() {
+            for second in &mut seconds {
+                *second +=
+                    DateTime::from_timestamp(*second, 0).map_or(0, |utc| i64::from(self.offset(&utc.naive_utc())));
+            }
         }
         seconds
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LoaderData, Survey, check_has_no_series};
+use super::{DataSurvey, LoaderData, check_has_no_series};
 use crate::collate::Chunks;
 use crate::dataset::{Stretch, portions, scan};
 use crate::error::{Result, error};
@@ -22,10 +22,8 @@ impl LoaderData {
         let (memory, timelines) = (self.budget.memory, self.dataset.timelines()?);
         let has_windows = self.layout.anchors().is_some();
         let own_share = |(row, bytes): (usize, u64)| {
-            let (steps, all) = (
-                timelines.lengths[row] - if has_windows { 0 } else { timelines.history_of(row) },
-                timelines.lengths[row],
-            );
+            let all = timelines.lengths[row];
+            let steps = if has_windows { all } else { all - timelines.history_of(row) };
             (row as u64, steps, (u128::from(bytes) * u128::from(steps) / u128::from(all)) as u64)
         };
         let first_past = |most: u64, sizing| -> Result<_> {
@@ -70,7 +68,7 @@ impl LoaderData {
     }
 
     /// The survey of a table whose rows each have what some anchors of one series need.
-    pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<Survey> {
+    pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<DataSurvey> {
         let (anchors, timelines) = (&windows.anchors, self.dataset.timelines()?);
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
         let (before, after) = reach(windows);
@@ -108,11 +106,11 @@ impl LoaderData {
             let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
             check_has_no_series(anchors, &ends, self.dataset.has_history(), &path)?;
         }
-        let survey = Survey::of(Arc::new(self.dataset.stretches(stretches)?), &self.layout, self.budget)?;
-        Ok(Survey { streamed: true, stretches: Some(all.into()), ..survey })
+        let survey = DataSurvey::of(Arc::new(self.dataset.stretches(stretches)?), &self.layout, self.budget)?;
+        Ok(DataSurvey { streamed: true, stretches: Some(all.into()), ..survey })
     }
 
-    /// The step after each series' last real value in the first span, from a pass over that column in stretches.
+    /// The time step after each series' last real value in the first span, from a pass over that column in stretches.
     fn next_anchors(&self, windows: &Windows) -> Result<Arc<[u32]>> {
         let first = &self.layout.readings[self.layout.columns[0].reading];
         let only_first = Windows::new().span(first.leaf.names.clone(), [0]).sample(Sample::Next);
@@ -127,19 +125,19 @@ impl LoaderData {
         )?;
         let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.dataset.timelines()?.lengths);
         // With the history, whose last real value may be the one before the anchor.
-        let mut pieces = self.dataset.pieces(&layout.wanted, true)?;
-        for Stretch { row, steps } in &mut pieces {
+        let mut stretches = self.dataset.stretches_to_scan(&layout.wanted, true)?;
+        for Stretch { row, steps } in &mut stretches {
             steps.end = steps.end.min((lengths[*row as usize] as usize).saturating_sub(holdout) as u32);
         }
-        pieces.retain(|piece| !piece.steps.is_empty());
-        let (table, mut anchors) = (self.dataset.stretches(pieces.clone())?, vec![0; lengths.len()]);
+        stretches.retain(|stretch| !stretch.steps.is_empty());
+        let (table, mut anchors) = (self.dataset.stretches(stretches.clone())?, vec![0; lengths.len()]);
         table.settle(&layout.wanted, self.budget.memory)?;
         let measure = |first, chunk: &_| {
             Ok((first as usize, Chunks::new(&layout, std::slice::from_ref(chunk))?.lengths(&layout)))
         };
         scan(&table, &layout.wanted, &portions(&table, &layout.wanted)?, measure, |(first, found)| {
-            for (piece, anchor) in pieces[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
-                anchors[piece.row as usize] = piece.steps.start + anchor;
+            for (stretch, anchor) in stretches[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
+                anchors[stretch.row as usize] = stretch.steps.start + anchor;
             }
             Ok(())
         })?;
@@ -147,9 +145,12 @@ impl LoaderData {
     }
 }
 
-/// The steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
+/// The time steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
 fn reach(windows: &Windows) -> (u64, u64) {
-    let runs = || windows.spans.iter().flat_map(|span| &span.offsets.runs);
-    let furthest = |distances: &mut dyn Iterator<Item = i64>| distances.fold(1, i64::max) as u64;
-    (furthest(&mut runs().map(|run| -run.start)), furthest(&mut runs().map(|run| run.end)))
+    let (mut before, mut after) = (1, 1);
+    for run in windows.spans.iter().flat_map(|span| &span.offsets.runs) {
+        before = i64::max(before, -run.start);
+        after = i64::max(after, run.end);
+    }
+    (before as u64, after as u64)
 }

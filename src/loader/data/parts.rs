@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{LoaderData, Survey};
+use super::{DataSurvey, LoaderData};
 use crate::dataset::{Mixture, quotas};
 use crate::error::{Result, bail};
 use crate::layout::Anchors;
@@ -19,14 +19,16 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
     for section in all {
         let count = (start + section.rows).min(rows.end).saturating_sub(start.max(rows.start));
         let bytes = (u128::from(section.bytes) * u128::from(count) / u128::from(section.rows)) as u64;
-        own.extend((count > 0).then_some(Section { rows: count, bytes }));
+        if count > 0 {
+            own.push(Section { rows: count, bytes });
+        }
         start += section.rows;
     }
     own
 }
 
 impl LoaderData {
-    pub(super) fn add_parts(&self, extent: &mut Extent, survey: &Survey) -> Result<()> {
+    pub(super) fn add_parts(&self, extent: &mut Extent, survey: &DataSurvey) -> Result<()> {
         let (mixture, anchors) = (self.dataset.mixture()?, self.layout.anchors());
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
         let plan_bytes = match self.budget.version {
@@ -46,7 +48,9 @@ impl LoaderData {
                 drawn.map(|(rows, quota, weights)| part(rows, quota, Some(weights.into()))).collect()
             }
             (None, Some(mixture)) => {
-                anchors.iter().for_each(|anchors| self.check_shares(extent, anchors, mixture));
+                if let Some(anchors) = anchors {
+                    self.check_shares(extent, anchors, mixture);
+                }
                 mixture.parts.iter().map(|own| part(own.rows.clone(), own.quota, own.weights.clone())).collect()
             }
             (None, None) => vec![part(0..survey.rows, survey.rows, None)],

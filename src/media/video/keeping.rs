@@ -10,15 +10,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Video;
 use crate::error::Result;
-use crate::media::{Image, Kept, Picture};
+use crate::media::{Image, KeptPictures, Picture};
 
 /// How many of the latest frames to have had their turn are remembered.
 const MAX_SPENT: usize = 1 << 16;
 
 /// How often each frame of a video has been wanted. Only differences count, so it may wrap.
-pub(super) struct Turns(Vec<AtomicU8>);
+pub(super) struct FrameTurns(Vec<AtomicU8>);
 
-impl Turns {
+impl FrameTurns {
     pub fn new(frames: usize) -> Self {
         Self((0..frames).map(|_| AtomicU8::new(0)).collect())
     }
@@ -39,13 +39,13 @@ impl Turns {
 pub(super) struct Spent(Mutex<VecDeque<u64>>);
 
 /// One column's view of the kept pictures.
-pub(super) struct Keeper<'a> {
-    pub kept: &'a Kept,
+pub(super) struct FrameKeeper<'a> {
+    pub kept: &'a KeptPictures,
     pub spent: &'a Spent,
     pub image: &'a Image,
 }
 
-impl Keeper<'_> {
+impl FrameKeeper<'_> {
     /// A kept frame, which has its turn.
     pub fn get(&self, video: &Video, frame: u32) -> Option<Arc<Picture>> {
         let key = self.key(video, frame);
@@ -88,7 +88,11 @@ impl Keeper<'_> {
     pub fn keep_neighbour(&self, video: &Video, frame: u32, picture: &Arc<Picture>) -> Result<()> {
         if !self.kept.has_room() {
             let mut spent = self.spent();
-            while spent.pop_back().is_some_and(|key| !self.kept.release(key)) {}
+            while let Some(key) = spent.pop_back() {
+                if self.kept.release(key) {
+                    break;
+                }
+            }
         }
         self.kept.insert(self.key(video, frame), picture)
     }
@@ -106,6 +110,6 @@ impl Keeper<'_> {
     }
 
     fn key(&self, video: &Video, frame: u32) -> u64 {
-        Kept::key(&("frame", &video.name, video.stamp, frame, self.image.resize))
+        KeptPictures::key(&("frame", &video.name, video.stamp, frame, self.image.resize))
     }
 }

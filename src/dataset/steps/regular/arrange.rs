@@ -1,4 +1,4 @@
-//! Finds, from the times of some series, which steps are merged and where steps are put in.
+//! Finds, from the times of some series, which time steps are merged and where others are put in.
 
 use std::ops::Range;
 
@@ -8,18 +8,18 @@ use super::{Duplicates, Rules};
 use crate::dataset::groups::ties;
 use crate::dataset::items::Splice;
 use crate::dataset::keys::describe_key;
-use crate::dataset::nested::{Level, column};
-use crate::dataset::time::Span;
+use crate::dataset::nested::{ListLevel, column};
+use crate::dataset::time::TimeSpan;
 use crate::error::{Error, Result, error};
 
 /// What is done to every list of a chunk.
 #[derive(Default)]
 pub(super) struct Arrangement {
-    /// The items that each make one step, unless all do so by themselves.
+    /// The items that each make one time step, unless all do so by themselves.
     pub merged: Option<Vec<Range<usize>>>,
     /// Over the merged items.
     pub splice: Splice,
-    /// The time of every new step, if there is a grid and they are asked for.
+    /// The time of every new time step, if there is a grid and they are asked for.
     pub ticks: Vec<i64>,
     /// Where the old items of each row start.
     starts: Vec<usize>,
@@ -37,25 +37,24 @@ impl Arrangement {
 impl Rules {
     /// `spans` has that of each row of `chunk`, which may be a stretch of its series.
     ///
-    /// `observe` is told the old and the new position within its row of each step with a new time.
+    /// `observe` is told the old and the new position within its row of each time step with a new time.
     pub(super) fn arrange(
         &self,
         chunk: &RecordBatch,
-        spans: &mut dyn Iterator<Item = Span>,
+        spans: &mut dyn Iterator<Item = TimeSpan>,
         wants_ticks: bool,
         mut observe: impl FnMut(usize, usize),
     ) -> Result<Arrangement> {
-        let levels =
-            self.order.iter().map(|path| Ok(Level::of(&column(chunk, path)?).expect("the order of steps is a list")));
+        let levels = self
+            .order
+            .iter()
+            .map(|path| Ok(ListLevel::of(&column(chunk, path)?).expect("the order of steps is a list")));
         let levels = levels.collect::<Result<Vec<_>>>()?;
-        let times = levels.iter().map(Level::shown_items).collect::<Result<Vec<_>>>()?;
-        let ticks = self
-            .grid
-            .as_ref()
-            .map(|grid| grid.clock.ticks(&times[0]))
-            .transpose()?
-            .unwrap_or_else(|| Vec::new().into());
-        let ties = self.grid.is_none().then(|| ties(&times)).transpose()?;
+        let times = levels.iter().map(ListLevel::shown_items).collect::<Result<Vec<_>>>()?;
+        let (ticks, ties) = match &self.grid {
+            Some(grid) => (grid.clock.ticks(&times[0])?, None),
+            None => (Vec::new().into(), Some(ties(&times)?)),
+        };
         let (mut made, mut absorbed, mut start) = (Arrangement::default(), Vec::new(), 0);
         for (row, length) in levels[0].lengths().enumerate() {
             let refuse = |step: usize, error: Error| {
@@ -71,7 +70,8 @@ impl Rules {
                         (_, false) => return refuse(step, self.off_grid(ticks[start + step], grid.tick(0)?)),
                     },
                     None => {
-                        latest + u64::from(step == 0 || !ties.as_ref().is_some_and(|ties| ties.value(start + step - 1)))
+                        let is_tie = step > 0 && ties.as_ref().is_some_and(|ties| ties.value(start + step - 1));
+                        latest + u64::from(!is_tie)
                     }
                 };
                 let is_repeat = step > 0 && position == latest;
@@ -86,8 +86,10 @@ impl Rules {
                     made.splice.copy(spliced..kept);
                     made.splice.nulls((position - latest - 1) as usize);
                     spliced = kept;
-                    for missing in (latest + 1..position).filter(|_| wants_ticks) {
-                        made.ticks.push(grid.tick(missing)?);
+                    if wants_ticks {
+                        for missing in latest + 1..position {
+                            made.ticks.push(grid.tick(missing)?);
+                        }
                     }
                 }
                 if !is_repeat {
@@ -118,7 +120,7 @@ impl Rules {
 }
 
 fn repeated(time: &str) -> Error {
-    error!(Value, "a series has two steps at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one")
+    error!(Value, "a series has two time steps at {time}; duplicates='first', 'last', 'sum' or 'mean' makes them one")
 }
 
 /// Cuts `items` items into runs, in which all but the first are among `absorbed`.

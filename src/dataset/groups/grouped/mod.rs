@@ -1,4 +1,6 @@
-//! One row a group, as lists over the rows of a table. If they are in order, only a group that crosses chunks is copied.
+//! One row a group, as lists over the rows of a table. Of rows in order, only a group that crosses chunks is copied.
+
+mod messages;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,25 +11,22 @@ use arrow::compute::concat_batches;
 use arrow_array::{ArrayRef, LargeListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, Fields, SchemaRef};
 
-use super::census::columns_at;
-use super::gathered::{Gathered, Grouper};
 use super::keys::ByKeys;
-use super::order::{count_ties, sort_within, sorting};
+use super::order::{sort_within, sorting};
 use super::sections::{Sizes, section_starts, whole_groups};
 use super::{Census, Grouping};
 use crate::column::{Names, prune};
-use crate::dataset::keys::describe_key;
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, portions, push_range, scan, share, total_rows,
+    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, push_range, ranges_of, share, total_rows,
 };
-use crate::dataset::tables::Taken;
+use crate::dataset::tables::{GatheredTable, Taken};
 use crate::error::{Error, Result, error};
 use crate::memory::Remembered;
 use crate::panics::catch_bug;
 use crate::source::{Section, Sizing, Table};
-use crate::warning::{Warning, WarningKind, Warnings};
+use crate::warning::Warnings;
 
 pub(in crate::dataset) struct Grouped {
     flat: Arc<dyn Table>,
@@ -49,7 +48,7 @@ pub(in crate::dataset) struct Grouped {
 }
 
 /// The rows of some whole groups, and the offsets of those.
-type Run = (RecordBatch, Vec<i64>);
+type RunOfGroups = (RecordBatch, Vec<i64>);
 
 impl Grouped {
     pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo, warnings: Warnings) -> Self {
@@ -60,7 +59,7 @@ impl Grouped {
             Some(keys) => {
                 let kept =
                     prune(flat.schema(), &[grouping.scalars_and_lists(&schema).1, grouping.order.clone()].concat());
-                Arc::new(Gathered::new(flat.clone(), kept, keys.clone(), census.offsets.clone(), memo))
+                Arc::new(GatheredTable::new(flat.clone(), kept, keys.clone(), census.offsets.clone(), memo))
             }
             None => flat.clone(),
         };
@@ -84,70 +83,24 @@ impl Grouped {
         grouped
     }
 
-    fn tell_of_ties(&self, count: u64) {
-        let steps = if count == 1 { "step has" } else { "steps have" };
-        let cause = format_args!(
-            "{count} {steps} the time of the step before, and such duplicates are kept as steps of their own"
-        );
-        let cure = "duplicates='first', 'last', 'sum' or 'mean' makes them one, and 'keep' says that this is meant";
-        let column = self.grouping.order.iter().map(|path| path.join(".")).collect::<Vec<_>>().join(", ");
-        self.warnings.give(Warning::new(WarningKind::Data, cause, cure).in_column(column));
-    }
-
-    /// Warns once `found` ties turn up in some of the groups, with the count for all of them.
-    fn note_ties(&self, found: u64, groups: u64) -> Result<()> {
-        if found == 0 || !self.must_tell_of_ties.swap(false, Relaxed) {
-            return Ok(());
-        }
-        let (all, mut count) = (0..self.census.len() as u64, found);
-        if groups < all.end {
-            count = 0;
-            let ties_of = |groups: &Vec<Range<u64>>| self.ties_in(&self.read_rows(groups, &self.grouping.order)?);
-            each_portion(&self.portions(std::slice::from_ref(&all), &self.grouping.order)?, ties_of, |more| {
-                count += more;
-                Ok(())
-            })?;
-        }
-        self.tell_of_ties(count);
-        Ok(())
-    }
-
-    fn ties_in(&self, runs: &[Run]) -> Result<u64> {
-        let of_run = |(rows, offsets): &Run| {
-            let starts: Vec<usize> = offsets[1..offsets.len() - 1].iter().map(|&start| start as usize).collect();
-            count_ties(rows, &starts, &self.grouping.order)
-        };
-        runs.iter().map(of_run).sum()
-    }
-
     /// One row for each of `groups`, with the columns that have one value a group.
     fn read_scalars(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<RecordBatch> {
         let wanted = prune(self.flat.schema(), paths);
         if paths.is_empty() {
             return batch_of(&wanted, Vec::new(), total_rows(groups) as usize);
         }
-        let mut first_rows = Vec::new();
-        for row in groups.iter().cloned().flatten().map(|group| self.census.first_row(group)) {
-            push_range(&mut first_rows, row..row + 1);
-        }
-        joined(&self.flat.read(&first_rows, &wanted)?)
-    }
-
-    /// Its keys, such as `store=3`.
-    fn name(&self, group: u64) -> Result<String> {
-        let keys = &self.grouping.keys;
-        let first = self.read_scalars(std::slice::from_ref(&(group..group + 1)), keys)?;
-        Ok(describe_key(keys, &columns_at(&first, keys)?, 0))
+        let first_rows = ranges_of(groups.iter().cloned().flatten().map(|group| self.census.first_row(group)));
+        concatenated(&self.flat.read(&first_rows, &wanted)?)
     }
 
     /// The rows of `groups` in order, in runs of whole groups.
-    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Run>> {
+    fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<RunOfGroups>> {
         let offsets = &self.census.offsets;
         let rows: Vec<_> =
             groups.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
         let chunks = self.rows.read(&rows, &prune(self.rows.schema(), paths))?;
         let sizes = groups.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
-        in_parallel(whole_groups(chunks, sizes), |(pieces, offsets)| match joined(&pieces)? {
+        in_parallel(whole_groups(chunks, sizes), |(pieces, offsets)| match concatenated(&pieces)? {
             rows if self.census.sorted => Ok((rows, offsets)),
             rows => Ok((sort_within(rows, &offsets, &self.grouping.order)?, offsets)),
         })
@@ -179,7 +132,7 @@ impl Grouped {
         }
         self.long_groups.get_or_make(group, || {
             let (rows, order) = (self.census.rows_of(group), &self.grouping.order);
-            let times = joined(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
+            let times = concatenated(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
             let offsets = vec![0, times.num_rows() as i64];
             let positions = sorting(&times, &offsets, order)?;
             if self.must_tell_of_ties.load(Relaxed) {
@@ -195,31 +148,6 @@ impl Grouped {
             taken.settle(taken.schema(), self.memory.load(Relaxed))?;
             Ok(Some(Arc::new(taken)))
         })
-    }
-
-    /// The row of the long table that a step of a group is. Interleaved groups take a pass to find it.
-    fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
-        let mut rows: Vec<u64> = Vec::new();
-        match &self.keys {
-            None if self.census.sorted => return Ok(self.census.rows_of(group).nth(step as usize)),
-            None => rows.extend(self.census.rows_of(group)),
-            Some(keys) => {
-                let wanted = prune(self.flat.schema(), &self.grouping.keys);
-                let find = |first: u64, chunk: &RecordBatch| Ok((first, keys.groups(chunk)?));
-                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted)?, find, |(first, groups)| {
-                    rows.extend((first..).zip(groups).filter(|(_, own)| u64::from(*own) == group).map(|(row, _)| row));
-                    Ok(())
-                })?;
-            }
-        }
-        let (mut ranges, mut positions) = (Vec::new(), None);
-        if !self.census.sorted {
-            rows.iter().for_each(|&row| push_range(&mut ranges, row..row + 1));
-            let times = joined(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
-            positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;
-        }
-        let position = positions.map_or(Some(step), |positions| positions.get(step as usize).copied());
-        Ok(position.and_then(|position| rows.get(position as usize).copied()))
     }
 
     /// The `wanted` fields below `parent`, from the rows of some groups and from their scalars.
@@ -247,7 +175,7 @@ impl Grouped {
     }
 }
 
-fn joined(pieces: &[RecordBatch]) -> Result<RecordBatch> {
+fn concatenated(pieces: &[RecordBatch]) -> Result<RecordBatch> {
     match pieces {
         [whole] => Ok(whole.clone()),
         _ => catch_bug(|| Ok(concat_batches(pieces[0].schema_ref(), pieces)?))
@@ -265,15 +193,11 @@ impl Table for Grouped {
         let (scalar_sizes, list_sizes) =
             (Sizes::of(&*self.rows, &scalars, sizing)?, Sizes::of(&*self.rows, &lists, sizing)?);
         let each = |cut: &[usize]| {
-            let (rows, start, end) =
-                ((cut[1] - cut[0]) as u64, self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
-            let offsets = 8 * rows * lists.len() as u64;
-            Section {
-                rows,
-                bytes: list_sizes.between(start, end)
-                    + offsets
-                    + share(scalar_sizes.between(start, end), rows, end - start),
-            }
+            let groups = (cut[1] - cut[0]) as u64;
+            let (start, end) = (self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
+            let offset_bytes = 8 * groups * lists.len() as u64;
+            let scalar_bytes = share(scalar_sizes.between(start, end), groups, end - start);
+            Section { rows: groups, bytes: list_sizes.between(start, end) + offset_bytes + scalar_bytes }
         };
         Ok(self.cuts.windows(2).map(each).collect())
     }
@@ -288,7 +212,9 @@ impl Table for Grouped {
             let columns = self.wrap((&scalars, &OffsetBuffer::new_empty(), &scalars), wanted.fields(), &[])?;
             return Ok(vec![batch_of(wanted, columns, scalars.num_rows())?]);
         }
-        lists.extend(self.grouping.order.iter().filter(|_| !self.census.sorted).cloned());
+        if !self.census.sorted {
+            lists.extend_from_slice(&self.grouping.order);
+        }
         let read = |groups: &Vec<Range<u64>>| {
             let runs = self.read_rows(groups, &lists)?;
             Ok((if self.must_tell_of_ties.load(Relaxed) { self.ties_in(&runs)? } else { 0 }, runs))
@@ -320,7 +246,7 @@ impl Table for Grouped {
             None => self.rows.read(std::slice::from_ref(&(start + steps.start..start + steps.end)), &needed)?,
         };
         let offsets = OffsetBuffer::from_lengths([(steps.end - steps.start) as usize]);
-        let parts = (&joined(&rows)?, &offsets, &self.read_scalars(&only, &scalars)?);
+        let parts = (&concatenated(&rows)?, &offsets, &self.read_scalars(&only, &scalars)?);
         batch_of(wanted, self.wrap(parts, wanted.fields(), &[])?, 1)
     }
 
@@ -335,7 +261,7 @@ impl Table for Grouped {
         self.rows.is_scattered()
     }
 
-    /// Names the row of the step at fault, or else the group's first.
+    /// Names the row of the time step at fault, or else the group's first.
     fn locate(&self, group: u64, error: Error) -> Error {
         let exact = error.item().and_then(|step| self.source_row(group, step).ok()?);
         let error = match self.name(group) {
