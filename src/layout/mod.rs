@@ -198,6 +198,14 @@ impl Output {
 }
 
 impl Layout {
+    /// Whether any column is decoded.
+    pub fn has_pictures(&self) -> bool {
+        #[cfg(feature = "media")]
+        return self.columns.iter().any(|column| column.pictures.is_some());
+        #[cfg(not(feature = "media"))]
+        false
+    }
+
     pub fn anchors(&self) -> Option<&Anchors> {
         match &self.form {
             Form::Windows(windows) => Some(&windows.anchors),

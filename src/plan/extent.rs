@@ -14,7 +14,7 @@ use crate::source::{Section, total_bytes};
 /// All that a plan knows of the data.
 pub(crate) struct Extent {
     /// One, unless the data is a mix.
-    pub parts: Vec<Part>,
+    pub parts: Vec<MixPart>,
     pub mixed: bool,
     pub version: OrderVersion,
     /// The most that a pool has, if the data is streamed.
@@ -29,7 +29,7 @@ pub(crate) struct Extent {
     pub left_out: u64,
 }
 
-pub(crate) struct Part {
+pub(crate) struct MixPart {
     pub rows: Range<u64>,
     pub sections: Vec<Section>,
     /// The rows that it gives in an epoch.
@@ -38,7 +38,7 @@ pub(crate) struct Part {
     pub weights: Option<Arc<Weights>>,
 }
 
-impl Part {
+impl MixPart {
     pub(super) fn bytes(&self) -> u64 {
         total_bytes(&self.sections)
     }
@@ -81,7 +81,7 @@ impl Extent {
 
     /// The pass over a part that its `draw`-th row of the epoch belongs to, and the position in that pass.
     pub(super) fn draws(&self, keys: &Keys, part: usize, draw: u64) -> (u64, u64) {
-        let Part { rows, quota, .. } = &self.parts[part];
+        let MixPart { rows, quota, .. } = &self.parts[part];
         let (drawn, len) =
             (u128::from(keys.epoch) * u128::from(*quota) + u128::from(draw), u128::from(rows.end - rows.start).max(1));
         ((drawn / len) as u64, (drawn % len) as u64)

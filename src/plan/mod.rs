@@ -28,7 +28,7 @@ use rayon::prelude::*;
 pub(crate) use self::anchors::{Candidates, StretchAnchors};
 pub(crate) use self::deal::RankShare;
 pub use self::deal::Tail;
-pub(crate) use self::extent::{Extent, Part};
+pub(crate) use self::extent::{Extent, MixPart};
 use self::keys::Keys;
 pub(crate) use self::order::{Order, OrderVersion, Unit};
 use self::packs::OpenRow;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::extent::{Extent, Part};
+use super::extent::{Extent, MixPart};
 use super::keys::{Keys, Purpose};
 use super::permutation::Permutation;
 use super::pieces::{Pass, share};
@@ -85,7 +85,7 @@ impl Pools {
     /// `shares` are positions, from 0 to the total, at which a pool must end: a rank then reads no other's rows.
     pub fn new(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
         let mut pools = Self::cut(extent, keys, shares);
-        let of_part = |(index, part): (usize, &Part)| {
+        let of_part = |(index, part): (usize, &MixPart)| {
             (part.weights.is_some() && part.quota > 0).then(|| pools.order_of_draws(part, keys, index))
         };
         pools.draws = extent.parts.iter().enumerate().map(of_part).collect();
@@ -93,7 +93,7 @@ impl Pools {
     }
 
     /// Draws that are near each other give rows that are, so they are cut into pieces as rows are.
-    fn order_of_draws(&self, part: &Part, keys: &Keys, index: usize) -> Pass {
+    fn order_of_draws(&self, part: &MixPart, keys: &Keys, index: usize) -> Pass {
         let pieces = match self.piece_bytes {
             0 => PIECES_IN_A_MIXED_POOL * self.len() as u64,
             // A piece also reads the rows that it shares with its neighbours, so it has several.
@@ -109,7 +109,7 @@ impl Pools {
             pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 });
             return pools;
         };
-        let bytes: u64 = extent.parts.iter().map(Part::drawn_bytes).sum();
+        let bytes: u64 = extent.parts.iter().map(MixPart::drawn_bytes).sum();
         // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
         let (pool_bytes, pieces) = match extent.mixed {
             true => (budget.min(bytes), PIECES_IN_A_MIXED_POOL),
@@ -117,7 +117,8 @@ impl Pools {
         };
         // Pieces shrink only a little with the ranks' shares, because small ones read whole pages for few rows.
         let readable = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
-        let listable = (extent.parts.iter().map(Part::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_IN_A_POOL);
+        let listable =
+            (extent.parts.iter().map(MixPart::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_IN_A_POOL);
         pools.piece_bytes = (pool_bytes / pieces).max(readable).max(listable).max(1);
         pools.first_passes =
             (0..extent.parts.len()).map(|part| pools.pass(extent, keys, part, extent.draws(keys, part, 0).0)).collect();
@@ -188,7 +189,7 @@ impl Pools {
     /// The rows of a part with weights at some `positions` among its draws, in a random order.
     fn drawn_rows(
         &self,
-        part: &Part,
+        part: &MixPart,
         weights: &Weights,
         (keys, index): (&Keys, usize),
         positions: Range<u64>,

@@ -256,6 +256,12 @@ def test_a_folder_of_pictures():
         sheaf.Dataset("pets/val", format="images")
 
 
+def test_a_class_may_keep_its_pictures_in_a_folder_called_images():
+    for name in ["images/0.jpg", "n01/images/1.JPEG", "n02/Images/2.JPEG", "n03/3.JPEG"]:
+        put(f"tiny/{name}")
+    assert read("tiny", format="images")["label"] == ["images", "n01", "n02", "n03"]
+
+
 def test_errors_on_a_lerobot_folder_point_to_its_reader():
     put("robot/meta/info.json", b"{}")
     write("robot/data/chunk-000/file-000.parquet", action=[0.5])

@@ -117,7 +117,9 @@ impl LoaderData {
             };
             let mut chunks =
                 Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))?;
-            if self.order.shuffle && !streamed && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. }) {
+            let draws_single_rows = self.order.shuffle && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. });
+            // With pictures, the room that is left is theirs.
+            if draws_single_rows && !streamed && !self.layout.has_pictures() {
                 chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(*bytes).min(bytes / 2))?;
             }
             Ok(Arc::new(chunks))

@@ -6,7 +6,7 @@ use super::{DataSurvey, LoaderData};
 use crate::dataset::{Mixture, quotas};
 use crate::error::{Result, bail};
 use crate::layout::Anchors;
-use crate::plan::{Extent, OrderVersion, Part, Weights};
+use crate::plan::{Extent, MixPart, OrderVersion, Weights};
 use crate::source::Section;
 use crate::warning::{Warning, WarningKind};
 
@@ -36,7 +36,7 @@ impl LoaderData {
             OrderVersion::Second => self.order.plan_bytes_of_a_row(),
         };
         let with_plan = |Section { rows, bytes }| Section { rows, bytes: bytes.saturating_add(rows * plan_bytes) };
-        let part = |rows: Range<u64>, quota, weights| Part {
+        let part = |rows: Range<u64>, quota, weights| MixPart {
             sections: sections_of(&survey.sections, &rows).into_iter().map(with_plan).collect(),
             rows,
             quota,

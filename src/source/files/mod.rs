@@ -18,7 +18,7 @@ use twox_hash::XxHash64;
 
 use self::ahead::{SectionRows, read_ahead};
 use super::digest::hash_all;
-use super::find::hive::Partition;
+use super::find::hive::HivePartition;
 use super::formats::member::Member;
 use super::formats::text::without_json_text;
 use super::rows::table::{Section, Sizing, Statistics, Table};
@@ -60,7 +60,7 @@ type SectionRead<'a> = (&'a StoredSection, Vec<Range<usize>>);
 pub(crate) struct Files {
     schema: SchemaRef,
     members: Vec<Member>,
-    partitions: Vec<Partition>,
+    partitions: Vec<HivePartition>,
     places: Vec<StoredSection>,
     provenance: Provenance,
     fingerprint: OnceLock<u64>,
@@ -71,7 +71,7 @@ impl Files {
     pub(in crate::source) fn new(
         schema: SchemaRef,
         members: Vec<Member>,
-        partitions: Vec<Partition>,
+        partitions: Vec<HivePartition>,
         provenance: Provenance,
     ) -> Self {
         let sections: Vec<_> = members.par_iter().map(|member| member.part.sections(&schema)).collect();
@@ -154,7 +154,7 @@ impl Files {
             let member = &self.members[place.member];
             let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
             let text =
-                |partition: &Partition| array_value_to_string(&partition.values, place.member).unwrap_or_default();
+                |partition: &HivePartition| array_value_to_string(&partition.values, place.member).unwrap_or_default();
             let counted = self.partitions.iter().filter(|partition| partition.is_counted);
             let values = counted.map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
             hash_all(values.chain([own]))
@@ -165,7 +165,7 @@ impl Files {
         fingerprint
     }
 
-    fn partition(&self, name: &str) -> Option<&Partition> {
+    fn partition(&self, name: &str) -> Option<&HivePartition> {
         self.partitions.iter().find(|partition| partition.name == name)
     }
 

@@ -10,7 +10,7 @@ use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, error};
 use crate::memory::Threads;
 use crate::panics::catch_bug;
-use crate::source::find::hive::Partition;
+use crate::source::find::hive::HivePartition;
 use crate::source::foreign::{Advice, translate};
 use crate::source::formats::member::Member;
 use crate::source::request::options::OpenOptions;
@@ -27,7 +27,7 @@ pub(crate) struct Opened {
     members: Vec<Member>,
     /// The normalized schemas of files that have rows, each with the first of a run of files that share it.
     schemas: Vec<(usize, SchemaRef)>,
-    partitions: Vec<Partition>,
+    partitions: Vec<HivePartition>,
     pub(super) provenance: Provenance,
     pub(super) options: OpenOptions,
     /// Whether others wrote the data. What sheaf has spilled is read back as it is.
@@ -42,7 +42,7 @@ impl Opened {
         Self::new(vec![Member::new(None, part)], Vec::new())
     }
 
-    pub(super) fn new(members: Vec<Member>, mut partitions: Vec<Partition>) -> Result<Self> {
+    pub(super) fn new(members: Vec<Member>, mut partitions: Vec<HivePartition>) -> Result<Self> {
         let schemas = distinct_schemas(&members)?;
         partitions.retain(|partition| schemas.iter().all(|(_, schema)| schema.index_of(&partition.name).is_err()));
         Ok(Self {
@@ -83,7 +83,7 @@ impl Opened {
             None => self.drop_stray_indexes(),
         }
         let stored = self.join().map_err(|error| self.advice().add_to(error))?;
-        let field = |Partition { name, values, .. }: &Partition| {
+        let field = |HivePartition { name, values, .. }: &HivePartition| {
             Arc::new(Field::new(name, values.data_type().clone(), values.null_count() > 0))
         };
         let fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();

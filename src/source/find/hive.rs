@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A partition column.
-pub(in crate::source) struct Partition {
+pub(in crate::source) struct HivePartition {
     pub name: String,
     /// One value for each file.
     pub values: ArrayRef,
@@ -20,7 +20,7 @@ pub(in crate::source) struct Partition {
 }
 
 /// The partitions that `paths` name below `outer`, which is their `root` or a folder above it.
-pub(in crate::source) fn partitions(paths: &[&str], root: &str, outer: &str) -> Vec<Partition> {
+pub(in crate::source) fn partitions(paths: &[&str], root: &str, outer: &str) -> Vec<HivePartition> {
     let decode = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| String::from(text), String::from);
     let mut columns: Vec<(String, Vec<Option<String>>)> = Vec::new();
     for (file, path) in paths.iter().enumerate() {
@@ -36,7 +36,8 @@ pub(in crate::source) fn partitions(paths: &[&str], root: &str, outer: &str) -> 
     }
     let above_root = root[outer.len()..].split('/').filter_map(|name| name.split_once('='));
     let uncounted: Vec<String> = above_root.map(|(key, _)| decode(key)).collect();
-    let partition = |(name, texts)| Partition { is_counted: !uncounted.contains(&name), name, values: typed(texts) };
+    let partition =
+        |(name, texts)| HivePartition { is_counted: !uncounted.contains(&name), name, values: typed(texts) };
     columns.into_iter().map(partition).collect()
 }
 

@@ -24,7 +24,7 @@ const MAX_HEADER_BYTES: u64 = 256 << 20;
 const SAMPLES: u64 = 16;
 const SAMPLE_BYTES: u64 = 4096;
 
-pub(super) struct Index {
+pub(super) struct FileIndex {
     pub schema: Schema,
     /// The dictionaries and batches, in the order in which they apply.
     pub frames: Vec<Frame>,
@@ -97,7 +97,7 @@ fn schema_of(schema: Option<arrow::ipc::Schema>) -> Result<Schema> {
     catch_decoder_panic(|| try_fb_to_schema(schema).map_err(damaged))
 }
 
-impl Index {
+impl FileIndex {
     pub fn read(access: &Access, size: u64) -> Result<Self> {
         if size == 0 {
             bail!(Damaged, "the file is empty");

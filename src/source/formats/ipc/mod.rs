@@ -20,7 +20,7 @@ pub(super) use self::index::NOTE;
 
 use self::body::{BatchBody, MAX_FETCHED_BYTES};
 use self::claims::check_expansion;
-use self::index::{Frame, Index, damaged};
+use self::index::{FileIndex, Frame, damaged};
 use self::layout::{BatchLayout, FieldNode, flattened};
 use self::sizes::node_bytes;
 use super::resident::{copy_rows, wanted_columns};
@@ -47,12 +47,12 @@ pub(in crate::source) struct IpcFile {
     blob: Arc<dyn Blob>,
     schema: SchemaRef,
     columns: Arc<[FieldNode]>,
-    batches: Vec<Arc<Batch>>,
+    batches: Vec<Arc<StoredBatch>>,
     fingerprint: u64,
     note: Arc<str>,
 }
 
-struct Batch {
+struct StoredBatch {
     frame: Frame,
     rows: u64,
     /// The decoded size of each array.
@@ -68,7 +68,7 @@ impl IpcFile {
 
     fn read_index(blob: Arc<dyn Blob>) -> Result<Self> {
         let access = blob.open()?;
-        let Index { schema, frames, fingerprint, note } = Index::read(&access, blob.size())?;
+        let FileIndex { schema, frames, fingerprint, note } = FileIndex::read(&access, blob.size())?;
         normalize(&schema)?;
         let columns: Arc<[FieldNode]> = FieldNode::columns(&schema).into();
         let (mut batches, mut dictionaries) = (Vec::new(), Dictionaries::default());
@@ -86,7 +86,12 @@ impl IpcFile {
             let layout = BatchLayout::new(&frame, &columns)?;
             if layout.rows > 0 {
                 let bytes = node_bytes(&columns, &layout, &access, &dictionaries)?;
-                batches.push(Arc::new(Batch { frame, rows: layout.rows, bytes, dictionaries: dictionaries.clone() }));
+                batches.push(Arc::new(StoredBatch {
+                    frame,
+                    rows: layout.rows,
+                    bytes,
+                    dictionaries: dictionaries.clone(),
+                }));
             }
         }
         Ok(Self { blob: blob.clone(), schema: Arc::new(schema), columns, batches, fingerprint, note: note.into() })
@@ -109,7 +114,7 @@ impl IpcFile {
 
     fn read_rows(
         &self,
-        batch: &Batch,
+        batch: &StoredBatch,
         rows: &[Range<usize>],
         wanted: &Schema,
         arena: &Arena,
@@ -147,7 +152,7 @@ impl Part for IpcFile {
         let wanted: HashSet<Names> = all_paths(wanted.fields()).into_iter().collect();
         let nodes = flattened(&self.columns).into_iter().filter(|node| wanted.contains(&node.path));
         let nodes: Vec<usize> = nodes.map(|node| node.index).collect();
-        let bytes = |batch: &Batch| nodes.iter().map(|&node| batch.bytes[node]).fold(0, u64::saturating_add);
+        let bytes = |batch: &StoredBatch| nodes.iter().map(|&node| batch.bytes[node]).fold(0, u64::saturating_add);
         self.batches.iter().map(|batch| Section { rows: batch.rows, bytes: bytes(batch) }).collect()
     }
 
@@ -161,7 +166,7 @@ impl Part for IpcFile {
     }
 
     fn is_read_in_bulk(&self) -> bool {
-        let is_compressed = |batch: &Arc<Batch>| {
+        let is_compressed = |batch: &Arc<StoredBatch>| {
             BatchLayout::new(&batch.frame, &self.columns).is_ok_and(|own| own.compression.is_some())
         };
         self.batches.first().is_some_and(is_compressed)

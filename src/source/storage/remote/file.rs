@@ -15,11 +15,11 @@ pub(in crate::source) struct RemoteFile {
     stored: Arc<dyn Blob>,
     kept: Option<KeptFile>,
     /// What any claim holds, by its start. They do not overlap.
-    spans: PerProcess<Mutex<BTreeMap<u64, Weak<Span>>>>,
+    spans: PerProcess<Mutex<BTreeMap<u64, Weak<Fetch>>>>,
 }
 
 /// Bytes that have come or are on their way.
-struct Span {
+struct Fetch {
     range: Range<u64>,
     bytes: OnceLock<Result<Bytes>>,
 }
@@ -27,9 +27,9 @@ struct Span {
 /// While it lives, reading its ranges of the file makes no request.
 pub(in crate::source) struct Claim<'a> {
     file: &'a RemoteFile,
-    spans: BTreeMap<u64, Arc<Span>>,
+    spans: BTreeMap<u64, Arc<Fetch>>,
     /// Those that no earlier claim had, which this one must download.
-    own: Vec<Arc<Span>>,
+    own: Vec<Arc<Fetch>>,
 }
 
 impl RemoteFile {
@@ -51,7 +51,7 @@ impl RemoteFile {
                 let before = all.range(..=at).next_back().and_then(|(_, span)| span.upgrade());
                 let span = before.filter(|span| span.range.end > at).unwrap_or_else(|| {
                     let end = all.range(at + 1..range.end).next().map_or(range.end, |(&start, _)| start);
-                    let span = Arc::new(Span { range: at..end, bytes: OnceLock::new() });
+                    let span = Arc::new(Fetch { range: at..end, bytes: OnceLock::new() });
                     all.insert(at, Arc::downgrade(&span));
                     claim.own.push(span.clone());
                     span
@@ -101,7 +101,7 @@ impl Claim<'_> {
 
     /// One of its ranges, which is copied only if it lies in several spans.
     fn read(&self, range: &Range<u64>) -> Result<Bytes> {
-        let part = |span: &Arc<Span>| {
+        let part = |span: &Arc<Fetch>| {
             let within = |at: u64| (at.clamp(span.range.start, span.range.end) - span.range.start) as usize;
             Ok(span.bytes.wait().as_ref().map_err(Clone::clone)?.slice(within(range.start)..within(range.end)))
         };

@@ -11,13 +11,13 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 use super::input::{DIRECT_BYTES, PageInput};
 use super::lz4;
 use super::snappy::{Landmarks, OutOfReach, Snappy};
-use super::window::{Padded, Stride, Window};
+use super::window::{ByteWindow, Padded, Stride};
 use crate::error::{Error, Result, bail};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 
 /// What decompression keeps from page to page.
 pub struct Scratch {
-    window: Window,
+    window: ByteWindow,
     zstd: Option<DCtx<'static>>,
 }
 
@@ -25,7 +25,7 @@ thread_local!(static SPARE_ZSTD: Cell<Option<DCtx<'static>>> = const { Cell::new
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        Ok(Self { window: Window::new()?, zstd: SPARE_ZSTD.take() })
+        Ok(Self { window: ByteWindow::new()?, zstd: SPARE_ZSTD.take() })
     }
 }
 
@@ -43,7 +43,7 @@ enum Codec<'p, 'a> {
 
 pub struct PageBody<'p, 'a> {
     codec: Codec<'p, 'a>,
-    window: &'p mut Window,
+    window: &'p mut ByteWindow,
     size: usize,
     /// The bytes that have entered the window or gone round it.
     produced: usize,

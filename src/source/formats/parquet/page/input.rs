@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
-use super::window::{Padded, Stride, Window};
+use super::window::{ByteWindow, Padded, Stride};
 use crate::error::Result;
 use crate::source::formats::parquet::errors::too_short;
 use crate::source::formats::parquet::source::RangeReader;
@@ -13,7 +13,7 @@ pub const DIRECT_BYTES: usize = 4 << 10;
 
 pub struct PageInput<'a> {
     reader: RangeReader<'a>,
-    window: Window,
+    window: ByteWindow,
     /// What has not yet entered the window.
     rest: Range<u64>,
     stride: Stride,
@@ -21,7 +21,7 @@ pub struct PageInput<'a> {
 
 impl<'a> PageInput<'a> {
     pub fn new(reader: RangeReader<'a>) -> Result<Self> {
-        Ok(Self { reader, window: Window::new()?, rest: 0..0, stride: Stride::FIRST })
+        Ok(Self { reader, window: ByteWindow::new()?, rest: 0..0, stride: Stride::FIRST })
     }
 
     pub fn reader(&mut self) -> &mut RangeReader<'a> {

@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::input::{DIRECT_BYTES, PageInput};
-use super::window::{SLACK, Window};
+use super::window::{ByteWindow, SLACK};
 use crate::error::{Error, Result};
 use crate::memory::get_or_make;
 use crate::source::formats::parquet::errors::damaged;
@@ -101,7 +101,7 @@ impl<'a> Snappy<'a> {
     pub fn decode(
         &mut self,
         input: &mut PageInput,
-        window: &mut Window,
+        window: &mut ByteWindow,
         more: usize,
     ) -> Result<Result<(), OutOfReach>> {
         let in_block = self.produced % BLOCK;

@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::memory::Block;
 
-/// How far past the bytes of a [`Window`] it is safe to load and store, so that kernels need no tail loop.
+/// How far past the bytes of a [`ByteWindow`] it is safe to load and store, so that kernels need no tail loop.
 pub const SLACK: usize = 128;
 /// Room for two of Snappy's blocks, which still fits in a core's own cache.
 const FIRST_SIZE: usize = 160 << 10;
@@ -22,13 +22,13 @@ impl<'a> Padded<'a> {
 }
 
 /// The bytes `start..end` of `block` are unread, and those before them were read last.
-pub struct Window {
+pub struct ByteWindow {
     pub block: Block,
     pub start: usize,
     pub end: usize,
 }
 
-impl Window {
+impl ByteWindow {
     pub fn new() -> Result<Self> {
         Ok(Self { block: Block::recycled(FIRST_SIZE)?, start: 0, end: 0 })
     }

@@ -9,7 +9,7 @@ use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_schema::DataType;
 
-use super::doubts::{Kind, Kinds};
+use super::doubts::{CellKind, CellKinds};
 use super::plain::Plain;
 use super::spelling::{MARKS, is_dressed_number, is_null, trimmed, truth};
 use crate::error::Result;
@@ -64,7 +64,7 @@ pub(super) struct Cells {
     pub numbers: [Numbers; 2],
     pub as_moments: Readings,
     pub moments: Moments,
-    pub kinds: Kinds,
+    pub kinds: CellKinds,
 }
 
 impl Cells {
@@ -73,7 +73,7 @@ impl Cells {
         for (cell, file_line) in cells {
             // Only nulls and ids tell anything of a column that is plainly text, and no such cell starts so.
             if is_text && matches!(cell.as_bytes().first().map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
-                seen.kinds.add_more(Kind::Text, 1);
+                seen.kinds.add_more(CellKind::Text, 1);
                 continue;
             }
             seen.add(trimmed(cell), file_line);
@@ -113,19 +113,19 @@ impl Cells {
     }
 
     /// The kind of the cell that was just added. An id such as `007` has none, since it is no slip among numbers.
-    fn kind_of(&self, cell: &str) -> Option<Kind> {
+    fn kind_of(&self, cell: &str) -> Option<CellKind> {
         Some(match cell {
-            _ if !self.as_numbers.neither => Kind::Number,
-            _ if !self.as_moments.neither => Kind::Date,
+            _ if !self.as_numbers.neither => CellKind::Number,
+            _ if !self.as_moments.neither => CellKind::Date,
             _ if cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit()) => {
                 return None;
             }
-            _ if self.kinds.is_plainly_text() => Kind::Text,
-            _ if MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) => Kind::Number,
-            _ if Moment::parse(cell).is_some() => Kind::Date,
-            _ if truth(cell).is_some() => Kind::Truth,
-            _ if is_dressed_number(cell) => Kind::Dressed,
-            _ => Kind::Text,
+            _ if self.kinds.is_plainly_text() => CellKind::Text,
+            _ if MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) => CellKind::Number,
+            _ if Moment::parse(cell).is_some() => CellKind::Date,
+            _ if truth(cell).is_some() => CellKind::Truth,
+            _ if is_dressed_number(cell) => CellKind::Dressed,
+            _ => CellKind::Text,
         })
     }
 

@@ -8,7 +8,7 @@ use crate::source::formats::text::blocks::TextBlock;
 use crate::source::request::format::CsvOptions;
 
 /// How one file is laid out.
-pub struct Layout {
+pub struct CsvLayout {
     pub(super) dialect: Dialect,
     /// The header's cells, which may be empty.
     pub(super) names: Vec<String>,
@@ -23,7 +23,7 @@ fn extent(row: Row) -> usize {
     row.len() - row.iter().rev().take_while(|cell| trimmed(cell).is_empty()).count()
 }
 
-impl Layout {
+impl CsvLayout {
     pub(super) fn find(first: &TextBlock, dialect: Dialect, options: &CsvOptions) -> Result<Self> {
         if !dialect.separator.is_ascii() {
             bail!(Value, "the separator must be an ASCII character");

@@ -22,7 +22,7 @@ use self::cells::{Cells, convert, text_array};
 use self::dialect::Dialect;
 use self::doubts::{Lines, stray_warning};
 use self::footer::without_last_rows;
-use self::layout::Layout;
+use self::layout::CsvLayout;
 use self::lists::{list_type, parse_lists};
 use self::plain::Plain;
 use self::rows::Rows;
@@ -75,7 +75,7 @@ pub(super) struct Contents {
     plain: Vec<Option<Plain>>,
 }
 
-fn column_names(layout: &Layout) -> impl Iterator<Item = String> {
+fn column_names(layout: &CsvLayout) -> impl Iterator<Item = String> {
     let name = |(place, name): (usize, &String)| if name.is_empty() { format!("column_{place}") } else { name.clone() };
     layout.names.iter().enumerate().map(name)
 }
@@ -113,16 +113,16 @@ impl Csv<'_> {
 }
 
 impl Grammar for Csv<'_> {
-    type Header = Layout;
+    type Header = CsvLayout;
     type Survey = Survey;
     type Rows = Contents;
 
-    fn open(&self, file: &Found) -> Result<(Layout, Blocks)> {
+    fn open(&self, file: &Found) -> Result<(CsvLayout, Blocks)> {
         let mut text = Text::open(&file.blob)?;
         let dialect = Dialect::sniff(text.start()?, &self.csv);
         let mut blocks = Splitter::new(text, CsvScanner::new(dialect));
         let first = blocks.next().transpose()?.unwrap_or_default();
-        let layout = Layout::find(&first, dialect, &self.csv)?;
+        let layout = CsvLayout::find(&first, dialect, &self.csv)?;
         let blocks = Box::new([Ok(first)].into_iter().chain(blocks));
         Ok(match self.csv.skip_last {
             0 => (layout, blocks),
@@ -130,13 +130,13 @@ impl Grammar for Csv<'_> {
         })
     }
 
-    fn rows(&self, layout: &Layout, block: &TextBlock) -> Result<Contents> {
+    fn rows(&self, layout: &CsvLayout, block: &TextBlock) -> Result<Contents> {
         let rows = layout.rows(block)?;
         let plain = (0..layout.names.len()).map(|place| Plain::of(rows.column(block, place))).collect();
         Ok(Contents { rows, plain })
     }
 
-    fn survey(&self, layout: &Layout, block: &TextBlock, contents: &Contents, file: usize) -> Result<Survey> {
+    fn survey(&self, layout: &CsvLayout, block: &TextBlock, contents: &Contents, file: usize) -> Result<Survey> {
         let Contents { rows, plain } = contents;
         let (mut lines, mut previous) = (Lines::default(), block.line_before.max(layout.line));
         lines.add_quoted_breaks(block, layout, file);
@@ -234,7 +234,7 @@ impl Grammar for Csv<'_> {
 
     fn decode(
         &self,
-        layout: &Layout,
+        layout: &CsvLayout,
         block: &TextBlock,
         Contents { rows, plain }: &Contents,
         survey: &Survey,

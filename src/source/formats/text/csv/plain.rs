@@ -8,7 +8,7 @@ use arrow::datatypes::{Date32Type, Float64Type, Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use arrow_schema::DataType;
 
-use super::doubts::Kind;
+use super::doubts::CellKind;
 use super::spelling::{is_null, trimmed};
 use crate::source::formats::text::dates::plain_day;
 use crate::source::formats::text::numbers::plain_number;
@@ -18,7 +18,7 @@ const FORMS: usize = 6;
 
 /// The cells of one column of one block.
 pub(super) struct Plain {
-    pub kind: Kind,
+    pub kind: CellKind,
     /// Numbers with a decimal point, or days since 1970. A float holds these integers exactly.
     values: Vec<f64>,
     nulls: Option<NullBuffer>,
@@ -30,8 +30,8 @@ impl Plain {
     /// None unless the cells that are not null are all plain numbers, or all plain dates.
     pub fn of<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone) -> Option<Self> {
         match cells.clone().map(trimmed).find(|cell| !is_null(cell))? {
-            first if number(first).is_some() => Self::parse(cells, Kind::Number, number),
-            first if day(first).is_some() => Self::parse(cells, Kind::Date, day),
+            first if number(first).is_some() => Self::parse(cells, CellKind::Number, number),
+            first if day(first).is_some() => Self::parse(cells, CellKind::Date, day),
             _ => None,
         }
     }
@@ -39,7 +39,7 @@ impl Plain {
     #[inline(always)]
     fn parse<'a>(
         cells: impl ExactSizeIterator<Item = &'a str>,
-        kind: Kind,
+        kind: CellKind,
         parse: impl Fn(&str) -> Option<(f64, usize)>,
     ) -> Option<Self> {
         let (mut values, mut valid) = (Vec::with_capacity(cells.len()), NullBufferBuilder::new(cells.len()));
@@ -53,7 +53,7 @@ impl Plain {
                     values.push(0.0);
                 } else {
                     examples.push(values.len());
-                    values.push(rare_number(cell).filter(|_| kind == Kind::Number)?);
+                    values.push(rare_number(cell).filter(|_| kind == CellKind::Number)?);
                 }
                 continue;
             };
@@ -75,10 +75,10 @@ impl Plain {
     /// None if the other blocks have made it another type, or given it the `second` reading.
     pub fn to_array(&self, data_type: &DataType, second: bool) -> Option<ArrayRef> {
         Some(match (self.kind, data_type, second) {
-            (Kind::Number, DataType::Int64, false) => self.converted::<Int64Type>(|value| value as i64),
-            (Kind::Number, DataType::UInt64, false) => self.converted::<UInt64Type>(|value| value as u64),
-            (Kind::Number, DataType::Float64, false) => self.converted::<Float64Type>(|value| value),
-            (Kind::Date, DataType::Date32, _) => self.converted::<Date32Type>(|days| days as i32),
+            (CellKind::Number, DataType::Int64, false) => self.converted::<Int64Type>(|value| value as i64),
+            (CellKind::Number, DataType::UInt64, false) => self.converted::<UInt64Type>(|value| value as u64),
+            (CellKind::Number, DataType::Float64, false) => self.converted::<Float64Type>(|value| value),
+            (CellKind::Date, DataType::Date32, _) => self.converted::<Date32Type>(|days| days as i32),
             _ => return None,
         })
     }

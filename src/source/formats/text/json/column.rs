@@ -9,17 +9,17 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 use jiter::{Jiter, Peek};
 
 use super::integer;
-use super::shape::{Parsed, Shape, special_float};
+use super::shape::{JsonShape, Parsed, special_float};
 use super::types::is_json_text;
 use crate::error::Result;
 use crate::source::formats::text::dates::{Moment, moment_array};
 
 pub(super) struct JsonColumn<'a> {
-    values: Values<'a>,
+    values: JsonValues<'a>,
     len: usize,
 }
 
-enum Values<'a> {
+enum JsonValues<'a> {
     /// Nulls, or what cannot be typed.
     Skipped,
     Bool(BooleanBuilder),
@@ -38,34 +38,34 @@ enum Values<'a> {
     },
     Object {
         fields: &'a Fields,
-        shape: &'a Shape,
+        shape: &'a JsonShape,
         members: Vec<JsonColumn<'a>>,
         valid: NullBufferBuilder,
     },
 }
 
 impl<'a> JsonColumn<'a> {
-    pub fn new(field: &'a Field, shape: &'a Shape) -> Self {
+    pub fn new(field: &'a Field, shape: &'a JsonShape) -> Self {
         let data_type = field.data_type();
         let valid = NullBufferBuilder::new(0);
         let values = match (data_type, &shape.item) {
-            (DataType::Boolean, _) => Values::Bool(BooleanBuilder::with_capacity(0)),
-            (DataType::Int64, _) => Values::Int(Int64Builder::with_capacity(0)),
-            (DataType::UInt64, _) => Values::Unsigned(UInt64Builder::with_capacity(0)),
-            (DataType::Float64, _) => Values::Float(Float64Builder::with_capacity(0)),
-            (DataType::Utf8, _) if is_json_text(field) => Values::Json(StringBuilder::with_capacity(0, 0)),
-            (DataType::Utf8, _) => Values::Text(StringBuilder::with_capacity(0, 0)),
+            (DataType::Boolean, _) => JsonValues::Bool(BooleanBuilder::with_capacity(0)),
+            (DataType::Int64, _) => JsonValues::Int(Int64Builder::with_capacity(0)),
+            (DataType::UInt64, _) => JsonValues::Unsigned(UInt64Builder::with_capacity(0)),
+            (DataType::Float64, _) => JsonValues::Float(Float64Builder::with_capacity(0)),
+            (DataType::Utf8, _) if is_json_text(field) => JsonValues::Json(StringBuilder::with_capacity(0, 0)),
+            (DataType::Utf8, _) => JsonValues::Text(StringBuilder::with_capacity(0, 0)),
             (DataType::Date32 | DataType::Timestamp(..), _) => {
-                Values::Moment(Int64Builder::with_capacity(0), data_type)
+                JsonValues::Moment(Int64Builder::with_capacity(0), data_type)
             }
             (DataType::List(field), Some(item)) => {
-                Values::List { field, items: Box::new(Self::new(field, item)), offsets: vec![0], valid }
+                JsonValues::List { field, items: Box::new(Self::new(field, item)), offsets: vec![0], valid }
             }
             (DataType::Struct(fields), _) => {
                 let members = fields.iter().zip(&shape.members).map(|(field, (_, own))| Self::new(field, own));
-                Values::Object { fields, shape, members: members.collect(), valid }
+                JsonValues::Object { fields, shape, members: members.collect(), valid }
             }
-            _ => Values::Skipped,
+            _ => JsonValues::Skipped,
         };
         Self { values, len: 0 }
     }
@@ -73,22 +73,24 @@ impl<'a> JsonColumn<'a> {
     pub fn add(&mut self, jiter: &mut Jiter, peek: Peek) -> Parsed {
         match &mut self.values {
             _ if peek == Peek::Null => return jiter.known_null().map(|()| self.add_null()),
-            Values::Skipped => jiter.known_skip(peek)?,
-            Values::Bool(values) => values.append_value(jiter.known_bool(peek)?),
-            Values::Int(values) => values.append_value(integer(jiter, peek)? as i64),
-            Values::Unsigned(values) => values.append_value(integer(jiter, peek)?),
-            Values::Float(values) if peek == Peek::String => values.append_option(special_float(jiter.known_str()?)),
-            Values::Float(values) => values.append_value(jiter.known_float(peek)?),
-            Values::Text(values) if peek == Peek::String => values.append_value(jiter.known_str()?),
-            Values::Text(values) | Values::Json(values) => {
+            JsonValues::Skipped => jiter.known_skip(peek)?,
+            JsonValues::Bool(values) => values.append_value(jiter.known_bool(peek)?),
+            JsonValues::Int(values) => values.append_value(integer(jiter, peek)? as i64),
+            JsonValues::Unsigned(values) => values.append_value(integer(jiter, peek)?),
+            JsonValues::Float(values) if peek == Peek::String => {
+                values.append_option(special_float(jiter.known_str()?))
+            }
+            JsonValues::Float(values) => values.append_value(jiter.known_float(peek)?),
+            JsonValues::Text(values) if peek == Peek::String => values.append_value(jiter.known_str()?),
+            JsonValues::Text(values) | JsonValues::Json(values) => {
                 let start = jiter.current_index();
                 jiter.known_skip(peek)?;
                 values.append_value(str::from_utf8(jiter.slice_to_current(start)).unwrap_or_default());
             }
-            Values::Moment(values, data_type) => {
+            JsonValues::Moment(values, data_type) => {
                 values.append_option(Moment::parse(jiter.next_str()?).and_then(|moment| moment.value(data_type, false)))
             }
-            Values::List { items, offsets, valid, .. } => {
+            JsonValues::List { items, offsets, valid, .. } => {
                 let mut next = jiter.next_array()?;
                 while let Some(peek) = next {
                     items.add(jiter, peek)?;
@@ -97,7 +99,7 @@ impl<'a> JsonColumn<'a> {
                 offsets.push(items.len as i32);
                 valid.append_non_null();
             }
-            Values::Object { shape, members, valid, .. } => {
+            JsonValues::Object { shape, members, valid, .. } => {
                 let mut next = jiter.next_object()?.and_then(|key| shape.place(key, 0));
                 while let Some(place) = next {
                     let peek = jiter.peek()?;
@@ -116,17 +118,17 @@ impl<'a> JsonColumn<'a> {
 
     fn add_null(&mut self) {
         match &mut self.values {
-            Values::Skipped => {}
-            Values::Bool(values) => values.append_null(),
-            Values::Int(values) | Values::Moment(values, _) => values.append_null(),
-            Values::Unsigned(values) => values.append_null(),
-            Values::Float(values) => values.append_null(),
-            Values::Text(values) | Values::Json(values) => values.append_null(),
-            Values::List { items, offsets, valid, .. } => {
+            JsonValues::Skipped => {}
+            JsonValues::Bool(values) => values.append_null(),
+            JsonValues::Int(values) | JsonValues::Moment(values, _) => values.append_null(),
+            JsonValues::Unsigned(values) => values.append_null(),
+            JsonValues::Float(values) => values.append_null(),
+            JsonValues::Text(values) | JsonValues::Json(values) => values.append_null(),
+            JsonValues::List { items, offsets, valid, .. } => {
                 offsets.push(items.len as i32);
                 valid.append_null();
             }
-            Values::Object { members, valid, .. } => {
+            JsonValues::Object { members, valid, .. } => {
                 members.iter_mut().for_each(Self::add_null);
                 valid.append_null();
             }
@@ -136,18 +138,18 @@ impl<'a> JsonColumn<'a> {
 
     pub fn finish(self) -> Result<ArrayRef> {
         Ok(match self.values {
-            Values::Skipped => Arc::new(NullArray::new(self.len)),
-            Values::Bool(mut values) => Arc::new(values.finish()),
-            Values::Int(mut values) => Arc::new(values.finish()),
-            Values::Unsigned(mut values) => Arc::new(values.finish()),
-            Values::Float(mut values) => Arc::new(values.finish()),
-            Values::Text(mut values) | Values::Json(mut values) => Arc::new(values.finish()),
-            Values::Moment(mut values, data_type) => moment_array(values.finish(), data_type)?,
-            Values::List { field, items, offsets, mut valid } => {
+            JsonValues::Skipped => Arc::new(NullArray::new(self.len)),
+            JsonValues::Bool(mut values) => Arc::new(values.finish()),
+            JsonValues::Int(mut values) => Arc::new(values.finish()),
+            JsonValues::Unsigned(mut values) => Arc::new(values.finish()),
+            JsonValues::Float(mut values) => Arc::new(values.finish()),
+            JsonValues::Text(mut values) | JsonValues::Json(mut values) => Arc::new(values.finish()),
+            JsonValues::Moment(mut values, data_type) => moment_array(values.finish(), data_type)?,
+            JsonValues::List { field, items, offsets, mut valid } => {
                 let offsets = OffsetBuffer::new(offsets.into());
                 Arc::new(ListArray::try_new(field.clone(), offsets, items.finish()?, valid.finish())?)
             }
-            Values::Object { fields, members, mut valid, .. } => {
+            JsonValues::Object { fields, members, mut valid, .. } => {
                 let members = members.into_iter().map(Self::finish).collect::<Result<_>>()?;
                 Arc::new(StructArray::try_new_with_length(fields.clone(), members, valid.finish(), self.len)?)
             }

@@ -16,7 +16,7 @@ use jiter::{Jiter, Peek};
 
 use self::column::JsonColumn;
 use self::scanner::JsonScanner;
-use self::shape::{Parsed, Shape};
+use self::shape::{JsonShape, Parsed};
 use self::types::Typing;
 pub(in crate::source) use self::types::without_json_text;
 use super::blocks::{Splitter, Text, TextBlock};
@@ -34,7 +34,7 @@ pub(super) struct Json<'a> {
 
 #[derive(Clone, Default)]
 pub(super) struct Survey {
-    rows: Shape,
+    rows: JsonShape,
     /// Whether the objects of some file are in an array.
     has_array: bool,
     lone_surrogate: Option<FileLine>,
@@ -92,7 +92,7 @@ impl Grammar for Json<'_> {
     }
 
     fn survey(&self, _: &(), block: &TextBlock, _: &(), file: usize) -> Result<Survey> {
-        let mut rows = Shape::default();
+        let mut rows = JsonShape::default();
         let mended_line = each_object(block, |jiter, line| {
             let peek = jiter.peek()?;
             rows.add(jiter, peek, FileLine { file, line })

@@ -9,7 +9,7 @@ use crate::source::formats::text::file_line::FileLine;
 use crate::source::formats::text::numbers::Numbers;
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum JsonKind {
     Bool,
     Number,
     Text,
@@ -19,24 +19,24 @@ pub(super) enum Kind {
     Special,
 }
 
-pub(super) const KINDS: [(Kind, &str); 6] = [
-    (Kind::Bool, "true or false"),
-    (Kind::Number, "a number"),
-    (Kind::Text, "a string"),
-    (Kind::List, "a list"),
-    (Kind::Object, "an object"),
-    (Kind::Special, "a string"),
+pub(super) const KINDS: [(JsonKind, &str); 6] = [
+    (JsonKind::Bool, "true or false"),
+    (JsonKind::Number, "a number"),
+    (JsonKind::Text, "a string"),
+    (JsonKind::List, "a list"),
+    (JsonKind::Object, "an object"),
+    (JsonKind::Special, "a string"),
 ];
 
 #[derive(Clone, Default)]
-pub struct Shape {
-    /// Where each [`Kind`] was first seen.
+pub struct JsonShape {
+    /// Where each [`JsonKind`] was first seen.
     pub(super) first: [Option<FileLine>; KINDS.len()],
     pub(super) numbers: Numbers,
     pub(super) moments: Moments,
     pub(super) has_other_text: bool,
-    pub(super) item: Option<Box<Shape>>,
-    pub(super) members: Vec<(String, Shape)>,
+    pub(super) item: Option<Box<JsonShape>>,
+    pub(super) members: Vec<(String, JsonShape)>,
     places: HashMap<String, usize>,
     pub(super) objects: u64,
     /// How many objects had this key or how many items there were, and the last of those objects.
@@ -45,7 +45,7 @@ pub struct Shape {
     pub(super) repeated: Option<FileLine>,
 }
 
-impl Shape {
+impl JsonShape {
     /// The place of `key` among the members, which is often the `expected` one.
     #[inline]
     pub(super) fn place(&self, key: &str, expected: usize) -> Option<usize> {
@@ -69,7 +69,7 @@ impl Shape {
     pub(super) fn add(&mut self, jiter: &mut Jiter, peek: Peek, file_line: FileLine) -> Parsed {
         let kind = match peek {
             Peek::Null => return jiter.known_null(),
-            Peek::True | Peek::False => jiter.known_bool(peek).map(|_| Kind::Bool)?,
+            Peek::True | Peek::False => jiter.known_bool(peek).map(|_| JsonKind::Bool)?,
             Peek::String => self.add_text(jiter.known_str()?),
             Peek::Array => {
                 let (item, mut next) = (self.item.get_or_insert_default(), jiter.known_array()?);
@@ -78,28 +78,28 @@ impl Shape {
                     item.add(jiter, peek, file_line)?;
                     next = jiter.array_step()?;
                 }
-                Kind::List
+                JsonKind::List
             }
-            Peek::Object => self.add_object(jiter, file_line).map(|()| Kind::Object)?,
+            Peek::Object => self.add_object(jiter, file_line).map(|()| JsonKind::Object)?,
             _ => {
                 self.numbers.add(jiter.known_number_bytes(peek)?);
-                Kind::Number
+                JsonKind::Number
             }
         };
         self.first[kind as usize].get_or_insert(file_line);
         Ok(())
     }
 
-    fn add_text(&mut self, text: &str) -> Kind {
+    fn add_text(&mut self, text: &str) -> JsonKind {
         if special_float(text).is_some() {
             (self.numbers.fraction, self.has_other_text) = (true, true);
-            return Kind::Special;
+            return JsonKind::Special;
         }
         match (!self.has_other_text).then(|| Moment::parse_iso(text)).flatten() {
             Some(moment) => self.moments.add(&moment),
             None => self.has_other_text = true,
         }
-        Kind::Text
+        JsonKind::Text
     }
 
     fn add_object(&mut self, jiter: &mut Jiter, file_line: FileLine) -> Parsed {

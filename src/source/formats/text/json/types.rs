@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
-use super::shape::{KINDS, Kind, Shape};
+use super::shape::{JsonKind, JsonShape, KINDS};
 use crate::column::{Names, item_field, with_item};
 use crate::error::Result;
 use crate::source::formats::text::file_line::FileLine;
@@ -51,10 +51,10 @@ impl<'a> Typing<'a> {
         Self { files, options, path: Vec::new(), lists_of_objects: 0, warnings: Vec::new() }
     }
 
-    pub fn fields(&mut self, object: &Shape) -> Result<Fields> {
+    pub fn fields(&mut self, object: &JsonShape) -> Result<Fields> {
         let (keys, uses) = (object.members.len() as u64, object.members.iter().map(|(_, own)| own.uses).sum::<u64>());
         let is_sparse = keys > MAX_SPARSE_KEYS && keys.saturating_mul(object.objects) > 100 * uses;
-        if let Some(file_line) = object.first[Kind::Object as usize].filter(|_| is_sparse) {
+        if let Some(file_line) = object.first[JsonKind::Object as usize].filter(|_| is_sparse) {
             let message =
                 format!("these objects have {keys} keys and share few; write them as lists of keys and values");
             return Err(file_line.error(self.files, message));
@@ -68,43 +68,43 @@ impl<'a> Typing<'a> {
         Ok(fields.into())
     }
 
-    fn field(&mut self, name: &str, shape: &Shape) -> Field {
+    fn field(&mut self, name: &str, shape: &JsonShape) -> Field {
         self.try_field(name, shape).unwrap_or_else(|reason| unreadable(name, &reason))
     }
 
-    fn try_field(&mut self, name: &str, shape: &Shape) -> Result<Field> {
+    fn try_field(&mut self, name: &str, shape: &JsonShape) -> Result<Field> {
         if let Some(file_line) = shape.repeated {
             return Err(file_line.error(self.files, "an object has this key twice"));
         }
-        let is_scalar = shape.first[Kind::Number as usize].or(shape.first[Kind::Text as usize]).is_some();
+        let is_scalar = shape.first[JsonKind::Number as usize].or(shape.first[JsonKind::Text as usize]).is_some();
         let seen =
             KINDS.iter().zip(shape.first).filter_map(|(&(kind, name), file_line)| Some((file_line?, kind, name)));
-        let mut seen: Vec<_> = seen.filter(|(_, kind, _)| !(is_scalar && matches!(kind, Kind::Special))).collect();
+        let mut seen: Vec<_> = seen.filter(|(_, kind, _)| !(is_scalar && matches!(kind, JsonKind::Special))).collect();
         seen.sort_by_key(|&(file_line, ..)| file_line);
         let is_declared_text = self.options.spec_of(&self.path).is_some_and(|spec| spec.element() == SpecType::Text);
         let data_type = match seen[..] {
             [] => DataType::Null,
-            [(_, Kind::List, _)] => {
+            [(_, JsonKind::List, _)] => {
                 let item = shape.item.as_ref().expect("a list has an item");
                 self.lists_of_objects += usize::from(item.objects > 0);
                 let field = self.field("item", item);
                 self.lists_of_objects -= usize::from(item.objects > 0);
                 DataType::List(field.into())
             }
-            [(_, Kind::Object, _)] => DataType::Struct(self.fields(shape)?),
+            [(_, JsonKind::Object, _)] => DataType::Struct(self.fields(shape)?),
             _ if is_declared_text => DataType::Utf8,
-            [(_, Kind::Bool, _)] => DataType::Boolean,
-            [(file_line, Kind::Number | Kind::Special, _)] => shape.numbers.data_type().ok_or_else(|| {
+            [(_, JsonKind::Bool, _)] => DataType::Boolean,
+            [(file_line, JsonKind::Number | JsonKind::Special, _)] => shape.numbers.data_type().ok_or_else(|| {
                 file_line.error(
                     self.files,
                     "from here on are numbers that neither int64 nor float64 holds exactly; quote them",
                 )
             })?,
-            [(_, Kind::Text, _)] => {
+            [(_, JsonKind::Text, _)] => {
                 shape.moments.data_type().filter(|_| !shape.has_other_text).unwrap_or(DataType::Utf8)
             }
             [(first, _, expected), (file_line, _, found), ..] => {
-                let is_nested = seen.iter().any(|(_, kind, _)| matches!(kind, Kind::List | Kind::Object));
+                let is_nested = seen.iter().any(|(_, kind, _)| matches!(kind, JsonKind::List | JsonKind::Object));
                 return self.mixed(name, [(first, expected), (file_line, found)], is_nested);
             }
         };

@@ -1,7 +1,7 @@
 //! Lines that may be rows, and are not read as such: empty ones, and those that a stray quote takes in.
 
 use crate::source::formats::text::blocks::TextBlock;
-use crate::source::formats::text::csv::layout::Layout;
+use crate::source::formats::text::csv::layout::CsvLayout;
 use crate::source::formats::text::csv::spelling::is_value;
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::storage::listing::Found;
@@ -33,7 +33,7 @@ impl Lines {
         }
     }
 
-    pub fn add_quoted_breaks(&mut self, block: &TextBlock, layout: &Layout, file: usize) {
+    pub fn add_quoted_breaks(&mut self, block: &TextBlock, layout: &CsvLayout, file: usize) {
         let mut previous = block.line_before;
         for (record, last_line) in block.records() {
             let has_one_line = last_line <= std::mem::replace(&mut previous, last_line) + 1;
@@ -70,7 +70,7 @@ impl Lines {
     }
 }
 
-fn are_rows(lines: &[&str], layout: &Layout) -> bool {
+fn are_rows(lines: &[&str], layout: &CsvLayout) -> bool {
     let (separator, width) = (char::from(layout.dialect.separator), layout.names.len());
     let split = lines.iter().filter(|line| !line.is_empty()).map(|line| line.split(separator).collect::<Vec<_>>());
     let rows: Vec<Vec<&str>> = split.take_while(|cells| cells.len() == width).collect();

@@ -4,4 +4,4 @@ mod lines;
 mod strays;
 
 pub(super) use self::lines::Lines;
-pub(super) use self::strays::{Kind, Kinds, stray_warning};
+pub(super) use self::strays::{CellKind, CellKinds, stray_warning};

@@ -8,7 +8,7 @@ use crate::warning::Warning;
 const ENOUGH_TEXT: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum CellKind {
     Number,
     Date,
     Truth,
@@ -18,11 +18,11 @@ pub enum Kind {
 }
 
 const NAMES: [&str; 3] = ["numbers", "dates", "true or false"];
-const KINDS: usize = Kind::Text as usize + 1;
+const KINDS: usize = CellKind::Text as usize + 1;
 
-/// How many of a column's cells are of each [`Kind`], and the first of each.
+/// How many of a column's cells are of each [`CellKind`], and the first of each.
 #[derive(Clone, Default)]
-pub struct Kinds {
+pub struct CellKinds {
     counts: [u64; KINDS],
     first: [Option<Example>; KINDS],
 }
@@ -36,16 +36,16 @@ pub struct Stray<'a> {
     is_rare: bool,
 }
 
-impl Kinds {
+impl CellKinds {
     #[inline]
-    pub fn add(&mut self, kind: Kind, cell: &str, file_line: FileLine) {
+    pub fn add(&mut self, kind: CellKind, cell: &str, file_line: FileLine) {
         self.counts[kind as usize] += 1;
         self.first[kind as usize].get_or_insert_with(|| Example { file_line, cell: cell.chars().take(40).collect() });
     }
 
     /// Counts more of a kind that has been added before.
     #[inline]
-    pub fn add_more(&mut self, kind: Kind, count: u64) {
+    pub fn add_more(&mut self, kind: CellKind, count: u64) {
         self.counts[kind as usize] += count;
     }
 
@@ -55,15 +55,15 @@ impl Kinds {
     }
 
     pub fn is_plainly_text(&self) -> bool {
-        let text = self.counts[Kind::Text as usize];
+        let text = self.counts[CellKind::Text as usize];
         text > ENOUGH_TEXT && 2 * text > self.counts.iter().sum()
     }
 
     /// Each of the `files` may have rows under its header, or at its end.
     pub fn stray(&self, files: usize) -> Option<Stray<'_>> {
-        let (dressed, all) = (self.counts[Kind::Dressed as usize], self.counts.iter().sum::<u64>());
-        if dressed > 0 && dressed + self.counts[Kind::Number as usize] == all {
-            let example = self.first[Kind::Dressed as usize].as_ref()?;
+        let (dressed, all) = (self.counts[CellKind::Dressed as usize], self.counts.iter().sum::<u64>());
+        if dressed > 0 && dressed + self.counts[CellKind::Number as usize] == all {
+            let example = self.first[CellKind::Dressed as usize].as_ref()?;
             return Some(Stray { example, usual: NAMES[0], is_dressed: true, is_rare: true });
         }
         let usual = (0..NAMES.len()).max_by_key(|&kind| self.counts[kind])?;
