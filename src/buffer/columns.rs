@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use super::at_path;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
@@ -25,16 +24,16 @@ use crate::tree::{Path, Step, Tree};
 pub struct Buffer {
     /// Each leaf's place in `columns`.
     places: Tree<usize>,
-    columns: Vec<Column>,
+    columns: Vec<StoredArray>,
 }
 
-struct Column {
+struct StoredArray {
     dtype: DType,
     shape: Vec<usize>,
     bytes: Block,
 }
 
-impl Column {
+impl StoredArray {
     fn zeros(dtype: DType, shape: Vec<usize>) -> Result<Self> {
         Ok(Self { dtype, bytes: Block::zeroed(byte_size(dtype, &shape)?)?, shape })
     }
@@ -44,7 +43,7 @@ impl Buffer {
     /// A buffer with a copy of `tensors`.
     pub fn new(tensors: &Tree<Tensor>) -> Result<Self> {
         Self::build(tensors, |tensor| {
-            let mut column = Column::zeros(tensor.dtype(), tensor.shape().to_vec())?;
+            let mut column = StoredArray::zeros(tensor.dtype(), tensor.shape().to_vec())?;
             column.bytes.copy_from_slice(tensor.buffer());
             Ok(column)
         })
@@ -59,14 +58,14 @@ impl Buffer {
     pub fn zeros_with_axes(specs: &Tree<Spec>, axes: &[usize]) -> Result<Self> {
         Self::build(specs, |spec| {
             let (dtype, shape) = fixed_layout(spec)?;
-            Column::zeros(dtype, [axes, &shape].concat())
+            StoredArray::zeros(dtype, [axes, &shape].concat())
         })
     }
 
-    fn build<T>(tree: &Tree<T>, column: impl Fn(&T) -> Result<Column>) -> Result<Self> {
+    fn build<T>(tree: &Tree<T>, column: impl Fn(&T) -> Result<StoredArray>) -> Result<Self> {
         let mut columns = Vec::new();
         let places = tree.try_map(|path, leaf| {
-            columns.push(column(leaf).map_err(|error| at_path(error, path))?);
+            columns.push(column(leaf).map_err(|error| path.blame(error))?);
             Result::<_>::Ok(columns.len() - 1)
         })?;
         Ok(Self { places, columns })
@@ -76,7 +75,7 @@ impl Buffer {
     pub fn capacity(&self) -> Result<usize> {
         let rows = self.places.try_map(|path, &place| {
             let rows = self.columns[place].shape.first().copied();
-            rows.ok_or_else(|| at_path(error!(Index, "an array with no axes has no capacity"), path))
+            rows.ok_or_else(|| path.blame(error!(Index, "an array with no axes has no capacity")))
         })?;
         let longest = rows.leaves().into_iter().max().copied();
         longest.ok_or_else(|| error!(Value, "a buffer with no arrays has no capacity"))
@@ -86,8 +85,8 @@ impl Buffer {
     pub fn getitem(&self, index: &[Index]) -> Result<Tree<Tensor>> {
         let selector = Selector::new(index)?;
         self.places.try_map(|path, &place| {
-            let Column { dtype, shape, bytes } = &self.columns[place];
-            selector.select(shape).and_then(|chosen| chosen.read(*dtype, bytes)).map_err(|error| at_path(error, path))
+            let StoredArray { dtype, shape, bytes } = &self.columns[place];
+            selector.select(shape).and_then(|chosen| chosen.read(*dtype, bytes)).map_err(|error| path.blame(error))
         })
     }
 
@@ -95,7 +94,7 @@ impl Buffer {
     pub(super) fn getitem_merged(&self, axes: usize, index: &[Index]) -> Result<Tree<Tensor>> {
         let selector = Selector::new(index)?;
         self.places.try_map(|_, &place| {
-            let Column { dtype, shape, bytes } = &self.columns[place];
+            let StoredArray { dtype, shape, bytes } = &self.columns[place];
             let merged = [&[shape[..axes].iter().product()], &shape[axes..]].concat();
             selector.select(&merged)?.read(*dtype, bytes)
         })
@@ -114,7 +113,7 @@ impl Buffer {
     pub fn column(&self, path: impl Into<ColumnPath>) -> Result<Tree<Tensor>> {
         let selector = Selector::new(&[])?;
         self.places_at(&path.into())?.1.try_map(|_, &place| {
-            let Column { dtype, shape, bytes } = &self.columns[place];
+            let StoredArray { dtype, shape, bytes } = &self.columns[place];
             selector.select(shape)?.read(*dtype, bytes)
         })
     }
@@ -153,7 +152,7 @@ impl Buffer {
         let prepare = |(path, place, value): (Path, usize, &Tensor)| {
             let column = &self.columns[place];
             let write = || selector.select(&column.shape)?.prepare_write(value.clone().cast(column.dtype)?);
-            Ok((place, write().map_err(|error| at_path(error, &path))?))
+            Ok((place, write().map_err(|error| path.blame(error))?))
         };
         for (place, write) in pairs.into_iter().map(prepare).collect::<Result<Vec<_>>>()? {
             write.apply(&mut self.columns[place].bytes);
@@ -171,12 +170,9 @@ fn match_keys<'a>(
 ) -> Result<()> {
     match (places, values) {
         (Tree::Leaf(place), Tree::Leaf(value)) => pairs.push((path.clone(), *place, value)),
-        (Tree::Leaf(_), _) => return Err(at_path(error!(Type, "expected an array, found a container or None"), path)),
+        (Tree::Leaf(_), _) => return Err(path.blame(error!(Type, "expected an array, found a container or None"))),
         _ if std::mem::discriminant(&values.map(|_| 0)) != std::mem::discriminant(places) => {
-            return Err(at_path(
-                error!(Type, "expected the structure {}", places.print(usize::MAX, |_| "*".into())),
-                path,
-            ));
+            return Err(path.blame(error!(Type, "expected the structure {}", places.print(usize::MAX, |_| "*".into()))));
         }
         _ => {
             let known: HashMap<_, _> = places.children().into_iter().collect();

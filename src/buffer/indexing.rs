@@ -1,6 +1,5 @@
 //! One index applied to every tensor of a tree.
 
-use super::at_path;
 use crate::error::Result;
 use crate::tensor::{Index, Mask, Selector, Tensor};
 use crate::tree::Tree;
@@ -17,7 +16,7 @@ impl Tree<Tensor> {
     /// [`Tensor::getitem`] of each leaf.
     pub fn getitem(&self, index: &[Index]) -> Result<Self> {
         let selector = Selector::new(index)?;
-        self.try_map(|path, leaf| leaf.select(&selector).map_err(|error| at_path(error, path)))
+        self.try_map(|path, leaf| leaf.select(&selector).map_err(|error| path.blame(error)))
     }
 
     /// [`Tensor::setitem`] of each leaf. `values` has the same structure, or is one leaf that serves for all.
@@ -27,13 +26,13 @@ impl Tree<Tensor> {
             Some(value) => self.map(|leaf| (leaf, value)),
             None => self.pair(values)?,
         };
-        pairs.try_map(|path, (leaf, value)| leaf.assign(&selector, value).map_err(|error| at_path(error, path)))
+        pairs.try_map(|path, (leaf, value)| leaf.assign(&selector, value).map_err(|error| path.blame(error)))
     }
 
     /// [`Tensor::cond_take`] of each leaf, and the positions that they all share.
     pub fn cond_take(&self, mask: &Tensor) -> Result<(Self, Tensor)> {
         let mask = Mask::new(mask)?;
-        let values = self.try_map(|path, leaf| mask.apply(leaf).map_err(|error| at_path(error, path)))?;
+        let values = self.try_map(|path, leaf| mask.apply(leaf).map_err(|error| path.blame(error)))?;
         Ok((values, mask.positions()?))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::{Buffer, at_path};
+use super::columns::Buffer;
 use crate::error::{Result, bail, error};
 use crate::random::Random;
 use crate::tensor::Tensor;
@@ -80,13 +80,13 @@ fn count_rows(buffer: &Buffer, axes: usize) -> Result<usize> {
     let mut shared: Option<&[usize]> = None;
     for (path, shape) in buffer.shapes().leaves_with_paths() {
         let Some(outer) = shape.get(..axes) else {
-            return Err(at_path(error!(Value, "axes={axes} needs as many axes, found the shape {shape:?}"), &path));
+            return Err(path.blame(error!(Value, "axes={axes} needs as many axes, found the shape {shape:?}")));
         };
         let expected = *shared.get_or_insert(outer);
         if outer != expected {
             let misfit =
                 error!(Value, "expected the first axes {expected:?}, as others have, found the shape {shape:?}");
-            return Err(at_path(misfit, &path));
+            return Err(path.blame(misfit));
         }
     }
     Ok(shared.ok_or_else(|| error!(Value, "a buffer with no arrays has no rows"))?.iter().product())

@@ -6,7 +6,7 @@ use arrow::compute::cast;
 use arrow_array::{ArrayRef, FixedSizeListArray, RecordBatch, RecordBatchIterator};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 
-use super::{Buffer, at_path};
+use super::columns::Buffer;
 use crate::error::{Error, Result, bail};
 use crate::source::Source;
 use crate::tensor::{DType, Tensor};
@@ -18,7 +18,7 @@ impl TryFrom<&Buffer> for RecordBatch {
     fn try_from(buffer: &Buffer) -> Result<Self> {
         let tensors = buffer.getitem(&[])?;
         Self::try_from(
-            &tensors.try_map(|path, tensor| to_column(tensor.clone()).map_err(|error| at_path(error, path)))?,
+            &tensors.try_map(|path, tensor| to_column(tensor.clone()).map_err(|error| path.blame(error)))?,
         )
     }
 }

@@ -12,7 +12,7 @@ use super::place::Run;
 use super::rows::Rows;
 use super::view::{Level, View};
 use crate::error::Result;
-use crate::layout::{Axis, Column, Missing, Offsets, Overflow, Rule, check_batch_bytes};
+use crate::layout::{Axis, Column, Missing, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
 use crate::memory::prefetched;
 
 /// The runs of one column, in order of their places.
@@ -35,17 +35,17 @@ impl Trace {
         let mut trace = Self { runs: rows.runs(per_segment), shape, lengths: Vec::new(), filled: 0, cell_bytes };
         for (level, rule) in column.rules.iter().enumerate() {
             let lists = std::mem::take(&mut trace.runs);
-            let step = Step { rows, views, level, lists: &lists };
+            let picked = PickedLists { rows, views, level, lists: &lists };
             match rule {
-                Rule::Pad(axis) => trace.pad(&step, axis, cut)?,
-                Rule::Jagged(axis) => trace.jagged(&step, axis, cut),
+                Rule::Pad(axis) => trace.pad(&picked, axis, cut)?,
+                Rule::Jagged(axis) => trace.jagged(&picked, axis, cut),
                 Rule::Window { offsets, known } => {
-                    trace.window(&step, offsets, *known, column.missing == Missing::Edge)?
+                    trace.window(&picked, offsets, *known, column.missing == Missing::Edge)?
                 }
-                Rule::Segment => trace.segment(&step, cut)?,
+                Rule::Segment => trace.segment(&picked, cut)?,
             }
             if level == column.time_axis().unwrap_or(0) && (column.lengths || matches!(rule, Rule::Jagged(_))) {
-                trace.count(&step);
+                trace.count(&picked);
             }
         }
         trace.filled = trace.runs.iter().map(|run| if run.real { run.len } else { 0 }).sum();
@@ -61,29 +61,29 @@ impl Trace {
         check_batch_bytes(self.cells().saturating_mul(self.cell_bytes.max(1)))
     }
 
-    fn count(&mut self, step: &Step) {
+    fn count(&mut self, picked: &PickedLists) {
         let by_slot = |runs: &[Run]| {
-            let mut items = vec![0; step.rows.slots];
+            let mut items = vec![0; picked.rows.slots];
             for run in runs.iter().filter(|run| run.real) {
-                items[step.rows.picks[run.pick as usize].slot as usize] += run.len as i64;
+                items[picked.rows.picks[run.pick as usize].slot as usize] += run.len as i64;
             }
             items
         };
         self.lengths = by_slot(&self.runs);
         // Under a time axis of 1, each of a row's features has counted the same steps.
-        if step.level > 0 {
-            self.lengths.iter_mut().zip(by_slot(step.lists)).for_each(|(length, features)| *length /= features.max(1));
+        if picked.level > 0 {
+            self.lengths.iter_mut().zip(by_slot(picked.lists)).for_each(|(length, features)| *length /= features.max(1));
         }
     }
 
     /// One run for each list, which still has the list's own place.
-    fn cut(&mut self, step: &Step, axis: &Axis, cut: &mut Vec<bool>) -> usize {
-        self.runs.reserve(step.lists.len());
+    fn cut(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) -> usize {
+        self.runs.reserve(picked.lists.len());
         let mut longest = 0;
-        step.for_each(|list, items| {
+        picked.for_each(|list, items| {
             let kept = kept(items.clone(), axis);
             if kept.len() < items.len() {
-                step.rows.mark(cut, list.pick);
+                picked.rows.mark(cut, list.pick);
             }
             longest = longest.max(kept.len());
             self.runs.push(Run { start: kept.start, len: kept.len(), ..list });
@@ -91,26 +91,26 @@ impl Trace {
         longest
     }
 
-    fn pad(&mut self, step: &Step, axis: &Axis, cut: &mut Vec<bool>) -> Result<()> {
+    fn pad(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) -> Result<()> {
         // Vectors are often stored as plain lists. Full lists need no fill between them, so their runs stay whole.
-        if let Some(width) = step.common_length().filter(|&len| len <= axis.cut && axis.width(len) == len) {
+        if let Some(width) = picked.common_length().filter(|&len| len <= axis.cut && axis.width(len) == len) {
             let items = |lists: &Run| {
-                let start = step.level(lists).range(lists.start).start;
+                let start = picked.level(lists).range(lists.start).start;
                 Run { start, len: lists.len * width, at: lists.at * width, ..*lists }
             };
-            self.runs.extend(step.lists.iter().filter(|lists| lists.len > 0).map(items));
+            self.runs.extend(picked.lists.iter().filter(|lists| lists.len > 0).map(items));
             return self.add_axis(width);
         }
-        let width = axis.width(self.cut(step, axis, cut));
+        let width = axis.width(self.cut(picked, axis, cut));
         self.add_axis(width)?;
         for run in &mut self.runs {
-            run.at = run.at * width + if axis.pad_left { width - run.len } else { 0 };
+            run.at = run.at * width + axis.start(run.len, width);
         }
         Ok(())
     }
 
-    fn jagged(&mut self, step: &Step, axis: &Axis, cut: &mut Vec<bool>) {
-        self.cut(step, axis, cut);
+    fn jagged(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) {
+        self.cut(picked, axis, cut);
         let mut total = 0;
         for run in &mut self.runs {
             run.at = total;
@@ -119,50 +119,40 @@ impl Trace {
         self.shape = vec![total];
     }
 
-    fn window(&mut self, step: &Step, offsets: &Offsets, known: bool, edge: bool) -> Result<()> {
+    fn window(&mut self, picked: &PickedLists, offsets: &Offsets, known: bool, edge: bool) -> Result<()> {
         self.add_axis(offsets.len)?;
-        self.runs.reserve(step.lists.len());
-        step.for_each(|list, items| {
-            let visible = step.rows.visible(list.pick, items.len(), known) as i64;
-            let anchor = i64::from(step.rows.picks[list.pick as usize].start);
-            let mut at = list.at * offsets.len;
-            for run in &offsets.runs {
-                let (first, end) = (anchor + run.start, anchor + run.end);
-                let (from, to) = (0.clamp(first, end), visible.clamp(first, end));
-                let place = |step: i64| at + (step - first) as usize;
-                let copy_of =
-                    |item| move |step| Run { start: items.start + item, len: 1, at: place(step), real: false, ..list };
-                if edge && visible > 0 {
-                    self.runs.extend((first..from).map(copy_of(0)));
-                }
-                if from < to {
-                    self.runs.push(Run {
-                        start: items.start + from as usize,
-                        len: (to - from) as usize,
-                        at: place(from),
-                        ..list
-                    });
-                }
-                if edge && visible > 0 {
-                    self.runs.extend((to..end).map(copy_of(visible as usize - 1)));
-                }
-                at = place(end);
-            }
+        self.runs.reserve(picked.lists.len());
+        picked.for_each(|list, items| {
+            let visible = picked.rows.visible(list.pick, items.len(), known);
+            let anchor = picked.rows.picks[list.pick as usize].start as usize;
+            offsets.for_each_part(
+                anchor,
+                visible,
+                #[inline(always)]
+                |part: WindowPart| {
+                    let (start, at) = (items.start + part.time_step, list.at * offsets.len + part.at);
+                    if part.real {
+                        self.runs.push(Run { start, len: part.len, at, ..list });
+                    } else if edge {
+                        self.runs.extend((at..at + part.len).map(|at| Run { start, len: 1, at, real: false, ..list }));
+                    }
+                },
+            );
         });
         Ok(())
     }
 
-    fn segment(&mut self, step: &Step, cut: &mut Vec<bool>) -> Result<()> {
-        let pack = step.rows.layout.pack().expect("segments belong to packs");
+    fn segment(&mut self, picked: &PickedLists, cut: &mut Vec<bool>) -> Result<()> {
+        let pack = picked.rows.layout.pack().expect("segments belong to packs");
         self.add_axis(pack.length)?;
         let mut end = 0;
-        step.for_each(|list, items| {
-            let pick = step.rows.picks[list.pick as usize];
+        picked.for_each(|list, items| {
+            let pick = picked.rows.picks[list.pick as usize];
             if pack.overflow == Overflow::Truncate
                 && pack.strategy == crate::Strategy::BestFit
                 && items.len() > pack.length
             {
-                step.rows.mark(cut, list.pick);
+                picked.rows.mark(cut, list.pick);
             }
             let at = end.max(list.at * pack.length);
             end = at + pick.len as usize;
@@ -180,14 +170,14 @@ pub(super) fn kept(items: Range<usize>, axis: &Axis) -> Range<usize> {
 }
 
 /// The lists of one level that the batch takes.
-struct Step<'a> {
+struct PickedLists<'a> {
     rows: &'a Rows<'a>,
     views: &'a [View],
     level: usize,
     lists: &'a [Run],
 }
 
-impl Step<'_> {
+impl PickedLists<'_> {
     #[inline(always)]
     fn level(&self, lists: &Run) -> &Level {
         &self.views[lists.chunk as usize].levels[self.level]

@@ -9,7 +9,7 @@ use super::request::Request;
 use super::sources::{Source, nearest, sources};
 use super::{Column, Fill, Form, Generated, Layout, Leaf, Missing, Options, Output, Pad, Reading, Role, Rule};
 use crate::column::{Names, all_paths, prune};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::spec::SpecType;
 use crate::tensor::{Converter, DType, Scalar};
 
@@ -124,8 +124,7 @@ impl Layout {
             output(format!("{name}_offsets"), integers, vec![], Role::Integers);
         }
         if column.mask {
-            let name = pad.mask_name.clone().unwrap_or_else(|| format!("{name}_mask"));
-            output(name, flags, if by_element { shape } else { walked }, Role::Mask);
+            output(pad.mask_key(name), flags, if by_element { shape } else { walked }, Role::Mask);
         }
         if column.lengths {
             output(format!("{name}_length"), integers, vec![], Role::Integers);
@@ -227,10 +226,8 @@ impl Layout {
             let in_column = |error: crate::Error| error.in_column(leaf.path());
             output.content = SpecType::Tensor(to);
             column.converter = (from != to).then(|| Converter::new(from, to)).transpose().map_err(in_column)?;
-            let unfit = |number| in_column(error!(Value, "Pad's fill must fit {to}, and is {number}"));
             column.missing = match *fill {
-                Some(Fill::Edge) => Missing::Edge,
-                Some(Fill::Number(number)) => Missing::Fill(number.to_bytes(to).map_err(|_| unfit(number))?),
+                Some(fill) => fill.in_dtype(to).map_err(in_column)?,
                 None if from.is_float() && to.is_float() => Missing::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
                 None => Missing::Refuse,
             };

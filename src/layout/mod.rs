@@ -7,6 +7,7 @@ mod compile;
 mod idle;
 mod leaf;
 mod measured;
+mod offsets;
 mod pack;
 mod pad;
 mod partition;
@@ -21,6 +22,7 @@ use arrow_schema::SchemaRef;
 
 pub use cast::Cast;
 pub(crate) use leaf::Leaf;
+pub(crate) use offsets::{Offsets, WindowPart};
 pub use pack::{Overflow, Pack, Strategy};
 pub(crate) use pad::{Axis, Fill};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
@@ -30,8 +32,8 @@ pub(crate) use picks::{EpochPlace, Pick, Selection};
 pub(crate) use pictures::Pictures;
 #[cfg(all(feature = "media", feature = "cli"))]
 pub(crate) use pictures::is_cell;
-pub(crate) use sources::nearest;
-pub(crate) use windows::{Anchors, Offsets};
+pub(crate) use sources::{nearest, path_in_batch, spanned_columns};
+pub(crate) use windows::Anchors;
 pub use windows::{Sample, Windows};
 
 use crate::column::{ColumnPath, Names};

@@ -1,9 +1,10 @@
 //! How lists are cut, filled and masked.
 
+use super::Missing;
 use super::sources::expand_all;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
-use crate::tensor::Scalar;
+use crate::tensor::{DType, Scalar};
 
 /// The end of a row at which padding is added.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,6 +61,19 @@ impl Levels {
 pub(crate) enum Fill {
     Number(Scalar),
     Edge,
+}
+
+impl Fill {
+    /// The fill of a column of `dtype`.
+    pub fn in_dtype(self, dtype: DType) -> Result<Missing> {
+        match self {
+            Self::Edge => Ok(Missing::Edge),
+            Self::Number(number) => match number.to_bytes(dtype) {
+                Ok(element) => Ok(Missing::Fill(element)),
+                Err(_) => bail!(Value, "Pad's fill must fit {dtype}, and is {number}"),
+            },
+        }
+    }
 }
 
 /// How one column is padded.
@@ -195,6 +209,19 @@ impl Pad {
         self.sizes().into_iter().find(|(name, sizes)| sets(name, sizes)).map(|(name, _)| name)
     }
 
+    /// Refuses an option that sets the size of one of these levels, along which a window runs.
+    pub(crate) fn check_for_window(&self, levels: std::ops::Range<usize>) -> Result<()> {
+        match self.size_option(levels).or(self.jagged.then_some("jagged")) {
+            Some(option) => bail!(Value, "Pad's {option} does not go with a window, whose offsets set its length"),
+            None => Ok(()),
+        }
+    }
+
+    /// The key of the mask of the column `name`.
+    pub(crate) fn mask_key(&self, name: &str) -> String {
+        self.mask_name.clone().unwrap_or_else(|| format!("{name}_mask"))
+    }
+
     /// The rule for one ragged level.
     pub(crate) fn axis(&self, level: usize) -> Axis {
         let length = self.length.at(level);
@@ -227,6 +254,12 @@ impl Axis {
     pub fn width(&self, longest: usize) -> usize {
         let rounded = || longest.min(self.cut).max(1).checked_next_multiple_of(self.multiple_of);
         self.length.or_else(rounded).unwrap_or(usize::MAX)
+    }
+
+    /// Where `len` values start in a row that is padded to `width`.
+    #[inline]
+    pub fn start(&self, len: usize, width: usize) -> usize {
+        if self.pad_left { width - len } else { 0 }
     }
 }
 

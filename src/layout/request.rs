@@ -55,9 +55,8 @@ impl Request<'_> {
             let level = dims[..axis].iter().filter(|size| size.is_none()).count();
             rules.push(match (source.window, size) {
                 (Some((span, time)), _) if time == axis => {
-                    let sized = pad.size_option(level..level + usize::from(size.is_none()));
-                    if let Some(option) = sized.or(pad.jagged.then_some("jagged")).filter(|_| own) {
-                        bail!(Value, "Pad's {option} does not go with a window, whose offsets set its length");
+                    if own {
+                        pad.check_for_window(level..level + usize::from(size.is_none()))?;
                     }
                     Rule::Window { offsets: span.offsets.clone(), known: span.known }
                 }

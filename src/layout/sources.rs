@@ -57,10 +57,7 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
                 if axis >= axes {
                     bail!(Value, "time_axis of '{}' is {axis}, but each of its rows has {axes} axes", leaf.path());
                 }
-                let path = match &name {
-                    Some(name) => std::iter::once(name).chain(&leaf.names[names.len()..]).cloned().collect(),
-                    None => leaf.names.clone(),
-                };
+                let path = path_in_batch(&leaf.names, &names, name.as_ref());
                 spanned[position] = true;
                 sources.push(Source::new(position, path, Some((span, axis))));
             }
@@ -77,7 +74,7 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
 }
 
 /// The columns of a span, each with its key in the batch. A forecast's key ends in the path, and so in each that fits it.
-fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names, Option<String>)>> {
+pub(crate) fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names, Option<String>)>> {
     let (pattern, all) = (span.path.to_string(), span.path.expand(known, "windows")?);
     let is_outermost = |names: &&Names| !all.iter().any(|other| other != *names && names.starts_with(other));
     let key = |names: &Names, name: &String| match name.strip_suffix(&pattern) {
@@ -89,6 +86,14 @@ fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names, Option<St
         .filter(is_outermost)
         .map(|names| (names.clone(), span.name.as_ref().map(|name| key(names, name))))
         .collect())
+}
+
+/// The path of a windowed `leaf`, where the `column` that it lies in may have another `key`.
+pub(crate) fn path_in_batch(leaf: &[String], column: &[String], key: Option<&String>) -> Names {
+    match key {
+        Some(key) => std::iter::once(key).chain(&leaf[column.len()..]).cloned().collect(),
+        None => leaf.to_vec(),
+    }
 }
 
 /// The entries by exact path. Those named in full come last, so that they win over those with a `*`.

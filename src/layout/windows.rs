@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::offsets::Offsets;
 use crate::column::ColumnPath;
 use crate::error::{Result, bail};
 use crate::limits::MAX_BATCH_BYTES;
@@ -21,43 +22,9 @@ pub enum Sample {
     Next,
 }
 
-/// The offsets of a span, as runs of consecutive steps.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Offsets {
-    pub runs: Vec<Range<i64>>,
-    pub len: usize,
-}
-
-/// Further from an anchor than any series is long, and far from overflow.
-const MAX_OFFSET: i64 = 1 << 60;
 /// As many as the longest series has anchors, so that an epoch's windows can be counted.
 const MAX_DRAWS: usize = u32::MAX as usize;
 const MAX_TOTAL: u64 = 1 << 36;
-
-impl Offsets {
-    fn new(offsets: impl IntoIterator<Item = i64>) -> Self {
-        let offsets = offsets.into_iter();
-        let mut all = Self { runs: Vec::new(), len: offsets.size_hint().0 };
-        if all.len <= MAX_BATCH_BYTES {
-            for offset in offsets.map(|offset| offset.clamp(-MAX_OFFSET, MAX_OFFSET)) {
-                match all.runs.last_mut() {
-                    Some(run) if run.end == offset => run.end += 1,
-                    _ => all.runs.push(offset..offset + 1),
-                }
-            }
-            all.len = all.runs.iter().map(|run| (run.end - run.start) as usize).sum();
-        }
-        all
-    }
-
-    fn before(steps: usize) -> Self {
-        Self { runs: std::iter::once(-(steps.min(MAX_BATCH_BYTES) as i64)..0).collect(), len: steps }
-    }
-
-    fn ahead(steps: usize) -> Self {
-        Self { runs: std::iter::once(0..steps.min(MAX_BATCH_BYTES) as i64).collect(), len: steps }
-    }
-}
 
 /// One windowed output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +48,14 @@ pub(crate) struct Anchors {
     pub holdout: usize,
     /// The random windows of an epoch, from all series together.
     pub total: Option<u64>,
+}
+
+impl Anchors {
+    /// The time steps of a series of `length` that may be anchors. For [`Sample::Next`], `length` is the last of them.
+    pub fn eligible(&self, length: usize) -> Range<usize> {
+        let hidden = if self.sample == Sample::Next { 0 } else { self.holdout.saturating_add(self.min_future) };
+        self.min_past..(length + 1).saturating_sub(hidden)
+    }
 }
 
 /// Cuts each series into windows around anchors. Each anchor is one row of a batch.

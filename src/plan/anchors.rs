@@ -24,16 +24,11 @@ pub(crate) struct StretchAnchors {
 }
 
 impl Anchors {
-    /// The latest anchor, if there is any. For [`Sample::Next`], `length` is the anchor itself.
-    fn last(&self, length: u32) -> Option<usize> {
-        let hidden = if self.sample == Sample::Next { 0 } else { self.holdout.saturating_add(self.min_future) };
-        (length as usize).checked_sub(hidden)
-    }
-
     /// Those of a series that starts with `history` steps in which no anchor lies.
     pub(crate) fn candidates(&self, length: u32, history: u32) -> Candidates {
-        let (history, earliest) = (history as usize, self.min_past.max(history as usize));
-        let Some(last) = self.last(length).filter(|&last| last >= earliest) else { return Candidates::default() };
+        let (eligible, history) = (self.eligible(length as usize), history as usize);
+        let earliest = eligible.start.max(history);
+        let Some(last) = (earliest..eligible.end).next_back() else { return Candidates::default() };
         let (first, count) = match self.sample {
             Sample::Next => (last, 1),
             Sample::Last => {

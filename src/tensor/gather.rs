@@ -1,4 +1,4 @@
-//! Copies one field of scattered records, side by side, which `take` cannot do: its rows have no gaps between them.
+//! Copies scattered rows side by side, where `take` cannot: its rows lie in one array, with no gaps between them.
 
 use crate::memory::{prefetch, prefetched};
 
@@ -8,49 +8,58 @@ const CACHE_LINE: usize = 64;
 /// Single elements of a smaller source are mostly in some cache, and prefetching them only costs time.
 const CACHED_BYTES: usize = 16 << 20;
 
-/// Fills `target` with `width` bytes from `source[row * stride..]` for each of `rows`.
+/// Fills `target` with the first `width` bytes that `source` gives for each of `rows`. They lie among `source_bytes`.
 ///
 /// ```text
-/// source  a b . c d . e f .    stride 3, width 2
+/// source  a b . c d . e f .    a row every 3 bytes, width 2
 /// rows    2 0 2
 /// target  e f a b e f
 /// ```
-pub(crate) fn gather(source: &[u8], stride: usize, width: usize, rows: &[i64], target: &mut [u8]) {
+pub(crate) fn gather<'a, Row>(
+    rows: &[Row],
+    source: impl Fn(&Row) -> &'a [u8],
+    source_bytes: usize,
+    width: usize,
+    target: &mut [u8],
+) {
     assert_eq!(target.len(), rows.len() * width);
+    let is_cached = source_bytes <= CACHED_BYTES;
     match width {
         0 => {}
-        1 => elements::<1>(source, stride, rows, target),
-        2 => elements::<2>(source, stride, rows, target),
-        4 => elements::<4>(source, stride, rows, target),
-        8 => elements::<8>(source, stride, rows, target),
-        9..=16 => runs(source, stride, width, rows, target, copy_ends::<8>),
-        17..=32 => runs(source, stride, width, rows, target, copy_ends::<16>),
-        33..=64 => runs(source, stride, width, rows, target, copy_ends::<32>),
-        65..=128 => runs(source, stride, width, rows, target, copy_ends::<64>),
-        _ => runs(source, stride, width, rows, target, |from, to| to.copy_from_slice(from)),
+        1 => elements::<1, _>(rows, source, is_cached, target),
+        2 => elements::<2, _>(rows, source, is_cached, target),
+        4 => elements::<4, _>(rows, source, is_cached, target),
+        8 => elements::<8, _>(rows, source, is_cached, target),
+        9..=16 => runs(rows, source, width, target, copy_ends::<8>),
+        17..=32 => runs(rows, source, width, target, copy_ends::<16>),
+        33..=64 => runs(rows, source, width, target, copy_ends::<32>),
+        65..=128 => runs(rows, source, width, target, copy_ends::<64>),
+        _ => runs(rows, source, width, target, |from, to| to.copy_from_slice(from)),
     }
 }
 
-fn elements<const N: usize>(source: &[u8], stride: usize, rows: &[i64], target: &mut [u8]) {
+fn elements<'a, const N: usize, Row>(rows: &[Row], source: impl Fn(&Row) -> &'a [u8], is_cached: bool, target: &mut [u8]) {
     let target = target.as_chunks_mut::<N>().0.iter_mut();
-    let copy = |(to, &row): (&mut [u8; N], &i64)| to.copy_from_slice(&source[row as usize * stride..][..N]);
-    if source.len() > CACHED_BYTES {
-        let ask_for = |&row: &i64| prefetch(source.as_ptr().wrapping_add(row as usize * stride));
-        target.zip(prefetched(rows, ask_for)).for_each(copy);
-    } else if stride == N {
-        let source = source.as_chunks::<N>().0;
-        target.zip(rows).for_each(|(to, &row)| *to = source[row as usize]);
-    } else {
+    let copy = |(to, row): (&mut [u8; N], &Row)| to.copy_from_slice(&source(row)[..N]);
+    if is_cached {
         target.zip(rows).for_each(copy);
+    } else {
+        target.zip(prefetched(rows, |row| prefetch(source(row).as_ptr()))).for_each(copy);
     }
 }
 
-fn runs(source: &[u8], stride: usize, width: usize, rows: &[i64], target: &mut [u8], copy: impl Fn(&[u8], &mut [u8])) {
-    for (at, (to, &row)) in target.chunks_exact_mut(width).zip(rows).enumerate() {
-        if let Some(&later) = rows.get(at + ROWS_AHEAD) {
-            prefetch_row(source, later as usize * stride, width);
+fn runs<'a, Row>(
+    rows: &[Row],
+    source: impl Fn(&Row) -> &'a [u8],
+    width: usize,
+    target: &mut [u8],
+    copy: impl Fn(&[u8], &mut [u8]),
+) {
+    for (at, (to, row)) in target.chunks_exact_mut(width).zip(rows).enumerate() {
+        if let Some(later) = rows.get(at + ROWS_AHEAD) {
+            prefetch_row(source(later), 0, width);
         }
-        copy(&source[row as usize * stride..][..width], to);
+        copy(&source(row)[..width], to);
     }
 }
 
@@ -81,7 +90,7 @@ mod tests {
         let rows: Vec<i64> = (0..40).map(|at| at * 5 % 7).collect();
         for (width, gap) in (0..140).flat_map(|width| [(width, 0), (width, 3)]) {
             let mut found = vec![0; rows.len() * width];
-            gather(&source, width + gap, width, &rows, &mut found);
+            gather(&rows, |&row| &source[row as usize * (width + gap)..], source.len(), width, &mut found);
             let expected = rows.iter().flat_map(|&row| &source[row as usize * (width + gap)..][..width]);
             assert!(found.iter().eq(expected), "width {width}, gap {gap}");
         }
@@ -92,7 +101,7 @@ mod tests {
         let source: Vec<u8> = (0..251).collect::<Vec<u8>>().repeat(CACHED_BYTES / 250);
         let rows: Vec<i64> = (0..300).rev().map(|at| at * 9001).collect();
         let mut found = vec![0; rows.len() * 4];
-        gather(&source, 6, 4, &rows, &mut found);
+        gather(&rows, |&row| &source[row as usize * 6..], source.len(), 4, &mut found);
         assert!(found.iter().eq(rows.iter().flat_map(|&row| &source[row as usize * 6..][..4])));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use crate::error::Error;
+
 /// The key of a dict's entry. Integers sort before names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -98,6 +100,11 @@ impl Path {
     /// The names of the steps joined by dots, which is how a column is named: `c.0.key`.
     pub fn dotted(&self) -> String {
         self.0.iter().map(Step::name).collect::<Vec<_>>().join(".")
+    }
+
+    /// Names the path as an error's column, unless it leads to the root.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        if self.0.is_empty() { error } else { error.in_column(self.dotted()) }
     }
 
     /// Runs `visit` with the path one step longer.

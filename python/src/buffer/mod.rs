@@ -1,7 +1,7 @@
 //! `Buffer` and `ReplayBuffer`.
 
 mod columns;
-mod nest;
+mod keyed_tree;
 mod options;
 mod replay;
 

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sheaf::{DType, Sampler, Tensor};
 
-use super::nest::Nest;
+use super::keyed_tree::KeyedTree;
 use super::options::{to_folder, to_n_step, to_number};
 use crate::arrays::{Target, to_tensor};
 use crate::dataset::{to_dataset, to_path};
@@ -30,27 +30,28 @@ const LONG_WORK_BYTES: usize = 1 << 20;
 pub struct ReplayBuffer {
     core: sheaf::ReplayBuffer,
     target: Target,
-    plain: Plan,
-    last: Mutex<Option<Arc<PlanForOptions>>>,
+    plain: KeyedSampler,
+    last: Mutex<Option<Arc<SamplerForOptions>>>,
     /// The calls that are using the ring without the GIL.
     detached: AtomicUsize,
 }
 
-struct Plan {
+/// A sampler, and the Python keys of its batches.
+struct KeyedSampler {
     sampler: Sampler,
-    nest: Nest,
+    tree: KeyedTree,
 }
 
-impl Plan {
+impl KeyedSampler {
     fn new(py: Python<'_>, sampler: Sampler) -> Result<Self> {
-        Ok(Self { nest: Nest::new(py, sampler.structure())?, sampler })
+        Ok(Self { tree: KeyedTree::new(py, sampler.structure())?, sampler })
     }
 }
 
-struct PlanForOptions {
+struct SamplerForOptions {
     /// `windows`, `pad` and `n_step`, which are immutable, and so known by their identity.
     options: [Py<PyAny>; 3],
-    plan: Plan,
+    keyed: KeyedSampler,
 }
 
 /// What `ReplayBuffer.sample` says of the steps that it drew.
@@ -162,7 +163,7 @@ impl ReplayBuffer {
     /// Adds one step of each environment, or of those where `mask` is true. After an error nothing has changed.
     #[pyo3(signature = (step, mask=None))]
     fn add(&self, step: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
-        let (leaves, mask) = (self.plain.nest.read(step)?, mask.map(to_tensor).transpose()?);
+        let (leaves, mask) = (self.plain.tree.read(step)?, mask.map(to_tensor).transpose()?);
         self.append(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))
     }
 
@@ -179,7 +180,7 @@ impl ReplayBuffer {
             self.append(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?;
             return Ok(show(steps.py(), data.take_warnings())?);
         }
-        let (leaves, mask) = (self.plain.nest.read(steps)?, mask.map(to_tensor).transpose()?);
+        let (leaves, mask) = (self.plain.tree.read(steps)?, mask.map(to_tensor).transpose()?);
         let (bytes, tree) = (bytes(&leaves), self.core.specs().unflatten(leaves)?);
         self.append(steps.py(), bytes, || self.core.extend(&tree, mask.as_ref()))
     }
@@ -199,15 +200,15 @@ impl ReplayBuffer {
     ) -> Result<(Object<'py>, SampleInfo)> {
         let (py, count) = (batch_size.py(), Argument::new("batch_size", batch_size).size()?);
         let beta = beta.map_or(Ok(0.4), |beta| to_number(Argument::new("beta", beta)))?;
-        let special = windows.or(pad).or(n_step).map(|_| self.plan(py, [windows, pad, n_step])).transpose()?;
-        let Plan { sampler, nest } = special.as_ref().map_or(&self.plain, |special| &special.plan);
+        let special = windows.or(pad).or(n_step).map(|_| self.sampler_for(py, [windows, pad, n_step])).transpose()?;
+        let KeyedSampler { sampler, tree } = special.as_ref().map_or(&self.plain, |special| &special.keyed);
         let drawn = self.run(py, count.saturating_mul(sampler.row_bytes()), || sampler.sample(count, beta))?;
         // Serial numbers outgrow 32 bits in a long run, so JAX without 64-bit types does not get them.
         let index_target =
             if self.target.narrowed(DType::Int64) == DType::Int64 { &self.target } else { &Target::NUMPY };
         let index = index_target.deliver(py, drawn.index)?.unbind();
         let weight = self.target.deliver(py, drawn.weight)?.unbind();
-        Ok((nest.write(py, &self.target, drawn.leaves)?, SampleInfo { index, weight }))
+        Ok((tree.write(py, &self.target, drawn.leaves)?, SampleInfo { index, weight }))
     }
 
     /// Gives new priorities to the steps of `info.index`, passing over any that have been overwritten since.
@@ -224,7 +225,7 @@ impl ReplayBuffer {
 
 impl ReplayBuffer {
     fn around(py: Python<'_>, core: sheaf::ReplayBuffer, to: &str, device: Option<&Object<'_>>) -> Result<Self> {
-        let (target, plain) = (Target::new(py, to, device)?, Plan::new(py, core.sampler().build()?)?);
+        let (target, plain) = (Target::new(py, to, device)?, KeyedSampler::new(py, core.sampler().build()?)?);
         Ok(Self { core, target, plain, last: Mutex::new(None), detached: AtomicUsize::new(0) })
     }
 
@@ -246,7 +247,7 @@ impl ReplayBuffer {
         Ok(show(py, self.core.take_warnings())?)
     }
 
-    fn plan(&self, py: Python<'_>, options: [Option<&Object<'_>>; 3]) -> Result<Arc<PlanForOptions>> {
+    fn sampler_for(&self, py: Python<'_>, options: [Option<&Object<'_>>; 3]) -> Result<Arc<SamplerForOptions>> {
         let key = options.map(|option| option.map_or_else(|| py.None(), |option| option.clone().unbind()));
         let last = self.last.lock().expect("nothing panics under this lock").clone();
         if let Some(last) = last.filter(|last| last.options.iter().zip(&key).all(|(known, given)| known.is(given))) {
@@ -262,7 +263,7 @@ impl ReplayBuffer {
         if let Some(n_step) = n_step {
             builder = builder.n_step(to_n_step(n_step)?);
         }
-        let made = Arc::new(PlanForOptions { options: key, plan: Plan::new(py, builder.build()?)? });
+        let made = Arc::new(SamplerForOptions { options: key, keyed: KeyedSampler::new(py, builder.build()?)? });
         // A dict of pads can change.
         if !pad.is_some_and(|pad| pad.is_instance_of::<PyDict>()) {
             let _earlier = self.last.lock().expect("nothing panics under this lock").replace(made.clone());

@@ -1,10 +1,10 @@
 //! Warnings about uses of a replay buffer that are legal, and probably not meant.
 
-use super::record::{Field, Record};
+use super::record::{RecordField, Record};
 use crate::warning::{Warning, WarningKind};
 
 /// The field of which `field` is, by its name, the next value, where `next_of` does not say so.
-fn undeclared_source<'a>(record: &'a Record, field: &Field) -> Option<&'a Field> {
+fn undeclared_source<'a>(record: &'a Record, field: &RecordField) -> Option<&'a RecordField> {
     if field.next_of.is_some() {
         return None;
     }
@@ -16,12 +16,12 @@ fn undeclared_source<'a>(record: &'a Record, field: &Field) -> Option<&'a Field>
     })
 }
 
-fn declaration(field: &Field, source: &Field) -> String {
+fn declaration(field: &RecordField, source: &RecordField) -> String {
     format!("next_of={{'{}': '{}'}}", field.names.join("."), source.names.join("."))
 }
 
 /// For a window that looks back over `field`.
-pub(super) fn about_window(record: &Record, field: &Field) -> Option<Warning> {
+pub(super) fn about_window(record: &Record, field: &RecordField) -> Option<Warning> {
     let source = undeclared_source(record, field)?;
     let cause = format!(
         "at an episode's start, a window over it lacks the first '{}', so its frames do not stack as an environment's do",
@@ -32,7 +32,7 @@ pub(super) fn about_window(record: &Record, field: &Field) -> Option<Warning> {
 }
 
 /// For a field that a transition of several steps takes from the first.
-pub(super) fn about_first_step(record: &Record, field: &Field) -> Option<Warning> {
+pub(super) fn about_first_step(record: &Record, field: &RecordField) -> Option<Warning> {
     let (source, path) = (undeclared_source(record, field)?, field.names.join("."));
     let cause = "NStep takes it from a transition's first step, not from its final one";
     let cure = format!("give NStep last=['{path}'], or make the buffer with {}", declaration(field, source));
@@ -40,7 +40,7 @@ pub(super) fn about_first_step(record: &Record, field: &Field) -> Option<Warning
 }
 
 /// For a `next_of` field that was not what the following step then held.
-pub(super) fn about_break(record: &Record, field: &Field) -> Option<Warning> {
+pub(super) fn about_break(record: &Record, field: &RecordField) -> Option<Warning> {
     let source = record.fields[field.next_of?].names.join(".");
     let cause = format!(
         "it differs from the following step's '{source}' though no episode ended there, so both are kept, and windows \

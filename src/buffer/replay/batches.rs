@@ -6,8 +6,8 @@ use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 
-use super::super::table::{column_dtype, to_column};
-use super::record::{Field, Record};
+use crate::buffer::table::{column_dtype, to_column};
+use super::record::{RecordField, Record};
 use super::ring::Ring;
 use crate::column::Names;
 use crate::error::{Result, bail, error};
@@ -17,18 +17,18 @@ use crate::tensor::{DType, Tensor};
 impl Record {
     /// The steps in `slots`, with the columns of the specs' schema.
     pub(super) fn to_batch(&self, ring: &Ring, slots: &[i64]) -> Result<RecordBatch> {
-        let column = |field: &Field| to_column(ring.read(self, field, slots)?).map_err(|error| field.blame(error));
+        let column = |field: &RecordField| to_column(ring.read(self, field, slots)?).map_err(|error| field.blame(error));
         RecordBatch::try_from(&self.specs.unflatten(self.fields.iter().map(column).collect::<Result<Vec<_>>>()?)?)
     }
 
     /// Each field's column as a tensor. A row holds `per_row` steps.
     pub(super) fn read_batch(&self, batch: &RecordBatch, per_row: &[usize]) -> Result<Vec<Tensor>> {
-        let read = |field: &Field| field.read_column(&find_column(batch, &field.column())?, per_row);
+        let read = |field: &RecordField| field.read_column(&find_column(batch, &field.column())?, per_row);
         self.fields.iter().map(|field| read(field).map_err(|error| error.in_column(field.column().join(".")))).collect()
     }
 }
 
-impl Field {
+impl RecordField {
     /// Its path in a table. Specs that are one leaf have one column, which is named for them.
     pub(super) fn column(&self) -> Names {
         if self.names.is_empty() { vec!["value".into()] } else { self.names.clone() }

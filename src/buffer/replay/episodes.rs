@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, RecordBatch, StructArray, UInt64Array};
 use arrow_schema::{DataType, Schema};
 
 use super::batches::{child, refuse_nulls};
-use super::record::{Field, Record};
+use super::record::{RecordField, Record};
 use crate::column::item_field;
 use crate::error::{Error, Result, error};
 use crate::tensor::Tensor;
@@ -20,13 +20,13 @@ impl Record {
 
     /// Each field's steps end to end, and each episode's length. A column with one value an episode is repeated.
     pub(super) fn read_episodes(&self, batch: &RecordBatch) -> Result<(Vec<Tensor>, Vec<usize>)> {
-        let blame = |field: &Field, error: Error| error.in_column(field.column().join("."));
-        let read = |field: &Field| Column::read(batch, field).map_err(|error| blame(field, error));
+        let blame = |field: &RecordField, error: Error| error.in_column(field.column().join("."));
+        let read = |field: &RecordField| EpisodeColumn::read(batch, field).map_err(|error| blame(field, error));
         let columns = self.fields.iter().map(read).collect::<Result<Vec<_>>>()?;
         let lengths = columns.iter().find_map(|column| column.lengths.clone()).expect("some column is a list");
         let episodes = (0u64..).zip(&lengths).flat_map(|(episode, &length)| std::iter::repeat_n(episode, length));
         let episodes = UInt64Array::from_iter_values(episodes);
-        let to_tensor = |(field, column): (&Field, &Column)| {
+        let to_tensor = |(field, column): (&RecordField, &EpisodeColumn)| {
             let steps = column.steps(&lengths, &episodes).map_err(|error| blame(field, error))?;
             field.read_column(&steps, &[]).map_err(|error| match error.row() {
                 Some(step) => blame(field, error.at_row(episodes.value(step as usize))),
@@ -38,14 +38,14 @@ impl Record {
 }
 
 /// One field's values in some episodes.
-struct Column {
+struct EpisodeColumn {
     values: ArrayRef,
     /// How many belong to each episode, unless each has just one.
     lengths: Option<Vec<usize>>,
 }
 
-impl Column {
-    fn read(batch: &RecordBatch, field: &Field) -> Result<Self> {
+impl EpisodeColumn {
+    fn read(batch: &RecordBatch, field: &RecordField) -> Result<Self> {
         let mut column = Self { values: std::sync::Arc::new(StructArray::from(batch.clone())), lengths: None };
         for name in field.column() {
             if column.lengths.is_none() && is_ragged(column.values.data_type()) {

@@ -3,12 +3,13 @@
 use std::iter::successors;
 
 use crate::error::{Result, error};
+use crate::layout::Anchors;
 
 const NONE: usize = usize::MAX;
 
 /// A step's place among others. `previous` and `next` are slots of the same episode that are still live.
 #[derive(Clone, Copy)]
-pub(super) struct Link {
+pub(super) struct StepLink {
     previous: usize,
     next: usize,
     pub env: usize,
@@ -18,7 +19,7 @@ pub(super) struct Link {
 
 /// Where an environment's next step goes in its episode.
 #[derive(Clone, Copy)]
-struct Tail {
+struct OpenEpisode {
     slot: usize,
     position: u64,
 }
@@ -26,9 +27,9 @@ struct Tail {
 /// Steps fill the slots in turn, so their serial numbers follow from the count and the cursor.
 pub(super) struct History {
     capacity: usize,
-    links: Vec<Link>,
+    links: Vec<StepLink>,
     /// One for each environment, and a last for recorded episodes, which belong to none.
-    tails: Vec<Tail>,
+    open_episodes: Vec<OpenEpisode>,
     /// The slot that is written next.
     cursor: usize,
     /// The serial number of the step that is written next.
@@ -39,7 +40,7 @@ impl History {
     pub fn new(capacity: usize, envs: usize) -> Result<Self> {
         let mut links = Vec::new();
         links.try_reserve_exact(capacity).map_err(|_| error!(Memory, "the memory cannot be allocated"))?;
-        Ok(Self { capacity, links, tails: vec![Tail { slot: NONE, position: 0 }; envs + 1], cursor: 0, added: 0 })
+        Ok(Self { capacity, links, open_episodes: vec![OpenEpisode { slot: NONE, position: 0 }; envs + 1], cursor: 0, added: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -52,14 +53,14 @@ impl History {
 
     /// What stands for the environment of a recorded episode.
     pub fn recorded_env(&self) -> usize {
-        self.tails.len() - 1
+        self.open_episodes.len() - 1
     }
 
     pub fn added(&self) -> u64 {
         self.added
     }
 
-    pub fn link(&self, slot: usize) -> Link {
+    pub fn link(&self, slot: usize) -> StepLink {
         self.links[slot]
     }
 
@@ -70,12 +71,12 @@ impl History {
             if oldest.next != NONE {
                 self.links[oldest.next].previous = NONE;
             }
-            if self.tails[oldest.env].slot == slot {
-                self.tails[oldest.env].slot = NONE;
+            if self.open_episodes[oldest.env].slot == slot {
+                self.open_episodes[oldest.env].slot = NONE;
             }
         }
-        let Tail { slot: previous, position } = self.tails[env];
-        let link = Link { previous, next: NONE, env, position };
+        let OpenEpisode { slot: previous, position } = self.open_episodes[env];
+        let link = StepLink { previous, next: NONE, env, position };
         match self.links.get_mut(slot) {
             Some(oldest) => *oldest = link,
             None => self.links.push(link),
@@ -83,8 +84,8 @@ impl History {
         if previous != NONE {
             self.links[previous].next = slot;
         }
-        self.tails[env] =
-            if ends_episode { Tail { slot: NONE, position: 0 } } else { Tail { slot, position: position + 1 } };
+        self.open_episodes[env] =
+            if ends_episode { OpenEpisode { slot: NONE, position: 0 } } else { OpenEpisode { slot, position: position + 1 } };
         self.cursor = if slot + 1 == self.capacity { 0 } else { slot + 1 };
         self.added += 1;
         slot
@@ -115,28 +116,38 @@ impl History {
         successors(Some(slot), |&slot| Some(self.links[slot].previous).filter(|&previous| previous != NONE)).skip(1)
     }
 
-    /// The slots that have at least `past` live steps of their episode before them, and `future` from them on.
-    pub fn with_room(&self, past: usize, future: usize) -> Vec<usize> {
-        let firsts = (0..self.len()).filter(|&slot| self.links[slot].previous == NONE);
-        let roomy = |first| self.onward(first).take((self.onward(first).count() + 1).saturating_sub(future)).skip(past);
-        firsts.flat_map(roomy).collect()
+    /// Whether the step in `slot` may be an anchor. It looks no further along the episode than it must.
+    pub fn is_anchor(&self, slot: usize, anchors: &Anchors) -> bool {
+        let past = self.before(slot).take(anchors.min_past).count();
+        let future = self.onward(slot).take(anchors.min_future).count();
+        anchors.eligible(past + future).contains(&past)
+    }
+
+    /// The slots of all the steps that may be anchors.
+    pub fn anchor_slots(&self, anchors: &Anchors) -> Vec<usize> {
+        let mut slots = Vec::new();
+        for first in (0..self.len()).filter(|&slot| self.links[slot].previous == NONE) {
+            let eligible = anchors.eligible(self.onward(first).count());
+            slots.extend(self.onward(first).take(eligible.end).skip(eligible.start));
+        }
+        slots
     }
 
     /// The position that each environment's next step will have.
     pub fn next_positions(&self) -> Vec<u64> {
-        self.tails[..self.recorded_env()].iter().map(|tail| tail.position).collect()
+        self.open_episodes[..self.recorded_env()].iter().map(|open| open.position).collect()
     }
 
     /// Makes the next step of `env` take `position` in its episode. At 0 it starts a new one.
     pub fn resume_env(&mut self, env: usize, position: u64) {
-        let slot = if position == 0 { NONE } else { self.tails[env].slot };
-        self.tails[env] = Tail { slot, position };
+        let slot = if position == 0 { NONE } else { self.open_episodes[env].slot };
+        self.open_episodes[env] = OpenEpisode { slot, position };
     }
 
     /// Makes an empty history go on from `serial`, in `slot`. Unless that is 0, a whole ring of steps must follow.
     pub fn resume_at(&mut self, serial: u64, slot: usize) {
         if slot > 0 {
-            self.links.resize(self.capacity, Link { previous: NONE, next: NONE, env: 0, position: 0 });
+            self.links.resize(self.capacity, StepLink { previous: NONE, next: NONE, env: 0, position: 0 });
         }
         (self.added, self.cursor) = (serial, slot);
     }

@@ -8,9 +8,9 @@ use arrow::datatypes::{Float64Type, UInt64Type};
 use arrow_array::{ArrowPrimitiveType, RecordBatch};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use super::handle::{ReplayBuffer, SharedRing};
 use super::ring::{MAX_MASS, Ring};
-use super::saved::{HISTORY_PREFIX, STEPS_FILE, Settings, damaged, hash_of, history_path};
-use super::{ReplayBuffer, Shared};
+use super::saved::{HISTORY_PREFIX, STEPS_FILE, SavedSettings, damaged, hash_of, history_path};
 use crate::error::{Result, bail};
 use crate::panics::catch_decoder_panic;
 use crate::random::Random;
@@ -38,8 +38,15 @@ impl ReplayBuffer {
         let (saved, oldest_slot) = check_counts(&settings, &steps, &history)?;
         let capacity = capacity.unwrap_or(settings.capacity);
         let mut builder = Self::builder(Tree::from_schema(steps.schema())?, capacity);
-        (builder.envs, builder.alpha) = (settings.envs, settings.alpha);
-        builder.next_of = settings.next_of.into_iter().map(|(next, source)| (next.into(), source.into())).collect();
+        if let Some(envs) = settings.envs {
+            builder = builder.envs(envs);
+        }
+        if let Some(alpha) = settings.alpha {
+            builder = builder.alpha(alpha);
+        }
+        for (next, source) in settings.next_of {
+            builder = builder.next_of(next, source);
+        }
         let buffer = builder.episode_end(settings.episode_end).note(settings.note).build()?;
 
         let kept = saved.min(capacity);
@@ -62,7 +69,7 @@ impl ReplayBuffer {
 
     /// Appends saved steps, each in the place that it had in its episode.
     fn restore(&self, ring: &mut Ring, steps: &RecordBatch, history: &RecordBatch) -> Result<()> {
-        let Shared { record, ends, .. } = &*self.0;
+        let SharedRing { record, ends, .. } = &*self.0;
         let leaves = record.read_batch(steps, &[])?;
         let leaves = record.admit(&leaves)?;
         let places = column::<UInt64Type>(history, "env")?.iter().zip(column::<UInt64Type>(history, "position")?);
@@ -84,10 +91,10 @@ impl ReplayBuffer {
 }
 
 /// The settings, the steps and the history, if they are as they were saved.
-fn open_files(folder: &Path) -> Result<(Settings, ParquetFile, ParquetFile)> {
+fn open_files(folder: &Path) -> Result<(SavedSettings, ParquetFile, ParquetFile)> {
     let steps_path = folder.join(STEPS_FILE);
     let steps = ParquetFile::try_new(File::open(&steps_path)?).map_err(damaged)?;
-    let settings = Settings::read(steps.schema())?;
+    let settings = SavedSettings::read(steps.schema())?;
     let history_path = history_path(folder, hash_of(&steps_path)?);
     if !history_path.try_exists()? {
         bail!(Damaged, "it has changed since it was saved, or the {HISTORY_PREFIX}*.parquet beside it is missing");
@@ -99,7 +106,7 @@ fn open_files(folder: &Path) -> Result<(Settings, ParquetFile, ParquetFile)> {
 }
 
 /// The number of saved steps, and the slot of the oldest.
-fn check_counts(settings: &Settings, steps: &ParquetFile, history: &ParquetFile) -> Result<(usize, usize)> {
+fn check_counts(settings: &SavedSettings, steps: &ParquetFile, history: &ParquetFile) -> Result<(usize, usize)> {
     let [saved, described] = [steps, history].map(|file| file.metadata().file_metadata().num_rows() as usize);
     let capacity = settings.capacity.max(1);
     let overwritten = settings.added.saturating_sub(saved as u64);

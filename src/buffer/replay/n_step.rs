@@ -1,6 +1,6 @@
 //! Transitions that span several steps.
 
-use super::record::{Field, Record};
+use super::record::{RecordField, Record};
 use super::ring::Ring;
 use crate::column::ColumnPath;
 use crate::error::{Result, bail, error};
@@ -48,7 +48,7 @@ impl NStep {
         Ok(())
     }
 
-    pub(super) fn resolve(&self, record: &Record, ends: &[usize]) -> Result<Returns> {
+    pub(super) fn resolve(&self, record: &Record, ends: &[usize]) -> Result<NStepFields> {
         self.check()?;
         let rewards = record.find(&self.reward, "reward")?;
         let mut last = self.last.iter().map(|path| record.find(path, "last")).collect::<Result<Vec<_>>>()?.concat();
@@ -64,12 +64,12 @@ impl NStep {
         }
         let is_wide = rewards.iter().any(|&at| record.fields[at].dtype == DType::Float64);
         let discount_dtype = if is_wide { DType::Float64 } else { DType::Float32 };
-        Ok(Returns { n: self.n, gamma: self.gamma, rewards, last, discount_dtype })
+        Ok(NStepFields { n: self.n, gamma: self.gamma, rewards, last, discount_dtype })
     }
 }
 
 /// An [`NStep`] whose paths have become fields.
-pub(super) struct Returns {
+pub(super) struct NStepFields {
     n: usize,
     gamma: f64,
     pub rewards: Vec<usize>,
@@ -77,7 +77,7 @@ pub(super) struct Returns {
     discount_dtype: DType,
 }
 
-impl Returns {
+impl NStepFields {
     /// Whether a transition takes `field` from a first step that need not be its final one.
     pub fn takes_from_first(&self, field: usize) -> bool {
         self.n > 1 && !self.last.contains(&field) && !self.rewards.contains(&field)
@@ -97,7 +97,7 @@ impl Returns {
     }
 
     /// The discounted sums of one field. Those of integers and bools are `float32`.
-    pub fn sum(&self, record: &Record, ring: &Ring, field: &Field, slots: &[i64]) -> Result<Tensor> {
+    pub fn sum(&self, record: &Record, ring: &Ring, field: &RecordField, slots: &[i64]) -> Result<Tensor> {
         let count = field.width / field.dtype.width();
         let mut sums = vec![0.0; slots.len() * count];
         with_number!(field.dtype, T => {

@@ -5,7 +5,8 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::Schema;
 
 use super::saved::saved_environments;
-use super::{ReplayBuffer, Shared, advice};
+use super::advice;
+use super::handle::{ReplayBuffer, SharedRing};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::memory::Threads;
@@ -32,7 +33,7 @@ impl ReplayBuffer {
     }
 
     fn extend_by_episodes(&self, data: &Dataset) -> Result<()> {
-        let Shared { record, ends, .. } = &*self.0;
+        let SharedRing { record, ends, .. } = &*self.0;
         for_each_chunk(data, |chunk| record.admit(&record.read_episodes(chunk)?.0).map(drop))?;
         for_each_chunk(data, |chunk| {
             let (leaves, lengths) = record.read_episodes(chunk)?;
@@ -42,7 +43,7 @@ impl ReplayBuffer {
     }
 
     fn extend_by_steps(&self, data: &Dataset) -> Result<()> {
-        let Shared { record, ends, envs, warnings, .. } = &*self.0;
+        let SharedRing { record, ends, envs, warnings, .. } = &*self.0;
         let joined = self.check_steps(data)?;
         if saved_environments(&data.schema()).is_some_and(|saved| saved > 1) {
             warnings.give(advice::about_saved_steps());
@@ -58,7 +59,7 @@ impl ReplayBuffer {
 
     /// Checks that each row is a step. Gives the column, if any, by which an episode changes where none ends.
     fn check_steps(&self, data: &Dataset) -> Result<Option<&'static str>> {
-        let Shared { record, ends, envs, .. } = &*self.0;
+        let SharedRing { record, ends, envs, .. } = &*self.0;
         let mut watch = EpisodeWatch::new(&data.schema()).filter(|_| envs.is_none());
         for_each_chunk(data, |chunk| {
             let leaves = record.read_batch(chunk, envs.as_slice())?;

@@ -1,14 +1,14 @@
 //! Which arrays a sample has, and under which keys.
 
-use super::n_step::Returns;
+use super::n_step::NStepFields;
 use super::record::Record;
-use super::windows::Window;
+use super::windows::{FieldWindow, WindowArray};
 use crate::error::{Result, bail};
 use crate::tree::{Key, Step, Tree};
 
 /// Where one array of a sample comes from.
 #[derive(Clone, Copy)]
-pub(super) enum Output {
+pub(super) enum SampleArray {
     /// A field of the step that was drawn.
     Drawn(usize),
     /// A field of an n-step transition's final step.
@@ -17,28 +17,28 @@ pub(super) enum Output {
     Sum(usize),
     Discount,
     Anchor,
-    /// One of the arrays that [`Window::cut`] gives for a window.
     Window {
         window: usize,
-        part: usize,
+        array: WindowArray,
     },
 }
 
 /// The specs' tree, with what `returns` and `windows` replace in it and add to it.
-pub(super) fn outputs(record: &Record, returns: Option<&Returns>, windows: &[Window]) -> Result<Tree<Output>> {
-    let mut of_fields: Vec<_> = (0..record.fields.len()).map(Output::Drawn).collect();
+pub(super) fn outputs(record: &Record, returns: Option<&NStepFields>, windows: &[FieldWindow]) -> Result<Tree<SampleArray>> {
+    let mut of_fields: Vec<_> = (0..record.fields.len()).map(SampleArray::Drawn).collect();
     if let Some(returns) = returns {
-        returns.last.iter().for_each(|&field| of_fields[field] = Output::Final(field));
-        returns.rewards.iter().for_each(|&field| of_fields[field] = Output::Sum(field));
+        returns.last.iter().for_each(|&field| of_fields[field] = SampleArray::Final(field));
+        returns.rewards.iter().for_each(|&field| of_fields[field] = SampleArray::Sum(field));
     }
-    let in_place = |window: &Window| window.names == record.fields[window.field].names;
+    let in_place = |window: &FieldWindow| window.replaces_field(record);
     for (at, window) in windows.iter().enumerate().filter(|(_, window)| in_place(window)) {
         let name = window.names.join(".");
-        match std::mem::replace(&mut of_fields[window.field], Output::Window { window: at, part: 0 }) {
-            Output::Sum(_) => {
+        let values = SampleArray::Window { window: at, array: WindowArray::Values };
+        match std::mem::replace(&mut of_fields[window.field], values) {
+            SampleArray::Sum(_) => {
                 bail!(Value, "'{name}' cannot be both a window and n_step's reward: give the span another name")
             }
-            Output::Window { .. } => bail!(Value, "two spans cover '{name}': give one of them another name"),
+            SampleArray::Window { .. } => bail!(Value, "two spans cover '{name}': give one of them another name"),
             _ => {}
         }
     }
@@ -47,33 +47,33 @@ pub(super) fn outputs(record: &Record, returns: Option<&Returns>, windows: &[Win
         let is_taken =
             |key: &Key| windows.iter().any(|window| !in_place(window) && *key == window.names[0].as_str().into());
         entries.retain(|(key, column)| {
-            !is_taken(key) || column.leaves().iter().any(|output| !matches!(output, Output::Drawn(_)))
+            !is_taken(key) || column.leaves().iter().any(|output| !matches!(output, SampleArray::Drawn(_)))
         });
     }
     for (at, window) in windows.iter().enumerate() {
         let (name, parent) = window.names.split_last().expect("a span has a path");
-        let mut add = |name: &str, part| insert(&mut tree, parent, name, Output::Window { window: at, part });
+        let mut add = |name: &str, array| insert(&mut tree, parent, name, SampleArray::Window { window: at, array });
         if !in_place(window) {
-            add(name, 0)?;
+            add(name, WindowArray::Values)?;
         }
         if window.pad.mask {
-            add(&window.pad.mask_name.clone().unwrap_or_else(|| format!("{name}_mask")), 1)?;
+            add(&window.pad.mask_key(name), WindowArray::Mask)?;
         }
         if window.pad.lengths {
-            add(&format!("{name}_length"), 2)?;
+            add(&format!("{name}_length"), WindowArray::Lengths)?;
         }
     }
     if !windows.is_empty() {
-        insert(&mut tree, &[], "anchor", Output::Anchor)?;
+        insert(&mut tree, &[], "anchor", SampleArray::Anchor)?;
     }
     if returns.is_some() {
-        insert(&mut tree, &[], "discount", Output::Discount)?;
+        insert(&mut tree, &[], "discount", SampleArray::Discount)?;
     }
     Ok(tree)
 }
 
 /// Adds an entry to the dict at `parent`, making any dicts on the way that are not there yet.
-fn insert(mut node: &mut Tree<Output>, parent: &[String], name: &str, output: Output) -> Result<()> {
+fn insert(mut node: &mut Tree<SampleArray>, parent: &[String], name: &str, output: SampleArray) -> Result<()> {
     let path = [parent, &[name.to_owned()]].concat().join(".");
     for name in parent {
         let found = node.children().iter().position(|(step, _)| step.name() == *name);

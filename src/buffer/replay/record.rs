@@ -6,8 +6,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use super::super::at_path;
-use super::super::columns::fixed_layout;
+use crate::buffer::columns::fixed_layout;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Error, Result, bail, error};
 use crate::spec::Spec;
@@ -15,7 +14,7 @@ use crate::tensor::{DType, Tensor, byte_size};
 use crate::tree::{Path, Step, Tree};
 
 /// One leaf of a step.
-pub(super) struct Field {
+pub(super) struct RecordField {
     pub path: Path,
     pub names: Names,
     pub spec: Spec,
@@ -28,9 +27,9 @@ pub(super) struct Field {
     pub width: usize,
 }
 
-impl Field {
+impl RecordField {
     pub fn blame(&self, error: Error) -> Error {
-        at_path(error, &self.path)
+        self.path.blame(error)
     }
 
     /// Refuses a tensor that is not the spec's shape under the axes `outer`.
@@ -59,7 +58,7 @@ impl Field {
 /// The fields of a step, in the order of the specs' leaves.
 pub(super) struct Record {
     pub specs: Tree<Spec>,
-    pub fields: Vec<Field>,
+    pub fields: Vec<RecordField>,
     /// The bytes of one step's record.
     pub width: usize,
     /// The bytes of one step's `next_of` fields.
@@ -72,9 +71,9 @@ impl Record {
         specs.to_schema()?;
         let mut fields = Vec::new();
         for (path, spec) in specs.leaves_with_paths() {
-            let (dtype, shape) = fixed_layout(spec).map_err(|error| at_path(error, &path))?;
+            let (dtype, shape) = fixed_layout(spec).map_err(|error| path.blame(error))?;
             let (names, width) = (path.steps().iter().map(Step::name).collect(), byte_size(dtype, &shape)?);
-            fields.push(Field { path, names, spec: spec.clone(), dtype, shape, next_of: None, offset: 0, width });
+            fields.push(RecordField { path, names, spec: spec.clone(), dtype, shape, next_of: None, offset: 0, width });
         }
         if fields.is_empty() {
             bail!(Value, "a replay buffer needs at least one spec");
@@ -116,7 +115,7 @@ impl Record {
     }
 
     /// Each `next_of` field, and the field of which it is the next value.
-    pub fn next_pairs(&self) -> impl Iterator<Item = (&Field, &Field)> {
+    pub fn next_pairs(&self) -> impl Iterator<Item = (&RecordField, &RecordField)> {
         self.fields.iter().filter_map(|field| Some((field, &self.fields[field.next_of?])))
     }
 
@@ -128,8 +127,11 @@ impl Record {
 
     /// The fields at or below a path that `option` gave.
     pub fn find(&self, path: &ColumnPath, option: &str) -> Result<Vec<usize>> {
-        let names = path.resolve(&self.paths(), option)?;
-        Ok((0..self.fields.len()).filter(|&at| self.fields[at].names.starts_with(&names)).collect())
+        Ok(self.fields_below(&path.resolve(&self.paths(), option)?))
+    }
+
+    pub fn fields_below(&self, names: &[String]) -> Vec<usize> {
+        (0..self.fields.len()).filter(|&at| self.fields[at].names.starts_with(names)).collect()
     }
 
     /// The leaves of a tree that has the specs' paths and no others.
@@ -142,13 +144,13 @@ impl Record {
         let (found, expected) =
             (BTreeSet::from_iter(found.iter().map(|(path, _)| path)), BTreeSet::from_iter(expected()));
         match (expected.difference(&found).next(), found.difference(&expected).next()) {
-            (Some(missing), _) => Err(at_path(error!(Key, "the step has no value for this spec"), missing)),
-            (_, Some(unexpected)) => Err(at_path(error!(Key, "the step has a value with no spec"), unexpected)),
+            (Some(missing), _) => Err(missing.blame(error!(Key, "the step has no value for this spec"))),
+            (_, Some(unexpected)) => Err(unexpected.blame(error!(Key, "the step has a value with no spec"))),
             _ => bail!(Value, "the step's fields are not in the order of the specs"),
         }
     }
 
-    /// [`Field::admit`] of each leaf.
+    /// [`RecordField::admit`] of each leaf.
     pub fn admit<'a>(&self, leaves: &'a [Tensor]) -> Result<Vec<Cow<'a, Tensor>>> {
         let mut admitted = Vec::with_capacity(leaves.len());
         for (field, leaf) in self.fields.iter().zip(leaves) {

@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use super::history::History;
 use super::next_values::NextValues;
 use super::priorities::Priorities;
-use super::record::{Field, Record};
+use super::record::{RecordField, Record};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::random::Random;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, gather};
 
 /// Added to every priority, so that no step becomes impossible.
 const PRIORITY_FLOOR: f64 = 1e-8;
@@ -19,6 +19,11 @@ pub(super) const MAX_MASS: f64 = 1e290;
 /// What steps are drawn in proportion to.
 pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
     (priority + PRIORITY_FLOOR).powf(alpha).max(f64::MIN_POSITIVE)
+}
+
+/// Marks, among the slots of a `next_of` field, the value before that of `slot`: what its source holds there.
+pub(super) fn before_slot(slot: i64) -> i64 {
+    !slot
 }
 
 pub(super) struct Ring {
@@ -73,7 +78,7 @@ impl Ring {
     /// Lets go of the next values of the step before `slot`, if the record in `slot` repeats them.
     fn drop_repeated_next_values(&mut self, record: &Record, slot: usize) {
         let Some(previous) = self.history.before(slot).next() else { return };
-        let differs = |field: &Field| {
+        let differs = |field: &RecordField| {
             field.next_of.is_some_and(|source| {
                 self.value(record, field, previous as i64) != self.value(record, &record.fields[source], slot as i64)
             })
@@ -150,61 +155,60 @@ impl Ring {
             if !(0.0..f64::INFINITY).contains(&priority) {
                 bail!(Value, "expected a finite priority of at least 0, found {priority} at priorities[{at}]");
             }
-            let slot = history.slot(serial as u64);
-            slot.inspect(|&slot| priorities.prefetch(slot));
             let mass = mass(priority, alpha);
             if mass > MAX_MASS {
                 bail!(Value, "priorities[{at}] is {priority:e}, which is too large to raise to alpha={alpha}");
             }
-            slots.extend(slot);
-            masses.extend(slot.map(|_| mass));
+            if let Some(slot) = history.slot(serial as u64) {
+                priorities.prefetch(slot);
+                slots.push(slot);
+                masses.push(mass);
+            }
         }
         self.top_mass = masses.iter().copied().fold(self.top_mass, f64::max);
         priorities.set(&mut slots, masses);
         Ok(())
     }
 
-    /// `count` slots of a ring that is not empty.
-    pub fn draw(&mut self, count: usize) -> Vec<i64> {
-        match &self.priorities {
-            Some(priorities) => priorities.draw(count, &mut self.random),
-            None => (0..count).map(|_| self.random.below(self.history.len() as u64) as i64).collect(),
+    /// One field of one step.
+    pub fn value(&self, record: &Record, field: &RecordField, slot: i64) -> &[u8] {
+        let stored = |field: &RecordField, slot: usize| &self.records[slot * record.width + field.offset..][..field.width];
+        let Some(source) = field.next_of.map(|source| &record.fields[source]) else {
+            return stored(field, slot as usize);
+        };
+        if slot < 0 {
+            return stored(source, before_slot(slot) as usize);
+        }
+        match self.next_values.get(slot as usize) {
+            Some(row) => &row[field.offset..][..field.width],
+            None => stored(source, self.history.onward(slot as usize).nth(1).expect("the following step holds it")),
         }
     }
 
-    /// As [`Self::draw`], among the steps with `past` live steps before them and `future` from them on.
-    pub fn draw_with_room(&mut self, count: usize, past: usize, future: usize) -> Result<Vec<i64>> {
-        let mut slots = Vec::with_capacity(count);
-        // Most draws usually have room. Trying stops once it has cost about as much as listing them all would.
-        let mut budget = self.history.len().div_ceil(past.saturating_add(future)).max(count);
-        while slots.len() < count && budget > 0 {
-            let tries = self.draw(count - slots.len());
-            budget = budget.saturating_sub(tries.len());
-            let has_room = |slot: usize| {
-                self.history.before(slot).take(past).count() == past
-                    && self.history.onward(slot).take(future).count() == future
-            };
-            slots.extend(tries.into_iter().filter(|&slot| has_room(slot as usize)));
+    /// One field of the steps in `slots`.
+    pub fn gather(&self, record: &Record, field: &RecordField, slots: &[i64]) -> Result<Block> {
+        let mut block = Block::recycled(slots.len() * field.width)?;
+        let (records, step_width) = (&self.records[..], record.width);
+        if field.next_of.is_none() {
+            let from_field = &records[field.offset..];
+            gather(slots, |&slot| &from_field[slot as usize * step_width..], records.len(), field.width, &mut block);
+        } else {
+            // Finding a next value takes a look-up, which is not to be repeated for its prefetch.
+            let values: Vec<&[u8]> = slots.iter().map(|&slot| self.value(record, field, slot)).collect();
+            gather(&values, |value| *value, records.len(), field.width, &mut block);
         }
-        if slots.len() < count {
-            let roomy = self.history.with_room(past, future);
-            if roomy.is_empty() {
-                bail!(
-                    Value,
-                    "no episode in the buffer has the min_past={past} and min_future={future} steps of a window"
-                );
-            }
-            let mut among = Priorities::new(roomy.len())?;
-            among.set(&mut (0..roomy.len()).collect(), roomy.iter().map(|&slot| self.mass(slot)));
-            let rest = among.draw(count - slots.len(), &mut self.random);
-            slots.extend(rest.into_iter().map(|at| roomy[at as usize] as i64));
-        }
-        Ok(slots)
+        Ok(block)
+    }
+
+    /// As [`Self::gather`], with one row for each slot.
+    pub fn read(&self, record: &Record, field: &RecordField, slots: &[i64]) -> Result<Tensor> {
+        let shape = [&[slots.len()], &field.shape[..]].concat();
+        Tensor::from_block(field.dtype, shape, self.gather(record, field, slots)?)
     }
 }
 
 /// Copies the value at `row` of each leaf to its field's place in `to`.
-fn write_fields<'a>(fields: impl Iterator<Item = (&'a Field, &'a Cow<'a, Tensor>)>, row: usize, to: &mut [u8]) {
+fn write_fields<'a>(fields: impl Iterator<Item = (&'a RecordField, &'a Cow<'a, Tensor>)>, row: usize, to: &mut [u8]) {
     for (field, leaf) in fields {
         to[field.offset..][..field.width].copy_from_slice(&leaf.buffer()[row * field.width..][..field.width]);
     }

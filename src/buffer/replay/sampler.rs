@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::ArrowNativeType;
 
-use super::n_step::{NStep, Returns};
-use super::outputs::{Output, outputs};
+use super::advice;
+use super::draw::{draw, draw_anchors};
+use super::handle::{ReplayBuffer, SharedRing};
+use super::n_step::{NStep, NStepFields};
+use super::outputs::{SampleArray, outputs};
 use super::ring::Ring;
-use super::windows::Window;
-use super::{ReplayBuffer, Shared, advice};
+use super::windows::FieldWindow;
 use crate::error::{Result, bail};
-use crate::layout::{Padding, Windows};
+use crate::layout::{Anchors, Padding, Windows};
 use crate::limits::MAX_BATCH_BYTES;
 use crate::memory::{Block, typed_mut};
 use crate::tensor::{Element, Tensor, prefetch_row};
@@ -67,14 +69,18 @@ impl SamplerBuilder {
 
     /// Checks every path and option.
     pub fn build(self) -> Result<Sampler> {
-        let Shared { record, ends, warnings, .. } = &*self.buffer.0;
+        let SharedRing { record, ends, warnings, .. } = &*self.buffer.0;
         let returns = self.n_step.map(|n_step| n_step.resolve(record, ends)).transpose()?;
         let windows = match (&self.windows, self.padding) {
-            (Some(windows), padding) => Window::resolve(record, windows, &padding.unwrap_or_default())?,
+            (Some(windows), padding) => FieldWindow::resolve(record, windows, &padding.unwrap_or_default())?,
             (None, Some(_)) => bail!(Value, "pad fills windows, so it needs windows"),
             (None, None) => Vec::new(),
         };
-        let room = self.windows.map_or((0, 1), |windows| (windows.anchors.min_past, windows.anchors.min_future.max(1)));
+        // The step that is drawn is one of the future, whatever `min_future` says.
+        let anchors = self
+            .windows
+            .map(|windows| Anchors { min_future: windows.anchors.min_future.max(1), ..windows.anchors })
+            .filter(|anchors| anchors.min_past > 0 || anchors.min_future > 1);
         let tree = outputs(record, returns.as_ref(), &windows)?;
         let mut looking_back = windows.iter().filter(|window| window.looks_back());
         let of_windows = looking_back.find_map(|window| advice::about_window(record, &record.fields[window.field]));
@@ -87,19 +93,19 @@ impl SamplerBuilder {
         let fixed_bytes = record.width + record.next_width + 4 * size_of::<i64>();
         let row_bytes = windows.iter().map(|window| window.row_bytes(record)).fold(fixed_bytes, usize::saturating_add);
         let (outputs, structure) = (outputs.into_iter().copied().collect(), Arc::new(structure));
-        Ok(Sampler { buffer: self.buffer, outputs, structure, returns, windows, room, row_bytes })
+        Ok(Sampler { buffer: self.buffer, outputs, structure, returns, windows, anchors, row_bytes })
     }
 }
 
 /// Samples a [`ReplayBuffer`] with options that have been checked once.
 pub struct Sampler {
     buffer: ReplayBuffer,
-    outputs: Vec<Output>,
+    outputs: Vec<SampleArray>,
     structure: Arc<Tree<()>>,
-    returns: Option<Returns>,
-    windows: Vec<Window>,
-    /// The live steps of its episode that a drawn step must have before it, and from it on.
-    room: (usize, usize),
+    returns: Option<NStepFields>,
+    windows: Vec<FieldWindow>,
+    /// Which steps may be drawn, unless all may.
+    anchors: Option<Anchors>,
     row_bytes: usize,
 }
 
@@ -134,14 +140,16 @@ impl Sampler {
         if !(0.0..f64::INFINITY).contains(&beta) {
             bail!(Value, "expected a beta of at least 0, such as 0.4, found {beta}");
         }
-        self.buffer.with_ring(|ring| self.draw(ring, count, beta))
+        self.buffer.with_ring(|ring| self.sample_ring(ring, count, beta))
     }
 
-    fn draw(&self, ring: &mut Ring, count: usize, beta: f64) -> Result<Drawn> {
-        let slots = match self.room {
-            _ if ring.history.len() == 0 => bail!(Value, "the replay buffer is empty, so it cannot be sampled"),
-            (0, 1) => ring.draw(count),
-            (past, future) => ring.draw_with_room(count, past, future)?,
+    fn sample_ring(&self, ring: &mut Ring, count: usize, beta: f64) -> Result<Drawn> {
+        if ring.history.len() == 0 {
+            bail!(Value, "the replay buffer is empty, so it cannot be sampled");
+        }
+        let slots = match &self.anchors {
+            None => draw(ring, count),
+            Some(anchors) => draw_anchors(ring, count, anchors)?,
         };
         self.prefetch(ring, &slots);
         let index = per_slot(&slots, |slot| ring.history.serial(slot) as i64)?;
@@ -162,26 +170,32 @@ impl Sampler {
 
     fn leaves(&self, ring: &Ring, slots: &[i64]) -> Result<Vec<Tensor>> {
         let record = &self.buffer.0.record;
-        let (finals, mut discount) =
-            self.returns.as_ref().map(|returns| returns.finals(ring, slots)).transpose()?.unzip();
-        let finals = finals.as_deref().inspect(|finals| self.prefetch(ring, finals)).unwrap_or(slots);
-        let cut = |window: &Window| {
+        let (finals, mut discount) = match &self.returns {
+            Some(returns) => {
+                let (finals, discount) = returns.finals(ring, slots)?;
+                self.prefetch(ring, &finals);
+                (Some(finals), Some(discount))
+            }
+            None => (None, None),
+        };
+        let finals = finals.as_deref().unwrap_or(slots);
+        let cut = |window: &FieldWindow| {
             // A window in the place of a column of the final step lies around that step.
             let is_final = self.returns.as_ref().is_some_and(|returns| returns.last.contains(&window.field))
-                && window.names == record.fields[window.field].names;
+                && window.replaces_field(record);
             Ok(window.cut(record, ring, if is_final { finals } else { slots })?.map(Some))
         };
         let mut windows = self.windows.iter().map(cut).collect::<Result<Vec<_>>>()?;
         let mut leaves = Vec::with_capacity(self.outputs.len());
         for output in &self.outputs {
             leaves.push(match (*output, &self.returns) {
-                (Output::Drawn(field), _) => ring.read(record, &record.fields[field], slots)?,
-                (Output::Final(field), _) => ring.read(record, &record.fields[field], finals)?,
-                (Output::Sum(field), Some(returns)) => returns.sum(record, ring, &record.fields[field], slots)?,
-                (Output::Sum(_), None) => unreachable!("only n_step makes sums"),
-                (Output::Discount, _) => discount.take().expect("n_step makes one discount"),
-                (Output::Anchor, _) => per_slot(slots, |slot| ring.history.link(slot).position as i64)?,
-                (Output::Window { window, part }, _) => windows[window][part].take().expect("each part has one key"),
+                (SampleArray::Drawn(field), _) => ring.read(record, &record.fields[field], slots)?,
+                (SampleArray::Final(field), _) => ring.read(record, &record.fields[field], finals)?,
+                (SampleArray::Sum(field), Some(returns)) => returns.sum(record, ring, &record.fields[field], slots)?,
+                (SampleArray::Sum(_), None) => unreachable!("only n_step makes sums"),
+                (SampleArray::Discount, _) => discount.take().expect("n_step makes one discount"),
+                (SampleArray::Anchor, _) => per_slot(slots, |slot| ring.history.link(slot).position as i64)?,
+                (SampleArray::Window { window, array }, _) => windows[window][array as usize].take().expect("each array has one key"),
             });
         }
         Ok(leaves)

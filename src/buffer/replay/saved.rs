@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::ring::Ring;
-use super::{ReplayBuffer, Shared};
+use super::handle::{ReplayBuffer, SharedRing};
 use crate::column::Names;
 use crate::error::{Error, Result, bail, error};
 
@@ -34,7 +34,7 @@ pub(super) const HISTORY_PREFIX: &str = "_history-";
 const CHUNK_BYTES: usize = 4 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Settings {
+pub(super) struct SavedSettings {
     version: u64,
     pub capacity: usize,
     pub envs: Option<usize>,
@@ -83,11 +83,11 @@ impl ReplayBuffer {
     }
 
     fn write_files(&self, ring: &Ring, steps_path: &Path, history_path: &Path) -> Result<()> {
-        let Shared { record, capacity, envs, ends, alpha, note, .. } = &*self.0;
+        let SharedRing { record, capacity, envs, ends, alpha, note, .. } = &*self.0;
         let slots: Vec<i64> = ring.history.oldest_first().map(|slot| slot as i64).collect();
         let chunks = slots.chunks(self.chunk_rows());
         write_parquet(history_path, history_schema(), None, chunks.clone().map(|slots| history_batch(ring, slots)))?;
-        let settings = Settings {
+        let settings = SavedSettings {
             version: FORMAT_VERSION,
             capacity: *capacity,
             envs: *envs,
@@ -112,7 +112,7 @@ impl ReplayBuffer {
     }
 }
 
-impl Settings {
+impl SavedSettings {
     pub fn read(schema: &Schema) -> Result<Self> {
         let text =
             schema.metadata().get(SETTINGS_KEY).ok_or_else(|| error!(Value, "it is not a saved replay buffer"))?;
@@ -130,7 +130,7 @@ impl Settings {
 
 /// The number of environments, if `schema` is that of a saved buffer's steps.
 pub(super) fn saved_environments(schema: &Schema) -> Option<usize> {
-    Settings::read(schema).ok()?.envs
+    SavedSettings::read(schema).ok()?.envs
 }
 
 pub(super) fn history_path(folder: &Path, steps_hash: u64) -> PathBuf {

@@ -1,67 +1,70 @@
 //! Stretches of an episode around each step that is drawn.
 
-use std::ops::Range;
-
-use super::record::{Field, Record};
-use super::ring::Ring;
-use super::values::before_slot;
+use super::record::{RecordField, Record};
+use super::ring::{Ring, before_slot};
 use crate::collate::{EDGE_COPY, fill, fill_from_edges};
 use crate::column::Names;
-use crate::error::{Result, bail, error};
-use crate::layout::{Fill, Offsets, Pad, Padding, Sample, Windows, nearest};
+use crate::error::{Result, bail};
+use crate::layout::{Missing, Offsets, Pad, Padding, Sample, Windows, nearest, path_in_batch, spanned_columns};
 use crate::tensor::{Scalar, Tensor};
 
 /// One field at some offsets from each drawn step.
-pub(super) struct Window {
+pub(super) struct FieldWindow {
     pub field: usize,
     /// Its path in the batch.
     pub names: Names,
     pub pad: Pad,
     offsets: Offsets,
     mask_nan: bool,
-    /// One element of the fill, unless that is the nearest real value.
-    fill: Option<[u8; 8]>,
+    missing: Missing,
 }
 
-impl Window {
+/// One of the arrays that a window gives, by its place among those of [`FieldWindow::cut`].
+#[derive(Clone, Copy)]
+pub(super) enum WindowArray {
+    Values,
+    Mask,
+    Lengths,
+}
+
+impl FieldWindow {
     /// A window for each field under each span.
     pub fn resolve(record: &Record, windows: &Windows, padding: &Padding) -> Result<Vec<Self>> {
         check_options(windows)?;
         let mut known = record.paths();
-        windows.keep.iter().try_for_each(|path| path.resolve(&known, "keep").map(drop))?;
+        for path in &windows.keep {
+            path.expand(&known, "keep")?;
+        }
         let mut spanned = Vec::new();
         for span in &windows.spans {
-            let depth = span.path.resolve(&known, "windows")?.len();
-            for field in record.find(&span.path, "windows")? {
-                let own = &record.fields[field].names;
-                let renamed = span.name.as_ref().map(|name| [std::slice::from_ref(name), &own[depth..]].concat());
-                spanned.push((field, renamed.unwrap_or_else(|| own.clone()), &span.offsets));
+            for (column, key) in spanned_columns(span, &known)? {
+                for field in record.fields_below(&column) {
+                    spanned.push((field, path_in_batch(&record.fields[field].names, &column, key.as_ref()), span));
+                }
             }
         }
         known.extend(spanned.iter().flat_map(|(_, names, _)| (1..=names.len()).map(|len| names[..len].to_vec())));
         let (pads, rest) = padding.resolve(&known)?;
-        let window = |(field, names, offsets): (usize, Names, &Offsets)| {
+        let mut resolved = Vec::new();
+        for (field, names, span) in spanned {
             let source = &record.fields[field];
             let named = nearest(&pads, &names).or_else(|| nearest(&pads, &source.names));
             let pad = named.map_or(rest, |(_, pad)| pad).clone();
-            if let Some(option) = pad.size_option(0..usize::MAX).or(pad.jagged.then_some("jagged")) {
-                let misfit = error!(Value, "Pad's {option} does not go with a window, whose offsets set its length");
-                return Err(source.blame(misfit));
-            }
-            let fill = match pad.fill {
-                Fill::Edge => None,
-                Fill::Number(number) => Some(number.to_bytes(source.dtype).map_err(|_| {
-                    source.blame(error!(Value, "Pad's fill must fit {}, and is {number}", source.dtype))
-                })?),
-            };
+            pad.check_for_window(0..usize::MAX).map_err(|error| source.blame(error))?;
+            let missing = pad.fill.in_dtype(source.dtype).map_err(|error| source.blame(error))?;
             let mask_nan = pad.mask_nan.unwrap_or(windows.horizon.is_some());
-            Ok(Self { field, names, pad, offsets: offsets.clone(), mask_nan, fill })
-        };
-        spanned.into_iter().map(window).collect()
+            resolved.push(Self { field, names, pad, offsets: span.offsets.clone(), mask_nan, missing });
+        }
+        Ok(resolved)
     }
 
     pub fn looks_back(&self) -> bool {
-        self.offsets.runs.iter().any(|run| run.start < 0)
+        self.offsets.reach().0 > 0
+    }
+
+    /// Whether it stands in the batch where its field would.
+    pub fn replaces_field(&self, record: &Record) -> bool {
+        self.names == record.fields[self.field].names
     }
 
     /// The bytes that one row of a batch takes while it is made.
@@ -81,19 +84,7 @@ impl Window {
             mask = without_nan(field, &values, &mask);
         }
         if !values.is_empty() {
-            let flag_width = values.len() / mask.len();
-            match &self.fill {
-                None if self.mask_nan => {
-                    let missing = values.chunks_exact_mut(flag_width).zip(&mask).filter(|(_, flag)| **flag == 0);
-                    missing.for_each(|(value, _)| value.fill(0));
-                    fill_from_edges(&mut values, &mut mask, steps, field.width / flag_width);
-                }
-                None => {}
-                Some(element) => {
-                    let missing = values.chunks_exact_mut(flag_width).zip(&mask).filter(|(_, flag)| **flag != 1);
-                    missing.for_each(|(cell, _)| fill(cell, &element[..field.dtype.width()]));
-                }
-            }
+            self.fill_missing(field, &mut values, &mut mask);
         }
         let mask: Vec<_> = mask.into_iter().map(|flag| flag == 1).collect();
         Ok([
@@ -104,26 +95,43 @@ impl Window {
     }
 
     /// The slot at each offset of each anchor and a flag of 1, or the episode's nearest live step and [`EDGE_COPY`].
-    fn locate(&self, ring: &Ring, field: &Field, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
-        let reach = self.offsets.runs.iter().fold(0..1, |all, run| all.start.min(run.start)..all.end.max(run.end));
-        let cells = anchors.len() * self.offsets.len;
-        let (mut slots, mut flags, mut line) = (Vec::with_capacity(cells), Vec::with_capacity(cells), Vec::new());
+    fn locate(&self, ring: &Ring, field: &RecordField, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
+        let (past, future) = self.offsets.reach();
+        let places = anchors.len() * self.offsets.len;
+        let (mut slots, mut flags) = (Vec::with_capacity(places), Vec::with_capacity(places));
+        // The slots of as much of an episode as its window can see, in order of time.
+        let mut series = Vec::new();
         for &anchor in anchors {
-            line.clear();
-            line.extend(ring.history.before(anchor as usize).take(-reach.start as usize).map(|slot| slot as i64));
+            series.clear();
+            series.extend(ring.history.before(anchor as usize).take(past).map(|slot| slot as i64));
             if field.next_of.is_some() {
-                line.push(before_slot(line.last().copied().unwrap_or(anchor)));
+                series.push(before_slot(series.last().copied().unwrap_or(anchor)));
             }
-            line.reverse();
-            let first = -(line.len() as i64);
-            line.extend(ring.history.onward(anchor as usize).take(reach.end as usize).map(|slot| slot as i64));
-            for offset in self.offsets.runs.iter().flat_map(Range::clone) {
-                let nearest = (offset - first).clamp(0, line.len() as i64 - 1);
-                slots.push(line[nearest as usize]);
-                flags.push(if nearest == offset - first { 1 } else { EDGE_COPY });
-            }
+            series.reverse();
+            let position = series.len();
+            series.extend(ring.history.onward(anchor as usize).take(future.max(1)).map(|slot| slot as i64));
+            self.offsets.for_each_part(position, series.len(), |part| {
+                if part.real {
+                    slots.extend_from_slice(&series[part.time_step..][..part.len]);
+                } else {
+                    slots.resize(slots.len() + part.len, series[part.time_step]);
+                }
+                flags.resize(slots.len(), if part.real { 1 } else { EDGE_COPY });
+            });
         }
         (slots, flags)
+    }
+
+    fn fill_missing(&self, field: &RecordField, values: &mut [u8], mask: &mut [u8]) {
+        let flag_width = values.len() / mask.len();
+        let flagged = values.chunks_exact_mut(flag_width).zip(&*mask);
+        if let Missing::Fill(element) = self.missing {
+            flagged.filter(|(_, flag)| **flag != 1).for_each(|(value, _)| fill(value, &element[..field.dtype.width()]));
+        } else if self.mask_nan {
+            // Copies of an edge are in place already, so only NaN leaves gaps.
+            flagged.filter(|(_, flag)| **flag == 0).for_each(|(value, _)| value.fill(0));
+            fill_from_edges(values, mask, self.offsets.len, field.width / flag_width);
+        }
     }
 }
 
@@ -146,7 +154,7 @@ fn check_options(windows: &Windows) -> Result<()> {
 }
 
 /// A flag for each element of `values`: its step's, or 0 for NaN.
-fn without_nan(field: &Field, values: &[u8], step_flags: &[u8]) -> Vec<u8> {
+fn without_nan(field: &RecordField, values: &[u8], step_flags: &[u8]) -> Vec<u8> {
     let dtype = field.dtype;
     let flags = step_flags.iter().flat_map(|&flag| std::iter::repeat_n(flag, field.width / dtype.width()));
     let is_nan = |element| matches!(Scalar::load(dtype, element), Scalar::Float(float) if float.is_nan());

@@ -12,23 +12,23 @@ use crate::tree::{at_path, write_tree};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-pub struct Nest {
-    root: Node,
+pub struct KeyedTree {
+    root: KeyedNode,
     leaves: usize,
 }
 
-struct Node {
+struct KeyedNode {
     path: Path,
     /// The node itself, with each leaf's place in the order of all the leaves.
     tree: Tree<usize>,
     /// Each child after its key, its position or its attribute's name.
-    children: Vec<(Py<PyAny>, Node)>,
+    children: Vec<(Py<PyAny>, KeyedNode)>,
 }
 
-impl Nest {
+impl KeyedTree {
     pub fn new<T>(py: Python<'_>, tree: &Tree<T>) -> Result<Self> {
         let leaves = tree.leaves().len();
-        Ok(Self { root: Node::new(py, &tree.unflatten(0..leaves)?, Path::default())?, leaves })
+        Ok(Self { root: KeyedNode::new(py, &tree.unflatten(0..leaves)?, Path::default())?, leaves })
     }
 
     /// The leaves of a value with this structure. Where a leaf belongs, a list is an array.
@@ -44,7 +44,7 @@ impl Nest {
     }
 }
 
-impl Node {
+impl KeyedNode {
     fn new(py: Python<'_>, tree: &Tree<usize>, path: Path) -> Result<Self> {
         let child = |(step, child): (Step, _)| {
             let key = match &step {
