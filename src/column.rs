@@ -14,6 +14,16 @@ use crate::error::{Result, error};
 /// The exact names from a top-level column down to a field.
 pub(crate) type Names = Vec<String>;
 
+/// The path of each of `leaves`, after those of the structs that it lies in.
+pub(crate) fn with_parents(leaves: impl IntoIterator<Item = impl AsRef<[String]>>) -> Vec<Names> {
+    let mut paths = Vec::new();
+    for leaf in leaves {
+        let names = leaf.as_ref();
+        paths.extend((1..=names.len()).map(|len| names[..len].to_vec()));
+    }
+    paths
+}
+
 /// A column or a field of one, as a user names it.
 ///
 /// Text is matched against dotted paths, and a column whose own name has dots wins. A list of names

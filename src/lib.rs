@@ -46,7 +46,7 @@ pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side,
 pub use loader::*;
 pub use panics::is_decoding;
 pub use plan::Tail;
-pub use samples::{SampleValue, Stack, default_dtype, pad_to_size};
+pub use samples::*;
 pub use source::{CsvOptions, Format, Missing, SortFiles, Source};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};

@@ -1,7 +1,5 @@
 """NumPy's indexing, for an array or for every array of a tree."""
 
-from collections.abc import Callable
-
 from numpy.typing import ArrayLike
 
 from sheaf import _native, tree
@@ -19,11 +17,10 @@ def _is_array_like(value: object) -> bool:
     return isinstance(value, int | float | list)
 
 
-def _flatten(x: object) -> tuple[list[tuple[str, Array]], Callable[[list[Array]], Tree]]:
-    """The arrays, each after its path, and a function that puts others in their places."""
-    if is_array(x):
-        return [("", x)], lambda arrays: arrays[0]
-    return tree.leaves_with_paths(x, _is_array_like), tree.flatten(x, _is_array_like)[1].unflatten
+def _flatten(x: object) -> tuple[list[tuple[str, Array]], tree.TreeDef]:
+    """The arrays, each after its path, and the structure around them."""
+    arrays, treedef = tree.flatten(x, _is_array_like)
+    return list(zip(treedef._paths(), arrays, strict=True)), treedef
 
 
 def getitem(x: object, index: Index) -> Tree:
@@ -37,8 +34,8 @@ def getitem(x: object, index: Index) -> Tree:
         >>> sheaf.getitem({"x": np.array([5, 6, 7]), "y": np.array([1, 0, 1])}, [2, 0])
         {'x': array([7, 5]), 'y': array([1, 1])}
     """
-    arrays, rebuild = _flatten(x)
-    return rebuild(_native.getitem(arrays, index))
+    arrays, treedef = _flatten(x)
+    return treedef.unflatten(_native.getitem(arrays, index))
 
 
 def setitem(x: object, index: Index, value: object) -> Tree:
@@ -49,12 +46,12 @@ def setitem(x: object, index: Index, value: object) -> Tree:
         index: Any of NumPy's indices.
         value: One array or number for all the leaves, or a tree of the same structure as `x`.
     """
-    arrays, rebuild = _flatten(x)
+    arrays, treedef = _flatten(x)
     if is_array(x) or is_array(value) or _is_array_like(value):
         values = [value] * len(arrays)
     else:
-        values = tree.flatten(x, _is_array_like)[1]._parts_of(value)
-    return rebuild(_native.setitem(arrays, index, values))
+        values = treedef._parts_of(value)
+    return treedef.unflatten(_native.setitem(arrays, index, values))
 
 
 def cond_take(x: object, mask: ArrayLike) -> tuple[Tree, Array]:
@@ -64,6 +61,6 @@ def cond_take(x: object, mask: ArrayLike) -> tuple[Tree, Array]:
         x: An array of NumPy, PyTorch or JAX, or a tree of them.
         mask: True at the elements to take.
     """
-    arrays, rebuild = _flatten(x)
+    arrays, treedef = _flatten(x)
     values, indices = _native.cond_take(arrays, mask)
-    return rebuild(values), indices
+    return treedef.unflatten(values), indices

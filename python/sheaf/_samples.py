@@ -14,7 +14,7 @@ from sheaf._dataset import Dataset
 from sheaf._frameworks import holds_numbers, is_array, require
 from sheaf._options import Pads
 from sheaf._types import Array, ArrowArray, ArrowStream, Batch, Casts, ColumnPath, Device, DType, Framework, Tree
-from sheaf.errors import SheafError, SheafKeyError, SheafTypeError, SheafValueError
+from sheaf.errors import SheafTypeError, SheafValueError
 from sheaf.tree import Namespace
 from sheaf.tree._nodes import deeper, with_attributes
 
@@ -233,21 +233,12 @@ def stack(
         to: The framework whose arrays it gives.
         device: The device of PyTorch or JAX that they go to.
     """
-    options = (dtype, bool(variable_length), bool(is_right_pad))
-    return _stack(_listed(data), _native.Arrays(str(to), device), options, 0)
+    return _native.Arrays(str(to), device).stack(_listed(data), False, dtype, bool(variable_length), bool(is_right_pad))
 
 
-def _stack(items: Sequence[Any], arrays: _native.Arrays, options: tuple[DType | None, bool, bool], depth: int) -> Batch:
-    first = items[0]
-    if holds_numbers(first) and not isinstance(first, np.generic):
-        return arrays.stack(items, *options)
-    if not isinstance(first, list | tuple):
-        return items
-    for row, item in enumerate(items):
-        if not isinstance(item, list | tuple) or len(item) != len(first):
-            found = len(item) if isinstance(item, list | tuple) else type(item).__name__
-            raise SheafValueError(f"row {row}: expected a list or tuple of {len(first)} items, found {found}")
-    return [_stack(position, arrays, options, deeper(depth)) for position in zip(*items, strict=True)]
+def is_stackable(value: object) -> bool:
+    """Whether `stack` joins values like this one, or hands them back. The native module asks."""
+    return holds_numbers(value) and not isinstance(value, np.generic)
 
 
 def batchify(
@@ -273,17 +264,6 @@ def batchify(
         >>> sheaf.batchify([{"x": np.array([1, 2])}, {"x": np.array([3])}], variable_length=True)["x"].tolist()
         [[1.0, 2.0], [3.0, 0.0]]
     """
-    samples, arrays = _listed(data), _native.Arrays(str(to), device)
-    for row, sample in enumerate(samples):
-        if not isinstance(sample, Mapping):
-            raise SheafTypeError(f"row {row}: expected a dict, found {type(sample).__name__}")
-        if missing := [key for key in samples[0] if key not in sample]:
-            raise SheafKeyError(f"row {row}: expected the key {missing[0]!r}, which the first sample has")
-    options = (dtype, bool(variable_length), bool(is_right_pad))
-    batch = {}
-    for key in samples[0]:
-        try:
-            batch[key] = _stack([sample[key] for sample in samples], arrays, options, 0)
-        except SheafError as error:
-            raise type(error)(f"column {key!r}, {error}") from None
+    arrays = _native.Arrays(str(to), device)
+    batch: dict[Key, Batch] = arrays.stack(_listed(data), True, dtype, bool(variable_length), bool(is_right_pad))
     return batch

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from sheaf import _warnings
 from sheaf._arguments import is_arrow_stream, is_collection, place
-from sheaf._columns import plan_table
 from sheaf._frameworks import is_instance
 from sheaf._types import ArrowStream, Place
 from sheaf.errors import SheafTypeError
@@ -42,7 +41,7 @@ def describe(source: object) -> DescribedSource:
     if _is_of_datasets(source, "IterableDataset"):
         raise SheafTypeError("an IterableDataset cannot be read in place: pass its files, or an hf://datasets/ URL")
     if isinstance(source, Mapping):
-        return DescribedSource("arrays", plan_table(source))
+        return DescribedSource("arrays", source)
     expected = "source is a file, folder, glob or URL, a list of them, Arrow data or a dict of arrays"
     if is_collection(source):
         return DescribedSource("places", [place(one, expected) for one in source])

@@ -19,6 +19,16 @@ macro_rules! bail {
 }
 pub(crate) use bail;
 
+impl Failure {
+    /// Names the column in one of the core's errors, unless `path` is empty.
+    pub fn in_column(self, path: &str) -> Self {
+        match self {
+            Self::Core(error) if !path.is_empty() => error.in_column(path).into(),
+            other => other,
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Core(error)

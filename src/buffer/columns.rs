@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::column::{ColumnPath, Names};
+use crate::column::{ColumnPath, with_parents};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::spec::Spec;
 use crate::tensor::{DType, Index, Selector, Tensor, byte_size};
-use crate::tree::{Path, Step, Tree};
+use crate::tree::{Path, Tree};
 
 /// Nested arrays in memory of their own. A read copies, and a write is in place.
 ///
@@ -126,11 +126,7 @@ impl Buffer {
     }
 
     fn places_at(&self, path: &ColumnPath) -> Result<(Path, &Tree<usize>)> {
-        let mut known = Vec::new();
-        for (leaf, _) in self.places.leaves_with_paths() {
-            let names: Names = leaf.steps().iter().map(Step::name).collect();
-            known.extend((1..=names.len()).map(|len| names[..len].to_vec()));
-        }
+        let known = with_parents(self.places.leaves_with_paths().iter().map(|(leaf, _)| leaf.names()));
         let (mut steps, mut places) = (Vec::new(), &self.places);
         for name in path.resolve(&known, "the key")? {
             let found = places.children().into_iter().find(|(step, _)| step.name() == name);
@@ -172,7 +168,11 @@ fn match_keys<'a>(
         (Tree::Leaf(place), Tree::Leaf(value)) => pairs.push((path.clone(), *place, value)),
         (Tree::Leaf(_), _) => return Err(path.blame(error!(Type, "expected an array, found a container or None"))),
         _ if std::mem::discriminant(&values.map(|_| 0)) != std::mem::discriminant(places) => {
-            return Err(path.blame(error!(Type, "expected the structure {}", places.print(usize::MAX, |_| "*".into()))));
+            return Err(path.blame(error!(
+                Type,
+                "expected the structure {}",
+                places.print(usize::MAX, |_| "*".into())
+            )));
         }
         _ => {
             let known: HashMap<_, _> = places.children().into_iter().collect();

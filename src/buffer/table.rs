@@ -18,7 +18,7 @@ impl TryFrom<&Buffer> for RecordBatch {
     fn try_from(buffer: &Buffer) -> Result<Self> {
         let tensors = buffer.getitem(&[])?;
         Self::try_from(
-            &tensors.try_map(|path, tensor| to_column(tensor.clone()).map_err(|error| path.blame(error)))?,
+            &tensors.try_map(|path, tensor| tensor.clone().into_column().map_err(|error| path.blame(error)))?,
         )
     }
 }
@@ -45,24 +45,27 @@ pub(super) fn column_dtype(dtype: DType) -> DType {
     if dtype == DType::BFloat16 { DType::Float32 } else { dtype }
 }
 
-/// One row for each place on the first axis. The other axes become lists of fixed size.
-pub(super) fn to_column(tensor: Tensor) -> Result<ArrayRef> {
-    let shape = tensor.shape().to_vec();
-    if shape.is_empty() {
-        bail!(Value, "an array with no axes has no rows");
-    }
-    let mut column = match tensor.dtype() {
-        DType::Bool => cast(&tensor.storage(), &DataType::Boolean)?,
-        DType::Date => cast(&tensor.cast(DType::Int32)?.storage(), &DataType::Date32)?,
-        dtype => tensor.cast(column_dtype(dtype))?.storage(),
-    };
-    for axis in (1..shape.len()).rev() {
-        let Ok(size) = i32::try_from(shape[axis]) else {
-            bail!(Limit, "an axis of {} is too long for Arrow", shape[axis])
+impl Tensor {
+    /// One row for each place on the first axis. The other axes become lists of fixed size.
+    #[doc(hidden)]
+    pub fn into_column(self) -> Result<ArrayRef> {
+        let shape = self.shape().to_vec();
+        if shape.is_empty() {
+            bail!(Value, "an array with no axes has no rows");
+        }
+        let mut column = match self.dtype() {
+            DType::Bool => cast(&self.storage(), &DataType::Boolean)?,
+            DType::Date => cast(&self.cast(DType::Int32)?.storage(), &DataType::Date32)?,
+            dtype => self.cast(column_dtype(dtype))?.storage(),
         };
-        let item = Arc::new(Field::new_list_field(column.data_type().clone(), true));
-        let lists = shape[..axis].iter().product();
-        column = Arc::new(FixedSizeListArray::try_new_with_length(item, size, column, None, lists)?);
+        for axis in (1..shape.len()).rev() {
+            let Ok(size) = i32::try_from(shape[axis]) else {
+                bail!(Limit, "an axis of {} is too long for Arrow", shape[axis])
+            };
+            let item = Arc::new(Field::new_list_field(column.data_type().clone(), true));
+            let lists = shape[..axis].iter().product();
+            column = Arc::new(FixedSizeListArray::try_new_with_length(item, size, column, None, lists)?);
+        }
+        Ok(column)
     }
-    Ok(column)
 }

@@ -27,7 +27,7 @@ pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
 pub(crate) use missing::fill_from_edges;
 use numbers::Numbers;
-pub(crate) use place::{EDGE_COPY, fill};
+pub(crate) use place::{Cells, EDGE_COPY, Run, fill, place};
 use rows::Rows;
 use trace::Trace;
 

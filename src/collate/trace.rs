@@ -72,7 +72,10 @@ impl Trace {
         self.lengths = by_slot(&self.runs);
         // Under a time axis of 1, each of a row's features has counted the same steps.
         if picked.level > 0 {
-            self.lengths.iter_mut().zip(by_slot(picked.lists)).for_each(|(length, features)| *length /= features.max(1));
+            self.lengths
+                .iter_mut()
+                .zip(by_slot(picked.lists))
+                .for_each(|(length, features)| *length /= features.max(1));
         }
     }
 

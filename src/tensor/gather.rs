@@ -38,7 +38,12 @@ pub(crate) fn gather<'a, Row>(
     }
 }
 
-fn elements<'a, const N: usize, Row>(rows: &[Row], source: impl Fn(&Row) -> &'a [u8], is_cached: bool, target: &mut [u8]) {
+fn elements<'a, const N: usize, Row>(
+    rows: &[Row],
+    source: impl Fn(&Row) -> &'a [u8],
+    is_cached: bool,
+    target: &mut [u8],
+) {
     let target = target.as_chunks_mut::<N>().0.iter_mut();
     let copy = |(to, row): (&mut [u8; N], &Row)| to.copy_from_slice(&source(row)[..N]);
     if is_cached {

@@ -99,7 +99,11 @@ impl Path {
 
     /// The names of the steps joined by dots, which is how a column is named: `c.0.key`.
     pub fn dotted(&self) -> String {
-        self.0.iter().map(Step::name).collect::<Vec<_>>().join(".")
+        self.names().join(".")
+    }
+
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.0.iter().map(Step::name).collect()
     }
 
     /// Names the path as an error's column, unless it leads to the root.

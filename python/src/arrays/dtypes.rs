@@ -17,7 +17,7 @@ pub fn parse_dtype(dtype: &Bound<'_, PyAny>) -> Result<DType> {
 }
 
 /// The dtype of the descriptors that can be told apart without calling Python.
-pub(super) fn plain_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+pub fn plain_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
     Some(match (descr.kind(), descr.itemsize()) {
         (b'b', 1) => DType::Bool,
         (b'i', 1) => DType::Int8,

@@ -10,7 +10,7 @@ mod target;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-pub use dtypes::{numpy_dtype, parse_dtype};
+pub use dtypes::{numpy_dtype, parse_dtype, plain_dtype};
 pub use index::{parse_index, parse_index_item};
 pub use indexing::into_leaves;
 pub use input::{is_array, to_scalar, to_tensor};

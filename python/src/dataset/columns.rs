@@ -1,101 +1,69 @@
-//! Builds Arrow arrays from the plans that `sheaf._columns` makes of a dict of arrays.
+//! Reads a nested dict of arrays and lists as the columns of a table.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayData, AsArray};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow_array::{
-    ArrayRef, BooleanArray, FixedSizeListArray, LargeBinaryArray, LargeListArray, LargeStringArray, NullArray,
-    RecordBatch, RecordBatchIterator, StructArray, make_array,
-};
-use arrow_schema::{DataType, Field};
+use arrow::compute::concat_batches;
+use arrow_array::{RecordBatch, RecordBatchIterator};
 use pyo3::prelude::*;
-use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use sheaf::{DType, Source, Tensor};
+use pyo3::types::PyMapping;
+use sheaf::{ColumnValues, Map, SampleValue, Source};
 
-use super::capsules::import_array;
+use super::capsules::{import_array, import_stream};
 use crate::arrays::to_tensor;
-use crate::error::{Result, bail};
+use crate::error::Result;
+use crate::samples::{SampleReader, column_name};
+use crate::tree::check_depth;
 
 type Object<'py> = Bound<'py, PyAny>;
 
 /// The columns as a source, which copies them when it is opened.
-pub fn source_of_plan(plan: &Object<'_>) -> Result<Source> {
-    let batch = batch_of_plan(plan)?;
+pub fn source_of_dict(columns: &Object<'_>) -> Result<Source> {
+    let batch = batch_of_dict(columns)?;
     let schema = batch.schema();
     Ok(Source::table(Box::new(RecordBatchIterator::new([Ok(batch)], schema))))
 }
 
 /// The columns over the arrays' own memory, which their owner can still write to.
-pub fn batch_of_plan(plan: &Object<'_>) -> Result<RecordBatch> {
-    Ok(build("", plan)?.1.as_struct().into())
+pub fn batch_of_dict(columns: &Object<'_>) -> Result<RecordBatch> {
+    Ok(ColumnValues::table(&read_dict(columns, &[])?)?)
 }
 
-/// A plan is a kind, that kind's contents, and a mask of the valid values or `None`.
-fn build(name: &str, plan: &Object<'_>) -> Result<(Field, ArrayRef)> {
-    let (kind, contents, valid): (String, Object<'_>, Option<Object<'_>>) = plan.extract()?;
-    let nulls = match valid {
-        Some(valid) => Some(NullBuffer::from(to_tensor(&valid)?.values::<bool>()?)),
-        None => None,
-    };
-    let array: ArrayRef = match kind.as_str() {
-        "arrow" => return import_array(&contents).map(|(field, array)| (field.with_name(name), array)),
-        "null" => Arc::new(NullArray::new(contents.extract()?)),
-        "numbers" => numbers(to_tensor(&contents)?, nulls)?,
-        "text" => Arc::new(contents.extract::<Vec<Option<PyBackedStr>>>()?.into_iter().collect::<LargeStringArray>()),
-        "bytes" => {
-            Arc::new(contents.extract::<Vec<Option<PyBackedBytes>>>()?.into_iter().collect::<LargeBinaryArray>())
-        }
-        "fixed" => {
-            let (rows, size, items): (usize, i32, Object<'_>) = contents.extract()?;
-            let (item, items) = build("item", &items)?;
-            Arc::new(FixedSizeListArray::try_new_with_length(item.into(), size, items, nulls, rows)?)
-        }
-        "list" => {
-            let (lengths, items): (Vec<usize>, Object<'_>) = contents.extract()?;
-            let (item, items) = build("item", &items)?;
-            Arc::new(LargeListArray::try_new(item.into(), OffsetBuffer::from_lengths(lengths), items, nulls)?)
-        }
-        "struct" => {
-            let children: Vec<(String, Object<'_>)> = contents.extract()?;
-            let (fields, arrays): (Vec<_>, _) =
-                children.iter().map(|(name, plan)| build(name, plan)).collect::<Result<_>>()?;
-            Arc::new(StructArray::try_new(fields.into(), arrays, nulls)?)
-        }
-        other => bail!(Value, "'{other}' is not a kind of column"),
-    };
-    Ok((Field::new(name, array.data_type().clone(), true), array))
-}
-
-/// A flat tensor as an array, over the same memory where Arrow has its dtype.
-fn numbers(tensor: Tensor, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-    let data_type = match tensor.dtype() {
-        DType::Bool => {
-            return Ok(Arc::new(BooleanArray::new(tensor.buffer().iter().map(|&byte| byte != 0).collect(), nulls)));
-        }
-        DType::BFloat16 => return numbers(tensor.cast(DType::Float32)?, nulls),
-        DType::Int8 => DataType::Int8,
-        DType::Int16 => DataType::Int16,
-        DType::Int32 => DataType::Int32,
-        DType::Int64 | DType::Date => DataType::Int64,
-        DType::UInt8 => DataType::UInt8,
-        DType::UInt16 => DataType::UInt16,
-        DType::UInt32 => DataType::UInt32,
-        DType::UInt64 => DataType::UInt64,
-        DType::Float16 => DataType::Float16,
-        DType::Float32 => DataType::Float32,
-        DType::Float64 => DataType::Float64,
-        DType::DateTime(unit) => DataType::Timestamp(unit, None),
-        DType::TimeDelta(unit) => DataType::Duration(unit),
-        other => bail!(Type, "Arrow has no columns of {other}"),
-    };
-    let len = tensor.shape().iter().product();
-    let array =
-        make_array(ArrayData::builder(data_type).len(len).add_buffer(tensor.buffer().clone()).nulls(nulls).build()?);
-    if tensor.dtype() != DType::Date {
-        return Ok(array);
+/// `parents` are the keys that lead to it.
+fn read_dict(columns: &Object<'_>, parents: &[&str]) -> Result<Vec<(String, ColumnValues)>> {
+    let mut all = Vec::new();
+    for entry in columns.call_method0("items")?.try_iter()? {
+        let (key, values): (Object<'_>, Object<'_>) = entry?.extract()?;
+        let name = column_name(&key)?;
+        let names = [parents, &[&name]].concat();
+        let values = read_column(&values, &names).map_err(|failure| failure.in_column(&names.join(".")))?;
+        all.push((name, values));
     }
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    Ok(cast_with_options(&cast_with_options(&array, &DataType::Int32, &strict)?, &DataType::Date32, &strict)?)
+    Ok(all)
+}
+
+fn read_column(values: &Object<'_>, names: &[&str]) -> Result<ColumnValues> {
+    check_depth(names.len())?;
+    if values.cast::<PyMapping>().is_ok() {
+        return read_dict(values, names).map(ColumnValues::Struct);
+    }
+    let (path, helpers) = (names.join("."), values.py().import("sheaf._columns")?);
+    let (kind, contents): (String, Object<'_>) = helpers.call_method1("describe_column", (values, &path))?.extract()?;
+    Ok(match kind.as_str() {
+        "arrow" => {
+            let (field, array) = import_array(&contents)?;
+            ColumnValues::Arrow(field, array)
+        }
+        "frame" => {
+            let frame = batch_of_stream(&contents)?;
+            ColumnValues::Arrow(frame.schema().field(0).clone(), frame.column(0).clone())
+        }
+        "tensor" => ColumnValues::Rows(SampleValue::Tensor(to_tensor(&contents)?)),
+        _ => ColumnValues::Rows(SampleReader::column(&contents, &path)?),
+    })
+}
+
+/// A validated copy of all the rows of an object with `__arrow_c_stream__`.
+pub fn batch_of_stream(table: &Object<'_>) -> Result<RecordBatch> {
+    let reader = import_stream(table)?;
+    let schema = reader.schema();
+    let batches = reader.map(|batch| Map::detached(&batch?)).collect::<sheaf::Result<Vec<_>>>()?;
+    Ok(concat_batches(&schema, &batches)?)
 }

@@ -4,14 +4,13 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use arrow::compute::concat_batches;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 use pyo3::prelude::*;
 use sheaf::{Error, ErrorKind, Map};
 
-use super::capsules::{export_batch, import_stream};
-use super::columns::batch_of_plan;
+use super::capsules::export_batch;
+use super::columns::{batch_of_dict, batch_of_stream};
 use crate::error::{Failure, Result};
 
 /// How long the interpreter's exit waits for calls that have begun. One that never returns must not hang it.
@@ -49,12 +48,9 @@ fn run(call: &Bound<'_, PyAny>, rows: &RecordBatch) -> Result<RecordBatch> {
     let (kind, made): (String, Bound<'_, PyAny>) =
         call.call1(export_batch(call.py(), rows.clone())?).map_err(Failure::Python)?.extract()?;
     if kind == "arrays" {
-        return Ok(Map::detached(&batch_of_plan(&made)?)?);
+        return Ok(Map::detached(&batch_of_dict(&made)?)?);
     }
-    let reader = import_stream(&made)?;
-    let schema = reader.schema();
-    let batches = reader.map(|batch| Map::detached(&batch?)).collect::<sheaf::Result<Vec<_>>>()?;
-    Ok(concat_batches(&schema, &batches)?)
+    batch_of_stream(&made)
 }
 
 fn blame(py: Python<'_>, failure: Failure) -> Error {

@@ -9,7 +9,7 @@ use pyo3::pybacked::PyBackedBytes;
 use sheaf::{Dataset, DatasetBuilder, Every, Missing, SortFiles, Source};
 
 use super::capsules::import_stream;
-use super::columns::source_of_plan;
+use super::columns::source_of_dict;
 use super::vocabulary::to_vocabulary;
 use super::{to_dataset, to_path, to_paths};
 use crate::error::{Result, bail};
@@ -46,7 +46,7 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
         "places" => Dataset::builder(source.extract::<Vec<PathBuf>>()?),
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
-        "arrays" => Dataset::builder(source_of_plan(source)?),
+        "arrays" => Dataset::builder(source_of_dict(source)?),
         "pickled" => {
             let (identity, rows): (u64, PyBackedBytes) = source.extract()?;
             Dataset::builder(Source::table(Box::new(StreamReader::try_new(Cursor::new(rows), None)?)))

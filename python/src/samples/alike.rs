@@ -4,13 +4,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, make_array};
 use arrow::buffer::{MutableBuffer, OffsetBuffer};
 use arrow_array::{ArrayRef, Int64Array, LargeListArray, RecordBatch};
-use arrow_schema::{DataType, Field};
+use arrow_schema::Field;
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyList, PyString};
+use sheaf::Tensor;
+
+use crate::arrays::plain_dtype;
 
 /// Longer vectors are better copied without the GIL.
 const MAX_COLUMN_BYTES: usize = 1 << 20;
@@ -43,38 +45,36 @@ fn ints<'py>(values: impl Iterator<Item = Option<Bound<'py, PyAny>>>) -> Option<
 
 fn vectors<'py>(
     like: &Bound<'py, PyUntypedArray>,
-    values: impl ExactSizeIterator<Item = Option<Bound<'py, PyAny>>>,
+    values: impl Iterator<Item = Option<Bound<'py, PyAny>>>,
 ) -> Option<ArrayRef> {
-    let (dtype, class) = (like.dtype(), like.get_type());
-    let data_type = match (dtype.kind(), dtype.itemsize()) {
-        _ if dtype.is_native_byteorder() == Some(false) => return None,
-        (b'i', 4) => DataType::Int32,
-        (b'i', 8) => DataType::Int64,
-        (b'u', 2) => DataType::UInt16,
-        (b'u', 4) => DataType::UInt32,
-        (b'f', 4) => DataType::Float32,
-        (b'f', 8) => DataType::Float64,
-        _ => return None,
-    };
-    let (width, mut lengths, mut bytes) =
-        (dtype.itemsize(), Vec::with_capacity(values.len()), MutableBuffer::new(1 << 16));
-    for value in values {
+    let (descr, class) = (like.dtype(), like.get_type());
+    let dtype = plain_dtype(&descr).filter(|_| descr.is_native_byteorder() != Some(false))?;
+    let as_array = |value: Option<Bound<'py, PyAny>>| {
         let value = value.filter(|value| value.get_type_ptr() == class.as_type_ptr())?;
         // SAFETY: it has the class of `like`.
-        let array = unsafe { value.cast_unchecked::<PyUntypedArray>() };
+        Some(unsafe { value.cast_into_unchecked::<PyUntypedArray>() })
+    };
+    let arrays: Vec<_> = values.map(as_array).collect::<Option<_>>()?;
+    let mut lengths = Vec::with_capacity(arrays.len());
+    for array in &arrays {
         let &[len] = array.shape() else { return None };
-        if !array.dtype().is(&dtype) || !array.is_c_contiguous() || bytes.len() + len * width > MAX_COLUMN_BYTES {
+        if !array.dtype().is(&descr) || !array.is_c_contiguous() {
             return None;
-        }
-        if len > 0 {
-            // SAFETY: these are the bytes of a live array, and they are copied before any Python runs.
-            bytes.extend_from_slice(unsafe {
-                std::slice::from_raw_parts((*array.as_array_ptr()).fields.data.cast::<u8>(), len * width)
-            });
         }
         lengths.push(len);
     }
-    let item = Arc::new(Field::new_list_field(data_type.clone(), true));
-    let items = ArrayData::builder(data_type).len(bytes.len() / width).add_buffer(bytes.into()).build().ok()?;
-    Some(Arc::new(LargeListArray::new(item, OffsetBuffer::from_lengths(lengths), make_array(items), None)))
+    let (count, width) = (lengths.iter().sum::<usize>(), dtype.width());
+    if count * width > MAX_COLUMN_BYTES {
+        return None;
+    }
+    let mut bytes = MutableBuffer::new(count * width);
+    for (array, len) in arrays.iter().zip(&lengths).filter(|(_, len)| **len > 0) {
+        // SAFETY: these are the bytes of a live array, and no Python has run since it was measured.
+        bytes.extend_from_slice(unsafe {
+            std::slice::from_raw_parts((*array.as_array_ptr()).fields.data.cast::<u8>(), len * width)
+        });
+    }
+    let items = Tensor::from_buffer(dtype, [count], bytes.into()).ok()?.into_column().ok()?;
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Some(Arc::new(LargeListArray::new(item, OffsetBuffer::from_lengths(lengths), items, None)))
 }

@@ -1,7 +1,9 @@
 //! Collating, stacking and casting what is in memory.
 
 mod alike;
+mod cells;
 mod read;
+mod stack;
 mod torch;
 
 use arrow_array::RecordBatchReader;
@@ -9,11 +11,12 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use sheaf::{Collate, ColumnPath, Side, Spec, Stack};
 
-pub use read::Reader;
+pub use read::{SampleReader, column_name};
+use stack::Stacker;
 
 use crate::arrays::{Target, parse_dtype, to_tensor};
 use crate::dataset::{to_dataset, to_path};
-use crate::error::{Failure, Result};
+use crate::error::Result;
 use crate::loader::{Delivery, to_cast, to_padding};
 use crate::spec::spec_from_python;
 
@@ -42,7 +45,7 @@ impl CoreCollate {
             let batch = py.detach(|| self.collate.apply(&rows.schema(), &[rows]))?;
             return Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, true));
         }
-        let ((batch, are_dicts), saw_other_containers) = Reader::with_samples(samples, |samples| {
+        let ((batch, are_dicts), saw_other_containers) = SampleReader::with_samples(samples, |samples| {
             let are_dicts = samples.iter().any(|sample| matches!(sample, sheaf::SampleValue::Dict(_)));
             Ok((self.collate.samples(samples, &self.specs)?, are_dicts))
         })?;
@@ -76,10 +79,7 @@ impl Arrays {
             let dtype = dtype.map_or(Ok(tensor.dtype()), str::parse)?;
             self.0.deliver(py, py.detach(|| tensor.clone().cast(dtype)?.into_unshared())?)
         };
-        convert().map_err(|failure| match failure {
-            Failure::Core(error) if !path.is_empty() => error.in_column(path).into(),
-            other => other,
-        })
+        convert().map_err(|failure| failure.in_column(path))
     }
 
     fn pad_to_size<'py>(
@@ -93,17 +93,19 @@ impl Arrays {
         self.0.deliver(py, py.detach(|| sheaf::pad_to_size(&tensor, size, axis, side(is_right_pad)))?)
     }
 
+    /// Stacks `samples`, or with `by_key` what they have under each key of the first.
     fn stack<'py>(
         &self,
-        arrays: Vec<Object<'py>>,
+        samples: Vec<Object<'py>>,
+        by_key: bool,
         dtype: &Object<'py>,
         variable_length: bool,
         is_right_pad: bool,
     ) -> Result<Object<'py>> {
-        let (py, tensors) = (dtype.py(), arrays.iter().map(to_tensor).collect::<Result<Vec<_>>>()?);
-        let dtype = (!dtype.is_none()).then(|| parse_dtype(dtype)).transpose()?;
+        let (py, dtype) = (dtype.py(), if dtype.is_none() { None } else { Some(parse_dtype(dtype)?) });
         let stack = Stack::new().dtype(dtype).variable_length(variable_length).side(side(is_right_pad));
-        self.0.deliver(py, py.detach(|| stack.apply(&tensors))?)
+        let stacker = Stacker { py, stack, target: &self.0 };
+        if by_key { stacker.dicts(&samples) } else { stacker.values(&samples) }
     }
 }
 

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 use sheaf::{SampleValue, Tensor};
 
+use super::cells::read_described;
 use super::torch::Torch;
 use crate::arrays::{is_array, to_tensor};
 use crate::error::{Failure, Result, bail};
@@ -17,10 +18,12 @@ type Object<'py> = Bound<'py, PyAny>;
 
 /// Walks one sample after another.
 #[derive(Default)]
-pub struct Reader<'py> {
+pub struct SampleReader<'py> {
     /// The keys down to the value being read, which stay in place if that fails.
     keys: Vec<Object<'py>>,
     lists: usize,
+    /// Whether it reads a table's column, which keeps masked arrays and takes only strings as keys.
+    is_column: bool,
     torch: OnceCell<Option<Torch<'py>>>,
     /// PyTorch's tensors that were borrowed, each with its memory. With None, they are copied.
     loans: Option<Vec<(Object<'py>, Buffer)>>,
@@ -28,10 +31,21 @@ pub struct Reader<'py> {
     pub saw_other_containers: bool,
 }
 
-impl<'py> Reader<'py> {
+impl<'py> SampleReader<'py> {
     /// A reader for which a tuple is a list, as it is within one.
     pub fn of_arrays() -> Self {
         Self { lists: 1, ..Self::default() }
+    }
+
+    /// The list or array that is a table's column at `path`.
+    pub fn column(rows: &Object<'py>, path: &str) -> Result<SampleValue> {
+        let mut reader = Self { is_column: true, ..Self::of_arrays() };
+        reader.keys.push(PyString::new(rows.py(), path).into_any());
+        reader.value(rows).map_err(|failure| failure.in_column(&reader.path()))
+    }
+
+    fn path(&self) -> String {
+        self.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(".")
     }
 
     /// Gives all the `samples` to `work`, which runs no Python, and says whether any had other containers than dicts.
@@ -53,13 +67,9 @@ impl<'py> Reader<'py> {
         Ok((outcome, reader.saw_other_containers))
     }
 
-    pub fn sample(&mut self, sample: &Object<'py>, row: usize) -> Result<SampleValue> {
-        self.value(sample).map_err(|failure| match failure {
-            Failure::Core(error) if self.keys.is_empty() => error.at_row(row as u64).into(),
-            Failure::Core(error) => {
-                let path = self.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(".");
-                error.in_column(path).at_row(row as u64).into()
-            }
+    fn sample(&mut self, sample: &Object<'py>, row: usize) -> Result<SampleValue> {
+        self.value(sample).map_err(|failure| match failure.in_column(&self.path()) {
+            Failure::Core(error) => error.at_row(row as u64).into(),
             other => other,
         })
     }
@@ -102,6 +112,14 @@ impl<'py> Reader<'py> {
         } else if let Some(tensor) = self.array(value)? {
             return Ok(SampleValue::Tensor(tensor));
         }
+        if self.is_column {
+            // An array of objects can hold itself.
+            let levels = usize::from(value.is_instance_of::<numpy::PyUntypedArray>());
+            self.lists += levels;
+            let described = read_described(value, |within| self.value(within))?;
+            self.lists -= levels;
+            return Ok(described);
+        }
         let (plain, is_tensor): (Object<'py>, bool) =
             py.import("sheaf._samples")?.call_method1("plain", (value,))?.extract()?;
         self.saw_other_containers |= plain.is_instance_of::<PyDict>();
@@ -128,6 +146,7 @@ impl<'py> Reader<'py> {
         for (key, value) in entries {
             let name = match key.cast_exact::<PyString>() {
                 Ok(name) => name.to_string_lossy().into_owned(),
+                Err(_) if self.is_column => column_name(&key)?,
                 Err(_) => {
                     self.saw_other_containers = true;
                     key.to_string()
@@ -152,6 +171,13 @@ impl<'py> Reader<'py> {
         let items = list.iter().map(|item| self.value(&item)).collect::<Result<_>>()?;
         self.lists -= 1;
         Ok(SampleValue::List(items))
+    }
+}
+
+pub fn column_name(key: &Object<'_>) -> Result<String> {
+    match key.cast::<PyString>() {
+        Ok(name) => Ok(name.to_cow()?.into_owned()),
+        Err(_) => bail!(Type, "a column's name is a string, found {key:?}"),
     }
 }
 

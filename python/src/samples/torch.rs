@@ -16,7 +16,7 @@ const CPU: i32 = 1;
 
 /// `DLTensor` in dlpack.h.
 #[repr(C)]
-struct Description {
+struct DlTensor {
     data: *mut u8,
     device: [i32; 2],
     ndim: i32,
@@ -28,11 +28,11 @@ struct Description {
     byte_offset: u64,
 }
 
-type Describe = unsafe extern "C" fn(*mut ffi::PyObject, *mut Description) -> c_int;
+type Describe = unsafe extern "C" fn(*mut ffi::PyObject, *mut DlTensor) -> c_int;
 
 /// The start of `DLPackExchangeAPI` in dlpack.h.
 #[repr(C)]
-struct Exchange {
+struct DlExchangeApi {
     version: [u32; 2],
     unused: [*const c_void; 4],
     describe: Option<Describe>,
@@ -50,7 +50,7 @@ impl<'py> Torch<'py> {
         let torch = py.import("sys").ok()?.getattr("modules").ok()?.get_item("torch").ok()?;
         let class = torch.getattr("Tensor").ok()?.cast_into::<PyType>().ok()?;
         let capsule = class.getattr("__dlpack_c_exchange_api__").ok()?.cast_into::<PyCapsule>().ok()?;
-        let exchange = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?.cast::<Exchange>().as_ptr();
+        let exchange = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?.cast::<DlExchangeApi>().as_ptr();
         // SAFETY: a capsule of this name points at a table that lives for good and begins with its version.
         // The rest is read only under the major version that has this layout.
         let describe = unsafe { if (*exchange).version[0] == 1 { (*exchange).describe } else { None } }?;
@@ -102,7 +102,7 @@ impl<'py> Torch<'py> {
     }
 }
 
-impl Description {
+impl DlTensor {
     fn dtype(&self) -> Option<DType> {
         Some(match (self.code, self.bits, self.lanes) {
             (0, 8, 1) => DType::Int8,

@@ -10,7 +10,7 @@ use sheaf::{Spec, SpecType, Tensor};
 use crate::arrays::{Target, to_scalar, to_tensor};
 use crate::dataset::capsules::{export_schema, import_schema};
 use crate::error::{Result, bail};
-use crate::samples::Reader;
+use crate::samples::SampleReader;
 use crate::tree::{at_path, read_tree, write_tree};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -82,7 +82,7 @@ impl CoreSpec {
     }
 
     fn validate_sample(&self, sample: &Object<'_>, from_dim: usize) -> Result<()> {
-        Ok(self.0.validate_sample(&Reader::of_arrays().value(sample)?, from_dim)?)
+        Ok(self.0.validate_sample(&SampleReader::of_arrays().value(sample)?, from_dim)?)
     }
 
     fn constant<'py>(

@@ -1,6 +1,6 @@
 //! Warnings about uses of a replay buffer that are legal, and probably not meant.
 
-use super::record::{RecordField, Record};
+use super::record::{Record, RecordField};
 use crate::warning::{Warning, WarningKind};
 
 /// The field of which `field` is, by its name, the next value, where `next_of` does not say so.

@@ -6,9 +6,9 @@ use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 
-use crate::buffer::table::{column_dtype, to_column};
-use super::record::{RecordField, Record};
+use super::record::{Record, RecordField};
 use super::ring::Ring;
+use crate::buffer::table::column_dtype;
 use crate::column::Names;
 use crate::error::{Result, bail, error};
 use crate::spec::Spec;
@@ -17,7 +17,8 @@ use crate::tensor::{DType, Tensor};
 impl Record {
     /// The steps in `slots`, with the columns of the specs' schema.
     pub(super) fn to_batch(&self, ring: &Ring, slots: &[i64]) -> Result<RecordBatch> {
-        let column = |field: &RecordField| to_column(ring.read(self, field, slots)?).map_err(|error| field.blame(error));
+        let column =
+            |field: &RecordField| ring.read(self, field, slots)?.into_column().map_err(|error| field.blame(error));
         RecordBatch::try_from(&self.specs.unflatten(self.fields.iter().map(column).collect::<Result<Vec<_>>>()?)?)
     }
 

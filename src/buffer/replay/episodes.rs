@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, RecordBatch, StructArray, UInt64Array};
 use arrow_schema::{DataType, Schema};
 
 use super::batches::{child, refuse_nulls};
-use super::record::{RecordField, Record};
+use super::record::{Record, RecordField};
 use crate::column::item_field;
 use crate::error::{Error, Result, error};
 use crate::tensor::Tensor;

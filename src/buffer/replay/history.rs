@@ -40,7 +40,13 @@ impl History {
     pub fn new(capacity: usize, envs: usize) -> Result<Self> {
         let mut links = Vec::new();
         links.try_reserve_exact(capacity).map_err(|_| error!(Memory, "the memory cannot be allocated"))?;
-        Ok(Self { capacity, links, open_episodes: vec![OpenEpisode { slot: NONE, position: 0 }; envs + 1], cursor: 0, added: 0 })
+        Ok(Self {
+            capacity,
+            links,
+            open_episodes: vec![OpenEpisode { slot: NONE, position: 0 }; envs + 1],
+            cursor: 0,
+            added: 0,
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -84,8 +90,11 @@ impl History {
         if previous != NONE {
             self.links[previous].next = slot;
         }
-        self.open_episodes[env] =
-            if ends_episode { OpenEpisode { slot: NONE, position: 0 } } else { OpenEpisode { slot, position: position + 1 } };
+        self.open_episodes[env] = if ends_episode {
+            OpenEpisode { slot: NONE, position: 0 }
+        } else {
+            OpenEpisode { slot, position: position + 1 }
+        };
         self.cursor = if slot + 1 == self.capacity { 0 } else { slot + 1 };
         self.added += 1;
         slot

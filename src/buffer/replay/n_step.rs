@@ -1,6 +1,6 @@
 //! Transitions that span several steps.
 
-use super::record::{RecordField, Record};
+use super::record::{Record, RecordField};
 use super::ring::Ring;
 use crate::column::ColumnPath;
 use crate::error::{Result, bail, error};

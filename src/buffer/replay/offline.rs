@@ -4,9 +4,9 @@ use arrow::compute::kernels::cmp::distinct;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::Schema;
 
-use super::saved::saved_environments;
 use super::advice;
 use super::handle::{ReplayBuffer, SharedRing};
+use super::saved::saved_environments;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::memory::Threads;

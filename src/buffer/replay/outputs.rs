@@ -24,7 +24,11 @@ pub(super) enum SampleArray {
 }
 
 /// The specs' tree, with what `returns` and `windows` replace in it and add to it.
-pub(super) fn outputs(record: &Record, returns: Option<&NStepFields>, windows: &[FieldWindow]) -> Result<Tree<SampleArray>> {
+pub(super) fn outputs(
+    record: &Record,
+    returns: Option<&NStepFields>,
+    windows: &[FieldWindow],
+) -> Result<Tree<SampleArray>> {
     let mut of_fields: Vec<_> = (0..record.fields.len()).map(SampleArray::Drawn).collect();
     if let Some(returns) = returns {
         returns.last.iter().for_each(|&field| of_fields[field] = SampleArray::Final(field));

@@ -7,11 +7,11 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use crate::buffer::columns::fixed_layout;
-use crate::column::{ColumnPath, Names};
+use crate::column::{ColumnPath, Names, with_parents};
 use crate::error::{Error, Result, bail, error};
 use crate::spec::Spec;
 use crate::tensor::{DType, Tensor, byte_size};
-use crate::tree::{Path, Step, Tree};
+use crate::tree::{Path, Tree};
 
 /// One leaf of a step.
 pub(super) struct RecordField {
@@ -72,7 +72,7 @@ impl Record {
         let mut fields = Vec::new();
         for (path, spec) in specs.leaves_with_paths() {
             let (dtype, shape) = fixed_layout(spec).map_err(|error| path.blame(error))?;
-            let (names, width) = (path.steps().iter().map(Step::name).collect(), byte_size(dtype, &shape)?);
+            let (names, width) = (path.names(), byte_size(dtype, &shape)?);
             fields.push(RecordField { path, names, spec: spec.clone(), dtype, shape, next_of: None, offset: 0, width });
         }
         if fields.is_empty() {
@@ -121,7 +121,7 @@ impl Record {
 
     /// The path of every leaf and container.
     pub fn paths(&self) -> Vec<Names> {
-        let paths = self.fields.iter().flat_map(|field| (1..=field.names.len()).map(|len| field.names[..len].to_vec()));
+        let paths = with_parents(self.fields.iter().map(|field| &field.names));
         BTreeSet::from_iter(paths).into_iter().collect()
     }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::history::History;
 use super::next_values::NextValues;
 use super::priorities::Priorities;
-use super::record::{RecordField, Record};
+use super::record::{Record, RecordField};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::random::Random;
@@ -172,7 +172,8 @@ impl Ring {
 
     /// One field of one step.
     pub fn value(&self, record: &Record, field: &RecordField, slot: i64) -> &[u8] {
-        let stored = |field: &RecordField, slot: usize| &self.records[slot * record.width + field.offset..][..field.width];
+        let stored =
+            |field: &RecordField, slot: usize| &self.records[slot * record.width + field.offset..][..field.width];
         let Some(source) = field.next_of.map(|source| &record.fields[source]) else {
             return stored(field, slot as usize);
         };

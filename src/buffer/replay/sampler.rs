@@ -195,7 +195,9 @@ impl Sampler {
                 (SampleArray::Sum(_), None) => unreachable!("only n_step makes sums"),
                 (SampleArray::Discount, _) => discount.take().expect("n_step makes one discount"),
                 (SampleArray::Anchor, _) => per_slot(slots, |slot| ring.history.link(slot).position as i64)?,
-                (SampleArray::Window { window, array }, _) => windows[window][array as usize].take().expect("each array has one key"),
+                (SampleArray::Window { window, array }, _) => {
+                    windows[window][array as usize].take().expect("each array has one key")
+                }
             });
         }
         Ok(leaves)

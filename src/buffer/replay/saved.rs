@@ -20,8 +20,8 @@ use parquet::file::properties::WriterProperties;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use super::ring::Ring;
 use super::handle::{ReplayBuffer, SharedRing};
+use super::ring::Ring;
 use crate::column::Names;
 use crate::error::{Error, Result, bail, error};
 

@@ -1,9 +1,9 @@
 //! Stretches of an episode around each step that is drawn.
 
-use super::record::{RecordField, Record};
+use super::record::{Record, RecordField};
 use super::ring::{Ring, before_slot};
 use crate::collate::{EDGE_COPY, fill, fill_from_edges};
-use crate::column::Names;
+use crate::column::{Names, with_parents};
 use crate::error::{Result, bail};
 use crate::layout::{Missing, Offsets, Pad, Padding, Sample, Windows, nearest, path_in_batch, spanned_columns};
 use crate::tensor::{Scalar, Tensor};
@@ -43,7 +43,7 @@ impl FieldWindow {
                 }
             }
         }
-        known.extend(spanned.iter().flat_map(|(_, names, _)| (1..=names.len()).map(|len| names[..len].to_vec())));
+        known.extend(with_parents(spanned.iter().map(|(_, names, _)| names)));
         let (pads, rest) = padding.resolve(&known)?;
         let mut resolved = Vec::new();
         for (field, names, span) in spanned {

@@ -1,0 +1,123 @@
+//! Joins the innermost values of samples into one flat array.
+
+use std::sync::Arc;
+
+use arrow::array::{LargeBinaryBuilder, LargeStringBuilder, NullBufferBuilder};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow_array::{ArrayRef, NullArray};
+
+use super::destination::Destination;
+use super::promotion::{NOT_A_TIME, finer_time, promote, widest};
+use super::slots::{Slots, count_all};
+use super::value::{ArrayElements, SampleValue};
+use crate::error::{Error, Result};
+use crate::memory::{Block, typed};
+use crate::spec::arrow_values;
+use crate::tensor::DType;
+
+/// Gives an error the column and the row of one of a level's entries.
+type Blame<'a> = &'a dyn Fn(Error, usize) -> Error;
+
+pub(super) fn text(level: &[Slots]) -> Result<ArrayRef> {
+    let mut builder = LargeStringBuilder::with_capacity(level.len(), 0);
+    for slots in level {
+        match (slots.value, slots.elements()) {
+            (SampleValue::Text(text), _) => builder.append_value(text),
+            (_, Some(ArrayElements::Text(array))) => builder.append_array(array)?,
+            _ => builder.append_null(),
+        }
+    }
+    Ok(Arc::new(builder.finish()))
+}
+
+pub(super) fn bytes(level: &[Slots]) -> Result<ArrayRef> {
+    let mut builder = LargeBinaryBuilder::with_capacity(level.len(), 0);
+    for slots in level {
+        match (slots.value, slots.elements()) {
+            (SampleValue::Bytes(bytes), _) => builder.append_value(bytes),
+            (_, Some(ArrayElements::Bytes(array))) => builder.append_array(array)?,
+            _ => builder.append_null(),
+        }
+    }
+    Ok(Arc::new(builder.finish()))
+}
+
+/// The numbers in the dtype that holds them all, which is none if all are null.
+pub(super) fn numbers(level: &[Slots], destination: Destination, blame: Blame) -> Result<(ArrayRef, Option<DType>)> {
+    let len = count_all(level);
+    let Some(common) = common_dtype(level, destination, blame)? else {
+        return Ok((Arc::new(NullArray::new(len)), None));
+    };
+    let stored = if common == DType::BFloat16 { DType::Float32 } else { common };
+    let (values, mut nulls) = match level {
+        // A table's column is often one large array.
+        [Slots { value: SampleValue::Tensor(tensor), .. }] if tensor.dtype() == stored => {
+            (tensor.buffer().clone(), None)
+        }
+        _ => {
+            destination.check_bytes(len.saturating_mul(stored.width()))?;
+            join(level, len, stored, blame)?
+        }
+    };
+    if destination == Destination::Table && stored.is_time() {
+        let are_times: NullBuffer = typed::<i64>(&values).iter().map(|&count| count != NOT_A_TIME).collect();
+        nulls = NullBuffer::union(nulls.as_ref(), Some(&are_times));
+    }
+    Ok((arrow_values(stored, values, nulls)?, Some(common)))
+}
+
+fn common_dtype(level: &[Slots], destination: Destination, blame: Blame) -> Result<Option<DType>> {
+    let (mut scratch, mut common, mut has_signed) = ([0; 8], None, false);
+    for (at, &slots) in level.iter().enumerate() {
+        let Some((dtype, _)) = numbers_of(slots, &mut scratch) else { continue };
+        has_signed |= matches!(dtype, DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64);
+        if common == Some(dtype) {
+            continue;
+        }
+        let so_far = common.unwrap_or(dtype);
+        common = Some(match finer_time(so_far, dtype) {
+            Some(finer) if destination == Destination::Table => finer,
+            _ => widest(so_far, dtype).map_err(|error| blame(error, at))?,
+        });
+    }
+    // A table of signed and unsigned integers is unsigned only if its values need that.
+    if destination == Destination::Table && common == Some(DType::UInt64) && has_signed {
+        let unsigned = level.iter().filter_map(|slots| slots.tensor()?.values::<u64>().ok());
+        if unsigned.flatten().all(|&value| i64::try_from(value).is_ok()) {
+            return Ok(Some(DType::Int64));
+        }
+    }
+    Ok(common)
+}
+
+fn join(level: &[Slots], len: usize, dtype: DType, blame: Blame) -> Result<(Buffer, Option<NullBuffer>)> {
+    let (mut block, mut nulls) = (Block::recycled(len * dtype.width())?, NullBufferBuilder::new(len));
+    let (mut unwritten, mut scratch) = (&mut block[..], [0; 8]);
+    for (at, &slots) in level.iter().enumerate() {
+        let count = slots.count();
+        let target = unwritten.split_off_mut(..count * dtype.width()).expect("the slots were counted");
+        let Some((own, source)) = numbers_of(slots, &mut scratch) else {
+            target.fill(0);
+            nulls.append_null();
+            continue;
+        };
+        promote(own, source, dtype, target).map_err(|error| blame(error, at))?;
+        match slots.elements() {
+            Some(ArrayElements::Masked(_, masked)) => nulls.append_buffer(masked),
+            _ => nulls.append_n_non_nulls(count),
+        }
+    }
+    Ok((block.freeze(), nulls.finish()))
+}
+
+/// The dtype and the bytes of some slots, unless they are a null. A lone number is written to `scratch`.
+fn numbers_of<'a>(slots: Slots<'a>, scratch: &'a mut [u8; 8]) -> Option<(DType, &'a [u8])> {
+    let (dtype, bytes) = match slots.value {
+        SampleValue::Bool(flag) => (DType::Bool, [u8::from(*flag); 8]),
+        SampleValue::Int(int) => (DType::Int64, int.to_ne_bytes()),
+        SampleValue::Float(float) => (DType::Float64, float.to_ne_bytes()),
+        _ => return slots.tensor().map(|tensor| (tensor.dtype(), tensor.buffer().as_slice())),
+    };
+    *scratch = bytes;
+    Some((dtype, &scratch[..dtype.width()]))
+}
