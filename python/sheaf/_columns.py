@@ -98,7 +98,7 @@ def _describe_array(array: NDArray[np.generic]) -> Described:
     if kind == "O" and array.ndim == 0:
         return "plain", array.item()
     if kind in "OSUT":
-        return ("objects" if kind == "O" else "bytes" if kind == "S" else "text"), array.reshape(-1).tolist()
+        return ("objects" if kind == "O" else "bytes" if kind == "S" else "text"), np.ravel(array).tolist()
     values = np.ma.getdata(array)
     if kind in "mM":
         unit, _ = np.datetime_data(values.dtype)

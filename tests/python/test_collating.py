@@ -187,6 +187,25 @@ def test_stack_cuts_fractions_but_refuses_what_does_not_fit():
             sheaf.batchify([{"x": np.zeros(1)}, {"x": np.array([value])}], "uint8")
 
 
+@pytest.mark.parametrize("is_right_pad", [True, False])
+def test_padding_agrees_with_numpy_over_many_rows_and_dtypes(is_right_pad):
+    def widths(missing):
+        return (0, missing) if is_right_pad else (missing, 0)
+
+    many = np.arange(9000, dtype="int16").reshape(3000, 3)
+    assert_same(sheaf.pad_to_size(many, 5, 1, is_right_pad), np.pad(many, [(0, 0), widths(2)]))
+    rows = [np.arange(1, 1 + n, dtype=dtype) for n, dtype in [(3, "i2"), (0, "i2"), (200, "f4"), (1, "f4"), (2, "u1")]]
+    expected = np.stack([np.pad(row.astype("f4"), widths(200 - len(row))) for row in rows])
+    assert_same(sheaf.stack(rows, None, True, is_right_pad), expected)
+
+
+def test_batchify_takes_any_mapping_and_any_keys():
+    first = {1: np.ones(1), "1": "a", (2, 3): [np.ones(1), None]}
+    second = collections.UserDict({(2, 3): ([2], [5]), "1": ["b"], "more": 0, 1: [0]})
+    expected = {1: np.float32([[1], [0]]), "1": ["a", ["b"]], (2, 3): [np.float32([[1], [2]]), (None, [5])]}
+    assert_same(sheaf.batchify([first, second]), expected)
+
+
 CYCLE = []
 CYCLE.append(CYCLE)
 
@@ -212,6 +231,9 @@ CYCLE.append(CYCLE)
         (lambda: collate([[1]], pad=Pad(jagged=True)), ValueError, "value_offsets"),
         (lambda: collate([CYCLE]), ValueError, "deeper than 64"),
         (lambda: collate([np.zeros(1 << 20)] * 1000), ValueError, "4 GiB"),
+        (lambda: sheaf.stack([[], 1]), ValueError, "row 1: expected a list or tuple of 0 items"),
+        (lambda: sheaf.batchify([{"x": 1}, [1]]), TypeError, "row 1: expected a dict, found list"),
+        (lambda: sheaf.batchify([{"x": 1}, collections.defaultdict(int)]), KeyError, "column 'x', row 1"),
         (lambda: sheaf.stack([CYCLE]), ValueError, "deeper than 64"),
         (lambda: sheaf.pad_to_size(np.ones(1), 2**70), ValueError, "4 GiB"),
         (lambda: sheaf.pad_to_size(np.ones(1), 1.5), TypeError, "size"),

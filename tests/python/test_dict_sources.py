@@ -75,6 +75,24 @@ def test_columns_of_other_libraries():
     }
 
 
+def test_rows_need_not_agree_in_keys_or_in_units_of_time():
+    rows = [{"at": datetime.date(2024, 1, 31)}, None, {"n": 1, "at": np.datetime64("2024-02-01T00:00:01.5")}, {"n": 2}]
+    expected = {"at": [datetime.datetime(2024, 1, 31), None, datetime.datetime(2024, 2, 1, 0, 0, 1, 500000), None]}
+    expected = pa.table(expected | {"n": [None, None, 1, 2]}, pa.schema({"at": pa.timestamp("ms"), "n": pa.int64()}))
+    assert pa.table(Dataset({"x": rows})).flatten().rename_columns(["at", "n"]) == expected
+
+
+def test_masked_values_are_nulls_among_rows_of_any_kind():
+    rows = [np.ma.masked_array([2**60 + 1, 5], [False, True]), [3], np.array([4], "int8")]
+    assert pa.table(Dataset({"x": rows}))["x"].to_pylist() == [[2**60 + 1, None], [3], [4]]
+
+
+def array_in_itself():
+    array = np.empty(1, object)
+    array[0] = array
+    return array
+
+
 def endless():
     columns = {}
     columns["x"] = columns
@@ -88,11 +106,16 @@ def endless():
         ({}, ValueError, "no columns"),
         ({"a": 3}, TypeError, "column 'a': expected an array or a list"),
         ({"a": "abc"}, TypeError, "column 'a': expected an array or a list"),
-        ({"a": [1, "b"]}, TypeError, "number and text"),
-        ({"a": [-1, 2**63]}, ValueError, "do not all fit"),
+        ({"a": [1, "b"]}, TypeError, "column 'a', row 1: expected a number, .* found a string"),
+        ({"a": [-1, 2**63]}, ValueError, "column 'a', row 0: expected a value that fits uint64, found -1"),
         ({"a": np.array([1j])}, TypeError, "column 'a'"),
         ({1: [1]}, TypeError, "name is a string"),
-        (endless(), ValueError, "64 deep"),
+        (endless(), ValueError, "deeper than 64"),
+        ({"a": array_in_itself()}, ValueError, "deeper than 64"),
+        ({"a": [{"b": [object()]}]}, TypeError, "column 'a.b': .* found object"),
+        ({"a": [{1: 2}]}, TypeError, "column 'a': a column's name is a string"),
+        ({"a": [{}]}, ValueError, "column 'a': it is an empty dict"),
+        ({"a": [datetime.date(3000, 1, 1), np.datetime64(1, "ns")]}, ValueError, "row 0: expected a time that fits"),
     ],
 )
 def test_bad_columns_are_named(columns, kind, message):

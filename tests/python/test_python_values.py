@@ -24,10 +24,24 @@ def test_integers_that_nulls_would_round_give_a_warning(series):
         stored(series([2**60 + 1, None]))
 
 
+@pytest.mark.parametrize("rows", [[[2**60 + 1, None], None, []], [[[2**60 + 1], [None, 3]], []]])
+@pytest.mark.parametrize(
+    "series",
+    [pl.Series, lambda rows: pd.Series(rows, index=range(7, 7 + len(rows)), dtype=pd.ArrowDtype(pa.array(rows).type))],
+)
+def test_lists_of_integers_with_nulls_stay_integers(series, rows):
+    assert stored(series(rows)).to_pylist() == rows
+
+
+def test_a_polars_array_of_integers_with_nulls_keeps_its_type():
+    column = stored(pl.Series([[1, None]], dtype=pl.Array(pl.Int8, 2)))
+    assert (column.type, column.to_pylist()) == (pa.list_(pa.int8(), 2), [[1, None]])
+
+
 def test_signed_and_unsigned_integers_stay_exact():
     assert stored([np.int64(2**60 + 1), np.uint64(1)]).to_pylist() == [2**60 + 1, 1]
     assert stored([np.uint64(2**63 + 1), np.int64(1)]).to_pylist() == [2**63 + 1, 1]
-    with pytest.raises(sheaf.SheafError, match="do not all fit"):
+    with pytest.raises(sheaf.SheafError, match="row 1: expected a value that fits uint64"):
         stored([np.uint64(2**63 + 1), np.int64(-1)])
 
 

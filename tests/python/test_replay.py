@@ -356,3 +356,12 @@ def test_a_bad_row_of_a_dataset_is_named_and_nothing_is_added(tmp_path, changes)
     with pytest.raises(sheaf.errors.SheafValueError, match=r"a.parquet, column '(id|obs.xy)', row 2"):
         replay.extend(offline(tmp_path / "a.parquet", **changes))
     assert len(replay) == 0
+
+
+def test_a_span_with_a_star_covers_what_it_does_in_a_loader():
+    steps = {"arm_x": np.arange(4.0), "arm_y": -np.arange(4.0), "grip": np.ones(4)}
+    replay = sheaf.ReplayBuffer({name: sheaf.Spec((), "float64") for name in steps}, 4)
+    replay.extend(steps)
+    batch, _ = replay.sample(8, windows=sheaf.Windows({"arm_*": [-1, 0]}, min_past=1))
+    expected = batch["anchor"][:, None] + [-1, 0]
+    assert (batch["arm_x"] == expected).all() and (batch["arm_y"] == -expected).all() and batch["grip"].shape == (8,)
