@@ -4,21 +4,19 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from sheaf import _native
 from sheaf._frameworks import dtype_name, holds_numbers, is_array, numpy_dtype, target_of
-from sheaf._types import Array, Casts, Device, DType, Framework, Tree
+from sheaf._types import Array, Casts, Device, DType, Framework, NumpyDType, Tree
 from sheaf.errors import SheafTypeError
 from sheaf.tree._walk import flatten, leaves, map_leaves
 
 Result = TypeVar("Result")
-Dtypes = Casts | Callable[[np.dtype[Any]], DType | None] | DType | None
+Dtypes = Casts | Callable[[NumpyDType], DType | None] | DType | None
 
 
-def default_dtype(dtype: DType) -> np.dtype[Any]:
+def default_dtype(dtype: DType) -> NumpyDType:
     """The dtype to train in: int32 for int32 and int64, and float32 for bool, float16 and float32. float64 stays.
 
     Args:
@@ -80,7 +78,7 @@ def cast_inputs(
     to: Framework = "torch",
     device: Device | None = None,
     caster: Callable[[Array], object] | None = None,
-    callback: Callable[[Any], object] | None = None,
+    callback: Callable[[Tree], object] | None = None,
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """A decorator that applies `cast` to a function's arguments.
 

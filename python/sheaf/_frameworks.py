@@ -7,16 +7,15 @@ from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, TypeGuard
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sheaf._types import Array, Device
+from sheaf._types import Array, Device, NumpyArray, NumpyDType
 from sheaf.errors import SheafTypeError, SheafValueError
 
 if TYPE_CHECKING:
     import pyarrow
     import torch
 
-Converter = Callable[[NDArray[Any]], Array]
+Converter = Callable[[NumpyArray], Array]
 
 # NumPy's coarser units of time, and the unit that holds each exactly.
 _FINER_TIMES = {
@@ -67,13 +66,13 @@ def dtype_name(dtype: Any) -> str:
         raise SheafTypeError(f"{dtype!r} is not a dtype, such as int64 or float32") from error
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
+def numpy_dtype(name: str) -> NumpyDType:
     kind = require("ml_dtypes", "bfloat16 in NumPy").bfloat16 if name == "bfloat16" else name
-    dtype: np.dtype[Any] = np.dtype(kind)
+    dtype: NumpyDType = np.dtype(kind)
     return dtype
 
 
-def to_contiguous(value: Array) -> tuple[NDArray[Any], str]:
+def to_contiguous(value: Array) -> tuple[NumpyArray, str]:
     """An aligned, row-major array in this machine's byte order, and the name of the dtype that its bytes have."""
     if is_instance(value, "torch", "Tensor"):
         return _from_torch(value)
@@ -98,7 +97,7 @@ def to_contiguous(value: Array) -> tuple[NDArray[Any], str]:
     return np.require(array, dtype if dtype.isnative else dtype.newbyteorder(), ("C", "A")), name
 
 
-def _from_torch(tensor: "torch.Tensor") -> tuple[NDArray[Any], str]:
+def _from_torch(tensor: "torch.Tensor") -> tuple[NumpyArray, str]:
     name = dtype_name(tensor.dtype)
     try:
         bits = tensor.detach().view(sys.modules["torch"].int16) if name == "bfloat16" else tensor
@@ -159,7 +158,7 @@ def arrow_converter() -> Converter:
     """An array with two axes or more becomes a column of fixed-shape tensors."""
     pa = require("pyarrow", "to='arrow'")
 
-    def convert(array: NDArray[Any]) -> Array:
+    def convert(array: NumpyArray) -> Array:
         if array.dtype.name == "bfloat16":
             raise SheafTypeError("Arrow has no bfloat16: use to='torch' or to='jax'")
         values = pa.array(array.reshape(-1))

@@ -41,7 +41,7 @@ _COUNTERPARTS = {
 }
 
 
-class Stats(dict[str, Any]):
+class Stats(dict[str, float]):
     """What a loader's latest epoch did. It is a dict, whose entries are attributes too.
 
     Attributes:

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from sheaf import _native
 from sheaf._arguments import integer, unsigned
 from sheaf._frameworks import dtype_name, holds_numbers, is_array, numpy_dtype, require
-from sheaf._types import Array, ArrowSchema, Device, DType, Framework, Tree, Value
+from sheaf._types import Array, ArrowSchema, Device, DType, Framework, NumpyArray, NumpyDType, Tree, Value
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 from sheaf.tree._walk import map_naming_paths
 
@@ -82,7 +82,7 @@ class Spec:
         return tuple(self._core.shape)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> NumpyDType:
         """NumPy's dtype."""
         return numpy_dtype(self.dtype_str)
 
@@ -117,13 +117,13 @@ class Spec:
         return self._core.is_bounded
 
     @property
-    def minimum(self) -> NDArray[Any] | None:
+    def minimum(self) -> NumpyArray | None:
         """The lower bound, in the spec's dtype and in the shape that it was given; None if there is none."""
         bounds = self._core.bounds()
         return None if bounds is None else bounds[0]
 
     @property
-    def maximum(self) -> NDArray[Any] | None:
+    def maximum(self) -> NumpyArray | None:
         """The upper bound, as `minimum` is the lower."""
         bounds = self._core.bounds()
         return None if bounds is None else bounds[1]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar
 
-from numpy.typing import ArrayLike, DTypeLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Value = TypeVar("Value")
 
@@ -16,6 +17,13 @@ Array: TypeAlias = Any
 Tree: TypeAlias = Any
 #: A nested dict of arrays, a `pyarrow.RecordBatch` with `to="arrow"`, or what a `transform` returns.
 Batch: TypeAlias = Any
+#: What a tree holds that is no node.
+Leaf: TypeAlias = Any
+#: A key of a dict at any depth of a tree.
+TreeKey: TypeAlias = Any
+# NumPy's types allow no arithmetic on arrays of `np.generic`.
+NumpyArray: TypeAlias = NDArray[Any]
+NumpyDType: TypeAlias = np.dtype[Any]
 
 #: A file, folder, glob or URL.
 Place: TypeAlias = str | os.PathLike[str]
@@ -27,7 +35,7 @@ ByPath: TypeAlias = Mapping[Any, Value]
 
 Framework: TypeAlias = Literal["numpy", "torch", "jax", "arrow"]
 StorageOptions: TypeAlias = Mapping[str, object]
-#: What a loader saves, ready for JSON.
+#: What a loader saves, ready for JSON, or a trainer's checkpoint.
 State: TypeAlias = dict[str, Any]
 
 IndexItem: TypeAlias = SupportsIndex | slice | EllipsisType | ArrayLike | None

@@ -1,15 +1,16 @@
 """The values that a column's codes stand for."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, Literal, Self, TypeAlias, overload
+from typing import Literal, Self, TypeAlias, overload
 
 from sheaf import _native, _reprs
 from sheaf._arguments import whole_number
+from sheaf._types import Tree
 from sheaf.errors import SheafTypeError, SheafValueError
 
 Word: TypeAlias = str | int
 #: Lists that are nested as those that were given.
-Nested: TypeAlias = list[Any]
+Nested: TypeAlias = list[Tree]
 
 _MOST_SHOWN = 20
 

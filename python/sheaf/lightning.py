@@ -8,7 +8,7 @@ import lightning.pytorch as pl
 from sheaf import _reprs
 from sheaf._loader import Loader
 from sheaf._trainer_epochs import Epochs, warn_of_missing_place
-from sheaf._types import Batch
+from sheaf._types import Batch, State
 from sheaf.errors import SheafValueError
 
 __all__ = ["DataModule"]
@@ -134,21 +134,17 @@ class _TrainingBatches(pl.Callback):
         loop = trainer.fit_loop.epoch_loop
         self._totals = loop.total_batch_idx + 1, loop._batches_that_stepped + 1
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> State:
         """With this pair of methods Lightning knows it can resume. The place itself is saved below."""
         return {}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(self, state_dict: State) -> None:
         pass
 
-    def on_save_checkpoint(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: State) -> None:
         checkpoint[_KEY] = {"place": self._epochs.save(*self._place), "totals": list(self._totals)}
 
-    def on_load_checkpoint(
-        self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_load_checkpoint(self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: State) -> None:
         if trainer.state.fn != "fit" or "loops" not in checkpoint:
             return
         if _KEY not in checkpoint:
@@ -165,7 +161,7 @@ class _TrainingBatches(pl.Callback):
         trainer.fit_loop._combined_loader = None
 
 
-def _set_progress(loop: dict[str, Any], epoch: int, batches: int, totals: tuple[int, int] | None) -> None:
+def _set_progress(loop: State, epoch: int, batches: int, totals: tuple[int, int] | None) -> None:
     """Writes the place into Lightning's own counts.
 
     As saved they depend on the hook that saved them: a run that stops early, for one, counts its epoch as done.

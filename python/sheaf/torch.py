@@ -97,7 +97,7 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
             self._catch_up()
         return super().state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, object]) -> None:
         """Makes the next `iter`, in workers too, go on with the batch after that place.
 
         Args:
@@ -106,7 +106,8 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         if _is_idle_worker():
             return
         super().load_state_dict(state)
-        self._announce(Start(state["epoch"], json.dumps(dict(state)).encode()))
+        saved: State = dict(state)
+        self._announce(Start(saved["epoch"], json.dumps(saved).encode()))
 
     def __getstate__(self) -> dict[str, Any]:
         self._catch_up()
@@ -187,7 +188,7 @@ class _Epoch(Iterator[Batch]):
         self._saved = True
         return {"epoch": self._start.epoch, "ended": self._begun and not len(self)}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: State) -> None:
         """An iterator saved at its end gives nothing more, and leaves the following epoch to the next one."""
         if state["ended"]:
             self._start, self._batches, self._begun = Start(state["epoch"]), iter(()), True

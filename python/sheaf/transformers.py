@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Protocol, TypeAlias, Unpack
 
 import torch
 import transformers
@@ -28,6 +28,16 @@ from sheaf.errors import SheafValueError
 __all__ = ["Loader", "Trainer"]
 
 _PLACE_FILE = "sheaf_state.json"
+
+#: What is only passed to or from transformers' own `Trainer`, whose signatures change with its versions.
+_Forwarded: TypeAlias = Any
+
+
+class _Batches(Protocol):
+    """A `DataLoader`, or what stands in for one."""
+
+    def __iter__(self) -> Iterator[Batch]: ...
+    def __len__(self) -> int: ...
 
 
 class Loader(sheaf.torch.Loader):
@@ -113,7 +123,7 @@ class Trainer(transformers.Trainer):
     _training: "_TrainingBatches | None" = None
     _evaluation: "_EvaluationBatches | None" = None
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: _Forwarded, **kwargs: _Forwarded) -> None:
         if not hasattr(transformers.Trainer, "_run_epoch"):
             raise ImportError(f"sheaf's Trainer needs a later transformers than {transformers.__version__}")
         super().__init__(*args, **kwargs)
@@ -126,7 +136,7 @@ class Trainer(transformers.Trainer):
 
     # The rest are transformers' own hooks, whose arguments and results change with its versions.
 
-    def get_train_dataloader(self) -> Any:
+    def get_train_dataloader(self) -> _Batches:  # type: ignore[override]
         """The batches of `train_dataset`, if that is one of sheaf's loaders, and otherwise the usual `DataLoader`."""
         if not isinstance(self.train_dataset, _loader.Loader):
             self._training = None
@@ -134,7 +144,7 @@ class Trainer(transformers.Trainer):
         self._training = _TrainingBatches(Epochs(self.train_dataset))
         return self._training
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+    def get_eval_dataloader(self, eval_dataset: _Forwarded = None) -> _Batches:  # type: ignore[override]
         """The same for evaluation."""
         chosen = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(chosen, str) and isinstance(self.eval_dataset, Mapping):
@@ -145,17 +155,17 @@ class Trainer(transformers.Trainer):
             else super().get_eval_dataloader(eval_dataset)
         )
 
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
+    def get_test_dataloader(self, test_dataset: _Forwarded) -> _Batches:  # type: ignore[override]
         """The same for prediction."""
         is_ours = isinstance(test_dataset, _loader.Loader)
         return _EvaluationBatches(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
 
-    def get_resumed_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+    def get_resumed_dataloader(self, dataloader: _Forwarded, *args: _Forwarded, **kwargs: _Forwarded) -> _Forwarded:
         """The loader goes straight to its place, and reads nothing to get there."""
         is_ours = isinstance(dataloader, _TrainingBatches)
         return dataloader if is_ours else super().get_resumed_dataloader(dataloader, *args, **kwargs)
 
-    def _prepare_inputs(self, inputs: Any) -> Any:
+    def _prepare_inputs(self, inputs: Batch) -> Batch:
         """Some models find a row's last token, or its positions, by their own padding id and not by the mask."""
         inputs = super()._prepare_inputs(inputs)
         pad_id = getattr(getattr(self.model, "config", None), "pad_token_id", None)
@@ -165,12 +175,12 @@ class Trainer(transformers.Trainer):
             inputs["input_ids"] = ids.masked_fill(mask == 0, pad_id) if mask.shape == ids.shape else ids
         return inputs
 
-    def num_examples(self, dataloader: Any) -> int:
+    def num_examples(self, dataloader: _Forwarded) -> int:
         """The rows of the loader's dataset."""
         is_ours = isinstance(dataloader, _TrainingBatches | _EvaluationBatches)
         return len(dataloader.epochs.loader._data) if is_ours else super().num_examples(dataloader)
 
-    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+    def set_initial_training_values(self, args: transformers.TrainingArguments, dataloader: _Forwarded) -> _Forwarded:
         """Packs and token budgets give each epoch its own number of batches, so the steps are summed over epochs."""
         values = super().set_initial_training_values(args, dataloader)
         if self._training is None:
@@ -190,7 +200,9 @@ class Trainer(transformers.Trainer):
     def _count_steps(self, batches: int) -> int:
         return max(1, math.ceil(batches / self.args.gradient_accumulation_steps))
 
-    def _init_training_state(self, max_steps: int, steps: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
+    def _init_training_state(
+        self, max_steps: int, steps: int, epochs: int, checkpoint: _Forwarded, trial: _Forwarded
+    ) -> _Forwarded:
         start = super()._init_training_state(max_steps, steps, epochs, checkpoint, trial)
         if self._training is None or checkpoint is None:
             return start
@@ -206,13 +218,13 @@ class Trainer(transformers.Trainer):
         self._training.epochs.resume(saved)
         return saved["epoch"], saved["batches"]
 
-    def _run_epoch(self, **arguments: Any) -> None:  # type: ignore[override]
+    def _run_epoch(self, **arguments: _Forwarded) -> None:  # type: ignore[override]
         if self._training is not None:
             batches = self._training.begin(arguments["epoch"])
             arguments.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._count_steps(batches))
         super()._run_epoch(**arguments)  # type: ignore[no-untyped-call]
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+    def _save_checkpoint(self, model: _Forwarded, trial: _Forwarded) -> None:
         # First, so that a checkpoint that is whole by the Trainer's own measure has it.
         if self._training is not None and self.args.should_save:
             folder = Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}")
@@ -220,7 +232,7 @@ class Trainer(transformers.Trainer):
             (folder / _PLACE_FILE).write_text(json.dumps(self._training.save()))
         super()._save_checkpoint(model, trial)
 
-    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> EvalLoopOutput:
+    def evaluation_loop(self, dataloader: _Forwarded, *args: _Forwarded, **kwargs: _Forwarded) -> EvalLoopOutput:
         """Evaluates without the rows that only fill up a tail."""
         if not isinstance(dataloader, _EvaluationBatches):
             return super().evaluation_loop(dataloader, *args, **kwargs)
@@ -234,14 +246,16 @@ class Trainer(transformers.Trainer):
             self.args.average_tokens_across_devices = averages
             self._evaluation, self.gather_function = None, self.accelerator.gather_for_metrics
 
-    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+    def prediction_step(
+        self, *args: _Forwarded, **kwargs: _Forwarded
+    ) -> tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None]:
         """Notes whether the step gave a loss, which is gathered otherwise than its predictions."""
         loss, logits, labels = super().prediction_step(*args, **kwargs)
         if self._evaluation is not None:
             self._evaluation.loss_comes_next = loss is not None
         return loss, logits, labels
 
-    def _gather_real_rows(self, values: Any) -> Any:
+    def _gather_real_rows(self, values: Batch) -> Batch:
         """Ranks may differ in their number of rows, and rows that only fill up a tail are left out."""
         assert self._evaluation is not None
         if isinstance(values, Mapping):

@@ -47,6 +47,7 @@ def right(folder: Path) -> None:
     assert sheaf.collate([{"x": [1]}], spec={"x": sheaf.Spec((None,), "int8")})["x"].dtype == np.int8
     treedef, numbers, rest = sheaf.tree.partition({"a": 1}, int)
     assert sheaf.tree.combine(treedef, numbers, rest)["a"] == 1
+    assert [key.upper() for key in sheaf.tree.merge({"a": 1}, {"b": 2})] == ["A", "B"]
 
 
 def wrong(data: sheaf.Dataset, loader: sheaf.Loader) -> None:
@@ -61,4 +62,6 @@ def wrong(data: sheaf.Dataset, loader: sheaf.Loader) -> None:
     sheaf.Windows.forecast("x", past=2, future=1, sample="latest")  # type: ignore[arg-type]
     sheaf.collate([], to="tensorflow")  # type: ignore[arg-type]
     sheaf.Spec((2,), 32)  # type: ignore[arg-type]
+    sheaf.tree.Namespace().tree_repr(width=80)  # type: ignore[call-arg]
+    print(loader.stats["rows"].upper())  # type: ignore[attr-defined]
     print(loader.stats.row)  # type: ignore[attr-defined]

@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 
 from sheaf._frameworks import is_array
+from sheaf._types import Tree
 from sheaf.errors import SheafTypeError
 from sheaf.tree._nodes import Kind, Parts, add_kind, sorted_parts, with_attributes
-from sheaf.tree._text import bracket, tree_repr
+from sheaf.tree._text import ReprOptions, bracket, tree_repr
 from sheaf.tree._walk import flatten
 
 _NAMESPACE = Kind(lambda node: sorted_parts(vars(node)), with_attributes, "attribute", vars)
@@ -43,7 +44,7 @@ class Namespace:
 
     if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any: ...
+        def __getattr__(self, name: str) -> Tree: ...
         def __setattr__(self, name: str, value: object) -> None: ...
 
     def __eq__(self, other: object) -> bool:
@@ -54,7 +55,7 @@ class Namespace:
     def __repr__(self) -> str:
         return tree_repr(self)
 
-    def tree_repr(self, **options: Any) -> str:
+    def tree_repr(self, **options: Unpack[ReprOptions]) -> str:
         """How `sheaf.tree.repr` prints it.
 
         Args:
@@ -78,7 +79,7 @@ class Partial(Namespace):
             raise SheafTypeError(f"expected a function, found {type(func).__name__}")
         super().__init__(func=func, args=args, kwds=kwds)
 
-    def __call__(self, /, *args: object, **kwds: object) -> Any:
+    def __call__(self, /, *args: object, **kwds: object) -> Tree:
         """Calls `func` with the kept arguments and these."""
         return self.func(*self.args, *args, **(self.kwds | kwds))
 
@@ -89,11 +90,11 @@ class Static:
     It warns of a value that a cache keyed by structure, such as that of `jax.jit`, could never find again.
 
     Args:
-        value: Anything hashable.
+        value: objectthing hashable.
     """
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, value: object) -> None:
+        self.value: Tree = value
         name = getattr(value, "__qualname__", "") if callable(value) else ""
         if "<lambda>" in name or "<locals>" in name:
             warnings.warn(f"the local function {name} is static: each one made is a new structure", stacklevel=2)
@@ -119,7 +120,7 @@ class Static:
     def __repr__(self) -> str:
         return tree_repr(self)
 
-    def tree_repr(self, **options: Any) -> str:
+    def tree_repr(self, **options: Unpack[ReprOptions]) -> str:
         """How `sheaf.tree.repr` prints it.
 
         Args:

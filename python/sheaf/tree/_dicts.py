@@ -1,11 +1,15 @@
 """Operations that enter dicts only, and take any other value as a whole."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
-from sheaf._types import Tree
+from sheaf._types import Tree, TreeKey
 from sheaf.errors import SheafKeyError, SheafTypeError
 from sheaf.tree._nodes import deeper
+
+Key = TypeVar("Key")
+NewKey = TypeVar("NewKey")
+KeyPath = tuple[TreeKey, ...]
 
 
 def _check_dicts(dicts: Sequence[object]) -> None:
@@ -14,7 +18,7 @@ def _check_dicts(dicts: Sequence[object]) -> None:
             raise SheafTypeError(f"expected a dict, found {type(value).__name__}")
 
 
-def merge(base: Mapping[Any, object], update: Mapping[Any, object]) -> dict[Any, Tree]:
+def merge(base: Mapping[Key, object], update: Mapping[NewKey, object]) -> dict[Key | NewKey, Tree]:
     """Merges dicts at every depth; any other value in `update` replaces the old one.
 
     Existing keys keep their place, and new ones follow. Every dict in the result is a new one.
@@ -31,7 +35,7 @@ def merge(base: Mapping[Any, object], update: Mapping[Any, object]) -> dict[Any,
     return _merge(base, update, 0)
 
 
-def _merge(base: Mapping[Any, Any], update: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+def _merge(base: Mapping[TreeKey, Tree], update: Mapping[TreeKey, Tree], depth: int) -> dict[TreeKey, Tree]:
     merged, below = {**base, **update}, deeper(depth)
     for key, value in merged.items():
         if isinstance(value, Mapping):
@@ -40,7 +44,7 @@ def _merge(base: Mapping[Any, Any], update: Mapping[Any, Any], depth: int) -> di
     return merged
 
 
-def zip_dicts(*dicts: Mapping[Any, object]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+def zip_dicts(*dicts: Mapping[TreeKey, object]) -> Iterator[tuple[KeyPath, tuple[Tree, ...]]]:
     """Walks the first dict in entry order, and gives `(path, values)` for each value that is no dict.
 
     The path is a tuple of keys. A key that another dict lacks is an error; further keys there are ignored.
@@ -52,7 +56,7 @@ def zip_dicts(*dicts: Mapping[Any, object]) -> Iterator[tuple[tuple[Any, ...], t
     return _zip(dicts, ()) if dicts else iter(())
 
 
-def _zip(dicts: Sequence[Any], path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+def _zip(dicts: Sequence[Tree], path: KeyPath) -> Iterator[tuple[KeyPath, tuple[Tree, ...]]]:
     deeper(len(path))
     for key in dicts[0]:
         below = (*path, key)

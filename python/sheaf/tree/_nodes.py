@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from sheaf._arguments import MAX_DEPTH
+from sheaf._types import Tree
 from sheaf.errors import SheafTypeError, SheafValueError
 
-Class = TypeVar("Class", bound=type)
+Node = TypeVar("Node")
+Extra = TypeVar("Extra")
 
 
 class Parts(NamedTuple):
@@ -99,10 +101,10 @@ def listen(listener: Callable[[type, Kind], None]) -> None:
 
 
 def register(
-    cls: Class,
-    flatten: Callable[[Any], tuple[Iterable[object], object]] | None = None,
-    unflatten: Callable[[Any, Any], object] | None = None,
-) -> Class:
+    cls: type[Node],
+    flatten: Callable[[Node], tuple[Iterable[object], Extra]] | None = None,
+    unflatten: Callable[[Extra, tuple[Tree, ...]], object] | None = None,
+) -> type[Node]:
     """Makes a class a node, and returns it, so that this serves as a decorator.
 
     A dataclass needs neither function: its fields are its children.

@@ -1,16 +1,15 @@
 """Setting some of a tree's leaves apart, and putting them back."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from sheaf._frameworks import is_array
-from sheaf._types import Tree
+from sheaf._types import Leaf, Tree
 from sheaf.errors import SheafKeyError, SheafTypeError, SheafValueError
 from sheaf.tree._classes import Static
 from sheaf.tree._walk import Filter, TreeDef, as_predicate, check_treedef, flatten, leaves_with_paths, map_leaves
 
 
-def partition(tree: object, *filters: Filter, is_leaf: Filter | None = None) -> tuple[Any, ...]:
+def partition(tree: object, *filters: Filter, is_leaf: Filter | None = None) -> tuple[Tree, ...]:
     """The structure, a dict of leaves by path for each filter, and a last dict for the rest.
 
     The outermost node that a filter accepts claims every leaf below it, for the first filter that accepts it.
@@ -28,7 +27,7 @@ def partition(tree: object, *filters: Filter, is_leaf: Filter | None = None) -> 
     tests = [as_predicate(test, "a filter") for test in filters]
     stops = tests if is_leaf is None else [*tests, as_predicate(is_leaf, "is_leaf")]
     treedef = flatten(tree, is_leaf)[1]
-    groups: list[dict[str, Any]] = [{} for _ in range(len(tests) + 1)]
+    groups: list[dict[str, Leaf]] = [{} for _ in range(len(tests) + 1)]
     for path, node in leaves_with_paths(tree, lambda node: any(stop(node) for stop in stops)):
         group = next((group for group, test in zip(groups, tests, strict=False) if test(node)), groups[-1])
         group.update((path + below, leaf) for below, leaf in leaves_with_paths(node, is_leaf))

@@ -3,7 +3,7 @@
 import contextvars
 import dataclasses
 import inspect
-from typing import Any
+from typing import Any, TypedDict
 
 from sheaf._frameworks import dtype_name, is_array, target_of
 from sheaf.errors import SheafTypeError
@@ -11,6 +11,13 @@ from sheaf.tree._nodes import deeper, kind_of
 
 # The depth is no argument, because it has to last through the `tree_repr` methods of users' classes.
 _depth = contextvars.ContextVar("depth", default=-1)
+
+
+class ReprOptions(TypedDict, total=False):
+    """The options of `sheaf.tree.repr`."""
+
+    linewidth: int
+    typeonly: bool
 
 
 def tree_repr(tree: object, linewidth: int = 88, typeonly: bool = True) -> str:
@@ -37,7 +44,7 @@ def tree_repr(tree: object, linewidth: int = 88, typeonly: bool = True) -> str:
         _depth.reset(outer)
 
 
-def _text(node: Any, options: dict[str, Any]) -> str:
+def _text(node: Any, options: ReprOptions) -> str:
     if hasattr(type(node), "tree_repr"):
         parameters = inspect.signature(node.tree_repr).parameters
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())

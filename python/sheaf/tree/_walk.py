@@ -4,13 +4,12 @@ import dataclasses
 import itertools
 import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
-from sheaf._types import Tree
+from sheaf._types import Leaf, Tree, TreeKey
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
 from sheaf.tree._nodes import deeper, kind_of, kind_of_class
 
-Predicate = Callable[[Any], object]
+Predicate = Callable[[Tree], object]
 Filter = type | types.UnionType | tuple[type, ...] | Predicate
 
 
@@ -26,10 +25,10 @@ class TreeDef:
 
     # None for a leaf.
     _class: type | None = None
-    _keys: tuple[Any, ...] = ()
+    _keys: tuple[TreeKey, ...] = ()
     _children: tuple["TreeDef", ...] = ()
     _extra: object = None
-    _entry_order: tuple[Any, ...] = dataclasses.field(default=(), compare=False)
+    _entry_order: tuple[TreeKey, ...] = dataclasses.field(default=(), compare=False)
     num_leaves: int = 1
 
     def unflatten(self, leaves: Iterable[object]) -> Tree:
@@ -111,7 +110,7 @@ def as_predicate(test: Filter, name: str) -> Predicate:
     return test
 
 
-def structure(node: object, is_leaf: Predicate | None, leaves: list[Any], depth: int = 0) -> TreeDef:
+def structure(node: object, is_leaf: Predicate | None, leaves: list[Leaf], depth: int = 0) -> TreeDef:
     """The structure of `node`, whose leaves are added to `leaves`."""
     kind = kind_of(node)
     if kind is None or (is_leaf is not None and is_leaf(node)):
@@ -124,7 +123,7 @@ def structure(node: object, is_leaf: Predicate | None, leaves: list[Any], depth:
     return TreeDef(type(node), tuple(keys), children, extra, order, len(leaves) - before)
 
 
-def flatten(tree: object, is_leaf: Filter | None = None) -> tuple[list[Any], TreeDef]:
+def flatten(tree: object, is_leaf: Filter | None = None) -> tuple[list[Leaf], TreeDef]:
     """The leaves and the structure.
 
     Dicts and namespaces give their leaves in sorted key order, and other nodes by position.
@@ -138,7 +137,7 @@ def flatten(tree: object, is_leaf: Filter | None = None) -> tuple[list[Any], Tre
         >>> leaves, treedef.unflatten("xyz")
         ([2, 3, 1], {'b': 'z', 'a': ('x', 'y')})
     """
-    found: list[Any] = []
+    found: list[Leaf] = []
     return found, structure(tree, None if is_leaf is None else as_predicate(is_leaf, "is_leaf"), found)
 
 
@@ -158,7 +157,7 @@ def unflatten(treedef: TreeDef, leaves: Iterable[object]) -> Tree:
     return check_treedef(treedef).unflatten(leaves)
 
 
-def leaves(tree: object, is_leaf: Filter | None = None) -> list[Any]:
+def leaves(tree: object, is_leaf: Filter | None = None) -> list[Leaf]:
     """The leaves, in the order of `flatten`.
 
     Args:
@@ -168,7 +167,7 @@ def leaves(tree: object, is_leaf: Filter | None = None) -> list[Any]:
     return flatten(tree, is_leaf)[0]
 
 
-def leaves_with_paths(tree: object, is_leaf: Filter | None = None) -> list[tuple[str, Any]]:
+def leaves_with_paths(tree: object, is_leaf: Filter | None = None) -> list[tuple[str, Leaf]]:
     """The leaves, each after a path such as `.c[0]['key']`.
 
     Args:
