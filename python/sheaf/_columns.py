@@ -64,7 +64,7 @@ def _series_to_numpy(series: Array, path: str) -> Array:
 
 
 def describe_value(value: object) -> Described:
-    """For `read_described` in python/src/samples/cells.rs."""
+    """For `read_described` in python/src/values/cells.rs."""
     if isinstance(value, datetime.date | datetime.timedelta):
         return _describe_time(value)
     if isinstance(value, np.ndarray | np.generic):

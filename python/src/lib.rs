@@ -11,6 +11,7 @@ mod samples;
 mod spec;
 mod text;
 mod tree;
+mod values;
 mod waiting;
 mod warnings;
 

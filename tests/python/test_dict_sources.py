@@ -82,6 +82,16 @@ def test_rows_need_not_agree_in_keys_or_in_units_of_time():
     assert pa.table(Dataset({"x": rows})).flatten().rename_columns(["at", "n"]) == expected
 
 
+@pytest.mark.parametrize(
+    "dtype", ["M8[D]", "M8[2D]", "M8[15m]", "M8[s]", "M8[ms]", ">M8[us]", "M8[ns]", "m8[h]", "m8[ms]"]
+)
+@pytest.mark.parametrize("make", [np.asarray, list])
+def test_times_keep_their_worth_in_any_unit(dtype, make):
+    times = np.array([3, -5], dtype)
+    found = Dataset({"x": make(times)})[:]["x"]
+    assert found.dtype.kind == times.dtype.kind and (found == times).all()
+
+
 def test_masked_values_are_nulls_among_rows_of_any_kind():
     rows = [np.ma.masked_array([2**60 + 1, 5], [False, True]), [3], np.array([4], "int8")]
     assert pa.table(Dataset({"x": rows}))["x"].to_pylist() == [[2**60 + 1, None], [3], [4]]

@@ -1,5 +1,6 @@
 //! Python's dtypes, to and from the core's.
 
+use arrow_schema::TimeUnit;
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -33,6 +34,17 @@ pub fn plain_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
         (b'f', 8) => DType::Float64,
         _ => return None,
     })
+}
+
+/// The dtype of a descriptor of times in one of Arrow's units. NumPy takes microseconds to spell a dtype's name.
+pub(super) fn time_dtype(descr: &Bound<'_, PyArrayDescr>) -> Option<DType> {
+    let units = [TimeUnit::Nanosecond, TimeUnit::Microsecond, TimeUnit::Millisecond, TimeUnit::Second];
+    let is_same = |dtype: &DType| numpy_dtype(descr.py(), *dtype).is_ok_and(|known| known.is_equiv_to(descr));
+    match descr.kind() {
+        b'M' => units.into_iter().map(DType::DateTime).chain([DType::Date]).find(is_same),
+        b'm' => units.into_iter().map(DType::TimeDelta).find(is_same),
+        _ => None,
+    }
 }
 
 /// NumPy's object for a dtype. That of bfloat16 needs the `ml_dtypes` package.

@@ -12,7 +12,7 @@ use pyo3::types::{PyBool, PyFloat, PyInt};
 use pyo3::{ffi, intern};
 use sheaf::{DType, Scalar, Tensor};
 
-use super::dtypes::plain_dtype;
+use super::dtypes::{plain_dtype, time_dtype};
 use super::frameworks;
 use crate::error::{Result, bail};
 
@@ -31,7 +31,7 @@ pub fn to_tensor(value: &Bound<'_, PyAny>) -> Result<Tensor> {
     let py = value.py();
     if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
         let descr = array.dtype();
-        if let Some(dtype) = plain_dtype(&descr)
+        if let Some(dtype) = plain_dtype(&descr).or_else(|| time_dtype(&descr))
             && descr.is_native_byteorder() != Some(false)
             && array.is_c_contiguous()
             && array.is_aligned()

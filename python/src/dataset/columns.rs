@@ -9,8 +9,8 @@ use sheaf::{ColumnValues, Map, SampleValue, Source};
 use super::capsules::{import_array, import_stream};
 use crate::arrays::to_tensor;
 use crate::error::Result;
-use crate::samples::{SampleReader, column_name};
 use crate::tree::check_depth;
+use crate::values::{SampleReader, column_name};
 
 type Object<'py> = Bound<'py, PyAny>;
 

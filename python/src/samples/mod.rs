@@ -1,17 +1,13 @@
 //! Collating, stacking and casting what is in memory.
 
 mod alike;
-mod cells;
-mod read;
 mod stack;
-mod torch;
 
 use arrow_array::RecordBatchReader;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use sheaf::{Collate, ColumnPath, Side, Spec, Stack};
 
-pub use read::{SampleReader, column_name};
 use stack::Stacker;
 
 use crate::arrays::{Target, parse_dtype, to_tensor};
@@ -19,6 +15,7 @@ use crate::dataset::{to_dataset, to_path};
 use crate::error::Result;
 use crate::loader::{Delivery, to_cast, to_padding};
 use crate::spec::spec_from_python;
+use crate::values::SampleReader;
 
 type Object<'py> = Bound<'py, PyAny>;
 

@@ -10,8 +10,8 @@ use sheaf::{Spec, SpecType, Tensor};
 use crate::arrays::{Target, to_scalar, to_tensor};
 use crate::dataset::capsules::{export_schema, import_schema};
 use crate::error::{Result, bail};
-use crate::samples::SampleReader;
 use crate::tree::{at_path, read_tree, write_tree};
+use crate::values::SampleReader;
 
 type Object<'py> = Bound<'py, PyAny>;
 

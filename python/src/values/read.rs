@@ -1,4 +1,4 @@
-//! Reads Python's samples as the core's.
+//! Walks a sample, or the rows of a column.
 
 use std::cell::OnceCell;
 
