@@ -43,6 +43,8 @@ pub use dataset::{
     CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, Map, Scale, ScaleMethod, Step,
     Vocabulary, Word, concat, mark_parts, mix,
 };
+#[cfg(feature = "text")]
+pub use dataset::{Chat, Tokenize};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
 pub use loader::*;

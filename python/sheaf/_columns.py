@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sheaf._frameworks import is_array, is_instance
-from sheaf._types import Array
+from sheaf._types import Array, ArrowArray
 from sheaf._warnings import warn
-from sheaf.errors import SheafTypeError
+from sheaf.errors import SheafTypeError, SheafValueError
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_ZONED_EPOCH = _EPOCH.replace(tzinfo=datetime.UTC)
 _MICROSECOND = datetime.timedelta(microseconds=1)
+_INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 Described = tuple[Literal["plain", "numbers", "time", "masked", "text", "bytes", "objects"], object]
 
@@ -25,9 +27,14 @@ def describe_column(values: Array, path: str) -> tuple[Literal["arrow", "frame",
     if hasattr(values, "__arrow_c_array__"):
         return "arrow", values
     if hasattr(values, "to_numpy"):
-        if _is_of_integer_lists(values):
+        # `to_numpy` makes floats of a list of integers that holds a null, which a batch's mask can show instead.
+        if _is_polars_of_integer_lists(values):
             return "frame", values.to_frame()
+        if (lists := _pandas_integer_lists_with_nulls(values)) is not None:
+            return "arrow", lists
         values = _series_to_numpy(values, path)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "O" and values.ndim == 1:
+        return "rows", values.tolist()
     if is_array(values) and values.ndim > 0:
         return ("rows" if isinstance(values, np.ndarray) else "tensor"), values
     if isinstance(values, list | tuple | range):
@@ -35,25 +42,30 @@ def describe_column(values: Array, path: str) -> tuple[Literal["arrow", "frame",
     raise SheafTypeError(f"expected an array or a list with an item a row, found {type(values).__name__}")
 
 
-def _is_of_integer_lists(series: Array) -> bool:
-    """Whether it has lists of integers that a null among them would turn into floats in `to_numpy`."""
-    if is_instance(series, "polars", "Series") and hasattr(series.dtype, "inner"):
-        item = series.dtype
-        while hasattr(item, "inner"):
-            item = item.inner
-        return bool(item.is_integer())
-    if "list" in str(getattr(getattr(series, "dtype", None), "pyarrow_dtype", "")):
-        items = series.array.__arrow_array__().combine_chunks()
-        while hasattr(items, "value_lengths"):
-            items = items.flatten()
-        return str(items.type).startswith(("int", "uint")) and items.null_count > 0
-    return False
+def _is_polars_of_integer_lists(series: Array) -> bool:
+    if not is_instance(series, "polars", "Series"):
+        return False
+    item = series.dtype
+    while is_instance(item, "polars", "List"):
+        item = item.inner
+    return item != series.dtype and str(item).lower() in _INTEGERS
+
+
+def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
+    """The Arrow array behind a Series of pandas, or behind its `array`, if it is one of those."""
+    if not hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
+        return None
+    lists: ArrowArray = getattr(series, "array", series).__arrow_array__().combine_chunks()
+    items: Array = lists
+    while str(items.type).startswith(("list<", "large_list<")):
+        items = items.flatten()
+    return lists if items is not lists and str(items.type) in _INTEGERS and items.null_count else None
 
 
 def _series_to_numpy(series: Array, path: str) -> Array:
     """pandas and Polars make floats of integers among which there are nulls."""
     array = series.to_numpy()
-    holds_integers = str(getattr(series, "dtype", "")).lower().startswith(("int", "uint"))
+    holds_integers = str(getattr(series, "dtype", "")).lower().removeprefix("array(").startswith(("int", "uint"))
     if holds_integers and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
         warn(
             f"column {path!r}: its nulls make its integers floats, which round from 2**53 on; "
@@ -82,15 +94,18 @@ def _describe_time(time: datetime.date | datetime.timedelta) -> Described:
     # pandas has NaT, which equals nothing, and times that are finer than Python's.
     if time != time:
         return "plain", None
-    if getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0):
-        return "numbers", time.to_numpy()  # type: ignore[union-attr]
+    if hasattr(time, "to_numpy"):
+        exact = time.to_numpy()
+        is_finer = getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0)
+        return "numbers", exact if is_finer else exact.astype(f"{exact.dtype.kind}8[us]")
     if isinstance(time, datetime.timedelta):
-        return "time", ("timedelta64[us]", time // _MICROSECOND)
+        if abs(count := time // _MICROSECOND) >= 2**63:
+            raise SheafValueError(f"expected a duration that fits timedelta64[us], found {time}")
+        return "time", ("timedelta64[us]", count)
     if not isinstance(time, datetime.datetime):
         return "time", ("datetime64[D]", (time - _EPOCH.date()).days)
-    if time.tzinfo is not None:
-        time = time.astimezone(datetime.UTC).replace(tzinfo=None)
-    return "time", ("datetime64[us]", (time - _EPOCH) // _MICROSECOND)
+    epoch = _EPOCH if time.utcoffset() is None else _ZONED_EPOCH
+    return "time", ("datetime64[us]", (time - epoch) // _MICROSECOND)
 
 
 def _describe_array(array: NDArray[np.generic]) -> Described:
@@ -104,6 +119,8 @@ def _describe_array(array: NDArray[np.generic]) -> Described:
         unit, _ = np.datetime_data(values.dtype)
         if unit == "generic" and array.ndim == 0 and np.isnat(values):
             return "plain", None
+        if unit == "generic" and not values.view(np.int64).any():
+            unit = "s"  # Zero needs no unit, and the coarsest leaves the choice to the other rows.
         # A unit may be a multiple, such as 15 minutes.
         values = values.astype(f"{kind}8[{unit}]", copy=False)
     if np.ma.is_masked(array):

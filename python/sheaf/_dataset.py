@@ -138,7 +138,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         core.show_warnings()
 
     def __len__(self) -> int:
-        """Its rows, or its groups."""
+        """Its rows. A group is one."""
         return self._core.rows()
 
     def __getitem__(self, index: Index) -> dict[str, Array]:

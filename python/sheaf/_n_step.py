@@ -1,4 +1,4 @@
-"""N-step transitions. The buffers themselves are native, because a training loop calls them at every step."""
+"""N-step transitions. The buffers themselves are native, because each training step calls them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -177,7 +177,7 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().balanced(paths, epoch_rows(rows)), "balanced", paths, rows)
 
     def split(self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None) -> tuple["Dataset", "Dataset"]:
-        """Two disjoint datasets of the rows or groups, drawn at random.
+        """Two disjoint datasets of the rows, drawn at random. A group is one row.
 
         Args:
             fraction: The share that the second gets.

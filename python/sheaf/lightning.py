@@ -105,9 +105,9 @@ class _TrainingBatches(pl.Callback):
 
     def __init__(self, epochs: Epochs, trainer: pl.Trainer) -> None:
         self._epochs, self._trainer = epochs, trainer
-        #: The epoch, and its batches up to the latest step.
+        #: The epoch, and its batches up to the latest training step.
         self._place = 0, 0
-        #: Lightning's counts over all epochs at that place: of batches, and of steps as loggers number them.
+        #: Lightning's counts over all epochs at that place: of batches, and of training steps as loggers number them.
         self._totals = 0, 0
 
     def __len__(self) -> int:

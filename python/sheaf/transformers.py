@@ -181,7 +181,7 @@ class Trainer(transformers.Trainer):
         return len(dataloader.epochs.loader._data) if is_ours else super().num_examples(dataloader)
 
     def set_initial_training_values(self, args: transformers.TrainingArguments, dataloader: _Forwarded) -> _Forwarded:
-        """Packs and token budgets give each epoch its own number of batches, so the steps are summed over epochs."""
+        """Sums the training steps over epochs, since packs and token budgets give each its own number of batches."""
         values = super().set_initial_training_values(args, dataloader)
         if self._training is None:
             return values
@@ -213,7 +213,7 @@ class Trainer(transformers.Trainer):
         saved = json.loads(file.read_text())
         if self.args.ignore_data_skip:
             return saved["epoch"], 0
-        # The Trainer counts whole steps, whose size may have changed. The loader's own place stays.
+        # The Trainer counts whole training steps, whose size may have changed. The loader's own place stays.
         saved["batches"] -= saved["batches"] % self.args.gradient_accumulation_steps
         self._training.epochs.resume(saved)
         return saved["epoch"], saved["batches"]
@@ -249,7 +249,7 @@ class Trainer(transformers.Trainer):
     def prediction_step(
         self, *args: _Forwarded, **kwargs: _Forwarded
     ) -> tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None]:
-        """Notes whether the step gave a loss, which is gathered otherwise than its predictions."""
+        """Notes whether the batch gave a loss, which is gathered otherwise than its predictions."""
         loss, logits, labels = super().prediction_step(*args, **kwargs)
         if self._evaluation is not None:
             self._evaluation.loss_comes_next = loss is not None

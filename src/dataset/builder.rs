@@ -12,7 +12,7 @@ use super::{Dataset, Every, Vocabulary};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
-use crate::source::{Cache, Format, Missing, OpenOptions, SortFiles, Source, open};
+use crate::source::{Cache, DeclaredSpecs, Format, Missing, OpenOptions, SortFiles, Source, open};
 use crate::spec::Spec;
 
 /// The options of a [`Dataset`].
@@ -199,7 +199,7 @@ impl DatasetBuilder {
                 return Ok(data.derive(data.outline().clone(), origin));
             }
         };
-        options.specs = keywords.specs_in_files();
+        options.specs = DeclaredSpecs::new(keywords.specs_in_files());
         let opened = open(source, &options)?;
         let advice = opened.advice();
         // On the pool for its deep stacks, which parsing a condition needs.

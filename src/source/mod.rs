@@ -27,6 +27,7 @@ pub(crate) use self::files::Files;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
 pub(crate) use self::formats::spill::Spill;
 pub(crate) use self::request::options::OpenOptions;
+pub(crate) use self::request::specs::DeclaredSpecs;
 pub(crate) use self::rows::sizing::{added, sampled_ratio, total_bytes};
 pub(crate) use self::rows::table::{Section, Sizing, Statistics, Table};
 pub(crate) use self::schema::conform::{conform, conform_array};

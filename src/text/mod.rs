@@ -12,5 +12,3 @@ pub use chat::Labels;
 pub(crate) use chat::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats};
 pub(crate) use encode::{EncodedTexts, TextEncoder, TextOptions};
 pub use tokenizer::Tokenizer;
-
-pub use crate::dataset::{Chat, Tokenize};

@@ -234,6 +234,7 @@ CYCLE.append(CYCLE)
         (lambda: sheaf.stack([[], 1]), ValueError, "row 1: expected a list or tuple of 0 items"),
         (lambda: sheaf.batchify([{"x": 1}, [1]]), TypeError, "row 1: expected a dict, found list"),
         (lambda: sheaf.batchify([{"x": 1}, collections.defaultdict(int)]), KeyError, "column 'x', row 1"),
+        (lambda: sheaf.batchify([{1: 1, "1": 2}, {"1": 5}]), KeyError, "column '1', row 1"),
         (lambda: sheaf.stack([CYCLE]), ValueError, "deeper than 64"),
         (lambda: sheaf.pad_to_size(np.ones(1), 2**70), ValueError, "4 GiB"),
         (lambda: sheaf.pad_to_size(np.ones(1), 1.5), TypeError, "size"),
@@ -258,3 +259,8 @@ def test_bad_input_is_an_error_that_names_the_place(call, error, message):
 def test_dicts_of_vectors_give_what_any_other_mapping_does(last):
     samples = [{"x": np.array([1, 2, 3], np.int32), "y": 1}, {"x": np.array([7], np.int32), "y": 2}, last]
     assert_same(sheaf.collate(samples), dict(sheaf.collate([OrderedDict(sample) for sample in samples])))
+
+
+def test_a_dtype_matters_only_to_numbers():
+    assert sheaf.stack(["a", "b"], dtype=object) == ["a", "b"]
+    assert sheaf.batchify([{"a": "x"}], dtype=str) == {"a": ["x"]}

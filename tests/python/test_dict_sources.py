@@ -5,6 +5,8 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import sheaf
@@ -97,6 +99,32 @@ def test_masked_values_are_nulls_among_rows_of_any_kind():
     assert pa.table(Dataset({"x": rows}))["x"].to_pylist() == [[2**60 + 1, None], [3], [4]]
 
 
+def test_lists_of_pandas_are_taken_with_any_index_or_none():
+    for rows, item in [([[1, None], [2]], pa.int32()), ([[1, 3], [2]], pa.int32()), ([[0.5], []], pa.float64())]:
+        series = pd.Series(rows, [1, "a"], pd.ArrowDtype(pa.list_(item)))
+        for column in (series, series.array):
+            found = pa.table(Dataset({"x": column}))["x"]
+            assert found.to_pylist() == rows and found.type.value_type == item
+
+
+def test_integer_vectors_with_a_null_become_floats_since_they_have_no_mask():
+    (batch,) = sheaf.Loader({"x": pl.Series([[1, None], [3, 4]], dtype=pl.Array(pl.Int32, 2))}, 2)
+    np.testing.assert_array_equal(batch["x"], [[1, np.nan], [3, 4]])
+    with pytest.warns(sheaf.SheafWarning, match="round from 2"):
+        Dataset({"x": pl.Series([[2**60 + 1, None]], dtype=pl.Array(pl.Int64, 2))})
+
+
+def test_times_at_the_edges():
+    east = datetime.timezone(datetime.timedelta(hours=2))
+    times = [datetime.datetime.min.replace(tzinfo=east), pd.Timestamp("2024-03-01 12:00", tz=east)]
+    assert Dataset({"x": times})[:]["x"].astype(str).tolist() == [
+        "0000-12-31T22:00:00.000000",
+        "2024-03-01T10:00:00.000000",
+    ]
+    durations = [np.timedelta64(7, "ms"), np.timedelta64(0)]
+    assert np.array_equal(Dataset({"x": durations})[:]["x"], np.array(durations))
+
+
 def array_in_itself():
     array = np.empty(1, object)
     array[0] = array
@@ -122,8 +150,10 @@ def endless():
         ({1: [1]}, TypeError, "name is a string"),
         (endless(), ValueError, "deeper than 64"),
         ({"a": array_in_itself()}, ValueError, "deeper than 64"),
-        ({"a": [{"b": [object()]}]}, TypeError, "column 'a.b': .* found object"),
-        ({"a": [{1: 2}]}, TypeError, "column 'a': a column's name is a string"),
+        ({"a": [{"b": [object()]}]}, TypeError, "column 'a.b', row 0: .* found object"),
+        ({"a": np.array([1, None, object()])}, TypeError, "column 'a', row 2: .* found object"),
+        ({"a": [None, datetime.timedelta.max]}, ValueError, "column 'a', row 1: expected a duration that fits"),
+        ({"a": [{1: 2}]}, TypeError, "column 'a', row 0: a column's name is a string"),
         ({"a": [{}]}, ValueError, "column 'a': it is an empty dict"),
         ({"a": [datetime.date(3000, 1, 1), np.datetime64(1, "ns")]}, ValueError, "row 0: expected a time that fits"),
     ],

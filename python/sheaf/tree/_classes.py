@@ -90,7 +90,7 @@ class Static:
     It warns of a value that a cache keyed by structure, such as that of `jax.jit`, could never find again.
 
     Args:
-        value: objectthing hashable.
+        value: Anything hashable.
     """
 
     def __init__(self, value: object) -> None:

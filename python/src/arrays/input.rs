@@ -33,10 +33,11 @@ pub fn to_tensor(value: &Bound<'_, PyAny>) -> Result<Tensor> {
         let descr = array.dtype();
         if let Some(dtype) = plain_dtype(&descr).or_else(|| time_dtype(&descr))
             && descr.is_native_byteorder() != Some(false)
-            && array.is_c_contiguous()
-            && array.is_aligned()
         {
-            return borrow(array, dtype);
+            if array.is_c_contiguous() && array.is_aligned() {
+                return borrow(array, dtype);
+            }
+            return borrow(array.call_method0(intern!(py, "copy"))?.cast().map_err(PyErr::from)?, dtype);
         }
     } else if let Ok(float) = value.cast::<PyFloat>() {
         return Ok(Tensor::new([], &[float.value()])?);

@@ -99,9 +99,8 @@ impl Arrays {
         variable_length: bool,
         is_right_pad: bool,
     ) -> Result<Object<'py>> {
-        let (py, dtype) = (dtype.py(), if dtype.is_none() { None } else { Some(parse_dtype(dtype)?) });
-        let stack = Stack::new().dtype(dtype).variable_length(variable_length).side(side(is_right_pad));
-        let stacker = Stacker { py, stack, target: &self.0 };
+        let stack = Stack::new().variable_length(variable_length).side(side(is_right_pad));
+        let stacker = Stacker { py: dtype.py(), stack, dtype, target: &self.0 };
         if by_key { stacker.dicts(&samples) } else { stacker.values(&samples) }
     }
 }

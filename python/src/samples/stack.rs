@@ -2,10 +2,10 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
-use sheaf::Stack;
 use sheaf::tree::{Path, Step, Tree};
+use sheaf::{Error, ErrorKind, Stack};
 
-use crate::arrays::{Target, to_tensor};
+use crate::arrays::{Target, parse_dtype, to_tensor};
 use crate::error::{Result, bail};
 use crate::tree::{at_path, check_depth, write_tree};
 
@@ -14,6 +14,8 @@ type Object<'py> = Bound<'py, PyAny>;
 pub struct Stacker<'a, 'py> {
     pub py: Python<'py>,
     pub stack: Stack,
+    /// It need be no dtype of sheaf's, such as `object`, unless there are numbers to stack.
+    pub dtype: &'a Object<'py>,
     pub target: &'a Target,
 }
 
@@ -39,11 +41,14 @@ impl<'py> Stacker<'_, 'py> {
             }
             let mut entries = Vec::with_capacity(keys.len());
             for (position, (key, name)) in keys.iter().enumerate() {
-                if dict.contains(key)? {
-                    let like = trees.first().and_then(|first| child(first, position));
-                    let value = read_lists(&dict.get_item(key)?, like, 0);
-                    entries.push((name.as_str(), value.map_err(|failure| failure.in_column(name))?));
+                // Not left to the core, which could take the key 1 for the key "1".
+                if !dict.contains(key)? {
+                    let error = Error::new(ErrorKind::Key, "the sample lacks this key, which the first has");
+                    return Err(error.in_column(name).at_row(row as u64).into());
                 }
+                let like = trees.first().and_then(|first| child(first, position));
+                let value = read_lists(&dict.get_item(key)?, like, 0);
+                entries.push((name.as_str(), value.map_err(|failure| failure.in_column(name))?));
             }
             trees.push(Tree::dict(entries));
         }
@@ -64,7 +69,7 @@ impl<'py> Stacker<'_, 'py> {
         let py = self.py;
         if py.import("sheaf._samples")?.call_method1("is_stackable", (leaves[0],))?.is_truthy()? {
             let tensors = leaves.iter().copied().map(to_tensor).collect::<Result<Vec<_>>>()?;
-            let stack = self.stack;
+            let stack = self.stack.dtype(if self.dtype.is_none() { None } else { Some(parse_dtype(self.dtype)?) });
             return self.target.deliver(py, py.detach(|| stack.apply(&tensors))?);
         }
         Ok(match path.steps().last() {

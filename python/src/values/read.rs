@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 
 use arrow::buffer::Buffer;
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -68,17 +69,17 @@ impl<'py> SampleReader<'py> {
     }
 
     fn sample(&mut self, sample: &Object<'py>, row: usize) -> Result<SampleValue> {
-        self.value(sample).map_err(|failure| match failure.in_column(&self.path()) {
-            Failure::Core(error) => error.at_row(row as u64).into(),
-            other => other,
-        })
+        self.value(sample).map_err(|failure| at_row(failure.in_column(&self.path()), row))
     }
 
     pub fn value(&mut self, value: &Object<'py>) -> Result<SampleValue> {
         check_depth(self.keys.len() + self.lists)?;
         let py = value.py();
         if let Ok(array) = value.cast_exact::<numpy::PyUntypedArray>() {
-            if let Ok(tensor) = to_tensor(array) {
+            // `to_tensor` would take microseconds to refuse objects and strings.
+            if !b"OSUT".contains(&array.dtype().kind())
+                && let Ok(tensor) = to_tensor(array)
+            {
                 return Ok(SampleValue::Tensor(tensor));
             }
         } else if let Ok(dict) = value.cast_exact::<PyDict>() {
@@ -145,8 +146,8 @@ impl<'py> SampleReader<'py> {
         let mut fields = Vec::with_capacity(entries.len());
         for (key, value) in entries {
             let name = match key.cast_exact::<PyString>() {
+                _ if self.is_column => column_name(&key)?,
                 Ok(name) => name.to_string_lossy().into_owned(),
-                Err(_) if self.is_column => column_name(&key)?,
                 Err(_) => {
                     self.saw_other_containers = true;
                     key.to_string()
@@ -167,10 +168,25 @@ impl<'py> SampleReader<'py> {
         if let Some(floats) = all_of(list, |item| Some(item.cast_exact::<PyFloat>().ok()?.value())) {
             return Ok(SampleValue::Tensor(Tensor::new([floats.len()], &floats)?));
         }
+        let is_of_rows = self.is_column && (self.keys.len(), self.lists) == (1, 1);
         self.lists += 1;
-        let items = list.iter().map(|item| self.value(&item)).collect::<Result<_>>()?;
+        let mut items = Vec::with_capacity(list.len());
+        for (position, item) in list.iter().enumerate() {
+            match self.value(&item) {
+                Ok(value) => items.push(value),
+                Err(failure) if is_of_rows => return Err(at_row(failure.in_column(&self.path()), position)),
+                Err(failure) => return Err(failure),
+            }
+        }
         self.lists -= 1;
         Ok(SampleValue::List(items))
+    }
+}
+
+fn at_row(failure: Failure, row: usize) -> Failure {
+    match failure {
+        Failure::Core(error) => error.at_row(row as u64).into(),
+        other => other,
     }
 }
 

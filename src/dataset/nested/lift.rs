@@ -9,7 +9,7 @@ use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
 
 use super::level::{ListLevel, relisted};
 use super::{batch_of, child, column, retyped};
-use crate::column::item_field;
+use crate::column::{FieldIndex, item_field};
 use crate::error::Result;
 
 /// The field of what `path` names below `field`, inside the lists that lie on the way.
@@ -69,6 +69,7 @@ pub(in crate::dataset) fn lifted_at(fields: &Fields, path: &[String]) -> FieldRe
 
 /// A chunk with just the columns and fields of `wanted`, in its types.
 pub(in crate::dataset) fn project(chunk: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
-    let each = |field: &FieldRef| lift(&column(chunk, std::slice::from_ref(field.name()))?, &[], field.data_type());
+    let columns = FieldIndex::new(chunk.schema_ref().fields());
+    let each = |field: &FieldRef| lift(chunk.column(columns.place_of(field.name())), &[], field.data_type());
     batch_of(wanted, wanted.fields().iter().map(each).collect::<Result<_>>()?, chunk.num_rows())
 }

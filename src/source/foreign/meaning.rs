@@ -50,7 +50,7 @@ impl Context<'_> {
     /// Whether the user has declared what is stored at `path` to be something that it can be as it is.
     pub fn declares(&self, path: &[String], stored: &Field) -> bool {
         // A count of periods is no count of seconds.
-        let spec = self.options.spec_of(path).filter(|spec| !spec.dtype().is_some_and(|dtype| dtype.is_time()));
+        let spec = self.options.specs.of(path).filter(|spec| !spec.dtype().is_some_and(|dtype| dtype.is_time()));
         spec.is_some_and(|spec| spec.shape_field(stored).is_ok())
     }
 }

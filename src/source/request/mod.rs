@@ -3,3 +3,4 @@
 pub(super) mod format;
 pub(super) mod input;
 pub(super) mod options;
+pub(super) mod specs;

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use super::format::Format;
-use crate::column::ColumnPath;
-use crate::spec::Spec;
+use super::specs::DeclaredSpecs;
 use crate::warning::Warnings;
 
 /// The order in which a dataset reads its files.
@@ -40,18 +39,6 @@ pub(crate) struct OpenOptions {
     /// None if the user did not choose, which sorts by name.
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,
-    /// The user's specs under the files' own names, which tell how to read text.
-    pub specs: Vec<(ColumnPath, Spec)>,
+    pub specs: DeclaredSpecs,
     pub warnings: Warnings,
-}
-
-impl OpenOptions {
-    /// The spec that is declared for the field at `path`, or else for the nearest struct that holds it.
-    pub(in crate::source) fn spec_of(&self, path: &[String]) -> Option<&Spec> {
-        (1..=path.len()).rev().filter(|_| !self.specs.is_empty()).find_map(|len| {
-            let known = [path[..len].to_vec()];
-            let exact = self.specs.iter().rfind(|(named, _)| named.find(&known).is_some());
-            exact.or_else(|| self.specs.iter().rfind(|(named, _)| named.fits(&known[0]))).map(|(_, spec)| spec)
-        })
-    }
 }

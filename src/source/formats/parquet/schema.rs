@@ -160,7 +160,7 @@ impl Walk<'_> {
         }
         let (column, file) = (self.leaves.len(), self.footer.metadata.file_metadata());
         let written = self.written.get(column);
-        let declared = self.options.spec_of(&names).and_then(|spec| spec.dtype());
+        let declared = self.options.specs.of(&names).and_then(|spec| spec.dtype());
         let wants_nanos = declared == Some(DType::DateTime(TimeUnit::Nanosecond));
         Some(LeafColumn {
             name: names.join("."),

@@ -40,7 +40,7 @@ pub(in crate::source) fn open(
     options: &OpenOptions,
 ) -> Result<Decoded> {
     // Sizes and dates alone could be those of other text.
-    let key = hash_of(&(format, &options.specs, files.iter().map(|file| &file.path).collect::<Vec<_>>()));
+    let key = hash_of(&(format, options.specs.entries(), files.iter().map(|file| &file.path).collect::<Vec<_>>()));
     match (kept::find(cache, key, files), format) {
         (Some(kept), _) => Ok(kept),
         (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, (cache, key)),

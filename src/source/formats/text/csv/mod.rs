@@ -95,7 +95,7 @@ impl Csv<'_> {
         if let Some(file) = column.lacking_file.filter(|_| self.options.missing == Missing::Error) {
             return Err(lacking(&files[column.first_file].name).in_file(&files[file].name));
         }
-        let Some(spec) = self.options.spec_of(std::slice::from_ref(&column.name)) else {
+        let Some(spec) = self.options.specs.of(std::slice::from_ref(&column.name)) else {
             return typing.settle(&column.cells);
         };
         if spec.ndim() == 0 && spec.element() == SpecType::Text {
@@ -222,7 +222,7 @@ impl Grammar for Csv<'_> {
 
     fn warnings(&self, survey: &Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning> {
         let undeclared =
-            survey.columns.iter().filter(|it| self.options.spec_of(std::slice::from_ref(&it.name)).is_none());
+            survey.columns.iter().filter(|it| self.options.specs.of(std::slice::from_ref(&it.name)).is_none());
         let strays = undeclared.filter_map(|it| Some((it.name.as_str(), it.cells.kinds.stray(files.len())?)));
         let mut strays: Vec<_> =
             strays.filter(|(_, it)| total.is_none() || !is_total_label(&it.example.cell)).collect();

@@ -81,7 +81,7 @@ impl<'a> Typing<'a> {
             KINDS.iter().zip(shape.first).filter_map(|(&(kind, name), file_line)| Some((file_line?, kind, name)));
         let mut seen: Vec<_> = seen.filter(|(_, kind, _)| !(is_scalar && matches!(kind, JsonKind::Special))).collect();
         seen.sort_by_key(|&(file_line, ..)| file_line);
-        let is_declared_text = self.options.spec_of(&self.path).is_some_and(|spec| spec.element() == SpecType::Text);
+        let is_declared_text = self.options.specs.of(&self.path).is_some_and(|spec| spec.element() == SpecType::Text);
         let data_type = match seen[..] {
             [] => DataType::Null,
             [(_, JsonKind::List, _)] => {
