@@ -55,7 +55,8 @@ def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
     """The Arrow array behind a Series of pandas, or behind its `array`, if it is one of those."""
     if not hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
         return None
-    lists: ArrowArray = getattr(series, "array", series).__arrow_array__().combine_chunks()
+    array: Array = getattr(series, "array", series)
+    lists: ArrowArray = array.__arrow_array__().combine_chunks()
     items: Array = lists
     while str(items.type).startswith(("list<", "large_list<")):
         items = items.flatten()

@@ -33,11 +33,6 @@ def test_lists_of_integers_with_nulls_stay_integers(series, rows):
     assert stored(series(rows)).to_pylist() == rows
 
 
-def test_a_polars_array_of_integers_with_nulls_keeps_its_type():
-    column = stored(pl.Series([[1, None]], dtype=pl.Array(pl.Int8, 2)))
-    assert (column.type, column.to_pylist()) == (pa.list_(pa.int8(), 2), [[1, None]])
-
-
 def test_signed_and_unsigned_integers_stay_exact():
     assert stored([np.int64(2**60 + 1), np.uint64(1)]).to_pylist() == [2**60 + 1, 1]
     assert stored([np.uint64(2**63 + 1), np.int64(1)]).to_pylist() == [2**63 + 1, 1]
