@@ -29,6 +29,7 @@ def write(folder, table, cuts, row_group_size):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.filterwarnings("ignore:split.* dataset empty")
 def test_groups_equal_the_model(tmp_path, seed):
     rng = random.Random(seed)
     keys = rng.sample([(store, item) for store in (3, 1, None) for item in ("b", "a", "", None)], rng.randint(1, 12))

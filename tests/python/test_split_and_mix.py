@@ -14,6 +14,7 @@ def ids(data):
 
 
 @pytest.mark.parametrize(("rows", "fraction", "held_out"), [(1, 0.2, 0), (10, 0.3, 3), (100_000, 0.12345, 12_345)])
+@pytest.mark.filterwarnings("ignore:split.* dataset empty")
 def test_sides_are_disjoint_exact_and_in_order(rows, fraction, held_out):
     first, second = Dataset({"id": np.arange(rows)}).split(fraction)
     assert (len(first), len(second)) == (rows - held_out, held_out) == (len(ids(first)), len(ids(second)))
@@ -25,6 +26,14 @@ def test_the_seed_alone_decides_and_every_row_has_its_chance():
     assert ids(data.split(0.25, seed=7)[1]) == [3, 8, 11, 17, 18]
     counts = Counter(row for seed in range(400) for row in ids(data.split(0.25, seed)[1]))
     assert all(65 < counts[row] < 135 for row in range(20))
+
+
+@pytest.mark.parametrize("use", [len, lambda data: len(list(sheaf.Loader(data, 2)))])
+def test_an_empty_side_gives_a_warning(use):
+    train, test = Dataset({"x": [1, 2, 3, 4]}).split(0.1)
+    assert use(train) > 0
+    with pytest.warns(sheaf.SheafWarning, match="second dataset empty, since len is 4.*raise the fraction"):
+        assert use(test) == 0
 
 
 def test_a_side_can_be_split_again_under_the_same_seed():

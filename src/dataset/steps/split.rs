@@ -10,6 +10,7 @@ use crate::dataset::row_map::RowMap;
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
 use crate::random::Random;
+use crate::warning::{Warning, WarningKind};
 
 /// Sets these draws apart from a loader's under the same seed.
 const PURPOSE: u64 = u64::from_le_bytes(*b"split\0\0\0");
@@ -22,7 +23,7 @@ struct SplitSide {
 }
 
 impl Dataset {
-    /// Two disjoint datasets, each in the rows' own order. The second has `fraction` of the rows or groups,
+    /// Two disjoint datasets, each in the rows' own order. The second has `fraction` of the rows,
     /// to the nearest one, drawn uniformly. They share any vocabulary. A mix is split part by part.
     pub fn split(&self, fraction: f64, seed: u64) -> Result<(Self, Self)> {
         self.split_within(fraction, seed, Vec::new())
@@ -69,6 +70,16 @@ impl SplitSide {
     fn share_of(&self, rows: u64) -> u64 {
         let second = second_share(rows, self.fraction);
         if self.second { second } else { rows - second }
+    }
+
+    fn warn_if_empty(&self, own: &Dataset, rows: u64) {
+        if rows == 0 || self.share_of(rows) > 0 {
+            return;
+        }
+        let (side, change) = if self.second { ("second", "raise") } else { ("first", "lower") };
+        let cause = format!("split({}) leaves its {side} dataset empty, since len is {rows}", self.fraction);
+        let cure = format!("{change} the fraction, or cut within each series with split_time");
+        own.warnings().give(Warning::new(WarningKind::Options, cause, cure));
     }
 
     /// How many rows of each class the second side gets. The largest remainders are rounded up, equal ones at random.
@@ -124,7 +135,9 @@ impl Origin for SplitSide {
     }
 
     fn row_count(&self, own: &Dataset) -> Result<u64> {
-        Ok(self.share_of(own.input().row_count()?))
+        let rows = own.input().row_count()?;
+        self.warn_if_empty(own, rows);
+        Ok(self.share_of(rows))
     }
 
     fn row_map(&self, own: &Dataset) -> Result<RowMap> {
@@ -140,6 +153,9 @@ impl Origin for SplitSide {
             }
             None => self.draw(vec![whole.row_count()?], |_| 0),
         };
+        if selection.len() == 0 {
+            self.warn_if_empty(own, whole.row_count()?);
+        }
         Ok(RowMap::Kept(selection.into()))
     }
 
