@@ -165,3 +165,26 @@ def test_filling_the_appended_time_steps_warns():
     series.scale("a", fill=0).extend(2).join({"t": range(5), "c": [0.5, None, 1, 2, 3]}, on="t").scale("c", fill=0)
     with pytest.warns(sheaf.SheafWarning, match="'x'.*scale before extend"):
         series.extend(2).stack("x", ["a", "b"]).scale("x", fill=0)
+
+
+@pytest.mark.parametrize(
+    ("every", "frequency", "spelling"),
+    [("1mo", "M", spelling) for spelling in ["%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B-%Y", "%Y %b"]]
+    + [("1q", "Q", spelling) for spelling in ["%Y Q%q", "%YQ%q", "%Y-q%q", "Q%q %Y"]],
+)
+def test_months_and_quarters_in_text_stand_for_their_start(tmp_path, every, frequency, spelling):
+    periods = pd.period_range("1949-01", periods=14, freq=frequency)
+    table = pd.DataFrame({"period": periods.strftime(spelling), "value": range(14)}).drop(5).iloc[::-1]
+    table.to_csv(tmp_path / "series.csv", index=False)
+    data = Dataset(tmp_path / "series.csv", order_by="period", every=every)
+
+    assert data[0]["period"].tolist() == list(periods.start_time)
+    assert data[0]["value"][data[0]["value_mask"]].tolist() == [value for value in range(14) if value != 5]
+    _, later = data.split_time(periods[10].strftime(spelling))
+    assert later[0]["value"].tolist() == [10, 11, 12, 13]
+
+
+@pytest.mark.parametrize("text", ["2024-13", "2024 Q5", "2024 Q0", "202401", "2024 W01", "2024.1", "2024", "é2024"])
+def test_text_that_is_no_month_or_quarter_is_refused(text):
+    with pytest.raises(sheaf.SheafError, match=f"row 1.*2024 Q1, found '{text}'"):
+        Dataset({"period": ["2023-12", text]}, order_by="period", every="1mo")[0]

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{Float64Type, Int64Type};
+use arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
-use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, make_array};
+use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecondArray, make_array};
 use arrow_schema::{DataType, TimeUnit};
-use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono::{DateTime, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
 
+use super::periods::first_day;
 use crate::dataset::filter::{nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
 
@@ -33,13 +34,19 @@ impl PartialEq for Clock {
     }
 }
 
-/// Text as the integers or the ISO times that it spells. An error gives the first that is none as its row.
+/// Text as the integers, or the ISO times, months or quarters, that it spells. An error names the row of any other.
 pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Result<ArrayRef> {
-    let times = cast(texts, if as_integers { &DataType::Int64 } else { &TEXT_TIME })?;
+    let mut times = cast(texts, if as_integers { &DataType::Int64 } else { &TEXT_TIME })?;
+    if !as_integers && times.null_count() > texts.null_count() {
+        let start = |text: &str| Some(first_day(text)?.and_time(NaiveTime::MIN).and_utc().timestamp_micros());
+        let texts = cast(texts, &DataType::Utf8View)?;
+        let both = times.as_primitive::<TimestampMicrosecondType>().iter().zip(texts.as_string_view());
+        times = Arc::new(both.map(|(time, text)| time.or_else(|| start(text?))).collect::<TimestampMicrosecondArray>());
+    }
     match (0..texts.len()).find(|&row| times.is_null(row) && texts.is_valid(row)) {
         Some(row) => {
             let (expected, found) = (
-                if as_integers { "an integer" } else { "a time such as 2024-01-31 09:30" },
+                if as_integers { "an integer" } else { "a time such as 2024-01-31 09:30, 2024-01 or 2024 Q1" },
                 array_value_to_string(texts, row)?,
             );
             Err(error!(Value, "expected {expected}, found '{found}'").at_row(row as u64))
@@ -136,7 +143,8 @@ impl Clock {
         }
         let unreadable =
             |_| error!(Value, "expected a time such as '2024-01-31' or '2024-01-31 09:30:00', found '{text}'");
-        let (time, side) = place_time(text.trim(), &self.data_type).map_err(unreadable)?;
+        let day = first_day(text).map(|day| day.to_string());
+        let (time, side) = place_time(day.as_deref().unwrap_or(text.trim()), &self.data_type).map_err(unreadable)?;
         Ok(self.ticks(&time)?[0].saturating_add((side == Ordering::Less).into()))
     }
 

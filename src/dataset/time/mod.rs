@@ -3,6 +3,7 @@
 mod clock;
 mod every;
 mod grid;
+mod periods;
 #[cfg(feature = "cli")]
 pub(super) mod report;
 

@@ -1,0 +1,26 @@
+//! Months and quarters in text, such as `2024-01`, `Jan 2024`, `2024M01` and `1998 Q1`.
+
+use chrono::{Month, NaiveDate};
+
+/// The day on which the month or the quarter starts, if `text` spells one.
+pub(super) fn first_day(text: &str) -> Option<NaiveDate> {
+    let is_gap = |c: char| matches!(c, ' ' | '-' | '/');
+    let year_of = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
+    let text = text.trim();
+    let year_first = text.split_at_checked(4).and_then(|(year, rest)| Some((year_of(year)?, rest)));
+    let (year, rest) = year_first.or_else(|| {
+        let (rest, year) = text.split_at_checked(text.len().checked_sub(4)?)?;
+        Some((year_of(year)?, rest))
+    })?;
+    let period = rest.trim_matches(is_gap);
+    let (word, digits) = period.split_at(period.find(|c: char| c.is_ascii_digit()).unwrap_or(period.len()));
+    let number = || digits.parse::<u32>().ok().filter(|_| digits.len() <= 2);
+    let month = match word {
+        // `202401` is as likely a week, or just a number.
+        "" if period.len() < rest.len() => number()?,
+        "M" | "m" => number()?,
+        "Q" | "q" => 3 * number()?.checked_sub(1)? + 1,
+        _ => period.parse::<Month>().ok()?.number_from_month(),
+    };
+    NaiveDate::from_ymd_opt(year, month, 1)
+}
