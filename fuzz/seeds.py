@@ -45,6 +45,7 @@ TEXTS = [
     "Title\r\n\r\nx;y\r\n1,5;01.02.2024\r\n\uff11;2024-01-31T00:30:00.25+01:00\r\n",
     'x\n"[[1, 2.5], [], None]"\n\n"array([[nan 1e3]], dtype=f4)"\n',
     "x\tn\n['a\\u00e9', \"b\\n\", None]\t1\n{a,b}\t2\n",
+    "x::n::t\n1::a:b::2\n2::::\n",
     '{"x": "a\\ud83d", "m": [{"c": "b", "t": "2024-01-31"}, {"c": [1, NaN]}]}\n{"x": null, "n": 1e3}\n',
     '[{"x": [[1], []], "o": {"0": true}}, {"x": [["NaN"]]}]',
     '{"x": {"0": 1, "1": 2}, "data": [{"a": 1}, {"a": 18446744073709551615}]}',
@@ -80,5 +81,5 @@ if __name__ == "__main__":
         pq.write_table(pa.table([values], schema=pa.schema([field])), folder / f"seed-{name}.parquet", **usual)
     folder = folder.with_name("text")
     folder.mkdir(exist_ok=True)
-    for (number, text), choice in itertools.product(enumerate(TEXTS), range(16)):
+    for (number, text), choice in itertools.product(enumerate(TEXTS), range(24)):
         (folder / f"seed-{number}-{choice}").write_bytes(bytes([choice]) + text.encode())

@@ -51,7 +51,7 @@ pub use loader::*;
 pub use panics::is_decoding;
 pub use plan::Tail;
 pub use samples::*;
-pub use source::{CsvOptions, Format, Missing, SortFiles, Source};
+pub use source::{CsvOptions, Format, Missing, SortFiles, Source, TextRows};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
 #[cfg(feature = "text")]

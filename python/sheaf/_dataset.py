@@ -58,8 +58,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         duplicates: What becomes of rows with the same keys and time. Left out, they are an error with `every`, and
             are otherwise kept with a warning.
         static: The paths that have one value a group, and so do not become lists.
-        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"` or `"images"`, where the files' names do not say.
-            The options of CSV follow a colon.
+        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"` or `"images"`, where the files' names do
+            not say. The options of CSV and of text follow a colon.
         split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
         sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for a list's own order. Left out, it
             is by name, with a warning where another order is probably meant.

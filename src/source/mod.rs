@@ -19,7 +19,7 @@ mod rows;
 mod schema;
 mod storage;
 
-pub use self::request::format::{CsvOptions, Format};
+pub use self::request::format::{CsvOptions, Format, TextRows};
 pub use self::request::input::Source;
 pub use self::request::options::{Missing, SortFiles};
 

@@ -21,12 +21,15 @@ const SIDECARS: [&str; 7] = [
     "schema.json",
     "manifest.json",
 ];
+/// Plain text that tells of a corpus, and is no part of it.
+const NOTICES: [&str; 3] = ["readme", "license", "licence"];
 /// Suffixes of files that tell of the data file whose name they extend, or are an earlier state of it.
 const COMPANIONS: [&str; 16] = [
     "crc", "md5", "sha1", "sha256", "sha512", "sig", "idx", "index", "lock", "metadata", "meta", "dvc", "bak", "old",
     "txt", "md",
 ];
 const OTHER_PICTURES: [&str; 10] = ["bmp", "gif", "tif", "tiff", "avif", "heic", "jxl", "jp2", "ppm", "pgm"];
+const OTHER_PROSE: [&str; 4] = ["text", "md", "markdown", "rst"];
 /// How many suffixes that are not known are looked into, with one file each.
 const MAX_PROBES: usize = 8;
 
@@ -53,6 +56,9 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
     if files.iter().any(|file| !SIDECARS.contains(&file.file_name())) {
         files.retain(|file| !SIDECARS.contains(&file.file_name()));
     }
+    if let Some(Format::Text(_)) = options.format {
+        files.retain(|file| !is_notice(file));
+    }
     drop_packed_copies(&mut files);
     let formats = formats_of(&files, options.format)?;
     let format = options.format.map_or_else(|| main_format(&files, &formats, reach), Ok)?;
@@ -76,12 +82,17 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
     Ok(Chosen { listing, format, is_lerobot })
 }
 
+fn is_notice(file: &Found) -> bool {
+    let stem = file.file_name().split('.').next().unwrap_or_default();
+    NOTICES.iter().any(|notice| stem.eq_ignore_ascii_case(notice))
+}
+
 fn format_of_one(file: &Found) -> Result<Format> {
     match Format::of_name(&file.path) {
         Some(Format::Images) => bail!(Value, "this is a picture; pass format='images'"),
         Some(format) => Ok(format),
         None => by_magic(file)?.ok_or_else(|| {
-            error!(Value, "its name does not tell its format; pass format='parquet', 'arrow', 'json' or 'csv'")
+            error!(Value, "its name does not tell its format; pass format='parquet', 'arrow', 'json', 'csv' or 'text'")
         }),
     }
 }
@@ -89,7 +100,12 @@ fn format_of_one(file: &Found) -> Result<Format> {
 fn formats_of(files: &[Found], asked: Option<Format>) -> Result<Vec<Option<Format>>> {
     // Hive and Athena write Parquet with no suffix.
     let format_of = |file: &Found| match Format::of_name(&file.path) {
-        None if extension(&file.path).is_none() => by_magic(file),
+        None => match extension(&file.path) {
+            None => by_magic(file),
+            // Only on request, since such a file is as often a table, or a note beside one.
+            Some(suffix) if suffix.eq_ignore_ascii_case("txt") => Ok(asked.filter(|it| matches!(it, Format::Text(_)))),
+            Some(_) => Ok(None),
+        },
         known => Ok(known),
     };
     let formats = try_map(files, format_of)?;
@@ -121,7 +137,8 @@ fn main_format(files: &[Found], formats: &[Option<Format>], reach: Reach) -> Res
             }
             (Some(file), _) => bail!(
                 NotFound,
-                "no Parquet, Arrow, JSON or CSV file is there; to read files such as {}, pass format=",
+                "no Parquet, Arrow, JSON or CSV file is there; to read files such as {}, pass format=, such as \
+                 'text' or 'csv'",
                 file.name
             ),
         }
@@ -160,6 +177,9 @@ fn passed_over(unknown: &[Found], chosen: &[Found], format: Format) -> Option<Wa
         let suffix = suffix.to_ascii_lowercase();
         if format == Format::Images {
             return OTHER_PICTURES.contains(&suffix.as_str());
+        }
+        if matches!(format, Format::Text(_)) && OTHER_PROSE.contains(&suffix.as_str()) {
+            return true;
         }
         let is_archive_of_chosen = is_chosen(&format!("{}{stem}", file.folder())) && suffix.parse::<u64>().is_err();
         if COMPANIONS.contains(&suffix.as_str()) || is_archive_of_chosen {

@@ -24,12 +24,45 @@ pub enum Format {
     Csv(CsvOptions),
     /// JPEG, PNG and WebP files, as rows of their paths and their folders' names: `"images"`.
     Images,
+    /// Plain text, as the column `text`: `"text"`, `"text:paragraphs"` or `"text:files"`.
+    Text(TextRows),
+}
+
+/// What a row of plain text is.
+///
+/// ```
+/// use sheaf::{Format, TextRows};
+/// assert_eq!("text:paragraphs".parse::<Format>()?, Format::Text(TextRows::Paragraphs));
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TextRows {
+    /// Each line, even an empty one, without its line break.
+    Lines,
+    /// Each run of lines between blank ones.
+    Paragraphs,
+    /// Each whole file.
+    Files,
+}
+
+impl TextRows {
+    fn of_option(option: &str) -> Result<Self> {
+        Ok(match option.trim() {
+            "" | "lines" => Self::Lines,
+            "paragraphs" => Self::Paragraphs,
+            "files" => Self::Files,
+            _ => bail!(Value, "format has the text option '{option}'; expected lines, paragraphs or files"),
+        })
+    }
 }
 
 /// Settles what a CSV file leaves open. What is not set is found from the file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CsvOptions {
     pub(in crate::source) separator: Option<u8>,
+    /// Whether the separator stands twice between cells.
+    pub(in crate::source) is_doubled: bool,
     pub(in crate::source) skip: Option<usize>,
     pub(in crate::source) skip_under: usize,
     pub(in crate::source) skip_last: usize,
@@ -42,7 +75,12 @@ pub struct CsvOptions {
 impl CsvOptions {
     /// The character between cells: `separator=;`.
     pub fn separator(self, separator: u8) -> Self {
-        Self { separator: Some(separator), ..self }
+        Self { separator: Some(separator), is_doubled: false, ..self }
+    }
+
+    /// A character that stands twice between cells, and is text where it stands once: `separator=::`.
+    pub fn doubled_separator(self, separator: u8) -> Self {
+        Self { separator: Some(separator), is_doubled: true, ..self }
     }
 
     /// The number of rows above the header, not counting empty ones: `skip=2`.
@@ -86,7 +124,7 @@ impl CsvOptions {
                 Value,
                 "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
                  no_header, no_quotes, skip=ROWS, skip_under=ROWS, skip_last=ROWS or \
-                 separator=CHARACTER (or comma, tab or space)"
+                 separator=CHARACTER (once or twice, or comma, tab or space)"
             )
         };
         Ok(match option.split_once('=').unwrap_or((option, "")) {
@@ -102,7 +140,11 @@ impl CsvOptions {
             ("separator", "comma") => self.separator(b','),
             ("separator", "tab") => self.separator(b'\t'),
             ("separator", "space") => self.separator(b' '),
-            ("separator", one) if one.len() == 1 => self.separator(one.as_bytes()[0]),
+            ("separator", characters) => match *characters.as_bytes() {
+                [one] => self.separator(one),
+                [first, second] if first == second => self.doubled_separator(first),
+                _ => return Err(refused()),
+            },
             _ => return Err(refused()),
         })
     }
@@ -120,9 +162,15 @@ impl FromStr for Format {
                 options.try_fold(csv, CsvOptions::with).map(Self::Csv)
             }
             None if text.eq_ignore_ascii_case("images") => Ok(Self::Images),
+            None if name.eq_ignore_ascii_case("text") || name.eq_ignore_ascii_case("txt") => {
+                TextRows::of_option(options).map(Self::Text)
+            }
             Some(format) if options.is_empty() => Ok(format),
-            Some(_) => bail!(Value, "format is '{text}', but only csv and tsv take options"),
-            None => bail!(Value, "format is '{text}'; expected 'parquet', 'arrow', 'json', 'csv', 'tsv' or 'images'"),
+            Some(_) => bail!(Value, "format is '{text}', but only csv, tsv and text take options"),
+            None => bail!(
+                Value,
+                "format is '{text}'; expected 'parquet', 'arrow', 'json', 'csv', 'tsv', 'text' or 'images'"
+            ),
         }
     }
 }
@@ -169,11 +217,12 @@ impl Format {
             Self::Json => "json",
             Self::Csv(_) => "csv",
             Self::Images => "images",
+            Self::Text(_) => "text",
         }
     }
 
     pub(in crate::source) fn is_text(self) -> bool {
-        matches!(self, Self::Json | Self::Csv(_))
+        matches!(self, Self::Json | Self::Csv(_) | Self::Text(_))
     }
 }
 

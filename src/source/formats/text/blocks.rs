@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use memchr::memchr_iter;
 
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
@@ -165,7 +166,9 @@ impl<S: Scanner> Splitter<S> {
             }
         }
         let text = String::from_utf8(bytes).map_err(|cause| {
-            let (_, line) = ends[ends.partition_point(|&(end, _)| end <= cause.utf8_error().valid_up_to())];
+            let at = cause.utf8_error().valid_up_to();
+            let (end, last_line) = ends[ends.partition_point(|&(end, _)| end <= at)];
+            let line = last_line - memchr_iter(b'\n', &cause.as_bytes()[at..end - 1]).count() as u64;
             error!(Value, "line {line} is not UTF-8 text; save the file with the encoding UTF-8")
         })?;
         Ok(TextBlock { text, ends, line_before })

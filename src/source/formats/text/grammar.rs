@@ -1,4 +1,4 @@
-//! What CSV and JSON each do in their own way.
+//! What each format of text does in its own way.
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Fields, SchemaRef};

@@ -1,4 +1,4 @@
-//! Reads JSON Lines and CSV, whose types depend on all rows of all files.
+//! Reads plain text, and JSON Lines and CSV, whose types depend on all rows of all files.
 //!
 //! One pass surveys the rows, and decodes them by the types that they have so far. Only if later rows change those does
 //! a second pass decode them all anew.
@@ -12,6 +12,7 @@ mod json;
 mod kept;
 mod marks;
 mod numbers;
+mod prose;
 mod totals;
 mod waves;
 
@@ -44,6 +45,7 @@ pub(in crate::source) fn open(
     match (kept::find(cache, key, files), format) {
         (Some(kept), _) => Ok(kept),
         (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, (cache, key)),
+        (None, Format::Text(rows)) => read(&prose::Prose(rows), files, (cache, key)),
         (None, _) => read(&json::Json { options }, files, (cache, key)),
     }
 }

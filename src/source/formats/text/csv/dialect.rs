@@ -1,6 +1,7 @@
 //! Finds a file's separator.
 
 use csv_nose::{Quote, SampleSize, Sniffer};
+use memchr::memmem;
 
 use crate::source::request::format::CsvOptions;
 
@@ -12,19 +13,50 @@ pub(super) const SAMPLE_ROWS: usize = 100;
 #[derive(Clone, Copy)]
 pub(super) struct Dialect {
     pub separator: u8,
+    /// Whether the separator stands twice between cells. No writer of such files quotes them.
+    pub is_doubled: bool,
     pub quotes: bool,
 }
 
 impl Dialect {
     pub fn sniff(start: &[u8], options: &CsvOptions) -> Self {
-        Self { separator: options.separator.unwrap_or_else(|| sniff_separator(start)), quotes: !options.no_quotes }
+        let (separator, is_doubled) = match options.separator {
+            Some(given) => (given, options.is_doubled),
+            None if has_double_colons(start) => (b':', true),
+            None => (sniff_separator(start), false),
+        };
+        Self { separator, is_doubled, quotes: !options.no_quotes && !is_doubled }
+    }
+
+    /// How many bytes stand between cells.
+    pub fn separator_len(self) -> usize {
+        1 + usize::from(self.is_doubled)
+    }
+}
+
+fn first_lines(start: &[u8]) -> Vec<&[u8]> {
+    let lines = start.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty());
+    lines.take(SAMPLE_ROWS).collect()
+}
+
+/// Whether rows are an id, `::` and more cells, as MovieLens' are. Names in code and IPv6 addresses have `::` too.
+fn has_double_colons(start: &[u8]) -> bool {
+    let cells = |line: &[u8]| memmem::find_iter(line, b"::").count() + 1;
+    let is_row = |line: &&[u8]| {
+        let digits = line.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        digits > 0 && line[digits..].starts_with(b"::")
+    };
+    match &first_lines(start)[..] {
+        [] => false,
+        // The first may be a header, and the last may be cut short.
+        [first, between @ .., _] if !between.is_empty() => cells(first) > 2 && between.iter().all(is_row),
+        lines => cells(lines[0]) > 2 && lines.last().is_some_and(is_row),
     }
 }
 
 pub(super) fn sniff_separator(start: &[u8]) -> u8 {
     // The sniffer takes any character that recurs for a separator, even in a file of one column.
-    let lines = start.split(|byte| b"\r\n".contains(byte)).filter(|line| !line.trim_ascii().is_empty());
-    let lines: Vec<&[u8]> = lines.take(SAMPLE_ROWS).collect();
+    let lines = first_lines(start);
     let count = |separator: &u8| lines.iter().filter(|line| line.contains(separator)).count();
     let in_first = |separator: &u8| lines.first().is_some_and(|first| first.contains(separator));
     let likely: Vec<u8> = SEPARATORS.into_iter().filter(|one| in_first(one) || 2 * count(one) > lines.len()).collect();

@@ -79,7 +79,7 @@ impl CsvLayout {
                     "line {line}: expected {} cells separated by '{}' as on line {}, found {}; if the header or the \
                      separator is mistaken, pass one such as format='csv:skip=2,separator=;', or 'csv:skip_last=1' for a note at the end",
                     self.names.len(),
-                    self.dialect.separator as char,
+                    char::from(self.dialect.separator).to_string().repeat(self.dialect.separator_len()),
                     self.line.max(1),
                     row.len()
                 );

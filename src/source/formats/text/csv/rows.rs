@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use memchr::memchr;
+use memchr::{memchr, memmem};
 
 use super::dialect::Dialect;
 use crate::source::formats::text::blocks::TextBlock;
@@ -61,7 +61,7 @@ impl Rows {
     pub(super) fn split(block: &TextBlock, dialect: Dialect) -> Self {
         let (text, separator) = (block.text.as_bytes(), dialect.separator);
         let has_quotes = dialect.quotes && separator != b'"';
-        let stops = Stops::new(text, separator);
+        let stops = if dialect.is_doubled { Stops::doubled(text, separator) } else { Stops::new(text, separator) };
         let (cells, rows) = (Vec::with_capacity(stops.count() + 1), Vec::with_capacity(block.ends.len()));
         let mut split = Self { cells, rewritten: String::new(), rows };
         // A file may have two byte-order marks.
@@ -81,7 +81,7 @@ impl Rows {
                         stop
                     }
                 };
-                at = stop + 1;
+                at = stop + dialect.separator_len();
             }
             split.rows.push(RowPlace { cells: first as u32..split.cells.len() as u32, line });
             at = record_end;
@@ -179,6 +179,14 @@ struct Stops(Vec<u64>);
 impl Stops {
     fn new(text: &[u8], separator: u8) -> Self {
         Self(text.chunks(WORD_BYTES).map(|bytes| marks(bytes, |byte| (byte == separator) | is_break(byte))).collect())
+    }
+
+    fn doubled(text: &[u8], separator: u8) -> Self {
+        let mut words: Vec<u64> = text.chunks(WORD_BYTES).map(|bytes| marks(bytes, is_break)).collect();
+        for at in memmem::find_iter(text, &[separator; 2]) {
+            words[at / WORD_BYTES] |= 1 << (at % WORD_BYTES);
+        }
+        Self(words)
     }
 
     fn count(&self) -> usize {
