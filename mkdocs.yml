@@ -47,6 +47,7 @@ plugins:
 nav:
   - Start:
       - index.md
+      - install.md
       - tutorial.md
       - from-dataloader.md
       - from-datasets.md
