@@ -20,7 +20,7 @@ struct SpanFlag {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Windows", group = clap::ArgGroup::new("windows").multiple(true).conflicts_with_all(["bucket", "pack"]))]
 pub(super) struct WindowFlags {
-    /// Forecast these columns: gives past_<column> and future_<column>
+    /// Forecast these columns: gives past_COLUMN and future_COLUMN
     #[arg(long, value_name = "PATHS", value_delimiter = ',', group = "windows", requires_all = ["past", "future"])]
     target: Vec<String>,
     /// The time steps before each anchor

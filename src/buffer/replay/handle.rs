@@ -75,7 +75,7 @@ impl ReplayBuilder {
     /// Says that the column `next` is what `source` holds one step later, so that it is stored only where no step follows.
     ///
     /// Steps are added and sampled with both. A window over `next` is the window over `source` one step later, and
-    /// [`NStep`] takes `next` from the final step.
+    /// [`NStep`](crate::NStep) takes `next` from the final step.
     pub fn next_of(mut self, next: impl Into<ColumnPath>, source: impl Into<ColumnPath>) -> Self {
         self.next_of.push((next.into(), source.into()));
         self

@@ -34,7 +34,7 @@ pub fn concat(datasets: &[Dataset]) -> Result<Dataset> {
     Threads::shared().run(|| chain(datasets.to_vec(), "concat", datasets.iter().any(Dataset::is_drawn), Concat))
 }
 
-/// Each of `datasets` with an `int64` column of its position among them, for [`concat`] or [`crate::mix`].
+/// Each of `datasets` with an `int64` column of its position among them, for [`concat()`] or [`crate::mix`].
 pub fn mark_parts(datasets: &[Dataset], name: &str) -> Result<Vec<Dataset>> {
     let mark = |(dataset, part): (&Dataset, i64)| {
         dataset.check_is_free(name, "source")?;
