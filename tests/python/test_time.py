@@ -169,7 +169,7 @@ def test_filling_the_appended_time_steps_warns():
 
 @pytest.mark.parametrize(
     ("every", "frequency", "spelling"),
-    [("1mo", "M", spelling) for spelling in ["%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B-%Y", "%Y %b"]]
+    [("1mo", "M", spelling) for spelling in ["%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B-%Y", "%Y %b", "%b. %Y"]]
     + [("1q", "Q", spelling) for spelling in ["%Y Q%q", "%YQ%q", "%Y-q%q", "Q%q %Y"]],
 )
 def test_months_and_quarters_in_text_stand_for_their_start(tmp_path, every, frequency, spelling):
@@ -183,8 +183,55 @@ def test_months_and_quarters_in_text_stand_for_their_start(tmp_path, every, freq
     _, later = data.split_time(periods[10].strftime(spelling))
     assert later[0]["value"].tolist() == [10, 11, 12, 13]
 
+    pd.DataFrame({"period": periods.strftime(spelling), "price": range(14)}).to_csv(tmp_path / "known.csv", index=False)
+    earlier, _ = data.split_time(periods[12].strftime(spelling))
+    assert earlier.extend(2).join(tmp_path / "known.csv", on="period")[0]["price"].tolist() == list(range(14))
 
-@pytest.mark.parametrize("text", ["2024-13", "2024 Q5", "2024 Q0", "202401", "2024 W01", "2024.1", "2024", "é2024"])
+
+@pytest.mark.parametrize("rows_a_group", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("frequency", "spelling"),
+    [("M", "%Y-%m"), ("M", "%b %Y"), ("M", "%m/%Y"), ("Q", "Q%q %Y"), ("Q", "%Y Q%q"), ("M", "%Y-%m-01")],
+)
+def test_where_orders_months_and_quarters_by_time(tmp_path, frequency, spelling, rows_a_group):
+    periods = pd.period_range("2015-01", periods=20, freq=frequency)
+    table = pa.table({"period": [*periods.strftime(spelling), None], "n": range(21)})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=rows_a_group)
+
+    def kept(where):
+        return Dataset(tmp_path / "a.parquet", where=where, columns=["n"])[:]["n"].tolist()
+
+    for spell in (
+        lambda at: at.strftime(spelling),
+        lambda at: at.start_time.date(),
+        lambda at: f"{at.start_time:%B %Y}",
+    ):
+        low, high = spell(periods[4]), spell(periods[13])
+        assert kept(f"period < '{low}'") == list(range(4))
+        assert kept(f"'{high}' < period") == list(range(14, 20))
+        assert kept(f"period BETWEEN '{low}' AND '{high}'") == list(range(4, 14))
+        assert kept(f"NOT period >= '{high}'") == list(range(13))
+
+
+def test_where_compares_other_text_and_equality_by_characters():
+    table = {"case": ["2024-01", "2024-1", "2024-15", "zebra"]}
+    assert Dataset(table, where="case = '2024-01'")[:]["case"] == ["2024-01"]
+    assert Dataset(table, where="case > '2024-12'")[:]["case"] == ["2024-15", "zebra"]
+    assert Dataset({"day": ["2024-02-29", "2024-03-01"]}, where="day > '2024-03'")[:]["day"] == ["2024-03-01"]
+
+
+def test_a_joined_time_that_is_none_names_its_place(tmp_path):
+    (tmp_path / "known.csv").write_text("month,price\nSept 2024,1\nTotal,1\n")
+    data = Dataset({"month": ["Sep 2024"]}, order_by="month", every="1mo")
+    with pytest.raises(sheaf.SheafError, match=r"known\.csv, column 'month', row 1: .*found 'Total'"):
+        data.join(tmp_path / "known.csv", on="month")[0]
+    with pytest.raises(sheaf.SheafError, match="pass every='1mo'"):
+        Dataset({"month": ["Sep 2024"]}, order_by="month")[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["2024-13", "2024 Q5", "2024 Q0", "202401", "2024 W01", "2024.1", "2024", "é2024", "Jan-24"]
+)
 def test_text_that_is_no_month_or_quarter_is_refused(text):
     with pytest.raises(sheaf.SheafError, match=f"row 1.*2024 Q1, found '{text}'"):
         Dataset({"period": ["2023-12", text]}, order_by="period", every="1mo")[0]

@@ -42,6 +42,11 @@ impl Comparison {
         Self { equal: self.accepts(Some(side)), ..self }
     }
 
+    /// Whether it tells less from greater.
+    pub fn orders(self) -> bool {
+        self.less != self.greater
+    }
+
     #[inline]
     pub fn accepts(self, order: Option<Ordering>) -> bool {
         match order {

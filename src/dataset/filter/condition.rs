@@ -7,10 +7,12 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::length::length;
 use arrow::compute::{and_kleene, cast, concat, is_null, not, or_kleene};
 use arrow::row::{OwnedRow, RowConverter, SortField};
+use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, new_empty_array};
 use arrow_schema::DataType;
 
+use super::chronology::SpelledTime;
 use super::compare::{Comparison, canonical};
 use crate::column::Names;
 use crate::dataset::nested::{ListLevel, column};
@@ -77,6 +79,8 @@ pub(super) enum Condition {
     IsNull(Operand),
     /// With one value of the operand's own type.
     Compare(Operand, Comparison, ArrayRef),
+    /// As `Compare`, where the operand is text and the value spells a time.
+    Chronological(Operand, Comparison, ArrayRef, SpelledTime),
     Pair(Operand, Comparison, Operand),
     Among(Operand, Members),
 }
@@ -120,6 +124,7 @@ impl Condition {
             }
             Self::IsNull(operand) => Ok(is_null(&operand.values(chunk)?)?),
             Self::Compare(operand, how, value) => how.with_value(&operand.values(chunk)?, value),
+            Self::Chronological(operand, how, _, time) => time.compare(&operand.values(chunk)?, *how),
             Self::Pair(left, how, right) => how.with_column(&left.values(chunk)?, &right.values(chunk)?),
             Self::Among(operand, members) => {
                 let values = operand.values(chunk)?;
@@ -145,7 +150,10 @@ impl Condition {
                     .fold(Outcomes::only(Some(true)), Outcomes::and)
                     .not();
             }
-            Self::IsNull(operand) | Self::Compare(operand, ..) | Self::Among(operand, _)
+            Self::IsNull(operand)
+            | Self::Compare(operand, ..)
+            | Self::Chronological(operand, ..)
+            | Self::Among(operand, _)
                 if !operand.length && !operand.data_type.is_nested() =>
             {
                 operand
@@ -172,8 +180,14 @@ impl Condition {
         holds(&min, Comparison::AT_MOST, &max).filter(|&sound| sound)?;
         // The bounds say nothing of NaN.
         let may_be_nan = operand.data_type.is_floating();
+        let is_trusted =
+            |time: &SpelledTime, bound| array_value_to_string(bound, 0).is_ok_and(|it| time.trusts_bound(&it));
         match self {
-            Self::Compare(_, how, value) => {
+            Self::Chronological(_, how, _, time) if holds(&min, Comparison::EQUAL, &max)? => {
+                time.compare(&min, *how).ok().map(|met| (met.value(0), !met.value(0)))
+            }
+            Self::Chronological(.., time) if !is_trusted(time, &min) || !is_trusted(time, &max) => None,
+            Self::Compare(_, how, value) | Self::Chronological(_, how, value, _) => {
                 let orders = [
                     (Some(Less), holds(&min, Comparison::BELOW, value)?),
                     (

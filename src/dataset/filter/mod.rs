@@ -1,9 +1,11 @@
 //! `where`: finds the rows that meet a condition, reading only its columns, and only where statistics leave doubt.
 
+mod chronology;
 mod compare;
 mod condition;
 mod literal;
 mod parse;
+mod periods;
 
 use arrow::compute::prep_null_mask_filter;
 use arrow_array::{Array, RecordBatch};
@@ -13,6 +15,7 @@ pub(super) use compare::{canonical, nanoseconds_in};
 use condition::Condition;
 pub(super) use literal::place_time;
 pub(super) use parse::ParsedCondition;
+pub(super) use periods::first_day;
 
 use super::Dataset;
 use super::nested::leaf_paths;

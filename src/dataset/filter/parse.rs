@@ -8,6 +8,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::chronology::SpelledTime;
 use super::compare::{Comparison, check_comparable};
 use super::condition::{Condition, Members, Operand};
 use super::literal::Literal;
@@ -200,7 +201,16 @@ fn compare(left: Term, how: Comparison, right: Term) -> Result<Condition> {
         }
         (Term::Column(operand), Term::Literal(literal)) => {
             let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
-            Condition::Compare(operand, how.with_stand_in(side), value)
+            match literal {
+                Literal::Text(text)
+                    if how.orders()
+                        && operand.data_type.is_string()
+                        && let Some(time) = SpelledTime::of(&text) =>
+                {
+                    Condition::Chronological(operand, how, value, time)
+                }
+                _ => Condition::Compare(operand, how.with_stand_in(side), value),
+            }
         }
         (Term::Literal(left), Term::Literal(right)) => {
             Condition::Constant(Some(how.accepts(Some(left.order(&right)?))))

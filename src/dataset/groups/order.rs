@@ -217,6 +217,7 @@ fn unsortable(found: std::fmt::Arguments<'_>) -> Error {
     error!(
         Type,
         "order_by found text such as {found}, which would not sort as the dates or numbers that it spells; \
-         give the column a date or number type, or leave order_by out to keep the files' order"
+         give the column a date or number type, pass every='1mo' or '1q' if it holds months or quarters, \
+         or leave order_by out to keep the files' order"
     )
 }

@@ -13,13 +13,12 @@ use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecon
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
 
-use super::periods::first_day;
-use crate::dataset::filter::{nanoseconds_in, place_time};
+use crate::dataset::filter::{first_day, nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
 /// What text that spells times is read as.
-const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub(in crate::dataset) const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const NANOSECONDS: i128 = 1_000_000_000;
 
 #[derive(Clone)]
@@ -46,7 +45,11 @@ pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Re
     match (0..texts.len()).find(|&row| times.is_null(row) && texts.is_valid(row)) {
         Some(row) => {
             let (expected, found) = (
-                if as_integers { "an integer" } else { "a time such as 2024-01-31 09:30, 2024-01 or 2024 Q1" },
+                if as_integers {
+                    "an integer"
+                } else {
+                    "a time with its whole year, such as 2024-01-31 09:30, Jan 2024 or 2024 Q1"
+                },
                 array_value_to_string(texts, row)?,
             );
             Err(error!(Value, "expected {expected}, found '{found}'").at_row(row as u64))

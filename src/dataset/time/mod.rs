@@ -3,11 +3,10 @@
 mod clock;
 mod every;
 mod grid;
-mod periods;
 #[cfg(feature = "cli")]
 pub(super) mod report;
 
-pub(super) use clock::{Clock, parse_times};
+pub(super) use clock::{Clock, TEXT_TIME, parse_times};
 pub use every::Every;
 pub(super) use grid::{Grid, TimeSpan};
 

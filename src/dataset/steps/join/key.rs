@@ -12,9 +12,14 @@ use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::lifted_at;
+use crate::dataset::time::{TEXT_TIME, parse_times};
 use crate::dataset::vocabulary::{Coding, Word};
 use crate::error::{Result, error};
 use crate::source::{conform_array, widen_fields};
+
+fn is_instant(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+}
 
 /// One column of the key.
 pub(super) struct JoinKey {
@@ -47,8 +52,10 @@ impl JoinKey {
             [None, Some(_)] if ours.is_string() => DataType::LargeUtf8,
             [None, Some(_)] => DataType::Int64,
             [None, None] => {
-                let [our_fields, their_fields] =
-                    [&ours, own_type].map(|own| Fields::from(vec![Field::new("key", own.clone(), true)]));
+                // As `every` has read ours.
+                let is_spelled_time = own_type.is_string() && is_instant(&ours);
+                let [our_fields, their_fields] = [&ours, if is_spelled_time { &TEXT_TIME } else { own_type }]
+                    .map(|own| Fields::from(vec![Field::new("key", own.clone(), true)]));
                 let unlike = |_| {
                     error!(
                         Type,
@@ -64,6 +71,8 @@ impl JoinKey {
     /// The other dataset's keys as ours are spelled. One that we have no code for is null.
     pub fn translate(&self, keys: &ArrayRef) -> Result<ArrayRef> {
         if self.codings.iter().all(Option::is_none) {
+            let is_spelled_time = keys.data_type().is_string() && is_instant(&self.data_type);
+            let keys = if is_spelled_time { &parse_times(keys, false)? } else { keys };
             return conform_array(keys, &self.data_type, "");
         }
         let mut words: Vec<Option<Word>> = Vec::with_capacity(keys.len());

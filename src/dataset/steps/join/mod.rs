@@ -20,6 +20,7 @@ use crate::dataset::memo::once;
 use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
 use crate::dataset::numbering::Numbering;
 use crate::dataset::origin::Origin;
+use crate::dataset::scan::locate;
 use crate::error::{Result, bail, error};
 use crate::source::{Missing, Sizing, Table, conform_array, total_bytes};
 use crate::warning::Warnings;
@@ -119,8 +120,11 @@ impl Join {
                 self.read(&key.theirs, &prune(&self.other.outline().schema, std::slice::from_ref(&key.theirs)))
             };
             let stored = self.keys.iter().map(read).collect::<Result<Vec<_>>>()?;
-            let keys =
-                self.keys.iter().zip(&stored).map(|(key, values)| key.translate(values)).collect::<Result<Vec<_>>>()?;
+            let table = self.other.table()?;
+            let translate = |(key, values): (&JoinKey, _)| {
+                key.translate(values).map_err(|error| locate(&*table, error.in_column(key.theirs.join(".")), |row| row))
+            };
+            let keys = self.keys.iter().zip(&stored).map(translate).collect::<Result<Vec<_>>>()?;
             let (mut numbering, mut rows, has_null) = (Numbering::default(), Vec::new(), has_null_at(&keys));
             for (row, number) in numbering.number_rows(&keys, keys[0].len())?.into_iter().enumerate() {
                 match rows.get(number as usize) {
@@ -132,10 +136,7 @@ impl Join {
                             Value,
                             "the other dataset of a join has each key once, but {key} comes again; filter or group it first"
                         );
-                        return Err(self
-                            .other
-                            .table()?
-                            .locate(row as u64, error.in_column(self.keys[0].theirs.join("."))));
+                        return Err(table.locate(row as u64, error.in_column(self.keys[0].theirs.join("."))));
                     }
                 }
             }

@@ -3,7 +3,7 @@
 use chrono::{Month, NaiveDate};
 
 /// The day on which the month or the quarter starts, if `text` spells one.
-pub(super) fn first_day(text: &str) -> Option<NaiveDate> {
+pub(in crate::dataset) fn first_day(text: &str) -> Option<NaiveDate> {
     let is_gap = |c: char| matches!(c, ' ' | '-' | '/');
     let year_of = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
     let text = text.trim();
@@ -20,7 +20,10 @@ pub(super) fn first_day(text: &str) -> Option<NaiveDate> {
         "" if period.len() < rest.len() => number()?,
         "M" | "m" => number()?,
         "Q" | "q" => 3 * number()?.checked_sub(1)? + 1,
-        _ => period.parse::<Month>().ok()?.number_from_month(),
+        _ => match period.trim_end_matches(['.', ',']) {
+            name if name.eq_ignore_ascii_case("sept") => 9,
+            name => name.parse::<Month>().ok()?.number_from_month(),
+        },
     };
     NaiveDate::from_ymd_opt(year, month, 1)
 }
