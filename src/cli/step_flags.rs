@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{given, keyed, parsed};
 use crate::error::{Result, bail};
-use crate::{CalendarFeature, Cut, DType, Dataset, Index, Missing, Scale, ScaleMethod};
+use crate::{CalendarFeature, Cut, DType, Dataset, Format, Index, Missing, Scale, ScaleMethod};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Steps, in this order")]
@@ -15,6 +15,9 @@ pub(super) struct StepFlags {
     /// Add the columns of a small table, such as item=items.csv
     #[arg(long, value_name = "KEYS=SOURCE", value_parser = |text: &str| keyed(text, parsed::<PathBuf>))]
     join: Vec<(String, PathBuf)>,
+    /// As --format, for the tables of --join
+    #[arg(long, value_name = "FORMAT", requires = "join", value_parser = parsed::<Format>)]
+    join_format: Option<Format>,
     /// Add minute, hour, weekday, day, day_of_year, week, month, quarter or year
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = parsed::<CalendarFeature>)]
     calendar: Vec<CalendarFeature>,
@@ -83,7 +86,8 @@ impl StepFlags {
             data = data.extend(steps)?;
         }
         for (keys, source) in &self.join {
-            data = data.join(&Dataset::open(source)?, keys.split(','), missing)?;
+            let table = given(Dataset::builder(source), self.join_format, |table, format| table.format(format));
+            data = data.join(&table.open()?, keys.split(','), missing)?;
         }
         #[cfg(feature = "text")]
         {

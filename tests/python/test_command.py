@@ -129,3 +129,10 @@ def test_a_reader_that_leaves_early_is_no_error():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_join_format_opens_a_table_whose_name_does_not_say(tmp_path):
+    (tmp_path / "ratings.dat").write_text("2::10::5\n1::11::3\n")
+    (tmp_path / "users.dat").write_text("column_0::age::job\n1::25::7\n2::56::16\n")
+    flags = f"--format csv:no_header --join column_0={tmp_path}/users.dat --join-format csv --json"
+    assert json.loads(run(f"batch {tmp_path}/ratings.dat {flags}"))["age"] == [56, 25]

@@ -3,6 +3,7 @@
 import gzip
 import random
 import re
+import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -62,6 +63,32 @@ def test_a_folder_with_other_suffixes_is_read_whole(tmp_path):
     assert read(tmp_path, "text") == {"text": ["a", "b"]}
 
 
+@pytest.mark.parametrize("name", ["wiki_00", "wiki.tokens", "a.py", "log.txt.1"])
+def test_a_stray_txt_file_does_not_hide_a_corpus(tmp_path, name):
+    for file, text in {"log.txt": "done", name: "corpus", "log.txt.md5": "sum", "rows.jsonl": "{}"}.items():
+        (tmp_path / file).write_text(text)
+    with pytest.warns(sheaf.SheafWarning, match=f"{name}.*passed over.*pass a glob"):
+        assert read(tmp_path, "text") == {"text": ["done"]}
+    assert sorted(read(f"{tmp_path}/*", "text")["text"]) == ["corpus", "done", "sum"]
+
+
+def test_a_glob_may_ask_for_readmes(tmp_path):
+    (tmp_path / "README.md").write_text("yes")
+    assert read(f"{tmp_path}/**/README.md", "text") == {"text": ["yes"]}
+    with pytest.raises(sheaf.SheafError, match="no file matches this pattern"):
+        read(f"{tmp_path}/*.txt", "text")
+
+
+@pytest.mark.parametrize("format", ["text", "csv", "json", "parquet"])
+@pytest.mark.parametrize("kind", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_archive_is_called_one(tmp_path, format, kind):
+    (tmp_path / "a.txt").write_text("one\n")
+    with tarfile.open(tmp_path / "corpus.tar", "w" if format == "parquet" else "w:gz", format=kind) as archive:
+        archive.add(tmp_path / "a.txt", "a.txt")
+    with pytest.raises(sheaf.SheafError, match="a tar archive; unpack it"):
+        read(tmp_path / "corpus.tar", format)
+
+
 @pytest.mark.parametrize("format", ["text", "text:paragraphs", "text:files", "csv"])
 def test_bad_bytes_name_their_own_line(tmp_path, format):
     (tmp_path / "a.txt").write_bytes(b'one\n\n"two\ncaf\xe9\nthree\nfour"\n')
@@ -97,6 +124,8 @@ def test_double_colons_are_found_as_in_movielens(tmp_path, newline, rows):
     path.write_bytes("".join(f"{row}::{titles[row % 4]}::{row / 2}{newline}" for row in range(rows)).encode())
     expected = pd.read_csv(path, sep="::", engine="python", names=["column_0", "column_1", "column_2"])
     assert read(path, "csv:no_header") == expected.to_dict("list")
+    with pytest.raises(sheaf.SheafError, match=r"line 1: expected a header.*no_header"):
+        read(path, "csv")
 
 
 def test_a_doubled_separator_can_be_named(tmp_path):
@@ -107,7 +136,7 @@ def test_a_doubled_separator_can_be_named(tmp_path):
         read(tmp_path / "a.csv", None)
 
 
-@pytest.mark.parametrize("cells", [["std::io::Read", "core::fmt::Write"], ["2001::1", "2001::2"]])
+@pytest.mark.parametrize("cells", [["std::io::Read", "core::fmt::Write"], ["2001::1", "2001::2"], ["1::2::3"] * 5])
 def test_double_colons_within_cells_stay_text(tmp_path, cells):
     (tmp_path / "a.csv").write_text("".join(f"{cell},1\n" for cell in cells))
-    assert read(tmp_path / "a.csv", "csv:no_header") == {"column_0": cells, "column_1": [1, 1]}
+    assert read(tmp_path / "a.csv", "csv:no_header") == {"column_0": cells, "column_1": [1] * len(cells)}

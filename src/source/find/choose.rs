@@ -29,7 +29,6 @@ const COMPANIONS: [&str; 16] = [
     "txt", "md",
 ];
 const OTHER_PICTURES: [&str; 10] = ["bmp", "gif", "tif", "tiff", "avif", "heic", "jxl", "jp2", "ppm", "pgm"];
-const OTHER_PROSE: [&str; 4] = ["text", "md", "markdown", "rst"];
 /// How many suffixes that are not known are looked into, with one file each.
 const MAX_PROBES: usize = 8;
 
@@ -56,11 +55,18 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
     if files.iter().any(|file| !SIDECARS.contains(&file.file_name())) {
         files.retain(|file| !SIDECARS.contains(&file.file_name()));
     }
-    if let Some(Format::Text(_)) = options.format {
+    let prose = options.format.filter(|format| matches!(format, Format::Text(_)));
+    if prose.is_some() && !files.iter().all(is_notice) {
         files.retain(|file| !is_notice(file));
     }
     drop_packed_copies(&mut files);
-    let formats = formats_of(&files, options.format)?;
+    let mut formats = formats_of(&files, options.format)?;
+    // Plain text has any suffix, or none. It is found only on request, since `.txt` is as often a table or a note.
+    let is_txt = |file: &Found| extension(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
+    let takes_any_suffix = reach == Reach::Glob || !files.iter().any(is_txt);
+    for (_, format) in files.iter().zip(&mut formats).filter(|(file, _)| takes_any_suffix || is_txt(file)) {
+        *format = format.or(prose);
+    }
     let format = options.format.map_or_else(|| main_format(&files, &formats, reach), Ok)?;
     let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
     let take_all = format != Format::Images && !formats.iter().copied().any(is_meant);
@@ -71,6 +77,9 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
         } else if found.is_none() {
             unknown.push(file);
         }
+    }
+    if listing.files.is_empty() && unknown.is_empty() && reach == Reach::Glob && format != Format::Images {
+        bail!(NotFound, "no file matches this pattern");
     }
     if listing.files.is_empty() {
         let wanted = if format == Format::Images { "JPEG, PNG or WebP" } else { format.name() };
@@ -100,12 +109,7 @@ fn format_of_one(file: &Found) -> Result<Format> {
 fn formats_of(files: &[Found], asked: Option<Format>) -> Result<Vec<Option<Format>>> {
     // Hive and Athena write Parquet with no suffix.
     let format_of = |file: &Found| match Format::of_name(&file.path) {
-        None => match extension(&file.path) {
-            None => by_magic(file),
-            // Only on request, since such a file is as often a table, or a note beside one.
-            Some(suffix) if suffix.eq_ignore_ascii_case("txt") => Ok(asked.filter(|it| matches!(it, Format::Text(_)))),
-            Some(_) => Ok(None),
-        },
+        None if extension(&file.path).is_none() => by_magic(file),
         known => Ok(known),
     };
     let formats = try_map(files, format_of)?;
@@ -173,19 +177,17 @@ fn passed_over(unknown: &[Found], chosen: &[Found], format: Format) -> Option<Wa
     let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
     let mut probed = HashSet::new();
     let mut seems_data = |file: &&Found| {
-        let Some((stem, suffix)) = file.file_name().rsplit_once('.') else { return false };
+        let is_prose = matches!(format, Format::Text(_));
+        let Some((stem, suffix)) = file.file_name().rsplit_once('.') else { return is_prose };
         let suffix = suffix.to_ascii_lowercase();
         if format == Format::Images {
             return OTHER_PICTURES.contains(&suffix.as_str());
         }
-        if matches!(format, Format::Text(_)) && OTHER_PROSE.contains(&suffix.as_str()) {
-            return true;
-        }
         let is_archive_of_chosen = is_chosen(&format!("{}{stem}", file.folder())) && suffix.parse::<u64>().is_err();
-        if COMPANIONS.contains(&suffix.as_str()) || is_archive_of_chosen {
+        if (COMPANIONS.contains(&suffix.as_str()) && !(is_prose && suffix == "md")) || is_archive_of_chosen {
             return false;
         }
-        if stem.split('.').skip(1).any(|inner| is_meant(Format::of_extension(inner))) {
+        if is_prose || stem.split('.').skip(1).any(|inner| is_meant(Format::of_extension(inner))) {
             return true;
         }
         !format.is_text() && probed.len() < MAX_PROBES && probed.insert(suffix) && by_magic(file).is_ok_and(is_meant)
@@ -193,6 +195,7 @@ fn passed_over(unknown: &[Found], chosen: &[Found], format: Format) -> Option<Wa
     let file = unknown.iter().find(|file| seems_data(file))?;
     let cure = match format {
         Format::Images => "convert such pictures to JPEG, PNG or WebP, or pass a glob of the others",
+        Format::Text(_) => "pass a glob of the files that are meant, such as '**/*.txt' or '**/*'",
         _ => "unpack or rename such files, or pass a glob of the others",
     };
     let cause = "this seems to be data, but is passed over for its suffix";

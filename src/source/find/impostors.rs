@@ -4,7 +4,9 @@ use crate::error::{Error, ErrorKind, Result, bail};
 use crate::source::storage::blob::{Blob, start_of};
 
 /// How many of a file's first bytes [`refuse`] looks at.
-pub(in crate::source) const START_BYTES: u64 = 64;
+pub(in crate::source) const START_BYTES: u64 = 512;
+/// Where a tar archive has its sign, after the name of its first file.
+const TAR_SIGN_AT: usize = 257;
 
 const POINTER: &str = "a Git LFS pointer, and not the data; fetch that with `git lfs pull`";
 const ANNEXED: &str = "a git-annex pointer, and not the data; fetch that with `git annex get`";
@@ -31,6 +33,11 @@ const IMPOSTORS: [(&[u8], &str); 15] = [
 
 /// Refuses a file with this `start`, which is unpacked if it is text.
 pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
+    if let Some([b'u', b's', b't', b'a', b'r', 0 | b' ', ..]) = start.get(TAR_SIGN_AT..)
+        && start[..TAR_SIGN_AT].contains(&0)
+    {
+        bail!(Damaged, "the file is a tar archive; unpack it");
+    }
     let start = start.trim_ascii_start();
     let has = |sign: &[u8]| start.get(..sign.len()).is_some_and(|start| start.eq_ignore_ascii_case(sign));
     match IMPOSTORS.iter().find(|(sign, _)| has(sign)) {

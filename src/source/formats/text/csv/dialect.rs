@@ -46,12 +46,15 @@ fn has_double_colons(start: &[u8]) -> bool {
         let digits = line.iter().take_while(|byte| byte.is_ascii_digit()).count();
         digits > 0 && line[digits..].starts_with(b"::")
     };
-    match &first_lines(start)[..] {
-        [] => false,
-        // The first may be a header, and the last may be cut short.
-        [first, between @ .., _] if !between.is_empty() => cells(first) > 2 && between.iter().all(is_row),
-        lines => cells(lines[0]) > 2 && lines.last().is_some_and(is_row),
+    let mut lines = first_lines(start);
+    if lines.len() > 2 {
+        // The last may be cut short.
+        lines.pop();
     }
+    let Some((first, rest)) = lines.split_first() else { return false };
+    let has_usual = SEPARATORS.iter().any(|usual| lines.iter().all(|line| line.contains(usual)));
+    // The first may be a header.
+    !has_usual && cells(first) > 2 && if rest.is_empty() { is_row(first) } else { rest.iter().all(is_row) }
 }
 
 pub(super) fn sniff_separator(start: &[u8]) -> u8 {

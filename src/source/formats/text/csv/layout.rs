@@ -51,6 +51,14 @@ impl CsvLayout {
                  'csv:skip={title_rows}' if it is the header, or 'csv:separator=;' for one column with decimal commas"
             );
         }
+        if options.skip.is_none() && !is_numbered && dialect.is_doubled && is_value(&names[0]) {
+            bail!(
+                Value,
+                "line {line}: expected a header, found the id {}; pass format='csv:no_header' if it is data, or \
+                 'csv:skip={title_rows}' if it is the header",
+                names[0]
+            );
+        }
         let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
         let Some(Row { line, .. }) = rows.get(title_rows.saturating_add(options.skip_under)) else {
             bail!(Value, "format skips {} rows under the header, but the file has fewer", options.skip_under);
