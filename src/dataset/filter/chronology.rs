@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 use chrono::{NaiveDateTime, Utc};
 
 use super::compare::Comparison;
-use super::periods::first_day;
+use super::periods::period_start;
 use crate::error::Result;
 
 /// A literal that spells an ISO time, a month or a quarter.
@@ -17,10 +17,6 @@ pub(super) struct SpelledTime {
     start: NaiveDateTime,
     /// Whether it is an ISO time, or the start of one such as `2024-01`. Those sort by their characters.
     is_iso: bool,
-}
-
-fn period_start(text: &str) -> Option<NaiveDateTime> {
-    first_day(text).map(NaiveDateTime::from)
 }
 
 fn iso_time(text: &str) -> Option<NaiveDateTime> {

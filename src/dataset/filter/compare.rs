@@ -117,7 +117,7 @@ impl Comparison {
 pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> {
     let family = |data_type: &DataType| match data_type {
         DataType::Boolean => Some("bool"),
-        DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => Some("instant"),
+        _ if is_instant(data_type) => Some("instant"),
         DataType::Time32(_) | DataType::Time64(_) => Some("time of day"),
         DataType::Duration(_) => Some("duration"),
         _ if data_type.is_numeric() => Some("number"),
@@ -127,6 +127,11 @@ pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> 
         bail!(Type, "where cannot compare {left} with {right}");
     }
     Ok(())
+}
+
+/// Whether values are dates or timestamps, and not times of day or durations.
+pub(in crate::dataset) fn is_instant(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
 }
 
 /// How one unit of a date, time or duration compares with a nanosecond; 1 for any other type.

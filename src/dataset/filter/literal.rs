@@ -12,7 +12,7 @@ use arrow_array::timezone::Tz;
 use arrow_array::{ArrayRef, BinaryArray, BooleanArray, Decimal256Array, Float64Array, StringArray};
 use arrow_schema::DataType;
 
-use super::compare::{nanoseconds_in, order_exactly};
+use super::compare::{is_instant, nanoseconds_in, order_exactly};
 use crate::error::{Error, Result, bail, error};
 
 const MAX_DIGITS: u8 = 76;
@@ -77,7 +77,7 @@ impl Literal {
     fn misfit(&self, data_type: &DataType) -> Error {
         let hint = match data_type {
             _ if data_type.is_nested() => "; length() measures a list",
-            DataType::Date32 | DataType::Date64 | DataType::Timestamp(..) => "; write a date as '2024-01-31'",
+            _ if is_instant(data_type) => "; write a date as '2024-01-31'",
             _ if data_type.is_string() => "; text goes in single quotes",
             _ => "",
         };

@@ -11,11 +11,11 @@ use arrow::compute::prep_null_mask_filter;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::SchemaRef;
 
-pub(super) use compare::{canonical, nanoseconds_in};
+pub(super) use compare::{canonical, is_instant, nanoseconds_in};
 use condition::Condition;
 pub(super) use literal::place_time;
 pub(super) use parse::ParsedCondition;
-pub(super) use periods::first_day;
+pub(super) use periods::period_start;
 
 use super::Dataset;
 use super::nested::leaf_paths;

@@ -1,9 +1,9 @@
 //! Months and quarters in text, such as `2024-01`, `Jan 2024`, `2024M01` and `1998 Q1`.
 
-use chrono::{Month, NaiveDate};
+use chrono::{Month, NaiveDate, NaiveDateTime};
 
-/// The day on which the month or the quarter starts, if `text` spells one.
-pub(in crate::dataset) fn first_day(text: &str) -> Option<NaiveDate> {
+/// When the month or the quarter starts, if `text` spells one.
+pub(in crate::dataset) fn period_start(text: &str) -> Option<NaiveDateTime> {
     let is_gap = |c: char| matches!(c, ' ' | '-' | '/');
     let year_of = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
     let text = text.trim();
@@ -25,5 +25,5 @@ pub(in crate::dataset) fn first_day(text: &str) -> Option<NaiveDate> {
             name => name.parse::<Month>().ok()?.number_from_month(),
         },
     };
-    NaiveDate::from_ymd_opt(year, month, 1)
+    NaiveDate::from_ymd_opt(year, month, 1).map(NaiveDateTime::from)
 }

@@ -11,9 +11,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
 use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecondArray, make_array};
 use arrow_schema::{DataType, TimeUnit};
-use chrono::{DateTime, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone};
+use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
-use crate::dataset::filter::{first_day, nanoseconds_in, place_time};
+use crate::dataset::filter::{is_instant, nanoseconds_in, period_start, place_time};
 use crate::error::{Result, bail, error};
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
@@ -37,7 +37,7 @@ impl PartialEq for Clock {
 pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Result<ArrayRef> {
     let mut times = cast(texts, if as_integers { &DataType::Int64 } else { &TEXT_TIME })?;
     if !as_integers && times.null_count() > texts.null_count() {
-        let start = |text: &str| Some(first_day(text)?.and_time(NaiveTime::MIN).and_utc().timestamp_micros());
+        let start = |text: &str| Some(period_start(text)?.and_utc().timestamp_micros());
         let texts = cast(texts, &DataType::Utf8View)?;
         let both = times.as_primitive::<TimestampMicrosecondType>().iter().zip(texts.as_string_view());
         times = Arc::new(both.map(|(time, text)| time.or_else(|| start(text?))).collect::<TimestampMicrosecondArray>());
@@ -82,7 +82,7 @@ impl Clock {
 
     /// Whether its ticks are dates or moments, rather than numbers, durations or times of day.
     pub fn has_calendar(&self) -> bool {
-        matches!(self.data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
+        is_instant(&self.data_type)
     }
 
     pub fn has_zone(&self) -> bool {
@@ -146,7 +146,7 @@ impl Clock {
         }
         let unreadable =
             |_| error!(Value, "expected a time such as '2024-01-31' or '2024-01-31 09:30:00', found '{text}'");
-        let day = first_day(text).map(|day| day.to_string());
+        let day = period_start(text).map(|start| start.date().to_string());
         let (time, side) = place_time(day.as_deref().unwrap_or(text.trim()), &self.data_type).map_err(unreadable)?;
         Ok(self.ticks(&time)?[0].saturating_add((side == Ordering::Less).into()))
     }

@@ -10,16 +10,13 @@ use arrow_schema::{DataType, Field, Fields};
 
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
+use crate::dataset::filter::is_instant;
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::lifted_at;
 use crate::dataset::time::{TEXT_TIME, parse_times};
 use crate::dataset::vocabulary::{Coding, Word};
 use crate::error::{Result, error};
 use crate::source::{conform_array, widen_fields};
-
-fn is_instant(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..))
-}
 
 /// One column of the key.
 pub(super) struct JoinKey {
