@@ -60,14 +60,14 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
         files.retain(|file| !is_notice(file));
     }
     drop_packed_copies(&mut files);
-    let mut formats = formats_of(&files, options.format)?;
-    // Plain text has any suffix, or none. It is found only on request, since `.txt` is as often a table or a note.
-    let is_txt = |file: &Found| extension(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
-    let takes_any_suffix = reach == Reach::Glob || !files.iter().any(is_txt);
-    for (_, format) in files.iter().zip(&mut formats).filter(|(file, _)| takes_any_suffix || is_txt(file)) {
-        *format = format.or(prose);
+    if files.is_empty() && reach == Reach::Glob && options.format != Some(Format::Images) {
+        bail!(NotFound, "no file matches this pattern");
     }
-    let format = options.format.map_or_else(|| main_format(&files, &formats, reach), Ok)?;
+    let mut formats = formats_of(&files, options.format)?;
+    if let Some(prose) = prose {
+        mark_prose(&files, &mut formats, prose, reach);
+    }
+    let format = options.format.map_or_else(|| main_format(&files, &formats), Ok)?;
     let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
     let take_all = format != Format::Images && !formats.iter().copied().any(is_meant);
     let mut unknown = Vec::new();
@@ -78,9 +78,6 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
             unknown.push(file);
         }
     }
-    if listing.files.is_empty() && unknown.is_empty() && reach == Reach::Glob && format != Format::Images {
-        bail!(NotFound, "no file matches this pattern");
-    }
     if listing.files.is_empty() {
         let wanted = if format == Format::Images { "JPEG, PNG or WebP" } else { format.name() };
         bail!(NotFound, "no {wanted} file is there");
@@ -89,6 +86,17 @@ pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chos
         options.warnings.give(warning);
     }
     Ok(Chosen { listing, format, is_lerobot })
+}
+
+/// Plain text has any suffix, or none. It is found only on request, since `.txt` is as often a table or a note.
+fn mark_prose(files: &[Found], formats: &mut [Option<Format>], prose: Format, reach: Reach) {
+    let is_txt = |file: &Found| extension(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
+    let takes_any_suffix = reach == Reach::Glob || !files.iter().any(is_txt);
+    for (file, format) in files.iter().zip(formats) {
+        if format.is_none() && (takes_any_suffix || is_txt(file)) {
+            *format = Some(prose);
+        }
+    }
 }
 
 fn is_notice(file: &Found) -> bool {
@@ -125,21 +133,20 @@ fn by_magic(file: &Found) -> Result<Option<Format>> {
 }
 
 /// Text beside Parquet or Arrow files describes them, and so does `.json` beside other text.
-fn main_format(files: &[Found], formats: &[Option<Format>], reach: Reach) -> Result<Format> {
+fn main_format(files: &[Found], formats: &[Option<Format>]) -> Result<Format> {
     let rank = |file: &Found, format: Format| (format.is_text(), extension(&file.path) == Some("json"));
     let all = files.iter().zip(formats).filter_map(|(file, &format)| Some((file, format?)));
     let mut tables = all.filter(|&(_, format)| format != Format::Images);
     let Some((first, format)) = tables.clone().min_by_key(|&(file, format)| rank(file, format)) else {
-        match (files.first(), reach) {
-            (None, Reach::Glob) => bail!(NotFound, "no file matches this pattern"),
-            (None, _) => bail!(NotFound, "this folder has no data file"),
+        match files.first() {
+            None => bail!(NotFound, "this folder has no data file"),
             _ if formats.contains(&Some(Format::Images)) => {
                 bail!(
                     NotFound,
                     "no Parquet, Arrow, JSON or CSV file is there; to list its pictures, pass format='images'"
                 )
             }
-            (Some(file), _) => bail!(
+            Some(file) => bail!(
                 NotFound,
                 "no Parquet, Arrow, JSON or CSV file is there; to read files such as {}, pass format=, such as \
                  'text' or 'csv'",
