@@ -19,6 +19,7 @@ mod layout;
 mod lerobot;
 mod limits;
 mod loader;
+mod meaning;
 #[cfg(feature = "media")]
 mod media;
 mod memory;

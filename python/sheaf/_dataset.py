@@ -60,7 +60,9 @@ class Dataset(Steps, TimeSteps, TextSteps):
         static: The paths that have one value a group, and so do not become lists.
         format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"` or `"images"`, where the files' names do
             not say. The options of CSV and of text follow a colon.
+        names: The columns of CSV files that have no header.
         split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
+        config: One of the `configs` of a dataset card, whose `data_files` decide the splits.
         sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for a list's own order. Left out, it
             is by name, with a warning where another order is probably meant.
         missing: `"null"` reads a column or a field as nulls in the files that lack it.
@@ -90,7 +92,9 @@ class Dataset(Steps, TimeSteps, TextSteps):
         duplicates: Literal["error", "first", "last", "sum", "mean", "keep"] | None = None,
         static: ColumnPaths | None = None,
         format: str | None = None,
+        names: Iterable[str] | None = None,
         split: str | None = None,
+        config: str | None = None,
         sort_files: Literal["name", "number", False] | None = None,
         missing: Literal["error", "null"] = "error",
         storage_options: StorageOptions | None = None,
@@ -112,6 +116,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
             "constants": check.paths(static, "static"),
             "format": check.optional_text(format, "format"),
             "split": check.optional_text(split, "split"),
+            "config": check.optional_text(config, "config"),
+            "names": None if names is None else _names(names),
             "sort_files": sort_files,
             "missing": missing,
             "storage_options": check.storage_options(storage_options),
@@ -258,6 +264,12 @@ def concat(datasets: Iterable[Source], source: str | None = None) -> Dataset:
 
 def as_dataset(data: Source) -> Dataset:
     return data if isinstance(data, Dataset) else Dataset(data)
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    if not check.is_collection(names):
+        raise SheafTypeError(f"names is a list of the columns' names, found {names!r}")
+    return [check.text(name, "each of names") for name in names]
 
 
 def _first_row(batch: dict[str, Array]) -> dict[str, Array]:

@@ -148,6 +148,18 @@ impl DatasetBuilder {
         self
     }
 
+    /// Chooses among the `configs` of a dataset card, whose `data_files` decide the splits.
+    pub fn config(mut self, name: impl Into<String>) -> Self {
+        self.open.config = Some(name.into());
+        self
+    }
+
+    /// Names the columns of CSV files that have no header.
+    pub fn names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.open.names = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
     /// The order of the files. By default it is by name, with a warning where another is probably meant.
     pub fn sort_files(mut self, order: SortFiles) -> Self {
         self.open.sort_files = Some(order);

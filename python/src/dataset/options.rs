@@ -33,6 +33,8 @@ pub struct Options<'py> {
     constants: Vec<Object<'py>>,
     format: Option<String>,
     split: Option<String>,
+    config: Option<String>,
+    names: Option<Vec<String>>,
     sort_files: Option<Object<'py>>,
     missing: Object<'py>,
     storage_options: Vec<(String, String)>,
@@ -91,6 +93,12 @@ impl Options<'_> {
         }
         if let Some(name) = self.split {
             builder = builder.split(name);
+        }
+        if let Some(name) = self.config {
+            builder = builder.config(name);
+        }
+        if let Some(names) = self.names {
+            builder = builder.names(names);
         }
         if let Some(order) = &self.sort_files {
             builder = builder.sort_files(to_sort_files(order)?);

@@ -36,6 +36,10 @@ pub(crate) struct OpenOptions {
     pub storage_options: Vec<(String, String)>,
     pub cache: Option<PathBuf>,
     pub split: Option<String>,
+    /// One of the `configs` of a dataset card.
+    pub config: Option<String>,
+    /// The columns of a file with no header.
+    pub names: Option<Vec<String>>,
     /// None if the user did not choose, which sorts by name.
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,

@@ -1,0 +1,53 @@
+//! What a column means beyond its type. It is kept in the metadata of its field, so steps carry it along.
+
+use arrow_schema::{Field, Metadata};
+use serde::{Deserialize, Serialize};
+
+const KEY: &str = "sheaf.meaning";
+
+/// The label that PyTorch's losses ignore.
+pub(crate) const IGNORED_LABEL: i64 = -100;
+
+/// It lies on the field that a path names, and not on the items of that field's lists.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Meaning {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    /// The value that its lists are padded with, unless a loader's `Pad` has a fill.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub padding: Option<i64>,
+    /// The name of each position of a stacked vector.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stacked: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    /// Token ids.
+    Ids,
+    /// Token ids of documents that nothing ends, although their tokenizer has an end token.
+    UnendedIds,
+    /// A label for each of the ids beside it.
+    TokenLabels,
+    /// The ids of a target text, which has a length of its own.
+    TargetLabels,
+}
+
+impl Meaning {
+    /// Metadata that cannot be read means nothing, since another release may have written it.
+    pub fn of(field: &Field) -> Self {
+        field.metadata().get(KEY).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// `field` with this meaning in place of any that it had.
+    pub fn given_to(&self, field: Field) -> Field {
+        let mut metadata: Metadata = field.metadata().clone();
+        metadata.remove(KEY);
+        if *self != Self::default() {
+            metadata.insert(KEY, serde_json::to_string(self).expect("it is plain data"));
+        }
+        field.with_metadata(metadata)
+    }
+}
