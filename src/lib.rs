@@ -6,6 +6,7 @@
     allow(dead_code, unused_imports)
 )]
 
+mod as_text;
 mod buffer;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -52,7 +53,7 @@ pub use loader::*;
 pub use panics::is_decoding;
 pub use plan::Tail;
 pub use samples::*;
-pub use source::{CsvOptions, Format, Missing, SortFiles, Source, TextRows};
+pub use source::{CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
 #[cfg(feature = "text")]

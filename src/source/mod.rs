@@ -19,9 +19,10 @@ mod rows;
 mod schema;
 mod storage;
 
-pub use self::request::format::{CsvOptions, Format, TextRows};
+pub use self::request::format::Format;
 pub use self::request::input::Source;
 pub use self::request::options::{Missing, SortFiles};
+pub use self::request::text_options::{CsvOptions, JsonOptions, TextOptions, TextRows};
 
 pub(crate) use self::files::Files;
 pub(crate) use self::files::open::{find_spill, open, open_spill};

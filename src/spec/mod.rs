@@ -6,6 +6,7 @@ mod fill;
 mod metadata;
 mod record;
 mod schema;
+mod serialized;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -74,7 +75,8 @@ impl fmt::Display for SpecType {
 /// assert_eq!(Spec::ragged([None, Some(3)], DType::Int8).to_string(), "int8[None, 3]");
 /// # Ok::<(), sheaf::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(into = "serialized::SerializedSpec", try_from = "serialized::SerializedSpec")]
 pub struct Spec {
     shape: Vec<Option<usize>>,
     element: SpecType,

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::as_text::serde_as_text;
 use crate::error::{Error, Result, bail, error};
 
 pub(super) const NANOSECONDS_IN_A_DAY: i128 = 86_400 * SECOND;
@@ -64,11 +65,11 @@ impl FromStr for Every {
     fn from_str(text: &str) -> Result<Self> {
         let unreadable =
             || error!(Value, "every is a count and s, min, h, d, w, mo, q or y, such as '15min', but found '{text}'");
+        if let Ok(count) = text.trim().parse::<i64>() {
+            return Ok(count.into());
+        }
         let unit = text.trim().trim_start_matches(|c: char| c.is_ascii_digit());
         let digits = &text.trim()[..text.trim().len() - unit.len()];
-        if unit.is_empty() {
-            return digits.parse::<i64>().map(Self::from).map_err(|_| unreadable());
-        }
         // pandas spells the start of a month "MS", which must not pass for milliseconds.
         let is_named = |name: &str| unit.trim() == name || (name != "ms" && unit.trim().eq_ignore_ascii_case(name));
         let (_, period) = UNITS.iter().find(|(name, _)| is_named(name)).ok_or_else(unreadable)?;
@@ -84,6 +85,8 @@ impl FromStr for Every {
         }))
     }
 }
+
+serde_as_text!(Every);
 
 /// In the largest unit that it is a whole number of.
 impl fmt::Display for Every {

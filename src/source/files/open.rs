@@ -91,7 +91,7 @@ fn open_places(
             Format::Parquet => open_each(&files, remotes, |blob| ParquetFile::open(blob, options))?,
             Format::Arrow => open_each(&files, remotes, IpcFile::open)?,
             Format::Images => vec![Member::new(Some(root.clone()), pictures::rows(&files, &root)?)],
-            Format::Json | Format::Csv(_) | Format::Text(_) => {
+            Format::Json(_) | Format::Csv(_) | Format::Text(_) => {
                 let decoded = catch_bug(|| text::open(&files, format, &cache, options))?;
                 findings.extend(decoded.warnings);
                 decoded.members

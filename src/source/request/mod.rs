@@ -4,3 +4,4 @@ pub(super) mod format;
 pub(super) mod input;
 pub(super) mod options;
 pub(super) mod specs;
+pub(super) mod text_options;

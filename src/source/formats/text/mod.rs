@@ -45,7 +45,7 @@ pub(in crate::source) fn open(
     match (kept::find(cache, key, files), format) {
         (Some(kept), _) => Ok(kept),
         (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, (cache, key)),
-        (None, Format::Text(rows)) => read(&prose::Prose(rows), files, (cache, key)),
+        (None, Format::Text(text)) => read(&prose::Prose(text.rows), files, (cache, key)),
         (None, _) => read(&json::Json { options }, files, (cache, key)),
     }
 }

@@ -10,7 +10,7 @@ use memchr::memchr_iter;
 use super::blocks::{Scanner, Splitter, Text, TextBlock};
 use super::grammar::{Blocks, Grammar};
 use crate::error::Result;
-use crate::source::request::format::TextRows;
+use crate::source::request::text_options::TextRows;
 use crate::source::storage::listing::Found;
 use crate::warning::Warning;
 

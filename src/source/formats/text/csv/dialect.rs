@@ -3,7 +3,7 @@
 use csv_nose::{Quote, SampleSize, Sniffer};
 use memchr::memmem;
 
-use crate::source::request::format::CsvOptions;
+use crate::source::request::text_options::{CsvOptions, Separator};
 
 pub(super) const SEPARATORS: [u8; 4] = *b",;\t|";
 
@@ -21,11 +21,13 @@ pub(super) struct Dialect {
 impl Dialect {
     pub fn sniff(start: &[u8], options: &CsvOptions) -> Self {
         let (separator, is_doubled) = match options.separator {
-            Some(given) => (given, options.is_doubled),
+            Some(Separator::Once(given)) => (given, false),
+            Some(Separator::Twice(given)) => (given, true),
+            Some(Separator::Spaces) => (b' ', false),
             None if has_double_colons(start) => (b':', true),
             None => (sniff_separator(start), false),
         };
-        Self { separator, is_doubled, quotes: !options.no_quotes && !is_doubled }
+        Self { separator, is_doubled, quotes: options.quotes != Some(false) && !is_doubled }
     }
 
     /// How many bytes stand between cells.

@@ -5,7 +5,7 @@ use super::rows::{Row, Rows};
 use super::spelling::{is_value, trimmed};
 use crate::error::{Result, bail};
 use crate::source::formats::text::blocks::TextBlock;
-use crate::source::request::format::CsvOptions;
+use crate::source::request::text_options::CsvOptions;
 
 /// How one file is laid out.
 pub struct CsvLayout {
@@ -29,7 +29,7 @@ impl CsvLayout {
             bail!(Value, "the separator must be an ASCII character");
         }
         let (all, skip) = (Rows::split(first, dialect), options.skip.unwrap_or(0));
-        let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(options.skip_under);
+        let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(options.skip_under.unwrap_or(0));
         let rows: Vec<Row> = all.iter(first).filter(|&row| extent(row) > 0).take(sample).collect();
         let title_rows = options.skip.unwrap_or_else(|| if options.no_header { 0 } else { title_rows(&rows) });
         let Some(header @ Row { line, .. }) = rows.get(title_rows) else {
@@ -60,8 +60,12 @@ impl CsvLayout {
             );
         }
         let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
-        let Some(Row { line, .. }) = rows.get(title_rows.saturating_add(options.skip_under)) else {
-            bail!(Value, "format skips {} rows under the header, but the file has fewer", options.skip_under);
+        let Some(Row { line, .. }) = rows.get(title_rows.saturating_add(options.skip_under.unwrap_or(0))) else {
+            bail!(
+                Value,
+                "format skips {} rows under the header, but the file has fewer",
+                options.skip_under.unwrap_or(0)
+            );
         };
         Ok(Self { dialect, names, line: *line, is_padded })
     }

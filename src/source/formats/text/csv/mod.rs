@@ -33,8 +33,8 @@ use super::file_line::FileLine;
 use super::grammar::{Blocks, Grammar};
 use super::totals::{Totals, is_total_label};
 use crate::error::Result;
-use crate::source::request::format::CsvOptions;
 use crate::source::request::options::{Missing, OpenOptions};
+use crate::source::request::text_options::CsvOptions;
 use crate::source::schema::normal::{lacking, unreadable};
 use crate::source::storage::listing::Found;
 use crate::spec::SpecType;
@@ -124,7 +124,7 @@ impl Grammar for Csv<'_> {
         let first = blocks.next().transpose()?.unwrap_or_default();
         let layout = CsvLayout::find(&first, dialect, &self.csv)?;
         let blocks = Box::new([Ok(first)].into_iter().chain(blocks));
-        Ok(match self.csv.skip_last {
+        Ok(match self.csv.skip_last.unwrap_or(0) {
             0 => (layout, blocks),
             count => (layout, without_last_rows(blocks, count, dialect.separator)),
         })

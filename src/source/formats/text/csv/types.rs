@@ -5,7 +5,7 @@ use arrow_schema::DataType;
 use super::cells::{Cells, Readings};
 use crate::error::Result;
 use crate::source::formats::text::file_line::Example;
-use crate::source::request::format::CsvOptions;
+use crate::source::request::text_options::CsvOptions;
 use crate::source::storage::listing::Found;
 
 /// What a whole table says of one question with two answers.

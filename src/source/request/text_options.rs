@@ -1,0 +1,337 @@
+//! The options of CSV, JSON and plain text, and how each is spelled after the format's name.
+
+use arrayvec::ArrayString;
+use encoding_rs::Encoding;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+
+use crate::error::{Result, bail, error};
+
+/// The value of an option. It is stored inline, so that a format is `Copy`.
+type Word = ArrayString<100>;
+
+/// What is written as `%XX` in a value, since commas separate options and spaces around them are dropped.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b',').add(b'%').add(b' ');
+
+/// Separates the words for null within one [`Word`]. No cell that is a word holds it.
+const BETWEEN_NULLS: char = '\n';
+
+/// Settles what a CSV file leaves open. What is not set is found from the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CsvOptions {
+    pub(in crate::source) separator: Option<Separator>,
+    pub(in crate::source) skip: Option<usize>,
+    pub(in crate::source) skip_under: Option<usize>,
+    pub(in crate::source) skip_last: Option<usize>,
+    pub(in crate::source) no_header: bool,
+    pub(in crate::source) quotes: Option<bool>,
+    pub(in crate::source) day_first: Option<bool>,
+    pub(in crate::source) decimal_comma: Option<bool>,
+    pub(in crate::source) percent_as_fraction: Option<bool>,
+    pub(in crate::source) empty_lines_as_null: Option<bool>,
+    pub(in crate::source) encoding: Option<&'static Encoding>,
+    nulls: Word,
+}
+
+/// What stands between cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::source) enum Separator {
+    Once(u8),
+    Twice(u8),
+    /// Any run of spaces and tabs.
+    Spaces,
+}
+
+impl CsvOptions {
+    /// The character between cells: `separator=;`.
+    pub fn separator(self, separator: u8) -> Self {
+        Self { separator: Some(Separator::Once(separator)), ..self }
+    }
+
+    /// A character that stands twice between cells, and is text where it stands once: `separator=::`.
+    pub fn doubled_separator(self, separator: u8) -> Self {
+        Self { separator: Some(Separator::Twice(separator)), ..self }
+    }
+
+    /// Columns are lined up with any number of spaces or tabs: `separator=spaces`.
+    pub fn separated_by_spaces(self) -> Self {
+        Self { separator: Some(Separator::Spaces), ..self }
+    }
+
+    /// The number of rows above the header, not counting empty ones: `skip=2`.
+    pub fn skip(self, rows: usize) -> Self {
+        Self { skip: Some(rows), ..self }
+    }
+
+    /// The number of rows under the header that are no data, such as one of units: `skip_under=1`.
+    pub fn skip_under(self, rows: usize) -> Self {
+        Self { skip_under: Some(rows), ..self }
+    }
+
+    /// The number of rows at the end of each file that are no data, such as a total: `skip_last=1`.
+    pub fn skip_last(self, rows: usize) -> Self {
+        Self { skip_last: Some(rows), ..self }
+    }
+
+    /// The first row is data, and columns are named `column_0` and so on: `no_header`.
+    pub fn no_header(self) -> Self {
+        Self { no_header: true, ..self }
+    }
+
+    /// Quotes are text like any other: `no_quotes`.
+    pub fn no_quotes(self) -> Self {
+        Self { quotes: Some(false), ..self }
+    }
+
+    /// Quotes enclose cells, even those whose lines look like rows: `quotes`.
+    pub fn quotes(self) -> Self {
+        Self { quotes: Some(true), ..self }
+    }
+
+    /// Whether `01/02/2024` is in February: `day_first` or `month_first`.
+    pub fn day_first(self, day_first: bool) -> Self {
+        Self { day_first: Some(day_first), ..self }
+    }
+
+    /// Whether `1,234` is less than two: `decimal_comma` or `decimal_point`.
+    pub fn decimal_comma(self, decimal_comma: bool) -> Self {
+        Self { decimal_comma: Some(decimal_comma), ..self }
+    }
+
+    /// Whether `5%` is 0.05 or 5: `percent=fraction` or `percent=number`.
+    pub fn percent_as_fraction(self, as_fraction: bool) -> Self {
+        Self { percent_as_fraction: Some(as_fraction), ..self }
+    }
+
+    /// Whether an empty line in a file of one column is a null or no row: `empty_lines=null` or `empty_lines=skip`.
+    pub fn empty_lines_as_null(self, as_null: bool) -> Self {
+        Self { empty_lines_as_null: Some(as_null), ..self }
+    }
+
+    /// Adds a word that stands for a missing value in any column: `null=unknown`.
+    pub fn null(mut self, word: &str) -> Result<Self> {
+        let added = self.nulls.try_push_str(word.trim()).ok().and_then(|()| self.nulls.try_push(BETWEEN_NULLS).ok());
+        if added.is_none() || word.trim().is_empty() || word.contains(BETWEEN_NULLS) {
+            bail!(Value, "words for null must have one line each, and under 100 bytes in all; found '{word}'");
+        }
+        Ok(self)
+    }
+
+    /// The files' encoding, by a label of the Encoding Standard: `encoding=latin1`.
+    pub fn encoding(self, label: &str) -> Result<Self> {
+        Ok(Self { encoding: Some(encoding(label)?), ..self })
+    }
+
+    pub(in crate::source) fn null_words(&self) -> impl Iterator<Item = &str> {
+        self.nulls.split_terminator(BETWEEN_NULLS)
+    }
+
+    /// These options, and then those in `text`.
+    pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
+        options_in(text).try_fold(self, Self::with)
+    }
+
+    fn with(self, option: &str) -> Result<Self> {
+        let refused = || {
+            error!(
+                Value,
+                "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
+                 no_header, quotes, no_quotes, skip=ROWS, skip_under=ROWS, skip_last=ROWS, null=WORD, encoding=LABEL, \
+                 percent=fraction or number, empty_lines=null or skip, or \
+                 separator=CHARACTER (once or twice, or comma, tab, space or spaces)"
+            )
+        };
+        Ok(match option.split_once('=').unwrap_or((option, "")) {
+            ("day_first", "") => self.day_first(true),
+            ("month_first", "") => self.day_first(false),
+            ("decimal_comma", "") => self.decimal_comma(true),
+            ("decimal_point", "") => self.decimal_comma(false),
+            ("no_header", "") => self.no_header(),
+            ("no_quotes", "") => self.no_quotes(),
+            ("quotes", "") => self.quotes(),
+            ("skip", rows) => self.skip(rows.parse().map_err(|_| refused())?),
+            ("skip_under", rows) => self.skip_under(rows.parse().map_err(|_| refused())?),
+            ("skip_last", rows) => self.skip_last(rows.parse().map_err(|_| refused())?),
+            ("percent", "fraction") => self.percent_as_fraction(true),
+            ("percent", "number") => self.percent_as_fraction(false),
+            ("empty_lines", "null") => self.empty_lines_as_null(true),
+            ("empty_lines", "skip") => self.empty_lines_as_null(false),
+            ("null", word) => self.null(&percent_decode_str(word).decode_utf8_lossy())?,
+            ("encoding", label) => self.encoding(label)?,
+            ("separator", "comma") => self.separator(b','),
+            ("separator", "tab") => self.separator(b'\t'),
+            ("separator", "space") => self.separator(b' '),
+            ("separator", "spaces") => self.separated_by_spaces(),
+            ("separator", characters) => match *percent_decode_str(characters).collect::<Vec<u8>>() {
+                [one] => self.separator(one),
+                [first, second] if first == second => self.doubled_separator(first),
+                _ => return Err(refused()),
+            },
+            _ => return Err(refused()),
+        })
+    }
+
+    /// Each option that is set, as [`Self::parse`] reads it.
+    pub(in crate::source) fn spelled(&self) -> Vec<String> {
+        let either = |choice: Option<bool>, yes: &str, no: &str| choice.map(|is| if is { yes } else { no }.to_owned());
+        let rows = |name: &str, count: Option<usize>| count.map(|count| format!("{name}={count}"));
+        let separator = self.separator.map(|separator| match separator {
+            Separator::Once(b',') => "comma".to_owned(),
+            Separator::Once(b'\t') => "tab".to_owned(),
+            Separator::Once(b' ') => "space".to_owned(),
+            Separator::Once(byte) => escaped([byte]),
+            Separator::Twice(byte) => escaped([byte; 2]),
+            Separator::Spaces => "spaces".to_owned(),
+        });
+        let options = [
+            spelled_encoding(self.encoding),
+            separator.map(|separator| format!("separator={separator}")),
+            self.no_header.then(|| "no_header".to_owned()),
+            rows("skip", self.skip),
+            rows("skip_under", self.skip_under),
+            rows("skip_last", self.skip_last),
+            either(self.quotes, "quotes", "no_quotes"),
+            either(self.day_first, "day_first", "month_first"),
+            either(self.decimal_comma, "decimal_comma", "decimal_point"),
+            either(self.percent_as_fraction, "percent=fraction", "percent=number"),
+            either(self.empty_lines_as_null, "empty_lines=null", "empty_lines=skip"),
+        ];
+        options.into_iter().flatten().chain(self.null_words().map(|word| format!("null={}", escaped(word)))).collect()
+    }
+}
+
+/// Settles what a JSON file leaves open.
+///
+/// ```
+/// use sheaf::{Format, JsonOptions};
+/// assert_eq!("json:records=data".parse::<Format>()?, Format::Json(JsonOptions::default().records("data")?));
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct JsonOptions {
+    pub(in crate::source) records: Option<Word>,
+    pub(in crate::source) is_lines: bool,
+    pub(in crate::source) encoding: Option<&'static Encoding>,
+}
+
+impl JsonOptions {
+    /// The key under which the rows lie, with dots between the keys of nested objects: `records=data`.
+    pub fn records(self, key: &str) -> Result<Self> {
+        let key =
+            Word::from(key).map_err(|_| error!(Value, "records takes a key of at most 100 bytes, not '{key}'"))?;
+        Ok(Self { records: Some(key), is_lines: false, ..self })
+    }
+
+    /// Each outermost object is a row, even in a file that has only one: `lines`.
+    pub fn lines(self) -> Self {
+        Self { records: None, is_lines: true, ..self }
+    }
+
+    /// The files' encoding, by a label of the Encoding Standard: `encoding=latin1`.
+    pub fn encoding(self, label: &str) -> Result<Self> {
+        Ok(Self { encoding: Some(encoding(label)?), ..self })
+    }
+
+    /// These options, and then those in `text`.
+    pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
+        options_in(text).try_fold(self, |options, option| match option.split_once('=') {
+            Some(("records", key)) => options.records(&percent_decode_str(key).decode_utf8_lossy()),
+            Some(("encoding", label)) => options.encoding(label),
+            None if option == "lines" => Ok(options.lines()),
+            _ => bail!(Value, "format has the JSON option '{option}'; expected records=KEY, lines or encoding=LABEL"),
+        })
+    }
+
+    /// Each option that is set, as [`Self::parse`] reads it.
+    pub(in crate::source) fn spelled(&self) -> Vec<String> {
+        let records = self.records.map(|key| format!("records={}", escaped(key.as_str())));
+        let lines = self.is_lines.then(|| "lines".to_owned());
+        [spelled_encoding(self.encoding), records, lines].into_iter().flatten().collect()
+    }
+}
+
+/// How plain text is read.
+///
+/// ```
+/// use sheaf::{Format, TextRows};
+/// assert_eq!("text:paragraphs".parse::<Format>()?, Format::Text(TextRows::Paragraphs.into()));
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TextOptions {
+    pub(in crate::source) rows: TextRows,
+    pub(in crate::source) encoding: Option<&'static Encoding>,
+}
+
+/// What a row of plain text is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TextRows {
+    /// Each line, even an empty one, without its line break.
+    #[default]
+    Lines,
+    /// Each run of lines between blank ones.
+    Paragraphs,
+    /// Each whole file.
+    Files,
+}
+
+impl From<TextRows> for TextOptions {
+    fn from(rows: TextRows) -> Self {
+        Self { rows, encoding: None }
+    }
+}
+
+impl TextOptions {
+    /// The files' encoding, by a label of the Encoding Standard: `encoding=latin1`.
+    pub fn encoding(self, label: &str) -> Result<Self> {
+        Ok(Self { encoding: Some(encoding(label)?), ..self })
+    }
+
+    /// These options, and then those in `text`.
+    pub(in crate::source) fn parse(self, text: &str) -> Result<Self> {
+        options_in(text).try_fold(self, |options, option| match option.split_once('=').unwrap_or((option, "")) {
+            ("lines", "") => Ok(Self { rows: TextRows::Lines, ..options }),
+            ("paragraphs", "") => Ok(Self { rows: TextRows::Paragraphs, ..options }),
+            ("files", "") => Ok(Self { rows: TextRows::Files, ..options }),
+            ("encoding", label) => options.encoding(label),
+            _ => bail!(
+                Value,
+                "format has the text option '{option}'; expected lines, paragraphs or files, or encoding=LABEL"
+            ),
+        })
+    }
+
+    /// Each option that is set, as [`Self::parse`] reads it.
+    pub(in crate::source) fn spelled(&self) -> Vec<String> {
+        let rows = match self.rows {
+            TextRows::Lines => None,
+            TextRows::Paragraphs => Some("paragraphs".to_owned()),
+            TextRows::Files => Some("files".to_owned()),
+        };
+        [rows, spelled_encoding(self.encoding)].into_iter().flatten().collect()
+    }
+}
+
+fn options_in(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(|option| option.trim_matches(' ')).filter(|option| !option.is_empty())
+}
+
+fn escaped(value: impl AsRef<[u8]>) -> String {
+    percent_encode(value.as_ref(), ESCAPED).to_string()
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding> {
+    // Python spells some labels with other punctuation, as `latin-1` and `euc_kr`.
+    let spellings = [label.to_owned(), label.replace('_', "-"), label.replace(['_', '-'], "")];
+    spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())).ok_or_else(|| {
+        error!(
+            Value,
+            "format has the encoding '{label}'; expected a label of the Encoding Standard, such as latin1, \
+             windows-1251, shift_jis, gbk or utf-16le"
+        )
+    })
+}
+
+fn spelled_encoding(encoding: Option<&'static Encoding>) -> Option<String> {
+    encoding.map(|encoding| format!("encoding={}", encoding.name().to_ascii_lowercase()))
+}
