@@ -161,17 +161,6 @@ impl Dataset {
         &self.0.warnings
     }
 
-    /// Warns, for a caller whose result depends on it, if the files are probably not in the order that is meant.
-    pub(crate) fn check_file_order(&self) {
-        if let Some(warning) = self.0.origin.files().and_then(|opened| opened.files.order_warning()) {
-            self.warnings().give(warning);
-        }
-        // Groups have done this for the order of their time steps.
-        if !self.is_grouped() {
-            self.0.inputs.iter().for_each(Self::check_file_order);
-        }
-    }
-
     /// Whether each of its rows is a group.
     pub(crate) fn is_grouped(&self) -> bool {
         self.outline().series.is_some()

@@ -31,7 +31,7 @@ impl OpenedFiles {
     }
 
     pub fn data_hash(&self) -> u64 {
-        self.identity.unwrap_or_else(|| self.files.fingerprint())
+        self.identity.unwrap_or_else(|| self.files.format_1_fingerprint())
     }
 
     fn file_of(&self, row: u64) -> Option<String> {

@@ -229,9 +229,6 @@ impl LoaderBuilder {
             _ => Unit::Row,
         };
         let order = Order { shuffle: self.shuffle, seed: self.seed, batch_size, unit };
-        if !self.shuffle {
-            self.data.check_file_order();
-        }
         let warnings = Warnings::after([self.data.warnings()]);
         for warning in &layout.warnings {
             warnings.give(warning.clone());

@@ -71,9 +71,6 @@ impl Dataset {
             warns_of_ties: options.every.is_none() && options.duplicates.is_none(),
         };
         grouping.check(self.outline().schema.fields())?;
-        if grouping.order.is_empty() {
-            self.check_file_order();
-        }
         let hash = |paths: &[Names], name: &dyn Fn(&Names) -> Names| {
             stable_hash(paths.iter().map(|path| name(path).join("\0")))
         };

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod categories;
+mod fingerprint;
 pub(super) mod open;
 mod opened;
 mod sizes;
@@ -10,17 +11,13 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::compute::take;
-use arrow::util::display::array_value_to_string;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::{Fields, Schema, SchemaRef};
 use rayon::prelude::*;
-use twox_hash::XxHash64;
 
 use self::ahead::{SectionRows, read_ahead};
-use super::digest::hash_all;
 use super::find::hive::HivePartition;
 use super::formats::member::Member;
-use super::formats::text::without_json_text;
 use super::rows::table::{Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
 use super::storage::home::Home;
@@ -28,16 +25,15 @@ use crate::column::field_at;
 use crate::error::{Error, Result, bail};
 use crate::memory::{Arena, Remembered, try_map};
 use crate::panics::catch_bug;
-use crate::warning::Warning;
 
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
 pub(in crate::source) struct Provenance {
     pub home: Home,
     pub stamp: u64,
-    /// Stands for `split` and `sort_files` in the fingerprint, if they changed anything.
+    /// Stands for `split` and `sort_files` in the fingerprint of format 1, if they changed anything.
     pub choice: Option<u64>,
-    pub order_warning: Option<Warning>,
+    pub training_split: Option<String>,
 }
 
 /// Where a section of the table is stored.
@@ -64,6 +60,7 @@ pub(crate) struct Files {
     places: Vec<StoredSection>,
     provenance: Provenance,
     fingerprint: OnceLock<u64>,
+    format_1_fingerprint: OnceLock<u64>,
     measured: Remembered<(Fields, u64), Vec<Section>>,
 }
 
@@ -89,6 +86,7 @@ impl Files {
             places,
             provenance,
             fingerprint: OnceLock::new(),
+            format_1_fingerprint: OnceLock::new(),
             measured: Remembered::default(),
         }
     }
@@ -122,9 +120,9 @@ impl Files {
         merged.map_err(|error| error.in_column(path.join(".")))
     }
 
-    /// What to tell a user whose result depends on the order of the files, if that order is probably not meant.
-    pub fn order_warning(&self) -> Option<Warning> {
-        self.provenance.order_warning.clone()
+    /// What to pass as `split` for the training split of the same place, if these files are another split of it.
+    pub fn training_split(&self) -> Option<String> {
+        self.provenance.training_split.clone()
     }
 
     /// What is known of a scalar column in a section without reading it, in the joined type.
@@ -139,30 +137,6 @@ impl Files {
         let own = catch_bug(|| Ok(self.members[place.member].part.statistics(place.section, path))).unwrap_or_default();
         let widened = |bound: Option<ArrayRef>| conform_array(&bound?, field.data_type(), "").ok();
         Statistics { min: widened(own.min), max: widened(own.max), nulls: own.nulls }
-    }
-
-    /// A hash of the contents, their order and the partition values. The folder and dates play no part.
-    ///
-    /// The first call reads all of any data that is in memory, so ask only when it is needed.
-    pub fn fingerprint(&self) -> u64 {
-        // Not `get_or_init`, whose lock would stay held in a child that is forked meanwhile.
-        if let Some(&known) = self.fingerprint.get() {
-            return known;
-        }
-        let is_plain = without_json_text(self.schema.fields()) == *self.schema.fields();
-        let of_member = |place: &StoredSection| {
-            let member = &self.members[place.member];
-            let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
-            let text =
-                |partition: &HivePartition| array_value_to_string(&partition.values, place.member).unwrap_or_default();
-            let counted = self.partitions.iter().filter(|partition| partition.is_counted);
-            let values = counted.map(|partition| XxHash64::oneshot(0, text(partition).as_bytes()));
-            hash_all(values.chain([own]))
-        };
-        let members = self.places.iter().filter(|place| place.section == 0).map(of_member);
-        let fingerprint = hash_all(members.chain(self.provenance.choice));
-        let _ = self.fingerprint.set(fingerprint);
-        fingerprint
     }
 
     fn partition(&self, name: &str) -> Option<&HivePartition> {

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 
 use super::opened::Opened;
 use super::{Files, Provenance};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::memory::{Threads, try_map};
 use crate::panics::catch_bug;
 use crate::source::digest::hash_of;
@@ -17,6 +17,7 @@ use crate::source::formats::ipc::IpcFile;
 use crate::source::formats::member::Member;
 use crate::source::formats::parquet::ParquetFile;
 use crate::source::formats::resident::Resident;
+use crate::source::formats::sample::ByteSample;
 use crate::source::formats::spill::Spill;
 use crate::source::formats::stream::drain;
 use crate::source::formats::{pictures, text};
@@ -77,7 +78,7 @@ fn open_places(
     cache: &Cache,
     disk: Option<Arc<DiskCache>>,
 ) -> Result<Opened> {
-    let Finding { mut files, root, choice, order_warning, is_lerobot } = find(places, options)?;
+    let Finding { mut files, root, choice, training_split, is_lerobot } = find(places, options)?;
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
     let outer_partitions = &root[above_partitions(&root).len()..];
     let stamp = hash_of(&(stamps, choice, options.missing, outer_partitions));
@@ -106,7 +107,7 @@ fn open_places(
     opened.provenance.home.folder = Some(root);
     opened.provenance.home.disk = disk;
     opened.provenance.home.follows_links = has_pictures;
-    opened.provenance = Provenance { stamp, choice, order_warning, ..opened.provenance };
+    opened.provenance = Provenance { stamp, choice, training_split, ..opened.provenance };
     Ok(opened)
 }
 
@@ -120,9 +121,15 @@ fn open_each<P: Part + 'static>(
     remotes: Vec<Option<Arc<RemoteFile>>>,
     open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync,
 ) -> Result<Vec<Member>> {
-    let members = try_map(files, |file| match catch_bug(|| open(file.blob.clone())) {
-        Ok(part) => Ok(Member::new(Some(file.name.clone()), Arc::new(part))),
-        Err(error) => Err(impostors::explain(error, &*file.blob).in_file(&file.name)),
-    })?;
+    let open_one = |file: &&Found| {
+        let part = catch_bug(|| open(file.blob.clone())).map_err(|error| impostors::explain(error, &*file.blob))?;
+        let sample = ByteSample::new(file.blob.clone(), files.len());
+        // Taken now where that is cheap, so that saving a state does not depend on the file any more.
+        if !file.blob.open()?.is_slow() {
+            sample.hash()?;
+        }
+        Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), Arc::new(part)) })
+    };
+    let members = try_map(files, |file| open_one(file).map_err(|error: Error| error.in_file(&file.name)))?;
     Ok(members.into_iter().zip(remotes).map(|(member, remote)| Member { remote, ..member }).collect())
 }

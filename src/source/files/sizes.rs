@@ -52,7 +52,11 @@ impl Files {
     }
 
     /// As [`try_map`], for work that is mostly waiting if the files are remote.
-    fn ask_each<T: Sync, U: Send>(&self, items: &[T], ask: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
+    pub(super) fn ask_each<T: Sync, U: Send>(
+        &self,
+        items: &[T],
+        ask: impl Fn(&T) -> Result<U> + Sync,
+    ) -> Result<Vec<U>> {
         match self.members.iter().any(|member| member.remote.is_some()) {
             true => WAITING.run(|| try_map(items, &ask)),
             false => try_map(items, ask),

@@ -21,7 +21,6 @@ use super::storage::local;
 use super::storage::names::as_url;
 use crate::error::{Result, error};
 use crate::memory::try_map;
-use crate::warning::Warning;
 
 /// The files that a dataset reads.
 pub(in crate::source) struct Finding {
@@ -30,7 +29,8 @@ pub(in crate::source) struct Finding {
     pub root: String,
     /// Stands for `split` and `sort_files` in fingerprints, if they changed anything.
     pub choice: Option<u64>,
-    pub order_warning: Option<Warning>,
+    /// The training split of the same places, if another was chosen.
+    pub training_split: Option<String>,
     /// Whether a place is the root of a LeRobot dataset.
     pub is_lerobot: bool,
 }
@@ -38,6 +38,7 @@ pub(in crate::source) struct Finding {
 pub(in crate::source) fn find(places: &[PathBuf], options: &OpenOptions) -> Result<Finding> {
     let mut chosen = choose_at_each(places, options)?;
     let root = common_folder(&chosen)?;
+    let training_split = options.split.as_ref().and_then(|split| splits::training(split, &chosen, &root));
     match &options.split {
         Some(split) => splits::keep(split, &mut chosen, &root)?,
         None => {
@@ -48,16 +49,19 @@ pub(in crate::source) fn find(places: &[PathBuf], options: &OpenOptions) -> Resu
     }
     let incomplete = chosen.iter().zip(places).find_map(|(at, place)| shards::incomplete(&at.listing, place));
     let is_lerobot = chosen.iter().any(|at| at.is_lerobot);
+    if options.sort_files.is_none() {
+        chosen.iter_mut().for_each(order::sort_numbered);
+    }
     let with_format = |at: Chosen| at.listing.files.into_iter().map(move |file| (file, at.format));
     let mut files: Vec<_> = chosen.into_iter().flat_map(with_format).collect();
-    let order_warning = order::sort(&mut files, options.sort_files);
+    order::sort(&mut files, options.sort_files);
     for warning in incomplete.into_iter().chain(shards::repeated(&files)) {
         options.warnings.give(warning);
     }
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
     let choices: Vec<u64> = split.into_iter().chain(order::departure(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));
-    Ok(Finding { files, root, choice, order_warning, is_lerobot })
+    Ok(Finding { files, root, choice, training_split, is_lerobot })
 }
 
 fn choose_at_each(places: &[PathBuf], options: &OpenOptions) -> Result<Vec<Chosen>> {

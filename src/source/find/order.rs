@@ -1,39 +1,33 @@
-//! Puts files in order, and notices where the order by name is probably not meant.
+//! Puts files in order.
 
 use std::cmp::Ordering;
 
+use super::choose::Chosen;
 use super::names::split_digits;
 use crate::source::digest::hash_all;
 use crate::source::request::format::Format;
 use crate::source::request::options::SortFiles;
 use crate::source::storage::listing::Found;
-use crate::warning::{Warning, WarningKind};
 
-/// Sorts `files`, which are as listed. The warning is for those whose result depends on the order.
-pub(super) fn sort(files: &mut [(Found, Format)], order: Option<SortFiles>) -> Option<Warning> {
-    let listed_warning = files.windows(2).find(|pair| pair[0].0.path > pair[1].0.path).map(|pair| {
-        let cause = format!("the list is sorted by name, so {} is read before {}", pair[1].0.name, pair[0].0.name);
-        Warning::new(WarningKind::Files, cause, "pass sort_files=False to keep its order, or sort_files='name'")
-    });
+/// Sorts the files of one place by number, if their order by name puts `part.10` before `part.2`.
+///
+/// Others stay by name, as other readers have them: the digits of a hash tell no order, and neither do pictures.
+pub(super) fn sort_numbered(at: &mut Chosen) {
+    let files = &mut at.listing.files;
+    if at.format != Format::Images && files.windows(2).any(|pair| has_higher_number(&pair[0].path, &pair[1].path)) {
+        files.sort_by(|a, b| by_number(&a.path, &b.path));
+    }
+}
+
+/// Sorts the files of all places together, if the user asks for that.
+pub(super) fn sort(files: &mut [(Found, Format)], order: Option<SortFiles>) {
     match order {
-        Some(SortFiles::AsListed) => {}
+        Some(SortFiles::AsListed) | None => {}
         Some(SortFiles::Number) => {
             files.sort_by(|(a, _), (b, _)| by_number(&a.path, &b.path).then(a.path.cmp(&b.path)))
         }
-        Some(SortFiles::Name) | None => files.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path)),
+        Some(SortFiles::Name) => files.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path)),
     }
-    if order.is_some() {
-        return None;
-    }
-    listed_warning.or_else(|| {
-        // Pictures are samples, with no order among them.
-        let is_amiss = |pair: &&[(Found, Format)]| {
-            pair[0].1 != Format::Images && has_higher_number(&pair[0].0.path, &pair[1].0.path)
-        };
-        let pair = files.windows(2).find(is_amiss)?;
-        let cause = format!("files are sorted by name, so {} is read before {}", pair[0].0.name, pair[1].0.name);
-        Some(Warning::new(WarningKind::Files, cause, "pass sort_files='number', or sort_files='name' to keep this"))
-    })
 }
 
 /// A hash of how the order departs from that by name, if it does.

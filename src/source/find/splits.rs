@@ -39,6 +39,13 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<()>
     Ok(())
 }
 
+/// The training split among `chosen`, unless that is the one `asked` for.
+pub(super) fn training(asked: &str, chosen: &[Chosen], root: &str) -> Option<String> {
+    let splits =
+        chosen.iter().flat_map(|at| at.listing.files.iter().filter_map(|file| split_of(file, at.format, root)));
+    splits.filter(|split| usual(split) == Some(0) && purpose(asked) != Some(0)).min()
+}
+
 /// Tells that the files at one place are of splits with different purposes.
 pub(super) fn merged(at: &Chosen) -> Option<Warning> {
     let (files, base) = (&at.listing.files, &at.listing.base);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::sample::ByteSample;
 use crate::error::Error;
 use crate::source::rows::part::Part;
 use crate::source::storage::remote::RemoteFile;
@@ -12,13 +13,15 @@ pub(in crate::source) struct Member {
     pub part: Arc<dyn Part>,
     /// The fingerprint of JSON without its fields of mixed kinds, which is what a state holds if they are left out.
     pub plain_fingerprint: Option<u64>,
+    /// For a part whose own fingerprint covers only its metadata.
+    pub sample: Option<ByteSample>,
     /// What the part reads, if that lies behind a network.
     pub remote: Option<Arc<RemoteFile>>,
 }
 
 impl Member {
     pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
-        Self { name, part, plain_fingerprint: None, remote: None }
+        Self { name, part, plain_fingerprint: None, sample: None, remote: None }
     }
 
     pub fn name_in(&self, error: Error) -> Error {

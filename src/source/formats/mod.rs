@@ -6,6 +6,7 @@ pub(super) mod moved;
 pub(super) mod parquet;
 pub(super) mod pictures;
 pub(super) mod resident;
+pub(super) mod sample;
 pub(super) mod spill;
 mod starts;
 pub(super) mod stream;

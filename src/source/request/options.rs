@@ -40,7 +40,7 @@ pub(crate) struct OpenOptions {
     pub config: Option<String>,
     /// The columns of a file with no header.
     pub names: Option<Vec<String>>,
-    /// None if the user did not choose, which sorts by name.
+    /// None keeps a list's order, and sorts the numbered files of each place by number.
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,
     pub specs: DeclaredSpecs,

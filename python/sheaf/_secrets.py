@@ -1,0 +1,105 @@
+"""Keeps credentials out of pickles, which end up in checkpoints and logs, and yet gets them to workers."""
+
+import hmac
+import re
+import secrets
+import sys
+from collections.abc import Iterable
+from multiprocessing.reduction import ForkingPickler
+from typing import Generic, TypeVar
+from urllib.parse import parse_qsl
+
+from sheaf.errors import SheafValueError
+
+T = TypeVar("T")
+
+_SECRET_OPTION = re.compile("key|secret|token|password", re.IGNORECASE)
+_URL = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/?#]*@)?(?P<path>[^?#]*)(\?(?P<query>[^#]*))?")
+# Any other parameter may be a signature, whatever it is called.
+_HARMLESS_PARAMETERS = frozenset({"dl", "download", "export", "format", "raw", "ref", "revision", "version"})
+
+_KEY = secrets.token_bytes(32)
+# The secrets that this process has been given, by ticket. A forked child inherits them.
+_HELD: dict[str, object] = {}
+
+
+class Secret(Generic[T]):
+    """A value of which a plain pickle holds only a ticket, good in this process and its forks.
+
+    The picklers of `multiprocessing` and of Ray, which carry objects to workers, take the value along.
+
+    Args:
+        value: What is hidden.
+        public: What stands for it where the ticket is not good. With None, that is an error.
+        name: What that error calls it.
+    """
+
+    def __init__(self, value: T, public: T | None = None, name: str = "a value") -> None:
+        self._ticket = "" if value == public else hmac.new(_KEY, repr(value).encode(), "sha256").hexdigest()
+        self._public = public
+        self._name = name
+        _hold(self, value)
+
+    def reveal(self) -> T:
+        """The value, or what is public of it in a process that was not given it."""
+        value: T | None = _HELD.get(self._ticket, self._public)  # type: ignore[assignment]  # Held under its own ticket.
+        if value is None:
+            raise SheafValueError(
+                f"{self._name} has a password or a query, which a pickle does not hold; "
+                "open the dataset again from its full URL"
+            )
+        return value
+
+    def __repr__(self) -> str:
+        return "Secret(...)"
+
+
+def of_options(options: Iterable[tuple[str, str]]) -> Secret[list[tuple[str, str]]]:
+    """Storage options. Elsewhere they lack their credentials, so that those of the environment apply."""
+    given = list(options)
+    return Secret(given, [(key, value) for key, value in given if _is_harmless_option(key, value)])
+
+
+def of_place(place: str) -> Secret[str]:
+    """A path or a URL. A URL without its query may name another file, so elsewhere that is an error."""
+    public = _without_secrets(place)
+    return Secret(place, place if public == place else None, public)
+
+
+def _is_harmless_option(key: str, value: str) -> bool:
+    # `token=False` asks for none.
+    return value == "False" or not (_SECRET_OPTION.search(key) or _without_secrets(value) != value)
+
+
+def _without_secrets(place: str) -> str:
+    url = _URL.match(place)
+    if url is None or url["scheme"].lower() == "file://":
+        return place
+    is_web = url["scheme"].lower() in ("http://", "https://")
+    # Outside the web, `?` is a wildcard and `container@account` names a place.
+    has_user = url["user"] and (is_web or ":" in url["user"])
+    parameters = {name.lower() for name, _ in parse_qsl(url["query"] or "", keep_blank_values=is_web)}
+    return url["scheme"] + url["path"] if has_user or parameters - _HARMLESS_PARAMETERS else place
+
+
+def _hold(secret: Secret[T], value: T | None) -> None:
+    if secret._ticket and value is not None:
+        _HELD[secret._ticket] = value
+        if "ray" in sys.modules:
+            from ray.util import register_serializer
+
+            register_serializer(Secret, serializer=_pack, deserializer=_unpack)
+
+
+def _pack(secret: Secret[T]) -> tuple[dict[str, object], object]:
+    return vars(secret), _HELD.get(secret._ticket)
+
+
+def _unpack(packed: tuple[dict[str, object], object]) -> Secret[object]:
+    secret: Secret[object] = Secret.__new__(Secret)
+    vars(secret).update(packed[0])
+    _hold(secret, packed[1])
+    return secret
+
+
+ForkingPickler.register(Secret, lambda secret: (_unpack, (_pack(secret),)))

@@ -1,0 +1,58 @@
+//! Hashes that stand for the data in saved states. A copy of the files has the same ones.
+
+use arrow::util::display::array_value_to_string;
+use twox_hash::XxHash64;
+
+use super::Files;
+use crate::error::Result;
+use crate::source::digest::hash_all;
+use crate::source::find::hive::HivePartition;
+use crate::source::formats::sample::ByteSample;
+use crate::source::formats::text::without_json_text;
+
+impl Files {
+    /// A hash of the contents, their order and the partition values. The folder and dates play no part.
+    ///
+    /// Parquet and Arrow files count by their footers and a sample of their bytes. The first call reads all of any data
+    /// that is in memory, and fetches the samples of remote files, so ask only when it is needed.
+    pub fn fingerprint(&self) -> Result<u64> {
+        // Not `get_or_init`, whose lock would stay held in a child that is forked meanwhile.
+        if let Some(&known) = self.fingerprint.get() {
+            return Ok(known);
+        }
+        let of_member = |&index: &usize| {
+            let member = &self.members[index];
+            let sample = member.sample.as_ref().map(ByteSample::hash).transpose().map_err(|e| member.name_in(e))?;
+            let values = self.partitions.iter().map(|partition| hash_of_value(partition, index));
+            Ok(hash_all(values.chain([member.part.fingerprint()]).chain(sample)))
+        };
+        let fingerprint = hash_all(self.ask_each(&self.members_with_rows().collect::<Vec<_>>(), of_member)?);
+        let _ = self.fingerprint.set(fingerprint);
+        Ok(fingerprint)
+    }
+
+    /// The hash of the data in a loader's state of format 1.
+    pub fn format_1_fingerprint(&self) -> u64 {
+        if let Some(&known) = self.format_1_fingerprint.get() {
+            return known;
+        }
+        let is_plain = without_json_text(self.schema.fields()) == *self.schema.fields();
+        let of_member = |index: usize| {
+            let member = &self.members[index];
+            let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
+            let counted = self.partitions.iter().filter(|partition| partition.is_counted);
+            hash_all(counted.map(|partition| hash_of_value(partition, index)).chain([own]))
+        };
+        let fingerprint = hash_all(self.members_with_rows().map(of_member).chain(self.provenance.choice));
+        let _ = self.format_1_fingerprint.set(fingerprint);
+        fingerprint
+    }
+
+    fn members_with_rows(&self) -> impl Iterator<Item = usize> {
+        self.places.iter().filter(|place| place.section == 0).map(|place| place.member)
+    }
+}
+
+fn hash_of_value(partition: &HivePartition, member: usize) -> u64 {
+    XxHash64::oneshot(0, array_value_to_string(&partition.values, member).unwrap_or_default().as_bytes())
+}
