@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, error};
 
@@ -34,10 +35,33 @@ pub(crate) fn with_parents(leaves: impl IntoIterator<Item = impl AsRef<[String]>
 /// use sheaf::ColumnPath;
 /// assert_eq!(ColumnPath::from("user.age").to_string(), ColumnPath::from(["user", "age"]).to_string());
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredPath", into = "StoredPath")]
 pub struct ColumnPath {
     parts: Names,
     exact: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredPath {
+    Dotted(String),
+    Exact(Names),
+}
+
+impl From<StoredPath> for ColumnPath {
+    fn from(stored: StoredPath) -> Self {
+        match stored {
+            StoredPath::Dotted(text) => text.into(),
+            StoredPath::Exact(names) => names.into(),
+        }
+    }
+}
+
+impl From<ColumnPath> for StoredPath {
+    fn from(path: ColumnPath) -> Self {
+        if path.exact { Self::Exact(path.parts) } else { Self::Dotted(path.to_string()) }
+    }
 }
 
 impl ColumnPath {

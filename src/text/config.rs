@@ -1,5 +1,6 @@
 //! What transformers reads beside a `tokenizer.json`: templates, special tokens, and how to build the tokenizer.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::files::{MODEL_CONFIG, ModelFiles, SPECIAL_TOKENS, TEMPLATE, TOKENIZER_CONFIG, TOOL_TEMPLATE};
@@ -8,13 +9,41 @@ use crate::error::{Result, error};
 /// The kinds of model for which transformers trusts the tokenizer's class over its `tokenizer.json`.
 const BUILT_BY_CLASS: [&str; 4] = ["llama", "gpt2", "gpt_neo", "phi"];
 
+/// The settings that can decide ids, beside those that name a special token. The rest may hold paths and secrets.
+const SETTINGS: [&str; 15] = [
+    "add_prefix_space",
+    "added_tokens_decoder",
+    "additional_special_tokens",
+    "chat_template",
+    "extra_special_tokens",
+    "legacy",
+    "legacy_behaviour",
+    "model_input_names",
+    "model_specific_special_tokens",
+    "split_special_tokens",
+    "src_lang",
+    "target_post_processor",
+    "tgt_lang",
+    "tokenizer_class",
+    "truncation_side",
+];
+const SECRETS: [&str; 4] = ["use_auth_token", "auth_token", "access_token", "hf_token"];
+
 /// A `tokenizer_config.json`, with what the other files add to it.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Config(Map<String, Value>);
 
 impl Config {
+    fn new(mut settings: Map<String, Value>) -> Self {
+        settings.retain(|key, _| {
+            let names_token = key.ends_with("_token") || key.ends_with("_token_id");
+            SETTINGS.contains(&key.as_str()) || (names_token && !SECRETS.contains(&key.as_str()))
+        });
+        Self(settings)
+    }
+
     pub fn parse(json: &str) -> Result<Self> {
-        Ok(Self(object_of(json, TOKENIZER_CONFIG)?))
+        Ok(Self::new(object_of(json, TOKENIZER_CONFIG)?))
     }
 
     pub fn to_json(&self) -> String {
@@ -38,7 +67,7 @@ impl Config {
         if files.is_one_file || kind.is_some_and(|kind| !BUILT_BY_CLASS.contains(&kind)) {
             config.remove("tokenizer_class");
         }
-        Ok(Self(config))
+        Ok(Self::new(config))
     }
 
     /// The template of that name. A lone template is called `default`.
@@ -64,6 +93,11 @@ impl Config {
             }
         }
         tokens
+    }
+
+    /// The text of the special token of this name, such as `eos_token`.
+    pub fn special_token(&self, name: &str, spell: impl Fn(u32) -> Option<String>) -> Option<String> {
+        self.special_tokens(spell).get(name)?.as_str().map(str::to_owned)
     }
 
     /// Changes a `tokenizer.json` as transformers does when it loads one.

@@ -10,5 +10,5 @@ mod tokenizer;
 pub(crate) use chat::IGNORED;
 pub use chat::Labels;
 pub(crate) use chat::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats};
-pub(crate) use encode::{EncodedTexts, TextEncoder, TextOptions};
+pub(crate) use encode::{Append, EncodedTexts, TextEncoder, TextOptions};
 pub use tokenizer::Tokenizer;

@@ -1,9 +1,11 @@
 //! A tokenizer as it was found: its `tokenizer.json` and its settings.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use twox_hash::XxHash64;
 
 use super::config::Config;
@@ -12,6 +14,8 @@ use super::files::ModelFiles;
 use crate::error::Result;
 
 /// A tokenizer in Hugging Face's format, with its chat template. Clones share it.
+///
+/// It is serialised as its whole contents, without its name or place.
 ///
 /// ```
 /// use sheaf::Tokenizer;
@@ -28,6 +32,7 @@ struct TokenizerInner {
     name: String,
     json: Arc<str>,
     config: Config,
+    json_hash: OnceLock<u64>,
     for_text: OnceLock<Arc<Encoder>>,
     for_chats: OnceLock<Arc<Encoder>>,
 }
@@ -56,7 +61,14 @@ impl Tokenizer {
     }
 
     fn new(name: String, json: Arc<str>, config: Config) -> Self {
-        Self(Arc::new(TokenizerInner { name, json, config, for_text: OnceLock::new(), for_chats: OnceLock::new() }))
+        Self(Arc::new(TokenizerInner {
+            name,
+            json,
+            config,
+            json_hash: OnceLock::new(),
+            for_text: OnceLock::new(),
+            for_chats: OnceLock::new(),
+        }))
     }
 
     /// The ids of `text`, with no special token put around it.
@@ -81,7 +93,22 @@ impl Tokenizer {
 
     /// A hash of the `tokenizer.json`. Its name and place play no part.
     pub(super) fn fingerprint(&self) -> u64 {
-        XxHash64::oneshot(0, self.0.json.as_bytes())
+        *self.0.json_hash.get_or_init(|| XxHash64::oneshot(0, self.0.json.as_bytes()))
+    }
+
+    /// A hash of all that is serialised. The `tokenizer.json` is read for it only once.
+    pub fn content_hash(&self) -> u64 {
+        XxHash64::oneshot(self.fingerprint(), self.0.config.to_json().as_bytes())
+    }
+
+    /// The id of the special token of this name, such as `eos_token`.
+    pub(super) fn special_id(&self, name: &str, encoder: &Encoder) -> Option<u32> {
+        encoder.id_of(&self.0.config.special_token(name, |id| encoder.spell(id))?)
+    }
+
+    /// The id that pads, which its settings name, or else its `tokenizer.json`.
+    pub(super) fn padding_id(&self, encoder: &Encoder) -> Option<u32> {
+        self.special_id("pad_token", encoder).or(encoder.padding_id)
     }
 
     /// The tokenizer as its file describes it, which is how `tokenizers` builds it.
@@ -100,6 +127,28 @@ impl Tokenizer {
         }
         let encoder = Encoder::new(self.0.json.clone(), config).map_err(|error| error.in_file(self.name()))?;
         Ok(made.get_or_init(|| Arc::new(encoder)).clone())
+    }
+}
+
+/// The stored form. The `tokenizer.json` stays text, which is parsed only when it is first used.
+#[derive(Serialize, Deserialize)]
+struct StoredTokenizer<'a> {
+    json: Cow<'a, str>,
+    #[serde(default)]
+    settings: Cow<'a, Config>,
+}
+
+impl Serialize for Tokenizer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        StoredTokenizer { json: Cow::Borrowed(&self.0.json), settings: Cow::Borrowed(&self.0.config) }
+            .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tokenizer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = StoredTokenizer::deserialize(deserializer)?;
+        Ok(Self::new("the saved tokenizer".into(), stored.json.into(), stored.settings.into_owned()))
     }
 }
 

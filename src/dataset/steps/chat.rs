@@ -6,25 +6,31 @@ use arrow::datatypes::Float64Type;
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use arrow_schema::{DataType, Field, FieldRef, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::kept::Remark;
-use super::tokenize::{GROWTH, cut_rows, holds_json, id_lists, ids_field};
+use super::tokenize::{
+    GROWTH, cut_rows, find_column, holds_json, id_lists, ids_field, labels_field, refuse_overwriting,
+};
 use crate::column::{ColumnPath, Names, item_field};
 use crate::dataset::description::{listed, spelled};
 use crate::dataset::nested::lifted;
 use crate::dataset::{Dataset, Step};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
+use crate::meaning::Role;
 use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats, Labels, Tokenizer};
 
 /// The options of [`Dataset::chat`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct Chat {
     column: ColumnPath,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     tools: Option<ColumnPath>,
     tokenizer: Tokenizer,
+    #[serde(flatten)]
     options: ChatOptions,
 }
 
@@ -69,6 +75,37 @@ impl Chat {
         self.options.date = Some(date.into());
         self
     }
+
+    /// These options as they are stored: with the text of a template's file, and with the day only if it is written.
+    pub(crate) fn pinned(mut self) -> Result<Self> {
+        let is_file = |template: &&mut String| template.ends_with(".jinja") && !template.contains('{');
+        if let Some(template) = self.options.template.as_mut().filter(is_file) {
+            let text = std::fs::read_to_string(&template).map_err(|cause| Error::from(cause).in_file(&*template))?;
+            *template = text.trim_start_matches('\u{feff}').to_owned();
+        }
+        self.options.date = ChatEncoder::new(&self.tokenizer, &self.options)?.date.map(|date| date.to_string());
+        Ok(self)
+    }
+
+    /// The step for a table with these columns. It reads no file, so options from a user are [`Self::pinned`] first.
+    pub(crate) fn bind(&self, fields: &Fields) -> Result<Chatting> {
+        let mut columns = vec![column_of_lists(fields, &self.column, "messages")?];
+        if let Some(tools) = &self.tools {
+            columns.push(column_of_lists(fields, tools, "tools")?);
+        }
+        let (columns, read): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let encoder = ChatEncoder::new(&self.tokenizer, &self.options)?;
+        let ids = ids_field("input_ids", Some(Role::Ids), encoder.padding_id.map(i64::from));
+        let made = vec![ids, labels_field(Role::TokenLabels)];
+        refuse_overwriting(fields, &columns, &made, "")?;
+        let unlearned = Remark {
+            column: columns[0].join("."),
+            finding: "have nothing to learn".into(),
+            cure: "leave out chats that the assistant does not answer, or raise max_length",
+        };
+        let remarks = vec![cut_rows(&columns[0], self.options.max_length), unlearned];
+        Ok(Chatting { columns, fields: read, made, encoder, remarks })
+    }
 }
 
 impl Dataset {
@@ -84,43 +121,32 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn chat(&self, chat: Chat) -> Result<Self> {
-        let mut columns = vec![self.column_of_lists(&chat.column, "messages")?];
-        if let Some(tools) = &chat.tools {
-            columns.push(self.column_of_lists(tools, "tools")?);
-        }
-        let (columns, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
-        let encoder = ChatEncoder::new(&chat.tokenizer, &chat.options)?;
-        if let Some(warning) = encoder.warning() {
-            self.warnings().give(warning);
-        }
-        let unlearned = Remark {
-            column: columns[0].join("."),
-            finding: "have nothing to learn".into(),
-            cure: "leave out chats that the assistant does not answer, or raise max_length",
-        };
-        let remarks = vec![cut_rows(&columns[0], chat.options.max_length), unlearned];
-        self.apply_to_text(Chatting { columns, fields, encoder }, remarks)
+        let step = chat.pinned()?.bind(self.outline().schema.fields())?;
+        let remarks = step.remarks.clone();
+        self.apply_to_text(step, remarks)
     }
+}
 
-    /// A column of lists, or of JSON text.
-    fn column_of_lists(&self, path: &ColumnPath, items: &str) -> Result<(Names, FieldRef)> {
-        let (names, field) = self.text_column(path, "chat")?;
-        match field.data_type() {
-            DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => Ok((names, field)),
-            list if item_field(list).is_some() => Ok((names, field)),
-            other => {
-                let found = other.to_string().to_lowercase();
-                Err(error!(Type, "expected a list of {items}, found {found}").in_column(names.join(".")))
-            }
+/// A column of lists, or of JSON text.
+fn column_of_lists(fields: &Fields, path: &ColumnPath, items: &str) -> Result<(Names, FieldRef)> {
+    let (names, field) = find_column(fields, path, "chat")?;
+    match field.data_type() {
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => Ok((names, field)),
+        list if item_field(list).is_some() => Ok((names, field)),
+        other => {
+            let found = other.to_string().to_lowercase();
+            Err(error!(Type, "expected a list of {items}, found {found}").in_column(names.join(".")))
         }
     }
 }
 
-struct Chatting {
+pub(crate) struct Chatting {
     /// The messages, and perhaps the tools.
     columns: Vec<Names>,
     fields: Vec<FieldRef>,
+    made: Vec<Field>,
     encoder: ChatEncoder,
+    pub(super) remarks: Vec<Remark>,
 }
 
 impl Chatting {
@@ -148,7 +174,7 @@ impl Step for Chatting {
     }
 
     fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
-        Ok(vec![ids_field("input_ids"), ids_field("labels")])
+        Ok(self.made.clone())
     }
 
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {

@@ -6,7 +6,8 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, ListArray, RecordBatch};
-use arrow_schema::{DataType, Field, FieldRef, Schema};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use serde::{Deserialize, Serialize};
 
 use super::kept::Remark;
 use crate::column::{ColumnPath, Names, all_paths};
@@ -14,27 +15,28 @@ use crate::dataset::description::{listed, spelled};
 use crate::dataset::nested::{column, lifted_at};
 use crate::dataset::{Dataset, Step};
 use crate::error::{Result, bail, error};
-use crate::text::{EncodedTexts, TextEncoder, TextOptions, Tokenizer};
-use crate::warning::{Warning, WarningKind};
+use crate::meaning::{IGNORED_LABEL, Meaning, Role};
+use crate::text::{Append, EncodedTexts, TextEncoder, TextOptions, Tokenizer};
 
 /// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
 pub(super) const GROWTH: f64 = 4.0 / 3.0;
 const TYPE_IDS: &str = "token_type_ids";
 
 /// The options of [`Dataset::tokenize`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct Tokenize {
     columns: Vec<ColumnPath>,
     tokenizer: Tokenizer,
     into: String,
+    #[serde(flatten)]
     options: TextOptions,
 }
 
 impl Tokenize {
     /// Tokenises the text in `column`.
     pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
-        let options = TextOptions { is_pair: false, max_length: None, special_tokens: true, append: None };
+        let options = TextOptions::default();
         Self { columns: vec![column.into()], tokenizer: tokenizer.clone(), into: "input_ids".into(), options }
     }
 
@@ -42,7 +44,6 @@ impl Tokenize {
     pub fn pair(first: impl Into<ColumnPath>, second: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         let mut pair = Self::new(first, tokenizer);
         pair.columns.push(second.into());
-        pair.options.is_pair = true;
         pair
     }
 
@@ -66,8 +67,44 @@ impl Tokenize {
 
     /// Puts this id after each text.
     pub fn append(mut self, id: u32) -> Self {
-        self.options.append = Some(id);
+        self.options.append = Some(Append::Id(id));
         self
+    }
+
+    /// Puts this token after each text. `"eos"` stands for the tokenizer's end token.
+    pub fn append_token(mut self, token: &str) -> Self {
+        self.options.append = Some(if token == "eos" { Append::Eos } else { Append::Token(token.into()) });
+        self
+    }
+
+    /// Says that the texts need no end token, which a causal pack otherwise asks for.
+    pub fn append_nothing(mut self) -> Self {
+        self.options.append = Some(Append::Nothing);
+        self
+    }
+
+    /// The step for a table with these columns.
+    pub(crate) fn bind(&self, fields: &Fields) -> Result<Tokenizing> {
+        let is_pair = match self.columns.len() {
+            count @ (1 | 2) => count == 2,
+            count => bail!(Value, "tokenize takes one column or a pair, and has {count}"),
+        };
+        if is_pair && self.into == TYPE_IDS {
+            bail!(Value, "into='{TYPE_IDS}' is the name of a pair's other column");
+        }
+        let columns = self.columns.iter().map(|path| column_of_text(fields, path)).collect::<Result<Vec<_>>>()?;
+        let encoder = TextEncoder::new(&self.tokenizer, &self.options, is_pair)?;
+        let role = if encoder.is_unended { Role::UnendedIds } else { Role::Ids };
+        let mut made = vec![match self.into.as_str() {
+            "labels" => labels_field(Role::TargetLabels),
+            name => ids_field(name, Some(role), encoder.padding_id.map(i64::from)),
+        }];
+        if is_pair {
+            made.push(ids_field(TYPE_IDS, None, None));
+        }
+        refuse_overwriting(fields, &columns, &made, "give tokenize another name with into=, or ")?;
+        let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
+        Ok(Tokenizing { columns, into: self.into.clone(), made, encoder, remarks })
     }
 }
 
@@ -83,30 +120,28 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn tokenize(&self, tokenize: Tokenize) -> Result<Self> {
-        let Tokenize { columns, tokenizer, into, options } = tokenize;
-        if options.is_pair && into == TYPE_IDS {
-            bail!(Value, "into='{TYPE_IDS}' is the name of a pair's other column");
-        }
-        let columns = columns.iter().map(|path| self.column_of_text(path)).collect::<Result<Vec<_>>>()?;
-        let remarks = vec![cut_rows(&columns[0], options.max_length)];
-        self.apply_to_text(Tokenizing { columns, into, encoder: TextEncoder::new(&tokenizer, options)? }, remarks)
-    }
-
-    fn column_of_text(&self, path: &ColumnPath) -> Result<Names> {
-        let (names, field) = self.text_column(path, "tokenize")?;
-        let found = match field.data_type() {
-            _ if holds_json(&field) => "values of several types".to_owned(),
-            DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => return Ok(names),
-            other => other.to_string().to_lowercase(),
-        };
-        Err(error!(Type, "expected text, found {found}").in_column(names.join(".")))
+        let step = tokenize.bind(self.outline().schema.fields())?;
+        let remarks = step.remarks.clone();
+        self.apply_to_text(step, remarks)
     }
 }
 
-struct Tokenizing {
+fn column_of_text(fields: &Fields, path: &ColumnPath) -> Result<Names> {
+    let (names, field) = find_column(fields, path, "tokenize")?;
+    let found = match field.data_type() {
+        _ if holds_json(&field) => "values of several types".to_owned(),
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => return Ok(names),
+        other => other.to_string().to_lowercase(),
+    };
+    Err(error!(Type, "expected text, found {found}").in_column(names.join(".")))
+}
+
+pub(crate) struct Tokenizing {
     columns: Vec<Names>,
     into: String,
+    made: Vec<Field>,
     encoder: TextEncoder,
+    pub(super) remarks: Vec<Remark>,
 }
 
 impl Tokenizing {
@@ -138,7 +173,7 @@ impl Step for Tokenizing {
     }
 
     fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
-        Ok([self.into.as_str(), TYPE_IDS].into_iter().take(self.columns.len()).map(ids_field).collect())
+        Ok(self.made.clone())
     }
 
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -173,26 +208,29 @@ impl Step for Tokenizing {
 // What `chat` shares with this step.
 
 impl Dataset {
-    /// The one column that `path` names, and its field.
-    pub(super) fn text_column(&self, path: &ColumnPath, option: &str) -> Result<(Names, FieldRef)> {
-        let fields = self.outline().schema.fields();
-        let names = path.resolve(&all_paths(fields), option)?;
-        let field = lifted_at(fields, &names);
-        Ok((names, field))
-    }
-
     pub(super) fn apply_to_text(&self, step: impl Step, remarks: Vec<Remark>) -> Result<Self> {
-        let removed = self.expand(&step.removes(), "column")?;
         let (outline, mut applied) = self.bind(step)?;
-        for name in applied.made.fields().iter().map(|field| field.name()) {
-            if self.outline().schema.fields().find(name).is_some() && !removed.contains(&vec![name.to_string()]) {
-                let cure = "drop or rename it first, or give tokenize another name with into=";
-                let warning = Warning::new(WarningKind::Options, "new ids replace this column", cure);
-                self.warnings().give(warning.in_column(name));
-            }
-        }
         applied.remarks = remarks;
         Ok(self.derive(outline, Arc::new(applied)))
+    }
+}
+
+/// The one column that `path` names, and its field.
+pub(super) fn find_column(fields: &Fields, path: &ColumnPath, option: &str) -> Result<(Names, FieldRef)> {
+    let names = path.resolve(&all_paths(fields), option)?;
+    let field = lifted_at(fields, &names);
+    Ok((names, field))
+}
+
+/// A column that is `made` may only take the place of one that is `read`.
+pub(super) fn refuse_overwriting(fields: &Fields, read: &[Names], made: &[Field], other_fix: &str) -> Result<()> {
+    let is_lost = |name: &&String| fields.find(name).is_some() && !read.contains(&vec![name.to_string()]);
+    match made.iter().map(Field::name).find(is_lost) {
+        Some(name) => {
+            Err(error!(Value, "new ids would replace this column: {other_fix}call drop('{name}') first")
+                .in_column(name))
+        }
+        None => Ok(()),
     }
 }
 
@@ -208,8 +246,12 @@ fn item() -> FieldRef {
     Arc::new(Field::new_list_field(DataType::Int32, true))
 }
 
-pub(super) fn ids_field(name: &str) -> Field {
-    Field::new(name, DataType::List(item()), true)
+pub(super) fn ids_field(name: &str, role: Option<Role>, padding: Option<i64>) -> Field {
+    Meaning { role, padding, ..Meaning::default() }.given_to(Field::new(name, DataType::List(item()), true))
+}
+
+pub(super) fn labels_field(role: Role) -> Field {
+    ids_field("labels", Some(role), Some(IGNORED_LABEL))
 }
 
 /// The lists of `ids` that end at `ends`.

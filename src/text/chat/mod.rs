@@ -10,12 +10,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chrono::{Local, NaiveDate};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Tokenizer;
 use super::encode::{Encoder, Token};
-use crate::error::{Error, Result, bail, error};
-use crate::warning::{Warning, WarningKind};
+use crate::error::{Result, bail, error};
 use messages::Conversation;
 use template::ChatTemplate;
 
@@ -23,7 +23,8 @@ use template::ChatTemplate;
 pub(crate) const IGNORED: i32 = -100;
 
 /// Which tokens of a chat a model learns.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Labels {
     /// Those of the assistant's turns.
@@ -33,14 +34,19 @@ pub enum Labels {
     All,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct ChatOptions {
-    /// Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates.
+    /// Jinja text, or the name of one of the tokenizer's templates.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
     pub labels: Labels,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_length: Option<usize>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
     pub variables: Map<String, Value>,
     /// As `2026-01-31`. By default today.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub date: Option<String>,
 }
 
@@ -52,6 +58,9 @@ pub(crate) struct ChatEncoder {
     labels: Labels,
     max_length: usize,
     adds_prompt: bool,
+    pub padding_id: Option<u32>,
+    /// The day, if a template writes it.
+    pub date: Option<NaiveDate>,
     /// Stands for all that decides the ids and labels.
     pub fingerprint: String,
 }
@@ -78,13 +87,20 @@ impl ChatEncoder {
         if adds_prompt && options.labels == Labels::Assistant {
             bail!(Value, "add_generation_prompt makes prompts, whose reply is yet to come: pass labels='all' with it");
         }
-        let asked = options.template.as_deref().map(read_if_file).transpose()?;
-        let (source, tool_source) = choose_templates(tokenizer, asked.as_deref())?;
+        let (source, tool_source) = choose_templates(tokenizer, options.template.as_deref())?;
         let (encoder, date) = (tokenizer.for_chats()?, parse_date(options.date.as_deref())?);
         let mut variables = tokenizer.config().special_tokens(|id| encoder.spell(id));
         variables.extend(options.variables.clone());
         let template = ChatTemplate::compile(source, &variables, date)?;
         let tool_template = tool_source.map(|source| ChatTemplate::compile(source, &variables, date)).transpose()?;
+        // Jinja prints nothing for a name that it lacks, and a model would then never learn to stop.
+        if template.uses("eos_token") && template.end_token().is_none() {
+            bail!(
+                Value,
+                "the chat template uses eos_token, which the tokenizer does not name: pass the model's folder, or \
+                 variables={{'eos_token': ...}}"
+            );
+        }
 
         let is_dated =
             template.uses("strftime_now") || tool_template.as_ref().is_some_and(|own| own.uses("strftime_now"));
@@ -98,6 +114,8 @@ impl ChatEncoder {
             options.max_length,
         ]);
         Ok(Self {
+            padding_id: tokenizer.padding_id(&encoder),
+            date: is_dated.then_some(date),
             encoder,
             template,
             tool_template,
@@ -105,14 +123,6 @@ impl ChatEncoder {
             max_length: options.max_length.unwrap_or(usize::MAX),
             adds_prompt,
             fingerprint: fingerprint.to_string(),
-        })
-    }
-
-    /// Jinja prints nothing for a name that it lacks, and a model would then never learn to stop.
-    pub fn warning(&self) -> Option<Warning> {
-        (self.template.uses("eos_token") && self.template.end_token().is_none()).then(|| {
-            let cause = "the chat template uses eos_token, which the tokenizer does not name, so it is left out";
-            Warning::new(WarningKind::Options, cause, "pass the model's folder, or variables={'eos_token': ...}")
         })
     }
 
@@ -137,14 +147,6 @@ impl ChatEncoder {
         rows.labels.extend(ids.iter().zip(&learned).map(|(&id, &is_learned)| if is_learned { id } else { IGNORED }));
         Ok(ChatOutcome { was_cut: ids.len() < tokens.len(), has_labels: learned[..ids.len()].contains(&true) })
     }
-}
-
-fn read_if_file(template: &str) -> Result<String> {
-    if !template.ends_with(".jinja") || template.contains('{') {
-        return Ok(template.to_owned());
-    }
-    let text = std::fs::read_to_string(template).map_err(|cause| Error::from(cause).in_file(template))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// The template for every chat, and the one that takes its place where there are tools.

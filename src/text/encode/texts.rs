@@ -2,17 +2,59 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::frame::{FrameSlot, SlotContent, frame};
 use super::{Encoder, Token};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::text::Tokenizer;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct TextOptions {
-    pub is_pair: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_length: Option<usize>,
     pub special_tokens: bool,
-    pub append: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub append: Option<Append>,
+}
+
+impl Default for TextOptions {
+    fn default() -> Self {
+        Self { max_length: None, special_tokens: true, append: None }
+    }
+}
+
+/// What is put after each text.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Append {
+    Id(u32),
+    /// The tokenizer's end token.
+    Eos,
+    /// An entry of the vocabulary.
+    Token(String),
+    Nothing,
+}
+
+impl Append {
+    fn id(&self, tokenizer: &Tokenizer, encoder: &Encoder) -> Result<Option<u32>> {
+        let name = tokenizer.name();
+        let found = match self {
+            Self::Nothing => return Ok(None),
+            Self::Id(id) => encoder
+                .spell(*id)
+                .map(|_| *id)
+                .ok_or_else(|| format!("append={id} is not an id of the tokenizer {name}")),
+            Self::Token(token) => {
+                encoder.id_of(token).ok_or_else(|| format!("append='{token}' is not a token of the tokenizer {name}"))
+            }
+            Self::Eos => tokenizer.special_id("eos_token", encoder).ok_or_else(|| {
+                format!("the tokenizer {name} names no eos_token: give append= the end token's text or id")
+            }),
+        };
+        found.map(Some).map_err(|message| error!(Value, "{message}"))
+    }
 }
 
 pub(crate) struct TextEncoder {
@@ -21,6 +63,9 @@ pub(crate) struct TextEncoder {
     /// What `max_length` leaves for the texts' own tokens.
     room: usize,
     is_pair: bool,
+    pub padding_id: Option<u32>,
+    /// Whether nothing ends a text although the tokenizer has an end token, and the user did not say so.
+    pub is_unended: bool,
     /// Stands for all that decides the ids.
     pub fingerprint: String,
 }
@@ -35,15 +80,16 @@ pub(crate) struct EncodedTexts {
 }
 
 impl TextEncoder {
-    pub fn new(tokenizer: &Tokenizer, options: TextOptions) -> Result<Self> {
-        let TextOptions { is_pair, max_length, special_tokens, append } = options;
+    pub fn new(tokenizer: &Tokenizer, options: &TextOptions, is_pair: bool) -> Result<Self> {
+        let &TextOptions { max_length, special_tokens, .. } = options;
         let encoder = tokenizer.for_text()?;
         let slots = frame(&encoder.post_processor, 1 + usize::from(is_pair), special_tokens);
         let mut slots = slots.map_err(|error| error.in_file(tokenizer.name()))?;
+        let is_unended = options.append.is_none()
+            && !matches!(slots.last(), Some(FrameSlot { content: SlotContent::Id(_), .. }))
+            && tokenizer.special_id("eos_token", &encoder).is_some();
+        let append = options.append.as_ref().map_or(Ok(None), |append| append.id(tokenizer, &encoder))?;
         if let Some(id) = append {
-            if encoder.spell(id).is_none() {
-                bail!(Value, "append={id} is not an id of the tokenizer {}", tokenizer.name());
-            }
             let type_id = slots.last().map_or(0, |slot| slot.type_id);
             slots.push(FrameSlot { content: SlotContent::Id(id as i32), type_id });
         }
@@ -58,7 +104,8 @@ impl TextEncoder {
         let (content, length, append) =
             (tokenizer.fingerprint(), max_length.unwrap_or(0), append.map_or(-1, i64::from));
         let fingerprint = format!("{content} {length} {special_tokens} {append}");
-        Ok(Self { encoder, slots, room, is_pair, fingerprint })
+        let padding_id = tokenizer.padding_id(&encoder);
+        Ok(Self { encoder, slots, room, is_pair, padding_id, is_unended, fingerprint })
     }
 
     /// Adds one row to `rows`, and tells whether it was cut.
