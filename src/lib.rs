@@ -14,6 +14,7 @@ pub mod cli;
 mod collate;
 mod column;
 mod dataset;
+mod decode;
 mod error;
 mod layout;
 #[cfg(feature = "media")]
@@ -47,6 +48,7 @@ pub use dataset::{
 };
 #[cfg(feature = "text")]
 pub use dataset::{Chat, Tokenize};
+pub use decode::{Cell, CellColumn, Cells, Decoder, Outputs, Slot};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
 pub use loader::*;

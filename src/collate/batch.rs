@@ -103,11 +103,10 @@ impl Batch {
         Ok(TensorView { shape: tensor.shape(), values: tensor.values().map_err(|error| error.in_column(path))? })
     }
 
-    /// The values of each decoded column, with its options.
-    #[cfg(all(feature = "media", feature = "cli"))]
-    pub(crate) fn pictures(&self) -> impl Iterator<Item = (&crate::Image, &Tensor)> {
-        self.layout.columns.iter().filter_map(|column| match (&column.pictures, &self.values[column.output]) {
-            (Some(pictures), Values::Tensor(values)) => Some((&pictures.decoder.image, values)),
+    /// The values of each column that a `D` decodes, with that decoder.
+    pub(crate) fn decoded_by<D: crate::Decoder>(&self) -> impl Iterator<Item = (&D, &Tensor)> {
+        self.layout.columns.iter().filter_map(|column| match (&column.decoded, &self.values[column.output]) {
+            (Some(decoded), Values::Tensor(values)) => Some((decoded.decoder.downcast()?, values)),
             _ => None,
         })
     }

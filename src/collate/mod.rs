@@ -2,12 +2,11 @@
 
 mod batch;
 mod chunks;
+mod decoded;
 mod generated;
 mod lengths;
 mod missing;
 mod numbers;
-#[cfg(feature = "media")]
-mod pictures;
 mod place;
 mod record_batch;
 mod records;
@@ -25,6 +24,7 @@ use arrow_schema::SchemaRef;
 pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
+pub(crate) use decoded::{FileOf, measure_cells};
 pub(crate) use missing::fill_from_edges;
 use numbers::NumberColumn;
 pub(crate) use place::{CellCopy, EDGE_COPY, Run, fill, place};
@@ -77,7 +77,7 @@ impl Collate {
         let layout = Arc::new(Layout::new(schema, &self.0)?);
         let chunks = Chunks::new(&layout, chunks)?;
         layout.check_rows(chunks.len())?;
-        collate(&layout, &chunks, &BatchPicks::of_rows(0..chunks.len()), &|row| row)
+        collate(&layout, &chunks, &BatchPicks::of_rows(0..chunks.len()), &|row| row, &|_, _| None)
     }
 }
 
@@ -87,6 +87,7 @@ pub(crate) fn collate(
     chunks: &Chunks,
     selection: &BatchPicks,
     position: &dyn Fn(u64) -> u64,
+    file_of: FileOf,
 ) -> Result<Batch> {
     let rows = Rows::new(layout, chunks, selection);
     layout.check_rows(rows.slots as u64)?;
@@ -113,8 +114,7 @@ pub(crate) fn collate(
             ColumnSurvey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
             ColumnSurvey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
             ColumnSurvey::Plain(numbers) => tensors.push(numbers.gather()?),
-            #[cfg(feature = "media")]
-            ColumnSurvey::Pictures(pictures) => pictures.write(selection, &mut tally, &mut tensors)?,
+            ColumnSurvey::Decoded(cells) => cells.write(selection, file_of, &mut tally, &mut tensors)?,
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }
@@ -139,15 +139,13 @@ enum ColumnSurvey<'a> {
     Plain(NumberColumn<'a>),
     Traced(NumberColumn<'a>, Rc<Trace>),
     Text(text::TextSize),
-    #[cfg(feature = "media")]
-    Pictures(pictures::PictureColumn<'a>),
+    Decoded(decoded::DecodedColumn<'a>),
 }
 
 impl<'a> ColumnSurvey<'a> {
     fn new(rows: &'a Rows<'a>, column: &'a Column, twin: Option<&Self>, cut: &mut Vec<bool>) -> Result<Self> {
-        #[cfg(feature = "media")]
-        if let Some(pictures) = &column.pictures {
-            return pictures::PictureColumn::new(rows, column, pictures, cut).map(Self::Pictures);
+        if let Some(cells) = &column.decoded {
+            return decoded::DecodedColumn::new(rows, column, cells, cut).map(Self::Decoded);
         }
         match NumberColumn::new(rows, column) {
             None => text::TextSize::of(rows, column, cut).map(Self::Text),
@@ -160,8 +158,7 @@ impl<'a> ColumnSurvey<'a> {
     fn trace(&self) -> Option<&Trace> {
         match self {
             Self::Traced(_, trace) => Some(trace),
-            #[cfg(feature = "media")]
-            Self::Pictures(pictures) => Some(&pictures.trace),
+            Self::Decoded(cells) => Some(&cells.trace),
             _ => None,
         }
     }
@@ -171,8 +168,7 @@ impl<'a> ColumnSurvey<'a> {
             Self::Plain(numbers) => numbers.plain_bytes(),
             Self::Traced(numbers, trace) => trace.cells().saturating_mul(numbers.cell_bytes()),
             Self::Text(size) => size.bytes(),
-            #[cfg(feature = "media")]
-            Self::Pictures(pictures) => pictures.bytes(),
+            Self::Decoded(cells) => cells.bytes(),
         }
     }
 }

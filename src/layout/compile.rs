@@ -39,8 +39,7 @@ impl Layout {
         };
 
         known.extend(sources.iter().filter(|source| source.window.is_some()).flat_map(|source| prefixes(&source.path)));
-        #[cfg(feature = "media")]
-        let sources = super::pictures::join_cells(sources, &leaves, schema, &options.decode, &known)?;
+        let sources = super::decoded::join_cells(sources, &leaves, schema, options.decode.as_ref(), &known)?;
         let (pads, rest) = options.padding.resolve(&known)?;
         let pads = EntryIndex::new(&pads);
         let (mut fills, mut has_own_pad, mut readings) = (Vec::new(), Vec::new(), HashMap::new());
@@ -50,7 +49,6 @@ impl Layout {
             let request = ColumnRequest {
                 source,
                 leaf,
-                #[cfg(feature = "media")]
                 leaves: &leaves,
                 form: &options.form,
                 pad: named.map_or(rest, |(_, pad)| pad),
@@ -79,9 +77,8 @@ impl Layout {
         readings: &mut HashMap<(usize, usize, bool, bool), usize>,
     ) -> Result<Option<Fill>> {
         let ColumnRequest { source, leaf, pad, .. } = *request;
-        #[cfg(feature = "media")]
-        if let Some(pictures) = &source.pictures {
-            return self.add_pictures(request, pictures, readings).map_err(|error| error.in_column(&pictures.name));
+        if let Some(decoded) = &source.decoded {
+            return self.add_decoded(request, decoded, readings).map_err(|error| error.in_column(&decoded.name));
         }
         let (dims, rules) = (leaf.dims(), request.rules()?);
         let depth = rules.len();
@@ -112,8 +109,7 @@ impl Layout {
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
             rules,
-            #[cfg(feature = "media")]
-            pictures: None,
+            decoded: None,
         };
         let (name, parent) = source.path.split_last().expect("a path has a name");
         let mut output = |name: String, content, shape, role| {

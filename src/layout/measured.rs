@@ -1,6 +1,6 @@
 //! Which columns' lengths a plan needs.
 
-use super::{Axis, Column, Form, Layout, Rule};
+use super::{Axis, Column, Form, Layout, Pad, Rule};
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
 
@@ -16,6 +16,13 @@ impl Layout {
             let column = list_under(&path.resolve(known, "bucket")?);
             column.ok_or_else(|| error!(Value, "bucket needs a list column, and '{path}' is not one"))
         };
+        let cells_at = |path: &ColumnPath| {
+            let names = path.find(known)?;
+            self.columns.iter().position(|column| {
+                let measures = column.decoded.as_ref().is_some_and(|decoded| decoded.decoder.outputs.is_measured);
+                measures && column.rules.is_empty() && self.outputs[column.output].path == *names
+            })
+        };
         match &self.form {
             Form::Rows => Ok(Vec::new()),
             Form::Windows(_) => Ok(vec![0]),
@@ -24,6 +31,12 @@ impl Layout {
                 None => bail!(Value, "pack needs a list column, and the data has none"),
             },
             Form::Buckets(paths) if paths.is_empty() => bail!(Value, "bucket needs at least one path"),
+            Form::Buckets(paths)
+                if let [path] = &paths[..]
+                    && let Some(column) = cells_at(path) =>
+            {
+                Ok(vec![column])
+            }
             Form::Buckets(paths) => paths.iter().flat_map(|path| one_or_several(path, known)).map(bucket).collect(),
         }
     }
@@ -45,6 +58,9 @@ impl Layout {
 
     /// How a plan turns a row's length into a padded one. The length of a pair is that of its longest, once it is cut.
     pub fn bucket_axis(&self) -> Option<Axis> {
+        if self.measured_cells().is_some() {
+            return Some(Pad::new().axis(0));
+        }
         let (_, first) = self.bucketed().next()?;
         if self.also_measured.is_empty() {
             return Some(*first);

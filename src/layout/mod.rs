@@ -4,6 +4,7 @@
 
 mod cast;
 mod compile;
+mod decoded;
 mod idle;
 mod leaf;
 mod measured;
@@ -12,8 +13,6 @@ mod pack;
 mod pad;
 mod partition;
 mod picks;
-#[cfg(feature = "media")]
-mod pictures;
 mod request;
 mod sources;
 mod windows;
@@ -21,6 +20,7 @@ mod windows;
 use arrow_schema::SchemaRef;
 
 pub use cast::Cast;
+pub(crate) use decoded::{Decoded, Decoders, is_cell};
 pub(crate) use leaf::Leaf;
 pub(crate) use offsets::{Offsets, WindowPart};
 pub use pack::{Overflow, Pack, Strategy};
@@ -28,10 +28,6 @@ pub(crate) use pad::{Axis, Fill};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
 pub(crate) use picks::{BatchPicks, EpochPlace, Pick};
-#[cfg(feature = "media")]
-pub(crate) use pictures::Pictures;
-#[cfg(all(feature = "media", feature = "cli"))]
-pub(crate) use pictures::is_cell;
 pub(crate) use sources::{nearest, path_in_batch, spanned_columns};
 pub(crate) use windows::Anchors;
 pub use windows::{Sample, Windows};
@@ -54,8 +50,7 @@ pub(crate) struct Options {
     pub row_mask: bool,
     /// Leaves of bfloat16, which Arrow can only hold as float32.
     pub bfloat16: Vec<Names>,
-    #[cfg(feature = "media")]
-    pub decode: Vec<(ColumnPath, std::sync::Arc<crate::media::PictureDecoder>)>,
+    pub decode: Option<Decoders>,
 }
 
 /// What one row of a batch is.
@@ -139,8 +134,7 @@ pub(crate) struct Column {
     pub mask: bool,
     pub lengths: bool,
     pub blank_first: bool,
-    #[cfg(feature = "media")]
-    pub pictures: Option<Pictures>,
+    pub decoded: Option<Decoded>,
 }
 
 impl Column {
@@ -200,14 +194,6 @@ impl Output {
 }
 
 impl Layout {
-    /// Whether any column is decoded.
-    pub fn has_pictures(&self) -> bool {
-        #[cfg(feature = "media")]
-        return self.columns.iter().any(|column| column.pictures.is_some());
-        #[cfg(not(feature = "media"))]
-        false
-    }
-
     pub fn anchors(&self) -> Option<&Anchors> {
         match &self.form {
             Form::Windows(windows) => Some(&windows.anchors),

@@ -19,16 +19,11 @@ pub(crate) struct BatchPicks {
     pub picks: Vec<Pick>,
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
-    #[cfg_attr(not(feature = "media"), allow(dead_code))]
     pub place: EpochPlace,
-    /// For each pick, under which of several folders its paths are found. Empty if there is one.
-    #[cfg(feature = "media")]
-    pub homes: Vec<usize>,
 }
 
 /// Where a batch lies, which keys the random draws of its rows. It is the same on any number of ranks.
 #[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(not(feature = "media"), allow(dead_code))]
 pub(crate) struct EpochPlace {
     pub seed: u64,
     pub epoch: u64,

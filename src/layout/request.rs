@@ -10,7 +10,6 @@ use crate::spec::SpecType;
 pub(super) struct ColumnRequest<'a> {
     pub source: &'a ColumnSource<'a>,
     pub leaf: &'a Leaf,
-    #[cfg(feature = "media")]
     pub leaves: &'a [Leaf],
     pub form: &'a Form,
     pub pad: &'a Pad,

@@ -13,19 +13,12 @@ pub(super) struct ColumnSource<'a> {
     pub path: Names,
     /// The span, and the axis that it runs along.
     pub window: Option<(&'a Span, usize)>,
-    #[cfg(feature = "media")]
-    pub pictures: Option<super::Pictures>,
+    pub decoded: Option<super::Decoded>,
 }
 
 impl<'a> ColumnSource<'a> {
     fn new(leaf: usize, path: Names, window: Option<(&'a Span, usize)>) -> Self {
-        Self {
-            leaf,
-            path,
-            window,
-            #[cfg(feature = "media")]
-            pictures: None,
-        }
+        Self { leaf, path, window, decoded: None }
     }
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::budget::Budget;
 use super::data::LoaderData;
-#[cfg(feature = "media")]
 use super::decoding::{Decoding, decoders};
 use super::{Loader, LoaderInner, LoaderProgress};
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
+use crate::decode::{AnyDecoder, Decoder};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Cast, Form, Layout, Options, Pack, Padding, Windows};
 use crate::memory::{SpareRoom, Threads};
@@ -70,8 +70,7 @@ pub struct LoaderBuilder {
     bucket: Option<Vec<ColumnPath>>,
     max_tokens: Option<usize>,
     pack: Option<Pack>,
-    #[cfg(feature = "media")]
-    decode: Vec<(ColumnPath, crate::Image)>,
+    decode: Vec<(ColumnPath, Arc<dyn AnyDecoder>)>,
     ranks: (u64, u64),
     memory: u64,
     threads: Option<usize>,
@@ -90,7 +89,6 @@ impl LoaderBuilder {
             bucket: None,
             max_tokens: None,
             pack: None,
-            #[cfg(feature = "media")]
             decode: Vec::new(),
             ranks: (0, 1),
             memory: 2 << 30,
@@ -155,7 +153,7 @@ impl LoaderBuilder {
         Self { pack: Some(pack), ..self }
     }
 
-    /// Decodes a column of pictures or video frames. `path` may also be a window's key in the batch.
+    /// Decodes a column of bytes or paths, as `Image` does images and video frames. `path` may also be a window's key in the batch.
     ///
     /// ```
     /// use sheaf::{Crop, Dataset, Image, Loader};
@@ -166,9 +164,8 @@ impl LoaderBuilder {
     /// assert_eq!(loader.iter()?.next().unwrap()?.tensor::<u8>("image")?.shape(), [16, 3, 24, 24]);
     /// # Ok::<(), sheaf::Error>(())
     /// ```
-    #[cfg(feature = "media")]
-    pub fn decode(mut self, path: impl Into<ColumnPath>, image: crate::Image) -> Self {
-        self.decode.push((path.into(), image));
+    pub fn decode(mut self, path: impl Into<ColumnPath>, decoder: impl Decoder) -> Self {
+        self.decode.push((path.into(), Arc::new(decoder)));
         self
     }
 
@@ -216,8 +213,7 @@ impl LoaderBuilder {
         let budget = Budget { memory: self.memory, version: OrderVersion::Second };
         let threads = Arc::new(Threads::within(self.threads, budget.reading()));
         let options = Options { form, row_mask: tail == Tail::Pad, ..self.options };
-        #[cfg(feature = "media")]
-        let options = Options { decode: decoders(self.decode, &self.data, &threads)?, ..options };
+        let options = Options { decode: decoders(self.decode, &self.data, &threads), ..options };
         let layout = Layout::new(&self.data.schema(), &options)?;
         crate::source::check(layout.wanted.fields(), "")?;
         let batch_size = self.batch_size.map_or(u64::MAX, |rows| rows as u64);
@@ -235,8 +231,7 @@ impl LoaderBuilder {
         }
         Ok(Loader(Arc::new(LoaderInner {
             warnings,
-            #[cfg(feature = "media")]
-            decoding: Decoding::of(&layout, &self.data),
+            decoding: options.decode.as_ref().map(|decoders| Decoding::new(&layout, decoders)),
             dataset: self.data.clone(),
             data: Arc::new(LoaderData::new(self.data, Arc::new(layout), order, budget, self.ranks.1)).into(),
             tail,

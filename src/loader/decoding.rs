@@ -1,97 +1,70 @@
-//! What a loader needs beside its usual parts when it decodes pictures.
+//! What a loader needs beside its usual parts when it decodes cells.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::collate::{Chunks, measure_cells};
 use crate::column::ColumnPath;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, portions, scan};
+use crate::decode::{AnyDecoder, Resources, Roots};
 use crate::error::{Result, error};
-use crate::layout::Layout;
-use crate::media::{Image, KeptPictures, PictureDecoder};
+use crate::layout::{Decoded, Decoders, Layout};
 use crate::memory::Threads;
-use crate::source::{Home, Table};
+use crate::source::Table;
 
-/// The batches whose pictures may be on their way at once.
+/// The batches whose files may be on their way at once.
 const WAITERS: usize = 8;
 
 pub(super) struct Decoding {
-    /// Batches of remote pictures are made on these, so that no thread that decodes waits for the network.
+    /// Batches of remote files are made on these, so that no thread that decodes waits for the network.
     pub waiters: Option<Threads>,
-    kept: Arc<KeptPictures>,
-    /// The folder of each of [`homes`].
-    folders: Vec<Option<String>>,
+    room: Arc<AtomicU64>,
 }
 
-/// A decoder for each of `images`. They share one store of kept pictures.
+/// None if there are no `entries`.
 pub(super) fn decoders(
-    images: Vec<(ColumnPath, Image)>,
+    entries: Vec<(ColumnPath, Arc<dyn AnyDecoder>)>,
     data: &Dataset,
     threads: &Arc<Threads>,
-) -> Result<Vec<(ColumnPath, Arc<PictureDecoder>)>> {
-    if images.is_empty() {
-        return Ok(Vec::new());
+) -> Option<Decoders> {
+    if entries.is_empty() {
+        return None;
     }
-    let (kept, homes) = (Arc::new(KeptPictures::new(data.cache())), homes(data));
-    let decoder = |image: Image| {
-        let roots = match image.root.as_deref() {
-            Some(root) => vec![data.home().root(Some(root))?; homes.len()],
-            None => homes.iter().map(|home| home.root(None)).collect::<Result<_>>()?,
-        };
-        PictureDecoder::new(image, roots, kept.clone(), threads.clone()).map(Arc::new)
+    let (cache, data) = (data.cache(), data.clone());
+    let roots = move |_: &[String], root: Option<&str>| match root {
+        Some(_) => data.home().root(root).map(Roots::one),
+        None => Roots::of(data.homes()),
     };
-    let mut decoders = Vec::new();
-    for (path, image) in images {
-        let made = decoder(image).map_err(|error| error.in_column(&path))?;
-        decoders.push((path, made));
-    }
-    Ok(decoders)
-}
-
-/// The homes of the dataset's sources, each once. Where there are several, the last is for rows from no file.
-fn homes(data: &Dataset) -> Vec<Home> {
-    let mut homes: Vec<Home> = Vec::new();
-    for home in data.homes().into_iter().filter(|home| home.folder.is_some()) {
-        if homes.iter().all(|other| other.folder != home.folder) {
-            homes.push(home.clone());
-        }
-    }
-    if homes.len() != 1 {
-        homes.push(Home::default());
-    }
-    homes
+    Some(Decoders { entries, resources: Arc::new(Resources::new(threads.clone(), cache, Box::new(roots))) })
 }
 
 impl Decoding {
-    /// None if the layout decodes nothing.
-    pub fn of(layout: &Layout, data: &Dataset) -> Option<Self> {
-        let all: Vec<_> = layout.columns.iter().filter_map(|column| column.pictures.as_ref()).collect();
-        let kept = all.first()?.decoder.kept.clone();
-        let is_remote = all.iter().any(|pictures| pictures.path.is_some() && pictures.decoder.is_remote());
-        Some(Self {
-            waiters: is_remote.then(|| Threads::new(Some(WAITERS))),
-            kept,
-            folders: homes(data).into_iter().map(|home| home.folder).collect(),
-        })
+    pub fn new(layout: &Layout, decoders: &Decoders) -> Self {
+        let is_remote = layout.decoded().any(|column| column.fields.path.is_some() && column.decoder.roots.is_remote());
+        Self { waiters: is_remote.then(|| Threads::new(Some(WAITERS))), room: decoders.resources.room.clone() }
     }
 
-    /// The memory for kept pictures.
+    /// The memory in which decoders may keep their results.
     pub fn set_room(&self, bytes: u64) {
-        self.kept.set_room(bytes);
+        self.room.store(bytes, Relaxed);
     }
+}
 
-    /// For each of the table's `rows`, which home holds its file. Empty if there is only one.
-    pub fn homes_of(&self, table: &dyn Table, rows: impl Iterator<Item = u64>) -> Vec<usize> {
-        let home_of = |row| {
-            let located = table.locate(row, error!(Value, ""));
-            let file = located.file()?;
-            let file = if file.contains("://") { PathBuf::from(file) } else { std::path::absolute(file).ok()? };
-            let folders = self.folders.iter().enumerate().filter_map(|(home, folder)| Some((home, folder.as_ref()?)));
-            let holding = folders.filter(|(_, folder)| file.starts_with(Path::new(folder)));
-            holding.max_by_key(|(_, folder)| folder.len()).map(|(home, _)| home)
-        };
-        match self.folders.len() {
-            1 => Vec::new(),
-            count => rows.map(|row| home_of(row).unwrap_or(count - 1)).collect(),
-        }
-    }
+/// The data file of a row of `table`, or of one of its time steps.
+pub(super) fn file_of(table: &dyn Table, row: u64, step: Option<u64>) -> Option<String> {
+    table.locate(row, error!(Value, "").at_item(step)).file().map(str::to_owned)
+}
+
+/// The length of every row, as the decoder of `column` measures its cell.
+pub(super) fn cell_lengths(table: &dyn Table, layout: &Layout, column: &Decoded) -> Result<Arc<[u32]>> {
+    let measure = |first: u64, chunk: &_| {
+        let chunks = Chunks::new(layout, std::slice::from_ref(chunk))?;
+        measure_cells(layout, column, &chunks, &|row, step| file_of(table, first + row, step))
+    };
+    let mut lengths = Vec::new();
+    scan(table, &layout.wanted, &portions(table, &layout.wanted)?, measure, |part| {
+        lengths.extend(part);
+        Ok(())
+    })?;
+    Ok(lengths.into())
 }

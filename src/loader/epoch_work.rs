@@ -89,11 +89,8 @@ impl EpochWork {
             units.rows.position(row - first)
         };
         let table = &*data.survey()?.table;
-        #[cfg(feature = "media")]
-        if let Some(decoding) = &self.loader.decoding {
-            selection.homes = decoding.homes_of(table, selection.picks.iter().map(|pick| position(pick.row)));
-        }
-        collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)))
+        let file_of = |row, step| super::decoding::file_of(table, position(row), step);
+        collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &file_of)
             .map_err(|error| locate(table, error, position))
     }
 }

@@ -3,7 +3,6 @@
 mod budget;
 mod builder;
 mod data;
-#[cfg(feature = "media")]
 mod decoding;
 mod epoch;
 mod epoch_work;
@@ -61,7 +60,6 @@ struct LoaderInner {
     threads: Arc<Threads>,
     /// Streamed pools load on threads of their own, so that no batch queues behind a whole pool.
     readers: Threads,
-    #[cfg(feature = "media")]
     decoding: Option<decoding::Decoding>,
     progress: Mutex<LoaderProgress>,
     warnings: Warnings,
@@ -71,7 +69,6 @@ struct LoaderInner {
 impl LoaderInner {
     /// The threads that make batches, and whether each batch is long work whatever its size.
     fn collators(&self) -> (&Threads, bool) {
-        #[cfg(feature = "media")]
         if let Some(decoding) = &self.decoding {
             return (decoding.waiters.as_ref().unwrap_or(&self.threads), true);
         }
@@ -115,7 +112,6 @@ impl Loader {
         let data = self.data();
         self.0.threads.run(|| data.held())?;
         self.work(place)?;
-        #[cfg(feature = "media")]
         if let Some(decoding) = &self.0.decoding {
             decoding.set_room(data.budget.left_by(data.survey()?.bytes));
         }

@@ -34,7 +34,7 @@ impl Dataset {
             let (table, position) = (self.own_table()?, |row: u64| read[row as usize]);
             let chunks = Chunks::in_parallel(&layout, &table.read(&ranges, &layout.wanted)?);
             chunks
-                .and_then(|chunks| collate(&layout, &chunks, &selection, &position))
+                .and_then(|chunks| collate(&layout, &chunks, &selection, &position, &|_, _| None))
                 .map_err(|error| locate(&*table, error, position))
         })
     }

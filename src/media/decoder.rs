@@ -1,166 +1,142 @@
-//! Takes one column's cells from where they are to finished pictures, on all threads.
+//! [`Image`] as a [`Decoder`]: takes a column's cells to finished pictures, and writes those into their slots.
 
-use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use rayon::prelude::*;
 
 use super::codec::Encoded;
 use super::crop::ChosenCrop;
 use super::geometry::{Rect, Size, Viewport};
-use super::image::{Crop, Image};
+use super::image::{Channels, Crop, Damaged, Image};
 use super::kept::{KeptPictures, Picture};
 use super::pixels::Pixels;
 use super::resize::{ResizeSource, resize};
 use super::slot::{Placing, SlotWriter};
-use super::video::{FrameCell, Videos};
-use crate::error::{Error, Result};
-use crate::memory::Threads;
+use super::video::{FrameCell, Videos, check_codecs};
+use crate::decode::{Cell, CellColumn, Cells, Content, Decoder, Outputs, Slot};
+use crate::error::{Error, Result, bail};
 use crate::source::Root;
-
-/// Where a picture is.
-#[derive(Clone, Copy)]
-pub(crate) enum Cell<'a> {
-    Bytes(&'a [u8]),
-    Path(&'a str),
-    Frame { path: &'a str, timestamp: f64 },
-}
-
-/// A cell, which of the decoder's roots its path lies under, and the key of its random crop and flip.
-#[derive(Clone, Copy)]
-pub(crate) struct PictureRequest<'a> {
-    pub cell: Cell<'a>,
-    pub root: usize,
-    pub draw: u64,
-}
+use crate::tensor::DType;
 
 /// A picture that only has to be written into a batch.
-pub(crate) struct Finished {
+pub struct Finished {
     picture: Arc<Picture>,
     /// Of the picture's pixels.
     part: Rect,
-    pub crop_box: [i64; 4],
-    pub flipped: bool,
+    crop_box: [i64; 4],
+    flipped: bool,
 }
 
-impl Finished {
-    pub fn size(&self) -> Size {
-        self.part.size
-    }
-}
-
-/// The decoder of one column of one loader.
-pub(crate) struct PictureDecoder {
-    pub image: Image,
-    roots: Vec<Root>,
-    pub kept: Arc<KeptPictures>,
-    threads: Arc<Threads>,
+/// What decodes one column of one loader.
+pub struct PictureDecoder {
+    image: Image,
+    kept: Arc<KeptPictures>,
     writer: SlotWriter,
     videos: Videos,
+    has_frames: bool,
+}
+
+impl Decoder for Image {
+    type State = PictureDecoder;
+    type Decoded = Finished;
+
+    fn open(&self, column: &CellColumn) -> Result<(PictureDecoder, Outputs)> {
+        self.check()?;
+        let (has_frames, resources) = (column.has_timestamps(), column.resources);
+        if has_frames {
+            check_codecs()?;
+        }
+        let kept = resources.shared(|| KeptPictures::new(resources.cache.clone(), resources.room.clone()));
+        let writer = SlotWriter::new(self)?;
+        let state = PictureDecoder { image: self.clone(), kept, writer, videos: Videos::new(), has_frames };
+
+        let size = self.fixed_size();
+        let axes = self.axes(size.map(|size| size.height), size.map(|size| size.width));
+        let mut outputs = Outputs::new(axes, self.dtype).mask_damaged(self.damaged == Damaged::Mask);
+        if size.is_none() {
+            outputs = outputs.with("_size", [Some(2)], DType::Int64);
+        }
+        if self.boxes {
+            outputs = outputs.with_per_row("_box", &[4], DType::Int64).with_per_row("_flipped", &[], DType::Bool);
+        }
+        Ok((state, outputs))
+    }
+
+    fn decode(&self, state: &PictureDecoder, cell: &Cell) -> Result<Finished> {
+        match cell.content {
+            Content::Null => {
+                bail!(Value, "expected a picture, found a null: Image(damaged='mask') gives zeros and a mask")
+            }
+            Content::Bytes(bytes) => state.of_bytes(bytes, None, cell.key()),
+            Content::Path(path) => state.of_path(cell, path),
+            Content::Frame { .. } => bail!(Value, "frames of a video are decoded by decode_batch"),
+        }
+    }
+
+    fn decode_batch(
+        &self,
+        state: &PictureDecoder,
+        cells: &Cells,
+        done: &(dyn Fn(usize, Result<Finished>) + Sync),
+    ) -> Result<()> {
+        if state.has_frames {
+            return state.decode_frames(cells, done);
+        }
+        let is_kept = |cell: &Cell, path: &str| state.kept.key_of_path(state.path_key(cell.root, path)).is_some();
+        let will_read = |cell: &Cell| cell.path().is_some_and(|path| !is_kept(cell, path));
+        cells.for_each(will_read, |index, cell| done(index, self.decode(state, cell)))
+    }
+
+    fn shape(&self, Finished { part, .. }: &Finished, _output: usize) -> Vec<usize> {
+        self.axes(part.size.height, part.size.width).into()
+    }
+
+    fn write(&self, state: &PictureDecoder, finished: &Finished, output: usize, slot: &mut Slot) {
+        let Finished { picture, part, crop_box, flipped } = finished;
+        // A fixed size has no `_size`, so the outputs after it come one earlier.
+        match output + usize::from(output > 0 && self.fixed_size().is_some()) {
+            0 => {
+                let first = usize::from(self.channels == Channels::First);
+                let size = Size { height: slot.shape()[first], width: slot.shape()[first + 1] };
+                let placing = Placing { pixels: &picture.pixels, part: *part, flipped: *flipped, slot: size };
+                state.writer.write(placing, slot.overwrite());
+            }
+            1 => slot.values().copy_from_slice(&[part.size.height as i64, part.size.width as i64]),
+            2 => slot.values().copy_from_slice(crop_box),
+            _ => slot.values()[0] = *flipped,
+        }
+    }
+
+    fn root(&self) -> Option<&str> {
+        self.root.as_deref()
+    }
 }
 
 impl PictureDecoder {
-    pub fn new(image: Image, roots: Vec<Root>, kept: Arc<KeptPictures>, threads: Arc<Threads>) -> Result<Self> {
-        image.check()?;
-        Ok(Self { writer: SlotWriter::new(&image)?, image, roots, kept, threads, videos: Videos::new() })
-    }
-
-    /// Whether [`Self::decode`] may wait for the network, and so is better called from outside its threads.
-    pub fn is_remote(&self) -> bool {
-        self.roots.iter().any(Root::is_remote)
-    }
-
-    /// Calls `each` once for every request, with its index, from any thread. Gives the time that the threads spent.
-    pub fn decode(
-        &self,
-        requests: &[PictureRequest],
-        each: &(dyn Fn(usize, Result<Finished>) + Sync),
-    ) -> Result<Duration> {
-        let mut spent = Duration::ZERO;
-        for (number, root) in self.roots.iter().enumerate() {
-            let under_it = requests.iter().copied().enumerate().filter(|(_, request)| request.root == number);
-            let (indices, requests): (Vec<usize>, Vec<PictureRequest>) = under_it.unzip();
-            if !requests.is_empty() {
-                spent += self.decode_under(root, &requests, &|index, finished| each(indices[index], finished))?;
-            }
+    fn decode_frames(&self, cells: &Cells, done: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<()> {
+        let all = cells.as_slice();
+        for (index, null) in all.iter().enumerate().filter(|(_, cell)| cell.is_null()) {
+            done(index, self.image.decode(self, null));
         }
-        Ok(spent)
-    }
-
-    fn decode_under<'a>(
-        &self,
-        root: &Root,
-        requests: &[PictureRequest<'a>],
-        each: &(dyn Fn(usize, Result<Finished>) + Sync),
-    ) -> Result<Duration> {
-        let frame = |request: &PictureRequest<'a>| match request.cell {
-            Cell::Frame { path, timestamp } => Some(FrameCell { path, timestamp }),
-            _ => None,
-        };
-        if let Some(frames) = requests.iter().map(frame).collect::<Option<Vec<_>>>() {
-            let kept = Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use());
-            let finish = |index: usize, picture: Result<Arc<Picture>>| {
-                each(index, picture.and_then(|picture| self.of_picture(picture, requests[index].draw)))
+        let kept = Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use());
+        for (root, indices) in cells.by_root(|_| true) {
+            let frame =
+                |&index: &usize| Some(FrameCell { path: all[index].path()?, timestamp: all[index].timestamp()? });
+            let frames: Vec<FrameCell> = indices.iter().filter_map(frame).collect();
+            let finish = |at: usize, picture: Result<Arc<Picture>>| {
+                done(indices[at], picture.and_then(|picture| self.of_picture(picture, all[indices[at]].key())))
             };
-            return self.threads.run(|| Ok(self.videos.pictures(&frames, &self.image, root, kept, &finish)));
+            cells.add_time(cells.threads.run(|| Ok(self.videos.pictures(&frames, &self.image, root, kept, &finish)))?);
         }
-        let downloads = self.download(root, requests);
-        self.in_parallel(requests.len(), &|index| {
-            each(index, self.finished(root, requests[index], downloads[index].as_ref()))
-        })
+        Ok(())
     }
 
-    /// Does `work` for each number below `count`, and gives the time that the threads spent.
-    pub fn in_parallel(&self, count: usize, work: &(dyn Fn(usize) + Sync)) -> Result<Duration> {
-        let timed = |index| {
-            let start = Instant::now();
-            work(index);
-            start.elapsed()
-        };
-        self.threads.run(|| Ok((0..count).into_par_iter().with_max_len(1).map(timed).sum()))
-    }
-
-    /// Writes every byte of a slot for pictures of `size`, which the finished one does not pass.
-    pub fn write(&self, finished: &Finished, size: Size, slot: &mut [u8]) {
-        let Finished { picture, part, flipped, .. } = finished;
-        self.writer.write(Placing { pixels: &picture.pixels, part: *part, flipped: *flipped, slot: size }, slot);
-    }
-
-    /// The remote files that are not kept, asked for all at once.
-    fn download(&self, root: &Root, requests: &[PictureRequest]) -> Vec<Option<Result<bytes::Bytes>>> {
-        let mut downloads = vec![None; requests.len()];
-        if root.is_remote() {
-            let wanted = requests.iter().enumerate().filter_map(|(index, request)| match request.cell {
-                Cell::Path(path) if self.kept.key_of_path(self.path_key(root, path)).is_none() => Some((index, path)),
-                _ => None,
-            });
-            let (indices, paths): (Vec<usize>, Vec<&str>) = wanted.unzip();
-            for (index, download) in indices.into_iter().zip(root.read_all(&paths)) {
-                downloads[index] = Some(download);
-            }
-        }
-        downloads
-    }
-
-    fn finished(
-        &self,
-        root: &Root,
-        request: PictureRequest,
-        download: Option<&Result<bytes::Bytes>>,
-    ) -> Result<Finished> {
-        let path = match request.cell {
-            Cell::Bytes(bytes) => return self.of_bytes(bytes, None, request.draw),
-            Cell::Path(path) => path,
-            Cell::Frame { .. } => unreachable!("a column's cells are all frames, or none is"),
-        };
-        let path_key = self.path_key(root, path);
+    fn of_path(&self, cell: &Cell, path: &str) -> Result<Finished> {
+        let path_key = self.path_key(cell.root, path);
         if let Some(picture) = self.kept.key_of_path(path_key).and_then(|key| self.kept.get(key)) {
-            return self.of_picture(picture, request.draw);
+            return self.of_picture(picture, cell.key());
         }
-        let bytes = download.cloned().unwrap_or_else(|| root.read(path))?;
-        self.of_bytes(&bytes, Some(path_key), request.draw).map_err(|error| {
-            Error::new(error.kind(), format_args!("{}: {}", root.name_of(path), error.message())).caused_by(error)
+        self.of_bytes(&cell.read()?, Some(path_key), cell.key()).map_err(|error| {
+            let message = format!("{}: {}", cell.root.name_of(path), error.message());
+            Error::new(error.kind(), message).caused_by(error)
         })
     }
 
@@ -230,11 +206,5 @@ impl PictureDecoder {
     fn key(&self, picture: &impl std::hash::Hash) -> u64 {
         let Image { resize, mode, size, crop, .. } = &self.image;
         KeptPictures::key(&(resize, mode, size.filter(|_| *crop == Crop::Center), picture))
-    }
-}
-
-impl fmt::Debug for PictureDecoder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Decoder").finish_non_exhaustive()
     }
 }

@@ -3,13 +3,14 @@
 use super::geometry::Size;
 use crate::error::{Result, bail};
 use crate::tensor::DType;
-use crate::warning::{Warning, WarningKind};
 
 /// The most pixels of a picture, as it is stored and after resizing.
 pub(crate) const MAX_PIXELS: usize = 1 << 28;
 
 const USUAL_SCALE: (f64, f64) = (0.08, 1.0);
 const USUAL_RATIO: (f64, f64) = (3.0 / 4.0, 4.0 / 3.0);
+/// A smaller `std` may be meant to shrink values from 0 to 1.
+const LEAST_STD_OF_LEVELS: f64 = 16.0;
 
 /// Which part of a picture is cut out to give [`Image::size`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -168,7 +169,7 @@ impl Image {
         Self { dtype, ..self }
     }
 
-    /// What is subtracted from floats: one number, or one for each channel.
+    /// What is subtracted from floats: one number, or one for each channel. A mean above 1 puts both on the scale of 255.
     pub fn mean(self, mean: impl Into<Vec<f64>>) -> Self {
         Self { mean: Some(mean.into()), ..self }
     }
@@ -206,6 +207,12 @@ impl Image {
                 bail!(Value, "Image's {name} must be a least and a most above 0, and is ({least}, {most})");
             }
         }
+        if self.crop != Crop::RandomResized && (self.scale != USUAL_SCALE || self.ratio != USUAL_RATIO) {
+            bail!(
+                Value,
+                "Image's scale and ratio are only used by crop='random_resized': pass that, or leave them out"
+            );
+        }
         if !(0.0..=1.0).contains(&self.flip) {
             bail!(Value, "Image's flip must be a chance from 0 to 1, and is {}", self.flip);
         }
@@ -213,7 +220,14 @@ impl Image {
             bail!(Value, "Image's dtype must be uint8 or a float, and is {}", self.dtype);
         }
         self.check_normalising("mean", self.mean.as_deref())?;
-        self.check_normalising("std", self.std.as_deref())
+        self.check_normalising("std", self.std.as_deref())?;
+        let is_fraction = |values: &Option<Vec<f64>>| {
+            values.as_ref().is_some_and(|values| values.iter().all(|value| *value > 0.0 && *value < 1.0))
+        };
+        if self.normalises_levels() && (is_fraction(&self.mean) || is_fraction(&self.std)) {
+            bail!(Value, "Image's mean and std are on different scales: give both from 0 to 1, or both from 0 to 255");
+        }
+        Ok(())
     }
 
     fn check_sizes(&self) -> Result<()> {
@@ -249,24 +263,17 @@ impl Image {
         }
     }
 
-    /// Options that have no effect, or surely not the one that is meant.
-    pub(crate) fn idle_options(&self) -> Vec<Warning> {
-        let mut warnings = Vec::new();
-        if self.crop != Crop::RandomResized && (self.scale != USUAL_SCALE || self.ratio != USUAL_RATIO) {
-            let cause = "Image's scale and ratio have no effect under this crop";
-            warnings.push(Warning::new(WarningKind::Options, cause, "crop='random_resized' uses them"));
-        }
-        if self.mean.iter().flatten().any(|&mean| mean > 1.0) {
-            let cause = "Image's mean is above 1, and is subtracted from values that run from 0 to 1";
-            warnings.push(Warning::new(WarningKind::Options, cause, "divide mean and std by 255"));
-        }
-        warnings
-    }
-
-    /// The mean and the standard deviation of one channel.
+    /// The mean and the standard deviation of one channel, for values from 0 to 1.
     pub(crate) fn normalising(&self, channel: usize) -> (f64, f64) {
         let own = |values: &Vec<f64>| values[channel % values.len()];
-        (self.mean.as_ref().map_or(0.0, own), self.std.as_ref().map_or(1.0, own))
+        let scale = if self.normalises_levels() { 255.0 } else { 1.0 };
+        (self.mean.as_ref().map_or(0.0, own) / scale, self.std.as_ref().map_or(1.0, own) / scale)
+    }
+
+    /// Whether `mean` and `std` are on the scale of 255, since values from 0 to 1 cannot have them.
+    fn normalises_levels(&self) -> bool {
+        self.mean.iter().flatten().any(|&mean| mean > 1.0)
+            || self.std.iter().flatten().any(|&std| std >= LEAST_STD_OF_LEVELS)
     }
 
     /// The size of every picture of a batch, if the options fix it.

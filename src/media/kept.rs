@@ -34,7 +34,7 @@ impl From<Pixels> for Picture {
 
 /// One loader's pictures. It evicts none itself: under a shuffle, any choice of pictures is met equally often.
 pub(crate) struct KeptPictures {
-    room: AtomicU64,
+    room: Arc<AtomicU64>,
     held: PerProcess<Mutex<Held>>,
     cache: Cache,
 }
@@ -49,18 +49,13 @@ struct Held {
 }
 
 impl KeptPictures {
-    pub fn new(cache: Cache) -> Self {
-        Self { room: AtomicU64::new(0), held: PerProcess::new(), cache }
+    pub fn new(cache: Cache, room: Arc<AtomicU64>) -> Self {
+        Self { room, held: PerProcess::new(), cache }
     }
 
     /// A key for everything that decides a picture's pixels.
     pub fn key(deciders: &impl Hash) -> u64 {
         BuildHasherDefault::<XxHash64>::default().hash_one(deciders)
-    }
-
-    /// Sets how many bytes of memory it may take.
-    pub fn set_room(&self, bytes: u64) {
-        self.room.store(bytes, Relaxed);
     }
 
     /// Whether another picture would be kept.

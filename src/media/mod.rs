@@ -19,10 +19,8 @@ mod video;
 
 #[cfg(feature = "cli")]
 pub(crate) use codec::{Encoded, other_format};
-pub(crate) use decoder::{Cell, Finished, PictureDecoder, PictureRequest};
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Damaged, Image};
 pub(crate) use kept::{KeptPictures, Picture};
 pub(crate) use pixels::Pixels;
-pub(crate) use video::check_codecs;
 pub use video::find_ffmpeg_in;

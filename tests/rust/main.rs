@@ -2,6 +2,7 @@
 
 mod buffers;
 mod dataset;
+mod decoders;
 mod indexing;
 mod loader;
 mod samples;

@@ -21,7 +21,10 @@ struct PictureGrid<'a> {
 
 /// Writes the grid of each decoded column below that of the one before.
 pub(in crate::cli) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
-    let grids = batch.pictures().map(|(image, values)| PictureGrid::new(image, values)).collect::<Result<Vec<_>>>()?;
+    let grids = batch
+        .decoded_by::<Image>()
+        .map(|(image, values)| PictureGrid::new(image, values))
+        .collect::<Result<Vec<_>>>()?;
     let height = grids.iter().map(|grid| grid.extent().height).sum::<usize>() + GAP;
     let width = grids.iter().map(|grid| grid.extent().width).max().unwrap_or(0) + GAP;
     let mut sheet = Pixels::new(Size { height, width }, 4)?;

@@ -118,8 +118,8 @@ impl LoaderData {
             let mut chunks =
                 Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))?;
             let draws_single_rows = self.order.shuffle && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. });
-            // With pictures, the room that is left is theirs.
-            if draws_single_rows && !streamed && !self.layout.has_pictures() {
+            // Decoders keep their results in the room that is left.
+            if draws_single_rows && !streamed && self.layout.decoded().next().is_none() {
                 chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(*bytes).min(bytes / 2))?;
             }
             Ok(Arc::new(chunks))
@@ -175,6 +175,9 @@ impl LoaderData {
     fn lengths(&self, DataSurvey { table, .. }: &DataSurvey) -> Result<Arc<[u32]>> {
         let layout = &*self.layout;
         let Some(column) = layout.measured.map(|column| &layout.columns[column]) else { return Ok([].into()) };
+        if let Some(cells) = layout.measured_cells() {
+            return super::decoding::cell_lengths(&**table, layout, cells);
+        }
         if let Some(held) = self.held()? {
             return Ok(held.lengths(layout).into());
         }

@@ -1,0 +1,223 @@
+//! Lists the cells of a decoded column with their places in the batch, and has each decoded into its places.
+
+use std::collections::HashMap;
+
+use super::batch::Tally;
+use super::chunks::Chunks;
+use super::missing::fill_from_edges;
+use super::place::place_mask;
+use super::rows::Rows;
+use super::trace::Trace;
+use super::view::View;
+use crate::decode::{Cell, Cells, Content};
+use crate::error::{Error, ErrorKind, Result};
+use crate::layout::{BatchPicks, Column, Decoded, FillRule, Layout};
+use crate::memory::{Block, typed, typed_mut};
+use crate::random::Random;
+use crate::spec::SpecType;
+use crate::tensor::{DType, Scalar, Tensor};
+
+/// Keeps decoders' draws apart from the other draws of an epoch.
+const DRAWS: u64 = u64::from_le_bytes(*b"pictures");
+
+/// Gives the data file of a row of the chunks, or of one item of its outermost list.
+pub(crate) type FileOf<'a> = &'a dyn Fn(u64, Option<u64>) -> Option<String>;
+
+/// One decoded column, for the rows of one batch.
+pub(super) struct DecodedColumn<'a> {
+    rows: &'a Rows<'a>,
+    column: &'a Column,
+    decoded: &'a Decoded,
+    pub trace: Trace,
+}
+
+/// The cells that a batch holds.
+struct Listing {
+    /// Each cell's pick, and its item among the leaf's values.
+    cells: Vec<(usize, usize)>,
+    /// Each cell's places. Copies of an edge give it several.
+    places: Vec<Vec<usize>>,
+    mask: Block,
+}
+
+impl<'a> DecodedColumn<'a> {
+    pub fn new(rows: &'a Rows<'a>, column: &'a Column, decoded: &'a Decoded, cut: &mut Vec<bool>) -> Result<Self> {
+        let trace = Trace::new(rows, column, least_bytes(decoded), cut)?;
+        Ok(Self { rows, column, decoded, trace })
+    }
+
+    /// The least that it takes.
+    pub fn bytes(&self) -> usize {
+        self.trace.cells().saturating_mul(least_bytes(self.decoded))
+    }
+
+    /// Appends the column's arrays in the order of the layout's outputs.
+    pub fn write(
+        &self,
+        selection: &BatchPicks,
+        file_of: FileOf,
+        tally: &mut Tally,
+        tensors: &mut Vec<Tensor>,
+    ) -> Result<()> {
+        let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
+        let Listing { cells: listed, places, mut mask } = self.list()?;
+        let keys = self.keys(selection);
+        let cell = |&(pick, item): &(usize, usize)| {
+            let place = self.rows.places[pick];
+            let view = &self.rows.chunks.views[self.column.reading][place.chunk];
+            let root = decoder.roots.of_file(|| file_of(picks[pick].row, outermost_item(view, place.index, item)));
+            Cell::new(content(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item), root, keys[pick])
+        };
+        let cells = Cells::new(listed.iter().map(cell).collect(), &decoder.threads);
+
+        let mut is_masked = vec![false; listed.len()];
+        let mut failed = |index: usize, error: Error| {
+            let pick = picks[listed[index].0];
+            if !masks(self.decoded, &cells.as_slice()[index], &error) {
+                return Err(error.at_row(pick.row));
+            }
+            is_masked[index] = true;
+            for &place in &places[index] {
+                tally.damaged += u64::from(mask[place] == 1 && (pick.slot as usize) < selection.real);
+                mask[place] = 0;
+            }
+            Ok(())
+        };
+        let arrays = decoder.decode(&cells, &places, self.trace.cells(), &mut failed);
+        let arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
+        tally.decoding += cells.time();
+
+        let mut outputs = Vec::new();
+        for (array, (shape, values)) in decoder.outputs.arrays.iter().zip(arrays) {
+            outputs.push(if array.is_per_row {
+                let shown = (0..listed.len()).filter(|&index| !is_masked[index]);
+                let shown = shown.map(|index| (listed[index].0, places[index][0]));
+                self.first_of_each_pick(shown, &values, &shape, array.dtype)?
+            } else {
+                Tensor::from_block(array.dtype, [&self.trace.shape[..], &shape].concat(), values)?
+            });
+        }
+        let others = outputs.split_off(1);
+        tensors.extend(outputs);
+        if self.column.mask {
+            tensors.push(Tensor::from_block(DType::Bool, self.trace.shape.clone(), mask)?);
+        }
+        if self.column.lengths {
+            tensors.push(Tensor::new([self.rows.slots], &self.trace.lengths)?);
+        }
+        tensors.extend(others);
+        Ok(())
+    }
+
+    fn list(&self) -> Result<Listing> {
+        let (mut cells, mut numbers) = (Vec::new(), HashMap::new());
+        // For each place, the number of its cell from 1 on.
+        let mut owners = Block::zeroed(self.trace.cells() * size_of::<u64>())?;
+        for run in &self.trace.runs {
+            for (item, owner) in (run.start..).zip(&mut typed_mut::<u64>(&mut owners)[run.at..][..run.len]) {
+                *owner = *numbers.entry((run.pick, item)).or_insert_with(|| {
+                    cells.push((run.pick as usize, item));
+                    cells.len() as u64
+                });
+            }
+        }
+        let mut mask = Block::recycled(self.trace.cells())?;
+        place_mask(&self.trace.runs, 1, &mut mask);
+        if let (FillRule::Edge, [_, .., steps]) = (self.column.missing, &self.trace.shape[..]) {
+            fill_from_edges(&mut owners, &mut mask, *steps, 1);
+        }
+        let mut places = vec![Vec::new(); cells.len()];
+        for (place, &owner) in typed::<u64>(&owners).iter().enumerate().filter(|(_, owner)| **owner > 0) {
+            places[owner as usize - 1].push(place);
+        }
+        Ok(Listing { cells, places, mask })
+    }
+
+    /// The key of each pick's draws.
+    fn keys(&self, selection: &BatchPicks) -> Vec<u64> {
+        let (place, mut keys) = (selection.place, Vec::new());
+        for segments in self.rows.picks.chunk_by(|a, b| a.slot == b.slot) {
+            let row = place.first_row.wrapping_add(segments[0].slot.into());
+            let key = |segment| Random::keyed(&[place.seed, DRAWS, place.epoch, row, segment, self.decoded.key]).next();
+            keys.extend((0..segments.len() as u64).map(key));
+        }
+        keys
+    }
+
+    /// The slot of each pick's first cell. `cells` has the pick of each and a place in `values`.
+    fn first_of_each_pick(
+        &self,
+        cells: impl DoubleEndedIterator<Item = (usize, usize)>,
+        values: &[u8],
+        slot: &[usize],
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let shape: Vec<usize> = [self.rows.slots].iter().chain(&self.rows.segments).chain(slot).copied().collect();
+        let slot_bytes = slot.iter().product::<usize>() * dtype.width();
+        let mut firsts = Block::zeroed(shape.iter().product::<usize>() * dtype.width())?;
+        let picks = self.rows.runs(self.rows.segments);
+        for (pick, place) in cells.rev() {
+            firsts[picks[pick].at * slot_bytes..][..slot_bytes]
+                .copy_from_slice(&values[place * slot_bytes..][..slot_bytes]);
+        }
+        Tensor::from_block(dtype, shape, firsts)
+    }
+}
+
+/// What the decoder measures for each row of `chunks`, which holds one cell a row. A masked cell has the length 0.
+pub(crate) fn measure_cells(layout: &Layout, decoded: &Decoded, chunks: &Chunks, file_of: FileOf) -> Result<Vec<u32>> {
+    let decoder = &decoded.decoder;
+    let cell = |row: u64| {
+        let place = chunks.place(row);
+        let root = decoder.roots.of_file(|| file_of(row, None));
+        Cell::new(content(layout, chunks, decoded, place.chunk, place.index), root, 0)
+    };
+    let cells = Cells::new((0..chunks.len()).map(cell).collect(), &decoder.threads);
+    let length = |(row, length): (usize, Result<usize>)| match length {
+        Ok(length) => Ok(length.try_into().unwrap_or(u32::MAX)),
+        Err(error) if masks(decoded, &cells.as_slice()[row], &error) => Ok(0),
+        Err(error) => Err(error.in_column(&decoded.name).at_row(row as u64)),
+    };
+    decoder.measure(&cells)?.into_iter().enumerate().map(length).collect()
+}
+
+fn masks(decoded: &Decoded, cell: &Cell, error: &Error) -> bool {
+    let is_damage = matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound | ErrorKind::Limit);
+    decoded.decoder.outputs.masks_damaged && (is_damage || cell.is_null())
+}
+
+fn content<'a>(layout: &Layout, chunks: &'a Chunks, decoded: &Decoded, chunk: usize, item: usize) -> Content<'a> {
+    let view = |reading: Option<usize>| {
+        let view = &chunks.views[reading?][chunk];
+        view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)).then_some(view)
+    };
+    let text = |reading| Some(view(reading)?.text.as_ref()?.get(item));
+    let named = || {
+        let path = std::str::from_utf8(text(decoded.fields.path)?).ok()?;
+        let Some(reading) = decoded.fields.timestamp else { return Some(Content::Path(path)) };
+        let SpecType::Tensor(dtype) = layout.readings[reading].leaf.content else { return None };
+        let stored = &view(Some(reading))?.values[item * dtype.width()..][..dtype.width()];
+        let timestamp = match Scalar::load(dtype, stored) {
+            Scalar::Int(seconds) => seconds as f64,
+            Scalar::Float(seconds) => seconds,
+        };
+        Some(Content::Frame { path, timestamp })
+    };
+    text(decoded.fields.bytes).map(Content::Bytes).or_else(named).unwrap_or(Content::Null)
+}
+
+/// Which item of the outermost list of `row` holds the leaf's `item`. None if the row has no list.
+fn outermost_item(view: &View, row: usize, item: usize) -> Option<u64> {
+    fn holds(view: &View, level: usize, at: usize, item: usize) -> bool {
+        view.levels.get(level).map_or(at == item, |lists| lists.range(at).any(|at| holds(view, level + 1, at, item)))
+    }
+    let mut items = view.levels.first()?.range(row);
+    let position =
+        if view.levels.len() == 1 { Some(item - items.start) } else { items.position(|at| holds(view, 1, at, item)) };
+    position.map(|position| position as u64)
+}
+
+fn least_bytes(decoded: &Decoded) -> usize {
+    let outputs = &decoded.decoder.outputs;
+    outputs.cell_bytes(&outputs.least_shapes())
+}

@@ -1,0 +1,139 @@
+//! What a decoder is given.
+
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use rayon::prelude::*;
+
+use crate::error::{Result, bail};
+use crate::memory::Threads;
+use crate::source::Root;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Content<'a> {
+    Null,
+    Bytes(&'a [u8]),
+    Path(&'a str),
+    Frame { path: &'a str, timestamp: f64 },
+}
+
+/// One value of a decoded column: the bytes of a file, or its path.
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub(crate) content: Content<'a>,
+    pub(crate) root: &'a Root,
+    key: u64,
+    download: Option<&'a Result<Bytes>>,
+}
+
+impl<'a> Cell<'a> {
+    pub(crate) fn new(content: Content<'a>, root: &'a Root, key: u64) -> Self {
+        Self { content, root, key, download: None }
+    }
+
+    /// The seed of its random draws, made of the loader's seed, the epoch, the row's place in it and the column.
+    ///
+    /// The cells of one row's list or window share it.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// Whether it has neither bytes nor a path.
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Null)
+    }
+
+    /// Its path as it is stored, unless it holds its bytes.
+    pub fn path(&self) -> Option<&'a str> {
+        match self.content {
+            Content::Path(path) | Content::Frame { path, .. } => Some(path),
+            Content::Null | Content::Bytes(_) => None,
+        }
+    }
+
+    /// The seconds into its file, if it is a struct of `path` and `timestamp`.
+    pub fn timestamp(&self) -> Option<f64> {
+        match self.content {
+            Content::Frame { timestamp, .. } => Some(timestamp),
+            _ => None,
+        }
+    }
+
+    /// Its bytes, or those of the file that it names. A null is an error.
+    pub fn read(&self) -> Result<Cow<'a, [u8]>> {
+        match (self.content, self.download) {
+            (Content::Null, _) => bail!(Value, "expected bytes or a path to decode, found a null"),
+            (Content::Bytes(bytes), _) => Ok(bytes.into()),
+            (_, Some(download)) => download.as_deref().map(Cow::from).map_err(Clone::clone),
+            (Content::Path(path) | Content::Frame { path, .. }, None) => Ok(Vec::from(self.root.read(path)?).into()),
+        }
+    }
+}
+
+/// The cells of one column of a batch, and the threads that decode them.
+pub struct Cells<'a> {
+    cells: Vec<Cell<'a>>,
+    pub(crate) threads: &'a Threads,
+    nanoseconds: AtomicU64,
+}
+
+impl<'a> Cells<'a> {
+    pub(crate) fn new(cells: Vec<Cell<'a>>, threads: &'a Threads) -> Self {
+        Self { cells, threads, nanoseconds: AtomicU64::new(0) }
+    }
+
+    /// The cells, by their index.
+    pub fn as_slice(&self) -> &[Cell<'a>] {
+        &self.cells
+    }
+
+    /// Runs `work` on each cell and its index, on the loader's threads.
+    ///
+    /// The remote files of the cells that pass `will_read` are first downloaded together.
+    pub fn for_each(&self, will_read: impl Fn(&Cell) -> bool, work: impl Fn(usize, &Cell) + Sync) -> Result<()> {
+        let mut downloads = vec![None; self.cells.len()];
+        for (root, indices) in self.by_root(|cell| cell.root.is_remote() && will_read(cell)) {
+            let paths: Vec<&str> = indices.iter().filter_map(|&index| self.cells[index].path()).collect();
+            for (index, download) in indices.into_iter().zip(root.read_all(&paths)) {
+                downloads[index] = Some(download);
+            }
+        }
+        self.in_parallel(&|index| work(index, &Cell { download: downloads[index].as_ref(), ..self.cells[index] }))
+    }
+
+    /// The indices of the cells that have a path and pass `is_wanted`, for each root.
+    pub(crate) fn by_root(&self, is_wanted: impl Fn(&Cell) -> bool) -> Vec<(&'a Root, Vec<usize>)> {
+        let mut groups: Vec<(&Root, Vec<usize>)> = Vec::new();
+        for (index, cell) in self.cells.iter().enumerate().filter(|(_, cell)| cell.path().is_some() && is_wanted(cell))
+        {
+            match groups.iter_mut().find(|(root, _)| std::ptr::eq(*root, cell.root)) {
+                Some((_, indices)) => indices.push(index),
+                None => groups.push((cell.root, vec![index])),
+            }
+        }
+        groups
+    }
+
+    pub(super) fn in_parallel(&self, work: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        let timed = |index| {
+            let start = Instant::now();
+            work(index);
+            self.add_time(start.elapsed());
+        };
+        self.threads.run(|| {
+            (0..self.cells.len()).into_par_iter().with_max_len(1).for_each(timed);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn add_time(&self, time: Duration) {
+        self.nanoseconds.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    /// The time that all threads have spent on them.
+    pub(crate) fn time(&self) -> Duration {
+        Duration::from_nanos(self.nanoseconds.load(Relaxed))
+    }
+}

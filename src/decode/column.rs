@@ -1,0 +1,264 @@
+//! A decoder that has been opened for one column, with its types erased, and how it is run on a batch.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::slot::Slots;
+use super::{Cells, Decoder, Outputs, Roots};
+use crate::error::{Error, Result, bail, error};
+use crate::limits::MAX_BATCH_BYTES;
+use crate::memory::{Block, Threads};
+use crate::source::Cache;
+
+/// Gives the roots of a column, by its path and the decoder's own root.
+type FindRoots = dyn Fn(&[String], Option<&str>) -> Result<Roots> + Send + Sync;
+
+/// What all the decoders of one loader share.
+pub(crate) struct Resources {
+    pub threads: Arc<Threads>,
+    pub cache: Cache,
+    /// The bytes of memory in which results may be kept for later epochs.
+    pub room: Arc<AtomicU64>,
+    roots: Box<FindRoots>,
+    shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Resources {
+    pub fn new(threads: Arc<Threads>, cache: Cache, roots: Box<FindRoots>) -> Self {
+        Self { threads, cache, room: Arc::default(), roots, shared: Mutex::default() }
+    }
+
+    /// The loader's one value of this type, made on first use.
+    pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        shared.iter().find_map(|value| value.clone().downcast().ok()).unwrap_or_else(|| {
+            let value = Arc::new(make());
+            shared.push(value.clone());
+            value
+        })
+    }
+}
+
+impl fmt::Debug for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resources").finish_non_exhaustive()
+    }
+}
+
+/// The column that a [`Decoder`] is opened for.
+#[derive(Debug)]
+pub struct CellColumn<'a> {
+    pub(crate) path: &'a [String],
+    pub(crate) field: &'a arrow_schema::Field,
+    pub(crate) has_timestamps: bool,
+    pub(crate) resources: &'a Resources,
+}
+
+impl CellColumn<'_> {
+    /// Its field in the dataset's schema, with any lists that the cells lie in.
+    pub fn field(&self) -> &arrow_schema::Field {
+        self.field
+    }
+
+    /// Whether its cells are structs of `path` and `timestamp`.
+    pub fn has_timestamps(&self) -> bool {
+        self.has_timestamps
+    }
+}
+
+/// Any [`Decoder`], before it is opened.
+pub(crate) trait AnyDecoder: fmt::Debug + Send + Sync {
+    fn open_column(self: Arc<Self>, column: &CellColumn) -> Result<ColumnDecoder>;
+}
+
+impl<D: Decoder> AnyDecoder for D {
+    fn open_column(self: Arc<Self>, column: &CellColumn) -> Result<ColumnDecoder> {
+        let (state, outputs) = self.open(column)?;
+        Ok(ColumnDecoder {
+            outputs,
+            roots: (column.resources.roots)(column.path, self.root())?,
+            has_own_root: self.root().is_some(),
+            threads: column.resources.threads.clone(),
+            opened: Box::new(Opened { decoder: self, state }),
+        })
+    }
+}
+
+/// The decoder of one column of one loader.
+pub(crate) struct ColumnDecoder {
+    pub outputs: Outputs,
+    pub roots: Roots,
+    pub has_own_root: bool,
+    pub threads: Arc<Threads>,
+    opened: Box<dyn Run>,
+}
+
+/// Where a batch's cells go.
+struct Places<'a> {
+    /// The slots of each cell.
+    of_cells: &'a [Vec<usize>],
+    /// The slots of each array, with those that are padding.
+    count: usize,
+}
+
+/// Takes the index and the error of each cell that failed, in order, and gives the error back unless it is masked.
+type OnFailure<'a> = &'a mut dyn FnMut(usize, Error) -> Result<()>;
+
+/// The shape of one slot, and all the slots.
+type Array = (Vec<usize>, Block);
+
+impl ColumnDecoder {
+    /// One array for each output, with zeros in the slots of no cell.
+    pub fn decode(
+        &self,
+        cells: &Cells,
+        of_cells: &[Vec<usize>],
+        count: usize,
+        failed: OnFailure,
+    ) -> Result<Vec<Array>> {
+        self.opened.decode(&self.outputs, cells, &Places { of_cells, count }, failed)
+    }
+
+    pub fn measure(&self, cells: &Cells) -> Result<Vec<Result<usize>>> {
+        self.opened.measure(cells)
+    }
+
+    pub fn downcast<D: Decoder>(&self) -> Option<&D> {
+        self.opened.decoder().downcast_ref()
+    }
+}
+
+impl fmt::Debug for ColumnDecoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ColumnDecoder").field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}
+
+trait Run: Send + Sync {
+    fn decode(&self, outputs: &Outputs, cells: &Cells, places: &Places, failed: OnFailure) -> Result<Vec<Array>>;
+    fn measure(&self, cells: &Cells) -> Result<Vec<Result<usize>>>;
+    fn decoder(&self) -> &dyn Any;
+}
+
+struct Opened<D: Decoder> {
+    decoder: Arc<D>,
+    state: D::State,
+}
+
+impl<D: Decoder> Run for Opened<D> {
+    fn decode(&self, outputs: &Outputs, cells: &Cells, places: &Places, failed: OnFailure) -> Result<Vec<Array>> {
+        if outputs.is_ragged() {
+            return self.decode_ragged(outputs, cells, places, failed);
+        }
+        let mut arrays = allocate(outputs, outputs.least_shapes(), places.count)?;
+        let slots = slots(outputs, &mut arrays);
+        let outcomes = outcomes(cells);
+        self.decoder.decode_batch(&self.state, cells, &|index, decoded| {
+            outcomes[index]
+                .get_or_init(|| decoded.map(|decoded| self.write(&decoded, &places.of_cells[index], &slots)));
+        })?;
+        drop(slots);
+        successes(outcomes, failed)?;
+        Ok(arrays)
+    }
+
+    fn measure(&self, cells: &Cells) -> Result<Vec<Result<usize>>> {
+        let lengths = outcomes(cells);
+        let measure = |index: usize, cell: &super::Cell| {
+            lengths[index].get_or_init(|| self.decoder.measure(&self.state, cell));
+        };
+        cells.for_each(|_| false, measure)?;
+        Ok(lengths.into_iter().filter_map(OnceLock::into_inner).collect())
+    }
+
+    fn decoder(&self) -> &dyn Any {
+        &*self.decoder
+    }
+}
+
+impl<D: Decoder> Opened<D> {
+    /// Holds the decoded cells until the largest is known.
+    fn decode_ragged(
+        &self,
+        outputs: &Outputs,
+        cells: &Cells,
+        places: &Places,
+        failed: OnFailure,
+    ) -> Result<Vec<Array>> {
+        let largest = Mutex::new(outputs.least_shapes());
+        let hold = |decoded: D::Decoded| {
+            let largest = &mut *largest.lock().unwrap_or_else(PoisonError::into_inner);
+            self.widen(largest, outputs, &decoded)?;
+            // Once the batch is known to pass the limit, nothing more is held for it.
+            Ok(fits(outputs, largest, places.count).then_some(decoded))
+        };
+        let outcomes = outcomes(cells);
+        self.decoder.decode_batch(&self.state, cells, &|index, decoded| {
+            outcomes[index].get_or_init(|| decoded.and_then(hold));
+        })?;
+        let held = successes(outcomes, failed)?;
+        let mut arrays = allocate(outputs, largest.into_inner().unwrap_or_else(PoisonError::into_inner), places.count)?;
+        let slots = slots(outputs, &mut arrays);
+        cells.in_parallel(&|index| {
+            if let Some(Some(decoded)) = &held[index] {
+                self.write(decoded, &places.of_cells[index], &slots);
+            }
+        })?;
+        drop(slots);
+        Ok(arrays)
+    }
+
+    fn widen(&self, largest: &mut [Vec<usize>], outputs: &Outputs, decoded: &D::Decoded) -> Result<()> {
+        for (output, array) in outputs.arrays.iter().enumerate().filter(|(_, array)| array.is_ragged()) {
+            let shape = self.decoder.shape(decoded, output);
+            let agrees = |(declared, size): (&Option<usize>, &usize)| declared.is_none_or(|declared| declared == *size);
+            if shape.len() != array.shape.len() || !array.shape.iter().zip(&shape).all(agrees) {
+                bail!(Value, "Decoder::shape gives {shape:?} for output {output}, declared as {:?}", array.shape);
+            }
+            largest[output].iter_mut().zip(shape).for_each(|(largest, size)| *largest = size.max(*largest));
+        }
+        Ok(())
+    }
+
+    fn write(&self, decoded: &D::Decoded, places: &[usize], slots: &[Slots]) {
+        for (output, slots) in slots.iter().enumerate() {
+            for &place in places {
+                slots.write(place, |slot| self.decoder.write(&self.state, decoded, output, slot));
+            }
+        }
+    }
+}
+
+fn outcomes<T>(cells: &Cells) -> Vec<OnceLock<Result<T>>> {
+    cells.as_slice().iter().map(|_| OnceLock::new()).collect()
+}
+
+/// None for each cell that is masked. The error is the first cell's, so it does not depend on timing.
+fn successes<T>(outcomes: Vec<OnceLock<Result<T>>>, failed: OnFailure) -> Result<Vec<Option<T>>> {
+    let success = |(index, outcome): (usize, OnceLock<Result<T>>)| match outcome.into_inner() {
+        Some(Ok(value)) => Ok(Some(value)),
+        Some(Err(error)) => failed(index, error).map(|()| None),
+        None => Err(error!(Value, "Decoder::decode_batch did not call done for cell {index}")),
+    };
+    outcomes.into_iter().enumerate().map(success).collect()
+}
+
+fn fits(outputs: &Outputs, shapes: &[Vec<usize>], count: usize) -> bool {
+    outputs.cell_bytes(shapes).saturating_mul(count) <= MAX_BATCH_BYTES
+}
+
+fn allocate(outputs: &Outputs, shapes: Vec<Vec<usize>>, count: usize) -> Result<Vec<Array>> {
+    if !fits(outputs, &shapes, count) {
+        let shape = &shapes[0];
+        bail!(Limit, "{count} cells of shape {shape:?} pass the limit of 4 GiB a batch: take fewer rows, or resize");
+    }
+    let arrays = outputs.arrays.iter().zip(shapes);
+    arrays.map(|(array, shape)| Block::recycled(count * array.slot_bytes(&shape)).map(|block| (shape, block))).collect()
+}
+
+fn slots<'a>(outputs: &Outputs, arrays: &'a mut [Array]) -> Vec<Slots<'a>> {
+    let arrays = outputs.arrays.iter().zip(arrays);
+    arrays.map(|(array, (shape, block))| Slots::new(block, array.slot_bytes(shape), shape, array.dtype)).collect()
+}

@@ -1,0 +1,72 @@
+//! The memory of a batch that decoders write.
+
+use std::sync::{Mutex, PoisonError};
+
+use crate::tensor::{DType, Element};
+
+/// One cell's place in one array of a batch. What is not written is zero.
+pub struct Slot<'a> {
+    shape: &'a [usize],
+    dtype: DType,
+    bytes: &'a mut [u8],
+    /// Until it is, the bytes are those of an earlier batch.
+    is_initialised: bool,
+}
+
+impl Slot<'_> {
+    /// The declared shape, with each ragged axis at the batch's longest.
+    pub fn shape(&self) -> &[usize] {
+        self.shape
+    }
+
+    /// Its elements, in row-major order.
+    ///
+    /// # Panics
+    ///
+    /// If `T` is not the declared dtype.
+    pub fn values<T: Element>(&mut self) -> &mut [T] {
+        assert_eq!(T::DTYPE, self.dtype, "a slot is written in the dtype that was declared");
+        self.initialise();
+        // SAFETY: the bytes are zeros or were written as elements of this dtype.
+        let (before, values, _) = unsafe { self.bytes.align_to_mut() };
+        assert!(before.is_empty(), "slots are aligned");
+        values
+    }
+
+    /// The bytes, not cleared, for a writer that sets every one of them.
+    pub(crate) fn overwrite(&mut self) -> &mut [u8] {
+        self.is_initialised = true;
+        self.bytes
+    }
+
+    fn initialise(&mut self) {
+        if !self.is_initialised {
+            self.overwrite().fill(0);
+        }
+    }
+}
+
+/// The slots of one array, which several threads write. Those that are left unwritten are cleared on drop.
+pub(super) struct Slots<'a>(Vec<Mutex<Slot<'a>>>);
+
+impl<'a> Slots<'a> {
+    pub fn new(bytes: &'a mut [u8], slot_bytes: usize, shape: &'a [usize], dtype: DType) -> Self {
+        let slot = |bytes| Mutex::new(Slot { shape, dtype, bytes, is_initialised: false });
+        Self(bytes.chunks_exact_mut(slot_bytes.max(1)).map(slot).collect())
+    }
+
+    /// An array with an axis of 0 has no slots.
+    pub fn write(&self, place: usize, write: impl FnOnce(&mut Slot)) {
+        if let Some(slot) = self.0.get(place) {
+            write(&mut slot.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+}
+
+impl Drop for Slots<'_> {
+    fn drop(&mut self) {
+        for slot in &mut self.0 {
+            slot.get_mut().unwrap_or_else(PoisonError::into_inner).initialise();
+        }
+    }
+}

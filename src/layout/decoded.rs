@@ -1,0 +1,233 @@
+//! Finds the columns that `decode` names, opens their decoders, and declares their arrays.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Fields, Schema};
+use twox_hash::XxHash64;
+
+use super::request::ColumnRequest;
+use super::sources::{ColumnSource, expand_all};
+use super::{Column, Fill, FillRule, Layout, Leaf, Output, Pad, Reading, Role};
+use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
+use crate::decode::{AnyDecoder, CellColumn, ColumnDecoder, Resources};
+use crate::error::{Error, Result, bail, error};
+use crate::spec::SpecType;
+use crate::tensor::DType;
+use crate::warning::{Warning, WarningKind};
+
+/// A loader's `decode`.
+#[derive(Clone, Debug)]
+pub(crate) struct Decoders {
+    pub entries: Vec<(ColumnPath, Arc<dyn AnyDecoder>)>,
+    pub resources: Arc<Resources>,
+}
+
+/// A column whose cells are decoded.
+#[derive(Clone, Debug)]
+pub(crate) struct Decoded {
+    pub decoder: Arc<ColumnDecoder>,
+    /// The column's path, for errors.
+    pub name: String,
+    /// Keeps its random draws apart from other columns'.
+    pub key: u64,
+    pub fields: CellFields,
+}
+
+/// The fields that a column's cells have: leaves in a source, and readings in a column.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CellFields {
+    pub bytes: Option<usize>,
+    pub path: Option<usize>,
+    pub timestamp: Option<usize>,
+}
+
+type Entry<'a> = (Names, &'a Arc<dyn AnyDecoder>);
+
+/// A column that `decode` names, before its decoder is opened.
+struct Named<'a> {
+    entry: &'a Entry<'a>,
+    column: Names,
+    fields: CellFields,
+}
+
+/// Makes one source of the fields of each column that is decoded.
+pub(super) fn join_cells<'a>(
+    sources: Vec<ColumnSource<'a>>,
+    leaves: &[Leaf],
+    schema: &Schema,
+    decoders: Option<&Decoders>,
+    known: &[Names],
+) -> Result<Vec<ColumnSource<'a>>> {
+    let Some(Decoders { entries, resources }) = decoders else { return Ok(sources) };
+    let entries = expand_all(entries, known, "decode")?;
+    let is_in_batch = |names: &Names| {
+        sources.iter().any(|source| source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names))
+    };
+    if let Some((names, _)) = entries.iter().find(|(names, _)| !is_in_batch(names)) {
+        bail!(Value, "decode names '{}', which the batch does not hold: give it a window, or keep it", names.join("."));
+    }
+    let mut joined: Vec<(ColumnSource, Option<Named>)> = Vec::new();
+    for mut source in sources {
+        let named = as_cell_field(&mut source, leaves, schema, &entries)?;
+        match (joined.last_mut().filter(|(last, _)| last.path == source.path), &named) {
+            (Some((_, Some(Named { fields, .. }))), Some(next)) => {
+                fields.bytes = fields.bytes.or(next.fields.bytes);
+                fields.path = fields.path.or(next.fields.path);
+                fields.timestamp = fields.timestamp.or(next.fields.timestamp);
+            }
+            _ => joined.push((source, named)),
+        }
+    }
+    let open = |(source, named): (ColumnSource<'a>, Option<Named>)| {
+        let Some(Named { entry: (key, decoder), column, fields }) = named else { return Ok(source) };
+        let name = column.join(".");
+        let leaf = fields.bytes.or(fields.path).ok_or_else(|| not_cells("only nulls").in_column(&name))?;
+        let field = field_at(schema.fields(), &column).expect("a leaf's parents are in the schema");
+        let column = CellColumn { path: &column, field, has_timestamps: fields.timestamp.is_some(), resources };
+        let decoder = Arc::clone(decoder).open_column(&column).map_err(|error| error.in_column(&name))?.into();
+        let key = XxHash64::oneshot(0, key.join("\0").as_bytes());
+        Ok(ColumnSource { leaf, decoded: Some(Decoded { decoder, name, key, fields }), ..source })
+    };
+    joined.into_iter().map(open).collect()
+}
+
+/// The source's part in a decoded column, if it has one. It then takes that column's key.
+fn as_cell_field<'e>(
+    source: &mut ColumnSource,
+    leaves: &[Leaf],
+    schema: &Schema,
+    entries: &'e [Entry<'e>],
+) -> Result<Option<Named<'e>>> {
+    let leaf = &leaves[source.leaf];
+    let entry = |names: &[String]| entries.iter().rfind(|(named, _)| named == names);
+    // How many names lie between the cell and the leaf.
+    let named = |below: usize| {
+        let (path, names) = (&source.path[..source.path.len() - below], &leaf.names[..leaf.names.len() - below]);
+        Some((entry(path).or_else(|| entry(names))?, below))
+    };
+    let parent = field_at(schema.fields(), &leaf.names[..leaf.names.len() - 1]);
+    let is_field = source.path.last() == leaf.names.last()
+        && parent.is_some_and(|parent| matches!(innermost(parent.data_type()), DataType::Struct(all) if is_cell(all)));
+    let as_field = if is_field { named(1) } else { None };
+    let Some((entry, below)) = as_field.or_else(|| named(0)) else {
+        return match entries.iter().find(|(names, _)| source.path.starts_with(names) || leaf.names.starts_with(names)) {
+            Some((names, _)) => {
+                Err(not_cells(format_args!("a struct with '{}'", leaf.path())).in_column(names.join(".")))
+            }
+            None => Ok(None),
+        };
+    };
+    let column = leaf.names[..leaf.names.len() - below].to_vec();
+    let mut fields = CellFields::default();
+    let data_type = field_at(schema.fields(), &leaf.names).map(|field| innermost(field.data_type()));
+    match (leaf.content, below == 1 && leaf.names[leaf.names.len() - 1] == "timestamp") {
+        _ if data_type == Some(&DataType::Null) => {}
+        (SpecType::Tensor(dtype), true) if !dtype.is_time() => fields.timestamp = Some(source.leaf),
+        (_, true) => return Err(not_cells("a timestamp that is not a number of seconds").in_column(column.join("."))),
+        (SpecType::Tensor(dtype), false) => return Err(not_cells(dtype).in_column(column.join("."))),
+        (SpecType::Text, false) => fields.path = Some(source.leaf),
+        (_, false) => fields.bytes = Some(source.leaf),
+    }
+    source.path.truncate(source.path.len() - below);
+    Ok(Some(Named { entry, column, fields }))
+}
+
+/// Whether a struct is one cell: a file, or one frame of a video.
+pub(crate) fn is_cell(fields: &Fields) -> bool {
+    let mut names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
+    names.sort_unstable();
+    matches!(names[..], ["bytes"] | ["path"] | ["bytes", "path"] | ["path", "timestamp"])
+        && fields.iter().all(|field| item_field(field.data_type()).is_none() && !field.data_type().is_nested())
+}
+
+fn not_cells(found: impl std::fmt::Display) -> Error {
+    error!(
+        Type,
+        "decode expected bytes, paths, a struct of bytes and path, or a struct of path and timestamp, and found {found}"
+    )
+}
+
+impl Layout {
+    /// Adds a decoded column, and gives its fill if it has one.
+    pub(super) fn add_decoded(
+        &mut self,
+        request: &ColumnRequest,
+        decoded: &Decoded,
+        readings: &mut HashMap<(usize, usize, bool, bool), usize>,
+    ) -> Result<Option<Fill>> {
+        let (ColumnRequest { source, pad, .. }, declared) = (*request, &decoded.decoder.outputs);
+        if request.own && (pad.jagged || ![Fill::Edge, Pad::new().fill].contains(&pad.fill)) {
+            bail!(
+                Value,
+                "Pad's jagged and fill do not go with a decoded column, which is padded with zeros or with fill='edge'"
+            );
+        }
+        let rules = request.rules()?;
+        let (depth, walked) = (rules.len(), self.walked_shape(request, &rules, true));
+        let mut read = |leaf: usize| {
+            *readings.entry((leaf, depth, true, false)).or_insert_with(|| {
+                let leaf = request.leaves[leaf].clone();
+                self.readings.push(Reading { leaf, depth, cell: Vec::new(), by_element: true, mask_nan: false });
+                self.readings.len() - 1
+            })
+        };
+        let reading = read(source.leaf);
+        let CellFields { bytes, path, timestamp } = decoded.fields;
+        let [bytes, path, timestamp] = [bytes, path, timestamp].map(|leaf| leaf.map(&mut read));
+        let column = Column {
+            reading,
+            decoded: Some(Decoded { fields: CellFields { bytes, path, timestamp }, ..decoded.clone() }),
+            rules,
+            output: self.outputs.len(),
+            converter: None,
+            missing: FillRule::Refuse,
+            mask: !declared.has_own_mask() && (declared.masks_damaged || (pad.mask && !walked.is_empty())),
+            lengths: pad.lengths && depth > 0,
+            blank_first: false,
+        };
+
+        let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();
+        let (name, parent) = source.path.split_last().expect("a path has a name");
+        let mut output = |name: String, dtype, shape: &[&[Option<usize>]], role| {
+            let (path, content) = ([parent, &[name]].concat(), SpecType::Tensor(dtype));
+            self.outputs.push(Output { path, content, shape: shape.concat(), role });
+        };
+        let (values, others) = declared.arrays.split_first().expect("outputs start with one array");
+        output(name.clone(), values.dtype, &[&walked, &values.shape], Role::Values);
+        if column.mask {
+            let own = pad.mask_name.clone().filter(|_| request.named || !walked.is_empty());
+            output(own.unwrap_or_else(|| format!("{name}_mask")), DType::Bool, &[&walked], Role::Mask);
+        }
+        if column.lengths {
+            output(format!("{name}_length"), DType::Int64, &[], Role::Integers);
+        }
+        for array in others {
+            let role = match array.dtype {
+                DType::Bool => Role::Mask,
+                DType::Int64 => Role::Integers,
+                _ => Role::Values,
+            };
+            let outer = if array.is_per_row { &per_row } else { &walked };
+            output(format!("{name}{}", array.suffix), array.dtype, &[outer, &array.shape], role);
+        }
+        self.columns.push(column);
+
+        if decoded.decoder.has_own_root && path.is_none() {
+            let cause = "root has no effect, since the column holds bytes and no paths";
+            self.warnings.push(Warning::new(WarningKind::Options, cause, "leave it out").in_column(&decoded.name));
+        }
+        Ok((depth > 0).then_some(pad.fill))
+    }
+
+    /// The columns that are decoded.
+    pub fn decoded(&self) -> impl Iterator<Item = &Decoded> {
+        self.columns.iter().filter_map(|column| column.decoded.as_ref())
+    }
+
+    /// The column of single cells by whose decoder's measure rows are bucketed.
+    pub fn measured_cells(&self) -> Option<&Decoded> {
+        let column = &self.columns[self.measured?];
+        column.decoded.as_ref().filter(|_| column.rules.is_empty())
+    }
+}
