@@ -144,6 +144,10 @@ def test_pictures_of_any_size_are_padded_with_zeros(channels):
         ({"dtype": "float32", "std": 0}, "std cannot be 0"),
         ({"dtype": "float32", "mean": [0, 0]}, "each of 3 channels"),
         ({"root": 1}, "root must be a folder"),
+        ({"size": 8, "scale": (0.5, 1)}, "crop='random_resized'"),
+        ({"size": 8, "crop": "random", "ratio": (1, 1)}, "crop='random_resized'"),
+        ({"dtype": "float32", "mean": 128, "std": 0.25}, "different scales"),
+        ({"dtype": "float32", "mean": 0.5, "std": 58}, "different scales"),
     ],
 )
 def test_a_bad_option_is_named(options, words):
@@ -151,17 +155,16 @@ def test_a_bad_option_is_named(options, words):
         Image(**options)
 
 
-@pytest.mark.parametrize(
-    ("image", "words"),
-    [
-        (Image(8, scale=(0.5, 1)), "random_resized"),
-        (Image(dtype="float32", mean=127.5, std=127.5), "by 255"),
-        (Image(root="."), "root has no effect"),
-    ],
-)
-def test_an_idle_option_warns(image, words):
-    with pytest.warns(SheafWarning, match=words):
-        decoded([LOSSLESS["png RGB"]], image)
+def test_a_root_for_bytes_warns():
+    with pytest.warns(SheafWarning, match="root has no effect"):
+        decoded([LOSSLESS["png RGB"]], Image(root="."))
+
+
+@pytest.mark.parametrize(("mean", "std"), [([123.675, 116.28, 103.53], [58.395, 57.12, 57.375]), (128, 1), (0, 255)])
+def test_a_mean_and_std_on_the_scale_of_255_apply_to_levels(mean, std):
+    levels = decoded([LOSSLESS["png RGB"]], Image(channels="last"))["x"]
+    found = decoded([LOSSLESS["png RGB"]], Image(channels="last", dtype="float32", mean=mean, std=std))["x"]
+    np.testing.assert_allclose(found, (levels - np.array(mean, float)) / std, atol=1e-4)
 
 
 def test_an_image_prints_and_pickles():
