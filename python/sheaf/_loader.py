@@ -250,8 +250,7 @@ class Loader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        # A loader of an earlier release lacks the later options.
-        self._open(self._data, SimpleNamespace(**defaults() | vars(self._options)))
+        self._open(self._data, self._options)
         self._core.load_state(state["_core"])
 
     def __repr__(self) -> str:

@@ -28,31 +28,23 @@ class Epochs:
     def __init__(self, loader: _loader.Loader) -> None:
         self.loader = _as_torch_loader(loader)
         self._resumed: SavedPlace | None = None
-        #: A state at any place, for its versions and its fingerprint.
-        self._template: State | None = None
 
     def length(self, epoch: int) -> int:
         """The batches of that epoch, with those that came before the checkpoint."""
-        self.loader.load_state_dict(self._start(epoch))
+        self._go_to(epoch)
         return self.skipped(epoch) + len(self.loader)
 
     def skipped(self, epoch: int) -> int:
         return self._resumed["batches"] if self._resumed and self._resumed["epoch"] == epoch else 0
 
     def run(self, epoch: int) -> Iterator[Batch]:
-        self.loader.load_state_dict(self._start(epoch))
+        self._go_to(epoch)
         return iter(self.loader)
 
     def save(self, epoch: int, batches: int) -> SavedPlace:
-        state = self._start(epoch)
-        world_size = self.loader._ranks()["world_size"]
-        history = list(state["history"])
-        steps = batches - self.skipped(epoch)
-        if history and history[-1][0] == world_size:
-            steps += history.pop()[1]
-        if steps:
-            history.append([world_size, steps])
-        return {"format_version": 1, "epoch": epoch, "batches": batches, "loader": state | {"history": history}}
+        self._go_to(epoch)
+        self.loader._skip(batches - self.skipped(epoch))
+        return {"format_version": 1, "epoch": epoch, "batches": batches, "loader": self.loader.state_dict()}
 
     def resume(self, saved: SavedPlace) -> None:
         """Refuses a checkpoint of other data or options."""
@@ -70,12 +62,11 @@ class Epochs:
         if len(set(lengths)) > 1:
             raise SheafValueError(f"tail='keep' gives the ranks {lengths} batches: pass tail='pad' or tail='drop'")
 
-    def _start(self, epoch: int) -> State:
+    def _go_to(self, epoch: int) -> None:
         if self._resumed and self._resumed["epoch"] == epoch:
-            return self._resumed["loader"]
-        if self._template is None:
-            self._template = self.loader.state_dict()
-        return self._template | {"epoch": epoch, "history": []}
+            self.loader.load_state_dict(self._resumed["loader"])
+        else:
+            self.loader._seek(epoch)
 
 
 def warn_of_missing_place() -> None:

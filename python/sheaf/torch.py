@@ -47,6 +47,8 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         **options: Unpack[_loader.LoaderOptions],
     ) -> None:
         self._given_ranks = rank, world_size
+        #: A trainer's data-parallel rank and world size, which take the place of the whole process group's.
+        self._trainer_ranks: tuple[int, int] | None = None
         self._start, self._shared = Start(0), SharedStart()
         options.setdefault("to", "torch")
         ranks = self._ranks()
@@ -123,29 +125,48 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
 
     def _ranks(self) -> dict[str, int]:
         rank, world_size = self._given_ranks
-        follows_group = _in_group() and world_size != 1
-        if rank is None:
-            rank = distributed.get_rank() if follows_group else 0
-        if world_size is None:
-            world_size = distributed.get_world_size() if follows_group else 1
-        return {"rank": rank, "world_size": world_size}
+        found = 0, 1
+        if _in_group() and world_size != 1:
+            found = self._trainer_ranks or (distributed.get_rank(), distributed.get_world_size())
+        return {
+            "rank": found[0] if rank is None else rank,
+            "world_size": found[1] if world_size is None else world_size,
+        }
+
+    def _follow(self, rank: int, world_size: int) -> None:
+        """Shares epochs among a trainer's data-parallel ranks, unless the loader was given its own."""
+        self._trainer_ranks = rank, world_size
+
+    def _seek(self, epoch: int) -> None:
+        """Goes to the start of an epoch, whatever state was loaded."""
+        self._catch_up()
+        self._core.seek(epoch, 0)
+        self._announce(Start(epoch))
+
+    def _skip(self, batches: int) -> None:
+        """Leaves out the first batches of what the next `iter` would give."""
+        self._catch_up()
+        self._core.skip(batches)
+        self._announce(Start(self._start.epoch, self._core.coming_state().encode()))
 
     def _catch_up(self) -> None:
         """Follows a process group made since the last call, and what another process did to the next epoch."""
         opened_with = {"rank": self._options.rank, "world_size": self._options.world_size}
         regrouped = _in_group() and self._ranks() != opened_with
         if regrouped:
+            # A loaded state also sets the version of the order, which outlasts its epoch.
+            state = self._core.coming_state()
             self._open(self._data, SimpleNamespace(**vars(self._options) | self._ranks()))
+            self._core.load_state(state)
         start = self._shared.read()
-        if regrouped or start != self._start:
+        if start != self._start:
             self._move_to(start)
 
     def _move_to(self, start: Start) -> None:
         if start.state:
-            super().load_state_dict(json.loads(start.state))
+            self._core.load_state(start.state.decode())
         else:
-            super().set_epoch(start.epoch ^ 1)  # Any other epoch, to forget a place within this one.
-            super().set_epoch(start.epoch)
+            self._core.seek(start.epoch, 0)
         self._start = start
 
     def _announce(self, start: Start, *, read_ahead: bool = False) -> None:

@@ -159,6 +159,31 @@ impl Loader {
         }
     }
 
+    /// Makes the next epoch `epoch`, without its first `batches` on each rank. Nothing is read to get there.
+    ///
+    /// ```
+    /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
+    /// let loader = sheaf::Loader::builder(&data).batch_size(100).shuffle(7).build()?;
+    /// loader.seek(2, 7);
+    /// assert_eq!((loader.state_dict()?.epoch(), loader.len()?), (2, 3));
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn seek(&self, epoch: u64, batches: u64) {
+        lock(&self.0.progress).coming = ResumePoint::start_of(epoch);
+        self.skip(batches);
+    }
+
+    /// Leaves out the first `batches` of what the next epoch would give, which may be the rest of a loaded state's.
+    pub fn skip(&self, batches: u64) {
+        let mut progress = lock(&self.0.progress);
+        progress.within_latest = false;
+        let world = self.0.ranks.1;
+        match progress.coming.history.last_mut() {
+            Some((own, steps)) if *own == world => *steps = steps.saturating_add(batches),
+            _ => progress.coming.history.extend((batches > 0).then_some((world, batches))),
+        }
+    }
+
     /// The number of batches that this rank gets in the coming epoch.
     pub fn len(&self) -> Result<u64> {
         let place = lock(&self.0.progress).coming.clone();

@@ -83,6 +83,14 @@ impl CoreLoader {
         Ok(())
     }
 
+    fn seek(&self, epoch: u64, batches: u64) {
+        self.loader.seek(epoch, batches);
+    }
+
+    fn skip(&self, batches: u64) {
+        self.loader.skip(batches);
+    }
+
     fn iterate(&self, py: Python<'_>) -> Result<Batches> {
         // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
         self.run(py, Loader::prepare)?;
