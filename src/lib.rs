@@ -55,6 +55,8 @@ pub use loader::*;
 pub use panics::is_decoding;
 pub use plan::Tail;
 pub use samples::*;
+#[doc(hidden)]
+pub use source::without_secrets;
 pub use source::{CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};

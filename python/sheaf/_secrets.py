@@ -9,12 +9,12 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Generic, TypeVar
 from urllib.parse import parse_qsl
 
+from sheaf._native import without_secrets
 from sheaf.errors import SheafValueError
 
 T = TypeVar("T")
 
 _SECRET_OPTION = re.compile("key|secret|token|password", re.IGNORECASE)
-_URL = re.compile(r"(?P<scheme>\w+://)(?P<user>[^/?#]*@)?(?P<path>[^?#]*)(\?(?P<query>[^#]*))?")
 # Any other parameter may be a signature, whatever it is called.
 _HARMLESS_PARAMETERS = frozenset({"dl", "download", "export", "format", "raw", "ref", "revision", "version"})
 
@@ -62,24 +62,19 @@ def of_options(options: Iterable[tuple[str, str]]) -> Secret[list[tuple[str, str
 
 def of_place(place: str) -> Secret[str]:
     """A path or a URL. A URL without its query may name another file, so elsewhere that is an error."""
-    public = _without_secrets(place)
-    return Secret(place, place if public == place else None, public)
+    return Secret(place, place if _is_harmless_place(place) else None, without_secrets(place))
 
 
 def _is_harmless_option(key: str, value: str) -> bool:
     # `token=False` asks for none.
-    return value == "False" or not (_SECRET_OPTION.search(key) or _without_secrets(value) != value)
+    return value == "False" or (not _SECRET_OPTION.search(key) and _is_harmless_place(value))
 
 
-def _without_secrets(place: str) -> str:
-    url = _URL.match(place)
-    if url is None or url["scheme"].lower() == "file://":
-        return place
-    is_web = url["scheme"].lower() in ("http://", "https://")
-    # Outside the web, `?` is a wildcard and `container@account` names a place.
-    has_user = url["user"] and (is_web or ":" in url["user"])
-    parameters = {name.lower() for name, _ in parse_qsl(url["query"] or "", keep_blank_values=is_web)}
-    return url["scheme"] + url["path"] if has_user or parameters - _HARMLESS_PARAMETERS else place
+def _is_harmless_place(place: str) -> bool:
+    public = without_secrets(place)
+    path, _, query = place.partition("?")
+    parameters = {name.lower() for name, _ in parse_qsl(query, keep_blank_values=True)}
+    return public == place or (public == path and parameters <= _HARMLESS_PARAMETERS)
 
 
 def _hold(secret: Secret[T], value: T | None) -> None:

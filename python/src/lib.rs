@@ -17,6 +17,11 @@ mod warnings;
 
 use pyo3::prelude::*;
 
+#[pyfunction]
+fn without_secrets(place: &str) -> String {
+    sheaf::without_secrets(place)
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     // This module has its own copy of the standard library, so the hook is no other module's.
@@ -28,6 +33,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }));
     sheaf::print_warnings(false);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(without_secrets, module)?)?;
     arrays::register(module)?;
     buffer::register(module)?;
     dataset::register(module)?;

@@ -1,9 +1,9 @@
 //! Linux and macOS.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 pub(crate) use std::os::unix::fs::FileExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 /// When the contents were written, in seconds and nanoseconds.
@@ -46,9 +46,21 @@ pub(crate) fn free_bytes(file: &File) -> Option<u64> {
     (disk.f_blocks > 0).then(|| (disk.f_bavail as u64).saturating_mul(disk.f_frsize as u64))
 }
 
-/// Lets other users read a temporary file, as the umask allows.
-pub(crate) fn share_with_others(builder: &mut tempfile::Builder) {
-    builder.permissions(Permissions::from_mode(0o666));
+/// Opens a file to read and write. If it is new, no other user may open it.
+pub(crate) fn open_private(path: &Path) -> std::io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+pub(crate) fn user_id() -> u32 {
+    // SAFETY: it only asks a question.
+    unsafe { libc::geteuid() }
+}
+
+pub(crate) fn host_name() -> Vec<u8> {
+    let mut name = [0u8; 256];
+    // SAFETY: the call writes no more than the length that it is given.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
+    name.into_iter().take_while(|&byte| byte != 0).collect()
 }
 
 /// All the cores, those that this process may not use too.

@@ -74,7 +74,17 @@ pub(crate) fn free_bytes(_: &File) -> Option<u64> {
 }
 
 /// A new file has the rights of its folder.
-pub(crate) fn share_with_others(_: &mut tempfile::Builder) {}
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path)
+}
+
+pub(crate) fn user_id() -> u32 {
+    0
+}
+
+pub(crate) fn host_name() -> Vec<u8> {
+    std::env::var("COMPUTERNAME").unwrap_or_default().into_bytes()
+}
 
 pub(crate) fn cores_on_machine() -> Option<usize> {
     None

@@ -8,3 +8,5 @@ from sheaf._native.spec import *  # noqa: F403
 from sheaf._native.text import *  # noqa: F403
 
 __version__: str
+
+def without_secrets(place: str) -> str: ...

@@ -2,11 +2,11 @@
 
 pub(super) mod blob;
 pub(super) mod cache;
-pub(super) mod checked;
 pub(super) mod home;
 pub(super) mod listing;
 pub(super) mod local;
 pub(super) mod names;
 pub(super) mod remote;
+pub(super) mod secrets;
 #[cfg(feature = "cloud")]
 pub(super) mod store;

@@ -9,6 +9,7 @@ use self::folder::LocalFolder;
 use super::blob::Blob;
 use super::names::as_url;
 use super::remote::{DiskCache, RemoteFile};
+use super::secrets::without_secrets;
 #[cfg(feature = "cloud")]
 use super::store::{RemoteFolder, Service, Stores, pinned_like};
 use crate::error::{Error, Result, error};
@@ -133,7 +134,7 @@ impl Root {
         match &*self.folder {
             #[cfg(feature = "cloud")]
             Folder::Remote(folder) => folder.name_of(path),
-            _ if path.contains("://") => without_query(path).to_owned(),
+            _ if path.contains("://") => without_secrets(path),
             _ => Path::new(self.place()).join(path).display().to_string(),
         }
     }
@@ -179,8 +180,4 @@ impl Root {
         let message = format!("{} cannot be read: {}", self.name_of(path), error.message());
         Error::new(error.kind(), message).caused_by(error)
     }
-}
-
-fn without_query(url: &str) -> &str {
-    url.split('?').next().unwrap_or_default()
 }

@@ -12,7 +12,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -23,8 +23,8 @@ use twox_hash::XxHash64;
 use crate::error::{Result, error};
 use crate::memory::Block;
 use crate::source::digest::hash_all;
-use crate::source::storage::cache::Cache;
-use crate::system::{FileExt, bytes_on_disk, free_bytes};
+use crate::source::storage::cache::{Cache, ENTRY_PREFIX};
+use crate::system::{FileExt, bytes_on_disk, free_bytes, open_private};
 
 /// The key of `storage_options` that limits the size.
 pub(in crate::source) const SIZE_OPTION: &str = "cache_size";
@@ -38,14 +38,13 @@ const SUM_BYTES: u64 = 8;
 /// The unit in which most disks give out room.
 const DISK_PAGE_BYTES: u64 = 4 << 10;
 
-const PREFIX: &str = "_sheaf-";
-const SUFFIX: &str = ".bytes";
-/// Holds at least the room that the files take. Writers of all processes lock it in turn.
-const LEDGER: &str = "_sheaf-bytes.used";
+const KIND: &str = "bytes";
+/// The entry that holds at least the room that the files take. Writers of all processes lock it in turn.
+const LEDGER: &str = "used";
 
 /// One dataset's way into the folder.
 pub(in crate::source) struct DiskCache {
-    folder: PathBuf,
+    cache: Cache,
     limit: u64,
     /// Files that have not been used since then may be removed to make room.
     opened: SystemTime,
@@ -62,16 +61,19 @@ impl DiskCache {
         };
         let given = storage_options.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(SIZE_OPTION));
         let limit = given.map_or(Ok(DEFAULT_SIZE), |(_, text)| parse(text))?;
-        let in_folder = |folder: &Path| {
-            Arc::new(Self { folder: folder.to_owned(), limit, opened: SystemTime::now(), is_full: false.into() })
-        };
-        Ok(cache.folder().filter(|_| limit > 0).map(in_folder))
+        let is_on = cache.folder().is_some() && limit > 0;
+        Ok(is_on
+            .then(|| Arc::new(Self { cache: cache.clone(), limit, opened: SystemTime::now(), is_full: false.into() })))
+    }
+
+    fn path(&self, key: u64, kind: &str) -> PathBuf {
+        self.cache.path(key, kind).unwrap_or_default()
     }
 
     /// Calls `write` if there is room for `bytes` more. Once there is not, or writing fails, no more is kept.
     fn add(&self, bytes: u64, write: impl FnOnce() -> io::Result<()>) {
         let under_lock = || {
-            let ledger = open_to_write(&self.folder.join(LEDGER))?;
+            let ledger = open_private(&self.path(0, LEDGER))?;
             // Some network file systems have no locks. The limit is then only roughly kept.
             let _ = ledger.lock();
             let written = self.reserve(&ledger, bytes).and_then(|()| write());
@@ -101,9 +103,9 @@ impl DiskCache {
     /// Counts the files anew, and removes the oldest if `bytes` do not fit. It gives the room that the others take.
     fn make_room(&self, bytes: u64) -> io::Result<u64> {
         let mut files = Vec::new();
-        for entry in fs::read_dir(&self.folder)? {
+        for entry in fs::read_dir(self.cache.folder().ok_or(io::ErrorKind::NotFound)?)? {
             let entry = entry?;
-            if entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX))
+            if entry.file_name().to_str().is_some_and(|name| name.starts_with(ENTRY_PREFIX) && name.ends_with(KIND))
                 && let Ok(metadata) = entry.metadata()
             {
                 files.push((metadata.modified()?, bytes_on_disk(&metadata), entry.path()));
@@ -123,10 +125,6 @@ impl DiskCache {
         }
         Ok(used)
     }
-}
-
-fn open_to_write(path: &Path) -> io::Result<File> {
-    File::options().read(true).write(true).create(true).truncate(false).open(path)
 }
 
 /// What is kept of one version of one remote file.
@@ -219,7 +217,7 @@ impl KeptFile {
         let room = |len: usize| (len as u64).next_multiple_of(DISK_PAGE_BYTES);
         // The checksums may straddle a page, and the file system needs room to note where the pieces lie.
         self.cache.add(room(bytes.len()) + room(sums.len()) + 2 * DISK_PAGE_BYTES, || {
-            let file = open_to_write(&self.path())?;
+            let file = open_private(&self.path())?;
             file.set_len(self.place_of_sum(self.size.next_multiple_of(BLOCK_BYTES)))?;
             file.write_all_at(bytes, start)?;
             file.write_all_at(&sums, self.place_of_sum(start))
@@ -236,7 +234,7 @@ impl KeptFile {
     }
 
     fn path(&self) -> PathBuf {
-        self.cache.folder.join(format!("{PREFIX}{:016x}{SUFFIX}", self.version))
+        self.cache.path(self.version, KIND)
     }
 }
 

@@ -10,11 +10,11 @@ use url::Url;
 use super::http::Client;
 use super::keyed::Store;
 use super::runtime::wait;
-use super::settings::public_url;
 use super::web::Link;
 use crate::error::{Error, Result, bail, error};
 use crate::source::storage::blob::Blob;
 use crate::source::storage::names::{names_below, outside};
+use crate::source::storage::secrets::without_secrets;
 
 /// How many whole files one call asks for at once.
 const CONCURRENT_REQUESTS: usize = 16;
@@ -30,7 +30,7 @@ impl RemoteFolder {
         let url = match &target {
             Target::Key { key, .. } if names_below(key).is_none() => bail!(Value, "this leads outside its store"),
             Target::Key { store, key, .. } => format!("{}/{key}", store.url()),
-            Target::Web { url, .. } => public_url(url.as_str()),
+            Target::Web { url, .. } => without_secrets(url.as_str()),
         };
         Ok(Self { url: url.trim_end_matches('/').to_owned(), target })
     }
@@ -41,7 +41,7 @@ impl RemoteFolder {
 
     /// What messages call the file at `path`.
     pub fn name_of(&self, path: &str) -> String {
-        if path.contains("://") { public_url(path) } else { format!("{}/{path}", self.url) }
+        if path.contains("://") { without_secrets(path) } else { format!("{}/{path}", self.url) }
     }
 
     /// The file, and a hash that changes when it does.

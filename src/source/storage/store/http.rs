@@ -24,6 +24,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 pub(super) enum Fault {
     /// Another attempt may work, after as long as the server has asked for.
     Passing(Error, Duration),
+    /// The server takes no request until so long has passed.
+    RateLimited(Error, Duration),
     Lasting(Error),
 }
 
@@ -57,7 +59,7 @@ impl Client {
     }
 
     fn new(server: &Url, settings: Settings) -> Result<Self> {
-        let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {}", token.trim())));
+        let header = settings.token().map(|token| HeaderValue::try_from(format!("Bearer {}", token)));
         let mut authorization = header.transpose().map_err(|_| error!(Value, "the token is not one line of text"))?;
         authorization.iter_mut().for_each(|header| header.set_sensitive(true));
         let client =
@@ -73,10 +75,17 @@ impl Client {
     /// Repeats `attempt` while its faults are passing, for as long as the settings allow.
     pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> Attempt<T>) -> Result<T> {
         let (mut first_fault, mut pause) = (None, FIRST_PAUSE);
+        let mut may_wait = self.settings.rate_limit_wait();
         loop {
             let (error, asked) = match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(Fault::Lasting(error)) => return Err(error),
+                Err(Fault::RateLimited(error, wait)) => {
+                    let wait = wait.max(MAX_PAUSE / 2);
+                    may_wait = may_wait.checked_sub(wait).ok_or(error)?;
+                    tokio::time::sleep(wait).await;
+                    continue;
+                }
                 Err(Fault::Passing(error, asked)) => (error, asked),
             };
             let left = self.settings.retry().saturating_sub(first_fault.get_or_insert_with(Instant::now).elapsed());
@@ -107,6 +116,14 @@ impl Client {
                     url = url.join(location).map_err(|_| error!(Io, "the server redirects to what is not a URL"))?;
                     // A connection is used again only if its answer has been read.
                     finish(answer).await;
+                }
+                (429, _) if let Some(wait) = rate_limit_reset(&answer) => {
+                    let advice =
+                        format!("its rate limit ends in {} s, and retry_seconds says how long to wait", wait.as_secs());
+                    return Err(Fault::RateLimited(
+                        refusal(&answer).reworded(|cause| format!("{cause}; {advice}")),
+                        wait,
+                    ));
                 }
                 (408 | 429 | 500 | 502.., _) => {
                     let seconds = header(&answer, "retry-after").and_then(|seconds| seconds.parse().ok());
@@ -153,16 +170,25 @@ pub(super) fn header<'a>(answer: &'a Response, name: &str) -> Option<&'a str> {
     std::str::from_utf8(answer.headers().get(name)?.as_bytes()).ok()
 }
 
+/// How long the limits last that are used up, by a header such as `RateLimit: "api";r=0;t=55`.
+fn rate_limit_reset(answer: &Response) -> Option<Duration> {
+    let of_limit = |limit: &str| {
+        let value = |name| limit.split(';').find_map(|part| part.trim().strip_prefix(name)?.parse::<u64>().ok());
+        value("t=").filter(|_| value("r=").is_none_or(|remaining| remaining == 0))
+    };
+    header(answer, "ratelimit")?.split(',').filter_map(of_limit).max().map(Duration::from_secs)
+}
+
 /// The error for an answer that holds no file. The Hub tells its reason in a header.
 pub(super) fn refusal(answer: &Response) -> Error {
     let status = answer.status();
     match (header(answer, "x-error-code"), status.as_u16()) {
         (Some("RepoNotFound"), _) => {
-            error!(NotFound, "the Hub has no such repository; if it is private, set HF_TOKEN to a token that reads it")
+            error!(NotFound, "the Hub has no such repository; if it is private, run `hf auth login` or set HF_TOKEN")
         }
         (Some("RevisionNotFound"), _) => error!(NotFound, "the repository has no such revision"),
         (Some("GatedRepo"), _) => {
-            error!(Io, "the repository is gated; accept its terms on the Hub, and set HF_TOKEN to your token")
+            error!(Io, "the repository is gated; accept its terms on the Hub, and run `hf auth login` or set HF_TOKEN")
         }
         (_, 404 | 410) => error!(NotFound, "there is no such file"),
         (_, 401) => error!(Io, "the server answered {status}; it needs a valid token"),

@@ -14,6 +14,7 @@ use url::Url;
 
 use super::http::{Client, header, refusal};
 use super::keyed::{Entry, Store};
+use super::login::is_offline;
 use super::runtime::wait;
 use super::settings::Settings;
 use super::web::Link;
@@ -111,6 +112,12 @@ struct TreeItem {
 impl Repository {
     /// A dataset at the commit that its revision now is.
     pub fn dataset(url: &HubUrl, settings: Settings) -> Result<Self> {
+        if is_offline() {
+            bail!(
+                Io,
+                "HF_HUB_OFFLINE forbids requests to the Hub; unset it, or pass the folder that `hf download` gave"
+            );
+        }
         let mut dataset = Self::new(format!("datasets/{}", url.repository), url.revision.clone(), settings)?;
         if !is_commit(&dataset.revision) {
             let (Revision { sha }, _) = dataset.ask(&dataset.api("revision", "?expand=sha")?)?;
@@ -160,7 +167,7 @@ impl Repository {
                 // The Hub does not tell strangers whether a repository exists.
                 (StatusCode::UNAUTHORIZED, None) => Err(error!(
                     Io,
-                    "the Hub answered 401: there is no such repository, or HF_TOKEN is not a token that reads it"
+                    "the Hub answered 401: there is no such repository, or your token (of `hf auth login` or HF_TOKEN) does not read it"
                 ))?,
                 _ => Err(refusal(&answer))?,
             }

@@ -6,6 +6,7 @@ mod folder;
 mod http;
 mod hub;
 mod keyed;
+mod login;
 mod region;
 mod runtime;
 mod search;
@@ -27,9 +28,11 @@ use self::folder::Target;
 use self::http::Client;
 use self::hub::{HubUrl, Repository};
 use self::keyed::Store;
-use self::settings::{Settings, public_url};
+use self::settings::Settings;
 use super::listing::{Found, Listing, Reach};
+use super::secrets::without_secrets;
 use crate::error::{Result, bail, error};
+use crate::source::digest::hash_of;
 
 /// The clients of one source, which its URLs share.
 pub(in crate::source) struct Stores<'a> {
@@ -107,7 +110,10 @@ impl<'a> Stores<'a> {
     fn settings(&self, service: Service, url: &str) -> Result<Settings> {
         let environment =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Settings::new(service, url, environment, self.storage_options)
+        // It comes first, so that `HF_TOKEN` wins.
+        let saved = (service == Service::Hub).then(login::saved_token).flatten();
+        let saved = saved.map(|token| ("hf_token".to_owned(), token));
+        Settings::new(service, url, saved.into_iter().chain(environment), self.storage_options)
     }
 }
 
@@ -125,14 +131,16 @@ fn public_name(url: &str) -> Result<String> {
     if has_secret {
         bail!(Value, "a {scheme}:// URL holds credentials; pass them in storage_options instead");
     }
-    Ok(if service == Service::Web { public_url(url) } else { url.to_owned() })
+    Ok(if service == Service::Web { without_secrets(url) } else { url.to_owned() })
 }
 
 fn web_listing(client: Arc<Client>, url: Url, name: &str) -> Result<Listing> {
     if url.path().contains('*') {
         bail!(Value, "a web server cannot be searched; pass a list of URLs");
     }
-    let (blob, stamp) = web::Link::new(client, url).open()?;
+    let (blob, version) = web::Link::new(client, url.clone()).open()?;
+    // Its path lacks the query, which may be all that tells it from another file.
+    let stamp = hash_of(&(url.as_str(), version));
     let file = Found { name: name.to_owned(), path: name.to_owned(), stamp, blob };
     let base = name.rsplit_once('/').unwrap_or_default().0.to_owned();
     Ok(Listing { reach: Reach::File, base, files: vec![file] })

@@ -11,8 +11,11 @@ use super::region::RegionWatch;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::digest::hash_of;
 use crate::source::storage::remote::SIZE_OPTION;
+use crate::source::storage::secrets::without_secrets;
 
 const RETRY_SECONDS: f64 = 60.0;
+/// How long rate limits are waited out, unless `retry_seconds` is given. The Hub's last for up to five minutes.
+const RATE_LIMIT_WAIT: Duration = Duration::from_secs(15 * 60);
 /// The longest wait between two attempts, unless the server asks for more.
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(2);
 /// A slow link may take long, but must not stall.
@@ -35,6 +38,7 @@ pub(super) struct Settings {
     /// Later ones win.
     options: Vec<(String, String)>,
     retry: Duration,
+    rate_limit_wait: Duration,
 }
 
 fn is_endpoint(key: &str) -> bool {
@@ -118,17 +122,21 @@ impl Settings {
         storage_options: &[(String, String)],
     ) -> Result<Self> {
         let (mut given, mut retry) = (Vec::new(), Duration::from_secs_f64(RETRY_SECONDS));
+        let mut rate_limit_wait = RATE_LIMIT_WAIT;
         for (name, value) in storage_options {
+            // A token that is read from a file ends in a line break.
+            let value = value.trim();
             match service.option_name(name) {
                 key if key == "retry_seconds" => {
                     let seconds = value.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
                     retry =
                         seconds.ok_or_else(|| error!(Value, "expected a number for retry_seconds, found '{value}'"))?;
+                    rate_limit_wait = retry;
                 }
                 key if key == SIZE_OPTION => {}
                 // As an unset variable of a shell or a template gives.
                 key if service.knows(&key) && value.is_empty() => {}
-                key if service.knows(&key) => given.push((key, value.clone())),
+                key if service.knows(&key) => given.push((key, value.to_owned())),
                 _ => return Err(error!(Value, "storage_options has '{name}', which is not an option of this store")),
             }
         }
@@ -137,10 +145,16 @@ impl Settings {
             [is_credential, is_endpoint].iter().any(|is_kind| is_kind(key) && given.iter().any(|(own, _)| is_kind(own)))
         };
         let mut options: Vec<_> = environment
-            .map(|(name, value)| (name.to_ascii_lowercase(), value))
+            .map(|(name, value)| (name.to_ascii_lowercase(), value.trim().to_owned()))
             .filter(|(key, value)| service.reads_variable(key) && !value.is_empty() && !is_overridden(key))
             .collect();
         options.extend(given);
+        let is_document = |key: &str| key.ends_with("service_account_key") || key.ends_with("certificate");
+        if let Some((key, _)) =
+            options.iter().find(|(key, value)| !is_document(key) && value.contains(char::is_control))
+        {
+            bail!(Value, "the store's option {key} is not one line of text");
+        }
         let endpoint = options.iter().rfind(|(key, _)| is_endpoint(key)).map(|(_, endpoint)| endpoint.as_str());
         let mut defaults = Vec::new();
         if endpoint.unwrap_or(url).starts_with("http://") {
@@ -150,7 +164,7 @@ impl Settings {
         if endpoint.is_some() && service != Service::Hub && !options.iter().any(|(key, _)| is_credential(key)) {
             defaults.push(("skip_signature".into(), "true".into()));
         }
-        Ok(Self { service, url: url.to_owned(), options: [defaults, options].concat(), retry })
+        Ok(Self { service, url: url.to_owned(), options: [defaults, options].concat(), retry, rate_limit_wait })
     }
 
     pub fn url(&self) -> &str {
@@ -162,7 +176,7 @@ impl Settings {
     }
 
     pub fn hash_of_options(&self) -> u64 {
-        hash_of(&(&self.options, self.retry))
+        hash_of(&(&self.options, self.retry, self.rate_limit_wait))
     }
 
     /// A hash of which bucket on which server this is.
@@ -186,6 +200,11 @@ impl Settings {
     /// How long a passing fault is retried.
     pub fn retry(&self) -> Duration {
         self.retry
+    }
+
+    /// How long a server's rate limits are waited out, in all.
+    pub fn rate_limit_wait(&self) -> Duration {
+        self.rate_limit_wait
     }
 
     pub fn retrying_at_most(self, retry: Duration) -> Self {
@@ -220,10 +239,10 @@ impl Settings {
         let mut text = cause.to_string();
         let root = std::iter::successors(cause.source(), |cause| cause.source()).last().map(ToString::to_string);
         text.extend(root.filter(|root| !text.contains(root)).map(|root| format!(": {root}")));
-        Error::new(kind, self.without_secrets(&text))
+        Error::new(kind, self.redacted(&text))
     }
 
-    fn without_secrets(&self, text: &str) -> String {
+    fn redacted(&self, text: &str) -> String {
         // A server's answer can echo the request, so only its code is kept.
         let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).unwrap_or_default().0;
         let answer = text.find("status code: ").map(|at| at + "status code: ".len());
@@ -233,17 +252,9 @@ impl Settings {
             text = text.replace(secret, "***");
         }
         let words =
-            text.split_whitespace().map(|word| if word.contains("://") { public_url(word) } else { word.into() });
+            text.split_whitespace().map(|word| if word.contains("://") { without_secrets(word) } else { word.into() });
         words.collect::<Vec<_>>().join(" ")
     }
-}
-
-/// A URL without the query and the user, where signatures and passwords are.
-pub(super) fn public_url(url: &str) -> String {
-    let (scheme, rest) = url.split_once("://").unwrap_or_default();
-    let rest = rest.split(['?', '#']).next().unwrap_or_default();
-    let user = rest.split('/').next().and_then(|host| host.rfind('@'));
-    format!("{scheme}://{}", &rest[user.map_or(0, |at| at + 1)..])
 }
 
 #[cfg(test)]

@@ -3,18 +3,19 @@
 use std::hash::Hasher;
 use std::io::Write;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use reqwest::{Response, StatusCode};
+use tokio::sync::Mutex;
 use twox_hash::XxHash64;
 use url::Url;
 
 use super::http::{Attempt, Client, Fault, finish, header, refusal};
 use super::runtime::wait;
 use crate::error::{Result, error};
-use crate::memory::Block;
+use crate::memory::{Block, PerProcess};
 use crate::source::digest::hash_of;
 use crate::source::storage::blob::{Access, Blob, HeldFile, Remote, changed};
 
@@ -27,13 +28,13 @@ pub(super) struct Link {
     url: Url,
     /// Whether the URL names contents that cannot change, as one with a commit does.
     is_pinned: bool,
-    /// Where the URL last led. The lock is only tried: one held at a `fork` stays held in the child.
-    redirected: Mutex<Option<Url>>,
+    /// Where the URL last led, which may be itself. It is locked while one request finds that out for all.
+    target: PerProcess<Mutex<Option<Url>>>,
 }
 
 impl Link {
     pub fn new(client: Arc<Client>, url: Url) -> Self {
-        Self { client, url, is_pinned: false, redirected: Mutex::new(None) }
+        Self { client, url, is_pinned: false, target: PerProcess::new() }
     }
 
     pub fn pinned(self, is_pinned: bool) -> Self {
@@ -55,7 +56,7 @@ impl Link {
             Probed::Downloaded { file, checksum } => (Arc::new(file), checksum),
             Probed::Ranged { size, validator } => {
                 // Some servers make their tags from the date and size alone.
-                let stamp = hash_of(&(self.url.host_str(), self.url.path(), size, &validator));
+                let stamp = hash_of(&(self.url.as_str(), size, &validator));
                 (Arc::new(WebFile { link: self, size, validator }), stamp)
             }
         })
@@ -96,28 +97,43 @@ impl Link {
 
     /// Goes straight to where the URL last led. If that fails, as a signed URL does in time, it asks anew.
     async fn get(&self, range: Option<&Range<u64>>) -> Attempt<Response> {
-        if let Some(target) = self.redirected.try_lock().ok().and_then(|target| target.clone()) {
-            match self.client.get(&target, range).await {
+        let target = self.target.get_or_make(|| Ok(Mutex::default()))?;
+        let mut failed = None;
+        for _ in 0..SIGNING_ATTEMPTS {
+            let mut known = target.lock().await;
+            let Some(url) = known.clone().filter(|url| Some(url) != failed.as_ref()) else {
+                // If this request fails, the others must not wait to fail one by one.
+                *known = Some(self.url.clone());
+                let answer = self.get_anew(range).await?;
+                if answer.status().is_success() {
+                    *known = Some(answer.url().clone());
+                }
+                return Ok(answer);
+            };
+            drop(known);
+            if url == self.url {
+                break;
+            }
+            match self.client.get(&url, range).await {
                 Ok(answer) if answer.status().is_success() => return Ok(answer),
-                _ => self.remember(None),
+                _ => failed = Some(url),
             }
         }
+        let answer = self.get_anew(range).await?;
+        if answer.status().is_success() && *answer.url() != self.url {
+            *target.lock().await = Some(answer.url().clone());
+        }
+        Ok(answer)
+    }
+
+    async fn get_anew(&self, range: Option<&Range<u64>>) -> Attempt<Response> {
         let mut answer = self.client.get(&self.url, range).await?;
         for _ in 1..SIGNING_ATTEMPTS {
             if answer.url().query().is_some() && *answer.url() != self.url && is_expiry(answer.status()) {
                 answer = self.client.get(&self.url, range).await?;
             }
         }
-        if answer.status().is_success() && *answer.url() != self.url {
-            self.remember(Some(answer.url().clone()));
-        }
         Ok(answer)
-    }
-
-    fn remember(&self, target: Option<Url>) {
-        if let Ok(mut redirected) = self.redirected.try_lock() {
-            *redirected = target;
-        }
     }
 }
 

@@ -11,16 +11,17 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use super::blob::{Access, Blob, Remote};
+use super::draft::remove_if_named;
 use crate::error::{Error, Result, error};
 use crate::memory::Block;
-use crate::system::{FileExt, is_same_file};
+use crate::source::storage::blob::{Access, Blob, Remote};
+use crate::system::FileExt;
 
 const BLOCK_BYTES: usize = 16 << 10;
 const END_BYTES: u64 = 12;
 
 /// Sums what is written through it.
-pub(in crate::source) struct Summing<W> {
+pub(super) struct Summing<W> {
     file: W,
     len: u64,
     block: crc32fast::Hasher,
@@ -76,7 +77,7 @@ impl<W: Write> Write for Summing<W> {
 }
 
 /// It stays open, since another process may replace or remove it.
-pub(in crate::source) struct CheckedFile {
+pub(super) struct CheckedFile {
     file: File,
     path: PathBuf,
     len: u64,
@@ -117,8 +118,7 @@ impl CheckedFile {
 
     /// Removes the file, unless another has taken its name, so that the next run makes it anew.
     fn discard(&self) -> Error {
-        let is_named = |own: std::fs::Metadata| self.path.metadata().is_ok_and(|named| is_same_file(&named, &own));
-        let is_left = self.file.metadata().is_ok_and(is_named) && std::fs::remove_file(&self.path).is_err();
+        let is_left = !remove_if_named(&self.file, &self.path);
         let cure = if is_left { "remove it" } else { "it has been removed, so open the dataset again" };
         error!(Damaged, "this file of the cache is damaged; {cure}").in_file(self.path.display())
     }

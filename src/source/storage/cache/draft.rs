@@ -1,0 +1,134 @@
+//! Entries that are being written. A living writer holds a lock, which tells its files from a killed one's.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tempfile::TempPath;
+
+use super::checked::{CheckedFile, Summing};
+use super::unwritable;
+use crate::error::Result;
+use crate::source::digest::hash_of;
+use crate::source::storage::blob::{Blob, HeldFile};
+use crate::system::{host_name, is_same_file, open_private};
+
+const PREFIX: &str = ".sheaf-";
+const LOCK_SUFFIX: &str = ".lock";
+/// Some network file systems keep locks to one machine, so another machine's draft is judged by its age.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+/// A larger entry is read in parts, so damage from a power cut would show only in the middle of a later run.
+const MAX_UNSYNCED_BYTES: u64 = 16 << 20;
+
+/// An entry that is removed unless it is finished.
+pub(crate) struct Draft {
+    file: Summing<BufWriter<File>>,
+    folder: PathBuf,
+    /// Its own name, and the one that it gets when whole.
+    names: Option<(TempPath, PathBuf)>,
+}
+
+impl Draft {
+    pub(super) fn nameless(folder: &Path, file: File) -> Self {
+        Self { file: Summing::new(BufWriter::new(file)), folder: folder.to_owned(), names: None }
+    }
+
+    pub(super) fn named(folder: &Path, path: PathBuf) -> Result<Self> {
+        loop {
+            let made = tempfile::Builder::new().prefix(&own_prefix()).tempfile_in(folder);
+            let (file, name) = made.map_err(|cause| unwritable(folder, cause))?.into_parts();
+            // Until it is locked, another process may take it for abandoned.
+            if !matches!(file.try_lock(), Err(TryLockError::WouldBlock)) && name.exists() {
+                return Ok(Self { names: Some((name, path)), ..Self::nameless(folder, file) });
+            }
+        }
+    }
+
+    /// The folder to blame if writing fails.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Gives it its name, and opens it for reading.
+    pub fn finish(self) -> Result<Arc<dyn Blob>> {
+        let failed = |cause: &dyn std::fmt::Display| unwritable(&self.folder, cause);
+        let Some((name, path)) = self.names else {
+            let file = self.file.into_plain().into_inner().map_err(|cause| failed(&cause))?;
+            return Ok(Arc::new(HeldFile::new(file)?));
+        };
+        let keep = || -> io::Result<File> {
+            let file = self.file.into_checked()?.into_inner()?;
+            if file.metadata()?.len() > MAX_UNSYNCED_BYTES {
+                file.sync_data()?;
+            }
+            name.persist(&path)?;
+            let _ = file.unlock();
+            Ok(file)
+        };
+        let file = CheckedFile::new(keep().map_err(|cause| failed(&cause))?, path);
+        Ok(Arc::new(file.ok_or_else(|| failed(&"what was written cannot be read back"))?))
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+/// A lock on a file, which the system lifts if the process is killed.
+pub(crate) struct EntryLock(Option<(File, PathBuf)>);
+
+impl EntryLock {
+    pub(super) fn try_new(folder: Option<&Path>, name: u64) -> Option<Self> {
+        let path = folder.map(|folder| folder.join(format!("{PREFIX}{name:016x}{LOCK_SUFFIX}")));
+        let held = path.and_then(|path| Some((open_private(&path).ok()?, path)));
+        let is_taken = held.as_ref().is_some_and(|(file, _)| matches!(file.try_lock(), Err(TryLockError::WouldBlock)));
+        (!is_taken).then(|| Self(held))
+    }
+}
+
+impl Drop for EntryLock {
+    fn drop(&mut self) {
+        if let Some((file, path)) = &self.0 {
+            remove_if_named(file, path);
+            // Closing it would not do, if a forked child has it open too.
+            let _ = file.unlock();
+        }
+    }
+}
+
+/// Removes the drafts and locks of processes that have ended. A folder that cannot be cleaned can still be read.
+pub(super) fn remove_abandoned(folder: &Path) {
+    let own = own_prefix();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let Some(name) = name.to_str().filter(|name| name.starts_with(PREFIX)) else { continue };
+        let Ok(file) = File::options().write(true).open(entry.path()) else { continue };
+        let age = file.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+        let is_abandoned = match file.try_lock() {
+            Err(TryLockError::WouldBlock) => false,
+            Ok(()) if name.starts_with(&own) || name.ends_with(LOCK_SUFFIX) => true,
+            _ => age.is_some_and(|age| age > ABANDONED_AFTER),
+        };
+        if is_abandoned {
+            remove_if_named(&file, &entry.path());
+        }
+    }
+}
+
+/// Removes `path` unless another file has taken that name. It tells whether the name is free of `file`.
+pub(super) fn remove_if_named(file: &File, path: &Path) -> bool {
+    let is_named = |own: fs::Metadata| path.metadata().is_ok_and(|named| is_same_file(&named, &own));
+    !file.metadata().is_ok_and(is_named) || fs::remove_file(path).is_ok()
+}
+
+fn own_prefix() -> String {
+    format!("{PREFIX}{:016x}-", hash_of(&host_name()))
+}
