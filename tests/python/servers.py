@@ -161,6 +161,7 @@ def serving(monkeypatch):
     for name in list(os.environ):
         if name.upper().startswith(("AWS_", "HF_TOKEN", "HF_ENDPOINT")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_TOKEN_PATH", os.devnull)
     servers = []
 
     def start(handler, files, **attributes):
