@@ -52,6 +52,8 @@ pub use decode::{Cell, CellColumn, Cells, Decoder, Outputs, Slot};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
 pub use loader::*;
+#[doc(hidden)]
+pub use meaning::column_role;
 pub use panics::is_decoding;
 pub use plan::Tail;
 pub use samples::*;

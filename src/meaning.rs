@@ -35,6 +35,13 @@ pub(crate) enum Role {
     TargetLabels,
 }
 
+/// What the column `name` holds, by the name of its [`Role`], for adapters that make a model's batches.
+#[doc(hidden)]
+pub fn column_role(schema: &arrow_schema::Schema, name: &str) -> Option<String> {
+    let role = Meaning::of(schema.field_with_name(name).ok()?).role?;
+    Some(serde_json::to_value(role).ok()?.as_str()?.to_owned())
+}
+
 impl Meaning {
     /// Metadata that cannot be read means nothing, since another release may have written it.
     pub fn of(field: &Field) -> Self {

@@ -31,7 +31,8 @@ class Pad:
 
     Args:
         side: Where the padding goes.
-        fill: A number, or `"edge"` to repeat the nearest real value.
+        fill: A number, or `"edge"` to repeat the nearest real value. By default the tokenizer's padding id for
+            token ids, -100 for their labels, and otherwise 0.
         length: Pads or cuts to exactly this.
         max_length: Only cuts.
         keep: The end that a cut row keeps.
@@ -48,7 +49,7 @@ class Pad:
     """
 
     side: Literal["left", "right"] = "right"
-    fill: float | Literal["edge"] = 0
+    fill: float | Literal["edge"] | None = None
     length: Sizes = None
     max_length: Sizes = None
     keep: Literal["start", "end"] = "start"
@@ -102,7 +103,7 @@ class Windows:
         stride: The time steps between anchors.
         min_past: The fewest time steps before an anchor.
         min_future: The fewest time steps from an anchor to the end.
-        holdout: Hides each series' last time steps from anchors and values alike.
+        holdout: Hides each series' last time steps from anchors, windows and kept lists.
         keep: Lists that are kept whole and padded.
         time_axis: `{path: 1}` for a column stored as `[feature][time]`.
 
@@ -184,7 +185,8 @@ class Pack:
         strategy: `"best_fit"` keeps rows whole. `"concat"` fills every position and splits rows at the ends.
         overflow: What `"best_fit"` does with a row longer than `length`.
         max_segments: The most segments in a packed row.
-        blank_first: Columns that get their fill at each segment's first position.
+        blank_first: Columns that get their fill at each segment's first position. That of `labels` is -100.
+        mask: A list that is 0 in the padding that rows were stored with, such as `attention_mask`. That is not packed.
 
     Examples:
         >>> (batch,) = sheaf.Loader({"x": [[1, 2], [3, 4, 5]]}, 1, pack=sheaf.Pack(6))
@@ -198,6 +200,7 @@ class Pack:
     overflow: Literal["error", "split", "truncate"] = "error"
     max_segments: int | None = None
     blank_first: Iterable[ColumnPath] = ()
+    mask: ColumnPath | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "blank_first", _rereadable(self.blank_first))

@@ -1,51 +1,39 @@
 """Makes a loader's batch into the arguments of one of transformers' models."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection
 
 import numpy as np
 import torch
 
-from sheaf._options import Pad, Pads
 from sheaf._transform import check_transform, takes_rng
-from sheaf._types import Array, Batch, ColumnPath
+from sheaf._types import Array, Batch
 
 IGNORED = -100
-#: The columns that models take. Others are left unread.
+#: The first of these that the data has is what `attention_mask` describes.
+MAIN_INPUTS = ("input_ids", "input_values", "input_features")
+#: The first of these that the data has becomes `labels`.
+LABELS = ("labels", "label", "label_ids")
+#: The other columns that most models take. A trainer adds those of its own model.
 INPUTS = (
-    "input_ids",
+    *MAIN_INPUTS,
     "attention_mask",
     "token_type_ids",
     "position_ids",
-    "labels",
-    "label",
     "decoder_input_ids",
     "decoder_attention_mask",
     "start_positions",
     "end_positions",
     "next_sentence_label",
     "pixel_values",
-    "input_values",
-    "input_features",
+    "past_values",
 )
+#: TRL's marks of the tokens that are learned.
+LEARNED_MASKS = ("completion_mask", "assistant_masks")
+#: A jagged copy of the ids, whose offsets tell how much a cut took from each row's start.
+UNCUT_IDS = "uncut_input_ids"
 
-
-class InputsWithRowMask(dict[str, Array]):
-    """A dict that also knows, with no key for it, which rows only fill up a tail."""
-
-    row_mask: torch.Tensor | None = None
-
-
-def pads_for(lists: Iterable[str], pad: Pads | None) -> dict[ColumnPath, Pad]:
-    """The user's pads, each with a mask. An input with no pad of its own is cut and placed like `input_ids`."""
-    pads: dict[ColumnPath, Pad] = dict(pad) if isinstance(pad, Mapping) else {"*": pad or Pad()}
-    of_ids = pads.get("input_ids", pads.get("*", Pad()))
-    for name in lists:
-        like_ids = of_ids if name == "input_ids" else dataclasses.replace(of_ids, fill=0)
-        own = pads.get(name, like_ids)
-        # Labels get their fill once they are int64.
-        pads[name] = dataclasses.replace(own, mask=True, fill=0 if name == "labels" else own.fill)
-    return pads
+Arrays = dict[str, Array]
 
 
 @dataclasses.dataclass
@@ -58,60 +46,172 @@ class ToModelInputs:
     pads_left: bool
     #: The user's own transform.
     then: Callable[..., object] | None
+    #: The keys that the user asked for.
+    kept: Collection[str]
+    #: Whether the labels have a length of their own, even in a batch where they have the shape of the ids.
+    has_target: bool
+    #: The key that becomes `pixel_values`.
+    picture: str | None
+    collator: Callable[..., Batch] | None
 
     def __post_init__(self) -> None:
         check_transform(self.then)
         self._then_takes_rng = self.then is not None and takes_rng(self.then)
 
-    def __call__(self, batch: dict[str, Array], rng: np.random.Generator | None = None) -> Batch:
-        inputs = {key: _as_long(batch[key]) for key in self.keys if key in batch}
-        if "label" in inputs and "labels" not in inputs:
-            inputs["labels"] = inputs.pop("label")
-        if self.causal and "labels" not in inputs:
-            inputs["labels"] = inputs["input_ids"].masked_fill(~batch["input_ids_mask"], IGNORED)
-        elif "labels_mask" in batch:
-            inputs["labels"] = inputs["labels"].masked_fill(~batch["labels_mask"], IGNORED)
+    def __call__(self, batch: Arrays, rng: np.random.Generator | None = None) -> Batch:
+        inputs = self._inputs(self.without_unusable_rows(batch))
+        if self.then is None:
+            return inputs
+        return self.then(inputs, rng=rng) if self._then_takes_rng else self.then(inputs)
 
+    def without_unusable_rows(self, batch: Arrays) -> Arrays:
+        """Leaves out filler rows and damaged images where no label can say that a row is ignored."""
+        usable, label = self._usable_rows(batch), self._label()
+        if usable is None or self.causal:
+            return batch
+        if label is not None:
+            is_learned = batch[label].is_floating_point()
+        else:
+            is_learned = "start_positions" in batch or (self.picture is not None and "input_ids" in batch)
+        return _rows(batch, usable) if is_learned and usable.any() and not usable.all() else batch
+
+    def _label(self) -> str | None:
+        names = ("labels",) if self.causal else LABELS
+        return next((name for name in names if name in self.keys), None)
+
+    def _usable_rows(self, batch: Arrays) -> torch.Tensor | None:
+        masks = [batch.get("row_mask"), batch.get(f"{self.picture}_mask")]
+        per_row = [mask for mask in masks if mask is not None and mask.ndim == 1]
+        return torch.stack(per_row).all(0) if per_row else None
+
+    def _inputs(self, batch: Arrays) -> Batch:
+        inputs = {key: self._as_index(key, batch[key]) for key in self.keys if key in batch}
+        main = next((name for name in MAIN_INPUTS if name in inputs), None)
+        if self.picture is not None:
+            _add_picture(inputs, batch, self.picture)
+        self._add_labels(inputs, batch)
+        if self.collator is not None:
+            return self.collator(self._unpadded_rows(inputs, batch, main))
         if self.is_packed:
-            _separate_segments(inputs, batch)
-        elif "input_ids_mask" in batch:
-            inputs.setdefault("attention_mask", batch["input_ids_mask"].long())
-            if self.pads_left and _has_token_labels(inputs):
-                _count_from_first_token(inputs)
-
-        row_mask = batch.get("row_mask")
-        if row_mask is not None and "labels" in inputs and not inputs["labels"].is_floating_point():
-            inputs["labels"][~row_mask] = IGNORED
-        return self._finish(inputs, row_mask, rng)
-
-    def _finish(self, inputs: Batch, row_mask: torch.Tensor | None, rng: np.random.Generator | None) -> Batch:
-        if self.then is not None:
-            inputs = self.then(inputs, rng=rng) if self._then_takes_rng else self.then(inputs)
-        if type(inputs) is dict and row_mask is not None:
-            inputs = InputsWithRowMask(inputs)
-            inputs.row_mask = row_mask
+            self._separate_segments(inputs, batch)
+        elif main is not None:
+            self._mark_padding(inputs, batch, main)
         return inputs
 
+    def _as_index(self, key: str, value: Array) -> Array:
+        if not isinstance(value, torch.Tensor) or value.is_floating_point() or key in (self.picture, "pixel_values"):
+            return value
+        if key in self.kept:
+            return value.long() if value.ndim <= 2 else value
+        return value if value.dtype == torch.bool and key not in (*INPUTS, *LABELS) else value.long()
 
-def _as_long(value: Array) -> Array:
-    is_index = isinstance(value, torch.Tensor) and not value.is_floating_point() and value.ndim <= 2
-    return value.long() if is_index else value
+    def _add_labels(self, inputs: Arrays, batch: Arrays) -> None:
+        source = self._label() or ("input_ids" if self.causal else None)
+        if source is None:
+            return
+        labels = inputs[source].clone() if source == "input_ids" else inputs.pop(source)
+        inputs["labels"] = labels
+        if not isinstance(labels, torch.Tensor):
+            return
+        if f"{source}_mask" in batch:
+            labels[~batch[f"{source}_mask"]] = IGNORED
+        for name in (name for name in LEARNED_MASKS if name in inputs):
+            learned = inputs[name] if name in self.kept else inputs.pop(name)
+            if learned.shape == labels.shape:
+                labels.masked_fill_(learned == 0, IGNORED)
+        if not labels.is_floating_point() and (usable := self._usable_rows(batch)) is not None:
+            labels[~usable] = IGNORED
+
+    def _has_token_labels(self, inputs: Arrays) -> bool:
+        ids, labels = inputs.get("input_ids"), inputs.get("labels")
+        return ids is not None and not self.has_target and getattr(labels, "shape", None) == ids.shape
+
+    def _separate_segments(self, inputs: Arrays, batch: Arrays) -> None:
+        """transformers finds the segments by their positions, but only when it has no mask and no cache."""
+        inputs.pop("attention_mask", None)
+        inputs["position_ids"] = batch["position_ids"].long()
+        inputs["use_cache"] = False
+        if self._has_token_labels(inputs):
+            inputs["labels"].masked_fill_(inputs["position_ids"] == 0, IGNORED)
+
+    def _mark_padding(self, inputs: Arrays, batch: Arrays, main: str) -> None:
+        has_stored_mask, real = "attention_mask" in inputs, batch.get(f"{main}_mask")
+        if main == "input_features" and real is not None and real.ndim == 3:
+            real = _real_frames(real)
+        if real is not None:
+            inputs.setdefault("attention_mask", real.long())
+        if "start_positions" in inputs and "end_positions" in inputs and real is not None and real.ndim == 2:
+            _move_answers(inputs, real, batch.get(f"{UNCUT_IDS}_offsets"))
+        if not self._has_token_labels(inputs) or "attention_mask" not in inputs:
+            return
+        if inputs["attention_mask"].shape != inputs["labels"].shape or not (has_stored_mask or self.pads_left):
+            return
+        labels, is_real = inputs["labels"], inputs["attention_mask"] != 0
+        counts = is_real.cumsum(-1)
+        if self.pads_left:
+            inputs.setdefault("position_ids", (counts - 1).clamp(min=0))
+        # Nothing predicts a row's first token, so a row padded on the left then has the loss that it would have alone.
+        is_first = (counts == 1) & (~is_real[..., :1] | self.pads_left)
+        is_text = ((labels == inputs["input_ids"]) | (labels == IGNORED)).all(-1, keepdim=True) | self.causal
+        labels.masked_fill_(is_text & (is_first | ~is_real), IGNORED)
+
+    def _unpadded_rows(self, inputs: Arrays, batch: Arrays, main: str | None) -> list[Arrays]:
+        """The rows as a collator gets them from a `datasets.Dataset`."""
+        label = self._label()
+        masks = {key: batch.get(f"{key}_mask") for key in inputs}
+        if "labels" in inputs:
+            masks["labels"] = batch.get(f"{label or main}_mask")
+        columns = {key: _unpadded(value, masks[key]) for key, value in inputs.items() if key != "pixel_values"}
+        if "pixel_values" in inputs:
+            columns["pixel_values"] = list(inputs["pixel_values"])
+        if main == "input_ids" and "attention_mask" not in columns and inputs[main].ndim == 2:
+            columns["attention_mask"] = [[1] * len(ids) for ids in columns[main]]
+        if label is not None:
+            columns[label] = columns.pop("labels")
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _has_token_labels(inputs: dict[str, Array]) -> bool:
-    return "labels" in inputs and inputs["labels"].shape == inputs["input_ids"].shape
+def _rows(value: Array, chosen: torch.Tensor) -> Array:
+    if isinstance(value, dict):
+        return {key: _rows(item, chosen) for key, item in value.items()}
+    if isinstance(value, list):
+        return [item for item, is_chosen in zip(value, chosen.tolist(), strict=True) if is_chosen]
+    return value[chosen] if len(value) == len(chosen) else value
 
 
-def _separate_segments(inputs: dict[str, Array], batch: dict[str, Array]) -> None:
-    """transformers finds the segments by their positions, but only when it has no mask and no cache."""
-    inputs["position_ids"] = batch["position_ids"].long()
-    inputs["use_cache"] = False
-    if _has_token_labels(inputs):
-        inputs["labels"].masked_fill_(inputs["position_ids"] == 0, IGNORED)
+def _unpadded(values: Array, mask: torch.Tensor | None) -> list[Array]:
+    if isinstance(values, dict):
+        return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+    if not isinstance(values, torch.Tensor):
+        return list(values)
+    if mask is None or mask.ndim == 1:
+        return values.tolist()
+    if mask.ndim == 2:
+        return [row[real].tolist() for row, real in zip(values, mask, strict=True)]
+    return [[items for items in _unpadded(row, real) if items] for row, real in zip(values, mask, strict=True)]
 
 
-def _count_from_first_token(inputs: dict[str, Array]) -> None:
-    """A row padded on the left then has the loss that it would have alone."""
-    counts = inputs["attention_mask"].cumsum(1)
-    inputs.setdefault("position_ids", (counts - 1).clamp(min=0))
-    inputs["labels"].masked_fill_(counts == 1, IGNORED)
+def _add_picture(inputs: Arrays, batch: Arrays, name: str) -> None:
+    pixels = inputs["pixel_values"] = inputs.pop(name)
+    sizes = batch.get(f"{name}_size")
+    if sizes is not None and pixels.ndim == 4:
+        rows, columns = (torch.arange(size, device=pixels.device) for size in pixels.shape[2:])
+        is_real = (rows < sizes[:, :1])[:, :, None] & (columns < sizes[:, 1:])[:, None, :]
+        inputs.setdefault("pixel_mask", is_real.long())
+
+
+def _real_frames(mask: torch.Tensor) -> torch.Tensor | None:
+    """Features are stored with either axis first, and the one that was padded is time."""
+    return next((real for real in (mask.any(2), mask.any(1)) if not real.all()), None)
+
+
+def _move_answers(inputs: Arrays, real: torch.Tensor, uncut_offsets: torch.Tensor | None) -> None:
+    """Makes the positions count from the padded row's start. An answer that was cut off points at the first token."""
+    first, length = real.long().argmax(1), real.sum(1)
+    cut = 0 if uncut_offsets is None or len(uncut_offsets) != len(real) + 1 else uncut_offsets.diff() - length
+    start, end = inputs["start_positions"], inputs["end_positions"]
+    if start.ndim != 1:
+        return
+    is_whole = (start - cut >= 0) & (end - cut < length)
+    for key, position in (("start_positions", start), ("end_positions", end)):
+        inputs[key] = torch.where(position < 0, position, first + (position - cut) * is_whole)

@@ -1,13 +1,13 @@
 """A loader's epochs as a trainer wants them: by number, and from any place within one."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from torch import distributed
 
 from sheaf import _loader
+from sheaf._dataset import Dataset
 from sheaf._types import Batch, State
-from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
 from sheaf.torch import Loader
 
@@ -22,11 +22,18 @@ class SavedPlace(TypedDict):
     loader: State
 
 
+class Share(NamedTuple):
+    """A process's place among those that train on different rows."""
+
+    rank: int
+    world_size: int
+
+
 class Epochs:
     """Runs any epoch of a loader. What it gives depends on no earlier call but `resume`."""
 
-    def __init__(self, loader: _loader.Loader) -> None:
-        self.loader = _as_torch_loader(loader)
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
         self._resumed: SavedPlace | None = None
 
     def length(self, epoch: int) -> int:
@@ -69,20 +76,37 @@ class Epochs:
             self.loader._seek(epoch)
 
 
-def warn_of_missing_place() -> None:
-    warn(
-        "this checkpoint does not hold the loader's place, so an unfinished epoch starts over; "
-        "save checkpoints under sheaf.transformers.Trainer or sheaf.lightning.DataModule"
+def missing_place(option: str) -> SheafValueError:
+    return SheafValueError(
+        f"this checkpoint was saved within an epoch, and does not hold the loader's place in it: {option} starts "
+        "that epoch over"
     )
 
 
-def _as_torch_loader(loader: _loader.Loader) -> Loader:
-    """A plain loader is built again, to give tensors and to follow the process group."""
-    if isinstance(loader, Loader):
-        return loader
+def sharded(loader: _loader.Loader, share: Share | None = None) -> Loader:
+    """A loader that gives tensors. Unless it was given its ranks, it takes `share`, or else the process group's."""
     if not isinstance(loader, _loader.Loader):
         raise SheafTypeError(f"expected one of sheaf's loaders, found {type(loader).__name__}")
-    options: Mapping[str, Any] = vars(loader._options) | {"to": "torch"}
-    if options["world_size"] == 1:
-        options = {**options, "rank": None, "world_size": None}
-    return Loader(loader._data, **options)
+    loader = loader if isinstance(loader, Loader) else rebuilt(loader)
+    if share is not None:
+        loader._follow(*share)
+    return loader
+
+
+def rebuilt(loader: _loader.Loader, data: Dataset | None = None, **changes: object) -> Loader:
+    """A loader of tensors with the same options, but for `changes`."""
+    rank, world_size = _given_ranks(loader)
+    options: Mapping[str, Any] = (
+        vars(loader._options) | {"to": "torch", "rank": rank, "world_size": world_size} | changes
+    )
+    made = Loader(loader._data if data is None else data, **options)
+    if isinstance(loader, Loader) and loader._trainer_ranks is not None:
+        made._follow(*loader._trainer_ranks)
+    return made
+
+
+def _given_ranks(loader: _loader.Loader) -> tuple[int | None, int | None]:
+    if isinstance(loader, Loader):
+        return loader._given_ranks
+    options = loader._options
+    return (None, None) if options.world_size in (None, 1) else (options.rank, options.world_size)

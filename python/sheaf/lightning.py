@@ -7,7 +7,8 @@ import lightning.pytorch as pl
 
 from sheaf import _reprs
 from sheaf._loader import Loader
-from sheaf._trainer_epochs import Epochs, warn_of_missing_place
+from sheaf._trainer_epochs import Epochs, Share, missing_place, sharded
+from sheaf._trainer_packs import check_packs, outermost_models
 from sheaf._types import Batch, State
 from sheaf.errors import SheafValueError
 
@@ -26,6 +27,8 @@ class DataModule(pl.LightningDataModule):
         train: The loader for `fit`, or None.
         valid: A loader, or a list of them, for validation.
         test: A loader, or a list of them, for `test` and `predict`.
+        restart_epoch: Starts the epoch over when a checkpoint from within it was saved without this class, and so does
+            not hold the loader's place. Otherwise that is an error.
     """
 
     def __init__(
@@ -33,15 +36,19 @@ class DataModule(pl.LightningDataModule):
         train: Loader | None,
         valid: Loader | Sequence[Loader] | None = None,
         test: Loader | Sequence[Loader] | None = None,
+        *,
+        restart_epoch: bool = False,
     ) -> None:
         super().__init__()
-        self._train = None if train is None else Epochs(train).loader
+        self._train = None if train is None else sharded(train)
         self._valid, self._test = _evaluations(valid), _evaluations(test)
         self._training: _TrainingBatches | None = None
-        self._given = {"train": train, "valid": valid, "test": test}
+        self._given = {"train": train, "valid": valid, "test": test, "restart_epoch": restart_epoch}
+        self._restart_epoch = restart_epoch
 
     def __repr__(self) -> str:
-        return _reprs.call(type(self).__name__, options=self._given, defaults={"valid": None, "test": None})
+        defaults = {"valid": None, "test": None, "restart_epoch": False}
+        return _reprs.call(type(self).__name__, options=self._given, defaults=defaults)
 
     def setup(self, stage: str) -> None:
         """Lightning's hook, which makes checkpoints hold the loader's place. A subclass must call it.
@@ -49,10 +56,17 @@ class DataModule(pl.LightningDataModule):
         Args:
             stage: What the trainer is about to do, such as `"fit"`.
         """
+        trainer: Any = self.trainer
+        if trainer is None:
+            return
+        share = _share(trainer)
+        evaluations = self._valid if stage in ("fit", "validate") else self._test
+        for batches in evaluations if isinstance(evaluations, list) else [evaluations]:
+            batches.setup(trainer, share)
         if stage != "fit" or self._train is None:
             return
-        trainer: Any = self.trainer
-        self._training = _TrainingBatches(Epochs(self._train), trainer)
+        check_packs(self._train, outermost_models(trainer.lightning_module))
+        self._training = _TrainingBatches(Epochs(sharded(self._train, share)), trainer, self._restart_epoch)
         # First, since any later callback may save a checkpoint.
         others = [callback for callback in trainer.callbacks if not isinstance(callback, _TrainingBatches)]
         trainer.callbacks[:] = [self._training, *others]
@@ -83,9 +97,22 @@ class DataModule(pl.LightningDataModule):
         return self._test
 
 
+def _share(trainer: pl.Trainer) -> Share | None:
+    """None unless several processes hold parts of one model, and so need the same rows."""
+    ranks = trainer.distributed_sampler_kwargs
+    if ranks is None or ranks["num_replicas"] == trainer.world_size:
+        return None
+    return Share(ranks["rank"], ranks["num_replicas"])
+
+
 class _EvaluationBatches:
     def __init__(self, loader: Loader) -> None:
-        self._epochs = Epochs(loader)
+        self._loader = sharded(loader)
+        self._epochs = Epochs(self._loader)
+
+    def setup(self, trainer: pl.Trainer, share: Share | None) -> None:
+        check_packs(self._loader, outermost_models(trainer.lightning_module))
+        self._epochs = Epochs(sharded(self._loader, share))
 
     def __len__(self) -> int:
         return self._epochs.length(0)
@@ -103,8 +130,10 @@ def _evaluations(loaders: Loader | Sequence[Loader] | None) -> _EvaluationBatche
 class _TrainingBatches(pl.Callback):
     """The training batches, and the callback that follows how far the optimiser has got in them."""
 
-    def __init__(self, epochs: Epochs, trainer: pl.Trainer) -> None:
-        self._epochs, self._trainer = epochs, trainer
+    def __init__(self, epochs: Epochs, trainer: pl.Trainer, restart_epoch: bool) -> None:
+        self._epochs = epochs
+        self._trainer = trainer
+        self._restart_epoch = restart_epoch
         #: The epoch, and its batches up to the latest training step.
         self._place = 0, 0
         #: Lightning's counts over all epochs at that place: of batches, and of training steps as loggers number them.
@@ -148,9 +177,11 @@ class _TrainingBatches(pl.Callback):
         if trainer.state.fn != "fit" or "loops" not in checkpoint:
             return
         if _KEY not in checkpoint:
-            warn_of_missing_place()
-            epochs = checkpoint["loops"]["fit_loop"]["epoch_progress"]["current"]["processed"]
-            _set_progress(checkpoint["loops"]["fit_loop"], epochs, 0, None)
+            loop = checkpoint["loops"]["fit_loop"]
+            epochs, is_within = _epochs_done(loop, trainer.limit_train_batches)
+            if is_within and not self._restart_epoch:
+                raise missing_place("DataModule(..., restart_epoch=True)")
+            _set_progress(loop, epochs, 0, None)
             return
         saved = checkpoint[_KEY]["place"]
         self._epochs.resume(saved)
@@ -159,6 +190,16 @@ class _TrainingBatches(pl.Callback):
         _set_progress(checkpoint["loops"]["fit_loop"], *self._place, self._totals)
         # `estimated_stepping_batches` may have had it count the batches before the place was known.
         trainer.fit_loop._combined_loader = None
+
+
+def _epochs_done(loop: State, limit: float) -> tuple[int, bool]:
+    """The whole epochs behind a checkpoint, and whether a part of the next is too."""
+    epochs, progress = loop["epoch_progress"]["current"], loop["epoch_loop.batch_progress"]
+    batches = progress["current"]["processed"]
+    if not batches:
+        return epochs["processed"], False
+    is_whole = progress["is_last_batch"] or (isinstance(limit, int) and batches >= limit)
+    return epochs["started"] - (not is_whole), not is_whole
 
 
 def _set_progress(loop: State, epoch: int, batches: int, totals: tuple[int, int] | None) -> None:

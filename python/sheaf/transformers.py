@@ -1,5 +1,6 @@
 """A loader whose batches are right for transformers' models, and a `Trainer` that takes it."""
 
+import inspect
 import itertools
 import json
 import math
@@ -9,25 +10,26 @@ from typing import Any, Protocol, TypeAlias, Unpack
 
 import torch
 import transformers
-from accelerate.data_loader import DataLoaderStateMixin
-from accelerate.state import GradientState
 from transformers.trainer_pt_utils import find_batch_size
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, EvalLoopOutput
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, EvalLoopOutput, EvalPrediction
 
 import sheaf.torch
-from sheaf import _arguments as check
 from sheaf import _loader, _reprs
-from sheaf._dataset import Dataset, as_dataset
+from sheaf._dataset import as_dataset
 from sheaf._sources import Source
-from sheaf._specs import Spec
-from sheaf._trainer_batches import INPUTS, ToModelInputs, pads_for
-from sheaf._trainer_epochs import Epochs, warn_of_missing_place
+from sheaf._trainer_batches import IGNORED, LABELS
+from sheaf._trainer_columns import ModelNeeds, for_models
+from sheaf._trainer_epochs import Epochs, Share, missing_place, rebuilt, sharded
+from sheaf._trainer_evaluation import EvaluationBatches
+from sheaf._trainer_packs import check_packs, is_transformers_model
 from sheaf._types import Batch
 from sheaf.errors import SheafValueError
 
 __all__ = ["Loader", "Trainer"]
 
 _PLACE_FILE = "sheaf_state.json"
+#: The options that a `Loader` changes before it passes them on.
+_REWRITTEN = ("pad", "pack", "cast", "transform")
 
 #: What is only passed to or from transformers' own `Trainer`, whose signatures change with its versions.
 _Forwarded: TypeAlias = Any
@@ -44,7 +46,7 @@ class Loader(sheaf.torch.Loader):
     """A `sheaf.torch.Loader` whose batches are right for `model(**batch)`, padded or packed.
 
     It reads only the columns that models take, such as `input_ids` and `labels`. Integers are int64, and `labels` are
-    -100 wherever there is nothing to learn. A `transform` gets the finished batch.
+    -100 wherever there is nothing to learn. One decoded image is `pixel_values`. A `transform` gets the finished batch.
 
     Args:
         data: A `Dataset`, or anything that one accepts.
@@ -72,31 +74,12 @@ class Loader(sheaf.torch.Loader):
         world_size: int | None = None,
         **options: Unpack[_loader.LoaderOptions],
     ) -> None:
-        dataset = as_dataset(data)
-        specs = dataset.spec
+        #: The data with all its columns.
+        self._source = as_dataset(data)
         keep = [keep] if isinstance(keep, str) else list(keep)
-        is_packed = options.get("pack") is not None
-        #: The options that differ from those that the loader below is given.
-        self._given = {"causal": causal, "keep": keep, "pad": options.get("pad"), "transform": options.get("transform")}
-
-        replaced = ("attention_mask", "position_ids") if is_packed else ()
-        inputs = [name for name in specs if name in INPUTS and name not in replaced]
-        if not inputs or ((causal or is_packed) and "input_ids" not in inputs):
-            raise SheafValueError(
-                f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
-                "and columns={'input_ids': ...} renames one"
-            )
-        columns = list(dict.fromkeys([*inputs, *keep, *check.paths(options.get("bucket") or None, "bucket")]))
-        if columns != list(specs):
-            dataset = Dataset(dataset, columns=columns)
-
-        pads = pads_for([name for name in inputs if _is_list(specs[name])], options.get("pad"))
-        pads_left = "input_ids" in pads and pads["input_ids"].side == "left"
-        keys = [*inputs, *keep]
-        if row_index := options.get("row_index"):
-            keys.append(row_index)
-        options["pad"] = pads
-        options["transform"] = ToModelInputs(keys, causal, is_packed, pads_left, options.get("transform"))
+        self._given: dict[str, _Forwarded] = {"causal": causal, "keep": keep}
+        self._given |= {name: options.get(name) for name in _REWRITTEN}
+        dataset, options = for_models(self._source, causal, keep, options, ModelNeeds())
         super().__init__(dataset, batch_size, rank=rank, world_size=world_size, **options)
 
     def __repr__(self) -> str:
@@ -104,16 +87,22 @@ class Loader(sheaf.torch.Loader):
         defaults = _loader.defaults() | {"to": "torch", "causal": False, "keep": []}
         return _reprs.call("sheaf.transformers.Loader", self._data, options=options, defaults=defaults)
 
-
-def _is_list(spec: object) -> bool:
-    return isinstance(spec, Spec) and spec.shape[:1] == (None,)
+    def _for_model(self, model: ModelNeeds) -> sheaf.torch.Loader:
+        """A loader with the same batches and whatever else that model needs, which is often this one."""
+        given: _Forwarded = vars(self._options) | self._given
+        data, options = for_models(self._source, self._given["causal"], self._given["keep"], given, model)
+        changes = {name: options.get(name) for name in _REWRITTEN}
+        if all(changes[name] == getattr(self._options, name) for name in ("pad", "transform")):
+            return self
+        return rebuilt(self, data, **changes)
 
 
 class Trainer(transformers.Trainer):
     """transformers' `Trainer`, which also takes sheaf's loaders as `train_dataset` and `eval_dataset`.
 
-    A loader makes its own batches, so the batch sizes of `TrainingArguments` and the collator play no part. Epoch `n`
-    is the loader's epoch `n`, and each checkpoint holds the loader's place. Evaluation always runs epoch 0.
+    A loader makes its own batches, so the batch sizes of `TrainingArguments` play no part. Epoch `n` is the loader's
+    epoch `n`, and each checkpoint holds the loader's place. Evaluation always runs epoch 0, and its predictions come in
+    the order of the rows.
 
     Args:
         *args: Those of transformers' `Trainer`.
@@ -121,18 +110,48 @@ class Trainer(transformers.Trainer):
     """
 
     _training: "_TrainingBatches | None" = None
-    _evaluation: "_EvaluationBatches | None" = None
+    _evaluation: EvaluationBatches | None = None
 
     def __init__(self, *args: _Forwarded, **kwargs: _Forwarded) -> None:
         if not hasattr(transformers.Trainer, "_run_epoch"):
             raise ImportError(f"sheaf's Trainer needs a later transformers than {transformers.__version__}")
         super().__init__(*args, **kwargs)
+        #: The batches of `eval_dataset`, which keep their data from one evaluation to the next.
+        self._evaluations: dict[_loader.Loader, EvaluationBatches] = {}
 
     def __repr__(self) -> str:
         model = _reprs.Text(type(self.model).__name__)
         data = {"train_dataset": self.train_dataset, "eval_dataset": self.eval_dataset}
         shown = {name: value for name, value in data.items() if value is not None}
         return _reprs.call("sheaf.transformers.Trainer", model, options=shown, defaults={})
+
+    def _adapted(self, loader: _loader.Loader) -> sheaf.torch.Loader:
+        """The loader as this model and these processes need it."""
+        collator = None if _only_pads(self.data_collator, loader) else self.data_collator
+        if collator is not None and (not isinstance(loader, Loader) or loader._options.pack is not None):
+            raise SheafValueError(
+                "data_collator needs unpadded rows, which only a sheaf.transformers.Loader with no pack can give it: "
+                "leave it out, and do its work in the loader's transform="
+            )
+        if is_transformers_model(self.model):
+            check_packs(loader, [self.model], self.args.bf16 or self.args.fp16)
+        if isinstance(loader, Loader):
+            model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+            arguments = [*inspect.signature(model.forward).parameters, *self.label_names]
+            is_encoder_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+            loader = loader._for_model(ModelNeeds(arguments, is_encoder_decoder, collator))
+        ranks_of_a_model = self.get_tp_size() * self.get_cp_size()
+        share = Share(self.args.process_index // ranks_of_a_model, self.args.world_size // ranks_of_a_model)
+        return sharded(loader, share if ranks_of_a_model > 1 else None)
+
+    def _evaluation_batches(self, loader: _loader.Loader) -> EvaluationBatches:
+        batches = self._evaluations.get(loader)
+        if batches is None:
+            batches = EvaluationBatches(self._adapted(loader), self.accelerator)
+        regular = self.eval_dataset.values() if isinstance(self.eval_dataset, Mapping) else [self.eval_dataset]
+        if any(loader is other for other in regular):
+            self._evaluations[loader] = batches
+        return batches
 
     # The rest are transformers' own hooks, whose arguments and results change with its versions.
 
@@ -141,7 +160,7 @@ class Trainer(transformers.Trainer):
         if not isinstance(self.train_dataset, _loader.Loader):
             self._training = None
             return super().get_train_dataloader()
-        self._training = _TrainingBatches(Epochs(self.train_dataset))
+        self._training = _TrainingBatches(Epochs(self._adapted(self.train_dataset)))
         return self._training
 
     def get_eval_dataloader(self, eval_dataset: _Forwarded = None) -> _Batches:  # type: ignore[override]
@@ -149,16 +168,13 @@ class Trainer(transformers.Trainer):
         chosen = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(chosen, str) and isinstance(self.eval_dataset, Mapping):
             chosen = self.eval_dataset[chosen]
-        return (
-            _EvaluationBatches(chosen)
-            if isinstance(chosen, _loader.Loader)
-            else super().get_eval_dataloader(eval_dataset)
-        )
+        is_ours = isinstance(chosen, _loader.Loader)
+        return self._evaluation_batches(chosen) if is_ours else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: _Forwarded) -> _Batches:  # type: ignore[override]
         """The same for prediction."""
         is_ours = isinstance(test_dataset, _loader.Loader)
-        return _EvaluationBatches(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
+        return self._evaluation_batches(test_dataset) if is_ours else super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: _Forwarded, *args: _Forwarded, **kwargs: _Forwarded) -> _Forwarded:
         """The loader goes straight to its place, and reads nothing to get there."""
@@ -166,18 +182,25 @@ class Trainer(transformers.Trainer):
         return dataloader if is_ours else super().get_resumed_dataloader(dataloader, *args, **kwargs)
 
     def _prepare_inputs(self, inputs: Batch) -> Batch:
-        """Some models find a row's last token, or its positions, by their own padding id and not by the mask."""
+        """Adds what depends on the model's configuration."""
         inputs = super()._prepare_inputs(inputs)
-        pad_id = getattr(getattr(self.model, "config", None), "pad_token_id", None)
-        is_ours = self._training is not None or self._evaluation is not None
-        ids, mask = inputs.get("input_ids"), inputs.get("attention_mask")
-        if is_ours and isinstance(pad_id, int) and pad_id > 0 and ids is not None and mask is not None:
-            inputs["input_ids"] = ids.masked_fill(mask == 0, pad_id) if mask.shape == ids.shape else ids
+        config = getattr(self.model, "config", None)
+        if config is None or (self._training is None and self._evaluation is None):
+            return inputs
+        # Some models find a row's last token, or its positions, by their own padding id and not by the mask.
+        pad_id, ids, mask = getattr(config, "pad_token_id", None), inputs.get("input_ids"), inputs.get("attention_mask")
+        if isinstance(pad_id, int) and pad_id >= 0 and ids is not None and mask is not None and mask.shape == ids.shape:
+            inputs["input_ids"] = ids.masked_fill(mask == 0, pad_id)
+        # An encoder-decoder makes these of its labels, which it does not get when the Trainer computes the loss.
+        takes_labels_away = self.label_smoother is not None or self.compute_loss_func is not None
+        has_target = getattr(config, "is_encoder_decoder", False) and getattr(inputs.get("labels"), "ndim", 0) == 2
+        if takes_labels_away and has_target and "decoder_input_ids" not in inputs:
+            inputs["decoder_input_ids"] = _decoder_inputs(self.model, inputs["labels"])
         return inputs
 
     def num_examples(self, dataloader: _Forwarded) -> int:
         """The rows of the loader's dataset."""
-        is_ours = isinstance(dataloader, _TrainingBatches | _EvaluationBatches)
+        is_ours = isinstance(dataloader, _TrainingBatches | EvaluationBatches)
         return len(dataloader.epochs.loader._data) if is_ours else super().num_examples(dataloader)
 
     def set_initial_training_values(self, args: transformers.TrainingArguments, dataloader: _Forwarded) -> _Forwarded:
@@ -208,8 +231,10 @@ class Trainer(transformers.Trainer):
             return start
         file = Path(checkpoint, _PLACE_FILE)
         if not file.exists():
-            warn_of_missing_place()
-            return start[0], 0
+            epochs_done = self.state.epoch or 0
+            if epochs_done % 1 and not self.args.ignore_data_skip:
+                raise missing_place("TrainingArguments(ignore_data_skip=True)")
+            return int(epochs_done), 0
         saved = json.loads(file.read_text())
         if self.args.ignore_data_skip:
             return saved["epoch"], 0
@@ -224,6 +249,13 @@ class Trainer(transformers.Trainer):
             arguments.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._count_steps(batches))
         super()._run_epoch(**arguments)  # type: ignore[no-untyped-call]
 
+    def _finalize_training(self, trial: _Forwarded, num_train_samples: float, start_time: float) -> _Forwarded:
+        """The speed counts the rows that were trained on. The Trainer scales them by this run's share of the steps."""
+        if self._training is not None:
+            steps = max(self.state.global_step - self._initial_global_step, 1)
+            num_train_samples = self._training.rows * self.state.max_steps / steps
+        return super()._finalize_training(trial, num_train_samples, start_time)  # type: ignore[no-untyped-call]
+
     def _save_checkpoint(self, model: _Forwarded, trial: _Forwarded) -> None:
         # First, so that a checkpoint that is whole by the Trainer's own measure has it.
         if self._training is not None and self.args.should_save:
@@ -233,18 +265,31 @@ class Trainer(transformers.Trainer):
         super()._save_checkpoint(model, trial)
 
     def evaluation_loop(self, dataloader: _Forwarded, *args: _Forwarded, **kwargs: _Forwarded) -> EvalLoopOutput:
-        """Evaluates without the rows that only fill up a tail."""
-        if not isinstance(dataloader, _EvaluationBatches):
+        """Evaluates each row once, and gives the results in the order of the rows."""
+        if not isinstance(dataloader, EvaluationBatches):
             return super().evaluation_loop(dataloader, *args, **kwargs)
+        averages, compute_metrics = self.args.average_tokens_across_devices, self.compute_metrics
+        is_joined = self.args.eval_do_concat_batches
+
+        def in_row_order(found: EvalPrediction) -> _Forwarded:
+            assert compute_metrics is not None
+            parts = found.predictions, found.label_ids, found.inputs, found.losses
+            return compute_metrics(EvalPrediction(*dataloader.in_row_order(parts)))
+
+        if compute_metrics is not None and is_joined and not self.args.batch_eval_metrics:
+            self.compute_metrics = in_row_order
         # Each rank's loss is weighed by its real rows, so it must be that rank's own mean.
-        averages = self.args.average_tokens_across_devices
         self.args.average_tokens_across_devices = False
-        self._evaluation, self.gather_function = dataloader, self._gather_real_rows
+        self._evaluation, self.gather_function = dataloader, dataloader.gather
         try:
-            return super().evaluation_loop(dataloader, *args, **kwargs)
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
         finally:
-            self.args.average_tokens_across_devices = averages
+            self.args.average_tokens_across_devices, self.compute_metrics = averages, compute_metrics
             self._evaluation, self.gather_function = None, self.accelerator.gather_for_metrics
+        if not is_joined:
+            return output
+        predictions, label_ids = dataloader.in_row_order((output.predictions, output.label_ids))
+        return output._replace(predictions=predictions, label_ids=label_ids)
 
     def prediction_step(
         self, *args: _Forwarded, **kwargs: _Forwarded
@@ -255,21 +300,25 @@ class Trainer(transformers.Trainer):
             self._evaluation.loss_comes_next = loss is not None
         return loss, logits, labels
 
-    def _gather_real_rows(self, values: Batch) -> Batch:
-        """Ranks may differ in their number of rows, and rows that only fill up a tail are left out."""
-        assert self._evaluation is not None
-        if isinstance(values, Mapping):
-            return {key: self._gather_real_rows(value) for key, value in values.items()}
-        if isinstance(values, list | tuple):
-            return type(values)(self._gather_real_rows(value) for value in values)
-        row_mask = self._evaluation.row_mask.to(values.device)
-        if self._evaluation.loss_comes_next:
-            values = values[:1].repeat(len(row_mask))
-            self._evaluation.loss_comes_next = False
-        if values.ndim == 0:
-            return self.accelerator.gather(values)
-        values, row_mask = self.accelerator.gather(self.accelerator.pad_across_processes((values, row_mask.long())))
-        return values[row_mask.bool()]
+
+def _only_pads(collator: object, loader: _loader.Loader) -> bool:
+    """Whether the loader does all that the collator would. The Trainer has one of these when it is given none."""
+    if isinstance(collator, transformers.DataCollatorForLanguageModeling) and not collator.mlm:
+        return not isinstance(loader, Loader) or loader._given["causal"] or LABELS[0] in loader._data.spec
+    return collator is transformers.default_data_collator or type(collator) in (
+        transformers.DefaultDataCollator,
+        transformers.DataCollatorWithPadding,
+        transformers.DataCollatorForSeq2Seq,
+        transformers.DataCollatorForTokenClassification,
+    )
+
+
+def _decoder_inputs(model: _Forwarded, labels: torch.Tensor) -> _Forwarded:
+    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        return model.prepare_decoder_input_ids_from_labels(labels=labels)
+    shifted = labels.roll(1, 1)
+    shifted[:, 0] = model.config.decoder_start_token_id
+    return shifted.masked_fill(shifted == IGNORED, model.config.pad_token_id)
 
 
 class _TrainingBatches:
@@ -280,6 +329,8 @@ class _TrainingBatches:
         self._epoch = 0
         self._taken = 0
         self._length = epochs.length(0)
+        #: The rows of this run so far, as if each rank had as many as this one.
+        self.rows = 0
         if not self._length:
             raise SheafValueError("the training loader gives this rank no batch: lower batch_size, or pass tail='pad'")
 
@@ -300,31 +351,5 @@ class _TrainingBatches:
     def __iter__(self) -> Iterator[Batch]:
         for batch in self.epochs.run(self._epoch):
             self._taken += 1
+            self.rows += (find_batch_size(batch) or 0) * self.epochs.loader._options.world_size  # type: ignore[no-untyped-call]
             yield batch
-
-
-class _EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
-    """Stands in for an evaluation `DataLoader`, and knows which rows of the latest batch are real."""
-
-    def __init__(self, loader: _loader.Loader) -> None:
-        self.epochs = Epochs(loader)
-        self.gradient_state = GradientState()
-        self.row_mask = torch.ones(0, dtype=torch.bool)
-        self.loss_comes_next = False
-
-    def __len__(self) -> int:
-        return self.epochs.length(0)
-
-    def __iter__(self) -> Iterator[Batch]:
-        self.epochs.check_ranks_agree(0)
-        length = len(self)
-        self.begin()
-        try:
-            for count, batch in enumerate(self.epochs.run(0), 1):
-                row_mask = getattr(batch, "row_mask", batch.get("row_mask"))
-                rows = find_batch_size(batch)  # type: ignore[no-untyped-call]
-                self.row_mask = torch.ones(rows, dtype=torch.bool) if row_mask is None else row_mask
-                self.end_of_dataloader = count == length
-                yield batch
-        finally:
-            self.end()

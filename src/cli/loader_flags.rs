@@ -80,6 +80,9 @@ struct LengthFlags {
     /// Columns that get their fill at each segment's first position
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "pack")]
     blank_first: Vec<String>,
+    /// A list that is 0 in the padding that rows were stored with, which is then not packed
+    #[arg(long, value_name = "PATH", requires = "pack")]
+    pack_mask: Option<String>,
 }
 
 impl LoaderFlags {
@@ -112,6 +115,7 @@ impl LengthFlags {
         let mut pack = Pack::new(self.pack?).blank_first(self.blank_first.clone());
         pack = given(pack, self.strategy, Pack::strategy);
         pack = given(pack, self.overflow, Pack::overflow);
+        pack = given(pack, self.pack_mask.clone(), Pack::mask);
         Some(given(pack, self.max_segments, Pack::max_segments))
     }
 }

@@ -3,9 +3,9 @@
 use arrow_array::RecordBatch;
 use rayon::prelude::*;
 
-use super::lengths;
 use super::records::Records;
 use super::view::{ChunkPlace, View};
+use super::{lengths, stored_padding};
 use crate::error::{Error, Result};
 use crate::layout::{Axis, Column, FillRule, Layout, Partition};
 use crate::spec::SpecType;
@@ -116,8 +116,9 @@ impl Chunks {
 
 fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
     let view = |reading| View::new(chunk, reading).map_err(|error| error.in_column(reading.leaf.path()));
-    let views = layout.readings.iter().map(view).collect::<Result<Vec<_>>>()?;
+    let mut views = layout.readings.iter().map(view).collect::<Result<Vec<_>>>()?;
     lengths::check_alignment(layout, &views, chunk.num_rows())?;
+    stored_padding::trim(layout, &mut views, chunk.num_rows())?;
     Ok(views)
 }
 

@@ -11,6 +11,7 @@ mod place;
 mod record_batch;
 mod records;
 mod rows;
+mod stored_padding;
 mod text;
 mod trace;
 mod view;
@@ -68,13 +69,15 @@ impl Collate {
     }
 
     /// All the rows of `chunks`, which have the types of `schema`, as one batch.
+    ///
+    /// A list of bools `x_mask` beside a list `x` is taken for its mask.
     pub fn apply(&self, schema: &SchemaRef, chunks: &[RecordBatch]) -> Result<Batch> {
         let types =
             |schema: &SchemaRef| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
         if let Some(odd) = chunks.iter().map(RecordBatch::schema_ref).find(|own| types(own) != types(schema)) {
             bail!(Type, "expected chunks of one schema, {schema}, found one of {odd}");
         }
-        let layout = Arc::new(Layout::new(schema, &self.0)?);
+        let layout = Arc::new(Layout::new(schema, &Options { stored_masks: true, ..self.0.clone() })?);
         let chunks = Chunks::new(&layout, chunks)?;
         layout.check_rows(chunks.len())?;
         collate(&layout, &chunks, &BatchPicks::of_rows(0..chunks.len()), &|row| row, &|_, _| None)

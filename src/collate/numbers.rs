@@ -142,7 +142,12 @@ impl<'a> NumberColumn<'a> {
             let Some(nulls) = &self.views[run.chunk as usize].nulls else { continue };
             for_each_null(nulls, run.start * flags..(run.start + run.len) * flags, |within| {
                 if self.column.missing == FillRule::Refuse {
-                    return Err(self.rows.blame(self.column, run.pick as usize, self.null_error()));
+                    return Err(self.rows.blame_cell(
+                        self.column,
+                        run.pick as usize,
+                        run.start + within / flags,
+                        self.null_error(),
+                    ));
                 }
                 let flag = run.at * flags + within;
                 fill(&mut values[flag * width..][..width], cells.fill);
@@ -177,7 +182,7 @@ impl<'a> NumberColumn<'a> {
         while let Some((within, error)) = converter.misfit(&view.values[first * width..end * width]) {
             let flag = (first + within) / if self.reading.by_element { 1 } else { cell_len };
             if view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(flag)) {
-                return Err(self.rows.blame(self.column, run.pick as usize, error));
+                return Err(self.rows.blame_cell(self.column, run.pick as usize, (first + within) / cell_len, error));
             }
             first += within + 1;
         }

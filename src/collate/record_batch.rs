@@ -4,32 +4,33 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::buffer::{OffsetBuffer, ScalarBuffer};
+use arrow::compute::cast;
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
-use arrow_schema::{Field, Fields, Schema};
+use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::{Batch, Values};
-use crate::layout::Role;
+use crate::layout::{Layout, Role};
 use crate::tensor::{DType, Tensor};
 use crate::tree::Tree;
 
 /// The field metadata that names a dtype for which Arrow has only storage.
 const DTYPE_KEY: &str = "sheaf.dtype";
 
-/// A bool is a byte, bfloat16 is 16 bits and a date is 64, with the dtype under `sheaf.dtype` in the field's
-/// metadata. A jagged column and its offsets are one large list.
+/// Dates, times and bools keep their Arrow types. But bfloat16 is 16 bits, and a bool within a tensor is a byte, with
+/// the dtype under `sheaf.dtype` in the field's metadata. A jagged column and its offsets are one large list.
 impl From<Batch> for RecordBatch {
     fn from(batch: Batch) -> Self {
-        let mut all = batch.layout.outputs.iter().zip(batch.values);
+        let mut all = batch.layout.outputs.iter().zip(stored_times(&batch.layout)).zip(batch.values);
         let mut columns = Vec::new();
-        while let Some((output, values)) = all.next() {
+        while let Some(((output, stored), values)) = all.next() {
             let column = match values {
                 Values::Text(text) => (Field::new("", text.data_type().clone(), true), text),
                 Values::Tensor(values) if output.role == Role::Jagged => match all.next() {
-                    Some((_, Values::Tensor(offsets))) => jagged(&values, offsets),
+                    Some((_, Values::Tensor(offsets))) => jagged(&values, stored, offsets),
                     _ => unreachable!("offsets follow their values"),
                 },
-                Values::Tensor(tensor) => tensor_column(&tensor),
+                Values::Tensor(tensor) => tensor_column(&tensor, stored),
             };
             columns.push((&output.path[..], column));
         }
@@ -38,6 +39,31 @@ impl From<Batch> for RecordBatch {
         Self::try_new_with_options(Schema::new(fields).into(), arrays, &options)
             .expect("every column has the batch's rows")
     }
+}
+
+/// For each output, the Arrow type of its column, if that holds times which were not cast.
+fn stored_times(layout: &Layout) -> Vec<Option<&DataType>> {
+    let mut types = vec![None; layout.outputs.len()];
+    for column in &layout.columns {
+        let (leaf, output) = (&layout.readings[column.reading].leaf, &layout.outputs[column.output]);
+        types[column.output] =
+            Some(&leaf.stored).filter(|_| output.dtype().is_some_and(DType::is_time) && output.content == leaf.content);
+    }
+    types
+}
+
+/// A tensor's elements, flat. A time has its zone, if it was `stored` with one.
+fn elements(tensor: &Tensor, stored: Option<&DataType>) -> ArrayRef {
+    let array = tensor.storage();
+    let through = |types: &[&DataType]| types.iter().try_fold(array.clone(), |array, to| cast(&array, to));
+    let typed = match (tensor.dtype(), stored) {
+        (DType::Bool, _) if tensor.shape().len() == 1 => through(&[&DataType::Boolean]),
+        (DType::Date, _) => through(&[&DataType::Int32, &DataType::Date32]),
+        (_, Some(time @ DataType::Time32(_))) => through(&[&DataType::Int64, &DataType::Int32, time]),
+        (_, Some(time)) => array.to_data().into_builder().data_type(time.clone()).build().map(arrow_array::make_array),
+        _ => return array,
+    };
+    typed.expect("these types hold the same numbers")
 }
 
 fn children(tree: &Tree<(Field, ArrayRef)>) -> (Fields, Vec<ArrayRef>) {
@@ -56,10 +82,10 @@ fn children(tree: &Tree<(Field, ArrayRef)>) -> (Fields, Vec<ArrayRef>) {
 }
 
 /// The first axis is the column's rows.
-fn tensor_column(tensor: &Tensor) -> (Field, ArrayRef) {
+fn tensor_column(tensor: &Tensor, stored: Option<&DataType>) -> (Field, ArrayRef) {
     let (dtype, (&rows, shape)) = (tensor.dtype(), tensor.shape().split_first().expect("a batch has an axis of rows"));
     let mut metadata = HashMap::new();
-    if matches!(dtype, DType::Bool | DType::BFloat16 | DType::Date) {
+    if dtype == DType::BFloat16 || (dtype == DType::Bool && !shape.is_empty()) {
         metadata.insert(DTYPE_KEY.to_owned(), dtype.to_string());
     }
     let mut extend = |name: &str, details: String| {
@@ -68,10 +94,9 @@ fn tensor_column(tensor: &Tensor) -> (Field, ArrayRef) {
             (EXTENSION_TYPE_METADATA_KEY.to_owned(), details),
         ]);
     };
-    let mut array = tensor.storage();
+    let mut array = elements(tensor, stored);
     let size = shape.iter().product::<usize>();
     match i32::try_from(size) {
-        _ if shape.is_empty() && dtype == DType::Bool => extend("arrow.bool8", String::new()),
         _ if shape.is_empty() => {}
         Ok(size) => {
             extend("arrow.fixed_shape_tensor", serde_json::json!({ "shape": shape }).to_string());
@@ -91,8 +116,8 @@ fn item(values: &ArrayRef) -> Arc<Field> {
     Arc::new(Field::new_list_field(values.data_type().clone(), true))
 }
 
-fn jagged(values: &Tensor, offsets: Tensor) -> (Field, ArrayRef) {
-    let (field, items) = tensor_column(values);
+fn jagged(values: &Tensor, stored: Option<&DataType>, offsets: Tensor) -> (Field, ArrayRef) {
+    let (field, items) = tensor_column(values, stored);
     let offsets = offsets.cast(DType::Int64).expect("offsets are whole numbers");
     let offsets = OffsetBuffer::new(ScalarBuffer::from(offsets.buffer().clone()));
     let lists = LargeListArray::new(Arc::new(field.with_name("item").with_nullable(true)), offsets, items, None);

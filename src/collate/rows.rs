@@ -1,10 +1,12 @@
 //! The rows of the batch that is being made, found in their chunks once for all columns.
 
+use std::ops::Range;
+
 use super::chunks::Chunks;
 use super::place::Run;
 use super::view::ChunkPlace;
 use crate::error::Error;
-use crate::layout::{BatchPicks, Column, Layout, Pick, Sample};
+use crate::layout::{BatchPicks, Column, Holdout, Layout, Pick, Sample};
 
 pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
@@ -46,9 +48,23 @@ impl<'a> Rows<'a> {
         if known && anchors.sample == Sample::Next {
             return len.saturating_sub(anchors.holdout);
         }
+        self.steps(pick).saturating_sub(anchors.holdout).min(len)
+    }
+
+    /// The items of a kept list that the holdout leaves.
+    #[inline(always)]
+    pub fn unhidden(&self, pick: u32, items: Range<usize>, holdout: Holdout) -> Range<usize> {
+        match holdout {
+            Holdout::Never => items,
+            Holdout::IfAsLong if items.len() != self.steps(pick) => items,
+            _ => items.start..items.start + self.visible(pick, items.len(), false),
+        }
+    }
+
+    /// The length of a pick's series.
+    fn steps(&self, pick: u32) -> usize {
         let (first, place) = (&self.layout.columns[0], self.places[pick as usize]);
-        let steps = self.chunks.views[first.reading][place.chunk].length(place.index, first.time_axis().unwrap_or(0));
-        steps.saturating_sub(anchors.holdout).min(len)
+        self.chunks.views[first.reading][place.chunk].length(place.index, first.time_axis().unwrap_or(0))
     }
 
     /// Notes in `cut` that a pick has lost values.
@@ -60,5 +76,12 @@ impl<'a> Rows<'a> {
 
     pub fn blame(&self, column: &Column, pick: usize, error: Error) -> Error {
         error.in_column(self.layout.readings[column.reading].leaf.path()).at_row(self.picks[pick].row)
+    }
+
+    /// As [`Self::blame`], with the time step of `cell`, by which a group finds the row that it came from.
+    pub fn blame_cell(&self, column: &Column, pick: usize, cell: usize, error: Error) -> Error {
+        let place = self.places[pick];
+        let step = self.chunks.views[column.reading][place.chunk].step_of(place.index, cell);
+        self.blame(column, pick, error).at_item(step.map(|step| step as u64))
     }
 }

@@ -149,6 +149,7 @@ impl<S: Sink> TextWalk<'_, S> {
                 Some(offsets.len)
             }
             Rule::Pad(axis) | Rule::Jagged(axis) => {
+                let items = self.rows.unhidden(pick, items, axis.holdout);
                 let kept = kept(items.clone(), axis);
                 if kept.len() < items.len() {
                     self.rows.mark(self.cut, pick);

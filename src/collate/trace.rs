@@ -12,7 +12,7 @@ use super::place::Run;
 use super::rows::Rows;
 use super::view::{Level, View};
 use crate::error::Result;
-use crate::layout::{Axis, Column, FillRule, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
+use crate::layout::{Axis, Column, FillRule, Holdout, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
 use crate::memory::prefetched;
 
 /// The runs of one column, in order of their places.
@@ -84,6 +84,7 @@ impl Trace {
         self.runs.reserve(picked.lists.len());
         let mut longest = 0;
         picked.for_each(|list, items| {
+            let items = picked.rows.unhidden(list.pick, items, axis.holdout);
             let kept = kept(items.clone(), axis);
             if kept.len() < items.len() {
                 picked.rows.mark(cut, list.pick);
@@ -96,7 +97,8 @@ impl Trace {
 
     fn pad(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) -> Result<()> {
         // Vectors are often stored as plain lists. Full lists need no fill between them, so their runs stay whole.
-        if let Some(width) = picked.common_length().filter(|&len| len <= axis.cut && axis.width(len) == len) {
+        let is_full = |&len: &usize| len <= axis.cut && axis.width(len) == len && axis.holdout == Holdout::Never;
+        if let Some(width) = picked.common_length().filter(is_full) {
             let items = |lists: &Run| {
                 let start = picked.level(lists).range(lists.start).start;
                 Run { start, len: lists.len * width, at: lists.at * width, ..*lists }

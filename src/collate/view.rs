@@ -1,15 +1,17 @@
 //! One leaf of one chunk as plain slices, with its parents' nulls pushed down.
 
 use std::ops::{Range, Sub};
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, Date32Type};
+use arrow::util::display::array_value_to_string;
 use arrow_array::{Array, ArrayRef, BinaryViewArray, LargeBinaryArray, RecordBatch};
 use arrow_schema::DataType;
 
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::layout::Reading;
 use crate::memory::{Block, prefetch, typed};
 use crate::spec::SpecType;
@@ -46,6 +48,8 @@ enum LevelOffsets {
     Small(ScalarBuffer<i32>),
     Large(ScalarBuffer<i64>),
     Fixed(usize),
+    /// Lists with gaps between them.
+    Ranges(Arc<[Range<usize>]>),
 }
 
 #[derive(Clone)]
@@ -70,6 +74,7 @@ impl LevelOffsets {
             Self::Small(offsets) => of(offsets),
             Self::Large(offsets) => of(offsets),
             Self::Fixed(size) => Some(*size),
+            Self::Ranges(_) => None,
         }
     }
 }
@@ -106,9 +111,15 @@ impl Level {
             LevelOffsets::Small(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
             LevelOffsets::Large(offsets) => (offsets[item] as usize, offsets[item + 1] as usize),
             LevelOffsets::Fixed(size) => (item * size, (item + 1) * size),
+            LevelOffsets::Ranges(ranges) => (ranges[item].start, ranges[item].end),
         };
         let end = if self.is_null(item) { start } else { end };
         start - self.base..end - self.base
+    }
+
+    pub fn set_ranges(&mut self, ranges: Arc<[Range<usize>]>) {
+        self.bounds = LevelOffsets::Ranges(ranges);
+        self.base = 0;
     }
 
     /// Whether each of these lists has `length` items.
@@ -125,7 +136,7 @@ impl Level {
         match &self.bounds {
             LevelOffsets::Small(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
             LevelOffsets::Large(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
-            LevelOffsets::Fixed(_) => {}
+            LevelOffsets::Fixed(_) | LevelOffsets::Ranges(_) => {}
         }
     }
 }
@@ -144,6 +155,9 @@ impl View {
         let (values, text) = match reading.leaf.content {
             SpecType::Tensor(dtype) => {
                 let values = numbers(&array, dtype)?;
+                if dtype == DType::Int64 && array.data_type().is_decimal() {
+                    check_decimals_fit(&array, nulls.as_ref(), chunk, reading)?;
+                }
                 if reading.mask_nan {
                     nulls = NullBuffer::union(nulls.as_ref(), nans(&values, dtype).as_ref());
                 }
@@ -174,12 +188,54 @@ impl View {
         }
     }
 
+    /// The position in a row's outermost list of the item that `cell` lies in.
+    pub fn step_of(&self, row: usize, cell: usize) -> Option<usize> {
+        let (outer, inner) = self.levels.split_first()?;
+        outer.range(row).position(|item| holds(inner, item, cell))
+    }
+
     /// The time steps of one row along `axis`.
     pub fn length(&self, row: usize, axis: usize) -> usize {
         let mut longest = 0;
         self.lists(row, axis, &mut |range| longest = range.len().max(longest));
         longest
     }
+}
+
+/// Whether `cell` lies below an item of the first of `levels`.
+fn holds(levels: &[Level], item: usize, cell: usize) -> bool {
+    match levels {
+        [] => item == cell,
+        [last] => last.range(item).contains(&cell),
+        [level, below @ ..] => level.range(item).any(|item| holds(below, item, cell)),
+    }
+}
+
+fn check_decimals_fit(
+    decimals: &ArrayRef,
+    nulls: Option<&NullBuffer>,
+    chunk: &RecordBatch,
+    reading: &Reading,
+) -> Result<()> {
+    let integers = cast(decimals, &DataType::Int64)?;
+    if integers.null_count() == decimals.null_count() {
+        return Ok(());
+    }
+    let is_lost = |cell: &usize| integers.is_null(*cell) && nulls.is_none_or(|nulls| nulls.is_valid(*cell));
+    let Some(cell) = (0..decimals.len()).find(is_lost) else { return Ok(()) };
+    let (found, path) = (array_value_to_string(decimals, cell)?, reading.leaf.path());
+    let shape: String =
+        reading.leaf.dims().iter().map(|size| size.map_or("None,".into(), |size| format!("{size},"))).collect();
+    let dtype = if found.parse::<u64>().is_ok() { "uint64" } else { "float64" };
+    let error = error!(
+        Value,
+        "expected a whole decimal that fits int64, found {found}: spec={{'{path}': Spec(({shape}), '{dtype}')}} reads it as that"
+    );
+    let (levels, ..) = descend(chunk, reading)?;
+    Err(match (0..chunk.num_rows()).find(|&row| holds(&levels, row, cell)) {
+        Some(row) => error.at_row(row as u64),
+        None => error,
+    })
 }
 
 fn some_null(nulls: Option<NullBuffer>) -> Option<NullBuffer> {
@@ -220,7 +276,7 @@ fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayR
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                (LevelOffsets::Small(map.offsets().inner().clone()), std::sync::Arc::new(map.entries().clone()) as _)
+                (LevelOffsets::Small(map.offsets().inner().clone()), Arc::new(map.entries().clone()) as _)
             }
             DataType::FixedSizeList(_, size) => {
                 (LevelOffsets::Fixed(*size as usize), array.as_fixed_size_list().values().clone())
@@ -231,6 +287,7 @@ fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayR
             LevelOffsets::Small(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
             LevelOffsets::Large(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
             LevelOffsets::Fixed(size) => (0, size * array.len()),
+            LevelOffsets::Ranges(_) => unreachable!("Arrow's lists have no gaps"),
         };
         (array, inherited) = (items.slice(base, end - base), None);
         match lists.next().expect("an entry for each list") {
@@ -273,7 +330,7 @@ fn numbers(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
             return Ok(array.as_primitive::<Date32Type>().values().iter().map(|&day| i64::from(day)).collect());
         }
         DataType::Time32(_) => cast(&cast(array, &DataType::Int32)?, &DataType::Int64)?,
-        decimal if decimal.is_decimal() => cast(array, &DataType::Float64)?,
+        decimal if decimal.is_decimal() => cast(array, &dtype.storage())?,
         _ => array.clone(),
     };
     let data = stored.to_data();

@@ -1,8 +1,10 @@
 //! Which dtype each column of a batch is given.
 
+use arrow_schema::TimeUnit;
+
 use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::Result;
-use crate::tensor::DType;
+use crate::tensor::{Converter, DType};
 
 /// The dtypes to cast to, by column or by the dtype a column has. A column's own entry wins.
 ///
@@ -16,6 +18,7 @@ pub struct Cast {
     columns: Vec<(ColumnPath, DType)>,
     dtypes: Vec<(DType, DType)>,
     narrowings: Vec<(DType, DType)>,
+    time_unit: Option<TimeUnit>,
 }
 
 impl Cast {
@@ -43,13 +46,24 @@ impl Cast {
         self
     }
 
+    /// For a consumer that gets times as numbers: they count this unit, unless they are cast to another.
+    #[doc(hidden)]
+    pub fn count_times_in(self, unit: TimeUnit) -> Self {
+        Self { time_unit: Some(unit), ..self }
+    }
+
     pub(crate) fn resolve(&self, columns: &[Names]) -> Result<Casts> {
         self.resolve_among(columns, &[])
     }
 
     /// A path names a column or one of the batch's `outputs`. One with a `*` stands for columns alone, and no mask.
     pub(super) fn resolve_among(&self, columns: &[Names], outputs: &[Names]) -> Result<Casts> {
-        let mut casts = Casts { columns: Vec::new(), dtypes: self.dtypes.clone(), narrowings: self.narrowings.clone() };
+        let mut casts = Casts {
+            columns: Vec::new(),
+            dtypes: self.dtypes.clone(),
+            narrowings: self.narrowings.clone(),
+            time_unit: self.time_unit,
+        };
         if self.columns.is_empty() {
             return Ok(casts);
         }
@@ -76,13 +90,44 @@ pub(crate) struct Casts {
     pub columns: Vec<(Names, DType)>,
     dtypes: Vec<(DType, DType)>,
     narrowings: Vec<(DType, DType)>,
+    time_unit: Option<TimeUnit>,
 }
 
 impl Casts {
     /// The dtype of a column that has `natural` and whose path asks for `named`.
     pub fn target(&self, natural: DType, named: Option<DType>) -> DType {
-        let mapped =
-            |pairs: &[(DType, DType)], from| pairs.iter().rfind(|pair| pair.0 == from).map_or(from, |pair| pair.1);
-        mapped(&self.narrowings, named.unwrap_or_else(|| mapped(&self.dtypes, natural)))
+        mapped(&self.narrowings, self.asked(natural, named))
     }
+
+    /// What makes that dtype of the `stored` one, unless they are the same.
+    pub fn converter(&self, stored: DType, natural: DType, named: Option<DType>) -> Result<Option<Converter>> {
+        use DType::{DateTime, TimeDelta};
+        let to = self.target(natural, named);
+        let unit = match (stored, self.asked(natural, named)) {
+            (DateTime(_), DateTime(unit)) | (TimeDelta(_), TimeDelta(unit))
+                if named.is_some() || self.dtypes.iter().any(|(from, _)| *from == natural) =>
+            {
+                Some(unit)
+            }
+            (_, asked) if stored.is_time() && asked.is_time() && asked != stored => {
+                return Converter::new(stored, asked).map(Some);
+            }
+            _ => self.time_unit,
+        };
+        match (stored, unit) {
+            (DateTime(own) | TimeDelta(own), Some(unit)) if own != unit => {
+                Ok(Some(Converter::in_unit(stored, unit, to)))
+            }
+            _ if stored == to => Ok(None),
+            _ => Converter::new(stored, to).map(Some),
+        }
+    }
+
+    fn asked(&self, natural: DType, named: Option<DType>) -> DType {
+        named.unwrap_or_else(|| mapped(&self.dtypes, natural))
+    }
+}
+
+fn mapped(pairs: &[(DType, DType)], from: DType) -> DType {
+    pairs.iter().rfind(|pair| pair.0 == from).map_or(from, |pair| pair.1)
 }

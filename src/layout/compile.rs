@@ -11,7 +11,7 @@ use super::{Column, Fill, FillRule, Form, Generated, Layout, Leaf, Options, Outp
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Result, bail};
 use crate::spec::SpecType;
-use crate::tensor::{Converter, DType, Scalar};
+use crate::tensor::{DType, Scalar};
 
 impl Layout {
     pub fn new(schema: &SchemaRef, options: &Options) -> Result<Self> {
@@ -35,6 +35,7 @@ impl Layout {
             outputs: Vec::new(),
             measured: None,
             also_measured: Vec::new(),
+            pack_mask: None,
             warnings: Vec::new(),
         };
 
@@ -42,31 +43,38 @@ impl Layout {
         let sources = super::decoded::join_cells(sources, &leaves, schema, options.decode.as_ref(), &known)?;
         let (pads, rest) = options.padding.resolve(&known)?;
         let pads = EntryIndex::new(&pads);
-        let (mut fills, mut has_own_pad, mut readings) = (Vec::new(), Vec::new(), HashMap::new());
+        let (mut fills, mut readings) = (Vec::new(), HashMap::new());
+        let pad_of = |names: &[String]| pads.nearest(names).map_or(rest, |(_, pad)| pad);
+        let masked = if options.stored_masks { stored_masks(&leaves, pad_of) } else { HashMap::new() };
         for source in &sources {
             let leaf = &leaves[source.leaf];
             let named = pads.nearest(&source.path).or_else(|| pads.nearest(&leaf.names));
+            let of_mask = masked
+                .get(&source.leaf)
+                .map(|&list| pad_of(&leaves[list].names).clone().fill(0).mask(false).lengths(false));
             let request = ColumnRequest {
                 source,
                 leaf,
                 leaves: &leaves,
                 form: &options.form,
-                pad: named.map_or(rest, |(_, pad)| pad),
+                pad: of_mask.as_ref().unwrap_or(named.map_or(rest, |(_, pad)| pad)),
                 named: named.is_some(),
                 own: named.is_some_and(|(names, _)| *names == source.path || *names == leaf.names),
                 blank_first: blank_first.iter().any(|names| leaf.names.starts_with(names)),
+                has_stored_mask: masked.values().any(|&list| list == source.leaf),
             };
-            has_own_pad.push(request.named);
             fills.push(layout.add(&request, &mut readings).map_err(|error| error.in_column(leaf.path()))?);
         }
         let mut measured = layout.measure(&known)?.into_iter();
         (layout.measured, layout.also_measured) = (measured.next(), measured.collect());
+        layout.pack_mask = layout.find_pack_mask(&known)?;
         layout.generate(options);
         layout.check_keys()?;
 
         let outputs: Vec<Names> = layout.outputs.iter().map(|output| output.path.clone()).collect();
         layout.cast(&options.cast.resolve_among(&known, &outputs)?, &fills, &options.bfloat16)?;
-        layout.warnings.extend(layout.idle_options(rest, &has_own_pad));
+        layout.check_pad_is_met(rest)?;
+        layout.warnings.extend(layout.idle_option());
         Ok(layout)
     }
 
@@ -88,8 +96,7 @@ impl Layout {
         // The `Pad` for all other lists does not reach scalars.
         let scalar_pad = Pad::new();
         let pad = if depth > 0 || request.named { pad } else { &scalar_pad };
-        let forecast =
-            source.window.is_some() && matches!(&self.form, Form::Windows(windows) if windows.horizon.is_some());
+        let forecast = source.window.is_some() && matches!(&self.form, Form::Windows(windows) if windows.is_forecast());
         let mask_nan = numbers && filled && pad.mask_nan.unwrap_or(forecast);
         let by_element = mask_nan || !filled;
         let cell: Vec<usize> = dims[depth..].iter().flatten().copied().collect();
@@ -105,7 +112,7 @@ impl Layout {
             output: self.outputs.len(),
             converter: None,
             missing: FillRule::Refuse,
-            mask: numbers && filled && pad.mask,
+            mask: numbers && filled && pad.mask && !request.has_stored_mask,
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
             rules,
@@ -127,7 +134,7 @@ impl Layout {
             output(format!("{name}_length"), integers, vec![], Role::Integers);
         }
         self.columns.push(column);
-        Ok(filled.then_some(pad.fill))
+        Ok(if filled && depth > 0 { Some(request.fill()?) } else { filled.then_some(pad.fill) })
     }
 
     /// The sizes of the axes that `rules` walk, after a pack's axis of segments. Text is not padded, and has none fixed.
@@ -224,18 +231,37 @@ impl Layout {
                 continue;
             };
             let natural = if bfloat16.contains(&leaf.names) { DType::BFloat16 } else { from };
-            let to = casts.target(natural, named.map(|(_, dtype)| *dtype));
+            let named = named.map(|(_, dtype)| *dtype);
+            let to = casts.target(natural, named);
             let in_column = |error: crate::Error| error.in_column(leaf.path());
             output.content = SpecType::Tensor(to);
-            column.converter = if from == to { None } else { Some(Converter::new(from, to).map_err(in_column)?) };
+            column.converter = casts.converter(from, natural, named).map_err(in_column)?;
             column.missing = match *fill {
-                Some(fill) => fill.in_dtype(to).map_err(in_column)?,
+                Some(fill) => fill.in_dtype(to).map_err(|error| {
+                    let hint =
+                        |message: &str| format!("{message}: give another fill, or cast={{'{}': 'int64'}}", leaf.path());
+                    in_column(if matches!(fill, Fill::Number(Scalar::Int(_))) { error.reworded(hint) } else { error })
+                })?,
                 None if from.is_float() && to.is_float() => FillRule::Fill(Scalar::Float(f64::NAN).to_bytes(to)?),
                 None => FillRule::Refuse,
             };
         }
         Ok(())
     }
+}
+
+/// For each list of bools that is named as the mask of a list beside it, that list.
+fn stored_masks<'a>(leaves: &[Leaf], pad_of: impl Fn(&[String]) -> &'a Pad) -> HashMap<usize, usize> {
+    let list_of = |mask: &Leaf| {
+        let (name, parent) = mask.names.split_last()?;
+        let names = [parent, &[name.strip_suffix("_mask")?.to_owned()]].concat();
+        let list = leaves.iter().position(|leaf| leaf.names == names && leaf.ragged_depth() == mask.ragged_depth())?;
+        let pad = pad_of(&names);
+        (pad.mask && pad.mask_name.is_none() && !pad.jagged).then_some(list)
+    };
+    let is_mask = |leaf: &Leaf| leaf.content == SpecType::Tensor(DType::Bool) && leaf.ragged_depth() > 0;
+    let masks = leaves.iter().enumerate().filter(|(_, leaf)| is_mask(leaf));
+    masks.filter_map(|(position, mask)| Some((position, list_of(mask)?))).collect()
 }
 
 fn check_blankable(paths: &[Names], leaves: &[Leaf]) -> Result<()> {

@@ -5,6 +5,7 @@ use arrow_schema::{DataType, Field, Schema};
 use crate::column::{Names, item_field};
 use crate::error::{Result, bail, error};
 use crate::limits::MAX_DEPTH;
+use crate::meaning::Meaning;
 use crate::spec::{SpecType, element_of, tensor_shape};
 
 /// A column of numbers or text, under any number of structs and lists.
@@ -16,15 +17,25 @@ pub(crate) struct Leaf {
     /// For each list on the way down, its shape if that is fixed.
     pub lists: Vec<Option<Vec<usize>>>,
     pub content: SpecType,
+    /// The Arrow type of its values.
+    pub stored: DataType,
+    pub meaning: Meaning,
 }
 
 impl Leaf {
     /// Every leaf, in the schema's order.
     pub fn all(schema: &Schema) -> Result<Vec<Self>> {
         let mut leaves = Vec::new();
-        let root = Self { names: Vec::new(), children: Vec::new(), lists: Vec::new(), content: SpecType::Text };
+        let root = Self {
+            names: Vec::new(),
+            children: Vec::new(),
+            lists: Vec::new(),
+            content: SpecType::Text,
+            stored: DataType::Null,
+            meaning: Meaning::default(),
+        };
         for (position, field) in schema.fields().iter().enumerate() {
-            root.child(position, field.name()).descend(field, &mut leaves)?;
+            root.child(position, field).descend(field, &mut leaves)?;
         }
         Ok(leaves)
     }
@@ -46,9 +57,9 @@ impl Leaf {
         self.names.join(".")
     }
 
-    fn child(&self, position: usize, name: &str) -> Self {
-        let mut child = self.clone();
-        child.names.push(name.to_owned());
+    fn child(&self, position: usize, field: &Field) -> Self {
+        let mut child = Self { meaning: Meaning::of(field), ..self.clone() };
+        child.names.push(field.name().clone());
         child.children.push(position);
         child
     }
@@ -64,7 +75,7 @@ impl Leaf {
             }
             (DataType::Struct(fields), _) => {
                 for (position, field) in fields.iter().enumerate() {
-                    self.child(position, field.name()).descend(field, leaves)?;
+                    self.child(position, field).descend(field, leaves)?;
                 }
                 Ok(())
             }
@@ -74,6 +85,7 @@ impl Leaf {
                 let refusal =
                     |_| error!(Type, "no batch holds {data_type}: leave it out with columns=").in_column(self.path());
                 self.content = element_of(data_type).map_err(refusal)?;
+                self.stored = data_type.clone();
                 leaves.push(self);
                 Ok(())
             }

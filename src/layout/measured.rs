@@ -3,6 +3,7 @@
 use super::{Axis, Column, Form, Layout, Pad, Rule};
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
+use crate::spec::SpecType;
 
 impl Layout {
     /// The measured column, and then any others by which rows are bucketed.
@@ -39,6 +40,19 @@ impl Layout {
             }
             Form::Buckets(paths) => paths.iter().flat_map(|path| one_or_several(path, known)).map(bucket).collect(),
         }
+    }
+
+    pub(super) fn find_pack_mask(&self, known: &[Names]) -> Result<Option<usize>> {
+        let Some(path) = self.pack().and_then(|pack| pack.mask.as_ref()) else { return Ok(None) };
+        let names = path.resolve(known, "Pack's mask")?;
+        let is_mask = |column: &Column| {
+            let leaf = &self.readings[column.reading].leaf;
+            leaf.names == names && leaf.dims() == [None] && matches!(leaf.content, SpecType::Tensor(_))
+        };
+        let column = self.columns.iter().position(is_mask);
+        column
+            .map(Some)
+            .ok_or_else(|| error!(Value, "Pack's mask must be a list of numbers or bools, and '{path}' is not one"))
     }
 
     /// The paths of the measured columns.

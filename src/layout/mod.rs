@@ -5,7 +5,6 @@
 mod cast;
 mod compile;
 mod decoded;
-mod idle;
 mod leaf;
 mod measured;
 mod offsets;
@@ -15,6 +14,7 @@ mod partition;
 mod picks;
 mod request;
 mod sources;
+mod unmet;
 mod windows;
 
 use arrow_schema::SchemaRef;
@@ -24,7 +24,7 @@ pub(crate) use decoded::{Decoded, Decoders, is_cell};
 pub(crate) use leaf::Leaf;
 pub(crate) use offsets::{Offsets, WindowPart};
 pub use pack::{Overflow, Pack, Strategy};
-pub(crate) use pad::{Axis, Fill};
+pub(crate) use pad::{Axis, Fill, Holdout};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
 pub(crate) use picks::{BatchPicks, EpochPlace, Pick};
@@ -48,6 +48,8 @@ pub(crate) struct Options {
     pub form: Form,
     pub row_index: Option<String>,
     pub row_mask: bool,
+    /// Takes a list of bools `x_mask` for the mask of the list `x`, as the single rows of a dataset have it.
+    pub stored_masks: bool,
     /// Leaves of bfloat16, which Arrow can only hold as float32.
     pub bfloat16: Vec<Names>,
     pub decode: Option<Decoders>,
@@ -79,7 +81,9 @@ pub(crate) struct Layout {
     pub measured: Option<usize>,
     /// The other columns by which rows are bucketed.
     pub also_measured: Vec<usize>,
-    /// About options that do not do what they seem to.
+    /// The column that marks the padding that a pack leaves out.
+    pub pack_mask: Option<usize>,
+    /// About options that have no effect.
     pub warnings: Vec<Warning>,
 }
 

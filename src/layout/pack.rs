@@ -40,6 +40,7 @@ pub struct Pack {
     pub(crate) overflow: Overflow,
     pub(crate) max_segments: Option<usize>,
     pub(crate) blank_first: Vec<ColumnPath>,
+    pub(crate) mask: Option<ColumnPath>,
 }
 
 impl Pack {
@@ -51,6 +52,7 @@ impl Pack {
             overflow: Overflow::default(),
             max_segments: None,
             blank_first: Vec::new(),
+            mask: None,
         }
     }
 
@@ -69,10 +71,15 @@ impl Pack {
         Self { max_segments: Some(segments), ..self }
     }
 
-    /// Columns that get their fill at each segment's first position.
+    /// Columns that get their fill at each segment's first position. That of `labels` is -100.
     pub fn blank_first(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.blank_first.extend(paths.into_iter().map(Into::into));
         self
+    }
+
+    /// A list that is 0 in the padding that rows were stored with, such as `attention_mask`. That is not packed.
+    pub fn mask(self, path: impl Into<ColumnPath>) -> Self {
+        Self { mask: Some(path.into()), ..self }
     }
 
     /// Refuses options that make no sense for any data. Building a loader does this too.
@@ -82,6 +89,12 @@ impl Pack {
                 Value,
                 "Pack's {} must be at least 1, and is 0",
                 if self.length == 0 { "length" } else { "max_segments" }
+            );
+        }
+        if self.strategy == Strategy::Concat && self.overflow == Overflow::Truncate {
+            bail!(
+                Value,
+                "Pack's overflow='truncate' needs strategy='best_fit', since strategy='concat' splits long rows"
             );
         }
         Ok(())

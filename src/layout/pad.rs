@@ -92,6 +92,8 @@ pub struct Pad {
     max_length: Levels,
     multiple_of: Levels,
     pub(crate) fill: Fill,
+    /// Whether `fill` was asked for. Otherwise a column that has a padding value of its own keeps that.
+    pub(crate) has_fill: bool,
     pub(crate) mask: bool,
     pub(crate) mask_name: Option<String>,
     pub(crate) mask_nan: Option<bool>,
@@ -108,6 +110,7 @@ impl Default for Pad {
             max_length: Levels::default(),
             multiple_of: Levels::default(),
             fill: Fill::Number(Scalar::Int(0)),
+            has_fill: false,
             mask: true,
             mask_name: None,
             mask_nan: None,
@@ -118,7 +121,9 @@ impl Default for Pad {
 }
 
 impl Pad {
-    /// Zeros on the right, up to the longest row of the batch, with a mask.
+    /// Pads on the right, up to the longest row of the batch, with a mask.
+    ///
+    /// The fill is the tokenizer's padding id for token ids, -100 for their labels, and otherwise 0.
     pub fn new() -> Self {
         Self::default()
     }
@@ -130,12 +135,12 @@ impl Pad {
 
     /// The number that stands for padding and nulls.
     pub fn fill(self, number: impl Into<Scalar>) -> Self {
-        Self { fill: Fill::Number(number.into()), ..self }
+        Self { fill: Fill::Number(number.into()), has_fill: true, ..self }
     }
 
     /// Fills with the nearest real value, or with 0 in a row that has none.
     pub fn fill_edge(self) -> Self {
-        Self { fill: Fill::Edge, ..self }
+        Self { fill: Fill::Edge, has_fill: true, ..self }
     }
 
     /// Pads or cuts to exactly this length.
@@ -193,6 +198,17 @@ impl Pad {
         if self.jagged && self.length.at(0).is_some() {
             bail!(Value, "a jagged column is not padded, so Pad cannot have a length: max_length cuts it");
         }
+        if self.jagged && self.axis(0).multiple_of > 1 {
+            bail!(Value, "a jagged column is not padded, so Pad cannot have multiple_of: leave it out");
+        }
+        for Axis { length, multiple_of, .. } in (0..self.length.0.len()).map(|level| self.axis(level)) {
+            if let Some(length) = length.filter(|length| length % multiple_of != 0) {
+                bail!(
+                    Value,
+                    "Pad's length={length} is no multiple of multiple_of={multiple_of}: give max_length={length} in its place, or leave out multiple_of"
+                );
+            }
+        }
         Ok(())
     }
 
@@ -212,7 +228,9 @@ impl Pad {
     /// Refuses an option that sets the size of one of these levels, along which a window runs.
     pub(crate) fn check_for_window(&self, levels: std::ops::Range<usize>) -> Result<()> {
         match self.size_option(levels).or(self.jagged.then_some("jagged")) {
-            Some(option) => bail!(Value, "Pad's {option} does not go with a window, whose offsets set its length"),
+            Some(option) => {
+                bail!(Value, "Pad's {option} does not go with a window, whose offsets set its length: leave it out")
+            }
             None => Ok(()),
         }
     }
@@ -231,6 +249,7 @@ impl Pad {
             multiple_of: self.multiple_of.at(level).unwrap_or(1),
             pad_left: self.side == Side::Left,
             keep_end: self.keep == Keep::End,
+            holdout: Holdout::Never,
         }
     }
 }
@@ -243,11 +262,28 @@ pub(crate) struct Axis {
     pub multiple_of: usize,
     pub pad_left: bool,
     pub keep_end: bool,
+    pub holdout: Holdout,
+}
+
+/// Whether a list that is kept beside windows loses the time steps that their `holdout` hides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Holdout {
+    Never,
+    Always,
+    /// Nothing says that it runs along time, unless it is as long as its row's series.
+    IfAsLong,
 }
 
 impl Axis {
     pub fn fixed(size: usize) -> Self {
-        Self { length: Some(size), cut: size, multiple_of: 1, pad_left: false, keep_end: false }
+        Self {
+            length: Some(size),
+            cut: size,
+            multiple_of: 1,
+            pad_left: false,
+            keep_end: false,
+            holdout: Holdout::Never,
+        }
     }
 
     /// The padded length of a batch whose longest row has `longest` values.

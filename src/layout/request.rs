@@ -1,8 +1,9 @@
 //! Turns the options that reach one column into a rule for each of its axes.
 
 use super::sources::ColumnSource;
-use super::{Axis, Form, Leaf, Pad, Rule};
+use super::{Axis, Fill, Form, Holdout, Leaf, Pad, Rule};
 use crate::error::{Result, bail};
+use crate::meaning::{IGNORED_LABEL, Role};
 use crate::spec::SpecType;
 
 /// One source and the options that reach it.
@@ -17,6 +18,8 @@ pub(super) struct ColumnRequest<'a> {
     pub named: bool,
     pub own: bool,
     pub blank_first: bool,
+    /// Whether its mask is among the columns already, so that none is made.
+    pub has_stored_mask: bool,
 }
 
 impl ColumnRequest<'_> {
@@ -24,7 +27,9 @@ impl ColumnRequest<'_> {
         let Self { source, leaf, pad, own, .. } = *self;
         let dims = leaf.dims();
         let numbers = matches!(leaf.content, SpecType::Tensor(_));
-        let walked = leaf.ragged_depth().max(source.window.map_or(0, |(_, axis)| axis + 1));
+        let time_axis = source.window.map(|(_, axis)| axis).or(source.holdout.map(|(_, axis)| axis));
+        let walked = leaf.ragged_depth().max(time_axis.map_or(0, |axis| axis + 1));
+        let holdout = |axis| source.holdout.filter(|(_, time)| *time == axis).map_or(Holdout::Never, |(when, _)| when);
         let packed = matches!(self.form, Form::Packs(_)) && leaf.ragged_depth() > 0;
         let ragged = dims.iter().filter(|size| size.is_none()).count();
         if let Some(option) = pad.size_option(ragged..usize::MAX).filter(|_| own) {
@@ -46,7 +51,7 @@ impl ColumnRequest<'_> {
             if walked > 1 {
                 bail!(Value, "jagged is for one level of lists, and this column has {walked}");
             }
-            return Ok(vec![Rule::Jagged(pad.axis(0))]);
+            return Ok(vec![Rule::Jagged(Axis { holdout: holdout(0), ..pad.axis(0) })]);
         }
         let mut rules = Vec::new();
         // Text has no cells, so every axis of it is walked.
@@ -60,10 +65,37 @@ impl ColumnRequest<'_> {
                     Rule::Window { offsets: span.offsets.clone(), known: span.known }
                 }
                 _ if packed && axis == 0 => Rule::Segment,
-                (_, Some(size)) => Rule::Pad(Axis::fixed(*size)),
-                (_, None) => Rule::Pad(pad.axis(level)),
+                (_, Some(size)) => Rule::Pad(Axis { holdout: holdout(axis), ..Axis::fixed(*size) }),
+                (_, None) => Rule::Pad(Axis { holdout: holdout(axis), ..pad.axis(level) }),
             });
         }
         Ok(rules)
+    }
+
+    /// The fill of a list of numbers.
+    pub fn fill(&self) -> Result<Fill> {
+        let Self { leaf, pad, named, blank_first, .. } = *self;
+        let SpecType::Tensor(dtype) = leaf.content else { return Ok(pad.fill) };
+        let ignored = Fill::Number(IGNORED_LABEL.into());
+        let is_integer = !dtype.is_float() && dtype != crate::DType::Bool;
+        let has_label_name = is_integer && leaf.names.last().is_some_and(|name| name == "labels");
+        Ok(match leaf.meaning.role {
+            _ if pad.has_fill && named => pad.fill,
+            // A fill for all lists is meant for the ids, and a loss would learn it.
+            Some(Role::TokenLabels | Role::TargetLabels) => ignored,
+            Some(Role::Ids | Role::UnendedIds) if has_label_name => ignored,
+            _ if pad.has_fill => pad.fill,
+            _ if has_label_name && (blank_first || self.has_stored_mask) => ignored,
+            _ if blank_first && is_integer && self.may_hold_tokens() => bail!(
+                Value,
+                "blank_first needs a fill, since 0 may be a real token: pad={{'{}': Pad(fill=-100)}} is what a loss ignores",
+                leaf.path()
+            ),
+            _ => leaf.meaning.padding.map_or(pad.fill, |id| Fill::Number(id.into())),
+        })
+    }
+
+    fn may_hold_tokens(&self) -> bool {
+        !self.leaf.names.last().is_some_and(|name| name.ends_with("mask") || name.ends_with("masks"))
     }
 }

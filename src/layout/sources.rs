@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::windows::Span;
-use super::{Form, Leaf, Windows};
+use super::{Form, Holdout, Leaf, Windows};
 use crate::column::{ColumnPath, Names, PathIndex};
 use crate::error::{Result, bail};
 
@@ -13,12 +13,14 @@ pub(super) struct ColumnSource<'a> {
     pub path: Names,
     /// The span, and the axis that it runs along.
     pub window: Option<(&'a Span, usize)>,
+    /// For a list that is kept beside windows, the axis that their holdout cuts.
+    pub holdout: Option<(Holdout, usize)>,
     pub decoded: Option<super::Decoded>,
 }
 
 impl<'a> ColumnSource<'a> {
     fn new(leaf: usize, path: Names, window: Option<(&'a Span, usize)>) -> Self {
-        Self { leaf, path, window, decoded: None }
+        Self { leaf, path, window, holdout: None, decoded: None }
     }
 }
 
@@ -61,11 +63,26 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
             bail!(Value, "windows need a list, and '{}' is not one: group_by turns a long table into lists", span.path);
         }
     }
-    let stays = |(position, leaf): &(usize, &Leaf)| {
-        keep.iter().any(|kept| leaf.names.starts_with(kept)) || (leaf.ragged_depth() == 0 && !spanned[*position])
-    };
-    sources.extend(leaves.iter().enumerate().filter(stays).map(whole));
+    for (position, leaf) in leaves.iter().enumerate() {
+        if keep.iter().any(|kept| leaf.names.starts_with(kept)) {
+            let holdout = match nearest(&time_axes, &leaf.names) {
+                Some((_, axis)) => (Holdout::Always, *axis),
+                None if spanned[position] => (Holdout::Always, 0),
+                None => (Holdout::IfAsLong, 0),
+            };
+            let is_cut = windows.anchors.holdout > 0 && may_run_along_time(leaf, holdout, leaves, &sources[0]);
+            sources.push(ColumnSource { holdout: is_cut.then_some(holdout), ..whole((position, leaf)) });
+        } else if leaf.ragged_depth() == 0 && !spanned[position] {
+            sources.push(whole((position, leaf)));
+        }
+    }
     Ok(sources)
+}
+
+/// A vector of a fixed size does so only beside series of that size.
+fn may_run_along_time(leaf: &Leaf, (holdout, axis): (Holdout, usize), leaves: &[Leaf], first: &ColumnSource) -> bool {
+    let steps = first.window.and_then(|(_, axis)| leaves[first.leaf].dims()[axis]);
+    leaf.dims().get(axis).is_some_and(|size| holdout == Holdout::Always || size.is_none() || *size == steps)
 }
 
 /// The columns of a span, each with its key in the batch. A forecast's key ends in the path, and so in each that fits it.

@@ -191,7 +191,7 @@ impl Windows {
         self
     }
 
-    /// Hides each series' last steps from anchors and values alike.
+    /// Hides each series' last steps from anchors, windows and the kept lists that run along time.
     pub fn holdout(mut self, steps: usize) -> Self {
         self.anchors.holdout = steps;
         self
@@ -207,6 +207,10 @@ impl Windows {
     pub fn time_axis(mut self, path: impl Into<ColumnPath>, axis: usize) -> Self {
         self.time_axes.push((path.into(), axis));
         self
+    }
+
+    pub(crate) fn is_forecast(&self) -> bool {
+        self.horizon.is_some()
     }
 
     /// Refuses options that make no sense for any data. Building a loader does this too.
@@ -236,6 +240,12 @@ impl Windows {
                 bail!(Value, "Windows' total and count exclude each other: give one of them")
             }
             Anchors { .. } => bail!(Value, "Windows' total is a number of random windows, so it needs sample='random'"),
+        }
+        if let Anchors { sample: Sample::All | Sample::Next, count: count @ 2.., .. } = self.anchors {
+            bail!(
+                Value,
+                "Windows' count={count} needs sample='random' or sample='last', which take that many of each series"
+            );
         }
         for Span { path, offsets, .. } in &self.spans {
             match offsets.len {

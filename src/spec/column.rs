@@ -167,6 +167,12 @@ impl Spec {
             return Ok(source.clone());
         }
         let nulls = source.logical_nulls();
+        // A whole decimal may lie beyond int64.
+        let from = match source.data_type().is_decimal() && from == DType::Int64 {
+            true if to.is_float() => DType::Float64,
+            true if to == DType::UInt64 => to,
+            _ => from,
+        };
         let mut values = stored_values(source, from)?;
         if from != to {
             let mut block = Block::recycled(source.len() * to.width())?;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use arrow_schema::TimeUnit;
 use half::{bf16, f16};
 
 use super::DType;
@@ -150,6 +151,26 @@ pub(crate) struct Converter {
     from: DType,
     to: DType,
     run: fn(&[u8], &mut [u8]) -> bool,
+    /// For times that change their unit first. `run` then converts their counts.
+    rescale: Option<Rescale>,
+}
+
+/// From one unit of time to another.
+#[derive(Clone, Copy, Debug)]
+struct Rescale {
+    unit: TimeUnit,
+    factor: i64,
+    is_finer: bool,
+}
+
+impl Rescale {
+    #[inline]
+    fn apply(self, count: i64) -> Option<i64> {
+        match self.is_finer {
+            true => count.checked_mul(self.factor),
+            false => (count % self.factor == 0).then(|| count / self.factor),
+        }
+    }
 }
 
 impl Converter {
@@ -159,19 +180,60 @@ impl Converter {
         }
         let run: fn(&[u8], &mut [u8]) -> bool =
             if from == to { copy } else { with_number!(from, S => with_number!(to, T => convert::<S, T> as _)) };
-        Ok(Self { from, to, run })
+        Ok(Self { from, to, run, rescale: None })
+    }
+
+    /// Counts times or durations in `unit`, as values of `to`. One that is no whole number of it does not fit.
+    pub fn in_unit(from: DType, unit: TimeUnit, to: DType) -> Self {
+        let (DType::DateTime(own) | DType::TimeDelta(own)) = from else { unreachable!("only times have a unit") };
+        let rescale = Rescale { unit, factor: 1000i64.pow((own as u32).abs_diff(unit as u32)), is_finer: unit > own };
+        Self { from, to, run: with_number!(to, T => convert::<i64, T> as _), rescale: Some(rescale) }
     }
 
     /// Converts every element, as a C cast would, and says whether all of them fit.
     #[inline]
     pub fn run(&self, source: &[u8], target: &mut [u8]) -> bool {
-        (self.run)(source, target)
+        match self.rescale {
+            None => (self.run)(source, target),
+            Some(rescale) => self.run_rescaled(rescale, source, target),
+        }
+    }
+
+    fn run_rescaled(&self, rescale: Rescale, source: &[u8], target: &mut [u8]) -> bool {
+        const BLOCK: usize = 32;
+        let (mut counts, mut all_fit) = ([[0; 8]; BLOCK], true);
+        for (times, target) in source.as_chunks::<8>().0.chunks(BLOCK).zip(target.chunks_mut(BLOCK * self.to.width())) {
+            for (time, count) in times.iter().zip(&mut counts) {
+                let rescaled = rescale.apply(i64::load(time));
+                all_fit &= rescaled.is_some();
+                rescaled.unwrap_or(0).store(count);
+            }
+            all_fit &= (self.run)(counts[..times.len()].as_flattened(), target);
+        }
+        all_fit
     }
 
     /// The position of the first element that does not fit, and the error that describes it.
     pub fn misfit(&self, source: &[u8]) -> Option<(usize, Error)> {
         let values = source.chunks_exact(self.from.width()).map(|bytes| Scalar::load(self.from, bytes));
-        values.enumerate().find_map(|(at, value)| Some((at, value.to_bytes(self.to).err()?)))
+        values.enumerate().find_map(|(at, value)| Some((at, self.one(value).err()?)))
+    }
+
+    fn one(&self, value: Scalar) -> Result<[u8; 8]> {
+        let (Some(rescale), Scalar::Int(count)) = (self.rescale, value) else { return value.to_bytes(self.to) };
+        let Some(rescaled) = rescale.apply(count as i64) else {
+            let from = self.from;
+            let asked = if let DType::DateTime(_) = from {
+                DType::DateTime(rescale.unit)
+            } else {
+                DType::TimeDelta(rescale.unit)
+            };
+            bail!(
+                Value,
+                "expected a time that fits {asked} exactly, found {count} of {from}: cast={{'{from}': '{from}'}} keeps the column's own unit"
+            );
+        };
+        Scalar::from(rescaled).to_bytes(self.to)
     }
 }
 

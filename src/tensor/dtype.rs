@@ -107,6 +107,10 @@ impl DType {
             DataType::Float16 => Self::Float16,
             DataType::Float32 => Self::Float32,
             DataType::Float64 | DataType::Null => Self::Float64,
+            // float64 holds whole numbers of up to 15 digits exactly.
+            DataType::Decimal64(16.., ..=0) | DataType::Decimal128(16.., ..=0) | DataType::Decimal256(16.., ..=0) => {
+                Self::Int64
+            }
             DataType::Decimal32(..) | DataType::Decimal64(..) => Self::Float64,
             DataType::Decimal128(..) | DataType::Decimal256(..) => Self::Float64,
             DataType::Date32 => Self::Date,

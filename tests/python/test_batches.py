@@ -249,9 +249,63 @@ def test_batches_outlive_their_loader():
 
 def test_torch_and_jax_get_times_as_integers_and_bfloat16():
     table = pa.table({"t": pa.array([5], pa.timestamp("s")), "x": [[1.5]]})
-    for to, bfloat16 in [("torch", torch.bfloat16), ("jax", jax.numpy.bfloat16)]:
+    for to, bfloat16, count in [("torch", torch.bfloat16, 5_000_000), ("jax", jax.numpy.bfloat16, 5)]:
         batch = batch_of(table, to=to, cast={"x": "bfloat16"})
-        assert (batch["t"].tolist(), batch["x"].dtype, float(batch["x"][0, 0])) == ([5], bfloat16, 1.5)
+        assert (batch["t"].tolist(), batch["x"].dtype, float(batch["x"][0, 0])) == ([count], bfloat16, 1.5)
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_times_as_integers_have_one_unit(unit):
+    times = np.array(["1960-01-02T03:04:05", "2024-01-02"] * 40, f"datetime64[{unit}]")
+    table = pa.table({"t": times, "spans": [[span] for span in times - times[0]]})
+    batch = batch_of(table, to="torch")
+    assert batch["t"].tolist() == times.astype("datetime64[us]").astype("int64").tolist()
+    assert batch["spans"][:, 0].tolist() == (batch["t"] - batch["t"][0]).tolist()
+    seconds = times.astype("datetime64[s]")
+    assert batch_of(table.select(["t"]), to="jax")["t"].tolist() == seconds.astype("int64").tolist()
+    np.testing.assert_array_equal(batch_of(table, cast={"t": "datetime64[s]"})["t"], seconds, strict=True)
+
+
+def test_a_time_is_not_rounded_to_the_unit_of_integers():
+    table = pa.table({"t": pa.array([1000, 1001], pa.timestamp("ns"))})
+    with pytest.raises(ValueError, match=r"'t', row 1: .*cast={'datetime64\[ns\]': 'datetime64\[ns\]'}"):
+        batch_of(table, to="torch")
+    assert batch_of(table, to="torch", cast={"datetime64[ns]": "datetime64[ns]"})["t"].tolist() == [1000, 1001]
+
+
+def test_whole_decimals_keep_every_digit(stored):
+    def ids(*values):
+        return stored(
+            pa.table({"id": pa.array([[Decimal(value)] for value in values], pa.list_(pa.decimal128(38, 0)))})
+        )
+
+    assert batch_of(ids(2**53 + 1))["id"].tolist() == [[2**53 + 1]]
+    with pytest.raises(ValueError, match=r"'id', row 1: .*spec={'id': Spec\(\(None,\), 'uint64'\)}"):
+        batch_of(ids(1, 2**64 - 1))
+    wide = sheaf.Dataset(ids(2**64 - 1), spec={"id": sheaf.Spec((None,), "uint64")})
+    assert batch_of(wide)["id"].tolist() == [[2**64 - 1]]
+
+
+def test_arrow_keeps_the_types_of_dates_times_and_bools():
+    types = [
+        pa.date32(),
+        pa.date64(),
+        pa.timestamp("ms", "Asia/Tokyo"),
+        pa.time32("s"),
+        pa.time64("us"),
+        pa.duration("s"),
+    ]
+    table = pa.table({str(kind): pa.array([0, 0], kind) for kind in types} | {"flag": [True, False]})
+    assert pa.table(batch_of(table, to="arrow")).cast(table.schema) == table
+    assert batch_of(table, to="arrow").schema.types == table.schema.types
+    days = batch_of({"days": [[date(2024, 1, 2)]]}, to="arrow")["days"]
+    assert days.storage.to_pylist() == [[date(2024, 1, 2)]]
+
+
+@pytest.mark.parametrize("pad", [None, Pad(side="left", length=4)])
+def test_the_rows_of_a_dataset_collate_to_its_own_batch(pad):
+    data = sheaf.Dataset({"ids": [[1, None, 3], [4]], "user": [{"x": [1.5]}, {"x": [2.5, 3.5]}], "n": [1, 2]})
+    assert_same(sheaf.Collate(pad=pad)([data[0], data[1]]), batch_of(data, pad=pad))
 
 
 def test_jax_takes_the_memory_as_it_is_and_never_wraps(monkeypatch):

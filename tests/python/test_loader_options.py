@@ -16,20 +16,11 @@ SERIES = {"x": [[1, 2, 3]]}
 @pytest.mark.parametrize(
     ("data", "options", "words"),
     [
-        (TOKENS, {"pack": Pack(4, blank_first=["labels"])}, r"'labels'.*Pad\(fill=-100\)"),
-        (TOKENS, {"pack": Pack(4, strategy="concat", overflow="truncate")}, "truncate.*best_fit"),
         (TOKENS, {"bucket": "labels", "pad": Pad(length=4)}, "bucket.*max_length"),
-        (TOKENS, {"pad": Pad(length=5, multiple_of=4)}, "multiple_of=4.*length=5"),
         (TOKENS, {"tail": "drop"}, "no batch.*batch_size"),
         (TOKENS, {"shuffle": True, "world_size": 2}, "no batch.*each rank"),
         (TOKENS, {"workers": 2}, "workers=2.*threads="),
-        (SERIES, {"windows": Windows({"y": ("x", [0])}, holdout=1, keep=["x"])}, "keep gives the whole list"),
-        (SERIES, {"windows": Windows({"x": [0]}, count=2)}, "count=2.*sample='random'"),
-        (SERIES, {"windows": Windows({"x": [-1]}, sample="next", count=2)}, "count=2"),
         (SERIES, {"windows": Windows({"x": [-1]}, sample="next", stride=2)}, "stride=2"),
-        (SERIES, {"windows": Windows({"x": [0]}), "pad": Pad(max_length=2)}, "max_length has no effect"),
-        ({"x": np.ones((2, 8))}, {"pad": Pad(max_length=2)}, "pad has no effect"),
-        ({"x": [1.0, None]}, {"pad": Pad(fill=-1)}, "pad has no effect.*nulls"),
     ],
 )
 def test_an_idle_option_warns_once_and_names_the_cure(data, options, words):
@@ -46,6 +37,7 @@ def test_an_idle_option_warns_once_and_names_the_cure(data, options, words):
         (TOKENS, {"pack": Pack(4, blank_first=["labels"]), "pad": Pad(fill=1)}),
         (TOKENS, {"pack": Pack(4, blank_first=["learn"])}),
         (TOKENS, {"bucket": "labels", "pad": Pad(max_length=4, multiple_of=4)}),
+        ({"x": np.ones((2, 8))}, {"pad": Pad(max_length=8, multiple_of=4)}),
         (TOKENS, {"seed": 3, "cast": {"float64": "float32"}, "workers": 0}),
         (SERIES, {"windows": Windows({"x": [0]}, sample="last", count=2, stride=2), "pad": Pad(fill="edge")}),
     ],
@@ -55,10 +47,28 @@ def test_ordinary_options_do_not_warn(data, options):
         assert list(sheaf.Loader(data, 4, **options))
 
 
-def test_a_warning_leaves_the_result_as_it_was():
-    with pytest.warns(sheaf.SheafWarning):
-        (batch,) = sheaf.Loader(TOKENS, 1, pack=Pack(4, blank_first=["labels"]))
-    assert batch["labels"].tolist() == [[0, 6, 0, 8]]
+@pytest.mark.parametrize(
+    ("data", "options", "words"),
+    [
+        (TOKENS, lambda: {"pack": Pack(4, blank_first=["input_ids"])}, r"'input_ids': Pad\(fill=-100\)"),
+        (TOKENS, lambda: {"pack": Pack(4, strategy="concat", overflow="truncate")}, "truncate.*best_fit"),
+        (TOKENS, lambda: {"pad": Pad(length=5, multiple_of=4)}, "length=5.*multiple_of=4.*max_length"),
+        (TOKENS, lambda: {"pad": Pad(jagged=True, multiple_of=4)}, "jagged.*multiple_of"),
+        (SERIES, lambda: {"windows": Windows({"x": [0]}, count=2)}, "count=2.*sample='random'"),
+        (SERIES, lambda: {"windows": Windows({"x": [-1]}, sample="next", count=2)}, "count=2"),
+        (SERIES, lambda: {"windows": Windows({"x": [0]}), "pad": Pad(max_length=2)}, "max_length.*leave it out"),
+        ({"x": np.ones((2, 8))}, lambda: {"pad": Pad(max_length=2)}, "max_length.*'x' has a fixed length"),
+        ({"n": [1, 2], "x": [1.0, None]}, lambda: {"pad": Pad(fill=0)}, r"pad={'x': Pad\(fill="),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused(data, options, words):
+    with pytest.raises(sheaf.SheafError, match=words):
+        sheaf.Loader(data, 4, **options())
+
+
+def test_blank_first_writes_the_label_that_a_loss_ignores():
+    (batch,) = sheaf.Loader(TOKENS, 1, pack=Pack(5, blank_first=["labels"]))
+    assert batch["labels"].tolist() == [[-100, 6, -100, 8, -100]]
 
 
 @pytest.mark.parametrize("loader", [sheaf.Loader, sheaf.torch.Loader])

@@ -110,3 +110,18 @@ def test_a_token_budget_holds_after_padding(memory):
     count, batches = len(loader), list(loader)
     assert count == len(batches) and sorted(column(batches)) == list(range(20_000))
     assert max(batch["x"].size for batch in batches) == 4096 and max(len(batch["x"]) for batch in batches) == 40
+
+
+@pytest.mark.parametrize("memory", ["1GiB", 2000])
+@pytest.mark.parametrize("strategy", ["best_fit", "concat"])
+def test_stored_padding_is_not_packed(memory, strategy):
+    rng = random.Random(0)
+    rows = [list(range(10 * row + 1, 10 * row + 1 + rng.randrange(6))) for row in range(60)]
+    stored = [[0] * rng.randrange(3) + row + [0] * rng.randrange(9) for row in rows]
+    data = {"x": stored, "real": [[value > 0 for value in row] for row in stored]}
+    loader = sheaf.Loader(data, 4, pack=Pack(8, strategy=strategy, mask="real"), memory=memory)
+    found = [value for batch in loader for value in batch["x"][batch["x_mask"]].tolist()]
+    assert sorted(found) == [value for row in rows for value in row]
+
+    with pytest.raises(ValueError, match=r"'real', row 1: .* 0 at position 1"):
+        list(sheaf.Loader({"real": [[1], [1, 0, 1]]}, 1, pack=Pack(8, mask="real")))

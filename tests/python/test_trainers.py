@@ -14,6 +14,7 @@ import torch
 import transformers
 from torch.utils.data import DataLoader
 from trainer_runs import (
+    SIZES,
     RecordingModule,
     RecordingTrainer,
     assert_same_weights,
@@ -21,6 +22,7 @@ from trainer_runs import (
     check_trainer_resumes,
     documents,
     epochs_of,
+    even_loader,
     fit,
     flat,
     tiny_llama,
@@ -190,3 +192,127 @@ def test_a_decoder_that_classifies_is_padded_with_its_own_id(tmp_path):
     rows = {"input_ids": [[5], [6, 7, 8, 9]], "label": [0, 1]}
     alone, padded = (trainer.predict(sheaf.transformers.Loader(rows, size)).predictions for size in (1, 2))
     np.testing.assert_allclose(padded, alone, atol=1e-5)
+
+
+def trainer_of(model, folder, train=None, collator=None, compute_metrics=None, **settings):
+    quiet = {"report_to": [], "disable_tqdm": True, "use_cpu": True, "save_strategy": "no"}
+    arguments = transformers.TrainingArguments(folder, **quiet | settings)
+    return sheaf.transformers.Trainer(model, arguments, collator, train, compute_metrics=compute_metrics)
+
+
+HYBRID = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"], "head_dim": 32}
+HYBRID |= {f"linear_{name}": 2 for name in ("num_key_heads", "num_value_heads", "key_head_dim", "value_head_dim")}
+FAMILIES = {"gpt2": {}, "mixtral": {}, "bloom": {}, "mamba": {}, "opt": {}, "bert": {}, "qwen3_5_text": HYBRID}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_pack_is_refused_just_where_its_rows_would_see_each_other(tmp_path, family):
+    def model_of(spread):
+        torch.manual_seed(0)
+        sizes = SIZES | {"vocab_size": 32, "num_key_value_heads": 2, "initializer_range": spread} | FAMILIES[family]
+        return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **sizes)).eval()
+
+    model, loader = (
+        model_of(0.5),
+        Loader({"input_ids": [[3, 4, 5, 6], [11, 12, 13]]}, 2, causal=True, pack=sheaf.Pack(7)),
+    )
+    (batch,) = loader
+    packed, alone = model(**batch).logits[0, 4:], model(torch.tensor([[11, 12, 13]]), use_cache=False).logits[0]
+    for tried in (model, model_of(0.02), model_of(0.5).bfloat16()):
+        if torch.allclose(packed, alone, atol=1e-4):
+            assert np.isfinite(trainer_of(tried, tmp_path).evaluate(loader)["eval_loss"])
+        else:
+            with pytest.raises(ValueError, match="lets the rows of a pack see each other"):
+                trainer_of(tried, tmp_path, loader).train()
+
+
+def test_lightning_refuses_a_pack_whose_rows_would_see_each_other():
+    module = RecordingModule()
+    module.model = transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=128, hidden_size=16, n_layer=1))
+    data = sheaf.lightning.DataModule(Loader(documents(4), 2, causal=True, pack=sheaf.Pack(16)))
+    with pytest.raises(ValueError, match="BloomForCausalLM lets the rows of a pack"):
+        lightning.Trainer(max_steps=1, logger=False, enable_checkpointing=False).fit(module, datamodule=data)
+
+
+def test_a_model_gets_every_column_that_it_takes(tmp_path):
+    config = transformers.LayoutLMConfig(vocab_size=32, initializer_range=0.5, **SIZES)
+    model = transformers.LayoutLMForTokenClassification(config).eval()
+    rows = {"input_ids": [[5, 6, 7]], "bbox": [[[1, 2, 30, 40], [5, 6, 70, 80], [0, 0, 9, 9]]], "labels": [[0, 1, 0]]}
+    expected = model(**{name: torch.tensor(values)[:, :2] for name, values in rows.items()}).loss.item()
+    loader = Loader(rows | {"id": [7]}, 1, pad=sheaf.Pad(max_length=2))
+    assert trainer_of(model, tmp_path).evaluate(loader)["eval_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("options", [{"bucket": "input_ids"}, {"shuffle": True, "tail": "pad", "transform": dict}])
+def test_predictions_and_metrics_come_in_the_order_of_the_rows(tmp_path, options):
+    config = transformers.BertConfig(vocab_size=32, num_labels=5, initializer_range=0.5, **SIZES)
+    model = transformers.BertForSequenceClassification(config).eval()
+    rows = {"input_ids": [[length] * length for length in (6, 1, 5, 2, 4)], "label": range(5)}
+    alone = torch.cat([model(torch.tensor([ids])).logits for ids in rows["input_ids"]]).detach()
+    trainer = trainer_of(model, tmp_path, compute_metrics=lambda found: {"labels": found.label_ids.tolist()})
+    found = trainer.predict(Loader(rows, 2, **options))
+    np.testing.assert_allclose(found.predictions, alone, atol=1e-4)
+    assert found.label_ids.tolist() == found.metrics["test_labels"] == list(range(5))
+
+
+@pytest.mark.parametrize("family", ["t5", "m2m_100"])
+def test_an_encoder_decoder_has_its_own_loss_under_label_smoothing(tmp_path, family):
+    sizes = {"vocab_size": 32, "d_model": 16, "decoder_start_token_id": 2}
+    sizes |= {"d_ff": 16, "d_kv": 8, "num_layers": 1} if family == "t5" else {"encoder_layers": 1, "decoder_layers": 1}
+    model = transformers.AutoModelForSeq2SeqLM.from_config(transformers.AutoConfig.for_model(family, **sizes))
+    loader = Loader({"input_ids": [[5, 6, 2], [7, 2]], "labels": [[8, 2], [9, 10, 2]]}, 2)
+    plain, smoothed = (trainer_of(model, tmp_path, label_smoothing_factor=by).evaluate(loader) for by in (0, 1e-6))
+    assert smoothed["eval_loss"] == pytest.approx(plain["eval_loss"], rel=1e-4)
+
+
+def test_a_collator_gets_the_unpadded_rows(tmp_path):
+    seen = []
+
+    def collate(rows):
+        seen.extend(rows)
+        return dict.fromkeys(["input_ids", "labels"], torch.tensor([row["input_ids"][:2] for row in rows]))
+
+    rows = {"input_ids": [[5, 6, 7], [8, 9]], "label": [0, 1]}
+    trainer_of(tiny_llama(), tmp_path, Loader(rows, 2), collate, num_train_epochs=1).train()
+    assert [(row["input_ids"], row["label"]) for row in seen] == list(zip(*rows.values(), strict=True))
+    with pytest.raises(ValueError, match="data_collator needs unpadded rows"):
+        trainer_of(tiny_llama(), tmp_path, Loader(documents(2), 2, causal=True, pack=sheaf.Pack(16)), collate).train()
+
+
+def test_samples_per_second_count_the_rows_that_were_trained_on(tmp_path):
+    metrics = trainer_of(tiny_llama(), tmp_path, Loader(documents(5), 3, causal=True), max_steps=4).train().metrics
+    assert metrics["train_samples_per_second"] / metrics["train_steps_per_second"] == pytest.approx(10 / 4, rel=0.02)
+
+
+def test_the_trainer_starts_an_epoch_with_no_place_over_only_on_request(tmp_path):
+    RecordingTrainer(tmp_path, even_loader(), max_steps=12, save_steps=2).train()
+    for step in (10, 12):
+        (tmp_path / f"checkpoint-{step}/sheaf_state.json").unlink()
+
+    def resumed(step, **arguments):
+        trainer = RecordingTrainer(tmp_path, even_loader(), max_steps=14, save_strategy="no", **arguments)
+        trainer.train(f"{tmp_path}/checkpoint-{step}")
+        return trainer.seen
+
+    second = epochs_of(even_loader(), 2)[1]
+    with pytest.raises(ValueError, match=r"place.*ignore_data_skip=True"):
+        resumed(12)
+    assert (resumed(10), resumed(12, ignore_data_skip=True)) == (second[:4], second[:2])
+
+
+@pytest.mark.parametrize("steps", [10, 12])
+def test_lightning_starts_an_epoch_with_no_place_over_only_on_request(tmp_path, steps):
+    def run(module, checkpoint=None, steps=-1, **data):
+        trainer = lightning.Trainer(max_epochs=2, max_steps=steps, logger=False, enable_checkpointing=False)
+        trainer.fit(module, ckpt_path=checkpoint, **data)
+        return trainer
+
+    checkpoint, module = tmp_path / "other.ckpt", RecordingModule()
+    run(
+        RecordingModule(), steps=steps, train_dataloaders=DataLoader(list(even_loader()), batch_size=None)
+    ).save_checkpoint(checkpoint)
+    if steps == 12:
+        with pytest.raises(ValueError, match=r"place.*restart_epoch=True"):
+            run(RecordingModule(), checkpoint, datamodule=sheaf.lightning.DataModule(even_loader()))
+    run(module, checkpoint, datamodule=sheaf.lightning.DataModule(even_loader(), restart_epoch=steps == 12))
+    assert module.seen == [(1, rows) for rows in epochs_of(even_loader(), 2)[1]]

@@ -18,7 +18,7 @@ def only_batch(data, windows, **options):
 
 
 @pytest.mark.parametrize("seed", range(150))
-@pytest.mark.filterwarnings("ignore:Windows. (count|stride)=. has no effect")
+@pytest.mark.filterwarnings("ignore:Windows. stride=. has no effect")
 def test_windows_equal_the_model(seed):
     rng = random.Random(seed)
     table = numbered([40, *(rng.choice([0, 1, 2, 5, 9, 20]) for _ in range(30))])
@@ -28,6 +28,7 @@ def test_windows_equal_the_model(seed):
     }
     sample, count, stride = rng.choice(["all", "random", "last", "next"]), rng.randrange(1, 4), rng.randrange(1, 4)
     past, future, holdout, fill = rng.randrange(1, 4), rng.randrange(4), rng.choice([0, 3]), rng.choice([0, -1, "edge"])
+    count = count if sample in ("random", "last") else 1
     past -= future > 0 and sample != "next"
     options = {"count": count, "stride": stride, "min_past": past, "min_future": future, "holdout": holdout}
     windows = Windows({"x": spans["x"], "y": ("x", spans["y"])}, sample=sample, **options)
@@ -198,3 +199,25 @@ def test_streaming_draws_the_same_random_windows():
 def test_bad_windows_are_refused_when_the_loader_is_built(make, words):
     with pytest.raises(sheaf.SheafError, match=words):
         sheaf.Loader(numbered([3]), 1, windows=make())
+
+
+def test_holdout_cuts_the_kept_lists_that_run_along_time():
+    rows = {"x": [[1, 2, 7, 7]], "price": [[5, 6, 7, 7]], "note": [["a", "b", "c", "d"]], "tags": [[1, 2, 3]]}
+    rows["features"] = [[[1, 2, 7, 7, 7], [3, 4, 7, 7, 7]]]
+    windows = Windows({"now": ("x", [0])}, sample="last", holdout=2, keep=list(rows), time_axis={"features": 1})
+    batch = only_batch(rows, windows)
+    found = {name: np.asarray(batch[name][0]).tolist() for name in rows}
+    assert found == {"x": [1, 2], "price": [5, 6], "note": ["a", "b"], "tags": [1, 2, 3], "features": [[1, 2], [3, 4]]}
+
+    blocks = {"x": np.array([[1, 2, 7]]), "price": np.array([[5, 6, 7]]), "place": np.array([[3, 4]])}
+    batch = only_batch(blocks, Windows({"x": [0]}, sample="last", holdout=1, keep=["price", "place"]))
+    assert (batch["price"][batch["price_mask"]].tolist(), batch["place"].tolist()) == ([5, 6], [[3, 4]])
+
+
+@pytest.mark.parametrize("windows", [Windows({"sold": [-1, 0]}), None])
+def test_a_value_that_fails_a_cast_is_named_by_its_own_file_and_row(tmp_path, windows):
+    pq.write_table(pa.table({"shop": [1, 1], "day": [0, 1], "sold": [3, 4]}), tmp_path / "early.parquet")
+    pq.write_table(pa.table({"shop": [1, 1], "day": [2, 3], "sold": [5, 999]}), tmp_path / "late.parquet")
+    data = sheaf.Dataset(tmp_path, group_by="shop", order_by="day")
+    with pytest.raises(ValueError, match=r"late\.parquet, column 'sold', row 1"):
+        list(sheaf.Loader(data, 4, windows=windows, cast={"sold": "int8"}))

@@ -11,6 +11,7 @@ import torch
 import transformers
 
 WORDS = 128
+SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 
 def documents(count, seed=0):
@@ -21,8 +22,7 @@ def documents(count, seed=0):
 
 def tiny_llama(**options):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=WORDS, **sizes, **options))
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=WORDS, **SIZES, **options))
 
 
 def even_loader():

@@ -7,16 +7,19 @@ from pathlib import Path
 
 import pytest
 import sheaf
+from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import distributed
 from torch.utils.data import DataLoader
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 from trainer_runs import (
+    RecordingModule,
     RecordingTrainer,
     check_lightning_resumes,
     check_trainer_resumes,
     documents,
     even_loader,
+    fit,
     flat,
     uneven_loader,
 )
@@ -36,7 +39,7 @@ def assert_each_row_once(epochs, rows):
 assert_each_row_once(check_trainer_resumes(folder / "even", even_loader, every=2), 40)
 check_trainer_resumes(folder / "uneven", lambda: uneven_loader(48, seed=2), every=3)
 
-trainer = RecordingTrainer(folder, None, compute_metrics=lambda found: {"rows": sorted(found.label_ids[:, 0].tolist())})
+trainer = RecordingTrainer(folder, None, compute_metrics=lambda found: {"rows": found.label_ids[:, 0].tolist()})
 assert trainer.evaluate(Loader(documents(7), 3, causal=True))["eval_rows"] == list(range(7))
 budgeted = Loader(documents(23), bucket="input_ids", max_tokens=30, causal=True)
 assert trainer.evaluate(budgeted)["eval_rows"] == list(range(23))
@@ -53,6 +56,12 @@ ranks = {"devices": 2, "strategy": "ddp"}
 assert_each_row_once(check_lightning_resumes(folder / "a", even_loader, 5, **ranks), 40)
 limits = {"accumulate_grad_batches": 2, "val_check_interval": 3}
 check_lightning_resumes(folder / "b", lambda: uneven_loader(48, seed=2), 7, **ranks, **limits)
+
+# Two ranks that hold one model between them need the same rows.
+strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
+RecordingModule.configure_model = lambda self: None
+_, module = fit(sheaf.Loader(documents(8), 2), max_epochs=1, devices=2, strategy=strategy)
+assert flat(rows for _, rows in module.seen) == list(range(8))
 
 (folder / f"done-{distributed.get_rank()}").touch()
 distributed.destroy_process_group()

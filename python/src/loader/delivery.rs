@@ -47,6 +47,12 @@ impl Delivery {
             units.into_iter().flat_map(|unit| [DType::DateTime(unit), DType::TimeDelta(unit)]).chain([DType::Date]);
         let untimed =
             |dtype: DType| if dtype.is_time() && matches!(&*self.to, "torch" | "jax") { DType::Int64 } else { dtype };
+        let cast = match &*self.to {
+            // No finer unit fits 32 bits.
+            "jax" if self.target.narrowed(DType::Int64) == DType::Int32 => cast.count_times_in(TimeUnit::Second),
+            "torch" | "jax" => cast.count_times_in(TimeUnit::Microsecond),
+            _ => cast,
+        };
         let wide = times.chain([DType::Int64, DType::UInt64, DType::Float64]);
         Ok(wide.fold(cast, |cast, dtype| cast.narrow(dtype, self.target.narrowed(untimed(dtype)))))
     }

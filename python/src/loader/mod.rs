@@ -157,10 +157,16 @@ fn dataset_rows<'py>(data: &Object<'py>, index: &Object<'py>) -> Result<Object<'
     Delivery::new(py, "numpy", None)?.deliver(py, batch)
 }
 
+#[pyfunction]
+fn column_role(data: &Object<'_>, name: &str) -> Result<Option<String>> {
+    Ok(sheaf::column_role(&to_dataset(data)?.schema(), name))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
     module.add_function(wrap_pyfunction!(image::check_image, module)?)?;
     module.add_function(wrap_pyfunction!(dataset_rows, module)?)?;
+    module.add_function(wrap_pyfunction!(column_role, module)?)?;
     module.add_class::<Batches>()?;
     module.add_class::<Receipts>()?;
     module.add_class::<CoreLoader>()

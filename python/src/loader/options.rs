@@ -54,6 +54,7 @@ fn to_pad(pad: &Object<'_>) -> Result<Pad> {
         .jagged(field(pad, "jagged")?.flag()?);
     let (fill, mask) = (field(pad, "fill")?, field(pad, "mask")?);
     core = match fill.value.extract::<String>() {
+        _ if fill.value.is_none() => core,
         Ok(text) if text == "edge" => core.fill_edge(),
         Ok(text) => bail!(Value, "fill must be a number or 'edge', and is '{text}'"),
         Err(_) => core.fill(to_scalar(&fill.value).or_else(|_| fill.refuse("a number or 'edge'"))?),
@@ -156,6 +157,9 @@ pub fn to_pack(pack: &Object<'_>) -> Result<Pack> {
         .blank_first(field(pack, "blank_first")?.paths()?);
     if let Some(most) = field(pack, "max_segments")?.given() {
         core = core.max_segments(most.size()?);
+    }
+    if let Some(mask) = field(pack, "mask")?.given() {
+        core = core.mask(to_path(&mask.value)?);
     }
     core.check()?;
     Ok(core)

@@ -186,6 +186,7 @@ impl LoaderData {
             column.time_axis().unwrap_or(0) == 0 && leaf.lists[0].as_ref().is_none_or(|shape| shape.len() == 1);
         if outermost
             && layout.also_measured.is_empty()
+            && layout.pack_mask.is_none()
             && layout.anchors().is_none_or(|anchors| anchors.sample != Sample::Next)
         {
             return if layout.anchors().is_some() {

@@ -1,0 +1,182 @@
+"""Chooses the columns that one of transformers' models gets, and how each is padded."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+
+from sheaf import _arguments as check
+from sheaf import _native
+from sheaf._dataset import Dataset
+from sheaf._loader import LoaderOptions
+from sheaf._options import Pad
+from sheaf._specs import Spec
+from sheaf._trainer_batches import INPUTS, LABELS, LEARNED_MASKS, MAIN_INPUTS, UNCUT_IDS, ToModelInputs
+from sheaf._types import Array, Batch, ColumnPath, Tree
+from sheaf.errors import SheafTypeError, SheafValueError
+
+#: The rows that show whether a list has a value for each token.
+_SAMPLE_ROWS = 256
+_PER_TOKEN = ("attention_mask", "token_type_ids", "position_ids", *LEARNED_MASKS)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelNeeds:
+    """What a trainer knows of its model, and a loader alone does not."""
+
+    arguments: Collection[str] = ()
+    is_encoder_decoder: bool = False
+    collator: Callable[..., Batch] | None = None
+
+
+def for_models(
+    data: Dataset, causal: bool, keep: list[str], options: LoaderOptions, model: ModelNeeds
+) -> tuple[Dataset, LoaderOptions]:
+    """The dataset and the options of a loader whose batches are a model's arguments."""
+    specs, options, pack = data.spec, options.copy(), options.get("pack")
+    picture = _picture(specs, keep, options)
+    inputs = _inputs(specs, causal, keep, model, picture)
+    if not (inputs or keep) or ((causal or pack is not None) and "input_ids" not in inputs):
+        raise SheafValueError(
+            f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
+            "columns={'input_ids': ...} renames one, and decode= makes pixel_values of an image"
+        )
+    if pack is not None:
+        if causal and _native.column_role(data, "input_ids") == "unended_ids":
+            raise SheafValueError(
+                "nothing ends these documents, so a causal model would not learn from a pack where they stop: "
+                "tokenize(append='eos') ends each, and append=False says that none is wanted"
+            )
+        inputs = [name for name in inputs if name != "position_ids"]
+        if "attention_mask" in inputs and pack.mask is None:
+            options["pack"] = dataclasses.replace(pack, mask="attention_mask")
+
+    bucket = check.paths(options.get("bucket") or None, "bucket")
+    others = [*keep, *bucket, *([] if pack is None or pack.mask is None else [pack.mask])]
+    columns = list(dict.fromkeys([*inputs, *others]))
+    if columns != list(specs):
+        data = Dataset(data, columns=columns)
+
+    given = options.get("pad")
+    pads: dict[ColumnPath, Pad] = dict(given) if isinstance(given, Mapping) else {"*": given or Pad()}
+    main = next((name for name in MAIN_INPUTS if name in inputs), "")
+    of_main = pads.get(main, pads.get("*", Pad()))
+    per_token = {main, *_PER_TOKEN}
+    if main and (pack is not None or _moves_values(of_main)):
+        per_token.update(_per_token_lists(data, main, inputs, causal, model))
+    if given is not None or pack is not None or bucket:
+        data = _with_ragged_blocks(data, [name for name in inputs if name in per_token])
+    specs = data.spec
+    for name in (name for name in inputs if _shape(specs[name])[:1] == (None,)):
+        like = of_main if name in per_token else Pad()
+        if name not in per_token and name in bucket and "*" in pads:
+            like = dataclasses.replace(pads["*"], side="right", keep="start")
+        own = pads.get(name, like if name == main else dataclasses.replace(like, fill=0))
+        # Labels get their fill once they are int64.
+        pads[name] = dataclasses.replace(own, mask=True, fill=0 if name in LABELS else own.fill)
+    if "start_positions" in inputs and main == "input_ids" and of_main.keep == "end":
+        data = Dataset(data, columns={name: name for name in specs} | {UNCUT_IDS: main})
+        pads[UNCUT_IDS] = Pad(jagged=True)
+
+    casts = dict(options.get("cast") or {})
+    if "float64" not in casts:
+        doubles = (name for name in inputs if name not in keep and _dtype(specs[name]) == "float64")
+        options["cast"] = {**dict.fromkeys(doubles, "float32"), **casts}
+    row_index = options.get("row_index")
+    options["pad"] = pads
+    options["transform"] = ToModelInputs(
+        keys=[*inputs, *keep, *([row_index] if row_index else [])],
+        causal=causal,
+        is_packed=pack is not None,
+        pads_left=bool(main) and of_main.side == "left",
+        then=options.get("transform"),
+        kept=keep,
+        has_target=any(name in inputs and name not in per_token for name in LABELS) and _moves_values(of_main),
+        picture=picture,
+        collator=model.collator,
+    )
+    return data, options
+
+
+def _picture(specs: Mapping[str, Tree], keep: list[str], options: LoaderOptions) -> str | None:
+    """The one decoded column that is not asked for under its own name."""
+    if "pixel_values" in specs:
+        return "pixel_values"
+    decoded = [name for name in options.get("decode") or () if isinstance(name, str) and name in specs]
+    unnamed = [name for name in decoded if name not in keep]
+    if len(unnamed) > 1:
+        raise SheafValueError(
+            f"only one decoded column can be pixel_values, and there are {', '.join(unnamed)}: "
+            f"keep={unnamed[1:]} gives the others under their own names"
+        )
+    return next(iter(unnamed), None)
+
+
+def _inputs(
+    specs: Mapping[str, Tree], causal: bool, keep: list[str], model: ModelNeeds, picture: str | None
+) -> list[str]:
+    label = next((name for name in LABELS if name in specs), None)
+    if causal and label and (label != "labels" or not _shape(specs[label]) or _dtype(specs[label]).startswith("float")):
+        label = None
+    if label and label not in keep and _dtype(specs[label]) == "str":
+        raise SheafTypeError(
+            f"column '{label}' holds text, and a model takes numbers: vocabulary={{'{label}': 'auto'}} gives "
+            "classes their codes, and tokenize makes ids of sentences"
+        )
+    has_token_labels = causal or (label is not None and bool(_shape(specs[label])))
+    wanted = {*INPUTS, *(LEARNED_MASKS if has_token_labels else ())}
+    wanted.update(name for name in model.arguments if name in specs and _dtype(specs[name]) not in ("str", ""))
+    return [name for name in specs if name in (label, picture) or (name in wanted and name not in LABELS)]
+
+
+def _moves_values(pad: Pad) -> bool:
+    """Whether it matters to another list that it is cut and placed alike."""
+    return (pad.side, pad.length, pad.max_length, pad.multiple_of) != ("right", None, None, 1)
+
+
+def _per_token_lists(data: Dataset, main: str, inputs: list[str], causal: bool, model: ModelNeeds) -> list[str]:
+    """The inputs with a value for each of `main`'s. Targets and vectors of classes have their own lengths."""
+    specs, found, unknown = data.spec, [], []
+    for name in inputs:
+        is_label, role = name in LABELS, _native.column_role(data, name)
+        if (
+            name in (*MAIN_INPUTS, *_PER_TOKEN, "pixel_values")
+            or name.startswith("decoder_")
+            or not _shape(specs[name])
+        ):
+            continue
+        if is_label and (causal or role == "token_labels"):
+            found.append(name)
+        elif not is_label or not (role == "target_labels" or model.is_encoder_decoder or "decoder_input_ids" in inputs):
+            unknown.append(name)
+    if unknown:
+        rows = Dataset(data, columns=[main, *unknown])[:_SAMPLE_ROWS]
+        found += [name for name in unknown if np.array_equal(_lengths(rows, name), _lengths(rows, main))]
+    return found
+
+
+def _lengths(rows: Mapping[str, Array], name: str) -> Array:
+    mask = rows.get(f"{name}_mask")
+    if mask is None:
+        return np.full(len(rows[name]), rows[name].shape[1])
+    is_real = mask.any(tuple(range(2, mask.ndim)))
+    return (is_real * np.arange(1, mask.shape[1] + 1)).max(1)
+
+
+def _with_ragged_blocks(data: Dataset, names: list[str]) -> Dataset:
+    """Only lists of varying length are cut, padded and packed."""
+    specs = data.spec
+    blocks = {name: shape for name in names if (shape := _shape(specs[name])) and shape[0] is not None}
+    ragged = {name: Spec((None, *shape[1:]), _dtype(specs[name])) for name, shape in blocks.items()}
+    return Dataset(data, spec=ragged) if ragged else data
+
+
+def _shape(spec: Tree) -> tuple[int | None, ...]:
+    return spec.shape if isinstance(spec, Spec) else ()
+
+
+def _dtype(spec: Tree) -> str:
+    """Its name, which is "str" for bytes too, and empty for a struct."""
+    if not isinstance(spec, Spec):
+        return ""
+    return "str" if spec.dtype.kind in "US" else str(spec.dtype)

@@ -1,0 +1,109 @@
+"""Evaluates under transformers' `Trainer` with each row once, in the order of the rows."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.data_loader import DataLoaderStateMixin
+from accelerate.state import GradientState
+from transformers.trainer_pt_utils import find_batch_size
+
+from sheaf._trainer_batches import Arrays, ToModelInputs
+from sheaf._trainer_epochs import Epochs, rebuilt
+from sheaf._transform import takes_rng
+from sheaf._types import Batch
+from sheaf.torch import Loader
+
+_ROW_INDEX = "sheaf_row_index"
+
+
+class _Numbered(NamedTuple):
+    batch: Batch
+    rows: torch.Tensor
+    row_mask: torch.Tensor | None
+
+
+@dataclasses.dataclass
+class _Numbering:
+    """A transform that keeps a batch's row numbers beside it, whatever the loader's own transform makes of it."""
+
+    row_index: str
+    then: Callable[..., object] | None
+
+    def __call__(self, batch: Arrays, rng: np.random.Generator | None = None) -> _Numbered:
+        if isinstance(self.then, ToModelInputs):
+            batch = self.then.without_unusable_rows(batch)
+        rows = batch.pop(_ROW_INDEX) if self.row_index == _ROW_INDEX else batch[self.row_index]
+        batch.pop(f"{_ROW_INDEX}_mask", None)
+        row_mask = batch.get("row_mask")
+        if self.then is None:
+            return _Numbered(batch, rows, row_mask)
+        return _Numbered(self.then(batch, rng=rng) if takes_rng(self.then) else self.then(batch), rows, row_mask)
+
+
+class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
+    """Stands in for an evaluation `DataLoader`, and gathers the results of its rows from all ranks."""
+
+    def __init__(self, loader: Loader, accelerator: Accelerator) -> None:
+        options = loader._options
+        is_out_of_order = options.shuffle or options.bucket is not None or accelerator.num_processes > 1
+        if is_out_of_order or options.tail == "pad":
+            row_index = options.row_index or _ROW_INDEX
+            loader = rebuilt(loader, row_index=row_index, transform=_Numbering(row_index, options.transform))
+        self.epochs = Epochs(loader)
+        self.gradient_state = GradientState()
+        self.loss_comes_next = False
+        self._accelerator = accelerator
+        self._row_mask = torch.ones(0, dtype=torch.bool)
+        self._rows: list[torch.Tensor] = []
+
+    def __len__(self) -> int:
+        return self.epochs.length(0)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self.epochs.check_ranks_agree(0)
+        length, self._rows = len(self), []
+        self.begin()
+        try:
+            for count, made in enumerate(self.epochs.run(0), 1):
+                batch, rows, row_mask = made if isinstance(made, _Numbered) else (made, None, None)
+                size = find_batch_size(batch)  # type: ignore[no-untyped-call]
+                self._row_mask = torch.ones(size, dtype=torch.bool) if row_mask is None else row_mask
+                # A packed row has several numbers, and a transform may have changed the rows.
+                if rows is not None and rows.ndim == 1:
+                    numbers = rows if len(rows) == len(self._row_mask) else torch.full(self._row_mask.shape, -1)
+                    self._rows.append(self.gather(numbers.long().to(self._accelerator.device)).cpu())
+                self.end_of_dataloader = count == length
+                yield batch
+        finally:
+            self.end()
+
+    def gather(self, values: Batch) -> Batch:
+        """Ranks may differ in their number of rows, and rows that only fill up a tail are left out."""
+        if isinstance(values, Mapping):
+            return {key: self.gather(value) for key, value in values.items()}
+        if isinstance(values, list | tuple):
+            return type(values)(self.gather(value) for value in values)
+        row_mask = self._row_mask.to(values.device)
+        if self.loss_comes_next:
+            values = values[:1].repeat(len(row_mask))
+            self.loss_comes_next = False
+        if values.ndim == 0:
+            return self._accelerator.gather(values)
+        values, row_mask = self._accelerator.gather(self._accelerator.pad_across_processes((values, row_mask.long())))
+        return values[row_mask.bool()]
+
+    def in_row_order(self, results: Batch) -> Batch:
+        """The joined results of the latest epoch, sorted by their rows' places in the data."""
+        if isinstance(results, Mapping):
+            return {key: self.in_row_order(value) for key, value in results.items()}
+        if isinstance(results, list | tuple):
+            return type(results)(self.in_row_order(value) for value in results)
+        if not self._rows or not isinstance(results, np.ndarray):
+            return results
+        rows = torch.cat(self._rows).numpy()
+        is_by_row = results.shape[:1] == rows.shape and rows.min() >= 0
+        return results[np.argsort(rows, kind="stable")] if is_by_row else results

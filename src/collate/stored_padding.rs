@@ -1,0 +1,48 @@
+//! Leaves the padding that rows were stored with out of a pack.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::view::View;
+use crate::error::{Result, error};
+use crate::layout::Layout;
+use crate::spec::SpecType;
+use crate::tensor::Scalar;
+
+/// Narrows each packed list to where the pack's mask is not 0. The lists of a row have one length.
+pub(super) fn trim(layout: &Layout, views: &mut [View], rows: usize) -> Result<()> {
+    let Some(reading) = layout.pack_mask.map(|column| layout.columns[column].reading) else { return Ok(()) };
+    let (mask, leaf) = (&views[reading], &layout.readings[reading].leaf);
+    let SpecType::Tensor(dtype) = leaf.content else { unreachable!("a pack's mask holds numbers") };
+    let is_real = |item: usize| {
+        let value = Scalar::load(dtype, &mask.values[item * dtype.width()..][..dtype.width()]);
+        value != Scalar::Int(0)
+            && value != Scalar::Float(0.0)
+            && mask.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item))
+    };
+    let real_part = |row: usize| {
+        let items = mask.levels[0].range(row);
+        let start = items.clone().take_while(|&item| !is_real(item)).count();
+        let end = start + items.clone().skip(start).take_while(|&item| is_real(item)).count();
+        if items.skip(end).any(is_real) {
+            let error = error!(
+                Value,
+                "a pack leaves out padding only at the ends of a row, and this mask is 0 at position {end}: pad these rows, with no pack"
+            );
+            return Err(error.in_column(leaf.path()).at_row(row as u64));
+        }
+        Ok(start..end)
+    };
+    let parts: Vec<Range<usize>> = (0..rows).map(real_part).collect::<Result<_>>()?;
+    for (view, reading) in views.iter_mut().zip(&layout.readings) {
+        if reading.leaf.ragged_depth() > 0 {
+            let narrowed = |(row, part): (usize, &Range<usize>)| {
+                let start = view.levels[0].range(row).start;
+                start + part.start..start + part.end
+            };
+            let ranges: Arc<[_]> = parts.iter().enumerate().map(narrowed).collect();
+            view.levels[0].set_ranges(ranges);
+        }
+    }
+    Ok(())
+}
