@@ -30,7 +30,7 @@ INPUTS = (
 )
 #: TRL's marks of the tokens that are learned.
 LEARNED_MASKS = ("completion_mask", "assistant_masks")
-#: A jagged copy of the ids, whose offsets tell how much a cut took from each row's start.
+#: A jagged copy of the ids, whose lengths tell how much a cut took from each row's start.
 UNCUT_IDS = "uncut_input_ids"
 
 Arrays = dict[str, Array]
@@ -141,7 +141,7 @@ class ToModelInputs:
         if real is not None:
             inputs.setdefault("attention_mask", real.long())
         if "start_positions" in inputs and "end_positions" in inputs and real is not None and real.ndim == 2:
-            _move_answers(inputs, real, batch.get(f"{UNCUT_IDS}_offsets"))
+            _move_answers(inputs, real, batch.get(f"{UNCUT_IDS}_length"))
         if not self._has_token_labels(inputs) or "attention_mask" not in inputs:
             return
         if inputs["attention_mask"].shape != inputs["labels"].shape or not (has_stored_mask or self.pads_left):
@@ -205,10 +205,10 @@ def _real_frames(mask: torch.Tensor) -> torch.Tensor | None:
     return next((real for real in (mask.any(2), mask.any(1)) if not real.all()), None)
 
 
-def _move_answers(inputs: Arrays, real: torch.Tensor, uncut_offsets: torch.Tensor | None) -> None:
+def _move_answers(inputs: Arrays, real: torch.Tensor, uncut_length: torch.Tensor | None) -> None:
     """Makes the positions count from the padded row's start. An answer that was cut off points at the first token."""
     first, length = real.long().argmax(1), real.sum(1)
-    cut = 0 if uncut_offsets is None or len(uncut_offsets) != len(real) + 1 else uncut_offsets.diff() - length
+    cut = 0 if uncut_length is None else uncut_length - length
     start, end = inputs["start_positions"], inputs["end_positions"]
     if start.ndim != 1:
         return

@@ -76,7 +76,7 @@ def for_models(
         pads[name] = dataclasses.replace(own, mask=True, fill=0 if name in LABELS else own.fill)
     if "start_positions" in inputs and main == "input_ids" and of_main.keep == "end":
         data = Dataset(data, columns={name: name for name in specs} | {UNCUT_IDS: main})
-        pads[UNCUT_IDS] = Pad(jagged=True)
+        pads[UNCUT_IDS] = Pad(jagged=True, lengths=True)
 
     casts = dict(options.get("cast") or {})
     if "float64" not in casts:

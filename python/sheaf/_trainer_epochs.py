@@ -34,6 +34,8 @@ class Epochs:
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
+        #: Whether its packs have been tried on the model.
+        self.is_checked = False
         self._resumed: SavedPlace | None = None
 
     def length(self, epoch: int) -> int:

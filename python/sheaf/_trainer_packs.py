@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from sheaf._loader import Loader
 from sheaf._trainer_batches import ToModelInputs
+from sheaf._trainer_epochs import rebuilt
 from sheaf.errors import SheafValueError
 
 _SEGMENT = 6
@@ -14,22 +17,31 @@ _SEGMENT = 6
 _OWN_MEANS = ("attention_mask", "seq_idx", "cu_seq_lens_q")
 
 
-def check_packs(loader: Loader, models: Sequence[torch.nn.Module], mixed_precision: bool = False) -> None:
+class Probe(NamedTuple):
+    """A model as its trainer runs it."""
+
+    model: torch.nn.Module
+    #: The model within any wrapper that shards it or sets its precision.
+    wrapped: torch.nn.Module
+    device: torch.device
+    mixed_precision: bool
+
+
+def check_packs(loader: Loader, probes: Sequence[Probe]) -> None:
     """Refuses a packed `sheaf.transformers.Loader` if each of the models lets its rows see each other."""
     transform = loader._options.transform
-    if not models or not isinstance(transform, ToModelInputs) or not transform.is_packed:
+    if not probes or not isinstance(transform, ToModelInputs) or not transform.is_packed:
         return
-    rows = min(loader._options.batch_size, 2)
-    if any(_keeps_rows_apart(model, rows, mixed_precision) for model in models):
+    if any(_keeps_rows_apart(probe, min(loader._options.batch_size, 2)) for probe in probes):
         return
     if transform.then is not None:
-        first = next(iter(Loader(loader._data, **vars(loader._options) | {"rank": 0, "world_size": 1})))
+        first = next(iter(rebuilt(loader, rank=0, world_size=1)))
         if not hasattr(first, "keys") or any(key in first for key in _OWN_MEANS):
             return
-    raise SheafValueError(
-        f"{type(models[0]).__name__} lets the rows of a pack see each other: leave out pack=, "
-        "and pass bucket='input_ids' to keep the padding small"
-    )
+    fix = "leave out pack=, and pass bucket='input_ids' to keep the padding small"
+    if any(_keeps_rows_apart(probe, 1) for probe in probes):
+        fix = "its attention finds them only in a batch of one packed row, so pass batch_size=1 and a longer Pack"
+    raise SheafValueError(f"{type(probes[0].model).__name__} does not keep the rows of a pack apart: {fix}")
 
 
 def is_transformers_model(model: object) -> bool:
@@ -41,35 +53,44 @@ def outermost_models(module: torch.nn.Module) -> list[torch.nn.Module]:
     """transformers' models of text within a module, without those within them."""
     if not is_transformers_model(module):
         return [model for child in module.children() for model in outermost_models(child)]
-    is_built = not any(parameter.is_meta for parameter in module.parameters())
-    return [module] if is_built and getattr(module, "main_input_name", None) == "input_ids" else []
+    return [module] if getattr(module, "main_input_name", None) == "input_ids" else []
 
 
-def _keeps_rows_apart(model: torch.nn.Module, rows: int, mixed_precision: bool) -> bool:
-    """The outputs of a pack's middle segment must not change with the segments around it."""
+def _keeps_rows_apart(probe: Probe, rows: int) -> bool:
+    """A pack's middle segment must give what it gives alone, whatever the segments around it hold."""
+    model = probe.model
     arguments = inspect.signature(model.forward).parameters.values()
     takes_positions = any(one.name == "position_ids" or one.kind is one.VAR_KEYWORD for one in arguments)
     if not takes_positions or getattr(model.config, "is_encoder_decoder", False):
         return False
-    weights = next(parameter for parameter in model.parameters() if parameter.is_floating_point())
-    words = min(model.config.get_text_config().vocab_size, 1000)  # type: ignore[operator, union-attr]
-    ids = torch.randint(words, (2, 3, _SEGMENT), generator=torch.Generator().manual_seed(0))
+    words = min(getattr(model.config.get_text_config(), "vocab_size", 2), 1000)  # type: ignore[operator, union-attr]
+    ids = torch.randint(words, (2, 3, _SEGMENT), generator=torch.Generator().manual_seed(0)).to(probe.device)
     ids[1, 1] = ids[0, 1]
-    ids = ids.flatten(1).to(weights.device)
-    positions = torch.arange(_SEGMENT, device=weights.device).repeat(rows, 3)
+    positions = torch.arange(_SEGMENT, device=probe.device).repeat(rows, 3)
+    needs_labels = any(one.name == "labels" and one.default is one.empty for one in arguments)
 
-    modes = {module: module.training for module in model.modules()}
+    def outputs(ids: torch.Tensor, **more: torch.Tensor | None) -> torch.Tensor | None:
+        """The first output that has something for each token."""
+        found = probe.wrapped(input_ids=ids, use_cache=False, **more, **({"labels": ids} if needs_labels else {}))
+        per_token = (one for one in tree_leaves(found) if isinstance(one, torch.Tensor) and one.shape[:2] == ids.shape)
+        return next((one.float().reshape(*ids.shape, -1).nan_to_num(neginf=0) for one in per_token), None)
+
+    modes = {module: module.training for module in probe.wrapped.modules()}
     try:
-        model.eval()
+        probe.wrapped.eval()
         with torch.no_grad():
             # As many rows at once as the loader gives, since flash attention finds segments only in a lone row.
-            calls = (model(input_ids=part, position_ids=positions, use_cache=False) for part in ids.split(rows))
-            outputs = torch.cat([call[0] for call in calls])
+            packs = [outputs(part, position_ids=positions) for part in torch.split(ids.flatten(1), rows)]
+            alone = outputs(ids[:1, 1], position_ids=None) if packs[0] is not None else None
     finally:
         for module, mode in modes.items():
             module.training = mode
-    if outputs.shape[:2] != ids.shape:
-        return False
-    one, other = outputs[:, _SEGMENT:-_SEGMENT].float().reshape(2, _SEGMENT, -1)
-    rounding = torch.finfo(torch.bfloat16 if mixed_precision else weights.dtype).eps
-    return bool(((one - other).norm(dim=1) <= max(4 * rounding, 2e-5) * one.norm(dim=1)).all())
+    if alone is None:
+        # A model that scores a whole row would score the whole pack. One that gives only its loss cannot be tried.
+        return needs_labels
+    one, other = torch.cat(packs)[:, _SEGMENT:-_SEGMENT]  # type: ignore[arg-type]
+    dtype = next(parameter.dtype for parameter in model.parameters() if parameter.is_floating_point())
+    rounding = torch.finfo(torch.bfloat16 if probe.mixed_precision else dtype).eps
+    # Calls of other shapes round differently, so that comparison finds only misread positions.
+    limits = (other, max(4 * rounding, 1e-5)), (alone[0], max(32 * rounding, 0.02))
+    return all((one - expected).norm() <= limit * one.norm() for expected, limit in limits)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import lightning.pytorch as pl
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from sheaf import _reprs
 from sheaf._loader import Loader
 from sheaf._trainer_epochs import Epochs, Share, missing_place, sharded
-from sheaf._trainer_packs import check_packs, outermost_models
+from sheaf._trainer_packs import Probe, check_packs, outermost_models
 from sheaf._types import Batch, State
 from sheaf.errors import SheafValueError
 
@@ -65,7 +66,6 @@ class DataModule(pl.LightningDataModule):
             batches.setup(trainer, share)
         if stage != "fit" or self._train is None:
             return
-        check_packs(self._train, outermost_models(trainer.lightning_module))
         self._training = _TrainingBatches(Epochs(sharded(self._train, share)), trainer, self._restart_epoch)
         # First, since any later callback may save a checkpoint.
         others = [callback for callback in trainer.callbacks if not isinstance(callback, _TrainingBatches)]
@@ -105,19 +105,31 @@ def _share(trainer: pl.Trainer) -> Share | None:
     return Share(ranks["rank"], ranks["num_replicas"])
 
 
+def _check_packs(epochs: Epochs, trainer: pl.Trainer) -> None:
+    """Once for a loader. A part of a sharded module cannot be run by itself."""
+    if epochs.is_checked or isinstance(trainer.strategy, DeepSpeedStrategy | FSDPStrategy | ModelParallelStrategy):
+        return
+    models, is_mixed = outermost_models(trainer.lightning_module), "mixed" in trainer.precision
+    with trainer.precision_plugin.forward_context():
+        check_packs(epochs.loader, [Probe(model, model, trainer.strategy.root_device, is_mixed) for model in models])
+    epochs.is_checked = True
+
+
 class _EvaluationBatches:
     def __init__(self, loader: Loader) -> None:
-        self._loader = sharded(loader)
-        self._epochs = Epochs(self._loader)
+        self._epochs = Epochs(sharded(loader))
+        self._trainer: pl.Trainer | None = None
 
     def setup(self, trainer: pl.Trainer, share: Share | None) -> None:
-        check_packs(self._loader, outermost_models(trainer.lightning_module))
-        self._epochs = Epochs(sharded(self._loader, share))
+        self._epochs = Epochs(sharded(self._epochs.loader, share))
+        self._trainer = trainer
 
     def __len__(self) -> int:
         return self._epochs.length(0)
 
     def __iter__(self) -> Iterator[Batch]:
+        if self._trainer is not None:
+            _check_packs(self._epochs, self._trainer)
         yield from self._epochs.run(0)
 
 
@@ -144,6 +156,7 @@ class _TrainingBatches(pl.Callback):
 
     def __iter__(self) -> Iterator[Batch]:
         """Lightning makes iterators that it never runs, so the epoch is chosen only at the first batch."""
+        _check_packs(self._epochs, self._trainer)
         self._epochs.check_ranks_agree(self._trainer.current_epoch)
         yield from self._epochs.run(self._trainer.current_epoch)
 

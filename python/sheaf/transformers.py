@@ -21,7 +21,7 @@ from sheaf._trainer_batches import IGNORED, LABELS
 from sheaf._trainer_columns import ModelNeeds, for_models
 from sheaf._trainer_epochs import Epochs, Share, missing_place, rebuilt, sharded
 from sheaf._trainer_evaluation import EvaluationBatches
-from sheaf._trainer_packs import check_packs, is_transformers_model
+from sheaf._trainer_packs import Probe, check_packs, is_transformers_model
 from sheaf._types import Batch
 from sheaf.errors import SheafValueError
 
@@ -133,16 +133,21 @@ class Trainer(transformers.Trainer):
                 "data_collator needs unpadded rows, which only a sheaf.transformers.Loader with no pack can give it: "
                 "leave it out, and do its work in the loader's transform="
             )
-        if is_transformers_model(self.model):
-            check_packs(loader, [self.model], self.args.bf16 or self.args.fp16)
         if isinstance(loader, Loader):
-            model = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+            model: _Forwarded = self.model
+            model = model.get_base_model() if hasattr(model, "get_base_model") else model
             arguments = [*inspect.signature(model.forward).parameters, *self.label_names]
             is_encoder_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
             loader = loader._for_model(ModelNeeds(arguments, is_encoder_decoder, collator))
         ranks_of_a_model = self.get_tp_size() * self.get_cp_size()
         share = Share(self.args.process_index // ranks_of_a_model, self.args.world_size // ranks_of_a_model)
         return sharded(loader, share if ranks_of_a_model > 1 else None)
+
+    def _check_packs(self, epochs: Epochs, wrapped: torch.nn.Module) -> None:
+        """Once for a loader, when the model is on its device and wrapped."""
+        if not epochs.is_checked and self.model is not None and is_transformers_model(self.model):
+            check_packs(epochs.loader, [Probe(self.model, wrapped, self.args.device, self.args.bf16 or self.args.fp16)])
+        epochs.is_checked = True
 
     def _evaluation_batches(self, loader: _loader.Loader) -> EvaluationBatches:
         batches = self._evaluations.get(loader)
@@ -168,8 +173,9 @@ class Trainer(transformers.Trainer):
         chosen = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(chosen, str) and isinstance(self.eval_dataset, Mapping):
             chosen = self.eval_dataset[chosen]
-        is_ours = isinstance(chosen, _loader.Loader)
-        return self._evaluation_batches(chosen) if is_ours else super().get_eval_dataloader(eval_dataset)
+        if isinstance(chosen, _loader.Loader):
+            return self._evaluation_batches(chosen)
+        return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: _Forwarded) -> _Batches:  # type: ignore[override]
         """The same for prediction."""
@@ -245,6 +251,7 @@ class Trainer(transformers.Trainer):
 
     def _run_epoch(self, **arguments: _Forwarded) -> None:  # type: ignore[override]
         if self._training is not None:
+            self._check_packs(self._training.epochs, arguments["model"])
             batches = self._training.begin(arguments["epoch"])
             arguments.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._count_steps(batches))
         super()._run_epoch(**arguments)  # type: ignore[no-untyped-call]
@@ -292,10 +299,12 @@ class Trainer(transformers.Trainer):
         return output._replace(predictions=predictions, label_ids=label_ids)
 
     def prediction_step(
-        self, *args: _Forwarded, **kwargs: _Forwarded
+        self, model: torch.nn.Module, *args: _Forwarded, **kwargs: _Forwarded
     ) -> tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None]:
         """Notes whether the batch gave a loss, which is gathered otherwise than its predictions."""
-        loss, logits, labels = super().prediction_step(*args, **kwargs)
+        if self._evaluation is not None:
+            self._check_packs(self._evaluation.epochs, model)
+        loss, logits, labels = super().prediction_step(model, *args, **kwargs)
         if self._evaluation is not None:
             self._evaluation.loss_comes_next = loss is not None
         return loss, logits, labels

@@ -222,7 +222,7 @@ def test_a_pack_is_refused_just_where_its_rows_would_see_each_other(tmp_path, fa
         if torch.allclose(packed, alone, atol=1e-4):
             assert np.isfinite(trainer_of(tried, tmp_path).evaluate(loader)["eval_loss"])
         else:
-            with pytest.raises(ValueError, match="lets the rows of a pack see each other"):
+            with pytest.raises(ValueError, match="does not keep the rows of a pack apart"):
                 trainer_of(tried, tmp_path, loader).train()
 
 
@@ -230,7 +230,7 @@ def test_lightning_refuses_a_pack_whose_rows_would_see_each_other():
     module = RecordingModule()
     module.model = transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=128, hidden_size=16, n_layer=1))
     data = sheaf.lightning.DataModule(Loader(documents(4), 2, causal=True, pack=sheaf.Pack(16)))
-    with pytest.raises(ValueError, match="BloomForCausalLM lets the rows of a pack"):
+    with pytest.raises(ValueError, match="BloomForCausalLM does not keep the rows of a pack"):
         lightning.Trainer(max_steps=1, logger=False, enable_checkpointing=False).fit(module, datamodule=data)
 
 
