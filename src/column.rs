@@ -122,15 +122,42 @@ impl ColumnPath {
     /// As [`Self::find`], with an error that names `option` and suggests the nearest path.
     pub(crate) fn resolve(&self, known: &[Names], option: &str) -> Result<Names> {
         self.find(known).cloned().ok_or_else(|| {
-            let wanted = self.to_string().to_lowercase();
-            let likeness = |path: &String| strsim::jaro_winkler(&path.to_lowercase(), &wanted);
-            let nearest =
-                known.iter().rev().map(|names| names.join(".")).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            let hint = nearest.map(|path| format!("; did you mean '{path}'?")).unwrap_or_default();
+            let hint = nearest(&self.to_string(), known).map(|path| format!("; did you mean '{path}'?"));
+            let columns = Some(listed(known)).filter(|names| !names.is_empty());
+            let hint = hint.or(columns.map(|names| format!("; the columns are {names}"))).unwrap_or_default();
             error!(Key, "{option} names '{self}', which is not a column{hint}")
         })
     }
 }
+
+/// The path that is most like `wanted`, if one is alike as a whole, or in its last name.
+fn nearest(wanted: &str, known: &[Names]) -> Option<String> {
+    let wanted = wanted.to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let is_part = wanted.len().min(name.len()) > 2 && (name.contains(&wanted) || wanted.contains(&name));
+        strsim::normalized_damerau_levenshtein(&name, &wanted).max(if is_part { MIN_LIKENESS } else { 0.0 })
+    };
+    let scored = known.iter().rev().map(|names| {
+        let path = names.join(".");
+        (likeness(&path).max(names.last().map_or(0.0, |last| 0.9 * likeness(last))), path)
+    });
+    scored.filter(|(score, _)| *score >= MIN_LIKENESS).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, path)| path)
+}
+
+/// The first few top-level names.
+fn listed(known: &[Names]) -> String {
+    const MOST: usize = 12;
+    let mut names = known.iter().filter(|names| names.len() == 1).map(|names| format!("'{}'", names[0]));
+    let first = names.by_ref().take(MOST).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+/// The share of its characters that a name must have in common with another to be suggested for it.
+const MIN_LIKENESS: f64 = 0.5;
 
 /// Finds each of many paths without a look at every column.
 pub(crate) struct PathIndex<'a> {

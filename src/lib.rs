@@ -36,7 +36,9 @@ mod system;
 mod tensor;
 #[cfg(feature = "text")]
 mod text;
+mod time_text;
 pub mod tree;
+mod type_name;
 mod warning;
 
 pub use buffer::*;

@@ -1,7 +1,9 @@
 """Says what the objects in a dict of columns are, where the native module cannot tell. The core lays them out."""
 
 import datetime
-from collections.abc import Mapping
+import importlib.util
+import sys
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,7 +11,6 @@ from numpy.typing import NDArray
 
 from sheaf._frameworks import is_array, is_instance
 from sheaf._types import Array, ArrowArray
-from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -17,22 +18,32 @@ _ZONED_EPOCH = _EPOCH.replace(tzinfo=datetime.UTC)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
-Described = tuple[Literal["plain", "numbers", "time", "masked", "text", "bytes", "objects"], object]
+Described = tuple[Literal["plain", "numbers", "time", "zoned", "masked", "text", "bytes", "objects"], object]
 
 
-def describe_column(values: Array, path: str) -> tuple[Literal["arrow", "frame", "tensor", "rows"], object]:
+def columns_of_records(records: Sequence[Mapping[str, object]]) -> dict[str, list[object]]:
+    """A list for each key of any record, with None where a record lacks it."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    return {key: [record.get(key) for record in records] for key in keys}
+
+
+def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", "rows"], object]:
     """For `read_column` in python/src/dataset/columns.rs."""
     if hasattr(values, "combine_chunks"):
-        values = values.combine_chunks()
+        values = _one_chunk(values)
     if hasattr(values, "__arrow_c_array__"):
         return "arrow", values
+    if is_instance(values, "polars", "Series") and _polars_needs_arrow(values):
+        return "frame", values.to_frame()
     if hasattr(values, "to_numpy"):
-        # `to_numpy` makes floats of a list of integers that holds a null, which a batch's mask can show instead.
-        if _is_polars_of_integer_lists(values):
-            return "frame", values.to_frame()
         if (lists := _pandas_integer_lists_with_nulls(values)) is not None:
             return "arrow", lists
-        values = _series_to_numpy(values, path)
+        if _pandas_needs_arrow(values):
+            series = sys.modules["pandas"].Series(values).reset_index(drop=True)
+            if getattr(values.dtype, "ordered", False) or importlib.util.find_spec("pyarrow"):
+                return "frame", series.to_frame("values")
+            return "rows", series.tolist()
+        values = values.to_numpy()
     if isinstance(values, np.ndarray) and values.dtype.kind == "O" and values.ndim == 1:
         return "rows", values.tolist()
     if is_array(values) and values.ndim > 0:
@@ -42,13 +53,33 @@ def describe_column(values: Array, path: str) -> tuple[Literal["arrow", "frame",
     raise SheafTypeError(f"expected an array or a list with an item a row, found {type(values).__name__}")
 
 
-def _is_polars_of_integer_lists(series: Array) -> bool:
-    if not is_instance(series, "polars", "Series"):
-        return False
+def _one_chunk(chunks: Array) -> Array:
+    arrow = sys.modules.get("pyarrow")
+    if arrow and isinstance(chunks, arrow.ChunkedArray) and arrow.types.is_dictionary(chunks.type):
+        # The chunks' dictionaries together may have more entries than their keys can count.
+        chunks = chunks.cast(arrow.dictionary(arrow.int32(), chunks.type.value_type, chunks.type.ordered))
+    return chunks.combine_chunks()
+
+
+def _polars_needs_arrow(series: Array) -> bool:
+    """Whether `to_numpy` would lose a zone or an order of categories, or make floats of integers with nulls."""
     item = series.dtype
-    while is_instance(item, "polars", "List"):
+    while is_instance(item, "polars", "List") or is_instance(item, "polars", "Array"):
         item = item.inner
-    return item != series.dtype and str(item).lower() in _INTEGERS
+    if str(item).lower() in _INTEGERS:
+        return bool(item != series.dtype or series.has_nulls())
+    return is_instance(item, "polars", "Enum") or getattr(item, "time_zone", None) is not None
+
+
+def _pandas_needs_arrow(series: Array) -> bool:
+    """The same for a Series, an index or an array of pandas."""
+    if not hasattr(series, "isna") or not hasattr(series, "dtype"):
+        return False
+    dtype = series.dtype
+    if getattr(dtype, "ordered", False) or getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None) is not None:
+        return True
+    of_values = dtype.categories.dtype if hasattr(dtype, "categories") else dtype
+    return of_values.kind in "iub" and bool(series.isna().any())
 
 
 def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
@@ -63,19 +94,6 @@ def _pandas_integer_lists_with_nulls(series: Array) -> ArrowArray | None:
     return lists if items is not lists and str(items.type) in _INTEGERS and items.null_count else None
 
 
-def _series_to_numpy(series: Array, path: str) -> Array:
-    """pandas and Polars make floats of integers among which there are nulls."""
-    array = series.to_numpy()
-    holds_integers = str(getattr(series, "dtype", "")).lower().removeprefix("array(").startswith(("int", "uint"))
-    if holds_integers and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
-        warn(
-            f"column {path!r}: its nulls make its integers floats, which round from 2**53 on; "
-            "pass the data frame itself, and not a dict of its columns",
-            column=path,
-        )
-    return array
-
-
 def describe_value(value: object) -> Described:
     """For `read_described` in python/src/values/cells.rs."""
     if isinstance(value, datetime.date | datetime.timedelta):
@@ -86,6 +104,8 @@ def describe_value(value: object) -> Described:
         return "numbers", value
     if isinstance(value, Mapping):
         return "plain", dict(value)
+    if value is getattr(sys.modules.get("pandas"), "NA", None):
+        return "plain", None
     if isinstance(value, range):
         return "plain", list(value)
     raise SheafTypeError(f"expected numbers, text, times, lists or dicts, found {type(value).__name__}")
@@ -95,18 +115,29 @@ def _describe_time(time: datetime.date | datetime.timedelta) -> Described:
     # pandas has NaT, which equals nothing, and times that are finer than Python's.
     if time != time:
         return "plain", None
+    zone = _zone_of(time) if isinstance(time, datetime.datetime) else None
     if hasattr(time, "to_numpy"):
         exact = time.to_numpy()
         is_finer = getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0)
-        return "numbers", exact if is_finer else exact.astype(f"{exact.dtype.kind}8[us]")
+        exact = exact if is_finer else exact.astype(f"{exact.dtype.kind}8[us]")
+        return ("zoned", (exact, zone)) if zone else ("numbers", exact)
     if isinstance(time, datetime.timedelta):
         if abs(count := time // _MICROSECOND) >= 2**63:
             raise SheafValueError(f"expected a duration that fits timedelta64[us], found {time}")
         return "time", ("timedelta64[us]", count)
     if not isinstance(time, datetime.datetime):
         return "time", ("datetime64[D]", (time - _EPOCH.date()).days)
-    epoch = _EPOCH if time.utcoffset() is None else _ZONED_EPOCH
-    return "time", ("datetime64[us]", (time - epoch) // _MICROSECOND)
+    if zone:
+        return "zoned", (np.datetime64((time - _ZONED_EPOCH) // _MICROSECOND, "us"), zone)
+    return "time", ("datetime64[us]", (time - _EPOCH) // _MICROSECOND)
+
+
+def _zone_of(time: datetime.datetime) -> str | None:
+    """The name that zoneinfo or pytz has for it, or else its offset."""
+    if time.utcoffset() is None:
+        return None
+    offset = time.strftime("%z")
+    return getattr(time.tzinfo, "key", None) or getattr(time.tzinfo, "zone", None) or f"{offset[:3]}:{offset[3:5]}"
 
 
 def _describe_array(array: NDArray[np.generic]) -> Described:

@@ -211,6 +211,13 @@ def _clamped(number: int) -> int:
     return max(-(2**62), min(number, 2**62))
 
 
+class _Default(str):
+    """A default that can be told from the same value given by a caller."""
+
+
+_FLOAT32 = _Default("float32")
+
+
 def stack(
     data: Iterable[object],
     dtype: DType | None = "float32",
@@ -243,7 +250,7 @@ def is_stackable(value: object) -> bool:
 
 def batchify(
     data: Iterable[Mapping[Key, object]],
-    dtype: DType | None = "float32",
+    dtype: DType | None = _FLOAT32,
     variable_length: bool = False,
     is_right_pad: bool = True,
     *,
@@ -254,7 +261,8 @@ def batchify(
 
     Args:
         data: The dicts.
-        dtype: What arrays are cast to, floats to integers toward zero. None keeps their own.
+        dtype: What arrays are cast to, floats to integers toward zero. None keeps their own. Unless it is given, an
+            integer that `float32` would round is an error.
         variable_length: Pads their first axes with zeros to the longest, and to at least 1.
         is_right_pad: Whether the zeros come after the values, or before them.
         to: The framework whose arrays it gives.
@@ -265,5 +273,7 @@ def batchify(
         [[1.0, 2.0], [3.0, 0.0]]
     """
     arrays = _native.Arrays(str(to), device)
-    batch: dict[Key, Batch] = arrays.stack(_listed(data), True, dtype, bool(variable_length), bool(is_right_pad))
+    batch: dict[Key, Batch] = arrays.stack(
+        _listed(data), True, ... if dtype is _FLOAT32 else dtype, bool(variable_length), bool(is_right_pad)
+    )
     return batch

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from sheaf import _warnings
 from sheaf._arguments import is_arrow_stream, is_collection, place
+from sheaf._columns import columns_of_records
 from sheaf._frameworks import is_instance
 from sheaf._types import ArrowStream, Place
 from sheaf.errors import SheafTypeError
@@ -23,7 +24,9 @@ class HuggingFaceDataset(Protocol):
     def cache_files(self) -> object: ...
 
 
-Source: TypeAlias = Place | Iterable[Place] | ArrowStream | Mapping[str, object] | HuggingFaceDataset
+Source: TypeAlias = (
+    Place | Iterable[Place] | ArrowStream | Mapping[str, object] | Iterable[Mapping[str, object]] | HuggingFaceDataset
+)
 
 
 class DescribedSource(NamedTuple):
@@ -42,9 +45,12 @@ def describe(source: object) -> DescribedSource:
         raise SheafTypeError("an IterableDataset cannot be read in place: pass its files, or an hf://datasets/ URL")
     if isinstance(source, Mapping):
         return DescribedSource("arrays", source)
-    expected = "source is a file, folder, glob or URL, a list of them, Arrow data or a dict of arrays"
+    expected = "source is a file, folder, glob or URL, a list of them, Arrow data, a dict of arrays or a list of dicts"
     if is_collection(source):
-        return DescribedSource("places", [place(one, expected) for one in source])
+        items = list(source)
+        if items and all(isinstance(item, Mapping) for item in items):
+            return DescribedSource("arrays", columns_of_records(items))
+        return DescribedSource("places", [place(one, expected) for one in items])
     return DescribedSource("place", [place(source, expected)])
 
 

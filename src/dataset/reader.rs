@@ -22,6 +22,7 @@ impl Dataset {
     ///
     /// A mix gives each part's share in turn, from its first row. Rows with weights are drawn once, and come in order.
     pub fn reader(&self) -> Result<impl RecordBatchReader + Send + use<>> {
+        crate::source::check(self.schema().fields(), "")?;
         let (table, ranges) = Threads::shared().run(|| self.ranges_to_read())?;
         Ok(stream(table, ranges))
     }

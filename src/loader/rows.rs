@@ -22,6 +22,7 @@ impl Dataset {
     /// ```
     pub fn getitem(&self, index: &Index) -> Result<Batch> {
         let layout = Arc::new(Layout::new(&self.schema(), &Options::default())?);
+        crate::source::check(layout.wanted.fields(), "")?;
         let rows = index.rows(Threads::shared().run(|| self.row_count())?)?;
         layout.check_rows(rows.len() as u64)?;
         let mut read = rows.clone();

@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use arrow::array::{LargeBinaryBuilder, LargeStringBuilder, NullBufferBuilder};
 use arrow::buffer::{Buffer, NullBuffer};
-use arrow_array::{ArrayRef, NullArray};
+use arrow_array::{ArrayRef, NullArray, make_array};
+use arrow_schema::DataType;
 
 use super::destination::Destination;
 use super::promotion::{NOT_A_TIME, finer_time, promote, widest};
 use super::slots::{Slots, count_all};
 use super::value::{ArrayElements, SampleValue};
+use super::zones::common_zone;
 use crate::error::{Error, Result};
 use crate::memory::{Block, typed};
 use crate::spec::arrow_values;
 use crate::tensor::DType;
 
 /// Gives an error the column and the row of one of a level's entries.
-type Blame<'a> = &'a dyn Fn(Error, usize) -> Error;
+pub(super) type Blame<'a> = &'a dyn Fn(Error, usize) -> Error;
 
 pub(super) fn text(level: &[Slots]) -> Result<ArrayRef> {
     let mut builder = LargeStringBuilder::with_capacity(level.len(), 0);
@@ -63,7 +65,13 @@ pub(super) fn numbers(level: &[Slots], destination: Destination, blame: Blame) -
         let are_times: NullBuffer = typed::<i64>(&values).iter().map(|&count| count != NOT_A_TIME).collect();
         nulls = NullBuffer::union(nulls.as_ref(), Some(&are_times));
     }
-    Ok((arrow_values(stored, values, nulls)?, Some(common)))
+    let mut array = arrow_values(stored, values, nulls)?;
+    if let DType::DateTime(unit) = stored
+        && let Some(zone) = common_zone(level, blame)?
+    {
+        array = make_array(array.to_data().into_builder().data_type(DataType::Timestamp(unit, Some(zone))).build()?);
+    }
+    Ok((array, Some(common)))
 }
 
 fn common_dtype(level: &[Slots], destination: Destination, blame: Blame) -> Result<Option<DType>> {

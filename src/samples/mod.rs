@@ -13,6 +13,7 @@ mod table;
 mod transpose;
 mod value;
 mod walk;
+mod zones;
 
 pub use cast::default_dtype;
 pub use pad::pad_to_size;

@@ -38,7 +38,7 @@ pub(super) fn finer_time(a: DType, b: DType) -> Option<DType> {
 }
 
 /// In one unit of a dtype of times.
-fn nanoseconds(dtype: DType) -> Option<i64> {
+pub(super) fn nanoseconds(dtype: DType) -> Option<i64> {
     match dtype {
         DType::Date => Some(86_400_000_000_000),
         DType::DateTime(unit) | DType::TimeDelta(unit) => Some(match unit {
@@ -47,6 +47,29 @@ fn nanoseconds(dtype: DType) -> Option<i64> {
             TimeUnit::Microsecond => 1_000,
             TimeUnit::Nanosecond => 1,
         }),
+        _ => None,
+    }
+}
+
+/// The first integer in `source` that the float type `to` does not hold exactly.
+pub(super) fn first_rounded(from: DType, source: &[u8], to: DType) -> Option<i128> {
+    let digits = match to {
+        DType::Float32 => f32::MANTISSA_DIGITS,
+        DType::Float64 => f64::MANTISSA_DIGITS,
+        _ => return None,
+    };
+    fn find<T: Number + Into<i128>>(source: &[u8], digits: u32) -> Option<i128> {
+        let mut integers = source.chunks_exact(size_of::<T>()).map(|bytes| T::load(bytes).into());
+        integers.find(|integer: &i128| {
+            let size = integer.unsigned_abs() as u64;
+            size >> digits != 0 && size >> size.trailing_zeros() >> digits != 0
+        })
+    }
+    match from {
+        DType::Int32 => find::<i32>(source, digits),
+        DType::UInt32 => find::<u32>(source, digits),
+        DType::Int64 => find::<i64>(source, digits),
+        DType::UInt64 => find::<u64>(source, digits),
         _ => None,
     }
 }
@@ -66,6 +89,12 @@ pub(super) fn promote(from: DType, source: &[u8], to: DType, target: &mut [u8]) 
                 .store(target);
         }
         return Ok(());
+    }
+    if let Some(integer) = first_rounded(from, source, to) {
+        bail!(
+            Value,
+            "{to} would round the integer {integer}, which stands among floats; make all integers, or all floats"
+        );
     }
     let converter = Converter::new(from, to)?;
     if !converter.run(source, target)

@@ -41,7 +41,8 @@ impl<'a> Slots<'a> {
 
     pub fn tensor(self) -> Option<&'a Tensor> {
         match (self.value, self.elements()) {
-            (SampleValue::Tensor(tensor), _) | (_, Some(ArrayElements::Masked(tensor, _))) => Some(tensor),
+            (SampleValue::Tensor(tensor), _)
+            | (_, Some(ArrayElements::Masked(tensor, _) | ArrayElements::Zoned(tensor, _))) => Some(tensor),
             _ => None,
         }
     }

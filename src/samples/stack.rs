@@ -1,7 +1,7 @@
 //! Stacking with zeros and no masks, as GluonTS does it.
 
 use super::pad::{batch_block, pad_rows};
-use super::promotion::widest;
+use super::promotion::{first_rounded, widest};
 use crate::error::{Result, bail, error};
 use crate::tensor::Converter;
 use crate::tree::Tree;
@@ -20,25 +20,28 @@ use crate::{DType, Pad, Scalar, Side, Tensor};
 #[must_use]
 pub struct Stack {
     dtype: Option<DType>,
+    /// Only a dtype that was asked for may round integers.
+    is_dtype_chosen: bool,
     variable_length: bool,
     side: Side,
 }
 
 impl Default for Stack {
     fn default() -> Self {
-        Self { dtype: Some(DType::Float32), variable_length: false, side: Side::Right }
+        Self { dtype: Some(DType::Float32), is_dtype_chosen: false, variable_length: false, side: Side::Right }
     }
 }
 
 impl Stack {
-    /// Takes tensors of one shape, and casts them to `float32`.
+    /// Takes tensors of one shape, and casts them to `float32`. An integer that this would round is an error.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The dtype to cast to, or `None` for the tensors' own. Floats become integers by cutting toward zero.
     pub fn dtype(self, dtype: impl Into<Option<DType>>) -> Self {
-        Self { dtype: dtype.into(), ..self }
+        let dtype = dtype.into();
+        Self { dtype, is_dtype_chosen: dtype.is_some(), ..self }
     }
 
     /// Whether the first axes are padded to the longest, and to at least 1.
@@ -67,6 +70,16 @@ impl Stack {
             Some(dtype) => dtype,
             None => tensors.iter().map(Tensor::dtype).try_fold(first.dtype(), widest)?,
         };
+        for (tensor, row) in tensors.iter().zip(0..).filter(|_| !self.is_dtype_chosen) {
+            if let Some(integer) = first_rounded(tensor.dtype(), tensor.buffer(), dtype) {
+                let hint = if self.dtype.is_some() { "dtype=None to keep each type" } else { "dtype='int64'" };
+                let error = error!(
+                    Value,
+                    "{dtype} would round the integer {integer}; pass {hint}, or dtype='{dtype}' to round"
+                );
+                return Err(error.at_row(row));
+            }
+        }
         let rule = Pad::new().side(self.side).axis(0);
         let mut shape = [&[tensors.len()], first.shape()].concat();
         if ragged == 1 {

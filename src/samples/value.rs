@@ -44,6 +44,8 @@ pub struct GeneralArray {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ArrayElements {
     Masked(Tensor, NullBuffer),
+    /// Times in UTC, with the name of their zone, or its offset as `+09:00`.
+    Zoned(Tensor, String),
     Text(LargeStringArray),
     Bytes(LargeBinaryArray),
     /// Only for an array that has an axis.

@@ -51,7 +51,14 @@ impl<'a> LevelWalk<'a> {
             level.sort_by_key(|slots| slots.list_len().is_none());
             level.truncate(1);
         }
-        match self.common_kind(&level)? {
+        let mut kind = self.common_kind(&level);
+        if kind.is_err() && self.destination == Destination::Table {
+            // pandas writes NaN for a missing string or list.
+            let is_nan = |slots: &&mut Slots| matches!(slots.value, SampleValue::Float(float) if float.is_nan());
+            level.iter_mut().filter(is_nan).for_each(|slots| *slots = Slots::NULL);
+            kind = self.common_kind(&level);
+        }
+        match kind? {
             Some(SlotKind::Dict) => self.dicts(&level),
             Some(SlotKind::List) => self.lists(&level).map_err(|error| self.in_column(error)),
             Some(SlotKind::Text) => Ok(NestedValues::Leaves(leaves::text(&level)?, None)),

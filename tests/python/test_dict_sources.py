@@ -107,11 +107,9 @@ def test_lists_of_pandas_are_taken_with_any_index_or_none():
             assert found.to_pylist() == rows and found.type.value_type == item
 
 
-def test_integer_vectors_with_a_null_become_floats_since_they_have_no_mask():
-    (batch,) = sheaf.Loader({"x": pl.Series([[1, None], [3, 4]], dtype=pl.Array(pl.Int32, 2))}, 2)
-    np.testing.assert_array_equal(batch["x"], [[1, np.nan], [3, 4]])
-    with pytest.warns(sheaf.SheafWarning, match="round from 2"):
-        Dataset({"x": pl.Series([[2**60 + 1, None]], dtype=pl.Array(pl.Int64, 2))})
+def test_integer_vectors_with_a_null_stay_integers():
+    rows = [[2**60 + 1, None], [3, 4]]
+    assert pa.table(Dataset({"x": pl.Series(rows, dtype=pl.Array(pl.Int64, 2))}))["x"].to_pylist() == rows
 
 
 def test_times_at_the_edges():
@@ -171,3 +169,59 @@ data = pickle.loads(pickle.dumps(sheaf.Dataset({"x": [[1], [2, 3]], "s": ["a", "
 assert (len(data), data.stats()["x"]["mean"]) == (1, 2.5) and "pyarrow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series([2**53 + 1, None], dtype="Int64", index=[7, 3]),
+        pd.array([2**53 + 1, None], dtype="int64[pyarrow]"),
+        pl.Series([2**53 + 1, None]),
+        [2**53 + 1, pd.NA],
+    ],
+    ids=["pandas", "pandas' arrow", "polars", "list"],
+)
+def test_integers_with_nulls_stay_integers(column):
+    assert pa.table(sheaf.Dataset({"id": column})).to_pydict() == {"id": [2**53 + 1, None]}
+
+
+def test_an_integer_that_a_float_would_round_is_refused():
+    for join in [sheaf.Dataset, sheaf.collate]:
+        with pytest.raises(sheaf.SheafError, match=rf"'id', row 1: .*round the integer {2**53 + 1}"):
+            join([{"id": 0.5}, {"id": 2**53 + 1}])
+    samples = [{"id": np.array([2**24 + 1, 2**40])}]
+    with pytest.raises(sheaf.SheafError, match=f"round the integer {2**24 + 1}; pass dtype=None"):
+        sheaf.batchify(samples)
+    assert sheaf.batchify(samples, dtype=None)["id"].tolist() == [[2**24 + 1, 2**40]]
+    assert sheaf.batchify(samples, dtype="float32")["id"].tolist() == [[2**24, 2**40]]
+
+
+SIZES = ["low", "mid", "high"]
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        lambda values: pd.Categorical(values, SIZES, ordered=True),
+        lambda values: pd.Series(pd.Categorical(values, SIZES, ordered=True)),
+        lambda values: pl.Series(values, dtype=pl.Enum(SIZES)),
+    ],
+    ids=["categorical", "series", "enum"],
+)
+def test_an_ordered_categorical_keeps_its_order(ordered):
+    columns = {"size": ordered(["mid", "low", "high"]), "x": [2, 1, 3]}
+    assert sheaf.Dataset(columns, order_by="size")[0]["x"].tolist() == [1, 2, 3]
+
+
+def test_each_chunk_may_have_its_own_dictionary():
+    keys = pa.array(range(90), pa.int8())
+    column = pa.chunked_array(pa.DictionaryArray.from_arrays(keys, [f"{x}{n}" for n in range(90)]) for x in "ab")
+    assert sheaf.Dataset({"item": column})[:]["item"] == column.to_pylist()
+
+
+def test_records_may_have_their_keys_in_any_order_and_lack_some():
+    records = [{"a": 1, "b": "x"}, {"c": [1.5], "a": 2}, {"b": float("nan"), "a": 3}]
+    expected = {"a": [1, 2, 3], "b": ["x", None, None], "c": [None, [1.5], None]}
+    assert (
+        pa.table(sheaf.Dataset(records)).to_pydict() == pa.table(sheaf.Dataset(iter(records))).to_pydict() == expected
+    )

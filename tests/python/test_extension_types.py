@@ -51,8 +51,9 @@ def test_ray_tensors_keep_their_shape(name, lists, shape):
 
 def test_a_pickle_that_is_no_shape_is_not_run():
     path = write(extension(pa.array([[1.0]]), "ray.data.arrow_tensor_v2", pickle.dumps(sys.exit)))
-    with pytest.warns(sheaf.SheafWarning, match="'x'.*shape"):
-        assert sheaf.Dataset(path)[:]["x"].tolist() == [[1.0]]
+    with pytest.raises(sheaf.SheafError, match=r"'x'.*shape.*spec="):
+        sheaf.Dataset(path)[:]
+    assert sheaf.Dataset(path, spec={"x": sheaf.Spec((1, 1), "float64")})[:]["x"].tolist() == [[[1.0]]]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +110,7 @@ def spark(*rows):
 def test_spark_vectors_are_dense():
     sparse, dense = {"type": 0, "size": 3, "indices": [1], "values": [5]}, {"type": 1, "values": [6, 0, 7]}
     assert pa.table(sheaf.Dataset(spark(sparse, dense, None)))["x"].to_pylist() == [[0, 5, 0], [6, 0, 7], None]
-    with pytest.warns(sheaf.SheafWarning, match="sparse"):
+    with pytest.raises(sheaf.SheafError, match="sparse"):
         sheaf.Dataset("a.parquet", columns=["x.values"])
     assert sheaf.Dataset(spark(dense), columns=["x.values"])[:]["x"]["values"].tolist() == [[6, 0, 7]]
     with pytest.raises(sheaf.SheafError, match=r"'x'.*indices"):

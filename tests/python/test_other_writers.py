@@ -90,13 +90,17 @@ def test_a_zone_survives_a_change_of_unit(unit, options):
 
 
 @pytest.mark.parametrize("has_dictionary", [False, True])
-def test_int96_keeps_its_nanoseconds_where_they_are_declared(has_dictionary):
+def test_int96_keeps_its_nanoseconds(has_dictionary):
     options = {"use_deprecated_int96_timestamps": True, "use_dictionary": has_dictionary}
     times, spec = np.array(["2024-01-01T00:00:00.000000999"], "datetime64[ns]"), {"t": sheaf.Spec((), "datetime64[ns]")}
-    path = write({"t": times}, **options)
-    assert np.array_equal(sheaf.Dataset(path, spec=spec)[:]["t"], times)
-    with pytest.warns(sheaf.SheafWarning, match="'t'.*nanoseconds"):
-        assert np.array_equal(sheaf.Dataset(path)[:]["t"], times.astype("datetime64[us]"))
+    for has_schema in (False, True):
+        assert np.array_equal(sheaf.Dataset(write({"t": times}, store_schema=has_schema, **options))[:]["t"], times)
+    late = np.concatenate([np.zeros(5000, times.dtype), times])
+    path = write({"t": late}, store_schema=False, row_group_size=5000, **options)
+    with pytest.raises(sheaf.SheafError, match=r"'t'.*datetime64\[ns\]"):
+        sheaf.Dataset(path)[:]
+    assert np.array_equal(sheaf.Dataset(path, spec=spec)[:]["t"], late)
+    assert sheaf.Dataset(path, spec={"t": sheaf.Spec((), "datetime64[us]")})[-1]["t"] == times.astype("datetime64[us]")
     path = write({"t": np.array(["9999-01-01"], "datetime64[us]")}, store_schema=False, **options)
     with pytest.raises(sheaf.SheafError, match="1677 to 2262"):
         sheaf.Dataset(path, spec=spec)[:]
@@ -170,3 +174,26 @@ def test_a_dictionary_that_expands_past_a_cap_on_memory_is_an_exception(store_sc
     child = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True, timeout=120)
     assert child.returncode == 0, child.stderr[:500]
     assert child.stdout.strip() in ("refused", "100000")
+
+
+@pytest.mark.parametrize(("converted", "logical"), [(0, 4), (4, 1), (4, 4)])
+def test_an_enum_is_text_under_either_annotation(converted, logical):
+    path = Path(write({"colour": ["red", "blue"]}, store_schema=False))
+    # In Thrift: the name, converted_type, and the member of the logicalType union.
+    old, new = (b"colour" + bytes([0x25, 2 * a, 0x4C, 16 * b + 12]) for a, b in [(0, 1), (converted, logical)])
+    assert path.read_bytes().count(old) == 1
+    path.write_bytes(path.read_bytes().replace(old, new))
+    assert read(path) == {"colour": ["red", "blue"]}
+
+
+def test_row_labels_of_pandas_are_left_out_unless_they_are_named():
+    frame = pd.DataFrame({"a": range(5)}).query("a != 2")
+    frame.to_parquet("a.parquet")
+    assert read(frame) == read("a.parquet") == {"a": [0, 1, 3, 4]}
+    assert read("a.parquet", columns={"row": "__index_level_0__"}) == {"row": [0, 1, 3, 4]}
+    assert read(frame.rename_axis("id"))["id"] == [0, 1, 3, 4]
+
+
+def test_a_partition_that_is_declared_as_text_keeps_its_zeros():
+    pq.write_to_dataset(pa.table({"v": [0, 1], "zip": ["02139", "10001"]}), "parts", partition_cols=["zip"])
+    assert read("parts", spec={"zip": sheaf.Spec((), "str")})["zip"] == ["02139", "10001"]

@@ -124,8 +124,8 @@ def test_double_colons_are_found_as_in_movielens(tmp_path, newline, rows):
     path.write_bytes("".join(f"{row}::{titles[row % 4]}::{row / 2}{newline}" for row in range(rows)).encode())
     expected = pd.read_csv(path, sep="::", engine="python", names=["column_0", "column_1", "column_2"])
     assert read(path, "csv:no_header") == expected.to_dict("list")
-    with pytest.raises(sheaf.SheafError, match=r"line 1: expected a header.*no_header"):
-        read(path, "csv")
+    if rows > 1:
+        assert read(path, "csv") == expected.to_dict("list")
 
 
 def test_a_doubled_separator_can_be_named(tmp_path):

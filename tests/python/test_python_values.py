@@ -16,14 +16,6 @@ def stored(column):
     return pa.table(sheaf.Dataset({"x": column}))["x"]
 
 
-@pytest.mark.parametrize("series", [pl.Series, lambda values: pd.Series(values, dtype="Int64")])
-def test_integers_that_nulls_would_round_give_a_warning(series):
-    assert stored(series([2**60 + 1, 2])).to_pylist() == [2**60 + 1, 2]
-    assert stored(series([7, None]))[0].as_py() == 7
-    with pytest.warns(sheaf.SheafWarning, match="column 'x'.*pass the data frame"):
-        stored(series([2**60 + 1, None]))
-
-
 @pytest.mark.parametrize("rows", [[[2**60 + 1, None], None, []], [[[2**60 + 1], [None, 3]], []]])
 @pytest.mark.parametrize(
     "series",
@@ -46,9 +38,10 @@ def test_times_of_pandas_keep_their_nanoseconds_and_nulls():
     assert stored([pd.Timestamp("2024-01-01")]).type == pa.timestamp("us")
 
 
-def test_times_in_a_zone_become_utc():
+def test_times_keep_their_zone():
     times = pd.Series(pd.to_datetime(["2024-01-01T02:00+02:00", None]))
-    assert stored(times).to_pylist() == [datetime.datetime(2024, 1, 1), None]
+    assert stored(times).to_pylist() == [datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC), None]
+    assert stored(times).type.tz == stored(times.tolist()).type.tz == "+02:00"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
-"""Text that is probably not what its user thinks gives one warning, and a spec says how to read it."""
+"""Text that may not be what its user thinks is refused, and the option that the error names reads it."""
 
 import gzip
 import json
 import random
+import re
 import struct
 import warnings
 from pathlib import Path
@@ -35,6 +36,17 @@ def only_warning(source, **options):
         sheaf.Dataset(source, **options)
     (warning,) = caught
     return str(warning.message)
+
+
+def refusal(source, **options):
+    with pytest.raises(sheaf.SheafError) as caught:
+        sheaf.Dataset(source, **options)[:]
+    return str(caught.value)
+
+
+def suggested(source, **options):
+    """Each format that the error names."""
+    return re.findall("format='(.*?)'", refusal(source, **options))
 
 
 def lines(*rows):
@@ -78,8 +90,16 @@ def test_a_file_that_only_has_the_name_of_data_is_called_what_it_is(name, conten
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 @pytest.mark.parametrize("gap", ["", " "])
 def test_an_empty_line_among_the_rows_of_one_column(gap, end):
-    with pytest.warns(sheaf.SheafWarning, match="line 3: empty"):
-        assert read(write("a.csv", end.join(["level", "1.5", gap, "2.5", ""]))) == {"level": [1.5, 2.5]}
+    path = write("a.csv", end.join(["level", "1.5", gap, "2.5", "3.5", gap, ""]))
+    as_null, as_no_row = suggested(path)
+    assert read(path, format=as_null) == {"level": [1.5, None, 2.5, 3.5, None]}
+    assert read(path, format=as_no_row) == {"level": [1.5, 2.5, 3.5]}
+
+
+def test_empty_lines_are_nulls_all_through_a_long_file():
+    values = [None if row % 3 == 1 else "x" * 1000 for row in range(4000)]
+    path = write("a.csv", "text\n" + "".join(f"{value or ''}\n" for value in values))
+    assert read(path, format="csv:empty_lines=null") == {"text": values}
 
 
 @pytest.mark.parametrize("text", ["x\n1\n2\n\n \n", "x\r\r\n1\r\r\n2\r\r\n", "\n\nx\n1\n2", 'x\n"a\n\nb\n"\nc\n'])
@@ -93,24 +113,63 @@ ROWS = "".join(f"{step},{step + 0.5},{step + 100}\n" for step in range(30))
 @pytest.mark.parametrize("under", ["s,degC,kPa\n", "clock,mean,max\n", ",[K],\n", "int,float,int\ns,K,Pa\n"])
 def test_rows_of_text_under_the_header(under):
     path = write("a.csv", f"time,heat,pressure\n{under}{ROWS}")
-    assert "line 2" in only_warning(path)
+    assert "line 2" in refusal(path, columns=["time"])
+    without, as_data = suggested(path)
+    assert len(sheaf.Dataset(path, format=as_data)) == 30 + under.count("\n")
     clean = read(write("b.csv", f"time,heat,pressure\n{ROWS}"))
-    assert read(path, format=f"csv:skip_under={under.count(chr(10))}") == clean
+    assert read(path, format=without) == clean
 
 
-@pytest.mark.parametrize("cell", ["12 kg", "1O", "\uff11\uff12", "\u0661\u0662", "tbd", "2024-01-01"])
+@pytest.mark.parametrize("cell", ["12 kg", "1O", "it's 5%+", "tbd", "2024-01-01"])
 def test_a_cell_that_turns_numbers_into_text(cell):
     path = write("a.csv", f"time,heat,pressure\n{ROWS}30,{cell},7\n{ROWS}")
-    assert f"column 'heat': line 32: '{cell}'" in only_warning(path)
+    assert f"column 'heat': line 32: expected numbers, found '{cell}'" in refusal(path)
+    assert read(path, format=suggested(path)[0])["heat"][29:32] == [29.5, None, 0.5]
+    assert len(sheaf.Dataset(path).drop("heat")[:]["time"]) == 61
     assert len(read(path, columns=["time"])["time"]) == 61
     assert read(path, spec={"heat": sheaf.Spec((), "str")})["heat"][30] == cell
     with pytest.raises(sheaf.SheafError, match="line 32"):
         sheaf.Dataset(path, spec={"heat": sheaf.Spec((), "float32")})
 
 
-@pytest.mark.parametrize("cell", ["$5.50", "5 €", "12%", "(0.25)", "0.25-"])
-def test_numbers_with_a_unit_or_an_accountants_minus(cell):
-    assert f"column 'x': line 2: '{cell}' is no plain number" in only_warning(write("a.csv", f"n,x\n1,{cell}\n2,3\n"))
+@pytest.mark.parametrize(
+    ("cell", "number"),
+    {
+        "$5.50": 5.5,
+        "5 €": 5,
+        '"-$1,234"': -1234,
+        '"($1,234.50)"': -1234.5,
+        "(0.25)": -0.25,
+        "0.25-": -0.25,
+        "\uff11\uff12": 12,
+        "\u0661\u0662": 12,
+        ".": None,
+        "..": None,
+        "\u2014": None,
+    }.items(),
+)
+def test_numbers_as_spreadsheets_show_them(cell, number):
+    path = write("a.csv", f"n,x\n1,{cell}\n2,3\n")
+    assert read(path)["x"] == read(path, spec={"x": sheaf.Spec((), "float32")})["x"] == [number, 3]
+    assert read(path, spec={"x": sheaf.Spec((), "str")})["x"] == [cell.strip('"'), "3"]
+
+
+def test_percent_and_mixed_currencies_are_ambiguous():
+    path = write("a.csv", 'share,price,point\n5%,$1,"(1,5)"\n0.7 %,€2,"(2,25)"\n')
+    assert [read(path, format=it, columns=["share"])["share"] for it in suggested(path)] == [[0.05, 0.007], [5, 0.7]]
+    assert "line 3: '€2' has another currency" in refusal(path, columns=["price"])
+    assert read(path, columns=["point"]) == {"point": ["(1,5)", "(2,25)"]}
+
+
+def test_a_frequent_word_among_measurements_is_named_as_a_null():
+    path = write("a.csv", "n,x\n" + "".join(f"{n},{n + 0.5 if n % 3 != 1 else 'not given'}\n" for n in range(30)))
+    assert read(path, format=suggested(path)[0])["x"][:3] == [0.5, None, 2.5]
+
+
+@pytest.mark.parametrize("code", ["PC 17599", "fa5d1e6c", "K1A 0B1", "98107-2117", "85123A", "02134"])
+def test_codes_that_are_mostly_digits_are_text(code):
+    cells = [*map(str, range(10_001, 10_031)), code]
+    assert read(write("a.csv", "code,y\n" + "".join(f"{cell},1\n" for cell in cells)))["code"] == cells
 
 
 @pytest.mark.parametrize("key", ["2024-01-{:02}", "shop {}", "{}"])
@@ -118,12 +177,15 @@ def test_numbers_with_a_unit_or_an_accountants_minus(cell):
 def test_a_closing_total_row(key, last):
     rows = "".join(f"{key.format(number)},{number}\n" for number in range(1, 21))
     path = write("a.csv", f"key,sales\n{rows}\n{last}\n,\n")
-    assert "row 20: this row holds the total" in only_warning(path)
-    assert read(path, format=f"csv:skip_last={len(last.splitlines())}")["sales"] == list(range(1, 21))
+    assert "row 20: this row holds the total" in refusal(path)
+    without, as_data = suggested(path)
+    assert read(path, format=without)["sales"] == list(range(1, 21))
+    assert read(path, format=as_data, columns=["sales"])["sales"][20] == 210
 
 
 def test_a_total_above_the_rows():
-    assert "row 0" in only_warning(write("a.csv", "shop,sales\nAll shops,12\na,5\nb,7\n"))
+    path = write("a.csv", "shop,sales\nAll shops,12\na,5\nb,7\n")
+    assert [read(path, format=it)["sales"] for it in suggested(path)] == [[5, 7], [12, 5, 7]]
 
 
 def test_the_last_rows_of_a_long_file_are_skipped():
@@ -131,7 +193,7 @@ def test_the_last_rows_of_a_long_file_are_skipped():
     assert read(path, format="csv:skip_last=13", columns=["x"]) == {"x": list(range(10))}
 
 
-def test_ordinary_tables_give_no_warning():
+def test_ordinary_tables_are_not_refused():
     draw = random.Random(0)
     for rows in [*range(1, 40)] * 5:
         cells = [[draw.choice(["ant", "bee"]), draw.randrange(2), draw.randrange(-3, 9), row] for row in range(rows)]
@@ -143,15 +205,67 @@ def test_ordinary_tables_give_no_warning():
 @pytest.mark.parametrize("separator", ["\t", ",", ";"])
 def test_quotes_that_swallow_rows(separator):
     path = write("a.csv", 'text,label\n"Well no,0\nfine,1\nand that is all.",1\nlast,0\n'.replace(",", separator))
-    assert len(sheaf.Dataset(path, format="csv:no_quotes")) == 4
-    assert "line 2: a quote joins" in only_warning(path)
+    assert "line 2: a quote joins" in refusal(path)
+    assert [len(sheaf.Dataset(path, format=it)) for it in suggested(path)] == [4, 2]
     assert len(sheaf.Dataset(write("b.csv", 'text,label\n"Well,\nno",0\nfine,1\n'))) == 2
 
 
+@pytest.mark.parametrize("indent", [0, 2])
+@pytest.mark.parametrize("orient", ["table", "columns", "index", "split", "records", "values"])
+def test_a_whole_table_in_one_json_object(orient, indent):
+    frame = pd.DataFrame({"x": range(50), "y": [f'"{n}"' if n % 7 else None for n in range(50)]}).query("x != 3")
+    frame.to_json("a.json", orient=orient, indent=indent)
+    expected = pa.table(frame.reset_index(drop=True)).to_pydict()
+    assert list(read("a.json").values()) == list(expected.values())
+    assert list(read("a.json")) == (["column_0", "column_1"] if orient == "values" else ["x", "y"])
+
+
 @pytest.mark.parametrize("orient", ["table", "columns", "index", "split"])
-def test_a_whole_table_in_one_json_object(orient):
-    pd.DataFrame({"x": range(50), "y": range(50)}).to_json("a.json", orient=orient)
-    assert "one JSON object" in only_warning("a.json")
+def test_the_labels_of_a_json_table_are_a_column(orient):
+    frame = pd.DataFrame({"x": range(6), "y": list("uvwxyz")}, index=list("abcdef"))
+    frame.to_json("a.json", orient=orient)
+    assert read("a.json") == frame.reset_index().to_dict("list")
+
+
+RECORDS = [{"x": n} for n in range(30)]
+
+
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"count": 30, "answers": RECORDS},
+        {"page": {"a, b": RECORDS}},
+        {"x": list(range(30)), "y": [0] * 30},
+        {name: {f"row {n}": n for n in range(30)} for name in "xy"},
+    ],
+    ids=["under a key", "nested", "lists", "grid"],
+)
+def test_one_json_object_that_may_be_a_table_names_both_readings(whole):
+    path = write("a.json", json.dumps(whole, indent=1))
+    as_table, *_, as_row = suggested(path)
+    assert read(path, format=as_table)["x"] == list(range(30))
+    assert len(sheaf.Dataset(path, format=as_row)) == 1
+
+
+def test_records_under_a_key():
+    assert read(write("a.json", json.dumps({"version": 1, "data": RECORDS})))["x"] == list(range(30))
+    pages = write("b.jsonl", lines({"hits": RECORDS[:20]}, {"hits": []}, {"hits": RECORDS[20:]}))
+    assert read(pages, format="json:records=hits")["x"] == list(range(30))
+    assert suggested(pages, format="json:records=rows") == ["json:records=hits"]
+    many = write("c.json", json.dumps({"data": [{"x": n, "pad": "p" * 1000} for n in range(3000)]}))
+    assert read(many)["x"] == list(range(3000))
+    assert "line 4" in refusal(write("d.json", '{"data": [\n{"x": 1},\n\n{"x": 1, "x": 2}]}'))
+
+
+@pytest.mark.parametrize(("name", "text"), [("csv", "text\n{}\n"), ("json", '{{"text": "{}"}}\n'), ("text", "{}\n")])
+def test_encodings(name, text):
+    latin = write("a", text.format("café crème").encode("latin-1"))
+    assert read(latin, format=suggested(latin, format=name)[0]) == {"text": ["café crème"]}
+    japanese = write("b", text.format("日本語").encode("shift_jis"))
+    assert read(japanese, format=f"{name}:encoding=shift_jis") == {"text": ["日本語"]}
+    assert "is not EUC-JP" in refusal(japanese, format=f"{name}:encoding=euc_jp")
+    for unmarked in ["utf-16-le", "utf-16-be"]:
+        assert read(write("c", text.format("café").encode(unmarked)), format=name) == {"text": ["café"]}
 
 
 def test_one_object_that_is_a_row():

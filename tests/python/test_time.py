@@ -217,7 +217,7 @@ def test_where_compares_other_text_and_equality_by_characters():
     table = {"case": ["2024-01", "2024-1", "2024-15", "zebra"]}
     assert Dataset(table, where="case = '2024-01'")[:]["case"] == ["2024-01"]
     assert Dataset(table, where="case > '2024-12'")[:]["case"] == ["2024-15", "zebra"]
-    assert Dataset({"day": ["2024-02-29", "2024-03-01"]}, where="day > '2024-03'")[:]["day"] == ["2024-03-01"]
+    assert Dataset({"day": ["2024-02-29", "2024-03-01"]}, where="day >= '2024-03'")[:]["day"] == ["2024-03-01"]
 
 
 def test_a_joined_time_that_is_none_names_its_place(tmp_path):
@@ -230,7 +230,7 @@ def test_a_joined_time_that_is_none_names_its_place(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["2024-13", "2024 Q5", "2024 Q0", "202401", "2024 W01", "2024.1", "2024", "é2024", "Jan-24"]
+    "text", ["2024-13", "2024 Q5", "2024 Q0", "202401", "2024 W01", "2024.1", "2024", "é2024", "Jan 24"]
 )
 def test_text_that_is_no_month_or_quarter_is_refused(text):
     with pytest.raises(sheaf.SheafError, match=f"row 1.*2024 Q1, found '{text}'"):

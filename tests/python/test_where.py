@@ -201,7 +201,7 @@ def test_long_conditions():
         ("name = stars", TypeError, "cannot compare"),
         ("tokens = 1", TypeError, r"length\(\) measures"),
         ("length(stars) = 1", TypeError, "a list or text"),
-        ("day > '31/01/2024'", ValueError, "such as '2024-01-31'"),
+        ("day > '01/02/2024'", ValueError, "such as '2024-01-31'"),
         pytest.param("(" * 5000 + "stars = 1" + ")" * 5000, ValueError, "cannot be read", id="deep"),
         pytest.param("NOT " * 5000 + "stars = 1", ValueError, "cannot be read", id="negated"),
         pytest.param("stars" + " = 1" * 19_000, ValueError, "something else", id="chained"),

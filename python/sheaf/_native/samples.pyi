@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import final
 
 from numpy.typing import ArrayLike
@@ -18,7 +19,12 @@ class Arrays:
     def cast(self, array: Array, dtype: str | None, path: str) -> Array: ...
     def pad_to_size(self, array: ArrayLike, size: int, axis: int, is_right_pad: bool) -> Array: ...
     def stack(
-        self, samples: Sequence[object], by_key: bool, dtype: DType | None, variable_length: bool, is_right_pad: bool
+        self,
+        samples: Sequence[object],
+        by_key: bool,
+        dtype: DType | EllipsisType | None,
+        variable_length: bool,
+        is_right_pad: bool,
     ) -> Batch: ...
 
 def cast_targets(arrays: Sequence[tuple[list[str], DType]], cast: Casts) -> list[str | None]: ...

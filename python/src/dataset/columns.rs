@@ -3,7 +3,7 @@
 use arrow::compute::concat_batches;
 use arrow_array::{RecordBatch, RecordBatchIterator};
 use pyo3::prelude::*;
-use pyo3::types::PyMapping;
+use pyo3::types::{PyList, PyMapping};
 use sheaf::{ColumnValues, Map, SampleValue, Source};
 
 use super::capsules::{import_array, import_stream};
@@ -44,8 +44,12 @@ fn read_column(values: &Object<'_>, names: &[&str]) -> Result<ColumnValues> {
     if values.cast::<PyMapping>().is_ok() {
         return read_dict(values, names).map(ColumnValues::Struct);
     }
-    let (path, helpers) = (names.join("."), values.py().import("sheaf._columns")?);
-    let (kind, contents): (String, Object<'_>) = helpers.call_method1("describe_column", (values, &path))?.extract()?;
+    let path = names.join(".");
+    if values.is_exact_instance_of::<PyList>() {
+        return Ok(ColumnValues::Rows(SampleReader::column(values, &path)?));
+    }
+    let helpers = values.py().import("sheaf._columns")?;
+    let (kind, contents): (String, Object<'_>) = helpers.call_method1("describe_column", (values,))?.extract()?;
     Ok(match kind.as_str() {
         "arrow" => {
             let (field, array) = import_array(&contents)?;

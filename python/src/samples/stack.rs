@@ -14,7 +14,7 @@ type Object<'py> = Bound<'py, PyAny>;
 pub struct Stacker<'a, 'py> {
     pub py: Python<'py>,
     pub stack: Stack,
-    /// It need be no dtype of sheaf's, such as `object`, unless there are numbers to stack.
+    /// It need be no dtype of sheaf's, such as `object`, unless there are numbers to stack. `...` is the default.
     pub dtype: &'a Object<'py>,
     pub target: &'a Target,
 }
@@ -69,7 +69,11 @@ impl<'py> Stacker<'_, 'py> {
         let py = self.py;
         if py.import("sheaf._samples")?.call_method1("is_stackable", (leaves[0],))?.is_truthy()? {
             let tensors = leaves.iter().copied().map(to_tensor).collect::<Result<Vec<_>>>()?;
-            let stack = self.stack.dtype(if self.dtype.is_none() { None } else { Some(parse_dtype(self.dtype)?) });
+            let stack = match self.dtype {
+                default if default.is(py.Ellipsis()) => self.stack,
+                own if own.is_none() => self.stack.dtype(None),
+                chosen => self.stack.dtype(parse_dtype(chosen)?),
+            };
             return self.target.deliver(py, py.detach(|| stack.apply(&tensors))?);
         }
         Ok(match path.steps().last() {

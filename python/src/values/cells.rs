@@ -26,6 +26,11 @@ pub fn read_described<'py>(
             let (dtype, count): (PyBackedStr, i64) = contents.extract()?;
             return Ok(SampleValue::Tensor(Tensor::from_buffer(dtype.parse()?, [], Buffer::from_vec(vec![count]))?));
         }
+        "zoned" => {
+            let (time, zone): (Object<'py>, String) = contents.extract()?;
+            let elements = ArrayElements::Zoned(to_tensor(&time)?, zone);
+            return Ok(SampleValue::Array(Box::new(GeneralArray { shape: Vec::new(), elements })));
+        }
         "masked" => {
             let (values, valid): (Object<'py>, Object<'py>) = contents.extract()?;
             ArrayElements::Masked(to_tensor(&values)?, NullBuffer::from(to_tensor(&valid)?.values::<bool>()?))

@@ -1,47 +1,70 @@
-//! Orders text that spells months or quarters by time, as `every` does, since `Feb 2024` sorts before `Jan 2024`.
+//! Orders text that spells times by time, since `Feb 2024` sorts before `Jan 2024`.
 
+use std::cmp::Ordering;
+
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
-use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, BooleanArray};
+use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_schema::DataType;
-use chrono::{NaiveDateTime, Utc};
+use chrono::{Datelike, Days, Months, NaiveDate, NaiveDateTime};
 
 use super::compare::Comparison;
-use super::periods::period_start;
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::time_text::{Moment, parse_column};
 
-/// A literal that spells an ISO time, a month or a quarter.
+/// A literal that spells a time, a month or a quarter.
 pub(super) struct SpelledTime {
     text: String,
-    start: NaiveDateTime,
-    /// Whether it is an ISO time, or the start of one such as `2024-01`. Those sort by their characters.
-    is_iso: bool,
-}
-
-fn iso_time(text: &str) -> Option<NaiveDateTime> {
-    string_to_datetime(&Utc, text).ok().map(|time| time.naive_utc())
+    moment: Moment,
 }
 
 impl SpelledTime {
-    pub fn of(text: &str) -> Option<Self> {
-        let iso = iso_time(text).or_else(|| iso_time(&format!("{text}-01")));
-        Some(Self { text: text.to_owned(), start: period_start(text).or(iso)?, is_iso: iso.is_some() })
+    pub fn of(text: &str) -> Result<Option<Self>> {
+        // `10.11.12` is more likely a version.
+        let is_version = text.contains('.') && text.split('.').all(|part| part.len() <= 2);
+        let Some(moment) = Moment::parse_time_or_period(text).filter(|_| !is_version) else { return Ok(None) };
+        let ambiguous =
+            || error!(Value, "where finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
+        Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)? }))
     }
 
-    /// The time as which `text` is compared, unless that is done by characters.
-    fn time_of(&self, text: &str) -> Option<NaiveDateTime> {
-        period_start(text).or_else(|| (!self.is_iso).then(|| iso_time(text))?)
+    /// A literal with no offset is in the zone of each time.
+    fn position(&self, moment: &Moment) -> Option<NaiveDateTime> {
+        if self.moment.offset.is_some() { moment.utc() } else { moment.local() }
     }
 
+    /// Text that spells no time is compared by its characters.
     pub fn compare(&self, texts: &ArrayRef, how: Comparison) -> Result<BooleanArray> {
-        let order = |text: &str| self.time_of(text).map_or_else(|| text.cmp(&self.text), |time| time.cmp(&self.start));
-        let texts = cast(texts, &DataType::Utf8View)?;
-        Ok(BooleanArray::from_unary(texts.as_string_view(), |text| how.accepts(Some(order(text)))))
+        let moments = parse_column(texts)?;
+        let own = self.position(&self.moment);
+        let views = cast(texts, &DataType::Utf8View)?;
+        let views = views.as_string_view();
+        let order = |row: usize| match &moments[row] {
+            Some(moment) => self.position(moment).cmp(&own),
+            None => views.value(row).cmp(&self.text),
+        };
+        let met = BooleanBuffer::collect_bool(texts.len(), |row| how.accepts(Some(order(row))));
+        Ok(BooleanArray::new(met, texts.nulls().cloned()))
     }
 
-    /// Whether a section with this bound holds ISO times, which are compared by characters, as bounds are found.
-    pub fn trusts_bound(&self, bound: &str) -> bool {
-        self.is_iso && iso_time(bound).is_some()
+    /// How every text that sorts between `min` and `max` compares with it, if all do alike.
+    pub fn order_between(&self, min: &str, max: &str) -> Option<Ordering> {
+        let [first, last] = [min, max].map(|bound| Moment::parse_iso(bound.get(..10)?)?.dates[0]);
+        let (first, last) = (first?, last?);
+        // Only the first digit in which the bounds differ is sure to be a digit: `2024-1-5` follows `2024-09-30`.
+        let (start, end) = match min.bytes().zip(max.bytes()).take_while(|(a, b)| a == b).count() {
+            9.. => (first, last + Days::new(1)),
+            6.. => (first.with_day(1)?, last.with_day(1)? + Months::new(1)),
+            2.. => (first.with_ordinal(1)?, NaiveDate::from_yo_opt(last.year() + 1, 1)?),
+            _ => return None,
+        };
+        let slack = Days::new(self.moment.offset.is_some().into());
+        let own = self.position(&self.moment)?;
+        if own >= (end + slack).into() && max < self.text.as_str() {
+            Some(Ordering::Less)
+        } else {
+            (own < (start - slack).into() && min > self.text.as_str()).then_some(Ordering::Greater)
+        }
     }
 }

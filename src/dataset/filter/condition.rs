@@ -80,7 +80,7 @@ pub(super) enum Condition {
     /// With one value of the operand's own type.
     Compare(Operand, Comparison, ArrayRef),
     /// As `Compare`, where the operand is text and the value spells a time.
-    Chronological(Operand, Comparison, ArrayRef, SpelledTime),
+    Chronological(Operand, Comparison, SpelledTime),
     Pair(Operand, Comparison, Operand),
     Among(Operand, Members),
 }
@@ -124,7 +124,9 @@ impl Condition {
             }
             Self::IsNull(operand) => Ok(is_null(&operand.values(chunk)?)?),
             Self::Compare(operand, how, value) => how.with_value(&operand.values(chunk)?, value),
-            Self::Chronological(operand, how, _, time) => time.compare(&operand.values(chunk)?, *how),
+            Self::Chronological(operand, how, time) => {
+                time.compare(&operand.values(chunk)?, *how).map_err(|error| operand.blame(error))
+            }
             Self::Pair(left, how, right) => how.with_column(&left.values(chunk)?, &right.values(chunk)?),
             Self::Among(operand, members) => {
                 let values = operand.values(chunk)?;
@@ -180,14 +182,16 @@ impl Condition {
         holds(&min, Comparison::AT_MOST, &max).filter(|&sound| sound)?;
         // The bounds say nothing of NaN.
         let may_be_nan = operand.data_type.is_floating();
-        let is_trusted =
-            |time: &SpelledTime, bound| array_value_to_string(bound, 0).is_ok_and(|it| time.trusts_bound(&it));
         match self {
-            Self::Chronological(_, how, _, time) if holds(&min, Comparison::EQUAL, &max)? => {
+            Self::Chronological(_, how, time) if holds(&min, Comparison::EQUAL, &max)? => {
                 time.compare(&min, *how).ok().map(|met| (met.value(0), !met.value(0)))
             }
-            Self::Chronological(.., time) if !is_trusted(time, &min) || !is_trusted(time, &max) => None,
-            Self::Compare(_, how, value) | Self::Chronological(_, how, value, _) => {
+            Self::Chronological(_, how, time) => {
+                let [min, max] = [min, max].map(|bound| array_value_to_string(&bound, 0).ok());
+                let met = how.accepts(Some(time.order_between(&min?, &max?)?));
+                Some((met, !met))
+            }
+            Self::Compare(_, how, value) => {
                 let orders = [
                     (Some(Less), holds(&min, Comparison::BELOW, value)?),
                     (

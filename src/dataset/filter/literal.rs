@@ -4,16 +4,17 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use arrow::compute::kernels::cast_utils::string_to_time_nanoseconds;
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{Float64Type, i256};
 use arrow_array::cast::AsArray;
-use arrow_array::timezone::Tz;
 use arrow_array::{ArrayRef, BinaryArray, BooleanArray, Decimal256Array, Float64Array, StringArray};
 use arrow_schema::DataType;
 
 use super::compare::{is_instant, nanoseconds_in, order_exactly};
+use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
+use crate::time_text::Moment;
 
 const MAX_DIGITS: u8 = 76;
 
@@ -167,16 +168,16 @@ fn place_float(number: &str, data_type: &DataType) -> Option<(ArrayRef, Ordering
 /// As [`Literal::place`], for text beside a type of dates or times.
 pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result<(ArrayRef, Ordering)> {
     let (nanoseconds, example) = match data_type {
-        DataType::Time32(_) | DataType::Time64(_) => (string_to_time_nanoseconds(text).map(i128::from), "'09:30:00'"),
+        DataType::Time32(_) | DataType::Time64(_) => {
+            (string_to_time_nanoseconds(text).ok().map(i128::from), "'09:30:00'")
+        }
         _ => {
-            let zone: Tz = if let DataType::Timestamp(_, Some(zone)) = data_type { zone } else { "+00:00" }.parse()?;
-            let since_1970 = |time: chrono::DateTime<Tz>| {
-                i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos())
-            };
-            (string_to_datetime(&zone, text).map(since_1970), "'2024-01-31' or '2024-01-31 09:30:00'")
+            let clock = Clock::of(data_type)?;
+            let moment = Moment::parse_time_or_period(text).and_then(|moment| moment.settled(None));
+            (moment.and_then(|moment| clock.nanoseconds_of(&moment)), "'2024-01-31' or '2024-01-31 09:30:00'")
         }
     };
-    let Ok(nanoseconds) = nanoseconds else {
+    let Some(nanoseconds) = nanoseconds else {
         bail!(Value, "where expects a time such as {example} beside {data_type}, found '{text}'");
     };
     let unit = nanoseconds_in(data_type);

@@ -5,7 +5,6 @@ mod compare;
 mod condition;
 mod literal;
 mod parse;
-mod periods;
 
 use arrow::compute::prep_null_mask_filter;
 use arrow_array::{Array, RecordBatch};
@@ -15,7 +14,6 @@ pub(super) use compare::{canonical, is_instant, nanoseconds_in};
 use condition::Condition;
 pub(super) use literal::place_time;
 pub(super) use parse::ParsedCondition;
-pub(super) use periods::period_start;
 
 use super::Dataset;
 use super::nested::leaf_paths;

@@ -170,7 +170,8 @@ impl<'a> ParsedCondition<'a> {
             Expr::CompoundIdentifier(names) => resolve(names, self.known)?,
             _ => bail!(Value, "length() in where takes the name of a column"),
         };
-        let own_type = field_at(fields, &path).expect("the path is resolved").data_type();
+        let left_out = || error!(Key, "where names '{}', which is read only if columns= names it", path.join("."));
+        let own_type = field_at(fields, &path).ok_or_else(left_out)?.data_type();
         let refuse = |error: Error| Err(error.in_column(path.join(".")));
         let (path, data_type) = match outermost_list(fields, &path) {
             Some(list) if length => (list.to_vec(), DataType::Int64),
@@ -205,9 +206,9 @@ fn compare(left: Term, how: Comparison, right: Term) -> Result<Condition> {
                 Literal::Text(text)
                     if how.orders()
                         && operand.data_type.is_string()
-                        && let Some(time) = SpelledTime::of(&text) =>
+                        && let Some(time) = SpelledTime::of(&text).map_err(|error| operand.blame(error))? =>
                 {
-                    Condition::Chronological(operand, how, value, time)
+                    Condition::Chronological(operand, how, time)
                 }
                 _ => Condition::Compare(operand, how.with_stand_in(side), value),
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{Float64Type, Int64Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
@@ -13,8 +13,9 @@ use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecon
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
-use crate::dataset::filter::{is_instant, nanoseconds_in, period_start, place_time};
+use crate::dataset::filter::{is_instant, nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
+use crate::time_text::{Moment, parse_column};
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
 /// What text that spells times is read as.
@@ -33,23 +34,18 @@ impl PartialEq for Clock {
     }
 }
 
-/// Text as the integers, or the ISO times, months or quarters, that it spells. An error names the row of any other.
+/// Text as the integers, or the times, months or quarters, that it spells. An error names the row of any other.
 pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Result<ArrayRef> {
-    let mut times = cast(texts, if as_integers { &DataType::Int64 } else { &TEXT_TIME })?;
-    if !as_integers && times.null_count() > texts.null_count() {
-        let start = |text: &str| Some(period_start(text)?.and_utc().timestamp_micros());
-        let texts = cast(texts, &DataType::Utf8View)?;
-        let both = times.as_primitive::<TimestampMicrosecondType>().iter().zip(texts.as_string_view());
-        times = Arc::new(both.map(|(time, text)| time.or_else(|| start(text?))).collect::<TimestampMicrosecondArray>());
-    }
+    let times = if as_integers {
+        cast(texts, &DataType::Int64)?
+    } else {
+        let ticks = parse_column(texts)?.into_iter().map(|moment| moment?.value(&TEXT_TIME, false));
+        Arc::new(ticks.collect::<TimestampMicrosecondArray>())
+    };
     match (0..texts.len()).find(|&row| times.is_null(row) && texts.is_valid(row)) {
         Some(row) => {
             let (expected, found) = (
-                if as_integers {
-                    "an integer"
-                } else {
-                    "a time with its whole year, such as 2024-01-31 09:30, Jan 2024 or 2024 Q1"
-                },
+                if as_integers { "an integer" } else { "a time such as 2024-01-31 09:30, Jan 2024 or 2024 Q1" },
                 array_value_to_string(texts, row)?,
             );
             Err(error!(Value, "expected {expected}, found '{found}'").at_row(row as u64))
@@ -146,8 +142,7 @@ impl Clock {
         }
         let unreadable =
             |_| error!(Value, "expected a time such as '2024-01-31' or '2024-01-31 09:30:00', found '{text}'");
-        let day = period_start(text).map(|start| start.date().to_string());
-        let (time, side) = place_time(day.as_deref().unwrap_or(text.trim()), &self.data_type).map_err(unreadable)?;
+        let (time, side) = place_time(text, &self.data_type).map_err(unreadable)?;
         Ok(self.ticks(&time)?[0].saturating_add((side == Ordering::Less).into()))
     }
 
@@ -214,14 +209,21 @@ impl Clock {
 
     /// The tick at which the zone's clocks first show `local`, or would have if they had not been put forward.
     pub fn tick(&self, local: &NaiveDateTime) -> Option<i64> {
+        self.nanoseconds_at(local)?.div_euclid(self.nanoseconds_in_a_tick()).try_into().ok()
+    }
+
+    /// The nanoseconds from 1970 to a moment, which is in the column's zone unless it has an offset.
+    pub fn nanoseconds_of(&self, moment: &Moment) -> Option<i128> {
+        if moment.offset.is_some() { moment.utc_nanos(false) } else { self.nanoseconds_at(&moment.local()?) }
+    }
+
+    fn nanoseconds_at(&self, local: &NaiveDateTime) -> Option<i128> {
         let offset = match self.zone.map(|zone| zone.offset_from_local_datetime(local).earliest()) {
             None => 0,
             Some(Some(offset)) => offset.fix().local_minus_utc(),
             Some(None) => self.offset(&local.checked_sub_signed(TimeDelta::days(1))?),
         };
         let utc = local.and_utc();
-        let nanoseconds =
-            i128::from(utc.timestamp() - i64::from(offset)) * NANOSECONDS + i128::from(utc.timestamp_subsec_nanos());
-        nanoseconds.div_euclid(self.nanoseconds_in_a_tick()).try_into().ok()
+        Some(i128::from(utc.timestamp() - i64::from(offset)) * NANOSECONDS + i128::from(utc.timestamp_subsec_nanos()))
     }
 }

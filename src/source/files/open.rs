@@ -102,7 +102,7 @@ fn open_places(
     let has_pictures = options.format == Some(Format::Images);
     let paths: Vec<&str> = files.iter().filter(|_| !has_pictures).map(|(file, _)| file.path.as_str()).collect();
     let outer = if is_list { above_partitions(&root) } else { &root };
-    let mut opened = Opened::new(members, partitions(&paths, &root, outer))?;
+    let mut opened = Opened::new(members, partitions(&paths, &root, outer, &options.specs))?;
     (opened.findings, opened.is_lerobot) = (findings, is_lerobot);
     opened.provenance.home.folder = Some(root);
     opened.provenance.home.disk = disk;

@@ -15,7 +15,7 @@ use crate::source::foreign::{Advice, translate};
 use crate::source::formats::member::Member;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::part::Part;
-use crate::source::schema::normal::{check, lacking, normalize};
+use crate::source::schema::normal::{as_text, check, lacking, normalize};
 use crate::source::schema::widen::{Conflict, join_fields};
 use crate::warning::Warning;
 
@@ -80,7 +80,7 @@ impl Opened {
                 self.schemas.iter_mut().for_each(|(_, schema)| *schema = prune(schema, paths));
                 self.partitions.retain(|partition| paths.iter().any(|path| path[0] == partition.name));
             }
-            None => self.drop_stray_indexes(),
+            None => self.drop_row_labels(),
         }
         let stored = self.join().map_err(|error| self.advice().add_to(error))?;
         let field = |HivePartition { name, values, .. }: &HivePartition| {
@@ -96,14 +96,15 @@ impl Opened {
         Threads::shared().run(|| Ok(Files::new(schema, self.members, self.partitions, self.provenance)))
     }
 
-    /// Leaves out an index with no name that only some of the files store.
-    fn drop_stray_indexes(&mut self) {
-        let is_stray = |name: &String| {
-            UNNAMED_INDEXES.iter().any(|start| name.starts_with(start))
-                && self.schemas.iter().any(|(_, schema)| schema.index_of(name).is_err())
+    /// Leaves out an index with no name that numbers the rows, or that only some of the files store.
+    fn drop_row_labels(&mut self) {
+        let is_stray = |field: &Field| {
+            let is_lacking = |(_, schema): &(usize, SchemaRef)| schema.index_of(field.name()).is_err();
+            UNNAMED_INDEXES.iter().any(|start| field.name().starts_with(start))
+                && (field.data_type().is_integer() || self.schemas.iter().any(is_lacking))
         };
         let without_strays = |(member, schema): &(usize, SchemaRef)| {
-            let fields: Fields = schema.fields().iter().filter(|field| !is_stray(field.name())).cloned().collect();
+            let fields: Fields = schema.fields().iter().filter(|field| !is_stray(field)).cloned().collect();
             (*member, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
         };
         self.schemas = self.schemas.iter().map(without_strays).collect();
@@ -111,7 +112,9 @@ impl Opened {
 
     fn join(&self) -> Result<Fields> {
         for (member, schema) in &self.schemas {
-            check(schema.fields(), "").map_err(|error| self.members[*member].name_in(error))?;
+            // A later step may still drop a column with a stray cell, or take it as text.
+            let fields: Fields = schema.fields().iter().map(|field| as_text(field)).collect();
+            check(&fields, "").map_err(|error| self.members[*member].name_in(error))?;
         }
         let (mut joined, missing) = (self.schemas[0].1.fields().clone(), self.options.missing);
         for (at, (member, schema)) in self.schemas.iter().enumerate().skip(1) {

@@ -8,6 +8,9 @@ use arrow::datatypes::Date32Type;
 use arrow_array::{ArrayRef, BooleanArray, Date32Array, Float64Array, Int64Array, StringArray};
 use percent_encoding::percent_decode_str;
 
+use crate::source::request::specs::DeclaredSpecs;
+use crate::spec::SpecType;
+
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A partition column.
@@ -20,7 +23,12 @@ pub(in crate::source) struct HivePartition {
 }
 
 /// The partitions that `paths` name below `outer`, which is their `root` or a folder above it.
-pub(in crate::source) fn partitions(paths: &[&str], root: &str, outer: &str) -> Vec<HivePartition> {
+pub(in crate::source) fn partitions(
+    paths: &[&str],
+    root: &str,
+    outer: &str,
+    specs: &DeclaredSpecs,
+) -> Vec<HivePartition> {
     let decode = |text: &str| percent_decode_str(text).decode_utf8().map_or_else(|_| String::from(text), String::from);
     let mut columns: Vec<(String, Vec<Option<String>>)> = Vec::new();
     for (file, path) in paths.iter().enumerate() {
@@ -36,8 +44,11 @@ pub(in crate::source) fn partitions(paths: &[&str], root: &str, outer: &str) -> 
     }
     let above_root = root[outer.len()..].split('/').filter_map(|name| name.split_once('='));
     let uncounted: Vec<String> = above_root.map(|(key, _)| decode(key)).collect();
-    let partition =
-        |(name, texts)| HivePartition { is_counted: !uncounted.contains(&name), name, values: typed(texts) };
+    let partition = |(name, texts): (String, Vec<Option<String>>)| {
+        let is_text = specs.of(std::slice::from_ref(&name)).is_some_and(|spec| spec.element() == SpecType::Text);
+        let values = if is_text { Arc::new(StringArray::from(texts)) } else { typed(texts) };
+        HivePartition { is_counted: !uncounted.contains(&name), name, values }
+    };
     columns.into_iter().map(partition).collect()
 }
 

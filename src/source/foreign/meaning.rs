@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use super::periods::Period;
 use super::{tensors, vectors};
 use crate::column::{item_field, with_item};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::conform::conform_array;
+use crate::source::schema::normal::doubtful;
 
 const NAME: &str = "ARROW:extension:name";
 const METADATA: &str = "ARROW:extension:metadata";
@@ -58,7 +59,7 @@ impl Context<'_> {
 impl Meaning {
     /// `field` is normalized, and lies at `path`.
     pub fn of(field: &FieldRef, path: &[String], context: &Context) -> Option<Self> {
-        let own = Self::of_extension(field).or_else(|| {
+        let own = Self::of_extension(field).or_else(|| Self::of_unknown_shape(field)).or_else(|| {
             let is_vector = context.has_spark_vectors && vectors::is_vector(field.data_type());
             is_vector.then(|| Self::new(field, vectors::dense_type(), Conversion::SparkVector))
         });
@@ -112,6 +113,12 @@ impl Meaning {
             }
             _ => None,
         }
+    }
+
+    fn of_unknown_shape(field: &Field) -> Option<Self> {
+        field.extension_type_name().filter(|name| name.starts_with("ray.data.arrow_tensor"))?;
+        let reason = error!(Value, "the shape of these tensors cannot be read; declare it with spec=");
+        Some(Self { field: Arc::new(doubtful(field.clone(), &reason)), how: Conversion::Cast })
     }
 
     fn below(field: &FieldRef, path: &[String], context: &Context) -> Option<Self> {

@@ -12,7 +12,7 @@ use super::meaning::{Context, Meaning};
 use super::tensors::large_list;
 use super::vectors;
 use crate::column::{Names, item_field};
-use crate::error::Result;
+use crate::error::{Result, error};
 use crate::memory::Arena;
 use crate::source::formats::member::Member;
 use crate::source::request::options::OpenOptions;
@@ -20,7 +20,6 @@ use crate::source::rows::part::{Allowance, Download, Measured, Part};
 use crate::source::rows::table::{Section, Statistics};
 use crate::source::schema::conform::conform_array;
 use crate::source::schema::normal::normalize;
-use crate::warning::{Warning, WarningKind};
 
 /// What GluonTS adds to a column's name, for the column that has its rows' shapes.
 const SHAPE_SUFFIX: &str = "._np_shape";
@@ -35,12 +34,7 @@ pub(in crate::source) fn translate(members: &mut [Member], wanted: &[Names], opt
         let Ok(stored) = normalize(first.part.schema()) else { continue };
         let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };
         let plan = Arc::new(Translations::new(&stored, &*first.part, &context).map_err(|error| first.name_in(error))?);
-        if let Some(warning) = sparse_values(&stored, alike, &context) {
-            options.warnings.give(warning);
-        }
-        if let Some(warning) = unread_tensors(&plan.schema, &context) {
-            options.warnings.give(warning);
-        }
+        check_sparse_values(&stored, alike, &context).map_err(|error| first.name_in(error))?;
         for member in alike.iter_mut().filter(|_| !plan.columns.is_empty()) {
             member.part = Arc::new(Translated { inner: member.part.clone(), plan: plan.clone() });
             has_changed = true;
@@ -49,21 +43,8 @@ pub(in crate::source) fn translate(members: &mut [Member], wanted: &[Names], opt
     Ok(has_changed)
 }
 
-/// Tells of a wanted column of Ray's tensors that is still flat.
-fn unread_tensors(translated: &Schema, context: &Context) -> Option<Warning> {
-    let is_unread = |field: &&FieldRef| {
-        let path = [field.name().clone()];
-        field.extension_type_name().is_some_and(|name| name.starts_with("ray.data.arrow_tensor"))
-            && (context.wanted.is_empty() || context.wanted.iter().any(|wanted| *wanted == path))
-            && !context.declares(&path, field)
-    };
-    let name = translated.fields().iter().find(is_unread)?.name();
-    let cause = "the shape of these tensors cannot be read, so they are flat";
-    Some(Warning::new(WarningKind::Data, cause, "declare their shape with spec=").in_column(name))
-}
-
-/// Tells of a user who takes the `values` of Spark's vectors alone, where some may be sparse.
-fn sparse_values(stored: &Schema, members: &[Member], context: &Context) -> Option<Warning> {
+/// Refuses the `values` of Spark's vectors alone, where some may be sparse.
+fn check_sparse_values(stored: &Schema, members: &[Member], context: &Context) -> Result<()> {
     let is_misread = |field: &&FieldRef| {
         let path = |part: &str| vec![field.name().clone(), part.to_owned()];
         let is_dense = |part: &dyn Part, section| {
@@ -80,9 +61,9 @@ fn sparse_values(stored: &Schema, members: &[Member], context: &Context) -> Opti
             && !context.wanted.contains(&path("indices"))
             && !members.iter().all(all_dense)
     };
-    let name = stored.fields().iter().find(is_misread)?.name();
+    let Some(name) = stored.fields().iter().find(is_misread).map(|field| field.name()) else { return Ok(()) };
     let cause = "these Spark vectors may be sparse, and their values alone then leave out the zeros";
-    Some(Warning::new(WarningKind::Data, cause, format!("ask for the whole of '{name}'")).in_column(name))
+    Err(error!(Value, "{cause}; ask for the whole of '{name}'").in_column(name))
 }
 
 struct Translations {

@@ -10,7 +10,7 @@ use crate::error::{Result, bail, error};
 type Word = ArrayString<100>;
 
 /// What is written as `%XX` in a value, since commas separate options and spaces around them are dropped.
-const ESCAPED: &AsciiSet = &CONTROLS.add(b',').add(b'%').add(b' ');
+const ESCAPED: &AsciiSet = &CONTROLS.add(b',').add(b'%').add(b' ').add(b'\'').add(b'"').add(b'\\');
 
 /// Separates the words for null within one [`Word`]. No cell that is a word holds it.
 const BETWEEN_NULLS: char = '\n';
@@ -170,6 +170,11 @@ impl CsvOptions {
         })
     }
 
+    /// The argument that has these options and `option`, for an error to suggest.
+    pub(in crate::source) fn suggest(&self, option: &str) -> String {
+        suggestion("csv", self.spelled(), option)
+    }
+
     /// Each option that is set, as [`Self::parse`] reads it.
     pub(in crate::source) fn spelled(&self) -> Vec<String> {
         let either = |choice: Option<bool>, yes: &str, no: &str| choice.map(|is| if is { yes } else { no }.to_owned());
@@ -208,9 +213,17 @@ impl CsvOptions {
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct JsonOptions {
-    pub(in crate::source) records: Option<Word>,
-    pub(in crate::source) is_lines: bool,
+    pub(in crate::source) rows: Option<JsonRows>,
     pub(in crate::source) encoding: Option<&'static Encoding>,
+}
+
+/// Where the rows of a JSON file lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::source) enum JsonRows {
+    Lines,
+    Under(Word),
+    Columns,
+    Index,
 }
 
 impl JsonOptions {
@@ -218,12 +231,21 @@ impl JsonOptions {
     pub fn records(self, key: &str) -> Result<Self> {
         let key =
             Word::from(key).map_err(|_| error!(Value, "records takes a key of at most 100 bytes, not '{key}'"))?;
-        Ok(Self { records: Some(key), is_lines: false, ..self })
+        Ok(Self { rows: Some(JsonRows::Under(key)), ..self })
     }
 
     /// Each outermost object is a row, even in a file that has only one: `lines`.
     pub fn lines(self) -> Self {
-        Self { records: None, is_lines: true, ..self }
+        Self { rows: Some(JsonRows::Lines), ..self }
+    }
+
+    /// Whether each member of the one object is a column or a row: `orient=columns` or `orient=index`.
+    pub fn members_as_columns(self, as_columns: bool) -> Self {
+        Self { rows: Some(if as_columns { JsonRows::Columns } else { JsonRows::Index }), ..self }
+    }
+
+    pub(in crate::source) fn without_rows(self) -> Self {
+        Self { rows: None, ..self }
     }
 
     /// The files' encoding, by a label of the Encoding Standard: `encoding=latin1`.
@@ -236,16 +258,26 @@ impl JsonOptions {
         options_in(text).try_fold(self, |options, option| match option.split_once('=') {
             Some(("records", key)) => options.records(&percent_decode_str(key).decode_utf8_lossy()),
             Some(("encoding", label)) => options.encoding(label),
+            Some(("orient", orient @ ("columns" | "index"))) => Ok(options.members_as_columns(orient == "columns")),
             None if option == "lines" => Ok(options.lines()),
-            _ => bail!(Value, "format has the JSON option '{option}'; expected records=KEY, lines or encoding=LABEL"),
+            _ => bail!(Value, "format has the JSON option '{option}'; expected records=KEY, orient=columns or index, lines or encoding=LABEL"),
         })
+    }
+
+    /// The argument that has these options and `option`, for an error to suggest.
+    pub(in crate::source) fn suggest(&self, option: &str) -> String {
+        suggestion("json", self.spelled(), option)
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
     pub(in crate::source) fn spelled(&self) -> Vec<String> {
-        let records = self.records.map(|key| format!("records={}", escaped(key.as_str())));
-        let lines = self.is_lines.then(|| "lines".to_owned());
-        [spelled_encoding(self.encoding), records, lines].into_iter().flatten().collect()
+        let rows = self.rows.map(|rows| match rows {
+            JsonRows::Lines => "lines".to_owned(),
+            JsonRows::Under(key) => format!("records={}", escaped(key.as_str())),
+            JsonRows::Columns => "orient=columns".to_owned(),
+            JsonRows::Index => "orient=index".to_owned(),
+        });
+        [spelled_encoding(self.encoding), rows].into_iter().flatten().collect()
     }
 }
 
@@ -301,6 +333,11 @@ impl TextOptions {
         })
     }
 
+    /// The argument that has these options and `option`, for an error to suggest.
+    pub(in crate::source) fn suggest(&self, option: &str) -> String {
+        suggestion("text", self.spelled(), option)
+    }
+
     /// Each option that is set, as [`Self::parse`] reads it.
     pub(in crate::source) fn spelled(&self) -> Vec<String> {
         let rows = match self.rows {
@@ -316,7 +353,15 @@ fn options_in(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(|option| option.trim_matches(' ')).filter(|option| !option.is_empty())
 }
 
-fn escaped(value: impl AsRef<[u8]>) -> String {
+fn suggestion(format: &str, mut options: Vec<String>, option: &str) -> String {
+    let name = option.split_inclusive('=').next().filter(|name| name.ends_with('=') && *name != "null=");
+    options.retain(|given| name.is_none_or(|name| !given.starts_with(name)));
+    options.push(option.to_owned());
+    format!("format='{format}:{}'", options.join(","))
+}
+
+/// `value` as it is written in an option.
+pub(in crate::source) fn escaped(value: impl AsRef<[u8]>) -> String {
     percent_encode(value.as_ref(), ESCAPED).to_string()
 }
 

@@ -12,6 +12,9 @@ use crate::limits::MAX_DEPTH;
 /// Metadata on a column of text that cannot be typed. It is an error only for those who want the column.
 const UNREADABLE: &str = "sheaf:unreadable";
 
+/// The same on a column whose values are there, but probably not as they are meant. Opening does not fail for it.
+const DOUBTFUL: &str = "sheaf:doubtful";
+
 /// The schema without views, dictionaries and run ends, and with the usual names in maps.
 pub(crate) fn normalize(schema: &Schema) -> Result<Schema> {
     let column = |field: &FieldRef| normal_field(field, 0).map_err(|error| error.in_column(field.name()));
@@ -61,8 +64,29 @@ pub(in crate::source) fn lacking(has: &str) -> Error {
 
 /// A field that stands for one that cannot be read, for this `reason`.
 pub(crate) fn unreadable(name: &str, reason: &Error) -> Field {
+    marked(Field::new(name, DataType::Null, true), UNREADABLE, reason)
+}
+
+/// A field of text that is refused for this `reason`, unless it is asked for [as text](as_text).
+pub(in crate::source) fn doubtful_text(name: &str, reason: &Error) -> Field {
+    doubtful(Field::new(name, DataType::Utf8, true), reason)
+}
+
+/// `field`, refused for this `reason` only once it is read.
+pub(in crate::source) fn doubtful(field: Field, reason: &Error) -> Field {
+    marked(field, DOUBTFUL, reason)
+}
+
+fn marked(field: Field, key: &str, reason: &Error) -> Field {
     let reason = serde_json::json!({"file": reason.file(), "row": reason.row(), "message": reason.message()});
-    Field::new(name, DataType::Null, true).with_metadata([(UNREADABLE.to_owned(), reason.to_string())])
+    field.with_metadata([(key.to_owned(), reason.to_string())])
+}
+
+/// The field for a step that wants text, to which a stray cell among numbers is no fault.
+pub(crate) fn as_text(field: &Field) -> Field {
+    let mut metadata = field.metadata().clone();
+    metadata.remove(DOUBTFUL);
+    field.clone().with_metadata(metadata)
 }
 
 /// Refuses what cannot be read among `fields`, whose paths start with `prefix`.
@@ -79,7 +103,7 @@ pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
 }
 
 fn check_field(field: &Field, path: &str) -> Result<()> {
-    if let Some(reason) = field.metadata().get(UNREADABLE) {
+    if let Some(reason) = field.metadata().get(UNREADABLE).or_else(|| field.metadata().get(DOUBTFUL)) {
         let reason: serde_json::Value = serde_json::from_str(reason).unwrap_or_default();
         let error = error!(Value, "{}", reason["message"].as_str().unwrap_or_default());
         let error = reason["file"].as_str().into_iter().fold(error, Error::in_file);

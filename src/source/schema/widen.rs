@@ -8,6 +8,7 @@ use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
 use super::normal::tensor_metadata;
 use crate::column::{Names, item_field, with_item};
 use crate::source::request::options::Missing;
+use crate::type_name::type_name;
 
 /// Where two schemas cannot be joined.
 pub(crate) struct Conflict {
@@ -124,18 +125,5 @@ fn decimal_digits(data_type: &DataType) -> Option<(i16, i8)> {
             Some((i16::from(digits) - i16::from(scale), scale))
         }
         _ => None,
-    }
-}
-
-/// A type as pyarrow's users know it.
-fn type_name(data_type: &DataType) -> String {
-    match (data_type, item_field(data_type)) {
-        (DataType::FixedSizeList(item, size), _) => format!("list<{}>[{size}]", type_name(item.data_type())),
-        (DataType::Map(..), _) => "map".into(),
-        (_, Some(item)) => format!("list<{}>", type_name(item.data_type())),
-        (DataType::Struct(_), _) => "struct".into(),
-        (DataType::Utf8 | DataType::LargeUtf8, _) => "string".into(),
-        (DataType::Timestamp(..), _) => data_type.to_string().replace("Timestamp", "timestamp"),
-        _ => data_type.to_string().to_lowercase(),
     }
 }

@@ -27,8 +27,14 @@ pub(super) struct Footer {
 
 impl Footer {
     pub fn read(source: &OpenFile) -> Result<Self> {
-        let bytes = footer_bytes(source)?;
-        let (depth, has_cipher) = outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
+        let mut bytes = footer_bytes(source)?;
+        let hash = twox_hash::XxHash64::oneshot(source.size(), &bytes);
+        let Outline { depth, has_cipher, enums } =
+            outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
+        for (unread, as_text) in enums {
+            let at = bytes.len() - unread;
+            bytes[at] = as_text;
+        }
         // A list is two groups. The stock parser recurses, so this comes first.
         if depth > 2 * MAX_DEPTH {
             return Err(too_deep());
@@ -40,7 +46,7 @@ impl Footer {
         } else {
             Vec::new()
         };
-        Ok(Self { metadata, hash: twox_hash::XxHash64::oneshot(source.size(), &bytes), depth, encrypted })
+        Ok(Self { metadata, hash, depth, encrypted })
     }
 }
 
@@ -66,12 +72,20 @@ fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
     }
 }
 
+struct Outline {
+    depth: usize,
+    has_cipher: bool,
+    /// The bytes that annotate a column as ENUM, counted from the end, each with the byte that says text.
+    ///
+    /// An ENUM is text. The stock parser reads it as bytes, and refuses a column that has both annotations.
+    enums: Vec<(usize, u8)>,
+}
+
 /// Measures the schema, which the footer holds as a flat list of elements with their numbers of children.
-/// It also tells whether the footer names a cipher.
-fn outline(footer: &[u8]) -> Parsed<(usize, bool)> {
+fn outline(footer: &[u8]) -> Parsed<Outline> {
     const SCHEMA: i16 = 2;
     const ENCRYPTION_ALGORITHM: i16 = 8;
-    let (mut deepest, mut has_cipher) = (0, false);
+    let (mut deepest, mut has_cipher, mut enums) = (0, false, Vec::new());
     Thrift::new(footer).fields(STRUCT, |thrift, id, wire| {
         has_cipher |= id == ENCRYPTION_ALGORITHM;
         if id != SCHEMA {
@@ -80,7 +94,7 @@ fn outline(footer: &[u8]) -> Parsed<(usize, bool)> {
         let (len, item) = thrift.list(wire)?;
         let mut children_left: Vec<usize> = Vec::new();
         for _ in 0..len {
-            let children = child_count(thrift, item)?;
+            let children = child_count(thrift, item, &mut enums)?;
             require(children < len)?;
             if let Some(left) = children_left.last_mut() {
                 *left -= 1;
@@ -93,7 +107,7 @@ fn outline(footer: &[u8]) -> Parsed<(usize, bool)> {
         }
         Ok(())
     })?;
-    Ok((deepest, has_cipher))
+    Ok(Outline { depth: deepest, has_cipher, enums })
 }
 
 fn encrypted_columns(footer: &[u8]) -> Parsed<Vec<usize>> {
@@ -125,12 +139,32 @@ fn each_item(thrift: &mut Thrift, wire: Wire, list: i16, visit: &mut Visit) -> P
     })
 }
 
-fn child_count(thrift: &mut Thrift, wire: Wire) -> Parsed<usize> {
+fn child_count(thrift: &mut Thrift, wire: Wire, enums: &mut Vec<(usize, u8)>) -> Parsed<usize> {
     const NUM_CHILDREN: i16 = 5;
+    const CONVERTED_TYPE: i16 = 6;
+    const LOGICAL_TYPE: i16 = 10;
+    /// Its number among both converted and logical types.
+    const ENUM: i16 = 4;
+    const CONVERTED_UTF8: u8 = 0;
+    /// The header of the first member of a union, which is a struct.
+    const LOGICAL_STRING: u8 = 0x1c;
     let mut children = 0;
-    thrift.fields(wire, |thrift, id, wire| match id {
-        NUM_CHILDREN => thrift.count(wire).map(|count| children = count),
-        _ => thrift.skip(wire),
+    thrift.fields(wire, |thrift, id, wire| {
+        let start = thrift.unread();
+        let was_one_byte = |thrift: &Thrift| thrift.unread() + 1 == start;
+        match id {
+            NUM_CHILDREN => children = thrift.count(wire)?,
+            CONVERTED_TYPE => {
+                let is_enum = thrift.integer(wire)? == i64::from(ENUM) && was_one_byte(thrift);
+                enums.extend(is_enum.then_some((start, CONVERTED_UTF8)));
+            }
+            LOGICAL_TYPE => thrift.fields(wire, |thrift, member, wire| {
+                enums.extend((member == ENUM && was_one_byte(thrift)).then_some((start, LOGICAL_STRING)));
+                thrift.skip(wire)
+            })?,
+            _ => thrift.skip(wire)?,
+        }
+        Ok(())
     })?;
     Ok(children)
 }

@@ -1,7 +1,5 @@
 //! A leaf column: its levels, and the type that its values are decoded as.
 
-use std::sync::atomic::AtomicBool;
-
 use arrow_schema::{DataType, Field, IntervalUnit, TimeUnit};
 use parquet::basic::Type as Physical;
 
@@ -20,8 +18,8 @@ pub(super) struct LeafColumn {
     pub is_ordered: bool,
     pub is_encrypted: bool,
     pub writer: Writer,
-    /// Set once an INT96 time has been read that is finer than a microsecond.
-    pub has_lost_nanos: AtomicBool,
+    /// Whether a spec gives its unit of time, which allows finer INT96 times to be truncated.
+    pub has_declared_unit: bool,
 }
 
 /// One field on the way to a leaf.

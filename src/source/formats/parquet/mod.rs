@@ -26,10 +26,10 @@ mod writer;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
+use parquet::basic::Type as Physical;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use self::footer::Footer;
@@ -38,14 +38,16 @@ use self::page::ColumnChunk;
 use self::schema::{Columns, SchemaNode, leaf_columns};
 use self::source::OpenFile;
 use self::writer::Program;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::memory::Arena;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::part::{Allowance, Download, Measured, Part};
 use crate::source::rows::sizing::added;
 use crate::source::rows::table::{Section, Statistics};
 use crate::source::storage::blob::Blob;
-use crate::warning::{Warning, WarningKind, Warnings};
+
+/// How many rows tell whether a file's INT96 times have nanoseconds.
+const SAMPLED_TIMES: usize = 4096;
 
 /// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
 pub(crate) struct ParquetFile {
@@ -56,27 +58,22 @@ pub(crate) struct ParquetFile {
     /// For each section, made when a part of it is first read.
     page_tables: Vec<PageTables>,
     fingerprint: u64,
-    warnings: Warnings,
 }
 
 impl ParquetFile {
     pub(crate) fn open(blob: Arc<dyn Blob>, options: &OpenOptions) -> Result<Self> {
         let footer = Footer::read(&OpenFile::open(&*blob)?);
         let footer = blob.check_unchanged().and(footer)?;
-        let columns = Columns::new(&footer, options)?;
+        let mut columns = Columns::new(&footer, options, &[])?;
+        let in_nanos = leaves_with_nanos(&*blob, &footer.metadata, &columns)?;
+        if !in_nanos.is_empty() {
+            columns = Columns::new(&footer, options, &in_nanos)?;
+        }
         let metadata = footer.metadata;
         let groups: Vec<_> =
             (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
         let page_tables = groups.iter().map(|_| PageTables::default()).collect();
-        Ok(Self {
-            blob,
-            metadata,
-            columns,
-            groups,
-            page_tables,
-            fingerprint: footer.hash,
-            warnings: options.warnings.clone(),
-        })
+        Ok(Self { blob, metadata, columns, groups, page_tables, fingerprint: footer.hash })
     }
 
     /// The decoded size of each of `columns` in each of `sections`, and whether a dictionary was asked.
@@ -106,14 +103,32 @@ impl ParquetFile {
         let group = self.metadata.row_group(self.groups[section]);
         GroupReader::new(source, &self.columns, group, &self.page_tables[section], wanted)
     }
+}
 
-    fn tell_of_lost_nanos(&self) {
-        for leaf in self.columns.leaves.iter().filter(|leaf| leaf.has_lost_nanos.load(Relaxed)) {
-            let cause = "its INT96 times are read as microseconds, and so lose their nanoseconds";
-            let warning = Warning::new(WarningKind::Data, cause, "declare it as datetime64[ns] with spec=");
-            self.warnings.give(warning.in_column(&leaf.name));
+/// The leaves of INT96 times whose first rows cannot be read as microseconds. Spark writes no finer ones.
+fn leaves_with_nanos(blob: &dyn Blob, metadata: &ParquetMetaData, columns: &Columns) -> Result<Vec<usize>> {
+    let file = metadata.file_metadata();
+    let is_int96 = |leaf: &usize| file.schema_descr().column(*leaf).physical_type() == Physical::INT96;
+    let is_spark = file.key_value_metadata().into_iter().flatten().any(|pair| pair.key.starts_with("org.apache.spark"));
+    let group = metadata.row_groups().iter().find(|group| group.num_rows() > 0);
+    let Some(group) = group.filter(|_| !is_spark && (0..columns.leaves.len()).any(|leaf| is_int96(&leaf))) else {
+        return Ok(Vec::new());
+    };
+    let (source, mut found) = (OpenFile::open(blob)?, Vec::new());
+    let rows = 0..SAMPLED_TIMES.min(group.num_rows() as usize);
+    for field in columns.schema.fields() {
+        let wanted = Schema::new([field.clone()]);
+        let leaves: Vec<usize> = leaf_columns(&columns.project(&wanted)).into_iter().filter(is_int96).collect();
+        let tables = PageTables::default();
+        let read = || {
+            GroupReader::new(&source, columns, group, &tables, &wanted)?
+                .read(std::slice::from_ref(&rows), &Arena::new(0))
+        };
+        if !leaves.is_empty() && read().is_err_and(|error| error.kind() == ErrorKind::Value) {
+            found.extend(leaves);
         }
     }
+    Ok(found)
 }
 
 impl Part for ParquetFile {
@@ -163,7 +178,6 @@ impl Part for ParquetFile {
         let chunks = self.group_reader(&source, section, wanted)?.read(rows, arena);
         // A file that is rewritten meanwhile looks damaged, or worse, does not.
         self.blob.check_unchanged()?;
-        self.tell_of_lost_nanos();
         chunks
     }
 

@@ -38,7 +38,8 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    pub fn new(footer: &Footer, options: &OpenOptions) -> Result<Self> {
+    /// The INT96 times of the leaves `in_nanos` are read as nanoseconds.
+    pub fn new(footer: &Footer, options: &OpenOptions, in_nanos: &[usize]) -> Result<Self> {
         let descriptor = footer.metadata.file_metadata().schema_descr();
         let ArrowSchema { schema, mut written } = ArrowSchema::new(footer)?;
         if written.len() != descriptor.num_columns() {
@@ -46,7 +47,7 @@ impl Columns {
         }
         let mut routes = Vec::new();
         descriptor.root_schema().get_fields().iter().for_each(|field| find_routes(field, &mut Vec::new(), &mut routes));
-        let mut walk = Walk { footer, options, written, routes, above: Vec::new(), leaves: Vec::new() };
+        let mut walk = Walk { footer, options, in_nanos, written, routes, above: Vec::new(), leaves: Vec::new() };
         let nodes = schema.fields().iter().map(|field| walk.node(field)).collect::<Result<Vec<_>>>()?;
         let schema = Arc::new(Schema::new_with_metadata(fields_of(&nodes), schema.metadata().clone()));
         Ok(Self { schema, leaves: walk.leaves, nodes })
@@ -100,6 +101,7 @@ fn find_routes(element: &Type, above: &mut Vec<Repetition>, routes: &mut Vec<Vec
 struct Walk<'a> {
     footer: &'a Footer,
     options: &'a OpenOptions,
+    in_nanos: &'a [usize],
     /// The leaves of the embedded schema, if there is one.
     written: Vec<Field>,
     routes: Vec<Vec<Repetition>>,
@@ -161,7 +163,12 @@ impl Walk<'_> {
         let (column, file) = (self.leaves.len(), self.footer.metadata.file_metadata());
         let written = self.written.get(column);
         let declared = self.options.specs.of(&names).and_then(|spec| spec.dtype());
-        let wants_nanos = declared == Some(DType::DateTime(TimeUnit::Nanosecond));
+        let was_nanos =
+            written.is_some_and(|it| matches!(it.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)));
+        let wants_nanos = match declared {
+            Some(dtype) => dtype == DType::DateTime(TimeUnit::Nanosecond),
+            None => was_nanos || self.in_nanos.contains(&column),
+        };
         Some(LeafColumn {
             name: names.join("."),
             data_type: decoded_type(
@@ -175,7 +182,7 @@ impl Walk<'_> {
             is_ordered: written.and_then(Field::dict_is_ordered) == Some(true),
             is_encrypted: self.footer.encrypted.contains(&column),
             writer: Writer::new(file.created_by()),
-            has_lost_nanos: false.into(),
+            has_declared_unit: declared.is_some(),
         })
     }
 }

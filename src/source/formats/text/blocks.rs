@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr_iter;
 
@@ -12,7 +13,7 @@ use crate::limits::MAX_LINE_BYTES;
 use crate::source::find::impostors;
 use crate::source::storage::blob::Blob;
 
-const BLOCK_BYTES: usize = 1 << 20;
+pub(super) const BLOCK_BYTES: usize = 1 << 20;
 /// How much is read at a time, and so how much [`Text::start`] gives.
 const BUFFER_BYTES: usize = 64 << 10;
 /// A record that is longer than this is measured before any more of it is held.
@@ -53,15 +54,18 @@ impl TextBlock {
 /// A file's text as UTF-8.
 pub(super) struct Text {
     blob: Arc<dyn Blob>,
+    encoding: Option<&'static Encoding>,
+    /// The argument that would read it as Latin-1.
+    as_latin1: String,
     reader: BufReader<Box<dyn Read + Send>>,
     /// How much of it has been consumed.
     position: u64,
 }
 
 impl Text {
-    pub fn open(blob: &Arc<dyn Blob>) -> Result<Self> {
+    pub fn open(blob: &Arc<dyn Blob>, encoding: Option<&'static Encoding>, as_latin1: String) -> Result<Self> {
         let mut stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
-        let plain: Box<dyn Read + Send> = match stored.fill_buf().map_err(unreadable)? {
+        let mut plain: Box<dyn Read + Send> = match stored.fill_buf().map_err(unreadable)? {
             [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
             // A frame, or a skippable one as pzstd puts first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
@@ -71,13 +75,19 @@ impl Text {
             }
             _ => Box::new(stored),
         };
-        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut first = Vec::new();
+        plain.by_ref().take(impostors::START_BYTES).read_to_end(&mut first).map_err(unreadable)?;
+        let encoding = encoding.or_else(|| unmarked_utf16(&first)).filter(|&encoding| encoding != UTF_8);
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+        let mut text = decoder.build(Read::chain(io::Cursor::new(first), plain));
         let mut start = Vec::new();
         text.by_ref().take(impostors::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
         impostors::refuse(&start)?;
         text.by_ref().take((BUFFER_BYTES - start.len()) as u64).read_to_end(&mut start).map_err(unreadable)?;
         let text = Read::chain(io::Cursor::new(start), text);
-        Ok(Self { blob: blob.clone(), reader: BufReader::with_capacity(BUFFER_BYTES, Box::new(text)), position: 0 })
+        let reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(text) as _);
+        Ok(Self { blob: blob.clone(), encoding, as_latin1, reader, position: 0 })
     }
 
     /// The first bytes, before any has been consumed.
@@ -95,6 +105,14 @@ impl Text {
         self.reader.consume(len);
         self.position += len as u64;
     }
+}
+
+/// UTF-16 shows by its zeros: each ASCII character has one, and always on the same side.
+fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
+    let (units, _) = start.as_chunks::<2>();
+    let zeros = [0, 1].map(|side| units.iter().filter(|unit| unit[side] == 0).count());
+    let is_usual = |side: usize| zeros[side] > 1 && 4 * zeros[side] > units.len() && zeros[side] > 8 * zeros[1 - side];
+    [UTF_16BE, UTF_16LE].into_iter().zip([0, 1]).find(|&(_, side)| is_usual(side)).map(|(encoding, _)| encoding)
 }
 
 fn unreadable(cause: io::Error) -> Error {
@@ -165,12 +183,25 @@ impl<S: Scanner> Splitter<S> {
                 ends.push((bytes.len(), self.scanner.line()));
             }
         }
-        let text = String::from_utf8(bytes).map_err(|cause| {
-            let at = cause.utf8_error().valid_up_to();
+        let line_at = |bytes: &[u8], at: usize| {
             let (end, last_line) = ends[ends.partition_point(|&(end, _)| end <= at)];
-            let line = last_line - memchr_iter(b'\n', &cause.as_bytes()[at..end - 1]).count() as u64;
-            error!(Value, "line {line} is not UTF-8 text; save the file with the encoding UTF-8")
+            last_line - memchr_iter(b'\n', &bytes[at..end - 1]).count() as u64
+        };
+        let text = String::from_utf8(bytes).map_err(|cause| {
+            let line = line_at(cause.as_bytes(), cause.utf8_error().valid_up_to());
+            error!(Value, "line {line} is not UTF-8 text; name its encoding, such as {}", self.text.as_latin1)
         })?;
+        // The decoder writes U+FFFD for bytes that mean nothing. Of its encodings, only UTF-16 has that character.
+        if let Some(encoding) = self.text.encoding.filter(|&encoding| encoding != UTF_16LE && encoding != UTF_16BE)
+            && let Some(at) = text.find(char::REPLACEMENT_CHARACTER)
+        {
+            bail!(
+                Value,
+                "line {} is not {} text; name another encoding",
+                line_at(text.as_bytes(), at),
+                encoding.name()
+            );
+        }
         Ok(TextBlock { text, ends, line_before })
     }
 
@@ -199,7 +230,7 @@ impl<S: Scanner> Splitter<S> {
     fn measure_rest(&mut self, held: usize) -> Result<usize> {
         let scout = match &mut self.scout {
             Some(scout) => scout,
-            none => none.insert(Text::open(&self.text.blob)?),
+            none => none.insert(Text::open(&self.text.blob, self.text.encoding, String::new())?),
         };
         let behind = self.text.position - scout.position;
         scout.position += io::copy(&mut scout.reader.by_ref().take(behind), &mut io::sink()).map_err(unreadable)?;

@@ -39,8 +39,25 @@ pub(super) trait Grammar: Sync {
         None
     }
 
-    /// What is doubtful in the files, given a `total` row if one was found.
-    fn warnings(&self, survey: &Self::Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning>;
+    /// Refuses files in which it is in doubt what the rows are.
+    fn check(&self, _survey: &Self::Survey, _files: &[&Found]) -> Result<()> {
+        Ok(())
+    }
+
+    fn warnings(&self, _survey: &Self::Survey, _files: &[&Found]) -> Vec<Warning> {
+        Vec::new()
+    }
+
+    /// What a fingerprint is made of in place of the `decoded` rows, if that is something else.
+    fn as_written(
+        &self,
+        _header: &Self::Header,
+        _block: &TextBlock,
+        _survey: &Self::Survey,
+        _decoded: &RecordBatch,
+    ) -> Result<Option<RecordBatch>> {
+        Ok(None)
+    }
 
     fn decode(
         &self,

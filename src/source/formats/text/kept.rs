@@ -63,6 +63,8 @@ pub(super) struct Keeper<'a> {
     contents: Vec<Contents>,
     /// The current file, and the digests of its rows so far under both schemas.
     current: (usize, [Digest; 2]),
+    /// The same for the rows as they are written, where those make the fingerprint.
+    written: (usize, Digest),
 }
 
 impl<'a> Keeper<'a> {
@@ -78,6 +80,7 @@ impl<'a> Keeper<'a> {
             held: vec![Vec::new(); files],
             contents: vec![Contents::default(); files],
             current: Default::default(),
+            written: Default::default(),
         }
     }
 
@@ -97,6 +100,15 @@ impl<'a> Keeper<'a> {
             }
         }
         self.keep(file, batch)
+    }
+
+    /// Makes the file's fingerprint of these rows, and not of the decoded ones.
+    pub fn add_written(&mut self, file: usize, batch: &RecordBatch) {
+        if self.written.0 != file {
+            self.written = (file, Digest::default());
+        }
+        self.written.1.add(batch);
+        self.contents[file].plain_fingerprint = Some(self.written.1.finish());
     }
 
     fn keep(&mut self, file: usize, batch: RecordBatch) -> Result<()> {

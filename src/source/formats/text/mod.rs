@@ -5,7 +5,6 @@
 
 mod blocks;
 mod csv;
-mod dates;
 mod file_line;
 mod grammar;
 mod json;
@@ -26,7 +25,7 @@ pub(in crate::source) use self::json::without_json_text;
 use self::kept::{Decoded, Keeper};
 use self::totals::Totals;
 use self::waves::{FileBlock, each_wave};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::source::digest::hash_of;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
@@ -40,13 +39,18 @@ pub(in crate::source) fn open(
     cache: &Cache,
     options: &OpenOptions,
 ) -> Result<Decoded> {
+    if options.names.is_some() && !matches!(format, Format::Csv(_)) {
+        bail!(Value, "names is for CSV with no header, and these files are {format}; leave it out");
+    }
     // Sizes and dates alone could be those of other text.
-    let key = hash_of(&(format, options.specs.entries(), files.iter().map(|file| &file.path).collect::<Vec<_>>()));
+    let paths: Vec<_> = files.iter().map(|file| &file.path).collect();
+    let key = hash_of(&(format, options.specs.entries(), &options.names, paths));
     match (kept::find(cache, key, files), format) {
         (Some(kept), _) => Ok(kept),
         (None, Format::Csv(csv)) => read(&csv::Csv { csv, options }, files, (cache, key)),
-        (None, Format::Text(text)) => read(&prose::Prose(text.rows), files, (cache, key)),
-        (None, _) => read(&json::Json { options }, files, (cache, key)),
+        (None, Format::Text(text)) => read(&prose::Prose(text), files, (cache, key)),
+        (None, Format::Json(json)) => read(&json::Json { json, options, files }, files, (cache, key)),
+        (None, other) => bail!(Bug, "{other} is not a format of text"),
     }
 }
 
@@ -78,6 +82,7 @@ fn read<G: Grammar>(grammar: &G, files: &[&Found], place: (&Cache, u64)) -> Resu
         }
         Ok(())
     })?;
+    grammar.check(&survey, files)?;
     let types = Types::settle(grammar, survey, files)?;
     let output = match early.filter(|early| early.keeper.is_right_for(text_bytes)) {
         Some(early) => early,
@@ -86,8 +91,8 @@ fn read<G: Grammar>(grammar: &G, files: &[&Found], place: (&Cache, u64)) -> Resu
     for file in files {
         file.blob.check_unchanged().map_err(|error| error.in_file(&file.name))?;
     }
-    let total = output.totals.and_then(|totals| totals.warning(files));
-    output.keeper.finish(files, grammar.warnings(&types.survey, files, total))
+    output.totals.map_or(Ok(()), |totals| totals.check(files))?;
+    output.keeper.finish(files, grammar.warnings(&types.survey, files))
 }
 
 fn decode_all<'a, G: Grammar>(types: &Types<G>, files: &[&Found], mut output: Output<'a>) -> Result<Output<'a>> {
@@ -153,12 +158,14 @@ impl<'a> Output<'a> {
 
     fn add<G: Grammar>(&mut self, types: &Types<G>, blocks: &[Split<G>], files: &[&Found]) -> Result<()> {
         let decode = |Split { block, rows }: &Split<G>| {
-            types.grammar.decode(&block.header, &block.block, rows, &types.survey, &self.schema)
+            let batch = types.grammar.decode(&block.header, &block.block, rows, &types.survey, &self.schema)?;
+            Ok((types.grammar.as_written(&block.header, &block.block, &types.survey, &batch)?, batch))
         };
-        let batches: Vec<_> = blocks.par_iter().map(decode).collect();
+        let batches: Vec<Result<_>> = blocks.par_iter().map(decode).collect();
         for (Split { block: FileBlock { file, block, .. }, .. }, batch) in blocks.iter().zip(batches) {
-            let added = batch.and_then(|batch| {
+            let added = batch.and_then(|(written, batch)| {
                 self.totals.iter_mut().try_for_each(|totals| totals.add(*file, &batch))?;
+                written.iter().for_each(|written| self.keeper.add_written(*file, written));
                 self.keeper.add(*file, batch, block.text.len() as u64)
             });
             added.map_err(|error| error.in_file(&files[*file].name))?;

@@ -10,11 +10,10 @@ use memchr::memchr_iter;
 use super::blocks::{Scanner, Splitter, Text, TextBlock};
 use super::grammar::{Blocks, Grammar};
 use crate::error::Result;
-use crate::source::request::text_options::TextRows;
+use crate::source::request::text_options::{TextOptions, TextRows};
 use crate::source::storage::listing::Found;
-use crate::warning::Warning;
 
-pub(super) struct Prose(pub TextRows);
+pub(super) struct Prose(pub TextOptions);
 
 impl Grammar for Prose {
     type Header = ();
@@ -22,8 +21,9 @@ impl Grammar for Prose {
     type Rows = ();
 
     fn open(&self, file: &Found) -> Result<((), Blocks)> {
-        let scanner = ProseScanner { rows: self.0, breaks: 0, is_mid_line: false, is_line_blank: true };
-        Ok(((), Box::new(Splitter::new(Text::open(&file.blob)?, scanner))))
+        let scanner = ProseScanner { rows: self.0.rows, breaks: 0, is_mid_line: false, is_line_blank: true };
+        let text = Text::open(&file.blob, self.0.encoding, self.0.suggest("encoding=latin1"))?;
+        Ok(((), Box::new(Splitter::new(text, scanner))))
     }
 
     fn rows(&self, _: &(), _: &TextBlock) -> Result<()> {
@@ -40,13 +40,9 @@ impl Grammar for Prose {
         Ok(vec![Field::new("text", DataType::Utf8, true)].into())
     }
 
-    fn warnings(&self, _: &(), _: &[&Found], _: Option<Warning>) -> Vec<Warning> {
-        Vec::new()
-    }
-
     fn decode(&self, _: &(), block: &TextBlock, _: &(), _: &(), schema: &SchemaRef) -> Result<RecordBatch> {
         let text = with_line_feeds(&block.text);
-        let rows = match self.0 {
+        let rows = match self.0.rows {
             TextRows::Lines => StringArray::from_iter_values(text.lines().collect::<Vec<_>>()),
             TextRows::Paragraphs => StringArray::from_iter_values(paragraphs(&text)),
             TextRows::Files => StringArray::from_iter_values([text]),

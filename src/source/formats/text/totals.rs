@@ -5,9 +5,9 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow_array::{Array, RecordBatch};
 
-use crate::error::Result;
+use crate::error::{Result, error};
+use crate::source::request::text_options::CsvOptions;
 use crate::source::storage::listing::Found;
-use crate::warning::{Warning, WarningKind};
 
 /// A total may be followed by an average, or by a note.
 const LAST_ROWS: usize = 3;
@@ -44,7 +44,7 @@ const WORDS: [&str; 26] = [
 ];
 const SIGNS: [&str; 9] = ["合計", "合计", "总计", "總計", "総計", "小計", "합계", "총계", "Σ"];
 
-pub fn is_total_label(cell: &str) -> bool {
+fn is_total_label(cell: &str) -> bool {
     let words: Vec<&str> = cell.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).take(4).collect();
     let is_total = |word: &&str| WORDS.contains(&word.to_lowercase().as_str());
     let has_sign = cell.chars().count() <= 8 && SIGNS.iter().any(|sign| cell.contains(sign));
@@ -56,14 +56,22 @@ pub fn is_total_label(cell: &str) -> bool {
 /// Looks at the rows of each file in turn.
 #[derive(Default)]
 pub struct Totals {
+    options: CsvOptions,
     file: usize,
     rows: u64,
     /// For each column of numbers.
     sums: Vec<Sum>,
     first: Option<Row>,
     last: Vec<Row>,
-    /// The file and the row of the first total, and whether it is at the end.
-    found: Option<(usize, u64, bool)>,
+    found: Option<Total>,
+}
+
+#[derive(Clone, Copy)]
+struct Total {
+    file: usize,
+    row: u64,
+    /// How many rows are left from it on, unless it is above the others.
+    rows_to_end: Option<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,6 +100,10 @@ struct Row {
 }
 
 impl Totals {
+    pub fn new(options: CsvOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+
     pub fn add(&mut self, file: usize, batch: &RecordBatch) -> Result<()> {
         if file != self.file {
             self.end_file();
@@ -122,22 +134,26 @@ impl Totals {
         Ok(())
     }
 
-    pub fn warning(mut self, files: &[&Found]) -> Option<Warning> {
+    pub fn check(mut self, files: &[&Found]) -> Result<()> {
         self.end_file();
-        let (file, row, is_at_end) = self.found?;
-        let option = if is_at_end { "skip_last" } else { "skip_under" };
-        let cure = format!("remove it, or pass format='csv:{option}=1' with the number of such rows");
-        let warning =
-            Warning::new(WarningKind::Data, "this row holds the total of the others, and is read as data", cure);
-        Some(warning.in_file(&files[file].name).at_row(row))
+        let Some(Total { file, row, rows_to_end }) = self.found else { return Ok(()) };
+        let (option, rows) = match rows_to_end {
+            Some(rows) => ("skip_last", self.options.skip_last.unwrap_or(0) + rows),
+            None => ("skip_under", self.options.skip_under.unwrap_or(0) + 1),
+        };
+        let [without, with] = [rows, 0].map(|rows| self.options.suggest(&format!("{option}={rows}")));
+        let error = error!(
+            Value,
+            "this row holds the total of the others; pass {without} to leave it out, or {with} if it is data"
+        );
+        Err(error.in_file(&files[file].name).at_row(row))
     }
 
     fn end_file(&mut self) {
-        let ended = std::mem::take(self);
-        self.found = ended.found.or_else(|| ended.total_row().map(|(row, is_at_end)| (ended.file, row, is_at_end)));
+        *self = Self { found: self.found.or_else(|| self.total_row()), ..Self::new(self.options) };
     }
 
-    fn total_row(&self) -> Option<(u64, bool)> {
+    fn total_row(&self) -> Option<Total> {
         let without = |sums: &[Sum], row: &Row| {
             let mut sums = sums.to_vec();
             for (sum, value) in sums.iter_mut().zip(&row.numbers) {
@@ -152,24 +168,27 @@ impl Totals {
             if row.is_labelled_total(&before)
                 || (is_last && number >= MIN_UNLABELLED_ROWS && row.is_bare_total(&before))
             {
-                found = Some((number, true));
+                found = Some(Total { file: self.file, row: number, rows_to_end: Some((self.rows - number) as usize) });
             }
         }
         let first = self.first.as_ref()?;
-        found.or_else(|| first.is_labelled_total(&without(&self.sums, first)).then_some((0, false)))
+        let is_above = self.options.skip_under != Some(0) && first.is_labelled_total(&without(&self.sums, first));
+        let above = is_above.then_some(Total { file: self.file, row: 0, rows_to_end: None });
+        found.filter(|_| self.options.skip_last != Some(0)).or(above)
     }
 }
 
 impl Row {
     /// A total may be rounded, may be an average, and may follow subtotals, which count each row again.
     fn is_labelled_total(&self, others: &[Sum]) -> bool {
-        let matches = |(value, sum): (&Option<f64>, &Sum)| {
-            let is_near = |expected: f64| value.is_some_and(|value| (value - expected).abs() < 0.002 * expected.abs());
-            sum.nonzero >= 2.0
-                && (is_near(sum.total)
-                    || (sum.count >= 4.0 && [2.0, sum.count].iter().any(|by| is_near(sum.total / by))))
+        let is_near = |value: f64, expected: f64| (value - expected).abs() < 0.002 * expected.abs();
+        let is_sum = |(value, sum): (f64, &Sum)| {
+            sum.nonzero >= 2.0 && (is_near(value, sum.total) || (sum.count >= 4.0 && is_near(value, sum.total / 2.0)))
         };
-        self.is_labelled && self.numbers.iter().zip(others).any(matches)
+        // An ordinary row is often near the mean in some column, so that must hold in all.
+        let is_mean = |(value, sum): (f64, &Sum)| sum.count >= 4.0 && is_near(value, sum.total / sum.count);
+        let filled = || self.numbers.iter().zip(others).filter_map(|(value, sum)| Some(((*value)?, sum)));
+        self.is_labelled && (filled().any(is_sum) || (filled().next().is_some() && filled().all(is_mean)))
     }
 
     fn is_bare_total(&self, others: &[Sum]) -> bool {

@@ -5,7 +5,6 @@
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::new_null_array;
 use arrow::buffer::NullBuffer;
@@ -79,7 +78,12 @@ impl<'a> Stock<'a> {
             .iter()
             .map(|&[nanos @ .., a, b, c, d]| (u64::from_le_bytes(nanos), u32::from_le_bytes([a, b, c, d])));
         let DataType::Timestamp(TimeUnit::Nanosecond, _) = self.chunk.leaf.data_type else {
-            self.chunk.leaf.has_lost_nanos.fetch_or(times.any(|(nanos, _)| nanos % 1000 != 0), Relaxed);
+            if !self.chunk.leaf.has_declared_unit && times.any(|(nanos, _)| nanos % 1000 != 0) {
+                bail!(
+                    Value,
+                    "an INT96 time has nanoseconds; declare datetime64[ns] with spec=, or datetime64[us] to truncate"
+                );
+            }
             return Ok(());
         };
         if times.any(|(_, day)| !DAYS_IN_NANOS.contains(&day)) {

@@ -11,11 +11,11 @@ use arrow_schema::DataType;
 
 use super::doubts::{CellKind, CellKinds};
 use super::plain::Plain;
-use super::spelling::{MARKS, is_dressed_number, is_null, trimmed, truth};
+use super::spelling::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, trimmed, truth};
 use crate::error::Result;
-use crate::source::formats::text::dates::{Moment, Moments, moment_array};
 use crate::source::formats::text::file_line::{Example, FileLine};
 use crate::source::formats::text::numbers::{Numbers, plain_number};
+use crate::time_text::{Moment, Moments, moment_array};
 
 /// Two ways to read a column: with a decimal point or a comma, or with months or days first.
 #[derive(Clone, Default)]
@@ -65,6 +65,42 @@ pub(super) struct Cells {
     pub as_moments: Readings,
     pub moments: Moments,
     pub kinds: CellKinds,
+    pub formats: NumberFormats,
+    /// Whether a cell is a number or a null only once its formatting is undone.
+    pub is_formatted: bool,
+}
+
+/// What stands around the numbers of a column.
+#[derive(Clone, Default)]
+pub(super) struct NumberFormats {
+    pub percent: Option<Example>,
+    /// The first cell with each of the first two currencies.
+    pub currencies: Vec<(char, Example)>,
+    /// Whether there is a number that could not be a pair, as `(1,5)` could.
+    pub has_no_pair: bool,
+}
+
+impl NumberFormats {
+    fn add(&mut self, formatted: &Formatted, cell: &str, file_line: FileLine) {
+        let example = || Example { file_line, cell: cell.to_owned() };
+        if formatted.is_percent {
+            self.percent.get_or_insert_with(example);
+        }
+        formatted.currency.into_iter().for_each(|currency| self.add_currency(currency, example));
+        self.has_no_pair |= formatted.currency.is_some() || !cell.starts_with('(') || !cell.contains(',');
+    }
+
+    fn add_currency(&mut self, currency: char, example: impl FnOnce() -> Example) {
+        if self.currencies.len() < 2 && self.currencies.iter().all(|(known, _)| *known != currency) {
+            self.currencies.push((currency, example()));
+        }
+    }
+
+    fn merge(&mut self, later: Self) {
+        self.percent = self.percent.take().or(later.percent);
+        later.currencies.into_iter().for_each(|(currency, example)| self.add_currency(currency, || example));
+        self.has_no_pair |= later.has_no_pair;
+    }
 }
 
 impl Cells {
@@ -91,12 +127,22 @@ impl Cells {
 
     fn add(&mut self, cell: &str, file_line: FileLine) {
         if is_null(cell) {
+            self.is_formatted |= is_placeholder(cell);
             return;
         }
         self.has_values = true;
         self.not_truth = self.not_truth || truth(cell).is_none();
         if !self.as_numbers.neither {
-            let plain = MARKS.map(|mark| plain_number(cell, mark));
+            let mut plain = MARKS.map(|mark| plain_number(cell, mark));
+            if plain.iter().any(Option::is_some) {
+                self.formats.has_no_pair = true;
+            } else if let Some(formatted) = Formatted::of(cell) {
+                plain = MARKS.map(|mark| formatted.plain(mark, false).map(Into::into));
+                if plain.iter().any(Option::is_some) {
+                    self.formats.add(&formatted, cell, file_line);
+                    self.is_formatted = true;
+                }
+            }
             self.numbers
                 .iter_mut()
                 .zip(&plain)
@@ -107,26 +153,21 @@ impl Cells {
             let moment = Moment::parse(cell).inspect(|moment| self.moments.add(moment));
             self.as_moments.add(&moment.map_or([None; 2], |moment| moment.dates), cell, file_line);
         }
-        if let Some(kind) = self.kind_of(cell) {
-            self.kinds.add(kind, cell, file_line);
-        }
+        self.kinds.add(self.kind_of(cell), cell, file_line);
     }
 
-    /// The kind of the cell that was just added. An id such as `007` has none, since it is no slip among numbers.
-    fn kind_of(&self, cell: &str) -> Option<CellKind> {
-        Some(match cell {
+    /// The kind of the cell that was just added.
+    fn kind_of(&self, cell: &str) -> CellKind {
+        match cell {
             _ if !self.as_numbers.neither => CellKind::Number,
             _ if !self.as_moments.neither => CellKind::Date,
-            _ if cell.len() > 1 && cell.starts_with('0') && cell.bytes().all(|byte| byte.is_ascii_digit()) => {
-                return None;
-            }
             _ if self.kinds.is_plainly_text() => CellKind::Text,
-            _ if MARKS.iter().any(|&mark| plain_number(cell, mark).is_some()) => CellKind::Number,
+            _ if number_in(cell).is_some() => CellKind::Number,
             _ if Moment::parse(cell).is_some() => CellKind::Date,
             _ if truth(cell).is_some() => CellKind::Truth,
-            _ if is_dressed_number(cell) => CellKind::Dressed,
+            _ if is_code(cell) => CellKind::Code,
             _ => CellKind::Text,
-        })
+        }
     }
 
     pub fn merge(&mut self, later: Self) {
@@ -137,6 +178,8 @@ impl Cells {
         self.numbers.iter_mut().zip(later.numbers).for_each(|(seen, later)| seen.merge(later));
         self.moments.merge(later.moments);
         self.kinds.merge(later.kinds);
+        self.formats.merge(later.formats);
+        self.is_formatted |= later.is_formatted;
     }
 }
 
@@ -160,22 +203,33 @@ pub(super) fn convert<'a>(
     cells: impl ExactSizeIterator<Item = &'a str>,
     data_type: &DataType,
     second: bool,
+    percent_as_fraction: bool,
 ) -> Result<ArrayRef> {
     let cells = cells.map(|cell| Some(trimmed(cell)).filter(|cell| !is_null(cell)));
     Ok(match data_type {
         DataType::Boolean => Arc::new(cells.map(|cell| truth(cell?)).collect::<BooleanArray>()),
-        DataType::Int64 => Arc::new(array_of::<Int64Type>(cells.map(|cell| number(cell?, second)))),
-        DataType::UInt64 => Arc::new(array_of::<UInt64Type>(cells.map(|cell| number(cell?, second)))),
-        DataType::Float64 => Arc::new(array_of::<Float64Type>(cells.map(|cell| number(cell?, second)))),
+        DataType::Int64 => {
+            Arc::new(array_of::<Int64Type>(cells.map(|cell| number(cell?, second, percent_as_fraction))))
+        }
+        DataType::UInt64 => {
+            Arc::new(array_of::<UInt64Type>(cells.map(|cell| number(cell?, second, percent_as_fraction))))
+        }
+        DataType::Float64 => {
+            Arc::new(array_of::<Float64Type>(cells.map(|cell| number(cell?, second, percent_as_fraction))))
+        }
         _ => moment_array(array_of(cells.map(|cell| Moment::parse(cell?)?.value(data_type, second))), data_type)?,
     })
 }
 
 /// The value of a cell that is known to be a number.
 #[inline(always)]
-fn number<T: FromStr>(cell: &str, has_decimal_comma: bool) -> Option<T> {
+fn number<T: FromStr>(cell: &str, has_decimal_comma: bool, percent_as_fraction: bool) -> Option<T> {
     let as_spelled = if has_decimal_comma { None } else { cell.parse().ok() };
-    as_spelled.or_else(|| plain_number(cell, MARKS[usize::from(has_decimal_comma)])?.parse().ok())
+    as_spelled.or_else(|| {
+        let mark = MARKS[usize::from(has_decimal_comma)];
+        let formatted = || Formatted::of(cell)?.plain(mark, percent_as_fraction).map(Into::into);
+        plain_number(cell, mark).or_else(formatted)?.parse().ok()
+    })
 }
 
 fn array_of<T: ArrowPrimitiveType>(values: impl ExactSizeIterator<Item = Option<T::Native>>) -> PrimitiveArray<T> {

@@ -3,6 +3,7 @@
 use csv_nose::{Quote, SampleSize, Sniffer};
 use memchr::memmem;
 
+use super::spelling::is_value;
 use crate::source::request::text_options::{CsvOptions, Separator};
 
 pub(super) const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -15,19 +16,40 @@ pub(super) struct Dialect {
     pub separator: u8,
     /// Whether the separator stands twice between cells. No writer of such files quotes them.
     pub is_doubled: bool,
+    /// Whether any run of spaces and tabs is one separator.
+    pub is_aligned: bool,
+    /// Whether a space follows each separator, and is no part of the next cell.
+    pub is_padded: bool,
     pub quotes: bool,
 }
 
 impl Dialect {
     pub fn sniff(start: &[u8], options: &CsvOptions) -> Self {
-        let (separator, is_doubled) = match options.separator {
-            Some(Separator::Once(given)) => (given, false),
-            Some(Separator::Twice(given)) => (given, true),
-            Some(Separator::Spaces) => (b' ', false),
-            None if has_double_colons(start) => (b':', true),
-            None => (sniff_separator(start), false),
+        let mut lines = first_lines(start);
+        if lines.len() > 2 && !start.ends_with(b"\n") {
+            // It may be cut short.
+            lines.pop();
+        }
+        let separator = match options.separator {
+            Some(Separator::Once(b' ')) if aligned_cells(&lines).is_some() => Separator::Spaces,
+            Some(given) => given,
+            None if has_double_colons(&lines) => Separator::Twice(b':'),
+            None => match sniff_separator(start) {
+                usual if has_aligned_numbers(&lines, usual) => Separator::Spaces,
+                usual => Separator::Once(usual),
+            },
         };
-        Self { separator, is_doubled, quotes: options.quotes != Some(false) && !is_doubled }
+        let is_doubled = matches!(separator, Separator::Twice(_));
+        let quotes = options.quotes != Some(false) && !is_doubled;
+        let (Separator::Once(byte) | Separator::Twice(byte)) = separator else {
+            return Self { separator: b' ', is_doubled, is_aligned: true, is_padded: false, quotes };
+        };
+        Self { separator: byte, is_doubled, is_aligned: false, is_padded: is_padded(&lines, byte), quotes }
+    }
+
+    #[inline(always)]
+    pub fn separates(self, byte: u8) -> bool {
+        byte == self.separator || (self.is_aligned && byte == b'\t')
     }
 
     /// How many bytes stand between cells.
@@ -42,24 +64,58 @@ fn first_lines(start: &[u8]) -> Vec<&[u8]> {
 }
 
 /// Whether rows are an id, `::` and more cells, as MovieLens' are. Names in code and IPv6 addresses have `::` too.
-fn has_double_colons(start: &[u8]) -> bool {
+fn has_double_colons(lines: &[&[u8]]) -> bool {
     let cells = |line: &[u8]| memmem::find_iter(line, b"::").count() + 1;
     let is_row = |line: &&[u8]| {
         let digits = line.iter().take_while(|byte| byte.is_ascii_digit()).count();
         digits > 0 && line[digits..].starts_with(b"::")
     };
-    let mut lines = first_lines(start);
-    if lines.len() > 2 {
-        // The last may be cut short.
-        lines.pop();
-    }
     let Some((first, rest)) = lines.split_first() else { return false };
     let has_usual = SEPARATORS.iter().any(|usual| lines.iter().all(|line| line.contains(usual)));
     // The first may be a header.
     !has_usual && cells(first) > 2 && if rest.is_empty() { is_row(first) } else { rest.iter().all(is_row) }
 }
 
-pub(super) fn sniff_separator(start: &[u8]) -> u8 {
+/// The parts of a line between the bytes that separate, outside quotes.
+fn cells_of(line: &[u8], separates: impl Fn(u8) -> bool) -> impl Iterator<Item = &[u8]> {
+    let mut is_quoted = false;
+    line.split(move |&byte| {
+        is_quoted ^= byte == b'"';
+        !is_quoted && separates(byte)
+    })
+}
+
+/// Whether every row has a space after each separator. A header that was added by hand may have none.
+fn is_padded(lines: &[&[u8]], separator: u8) -> bool {
+    let has_padding = |line: &&[u8]| {
+        let mut later = cells_of(line, |byte| byte == separator).skip(1).filter(|cell| !cell.is_empty()).peekable();
+        later.peek().is_some() && later.all(|cell| cell.starts_with(b" "))
+    };
+    let rows: Vec<&[u8]> = lines.iter().copied().filter(|line| line.contains(&separator)).collect();
+    separator != b' ' && rows.iter().filter(|row| has_padding(row)).count() > 1 && rows[1..].iter().all(has_padding)
+}
+
+/// The cells of each line but the notes, if runs of spaces cut all into as many.
+fn aligned_cells<'a>(lines: &[&'a [u8]]) -> Option<Vec<Vec<&'a [u8]>>> {
+    let cells = |line: &&'a [u8]| cells_of(line, |byte| b" \t".contains(&byte)).filter(|it| !it.is_empty()).collect();
+    let rows: Vec<Vec<&[u8]>> = lines.iter().skip_while(|line| line.starts_with(b"#")).map(cells).collect();
+    let width = rows.first()?.len();
+    (width > 1 && rows.iter().all(|row| row.len() == width)).then_some(rows)
+}
+
+/// Whether lines are mostly numbers between spaces, and the `usual` separator does not explain them.
+fn has_aligned_numbers(lines: &[&[u8]], usual: u8) -> bool {
+    let Some(rows) = aligned_cells(lines).filter(|rows| rows.len() > 1) else { return false };
+    let last = lines[lines.len() - 1];
+    let is_number = |cell: &&[u8]| str::from_utf8(cell).is_ok_and(|cell| cell.parse::<f64>().is_ok());
+    let is_of_numbers = |row: &Vec<&[u8]>| 2 * row.iter().copied().filter(is_number).count() > row.len();
+    let is_one_value = |line: &&[u8]| str::from_utf8(line).is_ok_and(|line| is_value(line.trim()));
+    let has_run = |cell: &[u8]| memmem::find(cell.trim_ascii(), b"  ").is_some();
+    let is_unexplained = !last.contains(&usual) || (usual == b'\t' && cells_of(last, |it| it == usual).any(has_run));
+    is_unexplained && rows[1..].iter().all(is_of_numbers) && !lines[1..].iter().all(is_one_value)
+}
+
+fn sniff_separator(start: &[u8]) -> u8 {
     // The sniffer takes any character that recurs for a separator, even in a file of one column.
     let lines = first_lines(start);
     let count = |separator: &u8| lines.iter().filter(|line| line.contains(separator)).count();

@@ -1,7 +1,8 @@
-//! Finds a file's separator and its header.
+//! Finds a file's header, and which rows are data.
 
 use super::dialect::{Dialect, SAMPLE_ROWS};
-use super::rows::{Row, Rows};
+use super::header::{FirstRow, first_row, unit_rows};
+use super::rows::{Row, Rows, line_breaks};
 use super::spelling::{is_value, trimmed};
 use crate::error::{Result, bail};
 use crate::source::formats::text::blocks::TextBlock;
@@ -15,7 +16,8 @@ pub struct CsvLayout {
     /// The last line of the header. Rows come after it.
     pub(super) line: u64,
     /// Whether cells are padded with spaces, as those of the header are.
-    pub(super) is_padded: bool,
+    pub(super) has_padded_header: bool,
+    pub(super) has_header: bool,
 }
 
 /// The cells up to the last that is not empty.
@@ -24,54 +26,65 @@ fn extent(row: Row) -> usize {
 }
 
 impl CsvLayout {
-    pub(super) fn find(first: &TextBlock, dialect: Dialect, options: &CsvOptions) -> Result<Self> {
+    /// `names` are those that the user gave the columns.
+    pub(super) fn find(
+        first: &TextBlock,
+        dialect: Dialect,
+        options: &CsvOptions,
+        names: Option<&[String]>,
+    ) -> Result<Self> {
         if !dialect.separator.is_ascii() {
             bail!(Value, "the separator must be an ASCII character");
         }
-        let (all, skip) = (Rows::split(first, dialect), options.skip.unwrap_or(0));
-        let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(options.skip_under.unwrap_or(0));
+        let all = Rows::split(first, dialect);
+        let skip = options.skip.unwrap_or(0);
+        let skip_under = options.skip_under.unwrap_or(0);
+        let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(skip_under);
         let rows: Vec<Row> = all.iter(first).filter(|&row| extent(row) > 0).take(sample).collect();
-        let title_rows = options.skip.unwrap_or_else(|| if options.no_header { 0 } else { title_rows(&rows) });
-        let Some(header @ Row { line, .. }) = rows.get(title_rows) else {
+        let is_headless = options.no_header || names.is_some();
+        let titles = options.skip.unwrap_or_else(|| if is_headless { lone_cells(&rows) } else { title_rows(&rows) });
+        let headless = |names, line| Self { dialect, names, line, has_padded_header: false, has_header: false };
+        let Some((&top, rest)) = rows.get(titles..).and_then(<[Row]>::split_first) else {
             if !rows.is_empty() {
                 bail!(Value, "format skips {skip} rows, but only {} are at the start of the file", rows.len());
             }
-            return Ok(Self { dialect, names: Vec::new(), line: 0, is_padded: false });
+            return Ok(headless(names.unwrap_or_default().to_vec(), 0));
         };
-        if options.no_header {
-            return Ok(Self { dialect, names: vec![String::new(); header.len()], line: line - 1, is_padded: false });
+        let line_before = top.line - 1 - top.iter().map(line_breaks).sum::<u64>();
+        if let Some(names) = names {
+            check_names(names, top, rest, titles, options)?;
         }
-        let names: Vec<String> = header.iter().map(|name| name.trim().to_owned()).collect();
-        let filled = || names.iter().filter(|name| !name.is_empty());
-        let is_numbered = filled().enumerate().all(|(number, name)| *name == number.to_string());
-        if options.skip.is_none() && !is_numbered && filled().all(|name| is_value(name)) {
-            bail!(
-                Value,
-                "line {line}: expected a header, found only numbers or dates; pass format='csv:no_header' if it is data, \
-                 'csv:skip={title_rows}' if it is the header, or 'csv:separator=;' for one column with decimal commas"
-            );
+        let is_given_header = names.is_some_and(|names| top.iter().map(str::trim).eq(names));
+        if !is_given_header && (is_headless || (options.skip.is_none() && is_data(&rows, titles, dialect, options)?)) {
+            let names = names.map_or_else(|| vec![String::new(); top.len()], <[String]>::to_vec);
+            return Ok(headless(names, line_before));
         }
-        if options.skip.is_none() && !is_numbered && dialect.is_doubled && is_value(&names[0]) {
-            bail!(
-                Value,
-                "line {line}: expected a header, found the id {}; pass format='csv:no_header' if it is data, or \
-                 'csv:skip={title_rows}' if it is the header",
-                names[0]
-            );
-        }
-        let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(' '));
-        let Some(Row { line, .. }) = rows.get(title_rows.saturating_add(options.skip_under.unwrap_or(0))) else {
-            bail!(
-                Value,
-                "format skips {} rows under the header, but the file has fewer",
-                options.skip_under.unwrap_or(0)
-            );
+        let Some(&Row { line, .. }) = rows.get(titles.saturating_add(skip_under)) else {
+            bail!(Value, "format skips {skip_under} rows under the header, but the file has fewer");
         };
-        Ok(Self { dialect, names, line: *line, is_padded })
+        if options.skip_under != Some(0)
+            && let count @ 1.. = unit_rows(&rest[skip_under..], options)
+        {
+            let [without, with] = [skip_under + count, 0].map(|rows| options.suggest(&format!("skip_under={rows}")));
+            bail!(
+                Value,
+                "line {} has text above the numbers, as units or a second header do; pass {without} to leave it out, \
+                 or {with} if it is data",
+                rest[skip_under].line
+            );
+        }
+        let names = top.iter().map(|name| name.trim().to_owned()).collect();
+        let has_padded_header = top.len() > 1 && top.iter().skip(1).all(|name| name.starts_with(' '));
+        Ok(Self { dialect, names, line, has_padded_header, has_header: true })
+    }
+
+    /// Whether spaces around text are no part of it.
+    pub(super) fn is_padded(&self) -> bool {
+        self.has_padded_header || self.dialect.is_padded
     }
 
     /// The rows of data, each of which has a cell for each name.
-    pub(super) fn rows(&self, block: &TextBlock) -> Result<Rows> {
+    pub(super) fn rows(&self, block: &TextBlock, options: &CsvOptions) -> Result<Rows> {
         let named = self.names.len() - self.names.iter().rev().take_while(|name| name.is_empty()).count();
         let start_of_header = self.names.first().and_then(|name| name.bytes().next());
         let is_data = |row: Row| {
@@ -88,12 +101,13 @@ impl CsvLayout {
             if extent > self.names.len() || row.len() < if named > 0 { named } else { self.names.len() } {
                 bail!(
                     Damaged,
-                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; if the header or the \
-                     separator is mistaken, pass one such as format='csv:skip=2,separator=;', or 'csv:skip_last=1' for a note at the end",
+                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; pass {} if it is a note \
+                     at the end, or say where the header is and what separates cells, as in 'csv:skip=2,separator=;'",
                     self.names.len(),
                     char::from(self.dialect.separator).to_string().repeat(self.dialect.separator_len()),
-                    self.line.max(1),
-                    row.len()
+                    self.line + u64::from(!self.has_header),
+                    row.len(),
+                    options.suggest(&format!("skip_last={}", options.skip_last.unwrap_or(0) + 1))
                 );
             }
             if named > 1 && row.iter().zip(&self.names).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
@@ -105,8 +119,57 @@ impl CsvLayout {
         let mut rows = Rows::split(block, self.dialect);
         let flags = rows.iter(block).map(is_data).collect::<Result<_>>()?;
         rows.keep(flags);
+        if self.names.len() == 1 && options.empty_lines_as_null == Some(true) {
+            rows.add_empty_lines(block, block.line_before.max(self.line));
+        }
         Ok(rows)
     }
+}
+
+/// Whether the row after the `titles` is data. It is an error if it could as well be the header.
+fn is_data(rows: &[Row], titles: usize, dialect: Dialect, options: &CsvOptions) -> Result<bool> {
+    let (top, rest) = (rows[titles], &rows[titles + 1..]);
+    let is_split_number = |row: &Row| row.len() == 2 && is_value(&format!("{},{}", row.cell(0), row.cell(1)));
+    let has_decimal_commas = dialect.separator == b',' && rows[titles..].iter().all(is_split_number);
+    match first_row(top, rest, options) {
+        FirstRow::Header | FirstRow::Text => return Ok(false),
+        FirstRow::Data if titles == 0 || (titles == lone_cells(rows) && !has_decimal_commas) => return Ok(true),
+        FirstRow::Data | FirstRow::Ambiguous => {}
+    }
+    let as_header = options.suggest(&format!("skip={titles}"));
+    let as_data = if titles == 0 { *options } else { options.skip(titles) }.suggest("no_header");
+    let as_one_column = match has_decimal_commas {
+        true => format!(", or {} for one column with decimal commas", options.suggest("separator=;")),
+        false => String::new(),
+    };
+    bail!(
+        Value,
+        "line {}: expected a header, found numbers or dates; pass {as_data} or names=[...] if it is data, or \
+         {as_header} if it is the header{as_one_column}",
+        top.line
+    )
+}
+
+fn check_names(names: &[String], top: Row, rest: &[Row], titles: usize, options: &CsvOptions) -> Result<()> {
+    if !(extent(top)..=top.len()).contains(&names.len()) {
+        bail!(Value, "names has {} names, but line {} has {} cells", names.len(), top.line, top.len());
+    }
+    let is_in_doubt = !options.no_header && options.skip.is_none() && !top.iter().map(str::trim).eq(names);
+    if is_in_doubt && first_row(top, rest, options) == FirstRow::Header && !top.iter().all(is_value) {
+        bail!(
+            Value,
+            "names is for a file with no header, but line {} looks like one; pass {} to replace it, or {} if it is data",
+            top.line,
+            options.suggest(&format!("skip={}", titles + 1)),
+            options.suggest("no_header")
+        );
+    }
+    Ok(())
+}
+
+/// How many rows at the start are one cell, above wider ones.
+fn lone_cells(rows: &[Row]) -> usize {
+    rows.iter().position(|row| row.len() > 1).filter(|&titles| 2 * titles <= rows.len()).unwrap_or(0)
 }
 
 /// How many rows at the start are narrower than the table in the way of a title or a note.
@@ -123,5 +186,7 @@ fn title_rows(rows: &[Row]) -> usize {
             return narrow;
         }
     }
-    rows[..narrow].iter().take_while(|&&row| extent(row) == 1 || is_note(row)).count() % rows.len().max(1)
+    // A number with empty cells after it is a row.
+    let is_title = |row: Row| extent(row) == 1 && (row.len() < width || !is_value(row.cell(0).trim()));
+    rows[..narrow].iter().take_while(|&&row| is_title(row) || is_note(row)).count() % rows.len().max(1)
 }

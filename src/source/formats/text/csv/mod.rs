@@ -4,6 +4,7 @@ mod cells;
 mod dialect;
 mod doubts;
 mod footer;
+mod header;
 mod layout;
 mod lists;
 mod plain;
@@ -12,33 +13,33 @@ mod scanner;
 mod spelling;
 mod types;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, new_null_array};
+use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Fields, SchemaRef};
 
 use self::cells::{Cells, convert, text_array};
 use self::dialect::Dialect;
-use self::doubts::{Lines, stray_warning};
+use self::doubts::{AS_TEXT, Lines, Stray};
 use self::footer::without_last_rows;
 use self::layout::CsvLayout;
 use self::lists::{list_type, parse_lists};
 use self::plain::Plain;
 use self::rows::Rows;
 use self::scanner::CsvScanner;
+use self::spelling::{is_null, is_value, trimmed};
 use self::types::Typing;
 use super::blocks::{Splitter, Text, TextBlock};
-use super::file_line::FileLine;
+use super::file_line::{Example, FileLine};
 use super::grammar::{Blocks, Grammar};
-use super::totals::{Totals, is_total_label};
-use crate::error::Result;
+use super::totals::Totals;
+use crate::error::{Error, Result};
 use crate::source::request::options::{Missing, OpenOptions};
-use crate::source::request::text_options::CsvOptions;
-use crate::source::schema::normal::{lacking, unreadable};
+use crate::source::request::text_options::{CsvOptions, escaped};
+use crate::source::schema::normal::{doubtful_text, lacking, unreadable};
 use crate::source::storage::listing::Found;
 use crate::spec::SpecType;
-use crate::warning::Warning;
 
 pub(super) struct Csv<'a> {
     pub csv: CsvOptions,
@@ -67,12 +68,16 @@ pub(super) struct Survey {
     first_file: usize,
     has_semicolons: bool,
     lines: Lines,
+    /// The lines of the first and the last row of each file.
+    ends: BTreeMap<usize, [u64; 2]>,
 }
 
 /// The rows of a block, and the values of those of its columns that are plain.
 pub(super) struct Contents {
     rows: Rows,
     plain: Vec<Option<Plain>>,
+    /// For each column, whether one of the user's words for null took the place of text.
+    has_null_words: Vec<bool>,
 }
 
 fn column_names(layout: &CsvLayout) -> impl Iterator<Item = String> {
@@ -87,28 +92,69 @@ impl Survey {
 }
 
 impl Csv<'_> {
-    /// The type of a column, and which of its two readings applies.
-    fn settle(&self, column: &ColumnSurvey, typing: &Typing, files: &[&Found]) -> Result<(DataType, bool)> {
+    /// A column's field, and which of its two readings applies.
+    fn settle(
+        &self,
+        column: &ColumnSurvey,
+        ends: &BTreeMap<usize, [u64; 2]>,
+        typing: &Typing,
+        files: &[&Found],
+    ) -> Result<(Field, bool)> {
         if let Some(file_line) = column.repeated {
-            return Err(file_line.error(files, "two columns have this name; rename one, or leave it out"));
+            let hint = self.csv.suggest("no_header");
+            let cause = format_args!(
+                "two columns have this name; rename one, leave it out, or pass {hint} if the line is data"
+            );
+            return Err(file_line.error(files, cause));
         }
         if let Some(file) = column.lacking_file.filter(|_| self.options.missing == Missing::Error) {
             return Err(lacking(&files[column.first_file].name).in_file(&files[file].name));
         }
+        let typed = |(data_type, second_reading)| (Field::new(&column.name, data_type, true), second_reading);
+        let Cells { kinds, is_formatted, .. } = &column.cells;
         let Some(spec) = self.options.specs.of(std::slice::from_ref(&column.name)) else {
-            return typing.settle(&column.cells);
+            return match (typing.settle(&column.cells), kinds.stray(files.len())) {
+                (Ok((DataType::Utf8, _)), Some(stray)) => {
+                    Ok((doubtful_text(&column.name, &self.refusal(&stray, stray.usual, ends, files)), false))
+                }
+                (Err(why), _) if *is_formatted => Ok((doubtful_text(&column.name, &why), false)),
+                (settled, _) => settled.map(typed),
+            };
         };
         if spec.ndim() == 0 && spec.element() == SpecType::Text {
-            return Ok((DataType::Utf8, false));
+            return Ok(typed((DataType::Utf8, false)));
         }
-        match (typing.settle(&column.cells)?, list_type(spec), column.cells.kinds.stray(files.len())) {
-            ((DataType::Utf8, _), Some(lists), _) => Ok((lists, false)),
-            ((DataType::Utf8, _), None, Some(stray)) => Err(stray
-                .example
-                .file_line
-                .error(files, format_args!("expected {spec}, found '{}'", stray.example.cell))),
-            (found, ..) => Ok(found),
+        match (typing.settle(&column.cells), list_type(spec), kinds.first_unusual()) {
+            (settled, Some(lists), _) if *is_formatted || matches!(settled, Ok((DataType::Utf8, _))) => {
+                Ok(typed((lists, false)))
+            }
+            (Ok((DataType::Utf8, _)), None, Some(stray)) if spec.dtype().is_some() => {
+                Err(self.refusal(&stray, &spec.to_string(), ends, files))
+            }
+            (settled, ..) => settled.map(typed),
         }
+    }
+
+    /// The error for a cell that is not among the `expected`.
+    fn refusal(&self, stray: &Stray, expected: &str, ends: &BTreeMap<usize, [u64; 2]>, files: &[&Found]) -> Error {
+        let Example { file_line, cell } = stray.example;
+        let skip = |option: &str, given: Option<usize>| {
+            format!(
+                "if its row is no data, pass {}; ",
+                self.csv.suggest(&format!("{option}={}", given.unwrap_or(0) + 1))
+            )
+        };
+        let as_no_data = match ends.get(&file_line.file) {
+            Some(&[first, _]) if first == file_line.line => skip("skip_under", self.csv.skip_under),
+            Some(&[_, last]) if last == file_line.line => skip("skip_last", self.csv.skip_last),
+            _ => String::new(),
+        };
+        let as_null = self.csv.suggest(&format!("null={}", escaped(cell)));
+        let others = if stray.is_only_word { "" } else { ", with a null= for each such word" };
+        let cause = format_args!(
+            "expected {expected}, found '{cell}'; {as_no_data}if it is a missing value, pass {as_null}{others}; {AS_TEXT}"
+        );
+        file_line.error(files, cause)
     }
 }
 
@@ -118,11 +164,11 @@ impl Grammar for Csv<'_> {
     type Rows = Contents;
 
     fn open(&self, file: &Found) -> Result<(CsvLayout, Blocks)> {
-        let mut text = Text::open(&file.blob)?;
+        let mut text = Text::open(&file.blob, self.csv.encoding, self.csv.suggest("encoding=latin1"))?;
         let dialect = Dialect::sniff(text.start()?, &self.csv);
-        let mut blocks = Splitter::new(text, CsvScanner::new(dialect));
+        let mut blocks = Splitter::new(text, CsvScanner::new(dialect, &self.csv));
         let first = blocks.next().transpose()?.unwrap_or_default();
-        let layout = CsvLayout::find(&first, dialect, &self.csv)?;
+        let layout = CsvLayout::find(&first, dialect, &self.csv, self.options.names.as_deref())?;
         let blocks = Box::new([Ok(first)].into_iter().chain(blocks));
         Ok(match self.csv.skip_last.unwrap_or(0) {
             0 => (layout, blocks),
@@ -131,13 +177,24 @@ impl Grammar for Csv<'_> {
     }
 
     fn rows(&self, layout: &CsvLayout, block: &TextBlock) -> Result<Contents> {
-        let rows = layout.rows(block)?;
+        let mut rows = layout.rows(block, &self.csv)?;
+        let mut has_null_words = vec![false; layout.names.len()];
+        if self.csv.null_words().next().is_some() {
+            rows.empty_cells(block, |place, cell| {
+                let cell = trimmed(cell);
+                let is_word = self.csv.null_words().any(|word| word == cell);
+                if is_word && !is_null(cell) && !is_value(cell) {
+                    has_null_words[place] = true;
+                }
+                is_word
+            });
+        }
         let plain = (0..layout.names.len()).map(|place| Plain::of(rows.column(block, place))).collect();
-        Ok(Contents { rows, plain })
+        Ok(Contents { rows, plain, has_null_words })
     }
 
     fn survey(&self, layout: &CsvLayout, block: &TextBlock, contents: &Contents, file: usize) -> Result<Survey> {
-        let Contents { rows, plain } = contents;
+        let Contents { rows, plain, has_null_words } = contents;
         let (mut lines, mut previous) = (Lines::default(), block.line_before.max(layout.line));
         lines.add_quoted_breaks(block, layout, file);
         if layout.names.len() == 1 {
@@ -151,8 +208,15 @@ impl Grammar for Csv<'_> {
                 let row = rows.row(block, number);
                 (row.cell(place), FileLine { file, line: row.line })
             };
-            plain.as_ref().map_or_else(|| Cells::of((0..rows.len()).map(cell)), |plain| Cells::of_plain(plain, cell))
+            let mut cells = match plain {
+                Some(plain) => Cells::of_plain(plain, cell),
+                None => Cells::of((0..rows.len()).map(cell)),
+            };
+            cells.is_formatted |= has_null_words[place];
+            cells
         });
+        let line = |number: usize| rows.row(block, number).line;
+        let ends = rows.len().checked_sub(1).map(|last| (file, [line(0), line(last)])).into_iter().collect();
         let (all, rows): (Vec<Cells>, _) = (all.collect(), rows.len() as u64);
         let (mut columns, mut places) = (Vec::<ColumnSurvey>::new(), HashMap::new());
         for ((name, cells), given) in column_names(layout).zip(all).zip(&layout.names) {
@@ -161,7 +225,7 @@ impl Grammar for Csv<'_> {
                 earlier.repeated = Some(FileLine { file, line: layout.line });
                 continue;
             }
-            let (is_named, first_file) = (!given.is_empty() || self.csv.no_header, file);
+            let (is_named, first_file) = (!given.is_empty() || !layout.has_header, file);
             let (lacking_file, repeated, second_reading) = (None, None, false);
             columns.push(ColumnSurvey {
                 name,
@@ -174,7 +238,7 @@ impl Grammar for Csv<'_> {
                 second_reading,
             });
         }
-        Ok(Survey { columns, rows, first_file: file, has_semicolons: layout.dialect.separator == b';', lines })
+        Ok(Survey { columns, rows, first_file: file, has_semicolons: layout.dialect.separator == b';', lines, ends })
     }
 
     fn merge(&self, all: &mut Survey, later: Survey) {
@@ -192,6 +256,9 @@ impl Grammar for Csv<'_> {
             }
             all.rows += later.rows;
             all.lines.merge(later.lines);
+            for (file, [first, last]) in later.ends {
+                all.ends.entry(file).or_insert([first, last])[1] = last;
+            }
             all.has_semicolons |= later.has_semicolons;
             for column in all.columns.iter_mut().filter(|column| column.rows < all.rows) {
                 column.lacking_file.get_or_insert(later.first_file);
@@ -204,39 +271,58 @@ impl Grammar for Csv<'_> {
         let all: Vec<&Cells> = survey.columns.iter().map(|column| &column.cells).collect();
         let typing = Typing::new(&all, &self.csv, survey.has_semicolons, files);
         let field = |column: &mut ColumnSurvey| {
-            let settled = self.settle(column, &typing, files);
+            let settled = self.settle(column, &survey.ends, &typing, files);
             column.second_reading = matches!(settled, Ok((_, true)));
-            settled
-                .map_or_else(|why| unreadable(&column.name, &why), |(found, _)| Field::new(&column.name, found, true))
+            settled.map_or_else(|why| unreadable(&column.name, &why), |(field, _)| field)
         };
         Ok(survey.columns.iter_mut().map(field).collect())
     }
 
     fn readings(&self, survey: &Survey) -> Vec<bool> {
-        survey.columns.iter().map(|column| column.second_reading).collect()
+        survey.columns.iter().flat_map(|column| [column.second_reading, column.cells.is_formatted]).collect()
     }
 
     fn totals(&self) -> Option<Totals> {
-        Some(Totals::default())
+        Some(Totals::new(self.csv))
     }
 
-    fn warnings(&self, survey: &Survey, files: &[&Found], total: Option<Warning>) -> Vec<Warning> {
-        let undeclared =
-            survey.columns.iter().filter(|it| self.options.specs.of(std::slice::from_ref(&it.name)).is_none());
-        let strays = undeclared.filter_map(|it| Some((it.name.as_str(), it.cells.kinds.stray(files.len())?)));
-        let mut strays: Vec<_> =
-            strays.filter(|(_, it)| total.is_none() || !is_total_label(&it.example.cell)).collect();
-        strays.sort_by_key(|(_, stray)| stray.example.file_line);
-        let by_line = strays.chunk_by(|(_, a), (_, b)| a.example.file_line == b.example.file_line);
-        let strays = by_line.filter_map(|columns| stray_warning(columns, files));
-        survey.lines.warnings(files).chain(strays).chain(total).collect()
+    fn check(&self, survey: &Survey, files: &[&Found]) -> Result<()> {
+        survey.lines.check(files, &self.csv)
+    }
+
+    /// Saved states hold the fingerprint of text and of formatted numbers as they stand in the file.
+    fn as_written(
+        &self,
+        layout: &CsvLayout,
+        block: &TextBlock,
+        survey: &Survey,
+        decoded: &RecordBatch,
+    ) -> Result<Option<RecordBatch>> {
+        let is_text_changed = layout.is_padded() != layout.has_padded_header || self.csv.null_words().next().is_some();
+        let is_changed = |(column, array): (&ColumnSurvey, &ArrayRef)| match array.data_type() {
+            DataType::Utf8 => is_text_changed,
+            other => column.cells.is_formatted && !other.is_nested(),
+        };
+        let columns = || survey.columns.iter().zip(decoded.columns());
+        if !columns().any(is_changed) {
+            return Ok(None);
+        }
+        let rows = layout.rows(block, &self.csv)?;
+        let places: HashMap<String, usize> = column_names(layout).zip(0..).collect();
+        let written = columns().map(|(column, array)| match places.get(&column.name) {
+            Some(&place) if is_changed((column, array)) => {
+                (&column.name, Arc::new(text_array(rows.column(block, place), layout.has_padded_header)) as _)
+            }
+            _ => (&column.name, array.clone()),
+        });
+        Ok(Some(RecordBatch::try_from_iter(written)?))
     }
 
     fn decode(
         &self,
         layout: &CsvLayout,
         block: &TextBlock,
-        Contents { rows, plain }: &Contents,
+        Contents { rows, plain, .. }: &Contents,
         survey: &Survey,
         schema: &SchemaRef,
     ) -> Result<RecordBatch> {
@@ -244,19 +330,20 @@ impl Grammar for Csv<'_> {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }
         let places: HashMap<String, usize> = column_names(layout).zip(0..).collect();
+        let as_fraction = self.csv.percent_as_fraction == Some(true);
         let cells = |place: usize| rows.column(block, place);
         let array = |(column, field): (&ColumnSurvey, &Arc<Field>)| match (places.get(&column.name), field.data_type())
         {
             (None, data_type) | (_, data_type @ DataType::Null) => Ok(new_null_array(data_type, rows.len())),
-            (Some(&place), DataType::Utf8) => Ok(Arc::new(text_array(cells(place), layout.is_padded)) as _),
+            (Some(&place), DataType::Utf8) => Ok(Arc::new(text_array(cells(place), layout.is_padded())) as _),
             (Some(&place), lists @ DataType::List(_)) => {
                 let lines: Vec<u64> = rows.iter(block).map(|row| row.line).collect();
-                let parsed = parse_lists(&text_array(cells(place), layout.is_padded), lists, &lines);
+                let parsed = parse_lists(&text_array(cells(place), layout.is_padded()), lists, &lines);
                 parsed.map_err(|error| error.in_column(&column.name))
             }
             (Some(&place), data_type) => {
                 let known = plain[place].as_ref().and_then(|plain| plain.to_array(data_type, column.second_reading));
-                known.map_or_else(|| convert(cells(place), data_type, column.second_reading), Ok)
+                known.map_or_else(|| convert(cells(place), data_type, column.second_reading, as_fraction), Ok)
             }
         };
         let arrays = survey.columns.iter().zip(schema.fields()).map(array).collect::<Result<_>>()?;

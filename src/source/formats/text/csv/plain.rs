@@ -9,9 +9,9 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
 use arrow_schema::DataType;
 
 use super::doubts::CellKind;
-use super::spelling::{is_null, trimmed};
-use crate::source::formats::text::dates::plain_day;
+use super::spelling::{is_null, is_placeholder, trimmed};
 use crate::source::formats::text::numbers::plain_number;
+use crate::time_text::plain_day;
 
 /// Cells of one form tell the same of their column. See [`number`].
 const FORMS: usize = 6;
@@ -48,6 +48,9 @@ impl Plain {
             let cell = trimmed(cell);
             let Some((value, form)) = parse(cell) else {
                 if is_null(cell) {
+                    if is_placeholder(cell) {
+                        return None;
+                    }
                     valid.append_n_non_nulls(values.len() - valid.len());
                     valid.append_null();
                     values.push(0.0);

@@ -61,7 +61,12 @@ impl Rows {
     pub(super) fn split(block: &TextBlock, dialect: Dialect) -> Self {
         let (text, separator) = (block.text.as_bytes(), dialect.separator);
         let has_quotes = dialect.quotes && separator != b'"';
-        let stops = if dialect.is_doubled { Stops::doubled(text, separator) } else { Stops::new(text, separator) };
+        let stops = match dialect {
+            Dialect { is_doubled: true, .. } => Stops::doubled(text, separator),
+            Dialect { is_aligned: true, .. } => Stops::new(text, |byte| (byte == b' ') | (byte == b'\t')),
+            _ => Stops::new(text, |byte| byte == separator),
+        };
+        let has_spaces = dialect.is_aligned || dialect.is_padded;
         let (cells, rows) = (Vec::with_capacity(stops.count() + 1), Vec::with_capacity(block.ends.len()));
         let mut split = Self { cells, rewritten: String::new(), rows };
         // A file may have two byte-order marks.
@@ -73,6 +78,16 @@ impl Rows {
             }
             let (end, first) = (record_end - usize::from(is_break(text[record_end - 1])), split.cells.len());
             while at <= end {
+                if has_spaces {
+                    let is_space = |byte: &&u8| **byte == b' ' || (dialect.is_aligned && **byte == b'\t');
+                    let next = at + text[at..end].iter().take_while(is_space).count();
+                    if dialect.is_aligned && next == end {
+                        break;
+                    }
+                    if dialect.is_aligned || (has_quotes && text[next..end].starts_with(b"\"")) {
+                        at = next;
+                    }
+                }
                 let stop = match has_quotes && at < end && text[at] == b'"' {
                     true => split.add_quoted(&block.text, at..end, &stops),
                     false => {
@@ -142,6 +157,33 @@ impl Rows {
         let mut flags = flags.into_iter();
         self.rows.retain(|_| flags.next() == Some(true));
     }
+
+    /// Adds a row with no cells for each line after `previous` that no row lies on. Rows have one cell.
+    pub(super) fn add_empty_lines(&mut self, block: &TextBlock, mut previous: u64) {
+        let first_lines: Vec<u64> = self.iter(block).map(|row| row.line - line_breaks(&row.joined())).collect();
+        let empty = |line| RowPlace { cells: 0..0, line };
+        for (row, first_line) in std::mem::take(&mut self.rows).into_iter().zip(first_lines) {
+            self.rows.extend((previous + 1..first_line).map(empty));
+            previous = row.line;
+            self.rows.push(row);
+        }
+        self.rows.extend((previous + 1..=block.ends.last().map_or(0, |&(_, line)| line)).map(empty));
+    }
+
+    /// Empties each cell that `is_null`, which is given its place in the row.
+    pub(super) fn empty_cells(&mut self, block: &TextBlock, mut is_null: impl FnMut(usize, &str) -> bool) {
+        for number in 0..self.len() {
+            for (place, cell) in self.rows[number].cells.clone().enumerate() {
+                if is_null(place, self.row(block, number).cell(place)) {
+                    self.cells[cell as usize] = 0..0;
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn line_breaks(cell: &str) -> u64 {
+    (cell.matches(['\n', '\r']).count() - cell.matches("\r\n").count()) as u64
 }
 
 /// Not a closure, so that loops over cells are sure to have it inlined.
@@ -177,8 +219,9 @@ fn is_break(byte: u8) -> bool {
 struct Stops(Vec<u64>);
 
 impl Stops {
-    fn new(text: &[u8], separator: u8) -> Self {
-        Self(text.chunks(WORD_BYTES).map(|bytes| marks(bytes, |byte| (byte == separator) | is_break(byte))).collect())
+    #[inline(always)]
+    fn new(text: &[u8], separates: impl Fn(u8) -> bool) -> Self {
+        Self(text.chunks(WORD_BYTES).map(|bytes| marks(bytes, |byte| separates(byte) | is_break(byte))).collect())
     }
 
     fn doubled(text: &[u8], separator: u8) -> Self {

@@ -5,9 +5,9 @@ use memchr::memchr3;
 use super::dialect::Dialect;
 use crate::error::{Result, bail};
 use crate::source::formats::text::blocks::Scanner;
+use crate::source::request::text_options::CsvOptions;
 
 const MAX_CELLS: usize = 1 << 20;
-const CURE: &str = "if quotes are plain text in this file, pass format='csv:no_quotes'";
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -23,6 +23,8 @@ enum State {
 #[derive(Clone)]
 pub(super) struct CsvScanner {
     dialect: Dialect,
+    /// What an error about quotes suggests.
+    hint: String,
     state: State,
     /// The line of the last byte.
     line: u64,
@@ -33,8 +35,9 @@ pub(super) struct CsvScanner {
 }
 
 impl CsvScanner {
-    pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
+    pub fn new(dialect: Dialect, options: &CsvOptions) -> Self {
+        let hint = format!("if quotes are plain text in this file, pass {}", options.suggest("no_quotes"));
+        Self { dialect, hint, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
     }
 
     /// Passes over the start of `bytes` up to a quote or a line break, and says how far that is.
@@ -50,7 +53,11 @@ impl CsvScanner {
             if !matches!(rest.first(), Some(b'\n' | b'\r')) {
                 self.cells += run.iter().filter(|&&byte| byte == self.dialect.separator).count();
             }
-            self.state = if last == self.dialect.separator { State::CellStart } else { State::Plain };
+            let padding =
+                if self.dialect.is_padded { run.iter().rev().take_while(|&&it| it == b' ').count() } else { 0 };
+            if let Some(&before) = run[..run.len() - padding].last() {
+                self.state = if self.dialect.separates(before) { State::CellStart } else { State::Plain };
+            }
         }
         self.last = last;
         run.len()
@@ -72,7 +79,7 @@ impl Scanner for CsvScanner {
                     (self.state, self.cells, self.is_blank) = (State::CellStart, 0, true);
                     return Ok(Some(at));
                 }
-                _ if byte == self.dialect.separator => {
+                _ if self.dialect.separates(byte) => {
                     self.cells += 1;
                     if self.cells >= MAX_CELLS {
                         bail!(Limit, "line {} has more cells than the limit of {MAX_CELLS}", self.line);
@@ -83,9 +90,10 @@ impl Scanner for CsvScanner {
                     self.quote_line = self.line;
                     State::Quoted
                 }
+                (State::CellStart, b' ') if self.dialect.is_padded => State::CellStart,
                 (State::Closed | State::Trailing, b' ') => State::Trailing,
                 (State::Closed | State::Trailing, _) => {
-                    bail!(Damaged, "line {}: a cell goes on after its closing quote; {CURE}", self.quote_line)
+                    bail!(Damaged, "line {}: a cell goes on after its closing quote; {}", self.quote_line, self.hint)
                 }
                 (State::CellStart | State::Plain, _) => State::Plain,
             };
@@ -97,7 +105,12 @@ impl Scanner for CsvScanner {
 
     fn finish(&self) -> Result<()> {
         if self.state == State::Quoted {
-            bail!(Damaged, "line {}: a quote is never closed, so the file may be cut short; {CURE}", self.quote_line);
+            bail!(
+                Damaged,
+                "line {}: a quote is never closed, so the file may be cut short; {}",
+                self.quote_line,
+                self.hint
+            );
         }
         Ok(())
     }

@@ -2,7 +2,8 @@
 
 use arrow_schema::DataType;
 
-use super::cells::{Cells, Readings};
+use super::cells::{Cells, NumberFormats, Readings};
+use super::doubts::AS_TEXT;
 use crate::error::Result;
 use crate::source::formats::text::file_line::Example;
 use crate::source::request::text_options::CsvOptions;
@@ -14,14 +15,15 @@ struct Question {
     asked: Option<bool>,
     /// The answer of every column that fits only one, if they agree.
     proven: Option<bool>,
-    cure: &'static str,
+    /// Why a cell that fits both is refused.
+    hint: String,
 }
 
 impl Question {
-    fn new<'a>(asked: Option<bool>, columns: impl Iterator<Item = &'a Readings>, cure: &'static str) -> Self {
+    fn new<'a>(asked: Option<bool>, columns: impl Iterator<Item = &'a Readings>, hint: String) -> Self {
         let mut proofs = columns.filter_map(Readings::proven);
         let first = proofs.next();
-        Self { asked, proven: first.filter(|&first| proofs.all(|other| other == first)), cure }
+        Self { asked, proven: first.filter(|&first| proofs.all(|other| other == first)), hint }
     }
 
     /// The reading for one column, or none if its cells do not fit. `custom` settles a cell that fits both.
@@ -46,7 +48,7 @@ impl Question {
             }
             (None, [None, None], Some(example)) => match custom(&example.cell) {
                 Some(answer) => Ok(Some(answer)),
-                None => refuse(example, self.cure),
+                None => refuse(example, &self.hint),
             },
             (None, [_, second], _) => Ok(Some(second.is_some())),
         }
@@ -58,29 +60,38 @@ pub(super) struct Typing<'a> {
     day_first: Question,
     /// Spreadsheets that write decimal commas separate cells with semicolons.
     has_semicolons: bool,
+    options: &'a CsvOptions,
     files: &'a [&'a Found],
 }
 
 impl<'a> Typing<'a> {
-    pub fn new(columns: &[&Cells], options: &CsvOptions, has_semicolons: bool, files: &'a [&'a Found]) -> Self {
+    pub fn new(columns: &[&Cells], options: &'a CsvOptions, has_semicolons: bool, files: &'a [&'a Found]) -> Self {
         let comma = Question::new(
             options.decimal_comma,
             columns.iter().map(|cells| &cells.as_numbers),
-            "is ambiguous: its mark may start a fraction or separate thousands; pass format='csv:decimal_point' or \
-             format='csv:decimal_comma'",
+            format!(
+                "is ambiguous: its mark may start a fraction or separate thousands; pass {} or {}",
+                options.suggest("decimal_point"),
+                options.suggest("decimal_comma")
+            ),
         );
         let day_first = Question::new(
             options.day_first,
             columns.iter().map(|cells| &cells.as_moments),
-            "is ambiguous: the day or the month may come first; pass format='csv:day_first' or format='csv:month_first'",
+            format!(
+                "is ambiguous: the day or the month may come first; pass {} or {}",
+                options.suggest("day_first"),
+                options.suggest("month_first")
+            ),
         );
-        Self { comma, day_first, has_semicolons, files }
+        Self { comma, day_first, has_semicolons, options, files }
     }
 
     /// The type of a column, and which of its two readings applies.
     pub fn settle(&self, cells: &Cells) -> Result<(DataType, bool)> {
         let usual_mark = |cell: &str| match (self.comma.proven, cell.contains('.') && !self.has_semicolons) {
             (None, true) => Some(false),
+            (None, false) if cell.contains(['$', '£', '¥', '₹']) && !self.has_semicolons => Some(false),
             (Some(true), true) => None,
             (proven, _) => proven,
         };
@@ -91,12 +102,29 @@ impl<'a> Typing<'a> {
             (DataType::Null, false)
         } else if !cells.not_truth {
             (DataType::Boolean, false)
+        } else if !cells.as_numbers.neither && !cells.formats.has_no_pair {
+            (DataType::Utf8, false)
         } else if let Some(comma) = self.comma.answer(&cells.as_numbers, usual_mark, self.files)? {
-            (cells.numbers[usize::from(comma)].data_type().unwrap_or(DataType::Utf8), comma)
+            let mut numbers = cells.numbers[usize::from(comma)];
+            numbers.fraction |= self.has_fractions_in_percent(&cells.formats)?;
+            if let [(_, first), (_, Example { file_line, cell })] = &cells.formats.currencies[..] {
+                let cause = format_args!("'{cell}' has another currency than '{}'; {AS_TEXT}", first.cell);
+                return Err(file_line.error(self.files, cause));
+            }
+            (numbers.data_type().unwrap_or(DataType::Utf8), comma)
         } else if let Some(day_first) = self.day_first.answer(&cells.as_moments, usual_order, self.files)? {
-            (cells.moments.data_type().unwrap_or(DataType::Utf8), day_first)
+            (cells.moments.data_type(day_first).unwrap_or(DataType::Utf8), day_first)
         } else {
             (DataType::Utf8, false)
+        })
+    }
+
+    fn has_fractions_in_percent(&self, formats: &NumberFormats) -> Result<bool> {
+        let Some(Example { file_line, cell }) = &formats.percent else { return Ok(false) };
+        self.options.percent_as_fraction.ok_or_else(|| {
+            let [fraction, number] = ["percent=fraction", "percent=number"].map(|option| self.options.suggest(option));
+            let cause = format_args!("'{cell}' is ambiguous; pass {fraction} to read 5% as 0.05, or {number} for 5");
+            file_line.error(self.files, cause)
         })
     }
 }

@@ -12,7 +12,7 @@ use super::integer;
 use super::shape::{JsonShape, Parsed, special_float};
 use super::types::is_json_text;
 use crate::error::Result;
-use crate::source::formats::text::dates::{Moment, moment_array};
+use crate::time_text::{Moment, moment_array};
 
 pub(super) struct JsonColumn<'a> {
     values: JsonValues<'a>,

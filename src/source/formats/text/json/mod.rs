@@ -19,24 +19,26 @@ use self::scanner::JsonScanner;
 use self::shape::{JsonShape, Parsed};
 use self::types::Typing;
 pub(in crate::source) use self::types::without_json_text;
+use self::whole_table::{Company, is_array_of_arrays, rows_within, start_of_value};
 use super::blocks::{Splitter, Text, TextBlock};
 use super::file_line::FileLine;
 use super::grammar::{Blocks, Grammar};
 use crate::error::{Result, error};
 use crate::source::request::format::extension;
 use crate::source::request::options::OpenOptions;
+use crate::source::request::text_options::{JsonOptions, JsonRows};
 use crate::source::storage::listing::Found;
-use crate::warning::{Warning, WarningKind};
+use crate::warning::Warning;
 
 pub(super) struct Json<'a> {
+    pub json: JsonOptions,
     pub options: &'a OpenOptions,
+    pub files: &'a [&'a Found],
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Survey {
     rows: JsonShape,
-    /// Whether the objects of some file are in an array.
-    has_array: bool,
     lone_surrogate: Option<FileLine>,
     /// Of the fields, once they are settled.
     warnings: Vec<Warning>,
@@ -84,7 +86,38 @@ impl Grammar for Json<'_> {
     type Rows = ();
 
     fn open(&self, file: &Found) -> Result<((), Blocks)> {
-        Ok(((), Box::new(Splitter::new(Text::open(&file.blob)?, JsonScanner::default()))))
+        let mut text = Text::open(&file.blob, self.json.encoding, self.json.suggest("encoding=latin1"))?;
+        let is_of_arrays = is_array_of_arrays(text.start()?);
+        let is_of_objects = !is_of_arrays && text.start()?.trim_ascii_start().starts_with(b"[");
+        let mut blocks = Splitter::new(text, JsonScanner::new(is_of_arrays));
+        let json = self.json;
+        let is_of_lines = extension(&file.path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
+        if is_of_arrays || json.rows.is_some_and(|rows| rows != JsonRows::Lines) {
+            let within = move |block: Result<TextBlock>| {
+                let block = block?;
+                Ok(rows_within(&block, &json, Company::Alone)?.unwrap_or_else(|| vec![block]))
+            };
+            let each = |found: Result<Vec<_>>| {
+                found.map_or_else(|error| vec![Err(error)], |all| all.into_iter().map(Ok).collect())
+            };
+            return Ok(((), Box::new(blocks.map(within).flat_map(each))));
+        }
+        if json.rows.is_some() || is_of_objects || is_of_lines {
+            return Ok(((), Box::new(blocks)));
+        }
+        let mut first = blocks.by_ref().take(2).collect::<Result<Vec<_>>>()?;
+        let values = first.iter().flat_map(TextBlock::records).filter(|(record, _)| start_of_value(record).is_some());
+        let company = match self.files {
+            [_] => Company::Alone,
+            files if std::ptr::eq(files[0], file) => Company::First,
+            _ => Company::Later,
+        };
+        if values.take(2).count() == 1
+            && let Some(rows) = rows_within(&first[0], &json, company)?
+        {
+            first = rows;
+        }
+        Ok(((), Box::new(first.into_iter().map(Ok).chain(blocks))))
     }
 
     fn rows(&self, _: &(), _: &TextBlock) -> Result<()> {
@@ -97,18 +130,11 @@ impl Grammar for Json<'_> {
             let peek = jiter.peek()?;
             rows.add(jiter, peek, FileLine { file, line })
         })?;
-        let has_array = block.text.trim_start().starts_with('[');
-        Ok(Survey {
-            rows,
-            has_array,
-            lone_surrogate: mended_line.map(|line| FileLine { file, line }),
-            warnings: Vec::new(),
-        })
+        Ok(Survey { rows, lone_surrogate: mended_line.map(|line| FileLine { file, line }), warnings: Vec::new() })
     }
 
     fn merge(&self, all: &mut Survey, later: Survey) {
         all.rows.merge(later.rows);
-        all.has_array |= later.has_array;
         all.lone_surrogate = all.lone_surrogate.or(later.lone_surrogate);
     }
 
@@ -119,20 +145,12 @@ impl Grammar for Json<'_> {
         fields
     }
 
-    fn warnings(&self, survey: &Survey, files: &[&Found], _: Option<Warning>) -> Vec<Warning> {
+    fn warnings(&self, survey: &Survey, files: &[&Found]) -> Vec<Warning> {
         let surrogate = survey.lone_surrogate.map(|file_line| {
             let cause = "a string has a lone surrogate, which is half of a character, and is read as U+FFFD";
             file_line.warning(files, cause, "mend such strings, and cut text by characters")
         });
-        let is_of_lines = extension(&files[0].path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
-        let has_one_each = survey.rows.objects == files.len() as u64 && !survey.has_array && !is_of_lines;
-        let whole_table = has_one_each.then(|| whole_table::describe(&survey.rows)).flatten().map(|how| {
-            let cause = format!("the file is one JSON object, so it is one row, though {how}");
-            let cure = "save one object a line, as to_json(orient='records', lines=True) does, or put it in a list if \
-                        one row is meant";
-            Warning::new(WarningKind::Data, cause, cure).in_file(&files[0].name)
-        });
-        whole_table.into_iter().chain(surrogate).chain(survey.warnings.iter().cloned()).collect()
+        surrogate.into_iter().chain(survey.warnings.iter().cloned()).collect()
     }
 
     fn decode(&self, _: &(), block: &TextBlock, _: &(), survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -12,6 +12,8 @@ pub(super) struct JsonScanner {
     /// How many brackets are open, not counting an array around all the objects.
     depth: usize,
     in_array: bool,
+    /// Whether an outermost array is one value, since it holds no objects.
+    is_array_whole: bool,
     in_string: bool,
     escaped: bool,
     /// The line on which the current object began.
@@ -61,6 +63,10 @@ fn is_stop(byte: u8) -> bool {
 }
 
 impl JsonScanner {
+    pub fn new(is_array_whole: bool) -> Self {
+        Self { is_array_whole, ..Self::default() }
+    }
+
     /// Passes over bytes within an object, none of which is a stop, and of which so many are `quotes`.
     fn pass(&mut self, bytes: &[u8], quotes: u32) {
         self.in_string ^= quotes % 2 == 1;
@@ -86,7 +92,9 @@ impl JsonScanner {
         match (byte, self.depth) {
             (b'\n', _) => self.breaks += 1,
             (b' ' | b'\t' | b'\r', _) => {}
-            (b'{', 0) => (self.depth, self.first_line, self.last) = (1, self.line(), byte),
+            (b'{' | b'[', 0) if byte == b'{' || self.is_array_whole => {
+                (self.depth, self.first_line, self.last) = (1, self.line(), byte)
+            }
             (b'[', 0) if !self.in_array => self.in_array = true,
             (b']', 0) if self.in_array => self.in_array = false,
             // Files that were joined keep their byte-order marks.

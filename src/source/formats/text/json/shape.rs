@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use crate::source::formats::text::dates::{Moment, Moments};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::formats::text::numbers::Numbers;
+use crate::time_text::{Moment, Moments};
 
 #[derive(Clone, Copy)]
 pub(super) enum JsonKind {

@@ -101,7 +101,7 @@ impl<'a> Typing<'a> {
                 )
             })?,
             [(_, JsonKind::Text, _)] => {
-                shape.moments.data_type().filter(|_| !shape.has_other_text).unwrap_or(DataType::Utf8)
+                shape.moments.data_type(false).filter(|_| !shape.has_other_text).unwrap_or(DataType::Utf8)
             }
             [(first, _, expected), (file_line, _, found), ..] => {
                 let is_nested = seen.iter().any(|(_, kind, _)| matches!(kind, JsonKind::List | JsonKind::Object));

@@ -1,35 +1,326 @@
-//! A file that is one object around all its records, as pandas and web services write them.
+//! A file that is one JSON value around all its rows, as pandas and web services write them.
 
-use super::shape::JsonShape;
+use std::borrow::Cow;
+use std::collections::HashMap;
 
-/// How the only object of each file seems to hold a table, if it does. `rows` is what was seen of those objects.
-pub(super) fn describe(rows: &JsonShape) -> Option<String> {
-    // Many files of one object each are usual, and so are short lists in them.
-    let enough = if rows.objects == 1 { 2 } else { 20 * rows.objects };
-    if let Some(key) = key_of_records(rows, enough) {
-        return Some(format!("its records lie under '{key}'"));
-    }
-    let (first_key, first) = rows.members.first()?;
-    let keys = |shape: &JsonShape| shape.members.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>();
-    let inner = keys(first);
-    let is_numbered = first_key == "0" || inner.first().is_some_and(|key| key == "0");
-    let is_large = rows.members.len() > 1 && rows.members.len().max(inner.len()) as u64 >= enough.max(5);
-    if !inner.is_empty() && (is_numbered || is_large) && rows.members.iter().all(|(_, other)| keys(other) == inner) {
-        return Some("its members are the columns or the rows of a table".to_owned());
-    }
-    let items = |shape: &JsonShape| shape.item.as_ref().map_or(0, |item| item.uses);
-    let has = |name: &str| rows.members.iter().any(|(key, member)| key == name && items(member) > 0);
-    let are_columns = rows.objects == 1 && rows.members.iter().all(|(_, other)| items(other) == items(first));
-    let is_table = (has("columns") && has("data")) || (are_columns && rows.members.len() > 1 && items(first) >= 5);
-    is_table.then(|| "its lists hold a table".to_owned())
+use jiter::Jiter;
+use memchr::memchr_iter;
+
+use super::surrogates;
+use crate::error::{Result, bail, error};
+use crate::source::formats::text::blocks::{BLOCK_BYTES, TextBlock};
+use crate::source::request::text_options::{JsonOptions, JsonRows, escaped};
+
+/// Keys under which a lone file has its rows, by custom.
+const USUAL_KEYS: [&str; 6] = ["data", "records", "rows", "results", "examples", "instances"];
+/// A row may hold a short list. Many files of one row each are usual, so there a list must be longer.
+const MIN_ROWS: usize = 5;
+const MIN_ROWS_AMONG_FILES: usize = 20;
+
+/// The keys of an object, each with the text of its value.
+type Members<'a> = Vec<(String, &'a str)>;
+/// The text of an object for each row.
+type Rows<'a> = Vec<Cow<'a, str>>;
+
+/// How many files are read, and where this one stands among them.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Company {
+    Alone,
+    First,
+    Later,
 }
 
-/// The path of the longest list of objects in `object`, if it has `enough` of them.
-fn key_of_records(object: &JsonShape, enough: u64) -> Option<String> {
-    let records = |member: &JsonShape| member.item.as_ref().map_or(0, |item| item.objects);
-    let longest = object.members.iter().max_by_key(|(_, member)| records(member))?;
-    if records(&longest.1) >= enough {
-        return Some(longest.0.clone());
+/// The rows within the values of `block`, as blocks of their own. None if its one object is a row itself.
+pub(super) fn rows_within(
+    block: &TextBlock,
+    options: &JsonOptions,
+    company: Company,
+) -> Result<Option<Vec<TextBlock>>> {
+    let mut blocks = vec![TextBlock { line_before: block.line_before, ..TextBlock::default() }];
+    for (record, last_line) in block.records() {
+        let Some(start) = start_of_value(record) else { continue };
+        let mended = surrogates::mended(&record[start..]);
+        let value = str::from_utf8(&mended).map_err(|cause| error!(Damaged, "{cause}"))?.trim_end();
+        let first_line = last_line - breaks(&record[start..]);
+        let Some(rows) = rows_of(value, options, company)? else { return Ok(None) };
+        let (mut line, mut counted) = (first_line, 0);
+        for row in rows {
+            if let Cow::Borrowed(row) = row {
+                let at = row.as_ptr().addr() - value.as_ptr().addr();
+                line += breaks(&value[std::mem::replace(&mut counted, at)..at]);
+            }
+            add_row(&mut blocks, &row, line);
+        }
     }
-    object.members.iter().find_map(|(key, member)| Some(format!("{key}.{}", key_of_records(member, enough)?)))
+    Ok(Some(blocks))
+}
+
+/// An array is a table only if it holds arrays. One of objects has been cut into those already.
+pub(super) fn start_of_value(record: &str) -> Option<usize> {
+    if is_array_of_arrays(record.as_bytes()) { record.find('[') } else { record.find('{') }
+}
+
+pub(super) fn is_array_of_arrays(text: &[u8]) -> bool {
+    text.trim_ascii_start().strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"["))
+}
+
+fn breaks(text: &str) -> u64 {
+    memchr_iter(b'\n', text.as_bytes()).count() as u64
+}
+
+/// Errors will name `line` for it.
+fn add_row(blocks: &mut Vec<TextBlock>, row: &str, line: u64) {
+    let last = blocks.last().expect("there is one from the start");
+    let previous = last.ends.last().map_or(last.line_before.max(1), |&(_, line)| line);
+    if last.text.len() >= BLOCK_BYTES {
+        blocks.push(TextBlock { line_before: previous, ..TextBlock::default() });
+    }
+    let block = blocks.last_mut().expect("there is one from the start");
+    block.text.extend(std::iter::repeat_n('\n', line.saturating_sub(previous) as usize));
+    block.text.push_str(row);
+    block.ends.push((block.text.len(), line.max(previous) + breaks(row)));
+}
+
+fn rows_of<'a>(value: &'a str, options: &JsonOptions, company: Company) -> Result<Option<Rows<'a>>> {
+    let invalid = || error!(Damaged, "the file is cut short or is not valid JSON");
+    if value.starts_with('[') {
+        return of_arrays(&items(value).ok_or_else(invalid)?, None, None).map(Some);
+    }
+    // The parser of rows tells what is wrong with an object, and where.
+    let Some(outer) = members(value) else { return Ok(None) };
+    let by_columns = match options.rows {
+        Some(JsonRows::Under(key)) => return under_key(&outer, &key, options).map(Some),
+        Some(JsonRows::Columns) => true,
+        Some(JsonRows::Index) => false,
+        Some(JsonRows::Lines) => return Ok(None),
+        None => return found_rows(&outer, options, company),
+    };
+    let rows = if by_columns { of_columns(&outer) } else { of_index(&outer) };
+    let expected = if by_columns { "objects, or lists of one length" } else { "objects" };
+    rows.map(Some).ok_or_else(|| error!(Value, "the orient in format needs an object whose members are {expected}"))
+}
+
+fn under_key<'a>(outer: &Members<'a>, key: &str, options: &JsonOptions) -> Result<Rows<'a>> {
+    let Some(value) = at_path(outer, key) else {
+        let hint = longest_records(outer).map(|(key, _)| format!("; pass {}", suggest_records(options, &key)));
+        bail!(Value, "format has records={key}, which is no key of the file{}", hint.unwrap_or_default());
+    };
+    match (items(value), members(value)) {
+        (Some(rows), _) if rows.iter().all(|row| row.starts_with('{')) => Ok(rows.into_iter().map(Cow::from).collect()),
+        (Some(rows), _) => of_arrays(&rows, None, None),
+        (_, Some(keyed)) if let Some(rows) = of_index(&keyed) => Ok(rows),
+        _ => bail!(Value, "format has records={key}, but that holds no list of objects"),
+    }
+}
+
+fn at_path<'a>(outer: &Members<'a>, path: &str) -> Option<&'a str> {
+    let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+    member(outer, path).or_else(|| at_path(&members(member(outer, first)?)?, rest))
+}
+
+fn suggest_records(options: &JsonOptions, key: &str) -> String {
+    options.without_rows().suggest(&format!("records={}", escaped(key)))
+}
+
+/// The rows of an object that is plainly a table. It is an error if it could be a table or a row.
+fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) -> Result<Option<Rows<'a>>> {
+    if let Some(rows) = of_pandas_table(outer) {
+        return Ok(Some(rows));
+    }
+    if outer.iter().all(|(key, _)| ["columns", "index", "data"].contains(&key.as_str()))
+        && let [Some(names), Some(rows), labels] = ["columns", "data", "index"].map(|key| items(member(outer, key)?))
+    {
+        return of_arrays(&rows, Some(&names), labels.as_deref()).map(Some);
+    }
+    let enough = match company {
+        Company::Alone => MIN_ROWS,
+        Company::First => MIN_ROWS_AMONG_FILES,
+        Company::Later => usize::MAX,
+    };
+    let as_one_row = format!("or {} if the object is one row", options.suggest("lines"));
+    let [as_columns, as_index] = ["orient=columns", "orient=index"].map(|option| options.suggest(option));
+    if let Some(inner) = outer.iter().map(|(_, value)| members(value)).collect::<Option<Vec<Members>>>()
+        && let Some(first) = inner.first().filter(|first| !first.is_empty())
+    {
+        let is_grid = inner.iter().all(|other| other.iter().map(|it| &it.0).eq(first.iter().map(|it| &it.0)));
+        let is_large = outer.len() > 1 && outer.len().max(first.len()) >= enough;
+        let is_alone = company == Company::Alone;
+        match [outer, first].map(|members| members.iter().all(|(key, _)| key.parse::<i64>().is_ok())) {
+            [false, true] if is_grid => return Ok(of_columns(outer)),
+            [true, false] if is_grid || is_large => return Ok(of_index(outer)),
+            [is_numbered, _] if is_grid && (is_large || is_numbered) => match has_uniform_members(&inner) {
+                Some(true) if is_alone => return Ok(of_columns(outer)),
+                Some(false) if is_alone => return Ok(of_index(outer)),
+                _ => bail!(
+                    Value,
+                    "the file is one JSON object; pass {as_columns} if its members are columns, {as_index} if they \
+                     are rows, {as_one_row}"
+                ),
+            },
+            _ if outer.len() >= enough.max(MIN_ROWS_AMONG_FILES) => {
+                bail!(Value, "the file is one JSON object; pass {as_index} if its members are rows, {as_one_row}")
+            }
+            _ => {}
+        }
+    }
+    match longest_records(outer) {
+        Some((key, _)) if company == Company::Alone && USUAL_KEYS.contains(&key.as_str()) && outer.len() < MIN_ROWS => {
+            return under_key(outer, &key, options).map(Some);
+        }
+        Some((key, count)) if count >= enough => {
+            let as_records = suggest_records(options, &key);
+            bail!(Value, "the file is one JSON object; pass {as_records} if its rows lie under '{key}', {as_one_row}")
+        }
+        _ => {}
+    }
+    if company == Company::Alone && outer.len() > 1 && of_columns(outer).is_some_and(|rows| rows.len() >= enough) {
+        bail!(Value, "the file is one JSON object; pass {as_columns} if its members are columns, {as_one_row}");
+    }
+    Ok(None)
+}
+
+/// Whether each member of a grid has values of one kind, or each key has. None if both or neither.
+fn has_uniform_members(grid: &[Members]) -> Option<bool> {
+    let kind = |value: &str| match value.as_bytes()[0] {
+        b'n' => None,
+        first @ (b'"' | b'[' | b'{') => Some(first),
+        b't' | b'f' => Some(b't'),
+        _ => Some(if value.contains(['.', 'e', 'N', 'I']) { b'.' } else { b'0' }),
+    };
+    let is_uniform = |values: &mut dyn Iterator<Item = &str>| {
+        let mut kinds = values.filter_map(kind);
+        kinds.next().is_none_or(|first| kinds.all(|other| other == first))
+    };
+    let by_member = grid.iter().all(|members| is_uniform(&mut members.iter().map(|(_, value)| *value)));
+    let by_key = (0..grid[0].len()).all(|place| is_uniform(&mut grid.iter().map(|members| members[place].1)));
+    (by_member != by_key).then_some(by_member)
+}
+
+/// The path of the longest list of objects, at the top or one level down, and its length.
+fn longest_records(outer: &Members) -> Option<(String, usize)> {
+    let count =
+        |value: &str| Some(items(value).filter(|rows| rows.first().is_some_and(|it| it.starts_with('{')))?.len());
+    let below = |(key, value): &(String, &str)| {
+        let own = count(value).map(|count| (key.clone(), count));
+        let inner = members(value).into_iter().flatten();
+        own.or_else(|| inner.filter_map(|(name, it)| Some((format!("{key}.{name}"), count(it)?))).max_by_key(|it| it.1))
+    };
+    outer.iter().filter_map(below).max_by_key(|(_, count)| *count)
+}
+
+/// `orient="table"`, without the row numbers that it adds.
+fn of_pandas_table<'a>(outer: &Members<'a>) -> Option<Rows<'a>> {
+    let schema: serde_json::Value = serde_json::from_str(member(outer, "schema")?).ok()?;
+    let first = schema["fields"].as_array()?.first()?;
+    let rows = items(member(outer, "data")?).filter(|rows| rows.iter().all(|row| row.starts_with('{')))?;
+    if schema["primaryKey"] != serde_json::json!(["index"]) || first["type"] != "integer" {
+        return Some(rows.into_iter().map(Cow::from).collect());
+    }
+    let without_index = |row| Some(object(members(row)?.iter().skip(1).map(|(key, value)| (key.as_str(), *value))));
+    rows.into_iter().map(without_index).collect()
+}
+
+/// `orient="values"`, or `"split"` with the text of its `names` and `labels`.
+fn of_arrays<'a>(rows: &[&str], names: Option<&[&str]>, labels: Option<&[&str]>) -> Result<Rows<'a>> {
+    let unquoted = |text: &&str| serde_json::from_str(text).unwrap_or_else(|_| (*text).to_owned());
+    let names: Vec<String> = match (names, rows.first().and_then(|row| items(row))) {
+        (Some(names), _) => names.iter().map(unquoted).collect(),
+        (None, first) => (0..first.map_or(0, |cells| cells.len())).map(|place| format!("column_{place}")).collect(),
+    };
+    let labels = labels.filter(|labels| labels.len() == rows.len() && !are_row_numbers(labels));
+    let row = |(number, row): (usize, &&str)| {
+        let cells = items(row).filter(|cells| cells.len() == names.len());
+        let unlike = || error!(Value, "expected an object, or a list of {} values", names.len()).at_row(number as u64);
+        let label = labels.map(|labels| ("index", labels[number]));
+        Ok(object(label.into_iter().chain(names.iter().map(String::as_str).zip(cells.ok_or_else(unlike)?))))
+    };
+    rows.iter().enumerate().map(row).collect()
+}
+
+/// `orient="columns"`, or a list for each column.
+fn of_columns<'a>(outer: &Members) -> Option<Rows<'a>> {
+    if let Some(lists) = outer.iter().map(|(_, value)| items(value)).collect::<Option<Vec<_>>>() {
+        let len = Some(lists.first()?.len()).filter(|&len| lists.iter().all(|list| list.len() == len))?;
+        let row =
+            |number: usize| object(outer.iter().zip(&lists).map(|((name, _), list)| (name.as_str(), list[number])));
+        return Some((0..len).map(row).collect());
+    }
+    let (mut labels, mut rows, mut places) = (Vec::new(), Vec::<Vec<(&str, &str)>>::new(), HashMap::new());
+    for (name, column) in outer {
+        for (label, value) in members(column)? {
+            let place = *places.entry(label).or_insert_with_key(|label| {
+                labels.push(label.clone());
+                rows.push(Vec::new());
+                rows.len() - 1
+            });
+            rows[place].push((name, value));
+        }
+    }
+    Some(labelled(&labels, rows))
+}
+
+/// `orient="index"`, or any object that has a row under each key.
+fn of_index<'a>(outer: &Members) -> Option<Rows<'a>> {
+    let rows = outer.iter().map(|(_, value)| members(value)).collect::<Option<Vec<_>>>()?;
+    let labels: Vec<String> = outer.iter().map(|(label, _)| label.clone()).collect();
+    Some(labelled(&labels, rows.iter().map(|row| row.iter().map(|(key, value)| (key.as_str(), *value)).collect())))
+}
+
+/// The rows with their labels as the column `index`, unless those only number them.
+fn labelled<'a, 'r>(labels: &[String], rows: impl IntoIterator<Item = Vec<(&'r str, &'r str)>>) -> Rows<'a> {
+    let is_kept = !are_row_numbers(labels);
+    let are_integers = labels.iter().all(|label| label.parse::<i64>().is_ok_and(|it| it.to_string() == *label));
+    let row = |(label, cells): (&String, Vec<(&str, &str)>)| {
+        let label = if are_integers { label.clone() } else { quoted(label) };
+        let name = if cells.iter().any(|(key, _)| *key == "index") { "level_0" } else { "index" };
+        object(is_kept.then_some((name, label.as_str())).into_iter().chain(cells))
+    };
+    labels.iter().zip(rows).map(row).collect()
+}
+
+/// A filter leaves gaps in them. Years, ids and times are larger.
+fn are_row_numbers(labels: &[impl AsRef<str>]) -> bool {
+    let numbers = labels.iter().map(|label| label.as_ref().parse::<usize>().ok()).collect::<Option<Vec<_>>>();
+    numbers.is_some_and(|numbers| numbers.into_iter().min().is_none_or(|least| least < 1000))
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+fn object<'a, 'm>(members: impl Iterator<Item = (&'m str, &'m str)>) -> Cow<'a, str> {
+    let members: Vec<String> = members.map(|(key, value)| format!("{}:{value}", quoted(key))).collect();
+    format!("{{{}}}", members.join(",")).into()
+}
+
+fn member<'a>(members: &Members<'a>, key: &str) -> Option<&'a str> {
+    members.iter().find(|(name, _)| name == key).map(|&(_, value)| value)
+}
+
+/// None unless `text` is a valid object.
+fn members(text: &str) -> Option<Members<'_>> {
+    let (mut jiter, mut members) = (Jiter::new(text.as_bytes()).with_allow_inf_nan(), Vec::new());
+    let mut key = jiter.next_object().ok()?.map(str::to_owned);
+    while let Some(name) = key {
+        members.push((name, next_value(&mut jiter, text)?));
+        key = jiter.next_key().ok()?.map(str::to_owned);
+    }
+    jiter.finish().ok().map(|()| members)
+}
+
+/// None unless `text` is a valid array.
+fn items(text: &str) -> Option<Vec<&str>> {
+    let (mut jiter, mut items) = (Jiter::new(text.as_bytes()).with_allow_inf_nan(), Vec::new());
+    let mut next = jiter.next_array().ok()?;
+    while next.is_some() {
+        items.push(next_value(&mut jiter, text)?);
+        next = jiter.array_step().ok()?;
+    }
+    jiter.finish().ok().map(|()| items)
+}
+
+fn next_value<'a>(jiter: &mut Jiter, text: &'a str) -> Option<&'a str> {
+    let start = jiter.current_index();
+    jiter.next_skip().ok()?;
+    Some(text[start..jiter.current_index()].trim_ascii_start())
 }

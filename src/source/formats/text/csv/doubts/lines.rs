@@ -1,11 +1,13 @@
 //! Lines that may be rows, and are not read as such: empty ones, and those that a stray quote takes in.
 
+use crate::error::Result;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::csv::layout::CsvLayout;
+use crate::source::formats::text::csv::rows::line_breaks;
 use crate::source::formats::text::csv::spelling::is_value;
 use crate::source::formats::text::file_line::FileLine;
+use crate::source::request::text_options::CsvOptions;
 use crate::source::storage::listing::Found;
-use crate::warning::Warning;
 
 #[derive(Clone, Default)]
 pub struct Lines {
@@ -24,9 +26,8 @@ pub struct Lines {
 impl Lines {
     /// Notes the `cell` of a row of one column that ends at `file_line`, after one that ended on the line `previous`.
     pub fn add_lone_cell(&mut self, cell: &str, file_line: FileLine, previous: u64) {
-        let own_breaks = cell.lines().count().max(1) as u64 - 1 + u64::from(cell.ends_with('\n'));
         self.has_quoted_nulls |= cell.is_empty();
-        if file_line.line > previous + own_breaks + 1 {
+        if file_line.line > previous + line_breaks(cell) + 1 {
             self.empty.get_or_insert(FileLine { line: previous + 1, ..file_line });
         } else {
             self.has_close_rows = true;
@@ -57,16 +58,23 @@ impl Lines {
         self.has_true_breaks |= later.has_true_breaks;
     }
 
-    pub fn warnings(&self, files: &[&Found]) -> impl Iterator<Item = Warning> {
-        let empty = self.empty.filter(|_| self.has_close_rows && !self.has_quoted_nulls).map(|file_line| {
-            let cause = "empty lines are passed over, though with one column they may be missing values";
-            file_line.warning(files, cause, "write a missing value as \"\", or remove the lines")
-        });
-        let swallowing = self.swallowing.filter(|_| !self.has_true_breaks).map(|file_line| {
-            let cause = "a quote joins lines that would each be a whole row";
-            file_line.warning(files, cause, "if quotes are plain text in this file, pass format='csv:no_quotes'")
-        });
-        empty.into_iter().chain(swallowing)
+    pub fn check(&self, files: &[&Found], options: &CsvOptions) -> Result<()> {
+        let is_in_doubt = self.has_close_rows && !self.has_quoted_nulls && options.empty_lines_as_null.is_none();
+        if let Some(file_line) = self.empty.filter(|_| is_in_doubt) {
+            let [null, skip] = ["empty_lines=null", "empty_lines=skip"].map(|option| options.suggest(option));
+            let cause =
+                format_args!("an empty line in one column may be a missing value or no row; pass {null} or {skip}");
+            return Err(file_line.error(files, cause));
+        }
+        if let Some(file_line) = self.swallowing.filter(|_| !self.has_true_breaks && options.quotes.is_none()) {
+            let [plain, meant] = ["no_quotes", "quotes"].map(|option| options.suggest(option));
+            let cause = format_args!(
+                "a quote joins lines that would each be a whole row; pass {plain} if quotes are plain text in this \
+                 file, or {meant} if the lines are one cell"
+            );
+            return Err(file_line.error(files, cause));
+        }
+        Ok(())
     }
 }
 

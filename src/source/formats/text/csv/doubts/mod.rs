@@ -1,7 +1,7 @@
-//! What a CSV file may hold that is probably not meant as data. It is read all the same, with a warning.
+//! What a CSV file may hold that is probably not meant as data. It is refused until an option says how to read it.
 
 mod lines;
 mod strays;
 
 pub(super) use self::lines::Lines;
-pub(super) use self::strays::{CellKind, CellKinds, stray_warning};
+pub(super) use self::strays::{AS_TEXT, CellKind, CellKinds, Stray};

@@ -1,25 +1,27 @@
-//! Dates and times in text.
+//! One date or time in text, as programs and spreadsheets write it.
 
-use std::sync::Arc;
-
-use arrow::array::make_array;
-use arrow_array::{Array, ArrayRef, Date32Array, Int64Array};
 use arrow_schema::{DataType, TimeUnit};
-use chrono::{Datelike, Month, NaiveDate, NaiveTime, Weekday};
+use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone, Weekday};
+use chrono_tz::Tz;
 
-use crate::error::Result;
+use super::periods::{period_start, whole_year};
 
-const DAY_NANOS: i128 = 86_400_000_000_000;
+const SECOND_NANOS: i64 = 1_000_000_000;
+const DAY_NANOS: i64 = 86_400 * SECOND_NANOS;
 
 /// A date, perhaps with a time.
 #[derive(Clone, Copy)]
-pub(super) struct Moment {
+pub(crate) struct Moment {
     /// The date if months come first, and if days do. Most spellings give the same one.
     pub dates: [Option<NaiveDate>; 2],
-    /// Nanoseconds since midnight, in UTC if it names a zone.
-    time: Option<i64>,
-    unit: TimeUnit,
-    zoned: bool,
+    /// Nanoseconds since midnight, as written.
+    time: i64,
+    /// The unit that its time needs, if it has one.
+    pub(super) unit: Option<TimeUnit>,
+    /// The seconds that it is ahead of UTC, if it says.
+    pub offset: Option<i32>,
+    /// Nobody writes the month first between dots.
+    is_dotted: bool,
 }
 
 impl Moment {
@@ -34,7 +36,7 @@ impl Moment {
     }
 
     fn on(dates: [Option<NaiveDate>; 2]) -> Self {
-        Self { dates, time: None, unit: TimeUnit::Second, zoned: false }
+        Self { dates, time: 0, unit: None, offset: None, is_dotted: false }
     }
 
     fn parse_any(text: &str) -> Option<Self> {
@@ -42,7 +44,8 @@ impl Moment {
         if cursor.word().parse::<Weekday>().is_err() || cursor.gap().is_empty() {
             cursor = Cursor(text);
         }
-        let date = Self::on(cursor.date()?);
+        let is_dotted = cursor.0.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
+        let date = Self { is_dotted, ..Self::on(cursor.date()?) };
         date.dates.iter().find(|date| date.is_some())?;
         if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
     }
@@ -53,9 +56,40 @@ impl Moment {
         matches!(text.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, ..]).then(|| Self::parse(text))?
     }
 
-    fn nanos(&self, day_first: bool) -> Option<i128> {
+    /// As [`Self::parse`], or the start of a month or a quarter. For where a time is asked for.
+    pub fn parse_time_or_period(text: &str) -> Option<Self> {
+        let text = text.trim();
+        Self::parse(text).or_else(|| Some(Self::on([Some(period_start(text)?); 2])))
+    }
+
+    /// With one date for both readings, unless it could be either and `day_first` does not say.
+    pub fn settled(self, day_first: Option<bool>) -> Option<Self> {
+        let date = match self.dates {
+            [Some(a), Some(b)] if a != b => self.dates[usize::from(day_first.or(self.is_dotted.then_some(true))?)],
+            [a, b] => a.or(b),
+        };
+        Some(Self { dates: [date; 2], ..self })
+    }
+
+    /// What clocks showed, once it is [settled](Self::settled).
+    pub fn local(&self) -> Option<NaiveDateTime> {
+        Some(NaiveDateTime::from(self.dates[0]?) + TimeDelta::nanoseconds(self.time))
+    }
+
+    /// The same moment in UTC. One with no offset is taken to be in UTC.
+    pub fn utc(&self) -> Option<NaiveDateTime> {
+        Some(self.local()? - TimeDelta::seconds(self.offset.unwrap_or(0).into()))
+    }
+
+    #[inline]
+    fn utc_time(&self) -> i64 {
+        self.time - i64::from(self.offset.unwrap_or(0)) * SECOND_NANOS
+    }
+
+    #[inline]
+    pub fn utc_nanos(&self, day_first: bool) -> Option<i128> {
         let days = self.dates[usize::from(day_first)]?.to_epoch_days();
-        Some(i128::from(days) * DAY_NANOS + i128::from(self.time.unwrap_or(0)))
+        Some(i128::from(days) * i128::from(DAY_NANOS) + i128::from(self.utc_time()))
     }
 
     /// Its value in a column of `data_type`.
@@ -69,15 +103,13 @@ impl Moment {
             DataType::Timestamp(TimeUnit::Nanosecond, _) => 1,
             _ => return Some(days.into()),
         };
-        // The column's unit is as fine as any of its times, so nothing is rounded.
-        let (per_day, time) = (DAY_NANOS as i64 / step, self.time.unwrap_or(0) / step);
-        (i128::from(days) * i128::from(per_day) + i128::from(time)).try_into().ok()
+        (i128::from(days) * i128::from(DAY_NANOS / step) + i128::from(self.utc_time().div_euclid(step))).try_into().ok()
     }
 }
 
 /// The days since 1970 of a date such as `2024-01-31`, in a year that every unit of time can hold.
 #[inline(always)]
-pub(super) fn plain_day(text: &str) -> Option<i32> {
+pub(crate) fn plain_day(text: &str) -> Option<i32> {
     let (date, "") = iso_date(text)? else { return None };
     (1678..=2261).contains(&date.year()).then(|| date.to_epoch_days())
 }
@@ -91,55 +123,6 @@ fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
     let number = |digits: &[u32]| digits.iter().fold(0, |number, digit| 10 * number + digit);
     digits.iter().all(|&digit| digit < 10).then_some(())?;
     Some((NaiveDate::from_ymd_opt(number(&digits[..4]) as i32, number(&digits[4..6]), number(&digits[6..]))?, rest))
-}
-
-/// What has been seen among a column's dates.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Moments {
-    /// The finest unit of any time.
-    unit: Option<TimeUnit>,
-    zoned: bool,
-    local: bool,
-    past_nanos: bool,
-}
-
-impl Moments {
-    #[inline]
-    pub fn add(&mut self, moment: &Moment) {
-        let past_nanos = moment.nanos(moment.dates[0].is_none()).is_some_and(|nanos| i64::try_from(nanos).is_err());
-        self.merge(Self {
-            unit: moment.time.map(|_| moment.unit),
-            zoned: moment.zoned,
-            local: !moment.zoned,
-            past_nanos,
-        });
-    }
-
-    pub fn merge(&mut self, other: Self) {
-        self.unit = self.unit.max(other.unit);
-        self.zoned |= other.zoned;
-        self.local |= other.local;
-        self.past_nanos |= other.past_nanos;
-    }
-
-    /// The type that holds them all, if there is one.
-    pub fn data_type(self) -> Option<DataType> {
-        match self {
-            Self { zoned: true, local: true, .. } | Self { unit: Some(TimeUnit::Nanosecond), past_nanos: true, .. } => {
-                None
-            }
-            Self { unit: Some(unit), zoned, .. } => Some(DataType::Timestamp(unit, zoned.then(|| "UTC".into()))),
-            Self { unit: None, .. } => Some(DataType::Date32),
-        }
-    }
-}
-
-/// A column of what [`Moment::value`] gave.
-pub(super) fn moment_array(values: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(match data_type {
-        DataType::Date32 => Arc::new(values.unary(|days| days as i32) as Date32Array),
-        _ => make_array(values.into_data().into_builder().data_type(data_type.clone()).build()?),
-    })
 }
 
 struct Cursor<'a>(&'a str);
@@ -183,7 +166,7 @@ impl<'a> Cursor<'a> {
         let named = |part: &str| if part == "Sept" { Some(Month::September) } else { part.parse().ok() };
         let year = |part: &str| match (part.len(), part.parse::<i32>().ok()?) {
             (4, year) => Some(year),
-            (2, year) => Some(year + if year < 69 { 2000 } else { 1900 }),
+            (2, year) => Some(whole_year(year)),
             _ => None,
         };
         let date = NaiveDate::from_ymd_opt;
@@ -208,11 +191,20 @@ impl<'a> Cursor<'a> {
         Some(self.digits()).filter(|digits| digits.len() == 2)?.parse().ok()
     }
 
-    fn time(&mut self, date: Moment) -> Option<Moment> {
-        self.skip(&["T", ", ", " "]).then_some(())?;
-        let hour: u32 = self.digits().parse().ok()?;
+    /// The hour, the minute and the second, as `9:30`, `09:30:15` or `093015`.
+    fn clock(&mut self) -> Option<[u32; 3]> {
+        let digits = self.digits();
+        let number: u32 = digits.parse().ok()?;
+        if digits.len() == 6 {
+            return Some([number / 10_000, number / 100 % 100, number % 100]);
+        }
         let minute = self.skip(&[":"]).then(|| self.sixtieths())??;
-        let second = if self.skip(&[":"]) { self.sixtieths()? } else { 0 };
+        Some([number, minute, if self.skip(&[":"]) { self.sixtieths()? } else { 0 }])
+    }
+
+    fn time(&mut self, date: Moment) -> Option<Moment> {
+        self.skip(&["T", ", ", " ", "t"]).then_some(())?;
+        let [hour, minute, second] = self.clock()?;
         let fraction = if self.skip(&[".", ","]) { self.digits().trim_end_matches('0') } else { "" };
         let nanos = fraction.parse().unwrap_or(0) * 10i64.pow(9u32.checked_sub(fraction.len() as u32)?);
         self.skip(&[" ", "\u{202f}"]);
@@ -221,26 +213,41 @@ impl<'a> Cursor<'a> {
             (_, afternoon) => (hour <= 12).then_some(hour % 12 + 12 * u32::from(afternoon))?,
         };
         let seconds = (NaiveTime::from_hms_opt(hour, minute, second)? - NaiveTime::MIN).num_seconds();
-        let zoned = !self.0.is_empty();
-        self.skip(&[" "]);
-        self.skip(&["Z", "UTC", "GMT"]);
         let units = [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
-        let time = (seconds - 60 * self.offset_minutes()?) * 1_000_000_000 + nanos;
-        Some(Moment { time: Some(time), unit: units[fraction.len().div_ceil(3)], zoned, ..date })
+        let local =
+            Moment { time: seconds * SECOND_NANOS + nanos, unit: Some(units[fraction.len().div_ceil(3)]), ..date };
+        if self.0.is_empty() {
+            return Some(local);
+        }
+        self.skip(&[" "]);
+        let offset = if self.0.contains('/') { self.offset_of_zone(local) } else { self.offset() };
+        Some(Moment { offset: Some(offset?), ..local })
     }
 
-    /// The rest of the text, as the offset of a zone.
-    fn offset_minutes(&self) -> Option<i64> {
+    /// The rest of the text, as seconds ahead of UTC.
+    fn offset(&mut self) -> Option<i32> {
+        self.skip(&["Z", "z", "UTC", "GMT"]);
         if self.0.is_empty() {
             return Some(0);
         }
-        let digits = self.0.strip_prefix(['+', '-'])?.replacen(':', "", 1);
-        let number = i64::from(digits.parse::<u16>().ok()?);
-        let minutes = match digits.len() {
-            2 => 60 * number,
-            4 => 60 * (number / 100) + number % 100,
+        let sign = if self.skip(&["-"]) { -1 } else { self.skip(&["+"]).then_some(1)? };
+        let digits = self.digits();
+        let number: i32 = digits.parse().ok()?;
+        let (hours, minutes) = match digits.len() {
+            2 if self.skip(&[":"]) => (number, self.sixtieths()? as i32),
+            2 => (number, 0),
+            4 => (number / 100, number % 100),
             _ => return None,
         };
-        Some(if self.0.starts_with('-') { -minutes } else { minutes })
+        (self.0.is_empty() && hours < 24 && minutes < 60).then_some(sign * (3600 * hours + 60 * minutes))
+    }
+
+    /// The same, where the rest is a name such as `Europe/Paris`, or an offset with such a name in brackets.
+    fn offset_of_zone(&self, local: Moment) -> Option<i32> {
+        if let Some((offset, name)) = self.0.strip_suffix(']').and_then(|rest| rest.split_once('[')) {
+            return if offset.is_empty() { Cursor(name).offset_of_zone(local) } else { Cursor(offset).offset() };
+        }
+        let zone: Tz = self.0.parse().ok()?;
+        Some(zone.offset_from_local_datetime(&local.settled(None)?.local()?).earliest()?.fix().local_minus_utc())
     }
 }

@@ -1,12 +1,17 @@
-//! Months and quarters in text, such as `2024-01`, `Jan 2024`, `2024M01` and `1998 Q1`.
+//! Months and quarters in text, such as `2024-01`, `Jan 2024`, `Jan-24`, `2024M01` and `1998 Q1`.
 
-use chrono::{Month, NaiveDate, NaiveDateTime};
+use chrono::{Month, NaiveDate};
 
 /// When the month or the quarter starts, if `text` spells one.
-pub(in crate::dataset) fn period_start(text: &str) -> Option<NaiveDateTime> {
+pub(super) fn period_start(text: &str) -> Option<NaiveDate> {
     let is_gap = |c: char| matches!(c, ' ' | '-' | '/');
     let year_of = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit()).then(|| part.parse().ok())?;
-    let text = text.trim();
+    // As spreadsheets show a month. They show a day as `24-Jan`.
+    if let Some((name, year)) = text.split_once('-').filter(|(_, year)| year.len() == 2)
+        && let (Ok(month), Some(year)) = (name.parse::<Month>(), year_of(year))
+    {
+        return NaiveDate::from_ymd_opt(whole_year(year), month.number_from_month(), 1);
+    }
     let year_first = text.split_at_checked(4).and_then(|(year, rest)| Some((year_of(year)?, rest)));
     let (year, rest) = year_first.or_else(|| {
         let (rest, year) = text.split_at_checked(text.len().checked_sub(4)?)?;
@@ -25,5 +30,10 @@ pub(in crate::dataset) fn period_start(text: &str) -> Option<NaiveDateTime> {
             name => name.parse::<Month>().ok()?.number_from_month(),
         },
     };
-    NaiveDate::from_ymd_opt(year, month, 1).map(NaiveDateTime::from)
+    NaiveDate::from_ymd_opt(year, month, 1)
+}
+
+/// The year that two digits stand for, as in POSIX.
+pub(super) fn whole_year(short: i32) -> i32 {
+    short + if short < 69 { 2000 } else { 1900 }
 }

@@ -1,0 +1,137 @@
+//! Tells a header from a first row of data, and finds rows of units under it, by the rows that follow.
+
+use super::rows::Row;
+use super::spelling::{is_null, number_in, trimmed, truth};
+use crate::source::request::text_options::CsvOptions;
+use crate::time_text::Moment;
+
+/// A header has no more rows of units or types under it than this.
+const MAX_UNIT_ROWS: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FirstRow {
+    /// It has names above numbers or dates.
+    Header,
+    /// Nothing tells, as when all is text. It is then the header.
+    Text,
+    Data,
+    /// It has numbers that could name the columns.
+    Ambiguous,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cell {
+    Null,
+    Number(f64),
+    Date,
+    Truth,
+    Text,
+}
+
+impl Cell {
+    fn of(row: Row, place: usize, options: &CsvOptions) -> Self {
+        match trimmed(row.cell(place)) {
+            cell if is_null(cell) || options.null_words().any(|word| word == cell) => Self::Null,
+            cell if truth(cell).is_some() => Self::Truth,
+            cell => match number_in(cell).or_else(|| cell.parse::<u64>().ok().map(|id| id as f64)) {
+                Some(number) => Self::Number(number),
+                None if Moment::parse(cell).is_some() => Self::Date,
+                None => Self::Text,
+            },
+        }
+    }
+
+    fn number(self) -> Option<f64> {
+        if let Self::Number(number) = self { Some(number) } else { None }
+    }
+
+    fn is_like(self, other: Self) -> bool {
+        std::mem::discriminant(&self) == std::mem::discriminant(&other)
+    }
+}
+
+/// The cells of a column that are not null, if they are values of one kind, but for a stray one in ten.
+fn values_in(rows: &[Row], place: usize, options: &CsvOptions) -> Option<Vec<Cell>> {
+    let cells = rows.iter().map(|&row| Cell::of(row, place, options)).filter(|cell| *cell != Cell::Null);
+    let mut cells: Vec<Cell> = cells.collect();
+    let (count, usual) = (cells.len(), *cells.iter().rfind(|cell| **cell != Cell::Text)?);
+    cells.retain(|cell| cell.is_like(usual));
+    (10 * cells.len() >= 9 * count).then_some(cells)
+}
+
+pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> FirstRow {
+    let cell = |place: usize| Cell::of(first, place, options);
+    let recurs = |place: usize| rest.iter().any(|row| trimmed(row.cell(place)) == trimmed(first.cell(place)));
+    let filled: Vec<usize> = (0..first.len()).filter(|&place| cell(place) != Cell::Null).collect();
+    let texts: Vec<usize> = filled.iter().copied().filter(|&place| cell(place) == Cell::Text).collect();
+    if texts.len() == filled.len() {
+        let is_above_values = |&place: &usize| values_in(rest, place, options).is_some();
+        return if texts.iter().any(is_above_values) { FirstRow::Header } else { FirstRow::Text };
+    }
+    // pandas numbers the columns that have no names.
+    if filled.iter().enumerate().all(|(number, &place)| trimmed(first.cell(place)) == number.to_string()) {
+        let counts_on = first.len() == 1 && rest.first().is_some_and(|row| row.cell(0) == "1");
+        let is_like_data = filled.len() == first.len() && (counts_on || filled.iter().all(|&place| recurs(place)));
+        return if is_like_data && filled.len() < 4 { FirstRow::Ambiguous } else { FirstRow::Header };
+    }
+    let (mut names, mut alike, mut numbers) = (0, 0, Vec::new());
+    let (mut all_in_range, mut has_years_below) = (true, false);
+    for &place in &filled {
+        let Some(values) = values_in(rest, place, options) else { continue };
+        if !values[0].is_like(cell(place)) {
+            names += 1;
+            continue;
+        }
+        alike += 1;
+        let Some(number) = cell(place).number() else { continue };
+        let below = || values.iter().filter_map(|value| value.number());
+        all_in_range &= below().any(|other| other <= number) && below().any(|other| other >= number);
+        has_years_below |= below().all(is_year);
+        numbers.push(number);
+    }
+    if alike == 0 {
+        return match (names, texts.len()) {
+            (0, 0) => FirstRow::Ambiguous,
+            (0, _) => FirstRow::Text,
+            _ => FirstRow::Header,
+        };
+    }
+    let rises = numbers.len() > 1 && numbers.is_sorted_by(|a, b| a < b);
+    let is_ordered = rises || (numbers.len() > 7 && numbers.is_sorted_by(|a, b| a > b));
+    let are_years = numbers.len() == alike && numbers.iter().copied().all(is_year) && !has_years_below;
+    let has_corner = !texts.is_empty() || first.cell(0).is_empty();
+    let counts = numbers.len() > 3 && numbers.is_sorted_by(|a, b| a + 1.0 == *b);
+    if names > 0 {
+        if alike <= names || is_ordered || are_years { FirstRow::Header } else { FirstRow::Ambiguous }
+    } else if texts.iter().any(|&place| recurs(place)) || numbers.len() < alike {
+        FirstRow::Data
+    } else if are_years || counts {
+        if has_corner { FirstRow::Header } else { FirstRow::Ambiguous }
+    } else if is_ordered && !all_in_range {
+        FirstRow::Ambiguous
+    } else {
+        FirstRow::Data
+    }
+}
+
+fn is_year(number: f64) -> bool {
+    number.fract() == 0.0 && (1800.0..2200.0).contains(&number)
+}
+
+/// How many of the `rows` under a header have only text above the numbers, in a way that one stray cell would not.
+pub(super) fn unit_rows(rows: &[Row], options: &CsvOptions) -> usize {
+    let cells = |row: Row<'_>| (0..row.len()).map(|place| Cell::of(row, place, options)).collect::<Vec<_>>();
+    let has_no_value = |row: &&Row| cells(**row).iter().all(|cell| matches!(cell, Cell::Text | Cell::Null));
+    let (above, below) = rows.split_at(rows.iter().take(MAX_UNIT_ROWS).take_while(has_no_value).count());
+    let is_of_units = |row: &&Row| {
+        let of_values = |place: &usize| values_in(below, *place, options).is_some_and(|values| values.len() > 1);
+        let cells = cells(**row);
+        let (over_values, others): (Vec<usize>, Vec<usize>) = (0..row.len()).partition(of_values);
+        match over_values.iter().filter(|&&place| cells[place] == Cell::Text).count() {
+            0 => false,
+            1 => over_values.len() > 1 && others.iter().all(|&place| cells[place] == Cell::Null),
+            _ => true,
+        }
+    };
+    above.iter().take_while(is_of_units).count()
+}
