@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sheaf import _warnings
 from sheaf._arguments import is_arrow_stream, is_collection, place
 from sheaf._columns import columns_of_records
 from sheaf._frameworks import is_instance
 from sheaf._types import ArrowStream, Place
-from sheaf.errors import SheafTypeError
+from sheaf.errors import SheafTypeError, SheafValueError
 
 if TYPE_CHECKING:
     import datasets
@@ -72,11 +71,18 @@ def stored_rows(source: object) -> StoredRows | None:
         return None
     data: datasets.Dataset = source
     if data.format["type"] == "custom":
-        _warnings.warn("the dataset's stored rows are read, without its set_transform; pass that as map or transform=")
+        raise SheafValueError(
+            "the dataset's set_transform cannot be applied to its stored rows; pass data.with_format(None), "
+            "and give the function to map or to a loader's transform="
+        )
     indices = None if data._indices is None else data._indices.column(0).to_numpy()
+    shown = data.format["columns"]
+    if not data.format["output_all_columns"] and set(shown) != set(data.column_names):
+        return StoredRows(data.data.table.select([name for name in data.column_names if name in shown]), indices)
     blocks = getattr(data.data, "blocks", [[data.data]])
     files = [row[0].path for row in blocks if len(row) == 1 and _is_as_stored(row[0])]
-    return StoredRows(files if len(files) == len(blocks) else data.data.table, indices)
+    # A file that is listed twice would be read once.
+    return StoredRows(files if len(set(files)) == len(blocks) else data.data.table, indices)
 
 
 def _is_as_stored(block: "datasets.table.Table") -> bool:

@@ -3,10 +3,10 @@
 //! Each room uses only those to its left:
 //!
 //! ```text
-//! request   schema   rows    storage   find    formats   foreign        files
-//! options   types    Part,   bytes,    which   Parquet,  what others'   all of them
-//!                    Table   near or   files   Arrow,    columns mean   as one table
-//!                            far               text
+//! request   schema   rows    storage   formats   find    foreign        files
+//! options   types    Part,   bytes,    Parquet,  which   what others'   all of them
+//!                    Table   near or   Arrow,    files   columns mean   as one table
+//!                            far       text
 //! ```
 
 mod digest;

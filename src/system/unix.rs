@@ -21,11 +21,6 @@ pub(crate) fn status(metadata: &Metadata) -> (u32, u32, u32, u64) {
     (metadata.mode(), metadata.uid(), metadata.gid(), metadata.nlink())
 }
 
-/// What all the names of one file have in common.
-pub(crate) fn file_identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
-}
-
 pub(crate) fn is_same_file(first: &Metadata, second: &Metadata) -> bool {
     (first.dev(), first.ino()) == (second.dev(), second.ino())
 }

@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::windows::fs::{FileExt as _, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 /// Positioned reads and writes, as on Unix. They move the file's cursor.
 pub(crate) trait FileExt {
@@ -53,11 +53,6 @@ fn seconds_and_nanoseconds(ticks: u64) -> (i64, i64) {
 /// Nothing moves the time of creation.
 pub(crate) fn status(_: &Metadata) -> (u32, u32, u32, u64) {
     Default::default()
-}
-
-/// It sees through symbolic links, but not through hard ones.
-pub(crate) fn file_identity(path: &Path) -> Option<PathBuf> {
-    path.canonicalize().ok()
 }
 
 pub(crate) fn is_same_file(first: &Metadata, second: &Metadata) -> bool {

@@ -30,13 +30,13 @@ def test_a_folder_is_searched_in_sorted_order_without_its_sidecars(tmp_path):
         write(tmp_path / name, x=[99])
     for name in ["_SUCCESS", "README.md", "LICENSE", "meta/tasks.jsonl", "info.json"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text('{"x": 99}')
+        (tmp_path / name).write_text('{"task": 99}')
     (tmp_path / "b" / "loop").symlink_to(tmp_path)
     for source in [tmp_path, f"{tmp_path}/*", f"{tmp_path}/**", tmp_path.as_uri()]:
         assert read(source)["x"].to_pylist()[:1] == [0]
     assert read(tmp_path)["x"].to_pylist() == [0, 1, 2, 3]
     assert read(f"{tmp_path}/**/*.parquet")["x"].to_pylist() == [0, 2]
-    assert read([tmp_path / "c.PARQUET", tmp_path / "a.parquet"])["x"].to_pylist() == [0, 3]
+    assert read([tmp_path / "c.PARQUET", tmp_path / "a.parquet"])["x"].to_pylist() == [3, 0]
 
 
 def test_odd_names_are_taken_as_they_are(tmp_path, monkeypatch):
@@ -67,14 +67,12 @@ def test_two_formats_need_a_choice(tmp_path):
 
 @pytest.mark.parametrize(("marker", "kind"), [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")])
 def test_a_table_with_a_log_is_refused(tmp_path, marker, kind):
-    parts = [write(tmp_path / "table" / "k=a" / f"{number}.parquet", x=[number]) for number in range(2)]
+    write(tmp_path / "table" / "k=a" / "0.parquet", x=[0])
     (tmp_path / "table" / marker).parent.mkdir()
     (tmp_path / "table" / marker).write_text("{}")
-    for folder in [tmp_path, tmp_path / "table"]:
+    for folder in [tmp_path, tmp_path / "table", f"{tmp_path}/table/**/*.parquet"]:
         with pytest.raises(ValueError, match=f"{kind} table.*live files"):
             sheaf.Dataset(folder)
-    for source in [parts, f"{tmp_path}/table/**/*.parquet"]:
-        assert read(source).to_pydict() == {"x": [0, 1], "k": ["a", "a"]}
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,9 @@ def test_a_folder_gives_its_corpus_and_not_what_describes_it(tmp_path):
     assert read(tmp_path, "text:files", split="train") == {"text": ["a\nb\n", ""]}
 
     (tmp_path / "train.md").write_text("more")
-    with pytest.warns(sheaf.SheafWarning, match=r"train\.md.*passed over for its suffix"):
-        assert read(tmp_path, "text", split="test") == {"text": ["c"]}
+    with pytest.raises(sheaf.SheafError, match=r"train\.md.*seems to be data"):
+        read(tmp_path, "text", split="train")
+    assert read(tmp_path, "text", split="test") == {"text": ["c"]}
 
 
 def test_a_folder_with_other_suffixes_is_read_whole(tmp_path):
@@ -67,8 +68,9 @@ def test_a_folder_with_other_suffixes_is_read_whole(tmp_path):
 def test_a_stray_txt_file_does_not_hide_a_corpus(tmp_path, name):
     for file, text in {"log.txt": "done", name: "corpus", "log.txt.md5": "sum", "rows.jsonl": "{}"}.items():
         (tmp_path / file).write_text(text)
-    with pytest.warns(sheaf.SheafWarning, match=f"{name}.*passed over.*pass a glob"):
-        assert read(tmp_path, "text") == {"text": ["done"]}
+    with pytest.raises(sheaf.SheafError, match=f"{name}.*seems to be data.*pass a glob"):
+        read(tmp_path, "text")
+    assert read(f"{tmp_path}/**/*.txt", "text") == {"text": ["done"]}
     assert sorted(read(f"{tmp_path}/*", "text")["text"]) == ["corpus", "done", "sum"]
 
 

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod categories;
+mod class_labels;
 mod fingerprint;
 pub(super) mod open;
 mod opened;

@@ -7,26 +7,22 @@ use arrow_array::RecordBatch;
 
 use super::opened::Opened;
 use super::{Files, Provenance};
-use crate::error::{Error, Result, bail};
-use crate::memory::{Threads, try_map};
-use crate::panics::catch_bug;
+use crate::error::{Result, bail};
+use crate::memory::Threads;
 use crate::source::digest::hash_of;
 use crate::source::find::hive::{above_partitions, partitions};
-use crate::source::find::{Finding, find, impostors};
-use crate::source::formats::ipc::IpcFile;
+use crate::source::find::{Finding, find};
 use crate::source::formats::member::Member;
-use crate::source::formats::parquet::ParquetFile;
+use crate::source::formats::metadata;
+use crate::source::formats::opening::Opening;
 use crate::source::formats::resident::Resident;
-use crate::source::formats::sample::ByteSample;
 use crate::source::formats::spill::Spill;
 use crate::source::formats::stream::drain;
-use crate::source::formats::{pictures, text};
-use crate::source::request::format::Format;
+use crate::source::formats::table::Family;
 use crate::source::request::input::{Input, Source};
 use crate::source::request::options::OpenOptions;
-use crate::source::rows::part::Part;
-use crate::source::storage::blob::Blob;
 use crate::source::storage::cache::Cache;
+use crate::source::storage::home::Home;
 use crate::source::storage::listing::Found;
 use crate::source::storage::names::as_url;
 use crate::source::storage::remote::{DiskCache, RemoteFile, WAITING};
@@ -34,8 +30,9 @@ use crate::source::storage::remote::{DiskCache, RemoteFile, WAITING};
 /// Reads the footers of Parquet and Arrow files, and all of text and streams.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
-    if options.split.is_some() && !matches!(source.0, Input::Places { .. }) {
-        bail!(Value, "split chooses among files, and this source has none; leave it out");
+    let chooser = options.split.as_ref().map(|_| "split").or(options.config.as_ref().map(|_| "config"));
+    if let Some(option) = chooser.filter(|_| !matches!(source.0, Input::Places { .. })) {
+        bail!(Value, "{option} chooses among files, and this source has none; leave it out");
     }
     let mut opened = match source.0 {
         Input::Places { places, is_list } if places.iter().any(|place| as_url(place).is_some()) => {
@@ -78,58 +75,50 @@ fn open_places(
     cache: &Cache,
     disk: Option<Arc<DiskCache>>,
 ) -> Result<Opened> {
-    let Finding { mut files, root, choice, training_split, is_lerobot } = find(places, options)?;
+    let Finding { mut files, root, annotations, passed_over, choice, training_split, is_lerobot } =
+        find(places, options)?;
+    let described = annotations.metadata.iter().map(|file| file.stamp).collect::<Vec<_>>();
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
     let outer_partitions = &root[above_partitions(&root).len()..];
-    let stamp = hash_of(&(stamps, choice, options.missing, outer_partitions));
+    let stamp = hash_of(&(stamps, described, choice, options.missing, &options.names, outer_partitions));
     let cache = cache.stamped(|| stamp);
+    let has_file_rows = files.iter().any(|(_, format)| format.family() == Family::FilePerRow);
+    // The paths in a metadata file start from its own folder.
+    let are_metadata = !has_file_rows && files.iter().all(|(file, _)| metadata::is_metadata(file));
+    let one_folder = files.iter().all(|(file, _)| file.folder() == files[0].0.folder());
+    let own_folder = files.first().filter(|_| are_metadata && one_folder).map(|(file, _)| file.folder().to_owned());
     let (mut members, mut findings) = (Vec::new(), Vec::new());
     for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
         let format = alike[0].1;
         let remotes: Vec<_> = alike.iter_mut().map(|(file, _)| share_if_remote(file, disk.as_ref())).collect();
         let files: Vec<&Found> = alike.iter().map(|(file, _)| file).collect();
-        members.extend(match format {
-            Format::Parquet => open_each(&files, remotes, |blob| ParquetFile::open(blob, options))?,
-            Format::Arrow => open_each(&files, remotes, IpcFile::open)?,
-            Format::Images => vec![Member::new(Some(root.clone()), pictures::rows(&files, &root)?)],
-            Format::Json(_) | Format::Csv(_) | Format::Text(_) => {
-                let decoded = catch_bug(|| text::open(&files, format, &cache, options))?;
-                findings.extend(decoded.warnings);
-                decoded.members
-            }
-        });
+        let opening = Opening { files: &files, format, root: &root, annotations: &annotations, cache: &cache, options };
+        let mut contents = opening.open()?;
+        if format.family() == Family::Columnar {
+            contents.members.iter_mut().zip(remotes).for_each(|(member, remote)| member.remote = remote);
+        }
+        if are_metadata && !one_folder && contents.members.iter().all(metadata::names_files) {
+            let from_root = |(member, file)| metadata::with_paths_from_root(member, file, &opening, None);
+            contents.members =
+                contents.members.into_iter().zip(files.iter().copied()).map(from_root).collect::<Result<_>>()?;
+        }
+        members.extend(contents.members);
+        findings.extend(contents.warnings);
     }
-    let has_pictures = options.format == Some(Format::Images);
-    let paths: Vec<&str> = files.iter().filter(|_| !has_pictures).map(|(file, _)| file.path.as_str()).collect();
+    members.first().map_or(Ok(()), |member| passed_over.check(member.part.schema()))?;
+    let is_described = members.first().is_some_and(metadata::names_files);
+    let paths: Vec<&str> = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.path.as_str()).collect();
     let outer = if is_list { above_partitions(&root) } else { &root };
     let mut opened = Opened::new(members, partitions(&paths, &root, outer, &options.specs))?;
-    (opened.findings, opened.is_lerobot) = (findings, is_lerobot);
-    opened.provenance.home.folder = Some(root);
-    opened.provenance.home.disk = disk;
-    opened.provenance.home.follows_links = has_pictures;
-    opened.provenance = Provenance { stamp, choice, training_split, ..opened.provenance };
+    opened.findings = findings;
+    opened.is_lerobot = is_lerobot;
+    let folder = own_folder.filter(|_| is_described).map_or(root, |folder| folder.trim_end_matches('/').to_owned());
+    let home = Home { folder: Some(folder), disk, follows_links: has_file_rows, ..Home::default() };
+    opened.provenance = Provenance { home, stamp, choice, training_split };
     Ok(opened)
 }
 
 /// From now on, a file behind a network is read through what this gives.
 fn share_if_remote(file: &mut Found, disk: Option<&Arc<DiskCache>>) -> Option<Arc<RemoteFile>> {
     RemoteFile::new(&file.blob, disk).inspect(|remote| file.blob = remote.clone())
-}
-
-fn open_each<P: Part + 'static>(
-    files: &[&Found],
-    remotes: Vec<Option<Arc<RemoteFile>>>,
-    open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync,
-) -> Result<Vec<Member>> {
-    let open_one = |file: &&Found| {
-        let part = catch_bug(|| open(file.blob.clone())).map_err(|error| impostors::explain(error, &*file.blob))?;
-        let sample = ByteSample::new(file.blob.clone(), files.len());
-        // Taken now where that is cheap, so that saving a state does not depend on the file any more.
-        if !file.blob.open()?.is_slow() {
-            sample.hash()?;
-        }
-        Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), Arc::new(part)) })
-    };
-    let members = try_map(files, |file| open_one(file).map_err(|error: Error| error.in_file(&file.name)))?;
-    Ok(members.into_iter().zip(remotes).map(|(member, remote)| Member { remote, ..member }).collect())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
-use super::{Files, Provenance};
+use super::{Files, Provenance, class_labels};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, error};
 use crate::memory::Threads;
@@ -72,6 +72,7 @@ impl Opened {
 
     /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
+        let joined_labels = class_labels::unify(&mut self.members);
         if self.is_foreign && catch_bug(|| translate(&mut self.members, wanted.unwrap_or_default(), &self.options))? {
             self.schemas = distinct_schemas(&self.members)?;
         }
@@ -92,7 +93,11 @@ impl Opened {
             self.findings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
             self.findings.into_iter().for_each(|warning| self.options.warnings.give(warning));
         }
-        let schema = Arc::new(Schema::new_with_metadata(fields, self.schemas[0].1.metadata().clone()));
+        let mut metadata = self.schemas[0].1.metadata().clone();
+        if let Some(notes) = joined_labels {
+            metadata.insert(class_labels::KEY, notes);
+        }
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
         Threads::shared().run(|| Ok(Files::new(schema, self.members, self.partitions, self.provenance)))
     }
 

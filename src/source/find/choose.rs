@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use crate::error::{Result, bail, error};
+use super::card::{self, CardSplit};
+use super::{Lister, impostors, spark, tables};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::memory::try_map;
-use crate::source::request::format::{Format, extension, without_compression};
+use crate::source::formats::metadata::is_metadata;
+use crate::source::formats::table::{Family, suffix};
+use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
 use crate::source::storage::listing::{Found, Listing, Reach};
 use crate::source::storage::names::is_log;
-use crate::warning::{Warning, WarningKind};
 
 /// What tools write beside their data, in a format that data can have too.
 const SIDECARS: [&str; 7] = [
@@ -23,74 +26,95 @@ const SIDECARS: [&str; 7] = [
 ];
 /// Plain text that tells of a corpus, and is no part of it.
 const NOTICES: [&str; 3] = ["readme", "license", "licence"];
-/// Suffixes of files that tell of the data file whose name they extend, or are an earlier state of it.
-const COMPANIONS: [&str; 16] = [
-    "crc", "md5", "sha1", "sha256", "sha512", "sig", "idx", "index", "lock", "metadata", "meta", "dvc", "bak", "old",
-    "txt", "md",
-];
-const OTHER_PICTURES: [&str; 10] = ["bmp", "gif", "tif", "tiff", "avif", "heic", "jxl", "jp2", "ppm", "pgm"];
-/// How many suffixes that are not known are looked into, with one file each.
-const MAX_PROBES: usize = 8;
 
-pub(super) fn choose(mut listing: Listing, options: &OpenOptions) -> Result<Chosen> {
-    if listing.reach == Reach::File {
-        let format = options.format.map_or_else(|| format_of_one(&listing.files[0]), Ok)?;
-        return Ok(Chosen { listing, format, is_lerobot: false });
+/// The data files at one place, by name.
+pub(super) struct Chosen {
+    /// What messages call the place.
+    pub name: String,
+    pub listing: Listing,
+    pub format: Format,
+    /// The files that are not of that format, each with its own if that is known.
+    pub others: Vec<(Found, Option<Format>)>,
+    /// Files such as `metadata.csv`, where each file is a row.
+    pub metadata: Vec<Found>,
+    /// The paths of the files that belong to other splits.
+    pub left_out: Vec<String>,
+    /// What a dataset card decided, if there is one.
+    pub card: Option<CardSplit>,
+    pub is_lerobot: bool,
+}
+
+pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, look: &Lister) -> Result<Chosen> {
+    listing.files.sort_by(|a, b| a.path.cmp(&b.path));
+    let (is_lerobot, asked) = (is_lerobot(&listing), options.format);
+    let mut metadata = Vec::new();
+    if listing.reach != Reach::File {
+        tables::refuse_folder(&listing, look)?;
+        spark::keep_committed(&mut listing, look)?;
+        if asked.is_some_and(|format| format.family() == Family::FilePerRow) {
+            metadata = listing.files.extract_if(.., |file| is_metadata(file)).collect();
+        }
     }
-    let is_lerobot = is_lerobot(&listing);
-    let (reach, base, mut files) = (listing.reach, &listing.base, std::mem::take(&mut listing.files));
-    if reach == Reach::Folder && options.split.is_none() && files.iter().any(|f| f.file_name() == "dataset_dict.json") {
+    let mut left_out = Vec::new();
+    let card = card::keep(&mut listing, options, &mut left_out)?;
+    let (format, others) = match listing.reach {
+        Reach::File => (asked.map_or_else(|| format_of_one(&listing.files[0]), Ok)?, Vec::new()),
+        Reach::Folder | Reach::Glob => {
+            drop_sidecars(&mut listing, options)?;
+            keep_one_format(&mut listing, asked)?
+        }
+    };
+    Ok(Chosen { name: name.to_owned(), listing, format, others, metadata, left_out, card, is_lerobot })
+}
+
+fn drop_sidecars(Listing { reach, base, files }: &mut Listing, options: &OpenOptions) -> Result<()> {
+    let has_splits = files.iter().any(|file| file.file_name() == "dataset_dict.json");
+    if *reach == Reach::Folder && options.split.is_none() && has_splits {
         bail!(
             Value,
             "this holds the splits of a Hugging Face dataset; pass split='train', or the folder of one split, such as train"
         );
     }
-    if let Some(log) = files.iter().find(|file| file.below(base).split('/').any(|name| name == "_spark_metadata")) {
-        let cause = "a Spark stream wrote this folder, and the files of its failed tasks are read as well";
-        let cure = "pass the files that this log lists, or a glob such as '**/*.parquet' if no task failed";
-        options.warnings.give(Warning::new(WarningKind::Files, cause, cure).in_file(&log.name));
-    }
     files.retain(|file| !file.below(base).split('/').any(is_log));
-    keep_saved_files(&mut files)?;
+    keep_saved_files(files)?;
     if files.iter().any(|file| !SIDECARS.contains(&file.file_name())) {
         files.retain(|file| !SIDECARS.contains(&file.file_name()));
     }
-    let prose = options.format.filter(|format| matches!(format, Format::Text(_)));
-    if prose.is_some() && !files.iter().all(is_notice) {
+    if options.format.is_some_and(|format| format.family() == Family::PlainText) && !files.iter().all(is_notice) {
         files.retain(|file| !is_notice(file));
     }
-    drop_packed_copies(&mut files);
-    if files.is_empty() && reach == Reach::Glob && options.format != Some(Format::Images) {
+    if files.is_empty() && *reach == Reach::Glob {
         bail!(NotFound, "no file matches this pattern");
     }
-    let mut formats = formats_of(&files, options.format)?;
-    if let Some(prose) = prose {
-        mark_prose(&files, &mut formats, prose, reach);
+    Ok(())
+}
+
+/// Gives the format, and the files that it took out.
+fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Format, Vec<(Found, Option<Format>)>)> {
+    let files = std::mem::take(&mut listing.files);
+    let mut formats = formats_of(&files, asked)?;
+    if let Some(prose) = asked.filter(|format| format.family() == Family::PlainText) {
+        mark_prose(&files, &mut formats, prose, listing.reach);
     }
-    let format = options.format.map_or_else(|| main_format(&files, &formats), Ok)?;
+    let format = asked.map_or_else(|| main_format(&files, &formats), Ok)?;
     let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
-    let take_all = format != Format::Images && !formats.iter().copied().any(is_meant);
-    let mut unknown = Vec::new();
+    let take_all = format.family() != Family::FilePerRow && !formats.iter().copied().any(is_meant);
+    let mut others = Vec::new();
     for (file, found) in files.into_iter().zip(formats) {
-        if take_all || is_meant(found) {
-            listing.files.push(file);
-        } else if found.is_none() {
-            unknown.push(file);
+        match take_all || is_meant(found) {
+            true => listing.files.push(file),
+            false => others.push((file, found)),
         }
     }
     if listing.files.is_empty() {
-        let wanted = if format == Format::Images { "JPEG, PNG or WebP" } else { format.name() };
-        bail!(NotFound, "no {wanted} file is there");
+        bail!(NotFound, "no file of the format '{}' is there", format.name());
     }
-    if let Some(warning) = passed_over(&unknown, &listing.files, format) {
-        options.warnings.give(warning);
-    }
-    Ok(Chosen { listing, format, is_lerobot })
+    Ok((format, others))
 }
 
-/// Plain text has any suffix, or none. It is found only on request, since `.txt` is as often a table or a note.
+/// Plain text has any suffix, or none.
 fn mark_prose(files: &[Found], formats: &mut [Option<Format>], prose: Format, reach: Reach) {
-    let is_txt = |file: &Found| extension(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
+    let is_txt = |file: &Found| suffix(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
     let takes_any_suffix = reach == Reach::Glob || !files.iter().any(is_txt);
     for (file, format) in files.iter().zip(formats) {
         if format.is_none() && (takes_any_suffix || is_txt(file)) {
@@ -104,12 +128,17 @@ fn is_notice(file: &Found) -> bool {
     NOTICES.iter().any(|notice| stem.eq_ignore_ascii_case(notice))
 }
 
+fn is_table(format: Format) -> bool {
+    format.family() <= Family::TextTable
+}
+
 fn format_of_one(file: &Found) -> Result<Format> {
     match Format::of_name(&file.path) {
-        Some(Format::Images) => bail!(Value, "this is a picture; pass format='images'"),
-        Some(format) => Ok(format),
-        None => by_magic(file)?.ok_or_else(|| {
-            error!(Value, "its name does not tell its format; pass format='parquet', 'arrow', 'json', 'csv' or 'text'")
+        Some(format) if is_table(format) => Ok(format),
+        Some(format) => bail!(Value, "this is not a table; pass format='{}'", format.name()),
+        None => by_magic(file)?.ok_or_else(|| match impostors::describe(file) {
+            Some(what) => error!(Value, "the file is {what}"),
+            None => error!(Value, "its name does not tell its format; pass format='json', 'csv' or 'text'"),
         }),
     }
 }
@@ -117,96 +146,55 @@ fn format_of_one(file: &Found) -> Result<Format> {
 fn formats_of(files: &[Found], asked: Option<Format>) -> Result<Vec<Option<Format>>> {
     // Hive and Athena write Parquet with no suffix.
     let format_of = |file: &Found| match Format::of_name(&file.path) {
-        None if extension(&file.path).is_none() => by_magic(file),
+        None if suffix(&file.path).is_none() => by_magic(file),
         known => Ok(known),
     };
     let formats = try_map(files, format_of)?;
-    if asked.is_some() || formats.iter().flatten().any(|&format| format != Format::Images) {
+    if asked.is_some() || formats.iter().flatten().copied().any(is_table) {
         return Ok(formats);
     }
     try_map(files, |file| Format::of_name(&file.path).map_or_else(|| by_magic(file), |known| Ok(Some(known))))
 }
 
-fn by_magic(file: &Found) -> Result<Option<Format>> {
+pub(super) fn by_magic(file: &Found) -> Result<Option<Format>> {
     let start = start_of(&*file.blob, Format::MAGIC_BYTES).map_err(|error| error.in_file(&file.name))?;
     Ok(Format::of_magic(&start))
 }
 
 /// Text beside Parquet or Arrow files describes them, and so does `.json` beside other text.
 fn main_format(files: &[Found], formats: &[Option<Format>]) -> Result<Format> {
-    let rank = |file: &Found, format: Format| (format.is_text(), extension(&file.path) == Some("json"));
+    let rank = |file: &Found, format: Format| (format.family(), suffix(&file.path) == Some("json"));
     let all = files.iter().zip(formats).filter_map(|(file, &format)| Some((file, format?)));
-    let mut tables = all.filter(|&(_, format)| format != Format::Images);
+    let mut tables = all.filter(|&(_, format)| is_table(format));
     let Some((first, format)) = tables.clone().min_by_key(|&(file, format)| rank(file, format)) else {
-        match files.first() {
-            None => bail!(NotFound, "this folder has no data file"),
-            _ if formats.contains(&Some(Format::Images)) => {
-                bail!(
-                    NotFound,
-                    "no Parquet, Arrow, JSON or CSV file is there; to list its pictures, pass format='images'"
-                )
-            }
-            Some(file) => bail!(
-                NotFound,
-                "no Parquet, Arrow, JSON or CSV file is there; to read files such as {}, pass format=, such as \
-                 'text' or 'csv'",
-                file.name
-            ),
-        }
+        return Err(no_table(files, formats));
     };
     match tables.find(|&(file, other)| other != format && rank(file, other) == rank(first, format)) {
         None => Ok(format),
-        Some((file, other)) => bail!(
-            Value,
-            "there are files of two formats, such as {} and {}; choose with format='{}' or format='{}'",
-            first.name,
-            file.name,
-            format.name(),
-            other.name()
-        ),
+        Some((file, other)) => Err(two_formats((&first.name, format), (&file.name, other))),
     }
 }
 
-/// Leaves out `a.csv.zstd` where it has been unpacked as `a.csv`. With `.gz` and `.zst` both are read, and warned of.
-fn drop_packed_copies(files: &mut Vec<Found>) {
-    let paths: HashSet<&str> = files.iter().map(|file| file.path.as_str()).collect();
-    let is_copy = |file: &Found| {
-        let plain = without_compression(&file.path);
-        !["", ".gz", ".GZ", ".zst"].contains(&&file.path[plain.len()..]) && paths.contains(plain)
-    };
-    let mut copies = files.iter().map(is_copy).collect::<Vec<_>>().into_iter();
-    files.retain(|_| copies.next() == Some(false));
+pub(super) fn two_formats((first, format): (&str, Format), (second, other): (&str, Format)) -> Error {
+    error!(
+        Value,
+        "there are files of two formats, such as {first} and {second}; choose with format='{}' or format='{}', or pass \
+         a list of the files to read both",
+        format.name(),
+        other.name()
+    )
 }
 
-/// Tells of a file among the `unknown` that seems to be data like the `chosen`.
-fn passed_over(unknown: &[Found], chosen: &[Found], format: Format) -> Option<Warning> {
-    let is_chosen = |path: &str| chosen.binary_search_by(|file| file.path.as_str().cmp(path)).is_ok();
-    let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
-    let mut probed = HashSet::new();
-    let mut seems_data = |file: &&Found| {
-        let is_prose = matches!(format, Format::Text(_));
-        let Some((stem, suffix)) = file.file_name().rsplit_once('.') else { return is_prose };
-        let suffix = suffix.to_ascii_lowercase();
-        if format == Format::Images {
-            return OTHER_PICTURES.contains(&suffix.as_str());
-        }
-        let is_archive_of_chosen = is_chosen(&format!("{}{stem}", file.folder())) && suffix.parse::<u64>().is_err();
-        if (COMPANIONS.contains(&suffix.as_str()) && !(is_prose && suffix == "md")) || is_archive_of_chosen {
-            return false;
-        }
-        if is_prose || stem.split('.').skip(1).any(|inner| is_meant(Format::of_extension(inner))) {
-            return true;
-        }
-        !format.is_text() && probed.len() < MAX_PROBES && probed.insert(suffix) && by_magic(file).is_ok_and(is_meant)
+fn no_table(files: &[Found], formats: &[Option<Format>]) -> Error {
+    let Some(file) = files.iter().find(|file| !is_notice(file)).or(files.first()) else {
+        return error!(NotFound, "this folder has no data file");
     };
-    let file = unknown.iter().find(|file| seems_data(file))?;
-    let cure = match format {
-        Format::Images => "convert such pictures to JPEG, PNG or WebP, or pass a glob of the others",
-        Format::Text(_) => "pass a glob of the files that are meant, such as '**/*.txt' or '**/*'",
-        _ => "unpack or rename such files, or pass a glob of the others",
+    let hint = match (formats.iter().flatten().next(), impostors::describe(file)) {
+        (Some(format), _) => format!("to list its {0}, pass format='{0}'", format.name()),
+        (None, Some(what)) => format!("{} is {what}", file.name),
+        (None, None) => format!("to read files such as {}, pass format=, such as 'text' or 'csv'", file.name),
     };
-    let cause = "this seems to be data, but is passed over for its suffix";
-    Some(Warning::new(WarningKind::Files, cause, cure).in_file(&file.name))
+    Error::new(ErrorKind::NotFound, format_args!("no Parquet, Arrow, JSON or CSV file is there; {hint}"))
 }
 
 fn is_lerobot(listing: &Listing) -> bool {
@@ -231,11 +219,4 @@ fn keep_saved_files(files: &mut Vec<Found>) -> Result<()> {
         Some(missing) => Err(error!(NotFound, "state.json lists this file, but it is missing").in_file(missing)),
         None => Ok(()),
     }
-}
-
-/// The data files at one place, by name.
-pub(super) struct Chosen {
-    pub listing: Listing,
-    pub format: Format,
-    pub is_lerobot: bool,
 }

@@ -1,7 +1,10 @@
 //! Files that have the name of data and hold something else.
 
 use crate::error::{Error, ErrorKind, Result, bail};
+use crate::source::formats::packed::unpacked_start;
+use crate::source::formats::table::suffix;
 use crate::source::storage::blob::{Blob, start_of};
+use crate::source::storage::listing::Found;
 
 /// How many of a file's first bytes [`refuse`] looks at.
 pub(in crate::source) const START_BYTES: u64 = 512;
@@ -31,6 +34,14 @@ const IMPOSTORS: [(&[u8], &str); 15] = [
     (b"\x28\xb5\x2f\xfd", "packed with Zstandard; unpack it"),
 ];
 
+/// Suffixes of data that is not a table, and what such a file is.
+const OTHER_KINDS: [(&[&str], &str); 4] = [
+    (&["tar", "tgz"], "a tar archive; unpack it"),
+    (&["wav", "flac", "mp3", "ogg", "opus", "m4a"], "audio, and not a table; pass a table of such files' paths"),
+    (&["mp4", "mov", "mkv", "webm", "avi"], "a video, and not a table; pass a table of such files' paths"),
+    (&["npy", "npz"], "a NumPy file; load it with numpy.load, and pass a dict of arrays"),
+];
+
 /// Refuses a file with this `start`, which is unpacked if it is text.
 pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
     if let Some([b'u', b's', b't', b'a', b'r', 0 | b' ', ..]) = start.get(TAR_SIGN_AT..)
@@ -44,6 +55,18 @@ pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
         Some((_, what)) => bail!(Damaged, "the file is {what}"),
         None => Ok(()),
     }
+}
+
+/// What a file of no known format is, if it is not text.
+pub(in crate::source) fn describe(file: &Found) -> Option<String> {
+    let start = unpacked_start(&*file.blob).ok()?;
+    let suffix = suffix(&file.path).unwrap_or_default().to_ascii_lowercase();
+    let by_suffix = OTHER_KINDS.iter().find(|(suffixes, _)| suffixes.contains(&suffix.as_str()));
+    let by_start = || refuse(&start).err().map(|error| error.message().trim_start_matches("the file is ").to_owned());
+    // UTF-16 has zeros too, but not in a row.
+    let is_binary = start.windows(3).any(|bytes| bytes == [0; 3]);
+    let binary = || is_binary.then(|| "neither text nor of a format that is read; save it as Parquet".to_owned());
+    by_suffix.map(|(_, what)| (*what).to_owned()).or_else(by_start).or_else(binary)
 }
 
 /// What the file is, if that explains the `error` in opening it.

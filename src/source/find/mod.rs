@@ -1,11 +1,17 @@
 //! Chooses the data files among all that a source reaches, and their order.
 
+mod card;
 mod choose;
+mod classes;
+mod copies;
 pub(super) mod hive;
 pub(in crate::source) mod impostors;
 mod names;
 mod order;
+mod passed_over;
 mod shards;
+mod spark;
+mod split_names;
 mod splits;
 mod tables;
 
@@ -13,21 +19,29 @@ use std::path::{Path, PathBuf};
 
 use self::choose::Chosen;
 use self::hive::above_partitions;
+pub(in crate::source) use self::passed_over::PassedOver;
 use super::digest::hash_all;
+use super::formats::opening::Annotations;
+use super::formats::table::Family;
 use super::request::format::Format;
 use super::request::options::OpenOptions;
-use super::storage::listing::Found;
+use super::storage::listing::{Found, Listing};
 use super::storage::local;
-use super::storage::names::as_url;
+use super::storage::names::{Hidden, as_url};
 use crate::error::{Result, error};
 use crate::memory::try_map;
+
+/// What another place holds, if it can be listed.
+type Lister<'a> = dyn Fn(&str) -> Option<Listing> + Sync + 'a;
 
 /// The files that a dataset reads.
 pub(in crate::source) struct Finding {
     pub files: Vec<(Found, Format)>,
     /// The folder that holds them all.
     pub root: String,
-    /// Stands for `split` and `sort_files` in fingerprints, if they changed anything.
+    pub annotations: Annotations,
+    pub passed_over: PassedOver,
+    /// Stands for `split` and the order in fingerprints of format 1, if they changed anything.
     pub choice: Option<u64>,
     /// The training split of the same places, if another was chosen.
     pub training_split: Option<String>,
@@ -36,18 +50,38 @@ pub(in crate::source) struct Finding {
 }
 
 pub(in crate::source) fn find(places: &[PathBuf], options: &OpenOptions) -> Result<Finding> {
-    let mut chosen = choose_at_each(places, options)?;
-    let root = common_folder(&chosen)?;
-    let training_split = options.split.as_ref().and_then(|split| splits::training(split, &chosen, &root));
-    match &options.split {
-        Some(split) => splits::keep(split, &mut chosen, &root)?,
+    let has_file_rows = options.format.is_some_and(|format| format.family() == Family::FilePerRow);
+    // Cameras name their pictures `_DSC0001.JPG`, and a class may be `_background`.
+    let hidden = if has_file_rows { Hidden::Dots } else { Hidden::DotsAndUnderscores };
+    #[cfg(feature = "cloud")]
+    let stores = crate::source::storage::store::Stores::new(&options.storage_options);
+    let list = |place: &Path| match as_url(place) {
+        #[cfg(feature = "cloud")]
+        Some(url) => stores.list(url, hidden),
+        #[cfg(not(feature = "cloud"))]
+        Some(_) => Err(error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
         None => {
-            if let Some(warning) = chosen.iter().find_map(splits::merged) {
-                options.warnings.give(warning);
-            }
+            let listing = local::list(place, hidden).map_err(|error| error.in_file(place.display()))?;
+            Ok((listing, place.display().to_string()))
         }
-    }
-    let incomplete = chosen.iter().zip(places).find_map(|(at, place)| shards::incomplete(&at.listing, place));
+    };
+    // A web server cannot be listed, and the Hub rations requests.
+    let has_no_logs = |place: &str| ["http://", "https://", "hf://"].iter().any(|scheme| place.starts_with(scheme));
+    let look = |place: &str| if has_no_logs(place) { None } else { Some(list(Path::new(place)).ok()?.0) };
+    let mut chosen = try_map(places, |place| {
+        let (listing, name) = list(place)?;
+        choose::choose(listing, &name, options, &look).map_err(|error| error.in_file(name))
+    })?;
+    tables::refuse_dead_files(&chosen, &look)?;
+    let root = common_folder(&chosen)?;
+    let training_split = match &options.split {
+        Some(split) => splits::keep(split, &mut chosen, &root)?,
+        None => chosen.iter().try_for_each(splits::refuse_merged).map(|()| None)?,
+    };
+    copies::drop_repeated(&mut chosen)?;
+    chosen.iter().try_for_each(shards::refuse_incomplete)?;
+    let passed_over = PassedOver::of(&mut chosen, options)?;
+    let annotations = if has_file_rows { classes::annotations(&mut chosen)? } else { Annotations::default() };
     let is_lerobot = chosen.iter().any(|at| at.is_lerobot);
     if options.sort_files.is_none() {
         chosen.iter_mut().for_each(order::sort_numbered);
@@ -55,33 +89,10 @@ pub(in crate::source) fn find(places: &[PathBuf], options: &OpenOptions) -> Resu
     let with_format = |at: Chosen| at.listing.files.into_iter().map(move |file| (file, at.format));
     let mut files: Vec<_> = chosen.into_iter().flat_map(with_format).collect();
     order::sort(&mut files, options.sort_files);
-    for warning in incomplete.into_iter().chain(shards::repeated(&files)) {
-        options.warnings.give(warning);
-    }
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
     let choices: Vec<u64> = split.into_iter().chain(order::departure(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));
-    Ok(Finding { files, root, choice, training_split, is_lerobot })
-}
-
-fn choose_at_each(places: &[PathBuf], options: &OpenOptions) -> Result<Vec<Chosen>> {
-    #[cfg(feature = "cloud")]
-    let stores = crate::source::storage::store::Stores::new(&options.storage_options);
-    let list = |place: &Path| match as_url(place) {
-        #[cfg(feature = "cloud")]
-        Some(url) => stores.list(url),
-        #[cfg(not(feature = "cloud"))]
-        Some(_) => Err(error!(Value, "this build reads no URLs; turn on the cargo feature 'cloud'")),
-        None => Ok((local::list(place).map_err(|error| error.in_file(place.display()))?, place.display().to_string())),
-    };
-    let choose_at = |place: &PathBuf| {
-        let (mut listing, name) = list(place)?;
-        listing.files.sort_by(|a, b| a.path.cmp(&b.path));
-        let chosen = tables::refuse(&listing, &|place| Some(list(Path::new(place)).ok()?.0))
-            .and_then(|()| choose::choose(listing, options));
-        chosen.map_err(|error| error.in_file(name))
-    };
-    try_map(places, choose_at)
+    Ok(Finding { files, root, annotations, passed_over, choice, training_split, is_lerobot })
 }
 
 /// Places that are listed one by one keep their partitions below it, even those that all of them share.

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::choose::Chosen;
 use super::names::split_digits;
 use crate::source::digest::hash_all;
+use crate::source::formats::table::Family;
 use crate::source::request::format::Format;
 use crate::source::request::options::SortFiles;
 use crate::source::storage::listing::Found;
@@ -14,7 +15,9 @@ use crate::source::storage::listing::Found;
 /// Others stay by name, as other readers have them: the digits of a hash tell no order, and neither do pictures.
 pub(super) fn sort_numbered(at: &mut Chosen) {
     let files = &mut at.listing.files;
-    if at.format != Format::Images && files.windows(2).any(|pair| has_higher_number(&pair[0].path, &pair[1].path)) {
+    if at.format.family() != Family::FilePerRow
+        && files.windows(2).any(|pair| has_higher_number(&pair[0].path, &pair[1].path))
+    {
         files.sort_by(|a, b| by_number(&a.path, &b.path));
     }
 }

@@ -1,13 +1,13 @@
-//! Signs that some rows are missing, or are there twice.
+//! Sets of shards, such as `train-00001-of-00003`, of which some are missing or left over.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
 
+use super::choose::Chosen;
 use super::names::split_digits;
-use crate::source::request::format::{Format, without_compression};
-use crate::source::storage::listing::{Found, Listing, Reach};
-use crate::system::file_identity;
-use crate::warning::{Warning, WarningKind};
+use crate::error::{Result, error};
+use crate::source::formats::packed::without_compression;
+use crate::source::formats::table::Family;
+use crate::source::storage::listing::{Found, Reach};
 
 /// A name such as `train-00001-of-00003.parquet`.
 pub(super) struct Shard<'a> {
@@ -24,6 +24,10 @@ impl<'a> Shard<'a> {
             let numbered = name[..at].trim_end_matches(is_gap);
             let before = numbered.trim_end_matches(|c: char| c.is_ascii_digit());
             let (count, after) = split_digits(name[at + of.len()..].trim_start_matches(is_gap));
+            // As in `top-10-of-2020`.
+            let is_year =
+                matches!(count.parse(), Ok(1900..2100)) && count.len() == 4 && numbered.len() - before.len() < 4;
+            let count = Some(count).filter(|_| !is_year)?;
             Some(Self { before, number: numbered[before.len()..].parse().ok()?, count: count.parse().ok()?, after })
         })
     }
@@ -36,61 +40,60 @@ impl<'a> Shard<'a> {
     }
 }
 
-/// Tells of the first set of shards at `place` that is not whole, or has more than it should.
-pub(super) fn incomplete(listing: &Listing, place: &Path) -> Option<Warning> {
+/// Refuses a set of shards that is not whole, or has more than it should.
+pub(super) fn refuse_incomplete(Chosen { name, listing, format, .. }: &Chosen) -> Result<()> {
+    if listing.reach == Reach::File || format.family() == Family::FilePerRow {
+        return Ok(());
+    }
     let mut sets: BTreeMap<_, Vec<(&Found, Shard)>> = BTreeMap::new();
     for file in &listing.files {
         if let Some(shard) = Shard::of(file.file_name()) {
             sets.entry((file.folder(), shard.before, shard.ending())).or_default().push((file, shard));
         }
     }
-    let is_part_meant = listing.reach == Reach::File || (listing.reach == Reach::Glob && picks_numbers(place));
-    sets.values().find_map(|set| left_over(set).or_else(|| missing(set).filter(|_| !is_part_meant)))
+    let is_part_meant = listing.reach == Reach::Glob && picks_numbers(name);
+    sets.values().try_for_each(|set| {
+        refuse_left_over(set).and_then(|()| if is_part_meant { Ok(()) } else { refuse_missing(set) })
+    })
 }
 
 /// Whether a glob chooses among shards, as `train-0000*` does and `train-*` does not.
-fn picks_numbers(glob: &Path) -> bool {
-    let pattern = glob.file_name().unwrap_or_default().to_string_lossy();
+fn picks_numbers(glob: &str) -> bool {
+    let pattern = glob.rsplit(['/', std::path::MAIN_SEPARATOR]).next().unwrap_or_default();
     let is_beside_digit = |pair: &[u8]| pair.contains(&b'*') && pair.iter().any(u8::is_ascii_digit);
     let names_number = Shard::of(&pattern.replace('*', "")).is_some();
     pattern.contains(['?', '[']) || names_number || pattern.as_bytes().windows(2).any(is_beside_digit)
 }
 
-fn left_over(set: &[(&Found, Shard)]) -> Option<Warning> {
+fn refuse_left_over(set: &[(&Found, Shard)]) -> Result<()> {
     let (first_file, first) = &set[0];
     let mut seen = HashMap::new();
-    let (file, other) = set.iter().find_map(|(file, shard)| {
+    let stray = set.iter().find_map(|(file, shard)| {
         let is_apart = shard.count != first.count || (shard.number == first.count && first.number == 0);
-        Some((file, seen.insert(shard.number, file).or(is_apart.then_some(first_file))?))
-    })?;
-    let cause = format!("this shard and {} are not of one set, so rows may come twice", other.file_name());
-    Some(
-        Warning::new(WarningKind::Files, cause, "remove those left over, or pass a glob of one set")
-            .in_file(&file.name),
+        Some((file, shard, seen.insert(shard.number, file).or(is_apart.then_some(first_file))?))
+    });
+    let Some((file, shard, other)) = stray else { return Ok(()) };
+    let from_count = file.file_name()[shard.before.len()..].trim_start_matches(|c: char| c.is_ascii_digit());
+    let glob = format!("{}{}*{from_count}", file.name.strip_suffix(file.file_name()).unwrap_or_default(), shard.before);
+    Err(error!(
+        Value,
+        "this shard and {} are not of one set; remove those left over, or pass a glob of one set, such as '{glob}'",
+        other.file_name()
     )
+    .in_file(&file.name))
 }
 
-fn missing(set: &[(&Found, Shard)]) -> Option<Warning> {
+fn refuse_missing(set: &[(&Found, Shard)]) -> Result<()> {
     let (file, first) = &set[0];
-    ((set.len() as u64) < first.count).then(|| {
-        let cause = format!("its name tells of {} shards, but only {} can be found", first.count, set.len());
-        let cure = "fetch the others, or pass the files as a list if only these are meant";
-        Warning::new(WarningKind::Files, cause, cure).in_file(&file.name)
-    })
-}
-
-/// Tells of the first file that is read twice: by one path, through a link, or packed and unpacked.
-pub(super) fn repeated(files: &[(Found, Format)]) -> Option<Warning> {
-    let mut stamps: HashMap<u64, usize> = HashMap::new();
-    for (file, _) in files {
-        *stamps.entry(file.stamp).or_default() += 1;
+    if set.len() as u64 >= first.count {
+        return Ok(());
     }
-    let (mut paths, mut identities) = (HashSet::new(), HashSet::new());
-    let mut was_seen = |file: &Found| {
-        stamps[&file.stamp] > 1 && file_identity(Path::new(&file.path)).is_some_and(|own| !identities.insert(own))
-    };
-    let (file, _) = files.iter().find(|(file, _)| !paths.insert(without_compression(&file.path)) || was_seen(file))?;
-    let cause = "the source reaches this file or a copy of it more than once, so its rows are repeated";
-    let cure = "pass places that do not overlap, and use mix to draw some rows more often";
-    Some(Warning::new(WarningKind::Files, cause, cure).in_file(&file.name))
+    Err(error!(
+        NotFound,
+        "its name tells of {} shards, but only {} can be found; fetch the others, or pass the files as a list if only \
+         these are meant",
+        first.count,
+        set.len()
+    )
+    .in_file(&file.name))
 }

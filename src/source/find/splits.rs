@@ -1,112 +1,213 @@
 //! The splits that the names of files and folders tell, as on the Hugging Face Hub.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::choose::Chosen;
 use super::shards::Shard;
-use crate::error::{Result, bail};
+use super::split_names::{Purpose, SplitName, quoted};
+use crate::error::{Result, bail, error};
+use crate::source::formats::packed::without_compression;
+use crate::source::formats::table::Family;
 use crate::source::request::format::Format;
 use crate::source::storage::listing::Found;
-use crate::warning::{Warning, WarningKind};
 
-/// The usual names of each purpose that a split can have.
-const PURPOSES: [&[&str]; 3] =
-    [&["train", "training"], &["validation", "valid", "val", "dev"], &["test", "testing", "eval", "evaluation"]];
+/// The split that a file's path tells.
+struct Split {
+    /// What `split=` calls it, in lower case.
+    name: String,
+    /// The name that tells it, taken apart.
+    told_by: SplitName,
+}
 
-/// Leaves only the files of the split `asked`.
-pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<()> {
-    let files = || chosen.iter().flat_map(|at| at.listing.files.iter().map(|file| (file, at.format)));
-    let known: BTreeSet<String> = files().filter_map(|(file, format)| split_of(file, format, root)).collect();
-    let alike: Vec<&String> =
-        known.iter().filter(|name| purpose(name).is_some() && purpose(name) == usual(asked)).collect();
-    let lowercase = asked.to_lowercase();
+/// Reads the splits of the files under one folder.
+struct Reader<'a> {
+    root: &'a str,
+    /// How many folders below it only wrap the splits, as `ab_test/` does `train.csv` and `test.csv`.
+    wrappers: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn new<'f>(root: &'a str, files: impl Iterator<Item = (&'f Found, Format)> + Clone) -> Self {
+        let folders =
+            |file: &'f Found| file.below(root).rsplit_once('/').into_iter().flat_map(|(all, _)| all.split('/'));
+        let first: Vec<&str> = files.clone().take(1).flat_map(|(file, _)| folders(file)).collect();
+        let shared = |(file, _)| folders(file).zip(&first).take_while(|(own, other)| own == *other).count();
+        let inner = Self { root, wrappers: files.clone().map(shared).min().unwrap_or(0) };
+        let below = if inner.wrappers > 0 { inner.of_each(files) } else { Vec::new() };
+        // Where only `valid.csv` tells a split, `train/` is that of the files beside it.
+        let is_split = first[..inner.wrappers].iter().any(|folder| SplitName::of(folder).is_plain());
+        let wraps = are_merged(&below) && !(is_split && below.iter().any(|(.., split)| split.is_none()));
+        Self { root, wrappers: if wraps { inner.wrappers } else { 0 } }
+    }
+
+    /// The split of each file, with the file. Files that are a row each count once for their folder.
+    fn of_each<'f>(&self, files: impl Iterator<Item = (&'f Found, Format)>) -> Vec<(&'f Found, Format, Option<Split>)> {
+        let mut folders = HashSet::new();
+        let counted =
+            files.filter(|(file, format)| format.family() != Family::FilePerRow || folders.insert(file.folder()));
+        counted.map(|(file, format)| (file, format, self.of(file, format))).collect()
+    }
+
+    /// The outermost name that tells a split counts.
+    fn of(&self, file: &Found, format: Format) -> Option<Split> {
+        let mut folders = file.below(self.root).split('/');
+        let name = folders.next_back()?;
+        let is_row = format.family() == Family::FilePerRow;
+        let mut named = folders.clone().skip(self.wrappers).map(|folder| (folder, SplitName::of(folder)));
+        let Some((folder, told_by)) = named.find(|(_, name)| !name.words.is_empty()) else {
+            return if is_row { None } else { of_file(name, folders.next_back(), format) };
+        };
+        let value = folder.rsplit('=').next()?.trim_start_matches("partial-");
+        let outer = value.trim_end_matches(|c: char| !c.is_alphabetic()).to_lowercase();
+        // `train/valid.csv` is not for training. Among pictures, such a name is a class.
+        let mut inner = named.map(|(_, name)| name).chain([SplitName::of(stem(name))]).filter(|_| !is_row);
+        Some(match inner.find(|inner| inner.is_plain() && inner.purposes() != told_by.purposes()) {
+            Some(inner) => Split { name: format!("{outer}/{}", inner.words.join("_")), told_by: inner },
+            None => Split { name: outer, told_by },
+        })
+    }
+
+    /// Whether a folder of the file, or the file but for its numbers and suffixes, has just this name.
+    fn is_named(&self, file: &Found, format: Format, asked: &str) -> bool {
+        let mut folders = file.below(self.root).split('/');
+        let name = folders.next_back().filter(|_| format.family() != Family::FilePerRow);
+        let ends_there = |rest: &str| {
+            rest.starts_with('.') || rest.trim_start_matches(['-', '_']).starts_with(|c: char| c.is_ascii_digit())
+        };
+        name.and_then(|name| name.strip_prefix(asked)).is_some_and(ends_there)
+            || folders.any(|folder| folder.strip_prefix("split=").unwrap_or(folder) == asked)
+    }
+}
+
+fn of_file(name: &str, folder: Option<&str>, format: Format) -> Option<Split> {
+    let is_identifier = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let whole = |name: &str| Split { name: name.to_lowercase(), told_by: SplitName::of(name) };
+    match Shard::of(name).and_then(|shard| shard.before.strip_suffix('-')).filter(is_identifier) {
+        // `save_to_disk` gives every split's files this name.
+        Some("data") if format == Format::Arrow => folder.map(whole),
+        Some("data" | "part" | "shard") => None,
+        Some(prefix) => Some(whole(prefix)),
+        None => {
+            let told_by = SplitName::of(stem(name));
+            (!told_by.words.is_empty()).then(|| Split { name: told_by.words.join("_"), told_by })
+        }
+    }
+}
+
+/// A file's name without its suffixes.
+fn stem(name: &str) -> &str {
+    let plain = without_compression(name);
+    without_compression(plain.rsplit_once('.').map_or(plain, |(stem, _)| stem)).trim_end_matches(".snappy")
+}
+
+/// Whether the files are of splits with different purposes.
+fn are_merged(files: &[(&Found, Format, Option<Split>)]) -> bool {
+    let splits = || files.iter().filter_map(|(.., split)| split.as_ref());
+    let purposes: BTreeSet<_> = splits().map(|split| split.told_by.purposes()).collect();
+    // Among many classes, `bullet_train` and `test_tube` are no splits, and neither is `test`.
+    let are_usual = 2 * splits().count() >= files.len();
+    let are_classes = files.iter().any(|(_, format, _)| format.family() == Family::FilePerRow);
+    if purposes.len() > 1 && are_usual && !are_classes {
+        return true;
+    }
+    let is_held_out = |name: &SplitName| name.purposes().iter().any(|&purpose| purpose != Purpose::Training);
+    // Names that differ in nothing else, such as `cars_train` and `cars_test`, or `cars` and `cars_test`.
+    let mut by_rest: HashMap<String, BTreeSet<Vec<Purpose>>> = HashMap::new();
+    for (file, _, split) in files {
+        let (rest, purposes) = match split {
+            Some(Split { told_by, .. }) => (told_by.rest.clone(), told_by.purposes()),
+            None if are_classes => continue,
+            None => (SplitName::of(stem(file.file_name())).rest, Vec::new()),
+        };
+        by_rest.entry(rest).or_default().insert(purposes);
+    }
+    let has_others = purposes.len() > 1 || splits().count() < files.len();
+    let has_held_out = |alike: &BTreeSet<Vec<Purpose>>| alike.iter().flatten().any(|&own| own != Purpose::Training);
+    by_rest.values().any(|alike| alike.len() > 1 && has_held_out(alike))
+        || (has_others
+            && (are_usual || !are_classes)
+            && splits().any(|own| own.told_by.is_plain() && is_held_out(&own.told_by)))
+}
+
+/// Refuses a place whose files are of splits with different purposes.
+pub(super) fn refuse_merged(at: &Chosen) -> Result<()> {
+    // A partition such as `split=train` is a column, by which the rows can be told apart.
+    let has_column = |file: &Found| {
+        let is_partition = |name: &str| name.contains('=') && !SplitName::of(name).words.is_empty();
+        at.format.family() != Family::FilePerRow && file.below(&at.listing.base).split('/').any(is_partition)
+    };
+    let files =
+        at.listing.files.iter().filter(|file| at.card.is_none() && !has_column(file)).map(|file| (file, at.format));
+    let files = Reader::new(&at.listing.base, files.clone()).of_each(files);
+    if !are_merged(&files) {
+        return Ok(());
+    }
+    let known: BTreeSet<&str> = files.iter().filter_map(|(.., split)| Some(split.as_ref()?.name.as_str())).collect();
+    let unnamed = files.iter().find(|(.., split)| split.is_none());
+    let unnamed = unnamed.map(|(file, ..)| format!(" beside files such as {}", file.name)).unwrap_or_default();
+    Err(error!(
+        Value,
+        "this holds the splits {}{unnamed}; choose one with split=, or pass a list of the files or folders that are meant",
+        quoted(known)
+    )
+    .in_file(&at.name))
+}
+
+/// Leaves only the files of the split `asked`. It gives the training split, if there is one and that is another.
+pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Option<String>> {
+    let by_names = || chosen.iter().filter(|at| at.card.is_none());
+    if by_names().next().is_none() {
+        return Ok(chosen[0].card.as_ref().and_then(|card| card.training.clone()));
+    }
+    let files = by_names().flat_map(|at| at.listing.files.iter().map(|file| (file, at.format)));
+    let reader = Reader::new(root, files.clone());
+    let files = reader.of_each(files);
+    let known: BTreeSet<(String, Vec<Purpose>)> = files
+        .iter()
+        .filter_map(|(.., split)| split.as_ref())
+        .map(|own| (own.name.clone(), own.told_by.purposes()))
+        .collect();
+    let with_purpose = |purpose| known.iter().filter(move |(_, own)| *own == [purpose]).map(|(name, _)| name);
+    let (lowercase, purpose) = (asked.to_lowercase(), Purpose::of_word(asked));
+    let is_root = root.rsplit('/').next() == Some(asked);
+    let are_classes = files.iter().any(|(_, format, _)| format.family() == Family::FilePerRow);
+    let is_for_another = |split: &Option<Split>| {
+        let has_other = |own: &Split| purpose.is_some_and(|purpose| own.told_by.purposes() != [purpose]);
+        split.as_ref().is_some_and(has_other)
+    };
+    let named: Vec<_> = files.iter().filter(|(file, format, _)| reader.is_named(file, *format, asked)).collect();
+    let is_strict = named.iter().any(|(.., split)| !is_for_another(split));
+    let alike: Vec<&String> = purpose.into_iter().flat_map(with_purpose).collect();
     let split = match &alike[..] {
-        _ if known.contains(&lowercase) => Some(&lowercase),
-        _ if files().any(|(file, format)| is_named(file, format, root, asked)) => None,
+        _ if is_root && (known.is_empty() || (are_classes && !are_merged(&files))) => return Ok(None),
+        _ if known.iter().any(|(name, _)| *name == lowercase) => Some(&lowercase),
+        _ if !named.is_empty() => None,
         [only] => Some(*only),
-        _ if known.is_empty() && root.rsplit('/').next() == Some(asked) => return Ok(()),
         _ if known.is_empty() => {
             bail!(Value, "split is '{asked}', but no file or folder there is named for a split; leave it out")
         }
-        _ => bail!(Value, "split is '{asked}'; expected one of {}", listed(&known)),
+        _ => bail!(Value, "split is '{asked}'; expected one of {}", quoted(known.iter().map(|(name, _)| name))),
     };
-    for at in chosen {
-        at.listing.files.retain(|file| match split {
-            Some(split) => split_of(file, at.format, root).as_ref() == Some(split),
-            None => is_named(file, at.format, root, asked),
-        });
-    }
-    Ok(())
-}
-
-/// The training split among `chosen`, unless that is the one `asked` for.
-pub(super) fn training(asked: &str, chosen: &[Chosen], root: &str) -> Option<String> {
-    let splits =
-        chosen.iter().flat_map(|at| at.listing.files.iter().filter_map(|file| split_of(file, at.format, root)));
-    splits.filter(|split| usual(split) == Some(0) && purpose(asked) != Some(0)).min()
-}
-
-/// Tells that the files at one place are of splits with different purposes.
-pub(super) fn merged(at: &Chosen) -> Option<Warning> {
-    let (files, base) = (&at.listing.files, &at.listing.base);
-    // A partition such as `split=train` is a column, by which the rows can be told apart.
-    let is_partitioned =
-        |file: &Found| file.below(base).split('/').any(|name| name.contains('=') && word_in(name).is_some());
-    let splits: Vec<String> =
-        files.iter().filter(|file| !is_partitioned(file)).filter_map(|file| split_of(file, at.format, base)).collect();
-    // Among many folders of classes, `bullet_train` and `test_tube` are no splits.
-    let is_usual = 2 * splits.len() >= files.len();
-    let known: BTreeSet<String> = splits.into_iter().collect();
-    let purposes: BTreeSet<_> = known.iter().map(|name| purpose(name)).collect();
-    (is_usual && purposes.len() > 1).then(|| {
-        let cause = format!("the splits {} are read as one", listed(&known));
-        Warning::new(WarningKind::Files, cause, "choose one with split=, or pass a list of them if all are meant")
-    })
-}
-
-fn listed(splits: &BTreeSet<String>) -> String {
-    splits.iter().take(20).map(|name| format!("'{name}'")).collect::<Vec<_>>().join(", ")
-}
-
-/// The split of a file, in lower case. The outermost name that tells one counts.
-fn split_of(file: &Found, format: Format, root: &str) -> Option<String> {
-    let mut folders = file.below(root).split('/');
-    let name = folders.next_back()?;
-    if let Some(folder) = folders.clone().find(|folder| word_in(folder).is_some()) {
-        let value = folder.rsplit('=').next()?.trim_start_matches("partial-");
-        return Some(value.trim_end_matches(|c: char| !c.is_alphabetic()).to_lowercase());
-    }
-    let is_identifier = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_');
-    match Shard::of(name).and_then(|shard| shard.before.strip_suffix('-')).filter(is_identifier) {
-        _ if format == Format::Images => None,
-        // `save_to_disk` gives every split's files this name.
-        Some("data") if format == Format::Arrow => folders.next_back().map(str::to_lowercase),
-        Some("data" | "part" | "shard") => None,
-        Some(prefix) => Some(prefix.to_lowercase()),
-        None => word_in(name).map(str::to_owned),
-    }
-}
-
-/// Whether a folder of the file, or the file but for its numbers and suffixes, has just this name.
-fn is_named(file: &Found, format: Format, root: &str, asked: &str) -> bool {
-    let mut folders = file.below(root).split('/');
-    let rest = folders.next_back().filter(|_| format != Format::Images).and_then(|name| name.strip_prefix(asked));
-    let ends_there = |rest: &str| {
-        rest.starts_with('.') || rest.trim_start_matches(['-', '_']).starts_with(|c: char| c.is_ascii_digit())
+    let is_kept = |file: &Found, format: Format| match split {
+        Some(split) => reader.of(file, format).is_some_and(|own| own.name == *split),
+        None => reader.is_named(file, format, asked) && !(is_strict && is_for_another(&reader.of(file, format))),
     };
-    rest.is_some_and(ends_there) || folders.any(|folder| folder.strip_prefix("split=").unwrap_or(folder) == asked)
-}
-
-/// The first word of `name` that is a usual name of a split.
-fn word_in(name: &str) -> Option<&'static str> {
-    let known = |word: &str| PURPOSES.iter().copied().flatten().copied().find(|known| known.eq_ignore_ascii_case(word));
-    name.split(|c: char| !c.is_alphabetic()).find_map(known)
-}
-
-fn usual(word: &str) -> Option<usize> {
-    PURPOSES.iter().position(|names| names.iter().any(|name| name.eq_ignore_ascii_case(word)))
-}
-
-fn purpose(split: &str) -> Option<usize> {
-    usual(word_in(split)?)
+    for at in chosen.iter_mut().filter(|at| at.card.is_none()) {
+        let mut by_folder = HashMap::new();
+        let mut is_left_out = |file: &Found| match at.format.family() {
+            Family::FilePerRow => {
+                !*by_folder.entry(file.folder().to_owned()).or_insert_with(|| is_kept(file, at.format))
+            }
+            _ => !is_kept(file, at.format),
+        };
+        at.left_out.extend(at.listing.files.extract_if(.., |file| is_left_out(file)).map(|file| file.path));
+        at.others.retain(|(file, _)| is_kept(file, at.format));
+    }
+    let trainings: Vec<&String> = with_purpose(Purpose::Training).collect();
+    let training = match trainings[..] {
+        [only] => Some(only),
+        _ => trainings.into_iter().find(|name| Purpose::of_word(name).is_some()),
+    };
+    let is_training = SplitName::of(split.map_or(asked, String::as_str)).purposes() == [Purpose::Training];
+    Ok(training.filter(|_| !is_training).cloned())
 }

@@ -1,39 +1,68 @@
-//! Refuses the folders of tables with a log, whose files are not simply their rows.
+//! Refuses tables with a log, whose files are not simply their rows.
 
+use std::collections::{BTreeMap, HashMap};
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::Lister;
+use super::choose::Chosen;
 use super::hive::above_partitions;
 use super::names::split_digits;
-use crate::error::{Result, bail};
-use crate::source::storage::listing::{Listing, Reach};
+use crate::error::{Error, Result, error};
+use crate::memory::try_map;
+use crate::source::formats::packed::unpacked;
+use crate::source::request::format::Format;
+use crate::source::storage::blob::start_of;
+use crate::source::storage::listing::{Found, Listing, Reach};
+
+/// Each folder that may be a table's root costs a store a few requests.
+const MAX_REMOTE_ROOTS: usize = 16;
+
+/// Files that were chosen by name or by a glob, and lie in a table.
+struct Selection<'a> {
+    root: &'a str,
+    log: Vec<Found>,
+    files: &'a [(&'a Found, Reach)],
+    look: &'a Lister<'a>,
+}
 
 struct TableFormat {
     name: &'static str,
     /// Whether a path below a folder shows that the folder holds such a table.
     is_sign: fn(&[&str]) -> bool,
-    /// What to look for in the table's root, when the source is one of its partitions.
+    /// What to look for in the table's root, when the source lies within it.
     in_root: Option<&'static str>,
-    cure: &'static str,
+    /// Why some files of the table may give deleted rows, if they may.
+    doubt: fn(&Selection) -> Result<Option<&'static str>>,
+    hint: &'static str,
 }
+
+const MAY_BE_DEAD: &str = "its files can hold deleted rows";
 
 const FORMATS: [TableFormat; 6] = [
     TableFormat {
         name: "a Delta table",
         is_sign: |names| names.contains(&"_delta_log"),
         in_root: Some("_delta_log/"),
-        cure: "pass its live files, deltalake.DeltaTable(path).file_uris(), unless it has deletion vectors: then even \
-               those hold deleted rows, so pass what a reader that applies them gives, such as DuckDB's delta_scan",
+        doubt: delta_doubt,
+        hint: "pass its live files, deltalake.DeltaTable(path).file_uris(), or if it has deletion vectors, what a reader \
+               that applies them gives, such as DuckDB's delta_scan",
     },
     TableFormat {
         name: "an Iceberg table",
         is_sign: |names| matches!(names, [.., "metadata", file] if file.contains(".metadata.json")),
         in_root: Some("metadata/*.metadata.json*"),
-        cure: "pass its live files, [task.file.file_path for task in table.scan().plan_files()], unless it has delete \
-               files or deletion vectors: then pass table.scan().to_arrow_batch_reader()",
+        doubt: iceberg_doubt,
+        hint: "pass its live files, [task.file.file_path for task in table.scan().plan_files()], or if it has delete \
+               files or deletion vectors, table.scan().to_arrow_batch_reader()",
     },
     TableFormat {
         name: "a Hudi table",
         is_sign: |names| names.iter().any(|name| name.starts_with(".hoodie")),
         in_root: Some(".hoodie/hoodie.properties"),
-        cure: "pass what a Hudi reader gives for its latest snapshot",
+        doubt: |_| Ok(Some(MAY_BE_DEAD)),
+        hint: "pass what a Hudi reader gives for its latest snapshot",
     },
     TableFormat {
         name: "a Paimon table",
@@ -41,21 +70,30 @@ const FORMATS: [TableFormat; 6] = [
             matches!(names, [.., "manifest", file] if file.starts_with("manifest-list-")) || is_snapshot(names)
         },
         in_root: Some("manifest/manifest-list-*"),
-        cure: "pass what a Paimon reader gives for its latest snapshot",
+        doubt: |_| Ok(Some(MAY_BE_DEAD)),
+        hint: "pass what a Paimon reader gives for its latest snapshot",
     },
     TableFormat {
         name: "a DuckLake table",
         is_sign: |names| matches!(names, [.., file] if file.starts_with("ducklake-") && file.ends_with(".parquet")),
         in_root: None,
-        cure: "pass the result of a DuckDB query on it",
+        doubt: |_| Ok(Some(MAY_BE_DEAD)),
+        hint: "pass the result of a DuckDB query on it, or a list of its live files",
     },
     TableFormat {
         name: "a transactional Hive table",
         is_sign: |names| names.iter().any(|name| is_hive_delta(name)),
         in_root: None,
-        cure: "export its rows with Hive",
+        doubt: |_| Ok(Some(MAY_BE_DEAD)),
+        hint: "export its rows with Hive",
     },
 ];
+
+impl TableFormat {
+    fn refusal(&self, part_of: &str, cause: &str) -> Error {
+        error!(Value, "this is {part_of}{}, and {cause}; {}", self.name, self.hint)
+    }
+}
 
 fn is_snapshot(names: &[&str]) -> bool {
     let is_numbered = |file: &str| file.strip_prefix("snapshot-").is_some_and(|number| number.parse::<u64>().is_ok());
@@ -69,45 +107,112 @@ fn is_hive_delta(name: &str) -> bool {
     first.len() == 7 && rest.strip_prefix('_').is_some_and(|last| split_digits(last).0.len() == 7)
 }
 
-/// `list` gives what another place holds, if it can be read.
-pub(super) fn refuse(listing: &Listing, list: &dyn Fn(&str) -> Option<Listing>) -> Result<()> {
-    if listing.reach == Reach::File {
-        return Ok(());
-    }
-    // A glob of data files is the way to say that all of them are meant.
-    let applies = |format: &&TableFormat| listing.reach == Reach::Folder || format.in_root.is_some();
+/// Refuses a folder or a glob that holds a table, and a folder that is part of one.
+pub(super) fn refuse_folder(listing: &Listing, look: &Lister) -> Result<()> {
     for file in &listing.files {
         let names: Vec<&str> = file.below(&listing.base).split('/').collect();
-        if let Some(format) = FORMATS.iter().filter(applies).find(|format| (format.is_sign)(&names)) {
-            return refusal("", format);
+        if let Some(format) = FORMATS.iter().find(|format| (format.is_sign)(&names)) {
+            return Err(format.refusal("", MAY_BE_DEAD));
         }
     }
-    for root in roots_above(&listing.base).into_iter().filter(|_| listing.reach == Reach::Folder) {
-        let has = |sign: &str| list(&format!("{root}/{sign}")).is_some_and(|log| !log.files.is_empty());
-        if let Some(format) = FORMATS.iter().find(|format| format.in_root.is_some_and(has)) {
-            return refusal("part of ", format);
+    let is_above = |root: &&str| listing.reach == Reach::Folder && root.len() < listing.base.len();
+    match roots_of(&listing.base).filter(is_above).find_map(|root| table_at(root, look)) {
+        Some((format, _)) => Err(format.refusal("part of ", MAY_BE_DEAD)),
+        None => Ok(()),
+    }
+}
+
+/// Refuses Parquet files of a table that a list or a glob names, unless its log shows that all their rows are live.
+pub(super) fn refuse_dead_files(chosen: &[Chosen], look: &Lister) -> Result<()> {
+    let mut by_root: BTreeMap<&str, Vec<(&Found, Reach)>> = BTreeMap::new();
+    for at in chosen.iter().filter(|at| at.format == Format::Parquet && at.listing.reach != Reach::Folder) {
+        for file in &at.listing.files {
+            let folders = file.folders().map(|folder| folder.trim_end_matches('/'));
+            let searched = folders.filter(|folder| folder.len() >= at.listing.base.len());
+            let mut roots: Vec<&str> = searched.flat_map(roots_of).collect();
+            roots.sort_unstable();
+            roots.dedup();
+            roots.into_iter().for_each(|root| by_root.entry(root).or_default().push((file, at.listing.reach)));
         }
     }
-    Ok(())
+    let mut roots: Vec<_> = by_root.into_iter().collect();
+    roots.sort_by_key(|(root, _)| root.len());
+    let mut remote = 0..MAX_REMOTE_ROOTS;
+    roots.retain(|(root, _)| !root.contains("://") || remote.next().is_some());
+    let check = |(root, files): &(&str, Vec<(&Found, Reach)>)| {
+        let Some((format, log)) = table_at(root, look) else { return Ok(()) };
+        let doubt = (format.doubt)(&Selection { root, log, files, look })?;
+        doubt.map_or(Ok(()), |cause| Err(format.refusal("part of ", cause).in_file(&files[0].0.name)))
+    };
+    try_map(&roots, check).map(drop)
 }
 
-/// The folders above `folder` that can be the root of a table that it is part of.
-fn roots_above(folder: &str) -> Vec<&str> {
-    let table = above_partitions(folder);
-    // Iceberg's partitions lie in a folder of this name.
-    let root = table.strip_suffix("/data").unwrap_or(table);
-    let mut roots = vec![table, root];
-    roots.dedup();
-    roots.retain(|root| root.len() < folder.len());
-    roots
+/// The folders that can be the root of a table with data in `folder`.
+fn roots_of(folder: &str) -> impl Iterator<Item = &str> {
+    // Paimon has buckets below its partitions, and Iceberg has its partitions in a folder of this name.
+    let unbucketed = folder.rsplit_once('/').filter(|(_, name)| name.starts_with("bucket-"));
+    let table = above_partitions(unbucketed.map_or(folder, |(parent, _)| parent));
+    [table].into_iter().chain(table.strip_suffix("/data"))
 }
 
-fn refusal(part_of: &str, format: &TableFormat) -> Result<()> {
-    bail!(
-        Value,
-        "this is {part_of}{}, whose folder can hold deleted rows; {}. If no row was ever deleted or rewritten, a glob \
-         such as '**/*.parquet' will do",
-        format.name,
-        format.cure
-    )
+/// The kind of table that has this root, and its log.
+fn table_at(root: &str, look: &Lister) -> Option<(&'static TableFormat, Vec<Found>)> {
+    let with_log = |format: &'static TableFormat| {
+        let log = format.in_root.and_then(|sign| look(&format!("{root}/{sign}")));
+        Ok(log.filter(|log| !log.files.is_empty()).map(|log| (format, log.files)))
+    };
+    try_map(&FORMATS.each_ref(), |format| with_log(format)).ok()?.into_iter().flatten().next()
+}
+
+fn read(file: &Found) -> Result<bytes::Bytes> {
+    start_of(&*file.blob, u64::MAX).map_err(|error| error.in_file(&file.name))
+}
+
+fn delta_doubt(Selection { root, log, files, look }: &Selection) -> Result<Option<&'static str>> {
+    const HAS_VECTORS: &str = "deletion vectors remove rows of its files";
+    let version = |file: &Found| file.file_name().strip_suffix(".json")?.parse::<u64>().ok();
+    let mut commits: Vec<&Found> = log.iter().filter(|file| version(file).is_some()).collect();
+    commits.sort_by_key(|file| version(file));
+    // What is wrong with each file that the commits name, by its path from the root.
+    let mut faults: HashMap<String, Option<&str>> = HashMap::new();
+    for text in try_map(&commits, |file| read(file))? {
+        let actions: Vec<Value> =
+            serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok).collect();
+        for (kind, action) in
+            ["remove", "add"].into_iter().flat_map(|kind| actions.iter().map(move |all| (kind, &all[kind])))
+        {
+            let Some(path) = action["path"].as_str() else { continue };
+            let fault = match kind {
+                "add" => action["deletionVector"].is_object().then_some(HAS_VECTORS),
+                _ => Some("some of these files have been deleted or replaced"),
+            };
+            faults.insert(percent_decode_str(path).decode_utf8_lossy().into_owned(), fault);
+        }
+    }
+    let is_whole = commits.first().is_some_and(|first| version(first) == Some(0));
+    let has_vectors = !is_whole && look(&format!("{root}/deletion_vector_*")).is_some_and(|all| !all.files.is_empty());
+    Ok(files.iter().find_map(|(file, reach)| match faults.get(file.below(root)) {
+        Some(fault) => *fault,
+        None if is_whole => Some("its log does not list some of these files"),
+        // The rest is in a checkpoint. A list is taken to come from a reader that knows it.
+        None if has_vectors => Some(HAS_VECTORS),
+        None => (*reach == Reach::Glob).then_some(MAY_BE_DEAD),
+    }))
+}
+
+fn iceberg_doubt(Selection { log, files, .. }: &Selection) -> Result<Option<&'static str>> {
+    let version = |file: &&Found| split_digits(file.file_name().trim_start_matches('v')).0.parse::<u64>().ok();
+    let Some(newest) = log.iter().max_by_key(version) else { return Ok(None) };
+    let text = std::io::BufReader::new(unpacked(std::io::Cursor::new(read(newest)?))?);
+    let table: Value = serde_json::from_reader(text).unwrap_or_default();
+    let snapshots = table["snapshots"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let current = snapshots.iter().find(|snapshot| snapshot["snapshot-id"] == table["current-snapshot-id"]);
+    let total = |key: &str| current?["summary"][key].as_str()?.parse::<usize>().ok();
+    let only_grew = current.is_some() && snapshots.iter().all(|snapshot| snapshot["summary"]["operation"] == "append");
+    let is_glob = files.iter().any(|(_, reach)| *reach == Reach::Glob);
+    Ok(match (total("total-delete-files"), total("total-data-files")) {
+        (Some(1..), _) => Some("delete files or deletion vectors remove rows of its files"),
+        (_, Some(live)) if files.len() > live => Some("some of these files have been deleted or replaced"),
+        _ => (is_glob && !only_grew).then_some(MAY_BE_DEAD),
+    })
 }

@@ -11,7 +11,7 @@ use crate::source::storage::remote::RemoteFile;
 pub(in crate::source) struct Member {
     pub name: Option<String>,
     pub part: Arc<dyn Part>,
-    /// The fingerprint of JSON without its fields of mixed kinds, which is what a state holds if they are left out.
+    /// What a state of format 1 holds in place of the part's fingerprint, unless JSON fields of mixed kinds are read.
     pub plain_fingerprint: Option<u64>,
     /// For a part whose own fingerprint covers only its metadata.
     pub sample: Option<ByteSample>,

@@ -2,12 +2,16 @@
 
 pub(super) mod ipc;
 pub(super) mod member;
+pub(super) mod metadata;
 pub(super) mod moved;
+pub(super) mod opening;
+pub(super) mod packed;
 pub(super) mod parquet;
-pub(super) mod pictures;
+mod pictures;
 pub(super) mod resident;
 pub(super) mod sample;
 pub(super) mod spill;
 mod starts;
 pub(super) mod stream;
+pub(super) mod table;
 pub(super) mod text;

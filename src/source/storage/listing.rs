@@ -25,6 +25,11 @@ impl Found {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// Its folder and all those above it, each with a `/` at the end.
+    pub fn folders(&self) -> impl Iterator<Item = &str> {
+        self.path.match_indices('/').map(|(slash, _)| &self.path[..=slash])
+    }
+
     /// Its folder, with a `/` at the end.
     pub fn folder(&self) -> &str {
         &self.path[..self.path.len() - self.file_name().len()]

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::blob::{Access, Blob, Version};
 use super::listing::{Found, Listing, Reach};
-use super::names::{is_hidden, is_searched, split_glob};
+use super::names::{Hidden, split_glob};
 use crate::error::{Error, Result, bail, error};
 
 pub(in crate::source) struct LocalFile {
@@ -55,10 +55,10 @@ pub(in crate::source) fn expanded(place: &Path) -> PathBuf {
 }
 
 /// Every file that `place` reaches.
-pub(in crate::source) fn list(place: &Path) -> Result<Listing> {
+pub(in crate::source) fn list(place: &Path, hidden: Hidden) -> Result<Listing> {
     let place = &*expanded(place);
     let text = slashed(place);
-    let mut walk = Walk::default();
+    let mut walk = Walk { hidden, files: Vec::new(), inside: Vec::new() };
     let (reach, base) = match (fs::metadata(place), split_glob(&text)) {
         (Ok(metadata), _) if metadata.is_dir() => {
             walk.folder(place)?;
@@ -91,8 +91,8 @@ fn slashed(path: &Path) -> String {
     path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
-#[derive(Default)]
 struct Walk {
+    hidden: Hidden,
     files: Vec<Found>,
     /// The folders being searched, so that a link back to one of them is not followed.
     inside: Vec<PathBuf>,
@@ -115,7 +115,7 @@ impl Walk {
     }
 
     fn folder(&mut self, folder: &Path) -> Result<()> {
-        self.each_in(folder, &mut |walk, name, path| match is_searched(name) {
+        self.each_in(folder, &mut |walk, name, path| match walk.hidden.is_searched(name) {
             true => walk.entry(path),
             false => Ok(()),
         })
@@ -131,14 +131,14 @@ impl Walk {
         }
         if first == "**" {
             self.glob(path, rest)?;
-            return self.each_in(path, &mut |walk, name, below| match is_hidden(name) {
+            return self.each_in(path, &mut |walk, name, below| match walk.hidden.has(name) {
                 true => Ok(()),
                 false => walk.glob(below, pattern),
             });
         }
         let wildcard = glob::Pattern::new(first).map_err(|cause| error!(Value, "this is not a valid glob: {cause}"))?;
         self.each_in(path, &mut |walk, name, below| match wildcard.matches(name)
-            && (is_hidden(first) || !is_hidden(name))
+            && (walk.hidden.has(first) || !walk.hidden.has(name))
         {
             true => walk.glob(below, rest),
             false => Ok(()),

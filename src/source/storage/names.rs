@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use super::cache::ENTRY_PREFIX;
 use crate::error::{Error, error};
-use crate::source::request::format::Format;
 
 /// The place as a URL, unless it is on this machine.
 pub(crate) fn as_url(place: &Path) -> Option<&str> {
@@ -11,16 +11,24 @@ pub(crate) fn as_url(place: &Path) -> Option<&str> {
     place.to_str().filter(|text| text.split_once("://").is_some_and(|(scheme, _)| is_remote(scheme)))
 }
 
-/// Whether a file or folder of this name holds no data, by the custom of Spark and Hive.
-pub(crate) fn is_hidden(name: &str) -> bool {
-    // Cameras name their pictures `_DSC0001.JPG`.
-    let is_data = || name.contains('=') || Format::of_name(name) == Some(Format::Images);
-    name.starts_with('.') || name.starts_with("~$") || (name.starts_with('_') && !is_data())
+/// Which names a search passes over.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::source) enum Hidden {
+    Dots,
+    /// By the custom of Spark and Hive.
+    DotsAndUnderscores,
 }
 
-/// Whether the search of a folder takes in this name. A table's log is listed, since it shows what the folder is.
-pub(crate) fn is_searched(name: &str) -> bool {
-    !is_hidden(name) || is_log(name)
+impl Hidden {
+    pub fn has(self, name: &str) -> bool {
+        let is_marked = self == Self::DotsAndUnderscores && name.starts_with('_') && !name.contains('=');
+        is_marked || name.starts_with('.') || name.starts_with("~$") || name.starts_with(ENTRY_PREFIX)
+    }
+
+    /// Whether the search of a folder takes in this name. A table's log is listed, since it shows what the folder is.
+    pub fn is_searched(self, name: &str) -> bool {
+        !self.has(name) || is_log(name)
+    }
 }
 
 pub(in crate::source) fn is_log(name: &str) -> bool {

@@ -11,6 +11,7 @@ use memchr::memchr_iter;
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
 use crate::source::find::impostors;
+use crate::source::formats::packed::unpacked;
 use crate::source::storage::blob::Blob;
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
@@ -18,8 +19,6 @@ pub(super) const BLOCK_BYTES: usize = 1 << 20;
 const BUFFER_BYTES: usize = 64 << 10;
 /// A record that is longer than this is measured before any more of it is held.
 const TRUSTED_BYTES: usize = 8 << 20;
-/// The longest window that `zstd --long` writes is 2 GiB. Only as much of it as the text fills takes memory.
-const MAX_ZSTD_WINDOW_LOG: u32 = 31;
 
 /// Finds where records end, without parsing them.
 pub(super) trait Scanner: Clone + Send {
@@ -64,17 +63,8 @@ pub(super) struct Text {
 
 impl Text {
     pub fn open(blob: &Arc<dyn Blob>, encoding: Option<&'static Encoding>, as_latin1: String) -> Result<Self> {
-        let mut stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
-        let mut plain: Box<dyn Read + Send> = match stored.fill_buf().map_err(unreadable)? {
-            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
-            // A frame, or a skippable one as pzstd puts first.
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                let mut decoder = zstd::Decoder::with_buffer(stored)?;
-                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
-                Box::new(decoder)
-            }
-            _ => Box::new(stored),
-        };
+        let stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
+        let mut plain = unpacked(stored).map_err(unreadable)?;
         let mut first = Vec::new();
         plain.by_ref().take(impostors::START_BYTES).read_to_end(&mut first).map_err(unreadable)?;
         let encoding = encoding.or_else(|| unmarked_utf16(&first)).filter(|&encoding| encoding != UTF_8);

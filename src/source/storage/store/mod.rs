@@ -30,6 +30,7 @@ use self::hub::{HubUrl, Repository};
 use self::keyed::Store;
 use self::settings::Settings;
 use super::listing::{Found, Listing, Reach};
+use super::names::Hidden;
 use super::secrets::without_secrets;
 use crate::error::{Result, bail, error};
 use crate::source::digest::hash_of;
@@ -47,10 +48,10 @@ impl<'a> Stores<'a> {
     }
 
     /// Every file that `url` reaches, and what messages may call that place.
-    pub fn list(&self, url: &str) -> Result<(Listing, String)> {
+    pub fn list(&self, url: &str, hidden: Hidden) -> Result<(Listing, String)> {
         let name = public_name(url)?;
         let listing = self.target(url).and_then(|target| match target {
-            Target::Key { store, spelled, key } => search::search(&*store, &spelled, &key),
+            Target::Key { store, spelled, key } => search::search(&*store, &spelled, &key, hidden),
             Target::Web { client, url } => web_listing(client, url, &name),
         });
         Ok((listing.map_err(|error| error.in_file(&name))?, name))

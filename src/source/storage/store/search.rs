@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::keyed::{Entry, Store};
 use crate::error::{ErrorKind, Result, error};
 use crate::source::storage::listing::{Found, Listing, Reach};
-use crate::source::storage::names::{is_hidden, is_searched, split_glob};
+use crate::source::storage::names::{Hidden, split_glob};
 
 /// The file, the folder or the matches of the glob that `key` is. Files are named under `spelled`.
-pub(super) fn search(store: &dyn Store, spelled: &str, key: &str) -> Result<Listing> {
+pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden) -> Result<Listing> {
     let listing = |reach, folder: &str, entries: Vec<Entry>| {
         let found = |Entry { key, stamp, blob }| Found {
             name: format!("{spelled}/{key}"),
@@ -29,7 +29,7 @@ pub(super) fn search(store: &dyn Store, spelled: &str, key: &str) -> Result<List
         Some(Err(error)) if !super::bucket::is_forbidden(&error) => return Err(error),
         other => other,
     };
-    match (search_folders(store, key), unless_folder) {
+    match (search_folders(store, key, hidden), unless_folder) {
         (Ok((_, _, entries)), Some(file)) if entries.is_empty() => file.map(single),
         (Ok((reach, folder, entries)), _) => Ok(listing(reach, folder, entries)),
         (Err(error), _) => Err(error),
@@ -37,7 +37,7 @@ pub(super) fn search(store: &dyn Store, spelled: &str, key: &str) -> Result<List
 }
 
 /// The folder that was searched, and the files that were reached in it.
-fn search_folders<'a>(store: &dyn Store, key: &'a str) -> Result<(Reach, &'a str, Vec<Entry>)> {
+fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result<(Reach, &'a str, Vec<Entry>)> {
     let plain = split_glob(key).map_or(key.len(), |(folder, _)| folder.len());
     // A folder that exists is meant as it is, though its name may hold brackets.
     let ends = key.match_indices('/').map(|(slash, _)| slash + 1).chain((!key.ends_with('/')).then_some(key.len()));
@@ -56,17 +56,17 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str) -> Result<(Reach, &'a str
     let mut entries = without_folders(entries);
     entries.retain(|entry| {
         let below = entry.key.get(folder.len()..).unwrap_or_default();
-        is_reached(below.trim_start_matches('/'), wildcard.as_ref())
+        is_reached(below.trim_start_matches('/'), wildcard.as_ref(), hidden)
     });
     Ok((if wildcard.is_some() { Reach::Glob } else { Reach::Folder }, folder, entries))
 }
 
 /// Whether a search finds the file at this path below its folder.
-fn is_reached(below: &str, wildcard: Option<&glob::Pattern>) -> bool {
-    let is_searched = |path: &str| path.split('/').all(is_searched);
+fn is_reached(below: &str, wildcard: Option<&glob::Pattern>, hidden: Hidden) -> bool {
+    let is_searched = |path: &str| path.split('/').all(|name| hidden.is_searched(name));
     let Some(wildcard) = wildcard else { return !below.is_empty() && is_searched(below) };
     let options = glob::MatchOptions { require_literal_separator: true, ..Default::default() };
-    let has_hidden = |path: &str| path.split('/').any(is_hidden);
+    let has_hidden = |path: &str| path.split('/').any(|name| hidden.has(name));
     below.match_indices('/').map(|(slash, _)| slash).chain([below.len()]).any(|end| {
         let (matched, rest) = below.split_at(end);
         wildcard.matches_with(matched, options)

@@ -24,7 +24,7 @@ use super::blocks::{Splitter, Text, TextBlock};
 use super::file_line::FileLine;
 use super::grammar::{Blocks, Grammar};
 use crate::error::{Result, error};
-use crate::source::request::format::extension;
+use crate::source::formats::table::suffix;
 use crate::source::request::options::OpenOptions;
 use crate::source::request::text_options::{JsonOptions, JsonRows};
 use crate::source::storage::listing::Found;
@@ -91,7 +91,7 @@ impl Grammar for Json<'_> {
         let is_of_objects = !is_of_arrays && text.start()?.trim_ascii_start().starts_with(b"[");
         let mut blocks = Splitter::new(text, JsonScanner::new(is_of_arrays));
         let json = self.json;
-        let is_of_lines = extension(&file.path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
+        let is_of_lines = suffix(&file.path).is_some_and(|suffix| suffix.len() > 4 && suffix.contains("json"));
         if is_of_arrays || json.rows.is_some_and(|rows| rows != JsonRows::Lines) {
             let within = move |block: Result<TextBlock>| {
                 let block = block?;

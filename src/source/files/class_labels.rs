@@ -1,0 +1,178 @@
+//! Gives one numbering to files whose Hugging Face `ClassLabel`s list their classes in different orders.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, AsArray, make_array};
+use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::datatypes::Int64Type;
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use arrow_schema::{DataType, Schema, SchemaRef};
+use serde_json::Value;
+
+use crate::column::Names;
+use crate::error::{Result, error};
+use crate::memory::Arena;
+use crate::source::formats::member::Member;
+use crate::source::rows::part::{Allowance, Download, Measured, Part};
+use crate::source::rows::table::{Section, Statistics};
+
+pub(super) const KEY: &str = "huggingface";
+
+/// Recodes `members` by name: the first file's classes keep their codes, and others follow as they appear.
+///
+/// It gives the metadata that is true of them all, if it differs from the first file's.
+pub(super) fn unify(members: &mut [Member]) -> Option<String> {
+    let notes_of = |member: &Member| member.part.schema().metadata().get(KEY).cloned();
+    let has_rows = |member: &&mut Member| !member.part.sections(&Schema::empty()).is_empty();
+    let first = members.first().map(notes_of)?;
+    if members.iter().all(|member| notes_of(member) == first) {
+        return None;
+    }
+    let (mut classes, mut joined) = (HashMap::<Names, HashMap<String, i64>>::new(), None);
+    for member in members.iter_mut().filter(has_rows) {
+        let Some(mut notes) = notes_of(member).and_then(|text| serde_json::from_str::<Value>(&text).ok()) else {
+            continue;
+        };
+        let mut codes = HashMap::new();
+        each_label(&mut notes, &mut |path, names| {
+            let known = classes.entry(path.to_vec()).or_default();
+            let mut code_of = |name: &str| {
+                let next = known.len() as i64;
+                *known.entry(name.to_owned()).or_insert(next)
+            };
+            let own: Vec<i64> = names.iter().filter_map(Value::as_str).map(&mut code_of).collect();
+            if !own.iter().copied().eq(0..own.len() as i64) {
+                codes.insert(path.to_vec(), own);
+            }
+        });
+        if !codes.is_empty() {
+            member.part = Arc::new(Recoded { inner: member.part.clone(), codes });
+        }
+        joined.get_or_insert(notes);
+    }
+    each_label(joined.as_mut()?, &mut |path, names| {
+        let mut all: Vec<(&String, &i64)> = classes[path].iter().collect();
+        all.sort_by_key(|(_, code)| **code);
+        *names = all.into_iter().map(|(name, _)| name.as_str().into()).collect();
+    });
+    joined.map(|notes| notes.to_string())
+}
+
+type Visit<'a> = dyn FnMut(&[String], &mut Vec<Value>) + 'a;
+
+/// Shows `visit` the path and the names of each `ClassLabel`.
+fn each_label(notes: &mut Value, visit: &mut Visit) {
+    fn walk(feature: &mut Value, path: &mut Names, visit: &mut Visit) {
+        match (feature["_type"].as_str().map(|kind| kind == "ClassLabel"), feature) {
+            (Some(true), feature) => feature["names"].as_array_mut().into_iter().for_each(|names| visit(path, names)),
+            (Some(false), feature) => feature.get_mut("feature").into_iter().for_each(|item| walk(item, path, visit)),
+            (None, Value::Array(items)) => items.iter_mut().for_each(|item| walk(item, path, visit)),
+            (None, Value::Object(children)) => {
+                for (name, child) in children {
+                    path.push(name.clone());
+                    walk(child, path, visit);
+                    path.pop();
+                }
+            }
+            _ => {}
+        }
+    }
+    notes.pointer_mut("/info/features").into_iter().for_each(|features| walk(features, &mut Vec::new(), visit));
+}
+
+/// `data` with the integers at `path` below it replaced by their `codes`. A negative one means no label, and stays.
+fn recode(data: ArrayData, path: &[String], codes: &[i64]) -> Result<ArrayData> {
+    let (child, below) = match (data.data_type(), path) {
+        (DataType::Struct(fields), [name, below @ ..]) => (fields.find(name).map(|(at, _)| at), below),
+        (DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..), _) => (Some(0), path),
+        (own, []) if own.is_integer() => {
+            let new = |code: i64| match usize::try_from(code) {
+                Ok(at) => codes.get(at).copied().ok_or_else(|| error!(Value, "its ClassLabel has no class {code}")),
+                Err(_) => Ok(code),
+            };
+            let old = cast(&make_array(data.clone()), &DataType::Int64)?;
+            let new = old.as_primitive::<Int64Type>().iter().map(|code| code.map(new).transpose());
+            let exactly = CastOptions { safe: false, ..Default::default() };
+            return Ok(cast_with_options(&new.collect::<Result<Int64Array>>()?, own, &exactly)?.to_data());
+        }
+        _ => (None, path),
+    };
+    let Some(child) = child else { return Ok(data) };
+    let mut children = data.child_data().to_vec();
+    children[child] = recode(children[child].clone(), below, codes)?;
+    Ok(data.into_builder().child_data(children).build()?)
+}
+
+struct Recoded {
+    inner: Arc<dyn Part>,
+    /// The new code of each old one, by path.
+    codes: HashMap<Names, Vec<i64>>,
+}
+
+impl Recoded {
+    fn recode(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = chunk.columns().to_vec();
+        for (path, codes) in &self.codes {
+            let Some((at, _)) = path.first().and_then(|name| chunk.schema_ref().column_with_name(name)) else {
+                continue;
+            };
+            let recoded = recode(columns[at].to_data(), &path[1..], codes);
+            columns[at] = make_array(recoded.map_err(|error| error.in_column(path.join(".")))?);
+        }
+        if columns.is_empty() { Ok(chunk.clone()) } else { Ok(RecordBatch::try_new(chunk.schema(), columns)?) }
+    }
+}
+
+impl Part for Recoded {
+    fn schema(&self) -> &SchemaRef {
+        self.inner.schema()
+    }
+
+    fn sections(&self, wanted: &Schema) -> Vec<Section> {
+        self.inner.sections(wanted)
+    }
+
+    fn measure(&self, wanted: &Schema) -> Result<Measured> {
+        self.inner.measure(wanted)
+    }
+
+    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
+        self.inner.profile(section, wanted, allowance)
+    }
+
+    fn is_read_in_bulk(&self) -> bool {
+        self.inner.is_read_in_bulk()
+    }
+
+    fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
+        self.inner.read(section, rows, wanted, arena)?.iter().map(|chunk| self.recode(chunk)).collect()
+    }
+
+    fn downloads(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        bytes: u64,
+    ) -> Result<Option<Vec<Download>>> {
+        self.inner.downloads(section, rows, wanted, bytes)
+    }
+
+    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
+        self.inner.find_pages(section, wanted, allowance)
+    }
+
+    fn statistics(&self, section: usize, path: &[String]) -> Statistics {
+        if self.codes.contains_key(path) { Statistics::default() } else { self.inner.statistics(section, path) }
+    }
+
+    fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
+        self.inner.categories(path)
+    }
+
+    fn fingerprint(&self) -> u64 {
+        self.inner.fingerprint()
+    }
+}

@@ -1,0 +1,160 @@
+//! Refuses to pass over a file that seems to be data like those that are read.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use arrow_schema::Schema;
+use serde_json::{Deserializer, Map, Value};
+
+use super::choose::{Chosen, by_magic, two_formats};
+use crate::error::{Error, Result, error};
+use crate::memory::try_map;
+use crate::source::formats::packed::{unpacked_start, without_compression};
+use crate::source::formats::table::{Family, suffix};
+use crate::source::request::format::Format;
+use crate::source::request::options::OpenOptions;
+use crate::source::storage::listing::Found;
+
+/// Suffixes of files that tell of the data file whose name they extend, or are an earlier state of it.
+const COMPANIONS: [&str; 15] = [
+    "crc", "md5", "sha1", "sha256", "sha512", "sig", "idx", "index", "lock", "metadata", "meta", "dvc", "bak", "old",
+    "txt",
+];
+const OTHER_PICTURES: [&str; 8] = ["avif", "heic", "heif", "jxl", "jp2", "ppm", "pgm", "pbm"];
+/// How many files of each suffix are looked into, and how many in all.
+const PROBES_A_SUFFIX: usize = 8;
+const MAX_PROBES: usize = 64;
+
+/// Text files that are not read, and may have the columns of those that are.
+pub(in crate::source) struct PassedOver(Vec<Suspect>);
+
+struct Suspect {
+    columns: BTreeSet<String>,
+    refusal: Error,
+}
+
+impl PassedOver {
+    /// It refuses at once what needs no columns to tell.
+    pub(super) fn of(chosen: &mut [Chosen], options: &OpenOptions) -> Result<Self> {
+        let has_others = chosen.iter().any(|at| !at.others.is_empty());
+        let places = chosen.iter().filter(|at| has_others && at.format.family() != Family::FilePerRow);
+        let read: HashSet<&str> = places.flat_map(|at| &at.listing.files).map(|file| file.path.as_str()).collect();
+        let mut suspects = Vec::new();
+        for at in chosen.iter().filter(|at| !at.others.is_empty() && !at.listing.files.is_empty()) {
+            let probes = refuse_by_name(at, &read, options.format.is_some())?;
+            suspects.extend(
+                try_map(&probes, |(file, format)| probe(file, *format, at, options.format.is_some()))?
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        chosen.iter_mut().for_each(|at| at.others.clear());
+        Ok(Self(suspects))
+    }
+
+    /// An error if one of them has just the columns of `schema`.
+    pub fn check(&self, schema: &Schema) -> Result<()> {
+        let names = schema.fields().iter().map(|field| field.name().as_str());
+        let columns: BTreeSet<&str> =
+            names.filter(|name| !name.is_empty() && !name.starts_with("__index_level_")).collect();
+        let is_same = |suspect: &&Suspect| !columns.is_empty() && suspect.columns.iter().eq(columns.iter().copied());
+        self.0.iter().find(is_same).map_or(Ok(()), |suspect| Err(suspect.refusal.clone()))
+    }
+}
+
+/// Gives the files that only their contents can tell about.
+fn refuse_by_name<'a>(
+    at: &'a Chosen,
+    read: &HashSet<&str>,
+    is_asked: bool,
+) -> Result<Vec<&'a (Found, Option<Format>)>> {
+    let family = at.format.family();
+    let stems: HashSet<&str> = at.listing.files.iter().filter(|_| family != Family::FilePerRow).map(stem).collect();
+    let (mut probes, mut counts) = (Vec::new(), HashMap::new());
+    for other @ (file, format) in at.others.iter().filter(|(file, _)| !read.contains(file.path.as_str())) {
+        let (inner, last) = file.file_name().rsplit_once('.').unwrap_or((file.file_name(), ""));
+        let last = last.to_ascii_lowercase();
+        let extends_read = read.contains(format!("{}{inner}", file.folder()).as_str()) && last.parse::<u64>().is_err();
+        let is_meant = |inner: &str| Format::of_suffix(inner).is_some_and(|own| own.name() == at.format.name());
+        let is_companion =
+            extends_read || (COMPANIONS.contains(&last.as_str()) && (last != "txt" || inner.contains('.')));
+        let is_probed = match (family, format) {
+            (Family::FilePerRow, _) if OTHER_PICTURES.contains(&last.as_str()) => {
+                return Err(refusal(file, at, "this picture is of a kind that cannot be decoded; convert it"));
+            }
+            (Family::FilePerRow, _) => false,
+            // A table in another format with the same name is a copy.
+            (_, Some(own)) => !is_asked && own.family() == Family::TextTable && !stems.contains(stem(file)),
+            _ if is_companion => false,
+            (Family::PlainText, None) => true,
+            _ if last == "tar" && !is_asked && stems.contains(inner) => {
+                let cause =
+                    "this archive holds the samples, as img2dataset writes them, and the tables only describe them";
+                let hint =
+                    format!("unpack it and pass format='images', or pass format='{}' for the tables", at.format.name());
+                return Err(error!(Value, "{cause}; {hint}").in_file(&file.name));
+            }
+            _ if inner.split('.').skip(1).any(is_meant) => return Err(for_its_suffix(file, at)),
+            _ => !stems.contains(stem(file)),
+        };
+        let count = counts.entry(last).or_insert(0);
+        if is_probed && *count < PROBES_A_SUFFIX && probes.len() < MAX_PROBES {
+            *count += 1;
+            probes.push(other);
+        }
+    }
+    Ok(probes)
+}
+
+fn probe(file: &Found, format: Option<Format>, at: &Chosen, is_asked: bool) -> Result<Option<Suspect>> {
+    // What cannot be read is no data of the user's.
+    let Ok(start) = unpacked_start(&*file.blob) else { return Ok(None) };
+    let is_data = match at.format.family() {
+        Family::PlainText => !start.is_empty() && !start.contains(&0) && !start.starts_with(b"%PDF"),
+        _ => by_magic(file)?.is_some_and(|own| own.name() == at.format.name()),
+    };
+    if is_data {
+        return Err(for_its_suffix(file, at));
+    }
+    let text = String::from_utf8_lossy(&start);
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let own = Format::of_suffix(if text.starts_with(['[', '{']) { "json" } else { "csv" });
+    // Asking for a format settles that the others are not meant.
+    if is_asked && own.is_none_or(|own| own.name() != at.format.name()) {
+        return Ok(None);
+    }
+    let refusal = match format {
+        Some(format) => two_formats((&at.listing.files[0].name, at.format), (&file.name, format)).in_file(&at.name),
+        None => for_its_suffix(file, at),
+    };
+    Ok(columns_in(text).map(|columns| Suspect { columns, refusal }))
+}
+
+/// The keys of the first record of JSON, or the cells of the first line of other text.
+fn columns_in(text: &str) -> Option<BTreeSet<String>> {
+    if !text.starts_with(['[', '{']) {
+        let (header, _) = text.split_once(['\n', '\r'])?;
+        let separator = [',', '\t', ';', '|'].into_iter().max_by_key(|&one| header.matches(one).count())?;
+        let cells = header.split(separator).map(|cell| cell.trim().trim_matches('"'));
+        return Some(cells.filter(|cell| !cell.is_empty()).map(str::to_owned).collect());
+    }
+    let mut records = Deserializer::from_str(text.trim_start_matches('[')).into_iter::<Map<String, Value>>();
+    let first = records.next()?.ok()?;
+    // One object of objects describes the columns, as their statistics do.
+    let is_description = text.starts_with('{') && records.next().is_none() && first.values().all(Value::is_object);
+    (!is_description).then(|| first.into_iter().map(|(key, _)| key).collect())
+}
+
+fn stem(file: &Found) -> &str {
+    let name = without_compression(file.file_name());
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
+}
+
+fn for_its_suffix(file: &Found, at: &Chosen) -> Error {
+    refusal(file, at, "this seems to be data, but its suffix is not that of the other files; rename or unpack it")
+}
+
+fn refusal(file: &Found, at: &Chosen, cause: &str) -> Error {
+    let first = &at.listing.files[0];
+    let ending = suffix(&first.path).map_or("", |_| &first.file_name()[stem(first).len()..]);
+    error!(Value, "{cause}, or pass a glob of the files that are meant, such as '**/*{ending}'").in_file(&file.name)
+}

@@ -1,0 +1,95 @@
+//! The words in the name of a file or a folder that tell its split.
+
+use std::fmt::Display;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Purpose {
+    Training,
+    Validation,
+    Test,
+    Holdout,
+}
+
+const WORDS: [(Purpose, &[&str]); 4] = [
+    (Purpose::Training, &["train", "training"]),
+    (Purpose::Validation, &["validation", "valid", "val", "dev"]),
+    (Purpose::Test, &["test", "testing", "eval", "evaluation"]),
+    (Purpose::Holdout, &["holdout", "heldout"]),
+];
+/// Words that say nothing of what the data is, as in `trainset` and `test_images`.
+const FILLERS: [&str; 11] =
+    ["data", "dataset", "set", "split", "images", "imgs", "img", "partial", "part", "shard", "of"];
+
+impl Purpose {
+    pub fn of_word(word: &str) -> Option<Self> {
+        WORDS
+            .iter()
+            .find(|(_, words)| words.iter().any(|own| own.eq_ignore_ascii_case(word)))
+            .map(|(purpose, _)| *purpose)
+    }
+}
+
+/// A name, taken apart. Its digits play no part.
+#[derive(Default)]
+pub(super) struct SplitName {
+    /// Its usual names of splits, one for each purpose.
+    pub words: Vec<&'static str>,
+    /// Its other words but fillers, in lower case: `cars` for `cars_train`.
+    pub rest: String,
+}
+
+impl SplitName {
+    pub fn of(name: &str) -> Self {
+        let mut own = Self::default();
+        for word in words_in(name) {
+            match split_words(&word) {
+                Some(found) => found.into_iter().for_each(|word| own.add(word)),
+                None if FILLERS.contains(&word.as_str()) => {}
+                None => own.rest.push_str(&word),
+            }
+        }
+        own
+    }
+
+    fn add(&mut self, word: &'static str) {
+        if self.words.iter().all(|known| Purpose::of_word(known) != Purpose::of_word(word)) {
+            self.words.push(word);
+        }
+    }
+
+    pub fn purposes(&self) -> Vec<Purpose> {
+        self.words.iter().filter_map(|word| Purpose::of_word(word)).collect()
+    }
+
+    /// Whether it names a split and nothing else, as `TrainData` does and `freight_train` does not.
+    pub fn is_plain(&self) -> bool {
+        !self.words.is_empty() && self.rest.is_empty()
+    }
+}
+
+/// Runs of letters in lower case, cut before each capital that starts a word.
+fn words_in(name: &str) -> Vec<String> {
+    let letters: Vec<char> = name.chars().collect();
+    let mut spaced = String::new();
+    for (at, &letter) in letters.iter().enumerate() {
+        let is_lower = |at: usize| letters.get(at).is_some_and(|letter| letter.is_lowercase());
+        if letter.is_uppercase() && at > 0 && (is_lower(at - 1) || is_lower(at + 1)) {
+            spaced.push(' ');
+        }
+        spaced.extend(if letter.is_alphabetic() { letter } else { ' ' }.to_lowercase());
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+/// The names of splits that `word` is made of, as `trainval` and `testset` are.
+fn split_words(word: &str) -> Option<Vec<&'static str>> {
+    WORDS.iter().flat_map(|(_, words)| words.iter()).find_map(|&first| match word.strip_prefix(first)? {
+        rest if rest.is_empty() || FILLERS.contains(&rest) => Some(vec![first]),
+        rest => Some([vec![first], split_words(rest)?].concat()),
+    })
+}
+
+/// The first few of `names`, for a message.
+pub(super) fn quoted(names: impl IntoIterator<Item = impl Display>) -> String {
+    names.into_iter().take(20).map(|name| format!("'{name}'")).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,69 @@
+//! What a format's opener is given, and what it gives.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::member::Member;
+use super::sample::ByteSample;
+use crate::error::{Error, Result};
+use crate::memory::try_map;
+use crate::panics::catch_bug;
+use crate::source::find::impostors;
+use crate::source::request::format::Format;
+use crate::source::request::options::OpenOptions;
+use crate::source::rows::part::Part;
+use crate::source::storage::blob::Blob;
+use crate::source::storage::cache::Cache;
+use crate::source::storage::listing::Found;
+use crate::warning::Warning;
+
+/// Files of one format that are to be opened.
+#[derive(Clone, Copy)]
+pub(in crate::source) struct Opening<'a> {
+    pub files: &'a [&'a Found],
+    pub format: Format,
+    /// The folder that holds all the dataset's files.
+    pub root: &'a str,
+    pub annotations: &'a Annotations,
+    pub cache: &'a Cache,
+    pub options: &'a OpenOptions,
+}
+
+/// What folders say of files that are a row each.
+#[derive(Default)]
+pub(in crate::source) struct Annotations {
+    /// The class of the files in each folder that has one, by [`Found::folder`].
+    pub labels: HashMap<String, String>,
+    /// Files such as `metadata.csv`.
+    pub metadata: Vec<Found>,
+    /// The paths of the files of other splits.
+    pub left_out: HashSet<String>,
+}
+
+#[derive(Default)]
+pub(in crate::source) struct Contents {
+    pub members: Vec<Member>,
+    /// What reading found, which is told only if the column that it concerns is wanted.
+    pub warnings: Vec<Warning>,
+}
+
+impl Opening<'_> {
+    pub fn open(&self) -> Result<Contents> {
+        catch_bug(|| (self.format.entry().open)(self))
+    }
+
+    /// One member for each file, which is read in place.
+    pub fn each<P: Part + 'static>(&self, open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync) -> Result<Contents> {
+        let open_one = |file: &&Found| {
+            let part = catch_bug(|| open(file.blob.clone())).map_err(|error| impostors::explain(error, &*file.blob))?;
+            let sample = ByteSample::new(file.blob.clone(), self.files.len());
+            // Taken now where that is cheap, so that saving a state does not depend on the file any more.
+            if !file.blob.open()?.is_slow() {
+                sample.hash()?;
+            }
+            Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), Arc::new(part)) })
+        };
+        let members = try_map(self.files, |file| open_one(file).map_err(|error: Error| error.in_file(&file.name)))?;
+        Ok(Contents { members, warnings: Vec::new() })
+    }
+}

@@ -1,0 +1,45 @@
+//! Text that is compressed as a whole.
+
+use std::io::{self, BufRead, Cursor, Read};
+
+use crate::error::Result;
+use crate::source::storage::blob::{Blob, start_of};
+
+const SUFFIXES: [&str; 6] = ["gz", "gzip", "bgz", "zst", "zstd", "bz2"];
+/// The longest window that `zstd --long` writes is 2 GiB. Only as much of it as the text fills takes memory.
+const MAX_ZSTD_WINDOW_LOG: u32 = 31;
+/// How much [`unpacked_start`] gives.
+const START_BYTES: u64 = 64 << 10;
+/// bzip2 gives nothing before the end of its first block.
+const PACKED_START_BYTES: u64 = 1 << 20;
+
+/// The path without a last suffix that stands for compression.
+pub(in crate::source) fn without_compression(path: &str) -> &str {
+    let is_packed = |suffix: &str| SUFFIXES.iter().any(|name| suffix.eq_ignore_ascii_case(name));
+    path.rsplit_once('.').filter(|(_, suffix)| is_packed(suffix)).map_or(path, |(plain, _)| plain)
+}
+
+/// The bytes of `stored`, decompressed if its first bytes call for that.
+pub(in crate::source) fn unpacked(mut stored: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    Ok(match stored.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+        // A frame, or a skippable one as pzstd puts first.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            let mut decoder = zstd::Decoder::with_buffer(stored)?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+            Box::new(decoder)
+        }
+        // A block, or the end of an empty stream.
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, ..] | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => {
+            Box::new(bzip2::bufread::MultiBzDecoder::new(stored))
+        }
+        _ => Box::new(stored),
+    })
+}
+
+/// The first bytes of a file once it is decompressed, as far as they can be.
+pub(in crate::source) fn unpacked_start(blob: &dyn Blob) -> Result<Vec<u8>> {
+    let mut start = Vec::new();
+    let _ = unpacked(Cursor::new(start_of(blob, PACKED_START_BYTES)?))?.take(START_BYTES).read_to_end(&mut start);
+    Ok(start)
+}

@@ -1,0 +1,168 @@
+//! The table of formats. To add one, give it a variant of [`Format`], an entry here and a file with its opener.
+
+use std::mem::discriminant;
+use std::str::FromStr;
+
+use super::ipc::IpcFile;
+use super::opening::{Contents, Opening};
+use super::packed::without_compression;
+use super::parquet::ParquetFile;
+use super::{pictures, text};
+use crate::error::{Error, Result, bail};
+use crate::source::request::format::Format;
+use crate::source::request::text_options::{CsvOptions, JsonOptions, TextOptions};
+
+/// What formats have in common, which decides how their files are found.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::source) enum Family {
+    /// A table that is read in place.
+    Columnar,
+    /// A table as text, which may be compressed.
+    TextTable,
+    /// Files with any suffix, which are read only on request.
+    PlainText,
+    /// Each file is a row, and its folder is its class. They are read only on request.
+    FilePerRow,
+}
+
+pub(in crate::source) struct FormatEntry {
+    /// What `format=` calls it. A suffix will do too, unless each file is a row.
+    pub name: &'static str,
+    pub family: Family,
+    /// With no options.
+    plain: fn() -> Format,
+    suffixes: &'static [&'static str],
+    /// How its files can start.
+    magic: &'static [&'static [u8]],
+    pub open: fn(&Opening) -> Result<Contents>,
+}
+
+const FORMATS: [FormatEntry; 6] = [
+    FormatEntry {
+        name: "parquet",
+        family: Family::Columnar,
+        plain: || Format::Parquet,
+        suffixes: &["parquet", "parq", "pq", "pqt", "prq", "geoparquet"],
+        magic: &[b"PAR1"],
+        open: |opening| opening.each(|blob| ParquetFile::open(blob, opening.options)),
+    },
+    FormatEntry {
+        name: "arrow",
+        family: Family::Columnar,
+        plain: || Format::Arrow,
+        suffixes: &["arrow", "arrows", "ipc", "feather", "ftr"],
+        magic: &[b"ARROW1", &[0xff; 4]],
+        open: |opening| opening.each(IpcFile::open),
+    },
+    FormatEntry {
+        name: "json",
+        family: Family::TextTable,
+        plain: || Format::Json(JsonOptions::default()),
+        suffixes: &["json", "jsonl", "ndjson", "ldjson", "jsonlines"],
+        magic: &[],
+        open: open_text,
+    },
+    FormatEntry {
+        name: "csv",
+        family: Family::TextTable,
+        plain: || Format::Csv(CsvOptions::default()),
+        suffixes: &["csv", "tsv", "tab", "psv"],
+        magic: &[],
+        open: open_text,
+    },
+    FormatEntry {
+        name: "text",
+        family: Family::PlainText,
+        plain: || Format::Text(TextOptions::default()),
+        suffixes: &["txt"],
+        magic: &[],
+        open: open_text,
+    },
+    FormatEntry {
+        name: "images",
+        family: Family::FilePerRow,
+        plain: || Format::Images,
+        suffixes: &["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "bmp", "gif", "tif", "tiff"],
+        magic: &[],
+        open: |opening| pictures::open(opening, "image"),
+    },
+];
+
+/// Parquet is often named for the codec of its pages. Text that is compressed with these cannot be read.
+const PAGE_CODECS: [&str; 5] = ["snappy", "sz", "lz4", "br", "brotli"];
+
+fn open_text(opening: &Opening) -> Result<Contents> {
+    let decoded = text::open(opening.files, opening.format, opening.cache, opening.options)?;
+    Ok(Contents { members: decoded.members, warnings: decoded.warnings })
+}
+
+impl FormatEntry {
+    fn has_suffix(&self, suffix: &str) -> bool {
+        self.suffixes.iter().any(|own| own.eq_ignore_ascii_case(suffix))
+    }
+}
+
+impl Format {
+    /// How many of a file's first bytes [`Self::of_magic`] looks at.
+    pub(in crate::source) const MAGIC_BYTES: u64 = 8;
+
+    pub(in crate::source) fn entry(self) -> &'static FormatEntry {
+        let is_own = |entry: &&FormatEntry| discriminant(&(entry.plain)()) == discriminant(&self);
+        FORMATS.iter().find(is_own).expect("each format has an entry")
+    }
+
+    pub(in crate::source) fn name(self) -> &'static str {
+        self.entry().name
+    }
+
+    pub(in crate::source) fn family(self) -> Family {
+        self.entry().family
+    }
+
+    pub(in crate::source) fn of_suffix(suffix: &str) -> Option<Self> {
+        FORMATS.iter().find(|entry| entry.has_suffix(suffix)).map(|entry| (entry.plain)())
+    }
+
+    /// The format that a file's name tells. `.txt` tells none, since it is as often a table or a note.
+    pub(in crate::source) fn of_name(path: &str) -> Option<Self> {
+        let (stem, last) = path.rsplit_once('.')?;
+        if PAGE_CODECS.iter().any(|codec| last.eq_ignore_ascii_case(codec)) {
+            return Self::of_suffix(suffix(stem)?).filter(|format| format.family() == Family::Columnar);
+        }
+        Self::of_suffix(suffix(path)?).filter(|format| match format.family() {
+            Family::Columnar | Family::TextTable => true,
+            Family::PlainText => false,
+            Family::FilePerRow => without_compression(path) == path,
+        })
+    }
+
+    pub(in crate::source) fn of_magic(start: &[u8]) -> Option<Self> {
+        let fits = |entry: &&FormatEntry| entry.magic.iter().any(|magic| start.starts_with(magic));
+        FORMATS.iter().find(fits).map(|entry| (entry.plain)())
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, options) = text.split_once(':').unwrap_or((text, ""));
+        let is_named = |entry: &&FormatEntry| {
+            entry.name.eq_ignore_ascii_case(name) || (entry.family != Family::FilePerRow && entry.has_suffix(name))
+        };
+        let Some(entry) = FORMATS.iter().find(is_named) else {
+            let names: Vec<String> = FORMATS.iter().map(|entry| format!("'{}'", entry.name)).collect();
+            bail!(Value, "format is '{text}'; expected {} or 'tsv'", names.join(", "));
+        };
+        match (entry.plain)() {
+            Self::Csv(csv) if name.eq_ignore_ascii_case("tsv") => Self::Csv(csv.separator(b'\t')),
+            plain => plain,
+        }
+        .with_options(options)
+    }
+}
+
+/// The last suffix of a path's file name, under any that stands for compression.
+pub(in crate::source) fn suffix(path: &str) -> Option<&str> {
+    without_compression(path.rsplit('/').next()?).rsplit_once('.').map(|(_, suffix)| suffix)
+}

@@ -1,0 +1,139 @@
+"""Folders of pictures as rows, held against torchvision and datasets."""
+
+import json
+from pathlib import Path
+
+import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import sheaf
+
+
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def touch(folder, *names):
+    for name in names:
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).touch()
+
+
+def grey(path, level):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    PIL.Image.new("L", (2, 2), level).save(path)
+
+
+def save(path, rows):
+    if path.endswith(".parquet"):
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    elif path.endswith(".jsonl"):
+        Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    else:
+        Path(path).write_text("".join(",".join(cells) + "\n" for cells in [rows[0], *(row.values() for row in rows)]))
+
+
+def read(source, **options):
+    return pa.table(sheaf.Dataset(source, format="images", **options)).to_pydict()
+
+
+def levels(data, column):
+    (batch,) = sheaf.Loader(data, 8, decode={column: sheaf.Image(2)})
+    return batch[column][:, 0, 0, 0].tolist()
+
+
+def test_splits_and_classes():
+    names = ["train/cat/1.jpg", "train/cat/_DSC2.JPG", "train/dog/1.png", "val/cat/1.webp", "val/train/1.jpeg"]
+    touch("pets", *names, "train/cat/._1.jpg", "train/README.md")
+    assert read("pets", split="train") == {"image": names[:3], "label": ["cat", "cat", "dog"]}
+    assert read("pets/val") == {"image": ["cat/1.webp", "train/1.jpeg"], "label": ["cat", "train"]}
+    assert read("pets/train/dog") == {"image": ["1.png"]}
+    assert read(["pets/train", "pets/val"]) == {"image": names, "label": ["cat", "cat", "dog", "cat", "train"]}
+    assert read(["pets/train/dog", "pets/train/cat"])["label"] == ["dog", "cat", "cat"]
+    with pytest.raises(sheaf.SheafError, match="split="):
+        read("pets")
+    with pytest.raises(sheaf.SheafError, match="format='images'"):
+        sheaf.Dataset("pets")
+    touch("pets", "val/cat/2.avif")
+    with pytest.raises(sheaf.SheafError, match=r"2\.avif.*glob"):
+        read("pets", split="val")
+    assert len(read("pets", split="train")["image"]) == 3
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["fox/0.png", "fox/monday/1.png", "owl/monday/night/1.png"],
+        ["fox/monday/0.png", "fox/tuesday/0.png"],
+        ["_background/0.png", "fox/0.bmp", "owl/0.tiff"],
+        ["n01/images/1.JPEG", "n02/Images/2.JPEG", "n03/3.JPEG"],
+        ["0/a.png", "1/a.png"],
+        [f"{name}/0.png" for name in ["apple", "bus", "train"]],
+        [f"{name}/0.png" for name in ["canoe", "freight_train", "test_tube"]],
+    ],
+)
+def test_labels_are_torchvisions(names):
+    torchvision = pytest.importorskip("torchvision")
+    touch("data/train", *names)
+    touch("data/test", "other/0.png")
+    theirs = torchvision.datasets.ImageFolder("data/train")
+    expected = [theirs.classes[target] for target in theirs.targets]
+    for source, split in [("data/train", None), ("data/train", "train"), ("data", "train")]:
+        assert read(source, split=split)["label"] == expected
+
+
+def test_folders_that_hold_every_class_or_none_are_no_labels():
+    touch("wrapped", "PetImages/Cat/0.png", "PetImages/Dog/0.png")
+    touch("doubled", "seg_train/seg_train/sea/0.png", "seg_train/seg_train/sky/0.png", "seg_test/seg_test/sea/0.png")
+    touch("plain", "train/images/0.png", "test/0.png")
+    assert read("wrapped")["label"] == ["Cat", "Dog"]
+    assert (read("doubled", split="train")["label"], read("doubled", split="test")["label"]) == (
+        ["sea", "sky"],
+        ["sea"],
+    )
+    assert list(read("plain", split="train")) == list(read("plain", split="test")) == ["image"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
+def test_metadata_gives_the_rows_that_datasets_gives(suffix):
+    datasets = pytest.importorskip("datasets")
+    for split, level in [("train", 50), ("test", 200)]:
+        grey(f"photos/{split}/day/a.png", level)
+        grey(f"photos/{split}/b.png", level + 1)
+        rows = [{"file_name": "day/a.png", "text": f"{split} a"}, {"file_name": "./b.png", "text": f"{split} b"}]
+        save(f"photos/{split}/metadata.{suffix}", rows)
+    theirs = datasets.load_dataset("imagefolder", data_dir="photos", split="test", cache_dir="cache")
+    ours = sheaf.Dataset("photos", format="images", split="test")
+    assert ours.schema.names == theirs.column_names
+    assert ours[:]["text"] == list(theirs["text"])
+    assert levels(ours, "image") == [picture.getpixel((0, 0)) for picture in theirs["image"]]
+
+    assert levels(sheaf.Dataset("photos", split="train"), "file_name") == [50, 51]
+    assert levels(sheaf.Dataset(["photos/train", "photos/test"]), "file_name") == [50, 51, 200, 201]
+
+
+def test_one_metadata_file_serves_all_splits_and_names_several_pictures():
+    touch("photos", "train/a.png", "train/mask.png", "test/a.png")
+    rows = [
+        {"file_name": "test/a.png", "mask_file_name": None, "view_file_names": []},
+        {"file_name": "train/a.png", "mask_file_name": "train/mask.png", "view_file_names": ["train/a.png"]},
+    ]
+    save("photos/metadata.jsonl", rows)
+    assert read("photos", split="train") == {
+        "image": ["train/a.png"],
+        "mask": ["train/mask.png"],
+        "view": [["train/a.png"]],
+    }
+    assert read("photos", split="test")["image"] == ["test/a.png"]
+
+
+def test_metadata_of_another_kind_is_passed_over_and_metadata_for_some_folders_is_refused():
+    touch("photos", "fox/a.png", "owl/a.png")
+    save("photos/metadata.csv", [{"id": "a", "age": "3"}])
+    assert read("photos")["label"] == ["fox", "owl"]
+    save("photos/fox/metadata.csv", [{"file_name": "a.png", "text": "red"}])
+    with pytest.raises(sheaf.SheafError, match=r"owl/a\.png.*metadata.*glob"):
+        read("photos")
+    assert read("photos/**/*.png")["label"] == ["fox", "owl"]
