@@ -49,7 +49,7 @@ pub use dataset::{
     Vocabulary, Word, concat, mark_parts, mix,
 };
 #[cfg(feature = "text")]
-pub use dataset::{Chat, Tokenize};
+pub use dataset::{Chat, EmptyChats, Tokenize};
 pub use decode::{Cell, CellColumn, Cells, Decoder, Outputs, Slot};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};

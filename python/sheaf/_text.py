@@ -29,6 +29,17 @@ class TransformersObject(Protocol):
 
 Tokenizer = Place | TokenizersObject | TransformersObject
 
+# What a tokenizer of transformers decides outside its backend.
+_SETTINGS = (
+    "chat_template",
+    "legacy_behaviour",
+    "model_input_names",
+    "split_special_tokens",
+    "src_lang",
+    "tgt_lang",
+    "truncation_side",
+)
+
 
 class TextSteps(DatasetBase):
     def tokenize(
@@ -39,18 +50,19 @@ class TextSteps(DatasetBase):
         into: str = "input_ids",
         max_length: int | None = None,
         special_tokens: bool = True,
-        append: int | None = None,
+        append: int | str | Literal[False] | None = None,
     ) -> "Dataset":
         """Replaces text by the ids that `tokenizers` gives, as lists of int32.
 
         Args:
-            column: A path, or a list of two for a pair, which adds `token_type_ids`.
+            column: A path, or a list of two for a pair, which adds `token_type_ids` if the tokenizer gives them.
             tokenizer: A `tokenizer.json`, its folder, a model's name on the Hub, or an object of `transformers` or
                 `tokenizers`.
             into: The name of the ids.
-            max_length: Cuts the text's end so that a row, with all that is added to it, is no longer.
+            max_length: Cuts the text so that a row, with all that is added to it, is no longer.
             special_tokens: Whether the tokenizer puts its own around the text.
-            append: An id put after each text.
+            append: What is put after each text: `"eos"` for the tokenizer's end token, a token, or an id. False says
+                that the texts need no end.
 
         Examples:
             >>> notes = sheaf.Dataset("data/notes.jsonl").tokenize("text", "data/tokenizer", append=0)
@@ -63,7 +75,7 @@ class TextSteps(DatasetBase):
             "into": into,
             "max_length": None if max_length is None else check.unsigned(max_length, "max_length"),
             "special_tokens": bool(special_tokens),
-            "append": None if append is None else check.unsigned(append, "append", bits=31),
+            "append": append if isinstance(append, str | bool | None) else check.unsigned(append, "append", bits=31),
         }
         columns = check.paths(column, "column")
         loaded = _core_tokenizer(tokenizer)
@@ -75,8 +87,10 @@ class TextSteps(DatasetBase):
         tokenizer: Tokenizer,
         *,
         template: Place | None = None,
-        tools: ColumnPath | None = None,
+        tools: ColumnPath | Literal[False] | None = None,
+        system: ColumnPath | Literal[False] | None = None,
         labels: Literal["assistant", "all"] = "assistant",
+        empty: Literal["error", "drop", "keep"] = "error",
         max_length: int | None = None,
         variables: Mapping[str, object] | None = None,
         date: str | datetime.date | None = None,
@@ -87,9 +101,11 @@ class TextSteps(DatasetBase):
             column: Lists of messages with `role` and `content`, or with ShareGPT's `from` and `value`.
             tokenizer: As for `tokenize`.
             template: Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates.
-            tools: The column with each chat's tools.
+            tools: The column with each chat's tools: by default `tools`, if there is one. False takes none.
+            system: The same for system prompts, and the column `system`.
             labels: The tokens that are learned. The others' labels are -100.
-            max_length: Cuts the end of longer chats.
+            empty: What becomes of a chat that has nothing to learn.
+            max_length: Cuts longer chats.
             variables: More variables for the template, such as `{"enable_thinking": False}`.
             date: The day for a template that writes it, by default today.
 
@@ -107,6 +123,8 @@ class TextSteps(DatasetBase):
         options: dict[str, object] = {
             "template": None if template is None else os.fspath(template),
             "tools": tools,
+            "system": system,
+            "empty": str(empty),
             "labels": str(labels),
             "max_length": None if max_length is None else check.unsigned(max_length, "max_length"),
             "variables": json.loads(variables_json),
@@ -124,10 +142,10 @@ def _core_tokenizer(tokenizer: Tokenizer) -> "_native.CoreTokenizer":
     if isinstance(tokenizer, str | os.PathLike):
         return _native.CoreTokenizer.open(os.path.expanduser(tokenizer))
     if isinstance(tokenizer, TransformersObject):
-        config = {
-            **getattr(tokenizer, "special_tokens_map", {}),
-            "chat_template": getattr(tokenizer, "chat_template", None),
-        }
+        config = dict(getattr(tokenizer, "special_tokens_map", {}))
+        config |= {name: getattr(tokenizer, name) for name in _SETTINGS if hasattr(tokenizer, name)}
+        if hasattr(tokenizer, "tgt_lang"):
+            config["family"] = type(tokenizer).__name__
         name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
         return _native.CoreTokenizer(str(name), tokenizer.backend_tokenizer.to_str(), json.dumps(config, default=str))
     if isinstance(tokenizer, TokenizersObject):

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use sheaf::{Chat, Labels, Tokenize, Tokenizer};
+use sheaf::{Chat, EmptyChats, Labels, Tokenize, Tokenizer};
 
 use crate::dataset::{CoreDataset, to_dataset, to_path};
 use crate::error::{Result, bail};
@@ -37,7 +37,14 @@ struct TokenizeOptions {
     into: String,
     max_length: Option<usize>,
     special_tokens: bool,
-    append: Option<u32>,
+    append: Option<Append>,
+}
+
+#[derive(FromPyObject)]
+enum Append {
+    Declined(bool),
+    Id(u32),
+    Token(String),
 }
 
 #[pyfunction]
@@ -56,9 +63,13 @@ fn tokenize(
     if let Some(length) = options.max_length {
         step = step.max_length(length);
     }
-    if let Some(id) = options.append {
-        step = step.append(id);
-    }
+    step = match options.append {
+        None => step,
+        Some(Append::Declined(false)) => step.append_nothing(),
+        Some(Append::Declined(true)) => bail!(Value, "append takes 'eos', a token, an id or False, and not True"),
+        Some(Append::Id(id)) => step.append(id),
+        Some(Append::Token(token)) => step.append_token(&token),
+    };
     let dataset = to_dataset(data)?;
     patiently(data.py(), move || dataset.tokenize(step)).map(CoreDataset)
 }
@@ -68,6 +79,8 @@ fn tokenize(
 struct ChatOptions<'py> {
     template: Option<String>,
     tools: Option<Object<'py>>,
+    system: Option<Object<'py>>,
+    empty: String,
     labels: String,
     max_length: Option<usize>,
     /// A JSON object.
@@ -87,12 +100,22 @@ fn chat(
         "all" => Labels::All,
         other => bail!(Value, "expected labels 'assistant' or 'all', found '{other}'"),
     };
-    let mut step = Chat::new(to_path(column)?, &tokenizer.0).labels(labels).date(options.date);
+    let empty = match options.empty.as_str() {
+        "error" => EmptyChats::Error,
+        "drop" => EmptyChats::Drop,
+        "keep" => EmptyChats::Keep,
+        other => bail!(Value, "expected empty 'error', 'drop' or 'keep', found '{other}'"),
+    };
+    let mut step = Chat::new(to_path(column)?, &tokenizer.0).labels(labels).empty(empty).date(options.date);
     if let Some(template) = options.template {
         step = step.template(template);
     }
+    let is_false = |column: &Object<'_>| column.extract::<bool>().is_ok_and(|flag| !flag);
     if let Some(tools) = &options.tools {
-        step = step.tools(to_path(tools)?);
+        step = if is_false(tools) { step.no_tools() } else { step.tools(to_path(tools)?) };
+    }
+    if let Some(system) = &options.system {
+        step = if is_false(system) { step.no_system() } else { step.system(to_path(system)?) };
     }
     if let Some(length) = options.max_length {
         step = step.max_length(length);

@@ -14,7 +14,7 @@ use super::{EarlyExit, choice, counted, given, keyed, positive};
 use crate::column::item_field;
 use crate::error::{Printable, Result, bail};
 use crate::text::IGNORED;
-use crate::{Chat, Dataset, Index, Labels, Tokenize, Tokenizer};
+use crate::{Chat, Dataset, EmptyChats, Index, Labels, Tokenize, Tokenizer};
 
 #[derive(clap::Args)]
 pub(super) struct TextFlags {
@@ -60,9 +60,12 @@ struct TokenizeFlags {
     /// Put none of the tokenizer's special tokens around a text
     #[arg(long, help_heading = "Text, after --join")]
     no_special_tokens: bool,
-    /// Put this id after each text
-    #[arg(long, help_heading = "Text, after --join", value_name = "ID")]
-    append: Option<u32>,
+    /// Put this after each text: eos for the tokenizer's end token, a token, or an id
+    #[arg(long, help_heading = "Text, after --join", value_name = "TOKEN")]
+    append: Option<String>,
+    /// Say that the texts need no end token
+    #[arg(long, help_heading = "Text, after --join", conflicts_with = "append")]
+    no_append: bool,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
@@ -71,9 +74,21 @@ struct ChatFlags {
     /// Jinja text, a .jinja file, or the name of one of the tokenizer's templates
     #[arg(long, help_heading = "Text, after --join")]
     template: Option<String>,
-    /// The column with each chat's tools
+    /// The column with each chat's tools; by default `tools`, if there is one
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     tools: Option<String>,
+    /// Leave a column named `tools` out of the chats
+    #[arg(long, help_heading = "Text, after --join", conflicts_with = "tools")]
+    no_tools: bool,
+    /// The column with each chat's system prompt; by default `system`, if there is one
+    #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
+    system: Option<String>,
+    /// Leave a column named `system` out of the chats
+    #[arg(long, help_heading = "Text, after --join", conflicts_with = "system")]
+    no_system: bool,
+    /// What becomes of a chat with nothing to learn: error, drop or keep
+    #[arg(long, help_heading = "Text, after --join", value_parser = empty)]
+    empty: Option<EmptyChats>,
     /// Learn the tokens of the assistant, or all
     #[arg(long, help_heading = "Text, after --join", value_parser = labels)]
     labels: Option<Labels>,
@@ -87,6 +102,10 @@ struct ChatFlags {
 
 fn labels(text: &str) -> Result<Labels, String> {
     choice(text, &[("assistant", Labels::Assistant), ("all", Labels::All)])
+}
+
+fn empty(text: &str) -> Result<EmptyChats, String> {
+    choice(text, &[("error", EmptyChats::Error), ("drop", EmptyChats::Drop), ("keep", EmptyChats::Keep)])
 }
 
 fn json_or_text(text: &str) -> Result<Value, String> {
@@ -117,7 +136,13 @@ impl TextFlags {
             more => bail!(Value, "--tokenize takes one column or a pair, and has {}", more.len()),
         };
         step = given(step, &self.for_texts.into, Tokenize::into_column);
-        step = given(step, self.for_texts.append, Tokenize::append);
+        step = given(step, self.for_texts.append.as_deref(), |step, token| match token.parse() {
+            Ok(id) => step.append(id),
+            Err(_) => step.append_token(token),
+        });
+        if self.for_texts.no_append {
+            step = step.append_nothing();
+        }
         step = given(step, self.max_ids, Tokenize::max_length);
         data.tokenize(step.special_tokens(!self.for_texts.no_special_tokens))
     }
@@ -130,6 +155,15 @@ impl TextFlags {
         let flags = &self.for_chats;
         step = given(step, &flags.template, Chat::template);
         step = given(step, flags.tools.as_deref(), Chat::tools);
+        step = given(step, flags.system.as_deref(), Chat::system);
+        if flags.no_tools {
+            step = step.no_tools();
+        }
+        if flags.no_system {
+            step = step.no_system();
+        }
+        // `sheaf chat` shows any row.
+        step = given(step, flags.empty.or(self.of_shown_chat.as_ref().map(|_| EmptyChats::Keep)), Chat::empty);
         step = given(step, flags.labels, Chat::labels);
         step = given(step, flags.variable.clone(), |step, (name, value)| step.variable(name, value));
         step = given(step, &flags.date, Chat::date);

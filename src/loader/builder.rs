@@ -215,7 +215,7 @@ impl LoaderBuilder {
         let options = Options { form, row_mask: tail == Tail::Pad, ..self.options };
         let options = Options { decode: decoders(self.decode, &self.data, &threads), ..options };
         let layout = Layout::new(&self.data.schema(), &options)?;
-        crate::source::check(layout.wanted.fields(), "")?;
+        crate::source::check_batched(layout.wanted.fields())?;
         let batch_size = self.batch_size.map_or(u64::MAX, |rows| rows as u64);
         layout.check_rows(if tail == Tail::Pad && self.max_tokens.is_none() { batch_size } else { 1 })?;
         let unit = match (&layout.form, layout.bucket_axis()) {

@@ -1,6 +1,7 @@
 //! Batches and tables of values that are already in memory.
 
 mod cast;
+mod chats;
 mod collate;
 mod destination;
 mod leaves;

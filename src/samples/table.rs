@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::Field;
 
+use super::chats::as_json_text;
 use super::value::SampleValue;
 use super::walk::lay_out_column;
 use crate::error::{Result, bail, error};
@@ -33,6 +34,9 @@ fn side_by_side(columns: &[(String, ColumnValues)], parents: &[&str]) -> Result<
     let path = |name| [parents, &[name]].concat();
     let (mut fields, mut arrays) = (Vec::new(), Vec::<ArrayRef>::new());
     for (name, values) in columns {
+        let chats = if let ColumnValues::Rows(rows) = values { as_json_text(name, rows) } else { None };
+        let chats = chats.map(|(field, array)| ColumnValues::Arrow(field, array));
+        let values = chats.as_ref().unwrap_or(values);
         let array = match values {
             ColumnValues::Arrow(_, array) => array.clone(),
             ColumnValues::Rows(rows) => lay_out_column(rows, path(name.as_str()))?.into_array()?,

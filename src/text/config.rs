@@ -1,9 +1,12 @@
 //! What transformers reads beside a `tokenizer.json`: templates, special tokens, and how to build the tokenizer.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::files::{MODEL_CONFIG, ModelFiles, SPECIAL_TOKENS, TEMPLATE, TOKENIZER_CONFIG, TOOL_TEMPLATE};
+use super::family::{DEFAULT_TOKENS, LanguageMarks, default_token, family_of, gives_type_ids, language_marks};
+use super::files::{MODEL_CONFIG, ModelFiles, SPECIAL_TOKENS, TOKENIZER_CONFIG};
 use crate::error::{Result, error};
 
 /// The kinds of model for which transformers trusts the tokenizer's class over its `tokenizer.json`.
@@ -16,13 +19,13 @@ const SETTINGS: [&str; 15] = [
     "additional_special_tokens",
     "chat_template",
     "extra_special_tokens",
+    "family",
     "legacy",
     "legacy_behaviour",
     "model_input_names",
     "model_specific_special_tokens",
     "split_special_tokens",
     "src_lang",
-    "target_post_processor",
     "tgt_lang",
     "tokenizer_class",
     "truncation_side",
@@ -59,11 +62,14 @@ impl Config {
         for key in ["bos_token_id", "eos_token_id"] {
             config.extend(model.get(key).map(|id| (key.to_owned(), id.clone())));
         }
-        if let Some(template) = files.settings.get(TEMPLATE) {
-            let templates = json!({"default": template, "tool_use": files.settings.get(TOOL_TEMPLATE)});
-            config.insert("chat_template".into(), templates);
+        let templates: Map<_, _> = files.templates().map(|(name, text)| (name.to_owned(), text.into())).collect();
+        if !templates.is_empty() {
+            config.insert("chat_template".into(), templates.into());
         }
         let kind = model.get("model_type").and_then(Value::as_str);
+        if let Some(family) = config.get("tokenizer_class").and_then(Value::as_str).or(kind).map(family_of) {
+            config.insert("family".into(), family.into());
+        }
         if files.is_one_file || kind.is_some_and(|kind| !BUILT_BY_CLASS.contains(&kind)) {
             config.remove("tokenizer_class");
         }
@@ -81,12 +87,10 @@ impl Config {
 
     /// `bos_token` and its like, which templates use. Where only the model's id names one, `spell` gives its text.
     pub fn special_tokens(&self, spell: impl Fn(u32) -> Option<String>) -> Map<String, Value> {
-        let extra = self.0.get("extra_special_tokens").and_then(Value::as_object);
         let mut tokens = Map::new();
-        for (key, value) in self.0.iter().chain(extra.into_iter().flatten()) {
+        for (key, value) in self.0.iter().chain(self.members_of("extra_special_tokens")) {
             if key.ends_with("_token") {
-                let text = value.as_str().or_else(|| value["content"].as_str());
-                tokens.extend(text.map(|text| (key.clone(), text.into())));
+                tokens.extend(token_text(value).map(|text| (key.clone(), text.into())));
             } else if let Some(name) = key.strip_suffix("_id").filter(|name| !self.0.contains_key(*name)) {
                 let text = value.as_u64().and_then(|id| spell(id.try_into().ok()?));
                 tokens.extend(text.map(|text| (name.to_owned(), text.into())));
@@ -95,18 +99,84 @@ impl Config {
         tokens
     }
 
-    /// The text of the special token of this name, such as `eos_token`.
-    pub fn special_token(&self, name: &str, spell: impl Fn(u32) -> Option<String>) -> Option<String> {
-        self.special_tokens(spell).get(name)?.as_str().map(str::to_owned)
+    /// The special tokens that [`Self::special_tokens`] lacks: the model's own, and those that its class supplies.
+    pub fn implied_tokens(&self, is_known: impl Fn(&str) -> bool) -> impl Iterator<Item = (&str, &str)> {
+        let own = self.members_of("model_specific_special_tokens");
+        let unnamed = DEFAULT_TOKENS.into_iter().filter(|name| !self.0.contains_key(*name));
+        let of_class = unnamed.filter_map(|name| Some((name, default_token(&self.family()?, name)?)));
+        own.filter_map(|(name, token)| Some((name.as_str(), token_text(token)?)))
+            .chain(of_class.filter(move |(_, token)| is_known(token)))
     }
 
-    /// Changes a `tokenizer.json` as transformers does when it loads one.
+    fn members_of(&self, key: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.0.get(key).and_then(Value::as_object).into_iter().flatten()
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.as_str()
+    }
+
+    pub fn is_set(&self, flag: &str) -> bool {
+        self.0.get(flag) == Some(&Value::Bool(true))
+    }
+
+    fn family(&self) -> Option<String> {
+        self.text("family").or(self.text("tokenizer_class")).map(family_of)
+    }
+
+    /// Whether a pair has `token_type_ids`. It has where no class is known, as in `tokenizers`.
+    pub fn gives_type_ids(&self) -> bool {
+        match self.0.get("model_input_names").and_then(Value::as_array) {
+            Some(names) => names.iter().any(|name| name == "token_type_ids"),
+            None => self.family().is_none_or(|family| gives_type_ids(&family)),
+        }
+    }
+
+    pub fn language_marks(&self) -> Option<LanguageMarks> {
+        language_marks(&self.family()?, self.is_set("legacy_behaviour"))
+    }
+
+    /// These settings for a tokenizer that splits text as its file says, whatever its class.
+    pub fn without_class(&self) -> Self {
+        let mut settings = self.clone();
+        settings.0.shift_remove("tokenizer_class");
+        settings
+    }
+
+    /// Changes a `tokenizer.json` as transformers does when it loads one. [`Self::add_named_tokens`] comes next.
     pub fn rebuild(&self, tokenizer: &mut Value) {
         self.add_tokens(tokenizer);
         if let Some(splitter) = self.splitter_of_class(tokenizer) {
             tokenizer["normalizer"] = Value::Null;
             tokenizer["pre_tokenizer"] = splitter;
         }
+    }
+
+    /// Adds the special tokens that the settings name without an id. New ones get ids from `next_id` on.
+    pub fn add_named_tokens(&self, tokenizer: &mut Value, mut next_id: u64) {
+        let usual = ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
+        let own =
+            ["extra_special_tokens", "model_specific_special_tokens"].into_iter().flat_map(|key| self.members_of(key));
+        let named = self.0.iter().chain(own).filter(|(key, _)| key.ends_with("_token")).map(|(_, token)| token);
+        let listed = ["extra_special_tokens", "additional_special_tokens"].into_iter();
+        let listed = listed.filter_map(|key| self.0.get(key)?.as_array()).flatten();
+        let Some(mut added) = tokenizer["added_tokens"].as_array().cloned() else { return };
+        let mut known: HashSet<String> = added.iter().filter_map(token_text).map(str::to_owned).collect();
+        for token in usual.iter().filter_map(|name| self.0.get(*name)).chain(named).chain(listed) {
+            let Some(text) = token_text(token).filter(|text| !text.is_empty() && known.insert((*text).into())) else {
+                continue;
+            };
+            let in_model = match &tokenizer["model"]["vocab"] {
+                Value::Array(scored) => scored.iter().position(|entry| entry[0] == text).map(|id| id as u64),
+                by_entry => by_entry[text].as_u64(),
+            };
+            let mut entry = added_token(in_model.unwrap_or(next_id), text, token);
+            entry["special"] = true.into();
+            added.push(entry);
+            next_id += u64::from(in_model.is_none());
+        }
+        added.sort_by_key(|token| token["id"].as_u64());
+        tokenizer["added_tokens"] = added.into();
     }
 
     /// These two classes take the vocabulary from the file, and split text in their own way whatever the file says.
@@ -135,16 +205,26 @@ impl Config {
         let Some((listed, added)) = listed.zip(tokenizer["added_tokens"].as_array_mut()) else { return };
         for (id, token) in listed {
             let Ok(id) = id.parse::<u32>() else { continue };
-            let mut entry = json!({"id": id, "content": token["content"]});
-            for flag in ["single_word", "lstrip", "rstrip", "normalized", "special"] {
-                entry[flag] = (token[flag] == true).into();
-            }
+            let entry = added_token(id.into(), token_text(token).unwrap_or_default(), token);
             match added.binary_search_by_key(&Some(u64::from(id)), |known| known["id"].as_u64()) {
                 Ok(at) => added[at] = entry,
                 Err(at) => added.insert(at, entry),
             }
         }
     }
+}
+
+/// A token is its text, or an object with that and its flags.
+fn token_text(token: &Value) -> Option<&str> {
+    token.as_str().or_else(|| token["content"].as_str())
+}
+
+fn added_token(id: u64, text: &str, flags: &Value) -> Value {
+    let mut entry = json!({"id": id, "content": text});
+    for flag in ["single_word", "lstrip", "rstrip", "normalized", "special"] {
+        entry[flag] = (flags[flag] == true).into();
+    }
+    entry
 }
 
 fn object_of(json: &str, name: &str) -> Result<Map<String, Value>> {

@@ -12,27 +12,32 @@ const TOKENIZER: &str = "tokenizer.json";
 pub(super) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(super) const MODEL_CONFIG: &str = "config.json";
-pub(super) const TEMPLATE: &str = "chat_template.jinja";
-pub(super) const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+const TEMPLATE: &str = "chat_template.jinja";
+const NAMED_TEMPLATES: &str = "additional_chat_templates";
+const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 const SETTINGS: [&str; 5] = [TOKENIZER_CONFIG, SPECIAL_TOKENS, MODEL_CONFIG, TEMPLATE, TOOL_TEMPLATE];
 
 pub(super) struct ModelFiles {
     pub tokenizer: String,
-    /// Those of [`SETTINGS`] that the model has.
-    pub settings: BTreeMap<&'static str, String>,
+    /// Those of [`SETTINGS`] that the model has, and in a folder all its named templates.
+    pub settings: BTreeMap<String, String>,
     /// Whether the user named the `tokenizer.json` itself, and not a model.
     pub is_one_file: bool,
 }
 
 impl ModelFiles {
     pub fn find(source: &Path) -> Result<Self> {
+        if source.to_string_lossy().contains("://") {
+            bail!(NotFound, "a tokenizer is not read from a URL: download it, or give its model's name on the Hub");
+        }
         if source.is_dir() {
             return Self::in_folder(source);
         }
         if source.exists() {
             let folder = source.parent().unwrap_or(Path::new(""));
             let settings = read_settings(|name| Ok(fs::read(folder.join(name))?))?;
-            return Ok(Self { tokenizer: text_of(fs::read(source)?, "it")?, settings, is_one_file: true });
+            let files = Self { tokenizer: text_of(fs::read(source)?, "it")?, settings, is_one_file: true };
+            return files.with_templates_in(folder);
         }
         match source.to_str().filter(|name| is_model_name(name)) {
             Some(name) => Self::of_model(name),
@@ -43,7 +48,26 @@ impl ModelFiles {
     }
 
     fn in_folder(folder: &Path) -> Result<Self> {
-        Self::read(|name| Ok(fs::read(folder.join(name))?))
+        Self::read(|name| Ok(fs::read(folder.join(name))?))?.with_templates_in(folder)
+    }
+
+    fn with_templates_in(mut self, folder: &Path) -> Result<Self> {
+        for entry in fs::read_dir(folder.join(NAMED_TEMPLATES)).into_iter().flatten() {
+            let name = format!("{NAMED_TEMPLATES}/{}", entry?.file_name().display());
+            if name.ends_with(".jinja") {
+                let text = text_of(fs::read(folder.join(&name))?, &name)?;
+                self.settings.insert(name, text);
+            }
+        }
+        Ok(self)
+    }
+
+    /// The name and the text of each template that has a file of its own.
+    pub fn templates(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.iter().filter_map(|(file, text)| {
+            let named = || file.strip_prefix(NAMED_TEMPLATES)?.strip_prefix('/')?.strip_suffix(".jinja");
+            Some((if file == TEMPLATE { "default" } else { named()? }, text.as_str()))
+        })
     }
 
     fn read(read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
@@ -87,11 +111,11 @@ impl ModelFiles {
     }
 }
 
-fn read_settings(read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<BTreeMap<&'static str, String>> {
+fn read_settings(read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<BTreeMap<String, String>> {
     let mut found = BTreeMap::new();
     for name in SETTINGS {
         match read(name) {
-            Ok(bytes) => drop(found.insert(name, text_of(bytes, name)?)),
+            Ok(bytes) => drop(found.insert(name.to_owned(), text_of(bytes, name)?)),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(error),
         }
@@ -128,8 +152,11 @@ impl Copies {
         Self { folder_name: format!("models--{}", model.replace('/', "--")), revision: revision.to_owned() }
     }
 
+    /// The copy that was fetched last. In Hugging Face's cache, a file is a link that is made at that time.
     fn find(&self) -> Option<PathBuf> {
-        [self.own(), self.hugging_face()].into_iter().flatten().find(|folder| folder.join(TOKENIZER).exists())
+        let whole =
+            [self.hugging_face(), self.own()].into_iter().flatten().filter(|folder| folder.join(TOKENIZER).exists());
+        whole.max_by_key(|folder| fs::symlink_metadata(folder.join(TOKENIZER)).and_then(|file| file.modified()).ok())
     }
 
     /// sheaf writes only here, since a new commit in Hugging Face's cache would hide the weights of an older one.

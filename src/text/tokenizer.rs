@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
 use twox_hash::XxHash64;
 
 use super::config::Config;
@@ -42,7 +43,7 @@ impl Tokenizer {
     ///
     /// When the Hub is out of reach, or `HF_HUB_OFFLINE` is set, a model that was fetched before is read from disk.
     pub fn open(source: impl AsRef<Path>) -> Result<Self> {
-        let name = source.as_ref().display().to_string();
+        let name = without_secrets(&source.as_ref().to_string_lossy());
         let files = ModelFiles::find(source.as_ref()).map_err(|error| error.in_file(&name))?;
         let config = Config::gather(&files).map_err(|error| error.in_file(&name))?;
         Ok(Self::new(name, files.tokenizer.into(), config))
@@ -103,7 +104,16 @@ impl Tokenizer {
 
     /// The id of the special token of this name, such as `eos_token`.
     pub(super) fn special_id(&self, name: &str, encoder: &Encoder) -> Option<u32> {
-        encoder.id_of(&self.0.config.special_token(name, |id| encoder.spell(id))?)
+        encoder.id_of(self.special_tokens(encoder).get(name)?.as_str()?)
+    }
+
+    /// The text of each special token that has a name.
+    pub(super) fn special_tokens(&self, encoder: &Encoder) -> Map<String, Value> {
+        let mut tokens = self.0.config.special_tokens(|id| encoder.spell(id));
+        for (name, text) in self.0.config.implied_tokens(|text| encoder.id_of(text).is_some()) {
+            tokens.entry(name).or_insert(text.into());
+        }
+        tokens
     }
 
     /// The id that pads, which its settings name, or else its `tokenizer.json`.
@@ -111,23 +121,30 @@ impl Tokenizer {
         self.special_id("pad_token", encoder).or(encoder.padding_id)
     }
 
-    /// The tokenizer as its file describes it, which is how `tokenizers` builds it.
+    /// The tokenizer that splits text as its file says, with the tokens that the settings add.
     pub(super) fn for_text(&self) -> Result<Arc<Encoder>> {
-        self.encoder(&self.0.for_text, Config::default())
+        self.encoder(&self.0.for_text, || self.0.config.without_class())
     }
 
     /// The tokenizer as transformers builds it, where the settings have a say.
     pub(super) fn for_chats(&self) -> Result<Arc<Encoder>> {
-        self.encoder(&self.0.for_chats, self.0.config.clone())
+        self.encoder(&self.0.for_chats, || self.0.config.clone())
     }
 
-    fn encoder(&self, made: &OnceLock<Arc<Encoder>>, config: Config) -> Result<Arc<Encoder>> {
+    fn encoder(&self, made: &OnceLock<Arc<Encoder>>, config: impl Fn() -> Config) -> Result<Arc<Encoder>> {
         if let Some(encoder) = made.get() {
             return Ok(encoder.clone());
         }
-        let encoder = Encoder::new(self.0.json.clone(), config).map_err(|error| error.in_file(self.name()))?;
+        let encoder = Encoder::new(self.0.json.clone(), config()).map_err(|error| error.in_file(self.name()))?;
         Ok(made.get_or_init(|| Arc::new(encoder)).clone())
     }
+}
+
+/// A URL without its user, password and query. Anything else stays as it is.
+fn without_secrets(source: &str) -> String {
+    let Some((scheme, rest)) = source.split_once("://") else { return source.to_owned() };
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
 }
 
 /// The stored form. The `tokenizer.json` stays text, which is parsed only when it is first used.

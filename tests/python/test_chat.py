@@ -101,7 +101,6 @@ def test_tools_and_their_calls(tokenizer, write, as_text):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:.*kept as JSON text")
 def test_sharegpt_and_text_parts_give_the_same(write):
     wanted = encoded([turns("a cat", "a fish")])
     sharegpt = [{"from": "human", "value": "a cat"}, {"from": "gpt", "value": "a fish"}]
@@ -167,16 +166,13 @@ def test_named_templates_files_variables_and_the_date(tokenizer, tmp_path):
             "{% set c = 'a' * 9999 %}{% endfor %}{% endfor %}",
             "instructions, and was stopped",
         ),
-        (
-            turns("a", "b", "c", "d"),
-            "{% for m in messages %}{{ 'last' if loop.last and m.role == 'assistant' }}{{ m.content }}{% endfor %}",
-            "rewrites earlier turns.*template=",
-        ),
+        (TOOL_CHAT, None, "a tool call, which the chat template leaves out"),
+        (turns("only asks"), None, "nothing to learn.*empty='drop'"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*kept as JSON text")
 def test_a_bad_chat_names_its_file_and_row(write, bad, template, message):
-    data = write({"messages": CHATS[0]}, {"messages": bad}).chat("messages", TOKENIZER, template=template)
+    data = write({"messages": CHATS[0]}, {"messages": bad})
+    data = data.chat("messages", TOKENIZER, template=template, empty="keep" if template else "error")
     with pytest.raises(sheaf.SheafError, match=rf"chats\.jsonl, column 'messages', row 1: .*{message}"):
         list(sheaf.Loader(data, 2))
 
@@ -196,15 +192,17 @@ def test_a_mistake_is_refused_at_once(write, options, message):
         write({"id": 1, "messages": CHATS[0]}).chat(**{"column": "messages", "tokenizer": TOKENIZER} | options)
 
 
-def test_cut_rows_and_rows_with_nothing_to_learn_are_counted(write):
+def test_cut_rows_are_counted_and_those_with_nothing_to_learn_are_refused_dropped_or_kept(write):
     chats = [CHATS[0], turns("a", "long " * 50), turns("long " * 50, "a"), turns("only asks")]
     data, whole = write(*({"messages": chat} for chat in chats)), encoded(chats[:3])
-    with pytest.warns(sheaf.SheafWarning) as caught:
-        loader = sheaf.Loader(data.chat("messages", TOKENIZER, max_length=30), 4)
+    with pytest.raises(ValueError, match=r"row 2: .*nothing to learn within max_length: empty='drop'"):
+        rows_of(data.chat("messages", TOKENIZER, max_length=30))
+    with pytest.warns(sheaf.SheafWarning, match="row 1: 2 of 4 rows were cut to max_length=30") as caught:
+        loader = sheaf.Loader(data.chat("messages", TOKENIZER, max_length=30, empty="keep"), 4)
         (batch,), _ = loader, list(loader)
-    cut, empty = (str(warning.message) for warning in caught)
-    assert "row 1: 2 of 4 rows were cut to max_length=30" in cut and "row 2: 2 of 4 rows have nothing to learn" in empty
-    assert batch["labels"][1].tolist() == whole[1][1][:30]
+    assert len(caught) == 1 and batch["labels"][1].tolist() == whole[1][1][:30]
+    assert set(batch["labels"][2].tolist()) == {-100}
+    assert rows_of(data.chat("messages", TOKENIZER, empty="drop")) == whole
 
 
 def test_a_generation_prompt_can_be_added(write, tokenizer):

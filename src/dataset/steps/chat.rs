@@ -18,26 +18,84 @@ use crate::column::{ColumnPath, Names, item_field};
 use crate::dataset::description::{listed, spelled};
 use crate::dataset::nested::lifted;
 use crate::dataset::{Dataset, Step};
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error};
 use crate::meaning::Role;
-use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, EncodedChats, Labels, Tokenizer};
+use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats, Labels, Tokenizer};
 
 /// The options of [`Dataset::chat`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct Chat {
     column: ColumnPath,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    tools: Option<ColumnPath>,
+    #[serde(default)]
+    tools: Beside,
+    #[serde(default)]
+    system: Beside,
+    #[serde(default)]
+    empty: EmptyChats,
     tokenizer: Tokenizer,
     #[serde(flatten)]
     options: ChatOptions,
 }
 
+/// A column beside the messages.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Beside {
+    /// The one with the usual name, if there is one.
+    #[default]
+    Usual,
+    Column(ColumnPath),
+    Nothing,
+}
+
+impl Beside {
+    fn find(
+        &self,
+        fields: &Fields,
+        messages: &Names,
+        usual: &str,
+        fits: fn(&DataType) -> bool,
+    ) -> Result<Option<Input>> {
+        let (names, field) = match self {
+            Self::Nothing => return Ok(None),
+            Self::Column(path) => find_column(fields, path, "chat")?,
+            Self::Usual => {
+                let names = [&messages[..messages.len() - 1], &[usual.to_owned()]].concat();
+                let found = find_column(fields, &names.into(), "chat").ok();
+                let found = found.filter(|(names, field)| names != messages && fits(field.data_type()));
+                return Ok(found.map(|(names, field)| Input { names, field }));
+            }
+        };
+        Input { names, field }.checked(fits, if usual == "tools" { "a list of tools" } else { "text" }).map(Some)
+    }
+}
+
+/// What becomes of a chat that has nothing to learn, such as one with no reply. A batch of those has a loss of NaN.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EmptyChats {
+    /// It is an error.
+    #[default]
+    Error,
+    /// Its row is left out.
+    Drop,
+    /// It stays, with labels that are all -100.
+    Keep,
+}
+
 impl Chat {
     /// Tokenises the messages in `column`. Each has `role` and `content`, or ShareGPT's `from` and `value`.
     pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
-        Self { column: column.into(), tools: None, tokenizer: tokenizer.clone(), options: ChatOptions::default() }
+        Self {
+            column: column.into(),
+            tools: Beside::Usual,
+            system: Beside::Usual,
+            empty: EmptyChats::Error,
+            tokenizer: tokenizer.clone(),
+            options: ChatOptions::default(),
+        }
     }
 
     /// Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates. By default it is its own.
@@ -46,9 +104,33 @@ impl Chat {
         self
     }
 
-    /// The column with each chat's tools.
+    /// The column with each chat's tools. By default it is `tools`, if there is one.
     pub fn tools(mut self, column: impl Into<ColumnPath>) -> Self {
-        self.tools = Some(column.into());
+        self.tools = Beside::Column(column.into());
+        self
+    }
+
+    /// Leaves a column named `tools` out of the chats.
+    pub fn no_tools(mut self) -> Self {
+        self.tools = Beside::Nothing;
+        self
+    }
+
+    /// The column with each chat's system prompt. By default it is `system`, if there is one.
+    pub fn system(mut self, column: impl Into<ColumnPath>) -> Self {
+        self.system = Beside::Column(column.into());
+        self
+    }
+
+    /// Leaves a column named `system` out of the chats.
+    pub fn no_system(mut self) -> Self {
+        self.system = Beside::Nothing;
+        self
+    }
+
+    /// What becomes of a chat that has nothing to learn.
+    pub fn empty(mut self, empty: EmptyChats) -> Self {
+        self.empty = empty;
         self
     }
 
@@ -58,7 +140,7 @@ impl Chat {
         self
     }
 
-    /// Cuts the end of longer chats.
+    /// Cuts longer chats.
     pub fn max_length(mut self, length: usize) -> Self {
         self.options.max_length = Some(length);
         self
@@ -89,22 +171,18 @@ impl Chat {
 
     /// The step for a table with these columns. It reads no file, so options from a user are [`Self::pinned`] first.
     pub(crate) fn bind(&self, fields: &Fields) -> Result<Chatting> {
-        let mut columns = vec![column_of_lists(fields, &self.column, "messages")?];
-        if let Some(tools) = &self.tools {
-            columns.push(column_of_lists(fields, tools, "tools")?);
-        }
-        let (columns, read): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        let (names, field) = find_column(fields, &self.column, "chat")?;
+        let messages = Input { names, field }.checked(is_list_or_text, "a list of messages")?;
+        let tools = self.tools.find(fields, &messages.names, "tools", is_list_or_text)?;
+        let system = self.system.find(fields, &messages.names, "system", is_text)?;
+        let inputs = [Some(messages), tools, system];
+        let columns: Vec<Names> = inputs.iter().flatten().map(|input| input.names.clone()).collect();
         let encoder = ChatEncoder::new(&self.tokenizer, &self.options)?;
         let ids = ids_field("input_ids", Some(Role::Ids), encoder.padding_id.map(i64::from));
         let made = vec![ids, labels_field(Role::TokenLabels)];
         refuse_overwriting(fields, &columns, &made, "")?;
-        let unlearned = Remark {
-            column: columns[0].join("."),
-            finding: "have nothing to learn".into(),
-            cure: "leave out chats that the assistant does not answer, or raise max_length",
-        };
-        let remarks = vec![cut_rows(&columns[0], self.options.max_length), unlearned];
-        Ok(Chatting { columns, fields: read, made, encoder, remarks })
+        let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
+        Ok(Chatting { inputs, columns, made, empty: self.empty, encoder, remarks })
     }
 }
 
@@ -121,38 +199,70 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn chat(&self, chat: Chat) -> Result<Self> {
+        let drops_empty = chat.empty == EmptyChats::Drop;
         let step = chat.pinned()?.bind(self.outline().schema.fields())?;
         let remarks = step.remarks.clone();
-        self.apply_to_text(step, remarks)
+        let chats = self.apply_to_text(step, remarks)?;
+        if drops_empty { chats.filter("length(labels) > 0") } else { Ok(chats) }
     }
 }
 
-/// A column of lists, or of JSON text.
-fn column_of_lists(fields: &Fields, path: &ColumnPath, items: &str) -> Result<(Names, FieldRef)> {
-    let (names, field) = find_column(fields, path, "chat")?;
-    match field.data_type() {
-        DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => Ok((names, field)),
-        list if item_field(list).is_some() => Ok((names, field)),
-        other => {
-            let found = other.to_string().to_lowercase();
-            Err(error!(Type, "expected a list of {items}, found {found}").in_column(names.join(".")))
+struct Input {
+    names: Names,
+    field: FieldRef,
+}
+
+impl Input {
+    fn checked(self, fits: fn(&DataType) -> bool, expected: &str) -> Result<Self> {
+        if fits(self.field.data_type()) {
+            return Ok(self);
         }
+        let found = self.field.data_type().to_string().to_lowercase();
+        Err(error!(Type, "expected {expected}, found {found}").in_column(self.names.join(".")))
     }
+}
+
+fn is_text(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Null)
+}
+
+fn is_list_or_text(data_type: &DataType) -> bool {
+    is_text(data_type) || item_field(data_type).is_some()
 }
 
 pub(crate) struct Chatting {
-    /// The messages, and perhaps the tools.
+    /// The messages, the tools and the system prompts.
+    inputs: [Option<Input>; 3],
+    /// The paths of those that there are.
     columns: Vec<Names>,
-    fields: Vec<FieldRef>,
     made: Vec<Field>,
+    empty: EmptyChats,
     encoder: ChatEncoder,
     pub(super) remarks: Vec<Remark>,
 }
 
 impl Chatting {
-    fn encode(&self, arrays: &[ArrayRef], row: usize, encoded: &mut EncodedChats) -> Result<ChatOutcome> {
-        let read = |at: usize| arrays.get(at).map_or(Ok(Value::Null), |array| json_at(array, &self.fields[at], row));
-        self.encoder.encode(read(0)?, read(1)?, encoded)
+    /// Adds one row to `encoded`, and tells whether it was cut. A chat that is to be dropped gets no ids.
+    fn encode(&self, arrays: &[Option<ArrayRef>], row: usize, encoded: &mut EncodedChats) -> Result<bool> {
+        let read = |at: usize| match (&arrays[at], &self.inputs[at]) {
+            (Some(array), Some(input)) => json_at(array, &input.field, row),
+            _ => Ok(Value::Null),
+        };
+        let first = encoded.ids.len();
+        let chat = ChatRow { messages: read(0)?, tools: read(1)?, system: read(2)? };
+        let ChatOutcome { was_cut, has_labels } = self.encoder.encode(chat, encoded)?;
+        match self.empty {
+            EmptyChats::Error if !has_labels => {
+                let cause = if was_cut { "within max_length" } else { "from the assistant" };
+                bail!(Value, "the chat has nothing to learn {cause}: empty='drop' leaves out such chats")
+            }
+            EmptyChats::Drop if !has_labels => {
+                encoded.ids.truncate(first);
+                encoded.labels.truncate(first);
+            }
+            _ => {}
+        }
+        Ok(was_cut)
     }
 }
 
@@ -178,21 +288,16 @@ impl Step for Chatting {
     }
 
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let arrays = self.columns.iter().map(|path| lifted(rows, path)).collect::<Result<Vec<_>>>()?;
-        let (mut encoded, mut ends, mut outcomes) = (EncodedChats::default(), Vec::new(), Vec::new());
+        let arrays = self.inputs.iter().map(|input| input.as_ref().map(|input| lifted(rows, &input.names)).transpose());
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        let (mut encoded, mut ends, mut were_cut) = (EncodedChats::default(), Vec::new(), Vec::new());
         for row in 0..rows.num_rows() {
-            let outcome = self.encode(&arrays, row, &mut encoded);
-            outcomes.push(outcome.map_err(|error| error.in_column(self.columns[0].join(".")).at_row(row as u64))?);
+            let was_cut = self.encode(&arrays, row, &mut encoded);
+            were_cut.push(was_cut.map_err(|error| error.in_column(self.columns[0].join(".")).at_row(row as u64))?);
             ends.push(encoded.ids.len());
         }
-        let flags =
-            |flag: fn(&ChatOutcome) -> bool| Arc::new(BooleanArray::from(Vec::from_iter(outcomes.iter().map(flag))));
-        Ok(vec![
-            id_lists(encoded.ids, &ends)?,
-            id_lists(encoded.labels, &ends)?,
-            flags(|outcome| outcome.was_cut),
-            flags(|outcome| !outcome.has_labels),
-        ])
+        let were_cut = Arc::new(BooleanArray::from(were_cut));
+        Ok(vec![id_lists(encoded.ids, &ends)?, id_lists(encoded.labels, &ends)?, were_cut])
     }
 
     fn growth(&self, _made: usize) -> Result<f64> {

@@ -34,7 +34,7 @@ mod weighted;
 
 pub use calendar::CalendarFeature;
 #[cfg(feature = "text")]
-pub use chat::Chat;
+pub use chat::{Chat, EmptyChats};
 pub use concat::{concat, mark_parts};
 pub(super) use group::GroupOptions;
 pub use map::Map;

@@ -16,7 +16,7 @@ use crate::dataset::nested::{column, lifted_at};
 use crate::dataset::{Dataset, Step};
 use crate::error::{Result, bail, error};
 use crate::meaning::{IGNORED_LABEL, Meaning, Role};
-use crate::text::{Append, EncodedTexts, TextEncoder, TextOptions, Tokenizer};
+use crate::text::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions, Tokenizer};
 
 /// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
 pub(super) const GROWTH: f64 = 4.0 / 3.0;
@@ -40,7 +40,7 @@ impl Tokenize {
         Self { columns: vec![column.into()], tokenizer: tokenizer.clone(), into: "input_ids".into(), options }
     }
 
-    /// Tokenises two texts as one row, and adds `token_type_ids`.
+    /// Tokenises two texts as one row, with `token_type_ids` if the tokenizer gives them.
     pub fn pair(first: impl Into<ColumnPath>, second: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         let mut pair = Self::new(first, tokenizer);
         pair.columns.push(second.into());
@@ -53,7 +53,7 @@ impl Tokenize {
         self
     }
 
-    /// Cuts the text's end so that a row, with all that is added to it, has at most this many ids.
+    /// Cuts the text so that a row, with all that is added to it, has at most this many ids.
     pub fn max_length(mut self, length: usize) -> Self {
         self.options.max_length = Some(length);
         self
@@ -93,13 +93,14 @@ impl Tokenize {
             bail!(Value, "into='{TYPE_IDS}' is the name of a pair's other column");
         }
         let columns = self.columns.iter().map(|path| column_of_text(fields, path)).collect::<Result<Vec<_>>>()?;
-        let encoder = TextEncoder::new(&self.tokenizer, &self.options, is_pair)?;
+        let kind = TextKind { is_pair, is_target: self.into == "labels" };
+        let encoder = TextEncoder::new(&self.tokenizer, &self.options, kind)?;
         let role = if encoder.is_unended { Role::UnendedIds } else { Role::Ids };
         let mut made = vec![match self.into.as_str() {
             "labels" => labels_field(Role::TargetLabels),
             name => ids_field(name, Some(role), encoder.padding_id.map(i64::from)),
         }];
-        if is_pair {
+        if encoder.gives_type_ids {
             made.push(ids_field(TYPE_IDS, None, None));
         }
         refuse_overwriting(fields, &columns, &made, "give tokenize another name with into=, or ")?;
@@ -188,7 +189,7 @@ impl Step for Tokenizing {
             were_cut.push(encode().map_err(|error| error.in_column(self.columns[0].join(".")).at_row(row as u64))?);
             ends.push(encoded.ids.len());
         }
-        let lists = [encoded.ids, encoded.type_ids].into_iter().take(texts.len()).map(|ids| id_lists(ids, &ends));
+        let lists = [encoded.ids, encoded.type_ids].into_iter().take(self.made.len()).map(|ids| id_lists(ids, &ends));
         lists.chain([Ok(Arc::new(BooleanArray::from(were_cut)) as ArrayRef)]).collect()
     }
 

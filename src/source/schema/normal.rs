@@ -77,9 +77,16 @@ pub(in crate::source) fn doubtful(field: Field, reason: &Error) -> Field {
     marked(field, DOUBTFUL, reason)
 }
 
+/// `field`, which a step may read but a batch must not hold, for this `reason`.
+pub(in crate::source) fn unbatchable(field: Field, reason: &Error) -> Field {
+    marked(field, UNREADABLE, reason)
+}
+
 fn marked(field: Field, key: &str, reason: &Error) -> Field {
     let reason = serde_json::json!({"file": reason.file(), "row": reason.row(), "message": reason.message()});
-    field.with_metadata([(key.to_owned(), reason.to_string())])
+    let mut metadata = field.metadata().clone();
+    metadata.insert(key, reason.to_string());
+    field.with_metadata(metadata)
 }
 
 /// The field for a step that wants text, to which a stray cell among numbers is no fault.
@@ -91,19 +98,29 @@ pub(crate) fn as_text(field: &Field) -> Field {
 
 /// Refuses what cannot be read among `fields`, whose paths start with `prefix`.
 pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
+    check_fields(fields, prefix, false)
+}
+
+/// As [`check`], for the fields that batches hold.
+pub(crate) fn check_batched(fields: &Fields) -> Result<()> {
+    check_fields(fields, "", true)
+}
+
+fn check_fields(fields: &Fields, prefix: &str, is_batched: bool) -> Result<()> {
     let mut names = HashSet::new();
     for field in fields {
         let path = format!("{prefix}{}", field.name());
         if !names.insert(field.name()) {
             return Err(error!(Value, "two columns have this name; rename one, or leave it out").in_column(path));
         }
-        check_field(field, &path).map_err(|error| error.in_column(&path))?;
+        check_field(field, &path, is_batched).map_err(|error| error.in_column(&path))?;
     }
     Ok(())
 }
 
-fn check_field(field: &Field, path: &str) -> Result<()> {
-    if let Some(reason) = field.metadata().get(UNREADABLE).or_else(|| field.metadata().get(DOUBTFUL)) {
+fn check_field(field: &Field, path: &str, is_batched: bool) -> Result<()> {
+    let unreadable = field.metadata().get(UNREADABLE).filter(|_| is_batched || field.data_type().is_null());
+    if let Some(reason) = unreadable.or_else(|| field.metadata().get(DOUBTFUL)) {
         let reason: serde_json::Value = serde_json::from_str(reason).unwrap_or_default();
         let error = error!(Value, "{}", reason["message"].as_str().unwrap_or_default());
         let error = reason["file"].as_str().into_iter().fold(error, Error::in_file);
@@ -115,8 +132,8 @@ fn check_field(field: &Field, path: &str) -> Result<()> {
     }
     match (field.data_type(), item_field(field.data_type())) {
         (DataType::Union(..), _) => Err(error!(Type, "a union cannot be batched; leave it out with columns=")),
-        (DataType::Struct(children), _) => check(children, &format!("{path}.")),
-        (_, Some(item)) => check_field(item, path),
+        (DataType::Struct(children), _) => check_fields(children, &format!("{path}."), is_batched),
+        (_, Some(item)) => check_field(item, path, is_batched),
         (_, None) => Ok(()),
     }
 }

@@ -5,6 +5,8 @@ use std::fmt::Write;
 use minijinja::value::{Kwargs, Value, ValueKind};
 use minijinja::{Error, ErrorKind, State};
 
+use super::python::float_text;
+
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
 
@@ -32,6 +34,17 @@ pub(super) fn to_json(
     Ok(writer.text)
 }
 
+/// What `json.dumps` gives with its default separators.
+pub(super) fn dumps(value: &serde_json::Value) -> String {
+    // No line break is left within a string, so each is one of the indentation's.
+    let indented = format!("{value:#}");
+    indented
+        .lines()
+        .map(|line| line.trim_start())
+        .flat_map(|line| [line, if line.ends_with(',') { " " } else { "" }])
+        .collect()
+}
+
 struct JsonWriter {
     text: String,
     indent: Option<String>,
@@ -49,7 +62,10 @@ impl JsonWriter {
             ValueKind::None => self.text.push_str("null"),
             ValueKind::Bool => write!(self.text, "{}", value.is_true())?,
             ValueKind::Number if value.is_integer() => write!(self.text, "{value}")?,
-            ValueKind::Number => self.float(f64::try_from(value.clone())?)?,
+            ValueKind::Number => {
+                let text = float_text(f64::try_from(value.clone())?);
+                self.text.push_str(&text.replace("inf", "Infinity").replace("nan", "NaN"));
+            }
             ValueKind::String => self.string(value.as_str().unwrap_or_default())?,
             ValueKind::Map | ValueKind::Seq | ValueKind::Iterable if depth < MAX_DEPTH => {
                 self.container(state, value, depth)?;
@@ -92,15 +108,6 @@ impl JsonWriter {
         if let Some(indent) = &self.indent {
             self.text.push('\n');
             self.text.push_str(&indent.repeat(depth));
-        }
-    }
-
-    /// Rust and Python turn to an exponent at the same sizes, but Python gives it a sign and two digits.
-    fn float(&mut self, number: f64) -> std::fmt::Result {
-        let shortest = format!("{number:?}").replace("inf", "Infinity");
-        match shortest.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
-            Some((digits, exponent)) => write!(self.text, "{digits}e{exponent:+03}"),
-            None => self.text.write_str(&shortest),
         }
     }
 

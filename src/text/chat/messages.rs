@@ -1,8 +1,9 @@
 //! Checks a row's messages, and brings the ways that people write them to the one that templates read.
 
 use minijinja::value::{Serde, Value as Jinja};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+use super::json::dumps;
 use super::template::ChatTemplate;
 use crate::error::{Error, Result, bail, error};
 
@@ -10,39 +11,99 @@ const ROLES: [&str; 7] = ["system", "developer", "user", "assistant", "tool", "f
 /// The names under which a message may hold its reasoning.
 const REASONING: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 
+/// A character that no chat holds.
+const STRANGER: char = '\u{10fffd}';
+
+/// The cells of one row. Null stands for no tools, and for no system prompt.
+pub(crate) struct ChatRow {
+    pub messages: Value,
+    pub tools: Value,
+    pub system: Value,
+}
+
 pub(super) struct Conversation {
+    plain: Vec<Map<String, Value>>,
     pub messages: Vec<Jinja>,
-    /// The positions of the assistant's messages.
+    /// The positions of the assistant's messages that are learned, and of those that have a weight of 0.
     pub replies: Vec<usize>,
+    pub unlearned_replies: Vec<usize>,
     pub tools: Jinja,
 }
 
 impl Conversation {
-    pub fn new(messages: Value, tools: Value, template: &ChatTemplate) -> Result<Self> {
-        let mut conversation = Self { messages: Vec::new(), replies: Vec::new(), tools: read_tools(tools)? };
+    pub fn new(messages: Value, tools: Jinja, system: &Value, template: &ChatTemplate) -> Result<Self> {
         let messages = match parse_if_text(messages, "messages")? {
             Value::Array(messages) if messages.is_empty() => bail!(Value, "the chat has no messages"),
             Value::Array(messages) => messages,
             other => bail!(Value, "expected a list of messages, found {}", kind_of(&other)),
         };
-        for (at, message) in messages.into_iter().enumerate() {
-            let message = read_message(message, template)
-                .map_err(|error| Error::new(error.kind(), format_args!("message {at} {}", error.message())))?;
-            if message["role"] == "assistant" {
-                conversation.replies.push(at);
+        let read = |(at, message)| {
+            read_message(message, template)
+                .map_err(|error| Error::new(error.kind(), format_args!("message {at} {}", error.message())))
+        };
+        let mut plain = messages.into_iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
+        add_system_prompt(&mut plain, system, template)?;
+        let has_weight = |at: &usize| plain[*at].get("weight").is_none_or(|weight| *weight != 0.0 && *weight != false);
+        let (replies, unlearned_replies) =
+            (0..plain.len()).filter(|&at| plain[at]["role"] == "assistant").partition(has_weight);
+        let messages = plain.iter().map(|message| Serde(message).into()).collect();
+        Ok(Self { plain, messages, replies, unlearned_replies, tools })
+    }
+
+    /// The message at `at` with one more character in its text. It goes in the middle, as templates test the ends.
+    pub fn altered(&self, at: usize) -> Option<Jinja> {
+        let mut message = self.plain[at].clone();
+        let content = message.get_mut("content")?;
+        match if content.is_array() { content.pointer_mut("/0/text")? } else { content } {
+            Value::String(text) => {
+                let start = text.len() - text.trim_start().len();
+                let middle = start + text.trim().len() / 2;
+                text.insert(text.floor_char_boundary(middle), STRANGER);
             }
-            conversation.messages.push(Serde(message).into());
+            Value::Object(result) => drop(result.insert(STRANGER.into(), 0.into())),
+            _ => return None,
         }
-        Ok(conversation)
+        Some(Serde(message).into())
+    }
+
+    /// The messages without their tool calls, if they have any that their text does not spell out.
+    pub fn without_calls(&self) -> Option<Vec<Jinja>> {
+        let is_spelled = |message: &Map<String, Value>, call: &Value| {
+            let name = call.get("function").unwrap_or(call)["name"].as_str();
+            message.get("content").and_then(Value::as_str).zip(name).is_some_and(|(text, name)| text.contains(name))
+        };
+        let has_calls = |message: &Map<String, Value>| {
+            let calls = message.get("tool_calls").and_then(Value::as_array);
+            calls.is_some_and(|calls| !calls.iter().all(|call| is_spelled(message, call)))
+        };
+        let without = |mut message: Map<String, Value>| {
+            message.shift_remove("tool_calls");
+            Serde(message).into()
+        };
+        self.plain.iter().any(has_calls).then(|| self.plain.iter().cloned().map(without).collect())
     }
 }
 
-fn read_tools(tools: Value) -> Result<Jinja> {
-    match parse_if_text(tools, "tools")? {
+fn add_system_prompt(messages: &mut Vec<Map<String, Value>>, system: &Value, template: &ChatTemplate) -> Result<()> {
+    if system.is_null() || *system == "" {
+        return Ok(());
+    }
+    let message = read_message(json!({"role": "system", "content": system}), template)?;
+    if messages[0]["role"] != "system" {
+        messages.insert(0, message);
+    } else if messages[0].get("content") != message.get("content") {
+        bail!(Value, "the chat has a system message, and another in its column: system=False leaves the column out");
+    }
+    Ok(())
+}
+
+pub(super) fn read_tools(tools: Value) -> Result<Jinja> {
+    let read = || match parse_if_text(tools, "tools")? {
         Value::Null => Ok(().into()),
         Value::Array(tools) => tools.into_iter().map(|tool| Ok(Serde(parse_if_text(tool, "a tool")?))).collect(),
         other => bail!(Value, "expected a list of tools, found {}", kind_of(&other)),
-    }
+    };
+    read().map_err(|error: Error| error!(Value, "{}; tools=False leaves their column out", error.message()))
 }
 
 /// Files whose rows differ in shape often hold them as JSON text. Empty text stands for none.
@@ -64,6 +125,7 @@ fn read_message(message: Value, template: &ChatTemplate) -> Result<Map<String, V
     if !message.contains_key("role") {
         rename_from_sharegpt(&mut message);
     }
+    read_tool_calls(&mut message, template)?;
     let Some(role) = message.get("role").and_then(Value::as_str) else {
         bail!(Value, "has no 'role' or 'from' that is text");
     };
@@ -74,22 +136,81 @@ fn read_message(message: Value, template: &ChatTemplate) -> Result<Map<String, V
             ROLES.join(", ")
         );
     }
-    match message.get("content") {
+    let has_calls = message.contains_key("tool_calls") || message.contains_key("function_call");
+    match message.get_mut("content") {
         Some(Value::Array(parts)) => {
+            parts.iter_mut().filter_map(Value::as_object_mut).for_each(|part| part.retain(|_, value| !value.is_null()));
             let text = join_parts(parts)?;
-            if !template.takes_parts || parts.iter().any(Value::is_string) {
+            if !template.style.takes_parts || parts.iter().any(Value::is_string) {
                 message["content"] = text.into();
             }
         }
-        None if !message.contains_key("tool_calls") => bail!(Value, "has no content"),
-        Some(number @ (Value::Number(_) | Value::Bool(_))) => message["content"] = number.to_string().into(),
+        None if !has_calls => bail!(Value, "has no content"),
+        Some(number @ (Value::Number(_) | Value::Bool(_))) => *number = number.to_string().into(),
         _ => {}
+    }
+    if let Some(text) = message.get_mut("content").filter(|content| template.style.needs_parts && content.is_string()) {
+        *text = json!([{"type": "text", "text": text}]);
     }
     if let Some(reasoning) = REASONING.iter().find_map(|name| message.get(*name)).cloned() {
         message.entry("thinking").or_insert(reasoning.clone());
         message.insert("reasoning_content".into(), reasoning);
     }
     Ok(message)
+}
+
+/// Brings ShareGPT's and OpenAI's older function calls to `tool_calls`, and those to the form that `template` writes.
+fn read_tool_calls(message: &mut Map<String, Value>, template: &ChatTemplate) -> Result<()> {
+    let mut functions = None;
+    if message.get("role").is_some_and(|role| role == "function_call") && !template.names("function_call") {
+        message["role"] = "assistant".into();
+        functions = message.shift_remove("content");
+    } else if message.contains_key("function_call")
+        && !message.contains_key("tool_calls")
+        && !template.mentions("function_call")
+    {
+        functions = message.shift_remove("function_call");
+    }
+    let as_call = |function| json!({"type": "function", "function": function});
+    let read = |calls| parse_if_text(calls, "").map_err(|_| error!(Value, "has a tool call that is not JSON"));
+    let calls = match functions.map(read).transpose()? {
+        Some(Value::Array(functions)) => functions.into_iter().map(as_call).collect(),
+        Some(Value::Null) | None => read(message.get_mut("tool_calls").map(Value::take).unwrap_or_default())?,
+        Some(function) => json!([as_call(function)]),
+    };
+    let mut calls = match calls {
+        Value::Array(calls) => calls.into_iter().map(read).collect::<Result<Vec<_>>>()?,
+        Value::Null => Vec::new(),
+        other => bail!(Value, "has tool calls that are {}, and should be a list", kind_of(&other)),
+    };
+    if calls.is_empty() {
+        // Many templates take a message that has the key for a call.
+        message.shift_remove("tool_calls");
+        return Ok(());
+    }
+    let style = &template.style;
+    for call in &mut calls {
+        let path = if call.get("function").is_some() { "/function/arguments" } else { "/arguments" };
+        match call.pointer_mut(path) {
+            Some(arguments @ Value::Object(_)) if style.needs_text_arguments => *arguments = dumps(arguments).into(),
+            Some(arguments) if !style.takes_text_arguments => {
+                if let Some(Ok(parsed @ Value::Object(_))) = arguments.as_str().map(serde_json::from_str) {
+                    *arguments = parsed;
+                }
+            }
+            _ => {}
+        }
+    }
+    message.insert("tool_calls".into(), calls.into());
+    let content = message.get("content").cloned();
+    if content.as_ref().is_none_or(|content| content == "") && !style.empty_contents.contains(&content) {
+        match style.empty_contents.first() {
+            Some(Some(empty)) => drop(message.insert("content".into(), empty.clone())),
+            Some(None) => drop(message.shift_remove("content")),
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 fn rename_from_sharegpt(message: &mut Map<String, Value>) {

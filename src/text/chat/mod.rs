@@ -1,8 +1,10 @@
 //! Turns a chat into ids, and into labels that mark what a model is to learn.
 
+mod bounds;
 mod json;
 mod messages;
 mod python;
+mod style;
 mod template;
 mod turns;
 
@@ -16,11 +18,12 @@ use serde_json::{Map, Value};
 use super::Tokenizer;
 use super::encode::{Encoder, Token};
 use crate::error::{Result, bail, error};
-use messages::Conversation;
+pub(crate) use messages::ChatRow;
+use messages::{Conversation, read_tools};
 use template::ChatTemplate;
 
 /// The label that PyTorch's loss leaves out.
-pub(crate) const IGNORED: i32 = -100;
+pub(crate) const IGNORED: i32 = crate::meaning::IGNORED_LABEL as i32;
 
 /// Which tokens of a chat a model learns.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,12 +92,12 @@ impl ChatEncoder {
         }
         let (source, tool_source) = choose_templates(tokenizer, options.template.as_deref())?;
         let (encoder, date) = (tokenizer.for_chats()?, parse_date(options.date.as_deref())?);
-        let mut variables = tokenizer.config().special_tokens(|id| encoder.spell(id));
+        let mut variables = tokenizer.special_tokens(&encoder);
         variables.extend(options.variables.clone());
         let template = ChatTemplate::compile(source, &variables, date)?;
         let tool_template = tool_source.map(|source| ChatTemplate::compile(source, &variables, date)).transpose()?;
         // Jinja prints nothing for a name that it lacks, and a model would then never learn to stop.
-        if template.uses("eos_token") && template.end_token().is_none() {
+        if template.uses("eos_token") && !variables.contains_key("eos_token") {
             bail!(
                 Value,
                 "the chat template uses eos_token, which the tokenizer does not name: pass the model's folder, or \
@@ -104,11 +107,13 @@ impl ChatEncoder {
 
         let is_dated =
             template.uses("strftime_now") || tool_template.as_ref().is_some_and(|own| own.uses("strftime_now"));
+        let mut named = tokenizer.config().special_tokens(|id| encoder.spell(id));
+        named.extend(options.variables.clone());
         let fingerprint = serde_json::json!([
             tokenizer.fingerprint(),
             encoder.settled,
             [Some(source), tool_source],
-            variables,
+            named,
             is_dated.then(|| date.to_string()),
             options.labels == Labels::All,
             options.max_length,
@@ -126,11 +131,20 @@ impl ChatEncoder {
         })
     }
 
-    /// Adds one row to `rows`. `tools` is null where there are none.
-    pub fn encode(&self, messages: Value, tools: Value, rows: &mut EncodedChats) -> Result<ChatOutcome> {
-        let template = self.tool_template.as_ref().filter(|_| !tools.is_null()).unwrap_or(&self.template);
-        let conversation = Conversation::new(messages, tools, template)?;
-        let rendered = template.render(&conversation.messages, &conversation.tools, self.adds_prompt)?;
+    /// Adds one row to `rows`.
+    pub fn encode(&self, row: ChatRow, rows: &mut EncodedChats) -> Result<ChatOutcome> {
+        let tools = read_tools(row.tools)?;
+        let template = self.tool_template.as_ref().filter(|_| !tools.is_none()).unwrap_or(&self.template);
+        let conversation = Conversation::new(row.messages, tools, &row.system, template)?;
+        let render = |messages| template.render(messages, &conversation.tools, self.adds_prompt);
+        let rendered = render(&conversation.messages)?;
+        let without_calls = if template.style.writes_calls { None } else { conversation.without_calls() };
+        if without_calls.as_ref().is_some_and(|messages| render(messages).is_ok_and(|own| own.text == rendered.text)) {
+            bail!(
+                Value,
+                "the chat has a tool call, which the chat template leaves out: pass a template= that writes them"
+            );
+        }
         let (tokens, first) = (&mut rows.scratch, rows.ids.len());
         let learned = match self.labels {
             Labels::All => {
@@ -142,10 +156,11 @@ impl ChatEncoder {
                 overlaps(&self.encoder.encode_with_offsets(&rendered.text, tokens)?, &spans)
             }
         };
-        rows.ids.extend(tokens.iter().take(self.max_length).map(|token| token.id() as i32));
-        let ids = &rows.ids[first..];
-        rows.labels.extend(ids.iter().zip(&learned).map(|(&id, &is_learned)| if is_learned { id } else { IGNORED }));
-        Ok(ChatOutcome { was_cut: ids.len() < tokens.len(), has_labels: learned[..ids.len()].contains(&true) })
+        let kept = self.encoder.kept(tokens.len(), self.max_length);
+        rows.ids.extend(tokens[kept.clone()].iter().map(|token| token.id() as i32));
+        let (ids, learned) = (&rows.ids[first..], &learned[kept]);
+        rows.labels.extend(ids.iter().zip(learned).map(|(&id, &is_learned)| if is_learned { id } else { IGNORED }));
+        Ok(ChatOutcome { was_cut: ids.len() < tokens.len(), has_labels: learned.contains(&true) })
     }
 }
 

@@ -2,17 +2,18 @@
 
 use std::collections::HashSet;
 use std::fmt::Write as _;
-use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::{io, thread};
 
 use chrono::{NaiveDate, NaiveTime};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, Serde, Value};
 use minijinja::{Environment, ErrorKind, context};
 
-use super::python;
+use super::style::Style;
+use super::{bounds, python};
 use crate::error::{Error, Result, error};
 
 const NAME: &str = "chat";
@@ -26,9 +27,7 @@ pub(super) struct ChatTemplate {
     environment: Environment<'static>,
     source: String,
     variables_used: HashSet<String>,
-    end_token: Option<String>,
-    /// Whether it reads content that is a list of parts.
-    pub takes_parts: bool,
+    pub style: Style,
 }
 
 pub(super) struct Rendered {
@@ -43,18 +42,31 @@ impl ChatTemplate {
         variables: &serde_json::Map<String, serde_json::Value>,
         date: NaiveDate,
     ) -> Result<Self> {
-        let mut environment = environment(date).map_err(failed)?;
+        let compiler = thread::Builder::new().stack_size(bounds::COMPILER_STACK_BYTES);
+        let compiled = thread::scope(|scope| {
+            let compiling = compiler.spawn_scoped(scope, || Self::compile_here(source, variables, date))?;
+            compiling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        let mut template = compiled?;
+        template.style = Style::of(&template);
+        Ok(template)
+    }
+
+    fn compile_here(
+        source: &str,
+        variables: &serde_json::Map<String, serde_json::Value>,
+        date: NaiveDate,
+    ) -> Result<Self> {
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(failed)?;
+        let mut environment = environment(syntax.clone(), date);
         for (name, value) in variables {
             environment.add_global(name.clone(), Serde(value));
         }
         // Jinja reads every kind of line end as \n.
         let source = replace_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
-        environment.add_template_owned(NAME, source.clone()).map_err(failed)?;
+        environment.add_template_owned(NAME, bounds::guarded(&source, &syntax).map_err(failed)?).map_err(failed)?;
         let variables_used = environment.get_template(NAME).map_err(failed)?.undeclared_variables(false);
-        let end_token = variables.get("eos_token").and_then(|token| token.as_str()).map(str::to_owned);
-        let mut template = Self { environment, source, variables_used, end_token, takes_parts: false };
-        template.takes_parts = template.try_parts();
-        Ok(template)
+        Ok(Self { environment, source, variables_used, style: Style::default() })
     }
 
     pub fn uses(&self, variable: &str) -> bool {
@@ -65,8 +77,8 @@ impl ChatTemplate {
         self.uses(TRACKER)
     }
 
-    pub fn end_token(&self) -> Option<&str> {
-        self.end_token.as_deref()
+    pub fn mentions(&self, text: &str) -> bool {
+        self.source.contains(text)
     }
 
     /// Whether `word` stands in it in quotes, as a role that it knows would.
@@ -89,29 +101,16 @@ impl ChatTemplate {
         let generated = std::mem::take(&mut *tracker.spans.lock().unwrap_or_else(PoisonError::into_inner));
         Ok(Rendered { text, generated })
     }
-
-    /// A template for plain text fails on parts, leaves them out, or prints the list itself.
-    fn try_parts(&self) -> bool {
-        let message = |role, text| {
-            Value::from(Serde(serde_json::json!({"role": role, "content": [{"type": "text", "text": text}]})))
-        };
-        let messages = [message("user", "a-question"), message("assistant", "an-answer")];
-        self.render(&messages, &().into(), false).is_ok_and(|Rendered { text, .. }| {
-            let is_plain = |said| {
-                text.contains(said) && !text.contains(&format!("{said}'")) && !text.contains(&format!("{said}\""))
-            };
-            is_plain("a-question") && is_plain("an-answer")
-        })
-    }
 }
 
 /// Jinja as transformers sets it up.
-fn environment(date: NaiveDate) -> Result<Environment<'static>, minijinja::Error> {
+fn environment(syntax: SyntaxConfig, date: NaiveDate) -> Environment<'static> {
     let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_syntax(syntax);
     environment.set_debug(false);
     environment.set_fuel(Some(FUEL));
     environment.set_recursion_limit(MAX_DEPTH);
+    bounds::add_filters(&mut environment);
     python::imitate(&mut environment);
     environment.add_global("documents", ());
     environment.add_filter("generated", mark_generated);
@@ -125,7 +124,7 @@ fn environment(date: NaiveDate) -> Result<Environment<'static>, minijinja::Error
             Err(_) => Err(minijinja::Error::new(ErrorKind::InvalidOperation, format!("'{format}' is no date format"))),
         }
     });
-    Ok(environment)
+    environment
 }
 
 fn failed(cause: minijinja::Error) -> Error {

@@ -1,71 +1,160 @@
 //! Finds the assistant's turns in a rendered chat.
+//!
+//! A turn is what its message adds to the earlier ones and their generation prompt. Many templates write those
+//! otherwise once the chat goes on: they drop old thoughts, or move the system prompt. The turn is then looked for
+//! between the messages around it.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use super::messages::Conversation;
 use super::template::{ChatTemplate, Rendered};
 use crate::error::{Result, bail};
 
-/// The bytes of `whole` that the assistant wrote, in order.
+/// No mark such as `<|im_start|>` is longer.
+const MAX_MARK_BYTES: usize = 48;
+
+/// The bytes of `whole` that are learned, in order.
 pub(super) fn of_assistant(
     template: &ChatTemplate,
     chat: &Conversation,
     whole: &Rendered,
 ) -> Result<Vec<Range<usize>>> {
-    if template.has_generation_tags() {
-        return Ok(whole.generated.clone());
+    let turns = Turns { template, chat, whole: &whole.text, anchors: vec![OnceCell::new(); chat.messages.len()] };
+    if !template.has_generation_tags() {
+        return chat.replies.iter().map(|&reply| turns.turn(reply)).collect();
     }
-    let chat = Prefixes { template, chat, whole: &whole.text };
-    chat.chat.replies.iter().map(|&reply| chat.turn(reply)).collect()
+    let mut spans = whole.generated.clone();
+    for &reply in &chat.unlearned_replies {
+        let turn = turns.turn(reply)?;
+        spans.retain(|span| span.end <= turn.start || turn.end <= span.start);
+    }
+    Ok(spans)
 }
 
-/// Renders the first messages of a chat, to see where they end in the whole.
-struct Prefixes<'a> {
+struct Turns<'a> {
     template: &'a ChatTemplate,
     chat: &'a Conversation,
     whole: &'a str,
+    /// For each message, a place within its text in `whole`, if the template writes it.
+    anchors: Vec<OnceCell<Option<usize>>>,
 }
 
-impl Prefixes<'_> {
-    /// What the message at `reply` adds to the earlier ones and their generation prompt.
+impl Turns<'_> {
     fn turn(&self, reply: usize) -> Result<Range<usize>> {
-        match (self.start(reply)?, self.end(reply)?) {
-            (Some(start), Some(end)) if start <= end => Ok(start..end),
-            _ => bail!(
-                Value,
-                "the chat template rewrites earlier turns or its generation prompt, so the tokens of message {reply} \
-                 cannot be told apart: pass template= with {{% generation %}} tags, or labels='all'"
-            ),
+        if let Some(start) = self.start(reply)?
+            && let Some(end) = self.end(reply, start)?
+            && start <= end
+        {
+            return Ok(start..end);
         }
+        bail!(
+            Value,
+            "the chat template writes message {reply} in a way that its tokens cannot be told apart: pass template= \
+             with {{% generation %}} tags, or labels='all'"
+        )
     }
 
     fn start(&self, reply: usize) -> Result<Option<usize>> {
-        match self.render(reply, true) {
-            Ok(before) => Ok(self.whole.starts_with(&before).then_some(before.len())),
-            Err(_) if reply == 0 => self.end_of_first_prompt(),
-            Err(error) => Err(error),
+        let prompt = match self.render(reply, true) {
+            Ok(prompt) if self.whole.starts_with(&prompt) => return Ok(Some(prompt.len())),
+            Ok(prompt) => prompt,
+            Err(_) if reply == 0 => return self.end_of_first_prompt(),
+            Err(error) => return Err(error),
+        };
+        let shared = shared_start(&prompt, self.whole);
+        let Some((before, in_whole)) = (0..reply).rev().find_map(|at| Some((at, self.anchor(at)?))) else {
+            return Ok(Some(shared));
+        };
+        if shared >= in_whole {
+            return Ok(Some(shared));
         }
+        let in_prompt = self.find_anchor(before, reply, true, &prompt);
+        Ok(in_prompt.map(|in_prompt| in_whole + shared_start(&prompt[in_prompt..], &self.whole[in_whole..])))
     }
 
     /// Most templates fail on no messages, so where the assistant speaks first its prompt is looked for.
     fn end_of_first_prompt(&self) -> Result<Option<usize>> {
         let (plain, prompted) = (self.render(1, false)?, self.render(1, true)?);
-        let prompt = prompted.strip_prefix(&plain);
-        Ok(prompt.and_then(|prompt| Some(self.whole.find(prompt)? + prompt.len())))
+        let prompt = &prompted[shared_start(&prompted, &plain)..];
+        let opening = &self.whole[..self.anchor(0).unwrap_or(self.whole.len())];
+        let length = longest(prompt.len(), |length| prompt.get(..length).map(|part| opening.contains(part)));
+        Ok(opening.find(&prompt[..length]).map(|at| at + shared_start(prompt, &self.whole[at..])))
     }
 
-    fn end(&self, reply: usize) -> Result<Option<usize>> {
-        if reply + 1 == self.chat.messages.len() {
-            return Ok(Some(self.whole.len()));
+    fn end(&self, reply: usize, start: usize) -> Result<Option<usize>> {
+        let (style, count) = (&self.template.style, self.chat.messages.len());
+        if reply + 1 == count {
+            let unprompted = self.whole.strip_suffix(&style.finale).filter(|_| style.always_prompts);
+            return Ok(Some(unprompted.unwrap_or(self.whole).len()));
         }
         let so_far = self.render(reply + 1, false)?;
-        // Some templates close a finished chat with the end token, which is no part of a turn in its middle.
-        let unclosed = self.template.end_token().and_then(|token| so_far.strip_suffix(token));
-        let prefix = [Some(so_far.as_str()), unclosed].into_iter().flatten().find(|text| self.whole.starts_with(text));
-        Ok(prefix.map(str::len))
+        let unfinished =
+            so_far.strip_suffix(&style.finale).filter(|_| style.always_prompts || !self.whole.starts_with(&so_far));
+        let is_open = style.is_open_ended && (style.finale.is_empty() || unfinished.is_some());
+        let so_far = unfinished.unwrap_or(&so_far);
+        let end = if self.whole.starts_with(so_far) {
+            so_far.len()
+        } else {
+            let limit = (reply + 1..count).find_map(|at| self.anchor(at)).unwrap_or(self.whole.len());
+            let Some(stretch) = self.whole.get(start..limit) else { return Ok(None) };
+            let ending = |length: usize| so_far.get(so_far.len() - length..);
+            let length = longest(so_far.len().min(stretch.len()), |length| Some(stretch.contains(ending(length)?)));
+            let found = ending(length).filter(|_| length > 0 || is_open).and_then(|ending| stretch.find(ending));
+            let Some(at) = found else { return Ok(None) };
+            start + at + length
+        };
+        Ok(Some(end + if is_open { leading_mark(&self.whole[end..]) } else { 0 }))
+    }
+
+    fn anchor(&self, message: usize) -> Option<usize> {
+        *self.anchors[message].get_or_init(|| self.find_anchor(message, self.chat.messages.len(), false, self.whole))
+    }
+
+    /// Where `text`, which the first `count` messages give, changes when a character is put into that of `message`.
+    fn find_anchor(&self, message: usize, count: usize, add_generation_prompt: bool, text: &str) -> Option<usize> {
+        let mut messages = self.chat.messages[..count].to_vec();
+        messages[message] = self.chat.altered(message)?;
+        let altered = self.template.render(&messages, &self.chat.tools, add_generation_prompt).ok()?.text;
+        (altered != text).then(|| common_prefix(text, &altered))
     }
 
     fn render(&self, count: usize, add_generation_prompt: bool) -> Result<String> {
         Ok(self.template.render(&self.chat.messages[..count], &self.chat.tools, add_generation_prompt)?.text)
     }
+}
+
+/// The greatest length up to `most` that `holds`, which all shorter ones do too. It has no answer within a character.
+fn longest(most: usize, holds: impl Fn(usize) -> Option<bool>) -> usize {
+    let whole = |length: usize| (0..=length).rev().find_map(|length| Some((length, holds(length)?)));
+    let (mut low, mut high) = (0, most);
+    while low < high {
+        let middle = high - (high - low) / 2;
+        if whole(middle).is_some_and(|(_, holds)| holds) { low = middle } else { high = middle - 1 }
+    }
+    whole(low).map_or(0, |(length, _)| length)
+}
+
+fn common_prefix(a: &str, b: &str) -> usize {
+    a.floor_char_boundary(a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count())
+}
+
+/// How many bytes of `expected` `text` starts with, leaving out a mark that only begins alike, as `<think>` and
+/// `</think>` do.
+pub(super) fn shared_start(expected: &str, text: &str) -> usize {
+    let shared = common_prefix(expected, text);
+    let opening = expected[..shared].rfind(['<', '[']);
+    opening.filter(|&at| at + leading_mark(&expected[at..]) > shared).unwrap_or(shared)
+}
+
+/// The length of a mark such as `<|user|>` or `[INST]` that `text` starts with, with the space before it, or else 0.
+pub(super) fn leading_mark(text: &str) -> usize {
+    let mark = text.trim_start();
+    let closing = match mark.as_bytes().first() {
+        Some(b'<') => b'>',
+        Some(b'[') => b']',
+        _ => return 0,
+    };
+    let length = mark.bytes().take(MAX_MARK_BYTES).position(|byte| byte == closing);
+    length.map_or(0, |length| text.len() - mark.len() + length + 1)
 }

@@ -1,20 +1,23 @@
 //! Version 1 of `tokenizers`, for the tokenizers and texts on which it agrees with 0.23.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
-use tokenizers::pipeline::{EncodeOptions, PipelineTokenizer};
-use tokenizers::utils::byte_level::{BYTES_CHAR_LOOKUP, char_to_byte};
+use tokenizers::{EncodeOptions, Tokenizer};
 
 use super::Token;
+use super::description::added_tokens;
 use crate::panics::catch_decoder_panic;
 
 /// No vocabulary is near this. The engine's tables have a slot for every id up to the largest.
-const MAX_IDS: u64 = 1 << 24;
+const MAX_IDS: u32 = 1 << 24;
 
 pub(super) struct Fast {
-    tokenizer: PipelineTokenizer,
+    tokenizer: Tokenizer,
+    options: EncodeOptions,
+    added: HashSet<u32>,
     is_byte_level: bool,
     /// Whether 0.23 would leave the spaces at a token's ends out of its offsets.
     trims_offsets: bool,
@@ -33,22 +36,23 @@ struct TokenSpelling {
 
 impl Fast {
     /// Nothing if the engine refuses this tokenizer, or is known to differ on it.
-    pub fn new(mut description: Value) -> Option<Self> {
-        if is_known_to_differ(&description) {
+    pub fn new(mut description: Value, id_count: u32, splits_special: bool) -> Option<Self> {
+        if id_count > MAX_IDS || is_known_to_differ(&description) {
             return None;
         }
         let trims_offsets = description["post_processor"].to_string().contains("\"trim_offsets\":true");
         description["post_processor"] = Value::Null;
         description["decoder"] = Value::Null;
-        tokenizers::canonicalize_value(&mut description).ok()?;
+        catch_decoder_panic(|| Ok(tokenizers::canonicalize_value(&mut description).ok())).ok()??;
 
-        let id_count = count_ids(&description)?;
+        let added = added_tokens(&description).iter().filter_map(|token| Some(token["id"].as_u64()? as u32)).collect();
         let is_byte_level = description["model"]["byte_level"] == true;
         let has_stand_ins = is_byte_level && add_missing_bytes(&mut description, id_count)?;
         let json = description.to_string();
         let tokenizer = catch_decoder_panic(|| Ok(tokenizers::from_json(&json).ok())).ok()??;
-        let fast =
-            Self { tokenizer, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings: OnceLock::new() };
+        let options = EncodeOptions::no_specials().with_encode_special_tokens(splits_special);
+        let spellings = OnceLock::new();
+        let fast = Self { tokenizer, options, added, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings };
         // A pattern that the engine does not know fails only when it is run.
         fast.encode("a", &mut Vec::new()).then_some(fast)
     }
@@ -56,7 +60,7 @@ impl Fast {
     /// Replaces `tokens` by those of `text`, and tells whether it could.
     pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         tokens.clear();
-        self.tokenizer.encode_into(text, &EncodeOptions::no_specials(), tokens).is_ok()
+        matches!(catch_decoder_panic(|| Ok(self.tokenizer.encode_into(text, &self.options, tokens))), Ok(Ok(())))
             && !(self.has_stand_ins && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
     }
 
@@ -65,7 +69,10 @@ impl Fast {
         if self.trims_offsets || !self.encode(text, tokens) {
             return None;
         }
-        let spellings = self.spellings.get_or_init(|| (0..self.id_count).map(|id| self.spelling(id)).collect());
+        let spellings = self.spellings.get_or_init(|| {
+            let bytes = byte_characters().zip(0..=u8::MAX).collect();
+            (0..self.id_count).map(|id| self.spelling(id, &bytes)).collect()
+        });
         let (mut offsets, mut at, mut opens_stretch) = (Vec::with_capacity(tokens.len()), 0, true);
         for token in tokens.iter() {
             let TokenSpelling { bytes, is_added } = spellings.get(token.id() as usize)?;
@@ -86,18 +93,22 @@ impl Fast {
     }
 
     pub fn spell(&self, id: u32) -> Option<String> {
-        self.tokenizer.decode_tokens(&[id], false).pop().filter(|_| id < self.id_count)
+        self.tokenizer.id_to_token(id).filter(|_| id < self.id_count)
     }
 
-    fn spelling(&self, id: u32) -> TokenSpelling {
-        if let Some(token) = self.tokenizer.get_added_vocabulary().simple_id_to_token(id) {
-            return TokenSpelling { bytes: token.into_bytes().into(), is_added: true };
-        }
+    pub fn id_of(&self, token: &str) -> Option<u32> {
+        self.tokenizer.token_to_id(token).filter(|&id| id < self.id_count)
+    }
+
+    fn spelling(&self, id: u32, bytes: &HashMap<char, u8>) -> TokenSpelling {
         let Some(entry) = self.spell(id) else { return TokenSpelling::default() };
+        if self.added.contains(&id) {
+            return TokenSpelling { bytes: entry.into_bytes().into(), is_added: true };
+        }
         let fallback_byte =
             entry.strip_prefix("<0x").and_then(|rest| u8::from_str_radix(rest.strip_suffix('>')?, 16).ok());
         let bytes = match fallback_byte {
-            _ if self.is_byte_level => entry.chars().filter_map(char_to_byte).collect(),
+            _ if self.is_byte_level => entry.chars().filter_map(|c| bytes.get(&c).copied()).collect(),
             Some(byte) => vec![byte],
             None => entry.replace('▁', " ").into_bytes(),
         };
@@ -105,8 +116,13 @@ impl Fast {
     }
 }
 
-fn added_tokens(description: &Value) -> &[Value] {
-    description["added_tokens"].as_array().map_or(&[], Vec::as_slice)
+/// The character that stands for each byte in a byte-level vocabulary: itself if it is visible, and else one past 255.
+fn byte_characters() -> impl Iterator<Item = char> {
+    let mut spare = '\u{100}'..;
+    (0..=u8::MAX).filter_map(move |byte| match byte {
+        b'!'..=b'~' | 0xa1..=0xac | 0xae..=0xff => Some(char::from(byte)),
+        _ => spare.next(),
+    })
 }
 
 /// The kinds of tokenizer on which the engine is known to give other ids than 0.23.
@@ -123,23 +139,13 @@ fn is_known_to_differ(description: &Value) -> bool {
     has_affixes || (splitter.contains("Metaspace") && (adds_normalised || loses_start))
 }
 
-fn count_ids(description: &Value) -> Option<u32> {
-    let in_model = match &description["model"]["vocab"] {
-        Value::Array(scored) => scored.len() as u64,
-        by_entry => by_entry.as_object()?.values().filter_map(Value::as_u64).max()?.saturating_add(1),
-    };
-    let added = added_tokens(description).iter().filter_map(|token| token["id"].as_u64()).max();
-    let count = in_model.max(added.map_or(0, |id| id.saturating_add(1)));
-    (count <= MAX_IDS).then_some(count as u32)
-}
-
 /// Gives an id from `first` on to each byte that the vocabulary lacks, since the engine wants them all.
 ///
 /// It tells whether there were any, or gives nothing where that would move the ids of added tokens.
 fn add_missing_bytes(description: &mut Value, first: u32) -> Option<bool> {
     let vocabulary: &Map<String, Value> = description["model"]["vocab"].as_object()?;
-    let in_utf8 = (0x00..=0xbf).chain(0xc2..=0xf4);
-    let entries = in_utf8.map(|byte: usize| BYTES_CHAR_LOOKUP[byte].to_string());
+    let in_utf8 = byte_characters().enumerate().filter(|(byte, _)| matches!(byte, 0x00..=0xbf | 0xc2..=0xf4));
+    let entries = in_utf8.map(|(_, c)| c.to_string());
     let missing: Vec<String> = entries.filter(|entry| !vocabulary.contains_key(entry)).collect();
     if missing.is_empty() {
         return Some(false);

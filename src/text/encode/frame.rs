@@ -3,9 +3,10 @@
 use serde_json::Value;
 use tokenizers_stable::{Encoding, PostProcessor, PostProcessorWrapper, Token};
 
-use super::{failed, not_a_tokenizer};
-use crate::error::Result;
+use super::{Encoder, failed, not_a_tokenizer};
+use crate::error::{Result, bail, error};
 use crate::panics::catch_decoder_panic;
+use crate::text::Tokenizer;
 
 /// One stretch of the result, with its `token_type_ids`.
 #[derive(Clone, Copy)]
@@ -14,7 +15,7 @@ pub(super) struct FrameSlot {
     pub type_id: i32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum SlotContent {
     Id(i32),
     /// The tokens of the first or the second text.
@@ -32,9 +33,44 @@ pub(super) fn frame(post_processor: &Value, texts: usize, special_tokens: bool) 
     let marker = |text: u32| Encoding::from_tokens(vec![Token::new(u32::MAX - text, "a".into(), (0, 1))], text);
     let process = || processor.process(marker(0), (texts == 2).then(|| marker(1)), special_tokens).map_err(failed);
     let framed = catch_decoder_panic(process)?;
+    if let Some(id) = framed.get_ids().iter().find(|&&id| id > i32::MAX as u32 && u32::MAX - id >= texts as u32) {
+        bail!(Value, "it has the id {id}, and ids must fit in int32");
+    }
     let slot = |(&id, &type_id): (&u32, &u32)| {
         let content = i32::try_from(id).map_or(SlotContent::Text((u32::MAX - id).min(1) as usize), SlotContent::Id);
         FrameSlot { content, type_id: type_id as i32 }
     };
     Ok(framed.get_ids().iter().zip(framed.get_type_ids()).map(slot).collect())
+}
+
+/// The frame of a tokenizer for translation, which marks the language. Its file holds at most that of a source.
+pub(super) fn language_frame(
+    tokenizer: &Tokenizer,
+    encoder: &Encoder,
+    texts: usize,
+    is_target: bool,
+) -> Result<Option<Vec<FrameSlot>>> {
+    let config = tokenizer.config();
+    let Some((marks, end)) = config.language_marks().zip(tokenizer.special_id("eos_token", encoder)) else {
+        return Ok(None);
+    };
+    let language = match config.text(if is_target { "tgt_lang" } else { "src_lang" }) {
+        Some(language) => language,
+        None if is_target => bail!(
+            Value,
+            "labels need a target language, and this tokenizer has none: pass the object that \
+             AutoTokenizer.from_pretrained(..., tgt_lang=...) gives"
+        ),
+        None => marks.default_source,
+    };
+    let token = if marks.is_seamless { format!("__{}__", language.trim_matches('_')) } else { language.to_owned() };
+    let id = encoder.id_of(&token).or_else(|| tokenizer.special_id("unk_token", encoder).filter(|_| !is_target));
+    let id = id.ok_or_else(|| error!(Value, "the language '{language}' is not one of its tokens"))?;
+    let (language, end) = (SlotContent::Id(id as i32), SlotContent::Id(end as i32));
+    let mut contents: Vec<_> = (0..texts).map(SlotContent::Text).chain([end]).collect();
+    contents.insert(if marks.comes_last { contents.len() } else { 0 }, language);
+    if marks.is_seamless && is_target {
+        contents.insert(0, end);
+    }
+    Ok(Some(contents.into_iter().map(|content| FrameSlot { content, type_id: 0 }).collect()))
 }

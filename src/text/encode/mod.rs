@@ -3,6 +3,7 @@
 //! Version 1 of `tokenizers` is many times faster than 0.23, but takes only the usual tokenizers and gives no offsets.
 //! Whatever it cannot do exactly goes to 0.23, which is the code that Python runs.
 
+mod description;
 mod fast;
 mod frame;
 mod texts;
@@ -11,13 +12,15 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
-pub(super) use tokenizers::pipeline::PipelineToken as Token;
+pub(super) use tokenizers::Token;
 
 use super::config::Config;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, error};
 use crate::memory::Threads;
+use crate::panics::catch_decoder_panic;
+use description::Description;
 use fast::Fast;
-pub(crate) use texts::{Append, EncodedTexts, TextEncoder, TextOptions};
+pub(crate) use texts::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions};
 
 type Reference = tokenizers_stable::Tokenizer;
 
@@ -30,6 +33,8 @@ pub(super) struct Encoder {
     pub settled: Value,
     /// The id that the `tokenizer.json` pads with.
     pub padding_id: Option<u32>,
+    /// Whether a text that is too long loses its start.
+    pub cuts_left: bool,
     fast: Option<Fast>,
     /// Built when it is first needed.
     reference: OnceLock<Result<Reference>>,
@@ -37,12 +42,13 @@ pub(super) struct Encoder {
 
 impl Encoder {
     pub fn new(json: Arc<str>, config: Config) -> Result<Self> {
-        let (description, padding_id) = describe(&json, &config)?;
-        let post_processor = description["post_processor"].clone();
-        let settled = ["normalizer", "pre_tokenizer", "added_tokens"].map(|part| description[part].clone()).into();
+        let Description { parts, settled, id_count, padding_id, cuts_left } = Description::new(&json, &config)?;
+        let post_processor = parts["post_processor"].clone();
+        let splits_special = config.is_set("split_special_tokens");
         // Its hash tables are built with rayon, whose global pool would not survive a fork.
-        let fast = Threads::shared().run(|| Ok(Fast::new(description)))?;
-        let encoder = Self { json, config, post_processor, settled, padding_id, fast, reference: OnceLock::new() };
+        let fast = Threads::shared().run(|| Ok(Fast::new(parts, id_count, splits_special)))?;
+        let reference = OnceLock::new();
+        let encoder = Self { json, config, post_processor, settled, padding_id, cuts_left, fast, reference };
         if encoder.fast.is_none() {
             encoder.reference()?;
         }
@@ -52,7 +58,7 @@ impl Encoder {
     /// Replaces `tokens` by those of `text`.
     pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
         if !self.fast.as_ref().is_some_and(|fast| fast.encode(text, tokens)) {
-            let encoding = self.reference()?.encode_fast(text, false).map_err(failed)?;
+            let encoding = self.run(|reference| reference.encode_fast(text, false))?;
             *tokens = encoding.get_ids().iter().copied().map(Token::from).collect();
         }
         Ok(())
@@ -63,7 +69,7 @@ impl Encoder {
         if let Some(offsets) = self.fast.as_ref().and_then(|fast| fast.encode_with_offsets(text, tokens)) {
             return Ok(offsets);
         }
-        let encoding = self.reference()?.encode(text, false).map_err(failed)?;
+        let encoding = self.run(|reference| reference.encode(text, false))?;
         *tokens = encoding.get_ids().iter().copied().map(Token::from).collect();
         Ok(encoding.get_offsets().iter().map(|&(start, end)| start..end).collect())
     }
@@ -78,40 +84,38 @@ impl Encoder {
 
     /// The id of the vocabulary's entry `token`.
     pub fn id_of(&self, token: &str) -> Option<u32> {
-        // An added token encodes as itself, which spares building the slow engine.
-        let mut tokens = Vec::new();
-        match (self.encode(token, &mut tokens), &tokens[..]) {
-            (Ok(()), [only]) if self.spell(only.id()).as_deref() == Some(token) => Some(only.id()),
-            _ => self.reference().ok()?.token_to_id(token),
+        match &self.fast {
+            Some(fast) => fast.id_of(token),
+            None => self.reference().ok()?.token_to_id(token),
         }
+    }
+
+    /// The part of `length` tokens that a limit of `room` leaves.
+    pub fn kept(&self, length: usize, room: usize) -> Range<usize> {
+        if self.cuts_left { length.saturating_sub(room)..length } else { 0..length.min(room) }
     }
 
     pub fn decode(&self, ids: &[i32]) -> Result<String> {
         let ids: Vec<u32> = ids.iter().map(|&id| id as u32).collect();
-        self.reference()?.decode(&ids, false).map_err(failed)
+        self.run(|reference| reference.decode(&ids, false))
+    }
+
+    /// It panics on a damaged table of characters, and on a pattern that backtracks too far.
+    fn run<T>(&self, work: impl FnOnce(&Reference) -> tokenizers_stable::Result<T>) -> Result<T> {
+        let reference = self.reference()?;
+        let outcome = catch_decoder_panic(|| Ok(work(reference)));
+        outcome.map_err(|panic| error!(Value, "the tokenizer failed: {}", panic.message()))?.map_err(failed)
     }
 
     fn reference(&self) -> Result<&Reference> {
-        let build =
-            || Reference::from_bytes(describe(&self.json, &self.config)?.0.to_string()).map_err(not_a_tokenizer);
+        let build = || {
+            let json = Description::new(&self.json, &self.config)?.parts.to_string();
+            let mut reference = catch_decoder_panic(|| Reference::from_bytes(json).map_err(not_a_tokenizer))?;
+            reference.set_encode_special_tokens(self.config.is_set("split_special_tokens"));
+            Ok(reference)
+        };
         self.reference.get_or_init(build).as_ref().map_err(Error::clone)
     }
-}
-
-/// The `tokenizer.json` without what was not asked for. Dropout goes too, since it would draw other ids at each run.
-fn describe(json: &str, config: &Config) -> Result<(Value, Option<u32>)> {
-    let mut description: Value = serde_json::from_str(json).map_err(not_a_tokenizer)?;
-    if !description["model"].is_object() {
-        bail!(Value, "this is not a tokenizer.json: it has no \"model\"");
-    }
-    let padding_id = description["padding"]["pad_id"].as_u64().and_then(|id| id.try_into().ok());
-    description["padding"] = Value::Null;
-    description["truncation"] = Value::Null;
-    if let Some(dropout) = description["model"].get_mut("dropout") {
-        *dropout = Value::Null;
-    }
-    config.rebuild(&mut description);
-    Ok((description, padding_id))
 }
 
 fn not_a_tokenizer(cause: impl std::fmt::Display) -> Error {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::{FrameSlot, SlotContent, frame};
+use super::frame::{FrameSlot, SlotContent, frame, language_frame};
 use super::{Encoder, Token};
 use crate::error::{Result, bail, error};
 use crate::text::Tokenizer;
@@ -57,12 +57,22 @@ impl Append {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct TextKind {
+    pub is_pair: bool,
+    /// Whether the texts are what a model is to write, which a tokenizer for translation marks with their language.
+    pub is_target: bool,
+}
+
 pub(crate) struct TextEncoder {
     encoder: Arc<Encoder>,
     slots: Vec<FrameSlot>,
     /// What `max_length` leaves for the texts' own tokens.
     room: usize,
-    is_pair: bool,
+    /// The start token and the end token that are put around a text, and so are taken off one that has them.
+    start: Option<u32>,
+    end: Option<u32>,
+    pub gives_type_ids: bool,
     pub padding_id: Option<u32>,
     /// Whether nothing ends a text although the tokenizer has an end token, and the user did not say so.
     pub is_unended: bool,
@@ -74,22 +84,31 @@ pub(crate) struct TextEncoder {
 #[derive(Default)]
 pub(crate) struct EncodedTexts {
     pub ids: Vec<i32>,
-    /// Only for pairs.
+    /// Only for pairs, and only if the tokenizer gives them.
     pub type_ids: Vec<i32>,
     scratch: [Vec<Token>; 2],
 }
 
 impl TextEncoder {
-    pub fn new(tokenizer: &Tokenizer, options: &TextOptions, is_pair: bool) -> Result<Self> {
+    pub fn new(tokenizer: &Tokenizer, options: &TextOptions, kind: TextKind) -> Result<Self> {
         let &TextOptions { max_length, special_tokens, .. } = options;
         let encoder = tokenizer.for_text()?;
-        let slots = frame(&encoder.post_processor, 1 + usize::from(is_pair), special_tokens);
+        let texts = 1 + usize::from(kind.is_pair);
+        let marked = if special_tokens { language_frame(tokenizer, &encoder, texts, kind.is_target) } else { Ok(None) };
+        let slots = marked.transpose().unwrap_or_else(|| frame(&encoder.post_processor, texts, special_tokens));
         let mut slots = slots.map_err(|error| error.in_file(tokenizer.name()))?;
-        let is_unended = options.append.is_none()
-            && !matches!(slots.last(), Some(FrameSlot { content: SlotContent::Id(_), .. }))
-            && tokenizer.special_id("eos_token", &encoder).is_some();
+        let id_of = |slot: Option<&FrameSlot>| match slot?.content {
+            SlotContent::Id(id) => Some(id as u32),
+            SlotContent::Text(_) => None,
+        };
+        let last = id_of(slots.last());
+        let start = id_of(slots.first())
+            .filter(|&id| last.is_none() || tokenizer.special_id("bos_token", &encoder) == Some(id));
+        let is_unended =
+            options.append.is_none() && last.is_none() && tokenizer.special_id("eos_token", &encoder).is_some();
         let append = options.append.as_ref().map_or(Ok(None), |append| append.id(tokenizer, &encoder))?;
-        if let Some(id) = append {
+        let end = append.filter(|_| matches!(options.append, Some(Append::Eos)));
+        if let Some(id) = append.filter(|_| end.is_none() || end != last) {
             let type_id = slots.last().map_or(0, |slot| slot.type_id);
             slots.push(FrameSlot { content: SlotContent::Id(id as i32), type_id });
         }
@@ -105,7 +124,8 @@ impl TextEncoder {
             (tokenizer.fingerprint(), max_length.unwrap_or(0), append.map_or(-1, i64::from));
         let fingerprint = format!("{content} {length} {special_tokens} {append}");
         let padding_id = tokenizer.padding_id(&encoder);
-        Ok(Self { encoder, slots, room, is_pair, padding_id, is_unended, fingerprint })
+        let gives_type_ids = kind.is_pair && tokenizer.config().gives_type_ids();
+        Ok(Self { encoder, slots, room, start, end, gives_type_ids, padding_id, is_unended, fingerprint })
     }
 
     /// Adds one row to `rows`, and tells whether it was cut.
@@ -115,16 +135,22 @@ impl TextEncoder {
         if let Some(second) = second {
             self.encoder.encode(second, second_tokens)?;
         }
+        if first_tokens.first().is_some_and(|token| Some(token.id()) == self.start) {
+            first_tokens.remove(0);
+        }
+        let last_tokens = if second.is_some() { &mut *second_tokens } else { &mut *first_tokens };
+        last_tokens.pop_if(|token| Some(token.id()) == self.end);
         let whole = [first_tokens.len(), second_tokens.len()];
         let kept = share_room(whole, self.room);
         for slot in &self.slots {
             match slot.content {
                 SlotContent::Id(id) => rows.ids.push(id),
                 SlotContent::Text(text) => {
-                    rows.ids.extend(rows.scratch[text][..kept[text]].iter().map(|token| token.id() as i32));
+                    let tokens = &rows.scratch[text][self.encoder.kept(whole[text], kept[text])];
+                    rows.ids.extend(tokens.iter().map(|token| token.id() as i32));
                 }
             }
-            if self.is_pair {
+            if self.gives_type_ids {
                 rows.type_ids.resize(rows.ids.len(), slot.type_id);
             }
         }

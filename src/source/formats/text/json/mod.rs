@@ -1,5 +1,6 @@
 //! JSON Lines, objects one after another, or one array of objects.
 
+mod chats;
 mod column;
 mod scanner;
 mod shape;
@@ -40,8 +41,6 @@ pub(super) struct Json<'a> {
 pub(super) struct Survey {
     rows: JsonShape,
     lone_surrogate: Option<FileLine>,
-    /// Of the fields, once they are settled.
-    warnings: Vec<Warning>,
 }
 
 /// Calls `parse` at the start of each object, with its first line. It gives that of the first with a lone surrogate.
@@ -130,7 +129,7 @@ impl Grammar for Json<'_> {
             let peek = jiter.peek()?;
             rows.add(jiter, peek, FileLine { file, line })
         })?;
-        Ok(Survey { rows, lone_surrogate: mended_line.map(|line| FileLine { file, line }), warnings: Vec::new() })
+        Ok(Survey { rows, lone_surrogate: mended_line.map(|line| FileLine { file, line }) })
     }
 
     fn merge(&self, all: &mut Survey, later: Survey) {
@@ -139,10 +138,7 @@ impl Grammar for Json<'_> {
     }
 
     fn fields(&self, survey: &mut Survey, files: &[&Found]) -> Result<Fields> {
-        let mut typing = Typing::new(files, self.options);
-        let fields = typing.fields(&survey.rows);
-        survey.warnings = typing.warnings;
-        fields
+        Typing::new(files, self.options).fields(&survey.rows)
     }
 
     fn warnings(&self, survey: &Survey, files: &[&Found]) -> Vec<Warning> {
@@ -150,7 +146,7 @@ impl Grammar for Json<'_> {
             let cause = "a string has a lone surrogate, which is half of a character, and is read as U+FFFD";
             file_line.warning(files, cause, "mend such strings, and cut text by characters")
         });
-        surrogate.into_iter().chain(survey.warnings.iter().cloned()).collect()
+        surrogate.into_iter().collect()
     }
 
     fn decode(&self, _: &(), block: &TextBlock, _: &(), survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {

@@ -8,6 +8,9 @@ use crate::source::formats::text::file_line::FileLine;
 use crate::source::formats::text::numbers::Numbers;
 use crate::time_text::{Moment, Moments};
 
+/// Objects with more keys than this must mostly share them, or nulls would take rows × keys of memory.
+const MAX_SPARSE_KEYS: u64 = 1000;
+
 #[derive(Clone, Copy)]
 pub(super) enum JsonKind {
     Bool,
@@ -35,6 +38,11 @@ pub struct JsonShape {
     pub(super) numbers: Numbers,
     pub(super) moments: Moments,
     pub(super) has_other_text: bool,
+    pub(super) has_null: bool,
+    /// Whether a number is written without a fraction or an exponent.
+    pub(super) has_whole: bool,
+    /// Whether some object has its keys in another order than `members`.
+    pub(super) keys_change_order: bool,
     pub(super) item: Option<Box<JsonShape>>,
     pub(super) members: Vec<(String, JsonShape)>,
     places: HashMap<String, usize>,
@@ -68,7 +76,10 @@ impl JsonShape {
 
     pub(super) fn add(&mut self, jiter: &mut Jiter, peek: Peek, file_line: FileLine) -> Parsed {
         let kind = match peek {
-            Peek::Null => return jiter.known_null(),
+            Peek::Null => {
+                self.has_null = true;
+                return jiter.known_null();
+            }
             Peek::True | Peek::False => jiter.known_bool(peek).map(|_| JsonKind::Bool)?,
             Peek::String => self.add_text(jiter.known_str()?),
             Peek::Array => {
@@ -82,7 +93,9 @@ impl JsonShape {
             }
             Peek::Object => self.add_object(jiter, file_line).map(|()| JsonKind::Object)?,
             _ => {
-                self.numbers.add(jiter.known_number_bytes(peek)?);
+                let number = jiter.known_number_bytes(peek)?;
+                self.has_whole = self.has_whole || number.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-');
+                self.numbers.add(number);
                 JsonKind::Number
             }
         };
@@ -114,8 +127,15 @@ impl JsonShape {
             let peek = jiter.peek()?;
             member.add(jiter, peek, file_line)?;
             next = jiter.next_key()?.map(|key| self.place_or_add(key, place + 1));
+            self.keys_change_order |= next.is_some_and(|next| next < place);
         }
         Ok(())
+    }
+
+    pub(super) fn is_sparse(&self) -> bool {
+        let keys = self.members.len() as u64;
+        let uses = || self.members.iter().map(|(_, member)| member.uses).sum::<u64>();
+        keys > MAX_SPARSE_KEYS && keys.saturating_mul(self.objects) > 100 * uses()
     }
 
     pub(super) fn merge(&mut self, later: Self) {
@@ -123,13 +143,18 @@ impl JsonShape {
         self.numbers.merge(later.numbers);
         self.moments.merge(later.moments);
         self.has_other_text |= later.has_other_text;
+        self.has_null |= later.has_null;
+        self.has_whole |= later.has_whole;
+        self.keys_change_order |= later.keys_change_order;
         (self.objects, self.uses) = (self.objects + later.objects, self.uses + later.uses);
         self.repeated = self.repeated.or(later.repeated);
         if let Some(item) = later.item {
             self.item.get_or_insert_default().merge(*item);
         }
+        let mut previous = 0;
         for (expected, (key, member)) in later.members.into_iter().enumerate() {
             let place = self.place_or_add(&key, expected);
+            self.keys_change_order |= place < std::mem::replace(&mut previous, place);
             self.members[place].1.merge(member);
         }
     }

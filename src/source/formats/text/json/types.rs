@@ -4,18 +4,16 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
+use super::chats::is_said;
 use super::shape::{JsonKind, JsonShape, KINDS};
 use crate::column::{Names, item_field, with_item};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
-use crate::source::schema::normal::unreadable;
+use crate::source::schema::normal::{unbatchable, unreadable};
 use crate::source::storage::listing::Found;
 use crate::spec::SpecType;
-use crate::warning::Warning;
 
-/// Objects with more keys than this must mostly share them, or nulls would take rows × keys of memory.
-const MAX_SPARSE_KEYS: u64 = 1000;
 /// The extension type of a field that is kept as JSON text.
 const JSON_TEXT: &str = "arrow.json";
 
@@ -40,32 +38,56 @@ pub(in crate::source) fn without_json_text(fields: &Fields) -> Fields {
 pub(super) struct Typing<'a> {
     files: &'a [&'a Found],
     options: &'a OpenOptions,
-    /// Where the current field is, and how many of the lists on the way there hold objects.
+    /// Where the current field is.
     path: Names,
-    lists_of_objects: usize,
-    pub warnings: Vec<Warning>,
 }
 
 impl<'a> Typing<'a> {
     pub fn new(files: &'a [&'a Found], options: &'a OpenOptions) -> Self {
-        Self { files, options, path: Vec::new(), lists_of_objects: 0, warnings: Vec::new() }
+        Self { files, options, path: Vec::new() }
     }
 
     pub fn fields(&mut self, object: &JsonShape) -> Result<Fields> {
-        let (keys, uses) = (object.members.len() as u64, object.members.iter().map(|(_, own)| own.uses).sum::<u64>());
-        let is_sparse = keys > MAX_SPARSE_KEYS && keys.saturating_mul(object.objects) > 100 * uses;
-        if let Some(file_line) = object.first[JsonKind::Object as usize].filter(|_| is_sparse) {
+        if let Some(file_line) = object.first[JsonKind::Object as usize].filter(|_| object.is_sparse()) {
+            let keys = object.members.len();
             let message =
                 format!("these objects have {keys} keys and share few; write them as lists of keys and values");
             return Err(file_line.error(self.files, message));
         }
+        let is_message = !self.path.is_empty() && object.is_message();
         let mut fields = Vec::new();
         for (key, member) in &object.members {
             self.path.push(key.clone());
-            fields.push(self.field(key, member));
+            let is_chat = member.item.as_ref().is_some_and(|item| item.is_message());
+            fields.push(if member.lists_tools() || (is_message && is_said(key)) {
+                self.as_written(key, member)
+            } else if is_message || is_chat || (key == "tools" && member.item.is_some()) {
+                self.try_field(key, member).unwrap_or_else(|reason| unbatchable(json_text(key), &reason))
+            } else {
+                self.field(key, member)
+            });
             self.path.pop();
         }
         Ok(fields.into())
+    }
+
+    /// A part of a chat that a template writes out.
+    fn as_written(&mut self, name: &str, shape: &JsonShape) -> Field {
+        if shape.survives_typing() {
+            return self.field(name, shape);
+        }
+        if shape.is_text() || (shape.has_text() && self.is_declared_text()) {
+            return Field::new(name, DataType::Utf8, true);
+        }
+        // Strings gain quotes as JSON text, which `chat` takes off and a batch would keep.
+        match shape.has_text().then(|| self.try_field(name, shape)) {
+            Some(Err(reason)) => unbatchable(json_text(name), &reason),
+            _ => json_text(name),
+        }
+    }
+
+    fn is_declared_text(&self) -> bool {
+        self.options.specs.of(&self.path).is_some_and(|spec| spec.element() == SpecType::Text)
     }
 
     fn field(&mut self, name: &str, shape: &JsonShape) -> Field {
@@ -81,18 +103,14 @@ impl<'a> Typing<'a> {
             KINDS.iter().zip(shape.first).filter_map(|(&(kind, name), file_line)| Some((file_line?, kind, name)));
         let mut seen: Vec<_> = seen.filter(|(_, kind, _)| !(is_scalar && matches!(kind, JsonKind::Special))).collect();
         seen.sort_by_key(|&(file_line, ..)| file_line);
-        let is_declared_text = self.options.specs.of(&self.path).is_some_and(|spec| spec.element() == SpecType::Text);
         let data_type = match seen[..] {
             [] => DataType::Null,
             [(_, JsonKind::List, _)] => {
                 let item = shape.item.as_ref().expect("a list has an item");
-                self.lists_of_objects += usize::from(item.objects > 0);
-                let field = self.field("item", item);
-                self.lists_of_objects -= usize::from(item.objects > 0);
-                DataType::List(field.into())
+                DataType::List(self.field("item", item).into())
             }
             [(_, JsonKind::Object, _)] => DataType::Struct(self.fields(shape)?),
-            _ if is_declared_text => DataType::Utf8,
+            _ if self.is_declared_text() => DataType::Utf8,
             [(_, JsonKind::Bool, _)] => DataType::Boolean,
             [(file_line, JsonKind::Number | JsonKind::Special, _)] => shape.numbers.data_type().ok_or_else(|| {
                 file_line.error(
@@ -104,31 +122,22 @@ impl<'a> Typing<'a> {
                 shape.moments.data_type(false).filter(|_| !shape.has_other_text).unwrap_or(DataType::Utf8)
             }
             [(first, _, expected), (file_line, _, found), ..] => {
-                let is_nested = seen.iter().any(|(_, kind, _)| matches!(kind, JsonKind::List | JsonKind::Object));
-                return self.mixed(name, [(first, expected), (file_line, found)], is_nested);
+                return Err(self.mixed([(first, expected), (file_line, found)]));
             }
         };
         Ok(Field::new(name, data_type, true))
     }
 
-    /// The parts of a chat and the arguments of its tools differ by design. A string among plain numbers is a slip.
-    fn mixed(
-        &mut self,
-        name: &str,
-        [(first, expected), (file_line, found)]: [(FileLine, &str); 2],
-        is_nested: bool,
-    ) -> Result<Field> {
+    fn mixed(&self, [(first, expected), (file_line, found)]: [(FileLine, &str); 2]) -> Error {
         let of_file =
             if first.file == file_line.file { String::new() } else { format!(" of {}", self.files[first.file].name) };
         let conflict = format!("expected {expected} as on line {}{of_file}, found {found}", first.line);
-        if !is_nested && self.lists_of_objects == 0 {
-            let cure = "mend it, declare str with spec=, or leave the column out with columns=";
-            return Err(file_line.error(self.files, format_args!("{conflict}; {cure}")));
-        }
-        let cause = format!("{conflict}, so each value of this field is kept as JSON text");
-        let cure = "parse it, or declare str with spec= to have its strings without quotes";
-        self.warnings.push(file_line.warning(self.files, cause, cure).in_column(self.path.join(".")));
-        let metadata = [("ARROW:extension:name", JSON_TEXT), ("ARROW:extension:metadata", "")];
-        Ok(Field::new(name, DataType::Utf8, true).with_metadata(metadata))
+        let cure = "mend it, declare str with spec=, or leave the column out with columns=";
+        file_line.error(self.files, format_args!("{conflict}; {cure}"))
     }
+}
+
+fn json_text(name: &str) -> Field {
+    let metadata = [("ARROW:extension:name", JSON_TEXT), ("ARROW:extension:metadata", "")];
+    Field::new(name, DataType::Utf8, true).with_metadata(metadata)
 }

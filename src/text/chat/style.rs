@@ -1,0 +1,102 @@
+//! What a template takes and how it ends a turn, found by rendering small chats.
+
+use minijinja::value::{Serde, Value as Jinja};
+use serde_json::{Value, json};
+
+use super::template::ChatTemplate;
+use super::turns::{leading_mark, shared_start};
+
+const QUESTION: &str = "a-question";
+const ANSWER: &str = "an-answer";
+const ARGUMENTS: &str = r#"{"a_key":"a-value"}"#;
+
+#[derive(Default)]
+pub(super) struct Style {
+    /// Whether it reads content that is a list of parts.
+    pub takes_parts: bool,
+    /// Whether it reads no other, as those of models for images do.
+    pub needs_parts: bool,
+    /// Whether it is known to write tool calls.
+    pub writes_calls: bool,
+    /// Whether it writes a call's arguments that are JSON text as they are.
+    pub takes_text_arguments: bool,
+    /// Whether it writes no others.
+    pub needs_text_arguments: bool,
+    /// The ways to say that a call has no content under which the call is written. None stands for no such key.
+    pub empty_contents: Vec<Option<Value>>,
+    /// What it writes after the last reply, and not after one in the middle.
+    pub finale: String,
+    /// Whether that is the generation prompt, which it adds unasked.
+    pub always_prompts: bool,
+    /// Whether no mark of its own ends a reply, so that a model stops by writing the next speaker's.
+    pub is_open_ended: bool,
+}
+
+impl Style {
+    pub fn of(template: &ChatTemplate) -> Self {
+        let mut style = Self::default();
+        let parts = |text| json!([{"type": "text", "text": text}]);
+        // A template for plain text fails on parts, leaves them out, or prints the list itself.
+        let with_parts = render(template, &[message("user", parts(QUESTION)), message("assistant", parts(ANSWER))]);
+        style.takes_parts = [QUESTION, ANSWER].iter().all(|said| {
+            with_parts.contains(said) && ['\'', '"'].iter().all(|quote| !with_parts.contains(&format!("{said}{quote}")))
+        });
+        let with_text = render(template, &[message("user", QUESTION.into()), message("assistant", ANSWER.into())]);
+        style.needs_parts = style.takes_parts && !with_text.contains(QUESTION);
+        let content = |text| if style.takes_parts { parts(text) } else { Value::from(text) };
+        let chat = [("user", QUESTION), ("assistant", ANSWER), ("user", QUESTION)];
+        let chat = chat.map(|(role, text)| message(role, content(text)));
+        style.try_endings(template, &chat);
+        style.try_calls(template, &chat[0]);
+        style
+    }
+
+    fn try_endings(&mut self, template: &ChatTemplate, chat: &[Value]) {
+        let (finished, continued) = (render(template, &chat[..2]), render(template, chat));
+        let Some(((before, last), (_, middle))) = finished.split_once(ANSWER).zip(continued.split_once(ANSWER)) else {
+            return;
+        };
+        let after_mark = last[leading_mark(last)..].trim_start();
+        self.always_prompts = !after_mark.is_empty() && before.ends_with(after_mark) && !middle.starts_with(last);
+        let closing = if self.always_prompts { last.len() - after_mark.len() } else { shared_start(last, middle) };
+        self.finale = last[closing..].to_owned();
+        self.is_open_ended = last[..closing].trim().is_empty();
+    }
+
+    fn try_calls(&mut self, template: &ChatTemplate, question: &Value) {
+        let render_call = |content: &Option<Value>, arguments: &Value| {
+            let function = json!({"name": "a_tool", "arguments": arguments});
+            let call = json!({"id": "call00001", "type": "function", "function": function});
+            let mut reply = json!({"role": "assistant", "tool_calls": [call]});
+            if let Some(content) = content {
+                reply["content"] = content.clone();
+            }
+            render(template, &[question.clone(), reply])
+        };
+        let (as_object, as_text) = (json!({"a_key": "a-value"}), Value::from(ARGUMENTS));
+        let mut takes_objects = false;
+        for content in [None, Some(Value::from("")), Some(Value::Null)] {
+            let texts = [render_call(&content, &as_object), render_call(&content, &as_text)];
+            takes_objects |= texts[0].contains("a-value");
+            self.takes_text_arguments |= texts[1].contains(ARGUMENTS) && !texts[1].contains(&format!("{{{ARGUMENTS}"));
+            if texts
+                .iter()
+                .any(|text| text.contains("a-value") && !(content == Some(Value::Null) && text.contains("None")))
+            {
+                self.empty_contents.push(content);
+            }
+        }
+        self.needs_text_arguments = self.takes_text_arguments && !takes_objects;
+        self.writes_calls = !self.empty_contents.is_empty();
+    }
+}
+
+fn message(role: &str, content: Value) -> Value {
+    json!({"role": role, "content": content})
+}
+
+/// Empty if the template refuses these messages.
+fn render(template: &ChatTemplate, messages: &[Value]) -> String {
+    let messages: Vec<Jinja> = messages.iter().map(|message| Serde(message).into()).collect();
+    template.render(&messages, &().into(), false).map(|rendered| rendered.text).unwrap_or_default()
+}
