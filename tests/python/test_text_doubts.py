@@ -275,22 +275,23 @@ def test_one_object_that_is_a_row():
 
 
 @pytest.mark.parametrize("other", [[{"type": "text", "text": "é"}], {"a": [1, None]}, 7])
-def test_a_field_of_several_kinds_is_json_text(other):
-    path = write("a.jsonl", lines(*({"messages": [{"role": "user", "content": it}]} for it in ["Hi", other, None])))
-    with pytest.warns(sheaf.SheafWarning, match=r"'messages\.content'.*JSON text"):
-        found = [row[0]["content"] for row in read(path)["messages"]]
-    assert [json.loads(text) for text in found[:2]] == ["Hi", other] and found[2] is None
+def test_a_field_of_several_kinds_is_refused_until_it_is_declared(other):
+    rows = ({"answer": it, "messages": [{"role": "user", "content": it}]} for it in ["Hi", other, None])
+    path = write("a.jsonl", lines(*rows))
+    for column in ("answer", "messages.content"):
+        with pytest.raises(sheaf.SheafError, match=rf"'{column}': line 2: expected a string.*declare str with spec="):
+            sheaf.Loader(sheaf.Dataset(path, columns=[column]), 1)
     assert read(path, columns=["messages.role"]) == {"messages": [[{"role": "user"}]] * 3}
-    declared = read(path, spec={"messages.content": sheaf.Spec((None,), "str")})
+    declared = read(path, spec={"answer": sheaf.Spec((), "str"), "messages.content": sheaf.Spec((None,), "str")})
     assert declared["messages"][0] == [{"role": "user", "content": "Hi"}]
+    assert declared["answer"] == ["Hi", json.dumps(other), None]
 
 
 def test_a_field_of_several_kinds_counts_in_a_state_only_if_it_is_read():
     paths = [write(f"{text}.jsonl", lines({"x": 1, "y": text}, {"x": 2, "y": []})) for text in "ab"]
     first, second = (sheaf.Loader(sheaf.Dataset(path, columns=["x"]), 1) for path in paths)
     second.load_state_dict(first.state_dict())
-    with pytest.warns(sheaf.SheafWarning):
-        first, second = (sheaf.Loader(path, 1) for path in paths)
+    first, second = (sheaf.Loader(sheaf.Dataset(path, spec={"y": sheaf.Spec((), "str")}), 1) for path in paths)
     with pytest.raises(sheaf.SheafError, match="data"):
         second.load_state_dict(first.state_dict())
 

@@ -1,9 +1,12 @@
 """Awkward texts and chats, and the answers that Python's own libraries give for them."""
 
+import itertools
 import random
 from pathlib import Path
 
 import pyarrow as pa
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 TOKENIZER = Path(__file__).resolve().parents[2] / "data/tokenizer"
 PIECES = [
@@ -52,6 +55,19 @@ TOOL_CHAT = [
     {"role": "tool", "name": "weather", "tool_call_id": "call00001", "content": "21 °C"},
     {"role": "assistant", "content": "It is."},
 ]
+
+
+def byte_tokenizer(**settings):
+    """One token a byte, so that ids decode to just the text that was rendered."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    core = Tokenizer(models.BPE({char: at for at, char in enumerate(alphabet)}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=core, clean_up_tokenization_spaces=False, **settings)
+
+
+def learned_stretches(tokenizer, labels):
+    runs = itertools.groupby(map(int, labels), lambda label: label != -100)
+    return [tokenizer.decode(list(run)) for is_learned, run in runs if is_learned]
 
 
 def columns_of(data):

@@ -14,7 +14,18 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer, LlamaTokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
-from text_samples import CHATS, TOOL_CHAT, WEATHER, awkward_texts, columns_of, marked_by_prefixes, marked_by_tags
+from text_samples import (
+    CHATS,
+    TOOL_CHAT,
+    WEATHER,
+    awkward_texts,
+    byte_tokenizer,
+    columns_of,
+    learned_stretches,
+    marked_by_prefixes,
+    marked_by_tags,
+    turns,
+)
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = [
@@ -61,13 +72,16 @@ def test_ids_are_those_of_tokenizers(name, request):
     tokenizer = Tokenizer.from_file(
         hf_hub_download(name, "tokenizer.json") if "/" in name else f"{source}/tokenizer.json"
     )
-    data = sheaf.Dataset({"text": TEXTS, "a": TEXTS, "b": TEXTS[::-1]}).tokenize("text", source, into="alone")
+    # sheaf does not double a start token.
+    texts = [text for text in TEXTS if not text.startswith("<s>")]
+    data = sheaf.Dataset({"text": texts, "a": texts, "b": texts[::-1]}).tokenize("text", source, into="alone")
     found = columns_of(data.tokenize(["a", "b"], source))
-    for text, ids, wanted in zip(TEXTS, found["alone"], tokenizer.encode_batch(TEXTS), strict=True):
+    for text, ids, wanted in zip(texts, found["alone"], tokenizer.encode_batch(texts), strict=True):
         assert ids == wanted.ids, text[:200]
-    pairs = tokenizer.encode_batch(list(zip(TEXTS, TEXTS[::-1], strict=True)))
+    pairs = tokenizer.encode_batch(list(zip(texts, texts[::-1], strict=True)))
     assert found["input_ids"] == [pair.ids for pair in pairs]
-    assert found["token_type_ids"] == [pair.type_ids for pair in pairs]
+    has_types = "token_type_ids" in AutoTokenizer.from_pretrained(source).model_input_names
+    assert found.get("token_type_ids") == ([pair.type_ids for pair in pairs] if has_types else None)
 
 
 def test_a_model_that_was_fetched_once_works_offline(tmp_path, monkeypatch):
@@ -102,8 +116,9 @@ def test_a_model_by_name_gives_what_transformers_does(name, template, mark, requ
     source = locate(name, request)
     template = template and TEMPLATES[0].with_name(f"{template}.jinja").read_text()
     tokenizer = AutoTokenizer.from_pretrained(source)
-    wanted = [mark(tokenizer, chat, tools=tools, chat_template=template) for chat, tools in ROWS]
-    assert encoded(ROWS, source, template=template) == wanted
+    rows = ROWS if "tool_calls" in (template or tokenizer.chat_template) else ROWS[:-1]
+    wanted = [mark(tokenizer, chat, tools=tools, chat_template=template) for chat, tools in rows]
+    assert encoded(rows, source, template=template) == wanted
 
 
 @pytest.fixture(scope="module")
@@ -111,19 +126,68 @@ def small():
     return AutoTokenizer.from_pretrained(Path(__file__).parents[2] / "data/tokenizer", bos_token="<|endoftext|>")
 
 
-@pytest.mark.filterwarnings("ignore:.*nothing to learn")
+HAS_TAGS = re.compile(r"{%-?\s*generation\s*-?%}")
+# These read only parts, and leave out content that is text or fail on it.
+FOR_IMAGES = re.compile(r"(idefics[23]|llava_next|smolvlm)(_training)?$")
+# These write a call only if its arguments are JSON text, and some only if its content is None.
+FOR_TEXT_ARGUMENTS = re.compile(r"deepseek(_r1_distill|v3)")
+
+
+def as_taken_by(file, chat):
+    """The messages as transformers must be given them for this template."""
+    if FOR_IMAGES.match(file.stem):
+        return [message | {"content": [{"type": "text", "text": message["content"]}]} for message in chat]
+    return chat
+
+
 @pytest.mark.parametrize("file", TEMPLATES, ids=lambda file: file.stem)
 def test_a_public_template_renders_and_marks_as_in_transformers(file, small):
     template = file.read_text()
-    has_tags = re.search(r"{%-?\s*generation\s*-?%}", template)
+    has_tags = HAS_TAGS.search(template)
     for chat, tools in ROWS[:4] + ROWS[5:]:
-        options = {"tools": tools, "chat_template": template}
+        options, taken = {"tools": tools, "chat_template": template}, as_taken_by(file, chat)
+        if tools and FOR_TEXT_ARGUMENTS.match(file.stem):
+            ((ids, _),) = encoded([(chat, tools)], small, template=template)
+            assert '{"city": "Zürich"}' in small.decode(ids)
+            continue
         try:
-            text = small.apply_chat_template(chat, tokenize=False, **options)
+            text = small.apply_chat_template(taken, tokenize=False, **options)
         except Exception:
             with pytest.raises(ValueError, match="the chat template failed"):
                 encoded([(chat, tools)], small, template=template, labels="all")
             continue
-        ((ids, labels),) = encoded([(chat, tools)], small, template=template, labels="assistant" if has_tags else "all")
+        if tools and "tool_calls" not in template:
+            with pytest.raises(ValueError, match="a tool call, which the chat template leaves out"):
+                encoded([(chat, tools)], small, template=template)
+            continue
+        ((ids, labels),) = encoded([(chat, tools)], small, template=template)
         assert small.decode(ids) == text
-        assert not has_tags or (ids, labels) == marked_by_tags(small, chat, **options)
+        assert not has_tags or (ids, labels) == marked_by_tags(small, taken, **options)
+
+
+BYTES = byte_tokenizer(bos_token="<s>", eos_token="</s>")
+
+
+@pytest.mark.parametrize("replies", [1, 2])
+@pytest.mark.parametrize(
+    "file", [file for file in TEMPLATES if not HAS_TAGS.search(file.read_text())], ids=lambda file: file.stem
+)
+def test_a_public_template_without_tags_learns_just_the_replies(file, replies):
+    def marks_after(reply, stretch):
+        return stretch.partition(reply)[2].strip()
+
+    chat, template = turns(*["Question 1", "Reply 1", "Question 2", "Reply 2"][: 2 * replies]), file.read_text()
+    ((ids, labels),) = encoded([(chat, None)], BYTES, template=template)
+    assert ids == BYTES.apply_chat_template(as_taken_by(file, chat), chat_template=template)["input_ids"]
+    stretches, said = learned_stretches(BYTES, labels), [message["content"] for message in chat[1::2]]
+    for reply, stretch in zip(said, stretches, strict=True):
+        assert reply in stretch and not re.search("Question|(?i:assistant)", stretch)
+    assert all(marks_after(reply, stretch) for reply, stretch in zip(said, stretches[:-1], strict=False))
+
+    variant = file.with_stem(f"{file.stem}_training")
+    if variant.exists():
+        _, tagged = marked_by_tags(BYTES, as_taken_by(file, chat), chat_template=variant.read_text())
+        for reply, ours, theirs in zip(said, stretches, learned_stretches(BYTES, tagged), strict=True):
+            # GLM's variants add a last <|user|>, which the templates themselves do not write.
+            is_unended = file.stem.startswith("glm") and reply == said[-1]
+            assert marks_after(reply, ours) == ("" if is_unended else marks_after(reply, theirs))

@@ -198,5 +198,5 @@ pub(super) fn check_method(state: &State, text: &str, method: &str, arguments: &
 }
 
 fn refusal(reason: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, reason.into())
+    Error::new(ErrorKind::OutOfFuel, reason.into())
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::template::ChatTemplate;
 use super::turns::{leading_mark, shared_start};
+use crate::error::{ErrorKind, Result};
 
 const QUESTION: &str = "a-question";
 const ANSWER: &str = "an-answer";
@@ -33,7 +34,13 @@ pub(super) struct Style {
 }
 
 impl Style {
-    pub fn of(template: &ChatTemplate) -> Self {
+    /// It fails for a template that exceeds the limits on the smallest chat.
+    pub fn of(template: &ChatTemplate) -> Result<Self> {
+        let with_text =
+            match try_render(template, &[message("user", QUESTION.into()), message("assistant", ANSWER.into())]) {
+                Err(error) if error.kind() == ErrorKind::Limit => return Err(error),
+                outcome => outcome.unwrap_or_default(),
+            };
         let mut style = Self::default();
         let parts = |text| json!([{"type": "text", "text": text}]);
         // A template for plain text fails on parts, leaves them out, or prints the list itself.
@@ -41,14 +48,13 @@ impl Style {
         style.takes_parts = [QUESTION, ANSWER].iter().all(|said| {
             with_parts.contains(said) && ['\'', '"'].iter().all(|quote| !with_parts.contains(&format!("{said}{quote}")))
         });
-        let with_text = render(template, &[message("user", QUESTION.into()), message("assistant", ANSWER.into())]);
         style.needs_parts = style.takes_parts && !with_text.contains(QUESTION);
         let content = |text| if style.takes_parts { parts(text) } else { Value::from(text) };
         let chat = [("user", QUESTION), ("assistant", ANSWER), ("user", QUESTION)];
         let chat = chat.map(|(role, text)| message(role, content(text)));
         style.try_endings(template, &chat);
         style.try_calls(template, &chat[0]);
-        style
+        Ok(style)
     }
 
     fn try_endings(&mut self, template: &ChatTemplate, chat: &[Value]) {
@@ -97,6 +103,10 @@ fn message(role: &str, content: Value) -> Value {
 
 /// Empty if the template refuses these messages.
 fn render(template: &ChatTemplate, messages: &[Value]) -> String {
+    try_render(template, messages).unwrap_or_default()
+}
+
+fn try_render(template: &ChatTemplate, messages: &[Value]) -> Result<String> {
     let messages: Vec<Jinja> = messages.iter().map(|message| Serde(message).into()).collect();
-    template.render(&messages, &().into(), false).map(|rendered| rendered.text).unwrap_or_default()
+    template.render(&messages, &().into(), false).map(|rendered| rendered.text)
 }

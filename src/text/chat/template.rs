@@ -1,4 +1,4 @@
-//! A compiled chat template. It has no loader, so it reads no file, and fuel bounds its time and memory.
+//! A compiled chat template. It has no loader, so it reads no file, and fuel and `bounds` limit its time and memory.
 
 use std::collections::HashSet;
 use std::fmt::Write as _;
@@ -48,7 +48,7 @@ impl ChatTemplate {
             compiling.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         let mut template = compiled?;
-        template.style = Style::of(&template);
+        template.style = Style::of(&template)?;
         Ok(template)
     }
 
@@ -131,6 +131,9 @@ fn failed(cause: minijinja::Error) -> Error {
     let line = cause.line().map(|line| format!(" at its line {line}")).unwrap_or_default();
     let detail = cause.detail().map_or_else(|| cause.kind().to_string(), str::to_owned);
     let error = match cause.kind() {
+        ErrorKind::OutOfFuel if cause.detail().is_some() => {
+            error!(Limit, "the chat template was stopped{line}: {detail}")
+        }
         ErrorKind::OutOfFuel => {
             error!(Limit, "the chat template took more than {FUEL} instructions, and was stopped{line}")
         }

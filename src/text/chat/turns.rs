@@ -62,13 +62,9 @@ impl Turns<'_> {
             Err(_) if reply == 0 => return self.end_of_first_prompt(),
             Err(error) => return Err(error),
         };
-        let shared = shared_start(&prompt, self.whole);
         let Some((before, in_whole)) = (0..reply).rev().find_map(|at| Some((at, self.anchor(at)?))) else {
-            return Ok(Some(shared));
+            return Ok(Some(shared_start(&prompt, self.whole)));
         };
-        if shared >= in_whole {
-            return Ok(Some(shared));
-        }
         let in_prompt = self.find_anchor(before, reply, true, &prompt);
         Ok(in_prompt.map(|in_prompt| in_whole + shared_start(&prompt[in_prompt..], &self.whole[in_whole..])))
     }

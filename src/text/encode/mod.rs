@@ -104,7 +104,8 @@ impl Encoder {
     fn run<T>(&self, work: impl FnOnce(&Reference) -> tokenizers_stable::Result<T>) -> Result<T> {
         let reference = self.reference()?;
         let outcome = catch_decoder_panic(|| Ok(work(reference)));
-        outcome.map_err(|panic| error!(Value, "the tokenizer failed: {}", panic.message()))?.map_err(failed)
+        let reason = |panic: &Error| panic.message().trim_start_matches("the data is damaged: ").to_owned();
+        outcome.map_err(|panic| error!(Value, "the tokenizer failed: {}", reason(&panic)))?.map_err(failed)
     }
 
     fn reference(&self) -> Result<&Reference> {
