@@ -18,7 +18,7 @@ class NStep:
         n: The most steps in a transition.
         gamma: The discount for each step.
         reward: The column that is summed, discounted.
-        last: More columns that come from the final step. Those in the buffer's `next_of` and `episode_end` always do.
+        last: More columns that come from the final step. `next_obs` and the buffer's `episode_end` always do.
     """
 
     n: int

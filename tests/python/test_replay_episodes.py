@@ -34,7 +34,7 @@ APART = {0: [-1, 1], 1: [0, 2], 2: [1, -1], 3: [-1, -1], 4: [-1, 5], 5: [4, 6], 
 def test_each_row_of_a_grouped_dataset_is_an_episode_and_open_ones_go_on(envs, tmp_path):
     def add(name):
         ids = np.array([name, name + 100] if envs else name)
-        replay.add({"id": ids, "obs": {"xy": np.stack([ids, -ids], -1)}, "episode": ids})
+        replay.add({"id": ids, "obs": {"xy": np.stack([ids, -ids], -1)}, "episode": ids // 50})
 
     replay = ReplayBuffer(SPECS, 99, envs=envs)
     add(50)
@@ -65,15 +65,19 @@ def test_a_bad_episode_is_named_and_nothing_is_added(tmp_path):
     assert len(replay) == 0
 
 
-def test_episodes_that_would_run_together_are_warned_of():
-    specs, ends = SPECS | {"done": Spec((), "bool")}, [False, False, True, True, False, False, False, True]
-    marked = ReplayBuffer(specs, 99, episode_end="done")
-    marked.extend(sheaf.Dataset(recording(done=ends)))
-    assert neighbours(marked) == APART
-    unmarked = ReplayBuffer(specs, 99, episode_end="done")
-    with pytest.warns(sheaf.SheafWarning, match="group_by='episode'"):
-        unmarked.extend(sheaf.Dataset(recording(done=[False] * 3 + ends[3:])))
-    assert neighbours(unmarked)[2] == [1, 3]
+@pytest.mark.parametrize("specs", [SPECS, {"id": SPECS["id"]}])
+def test_an_episode_ends_where_its_number_changes(specs, tmp_path):
+    for part in range(2):
+        pq.write_table(recording()[5 * part :][:5], tmp_path / f"{part}.parquet")
+    replay = ReplayBuffer(specs, 99)
+    replay.extend(sheaf.Dataset(tmp_path))
+    assert neighbours(replay) == APART
+
+
+def test_steps_that_are_added_with_an_episodes_number_stay_apart():
+    replay = ReplayBuffer({"id": SPECS["id"], "episode": SPECS["episode"]}, 99)
+    replay.extend({"id": np.arange(8), "episode": EPISODES})
+    assert neighbours(replay) == APART
 
 
 def two_environments(folder):
@@ -102,11 +106,19 @@ def test_loading_with_a_capacity_keeps_the_newest_steps_of_each_environment(tmp_
             assert_same(ReplayBuffer.load(tmp_path).sample(20)[0], replay.sample(20)[0])
 
 
-def test_extending_from_a_save_of_several_environments_warns(tmp_path):
-    two_environments(tmp_path)
+def recorded_episodes(folder):
+    replay = ReplayBuffer({"id": SPECS["id"]}, 99)
+    replay.extend(sheaf.Dataset(recording(), group_by="episode"))
+    replay.save(folder)
+
+
+@pytest.mark.parametrize("save", [two_environments, recorded_episodes])
+def test_extending_from_a_save_that_needs_its_history_is_refused(tmp_path, save):
+    save(tmp_path)
     replay = ReplayBuffer({"id": Spec((), "int64")}, 99)
-    with pytest.warns(sheaf.SheafWarning, match=r"load\(path, capacity="):
+    with pytest.raises(sheaf.SheafError, match=r"load\(path, capacity="):
         replay.extend(sheaf.Dataset(tmp_path))
+    replay.extend({"id": np.arange(10)})
     replay.save(tmp_path)
     replay.extend(sheaf.Dataset(tmp_path))
     assert len(replay) == 20

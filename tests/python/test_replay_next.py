@@ -1,8 +1,7 @@
-"""`next_of`, and the warnings about the spellings that it replaces."""
+"""`next_of`, and what the usual names of fields say without it."""
 
 import subprocess
 import sys
-import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -21,14 +20,15 @@ def step(obs, next_obs, done=False):
 
 @pytest.mark.parametrize(("padding", "fill"), [("reset", "edge"), ("zero", 0)])
 @pytest.mark.parametrize("n", [1, 3])
-def test_frames_stack_as_gymnasiums_do(padding, fill, n):
+@pytest.mark.parametrize("declared", [{"episode_end": "done", "next_of": NEXT}, {}])
+def test_frames_stack_as_gymnasiums_do(padding, fill, n, declared):
     def make():
         return gym.wrappers.FrameStackObservation(
             gym.make("CartPole-v1", max_episode_steps=14), 4, padding_type=padding
         )
 
     envs, rng = gym.vector.SyncVectorEnv([make] * 3), np.random.default_rng(0)
-    replay = ReplayBuffer(SPECS, 500, envs=3, episode_end="done", next_of=NEXT)
+    replay = ReplayBuffer(SPECS, 500, envs=3, **declared)
     (stack, _), resetting = envs.reset(seed=0), np.zeros(3, bool)
     episodes, steps = [[], [], []], []
     for _ in range(60):
@@ -74,16 +74,41 @@ def test_samples_are_those_of_a_buffer_that_stores_both(seed, tmp_path):
         assert_same(batch, plain.sample(30, n_step=NStep(3, 0.5, last="next"), windows=ahead)[0])
 
 
-def test_a_value_that_the_following_step_does_not_repeat_is_kept_and_warned_of():
-    replay = ReplayBuffer(SPECS, 9, next_of=NEXT)
-    replay.add(step(0, 1))
-    with pytest.warns(sheaf.SheafWarning, match="'next_obs'.*episode_end") as caught:
-        for obs in [5, 7]:
-            replay.add(step(obs, obs + 1))
-    assert len(caught) == 1
-    batch, _ = replay.sample(50)
-    assert set(batch["obs"][:, 0]) == {0, 5, 7}
-    assert (batch["next_obs"] == batch["obs"] + 1).all()
+def by_obs(replay, name, **options):
+    batch, _ = replay.sample(200, **options)
+    return dict(zip(batch["obs"][:, 0].tolist(), batch[name].tolist(), strict=True))
+
+
+@pytest.mark.parametrize("next_of", [NEXT, None])
+def test_an_episode_ends_where_the_following_step_does_not_repeat_the_next_observation(next_of, tmp_path):
+    replay = ReplayBuffer(SPECS, 9, next_of=next_of)
+    for obs in [0, 1, 5, 7, 8]:
+        replay.add(step(obs, obs + 1))
+    replay.save(tmp_path)
+    for buffer in [replay, ReplayBuffer.load(tmp_path)]:
+        assert by_obs(buffer, "reward", n_step=NStep(3, 1)) == {0: 2, 1: 1, 5: 1, 7: 2, 8: 1}
+        finals = by_obs(buffer, "next_obs", n_step=NStep(3, 1))
+        assert {obs: final[0] for obs, final in finals.items()} == {0: 2, 1: 2, 5: 6, 7: 9, 8: 9}
+
+
+def test_another_next_value_is_the_final_steps_and_ends_no_episode():
+    replay = ReplayBuffer({"obs": Spec((1,)), "reward": Spec(()), "action": Spec(()), "next_action": Spec(())}, 9)
+    replay.extend({"obs": [[0], [1], [2]], "reward": [1, 1, 1], "action": [0, 0, 0], "next_action": [7, 8, 9]})
+    assert by_obs(replay, "next_action", n_step=NStep(2, 1)) == {0: 8, 1: 9, 2: 9}
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+@pytest.mark.parametrize(
+    ("episode_end", "returns"), [(None, [2, 1, 1, 1]), ("terminated", [2, 1, 2, 1]), ([], [4, 3, 2, 1])]
+)
+def test_the_usual_flags_end_episodes_unless_others_are_named(dtype, episode_end, returns, tmp_path):
+    specs = {"obs": Spec((1,)), "reward": Spec(()), "terminated": Spec((), dtype), "truncated": Spec((), dtype)}
+    replay = ReplayBuffer(specs, 9, episode_end=episode_end)
+    flags = {"terminated": np.arange(4) == 1, "truncated": np.arange(4) == 2}
+    replay.extend({"obs": np.arange(4)[:, None], "reward": np.ones(4), **flags})
+    replay.save(tmp_path)
+    for buffer in [replay, ReplayBuffer.load(tmp_path)]:
+        assert by_obs(buffer, "reward", n_step=NStep(9, 1)) == dict(enumerate(returns))
 
 
 MEMORY = """
@@ -120,24 +145,3 @@ def test_frames_take_about_half_the_memory():
 def test_a_bad_pair_is_refused(next_of, words):
     with pytest.raises(sheaf.SheafError, match=words):
         ReplayBuffer(SPECS, 9, next_of=next_of)
-
-
-@pytest.mark.parametrize(
-    ("options", "cure"),
-    [
-        ({"windows": Windows({"next_obs": range(-3, 1)})}, "next_of={'next_obs': 'obs'}"),
-        ({"n_step": NStep(3, 0.9)}, r"last=\['next_obs'\]"),
-    ],
-)
-def test_the_spellings_that_mislead_warn_once_and_keep_their_values(options, cure):
-    replay = ReplayBuffer(SPECS, 9, episode_end="done")
-    for obs in range(5):
-        replay.add(step(obs, obs + 1))
-    with pytest.warns(sheaf.SheafWarning, match=cure):
-        batch, info = replay.sample(20, **options)
-    assert (batch["next_obs"].reshape(20, -1)[:, -1] == info.index + 1).all()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        replay.sample(1, n_step=NStep(1, 0.9), windows=Windows({"obs": range(-3, 1), "next_obs": range(2)}))
-        replay.sample(1, n_step=NStep(3, 0.9, last="next_obs"))
-        replay.sample(1, **options)

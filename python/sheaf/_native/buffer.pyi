@@ -93,7 +93,8 @@ class ReplayBuffer:
         specs: A tree of specs with fixed shapes: one step of one environment. Values are cast to them and checked.
         capacity: The steps kept, over all environments.
         envs: The number of environments, which is then the first axis of each step.
-        episode_end: The bool column, or a list of them, that ends an episode.
+        episode_end: The bool column, or a list of them, that ends an episode. By default, those named `done`,
+            `terminated`, `truncated` and the like.
         next_of: `{"next_obs": "obs"}` stores `next_obs` only where no step follows, and makes its windows those of
             `obs` one step later.
         alpha: Draws steps in proportion to `(priority + 1e-8) ** alpha`. A new step gets the highest priority so far.

@@ -164,7 +164,7 @@ impl ReplayBuffer {
     #[pyo3(signature = (step, mask=None))]
     fn add(&self, step: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
         let (leaves, mask) = (self.plain.tree.read(step)?, mask.map(to_tensor).transpose()?);
-        self.append(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))
+        Ok(self.run(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))?)
     }
 
     /// Adds many steps, or none: the rows of a `Dataset`, or arrays with time first and environments next.
@@ -177,12 +177,12 @@ impl ReplayBuffer {
                 bail!(Value, "a Dataset takes no mask: its where= leaves rows out");
             }
             let data = to_dataset(steps)?;
-            self.append(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?;
+            self.run(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?;
             return Ok(show(steps.py(), data.take_warnings())?);
         }
         let (leaves, mask) = (self.plain.tree.read(steps)?, mask.map(to_tensor).transpose()?);
         let (bytes, tree) = (bytes(&leaves), self.core.specs().unflatten(leaves)?);
-        self.append(steps.py(), bytes, || self.core.extend(&tree, mask.as_ref()))
+        Ok(self.run(steps.py(), bytes, || self.core.extend(&tree, mask.as_ref()))?)
     }
 
     /// Draws steps with replacement, and gives them as new arrays beside a `SampleInfo`.
@@ -242,11 +242,6 @@ impl ReplayBuffer {
         })
     }
 
-    fn append(&self, py: Python<'_>, bytes: usize, work: impl FnOnce() -> sheaf::Result<()> + Send) -> Result<()> {
-        self.run(py, bytes, work)?;
-        Ok(show(py, self.core.take_warnings())?)
-    }
-
     fn sampler_for(&self, py: Python<'_>, options: [Option<&Object<'_>>; 3]) -> Result<Arc<SamplerForOptions>> {
         let key = options.map(|option| option.map_or_else(|| py.None(), |option| option.clone().unbind()));
         let last = self.last.lock().expect("nothing panics under this lock").clone();
@@ -268,7 +263,6 @@ impl ReplayBuffer {
         if !pad.is_some_and(|pad| pad.is_instance_of::<PyDict>()) {
             let _earlier = self.last.lock().expect("nothing panics under this lock").replace(made.clone());
         }
-        show(py, self.core.take_warnings())?;
         Ok(made)
     }
 }

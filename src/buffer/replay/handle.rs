@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::advice;
-use super::record::Record;
+use super::record::{Record, RecordField};
 use super::ring::{self, Ring};
 use crate::buffer::fork::ForkGuard;
 use crate::column::ColumnPath;
@@ -12,7 +11,6 @@ use crate::error::{Result, bail, error};
 use crate::spec::Spec;
 use crate::tensor::{DType, Selector, Tensor};
 use crate::tree::Tree;
-use crate::warning::{Warning, Warnings};
 
 /// The latest `capacity` steps of one or more environments. Clones are handles to one ring, for other threads.
 ///
@@ -42,7 +40,6 @@ pub(super) struct SharedRing {
     pub ends: Vec<usize>,
     pub alpha: Option<f64>,
     pub note: String,
-    pub warnings: Warnings,
     ring: Mutex<Ring>,
 }
 
@@ -53,7 +50,7 @@ pub struct ReplayBuilder {
     specs: Tree<Spec>,
     capacity: usize,
     envs: Option<usize>,
-    episode_end: Vec<ColumnPath>,
+    episode_end: Option<Vec<ColumnPath>>,
     next_of: Vec<(ColumnPath, ColumnPath)>,
     alpha: Option<f64>,
     seed: u64,
@@ -66,16 +63,16 @@ impl ReplayBuilder {
         Self { envs: Some(envs), ..self }
     }
 
-    /// The bool columns that end an episode. With none, an environment's steps are one episode.
+    /// The bool columns that end an episode. By default they are those named `done`, `terminated`, `truncated` and the like.
     pub fn episode_end(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
-        self.episode_end.extend(paths.into_iter().map(Into::into));
+        self.episode_end.get_or_insert_default().extend(paths.into_iter().map(Into::into));
         self
     }
 
     /// Says that the column `next` is what `source` holds one step later, so that it is stored only where no step follows.
     ///
     /// Steps are added and sampled with both. A window over `next` is the window over `source` one step later, and
-    /// [`NStep`](crate::NStep) takes `next` from the final step.
+    /// [`NStep`](crate::NStep) takes `next` from the final step. An episode ends where the following step differs.
     pub fn next_of(mut self, next: impl Into<ColumnPath>, source: impl Into<ColumnPath>) -> Self {
         self.next_of.push((next.into(), source.into()));
         self
@@ -110,24 +107,18 @@ impl ReplayBuilder {
             bail!(Value, "expected an alpha of at least 0, such as 0.6, found {alpha}");
         }
         let record = Record::new(specs, &next_of)?;
-        let ends =
-            episode_end.iter().map(|path| record.find(path, "episode_end")).collect::<Result<Vec<_>>>()?.concat();
-        if let Some(end) =
-            ends.iter().map(|&end| &record.fields[end]).find(|end| end.dtype != DType::Bool || end.width != 1)
-        {
+        let ends = match episode_end {
+            Some(paths) => {
+                paths.iter().map(|path| record.find(path, "episode_end")).collect::<Result<Vec<_>>>()?.concat()
+            }
+            None => (0..record.fields.len()).filter(|&at| record.fields[at].is_named_as_end()).collect(),
+        };
+        let is_flag = |end: &&RecordField| (end.dtype == DType::Bool && end.width == 1) || end.is_named_as_end();
+        if let Some(end) = ends.iter().map(|&end| &record.fields[end]).find(|end| !is_flag(end)) {
             return Err(end.blame(error!(Type, "episode_end needs one bool a step, found {}", end.spec)));
         }
         let ring = Mutex::new(Ring::new(&record, capacity, envs.unwrap_or(1), alpha, seed)?);
-        Ok(ReplayBuffer(Arc::new(SharedRing {
-            record,
-            capacity,
-            envs,
-            ends,
-            alpha,
-            note,
-            warnings: Warnings::default(),
-            ring,
-        })))
+        Ok(ReplayBuffer(Arc::new(SharedRing { record, capacity, envs, ends, alpha, note, ring })))
     }
 }
 
@@ -138,7 +129,7 @@ impl ReplayBuffer {
             specs,
             capacity,
             envs: None,
-            episode_end: Vec::new(),
+            episode_end: None,
             next_of: Vec::new(),
             alpha: None,
             seed: 0,
@@ -149,24 +140,6 @@ impl ReplayBuffer {
     pub(super) fn with_ring<T>(&self, work: impl FnOnce(&mut Ring) -> T) -> T {
         let _no_fork = ForkGuard::enter();
         work(&mut self.0.ring.lock().expect("nothing panics under this lock"))
-    }
-
-    /// Runs `append`, and warns if what it added breaks the rule of `next_of`.
-    pub(super) fn write(&self, append: impl FnOnce(&mut Ring) -> Result<()>) -> Result<()> {
-        let SharedRing { record, warnings, .. } = &*self.0;
-        self.with_ring(|ring| {
-            append(ring)?;
-            let broken = ring.broken_field.take().and_then(|field| advice::about_break(record, &record.fields[field]));
-            if let Some(warning) = broken {
-                warnings.give(warning);
-            }
-            Ok(())
-        })
-    }
-
-    /// The warnings that it and its samplers have given, and that no earlier call has taken.
-    pub fn take_warnings(&self) -> Vec<Warning> {
-        self.0.warnings.take()
     }
 
     /// What one step of one environment is.
@@ -241,10 +214,10 @@ impl ReplayBuffer {
                 error.column().map_or(error.clone(), |column| among.in_column(column))
             })?;
             let envs = all_envs.zip(mask.buffer().iter()).filter(|(_, keep)| **keep != 0).map(|(env, _)| env);
-            self.write(|ring| ring.append(record, ends, &kept, envs.take(kept[0].shape()[0])))
+            self.with_ring(|ring| ring.append(record, ends, &kept, envs.take(kept[0].shape()[0])))
         } else {
             let leaves = record.admit(leaves)?;
-            self.write(|ring| ring.append(record, ends, &leaves, all_envs))
+            self.with_ring(|ring| ring.append(record, ends, &leaves, all_envs))
         }
     }
 

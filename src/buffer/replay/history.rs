@@ -70,6 +70,11 @@ impl History {
         self.links[slot]
     }
 
+    /// The newest step of `env`, if it is live and has not ended its episode.
+    pub fn open_slot(&self, env: usize) -> Option<usize> {
+        Some(self.open_episodes[env].slot).filter(|&slot| slot != NONE)
+    }
+
     /// Takes the next slot for a step of `env`, in place of the oldest step once all are taken.
     pub fn push(&mut self, env: usize, ends_episode: bool) -> usize {
         let slot = self.cursor;

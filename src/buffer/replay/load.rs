@@ -47,7 +47,10 @@ impl ReplayBuffer {
         for (next, source) in settings.next_of {
             builder = builder.next_of(next, source);
         }
-        let buffer = builder.episode_end(settings.episode_end).note(settings.note).build()?;
+        if !settings.episode_end.is_empty() || settings.has_no_end {
+            builder = builder.episode_end(settings.episode_end);
+        }
+        let buffer = builder.note(settings.note).build()?;
 
         let kept = saved.min(capacity);
         let [steps, history] =
@@ -62,7 +65,8 @@ impl ReplayBuffer {
         buffer.with_ring(|ring| {
             let positions = settings.next_positions.iter().chain([&0]);
             positions.enumerate().for_each(|(env, &position)| ring.history.resume_env(env, position));
-            (ring.top_mass, ring.random, ring.broken_field) = (top_mass, Random(settings.random), None);
+            ring.top_mass = top_mass;
+            ring.random = Random(settings.random);
         });
         Ok(buffer)
     }

@@ -1,7 +1,7 @@
 //! A ring of spec-checked steps that is sampled uniformly or by priority.
 
-mod advice;
 mod batches;
+mod conventions;
 mod draw;
 mod episodes;
 mod handle;

@@ -31,7 +31,7 @@ impl NStep {
         Self { reward: path.into(), ..self }
     }
 
-    /// The columns that come from the final step, as those in `next_of` and those that end an episode always do.
+    /// The columns that come from the final step, as `next_obs` and those that end an episode always do.
     pub fn last(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.last.extend(paths.into_iter().map(Into::into));
         self
@@ -53,7 +53,11 @@ impl NStep {
         let rewards = record.find(&self.reward, "reward")?;
         let mut last = self.last.iter().map(|path| record.find(path, "last")).collect::<Result<Vec<_>>>()?.concat();
         last.extend(ends);
-        last.extend((0..record.fields.len()).filter(|&at| record.fields[at].next_of.is_some()));
+        for (at, field) in record.fields.iter().enumerate() {
+            if field.next_of.is_some() || (record.named_source(field).is_some() && !rewards.contains(&at)) {
+                last.push(at);
+            }
+        }
         for (field, is_last) in rewards.iter().map(|at| (&record.fields[*at], last.contains(at))) {
             if is_last {
                 return Err(field.blame(error!(Value, "the reward is summed, so it cannot come from the last step")));
@@ -78,11 +82,6 @@ pub(super) struct NStepFields {
 }
 
 impl NStepFields {
-    /// Whether a transition takes `field` from a first step that need not be its final one.
-    pub fn takes_from_first(&self, field: usize) -> bool {
-        self.n > 1 && !self.last.contains(&field) && !self.rewards.contains(&field)
-    }
-
     /// Each step of the transition from `slot`, with the factor of its reward.
     fn steps(&self, ring: &Ring, slot: i64) -> impl Iterator<Item = (usize, f64)> {
         let factors = std::iter::successors(Some(1.0), |factor| Some(factor * self.gamma));

@@ -2,24 +2,20 @@
 
 use arrow::compute::kernels::cmp::distinct;
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::Schema;
 
-use super::advice;
+use super::conventions::EPISODE_NUMBERS;
 use super::handle::{ReplayBuffer, SharedRing};
-use super::saved::saved_environments;
+use super::saved::check_steps_stand_alone;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::memory::Threads;
-use crate::tensor::Tensor;
-
-/// What recordings call the column that says which episode a step is of.
-const EPISODE_COLUMNS: [&str; 5] = ["episode", "episode_index", "episode_id", "episode_idx", "eps_id"];
 
 impl ReplayBuffer {
     /// Adds the rows of `data`, passing over the columns that have no spec.
     ///
     /// A row is one step, as [`Self::add`] takes it. In a grouped dataset a row is a whole episode, which belongs to no
-    /// environment, and so leaves their open episodes as they are.
+    /// environment, and so leaves their open episodes as they are. So do the steps of a table that has a column
+    /// such as `episode`: an episode ends where that changes.
     ///
     /// The data is read twice, a few megabytes at a time, so that a row that breaks its spec leaves the buffer as it was.
     pub fn extend_from_dataset(&self, data: &Dataset) -> Result<()> {
@@ -38,63 +34,45 @@ impl ReplayBuffer {
         for_each_chunk(data, |chunk| {
             let (leaves, lengths) = record.read_episodes(chunk)?;
             let leaves = record.admit(&leaves)?;
-            self.write(|ring| ring.append_episodes(record, ends, &leaves, &lengths))
+            self.with_ring(|ring| ring.append_episodes(record, ends, &leaves, &lengths))
         })
     }
 
     fn extend_by_steps(&self, data: &Dataset) -> Result<()> {
-        let SharedRing { record, ends, envs, warnings, .. } = &*self.0;
-        let joined = self.check_steps(data)?;
-        if saved_environments(&data.schema()).is_some_and(|saved| saved > 1) {
-            warnings.give(advice::about_saved_steps());
-        } else if let Some(column) = joined {
-            warnings.give(advice::about_joined_episodes(column));
-        }
+        let SharedRing { record, ends, envs, .. } = &*self.0;
+        let schema = data.schema();
+        let is_scalar = |name: &&str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_nested());
+        let numbers = EPISODE_NUMBERS.into_iter().find(is_scalar).filter(|_| envs.is_none());
+        check_steps_stand_alone(&schema, numbers.is_some())?;
+        self.check_steps(data)?;
+        let mut latest = None;
         for_each_chunk(data, |chunk| {
             let leaves = record.read_batch(chunk, envs.as_slice())?;
-            let (leaves, envs) = (record.admit(&leaves)?, envs.unwrap_or(1));
-            self.write(|ring| ring.append(record, ends, &leaves, (0..envs).cycle().take(chunk.num_rows() * envs)))
+            let leaves = record.admit(&leaves)?;
+            if let Some(column) = numbers {
+                let starts = episode_starts(&chunk[column], &mut latest)?;
+                return self.with_ring(|ring| ring.append_recorded(record, ends, &leaves, starts.into_iter()));
+            }
+            let envs = envs.unwrap_or(1);
+            self.with_ring(|ring| ring.append(record, ends, &leaves, (0..envs).cycle().take(chunk.num_rows() * envs)))
         })
     }
 
-    /// Checks that each row is a step. Gives the column, if any, by which an episode changes where none ends.
-    fn check_steps(&self, data: &Dataset) -> Result<Option<&'static str>> {
-        let SharedRing { record, ends, envs, .. } = &*self.0;
-        let mut watch = EpisodeWatch::new(&data.schema()).filter(|_| envs.is_none());
-        for_each_chunk(data, |chunk| {
-            let leaves = record.read_batch(chunk, envs.as_slice())?;
-            record.admit(&leaves)?;
-            watch.as_mut().map_or(Ok(()), |watch| watch.see(chunk, ends.iter().map(|&end| &leaves[end]).collect()))
-        })?;
-        Ok(watch.filter(|watch| watch.has_unmarked_end).map(|watch| watch.column))
+    /// Checks that each row is a step.
+    fn check_steps(&self, data: &Dataset) -> Result<()> {
+        let SharedRing { record, envs, .. } = &*self.0;
+        for_each_chunk(data, |chunk| record.admit(&record.read_batch(chunk, envs.as_slice())?).map(drop))
     }
 }
 
-/// Follows a column that numbers episodes, for a change after a step that ends none.
-struct EpisodeWatch {
-    column: &'static str,
-    /// The value in the latest row, unless that ended an episode.
-    open: Option<ArrayRef>,
-    has_unmarked_end: bool,
-}
-
-impl EpisodeWatch {
-    fn new(schema: &Schema) -> Option<Self> {
-        let is_scalar = |name: &&str| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_nested());
-        Some(Self { column: EPISODE_COLUMNS.into_iter().find(is_scalar)?, open: None, has_unmarked_end: false })
-    }
-
-    fn see(&mut self, chunk: &RecordBatch, ends: Vec<&Tensor>) -> Result<()> {
-        let (values, Some(last)) = (&chunk[self.column], chunk.num_rows().checked_sub(1)) else { return Ok(()) };
-        let is_end = |row: usize| ends.iter().any(|end| end.buffer()[row] != 0);
-        if let Some(open) = &self.open {
-            self.has_unmarked_end |= distinct(open, &values.slice(0, 1))?.value(0);
-        }
-        let changes = distinct(&values.slice(0, last), &values.slice(1, last))?;
-        self.has_unmarked_end |= changes.values().set_indices().any(|row| !is_end(row));
-        self.open = (!is_end(last)).then(|| values.slice(last, 1));
-        Ok(())
-    }
+/// Whether each of `numbers` differs from the one before it. `latest` carries the last from chunk to chunk.
+fn episode_starts(numbers: &ArrayRef, latest: &mut Option<ArrayRef>) -> Result<Vec<bool>> {
+    let Some(last) = numbers.len().checked_sub(1) else { return Ok(Vec::new()) };
+    let first = match latest.replace(numbers.slice(last, 1)) {
+        Some(before) => distinct(&before, &numbers.slice(0, 1))?.value(0),
+        None => true,
+    };
+    Ok([first].into_iter().chain(distinct(&numbers.slice(0, last), &numbers.slice(1, last))?.values()).collect())
 }
 
 fn for_each_chunk(data: &Dataset, mut visit: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {

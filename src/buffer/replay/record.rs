@@ -22,6 +22,8 @@ pub(super) struct RecordField {
     pub shape: Vec<usize>,
     /// The field whose value one step later this one is. It then has no place in the record.
     pub next_of: Option<usize>,
+    /// As `next_of`, or by the names of observations, where it is stored all the same.
+    pub follows: Option<usize>,
     /// Where it starts in the record, or else in a row of next values.
     pub offset: usize,
     pub width: usize,
@@ -30,6 +32,11 @@ pub(super) struct RecordField {
 impl RecordField {
     pub fn blame(&self, error: Error) -> Error {
         self.path.blame(error)
+    }
+
+    /// Whether a flag is set in the step at `row` of its checked `values`.
+    pub fn is_set(&self, values: &Tensor, row: usize) -> bool {
+        values.buffer()[row * self.width..][..self.width].iter().any(|&byte| byte != 0)
     }
 
     /// Refuses a tensor that is not the spec's shape under the axes `outer`.
@@ -63,6 +70,8 @@ pub(super) struct Record {
     pub width: usize,
     /// The bytes of one step's `next_of` fields.
     pub next_width: usize,
+    /// Each field of a step that the second field of the following step repeats, unless an episode ends between them.
+    pub continuities: Vec<(usize, usize)>,
 }
 
 impl Record {
@@ -73,13 +82,28 @@ impl Record {
         for (path, spec) in specs.leaves_with_paths() {
             let (dtype, shape) = fixed_layout(spec).map_err(|error| path.blame(error))?;
             let (names, width) = (path.names(), byte_size(dtype, &shape)?);
-            fields.push(RecordField { path, names, spec: spec.clone(), dtype, shape, next_of: None, offset: 0, width });
+            fields.push(RecordField {
+                path,
+                names,
+                spec: spec.clone(),
+                dtype,
+                shape,
+                next_of: None,
+                follows: None,
+                offset: 0,
+                width,
+            });
         }
         if fields.is_empty() {
             bail!(Value, "a replay buffer needs at least one spec");
         }
-        let mut record = Self { specs, fields, width: 0, next_width: 0 };
+        let mut record = Self { specs, fields, width: 0, next_width: 0, continuities: Vec::new() };
         next_of.iter().try_for_each(|(next, source)| record.pair(next, source))?;
+        for at in 0..record.fields.len() {
+            record.fields[at].follows =
+                record.fields[at].next_of.or_else(|| record.observation_before(&record.fields[at]));
+        }
+        record.continuities = record.find_continuities();
         for field in &mut record.fields {
             let end = if field.next_of.is_some() { &mut record.next_width } else { &mut record.width };
             field.offset = *end;

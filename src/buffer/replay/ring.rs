@@ -21,7 +21,7 @@ pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
     (priority + PRIORITY_FLOOR).powf(alpha).max(f64::MIN_POSITIVE)
 }
 
-/// Marks, among the slots of a `next_of` field, the value before that of `slot`: what its source holds there.
+/// Marks, among the slots of a field that follows another, the value before that of `slot`: what its source holds there.
 pub(super) fn before_slot(slot: i64) -> i64 {
     !slot
 }
@@ -29,8 +29,6 @@ pub(super) fn before_slot(slot: i64) -> i64 {
 pub(super) struct Ring {
     pub records: Block,
     pub next_values: NextValues,
-    /// A `next_of` field that has been unlike the following step's value, until it is warned of.
-    pub broken_field: Option<usize>,
     pub history: History,
     pub priorities: Option<Priorities>,
     /// The mass of the highest priority so far.
@@ -44,7 +42,6 @@ impl Ring {
             Result::<_>::Ok(Self {
                 records: Block::zeroed(capacity.saturating_mul(record.width))?,
                 next_values: NextValues::new(record.next_width),
-                broken_field: None,
                 history: History::new(capacity, envs)?,
                 priorities: alpha.map(|_| Priorities::new(capacity)).transpose()?,
                 top_mass: alpha.map_or(1.0, |alpha| mass(1.0, alpha)),
@@ -64,29 +61,29 @@ impl Ring {
         row: usize,
         env: usize,
     ) -> usize {
-        let slot = self.history.push(env, ends.iter().any(|&end| leaves[end].buffer()[row] != 0));
+        if self.history.open_slot(env).is_some_and(|previous| !self.continues(record, previous, leaves, row)) {
+            self.history.resume_env(env, 0);
+        }
+        let slot = self.history.push(env, ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], row)));
         let to = &mut self.records[slot * record.width..][..record.width];
         write_fields(record.fields.iter().zip(leaves).filter(|(field, _)| field.next_of.is_none()), row, to);
         if record.next_pairs().next().is_some() {
-            self.drop_repeated_next_values(record, slot);
+            // This step holds the next values of the one before it.
+            if let Some(previous) = self.history.before(slot).next() {
+                self.next_values.remove(previous);
+            }
             let next_fields = record.fields.iter().zip(leaves).filter(|(field, _)| field.next_of.is_some());
             write_fields(next_fields, row, self.next_values.insert(slot));
         }
         slot
     }
 
-    /// Lets go of the next values of the step before `slot`, if the record in `slot` repeats them.
-    fn drop_repeated_next_values(&mut self, record: &Record, slot: usize) {
-        let Some(previous) = self.history.before(slot).next() else { return };
-        let differs = |field: &RecordField| {
-            field.next_of.is_some_and(|source| {
-                self.value(record, field, previous as i64) != self.value(record, &record.fields[source], slot as i64)
-            })
-        };
-        match record.fields.iter().position(differs) {
-            None => self.next_values.remove(previous),
-            broken => self.broken_field = broken,
-        }
+    /// Whether the step at `row` of `leaves` goes on from the step in `previous`.
+    fn continues(&self, record: &Record, previous: usize, leaves: &[Cow<'_, Tensor>], row: usize) -> bool {
+        record.continuities.iter().all(|&(earlier, later)| {
+            let earlier = self.value(record, &record.fields[earlier], previous as i64);
+            *earlier == leaves[later].buffer()[row * earlier.len()..][..earlier.len()]
+        })
     }
 
     pub fn mass(&self, slot: usize) -> f64 {
@@ -104,6 +101,18 @@ impl Ring {
         self.append_steps(record, ends, leaves, envs.map(|env| (env, false)))
     }
 
+    /// Appends checked steps of recorded episodes. `starts` says of each whether it is the first of one.
+    pub fn append_recorded(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        starts: impl Iterator<Item = bool>,
+    ) -> Result<()> {
+        let env = self.history.recorded_env();
+        self.append_steps(record, ends, leaves, starts.map(|starts| (env, starts)))
+    }
+
     /// Appends checked steps as whole episodes of these lengths.
     pub fn append_episodes(
         &mut self,
@@ -112,12 +121,10 @@ impl Ring {
         leaves: &[Cow<'_, Tensor>],
         lengths: &[usize],
     ) -> Result<()> {
-        let env = self.history.recorded_env();
-        let steps = lengths.iter().flat_map(|&length| (1..=length).map(move |count| (env, count == length)));
-        self.append_steps(record, ends, leaves, steps)
+        self.append_recorded(record, ends, leaves, lengths.iter().flat_map(|&length| (0..length).map(|step| step == 0)))
     }
 
-    /// `steps` has each one's environment, and whether its episode ends with it whatever `ends` say.
+    /// `steps` has each one's environment, and whether it starts an episode whatever `ends` say.
     fn append_steps(
         &mut self,
         record: &Record,
@@ -129,11 +136,11 @@ impl Ring {
             self.next_values.reserve((leaf.buffer().len() / field.width.max(1)).min(self.history.capacity()))?;
         }
         let mut slots = Vec::new();
-        for (row, (env, is_last)) in steps.enumerate() {
-            let slot = self.push(record, ends, leaves, row, env);
-            if is_last {
+        for (row, (env, is_first)) in steps.enumerate() {
+            if is_first {
                 self.history.resume_env(env, 0);
             }
+            let slot = self.push(record, ends, leaves, row, env);
             if self.priorities.is_some() && slots.len() < self.history.len() {
                 slots.push(slot);
             }
@@ -174,12 +181,12 @@ impl Ring {
     pub fn value(&self, record: &Record, field: &RecordField, slot: i64) -> &[u8] {
         let stored =
             |field: &RecordField, slot: usize| &self.records[slot * record.width + field.offset..][..field.width];
+        if let Some(source) = field.follows.filter(|_| slot < 0) {
+            return self.value(record, &record.fields[source], before_slot(slot));
+        }
         let Some(source) = field.next_of.map(|source| &record.fields[source]) else {
             return stored(field, slot as usize);
         };
-        if slot < 0 {
-            return stored(source, before_slot(slot) as usize);
-        }
         match self.next_values.get(slot as usize) {
             Some(row) => &row[field.offset..][..field.width],
             None => stored(source, self.history.onward(slot as usize).nth(1).expect("the following step holds it")),
@@ -190,7 +197,7 @@ impl Ring {
     pub fn gather(&self, record: &Record, field: &RecordField, slots: &[i64]) -> Result<Block> {
         let mut block = Block::recycled(slots.len() * field.width)?;
         let (records, step_width) = (&self.records[..], record.width);
-        if field.next_of.is_none() {
+        if field.next_of.is_none() && (field.follows.is_none() || slots.iter().all(|&slot| slot >= 0)) {
             let from_field = &records[field.offset..];
             gather(slots, |&slot| &from_field[slot as usize * step_width..], records.len(), field.width, &mut block);
         } else {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::datatypes::ArrowNativeType;
 
-use super::advice;
 use super::draw::{draw, draw_anchors};
 use super::handle::{ReplayBuffer, SharedRing};
 use super::n_step::{NStep, NStepFields};
@@ -69,7 +68,7 @@ impl SamplerBuilder {
 
     /// Checks every path and option.
     pub fn build(self) -> Result<Sampler> {
-        let SharedRing { record, ends, warnings, .. } = &*self.buffer.0;
+        let SharedRing { record, ends, .. } = &*self.buffer.0;
         let returns = self.n_step.map(|n_step| n_step.resolve(record, ends)).transpose()?;
         let windows = match (&self.windows, self.padding) {
             (Some(windows), padding) => FieldWindow::resolve(record, windows, &padding.unwrap_or_default())?,
@@ -82,13 +81,6 @@ impl SamplerBuilder {
             .map(|windows| Anchors { min_future: windows.anchors.min_future.max(1), ..windows.anchors })
             .filter(|anchors| anchors.min_past > 0 || anchors.min_future > 1);
         let tree = outputs(record, returns.as_ref(), &windows)?;
-        let mut looking_back = windows.iter().filter(|window| window.looks_back());
-        let of_windows = looking_back.find_map(|window| advice::about_window(record, &record.fields[window.field]));
-        let of_returns = returns.as_ref().and_then(|returns| {
-            let mut from_first = (0..record.fields.len()).filter(|&field| returns.takes_from_first(field));
-            from_first.find_map(|field| advice::about_first_step(record, &record.fields[field]))
-        });
-        of_windows.into_iter().chain(of_returns).for_each(|warning| warnings.give(warning));
         let (outputs, structure) = tree.flatten();
         let fixed_bytes = record.width + record.next_width + 4 * size_of::<i64>();
         let row_bytes = windows.iter().map(|window| window.row_bytes(record)).fold(fixed_bytes, usize::saturating_add);

@@ -39,6 +39,12 @@ pub(super) struct SavedSettings {
     pub capacity: usize,
     pub envs: Option<usize>,
     pub episode_end: Vec<Names>,
+    /// Whether an empty `episode_end` is meant. Left out, the ends are found by name.
+    #[serde(default)]
+    pub has_no_end: bool,
+    /// Whether the steps' order and flags alone would join episodes that the history keeps apart.
+    #[serde(default)]
+    needs_history: bool,
     #[serde(default)]
     pub next_of: Vec<(Names, Names)>,
     pub alpha: Option<f64>,
@@ -92,6 +98,8 @@ impl ReplayBuffer {
             capacity: *capacity,
             envs: *envs,
             episode_end: ends.iter().map(|&end| record.fields[end].names.clone()).collect(),
+            has_no_end: ends.is_empty(),
+            needs_history: self.needs_history(ring, &slots),
             next_of: record.next_pairs().map(|(next, source)| (next.names.clone(), source.names.clone())).collect(),
             alpha: *alpha,
             note: note.clone(),
@@ -105,6 +113,18 @@ impl ReplayBuffer {
         let settings = KeyValue::new(SETTINGS_KEY.into(), serde_json::to_string(&settings).map_err(unwritten)?);
         let batches = chunks.map(|slots| record.to_batch(ring, slots));
         write_parquet(steps_path, record.specs.to_schema()?, Some(settings), batches)
+    }
+
+    /// Whether recorded episodes lie among `slots` with no flag at their ends, or in the middle of another.
+    fn needs_history(&self, ring: &Ring, slots: &[i64]) -> bool {
+        let SharedRing { record, ends, .. } = &*self.0;
+        let is_recorded = |slot: i64| ring.history.link(slot as usize).env == ring.history.recorded_env();
+        let is_flagged =
+            |slot| ends.iter().any(|&end| ring.value(record, &record.fields[end], slot).iter().any(|&byte| byte != 0));
+        slots.windows(2).any(|pair| {
+            let is_linked = ring.history.before(pair[1] as usize).next() == Some(pair[0] as usize);
+            (is_recorded(pair[0]) || is_recorded(pair[1])) && !is_linked && !is_flagged(pair[0])
+        })
     }
 
     pub(super) fn chunk_rows(&self) -> usize {
@@ -128,9 +148,18 @@ impl SavedSettings {
     }
 }
 
-/// The number of environments, if `schema` is that of a saved buffer's steps.
-pub(super) fn saved_environments(schema: &Schema) -> Option<usize> {
-    SavedSettings::read(schema).ok()?.envs
+/// Refuses the steps of a saved buffer whose episodes only its history tells apart.
+pub(super) fn check_steps_stand_alone(schema: &Schema, has_episode_numbers: bool) -> Result<()> {
+    let what = match SavedSettings::read(schema) {
+        Ok(SavedSettings { envs: Some(2..), .. }) => "several environments",
+        Ok(SavedSettings { needs_history: true, .. }) if !has_episode_numbers => "recorded episodes",
+        _ => return Ok(()),
+    };
+    bail!(
+        Value,
+        "these are the steps of a saved buffer with {what}, which extend would run together: \
+         ReplayBuffer.load(path, capacity=...) keeps them apart"
+    )
 }
 
 pub(super) fn history_path(folder: &Path, steps_hash: u64) -> PathBuf {

@@ -58,10 +58,6 @@ impl FieldWindow {
         Ok(resolved)
     }
 
-    pub fn looks_back(&self) -> bool {
-        self.offsets.reach().0 > 0
-    }
-
     /// Whether it stands in the batch where its field would.
     pub fn replaces_field(&self, record: &Record) -> bool {
         self.names == record.fields[self.field].names
@@ -104,7 +100,7 @@ impl FieldWindow {
         for &anchor in anchors {
             series.clear();
             series.extend(ring.history.before(anchor as usize).take(past).map(|slot| slot as i64));
-            if field.next_of.is_some() {
+            if field.follows.is_some() {
                 series.push(before_slot(series.last().copied().unwrap_or(anchor)));
             }
             series.reverse();
