@@ -33,6 +33,8 @@ pub(crate) enum Role {
     TokenLabels,
     /// The ids of a target text, which has a length of its own.
     TargetLabels,
+    /// A text for each time step, of which a window has its anchor's.
+    AtAnchor,
 }
 
 /// What the column `name` holds, by the name of its [`Role`], for adapters that make a model's batches.

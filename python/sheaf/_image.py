@@ -1,21 +1,22 @@
 """How a column of pictures is decoded."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from sheaf import _native, _reprs
+from sheaf import _native, _reprs, _secrets
 from sheaf._types import DType, Place
 
 
 @dataclass(frozen=True, repr=False)
 class Image:
-    """How a loader's `decode=` turns a column of JPEG, PNG or WebP pictures, or of video frames, into an array.
+    """How a loader's `decode=` turns a column of images or video frames into an array.
 
-    A picture is set upright, converted, resized, cropped, flipped and normalised, in that order. Where no option
-    fixes the size, pictures are padded with zeros to the batch's largest, and `<column>_size` has their own.
+    An image (JPEG, PNG, WebP, BMP, GIF or TIFF) is set upright, converted, resized, cropped, flipped and normalised,
+    in that order. Where no option fixes the size, images are padded with zeros to the batch's largest, and
+    `<column>_size` has their own.
 
     Args:
         size: The size that the crop gives: an int for a square, or `(height, width)`.
@@ -25,8 +26,8 @@ class Image:
         ratio: The ratios of width to height between which it draws.
         flip: The chance of mirroring left and right.
         mode: The channels.
-        dtype: `"uint8"`, or a float dtype, whose values run from 0 to 1.
-        mean: What is subtracted from floats: one number, or one for each channel.
+        dtype: `"uint8"`, or a float dtype, whose values run from 0 to 1, with all the levels of a 16-bit image.
+        mean: What is subtracted from floats: one number, or one for each channel. Above 1, it is on the scale of 255.
         std: What they are then divided by.
         channels: Whether a picture is `[C, H, W]` or `[H, W, C]`.
         boxes: Adds `<column>_box`, each crop's top, left, height and width, and `<column>_flipped`.
@@ -59,4 +60,13 @@ class Image:
         _native.check_image(self)
 
     def __repr__(self) -> str:
-        return _reprs.of_dataclass(self)
+        root = _native.without_secrets(self.root) if isinstance(self.root, str) else self.root
+        return _reprs.of_dataclass(replace(self, root=root))
+
+    def __getstate__(self) -> dict[str, object]:
+        is_url = isinstance(self.root, str) and _native.without_secrets(self.root) != self.root
+        return vars(self) | {"root": _secrets.of_place(str(self.root)) if is_url else self.root}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        root = state["root"]
+        vars(self).update(state, root=root.reveal() if isinstance(root, _secrets.Secret) else root)

@@ -24,7 +24,8 @@ def lerobot(
     """A LeRobot dataset of version 2.0, 2.1 or 3.0, with one row an episode, under LeRobot's names.
 
     Each camera is a list of video frames or of pictures, for a loader's `decode`. Each vector has the size that
-    `meta/info.json` declares, and `task` is the text of the episode's first task.
+    `meta/info.json` declares, and `task` is the text of the episode's task. If any episode has several, `task` is
+    a list with one for each frame, and a window has its anchor's.
 
     Args:
         root: The folder or URL that holds `meta` and `data`, such as `"hf://datasets/lerobot/pusht"`.

@@ -66,6 +66,8 @@ impl From<Failure> for PyErr {
 fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<PyErr>());
     let exception = match cause {
+        // Ctrl-C is no failure of the work that it stopped.
+        Some(cause) if !cause.is_instance_of::<pyo3::exceptions::PyException>(py) => return Err(cause.clone_ref(py)),
         Some(cause) => py.import("sheaf.errors")?.call_method1("_like", (cause.value(py), error.to_string()))?,
         None => class(py, error.kind())?.call1((error.to_string(),))?,
     };

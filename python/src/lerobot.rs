@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use sheaf::LeRobot;
+use sheaf::{Error, ErrorKind, LeRobot};
 
 use crate::dataset::CoreDataset;
 use crate::error::Result;
@@ -32,12 +33,18 @@ fn open_lerobot(
 }
 
 /// The folders in which Python's packages may have put FFmpeg.
-fn ffmpeg_folders() -> Vec<PathBuf> {
-    let ask = |py: Python<'_>| py.import("sheaf._lerobot")?.call_method0("ffmpeg_folders")?.extract();
-    Python::attach(|py| ask(py).unwrap_or_default())
+fn ffmpeg_folders() -> sheaf::Result<Vec<PathBuf>> {
+    let ask = |py: Python<'_>| py.import("sheaf._lerobot")?.call_method0("ffmpeg_folders")?.extract::<Vec<PathBuf>>();
+    Python::attach(|py| match ask(py) {
+        Err(interrupt) if !interrupt.is_instance_of::<PyException>(py) => {
+            Err(Error::new(ErrorKind::Io, "the search for FFmpeg was interrupted").caused_by(interrupt))
+        }
+        // A broken `av` package leaves the system's FFmpeg.
+        found => Ok(found.unwrap_or_default()),
+    })
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    sheaf::find_ffmpeg_in(ffmpeg_folders);
+    sheaf::try_find_ffmpeg_in(ffmpeg_folders);
     module.add_function(wrap_pyfunction!(open_lerobot, module)?)
 }

@@ -201,7 +201,8 @@ fn content<'a>(layout: &Layout, chunks: &'a Chunks, decoded: &Decoded, chunk: us
             Scalar::Int(seconds) => seconds as f64,
             Scalar::Float(seconds) => seconds,
         };
-        Some(Content::Frame { path, timestamp })
+        let depth = text(decoded.fields.depth).and_then(|depth| std::str::from_utf8(depth).ok());
+        Some(Content::Frame { path, timestamp, depth })
     };
     text(decoded.fields.bytes).map(Content::Bytes).or_else(named).unwrap_or(Content::Null)
 }

@@ -43,8 +43,8 @@ pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, cut: &mut Vec
         SpecType::Text => Arc::new(LargeStringArray::try_from_binary(strings.finish())?),
         _ => Arc::new(strings.finish()),
     };
-    // A packed row takes the place of the lists that it joins.
-    if matches!(column.rules.first(), Some(Rule::Segment)) {
+    // A packed row takes the place of the lists that it joins, and an anchor's text that of its window.
+    if matches!(column.rules.first(), Some(Rule::Segment)) || column.at_anchor {
         levels.remove(1);
     }
     let mut around = levels.into_iter().skip(usize::from(rows.segments.is_none())).rev();

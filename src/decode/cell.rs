@@ -16,7 +16,12 @@ pub(crate) enum Content<'a> {
     Null,
     Bytes(&'a [u8]),
     Path(&'a str),
-    Frame { path: &'a str, timestamp: f64 },
+    /// `depth` says how the levels of a depth camera stand for distances.
+    Frame {
+        path: &'a str,
+        timestamp: f64,
+        depth: Option<&'a str>,
+    },
 }
 
 /// One value of a decoded column: the bytes of a file, or its path.

@@ -53,6 +53,7 @@ pub struct CellColumn<'a> {
     pub(crate) path: &'a [String],
     pub(crate) field: &'a arrow_schema::Field,
     pub(crate) has_timestamps: bool,
+    pub(crate) has_depths: bool,
     pub(crate) resources: &'a Resources,
 }
 

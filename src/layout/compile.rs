@@ -106,7 +106,8 @@ impl Layout {
         });
 
         let walked = self.walked_shape(request, &rules, numbers);
-        let shape: Vec<_> = walked.iter().copied().chain(cell.into_iter().map(Some)).collect();
+        let shape: Vec<_> =
+            walked.iter().copied().skip(source.at_anchor.into()).chain(cell.into_iter().map(Some)).collect();
         let column = Column {
             reading,
             output: self.outputs.len(),
@@ -116,6 +117,7 @@ impl Layout {
             lengths: numbers && pad.lengths && depth > 0,
             blank_first: request.blank_first && depth > 0,
             rules,
+            at_anchor: source.at_anchor,
             decoded: None,
         };
         let (name, parent) = source.path.split_last().expect("a path has a name");

@@ -40,6 +40,7 @@ pub(crate) struct CellFields {
     pub bytes: Option<usize>,
     pub path: Option<usize>,
     pub timestamp: Option<usize>,
+    pub depth: Option<usize>,
 }
 
 type Entry<'a> = (Names, &'a Arc<dyn AnyDecoder>);
@@ -75,6 +76,7 @@ pub(super) fn join_cells<'a>(
                 fields.bytes = fields.bytes.or(next.fields.bytes);
                 fields.path = fields.path.or(next.fields.path);
                 fields.timestamp = fields.timestamp.or(next.fields.timestamp);
+                fields.depth = fields.depth.or(next.fields.depth);
             }
             _ => joined.push((source, named)),
         }
@@ -84,7 +86,8 @@ pub(super) fn join_cells<'a>(
         let name = column.join(".");
         let leaf = fields.bytes.or(fields.path).ok_or_else(|| not_cells("only nulls").in_column(&name))?;
         let field = field_at(schema.fields(), &column).expect("a leaf's parents are in the schema");
-        let column = CellColumn { path: &column, field, has_timestamps: fields.timestamp.is_some(), resources };
+        let has_timestamps = fields.timestamp.is_some();
+        let column = CellColumn { path: &column, field, has_timestamps, has_depths: fields.depth.is_some(), resources };
         let decoder = Arc::clone(decoder).open_column(&column).map_err(|error| error.in_column(&name))?.into();
         let key = XxHash64::oneshot(0, key.join("\0").as_bytes());
         Ok(ColumnSource { leaf, decoded: Some(Decoded { decoder, name, key, fields }), ..source })
@@ -126,6 +129,9 @@ fn as_cell_field<'e>(
         (SpecType::Tensor(dtype), true) if !dtype.is_time() => fields.timestamp = Some(source.leaf),
         (_, true) => return Err(not_cells("a timestamp that is not a number of seconds").in_column(column.join("."))),
         (SpecType::Tensor(dtype), false) => return Err(not_cells(dtype).in_column(column.join("."))),
+        (SpecType::Text, false) if below == 1 && leaf.names[leaf.names.len() - 1] == "depth" => {
+            fields.depth = Some(source.leaf)
+        }
         (SpecType::Text, false) => fields.path = Some(source.leaf),
         (_, false) => fields.bytes = Some(source.leaf),
     }
@@ -137,8 +143,10 @@ fn as_cell_field<'e>(
 pub(crate) fn is_cell(fields: &Fields) -> bool {
     let mut names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
     names.sort_unstable();
-    matches!(names[..], ["bytes"] | ["path"] | ["bytes", "path"] | ["path", "timestamp"])
-        && fields.iter().all(|field| item_field(field.data_type()).is_none() && !field.data_type().is_nested())
+    matches!(
+        names[..],
+        ["bytes"] | ["path"] | ["bytes", "path"] | ["path", "timestamp"] | ["depth", "path", "timestamp"]
+    ) && fields.iter().all(|field| item_field(field.data_type()).is_none() && !field.data_type().is_nested())
 }
 
 fn not_cells(found: impl std::fmt::Display) -> Error {
@@ -173,11 +181,11 @@ impl Layout {
             })
         };
         let reading = read(source.leaf);
-        let CellFields { bytes, path, timestamp } = decoded.fields;
-        let [bytes, path, timestamp] = [bytes, path, timestamp].map(|leaf| leaf.map(&mut read));
+        let CellFields { bytes, path, timestamp, depth: scale } = decoded.fields;
+        let [bytes, path, timestamp, scale] = [bytes, path, timestamp, scale].map(|leaf| leaf.map(&mut read));
         let column = Column {
             reading,
-            decoded: Some(Decoded { fields: CellFields { bytes, path, timestamp }, ..decoded.clone() }),
+            decoded: Some(Decoded { fields: CellFields { bytes, path, timestamp, depth: scale }, ..decoded.clone() }),
             rules,
             output: self.outputs.len(),
             converter: None,
@@ -185,6 +193,7 @@ impl Layout {
             mask: !declared.has_own_mask() && (declared.masks_damaged || (pad.mask && !walked.is_empty())),
             lengths: pad.lengths && depth > 0,
             blank_first: false,
+            at_anchor: false,
         };
 
         let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();

@@ -138,6 +138,8 @@ pub(crate) struct Column {
     pub mask: bool,
     pub lengths: bool,
     pub blank_first: bool,
+    /// Whether its window is of just the anchor's text, and has no axis.
+    pub at_anchor: bool,
     pub decoded: Option<Decoded>,
 }
 

@@ -1,11 +1,18 @@
 //! Which leaves go into a batch, under which keys, and which of them are windowed.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use super::windows::Span;
-use super::{Form, Holdout, Leaf, Windows};
+use super::{Form, Holdout, Leaf, Offsets, Windows};
 use crate::column::{ColumnPath, Names, PathIndex};
+use crate::meaning::Role;
+use crate::spec::SpecType;
+
 use crate::error::{Result, bail};
+
+static ANCHOR: LazyLock<Span> =
+    LazyLock::new(|| Span { name: None, path: "".into(), offsets: Offsets::ahead(1), known: false });
 
 /// A leaf and its key in the batch. One leaf may have several.
 pub(super) struct ColumnSource<'a> {
@@ -15,12 +22,14 @@ pub(super) struct ColumnSource<'a> {
     pub window: Option<(&'a Span, usize)>,
     /// For a list that is kept beside windows, the axis that their holdout cuts.
     pub holdout: Option<(Holdout, usize)>,
+    /// Whether the window is of just the anchor, and has no axis.
+    pub at_anchor: bool,
     pub decoded: Option<super::Decoded>,
 }
 
 impl<'a> ColumnSource<'a> {
     fn new(leaf: usize, path: Names, window: Option<(&'a Span, usize)>) -> Self {
-        Self { leaf, path, window, holdout: None, decoded: None }
+        Self { leaf, path, window, holdout: None, at_anchor: false, decoded: None }
     }
 }
 
@@ -74,6 +83,8 @@ fn windowed<'a>(leaves: &[Leaf], windows: &'a Windows, known: &[Names]) -> Resul
             sources.push(ColumnSource { holdout: is_cut.then_some(holdout), ..whole((position, leaf)) });
         } else if leaf.ragged_depth() == 0 && !spanned[position] {
             sources.push(whole((position, leaf)));
+        } else if leaf.meaning.role == Some(Role::AtAnchor) && leaf.content == SpecType::Text && !spanned[position] {
+            sources.push(ColumnSource { window: Some((&ANCHOR, 0)), at_anchor: true, ..whole((position, leaf)) });
         }
     }
     Ok(sources)

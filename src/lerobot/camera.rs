@@ -1,6 +1,6 @@
 //! The step that gives each episode the frames of one camera.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, StringViewBuilder};
@@ -10,12 +10,14 @@ use arrow::datatypes::{Float64Type, Int64Type};
 use arrow_array::{ArrayRef, Float64Array, LargeListArray, RecordBatch, StructArray};
 use arrow_schema::{DataType, Field, Fields, Schema};
 
+use super::clock::VideoClocks;
 use super::meta::{Clip, numbers_in_version_2, values};
 use super::template::PathTemplate;
 use super::{EPISODE, TIMESTAMP};
 use crate::column::ColumnPath;
 use crate::dataset::Step;
 use crate::error::{Result, bail, error};
+use crate::media::DepthScale;
 use crate::source::Root;
 
 /// Where a camera's episodes are.
@@ -29,30 +31,49 @@ pub(super) enum Clips {
 }
 
 pub(super) struct Camera {
-    pub name: String,
-    pub clips: Clips,
-    pub fps: f64,
-    pub root: Root,
-}
-
-fn frame_fields() -> Fields {
-    Fields::from(vec![Field::new("path", DataType::Utf8View, true), Field::new("timestamp", DataType::Float64, true)])
+    name: String,
+    clips: Clips,
+    fps: f64,
+    root: Root,
+    /// A depth camera's scale, as its cells hold it.
+    depth: Option<String>,
+    /// The start of the earliest listed clip of each video.
+    first_starts: HashMap<String, f64>,
+    clocks: VideoClocks,
 }
 
 impl Camera {
-    /// The clip of `episode`, with its whole path, so that it is still found among the rows of another dataset.
+    pub fn new(name: &str, clips: Clips, fps: f64, root: &Root, depth: Option<DepthScale>) -> Self {
+        let mut first_starts = HashMap::new();
+        if let Clips::Listed(clips) = &clips {
+            for Clip { path, start, .. } in clips.values() {
+                first_starts
+                    .entry(path.clone())
+                    .and_modify(|first: &mut f64| *first = first.min(*start))
+                    .or_insert(*start);
+            }
+        }
+        let depth = depth.map(|scale| serde_json::json!(scale).to_string());
+        let clocks = VideoClocks::new(root.clone(), fps);
+        Self { name: name.to_owned(), clips, fps, root: root.clone(), depth, first_starts, clocks }
+    }
+
+    fn frame_fields(&self) -> Fields {
+        let always = [Field::new("path", DataType::Utf8View, true), Field::new("timestamp", DataType::Float64, true)];
+        always.into_iter().chain(self.depth.as_ref().map(|_| Field::new("depth", DataType::Utf8View, true))).collect()
+    }
+
     fn clip(&self, episode: i64) -> Result<Clip> {
-        let clip = match &self.clips {
+        match &self.clips {
             Clips::Whole { template, chunks_size } => {
                 let path = template.fill(&self.name, &numbers_in_version_2(episode, *chunks_size))?;
-                Clip { path, start: 0.0, end: f64::INFINITY }
+                Ok(Clip { path, start: 0.0, end: f64::INFINITY })
             }
             Clips::Listed(clips) => clips
                 .get(&episode)
                 .cloned()
-                .ok_or_else(|| error!(Value, "meta/episodes does not say where the video of episode {episode} is"))?,
-        };
-        Ok(Clip { path: self.root.name_of(&clip.path), ..clip })
+                .ok_or_else(|| error!(Value, "meta/episodes does not say where the video of episode {episode} is")),
+        }
     }
 
     /// Appends the frames at `times` within `episode`.
@@ -63,22 +84,30 @@ impl Camera {
         paths: &mut StringViewBuilder,
         timestamps: &mut Vec<Option<f64>>,
     ) -> Result<()> {
-        let Clip { path, start, end } = self.clip(episode)?;
+        let clip = self.clip(episode)?;
+        // With its whole path, it is still found among the rows of another dataset.
+        let path = self.root.name_of(&clip.path);
+        append_repeated(paths, &path, times.len())?;
+        let first_start = self.first_starts.get(&clip.path).copied().unwrap_or(0.0);
+        if let Some(own) = self.clocks.frame_times(&clip, first_start, times.values())? {
+            timestamps.extend(own.into_iter().zip(times).map(|(own, time)| time.map(|_| own)));
+            return Ok(());
+        }
         // Past either end of its clip lie the frames of other episodes.
-        let half_frame = 0.5 / self.fps;
-        let is_outside = |time: &f64| end.is_finite() && !(-half_frame..end - start - half_frame).contains(time);
+        let (seconds, half_frame) = (clip.end - clip.start, 0.5 / self.fps);
+        let is_outside = |time: &f64| seconds.is_finite() && !(-half_frame..seconds - half_frame).contains(time);
         if let Some(time) = times.iter().flatten().find(is_outside) {
-            let seconds = end - start;
             bail!(Value, "the video {path} has {seconds:.4} s of episode {episode}, and so no frame at {time:.4} s");
         }
-        // The path is stored once, however many frames refer to it.
-        let (len, block) = (path.len() as u32, paths.append_block(path.into_bytes().into()));
-        for _ in 0..times.len() {
-            paths.try_append_view(block, 0, len)?;
-        }
-        timestamps.extend(times.iter().map(|time| Some(start + time?)));
+        timestamps.extend(times.iter().map(|time| Some(clip.start + time?)));
         Ok(())
     }
+}
+
+/// The text is stored once, however many frames refer to it.
+fn append_repeated(builder: &mut StringViewBuilder, text: &str, count: usize) -> Result<()> {
+    let block = builder.append_block(text.as_bytes().to_vec().into());
+    Ok((0..count).try_for_each(|_| builder.try_append_view(block, 0, text.len() as u32))?)
 }
 
 impl Step for Camera {
@@ -101,7 +130,7 @@ impl Step for Camera {
     }
 
     fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
-        Ok(vec![Field::new(&self.name, DataType::new_large_list(DataType::Struct(frame_fields()), true), true)])
+        Ok(vec![Field::new(&self.name, DataType::new_large_list(DataType::Struct(self.frame_fields()), true), true)])
     }
 
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -111,16 +140,22 @@ impl Step for Camera {
             self.add_frames(episode, times.value(row).as_primitive::<Float64Type>(), &mut paths, &mut timestamps)
                 .map_err(|error| error.in_column(&self.name).at_row(row as u64))?;
         }
-        let columns: Vec<ArrayRef> = vec![Arc::new(paths.finish()), Arc::new(Float64Array::from(timestamps))];
-        let frames = Arc::new(StructArray::try_new(frame_fields(), columns, None)?);
-        let item = Arc::new(Field::new_list_field(DataType::Struct(frame_fields()), true));
+        let count = timestamps.len();
+        let mut columns: Vec<ArrayRef> = vec![Arc::new(paths.finish()), Arc::new(Float64Array::from(timestamps))];
+        if let Some(depth) = &self.depth {
+            let mut scales = StringViewBuilder::new();
+            append_repeated(&mut scales, depth, count)?;
+            columns.push(Arc::new(scales.finish()));
+        }
+        let frames = Arc::new(StructArray::try_new(self.frame_fields(), columns, None)?);
+        let item = Arc::new(Field::new_list_field(DataType::Struct(self.frame_fields()), true));
         let offsets = OffsetBuffer::from_lengths(times.offsets().lengths());
         Ok(vec![Arc::new(LargeListArray::try_new(item, offsets, frames, None)?)])
     }
 
-    /// A time of 4 bytes becomes one of 8, and a reference of 16 to the path.
+    /// A time of 4 bytes becomes one of 8, and a reference of 16 to the path and to any scale of depths.
     fn growth(&self, _made: usize) -> Result<f64> {
-        Ok(6.0)
+        Ok(if self.depth.is_some() { 10.0 } else { 6.0 })
     }
 
     fn is_itemwise(&self) -> bool {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::template::PathTemplate;
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::media::DepthScale;
 use crate::source::Root;
 use crate::spec::Spec;
 use crate::tensor::DType;
@@ -28,6 +29,8 @@ pub(super) struct Info {
     video_path: Option<PathTemplate>,
     /// The cameras whose frames are in videos.
     pub cameras: Vec<String>,
+    /// For each of them, its scale if it is a depth camera.
+    pub depths: Vec<Option<DepthScale>>,
     /// The declared shape and dtype of each numeric column.
     pub specs: Vec<(String, Spec)>,
 }
@@ -78,6 +81,7 @@ impl Info {
             chunks_size,
             data_path: PathTemplate::new(stored.data_path),
             video_path,
+            depths: videos.clone().map(|(_, feature)| depth_scale(feature)).collect(),
             cameras: videos.map(|(name, _)| name.clone()).collect(),
             specs: stored
                 .features
@@ -90,6 +94,21 @@ impl Info {
     pub fn video_path(&self) -> Result<&PathTemplate> {
         self.video_path.as_ref().ok_or_else(|| error!(Value, "{INFO_FILE} has a video camera, and no video_path"))
     }
+}
+
+/// None for a camera of colours, or for one that does not say what its levels stand for.
+fn depth_scale(feature: &Value) -> Option<DepthScale> {
+    let info = feature.get("info").or(feature.get("video_info"))?;
+    if !["is_depth_map", "video.is_depth_map"].iter().any(|key| info[key] == true) {
+        return None;
+    }
+    Some(DepthScale {
+        depth_min: info["video.depth_min"].as_f64()?,
+        depth_max: info["video.depth_max"].as_f64()?,
+        // LeRobot's defaults.
+        shift: info["video.shift"].as_f64().unwrap_or(3.5),
+        use_log: info["video.use_log"].as_bool().unwrap_or(true),
+    })
 }
 
 /// None for pictures and text.

@@ -1,6 +1,7 @@
 //! Opens a LeRobot dataset as it is published, with one row an episode.
 
 mod camera;
+mod clock;
 mod info;
 mod meta;
 mod task;
@@ -10,16 +11,18 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use arrow::datatypes::Int64Type;
+use serde::{Deserialize, Serialize};
+
 use self::camera::{Camera, Clips};
 use self::info::{CodebaseVersion, Info};
-use self::meta::{Episodes, numbers_in_version_2, read_episodes, read_tasks};
-use self::task::FirstTask;
+use self::meta::{Episodes, numbers_in_version_2, read_episodes, read_tasks, values};
+use self::task::Task;
 use crate::column::item_field;
 use crate::dataset::{Dataset, DatasetBuilder};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Root;
 use crate::source::{SortFiles, Source};
-use crate::warning::{Warning, WarningKind};
 
 const EPISODE: &str = "episode_index";
 const TIMESTAMP: &str = "timestamp";
@@ -28,7 +31,8 @@ const TASK_INDEX: &str = "task_index";
 /// The options of a LeRobot dataset, of version 2.0, 2.1 or 3.0.
 ///
 /// It opens with one row an episode, under LeRobot's names. Each camera is a list of video frames or of pictures, each
-/// vector has the size that `meta/info.json` declares, and `task` is the text of the episode's first task.
+/// vector has the size that `meta/info.json` declares, and `task` is the text of the episode's task. If any episode has
+/// several, `task` is a list with one for each frame, and a window has its anchor's.
 ///
 /// ```no_run
 /// use sheaf::{Image, LeRobot, Loader, Windows};
@@ -39,11 +43,12 @@ const TASK_INDEX: &str = "task_index";
 /// let loader = Loader::builder(&data).batch_size(64).windows(windows).decode("observation.images.top", camera).build()?;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 #[must_use]
 pub struct LeRobot {
     place: String,
     episodes: Option<BTreeSet<i64>>,
+    #[serde(skip)]
     storage_options: Vec<(String, String)>,
     cache: Option<PathBuf>,
 }
@@ -92,7 +97,7 @@ impl LeRobot {
         let mut data = group(&folder.builder(&self.data_paths(&folder, &info, &listed)?).open()?, &info, &self)?;
         self.check_count(&data, &listed).map_err(|error| error.in_file(folder.root.place()))?;
         if data.schema().column_with_name(TASK_INDEX).is_some() {
-            data = data.apply(FirstTask(read_tasks(&folder, &info)?))?;
+            data = data.apply(Task::of(&data, read_tasks(&folder, &info)?)?)?;
         }
         for (at, name) in info.cameras.iter().enumerate() {
             let clips = match info.version {
@@ -103,7 +108,7 @@ impl LeRobot {
                     Clips::Listed(listed.iter().map(|(&number, episode)| (number, episode.clips[at].clone())).collect())
                 }
             };
-            data = data.apply(Camera { name: name.clone(), clips, fps: info.fps, root: folder.root.clone() })?;
+            data = data.apply(Camera::new(name, clips, info.fps, &folder.root, info.depths[at]))?;
         }
         Ok((data, folder.root.place().to_owned()))
     }
@@ -143,7 +148,7 @@ impl LeRobot {
         Ok(paths.into_iter().collect())
     }
 
-    /// Says so if episodes are missing, as after a download that stopped.
+    /// Refuses data that lacks episodes, as after a download that stopped.
     fn check_count(&self, data: &Dataset, listed: &Episodes) -> Result<()> {
         let found = data.len()?;
         match &self.episodes {
@@ -151,14 +156,31 @@ impl LeRobot {
                 bail!(Value, "only {found} of the {} episodes are in the files that meta names for them", wanted.len())
             }
             None if found < listed.len() as u64 => {
-                let cause = format!("meta lists {} episodes, and the data has {found}", listed.len());
-                let cure = "download the others, or name those that are there with episodes=";
-                data.warnings().give(Warning::new(WarningKind::Files, cause, cure));
+                let mut present = Vec::new();
+                for chunk in data.select([EPISODE])?.reader()? {
+                    present.extend(values::<Int64Type>(&chunk?, EPISODE)?);
+                }
+                present.sort_unstable();
+                bail!(
+                    Value,
+                    "meta lists {} episodes, and the data has {found}: download the others, or pass episodes={}",
+                    listed.len(),
+                    as_python(&present)
+                )
             }
             _ => {}
         }
         Ok(())
     }
+}
+
+/// Sorted numbers as Python spells them, with a range for each long run.
+fn as_python(numbers: &[i64]) -> String {
+    let run = |run: &[i64]| match run {
+        [first, _, _, .., last] => format!("*range({first}, {})", last + 1),
+        _ => run.iter().map(i64::to_string).collect::<Vec<_>>().join(", "),
+    };
+    format!("[{}]", numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(", "))
 }
 
 /// One row for each wanted episode of `frames`, with vectors of their declared sizes.

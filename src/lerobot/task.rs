@@ -1,29 +1,86 @@
-//! The step that gives each episode the text of its first task.
+//! The step that gives each episode, or each of its frames, the text of its task.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::AsArray;
+use arrow::array::StringViewBuilder;
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::Int64Type;
-use arrow_array::{ArrayRef, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, LargeListArray, RecordBatch, StringArray, StringViewArray};
 use arrow_schema::{DataType, Field, Schema};
 
 use super::TASK_INDEX;
 use crate::column::ColumnPath;
-use crate::dataset::Step;
+use crate::dataset::{Dataset, Step};
 use crate::error::{Result, error};
+use crate::meaning::{Meaning, Role};
 
-/// The text of each task, by its number.
-pub(super) struct FirstTask(pub BTreeMap<i64, String>);
+pub(super) struct Task {
+    /// The text of each task, by its number.
+    texts: BTreeMap<i64, String>,
+    /// Whether some episode has several tasks, so that each frame needs its own.
+    is_per_frame: bool,
+}
 
-impl Step for FirstTask {
+impl Task {
+    /// The frames say which tasks an episode has: its own list in `meta` may be stale.
+    pub fn of(episodes: &Dataset, texts: BTreeMap<i64, String>) -> Result<Self> {
+        let mut is_per_frame = false;
+        if texts.len() > 1 {
+            for chunk in episodes.select([TASK_INDEX])?.reader()? {
+                is_per_frame = numbers(&chunk?)?.iter().flatten().any(|numbers| {
+                    let mut numbers = numbers.as_primitive::<Int64Type>().iter().flatten();
+                    numbers.next().is_some_and(|first| numbers.any(|number| number != first))
+                });
+                if is_per_frame {
+                    break;
+                }
+            }
+        }
+        Ok(Self { texts, is_per_frame })
+    }
+
+    fn text(&self, number: i64, row: usize) -> Result<&str> {
+        self.texts.get(&number).map(String::as_str).ok_or_else(|| {
+            error!(Value, "meta lists no task {number}; add it there, or drop the column 'task'")
+                .in_column(TASK_INDEX)
+                .at_row(row as u64)
+        })
+    }
+
+    fn of_episodes(&self, episodes: &LargeListArray) -> Result<StringArray> {
+        let text = |(row, numbers): (usize, Option<ArrayRef>)| {
+            let first = numbers.and_then(|numbers| numbers.as_primitive::<Int64Type>().iter().flatten().next());
+            first.map(|number| self.text(number, row)).transpose()
+        };
+        episodes.iter().enumerate().map(text).collect()
+    }
+
+    /// Each text is stored once, however many frames have it.
+    fn of_frames(&self, episodes: &LargeListArray) -> Result<StringViewArray> {
+        let mut texts = StringViewBuilder::new().with_deduplicate_strings();
+        for row in 0..episodes.offsets().len() - 1 {
+            for number in episodes.value(row).as_primitive::<Int64Type>() {
+                texts.append_option(number.map(|number| self.text(number, row)).transpose()?);
+            }
+        }
+        Ok(texts.finish())
+    }
+}
+
+fn numbers(rows: &RecordBatch) -> Result<LargeListArray> {
+    Ok(cast(&rows[TASK_INDEX], &DataType::new_large_list(DataType::Int64, true))?.as_list().clone())
+}
+
+impl Step for Task {
     fn describe(&self) -> String {
         "task()".into()
     }
 
     fn fingerprint(&self) -> Option<String> {
-        Some(format!("task({})", serde_json::json!(self.0)))
+        Some(format!("task({})", serde_json::json!(self.texts)))
     }
 
     fn reads(&self) -> Vec<ColumnPath> {
@@ -31,27 +88,29 @@ impl Step for FirstTask {
     }
 
     fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
-        Ok(vec![Field::new("task", DataType::Utf8, true)])
+        if !self.is_per_frame {
+            return Ok(vec![Field::new("task", DataType::Utf8, true)]);
+        }
+        let field = Field::new("task", DataType::new_large_list(DataType::Utf8View, true), true);
+        Ok(vec![Meaning { role: Some(Role::AtAnchor), ..Meaning::default() }.given_to(field)])
     }
 
-    /// The first frame says which task that is: an episode's own list of tasks is in no order.
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let numbers = cast(rows.column(0), &DataType::new_large_list(DataType::Int64, true))?;
-        let text = |(row, numbers): (u64, Option<ArrayRef>)| {
-            let first = numbers.and_then(|numbers| numbers.as_primitive::<Int64Type>().iter().flatten().next());
-            let unlisted = |number| {
-                error!(Value, "meta lists no task {number}; add it there, or drop the column 'task'")
-                    .in_column(TASK_INDEX)
-                    .at_row(row)
-            };
-            first.map(|number| self.0.get(&number).ok_or_else(|| unlisted(number))).transpose()
-        };
-        let texts = (0..).zip(numbers.as_list::<i64>().iter()).map(text).collect::<Result<StringArray>>()?;
-        Ok(vec![Arc::new(texts)])
+        let episodes = numbers(rows)?;
+        if !self.is_per_frame {
+            return Ok(vec![Arc::new(self.of_episodes(&episodes)?)]);
+        }
+        let item = Arc::new(Field::new_list_field(DataType::Utf8View, true));
+        let offsets = OffsetBuffer::from_lengths(episodes.offsets().lengths());
+        Ok(vec![Arc::new(LargeListArray::try_new(item, offsets, Arc::new(self.of_frames(&episodes)?), None)?)])
     }
 
-    /// One line of text for some hundreds of numbers.
+    /// A number of 8 bytes becomes a reference of 16, or some hundreds of them one line of text.
     fn growth(&self, _made: usize) -> Result<f64> {
-        Ok(0.1)
+        Ok(if self.is_per_frame { 2.0 } else { 0.1 })
+    }
+
+    fn is_itemwise(&self) -> bool {
+        self.is_per_frame
     }
 }

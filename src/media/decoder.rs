@@ -45,7 +45,7 @@ impl Decoder for Image {
             check_codecs()?;
         }
         let kept = resources.shared(|| KeptPictures::new(resources.cache.clone(), resources.room.clone()));
-        let writer = SlotWriter::new(self)?;
+        let writer = SlotWriter::new(self, self.normalising_of(column)?)?;
         let state = PictureDecoder { image: self.clone(), kept, writer, videos: Videos::new(), has_frames };
 
         let size = self.fixed_size();
@@ -106,7 +106,31 @@ impl Decoder for Image {
     }
 
     fn root(&self) -> Option<&str> {
-        self.root.as_deref()
+        self.root.as_ref().map(|place| place.0.as_str())
+    }
+}
+
+impl Image {
+    /// The mean and the standard deviation of each channel, in the unit of the column's values.
+    fn normalising_of(&self, column: &CellColumn) -> Result<Vec<(f64, f64)>> {
+        let channels = 0..self.mode.channels();
+        if column.has_depths {
+            if !self.dtype.is_float() {
+                bail!(
+                    Value,
+                    "it is a depth map, whose millimetres do not fit in uint8: use Image(mode='gray', dtype='float32')"
+                );
+            }
+            return Ok(channels.map(|channel| self.given_normalising(channel)).collect());
+        }
+        let normalising: Vec<_> = channels.map(|channel| self.normalising(channel)).collect();
+        if normalising.iter().any(|(mean, _)| *mean > 1.0) {
+            bail!(
+                Value,
+                "Image's mean is above 255, and floats run from 0 to 1: for 16 bits, divide mean and std by 65535"
+            );
+        }
+        Ok(normalising)
     }
 }
 
@@ -118,8 +142,10 @@ impl PictureDecoder {
         }
         let kept = Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use());
         for (root, indices) in cells.by_root(|_| true) {
-            let frame =
-                |&index: &usize| Some(FrameCell { path: all[index].path()?, timestamp: all[index].timestamp()? });
+            let frame = |&index: &usize| match all[index].content {
+                Content::Frame { path, timestamp, depth } => Some(FrameCell { path, timestamp, depth }),
+                _ => None,
+            };
             let frames: Vec<FrameCell> = indices.iter().filter_map(frame).collect();
             let finish = |at: usize, picture: Result<Arc<Picture>>| {
                 done(indices[at], picture.and_then(|picture| self.of_picture(picture, all[indices[at]].key())))
@@ -144,7 +170,7 @@ impl PictureDecoder {
         if self.image.resize.is_none() {
             let encoded = Encoded::new(bytes)?;
             let cut = self.image.cut(encoded.size(), draw)?;
-            let pixels = encoded.decode(Viewport::of(cut.part, cut.resized), self.image.mode)?;
+            let pixels = encoded.decode(Viewport::of(cut.part, cut.resized), &self.image)?;
             return self.of_cut(Arc::new(pixels.into()), cut.resized.into(), cut);
         }
         if !self.kept.is_in_use() {
@@ -156,7 +182,7 @@ impl PictureDecoder {
             Some(picture) => picture,
             None => {
                 let picture = self.resized(bytes)?;
-                self.kept.insert(key, &picture)?;
+                self.kept.insert(key, &picture);
                 picture
             }
         };
@@ -170,7 +196,7 @@ impl PictureDecoder {
         let encoded = Encoded::new(bytes)?;
         let whole = self.image.resized(encoded.size())?;
         let part = self.image.reachable(whole);
-        let pixels = encoded.decode(Viewport { region: encoded.size().into(), size: whole, part }, self.image.mode)?;
+        let pixels = encoded.decode(Viewport { region: encoded.size().into(), size: whole, part }, &self.image)?;
         Ok(Arc::new(Picture { pixels, part, whole }))
     }
 
@@ -205,6 +231,6 @@ impl PictureDecoder {
     /// With the options that decide what is kept of a picture.
     fn key(&self, picture: &impl std::hash::Hash) -> u64 {
         let Image { resize, mode, size, crop, .. } = &self.image;
-        KeptPictures::key(&(resize, mode, size.filter(|_| *crop == Crop::Center), picture))
+        KeptPictures::key(&(resize, mode, self.image.deep_sample(), size.filter(|_| *crop == Crop::Center), picture))
     }
 }

@@ -80,6 +80,13 @@ impl Orientation {
         }
     }
 
+    /// That of a video whose stored pixel `(x, y)` is shown at `(a x + c y, b x + d y)`, to the nearest quarter turn.
+    pub fn of_matrix([a, b, c, d]: [f64; 4]) -> Self {
+        let transposes = b.abs() > a.abs();
+        let (across, down) = if transposes { (c, b) } else { (a, d) };
+        Self { mirrors_rows: down < 0.0, mirrors_columns: across < 0.0, transposes }
+    }
+
     /// The stored size of an upright one, or the other way round.
     pub fn turn(self, size: Size) -> Size {
         if self.transposes { size.transposed() } else { size }

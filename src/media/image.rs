@@ -1,6 +1,9 @@
 //! How a column of pictures is decoded, resized, cropped and laid out.
 
+use std::fmt;
+
 use super::geometry::Size;
+use super::pixels::Sample;
 use crate::error::{Result, bail};
 use crate::tensor::DType;
 
@@ -66,7 +69,7 @@ pub(super) enum Resize {
     Exactly(Size),
 }
 
-/// How a loader decodes a column of JPEG, PNG or WebP pictures, or of video frames.
+/// How a loader decodes a column of JPEG, PNG, WebP, BMP, GIF or TIFF images, or of video frames.
 ///
 /// A picture is set upright, converted, resized, cropped, flipped and normalised, in that order.
 ///
@@ -93,8 +96,18 @@ pub struct Image {
     std: Option<Vec<f64>>,
     pub(crate) channels: Channels,
     pub(crate) boxes: bool,
-    pub(crate) root: Option<String>,
+    pub(crate) root: Option<Place>,
     pub(crate) damaged: Damaged,
+}
+
+/// A folder or URL, which is printed without its secrets.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Place(pub String);
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        crate::source::without_secrets(&self.0).fmt(f)
+    }
 }
 
 impl Default for Image {
@@ -191,7 +204,7 @@ impl Image {
 
     /// The folder or URL under which paths are found, in place of the dataset's own folder.
     pub fn root(self, root: impl Into<String>) -> Self {
-        Self { root: Some(root.into()), ..self }
+        Self { root: Some(Place(root.into())), ..self }
     }
 
     /// What becomes of a cell that is null or cannot be decoded.
@@ -265,9 +278,19 @@ impl Image {
 
     /// The mean and the standard deviation of one channel, for values from 0 to 1.
     pub(crate) fn normalising(&self, channel: usize) -> (f64, f64) {
+        let (mean, std) = self.given_normalising(channel);
+        if self.normalises_levels() { (mean / 255.0, std / 255.0) } else { (mean, std) }
+    }
+
+    /// As they were given, for values that have a unit.
+    pub(super) fn given_normalising(&self, channel: usize) -> (f64, f64) {
         let own = |values: &Vec<f64>| values[channel % values.len()];
-        let scale = if self.normalises_levels() { 255.0 } else { 1.0 };
-        (self.mean.as_ref().map_or(0.0, own) / scale, self.std.as_ref().map_or(1.0, own) / scale)
+        (self.mean.as_ref().map_or(0.0, own), self.std.as_ref().map_or(1.0, own))
+    }
+
+    /// What a source of more than 8 bits is decoded to.
+    pub(super) fn deep_sample(&self) -> Sample {
+        if self.dtype.is_float() { Sample::Float } else { Sample::Byte }
     }
 
     /// Whether `mean` and `std` are on the scale of 255, since values from 0 to 1 cannot have them.

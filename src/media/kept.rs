@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, Hash};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::AsArray;
@@ -11,7 +11,7 @@ use arrow_array::{ArrayRef, BinaryArray, RecordBatch, UInt64Array};
 use twox_hash::XxHash64;
 
 use super::geometry::{Rect, Size};
-use super::pixels::Pixels;
+use super::pixels::{Pixels, Sample};
 use crate::error::Result;
 use crate::memory::PerProcess;
 use crate::source::Cache;
@@ -37,6 +37,8 @@ pub(crate) struct KeptPictures {
     room: Arc<AtomicU64>,
     held: PerProcess<Mutex<Held>>,
     cache: Cache,
+    /// Set once the folder has refused a write. Pictures that are not kept by then are decoded again.
+    is_folder_full: AtomicBool,
 }
 
 #[derive(Default)]
@@ -50,7 +52,7 @@ struct Held {
 
 impl KeptPictures {
     pub fn new(cache: Cache, room: Arc<AtomicU64>) -> Self {
-        Self { room, held: PerProcess::new(), cache }
+        Self { room, held: PerProcess::new(), cache, is_folder_full: false.into() }
     }
 
     /// A key for everything that decides a picture's pixels.
@@ -60,7 +62,7 @@ impl KeptPictures {
 
     /// Whether another picture would be kept.
     pub fn has_room(&self) -> bool {
-        self.has_folder() || (self.room.load(Relaxed) > 0 && !self.held().is_full)
+        self.folder_has_room() || (self.room.load(Relaxed) > 0 && !self.held().is_full)
     }
 
     pub fn get(&self, key: u64) -> Option<Arc<Picture>> {
@@ -72,8 +74,13 @@ impl KeptPictures {
         Some(picture)
     }
 
-    pub fn insert(&self, key: u64, picture: &Arc<Picture>) -> Result<()> {
-        if self.hold(key, picture) || !self.has_folder() { Ok(()) } else { self.cache.put(key, &to_record(picture)?) }
+    pub fn insert(&self, key: u64, picture: &Arc<Picture>) {
+        if !self.hold(key, picture)
+            && self.folder_has_room()
+            && to_record(picture).and_then(|record| self.cache.put(key, &record)).is_err()
+        {
+            self.is_folder_full.store(true, Relaxed);
+        }
     }
 
     pub(super) fn is_in_memory(&self, key: u64) -> bool {
@@ -99,9 +106,13 @@ impl KeptPictures {
 
     pub(super) fn note_path(&self, path: u64, key: u64) {
         let mut held = self.held();
-        if self.has_folder() || held.pictures.contains_key(&key) {
+        if self.folder_has_room() || held.pictures.contains_key(&key) {
             held.paths.insert(path, key);
         }
+    }
+
+    fn folder_has_room(&self) -> bool {
+        self.has_folder() && !self.is_folder_full.load(Relaxed)
     }
 
     fn has_folder(&self) -> bool {
@@ -144,8 +155,9 @@ fn from_record(record: &RecordBatch) -> Option<Picture> {
     let numbers: Vec<usize> = numbers.iter().map(number).collect::<Option<_>>()?;
     let [top, left, height, width, whole_height, whole_width, channels] = numbers.try_into().ok()?;
     let (size, bytes) = (Size { height, width }, bytes.as_binary_opt::<i32>()?.iter().next()??);
+    let sample = if bytes.len() == size.pixels() * channels { Sample::Byte } else { Sample::Float };
     Some(Picture {
-        pixels: Pixels { bytes: bytes.to_vec(), size, channels },
+        pixels: Pixels { bytes: bytes.to_vec(), size, channels, sample },
         part: Rect { top, left, size },
         whole: Size { height: whole_height, width: whole_width },
     })

@@ -23,4 +23,5 @@ pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Damaged, Image};
 pub(crate) use kept::{KeptPictures, Picture};
 pub(crate) use pixels::Pixels;
-pub use video::find_ffmpeg_in;
+pub(crate) use video::{DepthScale, FrameTimes};
+pub use video::{find_ffmpeg_in, try_find_ffmpeg_in};

@@ -4,11 +4,31 @@ use super::geometry::{Orientation, Rect, Size};
 use super::image::ColorMode;
 use crate::error::{Result, error};
 
-/// Rows of 8-bit pixels with their channels side by side: grey, grey and opacity, RGB or RGBA.
+/// Rows of pixels with their channels side by side: grey, grey and opacity, RGB or RGBA.
 pub(crate) struct Pixels {
     pub bytes: Vec<u8>,
     pub size: Size,
     pub channels: usize,
+    pub sample: Sample,
+}
+
+/// How one channel of one pixel is held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sample {
+    Byte,
+    /// An `f32` from 0 to 1, or a depth. Only a source of more than 8 bits has these, and only for a float dtype.
+    Float,
+}
+
+impl Sample {
+    fn width(self) -> usize {
+        if self == Self::Byte { 1 } else { size_of::<f32>() }
+    }
+}
+
+/// The values of some samples that are floats.
+pub(super) fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
+    bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes)
 }
 
 /// Room for `len` bytes, where a file chooses `len`.
@@ -19,18 +39,46 @@ pub(super) fn room_for(len: usize) -> Result<Vec<u8>> {
 }
 
 impl Pixels {
-    /// Zeros.
-    pub fn new(size: Size, channels: usize) -> Result<Self> {
-        let len = size.pixels().saturating_mul(channels);
+    pub fn zeros(size: Size, channels: usize, sample: Sample) -> Result<Self> {
+        let len = size.pixels().saturating_mul(channels * sample.width());
         let mut bytes = room_for(len)?;
         bytes.resize(len, 0);
-        Ok(Self { bytes, size, channels })
+        Ok(Self { bytes, size, channels, sample })
+    }
+
+    /// Zeros of 8 bits.
+    pub fn new(size: Size, channels: usize) -> Result<Self> {
+        Self::zeros(size, channels, Sample::Byte)
+    }
+
+    /// From values that run from 0 to 1.
+    pub(super) fn of_fractions(
+        values: impl Iterator<Item = f32>,
+        size: Size,
+        channels: usize,
+        sample: Sample,
+    ) -> Result<Self> {
+        let mut pixels = Self::zeros(size, channels, sample)?;
+        match sample {
+            Sample::Byte => {
+                pixels.bytes.iter_mut().zip(values).for_each(|(to, value)| *to = (value * 255.0 + 0.5) as u8)
+            }
+            Sample::Float => {
+                pixels.bytes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, value)| *to = value.to_ne_bytes())
+            }
+        }
+        Ok(pixels)
+    }
+
+    pub(super) fn pixel_bytes(&self) -> usize {
+        self.channels * self.sample.width()
     }
 
     /// The bytes of each row of `part`.
     pub(super) fn rows(&self, part: Rect) -> impl Iterator<Item = &[u8]> {
-        let rows = self.bytes.chunks_exact(self.size.width * self.channels).skip(part.top).take(part.size.height);
-        rows.map(move |row| &row[part.left * self.channels..part.right() * self.channels])
+        let width = self.pixel_bytes();
+        let rows = self.bytes[part.top * self.size.width * width..].chunks_exact(self.size.width * width);
+        rows.take(part.size.height).map(move |row| &row[part.left * width..part.right() * width])
     }
 
     /// The fewest channels that hold all that `mode` shows of it. Grey and opaque pictures are widened last.
@@ -44,6 +92,9 @@ impl Pixels {
 
     /// A copy of `part` with 1, 3 or 4 channels, converted as Pillow does.
     pub(super) fn converted(&self, part: Rect, channels: usize) -> Result<Self> {
+        if self.sample == Sample::Float {
+            return self.converted_floats(part, channels);
+        }
         let mut copy = Self::new(part.size, channels)?;
         for (from, to) in self.rows(part).zip(copy.bytes.chunks_exact_mut(part.size.width * channels)) {
             match (self.channels, channels) {
@@ -62,12 +113,28 @@ impl Pixels {
         Ok(copy)
     }
 
+    fn converted_floats(&self, part: Rect, channels: usize) -> Result<Self> {
+        let convert = |pixel: &[u8]| {
+            let mut values = [1.0; 4];
+            values.iter_mut().zip(floats(pixel)).for_each(|(to, value)| *to = value);
+            let [first, second, third, _] = values;
+            match (self.channels, channels) {
+                (1 | 2, _) => values = [first, first, first, second],
+                (_, 1) => values[0] = 0.299 * first + 0.587 * second + 0.114 * third,
+                _ => {}
+            }
+            values.into_iter().take(channels)
+        };
+        let pixels = self.rows(part).flat_map(|row| row.chunks_exact(self.pixel_bytes()));
+        Self::of_fractions(pixels.flat_map(convert), part.size, channels, Sample::Float)
+    }
+
     /// A copy at `corner` of a picture of zeros.
     pub(super) fn bordered(&self, corner: (usize, usize), size: Size) -> Result<Self> {
-        let mut framed = Self::new(size, self.channels)?;
-        let rows = framed.bytes.chunks_exact_mut(size.width * self.channels).skip(corner.0);
+        let mut framed = Self::zeros(size, self.channels, self.sample)?;
+        let rows = framed.bytes.chunks_exact_mut(size.width * self.pixel_bytes()).skip(corner.0);
         for (from, to) in self.rows(self.size.into()).zip(rows) {
-            to[corner.1 * self.channels..][..from.len()].copy_from_slice(from);
+            to[corner.1 * self.pixel_bytes()..][..from.len()].copy_from_slice(from);
         }
         Ok(framed)
     }
@@ -77,18 +144,20 @@ impl Pixels {
         if orientation == Orientation::default() {
             return Ok(self);
         }
-        let mut upright = Self::new(orientation.turn(self.size), self.channels)?;
-        match self.channels {
+        let mut upright = Self::zeros(orientation.turn(self.size), self.channels, self.sample)?;
+        match self.pixel_bytes() {
             1 => self.turn_into::<1>(orientation, &mut upright),
             3 => self.turn_into::<3>(orientation, &mut upright),
-            _ => self.turn_into::<4>(orientation, &mut upright),
+            4 => self.turn_into::<4>(orientation, &mut upright),
+            12 => self.turn_into::<12>(orientation, &mut upright),
+            _ => self.turn_into::<16>(orientation, &mut upright),
         }
         Ok(upright)
     }
 
-    fn turn_into<const CHANNELS: usize>(&self, orientation: Orientation, upright: &mut Self) {
-        let (stored, whole) = (self.bytes.as_chunks::<CHANNELS>().0, upright.size);
-        for (top, row) in upright.bytes.as_chunks_mut::<CHANNELS>().0.chunks_exact_mut(whole.width).enumerate() {
+    fn turn_into<const BYTES: usize>(&self, orientation: Orientation, upright: &mut Self) {
+        let (stored, whole) = (self.bytes.as_chunks::<BYTES>().0, upright.size);
+        for (top, row) in upright.bytes.as_chunks_mut::<BYTES>().0.chunks_exact_mut(whole.width).enumerate() {
             for (left, pixel) in row.iter_mut().enumerate() {
                 let from = orientation.stored(Rect { top, left, size: Size { height: 1, width: 1 } }, whole);
                 *pixel = stored[from.top * self.size.width + from.left];

@@ -1,16 +1,19 @@
 //! Writes a picture into its place in a batch: flipped, normalised and transposed in one pass.
 
+use half::{bf16, f16};
+
 use super::geometry::{Rect, Size};
 use super::image::{Channels, Image};
-use super::pixels::Pixels;
+use super::pixels::{Pixels, Sample, floats};
 use crate::error::Result;
 use crate::memory::with_best_instructions;
-use crate::tensor::Scalar;
+use crate::tensor::{DType, Scalar};
 
 pub(super) struct SlotWriter {
     channels: Channels,
-    /// The bytes of one element.
-    width: usize,
+    dtype: DType,
+    /// The mean and the standard deviation of each channel.
+    normalising: Vec<(f64, f64)>,
     /// For each channel, the float that each of the 256 levels becomes. Empty for `uint8`.
     floats: Vec<[[u8; 8]; 256]>,
 }
@@ -25,21 +28,28 @@ pub(super) struct Placing<'a> {
 }
 
 impl SlotWriter {
-    pub fn new(image: &Image) -> Result<Self> {
+    pub fn new(image: &Image, normalising: Vec<(f64, f64)>) -> Result<Self> {
         let mut floats = vec![[[0; 8]; 256]; if image.dtype.is_float() { image.mode.channels() } else { 0 }];
-        for (channel, levels) in floats.iter_mut().enumerate() {
-            let (mean, std) = image.normalising(channel);
+        for (levels, (mean, std)) in floats.iter_mut().zip(&normalising) {
             for (level, float) in levels.iter_mut().enumerate() {
                 *float = Scalar::Float((level as f64 / 255.0 - mean) / std).to_bytes(image.dtype)?;
             }
         }
-        Ok(Self { channels: image.channels, width: image.dtype.width(), floats })
+        Ok(Self { channels: image.channels, dtype: image.dtype, normalising, floats })
     }
 
     /// Writes every byte of `slot`. The pixels have the batch's number of channels.
     pub fn write(&self, placing: Placing, slot: &mut [u8]) {
         if placing.part.size != placing.slot {
             slot.fill(0);
+        }
+        if placing.pixels.sample == Sample::Float {
+            return match self.dtype {
+                DType::Float16 => self.write_deep(placing, slot, |value| f16::from_f64(value).to_ne_bytes()),
+                DType::BFloat16 => self.write_deep(placing, slot, |value| bf16::from_f64(value).to_ne_bytes()),
+                DType::Float32 => self.write_deep(placing, slot, |value| (value as f32).to_ne_bytes()),
+                _ => self.write_deep(placing, slot, f64::to_ne_bytes),
+            };
         }
         match placing.pixels.channels {
             1 => self.write_channels::<1>(placing, slot),
@@ -48,8 +58,26 @@ impl SlotWriter {
         }
     }
 
+    /// Samples that are floats have too many levels for a table.
+    fn write_deep<const WIDTH: usize>(&self, placing: Placing, out: &mut [u8], element: impl Fn(f64) -> [u8; WIDTH]) {
+        let Placing { pixels, part, flipped, slot } = placing;
+        let out = out.as_chunks_mut().0;
+        let (pixel_step, channel_step) = match self.channels {
+            Channels::First => (1, slot.pixels()),
+            Channels::Last => (pixels.channels, 1),
+        };
+        for (top, row) in pixels.rows(part).enumerate() {
+            for (left, pixel) in row.chunks_exact(pixels.pixel_bytes()).enumerate() {
+                let at = (top * slot.width + if flipped { part.size.width - 1 - left } else { left }) * pixel_step;
+                for (channel, (value, (mean, std))) in floats(pixel).zip(&self.normalising).enumerate() {
+                    out[at + channel * channel_step] = element((f64::from(value) - mean) / std);
+                }
+            }
+        }
+    }
+
     fn write_channels<const C: usize>(&self, placing: Placing, slot: &mut [u8]) {
-        match self.width {
+        match self.dtype.width() {
             1 => with_best_instructions(
                 #[inline(always)]
                 || self.write_elements::<u8, C>(placing, slot, |_, level| level),

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -199,10 +200,77 @@ def test_an_episode_never_gets_the_frames_of_the_next(tmp_path):
         list(loader(sheaf.lerobot(root)))
 
 
-def test_episodes_that_the_data_lacks_are_warned_of(root):
+def change_column(root, name, values_of):
+    for path in root.glob("data/*/*"):
+        table = pq.read_table(path)
+        values = values_of({name: table[name].to_numpy() for name in table.column_names})
+        pq.write_table(table.set_column(table.column_names.index(name), name, [values]), path)
+
+
+@pytest.mark.parametrize("memory", [2**30, 2000])
+def test_a_window_has_the_task_of_its_anchor(root, memory):
+    change_column(root, "task_index", lambda frames: frames["index"] // 2 % 2)
+    data = sheaf.lerobot(root)
+    assert data[1]["task"] == [TASKS[1], TASKS[0], TASKS[0]]
+    batches = sheaf.Loader(data, 5, shuffle=True, memory=memory, windows=sheaf.Windows({"index": [0, 1]}))
+    found = {index: task for batch in batches for (index, _), task in zip(batch["index"], batch["task"], strict=True)}
+    assert found == {index: TASKS[index // 2 % 2] for index in range(27)}
+    assert batches.spec["task"] == sheaf.Spec((), "str")
+
+
+@pytest.mark.parametrize(("start", "rate"), [(0, 34), (0, 25), (1.5, 30), (1e4, 29)])
+def test_each_row_keeps_its_frame_whatever_the_recorders_clock(root, start, rate):
+    change_column(root, "timestamp", lambda frames: np.float32(start + frames["frame_index"] / rate))
+    assert sorted(anchors(loader(sheaf.lerobot(root)))) == list(range(27))
+
+
+@pytest.mark.parametrize("spare_frames", [0, 4])
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_times_are_on_the_clock_of_a_video_whose_first_frame_is_not_at_0(tmp_path, version, spare_frames):
+    root = write_lerobot(tmp_path, version, [9])
+    write_video(next(root.glob(f"videos/**/{TOP}/**/*.mp4")), range(9 + spare_frames), start=6)
+    if version == "v2.1":
+        change_column(root, "timestamp", lambda frames: frames["timestamp"] + np.float32(0.2))
+    else:
+        (episode,) = pq.read_table(path := root / "meta/episodes/chunk-000/file-000.parquet").to_pylist()
+        episode |= {f"videos/{TOP}/from_timestamp": 0.2, f"videos/{TOP}/to_timestamp": 0.5}
+        pq.write_table(pa.Table.from_pylist([episode]), path)
+        path.with_name("file-001.parquet").unlink()
+    (batch,) = sheaf.Loader(sheaf.lerobot(root), 9, windows=sheaf.Windows({TOP: [0]}), decode={TOP: sheaf.Image()})
+    assert numbers(batch[TOP][:, 0]).tolist() == list(range(9))
+
+
+def write_depths(root, codes, use_log):
+    write_lerobot(root, "v2.1", [len(codes)])
+    scale = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5, "video.use_log": use_log}
+    change_info(root, features={TOP: {"dtype": "video", "shape": [64, 96, 1], "info": {"is_depth_map": True, **scale}}})
+    with av.open(str(next(root.glob(f"videos/*/{TOP}/*.mp4"))), "w") as file:
+        lossless = {"x265-params": "lossless=1:log-level=none"}
+        stream = file.add_stream("libx265", 30, options=lossless, width=96, height=64, pix_fmt="gray12le")
+        for code in codes:
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((64, 96), code, np.uint16), "gray12le")))
+        file.mux(stream.encode())
+    return sheaf.lerobot(root)
+
+
+@pytest.mark.parametrize("resize", [None, 16])
+def test_a_depth_camera_gives_millimetres_by_its_own_scale(tmp_path, resize):
+    codes, windows = np.array([0, 1000, 1001, 4095]), sheaf.Windows({TOP: [0]})
+    data = sheaf.concat([write_depths(tmp_path / str(use_log), codes, use_log) for use_log in [False, True]])
+    metres = np.concatenate([0.01 + 9.99 * codes / 4095, 3.51 * (13.5 / 3.51) ** (codes / 4095) - 3.5])
+    image = sheaf.Image(resize=resize, mode="gray", dtype="float32", mean=500, std=2)
+    (batch,) = sheaf.Loader(data, 8, windows=windows, decode={TOP: image})
+    np.testing.assert_allclose(batch[TOP][:, 0, 0, 3, 3], (1000 * metres - 500) / 2, atol=0.01)
+    with pytest.raises(sheaf.SheafError, match=r"depth map.*dtype='float32'"):
+        sheaf.Loader(data, 8, windows=windows, decode={TOP: sheaf.Image()})
+
+
+def test_episodes_that_the_data_lacks_are_refused(root):
     sorted(root.glob("data/*/*"))[-1].unlink()
-    with pytest.warns(sheaf.SheafWarning, match="lists 4 episodes.*episodes="):
-        assert len(sheaf.lerobot(root)) < 4
+    with pytest.raises(sheaf.SheafError, match=r"lists 4 episodes.*episodes=") as raised:
+        sheaf.lerobot(root)
+    present = eval(str(raised.value).partition("episodes=")[2])
+    assert len(sheaf.lerobot(root, episodes=present)) == len(present) >= 2
     with pytest.raises(FileNotFoundError, match="parquet"):
         sheaf.lerobot(root, episodes=[3])
 

@@ -23,11 +23,11 @@ def run(*arguments):
 
 def test_inspect_counts_formats_sizes_and_faults(tmp_path):
     jpeg = encoded(scene(0, 20, 30), "JPEG", orientation=6)
-    cells = [jpeg, jpeg, jpeg, flat(1), encoded(scene(0), "GIF"), jpeg[:-9], None]
+    cells = [jpeg, jpeg, jpeg, flat(1), encoded(scene(0), "AVIF"), jpeg[:-9], None]
     columns = {"image": [{"bytes": cell, "path": None} for cell in cells], "note": ["a.jpg"] * 7, "blob": [b"x"] * 7}
     pq.write_table(pa.table(columns | {"clip": [{"frames": [flat(1)] * 2}] * 7}), tmp_path / "a.parquet")
     output = run("inspect", tmp_path)
-    assert "image: 3 JPEG, 1 GIF (not supported), 1 PNG, 1 damaged\n  Height: min 4, median 30, max 30\n" in output
+    assert "image: 3 JPEG, 1 AVIF (not supported), 1 PNG, 1 damaged\n  Height: min 4, median 30, max 30\n" in output
     assert "Pictures of clip.frames: 14 PNG\n  Height: all 4\n  Width: all 6\n" in output
     assert output.count("Pictures of") == 2
 

@@ -25,6 +25,9 @@ WHOLE = {
     "webp": encoded(scene(0, 24, 32, "RGBA"), "WEBP", 8),
     "lossless webp": encoded(SMALL.quantize(16), "WEBP", lossless=True),
     "animated webp": encoded(SMALL, "WEBP", save_all=True, append_images=[scene(1, 24, 32)]),
+    "bmp": encoded(SMALL, "BMP"),
+    "gif": encoded(SMALL, "GIF"),
+    "tiff": encoded(SMALL, "TIFF"),
 }
 
 
@@ -55,7 +58,9 @@ BAD = {
     "cut jpeg": (WHOLE["jpeg"][:-40], "JPEG picture is cut off"),
     "cut png": (WHOLE["png"][:-40], "PNG picture is cut off"),
     "cut webp": (WHOLE["webp"][:-40], "WebP picture is cut off"),
-    **{format: (encoded(SMALL, format), f"format {format}, which is not") for format in ["GIF", "BMP", "TIFF", "AVIF"]},
+    "cut jpeg, filled with zeros": (WHOLE["jpeg"][:-40] + bytes(400), "JPEG picture is cut off"),
+    **{f"cut {format}": (encoded(SMALL, format)[:-40], f"{format} picture is") for format in ["GIF", "BMP", "TIFF"]},
+    "AVIF": (encoded(SMALL, "AVIF"), "format AVIF, which is not"),
     **{f"huge {format}": (claiming(format, 60_000), r"2\^28 pixels") for format in ["JPEG", "PNG", "WEBP"]},
     **{f"large {format}": (claiming(format, 16_000), "bytes cannot hold") for format in ["JPEG", "PNG"]},
 }
@@ -85,9 +90,38 @@ def test_bad_cells_are_masked_and_counted(size):
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_cut_is_found_wherever_the_crop_lies(name):
-    # A PNG's last chunks hold no pixels.
-    cuts = range(0, len(WHOLE[name]) - (20 if "png" in name else 0), 3)
+    # A PNG's last chunks hold no pixels, nor do the last bytes of a JPEG or a GIF.
+    cuts = range(0, len(WHOLE[name]) - (20 if "png" in name else {"jpeg": 2, "gif": 4}.get(name.split()[-1], 0)), 3)
     assert not decoded([WHOLE[name][:cut] for cut in cuts], Image(2, crop="random", damaged="mask"))["x_mask"].any()
+
+
+@pytest.mark.parametrize("zeros", [0, 64])
+@pytest.mark.parametrize("name", [name for name in WHOLE if "png" in name or "jpeg" in name])
+def test_a_file_that_lacks_only_its_closing_mark_is_decoded(name, zeros):
+    unclosed = WHOLE[name][: -12 if "png" in name else -2] + bytes(zeros)
+    whole, found = decoded([WHOLE[name], unclosed], Image(8))["x"]
+    assert (found == whole).all()
+
+
+def test_a_progressive_jpeg_that_lacks_its_last_scan_is_cut_off():
+    data = WHOLE["progressive jpeg"]
+    with pytest.raises(ValueError, match="cut off"):
+        decoded([data[: data.rindex(b"\xff\xc4")]], Image())
+
+
+WITH_A_FULL_DISK = """
+import resource, sys, sheaf
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+data = sheaf.Dataset(sys.argv[1], cache=sys.argv[2])
+loader = sheaf.Loader(data, 1, memory="16KiB", decode={"x": sheaf.Image(resize=60)})
+print([int(batch["x"][0, 0, 0, 0]) for _ in range(2) for batch in loader])
+"""
+
+
+def test_pictures_that_the_cache_has_no_room_for_are_decoded_again(tmp_path):
+    pq.write_table(pa.table({"x": [flat(level) for level in range(20)]}), tmp_path / "rows.parquet")
+    command = [sys.executable, "-c", WITH_A_FULL_DISK, tmp_path / "rows.parquet", tmp_path / "cache"]
+    assert subprocess.check_output(command, text=True).strip() == str(list(range(20)) * 2)
 
 
 def test_a_picture_smaller_than_a_random_crop_names_the_cure():

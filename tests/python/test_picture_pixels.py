@@ -2,6 +2,8 @@
 
 import pickle
 import random
+import struct
+import zlib
 
 import numpy as np
 import PIL.Image
@@ -20,6 +22,12 @@ LOSSLESS = {
     "webp": encoded(scene(1), "WEBP", lossless=True),
     "webp RGBA": encoded(scene(1, mode="RGBA"), "WEBP", lossless=True),
     "animated webp": encoded(scene(1), "WEBP", lossless=True, save_all=True, append_images=[scene(2)]),
+    **{f"bmp {mode}": encoded(scene(1, mode=mode), "BMP") for mode in ["1", "L", "P", "RGB"]},
+    **{f"tiff {mode}": encoded(scene(1, mode=mode), "TIFF") for mode in ["1", "L", "RGB", "RGBA"]},
+    **{f"tiff {how}": encoded(scene(1), "TIFF", compression=how) for how in ["tiff_lzw", "tiff_deflate", "packbits"]},
+    "gif": encoded(scene(1), "GIF"),
+    "gif with a transparent colour": encoded(scene(1, mode="P"), "GIF", transparency=3),
+    "animated gif": encoded(scene(1), "GIF", save_all=True, append_images=[scene(2)]),
 }
 LOSSY = {
     **{f"jpeg {sampling}": encoded(scene(1, 43, 61), "JPEG", subsampling=sampling) for sampling in range(3)},
@@ -27,6 +35,7 @@ LOSSY = {
     "progressive jpeg": encoded(scene(1, 43, 61), "JPEG", progressive=True),
     "jpeg with restarts": encoded(scene(1, 43, 61), "JPEG", restart_marker_blocks=3),
     "jpeg in RGB": encoded(scene(1, 43, 61), "JPEG", keep_rgb=True),
+    "tiff CMYK": encoded(scene(1, 43, 61, "CMYK"), "TIFF"),
     "lossy webp": encoded(scene(1, 43, 61), "WEBP"),
     "lossy webp RGBA": encoded(scene(1, 43, 61, "RGBA"), "WEBP"),
 }
@@ -47,6 +56,70 @@ def test_an_orientation_in_xmp_counts_where_exif_has_none(format, xmp, exif):
     data = encoded(scene(1), format, exif, xmp=xmp.encode(), pnginfo=text)
     assert upright(data).size == ((56, 40) if exif else (40, 56))
     assert distance(decoded([data], Image())["x"][0], upright(data)) <= 1
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("kind", "field"), [(3, "H2x"), (4, "I"), (9, "i")])
+def test_an_orientation_may_be_any_type_of_integer(order, kind, field):
+    entry = struct.pack(f"{order}HIHHHI{field}I", 42, 8, 1, 274, kind, 1, 6, 0)
+    data = encoded(scene(1), "JPEG", exif=b"Exif\0\0" + (b"II" if order == "<" else b"MM") + entry)
+    assert upright(data).size == (40, 56)
+    assert distance(decoded([data], Image())["x"][0], upright(data)) <= 1
+
+
+@pytest.mark.parametrize("deflated", [False, True])
+@pytest.mark.parametrize("add", [PngInfo.add_text, PngInfo.add_itxt])
+def test_an_orientation_in_a_pngs_raw_profile_counts(add, deflated):
+    (exif := PIL.Image.Exif())[274] = 6
+    block = exif.tobytes()
+    add(text := PngInfo(), "Raw profile type exif", f"\nexif\n{len(block):8}\n{block.hex()}\n", zip=deflated)
+    data = encoded(scene(1), pnginfo=text)
+    assert upright(data).size == (40, 56)
+    assert distance(decoded([data], Image())["x"][0], upright(data)) == 0
+
+
+def test_a_tiff_is_set_upright():
+    data = encoded(scene(1), "TIFF", tiffinfo={274: 6})
+    assert distance(decoded([data], Image())["x"][0], scene(1).transpose(PIL.Image.ROTATE_270)) == 0
+
+
+DEEP = np.random.default_rng(0).integers(0, 2**16, (20, 30, 4), np.uint16)
+
+
+def deep_png(levels):
+    """Pillow writes no colour of 16 bits."""
+    height, width, channels = levels.shape
+    header = struct.pack(">IIBB3x", width, height, 16, {1: 0, 2: 4, 3: 2, 4: 6}[channels])
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    chunks = [b"IHDR" + header, b"IDAT" + rows, b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+
+
+@pytest.mark.parametrize(
+    ("stored", "mode", "shown"),
+    [(1, "gray", [0]), (1, "rgb", [0, 0, 0]), (2, "rgba", [0, 0, 0, 1]), (4, "rgb", [0, 1, 2]), (4, "rgba", range(4))],
+)
+def test_floats_keep_all_sixteen_bits(stored, mode, shown):
+    image = Image(mode=mode, dtype="float32", channels="last", flip=1, mean=0.25, std=0.5)
+    found = decoded([deep_png(DEEP[..., :stored])], image)["x"][0]
+    np.testing.assert_allclose(found, (DEEP[:, ::-1, shown] / 65535 - 0.25) / 0.5, atol=1e-6)
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+@pytest.mark.parametrize("options", [{"resize": (9, 13)}, {"resize": (33, 41), "size": 16}, {"size": (24, 24)}])
+def test_sixteen_bits_are_turned_resized_and_cropped_as_floats(format, options):
+    turn = {"orientation": 6} if format == "PNG" else {"tiffinfo": {274: 6}}
+    data = encoded(PIL.Image.fromarray(DEEP[..., 0]), format, **turn)
+    expected = torch.from_numpy(np.rot90(DEEP[..., 0], -1)[None] / 65535)
+    expected = v2.functional.resize(expected, options.get("resize", (30, 20)))
+    expected = v2.functional.center_crop(expected, options.get("size", expected.shape[1:]))
+    found = decoded([data] * 2, Image(mode="gray", dtype="float32", **options))["x"]
+    np.testing.assert_allclose(found, [expected.numpy()] * 2, atol=2e-4)
+
+
+def test_a_mean_on_the_scale_of_sixteen_bits_names_the_fix():
+    with pytest.raises(SheafError, match="65535"):
+        decoded([deep_png(DEEP)], Image(dtype="float32", mean=30_000, std=9000))
 
 
 def test_sixteen_bits_are_scaled():
@@ -170,3 +243,9 @@ def test_a_mean_and_std_on_the_scale_of_255_apply_to_levels(mean, std):
 def test_an_image_prints_and_pickles():
     image = Image(224, crop="random_resized", flip=0.5)
     assert repr(pickle.loads(pickle.dumps(image))) == "Image(size=224, crop='random_resized', flip=0.5)"
+
+
+def test_an_image_neither_prints_nor_pickles_the_secrets_of_its_root():
+    image = Image(8, root="http://reader:sesame@127.0.0.1:9/pictures?signature=sesame")
+    assert "sesame" not in repr(image) and b"sesame" not in pickle.dumps(image)
+    assert pickle.loads(pickle.dumps(image)) == image

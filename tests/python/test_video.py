@@ -1,6 +1,8 @@
 """Frames of videos, by their time."""
 
 import os
+import struct
+import subprocess
 import sys
 from fractions import Fraction
 
@@ -10,7 +12,7 @@ import pytest
 import sheaf
 from PIL import Image
 from servers import Web, serving
-from videos import decoded, numbers, write_video
+from videos import decoded, numbers, picture, write_video
 
 COUNT = 60
 FASTSTART = {"muxer": {"movflags": "faststart"}}
@@ -34,6 +36,11 @@ KINDS = {
     "h264, full range": ("h264", {"pix_fmt": "yuvj420p"}),
     "h264, BT.709": ("h264", {"colorspace": 1}),
     "h264, RGB": ("libx264rgb", {"pix_fmt": "rgb24"}),
+    "h264, SMPTE 240": ("h264", {"colorspace": 7, "color_range": 1}),
+    "h264, gradual refresh": ("h264", {"options": {"x264-params": "intra-refresh=1:keyint=12:bframes=0"}}),
+    "h264, 10 bits": ("h264", {"pix_fmt": "yuv420p10le"}),
+    "h264, 10 bits in full range": ("h264", {"pix_fmt": "yuv422p10le", "color_range": 2, "colorspace": 9}),
+    "hevc, 12 bits of grey": ("hevc", {"pix_fmt": "gray12le"}),
     "hevc": ("hevc", {}),
     "hevc, long groups": ("hevc", {"options": {"g": "40"}, "codec_tag": "hvc1"}),
     "hevc, grey": ("hevc", {"pix_fmt": "gray"}),
@@ -102,8 +109,111 @@ def test_frames_an_hour_into_a_video_are_found(tmp_path):
                 long.mux(copy)
     times = ((108_000 + np.arange(COUNT)) / float(rate)).astype(np.float32)
     assert numbers(load(path, times, shuffle=True)).tolist() == list(range(COUNT))
-    with pytest.raises(sheaf.errors.SheafValueError, match="no frame at 1800"):
-        load(path, [1800])
+
+
+def test_a_frame_that_is_held_is_given_until_the_next_is_due(tmp_path):
+    path = write_video(tmp_path / "a.mp4", range(8), ticks=[0, 1, 2, 3, 30, 31, 32, 33])
+    assert numbers(load(path, np.array([3.6, 10, 29.3, 29.7]) / 30)).tolist() == [3, 3, 3, 4]
+
+
+def copy_packets(source, path, muxer=None, **settings):
+    with source, av.open(str(path), "w", options=muxer or {}) as file:
+        stream = file.add_stream_from_template(source.streams.video[0], opaque=True)
+        stream.time_base = source.streams.video[0].time_base
+        for name, value in settings.items():
+            setattr(stream.codec_context, name, value)
+        for packet in source.demux():
+            if packet.dts is not None:
+                packet.stream = stream
+                file.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize("other", [{"colorspace": 1, "color_range": 2}, {"options": {"crf": "23"}}])
+def test_a_frame_does_not_depend_on_the_video_decoded_before(tmp_path, other):
+    plain = write_video(tmp_path / "a.mp4", range(12))
+    second = write_video(tmp_path / "b.mp4", range(12), **other)
+    (tmp_path / "list").write_text("ffconcat version 1.0\nfile a.mp4\nfile b.mp4\n")
+    copy_packets(av.open(str(tmp_path / "list"), format="concat"), tmp_path / "joined.mp4")
+    frames = {"path": ["joined.mp4", "a.mp4", "joined.mp4"] * 2, "timestamp": np.array([12, 0, 0, 23, 11, 11]) / 30}
+    loader = sheaf.Loader({"x": frames}, 1, threads=1, decode={"x": sheaf.Image(root=tmp_path)})
+    expected = np.concatenate([decoded(plain), decoded(second)])[[12, 0, 0, 23, 11, 11]]
+    assert difference(np.concatenate([batch["x"] for batch in loader]), expected) < 2
+
+
+def test_colours_that_only_the_container_names_are_used(video, tmp_path):
+    colours = {"colorspace": 1, "color_range": 2, "color_primaries": 1, "color_trc": 1}
+    path = copy_packets(av.open(str(video)), tmp_path / "a.mp4", {"movflags": "write_colr"}, **colours)
+    assert difference(load(path, [0]), decoded(path)[:1]) < 2 < difference(load(path, [0]), decoded(video)[:1])
+
+
+@pytest.mark.parametrize(
+    ("matrix", "turn"),
+    [
+        ((0, 1, -1, 0), Image.ROTATE_270),
+        ((0, -1, 1, 0), Image.ROTATE_90),
+        ((-1, 0, 0, -1), Image.ROTATE_180),
+        ((-1, 0, 0, 1), Image.FLIP_LEFT_RIGHT),
+        ((0, 1, 1, 0), Image.TRANSPOSE),
+    ],
+)
+def test_a_video_is_turned_as_its_container_asks(video, tmp_path, matrix, turn):
+    contents, (a, b, c, d) = bytearray(video.read_bytes()), [value << 16 for value in matrix]
+    struct.pack_into(">5i", contents, contents.index(b"tkhd") + 44, a, b, 0, c, d)
+    (path := tmp_path / "a.mp4").write_bytes(contents)
+    upright = Image.fromarray(decoded(video)[0].transpose(1, 2, 0)).transpose(turn)
+    for image, expected in [({}, upright), ({"resize": (40, 48)}, upright.resize((48, 40), Image.BILINEAR))]:
+        assert difference(load(path, [0], image=image), np.asarray(expected).transpose(2, 0, 1)[None]) < 2
+
+
+@pytest.mark.parametrize("flag", ["omit_tfhd_offset", "default_base_moof"])
+def test_fragments_whose_video_follows_their_audio_are_read(tmp_path, flag):
+    with av.open(
+        str(path := tmp_path / "a.mp4"), "w", options={"movflags": f"frag_keyframe+empty_moov+{flag}"}
+    ) as file:
+        audio = file.add_stream("aac", 48000, layout="mono")
+        video = file.add_stream("libx264", 30, options={"g": "10", "bf": "0"}, width=96, height=64)
+        for number in range(20):
+            sound = av.AudioFrame.from_ndarray(np.sin(np.arange(1600, dtype="f4"))[None], "fltp", "mono")
+            sound.sample_rate, sound.pts, sound.time_base = 48000, 1600 * number, Fraction(1, 48000)
+            file.mux(audio.encode(sound) + video.encode(av.VideoFrame.from_ndarray(picture(number))))
+        file.mux(audio.encode() + video.encode())
+    with av.open(str(path)) as file:
+        times = np.array([frame.time for frame in file.decode(video=0)])
+    assert numbers(load(path, times - times[0])).tolist() == list(range(20))
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p10le", "yuv422p10le"])
+def test_sharp_colours_of_ten_bits_are_near_pyavs(tmp_path, pix_fmt):
+    blocks = np.random.default_rng(0).integers(0, 256, (8, 12, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    with av.open(str(path := tmp_path / "a.mp4"), "w") as file:
+        stream = file.add_stream("libx264", 30, width=96, height=64, pix_fmt=pix_fmt)
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(blocks)) + stream.encode())
+    assert difference(load(path, [0]), decoded(path)) < 2
+
+
+@pytest.mark.parametrize("color_range", [1, 2])
+def test_floats_keep_all_ten_bits(tmp_path, color_range):
+    path = write_video(tmp_path / "a.mp4", [5], pix_fmt="yuv444p10le", color_range=color_range, colorspace=1)
+    with av.open(str(path)) as file:
+        expected = next(file.decode()).to_ndarray(format="rgb48le") / 65535
+    found = load(path, [0], image={"dtype": "float32", "channels": "last"})[0]
+    assert len(np.unique(found)) > 256 and np.abs(found - expected).mean() < 1 / 255
+
+
+INTERRUPTED = """
+import signal, sheaf, sheaf._lerobot
+sheaf._lerobot.ffmpeg_folders = lambda: signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    sheaf.Loader({"x": {"path": ["a.mp4"], "timestamp": [0.0]}}, 1, decode={"x": sheaf.Image(root=".")})
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+def test_ctrl_c_during_the_search_for_ffmpeg_is_raised():
+    assert subprocess.check_output([sys.executable, "-c", INTERRUPTED], text=True) == "interrupted\n"
 
 
 def test_the_nearest_frame_is_taken_within_one_frames_duration(video):

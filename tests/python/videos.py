@@ -51,8 +51,10 @@ def usual_priority():
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
-def write_video(path, frames, codec="h264", *, rate=30, size=(HEIGHT, WIDTH), start=0, muxer=None, **settings):
-    """`frames` are the numbers to draw, and `start` is the first one's time in frames."""
+def write_video(
+    path, frames, codec="h264", *, rate=30, size=(HEIGHT, WIDTH), start=0, ticks=None, muxer=None, **settings
+):
+    """`frames` are the numbers to draw, and `start` is the first one's time in frames, or `ticks` each one's."""
     encoder, options = ENCODERS.get(codec, (codec, {}))
     path.parent.mkdir(parents=True, exist_ok=True)
     with usual_priority(), av.open(str(path), "w", options=muxer or {}) as file:
@@ -60,7 +62,7 @@ def write_video(path, frames, codec="h264", *, rate=30, size=(HEIGHT, WIDTH), st
         stream.height, stream.width, stream.pix_fmt = *size, "yuv420p"
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
-        for at, number in enumerate(frames):
+        for at, number in zip(ticks or range(len(frames)), frames, strict=True):
             frame = av.VideoFrame.from_ndarray(picture(number, *size), "rgb24")
             frame.pts, frame.time_base = start + at, 1 / Fraction(rate)
             file.mux(stream.encode(frame))

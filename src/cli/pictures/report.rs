@@ -22,7 +22,7 @@ use crate::source::{Root, Table};
 /// Each path is a file to read, so only about this many of a column are.
 const SAMPLED_PATHS: usize = 512;
 const PATHS_AT_ONCE: usize = 32;
-const SUFFIXES: [&str; 4] = [".jpg", ".jpeg", ".png", ".webp"];
+const SUFFIXES: [&str; 8] = [".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"];
 
 /// What `sheaf inspect` says of each column of pictures.
 pub(in crate::cli) struct Report(Vec<(Names, PictureCensus)>);

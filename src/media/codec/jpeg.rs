@@ -4,14 +4,16 @@ use std::borrow::Cow;
 
 use libjpeg_turbo_rs::{DecodeLimits, Decoder, JpegError, PixelFormat, ScalingFactor};
 
-use super::{DecodedPixels, PictureFormat, PictureHeader, cut_off, damaged, orientation};
+use super::exif::orientation;
+use super::{DecodedPixels, PictureFormat, PictureHeader, cut_off, damaged};
 use crate::error::{Error, Result, error};
 use crate::media::geometry::{Rect, Size, Viewport};
-use crate::media::pixels::{Pixels, room_for};
+use crate::media::pixels::{Pixels, Sample, room_for};
 use crate::panics::catch_decoder_panic;
 
 pub(super) const NAME: &str = "JPEG";
 
+const CLOSING_MARK: [u8; 2] = [0xff, 0xd9];
 /// A smaller region is decoded in full, which gives the very pixels of other libraries.
 const LARGE_REGION: usize = 1 << 19;
 /// A reduced picture is still this much larger than the result, so that the filter has something to smooth.
@@ -29,6 +31,8 @@ pub(super) struct FrameSegment {
     components: u8,
     /// Where the height is written.
     height_at: usize,
+    /// Whether the mark at the end is there.
+    is_closed: bool,
 }
 
 impl FrameSegment {
@@ -50,18 +54,52 @@ pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
             (0xc4 | 0xc8 | 0xcc, _) => {}
             (0xc0..=0xcf, &[precision, h1, h0, w1, w0, components, ..]) => {
                 let (height, width) = (u16::from_be_bytes([h1, h0]).into(), u16::from_be_bytes([w1, w0]).into());
-                let found = FrameSegment { marker, precision, components, height_at: body.start + 1 };
+                let found = FrameSegment { marker, precision, components, height_at: body.start + 1, is_closed: false };
                 frame = frame.or(Some((found, Size { height, width })));
             }
             _ => {}
         }
     }
-    let (frame, stored) = frame.ok_or_else(|| damaged(NAME, "it does not say its size"))?;
-    // The rows below a crop are never decoded, so the mark at the end must show that they are there.
-    if !bytes[at..].windows(2).rev().any(|pair| pair == [0xff, 0xd9]) {
+    let (mut frame, stored) = frame.ok_or_else(|| damaged(NAME, "it does not say its size"))?;
+    frame.is_closed = bytes[at..].windows(2).rev().any(|pair| pair == CLOSING_MARK);
+    Ok(PictureHeader { format: PictureFormat::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
+}
+
+/// The file with its closing mark, if it has none and is whole.
+///
+/// The rows below a crop are never decoded, so with no mark to show that they are there, all are decoded here.
+pub(super) fn closed(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<Option<Vec<u8>>> {
+    if frame.is_closed {
+        return Ok(None);
+    }
+    // Zeros decode as pixels, and fill the rest of a download that stopped. A scan may itself end in one.
+    let len = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| bytes.len().min(last + 2));
+    let mut closed = room_for(len + CLOSING_MARK.len())?;
+    closed.extend_from_slice(&bytes[..len]);
+    // Under arithmetic coding, a scan that is cut short cannot be told from a whole one.
+    if frame.marker >= 0xc8 || !has_all_scans(&closed, frame) {
         return Err(cut_off(NAME));
     }
-    Ok(PictureHeader { format: PictureFormat::Jpeg(frame), stored, orientation: orientation(exif, xmp) })
+    closed.extend(CLOSING_MARK);
+    decode(&closed, frame, stored, Viewport::of(stored.into(), stored))?;
+    Ok(Some(closed))
+}
+
+/// Whether the scans hold the last bit of all 64 coefficients of each component.
+fn has_all_scans(bytes: &[u8], frame: FrameSegment) -> bool {
+    let (mut coefficients, mut at) = (0, 2);
+    while let Some((marker, body)) = next_segment(bytes, at) {
+        at = body.end;
+        match (marker, &bytes[body]) {
+            (0xda, &[components, .., first, last, bits]) if frame.marker == 0xc2 => {
+                let band = if bits & 0xf == 0 { (first..=last).len() } else { 0 };
+                coefficients += usize::from(components) * band;
+            }
+            (0xda, &[components, ..]) => coefficients += usize::from(components) * 64,
+            _ => {}
+        }
+    }
+    coefficients >= usize::from(frame.components) * 64
 }
 
 /// The marker and the body of the first segment from `at` on. Stray bytes before it are passed over.
@@ -98,7 +136,7 @@ pub(super) fn decode(bytes: &[u8], frame: FrameSegment, stored: Size, view: View
         return Err(damaged(NAME, format_args!("its pixels are not those of a picture that is {stored}")));
     }
     let part = Rect { top: part.top, left: part.right() - size.width, size };
-    Ok(DecodedPixels { pixels: Pixels { bytes: image.data, size, channels }, part, shrink })
+    Ok(DecodedPixels { pixels: Pixels { bytes: image.data, size, channels, sample: Sample::Byte }, part, shrink })
 }
 
 /// How many times smaller the picture can be decoded. Halving would stray furthest from a full decode, and save least.

@@ -1,21 +1,25 @@
 //! Tells a picture's format by its first bytes, and decodes as little of it as a view needs.
 
+mod exif;
 mod jpeg;
+mod other;
 mod png;
 mod webp;
 
+use std::borrow::Cow;
+
+use image::ImageFormat;
+
 use super::geometry::{Orientation, Rect, Size, Viewport};
-use super::image::{ColorMode, MAX_PIXELS};
+use super::image::{Image, MAX_PIXELS};
 use super::pixels::Pixels;
 use super::resize::{ResizeSource, resize};
 use crate::error::{Error, Result, bail, error};
 
+const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF picture";
+
 /// Formats that people store as pictures and that are not decoded, by bytes at an offset.
-const OTHER_FORMATS: [(&str, usize, &[u8]); 18] = [
-    ("GIF", 0, b"GIF8"),
-    ("BMP", 0, b"BM"),
-    ("TIFF", 0, b"II*\0"),
-    ("TIFF", 0, b"MM\0*"),
+const OTHER_FORMATS: [(&str, usize, &[u8]); 14] = [
     ("AVIF", 4, b"ftypavi"),
     ("HEIC", 4, b"ftyphei"),
     ("HEIF", 4, b"ftypmif1"),
@@ -37,6 +41,7 @@ enum PictureFormat {
     Jpeg(jpeg::FrameSegment),
     Png,
     WebP,
+    Other(ImageFormat),
 }
 
 /// What a file says of itself before its pixels.
@@ -55,25 +60,41 @@ struct DecodedPixels {
 
 /// A picture whose header has been read.
 pub(crate) struct Encoded<'a> {
-    bytes: &'a [u8],
+    /// With the closing mark, if the file lacks only that.
+    bytes: Cow<'a, [u8]>,
     header: PictureHeader,
 }
 
 impl<'a> Encoded<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
         let header = match bytes {
-            [] => bail!(Damaged, "expected a JPEG, PNG or WebP picture, found an empty cell or file"),
+            [] => bail!(Damaged, "{EXPECTED}, found an empty cell or file"),
             [0xff, 0xd8, ..] => jpeg::header(bytes)?,
             [0x89, b'P', b'N', b'G', ..] => png::header(bytes)?,
             [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => webp::header(bytes)?,
+            [b'B', b'M', ..] => other::header(bytes, ImageFormat::Bmp)?,
+            [b'G', b'I', b'F', b'8', ..] => other::header(bytes, ImageFormat::Gif)?,
+            [b'I', b'I', b'*' | b'+', 0, ..] | [b'M', b'M', 0, b'*' | b'+', ..] => {
+                other::header(bytes, ImageFormat::Tiff)?
+            }
             _ => return Err(unknown_format(bytes)),
         };
-        let encoded = Self { bytes, header };
+        let encoded = Self { bytes: bytes.into(), header };
         match encoded.size().pixels() {
             0 => Err(damaged(encoded.format(), format_args!("it is {}", encoded.size()))),
-            1..=MAX_PIXELS => Ok(encoded),
+            1..=MAX_PIXELS => encoded.closed(),
             _ => bail!(Limit, "the picture is {}, which passes the limit of 2^28 pixels", encoded.size()),
         }
+    }
+
+    /// Some writers leave out a file's closing mark. It is put back, and the file is cut off only if it lacks pixels.
+    fn closed(self) -> Result<Self> {
+        let closed = match self.header.format {
+            PictureFormat::Jpeg(frame) => jpeg::closed(&self.bytes, frame, self.header.stored)?,
+            PictureFormat::Png => png::closed(&self.bytes, self.header.stored)?,
+            PictureFormat::WebP | PictureFormat::Other(_) => None,
+        };
+        Ok(Self { bytes: closed.map_or(self.bytes, Cow::Owned), ..self })
     }
 
     pub fn format(&self) -> &'static str {
@@ -81,6 +102,7 @@ impl<'a> Encoded<'a> {
             PictureFormat::Jpeg(_) => jpeg::NAME,
             PictureFormat::Png => png::NAME,
             PictureFormat::WebP => webp::NAME,
+            PictureFormat::Other(format) => other::name(format),
         }
     }
 
@@ -89,17 +111,18 @@ impl<'a> Encoded<'a> {
         self.header.orientation.turn(self.header.stored)
     }
 
-    /// A view of the upright picture, with the fewest channels that `mode` needs.
-    pub(super) fn decode(&self, view: Viewport, mode: ColorMode) -> Result<Pixels> {
+    /// A view of the upright picture, with the fewest channels that `image` needs.
+    pub(super) fn decode(&self, view: Viewport, image: &Image) -> Result<Pixels> {
         let PictureHeader { format, stored, orientation } = self.header;
         let view = view.stored(orientation, self.size());
         let whole = |pixels| DecodedPixels { pixels, part: stored.into(), shrink: 1 };
         let DecodedPixels { mut pixels, mut part, shrink } = match format {
-            PictureFormat::Jpeg(frame) => jpeg::decode(self.bytes, frame, stored, view)?,
-            PictureFormat::Png => whole(png::decode(self.bytes, stored)?),
-            PictureFormat::WebP => whole(webp::decode(self.bytes, stored)?),
+            PictureFormat::Jpeg(frame) => jpeg::decode(&self.bytes, frame, stored, view)?,
+            PictureFormat::Png => whole(png::decode(&self.bytes, stored, image.deep_sample())?),
+            PictureFormat::WebP => whole(webp::decode(&self.bytes, stored)?),
+            PictureFormat::Other(format) => whole(other::decode(&self.bytes, format, stored, image.deep_sample())?),
         };
-        let (needed, channels) = (view.needs().shrunk(shrink), pixels.channels_for(mode));
+        let (needed, channels) = (view.needs().shrunk(shrink), pixels.channels_for(image.mode));
         let is_resized = view.region.size != view.size;
         if pixels.channels != channels || (!is_resized && part != needed) {
             (pixels, part) = (pixels.converted(needed.within(part), channels)?, needed);
@@ -118,11 +141,10 @@ pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
 }
 
 fn unknown_format(bytes: &[u8]) -> Error {
-    let expected = "expected a JPEG, PNG or WebP picture";
     match other_format(bytes) {
-        Some(name) => error!(Damaged, "{expected}, found the format {name}, which is not supported"),
+        Some(name) => error!(Damaged, "{EXPECTED}, found the format {name}, which is not supported"),
         None => {
-            error!(Damaged, "{expected}, found bytes that start \"{}\"", bytes[..bytes.len().min(16)].escape_ascii())
+            error!(Damaged, "{EXPECTED}, found bytes that start \"{}\"", bytes[..bytes.len().min(16)].escape_ascii())
         }
     }
 }
@@ -133,22 +155,4 @@ fn damaged(format: &str, cause: impl std::fmt::Display) -> Error {
 
 fn cut_off(format: &str) -> Error {
     error!(Damaged, "the {format} picture is cut off")
-}
-
-/// What a block of EXIF data says, or else one of XMP.
-fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
-    // Some writers of other formats keep the mark that the block has in a JPEG.
-    let tiff = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
-    let value = tiff.and_then(libjpeg_turbo_rs::common::exif::parse_orientation);
-    Orientation::of_exif(value.or_else(|| orientation_in_xmp(xmp?)).unwrap_or(1))
-}
-
-/// It is an attribute or an element.
-fn orientation_in_xmp(xmp: &[u8]) -> Option<u8> {
-    const NAME: &[u8] = b"tiff:Orientation";
-    let start = xmp.windows(NAME.len()).position(|text| text == NAME)?;
-    match xmp[start + NAME.len()..] {
-        [b'=', b'"', digit, ..] | [b'>', digit, ..] => digit.checked_sub(b'0'),
-        _ => None,
-    }
 }

@@ -1,18 +1,25 @@
-//! PNG, of any colour type and depth, as 8 bits a channel.
+//! PNG, of any colour type and depth.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
-use png::{Decoder, DecodingError, Transformations};
+use flate2::read::ZlibDecoder;
+use png::{BitDepth, Decoder, DecodingError, Transformations};
 
-use super::{PictureFormat, PictureHeader, cut_off, damaged, orientation};
-use crate::error::{Error, Result, error};
+use super::exif::orientation;
+use super::{PictureFormat, PictureHeader, cut_off, damaged};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::media::geometry::Size;
-use crate::media::pixels::Pixels;
+use crate::media::pixels::{Pixels, Sample, room_for};
 use crate::panics::catch_decoder_panic;
 
 pub(super) const NAME: &str = "PNG";
 
 const SIGNATURE_BYTES: usize = 8;
+const CLOSING_CHUNK: &[u8] = b"\0\0\0\0IEND\xae\x42\x60\x82";
+/// A chunk's length, name and checksum.
+const CHUNK_OVERHEAD: usize = 12;
+/// An orientation lies near the start of its text.
+const MAX_TEXT_BYTES: u64 = 1 << 18;
 /// No deflated data grows more than this.
 const MAX_INFLATION: usize = 1032;
 
@@ -25,9 +32,49 @@ pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
         _ => return Err(damaged(NAME, "it does not say its size")),
     };
     // It may come after the pixels, where the decoder finds it too late for choosing a crop.
-    let exif = chunks(bytes).find(|(name, _)| *name == b"eXIf").map(|(_, exif)| exif);
-    let xmp = chunks(bytes).map(|(_, body)| body).find(|body| body.starts_with(b"XML:com.adobe.xmp\0"));
-    Ok(PictureHeader { format: PictureFormat::Png, stored, orientation: orientation(exif, xmp) })
+    let exif = chunks(bytes).find(|(name, _)| *name == b"eXIf").map(|(_, exif)| exif.to_vec());
+    let exif = exif.or_else(|| {
+        [b"Raw profile type exif", b"Raw profile type APP1"].into_iter().find_map(|key| raw_profile(&text(bytes, key)?))
+    });
+    let xmp = text(bytes, b"XML:com.adobe.xmp");
+    Ok(PictureHeader { format: PictureFormat::Png, stored, orientation: orientation(exif.as_deref(), xmp.as_deref()) })
+}
+
+/// The start of the text under `key`, from any of the three kinds of text chunk.
+fn text(bytes: &[u8], key: &[u8]) -> Option<Vec<u8>> {
+    let (is_deflated, stored) =
+        chunks(bytes).find_map(|(name, body)| match (name, body.strip_prefix(key)?.strip_prefix(b"\0")?) {
+            (b"tEXt", text) => Some((false, text)),
+            (b"zTXt", [_method, text @ ..]) => Some((true, text)),
+            (b"iTXt", [flag, _method, rest @ ..]) => Some((*flag != 0, rest.splitn(3, |&byte| byte == 0).nth(2)?)),
+            _ => None,
+        })?;
+    let reader: &mut dyn Read = if is_deflated { &mut ZlibDecoder::new(stored) } else { &mut &*stored };
+    let mut text = Vec::new();
+    reader.take(MAX_TEXT_BYTES).read_to_end(&mut text).ok().map(|_| text)
+}
+
+/// ImageMagick writes an empty line, a name, a length, and then lines of hexadecimal digits.
+fn raw_profile(text: &[u8]) -> Option<Vec<u8>> {
+    let digits = text.splitn(4, |&byte| byte == b'\n').nth(3)?;
+    let digits: Vec<u8> = digits.iter().filter_map(|&digit| Some(char::from(digit).to_digit(16)? as u8)).collect();
+    Some(digits.as_chunks().0.iter().map(|[high, low]| high << 4 | low).collect())
+}
+
+/// The file with its closing chunk, if it has none and has all its pixels.
+pub(super) fn closed(bytes: &[u8], stored: Size) -> Result<Option<Vec<u8>>> {
+    if chunks(bytes).any(|(name, _)| name == b"IEND") {
+        return Ok(None);
+    }
+    let named = chunks(bytes).take_while(|(name, _)| name.iter().all(u8::is_ascii_alphabetic));
+    let len = SIGNATURE_BYTES + named.map(|(_, body)| body.len() + CHUNK_OVERHEAD).sum::<usize>();
+    let mut closed = room_for(len + CLOSING_CHUNK.len())?;
+    closed.extend_from_slice(&bytes[..len]);
+    closed.extend_from_slice(CLOSING_CHUNK);
+    match decode(&closed, stored, Sample::Byte) {
+        Err(error) if error.kind() == ErrorKind::Damaged => Err(cut_off(NAME)),
+        decoded => decoded.map(|_| Some(closed)),
+    }
 }
 
 /// The name and the body of each whole chunk.
@@ -43,9 +90,13 @@ fn chunks(bytes: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     })
 }
 
-pub(super) fn decode(bytes: &[u8], stored: Size) -> Result<Pixels> {
+pub(super) fn decode(bytes: &[u8], stored: Size, deep: Sample) -> Result<Pixels> {
     let mut decoder = Decoder::new(Cursor::new(bytes));
-    decoder.set_transformations(Transformations::normalize_to_color8());
+    decoder.set_transformations(if deep == Sample::Byte {
+        Transformations::normalize_to_color8()
+    } else {
+        Transformations::EXPAND
+    });
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
     let bits = catch_decoder_panic(|| Ok(decoder.read_header_info().map_err(failure)?.bits_per_pixel()))?;
@@ -53,12 +104,18 @@ pub(super) fn decode(bytes: &[u8], stored: Size) -> Result<Pixels> {
         return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
     }
     let mut reader = catch_decoder_panic(|| decoder.read_info().map_err(failure))?;
-    let mut pixels = Pixels::new(stored, reader.output_color_type().0.samples())?;
+    let (color, depth) = reader.output_color_type();
+    let sample_bytes = if depth == BitDepth::Sixteen { 2 } else { 1 };
+    let mut pixels = Pixels::new(stored, color.samples() * sample_bytes)?;
     let frame = catch_decoder_panic(|| reader.next_frame(&mut pixels.bytes).map_err(failure))?;
     if frame.buffer_size() != pixels.bytes.len() {
         return Err(damaged(NAME, "its first frame does not fill it"));
     }
-    Ok(pixels)
+    if sample_bytes == 1 {
+        return Ok(pixels);
+    }
+    let levels = pixels.bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
+    Pixels::of_fractions(levels.map(|level| f32::from(level) / 65535.0), stored, color.samples(), deep)
 }
 
 fn failure(cause: DecodingError) -> Error {

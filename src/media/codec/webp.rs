@@ -4,7 +4,8 @@ use std::io::Cursor;
 
 use image_webp::{DecodingError, WebPDecoder};
 
-use super::{PictureFormat, PictureHeader, cut_off, damaged, orientation};
+use super::exif::orientation;
+use super::{PictureFormat, PictureHeader, cut_off, damaged};
 use crate::error::{Error, Result};
 use crate::media::geometry::Size;
 use crate::media::pixels::{Pixels, room_for};

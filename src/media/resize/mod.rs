@@ -3,11 +3,12 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod filter;
+mod floats;
 mod portable;
 
 use self::filter::ResizeFilter;
 use super::geometry::{Rect, Size, Viewport};
-use super::pixels::Pixels;
+use super::pixels::{Pixels, Sample};
 use crate::error::Result;
 
 /// The bytes that vector instructions may read and write past the end of a line.
@@ -35,6 +36,7 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     let across = ResizeFilter::new(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
     let seen = seen.within(source.part);
     match source.pixels.channels {
+        _ if source.pixels.sample == Sample::Float => floats::filtered(source.pixels, seen, &down, &across),
         1 => filtered::<1>(source.pixels, seen, &down, &across),
         3 => filtered::<3>(source.pixels, seen, &down, &across),
         _ => filtered_by_opacity(source.pixels.converted(seen, 4)?, &down, &across),

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::decoding::{Decoders, Packets};
-use super::keeping::FrameKeeper;
+use super::depth::DepthScale;
+use super::keeping::{FrameKeeper, Spent};
 use super::{OpenVideos, Video, Videos};
 use crate::error::{Error, Result};
 use crate::media::{Image, KeptPictures, Picture};
@@ -24,14 +25,17 @@ static WAITING: Threads = Threads::new(Some(REQUESTS));
 pub(crate) struct FrameCell<'a> {
     pub path: &'a str,
     pub timestamp: f64,
+    /// A depth camera's [`DepthScale`].
+    pub depth: Option<&'a str>,
 }
 
 /// Takes a cell's position and its picture.
 type Deliver<'a> = &'a (dyn Fn(usize, Result<Arc<Picture>>) + Sync);
 
 /// The cells that want frames of one group.
-struct GroupJob {
+struct GroupJob<'a> {
     video: Arc<Video>,
+    depth: Option<&'a str>,
     cells_by_frame: BTreeMap<u32, Vec<usize>>,
     /// What has been fetched ahead of the decoding.
     packets: Option<Packets>,
@@ -40,7 +44,8 @@ struct GroupJob {
 struct Work<'a> {
     decoders: &'a Decoders,
     image: &'a Image,
-    keeper: Option<FrameKeeper<'a>>,
+    kept: Option<&'a KeptPictures>,
+    spent: &'a Spent,
     deliver: Deliver<'a>,
 }
 
@@ -55,8 +60,7 @@ impl Videos {
         deliver: Deliver<'_>,
     ) -> Duration {
         let open = self.in_this_process();
-        let keeper = kept.map(|kept| FrameKeeper { kept, spent: &open.spent, image });
-        let work = Work { decoders: &open.decoders, image, keeper, deliver };
+        let work = Work { decoders: &open.decoders, image, kept, spent: &open.spent, deliver };
         let nanoseconds = AtomicU64::new(0);
         let mut jobs = plan(open, cells, root, deliver);
         for wave in jobs.chunks_mut(if root.is_remote() { REQUESTS } else { usize::MAX }) {
@@ -82,7 +86,7 @@ fn overlapping<T: Send>(root: &Root, read: impl FnOnce() -> T + Send) -> T {
 }
 
 /// Finds each cell's frame, and delivers the error of any that has none.
-fn plan(open: &OpenVideos, cells: &[FrameCell<'_>], root: &Root, deliver: Deliver<'_>) -> Vec<GroupJob> {
+fn plan<'a>(open: &OpenVideos, cells: &[FrameCell<'a>], root: &Root, deliver: Deliver<'_>) -> Vec<GroupJob<'a>> {
     let mut paths: Vec<&str> = cells.iter().map(|cell| cell.path).collect();
     paths.sort_unstable();
     paths.dedup();
@@ -93,8 +97,13 @@ fn plan(open: &OpenVideos, cells: &[FrameCell<'_>], root: &Root, deliver: Delive
         let found = videos[place].clone().and_then(|video| Ok((video.index.frame_at(cell.timestamp)?, video)));
         match found {
             Ok((frame, video)) => {
-                let job = jobs.entry((place, video.index.group_of(frame).start));
-                let job = job.or_insert(GroupJob { video, cells_by_frame: BTreeMap::new(), packets: None });
+                let job = jobs.entry((place, video.index.group_of(frame).start, cell.depth));
+                let job = job.or_insert(GroupJob {
+                    video,
+                    depth: cell.depth,
+                    cells_by_frame: BTreeMap::new(),
+                    packets: None,
+                });
                 job.cells_by_frame.entry(frame).or_default().push(at);
             }
             Err(error) => deliver(at, Err(in_video(&root.name_of(cell.path), error))),
@@ -103,7 +112,11 @@ fn plan(open: &OpenVideos, cells: &[FrameCell<'_>], root: &Root, deliver: Delive
     jobs.into_values().collect()
 }
 
-impl Work<'_> {
+impl<'a> Work<'a> {
+    fn keeper(&self, depth: Option<&'a str>) -> Option<FrameKeeper<'a>> {
+        self.kept.map(|kept| FrameKeeper { kept, spent: self.spent, image: self.image, depth })
+    }
+
     /// Reads what `job` will decode. An error is left for the decoding to meet.
     fn fetch(&self, job: &mut GroupJob) {
         self.deliver_kept(job);
@@ -126,7 +139,7 @@ impl Work<'_> {
     }
 
     fn deliver_kept(&self, job: &mut GroupJob) {
-        let Some(keeper) = &self.keeper else { return };
+        let Some(keeper) = self.keeper(job.depth) else { return };
         for frame in job.cells_by_frame.keys().copied().collect::<Vec<_>>() {
             if let Some(picture) = keeper.get(&job.video, frame) {
                 self.deliver(job, frame, Ok(&picture));
@@ -136,7 +149,7 @@ impl Work<'_> {
 
     fn frames_to_decode(&self, job: &GroupJob) -> Option<Vec<u32>> {
         let wanted: Vec<u32> = job.cells_by_frame.keys().copied().collect();
-        match &self.keeper {
+        match self.keeper(job.depth) {
             _ if wanted.is_empty() => None,
             Some(keeper) => Some(keeper.with_neighbours(&job.video, wanted)),
             None => Some(wanted),
@@ -145,13 +158,19 @@ impl Work<'_> {
 
     fn decode(&self, job: &mut GroupJob, frames: &[u32]) -> Result<()> {
         let (video, packets) = (job.video.clone(), job.packets.take());
+        let (depth, orientation) = (job.depth.map(DepthScale::parse).transpose()?, video.index.orientation);
         self.decoders.decode(&video, frames, packets, &mut |number, frame| {
-            let picture = Arc::new(Picture::from(frame.to_rgb(self.image.resized(frame.size())?)?));
-            match &self.keeper {
+            let size = orientation.turn(self.image.resized(orientation.turn(frame.size()))?);
+            let pixels = match &depth {
+                Some(scale) => frame.to_depths(size, scale)?,
+                None => frame.to_rgb(size, self.image.deep_sample())?,
+            };
+            let picture = Arc::new(Picture::from(pixels.upright(orientation)?));
+            match self.keeper(job.depth) {
                 Some(keeper) if job.cells_by_frame.contains_key(&number) => {
-                    keeper.keep_wanted(&video, number, &picture)?
+                    keeper.keep_wanted(&video, number, &picture)
                 }
-                Some(keeper) => keeper.keep_neighbour(&video, number, &picture)?,
+                Some(keeper) => keeper.keep_neighbour(&video, number, &picture),
                 None => {}
             }
             self.deliver(job, number, Ok(&picture));

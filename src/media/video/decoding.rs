@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Video;
 use super::codec::{Setup, VideoCodec, VideoDecoder};
 use super::frame::Frame;
-use crate::error::{Result, bail};
+use crate::error::{ErrorKind, Result, bail};
 
 /// How many packets past the last that is needed a decoder may be given, to make it let go of a frame without draining.
 const PACKETS_AHEAD: usize = 4;
@@ -16,6 +16,9 @@ const PACKETS_AHEAD: usize = 4;
 const MAX_GAP: u64 = 64 << 10;
 /// A decoder that is this many packets into a group is worth keeping there, for the frames that follow.
 const MIN_PROGRESS: usize = 8;
+
+/// How many earlier key frames are tried for a frame that its own does not give.
+const MAX_GROUPS_BACK: usize = 4;
 
 /// The bytes of some packets that follow each other.
 pub(super) struct Packets {
@@ -26,7 +29,7 @@ pub(super) struct Packets {
 impl Packets {
     /// Reads all that it takes to decode `frames`.
     pub fn for_frames(video: &Video, frames: &[u32]) -> Result<Self> {
-        Self::read(video, wanted_packets(video, frames))
+        Self::read(video, wanted_packets(video, video.index.group_of(frames[0]).start, frames))
     }
 
     fn read(video: &Video, numbers: Range<usize>) -> Result<Self> {
@@ -60,9 +63,9 @@ impl Packets {
     }
 }
 
-/// The packets that `frames` need, and a few more of their group that are in the file.
-fn wanted_packets(video: &Video, frames: &[u32]) -> Range<usize> {
-    let (needed, group) = (video.index.packets_for(frames), video.index.group_of(frames[0]));
+/// The packets that `frames` need from `key` on, and a few more of their group that are in the file.
+fn wanted_packets(video: &Video, key: u32, frames: &[u32]) -> Range<usize> {
+    let (needed, group) = (video.index.packets_for(key, frames), video.index.group_of(frames[0]));
     let ahead = video.index.packets[needed.end..].iter().take(PACKETS_AHEAD);
     let ahead = ahead.take_while(|packet| group.contains(&packet.frame) && packet.bytes().end <= video.blob.size());
     needed.start..needed.end + if video.index.setup.codec == VideoCodec::Av1 { 0 } else { ahead.count() }
@@ -76,12 +79,26 @@ struct DecoderProgress {
     next_packet: usize,
     /// No frame from this one on has come out, or been passed over.
     next_frame: u32,
+    started_afresh: bool,
 }
 
 struct Worker {
     decoder: VideoDecoder,
     setup: Setup,
     progress: Option<DecoderProgress>,
+    /// Whether it holds parameters from a packet, which would change how it decodes any other group.
+    has_own_parameters: bool,
+}
+
+/// The frames of one group that are still to be decoded.
+struct Request<'a> {
+    video: &'a Video,
+    /// The key frame that decoding starts at.
+    key: u32,
+    missing: Vec<u32>,
+    /// Whether a failure may be due to the frames before `key`.
+    may_need_more: bool,
+    each: &'a mut dyn FnMut(u32, &Frame<'_>) -> Result<()>,
 }
 
 /// The decoders that no thread is using, least recently used first.
@@ -94,22 +111,55 @@ impl Decoders {
         &self,
         video: &Video,
         frames: &[u32],
-        packets: Option<Packets>,
+        mut packets: Option<Packets>,
         each: &mut dyn FnMut(u32, &Frame<'_>) -> Result<()>,
     ) -> Result<()> {
-        let wanted = wanted_packets(video, frames);
-        let mut worker = self.take(video, wanted.start, frames[0])?;
+        let key = video.index.group_of(frames[0]).start;
+        let mut request = Request { video, key, missing: frames.to_vec(), may_need_more: false, each };
+        // Where H.264 refreshes gradually, a key frame only starts a refresh, and the frames until its end need the one before.
+        for _ in 0..MAX_GROUPS_BACK {
+            match self.decode_from_key(&mut request, packets.take()) {
+                Err(error) if error.kind() == ErrorKind::Damaged && request.may_need_more && request.key > 0 => {
+                    request.key = video.index.group_of(request.key - 1).start;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.decode_from_key(&mut request, None)
+    }
+
+    fn decode_from_key(&self, request: &mut Request<'_>, packets: Option<Packets>) -> Result<()> {
+        let (video, Some(&frame)) = (request.video, request.missing.first()) else { return Ok(()) };
+        request.may_need_more = false;
+        let wanted = wanted_packets(video, request.key, &request.missing);
+        let mut worker = self.take(video, wanted.start, frame)?;
         let first = worker.progress.map_or(wanted.start, |progress| progress.next_packet);
         let packets = packets.filter(|read| read.numbers.start <= first && wanted.end <= read.numbers.end);
         let packets = packets.map_or_else(|| Packets::read(video, first..wanted.end.max(first)), Ok)?;
+        if worker.progress.is_none() && request.key > 0 && !wanted.is_empty() {
+            // The count leaves out frames that nothing refers to, so a group's own refresh is never relied on.
+            let before_group = (video.index.group_of(frame).start - request.key) as usize;
+            if before_group < video.index.setup.frames_to_recover(packets.get(wanted.start)) {
+                self.put_back(worker);
+                request.may_need_more = true;
+                bail!(Damaged, "it is not refreshed within {MAX_GROUPS_BACK} key frames before its frame {frame}");
+            }
+        }
         // After an error the decoder is dropped.
-        worker.run(video, frames, wanted, &packets, each)?;
+        worker.run(request, wanted, &packets)?;
+        self.put_back(worker);
+        Ok(())
+    }
+
+    fn put_back(&self, worker: Worker) {
+        if worker.has_own_parameters && worker.progress.is_none() {
+            return;
+        }
         let mut idle = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         idle.push(worker);
         if idle.len() > max_idle() {
             idle.remove(0);
         }
-        Ok(())
     }
 
     /// The decoder that is nearest before `frame` in its group, or else one with no progress.
@@ -124,14 +174,16 @@ impl Decoders {
         if let Some((at, _)) = on_the_way.max_by_key(|(_, progress)| progress.next_packet) {
             return Ok(idle.remove(at));
         }
-        let free = idle.iter().rposition(|worker| worker.setup == *setup && worker.progress.is_none());
-        let oldest = || idle.iter().position(|worker| worker.setup == *setup).filter(|_| idle.len() >= max_idle());
+        let suits = |worker: &Worker| worker.setup == *setup && !worker.has_own_parameters;
+        let free = idle.iter().rposition(|worker| suits(worker) && worker.progress.is_none());
+        let oldest = || idle.iter().position(suits).filter(|_| idle.len() >= max_idle());
         let found = free.or_else(oldest).map(|at| idle.remove(at).decoder);
         drop(idle);
         Ok(Worker {
             decoder: found.map_or_else(|| VideoDecoder::open(setup), Ok)?,
             setup: setup.clone(),
             progress: None,
+            has_own_parameters: false,
         })
     }
 }
@@ -141,79 +193,64 @@ fn max_idle() -> usize {
 }
 
 impl Worker {
-    fn run(
-        &mut self,
-        video: &Video,
-        frames: &[u32],
-        wanted: Range<usize>,
-        packets: &Packets,
-        each: &mut dyn FnMut(u32, &Frame<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (group, last) = (video.index.group_of(frames[0]), frames[frames.len() - 1]);
+    fn run(&mut self, request: &mut Request<'_>, wanted: Range<usize>, packets: &Packets) -> Result<()> {
+        let (video, last) = (request.video, request.missing[request.missing.len() - 1]);
         let mut progress = match self.progress.take() {
             Some(progress) => progress,
             None if wanted.is_empty() => bail!(Damaged, "a frame comes before its key frame"),
             None => {
+                let started_afresh = self.setup.starts_afresh(packets.get(wanted.start));
                 self.decoder.reset();
-                self.decoder.refuse_faults(
-                    self.setup.codec != VideoCodec::H264 || is_idr(&self.setup, packets.get(wanted.start)),
-                );
+                self.decoder.refuse_faults(started_afresh);
+                let first_packet = wanted.start;
                 DecoderProgress {
                     video: video.serial,
-                    first_packet: wanted.start,
-                    next_packet: wanted.start,
+                    first_packet,
+                    next_packet: first_packet,
                     next_frame: 0,
+                    started_afresh,
                 }
             }
         };
-        let mut missing = frames.to_vec();
-        let mut receive = |decoder: &mut VideoDecoder, missing: &mut Vec<u32>, progress: &mut DecoderProgress| {
-            while let Some(number) = decoder.receive()? {
-                let Ok(number) = u32::try_from(number) else { continue };
-                progress.next_frame = progress.next_frame.max(number.saturating_add(1));
-                if let Ok(at) = missing.binary_search(&number) {
-                    each(missing.remove(at), &decoder.frame()?)?;
-                }
-            }
-            Result::<_>::Ok(())
-        };
-        while !missing.is_empty() && progress.next_packet < wanted.end {
-            let frame = video.index.packets[progress.next_packet].frame;
+        request.may_need_more = !progress.started_afresh;
+        while !request.missing.is_empty() && progress.next_packet < wanted.end {
+            let (frame, packet) = (video.index.packets[progress.next_packet].frame, packets.get(progress.next_packet));
             // A frame that is shown before the key belongs to the group before, and would lack its references.
-            if frame >= group.start {
+            if frame >= request.key {
                 if self.setup.codec == VideoCodec::H264 {
-                    self.decoder.skip_unreferenced(frame < last && missing.binary_search(&frame).is_err());
+                    self.decoder.skip_unreferenced(frame < last && request.missing.binary_search(&frame).is_err());
                 }
-                self.decoder.send(packets.get(progress.next_packet), frame)?;
-                receive(&mut self.decoder, &mut missing, &mut progress)?;
+                self.has_own_parameters |= self.setup.changes_parameters(packet);
+                self.decoder.send(packet, frame)?;
+                self.receive(request, &mut progress)?;
             }
             progress.next_packet += 1;
         }
-        if missing.is_empty() {
+        if request.missing.is_empty() {
             let is_far = progress.next_packet - progress.first_packet >= MIN_PROGRESS;
-            self.progress = Some(progress).filter(|_| is_far && progress.next_frame < group.end);
+            let goes_on = progress.next_frame < video.index.group_of(last).end;
+            self.progress = Some(progress).filter(|_| is_far && goes_on);
             return Ok(());
         }
         self.decoder.drain()?;
-        receive(&mut self.decoder, &mut missing, &mut progress)?;
-        match missing.first() {
+        self.receive(request, &mut progress)?;
+        match request.missing.first() {
             None => Ok(()),
             Some(frame) => bail!(Damaged, "it is damaged: its frame {frame} cannot be decoded"),
         }
     }
-}
 
-/// Whether an H.264 packet starts afresh. After any other key frame, the decoder takes the frames that it has not seen for a fault.
-fn is_idr(setup: &Setup, mut packet: &[u8]) -> bool {
-    const IDR_SLICE: u8 = 5;
-    let length_bytes = setup.extradata.get(4).map_or(4, |byte| usize::from(byte & 3) + 1);
-    while let Some((length, rest)) = packet.split_at_checked(length_bytes) {
-        match rest.first().map(|header| header & 0x1f) {
-            Some(IDR_SLICE) => return true,
-            Some(1..IDR_SLICE) => return false,
-            _ => {}
+    /// Hands over the wanted ones among the frames that are ready.
+    fn receive(&mut self, request: &mut Request<'_>, progress: &mut DecoderProgress) -> Result<()> {
+        while let Some(number) = self.decoder.receive()? {
+            let Ok(number) = u32::try_from(number) else { continue };
+            progress.next_frame = progress.next_frame.max(number.saturating_add(1));
+            if let Ok(at) = request.missing.binary_search(&number) {
+                let frame = self.decoder.frame()?;
+                let colours = frame.colours.or(request.video.index.colours);
+                (request.each)(request.missing.remove(at), &Frame { colours, ..frame })?;
+            }
         }
-        packet = rest.get(length.iter().fold(0, |all, &byte| all << 8 | usize::from(byte))..).unwrap_or_default();
+        Ok(())
     }
-    true
 }

@@ -17,7 +17,9 @@ const VERSIONS: RangeInclusive<c_uint> = 58..=63;
 /// The zeros that must follow any bytes which a decoder reads.
 pub(super) const PADDING: usize = 64;
 
-static FOLDERS: OnceLock<fn() -> Vec<PathBuf>> = OnceLock::new();
+type ListFolders = dyn Fn() -> Result<Vec<PathBuf>> + Send + Sync;
+
+static FOLDERS: OnceLock<Box<ListFolders>> = OnceLock::new();
 static LOADED: OnceLock<Ffmpeg> = OnceLock::new();
 
 /// Gives the function that lists folders in which to look for libavcodec, before the system's own.
@@ -28,7 +30,13 @@ static LOADED: OnceLock<Ffmpeg> = OnceLock::new();
 /// sheaf::find_ffmpeg_in(|| vec!["/opt/ffmpeg/lib".into()]);
 /// ```
 pub fn find_ffmpeg_in(folders: fn() -> Vec<PathBuf>) {
-    FOLDERS.get_or_init(|| folders);
+    FOLDERS.get_or_init(|| Box::new(move || Ok(folders())));
+}
+
+/// For the binding, whose search Ctrl-C may interrupt.
+#[doc(hidden)]
+pub fn try_find_ffmpeg_in(folders: fn() -> Result<Vec<PathBuf>>) {
+    FOLDERS.get_or_init(|| Box::new(folders));
 }
 
 /// The start of `AVCodecParameters`.
@@ -122,7 +130,7 @@ impl Ffmpeg {
             return Ok(loaded);
         }
         let mut refusals = String::new();
-        for path in candidates() {
+        for path in candidates()? {
             match Self::load(&path) {
                 Ok(found) => return Ok(LOADED.get_or_init(|| found)),
                 Err(cause) if path.is_absolute() => refusals += &format!(" ({}: {cause})", path.display()),
@@ -158,17 +166,17 @@ impl Ffmpeg {
 }
 
 /// The libraries in the given folders, then the names that the system's loader may know.
-fn candidates() -> Vec<PathBuf> {
+fn candidates() -> Result<Vec<PathBuf>> {
     let is_avcodec = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         name.starts_with("libavcodec") && name.contains(std::env::consts::DLL_SUFFIX)
     };
-    let folders = FOLDERS.get().map(|list| list()).unwrap_or_default();
+    let folders = FOLDERS.get().map(|list| list()).transpose()?.unwrap_or_default();
     let entries = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_avcodec).collect();
     paths.extend(VERSIONS.rev().map(|version| match cfg!(target_os = "macos") {
         true => PathBuf::from(format!("libavcodec.{version}.dylib")),
         false => PathBuf::from(format!("libavcodec.so.{version}")),
     }));
-    paths
+    Ok(paths)
 }

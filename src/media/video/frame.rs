@@ -2,9 +2,10 @@
 
 use yuv::{YuvPlanarImage, YuvRange, YuvStandardMatrix};
 
+use super::depth::DepthScale;
 use crate::error::{Result, bail, error};
 use crate::media::geometry::Viewport;
-use crate::media::pixels::room_for;
+use crate::media::pixels::{Sample, floats, room_for};
 use crate::media::resize::{ResizeSource, resize};
 use crate::media::{Pixels, Size};
 
@@ -73,14 +74,28 @@ pub(super) struct Colours {
 }
 
 impl Colours {
-    const FULL_RANGE: i64 = 2;
+    pub const FULL_RANGE: i64 = 2;
+    const UNKNOWN_RANGE: i64 = 0;
+    const UNKNOWN_MATRIX: i64 = 2;
+
+    /// With what only the container says. Some decoders call the range limited when their stream says nothing at all.
+    pub fn or(self, container: Option<Self>) -> Self {
+        match container {
+            Some(container) if self.matrix == Self::UNKNOWN_MATRIX => {
+                Self { range: self.range.max(container.range), ..container }
+            }
+            Some(container) if self.range == Self::UNKNOWN_RANGE => Self { range: container.range, ..self },
+            _ => self,
+        }
+    }
 
     /// A stream that names none is BT.601, whatever its size.
     fn standard_matrix(self) -> YuvStandardMatrix {
         match self.matrix {
             1 => YuvStandardMatrix::Bt709,
             4 => YuvStandardMatrix::Fcc,
-            7 => YuvStandardMatrix::Smpte240,
+            // The crate's own tables for SMPTE 240 have its two coefficients swapped.
+            7 => YuvStandardMatrix::Custom(0.212, 0.087),
             9 | 10 => YuvStandardMatrix::Bt2020,
             _ => YuvStandardMatrix::Bt601,
         }
@@ -94,6 +109,14 @@ pub(super) struct Plane<'a> {
 }
 
 impl Plane<'_> {
+    /// What `value` makes of each sample.
+    fn to_floats(&self, bits: u32, value: impl Fn(u16) -> f32) -> Result<Pixels> {
+        let width = bits.div_ceil(8) as usize;
+        let samples = self.bytes.chunks(self.stride).flat_map(|row| row[..self.size.width * width].chunks_exact(width));
+        let level = |sample: &[u8]| sample.iter().rfold(0, |all, &byte| all << 8 | u16::from(byte));
+        Pixels::of_fractions(samples.map(level).map(value), self.size, 1, Sample::Float)
+    }
+
     /// A copy of its samples as bytes, with no gaps between the rows.
     fn packed(&self, bits: u32) -> Result<Pixels> {
         let narrow = |sample: &[u8; 2]| {
@@ -107,7 +130,7 @@ impl Plane<'_> {
                 _ => bytes.extend(row.as_chunks().0[..width].iter().map(narrow)),
             }
         }
-        Ok(Pixels { bytes, size: self.size, channels: 1 })
+        Ok(Pixels { bytes, size: self.size, channels: 1, sample: Sample::Byte })
     }
 }
 
@@ -123,12 +146,19 @@ impl Frame<'_> {
     }
 
     /// The frame in RGB at `size`. The planes are scaled first, since they have half the samples of the result.
-    pub fn to_rgb(&self, size: Size) -> Result<Pixels> {
+    ///
+    /// More than 8 bits become `deep`.
+    pub fn to_rgb(&self, size: Size, deep: Sample) -> Result<Pixels> {
+        if self.format.bits > 8 && deep == Sample::Float {
+            return self.to_floats(size);
+        }
         let planes = (0..self.planes.len()).map(|at| self.plane_at(at, size)).collect::<Result<Vec<_>>>()?;
         let mut format = self.format;
-        if size != self.size() && matches!(format.layout, PlaneLayout::Yuv420 | PlaneLayout::Yuv422) {
-            format.layout = PlaneLayout::Yuv444;
-        }
+        format.layout = match format.layout {
+            PlaneLayout::Yuv420 | PlaneLayout::Yuv422 if size != self.size() => PlaneLayout::Yuv444,
+            PlaneLayout::Yuv420 if format.bits > 8 => PlaneLayout::Yuv422,
+            layout => layout,
+        };
         let mut pixels = Pixels::new(size, 3)?;
         let (y, u, v) = match (format.layout, &planes[..]) {
             (PlaneLayout::Gbr, [green, blue, red]) => return Ok(interleave([red, green, blue], pixels)),
@@ -151,23 +181,87 @@ impl Frame<'_> {
             PlaneLayout::Yuv422 => yuv::yuv422_to_rgb,
             _ => yuv::yuv444_to_rgb,
         };
-        let is_full_range = format.is_full_range || self.colours.range == Colours::FULL_RANGE;
-        let range = if is_full_range { YuvRange::Full } else { YuvRange::Limited };
+        let range = if self.is_full_range() { YuvRange::Full } else { YuvRange::Limited };
         convert(&image, &mut pixels.bytes, 3 * width, range, self.colours.standard_matrix())
             .map_err(|cause| error!(Bug, "a frame cannot be converted to RGB: {cause}"))?;
         Ok(pixels)
     }
 
-    /// A plane as it is if `size` is the frame's own, and else with a sample for each pixel of `size`.
+    /// The distances that its first plane stands for, at `size`.
+    pub fn to_depths(&self, size: Size, scale: &DepthScale) -> Result<Pixels> {
+        let distances = scale.millimetres(self.format.bits);
+        let distance = |level: u16| distances[usize::from(level).min(distances.len() - 1)];
+        self.resized(0, self.planes[0].to_floats(self.format.bits, distance)?, size)
+    }
+
+    /// Grey or RGB, from 0 to 1, with all its levels.
+    fn to_floats(&self, size: Size) -> Result<Pixels> {
+        let (bits, is_yuv) = (self.format.bits, !matches!(self.format.layout, PlaneLayout::Gray | PlaneLayout::Gbr));
+        let (top, step) = (((1 << bits) - 1) as f32, (1 << (bits - 8)) as f32);
+        let plane = |at: usize| {
+            let (zero, span) = match (is_yuv, at, self.is_full_range()) {
+                (false, ..) | (_, 0, true) => (0.0, top),
+                (_, _, true) => (128.0 * step, top),
+                (_, 0, false) => (16.0 * step, 219.0 * step),
+                (_, _, false) => (128.0 * step, 224.0 * step),
+            };
+            self.resized(at, self.planes[at].to_floats(bits, |level| (f32::from(level) - zero) / span)?, size)
+        };
+        if self.planes.len() == 1 {
+            return plane(0);
+        }
+        let weights = self.colours.standard_matrix().get_kr_kb();
+        let (kr, kb) = (weights.kr, weights.kb);
+        let rgb = |((first, second), third): ((f32, f32), f32)| {
+            if !is_yuv {
+                return [third, first, second];
+            }
+            let red = first + 2.0 * (1.0 - kr) * third;
+            let blue = first + 2.0 * (1.0 - kb) * second;
+            [red, (first - kr * red - kb * blue) / (1.0 - kr - kb), blue].map(|value| value.clamp(0.0, 1.0))
+        };
+        let planes = [plane(0)?, plane(1)?, plane(2)?];
+        let [first, second, third] = planes.each_ref().map(|plane| floats(&plane.bytes));
+        Pixels::of_fractions(first.zip(second).zip(third).flat_map(rgb), size, 3, Sample::Float)
+    }
+
+    fn is_full_range(&self) -> bool {
+        self.format.is_full_range || self.colours.range == Colours::FULL_RANGE
+    }
+
+    /// A plane's bytes, with a sample for each pixel of `size` unless that is the frame's own.
+    ///
+    /// Past 8 bits, FFmpeg moves coarse samples from the left of their pixels to the middle, and blends their rows.
     fn plane_at(&self, at: usize, size: Size) -> Result<Vec<u8>> {
-        let plane = self.planes[at].packed(self.format.bits)?;
-        if size == self.size() {
+        let mut plane = self.planes[at].packed(self.format.bits)?;
+        let (down, across) = if self.format.bits > 8 { self.format.coarseness(at) } else { (1, 1) };
+        if across == 2 {
+            for row in plane.bytes.chunks_exact_mut(plane.size.width) {
+                for left in 1..row.len() {
+                    row[left - 1] = ((3 * u16::from(row[left - 1]) + u16::from(row[left]) + 2) / 4) as u8;
+                }
+            }
+        }
+        if size != self.size() {
+            return Ok(self.resized(at, plane, size)?.bytes);
+        }
+        if down == 1 {
             return Ok(plane.bytes);
+        }
+        let doubled = Size { height: 2 * plane.size.height, ..plane.size };
+        let part = Size { height: size.height, ..doubled }.into();
+        let view = Viewport { region: plane.size.into(), size: doubled, part };
+        Ok(resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink: 1 }, view)?.bytes)
+    }
+
+    /// The samples of the plane `at`, with one for each pixel of `size`.
+    fn resized(&self, at: usize, plane: Pixels, size: Size) -> Result<Pixels> {
+        if plane.size == size && size == self.size() {
+            return Ok(plane);
         }
         // Where a side is odd, half of the last coarse sample lies outside the frame.
         let (whole, shrink) = if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (plane.size, 1) };
-        Ok(resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink }, Viewport::of(whole.into(), size))?
-            .bytes)
+        resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink }, Viewport::of(whole.into(), size))
     }
 }
 

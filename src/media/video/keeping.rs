@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Video;
-use crate::error::Result;
 use crate::media::{Image, KeptPictures, Picture};
 
 /// How many of the latest frames to have had their turn are remembered.
@@ -43,6 +42,8 @@ pub(super) struct FrameKeeper<'a> {
     pub kept: &'a KeptPictures,
     pub spent: &'a Spent,
     pub image: &'a Image,
+    /// The cells' scale of depths, as they hold it.
+    pub depth: Option<&'a str>,
 }
 
 impl FrameKeeper<'_> {
@@ -74,18 +75,17 @@ impl FrameKeeper<'_> {
     }
 
     /// Keeps a frame that has its turn now, if there is room.
-    pub fn keep_wanted(&self, video: &Video, frame: u32, picture: &Arc<Picture>) -> Result<()> {
+    pub fn keep_wanted(&self, video: &Video, frame: u32, picture: &Arc<Picture>) {
         video.turns.count(frame);
         if self.kept.has_room() {
             let key = self.key(video, frame);
-            self.kept.insert(key, picture)?;
+            self.kept.insert(key, picture);
             self.spend(key);
         }
-        Ok(())
     }
 
     /// Keeps a frame whose turn is to come. If need be, it takes the place of the one whose next turn is furthest off.
-    pub fn keep_neighbour(&self, video: &Video, frame: u32, picture: &Arc<Picture>) -> Result<()> {
+    pub fn keep_neighbour(&self, video: &Video, frame: u32, picture: &Arc<Picture>) {
         if !self.kept.has_room() {
             let mut spent = self.spent();
             while let Some(key) = spent.pop_back() {
@@ -94,7 +94,7 @@ impl FrameKeeper<'_> {
                 }
             }
         }
-        self.kept.insert(self.key(video, frame), picture)
+        self.kept.insert(self.key(video, frame), picture);
     }
 
     fn spend(&self, key: u64) {
@@ -110,6 +110,14 @@ impl FrameKeeper<'_> {
     }
 
     fn key(&self, video: &Video, frame: u32) -> u64 {
-        KeptPictures::key(&("frame", &video.name, video.stamp, frame, self.image.resize))
+        KeptPictures::key(&(
+            "frame",
+            &video.name,
+            video.stamp,
+            frame,
+            self.image.resize,
+            self.image.deep_sample(),
+            self.depth,
+        ))
     }
 }

@@ -8,11 +8,13 @@ mod boxes;
 mod cells;
 mod codec;
 mod decoding;
+mod depth;
 mod ffmpeg;
 mod frame;
 mod index;
 mod keeping;
 mod mp4;
+mod nal;
 mod samples;
 
 use std::collections::{HashMap, VecDeque};
@@ -20,7 +22,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use cells::FrameCell;
-pub use ffmpeg::find_ffmpeg_in;
+pub(crate) use depth::DepthScale;
+pub use ffmpeg::{find_ffmpeg_in, try_find_ffmpeg_in};
+pub(crate) use index::FrameTimes;
 
 use self::decoding::Decoders;
 use self::index::VideoIndex;
@@ -35,6 +39,13 @@ const MAX_INDEX_BYTES: usize = 64 << 20;
 /// Loads FFmpeg, or says what to install.
 pub(crate) fn check_codecs() -> Result<()> {
     ffmpeg::Ffmpeg::get().map(drop)
+}
+
+impl FrameTimes {
+    /// Reads a video's index, which needs no FFmpeg.
+    pub fn read(root: &Root, path: &str) -> Result<Self> {
+        Ok(mp4::read_index(&*root.open(path)?)?.times)
+    }
 }
 
 /// A loader's indexes and decoders, of which it keeps a bounded number. A file is open only while it is read.

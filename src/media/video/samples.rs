@@ -12,12 +12,15 @@ const MAX_FRAMES: usize = 1 << 24;
 pub(super) struct Samples {
     pub all: Vec<TrackSample>,
     /// When the next is decoded, in ticks.
-    pub clock: i64,
+    clock: i64,
+    /// The sum of their durations.
+    pub ticks: u64,
 }
 
 /// What a fragment's frames have unless it says otherwise.
 #[derive(Clone, Copy)]
 pub(super) struct Defaults {
+    track: u32,
     duration: u32,
     size: u32,
     flags: u32,
@@ -27,7 +30,8 @@ impl Defaults {
     /// From a `trex` box.
     pub fn read(extension: BoxContents<'_>) -> Result<Self> {
         let mut fields = extension.after(12)?;
-        Ok(Self { duration: fields.u32()?, size: fields.u32()?, flags: fields.u32()? })
+        let track = extension.after(4)?.u32()?;
+        Ok(Self { track, duration: fields.u32()?, size: fields.u32()?, flags: fields.u32()? })
     }
 }
 
@@ -62,26 +66,30 @@ impl Samples {
         fragment: BoxContents<'_>,
         start: u64,
         track: u32,
-        defaults: Defaults,
+        defaults: &[Defaults],
     ) -> Result<()> {
+        const BASE_IS_FRAGMENT: u32 = 0x2_0000;
+        // A part that gives no offset starts where the part before it ends, of whichever track.
+        let mut offset = start;
         for part in fragment.all(b"traf")? {
             let mut header = part.get(&[b"tfhd"])?;
             let (_, present) = header.version()?;
-            if header.u32()? != track {
-                continue;
-            }
-            let base = if present & 0x1 != 0 { header.number(8)? } else { start };
+            let id = header.u32()?;
+            let defaults = *defaults.iter().find(|defaults| defaults.track == id).ok_or_else(malformed)?;
+            let samples = if id == track { &mut *self } else { &mut Self::default() };
+            let implied = if present & BASE_IS_FRAGMENT != 0 { start } else { offset };
+            let base = if present & 0x1 != 0 { header.number(8)? } else { implied };
             let mut field = |flag, default| if present & flag != 0 { header.u32() } else { Ok(default) };
             let _description = field(0x2, 0)?;
             let (duration, size) = (field(0x8, defaults.duration)?, field(0x10, defaults.size)?);
-            let defaults = Defaults { duration, size, flags: field(0x20, defaults.flags)? };
+            let defaults = Defaults { track: id, duration, size, flags: field(0x20, defaults.flags)? };
             if let Some(mut time) = part.find(&[b"tfdt"])? {
                 let (bytes, _) = time.version()?;
-                self.clock = time.number(bytes)?.cast_signed();
+                samples.clock = time.number(bytes)?.cast_signed();
             }
-            let mut offset = base;
+            offset = base;
             for run in part.all(b"trun")? {
-                offset = self.add_run(run, base, offset, defaults)?;
+                offset = samples.add_run(run, base, offset, defaults)?;
             }
         }
         Ok(())
@@ -116,6 +124,7 @@ impl Samples {
             is_key,
         });
         self.clock = self.clock.saturating_add(duration.into());
+        self.ticks += u64::from(duration);
         Ok(())
     }
 }

@@ -1,0 +1,45 @@
+//! The orientation in a picture's metadata.
+
+use crate::media::geometry::Orientation;
+
+const ORIENTATION_TAG: u32 = 274;
+const ENTRY_BYTES: usize = 12;
+
+/// What a block of EXIF data says, or else one of XMP.
+pub(super) fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
+    // Some writers of other formats keep the mark that the block has in a JPEG.
+    let tiff = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
+    Orientation::of_exif(tiff.and_then(in_tiff).or_else(|| in_xmp(xmp?)).unwrap_or(1))
+}
+
+/// The standard has it as 16 bits, and writers use every type of integer.
+fn in_tiff(tiff: &[u8]) -> Option<u8> {
+    let number = |at: usize, width: usize| {
+        let bytes = tiff.get(at..)?.get(..width)?.iter();
+        let append = |all: u32, byte: &u8| all << 8 | u32::from(*byte);
+        match tiff.first_chunk()? {
+            b"II" => Some(bytes.rfold(0, append)),
+            b"MM" => Some(bytes.fold(0, append)),
+            _ => None,
+        }
+    };
+    let directory = number(4, 4)? as usize;
+    let mut entries = (directory + 2..).step_by(ENTRY_BYTES).take(number(directory, 2)? as usize);
+    let entry = entries.find(|&entry| number(entry, 2) == Some(ORIENTATION_TAG))?;
+    let width = match number(entry + 2, 2)? {
+        1 | 6 => 1,
+        3 | 8 => 2,
+        4 | 9 => 4,
+        _ => return None,
+    };
+    number(entry + 8, width)?.try_into().ok()
+}
+
+/// It is an attribute or an element.
+fn in_xmp(xmp: &[u8]) -> Option<u8> {
+    const NAME: &[u8] = b"tiff:Orientation";
+    match xmp[memchr::memmem::find(xmp, NAME)? + NAME.len()..] {
+        [b'=', b'"' | b'\'', digit, ..] | [b'>', digit, ..] => digit.checked_sub(b'0'),
+        _ => None,
+    }
+}

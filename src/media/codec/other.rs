@@ -1,0 +1,77 @@
+//! BMP, GIF and TIFF, through the `image` crate. An animation or a stack of pages gives its first.
+
+use std::io::Cursor;
+
+use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
+
+use super::exif::orientation;
+use super::{PictureFormat, PictureHeader, cut_off, damaged};
+use crate::error::{Error, Result, error};
+use crate::media::geometry::Size;
+use crate::media::pixels::{Pixels, Sample, room_for};
+use crate::panics::catch_decoder_panic;
+
+/// What a decoder may take beside a second copy of the pixels.
+const SCRATCH_BYTES: usize = 16 << 20;
+
+pub(super) fn name(format: ImageFormat) -> &'static str {
+    match format {
+        ImageFormat::Bmp => "BMP",
+        ImageFormat::Gif => "GIF",
+        _ => "TIFF",
+    }
+}
+
+pub(super) fn header(bytes: &[u8], format: ImageFormat) -> Result<PictureHeader> {
+    let (width, height) = open(bytes, format)?.dimensions();
+    Ok(PictureHeader {
+        format: PictureFormat::Other(format),
+        stored: Size { height: height as usize, width: width as usize },
+        orientation: orientation(Some(bytes).filter(|_| format == ImageFormat::Tiff), None),
+    })
+}
+
+pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sample) -> Result<Pixels> {
+    let mut decoder = open(bytes, format)?;
+    let (color, len) = (decoder.color_type(), decoder.total_bytes() as usize);
+    // The decoders abort the process where they get no memory, so they are held to what has been tried first.
+    let allowed = 2 * len + bytes.len() + SCRATCH_BYTES;
+    drop(std::hint::black_box(room_for(len + allowed)?));
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(allowed as u64);
+    decoder.set_limits(limits).map_err(|cause| failure(format, cause))?;
+    let mut samples = room_for(len)?;
+    samples.resize(len, 0);
+    catch_decoder_panic(|| decoder.read_image(&mut samples).map_err(|cause| failure(format, cause)))?;
+
+    let channels = usize::from(color.channel_count());
+    match (color, color.bytes_per_pixel() / color.channel_count()) {
+        (_, 1) => Ok(Pixels { bytes: samples, size: stored, channels, sample: Sample::Byte }),
+        (ColorType::Rgb32F | ColorType::Rgba32F, _) => Pixels::of_fractions(
+            samples.as_chunks().0.iter().copied().map(f32::from_ne_bytes),
+            stored,
+            channels,
+            sample,
+        ),
+        _ => {
+            let levels = samples.as_chunks().0.iter().copied().map(u16::from_ne_bytes);
+            Pixels::of_fractions(levels.map(|level| f32::from(level) / 65535.0), stored, channels, sample)
+        }
+    }
+}
+
+fn open(bytes: &[u8], format: ImageFormat) -> Result<impl ImageDecoder + '_> {
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    reader.no_limits();
+    catch_decoder_panic(|| reader.into_decoder().map_err(|cause| failure(format, cause)))
+}
+
+fn failure(format: ImageFormat, cause: ImageError) -> Error {
+    let name = name(format);
+    let error = match &cause {
+        ImageError::IoError(_) => cut_off(name),
+        ImageError::Unsupported(what) => error!(Damaged, "this kind of {name} picture is not supported: {what}"),
+        _ => damaged(name, &cause),
+    };
+    error.caused_by(cause)
+}

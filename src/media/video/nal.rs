@@ -1,0 +1,74 @@
+//! What the units of an H.264 or HEVC packet say about decoding it.
+
+use super::codec::{Setup, VideoCodec};
+
+impl Setup {
+    /// Whether decoding from this key frame needs nothing before it, as after an IDR picture.
+    ///
+    /// After any other key frame of H.264, the decoder takes the frames that it has not seen for a fault.
+    pub fn starts_afresh(&self, packet: &[u8]) -> bool {
+        const IDR_SLICE: u8 = 5;
+        let mut slices = self.units(packet).map(|unit| unit[0] & 0x1f).filter(|kind| (1..=IDR_SLICE).contains(kind));
+        self.codec != VideoCodec::H264 || slices.next().is_none_or(|kind| kind == IDR_SLICE)
+    }
+
+    /// How many frames after this key frame of H.264 are wrong if decoding starts there, as under a gradual refresh.
+    pub fn frames_to_recover(&self, packet: &[u8]) -> usize {
+        const SEI: u8 = 6;
+        let mut messages = self.units(packet).filter(|unit| self.codec == VideoCodec::H264 && unit[0] & 0x1f == SEI);
+        messages.find_map(|unit| recovery_frames(&unit[1..])).unwrap_or(0)
+    }
+
+    /// Whether a packet has parameter sets that the container's record lacks. A decoder keeps them when it is reset.
+    pub fn changes_parameters(&self, packet: &[u8]) -> bool {
+        let is_parameter_set = |unit: &&[u8]| match self.codec {
+            VideoCodec::H264 => matches!(unit[0] & 0x1f, 7 | 8),
+            _ => matches!(unit[0] >> 1 & 0x3f, 32..=34),
+        };
+        self.units(packet).filter(is_parameter_set).any(|unit| memchr::memmem::find(&self.extradata, unit).is_none())
+    }
+
+    /// The units that are not empty. Each follows its length, whose width is in the container's record.
+    fn units<'a>(&self, packet: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let (width_at, mut rest) = match self.codec {
+            VideoCodec::H264 => (4, packet),
+            VideoCodec::Hevc => (21, packet),
+            VideoCodec::Av1 => (0, &[][..]),
+        };
+        let width = self.extradata.get(width_at).map_or(4, |byte| usize::from(byte & 3) + 1);
+        let next = move || {
+            let length = rest.split_off(..width)?.iter().fold(0, |all, &byte| all << 8 | usize::from(byte));
+            rest.split_off(..length)
+        };
+        std::iter::from_fn(next).filter(|unit| !unit.is_empty())
+    }
+}
+
+/// The count with which the recovery point among some SEI messages starts.
+fn recovery_frames(escaped: &[u8]) -> Option<usize> {
+    const RECOVERY_POINT: usize = 6;
+    let is_escape = |at: usize| escaped[..=at].ends_with(&[0, 0, 3]);
+    let mut bytes = (0..escaped.len()).filter(|&at| !is_escape(at)).map(|at| escaped[at]);
+    loop {
+        let kind = summed(&mut bytes)?;
+        let len = summed(&mut bytes)?;
+        let payload: Vec<u8> = bytes.by_ref().take(len).collect();
+        if kind == RECOVERY_POINT {
+            // An Exp-Golomb code of up to 33 bits.
+            let bits = (0..8).fold(0, |all, at| all << 8 | u64::from(payload.get(at).copied().unwrap_or(0)));
+            return Some((bits >> 63u32.checked_sub(2 * bits.leading_zeros())?) as usize - 1);
+        }
+    }
+}
+
+/// A number that is written as a sum of bytes, of which all but the last are 255.
+fn summed(bytes: &mut impl Iterator<Item = u8>) -> Option<usize> {
+    let mut sum = 0;
+    loop {
+        let byte = bytes.next()?;
+        sum += usize::from(byte);
+        if byte < u8::MAX {
+            return Some(sum);
+        }
+    }
+}
