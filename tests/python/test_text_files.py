@@ -100,7 +100,7 @@ def test_a_column_is_typed_from_all_its_cells(read, cells, values):
         ("n;x\n0;1.234\n", "decimal_comma", [1234]),
         ('n\tx\n0\t"a\n1\tb\n', "no_quotes", ['"a', "b"]),
         ('n\tx\n0\t"a\n1\t"b\n', "no_quotes", ['"a', '"b']),
-        ("2020,2021\n1,2\n", "skip=0", [2]),
+        ("2020,2021\n1,2\n", "header", [2]),
         ("5,6\n7,8\n", "no_header", [6, 8]),
         ("x\n1,5\n2,5\n", "separator=;", [1.5, 2.5]),
     ],

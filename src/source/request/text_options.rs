@@ -22,7 +22,7 @@ pub struct CsvOptions {
     pub(in crate::source) skip: Option<usize>,
     pub(in crate::source) skip_under: Option<usize>,
     pub(in crate::source) skip_last: Option<usize>,
-    pub(in crate::source) no_header: bool,
+    pub(in crate::source) header: Option<bool>,
     pub(in crate::source) quotes: Option<bool>,
     pub(in crate::source) day_first: Option<bool>,
     pub(in crate::source) decimal_comma: Option<bool>,
@@ -74,7 +74,12 @@ impl CsvOptions {
 
     /// The first row is data, and columns are named `column_0` and so on: `no_header`.
     pub fn no_header(self) -> Self {
-        Self { no_header: true, ..self }
+        Self { header: Some(false), ..self }
+    }
+
+    /// The first row that is not skipped is the header, whatever it holds: `header`.
+    pub fn header(self) -> Self {
+        Self { header: Some(true), ..self }
     }
 
     /// Quotes are text like any other: `no_quotes`.
@@ -135,8 +140,8 @@ impl CsvOptions {
             error!(
                 Value,
                 "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
-                 no_header, quotes, no_quotes, skip=ROWS, skip_under=ROWS, skip_last=ROWS, null=WORD, encoding=LABEL, \
-                 percent=fraction or number, empty_lines=null or skip, or \
+                 header, no_header, quotes, no_quotes, skip=ROWS, skip_under=ROWS, skip_last=ROWS, null=WORD, \
+                 encoding=LABEL, percent=fraction or number, empty_lines=null or skip, or \
                  separator=CHARACTER (once or twice, or comma, tab, space or spaces)"
             )
         };
@@ -146,6 +151,7 @@ impl CsvOptions {
             ("decimal_comma", "") => self.decimal_comma(true),
             ("decimal_point", "") => self.decimal_comma(false),
             ("no_header", "") => self.no_header(),
+            ("header", "") => self.header(),
             ("no_quotes", "") => self.no_quotes(),
             ("quotes", "") => self.quotes(),
             ("skip", rows) => self.skip(rows.parse().map_err(|_| refused())?),
@@ -190,7 +196,7 @@ impl CsvOptions {
         let options = [
             spelled_encoding(self.encoding),
             separator.map(|separator| format!("separator={separator}")),
-            self.no_header.then(|| "no_header".to_owned()),
+            either(self.header, "header", "no_header"),
             rows("skip", self.skip),
             rows("skip_under", self.skip_under),
             rows("skip_last", self.skip_last),

@@ -1,12 +1,14 @@
 //! Tells a header from a first row of data, and finds rows of units under it, by the rows that follow.
 
 use super::rows::Row;
-use super::spelling::{is_null, number_in, trimmed, truth};
+use super::spelling::{is_code, is_null, number_in, trimmed, truth};
 use crate::source::request::text_options::CsvOptions;
 use crate::time_text::Moment;
 
 /// A header has no more rows of units or types under it than this.
 const MAX_UNIT_ROWS: usize = 3;
+/// Fewer rows than this do not show what range a column has.
+const MIN_ROWS_FOR_RANGE: usize = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FirstRow {
@@ -74,21 +76,10 @@ pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> First
         let is_like_data = filled.len() == first.len() && (counts_on || filled.iter().all(|&place| recurs(place)));
         return if is_like_data && filled.len() < 4 { FirstRow::Ambiguous } else { FirstRow::Header };
     }
-    let (mut names, mut alike, mut numbers) = (0, 0, Vec::new());
-    let (mut all_in_range, mut has_years_below) = (true, false);
-    for &place in &filled {
-        let Some(values) = values_in(rest, place, options) else { continue };
-        if !values[0].is_like(cell(place)) {
-            names += 1;
-            continue;
-        }
-        alike += 1;
-        let Some(number) = cell(place).number() else { continue };
-        let below = || values.iter().filter_map(|value| value.number());
-        all_in_range &= below().any(|other| other <= number) && below().any(|other| other >= number);
-        has_years_below |= below().all(is_year);
-        numbers.push(number);
-    }
+    let Evidence { mut names, alike, numbers, outliers, has_years_below } = Evidence::of(first, rest, &filled, options);
+    // pandas leaves the name of an index empty.
+    let has_empty_corner = first.cell(0).is_empty() && rest.iter().all(|row| !row.cell(0).is_empty());
+    names += usize::from(has_empty_corner && !rest.is_empty());
     if alike == 0 {
         return match (names, texts.len()) {
             (0, 0) => FirstRow::Ambiguous,
@@ -98,19 +89,56 @@ pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> First
     }
     let rises = numbers.len() > 1 && numbers.is_sorted_by(|a, b| a < b);
     let is_ordered = rises || (numbers.len() > 7 && numbers.is_sorted_by(|a, b| a > b));
+    let counts = rises && numbers.is_sorted_by(|a, b| a + 1.0 == *b);
     let are_years = numbers.len() == alike && numbers.iter().copied().all(is_year) && !has_years_below;
-    let has_corner = !texts.is_empty() || first.cell(0).is_empty();
-    let counts = numbers.len() > 3 && numbers.is_sorted_by(|a, b| a + 1.0 == *b);
+    let are_outliers = rest.len() >= MIN_ROWS_FOR_RANGE && numbers.len() > 1 && outliers == numbers.len();
     if names > 0 {
-        if alike <= names || is_ordered || are_years { FirstRow::Header } else { FirstRow::Ambiguous }
+        let are_names = alike <= names || is_ordered || are_years || are_outliers;
+        if are_names { FirstRow::Header } else { FirstRow::Ambiguous }
     } else if texts.iter().any(|&place| recurs(place)) || numbers.len() < alike {
         FirstRow::Data
-    } else if are_years || counts {
-        if has_corner { FirstRow::Header } else { FirstRow::Ambiguous }
-    } else if is_ordered && !all_in_range {
+    } else if are_years || (counts && numbers.len() > 3) {
+        if texts.is_empty() { FirstRow::Ambiguous } else { FirstRow::Header }
+    } else if are_outliers || (is_ordered && (outliers > 0 || numbers.len() > 4)) || (counts && !texts.is_empty()) {
         FirstRow::Ambiguous
     } else {
         FirstRow::Data
+    }
+}
+
+/// How the cells of a first row compare with the columns of values under them.
+#[derive(Default)]
+struct Evidence {
+    /// How many are of another kind than their column, and how many of the same.
+    names: usize,
+    alike: usize,
+    /// The numbers above numbers, and how many lie far from those.
+    numbers: Vec<f64>,
+    outliers: usize,
+    has_years_below: bool,
+}
+
+impl Evidence {
+    fn of(first: Row, rest: &[Row], places: &[usize], options: &CsvOptions) -> Self {
+        let mut found = Self::default();
+        for &place in places {
+            let Some(values) = values_in(rest, place, options) else { continue };
+            let (cell, text) = (Cell::of(first, place, options), trimmed(first.cell(place)));
+            if !values[0].is_like(cell) {
+                let is_same_stray = |other: &str| other == text || (is_code(other) && is_code(text));
+                found.names += usize::from(!rest.iter().any(|row| is_same_stray(trimmed(row.cell(place)))));
+                continue;
+            }
+            found.alike += 1;
+            let Some(number) = cell.number() else { continue };
+            let below = || values.iter().filter_map(|value| value.number());
+            let least = below().fold(f64::INFINITY, f64::min);
+            let most = below().fold(f64::NEG_INFINITY, f64::max);
+            found.outliers += usize::from(!(2.0 * least - most..=2.0 * most - least).contains(&number));
+            found.has_years_below |= below().all(is_year);
+            found.numbers.push(number);
+        }
+        found
     }
 }
 

@@ -41,7 +41,7 @@ impl CsvLayout {
         let skip_under = options.skip_under.unwrap_or(0);
         let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(skip_under);
         let rows: Vec<Row> = all.iter(first).filter(|&row| extent(row) > 0).take(sample).collect();
-        let is_headless = options.no_header || names.is_some();
+        let is_headless = options.header.map_or(names.is_some(), |has_header| !has_header);
         let titles = options.skip.unwrap_or_else(|| if is_headless { lone_cells(&rows) } else { title_rows(&rows) });
         let headless = |names, line| Self { dialect, names, line, has_padded_header: false, has_header: false };
         let Some((&top, rest)) = rows.get(titles..).and_then(<[Row]>::split_first) else {
@@ -52,10 +52,11 @@ impl CsvLayout {
         };
         let line_before = top.line - 1 - top.iter().map(line_breaks).sum::<u64>();
         if let Some(names) = names {
-            check_names(names, top, rest, titles, options)?;
+            check_names(names, top, rest, options)?;
         }
         let is_given_header = names.is_some_and(|names| top.iter().map(str::trim).eq(names));
-        if !is_given_header && (is_headless || (options.skip.is_none() && is_data(&rows, titles, dialect, options)?)) {
+        let is_unsaid = options.header.is_none() && options.skip != Some(0);
+        if !is_given_header && (is_headless || (is_unsaid && is_data(&rows, titles, dialect, options)?)) {
             let names = names.map_or_else(|| vec![String::new(); top.len()], <[String]>::to_vec);
             return Ok(headless(names, line_before));
         }
@@ -73,7 +74,7 @@ impl CsvLayout {
                 rest[skip_under].line
             );
         }
-        let names = top.iter().map(|name| name.trim().to_owned()).collect();
+        let names = names.map_or_else(|| top.iter().map(|name| name.trim().to_owned()).collect(), <[String]>::to_vec);
         let has_padded_header = top.len() > 1 && top.iter().skip(1).all(|name| name.starts_with(' '));
         Ok(Self { dialect, names, line, has_padded_header, has_header: true })
     }
@@ -133,11 +134,13 @@ fn is_data(rows: &[Row], titles: usize, dialect: Dialect, options: &CsvOptions) 
     let has_decimal_commas = dialect.separator == b',' && rows[titles..].iter().all(is_split_number);
     match first_row(top, rest, options) {
         FirstRow::Header | FirstRow::Text => return Ok(false),
+        FirstRow::Ambiguous if options.skip.is_some() => return Ok(false),
+        FirstRow::Data if options.skip.is_some() => {}
         FirstRow::Data if titles == 0 || (titles == lone_cells(rows) && !has_decimal_commas) => return Ok(true),
         FirstRow::Data | FirstRow::Ambiguous => {}
     }
-    let as_header = options.suggest(&format!("skip={titles}"));
-    let as_data = if titles == 0 { *options } else { options.skip(titles) }.suggest("no_header");
+    let skipping = if titles == 0 { *options } else { options.skip(titles) };
+    let [as_data, as_header] = ["no_header", "header"].map(|option| skipping.suggest(option));
     let as_one_column = match has_decimal_commas {
         true => format!(", or {} for one column with decimal commas", options.suggest("separator=;")),
         false => String::new(),
@@ -150,26 +153,27 @@ fn is_data(rows: &[Row], titles: usize, dialect: Dialect, options: &CsvOptions) 
     )
 }
 
-fn check_names(names: &[String], top: Row, rest: &[Row], titles: usize, options: &CsvOptions) -> Result<()> {
+fn check_names(names: &[String], top: Row, rest: &[Row], options: &CsvOptions) -> Result<()> {
     if !(extent(top)..=top.len()).contains(&names.len()) {
         bail!(Value, "names has {} names, but line {} has {} cells", names.len(), top.line, top.len());
     }
-    let is_in_doubt = !options.no_header && options.skip.is_none() && !top.iter().map(str::trim).eq(names);
+    let is_in_doubt = options.header.is_none() && !top.iter().map(str::trim).eq(names);
     if is_in_doubt && first_row(top, rest, options) == FirstRow::Header && !top.iter().all(is_value) {
         bail!(
             Value,
             "names is for a file with no header, but line {} looks like one; pass {} to replace it, or {} if it is data",
             top.line,
-            options.suggest(&format!("skip={}", titles + 1)),
+            options.suggest("header"),
             options.suggest("no_header")
         );
     }
     Ok(())
 }
 
-/// How many rows at the start are one cell, above wider ones.
+/// How many rows at the start are one cell of text, above wider ones.
 fn lone_cells(rows: &[Row]) -> usize {
-    rows.iter().position(|row| row.len() > 1).filter(|&titles| 2 * titles <= rows.len()).unwrap_or(0)
+    let titles = rows.iter().position(|row| row.len() > 1 || is_value(row.cell(0).trim()));
+    titles.filter(|&titles| 2 * titles <= rows.len() && rows[titles].len() > 1).unwrap_or(0)
 }
 
 /// How many rows at the start are narrower than the table in the way of a title or a note.

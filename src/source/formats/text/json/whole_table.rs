@@ -173,7 +173,8 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
         }
         _ => {}
     }
-    if company == Company::Alone && outer.len() > 1 && of_columns(outer).is_some_and(|rows| rows.len() >= enough) {
+    let are_lists = outer.len() > 1 && outer.iter().all(|(_, value)| value.starts_with('['));
+    if company == Company::Alone && are_lists && of_columns(outer).is_some_and(|rows| rows.len() >= enough) {
         bail!(Value, "the file is one JSON object; pass {as_columns} if its members are columns, {as_one_row}");
     }
     Ok(None)
