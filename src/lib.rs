@@ -8,6 +8,7 @@
 
 mod as_text;
 mod buffer;
+mod choice;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -42,6 +43,7 @@ mod type_name;
 mod warning;
 
 pub use buffer::*;
+pub use choice::parse_choice;
 pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::{

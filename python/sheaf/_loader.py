@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict
 
 from sheaf import _cuda, _native, _reprs
 from sheaf._arguments import integer
+from sheaf._callers import check_caller, check_ranks_given
 from sheaf._dataset import Dataset, as_dataset
 from sheaf._frameworks import record_batch
 from sheaf._image import Image
 from sheaf._options import Pack, Pads, Windows
 from sheaf._sources import Source
-from sheaf._trainer_warnings import check_caller
 from sheaf._transform import OnConsumer, OnWorkers, Transform, check_transform
 from sheaf._types import Batch, ByPath, Casts, ColumnPath, Device, Framework, State, Tree
 from sheaf._warnings import warn
@@ -82,7 +82,7 @@ class LoaderOptions(TypedDict, total=False):
 
     shuffle: bool
     seed: int
-    tail: Literal["keep", "drop", "pad"] | None
+    tail: Literal["even", "keep", "drop", "pad"] | None
     pad: Pads | None
     cast: Casts | None
     windows: Windows | None
@@ -109,8 +109,9 @@ class Loader:
         batch_size: The rows of a batch. With `max_tokens` it is an optional cap.
         shuffle: Gives rows in an order drawn from `seed` and the epoch.
         seed: The seed of the order, and of random windows and crops.
-        tail: `"keep"` a short last batch, `"drop"` it, or `"pad"` it with repeats that `row_mask` marks.
-            By default one rank keeps it. Several drop it if they shuffle, and otherwise pad it.
+        tail: What becomes of the last rows. `"even"`, the default on several ranks, shares them out as shorter
+            batches, so that each rank has as many. `"keep"`, the default on one, gives one short batch, `"drop"`
+            leaves them out, and `"pad"` fills up with repeats that `row_mask` marks.
         pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
         cast: Dtypes by path or by the dtype that a column has.
         windows: Makes each row of a batch a window of a series.
@@ -119,7 +120,8 @@ class Loader:
         pack: Lays several rows end to end in each row of a batch.
         decode: An `Image` for each column of pictures or video frames that is to be decoded, by path.
         rank: Which share of each epoch this loader gives.
-        world_size: How many loaders share each epoch.
+        world_size: How many loaders share each epoch. By default one, but in a process group of several a shuffled
+            loader must be told.
         memory: The most decoded data that it holds, as bytes or text. Larger data is streamed.
         threads: The threads that read, decode and pad. By default, one for each core.
         row_index: The name of an added column with each row's position in `data`.
@@ -144,7 +146,7 @@ class Loader:
         *,
         shuffle: bool = False,
         seed: int = 0,
-        tail: Literal["keep", "drop", "pad"] | None = None,
+        tail: Literal["even", "keep", "drop", "pad"] | None = None,
         pad: Pads | None = None,
         cast: Casts | None = None,
         windows: Windows | None = None,
@@ -152,8 +154,8 @@ class Loader:
         max_tokens: int | None = None,
         pack: Pack | None = None,
         decode: ByPath[Image] | None = None,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | None = None,
+        world_size: int | None = None,
         memory: int | str = "2GiB",
         threads: int | None = None,
         row_index: str | None = None,
@@ -180,6 +182,7 @@ class Loader:
         """Runs the next epoch. A batch that cannot be made raises its error in its own place."""
         options, stream = self._options, self._stream
         check_caller(self, options.world_size)
+        check_ranks_given(options)
         batches = self._core.iterate()
         if options.transform is None and stream is None:
             return batches

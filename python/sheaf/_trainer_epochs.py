@@ -69,7 +69,7 @@ class Epochs:
         lengths: list[int | None] = [None] * distributed.get_world_size()
         distributed.all_gather_object(lengths, self.length(epoch))
         if len(set(lengths)) > 1:
-            raise SheafValueError(f"tail='keep' gives the ranks {lengths} batches: pass tail='pad' or tail='drop'")
+            raise SheafValueError(f"tail='keep' gives the ranks {lengths} batches: pass tail='even'")
 
     def _go_to(self, epoch: int) -> None:
         if self._resumed and self._resumed["epoch"] == epoch:
@@ -110,5 +110,4 @@ def rebuilt(loader: _loader.Loader, data: Dataset | None = None, **changes: obje
 def _given_ranks(loader: _loader.Loader) -> tuple[int | None, int | None]:
     if isinstance(loader, Loader):
         return loader._given_ranks
-    options = loader._options
-    return (None, None) if options.world_size in (None, 1) else (options.rank, options.world_size)
+    return loader._options.rank, loader._options.world_size

@@ -11,6 +11,7 @@ from torch import distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
 from sheaf import _loader, _reprs
+from sheaf._agreement import Agreement
 from sheaf._sources import Source
 from sheaf._types import Batch, State
 from sheaf._workers import SharedStart, Start
@@ -23,7 +24,8 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
     """A `sheaf.Loader` that gives tensors, and takes the same options.
 
     It gives the same batches, with epochs advancing, when iterated directly, inside `DataLoader(batch_size=None)`
-    or inside `StatefulDataLoader`. With workers, the first gives every batch, on threads, and the others give none.
+    or inside `StatefulDataLoader`. Ranks that disagree on the data, the options or the place are an error.
+    With workers, the first gives every batch, on threads, and the others give none.
 
     Args:
         data: A `Dataset`, or anything that one accepts.
@@ -50,6 +52,8 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         #: A trainer's data-parallel rank and world size, which take the place of the whole process group's.
         self._trainer_ranks: tuple[int, int] | None = None
         self._start, self._shared = Start(0), SharedStart()
+        #: That of the latest epoch, until the next is chosen.
+        self._agreement: Agreement | None = None
         options.setdefault("to", "torch")
         ranks = self._ranks()
         super().__init__(data, batch_size, rank=ranks["rank"], world_size=ranks["world_size"], **options)
@@ -81,7 +85,8 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
             return
         self._catch_up()
         super().set_epoch(number)
-        self._announce(self._start if number == self._start.epoch else Start(operator.index(number)))
+        self._agreement = None
+        self._announce_coming(operator.index(number))
 
     def state_dict(self) -> State:
         """Its place after the batches handed over, ready for JSON.
@@ -108,20 +113,23 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         if _is_idle_worker():
             return
         super().load_state_dict(state)
+        self._agreement = None
         saved: State = dict(state)
         self._announce(Start(saved["epoch"], json.dumps(saved).encode()))
 
     def __getstate__(self) -> dict[str, Any]:
         self._catch_up()
-        return super().__getstate__()
+        return super().__getstate__() | {"_agreement": None}
 
     def __copy__(self) -> Self:
         """A copy has a place of its own."""
         return copy.deepcopy(self)
 
     def __repr__(self) -> str:
-        defaults = _loader.defaults() | {"to": "torch"}
-        return _reprs.call("sheaf.torch.Loader", self._data, options=vars(self._options), defaults=defaults)
+        return _reprs.call("sheaf.torch.Loader", self._data, options=vars(self._options), defaults=self._defaults())
+
+    def _defaults(self) -> dict[str, object]:
+        return _loader.defaults() | {"to": "torch", "rank": 0, "world_size": 1}
 
     def _ranks(self) -> dict[str, int]:
         rank, world_size = self._given_ranks
@@ -141,7 +149,8 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         """Goes to the start of an epoch, whatever state was loaded."""
         self._catch_up()
         self._core.seek(epoch, 0)
-        self._announce(Start(epoch))
+        self._agreement = None
+        self._announce_coming(epoch)
 
     def _skip(self, batches: int) -> None:
         """Leaves out the first batches of what the next `iter` would give."""
@@ -173,10 +182,31 @@ class Loader(_loader.Loader, IterableDataset[Batch]):
         self._shared.write(start, read_ahead=read_ahead)
         self._start = start
 
+    def _announce_coming(self, epoch: int, *, read_ahead: bool = False) -> None:
+        """Once a state was loaded, other processes need one for every epoch: it holds the version of the order."""
+        state = self._core.coming_state().encode() if self._start.state else b""
+        self._announce(Start(epoch, state), read_ahead=read_ahead)
+
     def _run_epoch(self) -> Iterator[Batch]:
+        self._check_agreement()
         batches = super().__iter__()
-        self._announce(_start_after(self._start.epoch), read_ahead=_is_worker())
+        self._announce_coming(_epoch_after(self._start.epoch), read_ahead=_is_worker())
         return batches
+
+    def _check_agreement(self) -> None:
+        """Compares the coming epoch with that of the other ranks, if the whole process group shares it."""
+        options, latest, self._agreement = self._options, self._agreement, None
+        if not _in_group() or _is_worker() or options.world_size == 1:
+            return
+        if options.world_size != (self._trainer_ranks[1] if self._trainer_ranks else distributed.get_world_size()):
+            return
+        state: State = json.loads(self._core.coming_state())
+        settings = state["fingerprint"] | {"tail": options.tail or "default", "place": str(state["history"])}
+        if options.shuffle:
+            settings["epoch"] = str(state["epoch"])
+            if latest is not None:
+                latest.leave()
+        self._agreement = Agreement(settings)
 
 
 class _Epoch(Iterator[Batch]):
@@ -184,8 +214,12 @@ class _Epoch(Iterator[Batch]):
 
     def __init__(self, loader: Loader) -> None:
         self._loader, self._start = loader, loader._start
-        self._batches = loader._run_epoch()
+        self._run()
         self._begun = self._saved = False
+
+    def _run(self) -> None:
+        self._batches = self._loader._run_epoch()
+        self._agreement = self._loader._agreement
 
     def __len__(self) -> int:
         return operator.length_hint(self._batches)
@@ -196,14 +230,17 @@ class _Epoch(Iterator[Batch]):
         # comes between the two is meant for this iterator, which the loader's state must go on following.
         if self._saved and not self._begun and loader._start.epoch == self._start.epoch:
             loader._move_to(self._start)
-            self._batches = loader._run_epoch()
+            self._run()
         self._begun = True
         try:
-            return next(self._batches)
+            batch = next(self._batches)
         except StopIteration:
             if _is_worker():
                 loader._shared.end_read_ahead()
             raise
+        if self._agreement is not None:
+            self._agreement.count(is_last=not len(self))
+        return batch
 
     def state_dict(self) -> State:
         self._saved = True
@@ -213,12 +250,11 @@ class _Epoch(Iterator[Batch]):
         """An iterator saved at its end gives nothing more, and leaves the following epoch to the next one."""
         if state["ended"]:
             self._start, self._batches, self._begun = Start(state["epoch"]), iter(()), True
-            self._loader._move_to(_start_after(state["epoch"]))
-            self._loader._announce(self._loader._start)
+            self._loader._seek(_epoch_after(state["epoch"]))
 
 
-def _start_after(epoch: int) -> Start:
-    return Start((epoch + 1) % 2**64)
+def _epoch_after(epoch: int) -> int:
+    return (epoch + 1) % 2**64
 
 
 def _in_group() -> bool:

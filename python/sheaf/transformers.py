@@ -84,7 +84,7 @@ class Loader(sheaf.torch.Loader):
 
     def __repr__(self) -> str:
         options = vars(self._options) | self._given
-        defaults = _loader.defaults() | {"to": "torch", "causal": False, "keep": []}
+        defaults = self._defaults() | {"causal": False, "keep": []}
         return _reprs.call("sheaf.transformers.Loader", self._data, options=options, defaults=defaults)
 
     def _for_model(self, model: ModelNeeds) -> sheaf.torch.Loader:

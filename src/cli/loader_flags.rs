@@ -2,15 +2,11 @@
 
 use super::pad_flags::PadFlags;
 use super::window_flags::WindowFlags;
-use super::{choice, given, keyed, parsed, positive};
+use super::{given, keyed, parsed, positive, variant};
 use crate::error::Result;
-use crate::{Cast, DType, Dataset, Loader, LoaderBuilder, Memory, Overflow, Pack, Strategy, Tail};
+use crate::{Cast, DType, Dataset, Loader, LoaderBuilder, LoaderOptions, Memory, Overflow, Pack, Strategy, Tail};
 
 pub(super) const DEFAULT_BATCH_SIZE: usize = 64;
-const TAILS: [(&str, Tail); 3] = [("keep", Tail::Keep), ("drop", Tail::Drop), ("pad", Tail::Pad)];
-const STRATEGIES: [(&str, Strategy); 2] = [("best_fit", Strategy::BestFit), ("concat", Strategy::Concat)];
-const OVERFLOWS: [(&str, Overflow); 3] =
-    [("error", Overflow::Error), ("split", Overflow::Split), ("truncate", Overflow::Truncate)];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Batches")]
@@ -24,8 +20,8 @@ pub(super) struct LoaderFlags {
     /// The seed of the order, and of random windows and crops
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// What becomes of the last rows: keep, drop or pad
-    #[arg(long, value_parser = |text: &str| choice(text, &TAILS))]
+    /// What becomes of the last rows: even, keep, drop or pad [default: keep on one rank, else even]
+    #[arg(long, value_parser = variant::<Tail>)]
     tail: Option<Tail>,
     /// Cast a column or a dtype, such as input_ids=int64 or float64=float32
     #[arg(long, value_name = "KEY=DTYPE", value_delimiter = ',', value_parser = |text: &str| keyed(text, parsed::<DType>))]
@@ -69,10 +65,10 @@ struct LengthFlags {
     #[arg(long, value_name = "LENGTH", value_parser = positive)]
     pack: Option<usize>,
     /// best_fit keeps rows whole; concat fills every position [default: best_fit]
-    #[arg(long, requires = "pack", value_parser = |text: &str| choice(text, &STRATEGIES))]
+    #[arg(long, requires = "pack", value_parser = variant::<Strategy>)]
     strategy: Option<Strategy>,
     /// For a row longer than the pack: error, split or truncate [default: error]
-    #[arg(long, requires = "pack", value_parser = |text: &str| choice(text, &OVERFLOWS))]
+    #[arg(long, requires = "pack", value_parser = variant::<Overflow>)]
     overflow: Option<Overflow>,
     /// The most segments in a packed row
     #[arg(long, value_name = "N", requires = "pack", value_parser = positive)]
@@ -87,26 +83,28 @@ struct LengthFlags {
 
 impl LoaderFlags {
     pub fn build(self, data: &Dataset) -> Result<Loader> {
-        let cast = given(Cast::new(), self.cast, |cast, (key, dtype)| cast.column(key, dtype));
-        let mut builder = Loader::builder(data).seed(self.seed).rank(self.rank).world_size(self.world_size);
-        builder = builder.cast(cast).pad(self.pad.padding(&data.schema()));
-        let batch_size = self.batch_size.or(self.lengths.max_tokens.is_none().then_some(DEFAULT_BATCH_SIZE));
-        builder = given(builder, batch_size, LoaderBuilder::batch_size);
-        builder = given(builder, self.shuffle.then_some(self.seed), LoaderBuilder::shuffle);
-        builder = given(builder, self.tail, LoaderBuilder::tail);
-        builder = given(builder, self.row_index, LoaderBuilder::row_index);
-        builder = given(builder, self.memory, LoaderBuilder::memory);
-        builder = given(builder, self.threads, LoaderBuilder::threads);
-        builder = given(builder, self.windows.windows(), LoaderBuilder::windows);
-        builder = given(builder, self.lengths.pack(), LoaderBuilder::pack);
-        builder = given(
-            builder,
-            Some(self.lengths.bucket).filter(|paths| !paths.is_empty()),
-            LoaderBuilder::bucket_by_longest,
-        );
+        let options = LoaderOptions {
+            batch_size: self.batch_size.or(self.lengths.max_tokens.is_none().then_some(DEFAULT_BATCH_SIZE)),
+            shuffle: self.shuffle,
+            seed: self.seed,
+            windows: self.windows.windows(),
+            pack: self.lengths.pack(),
+            bucket: (!self.lengths.bucket.is_empty())
+                .then(|| self.lengths.bucket.into_iter().map(Into::into).collect()),
+            max_tokens: self.lengths.max_tokens,
+            memory: self.memory.unwrap_or_default(),
+            pad: self.pad.padding(&data.schema()),
+            tail: self.tail,
+            rank: self.rank,
+            world_size: Some(self.world_size),
+            cast: given(Cast::new(), self.cast, |cast, (key, dtype)| cast.column(key, dtype)),
+            threads: self.threads,
+            row_index: self.row_index,
+        };
+        let builder = LoaderBuilder::new(data, options);
         #[cfg(feature = "media")]
         let builder = self.pictures.apply(builder);
-        given(builder, self.lengths.max_tokens, LoaderBuilder::max_tokens).build()
+        builder.build()
     }
 }
 

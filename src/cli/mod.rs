@@ -141,6 +141,11 @@ fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     })
 }
 
+/// The variant of `T` that `text` names.
+fn variant<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    crate::parse_choice(&text.replace('-', "_")).map_err(|names| format!("expected one of {}", names.join(", ")))
+}
+
 /// Sets a builder's option, if its flag was given.
 fn given<B, T>(builder: B, flag: impl IntoIterator<Item = T>, set: impl FnMut(B, T) -> B) -> B {
     flag.into_iter().fold(builder, set)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow_schema::Schema;
 
-use super::{choice, given, number, positive};
+use super::{given, number, positive, variant};
 use crate::column::{ColumnPath, all_paths, field_at};
 use crate::{Keep, Levels, Pad, Padding, Scalar, Side};
 
@@ -15,7 +15,7 @@ type Aimed<T> = (Option<String>, T);
 #[command(next_help_heading = "Padding (each flag is for every list, or with PATH= for one column)")]
 pub(super) struct PadFlags {
     /// Where padding goes: right or left
-    #[arg(long, value_parser = |text: &str| aimed(text, |side| choice(side, &[("right", Side::Right), ("left", Side::Left)])))]
+    #[arg(long, value_parser = |text: &str| aimed(text, variant::<Side>))]
     side: Vec<Aimed<Side>>,
     /// What padding and nulls become: a number, or edge
     #[arg(long, allow_hyphen_values = true, value_parser = |text: &str| aimed(text, fill))]
@@ -27,7 +27,7 @@ pub(super) struct PadFlags {
     #[arg(long, value_name = "N", value_parser = |text: &str| aimed(text, levels))]
     max_length: Vec<Aimed<Levels>>,
     /// The end that a cut row keeps: start or end
-    #[arg(long, value_name = "END", value_parser = |text: &str| aimed(text, |end| choice(end, &[("start", Keep::Start), ("end", Keep::End)])))]
+    #[arg(long, value_name = "END", value_parser = |text: &str| aimed(text, variant::<Keep>))]
     keep: Vec<Aimed<Keep>>,
     /// Round the padded length up to a multiple of this
     #[arg(long, value_name = "N", value_parser = |text: &str| aimed(text, levels))]

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use super::{choice, given, keyed, parsed, positive};
+use super::{given, keyed, parsed, positive, variant};
 use crate::{Sample, Windows};
 
-const SAMPLES: [(&str, Sample); 4] =
-    [("all", Sample::All), ("random", Sample::Random), ("last", Sample::Last), ("next", Sample::Next)];
 /// The most in one range, which is listed out.
 const MAX_OFFSETS: i64 = 1 << 24;
 
@@ -39,7 +37,7 @@ pub(super) struct WindowFlags {
     #[arg(long, value_name = "[NAME=]PATH:OFFSETS", group = "windows", value_parser = span)]
     span: Vec<SpanFlag>,
     /// Which anchors to take: all, random, last or next [default: all]
-    #[arg(long, requires = "windows", value_parser = |text: &str| choice(text, &SAMPLES))]
+    #[arg(long, requires = "windows", value_parser = variant::<Sample>)]
     sample: Option<Sample>,
     /// The anchors of each series, for random and last [default: 1]
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]

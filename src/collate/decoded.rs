@@ -137,7 +137,7 @@ impl<'a> DecodedColumn<'a> {
     fn keys(&self, selection: &BatchPicks) -> Vec<u64> {
         let (place, mut keys) = (selection.place, Vec::new());
         for segments in self.rows.picks.chunk_by(|a, b| a.slot == b.slot) {
-            let row = place.first_row.wrapping_add(segments[0].slot.into());
+            let row = selection.place_of(segments[0].slot);
             let key = |segment| Random::keyed(&[place.seed, DRAWS, place.epoch, row, segment, self.decoded.key]).next();
             keys.extend((0..segments.len() as u64).map(key));
         }

@@ -40,7 +40,7 @@ impl Fingerprint {
     }
 
     /// One hash of all that it has.
-    pub(super) fn whole(&self) -> u64 {
+    pub(crate) fn whole(&self) -> u64 {
         combined_hash([
             self.data,
             self.filter,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::selection::Selection;
-use crate::plan::Weights;
+use crate::plan::{Quotas, Weights};
 
 /// The parts cover the table, in order.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub(crate) struct MixturePart {
     pub rows: Range<u64>,
     /// Its share of an epoch.
     pub share: f64,
-    /// The rows that it gives an epoch. A part with no rows gives none.
+    /// The rows that it gives the first epoch. A part with no rows gives none.
     pub quota: u64,
     /// Without them its rows take turns.
     pub weights: Option<Arc<Weights>>,
@@ -91,17 +91,5 @@ impl Mixture {
 ///
 /// They are all 0 if the shares are.
 pub(crate) fn quotas(shares: &[f64], rows: u64) -> Vec<u64> {
-    let sizes: Vec<u128> = shares.iter().map(|share| (share * (1u64 << 62) as f64) as u128).collect();
-    let total: u128 = sizes.iter().sum();
-    if total == 0 {
-        return vec![0; sizes.len()];
-    }
-    let mut quotas: Vec<u64> = sizes.iter().map(|size| (size * u128::from(rows) / total) as u64).collect();
-    let mut by_remainder: Vec<usize> = (0..sizes.len()).collect();
-    by_remainder.sort_by_key(|&part| std::cmp::Reverse(sizes[part] * u128::from(rows) % total));
-    let left = rows - quotas.iter().sum::<u64>();
-    for &part in &by_remainder[..left as usize] {
-        quotas[part] += 1;
-    }
-    quotas
+    Quotas::new(shares, rows).first()
 }

@@ -8,15 +8,18 @@
 
 use std::ops::Range;
 
+use serde::Serialize;
+
 use crate::limits::MAX_BATCH_BYTES;
 
 /// Further from an anchor than any series is long, and far from overflow.
 const MAX_OFFSET: i64 = 1 << 60;
 
 /// The offsets of a span, as runs of consecutive steps.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub(crate) struct Offsets {
     pub runs: Vec<Range<i64>>,
+    #[serde(skip)]
     pub len: usize,
 }
 

@@ -1,10 +1,13 @@
 //! How rows are laid end to end.
 
+use serde::{Deserialize, Serialize};
+
 use crate::column::ColumnPath;
 use crate::error::{Result, bail};
 
 /// How a [`Pack`] chooses the rows that go together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Strategy {
     /// Keeps rows whole: longest first, each into the fullest packed row that has room.
@@ -15,7 +18,8 @@ pub enum Strategy {
 }
 
 /// What [`Strategy::BestFit`] does with a row longer than the pack.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Overflow {
     /// Refuses it.
@@ -32,13 +36,14 @@ pub enum Overflow {
 /// ```
 /// let pack = sheaf::Pack::new(1024).overflow(sheaf::Overflow::Split).blank_first(["labels"]);
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[must_use]
 pub struct Pack {
     pub(crate) length: usize,
     pub(crate) strategy: Strategy,
     pub(crate) overflow: Overflow,
     pub(crate) max_segments: Option<usize>,
+    #[serde(skip)]
     pub(crate) blank_first: Vec<ColumnPath>,
     pub(crate) mask: Option<ColumnPath>,
 }

@@ -1,5 +1,7 @@
 //! How lists are cut, filled and masked.
 
+use serde::{Deserialize, Serialize};
+
 use super::FillRule;
 use super::sources::expand_all;
 use crate::column::{ColumnPath, Names};
@@ -7,7 +9,8 @@ use crate::error::{Result, bail};
 use crate::tensor::{DType, Scalar};
 
 /// The end of a row at which padding is added.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Side {
     /// Before the values.
@@ -18,7 +21,8 @@ pub enum Side {
 }
 
 /// The end of a row that is kept when the row is cut.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Keep {
     /// The first values.

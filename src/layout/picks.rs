@@ -20,6 +20,8 @@ pub(crate) struct BatchPicks {
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
     pub place: EpochPlace,
+    /// The number of each slot among the epoch's rows, unless they follow `place.first_row`.
+    pub places: Vec<u64>,
 }
 
 /// Where a batch lies, which keys the random draws of its rows. It is the same on any number of ranks.
@@ -37,6 +39,11 @@ impl BatchPicks {
         let picks: Vec<_> =
             rows.into_iter().zip(0..).map(|(row, slot)| Pick { row, slot, ..Pick::default() }).collect();
         Self { real: picks.len(), picks, ..Self::default() }
+    }
+
+    /// The number of a slot among the epoch's rows.
+    pub fn place_of(&self, slot: u32) -> u64 {
+        self.places.get(slot as usize).copied().unwrap_or(self.place.first_row.wrapping_add(slot.into()))
     }
 
     pub fn slots(&self) -> usize {

@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::offsets::Offsets;
 use crate::column::ColumnPath;
 use crate::error::{Result, bail};
 use crate::limits::MAX_BATCH_BYTES;
 
 /// Which anchors of a series are taken.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Sample {
     /// Every `stride`-th, from the first.
@@ -27,18 +30,20 @@ const MAX_DRAWS: usize = u32::MAX as usize;
 const MAX_TOTAL: u64 = 1 << 36;
 
 /// One windowed output.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Span {
     /// The key in the batch, where that is not the column's own path.
+    #[serde(skip)]
     pub name: Option<String>,
     pub path: ColumnPath,
     pub offsets: Offsets,
     /// Whether the column must reach the horizon of a true forecast.
+    #[serde(skip)]
     pub known: bool,
 }
 
 /// Where a series' anchors lie.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Anchors {
     pub sample: Sample,
     pub count: usize,
@@ -65,15 +70,18 @@ impl Anchors {
 /// let chunks = Windows::new().span("state", -1..=0).span("action", 0..16);
 /// let forecasts = Windows::forecast("sales", 96, 24).known(["price"]).sample(Sample::Random).count(8);
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[must_use]
 pub struct Windows {
     pub(crate) spans: Vec<Span>,
     pub(crate) anchors: Anchors,
+    #[serde(skip)]
     pub(crate) keep: Vec<ColumnPath>,
     pub(crate) time_axes: Vec<(ColumnPath, usize)>,
     /// The steps before and from the anchor, in a forecast.
+    #[serde(skip)]
     pub(crate) horizon: Option<(usize, usize)>,
+    #[serde(skip)]
     misused: Option<&'static str>,
 }
 

@@ -18,14 +18,14 @@ impl Budget {
     pub fn sizing(&self) -> Sizing {
         match self.version {
             OrderVersion::First => Sizing::Stated,
-            OrderVersion::Second => Sizing::Measured { memory: self.memory },
+            OrderVersion::Second | OrderVersion::Third => Sizing::Measured { memory: self.memory },
         }
     }
 
     pub fn pool(&self) -> u64 {
         match self.version {
             OrderVersion::First => self.memory / 2,
-            OrderVersion::Second => self.memory / 2 - self.memory / 8,
+            OrderVersion::Second | OrderVersion::Third => self.memory / 2 - self.memory / 8,
         }
         .max(1)
     }

@@ -13,6 +13,7 @@ use super::pipeline::Pipeline;
 use super::state::ResumePoint;
 use crate::collate::{Batch, Tally};
 use crate::error::Result;
+use crate::plan::Stage;
 use crate::random::Random;
 
 /// Keeps a batch's seed apart from the other draws of its epoch.
@@ -44,10 +45,9 @@ pub struct Stats {
 
 /// How far an epoch has come. The loader reads it for its state and its statistics.
 pub(super) struct EpochLog {
-    /// The stretches before this one, which had other world sizes.
+    /// The stages before this one.
     pub before: ResumePoint,
-    pub world: u64,
-    pub steps: u64,
+    pub stage: Stage,
     /// The steps after which the epoch is over on every rank.
     pub most_steps: u64,
     pub stats: Stats,
@@ -56,15 +56,15 @@ pub(super) struct EpochLog {
 
 impl EpochLog {
     pub fn place(&self) -> ResumePoint {
-        if self.steps >= self.most_steps {
+        if self.stage.steps >= self.most_steps {
             return ResumePoint::start_of(self.before.epoch.wrapping_add(1));
         }
-        let stretch = (self.steps > 0).then_some((self.world, self.steps));
-        ResumePoint { epoch: self.before.epoch, history: self.before.history.iter().copied().chain(stretch).collect() }
+        let stage = (self.stage.steps > 0).then_some(self.stage);
+        ResumePoint { epoch: self.before.epoch, history: self.before.history.iter().copied().chain(stage).collect() }
     }
 
     fn count(&mut self, step: u64, batch: &Tally) {
-        self.steps = step + 1;
+        self.stage.steps = step + 1;
         self.tally.positions += batch.positions;
         self.tally.filled += batch.filled;
         self.stats.batches += 1;
@@ -128,12 +128,13 @@ impl Receipts {
     /// Ends the epoch. A rank with one batch fewer than the others has finished it too.
     pub fn finish(&self) {
         let mut log = lock(&self.log);
-        log.steps = log.most_steps;
+        log.stage.steps = log.most_steps;
     }
 }
 
 impl Epoch {
-    pub(super) fn new(work: EpochWork, step: u64, log: Arc<Mutex<EpochLog>>) -> Self {
+    pub(super) fn new(work: EpochWork, log: Arc<Mutex<EpochLog>>) -> Self {
+        let step = work.share.stage.steps;
         let work = Arc::new(work);
         let receipts = Receipts { log, taken: Arc::default() };
         Self { pipeline: started(&work, step), process: std::process::id(), work, step, receipts }

@@ -8,9 +8,10 @@ use super::data::LoaderData;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
 use crate::error::Result;
-use crate::layout::EpochPlace;
+use crate::layout::BatchPicks;
 use crate::panics::catch_bug;
-use crate::plan::{Plan, RankShare, Tail, Unit, Units};
+use crate::plan::{Fragment, Picker, Plan, RankShare, Tail, Units};
+use crate::ranges::merge_near;
 
 /// What all the work of one epoch on one rank refers to.
 pub(super) struct EpochWork {
@@ -18,7 +19,7 @@ pub(super) struct EpochWork {
     pub data: Arc<LoaderData>,
     pub epoch: u64,
     pub plan: Arc<Plan>,
-    pub share: RankShare,
+    pub share: Arc<RankShare>,
 }
 
 #[derive(Clone)]
@@ -38,7 +39,7 @@ impl EpochWork {
         pools
     }
 
-    /// None past the last step.
+    /// None past the last step, nor for a batch that was cut anew.
     pub fn pools_at(&self, step: u64) -> impl Iterator<Item = usize> {
         let batch = (step < self.share.steps).then(|| self.share.batch(step).0);
         batch.into_iter().flat_map(|batch| self.plan.pools_of(batch..batch + 1))
@@ -46,7 +47,7 @@ impl EpochWork {
 
     pub fn load(&self, number: usize) -> Result<Pool> {
         catch_bug(|| {
-            let units = self.plan.units(number);
+            let units = self.plan.units(number)?;
             let chunks = self.data.read(&units.rows.reads, |row| units.rows.position(row))?;
             Ok(Pool { number, units, chunks })
         })
@@ -56,8 +57,9 @@ impl EpochWork {
     pub fn batches(&self, steps: Range<u64>, pools: Result<Vec<Pool>>) -> Vec<Result<Batch>> {
         let make = |step| {
             let pools = pools.as_ref().map_err(Clone::clone)?;
-            catch_bug(|| match &pools[..] {
-                [only] => self.batch(step, pools, &only.chunks),
+            catch_bug(|| match (self.share.recut(self.share.batch(step).0), &pools[..]) {
+                (Some(fragments), _) => self.recut_batch(step, fragments),
+                (_, [only]) => self.batch(step, pools, &only.chunks),
                 _ => self.batch(step, pools, &Chunks::join(&Vec::from_iter(pools.iter().map(|pool| &*pool.chunks)))),
             })
         };
@@ -65,32 +67,56 @@ impl EpochWork {
     }
 
     fn batch(&self, step: u64, pools: &[Pool], chunks: &Chunks) -> Result<Batch> {
-        let (data, (batch, is_real)) = (&self.data, self.share.batch(step));
         let numbered = || {
             pools.iter().scan(0, |next, pool| {
                 let first = std::mem::replace(next, *next + pool.chunks.len());
                 Some((pool.number, &*pool.units, first))
             })
         };
-        let mut selection = self.plan.select(batch, numbered());
-        if self.loader.tail == Tail::Pad {
-            selection.repeat_to(data.order.units_in_a_batch() as usize);
-            selection.real = if is_real { selection.real } else { 0 };
-        }
-        // Under a token budget, how many rows came before a batch is not known.
-        let first_row = match data.order.unit {
-            Unit::Bucketed { max_tokens: Some(_), .. } => batch << u32::BITS,
-            _ => self.plan.sorted_batch(batch) * data.order.batch_size,
-        };
-        selection.place = EpochPlace { seed: data.order.seed, epoch: self.epoch, first_row };
         let position = |row: u64| {
             let (_, units, first) =
                 numbered().take_while(|(.., first)| *first <= row).last().expect("the first pool starts at 0");
             units.rows.position(row - first)
         };
+        self.collate(step, self.plan.select(self.share.batch(step).0, numbered()), chunks, position)
+    }
+
+    /// Its rows may lie in other ranks' pools, so only they are read.
+    fn recut_batch(&self, step: u64, fragments: &[Fragment]) -> Result<Batch> {
+        let mut selection = Picker::new(&self.plan).select(fragments)?;
+        if let Some(held) = self.data.held()? {
+            return self.collate(step, selection, &held, |row| row);
+        }
+        let mut positions: Vec<u64> = selection.picks.iter().map(|pick| pick.row).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        for pick in &mut selection.picks {
+            pick.row = positions.partition_point(|&other| other < pick.row) as u64;
+        }
+        let ranges = merge_near(positions.iter().map(|&row| row..row + 1).collect(), 0);
+        let position = |row: u64| positions[row as usize];
+        self.collate(step, selection, &*self.data.read(&ranges, position)?, position)
+    }
+
+    /// `position` gives the place in the dataset of a row of `chunks`.
+    fn collate(
+        &self,
+        step: u64,
+        mut selection: BatchPicks,
+        chunks: &Chunks,
+        position: impl Fn(u64) -> u64,
+    ) -> Result<Batch> {
+        let data = &self.data;
+        if data.tail == Tail::Pad {
+            selection.repeat_to(data.order.units_in_a_batch() as usize);
+            let (_, is_real) = self.share.batch(step);
+            selection.real = if is_real { selection.real } else { 0 };
+        }
+        selection.place.seed = data.order.seed;
+        selection.place.epoch = self.epoch;
         let table = &*data.survey()?.table;
         let file_of = |row, step| super::decoding::file_of(table, position(row), step);
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &file_of)
-            .map_err(|error| locate(table, error, position))
+            .map_err(|error| locate(table, error, &position))
     }
 }

@@ -6,6 +6,7 @@ mod data;
 mod decoding;
 mod epoch;
 mod epoch_work;
+mod options;
 mod pipeline;
 mod rows;
 mod shelf;
@@ -16,19 +17,21 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-pub use builder::{LoaderBuilder, Memory};
+pub use builder::LoaderBuilder;
 use data::LoaderData;
 use epoch::EpochLog;
 pub use epoch::{Epoch, Receipts, Stats};
 use epoch_work::EpochWork;
+pub use options::{LoaderOptions, Memory};
 use state::ResumePoint;
 pub use state::State;
 pub use transformed::Transformed;
 
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::error::{Result, bail};
+use crate::layout::Sample;
 use crate::memory::{SpareRoom, Threads};
-use crate::plan::{OrderVersion, Plan, Tail};
+use crate::plan::{Plan, RankShare, Tail};
 use crate::spec::Spec;
 use crate::tree::Tree;
 use crate::warning::{Warning, WarningKind, Warnings};
@@ -54,9 +57,6 @@ struct LoaderInner {
     dataset: Dataset,
     /// It is replaced when a state of another version of the order is loaded.
     data: Mutex<Arc<LoaderData>>,
-    tail: Tail,
-    /// The rank and the world size.
-    ranks: (u64, u64),
     threads: Arc<Threads>,
     /// Streamed pools load on threads of their own, so that no batch queues behind a whole pool.
     readers: Threads,
@@ -86,6 +86,8 @@ struct LoaderProgress {
     seconds_preparing: f64,
     /// The last plan made, by its epoch and its first world size.
     plan: Option<((u64, u64), Arc<Plan>)>,
+    /// The last share that was dealt from that plan, by its place.
+    share: Option<(ResumePoint, Arc<RankShare>)>,
 }
 
 /// These locks are held for an instant. None that a thread of a pool takes is used again after a `fork`.
@@ -96,7 +98,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Loader {
     /// Starts a loader over `data`.
     pub fn builder(data: &Dataset) -> LoaderBuilder {
-        LoaderBuilder::new(data)
+        LoaderBuilder::new(data, LoaderOptions::default())
     }
 
     /// The shape and dtype of each array of a batch, without the axis of rows.
@@ -123,17 +125,13 @@ impl Loader {
     pub fn iter(&self) -> Result<Epoch> {
         self.prepare()?;
         let LoaderProgress { coming, seconds_preparing, .. } = lock(&self.0.progress).clone();
-        let (work, before, steps) = self.work(coming)?;
-        let stats = Stats {
-            series_left_out: work.plan.series_left_out,
-            seconds_waiting: seconds_preparing,
-            ..Stats::default()
-        };
-        let coming = ResumePoint::start_of(before.epoch.wrapping_add(1));
+        let work = self.work(coming)?;
+        let series_left_out = work.data.extent()?.left_out;
+        let stats = Stats { series_left_out, seconds_waiting: seconds_preparing, ..Stats::default() };
+        let coming = ResumePoint::start_of(work.epoch.wrapping_add(1));
         let log = EpochLog {
-            before,
-            world: self.0.ranks.1,
-            steps,
+            before: ResumePoint { epoch: work.epoch, history: work.share.earlier.clone() },
+            stage: work.share.stage,
             most_steps: work.share.most_steps,
             stats,
             tally: Default::default(),
@@ -141,7 +139,7 @@ impl Loader {
         let log = Arc::new(Mutex::new(log));
         *lock(&self.0.progress) =
             LoaderProgress { coming, latest: Some(log.clone()), within_latest: true, ..LoaderProgress::default() };
-        Ok(Epoch::new(work, steps, log))
+        Ok(Epoch::new(work, log))
     }
 
     /// Runs epoch `number`, and makes the one after it the next.
@@ -169,26 +167,36 @@ impl Loader {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn seek(&self, epoch: u64, batches: u64) {
-        lock(&self.0.progress).coming = ResumePoint::start_of(epoch);
-        self.skip(batches);
+        let history = Vec::from_iter((batches > 0).then(|| self.data().stage(batches)));
+        self.go_to(ResumePoint { epoch, history });
     }
 
     /// Leaves out the first `batches` of what the next epoch would give, which may be the rest of a loaded state's.
-    pub fn skip(&self, batches: u64) {
-        let mut progress = lock(&self.0.progress);
-        progress.within_latest = false;
-        let world = self.0.ranks.1;
-        match progress.coming.history.last_mut() {
-            Some((own, steps)) if *own == world => *steps = steps.saturating_add(batches),
-            _ => progress.coming.history.extend((batches > 0).then_some((world, batches))),
+    pub fn skip(&self, batches: u64) -> Result<()> {
+        let mut place = lock(&self.0.progress).coming.clone();
+        let mut stage = self.data().stage(0);
+        if !place.history.is_empty() {
+            let share = self.work(place.clone())?.share;
+            place.history = share.earlier.clone();
+            stage = share.stage;
         }
+        stage.steps = stage.steps.saturating_add(batches);
+        place.history.extend((stage.steps > 0).then_some(stage));
+        self.go_to(place);
+        Ok(())
+    }
+
+    fn go_to(&self, place: ResumePoint) {
+        let mut progress = lock(&self.0.progress);
+        progress.coming = place;
+        progress.within_latest = false;
     }
 
     /// The number of batches that this rank gets in the coming epoch.
     pub fn len(&self) -> Result<u64> {
         let place = lock(&self.0.progress).coming.clone();
-        let (work, _, steps) = self.work(place)?;
-        Ok(work.share.steps.saturating_sub(steps))
+        let share = self.work(place)?.share;
+        Ok(share.steps.saturating_sub(share.stage.steps))
     }
 
     /// Whether this rank gets no batch in the coming epoch.
@@ -223,63 +231,69 @@ impl Loader {
 
     /// Makes the next epoch go on from `state`, under this loader's world size.
     pub fn load_state_dict(&self, state: &State) -> Result<()> {
-        let (data, place) = self.data_of(state)?;
-        *lock(&self.0.data) = data;
-        let mut progress = lock(&self.0.progress);
-        (progress.coming, progress.within_latest, progress.plan) = (place, false, None);
+        let current = self.data();
+        let (data, place) = self.0.threads.run(|| state.resume(&self.0.dataset, &current))?;
+        if !Arc::ptr_eq(&data, &current) {
+            *lock(&self.0.data) = data;
+            let mut progress = lock(&self.0.progress);
+            progress.plan = None;
+            progress.share = None;
+        }
+        self.go_to(place);
         Ok(())
-    }
-
-    /// The data in the order that `state` was saved in, and its place there.
-    fn data_of(&self, state: &State) -> Result<(Arc<LoaderData>, ResumePoint)> {
-        let (current, version) = (self.data(), state.order_version()?);
-        let placed = |data: Arc<LoaderData>| self.0.threads.run(|| state.place(&data)).map(|place| (data, place));
-        if self.0.threads.run(|| current.order_version())? == version
-            && let Ok(found) = placed(current.clone())
-        {
-            return Ok(found);
-        }
-        let refusal = match placed(current.anew(self.0.dataset.clone(), version).into()) {
-            Ok(found) => return Ok(found),
-            Err(refusal) => refusal,
-        };
-        if version == OrderVersion::First
-            && let Some(copy) = self.0.dataset.over_copies()?
-            && let Ok(found) = placed(current.anew(copy, version).into())
-        {
-            return Ok(found);
-        }
-        Err(refusal)
     }
 
     fn data(&self) -> Arc<LoaderData> {
         lock(&self.0.data).clone()
     }
 
-    /// This rank's work from `place`, the stretches before its own, and the steps taken in its own.
-    fn work(&self, mut place: ResumePoint) -> Result<(EpochWork, ResumePoint, u64)> {
-        let (LoaderInner { tail, ranks, threads, progress, .. }, data) = (&*self.0, self.data());
-        let key = (place.epoch, place.history.first().map_or(ranks.1, |(world, _)| *world));
+    /// This rank's work from `place`.
+    fn work(&self, place: ResumePoint) -> Result<EpochWork> {
+        let LoaderInner { threads, progress, .. } = &*self.0;
+        let data = self.data();
+        let ranks = data.options.ranks();
+        let key = (place.epoch, place.history.first().map_or(ranks.1, |stage| stage.world));
         let known = lock(progress).plan.clone().filter(|(made_for, _)| *made_for == key);
         let plan = match known {
             Some((_, plan)) => plan,
-            None => threads.run(|| Ok(Arc::new(Plan::new(&data.order, data.extent()?, key.0, key.1))))?,
+            None => Arc::new(threads.run(|| Plan::new(&data.order, data.extent()?, key.0, key.1))?),
         };
         lock(progress).plan = Some((key, plan.clone()));
         data.layout.check_rows(data.order.units_in_a_batch().min(plan.total_units()))?;
-        let steps = place.history.pop_if(|(world, _)| *world == ranks.1).map_or(0, |(_, steps)| steps);
-        let share = plan.deal(&place.history, *ranks, *tail);
-        if share.most_steps == 0 && plan.total_units() > 0 && place.history.is_empty() {
-            self.warn_of_empty_epochs();
+        let known = lock(progress).share.clone().filter(|(made_for, _)| *made_for == place);
+        let share = match known {
+            Some((_, share)) => share,
+            None => Arc::new(threads.run(|| RankShare::new(&plan, &place.history, ranks, data.tail))?),
+        };
+        lock(progress).share = Some((place.clone(), share.clone()));
+        if data.tail == Tail::Drop && share.most_steps == 0 && plan.total_units() > 0 && share.earlier.is_empty() {
+            let whom = if ranks.1 > 1 { format!(" for each of {} ranks", ranks.1) } else { String::new() };
+            bail!(
+                Value,
+                "an epoch has no batch: the data does not fill one{whom}, and tail='drop' leaves out the rest; \
+                 give a smaller batch_size, or tail='even'"
+            );
         }
-        Ok((EpochWork { loader: self.0.clone(), data, epoch: place.epoch, plan, share }, place, steps))
+        self.warn_of_short_series(&data)?;
+        Ok(EpochWork { loader: self.0.clone(), data, epoch: place.epoch, plan, share })
     }
 
-    fn warn_of_empty_epochs(&self) {
-        let whom = if self.0.ranks.1 > 1 { " for each rank" } else { "" };
-        let cause =
-            format!("an epoch has no batch: the data does not fill one{whom}, and tail='drop' leaves out the rest");
-        self.0.warnings.give(Warning::new(WarningKind::Options, cause, "give a smaller batch_size, or tail='pad'"));
+    /// Under these samples a caller expects a window of every series.
+    fn warn_of_short_series(&self, data: &LoaderData) -> Result<()> {
+        let anchors = data.layout.anchors().filter(|anchors| matches!(anchors.sample, Sample::Last | Sample::Next));
+        if let (Some(anchors), count @ 1..) = (anchors, data.extent()?.left_out) {
+            let cause = format_args!(
+                "{count} series {} too short for a window, and left out",
+                if count == 1 { "is" } else { "are" }
+            );
+            let lower = if anchors.sample == Sample::Next { "min_past" } else { "min_past, min_future or holdout" };
+            self.0.warnings.give(Warning::new(
+                WarningKind::Options,
+                cause,
+                format_args!("lower {lower} to take shorter ones"),
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -172,13 +172,15 @@ impl Scheduler {
         let needed: Vec<usize> = work.pools_at(first_step).collect();
         let loaded = schedule.pools.iter().filter(|(number, _)| needed.contains(number));
         let loaded: Vec<Result<Pool>> = loaded.filter_map(|(_, pool)| pool.clone()).collect();
-        if needed.is_empty() || loaded.len() < needed.len() {
+        if first_step >= work.share.steps || loaded.len() < needed.len() {
             return Ok(false);
         }
         if schedule.batch_bytes.is_some() {
             work.loader.spare_room.set((most_jobs + 1) * in_a_job * batch_bytes);
         }
-        let alike = (first_step..).take(in_a_job).take_while(|&step| work.pools_at(step).eq(needed.iter().copied()));
+        let alike = (first_step..work.share.steps)
+            .take(in_a_job)
+            .take_while(|&step| work.pools_at(step).eq(needed.iter().copied()));
         let steps = first_step..first_step + alike.count() as u64;
         let next_step = steps.end;
         let make = move |work: &EpochWork| work.batches(steps, loaded.into_iter().collect());
@@ -191,7 +193,11 @@ impl Scheduler {
             }
         })?;
         schedule.next_step = next_step;
-        schedule.jobs.push_back(BatchJob { first_step, first_pool: needed[0], batches: None });
+        schedule.jobs.push_back(BatchJob {
+            first_step,
+            first_pool: needed.first().copied().unwrap_or(usize::MAX),
+            batches: None,
+        });
         Ok(true)
     }
 

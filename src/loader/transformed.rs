@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::builder::MAX_THREADS;
+use super::options::MAX_THREADS;
 use super::{Epoch, Receipts, lock};
 use crate::collate::Batch;
 use crate::error::{Result, bail, error};

@@ -24,7 +24,7 @@ pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use region::ALIGNMENT;
 pub(crate) use remembered::{Remembered, get_or_make};
-pub(crate) use threads::{PerProcess, Threads, reading_bytes};
+pub(crate) use threads::{DEFAULT_MEMORY, PerProcess, Threads, reading_bytes};
 pub(crate) use try_map::try_map;
 
 use arrow::datatypes::ArrowNativeType;

@@ -8,8 +8,9 @@ use rayon::ThreadPool;
 use super::cores::own_cores;
 use crate::error::{Result, error};
 
-/// The share of the default `memory`.
-const DEFAULT_READING_BYTES: u64 = 256 << 20;
+/// A loader's `memory`, unless it is given, and the budget of work that no loader owns.
+pub(crate) const DEFAULT_MEMORY: u64 = 2 << 30;
+const DEFAULT_READING_BYTES: u64 = DEFAULT_MEMORY / 8;
 
 thread_local! {
     static READING_BYTES: Cell<u64> = const { Cell::new(DEFAULT_READING_BYTES) };

@@ -2,10 +2,19 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
+use super::Plan;
+use super::even::{self, Fragment};
+use crate::error::Result;
+
 /// What becomes of the rows at an epoch's end that do not fill a batch on every rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Tail {
+    /// Every row once, in equally many batches on each rank. The last rows are shared out as shorter batches.
+    Even,
     /// Every row once. The last batch is short, and ranks may differ by one batch.
     Keep,
     /// Only full batches, equally many on each rank.
@@ -14,46 +23,85 @@ pub enum Tail {
     Pad,
 }
 
+/// A part of an epoch that ran under one world size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stage {
+    pub world: u64,
+    /// The batches that each rank has taken.
+    pub steps: u64,
+    /// Whether it ran under [`Tail::Even`]. The other tails deal alike.
+    pub even: bool,
+}
+
+impl Stage {
+    pub fn new(world: u64, steps: u64, tail: Tail) -> Self {
+        Self { world, steps, even: tail == Tail::Even && world > 1 }
+    }
+}
+
+/// The batches of a plan, and those that were cut anew from them, which are numbered on from the plan's last.
+#[derive(Clone, Debug)]
+struct Batches {
+    planned: u64,
+    recut: Vec<Vec<Fragment>>,
+}
+
+impl Batches {
+    fn add(&mut self, batches: Vec<Vec<Fragment>>) -> Range<u64> {
+        let first = self.planned + self.recut.len() as u64;
+        self.recut.extend(batches);
+        first..self.planned + self.recut.len() as u64
+    }
+
+    fn recut(&self, batch: u64) -> Option<&[Fragment]> {
+        batch.checked_sub(self.planned).map(|index| &self.recut[index as usize][..])
+    }
+}
+
 /// The batches that one rank gives, in order.
 #[derive(Clone, Debug)]
 pub(crate) struct RankShare {
+    batches: Batches,
     runs: Vec<Range<u64>>,
     /// What a rank with a batch too few repeats.
     filler: u64,
+    /// The stages before the one that it gives.
+    pub earlier: Vec<Stage>,
+    /// That one, with the steps that were taken before the loader's place.
+    pub stage: Stage,
     pub steps: u64,
     /// The steps of the rank that has the most.
     pub most_steps: u64,
 }
 
 impl RankShare {
-    /// `history` has the world size and the steps taken under it, for each earlier stretch of the epoch.
-    pub fn new(
-        batches: u64,
-        last_is_short: bool,
-        history: &[(u64, u64)],
-        (rank, world): (u64, u64),
-        tail: Tail,
-    ) -> Self {
-        let mut left: Vec<Range<u64>> = std::iter::once(0..batches).collect();
-        for &(world, steps) in history {
-            let total = count(&left);
-            // Ranks before this one have no batch at all.
-            let first = world.saturating_sub(total);
-            let unseen = (first..world)
-                .map(|rank| run(total, rank, world))
-                .map(|run| run.start.saturating_add(steps).min(run.end)..run.end);
-            left = select(&left, unseen);
+    pub fn new(plan: &Plan, history: &[Stage], (rank, world): (u64, u64), tail: Tail) -> Result<Self> {
+        let batches = Batches { planned: plan.total_batches(), recut: Vec::new() };
+        let mut left = Remaining { plan, runs: std::iter::once(0..batches.planned).collect(), batches };
+        let (mut earlier, mut stage) = (Vec::new(), Stage::new(world, 0, tail));
+        for (index, &past) in history.iter().enumerate() {
+            if index + 1 == history.len() && left.goes_on(past, stage) {
+                stage.steps = past.steps;
+            } else {
+                left.take(past)?;
+                earlier.push(past);
+            }
         }
-        let total = count(&left);
-        let runs = select(&left, [run(total, rank, world)]);
-        let short = last_is_short && left.last().is_some_and(|last| last.end == batches);
-        let (steps, most_steps) = match tail {
-            Tail::Keep => (count(&runs), total.div_ceil(world)),
-            Tail::Drop => ((total - u64::from(short)) / world, (total - u64::from(short)) / world),
-            Tail::Pad => (total.div_ceil(world), total.div_ceil(world)),
+        let total = count(&left.runs);
+        let mut runs = left.of_rank(rank, world, 0..u64::MAX);
+        let filler = runs.last().or(left.runs.last()).map_or(0, |run| run.end.saturating_sub(1));
+        if stage.even {
+            let EvenEnd { start, steps, batches } = left.even_end(world)?;
+            let first = left.batches.add(batches).start + rank * steps;
+            runs = left.of_rank(rank, world, 0..start);
+            runs.push(first..first + steps);
+        }
+        let most_steps = match tail {
+            Tail::Drop => (total - u64::from(left.ends_short())) / world,
+            Tail::Even | Tail::Keep | Tail::Pad => total.div_ceil(world),
         };
-        let filler = runs.last().or(left.last()).map_or(0, |run| run.end.saturating_sub(1));
-        Self { runs, filler, steps, most_steps }
+        let steps = if tail == Tail::Keep { count(&runs) } else { most_steps };
+        Ok(Self { batches: left.batches, runs, filler, earlier, stage, steps, most_steps })
     }
 
     /// The batch given at a step, and whether its rows are real.
@@ -67,6 +115,11 @@ impl RankShare {
         (self.filler, false)
     }
 
+    /// What a batch is made of, unless it is one of the plan's own.
+    pub fn recut(&self, batch: u64) -> Option<&[Fragment]> {
+        self.batches.recut(batch)
+    }
+
     /// The batches of every step from `first` on.
     pub fn batches_from(&self, first: u64) -> Vec<Range<u64>> {
         let real = count(&self.runs).min(self.steps);
@@ -75,10 +128,90 @@ impl RankShare {
     }
 }
 
+/// The batches that no rank has taken yet. Only the last may be short.
+struct Remaining<'a> {
+    plan: &'a Plan,
+    batches: Batches,
+    runs: Vec<Range<u64>>,
+}
+
+/// The last `steps` under [`Tail::Even`], from the step `start` on, with the batches of each rank in turn.
+struct EvenEnd {
+    start: u64,
+    steps: u64,
+    batches: Vec<Vec<Fragment>>,
+}
+
+impl Remaining<'_> {
+    /// The batches at these steps of a rank's run.
+    fn of_rank(&self, rank: u64, world: u64, steps: Range<u64>) -> Vec<Range<u64>> {
+        select(&self.runs, [within(run(count(&self.runs), rank, world), steps)])
+    }
+
+    /// The batches of all ranks from a step on.
+    fn after(&self, steps: u64, world: u64) -> Vec<Range<u64>> {
+        let total = count(&self.runs);
+        // Earlier ranks have no batch at all.
+        let ranks = world.saturating_sub(total)..world;
+        select(&self.runs, ranks.map(|rank| within(run(total, rank, world), steps..u64::MAX)))
+    }
+
+    fn fragments(&self, batch: u64) -> Vec<Fragment> {
+        match self.batches.recut(batch) {
+            Some(fragments) => fragments.to_vec(),
+            None => vec![Fragment::whole(self.plan.units_of_batch(batch))],
+        }
+    }
+
+    fn ends_short(&self) -> bool {
+        let last = self.runs.last().filter(|run| !run.is_empty());
+        last.is_some_and(|run| even::slots(&self.fragments(run.end - 1)) < self.plan.order.units_in_a_batch())
+    }
+
+    fn even_end(&self, world: u64) -> Result<EvenEnd> {
+        let total = count(&self.runs);
+        let all_steps = total.div_ceil(world);
+        if total.is_multiple_of(world) && !self.ends_short() {
+            return Ok(EvenEnd { start: all_steps, steps: 0, batches: Vec::new() });
+        }
+        let last = |steps: u64| {
+            let batches = self.after(all_steps - steps, world).into_iter().flatten();
+            batches.flat_map(|batch| self.fragments(batch)).collect()
+        };
+        let batches = even::share_out(self.plan, last, all_steps, world)?;
+        let steps = batches.len() as u64 / world;
+        Ok(EvenEnd { start: all_steps - steps, steps, batches })
+    }
+
+    /// Whether a loader that deals as `now` would have given the batches of `past` too.
+    fn goes_on(&self, past: Stage, now: Stage) -> bool {
+        past.world == now.world
+            && (past.even == now.even || self.even_end(now.world).is_ok_and(|end| past.steps <= end.start))
+    }
+
+    fn take(&mut self, stage: Stage) -> Result<()> {
+        let end = stage.even.then(|| self.even_end(stage.world)).transpose()?;
+        self.runs = match end.filter(|end| end.steps > 0 && stage.steps > end.start) {
+            None => self.after(stage.steps, stage.world),
+            Some(EvenEnd { start, steps, batches }) => {
+                let taken = (stage.steps - start) as usize;
+                let unseen = batches.chunks(steps as usize).flat_map(|own| own.iter().skip(taken)).flatten();
+                vec![self.batches.add(even::regroup(unseen, self.plan.order.units_in_a_batch()))]
+            }
+        };
+        Ok(())
+    }
+}
+
 /// A rank's contiguous share of `total`. The last ranks take the extra ones, so the short batch is such an extra.
 pub(super) fn run(total: u64, rank: u64, world: u64) -> Range<u64> {
     let start = |rank: u64| rank * (total / world) + rank.saturating_sub(world - total % world);
     start(rank)..start(rank + 1)
+}
+
+fn within(run: Range<u64>, steps: Range<u64>) -> Range<u64> {
+    let at = |step: u64| run.start.saturating_add(step).min(run.end);
+    at(steps.start)..at(steps.end)
 }
 
 /// Which of `total` is at this place in the ranks' runs, if the ranks take them in turns. The last stays last.

@@ -34,6 +34,11 @@ impl Keys {
         Random::keyed(&[self.seed, Purpose::Draws as u64, purpose as u64, self.epoch, part as u64, position])
     }
 
+    /// The order in which the series of a mix give their windows outlasts an epoch.
+    pub fn of_window_turns(&self) -> Option<u64> {
+        self.shuffle.then(|| Random::keyed(&[self.seed, Purpose::Turns as u64]).next())
+    }
+
     /// Random windows are drawn with or without shuffling.
     pub fn anchors(&self, pool: Option<usize>) -> u64 {
         Random::keyed(&[self.seed, Purpose::Anchors as u64, self.epoch, pool.unwrap_or(0) as u64]).next()

@@ -7,6 +7,7 @@
 mod anchors;
 mod buckets;
 mod deal;
+mod even;
 mod extent;
 mod keys;
 mod order;
@@ -14,36 +15,43 @@ mod packs;
 mod permutation;
 mod pieces;
 mod pools;
+mod quotas;
 mod runs;
 mod units;
 #[cfg(feature = "cli")]
 mod waste;
 mod weights;
+mod window_rate;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 pub(crate) use self::anchors::{Candidates, StretchAnchors};
-pub(crate) use self::deal::RankShare;
 pub use self::deal::Tail;
+pub(crate) use self::deal::{RankShare, Stage};
+pub(crate) use self::even::{Fragment, Picker};
 pub(crate) use self::extent::{Extent, MixPart};
 use self::keys::Keys;
 pub(crate) use self::order::{Order, OrderVersion, Unit};
 use self::packs::OpenRow;
 use self::pieces::share;
-use self::pools::Pools;
+use self::pools::{FEWER_ROWS, Pools};
+pub(crate) use self::quotas::Quotas;
 use self::units::PoolStart;
 pub(crate) use self::units::Units;
 #[cfg(feature = "cli")]
 pub(crate) use self::waste::Waste;
 pub(crate) use self::weights::Weights;
-use crate::layout::{BatchPicks, Pack, Strategy};
+pub(crate) use self::window_rate::WindowRate;
+use crate::error::{Result, bail};
+use crate::layout::{BatchPicks, Pack, Pick, Strategy};
+use crate::memory::try_map;
 
 /// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
 /// With this many pools a rank, it reads at most a third more than its share.
 const POOLS_FOR_A_RANK: u64 = 6;
+/// Where units cannot be counted from rows, planning visits every row that an epoch draws.
+const MAX_VISITED_ROWS: u64 = 1 << 36;
 
 /// One epoch, the same for every rank.
 pub(crate) struct Plan {
@@ -57,15 +65,22 @@ pub(crate) struct Plan {
     only_pool: Option<Arc<Units>>,
     /// How many ranks take turns at the batches of that pool, if they are sorted by length.
     turns: u64,
-    pub series_left_out: u64,
 }
 
 impl Plan {
     /// `world` is the number of ranks that the epoch began with.
-    pub fn new(order: &Order, extent: &Arc<Extent>, epoch: u64, world: u64) -> Self {
+    pub fn new(order: &Order, extent: &Arc<Extent>, epoch: u64, world: u64) -> Result<Self> {
+        let extent = &extent.in_epoch(epoch);
+        if !order.is_regular() && extent.epoch_rows() > MAX_VISITED_ROWS {
+            bail!(
+                Limit,
+                "windows, packs and token budgets take epochs of at most {MAX_VISITED_ROWS} rows, and this has {}: {FEWER_ROWS}",
+                extent.epoch_rows()
+            );
+        }
         let keys = Keys { shuffle: order.shuffle, seed: order.seed, epoch };
-        let pools = Pools::new(extent, &keys, &shares(order, extent, world));
-        let takes_turns = extent.version == OrderVersion::Second && order.sorts_batches() && pools.len() == 1;
+        let pools = Pools::new(extent, &keys, &shares(order, extent, world))?;
+        let takes_turns = extent.version != OrderVersion::First && order.sorts_batches() && pools.len() == 1;
         let mut plan = Self {
             order: order.clone(),
             extent: extent.clone(),
@@ -74,50 +89,46 @@ impl Plan {
             spans: Vec::new(),
             only_pool: None,
             turns: if takes_turns { world } else { 1 },
-            series_left_out: extent.left_out,
         };
         if order.is_regular() {
             plan.spans = (0..plan.pools.len()).map(|pool| (plan.pools.positions(pool), OpenRow::default())).collect();
         } else if plan.pools.len() == 1 {
-            let units = plan.arrange(&mut PoolStart::default());
+            let units = plan.arrange(&mut PoolStart::default())?;
             plan.spans.push((0..units.len(), OpenRow::default()));
-            plan.series_left_out += units.left_out();
             plan.only_pool = Some(Arc::new(units));
         } else if let Unit::Packed(pack @ Pack { strategy: Strategy::Concat, .. }) = &order.unit {
-            plan.count_concatenated(pack);
+            plan.count_concatenated(pack)?;
         } else {
-            plan.count_apart();
+            plan.count_apart()?;
         }
-        plan
+        Ok(plan)
     }
 
     /// Finds the spans of pools whose units do not depend on each other, on as many threads as the memory allows.
-    fn count_apart(&mut self) {
+    fn count_apart(&mut self) -> Result<()> {
         let pools = Vec::from_iter(0..self.pools.len());
         let rows = pools.iter().map(|&pool| self.pools.positions(pool)).map(|rows| rows.end - rows.start);
         let plan_bytes = rows.max().unwrap_or(0) * self.order.plan_bytes_of_a_row();
         let at_once = (2 * self.extent.pool_bytes.unwrap_or(0) / plan_bytes.max(1)).max(1) as usize;
-        let count = |&pool: &usize| {
-            let units = self.arrange(&mut PoolStart { pool, ..PoolStart::default() });
-            (units.len(), units.left_out())
-        };
-        let counts: Vec<_> =
-            pools.chunks(at_once).flat_map(|some| some.par_iter().map(count).collect::<Vec<_>>()).collect();
-        for (units, left_out) in counts {
-            let first = self.total_units();
-            self.spans.push((first..first + units, OpenRow::default()));
-            self.series_left_out += left_out;
+        for some in pools.chunks(at_once) {
+            for units in
+                try_map(some, |&pool| Ok(self.arrange(&mut PoolStart { pool, ..PoolStart::default() })?.len()))?
+            {
+                let first = self.total_units();
+                self.spans.push((first..first + units, OpenRow::default()));
+            }
         }
+        Ok(())
     }
 
     /// Finds the spans of pools whose last packed row the next goes on with.
-    fn count_concatenated(&mut self, pack: &Pack) {
+    fn count_concatenated(&mut self, pack: &Pack) -> Result<()> {
         let mut next = PoolStart::default();
         for pool in 0..self.pools.len() {
             let (first, open) = (next.unit, next.open);
             next.pool = pool;
             let units = match pack.max_segments {
-                Some(_) => self.arrange(&mut next).len(),
+                Some(_) => self.arrange(&mut next)?.len(),
                 None => {
                     let rows = self.pools.rows(&self.extent, &self.keys, pool);
                     next.open.add(rows.total_length(&self.extent.lengths), pack)
@@ -126,43 +137,56 @@ impl Plan {
             self.spans.push((first..first + units, open));
             next.unit = first + units - u64::from(next.open != OpenRow::default());
         }
+        Ok(())
     }
 
-    fn arrange(&self, start: &mut PoolStart) -> Units {
+    fn arrange(&self, start: &mut PoolStart) -> Result<Units> {
         let rows = self.pools.rows(&self.extent, &self.keys, start.pool);
         Units::new(rows, &self.extent, &self.order, &self.keys, start)
     }
 
-    pub fn units(&self, pool: usize) -> Arc<Units> {
+    pub fn units(&self, pool: usize) -> Result<Arc<Units>> {
         let (units, open) = &self.spans[pool];
-        self.only_pool
-            .clone()
-            .unwrap_or_else(|| Arc::new(self.arrange(&mut PoolStart { pool, unit: units.start, open: *open })))
+        match &self.only_pool {
+            Some(units) => Ok(units.clone()),
+            None => self.arrange(&mut PoolStart { pool, unit: units.start, open: *open }).map(Arc::new),
+        }
     }
 
     pub fn total_units(&self) -> u64 {
         self.spans.last().map_or(0, |(units, _)| units.end)
     }
 
-    /// The batches of one rank of `ranks`, after `history`.
-    pub fn deal(&self, history: &[(u64, u64)], ranks: (u64, u64), tail: Tail) -> RankShare {
-        let (units, size) = (self.total_units(), self.order.units_in_a_batch());
-        RankShare::new(units.div_ceil(size), units % size != 0, history, ranks, tail)
+    fn total_batches(&self) -> u64 {
+        self.total_units().div_ceil(self.order.units_in_a_batch())
     }
 
-    /// The place of a batch in the sorted order. Each rank has a run of batches, which must not be all the longest.
-    pub fn sorted_batch(&self, batch: u64) -> u64 {
-        deal::in_turns(batch, self.total_units().div_ceil(self.order.units_in_a_batch()), self.turns)
+    /// Each rank has a run of batches. Sorted ones are taken in turns, so that no rank has all the longest.
+    fn units_of_batch(&self, batch: u64) -> Range<u64> {
+        let batch = deal::in_turns(batch, self.total_batches(), self.turns);
+        self.units_of(batch..batch + 1)
     }
 
     fn units_of(&self, batches: Range<u64>) -> Range<u64> {
-        let size = self.order.units_in_a_batch();
-        batches.start * size..batches.end.saturating_mul(size).min(self.total_units())
+        let at = |batch: u64| batch.saturating_mul(self.order.units_in_a_batch()).min(self.total_units());
+        at(batches.start)..at(batches.end)
     }
 
-    /// The pools that hold the rows of `batches`, in order.
+    /// The number of a unit's first row among the epoch's, which keys the rows' random draws.
+    fn place_of(&self, unit: u64) -> u64 {
+        match self.order.unit {
+            // Under a token budget, how many rows came before a batch is not known.
+            Unit::Bucketed { max_tokens: Some(_), .. } => unit << u32::BITS,
+            _ => unit,
+        }
+    }
+
+    /// The pools that hold the rows of `batches`, in order. A batch that was cut anew has none.
     pub fn pools_of(&self, batches: Range<u64>) -> impl Iterator<Item = usize> {
-        let wanted = self.units_of(batches);
+        self.pools_of_units(self.units_of(batches))
+    }
+
+    fn pools_of_units(&self, wanted: Range<u64>) -> impl Iterator<Item = usize> {
         let first = self.spans.partition_point(|(units, _)| units.end <= wanted.start);
         let overlapping = (first..self.spans.len()).take_while(move |&pool| self.spans[pool].0.start < wanted.end);
         overlapping.filter(|&pool| !self.spans[pool].0.is_empty())
@@ -170,20 +194,20 @@ impl Plan {
 
     /// The picks of a batch. `pools` gives each of its pools, and the number that the pool's first row has.
     pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> BatchPicks {
-        let batch = self.sorted_batch(batch);
-        let (wanted, mut selection) = (self.units_of(batch..batch + 1), BatchPicks::default());
-        for (pool, units, first_row) in pools {
-            let own = &self.spans[pool].0;
-            let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));
-            units.pick(
-                start - own.start..end - own.start,
-                (start - wanted.start) as u32,
-                first_row,
-                &mut selection.picks,
-            );
+        let (wanted, mut selection) = (self.units_of_batch(batch), BatchPicks::default());
+        for pool in pools {
+            self.pick(&wanted, pool, &mut selection.picks);
         }
         selection.real = selection.slots();
+        selection.place.first_row = self.place_of(wanted.start);
         selection
+    }
+
+    /// Appends the picks of those `wanted` units that a pool has.
+    fn pick(&self, wanted: &Range<u64>, (pool, units, first_row): (usize, &Units, u64), picks: &mut Vec<Pick>) {
+        let own = &self.spans[pool].0;
+        let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));
+        units.pick(start - own.start..end - own.start, (start - wanted.start) as u32, first_row, picks);
     }
 }
 

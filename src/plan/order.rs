@@ -9,6 +9,9 @@ pub(crate) enum OrderVersion {
     First = 1,
     /// Pools are smaller, by measured sizes with their plans. Ranks take turns at batches that are sorted by length.
     Second = 2,
+    /// Several ranks end an epoch evenly by default. A mix carries fractions of a row over epochs, and its weights
+    /// are shares of the windows.
+    Third = 3,
 }
 
 /// The options that decide the order.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::runs::Runs;
+use crate::error::{Result, bail};
 use crate::layout::{Overflow, Pack};
 use crate::random::Random;
 
@@ -56,18 +57,32 @@ pub(super) fn concatenate(rows: impl Iterator<Item = Segment>, pack: &Pack, open
 }
 
 /// Best fit, longest first. Packed rows and their segments then come at random, or by their first row.
-pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random: Option<Random>) -> Runs<Segment> {
+pub(super) fn best_fit(
+    rows: impl Iterator<Item = Segment>,
+    pack: &Pack,
+    random: Option<Random>,
+) -> Result<Runs<Segment>> {
     let length = pack.length.min(u32::MAX as usize) as u32;
+    let kept = |row: &Segment| if pack.overflow == Overflow::Truncate { row.len.min(length) } else { row.len };
+    let rows: Vec<Segment> = rows.collect();
+    let count: u64 = rows.iter().map(|row| u64::from(kept(row).div_ceil(length))).sum();
+    if count > u32::MAX.into() {
+        bail!(
+            Limit,
+            "strategy='best_fit' packs at most {} segments at a time, and these rows make {count}: \
+             give Pack a greater length, or the loader less memory",
+            u32::MAX
+        );
+    }
     let pieces = |row: Segment| {
-        let end = if pack.overflow == Overflow::Truncate { row.len.min(length) } else { row.len };
+        let end = kept(&row);
         (0..end).step_by(length as usize).map(move |start| Segment { start, len: length.min(end - start), ..row })
     };
-    let mut segments = Vec::with_capacity(rows.size_hint().0);
-    segments.extend(rows.flat_map(pieces));
+    let mut segments = Vec::with_capacity(count as usize);
+    segments.extend(rows.into_iter().flat_map(pieces));
     // Each is a length, inverted, above a place.
     let key = |(segment, own): (usize, &Segment)| u64::from(!own.len) << u32::BITS | segment as u64;
     let mut longest_first: Vec<u64> = segments.iter().enumerate().map(key).collect();
-    assert!(u32::try_from(segments.len()).is_ok(), "a pool has more than 2^32 segments");
     longest_first.par_sort_unstable();
 
     let mut bins_by_room: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
@@ -107,5 +122,17 @@ pub(super) fn best_fit(rows: impl Iterator<Item = Segment>, pack: &Pack, random:
         items[next[bin as usize]] = segment;
         next[bin as usize] += 1;
     }
-    Runs { items, ends }
+    Ok(Runs { items, ends })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_segments_are_an_error() {
+        let rows = (0..2).map(|index| Segment { index, start: 0, len: u32::MAX - 1 });
+        let error = best_fit(rows, &Pack::new(1).overflow(Overflow::Split), None).err().unwrap();
+        assert!(error.message().contains("greater length"));
+    }
 }

@@ -54,7 +54,7 @@ impl Pass {
 
 /// `whole * part / parts`, without overflow.
 pub(super) fn share(whole: u64, part: u64, parts: u64) -> u64 {
-    (u128::from(whole) * u128::from(part) / u128::from(parts.max(1))) as u64
+    u64::try_from(u128::from(whole) * u128::from(part) / u128::from(parts.max(1))).unwrap_or(u64::MAX)
 }
 
 /// A random order of `0..len` in which every stretch is spread evenly over the whole range.

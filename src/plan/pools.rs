@@ -7,6 +7,7 @@ use super::keys::{Keys, Purpose};
 use super::permutation::Permutation;
 use super::pieces::{Pass, share};
 use super::weights::Weights;
+use crate::error::{Result, bail};
 use crate::layout::Partition;
 use crate::ranges::merge_near;
 use crate::source::Section;
@@ -19,6 +20,9 @@ const LARGE_ENOUGH_PIECE: u64 = 4 << 20;
 const MANY_PIECES: u64 = 1 << 18;
 /// Bounds the list of rows that a pool of a mix keeps.
 const MAX_MIXED_ROWS: u64 = 1 << 22;
+/// Bounds the list of an epoch's pools.
+const MAX_POOLS: u64 = 1 << 23;
+pub(super) const FEWER_ROWS: &str = "give mix fewer rows=, since each epoch carries on where the last one ended";
 
 /// The pools of one epoch. A position counts the epoch's rows in the order that they are drawn.
 pub(super) struct Pools {
@@ -38,12 +42,19 @@ pub(crate) struct PoolRows {
     numbers: Partition,
     /// For a mix, its rows in the order drawn, some of them more than once.
     pub(super) drawn: Option<Vec<u64>>,
+    /// If its parts have a rate of windows, the part of each of those and the pass over that part.
+    pub(super) passes: Vec<(u32, u32)>,
 }
 
 impl PoolRows {
     fn new(ranges: Vec<Range<u64>>) -> Self {
         let reads = merge_near(ranges, 0);
-        Self { numbers: Partition::new(reads.iter().map(|range| range.end - range.start)), reads, drawn: None }
+        Self {
+            numbers: Partition::new(reads.iter().map(|range| range.end - range.start)),
+            reads,
+            drawn: None,
+            passes: Vec::new(),
+        }
     }
 
     /// The sum of the `lengths`, which are the whole dataset's, of the rows that it gives.
@@ -83,13 +94,13 @@ impl PoolRows {
 
 impl Pools {
     /// `shares` are positions, from 0 to the total, at which a pool must end: a rank then reads no other's rows.
-    pub fn new(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
-        let mut pools = Self::cut(extent, keys, shares);
+    pub fn new(extent: &Extent, keys: &Keys, shares: &[u64]) -> Result<Self> {
+        let mut pools = Self::cut(extent, keys, shares)?;
         let of_part = |(index, part): (usize, &MixPart)| {
             (part.weights.is_some() && part.quota > 0).then(|| pools.order_of_draws(part, keys, index))
         };
         pools.draws = extent.parts.iter().enumerate().map(of_part).collect();
-        pools
+        Ok(pools)
     }
 
     /// Draws that are near each other give rows that are, so they are cut into pieces as rows are.
@@ -102,14 +113,14 @@ impl Pools {
         Pass::new(&[Section { rows: part.quota, bytes: pieces }], 0, 1, Some(keys.of_draws(Purpose::Pieces, index, 0)))
     }
 
-    fn cut(extent: &Extent, keys: &Keys, shares: &[u64]) -> Self {
+    fn cut(extent: &Extent, keys: &Keys, shares: &[u64]) -> Result<Self> {
         let total = extent.epoch_rows();
         let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new(), draws: Vec::new() };
         let Some(budget) = extent.pool_bytes else {
-            pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 });
-            return pools;
+            pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 })?;
+            return Ok(pools);
         };
-        let bytes: u64 = extent.parts.iter().map(MixPart::drawn_bytes).sum();
+        let bytes: u64 = extent.parts.iter().map(MixPart::drawn_bytes).fold(0, u64::saturating_add);
         // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
         let (pool_bytes, pieces) = match extent.mixed {
             true => (budget.min(bytes), PIECES_IN_A_MIXED_POOL),
@@ -121,24 +132,28 @@ impl Pools {
             (extent.parts.iter().map(MixPart::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_IN_A_POOL);
         pools.piece_bytes = (pool_bytes / pieces).max(readable).max(listable).max(1);
         pools.first_passes =
-            (0..extent.parts.len()).map(|part| pools.pass(extent, keys, part, extent.draws(keys, part, 0).0)).collect();
+            (0..extent.parts.len()).map(|part| pools.pass(extent, keys, part, extent.draws(part, 0).0)).collect();
         for positions in shares.windows(2).map(|pair| pair[0]..pair[1]).filter(|positions| !positions.is_empty()) {
             let rows = positions.end - positions.start;
             match extent.mixed {
                 true => pools.cut_equally(
                     positions,
                     share(bytes, rows, total).div_ceil(budget).max(rows.div_ceil(MAX_MIXED_ROWS)),
-                ),
+                )?,
                 false => pools.cut_by_bytes(positions, budget),
             }
         }
-        pools
+        Ok(pools)
     }
 
-    fn cut_equally(&mut self, positions: Range<u64>, count: u64) {
+    fn cut_equally(&mut self, positions: Range<u64>, count: u64) -> Result<()> {
         let rows = positions.end - positions.start;
         let count = count.max(1).min(rows);
+        if count > MAX_POOLS.saturating_sub(self.len() as u64) {
+            bail!(Limit, "an epoch of {} rows or more is too long to plan: {FEWER_ROWS}", positions.end);
+        }
         self.cuts.extend((1..=count).map(|index| positions.start + share(rows, index, count)));
+        Ok(())
     }
 
     /// Pools of nearly equal size, which end between pieces.
@@ -175,10 +190,10 @@ impl Pools {
     pub fn rows(&self, extent: &Extent, keys: &Keys, pool: usize) -> PoolRows {
         let everything = || extent.parts.iter().map(|part| part.rows.clone()).collect();
         if extent.mixed {
-            let (ranges, drawn) = self.mix(extent, keys, pool);
+            let MixedRows { ranges, positions, passes } = self.mix(extent, keys, pool);
             let rows = PoolRows::new(if extent.pool_bytes.is_some() { ranges } else { everything() });
-            let drawn = drawn.into_iter().map(|position| rows.number(position)).collect();
-            return PoolRows { drawn: Some(drawn), ..rows };
+            let drawn = positions.into_iter().map(|position| rows.number(position)).collect();
+            return PoolRows { drawn: Some(drawn), passes, ..rows };
         }
         PoolRows::new(match self.first_passes.first() {
             Some(pass) => pass.slice(self.positions(pool)).map(|piece| piece.rows).collect(),
@@ -203,19 +218,26 @@ impl Pools {
         rows
     }
 
-    /// The ranges that a pool of a mix reads, and its rows in order. Each part's come pass by pass.
-    fn mix(&self, extent: &Extent, keys: &Keys, pool: usize) -> (Vec<Range<u64>>, Vec<u64>) {
+    /// Each part's rows come pass by pass.
+    fn mix(&self, extent: &Extent, keys: &Keys, pool: usize) -> MixedRows {
         let positions = self.positions(pool);
         let (mut ranges, mut by_part) = (Vec::new(), Vec::new());
+        let mut passes_by_part = Vec::new();
         for (part, (first, end)) in extent.apportion(positions.start).zip(extent.apportion(positions.end)).enumerate() {
             let (all, mut rows) = (&extent.parts[part].rows, Vec::new());
+            let has_rate = extent.parts[part].window_rate.is_some();
+            let mut passes = Vec::new();
             if let Some(weights) = &extent.parts[part].weights {
+                // Rows with weights have no passes, so each draw takes its turn at random.
+                let mut random = keys.of_draws(Purpose::Turns, part, first);
+                passes.extend((first..end).take_while(|_| has_rate).map(|_| random.next() as u32));
                 rows = self.drawn_rows(&extent.parts[part], weights, (keys, part), first..end);
                 ranges.extend(rows.iter().filter(|_| extent.pool_bytes.is_some()).map(|&row| row..row + 1));
             }
             while (rows.len() as u64) < end - first {
-                let (number, start) = extent.draws(keys, part, first + rows.len() as u64);
+                let (number, start) = extent.draws(part, first + rows.len() as u64);
                 let within = start..(all.end - all.start).min(start + end - first - rows.len() as u64);
+                passes.extend(within.clone().take_while(|_| has_rate).map(|_| number as u32));
                 let random =
                     keys.of_pass(Purpose::Rows, part, number, if extent.pool_bytes.is_some() { start } else { 0 });
                 let Some(first_pass) = self.first_passes.get(part) else {
@@ -223,8 +245,7 @@ impl Pools {
                     rows.extend(within.map(|position| all.start + order.at(position)));
                     continue;
                 };
-                let later_pass =
-                    (number != extent.draws(keys, part, 0).0).then(|| self.pass(extent, keys, part, number));
+                let later_pass = (number != extent.draws(part, 0).0).then(|| self.pass(extent, keys, part, number));
                 let before = rows.len();
                 for piece in later_pass.as_ref().unwrap_or(first_pass).slice(within) {
                     rows.extend(piece.rows.clone());
@@ -235,10 +256,19 @@ impl Pools {
                 }
             }
             by_part.push(rows.into_iter());
+            passes_by_part.push(passes.into_iter());
         }
         let turns = turns(&by_part.iter().map(ExactSizeIterator::len).collect::<Vec<_>>(), keys, pool);
-        (ranges, turns.into_iter().filter_map(|part| by_part[part].next()).collect())
+        let passes = turns.iter().filter_map(|&part| Some((part as u32, passes_by_part[part].next()?))).collect();
+        MixedRows { ranges, passes, positions: turns.into_iter().filter_map(|part| by_part[part].next()).collect() }
     }
+}
+
+/// The rows of a pool of a mix: the ranges that it reads, and then the rows in the order drawn.
+struct MixedRows {
+    ranges: Vec<Range<u64>>,
+    positions: Vec<u64>,
+    passes: Vec<(u32, u32)>,
 }
 
 /// Which part gives each row: at random, or else as evenly as can be.

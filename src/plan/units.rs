@@ -10,7 +10,9 @@ use super::packs::{OpenRow, Segment};
 use super::permutation::Permutation;
 use super::pools::PoolRows;
 use super::runs::Runs;
+use super::window_rate::window_at;
 use super::{buckets, packs};
+use crate::error::Result;
 use crate::layout::{Anchors, Partition, Pick, Strategy};
 use crate::memory::prefetch;
 use crate::random::Random;
@@ -30,6 +32,9 @@ enum Sequence {
         series: Partition,
         order: Permutation,
         key: u64,
+        /// In a mix with rates of windows, the turn at which each series starts, and the key of the turns' order.
+        first_turns: Vec<u64>,
+        turns_key: Option<u64>,
     },
     /// These three count the pool's rows in 32 bits, since they have an entry for each.
     Sorted(Vec<u32>),
@@ -48,7 +53,13 @@ pub(super) struct PoolStart {
 
 impl Units {
     /// `start.open` is left as the next pool must find it.
-    pub(super) fn new(rows: PoolRows, extent: &Extent, order: &Order, keys: &Keys, start: &mut PoolStart) -> Self {
+    pub(super) fn new(
+        rows: PoolRows,
+        extent: &Extent,
+        order: &Order,
+        keys: &Keys,
+        start: &mut PoolStart,
+    ) -> Result<Self> {
         let mut random = keys.of_pool(Purpose::Units, start.pool);
         let position = |index: u64| rows.position(rows.row(index)) as usize;
         let length = |index: u64| extent.lengths[position(index)];
@@ -61,7 +72,18 @@ impl Units {
                 let key = keys.anchors(rows.drawn.as_ref().map(|_| start.pool));
                 let candidates: Vec<_> =
                     (0..rows.len()).map(|index| extent.candidates(anchors, position(index))).collect();
+                let (mut first_turns, turns_key) = (Vec::new(), keys.of_window_turns());
                 let (series, offsets) = match &extent.stretches {
+                    None if !rows.passes.is_empty() => {
+                        let count = |(index, &(part, pass)): (usize, &(u32, u32))| {
+                            let rate = extent.parts[part as usize].window_rate.expect("it has passes");
+                            let windows = anchors.number(candidates[index]);
+                            let turns = rate.turns(pass, position(index as u64) as u64, windows, turns_key);
+                            first_turns.push(turns.start);
+                            turns.end.wrapping_sub(turns.start)
+                        };
+                        (Partition::new(rows.passes.iter().enumerate().map(count)), Vec::new())
+                    }
                     None => (Partition::new(candidates.iter().map(|&own| anchors.number(own))), Vec::new()),
                     Some(stretches) => {
                         let own = || (0..rows.len()).map(|index| &stretches[position(index)]);
@@ -70,7 +92,7 @@ impl Units {
                     }
                 };
                 let order = Permutation::new(series.total(), random);
-                Sequence::Windows { anchors: *anchors, candidates, offsets, order, series, key }
+                Sequence::Windows { anchors: *anchors, candidates, offsets, order, series, key, first_turns, turns_key }
             }
             Unit::Bucketed { axis, max_tokens } => {
                 let sorted = buckets::by_length((0..rows.len()).map(length), axis, random.as_mut());
@@ -98,12 +120,12 @@ impl Units {
                 let whole = |index: u64| Segment { index: index as u32, start: 0, len: length(index) };
                 let in_order = (0..rows.len()).map(|index| whole(row_order.at(index)));
                 Sequence::Packs(match pack.strategy {
-                    Strategy::BestFit => packs::best_fit(in_order, pack, random),
+                    Strategy::BestFit => packs::best_fit(in_order, pack, random)?,
                     Strategy::Concat => packs::concatenate(in_order, pack, &mut start.open),
                 })
             }
         };
-        Self { rows, sequence }
+        Ok(Self { rows, sequence })
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -114,27 +136,21 @@ impl Units {
         }
     }
 
-    /// The series that have no window.
-    pub(super) fn left_out(&self) -> u64 {
-        match &self.sequence {
-            Sequence::Windows { candidates, .. } => {
-                candidates.iter().filter(|candidates| candidates.count == 0).count() as u64
-            }
-            _ => 0,
-        }
-    }
-
     /// Appends the picks of `units`, in slots from `first_slot` on, with their rows numbered from `first_row` on.
     pub(super) fn pick(&self, units: Range<u64>, first_slot: u32, first_row: u64, picks: &mut Vec<Pick>) {
         let slots = units.clone().zip(first_slot..);
         let whole = |index: u64, slot| Pick { row: first_row + self.rows.row(index), slot, start: 0, len: 0 };
         match &self.sequence {
             Sequence::Rows(order) => picks.extend(slots.map(|(unit, slot)| whole(order.at(unit), slot))),
-            Sequence::Windows { anchors, candidates, offsets, series, order, key } => {
+            Sequence::Windows { anchors, candidates, offsets, series, order, key, first_turns, turns_key } => {
                 let found = series.find_all(&units.map(|unit| order.at(unit)).collect::<Vec<_>>());
                 found.iter().for_each(|&(index, _)| prefetch(&candidates[index]));
                 picks.extend(found.into_iter().zip(first_slot..).map(|((index, window), slot)| {
                     let row = self.rows.row(index as u64);
+                    let window = first_turns.get(index).map_or(window, |first| {
+                        let key = turns_key.map(|key| Random::keyed(&[key, self.rows.position(row)]).next());
+                        window_at(first.wrapping_add(window), anchors.number(candidates[index]), key)
+                    });
                     // By the series' place in the dataset, so that streaming draws the same windows.
                     let identity = || if self.rows.drawn.is_some() { index as u64 } else { self.rows.position(row) };
                     let start =

@@ -35,7 +35,8 @@ impl Waste {
             room -= len;
             Segment { len: len as u32, ..Segment::default() }
         };
-        let packs = best_fit(lengths.iter().map(within_room), &Pack::new(pack_length).overflow(Overflow::Split), None);
+        let packs = best_fit(lengths.iter().map(within_room), &Pack::new(pack_length).overflow(Overflow::Split), None)
+            .expect("the segments are bounded");
         let values: f64 = packs.items.iter().map(|segment| f64::from(segment.len)).sum();
         let packed = 1.0 - values / (packs.ends.len() as f64 * pack_length as f64);
         Self { plain: padded(&lengths), buckets: padded(&sorted), packed }

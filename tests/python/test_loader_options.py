@@ -17,8 +17,6 @@ SERIES = {"x": [[1, 2, 3]]}
     ("data", "options", "words"),
     [
         (TOKENS, {"bucket": "labels", "pad": Pad(length=4)}, "bucket.*max_length"),
-        (TOKENS, {"tail": "drop"}, "no batch.*batch_size"),
-        (TOKENS, {"shuffle": True, "world_size": 2}, "no batch.*each rank"),
         (TOKENS, {"workers": 2}, "workers=2.*threads="),
         (SERIES, {"windows": Windows({"x": [-1]}, sample="next", stride=2)}, "stride=2"),
     ],

@@ -149,9 +149,9 @@ def test_a_total_draws_each_anchor_equally_often():
     assert min(drawn.values()) > 140 and max(drawn.values()) < 260
 
 
-def test_the_weights_of_a_mix_are_shares_of_a_total_and_otherwise_warn():
+def test_the_weights_of_a_mix_are_shares_of_its_windows():
     mixed = sheaf.mix([series([490] * 4, 0), series([10] * 4, 1)], [1, 1])
     (batch,) = Loader(mixed, 1000, windows=Windows({"y": [0]}, sample="random", total=1000))
     assert batch["y"].sum() == 500
-    with pytest.warns(sheaf.SheafWarning, match="50% of the weight and gives 98% of the windows.*total="):
-        list(Loader(mixed, 1000, windows=Windows({"y": [0]})))
+    (batch,) = Loader(mixed, 2000, windows=Windows({"y": [0]}))
+    assert (len(batch["y"]), batch["y"].sum()) == (2000, 1000)

@@ -178,7 +178,7 @@ def test_a_state_is_refused_after_the_steps_change():
     states = [Loader(chain, 4).state_dict() for chain in chains]
     assert len({json.dumps(state) for state in states}) == len(chains)
     assert [Loader(pickle.loads(pickle.dumps(chain)), 4).state_dict() for chain in chains] == states
-    with pytest.raises(ValueError, match="differs in steps"):
+    with pytest.raises(ValueError, match="differs in data"):
         Loader(chains[1], 4).load_state_dict(states[0])
 
 

@@ -6,6 +6,7 @@ import random
 import shutil
 import subprocess
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 from model import assert_same_batches, column, numbered
-from sheaf import Pack, Windows
+from sheaf import Pack, Pad, Windows
 
 FORMS = {
     "rows": {},
@@ -51,11 +52,14 @@ def all_values(table):
 @pytest.mark.parametrize("memory", ["1GiB", 800])
 @pytest.mark.parametrize("tail", ["keep", "drop", "pad"])
 @pytest.mark.parametrize(("where", "rows"), [(None, 101), ("id < 50", 50), ("id < 2", 2)])
-@pytest.mark.filterwarnings("ignore:an epoch has no batch")
 def test_ranks_share_an_epoch_evenly(tmp_path, form, memory, tail, where, rows):
     expected = all_values(write(tmp_path, [1, 7, 93]).slice(0, rows))
     data, options = sheaf.Dataset(tmp_path, where=where), {"shuffle": True, "tail": tail, "memory": memory, **form}
     loaders = [sheaf.Loader(data, 4, rank=rank, world_size=4, **options) for rank in range(4)]
+    if tail == "drop" and rows == 2:
+        with pytest.raises(ValueError, match="batch_size, or tail='even'"):
+            len(loaders[0])
+        return
     lengths, ranks = [len(loader) for loader in loaders], [list(loader) for loader in loaders]
     assert lengths == [len(batches) for batches in ranks] and max(lengths) - min(lengths) <= (tail == "keep")
     found = sorted(value for batches in ranks for value in values(batches))
@@ -68,23 +72,18 @@ def test_ranks_share_an_epoch_evenly(tmp_path, form, memory, tail, where, rows):
         assert all(len(batch["x"]) == 4 for batches in ranks for batch in batches)
 
 
-def test_several_ranks_drop_when_shuffled_and_pad_when_not():
-    table = numbered([1] * 9)
-    assert len(sheaf.Loader(table, 2, world_size=2, shuffle=True)) == 2
-    assert column(sheaf.Loader(table, 2, world_size=2), "row_mask") == [True] * 4 + [False] * 2
-
-
 @pytest.mark.parametrize("seed", range(150))
 def test_every_row_comes_once_however_an_epoch_is_interrupted(tmp_path, seed):
     rng = random.Random(seed)
     counts = [rng.choice([0, 1, 7, 40, 93]) for _ in range(rng.randrange(4))]
     table, least = write(tmp_path, [*counts, 30], rng.choice([5, 1000])), rng.choice([0, 9])
     data, expected = sheaf.Dataset(tmp_path, where=f"id >= {least}" if least else None), all_values(table.slice(least))
-    if rng.random() < 0.25:
-        parts = data.split(0.3, seed)
-        data = sheaf.mix(parts, [len(part) for part in parts])
+    parts = data.split(0.3, seed) if rng.random() < 0.25 else None
     options = {"batch_size": rng.randrange(1, 9), "shuffle": rng.random() < 0.8, "seed": seed}
     options |= {"memory": rng.choice(["1GiB", 2000, 500]), **rng.choice(list(FORMS.values()))}
+    if parts:
+        weights = [len(all_values(pa.table(part)) if "windows" in options else part) for part in parts]
+        data = sheaf.mix(parts, weights)
     state, found = None, []
     while state is None or state["epoch"] == 0:
         world, steps, tail = rng.randrange(1, 6), rng.randrange(12), rng.choice(["keep", "pad"])
@@ -145,7 +144,7 @@ print([row for batch in loader for row in batch["id"].tolist()])
     ("change", "name"),
     [
         ({"data": numbered([2] * 10)}, "data"),
-        ({"data": sheaf.Dataset(numbered([1] * 10), where="id > 0")}, "where"),
+        ({"data": sheaf.Dataset(numbered([1] * 10), where="id > 0")}, "data"),
         ({"batch_size": 3}, "batch_size"),
         ({"seed": 1}, "seed"),
         ({"shuffle": False}, "shuffle"),
@@ -164,9 +163,9 @@ def test_another_loaders_state_is_refused_by_name(change, name):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2}, "later release"),
-        ({"order_version": 2}, "later release"),
-        ({"order_version": 3}, "later release"),
+        ({"format_version": 3}, "later release"),
+        ({"order_version": 2}, "damaged"),
+        ({"order_version": 4}, "later release"),
         ({"epoch": -1}, "not a loader's state"),
         ({"history": [[0, 1]]}, "damaged"),
     ],
@@ -175,6 +174,77 @@ def test_a_damaged_or_later_state_is_refused(change, words):
     loader = sheaf.Loader(numbered([1]), 1)
     with pytest.raises(ValueError, match=words):
         loader.load_state_dict(loader.state_dict() | change)
+
+
+BASES = {
+    "rows": {},
+    "streamed": {"memory": 900},
+    "in order": {"shuffle": False},
+    "windows": {"windows": Windows({"x": [0]}, sample="last", count=2)},
+    "next": {"windows": Windows({"x": [0]}, sample="next")},
+    "buckets": {"bucket": "x"},
+    "budget": {"bucket": "x", "max_tokens": 24},
+    "pack": {"pack": Pack(12)},
+}
+CHANGES = {
+    "batch_size": [3],
+    "shuffle": [True, False],
+    "seed": [1],
+    "tail": ["keep", "pad", "drop", "even"],
+    "pad": [Pad(max_length=4), Pad(length=12), Pad(multiple_of=4), Pad(fill=7), Pad(mask_nan=True), Pad(side="left")],
+    "cast": [{"x": "float32"}],
+    "windows": [
+        Windows({"x": [0]}, **{"sample": "last", "count": 2} | change)
+        for change in ({"count": 3}, {"stride": 2}, {"min_past": 1}, {"min_future": 0}, {"holdout": 1})
+    ]
+    + [Windows({"y": [0]}, sample="last", count=2), Windows({"x": [0]}, sample="random", count=2)],
+    "bucket": ["x", "y", ["x", "y"]],
+    "max_tokens": [30],
+    "pack": [Pack(13), Pack(12, strategy="concat"), Pack(12, max_segments=2), Pack(12, blank_first=["x"])],
+    "memory": [700, "1MiB"],
+    "threads": [3],
+    "row_index": ["position"],
+    "transform": [dict],
+    "to": ["torch"],
+}
+
+
+def test_every_option_has_a_change_to_try():
+    with_tests_of_their_own = {"rank", "world_size", "workers", "device", "decode"}
+    assert set(CHANGES) | with_tests_of_their_own == set(sheaf._loader.defaults())
+
+
+@pytest.mark.parametrize("base", BASES.values(), ids=BASES)
+def test_a_state_is_refused_or_exact_after_any_change_of_an_option(base):
+    rng = random.Random(0)
+    rows = {"id": range(61)} | {name: [[1.0] * rng.randrange(2, 12) for _ in range(61)] for name in "xy"}
+    if "pack" in base:
+        rows["y"] = rows["x"]
+    for row in rows["x"][::3]:
+        row[-1] = float("nan")
+    base = {"batch_size": 4, "shuffle": True, "rank": 1, "world_size": 2} | base
+
+    def ids(batches):
+        return [batch["id"].tolist() for batch in batches]
+
+    saved = sheaf.Loader(rows, **base)
+    begun, verdicts = ids(itertools.islice(saved, 2)), Counter()
+    for name, value in ((name, value) for name, values in CHANGES.items() for value in values):
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                loader = sheaf.Loader(rows, **base | {name: value})
+                unbroken = ids(loader)
+            except sheaf.SheafError:
+                continue
+            try:
+                loader.load_state_dict(saved.state_dict())
+            except sheaf.SheafError as error:
+                assert f"{name} (" in str(error)
+                verdicts["refused"] += 1
+            else:
+                assert begun + ids(loader) == unbroken, (name, value)
+                verdicts["exact"] += 1
+    assert min(verdicts["refused"], verdicts["exact"]) >= 2
 
 
 def test_a_mix_carries_on_across_epochs_when_streamed():

@@ -131,14 +131,14 @@ def test_lightning_goes_on_after_a_run_that_stopped_early(tmp_path, steps):
     assert whole.validated == sanity_check + 3 * each_epoch
 
 
-def test_a_bare_loader_warns_under_either_trainer(tmp_path):
+def test_a_bare_loader_is_refused_under_either_trainer(tmp_path):
     arguments = transformers.TrainingArguments(tmp_path, report_to=[], use_cpu=True)
-    with pytest.warns(sheaf.SheafWarning, match=r"sheaf\.transformers\.Trainer"):
+    with pytest.raises(sheaf.SheafError, match=r"sheaf\.transformers\.Trainer"):
         transformers.Trainer(tiny_llama(), arguments, train_dataset=uneven_loader())
 
     for bare in (uneven_loader(), DataLoader(uneven_loader(), batch_size=None)):
         trainer = lightning.Trainer(max_steps=1, logger=False, enable_checkpointing=False, accelerator="cpu")
-        with pytest.warns(sheaf.SheafWarning, match=r"sheaf\.lightning\.DataModule"):
+        with pytest.raises(sheaf.SheafError, match=r"sheaf\.lightning\.DataModule"):
             trainer.fit(RecordingModule(), bare)
 
 

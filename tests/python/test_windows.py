@@ -18,7 +18,7 @@ def only_batch(data, windows, **options):
 
 
 @pytest.mark.parametrize("seed", range(150))
-@pytest.mark.filterwarnings("ignore:Windows. stride=. has no effect")
+@pytest.mark.filterwarnings("ignore:Windows. stride=. has no effect", "ignore:.*too short for a window")
 def test_windows_equal_the_model(seed):
     rng = random.Random(seed)
     table = numbered([40, *(rng.choice([0, 1, 2, 5, 9, 20]) for _ in range(30))])

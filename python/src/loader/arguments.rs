@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyMapping, PyString};
+use serde::de::DeserializeOwned;
 use sheaf::ColumnPath;
 
 use crate::dataset::to_path;
@@ -74,6 +75,18 @@ impl<'py> Argument<'py> {
             bail!(Value, "{} must be one of {}, and is {}", self.name, names.join(", "), self.value.repr()?);
         };
         Ok(*chosen)
+    }
+
+    /// The variant of `T` that it names.
+    pub fn variant<T: DeserializeOwned>(&self) -> Result<T> {
+        sheaf::parse_choice(&self.value.extract::<String>().unwrap_or_default()).or_else(|names| {
+            bail!(Value, "{} must be one of '{}', and is {}", self.name, names.join("', '"), self.value.repr()?)
+        })
+    }
+
+    /// None for Python's None, and otherwise what `read` makes of it.
+    pub fn optional<T>(self, read: impl FnOnce(&Self) -> Result<T>) -> Result<Option<T>> {
+        self.given().as_ref().map(read).transpose()
     }
 
     pub fn items(&self, expected: &str) -> Result<Vec<Self>> {

@@ -1,6 +1,7 @@
 //! Hands batches to Python as nested dicts, or as pyarrow record batches.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow_array::Array;
@@ -19,7 +20,7 @@ use crate::error::{Result, bail};
 /// The `to=` and `device=` for batches that all have the same paths.
 pub struct Delivery {
     to: String,
-    target: Target,
+    target: Arc<Target>,
     keys: PyOnceLock<Vec<Entry>>,
 }
 
@@ -33,7 +34,12 @@ struct Entry {
 
 impl Delivery {
     pub fn new(py: Python<'_>, to: &str, device: Option<&Object<'_>>) -> Result<Self> {
-        Ok(Self { to: to.to_owned(), target: Target::new(py, to, device)?, keys: PyOnceLock::new() })
+        Ok(Self { to: to.to_owned(), target: Target::new(py, to, device)?.into(), keys: PyOnceLock::new() })
+    }
+
+    /// A loaded state can change the default tail, and so whether batches have `row_mask`.
+    pub fn for_other_paths(&self) -> Self {
+        Self { to: self.to.clone(), target: self.target.clone(), keys: PyOnceLock::new() }
     }
 
     /// `cast=`, with the narrowing that the framework would do, so that a value that does not fit names its row.

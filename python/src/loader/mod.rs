@@ -6,11 +6,9 @@ mod delivery;
 mod image;
 mod options;
 
-use std::sync::Arc;
-
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use sheaf::{Loader, LoaderBuilder, Memory, State, Tail};
+use sheaf::{Loader, LoaderBuilder, LoaderOptions, Memory, State};
 
 use arguments::Object;
 pub use arguments::{Argument, field};
@@ -28,7 +26,7 @@ use crate::warnings::show;
 #[pyclass(frozen, module = "sheaf._native")]
 struct CoreLoader {
     loader: Loader,
-    delivery: Arc<Delivery>,
+    delivery: Delivery,
 }
 
 impl CoreLoader {
@@ -51,27 +49,31 @@ impl CoreLoader {
     fn new(data: &Object<'_>, options: &Object<'_>) -> Result<Self> {
         let get = |name| field(options, name);
         let delivery = Delivery::new(data.py(), &get("to")?.text()?, Some(&get("device")?.value))?;
-        let (memory, seed) = (get("memory")?, get("seed")?.whole()?);
-        let memory: Memory =
-            if memory.value.is_instance_of::<PyString>() { memory.text()?.parse()? } else { memory.whole()?.into() };
-        let mut builder = Loader::builder(&to_dataset(data)?)
-            .pad(to_padding(&get("pad")?.value)?)
-            .cast(delivery.cast(&get("cast")?.value)?)
-            .rank(get("rank")?.size()?)
-            .world_size(get("world_size")?.size()?)
-            .memory(memory);
-        builder = if get("shuffle")?.flag()? { builder.shuffle(seed) } else { builder.seed(seed) };
-        for (name, set) in OPTIONAL {
-            if let Some(argument) = get(name)?.given() {
-                builder = set(builder, &argument)?;
-            }
-        }
+        let chosen = LoaderOptions {
+            batch_size: get("batch_size")?.optional(Argument::size)?,
+            shuffle: get("shuffle")?.flag()?,
+            seed: get("seed")?.whole()?,
+            windows: get("windows")?.optional(|windows| to_windows(&windows.value))?,
+            bucket: get("bucket")?
+                .optional(|paths| to_path(&paths.value).map_or_else(|_| paths.paths(), |path| Ok(vec![path])))?,
+            max_tokens: get("max_tokens")?.optional(Argument::size)?,
+            pack: get("pack")?.optional(|pack| options::to_pack(&pack.value))?,
+            memory: to_memory(&get("memory")?)?,
+            pad: to_padding(&get("pad")?.value)?,
+            tail: get("tail")?.optional(Argument::variant)?,
+            rank: get("rank")?.optional(Argument::size)?.unwrap_or(0),
+            world_size: get("world_size")?.optional(Argument::size)?,
+            cast: delivery.cast(&get("cast")?.value)?,
+            threads: get("threads")?.optional(Argument::size)?,
+            row_index: get("row_index")?.optional(Argument::text)?,
+        };
+        let mut builder = LoaderBuilder::new(&to_dataset(data)?, chosen);
         if let Some(decode) = get("decode")?.given() {
             builder = image::decoding(builder, &decode, &get("to")?.text()?)?;
         }
         let loader = builder.build()?;
         show(data.py(), loader.take_warnings())?;
-        Ok(Self { loader, delivery: delivery.into() })
+        Ok(Self { loader, delivery })
     }
 
     fn batches(&self, py: Python<'_>) -> Result<u64> {
@@ -87,14 +89,14 @@ impl CoreLoader {
         self.loader.seek(epoch, batches);
     }
 
-    fn skip(&self, batches: u64) {
-        self.loader.skip(batches);
+    fn skip(&self, py: Python<'_>, batches: u64) -> Result<()> {
+        self.run(py, move |loader| loader.skip(batches))
     }
 
     fn iterate(&self, py: Python<'_>) -> Result<Batches> {
         // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
         self.run(py, Loader::prepare)?;
-        Ok(Batches::new(py.detach(|| self.loader.iter())?, self.loader.clone(), self.delivery.clone()))
+        Ok(Batches::new(py.detach(|| self.loader.iter())?, self.loader.clone(), self.delivery.for_other_paths().into()))
     }
 
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
@@ -129,24 +131,9 @@ impl CoreLoader {
     }
 }
 
-type Setter = fn(LoaderBuilder, &Argument<'_>) -> Result<LoaderBuilder>;
-
-/// The arguments that may be None.
-const OPTIONAL: [(&str, Setter); 8] = [
-    ("batch_size", |builder, size| Ok(builder.batch_size(size.size()?))),
-    ("tail", |builder, tail| {
-        Ok(builder.tail(tail.choice(&[("keep", Tail::Keep), ("drop", Tail::Drop), ("pad", Tail::Pad)])?))
-    }),
-    ("windows", |builder, windows| Ok(builder.windows(to_windows(&windows.value)?))),
-    ("bucket", |builder, paths| match to_path(&paths.value) {
-        Ok(path) => Ok(builder.bucket(path)),
-        Err(_) => Ok(builder.bucket_by_longest(paths.paths()?)),
-    }),
-    ("max_tokens", |builder, tokens| Ok(builder.max_tokens(tokens.size()?))),
-    ("pack", |builder, pack| Ok(builder.pack(options::to_pack(&pack.value)?))),
-    ("threads", |builder, threads| Ok(builder.threads(threads.size()?))),
-    ("row_index", |builder, name| Ok(builder.row_index(name.text()?))),
-];
+fn to_memory(memory: &Argument<'_>) -> Result<Memory> {
+    Ok(if memory.value.is_instance_of::<PyString>() { memory.text()?.parse()? } else { memory.whole()?.into() })
+}
 
 /// `data[index]`, with an axis of rows even for an integer.
 #[pyfunction]

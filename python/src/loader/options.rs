@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyRange, PyRangeMethods, PyString, PyTuple};
-use sheaf::{Cast, DType, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
+use sheaf::{Cast, DType, Levels, Pack, Pad, Padding, Windows};
 
 use super::arguments::{Argument, Object, field};
 use crate::arrays::{parse_dtype, to_scalar};
@@ -45,8 +45,8 @@ fn to_pad(pad: &Object<'_>) -> Result<Pad> {
             .into())
     };
     let mut core = Pad::new()
-        .side(field(pad, "side")?.choice(&[("left", Side::Left), ("right", Side::Right)])?)
-        .keep(field(pad, "keep")?.choice(&[("start", Keep::Start), ("end", Keep::End)])?)
+        .side(field(pad, "side")?.variant()?)
+        .keep(field(pad, "keep")?.variant()?)
         .length(levels("length")?)
         .max_length(levels("max_length")?)
         .multiple_of(levels("multiple_of")?)
@@ -81,7 +81,6 @@ pub fn to_windows(windows: &Object<'_>) -> Result<Windows> {
     if !is_a(windows, "Windows")? {
         return Argument::new("windows", windows).refuse("a Windows");
     }
-    let samples = [("all", Sample::All), ("random", Sample::Random), ("last", Sample::Last), ("next", Sample::Next)];
     let spans = match field(windows, "_forecast")?.given() {
         Some(forecast) => to_forecast(&forecast.value)?,
         None => {
@@ -89,7 +88,7 @@ pub fn to_windows(windows: &Object<'_>) -> Result<Windows> {
         }
     };
     let mut core = spans
-        .sample(field(windows, "sample")?.choice(&samples)?)
+        .sample(field(windows, "sample")?.variant()?)
         .count(field(windows, "count")?.size()?)
         .stride(field(windows, "stride")?.size()?)
         .min_past(field(windows, "min_past")?.size()?)
@@ -150,10 +149,9 @@ pub fn to_pack(pack: &Object<'_>) -> Result<Pack> {
     if !is_a(pack, "Pack")? {
         return Argument::new("pack", pack).refuse("a Pack");
     }
-    let overflows = [("error", Overflow::Error), ("split", Overflow::Split), ("truncate", Overflow::Truncate)];
     let mut core = Pack::new(field(pack, "length")?.size()?)
-        .strategy(field(pack, "strategy")?.choice(&[("best_fit", Strategy::BestFit), ("concat", Strategy::Concat)])?)
-        .overflow(field(pack, "overflow")?.choice(&overflows)?)
+        .strategy(field(pack, "strategy")?.variant()?)
+        .overflow(field(pack, "overflow")?.variant()?)
         .blank_first(field(pack, "blank_first")?.paths()?);
     if let Some(most) = field(pack, "max_segments")?.given() {
         core = core.max_segments(most.size()?);

@@ -9,20 +9,23 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::budget::Budget;
+use super::options::LoaderOptions;
 use super::shelf::Shelf;
 use crate::collate::Chunks;
 use crate::dataset::{Dataset, locate, once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
-use crate::layout::{Anchors, Layout, Overflow, Sample, Strategy};
-use crate::plan::{Extent, Order, OrderVersion, StretchAnchors, Unit};
-use crate::source::{Section, Table, check, total_bytes};
+use crate::layout::{Anchors, Decoders, Form, Layout, Options, Overflow, Sample, Strategy};
+use crate::plan::{Extent, Order, OrderVersion, Stage, StretchAnchors, Tail, Unit};
+use crate::source::{Section, Table, check_batched, total_bytes};
 
 pub(super) struct LoaderData {
     pub dataset: Dataset,
+    pub options: Arc<LoaderOptions>,
+    pub decoders: Option<Decoders>,
+    pub tail: Tail,
     pub layout: Arc<Layout>,
     pub order: Order,
     pub budget: Budget,
-    world_size: u64,
     survey: OnceLock<DataSurvey>,
     held: OnceLock<Arc<Chunks>>,
     extent: OnceLock<Arc<Extent>>,
@@ -50,29 +53,62 @@ impl DataSurvey {
 }
 
 impl LoaderData {
-    pub fn new(dataset: Dataset, layout: Arc<Layout>, order: Order, budget: Budget, world_size: u64) -> Self {
-        Self {
+    /// For batches in that version of the order. No row is read yet.
+    pub fn new(
+        dataset: Dataset,
+        options: Arc<LoaderOptions>,
+        decoders: Option<Decoders>,
+        version: OrderVersion,
+    ) -> Result<Self> {
+        let tail = options.tail(version);
+        let contents = Options {
+            form: options.form()?,
+            padding: options.pad.clone(),
+            cast: options.cast.clone(),
+            row_index: options.row_index.clone(),
+            row_mask: tail == Tail::Pad,
+            decode: decoders.clone(),
+            ..Options::default()
+        };
+        let layout = Layout::new(&dataset.schema(), &contents)?;
+        check_batched(layout.wanted.fields())?;
+        let batch_size = options.batch_size.map_or(u64::MAX, |rows| rows as u64);
+        layout.check_rows(if tail == Tail::Pad && options.max_tokens.is_none() { batch_size } else { 1 })?;
+        let unit = match (&layout.form, layout.bucket_axis()) {
+            (Form::Windows(windows), _) => Unit::Window(windows.anchors),
+            (Form::Packs(pack), _) => Unit::Packed(pack.clone()),
+            (_, Some(axis)) => Unit::Bucketed { axis, max_tokens: options.max_tokens },
+            _ => Unit::Row,
+        };
+        Ok(Self {
+            order: Order { shuffle: options.shuffle, seed: options.seed, batch_size, unit },
+            budget: Budget { memory: options.memory.0, version },
+            layout: Arc::new(layout),
             dataset,
-            layout,
-            order,
-            budget,
-            world_size,
+            options,
+            decoders,
+            tail,
             survey: OnceLock::new(),
             held: OnceLock::new(),
             extent: OnceLock::new(),
-        }
+        })
     }
 
-    /// For a `dataset` with the same rows, which are to be given in that version of the order.
-    pub fn anew(&self, dataset: Dataset, version: OrderVersion) -> Self {
-        let budget = Budget { version, ..self.budget };
-        Self::new(dataset, self.layout.clone(), self.order.clone(), budget, self.world_size)
+    /// For a `dataset` with the same columns, in another version of the order.
+    pub fn anew(&self, dataset: Dataset, version: OrderVersion) -> Result<Self> {
+        Self::new(dataset, self.options.clone(), self.decoders.clone(), version)
     }
 
-    /// The earliest version of the order that gives its batches.
-    pub fn order_version(&self) -> Result<OrderVersion> {
-        let differs = self.pools_show()? || self.order.sorts_batches();
-        Ok(if differs { self.budget.version } else { OrderVersion::First })
+    /// A stage of this loader's, after so many steps.
+    pub fn stage(&self, steps: u64) -> Stage {
+        Stage::new(self.options.ranks().1, steps, self.tail)
+    }
+
+    /// Whether the order depends on the seed.
+    pub fn seed_shows(&self) -> Result<bool> {
+        Ok(self.order.shuffle
+            || self.dataset.mixture()?.is_some_and(|mixture| mixture.has_weights())
+            || self.layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random))
     }
 
     /// Whether the batches depend on how streamed data is cut into pools.
@@ -89,7 +125,6 @@ impl LoaderData {
     pub fn survey(&self) -> Result<&DataSurvey> {
         once(&self.survey, || {
             let (dataset, layout) = (&self.dataset, &self.layout);
-            check(layout.wanted.fields(), "")?;
             // Only windows look back into the history of a series.
             let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
             let survey = DataSurvey::of(table, layout, self.budget)?;
@@ -100,8 +135,13 @@ impl LoaderData {
             survey.table.settle(&layout.wanted, self.budget.memory)?;
             let survey = windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))?;
             let is_scattered = self.order.shuffle || dataset.is_drawn();
-            let shelf =
-                Shelf::if_it_helps(dataset, layout, &survey.sections, self.budget, (is_scattered, self.world_size));
+            let shelf = Shelf::if_it_helps(
+                dataset,
+                layout,
+                &survey.sections,
+                self.budget,
+                (is_scattered, self.options.ranks().1),
+            );
             Ok(DataSurvey { shelf, ..survey })
         })
     }
@@ -151,6 +191,7 @@ impl LoaderData {
             let mut extent = Extent {
                 parts: Vec::new(),
                 mixed: false,
+                quotas: None,
                 version: self.budget.version,
                 pool_bytes: survey.streamed.then(|| self.budget.pool()),
                 lengths: if is_cut { [].into() } else { self.lengths(survey)? },

@@ -4,14 +4,10 @@ use std::ops::Range;
 
 use super::{DataSurvey, LoaderData};
 use crate::dataset::{Mixture, quotas};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, error};
 use crate::layout::Anchors;
-use crate::plan::{Extent, MixPart, OrderVersion, Weights};
+use crate::plan::{Extent, MixPart, OrderVersion, Quotas, Weights, WindowRate};
 use crate::source::Section;
-use crate::warning::{Warning, WarningKind};
-
-/// How far a part's share of the windows may be from its weight before that is warned of.
-const TOLERATED_STRAY: f64 = 0.1;
 
 /// The sections of `rows`. One that reaches beyond them is cut.
 fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
@@ -33,13 +29,16 @@ impl LoaderData {
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
         let plan_bytes = match self.budget.version {
             OrderVersion::First => 0,
-            OrderVersion::Second => self.order.plan_bytes_of_a_row(),
+            OrderVersion::Second | OrderVersion::Third => self.order.plan_bytes_of_a_row(),
         };
         let with_plan = |Section { rows, bytes }| Section { rows, bytes: bytes.saturating_add(rows * plan_bytes) };
         let part = |rows: Range<u64>, quota, weights| MixPart {
             sections: sections_of(&survey.sections, &rows).into_iter().map(with_plan).collect(),
             rows,
+            usual_quota: quota,
             quota,
+            drawn_before: 0,
+            window_rate: None,
             weights,
         };
         let parts = match (total, mixture) {
@@ -48,23 +47,27 @@ impl LoaderData {
                 drawn.map(|(rows, quota, weights)| part(rows, quota, Some(weights.into()))).collect()
             }
             (None, Some(mixture)) => {
-                if let Some(anchors) = anchors {
-                    self.check_shares(extent, anchors, mixture);
-                }
                 mixture.parts.iter().map(|own| part(own.rows.clone(), own.quota, own.weights.clone())).collect()
             }
             (None, None) => vec![part(0..survey.rows, survey.rows, None)],
         };
-        extent.left_out = match (&extent.stretches, total) {
+        extent.left_out = match (&extent.stretches, anchors) {
             (Some(stretches), _) => {
                 self.dataset.row_count()? - stretches.chunk_by(|a, b| a.series == b.series).count() as u64
             }
-            (None, Some((anchors, _))) => {
+            (None, Some(anchors)) => {
                 (0..survey.rows as usize).filter(|&row| extent.candidates(anchors, row).count == 0).count() as u64
             }
             (None, None) => 0,
         };
         (extent.parts, extent.mixed) = (parts, total.is_some() || mixture.is_some());
+        if let Some(mixture) = mixture.filter(|_| self.budget.version == OrderVersion::Third) {
+            let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
+            extent.quotas = Some(Quotas::new(&shares, total.map_or(mixture.epoch_rows(), |(_, total)| total)));
+            if let Some(anchors) = anchors.filter(|_| total.is_none() && mixture.parts.len() > 1) {
+                share_windows(extent, anchors, mixture)?;
+            }
+        }
         Ok(())
     }
 
@@ -93,34 +96,44 @@ impl LoaderData {
         for (index, (part, quota)) in mixture.parts.iter().zip(quotas(&shares, total)).enumerate() {
             let rows = of_series(part.rows.clone());
             let weights = Weights::new(rows.clone().map(|row| count(row) * part.chance(self.row_index(row))).collect());
-            if quota > 0 && weights.are_all_zero() {
-                bail!(Value, "dataset {index} of the mix has a weight, and no series that is long enough for a window");
+            let is_drawn = if self.budget.version == OrderVersion::Third { part.share > 0.0 } else { quota > 0 };
+            if is_drawn && weights.are_all_zero() {
+                return Err(has_no_window(index));
             }
             drawn.push((rows, quota, weights));
         }
         Ok(drawn)
     }
+}
 
-    /// Warns if the weights of a mix, which are shares of its series, are far from the shares of its windows.
-    fn check_shares(&self, extent: &Extent, anchors: &Anchors, mixture: &Mixture) {
-        let windows_of = |row: u64| anchors.number(extent.candidates(anchors, row as usize)) as f64;
-        let parts = mixture.parts.iter();
-        let windows: Vec<f64> = parts
-            .map(|part| {
-                part.quota as f64 * part.rows.clone().map(|row| part.chance(row) * windows_of(row)).sum::<f64>()
-            })
-            .collect();
-        let all: f64 = windows.iter().sum();
-        let shares = mixture.parts.iter().zip(windows).map(|(part, windows)| (part.share, windows / all));
-        if let Some((index, (weight, found))) =
-            shares.enumerate().find(|(_, (weight, found))| (weight - found).abs() > TOLERATED_STRAY)
-        {
-            let (weight, found) = (100.0 * weight, 100.0 * found);
-            let cause = format_args!(
-                "dataset {index} of the mix has {weight:.0}% of the weight and gives {found:.0}% of the windows, since weights count series"
-            );
-            let cure = "Windows(sample='random', total=n) makes the weights shares of the windows";
-            self.dataset.warnings().give(Warning::new(WarningKind::Options, cause, cure));
-        }
+/// Makes the weights of a mix shares of its windows. They are so already if every series has as many.
+///
+/// By default an epoch has as many windows as all the series, and the mix's `rows` scale that.
+fn share_windows(extent: &mut Extent, anchors: &Anchors, mixture: &Mixture) -> Result<()> {
+    let windows: Vec<u32> =
+        (0..extent.lengths.len()).map(|row| anchors.number(extent.candidates(anchors, row)) as u32).collect();
+    if windows.iter().all(|&own| own == windows[0]) {
+        return Ok(());
     }
+    let all: f64 = windows.iter().copied().map(f64::from).sum();
+    let in_an_epoch = all * mixture.epoch_rows() as f64 / windows.len() as f64;
+    for (index, (part, planned)) in mixture.parts.iter().zip(&mut extent.parts).enumerate() {
+        if part.share == 0.0 {
+            continue;
+        }
+        let mean: f64 = part.rows.clone().map(|row| part.chance(row) * f64::from(windows[row as usize])).sum();
+        if mean == 0.0 {
+            return Err(has_no_window(index));
+        }
+        let (draws, rate) = WindowRate::for_part(part.share * in_an_epoch, part.rows.end - part.rows.start, mean);
+        planned.usual_quota = draws;
+        planned.quota = draws;
+        planned.window_rate = Some(rate);
+    }
+    extent.quotas = None;
+    Ok(())
+}
+
+fn has_no_window(part: usize) -> Error {
+    error!(Value, "dataset {part} of the mix has a weight, and no series that is long enough for a window")
 }

@@ -1,0 +1,239 @@
+//! A loader's place in its epochs, as it is saved and checked.
+
+mod format_1;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use twox_hash::XxHash64;
+
+use super::data::LoaderData;
+use super::options::MAX_RANKS;
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, bail, error};
+use crate::layout::{Axis, Sample};
+use crate::plan::{OrderVersion, Stage, Unit};
+
+const FORMAT_VERSION: u64 = 2;
+/// A longer option is hashed, so that a state stays small.
+const MAX_SPELLED: usize = 512;
+
+/// What decides the order, by name, so that a refusal can say what differs.
+type Fingerprint = BTreeMap<String, String>;
+
+/// An epoch, and the stages of it that have been given.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct ResumePoint {
+    pub epoch: u64,
+    pub history: Vec<Stage>,
+}
+
+impl ResumePoint {
+    pub fn start_of(epoch: u64) -> Self {
+        Self { epoch, history: Vec::new() }
+    }
+}
+
+/// Where a loader stands. It prints as JSON and parses from it, and works with serde.
+///
+/// ```
+/// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
+/// let build = || sheaf::Loader::builder(&data).batch_size(32).shuffle(7).build();
+/// let (first, second) = (build()?, build()?);
+/// first.iter()?.take(3).count();
+/// second.load_state_dict(&first.state_dict()?.to_string().parse()?)?;
+/// assert_eq!(second.len()?, first.len()? - 3);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    format_version: u64,
+    order_version: u64,
+    epoch: u64,
+    /// The world size and the steps of each stage.
+    history: Vec<(u64, u64)>,
+    /// The stages that ran under `Tail::Even`, by their index.
+    #[serde(default)]
+    even: Vec<usize>,
+    fingerprint: Fingerprint,
+}
+
+impl State {
+    /// The epoch that a loader goes on with.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    pub(super) fn new(place: ResumePoint, data: &LoaderData) -> Result<Self> {
+        let ResumePoint { epoch, history } = place;
+        Ok(Self {
+            format_version: FORMAT_VERSION,
+            order_version: format_1::stated_version(data)? as u64,
+            epoch,
+            history: history.iter().map(|stage| (stage.world, stage.steps)).collect(),
+            even: (0..history.len()).filter(|&index| history[index].even).collect(),
+            fingerprint: fingerprint(data)?,
+        })
+    }
+
+    /// The data in the order that it was saved in, and its place there. `dataset` is what the loader was given.
+    pub(super) fn resume(
+        &self,
+        dataset: &Dataset,
+        current: &Arc<LoaderData>,
+    ) -> Result<(Arc<LoaderData>, ResumePoint)> {
+        let (stated, place) = (self.order_version()?, self.place()?);
+        let has_version = |data: &LoaderData| format_1::stated_version(data).map(|own| own == stated);
+        if has_version(current)? && self.differences(current)?.is_empty() {
+            return Ok((current.clone(), place));
+        }
+        let mut refusal = None;
+        let mut try_with = |dataset: &Dataset| -> Result<_> {
+            for version in format_1::versions_called(stated) {
+                let data = current.anew(dataset.clone(), version)?;
+                match has_version(&data)?.then(|| self.differences(&data)).transpose()? {
+                    Some(differences) if differences.is_empty() => return Ok(Some(Arc::new(data))),
+                    differences => refusal = refusal.take().or(differences),
+                }
+            }
+            Ok(None)
+        };
+        if let Some(data) = try_with(dataset)? {
+            return Ok((data, place));
+        }
+        for earlier in format_1::earlier_datasets(dataset, stated)? {
+            if let Some(data) = try_with(&earlier)? {
+                return Ok((data, place));
+            }
+        }
+        let differences = refusal.map_or_else(|| self.differences(current), Ok)?;
+        match differences.is_empty() {
+            true => bail!(Value, "the state is damaged: no such loader has order_version {}", self.order_version),
+            false => bail!(Value, "the state is another loader's, which differs in {}", differences.join(" and ")),
+        }
+    }
+
+    fn order_version(&self) -> Result<OrderVersion> {
+        let all = [OrderVersion::First, OrderVersion::Second, OrderVersion::Third];
+        check_version("format_version", self.format_version, FORMAT_VERSION)?;
+        check_version("order_version", self.order_version, all.len() as u64)?;
+        Ok(all[self.order_version as usize - 1])
+    }
+
+    fn place(&self) -> Result<ResumePoint> {
+        if self.history.iter().any(|&(world, _)| !(1..=MAX_RANKS).contains(&world)) {
+            bail!(Value, "the state is damaged: its history has a world size that no loader has");
+        }
+        let stage = |(index, &(world, steps))| Stage { world, steps, even: self.even.contains(&index) };
+        Ok(ResumePoint { epoch: self.epoch, history: self.history.iter().enumerate().map(stage).collect() })
+    }
+
+    /// What it was saved with that `data` does not have, in words.
+    fn differences(&self, data: &LoaderData) -> Result<Vec<String>> {
+        let saved = &self.fingerprint;
+        let own = if self.format_version == 1 { format_1::fingerprint(data)? } else { fingerprint(data)? };
+        let names: BTreeSet<_> =
+            saved.keys().chain(own.keys()).filter(|name| saved.get(*name) != own.get(*name)).collect();
+        let shown = |value: Option<&String>| value.map_or("none", String::as_str).to_owned();
+        let describe =
+            |name: &String| format!("{name} (saved with {}, now {})", shown(saved.get(name)), shown(own.get(name)));
+        Ok(names.into_iter().map(describe).collect())
+    }
+}
+
+fn check_version(name: &str, found: u64, latest: u64) -> Result<()> {
+    if !(1..=latest).contains(&found) {
+        bail!(
+            Value,
+            "the state has {name} {found}, and the latest that this release has is {latest}: it may come from a later release"
+        );
+    }
+    Ok(())
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl FromStr for State {
+    type Err = Error;
+
+    fn from_str(json: &str) -> Result<Self> {
+        let damaged = |cause| error!(Value, "this is not a loader's state: {cause}");
+        let value: Value = serde_json::from_str(json).map_err(damaged)?;
+        // A later format may have other fields, and is better named than called damaged.
+        if let Some(found) = value["format_version"].as_u64() {
+            check_version("format_version", found, FORMAT_VERSION)?;
+        }
+        serde_json::from_value(value).map_err(damaged)
+    }
+}
+
+/// One hash of the dataset's plan, and the options that decide the order.
+///
+/// Saved states hold this text: its spelling is part of the format.
+fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
+    let Ok(Value::Object(mut all)) = serde_json::to_value(&*data.options) else {
+        unreachable!("options are plain data")
+    };
+    all.insert("data".into(), format!("{:016x}", data.dataset.fingerprint().whole()).into());
+    if !data.seed_shows()? {
+        all.remove("seed");
+    }
+    if data.pools_show()? {
+        all.insert("columns".into(), format!("{} bytes", data.survey()?.bytes).into());
+    } else {
+        all.remove("memory");
+    }
+    all.insert("pad".into(), padding_in_order(data));
+    Ok(all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, spell(value))).collect())
+}
+
+/// What `pad` makes of the lengths by which the epoch is planned.
+fn padding_in_order(data: &LoaderData) -> Value {
+    let layout = &data.layout;
+    match &data.order.unit {
+        // The last real value, and so whether a series has a window, depends on it.
+        Unit::Window(anchors) if anchors.sample == Sample::Next => {
+            json!({ "mask_nan": layout.readings[layout.columns[0].reading].mask_nan })
+        }
+        Unit::Bucketed { max_tokens, .. } => {
+            let widths_count = max_tokens.is_some() || !layout.also_measured.is_empty();
+            let sizes = |axis: &Axis| {
+                json!({
+                    "cut": Some(axis.cut).filter(|&cut| cut != usize::MAX),
+                    "length": axis.length.filter(|_| widths_count),
+                    "multiple_of": max_tokens.map(|_| axis.multiple_of),
+                })
+            };
+            layout.bucketed().map(|(_, axis)| sizes(axis)).collect()
+        }
+        _ => Value::Null,
+    }
+}
+
+/// A value as short text, without what is null.
+fn spell(mut value: Value) -> String {
+    fn drop_nulls(value: &mut Value) {
+        match value {
+            Value::Object(entries) => {
+                entries.retain(|_, value| !value.is_null());
+                entries.sort_keys();
+                entries.values_mut().for_each(drop_nulls);
+            }
+            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+            _ => {}
+        }
+    }
+    drop_nulls(&mut value);
+    match value.as_str().map_or_else(|| value.to_string(), str::to_owned) {
+        long if long.len() > MAX_SPELLED => format!("{:016x}", XxHash64::oneshot(0, long.as_bytes())),
+        short => short,
+    }
+}

@@ -1,0 +1,220 @@
+//! Cuts the last batches of an epoch anew, so that every rank has as many.
+//!
+//! ```text
+//! 4 rows a batch   rank 0  4 4      ->  4 4 2      rank 0  4 4      ->  4 2 2
+//!                  rank 1  4 4 4        4 4 2      rank 1  4 4 1        4 2 3
+//! ```
+//!
+//! Where that leaves a rank with nothing, a unit of several rows is split: a batch under a token budget, or a packed row.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::pieces::share;
+use super::{Plan, Unit, Units};
+use crate::error::{Result, bail};
+use crate::layout::{BatchPicks, Pack, Pick, Strategy};
+
+/// Consecutive units, or a part of one.
+#[derive(Clone, Debug)]
+pub(crate) struct Fragment {
+    units: Range<u64>,
+    /// Which of the one unit's rows it has. Of a concatenated pack, whose rows may be split, which of its values.
+    part: Option<Range<u64>>,
+}
+
+impl Fragment {
+    pub(super) fn whole(units: Range<u64>) -> Self {
+        Self { units, part: None }
+    }
+}
+
+pub(super) fn slots(fragments: &[Fragment]) -> u64 {
+    fragments.iter().map(|fragment| fragment.units.end - fragment.units.start).sum()
+}
+
+/// Equally many batches for each rank, in place of as few of the last steps as will do. `last` gives their contents.
+pub(super) fn share_out(
+    plan: &Plan,
+    last: impl Fn(u64) -> Vec<Fragment>,
+    all_steps: u64,
+    world: u64,
+) -> Result<Vec<Vec<Fragment>>> {
+    for steps in 1..=all_steps.min(2) {
+        let (fragments, count) = (last(steps), steps * world);
+        let total = slots(&fragments);
+        if total >= count {
+            return Ok(cut(fragments, (0..count).map(|at| share(total, at + 1, count) - share(total, at, count))));
+        }
+    }
+    let mut picker = Picker::new(plan);
+    // An epoch's last concatenated pack may have only a few values.
+    let mut steps = all_steps.min(if picker.splits_rows() { 2 } else { 1 });
+    let mut found = slots(&last(all_steps.min(1)));
+    while matches!(plan.order.unit, Unit::Packed(_) | Unit::Bucketed { max_tokens: Some(_), .. }) {
+        let units = picker.single_units(last(steps))?;
+        found = units.iter().map(|(_, part)| part.end - part.start).sum();
+        if found >= steps * world {
+            return Ok(split(units, steps * world));
+        }
+        if steps == all_steps {
+            break;
+        }
+        steps = all_steps.min(2 * steps);
+    }
+    let cures = "tail='pad' fills up with repeats that row_mask marks, and tail='drop' leaves out the last rows";
+    match plan.order.unit {
+        _ if all_steps == 1 => bail!(
+            Value,
+            "world_size={world} needs a row for each rank, and the epoch has {found} to give: \
+             tail='pad' fills up with repeats that row_mask marks"
+        ),
+        Unit::Bucketed { max_tokens: Some(_), .. } if plan.order.batch_size > 1 => bail!(
+            Value,
+            "the rows are so long that each is a batch, and they do not divide among {world} ranks: \
+             raise max_tokens, or choose a tail; {cures}"
+        ),
+        _ => bail!(
+            Value,
+            "batches of one row do not divide among {world} ranks: raise batch_size to 2, or choose a tail; {cures}"
+        ),
+    }
+}
+
+/// Full batches of `size` slots, and a last short one. Neighbouring parts of a unit are joined again.
+pub(super) fn regroup<'a>(fragments: impl Iterator<Item = &'a Fragment>, size: u64) -> Vec<Vec<Fragment>> {
+    let mut joined: Vec<Fragment> = Vec::new();
+    for next in fragments {
+        match (joined.last_mut(), &next.part) {
+            (Some(Fragment { units, part: Some(own) }), Some(part))
+                if *units == next.units && own.end == part.start =>
+            {
+                own.end = part.end
+            }
+            _ => joined.push(next.clone()),
+        }
+    }
+    let total = slots(&joined);
+    cut(joined, (0..total.div_ceil(size)).map(|batch| size.min(total - batch * size)))
+}
+
+/// Batches of these `sizes`, which add up to the fragments' slots.
+fn cut(mut fragments: Vec<Fragment>, sizes: impl Iterator<Item = u64>) -> Vec<Vec<Fragment>> {
+    fragments.reverse();
+    let batch = |mut wanted: u64| {
+        let mut batch = Vec::new();
+        while let Some(next) = fragments.last_mut().filter(|_| wanted > 0) {
+            let taken = wanted.min(next.units.end - next.units.start);
+            batch.push(Fragment { units: next.units.start..next.units.start + taken, part: next.part.clone() });
+            next.units.start += taken;
+            wanted -= taken;
+            fragments.pop_if(|next| next.units.is_empty());
+        }
+        batch
+    };
+    sizes.map(batch).collect()
+}
+
+/// `count` batches of one slot each. The unit whose parts would be the largest is split first.
+fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
+    let mut parts = vec![1; units.len()];
+    let candidate =
+        |index: usize, parts: u64| ((units[index].1.end - units[index].1.start) / (parts + 1), Reverse(index));
+    let mut largest: BinaryHeap<_> = (0..units.len()).map(|index| candidate(index, 1)).collect();
+    for _ in units.len() as u64..count {
+        let (_, Reverse(index)) = largest.pop().expect("there is a unit");
+        parts[index] += 1;
+        largest.push(candidate(index, parts[index]));
+    }
+    let of_unit = |((unit, whole), parts): ((u64, Range<u64>), u64)| {
+        let at = move |part| whole.start + share(whole.end - whole.start, part, parts);
+        (0..parts).map(move |part| vec![Fragment { units: unit..unit + 1, part: Some(at(part)..at(part + 1)) }])
+    };
+    units.into_iter().zip(parts).flat_map(of_unit).collect()
+}
+
+/// Finds the picks of any units, with their rows as positions in the dataset. It keeps the pool that it last planned.
+pub(crate) struct Picker<'a> {
+    plan: &'a Plan,
+    latest: Option<(usize, Arc<Units>)>,
+}
+
+impl<'a> Picker<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { plan, latest: None }
+    }
+
+    fn splits_rows(&self) -> bool {
+        matches!(self.plan.order.unit, Unit::Packed(Pack { strategy: Strategy::Concat, .. }))
+    }
+
+    fn picks(&mut self, wanted: Range<u64>) -> Result<Vec<Pick>> {
+        let mut picks = Vec::new();
+        for pool in self.plan.pools_of_units(wanted.clone()) {
+            let units = match self.latest.take().filter(|(own, _)| *own == pool) {
+                Some((_, units)) => units,
+                None => self.plan.units(pool)?,
+            };
+            let first = picks.len();
+            self.plan.pick(&wanted, (pool, &units, 0), &mut picks);
+            for pick in &mut picks[first..] {
+                pick.row = units.rows.position(pick.row);
+            }
+            self.latest = Some((pool, units));
+        }
+        Ok(picks)
+    }
+
+    /// Each unit, with the part of it that the fragments have.
+    fn single_units(&mut self, fragments: Vec<Fragment>) -> Result<Vec<(u64, Range<u64>)>> {
+        let mut all = Vec::new();
+        for Fragment { units, part } in fragments {
+            for unit in units {
+                let picks = self.picks(unit..unit + 1)?;
+                let values = picks.iter().map(|pick| u64::from(pick.len)).sum();
+                all.push((
+                    unit,
+                    part.clone().unwrap_or(0..if self.splits_rows() { values } else { picks.len() as u64 }),
+                ));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The picks of a batch that was cut anew. Each row keeps its place in the epoch.
+    pub fn select(&mut self, fragments: &[Fragment]) -> Result<BatchPicks> {
+        let mut selection = BatchPicks::default();
+        for Fragment { units, part } in fragments {
+            let picks = self.picks(units.clone())?;
+            let picks = match part {
+                None => picks,
+                Some(values) if self.splits_rows() => clip(picks, values),
+                Some(rows) => picks[rows.start as usize..rows.end as usize].to_vec(),
+            };
+            let (before, first) = (selection.slots() as u32, picks.first().map_or(0, |pick| pick.slot));
+            selection.picks.extend(picks.into_iter().map(|pick| Pick { slot: pick.slot - first + before, ..pick }));
+            let place = self.plan.place_of(units.start) + u64::from(first);
+            selection.places.extend((place..).take(selection.slots() - before as usize));
+        }
+        selection.real = selection.slots();
+        Ok(selection)
+    }
+}
+
+/// The segments of a packed row, cut to some of its values.
+fn clip(segments: Vec<Pick>, values: &Range<u64>) -> Vec<Pick> {
+    let mut next = 0;
+    let clipped = |segment: Pick| {
+        let first = next;
+        next += u64::from(segment.len);
+        let (start, end) = (first.max(values.start), next.min(values.end));
+        (start < end).then(|| Pick {
+            start: segment.start + (start - first) as u32,
+            len: (end - start) as u32,
+            ..segment
+        })
+    };
+    segments.into_iter().filter_map(clipped).collect()
+}
