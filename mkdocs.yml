@@ -71,6 +71,7 @@ nav:
       - time.md
       - text.md
       - video.md
+      - files.md
       - formats.md
       - text-files.md
       - object-stores.md

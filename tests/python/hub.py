@@ -17,6 +17,8 @@ class Hub:
     def __init__(self, serve):
         self.commits, self.refs, self.signed = {}, {}, {}
         self.token, self.uses, self.signatures = None, 1000, itertools.count()
+        # The seconds that each coming request is told to wait.
+        self.limits = []
         self.requests, self.storage_requests = [], []
         self.storage = serve(Storage, {}, hub=self)
         self.url = serve(Api, {}, hub=self)
@@ -41,6 +43,8 @@ class Api(Web):
     def do_GET(self):
         hub, url = self.hub, urlsplit(self.path)
         hub.requests.append((url.path, self.headers))
+        if hub.limits:
+            return self.reply(429, b"", {"RateLimit": f'"api";r=0;t={hub.limits.pop(0)}, "pages";r=5;t=900'})
         pattern = r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         if not (asked := re.fullmatch(pattern, url.path)):
             return self.reply(404)

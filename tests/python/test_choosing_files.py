@@ -139,11 +139,12 @@ def test_checksums_and_archives_of_the_data_are_no_data():
 )
 @pytest.mark.parametrize("folder", ["", "/data", "/data/day=1", "/data/day=1/hour=2"])
 def test_a_table_with_a_log_is_refused_and_so_are_its_partitions(log, kind, folder):
-    write("table/data/day=1/hour=2/a.parquet", x=[1])
+    path = write("table/data/day=1/hour=2/a.parquet", x=[1])
     put(f"table/{log}", b"{}")
     for source in [f"table{folder}", f"table{folder}/**/*.parquet"]:
         with pytest.raises(sheaf.SheafError, match=kind):
             sheaf.Dataset(source)
+    assert read(path) == {"x": [1]}
 
 
 def commit(version, *actions):
@@ -157,15 +158,16 @@ def test_files_of_a_delta_table_are_read_only_while_all_their_rows_are_live():
 
     new = write("table/day=a b/new.parquet", x=[2, 3])
     commit(1, {"remove": {"path": "day=a%20b/old.parquet"}}, {"add": {"path": "day=a%20b/new.parquet"}})
-    for source in ["table/*/*.parquet", "table/day=*", [old, new], old]:
+    for source in ["table/*/*.parquet", "table/day=*", [old, new], [old]]:
         with pytest.raises(sheaf.SheafError, match=r"Delta table.*replaced"):
             sheaf.Dataset(source)
-    assert read([new])["x"] == [2, 3]
+    assert (read([new])["x"], read(old)["x"]) == ([2, 3], [1, 2])
 
     live = {"path": "day=a%20b/new.parquet"}
     commit(2, {"add": live | {"deletionVector": {"cardinality": 1}}}, {"remove": live})
-    with pytest.raises(sheaf.SheafError, match="deletion vectors remove"):
-        sheaf.Dataset([new])
+    for source in [new, [new]]:
+        with pytest.raises(sheaf.SheafError, match="deletion vectors remove"):
+            sheaf.Dataset(source)
 
 
 def test_a_list_of_an_iceberg_tables_files_is_held_against_its_totals():
@@ -457,7 +459,7 @@ def test_an_index_in_only_some_pandas_shards_is_left_out():
     frame.to_parquet("a.parquet")
     frame[frame.x != 2].to_parquet("b.parquet")
     assert read(".") == {"x": [1, 2, 3, 4, 1, 3, 4]}
-    assert "__index_level_0__" in read("b.parquet")
+    assert read("b.parquet", columns=["__index_level_0__"]) == {"__index_level_0__": [0, 2, 3]}
 
 
 def test_what_some_files_lack_is_null_on_request():

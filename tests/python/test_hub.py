@@ -4,6 +4,8 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.feather
 import pytest
 import sheaf
 from hub import Hub
@@ -102,6 +104,50 @@ def test_a_signed_url_is_used_until_it_runs_out(hub, uses):
     assert np.array_equal(np.concatenate([batch["x"] for batch in loader]), values)
     assert len(hub.storage_requests) > 5
     assert (len(hub.signed) == 1) == (uses == 1000)
+
+
+def test_requests_that_start_together_share_one_signed_url(hub):
+    sink = pa.BufferOutputStream()
+    pyarrow.feather.write_feather(pa.table({"x": np.arange(100_000)}), sink, compression="uncompressed")
+    hub.commit({"rows.arrow": sink.getvalue().to_pybytes()})
+    assert read(REPOSITORY) == list(range(100_000))
+    assert len(hub.storage_requests) > 16 and len(hub.signed) == 1
+
+
+def test_the_token_of_a_login_is_the_last_resort(hub, monkeypatch, tmp_path):
+    hub.token, source = "dummy", f"{REPOSITORY}/tables/rows.csv"
+    monkeypatch.delenv("HF_TOKEN_PATH")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    (tmp_path / "token").write_text("dummy\n")
+    assert read(source) == [7, 8]
+    with pytest.raises(FileNotFoundError, match="hf auth login"):
+        read(source, storage_options={"token": False})
+    monkeypatch.setenv("HF_TOKEN", "other")
+    with pytest.raises(FileNotFoundError, match="hf auth login"):
+        read(source)
+
+
+def test_a_rate_limit_is_waited_out_unless_retry_seconds_forbids_it(hub):
+    source = f"{REPOSITORY}/tables/rows.csv"
+    hub.limits = [1]
+    assert read(source) == [7, 8] and not hub.limits
+    hub.limits, hub.requests = [200], []
+    with pytest.raises(OSError, match=r"429.*200 s.*retry_seconds"):
+        read(source, storage_options={"retry_seconds": 100})
+    assert len(hub.requests) == 1
+
+
+def test_offline_no_request_is_made(hub, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "TRUE")
+    with pytest.raises(OSError, match="HF_HUB_OFFLINE"):
+        read(REPOSITORY)
+    assert not hub.requests
+
+
+def test_a_card_on_the_hub_decides_the_files(hub):
+    card = b"---\nconfigs:\n- config_name: small\n  data_files: data/part-[01].parquet\n- config_name: all\n---\n"
+    hub.commit(FILES | {"README.md": card})
+    assert read(REPOSITORY, config="small") == PARTS[:4]
 
 
 def test_a_refusal_by_the_other_host_shows_no_signature(hub):

@@ -76,7 +76,7 @@ fn open_places(
     disk: Option<Arc<DiskCache>>,
 ) -> Result<Opened> {
     let Finding { mut files, root, annotations, passed_over, choice, training_split, is_lerobot } =
-        find(places, options)?;
+        find(places, is_list, options)?;
     let described = annotations.metadata.iter().map(|file| file.stamp).collect::<Vec<_>>();
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
     let outer_partitions = &root[above_partitions(&root).len()..];

@@ -49,7 +49,7 @@ pub(in crate::source) struct Finding {
     pub is_lerobot: bool,
 }
 
-pub(in crate::source) fn find(places: &[PathBuf], options: &OpenOptions) -> Result<Finding> {
+pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Finding> {
     let has_file_rows = options.format.is_some_and(|format| format.family() == Family::FilePerRow);
     // Cameras name their pictures `_DSC0001.JPG`, and a class may be `_background`.
     let hidden = if has_file_rows { Hidden::Dots } else { Hidden::DotsAndUnderscores };
@@ -72,7 +72,7 @@ pub(in crate::source) fn find(places: &[PathBuf], options: &OpenOptions) -> Resu
         let (listing, name) = list(place)?;
         choose::choose(listing, &name, options, &look).map_err(|error| error.in_file(name))
     })?;
-    tables::refuse_dead_files(&chosen, &look)?;
+    tables::refuse_dead_files(&chosen, is_list, &look)?;
     let root = common_folder(&chosen)?;
     let training_split = match &options.split {
         Some(split) => splits::keep(split, &mut chosen, &root)?,

@@ -39,6 +39,9 @@ struct TableFormat {
 }
 
 const MAY_BE_DEAD: &str = "its files can hold deleted rows";
+const ARE_DEAD: &str = "some of these files have been deleted or replaced";
+const HAS_VECTORS: &str = "deletion vectors remove rows of its files";
+const HAS_DELETES: &str = "delete files or deletion vectors remove rows of its files";
 
 const FORMATS: [TableFormat; 6] = [
     TableFormat {
@@ -123,7 +126,9 @@ pub(super) fn refuse_folder(listing: &Listing, look: &Lister) -> Result<()> {
 }
 
 /// Refuses Parquet files of a table that a list or a glob names, unless its log shows that all their rows are live.
-pub(super) fn refuse_dead_files(chosen: &[Chosen], look: &Lister) -> Result<()> {
+pub(super) fn refuse_dead_files(chosen: &[Chosen], is_list: bool, look: &Lister) -> Result<()> {
+    // Whoever names one file means that one, live or not.
+    let is_one_file = !is_list && chosen.iter().all(|at| at.listing.reach == Reach::File);
     let mut by_root: BTreeMap<&str, Vec<(&Found, Reach)>> = BTreeMap::new();
     for at in chosen.iter().filter(|at| at.format == Format::Parquet && at.listing.reach != Reach::Folder) {
         for file in &at.listing.files {
@@ -142,6 +147,7 @@ pub(super) fn refuse_dead_files(chosen: &[Chosen], look: &Lister) -> Result<()> 
     let check = |(root, files): &(&str, Vec<(&Found, Reach)>)| {
         let Some((format, log)) = table_at(root, look) else { return Ok(()) };
         let doubt = (format.doubt)(&Selection { root, log, files, look })?;
+        let doubt = doubt.filter(|cause| !is_one_file || [HAS_VECTORS, HAS_DELETES].contains(cause));
         doubt.map_or(Ok(()), |cause| Err(format.refusal("part of ", cause).in_file(&files[0].0.name)))
     };
     try_map(&roots, check).map(drop)
@@ -169,7 +175,6 @@ fn read(file: &Found) -> Result<bytes::Bytes> {
 }
 
 fn delta_doubt(Selection { root, log, files, look }: &Selection) -> Result<Option<&'static str>> {
-    const HAS_VECTORS: &str = "deletion vectors remove rows of its files";
     let version = |file: &Found| file.file_name().strip_suffix(".json")?.parse::<u64>().ok();
     let mut commits: Vec<&Found> = log.iter().filter(|file| version(file).is_some()).collect();
     commits.sort_by_key(|file| version(file));
@@ -184,7 +189,7 @@ fn delta_doubt(Selection { root, log, files, look }: &Selection) -> Result<Optio
             let Some(path) = action["path"].as_str() else { continue };
             let fault = match kind {
                 "add" => action["deletionVector"].is_object().then_some(HAS_VECTORS),
-                _ => Some("some of these files have been deleted or replaced"),
+                _ => Some(ARE_DEAD),
             };
             faults.insert(percent_decode_str(path).decode_utf8_lossy().into_owned(), fault);
         }
@@ -211,8 +216,8 @@ fn iceberg_doubt(Selection { log, files, .. }: &Selection) -> Result<Option<&'st
     let only_grew = current.is_some() && snapshots.iter().all(|snapshot| snapshot["summary"]["operation"] == "append");
     let is_glob = files.iter().any(|(_, reach)| *reach == Reach::Glob);
     Ok(match (total("total-delete-files"), total("total-data-files")) {
-        (Some(1..), _) => Some("delete files or deletion vectors remove rows of its files"),
-        (_, Some(live)) if files.len() > live => Some("some of these files have been deleted or replaced"),
+        (Some(1..), _) => Some(HAS_DELETES),
+        (_, Some(live)) if files.len() > live => Some(ARE_DEAD),
         _ => (is_glob && !only_grew).then_some(MAY_BE_DEAD),
     })
 }

@@ -14,7 +14,7 @@ pub enum SortFiles {
     Name,
     /// By path, with runs of digits read as numbers: `part.2` comes before `part.10`.
     Number,
-    /// In the order of the list that was given. The files of a folder or a glob in it go by name.
+    /// In the order of the list that was given. The files of a folder or a glob in it go by path, as text.
     AsListed,
 }
 
