@@ -145,7 +145,12 @@ pub(crate) fn is_cell(fields: &Fields) -> bool {
     names.sort_unstable();
     matches!(
         names[..],
-        ["bytes"] | ["path"] | ["bytes", "path"] | ["path", "timestamp"] | ["depth", "path", "timestamp"]
+        ["bytes"]
+            | ["path"]
+            | ["bytes", "path"]
+            | ["path", "timestamp"]
+            | ["depth", "path", "timestamp"]
+            | ["bytes", "depth", "path"]
     ) && fields.iter().all(|field| item_field(field.data_type()).is_none() && !field.data_type().is_nested())
 }
 

@@ -31,6 +31,8 @@ pub(super) struct Info {
     pub cameras: Vec<String>,
     /// For each of them, its scale if it is a depth camera.
     pub depths: Vec<Option<DepthScale>>,
+    /// The depth cameras whose frames are stored as images.
+    pub depth_images: Vec<String>,
     /// The declared shape and dtype of each numeric column.
     pub specs: Vec<(String, Spec)>,
 }
@@ -75,6 +77,7 @@ impl Info {
                 .fill("", &["episode_chunk", "episode_index", "chunk_index", "file_index"].map(|name| (name, 0)))?;
         }
         let videos = stored.features.iter().filter(|(_, feature)| feature["dtype"] == "video");
+        let images = stored.features.iter().filter(|(_, feature)| feature["dtype"] == "image");
         Ok(Self {
             version,
             fps: stored.fps,
@@ -82,6 +85,10 @@ impl Info {
             data_path: PathTemplate::new(stored.data_path),
             video_path,
             depths: videos.clone().map(|(_, feature)| depth_scale(feature)).collect(),
+            depth_images: images
+                .filter(|(_, feature)| depth_info(feature).is_some())
+                .map(|(name, _)| name.clone())
+                .collect(),
             cameras: videos.map(|(name, _)| name.clone()).collect(),
             specs: stored
                 .features
@@ -96,12 +103,15 @@ impl Info {
     }
 }
 
-/// None for a camera of colours, or for one that does not say what its levels stand for.
+/// None for a camera of colours.
+fn depth_info(feature: &Value) -> Option<&Value> {
+    let is_of_depths = |info: &&Value| ["is_depth_map", "video.is_depth_map"].iter().any(|key| info[key] == true);
+    ["info", "video_info"].into_iter().map(|key| &feature[key]).find(is_of_depths)
+}
+
+/// None also for a depth camera that does not say what its levels stand for.
 fn depth_scale(feature: &Value) -> Option<DepthScale> {
-    let info = feature.get("info").or(feature.get("video_info"))?;
-    if !["is_depth_map", "video.is_depth_map"].iter().any(|key| info[key] == true) {
-        return None;
-    }
+    let info = depth_info(feature)?;
     Some(DepthScale {
         depth_min: info["video.depth_min"].as_f64()?,
         depth_max: info["video.depth_max"].as_f64()?,

@@ -2,6 +2,7 @@
 
 mod camera;
 mod clock;
+mod depth_images;
 mod info;
 mod meta;
 mod task;
@@ -15,6 +16,7 @@ use arrow::datatypes::Int64Type;
 use serde::{Deserialize, Serialize};
 
 use self::camera::{Camera, Clips};
+use self::depth_images::DepthImages;
 use self::info::{CodebaseVersion, Info};
 use self::meta::{Episodes, numbers_in_version_2, read_episodes, read_tasks, values};
 use self::task::Task;
@@ -98,6 +100,11 @@ impl LeRobot {
         self.check_count(&data, &listed).map_err(|error| error.in_file(folder.root.place()))?;
         if data.schema().column_with_name(TASK_INDEX).is_some() {
             data = data.apply(Task::of(&data, read_tasks(&folder, &info)?)?)?;
+        }
+        for name in &info.depth_images {
+            if data.schema().column_with_name(name).is_some() {
+                data = data.apply(DepthImages(name.clone()))?;
+            }
         }
         for (at, name) in info.cameras.iter().enumerate() {
             let clips = match info.version {

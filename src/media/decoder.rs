@@ -7,7 +7,7 @@ use super::crop::ChosenCrop;
 use super::geometry::{Rect, Size, Viewport};
 use super::image::{Channels, Crop, Damaged, Image};
 use super::kept::{KeptPictures, Picture};
-use super::pixels::Pixels;
+use super::pixels::{Pixels, Sample};
 use super::resize::{ResizeSource, resize};
 use super::slot::{Placing, SlotWriter};
 use super::video::{FrameCell, Videos, check_codecs};
@@ -45,7 +45,21 @@ impl Decoder for Image {
             check_codecs()?;
         }
         let kept = resources.shared(|| KeptPictures::new(resources.cache.clone(), resources.room.clone()));
-        let writer = SlotWriter::new(self, self.normalising_of(column)?)?;
+        if column.has_depths && !self.dtype.is_float() {
+            bail!(
+                Value,
+                "it is a depth map, whose millimetres do not fit in uint8: use Image(mode='gray', dtype='float32')"
+            );
+        }
+        // LeRobot stores depth images as whole millimetres or as floats of metres.
+        let unit = |sample| match (sample, column.has_depths) {
+            (Sample::Byte | Sample::Float, false) => self.full_level(),
+            (Sample::Byte, true) => 255.0,
+            (Sample::Float, true) => 65535.0,
+            (Sample::Quantity, true) if !has_frames => 1000.0,
+            (Sample::Quantity, _) => 1.0,
+        };
+        let writer = SlotWriter::new(self, unit)?;
         let state = PictureDecoder { image: self.clone(), kept, writer, videos: Videos::new(), has_frames };
 
         let size = self.fixed_size();
@@ -107,30 +121,6 @@ impl Decoder for Image {
 
     fn root(&self) -> Option<&str> {
         self.root.as_ref().map(|place| place.0.as_str())
-    }
-}
-
-impl Image {
-    /// The mean and the standard deviation of each channel, in the unit of the column's values.
-    fn normalising_of(&self, column: &CellColumn) -> Result<Vec<(f64, f64)>> {
-        let channels = 0..self.mode.channels();
-        if column.has_depths {
-            if !self.dtype.is_float() {
-                bail!(
-                    Value,
-                    "it is a depth map, whose millimetres do not fit in uint8: use Image(mode='gray', dtype='float32')"
-                );
-            }
-            return Ok(channels.map(|channel| self.given_normalising(channel)).collect());
-        }
-        let normalising: Vec<_> = channels.map(|channel| self.normalising(channel)).collect();
-        if normalising.iter().any(|(mean, _)| *mean > 1.0) {
-            bail!(
-                Value,
-                "Image's mean is above 255, and floats run from 0 to 1: for 16 bits, divide mean and std by 65535"
-            );
-        }
-        Ok(normalising)
     }
 }
 

@@ -237,7 +237,7 @@ impl Image {
         let is_fraction = |values: &Option<Vec<f64>>| {
             values.as_ref().is_some_and(|values| values.iter().all(|value| *value > 0.0 && *value < 1.0))
         };
-        if self.normalises_levels() && (is_fraction(&self.mean) || is_fraction(&self.std)) {
+        if self.full_level() > 1.0 && (is_fraction(&self.mean) || is_fraction(&self.std)) {
             bail!(Value, "Image's mean and std are on different scales: give both from 0 to 1, or both from 0 to 255");
         }
         Ok(())
@@ -276,14 +276,8 @@ impl Image {
         }
     }
 
-    /// The mean and the standard deviation of one channel, for values from 0 to 1.
+    /// The mean and the standard deviation of one channel.
     pub(crate) fn normalising(&self, channel: usize) -> (f64, f64) {
-        let (mean, std) = self.given_normalising(channel);
-        if self.normalises_levels() { (mean / 255.0, std / 255.0) } else { (mean, std) }
-    }
-
-    /// As they were given, for values that have a unit.
-    pub(super) fn given_normalising(&self, channel: usize) -> (f64, f64) {
         let own = |values: &Vec<f64>| values[channel % values.len()];
         (self.mean.as_ref().map_or(0.0, own), self.std.as_ref().map_or(1.0, own))
     }
@@ -293,10 +287,14 @@ impl Image {
         if self.dtype.is_float() { Sample::Float } else { Sample::Byte }
     }
 
-    /// Whether `mean` and `std` are on the scale of 255, since values from 0 to 1 cannot have them.
-    fn normalises_levels(&self) -> bool {
-        self.mean.iter().flatten().any(|&mean| mean > 1.0)
-            || self.std.iter().flatten().any(|&std| std >= LEAST_STD_OF_LEVELS)
+    /// What white is on the scale of `mean` and `std`: 1, unless values from 0 to 1 cannot have them.
+    pub(crate) fn full_level(&self) -> f64 {
+        let largest = |values: &Option<Vec<f64>>| values.iter().flatten().copied().fold(0.0, f64::max);
+        match (largest(&self.mean), largest(&self.std)) {
+            (mean, std) if mean > 255.0 || std > 256.0 => 65535.0,
+            (mean, std) if mean > 1.0 || std >= LEAST_STD_OF_LEVELS => 255.0,
+            _ => 1.0,
+        }
     }
 
     /// The size of every picture of a batch, if the options fix it.

@@ -142,10 +142,19 @@ impl KeptPictures {
 }
 
 fn to_record(Picture { pixels, part, whole }: &Picture) -> Result<RecordBatch> {
-    let numbers = [part.top, part.left, part.size.height, part.size.width, whole.height, whole.width, pixels.channels];
+    let numbers = [
+        part.top,
+        part.left,
+        part.size.height,
+        part.size.width,
+        whole.height,
+        whole.width,
+        pixels.channels,
+        pixels.sample as usize,
+    ];
     let numbers = numbers.map(|number| Arc::new(UInt64Array::from(vec![number as u64])) as ArrayRef);
     let bytes: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&pixels.bytes]));
-    let names = ["top", "left", "height", "width", "whole height", "whole width", "channels", "pixels"];
+    let names = ["top", "left", "height", "width", "whole height", "whole width", "channels", "sample", "pixels"];
     Ok(RecordBatch::try_from_iter(names.into_iter().zip(numbers.into_iter().chain([bytes])))?)
 }
 
@@ -153,9 +162,9 @@ fn from_record(record: &RecordBatch) -> Option<Picture> {
     let (bytes, numbers) = record.columns().split_last()?;
     let number = |column: &ArrayRef| Some(*column.as_primitive_opt::<UInt64Type>()?.values().first()? as usize);
     let numbers: Vec<usize> = numbers.iter().map(number).collect::<Option<_>>()?;
-    let [top, left, height, width, whole_height, whole_width, channels] = numbers.try_into().ok()?;
+    let [top, left, height, width, whole_height, whole_width, channels, sample] = numbers.try_into().ok()?;
     let (size, bytes) = (Size { height, width }, bytes.as_binary_opt::<i32>()?.iter().next()??);
-    let sample = if bytes.len() == size.pixels() * channels { Sample::Byte } else { Sample::Float };
+    let sample = *[Sample::Byte, Sample::Float, Sample::Quantity].get(sample)?;
     Some(Picture {
         pixels: Pixels { bytes: bytes.to_vec(), size, channels, sample },
         part: Rect { top, left, size },

@@ -16,8 +16,10 @@ pub(crate) struct Pixels {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sample {
     Byte,
-    /// An `f32` from 0 to 1, or a depth. Only a source of more than 8 bits has these, and only for a float dtype.
+    /// An `f32` from 0 to 1. Only a source of more than 8 bits has these, and only for a float dtype.
     Float,
+    /// An `f32` in a unit of its own, such as a depth.
+    Quantity,
 }
 
 impl Sample {
@@ -51,7 +53,7 @@ impl Pixels {
         Self::zeros(size, channels, Sample::Byte)
     }
 
-    /// From values that run from 0 to 1.
+    /// From floats, which run from 0 to 1 unless they are quantities.
     pub(super) fn of_fractions(
         values: impl Iterator<Item = f32>,
         size: Size,
@@ -63,7 +65,7 @@ impl Pixels {
             Sample::Byte => {
                 pixels.bytes.iter_mut().zip(values).for_each(|(to, value)| *to = (value * 255.0 + 0.5) as u8)
             }
-            Sample::Float => {
+            Sample::Float | Sample::Quantity => {
                 pixels.bytes.as_chunks_mut().0.iter_mut().zip(values).for_each(|(to, value)| *to = value.to_ne_bytes())
             }
         }
@@ -92,7 +94,7 @@ impl Pixels {
 
     /// A copy of `part` with 1, 3 or 4 channels, converted as Pillow does.
     pub(super) fn converted(&self, part: Rect, channels: usize) -> Result<Self> {
-        if self.sample == Sample::Float {
+        if self.sample != Sample::Byte {
             return self.converted_floats(part, channels);
         }
         let mut copy = Self::new(part.size, channels)?;
@@ -126,7 +128,7 @@ impl Pixels {
             values.into_iter().take(channels)
         };
         let pixels = self.rows(part).flat_map(|row| row.chunks_exact(self.pixel_bytes()));
-        Self::of_fractions(pixels.flat_map(convert), part.size, channels, Sample::Float)
+        Self::of_fractions(pixels.flat_map(convert), part.size, channels, self.sample)
     }
 
     /// A copy at `corner` of a picture of zeros.

@@ -12,8 +12,8 @@ use crate::tensor::{DType, Scalar};
 pub(super) struct SlotWriter {
     channels: Channels,
     dtype: DType,
-    /// The mean and the standard deviation of each channel.
-    normalising: Vec<(f64, f64)>,
+    /// The mean and the standard deviation of each channel, for each kind of [`Sample`].
+    normalising: [Vec<(f64, f64)>; 3],
     /// For each channel, the float that each of the 256 levels becomes. Empty for `uint8`.
     floats: Vec<[[u8; 8]; 256]>,
 }
@@ -28,9 +28,14 @@ pub(super) struct Placing<'a> {
 }
 
 impl SlotWriter {
-    pub fn new(image: &Image, normalising: Vec<(f64, f64)>) -> Result<Self> {
+    /// `unit` gives what a sample of 1 is on the scale of the mean and the standard deviation.
+    pub fn new(image: &Image, unit: impl Fn(Sample) -> f64) -> Result<Self> {
+        let normalising = [Sample::Byte, Sample::Float, Sample::Quantity].map(|sample| {
+            let given = (0..image.mode.channels()).map(|channel| image.normalising(channel));
+            given.map(|(mean, std)| (mean / unit(sample), std / unit(sample))).collect::<Vec<_>>()
+        });
         let mut floats = vec![[[0; 8]; 256]; if image.dtype.is_float() { image.mode.channels() } else { 0 }];
-        for (levels, (mean, std)) in floats.iter_mut().zip(&normalising) {
+        for (levels, (mean, std)) in floats.iter_mut().zip(&normalising[Sample::Byte as usize]) {
             for (level, float) in levels.iter_mut().enumerate() {
                 *float = Scalar::Float((level as f64 / 255.0 - mean) / std).to_bytes(image.dtype)?;
             }
@@ -43,7 +48,7 @@ impl SlotWriter {
         if placing.part.size != placing.slot {
             slot.fill(0);
         }
-        if placing.pixels.sample == Sample::Float {
+        if placing.pixels.sample != Sample::Byte {
             return match self.dtype {
                 DType::Float16 => self.write_deep(placing, slot, |value| f16::from_f64(value).to_ne_bytes()),
                 DType::BFloat16 => self.write_deep(placing, slot, |value| bf16::from_f64(value).to_ne_bytes()),
@@ -62,6 +67,7 @@ impl SlotWriter {
     fn write_deep<const WIDTH: usize>(&self, placing: Placing, out: &mut [u8], element: impl Fn(f64) -> [u8; WIDTH]) {
         let Placing { pixels, part, flipped, slot } = placing;
         let out = out.as_chunks_mut().0;
+        let normalising = &self.normalising[pixels.sample as usize];
         let (pixel_step, channel_step) = match self.channels {
             Channels::First => (1, slot.pixels()),
             Channels::Last => (pixels.channels, 1),
@@ -69,7 +75,7 @@ impl SlotWriter {
         for (top, row) in pixels.rows(part).enumerate() {
             for (left, pixel) in row.chunks_exact(pixels.pixel_bytes()).enumerate() {
                 let at = (top * slot.width + if flipped { part.size.width - 1 - left } else { left }) * pixel_step;
-                for (channel, (value, (mean, std))) in floats(pixel).zip(&self.normalising).enumerate() {
+                for (channel, (value, (mean, std))) in floats(pixel).zip(normalising).enumerate() {
                     out[at + channel * channel_step] = element((f64::from(value) - mean) / std);
                 }
             }

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 from hub import Hub
+from pictures import encoded
 from PIL import Image
 from servers import S3, Web, serving
 from test_command import run
@@ -263,6 +264,21 @@ def test_a_depth_camera_gives_millimetres_by_its_own_scale(tmp_path, resize):
     np.testing.assert_allclose(batch[TOP][:, 0, 0, 3, 3], (1000 * metres - 500) / 2, atol=0.01)
     with pytest.raises(sheaf.SheafError, match=r"depth map.*dtype='float32'"):
         sheaf.Loader(data, 8, windows=windows, decode={TOP: sheaf.Image()})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "unit", "format"), [("uint16", 1, "PNG"), ("uint16", 1, "TIFF"), ("f4", 1000, "TIFF")]
+)
+def test_depth_images_give_millimetres(tmp_path, dtype, unit, format):
+    root, millimetres = write_lerobot(tmp_path, "v2.1", [3]), [0, 1234, 9001]
+    change_info(root, features={"depth": {"dtype": "image", "shape": [4, 6, 1], "info": {"is_depth_map": True}}})
+    images = [encoded(Image.fromarray(np.full((4, 6), depth / unit).astype(dtype)), format) for depth in millimetres]
+    (path,) = root.glob("data/*/*")
+    cells = pa.array([{"bytes": image, "path": "frame"} for image in images])
+    pq.write_table(pq.read_table(path).append_column("depth", cells), path)
+    decode = {"depth": sheaf.Image(resize=2, mode="gray", dtype="float32")}
+    (batch,) = sheaf.Loader(sheaf.lerobot(root), 3, windows=sheaf.Windows({"depth": [0]}), decode=decode)
+    np.testing.assert_allclose(batch["depth"][:, 0, 0, 0, 0], millimetres, atol=0.01)
 
 
 def test_episodes_that_the_data_lacks_are_refused(root):

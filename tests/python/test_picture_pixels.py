@@ -117,9 +117,19 @@ def test_sixteen_bits_are_turned_resized_and_cropped_as_floats(format, options):
     np.testing.assert_allclose(found, [expected.numpy()] * 2, atol=2e-4)
 
 
-def test_a_mean_on_the_scale_of_sixteen_bits_names_the_fix():
-    with pytest.raises(SheafError, match="65535"):
-        decoded([deep_png(DEEP)], Image(dtype="float32", mean=30_000, std=9000))
+def test_a_mean_on_the_scale_of_sixteen_bits_applies_to_their_levels():
+    found = decoded([deep_png(DEEP)], Image(dtype="float32", channels="last", mean=30_000, std=9000))["x"][0]
+    np.testing.assert_allclose(found, (DEEP[..., :3] - 30_000.0) / 9000, atol=1e-5)
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_deflate"])
+def test_a_tiff_of_floats_keeps_its_values(compression):
+    values = np.float32(DEEP[..., 0] / 100 - 9)
+    data = encoded(PIL.Image.fromarray(values), "TIFF", compression=compression)
+    found = decoded([data], Image(mode="gray", dtype="float32", mean=300, std=2))["x"][0, 0]
+    np.testing.assert_allclose(found, (values - 300) / 2, atol=1e-4)
+    with pytest.raises(SheafError, match="dtype='float32'"):
+        decoded([data], Image())
 
 
 def test_sixteen_bits_are_scaled():

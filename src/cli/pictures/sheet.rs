@@ -88,7 +88,7 @@ impl<'a> PictureGrid<'a> {
             return value as u8;
         }
         let (mean, std) = self.image.normalising(channel);
-        ((f64::from(value) * std + mean) * 255.0).round() as u8
+        ((f64::from(value) * std + mean) * 255.0 / self.image.full_level()).round() as u8
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tells a picture's format by its first bytes, and decodes as little of it as a view needs.
 
 mod exif;
+mod float_tiff;
 mod jpeg;
 mod other;
 mod png;
@@ -41,6 +42,7 @@ enum PictureFormat {
     Jpeg(jpeg::FrameSegment),
     Png,
     WebP,
+    FloatTiff,
     Other(ImageFormat),
 }
 
@@ -75,7 +77,7 @@ impl<'a> Encoded<'a> {
             [b'B', b'M', ..] => other::header(bytes, ImageFormat::Bmp)?,
             [b'G', b'I', b'F', b'8', ..] => other::header(bytes, ImageFormat::Gif)?,
             [b'I', b'I', b'*' | b'+', 0, ..] | [b'M', b'M', 0, b'*' | b'+', ..] => {
-                other::header(bytes, ImageFormat::Tiff)?
+                float_tiff::header(bytes)?.map_or_else(|| other::header(bytes, ImageFormat::Tiff), Ok)?
             }
             _ => return Err(unknown_format(bytes)),
         };
@@ -92,7 +94,7 @@ impl<'a> Encoded<'a> {
         let closed = match self.header.format {
             PictureFormat::Jpeg(frame) => jpeg::closed(&self.bytes, frame, self.header.stored)?,
             PictureFormat::Png => png::closed(&self.bytes, self.header.stored)?,
-            PictureFormat::WebP | PictureFormat::Other(_) => None,
+            PictureFormat::WebP | PictureFormat::FloatTiff | PictureFormat::Other(_) => None,
         };
         Ok(Self { bytes: closed.map_or(self.bytes, Cow::Owned), ..self })
     }
@@ -102,6 +104,7 @@ impl<'a> Encoded<'a> {
             PictureFormat::Jpeg(_) => jpeg::NAME,
             PictureFormat::Png => png::NAME,
             PictureFormat::WebP => webp::NAME,
+            PictureFormat::FloatTiff => float_tiff::NAME,
             PictureFormat::Other(format) => other::name(format),
         }
     }
@@ -120,6 +123,7 @@ impl<'a> Encoded<'a> {
             PictureFormat::Jpeg(frame) => jpeg::decode(&self.bytes, frame, stored, view)?,
             PictureFormat::Png => whole(png::decode(&self.bytes, stored, image.deep_sample())?),
             PictureFormat::WebP => whole(webp::decode(&self.bytes, stored)?),
+            PictureFormat::FloatTiff => whole(float_tiff::decode(&self.bytes, stored, image.deep_sample())?),
             PictureFormat::Other(format) => whole(other::decode(&self.bytes, format, stored, image.deep_sample())?),
         };
         let (needed, channels) = (view.needs().shrunk(shrink), pixels.channels_for(image.mode));

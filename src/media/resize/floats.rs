@@ -3,13 +3,13 @@
 use super::filter::{ResizeFilter, WEIGHT_BITS};
 use crate::error::Result;
 use crate::media::geometry::{Rect, Size};
-use crate::media::pixels::{Pixels, Sample, floats};
+use crate::media::pixels::{Pixels, floats};
 
 /// As for bytes, colours count by their opacity.
 pub(super) fn filtered(from: &Pixels, seen: Rect, down: &ResizeFilter, across: &ResizeFilter) -> Result<Pixels> {
     let channels = from.channels;
     let share = |weight: i16| f32::from(weight) / (1 << WEIGHT_BITS) as f32;
-    let mut to = Pixels::zeros(Size { height: down.len(), width: across.len() }, channels, Sample::Float)?;
+    let mut to = Pixels::zeros(Size { height: down.len(), width: across.len() }, channels, from.sample)?;
     let mut line = vec![0f32; seen.size.width * channels];
     let (pixel_bytes, row_bytes) = (to.pixel_bytes(), to.pixel_bytes() * across.len());
     for (top, row) in to.bytes.chunks_exact_mut(row_bytes).enumerate() {

@@ -36,7 +36,7 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     let across = ResizeFilter::new(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
     let seen = seen.within(source.part);
     match source.pixels.channels {
-        _ if source.pixels.sample == Sample::Float => floats::filtered(source.pixels, seen, &down, &across),
+        _ if source.pixels.sample != Sample::Byte => floats::filtered(source.pixels, seen, &down, &across),
         1 => filtered::<1>(source.pixels, seen, &down, &across),
         3 => filtered::<3>(source.pixels, seen, &down, &across),
         _ => filtered_by_opacity(source.pixels.converted(seen, 4)?, &down, &across),

@@ -191,7 +191,8 @@ impl Frame<'_> {
     pub fn to_depths(&self, size: Size, scale: &DepthScale) -> Result<Pixels> {
         let distances = scale.millimetres(self.format.bits);
         let distance = |level: u16| distances[usize::from(level).min(distances.len() - 1)];
-        self.resized(0, self.planes[0].to_floats(self.format.bits, distance)?, size)
+        let depths = self.planes[0].to_floats(self.format.bits, distance)?;
+        self.resized(0, Pixels { sample: Sample::Quantity, ..depths }, size)
     }
 
     /// Grey or RGB, from 0 to 1, with all its levels.
