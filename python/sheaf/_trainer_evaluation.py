@@ -31,6 +31,7 @@ class _Numbering:
     """A transform that keeps a batch's row numbers beside it, whatever the loader's own transform makes of it."""
 
     row_index: str
+    hides_row_mask: bool
     then: Callable[..., object] | None
 
     def __call__(self, batch: Arrays, rng: np.random.Generator | None = None) -> _Numbered:
@@ -38,7 +39,7 @@ class _Numbering:
             batch = self.then.without_unusable_rows(batch)
         rows = batch.pop(_ROW_INDEX) if self.row_index == _ROW_INDEX else batch[self.row_index]
         batch.pop(f"{_ROW_INDEX}_mask", None)
-        row_mask = batch.get("row_mask")
+        row_mask = batch.pop("row_mask") if self.hides_row_mask else batch.get("row_mask")
         if self.then is None:
             return _Numbered(batch, rows, row_mask)
         return _Numbered(self.then(batch, rng=rng) if takes_rng(self.then) else self.then(batch), rows, row_mask)
@@ -52,7 +53,10 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
         is_out_of_order = options.shuffle or options.bucket is not None or accelerator.num_processes > 1
         if is_out_of_order or options.tail == "pad":
             row_index = options.row_index or _ROW_INDEX
-            loader = rebuilt(loader, row_index=row_index, transform=_Numbering(row_index, options.transform))
+            # Batches of one row cannot be shared out evenly, and a whole batch of filler is simply not counted.
+            fills_up = options.tail is None and options.batch_size == 1 and accelerator.num_processes > 1
+            numbering = _Numbering(row_index, fills_up, options.transform)
+            loader = rebuilt(loader, row_index=row_index, tail="pad" if fills_up else options.tail, transform=numbering)
         self.epochs = Epochs(loader)
         self.gradient_state = GradientState()
         self.loss_comes_next = False

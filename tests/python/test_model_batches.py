@@ -63,7 +63,7 @@ def test_a_causal_pack_needs_documents_that_end(tokenizer):
     texts = sheaf.Dataset({"text": ["a cat", "the cat"]})
     with pytest.raises(ValueError, match=r"append='eos'.*append=False"):
         Loader(texts.tokenize("text", tokenizer), 1, causal=True, pack=Pack(32))
-    for append in (0,):
+    for append in ("eos", False):
         assert lists_of(texts.tokenize("text", tokenizer, append=append), causal=True, pack=Pack(32))
 
 

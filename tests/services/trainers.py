@@ -43,7 +43,7 @@ trainer = RecordingTrainer(folder, None, compute_metrics=lambda found: {"rows": 
 assert trainer.evaluate(Loader(documents(7), 3, causal=True))["eval_rows"] == list(range(7))
 budgeted = Loader(documents(23), bucket="input_ids", max_tokens=30, causal=True)
 assert trainer.evaluate(budgeted)["eval_rows"] == list(range(23))
-shared, alone = (trainer.evaluate(Loader(documents(7), 1, causal=True, world_size=size, tail="pad")) for size in (2, 1))
+shared, alone = (trainer.evaluate(Loader(documents(7), 1, causal=True, world_size=size)) for size in (2, 1))
 assert shared["eval_loss"] == pytest.approx(alone["eval_loss"])
 
 with pytest.raises(ValueError, match="tail='keep' gives the ranks"):

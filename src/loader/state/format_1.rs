@@ -79,6 +79,15 @@ pub(super) fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
             };
             let most = pack.max_segments.unwrap_or(0);
             all.push(("pack", format!("{} {} {strategy} max_segments={most}", path(), pack.length)));
+            // Stored padding was packed, so a mask that marks any makes other packs.
+            if let Some(mask) = layout.pack_mask.map(|column| &layout.readings[layout.columns[column].reading].leaf)
+                && data.extent()?.lengths != data.dataset.own_lengths(&mask.names)?
+            {
+                all.push((
+                    "stored padding",
+                    format!("left out by '{}': drop that column to go on as before", mask.path()),
+                ));
+            }
         }
         _ => {}
     }
