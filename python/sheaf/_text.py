@@ -149,7 +149,8 @@ def _core_tokenizer(tokenizer: Tokenizer) -> "_native.CoreTokenizer":
         name = getattr(tokenizer, "name_or_path", "") or type(tokenizer).__name__
         return _native.CoreTokenizer(str(name), tokenizer.backend_tokenizer.to_str(), json.dumps(config, default=str))
     if isinstance(tokenizer, TokenizersObject):
-        return _native.CoreTokenizer(type(tokenizer).__name__, tokenizer.to_str(), "{}")
+        config = {"split_special_tokens": True} if getattr(tokenizer, "encode_special_tokens", False) else {}
+        return _native.CoreTokenizer(type(tokenizer).__name__, tokenizer.to_str(), json.dumps(config))
     raise SheafTypeError(
         "expected a tokenizer: a tokenizer.json, its folder, a model's name, or an object of tokenizers or of "
         f"transformers that is backed by one; found {type(tokenizer).__name__}"

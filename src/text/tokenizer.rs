@@ -174,3 +174,21 @@ impl fmt::Debug for Tokenizer {
         f.debug_tuple("Tokenizer").field(&self.0.name).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_has_the_contents_and_no_path_or_secret() {
+        let json = std::fs::read_to_string("data/tokenizer/tokenizer.json").unwrap();
+        let settings = r#"{"eos_token": "<|im_end|>", "name_or_path": "/private", "use_auth_token": "private"}"#;
+        let tokenizer = Tokenizer::from_json("/private", &json, Some(settings)).unwrap();
+        let stored = serde_json::to_string(&tokenizer).unwrap();
+        assert!(!stored.contains("private"));
+        let loaded: Tokenizer = serde_json::from_str(&stored).unwrap();
+        assert_eq!(loaded.content_hash(), tokenizer.content_hash());
+        assert_eq!(loaded.encode("a good book").unwrap(), tokenizer.encode("a good book").unwrap());
+        assert_ne!(Tokenizer::from_json("", &json, None).unwrap().content_hash(), tokenizer.content_hash());
+    }
+}

@@ -60,6 +60,11 @@ def test_settings_apply_from_a_folder_and_from_an_object(tmp_path, settings):
         assert chat_ids(turns(text), tokenizer, max_length=14) == wanted
 
 
+def test_an_object_of_tokenizers_that_splits_special_tokens_still_does():
+    tokenizer = byte_tokenizer(eos_token="<end>", split_special_tokens=True).backend_tokenizer
+    assert ids_of("<end>", tokenizer) == tokenizer.encode("<end>").ids and len(tokenizer.encode("<end>")) == 5
+
+
 def test_a_class_supplies_the_special_tokens_that_the_settings_do_not_name(tmp_path):
     saved(tmp_path, byte_tokenizer(eos_token="<|endoftext|>"))
     settings = {"tokenizer_class": "GPT2Tokenizer", "chat_template": PLAIN}

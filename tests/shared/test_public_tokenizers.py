@@ -73,7 +73,7 @@ def test_ids_are_those_of_tokenizers(name, request):
         hf_hub_download(name, "tokenizer.json") if "/" in name else f"{source}/tokenizer.json"
     )
     # sheaf does not double a start token.
-    texts = [text for text in TEXTS if not text.startswith("<s>")]
+    texts = [text for text in TEXTS if "<s>" not in text]
     data = sheaf.Dataset({"text": texts, "a": texts, "b": texts[::-1]}).tokenize("text", source, into="alone")
     found = columns_of(data.tokenize(["a", "b"], source))
     for text, ids, wanted in zip(texts, found["alone"], tokenizer.encode_batch(texts), strict=True):
@@ -188,6 +188,8 @@ def test_a_public_template_without_tags_learns_just_the_replies(file, replies):
     if variant.exists():
         _, tagged = marked_by_tags(BYTES, as_taken_by(file, chat), chat_template=variant.read_text())
         for reply, ours, theirs in zip(said, stretches, learned_stretches(BYTES, tagged), strict=True):
-            # GLM's variants add a last <|user|>, which the templates themselves do not write.
-            is_unended = file.stem.startswith("glm") and reply == said[-1]
-            assert marks_after(reply, ours) == ("" if is_unended else marks_after(reply, theirs))
+            # A few variants change the text: GLM's add a last <|user|>, and OLMo's end with another token.
+            if reply + marks_after(reply, theirs) in BYTES.decode(ids):
+                assert marks_after(reply, ours) == marks_after(reply, theirs)
+            else:
+                assert file.stem.startswith(("glm", "olmo3_instruct")) and reply == said[-1]

@@ -92,6 +92,7 @@ impl Guards<'_> {
     fn guard(&mut self, node: &Node) {
         let (fields, (start, end)) = (&node["inner"][0], span(node));
         match (kind(node), fields["op"].as_str().or(fields["name"].as_str()).unwrap_or_default()) {
+            ("List", _) if fields["items"].as_array().is_some_and(|items| items.iter().all(is_scalar)) => {}
             ("List" | "Map", _) | ("Var", "varargs" | "kwargs") => self.wrap(start, end, ")|bounded)"),
             // The span of a tuple with no brackets starts too late. Only `set` takes one.
             ("Tuple", _) if span(&fields["items"][0]).0 > start => self.wrap(start, end, ")|bounded)"),

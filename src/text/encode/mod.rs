@@ -126,3 +126,17 @@ fn not_a_tokenizer(cause: impl std::fmt::Display) -> Error {
 fn failed(cause: tokenizers_stable::Error) -> Error {
     error!(Value, "the tokenizer failed: {cause}").caused_by(cause)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::text::Tokenizer;
+
+    /// The other engine gives the same ids, so nothing else would notice.
+    #[test]
+    fn a_usual_tokenizer_runs_on_the_fast_engine() {
+        let encoder = Tokenizer::open("data/tokenizer").unwrap().for_chats().unwrap();
+        let offsets = encoder.encode_with_offsets("<|im_start|>é a\n", &mut Vec::new()).unwrap();
+        assert_eq!((&offsets[0], offsets.last().unwrap().end), (&(0..12), 17));
+        assert!(encoder.reference.get().is_none());
+    }
+}
