@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use super::card::{self, CardSplit};
-use super::{Lister, impostors, spark, tables};
+use super::{Lister, spark, tables};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::memory::try_map;
 use crate::source::formats::metadata::is_metadata;
 use crate::source::formats::table::{Family, suffix};
+use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
@@ -136,7 +137,7 @@ fn format_of_one(file: &Found) -> Result<Format> {
     match Format::of_name(&file.path) {
         Some(format) if is_table(format) => Ok(format),
         Some(format) => bail!(Value, "this is not a table; pass format='{}'", format.name()),
-        None => by_magic(file)?.ok_or_else(|| match impostors::describe(file) {
+        None => by_magic(file)?.ok_or_else(|| match wrong_type::describe(file) {
             Some(what) => error!(Value, "the file is {what}"),
             None => error!(Value, "its name does not tell its format; pass format='json', 'csv' or 'text'"),
         }),
@@ -189,7 +190,7 @@ fn no_table(files: &[Found], formats: &[Option<Format>]) -> Error {
     let Some(file) = files.iter().find(|file| !is_notice(file)).or(files.first()) else {
         return error!(NotFound, "this folder has no data file");
     };
-    let hint = match (formats.iter().flatten().next(), impostors::describe(file)) {
+    let hint = match (formats.iter().flatten().next(), wrong_type::describe(file)) {
         (Some(format), _) => format!("to list its {0}, pass format='{0}'", format.name()),
         (None, Some(what)) => format!("{} is {what}", file.name),
         (None, None) => format!("to read files such as {}, pass format=, such as 'text' or 'csv'", file.name),

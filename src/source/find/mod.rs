@@ -5,7 +5,6 @@ mod choose;
 mod classes;
 mod copies;
 pub(super) mod hive;
-pub(in crate::source) mod impostors;
 mod names;
 mod order;
 mod passed_over;

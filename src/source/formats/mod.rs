@@ -15,3 +15,4 @@ mod starts;
 pub(super) mod stream;
 pub(super) mod table;
 pub(super) mod text;
+pub(super) mod wrong_type;

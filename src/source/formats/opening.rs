@@ -8,7 +8,7 @@ use super::sample::ByteSample;
 use crate::error::{Error, Result};
 use crate::memory::try_map;
 use crate::panics::catch_bug;
-use crate::source::find::impostors;
+use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::part::Part;
@@ -55,7 +55,8 @@ impl Opening<'_> {
     /// One member for each file, which is read in place.
     pub fn each<P: Part + 'static>(&self, open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync) -> Result<Contents> {
         let open_one = |file: &&Found| {
-            let part = catch_bug(|| open(file.blob.clone())).map_err(|error| impostors::explain(error, &*file.blob))?;
+            let part =
+                catch_bug(|| open(file.blob.clone())).map_err(|error| wrong_type::explain(error, &*file.blob))?;
             let sample = ByteSample::new(file.blob.clone(), self.files.len());
             // Taken now where that is cheap, so that saving a state does not depend on the file any more.
             if !file.blob.open()?.is_slow() {

@@ -10,8 +10,8 @@ use memchr::memchr_iter;
 
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
-use crate::source::find::impostors;
 use crate::source::formats::packed::unpacked;
+use crate::source::formats::wrong_type;
 use crate::source::storage::blob::Blob;
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
@@ -66,14 +66,14 @@ impl Text {
         let stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
         let mut plain = unpacked(stored).map_err(unreadable)?;
         let mut first = Vec::new();
-        plain.by_ref().take(impostors::START_BYTES).read_to_end(&mut first).map_err(unreadable)?;
+        plain.by_ref().take(wrong_type::START_BYTES).read_to_end(&mut first).map_err(unreadable)?;
         let encoding = encoding.or_else(|| unmarked_utf16(&first)).filter(|&encoding| encoding != UTF_8);
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
         let mut text = decoder.build(Read::chain(io::Cursor::new(first), plain));
         let mut start = Vec::new();
-        text.by_ref().take(impostors::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
-        impostors::refuse(&start)?;
+        text.by_ref().take(wrong_type::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+        wrong_type::refuse(&start)?;
         text.by_ref().take((BUFFER_BYTES - start.len()) as u64).read_to_end(&mut start).map_err(unreadable)?;
         let text = Read::chain(io::Cursor::new(start), text);
         let reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(text) as _);

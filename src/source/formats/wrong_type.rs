@@ -16,7 +16,7 @@ const ANNEXED: &str = "a git-annex pointer, and not the data; fetch that with `g
 const WEB_PAGE: &str = "a web page, and not the data; download the raw file, having signed in if that is needed";
 
 /// How each starts, and what it is.
-const IMPOSTORS: [(&[u8], &str); 15] = [
+const SIGNS: [(&[u8], &str); 15] = [
     (b"version https://git-lfs.", POINTER),
     (b"version https://hawser.", POINTER),
     (b"# xet version", "a Xet pointer, and not the data; download the file itself"),
@@ -51,7 +51,7 @@ pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
     }
     let start = start.trim_ascii_start();
     let has = |sign: &[u8]| start.get(..sign.len()).is_some_and(|start| start.eq_ignore_ascii_case(sign));
-    match IMPOSTORS.iter().find(|(sign, _)| has(sign)) {
+    match SIGNS.iter().find(|(sign, _)| has(sign)) {
         Some((_, what)) => bail!(Damaged, "the file is {what}"),
         None => Ok(()),
     }
