@@ -65,6 +65,11 @@ impl From<ColumnPath> for StoredPath {
 }
 
 impl ColumnPath {
+    /// The names of a new column. Text is one name, dots and all.
+    pub(crate) fn into_names(self) -> Names {
+        self.parts
+    }
+
     /// The one of `known` that this path means, if any.
     pub(crate) fn find<'a>(&self, known: &'a [Names]) -> Option<&'a Names> {
         self.find_among(known.iter())

@@ -4,13 +4,11 @@ The copies are only queued on a stream, so whichever thread takes a batch starts
 """
 
 import sys
-from collections import deque
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from sheaf import _native
 from sheaf._frameworks import torch_device
 from sheaf._types import Batch
 
@@ -18,57 +16,43 @@ if TYPE_CHECKING:
     import torch
 
 
-def side_stream(options: SimpleNamespace) -> "torch.cuda.Stream | None":
-    """A stream to copy on, if the options ask for a CUDA device."""
-    if options.to != "torch":
-        return None
-    device = torch_device(options.device)
-    return sys.modules["torch"].cuda.Stream(device) if device.type == "cuda" else None
-
-
-def sharing_the_consumers_stream(stream: "torch.cuda.Stream") -> Callable[[], None]:
-    """What a worker calls first, so that the consumer's kernels come after those of its transform."""
-    cuda = sys.modules["torch"].cuda
-    return partial(cuda.set_stream, cuda.current_stream(stream.device))
-
-
 class _Copy(NamedTuple):
     batch: Batch
-    seed: int
     done: "torch.cuda.Event"
 
 
-class CopiedBatches:
-    """An epoch's batches on the device of `stream`."""
+class Copier:
+    """Copies batches to a device on a stream of its own."""
 
-    def __init__(self, batches: _native.Batches, stream: "torch.cuda.Stream") -> None:
-        self._batches, self._stream = batches, stream
-        self._copies: deque[_Copy | Exception] = deque()
+    def __init__(self, device: "torch.device") -> None:
+        self._cuda = sys.modules["torch"].cuda
+        self._stream = self._cuda.Stream(device)
 
-    def __len__(self) -> int:
-        return len(self._batches) + len(self._copies)
+    @classmethod
+    def if_asked(cls, options: SimpleNamespace) -> Self | None:
+        """None unless the options ask for a CUDA device."""
+        if options.to != "torch":
+            return None
+        device = torch_device(options.device)
+        return cls(device) if device.type == "cuda" else None
 
-    def take(self) -> tuple[object, int]:
-        while len(self._copies) < 2 and len(self._batches):
-            try:
-                self._copies.append(self._start_copy())
-            except Exception as error:  # It is raised in that batch's own place.
-                self._copies.append(error)
-        copy = self._copies.popleft()
-        if isinstance(copy, Exception):
-            raise copy
-        consumer = sys.modules["torch"].cuda.current_stream(self._stream.device)
+    def start(self, batch: Batch) -> _Copy:
+        device = self._stream.device
+        with self._cuda.stream(self._stream):
+            batch = _map_tensors(lambda tensor: tensor.pin_memory().to(device, non_blocking=True), batch)
+        return _Copy(batch, self._stream.record_event())
+
+    def finish(self, copy: _Copy) -> Batch:
+        """The batch, for use on this thread's current stream."""
+        consumer = self._cuda.current_stream(self._stream.device)
         consumer.wait_event(copy.done)
         # The memory belongs to the side stream, which could otherwise reuse it while the consumer still reads it.
         _map_tensors(lambda tensor: tensor.record_stream(consumer), copy.batch)
-        return copy.batch, copy.seed
+        return copy.batch
 
-    def _start_copy(self) -> _Copy:
-        stream = self._stream
-        batch, seed = self._batches.take()
-        with sys.modules["torch"].cuda.stream(stream):
-            batch = _map_tensors(lambda tensor: tensor.pin_memory().to(stream.device, non_blocking=True), batch)
-        return _Copy(batch, seed, stream.record_event())
+    def sharing_the_consumers_stream(self) -> Callable[[], None]:
+        """What a worker calls first, so that the consumer's kernels come after those of its transform."""
+        return partial(self._cuda.set_stream, self._cuda.current_stream(self._stream.device))
 
 
 def _map_tensors(function: Callable[["torch.Tensor"], object], batch: Batch) -> Batch:

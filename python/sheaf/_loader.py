@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict
 
-from sheaf import _cuda, _native, _reprs
+from sheaf import _native, _reprs
 from sheaf._arguments import integer
 from sheaf._callers import check_caller, check_ranks_given
+from sheaf._cuda import Copier
 from sheaf._dataset import Dataset, as_dataset
 from sheaf._frameworks import record_batch
 from sheaf._image import Image
 from sheaf._options import Pack, Pads, Windows
 from sheaf._sources import Source
-from sheaf._transform import OnConsumer, OnWorkers, Transform, check_transform
+from sheaf._transform import Transformed, check_transform
 from sheaf._types import Batch, ByPath, Casts, ColumnPath, Device, Framework, State, Tree
 from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -173,24 +174,20 @@ class Loader:
         self._open(as_dataset(data), SimpleNamespace(**options))
 
     def _open(self, data: Dataset, options: SimpleNamespace) -> None:
-        stream = _cuda.side_stream(options)
-        on_host = options if stream is None else SimpleNamespace(**vars(options) | {"device": None})
+        copier = Copier.if_asked(options)
+        on_host = options if copier is None else SimpleNamespace(**vars(options) | {"device": None})
         self._core = _native.CoreLoader(data, on_host)
-        self._data, self._options, self._stream = data, options, stream
+        self._data, self._options, self._copier = data, options, copier
 
     def __iter__(self) -> Iterator[Batch]:
         """Runs the next epoch. A batch that cannot be made raises its error in its own place."""
-        options, stream = self._options, self._stream
+        options = self._options
         check_caller(self, options.world_size)
         check_ranks_given(options)
-        batches = self._core.iterate()
-        if options.transform is None and stream is None:
-            return batches
-        source = batches if stream is None else _cuda.CopiedBatches(batches, stream)
-        if options.transform is None or not options.workers:
-            return OnConsumer(source, batches.receipts(), Transform(options.transform))
-        start_worker = None if stream is None else _cuda.sharing_the_consumers_stream(stream)
-        return OnWorkers(source, batches.receipts(), Transform(options.transform), options.workers, start_worker)
+        if options.transform is None and self._copier is None:
+            return self._core.iterate()
+        workers = 0 if options.transform is None else options.workers or 0
+        return Transformed(self._core, options.transform, workers, self._copier)
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in the coming epoch."""
@@ -249,7 +246,7 @@ class Loader:
         self._core.load_state(text)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_core": self._core.coming_state(), "_stream": None}
+        return vars(self) | {"_core": self._core.coming_state(), "_copier": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -33,3 +33,17 @@ pub fn patiently<T: Send + 'static>(
         }
     }
 }
+
+/// Repeats `wait` until it says yes. The GIL is kept if it does so at once: another thread could hold it for milliseconds.
+pub fn until_ready<T: Send>(
+    py: Python<'_>,
+    of: &mut T,
+    wait: fn(&mut T, Duration) -> sheaf::Result<bool>,
+) -> Result<()> {
+    if !wait(of, Duration::ZERO)? {
+        while !py.detach(|| wait(of, PATIENCE))? {
+            py.check_signals()?;
+        }
+    }
+    Ok(())
+}

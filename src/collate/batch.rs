@@ -8,12 +8,12 @@ use arrow_array::ArrayRef;
 
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
-use crate::layout::Layout;
+use crate::layout::{Layout, Role};
 use crate::tensor::{Element, Tensor};
 
 /// The arrays of one batch, each under a path. It converts to an Arrow `RecordBatch` with no copy.
 ///
-/// Its paths, ranks and dtypes follow from the schema and the options alone.
+/// Its paths, ranks and dtypes follow from the schema and the options alone, until a transform changes them.
 ///
 /// ```
 /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -28,7 +28,16 @@ pub struct Batch {
     pub(super) layout: Arc<Layout>,
     pub(super) rows: usize,
     pub(super) values: Vec<Values>,
+    /// What each of the values is, once any has been inserted or removed. Until then they are the layout's outputs.
+    pub(super) changed: Option<Vec<Entry>>,
     pub(crate) tally: Tally,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    path: Names,
+    /// Which of the layout's outputs it is, or has taken the place of.
+    output: Option<usize>,
 }
 
 /// One array of a [`Batch`].
@@ -39,6 +48,15 @@ pub enum Values {
     Tensor(Tensor),
     /// Large strings or large bytes, under one large list for each axis.
     Text(ArrayRef),
+}
+
+impl Values {
+    fn first_axis(&self) -> Option<usize> {
+        match self {
+            Self::Tensor(tensor) => tensor.shape().first().copied(),
+            Self::Text(text) => Some(text.len()),
+        }
+    }
 }
 
 /// What a batch adds to its loader's statistics.
@@ -81,7 +99,78 @@ impl Batch {
 
     /// Each array with its path. A loader's batches all have the same paths in the same order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&[String], &Values)> {
-        self.layout.outputs.iter().map(|output| output.path.as_slice()).zip(&self.values)
+        self.values.iter().enumerate().map(|(index, values)| (self.entry(index).0, values))
+    }
+
+    /// The path of one of the values, and which of the layout's outputs it is.
+    pub(super) fn entry(&self, index: usize) -> (&[String], Option<usize>) {
+        match &self.changed {
+            Some(entries) => (&entries[index].path, entries[index].output),
+            None => (&self.layout.outputs[index].path, Some(index)),
+        }
+    }
+
+    /// Whether these values are flat, with their offsets in the next.
+    pub(super) fn is_jagged(&self, index: usize) -> bool {
+        self.entry(index).1.is_some_and(|output| self.layout.outputs[output].role == Role::Jagged)
+    }
+
+    /// Replaces the array at a path, or adds one. Its first axis is the batch's rows, or a jagged column's values.
+    pub fn insert(&mut self, path: impl Into<ColumnPath>, values: Values) -> Result<()> {
+        let (path, known) = (path.into(), self.paths());
+        let index = path.find(&known).and_then(|names| known.iter().position(|other| other == names));
+        let expected = match index {
+            Some(index) => self.changeable(index)?.first_axis(),
+            None => Some(self.rows),
+        };
+        let is_jagged_text = index.is_some_and(|index| self.is_jagged(index)) && matches!(values, Values::Text(_));
+        if values.first_axis() != expected || is_jagged_text {
+            bail!(Value, "'{path}' needs an array whose first axis is {}", expected.unwrap_or(0));
+        }
+        if let Some(index) = index {
+            self.values[index] = values;
+            return Ok(());
+        }
+        let path = path.into_names();
+        if let Some(other) = known.iter().find(|other| other.starts_with(&path) || path.starts_with(other)) {
+            bail!(Value, "the batch has '{}', so it cannot have '{}' too", other.join("."), path.join("."));
+        }
+        self.entries().push(Entry { path, output: None });
+        self.values.push(values);
+        Ok(())
+    }
+
+    /// Takes out the array at a path. A jagged column's offsets go with it.
+    pub fn remove(&mut self, path: impl Into<ColumnPath>) -> Result<Values> {
+        let index = self.position(path.into())?;
+        self.changeable(index)?;
+        let all = index..=index + usize::from(self.is_jagged(index));
+        self.entries().drain(all.clone());
+        Ok(self.values.drain(all).next().expect("it was just found"))
+    }
+
+    fn changeable(&self, index: usize) -> Result<&Values> {
+        if index > 0 && self.is_jagged(index - 1) {
+            bail!(Value, "'{}' holds a jagged column's offsets, which cannot change", self.entry(index).0.join("."));
+        }
+        Ok(&self.values[index])
+    }
+
+    fn entries(&mut self) -> &mut Vec<Entry> {
+        let outputs = self.layout.outputs.iter().enumerate();
+        self.changed.get_or_insert_with(|| {
+            outputs.map(|(index, output)| Entry { path: output.path.clone(), output: Some(index) }).collect()
+        })
+    }
+
+    fn paths(&self) -> Vec<Names> {
+        self.iter().map(|(path, _)| path.to_vec()).collect()
+    }
+
+    fn position(&self, path: ColumnPath) -> Result<usize> {
+        let known = self.paths();
+        let names = path.resolve(&known, "the key")?;
+        Ok(known.iter().position(|path| *path == names).expect("it was just found"))
     }
 
     /// The arrays alone, in the order of [`Self::iter`].
@@ -91,9 +180,7 @@ impl Batch {
 
     /// The array at a path.
     pub fn get(&self, path: impl Into<ColumnPath>) -> Result<&Values> {
-        let known: Vec<Names> = self.iter().map(|(path, _)| path.to_vec()).collect();
-        let names = path.into().resolve(&known, "the key")?;
-        Ok(&self.values[known.iter().position(|path| *path == names).expect("it was just found")])
+        Ok(&self.values[self.position(path.into())?])
     }
 
     /// The tensor at a path, which must be of `T`.

@@ -135,9 +135,9 @@ impl<'a> DecodedColumn<'a> {
 
     /// The key of each pick's draws.
     fn keys(&self, selection: &BatchPicks) -> Vec<u64> {
-        let (place, mut keys) = (selection.place, Vec::new());
+        let (place, mut keys) = (&selection.place, Vec::new());
         for segments in self.rows.picks.chunk_by(|a, b| a.slot == b.slot) {
-            let row = selection.place_of(segments[0].slot);
+            let row = place.rows.of(segments[0].slot as usize);
             let key = |segment| Random::keyed(&[place.seed, DRAWS, place.epoch, row, segment, self.decoded.key]).next();
             keys.extend((0..segments.len() as u64).map(key));
         }

@@ -134,7 +134,7 @@ pub(crate) fn collate(
     }
     tally.cut =
         cut.iter().zip(rows.picks).filter(|(cut, pick)| **cut && (pick.slot as usize) < selection.real).count() as u64;
-    Ok(Batch { layout: layout.clone(), rows: rows.slots, values, tally })
+    Ok(Batch { layout: layout.clone(), rows: rows.slots, values, changed: None, tally })
 }
 
 /// One column of a batch, measured but not yet written.

@@ -10,7 +10,7 @@ use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_K
 use arrow_schema::{DataType, Field, Fields, Schema};
 
 use super::{Batch, Values};
-use crate::layout::{Layout, Role};
+use crate::layout::Layout;
 use crate::tensor::{DType, Tensor};
 use crate::tree::Tree;
 
@@ -21,18 +21,23 @@ const DTYPE_KEY: &str = "sheaf.dtype";
 /// the dtype under `sheaf.dtype` in the field's metadata. A jagged column and its offsets are one large list.
 impl From<Batch> for RecordBatch {
     fn from(batch: Batch) -> Self {
-        let mut all = batch.layout.outputs.iter().zip(stored_times(&batch.layout)).zip(batch.values);
+        let times = stored_times(&batch.layout);
+        let mut all = batch.values.iter().cloned().enumerate();
         let mut columns = Vec::new();
-        while let Some(((output, stored), values)) = all.next() {
+        while let Some((index, values)) = all.next() {
+            let (path, output) = batch.entry(index);
+            // A transform may have put numbers of another dtype in a time's place.
+            let has_dtype = |&output: &usize| matches!(&values, Values::Tensor(tensor) if Some(tensor.dtype()) == batch.layout.outputs[output].dtype());
+            let stored = output.filter(has_dtype).and_then(|output| times[output]);
             let column = match values {
                 Values::Text(text) => (Field::new("", text.data_type().clone(), true), text),
-                Values::Tensor(values) if output.role == Role::Jagged => match all.next() {
+                Values::Tensor(values) if batch.is_jagged(index) => match all.next() {
                     Some((_, Values::Tensor(offsets))) => jagged(&values, stored, offsets),
                     _ => unreachable!("offsets follow their values"),
                 },
                 Values::Tensor(tensor) => tensor_column(&tensor, stored),
             };
-            columns.push((&output.path[..], column));
+            columns.push((path, column));
         }
         let (fields, arrays) = children(&Tree::nested(columns));
         let options = RecordBatchOptions::new().with_row_count(Some(batch.rows));

@@ -27,7 +27,7 @@ pub use pack::{Overflow, Pack, Strategy};
 pub(crate) use pad::{Axis, Fill, Holdout};
 pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
-pub(crate) use picks::{BatchPicks, Pick};
+pub(crate) use picks::{BatchPicks, EpochPlace, Pick, RowPlaces};
 pub(crate) use sources::{nearest, path_in_batch, spanned_columns};
 pub(crate) use windows::Anchors;
 pub use windows::{Sample, Windows};

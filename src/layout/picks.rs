@@ -20,17 +20,27 @@ pub(crate) struct BatchPicks {
     /// The slots before this are real, and the others repeat them to fill the batch.
     pub real: usize,
     pub place: EpochPlace,
-    /// The number of each slot among the epoch's rows, unless they follow `place.first_row`.
-    pub places: Vec<u64>,
 }
 
 /// Where a batch lies, which keys the random draws of its rows. It is the same on any number of ranks.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct EpochPlace {
     pub seed: u64,
     pub epoch: u64,
-    /// The number of its first row among the epoch's.
-    pub first_row: u64,
+    pub rows: RowPlaces,
+}
+
+/// The numbers of a batch's rows among the epoch's: those that are listed, and otherwise on from the first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RowPlaces {
+    pub first: u64,
+    pub listed: Vec<u64>,
+}
+
+impl RowPlaces {
+    pub fn of(&self, slot: usize) -> u64 {
+        self.listed.get(slot).copied().unwrap_or(self.first.wrapping_add(slot as u64))
+    }
 }
 
 impl BatchPicks {
@@ -39,11 +49,6 @@ impl BatchPicks {
         let picks: Vec<_> =
             rows.into_iter().zip(0..).map(|(row, slot)| Pick { row, slot, ..Pick::default() }).collect();
         Self { real: picks.len(), picks, ..Self::default() }
-    }
-
-    /// The number of a slot among the epoch's rows.
-    pub fn place_of(&self, slot: u32) -> u64 {
-        self.places.get(slot as usize).copied().unwrap_or(self.place.first_row.wrapping_add(slot.into()))
     }
 
     pub fn slots(&self) -> usize {

@@ -11,13 +11,10 @@ use super::epoch_work::EpochWork;
 use super::lock;
 use super::pipeline::Pipeline;
 use super::state::ResumePoint;
+use super::transform::BatchKey;
 use crate::collate::{Batch, Tally};
 use crate::error::Result;
 use crate::plan::Stage;
-use crate::random::Random;
-
-/// Keeps a batch's seed apart from the other draws of its epoch.
-const BATCH_SEEDS: u64 = u64::from_le_bytes(*b"transfrm");
 
 /// What a loader has given in its latest epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -99,9 +96,8 @@ pub struct Epoch {
 }
 
 /// Counts batches that were taken ahead of the consumer, as they reach it. Clones share their count.
-#[doc(hidden)]
 #[derive(Clone)]
-pub struct Receipts {
+pub(super) struct Receipts {
     log: Arc<Mutex<EpochLog>>,
     taken: Arc<Mutex<VecDeque<PendingBatch>>>,
 }
@@ -153,13 +149,17 @@ impl Epoch {
 
     /// A seed for random work on the next batch. It follows from the loader's seed, the epoch and the batch's place.
     pub fn batch_seed(&self) -> u64 {
-        let (batch, _) = self.work.share.batch(self.step);
-        Random::keyed(&[self.work.data.order.seed, BATCH_SEEDS, self.work.epoch, batch]).next()
+        self.batch_key().seed()
+    }
+
+    pub(super) fn batch_key(&self) -> BatchKey {
+        let EpochWork { data, epoch, plan, share, .. } = &*self.work;
+        let (batch, _) = share.batch(self.step);
+        BatchKey { seed: data.order.seed, epoch: *epoch, batch, rows: plan.row_places(batch, share.recut(batch)) }
     }
 
     /// As [`Self::wait`], for a caller that is ahead of the consumer, and whose waiting is not counted.
-    #[doc(hidden)]
-    pub fn wait_ahead(&mut self, timeout: Duration) -> Result<bool> {
+    pub(super) fn wait_ahead(&mut self, timeout: Duration) -> Result<bool> {
         if self.len() == 0 || self.pipeline.has_ready() {
             return Ok(true);
         }
@@ -171,8 +171,7 @@ impl Epoch {
     }
 
     /// The batch that has been waited for. It is not counted until [`Receipts::hand_over`].
-    #[doc(hidden)]
-    pub fn take_ahead(&mut self) -> Option<Result<Batch>> {
+    pub(super) fn take_ahead(&mut self) -> Option<Result<Batch>> {
         let batch = self.pipeline.take()?;
         lock(&self.receipts.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.tally)));
         self.step += 1;
@@ -180,8 +179,7 @@ impl Epoch {
     }
 
     /// What counts the batches of [`Self::take_ahead`].
-    #[doc(hidden)]
-    pub fn receipts(&self) -> Receipts {
+    pub(super) fn receipts(&self) -> Receipts {
         self.receipts.clone()
     }
 }

@@ -8,7 +8,7 @@ use super::data::LoaderData;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
 use crate::error::Result;
-use crate::layout::BatchPicks;
+use crate::layout::{BatchPicks, EpochPlace};
 use crate::panics::catch_bug;
 use crate::plan::{Fragment, Picker, Plan, RankShare, Tail, Units};
 use crate::ranges::merge_near;
@@ -107,13 +107,13 @@ impl EpochWork {
         position: impl Fn(u64) -> u64,
     ) -> Result<Batch> {
         let data = &self.data;
+        let (batch, is_real) = self.share.batch(step);
         if data.tail == Tail::Pad {
             selection.repeat_to(data.order.units_in_a_batch() as usize);
-            let (_, is_real) = self.share.batch(step);
             selection.real = if is_real { selection.real } else { 0 };
         }
-        selection.place.seed = data.order.seed;
-        selection.place.epoch = self.epoch;
+        let rows = self.plan.row_places(batch, self.share.recut(batch));
+        selection.place = EpochPlace { seed: data.order.seed, epoch: self.epoch, rows };
         let table = &*data.survey()?.table;
         let file_of = |row, step| super::decoding::file_of(table, position(row), step);
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &file_of)

@@ -11,6 +11,7 @@ mod pipeline;
 mod rows;
 mod shelf;
 mod state;
+mod transform;
 mod transformed;
 
 use std::fmt;
@@ -20,11 +21,12 @@ use std::time::Instant;
 pub use builder::LoaderBuilder;
 use data::LoaderData;
 use epoch::EpochLog;
-pub use epoch::{Epoch, Receipts, Stats};
+pub use epoch::{Epoch, Stats};
 use epoch_work::EpochWork;
 pub use options::{LoaderOptions, Memory};
 use state::ResumePoint;
 pub use state::State;
+pub use transform::{BatchKey, Task, Transform};
 pub use transformed::Transformed;
 
 use crate::dataset::Dataset;

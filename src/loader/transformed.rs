@@ -1,46 +1,34 @@
-//! An epoch whose batches go through a function on threads of their own, in order.
+//! An epoch whose batches go through a transform, on the consumer's thread or on workers ahead of it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::iter::FusedIterator;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::epoch::Receipts;
 use super::options::MAX_THREADS;
-use super::{Epoch, Receipts, lock};
+use super::transform::{BatchKey, Function, Task, Transform};
+use super::{Epoch, lock};
 use crate::collate::Batch;
-use crate::error::{Result, bail, error};
-use crate::memory::Threads;
+use crate::error::{Result, bail};
 
 const AHEAD_FOR_A_WORKER: usize = 2;
-
-/// What the function gave or how it panicked, and the time that it took.
-type TransformOutcome<T> = Result<(std::thread::Result<T>, Duration)>;
-
-/// What [`Epoch::transform`] gives. The loader's state counts only the results that have been taken from it.
-pub struct Transformed<T> {
-    queue: Arc<WorkQueue<T>>,
-    receipts: Receipts,
-    workers: Threads,
-    most_ahead: usize,
-    ahead: VecDeque<Receiver<TransformOutcome<T>>>,
-    unasked: usize,
-    process: u32,
-}
-
-/// What the workers share.
-struct WorkQueue<T> {
-    epoch: Mutex<Epoch>,
-    unserved: Mutex<VecDeque<Sender<TransformOutcome<T>>>>,
-    function: Box<dyn Fn(Batch, u64) -> T + Send + Sync>,
-}
+/// How long a worker that waits for data takes to notice that its epoch was dropped.
+const POLL: Duration = Duration::from_millis(50);
 
 impl Epoch {
-    /// Runs `function` on each batch and its [`Self::batch_seed`], on `workers` threads ahead of the consumer.
+    /// Runs `transform` on each batch, on `workers` threads ahead of the consumer, or with 0 on the consumer's own.
     ///
-    /// The order is kept, and a panic goes on in its batch's place.
+    /// The order is kept. An error is given in its batch's place, and a panic goes on there.
+    pub fn apply<T: Transform>(self, workers: usize, transform: T) -> Result<Transformed<T::Output>> {
+        let mut transformed = self.apply_on_lent_threads(workers, transform)?;
+        transformed.unstarted_threads = workers;
+        Ok(transformed)
+    }
+
+    /// As [`Self::apply`], for a function of each batch and its [`BatchKey::seed`].
     ///
     /// ```
     /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -55,69 +43,199 @@ impl Epoch {
         workers: usize,
         function: impl Fn(Batch, u64) -> T + Send + Sync + 'static,
     ) -> Result<Transformed<T>> {
-        if !(1..=MAX_THREADS).contains(&workers) {
-            bail!(Value, "workers must be from 1 to {MAX_THREADS}, and is {workers}");
+        self.apply(workers, Function(function))
+    }
+
+    /// As [`Self::apply`], but the caller makes the threads, each of which runs a [`Transformed::worker`].
+    ///
+    /// Python's must be its own, since they keep its thread-local state and must end before it does.
+    #[doc(hidden)]
+    pub fn apply_on_lent_threads<T: Transform>(self, workers: usize, transform: T) -> Result<Transformed<T::Output>> {
+        if workers > MAX_THREADS {
+            bail!(Value, "workers must be from 0 to {MAX_THREADS}, and is {workers}");
         }
-        Ok(Transformed {
-            receipts: self.receipts(),
-            workers: Threads::new(Some(workers)),
-            most_ahead: AHEAD_FOR_A_WORKER * workers,
-            ahead: VecDeque::new(),
-            unasked: self.len(),
-            process: std::process::id(),
-            queue: Arc::new(WorkQueue {
-                epoch: Mutex::new(self),
-                unserved: Mutex::default(),
-                function: Box::new(function),
-            }),
-        })
+        let (receipts, total) = (self.receipts(), self.len());
+        let lookahead = transform.lookahead();
+        let transform = Arc::new(transform);
+        let begin = Box::new(move |batch, key| transform.clone().begin(batch, key));
+        let shared = Shared {
+            feed: Mutex::new(Feed { epoch: self, begin, lookahead, begun: VecDeque::new() }),
+            queue: Mutex::new(Queue { claimed: 0, allowed: 0, done: BTreeMap::new(), is_closed: false }),
+            changed: Condvar::new(),
+            total,
+        };
+        Ok(Transformed { shared: Arc::new(shared), receipts, workers, unstarted_threads: 0, given: 0, process: None })
     }
 }
 
-impl<T> WorkQueue<T> {
-    fn serve_next(&self) {
-        // Workers start in any order, so each takes the next batch and the next place together.
-        let mut epoch = lock(&self.epoch);
-        let Some(place) = lock(&self.unserved).pop_front() else { return };
-        let taken = take_next(&mut epoch);
-        drop(epoch);
+/// What [`Epoch::apply`] gives. The loader's state counts only the results that have been taken from it.
+pub struct Transformed<T> {
+    shared: Arc<Shared<T>>,
+    receipts: Receipts,
+    workers: usize,
+    unstarted_threads: usize,
+    given: usize,
+    /// The process that the workers run in, once they do.
+    process: Option<u32>,
+}
+
+struct Shared<T> {
+    /// A worker holds it while it claims the next place and takes the batch for it.
+    feed: Mutex<Feed<T>>,
+    queue: Mutex<Queue<T>>,
+    changed: Condvar,
+    total: usize,
+}
+
+/// The epoch's batches as tasks, in order.
+struct Feed<T> {
+    epoch: Epoch,
+    begin: Box<dyn Fn(Batch, BatchKey) -> Task<T> + Send>,
+    lookahead: usize,
+    begun: VecDeque<Result<Task<T>>>,
+}
+
+struct Queue<T> {
+    /// The places that workers have claimed, and those that they may.
+    claimed: usize,
+    allowed: usize,
+    done: BTreeMap<usize, Outcome<T>>,
+    is_closed: bool,
+}
+
+/// What a task gave or how it panicked, and the time that it took.
+struct Outcome<T>(std::thread::Result<Result<T>>, Duration);
+
+impl<T> Outcome<T> {
+    fn of(task: Result<Task<T>>) -> Self {
         let start = Instant::now();
-        let result = taken.map(|(batch, seed)| catch_unwind(AssertUnwindSafe(|| (self.function)(batch, seed))));
-        // Nobody listens once the epoch is abandoned.
-        let _ = place.send(result.map(|result| (result, start.elapsed())));
+        Self(catch_unwind(AssertUnwindSafe(|| task?())), start.elapsed())
     }
 }
 
-fn take_next(epoch: &mut Epoch) -> Result<(Batch, u64)> {
-    while !epoch.wait_ahead(Duration::from_secs(60))? {}
-    let seed = epoch.batch_seed();
-    Ok((epoch.take_ahead().expect("there is a place for each batch")?, seed))
+impl<T> Feed<T> {
+    /// Says whether the next task is ready within `timeout`.
+    fn wait(&mut self, timeout: Duration) -> bool {
+        while self.begun.len() <= self.lookahead && self.epoch.len() > 0 {
+            let batch = match self.epoch.wait_ahead(timeout) {
+                Ok(false) => return false,
+                Ok(true) => Ok(self.epoch.batch_key()),
+                Err(error) => Err(error),
+            };
+            let task = batch.and_then(|key| Ok((self.begin)(self.epoch.take_ahead().expect("it is ready")?, key)));
+            self.begun.push_back(task);
+        }
+        true
+    }
+
+    fn take(&mut self) -> Result<Task<T>> {
+        self.begun.pop_front().expect("it was waited for")
+    }
+}
+
+impl<T> Shared<T> {
+    /// The next place with its task, once the consumer has room. None when there is nothing more to do.
+    fn claim(&self) -> Option<(usize, Result<Task<T>>)> {
+        let mut feed = lock(&self.feed);
+        let is_over = |queue: &Queue<T>| queue.is_closed || queue.claimed == self.total;
+        let queue =
+            self.changed.wait_while(lock(&self.queue), |queue| !is_over(queue) && queue.claimed >= queue.allowed);
+        let mut queue = queue.unwrap_or_else(PoisonError::into_inner);
+        if is_over(&queue) {
+            return None;
+        }
+        let place = queue.claimed;
+        queue.claimed += 1;
+        drop(queue);
+        while !feed.wait(POLL) {
+            if lock(&self.queue).is_closed {
+                return None;
+            }
+        }
+        Some((place, feed.take()))
+    }
+
+    fn work(&self) {
+        while let Some((place, task)) = self.claim() {
+            let outcome = Outcome::of(task);
+            lock(&self.queue).done.insert(place, outcome);
+            self.changed.notify_all();
+        }
+    }
 }
 
 impl<T: Send + 'static> Transformed<T> {
-    fn ask_ahead(&mut self) -> Result<()> {
-        while self.unasked > 0 && self.ahead.len() < self.most_ahead {
-            let (workers, queue, (sender, receiver)) = (self.workers.pool()?, self.queue.clone(), channel());
-            lock(&queue.unserved).push_back(sender);
-            workers.spawn(move || queue.serve_next());
-            self.ahead.push_back(receiver);
-            self.unasked -= 1;
+    /// What a lent thread runs. It returns when the epoch has no work left, or is closed or dropped.
+    #[doc(hidden)]
+    pub fn worker(&mut self) -> impl FnOnce() + Send + 'static + use<T> {
+        self.process.get_or_insert_with(std::process::id);
+        let shared = self.shared.clone();
+        move || shared.work()
+    }
+
+    /// Waits at most `timeout`, and says whether `next` would now have a batch or its result at once.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let start = Instant::now();
+        let is_ready = match self.workers {
+            _ if self.len() == 0 => true,
+            0 => lock(&self.shared.feed).wait(timeout),
+            _ => self.wait_for_workers(timeout)?,
+        };
+        self.receipts.add_time(start.elapsed(), Duration::ZERO);
+        Ok(is_ready)
+    }
+
+    fn wait_for_workers(&mut self, timeout: Duration) -> Result<bool> {
+        if self.process.is_some_and(|process| process != std::process::id()) {
+            bail!(Value, "this epoch's workers did not survive a fork: start the epoch again");
         }
-        Ok(())
+        while self.unstarted_threads > 0 {
+            std::thread::Builder::new().name("sheaf-transform".into()).stack_size(8 << 20).spawn(self.worker())?;
+            self.unstarted_threads -= 1;
+        }
+        self.make_room();
+        let is_awaited = |queue: &mut Queue<T>| !queue.is_closed && !queue.done.contains_key(&self.given);
+        let waited = self.shared.changed.wait_timeout_while(lock(&self.shared.queue), timeout, is_awaited);
+        let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if queue.is_closed {
+            bail!(Value, "this epoch's workers have been stopped");
+        }
+        Ok(queue.done.contains_key(&self.given))
+    }
+
+    fn make_room(&self) {
+        let allowed = self.given + AHEAD_FOR_A_WORKER * self.workers;
+        if std::mem::replace(&mut lock(&self.shared.queue).allowed, allowed) < allowed {
+            self.shared.changed.notify_all();
+        }
     }
 
     fn oldest(&mut self) -> Result<T> {
-        if self.process != std::process::id() {
-            return Err(error!(Value, "this epoch's workers did not survive a fork: start the epoch again"));
-        }
-        self.ask_ahead()?;
-        let start = Instant::now();
-        let outcome = self.ahead.pop_front().and_then(|oldest| oldest.recv().ok()).expect("a worker always answers");
+        while !self.wait(Duration::from_secs(60))? {}
+        let place = self.given;
+        self.given += 1;
         self.receipts.hand_over();
-        self.ask_ahead()?;
-        let (result, took) = outcome?;
-        self.receipts.add_time(start.elapsed(), took);
-        Ok(result.unwrap_or_else(|panic| resume_unwind(panic)))
+        let Outcome(result, took) = if self.workers == 0 {
+            let task = lock(&self.shared.feed).take();
+            Outcome::of(task)
+        } else {
+            self.make_room();
+            lock(&self.shared.queue).done.remove(&place).expect("it was waited for")
+        };
+        self.receipts.add_time(Duration::ZERO, took);
+        result.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+impl<T> Transformed<T> {
+    /// Lets the workers end after the batches that they have begun. Dropping it does this too.
+    #[doc(hidden)]
+    pub fn close(&self) {
+        // In a forked child a worker that is gone may hold the lock.
+        if self.process == Some(std::process::id()) {
+            lock(&self.shared.queue).is_closed = true;
+            self.shared.changed.notify_all();
+        }
     }
 }
 
@@ -133,7 +251,7 @@ impl<T: Send + 'static> Iterator for Transformed<T> {
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = self.unasked + self.ahead.len();
+        let left = self.shared.total - self.given;
         (left, Some(left))
     }
 }
@@ -144,14 +262,12 @@ impl<T: Send + 'static> FusedIterator for Transformed<T> {}
 
 impl<T> Drop for Transformed<T> {
     fn drop(&mut self) {
-        if self.process == std::process::id() {
-            lock(&self.queue.unserved).clear();
-        }
+        self.close();
     }
 }
 
 impl<T> fmt::Debug for Transformed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transformed").field("batches_left", &(self.unasked + self.ahead.len())).finish_non_exhaustive()
+        f.debug_struct("Transformed").field("batches_left", &(self.shared.total - self.given)).finish_non_exhaustive()
     }
 }

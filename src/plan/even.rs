@@ -20,9 +20,9 @@ use crate::layout::{BatchPicks, Pack, Pick, Strategy};
 /// Consecutive units, or a part of one.
 #[derive(Clone, Debug)]
 pub(crate) struct Fragment {
-    units: Range<u64>,
+    pub(super) units: Range<u64>,
     /// Which of the one unit's rows it has. Of a concatenated pack, whose rows may be split, which of its values.
-    part: Option<Range<u64>>,
+    pub(super) part: Option<Range<u64>>,
 }
 
 impl Fragment {
@@ -183,7 +183,7 @@ impl<'a> Picker<'a> {
         Ok(all)
     }
 
-    /// The picks of a batch that was cut anew. Each row keeps its place in the epoch.
+    /// The picks of a batch that was cut anew.
     pub fn select(&mut self, fragments: &[Fragment]) -> Result<BatchPicks> {
         let mut selection = BatchPicks::default();
         for Fragment { units, part } in fragments {
@@ -195,8 +195,6 @@ impl<'a> Picker<'a> {
             };
             let (before, first) = (selection.slots() as u32, picks.first().map_or(0, |pick| pick.slot));
             selection.picks.extend(picks.into_iter().map(|pick| Pick { slot: pick.slot - first + before, ..pick }));
-            let place = self.plan.place_of(units.start) + u64::from(first);
-            selection.places.extend((place..).take(selection.slots() - before as usize));
         }
         selection.real = selection.slots();
         Ok(selection)

@@ -44,7 +44,7 @@ pub(crate) use self::waste::Waste;
 pub(crate) use self::weights::Weights;
 pub(crate) use self::window_rate::WindowRate;
 use crate::error::{Result, bail};
-use crate::layout::{BatchPicks, Pack, Pick, Strategy};
+use crate::layout::{BatchPicks, Pack, Pick, RowPlaces, Strategy};
 use crate::memory::try_map;
 
 /// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
@@ -172,12 +172,18 @@ impl Plan {
         at(batches.start)..at(batches.end)
     }
 
-    /// The number of a unit's first row among the epoch's, which keys the rows' random draws.
-    fn place_of(&self, unit: u64) -> u64 {
-        match self.order.unit {
+    /// Where the rows of a batch lie in the epoch. `recut` has its contents, if it was cut anew.
+    pub fn row_places(&self, batch: u64, recut: Option<&[Fragment]>) -> RowPlaces {
+        let is_planned = batch < self.total_batches();
+        let planned = [Fragment::whole(if is_planned { self.units_of_batch(batch) } else { 0..0 })];
+        match (recut.unwrap_or(&planned), &self.order.unit) {
             // Under a token budget, how many rows came before a batch is not known.
-            Unit::Bucketed { max_tokens: Some(_), .. } => unit << u32::BITS,
-            _ => unit,
+            ([Fragment { units, part }], Unit::Bucketed { max_tokens: Some(_), .. }) => RowPlaces {
+                first: (units.start << u32::BITS) + part.as_ref().map_or(0, |part| part.start),
+                listed: Vec::new(),
+            },
+            ([only], _) => RowPlaces { first: only.units.start, listed: Vec::new() },
+            (several, _) => RowPlaces { first: 0, listed: several.iter().flat_map(|one| one.units.clone()).collect() },
         }
     }
 
@@ -199,7 +205,6 @@ impl Plan {
             self.pick(&wanted, pool, &mut selection.picks);
         }
         selection.real = selection.slots();
-        selection.place.first_row = self.place_of(wanted.start);
         selection
     }
 

@@ -1,12 +1,15 @@
 """A loader's transform, on the consumer's thread and on workers."""
 
 import functools
+import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -119,6 +122,40 @@ def test_a_forked_child_runs_its_own_epochs_and_refuses_a_begun_one():
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@each_way
+def test_an_object_that_transforms_with_its_own_method_is_freed(workers):
+    class Owner:
+        def __init__(self):
+            self.batches = iter(sheaf.Loader(ROWS, 5, transform=self.count, workers=workers))
+
+        def count(self, batch):
+            return len(batch)
+
+    owner, before = Owner(), set(threading.enumerate())
+    assert list(owner.batches) == [1] * 12
+    for worker in set(threading.enumerate()) - before:
+        worker.join(60)
+    owner = weakref.ref(owner)
+    gc.collect()
+    assert owner() is None
+
+
+def test_an_interrupted_wait_loses_no_batch():
+    interrupted = threading.Event()
+
+    def interrupt_once(batch):
+        if not interrupted.is_set():
+            signal.raise_signal(signal.SIGINT)
+            interrupted.wait(60)
+        return int(batch["id"][0])
+
+    batches = iter(sheaf.Loader(ROWS, 20, transform=interrupt_once, workers=1))
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    interrupted.set()
+    assert list(batches) == [0, 20, 40]
 
 
 def test_a_process_ends_cleanly_while_workers_are_busy():

@@ -1,9 +1,13 @@
 //! The loader, against rows that the stock Parquet reader gives.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use sheaf::{Batch, Dataset, Loader, LoaderBuilder, Pack, Pad, State, Tail, Windows};
+use sheaf::{
+    Batch, BatchKey, Dataset, Loader, LoaderBuilder, Pack, Pad, State, Tail, Tensor, Transform, Values, Windows,
+};
 
 use crate::dataset::{REVIEWS, stock};
 
@@ -70,4 +74,43 @@ fn a_state_resumes_on_another_thread() {
     let resumed =
         std::thread::scope(|scope| scope.spawn(|| second.iter().unwrap().map(arrow).collect::<Vec<_>>()).join());
     assert_eq!(resumed.unwrap(), batches.map(arrow).collect::<Vec<_>>());
+}
+
+/// Adds each row's seed, and moves its id.
+struct Reseed;
+
+impl Transform for Reseed {
+    type Output = Batch;
+
+    fn apply(&self, mut batch: Batch, key: &BatchKey) -> sheaf::Result<Batch> {
+        let seeds: Vec<u64> = (0..batch.num_rows()).map(|row| key.row_seed(row)).collect();
+        batch.insert("seed", Values::Tensor(Tensor::new([seeds.len()], &seeds)?))?;
+        let id = batch.remove("id")?;
+        batch.insert(["row", "id"], id.clone())?;
+        assert!(batch.insert("row", id).is_err());
+        assert!(batch.insert("seed", Values::Tensor(Tensor::new([0], &[0u8; 0])?)).is_err());
+        assert!(batch.remove("input_ids_offsets").is_err());
+        Ok(batch)
+    }
+}
+
+#[test]
+fn a_transform_changes_batches_with_the_same_draws_on_any_ranks_and_workers() {
+    let seeds = |world: usize, workers| {
+        let mut seeds = BTreeMap::new();
+        for rank in 0..world {
+            let loader = reviews().pad(Pad::new().jagged(true));
+            let loader = loader.rank(rank).world_size(world).build().unwrap();
+            for batch in loader.iter().unwrap().apply(workers, Reseed).unwrap().map(Result::unwrap) {
+                let ids = batch.tensor::<i64>("row.id").unwrap().values().iter().copied();
+                seeds.extend(ids.zip(batch.tensor::<u64>("seed").unwrap().values().iter().copied()));
+                let arrow = RecordBatch::from(batch);
+                assert!(arrow.column_by_name("row").is_some() && arrow.column_by_name("id").is_none());
+            }
+        }
+        seeds
+    };
+    let alone = seeds(1, 0);
+    assert_eq!(alone.values().collect::<BTreeSet<_>>().len(), 1000);
+    assert!(alone == seeds(4, 2) && alone == seeds(3, 1));
 }

@@ -5,16 +5,18 @@ mod batches;
 mod delivery;
 mod image;
 mod options;
+mod transform;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use sheaf::{Loader, LoaderBuilder, LoaderOptions, Memory, State};
+use sheaf::{Epoch, Loader, LoaderBuilder, LoaderOptions, Memory, State};
 
 use arguments::Object;
 pub use arguments::{Argument, field};
-use batches::{Batches, Receipts};
+use batches::Batches;
 pub use delivery::Delivery;
 pub use options::{to_cast, to_padding, to_windows};
+use transform::{Function, Results, Worker};
 
 use crate::arrays::parse_index_item;
 use crate::dataset::{to_dataset, to_path};
@@ -39,6 +41,12 @@ impl CoreLoader {
         let outcome = patiently(py, move || work(&loader))?;
         show(py, self.loader.take_warnings())?;
         Ok(outcome)
+    }
+
+    fn next_epoch(&self, py: Python<'_>) -> Result<Epoch> {
+        // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
+        self.run(py, Loader::prepare)?;
+        Ok(py.detach(|| self.loader.iter())?)
     }
 }
 
@@ -94,9 +102,19 @@ impl CoreLoader {
     }
 
     fn iterate(&self, py: Python<'_>) -> Result<Batches> {
-        // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
-        self.run(py, Loader::prepare)?;
-        Ok(Batches::new(py.detach(|| self.loader.iter())?, self.loader.clone(), self.delivery.for_other_paths().into()))
+        Ok(Batches::new(self.next_epoch(py)?, self.loader.clone(), self.delivery.for_other_paths()))
+    }
+
+    #[pyo3(signature = (call, workers, start_copy))]
+    fn transform(
+        &self,
+        py: Python<'_>,
+        call: Py<PyAny>,
+        workers: usize,
+        start_copy: Option<Py<PyAny>>,
+    ) -> Result<Results> {
+        let function = Function { delivery: self.delivery.for_other_paths(), call, start_copy };
+        Results::new(self.next_epoch(py)?, self.loader.clone(), workers, function)
     }
 
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
@@ -155,6 +173,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dataset_rows, module)?)?;
     module.add_function(wrap_pyfunction!(column_role, module)?)?;
     module.add_class::<Batches>()?;
-    module.add_class::<Receipts>()?;
+    module.add_class::<Results>()?;
+    module.add_class::<Worker>()?;
     module.add_class::<CoreLoader>()
 }

@@ -1,0 +1,94 @@
+//! Work on each finished batch, with a key for its random draws.
+
+use std::sync::Arc;
+
+use crate::collate::Batch;
+use crate::error::Result;
+use crate::layout::RowPlaces;
+use crate::random::Random;
+
+/// These keep a batch's and a row's seeds apart from the other draws of their epoch.
+const BATCH_SEEDS: u64 = u64::from_le_bytes(*b"transfrm");
+const ROW_SEEDS: u64 = u64::from_le_bytes(*b"transrow");
+
+/// The rest of a transform's work on one batch.
+#[doc(hidden)]
+pub type Task<T> = Box<dyn FnOnce() -> Result<T> + Send>;
+
+/// Changes a whole batch, or makes something else of it. [`crate::Epoch::apply`] runs it.
+///
+/// Batches stay reproducible if every random draw is seeded from the key.
+///
+/// ```
+/// use sheaf::{Batch, BatchKey, Tensor, Transform, Values};
+///
+/// /// Adds a coin toss for each row.
+/// struct Toss;
+///
+/// impl Transform for Toss {
+///     type Output = Batch;
+///
+///     fn apply(&self, mut batch: Batch, key: &BatchKey) -> sheaf::Result<Batch> {
+///         let heads: Vec<i64> = (0..batch.num_rows()).map(|row| (key.row_seed(row) % 2) as i64).collect();
+///         batch.insert("heads", Values::Tensor(Tensor::new([batch.num_rows()], &heads)?))?;
+///         batch.remove("stars")?;
+///         Ok(batch)
+///     }
+/// }
+///
+/// let data = sheaf::Dataset::open("data/reviews.parquet")?;
+/// let loader = sheaf::Loader::builder(&data).batch_size(32).build()?;
+/// let batch = loader.iter()?.apply(2, Toss)?.next().unwrap()?;
+/// assert_eq!(batch.tensor::<i64>("heads")?.shape(), [32]);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+pub trait Transform: Send + Sync + 'static {
+    /// What the loop gets in the batch's place.
+    type Output: Send + 'static;
+
+    /// Several threads may call it at once. An error is given in its batch's place.
+    fn apply(&self, batch: Batch, key: &BatchKey) -> Result<Self::Output>;
+
+    /// Called on the batches in order, [`Self::lookahead`] batches before their turn, to start a copy to a device.
+    #[doc(hidden)]
+    fn begin(self: Arc<Self>, batch: Batch, key: BatchKey) -> Task<Self::Output> {
+        Box::new(move || self.apply(batch, &key))
+    }
+
+    #[doc(hidden)]
+    fn lookahead(&self) -> usize {
+        0
+    }
+}
+
+/// Seeds for the random draws on one batch. They follow from the loader's seed, the epoch and the place in it.
+#[derive(Clone, Debug)]
+pub struct BatchKey {
+    pub(super) seed: u64,
+    pub(super) epoch: u64,
+    pub(super) batch: u64,
+    pub(super) rows: RowPlaces,
+}
+
+impl BatchKey {
+    /// A seed for the batch as a whole.
+    pub fn seed(&self) -> u64 {
+        Random::keyed(&[self.seed, BATCH_SEEDS, self.epoch, self.batch]).next()
+    }
+
+    /// A seed for one of its rows, which is the same on any number of ranks.
+    pub fn row_seed(&self, row: usize) -> u64 {
+        Random::keyed(&[self.seed, ROW_SEEDS, self.epoch, self.rows.of(row)]).next()
+    }
+}
+
+/// A function of a batch and its seed.
+pub(super) struct Function<F>(pub F);
+
+impl<T: Send + 'static, F: Fn(Batch, u64) -> T + Send + Sync + 'static> Transform for Function<F> {
+    type Output = T;
+
+    fn apply(&self, batch: Batch, key: &BatchKey) -> Result<T> {
+        Ok(self.0(batch, key.seed()))
+    }
+}
