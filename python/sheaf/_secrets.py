@@ -38,7 +38,8 @@ class Secret(Generic[T]):
         self._ticket = "" if value == public else hmac.new(_KEY, repr(value).encode(), "sha256").hexdigest()
         self._public = public
         self._name = name
-        _hold(self, value)
+        if self._ticket:
+            _HELD[self._ticket] = value
 
     def reveal(self) -> T:
         """The value, or what is public of it in a process that was not given it."""
@@ -49,6 +50,14 @@ class Secret(Generic[T]):
                 "open the dataset again from its full URL"
             )
         return value
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Ray may have been imported since this was made. Its pickler comes to the ticket only after this returns.
+        if "ray" in sys.modules:
+            from ray.util import register_serializer
+
+            register_serializer(_Ticket, serializer=_with_value, deserializer=_redeem)
+        return _from_ticket, (_Ticket(self._ticket), self._public, self._name)
 
     def __repr__(self) -> str:
         return "Secret(...)"
@@ -77,24 +86,30 @@ def _is_harmless_place(place: str) -> bool:
     return public == place or (public == path and parameters <= _HARMLESS_PARAMETERS)
 
 
-def _hold(secret: Secret[T], value: T | None) -> None:
-    if secret._ticket and value is not None:
-        _HELD[secret._ticket] = value
-        if "ray" in sys.modules:
-            from ray.util import register_serializer
+class _Ticket:
+    """The part of a pickled `Secret` that the picklers for workers add the value to."""
 
-            register_serializer(Secret, serializer=_pack, deserializer=_unpack)
+    def __init__(self, text: str) -> None:
+        self.text = text
 
 
-def _pack(secret: Secret[T]) -> tuple[dict[str, object], object]:
-    return vars(secret), _HELD.get(secret._ticket)
-
-
-def _unpack(packed: tuple[dict[str, object], object]) -> Secret[object]:
-    secret: Secret[object] = Secret.__new__(Secret)
-    vars(secret).update(packed[0])
-    _hold(secret, packed[1])
+def _from_ticket(ticket: _Ticket, public: T | None, name: str) -> Secret[T]:
+    secret: Secret[T] = Secret.__new__(Secret)
+    secret._ticket = ticket.text
+    secret._public = public
+    secret._name = name
     return secret
 
 
-ForkingPickler.register(Secret, lambda secret: (_unpack, (_pack(secret),)))
+def _with_value(ticket: _Ticket) -> tuple[str, object]:
+    return ticket.text, _HELD.get(ticket.text)
+
+
+def _redeem(carried: tuple[str, object]) -> _Ticket:
+    text, value = carried
+    if value is not None:
+        _HELD[text] = value
+    return _Ticket(text)
+
+
+ForkingPickler.register(_Ticket, lambda ticket: (_redeem, (_with_value(ticket),)))

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -23,7 +22,7 @@ use crate::dataset::Dataset;
 use crate::error::{Result, error};
 use crate::layout::Layout;
 use crate::memory::PerProcess;
-use crate::source::{Section, Table, total_bytes};
+use crate::source::{Cache, Section, Table, total_bytes};
 use crate::spec::SpecType;
 use crate::system::FileExt;
 
@@ -41,7 +40,7 @@ const RUNS_IN_A_POOL: u64 = 1024;
 const LEAST_RUN_BYTES: u64 = 32 << 10;
 
 pub(super) struct Shelf {
-    folder: PathBuf,
+    cache: Cache,
     pool_bytes: u64,
     /// The most rows of a page, and about the most bytes that are read of it at once.
     page_rows: u64,
@@ -91,10 +90,11 @@ impl Shelf {
         let small = if is_shuffled { SMALL_PAGE_BYTES.max(budget.pool() / 16) } else { budget.pool() };
         let has_large_pages = |section: &&Section| section.bytes / section.rows * section.rows.min(page_rows) > small;
         let in_large_pages: Vec<Section> = sections.iter().filter(has_large_pages).copied().collect();
-        let (bytes, cache) = (total_bytes(sections), data.cache().folder().map(PathBuf::from));
-        let has_room = cache.is_some() || bytes.saturating_mul(world_size) <= MAX_TEMPORARY_BYTES;
+        let bytes = total_bytes(sections);
+        let cache = data.cache();
+        let has_room = cache.folder().is_some() || bytes.saturating_mul(world_size) <= MAX_TEMPORARY_BYTES;
         (has_room && total_bytes(&in_large_pages) > bytes / 2).then(|| Self {
-            folder: cache.unwrap_or_else(std::env::temp_dir),
+            cache,
             pool_bytes: budget.pool(),
             page_rows,
             part_bytes: part_bytes.max(budget.pool()),
@@ -197,7 +197,8 @@ impl Shelf {
         for run in runs.iter().filter(|run| !overlaps(wanted, &run.rows).is_empty()) {
             message.resize((run.place.end - run.place.start) as usize, 0);
             contents.file.read_exact_at(&mut message, run.place.start).map_err(|cause| {
-                error!(Io, "rows that were kept here cannot be read back: {cause}").in_file(self.folder.display())
+                error!(Io, "rows that were kept here cannot be read back: {cause}")
+                    .in_file(self.cache.scratch_folder().display())
             })?;
             chunks.extend(rows_of(&header, &message, &run.rows, wanted)?);
         }
@@ -206,7 +207,7 @@ impl Shelf {
 
     fn contents(&self) -> Result<&Contents> {
         self.contents.get_or_make(|| {
-            let file = tempfile::tempfile_in(&self.folder)?;
+            let file = self.cache.scratch()?;
             Ok(Contents { file, end: AtomicU64::new(0), pages: Mutex::default() })
         })
     }

@@ -39,3 +39,5 @@ pub(crate) use self::schema::widen::{Conflict, widen_fields};
 pub(crate) use self::storage::blob::{Access, Blob};
 pub(crate) use self::storage::cache::Cache;
 pub(crate) use self::storage::home::{Home, Root};
+#[cfg(feature = "text")]
+pub(crate) use self::storage::hugging_face;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::source::Root;
+use crate::source::{Root, hugging_face};
 
 const TOKENIZER: &str = "tokenizer.json";
 pub(super) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -102,8 +102,7 @@ impl ModelFiles {
     }
 
     fn download(name: &str) -> Result<Self> {
-        let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
-        if ["1", "true", "yes", "on"].contains(&offline.as_str()) {
+        if hugging_face::is_offline() {
             bail!(NotFound, "HF_HUB_OFFLINE is set, and it was not fetched before");
         }
         let root = Root::of_model(name)?;
@@ -162,12 +161,12 @@ impl Copies {
     /// sheaf writes only here, since a new commit in Hugging Face's cache would hide the weights of an older one.
     fn own(&self) -> Option<PathBuf> {
         let name = format!("{}@{}", self.folder_name, self.revision.replace('/', "--"));
-        Some(hugging_face_home()?.join("sheaf").join(name))
+        Some(hugging_face::home()?.join("sheaf").join(name))
     }
 
     fn hugging_face(&self) -> Option<PathBuf> {
         let cache =
-            env::var_os("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(hugging_face_home()?.join("hub")))?;
+            env::var_os("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(hugging_face::home()?.join("hub")))?;
         let model = cache.join(&self.folder_name);
         let commit = fs::read_to_string(model.join("refs").join(&self.revision)).unwrap_or(self.revision.clone());
         Some(model.join("snapshots").join(commit.trim()))
@@ -192,12 +191,4 @@ impl Copies {
         }
         Ok(())
     }
-}
-
-fn hugging_face_home() -> Option<PathBuf> {
-    if let Some(home) = env::var_os("HF_HOME") {
-        return Some(home.into());
-    }
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")))?;
-    Some(cache.join("huggingface"))
 }

@@ -302,6 +302,13 @@ def test_a_word_in_a_name_is_not_always_a_split_or_a_shard(names):
     assert read("data") == {"x": list(range(len(names)))}
 
 
+def test_a_folder_beside_its_test_folder_is_refused():
+    numbered("data/reviews/0.parquet", "data/reviews/1.parquet", "data/reviews_test/0.parquet")
+    with pytest.raises(sheaf.SheafError, match=r"'reviews_test' beside.*split="):
+        sheaf.Dataset("data")
+    assert (read("data", split="reviews"), read("data", split="test")) == ({"x": [0, 1]}, {"x": [2]})
+
+
 def test_names_that_only_look_like_splits():
     numbered("a/constrained.parquet", "a/latest.parquet", "b/split=test/0.parquet", "b/split=train/0.parquet")
     assert read("a") == {"x": [0, 1]}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::opened::Opened;
-use super::{Files, Provenance};
+use super::{Files, Provenance, class_labels};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::source::digest::hash_of;
@@ -64,7 +64,8 @@ pub(crate) fn find_spill(cache: &Cache, key: u64) -> Option<Files> {
 }
 
 fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
-    let alike = batches.chunk_by(|a, b| a.schema_ref().fields() == b.schema_ref().fields());
+    let labels = |batch: &RecordBatch| batch.schema_ref().metadata().get(class_labels::KEY).cloned();
+    let alike = batches.chunk_by(|a, b| a.schema_ref().fields() == b.schema_ref().fields() && labels(a) == labels(b));
     alike.map(|run| Member::new(None, Arc::new(Resident::new(run[0].schema(), run.to_vec())))).collect()
 }
 

@@ -36,7 +36,7 @@ impl<'a> Reader<'a> {
         let below = if inner.wrappers > 0 { inner.of_each(files) } else { Vec::new() };
         // Where only `valid.csv` tells a split, `train/` is that of the files beside it.
         let is_split = first[..inner.wrappers].iter().any(|folder| SplitName::of(folder).is_plain());
-        let wraps = are_merged(&below) && !(is_split && below.iter().any(|(.., split)| split.is_none()));
+        let wraps = are_merged(root, &below) && !(is_split && below.iter().any(|(.., split)| split.is_none()));
         Self { root, wrappers: if wraps { inner.wrappers } else { 0 } }
     }
 
@@ -101,7 +101,7 @@ fn stem(name: &str) -> &str {
 }
 
 /// Whether the files are of splits with different purposes.
-fn are_merged(files: &[(&Found, Format, Option<Split>)]) -> bool {
+fn are_merged(root: &str, files: &[(&Found, Format, Option<Split>)]) -> bool {
     let splits = || files.iter().filter_map(|(.., split)| split.as_ref());
     let purposes: BTreeSet<_> = splits().map(|split| split.told_by.purposes()).collect();
     // Among many classes, `bullet_train` and `test_tube` are no splits, and neither is `test`.
@@ -114,12 +114,17 @@ fn are_merged(files: &[(&Found, Format, Option<Split>)]) -> bool {
     // Names that differ in nothing else, such as `cars_train` and `cars_test`, or `cars` and `cars_test`.
     let mut by_rest: HashMap<String, BTreeSet<Vec<Purpose>>> = HashMap::new();
     for (file, _, split) in files {
-        let (rest, purposes) = match split {
-            Some(Split { told_by, .. }) => (told_by.rest.clone(), told_by.purposes()),
-            None if are_classes => continue,
-            None => (SplitName::of(stem(file.file_name())).rest, Vec::new()),
-        };
-        by_rest.entry(rest).or_default().insert(purposes);
+        match split {
+            Some(Split { told_by, .. }) => {
+                _ = by_rest.entry(told_by.rest.clone()).or_default().insert(told_by.purposes())
+            }
+            None if are_classes => {}
+            None => {
+                for name in file.below(root).split('/') {
+                    by_rest.entry(SplitName::of(stem(name)).rest).or_default().insert(Vec::new());
+                }
+            }
+        }
     }
     let has_others = purposes.len() > 1 || splits().count() < files.len();
     let has_held_out = |alike: &BTreeSet<Vec<Purpose>>| alike.iter().flatten().any(|&own| own != Purpose::Training);
@@ -139,7 +144,7 @@ pub(super) fn refuse_merged(at: &Chosen) -> Result<()> {
     let files =
         at.listing.files.iter().filter(|file| at.card.is_none() && !has_column(file)).map(|file| (file, at.format));
     let files = Reader::new(&at.listing.base, files.clone()).of_each(files);
-    if !are_merged(&files) {
+    if !are_merged(&at.listing.base, &files) {
         return Ok(());
     }
     let known: BTreeSet<&str> = files.iter().filter_map(|(.., split)| Some(split.as_ref()?.name.as_str())).collect();
@@ -179,7 +184,7 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
     let is_strict = named.iter().any(|(.., split)| !is_for_another(split));
     let alike: Vec<&String> = purpose.into_iter().flat_map(with_purpose).collect();
     let split = match &alike[..] {
-        _ if is_root && (known.is_empty() || (are_classes && !are_merged(&files))) => return Ok(None),
+        _ if is_root && (known.is_empty() || (are_classes && !are_merged(root, &files))) => return Ok(None),
         _ if known.iter().any(|(name, _)| *name == lowercase) => Some(&lowercase),
         _ if !named.is_empty() => None,
         [only] => Some(*only),

@@ -3,6 +3,8 @@
 pub(super) mod blob;
 pub(super) mod cache;
 pub(super) mod home;
+#[cfg(any(feature = "cloud", feature = "text"))]
+pub(crate) mod hugging_face;
 pub(super) mod listing;
 pub(super) mod local;
 pub(super) mod names;

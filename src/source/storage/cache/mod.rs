@@ -111,7 +111,7 @@ impl Cache {
         EntryLock::try_new(self.folder(), self.name(key))
     }
 
-    fn scratch_folder(&self) -> PathBuf {
+    pub fn scratch_folder(&self) -> PathBuf {
         self.folder.clone().unwrap_or_else(std::env::temp_dir)
     }
 

@@ -14,12 +14,12 @@ use url::Url;
 
 use super::http::{Client, header, refusal};
 use super::keyed::{Entry, Store};
-use super::login::is_offline;
 use super::runtime::wait;
 use super::settings::Settings;
 use super::web::Link;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::source::digest::hash_of;
+use crate::source::storage::hugging_face::is_offline;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const PREFIX: &str = "hf://datasets/";

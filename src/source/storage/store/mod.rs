@@ -6,7 +6,6 @@ mod folder;
 mod http;
 mod hub;
 mod keyed;
-mod login;
 mod region;
 mod runtime;
 mod search;
@@ -112,7 +111,7 @@ impl<'a> Stores<'a> {
         let environment =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         // It comes first, so that `HF_TOKEN` wins.
-        let saved = (service == Service::Hub).then(login::saved_token).flatten();
+        let saved = (service == Service::Hub).then(super::hugging_face::saved_token).flatten();
         let saved = saved.map(|token| ("hf_token".to_owned(), token));
         Settings::new(service, url, saved.into_iter().chain(environment), self.storage_options)
     }
