@@ -46,11 +46,22 @@ impl Collate {
             if spec.map_or(column.dtype, Spec::dtype) == Some(DType::BFloat16) {
                 bfloat16.push(path.names());
             }
+            if spec.is_none() && column.uneven.is_some() && has_own_mask(&columns, &path.dotted()) {
+                return Ok(column.array.clone());
+            }
             shaped(column, spec).map_err(|error| error.in_column(path.dotted()))
         })?;
         let rows = RecordBatch::from(dict_as_struct(&arrays, samples.len())?);
         Self(Options { bfloat16, ..self.0.clone() }).apply(&rows.schema(), &[rows])
     }
+}
+
+/// Whether `path` is one of a pair `x` and `x_mask` with the same axes, which a dataset's row has for nested lists.
+fn has_own_mask(columns: &Tree<LeafColumn>, path: &str) -> bool {
+    let (leaves, name) = (columns.leaves_with_paths(), path.strip_suffix("_mask").unwrap_or(path));
+    let find = |name: &str| leaves.iter().find(|(path, _)| path.dotted() == name).map(|(_, column)| column);
+    let pair = find(name).zip(find(&format!("{name}_mask")));
+    pair.is_some_and(|(values, mask)| mask.dtype == Some(DType::Bool) && mask.ndim == values.ndim)
 }
 
 /// A column of bfloat16 is held as float32.

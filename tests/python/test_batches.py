@@ -304,7 +304,8 @@ def test_arrow_keeps_the_types_of_dates_times_and_bools():
 
 @pytest.mark.parametrize("pad", [None, Pad(side="left", length=4)])
 def test_the_rows_of_a_dataset_collate_to_its_own_batch(pad):
-    data = sheaf.Dataset({"ids": [[1, None, 3], [4]], "user": [{"x": [1.5]}, {"x": [2.5, 3.5]}], "n": [1, 2]})
+    rows = {"ids": [[1, None, 3], [4]], "user": [{"x": [1.5]}, {"x": [2.5, 3.5]}], "n": [1, 2]}
+    data = sheaf.Dataset(rows if pad else rows | {"nested": [[[1, 2], [3]], [[4]]]})
     assert_same(sheaf.Collate(pad=pad)([data[0], data[1]]), batch_of(data, pad=pad))
 
 
