@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 
 pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
@@ -34,6 +34,7 @@ use trace::Trace;
 
 use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Cast, Column, Layout, Options, Padding, check_batch_bytes};
+use crate::type_name::type_name;
 
 /// Makes one padded batch of Arrow rows that are already in memory.
 ///
@@ -75,7 +76,8 @@ impl Collate {
         let types =
             |schema: &SchemaRef| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
         if let Some(odd) = chunks.iter().map(RecordBatch::schema_ref).find(|own| types(own) != types(schema)) {
-            bail!(Type, "expected chunks of one schema, {schema}, found one of {odd}");
+            let [expected, found] = [schema, odd].map(|own| type_name(&DataType::Struct(own.fields().clone())));
+            bail!(Type, "expected chunks of one schema, {expected}, found one of {found}");
         }
         let layout = Arc::new(Layout::new(schema, &Options { stored_masks: true, ..self.0.clone() })?);
         let chunks = Chunks::new(&layout, chunks)?;

@@ -7,6 +7,7 @@ use crate::error::{Result, bail, error};
 use crate::limits::MAX_DEPTH;
 use crate::meaning::Meaning;
 use crate::spec::{SpecType, element_of, tensor_shape};
+use crate::type_name::type_name;
 
 /// A column of numbers or text, under any number of structs and lists.
 #[derive(Clone, Debug)]
@@ -82,8 +83,10 @@ impl Leaf {
             (DataType::Dictionary(_, values), _) => self.descend(&Field::new("", (**values).clone(), true), leaves),
             (DataType::RunEndEncoded(_, values), _) => self.descend(values, leaves),
             (data_type, _) => {
-                let refusal =
-                    |_| error!(Type, "no batch holds {data_type}: leave it out with columns=").in_column(self.path());
+                let refusal = |_| {
+                    error!(Type, "no batch holds {}: leave it out with columns=", type_name(data_type))
+                        .in_column(self.path())
+                };
                 self.content = element_of(data_type).map_err(refusal)?;
                 self.stored = data_type.clone();
                 leaves.push(self);

@@ -9,6 +9,7 @@ use crate::DType;
 use crate::column::item_field;
 use crate::error::{Result, bail, error};
 use crate::tree::Tree;
+use crate::type_name::type_name;
 
 pub(super) const EXTENSION_NAME: &str = "ARROW:extension:name";
 pub(super) const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
@@ -124,7 +125,9 @@ pub(crate) fn element_of(leaf: &DataType) -> Result<SpecType> {
         }
         DataType::Dictionary(_, values) => element_of(values),
         DataType::RunEndEncoded(_, values) => element_of(values.data_type()),
-        _ => DType::of_arrow(leaf).map(SpecType::Tensor).ok_or_else(|| error!(Type, "no spec describes {leaf}")),
+        _ => DType::of_arrow(leaf)
+            .map(SpecType::Tensor)
+            .ok_or_else(|| error!(Type, "no spec describes {}", type_name(leaf))),
     }
 }
 

@@ -84,13 +84,13 @@ pub(crate) fn moment_array(values: Int64Array, data_type: &DataType) -> Result<A
     })
 }
 
-/// The time, month or quarter that each of `texts` spells, if any. Each has one date: the others settle `01/02/2024`.
-pub(crate) fn parse_column(texts: &ArrayRef) -> Result<Vec<Option<Moment>>> {
+/// The time, month or quarter that each of `texts` spells, if any. Unless `day_first` says, they settle `01/02/2024`.
+pub(crate) fn parse_column(texts: &ArrayRef, day_first: Option<bool>) -> Result<Vec<Option<Moment>>> {
     let texts = cast(texts, &DataType::Utf8View)?;
     let texts = texts.as_string_view();
     let mut moments: Vec<_> = texts.iter().map(|text| Moment::parse_time_or_period(text?)).collect();
     let fits = |reading: usize| moments.iter().flatten().all(|moment| moment.dates[reading].is_some());
-    let day_first = Some([fits(0), fits(1)]).filter(|fits| fits[0] != fits[1]).map(|fits| fits[1]);
+    let day_first = day_first.or_else(|| Some(fits(1)).filter(|&fits_day_first| fits_day_first != fits(0)));
     for (row, moment) in moments.iter_mut().enumerate() {
         let Some(moment) = moment else { continue };
         *moment = moment.settled(day_first).ok_or_else(|| {

@@ -20,6 +20,8 @@ pub(crate) struct Moment {
     pub(super) unit: Option<TimeUnit>,
     /// The seconds that it is ahead of UTC, if it says.
     pub offset: Option<i32>,
+    /// Whether it is spelled as `01/02/2024` is, with its day or its month first.
+    pub has_either_order: bool,
     /// Nobody writes the month first between dots.
     is_dotted: bool,
 }
@@ -36,7 +38,7 @@ impl Moment {
     }
 
     fn on(dates: [Option<NaiveDate>; 2]) -> Self {
-        Self { dates, time: 0, unit: None, offset: None, is_dotted: false }
+        Self { dates, time: 0, unit: None, offset: None, has_either_order: false, is_dotted: false }
     }
 
     fn parse_any(text: &str) -> Option<Self> {
@@ -45,7 +47,8 @@ impl Moment {
             cursor = Cursor(text);
         }
         let is_dotted = cursor.0.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
-        let date = Self { is_dotted, ..Self::on(cursor.date()?) };
+        let has_either_order = matches!(Cursor(cursor.0).numbers_first(), Some(1 | 2));
+        let date = Self { has_either_order, is_dotted, ..Self::on(cursor.date()?) };
         date.dates.iter().find(|date| date.is_some())?;
         if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
     }
@@ -158,6 +161,13 @@ impl<'a> Cursor<'a> {
         }
         self.skip(&["st", "nd", "rd", "th"]);
         digits
+    }
+
+    /// The digits of the first part, if the second is a number too.
+    fn numbers_first(mut self) -> Option<usize> {
+        let first = self.digits();
+        self.gap();
+        (!self.digits().is_empty()).then_some(first.len())
     }
 
     fn date(&mut self) -> Option<[Option<NaiveDate>; 2]> {

@@ -211,6 +211,11 @@ SIZES = ["low", "mid", "high"]
 def test_an_ordered_categorical_keeps_its_order(ordered):
     columns = {"size": ordered(["mid", "low", "high"]), "x": [2, 1, 3]}
     assert sheaf.Dataset(columns, order_by="size")[0]["x"].tolist() == [1, 2, 3]
+    data = sheaf.Dataset(columns | {"usual": ordered(["mid"] * 3)})
+    for where in ["size >= 'mid'", "NOT size < 'mid'", "size BETWEEN 'mid' AND 'high'", "size >= usual"]:
+        assert data.filter(where)[:]["x"].tolist() == [2, 3]
+    with pytest.raises(sheaf.SheafError, match="'huge' is not one"):
+        len(data.filter("size < 'huge'"))
 
 
 def test_each_chunk_may_have_its_own_dictionary():

@@ -129,11 +129,8 @@ def test_text_sorts_as_what_it_spells(ordered):
 @pytest.mark.parametrize(
     "texts",
     [
-        ["01/02/2024", "12/31/2023"],
         ["01.2024", "12.2023"],
-        ["2024-1-9", "2024-1-10"],
-        ["2024-Jan", "2024-Feb"],
-        ["Q1 2024", "Q4 2023"],
+        ["2024-01-09", "soon"],
         ["Monday", "Friday"],
         ["9.5", "10.5"],
         ["step9", "step10"],

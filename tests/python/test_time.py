@@ -225,8 +225,7 @@ def test_a_joined_time_that_is_none_names_its_place(tmp_path):
     data = Dataset({"month": ["Sep 2024"]}, order_by="month", every="1mo")
     with pytest.raises(sheaf.SheafError, match=r"known\.csv, column 'month', row 1: .*found 'Total'"):
         data.join(tmp_path / "known.csv", on="month")[0]
-    with pytest.raises(sheaf.SheafError, match="pass every='1mo'"):
-        Dataset({"month": ["Sep 2024"]}, order_by="month")[0]
+    assert Dataset({"month": ["Oct 2024", "Sep 2024"]}, order_by="month")[0]["month"] == ["Sep 2024", "Oct 2024"]
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,12 @@ use crate::error::{Result, error};
 use crate::time_text::{Moment, parse_column};
 
 /// A literal that spells a time, a month or a quarter.
+#[derive(Clone)]
 pub(super) struct SpelledTime {
     text: String,
     moment: Moment,
+    /// How the column that it is compared with orders days and months, once that is known.
+    pub day_first: Option<bool>,
 }
 
 impl SpelledTime {
@@ -26,7 +29,7 @@ impl SpelledTime {
         let Some(moment) = Moment::parse_time_or_period(text).filter(|_| !is_version) else { return Ok(None) };
         let ambiguous =
             || error!(Value, "where finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
-        Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)? }))
+        Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)?, day_first: None }))
     }
 
     /// A literal with no offset is in the zone of each time.
@@ -36,7 +39,7 @@ impl SpelledTime {
 
     /// Text that spells no time is compared by its characters.
     pub fn compare(&self, texts: &ArrayRef, how: Comparison) -> Result<BooleanArray> {
-        let moments = parse_column(texts)?;
+        let moments = parse_column(texts, self.day_first)?;
         let own = self.position(&self.moment);
         let views = cast(texts, &DataType::Utf8View)?;
         let views = views.as_string_view();

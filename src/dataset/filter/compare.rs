@@ -14,6 +14,7 @@ use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Float64Array};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::error::{Result, bail};
+use crate::type_name::type_name;
 
 /// The outcomes of ordering two values that make a comparison true.
 #[derive(Clone, Copy, Debug)]
@@ -124,7 +125,7 @@ pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> 
         _ => (data_type.is_string() || data_type.is_binary()).then_some("text"),
     };
     if family(left).is_none() || family(left) != family(right) {
-        bail!(Type, "where cannot compare {left} with {right}");
+        bail!(Type, "where cannot compare {} with {}", type_name(left), type_name(right));
     }
     Ok(())
 }

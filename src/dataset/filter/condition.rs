@@ -12,6 +12,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, new_empty_array};
 use arrow_schema::DataType;
 
+use super::categories::Categories;
 use super::chronology::SpelledTime;
 use super::compare::{Comparison, canonical};
 use crate::column::Names;
@@ -20,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::source::Statistics;
 
 /// A column with one value a row, or the length of one.
+#[derive(Clone)]
 pub(super) struct Operand {
     pub path: Names,
     pub length: bool,
@@ -64,13 +66,14 @@ impl Members {
         Ok(Self { converter, sorted })
     }
 
-    fn search(&self, values: &ArrayRef) -> Result<Vec<Result<usize, usize>>> {
+    pub fn search(&self, values: &ArrayRef) -> Result<Vec<Result<usize, usize>>> {
         let rows = self.converter.convert_columns(&[canonical(values)?])?;
         Ok(rows.iter().map(|row| self.sorted.binary_search_by(|member| member.row().cmp(&row))).collect())
     }
 }
 
 /// A condition in SQL's logic, where null is a third value.
+#[derive(Clone)]
 pub(super) enum Condition {
     Constant(Option<bool>),
     Not(Box<Condition>),
@@ -80,9 +83,11 @@ pub(super) enum Condition {
     /// With one value of the operand's own type.
     Compare(Operand, Comparison, ArrayRef),
     /// As `Compare`, where the operand is text and the value spells a time.
-    Chronological(Operand, Comparison, SpelledTime),
+    Chronological(Operand, Comparison, ArrayRef, SpelledTime),
     Pair(Operand, Comparison, Operand),
-    Among(Operand, Members),
+    /// As `Pair`, by the order of their categories.
+    RankedPair(Operand, Comparison, Operand, Arc<Categories>),
+    Among(Operand, Arc<Members>),
 }
 
 /// The values that a condition may take on some rows.
@@ -124,10 +129,12 @@ impl Condition {
             }
             Self::IsNull(operand) => Ok(is_null(&operand.values(chunk)?)?),
             Self::Compare(operand, how, value) => how.with_value(&operand.values(chunk)?, value),
-            Self::Chronological(operand, how, time) => {
+            Self::Chronological(operand, how, _, time) => {
                 time.compare(&operand.values(chunk)?, *how).map_err(|error| operand.blame(error))
             }
             Self::Pair(left, how, right) => how.with_column(&left.values(chunk)?, &right.values(chunk)?),
+            Self::RankedPair(left, how, right, categories) => how
+                .with_column(&categories.ranks_of(&left.values(chunk)?)?, &categories.ranks_of(&right.values(chunk)?)?),
             Self::Among(operand, members) => {
                 let values = operand.values(chunk)?;
                 Ok(BooleanArray::new(
@@ -183,10 +190,10 @@ impl Condition {
         // The bounds say nothing of NaN.
         let may_be_nan = operand.data_type.is_floating();
         match self {
-            Self::Chronological(_, how, time) if holds(&min, Comparison::EQUAL, &max)? => {
+            Self::Chronological(_, how, _, time) if holds(&min, Comparison::EQUAL, &max)? => {
                 time.compare(&min, *how).ok().map(|met| (met.value(0), !met.value(0)))
             }
-            Self::Chronological(_, how, time) => {
+            Self::Chronological(_, how, _, time) => {
                 let [min, max] = [min, max].map(|bound| array_value_to_string(&bound, 0).ok());
                 let met = how.accepts(Some(time.order_between(&min?, &max?)?));
                 Some((met, !met))

@@ -15,6 +15,7 @@ use super::compare::{is_instant, nanoseconds_in, order_exactly};
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
 use crate::time_text::Moment;
+use crate::type_name::type_name;
 
 const MAX_DIGITS: u8 = 76;
 
@@ -82,7 +83,7 @@ impl Literal {
             _ if data_type.is_string() => "; text goes in single quotes",
             _ => "",
         };
-        error!(Type, "where cannot compare {data_type} with {self}{hint}")
+        error!(Type, "where cannot compare {} with {self}{hint}", type_name(data_type))
     }
 
     pub fn order(&self, other: &Self) -> Result<Ordering> {
@@ -178,7 +179,7 @@ pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result
         }
     };
     let Some(nanoseconds) = nanoseconds else {
-        bail!(Value, "where expects a time such as {example} beside {data_type}, found '{text}'");
+        bail!(Value, "where expects a time such as {example} beside {}, found '{text}'", type_name(data_type));
     };
     let unit = nanoseconds_in(data_type);
     let side = if nanoseconds % unit == 0 { Ordering::Equal } else { Ordering::Less };

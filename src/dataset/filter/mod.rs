@@ -1,5 +1,6 @@
 //! `where`: finds the rows that meet a condition, reading only its columns, and only where statistics leave doubt.
 
+mod categories;
 mod chronology;
 mod compare;
 mod condition;
@@ -40,10 +41,11 @@ impl RowFilter {
     /// The rows of `data` that meet it.
     pub fn select(&self, data: &Dataset) -> Result<Selection> {
         let (table, _) = data.rows_to_scan(&leaf_paths(self.wanted.fields()))?;
+        let condition = self.condition.in_order_of(data)?;
         let sections = table.sections(&self.wanted);
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
         for (index, (rows, section)) in with_ranges(&sections).enumerate() {
-            let may = self.condition.foresee(section.rows, &|path| data.statistics(index, path));
+            let may = condition.foresee(section.rows, &|path| data.statistics(index, path));
             if may.yes && (may.no || may.null) {
                 in_doubt.push(rows);
             } else if may.yes {
@@ -52,7 +54,7 @@ impl RowFilter {
         }
         let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
         let evaluate = |first, chunk: &RecordBatch| {
-            let met = self.condition.evaluate(chunk)?;
+            let met = condition.evaluate(chunk)?;
             let met = if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met };
             let (mask, _) = met.into_parts();
             Ok((first, mask))

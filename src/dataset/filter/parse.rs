@@ -16,6 +16,7 @@ use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::nested::outermost_list;
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_DEPTH;
+use crate::type_name::type_name;
 
 /// The most words and operators. A chain of them is a tree of that depth, which is dropped by recursion.
 const MAX_TERMS: usize = 20_000;
@@ -105,7 +106,11 @@ impl<'a> ParsedCondition<'a> {
                     self::compare(Term::Column(operand), Comparison::EQUAL, Term::Literal(Literal::Bool(true)))?
                 }
                 Term::Column(operand) => {
-                    return Err(operand.blame(error!(Type, "where expects a condition, found {}", operand.data_type)));
+                    return Err(operand.blame(error!(
+                        Type,
+                        "where expects a condition, found {}",
+                        type_name(&operand.data_type)
+                    )));
                 }
             },
         })
@@ -131,7 +136,7 @@ impl<'a> ParsedCondition<'a> {
             && parts.len() < list.len()
         {
             let members = Members::new(&operand.data_type, &values)?;
-            parts.push(Condition::Among(operand, members));
+            parts.push(Condition::Among(operand, members.into()));
         }
         Ok(Condition::Any(parts))
     }
@@ -182,7 +187,7 @@ impl<'a> ParsedCondition<'a> {
                 ));
             }
             _ if length && !own_type.is_string() && !own_type.is_binary() && !own_type.is_null() => {
-                return refuse(error!(Type, "length() in where expects a list or text, found {own_type}"));
+                return refuse(error!(Type, "length() in where expects a list or text, found {}", type_name(own_type)));
             }
             _ => (path.clone(), if length { DataType::Int64 } else { own_type.clone() }),
         };
@@ -208,7 +213,7 @@ fn compare(left: Term, how: Comparison, right: Term) -> Result<Condition> {
                         && operand.data_type.is_string()
                         && let Some(time) = SpelledTime::of(&text).map_err(|error| operand.blame(error))? =>
                 {
-                    Condition::Chronological(operand, how, time)
+                    Condition::Chronological(operand, how, value, time)
                 }
                 _ => Condition::Compare(operand, how.with_stand_in(side), value),
             }

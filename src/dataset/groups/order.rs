@@ -1,18 +1,19 @@
 //! Sorts the rows of each group, and refuses values whose order is not the one that they mean.
 
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::kernels::cmp;
 use arrow::compute::{CastOptions, LexicographicalComparator, SortColumn, cast, cast_with_options, take_record_batch};
 use arrow::datatypes::Float64Type;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::DataType;
 
 use crate::column::Names;
 use crate::dataset::filter::canonical;
 use crate::dataset::nested::column;
+use crate::dataset::time::parse_times;
 use crate::error::{Error, Result, error};
+use crate::time_text::Moment;
 
 const CALENDAR_WORDS: [&str; 21] = [
     "january",
@@ -110,14 +111,16 @@ fn steps_back(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
     Ok(steps_back)
 }
 
-/// The values in a type that sorts as they mean: text that spells integers or ISO times becomes those.
+/// The values in a type that sorts as they mean: text that spells integers or times becomes those.
 fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
     if values.data_type().is_string() {
         let strict = CastOptions { safe: false, ..CastOptions::default() };
-        for meaning in [DataType::Int64, DataType::Timestamp(TimeUnit::Microsecond, None)] {
-            if let Ok(reading) = cast_with_options(values, &meaning, &strict) {
-                return Ok(reading);
-            }
+        if let Ok(integers) = cast_with_options(values, &DataType::Int64, &strict) {
+            return Ok(integers);
+        }
+        let texts = cast(&values.slice(0, values.len().min(1)), &DataType::Utf8View)?;
+        if texts.as_string_view().iter().flatten().any(|first| Moment::parse_time_or_period(first).is_some()) {
+            return parse_times(values, false);
         }
     }
     canonical(values)
@@ -158,10 +161,10 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<OrderSpelling>> {
     Ok(first)
 }
 
-/// A text's pattern. Texts of one pattern, such as `1998 Q1` and `2004 Q3`, sort by their characters as they should.
+/// A text's pattern. Texts of one pattern, such as `1998 W01` and `2004 W30`, sort by their characters as they should.
 #[derive(Clone)]
 pub(super) struct OrderSpelling {
-    /// A `9` for each digit, an `a` for each word, and the rest as it is. Integers share one, and so do ISO times.
+    /// A `9` for each digit, an `a` for each word, and the rest as it is. Integers share one, and so do times.
     pattern: String,
     example: String,
 }
@@ -172,7 +175,7 @@ impl OrderSpelling {
         if text.parse::<i64>().is_ok() {
             return spelled("integer 9");
         }
-        if string_to_datetime(&chrono::Utc, text).is_ok() {
+        if Moment::parse_time_or_period(text).is_some() {
             return spelled("time 9");
         }
         let is_calendar_word = |word: &str| {
@@ -217,7 +220,6 @@ fn unsortable(found: std::fmt::Arguments<'_>) -> Error {
     error!(
         Type,
         "order_by found text such as {found}, which would not sort as the dates or numbers that it spells; \
-         give the column a date or number type, pass every='1mo' or '1q' if it holds months or quarters, \
-         or leave order_by out to keep the files' order"
+         give the column a date or number type, or leave order_by out to keep the files' order"
     )
 }

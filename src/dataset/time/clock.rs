@@ -16,6 +16,7 @@ use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
 use crate::dataset::filter::{is_instant, nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
 use crate::time_text::{Moment, parse_column};
+use crate::type_name::type_name;
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
 /// What text that spells times is read as.
@@ -39,15 +40,21 @@ pub(in crate::dataset) fn parse_times(texts: &ArrayRef, as_integers: bool) -> Re
     let times = if as_integers {
         cast(texts, &DataType::Int64)?
     } else {
-        let ticks = parse_column(texts)?.into_iter().map(|moment| moment?.value(&TEXT_TIME, false));
+        let ticks = parse_column(texts, None)?.into_iter().map(|moment| moment?.value(&TEXT_TIME, false));
         Arc::new(ticks.collect::<TimestampMicrosecondArray>())
     };
+    check_parsed(texts, times)
+}
+
+/// Refuses a text that has no value among `times`.
+pub(super) fn check_parsed(texts: &ArrayRef, times: ArrayRef) -> Result<ArrayRef> {
     match (0..texts.len()).find(|&row| times.is_null(row) && texts.is_valid(row)) {
         Some(row) => {
-            let (expected, found) = (
-                if as_integers { "an integer" } else { "a time such as 2024-01-31 09:30, Jan 2024 or 2024 Q1" },
-                array_value_to_string(texts, row)?,
-            );
+            let expected = match times.data_type().is_integer() {
+                true => "an integer",
+                false => "a time such as 2024-01-31 09:30, Jan 2024 or 2024 Q1",
+            };
+            let found = array_value_to_string(texts, row)?;
             Err(error!(Value, "expected {expected}, found '{found}'").at_row(row as u64))
         }
         None => Ok(times),
@@ -68,7 +75,7 @@ impl Clock {
             _ if is_time || data_type.is_integer() || data_type.is_floating() => {
                 Ok(Self { data_type: data_type.clone(), zone: None })
             }
-            other => bail!(Type, "expected dates, times or numbers as the time, found {other}"),
+            other => bail!(Type, "expected dates, times or numbers as the time, found {}", type_name(other)),
         }
     }
 
@@ -122,7 +129,7 @@ impl Clock {
     }
 
     pub fn out_of_range(&self) -> crate::Error {
-        error!(Value, "a time step lies beyond what {} and the calendar can hold", self.data_type)
+        error!(Value, "a time step lies beyond what {} and the calendar can hold", type_name(&self.data_type))
     }
 
     /// As the column's own values are printed.
@@ -134,10 +141,9 @@ impl Clock {
     /// The first tick that is not before the time in `text`, which is in the column's zone unless it names one.
     pub fn tick_of_text(&self, text: &str) -> Result<i64> {
         if !self.has_calendar() {
-            let number = text
-                .trim()
-                .parse()
-                .map_err(|_| error!(Type, "expected a number beside a time of {}, found '{text}'", self.data_type))?;
+            let number = text.trim().parse().map_err(|_| {
+                error!(Type, "expected a number beside a time of {}, found '{text}'", type_name(&self.data_type))
+            })?;
             return self.tick_of_number(number);
         }
         let unreadable =
@@ -154,7 +160,8 @@ impl Clock {
             integer if integer.is_integer() => Ok(number),
             other => bail!(
                 Type,
-                "expected a time such as '2024-01-31', or a share such as 0.8, beside {other}, found {number}"
+                "expected a time such as '2024-01-31', or a share such as 0.8, beside {}, found {number}",
+                type_name(other)
             ),
         }
     }

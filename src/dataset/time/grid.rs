@@ -5,6 +5,7 @@ use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
 use super::clock::Clock;
 use super::every::{Every, Interval, NANOSECONDS_IN_A_DAY};
 use crate::error::{Result, bail};
+use crate::type_name::type_name;
 
 /// `every` over a column. Each series starts it at its own first time.
 #[derive(Clone, PartialEq)]
@@ -70,31 +71,28 @@ pub(super) fn months_from_year_0(date: NaiveDate) -> i64 {
 impl Grid {
     pub fn new(clock: Clock, every: Every) -> Result<Self> {
         let data_type = clock.data_type();
+        let name = type_name(data_type);
         let in_ticks = |nanoseconds: i128| match u64::try_from(nanoseconds / clock.nanoseconds_in_a_tick()) {
             Ok(ticks) if nanoseconds % clock.nanoseconds_in_a_tick() == 0 => Ok(GridStride::Ticks(ticks)),
-            _ => bail!(Value, "{data_type} cannot hold the interval every={every}"),
+            _ => bail!(Value, "{name} cannot hold the interval every={every}"),
         };
         let stride = match every.0 {
             _ if data_type.is_floating() => {
-                bail!(
-                    Type,
-                    "every needs dates, times or integers, found {data_type}; spec= can make whole numbers integers"
-                )
+                bail!(Type, "every needs dates, times or integers, found {name}; spec= can make whole numbers integers")
             }
             Interval::Count(..=0) => bail!(Value, "every must be above 0, but found {every}"),
             Interval::Count(count) if data_type.is_integer() => GridStride::Ticks(count as u64),
-            Interval::Count(_) => bail!(
-                Type,
-                "every={every} has no unit, and the time is {data_type}; write it as '{every}d' or '{every}h'"
-            ),
+            Interval::Count(_) => {
+                bail!(Type, "every={every} has no unit, and the time is {name}; write it as '{every}d' or '{every}h'")
+            }
             _ if data_type.is_integer() => {
-                bail!(Type, "the time is {data_type}, so every is an integer, but found '{every}'")
+                bail!(Type, "the time is {name}, so every is an integer, but found '{every}'")
             }
             Interval::Nanoseconds(nanoseconds) => in_ticks(nanoseconds)?,
             Interval::Days(days) if clock.has_zone() => GridStride::Days(days as u64),
             Interval::Days(days) => in_ticks(i128::from(days) * NANOSECONDS_IN_A_DAY)?,
             Interval::Months(months) if clock.has_calendar() => GridStride::Months(months as u64),
-            Interval::Months(_) => bail!(Type, "every={every} needs dates, found {data_type}"),
+            Interval::Months(_) => bail!(Type, "every={every} needs dates, found {name}"),
         };
         Ok(Self { clock, every, stride })
     }

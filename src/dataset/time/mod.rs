@@ -5,10 +5,12 @@ mod every;
 mod grid;
 #[cfg(feature = "cli")]
 pub(super) mod report;
+mod text;
 
 pub(super) use clock::{Clock, TEXT_TIME, parse_times};
 pub use every::Every;
 pub(super) use grid::{Grid, TimeSpan};
+pub(super) use text::TextTimes;
 
 use arrow_array::RecordBatch;
 

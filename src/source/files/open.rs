@@ -19,6 +19,7 @@ use crate::source::formats::resident::Resident;
 use crate::source::formats::spill::Spill;
 use crate::source::formats::stream::drain;
 use crate::source::formats::table::Family;
+use crate::source::request::format::Format;
 use crate::source::request::input::{Input, Source};
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::cache::Cache;
@@ -27,12 +28,17 @@ use crate::source::storage::listing::Found;
 use crate::source::storage::names::as_url;
 use crate::source::storage::remote::{DiskCache, RemoteFile, WAITING};
 
+const NAMES_ARE_FOR_CSV: &str = "names is for CSV files with no header; leave it out, or rename with columns=";
+
 /// Reads the footers of Parquet and Arrow files, and all of text and streams.
 pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     let cache = Cache::new(options.cache.as_deref())?;
     let chooser = options.split.as_ref().map(|_| "split").or(options.config.as_ref().map(|_| "config"));
     if let Some(option) = chooser.filter(|_| !matches!(source.0, Input::Places { .. })) {
         bail!(Value, "{option} chooses among files, and this source has none; leave it out");
+    }
+    if options.names.is_some() && !matches!(source.0, Input::Places { .. }) {
+        bail!(Value, "{NAMES_ARE_FOR_CSV}");
     }
     let mut opened = match source.0 {
         Input::Places { places, is_list } if places.iter().any(|place| as_url(place).is_some()) => {
@@ -78,6 +84,9 @@ fn open_places(
 ) -> Result<Opened> {
     let Finding { mut files, root, annotations, passed_over, choice, training_split, is_lerobot } =
         find(places, is_list, options)?;
+    if options.names.is_some() && !files.iter().any(|(_, format)| matches!(format, Format::Csv(_))) {
+        bail!(Value, "{NAMES_ARE_FOR_CSV}");
+    }
     let described = annotations.metadata.iter().map(|file| file.stamp).collect::<Vec<_>>();
     let stamps: Vec<_> = files.iter().map(|(file, format)| (file.stamp, format)).collect();
     let outer_partitions = &root[above_partitions(&root).len()..];

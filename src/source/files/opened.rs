@@ -15,7 +15,7 @@ use crate::source::foreign::{Advice, translate};
 use crate::source::formats::member::Member;
 use crate::source::request::options::OpenOptions;
 use crate::source::rows::part::Part;
-use crate::source::schema::normal::{as_text, check, lacking, normalize};
+use crate::source::schema::normal::{check_opened, lacking, normalize};
 use crate::source::schema::widen::{Conflict, join_fields};
 use crate::warning::Warning;
 
@@ -117,9 +117,7 @@ impl Opened {
 
     fn join(&self) -> Result<Fields> {
         for (member, schema) in &self.schemas {
-            // A later step may still drop a column with a stray cell, or take it as text.
-            let fields: Fields = schema.fields().iter().map(|field| as_text(field)).collect();
-            check(&fields, "").map_err(|error| self.members[*member].name_in(error))?;
+            check_opened(schema.fields()).map_err(|error| self.members[*member].name_in(error))?;
         }
         let (mut joined, missing) = (self.schemas[0].1.fields().clone(), self.options.missing);
         for (at, (member, schema)) in self.schemas.iter().enumerate().skip(1) {

@@ -8,11 +8,12 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use crate::column::{item_field, with_item};
 use crate::error::{Error, Result, error};
 use crate::limits::MAX_DEPTH;
+use crate::type_name::type_name;
 
 /// Metadata on a column of text that cannot be typed. It is an error only for those who want the column.
 const UNREADABLE: &str = "sheaf:unreadable";
 
-/// The same on a column whose values are there, but probably not as they are meant. Opening does not fail for it.
+/// The same for a fault in its values, for which opening does not fail, since a step may still drop the column.
 const DOUBTFUL: &str = "sheaf:doubtful";
 
 /// The schema without views, dictionaries and run ends, and with the usual names in maps.
@@ -48,7 +49,7 @@ fn normal_type(data_type: &DataType, depth: usize) -> Result<DataType> {
                 let value = Arc::unwrap_or_clone(below(&both[1])?).with_name("value");
                 DataType::Map(Field::new_struct(entries.name(), vec![key, value], false).into(), *sorted)
             }
-            other => return Err(error!(Damaged, "expected a key and a value in a map, found {other}")),
+            other => return Err(error!(Damaged, "expected a key and a value in a map, found {}", type_name(other))),
         },
         other => match item_field(other) {
             Some(item) => with_item(other, below(item)?),
@@ -92,35 +93,50 @@ fn marked(field: Field, key: &str, reason: &Error) -> Field {
 /// The field for a step that wants text, to which a stray cell among numbers is no fault.
 pub(crate) fn as_text(field: &Field) -> Field {
     let mut metadata = field.metadata().clone();
-    metadata.remove(DOUBTFUL);
+    if field.data_type().is_string() {
+        metadata.remove(DOUBTFUL);
+    }
     field.clone().with_metadata(metadata)
 }
 
 /// Refuses what cannot be read among `fields`, whose paths start with `prefix`.
 pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
-    check_fields(fields, prefix, false)
+    check_fields(fields, prefix, Use::Read)
+}
+
+/// As [`check`], for the fields of a file that is only opened.
+pub(in crate::source) fn check_opened(fields: &Fields) -> Result<()> {
+    check_fields(fields, "", Use::Opened)
 }
 
 /// As [`check`], for the fields that batches hold.
 pub(crate) fn check_batched(fields: &Fields) -> Result<()> {
-    check_fields(fields, "", true)
+    check_fields(fields, "", Use::Batched)
 }
 
-fn check_fields(fields: &Fields, prefix: &str, is_batched: bool) -> Result<()> {
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Opened,
+    Read,
+    Batched,
+}
+
+fn check_fields(fields: &Fields, prefix: &str, purpose: Use) -> Result<()> {
     let mut names = HashSet::new();
     for field in fields {
         let path = format!("{prefix}{}", field.name());
         if !names.insert(field.name()) {
             return Err(error!(Value, "two columns have this name; rename one, or leave it out").in_column(path));
         }
-        check_field(field, &path, is_batched).map_err(|error| error.in_column(&path))?;
+        check_field(field, &path, purpose).map_err(|error| error.in_column(&path))?;
     }
     Ok(())
 }
 
-fn check_field(field: &Field, path: &str, is_batched: bool) -> Result<()> {
-    let unreadable = field.metadata().get(UNREADABLE).filter(|_| is_batched || field.data_type().is_null());
-    if let Some(reason) = unreadable.or_else(|| field.metadata().get(DOUBTFUL)) {
+fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
+    let unreadable =
+        field.metadata().get(UNREADABLE).filter(|_| purpose == Use::Batched || field.data_type().is_null());
+    if let Some(reason) = unreadable.or_else(|| field.metadata().get(DOUBTFUL).filter(|_| purpose != Use::Opened)) {
         let reason: serde_json::Value = serde_json::from_str(reason).unwrap_or_default();
         let error = error!(Value, "{}", reason["message"].as_str().unwrap_or_default());
         let error = reason["file"].as_str().into_iter().fold(error, Error::in_file);
@@ -132,8 +148,8 @@ fn check_field(field: &Field, path: &str, is_batched: bool) -> Result<()> {
     }
     match (field.data_type(), item_field(field.data_type())) {
         (DataType::Union(..), _) => Err(error!(Type, "a union cannot be batched; leave it out with columns=")),
-        (DataType::Struct(children), _) => check_fields(children, &format!("{path}."), is_batched),
-        (_, Some(item)) => check_field(item, path, is_batched),
+        (DataType::Struct(children), _) => check_fields(children, &format!("{path}."), purpose),
+        (_, Some(item)) => check_field(item, path, purpose),
         (_, None) => Ok(()),
     }
 }

@@ -39,9 +39,6 @@ pub(in crate::source) fn open(
     cache: &Cache,
     options: &OpenOptions,
 ) -> Result<Decoded> {
-    if options.names.is_some() && !matches!(format, Format::Csv(_)) {
-        bail!(Value, "names is for CSV with no header, and these files are {format}; leave it out");
-    }
     // Sizes and dates alone could be those of other text.
     let paths: Vec<_> = files.iter().map(|file| &file.path).collect();
     let key = hash_of(&(format, options.specs.entries(), &options.names, paths));

@@ -15,6 +15,7 @@ use crate::column::{innermost, item_field};
 use crate::error::{Result, error};
 use crate::limits::MAX_DEPTH;
 use crate::spec::{Spec, SpecType};
+use crate::type_name::type_name;
 
 /// The type to parse a column with this `spec` as, if it declares lists of something that cells can spell.
 pub(super) fn list_type(spec: &Spec) -> Option<DataType> {
@@ -39,7 +40,7 @@ pub(super) fn parse_lists(cells: &StringArray, data_type: &DataType, lines: &[u6
         lists.rest = cell.map(str::trim).filter(|cell| !is_null(cell)).unwrap_or("None");
         lists.value(0).filter(|()| lists.rest.trim().is_empty()).ok_or_else(|| {
             let cell: String = cell.unwrap_or_default().chars().take(40).collect();
-            let of = lists.item_type.to_string().to_lowercase().replace("utf8", "str");
+            let of = type_name(lists.item_type);
             error!(
                 Value,
                 "line {line}: expected a whole list of {of} with {depth} level(s) of brackets, found '{cell}'"

@@ -37,7 +37,7 @@ use super::totals::Totals;
 use crate::error::{Error, Result};
 use crate::source::request::options::{Missing, OpenOptions};
 use crate::source::request::text_options::{CsvOptions, escaped};
-use crate::source::schema::normal::{doubtful_text, lacking, unreadable};
+use crate::source::schema::normal::{doubtful, doubtful_text, lacking, unreadable};
 use crate::source::storage::listing::Found;
 use crate::spec::SpecType;
 
@@ -118,7 +118,8 @@ impl Csv<'_> {
                     Ok((doubtful_text(&column.name, &self.refusal(&stray, stray.usual, ends, files)), false))
                 }
                 (Err(why), _) if *is_formatted => Ok((doubtful_text(&column.name, &why), false)),
-                (settled, _) => settled.map(typed),
+                (Err(why), _) => Ok((doubtful(Field::new(&column.name, DataType::Null, true), &why), false)),
+                (Ok(settled), _) => Ok(typed(settled)),
             };
         };
         if spec.ndim() == 0 && spec.element() == SpecType::Text {

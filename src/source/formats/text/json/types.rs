@@ -10,7 +10,7 @@ use crate::column::{Names, item_field, with_item};
 use crate::error::{Error, Result};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
-use crate::source::schema::normal::{unbatchable, unreadable};
+use crate::source::schema::normal::{doubtful, unbatchable};
 use crate::source::storage::listing::Found;
 use crate::spec::SpecType;
 
@@ -91,7 +91,7 @@ impl<'a> Typing<'a> {
     }
 
     fn field(&mut self, name: &str, shape: &JsonShape) -> Field {
-        self.try_field(name, shape).unwrap_or_else(|reason| unreadable(name, &reason))
+        self.try_field(name, shape).unwrap_or_else(|reason| doubtful(Field::new(name, DataType::Null, true), &reason))
     }
 
     fn try_field(&mut self, name: &str, shape: &JsonShape) -> Result<Field> {
