@@ -348,3 +348,13 @@ def test_a_column_that_some_csv_files_lack_is_null_on_request():
     write("a.csv", "x,y\n1,2\n")
     write("b.csv", "z,x\nq,3\n")
     assert read(".", missing="null") == {"x": [1, 3], "y": [2, None], "z": [None, "q"]}
+
+
+@pytest.mark.parametrize("options", [None, "csv:percent=number,null=tbd"])
+def test_a_state_from_when_formatted_numbers_were_text_resumes(options):
+    kept = json.loads((Path(__file__).parents[1] / "kept/state-v1-csv.json").read_text())
+    rows = (f"{n},${n}.5,{n}%,{'tbd' if n == 7 else n},2024-01-{n:02}T08:00+09:00\n" for n in range(1, 31))
+    path = write("a.csv", "id,price,share,size,at\n" + "".join(rows))
+    loader = sheaf.Loader(sheaf.Dataset(path, columns=["id"], format=options), 4, shuffle=True)
+    loader.load_state_dict(kept["state"])
+    assert [batch["id"].tolist() for batch in loader] == kept["rest"]

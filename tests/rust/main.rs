@@ -7,5 +7,6 @@ mod indexing;
 mod loader;
 mod samples;
 mod specs;
+mod spellings;
 mod trees;
 mod vectors;
