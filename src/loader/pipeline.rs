@@ -133,8 +133,8 @@ impl Scheduler {
         while let Some(&number) = schedule.unread.front() {
             // One batch may need more pools than are usually alive.
             let has_room = schedule.pools.len() < LIVE_POOLS || (in_use.is_none() && needed.contains(&number));
-            // Two pools that loaded at once would both read the pages that are not yet shelved.
-            let must_wait = survey.shelf.is_some() && schedule.pools.iter().any(|(_, pool)| pool.is_none());
+            // Two pools that loaded at once would both read the pages that are not yet spilled.
+            let must_wait = survey.spill.is_some() && schedule.pools.iter().any(|(_, pool)| pool.is_none());
             if !has_room || must_wait {
                 break;
             }

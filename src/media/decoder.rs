@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::cache::{ImageCache, Picture};
 use super::codec::Encoded;
 use super::crop::ChosenCrop;
 use super::geometry::{Rect, Size, Viewport};
 use super::image::{Channels, Crop, Damaged, Image};
-use super::kept::{KeptPictures, Picture};
 use super::pixels::{Pixels, Sample};
 use super::resize::{ResizeSource, resize};
 use super::slot::{Placing, SlotWriter};
@@ -28,7 +28,7 @@ pub struct Finished {
 /// What decodes one column of one loader.
 pub struct PictureDecoder {
     image: Image,
-    kept: Arc<KeptPictures>,
+    kept: Arc<ImageCache>,
     writer: SlotWriter,
     videos: Videos,
     has_frames: bool,
@@ -44,7 +44,7 @@ impl Decoder for Image {
         if has_frames {
             check_codecs()?;
         }
-        let kept = resources.shared(|| KeptPictures::new(resources.cache.clone(), resources.room.clone()));
+        let kept = resources.shared(|| ImageCache::new(resources.cache.clone(), resources.room.clone()));
         if column.has_depths && !self.dtype.is_float() {
             bail!(
                 Value,
@@ -221,6 +221,6 @@ impl PictureDecoder {
     /// With the options that decide what is kept of a picture.
     fn key(&self, picture: &impl std::hash::Hash) -> u64 {
         let Image { resize, mode, size, crop, .. } = &self.image;
-        KeptPictures::key(&(resize, mode, self.image.deep_sample(), size.filter(|_| *crop == Crop::Center), picture))
+        ImageCache::key(&(resize, mode, self.image.deep_sample(), size.filter(|_| *crop == Crop::Center), picture))
     }
 }

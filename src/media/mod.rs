@@ -6,22 +6,22 @@
 //!         crop will need     epochs          transposes in one pass
 //! ```
 
+mod cache;
 mod codec;
 mod crop;
 mod decoder;
 mod geometry;
 mod image;
-mod kept;
 mod pixels;
 mod resize;
 mod slot;
 mod video;
 
+pub(crate) use cache::{ImageCache, Picture};
 #[cfg(feature = "cli")]
 pub(crate) use codec::{Encoded, other_format};
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Damaged, Image};
-pub(crate) use kept::{KeptPictures, Picture};
 pub(crate) use pixels::Pixels;
 pub(crate) use video::{DepthScale, FrameTimes};
 pub use video::{find_ffmpeg_in, try_find_ffmpeg_in};

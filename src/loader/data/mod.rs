@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::budget::Budget;
 use super::options::LoaderOptions;
-use super::shelf::Shelf;
+use super::page_spill::PageSpill;
 use crate::collate::Chunks;
 use crate::dataset::{Dataset, locate, once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
@@ -41,14 +41,14 @@ pub(super) struct DataSurvey {
     /// If a series is too long for a pool, the rows of the table are stretches of series, and these are their anchors.
     pub stretches: Option<Arc<[StretchAnchors]>>,
     /// If pools are read through one.
-    pub shelf: Option<Shelf>,
+    pub spill: Option<PageSpill>,
 }
 
 impl DataSurvey {
     fn of(table: Arc<dyn Table>, layout: &Layout, budget: Budget) -> Result<Self> {
         let sections = table.sections_by(&layout.wanted, budget.sizing())?;
         let (rows, bytes) = (sections.iter().map(|section| section.rows).sum(), total_bytes(&sections));
-        Ok(Self { table, sections, rows, bytes, streamed: bytes > budget.memory, stretches: None, shelf: None })
+        Ok(Self { table, sections, rows, bytes, streamed: bytes > budget.memory, stretches: None, spill: None })
     }
 }
 
@@ -135,24 +135,24 @@ impl LoaderData {
             survey.table.settle(&layout.wanted, self.budget.memory)?;
             let survey = windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))?;
             let is_scattered = self.order.shuffle || dataset.is_drawn();
-            let shelf = Shelf::if_it_helps(
+            let spill = PageSpill::if_it_helps(
                 dataset,
                 layout,
                 &survey.sections,
                 self.budget,
                 (is_scattered, self.options.ranks().1),
             );
-            Ok(DataSurvey { shelf, ..survey })
+            Ok(DataSurvey { spill, ..survey })
         })
     }
 
     /// The rows in `ranges`. `position` gives the place in the dataset of the n-th of them.
     pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Arc<Chunks>> {
-        let (DataSurvey { table, sections, streamed, shelf, bytes, .. }, wanted) =
+        let (DataSurvey { table, sections, streamed, spill, bytes, .. }, wanted) =
             (self.survey()?, &self.layout.wanted);
         let read = || {
-            let chunks = match shelf {
-                Some(shelf) => shelf.read(&**table, sections, ranges, wanted)?,
+            let chunks = match spill {
+                Some(spill) => spill.read(&**table, sections, ranges, wanted)?,
                 None => table.read(ranges, wanted)?,
             };
             let mut chunks =

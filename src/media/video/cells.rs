@@ -12,7 +12,7 @@ use super::depth::DepthScale;
 use super::keeping::{FrameKeeper, Spent};
 use super::{OpenVideos, Video, Videos};
 use crate::error::{Error, Result};
-use crate::media::{Image, KeptPictures, Picture};
+use crate::media::{Image, ImageCache, Picture};
 use crate::memory::Threads;
 use crate::source::Root;
 
@@ -44,7 +44,7 @@ struct GroupJob<'a> {
 struct Work<'a> {
     decoders: &'a Decoders,
     image: &'a Image,
-    kept: Option<&'a KeptPictures>,
+    kept: Option<&'a ImageCache>,
     spent: &'a Spent,
     deliver: Deliver<'a>,
 }
@@ -56,7 +56,7 @@ impl Videos {
         cells: &[FrameCell<'_>],
         image: &Image,
         root: &Root,
-        kept: Option<&KeptPictures>,
+        kept: Option<&ImageCache>,
         deliver: Deliver<'_>,
     ) -> Duration {
         let open = self.in_this_process();

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Video;
-use crate::media::{Image, KeptPictures, Picture};
+use crate::media::{Image, ImageCache, Picture};
 
 /// How many of the latest frames to have had their turn are remembered.
 const MAX_SPENT: usize = 1 << 16;
@@ -39,7 +39,7 @@ pub(super) struct Spent(Mutex<VecDeque<u64>>);
 
 /// One column's view of the kept pictures.
 pub(super) struct FrameKeeper<'a> {
-    pub kept: &'a KeptPictures,
+    pub kept: &'a ImageCache,
     pub spent: &'a Spent,
     pub image: &'a Image,
     /// The cells' scale of depths, as they hold it.
@@ -110,7 +110,7 @@ impl FrameKeeper<'_> {
     }
 
     fn key(&self, video: &Video, frame: u32) -> u64 {
-        KeptPictures::key(&(
+        ImageCache::key(&(
             "frame",
             &video.name,
             video.stamp,

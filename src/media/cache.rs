@@ -33,7 +33,7 @@ impl From<Pixels> for Picture {
 }
 
 /// One loader's pictures. It evicts none itself: under a shuffle, any choice of pictures is met equally often.
-pub(crate) struct KeptPictures {
+pub(crate) struct ImageCache {
     room: Arc<AtomicU64>,
     held: PerProcess<Mutex<Held>>,
     cache: Cache,
@@ -50,7 +50,7 @@ struct Held {
     paths: HashMap<u64, u64>,
 }
 
-impl KeptPictures {
+impl ImageCache {
     pub fn new(cache: Cache, room: Arc<AtomicU64>) -> Self {
         Self { room, held: PerProcess::new(), cache, is_folder_full: false.into() }
     }

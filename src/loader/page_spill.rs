@@ -1,8 +1,8 @@
 //! Keeps a shuffled stream from decoding large pages many times.
 //!
 //! Writers put up to 1,024 values in a Parquet page however large they are, and compress a batch of an Arrow file
-//! whole. Such a page is far larger than a pool's piece. The first piece that needs it reads all of it, and shelves it
-//! in a temporary file from which any few rows can be read. That changes no order and no value.
+//! whole. Such a page is far larger than a pool's piece. The first piece that needs it reads all of it, and spills it
+//! to a temporary file from which any few rows can be read. That changes no order and no value.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -32,21 +32,21 @@ const PAGE_PART_BYTES: u64 = 64 << 20;
 const BATCH_PART_BYTES: u64 = 16 << 20;
 /// Pages of the usual size, or of a few pieces of a pool, are read again instead.
 const SMALL_PAGE_BYTES: u64 = 3 << 19;
-/// Unless there is a cache folder, all ranks together shelve no more than this in the temporary one.
+/// Unless there is a cache folder, all ranks together spill no more than this in the temporary one.
 const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
 /// A piece is read as about 16 runs, so that little is read beyond its ends.
 const RUNS_IN_A_POOL: u64 = 1024;
 /// Each run has a header of some hundred bytes.
 const LEAST_RUN_BYTES: u64 = 32 << 10;
 
-pub(super) struct Shelf {
+pub(super) struct PageSpill {
     cache: Cache,
     pool_bytes: u64,
     /// The most rows of a page, and about the most bytes that are read of it at once.
     page_rows: u64,
     part_bytes: u64,
     contents: PerProcess<Contents>,
-    /// Set once the folder has refused a write. Pages that are not shelved by then are read again and again.
+    /// Set once the folder has refused a write. Pages that are not spilled by then are read again and again.
     is_full: AtomicBool,
 }
 
@@ -54,7 +54,7 @@ struct Contents {
     /// It has no name, so it goes with the process.
     file: File,
     end: AtomicU64,
-    /// The runs of each shelved page, by its first row.
+    /// The runs of each spilled page, by its first row.
     pages: Mutex<HashMap<u64, Arc<[Run]>>>,
 }
 
@@ -71,7 +71,7 @@ struct Page {
     wanted: Vec<Range<u64>>,
 }
 
-impl Shelf {
+impl PageSpill {
     /// For streamed data of these `sections`, unless its pages are small or it is too large for the folder.
     pub fn if_it_helps(
         data: &Dataset,
@@ -115,16 +115,16 @@ impl Shelf {
         let (mut chunks, mut direct) = (Vec::new(), Vec::<Range<u64>>::new());
         for page in self.pages(sections, ranges) {
             let wanted: u64 = page.wanted.iter().map(|rows| rows.end - rows.start).sum();
-            let shelved = lock(&contents.pages).get(&page.rows.start).cloned();
+            let spilled = lock(&contents.pages).get(&page.rows.start).cloned();
             let is_most = 4 * wanted >= 3 * (page.rows.end - page.rows.start);
-            if shelved.is_none() && (is_most || self.is_full.load(Relaxed)) {
+            if spilled.is_none() && (is_most || self.is_full.load(Relaxed)) {
                 direct.extend(page.wanted);
                 continue;
             }
             chunks.extend(read_joined(table, std::mem::take(&mut direct), schema)?);
-            match shelved {
-                Some(runs) => chunks.extend(self.take_down(contents, &runs, &page.wanted, schema)?),
-                None => chunks.extend(self.shelve(contents, table, &page, schema)?),
+            match spilled {
+                Some(runs) => chunks.extend(self.read_back(contents, &runs, &page.wanted, schema)?),
+                None => chunks.extend(self.spill(contents, table, &page, schema)?),
             }
         }
         chunks.extend(read_joined(table, direct, schema)?);
@@ -152,7 +152,7 @@ impl Shelf {
     }
 
     /// Reads a page and writes all of it to the file. Gives copies of its wanted rows, which do not hold on to it.
-    fn shelve(
+    fn spill(
         &self,
         contents: &Contents,
         table: &dyn Table,
@@ -185,7 +185,7 @@ impl Shelf {
         Ok(chunks)
     }
 
-    fn take_down(
+    fn read_back(
         &self,
         contents: &Contents,
         runs: &[Run],
