@@ -2,6 +2,7 @@
 
 import datetime
 import importlib.util
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -69,6 +70,25 @@ def _polars_needs_arrow(series: Array) -> bool:
     if str(item).lower() in _INTEGERS:
         return bool(item != series.dtype or series.has_nulls())
     return is_instance(item, "polars", "Enum") or getattr(item, "time_zone", None) is not None
+
+
+def columns_with_tools(frame: Array) -> dict[str, object] | None:
+    """The columns of a pandas frame whose chats have tools or calls, which pyarrow would force into one struct type."""
+    if not is_instance(frame, "pandas", "DataFrame"):
+        return None
+    if not any(column.dtype == object and _has_tools(column) for _, column in frame.items()):
+        return None
+    return {str(name): column for name, column in frame.reset_index(drop=not any(frame.index.names)).items()}
+
+
+def _has_tools(column: Array) -> bool:
+    if not isinstance(next((cell for cell in column if cell is not None), None), list):
+        return False
+    items = (item for cell in column if isinstance(cell, list) for item in cell)
+    dicts = itertools.takewhile(lambda item: isinstance(item, dict), items)
+    return any(
+        not item.keys().isdisjoint(("tool_calls", "function_call", "function", "input_schema")) for item in dicts
+    )
 
 
 def _pandas_needs_arrow(series: Array) -> bool:

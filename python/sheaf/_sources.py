@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sheaf._arguments import is_arrow_stream, is_collection, place
-from sheaf._columns import columns_of_records
+from sheaf._columns import columns_of_records, columns_with_tools
 from sheaf._frameworks import is_instance
 from sheaf._types import ArrowStream, Place
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -34,6 +34,8 @@ class DescribedSource(NamedTuple):
 
 
 def describe(source: object) -> DescribedSource:
+    if (columns := columns_with_tools(source)) is not None:
+        return DescribedSource("arrays", columns)
     if is_arrow_stream(source):
         # What pyarrow, Polars and pandas call the size of a table that is in memory.
         resident = any(hasattr(type(source), name) for name in ("nbytes", "estimated_size", "memory_usage"))

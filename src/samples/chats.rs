@@ -11,6 +11,7 @@ use arrow_schema::{DataType, Field};
 use serde_json::{Number, Value};
 
 use super::value::SampleValue;
+use crate::source::json_text;
 
 /// The column as JSON text, if it holds lists of messages or tools that no struct keeps as they are.
 pub(super) fn as_json_text(name: &str, rows: &SampleValue) -> Option<(Field, ArrayRef)> {
@@ -37,8 +38,7 @@ pub(super) fn as_json_text(name: &str, rows: &SampleValue) -> Option<(Field, Arr
     }
     let text = |row| to_json(row).map(|json| (!json.is_null()).then(|| json.to_string()));
     let texts: LargeStringArray = rows.iter().map(text).collect::<Option<_>>()?;
-    let metadata = [("ARROW:extension:name", "arrow.json"), ("ARROW:extension:metadata", "")];
-    Some((Field::new(name, DataType::LargeUtf8, true).with_metadata(metadata), Arc::new(texts)))
+    Some((json_text(name, DataType::LargeUtf8), Arc::new(texts)))
 }
 
 fn items(list: &SampleValue) -> &[SampleValue] {

@@ -33,6 +33,7 @@ pub(crate) use self::request::specs::DeclaredSpecs;
 pub(crate) use self::rows::sizing::{added, sampled_ratio, total_bytes};
 pub(crate) use self::rows::table::{Section, Sizing, Statistics, Table};
 pub(crate) use self::schema::conform::{conform, conform_array};
+pub(crate) use self::schema::json::{is_json_text, json_at, json_text};
 pub(crate) use self::schema::normal::{as_text, check, check_batched, normalize, unreadable};
 pub(crate) use self::schema::size::{array_bytes, decoded_bytes, fixed_bytes};
 pub(crate) use self::schema::widen::{Conflict, widen_fields};

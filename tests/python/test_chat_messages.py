@@ -2,6 +2,9 @@
 
 import json
 
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import sheaf
 from text_samples import WEATHER, byte_tokenizer, columns_of, learned_stretches, turns
@@ -23,14 +26,15 @@ def calling(arguments):
     return [{"role": "user", "content": "go"}, {"role": "assistant", "content": "", "tool_calls": [call]}]
 
 
-@pytest.fixture(params=["file", "dict"])
+@pytest.fixture(params=["file", "dict", "frame"])
 def dataset(request, tmp_path):
     def of_columns(**columns):
-        if request.param == "dict":
-            return sheaf.Dataset(columns)
+        if request.param != "file":
+            return sheaf.Dataset(columns if request.param == "dict" else pd.DataFrame(columns))
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        (tmp_path / "chats.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return sheaf.Dataset(tmp_path / "chats.jsonl")
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.jsonl"
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return sheaf.Dataset(path)
 
     return of_columns
 
@@ -72,7 +76,20 @@ def test_arguments_and_tools_are_as_written(dataset, kind):
     assert texts(dataset(messages=chats, tools=tools)) == wanted
 
 
+@pytest.mark.parametrize("other", [[{"a": 2.5}], [{"b": 1, "a": 1}], [{"a": None}, {"a": "x"}]])
+def test_chats_stay_as_written_in_a_concat_and_in_parquet(dataset, tmp_path, other):
+    parts = [[calling({"a": 1})], [calling(arguments) for arguments in other]]
+    first, second = (dataset(messages=chats) for chats in parts)
+    wanted = [[rendered(chat) for chat in chats] for chats in parts]
+    assert texts(sheaf.concat([first, second])) == wanted[0] + wanted[1]
+    assert texts(sheaf.concat([second, first])) == wanted[1] + wanted[0]
+    for name, data in [("a", first), ("b", second)]:
+        pq.write_table(pa.table(data), tmp_path / f"{name}.parquet")
+    assert texts(sheaf.Dataset(tmp_path / "*.parquet")) == wanted[0] + wanted[1]
+
+
 @pytest.mark.parametrize("contents", [["2024-01-31 10:00:00"] * 2, ["NaN"] * 2, ["a", {"b": 1.0, "a": None}], [3, 2.5]])
+@pytest.mark.parametrize("dataset", ["file", "dict"], indirect=True)
 def test_content_is_as_written(dataset, contents):
     chats = [turns(content, content) for content in contents]
     assert texts(dataset(messages=chats)) == [rendered(chat) for chat in chats]

@@ -2,24 +2,20 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Float64Type;
-use arrow::util::display::array_value_to_string;
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::kept::Remark;
-use super::tokenize::{
-    GROWTH, cut_rows, find_column, holds_json, id_lists, ids_field, labels_field, refuse_overwriting,
-};
+use super::tokenize::{GROWTH, cut_rows, find_column, id_lists, ids_field, labels_field, refuse_overwriting};
 use crate::column::{ColumnPath, Names, item_field};
 use crate::dataset::description::{listed, spelled};
 use crate::dataset::nested::lifted;
 use crate::dataset::{Dataset, Step};
 use crate::error::{Error, Result, bail, error};
 use crate::meaning::Role;
+use crate::source::json_at;
 use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats, Labels, Tokenizer};
 
 /// The options of [`Dataset::chat`].
@@ -311,58 +307,4 @@ impl Step for Chatting {
     fn is_kept(&self) -> bool {
         true
     }
-}
-
-/// One value as the JSON that it was probably read from.
-///
-/// A struct has the fields of all rows, so those that are null in this one are left out.
-fn json_at(array: &ArrayRef, field: &Field, row: usize) -> Result<Value> {
-    if array.is_null(row) {
-        return Ok(Value::Null);
-    }
-    Ok(match array.data_type() {
-        DataType::Null => Value::Null,
-        DataType::Boolean => array.as_boolean().value(row).into(),
-        DataType::Utf8 => text(array.as_string::<i32>().value(row), field)?,
-        DataType::LargeUtf8 => text(array.as_string::<i64>().value(row), field)?,
-        DataType::Float64 => array.as_primitive::<Float64Type>().value(row).into(),
-        DataType::List(item) => list(&array.as_list::<i32>().value(row), item)?,
-        DataType::LargeList(item) => list(&array.as_list::<i64>().value(row), item)?,
-        DataType::FixedSizeList(item, _) => list(&array.as_fixed_size_list().value(row), item)?,
-        DataType::Struct(fields) => {
-            let mut object = Map::new();
-            for (field, values) in fields.iter().zip(array.as_struct().columns()) {
-                let value = json_at(values, field, row)?;
-                if !value.is_null() {
-                    object.insert(field.name().clone(), value);
-                }
-            }
-            object.into()
-        }
-        DataType::Map(..) => {
-            let entries = array.as_map().value(row);
-            let entry = |at| {
-                Ok((
-                    array_value_to_string(entries.column(0), at)?,
-                    json_at(entries.column(1), &entries.fields()[1], at)?,
-                ))
-            };
-            Value::Object((0..entries.len()).map(entry).collect::<Result<_>>()?)
-        }
-        other => {
-            let shown = array_value_to_string(array, row)?;
-            if other.is_numeric() { shown.parse().map_or(Value::Null, Value::Number) } else { shown.into() }
-        }
-    })
-}
-
-fn text(text: &str, field: &Field) -> Result<Value> {
-    if !holds_json(field) {
-        return Ok(text.into());
-    }
-    serde_json::from_str(text).map_err(|cause| error!(Value, "expected JSON in '{}': {cause}", field.name()))
-}
-
-fn list(items: &ArrayRef, item: &Field) -> Result<Value> {
-    (0..items.len()).map(|at| json_at(items, item, at)).collect()
 }

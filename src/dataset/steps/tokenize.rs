@@ -16,6 +16,7 @@ use crate::dataset::nested::{column, lifted_at};
 use crate::dataset::{Dataset, Step};
 use crate::error::{Result, bail, error};
 use crate::meaning::{IGNORED_LABEL, Meaning, Role};
+use crate::source::is_json_text;
 use crate::text::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions, Tokenizer};
 
 /// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
@@ -130,7 +131,7 @@ impl Dataset {
 fn column_of_text(fields: &Fields, path: &ColumnPath) -> Result<Names> {
     let (names, field) = find_column(fields, path, "tokenize")?;
     let found = match field.data_type() {
-        _ if holds_json(&field) => "values of several types".to_owned(),
+        _ if is_json_text(&field) => "values of several types".to_owned(),
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => return Ok(names),
         other => other.to_string().to_lowercase(),
     };
@@ -262,9 +263,4 @@ pub(super) fn id_lists(mut ids: Vec<i32>, ends: &[usize]) -> Result<ArrayRef> {
         offsets.map_err(|_| error!(Limit, "{} rows have more than {} tokens", ends.len(), i32::MAX).at_row(0))?;
     ids.shrink_to_fit();
     Ok(Arc::new(ListArray::new(item(), OffsetBuffer::new(offsets.into()), Arc::new(Int32Array::from(ids)), None)))
-}
-
-/// Whether its cells are JSON text, as those of a field are whose type differs from row to row.
-pub(super) fn holds_json(field: &Field) -> bool {
-    field.extension_type_name() == Some("arrow.json")
 }

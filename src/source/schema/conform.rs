@@ -13,6 +13,7 @@ use arrow_array::{
 };
 use arrow_schema::{DataType, FieldRef, Fields, SchemaRef};
 
+use super::json::{is_json_text, to_json_text};
 use super::size::array_bytes;
 use crate::column::item_field;
 use crate::error::{Result, bail, error};
@@ -40,6 +41,9 @@ fn conform_fields(
         };
         let path = || format!("{prefix}{}", field.name());
         let array = match place {
+            Some(&place) if field.data_type().is_string() && is_json_text(field) && !is_json_text(&own[place]) => {
+                &to_json_text(&arrays[place], &own[place]).map_err(|error| error.in_column(path()))?
+            }
             Some(&place) => &arrays[place],
             None if field.is_nullable() => return Ok(new_null_array(field.data_type(), len)),
             None => return Err(error!(Damaged, "the column is missing").in_column(path())),

@@ -15,6 +15,8 @@ const UNREADABLE: &str = "sheaf:unreadable";
 
 /// The same for a fault in its values, for which opening does not fail, since a step may still drop the column.
 const DOUBTFUL: &str = "sheaf:doubtful";
+/// Metadata on JSON text in a chat, whose strings would keep their quotes in a batch.
+const UNBATCHABLE: &str = "sheaf:unbatchable";
 
 /// The schema without views, dictionaries and run ends, and with the usual names in maps.
 pub(crate) fn normalize(schema: &Schema) -> Result<Schema> {
@@ -80,7 +82,7 @@ pub(in crate::source) fn doubtful(field: Field, reason: &Error) -> Field {
 
 /// `field`, which a step may read but a batch must not hold, for this `reason`.
 pub(in crate::source) fn unbatchable(field: Field, reason: &Error) -> Field {
-    marked(field, UNREADABLE, reason)
+    marked(field, UNBATCHABLE, reason)
 }
 
 fn marked(field: Field, key: &str, reason: &Error) -> Field {
@@ -134,9 +136,8 @@ fn check_fields(fields: &Fields, prefix: &str, purpose: Use) -> Result<()> {
 }
 
 fn check_field(field: &Field, path: &str, purpose: Use) -> Result<()> {
-    let unreadable =
-        field.metadata().get(UNREADABLE).filter(|_| purpose == Use::Batched || field.data_type().is_null());
-    if let Some(reason) = unreadable.or_else(|| field.metadata().get(DOUBTFUL).filter(|_| purpose != Use::Opened)) {
+    let marks = [(UNREADABLE, true), (DOUBTFUL, purpose != Use::Opened), (UNBATCHABLE, purpose == Use::Batched)];
+    if let Some(reason) = marks.into_iter().find_map(|(mark, applies)| field.metadata().get(mark).filter(|_| applies)) {
         let reason: serde_json::Value = serde_json::from_str(reason).unwrap_or_default();
         let error = error!(Value, "{}", reason["message"].as_str().unwrap_or_default());
         let error = reason["file"].as_str().into_iter().fold(error, Error::in_file);

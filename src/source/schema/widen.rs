@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, FieldRef, Fields, TimeUnit};
 
+use super::json::{is_json_text, json_text};
 use super::normal::tensor_metadata;
 use crate::column::{Names, item_field, with_item};
 use crate::source::request::options::Missing;
@@ -54,6 +55,10 @@ fn widen_field(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef,
     let data_type = match (a.data_type(), b.data_type()) {
         (_, Null) => return Ok(Arc::new(a.as_ref().clone().with_nullable(true))),
         (Null, _) => return Ok(Arc::new(b.as_ref().clone().with_name(a.name()).with_nullable(true))),
+        _ if is_json_text(a) != is_json_text(b) => {
+            return Ok(Arc::new(if is_json_text(a) { a } else { b }.as_ref().clone().with_nullable(true)));
+        }
+        _ if are_other_tools(a, b) => return Ok(Arc::new(json_text(a.name(), LargeUtf8))),
         (Struct(left), Struct(right)) => Struct(join_fields(left, right, missing)?),
         (left, right) => match item_field(left).zip(item_field(right)) {
             Some((left_item, right_item)) => {
@@ -79,6 +84,27 @@ fn widen_field(a: &FieldRef, b: &FieldRef, missing: Missing) -> Result<FieldRef,
     }
     let widened = a.as_ref().clone().with_data_type(data_type);
     Ok(Arc::new(widened.with_nullable(a.is_nullable() || b.is_nullable())))
+}
+
+/// Whether both list a chat's tools or calls, under types of which a common one would change what a template gets.
+fn are_other_tools(a: &FieldRef, b: &FieldRef) -> bool {
+    fn differ(a: &DataType, b: &DataType) -> bool {
+        match (a, b, item_field(a).zip(item_field(b))) {
+            (DataType::Struct(a), DataType::Struct(b), _) => {
+                let mut pairs = a.iter().zip(b);
+                a.len() != b.len() || pairs.any(|(a, b)| a.name() != b.name() || differ(a.data_type(), b.data_type()))
+            }
+            (_, _, Some((a, b))) => differ(a.data_type(), b.data_type()),
+            _ => !a.is_null() && !b.is_null() && type_name(a) != type_name(b),
+        }
+    }
+    let lists_structs = |field: &FieldRef| {
+        item_field(field.data_type()).is_some_and(|item| matches!(item.data_type(), DataType::Struct(_)))
+    };
+    ["tools", "tool_calls"].contains(&a.name().as_str())
+        && lists_structs(a)
+        && lists_structs(b)
+        && differ(a.data_type(), b.data_type())
 }
 
 /// A type for the values of both. It is asked in both orders.

@@ -10,8 +10,8 @@ use jiter::{Jiter, Peek};
 
 use super::integer;
 use super::shape::{JsonShape, Parsed, special_float};
-use super::types::is_json_text;
 use crate::error::Result;
+use crate::source::schema::json::is_json_text;
 use crate::time_text::{Moment, moment_array};
 
 pub(super) struct JsonColumn<'a> {

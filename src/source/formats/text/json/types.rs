@@ -10,16 +10,10 @@ use crate::column::{Names, item_field, with_item};
 use crate::error::{Error, Result};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
+use crate::source::schema::json::{is_json_text, json_text};
 use crate::source::schema::normal::{doubtful, unbatchable};
 use crate::source::storage::listing::Found;
 use crate::spec::SpecType;
-
-/// The extension type of a field that is kept as JSON text.
-const JSON_TEXT: &str = "arrow.json";
-
-pub(super) fn is_json_text(field: &Field) -> bool {
-    field.extension_type_name() == Some(JSON_TEXT)
-}
 
 /// `fields` with nulls in place of those that are kept as JSON text.
 pub(in crate::source) fn without_json_text(fields: &Fields) -> Fields {
@@ -62,7 +56,8 @@ impl<'a> Typing<'a> {
             fields.push(if member.lists_tools() || (is_message && is_said(key)) {
                 self.as_written(key, member)
             } else if is_message || is_chat || (key == "tools" && member.item.is_some()) {
-                self.try_field(key, member).unwrap_or_else(|reason| unbatchable(json_text(key), &reason))
+                self.try_field(key, member)
+                    .unwrap_or_else(|reason| unbatchable(json_text(key, DataType::Utf8), &reason))
             } else {
                 self.field(key, member)
             });
@@ -81,8 +76,8 @@ impl<'a> Typing<'a> {
         }
         // Strings gain quotes as JSON text, which `chat` takes off and a batch would keep.
         match shape.has_text().then(|| self.try_field(name, shape)) {
-            Some(Err(reason)) => unbatchable(json_text(name), &reason),
-            _ => json_text(name),
+            Some(Err(reason)) => unbatchable(json_text(name, DataType::Utf8), &reason),
+            _ => json_text(name, DataType::Utf8),
         }
     }
 
@@ -135,9 +130,4 @@ impl<'a> Typing<'a> {
         let cure = "mend it, declare str with spec=, or leave the column out with columns=";
         file_line.error(self.files, format_args!("{conflict}; {cure}"))
     }
-}
-
-fn json_text(name: &str) -> Field {
-    let metadata = [("ARROW:extension:name", JSON_TEXT), ("ARROW:extension:metadata", "")];
-    Field::new(name, DataType::Utf8, true).with_metadata(metadata)
 }
