@@ -27,6 +27,7 @@ mod meaning;
 mod media;
 mod memory;
 mod panics;
+mod pickle;
 mod plan;
 mod random;
 mod ranges;
@@ -40,6 +41,7 @@ mod text;
 mod time_text;
 pub mod tree;
 mod type_name;
+mod versions;
 mod warning;
 
 pub use buffer::*;
@@ -47,8 +49,8 @@ pub use choice::parse_choice;
 pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::{
-    CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, Map, Scale, ScaleMethod, Step,
-    Vocabulary, Word, concat, mark_parts, mix,
+    CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, GroupBy, Inverted, Map, Preparation,
+    Scale, ScaleMethod, Step, Vocabulary, Word, concat, mark_parts, mix,
 };
 #[cfg(feature = "text")]
 pub use dataset::{Chat, EmptyChats, Tokenize};
@@ -59,6 +61,8 @@ pub use loader::*;
 #[doc(hidden)]
 pub use meaning::column_role;
 pub use panics::is_decoding;
+#[doc(hidden)]
+pub use pickle::{Pickle, PickledSource};
 pub use plan::Tail;
 pub use samples::*;
 #[doc(hidden)]

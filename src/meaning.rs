@@ -3,12 +3,14 @@
 use arrow_schema::{Field, Metadata};
 use serde::{Deserialize, Serialize};
 
+use crate::column::item_field;
+
 const KEY: &str = "sheaf.meaning";
 
 /// The label that PyTorch's losses ignore.
 pub(crate) const IGNORED_LABEL: i64 = -100;
 
-/// It lies on the field that a path names, and not on the items of that field's lists.
+/// It lies on the field that a path names, or on its items if a step has put the column in lists.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Meaning {
@@ -20,6 +22,12 @@ pub(crate) struct Meaning {
     /// The name of each position of a stacked vector.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stacked: Vec<String>,
+    /// Whether a spec says that its innermost lists are no vectors, even if all have one length.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_ragged: bool,
+    /// Whether each position of its outermost axis was scaled by statistics of its own, so that it is no time axis.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_scaled_by_position: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +55,9 @@ pub fn column_role(schema: &arrow_schema::Schema, name: &str) -> Option<String> 
 impl Meaning {
     /// Metadata that cannot be read means nothing, since another release may have written it.
     pub fn of(field: &Field) -> Self {
-        field.metadata().get(KEY).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        let mut levels = std::iter::successors(Some(field), |list| item_field(list.data_type()).map(AsRef::as_ref));
+        let text = levels.find_map(|level| level.metadata().get(KEY));
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
     /// `field` with this meaning in place of any that it had.

@@ -5,7 +5,7 @@ import typing as _typing
 
 from sheaf import errors, tree
 from sheaf._casting import cast, cast_inputs, default_dtype
-from sheaf._dataset import Dataset, concat, mix
+from sheaf._dataset import Dataset, Preparation
 from sheaf._image import Image
 from sheaf._indexing import cond_take, getitem, setitem
 from sheaf._lerobot import lerobot
@@ -16,6 +16,7 @@ from sheaf._native import __version__ as __version__
 from sheaf._options import Pack, Pad, Windows
 from sheaf._samples import Collate, batchify, collate, pad_to_size, stack
 from sheaf._specs import BoundedSpec, Spec, from_schema, spec_of, to_schema, validate
+from sheaf._unions import concat, mix
 from sheaf._vocabulary import Vocabulary
 from sheaf.errors import SheafError, SheafWarning
 
@@ -29,6 +30,7 @@ __all__ = [
     "NStep",
     "Pack",
     "Pad",
+    "Preparation",
     "ReplayBuffer",
     "SampleInfo",
     "SheafError",

@@ -1,39 +1,27 @@
 """Datasets: rows of files or of data in memory, filtered, reshaped and grouped."""
 
-import copy
-import datetime
-import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sheaf import _arguments as check
-from sheaf import _native, _sources
-from sheaf._derived import Recipe, derived, remake
+from sheaf import _native, _pickles, _sources, _statistics
 from sheaf._frameworks import require
+from sheaf._map import Function, MapFunction
 from sheaf._sources import Source
 from sheaf._specs import Spec
-from sheaf._statistics import ColumnStatistics
-from sheaf._steps import Steps, epoch_rows
+from sheaf._statistics import ColumnStatistics, as_numbers
+from sheaf._steps import Steps
 from sheaf._text import TextSteps
-from sheaf._time import TimeSteps, every_as_text
+from sheaf._time import Duplicates, Every, TimeSteps, group_options
 from sheaf._types import Array, ByPath, ColumnPath, ColumnPaths, Index, Place, StorageOptions, Tree
-from sheaf._vocabulary import Vocabulary, Word
-from sheaf.errors import SheafTypeError
+from sheaf._vocabulary import Vocabulary, Word, as_vocabulary
+from sheaf.errors import SheafTypeError, SheafValueError
 
 if TYPE_CHECKING:
     import pyarrow
-
-# What a pickle of an earlier release has no word on.
-_LATER_OPTIONS = {
-    "one_series": False,
-    "every": None,
-    "duplicates": None,
-    "split": None,
-    "sort_files": None,
-    "missing": "error",
-}
 
 
 class Dataset(Steps, TimeSteps, TextSteps):
@@ -47,17 +35,16 @@ class Dataset(Steps, TimeSteps, TextSteps):
 
     Args:
         source: A file, folder, glob or URL, or a list of them; anything with `__arrow_c_stream__`; a dict of
-            arrays; a `datasets.Dataset`; a `Buffer`; or another `Dataset`.
+            arrays; a list of records; a `datasets.Dataset`; a `Buffer`; or another `Dataset`.
         columns: The paths to keep, or a dict of new name to path.
         where: A SQL-style condition on the rows to keep.
         spec: A `Spec` by path, which that column is cast to and checked against.
         vocabulary: A `Vocabulary`, or just its values, by path. That column becomes int64 codes.
-        group_by: One path or several. Rows with the same keys become one row of lists. `[]` makes one series.
-        order_by: One path or several, by which each group's rows are sorted. Alone, it makes one series.
-        every: The interval, such as `"1d"`, `"15min"` or an int. Missing time steps are put in, with nulls.
-        duplicates: What becomes of rows with the same keys and time. Left out, they are an error with `every`, and
-            are otherwise kept with a warning.
-        static: The paths that have one value a group, and so do not become lists.
+        group_by: The keys of `group_by`.
+        order_by: As in `group_by`. Alone, it makes the whole table one series.
+        every: As in `group_by`.
+        duplicates: As in `group_by`.
+        static: As in `group_by`.
         format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"` or `"images"`, where the files' names do
             not say. The options of CSV and of text follow a colon.
         names: The columns of CSV files that have no header.
@@ -88,8 +75,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         vocabulary: ByPath[Vocabulary | Iterable[Word]] | None = None,
         group_by: ColumnPaths | None = None,
         order_by: ColumnPaths | None = None,
-        every: str | int | datetime.timedelta | None = None,
-        duplicates: Literal["error", "first", "last", "sum", "mean", "keep"] | None = None,
+        every: Every | None = None,
+        duplicates: Duplicates | None = None,
         static: ColumnPaths | None = None,
         format: str | None = None,
         names: Iterable[str] | None = None,
@@ -100,20 +87,18 @@ class Dataset(Steps, TimeSteps, TextSteps):
         storage_options: StorageOptions | None = None,
         cache: Place | None = None,
     ) -> None:
-        keys = check.paths(group_by, "group_by")
+        is_grouped = group_by is not None or any(own is not None for own in (every, duplicates))
+        is_grouped = is_grouped or bool(check.paths(order_by, "order_by"))
+        if not is_grouped and check.paths(static, "static"):
+            raise SheafValueError("static names columns with one value a group, so it needs group_by")
         options: dict[str, object] = {
             "columns": None if columns is None else check.columns(columns, "columns"),
             "filter": check.optional_text(where, "where"),
             "specs": list(check.by_path(spec, "spec")),
             "vocabularies": [
-                (path, _vocabulary(values)) for path, values in check.by_path(vocabulary, "vocabulary", nested=False)
+                (path, as_vocabulary(values)) for path, values in check.by_path(vocabulary, "vocabulary", nested=False)
             ],
-            "group_by": keys,
-            "one_series": group_by is not None and not keys,
-            "order_by": check.paths(order_by, "order_by"),
-            "every": every_as_text(every),
-            "duplicates": check.optional_text(duplicates, "duplicates"),
-            "constants": check.paths(static, "static"),
+            "groups": group_options(group_by, order_by, static, every, duplicates) if is_grouped else None,
             "format": check.optional_text(format, "format"),
             "split": check.optional_text(split, "split"),
             "config": check.optional_text(config, "config"),
@@ -127,21 +112,14 @@ class Dataset(Steps, TimeSteps, TextSteps):
             source = Dataset(stored.rows, format="arrow", sort_files=False)
             if stored.indices is not None:
                 source = source.take(stored.indices)
-        if isinstance(source, Dataset):
-            self._open("dataset", source, options)
-        else:
-            self._open(*_sources.describe(source), options)
+        kind, contents = ("dataset", source) if isinstance(source, Dataset) else _sources.describe(source)
+        self._core = _native.CoreDataset(kind, contents, options)
+        self._functions = source._functions if isinstance(source, Dataset) else ()
+        self._core.show_warnings()
 
-    def _open(self, kind: str, source: object, options: dict[str, object]) -> None:
-        core = self._core = _native.CoreDataset(kind, source, _LATER_OPTIONS | options)
-        if kind in ("place", "places") and isinstance(source, list):
-            places, folder = [core.pinned(place) for place in source], os.getcwd()
-            self._recipe = lambda: (_reopen_places, (places, folder, options, kind))
-        elif kind == "dataset":
-            self._recipe = lambda: (_reopen, (kind, source, options))
-        else:
-            self._recipe = lambda: (_reopen, ("pickled", core.pickled_source(), options))
-        core.show_warnings()
+    @staticmethod
+    def _opened(source: Source) -> "Dataset":
+        return Dataset(source)
 
     def __len__(self) -> int:
         """Its rows. A group is one."""
@@ -166,17 +144,24 @@ class Dataset(Steps, TimeSteps, TextSteps):
     @property
     def vocabulary(self) -> dict[str, Vocabulary]:
         """Each column's vocabulary with its values, ready to be given to another dataset."""
-        return {path: Vocabulary._of(found) for path, found in self._core.vocabulary().items()}
+        found = self._core.vocabulary()
+        return {path: Vocabulary._of(own | {"_is_of_dataset": True}) for path, own in found.items()}
+
+    @property
+    def preparation(self) -> "Preparation":
+        """The steps that make its columns, with all that was fitted, to prepare new rows in the same way."""
+        return Preparation._of(self._core.preparation(), self._functions)
 
     def stats(self, columns: ColumnPaths | None = None, quantiles: Iterable[float] = ()) -> dict[str, ColumnStatistics]:
         """The `count`, `nulls`, `min`, `max`, `mean` and `std` of numeric leaves, by path, skipping NaN.
 
-        Each is a number, or an array over the leaf's fixed trailing dimensions.
+        Each is a number, or an array over the leaf's fixed trailing dimensions. A stacked column has the names of its
+        `"columns"` too. The result goes through `json.dumps` as it is.
 
         Args:
             columns: The paths to describe. By default, every numeric leaf.
-            quantiles: Shares from 0 to 1. They add `"quantiles"`, whose first axis follows them, and whose values are
-                within 0.1% of the right rank.
+            quantiles: Shares from 0 to 1. They add `"shares"` and `"quantiles"`, whose first axis follows them and
+                whose values are within 0.1% of the right rank.
 
         Examples:
             >>> float(sheaf.Dataset({"x": [1, 2, 6]}).stats()["x"]["mean"])
@@ -185,14 +170,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         if not check.is_collection(quantiles):
             raise SheafTypeError(f"quantiles is a list of shares from 0 to 1, found {quantiles!r}")
         shares = [check.number(share, "a quantile") for share in quantiles]
-        all_stats = {}
-        for path, (own, at_shares) in self._core.stats(check.paths(columns, "columns"), shares).items():
-            column = ColumnStatistics(own)
-            column.shares = shares
-            if shares:
-                column["quantiles"] = np.stack(at_shares)
-            all_stats[path] = column
-        return all_stats
+        found = self._core.stats(check.paths(columns, "columns"), shares)
+        return {path: _statistics.of_column(*own, shares) for path, own in found.items()}
 
     def __arrow_c_schema__(self) -> object:
         """The schema, by Arrow's PyCapsule interface."""
@@ -200,10 +179,13 @@ class Dataset(Steps, TimeSteps, TextSteps):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """The rows, by Arrow's PyCapsule interface, so that `pyarrow.table(data)` works."""
-        return self._core.stream()
+        return self._core.stream(self._functions)
 
-    def __reduce__(self) -> Recipe:
-        return remake, self._recipe()
+    def __getstate__(self) -> _pickles.Pickled:
+        return _pickles.dump(self._core, self._functions)
+
+    def __setstate__(self, pickled: _pickles.Pickled) -> None:
+        self._core, self._functions = _pickles.load(pickled), tuple(pickled.functions)
 
     def __copy__(self) -> "Dataset":
         return self
@@ -216,50 +198,77 @@ class Dataset(Steps, TimeSteps, TextSteps):
         return self._core.describe()
 
 
-def mix(
-    datasets: Iterable[Source], weights: Iterable[float], rows: int | None = None, source: str | None = None
-) -> Dataset:
-    """A dataset whose epochs draw rows from several, in fixed shares.
+class Preparation:
+    """The steps that make a dataset's columns, with all that was fitted, to be applied to new rows.
 
-    A part repeats a row only after it has given all of its rows.
-
-    Args:
-        datasets: The parts: datasets, or anything that `Dataset` accepts.
-        weights: A number for each part, in proportion to which it is drawn.
-        rows: The rows of an epoch. By default, the sum of the parts' lengths.
-        source: The name of an added int64 column with each row's part.
+    `Dataset.preparation` gives one. Filters, splits, weights and the source are not in it.
 
     Examples:
-        >>> mixed = sheaf.mix([{"x": [1, 2]}, {"x": [7]}], [3, 1], rows=8, source="part")
-        >>> (batch,) = sheaf.Loader(mixed, 8)
-        >>> np.bincount(batch["part"]).tolist()
-        [6, 2]
+        >>> train = sheaf.Dataset({"age": [20, 40], "city": ["Oslo", "Rome"]}).encode("city").scale("age")
+        >>> prepare = sheaf.Preparation.from_json(train.preparation.to_json())
+        >>> batch = prepare([{"city": "Rome", "age": 50}])[:]
+        >>> batch["age"].tolist(), batch["city"].tolist(), prepare.invert("age", batch["age"]).tolist()
+        ([2.0], [1], [50.0])
     """
-    if not check.is_collection(datasets) or not isinstance(weights, Iterable) or isinstance(weights, str | Mapping):
-        raise SheafTypeError("mix takes a list of datasets and a list of weights")
-    parts = [as_dataset(part) for part in datasets]
-    shares = [check.number(weight, "a weight") for weight in weights]
-    rows = epoch_rows(rows)
-    source = check.optional_text(source, "source")
-    return derived(_native.CoreDataset.mix(parts, shares, rows, source), mix, parts, shares, rows, source)
 
+    _core: _native.CorePreparation
+    _functions: tuple[Function, ...]
 
-def concat(datasets: Iterable[Source], source: str | None = None) -> Dataset:
-    """The rows of several datasets, end to end. Columns are matched by name.
+    def __init__(self) -> None:
+        raise SheafTypeError("a Preparation comes from a dataset's preparation, or from Preparation.from_json")
 
-    Args:
-        datasets: The parts: datasets, or anything that `Dataset` accepts.
-        source: The name of an added int64 column with each row's part.
+    @classmethod
+    def _of(cls, core: _native.CorePreparation, functions: Iterable[Function]) -> Self:
+        preparation = cls.__new__(cls)
+        preparation._core, preparation._functions = core, tuple(functions)
+        return preparation
 
-    Examples:
-        >>> sheaf.concat([{"x": [1, 2]}, {"x": [7]}])[:]["x"].tolist()
-        [1, 2, 7]
-    """
-    if not check.is_collection(datasets):
-        raise SheafTypeError("concat takes a list of datasets")
-    parts = [as_dataset(part) for part in datasets]
-    source = check.optional_text(source, "source")
-    return derived(_native.CoreDataset.concat(parts, source), concat, parts, source)
+    def __call__(self, source: Source) -> Dataset:
+        """The rows of `source`, prepared as the training rows were.
+
+        Columns are found by name and read as training's types. A step whose columns are all absent, as the label's
+        are, is passed over. An absent input of `stack` is an error.
+
+        Args:
+            source: A dataset, or anything that `Dataset` accepts, such as a list of records.
+        """
+        data = as_dataset(source)
+        return data._after(self._core.apply(data._core), *self._functions)
+
+    def invert(self, column: ColumnPath, values: ArrayLike) -> Array:
+        """Undoes `scale`, which gives a float64 array, or decodes a vocabulary, which gives nested lists.
+
+        Args:
+            column: The prepared column that the values are of.
+            values: An array of any framework, or nested lists, with any leading axes.
+        """
+        numbers = as_numbers(values)
+        found = self._core.invert(column, numbers)
+        return np.array(found, object).reshape(numbers.shape).tolist() if isinstance(found, list) else found
+
+    def to_json(self) -> str:
+        """Text that `from_json` reads, in this release and every later one, and in Rust."""
+        return self._core.to_json()
+
+    @classmethod
+    def from_json(cls, text: str, functions: Mapping[str, MapFunction] | None = None) -> Self:
+        """The preparation that was saved. Loading runs no code.
+
+        Args:
+            text: What `to_json` gave.
+            functions: The function of each `map`, by its `key`.
+        """
+        if not isinstance(functions, Mapping | None) or not all(map(callable, (functions or {}).values())):
+            raise SheafTypeError("functions is a dict of each map's key to its function")
+        calls = [Function(function, check.text(key, "a key")) for key, function in (functions or {}).items()]
+        return cls._of(_native.CorePreparation.from_json(check.text(text, "text"), calls), calls)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        functions = {call.key: call.function for call in self._functions if call.key is not None}
+        return self.from_json, (self.to_json(), functions)
+
+    def __repr__(self) -> str:
+        return self._core.describe()
 
 
 def as_dataset(data: Source) -> Dataset:
@@ -274,26 +283,3 @@ def _names(names: Iterable[str]) -> list[str]:
 
 def _first_row(batch: dict[str, Array]) -> dict[str, Array]:
     return {key: _first_row(value) if isinstance(value, dict) else value[0] for key, value in batch.items()}
-
-
-def _side(whole: Dataset, fraction: float, seed: int, side: int) -> Dataset:
-    """Pickles of earlier releases name it."""
-    return whole.split(fraction, seed)[side]
-
-
-def _reopen(kind: str, source: object, options: dict[str, object]) -> Dataset:
-    dataset = Dataset.__new__(Dataset)
-    dataset._open(kind, source, options)
-    return dataset
-
-
-def _reopen_places(places: list[str], folder: str, options: dict[str, object], kind: str | None = None) -> Dataset:
-    if folder != os.getcwd():
-        places = [place if "://" in place or place.startswith("~") else os.path.join(folder, place) for place in places]
-    return _reopen(kind or ("place" if len(places) == 1 else "places"), places, options)
-
-
-def _vocabulary(values: object) -> Vocabulary:
-    if isinstance(values, Vocabulary):
-        return copy.deepcopy(values)
-    return Vocabulary(values)  # type: ignore[arg-type]  # It checks them.

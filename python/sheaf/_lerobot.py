@@ -10,7 +10,6 @@ from pathlib import Path
 from sheaf import _arguments as check
 from sheaf import _native
 from sheaf._dataset import Dataset
-from sheaf._derived import derived
 from sheaf._types import Place, StorageOptions
 
 
@@ -36,12 +35,9 @@ def lerobot(
     if check.is_collection(episodes):
         episodes = list(episodes)
     place = check.place(root, "root is a folder or a URL")
-    return _open(place, episodes, check.storage_options(storage_options), check.cache(cache))
-
-
-def _open(place: str, episodes: Iterable[int] | None, settings: list[tuple[str, str]], cache: str | None) -> Dataset:
-    core, pinned = _native.open_lerobot(place, episodes, settings, cache)
-    return derived(core, _open, pinned, episodes, settings, cache)
+    return Dataset._of(
+        _native.open_lerobot(place, episodes, check.storage_options(storage_options), check.cache(cache))
+    )
 
 
 def ffmpeg_folders() -> list[Path]:

@@ -10,7 +10,7 @@ from sheaf import _native, _reprs
 from sheaf._arguments import integer
 from sheaf._callers import check_caller, check_ranks_given
 from sheaf._cuda import Copier
-from sheaf._dataset import Dataset, as_dataset
+from sheaf._dataset import Dataset, Preparation, as_dataset
 from sheaf._frameworks import record_batch
 from sheaf._image import Image
 from sheaf._options import Pack, Pads, Windows
@@ -185,9 +185,9 @@ class Loader:
         check_caller(self, options.world_size)
         check_ranks_given(options)
         if options.transform is None and self._copier is None:
-            return self._core.iterate()
+            return self._core.iterate(self._data._functions)
         workers = 0 if options.transform is None else options.workers or 0
-        return Transformed(self._core, options.transform, workers, self._copier)
+        return Transformed(self._core, options.transform, workers, self._copier, self._data._functions)
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in the coming epoch."""
@@ -215,6 +215,11 @@ class Loader:
     def spec(self) -> dict[str, Tree]:
         """A nested dict with the `Spec` of each array of a batch, without the axis of rows."""
         return self._core.spec()
+
+    @property
+    def preparation(self) -> Preparation:
+        """The preparation of its batches. Under a `holdout` it is fitted on what that leaves visible."""
+        return Preparation._of(self._core.preparation(), self._data._functions)
 
     @property
     def stats(self) -> Stats:

@@ -1,8 +1,12 @@
 """Runs the function of `Dataset.map`."""
 
 import atexit
+import contextlib
 import os
+import zlib
 from collections.abc import Callable, Mapping
+from functools import partial
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, TypeAlias
 
 from sheaf import _native
@@ -22,18 +26,43 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_native.forget_maps)
 
 
-def on_capsules(function: MapFunction) -> Callable[[object, object], DescribedSource]:
-    """`function` as the engine calls it."""
-    require("pyarrow", "map")
+class Function:
+    """A user's function as the engine calls it."""
 
-    def call(schema: object, array: object) -> DescribedSource:
-        made = function(record_batch(schema, array, "map"))
+    def __init__(self, function: MapFunction, key: str | None) -> None:
+        require("pyarrow", "map")
+        self.function = function
+        self.key = key
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+        #: Lets the cache notice a change under one key.
+        self.code = zlib.crc32(repr(_contents(function, set())).encode())
+
+    def __call__(self, schema: object, array: object) -> DescribedSource:
+        made = self.function(record_batch(schema, array, "map"))
         if not isinstance(made, Mapping) and not is_arrow_stream(made):
             raise SheafTypeError(f"it must return a table or a dict of arrays by name, found {type(made).__name__}")
         return describe(made)
 
-    return call
 
-
-def name_of(function: MapFunction) -> str:
-    return getattr(function, "__name__", type(function).__name__)
+def _contents(value: object, seen: set[int]) -> object:
+    """A function's code, and the constants and the functions of its own module that it uses."""
+    if isinstance(value, int | float | str | bytes | None):
+        return value
+    if isinstance(value, tuple | frozenset):
+        items = [_contents(item, seen) for item in value]
+        return items if isinstance(value, tuple) else sorted(map(repr, items))
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, _contents(value.co_consts, seen)
+    if isinstance(value, partial):
+        return _contents((value.func, value.args, tuple(value.keywords.items())), seen)
+    function = value.__func__ if isinstance(value, MethodType) else value
+    if not isinstance(function, FunctionType) or id(function) in seen:
+        return None
+    seen.add(id(function))
+    used = [function.__globals__.get(name) for name in function.__code__.co_names]
+    used = [own for own in used if getattr(own, "__module__", function.__module__) == function.__module__]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            used.append(cell.cell_contents)
+    keywords = tuple((function.__kwdefaults__ or {}).items())
+    return _contents((function.__code__, function.__defaults__, keywords, *used), seen)

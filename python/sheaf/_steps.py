@@ -1,24 +1,27 @@
 """The steps that choose a dataset's rows and make its columns."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sheaf import _arguments as check
 from sheaf import _map, _statistics
-from sheaf._derived import DatasetBase
+from sheaf._base import DatasetBase
 from sheaf._sources import Source
 from sheaf._types import ColumnPath, ColumnPaths, DType
+from sheaf._vocabulary import Vocabulary, Word, as_vocabulary
 from sheaf.errors import SheafTypeError
-
-if TYPE_CHECKING:
-    from sheaf._dataset import Dataset
 
 
 class Steps(DatasetBase):
-    def select(self, columns: ColumnPaths | Mapping[str, ColumnPath]) -> "Dataset":
+    @staticmethod
+    @abstractmethod
+    def _opened(source: Source) -> DatasetBase: ...
+
+    def select(self, columns: ColumnPaths | Mapping[str, ColumnPath]) -> Self:
         """Keeps only some columns, and may rename them.
 
         Args:
@@ -28,24 +31,23 @@ class Steps(DatasetBase):
             >>> list(sheaf.Dataset("data/reviews.parquet").select({"age": "user.age"}).spec)
             ['age']
         """
-        picks = check.columns(columns, "select")
-        given = dict(columns) if isinstance(columns, Mapping) else [path for _, path in picks]
-        return self._after(self._core.steps().select(picks), "select", given)
+        return self._after(self._core.steps().select(check.columns(columns, "select")))
 
-    def drop(self, columns: ColumnPaths) -> "Dataset":
+    def drop(self, columns: ColumnPaths) -> Self:
         """Leaves some columns out.
 
         Args:
             columns: The paths to leave out.
         """
         paths = check.paths(columns, "drop")
-        return self._after(self._core.steps().drop(paths), "drop", paths)
+        return self._after(self._core.steps().drop(paths))
 
-    def filter(self, where: str) -> "Dataset":
+    def filter(self, where: str) -> Self:
         """Keeps the rows that meet a condition, as they now are.
 
         Args:
-            where: A SQL-style condition. After grouping, `length(x)` counts time steps.
+            where: A SQL-style condition. After grouping, `length(x)` counts time steps. A column with a vocabulary is
+                compared by its values.
 
         Examples:
             >>> sheaf.Dataset({"x": [1, 5, 9]}).filter("x > 2")[:]["x"].tolist()
@@ -53,9 +55,9 @@ class Steps(DatasetBase):
         """
         if callable(where):
             raise SheafTypeError("filter takes a condition such as 'stars >= 4'; map can make a column to filter by")
-        return self._after(self._core.steps().filter(check.text(where, "where")), "filter", where)
+        return self._after(self._core.steps().filter(check.text(where, "where")))
 
-    def take(self, indices: ArrayLike | slice) -> "Dataset":
+    def take(self, indices: ArrayLike | slice) -> Self:
         """Keeps the rows at some positions, in that order.
 
         Args:
@@ -63,24 +65,32 @@ class Steps(DatasetBase):
         """
         if not isinstance(indices, slice):
             indices = _index_array(indices)
-        return self._after(self._core.steps().take(indices), "take", indices)
+        return self._after(self._core.steps().take(indices))
 
-    def number(self, name: str = "row") -> "Dataset":
+    def number(self, name: str = "row") -> Self:
         """Adds each row's present position as int64, which later filters and splits keep.
 
         Args:
             name: The name of the new column.
         """
-        return self._after(self._core.steps().number(check.text(name, "name")), "number", name)
+        return self._after(self._core.steps().number(check.text(name, "name")))
 
-    def map(self, function: _map.MapFunction, columns: ColumnPaths | None = None, key: str | None = None) -> "Dataset":
+    def map(
+        self,
+        function: _map.MapFunction,
+        columns: ColumnPaths | None = None,
+        key: str | None = None,
+        whole: bool = False,
+    ) -> Self:
         """Adds the columns that `function` makes, in the place of any of the same name.
 
         Args:
             function: Takes a `pyarrow.RecordBatch`, and returns Arrow data or a dict of arrays with as many rows. It is
-                called on the first rows at once, to learn their types, and later on the loader's threads.
+                called on a few rows at once, to learn their types, and later on the loader's threads.
             columns: The paths that it is given. By default it is given all.
-            key: Text that stands for the function in fingerprints. Only with it is the result kept in `cache`.
+            key: Text that stands for the function in fingerprints. Only with it is the result kept in `cache`, or
+                the step saved in a preparation.
+            whole: Calls it once on all the rows, which must fit in memory, so that it may look at other rows.
 
         Examples:
             >>> data = sheaf.Dataset({"x": [1, 2]}).map(lambda rows: {"y": rows["x"].to_numpy() * 10})
@@ -90,11 +100,29 @@ class Steps(DatasetBase):
         if not callable(function):
             raise SheafTypeError(f"map takes a function, found {type(function).__name__}")
         paths = None if columns is None else check.paths(columns, "columns")
-        key = check.optional_text(key, "key")
-        core = self._core.steps().map(_map.on_capsules(function), _map.name_of(function), paths, key)
-        return self._after(core, "map", function, paths, key)
+        call = _map.Function(function, check.optional_text(key, "key"))
+        return self._after(self._core.steps().map(call, paths, bool(whole)), call)
 
-    def join(self, other: Source, on: ColumnPaths, missing: Literal["error", "null"] = "error") -> "Dataset":
+    def encode(
+        self, columns: ColumnPaths, vocabulary: Vocabulary | Iterable[Word] = "auto", shared: bool = False
+    ) -> Self:
+        """Turns categorical columns of text or integers into int64 codes.
+
+        Args:
+            columns: The paths to encode.
+            vocabulary: A `Vocabulary`, or just its values. Values that are found from the data are the training
+                part's, but a plain `"auto"` before a split lists every value.
+            shared: Gives all the columns one vocabulary, as a candidate and a history need.
+
+        Examples:
+            >>> data = sheaf.Dataset({"seen": [["tea", "jam"]], "next": ["bun"]}).encode(["seen", "next"], shared=True)
+            >>> data[0]["seen"].tolist(), data.vocabulary["next"].values
+            ([2, 1], ['bun', 'jam', 'tea'])
+        """
+        paths = check.paths(columns, "columns")
+        return self._after(self._core.steps().encode(paths, as_vocabulary(vocabulary), bool(shared)))
+
+    def join(self, other: Source, on: ColumnPaths, missing: Literal["error", "null"] = "error") -> Self:
         """Adds the columns of a small table, looked up by key.
 
         Args:
@@ -107,12 +135,10 @@ class Steps(DatasetBase):
             >>> sheaf.Dataset({"item": ["jam", "jam", "tea"]}).join(prices, on="item")[:]["price"].tolist()
             [5, 5, 2]
         """
-        from sheaf._dataset import as_dataset
+        table = other if isinstance(other, DatasetBase) else self._opened(other)
+        return self._after(self._core.steps().join(table._core, check.paths(on, "on"), missing), *table._functions)
 
-        table, keys = as_dataset(other), check.paths(on, "on")
-        return self._after(self._core.steps().join(table, keys, missing), "join", table, keys, missing)
-
-    def stack(self, name: str, columns: ColumnPaths, dtype: DType = "float32") -> "Dataset":
+    def stack(self, name: str, columns: ColumnPaths, dtype: DType = "float32") -> Self:
         """Replaces numeric columns by one vector column: `[B, C]`, or `[B, L, C]` where they are lists of one length.
 
         A null float is NaN.
@@ -128,7 +154,7 @@ class Steps(DatasetBase):
         """
         paths = check.paths(columns, "columns")
         core = self._core.steps().stack(check.text(name, "name"), paths, dtype)
-        return self._after(core, "stack", name, paths, dtype)
+        return self._after(core)
 
     def scale(
         self,
@@ -136,12 +162,12 @@ class Steps(DatasetBase):
         stats: _statistics.Statistics | None = None,
         method: Literal["standard", "range", "quantile"] = "standard",
         fill: float | None = None,
-    ) -> "Dataset":
+    ) -> Self:
         """Makes numeric columns float32 on a common scale, for each fixed trailing dimension. A constant becomes 0.
 
         Args:
             columns: The paths to scale.
-            stats: What `stats()` gave for the training part. By default, this dataset's own.
+            stats: What `stats()` gave. By default, those of the training part, wherever the split stands.
             method: `(x - mean) / std`; or the range, or that from the 1% to the 99% quantile, mapped to -1 and 1.
             fill: Replaces nulls and NaN afterwards.
 
@@ -151,22 +177,21 @@ class Steps(DatasetBase):
             [0.0, 3.0]
         """
         paths = check.paths(columns, "columns")
-        given = None if stats is None else _statistics.copied(stats)
         fill = None if fill is None else check.number(fill, "fill")
-        pairs = None if given is None else _statistics.pairs(given, method)
+        pairs = None if stats is None else _statistics.for_method(stats, method)
         core = self._core.steps().scale(paths, pairs, check.text(method, "method"), fill)
-        return self._after(core, "scale", paths, given, method, fill)
+        return self._after(core)
 
-    def weighted(self, column: ColumnPath, rows: int | None = None) -> "Dataset":
+    def weighted(self, column: ColumnPath, rows: int | None = None) -> Self:
         """Draws rows afresh each epoch, each in proportion to its weight.
 
         Args:
             column: The weights. One that is negative, null or not finite is an error.
             rows: The rows of an epoch. By default, as many as there are.
         """
-        return self._after(self._core.steps().weighted(column, epoch_rows(rows)), "weighted", column, rows)
+        return self._after(self._core.steps().weighted(column, epoch_rows(rows)))
 
-    def balanced(self, column: ColumnPaths, rows: int | None = None) -> "Dataset":
+    def balanced(self, column: ColumnPaths, rows: int | None = None) -> Self:
         """Draws rows afresh each epoch, with each value of a column equally likely.
 
         Args:
@@ -174,10 +199,12 @@ class Steps(DatasetBase):
             rows: The rows of an epoch. By default, as many as there are.
         """
         paths = check.paths(column, "column")
-        return self._after(self._core.steps().balanced(paths, epoch_rows(rows)), "balanced", paths, rows)
+        return self._after(self._core.steps().balanced(paths, epoch_rows(rows)))
 
-    def split(self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None) -> tuple["Dataset", "Dataset"]:
+    def split(self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None) -> tuple[Self, Self]:
         """Two disjoint datasets of the rows, drawn at random. A group is one row.
+
+        Earlier and later steps are fitted on the first, and weights apply to it alone.
 
         Args:
             fraction: The share that the second gets.
@@ -192,9 +219,8 @@ class Steps(DatasetBase):
         fraction = check.number(fraction, "fraction")
         seed = check.whole_number(seed, "seed", 0, 2**64 - 1)
         paths = None if stratify is None else check.paths(stratify, "stratify")
-        cores = self._core.steps().split(fraction, seed, paths)
-        first, second = self._after_split(cores, "split", fraction, seed, paths)
-        return first, second
+        first, second = self._core.steps().split(fraction, seed, paths)
+        return self._after(first), self._after(second)
 
 
 def _index_array(indices: ArrayLike) -> NDArray[np.generic]:

@@ -4,16 +4,13 @@ import datetime
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, Self, runtime_checkable
 
 from sheaf import _arguments as check
 from sheaf import _native
-from sheaf._derived import DatasetBase
+from sheaf._base import DatasetBase
 from sheaf._types import ColumnPath, Place
 from sheaf.errors import SheafTypeError
-
-if TYPE_CHECKING:
-    from sheaf._dataset import Dataset
 
 
 @runtime_checkable
@@ -51,7 +48,7 @@ class TextSteps(DatasetBase):
         max_length: int | None = None,
         special_tokens: bool = True,
         append: int | str | Literal[False] | None = None,
-    ) -> "Dataset":
+    ) -> Self:
         """Replaces text by the ids that `tokenizers` gives, as lists of int32.
 
         Args:
@@ -79,7 +76,7 @@ class TextSteps(DatasetBase):
         }
         columns = check.paths(column, "column")
         loaded = _core_tokenizer(tokenizer)
-        return self._after(_native.tokenize(self, columns, loaded, options), "tokenize", columns, loaded, **options)
+        return self._after(_native.tokenize(self, columns, loaded, options))
 
     def chat(
         self,
@@ -94,7 +91,7 @@ class TextSteps(DatasetBase):
         max_length: int | None = None,
         variables: Mapping[str, object] | None = None,
         date: str | datetime.date | None = None,
-    ) -> "Dataset":
+    ) -> Self:
         """Replaces messages by `input_ids`, as `apply_chat_template` gives them, and `labels`.
 
         Args:
@@ -133,7 +130,7 @@ class TextSteps(DatasetBase):
         }
         loaded = _core_tokenizer(tokenizer)
         core = _native.chat(self, column, loaded, options | {"variables": variables_json})
-        return self._after(core, "chat", column, loaded, **options)
+        return self._after(core)
 
 
 def _core_tokenizer(tokenizer: Tokenizer) -> "_native.CoreTokenizer":

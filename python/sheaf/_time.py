@@ -3,27 +3,54 @@
 import datetime
 import numbers
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
 from sheaf import _arguments as check
-from sheaf._derived import DatasetBase
+from sheaf._base import DatasetBase
+from sheaf._types import ColumnPaths
 from sheaf.errors import SheafTypeError
 
-if TYPE_CHECKING:
-    from sheaf._dataset import Dataset
-
 Feature: TypeAlias = Literal["minute", "hour", "weekday", "day", "day_of_year", "week", "month", "quarter", "year"]
+Every: TypeAlias = str | int | datetime.timedelta
+Duplicates: TypeAlias = Literal["error", "first", "last", "sum", "mean", "keep"]
 Cut: TypeAlias = str | datetime.date | np.datetime64 | int | float
 
 
 class TimeSteps(DatasetBase):
-    def split_time(self, *cuts: Cut) -> tuple["Dataset", ...]:
+    def group_by(
+        self,
+        keys: ColumnPaths,
+        order_by: ColumnPaths | None = None,
+        static: ColumnPaths | None = None,
+        every: Every | None = None,
+        duplicates: Duplicates | None = None,
+    ) -> Self:
+        """Makes one row of all those with the same keys, in order of first appearance. Other columns become lists.
+
+        Args:
+            keys: One path or several. `[]` makes the whole table one series.
+            order_by: One path or several, by which each group's rows are sorted.
+            static: The paths that have one value a group, and so do not become lists.
+            every: The interval, such as `"1d"`, `"15min"` or an int. Missing time steps are put in, with nulls.
+                `"row"` says that the rows are the time steps, as for trading days.
+            duplicates: What becomes of rows with the same keys and time. Left out, they are an error with `every`,
+                and under windows.
+
+        Examples:
+            >>> stores = sheaf.Dataset("data/sales.parquet").group_by("store", order_by="day")
+            >>> len(stores), stores[0]["sales"].shape
+            (12, (366,))
+        """
+        return self._after(self._core.steps().group_by(group_options(keys, order_by, static, every, duplicates)))
+
+    def split_time(self, *cuts: Cut) -> tuple[Self, ...]:
         """Cuts every series at the same times, and gives one dataset more than there are cuts.
 
         A part runs from its earlier cut up to, but not including, its later one. The time steps before it are its
-        history: windows look back into them, but no anchor lies there.
+        history: windows look back into them, but no anchor lies there. Earlier and later steps are fitted on the first
+        part.
 
         Args:
             *cuts: Each is a time as text, a date, a datetime, or an int for an integer time. A float is a share of the
@@ -35,10 +62,9 @@ class TimeSteps(DatasetBase):
             >>> train[0]["sales"].shape, test[0]["sales"].shape
             ((338,), (28,))
         """
-        plain = [_cut(cut) for cut in cuts]
-        return self._after_split(self._core.steps().split_time(plain), "split_time", *plain)
+        return tuple(map(self._after, self._core.steps().split_time([_cut(cut) for cut in cuts])))
 
-    def calendar(self, features: Feature | Iterable[Feature]) -> "Dataset":
+    def calendar(self, features: Feature | Iterable[Feature]) -> Self:
         """Adds an int64 column for each feature, with a value for each time step, in the time's own zone.
 
         Args:
@@ -46,15 +72,15 @@ class TimeSteps(DatasetBase):
         """
         listed = features if check.is_collection(features) else [features]
         names = [check.text(name, "a feature") for name in listed]
-        return self._after(self._core.steps().calendar(names), "calendar", names)
+        return self._after(self._core.steps().calendar(names))
 
-    def extend(self, steps: int) -> "Dataset":
+    def extend(self, steps: int) -> Self:
         """Appends time steps to each series, `every` apart, with their times and with nulls elsewhere.
 
         Args:
             steps: How many to append.
         """
-        return self._after(self._core.steps().extend(check.whole_number(steps, "steps", 0, 2**32 - 1)), "extend", steps)
+        return self._after(self._core.steps().extend(check.whole_number(steps, "steps", 0, 2**32 - 1)))
 
 
 def _cut(cut: object) -> str | int | float:
@@ -71,7 +97,23 @@ def _cut(cut: object) -> str | int | float:
     raise SheafTypeError(f"a cut is a time as text, a datetime, an int or a share, found {type(cut).__name__}")
 
 
-def every_as_text(every: object) -> str | None:
+def group_options(
+    keys: ColumnPaths | None,
+    order_by: ColumnPaths | None,
+    static: ColumnPaths | None,
+    every: Every | None,
+    duplicates: Duplicates | None,
+) -> dict[str, object]:
+    return {
+        "keys": check.paths(keys, "group_by"),
+        "order_by": check.paths(order_by, "order_by"),
+        "constants": check.paths(static, "static"),
+        "every": _every_as_text(every),
+        "duplicates": check.optional_text(duplicates, "duplicates"),
+    }
+
+
+def _every_as_text(every: object) -> str | None:
     if isinstance(every, datetime.timedelta):
         # Whole days follow the calendar, as they do when they are written as text.
         for unit, name in [("days", "d"), ("seconds", "s"), ("milliseconds", "ms"), ("microseconds", "us")]:

@@ -55,8 +55,14 @@ class Transformed(Iterator[object]):
     """One epoch's batches, copied to a device and transformed."""
 
     def __init__(
-        self, loader: _native.CoreLoader, function: Callable[..., object] | None, workers: int, copier: Copier | None
+        self,
+        loader: _native.CoreLoader,
+        function: Callable[..., object] | None,
+        workers: int,
+        copier: Copier | None,
+        maps: object,
     ) -> None:
+        self._maps = maps  # The core holds the dataset's functions weakly too.
         self._call = _Call(function, copier)
         # The collector cannot see the core's reference, so a strong one could leak a cycle through the function.
         self._results = loader.transform(weakref.proxy(self._call), workers, copier and copier.start)

@@ -37,11 +37,9 @@ class Vocabulary(Sequence[Word]):
         ['cat', 'dog']
     """
 
-    # For pickles of vocabularies that had none of these.
-    min_count: int = 1
-    max_size: int | None = None
-    buckets: int = 0
     counts: list[int] | None = None
+    #: A dataset's vocabulary is passed over for other data that lacks its column.
+    _is_of_dataset = False
 
     def __init__(
         self,
@@ -158,6 +156,10 @@ class Vocabulary(Sequence[Word]):
             values = _reprs.Text(f"[{', '.join(map(repr, values[:5]))}, ... {len(values) - 5:,} more]")
         defaults = {"reserved": 0, "unknown": None, "min_count": 1, "max_size": None, "buckets": 0}
         return _reprs.call("Vocabulary", values, options=self._options(), defaults=defaults)
+
+
+def as_vocabulary(values: object) -> Vocabulary:
+    return values if isinstance(values, Vocabulary) else Vocabulary(values)  # type: ignore[arg-type]  # It checks them.
 
 
 def _word(value: object) -> Word:

@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::loader::Argument;
 use crate::waiting::patiently;
 
-/// The dataset, and a place that gives it again.
 #[pyfunction]
 fn open_lerobot(
     py: Python<'_>,
@@ -19,7 +18,7 @@ fn open_lerobot(
     episodes: Option<&Bound<'_, PyAny>>,
     storage_options: Vec<(String, String)>,
     cache: Option<PathBuf>,
-) -> Result<(CoreDataset, String)> {
+) -> Result<CoreDataset> {
     let mut options = cache.into_iter().fold(LeRobot::new(place), LeRobot::cache);
     for (key, value) in storage_options {
         options = options.storage_option(key, value);
@@ -28,8 +27,7 @@ fn open_lerobot(
         let numbers = Argument::new("episodes", episodes).items("a list of episodes' numbers")?;
         options = options.episodes(numbers.iter().map(Argument::integer).collect::<Result<Vec<_>>>()?);
     }
-    let (data, pinned) = patiently(py, move || options.open_pinned())?;
-    Ok((CoreDataset(data), pinned))
+    patiently(py, move || options.open()).map(CoreDataset)
 }
 
 /// The folders in which Python's packages may have put FFmpeg.

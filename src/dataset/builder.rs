@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::filter::ParsedCondition;
-use super::fingerprint::Fingerprint;
-use super::opened::OpenedFiles;
-use super::origin::{Origin, Outline};
-use super::steps::{Duplicates, GroupOptions, picks};
+use super::ops::columns::picks;
+use super::ops::series::{Duplicates, GroupBy};
+use super::ops::source::{Cached, Scan};
+use super::outline::into_paths;
 use super::{Dataset, Every, Vocabulary};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::error::{Result, bail};
 use crate::memory::Threads;
-use crate::source::{Cache, DeclaredSpecs, Format, Missing, OpenOptions, SortFiles, Source, open};
+use crate::source::{DeclaredSpecs, Format, Missing, OpenOptions, SortFiles, Source, open};
 use crate::spec::Spec;
 
 /// The options of a [`Dataset`].
@@ -26,7 +26,6 @@ pub struct DatasetBuilder {
     base: Base,
     open: OpenOptions,
     keywords: Keywords,
-    identity: Option<u64>,
     home: Option<String>,
 }
 
@@ -41,7 +40,8 @@ struct Keywords {
     filter: Option<String>,
     specs: Vec<(ColumnPath, Spec)>,
     vocabularies: Vec<(ColumnPath, Vocabulary)>,
-    groups: GroupOptions,
+    groups: GroupBy,
+    is_one_series: bool,
 }
 
 impl Dataset {
@@ -63,7 +63,7 @@ impl DatasetBuilder {
     }
 
     fn over(base: Base) -> Self {
-        Self { base, open: OpenOptions::default(), keywords: Keywords::default(), identity: None, home: None }
+        Self { base, open: OpenOptions::default(), keywords: Keywords::default(), home: None }
     }
 
     /// Keeps only these columns and fields, and those that are renamed. A field stays in its struct.
@@ -98,41 +98,43 @@ impl DatasetBuilder {
 
     /// Makes one row of all those with the same keys, in order of first appearance. Other columns become lists.
     pub fn group_by(mut self, keys: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
-        self.keywords.groups.keys.extend(keys.into_iter().map(Into::into));
+        self.keywords.groups.keys.extend(into_paths(keys));
         self
     }
 
-    /// Sorts the rows of each group by this column. Each further call breaks the ties of those before.
-    ///
-    /// With no [`Self::group_by`], the whole table is one series.
+    /// See [`GroupBy::order_by`]. With no [`Self::group_by`], the whole table is one series.
     pub fn order_by(mut self, path: impl Into<ColumnPath>) -> Self {
-        self.keywords.groups.order.push(path.into());
+        self.keywords.groups = self.keywords.groups.order_by(path);
         self
     }
 
-    /// Keeps columns that have one value a group from becoming lists. Python and the command call it `static`.
+    /// See [`GroupBy::static_columns`].
     pub fn static_columns(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
-        self.keywords.groups.constants.extend(paths.into_iter().map(Into::into));
+        self.keywords.groups = self.keywords.groups.static_columns(paths);
         self
     }
 
     /// Makes the whole table one series, which is in the files' order unless there is an [`Self::order_by`].
     pub fn one_series(mut self) -> Self {
-        self.keywords.groups.is_one_series = true;
+        self.keywords.is_one_series = true;
         self
     }
 
-    /// The interval of the one column of [`Self::order_by`]. Time steps that a series lacks between its first and its
-    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
+    /// See [`GroupBy::every`].
     pub fn every(mut self, every: impl Into<Every>) -> Self {
-        self.keywords.groups.every = Some(every.into());
+        self.keywords.groups = self.keywords.groups.every(every);
         self
     }
 
-    /// What becomes of time steps with the same keys and time. By default they are an error with [`Self::every`], and
-    /// are otherwise kept with a warning.
+    /// Makes groups with all of these options, in the place of any given before.
+    pub fn groups(mut self, options: GroupBy) -> Self {
+        (self.keywords.groups, self.keywords.is_one_series) = (options, true);
+        self
+    }
+
+    /// See [`GroupBy::duplicates`].
     pub fn duplicates(mut self, duplicates: Duplicates) -> Self {
-        self.keywords.groups.duplicates = Some(duplicates);
+        self.keywords.groups = self.keywords.groups.duplicates(duplicates);
         self
     }
 
@@ -184,12 +186,6 @@ impl DatasetBuilder {
         self
     }
 
-    /// For the binding's pickles: takes the source to be the data that [`Dataset::source_rows`] came from.
-    #[doc(hidden)]
-    pub fn identified_as(self, identity: u64) -> Self {
-        Self { identity: Some(identity), ..self }
-    }
-
     /// The folder under which the paths in its cells are found, where that is not the one that holds its files.
     #[cfg_attr(not(feature = "media"), expect(dead_code))]
     pub(crate) fn home(self, folder: impl Into<String>) -> Self {
@@ -198,32 +194,22 @@ impl DatasetBuilder {
 
     /// Finds the files and checks every option. Filters, groups and vocabularies wait for their first use.
     pub fn open(self) -> Result<Dataset> {
-        let Self { base, open: mut options, keywords, identity, home } = self;
+        let Self { base, open: mut options, keywords, home } = self;
         if keywords.columns.as_ref().is_some_and(Vec::is_empty) {
             bail!(Value, "columns is empty; leave it out to keep them all");
         }
-        let cache = Cache::new(options.cache.as_deref())?;
-        let source = match base {
-            Base::Source(source) => source,
-            Base::Dataset(base) => {
-                let data = Threads::shared().run(|| keywords.apply(&base.with_cache(cache), None))?;
-                let origin = Unchanged::OverDataset { base, keywords: Box::new(keywords) };
-                return Ok(data.derive(data.outline().clone(), origin));
-            }
+        let source = match (base, &options.cache) {
+            (Base::Source(source), _) => source,
+            (Base::Dataset(base), None) => return keywords.apply(&base, None),
+            (Base::Dataset(base), Some(folder)) => return keywords.apply(&base.then(Cached(folder.clone()))?, None),
         };
         options.specs = DeclaredSpecs::new(keywords.specs_in_files());
+        let ((places, is_list), opened_in) = (source.places(), std::env::current_dir().ok());
         let opened = open(source, &options)?;
-        let advice = opened.advice();
-        // On the pool for its deep stacks, which parsing a condition needs.
-        let data = Threads::shared().run(|| {
-            let known = opened.paths();
-            let files = opened.select(keywords.needed(&known)?.as_deref())?;
-            let mut own_home = files.home().clone();
-            own_home.folder = home.or(own_home.folder);
-            let files = OpenedFiles { files: files.into(), home: own_home, identity };
-            keywords.apply(&files.into_dataset(cache, options.warnings.clone()), Some(&known))
-        });
-        data.map_err(|error| advice.add_to(error))
+        let (advice, known) = (opened.advice(), opened.paths());
+        let scan = |paths| Scan { places, is_list, opened_in, options, paths, home, copy_of: None };
+        let files = keywords.needed(&known).and_then(|paths| Dataset::of_opened(scan(paths), opened));
+        files.and_then(|files| keywords.apply(&files, Some(&known))).map_err(|error| advice.add_to(error))
     }
 }
 
@@ -245,14 +231,18 @@ impl Keywords {
         let Some(columns) = &self.columns else { return Ok(None) };
         let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
         if let Some(text) = &self.filter {
-            needed.extend(ParsedCondition::new(text, known)?.paths);
+            // On the pool for its deep stacks, which parsing a condition needs.
+            needed.extend(Threads::shared().run(|| Ok(ParsedCondition::new(text, known)?.paths))?);
         }
         Ok(Some(needed))
     }
 
     /// `in_files` has every path of the files, if `data` is just those.
     fn apply(&self, data: &Dataset, in_files: Option<&[Names]>) -> Result<Dataset> {
-        let is_grouped = self.groups.are_given()?;
+        let is_grouped = self.groups.is_asked_for()? || self.is_one_series;
+        if !is_grouped && self.groups.has_static_columns() {
+            bail!(Value, "static names columns with one value a group, so it needs group_by");
+        }
         // Groups are of rows that stay, so a mix is drawn from once for them.
         let mut data = if is_grouped { data.drawn_once()? } else { data.clone() };
         let known = in_files.map_or_else(|| all_paths(data.outline().schema.fields()), <[Names]>::to_vec);
@@ -260,59 +250,10 @@ impl Keywords {
         if let Some(text) = &self.filter {
             data = data.filter(text)?;
         }
-        if let Some(picks) = &picks {
-            data = data.keep_columns(picks)?;
+        if let Some(picks) = picks {
+            data = data.pick(picks)?;
         }
-        data = data.declare(&self.specs)?;
-        let codings = data.codings(&self.vocabularies)?;
-        if !is_grouped {
-            return data.encode(codings);
-        }
-        let name_in_files = |path: &Names| {
-            let renamed = picks.iter().flatten().find(|(name, _)| name.as_ref() == path.first());
-            renamed.map_or(path.clone(), |(_, from)| [from, &path[1..]].concat())
-        };
-        data.group(&self.groups, codings, in_files.map(|_| &name_in_files as _))
-    }
-}
-
-impl Dataset {
-    fn with_cache(&self, cache: Cache) -> Self {
-        if cache.folder().is_none() {
-            self.clone()
-        } else {
-            self.derive(Outline { cache, ..self.outline().clone() }, Unchanged::Cached)
-        }
-    }
-}
-
-/// The same rows as the input.
-enum Unchanged {
-    /// Later steps have a cache.
-    Cached,
-    /// Marked as the result of keywords over a dataset.
-    OverDataset { base: Dataset, keywords: Box<Keywords> },
-}
-
-impl Origin for Unchanged {
-    fn describe(&self) -> String {
-        String::new()
-    }
-
-    fn fingerprint(&self, own: &Dataset) -> Fingerprint {
-        own.input().fingerprint()
-    }
-
-    fn keeps_rows(&self) -> bool {
-        true
-    }
-
-    fn over_copies(&self, _own: &Dataset) -> Result<Option<Dataset>> {
-        let Self::OverDataset { base, keywords } = self else { return Ok(None) };
-        if base.fingerprint().steps != 0 {
-            return Ok(None);
-        }
-        let copy = DatasetBuilder::of_source(Source::stream(Box::new(base.reader()?)));
-        DatasetBuilder { keywords: Keywords::clone(keywords), ..copy }.open().map(Some)
+        let (data, encode) = data.declare(&self.specs)?.resolve_vocabularies(&self.vocabularies, "vocabulary")?;
+        if is_grouped { data.group(&self.groups, encode) } else { data.encoded(encode, &data) }
     }
 }

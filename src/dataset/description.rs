@@ -3,6 +3,8 @@
 use std::fmt;
 
 use super::Dataset;
+use super::node::Node;
+use super::operator::Operator;
 use crate::column::Names;
 use crate::error::Printable;
 use crate::source::{Table, total_bytes};
@@ -21,16 +23,22 @@ pub(super) fn listed(paths: &[Names]) -> String {
     }
 }
 
-/// Paths in full and with no ambiguity, for a step's identity.
+/// Paths in full and with no ambiguity, for a step's fingerprint.
 pub(super) fn spelled(paths: &[Names]) -> String {
     serde_json::json!(paths).to_string()
 }
 
 impl Dataset {
     /// Its source, and then each step.
-    pub(super) fn lineage(&self) -> String {
-        let own = self.0.origin.describe();
-        match &self.0.inputs[..] {
+    fn lineage(&self) -> String {
+        let own = match (self.node(), self.operator()) {
+            (_, Operator::Scan(scanned)) => scanned.describe(),
+            (node @ Node::Join(_), _) => {
+                node.describe().replacen('(', &format!("({}, ", self.inputs()[1].lineage()), 1)
+            }
+            (node, _) => node.describe(),
+        };
+        match self.parents() {
             [] => own,
             [only] if own.is_empty() => only.lineage(),
             [only] => format!("{}.{own}", only.lineage()),
@@ -39,16 +47,16 @@ impl Dataset {
     }
 
     fn source_bytes(&self) -> u64 {
-        match self.0.origin.files() {
-            Some(opened) => total_bytes(&opened.files.sections(opened.files.schema())),
-            None => self.0.inputs.iter().map(Self::source_bytes).sum(),
-        }
+        self.sources().iter().map(|own| total_bytes(&own.files.sections(own.files.schema()))).sum()
     }
 
-    fn has_counted_rows(&self) -> bool {
-        let is_counted = self.0.found.row_map.get().is_some() || self.0.origin.keeps_rows();
+    /// Whether its length is known without a pass.
+    pub(super) fn has_counted_rows(&self) -> bool {
+        let is_counted = self.0.rows.row_map.get().is_some()
+            || self.node().keeps_rows()
+            || matches!(self.node(), Node::Scan(_) | Node::Split(_));
         let is_drawn = self.is_drawn() && self.0.found.mixture.get().is_none();
-        self.0.origin.files().is_some() || (is_counted && !is_drawn && self.0.inputs.iter().all(Self::has_counted_rows))
+        is_counted && !is_drawn && self.parents().iter().all(Self::has_counted_rows)
     }
 }
 

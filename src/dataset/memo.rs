@@ -69,6 +69,10 @@ impl Memo {
 }
 
 /// A hash that saved states hold, so it is the same in every release.
-pub(super) fn stable_hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
+pub(crate) fn stable_hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
     parts.into_iter().fold(0, |hash, part| XxHash64::oneshot(hash, part.as_ref()))
+}
+
+pub(crate) fn combined_hash(hashes: impl IntoIterator<Item = u64>) -> u64 {
+    stable_hash(hashes.into_iter().map(u64::to_le_bytes))
 }

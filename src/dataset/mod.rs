@@ -1,15 +1,19 @@
-//! A dataset: some opened files, or a step over other datasets. Nothing is read until rows are asked for.
+//! A dataset is a plan: a node over other datasets. Nothing is read until rows are asked for.
 //!
 //! ```text
-//! Dataset = Outline   what is known without reading: the schema, the series, the vocabularies
-//!         + Origin    how its rows come from those of its inputs: a file in `steps`
-//!         + Table     its rows, made from the origin on first use: a file in `tables`
+//! Node       the step as plain data: a file in `ops`
+//! Outline    what binding it to its inputs tells of the result: the schema, the series, the vocabularies
+//! Operator   what binding it readies to run
+//! Table      its rows, made on first use: a file in `exec`
 //! ```
+//!
+//! The description, the fingerprint, the cache's keys, pickles, fitting and a preparation are walks over the nodes.
 
 mod builder;
 mod description;
+mod exec;
 mod filter;
-mod fingerprint;
+mod fit;
 mod groups;
 mod items;
 mod keys;
@@ -17,19 +21,22 @@ mod lengths;
 mod memo;
 mod mixture;
 mod nested;
+mod node;
 mod numbering;
-mod opened;
-mod origin;
+mod operator;
+pub(crate) mod ops;
+mod outline;
+mod plan;
+mod preparation;
 #[cfg(feature = "cli")]
 mod profile;
 mod reader;
-mod row_map;
 mod scan;
 mod selection;
 mod series;
+mod sources;
 mod stats;
-mod steps;
-mod tables;
+mod stored;
 mod time;
 mod vocabulary;
 
@@ -38,30 +45,36 @@ use std::sync::{Arc, OnceLock};
 use arrow_schema::SchemaRef;
 
 pub use builder::DatasetBuilder;
+pub(crate) use exec::Stretch;
 pub(crate) use lengths::scan_lengths;
-pub(crate) use memo::once;
+pub(crate) use memo::{combined_hash, once, stable_hash};
 pub(crate) use mixture::{Mixture, quotas};
+pub(crate) use nested::leaf_paths;
+pub(crate) use node::Node;
+pub(crate) use operator::Operator;
+pub use ops::columns::{CalendarFeature, Map, Scale, ScaleMethod, Step};
+#[cfg(feature = "text")]
+pub use ops::columns::{Chat, EmptyChats, Tokenize};
+pub use ops::series::{Cut, Duplicates, GroupBy};
+pub use ops::union::{concat, mark_parts, mix};
+pub use preparation::{Inverted, Preparation};
 #[cfg(feature = "cli")]
 pub(crate) use profile::{Histogram, LeafProfile};
 pub(crate) use scan::{locate, portions, scan};
 pub use stats::ColumnStats;
-pub use steps::*;
-pub(crate) use tables::Stretch;
+pub(crate) use stored::{source_of_ipc, to_ipc};
 pub use time::Every;
 #[cfg(feature = "cli")]
 pub(crate) use time::report::TimeReport;
 pub use vocabulary::{Vocabulary, Word};
 
 use crate::error::Result;
-use crate::memory::Threads;
-use crate::source::{Cache, Home, Source, Table};
+use crate::memory::{Remembered, Threads};
+use crate::source::{Source, Table};
 use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
 use crate::warning::{Warning, Warnings};
-use opened::OpenedFiles;
-use origin::{Origin, Outline};
-use row_map::RowMap;
-use series::Timelines;
+use outline::{Draws, Outline};
 
 /// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.
 ///
@@ -81,23 +94,42 @@ use series::Timelines;
 pub struct Dataset(Arc<DatasetInner>);
 
 struct DatasetInner {
-    outline: Outline,
-    origin: Box<dyn Origin>,
-    /// The datasets whose rows it is made from.
+    step: Arc<BoundNode>,
+    /// Its parents, whose rows it is made from, and then any that it only consults.
     inputs: Vec<Dataset>,
     warnings: Warnings,
+    rows: Arc<RowFindings>,
     found: Findings,
 }
 
-/// What passes have found, each on first use. Ask for any of it inside [`Threads::run`].
+struct BoundNode {
+    node: Node,
+    outline: Outline,
+    operator: Operator,
+}
+
+/// What passes have found of its rows, whatever their values. A rewrite that keeps the rows shares it.
+#[derive(Default)]
+struct RowFindings {
+    row_map: OnceLock<exec::RowMap>,
+    census: OnceLock<Arc<groups::Census>>,
+    timelines: OnceLock<series::Timelines>,
+    /// By the cuts of `split_time`, whose parts share them.
+    cuts: Remembered<String, ops::series::FoundCuts>,
+    reach: OnceLock<fit::Reach>,
+}
+
+/// What else is found on first use. Ask for any of it inside [`Threads::run`].
 #[derive(Default)]
 struct Findings {
-    row_map: OnceLock<RowMap>,
     table: OnceLock<Arc<dyn Table>>,
     own_table: OnceLock<Arc<dyn Table>>,
     mixture: OnceLock<Mixture>,
-    timelines: OnceLock<Timelines>,
     lengths: OnceLock<lengths::KnownLengths>,
+    fingerprint: OnceLock<u64>,
+    stamp: OnceLock<Option<u64>>,
+    /// None if it is its own training part.
+    training: OnceLock<Option<Dataset>>,
 }
 
 impl Dataset {
@@ -111,22 +143,67 @@ impl Dataset {
         Self::builder(source).open()
     }
 
-    fn new(outline: Outline, origin: impl Origin, inputs: Vec<Self>, warnings: Warnings) -> Self {
-        Self(Arc::new(DatasetInner { outline, origin: Box::new(origin), inputs, warnings, found: Findings::default() }))
+    pub(crate) fn new(node: impl Into<Node>, inputs: Vec<Self>) -> Result<Self> {
+        Ok(Self::assemble(Self::bind(node.into(), &inputs)?, inputs, Arc::default()))
     }
 
     /// A step over this dataset alone.
-    fn derive(&self, outline: Outline, origin: impl Origin) -> Self {
-        Self::new(outline, origin, vec![self.clone()], self.warnings().clone())
+    pub(crate) fn then(&self, node: impl Into<Node>) -> Result<Self> {
+        Self::new(node, vec![self.clone()])
+    }
+
+    /// Another step in the place of its own, which is known to give the same rows.
+    fn with_same_rows(&self, node: impl Into<Node>, inputs: Vec<Self>) -> Result<Self> {
+        Ok(Self::assemble(Self::bind(node.into(), &inputs)?, inputs, self.0.rows.clone()))
+    }
+
+    fn bind(node: Node, inputs: &[Self]) -> Result<Arc<BoundNode>> {
+        let (outline, operator) = node.bind(inputs)?;
+        Ok(Arc::new(BoundNode { node, outline, operator }))
+    }
+
+    fn assemble(step: Arc<BoundNode>, inputs: Vec<Self>, rows: Arc<RowFindings>) -> Self {
+        let warnings = match (&step.node, &step.operator) {
+            (_, Operator::Scan(scanned)) => scanned.warnings.clone(),
+            (Node::Join(_) | Node::Concat(_) | Node::Mix(_), _) => Warnings::after(inputs.iter().map(Self::warnings)),
+            _ => inputs[0].warnings().clone(),
+        };
+        Self(Arc::new(DatasetInner { step, inputs, warnings, rows, found: Findings::default() }))
+    }
+
+    pub(crate) fn node(&self) -> &Node {
+        &self.0.step.node
+    }
+
+    pub(crate) fn operator(&self) -> &Operator {
+        &self.0.step.operator
     }
 
     fn outline(&self) -> &Outline {
-        &self.0.outline
+        &self.0.step.outline
+    }
+
+    pub(crate) fn inputs(&self) -> &[Self] {
+        &self.0.inputs
+    }
+
+    /// The inputs whose rows it is made from.
+    pub(crate) fn parents(&self) -> &[Self] {
+        &self.0.inputs[..self.node().parents(self.0.inputs.len())]
     }
 
     /// The dataset that its step is over.
-    fn input(&self) -> &Self {
+    pub(crate) fn input(&self) -> &Self {
         &self.0.inputs[0]
+    }
+
+    /// The same for its clones, and for no other dataset that lives.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.id() == other.id()
     }
 
     /// The columns of its rows, after every option.
@@ -166,51 +243,8 @@ impl Dataset {
         self.outline().series.is_some()
     }
 
-    /// The files that its first row comes from.
-    fn first_source(&self) -> &OpenedFiles {
-        self.0.origin.files().unwrap_or_else(|| self.input().first_source())
-    }
-
-    /// Where its first source's files lie.
-    pub(crate) fn home(&self) -> &Home {
-        &self.first_source().home
-    }
-
-    /// Where the files of each of its sources lie.
-    pub(crate) fn homes(&self) -> Vec<&Home> {
-        let own = self.0.origin.files().map(|opened| &opened.home);
-        own.into_iter().chain(self.0.inputs.iter().flat_map(Self::homes)).collect()
-    }
-
-    /// The cache for what depends on its rows and their values. It has no folder if they cannot be told again.
-    pub(crate) fn cache(&self) -> Cache {
-        self.memo().cache.unwrap_or_default()
-    }
-
-    fn row_map(&self) -> Result<&RowMap> {
-        once(&self.0.found.row_map, || self.0.origin.row_map(self))
-    }
-
-    /// The rows of its table. An epoch draws from them if it is a mix or has weights.
-    pub(crate) fn row_count(&self) -> Result<u64> {
-        self.0.origin.row_count(self)
-    }
-
-    /// Its rows, with the history of each series.
-    pub(crate) fn table(&self) -> Result<Arc<dyn Table>> {
-        once(&self.0.found.table, || self.0.origin.table(self)).cloned()
-    }
-
     /// Whether an epoch draws from its table, as from a mix, rather than giving each row once.
     pub(crate) fn is_drawn(&self) -> bool {
-        self.outline().is_drawn
-    }
-
-    /// How an epoch draws from its table, if it does.
-    pub(crate) fn mixture(&self) -> Result<Option<&Mixture>> {
-        if !self.is_drawn() {
-            return Ok(None);
-        }
-        once(&self.0.found.mixture, || self.0.origin.mixture(self)).map(Some)
+        self.outline().draws != Draws::EachOnce
     }
 }

@@ -9,7 +9,7 @@ use arrow_schema::ArrowError;
 use super::Dataset;
 use super::mixture::{Mixture, MixturePart};
 use super::nested::leaf_paths;
-use super::scan::{PORTION_BYTES, portions, portions_where};
+use super::scan::portions;
 use crate::error::Result;
 use crate::memory::Threads;
 use crate::panics::catch_bug;
@@ -27,6 +27,13 @@ impl Dataset {
         Ok(stream(table, ranges))
     }
 
+    /// As [`Self::reader`] for a source, with the columns that only a step can make readable.
+    pub(crate) fn stored_rows(&self) -> Result<impl RecordBatchReader + Send + use<>> {
+        let table = self.table()?;
+        let all = Threads::shared().run(|| portions(&*table, table.schema()))?;
+        Ok(stream(table, Box::new(all.into_iter())))
+    }
+
     fn ranges_to_read(&self) -> Result<(Arc<dyn Table>, Ranges)> {
         if self.mixture()?.is_some_and(Mixture::has_weights) {
             return self.drawn_once()?.ranges_to_read();
@@ -41,7 +48,10 @@ impl Dataset {
 
     /// The rows that [`Self::reader`] gives, as a dataset that is not drawn from.
     pub(super) fn drawn_once(&self) -> Result<Self> {
-        let Some(mixture) = self.mixture()? else { return Ok(self.clone()) };
+        if !self.is_drawn() {
+            return Ok(self.clone());
+        }
+        let mixture = Threads::shared().run(|| self.mixture())?.expect("it is drawn from");
         let mut rows = Vec::new();
         for MixturePart { rows: own, quota, weights, .. } in &mixture.parts {
             let before = rows.len();
@@ -54,20 +64,6 @@ impl Dataset {
             }
         }
         self.take_rows(rows)
-    }
-
-    /// For the binding's pickles: a hash of the source, and its rows in the columns that the options use.
-    #[doc(hidden)]
-    pub fn source_rows(&self) -> (u64, impl RecordBatchReader + Send + use<>) {
-        let (opened, files) = (self.first_source(), &self.first_source().files);
-        let all = portions_where(&files.sections(files.schema()), PORTION_BYTES, |_| true);
-        (opened.data_hash(), stream(files.clone(), Box::new(all.into_iter())))
-    }
-
-    /// For the binding's pickles: a place that it was opened from, with the revision that it was found at.
-    #[doc(hidden)]
-    pub fn pinned(&self, place: &str) -> String {
-        self.home().pinned(place)
     }
 }
 

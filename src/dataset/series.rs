@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::Dataset;
+use super::exec::{RowMap, Stretch, Stretches};
 use super::keys::describe_key;
 use super::memo::once;
 use super::nested::{column, leaf_paths, outermost_list};
-use super::row_map::RowMap;
 use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, share, with_ranges};
-use super::tables::{Stretch, Stretches};
 use super::time::{Grid, TimeSpan};
 use crate::column::{Names, field_at, prune};
 use crate::error::Result;
@@ -89,7 +88,7 @@ pub(crate) struct Timelines {
 impl Timelines {
     /// Those of the inputs' rows that `own` has.
     pub(super) fn carried(own: &Dataset) -> Result<Self> {
-        let inputs = own.0.inputs.iter().map(Dataset::timelines).collect::<Result<Vec<_>>>()?;
+        let inputs = own.parents().iter().map(Dataset::timelines).collect::<Result<Vec<_>>>()?;
         let (rows, series) = (own.row_map()?, own.series());
         let history = |input: &&Self| input.history.clone().unwrap_or_else(|| vec![0; input.lengths.len()].into());
         let spans: Option<Vec<_>> = inputs.iter().map(|input| input.spans.clone()).collect();
@@ -120,9 +119,11 @@ impl Dataset {
         self.outline().series.as_ref().expect("the dataset is grouped")
     }
 
-    /// For a dataset that is grouped.
-    pub(crate) fn timelines(&self) -> Result<&Timelines> {
-        once(&self.0.found.timelines, || self.0.origin.timelines(self))
+    /// The rows of its parent that it keeps, each cut to the length that it has here.
+    pub(super) fn table_cut_short(&self) -> Result<Arc<dyn Table>> {
+        let RowMap::Kept(selection) = self.row_map()? else { unreachable!("a step that cuts series keeps some rows") };
+        let stretch = |(nth, &length): (usize, &u32)| Stretch { row: selection.select(nth as u64), steps: 0..length };
+        Ok(Arc::new(self.input().stretches(self.timelines()?.lengths.iter().enumerate().map(stretch).collect())?))
     }
 
     pub(crate) fn has_history(&self) -> bool {

@@ -12,19 +12,18 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use arrow::datatypes::Int64Type;
-use serde::{Deserialize, Serialize};
-
 use self::camera::{Camera, Clips};
 use self::depth_images::DepthImages;
 use self::info::{CodebaseVersion, Info};
 use self::meta::{Episodes, numbers_in_version_2, read_episodes, read_tasks, values};
 use self::task::Task;
 use crate::column::item_field;
+use crate::dataset::ops::source::Robot;
 use crate::dataset::{Dataset, DatasetBuilder};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Root;
 use crate::source::{SortFiles, Source};
+use arrow::datatypes::Int64Type;
 
 const EPISODE: &str = "episode_index";
 const TIMESTAMP: &str = "timestamp";
@@ -45,14 +44,20 @@ const TASK_INDEX: &str = "task_index";
 /// let loader = Loader::builder(&data).batch_size(64).windows(windows).decode("observation.images.top", camera).build()?;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 #[must_use]
 pub struct LeRobot {
     place: String,
     episodes: Option<BTreeSet<i64>>,
-    #[serde(skip)]
     storage_options: Vec<(String, String)>,
     cache: Option<PathBuf>,
+}
+
+impl LeRobot {
+    pub(crate) fn of_node(robot: &Robot) -> Self {
+        let Robot { place, storage_options, episodes, cache, .. } = robot.clone();
+        Self { place, episodes: episodes.map(BTreeSet::from_iter), storage_options, cache }
+    }
 }
 
 /// The folder of a dataset that is being opened.
@@ -86,12 +91,6 @@ impl LeRobot {
 
     /// Reads `meta`, and finds the episodes in `data`. No video is opened until its frames are decoded.
     pub fn open(self) -> Result<Dataset> {
-        Ok(self.open_pinned()?.0)
-    }
-
-    /// For the binding's pickles: the dataset, and a place that gives the same one later and from any folder.
-    #[doc(hidden)]
-    pub fn open_pinned(self) -> Result<(Dataset, String)> {
         let root = Root::new(&self.place, &self.storage_options).map_err(|error| self.with_hub_hint(error))?;
         let folder = LeRobotFolder { root, options: &self };
         let info = Info::read(&folder.root)?;
@@ -117,7 +116,14 @@ impl LeRobot {
             };
             data = data.apply(Camera::new(name, clips, info.fps, &folder.root, info.depths[at]))?;
         }
-        Ok((data, folder.root.place().to_owned()))
+        data.then(Robot {
+            // It gives the same dataset later, and from any folder.
+            place: folder.root.place().to_owned(),
+            storage_options: self.storage_options.clone(),
+            episodes: self.episodes.as_ref().map(|numbers| numbers.iter().copied().collect()),
+            cache: self.cache.clone(),
+            copy_of: None,
+        })
     }
 
     /// LeRobot takes a name on the Hub where sheaf takes a URL.

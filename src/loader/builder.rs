@@ -162,7 +162,8 @@ impl LoaderBuilder {
         let reading_bytes = Budget { memory: options.memory.0, version: OrderVersion::Third }.reading();
         let threads = Arc::new(Threads::within(options.threads, reading_bytes));
         let decoders = decoders(decode, &dataset, &threads);
-        let data = LoaderData::new(dataset.clone(), options.clone(), decoders, OrderVersion::Third)?;
+        let data = LoaderData::new(dataset, options.clone(), decoders, OrderVersion::Third)?.fitted_for_windows()?;
+        let dataset = data.dataset.clone();
         let warnings = Warnings::after([dataset.warnings()]);
         for warning in &data.layout.warnings {
             warnings.give(warning.clone());

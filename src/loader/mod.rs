@@ -110,6 +110,11 @@ impl Loader {
         Tree::nested(outputs.map(|output| (&output.path[..], Spec::ragged(output.shape.clone(), output.content))))
     }
 
+    /// The preparation of its batches. Under a holdout it is fitted on what that leaves visible.
+    pub fn preparation(&self) -> Result<crate::Preparation> {
+        self.data().dataset.preparation()
+    }
+
     /// Does now what the coming epoch must do before its first batch: plans it, and decodes data that fits in memory.
     pub fn prepare(&self) -> Result<()> {
         let (start, place) = (Instant::now(), lock(&self.0.progress).coming.clone());

@@ -27,18 +27,19 @@ pub use self::storage::secrets::without_secrets;
 
 pub(crate) use self::files::Files;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
+pub(crate) use self::files::opened::Opened;
 pub(crate) use self::formats::spill::Spill;
 pub(crate) use self::request::options::OpenOptions;
 pub(crate) use self::request::specs::DeclaredSpecs;
 pub(crate) use self::rows::sizing::{added, sampled_ratio, total_bytes};
-pub(crate) use self::rows::table::{Section, Sizing, Statistics, Table};
+pub(crate) use self::rows::table::{RowSource, Section, Sizing, Statistics, Table};
 pub(crate) use self::schema::conform::{conform, conform_array};
 pub(crate) use self::schema::json::{is_json_text, json_at, json_text};
-pub(crate) use self::schema::normal::{as_text, check, check_batched, normalize, unreadable};
+pub(crate) use self::schema::normal::{check, check_batched, normalize, unreadable};
 pub(crate) use self::schema::size::{array_bytes, decoded_bytes, fixed_bytes};
 pub(crate) use self::schema::widen::{Conflict, widen_fields};
 pub(crate) use self::storage::blob::{Access, Blob};
-pub(crate) use self::storage::cache::Cache;
+pub(crate) use self::storage::cache::{Cache, EntryLock};
 pub(crate) use self::storage::home::{Home, Root};
 #[cfg(feature = "text")]
 pub(crate) use self::storage::hugging_face;

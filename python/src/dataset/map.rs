@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{ArrowError, SchemaRef};
 use pyo3::prelude::*;
+use pyo3::types::PyWeakrefReference;
 use sheaf::{Error, ErrorKind, Map};
 
 use super::capsules::export_batch;
@@ -26,25 +27,34 @@ pub fn is_calling() -> bool {
     IS_CALLING.get()
 }
 
-/// `call` takes the capsules of a record batch, and gives the kind of its result and the result.
-pub fn to_map(call: Py<PyAny>) -> Map {
+/// The engine's function for a `sheaf._map.Function`.
+///
+/// It holds that weakly, since Python's collector could not see a cycle through the engine. Its Python users hold it.
+pub fn to_map(function: &Bound<'_, PyAny>) -> Result<Map> {
     ANY_MADE.store(true, SeqCst);
-    Map::new(move |rows| {
+    let weak = PyWeakrefReference::new(function)?.unbind();
+    let mut map = Map::new(move |rows| {
         RUNNING.fetch_add(1, SeqCst);
         let outer = IS_CALLING.replace(true);
         // Python ends a thread that asks for the GIL while it exits, which would abort the process.
         let made = if EXITING.load(SeqCst) {
             None
         } else {
-            Python::try_attach(|py| run(call.bind(py), rows).map_err(|failure| blame(py, failure)))
+            Python::try_attach(|py| run(weak.bind(py), rows).map_err(|failure| blame(py, failure)))
         };
         IS_CALLING.set(outer);
         RUNNING.fetch_sub(1, SeqCst);
         made.unwrap_or_else(|| Err(Error::new(ErrorKind::Value, "map's function cannot run while Python exits")))
-    })
+    });
+    if let Some(key) = function.getattr("key")?.extract::<Option<String>>()? {
+        map = map.key(key);
+    }
+    let (name, code) = (function.getattr("name")?.extract::<String>()?, function.getattr("code")?.extract()?);
+    Ok(map.name(name).identified_by(code, function.as_ptr().addr() as u64))
 }
 
-fn run(call: &Bound<'_, PyAny>, rows: &RecordBatch) -> Result<RecordBatch> {
+fn run(function: &Bound<'_, PyWeakrefReference>, rows: &RecordBatch) -> Result<RecordBatch> {
+    let call = function.upgrade().ok_or_else(|| Error::new(ErrorKind::Value, "map's dataset is no longer in use"))?;
     let (kind, made): (String, Bound<'_, PyAny>) =
         call.call1(export_batch(call.py(), rows.clone())?).map_err(Failure::Python)?.extract()?;
     if kind == "arrays" {
@@ -83,19 +93,22 @@ pub fn forget_maps() {
 }
 
 /// A reader that lets go of the GIL while it reads, since its consumer may hold it and a function may need it.
-pub struct Yielding<R>(pub R);
+pub struct Yielding<R> {
+    pub reader: R,
+    pub _functions: Py<PyAny>,
+}
 
 impl<R: RecordBatchReader + Send> Iterator for Yielding<R> {
     type Item = std::result::Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let reader = &mut self.0;
+        let reader = &mut self.reader;
         if ANY_MADE.load(SeqCst) { Python::attach(|py| py.detach(|| reader.next())) } else { reader.next() }
     }
 }
 
 impl<R: RecordBatchReader + Send> RecordBatchReader for Yielding<R> {
     fn schema(&self) -> SchemaRef {
-        self.0.schema()
+        self.reader.schema()
     }
 }

@@ -4,11 +4,11 @@ pub mod capsules;
 mod columns;
 mod map;
 mod options;
+mod pickle;
+mod preparation;
 mod steps;
 mod vocabulary;
 
-use arrow::ipc::writer::StreamWriter;
-use arrow_array::RecordBatchReader;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict, PyString, PyTuple};
 use sheaf::{ColumnPath, ColumnStats, Dataset};
@@ -20,6 +20,7 @@ use crate::waiting::patiently;
 use crate::warnings::show;
 pub use map::is_calling;
 use options::{Options, builder_of};
+pub use preparation::CorePreparation;
 use steps::CoreSteps;
 use vocabulary::vocabulary_to_python;
 
@@ -116,10 +117,6 @@ impl CoreDataset {
         patiently(py, move || Ok(dataset.to_string()))
     }
 
-    fn pinned(&self, place: &str) -> String {
-        self.0.pinned(place)
-    }
-
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
         specs_to_python(py, &self.0.spec()?)
     }
@@ -128,8 +125,9 @@ impl CoreDataset {
         capsules::export_schema(py, &self.0.schema())
     }
 
-    fn stream<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyCapsule>> {
-        capsules::export_stream(py, map::Yielding(self.run(py, Dataset::reader)?))
+    /// The stream keeps `functions` alive.
+    fn stream<'py>(&self, py: Python<'py>, functions: Py<PyAny>) -> Result<Bound<'py, PyCapsule>> {
+        capsules::export_stream(py, map::Yielding { reader: self.run(py, Dataset::reader)?, _functions: functions })
     }
 
     fn vocabulary<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
@@ -140,31 +138,29 @@ impl CoreDataset {
         Ok(all)
     }
 
-    /// For each column, its statistics by name and its quantiles.
+    /// For each column, its statistics by name, its quantiles and the names of what is stacked in it.
     fn stats<'py>(&self, py: Python<'py>, columns: Vec<Object<'py>>, shares: Vec<f64>) -> Result<Bound<'py, PyDict>> {
         let (all, columns) = (PyDict::new(py), to_paths(&columns)?);
         for (path, stats) in self.run(py, move |dataset| dataset.stats_of(columns, &shares))? {
-            let (own, ColumnStats { count, nulls, min, max, mean, std, quantiles, .. }) = (PyDict::new(py), stats);
+            let (own, ColumnStats { count, nulls, min, max, mean, std, quantiles, stacked, .. }) =
+                (PyDict::new(py), stats);
             for (name, tensor) in
                 [("count", count), ("nulls", nulls), ("min", min), ("max", max), ("mean", mean), ("std", std)]
             {
-                // Indexing with no index turns an array with no axes into a number.
-                own.set_item(name, Target::NUMPY.deliver(py, tensor)?.get_item(())?)?;
+                own.set_item(name, Target::NUMPY.deliver(py, tensor)?)?;
             }
             let quantiles = quantiles.into_iter().map(|(_, tensor)| Target::NUMPY.deliver(py, tensor));
-            all.set_item(path.to_string(), (own, quantiles.collect::<Result<Vec<_>>>()?))?;
+            all.set_item(path.to_string(), (own, quantiles.collect::<Result<Vec<_>>>()?, stacked))?;
         }
         Ok(all)
     }
 
-    /// The source's identity and rows, which the kind of source named "pickled" takes.
-    fn pickled_source(&self, py: Python<'_>) -> Result<(u64, Vec<u8>)> {
-        self.run(py, |dataset| {
-            let (identity, mut rows) = dataset.source_rows();
-            let mut writer = StreamWriter::try_new(Vec::new(), &rows.schema())?;
-            rows.try_for_each(|batch| writer.write(&batch?))?;
-            Ok((identity, writer.into_inner()?))
-        })
+    fn preparation(&self, py: Python<'_>) -> Result<CorePreparation> {
+        self.run(py, Dataset::preparation).map(CorePreparation)
+    }
+
+    fn to_pickle(&self, py: Python<'_>) -> Result<pickle::Parts> {
+        self.run(py, Dataset::to_pickle).map(pickle::parts)
     }
 }
 
@@ -183,6 +179,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_size, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_to_json, module)?)?;
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_from_json, module)?)?;
+    module.add_function(wrap_pyfunction!(pickle::dataset_from_pickle, module)?)?;
+    module.add_class::<CorePreparation>()?;
     module.add_class::<CoreSteps>()?;
     module.add_class::<CoreDataset>()
 }

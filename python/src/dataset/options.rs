@@ -1,12 +1,9 @@
 //! Turns the arguments of `sheaf.Dataset`, whose types Python has checked, into the core's builder.
 
-use std::io::Cursor;
 use std::path::PathBuf;
 
-use arrow::ipc::reader::StreamReader;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedBytes;
-use sheaf::{Dataset, DatasetBuilder, Every, Missing, SortFiles, Source};
+use sheaf::{Dataset, DatasetBuilder, Every, GroupBy, Missing, SortFiles, Source};
 
 use super::capsules::import_stream;
 use super::columns::source_of_dict;
@@ -25,12 +22,7 @@ pub struct Options<'py> {
     filter: Option<String>,
     specs: Vec<(Object<'py>, Object<'py>)>,
     vocabularies: Vec<(Object<'py>, Object<'py>)>,
-    group_by: Vec<Object<'py>>,
-    order_by: Vec<Object<'py>>,
-    one_series: bool,
-    every: Option<String>,
-    duplicates: Option<String>,
-    constants: Vec<Object<'py>>,
+    groups: Option<GroupOptions<'py>>,
     format: Option<String>,
     split: Option<String>,
     config: Option<String>,
@@ -41,6 +33,32 @@ pub struct Options<'py> {
     cache: Option<PathBuf>,
 }
 
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct GroupOptions<'py> {
+    keys: Vec<Object<'py>>,
+    order_by: Vec<Object<'py>>,
+    constants: Vec<Object<'py>>,
+    every: Option<String>,
+    duplicates: Option<String>,
+}
+
+impl GroupOptions<'_> {
+    pub fn to_core(&self) -> Result<GroupBy> {
+        let mut options = GroupBy::new(to_paths(&self.keys)?).static_columns(to_paths(&self.constants)?);
+        options = to_paths(&self.order_by)?.into_iter().fold(options, GroupBy::order_by);
+        options = match self.every.as_deref() {
+            Some("row") => options.every_row(),
+            Some(every) => options.every(every.parse::<Every>()?),
+            None => options,
+        };
+        Ok(self
+            .duplicates
+            .iter()
+            .try_fold(options, |options, rule| rule.parse().map(|rule| options.duplicates(rule)))?)
+    }
+}
+
 pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
     Ok(match kind {
         "dataset" => to_dataset(source)?.with_options(),
@@ -49,11 +67,6 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
         "arrays" => Dataset::builder(source_of_dict(source)?),
-        "pickled" => {
-            let (identity, rows): (u64, PyBackedBytes) = source.extract()?;
-            Dataset::builder(Source::table(Box::new(StreamReader::try_new(Cursor::new(rows), None)?)))
-                .identified_as(identity)
-        }
         other => bail!(Value, "'{other}' is not a kind of source"),
     })
 }
@@ -75,18 +88,8 @@ impl Options<'_> {
         for (path, vocabulary) in &self.vocabularies {
             builder = builder.vocabulary(to_path(path)?, to_vocabulary(vocabulary)?);
         }
-        builder = builder.group_by(to_paths(&self.group_by)?).static_columns(to_paths(&self.constants)?);
-        for path in to_paths(&self.order_by)? {
-            builder = builder.order_by(path);
-        }
-        if self.one_series {
-            builder = builder.one_series();
-        }
-        if let Some(every) = self.every {
-            builder = builder.every(every.parse::<Every>()?);
-        }
-        if let Some(rule) = self.duplicates {
-            builder = builder.duplicates(rule.parse()?);
+        if let Some(groups) = &self.groups {
+            builder = builder.groups(groups.to_core()?);
         }
         if let Some(condition) = self.filter {
             builder = builder.filter(condition);

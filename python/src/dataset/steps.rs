@@ -5,11 +5,15 @@ use pyo3::types::{PyFloat, PyString};
 use sheaf::{CalendarFeature, Cut, Dataset, Scale};
 
 use super::map::to_map;
-use super::options::to_missing;
-use super::{CoreDataset, Object, to_dataset, to_path, to_paths};
+use super::options::{GroupOptions, to_missing};
+use super::vocabulary::to_vocabulary;
+use super::{CoreDataset, Object, to_path, to_paths};
 use crate::arrays::{parse_dtype, parse_index_item, to_tensor};
 use crate::error::Result;
 use crate::waiting::patiently;
+
+/// A path, the two statistics of the method, the least and the greatest value, and the names of what is stacked.
+type GivenColumn<'py> = (Object<'py>, Option<[Object<'py>; 2]>, Option<[Object<'py>; 2]>, Vec<String>);
 
 /// Makes the steps of one dataset.
 #[pyclass(frozen, module = "sheaf._native")]
@@ -51,36 +55,41 @@ impl CoreSteps {
         Ok(CoreDataset(self.0.number(name)?))
     }
 
-    fn map(
-        &self,
-        call: Object<'_>,
-        name: String,
-        columns: Option<Vec<Object<'_>>>,
-        key: Option<String>,
-    ) -> Result<CoreDataset> {
-        let (py, mut map) = (call.py(), to_map(call.clone().unbind()).name(name));
+    fn map(&self, function: &Object<'_>, columns: Option<Vec<Object<'_>>>, is_whole: bool) -> Result<CoreDataset> {
+        let mut map = to_map(function)?;
         if let Some(columns) = columns {
             map = map.columns(to_paths(&columns)?);
         }
-        if let Some(key) = key {
-            map = map.key(key);
-        }
-        self.step(py, move |data| data.map(map))
+        self.step(function.py(), move |data| data.map(if is_whole { map.whole() } else { map }))
     }
 
-    fn join(&self, other: &Object<'_>, on: Vec<Object<'_>>, missing: &Object<'_>) -> Result<CoreDataset> {
-        Ok(CoreDataset(self.0.join(&to_dataset(other)?, to_paths(&on)?, to_missing(missing)?)?))
+    fn encode(&self, columns: Vec<Object<'_>>, vocabulary: &Object<'_>, is_shared: bool) -> Result<CoreDataset> {
+        let (py, columns, vocabulary) = (vocabulary.py(), to_paths(&columns)?, to_vocabulary(vocabulary)?);
+        self.step(py, move |data| match is_shared {
+            true => data.encode_shared(columns, &vocabulary),
+            false => data.encode(columns, &vocabulary),
+        })
     }
 
-    fn stack(&self, name: &str, columns: Vec<Object<'_>>, dtype: &Object<'_>) -> Result<CoreDataset> {
-        Ok(CoreDataset(self.0.stack(name, to_paths(&columns)?, parse_dtype(dtype)?)?))
+    fn group_by(&self, py: Python<'_>, options: GroupOptions<'_>) -> Result<CoreDataset> {
+        let options = options.to_core()?;
+        self.step(py, move |data| data.group_by(&options))
     }
 
-    /// `stats` has the two statistics of the method for each path, or None where it lacks them.
+    fn join(&self, other: &CoreDataset, on: Vec<Object<'_>>, missing: &Object<'_>) -> Result<CoreDataset> {
+        Ok(CoreDataset(self.0.join(&other.0, to_paths(&on)?, to_missing(missing)?)?))
+    }
+
+    fn stack(&self, py: Python<'_>, name: String, columns: Vec<Object<'_>>, dtype: &Object<'_>) -> Result<CoreDataset> {
+        let (columns, dtype) = (to_paths(&columns)?, parse_dtype(dtype)?);
+        self.step(py, move |data| data.stack(&name, columns, dtype))
+    }
+
     fn scale(
         &self,
+        py: Python<'_>,
         columns: Vec<Object<'_>>,
-        stats: Option<Vec<(Object<'_>, Option<[Object<'_>; 2]>)>>,
+        stats: Option<Vec<GivenColumn<'_>>>,
         method: &str,
         fill: Option<f32>,
     ) -> Result<CoreDataset> {
@@ -92,12 +101,13 @@ impl CoreSteps {
             // Even an empty dict says that the dataset's own statistics are not to be used.
             scale = scale.stats(&[]);
         }
-        for (path, pair) in stats.iter().flatten() {
-            let pair =
-                pair.as_ref().map(|[first, second]| -> Result<_> { Ok([to_tensor(first)?, to_tensor(second)?]) });
-            scale = scale.column(to_path(path)?, pair.transpose()?);
+        let tensors = |[first, second]: [Object<'_>; 2]| -> Result<_> { Ok([to_tensor(&first)?, to_tensor(&second)?]) };
+        for (path, pair, range, stacked) in stats.into_iter().flatten() {
+            let (pair, range) = (pair.map(tensors).transpose()?, range.map(tensors).transpose()?);
+            scale = scale.described_column(to_path(&path)?, pair, range, stacked);
         }
-        Ok(CoreDataset(self.0.scale(to_paths(&columns)?, &scale)?))
+        let columns = to_paths(&columns)?;
+        self.step(py, move |data| data.scale(columns, &scale))
     }
 
     fn weighted(&self, column: &Object<'_>, rows: Option<u64>) -> Result<CoreDataset> {
@@ -123,13 +133,14 @@ impl CoreSteps {
         Ok(<[_; 2]>::from(sides).map(CoreDataset))
     }
 
-    fn split_time(&self, cuts: Vec<Object<'_>>) -> Result<Vec<CoreDataset>> {
+    fn split_time(&self, py: Python<'_>, cuts: Vec<Object<'_>>) -> Result<Vec<CoreDataset>> {
         let to_cut = |cut: &Object<'_>| match cut {
             text if text.is_instance_of::<PyString>() => text.extract().map(Cut::Time),
             share if share.is_instance_of::<PyFloat>() => share.extract().map(Cut::Share),
             integer => integer.extract().map(Cut::Integer),
         };
-        let parts = self.0.split_time(cuts.iter().map(to_cut).collect::<PyResult<Vec<_>>>()?)?;
+        let (data, cuts) = (self.0.clone(), cuts.iter().map(to_cut).collect::<PyResult<Vec<_>>>()?);
+        let parts = patiently(py, move || data.split_time(cuts))?;
         Ok(parts.into_iter().map(CoreDataset).collect())
     }
 

@@ -33,16 +33,20 @@ pub fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
     if let Some(counts) = get("counts")?.extract::<Option<Vec<u64>>>()? {
         core = core.with_counts(counts);
     }
-    Ok(core)
+    Ok(core.of_dataset(get("_is_of_dataset")?.extract()?))
+}
+
+pub fn word_to_python<'py>(py: Python<'py>, word: &Word) -> PyResult<Object<'py>> {
+    match word {
+        Word::Int(value) => value.into_bound_py_any(py),
+        Word::Text(text) => text.into_bound_py_any(py),
+        other => other.to_string().into_bound_py_any(py),
+    }
 }
 
 /// The attributes of a `sheaf.Vocabulary`.
 pub fn vocabulary_to_python<'py>(py: Python<'py>, vocabulary: &Vocabulary) -> PyResult<Bound<'py, PyDict>> {
-    let to_python = |word: &Word| match word {
-        Word::Int(value) => value.into_bound_py_any(py),
-        Word::Text(text) => text.into_bound_py_any(py),
-        other => other.to_string().into_bound_py_any(py),
-    };
+    let to_python = |word| word_to_python(py, word);
     let (attributes, (min_count, max_size)) = (PyDict::new(py), vocabulary.limits());
     match vocabulary.values() {
         Some(values) => attributes.set_item("values", values.iter().map(to_python).collect::<PyResult<Vec<_>>>()?)?,

@@ -17,11 +17,12 @@ pub struct Batches {
     epoch: Mutex<Epoch>,
     loader: Loader,
     delivery: Delivery,
+    _functions: Py<PyAny>,
 }
 
 impl Batches {
-    pub fn new(epoch: Epoch, loader: Loader, delivery: Delivery) -> Self {
-        Self { epoch: Mutex::new(epoch), loader, delivery }
+    pub fn new(epoch: Epoch, loader: Loader, delivery: Delivery, functions: Py<PyAny>) -> Self {
+        Self { epoch: Mutex::new(epoch), loader, delivery, _functions: functions }
     }
 
     fn epoch(&self, py: Python<'_>) -> MutexGuard<'_, Epoch> {

@@ -101,8 +101,14 @@ impl CoreLoader {
         self.run(py, move |loader| loader.skip(batches))
     }
 
-    fn iterate(&self, py: Python<'_>) -> Result<Batches> {
-        Ok(Batches::new(self.next_epoch(py)?, self.loader.clone(), self.delivery.for_other_paths()))
+    fn preparation(&self, py: Python<'_>) -> Result<crate::dataset::CorePreparation> {
+        let loader = self.loader.clone();
+        patiently(py, move || loader.preparation()).map(crate::dataset::CorePreparation)
+    }
+
+    /// The batches keep the `functions` of the dataset alive.
+    fn iterate(&self, py: Python<'_>, functions: Py<PyAny>) -> Result<Batches> {
+        Ok(Batches::new(self.next_epoch(py)?, self.loader.clone(), self.delivery.for_other_paths(), functions))
     }
 
     #[pyo3(signature = (call, workers, start_copy))]

@@ -25,17 +25,16 @@ use crate::error::Result;
 use crate::source::{Sizing, check};
 
 pub(super) struct RowFilter {
-    pub text: String,
     condition: Condition,
     wanted: SchemaRef,
 }
 
 impl RowFilter {
-    pub fn new(text: &str, parsed: &ParsedCondition<'_>, schema: &SchemaRef) -> Result<Self> {
+    pub fn new(parsed: &ParsedCondition<'_>, schema: &SchemaRef) -> Result<Self> {
         let condition = parsed.compile(schema.fields())?;
         let wanted = prune(schema, &parsed.paths);
         check(wanted.fields(), "")?;
-        Ok(Self { text: text.trim().to_owned(), condition, wanted })
+        Ok(Self { condition, wanted })
     }
 
     /// The rows of `data` that meet it.

@@ -280,6 +280,11 @@ impl Census {
         self.offsets.len() - 1
     }
 
+    /// Whether it is known that no row of a group is equal in order to another.
+    pub fn has_no_ties(&self) -> bool {
+        self.sorted && self.ties == 0
+    }
+
     /// Each group's number of rows.
     pub fn lengths(&self) -> impl Iterator<Item = u64> {
         self.offsets.windows(2).map(|ends| ends[1] - ends[0])

@@ -7,10 +7,10 @@ use arrow_array::RecordBatch;
 use super::Census;
 use super::census::columns_at;
 use crate::column::{Names, prune};
+use crate::dataset::exec::{Grouper, groups_changed};
 use crate::dataset::memo::once;
 use crate::dataset::numbering::Numbering;
 use crate::dataset::scan::ranges_of;
-use crate::dataset::tables::{Grouper, groups_changed};
 use crate::error::Result;
 use crate::source::Table;
 

@@ -24,15 +24,13 @@ use crate::error::{Result, error};
 
 /// The columns that decide the groups and their order.
 #[derive(Clone)]
-pub(super) struct Grouping {
+pub(crate) struct Grouping {
     pub keys: Vec<Names>,
     pub order: Vec<Names>,
     /// Those that the user calls static.
     pub constants: Vec<Names>,
     /// That of `every`, on which each group's span is then found.
-    pub grid: Option<Grid>,
-    /// Whether rows of one group that are equal in order are warned of.
-    pub warns_of_ties: bool,
+    pub(super) grid: Option<Grid>,
 }
 
 impl Grouping {

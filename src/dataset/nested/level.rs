@@ -109,7 +109,7 @@ impl ListLevel {
     }
 
     /// Turns an error at an item into one at that item's row.
-    pub(super) fn raise(&self, error: Error) -> Error {
+    pub fn raise(&self, error: Error) -> Error {
         let row = error.row().and_then(|item| (0..self.list.len()).find(|&row| self.start(row + 1) as u64 > item));
         match row.zip(error.row()) {
             Some((row, item)) => error.at_row(row as u64).at_item(Some(item - self.start(row) as u64)),
@@ -118,7 +118,7 @@ impl ListLevel {
     }
 
     /// The same rows around other items, as a list of the type that [`relisted`] gives.
-    pub(super) fn around(&self, field: FieldRef, items: ArrayRef) -> Result<ArrayRef> {
+    pub fn around(&self, field: FieldRef, items: ArrayRef) -> Result<ArrayRef> {
         fn from_zero<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>) -> OffsetBuffer<O> {
             match offsets[0].as_usize() {
                 0 => offsets.clone(),

@@ -29,7 +29,7 @@ pub(super) fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) 
 }
 
 /// The paths that have no fields below them.
-pub(super) fn leaf_paths(fields: &Fields) -> Vec<Names> {
+pub(crate) fn leaf_paths(fields: &Fields) -> Vec<Names> {
     let of_field = |field: &FieldRef| {
         let below = match innermost(field.data_type()) {
             DataType::Struct(children) if !children.is_empty() => leaf_paths(children),

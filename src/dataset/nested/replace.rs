@@ -19,28 +19,8 @@ use crate::error::Result;
 pub(in crate::dataset) enum ReplaceDepth {
     /// To the field that it names, with its lists.
     Field,
-    /// To what lies under that field's ragged lists: a value, or a vector of fixed size.
-    Cells,
     /// To the values under that field's lists.
     Values,
-}
-
-impl ReplaceDepth {
-    fn enters(self, list: &DataType) -> bool {
-        match self {
-            Self::Field => false,
-            Self::Cells => has_ragged_list(list),
-            Self::Values => true,
-        }
-    }
-}
-
-/// Whether a ragged list lies among the levels of lists that `data_type` starts with.
-fn has_ragged_list(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::FixedSizeList(item, _) => has_ragged_list(item.data_type()),
-        other => item_field(other).is_some(),
-    }
 }
 
 /// `field` with what `path` names below it changed.
@@ -58,7 +38,7 @@ pub(in crate::dataset) fn replace_field(
             };
             DataType::Struct(children.iter().map(each).collect::<Result<_>>()?)
         }
-        (_, list, Some(item)) if !path.is_empty() || depth.enters(list) => {
+        (_, list, Some(item)) if !path.is_empty() || depth == ReplaceDepth::Values => {
             relisted(list, replace_field(item, path, depth, change)?)
         }
         _ => return change(field),
@@ -84,7 +64,7 @@ fn replace(
             (fields[at], columns[at]) = replace(below, &child(array, name)?, rest, depth, change)?;
             Arc::new(StructArray::try_new(fields.into(), columns, array.nulls().cloned())?)
         }
-        (_, list, Some(item)) if !path.is_empty() || depth.enters(list) => {
+        (_, _, Some(item)) if !path.is_empty() || depth == ReplaceDepth::Values => {
             let level = ListLevel::of(array).expect("the array is of its field's type");
             let (item, items) =
                 replace(item, &level.items()?, path, depth, change).map_err(|error| level.raise(error))?;

@@ -15,17 +15,12 @@ use super::nested::{ListLevel, descend, leaf_paths};
 use super::scan::{in_parallel, portions, scan};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
 use crate::error::{Result, bail, error};
+use crate::meaning::Meaning;
 use crate::memory::Threads;
 use crate::spec::tensor_shape;
 use crate::tensor::{Element, Tensor};
-use crate::warning::{Warning, WarningKind};
 use moments::Moments;
 use sketch::Sketch;
-
-/// Fewer lists than this may have one length by chance.
-const MANY_LISTS: u64 = 10;
-/// An outermost list that is longer than this is more likely a series than a vector.
-const LONGEST_LIKELY_VECTOR: usize = 64;
 
 /// What [`Dataset::stats`] finds in one numeric leaf. Each tensor has the leaf's fixed trailing dimensions.
 #[derive(Clone, Debug)]
@@ -45,15 +40,18 @@ pub struct ColumnStats {
     pub std: Tensor,
     /// Each share that was asked for, and the quantile there as `float64`.
     pub quantiles: Vec<(f64, Tensor)>,
+    /// The column that each position came from, if they were stacked.
+    pub stacked: Vec<String>,
 }
 
 /// A leaf of numbers.
 #[derive(Clone)]
 pub(super) struct NumericLeaf {
     pub path: Names,
-    data_type: DataType,
+    pub data_type: DataType,
     /// Its fixed trailing dimensions.
     pub shape: Vec<usize>,
+    pub meaning: Meaning,
 }
 
 /// What some rows hold in a leaf.
@@ -99,7 +97,8 @@ impl NumericLeaf {
                 field = item;
             }
         }
-        Ok(data_type.is_numeric().then(|| Self { path, data_type: data_type.clone(), shape }))
+        let meaning = field_at(fields, &path).map(|field| Meaning::of(field)).unwrap_or_default();
+        Ok(data_type.is_numeric().then(|| Self { path, data_type: data_type.clone(), shape, meaning }))
     }
 
     pub fn width(&self) -> usize {
@@ -149,6 +148,7 @@ impl NumericLeaf {
             mean: tensor(shape, all, |own| own.mean)?,
             std: tensor(shape, all, Moments::std)?,
             quantiles: shares.iter().enumerate().map(quantile).collect::<Result<_>>()?,
+            stacked: self.meaning.stacked.clone(),
         })
     }
 }
@@ -195,13 +195,21 @@ impl Dataset {
         if let Some(share) = shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
             bail!(Value, "quantiles are shares from 0 to 1, but found {share}");
         }
-        let leaves = self.numeric_leaves(&columns.into_iter().map(Into::into).collect::<Vec<_>>(), "stats")?;
-        let found = Threads::shared().run(|| self.stats_at(&leaves, shares, None))?;
+        let leaves = self.numeric_leaves(&super::outline::into_paths(columns), "stats", |_| true)?;
+        let data = self.unrounded(leaves.iter().map(|leaf| &leaf.path))?;
+        let found = Threads::shared().run(|| data.stats_at(&leaves, shares, None))?;
         Ok(leaves.into_iter().map(|leaf| leaf.path.into()).zip(found).collect())
     }
 
-    /// The numeric leaves at or below `paths`, or all of them if there is no path. A path with `*` skips the others.
-    pub(super) fn numeric_leaves(&self, paths: &[ColumnPath], step: &str) -> Result<Vec<NumericLeaf>> {
+    /// The numeric leaves at or below `paths`, or all of them if there is no path.
+    ///
+    /// A struct's path, or one with `*`, skips the leaves that are no numbers or that `suits` does not accept.
+    pub(super) fn numeric_leaves(
+        &self,
+        paths: &[ColumnPath],
+        step: &str,
+        suits: impl Fn(&Names) -> bool,
+    ) -> Result<Vec<NumericLeaf>> {
         let fields = self.outline().schema.fields();
         let all = leaf_paths(fields).into_iter().filter_map(|path| NumericLeaf::new(fields, path).transpose());
         let all = all.collect::<Result<Vec<_>>>()?;
@@ -209,7 +217,8 @@ impl Dataset {
         for path in paths {
             let named = self.to_read(std::slice::from_ref(path), step)?;
             let under = named.iter().flat_map(|names| all.iter().filter(|leaf| leaf.path.starts_with(names)));
-            let under: Vec<&NumericLeaf> = under.collect();
+            let is_named = |leaf: &NumericLeaf| path.find(std::slice::from_ref(&leaf.path)).is_some();
+            let under: Vec<&NumericLeaf> = under.filter(|leaf| suits(&leaf.path) || is_named(leaf)).collect();
             if under.is_empty() {
                 let found = innermost(field_at(fields, &named[0]).expect("the path is resolved").data_type());
                 let error =
@@ -262,23 +271,32 @@ impl Dataset {
             }
         }
         for (leaf, summary) in leaves.iter().zip(&summaries) {
-            self.check_for_vectors(leaf, summary);
+            self.check_for_vectors(leaf, summary)?;
         }
         let report = |(at, leaf): (usize, &NumericLeaf)| leaf.report(&summaries[at].moments, &sketches[at], shares);
         leaves.iter().enumerate().map(report).collect()
     }
 
-    /// Warns of plain lists that are probably vectors, whose positions would each want statistics of their own.
-    fn check_for_vectors(&self, leaf: &NumericLeaf, summary: &Summary) {
+    /// Refuses plain lists that all have one length. Vectors need statistics for each position, and series do not.
+    fn check_for_vectors(&self, leaf: &NumericLeaf, summary: &Summary) -> Result<()> {
         let ListSummary { count, shortest, longest } = summary.lists;
-        let is_steps = self.outline().series.as_ref().is_some_and(|series| series.has_steps_at(&leaf.path));
-        let is_likely = summary.depth > 1 || (!is_steps && longest <= LONGEST_LIKELY_VECTOR);
-        if count >= MANY_LISTS && shortest == longest && longest > 1 && is_likely && leaf.data_type.is_floating() {
-            let cause =
-                format_args!("every list has {longest} values, and one mean and deviation is taken over them all");
-            let cure =
-                format_args!("if they are vectors, a spec whose shape ends in {longest} gives each position its own");
-            self.warnings().give(Warning::new(WarningKind::Data, cause, cure).in_column(leaf.path.join(".")));
+        let is_steps = summary.depth == 1 && self.has_steps_at(&leaf.path);
+        let is_known = is_steps || leaf.meaning.is_ragged || leaf.meaning.role.is_some();
+        if count < 2 || shortest != longest || longest < 2 || is_known || self.outline().coding(&leaf.path).is_some() {
+            return Ok(());
         }
+        let (path, outer) =
+            (leaf.path.join("."), "None, ".repeat(summary.depth - 1 - usize::from(self.has_steps_at(&leaf.path))));
+        let spec = |axis: &str| {
+            format!("spec={{'{path}': Spec(({outer}{axis},), '{}')}}", leaf.data_type.to_string().to_lowercase())
+        };
+        Err(error!(
+            Value,
+            "every list has {longest} values; for vectors, with statistics for each position, pass {}, and for series, \
+             with the same for all, {}",
+            spec(&longest.to_string()),
+            spec("None")
+        )
+        .in_column(path))
     }
 }

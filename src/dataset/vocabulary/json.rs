@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Vocabulary, Word};
-use crate::error::{Result, bail, error};
+use super::{Vocabulary, Word, Words};
+use crate::error::{Error, Result, bail};
 
 const FORMAT_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct StoredVocabulary {
+pub(super) struct StoredVocabulary {
     format_version: u64,
     /// Null for an automatic one.
     values: Option<Vec<StoredWord>>,
@@ -37,36 +37,40 @@ impl Vocabulary {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn to_json(&self) -> String {
-        let word = |word: &Word| match word {
-            Word::Int(value) => i64::try_from(*value).map_or(StoredWord::Unsigned(*value as u64), StoredWord::Signed),
-            Word::Text(text) => StoredWord::Text(text.clone()),
-        };
-        let stored = StoredVocabulary {
-            format_version: FORMAT_VERSION,
-            values: self.values().map(|values| values.iter().map(word).collect()),
-            counts: self.counts().map(<[u64]>::to_vec),
-            reserved: self.reserved,
-            unknown: self.unknown,
-            buckets: self.buckets,
-            min_count: self.min_count,
-            max_size: self.max_size,
-        };
-        serde_json::to_string(&stored).expect("numbers and text can be written")
+        serde_json::to_string(self).expect("numbers and text can be written")
     }
 
     /// The reverse of [`Self::to_json`].
     pub fn from_json(text: &str) -> Result<Self> {
-        let unreadable = |cause| error!(Value, "this is not a vocabulary: {cause}");
-        let value: serde_json::Value = serde_json::from_str(text).map_err(unreadable)?;
-        if let Some(found) = value["format_version"].as_u64().filter(|&found| found != FORMAT_VERSION) {
-            bail!(
-                Value,
-                "the vocabulary has format_version {found}, and this release knows {FORMAT_VERSION}: it may come from a later release"
-            );
+        crate::versions::from_json(text, "vocabulary", FORMAT_VERSION)
+    }
+}
+
+impl From<Vocabulary> for StoredVocabulary {
+    fn from(own: Vocabulary) -> Self {
+        let word = |word: &Word| match word {
+            Word::Int(value) => i64::try_from(*value).map_or(StoredWord::Unsigned(*value as u64), StoredWord::Signed),
+            Word::Text(text) => StoredWord::Text(text.clone()),
+        };
+        Self {
+            format_version: FORMAT_VERSION,
+            values: own.values().map(|values| values.iter().map(word).collect()),
+            counts: own.counts().map(<[u64]>::to_vec),
+            reserved: own.reserved,
+            unknown: own.unknown,
+            buckets: own.buckets,
+            min_count: own.min_count,
+            max_size: own.max_size,
         }
-        let stored: StoredVocabulary = serde_json::from_value(value).map_err(unreadable)?;
+    }
+}
+
+impl TryFrom<StoredVocabulary> for Vocabulary {
+    type Error = Error;
+
+    fn try_from(stored: StoredVocabulary) -> Result<Self> {
         if stored.counts.as_ref().is_some_and(|counts| Some(counts.len()) != stored.values.as_ref().map(Vec::len)) {
-            bail!(Value, "this is not a vocabulary: it does not have a count for each value");
+            bail!(Value, "it does not have a count for each value");
         }
         let word = |word: StoredWord| match word {
             StoredWord::Signed(value) => Word::Int(value.into()),
@@ -74,13 +78,14 @@ impl Vocabulary {
             StoredWord::Text(text) => Word::Text(text),
         };
         Ok(Self {
-            values: stored.values.map(|values| values.into_iter().map(word).collect()),
+            values: stored.values.map(|values| Words::new(values.into_iter().map(word).collect())),
             counts: stored.counts.map(Into::into),
             reserved: stored.reserved,
             unknown: stored.unknown,
             buckets: stored.buckets,
             min_count: stored.min_count,
             max_size: stored.max_size,
+            is_of_dataset: false,
         })
     }
 }

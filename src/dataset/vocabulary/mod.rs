@@ -1,15 +1,15 @@
 //! The values that a column's codes stand for.
 
-mod coder;
+mod codes;
 mod coding;
 mod json;
 
 use std::sync::Arc;
 
-use ahash::AHashSet;
 use arrow_schema::DataType;
 
-pub(super) use coder::Coder;
+use codes::Words;
+pub(super) use codes::without_nan;
 pub(super) use coding::Coding;
 
 use crate::error::{Result, bail};
@@ -62,21 +62,23 @@ impl std::fmt::Display for Word {
 /// assert_eq!((colours.decode(2), colours.size()), (Some(&"red".into()), Some(4)));
 /// # Ok::<(), sheaf::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(into = "json::StoredVocabulary", try_from = "json::StoredVocabulary")]
 pub struct Vocabulary {
-    values: Option<Arc<[Word]>>,
+    values: Option<Arc<Words>>,
     counts: Option<Arc<[u64]>>,
     reserved: u32,
     unknown: Option<i64>,
     buckets: u32,
     min_count: u64,
     max_size: Option<usize>,
+    is_of_dataset: bool,
 }
 
 /// Vocabularies are equal if they give the same codes, whatever their counts.
 impl PartialEq for Vocabulary {
     fn eq(&self, other: &Self) -> bool {
-        self.options() == other.options() && self.values == other.values
+        self.options() == other.options() && self.values() == other.values()
     }
 }
 
@@ -84,19 +86,28 @@ impl Eq for Vocabulary {}
 
 impl std::hash::Hash for Vocabulary {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.options(), &self.values).hash(state);
+        (self.options(), self.values()).hash(state);
     }
 }
 
 impl Vocabulary {
     /// These values, in the order of their codes.
     pub fn new(values: impl IntoIterator<Item = impl Into<Word>>) -> Self {
-        Self { values: Some(values.into_iter().map(Into::into).collect()), ..Self::auto() }
+        Self { values: Some(Words::new(values.into_iter().map(Into::into).collect())), ..Self::auto() }
     }
 
     /// The sorted distinct values of the rows kept.
     pub fn auto() -> Self {
-        Self { values: None, counts: None, reserved: 0, unknown: None, buckets: 0, min_count: 1, max_size: None }
+        Self {
+            values: None,
+            counts: None,
+            reserved: 0,
+            unknown: None,
+            buckets: 0,
+            min_count: 1,
+            max_size: None,
+            is_of_dataset: false,
+        }
     }
 
     /// The code of the first value.
@@ -132,9 +143,15 @@ impl Vocabulary {
         Self { counts: Some(counts.into()), ..self }
     }
 
+    /// For the binding: whether it is a dataset's, and so is passed over for other data that lacks its column.
+    #[doc(hidden)]
+    pub fn of_dataset(self, is_of_dataset: bool) -> Self {
+        Self { is_of_dataset, ..self }
+    }
+
     /// Its values, unless they are yet to be found.
     pub fn values(&self) -> Option<&[Word]> {
-        self.values.as_deref()
+        self.values.as_ref().map(|words| &words.list[..])
     }
 
     /// How often each value came, if they were found in data.
@@ -170,18 +187,8 @@ impl Vocabulary {
 
     /// The code of each value, as a dataset gives it. A null has none, unless there is an unknown code.
     pub fn encode(&self, values: &[Option<Word>]) -> Result<Vec<Option<i64>>> {
-        let Some(own) = self.values() else {
-            bail!(Type, "an 'auto' vocabulary has no values of its own; a dataset's vocabulary has them")
-        };
-        let coder = Coder::new(self);
-        let code = |word: &Option<Word>| match (word, own.first()) {
-            (Some(word), Some(first)) if word.is_text() != first.is_text() => {
-                bail!(Type, "expected a value such as {first}, found {word}")
-            }
-            (Some(word), _) => coder.code_of(word).map(Some),
-            (None, _) => Ok(self.unknown),
-        };
-        values.iter().map(code).collect()
+        self.check_is_listed()?;
+        values.iter().map(|word| word.as_ref().map_or(Ok(self.unknown), |word| self.code_of(word).map(Some))).collect()
     }
 
     /// The value of a code. A reserved code, an unknown one and a bucket have none.
@@ -189,7 +196,26 @@ impl Vocabulary {
         self.values()?.get(usize::try_from(code.checked_sub(self.reserved.into())?).ok()?)
     }
 
-    pub(super) fn without_counts(self) -> Self {
+    pub(super) fn is_of_dataset(&self) -> bool {
+        self.is_of_dataset || self.counts.is_some()
+    }
+
+    /// Whether each value has a code of its own, so that the codes tell the values.
+    pub(super) fn is_lossless(&self) -> bool {
+        self.unknown.is_none() && self.buckets == 0
+    }
+
+    /// Whether its values are found from the training part alone, even before the split.
+    pub(super) fn is_fitted(&self) -> bool {
+        self.values.is_none() && (!self.is_lossless() || self.min_count > 1 || self.max_size.is_some())
+    }
+
+    /// Whether it lists text, or only hashes. A hashed id must not depend on what else its file holds.
+    pub(super) fn is_for_text(&self) -> bool {
+        self.values().is_some_and(|words| words.first().is_none_or(Word::is_text))
+    }
+
+    pub(crate) fn without_counts(self) -> Self {
         Self { counts: None, ..self }
     }
 
@@ -206,29 +232,46 @@ impl Vocabulary {
             counted.sort_unstable();
         }
         let (values, counts): (Vec<Word>, Vec<u64>) = counted.into_iter().unzip();
-        Self { values: Some(values.into()), counts: Some(counts.into()), min_count: 1, max_size: None, ..*self }
+        let coded = u64::from(self.reserved)..u64::from(self.reserved) + values.len() as u64 + u64::from(self.buckets);
+        // The unknown code is no value's.
+        let taken = self.unknown.and_then(|code| u32::try_from(code).ok()).filter(|&code| coded.contains(&code.into()));
+        let reserved = taken.map_or(self.reserved, |code| code.saturating_add(1));
+        Self {
+            reserved,
+            values: Some(Words::new(values)),
+            counts: Some(counts.into()),
+            min_count: 1,
+            max_size: None,
+            ..*self
+        }
     }
 
-    /// Checks that it suits a column whose values are of the type `leaf`.
-    pub(super) fn check(&self, leaf: &DataType) -> Result<()> {
-        if !leaf.is_string() && !leaf.is_integer() && !leaf.is_null() {
+    pub(super) fn check_is_listed(&self) -> Result<()> {
+        if self.values.is_none() {
+            bail!(Type, "an 'auto' vocabulary has no values of its own; a dataset's vocabulary has them");
+        }
+        Ok(())
+    }
+
+    /// Checks that it suits a column whose values are of the type `leaf`. Floats are checked as they are read.
+    fn check(&self, leaf: &DataType) -> Result<()> {
+        let is_certain = leaf.is_string() || leaf.is_integer() || *leaf == DataType::Boolean;
+        if !is_certain && !leaf.is_floating() && !leaf.is_null() {
             bail!(Type, "a vocabulary is for text or integers, found {leaf}");
         }
-        if self.values.is_some() && (self.min_count > 1 || self.max_size.is_some()) {
+        let Some(words) = &self.values else { return Ok(()) };
+        if self.min_count > 1 || self.max_size.is_some() {
             bail!(
                 Value,
                 "min_count and max_size choose among the values of an 'auto' vocabulary, and this lists its own"
             );
         }
-        let mut seen = AHashSet::new();
-        for word in self.values().unwrap_or_default() {
-            if !leaf.is_null() && word.is_text() != leaf.is_string() {
-                bail!(Type, "the vocabulary has {word}, but the column holds {leaf}");
+        match words.list.first().filter(|first| is_certain && first.is_text() != leaf.is_string()).or(words.misfit()) {
+            Some(word) if word.is_text() != leaf.is_string() => {
+                bail!(Type, "the vocabulary has {word}, but the column holds {leaf}")
             }
-            if !seen.insert(word) {
-                bail!(Value, "the vocabulary has {word} twice");
-            }
+            Some(word) => bail!(Value, "the vocabulary has {word} twice"),
+            None => Ok(()),
         }
-        Ok(())
     }
 }

@@ -12,9 +12,11 @@ use super::budget::Budget;
 use super::options::LoaderOptions;
 use super::page_spill::PageSpill;
 use crate::collate::Chunks;
+use crate::column::{Names, field_at};
 use crate::dataset::{Dataset, locate, once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Decoders, Form, Layout, Options, Overflow, Sample, Strategy};
+use crate::meaning::Meaning;
 use crate::plan::{Extent, Order, OrderVersion, Stage, StretchAnchors, Tail, Unit};
 use crate::source::{Section, Table, check_batched, total_bytes};
 
@@ -97,6 +99,30 @@ impl LoaderData {
     /// For a `dataset` with the same columns, in another version of the order.
     pub fn anew(&self, dataset: Dataset, version: OrderVersion) -> Result<Self> {
         Self::new(dataset, self.options.clone(), self.decoders.clone(), version)
+    }
+
+    /// The same with its steps fitted on what a holdout leaves visible.
+    pub fn fitted_for_windows(self) -> Result<Self> {
+        let (layout, schema) = (&self.layout, self.dataset.schema());
+        let Some(anchors) = layout.anchors() else { return Ok(self) };
+        for column in layout.columns.iter().filter(|column| column.time_axis() == Some(0)) {
+            let path = &layout.readings[column.reading].leaf.names;
+            if field_at(schema.fields(), path).is_some_and(|field| Meaning::of(field).is_scaled_by_position) {
+                let error = error!(
+                    Value,
+                    "windows run along this vector, and scale has given each of its positions other statistics; \
+                     make it a series before scale, with a spec whose shape is (None,)"
+                );
+                return Err(error.in_column(path.join(".")));
+            }
+        }
+        if anchors.holdout == 0 {
+            return Ok(self);
+        }
+        let cut = layout.columns.iter().filter(|column| column.time_axis().is_some());
+        let paths: Vec<Names> = cut.map(|column| layout.readings[column.reading].leaf.names.clone()).collect();
+        let fitted = self.dataset.fitted_before_last(anchors.holdout.try_into().unwrap_or(u32::MAX), &paths)?;
+        if fitted.is(&self.dataset) { Ok(self) } else { self.anew(fitted, self.budget.version) }
     }
 
     /// A stage of this loader's, after so many steps.
@@ -185,6 +211,9 @@ impl LoaderData {
 
     pub fn extent(&self) -> Result<&Arc<Extent>> {
         once(&self.extent, || {
+            if let (Form::Windows(windows), OrderVersion::Third) = (&self.layout.form, self.budget.version) {
+                self.dataset.check_time_steps(windows.is_forecast())?;
+            }
             let survey = self.survey()?;
             let is_cut = survey.stretches.is_some();
             let has_history = self.layout.anchors().is_some() && self.dataset.has_history() && !is_cut;

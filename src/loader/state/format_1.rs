@@ -1,23 +1,256 @@
 //! States of format 1, and the orders 1 and 2 in which they go on. Nothing else knows how that format is spelled.
 
+use serde_json::json;
 use twox_hash::XxHash64;
 
 use super::Fingerprint;
-use crate::dataset::Dataset;
+use crate::column::Names;
+use crate::dataset::ops::source::Scan;
+use crate::dataset::{Dataset, Node, Operator, combined_hash, leaf_paths, stable_hash};
 use crate::error::Result;
 use crate::layout::{Form, Overflow, Sample, Strategy, Windows};
 use crate::loader::data::LoaderData;
 use crate::plan::{OrderVersion, Unit};
+use crate::source::{SortFiles, Source};
 
-/// What the program that opens `dataset` may have opened when it ran in that version of the order, if that differs.
+/// Past this many steps that may have been options, later ones are read as earlier ones are.
+const MOST_READINGS: usize = 12;
+
+/// What the program that opens `dataset` may have opened when it ran in that version of the order.
 ///
 /// This is the one place where a state swaps a loader's dataset.
-pub(super) fn earlier_datasets(dataset: &Dataset, version: OrderVersion) -> Result<Vec<Dataset>> {
-    Ok(match version {
-        // A dataset that was the source of another was copied into memory.
-        OrderVersion::First => Vec::from_iter(dataset.over_copies()?),
-        OrderVersion::Second | OrderVersion::Third => Vec::new(),
+pub(super) fn datasets_under(
+    dataset: &Dataset,
+    version: OrderVersion,
+    saved: &Fingerprint,
+) -> Result<impl Iterator<Item = Dataset> + use<>> {
+    let own = if version == OrderVersion::Third { dataset.clone() } else { with_earlier_defaults(dataset)? };
+    // Under order 1, a dataset that was the source of another was copied. Any of its first steps may have been one.
+    let may_be_copied = version == OrderVersion::First && !saved.contains_key("steps");
+    let depths = if may_be_copied { 0..depth(&own) + 1 } else { 0..0 };
+    Ok([own.clone()].into_iter().chain(depths.filter_map(move |depth| copied_at(&own, depth).ok())))
+}
+
+/// The plan as orders 1 and 2 ran it: files by name, each step fitted on its own input, and rows split one by one.
+fn with_earlier_defaults(dataset: &Dataset) -> Result<Dataset> {
+    dataset.fold(|node| matches!(node, Node::Robot(_)), &mut |data, mut inputs: Vec<Dataset>| {
+        let mut node = data.node().clone();
+        match (&mut node, data.operator()) {
+            (Node::Scan(scan), Operator::Scan(scanned)) if !scan.places.is_empty() => {
+                *scan = Scan { copy_of: None, ..scan.pinned(scanned) };
+                scan.options.sort_files.get_or_insert(SortFiles::Name);
+            }
+            (Node::Scan(_) | Node::Robot(_) | Node::Training(_), _) => return Ok(data.clone()),
+            (Node::Encode(_), _) if data.inputs().get(1).is_some_and(|counted| data.descends_from(counted)) => {
+                inputs.truncate(2)
+            }
+            (Node::Encode(_) | Node::Scale(_), _) => inputs.truncate(1),
+            (Node::Stack(stack), _) => stack.is_unrounded = false,
+            (Node::Filter(filter), _) => filter.compares_codes = true,
+            (Node::Split(split), _) => {
+                (split.keeps_repeats_together, split.weighs_test_part) = (false, true);
+                if matches!(inputs[0].node(), Node::Mix(_)) && split.stratify.is_empty() {
+                    return Ok(inputs[0].split_by_parts(split)?.remove(split.part));
+                }
+            }
+            _ => {}
+        }
+        Dataset::new(node, inputs)
     })
+}
+
+fn depth(data: &Dataset) -> usize {
+    data.parents().iter().map(|parent| depth(parent) + 1).max().unwrap_or(0)
+}
+
+/// The plan over copies of the datasets that are this many steps from their sources.
+fn copied_at(dataset: &Dataset, steps: usize) -> Result<Dataset> {
+    dataset.fold(|node| matches!(node, Node::Robot(_)), &mut |data, inputs: Vec<Dataset>| match depth(data) {
+        own if own == steps => Dataset::open(Source::stream(Box::new(data.reader()?))),
+        own if own < steps || inputs.is_empty() => Ok(data.clone()),
+        _ => Dataset::new(data.node().clone(), inputs),
+    })
+}
+
+/// The hashes of a dataset in format 1. One that is not set is 0.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Hashes {
+    data: u64,
+    filter: u64,
+    group_by: u64,
+    order_by: u64,
+    split: u64,
+    mix: u64,
+    steps: u64,
+    /// The options that change values and no order. A state did not hold them, but a later step's hash did.
+    values: u64,
+}
+
+impl Hashes {
+    fn all(&self) -> [u64; 8] {
+        [self.data, self.filter, self.group_by, self.order_by, self.split, self.mix, self.steps, self.values]
+    }
+
+    fn named(&self) -> Vec<(&'static str, String)> {
+        let all = ["data", "where", "group_by", "order_by", "split", "mix", "steps"].into_iter().zip(self.all());
+        all.filter(|(_, hash)| *hash != 0).map(|(name, hash)| (name, format!("{hash:016x}"))).collect()
+    }
+
+    fn with_step(self, text: impl ToString) -> Self {
+        let before = combined_hash(Self { data: 0, ..self }.all());
+        Self { steps: combined_hash([before, stable_hash([text.to_string()])]), ..self }
+    }
+
+    fn with_values(self, text: impl ToString) -> Self {
+        Self { values: combined_hash([self.values, stable_hash([text.to_string()])]), ..self }
+    }
+
+    fn across(all: &[Self]) -> Self {
+        let across = |pick: fn(&Self) -> u64| combined_hash(all.iter().map(pick));
+        let unless_unset = |pick: fn(&Self) -> u64| if all.iter().all(|own| pick(own) == 0) { 0 } else { across(pick) };
+        Self {
+            data: across(|own| own.data),
+            filter: across(|own| own.filter),
+            group_by: across(|own| own.group_by),
+            order_by: across(|own| own.order_by),
+            split: across(|own| own.split),
+            mix: 0,
+            steps: unless_unset(|own| own.steps ^ own.mix),
+            values: unless_unset(|own| own.values),
+        }
+    }
+}
+
+/// Format 1 hashed `columns=` otherwise than `select`, and groups of files otherwise than groups of a dataset. A plan
+/// does not say which was written, so each bit of `choices` decides one such step, and all readings are tried.
+#[derive(Default)]
+struct Reading {
+    choices: usize,
+    decided: usize,
+}
+
+impl Reading {
+    fn is_option(&mut self) -> bool {
+        self.decided += 1;
+        self.choices >> ((self.decided - 1) % MOST_READINGS) & 1 == 0
+    }
+
+    fn of(&mut self, dataset: &Dataset) -> Result<Hashes> {
+        dataset.fold(|_| false, &mut |data, inputs: Vec<Hashes>| self.after(data, &inputs))
+    }
+
+    fn after(&mut self, data: &Dataset, inputs: &[Hashes]) -> Result<Hashes> {
+        let before = inputs.first().copied().unwrap_or_default();
+        Ok(match (data.node(), data.operator()) {
+            (Node::Scan(scan), Operator::Scan(scanned)) => {
+                Hashes { data: scan.format_1_fingerprint(scanned), ..before }
+            }
+            (Node::Robot(_) | Node::Cached(_) | Node::Label(_), _) => before,
+            (Node::Select(select), _) => {
+                let leaves = leaf_paths(data.schema().fields()).into_iter().map(|leaf| (data.source_of(&leaf), leaf));
+                let text = format!("select {}", json!(Vec::from_iter(leaves)));
+                if select.dropped.is_empty() && self.is_option() {
+                    before.with_values(text)
+                } else {
+                    before.with_step(text)
+                }
+            }
+            (Node::Declare(declare), _) => {
+                before.with_values(json!(Vec::from_iter(declare.0.iter().map(|(path, spec)| (path, spec.to_string())))))
+            }
+            (Node::Encode(encode), _) => {
+                let each = encode.0.iter().map(|(paths, own)| (&paths[0], own.clone().without_counts().to_json()));
+                before.with_values(json!(Vec::from_iter(each)))
+            }
+            (Node::ParseTimes(times), _) => {
+                before.with_values(json!([(&times.column, format!("times {}", times.as_integers))]))
+            }
+            (Node::Rank(rank), _) => before.with_values(format!("rank {} {}", rank.name(), rank.categories.to_json())),
+            (Node::Group(group), _) => {
+                let every = group.every.map(|every| every.to_string()).unwrap_or_default();
+                let text =
+                    format!("group {} {} {} {every}", json!(group.keys), json!(group.order), json!(group.constants));
+                let hash = |paths: &[Names]| stable_hash(paths.iter().map(|path| name_in_files(data, path).join("\0")));
+                match !group.keys.is_empty() && self.is_option() {
+                    true => {
+                        Hashes { group_by: hash(&group.keys), order_by: hash(&group.order), ..before }.with_values(text)
+                    }
+                    false => before.with_step(text),
+                }
+            }
+            (Node::Filter(filter), _) if before == Hashes { data: before.data, ..Hashes::default() } => {
+                Hashes { filter: stable_hash([&filter.condition]), ..before }
+            }
+            (Node::Take(take), _) => before.with_step(format!("take {:016x}", combined_hash(take.0.iter().copied()))),
+            (Node::Draw(draw), _) => {
+                before.with_step(format!("{} {} {}", draw.name(), json!(draw.paths), draw.rows.unwrap_or(0)))
+            }
+            (Node::Split(side), _) => {
+                let split = combined_hash([before.split, side.fraction.to_bits(), side.seed, side.part as u64]);
+                let after = Hashes { split, ..before };
+                if side.stratify.is_empty() {
+                    after
+                } else {
+                    after.with_step(format!("stratify {}", json!(side.stratify)))
+                }
+            }
+            (Node::Scale(scale), _) => {
+                let each = scale.columns.iter().cloned().map(|(path, mut given)| {
+                    // A constant had no centre.
+                    for (centre, _) in given
+                        .iter_mut()
+                        .flat_map(|own| own.centres.iter_mut().zip(&own.factors))
+                        .filter(|(_, factor)| **factor == 0.0)
+                    {
+                        *centre = 0.0;
+                    }
+                    (path, format!("{} {}", scale.method.name(), json!((scale.fill.map(f32::to_bits), given))))
+                });
+                before.with_step(json!(Vec::from_iter(each)))
+            }
+            (Node::Stack(stack), _) => {
+                before.with_step(format!("stack {} {} {}", stack.name, json!(stack.columns), stack.dtype))
+            }
+            (Node::Join(join), _) => before
+                .with_step(format!("join {} {}", json!(join.on), join.missing == crate::Missing::Null))
+                .with_step(format!("with {:016x}", combined_hash(inputs[1].all()))),
+            (Node::Concat(_), _) => Hashes::across(inputs).with_step("concat"),
+            (Node::Mix(_), _) => {
+                let quotas = data
+                    .mixture()?
+                    .iter()
+                    .flat_map(|mixture| &mixture.parts)
+                    .map(|part| part.quota)
+                    .collect::<Vec<_>>();
+                Hashes { mix: combined_hash(quotas), ..Hashes::across(inputs) }
+            }
+            (node, Operator::Step(bound)) => {
+                before.with_step(bound.step.fingerprint().unwrap_or_else(|| node.describe()))
+            }
+            (node, _) => before.with_step(node.describe()),
+        })
+    }
+}
+
+fn name_in_files(data: &Dataset, path: &Names) -> Names {
+    match (data.parents(), &data.made_from(path)[..]) {
+        ([parent], [source]) => name_in_files(parent, source),
+        _ => path.clone(),
+    }
+}
+
+/// The dataset's hashes under the reading that `saved` has, or else under the first.
+fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'static str, String)>> {
+    let mut first = Reading::default();
+    let likeliest = first.of(dataset)?.named();
+    let is_saved = |(name, hash): &(&str, String)| saved.get(*name) == Some(hash);
+    for choices in (0..1 << first.decided.min(MOST_READINGS)).take_while(|_| likeliest.first().is_some_and(is_saved)) {
+        let named = Reading { choices, decided: 0 }.of(dataset)?.named();
+        if named.iter().all(is_saved) && saved.contains_key("steps") == named.iter().any(|(name, _)| *name == "steps") {
+            return Ok(named);
+        }
+    }
+    Ok(likeliest)
 }
 
 /// The version that a state has for the order of `data`. Order 2 was called 1 wherever their batches are the same.
@@ -34,10 +267,9 @@ pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
 }
 
 /// What decided the order, by name, as format 1 spelled it.
-pub(super) fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
+pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fingerprint> {
     let (order, layout, survey) = (&data.order, &data.layout, data.survey()?);
-    let hashes = data.dataset.fingerprint().named();
-    let mut all: Vec<_> = hashes.map(|(name, hash)| (name, format!("{hash:016x}"))).collect();
+    let mut all = dataset_hashes(&data.dataset, saved)?;
     if order.batch_size != u64::MAX {
         all.push(("batch_size", order.batch_size.to_string()));
     }

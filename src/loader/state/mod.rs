@@ -102,10 +102,7 @@ impl State {
             }
             Ok(None)
         };
-        if let Some(data) = try_with(dataset)? {
-            return Ok((data, place));
-        }
-        for earlier in format_1::earlier_datasets(dataset, stated)? {
+        for earlier in format_1::datasets_under(dataset, stated, &self.fingerprint)? {
             if let Some(data) = try_with(&earlier)? {
                 return Ok((data, place));
             }
@@ -135,7 +132,7 @@ impl State {
     /// What it was saved with that `data` does not have, in words.
     fn differences(&self, data: &LoaderData) -> Result<Vec<String>> {
         let saved = &self.fingerprint;
-        let own = if self.format_version == 1 { format_1::fingerprint(data)? } else { fingerprint(data)? };
+        let own = if self.format_version == 1 { format_1::fingerprint(data, saved)? } else { fingerprint(data)? };
         let names: BTreeSet<_> =
             saved.keys().chain(own.keys()).filter(|name| saved.get(*name) != own.get(*name)).collect();
         let shown = |value: Option<&String>| value.map_or("none", String::as_str).to_owned();
@@ -182,7 +179,7 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
     let Ok(Value::Object(mut all)) = serde_json::to_value(&*data.options) else {
         unreachable!("options are plain data")
     };
-    all.insert("data".into(), format!("{:016x}", data.dataset.fingerprint().whole()).into());
+    all.insert("data".into(), format!("{:016x}", data.dataset.fingerprint()?).into());
     if !data.seed_shows()? {
         all.remove("seed");
     }

@@ -5,7 +5,7 @@ mod categories;
 mod class_labels;
 mod fingerprint;
 pub(super) mod open;
-mod opened;
+pub(super) mod opened;
 mod sizes;
 
 use std::ops::Range;
@@ -19,11 +19,11 @@ use rayon::prelude::*;
 use self::ahead::{SectionRows, read_ahead};
 use super::find::hive::HivePartition;
 use super::formats::member::Member;
-use super::rows::table::{Section, Sizing, Statistics, Table};
+use super::rows::table::{RowSource, Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
 use super::storage::home::Home;
 use crate::column::field_at;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::memory::{Arena, Remembered, try_map};
 use crate::panics::catch_bug;
 
@@ -253,13 +253,10 @@ impl Table for Files {
         Ok(try_map(&jobs, |(place, rows)| read_one(place, rows))?.into_iter().flatten().collect())
     }
 
-    fn locate(&self, row: u64, error: Error) -> Error {
+    fn source_of(&self, row: u64, _step: Option<u64>) -> RowSource<'_> {
         let index = self.place_of(row);
-        match self.places.get(index).map(|place| (place, &self.members[place.member].name)) {
-            Some((place, Some(name))) => {
-                error.in_file(name).at_row(row - self.places[index - place.section].rows.start)
-            }
-            _ => error.at_row(row),
-        }
+        let file = self.places.get(index).and_then(|place| self.members[place.member].name.as_deref());
+        let first = file.map_or(0, |_| self.places[index - self.places[index].section].rows.start);
+        RowSource { file, row: Some(row - first), group: None }
     }
 }

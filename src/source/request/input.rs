@@ -21,6 +21,15 @@ pub(in crate::source) enum Input {
 }
 
 impl Source {
+    pub(crate) fn of_places(places: Vec<PathBuf>, is_list: bool) -> Self {
+        Self(Input::Places { places, is_list })
+    }
+
+    /// The reverse of [`Self::of_places`]. Data in memory has none.
+    pub(crate) fn places(&self) -> (Vec<PathBuf>, bool) {
+        if let Input::Places { places, is_list } = &self.0 { (places.clone(), *is_list) } else { (Vec::new(), false) }
+    }
+
     /// Batches that can be read only once, such as a query's result. They are validated, and written to
     /// the cache or a temporary file if they are many.
     pub fn stream(reader: Box<dyn RecordBatchReader + Send>) -> Self {

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::format::Format;
 use super::specs::DeclaredSpecs;
 use crate::warning::Warnings;
 
 /// The order in which a dataset reads its files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SortFiles {
     /// By path, as text: `part.10` comes before `part.2`.
@@ -19,7 +22,8 @@ pub enum SortFiles {
 }
 
 /// What becomes of something that is looked for and is not there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Missing {
     /// It is refused.
@@ -30,9 +34,10 @@ pub enum Missing {
 }
 
 /// It has no `Debug`, since `storage_options` holds secrets.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OpenOptions {
     pub format: Option<Format>,
+    #[serde(skip)]
     pub storage_options: Vec<(String, String)>,
     pub cache: Option<PathBuf>,
     pub split: Option<String>,
@@ -44,5 +49,6 @@ pub(crate) struct OpenOptions {
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,
     pub specs: DeclaredSpecs,
+    #[serde(skip)]
     pub warnings: Warnings,
 }

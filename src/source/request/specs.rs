@@ -6,12 +6,25 @@ use crate::column::ColumnPath;
 use crate::spec::Spec;
 
 /// Specs under the files' own names. Of several that name one field, the last holds.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Vec<(ColumnPath, Spec)>", into = "Vec<(ColumnPath, Spec)>")]
 pub(crate) struct DeclaredSpecs {
     entries: Vec<(ColumnPath, Spec)>,
     /// Positions in `entries`, so that a wide table does not compare each column with each entry.
     by_text: HashMap<String, Vec<usize>>,
     with_star: Vec<usize>,
+}
+
+impl From<Vec<(ColumnPath, Spec)>> for DeclaredSpecs {
+    fn from(entries: Vec<(ColumnPath, Spec)>) -> Self {
+        Self::new(entries)
+    }
+}
+
+impl From<DeclaredSpecs> for Vec<(ColumnPath, Spec)> {
+    fn from(specs: DeclaredSpecs) -> Self {
+        specs.entries
+    }
 }
 
 impl DeclaredSpecs {
@@ -27,7 +40,7 @@ impl DeclaredSpecs {
         specs
     }
 
-    pub(in crate::source) fn entries(&self) -> &[(ColumnPath, Spec)] {
+    pub fn entries(&self) -> &[(ColumnPath, Spec)] {
         &self.entries
     }
 

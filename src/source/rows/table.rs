@@ -59,8 +59,30 @@ pub(crate) trait Table: Send + Sync {
         false
     }
 
+    /// Where `row` of this table comes from, or one time step of it.
+    fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_>;
+
     /// Names in `error` the file that `row` of this table comes from, and its row there.
-    fn locate(&self, row: u64, error: Error) -> Error;
+    fn locate(&self, row: u64, error: Error) -> Error {
+        let RowSource { file, row, group } = self.source_of(row, error.item());
+        let error = match group.map(|name| name()) {
+            Some(Some(name)) if !error.message().contains(&name) => {
+                error.reworded(|message| format!("{message} (in the group {name})")).at_item(None)
+            }
+            Some(_) => error.at_item(None),
+            None => error,
+        };
+        row.into_iter().fold(file.into_iter().fold(error, Error::in_file), Error::at_row)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RowSource<'a> {
+    pub file: Option<&'a str>,
+    /// Within the file, or within data in memory.
+    pub row: Option<u64>,
+    /// Reads the keys of the group that it was put in, such as `store=3`.
+    pub group: Option<Box<dyn Fn() -> Option<String> + 'a>>,
 }
 
 /// How the size of rows is found. Both ways give the same on every machine, since streamed orders follow from them.

@@ -93,7 +93,7 @@ fn marked(field: Field, key: &str, reason: &Error) -> Field {
 }
 
 /// The field for a step that wants text, to which a stray cell among numbers is no fault.
-pub(crate) fn as_text(field: &Field) -> Field {
+pub(in crate::source) fn as_text(field: &Field) -> Field {
     let mut metadata = field.metadata().clone();
     if field.data_type().is_string() {
         metadata.remove(DOUBTFUL);

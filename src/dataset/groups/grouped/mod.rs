@@ -1,10 +1,10 @@
 //! One row a group, as lists over the rows of a table. Of rows in order, only a group that crosses chunks is copied.
 
-mod messages;
+mod rows;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::concat_batches;
@@ -16,17 +16,16 @@ use super::order::{sort_within, sorting};
 use super::sections::{Sizes, section_starts, whole_groups};
 use super::{Census, Grouping};
 use crate::column::{Names, prune};
+use crate::dataset::exec::{GatheredTable, Taken};
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
     DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, push_range, ranges_of, share, total_rows,
 };
-use crate::dataset::tables::{GatheredTable, Taken};
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::memory::Remembered;
 use crate::panics::catch_bug;
-use crate::source::{Section, Sizing, Table};
-use crate::warning::Warnings;
+use crate::source::{RowSource, Section, Sizing, Table};
 
 pub(in crate::dataset) struct Grouped {
     flat: Arc<dyn Table>,
@@ -43,15 +42,13 @@ pub(in crate::dataset) struct Grouped {
     long_groups: Remembered<u64, Option<Arc<Taken>>>,
     /// What it was last settled for.
     memory: AtomicU64,
-    warnings: Warnings,
-    must_tell_of_ties: AtomicBool,
 }
 
 /// The rows of some whole groups, and the offsets of those.
 type RunOfGroups = (RecordBatch, Vec<i64>);
 
 impl Grouped {
-    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo, warnings: Warnings) -> Self {
+    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo) -> Self {
         let schema = grouping.schema(flat.schema());
         let keys =
             census.first_rows.is_some().then(|| Arc::new(ByKeys::new(flat.clone(), &grouping.keys, census.clone())));
@@ -64,9 +61,8 @@ impl Grouped {
             None => flat.clone(),
         };
         let sizes = Sizes::of(&*rows, &leaf_paths(schema.fields()), Sizing::Stated).expect("stated sizes read nothing");
-        let grouped = Self {
+        Self {
             cuts: section_starts(&sizes, &census.offsets),
-            must_tell_of_ties: grouping.warns_of_ties.into(),
             long_groups: Remembered::default(),
             memory: DEFAULT_MEMORY.into(),
             flat,
@@ -75,12 +71,7 @@ impl Grouped {
             census,
             grouping,
             schema,
-            warnings,
-        };
-        if grouped.census.sorted && grouped.must_tell_of_ties.swap(false, Relaxed) && grouped.census.ties > 0 {
-            grouped.tell_of_ties(grouped.census.ties);
         }
-        grouped
     }
 
     /// One row for each of `groups`, with the columns that have one value a group.
@@ -135,9 +126,6 @@ impl Grouped {
             let times = concatenated(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
             let offsets = vec![0, times.num_rows() as i64];
             let positions = sorting(&times, &offsets, order)?;
-            if self.must_tell_of_ties.load(Relaxed) {
-                self.note_ties(self.ties_in(&[(sort_within(times, &offsets, order)?, offsets)])?, 1)?;
-            }
             let Some(positions) = positions else { return Ok(None) };
             let lists = prune(self.rows.schema(), &self.grouping.scalars_and_lists(&self.schema).1);
             let taken = Taken::of_columns(
@@ -215,22 +203,20 @@ impl Table for Grouped {
         if !self.census.sorted {
             lists.extend_from_slice(&self.grouping.order);
         }
-        let read = |groups: &Vec<Range<u64>>| {
-            let runs = self.read_rows(groups, &lists)?;
-            Ok((if self.must_tell_of_ties.load(Relaxed) { self.ties_in(&runs)? } else { 0 }, runs))
-        };
-        let (mut chunks, mut done, mut ties) = (Vec::new(), 0, 0);
-        each_portion(&self.portions(ranges, &lists)?, read, |(more_ties, runs)| {
-            ties += more_ties;
-            for (rows, offsets) in runs {
-                let (count, offsets) = (offsets.len() - 1, OffsetBuffer::new(offsets.into()));
-                let columns = self.wrap((&rows, &offsets, &scalars.slice(done, count)), wanted.fields(), &[])?;
-                chunks.push(batch_of(wanted, columns, count)?);
-                done += count;
-            }
-            Ok(())
-        })?;
-        self.note_ties(ties, total_rows(ranges))?;
+        let (mut chunks, mut done) = (Vec::new(), 0);
+        each_portion(
+            &self.portions(ranges, &lists)?,
+            |groups| self.read_rows(groups, &lists),
+            |runs| {
+                for (rows, offsets) in runs {
+                    let (count, offsets) = (offsets.len() - 1, OffsetBuffer::new(offsets.into()));
+                    let columns = self.wrap((&rows, &offsets, &scalars.slice(done, count)), wanted.fields(), &[])?;
+                    chunks.push(batch_of(wanted, columns, count)?);
+                    done += count;
+                }
+                Ok(())
+            },
+        )?;
         Ok(chunks)
     }
 
@@ -261,15 +247,10 @@ impl Table for Grouped {
         self.rows.is_scattered()
     }
 
-    /// Names the row of the time step at fault, or else the group's first.
-    fn locate(&self, group: u64, error: Error) -> Error {
-        let exact = error.item().and_then(|step| self.source_row(group, step).ok()?);
-        let error = match self.name(group) {
-            Ok(name) if !error.message().contains(&name) => {
-                error.reworded(|message| format!("{message} (in the group {name})"))
-            }
-            _ => error,
-        };
-        self.flat.locate(exact.unwrap_or_else(|| self.census.first_row(group)), error.at_item(None))
+    /// With no time step, that of the group's first row.
+    fn source_of(&self, group: u64, step: Option<u64>) -> RowSource<'_> {
+        let exact = step.and_then(|step| self.source_row(group, step).ok()?);
+        let source = self.flat.source_of(exact.unwrap_or_else(|| self.census.first_row(group)), None);
+        RowSource { group: Some(Box::new(move || self.name(group).ok())), ..source }
     }
 }

@@ -1,0 +1,37 @@
+"""Pickles a dataset as its plan. The secrets of its sources stay out of it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sheaf import _native, _secrets
+from sheaf._map import Function
+from sheaf._secrets import Secret
+
+
+class PickledSource(NamedTuple):
+    places: list[Secret[str]]
+    storage_options: Secret[list[tuple[str, str]]]
+    rows: bytes
+
+
+class Pickled(NamedTuple):
+    plan: str
+    sources: list[PickledSource]
+    functions: list[Function]
+
+
+def dump(core: _native.CoreDataset, functions: Iterable[Function]) -> Pickled:
+    plan, sources, handles = core.to_pickle()
+    by_handle = {id(function): function for function in functions}
+    hidden = [
+        PickledSource([_secrets.of_place(place) for place in places], _secrets.of_options(options), rows)
+        for places, options, rows in sources
+    ]
+    return Pickled(plan, hidden, [by_handle[handle] for handle in handles])
+
+
+def load(pickled: Pickled) -> _native.CoreDataset:
+    sources = [
+        ([place.reveal() for place in places], options.reveal(), rows) for places, options, rows in pickled.sources
+    ]
+    return _native.dataset_from_pickle(pickled.plan, sources, pickled.functions)

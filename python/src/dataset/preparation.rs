@@ -1,0 +1,48 @@
+//! The core's preparation, which `sheaf.Preparation` wraps.
+
+use pyo3::prelude::*;
+use sheaf::{Inverted, Preparation};
+
+use super::map::to_map;
+use super::vocabulary::word_to_python;
+use super::{CoreDataset, Object, to_path};
+use crate::arrays::{Target, to_tensor};
+use crate::error::Result;
+use crate::waiting::patiently;
+
+#[pyclass(frozen, module = "sheaf._native")]
+pub struct CorePreparation(pub Preparation);
+
+#[pymethods]
+impl CorePreparation {
+    #[staticmethod]
+    fn from_json(py: Python<'_>, text: String, functions: Vec<Object<'_>>) -> Result<Self> {
+        let functions = functions.iter().map(to_map).collect::<Result<Vec<_>>>()?;
+        patiently(py, move || Preparation::from_json(&text, functions)).map(Self)
+    }
+
+    fn to_json(&self, py: Python<'_>) -> Result<String> {
+        let own = self.0.clone();
+        patiently(py, move || own.to_json())
+    }
+
+    fn apply(&self, py: Python<'_>, data: &CoreDataset) -> Result<CoreDataset> {
+        Ok(CoreDataset(py.detach(|| self.0.apply_to(&data.0))?))
+    }
+
+    /// An array of numbers, or a flat list of the values of codes.
+    fn invert<'py>(&self, column: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
+        let py = column.py();
+        match self.0.invert(to_path(column)?, &to_tensor(values)?)? {
+            Inverted::Numbers(numbers) => Target::NUMPY.deliver(py, numbers),
+            Inverted::Values(words) => {
+                let words = words.iter().map(|word| word.as_ref().map(|word| word_to_python(py, word)).transpose());
+                Ok(words.collect::<PyResult<Vec<_>>>()?.into_pyobject(py)?)
+            }
+        }
+    }
+
+    fn describe(&self) -> String {
+        self.0.to_string()
+    }
+}

@@ -1,0 +1,138 @@
+//! The one table for all that makes as many rows as it reads.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Schema, SchemaRef};
+
+use crate::dataset::scan::{
+    PORTION_BYTES, bytes_of, count_rows, in_parallel, in_portions, locate, nth_row, total_rows, with_rows,
+};
+use crate::error::Result;
+use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes};
+
+/// What is done to each chunk. `wanted` is always the schema of the result, pruned.
+pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
+    /// The columns of `inner` that `wanted` is made from.
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef;
+
+    /// The sections of `inner`, with the size of what is made of them.
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        inner.sections_by(&self.needed(inner.schema(), wanted), sizing)
+    }
+
+    /// Runs the passes that [`Self::apply`] depends on, unless they have run. `all` has every row, if they are at hand.
+    fn prepare(&self, _wanted: &SchemaRef, _all: Option<&[RecordBatch]>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether it reads columns that it does not hand on, which then must not all be in memory at once.
+    fn consumes(&self, _wanted: &SchemaRef) -> bool {
+        false
+    }
+
+    /// Whether what it makes may be far smaller than what it reads.
+    fn may_shrink(&self, _inner: &Schema, _wanted: &Schema) -> bool {
+        false
+    }
+
+    /// For costly work, about the most bytes that it is given at once, so that one chunk keeps every thread busy.
+    fn slice_bytes(&self, _wanted: &SchemaRef) -> Option<u64> {
+        None
+    }
+
+    /// `chunk` has the table's `rows`. An error gives the position in `chunk` as its row.
+    fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch>;
+
+    /// See [`Table::read_stretch`].
+    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        let chunk = inner.read_stretch(row, steps.clone(), &self.needed(inner.schema(), wanted))?;
+        let made = self.apply(&chunk, std::slice::from_ref(&(row..row + 1)), wanted);
+        made.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))
+    }
+
+    /// The time step of the inner series that one of the result comes from.
+    fn source_step(&self, _inner: &dyn Table, _row: u64, step: u64) -> Option<u64> {
+        Some(step)
+    }
+}
+
+pub(in crate::dataset) struct Mapped<M> {
+    inner: Arc<dyn Table>,
+    schema: SchemaRef,
+    mapping: Arc<M>,
+    rows: u64,
+}
+
+impl<M: Mapping> Mapped<M> {
+    pub fn over(inner: Arc<dyn Table>, schema: SchemaRef, mapping: Arc<M>) -> Arc<dyn Table> {
+        Arc::new(Self { rows: count_rows(&*inner), inner, schema, mapping })
+    }
+
+    fn apply(
+        &self,
+        mut chunks: Vec<RecordBatch>,
+        ranges: &[Range<u64>],
+        wanted: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
+        if let Some(bytes) = self.mapping.slice_bytes(wanted) {
+            chunks = chunks.iter().flat_map(|chunk| slices(chunk, bytes)).collect();
+        }
+        in_parallel(with_rows(chunks, ranges), |(chunk, rows)| {
+            let made = self.mapping.apply(&chunk, &rows, wanted);
+            made.map_err(|error| locate(&*self.inner, error, |row| nth_row(&rows, row)))
+        })
+    }
+}
+
+fn slices(chunk: &RecordBatch, bytes: u64) -> Vec<RecordBatch> {
+    let rows = chunk.num_rows();
+    let each = rows.div_ceil(decoded_bytes(chunk).div_ceil(bytes).max(1) as usize).max(1);
+    (0..rows).step_by(each).map(|start| chunk.slice(start, each.min(rows - start))).collect()
+}
+
+impl<M: Mapping> Table for Mapped<M> {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        self.mapping.sections(&*self.inner, wanted, sizing)
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let needed = self.mapping.needed(self.inner.schema(), wanted);
+        let consumes = self.mapping.consumes(wanted);
+        if consumes || self.mapping.may_shrink(self.inner.schema(), wanted) {
+            let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
+            let read_bytes = || self.inner.sections_by(&needed, Sizing::FOR_PORTIONS).map(|all| bytes_of(&all, ranges));
+            if consumes || read_bytes()? > kept_bytes + PORTION_BYTES.max(kept_bytes / 2) {
+                self.mapping.prepare(wanted, None)?;
+                let read = |portion: &[Range<u64>]| self.apply(self.inner.read(portion, &needed)?, portion, wanted);
+                return in_portions(&*self.inner, (ranges, &needed), kept_bytes, read);
+            }
+        }
+        let chunks = self.inner.read(ranges, &needed)?;
+        self.mapping.prepare(wanted, (total_rows(ranges) == self.rows).then_some(&chunks[..]))?;
+        self.apply(chunks, ranges, wanted)
+    }
+
+    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        self.mapping.prepare(wanted, None)?;
+        self.mapping.stretch(&*self.inner, row, steps, wanted)
+    }
+
+    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.settle(&self.mapping.needed(self.inner.schema(), wanted), memory)?;
+        self.mapping.prepare(wanted, None)
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.inner.is_scattered()
+    }
+
+    fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
+        self.inner.source_of(row, step.and_then(|step| self.mapping.source_step(&*self.inner, row, step)))
+    }
+}

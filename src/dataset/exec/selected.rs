@@ -1,0 +1,144 @@
+//! Some of a table's rows, in their own order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::compute::filter_record_batch;
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::{Fields, SchemaRef};
+
+use crate::dataset::scan::{
+    PORTION_BYTES, clipped, each_portion, is_most, portions_where, push_range, share, total_rows, with_ranges,
+};
+use crate::dataset::selection::Selection;
+use crate::error::Result;
+use crate::memory::Remembered;
+use crate::source::{RowSource, Section, Sizing, Table, fixed_bytes, sampled_ratio, total_bytes};
+
+/// Reading through a gap of this size costs less than starting again after it.
+const SMALL_GAP_BYTES: u64 = 32 << 10;
+/// A sample of rows must be more than this many times their share before it is believed.
+const TOLERATED_RATIO: f64 = 1.5;
+
+/// The rows of `inner` that are in a selection.
+pub(in crate::dataset) struct Selected {
+    inner: Arc<dyn Table>,
+    selection: Arc<Selection>,
+    /// How many times their share the kept rows have, in some columns. None if a sample of them would be costly.
+    ratios: Option<Remembered<Fields, f64>>,
+}
+
+/// Inner rows to read at once, and the size of a gap that is read through.
+struct Portion {
+    spans: Vec<Range<u64>>,
+    small_gap: u64,
+}
+
+impl Selected {
+    pub fn new(inner: Arc<dyn Table>, selection: Arc<Selection>) -> Self {
+        Self { inner, selection, ratios: None }
+    }
+
+    /// For an inner table of which a few rows are cheap to read, so that a sample can tell the size of those kept.
+    pub fn sampled(self) -> Self {
+        Self { ratios: Some(Remembered::default()), ..self }
+    }
+
+    /// The sections of the kept rows, if each is `ratio` times as large as its neighbours.
+    fn share_of(&self, inner: &[Section], ratio: f64) -> Vec<Section> {
+        let kept = |(rows, section): (Range<u64>, &Section)| {
+            let rows = self.selection.rank(rows.end) - self.selection.rank(rows.start);
+            let even = share(section.bytes, rows, section.rows);
+            let bytes = if ratio == 1.0 { even } else { section.bytes.min((even as f64 * ratio) as u64) };
+            (rows > 0).then_some(Section { rows, bytes })
+        };
+        with_ranges(inner).filter_map(kept).collect()
+    }
+
+    /// Cuts spans of inner rows at the inner table's portions.
+    fn plan(&self, spans: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<Portion>> {
+        let sections = self.inner.sections_by(wanted, Sizing::FOR_PORTIONS)?;
+        let (rows, bytes) = sections.iter().fold((0, 0), |(rows, bytes), next| (rows + next.rows, bytes + next.bytes));
+        if self.inner.is_scattered() && is_most(spans, rows) {
+            return Ok(vec![Portion { spans: spans.to_vec(), small_gap: u64::MAX }]);
+        }
+        let small_gap = share(rows, SMALL_GAP_BYTES, bytes.max(rows)).saturating_sub(1);
+        let portions = portions_where(&sections, PORTION_BYTES, |_| true).into_iter();
+        let touched = portions.map(|portion| clipped(spans, &portion)).filter(|spans| total_rows(spans) > 0);
+        Ok(touched.map(|spans| Portion { spans, small_gap }).collect())
+    }
+
+    fn read_portion(&self, portion: &Portion, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let (mut ranges, mut mask) = (Vec::<Range<u64>>::new(), BooleanBufferBuilder::new(0));
+        for span in &portion.spans {
+            self.selection.runs(span, |run| {
+                let gap = ranges.last().map(|last| run.start - last.end);
+                let gap = gap.filter(|&gap| gap <= portion.small_gap).unwrap_or(0);
+                mask.append_n(gap as usize, false);
+                mask.append_n((run.end - run.start) as usize, true);
+                push_range(&mut ranges, run.start - gap..run.end);
+            });
+        }
+        let (mask, mut done, mut kept) = (mask.finish(), 0, Vec::new());
+        for chunk in if ranges.is_empty() { Vec::new() } else { self.inner.read(&ranges, wanted)? } {
+            let keep = BooleanArray::new(mask.slice(done, chunk.num_rows()), None);
+            done += chunk.num_rows();
+            match keep.true_count() {
+                0 => {}
+                all if all == chunk.num_rows() => kept.push(chunk),
+                _ => kept.push(filter_record_batch(&chunk, &keep)?),
+            }
+        }
+        Ok(kept)
+    }
+}
+
+impl Table for Selected {
+    fn schema(&self) -> &SchemaRef {
+        self.inner.schema()
+    }
+
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let inner = self.inner.sections_by(wanted, sizing)?;
+        let even = self.share_of(&inner, 1.0);
+        // A filter may keep just the long rows.
+        let may_be_larger = matches!(sizing, Sizing::Measured { memory } if total_bytes(&inner) > memory)
+            && total_bytes(&even) as f64 * TOLERATED_RATIO < total_bytes(&inner) as f64
+            && wanted.fields().iter().any(|field| fixed_bytes(field.data_type()).is_none());
+        let Some(ratios) = self.ratios.as_ref().filter(|_| may_be_larger) else { return Ok(even) };
+        // From the same rows whichever sizing asks first.
+        let sample =
+            || sampled_ratio(self, wanted, &self.share_of(&self.inner.sections_by(wanted, Sizing::FOR_PORTIONS)?, 1.0));
+        let ratio = ratios.get_or_make(wanted.fields().clone(), sample)?;
+        Ok(if ratio > TOLERATED_RATIO { self.share_of(&inner, ratio) } else { even })
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let span = |range: &Range<u64>| self.selection.select(range.start)..self.selection.select(range.end - 1) + 1;
+        let portions = self.plan(&ranges.iter().map(span).collect::<Vec<_>>(), wanted)?;
+        let mut chunks = Vec::new();
+        let keep = |kept| {
+            chunks.extend::<Vec<_>>(kept);
+            Ok(())
+        };
+        each_portion(&portions, |portion| self.read_portion(portion, wanted), keep)?;
+        Ok(chunks)
+    }
+
+    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        self.inner.read_stretch(self.selection.select(row), steps, wanted)
+    }
+
+    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.settle(wanted, memory)
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.inner.is_scattered()
+    }
+
+    fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
+        self.inner.source_of(self.selection.select(row), step)
+    }
+}

@@ -1,0 +1,200 @@
+//! Rows of a table in any order, some of them perhaps several times.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow::compute::interleave_record_batch;
+use arrow::datatypes::UInt32Type;
+use arrow_array::cast::AsArray;
+use arrow_array::{RecordBatch, UInt32Array};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use super::{GatheredTable, Grouper, Selected};
+use crate::column::prune;
+use crate::dataset::memo::{Memo, once};
+use crate::dataset::nested::{batch_of, leaf_paths};
+use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, ranges_of, share, with_ranges, with_rows};
+use crate::dataset::selection::Selection;
+use crate::error::Result;
+use crate::layout::Partition;
+use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
+
+/// A name that no user's column has.
+const PLACE: &str = "\0place";
+const MIN_SECTION_BYTES: u64 = 64 << 10;
+
+/// There are fewer than 2^32 of them.
+pub(in crate::dataset) struct Taken {
+    inner: Arc<dyn Table>,
+    schema: SchemaRef,
+    rows: Arc<[u64]>,
+    memo: Memo,
+    /// The rows rewritten in their order, since a few of them at a time would each read all of `inner`.
+    rewritten: OnceLock<GatheredTable>,
+}
+
+impl Taken {
+    pub fn new(inner: Arc<dyn Table>, rows: Arc<[u64]>, memo: Memo) -> Self {
+        Self { schema: inner.schema().clone(), inner, rows, memo, rewritten: OnceLock::new() }
+    }
+
+    /// With only some of the columns of `inner`.
+    pub fn of_columns(inner: Arc<dyn Table>, schema: SchemaRef, rows: Arc<[u64]>) -> Self {
+        Self { schema, ..Self::new(inner, rows, Memo::default()) }
+    }
+
+    fn rewrite(&self, memory: u64) -> Result<GatheredTable> {
+        let mut places: Vec<u32> = (0..self.rows.len() as u32).collect();
+        places.sort_by_key(|&place| self.rows[place as usize]);
+        let sorted = places.iter().map(|&place| self.rows[place as usize]).collect();
+        let place = Arc::new(Field::new(PLACE, DataType::UInt32, false));
+        let schema = Arc::new(Schema::new([self.schema().fields().to_vec(), vec![place]].concat()));
+        let in_order =
+            InOrder { sorted: Self::of_columns(self.inner.clone(), self.schema.clone(), sorted), places, schema };
+        let offsets = (0..=self.rows.len() as u64).collect();
+        let gathered = GatheredTable::new(
+            Arc::new(in_order),
+            self.schema().clone(),
+            Arc::new(ByPlace),
+            offsets,
+            self.memo.with("taken"),
+        );
+        gathered.settle(self.schema(), memory)?;
+        Ok(gathered)
+    }
+}
+
+impl Table for Taken {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let inner = self.inner.sections_by(wanted, sizing)?;
+        let starts: Vec<u64> = with_ranges(&inner).map(|(rows, _)| rows.start).collect();
+        let mut sections: Vec<Section> = Vec::new();
+        for &row in self.rows.iter() {
+            let own = &inner[starts.partition_point(|&start| start <= row) - 1];
+            let bytes = share(own.bytes, 1, own.rows);
+            match sections.last_mut().filter(|open| open.bytes < MIN_SECTION_BYTES) {
+                Some(open) => *open = Section { rows: open.rows + 1, bytes: open.bytes + bytes },
+                None => sections.push(Section { rows: 1, bytes }),
+            }
+        }
+        Ok(sections)
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        if let Some(rewritten) = self.rewritten.get() {
+            return rewritten.read(ranges, wanted);
+        }
+        let rows: Vec<u64> = ranges.iter().cloned().flatten().map(|place| self.rows[place as usize]).collect();
+        read_rows(&self.inner, &rows, wanted)
+    }
+
+    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        self.inner.read_stretch(self.rows[row as usize], steps, wanted)
+    }
+
+    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.settle(wanted, memory)?;
+        let bytes = total_bytes(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?);
+        if !self.rows.is_sorted() && bytes > memory.min(4 * PORTION_BYTES) {
+            self.inner.settle(self.schema(), memory)?;
+            once(&self.rewritten, || self.rewrite(memory))?;
+        }
+        Ok(())
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.rewritten.get().is_none() && (self.inner.is_scattered() || !self.rows.is_sorted())
+    }
+
+    fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
+        self.inner.source_of(self.rows[row as usize], step)
+    }
+}
+
+/// `rows` of `table`, in that order.
+fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    if wanted.fields().is_empty() || rows.is_empty() {
+        return Ok(vec![batch_of(wanted, RecordBatch::new_empty(wanted.clone()).columns().to_vec(), rows.len())?]);
+    }
+    let mut distinct = rows.to_vec();
+    distinct.sort_unstable();
+    distinct.dedup();
+    let ranges = ranges_of(distinct.iter().copied());
+    let mut selection = Selection::default();
+    for range in &ranges {
+        selection.push_all(range.clone());
+    }
+    let selected = Selected::new(table.clone(), selection.into());
+    let chunks = selected.read(std::slice::from_ref(&(0..distinct.len() as u64)), wanted)?;
+    if distinct == rows {
+        return Ok(chunks);
+    }
+    let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
+    let bytes = bytes_of(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, &ranges);
+    let piece_rows = share(distinct.len() as u64, PORTION_BYTES, bytes).max(1);
+    let chunks: Vec<&RecordBatch> = chunks.iter().collect();
+    in_parallel(rows.chunks(piece_rows as usize).collect(), |piece| {
+        let place = |row: &u64| {
+            let (chunk, within) = numbers.find(distinct.partition_point(|other| other < row) as u64);
+            (chunk, within as usize)
+        };
+        Ok(interleave_record_batch(&chunks, &piece.iter().map(place).collect::<Vec<_>>())?)
+    })
+}
+
+/// The taken rows in the order that they are stored, each with the place that it must go to.
+struct InOrder {
+    sorted: Taken,
+    places: Vec<u32>,
+    schema: SchemaRef,
+}
+
+impl InOrder {
+    fn stored(&self, wanted: &SchemaRef) -> SchemaRef {
+        prune(self.sorted.schema(), &leaf_paths(wanted.fields()))
+    }
+}
+
+impl Table for InOrder {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        self.sorted.sections_by(&self.stored(wanted), sizing)
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let with_places = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
+            let mut columns = chunk.columns().to_vec();
+            if columns.len() < wanted.fields().len() {
+                let places = rows.into_iter().flatten().map(|row| self.places[row as usize]);
+                columns.push(Arc::new(UInt32Array::from_iter_values(places)));
+            }
+            batch_of(wanted, columns, chunk.num_rows())
+        };
+        with_rows(self.sorted.read(ranges, &self.stored(wanted))?, ranges).into_iter().map(with_places).collect()
+    }
+
+    fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
+        self.sorted.source_of(row, step)
+    }
+}
+
+/// Makes each row a group of its own, numbered by its place.
+struct ByPlace;
+
+impl Grouper for ByPlace {
+    fn paths(&self) -> Vec<Vec<String>> {
+        vec![vec![PLACE.to_owned()]]
+    }
+
+    fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
+        let places = chunk.column_by_name(PLACE).expect("it is among the paths");
+        Ok(places.as_primitive::<UInt32Type>().values().to_vec())
+    }
+}

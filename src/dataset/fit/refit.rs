@@ -1,0 +1,117 @@
+//! Makes the fitted steps before a split again, to be fitted on the rows that reach its training part.
+
+use std::collections::HashMap;
+
+use super::reach::{Training, Trim};
+use crate::column::Names;
+use crate::dataset::Dataset;
+use crate::dataset::nested::{leaf_paths, outermost_list};
+use crate::dataset::node::Node;
+use crate::dataset::operator::Operator;
+use crate::error::{Result, error};
+
+impl Node {
+    fn fitted_paths(&self) -> Vec<&Names> {
+        match self {
+            Self::Scale(scale) => scale.fitted_paths().collect(),
+            Self::Encode(encode) => encode.fitted_paths().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Dataset {
+    /// The `count` parts of a split, whose nodes `part` gives. The first is trained on, unless this is held out.
+    pub(in crate::dataset) fn parts<N: Into<Node>>(
+        &self,
+        count: usize,
+        part: impl Fn(usize) -> N,
+    ) -> Result<Vec<Self>> {
+        let first = self.then(part(0))?;
+        let fitted = Refit { training: &first, holdout: 0, done: HashMap::new() }.of(self, &[])?;
+        // The strata of a split are those of the values before it.
+        let is_stratified = matches!(first.node(), Node::Split(split) if !split.stratify.is_empty());
+        let inputs = [fitted.clone()].into_iter().chain((is_stratified && !fitted.is(self)).then(|| self.clone()));
+        let mut parts = vec![first.with_same_rows(part(0), inputs.clone().collect())?];
+        for number in 1..count {
+            let held_out = Self::new(part(number), inputs.clone().collect())?;
+            if !self.is_held_out() {
+                let _ = held_out.0.found.training.set(Some(parts[0].clone()));
+            }
+            parts.push(held_out);
+        }
+        Ok(parts)
+    }
+
+    /// The same rows, with its steps fitted on all but the last `holdout` time steps of the lists at `paths`.
+    pub(crate) fn fitted_before_last(&self, holdout: u32, paths: &[Names]) -> Result<Self> {
+        let leaves = leaf_paths(self.outline().schema.fields());
+        let leaves = leaves.into_iter().filter(|leaf| paths.iter().any(|path| leaf.starts_with(path)));
+        let (steps, lists): (Vec<Names>, Vec<Names>) = leaves.partition(|leaf| self.has_steps_at(leaf));
+        let training = self.then(Training { holdout: if steps.is_empty() { 0 } else { holdout } })?;
+        Refit { training: &training, holdout, done: HashMap::new() }.of(self, &lists)
+    }
+
+    /// Whether a leaf's values depend on what is fitted, or with `lengths_only` its lists' lengths.
+    fn depends_on_fit(&self, path: &Names, lengths_only: bool) -> bool {
+        let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
+        let lengths_only = lengths_only && !(is_made_freely && self.source_of(path).is_none());
+        let depends = |from: &Names| self.parents().iter().any(|parent| parent.depends_on_fit(from, lengths_only));
+        !self.is_held_out()
+            && ((!lengths_only && self.node().fitted_paths().contains(&path))
+                || self.made_from(path).iter().any(depends))
+    }
+}
+
+struct Refit<'a> {
+    /// The training part, over the steps as they were.
+    training: &'a Dataset,
+    holdout: u32,
+    done: HashMap<usize, Dataset>,
+}
+
+impl Refit<'_> {
+    /// `lists` are the leaves of `data` that lose their last items to a holdout, though they are no series.
+    fn of(&mut self, data: &Dataset, lists: &[Names]) -> Result<Dataset> {
+        if data.is_held_out() {
+            return Ok(data.clone());
+        }
+        if let Some(done) = self.done.get(&data.id()) {
+            return Ok(done.clone());
+        }
+        let lists: Vec<Names> = lists.iter().flat_map(|leaf| data.made_from(leaf)).collect();
+        let mut inputs = data.inputs().to_vec();
+        for parent in &mut inputs[..data.parents().len()] {
+            *parent = self.of(parent, &lists)?;
+        }
+        if !data.node().fitted_paths().is_empty() {
+            // The vocabulary of a group's key counts the rows before they are grouped.
+            let counted = data.inputs().get(1).filter(|counted| data.descends_from(counted));
+            let before = counted.unwrap_or(data.input());
+            let after = self.of(before, &lists)?;
+            let rows = vec![after.clone(), before.clone(), self.training.clone()];
+            let mut training = Dataset::new(Training { holdout: 0 }, rows)?;
+            if !lists.is_empty() {
+                training = training.then(Trim { leaves: lists, items: self.holdout })?;
+            }
+            inputs = vec![inputs[0].clone(), if counted.is_some() { after } else { inputs[1].clone() }, training];
+        }
+        let is_same =
+            inputs.len() == data.inputs().len() && inputs.iter().zip(data.inputs()).all(|(new, old)| new.is(old));
+        let made = if is_same { data.clone() } else { data.with_same_rows(data.node().clone(), inputs)? };
+        for path in data.deciding_paths().iter().filter(|_| !is_same) {
+            let is_list = outermost_list(data.input().outline().schema.fields(), path).is_some();
+            if data.input().depends_on_fit(path, is_list) {
+                let error = error!(
+                    Value,
+                    "{} decides which rows are trained on, and reads what scale or a vocabulary fits on those rows; \
+                     put it before that step, or split first",
+                    data.node().describe()
+                );
+                return Err(error.in_column(path.join(".")));
+            }
+        }
+        self.done.insert(data.id(), made.clone());
+        Ok(made)
+    }
+}

@@ -1,0 +1,46 @@
+//! A group's name, and the rows that it is made of.
+
+use arrow_array::RecordBatch;
+
+use super::{Grouped, concatenated};
+use crate::column::prune;
+use crate::dataset::exec::Grouper;
+use crate::dataset::groups::census::columns_at;
+use crate::dataset::groups::order::sorting;
+use crate::dataset::keys::describe_key;
+use crate::dataset::scan::{portions, ranges_of, scan};
+use crate::error::Result;
+
+impl Grouped {
+    /// Its keys, such as `store=3`.
+    pub(super) fn name(&self, group: u64) -> Result<String> {
+        let keys = &self.grouping.keys;
+        let first = self.read_scalars(std::slice::from_ref(&(group..group + 1)), keys)?;
+        Ok(describe_key(keys, &columns_at(&first, keys)?, 0))
+    }
+
+    /// The row of the long table that a time step of a group is. Interleaved groups take a pass to find it.
+    pub(super) fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
+        let mut rows: Vec<u64> = Vec::new();
+        match &self.keys {
+            None if self.census.sorted => return Ok(self.census.rows_of(group).nth(step as usize)),
+            None => rows.extend(self.census.rows_of(group)),
+            Some(keys) => {
+                let wanted = prune(self.flat.schema(), &self.grouping.keys);
+                let find = |first: u64, chunk: &RecordBatch| Ok((first, keys.groups(chunk)?));
+                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted)?, find, |(first, groups)| {
+                    rows.extend((first..).zip(groups).filter(|(_, own)| u64::from(*own) == group).map(|(row, _)| row));
+                    Ok(())
+                })?;
+            }
+        }
+        let mut positions = None;
+        if !self.census.sorted {
+            let ranges = ranges_of(rows.iter().copied());
+            let times = concatenated(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
+            positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;
+        }
+        let position = positions.map_or(Some(step), |positions| positions.get(step as usize).copied());
+        Ok(position.and_then(|position| rows.get(position as usize).copied()))
+    }
+}

@@ -1,0 +1,132 @@
+//! One step of a dataset's plan, as plain data.
+//!
+//! A saved preparation holds the JSON of these, and a loader's state its hash. So names never change, and a field that
+//! is added is left out of the JSON while it has its default.
+
+use std::any::Any;
+
+use serde::{Deserialize, Serialize};
+
+use super::Dataset;
+use super::fit::{Training, Trim};
+use super::operator::Operator;
+use super::ops::columns::{
+    Calendar, Custom, Declare, Decode, Encode, Join, Label, MapNode, Mark, Number, Read, ScaleNode, Select, Stack,
+};
+#[cfg(feature = "text")]
+use super::ops::columns::{Chat, Tokenize};
+use super::ops::rows::{Draw, Filter, Split, Take};
+use super::ops::series::{Extend, Group, ParseTimes, Rank, Regular, SplitTime};
+use super::ops::source::{Cached, Robot, Scan};
+use super::ops::union::{Concat, Mix};
+use super::outline::Outline;
+use crate::error::Result;
+
+/// Each line names a node and its struct, which has `bind` and `describe`.
+macro_rules! nodes {
+    ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $name:ident($data:ty) $(if $feature:literal)?,)+) => {
+        #[derive(Clone, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub(crate) enum Node {
+            $($(#[cfg(feature = $feature)])? $(#[doc = $doc])* $(#[serde($serde)])? $name($data),)+
+        }
+
+        $($(#[cfg(feature = $feature)])? impl From<$data> for Node {
+            fn from(data: $data) -> Self {
+                Self::$name(data)
+            }
+        })+
+
+        impl Node {
+            /// Checks the step against its inputs, and readies it to run. No row is read.
+            pub(super) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Operator)> {
+                match self {
+                    $($(#[cfg(feature = $feature)])? Self::$name(data) => {
+                        data.bind(inputs).map(|(outline, operator)| (outline, operator.into()))
+                    })+
+                }
+            }
+
+            /// Its struct, if it is of that kind.
+            pub(super) fn get<T: 'static>(&self) -> Option<&T> {
+                match self {
+                    $($(#[cfg(feature = $feature)])? Self::$name(data) => (data as &dyn Any).downcast_ref(),)+
+                }
+            }
+
+            /// The step as a user would write it, or nothing for one that is part of another.
+            pub(crate) fn describe(&self) -> String {
+                match self {
+                    $($(#[cfg(feature = $feature)])? Self::$name(data) => data.describe(),)+
+                }
+            }
+        }
+    };
+}
+
+nodes! {
+    // Sources.
+    Scan(Scan),
+    Robot(Robot),
+    Cached(Cached),
+    // Steps that make columns. They keep the rows, and go into a preparation.
+    Select(Select),
+    Declare(Declare),
+    Read(Read),
+    Number(Number),
+    Mark(Mark),
+    /// Its later inputs are what it is fitted on.
+    Encode(Encode),
+    Decode(Decode),
+    Label(Label),
+    /// Its last input is what it is fitted on.
+    Scale(ScaleNode),
+    Stack(Stack),
+    /// Its second input is the other table.
+    Join(Join),
+    Calendar(Calendar),
+    Map(MapNode),
+    Tokenize(Tokenize) if "text",
+    Chat(Chat) if "text",
+    #[serde(skip)]
+    Custom(Custom),
+    // Steps that make series, or change their time steps.
+    ParseTimes(ParseTimes),
+    Rank(Rank),
+    Group(Group),
+    Regular(Regular),
+    Extend(Extend),
+    // Steps that choose rows or time steps.
+    Filter(Filter),
+    Take(Take),
+    Draw(Draw),
+    /// Its last input decides the strata.
+    Split(Split),
+    SplitTime(SplitTime),
+    Training(Training),
+    Trim(Trim),
+    // Steps over several datasets.
+    Concat(Concat),
+    Mix(Mix),
+}
+
+impl Node {
+    /// How many of its first `inputs` its rows come from.
+    pub(super) fn parents(&self, inputs: usize) -> usize {
+        if matches!(self, Self::Concat(_) | Self::Mix(_)) { inputs } else { inputs.min(1) }
+    }
+
+    /// Whether its rows are no rows of a parent.
+    pub(super) fn has_own_rows(&self) -> bool {
+        matches!(self, Self::Scan(_) | Self::Group(_))
+    }
+
+    /// Whether its rows are those of its one parent, one for one.
+    pub(super) fn keeps_rows(&self) -> bool {
+        use Node::*;
+        !matches!(
+            self,
+            Scan(_) | Group(_) | Filter(_) | Take(_) | Split(_) | SplitTime(_) | Training(_) | Concat(_) | Mix(_)
+        )
+    }
+}

@@ -1,0 +1,231 @@
+//! Lays a [`Step`] over a dataset.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+
+use super::Step;
+use super::kept::{KeptTable, Remark};
+use crate::column::{Names, field_at, prune};
+use crate::dataset::Dataset;
+use crate::dataset::exec::{Mapped, Mapping};
+use crate::dataset::nested::{batch_of, leaf_paths, lift, outermost_list, project};
+use crate::dataset::outline::Outline;
+use crate::dataset::series::Series;
+use crate::error::{Result, bail, error};
+use crate::memory::detached;
+use crate::source::{Section, Sizing, Table, added, check, decoded_bytes, fixed_bytes};
+
+/// What a costly step is given at once.
+const COSTLY_SLICE_BYTES: u64 = 1 << 20;
+
+/// What a step that uses columns up is given at once, so that the next slice reuses the memory of this one.
+const CONSUMED_SLICE_BYTES: u64 = 8 << 20;
+
+/// A step of the user's own.
+#[derive(Clone)]
+pub(crate) struct Custom(pub Arc<dyn Step>);
+
+impl Dataset {
+    /// The dataset after a step of your own.
+    pub fn apply(&self, step: impl Step) -> Result<Self> {
+        self.then(Custom(Arc::new(step)))
+    }
+}
+
+impl Custom {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+        inputs[0].bind_step(self.0.clone(), |_| {})
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        self.0.describe()
+    }
+}
+
+/// A step whose paths are resolved.
+pub(crate) struct BoundStep {
+    pub step: Arc<dyn Step>,
+    pub read: SchemaRef,
+    pub made: SchemaRef,
+    removed: Vec<Names>,
+    /// Only for a step that is kept.
+    pub(super) remarks: Vec<Remark>,
+    /// The share of their size that its columns have by the time that they are held.
+    pub(super) held_share: f64,
+}
+
+impl Dataset {
+    /// Lays `step` over it. `adjust` is for a step that has more to say than the trait lets it.
+    pub(in crate::dataset) fn bind_step(
+        &self,
+        step: Arc<dyn Step>,
+        adjust: impl FnOnce(&mut BoundStep),
+    ) -> Result<(Outline, Arc<BoundStep>)> {
+        let (before, description) = (self.outline(), step.describe());
+        let name = description.split('(').next().unwrap_or_default();
+        let read = prune(&before.schema, &self.to_read(&step.reads(), name)?);
+        let made: Vec<_> = step.makes(&read)?.into_iter().map(|field| field.with_nullable(true)).collect();
+        let made = Arc::new(Schema::new(made));
+        check(made.fields(), "")?;
+        let removed = self.expand(&step.removes(), name)?;
+        let mut bound = BoundStep { step, read, made, removed, remarks: Vec::new(), held_share: 1.0 };
+        adjust(&mut bound);
+        let mut outline = before.with_columns(bound.schema(&before.schema), |path| bound.source_of(path));
+        if let (Some(after), Some(series)) = (&mut outline.series, &before.series) {
+            bound.add_lists(series, after);
+        }
+        Ok((outline, Arc::new(bound)))
+    }
+}
+
+impl BoundStep {
+    fn makes(&self, name: &str) -> bool {
+        self.made.fields().find(name).is_some()
+    }
+
+    pub(in crate::dataset) fn source_of(&self, path: &[String]) -> Option<Names> {
+        (!self.makes(&path[0])).then(|| path.to_vec())
+    }
+
+    /// New columns take the place of the first that is removed, or else come last.
+    fn schema(&self, before: &SchemaRef) -> SchemaRef {
+        let mut leaves = leaf_paths(before.fields());
+        leaves.retain(|leaf| !self.removed.iter().any(|removed| leaf.starts_with(removed)));
+        let kept = prune(before, &leaves);
+        let mut added: Vec<FieldRef> = self.made.fields().to_vec();
+        added.retain(|field| before.fields().find(field.name()).is_none());
+        let mut fields = Vec::new();
+        for name in before.fields().iter().map(|field| field.name()) {
+            match self.made.fields().find(name).or_else(|| kept.fields().find(name)) {
+                Some((_, field)) => fields.push(field.clone()),
+                None => fields.append(&mut added),
+            }
+        }
+        fields.append(&mut added);
+        Arc::new(Schema::new_with_metadata(fields, before.metadata().clone()))
+    }
+
+    /// The lists that it makes of the time steps of a series run along those too.
+    fn add_lists(&self, before: &Series, after: &mut Series) {
+        let read_lists = before.lists_in(&self.read);
+        if read_lists.is_empty() {
+            return;
+        }
+        let is_checked = self.step.is_itemwise() && read_lists.iter().all(|list| before.lists.contains(list));
+        let lists = if is_checked { &mut after.lists } else { &mut after.unchecked };
+        for leaf in leaf_paths(self.made.fields()) {
+            let Some(list) = outermost_list(self.made.fields(), &leaf).map(<[String]>::to_vec) else { continue };
+            let field = field_at(self.made.fields(), &list).expect("it is on the leaf's path");
+            let is_ragged = !matches!(field.data_type(), DataType::FixedSizeList(..));
+            if is_ragged && !lists.contains(&list) {
+                lists.push(list);
+            }
+        }
+        if read_lists.iter().any(|list| before.extended.contains(list)) {
+            after.extended.extend(self.made.fields().iter().map(|field| vec![field.name().clone()]));
+        }
+        after.can_be_cut &= self.step.is_itemwise();
+    }
+
+    /// The positions of the columns of `wanted` that it makes.
+    pub fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
+        wanted.fields().iter().filter_map(|field| Some(self.made.fields().find(field.name())?.0)).collect()
+    }
+
+    /// What the step gave, if it has the types of `fields` and as many rows as it was given.
+    pub fn checked(&self, arrays: Vec<ArrayRef>, fields: &[FieldRef], rows: usize) -> Result<Vec<ArrayRef>> {
+        let step = &self.step;
+        if arrays.len() != fields.len() {
+            bail!(Value, "{} must give an array for each of its {} columns", step.describe(), self.made.fields().len());
+        }
+        for (array, field) in arrays.iter().zip(fields) {
+            let (expected, found, count) = (field.data_type(), array.data_type(), array.len());
+            if count != rows || found != expected {
+                let error = error!(
+                    Value,
+                    "{} must give {rows} rows of {expected}, and gave {count} of {found}",
+                    step.describe()
+                );
+                return Err(error.in_column(field.name()).at_row(0));
+            }
+        }
+        Ok(arrays)
+    }
+
+    /// The leaves of `wanted` that it hands on.
+    pub fn passed(&self, wanted: &Schema) -> Vec<Names> {
+        leaf_paths(wanted.fields()).into_iter().filter(|leaf| !self.makes(&leaf[0])).collect()
+    }
+
+    pub(in crate::dataset) fn table(self: &Arc<Self>, own: &Dataset) -> Result<Arc<dyn Table>> {
+        let plain = Mapped::over(own.input().table()?, own.schema(), self.clone());
+        if self.step.is_kept() { KeptTable::over(own, self.clone(), plain) } else { Ok(plain) }
+    }
+}
+
+impl Mapping for BoundStep {
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
+        let mut paths = self.passed(wanted);
+        if !self.wanted_of(wanted).is_empty() {
+            paths.extend(leaf_paths(self.read.fields()));
+        }
+        prune(inner, &paths)
+    }
+
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let mut sections = inner.sections_by(&prune(inner.schema(), &self.passed(wanted)), sizing)?;
+        let (mut each_row, mut growth) = (0, 0.0);
+        for at in self.wanted_of(wanted) {
+            match fixed_bytes(self.made.field(at).data_type()) {
+                Some(bytes) => each_row += (bytes as f64 * self.held_share) as u64,
+                None => growth += self.step.growth(at)? * self.held_share,
+            }
+        }
+        sections.iter_mut().for_each(|section| section.bytes += each_row * section.rows);
+        if growth == 0.0 {
+            return Ok(sections);
+        }
+        let mut made = inner.sections_by(&self.read, sizing)?;
+        made.iter_mut().for_each(|section| section.bytes = (section.bytes as f64 * growth).ceil() as u64);
+        Ok(added(&sections, &made))
+    }
+
+    fn prepare(&self, wanted: &SchemaRef, _all: Option<&[RecordBatch]>) -> Result<()> {
+        let made = self.wanted_of(wanted);
+        if made.is_empty() { Ok(()) } else { self.step.prepare(&made) }
+    }
+
+    fn consumes(&self, wanted: &SchemaRef) -> bool {
+        let is_handed_on = |leaf: &Names| !self.makes(&leaf[0]) && field_at(wanted.fields(), leaf).is_some();
+        !self.wanted_of(wanted).is_empty() && !leaf_paths(self.read.fields()).iter().all(is_handed_on)
+    }
+
+    fn slice_bytes(&self, wanted: &SchemaRef) -> Option<u64> {
+        match self.step.is_costly() && !self.wanted_of(wanted).is_empty() {
+            true => Some(COSTLY_SLICE_BYTES),
+            false => self.consumes(wanted).then_some(CONSUMED_SLICE_BYTES),
+        }
+    }
+
+    fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let Self { step, read, made, .. } = self;
+        let positions = self.wanted_of(wanted);
+        let arrays =
+            if positions.is_empty() { Vec::new() } else { step.apply_some(&project(chunk, read)?, &positions)? };
+        let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
+        let mut arrays = self.checked(arrays, &fields, chunk.num_rows())?.into_iter();
+        let mut passed = project(chunk, &prune(chunk.schema_ref(), &self.passed(wanted)))?;
+        // Columns that were read together share memory, so a few that stay would hold on to those that are used up.
+        if self.consumes(wanted) && 3 * decoded_bytes(&passed) < 2 * decoded_bytes(chunk) {
+            passed = detached(&passed)?;
+        }
+        let column = |field: &FieldRef| match self.makes(field.name()) {
+            true => lift(&arrays.next().expect("there is one for each"), &[], field.data_type()),
+            false => lift(passed.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type()),
+        };
+        batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())
+    }
+}

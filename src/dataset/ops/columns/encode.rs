@@ -1,0 +1,188 @@
+//! Turns the values of text or integer columns into the codes of vocabularies, and back.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+
+use super::declare::by_leaf;
+use crate::column::{ColumnPath, Names, all_paths, field_at, innermost};
+use crate::dataset::Dataset;
+use crate::dataset::description::listed;
+use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::nested::{ReplaceDepth, leaf_paths, retyped};
+use crate::dataset::outline::{Outline, into_paths};
+use crate::dataset::scan::in_parallel;
+use crate::dataset::vocabulary::{Coding, Vocabulary};
+use crate::error::{Result, bail};
+use crate::meaning::Meaning;
+use crate::source::check;
+
+/// Each vocabulary, with the columns that share it.
+///
+/// One that lists every value counts those of the second input. One that is fitted counts those of the last.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Encode(pub Vec<(Vec<Names>, Vocabulary)>);
+
+impl Dataset {
+    /// Turns columns of text or integers into `int64` codes, each with a vocabulary of its own. A path may hold `*`.
+    ///
+    /// Values that are found from the data are those of the training part, wherever the split stands. But one that has
+    /// no code for other values lists every value if it comes before the split.
+    ///
+    /// ```
+    /// let rare = sheaf::Vocabulary::auto().reserved(1).unknown(0).min_count(5);
+    /// let data = sheaf::Dataset::open("data/reviews.parquet")?.encode(["user.country"], &rare)?;
+    /// let (train, test) = data.split(0.2, 0)?;
+    /// assert_eq!(train.vocabulary()?, test.vocabulary()?);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn encode(
+        &self,
+        columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        vocabulary: &Vocabulary,
+    ) -> Result<Self> {
+        let (data, node) = self.resolve_encode(columns, vocabulary)?;
+        data.encoded(node, &data)
+    }
+
+    /// As [`Self::encode`], with one vocabulary for all the columns, as a candidate and a history need.
+    pub fn encode_shared(
+        &self,
+        columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        vocabulary: &Vocabulary,
+    ) -> Result<Self> {
+        let (data, node) = self.resolve_encode(columns, vocabulary)?;
+        let paths: Vec<Names> = node.0.into_iter().flat_map(|(paths, _)| paths).collect();
+        data.encoded(Encode(Vec::from_iter((!paths.is_empty()).then(|| (paths, vocabulary.clone())))), &data)
+    }
+
+    fn resolve_encode(
+        &self,
+        columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        vocabulary: &Vocabulary,
+    ) -> Result<(Self, Encode)> {
+        let vocabulary = vocabulary.clone().of_dataset(false);
+        let entries: Vec<_> = into_paths(columns).into_iter().map(|path| (path, vocabulary.clone())).collect();
+        if entries.is_empty() {
+            bail!(Value, "encode needs at least one column");
+        }
+        self.resolve_vocabularies(&entries, "encode")
+    }
+
+    /// The node for the leaves that `entries` name, and the dataset with those that must be text read as such.
+    pub(in crate::dataset) fn resolve_vocabularies(
+        &self,
+        entries: &[(ColumnPath, Vocabulary)],
+        option: &str,
+    ) -> Result<(Self, Encode)> {
+        let fields = self.outline().schema.fields();
+        let field = |path: &Names| field_at(fields, path).expect("the path is resolved");
+        let leaf = |path: &Names| innermost(field(path).data_type());
+        let is_readable = |path: &Names| check(&vec![field(path).clone()].into(), "").is_ok();
+        // Another dataset's vocabularies apply to rows that lack some of its columns, such as the label.
+        let known = all_paths(fields);
+        let mut entries = entries.to_vec();
+        entries.retain(|(path, vocabulary)| !vocabulary.is_of_dataset() || path.expand(&known, option).is_ok());
+        let has_words = |path: &Names| leaf(path).is_string() || leaf(path).is_integer() || !is_readable(path);
+        let (mut node, mut as_text) = (Encode::default(), Vec::new());
+        for (path, vocabulary) in by_leaf(&entries, fields, option, has_words)? {
+            // Its values are those codes already.
+            if let Some(coding) = self.outline().coding(&path)
+                && vocabulary.values().is_some()
+                && coding.vocabulary()? == vocabulary
+            {
+                continue;
+            }
+            if !is_readable(&path) || (vocabulary.is_for_text() && !leaf(&path).is_string()) {
+                as_text.push(path.clone());
+            }
+            node.0.push((vec![path], vocabulary.clone()));
+        }
+        Ok((self.reading_as_text(&as_text)?, node))
+    }
+
+    /// The dataset after `node`, whose vocabularies count the values of `counted`.
+    pub(in crate::dataset) fn encoded(&self, node: Encode, counted: &Self) -> Result<Self> {
+        match node.0.iter().any(|(_, vocabulary)| vocabulary.values().is_none()) {
+            _ if node.0.is_empty() => Ok(self.clone()),
+            true => Self::new(node, vec![self.clone(), counted.training()?]),
+            false => self.then(node),
+        }
+    }
+}
+
+impl Encode {
+    pub fn paths(&self) -> impl Iterator<Item = &Names> {
+        self.0.iter().flat_map(|(paths, _)| paths)
+    }
+
+    /// The columns whose codes depend on which rows are trained on.
+    pub fn fitted_paths(&self) -> impl Iterator<Item = &Names> {
+        self.0.iter().filter(|(_, vocabulary)| vocabulary.is_fitted()).flat_map(|(paths, _)| paths)
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        format!("encode({})", listed(&Vec::from_iter(self.paths().cloned())))
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+        let (data, mut codings) = (&inputs[0], Vec::new());
+        data.check_has(self.paths(), "encode")?;
+        for (paths, vocabulary) in &self.0 {
+            let counted = if vocabulary.is_fitted() { inputs.last() } else { inputs.get(1) }.unwrap_or(data);
+            counted.check_has(paths, "the vocabulary of the training part")?;
+            let coding = Arc::new(Coding::new(vocabulary.clone(), data, counted, paths)?);
+            codings.extend(paths.iter().map(|path| (path.clone(), coding.clone())));
+        }
+        let convert = |(path, coding): (Names, Arc<Coding>)| Conversion {
+            path,
+            field: Box::new(|field| Ok(retyped(field, DataType::Int64))),
+            values: Box::new(move |values| coding.vocabulary()?.codes(values)),
+            meaning: Meaning::default(),
+        };
+        let (mut outline, conversions) = convert_with(data, &codings, convert)?;
+        outline.vocabularies.extend(codings);
+        let places: HashMap<Names, usize> = leaf_paths(outline.schema.fields()).into_iter().zip(0..).collect();
+        outline.vocabularies.sort_by_key(|(path, _)| places.get(path));
+        Ok((outline, conversions))
+    }
+}
+
+fn convert_with(
+    data: &Dataset,
+    codings: &[(Names, Arc<Coding>)],
+    convert: impl Fn((Names, Arc<Coding>)) -> Conversion,
+) -> Result<(Outline, Arc<Conversions>)> {
+    let (columns, codings) = (codings.iter().cloned().map(convert).collect(), codings.to_vec());
+    Conversions::bind(data.outline(), ReplaceDepth::Values, columns, move |wanted, _| {
+        let mut lacking: Vec<_> = wanted.iter().map(|&at| &codings[at].1).filter(|own| !own.is_found()).collect();
+        lacking.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        in_parallel(lacking, |coding| coding.vocabulary().map(drop)).map(drop)
+    })
+}
+
+/// Turns the codes of these columns back into their values, for a filter to compare.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Decode(pub Vec<Names>);
+
+impl Decode {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+        let coded = |path: &Names| Some((path.clone(), inputs[0].outline().coding(path)?.clone()));
+        let convert = |(path, coding): (Names, Arc<Coding>)| {
+            let word_type = coding.word_type.clone();
+            Conversion {
+                path,
+                field: Box::new(move |field| Ok(retyped(field, word_type.clone()))),
+                values: Box::new(move |codes| coding.vocabulary()?.words(codes, &coding.word_type)),
+                meaning: Meaning::default(),
+            }
+        };
+        convert_with(&inputs[0], &Vec::from_iter(self.0.iter().filter_map(coded)), convert)
+    }
+}

@@ -1,0 +1,248 @@
+//! Adds the columns of a small table to the rows that have its keys.
+
+mod key;
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::compute::{concat, take};
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, new_empty_array};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use self::key::JoinKey;
+use super::{BoundStep, Step};
+use crate::column::{ColumnPath, Names, field_at, prune};
+use crate::dataset::Dataset;
+use crate::dataset::description::listed;
+use crate::dataset::items::{WhichLists, by_item};
+use crate::dataset::keys::describe_key;
+use crate::dataset::memo::once;
+use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
+use crate::dataset::numbering::Numbering;
+use crate::dataset::outline::{Outline, into_paths};
+use crate::dataset::scan::locate;
+use crate::error::{Result, bail, error};
+use crate::source::{Missing, Sizing, conform_array, total_bytes};
+
+impl Dataset {
+    /// Adds the columns of `other`, which fits in memory and has each key once, to the rows with the same keys.
+    ///
+    /// A key in a list is looked up item by item, and gives lists. With [`Missing::Null`], a key that `other` lacks
+    /// gives nulls. A key that has a vocabulary is matched by its values.
+    ///
+    /// ```
+    /// use sheaf::{Dataset, Missing};
+    ///
+    /// let stores = Dataset::builder("data/sales.parquet").group_by(["store"]).static_columns(["region"]).open()?;
+    /// let sales = Dataset::open("data/sales.parquet")?.select(["store", "sales"])?;
+    /// let sales = sales.join(&stores.select(["store", "region"])?, ["store"], Missing::Error)?;
+    /// assert!(!sales.filter("region = 'north'")?.is_empty()?);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn join(
+        &self,
+        other: &Self,
+        on: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        missing: Missing,
+    ) -> Result<Self> {
+        let on = self.to_read(&into_paths(on), "join's on")?;
+        Self::new(Join { on, missing }, vec![self.clone(), other.clone()])
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Join {
+    pub on: Vec<Names>,
+    pub missing: Missing,
+}
+
+impl Join {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        format!("join(on={})", listed(&self.on))
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+        let ([data, other], Self { on, missing }) = (inputs, self.clone()) else { bail!(Value, "join needs a table") };
+        data.check_has(&on, "join")?;
+        if on.is_empty() {
+            bail!(Value, "join needs at least one key in on");
+        }
+        let keys =
+            on.iter().map(|path| JoinKey::new(data, other, path).map_err(|error| error.in_column(path.join("."))));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let mut leaves = leaf_paths(other.outline().schema.fields());
+        leaves.retain(|leaf| keys.iter().all(|key| key.theirs != *leaf));
+        let added = prune(&other.outline().schema, &leaves);
+        if added.fields().is_empty() {
+            bail!(Value, "join would add nothing, since the other dataset has only the keys");
+        }
+        added.fields().iter().try_for_each(|field| data.check_is_free(field.name(), "join"))?;
+        let types: Vec<DataType> =
+            on.iter().map(|path| lifted_at(data.outline().schema.fields(), path).data_type().clone()).collect();
+        let around = |field: &FieldRef| Arc::new(WhichLists::All.around(&types.iter().collect::<Vec<_>>(), field));
+        let join = JoinStep {
+            growth: added.fields().iter().map(|_| OnceLock::new()).collect(),
+            other: other.clone(),
+            made: added.fields().iter().map(around).collect(),
+            columns: added.fields().iter().map(|_| OnceLock::new()).collect(),
+            index: OnceLock::new(),
+            added,
+            on,
+            keys,
+            missing,
+        };
+        let (mut outline, bound) = data.bind_step(Arc::new(join), |_| {})?;
+        outline
+            .vocabularies
+            .extend(other.outline().vocabularies.iter().filter(|(path, _)| leaves.contains(path)).cloned());
+        Ok((outline, bound))
+    }
+}
+
+struct JoinStep {
+    other: Dataset,
+    on: Vec<Names>,
+    keys: Vec<JoinKey>,
+    missing: Missing,
+    /// The other dataset's columns but the keys, and the same inside the keys' lists.
+    added: SchemaRef,
+    made: Vec<FieldRef>,
+    /// The other's keys, and the row of each.
+    index: OnceLock<(Numbering, Vec<u32>)>,
+    /// Each of `added`, once it is wanted.
+    columns: Vec<OnceLock<ArrayRef>>,
+    growth: Vec<OnceLock<f64>>,
+}
+
+fn has_null_at(columns: &[ArrayRef]) -> impl Fn(usize) -> bool + use<> {
+    let nulls: Vec<_> = columns.iter().filter_map(|column| column.logical_nulls()).collect();
+    move |row| nulls.iter().any(|nulls| nulls.is_null(row))
+}
+
+impl JoinStep {
+    /// All of what `path` names in the other dataset, as one array.
+    fn read(&self, path: &[String], schema: &SchemaRef) -> Result<ArrayRef> {
+        let (table, rows) = (self.other.own_table()?, self.other.row_count()?);
+        if rows >= u32::MAX.into() {
+            bail!(Limit, "the other dataset of a join has {rows} rows, and the limit is {}", u32::MAX - 1);
+        }
+        let chunks = table.read((rows > 0).then_some(0..rows).as_slice(), schema)?;
+        let pieces = chunks.iter().map(|chunk| column(chunk, path)).collect::<Result<Vec<_>>>()?;
+        let none = new_empty_array(field_at(schema.fields(), path).expect("the path is resolved").data_type());
+        Ok(concat(&pieces.iter().chain([&none]).map(AsRef::as_ref).collect::<Vec<_>>())?)
+    }
+
+    fn index(&self) -> Result<&(Numbering, Vec<u32>)> {
+        once(&self.index, || {
+            let read = |key: &JoinKey| {
+                self.read(&key.theirs, &prune(&self.other.outline().schema, std::slice::from_ref(&key.theirs)))
+            };
+            let stored = self.keys.iter().map(read).collect::<Result<Vec<_>>>()?;
+            let table = self.other.table()?;
+            let translate = |(key, values): (&JoinKey, _)| {
+                key.translate(values).map_err(|error| locate(&*table, error.in_column(key.theirs.join(".")), |row| row))
+            };
+            let keys = self.keys.iter().zip(&stored).map(translate).collect::<Result<Vec<_>>>()?;
+            let (mut numbering, mut rows, has_null) = (Numbering::default(), Vec::new(), has_null_at(&keys));
+            for (row, number) in numbering.number_rows(&keys, keys[0].len())?.into_iter().enumerate() {
+                match rows.get(number as usize) {
+                    None => rows.push(row as u32),
+                    Some(_) if has_null(row) => {}
+                    Some(_) => {
+                        let key = describe_key(&self.on, &stored, row);
+                        let error = error!(
+                            Value,
+                            "the other dataset of a join has each key once, but {key} comes again; filter or group it first"
+                        );
+                        return Err(table.locate(row as u64, error.in_column(self.keys[0].theirs.join("."))));
+                    }
+                }
+            }
+            Ok((numbering, rows))
+        })
+    }
+
+    fn column(&self, at: usize) -> Result<&ArrayRef> {
+        let name = std::slice::from_ref(self.added.field(at).name());
+        once(&self.columns[at], || self.read(name, &prune(&self.added, &[name.to_vec()])))
+    }
+
+    /// The other dataset's row for each of ours.
+    fn rows(&self, ours: &[ArrayRef]) -> Result<UInt32Array> {
+        let keys = ours.iter().zip(&self.keys).map(|(values, key)| conform_array(values, &key.data_type, ""));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let (numbering, rows) = self.index()?;
+        let has_null = has_null_at(&keys);
+        let (mut found, mut lacking) = (Vec::with_capacity(keys[0].len()), Vec::new());
+        numbering.find_rows(&keys, keys[0].len(), |_, number| {
+            let number = number.filter(|_| !has_null(found.len()));
+            if number.is_none() {
+                lacking.push(found.len());
+            }
+            found.push(number.map_or(0, |number| rows[number as usize]));
+        })?;
+        if let (Some(&row), Missing::Error) = (lacking.first(), self.missing) {
+            let coded = if self.keys.iter().any(|key| key.codings[0].is_some()) { "the code " } else { "" };
+            let key = describe_key(&self.on, ours, row);
+            let error = error!(
+                Value,
+                "the other dataset of a join has no row for {coded}{key}; missing='null' gives nulls there"
+            );
+            return Err(error.in_column(self.on[0].join(".")).at_row(row as u64));
+        }
+        let mut valid = arrow::array::BooleanBufferBuilder::new(found.len());
+        valid.append_n(found.len(), true);
+        for &row in &lacking {
+            valid.set_bit(row, false);
+        }
+        Ok(UInt32Array::new(found.into(), (!lacking.is_empty()).then(|| valid.finish().into())))
+    }
+}
+
+impl Step for JoinStep {
+    fn describe(&self) -> String {
+        format!("join(on={})", listed(&self.on))
+    }
+
+    fn reads(&self) -> Vec<ColumnPath> {
+        self.on.iter().cloned().map(Into::into).collect()
+    }
+
+    fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
+        Ok(self.made.iter().map(|field| field.as_ref().clone()).collect())
+    }
+
+    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.apply_some(rows, &(0..self.made.len()).collect::<Vec<_>>())
+    }
+
+    fn apply_some(&self, rows: &RecordBatch, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
+        let keys = self.on.iter().map(|path| lifted(rows, path)).collect::<Result<Vec<_>>>()?;
+        let made: Vec<FieldRef> = wanted.iter().map(|&at| self.made[at].clone()).collect();
+        by_item(WhichLists::All, (&self.on, &keys), &made, &|keys| {
+            let rows = self.rows(keys)?;
+            wanted.iter().map(|&at| Ok(take(self.column(at)?, &rows, None)?)).collect()
+        })
+    }
+
+    fn prepare(&self, wanted: &[usize]) -> Result<()> {
+        self.index()?;
+        wanted.iter().try_for_each(|&at| self.column(at).map(drop))
+    }
+
+    /// As large, beside its keys, as it is in the other dataset.
+    fn growth(&self, made: usize) -> Result<f64> {
+        let table = self.other.own_table()?;
+        let bytes = |paths: &[Names]| {
+            table.sections_by(&prune(table.schema(), paths), Sizing::FOR_PORTIONS).map(|all| total_bytes(&all))
+        };
+        let keys: Vec<Names> = self.keys.iter().map(|key| key.theirs.clone()).collect();
+        let measure =
+            || Ok(bytes(&[vec![self.added.field(made).name().clone()]])? as f64 / bytes(&keys)?.max(1) as f64);
+        once(&self.growth[made], measure).copied()
+    }
+
+    fn is_itemwise(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,279 @@
+//! Keeps what a costly step makes, piece by piece: in memory if it all fits, and in the cache if there is one.
+
+#[cfg(any(feature = "cli", feature = "text"))]
+mod progress;
+mod remarks;
+mod store;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::BooleanBufferBuilder;
+use arrow::compute::{concat_batches, filter_record_batch};
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+use super::bound::BoundStep;
+use crate::column::prune;
+use crate::dataset::Dataset;
+use crate::dataset::nested::{batch_of, lift};
+use crate::dataset::scan::{clipped, in_parallel, locate, nth_row, portions_where, push_range, total_rows};
+use crate::error::Result;
+use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
+#[cfg(any(feature = "cli", feature = "text"))]
+use progress::StepProgress;
+pub(super) use remarks::Remark;
+use remarks::Remarks;
+use store::PieceStore;
+
+/// About what a piece reads, unless that would make more than [`MOST_PIECES`]. One thread makes a piece.
+const PIECE_BYTES: u64 = 512 << 10;
+const MOST_PIECES: u64 = 1 << 16;
+/// What these pieces are made from is read at once.
+const PIECES_IN_A_READ: usize = 16;
+
+pub(super) struct KeptTable {
+    bound: Arc<BoundStep>,
+    input: Arc<dyn Table>,
+    /// The step's table without keeping, which answers for all but the columns that it makes.
+    plain: Arc<dyn Table>,
+    /// Of a piece: the step's columns, and then a flag for each remark.
+    stored: SchemaRef,
+    pieces: Vec<Range<u64>>,
+    store: PieceStore,
+    remarks: Remarks,
+    #[cfg(any(feature = "cli", feature = "text"))]
+    progress: StepProgress,
+}
+
+/// What one read wants of one piece.
+struct PieceRequest {
+    piece: usize,
+    rows: Vec<Range<u64>>,
+}
+
+/// Rows that have been read, and that the step has yet to run on.
+struct PieceJob<'a> {
+    request: &'a PieceRequest,
+    /// Whether they are the whole piece, which is then kept, or just those of the request.
+    is_whole: bool,
+    rows: Vec<Range<u64>>,
+    chunks: Vec<RecordBatch>,
+}
+
+impl KeptTable {
+    pub fn over(own: &Dataset, bound: Arc<BoundStep>, plain: Arc<dyn Table>) -> Result<Arc<dyn Table>> {
+        let input = own.input().table()?;
+        let sections = input.sections_by(&bound.read, Sizing::FOR_PORTIONS)?;
+        let pieces = portions_where(&sections, PIECE_BYTES.max(total_bytes(&sections) / MOST_PIECES), |_| true);
+        let flags =
+            (0..bound.remarks.len()).map(|at| Arc::new(Field::new(format!("remark {at}"), DataType::Boolean, false)));
+        let fields: Vec<FieldRef> = bound.made.fields().iter().cloned().chain(flags).collect();
+        let rows = pieces.last().map_or(0, |piece| piece.end);
+        Ok(Arc::new(Self {
+            store: PieceStore::new(own, &pieces, total_bytes(&plain.sections_by(&bound.made, Sizing::FOR_PORTIONS)?)),
+            remarks: Remarks::new(&bound.remarks, rows, own.warnings().clone()),
+            #[cfg(any(feature = "cli", feature = "text"))]
+            progress: StepProgress::new(&bound.step.describe(), rows),
+            stored: Arc::new(Schema::new(fields)),
+            bound,
+            input,
+            plain,
+            pieces,
+        }))
+    }
+
+    /// The stored columns of `ranges`, as a chunk for each piece.
+    fn read_made(&self, ranges: &[Range<u64>]) -> Result<Vec<RecordBatch>> {
+        self.bound.step.prepare(&Vec::from_iter(0..self.bound.made.fields().len()))?;
+        let first = self.pieces.partition_point(|piece| ranges.first().is_none_or(|range| piece.end <= range.start));
+        let end = self.pieces.partition_point(|piece| ranges.last().is_some_and(|range| piece.start < range.end));
+        let requests = (first..end).map(|piece| PieceRequest { piece, rows: clipped(ranges, &self.pieces[piece]) });
+        let requests: Vec<PieceRequest> = requests.filter(|request| !request.rows.is_empty()).collect();
+        let serve = |requests: &[PieceRequest]| match self.serve(requests, true) {
+            // The fault may lie in a row that nobody asked for.
+            Err(_) if requests.iter().any(|request| !self.is_whole(request)) => self.serve(requests, false),
+            served => served,
+        };
+        Ok(in_parallel(requests.chunks(PIECES_IN_A_READ).collect(), serve)?.concat())
+    }
+
+    fn is_whole(&self, request: &PieceRequest) -> bool {
+        request.rows[0] == self.pieces[request.piece]
+    }
+
+    fn serve(&self, requests: &[PieceRequest], may_widen: bool) -> Result<Vec<RecordBatch>> {
+        let mut served = in_parallel(requests.iter().collect(), |request| self.recall(request))?;
+        let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
+        let jobs = self.read_jobs(missing, may_widen)?;
+        // Pieces that another process is making are left until last.
+        let made = in_parallel(jobs.iter().collect(), |job| self.run(job, false))?;
+        let made = in_parallel(jobs.iter().zip(made).collect(), |(job, made)| match made {
+            Some(made) => Ok(Some(made)),
+            None => self.run(job, true),
+        })?;
+        for (slot, made) in served.iter_mut().filter(|found| found.is_none()).zip(made) {
+            *slot = made;
+        }
+        Ok(served.into_iter().flatten().collect())
+    }
+
+    fn recall(&self, request: &PieceRequest) -> Result<Option<RecordBatch>> {
+        let whole = self.store.get(request.piece, &self.stored);
+        whole.map(|whole| self.hand_out(request, &whole)).transpose()
+    }
+
+    fn read_jobs<'a>(
+        &self,
+        requests: impl Iterator<Item = &'a PieceRequest>,
+        may_widen: bool,
+    ) -> Result<Vec<PieceJob<'a>>> {
+        let (mut jobs, mut ranges) = (Vec::new(), Vec::new());
+        for request in requests {
+            let is_worth_keeping = self.store.is_worth_keeping(request.piece, total_rows(&request.rows));
+            let is_whole = is_worth_keeping && (may_widen || self.is_whole(request));
+            let rows = if is_whole { vec![self.pieces[request.piece].clone()] } else { request.rows.clone() };
+            for range in &rows {
+                push_range(&mut ranges, range.clone());
+            }
+            jobs.push(PieceJob { request, is_whole, rows, chunks: Vec::new() });
+        }
+        if !jobs.is_empty() {
+            let mut chunks = ChunkCursor::new(self.input.read(&ranges, &self.bound.read)?);
+            for job in &mut jobs {
+                job.chunks = chunks.take(total_rows(&job.rows) as usize);
+            }
+        }
+        Ok(jobs)
+    }
+
+    /// Gives nothing if another process is making the piece, unless it `waits`.
+    fn run(&self, job: &PieceJob, waits: bool) -> Result<Option<RecordBatch>> {
+        if !job.is_whole {
+            return self.make(job).map(Some);
+        }
+        let Some(_claim) = self.store.claim(job.request.piece, waits) else { return Ok(None) };
+        if let Some(made_meanwhile) = self.recall(job.request)? {
+            return Ok(Some(made_meanwhile));
+        }
+        let whole = self.make(job)?;
+        self.store.put(job.request.piece, &whole)?;
+        #[cfg(any(feature = "cli", feature = "text"))]
+        self.progress.show();
+        self.hand_out(job.request, &whole).map(Some)
+    }
+
+    fn make(&self, job: &PieceJob) -> Result<RecordBatch> {
+        let (mut made, mut done) = (Vec::new(), 0);
+        for chunk in &job.chunks {
+            let apply = || self.bound.checked(self.bound.step.apply(chunk)?, self.stored.fields(), chunk.num_rows());
+            let arrays = apply().map_err(|error| locate(&*self.input, error, |row| nth_row(&job.rows, done + row)))?;
+            made.push(batch_of(&self.stored, arrays, chunk.num_rows())?);
+            done += chunk.num_rows() as u64;
+        }
+        Ok(concat_batches(&self.stored, &made)?)
+    }
+
+    /// The request's rows of its whole piece.
+    fn hand_out(&self, request: &PieceRequest, whole: &RecordBatch) -> Result<RecordBatch> {
+        #[cfg(any(feature = "cli", feature = "text"))]
+        if self.store.is_first_use(request.piece) {
+            self.progress.advance(whole.num_rows() as u64);
+        }
+        let start = self.pieces[request.piece].start;
+        if let [rows] = &request.rows[..] {
+            return Ok(whole.slice((rows.start - start) as usize, (rows.end - rows.start) as usize));
+        }
+        let mut mask = BooleanBufferBuilder::new(whole.num_rows());
+        for rows in &request.rows {
+            mask.resize((rows.start - start) as usize);
+            mask.append_n((rows.end - rows.start) as usize, true);
+        }
+        mask.resize(whole.num_rows());
+        Ok(filter_record_batch(whole, &BooleanArray::new(mask.finish(), None))?)
+    }
+}
+
+impl Table for KeptTable {
+    fn schema(&self) -> &SchemaRef {
+        self.plain.schema()
+    }
+
+    fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        self.plain.sections_by(wanted, sizing)
+    }
+
+    fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        if self.bound.wanted_of(wanted).is_empty() {
+            return self.plain.read(ranges, wanted);
+        }
+        let made = self.read_made(ranges)?;
+        self.remarks.review(&made, |row| self.input.source_of(nth_row(ranges, row), None));
+        let passed = prune(self.input.schema(), &self.bound.passed(wanted));
+        let others = match passed.fields().is_empty() {
+            true => vec![batch_of(&passed, Vec::new(), total_rows(ranges) as usize)?],
+            false => self.input.read(ranges, &passed)?,
+        };
+        let (mut others, mut joined) = (ChunkCursor::new(others), Vec::new());
+        for chunk in made {
+            let mut done = 0;
+            for other in others.take(chunk.num_rows()) {
+                let own = chunk.slice(done, other.num_rows());
+                let column = |field: &FieldRef| match self.bound.made.fields().find(field.name()) {
+                    Some((at, _)) => lift(own.column(at), &[], field.data_type()),
+                    None => Ok(other.column_by_name(field.name()).expect("it is handed on").clone()),
+                };
+                joined.push(batch_of(
+                    wanted,
+                    wanted.fields().iter().map(column).collect::<Result<_>>()?,
+                    own.num_rows(),
+                )?);
+                done += own.num_rows();
+            }
+        }
+        Ok(joined)
+    }
+
+    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        self.plain.read_stretch(row, steps, wanted)
+    }
+
+    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.store.limit_to(memory);
+        self.plain.settle(wanted, memory)
+    }
+
+    fn is_scattered(&self) -> bool {
+        self.plain.is_scattered()
+    }
+
+    fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
+        self.plain.source_of(row, step)
+    }
+}
+
+/// Hands out consecutive rows of some chunks, without copying them.
+struct ChunkCursor {
+    /// The next is the last.
+    reversed: Vec<RecordBatch>,
+}
+
+impl ChunkCursor {
+    fn new(chunks: Vec<RecordBatch>) -> Self {
+        Self { reversed: chunks.into_iter().filter(|chunk| chunk.num_rows() > 0).rev().collect() }
+    }
+
+    fn take(&mut self, mut rows: usize) -> Vec<RecordBatch> {
+        let mut taken = Vec::new();
+        while rows > 0 {
+            let chunk = self.reversed.pop().expect("a table gives the rows that are asked for");
+            let count = rows.min(chunk.num_rows());
+            if count < chunk.num_rows() {
+                self.reversed.push(chunk.slice(count, chunk.num_rows() - count));
+            }
+            taken.push(chunk.slice(0, count));
+            rows -= count;
+        }
+        taken
+    }
+}

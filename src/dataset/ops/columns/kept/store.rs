@@ -1,0 +1,104 @@
+//! Where finished pieces lie, and how processes that share a cache agree on who makes each.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+
+use crate::dataset::Dataset;
+use crate::dataset::memo::combined_hash;
+use crate::error::Result;
+use crate::source::{Cache, EntryLock};
+
+/// A loader's default `memory`, which holds until one with less streams the rows.
+const MOST_HELD_BYTES: u64 = 2 << 30;
+/// A piece is made whole once one in so many of its rows has been asked for, so a glance at a row stays cheap.
+const WORTH_KEEPING: u64 = 16;
+/// After this, whoever has claimed a piece is taken to be stuck, and the piece is made a second time.
+const PATIENCE: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(2);
+
+pub(super) struct PieceStore {
+    slots: Vec<PieceSlot>,
+    /// The estimated size of all pieces.
+    bytes: u64,
+    holds: AtomicBool,
+    cache: Cache,
+}
+
+#[derive(Default)]
+struct PieceSlot {
+    key: u64,
+    rows: u64,
+    held: OnceLock<RecordBatch>,
+    rows_asked_for: AtomicU64,
+    is_used: AtomicBool,
+}
+
+impl PieceStore {
+    pub fn new(own: &Dataset, pieces: &[Range<u64>], bytes: u64) -> Self {
+        let slot = |rows: &Range<u64>| PieceSlot {
+            key: combined_hash([rows.start, rows.end]),
+            rows: rows.end - rows.start,
+            ..PieceSlot::default()
+        };
+        Self {
+            slots: pieces.iter().map(slot).collect(),
+            bytes,
+            holds: (bytes <= MOST_HELD_BYTES).into(),
+            cache: own.cache(),
+        }
+    }
+
+    pub fn limit_to(&self, memory: u64) {
+        self.holds.fetch_and(self.bytes <= memory, Relaxed);
+    }
+
+    /// Notes that `rows` more rows of a missing piece are asked for.
+    pub fn is_worth_keeping(&self, piece: usize, rows: u64) -> bool {
+        let slot = &self.slots[piece];
+        let asked_for = slot.rows_asked_for.fetch_add(rows, Relaxed) + rows;
+        (self.holds.load(Relaxed) || self.cache.folder().is_some()) && asked_for >= slot.rows / WORTH_KEEPING
+    }
+
+    pub fn is_first_use(&self, piece: usize) -> bool {
+        !self.slots[piece].is_used.swap(true, Relaxed)
+    }
+
+    pub fn get(&self, piece: usize, schema: &SchemaRef) -> Option<RecordBatch> {
+        let slot = &self.slots[piece];
+        if let Some(held) = slot.held.get() {
+            return Some(held.clone());
+        }
+        let is_right = |found: &RecordBatch| found.schema_ref() == schema && found.num_rows() as u64 == slot.rows;
+        let found = self.cache.get(slot.key).filter(is_right)?;
+        self.hold(slot, &found);
+        Some(found)
+    }
+
+    pub fn put(&self, piece: usize, made: &RecordBatch) -> Result<()> {
+        self.hold(&self.slots[piece], made);
+        self.cache.put(self.slots[piece].key, made)
+    }
+
+    fn hold(&self, slot: &PieceSlot, made: &RecordBatch) {
+        if self.holds.load(Relaxed) {
+            slot.held.get_or_init(|| made.clone());
+        }
+    }
+
+    /// The right to make a piece, or none if somebody else has it and this does not wait.
+    pub fn claim(&self, piece: usize, waits: bool) -> Option<Option<EntryLock>> {
+        let start = Instant::now();
+        loop {
+            match self.cache.try_lock(self.slots[piece].key) {
+                None if !waits => return None,
+                None if start.elapsed() < PATIENCE => std::thread::sleep(POLL),
+                lock => return Some(lock),
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Says which vocabulary a column of integers holds the codes of.
+
+use std::sync::Arc;
+
+use arrow::compute::cast;
+use arrow::datatypes::Int64Type;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, Int64Array};
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::column::{Names, field_at};
+use crate::dataset::Dataset;
+use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::nested::{ReplaceDepth, retyped};
+use crate::dataset::outline::Outline;
+use crate::dataset::vocabulary::{Coding, Vocabulary};
+use crate::error::{Result, error};
+use crate::meaning::Meaning;
+
+/// A column whose classes had other codes is recoded by their names.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Label {
+    /// The names of classes that the files hold as codes.
+    pub classes: Vec<(Names, Vocabulary)>,
+    /// The vocabularies of columns that were encoded before they were stored.
+    pub encoded: Vec<(Names, Vocabulary)>,
+}
+
+impl Label {
+    /// What `data` knows of its codes.
+    pub fn of(data: &Dataset) -> Result<Self> {
+        let mut label = Self::default();
+        for (path, coding) in &data.outline().vocabularies {
+            let own = if coding.is_labels { &mut label.classes } else { &mut label.encoded };
+            own.push((path.clone(), coding.vocabulary()?.clone()));
+        }
+        Ok(label)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.classes.is_empty() && self.encoded.is_empty()
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+        let (before, mut columns) = (inputs[0].outline(), Vec::new());
+        for (path, names) in &self.classes {
+            let Some(old) = before.coding(path).filter(|old| old.is_labels && old.declared != *names) else { continue };
+            let (old, names) = (old.declared.clone(), names.clone());
+            columns.push(Conversion {
+                path: path.clone(),
+                field: Box::new(|field| Ok(retyped(field, DataType::Int64))),
+                values: Box::new(move |codes| recode(codes, &old, &names)),
+                meaning: Meaning::default(),
+            });
+        }
+        let (mut outline, conversions) = Conversions::bind(before, ReplaceDepth::Values, columns, |_, _| Ok(()))?;
+        for (all, is_labels) in [(&self.classes, true), (&self.encoded, false)] {
+            for (path, vocabulary) in all {
+                vocabulary.check_is_listed()?;
+                outline.vocabularies.retain(|(known, _)| known != path);
+                if !is_labels || field_at(outline.schema.fields(), path).is_some() {
+                    outline
+                        .vocabularies
+                        .push((path.clone(), Arc::new(Coding::of_codes(vocabulary.clone(), is_labels))));
+                }
+            }
+        }
+        Ok((outline, conversions))
+    }
+}
+
+/// A negative code stands for no class, and stays.
+fn recode(codes: &ArrayRef, old: &Vocabulary, new: &Vocabulary) -> Result<ArrayRef> {
+    let each = |(row, code): (usize, Option<i64>)| {
+        let Some(code) = code.filter(|&code| code >= 0) else { return Ok(code) };
+        let name = old.decode(code).ok_or_else(|| error!(Value, "no class has the code {code}").at_row(row as u64))?;
+        let lacking = || error!(Value, "expected one of the training part's classes, found {name}").at_row(row as u64);
+        new.listed_code(name).ok_or_else(lacking).map(Some)
+    };
+    let codes = cast(codes, &DataType::Int64)?;
+    Ok(Arc::new(codes.as_primitive::<Int64Type>().iter().enumerate().map(each).collect::<Result<Int64Array>>()?))
+}

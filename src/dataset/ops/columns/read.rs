@@ -1,0 +1,123 @@
+//! Gives the columns of new rows the types that they had in training.
+
+use std::sync::Arc;
+
+use arrow::compute::cast;
+use arrow::util::display::array_value_to_string;
+use arrow_array::{Array, ArrayRef, new_null_array};
+use arrow_schema::{DataType, FieldRef};
+use serde::{Deserialize, Serialize};
+
+use crate::column::{FieldIndex, Names, innermost, item_field, with_item};
+use crate::dataset::Dataset;
+use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::filter::is_instant;
+use crate::dataset::nested::{ListLevel, ReplaceDepth, leaf_paths};
+use crate::dataset::outline::Outline;
+use crate::dataset::stored::StoredSchema;
+use crate::dataset::time::parse_times;
+use crate::error::{Result, bail, error};
+use crate::meaning::Meaning;
+
+/// The training columns. A leaf that only one side has is left as it is.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Read(pub StoredSchema);
+
+impl Read {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+        let (before, training) = (inputs[0].outline(), self.0.schema.fields());
+        let (found, expected) = (FieldIndex::new(before.schema.fields()), FieldIndex::new(training));
+        let convert = |path: Names| {
+            let (from, to) = (found.field_at(&path)?, expected.field_at(&path)?);
+            let is_nested = |field: &FieldRef| innermost(field.data_type()).is_nested();
+            if from == to || is_nested(from) || to.extension_type_name() == Some("arrow.json") {
+                return None;
+            }
+            let field = with_depth_of(to, from.data_type());
+            let data_type = field.data_type().clone();
+            Some(Conversion {
+                path,
+                meaning: Meaning::of(to),
+                field: Box::new(move |_| Ok(field.clone())),
+                values: Box::new(move |values| read_as(values, &data_type)),
+            })
+        };
+        let columns = leaf_paths(training).into_iter().filter_map(convert).collect();
+        let (outline, conversions) = Conversions::bind(before, ReplaceDepth::Field, columns, |_, _| Ok(()))?;
+        Ok((Outline { vocabularies: before.vocabularies.clone(), ..outline }, conversions))
+    }
+}
+
+/// `training` without its outermost lists, if `found` lacks them, as one frame of a robot's episode does.
+fn with_depth_of(training: &FieldRef, found: &DataType) -> FieldRef {
+    let depth = |of: &DataType| std::iter::successors(item_field(of), |item| item_field(item.data_type())).count();
+    let mut field = training;
+    while let DataType::List(item) | DataType::LargeList(item) = field.data_type()
+        && depth(field.data_type()) > depth(found)
+        && !found.is_null()
+    {
+        field = item;
+    }
+    let field = field.as_ref().clone().with_name(training.name()).with_nullable(true);
+    Arc::new(field.clone().with_data_type(with_room_for_nulls(field.data_type())))
+}
+
+fn with_room_for_nulls(data_type: &DataType) -> DataType {
+    let Some(item) = item_field(data_type) else { return data_type.clone() };
+    let item = item.as_ref().clone().with_data_type(with_room_for_nulls(item.data_type()));
+    with_item(data_type, Arc::new(item.with_nullable(true)))
+}
+
+/// An error gives the position in `values` as its row.
+fn read_as(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let from = values.data_type();
+    match (ListLevel::of(values), item_field(to)) {
+        _ if from == to => Ok(values.clone()),
+        _ if values.logical_null_count() == values.len() => Ok(new_null_array(to, values.len())),
+        (Some(level), Some(item)) => {
+            if let DataType::FixedSizeList(_, size) = *to
+                && let Some((row, found)) =
+                    level.sizes().enumerate().find(|&(row, found)| found != size as usize && values.is_valid(row))
+            {
+                return Err(error!(Value, "expected {size} values as in training, found {found}").at_row(row as u64));
+            }
+            let items = read_as(&level.items()?, item.data_type()).map_err(|error| level.raise(error))?;
+            Ok(cast(&level.around(item.clone(), items)?, to)?)
+        }
+        (None, None) => read_values_as(values, to),
+        _ => bail!(Type, "expected {to} as in training, found {from}"),
+    }
+}
+
+/// Refuses a value that `to` cannot hold as it is. Floats are rounded to a narrower float.
+fn read_values_as(given: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let from = given.data_type();
+    let values = match to {
+        _ if from.is_string() && is_instant(to) => parse_times(given, false)?,
+        // pandas holds missing text and integers as NaN, and whole numbers beside those as floats.
+        _ if from.is_floating() && !to.is_floating() => crate::dataset::vocabulary::without_nan(given)?,
+        _ => given.clone(),
+    };
+    let whole = (from.is_floating() && to.is_string()).then(|| read_values_as(&values, &DataType::Int64));
+    let values = whole.and_then(Result::ok).unwrap_or_else(|| values.clone());
+    let is_readable =
+        is_instant(to) == is_instant(values.data_type()) || to.is_string() || values.null_count() == values.len();
+    let read = cast(&values, to).ok().filter(|_| is_readable);
+    let read = read.ok_or_else(|| error!(Type, "expected {to} as in training, found {from}"))?;
+    let may_lose = !from.is_string() && !to.is_floating() && !to.is_string() || is_instant(to);
+    let back = if may_lose { Some(cast(&read, values.data_type())?) } else { None };
+    if read.null_count() == values.null_count() && back.as_ref().is_none_or(|back| **back == *values) {
+        return Ok(read);
+    }
+    let is_lost = |&row: &usize| {
+        values.is_valid(row)
+            && (read.is_null(row) || back.as_ref().is_some_and(|back| *back.slice(row, 1) != *values.slice(row, 1)))
+    };
+    let Some(row) = (0..values.len()).find(is_lost) else { return Ok(read) };
+    let found = array_value_to_string(given, row)?;
+    Err(error!(Value, "expected {to} as in training, found '{found}'").at_row(row as u64))
+}

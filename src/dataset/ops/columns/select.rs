@@ -1,0 +1,164 @@
+//! Keeps, drops and renames columns.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{FieldRef, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use crate::column::{ColumnPath, Names, PathIndex, all_paths, places_by_name, prune};
+use crate::dataset::Dataset;
+use crate::dataset::description::listed;
+use crate::dataset::exec::Mapping;
+use crate::dataset::nested::{batch_of, leaf_paths, lift, lifted_at};
+use crate::dataset::outline::{Outline, into_paths, is_default};
+use crate::error::{Result, bail};
+
+/// A column or field to keep, and its new name if it has one.
+type ColumnPick = (Option<String>, Names);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Select {
+    pub picks: Vec<ColumnPick>,
+    /// What is left out, if that is how the user put it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: Vec<Names>,
+}
+
+impl Dataset {
+    /// Only these columns and fields, in this order. A field stays in its struct, and a path may hold `*`.
+    ///
+    /// ```
+    /// let data = sheaf::Dataset::open("data/reviews.parquet")?.select(["user.*", "stars"])?.drop(["user.age"])?;
+    /// assert_eq!(data.schema().fields().len(), 2);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn select(&self, columns: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Result<Self> {
+        self.select_as(columns.into_iter().map(|path| (None::<String>, path)))
+    }
+
+    /// As [`Self::select`], where a column or field that is given a name becomes a column of that name.
+    pub fn select_as(
+        &self,
+        columns: impl IntoIterator<Item = (Option<impl Into<String>>, impl Into<ColumnPath>)>,
+    ) -> Result<Self> {
+        let columns: Vec<_> = columns.into_iter().map(|(name, path)| (name.map(Into::into), path.into())).collect();
+        if columns.is_empty() {
+            bail!(Value, "select needs at least one column");
+        }
+        self.pick(picks(&columns, &all_paths(self.outline().schema.fields()), "select")?)
+    }
+
+    /// All but these columns and fields.
+    pub fn drop(&self, columns: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Result<Self> {
+        let dropped = self.expand(&into_paths(columns), "drop")?;
+        self.then(Select { picks: self.all_but(&dropped)?, dropped })
+    }
+
+    pub(in crate::dataset) fn all_but(&self, dropped: &[Names]) -> Result<Vec<ColumnPick>> {
+        let mut leaves = leaf_paths(self.outline().schema.fields());
+        let dropped: HashSet<&[String]> = dropped.iter().map(Vec::as_slice).collect();
+        leaves.retain(|leaf| !(1..=leaf.len()).any(|len| dropped.contains(&leaf[..len])));
+        if leaves.is_empty() {
+            bail!(Value, "drop would leave no column");
+        }
+        Ok(leaves.into_iter().map(|leaf| (None, leaf)).collect())
+    }
+
+    pub(in crate::dataset) fn pick(&self, picks: Vec<ColumnPick>) -> Result<Self> {
+        self.then(Select { picks, dropped: Vec::new() })
+    }
+
+    /// Only these paths, under their own names.
+    pub(in crate::dataset) fn only(&self, paths: impl IntoIterator<Item = Names>) -> Result<Self> {
+        self.pick(paths.into_iter().map(|path| (None, path)).collect())
+    }
+}
+
+impl Select {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        let shown = |(name, path): &ColumnPick| {
+            name.as_ref().map_or(path.clone(), |name| vec![format!("{name}={}", path.join("."))])
+        };
+        match self.dropped.is_empty() {
+            true => format!("select({})", listed(&self.picks.iter().map(shown).collect::<Vec<_>>())),
+            false => format!("drop({})", listed(&self.dropped)),
+        }
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Renaming>)> {
+        inputs[0].check_has(self.picks.iter().map(|(_, path)| path), "select")?;
+        let (schema, sources) = renamed_schema(&inputs[0].outline().schema, &self.picks)?;
+        let renaming = Arc::new(Renaming { places: places_by_name(schema.fields()), sources });
+        Ok((inputs[0].outline().with_columns(schema, |path| Some(renaming.source(path))), renaming.clone()))
+    }
+}
+
+/// Resolves the columns that a user asks for.
+pub(crate) fn picks(
+    columns: &[(Option<String>, ColumnPath)],
+    known: &[Names],
+    option: &str,
+) -> Result<Vec<ColumnPick>> {
+    let (known, mut picks) = (PathIndex::new(known), Vec::new());
+    for (name, path) in columns {
+        match name {
+            Some(_) => picks.push((name.clone(), known.resolve(path, option)?)),
+            None => picks.extend(known.expand(path, option)?.into_iter().map(|path| (None, path))),
+        }
+    }
+    Ok(picks)
+}
+
+/// The schema of `picks`, and what each of its columns is. A path with no new name stays nested in its column.
+fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef, Vec<Names>)> {
+    let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
+    let kept = prune(inner, &unnamed);
+    let places = places_by_name(kept.fields());
+    let (mut fields, mut sources) = (Vec::<FieldRef>::new(), Vec::new());
+    let (mut columns_kept, mut names) = (HashSet::new(), HashSet::new());
+    for (name, path) in picks {
+        if name.is_none() && !columns_kept.insert(&path[0]) {
+            continue;
+        }
+        let (field, source) = match name {
+            None => (kept.field(places[&path[0]]).clone(), &path[..1]),
+            Some(name) => (lifted_at(inner.fields(), path).as_ref().clone().with_name(name), &path[..]),
+        };
+        if !names.insert(field.name().clone()) {
+            bail!(Value, "columns gives the name '{}' twice", field.name());
+        }
+        fields.push(field.into());
+        sources.push(source.to_vec());
+    }
+    Ok((Arc::new(Schema::new(fields)), sources))
+}
+
+/// Columns that are each a column or a field of the input, under a name of their own.
+pub(crate) struct Renaming {
+    places: HashMap<String, usize>,
+    sources: Vec<Names>,
+}
+
+impl Renaming {
+    pub fn source(&self, path: &[String]) -> Names {
+        [&self.sources[self.places[&path[0]]], &path[1..]].concat()
+    }
+}
+
+impl Mapping for Renaming {
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
+        prune(inner, &leaf_paths(wanted.fields()).iter().map(|leaf| self.source(leaf)).collect::<Vec<_>>())
+    }
+
+    fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let places = places_by_name(chunk.schema_ref().fields());
+        let rename = |field: &FieldRef| {
+            let path = self.source(std::slice::from_ref(field.name()));
+            lift(chunk.column(places[&path[0]]), &path[1..], field.data_type())
+        };
+        batch_of(wanted, wanted.fields().iter().map(rename).collect::<Result<_>>()?, chunk.num_rows())
+    }
+}

@@ -1,0 +1,59 @@
+//! Chooses rows by position.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::Dataset;
+use crate::dataset::exec::RowMap;
+use crate::dataset::outline::{Draws, Outline};
+use crate::dataset::selection::Selection;
+use crate::error::{Result, bail};
+use crate::memory::Threads;
+use crate::tensor::Index;
+
+impl Dataset {
+    /// The rows that an index array, a slice or a mask chooses, in that order. Those of a mix are its parts', end to end.
+    ///
+    /// ```
+    /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
+    /// assert_eq!(data.take(&(10..30).into())?.len()?, 20);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn take(&self, index: &Index) -> Result<Self> {
+        self.take_rows(index.rows(Threads::shared().run(|| self.row_count())?)?)
+    }
+
+    pub(in crate::dataset) fn take_rows(&self, rows: Vec<u64>) -> Result<Self> {
+        if rows.len() >= u32::MAX as usize {
+            bail!(Limit, "take is given {} rows, and the limit is {}", rows.len(), u32::MAX - 1);
+        }
+        self.then(Take(rows.into()))
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Take(pub Arc<[u64]>);
+
+impl Take {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        format!("take({} rows)", self.0.len())
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+        Ok((Outline { draws: Draws::EachOnce, ..inputs[0].outline().clone() }, ()))
+    }
+
+    pub(super) fn is_ascending(&self) -> bool {
+        self.0.is_sorted_by(|a, b| a < b)
+    }
+
+    pub(in crate::dataset) fn rows(&self) -> RowMap {
+        if !self.is_ascending() {
+            return RowMap::Taken(self.0.clone());
+        }
+        let mut rows = self.0.iter().peekable();
+        let end = self.0.last().map_or(0, |last| last + 1);
+        RowMap::Kept(Selection::of(end, |row| rows.next_if(|&&next| next == row).is_some()).into())
+    }
+}

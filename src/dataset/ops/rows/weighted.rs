@@ -1,0 +1,137 @@
+//! Draws rows afresh each epoch, in proportion to weights.
+
+use arrow::compute::cast;
+use arrow::datatypes::Float64Type;
+use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::column::{ColumnPath, Names, field_at};
+use crate::dataset::Dataset;
+use crate::dataset::description::listed;
+use crate::dataset::mixture::{Mixture, MixturePart};
+use crate::dataset::nested::column;
+use crate::dataset::outline::{Draws, Outline};
+use crate::dataset::scan::{portions, scan};
+use crate::error::{Result, bail, error};
+use crate::plan::Weights;
+
+impl Dataset {
+    /// Each epoch draws `rows` rows afresh, by default as many as it has, each in proportion to its value in `column`.
+    ///
+    /// A weight that is negative, null or not finite is an error. It keeps 8 bytes a row.
+    ///
+    /// ```
+    /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
+    /// assert_eq!(data.weighted("stars", Some(5000))?.len()?, 5000);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn weighted(&self, column: impl Into<ColumnPath>, rows: Option<u64>) -> Result<Self> {
+        let paths = self.scalars(&[column.into()], "weighted")?;
+        let [path] = &paths[..] else { bail!(Value, "weighted takes one column, but found {}", listed(&paths)) };
+        let found = field_at(self.outline().schema.fields(), path).expect("the path is resolved").data_type();
+        if !found.is_numeric() && *found != DataType::Boolean {
+            return Err(error!(Type, "weighted expects numbers, found {found}; balanced takes any values")
+                .in_column(path.join(".")));
+        }
+        self.draw(Draw { paths, is_balanced: false, rows })
+    }
+
+    /// As [`Self::weighted`], with each value of `columns` equally likely. A null is a value too.
+    pub fn balanced(
+        &self,
+        columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
+        rows: Option<u64>,
+    ) -> Result<Self> {
+        let paths = self.scalars(&columns.into_iter().map(Into::into).collect::<Vec<_>>(), "balanced")?;
+        self.draw(Draw { paths, is_balanced: true, rows })
+    }
+
+    fn draw(&self, draw: Draw) -> Result<Self> {
+        if draw.rows == Some(0) {
+            bail!(Value, "{} expects rows of at least 1, found 0", draw.name());
+        }
+        self.then(draw)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Draw {
+    pub paths: Vec<Names>,
+    is_balanced: bool,
+    pub rows: Option<u64>,
+}
+
+impl Draw {
+    pub fn name(&self) -> &'static str {
+        if self.is_balanced { "balanced" } else { "weighted" }
+    }
+
+    /// Makes the chances of each class add up to the same.
+    fn balance(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
+        let strata = data.strata(&self.paths)?;
+        let mut totals = vec![0.0; strata.sizes.len()];
+        for (&class, chance) in strata.of_rows.iter().zip(&*chances) {
+            totals[class as usize] += chance;
+        }
+        for (&class, chance) in strata.of_rows.iter().zip(chances).filter(|(_, chance)| **chance > 0.0) {
+            *chance /= totals[class as usize];
+        }
+        Ok(())
+    }
+
+    /// Multiplies each chance by its row's weight.
+    fn weigh(&self, data: &Dataset, chances: &mut [f64]) -> Result<()> {
+        let ((table, wanted), path) = (data.rows_to_scan(&self.paths)?, &self.paths[0]);
+        let read = |first: u64, chunk: &RecordBatch| {
+            let weights = cast(&column(chunk, path)?, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+            let is_bad = |weight: &Option<f64>| !weight.is_some_and(|weight| weight >= 0.0 && weight.is_finite());
+            let Some((row, found)) = weights.iter().enumerate().find(|(_, weight)| is_bad(weight)) else {
+                return Ok((first as usize, weights));
+            };
+            let found = found.map_or("null".to_owned(), |weight| weight.to_string());
+            let error = error!(
+                Value,
+                "expected a finite weight that is not negative, found {found}; filter can leave such rows out"
+            );
+            Err(error.in_column(path.join(".")).at_row(row as u64))
+        };
+        scan(&*table, &wanted, &portions(&*table, &wanted)?, read, |(first, weights)| {
+            chances[first..].iter_mut().zip(weights.values()).for_each(|(chance, weight)| *chance *= weight);
+            Ok(())
+        })
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        format!(
+            "{}({}{})",
+            self.name(),
+            listed(&self.paths),
+            self.rows.map(|rows| format!(", rows={rows}")).unwrap_or_default()
+        )
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+        inputs[0].check_has(&self.paths, self.name())?;
+        Ok((Outline { draws: Draws::Weights, ..inputs[0].outline().clone() }, ()))
+    }
+
+    /// Over a mix, the weights multiply the chances that its rows have there.
+    pub(in crate::dataset) fn mixture(&self, data: &Dataset) -> Result<Mixture> {
+        let rows = data.row_count()?;
+        let before = data.mixture()?;
+        let mut chances = before.map_or_else(|| vec![1.0; rows as usize], |mixture| mixture.chances().collect());
+        if self.is_balanced {
+            self.balance(data, &mut chances)?
+        } else {
+            self.weigh(data, &mut chances)?
+        }
+        let (weights, chosen) = (Weights::new(chances), self.rows.or(before.and_then(Mixture::chosen_rows)));
+        if weights.are_all_zero() && (rows > 0 || chosen.is_some()) {
+            return Err(error!(Value, "{} has no row with a weight above 0 to draw", self.name())
+                .in_column(self.paths[0].join(".")));
+        }
+        Ok(Mixture::new(vec![MixturePart::new(0..rows, 1.0, Some(weights))], chosen, rows))
+    }
+}

@@ -1,0 +1,193 @@
+//! Appends future time steps to each series.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::regular::{MOST_ADDED_STEPS, lengthened, with_times};
+use crate::column::Names;
+use crate::column::{field_at, prune};
+use crate::dataset::Dataset;
+use crate::dataset::exec::{Mapped, Mapping};
+use crate::dataset::items::Splice;
+use crate::dataset::lengths::checked_length;
+use crate::dataset::nested::{ReplaceDepth, descend, leaf_paths, replace_in};
+use crate::dataset::outline::Outline;
+use crate::dataset::scan::locate;
+use crate::dataset::series::{Series, Timelines};
+use crate::dataset::time::{Grid, TimeSpan};
+use crate::error::{Result, bail};
+use crate::source::{Section, Sizing, Table};
+
+impl Dataset {
+    /// Appends `steps` time steps of `every` to each series, with their times and with nulls elsewhere.
+    ///
+    /// Later steps such as [`Self::calendar`] and [`Self::join`] fill them, so that a forecast has its covariates.
+    ///
+    /// ```
+    /// let sales = sheaf::Dataset::builder("data/sales.parquet").group_by(["store"]).order_by("day");
+    /// let sales = sales.every("1d".parse::<sheaf::Every>()?).open()?.extend(7)?;
+    /// assert_eq!(sales.filter("store = 0 and length(day) = 373")?.len()?, 1);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn extend(&self, steps: u32) -> Result<Self> {
+        self.then(Extend(steps))
+    }
+}
+
+/// The number of time steps.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Extend(u32);
+
+impl Extend {
+    pub(crate) fn describe(&self) -> String {
+        format!("extend({})", self.0)
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Extension)> {
+        let (mut outline, steps) = (inputs[0].outline().clone(), self.0);
+        let Some(grid) = outline.series.as_ref().and_then(|series| series.grid.clone()) else {
+            bail!(
+                Value,
+                "extend needs to know the interval between time steps: open the dataset with order_by= and every="
+            )
+        };
+        if u64::from(steps) > MOST_ADDED_STEPS {
+            bail!(Limit, "extend adds at most {MOST_ADDED_STEPS} time steps, but found {steps}");
+        }
+        if let Some(series) = outline.series.as_mut().filter(|_| steps > 0) {
+            let has_time = |list: &Names| series.time.as_ref().is_some_and(|time| time.starts_with(list));
+            series.extended = series.lists.iter().filter(|list| !has_time(list)).cloned().collect();
+        }
+        Ok((outline, Extension { steps, grid }))
+    }
+}
+
+pub(crate) struct Extension {
+    steps: u32,
+    grid: Grid,
+}
+
+impl Extension {
+    pub(in crate::dataset) fn table(&self, own: &Dataset) -> Result<Arc<dyn Table>> {
+        let extended = Extended {
+            grid: self.grid.clone(),
+            series: own.series().clone(),
+            before: own.input().timelines()?.clone(),
+            lengths: own.timelines()?.lengths.clone(),
+        };
+        Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(extended)))
+    }
+
+    pub(in crate::dataset) fn timelines(&self, before: &Timelines) -> Result<Timelines> {
+        let longer = |span: &TimeSpan| {
+            let grid = self.grid.over(span)?;
+            Ok(span.ending_at(grid.tick(grid.position(span.last)?.0 + u64::from(self.steps))?))
+        };
+        let lengths = before.lengths.iter().map(|&length| checked_length(u64::from(length) + u64::from(self.steps)));
+        let spans = before.spans.iter().flat_map(|spans| spans.iter()).map(longer).collect::<Result<_>>()?;
+        Ok(Timelines { lengths: lengths.collect::<Result<_>>()?, history: before.history.clone(), spans: Some(spans) })
+    }
+}
+
+struct Extended {
+    grid: Grid,
+    series: Series,
+    before: Timelines,
+    lengths: Arc<[u32]>,
+}
+
+/// What one row of a chunk has and gets.
+struct Addition {
+    row: usize,
+    /// The time steps that the chunk has of it, and those among them that stay.
+    read: usize,
+    kept: Range<usize>,
+    /// Counted from the time step after its last.
+    added: Range<u64>,
+}
+
+impl Extended {
+    fn append(&self, chunk: &RecordBatch, additions: &[Addition], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let mut splice = Splice::default();
+        for addition in additions {
+            splice.copy(addition.kept.clone());
+            splice.nulls((addition.added.end - addition.added.start) as usize);
+            splice.end_row(addition.read);
+        }
+        let time = self.series.time.as_ref().filter(|time| field_at(wanted.fields(), time).is_some());
+        let times = time.map(|time| self.times(&descend(chunk, time, &mut |_| {})?, additions)).transpose()?;
+        let lists = self.series.lists_in(wanted);
+        replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
+            let items = with_times(
+                &splice,
+                &splice.old_items(list)?,
+                time.map_or(&[], |time| time),
+                lists[index],
+                times.as_ref(),
+            )?;
+            splice.list(field, items)
+        })
+    }
+
+    fn times(&self, old: &arrow_array::ArrayRef, additions: &[Addition]) -> Result<arrow_array::ArrayRef> {
+        let (old, spans) = (self.grid.clock.ticks(old)?, self.before.spans.as_ref().expect("a grid has spans"));
+        let (mut ticks, mut start) = (Vec::new(), 0);
+        for Addition { row, read, kept, added } in additions {
+            let grid = self.grid.over(&spans[*row])?;
+            let next = grid.position(spans[*row].last)?.0 + 1;
+            ticks.extend(&old[start + kept.start..start + kept.end]);
+            for step in added.clone() {
+                ticks.push(grid.tick(next + step)?);
+            }
+            start += read;
+        }
+        self.grid.clock.times(ticks)
+    }
+}
+
+impl Mapping for Extended {
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
+        prune(inner, &leaf_paths(wanted.fields()))
+    }
+
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let sections = inner.sections_by(wanted, sizing)?;
+        if self.series.lists_in(wanted).is_empty() {
+            Ok(sections)
+        } else {
+            Ok(lengthened(&sections, &self.before.lengths, &self.lengths))
+        }
+    }
+
+    fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let whole = |row: usize| {
+            let (old, new) = (self.before.lengths[row], self.lengths[row]);
+            Addition { row, read: old as usize, kept: 0..old as usize, added: 0..(new - old).into() }
+        };
+        self.append(chunk, &rows.iter().cloned().flatten().map(|row| whole(row as usize)).collect::<Vec<_>>(), wanted)
+    }
+
+    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        let length = u64::from(self.before.lengths[row as usize]);
+        // A stretch that is all future reads the last time step, for the columns that have one value a series.
+        let read = steps.start.min(length - 1)..steps.end.min(length);
+        let count = (read.end - read.start) as usize;
+        let addition = Addition {
+            row: row as usize,
+            read: count,
+            kept: if steps.start < length { 0..count } else { 0..0 },
+            added: steps.start.saturating_sub(length)..steps.end.saturating_sub(length),
+        };
+        self.append(&inner.read_stretch(row, read, wanted)?, &[addition], wanted)
+            .map_err(|error| locate(inner, error, |_| row))
+    }
+
+    /// A future time step has that of the last.
+    fn source_step(&self, _inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
+        Some(step.min(u64::from(self.before.lengths[row as usize]) - 1))
+    }
+}

@@ -1,0 +1,210 @@
+//! Turns a long table into one row a series.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::order::{ParseTimes, Rank};
+use super::regular::{Duplicates, Regular};
+use crate::column::{ColumnPath, Names, field_at};
+use crate::dataset::Dataset;
+use crate::dataset::description::listed;
+use crate::dataset::groups::{Census, Grouped, Grouping};
+use crate::dataset::lengths::checked_length;
+use crate::dataset::memo::once;
+use crate::dataset::ops::columns::Encode;
+use crate::dataset::outline::{Draws, Outline, into_paths, is_default};
+use crate::dataset::series::{Series, Timelines};
+use crate::dataset::time::Every;
+use crate::error::{Result, bail};
+use crate::source::Table;
+
+/// The options of [`Dataset::group_by`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct GroupBy {
+    pub(in crate::dataset) keys: Vec<ColumnPath>,
+    order: Vec<ColumnPath>,
+    constants: Vec<ColumnPath>,
+    every: Option<Every>,
+    is_every_row: bool,
+    duplicates: Option<Duplicates>,
+}
+
+impl GroupBy {
+    /// One row for each value of `keys`, in order of first appearance. With no key, the whole table is one series.
+    pub fn new(keys: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        Self { keys: into_paths(keys), ..Self::default() }
+    }
+
+    /// Sorts the rows of each group by this column. Each further call breaks the ties of those before.
+    pub fn order_by(mut self, path: impl Into<ColumnPath>) -> Self {
+        self.order.push(path.into());
+        self
+    }
+
+    /// Keeps columns that have one value a group from becoming lists. Python and the command call it `static`.
+    pub fn static_columns(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        self.constants.extend(into_paths(paths));
+        self
+    }
+
+    /// The interval of the one column of [`Self::order_by`]. Time steps that a series lacks between its first and its
+    /// last are put in, with their time and with nulls elsewhere. A time off that grid is an error.
+    pub fn every(self, every: impl Into<Every>) -> Self {
+        Self { every: Some(every.into()), is_every_row: false, ..self }
+    }
+
+    /// The rows are the time steps, however far apart their times are, as for trading days: `every="row"`.
+    pub fn every_row(self) -> Self {
+        Self { every: None, is_every_row: true, ..self }
+    }
+
+    /// What becomes of rows with the same keys and time. By default they are an error with [`Self::every`] and under
+    /// windows.
+    pub fn duplicates(self, duplicates: Duplicates) -> Self {
+        Self { duplicates: Some(duplicates), ..self }
+    }
+
+    /// Whether the options of a dataset ask for groups, where no key is no such request.
+    pub(in crate::dataset) fn is_asked_for(&self) -> Result<bool> {
+        if self.order.is_empty() && (self.every.is_some() || self.duplicates.is_some()) {
+            let option = if self.every.is_some() { "every" } else { "duplicates" };
+            bail!(Value, "{option} is about the time of each row, so it needs order_by");
+        }
+        Ok(!self.keys.is_empty() || !self.order.is_empty())
+    }
+
+    pub(in crate::dataset) fn has_static_columns(&self) -> bool {
+        !self.constants.is_empty()
+    }
+}
+
+impl Dataset {
+    /// Makes one row of all those with the same keys. Their other columns become lists.
+    ///
+    /// ```
+    /// let by_store = sheaf::GroupBy::new(["store"]).order_by("day").static_columns(["region"]);
+    /// assert_eq!(sheaf::Dataset::open("data/sales.parquet")?.group_by(&by_store)?.len()?, 12);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn group_by(&self, options: &GroupBy) -> Result<Self> {
+        options.is_asked_for()?;
+        // Keys that are rare, or new in the test part, share a code, and must not become one group.
+        let keys = self.expand(&options.keys, "group_by")?;
+        match self.node().get::<Encode>().filter(|encode| encode.fitted_paths().any(|path| keys.contains(path))) {
+            Some(encode) => self.input().drawn_once()?.group(options, encode.clone()),
+            None => self.drawn_once()?.group(options, Encode::default()),
+        }
+    }
+
+    /// Groups the rows, and gives the columns of `encode` their codes.
+    ///
+    /// Groups are found and sorted by values, so those columns are coded afterwards. The others are coded before.
+    pub(in crate::dataset) fn group(&self, options: &GroupBy, encode: Encode) -> Result<Self> {
+        let mut node = Group {
+            keys: self.to_read(&options.keys, "group_by")?,
+            order: self.to_read(&options.order, "order_by")?,
+            constants: self.to_read(&options.constants, "static")?,
+            every: options.every,
+            allows_ties: options.is_every_row || options.duplicates.is_some(),
+            allows_gaps: options.is_every_row,
+        };
+        let deciding = [&node.keys[..], &node.order, &node.constants].concat();
+        let is_late =
+            |(paths, _): &(Vec<Names>, _)| paths.iter().any(|own| deciding.iter().any(|at| own.starts_with(at)));
+        let (late, early) = encode.0.into_iter().partition(is_late);
+        let (coded, mut ranks) = (self.encoded(Encode(early), self)?, Vec::new());
+        let mut flat = coded.clone();
+        for path in &mut node.order {
+            let is_text = field_at(flat.outline().schema.fields(), path).is_some_and(|own| own.data_type().is_string());
+            if let Some(every) = options.every.filter(|_| is_text) {
+                flat = flat.then(ParseTimes { column: path.clone(), as_integers: every.is_count() })?;
+            } else if let Some(rank) = Rank::of(self, path)?.filter(|_| options.every.is_none()) {
+                *path = vec![rank.name()];
+                ranks.push(path.clone());
+                flat = flat.then(rank)?;
+            }
+        }
+        let duplicates =
+            options.duplicates.unwrap_or(if node.every.is_some() { Duplicates::Error } else { Duplicates::Keep });
+        let regular = Regular { order: node.order.clone(), every: node.every, duplicates };
+        let mut grouped = flat.then(node)?;
+        if regular.every.is_some() || duplicates != Duplicates::Keep {
+            grouped = grouped.then(regular)?;
+        }
+        if !ranks.is_empty() {
+            grouped = grouped.pick(grouped.all_but(&ranks)?)?;
+        }
+        grouped.encoded(Encode(late), &coded)
+    }
+
+    pub(in crate::dataset) fn census(&self, grouping: &Grouping) -> Result<&Arc<Census>> {
+        once(&self.0.rows.census, || {
+            let rows = self.input().row_count()?;
+            let take = || Census::take(&*self.input().rows_to_scan(&grouping.paths())?.0, grouping);
+            let load = |words: &[u64]| Census::from_words(words, rows);
+            self.memo().with("groups").recall_words(load, Census::to_words, take).map(Arc::new)
+        })
+    }
+
+    pub(in crate::dataset) fn grouped_table(&self, grouping: &Grouping) -> Result<Arc<dyn Table>> {
+        let (flat, census) = (self.input().own_table()?, self.census(grouping)?.clone());
+        Ok(Arc::new(Grouped::new(flat, grouping.clone(), census, self.memo().with("gathered"))))
+    }
+
+    pub(in crate::dataset) fn group_timelines(&self, grouping: &Grouping) -> Result<Timelines> {
+        let census = self.census(grouping)?;
+        let spans = grouping.grid.is_some().then(|| census.spans[..].into());
+        Ok(Timelines { lengths: census.lengths().map(checked_length).collect::<Result<_>>()?, history: None, spans })
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub keys: Vec<Names>,
+    pub order: Vec<Names>,
+    pub constants: Vec<Names>,
+    pub every: Option<Every>,
+    /// Whether the user has said what rows with the same time are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allows_ties: bool,
+    /// Whether the user has said that the rows are the time steps.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allows_gaps: bool,
+}
+
+impl Group {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        format!("group_by({}, order_by={})", listed(&self.keys), listed(&self.order))
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Grouping)> {
+        let (data, Self { keys, order, constants, every, .. }) = (&inputs[0], self.clone());
+        let mut grouping = Grouping { keys, order, constants, grid: None };
+        data.check_has(&grouping.paths(), "group_by")?;
+        grouping.check(data.outline().schema.fields())?;
+        grouping.grid = every.map(|every| data.grid_of(&self.order, every)).transpose()?;
+        let schema = grouping.schema(&data.outline().schema);
+        let is_in_list = |time: &&Names| !grouping.is_scalar(time);
+        let series = Series {
+            keys: self.keys.clone(),
+            time: self.order.first().filter(is_in_list).filter(|_| self.order.len() == 1).cloned(),
+            lists: grouping.lists(&schema),
+            unchecked: Vec::new(),
+            extended: Vec::new(),
+            grid: None,
+            may_repeat_times: true,
+            is_timed_by_position: self.keys.is_empty() && self.order.is_empty(),
+            has_history: false,
+            can_be_cut: true,
+        };
+        Ok((Outline { schema, series: Some(series), draws: Draws::EachOnce, ..data.outline().clone() }, grouping))
+    }
+
+    /// The same groups with only the columns that decide them, and `more`, which is cheaper to bring together.
+    pub(in crate::dataset) fn thin(&self, own: &Dataset, flat: &Dataset, more: Option<Names>) -> Result<Dataset> {
+        let thin = flat.only(self.keys.iter().chain(&self.order).cloned().chain(more))?;
+        own.with_same_rows(Self { constants: Vec::new(), ..self.clone() }, vec![thin])
+    }
+}

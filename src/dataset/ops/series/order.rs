@@ -1,0 +1,97 @@
+//! Readies the columns by which the rows of groups are sorted.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, new_empty_array};
+use arrow_schema::{DataType, Field, Schema};
+use serde::{Deserialize, Serialize};
+
+use crate::column::{ColumnPath, Names};
+use crate::dataset::Dataset;
+use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::keys::for_each_block;
+use crate::dataset::nested::{ReplaceDepth, column, retyped};
+use crate::dataset::ops::columns::{BoundStep, Step};
+use crate::dataset::outline::Outline;
+use crate::dataset::time::parse_times;
+use crate::dataset::vocabulary::{Vocabulary, Word};
+use crate::error::Result;
+use crate::meaning::Meaning;
+
+/// Turns a column of text into the times that it spells.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ParseTimes {
+    pub column: Names,
+    pub as_integers: bool,
+}
+
+impl ParseTimes {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+        inputs[0].check_has([&self.column], "order_by")?;
+        let as_integers = self.as_integers;
+        let conversion = Conversion {
+            path: self.column.clone(),
+            field: Box::new(move |field| {
+                Ok(retyped(field, parse_times(&new_empty_array(field.data_type()), as_integers)?.data_type().clone()))
+            }),
+            values: Box::new(move |texts| parse_times(texts, as_integers)),
+            meaning: Meaning::default(),
+        };
+        Conversions::bind(inputs[0].outline(), ReplaceDepth::Field, vec![conversion], |_, _| Ok(()))
+    }
+}
+
+/// Adds the place of each value of an ordered categorical among its categories.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Rank {
+    pub column: Names,
+    pub categories: Vocabulary,
+}
+
+impl Rank {
+    /// None unless the column is an ordered categorical.
+    pub(super) fn of(data: &Dataset, path: &Names) -> Result<Option<Self>> {
+        let Some(categories) = data.categories(path)? else { return Ok(None) };
+        let (mut words, is_text) = (Vec::new(), categories.data_type().is_string());
+        for_each_block(std::slice::from_ref(&categories), categories.len(), &mut |keys| {
+            words.extend(keys.iter().flatten().map(|key| Word::of_key(key, is_text)))
+        })?;
+        Ok(Some(Self { column: path.clone(), categories: Vocabulary::new(words) }))
+    }
+
+    pub fn name(&self) -> String {
+        format!("{} (rank)", self.column.join("."))
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+        self.categories.check_is_listed()?;
+        inputs[0].check_has([&self.column], "order_by")?;
+        inputs[0].bind_step(Arc::new(self.clone()), |_| {})
+    }
+}
+
+impl Step for Rank {
+    fn describe(&self) -> String {
+        String::new()
+    }
+
+    fn reads(&self) -> Vec<ColumnPath> {
+        vec![self.column.clone().into()]
+    }
+
+    fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
+        Ok(vec![Field::new(self.name(), DataType::Int64, true)])
+    }
+
+    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.categories.codes(&column(rows, &self.column)?)?])
+    }
+}

@@ -1,0 +1,109 @@
+//! Makes one time step of those that have the same time.
+
+use std::ops::Range;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow::compute::{cast, take};
+use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type, UInt64Type};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, ArrowNativeTypeOp, Float64Array, PrimitiveArray, UInt64Array};
+use arrow_schema::DataType;
+
+use crate::error::{Error, Result, error};
+
+/// What becomes of the time steps of a series that have the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Duplicates {
+    /// They are refused.
+    Error,
+    /// The one that comes first in the files stays.
+    First,
+    /// The one that comes last in the files stays.
+    Last,
+    /// Numbers are added up, skipping nulls and NaN. Other columns have their first value.
+    Sum,
+    /// As [`Self::Sum`], with the mean.
+    Mean,
+    /// Each stays a time step of its own.
+    Keep,
+}
+
+/// From its name in lower case.
+impl FromStr for Duplicates {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let all = [Self::Error, Self::First, Self::Last, Self::Sum, Self::Mean, Self::Keep];
+        let unknown = || error!(Value, "duplicates is one of {}, but found '{text}'", all.map(Self::name).join(", "));
+        all.into_iter().find(|own| own.name() == text).ok_or_else(unknown)
+    }
+}
+
+impl Duplicates {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::First => "first",
+            Self::Last => "last",
+            Self::Sum => "sum",
+            Self::Mean => "mean",
+            Self::Keep => "keep",
+        }
+    }
+
+    /// The type in which a column of numbers is merged, or none if one of its values is taken.
+    pub(super) fn merged_type(self, own: &DataType) -> Option<DataType> {
+        match self {
+            Self::Sum | Self::Mean if own.is_floating() => Some(own.clone()),
+            Self::Sum if *own == DataType::UInt64 => Some(DataType::UInt64),
+            Self::Sum if own.is_integer() => Some(DataType::Int64),
+            Self::Sum | Self::Mean if own.is_numeric() => Some(DataType::Float64),
+            _ => None,
+        }
+    }
+
+    /// One of `items` for each of `runs`. An error gives the position of an item as its row.
+    pub(super) fn pick(self, items: &ArrayRef, runs: &[Range<usize>]) -> Result<ArrayRef> {
+        let chosen = runs.iter().map(|run| if self == Self::Last { run.end - 1 } else { run.start } as u64);
+        Ok(take(items, &UInt64Array::from_iter_values(chosen), None)?)
+    }
+
+    /// The sum or the mean of each of `runs`, in the type `to`.
+    pub(super) fn merge(self, items: &ArrayRef, runs: &[Range<usize>], to: &DataType) -> Result<ArrayRef> {
+        match to {
+            DataType::Int64 => return sums::<Int64Type>(&cast(items, to)?, runs),
+            DataType::UInt64 => return sums::<UInt64Type>(items, runs),
+            _ => {}
+        }
+        let floats = cast(items, &DataType::Float64)?;
+        let floats = floats.as_primitive::<Float64Type>();
+        let merged = |run: &Range<usize>| {
+            let valid = || run.clone().filter(|&at| floats.is_valid(at)).map(|at| floats.value(at));
+            let (count, sum) = valid()
+                .filter(|value| !value.is_nan())
+                .fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
+            match self {
+                _ if count == 0.0 => valid().next(),
+                Self::Mean => Some(sum / count),
+                _ => Some(sum),
+            }
+        };
+        Ok(cast(&runs.iter().map(merged).collect::<Float64Array>(), to)?)
+    }
+}
+
+fn sums<T: ArrowPrimitiveType>(items: &ArrayRef, runs: &[Range<usize>]) -> Result<ArrayRef> {
+    let items = items.as_primitive::<T>();
+    let sum = |run: &Range<usize>| {
+        let mut values = run.clone().filter(|&at| items.is_valid(at)).map(|at| items.value(at));
+        let sum = values.next().map(|first| values.try_fold(first, ArrowNativeTypeOp::add_checked)).transpose();
+        sum.map_err(|_| {
+            error!(Value, "the sum of the time steps at this time passes what {} can hold", T::DATA_TYPE)
+                .at_row(run.start as u64)
+        })
+    };
+    Ok(Arc::new(runs.iter().map(sum).collect::<Result<PrimitiveArray<T>>>()?))
+}

@@ -1,0 +1,219 @@
+//! Gives a series one time step at each time: `every` puts in those that are missing, and `duplicates` merges repeats.
+
+mod arrange;
+mod merge;
+mod table;
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+pub use merge::Duplicates;
+use table::RegularSeries;
+pub(super) use table::{lengthened, with_times};
+
+use crate::column::{Names, field_at, innermost, item_field, prune};
+use crate::dataset::Dataset;
+use crate::dataset::description::listed;
+use crate::dataset::exec::Mapped;
+use crate::dataset::lengths::checked_length;
+use crate::dataset::nested::{ReplaceDepth, descend, replace_field, retyped};
+use crate::dataset::outline::Outline;
+use crate::dataset::scan::{DEFAULT_MEMORY, portions, ranges_of, scan};
+use crate::dataset::series::{Series, Timelines};
+use crate::dataset::time::{Clock, Every, Grid, TimeSpan};
+use crate::error::{Error, Result, bail, error};
+use crate::source::Table;
+
+/// A series may gain this many time steps, or a hundred times those that it has. More is taken for a mistake.
+pub(super) const MOST_ADDED_STEPS: u64 = 1 << 20;
+/// A long series is looked over in stretches of this many time steps.
+const STRETCH_STEPS: u64 = 1 << 18;
+
+pub(crate) struct Rules {
+    order: Vec<Names>,
+    grid: Option<Grid>,
+    duplicates: Duplicates,
+    /// The lists of numbers that are summed or averaged, with the type of the result.
+    merged: Vec<(Names, DataType)>,
+}
+
+/// It follows the step that makes the groups.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Regular {
+    pub order: Vec<Names>,
+    pub every: Option<Every>,
+    pub duplicates: Duplicates,
+}
+
+impl Dataset {
+    /// The grid of `every` over the one column of `order`.
+    pub(super) fn grid_of(&self, order: &[Names], every: Every) -> Result<Grid> {
+        let [time] = order else {
+            bail!(Value, "every is the interval of one order_by column, but found {}", listed(order))
+        };
+        let field = field_at(self.outline().schema.fields(), time).expect("the path is resolved");
+        let grid = Clock::of(innermost(field.data_type())).and_then(|clock| Grid::new(clock, every));
+        grid.map_err(|error| error.in_column(time.join(".")))
+    }
+}
+
+impl Regular {
+    pub(crate) fn describe(&self) -> String {
+        let every = self.every.map(|every| format!("every='{every}', ")).unwrap_or_default();
+        format!("regular({every}duplicates='{}')", self.duplicates.name())
+    }
+
+    /// Turns a count of the first time steps of each series of `own` into that of the rows that they are made of.
+    pub(in crate::dataset) fn count_in_rows(&self, own: &Dataset, steps: &mut [u32]) -> Result<()> {
+        let (data, rules) = (own.input(), self.bind(own.inputs())?.1);
+        let (before, after) = (data.timelines()?, own.timelines()?);
+        let is_cut = |row: &u64| (1..after.lengths[*row as usize]).contains(&steps[*row as usize]);
+        let (table, wanted) = (data.table()?, prune(&data.outline().schema, &self.order));
+        let cut: Vec<_> =
+            portions(&*table, &wanted)?.into_iter().filter(|rows| rows.clone().any(|row| is_cut(&row))).collect();
+        let mut counts: Vec<u32> = steps.iter().map(|&own| if own == 0 { 0 } else { u32::MAX }).collect();
+        if !cut.is_empty() {
+            table.settle(&wanted, DEFAULT_MEMORY)?;
+        }
+        let count = |first: u64, chunk: &RecordBatch| {
+            let mut spans = before.spans.iter().flat_map(|spans| spans[first as usize..].iter().copied());
+            let mut found: Vec<u32> = Vec::new();
+            rules.arrange(chunk, &mut spans, false, |old, new| {
+                if old == 0 {
+                    found.push(u32::MAX);
+                }
+                let row = found.len() - 1;
+                if new >= steps[first as usize + row] as usize {
+                    found[row] = found[row].min(old as u32);
+                }
+            })?;
+            Ok((first as usize, found))
+        };
+        scan(&*table, &wanted, &cut, count, |(first, found)| {
+            counts[first..][..found.len()].copy_from_slice(&found);
+            Ok(())
+        })?;
+        steps.copy_from_slice(&counts);
+        Ok(())
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Rules>)> {
+        let (data, duplicates) = (&inputs[0], self.duplicates);
+        let Some(group) =
+            data.node().get::<super::Group>().filter(|own| (&own.order, own.every) == (&self.order, self.every))
+        else {
+            bail!(Damaged, "{} does not follow its groups", self.describe())
+        };
+        if let Some(path) = group.order.iter().find(|path| !data.has_steps_at(path)) {
+            bail!(
+                Value,
+                "'{}' cannot be the time of a series, since group_by or static gives it one value a group",
+                path.join(".")
+            );
+        }
+        let (before, series) = (data.outline(), data.series());
+        let grid = self.every.map(|every| data.grid_of(&self.order, every)).transpose()?;
+        let merged_type = |list: &Names| {
+            let is_quantity = !self.order.contains(list) && before.coding(list).is_none();
+            let item = item_field(field_at(before.schema.fields(), list)?.data_type())?;
+            Some((list.clone(), duplicates.merged_type(item.data_type()).filter(|_| is_quantity)?))
+        };
+        let merged: Vec<(Names, DataType)> = series.lists.iter().filter_map(merged_type).collect();
+        let mut fields = before.schema.fields().to_vec();
+        for (path, to) in &merged {
+            let at = before.schema.index_of(&path[0])?;
+            fields[at] =
+                replace_field(&fields[at], &path[1..], ReplaceDepth::Values, &|item| Ok(retyped(item, to.clone())))?;
+        }
+        let series = Series { grid: grid.clone(), may_repeat_times: duplicates == Duplicates::Keep, ..series.clone() };
+        let outline = Outline { schema: Arc::new(Schema::new(fields)), series: Some(series), ..before.clone() };
+        Ok((outline, Arc::new(Rules { order: self.order.clone(), grid, duplicates, merged })))
+    }
+}
+
+impl Rules {
+    fn times(&self, table: &dyn Table) -> SchemaRef {
+        prune(table.schema(), &self.order)
+    }
+
+    /// The time steps of each series from its first time to its last, before any memory is taken for them.
+    fn grid_lengths(&self, grid: &Grid, data: &Dataset) -> Result<Arc<[u32]>> {
+        let before = data.timelines()?;
+        let spans = before.spans.as_ref().expect("the groups were found with the grid");
+        let length = |(row, (span, &own)): (usize, (&TimeSpan, &u32))| {
+            let steps = grid
+                .over(span)
+                .and_then(|grid| grid.position(span.last))
+                .map_or(u64::MAX, |(last, _)| last.saturating_add(1));
+            match u32::try_from(steps) {
+                Ok(length) if steps <= u64::from(own) + MOST_ADDED_STEPS.max(100 * u64::from(own)) => Ok(length),
+                _ => Err(self.absurd_gap(grid, data, row as u64, own)?),
+            }
+        };
+        spans.iter().zip(before.lengths.iter()).enumerate().map(length).collect()
+    }
+
+    /// The error for a series that would be mostly gaps, at the time step after its longest.
+    fn absurd_gap(&self, grid: &Grid, data: &Dataset, row: u64, length: u32) -> Result<Error> {
+        let table = data.table()?;
+        let chunk = table.read_stretch(row, 0..length.into(), &self.times(&*table))?;
+        let times = descend(&chunk, &self.order[0], &mut |_| {})?;
+        let ticks = grid.clock.ticks(&times)?;
+        let after = (1..ticks.len()).rev().max_by_key(|&step| ticks[step].abs_diff(ticks[step - 1])).unwrap_or(0);
+        let (from, to) = (grid.clock.show(ticks[after.saturating_sub(1)]), grid.clock.show(ticks[after]));
+        let error = error!(
+            Limit,
+            "a series of {length} rows has a gap from {from} to {to}, and every={} may add at most {MOST_ADDED_STEPS} time steps, or 100 for each row; \
+             mend that time, leave it out with where, or choose a longer every",
+            grid.every
+        );
+        Ok(table.locate(row, error.in_column(self.order[0].join(".")).at_item(Some(after as u64))))
+    }
+
+    /// The time steps of each series after merging, from a pass over the times.
+    fn counted_lengths(self: &Arc<Self>, data: &Dataset) -> Result<Arc<[u32]>> {
+        let before = data.timelines()?;
+        let (table, wanted) = data.rows_to_scan(&self.order)?;
+        let regular = RegularSeries::new(self.clone(), data.series(), data, [].into())?;
+        let is_long = |row: u64| u64::from(before.lengths[row as usize]) > STRETCH_STEPS;
+        let mut short = Vec::new();
+        for portion in portions(&*table, &wanted)? {
+            short.extend(ranges_of(portion.filter(|&row| !is_long(row))));
+        }
+        let mut lengths = vec![0; before.lengths.len()];
+        let count = |first: u64, chunk: &RecordBatch| {
+            let arrangement =
+                self.arrange(chunk, &mut regular.spans(std::slice::from_ref(&(first..u64::MAX))), false, |_, _| {})?;
+            Ok((first as usize, arrangement.splice.new_lengths().to_vec()))
+        };
+        scan(&*table, &wanted, &short, count, |(first, found)| {
+            for (length, found) in lengths[first..].iter_mut().zip(found) {
+                *length = found as u64;
+            }
+            Ok(())
+        })?;
+        for row in (0..lengths.len() as u64).filter(|&row| is_long(row)) {
+            lengths[row as usize] = regular.count_steps(&*table, row)?;
+        }
+        lengths.into_iter().map(checked_length).collect()
+    }
+
+    pub(in crate::dataset) fn table(self: &Arc<Self>, own: &Dataset) -> Result<Arc<dyn Table>> {
+        let regular = RegularSeries::new(self.clone(), own.series(), own.input(), own.timelines()?.lengths.clone())?;
+        Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(regular)))
+    }
+
+    pub(in crate::dataset) fn timelines(self: &Arc<Self>, own: &Dataset) -> Result<Timelines> {
+        let (data, before) = (own.input(), own.input().timelines()?);
+        let on_grid = self.grid.as_ref().map(|grid| self.grid_lengths(grid, data)).transpose()?;
+        let lengths = match (on_grid, self.duplicates) {
+            (Some(lengths), duplicates) if duplicates != Duplicates::Keep => lengths,
+            (None, Duplicates::Error) => before.lengths.clone(),
+            _ => own.memo().with("steps").recall_lengths(before.lengths.len() as u64, || self.counted_lengths(data))?,
+        };
+        Ok(Timelines { lengths, ..before.clone() })
+    }
+}

@@ -1,0 +1,189 @@
+//! Reads regular series, whole or in stretches, from the rows of irregular ones.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::compute::cast;
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::SchemaRef;
+
+use super::{Rules, STRETCH_STEPS};
+use crate::column::{Names, field_at, prune};
+use crate::dataset::Dataset;
+use crate::dataset::exec::{Mapping, with_growth};
+use crate::dataset::items::Splice;
+use crate::dataset::nested::{ListLevel, ReplaceDepth, column, leaf_paths, project, replace_in, with_field};
+use crate::dataset::scan::{locate, share, with_ranges};
+use crate::dataset::series::{Series, Timelines};
+use crate::dataset::time::TimeSpan;
+use crate::error::Result;
+use crate::memory::Remembered;
+use crate::source::{Section, Sizing, Table};
+
+/// A stretch of a long series is found to within this many time steps.
+const LANDMARK_STEPS: usize = 1 << 10;
+
+/// A time step that has a new time, by its position before and after.
+#[derive(Clone, Copy)]
+struct Landmark {
+    old: u64,
+    new: u64,
+}
+
+pub(super) struct RegularSeries {
+    rules: Arc<Rules>,
+    series: Series,
+    before: Timelines,
+    lengths: Arc<[u32]>,
+    /// For each series that is read in stretches. The last is its end.
+    landmarks: Remembered<u64, Arc<[Landmark]>>,
+}
+
+impl RegularSeries {
+    /// Over the series of `data`, which come to have `lengths`.
+    pub fn new(rules: Arc<Rules>, series: &Series, data: &Dataset, lengths: Arc<[u32]>) -> Result<Self> {
+        let before = data.timelines()?.clone();
+        Ok(Self { rules, series: series.clone(), before, lengths, landmarks: Remembered::default() })
+    }
+
+    /// The new length of one series, which is read in stretches.
+    pub fn count_steps(&self, inner: &dyn Table, row: u64) -> Result<u64> {
+        Ok(self.landmarks(inner, row)?.last().map_or(0, |end| end.new))
+    }
+
+    pub fn spans<'a>(&'a self, rows: &'a [Range<u64>]) -> impl Iterator<Item = TimeSpan> + 'a {
+        rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize).copied())
+    }
+
+    /// Arranges the times of some old time steps of one series, and gives the number of new ones.
+    fn survey(&self, inner: &dyn Table, row: u64, steps: Range<u64>, observe: impl FnMut(usize, usize)) -> Result<u64> {
+        let chunk = inner.read_stretch(row, steps.clone(), &self.rules.times(inner))?;
+        let arranged =
+            self.rules.arrange(&chunk, &mut self.spans(std::slice::from_ref(&(row..row + 1))), false, observe);
+        let arranged = arranged.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))?;
+        Ok(arranged.splice.new_lengths()[0] as u64)
+    }
+
+    fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
+        self.landmarks.get_or_make(row, || {
+            let (length, mut steps) = (u64::from(self.before.lengths[row as usize]), STRETCH_STEPS);
+            let (mut all, mut from) = (vec![Landmark { old: 0, new: 0 }], Landmark { old: 0, new: 0 });
+            loop {
+                let (end, mut latest) = (length.min(from.old + steps), from);
+                let new_steps = self.survey(inner, row, from.old..end, |old, new| {
+                    latest = Landmark { old: from.old + old as u64, new: from.new + new as u64 };
+                    if latest.old >= all[all.len() - 1].old + LANDMARK_STEPS as u64 {
+                        all.push(latest);
+                    }
+                })?;
+                if end == length {
+                    all.push(Landmark { old: length, new: from.new + new_steps });
+                    return Ok(all.into());
+                }
+                // The last time may go on in the next stretch, which therefore starts with it.
+                steps = if latest.old == from.old { 2 * steps } else { STRETCH_STEPS };
+                from = latest;
+            }
+        })
+    }
+}
+
+impl Mapping for RegularSeries {
+    fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
+        let mut paths = leaf_paths(wanted.fields());
+        if !self.series.lists_in(wanted).is_empty() {
+            paths.extend_from_slice(&self.rules.order);
+        }
+        prune(inner, &paths)
+    }
+
+    fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
+        let sections = inner.sections_by(&prune(inner.schema(), &leaf_paths(wanted.fields())), sizing)?;
+        let merged: Vec<Names> = self.rules.merged.iter().map(|(path, _)| path.clone()).collect();
+        let sections = with_growth(sections, inner, &merged, wanted, sizing)?;
+        if self.series.lists_in(wanted).is_empty() {
+            Ok(sections)
+        } else {
+            Ok(lengthened(&sections, &self.before.lengths, &self.lengths))
+        }
+    }
+
+    fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
+        let (lists, Rules { grid, order, duplicates, merged }) = (self.series.lists_in(wanted), &*self.rules);
+        if lists.is_empty() {
+            return project(chunk, wanted);
+        }
+        let time = grid.as_ref().filter(|_| field_at(wanted.fields(), &order[0]).is_some());
+        let arrangement = self.rules.arrange(chunk, &mut self.spans(rows), time.is_some(), |_, _| {})?;
+        let times = time.map(|grid| grid.clock.times(arrangement.ticks.clone())).transpose()?;
+        replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
+            let mut items = ListLevel::of(list).expect("steps are in lists").shown_items()?;
+            let merged_type = merged.iter().find(|(path, _)| path == lists[index]).map(|(_, to)| to);
+            items = match (&arrangement.merged, merged_type) {
+                (Some(runs), Some(to)) => {
+                    duplicates.merge(&items, runs, to).map_err(|error| arrangement.raise(error))?
+                }
+                (Some(runs), None) => duplicates.pick(&items, runs)?,
+                (None, Some(to)) => cast(&items, to)?,
+                (None, None) => items,
+            };
+            let items = with_times(&arrangement.splice, &items, &order[0], lists[index], times.as_ref())?;
+            arrangement.splice.list(field, items)
+        })
+    }
+
+    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        let (lists, needed) = (self.series.lists_in(wanted), self.needed(inner.schema(), wanted));
+        if lists.is_empty() {
+            return inner.read_stretch(row, 0..1, wanted);
+        }
+        // From the landmark before the stretch to the one after it, whose first time step closes any gap.
+        let landmarks = self.landmarks(inner, row)?;
+        let from = landmarks[landmarks.partition_point(|mark| mark.new <= steps.start) - 1];
+        let to = landmarks[landmarks.partition_point(|mark| mark.new < steps.end)];
+        let chunk =
+            inner.read_stretch(row, from.old..(to.old + 1).min(self.before.lengths[row as usize].into()), &needed)?;
+        let around = self.apply(&chunk, std::slice::from_ref(&(row..row + 1)), wanted);
+        let around = around.map_err(|error| locate(inner, error.after_steps(from.old), |_| row))?;
+        let mut splice = Splice::default();
+        splice.copy((steps.start - from.new) as usize..(steps.end - from.new) as usize);
+        splice.end_row(ListLevel::of(&column(&around, lists[0])?).map_or(0, |level| level.lengths().sum()));
+        splice.apply_to(&around, &lists, wanted)
+    }
+
+    /// A time step that was put in has that of the time step before it.
+    fn source_step(&self, inner: &dyn Table, row: u64, step: u64) -> Option<u64> {
+        let mut found = 0;
+        let note = |old: usize, new: usize| {
+            if new as u64 <= step {
+                found = old as u64;
+            }
+        };
+        self.survey(inner, row, 0..self.before.lengths[row as usize].into(), note).ok()?;
+        Some(found)
+    }
+}
+
+/// `sections` with their sizes grown as their series are, from the `old` lengths to the `new`.
+pub(in crate::dataset::ops) fn lengthened(sections: &[Section], old: &[u32], new: &[u32]) -> Vec<Section> {
+    let each = |(rows, section): (Range<u64>, &Section)| {
+        let steps =
+            |lengths: &[u32]| lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
+        Section { rows: section.rows, bytes: share(section.bytes, steps(new), steps(old)) }
+    };
+    with_ranges(sections).map(each).collect()
+}
+
+/// The spliced items of the list at `list`, with the new `times` in the place of the column `time` if it lies there.
+pub(in crate::dataset::ops) fn with_times(
+    splice: &Splice,
+    items: &ArrayRef,
+    time: &[String],
+    list: &[String],
+    times: Option<&ArrayRef>,
+) -> Result<ArrayRef> {
+    match times.filter(|_| time.starts_with(list)) {
+        None => splice.items(items),
+        Some(times) => with_field(&splice.items(items)?, &time[list.len()..], times),
+    }
+}

@@ -1,0 +1,264 @@
+//! Cuts every series at the same times, so that no part trains on what another is tested on.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::dataset::Dataset;
+use crate::dataset::exec::{RowMap, Stretch};
+use crate::dataset::outline::Outline;
+use crate::dataset::selection::Selection;
+use crate::dataset::series::{Series, Timelines};
+use crate::dataset::time::{Clock, Grid, TimeSpan};
+use crate::error::{Result, bail};
+
+/// Where [`Dataset::split_time`] cuts. A time step that lies just there belongs to the later part.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cut {
+    /// A time such as `2024-01-31` or `2024-01-31 09:30:00`, in the column's zone unless it names one.
+    Time(String),
+    /// A time, where times are integers.
+    Integer(i64),
+    /// A share of the distinct times, rounded down.
+    Share(f64),
+}
+
+impl From<&str> for Cut {
+    fn from(time: &str) -> Self {
+        Self::Time(time.to_owned())
+    }
+}
+
+impl From<i64> for Cut {
+    fn from(time: i64) -> Self {
+        Self::Integer(time)
+    }
+}
+
+impl From<f64> for Cut {
+    fn from(share: f64) -> Self {
+        Self::Share(share)
+    }
+}
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Time(time) => write!(f, "'{time}'"),
+            Self::Integer(time) => write!(f, "{time}"),
+            Self::Share(share) => write!(f, "{share}"),
+        }
+    }
+}
+
+impl Dataset {
+    /// One dataset more than there are cuts. Each has the time steps from its earlier cut up to its later one.
+    ///
+    /// The time steps before a part are its history: windows look back into them, but no anchor lies there, and neither
+    /// its rows nor its statistics have them. A series with no time step in a part is not in it. Earlier and later steps
+    /// are fitted on the first part.
+    ///
+    /// ```
+    /// let sales = sheaf::Dataset::builder("data/sales.parquet").group_by(["store"]).order_by("day").open()?;
+    /// let parts = sales.split_time(["2024-12-01"])?;
+    /// assert_eq!(parts[1].filter("length(sales) = 31")?.len()?, 12);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn split_time(&self, cuts: impl IntoIterator<Item = impl Into<Cut>>) -> Result<Vec<Self>> {
+        let cuts: Vec<Cut> = cuts.into_iter().map(Into::into).collect();
+        self.parts(cuts.len() + 1, |part| SplitTime { cuts: cuts.clone(), part })
+    }
+}
+
+/// One part, of which 0 is for training.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SplitTime {
+    pub cuts: Vec<Cut>,
+    pub part: usize,
+}
+
+impl SplitTime {
+    pub(crate) fn describe(&self) -> String {
+        format!("split_time({})[{}]", list_cuts(&self.cuts), self.part)
+    }
+
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Cuts)> {
+        let (data, cuts) = (&inputs[0], &self.cuts);
+        let is_by_position = data.outline().series.as_ref().is_some_and(|series| series.is_timed_by_position);
+        let clock = if is_by_position { Clock::of(&DataType::Int64)? } else { data.time_column("split_time")?.1 };
+        if cuts.is_empty() {
+            bail!(Value, "split_time needs at least one cut");
+        }
+        let tick = |cut: &Cut| match cut {
+            Cut::Time(text) => clock.tick_of_text(text).map(Some),
+            Cut::Integer(time) => clock.tick_of_number(*time).map(Some),
+            Cut::Share(share) if *share > 0.0 && *share < 1.0 => Ok(None),
+            Cut::Share(share) => {
+                bail!(Value, "a float is a share of the times, above 0 and below 1, but found {share}")
+            }
+        };
+        let ticks = cuts.iter().map(tick).collect::<Result<Vec<_>>>()?;
+        let shares = cuts.iter().filter_map(|cut| if let Cut::Share(share) = cut { Some(*share) } else { None });
+        if !ticks.iter().flatten().is_sorted_by(|a, b| a < b) || !shares.is_sorted_by(|a, b| a < b) {
+            bail!(Value, "each cut of split_time must be later than the one before, but found {}", list_cuts(cuts));
+        }
+        let series = data.series();
+        let grid = if is_by_position {
+            Some(Grid::new(clock, 1.into())?)
+        } else {
+            series.grid.clone().filter(|_| !series.may_repeat_times)
+        };
+        let series = Series { has_history: series.has_history || self.part > 0, ..series.clone() };
+        Ok((
+            Outline { series: Some(series), ..data.outline().of_part(self.part) },
+            Cuts { node: self.clone(), ticks, grid },
+        ))
+    }
+}
+
+fn list_cuts(cuts: &[Cut]) -> String {
+    cuts.iter().map(Cut::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// For each cut, its tick and each series' time steps before it.
+pub(crate) type FoundCuts = Arc<[(i64, Vec<u32>)]>;
+
+pub(crate) struct Cuts {
+    node: SplitTime,
+    /// Of those that are no share.
+    ticks: Vec<Option<i64>>,
+    /// If it gives the time of every time step, so that none need be read.
+    grid: Option<Grid>,
+}
+
+fn span_of(timelines: &Timelines, row: usize) -> TimeSpan {
+    timelines.spans.as_ref().map_or(TimeSpan::between(0, i64::from(timelines.lengths[row]) - 1), |spans| spans[row])
+}
+
+impl Cuts {
+    /// The times of all time steps but history, sorted and each once.
+    fn distinct_times(&self, data: &Dataset) -> Result<Vec<i64>> {
+        let (mut all, mut distinct) = (Vec::new(), 0);
+        let mut add = |ticks: &[i64]| {
+            all.extend(ticks);
+            if all.len() > 2 * distinct + (1 << 16) {
+                all.sort();
+                all.dedup();
+                distinct = all.len();
+            }
+        };
+        match &self.grid {
+            None => data.scan_times(|_, ticks| {
+                add(ticks);
+                Ok(())
+            })?,
+            Some(grid) => {
+                let (timelines, mut seen) = (data.timelines()?, ahash::AHashSet::new());
+                for (row, &length) in timelines.lengths.iter().enumerate() {
+                    let (span, history) = (span_of(timelines, row), timelines.history_of(row));
+                    if seen.insert((span.to_words(), history)) {
+                        let own = grid.over(&span)?;
+                        add(&(history..length).map(|step| own.tick(step.into())).collect::<Result<Vec<_>>>()?);
+                    }
+                }
+            }
+        }
+        all.sort();
+        all.dedup();
+        Ok(all)
+    }
+
+    fn find(&self, data: &Dataset) -> Result<FoundCuts> {
+        data.0.rows.cuts.get_or_make(format!("{:?}", self.node.cuts), || {
+            let times = if self.ticks.contains(&None) { self.distinct_times(data)? } else { Vec::new() };
+            let tick = |(cut, tick): (&Cut, &Option<i64>)| match cut {
+                Cut::Share(share) => times.get((times.len() as f64 * share) as usize).copied().unwrap_or(i64::MAX),
+                _ => tick.expect("only a share has none"),
+            };
+            let ticks: Vec<i64> = self.node.cuts.iter().zip(&self.ticks).map(tick).collect();
+            if !ticks.is_sorted() && !times.is_empty() {
+                bail!(
+                    Value,
+                    "each cut of split_time must be later than the one before, but found {}",
+                    list_cuts(&self.node.cuts)
+                );
+            }
+            let timelines = data.timelines()?;
+            let history: Vec<u32> = (0..timelines.lengths.len()).map(|row| timelines.history_of(row)).collect();
+            let mut found: Vec<(i64, Vec<u32>)> = ticks.into_iter().map(|tick| (tick, history.clone())).collect();
+            let Some(grid) = &self.grid else {
+                data.scan_times(|row, ticks| {
+                    for (cut, before) in &mut found {
+                        before[row] += ticks.partition_point(|tick| tick < cut) as u32;
+                    }
+                    Ok(())
+                })?;
+                return Ok(found.into());
+            };
+            for (row, &length) in timelines.lengths.iter().enumerate() {
+                let own = grid.over(&span_of(timelines, row))?;
+                for (cut, before) in &mut found {
+                    before[row] = before[row].max(own.steps_before(*cut, length.into())? as u32);
+                }
+            }
+            Ok(found.into())
+        })
+    }
+
+    /// The time steps that it has of each series of its input, for those that have any.
+    fn stretches(&self, data: &Dataset) -> Result<Vec<Stretch>> {
+        let (found, timelines) = (self.find(data)?, data.timelines()?);
+        let stretch = |(row, &length): (usize, &u32)| {
+            let start =
+                self.node.part.checked_sub(1).map_or(timelines.history_of(row), |earlier| found[earlier].1[row]);
+            Stretch {
+                row: row as u64,
+                steps: start..found.get(self.node.part).map_or(length, |(_, before)| before[row]),
+            }
+        };
+        Ok(timelines.lengths.iter().enumerate().map(stretch).filter(|stretch| !stretch.steps.is_empty()).collect())
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.node.part == self.node.cuts.len()
+    }
+
+    pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
+        let (stretches, rows) = (self.stretches(own.input())?, own.input().row_count()?);
+        if stretches.is_empty() && rows > 0 {
+            bail!(
+                Value,
+                "{} has no time step, since no series reaches into it; move the cut between the earliest and the latest \
+                 time, which `sheaf inspect` shows",
+                self.node.describe()
+            );
+        }
+        let mut kept = stretches.iter().peekable();
+        Ok(RowMap::Kept(Selection::of(rows, |row| kept.next_if(|stretch| stretch.row == row).is_some()).into()))
+    }
+
+    pub(in crate::dataset) fn timelines(&self, own: &Dataset) -> Result<Timelines> {
+        let (data, stretches) = (own.input(), self.stretches(own.input())?);
+        let mut spans = Timelines::carried(own)?.spans;
+        if let (Some(grid), Some(whole), Some((cut, _))) =
+            (&own.series().grid, &spans, self.find(data)?.get(self.node.part))
+        {
+            let cut_short = |span: &TimeSpan| {
+                let own = grid.over(span)?;
+                let (last_position, _) = own.position(span.last)?;
+                let steps = own.steps_before(*cut, last_position + 1)?;
+                Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
+            };
+            spans = Some(whole.iter().map(cut_short).collect::<Result<_>>()?);
+        }
+        Ok(Timelines {
+            lengths: stretches.iter().map(|stretch| stretch.steps.end).collect(),
+            history: own.has_history().then(|| stretches.iter().map(|stretch| stretch.steps.start).collect()),
+            spans,
+        })
+    }
+}

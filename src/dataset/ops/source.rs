@@ -1,0 +1,180 @@
+//! The nodes that a plan starts from.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow_schema::{Fields, Schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::column::{Names, field_at, innermost};
+use crate::dataset::Dataset;
+use crate::dataset::memo::{combined_hash, stable_hash};
+use crate::dataset::outline::{Draws, Outline};
+use crate::dataset::plan::json_hash;
+use crate::dataset::scan::count_rows;
+use crate::dataset::vocabulary::{Coding, Vocabulary};
+use crate::error::{Result, bail};
+use crate::source::{Cache, Files, Home, OpenOptions, Opened, Source, Table, open};
+use crate::warning::Warnings;
+
+/// All the rows of some files, or of data in memory.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Scan {
+    /// None for data in memory. They may hold secrets, so a pickle keeps them apart.
+    #[serde(skip)]
+    pub places: Vec<PathBuf>,
+    pub is_list: bool,
+    /// The process's folder when it was opened, under which relative places lie.
+    pub opened_in: Option<PathBuf>,
+    pub options: OpenOptions,
+    /// The paths that are read, unless all are. The others may differ freely among files.
+    pub paths: Option<Vec<Names>>,
+    /// The folder under which the paths in its cells are found, if not the one that holds its files.
+    pub home: Option<String>,
+    /// For a copy from a pickle: the original's fingerprint, and its fingerprint of format 1.
+    pub copy_of: Option<[u64; 2]>,
+}
+
+pub(crate) struct Scanned {
+    pub files: Arc<Files>,
+    pub home: Home,
+    pub warnings: Warnings,
+}
+
+impl Scan {
+    /// Opens its places again.
+    pub(in crate::dataset) fn bind(&self, _inputs: &[Dataset]) -> Result<(Outline, Scanned)> {
+        if self.places.is_empty() {
+            bail!(Value, "data in memory cannot be opened again");
+        }
+        let moved = self.opened_in.as_ref().filter(|&folder| std::env::current_dir().ok().as_ref() != Some(folder));
+        let is_relative =
+            |place: &Path| place.to_str().is_none_or(|text| !text.contains("://") && !text.starts_with('~'));
+        let found = |place: &PathBuf| moved.filter(|_| is_relative(place)).map_or(place.clone(), |at| at.join(place));
+        self.select(open(Source::of_places(self.places.iter().map(found).collect(), self.is_list), &self.options)?)
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+
+    pub(in crate::dataset) fn select(&self, opened: Opened) -> Result<(Outline, Scanned)> {
+        let files = Arc::new(opened.select(self.paths.as_deref())?);
+        let (schema, mut home) = (files.schema().clone(), files.home().clone());
+        home.folder = self.home.clone().or(home.folder);
+        let outline = Outline {
+            vocabularies: class_labels(&schema),
+            schema,
+            series: None,
+            draws: Draws::EachOnce,
+            cache: Cache::new(self.options.cache.as_deref())?,
+        };
+        Ok((outline, Scanned { files, home, warnings: self.options.warnings.clone() }))
+    }
+
+    /// The same with each place at the revision that it was found at, so that it gives the same files later.
+    pub fn pinned(&self, scanned: &Scanned) -> Self {
+        let pin = |place: &PathBuf| place.to_str().map_or(place.clone(), |text| scanned.home.pinned(text).into());
+        Self { places: self.places.iter().map(pin).collect(), ..self.clone() }
+    }
+
+    pub fn format_1_fingerprint(&self, scanned: &Scanned) -> u64 {
+        self.copy_of.map_or_else(|| scanned.files.format_1_fingerprint(), |[_, known]| known)
+    }
+
+    /// A hash of the data and of the options that decide its values.
+    pub fn fingerprint(&self, scanned: &Scanned) -> Result<u64> {
+        if let Some([known, _]) = self.copy_of {
+            return Ok(known);
+        }
+        let OpenOptions { format, names, missing, specs, .. } = &self.options;
+        Ok(combined_hash([scanned.files.fingerprint()?, json_hash(&(format, names, missing, specs))?]))
+    }
+}
+
+impl Scanned {
+    pub(in crate::dataset) fn describe(&self) -> String {
+        let file_of = |row| self.files.source_of(row, None).file;
+        match (file_of(0), file_of(count_rows(&*self.files).saturating_sub(1))) {
+            (Some(first), Some(last)) if first != last => format!("'{first}' to '{last}'"),
+            (Some(only), _) => format!("'{only}'"),
+            (None, _) if self.home.folder.is_some() => "files with no rows".to_owned(),
+            (None, _) => "data in memory".to_owned(),
+        }
+    }
+
+    pub(in crate::dataset) fn stamp(&self) -> u64 {
+        let fields = self.files.schema().fields().iter();
+        let columns = stable_hash(fields.map(|field| format!("{} {}", field.name(), field.data_type())));
+        combined_hash([self.files.stamp(), columns])
+    }
+}
+
+/// A LeRobot dataset. Its input has the steps that opening it took, which count as part of the source.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Robot {
+    #[serde(skip)]
+    pub place: String,
+    #[serde(skip)]
+    pub storage_options: Vec<(String, String)>,
+    pub episodes: Option<Vec<i64>>,
+    pub cache: Option<PathBuf>,
+    /// For a pickle: the original's fingerprint.
+    pub copy_of: Option<u64>,
+}
+
+impl Robot {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+        Ok((inputs[0].outline().clone(), ()))
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+}
+
+/// Gives the later steps a cache in this folder.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Cached(pub PathBuf);
+
+impl Cached {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+        Ok((Outline { cache: Cache::new(Some(&self.0))?, ..inputs[0].outline().clone() }, ()))
+    }
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        String::new()
+    }
+}
+
+/// The names of each Hugging Face `ClassLabel`, whose column holds their codes already.
+fn class_labels(schema: &Schema) -> Vec<(Names, Arc<Coding>)> {
+    let notes = schema.metadata().get("huggingface").and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let mut found = Vec::new();
+    if let Some(notes) = notes {
+        find_labels(&notes["info"]["features"], &mut Vec::new(), schema.fields(), &mut found);
+    }
+    found
+}
+
+fn find_labels(feature: &Value, path: &mut Names, fields: &Fields, found: &mut Vec<(Names, Arc<Coding>)>) {
+    match (feature, feature["_type"].as_str()) {
+        (_, Some("ClassLabel")) => {
+            let names = feature["names"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            if field_at(fields, path).is_some_and(|field| innermost(field.data_type()).is_integer()) {
+                found.push((path.clone(), Arc::new(Coding::of_codes(Vocabulary::new(names), true))));
+            }
+        }
+        (_, Some(_)) => find_labels(&feature["feature"], path, fields, found),
+        (Value::Array(items), None) => items.iter().for_each(|item| find_labels(item, path, fields, found)),
+        (Value::Object(children), None) => {
+            for (name, child) in children {
+                path.push(name.clone());
+                find_labels(child, path, fields, found);
+                path.pop();
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,89 @@
+//! Turns scaled numbers and codes back into the values that they were.
+
+use super::Preparation;
+use crate::column::{ColumnPath, Names, all_paths};
+use crate::dataset::Dataset;
+use crate::dataset::node::Node;
+use crate::dataset::ops::columns::LinearScale;
+use crate::dataset::stats::NumericLeaf;
+use crate::dataset::vocabulary::{Vocabulary, Word};
+use crate::error::{Result, error};
+use crate::tensor::{DType, Tensor};
+
+/// What [`Preparation::invert`] gives.
+#[derive(Clone, Debug)]
+pub enum Inverted {
+    /// The numbers before they were scaled, as `float64` in the same shape.
+    Numbers(Tensor),
+    /// The value of each code, in row-major order. A reserved code, an unknown one and a bucket have none.
+    Values(Vec<Option<Word>>),
+}
+
+/// How one position of a column is undone.
+#[derive(Clone, Default)]
+struct Undo<'a> {
+    /// The latest comes last, each with the position that it had there.
+    scales: Vec<(&'a LinearScale, usize)>,
+    vocabulary: Option<&'a Vocabulary>,
+}
+
+impl Dataset {
+    /// For each position of a leaf's fixed trailing dimensions. Nothing is undone behind a function of the user's.
+    fn undo(&self, path: &Names) -> Result<Vec<Undo<'_>>> {
+        let width = NumericLeaf::new(self.outline().schema.fields(), path.clone())?.map_or(1, |leaf| leaf.width());
+        let mut found = match (self.outline().coding(path), self.node(), self.source_of(path)) {
+            (Some(coding), ..) => vec![Undo { vocabulary: Some(coding.vocabulary()?), ..Undo::default() }],
+            (_, _, Some(source)) => self.input().undo(&source)?,
+            (_, Node::Stack(stack), None) => {
+                stack.columns.iter().map(|column| self.input().undo(column)).collect::<Result<Vec<_>>>()?.concat()
+            }
+            (_, Node::Scale(_) | Node::Declare(_), None) => self.input().undo(path)?,
+            (_, Node::Join(_), None) => self.inputs()[1].undo(path)?,
+            _ => vec![Undo::default()],
+        };
+        found = found.into_iter().cycle().take(width).collect();
+        let scales = if let Node::Scale(scale) = self.node() { &scale.columns[..] } else { &[] };
+        if let Some((_, Some(linear))) = scales.iter().find(|(scaled, _)| scaled == path) {
+            found.iter_mut().enumerate().for_each(|(position, undo)| undo.scales.push((linear, position)));
+        }
+        Ok(found)
+    }
+}
+
+impl Preparation {
+    /// Undoes `scale`, or decodes a vocabulary, for values of a prepared column, such as a model's predictions.
+    ///
+    /// They may have any leading axes. In a vector that has both numbers and codes, the codes stay.
+    pub fn invert(&self, column: impl Into<ColumnPath>, values: &Tensor) -> Result<Inverted> {
+        let data = &self.0.whole;
+        let path = column.into().resolve(&all_paths(data.outline().schema.fields()), "invert")?;
+        let refuse = |error: crate::Error| Err(error.in_column(path.join(".")));
+        let Some(leaf) = NumericLeaf::new(data.outline().schema.fields(), path.clone())? else {
+            return refuse(error!(Type, "invert expects a column of numbers or codes"));
+        };
+        let (undo, shape) = (data.undo(&path)?, values.shape());
+        let is_alike = undo.iter().all(|own| own.scales.is_empty()) && data.outline().coding(&path).is_some();
+        if !shape.ends_with(&leaf.shape) && shape.last() != Some(&leaf.width()) && leaf.width() != 1 && !is_alike {
+            return refuse(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));
+        }
+        let floats = values.clone().cast(DType::Float64)?;
+        let unscaled = |(&value, undo): (&f64, &Undo)| {
+            undo.scales.iter().rev().fold(value, |value, (linear, position)| linear.invert(*position, value))
+        };
+        let numbers: Vec<f64> = floats.values::<f64>()?.iter().zip(undo.iter().cycle()).map(unscaled).collect();
+        if undo.is_empty() || undo.iter().any(|own| own.vocabulary.is_none()) {
+            return Ok(Inverted::Numbers(Tensor::new(shape, &numbers)?));
+        }
+        if let Some((value, _)) = numbers
+            .iter()
+            .zip(undo.iter().cycle())
+            .find(|(value, undo)| undo.scales.is_empty() && value.fract().abs() > 0.0)
+        {
+            return refuse(error!(Value, "expected codes, found {value}; take the argmax of scores first"));
+        }
+        let decode = |(code, undo): (&f64, &Undo)| {
+            undo.vocabulary?.decode(Some(code.round()).filter(|own| !own.is_nan())? as i64).cloned()
+        };
+        Ok(Inverted::Values(numbers.iter().zip(undo.iter().cycle()).map(decode).collect()))
+    }
+}

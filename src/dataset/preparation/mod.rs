@@ -1,0 +1,123 @@
+//! The steps that make a dataset's columns, with all that was fitted, to be applied to new rows.
+
+mod invert;
+mod json;
+mod steps;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{Fields, Schema, SchemaRef};
+
+pub use invert::Inverted;
+use steps::Steps;
+
+use super::Dataset;
+use super::nested::leaf_paths;
+use super::ops::columns::Read;
+use super::stored::StoredSchema;
+use crate::column::{FieldIndex, Names, innermost};
+use crate::error::{Result, error};
+use crate::memory::{Remembered, Threads};
+use crate::source::Source;
+
+/// The steps that make a dataset's columns, with all that was fitted. Filters, splits, weights and the source are not
+/// in it. Clones share it.
+///
+/// ```
+/// use sheaf::{DType, Dataset, Preparation, Scale};
+///
+/// let data = Dataset::open("data/sales.parquet")?.stack("x", ["sales", "price"], DType::Float32)?;
+/// let (train, _test) = data.scale(["x"], &Scale::default())?.split(0.2, 0)?;
+/// let saved = train.preparation()?.to_json()?;
+///
+/// let prepare = Preparation::from_json(&saved, [])?;
+/// let batch = prepare.apply("data/sales.parquet")?.getitem(&(0..1).into())?;
+/// assert_eq!(batch.tensor::<f32>("x")?.shape(), [1, 2]);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Preparation(Arc<Prepared>);
+
+struct Prepared {
+    steps: Steps,
+    /// The steps over no rows of all the training columns.
+    whole: Dataset,
+    /// The same for each set of columns that has been given, so that a request binds no step again.
+    bound: Remembered<Fields, Dataset>,
+}
+
+fn no_rows(schema: SchemaRef) -> Result<Dataset> {
+    Dataset::open(RecordBatch::new_empty(Arc::new(Schema::new(schema.fields().clone()))))
+}
+
+impl Dataset {
+    /// The steps that make its columns. What has yet to be fitted is fitted now, and joined tables are read.
+    pub fn preparation(&self) -> Result<Preparation> {
+        Preparation::new(Threads::shared().run(|| Steps::of(self))?)
+    }
+
+    /// The same chain of bound steps over other rows, which have the columns of its source.
+    fn over(&self, source: &Self) -> Self {
+        let Some(parent) = self.parents().first() else { return source.clone() };
+        let inputs = [parent.over(source)].into_iter().chain(self.inputs()[1..].iter().cloned());
+        Self::assemble(self.0.step.clone(), inputs.collect(), Arc::default())
+    }
+}
+
+impl Preparation {
+    fn new(steps: Steps) -> Result<Self> {
+        let whole = steps.apply(&no_rows(steps.columns.clone())?)?;
+        Ok(Self(Arc::new(Prepared { steps, whole, bound: Remembered::default() })))
+    }
+
+    /// The rows of `source`, prepared as the training rows were. See [`Self::apply_to`].
+    pub fn apply(&self, source: impl Into<Source>) -> Result<Dataset> {
+        self.apply_to(&Dataset::open(source)?)
+    }
+
+    /// The rows of `data`, prepared as the training rows were.
+    ///
+    /// Columns are found by name, and read as training's types. A step whose columns are all absent, as the label's
+    /// are, is passed over. An absent input of `stack` is an error.
+    pub fn apply_to(&self, data: &Dataset) -> Result<Dataset> {
+        let (Prepared { steps, bound, .. }, given) = (&*self.0, data.schema());
+        let (training, given) = (steps.columns.fields(), FieldIndex::new(given.fields()));
+        let names = training.iter().map(|field| vec![field.name().clone()]);
+        let present: Vec<Names> = names.clone().filter(|name| given.field_at(name).is_some()).collect();
+        if present.is_empty() {
+            let expected = super::description::listed(&names.collect::<Vec<_>>());
+            return Err(error!(Key, "the data has none of the columns that the preparation takes: {expected}"));
+        }
+        let expected = FieldIndex::new(training);
+        let is_text =
+            |of: &FieldIndex, leaf: &Names| of.field_at(leaf).map(|own| innermost(own.data_type()).is_string());
+        let mut mistyped = leaf_paths(training);
+        mistyped.retain(|leaf| is_text(&expected, leaf) == Some(true) && is_text(&given, leaf) == Some(false));
+        let data =
+            data.reading_as_text(&mistyped)?.only(present)?.then(Read(StoredSchema::new(steps.columns.clone())))?;
+        let outline = data.outline();
+        if data.is_grouped() || data.is_drawn() || !outline.vocabularies.is_empty() || outline.cache.folder().is_some()
+        {
+            return steps.apply(&data);
+        }
+        Ok(bound.get_or_make(outline.schema.fields().clone(), || steps.apply(&no_rows(data.schema())?))?.over(&data))
+    }
+}
+
+/// Its steps, and the columns that they give.
+impl fmt::Display for Preparation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps = self.0.steps.nodes.iter().map(|(node, _)| node.describe()).filter(|step| !step.is_empty());
+        let columns: Vec<Names> = self.0.whole.schema().fields().iter().map(|own| vec![own.name().clone()]).collect();
+        let text = format!("{}: columns {}", steps.collect::<Vec<_>>().join("."), super::description::listed(&columns));
+        write!(f, "Preparation({})", crate::error::Printable(text.trim_start_matches(": ")))
+    }
+}
+
+impl fmt::Debug for Preparation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,142 @@
+//! Takes the steps that make columns out of a plan, and lays them over other rows.
+
+use std::sync::Arc;
+
+use arrow_schema::{Fields, Schema, SchemaRef};
+
+use crate::column::{ColumnPath, FieldIndex, Names, all_paths};
+use crate::dataset::Dataset;
+use crate::dataset::node::Node;
+use crate::dataset::operator::Operator;
+use crate::dataset::ops::columns::{Encode, Label, ScaleNode};
+use crate::dataset::plan::json_hash;
+use crate::error::{Result, bail};
+use crate::source::{Source, check};
+
+pub(super) struct Steps {
+    /// What the source had.
+    pub columns: SchemaRef,
+    /// Each holds what it was fitted to. A join has its table.
+    pub nodes: Vec<(Node, Option<Dataset>)>,
+}
+
+impl Steps {
+    pub fn of(data: &Dataset) -> Result<Self> {
+        let fitted = match (data.node(), data.operator()) {
+            (Node::Scan(_) | Node::Robot(_), _) => return Self::of_source(data),
+            (Node::Concat(_) | Node::Mix(_), _) => return Self::of_union(data),
+            (Node::Map(map), _) if map.is_whole => {
+                bail!(Value, "{} looks at all the rows, so it cannot prepare new ones alike", map.describe())
+            }
+            (Node::Encode(encode), _) => {
+                let found = |(paths, _): &(Vec<Names>, _)| {
+                    let coding = data.outline().coding(&paths[0]).expect("it has just been coded");
+                    Ok((paths.clone(), coding.vocabulary()?.clone()))
+                };
+                Some(Encode(encode.0.iter().map(found).collect::<Result<_>>()?).into())
+            }
+            (Node::Scale(scale), Operator::Scale(scaler)) => {
+                Some(ScaleNode { columns: scaler.fitted()?, ..scale.clone() }.into())
+            }
+            (node, _) => makes_columns(node).then(|| node.clone()),
+        };
+        let table = matches!(data.node(), Node::Join(_)).then(|| copied(&data.inputs()[1])).transpose()?;
+        let mut steps = Self::of(data.input())?;
+        steps.nodes.extend(fitted.map(|node| (node, table)));
+        Ok(steps)
+    }
+
+    fn of_source(data: &Dataset) -> Result<Self> {
+        let fields = data.outline().schema.fields().iter();
+        let readable: Fields =
+            fields.filter(|&field| check(&vec![field.clone()].into(), "").is_ok()).cloned().collect();
+        let label = Some(Label::of(data)?).filter(|label| !label.is_empty());
+        Ok(Self {
+            columns: Arc::new(Schema::new(readable)),
+            nodes: Vec::from_iter(label.map(|own| (own.into(), None))),
+        })
+    }
+
+    /// The steps that all parts share. Parts that only choose and rename columns are taken as they are after that.
+    fn of_union(data: &Dataset) -> Result<Self> {
+        let mut parts = data.parents().iter().map(Self::of).collect::<Result<Vec<_>>>()?;
+        let renames = |(node, _): &(Node, _)| matches!(node, Node::Select(_) | Node::Label(_));
+        if parts.iter().all(|part| part.nodes.iter().all(renames)) {
+            return Self::of_source(data);
+        }
+        let hash = |(node, table): &(Node, Option<Dataset>)| match node {
+            Node::Custom(custom) => json_hash(&(custom.0.describe(), custom.0.fingerprint())),
+            Node::Map(map) => json_hash(&(map.describe(), &map.key, map.function.as_ref().map(|own| own.code()))),
+            _ => json_hash(&(node, table.as_ref().map(Dataset::fingerprint).transpose()?)),
+        };
+        let hashes =
+            parts.iter().map(|part| part.nodes.iter().map(hash).collect()).collect::<Result<Vec<Vec<u64>>>>()?;
+        if let Some(other) = hashes.iter().position(|own| *own != hashes[0]) {
+            bail!(
+                Value,
+                "datasets 0 and {other} of the {} have other steps, or were fitted apart, so they have no one \
+                 preparation; put the steps after it, or take the preparation of one part",
+                data.node().describe()
+            );
+        }
+        Ok(parts.swap_remove(0))
+    }
+
+    /// `data` after the steps, as far as it has their columns.
+    pub fn apply(&self, data: &Dataset) -> Result<Dataset> {
+        self.nodes.iter().try_fold(data.clone(), |data, (node, table)| match narrowed(node.clone(), &data) {
+            Some(node) => Dataset::new(node, [data].into_iter().chain(table.clone()).collect()),
+            None => Ok(data),
+        })
+    }
+}
+
+/// Whether it belongs in a preparation. Loading one binds no other, so it opens no file.
+pub(super) fn makes_columns(node: &Node) -> bool {
+    use Node::*;
+    matches!(node, Group(_))
+        || (node.keeps_rows() && !matches!(node, Robot(_) | Cached(_) | Mark(_) | Draw(_) | Trim(_)))
+}
+
+/// Its rows in memory, with what is known of their codes.
+fn copied(table: &Dataset) -> Result<Dataset> {
+    let rows = table.take(&(0..table.row_count()? as i64).into())?;
+    Dataset::open(Source::table(Box::new(rows.reader()?)))?.then(Label::of(table)?)
+}
+
+/// The step for just the columns that `data` has, or none if it has none of them.
+fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
+    let fields = data.outline().schema.fields();
+    let index = FieldIndex::new(fields);
+    let has = |path: &Names| index.field_at(path).is_some();
+    #[cfg_attr(not(feature = "text"), expect(unused_variables))]
+    let has_any = |paths: &[ColumnPath]| paths.iter().any(|path| path.find(&all_paths(fields)).is_some());
+    fn keep<T>(all: &mut Vec<T>, is_kept: impl FnMut(&T) -> bool) -> bool {
+        all.retain(is_kept);
+        !all.is_empty()
+    }
+    let is_left = match &mut node {
+        Node::Select(select) => {
+            select.picks.retain(|(_, path)| has(path));
+            true
+        }
+        Node::Declare(declare) => keep(&mut declare.0, |(path, _)| has(path)),
+        Node::Scale(scale) => keep(&mut scale.columns, |(path, _)| has(path)),
+        Node::Encode(encode) => {
+            encode.0.iter_mut().for_each(|(paths, _)| paths.retain(has));
+            keep(&mut encode.0, |(paths, _)| !paths.is_empty())
+        }
+        Node::Map(map) => keep(&mut map.reads, has),
+        Node::Join(join) => join.on.iter().any(has),
+        Node::Group(group) => {
+            group.constants.retain(has);
+            true
+        }
+        #[cfg(feature = "text")]
+        Node::Tokenize(tokenize) => has_any(tokenize.columns()),
+        #[cfg(feature = "text")]
+        Node::Chat(chat) => has_any(chat.columns()),
+        _ => true,
+    };
+    is_left.then_some(node)
+}

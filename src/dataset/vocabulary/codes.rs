@@ -1,0 +1,163 @@
+//! Looks up the codes of values, and the values of codes.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::{Float64Type, Int64Type};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, LargeStringArray, UInt64Array};
+use arrow_schema::DataType;
+use twox_hash::XxHash64;
+
+use super::{Vocabulary, Word};
+use crate::dataset::keys::{integer_of_key, with_integer_key};
+use crate::dataset::numbering::Numbering;
+use crate::error::{Error, Result, error};
+use crate::memory::get_or_make;
+
+impl Word {
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self, Self::Text(_))
+    }
+
+    pub(in crate::dataset) fn of_key(key: &[u8], is_text: bool) -> Self {
+        if is_text { Self::Text(String::from_utf8_lossy(key).into_owned()) } else { Self::Int(integer_of_key(key)) }
+    }
+
+    fn with_key<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Int(value) => with_integer_key(*value, visit),
+            Self::Text(text) => visit(text.as_bytes()),
+        }
+    }
+}
+
+/// The values of a vocabulary. Its clones share the index, which is made on first use.
+pub(super) struct Words {
+    pub list: Vec<Word>,
+    index: OnceLock<Numbering>,
+}
+
+impl Words {
+    pub fn new(list: Vec<Word>) -> Arc<Self> {
+        Arc::new(Self { list, index: OnceLock::new() })
+    }
+
+    fn index(&self) -> &Numbering {
+        get_or_make(&self.index, || {
+            let mut numbers = Numbering::default();
+            for word in &self.list {
+                word.with_key(|key| numbers.number(Some(key)));
+            }
+            numbers
+        })
+    }
+
+    /// A value that comes twice, or that is not of the first one's kind.
+    pub fn misfit(&self) -> Option<&Word> {
+        let is_repeat = |at: usize| self.list[at].with_key(|key| self.index().find(Some(key))) != Some(at as u32);
+        let repeat = (self.index().len() < self.list.len()).then(|| (0..self.list.len()).find(|&at| is_repeat(at)));
+        let unlike = || self.list.iter().position(|word| word.is_text() != self.list[0].is_text());
+        unlike().or(repeat.flatten()).map(|at| &self.list[at])
+    }
+}
+
+impl std::fmt::Debug for Words {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.list.fmt(f)
+    }
+}
+
+fn not_listed(word: &Word) -> Error {
+    error!(Value, "expected a value of the vocabulary, found {word}; unknown= or buckets= gives such values a code")
+}
+
+/// Floats with nulls in the place of NaN.
+pub(in crate::dataset) fn without_nan(floats: &ArrayRef) -> Result<ArrayRef> {
+    let wide = cast(floats, &DataType::Float64)?;
+    Ok(nullif(floats, &BooleanArray::from_unary(wide.as_primitive::<Float64Type>(), f64::is_nan))?)
+}
+
+/// Values as text or integers. pandas makes floats of integers that have a null, and NaN of the null.
+pub(super) fn as_words(values: &ArrayRef) -> Result<ArrayRef> {
+    if *values.data_type() == DataType::Boolean {
+        return Ok(cast(values, &DataType::Int64)?);
+    }
+    if !values.data_type().is_floating() {
+        return Ok(values.clone());
+    }
+    let floats = cast(&without_nan(values)?, &DataType::Float64)?;
+    let is_whole = |value: &f64| value.fract() == 0.0 && value.abs() <= (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let mut valid = floats.as_primitive::<Float64Type>().iter().zip(0..).filter_map(|(value, row)| Some((value?, row)));
+    match valid.find(|(value, _)| !is_whole(value)) {
+        Some((value, row)) => Err(error!(Type, "a vocabulary is for text or integers, found {value}").at_row(row)),
+        None => Ok(cast(&floats, &DataType::Int64)?),
+    }
+}
+
+/// All of these are for a vocabulary that has its values.
+impl Vocabulary {
+    fn index(&self) -> &Numbering {
+        self.values.as_ref().expect("its values have been found").index()
+    }
+
+    pub(in crate::dataset) fn listed_code(&self, word: &Word) -> Option<i64> {
+        Some(i64::from(self.reserved) + i64::from(word.with_key(|key| self.index().find(Some(key)))?))
+    }
+
+    fn other_code(&self, key: &[u8]) -> Option<i64> {
+        let Some(bucket) = XxHash64::oneshot(0, key).checked_rem(self.buckets.into()) else { return self.unknown };
+        Some(i64::from(self.reserved) + self.index().len() as i64 + bucket as i64)
+    }
+
+    pub(super) fn code_of(&self, word: &Word) -> Result<i64> {
+        self.check_kind(word)?;
+        self.listed_code(word).or_else(|| word.with_key(|key| self.other_code(key))).ok_or_else(|| not_listed(word))
+    }
+
+    fn check_kind(&self, word: &Word) -> Result<()> {
+        match self.values().and_then(<[Word]>::first).filter(|first| first.is_text() != word.is_text()) {
+            Some(first) => Err(error!(Type, "expected a value such as {first}, found {word}")),
+            None => Ok(()),
+        }
+    }
+
+    /// An error gives the position in `values` as its row.
+    pub(in crate::dataset) fn codes(&self, values: &ArrayRef) -> Result<ArrayRef> {
+        let (values, first) = (as_words(values)?, i64::from(self.reserved));
+        let (mut codes, mut fault) = (Vec::with_capacity(values.len()), None);
+        let is_text = values.data_type().is_string();
+        let is_alike = self.values().and_then(<[Word]>::first).is_none_or(|first| first.is_text() == is_text);
+        self.index().find_rows(std::slice::from_ref(&values), values.len(), |key, number| {
+            if let Some(number) = number.filter(|_| is_alike) {
+                return codes.push(first + i64::from(number));
+            }
+            let code = key.map_or(Some(self.unknown.unwrap_or(0)), |key| self.other_code(key).filter(|_| is_alike));
+            if code.is_none() && fault.is_none() {
+                let word = Word::of_key(key.unwrap_or_default(), is_text);
+                fault = self.code_of(&word).err().map(|error| error.at_row(codes.len() as u64));
+            }
+            codes.push(code.unwrap_or(0));
+        })?;
+        if let Some(fault) = fault {
+            return Err(fault);
+        }
+        let nulls = values.logical_nulls().filter(|_| self.unknown.is_none());
+        Ok(Arc::new(Int64Array::new(codes.into(), nulls)))
+    }
+
+    /// The value of each code, as `word_type`: large text, `uint64` or `int64`.
+    pub(in crate::dataset) fn words(&self, codes: &ArrayRef, word_type: &DataType) -> Result<ArrayRef> {
+        let codes = cast(codes, &DataType::Int64)?;
+        let words = codes.as_primitive::<Int64Type>().iter().map(|code| self.decode(code?));
+        let integer = |word: Option<&Word>| if let Some(&Word::Int(value)) = word { Some(value) } else { None };
+        Ok(match word_type {
+            DataType::Int64 => Arc::new(words.map(|word| integer(word)?.try_into().ok()).collect::<Int64Array>()),
+            DataType::UInt64 => Arc::new(words.map(|word| integer(word)?.try_into().ok()).collect::<UInt64Array>()),
+            _ => {
+                let texts = words.map(|word| if let Some(Word::Text(text)) = word { Some(text) } else { None });
+                Arc::new(texts.collect::<LargeStringArray>())
+            }
+        })
+    }
+}

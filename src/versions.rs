@@ -1,0 +1,25 @@
+//! Reads the stored formats that are JSON with a `format_version`.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Result, bail, error};
+
+/// The `what` that `text` holds, in a format up to the `latest`.
+pub(crate) fn from_json<T: DeserializeOwned>(text: &str, what: &str, latest: u64) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format_version: u64,
+    }
+
+    let unreadable = |cause| error!(Value, "this is not a {what}, or it is damaged: {cause}");
+    // A later format may have other fields, and is better named than called damaged.
+    let found = serde_json::from_str::<Versioned>(text).map_err(unreadable)?.format_version;
+    if !(1..=latest).contains(&found) {
+        bail!(
+            Value,
+            "the {what} has format_version {found}, and this release knows {latest}: it may come from a later release"
+        );
+    }
+    serde_json::from_str(text).map_err(unreadable)
+}
