@@ -36,6 +36,25 @@ def test_batch_gives_the_ids_that_python_does():
     assert json.loads(printed.stdout)["ids"] == [wanted.tolist()]
 
 
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [(["--append", "eos"], {"append": "eos"}), (["--append", "!"], {"append": "!"}), (["--no-append"], {})],
+)
+def test_what_is_appended_has_flags(flags, options):
+    printed = run("batch", NOTES, *flags, "-b", "1", "--limit", "1", "--json").stdout
+    wanted = sheaf.Dataset(NOTES).tokenize("text", TOKENIZER, **options)[0]["input_ids"]
+    assert json.loads(printed)["input_ids"] == [wanted.tolist()]
+
+
+@pytest.mark.parametrize(("flags", "system"), [([], None), (["--no-system"], False), (["--system", "brief"], "brief")])
+def test_system_prompts_and_empty_chats_have_flags(tmp_path, flags, system):
+    rows = [{"messages": chat, "system": "a", "brief": "b"} for chat in (turns("asks"), turns("Who?", "The owl"))]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    printed = run("batch", tmp_path / "a.jsonl", *flags, "--empty", "drop", "-b", "2", "--json").stdout
+    wanted = sheaf.Dataset(tmp_path / "a.jsonl").chat("messages", TOKENIZER, system=system, empty="keep")[1]
+    assert json.loads(printed)["input_ids"] == [wanted["input_ids"].tolist()]
+
+
 def test_chat_marks_what_is_learned_and_lets_no_text_steer_the_terminal(tmp_path):
     rows = [turns("first", "row"), turns("Who?", "The owl \x1b[2J😀")]
     (tmp_path / "a.jsonl").write_text("".join(json.dumps({"talk": row}) + "\n" for row in rows))
