@@ -7,11 +7,14 @@ begun in the process group's store, and compares that with the next rank's.
 import contextlib
 import json
 import time
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from torch import distributed
 
 from sheaf.errors import SheafValueError
+
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store
 
 #: How long the next rank is given to catch up.
 _PATIENCE_SECONDS = 3.0
@@ -99,7 +102,7 @@ class Agreement:
         return None
 
 
-def _store() -> distributed.Store:
+def _store() -> "Store":
     return distributed.distributed_c10d._get_default_store()
 
 

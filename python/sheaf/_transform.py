@@ -65,8 +65,8 @@ class Transformed(Iterator[object]):
         self._maps = maps  # The core holds the dataset's functions weakly too.
         self._call = _Call(function, copier)
         # The collector cannot see the core's reference, so a strong one could leak a cycle through the function.
-        self._results = loader.transform(weakref.proxy(self._call), workers, copier and copier.start)
-        self._start_worker = copier and copier.sharing_the_consumers_stream()
+        self._results = loader.transform(weakref.proxy(self._call), workers, None if copier is None else copier.start)
+        self._start_worker = None if copier is None else copier.sharing_the_consumers_stream()
         self._unstarted = workers
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-//! Parallel work whose error does not depend on timing.
+//! The one parallel map. Its error does not depend on timing.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -7,9 +7,14 @@ use rayon::prelude::*;
 use crate::error::Result;
 
 /// The results in order, or the error of the first item that fails. Items after a failure are not started.
-pub(crate) fn try_map<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
+///
+/// Items may differ much in cost, so each is a task of its own.
+pub(crate) fn try_map<T: Send, U: Send>(
+    items: impl IntoParallelIterator<Item = T, Iter: IndexedParallelIterator>,
+    work: impl Fn(T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
     let failed = AtomicUsize::new(usize::MAX);
-    let work_on = |(index, item): (usize, &T)| {
+    let work_on = |(index, item): (usize, T)| {
         if index >= failed.load(Relaxed) {
             return None;
         }
@@ -19,6 +24,6 @@ pub(crate) fn try_map<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result
         }
         Some(result)
     };
-    let results: Vec<Result<U>> = items.par_iter().enumerate().filter_map(work_on).collect();
-    results.into_iter().collect()
+    let results: Vec<Option<Result<U>>> = items.into_par_iter().with_max_len(1).enumerate().map(work_on).collect();
+    results.into_iter().flatten().collect()
 }

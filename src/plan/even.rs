@@ -51,18 +51,16 @@ pub(super) fn share_out(
     }
     let mut picker = Picker::new(plan);
     // An epoch's last concatenated pack may have only a few values.
-    let mut steps = all_steps.min(if picker.splits_rows() { 2 } else { 1 });
-    let mut found = slots(&last(all_steps.min(1)));
-    while matches!(plan.order.unit, Unit::Packed(_) | Unit::Bucketed { max_tokens: Some(_), .. }) {
+    let least = all_steps.min(if picker.splits_rows() { 2 } else { 1 });
+    let mut found = slots(&last(1));
+    let can_split = matches!(plan.order.unit, Unit::Packed(_) | Unit::Bucketed { max_tokens: Some(_), .. });
+    let tries = std::iter::successors(Some(least), |&steps| (steps < all_steps).then(|| all_steps.min(2 * steps)));
+    for steps in tries.take_while(|_| can_split) {
         let units = picker.single_units(last(steps))?;
         found = units.iter().map(|(_, part)| part.end - part.start).sum();
         if found >= steps * world {
             return Ok(split(units, steps * world));
         }
-        if steps == all_steps {
-            break;
-        }
-        steps = all_steps.min(2 * steps);
     }
     let cures = "tail='pad' fills up with repeats that row_mask marks, and tail='drop' leaves out the last rows";
     match plan.order.unit {

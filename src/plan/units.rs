@@ -23,6 +23,7 @@ pub(crate) struct Units {
     sequence: Sequence,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a pool has just one")]
 enum Sequence {
     Rows(Permutation),
     Windows {

@@ -108,6 +108,21 @@ def test_one_row_group_on_two_ranks_gives_each_row_once(make, workers):
     assert sorted(np.ravel(ranks)) == list(range(ROWS))
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ranks_end_evenly_in_workers_and_after_a_resume_on_more_ranks(make, workers):
+    def on_ranks(world):
+        loaders = (make(batch_size=7, rank=rank, world_size=world, memory=900) for rank in range(world))
+        return [DataLoader(loader, batch_size=None, num_workers=workers) for loader in loaders]
+
+    first, later = [batches.dataset for batches in on_ranks(2)], on_ranks(5)
+    seen = [ids(loader, 3) for loader in first]
+    for batches in later:
+        batches.dataset.load_state_dict(first[0].state_dict())
+    rest = [ids(batches) for batches in later]
+    assert [len(batches) for batches in rest] == [2] * 5
+    assert sorted(row for batches in seen + rest for batch in batches for row in batch) == list(range(ROWS))
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_loader_in_use_goes_on_in_workers(make, epochs, method):
     loader = make()

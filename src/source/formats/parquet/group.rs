@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{Schema, SchemaRef};
 use parquet::file::metadata::RowGroupMetaData;
-use rayon::prelude::*;
 
 use super::assemble::assemble;
 use super::decode::decode;
@@ -16,7 +15,7 @@ use super::schema::{Columns, SchemaNode, fields_of, leaf_columns};
 use super::sizes;
 use super::source::{OpenFile, requests};
 use crate::error::{Result, error};
-use crate::memory::{Arena, get_or_make};
+use crate::memory::{Arena, get_or_make, try_map};
 use crate::source::rows::part::{Allowance, Download};
 use crate::source::rows::table::Section;
 
@@ -76,7 +75,7 @@ impl<'a> GroupReader<'a> {
         let tables = self.tables(None)?;
         let page_of_each: f64 = self.leaves.iter().zip(&tables).map(|(leaf, table)| leaf.2 / table.len() as f64).sum();
         let shares = divide(rows, weight / all as f64, page_of_each, BATCH_BYTES.max(4.0 * page_of_each));
-        let batches = in_parallel(shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
+        let batches = try_map(0..shares.len(), |index| self.batches(&shares[index], &tables, arena))?;
         Ok(batches.into_iter().flatten().collect())
     }
 
@@ -125,7 +124,7 @@ impl<'a> GroupReader<'a> {
         let reader =
             self.source.reader_of(missing.iter().flat_map(|leaf| PageTable::needs(&leaf.1, self.source.size())))?;
         let stored: u64 = missing.iter().map(|leaf| stored_bytes(&leaf.1)).sum();
-        in_parallel(missing.len(), |index| {
+        try_map(0..missing.len(), |index| {
             let (column, chunk, _) = missing[index];
             // A small column may have as many pages as a large one.
             let share = (stored_bytes(chunk) as f64 / stored as f64).max(1.0 / missing.len() as f64);
@@ -168,7 +167,7 @@ impl<'a> GroupReader<'a> {
                 None => vec![chunk.place.clone()],
             });
         let reader = self.source.reader_of(places)?;
-        let decoded = in_parallel(self.leaves.len(), |index| {
+        let decoded = try_map(0..self.leaves.len(), |index| {
             let (chunk, spots) = (&self.leaves[index].1, spots.as_ref().map(|spots| &spots[index][..]));
             decode(chunk, reader.clone(), rows, spots, arena).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;
@@ -182,12 +181,6 @@ impl<'a> GroupReader<'a> {
 
 fn stored_bytes(chunk: &ColumnChunk) -> u64 {
     chunk.place.end - chunk.place.start
-}
-
-/// The error is that of the lowest index, so it does not depend on timing.
-fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let results: Vec<Result<T>> = (0..count).into_par_iter().with_max_len(1).map(&work).collect();
-    results.into_iter().collect()
 }
 
 /// Cuts `rows` into even shares of at most about `share_bytes`.
