@@ -147,3 +147,14 @@ def test_a_column_that_only_has_the_name_is_refused_with_a_way_out(dataset, colu
     with pytest.raises(ValueError, match=f"{column}=False"):
         texts(data)
     assert texts(data, **{column: False}) == [rendered(chat)]
+
+
+@pytest.mark.parametrize("training", [[{"a": 1}], [{"a": 0.5}], [{"a": "x"}], [{"a": 1}, {"a": None}]])
+@pytest.mark.parametrize("asked", [[{"a": 2}], [{"a": 2.5, "b": "x"}], [{"a": 1}, {"a": "x"}]])
+def test_a_saved_preparation_takes_new_chats_as_written(dataset, training, asked):
+    data = dataset(messages=[calling(arguments) for arguments in training], tools=[[WEATHER]] * len(training))
+    saved = data.chat("messages", TOKENIZER, template=template()).preparation.to_json()
+    chats = [calling(arguments) for arguments in asked]
+    for request in ([{"messages": chat} for chat in chats], dataset(messages=chats)):
+        ids = columns_of(sheaf.Preparation.from_json(saved)(request))["input_ids"]
+        assert [TOKENIZER.decode(row) for row in ids] == [rendered(chat) for chat in chats]

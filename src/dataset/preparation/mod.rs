@@ -14,7 +14,6 @@ pub use invert::Inverted;
 use steps::Steps;
 
 use super::Dataset;
-use super::nested::leaf_paths;
 use super::ops::columns::Read;
 use super::stored::StoredSchema;
 use crate::column::{FieldIndex, Names, innermost};
@@ -93,7 +92,7 @@ impl Preparation {
         let expected = FieldIndex::new(training);
         let is_text =
             |of: &FieldIndex, leaf: &Names| of.field_at(leaf).map(|own| innermost(own.data_type()).is_string());
-        let mut mistyped = leaf_paths(training);
+        let mut mistyped = Read::leaves(training);
         mistyped.retain(|leaf| is_text(&expected, leaf) == Some(true) && is_text(&given, leaf) == Some(false));
         let data =
             data.reading_as_text(&mistyped)?.only(present)?.then(Read(StoredSchema::new(steps.columns.clone())))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::compute::cast;
 use arrow::util::display::array_value_to_string;
 use arrow_array::{Array, ArrayRef, new_null_array};
-use arrow_schema::{DataType, FieldRef};
+use arrow_schema::{DataType, FieldRef, Fields};
 use serde::{Deserialize, Serialize};
 
 use crate::column::{FieldIndex, Names, innermost, item_field, with_item};
@@ -24,6 +24,26 @@ use crate::meaning::Meaning;
 pub(crate) struct Read(pub StoredSchema);
 
 impl Read {
+    /// The leaves that get training's types. Messages and tools do not, since a template takes them as they are written.
+    pub(in crate::dataset) fn leaves(training: &Fields) -> Vec<Names> {
+        let index = FieldIndex::new(training);
+        let is_of_chat = |path: &[String]| {
+            let item = index.field_at(path).and_then(|field| item_field(field.data_type()));
+            let Some(DataType::Struct(members)) = item.map(|item| item.data_type()) else { return false };
+            let keys: [&[&str]; 5] = [
+                &["role", "content"],
+                &["from", "value"],
+                &["function"],
+                &["name", "parameters"],
+                &["name", "input_schema"],
+            ];
+            keys.iter().any(|keys| keys.iter().all(|key| members.find(key).is_some()))
+        };
+        let mut leaves = leaf_paths(training);
+        leaves.retain(|leaf| !(1..leaf.len()).any(|depth| is_of_chat(&leaf[..depth])));
+        leaves
+    }
+
     pub(in crate::dataset) fn describe(&self) -> String {
         String::new()
     }
@@ -46,7 +66,7 @@ impl Read {
                 values: Box::new(move |values| read_as(values, &data_type)),
             })
         };
-        let columns = leaf_paths(training).into_iter().filter_map(convert).collect();
+        let columns = Self::leaves(training).into_iter().filter_map(convert).collect();
         let (outline, conversions) = Conversions::bind(before, ReplaceDepth::Field, columns, |_, _| Ok(()))?;
         Ok((Outline { vocabularies: before.vocabularies.clone(), ..outline }, conversions))
     }
