@@ -14,14 +14,15 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::layout::{BatchPicks, Column, Decoded, FillRule, Layout};
 use crate::memory::{Block, typed, typed_mut};
 use crate::random::Random;
+use crate::source::FilesId;
 use crate::spec::SpecType;
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Keeps decoders' draws apart from the other draws of an epoch.
 const DRAWS: u64 = u64::from_le_bytes(*b"pictures");
 
-/// Gives the data file of a row of the chunks, or of one item of its outermost list.
-pub(crate) type FileOf<'a> = &'a dyn Fn(u64, Option<u64>) -> Option<String>;
+/// Gives the source of a row of the chunks, or of one item of its outermost list.
+pub(crate) type SourceOf<'a> = &'a dyn Fn(u64, Option<u64>) -> Option<FilesId>;
 
 /// One decoded column, for the rows of one batch.
 pub(super) struct DecodedColumn<'a> {
@@ -55,7 +56,7 @@ impl<'a> DecodedColumn<'a> {
     pub fn write(
         &self,
         selection: &BatchPicks,
-        file_of: FileOf,
+        source_of: SourceOf,
         tally: &mut Tally,
         tensors: &mut Vec<Tensor>,
     ) -> Result<()> {
@@ -65,7 +66,7 @@ impl<'a> DecodedColumn<'a> {
         let cell = |&(pick, item): &(usize, usize)| {
             let place = self.rows.places[pick];
             let view = &self.rows.chunks.views[self.column.reading][place.chunk];
-            let root = decoder.roots.of_file(|| file_of(picks[pick].row, outermost_item(view, place.index, item)));
+            let root = decoder.roots.of_source(|| source_of(picks[pick].row, outermost_item(view, place.index, item)));
             Cell::new(content(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item), root, keys[pick])
         };
         let cells = Cells::new(listed.iter().map(cell).collect(), &decoder.threads);
@@ -165,11 +166,16 @@ impl<'a> DecodedColumn<'a> {
 }
 
 /// What the decoder measures for each row of `chunks`, which holds one cell a row. A masked cell has the length 0.
-pub(crate) fn measure_cells(layout: &Layout, decoded: &Decoded, chunks: &Chunks, file_of: FileOf) -> Result<Vec<u32>> {
+pub(crate) fn measure_cells(
+    layout: &Layout,
+    decoded: &Decoded,
+    chunks: &Chunks,
+    source_of: SourceOf,
+) -> Result<Vec<u32>> {
     let decoder = &decoded.decoder;
     let cell = |row: u64| {
         let place = chunks.place(row);
-        let root = decoder.roots.of_file(|| file_of(row, None));
+        let root = decoder.roots.of_source(|| source_of(row, None));
         Cell::new(content(layout, chunks, decoded, place.chunk, place.index), root, 0)
     };
     let cells = Cells::new((0..chunks.len()).map(cell).collect(), &decoder.threads);

@@ -25,7 +25,7 @@ use arrow_schema::{DataType, SchemaRef};
 pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
-pub(crate) use decoded::{FileOf, measure_cells};
+pub(crate) use decoded::{SourceOf, measure_cells};
 pub(crate) use missing::fill_from_edges;
 use numbers::NumberColumn;
 pub(crate) use place::{CellCopy, EDGE_COPY, Run, fill, place};
@@ -92,7 +92,7 @@ pub(crate) fn collate(
     chunks: &Chunks,
     selection: &BatchPicks,
     position: &dyn Fn(u64) -> u64,
-    file_of: FileOf,
+    source_of: SourceOf,
 ) -> Result<Batch> {
     let rows = Rows::new(layout, chunks, selection);
     layout.check_rows(rows.slots as u64)?;
@@ -119,7 +119,7 @@ pub(crate) fn collate(
             ColumnSurvey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
             ColumnSurvey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
             ColumnSurvey::Plain(numbers) => tensors.push(numbers.gather()?),
-            ColumnSurvey::Decoded(cells) => cells.write(selection, file_of, &mut tally, &mut tensors)?,
+            ColumnSurvey::Decoded(cells) => cells.write(selection, source_of, &mut tally, &mut tensors)?,
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }

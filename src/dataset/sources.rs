@@ -8,7 +8,7 @@ use super::ops::source::{Scan, Scanned};
 use super::{BoundNode, Dataset};
 use crate::column::{ColumnPath, Names};
 use crate::error::Result;
-use crate::source::{DeclaredSpecs, Home, Opened};
+use crate::source::{DeclaredSpecs, FilesId, Home, Opened};
 use crate::spec::{Spec, SpecType};
 
 impl Dataset {
@@ -32,18 +32,28 @@ impl Dataset {
         &self.sources()[0].home
     }
 
-    /// Where the files lie that the cells of a leaf come from: those of a joined table, if it is one of its columns.
-    pub(crate) fn homes_of(&self, path: &[String]) -> Vec<&Home> {
+    /// Each source of its rows, with where the files lie that their cells at `path` come from: a joined table's, if it
+    /// is one of that table's columns.
+    pub(crate) fn homes_of(&self, path: &[String]) -> Vec<(FilesId, &Home)> {
+        let of_parents =
+            |path: &Names| self.parents().iter().flat_map(|parent| parent.homes_of(path)).collect::<Vec<_>>();
+        let own = || self.sources().into_iter().map(|source| (source.files.id(), &source.home));
         match (self.node(), self.source_of(path)) {
-            (Node::Join(_), None) => self.inputs()[1].homes_of(path),
-            (_, Some(source)) => self.parents().iter().flat_map(|parent| parent.homes_of(&source)).collect(),
-            (_, None) => self.homes(),
+            (_, Some(source)) => of_parents(&source),
+            (Node::Join(_), None) => {
+                let joined = self.inputs()[1].homes_of(path);
+                let pairs = own().flat_map(|own| joined.iter().map(move |&(_, home)| (own, home)));
+                // A table in memory has no folder of its own.
+                pairs.map(|((source, own), home)| (source, if home.folder.is_some() { home } else { own })).collect()
+            }
+            // A path that is made of the columns of one folder lies under that folder.
+            (_, None) => {
+                let read: Vec<_> = self.made_from(path).iter().flat_map(of_parents).collect();
+                let has_one =
+                    read.first().is_some_and(|(_, first)| read.iter().all(|(_, home)| home.folder == first.folder));
+                if has_one { read } else { own().collect() }
+            }
         }
-    }
-
-    /// Where the files of each of its sources lie.
-    pub(crate) fn homes(&self) -> Vec<&Home> {
-        self.sources().into_iter().map(|source| &source.home).collect()
     }
 
     /// Whether some source is stored so that a few rows of a section cost as much to read as all of it.

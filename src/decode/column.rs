@@ -50,6 +50,7 @@ impl fmt::Debug for Resources {
 /// The column that a [`Decoder`] is opened for.
 #[derive(Debug)]
 pub struct CellColumn<'a> {
+    /// That of the leaf which holds the bytes or the paths.
     pub(crate) path: &'a [String],
     pub(crate) field: &'a arrow_schema::Field,
     pub(crate) has_timestamps: bool,

@@ -1,47 +1,54 @@
 //! Which folder a cell's path lies under.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
 
-use crate::error::Result;
-use crate::source::{Home, Root};
+use crate::error::{Result, error};
+use crate::source::{FilesId, Home, Root};
 
 /// The folders that the paths of one column can lie under.
 pub(crate) struct Roots {
-    /// With the folder of the data files whose paths lie under each. The last is for rows from no such file.
-    roots: Vec<(Option<String>, Root)>,
+    roots: Vec<Root>,
+    /// The position of the root for the rows of each source. Any other row has the last.
+    of_sources: HashMap<FilesId, usize>,
 }
 
 impl Roots {
     pub fn one(root: Root) -> Self {
-        Self { roots: vec![(None, root)] }
+        Self { roots: vec![root], of_sources: HashMap::new() }
     }
 
-    pub fn of<'a>(homes: impl IntoIterator<Item = &'a Home>) -> Result<Self> {
-        let mut roots: Vec<(Option<String>, Root)> = Vec::new();
-        for home in homes.into_iter().filter(|home| home.folder.is_some()) {
-            if roots.iter().all(|(folder, _)| *folder != home.folder) {
-                roots.push((home.folder.clone(), home.root(None)?));
-            }
+    /// From each source of rows, with each home that their cells may have.
+    pub fn of(homes: &[(FilesId, &Home)]) -> Result<Self> {
+        let mut distinct: Vec<&Home> = Vec::new();
+        let mut positions: HashMap<FilesId, Option<usize>> = HashMap::new();
+        for &(source, home) in homes {
+            let position = distinct.iter().position(|other| other.folder == home.folder).unwrap_or_else(|| {
+                distinct.push(home);
+                distinct.len() - 1
+            });
+            let known = positions.entry(source).or_insert(Some(position));
+            *known = known.filter(|&known| known == position);
         }
-        if roots.len() != 1 {
-            roots.push((None, Home::default().root(None)?));
+        // Rows from memory have no folder, and share the only one.
+        let with_folders: Vec<&Home> = distinct.iter().copied().filter(|home| home.folder.is_some()).collect();
+        match with_folders[..] {
+            [] => return Home::default().root(None).map(Self::one),
+            [only] => return only.root(None).map(Self::one),
+            _ => {}
         }
-        Ok(Self { roots })
+        let mut roots = distinct.iter().map(|home| home.root(None)).collect::<Result<Vec<_>>>()?;
+        roots.push(Root::unknown(error!(Value, "it comes from a joined table with several folders; pass root=")));
+        let of_sources = positions.into_iter().filter_map(|(source, position)| Some((source, position?))).collect();
+        Ok(Self { roots, of_sources })
     }
 
     pub fn is_remote(&self) -> bool {
-        self.roots.iter().any(|(_, root)| root.is_remote())
+        self.roots.iter().any(Root::is_remote)
     }
 
-    /// The root of a cell of the data file that `file` gives. That is only asked for if there are several.
-    pub fn of_file(&self, file: impl FnOnce() -> Option<String>) -> &Root {
-        let ((_, last), others) = self.roots.split_last().expect("there is a root");
-        let nearest = || {
-            let file = file()?;
-            let file = if file.contains("://") { PathBuf::from(file) } else { std::path::absolute(file).ok()? };
-            let folders = others.iter().filter_map(|(folder, root)| Some((folder.as_ref()?, root)));
-            folders.filter(|(folder, _)| file.starts_with(Path::new(folder))).max_by_key(|(folder, _)| folder.len())
-        };
-        if others.is_empty() { last } else { nearest().map_or(last, |(_, root)| root) }
+    /// The root of a cell whose row comes from `source`. That is only asked for if it matters.
+    pub fn of_source(&self, source: impl FnOnce() -> Option<FilesId>) -> &Root {
+        let own = if self.of_sources.is_empty() { None } else { source().and_then(|id| self.of_sources.get(&id)) };
+        &self.roots[own.copied().unwrap_or(self.roots.len() - 1)]
     }
 }

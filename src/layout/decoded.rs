@@ -87,7 +87,13 @@ pub(super) fn join_cells<'a>(
         let leaf = fields.bytes.or(fields.path).ok_or_else(|| not_cells("only nulls").in_column(&name))?;
         let field = field_at(schema.fields(), &column).expect("a leaf's parents are in the schema");
         let has_timestamps = fields.timestamp.is_some();
-        let column = CellColumn { path: &column, field, has_timestamps, has_depths: fields.depth.is_some(), resources };
+        let column = CellColumn {
+            path: &leaves[leaf].names,
+            field,
+            has_timestamps,
+            has_depths: fields.depth.is_some(),
+            resources,
+        };
         let decoder = Arc::clone(decoder).open_column(&column).map_err(|error| error.in_column(&name))?.into();
         let key = XxHash64::oneshot(0, key.join("\0").as_bytes());
         Ok(ColumnSource { leaf, decoded: Some(Decoded { decoder, name, key, fields }), ..source })

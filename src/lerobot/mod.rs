@@ -12,6 +12,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use arrow::datatypes::Int64Type;
+
 use self::camera::{Camera, Clips};
 use self::depth_images::DepthImages;
 use self::info::{CodebaseVersion, Info};
@@ -23,7 +25,6 @@ use crate::dataset::{Dataset, DatasetBuilder};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::source::Root;
 use crate::source::{SortFiles, Source};
-use arrow::datatypes::Int64Type;
 
 const EPISODE: &str = "episode_index";
 const TIMESTAMP: &str = "timestamp";

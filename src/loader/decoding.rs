@@ -7,7 +7,7 @@ use crate::collate::{Chunks, measure_cells};
 use crate::column::ColumnPath;
 use crate::dataset::{Dataset, portions, scan};
 use crate::decode::{AnyDecoder, Resources, Roots};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::layout::{Decoded, Decoders, Layout};
 use crate::memory::Threads;
 use crate::source::Table;
@@ -31,9 +31,9 @@ pub(super) fn decoders(
         return None;
     }
     let (cache, data) = (data.cache(), data.clone());
-    let roots = move |_: &[String], root: Option<&str>| match root {
+    let roots = move |path: &[String], root: Option<&str>| match root {
         Some(_) => data.home().root(root).map(Roots::one),
-        None => Roots::of(data.homes()),
+        None => Roots::of(&data.homes_of(path)),
     };
     Some(Decoders { entries, resources: Arc::new(Resources::new(threads.clone(), cache, Box::new(roots))) })
 }
@@ -50,16 +50,11 @@ impl Decoding {
     }
 }
 
-/// The data file of a row of `table`, or of one of its time steps.
-pub(super) fn file_of(table: &dyn Table, row: u64, step: Option<u64>) -> Option<String> {
-    table.locate(row, error!(Value, "").at_item(step)).file().map(str::to_owned)
-}
-
 /// The length of every row, as the decoder of `column` measures its cell.
 pub(super) fn cell_lengths(table: &dyn Table, layout: &Layout, column: &Decoded) -> Result<Arc<[u32]>> {
     let measure = |first: u64, chunk: &_| {
         let chunks = Chunks::new(layout, std::slice::from_ref(chunk))?;
-        measure_cells(layout, column, &chunks, &|row, step| file_of(table, first + row, step))
+        measure_cells(layout, column, &chunks, &|row, step| table.source_of(first + row, step).files)
     };
     let mut lengths = Vec::new();
     scan(table, &layout.wanted, &portions(table, &layout.wanted)?, measure, |part| {

@@ -115,8 +115,8 @@ impl EpochWork {
         let rows = self.plan.row_places(batch, self.share.recut(batch));
         selection.place = EpochPlace { seed: data.order.seed, epoch: self.epoch, rows };
         let table = &*data.survey()?.table;
-        let file_of = |row, step| super::decoding::file_of(table, position(row), step);
-        collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &file_of)
+        let source_of = |row, step| table.source_of(position(row), step).files;
+        collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)
             .map_err(|error| locate(table, error, &position))
     }
 }

@@ -4,6 +4,7 @@ import io
 import os
 from urllib.parse import quote
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
@@ -136,3 +137,44 @@ def test_a_download_by_the_hubs_client_is_read_through_its_links(serve, tmp_path
     paths = [client.hf_hub_download("owner/name", f"data/{name}", **options) for name in ("a.png", "rows.parquet")]
     assert os.path.islink(paths[0]) and pq.read_table(paths[1]).num_rows == 1
     assert shades(sheaf.Dataset(paths[1])) == [1]
+
+
+def table_beside(folder, shade, name="rows.parquet", **columns):
+    """One row, which names a picture that every folder has its own of."""
+    save(folder, {"0.png": picture(shade)})
+    pq.write_table(pa.table({"x": ["0.png"]} | columns), folder / name)
+    return folder / name
+
+
+def test_a_group_that_spans_sources_takes_each_picture_from_its_own_folder(tmp_path):
+    visits = [table_beside(tmp_path / str(shade), shade, plant=[1], visit=[-shade]) for shade in [10, 200]]
+    grouped = sheaf.Dataset(sheaf.concat(visits), group_by="plant", order_by="visit")
+    (batch,) = sheaf.Loader(grouped, 1, decode={"x": sheaf.Image()})
+    assert batch["x"][0, :, 0, 0, 0].tolist() == [200, 10]
+
+
+def test_the_paths_of_a_joined_table_lie_under_its_own_folder(tmp_path):
+    a, b = (table_beside(tmp_path / str(shade), shade, plant=[shade]) for shade in [10, 200])
+    plants = [
+        sheaf.Dataset(table_beside(tmp_path / "plants", 77, f"{n}.parquet", plant=[n])).drop("x") for n in [10, 200]
+    ]
+    assert shades(plants[1].join(b, "plant")) == [200]
+    assert shades(sheaf.concat([plants[0].join(a, "plant"), plants[1].join(b, "plant")])) == [10, 200]
+    assert shades(sheaf.Dataset({"plant": [10]}).join(a, "plant")) == [10]
+    assert shades(plants[0].join({"plant": [10], "x": ["0.png"]}, "plant")) == [77]
+    named = plants[0].join(a, "plant").map(lambda rows: {"y": rows["x"]}, columns=["x"])
+    assert shades(sheaf.Dataset(named, columns={"x": "y"})) == [10]
+    either = sheaf.Dataset(a).drop("x").join(sheaf.concat([a, b]), "plant")
+    with pytest.raises(sheaf.SheafError, match="several folders; pass root="):
+        shades(either)
+    assert shades(either, root=a.parent) == [10]
+
+
+def test_sources_keep_their_folders_when_the_process_changes_its_own(tmp_path, monkeypatch):
+    parts = []
+    for folder, shade in [(tmp_path, 10), (tmp_path / "inner", 200)]:
+        table_beside(folder, shade)
+        monkeypatch.chdir(folder)
+        parts.append(sheaf.Dataset("rows.parquet"))
+    monkeypatch.chdir(tmp_path.parent)
+    assert shades(sheaf.concat(parts)) == [10, 200]

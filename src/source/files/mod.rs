@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use self::ahead::{SectionRows, read_ahead};
 use super::find::hive::HivePartition;
 use super::formats::member::Member;
-use super::rows::table::{RowSource, Section, Sizing, Statistics, Table};
+use super::rows::table::{FilesId, RowSource, Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
 use super::storage::home::Home;
 use crate::column::field_at;
@@ -66,6 +66,10 @@ pub(crate) struct Files {
 }
 
 impl Files {
+    pub fn id(&self) -> FilesId {
+        FilesId(std::ptr::from_ref(self).addr())
+    }
+
     pub(in crate::source) fn new(
         schema: SchemaRef,
         members: Vec<Member>,
@@ -257,6 +261,6 @@ impl Table for Files {
         let index = self.place_of(row);
         let file = self.places.get(index).and_then(|place| self.members[place.member].name.as_deref());
         let first = file.map_or(0, |_| self.places[index - self.places[index].section].rows.start);
-        RowSource { file, row: Some(row - first), group: None }
+        RowSource { files: Some(self.id()), file, row: Some(row - first), group: None }
     }
 }

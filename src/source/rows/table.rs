@@ -64,7 +64,7 @@ pub(crate) trait Table: Send + Sync {
 
     /// Names in `error` the file that `row` of this table comes from, and its row there.
     fn locate(&self, row: u64, error: Error) -> Error {
-        let RowSource { file, row, group } = self.source_of(row, error.item());
+        let RowSource { file, row, group, .. } = self.source_of(row, error.item());
         let error = match group.map(|name| name()) {
             Some(Some(name)) if !error.message().contains(&name) => {
                 error.reworded(|message| format!("{message} (in the group {name})")).at_item(None)
@@ -76,8 +76,13 @@ pub(crate) trait Table: Send + Sync {
     }
 }
 
+/// Tells one opened source from every other that lives.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct FilesId(pub usize);
+
 #[derive(Default)]
 pub(crate) struct RowSource<'a> {
+    pub files: Option<FilesId>,
     pub file: Option<&'a str>,
     /// Within the file, or within data in memory.
     pub row: Option<u64>,

@@ -40,7 +40,7 @@ impl Home {
         let own = self.folder.as_deref().filter(|folder| Path::new(folder).is_absolute() || folder.contains("://"));
         let own = own.ok_or_else(|| error!(Value, "the dataset has no folder in which to find it; pass root="));
         let root = own.and_then(|folder| Root::at(folder, &self.storage_options, self.follows_links));
-        Ok(self.keeping(root.unwrap_or_else(|error| Root::of(Folder::Unknown(error)))))
+        Ok(self.keeping(root.unwrap_or_else(Root::unknown)))
     }
 
     fn keeping(&self, root: Root) -> Root {
@@ -89,6 +89,11 @@ enum Folder {
 impl Root {
     fn of(folder: Folder) -> Self {
         Self { folder: Arc::new(folder), disk: None }
+    }
+
+    /// One under which reading any path gives this error.
+    pub fn unknown(error: Error) -> Self {
+        Self::of(Folder::Unknown(error))
     }
 
     pub fn new(place: &str, storage_options: &[(String, String)]) -> Result<Self> {
