@@ -8,7 +8,7 @@ use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
-use crate::memory::{in_order, reading_bytes};
+use crate::memory::{Budget, in_order};
 use crate::source::{Section, Sizing, Table};
 
 /// About the most decoded data that one portion has.
@@ -71,7 +71,7 @@ pub(super) fn each_portion<I: Sync, T: Send>(
     work: impl Fn(&I) -> Result<T> + Sync,
     merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
-    let fitting = (2 * reading_bytes() / PORTION_BYTES).max(2) as usize;
+    let fitting = (2 * Budget::current().reading() / PORTION_BYTES).max(2) as usize;
     in_order(portions, fitting.min(2 * rayon::current_num_threads()), work, merge)
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::budget::Budget;
 use super::data::LoaderData;
 use super::decoding::{Decoding, decoders};
 use super::options::{LoaderOptions, Memory};
@@ -159,8 +158,7 @@ impl LoaderBuilder {
         let Self { data: dataset, options, decode } = self;
         options.check()?;
         let options = Arc::new(options);
-        let reading_bytes = Budget { memory: options.memory.0, version: OrderVersion::Third }.reading();
-        let threads = Arc::new(Threads::within(options.threads, reading_bytes));
+        let threads = Arc::new(Threads::within(options.threads, options.budget()));
         let decoders = decoders(decode, &dataset, &threads);
         let data = LoaderData::new(dataset, options.clone(), decoders, OrderVersion::Third)?.fitted_for_windows()?;
         let dataset = data.dataset.clone();
@@ -174,7 +172,7 @@ impl LoaderBuilder {
             dataset,
             data: Arc::new(data).into(),
             threads,
-            readers: Threads::within(options.threads, reading_bytes),
+            readers: Threads::within(options.threads, options.budget()),
             spare_room: SpareRoom::default(),
             progress: LoaderProgress::default().into(),
         })))

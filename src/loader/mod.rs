@@ -1,6 +1,5 @@
 //! Runs sources, plans and collation ahead of the consumer. It touches no value.
 
-mod budget;
 mod builder;
 mod data;
 mod decoding;

@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::column::ColumnPath;
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Cast, Form, Pack, Padding, Windows};
+use crate::memory::Budget;
 use crate::plan::{OrderVersion, Tail};
 
 pub(super) const MAX_THREADS: usize = 1024;
@@ -19,11 +20,11 @@ pub(super) const MAX_RANKS: u64 = 1 << 20;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Memory(pub(super) u64);
+pub struct Memory(u64);
 
 impl Default for Memory {
     fn default() -> Self {
-        Self(crate::memory::DEFAULT_MEMORY)
+        Self(Budget::DEFAULT.memory)
     }
 }
 
@@ -81,6 +82,10 @@ impl LoaderOptions {
     /// The rank and the world size.
     pub(super) fn ranks(&self) -> (u64, u64) {
         (self.rank as u64, self.world_size.unwrap_or(1) as u64)
+    }
+
+    pub(super) fn budget(&self) -> Budget {
+        Budget { memory: self.memory.0 }
     }
 
     pub(super) fn tail(&self, version: OrderVersion) -> Tail {

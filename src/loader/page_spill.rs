@@ -16,7 +16,6 @@ use arrow::ipc::writer::StreamWriter;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-use super::budget::Budget;
 use super::lock;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
@@ -77,7 +76,7 @@ impl PageSpill {
         data: &Dataset,
         layout: &Layout,
         sections: &[Section],
-        budget: Budget,
+        pool_bytes: u64,
         (is_shuffled, world_size): (bool, u64),
     ) -> Option<Self> {
         let has_cells = layout.readings.iter().any(|reading| !matches!(reading.leaf.content, SpecType::Tensor(_)));
@@ -87,7 +86,7 @@ impl PageSpill {
             false => return None,
         };
         // Pools in the files' order only share the pages at their ends.
-        let small = if is_shuffled { SMALL_PAGE_BYTES.max(budget.pool() / 16) } else { budget.pool() };
+        let small = if is_shuffled { SMALL_PAGE_BYTES.max(pool_bytes / 16) } else { pool_bytes };
         let has_large_pages = |section: &&Section| section.bytes / section.rows * section.rows.min(page_rows) > small;
         let in_large_pages: Vec<Section> = sections.iter().filter(has_large_pages).copied().collect();
         let bytes = total_bytes(sections);
@@ -95,9 +94,9 @@ impl PageSpill {
         let has_room = cache.folder().is_some() || bytes.saturating_mul(world_size) <= MAX_TEMPORARY_BYTES;
         (has_room && total_bytes(&in_large_pages) > bytes / 2).then(|| Self {
             cache,
-            pool_bytes: budget.pool(),
+            pool_bytes,
             page_rows,
-            part_bytes: part_bytes.max(budget.pool()),
+            part_bytes: part_bytes.max(pool_bytes),
             contents: PerProcess::new(),
             is_full: AtomicBool::new(false),
         })

@@ -2,6 +2,7 @@
 
 mod arena;
 mod block;
+mod budget;
 mod copy;
 mod cores;
 mod detach;
@@ -15,6 +16,7 @@ mod try_map;
 
 pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::{Block, SpareRoom};
+pub(crate) use budget::Budget;
 pub(crate) use copy::{Original, copy_array, copy_bits};
 pub(crate) use detach::{all_detached, detached};
 pub(crate) use headroom::{check_available, give_back_freed, reserve, zeros};
@@ -24,7 +26,7 @@ pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use region::ALIGNMENT;
 pub(crate) use remembered::{Remembered, get_or_make};
-pub(crate) use threads::{DEFAULT_MEMORY, PerProcess, Threads, reading_bytes};
+pub(crate) use threads::{PerProcess, Threads};
 pub(crate) use try_map::try_map;
 
 use arrow::datatypes::ArrowNativeType;

@@ -1,25 +1,12 @@
 //! Thread pools, and other state that a forked child must make anew.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rayon::ThreadPool;
 
+use super::Budget;
 use super::cores::own_cores;
 use crate::error::{Result, error};
-
-/// A loader's `memory`, unless it is given, and the budget of work that no loader owns.
-pub(crate) const DEFAULT_MEMORY: u64 = 2 << 30;
-const DEFAULT_READING_BYTES: u64 = DEFAULT_MEMORY / 8;
-
-thread_local! {
-    static READING_BYTES: Cell<u64> = const { Cell::new(DEFAULT_READING_BYTES) };
-}
-
-/// What reading may hold beside its result, under the budget of the loader whose thread this is.
-pub(crate) fn reading_bytes() -> u64 {
-    READING_BYTES.get()
-}
 
 /// A value made on first use in each process.
 ///
@@ -69,19 +56,19 @@ impl<T: Send + Sync> Drop for PerProcess<T> {
 /// Parallel iterators must run inside [`Threads::run`]: rayon's global pool hangs in a forked child.
 pub(crate) struct Threads {
     count: Option<usize>,
-    reading_bytes: u64,
+    budget: Budget,
     pool: PerProcess<ThreadPool>,
 }
 
 impl Threads {
     /// With no count, one thread for each core that is this process's own.
     pub const fn new(count: Option<usize>) -> Self {
-        Self::within(count, DEFAULT_READING_BYTES)
+        Self::within(count, Budget::DEFAULT)
     }
 
-    /// Threads on which [`reading_bytes`] is this.
-    pub const fn within(count: Option<usize>, reading_bytes: u64) -> Self {
-        Self { count, reading_bytes, pool: PerProcess::new() }
+    /// Threads whose work stays within `budget`.
+    pub const fn within(count: Option<usize>, budget: Budget) -> Self {
+        Self { count, budget, pool: PerProcess::new() }
     }
 
     /// The pool for work that no loader owns.
@@ -92,10 +79,10 @@ impl Threads {
 
     pub fn pool(&self) -> Result<&ThreadPool> {
         self.pool.get_or_make(|| {
-            let reading_bytes = self.reading_bytes;
+            let budget = self.budget;
             rayon::ThreadPoolBuilder::new()
                 .num_threads(self.count.unwrap_or_else(own_cores))
-                .start_handler(move |_| READING_BYTES.set(reading_bytes))
+                .start_handler(move |_| budget.make_current())
                 .thread_name(|index| format!("sheaf-{index}"))
                 .stack_size(8 << 20)
                 .build()

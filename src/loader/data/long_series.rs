@@ -31,7 +31,7 @@ impl LoaderData {
             Ok(sizes.into_iter().enumerate().map(own_share).find(|(.., bytes)| *bytes > most))
         };
         let obstacle = match self.windows_to_cut() {
-            Ok(windows) => return Ok(first_past(self.budget.pool(), self.budget.sizing())?.map(|_| windows)),
+            Ok(windows) => return Ok(first_past(self.pool_bytes(), self.sizing())?.map(|_| windows)),
             Err(obstacle) => obstacle,
         };
         // By the stated size, so that no group is refused which any release takes.
@@ -73,17 +73,15 @@ impl LoaderData {
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
         let (before, after) = reach(windows);
         let (mut stretches, mut all) = (Vec::new(), Vec::new());
-        for (row, bytes) in
-            self.dataset.series_bytes(&self.layout.wanted, self.budget.sizing())?.into_iter().enumerate()
-        {
+        for (row, bytes) in self.dataset.series_bytes(&self.layout.wanted, self.sizing())?.into_iter().enumerate() {
             let (length, own) =
                 (u64::from(timelines.lengths[row]), anchors.candidates(ends[row], timelines.history_of(row)));
             let steps_in = |size: u64| {
                 (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
             };
             // Long beside its overlap, unless a pool would then hold too few.
-            let least = (before + after).saturating_mul(4).min(steps_in(self.budget.pool() / 8));
-            let steps = steps_in(self.budget.pool() / STRETCHES_IN_A_POOL).max(least);
+            let least = (before + after).saturating_mul(4).min(steps_in(self.pool_bytes() / 8));
+            let steps = steps_in(self.pool_bytes() / STRETCHES_IN_A_POOL).max(least);
             let each = (steps / anchors.stride as u64).clamp(1, own.count.max(1).into()) as u32;
             for skipped in (0..own.count).step_by(each as usize) {
                 let count = each.min(own.count - skipped);
@@ -106,7 +104,7 @@ impl LoaderData {
             let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
             check_has_no_series(anchors, &ends, self.dataset.has_history(), &path)?;
         }
-        let survey = DataSurvey::of(Arc::new(self.dataset.stretches(stretches)?), &self.layout, self.budget)?;
+        let survey = self.survey_of(Arc::new(self.dataset.stretches(stretches)?))?;
         Ok(DataSurvey { streamed: true, stretches: Some(all.into()), ..survey })
     }
 

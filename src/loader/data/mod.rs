@@ -8,7 +8,6 @@ mod parts;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::budget::Budget;
 use super::options::LoaderOptions;
 use super::page_spill::PageSpill;
 use crate::collate::Chunks;
@@ -17,8 +16,9 @@ use crate::dataset::{Dataset, locate, once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Decoders, Form, Layout, Options, Overflow, Sample, Strategy};
 use crate::meaning::Meaning;
+use crate::memory::Budget;
 use crate::plan::{Extent, Order, OrderVersion, Stage, StretchAnchors, Tail, Unit};
-use crate::source::{Section, Table, check_batched, total_bytes};
+use crate::source::{Section, Sizing, Table, check_batched, total_bytes};
 
 pub(super) struct LoaderData {
     pub dataset: Dataset,
@@ -28,6 +28,7 @@ pub(super) struct LoaderData {
     pub layout: Arc<Layout>,
     pub order: Order,
     pub budget: Budget,
+    pub version: OrderVersion,
     survey: OnceLock<DataSurvey>,
     held: OnceLock<Arc<Chunks>>,
     extent: OnceLock<Arc<Extent>>,
@@ -44,14 +45,6 @@ pub(super) struct DataSurvey {
     pub stretches: Option<Arc<[StretchAnchors]>>,
     /// If pools are read through one.
     pub spill: Option<PageSpill>,
-}
-
-impl DataSurvey {
-    fn of(table: Arc<dyn Table>, layout: &Layout, budget: Budget) -> Result<Self> {
-        let sections = table.sections_by(&layout.wanted, budget.sizing())?;
-        let (rows, bytes) = (sections.iter().map(|section| section.rows).sum(), total_bytes(&sections));
-        Ok(Self { table, sections, rows, bytes, streamed: bytes > budget.memory, stretches: None, spill: None })
-    }
 }
 
 impl LoaderData {
@@ -84,7 +77,8 @@ impl LoaderData {
         };
         Ok(Self {
             order: Order { shuffle: options.shuffle, seed: options.seed, batch_size, unit },
-            budget: Budget { memory: options.memory.0, version },
+            budget: options.budget(),
+            version,
             layout: Arc::new(layout),
             dataset,
             options,
@@ -122,7 +116,7 @@ impl LoaderData {
         let cut = layout.columns.iter().filter(|column| column.time_axis().is_some());
         let paths: Vec<Names> = cut.map(|column| layout.readings[column.reading].leaf.names.clone()).collect();
         let fitted = self.dataset.fitted_before_last(anchors.holdout.try_into().unwrap_or(u32::MAX), &paths)?;
-        if fitted.is(&self.dataset) { Ok(self) } else { self.anew(fitted, self.budget.version) }
+        if fitted.is(&self.dataset) { Ok(self) } else { self.anew(fitted, self.version) }
     }
 
     /// A stage of this loader's, after so many steps.
@@ -148,12 +142,34 @@ impl LoaderData {
                 || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Packed(_))))
     }
 
+    fn sizing(&self) -> Sizing {
+        match self.version {
+            OrderVersion::First => Sizing::Stated,
+            OrderVersion::Second | OrderVersion::Third => Sizing::Measured { memory: self.budget.memory },
+        }
+    }
+
+    fn pool_bytes(&self) -> u64 {
+        match self.version {
+            OrderVersion::First => (self.budget.memory / 2).max(1),
+            OrderVersion::Second | OrderVersion::Third => self.budget.pool(),
+        }
+    }
+
+    fn survey_of(&self, table: Arc<dyn Table>) -> Result<DataSurvey> {
+        let sections = table.sections_by(&self.layout.wanted, self.sizing())?;
+        let rows = sections.iter().map(|section| section.rows).sum();
+        let bytes = total_bytes(&sections);
+        let streamed = bytes > self.budget.memory;
+        Ok(DataSurvey { table, sections, rows, bytes, streamed, stretches: None, spill: None })
+    }
+
     pub fn survey(&self) -> Result<&DataSurvey> {
         once(&self.survey, || {
             let (dataset, layout) = (&self.dataset, &self.layout);
             // Only windows look back into the history of a series.
             let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
-            let survey = DataSurvey::of(table, layout, self.budget)?;
+            let survey = self.survey_of(table)?;
             if !survey.streamed {
                 return Ok(survey);
             }
@@ -165,7 +181,7 @@ impl LoaderData {
                 dataset,
                 layout,
                 &survey.sections,
-                self.budget,
+                self.pool_bytes(),
                 (is_scattered, self.options.ranks().1),
             );
             Ok(DataSurvey { spill, ..survey })
@@ -211,7 +227,7 @@ impl LoaderData {
 
     pub fn extent(&self) -> Result<&Arc<Extent>> {
         once(&self.extent, || {
-            if let (Form::Windows(windows), OrderVersion::Third) = (&self.layout.form, self.budget.version) {
+            if let (Form::Windows(windows), OrderVersion::Third) = (&self.layout.form, self.version) {
                 self.dataset.check_time_steps(windows.is_forecast())?;
             }
             let survey = self.survey()?;
@@ -221,8 +237,8 @@ impl LoaderData {
                 parts: Vec::new(),
                 mixed: false,
                 quotas: None,
-                version: self.budget.version,
-                pool_bytes: survey.streamed.then(|| self.budget.pool()),
+                version: self.version,
+                pool_bytes: survey.streamed.then(|| self.pool_bytes()),
                 lengths: if is_cut { [].into() } else { self.lengths(survey)? },
                 history: if has_history { self.history()? } else { None },
                 stretches: survey.stretches.clone(),

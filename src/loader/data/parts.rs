@@ -27,7 +27,7 @@ impl LoaderData {
     pub(super) fn add_parts(&self, extent: &mut Extent, survey: &DataSurvey) -> Result<()> {
         let (mixture, anchors) = (self.dataset.mixture()?, self.layout.anchors());
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
-        let plan_bytes = match self.budget.version {
+        let plan_bytes = match self.version {
             OrderVersion::First => 0,
             OrderVersion::Second | OrderVersion::Third => self.order.plan_bytes_of_a_row(),
         };
@@ -61,7 +61,7 @@ impl LoaderData {
             (None, None) => 0,
         };
         (extent.parts, extent.mixed) = (parts, total.is_some() || mixture.is_some());
-        if let Some(mixture) = mixture.filter(|_| self.budget.version == OrderVersion::Third) {
+        if let Some(mixture) = mixture.filter(|_| self.version == OrderVersion::Third) {
             let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
             extent.quotas = Some(Quotas::new(&shares, total.map_or(mixture.epoch_rows(), |(_, total)| total)));
             if let Some(anchors) = anchors.filter(|_| total.is_none() && mixture.parts.len() > 1) {
@@ -96,7 +96,7 @@ impl LoaderData {
         for (index, (part, quota)) in mixture.parts.iter().zip(quotas(&shares, total)).enumerate() {
             let rows = of_series(part.rows.clone());
             let weights = Weights::new(rows.clone().map(|row| count(row) * part.chance(self.row_index(row))).collect());
-            let is_drawn = if self.budget.version == OrderVersion::Third { part.share > 0.0 } else { quota > 0 };
+            let is_drawn = if self.version == OrderVersion::Third { part.share > 0.0 } else { quota > 0 };
             if is_drawn && weights.are_all_zero() {
                 return Err(has_no_window(index));
             }

@@ -255,7 +255,7 @@ fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'stati
 
 /// The version that a state has for the order of `data`. Order 2 was called 1 wherever their batches are the same.
 pub(super) fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
-    Ok(match data.budget.version {
+    Ok(match data.version {
         OrderVersion::Second if !data.pools_show()? && !data.order.sorts_batches() => OrderVersion::First,
         version => version,
     })

@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::Schema;
 
 use crate::error::Result;
-use crate::memory::{Threads, reading_bytes, try_map};
+use crate::memory::{Budget, Threads, try_map};
 use crate::panics::catch_bug;
 use crate::source::formats::member::Member;
 use crate::source::rows::part::{Allowance, Download};
@@ -82,8 +82,8 @@ pub(in crate::source) fn read_ahead(
 /// How much may have been asked for and not yet decoded: the budget's share for reading, or up to four times that if
 /// less would leave a fast link idle.
 fn ahead_bytes(decoded_bytes: u64) -> u64 {
-    let for_fast_link = FAST_LINK_BYTES.min(reading_bytes().saturating_mul(4));
-    reading_bytes().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES)
+    let for_fast_link = FAST_LINK_BYTES.min(Budget::current().reading().saturating_mul(4));
+    Budget::current().reading().min(decoded_bytes / 2).max(for_fast_link).clamp(MIN_AHEAD_BYTES, MAX_AHEAD_BYTES)
 }
 
 /// Each download with the number of its job. The pages of all sections that need it are searched for at once.
