@@ -10,6 +10,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use crate::column::{ColumnPath, item_field};
 use crate::dataset::Step;
 use crate::error::{Result, bail};
+use crate::type_name::type_name;
 
 /// Adds the field `depth` to each cell. It is null, since the images hold distances and need no scale.
 pub(super) struct DepthImages(pub String);
@@ -18,7 +19,12 @@ pub(super) struct DepthImages(pub String);
 fn item_and_fields(camera: &Field) -> Result<(&FieldRef, Fields)> {
     let Some((item, DataType::Struct(fields))) = item_field(camera.data_type()).map(|item| (item, item.data_type()))
     else {
-        bail!(Type, "expected the images of the depth camera '{}', found {}", camera.name(), camera.data_type());
+        bail!(
+            Type,
+            "expected the images of the depth camera '{}', found {}",
+            camera.name(),
+            type_name(camera.data_type())
+        );
     };
     Ok((item, fields.iter().cloned().chain([Field::new("depth", DataType::Utf8, true).into()]).collect()))
 }

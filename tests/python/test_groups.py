@@ -114,7 +114,6 @@ def test_a_row_with_no_place_in_the_order_is_named(missing, name):
     [
         ["-3", "2", "10"],
         ["2023-12-31", "2024-01-01 09:00:00", "2024-01-02"],
-        ["2024-01-01T09:00:00+05:00", "2024-01-01T06:00:00Z"],
         ["1998 Q1", "1998 Q4", "2001 Q2"],
         ["frame_009", "frame_010"],
         ["09:30", "10:15"],
@@ -124,6 +123,11 @@ def test_a_row_with_no_place_in_the_order_is_named(missing, name):
 def test_text_sorts_as_what_it_spells(ordered):
     data = Dataset({"k": [1] * len(ordered), "t": ordered[::-1]}, group_by="k", order_by="t", vocabulary={"k": "auto"})
     assert pa.table(data).to_pylist() == [{"k": 0, "t": ordered}]
+
+
+def test_text_with_offsets_sorts_by_the_instant():
+    data = Dataset({"t": ["2024-01-01T06:00:00Z", "2024-01-01T09:00:00+05:00"]}, order_by="t")
+    assert [str(time) for time in data[0]["t"].astype("datetime64[h]")] == ["2024-01-01T04", "2024-01-01T06"]
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ LINES = {"csv": {}, "json": {"orient": "records", "lines": True}}
 SOURCES = {
     "csv": lambda frame: saved(frame, "csv"),
     "json": lambda frame: saved(frame, "json"),
+    "text": lambda frame: {"t": [time.isoformat() for time in frame.t], "x": frame.x},
     "series": lambda frame: dict(frame),
     "polars": lambda frame: pl.from_pandas(frame).to_dict(),
     "timestamps": lambda frame: frame.to_dict("records"),
@@ -85,3 +86,36 @@ def test_row_groups_are_skipped_only_where_no_spelling_could_meet_the_condition(
     for day in days[:20]:
         for where in [f"t < '{day}'", f"t >= '{day}T01:00Z'", f"t > '{day:%b %Y}'"]:
             assert read("a.parquet", where=where) == read(table, where=where)
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%y", "%b-%y", "%Y-%-m-%-d", "%d %B %Y"])
+def test_text_is_ordered_by_time_as_its_whole_column_shows(spelling):
+    days = [dt.date(2023, 1, 5) + dt.timedelta(31 * n) for n in range(24)]
+    rows = random.Random(0).sample(range(24), 24)
+    pq.write_table(
+        pa.table({"t": [days[n].strftime(spelling) for n in rows], "x": rows}), "a.parquet", row_group_size=1
+    )
+    assert read("a.parquet", order_by="t")["x"] == [list(range(24))]
+    assert sorted(read("a.parquet", where="t < '2024-01-01'")["x"]) == list(range(12))
+
+
+DAYS = pd.date_range("2023-03-25", periods=3, tz="Europe/Paris")
+KEYS = {
+    "zoned": DAYS,
+    "dates": list(DAYS.date),
+    "text": list(DAYS.strftime("%d/%m/%Y")),
+    "text with offsets": [day.isoformat() for day in DAYS],
+}
+
+
+@pytest.mark.parametrize("other", KEYS)
+@pytest.mark.parametrize("one", ["zoned", "dates"])
+def test_days_join_however_they_are_stored(one, other):
+    for ours, theirs in [(KEYS[one], KEYS[other]), (KEYS[other], KEYS[one])]:
+        joined = Dataset({"day": ours}).join({"day": theirs[::-1], "n": [2, 1, 0]}, on="day")
+        assert read(joined)["n"] == [0, 1, 2]
+
+
+def test_a_request_gives_a_time_in_text_with_or_without_its_offset():
+    prepare = Dataset({"day": DAYS}).preparation
+    assert read(prepare([{"day": "2023-03-24T23:00Z"}, {"day": "2023-03-26"}]))["day"] == list(DAYS[:2])

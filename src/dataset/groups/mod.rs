@@ -21,6 +21,7 @@ use super::nested::{leaf_paths, outermost_list};
 use super::time::Grid;
 use crate::column::{Names, field_at};
 use crate::error::{Result, error};
+use crate::type_name::type_name;
 
 /// The columns that decide the groups and their order.
 #[derive(Clone)]
@@ -41,7 +42,7 @@ impl Grouping {
                 let data_type = field_at(fields, names).expect("the path is resolved").data_type();
                 let in_list = outermost_list(fields, names).is_some_and(|list| list.len() < names.len());
                 if in_list || (option != "static" && data_type.is_nested()) {
-                    let found = if in_list { "a field in a list".to_owned() } else { data_type.to_string() };
+                    let found = if in_list { "a field in a list".to_owned() } else { type_name(data_type) };
                     return Err(
                         error!(Type, "{option} expects one value a row, found {found}").in_column(names.join("."))
                     );

@@ -19,6 +19,7 @@ use crate::meaning::Meaning;
 use crate::memory::Threads;
 use crate::spec::tensor_shape;
 use crate::tensor::{Element, Tensor};
+use crate::type_name::type_name;
 use moments::Moments;
 use sketch::Sketch;
 
@@ -221,8 +222,11 @@ impl Dataset {
             let under: Vec<&NumericLeaf> = under.filter(|leaf| suits(&leaf.path) || is_named(leaf)).collect();
             if under.is_empty() {
                 let found = innermost(field_at(fields, &named[0]).expect("the path is resolved").data_type());
-                let error =
-                    error!(Type, "{step} expects numbers, found {found}; leave the column out, or give it a spec");
+                let error = error!(
+                    Type,
+                    "{step} expects numbers, found {}; leave the column out, or give it a spec",
+                    type_name(found)
+                );
                 return Err(error.in_column(named[0].join(".")));
             }
             let new: Vec<_> =
@@ -287,9 +291,7 @@ impl Dataset {
         }
         let (path, outer) =
             (leaf.path.join("."), "None, ".repeat(summary.depth - 1 - usize::from(self.has_steps_at(&leaf.path))));
-        let spec = |axis: &str| {
-            format!("spec={{'{path}': Spec(({outer}{axis},), '{}')}}", leaf.data_type.to_string().to_lowercase())
-        };
+        let spec = |axis: &str| format!("spec={{'{path}': Spec(({outer}{axis},), '{}')}}", type_name(&leaf.data_type));
         Err(error!(
             Value,
             "every list has {longest} values; for vectors, with statistics for each position, pass {}, and for series, \

@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{Float64Type, Int64Type};
+use arrow::datatypes::{Date32Type, Float64Type, Int64Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
 use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecondArray, make_array};
 use arrow_schema::{DataType, TimeUnit};
-use chrono::{DateTime, NaiveDateTime, Offset, TimeDelta, TimeZone};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
 use crate::dataset::filter::{is_instant, nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
-use crate::time_text::{Moment, parse_column};
+use crate::time_text::{Moment, moment_array, parse_column};
 use crate::type_name::type_name;
 
 const STRICT: CastOptions = CastOptions { safe: false, format_options: arrow::util::display::FormatOptions::new() };
 /// What text that spells times is read as.
-pub(in crate::dataset) const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+const TEXT_TIME: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 const NANOSECONDS: i128 = 1_000_000_000;
 
 #[derive(Clone)]
@@ -217,6 +217,14 @@ impl Clock {
     /// The tick at which the zone's clocks first show `local`, or would have if they had not been put forward.
     pub fn tick(&self, local: &NaiveDateTime) -> Option<i64> {
         self.nanoseconds_at(local)?.div_euclid(self.nanoseconds_in_a_tick()).try_into().ok()
+    }
+
+    /// The time at which each of `dates` starts in the zone.
+    pub fn midnights(&self, dates: &ArrayRef) -> Result<ArrayRef> {
+        let days = cast(dates, &DataType::Date32)?;
+        let start = |day: i32| self.tick(&NaiveDate::from_epoch_days(day)?.into());
+        let ticks: Int64Array = days.as_primitive::<Date32Type>().iter().map(|day| start(day?)).collect();
+        moment_array(ticks, &self.data_type)
     }
 
     /// The nanoseconds from 1970 to a moment, which is in the column's zone unless it has an offset.

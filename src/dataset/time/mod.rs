@@ -7,10 +7,10 @@ mod grid;
 pub(super) mod report;
 mod text;
 
-pub(super) use clock::{Clock, TEXT_TIME, parse_times};
+pub(super) use clock::{Clock, parse_times};
 pub use every::Every;
 pub(super) use grid::{Grid, TimeSpan};
-pub(super) use text::TextTimes;
+pub(crate) use text::TextTimes;
 
 use arrow_array::RecordBatch;
 

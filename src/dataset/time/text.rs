@@ -28,6 +28,12 @@ pub(crate) struct TextTimes {
 }
 
 impl TextTimes {
+    /// For text that is to match a column of dates or times.
+    pub fn beside(data_type: &DataType) -> Self {
+        let zone = if let DataType::Timestamp(_, zone) = data_type { zone.as_deref().map(str::to_owned) } else { None };
+        Self { day_first: None, zone }
+    }
+
     /// Timestamps in the zone. With no zone they are what clocks showed, whatever their offsets.
     pub fn parse(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         let zone: Option<Arc<str>> = self.zone.as_deref().map(Into::into);

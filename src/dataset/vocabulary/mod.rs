@@ -13,6 +13,7 @@ pub(super) use codes::without_nan;
 pub(super) use coding::Coding;
 
 use crate::error::{Result, bail};
+use crate::type_name::type_name;
 
 /// One value of a [`Vocabulary`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -257,7 +258,7 @@ impl Vocabulary {
     fn check(&self, leaf: &DataType) -> Result<()> {
         let is_certain = leaf.is_string() || leaf.is_integer() || *leaf == DataType::Boolean;
         if !is_certain && !leaf.is_floating() && !leaf.is_null() {
-            bail!(Type, "a vocabulary is for text or integers, found {leaf}");
+            bail!(Type, "a vocabulary is for text or integers, found {}", type_name(leaf));
         }
         let Some(words) = &self.values else { return Ok(()) };
         if self.min_count > 1 || self.max_size.is_some() {
@@ -268,7 +269,7 @@ impl Vocabulary {
         }
         match words.list.first().filter(|first| is_certain && first.is_text() != leaf.is_string()).or(words.misfit()) {
             Some(word) if word.is_text() != leaf.is_string() => {
-                bail!(Type, "the vocabulary has {word}, but the column holds {leaf}")
+                bail!(Type, "the vocabulary has {word}, but the column holds {}", type_name(leaf))
             }
             Some(word) => bail!(Value, "the vocabulary has {word} twice"),
             None => Ok(()),

@@ -70,7 +70,7 @@ pub(crate) fn unreadable(name: &str, reason: &Error) -> Field {
     marked(Field::new(name, DataType::Null, true), UNREADABLE, reason)
 }
 
-/// A field of text that is refused for this `reason`, unless it is asked for [as text](as_text).
+/// A field of text that is refused for this `reason`, unless a spec or a step asks for text.
 pub(in crate::source) fn doubtful_text(name: &str, reason: &Error) -> Field {
     doubtful(Field::new(name, DataType::Utf8, true), reason)
 }
@@ -90,15 +90,6 @@ fn marked(field: Field, key: &str, reason: &Error) -> Field {
     let mut metadata = field.metadata().clone();
     metadata.insert(key, reason.to_string());
     field.with_metadata(metadata)
-}
-
-/// The field for a step that wants text, to which a stray cell among numbers is no fault.
-pub(in crate::source) fn as_text(field: &Field) -> Field {
-    let mut metadata = field.metadata().clone();
-    if field.data_type().is_string() {
-        metadata.remove(DOUBTFUL);
-    }
-    field.clone().with_metadata(metadata)
 }
 
 /// Refuses what cannot be read among `fields`, whose paths start with `prefix`.

@@ -17,6 +17,7 @@ use crate::dataset::series::Series;
 use crate::error::{Result, bail, error};
 use crate::memory::detached;
 use crate::source::{Section, Sizing, Table, added, check, decoded_bytes, fixed_bytes};
+use crate::type_name::type_name;
 
 /// What a costly step is given at once.
 const COSTLY_SLICE_BYTES: u64 = 1 << 20;
@@ -146,8 +147,10 @@ impl BoundStep {
             if count != rows || found != expected {
                 let error = error!(
                     Value,
-                    "{} must give {rows} rows of {expected}, and gave {count} of {found}",
-                    step.describe()
+                    "{} must give {rows} rows of {}, and gave {count} of {}",
+                    step.describe(),
+                    type_name(expected),
+                    type_name(found)
                 );
                 return Err(error.in_column(field.name()).at_row(0));
             }

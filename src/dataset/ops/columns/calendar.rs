@@ -16,6 +16,7 @@ use crate::dataset::nested::{lifted, lifted_at};
 use crate::dataset::outline::Outline;
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
+use crate::type_name::type_name;
 
 const SECONDS_IN_A_DAY: i64 = 86_400;
 
@@ -137,7 +138,7 @@ impl Calendar {
         let (data, features) = (&inputs[0], &self.features);
         let (time, clock) = data.time_column("calendar")?;
         if !clock.has_calendar() {
-            return Err(error!(Type, "calendar expects dates or timestamps, found {}", clock.data_type())
+            return Err(error!(Type, "calendar expects dates or timestamps, found {}", type_name(clock.data_type()))
                 .in_column(time.join(".")));
         }
         if features.is_empty() {

@@ -18,6 +18,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::meaning::Role;
 use crate::source::json_at;
 use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats, Labels, Tokenizer};
+use crate::type_name::type_name;
 
 /// The options of [`Dataset::chat`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -222,7 +223,7 @@ impl Input {
         if fits(self.field.data_type()) {
             return Ok(self);
         }
-        let found = self.field.data_type().to_string().to_lowercase();
+        let found = type_name(self.field.data_type());
         Err(error!(Type, "expected {expected}, found {found}").in_column(self.names.join(".")))
     }
 }

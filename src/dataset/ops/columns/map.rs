@@ -23,6 +23,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::meaning::Meaning;
 use crate::memory::Threads;
 use crate::source::{Table, array_bytes, check, conform, decoded_bytes, normalize, widen_fields};
+use crate::type_name::type_name;
 
 /// The rows that show what the function makes. More are read while a column has only nulls.
 const FIRST_ROWS: u64 = 32;
@@ -332,7 +333,7 @@ impl MapStep {
                 schema
                     .fields()
                     .iter()
-                    .map(|field| format!("{}: {}", field.name(), field.data_type()))
+                    .map(|field| format!("{}: {}", field.name(), type_name(field.data_type())))
                     .collect::<Vec<_>>()
                     .join(", ")
             };

@@ -15,9 +15,10 @@ use crate::dataset::filter::is_instant;
 use crate::dataset::nested::{ListLevel, ReplaceDepth, leaf_paths};
 use crate::dataset::outline::Outline;
 use crate::dataset::stored::StoredSchema;
-use crate::dataset::time::parse_times;
+use crate::dataset::time::TextTimes;
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
+use crate::type_name::type_name;
 
 /// The training columns. A leaf that only one side has is left as it is.
 #[derive(Clone, Serialize, Deserialize)]
@@ -109,7 +110,7 @@ fn read_as(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             Ok(cast(&level.around(item.clone(), items)?, to)?)
         }
         (None, None) => read_values_as(values, to),
-        _ => bail!(Type, "expected {to} as in training, found {from}"),
+        _ => bail!(Type, "expected {} as in training, found {}", type_name(to), type_name(from)),
     }
 }
 
@@ -117,7 +118,7 @@ fn read_as(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 fn read_values_as(given: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let from = given.data_type();
     let values = match to {
-        _ if from.is_string() && is_instant(to) => parse_times(given, false)?,
+        _ if from.is_string() && is_instant(to) => TextTimes::beside(to).parse(given)?,
         // pandas holds missing text and integers as NaN, and whole numbers beside those as floats.
         _ if from.is_floating() && !to.is_floating() => crate::dataset::vocabulary::without_nan(given)?,
         _ => given.clone(),
@@ -127,7 +128,8 @@ fn read_values_as(given: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let is_readable =
         is_instant(to) == is_instant(values.data_type()) || to.is_string() || values.null_count() == values.len();
     let read = cast(&values, to).ok().filter(|_| is_readable);
-    let read = read.ok_or_else(|| error!(Type, "expected {to} as in training, found {from}"))?;
+    let read =
+        read.ok_or_else(|| error!(Type, "expected {} as in training, found {}", type_name(to), type_name(from)))?;
     let may_lose = !from.is_string() && !to.is_floating() && !to.is_string() || is_instant(to);
     let back = if may_lose { Some(cast(&read, values.data_type())?) } else { None };
     if read.null_count() == values.null_count() && back.as_ref().is_none_or(|back| **back == *values) {
@@ -139,5 +141,5 @@ fn read_values_as(given: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     };
     let Some(row) = (0..values.len()).find(is_lost) else { return Ok(read) };
     let found = array_value_to_string(given, row)?;
-    Err(error!(Value, "expected {to} as in training, found '{found}'").at_row(row as u64))
+    Err(error!(Value, "expected {} as in training, found '{found}'", type_name(to)).at_row(row as u64))
 }

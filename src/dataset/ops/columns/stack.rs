@@ -26,6 +26,7 @@ use crate::meaning::Meaning;
 use crate::memory::{Block, typed_mut};
 use crate::source::fixed_bytes;
 use crate::tensor::DType;
+use crate::type_name::type_name;
 
 /// The rows that are written together stay in the cache while each column passes through them.
 const TILE_BYTES: usize = 128 << 10;
@@ -203,10 +204,14 @@ fn width(data_type: &DataType, element: &DataType) -> Result<u64> {
     if !leaf.is_numeric() && !matches!(leaf, DataType::Boolean | DataType::Null) {
         let cure =
             if leaf.is_string() { "a vocabulary gives text codes" } else { "leave it out, or map it to numbers" };
-        bail!(Type, "stack expects numbers, found {leaf}; {cure}");
+        bail!(Type, "stack expects numbers, found {}; {cure}", type_name(leaf));
     }
     if element.is_integer() && leaf.is_numeric() && !leaf.is_integer() {
-        bail!(Type, "stack would cut {leaf} to {element}; choose a float dtype, or give the column an integer spec");
+        bail!(
+            Type,
+            "stack would cut {} to {element}; choose a float dtype, or give the column an integer spec",
+            type_name(leaf)
+        );
     }
     let (mut width, mut cell) = (1u64, WhichLists::Ragged.item_type(data_type));
     while let DataType::FixedSizeList(item, size) = cell {

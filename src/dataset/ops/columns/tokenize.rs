@@ -20,6 +20,7 @@ use crate::error::{Result, bail, error};
 use crate::meaning::{IGNORED_LABEL, Meaning, Role};
 use crate::source::is_json_text;
 use crate::text::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions, Tokenizer};
+use crate::type_name::type_name;
 
 /// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
 pub(super) const GROWTH: f64 = 4.0 / 3.0;
@@ -147,7 +148,7 @@ fn column_of_text(fields: &Fields, path: &ColumnPath) -> Result<Names> {
     let found = match field.data_type() {
         _ if is_json_text(&field) => "values of several types".to_owned(),
         DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => return Ok(names),
-        other => other.to_string().to_lowercase(),
+        other => type_name(other),
     };
     Err(error!(Type, "expected text, found {found}").in_column(names.join(".")))
 }

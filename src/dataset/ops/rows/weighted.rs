@@ -16,6 +16,7 @@ use crate::dataset::outline::{Draws, Outline};
 use crate::dataset::scan::{portions, scan};
 use crate::error::{Result, bail, error};
 use crate::plan::Weights;
+use crate::type_name::type_name;
 
 impl Dataset {
     /// Each epoch draws `rows` rows afresh, by default as many as it has, each in proportion to its value in `column`.
@@ -32,8 +33,12 @@ impl Dataset {
         let [path] = &paths[..] else { bail!(Value, "weighted takes one column, but found {}", listed(&paths)) };
         let found = field_at(self.outline().schema.fields(), path).expect("the path is resolved").data_type();
         if !found.is_numeric() && *found != DataType::Boolean {
-            return Err(error!(Type, "weighted expects numbers, found {found}; balanced takes any values")
-                .in_column(path.join(".")));
+            return Err(error!(
+                Type,
+                "weighted expects numbers, found {}; balanced takes any values",
+                type_name(found)
+            )
+            .in_column(path.join(".")));
         }
         self.draw(Draw { paths, is_balanced: false, rows })
     }

@@ -118,9 +118,17 @@ impl Dataset {
         let mut flat = coded.clone();
         for path in &mut node.order {
             let is_text = field_at(flat.outline().schema.fields(), path).is_some_and(|own| own.data_type().is_string());
-            if let Some(every) = options.every.filter(|_| is_text) {
-                flat = flat.then(ParseTimes { column: path.clone(), as_integers: every.is_count() })?;
-            } else if let Some(rank) = Rank::of(self, path)?.filter(|_| options.every.is_none()) {
+            let as_integers = options.every.is_some_and(|every| every.is_count());
+            let rank = if options.every.is_none() { Rank::of(self, path)? } else { None };
+            // Text stays text unless a grid, a zone or an order of days and months must go with it.
+            let spelling = if is_text && !as_integers && rank.is_none() { self.text_times(path)? } else { None };
+            if is_text && (options.every.is_some() || spelling.is_some()) {
+                flat = flat.then(ParseTimes {
+                    column: path.clone(),
+                    as_integers,
+                    spelling: spelling.unwrap_or_default(),
+                })?;
+            } else if let Some(rank) = rank {
                 *path = vec![rank.name()];
                 ranks.push(path.clone());
                 flat = flat.then(rank)?;

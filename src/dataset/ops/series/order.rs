@@ -12,8 +12,8 @@ use crate::dataset::exec::{Conversion, Conversions};
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::{ReplaceDepth, column, retyped};
 use crate::dataset::ops::columns::{BoundStep, Step};
-use crate::dataset::outline::Outline;
-use crate::dataset::time::parse_times;
+use crate::dataset::outline::{Outline, is_default};
+use crate::dataset::time::{TextTimes, parse_times};
 use crate::dataset::vocabulary::{Vocabulary, Word};
 use crate::error::Result;
 use crate::meaning::Meaning;
@@ -23,6 +23,8 @@ use crate::meaning::Meaning;
 pub(crate) struct ParseTimes {
     pub column: Names,
     pub as_integers: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spelling: TextTimes,
 }
 
 impl ParseTimes {
@@ -32,13 +34,13 @@ impl ParseTimes {
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
         inputs[0].check_has([&self.column], "order_by")?;
-        let as_integers = self.as_integers;
+        let Self { as_integers, spelling, .. } = self.clone();
+        let parse = move |texts: &ArrayRef| if as_integers { parse_times(texts, true) } else { spelling.parse(texts) };
+        let parsed_type = parse(&new_empty_array(&DataType::Utf8))?.data_type().clone();
         let conversion = Conversion {
             path: self.column.clone(),
-            field: Box::new(move |field| {
-                Ok(retyped(field, parse_times(&new_empty_array(field.data_type()), as_integers)?.data_type().clone()))
-            }),
-            values: Box::new(move |texts| parse_times(texts, as_integers)),
+            field: Box::new(move |field| Ok(retyped(field, parsed_type.clone()))),
+            values: Box::new(parse),
             meaning: Meaning::default(),
         };
         Conversions::bind(inputs[0].outline(), ReplaceDepth::Field, vec![conversion], |_, _| Ok(()))

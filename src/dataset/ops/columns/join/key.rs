@@ -6,17 +6,18 @@ use arrow::compute::cast;
 use arrow::datatypes::Int64Type;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, Int64Array};
-use arrow_schema::{DataType, Field, Fields};
+use arrow_schema::{DataType, Field, Fields, TimeUnit};
 
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::filter::is_instant;
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::lifted_at;
-use crate::dataset::time::{TEXT_TIME, parse_times};
+use crate::dataset::time::{Clock, TextTimes};
 use crate::dataset::vocabulary::{Coding, Word};
 use crate::error::{Result, error};
 use crate::source::{conform_array, widen_fields};
+use crate::type_name::type_name;
 
 /// One column of the key.
 pub(super) struct JoinKey {
@@ -49,14 +50,13 @@ impl JoinKey {
             [None, Some(_)] if ours.is_string() => DataType::LargeUtf8,
             [None, Some(_)] => DataType::Int64,
             [None, None] => {
-                // As `every` has read ours.
-                let is_spelled_time = own_type.is_string() && is_instant(&ours);
-                let [our_fields, their_fields] = [&ours, if is_spelled_time { &TEXT_TIME } else { own_type }]
-                    .map(|own| Fields::from(vec![Field::new("key", own.clone(), true)]));
+                let [our_fields, their_fields] = [as_time_beside(&ours, own_type), as_time_beside(own_type, &ours)]
+                    .map(|own| Fields::from(vec![Field::new("key", own, true)]));
                 let unlike = |_| {
+                    let [ours, theirs] = [&ours, own_type].map(type_name);
                     error!(
                         Type,
-                        "join cannot match {ours} with the other dataset's {own_type}; spec= can make them agree"
+                        "join cannot match {ours} with the other dataset's {theirs}; spec= can make them agree"
                     )
                 };
                 widen_fields(&our_fields, &their_fields).map_err(unlike)?[0].data_type().clone()
@@ -65,12 +65,22 @@ impl JoinKey {
         Ok(Self { theirs, data_type, codings })
     }
 
+    /// Either dataset's keys in the type that both share. A date stands for its midnight in the other's zone.
+    pub fn conform(&self, keys: &ArrayRef) -> Result<ArrayRef> {
+        let keys = match (keys.data_type(), &self.data_type) {
+            (text, to) if text.is_string() && is_instant(to) => &TextTimes::beside(to).parse(keys)?,
+            (DataType::Date32 | DataType::Date64, to @ DataType::Timestamp(_, Some(_))) => {
+                &Clock::of(to)?.midnights(keys)?
+            }
+            _ => keys,
+        };
+        conform_array(keys, &self.data_type, "")
+    }
+
     /// The other dataset's keys as ours are spelled. One that we have no code for is null.
     pub fn translate(&self, keys: &ArrayRef) -> Result<ArrayRef> {
         if self.codings.iter().all(Option::is_none) {
-            let is_spelled_time = keys.data_type().is_string() && is_instant(&self.data_type);
-            let keys = if is_spelled_time { &parse_times(keys, false)? } else { keys };
-            return conform_array(keys, &self.data_type, "");
+            return self.conform(keys);
         }
         let mut words: Vec<Option<Word>> = Vec::with_capacity(keys.len());
         match &self.codings[1] {
@@ -93,5 +103,17 @@ impl JoinKey {
             (_, None) => None,
         };
         Ok(Arc::new(words.iter().map(number).collect::<Int64Array>()))
+    }
+}
+
+/// The type that text is read as beside times, and that dates are beside times in a zone.
+fn as_time_beside(own: &DataType, other: &DataType) -> DataType {
+    match (own, other) {
+        (DataType::Date32 | DataType::Date64, DataType::Timestamp(_, Some(_))) => other.clone(),
+        (text, DataType::Timestamp(_, zone)) if text.is_string() => {
+            DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+        }
+        (text, dates) if text.is_string() && is_instant(dates) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        _ => own.clone(),
     }
 }

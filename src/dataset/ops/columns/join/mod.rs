@@ -22,7 +22,7 @@ use crate::dataset::numbering::Numbering;
 use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::scan::locate;
 use crate::error::{Result, bail, error};
-use crate::source::{Missing, Sizing, conform_array, total_bytes};
+use crate::source::{Missing, Sizing, total_bytes};
 
 impl Dataset {
     /// Adds the columns of `other`, which fits in memory and has each key once, to the rows with the same keys.
@@ -169,7 +169,9 @@ impl JoinStep {
 
     /// The other dataset's row for each of ours.
     fn rows(&self, ours: &[ArrayRef]) -> Result<UInt32Array> {
-        let keys = ours.iter().zip(&self.keys).map(|(values, key)| conform_array(values, &key.data_type, ""));
+        let keys = ours.iter().zip(&self.keys).zip(&self.on);
+        let keys =
+            keys.map(|((values, key), path)| key.conform(values).map_err(|error| error.in_column(path.join("."))));
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let (numbering, rows) = self.index()?;
         let has_null = has_null_at(&keys);
