@@ -50,8 +50,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         names: The columns of CSV files that have no header.
         split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
         config: One of the `configs` of a dataset card, whose `data_files` decide the splits.
-        sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for a list's own order. Left out, it
-            is by name, with a warning where another order is probably meant.
+        sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for no sorting across places. Left
+            out, a list keeps its order, and the numbered files of a folder or a glob come by number.
         missing: `"null"` reads a column or a field as nulls in the files that lack it.
         storage_options: The settings of an object store.
         cache: A folder that keeps what passes find, and the bytes of remote files, for other ranks and later runs.
@@ -109,7 +109,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             "cache": check.cache(cache),
         }
         if stored := _sources.stored_rows(source):
-            source = Dataset(stored.rows, format="arrow", sort_files=False)
+            source = Dataset(stored.rows, columns=stored.columns, format="arrow", sort_files=False)
             if stored.indices is not None:
                 source = source.take(stored.indices)
         kind, contents = ("dataset", source) if isinstance(source, Dataset) else _sources.describe(source)

@@ -65,6 +65,8 @@ class StoredRows(NamedTuple):
 
     rows: list[str] | ArrowStream
     indices: NDArray[np.uint64] | None
+    #: Those that its format shows, unless that is all.
+    columns: list[tuple[str]] | None
 
 
 def stored_rows(source: object) -> StoredRows | None:
@@ -78,13 +80,14 @@ def stored_rows(source: object) -> StoredRows | None:
             "and give the function to map or to a loader's transform="
         )
     indices = None if data._indices is None else data._indices.column(0).to_numpy()
-    shown = data.format["columns"]
-    if not data.format["output_all_columns"] and set(shown) != set(data.column_names):
-        return StoredRows(data.data.table.select([name for name in data.column_names if name in shown]), indices)
+    shown = [
+        (name,) for name in data.column_names if data.format["output_all_columns"] or name in data.format["columns"]
+    ]
+    columns = shown if len(shown) < len(data.column_names) else None
     blocks = getattr(data.data, "blocks", [[data.data]])
     files = [row[0].path for row in blocks if len(row) == 1 and _is_as_stored(row[0])]
     # A file that is listed twice would be read once.
-    return StoredRows(files if len(set(files)) == len(blocks) else data.data.table, indices)
+    return StoredRows(files if len(set(files)) == len(blocks) else data.data.table, indices, columns)
 
 
 def _is_as_stored(block: "datasets.table.Table") -> bool:

@@ -8,6 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -402,6 +403,19 @@ def test_the_format_of_a_hugging_face_dataset_counts():
     with pytest.raises(sheaf.SheafError, match=r"set_transform.*with_format\(None\)"):
         sheaf.Dataset(changed)
     assert read(changed.with_format(None)) == theirs[:]
+
+
+@pytest.mark.parametrize("rows", [100, 100_000])
+def test_a_state_follows_a_copy_of_its_file_and_not_a_shuffle_with_the_same_footer(rows):
+    values = np.arange(rows)
+    plain = {"compression": "none", "use_dictionary": False}
+    pq.write_table(pa.table({"x": values}), "a.parquet", **plain)
+    pq.write_table(pa.table({"x": values[::-1]}), "b.parquet", **plain)
+    assert pq.read_metadata("a.parquet").equals(pq.read_metadata("b.parquet"))
+    state = sheaf.Loader("a.parquet", 10).state_dict()
+    sheaf.Loader(shutil.copy("a.parquet", "copy.parquet"), 10).load_state_dict(state)
+    with pytest.raises(sheaf.SheafError, match="data"):
+        sheaf.Loader("b.parquet", 10).load_state_dict(state)
 
 
 def test_another_order_or_split_is_other_data():

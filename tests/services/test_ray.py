@@ -1,8 +1,12 @@
 """Ray Data and Ray Train, on a local Ray."""
 
+import functools
 import json
+import pickle
 import re
 import runpy
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,6 +28,19 @@ def test_batches_that_span_blocks_are_padded(ray):
         for row, ids, mask in zip(batch["row"], batch["ids"], batch["ids_mask"], strict=True):
             found[row.item()] = ids[mask].tolist()
     assert found == {row["row"]: row["ids"] for row in rows}
+
+
+def test_a_task_gets_the_signed_url_of_its_dataset(ray, tmp_path):
+    pq.write_table(pa.table({"id": [1, 2]}), tmp_path / "rows.parquet")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            data = sheaf.Dataset(f"http://127.0.0.1:{server.server_port}/rows.parquet?signature=sesame")
+            assert b"sesame" not in pickle.dumps(data)
+            assert ray.get(ray.remote(lambda data: data[:]["id"].tolist()).remote(data)) == [1, 2]
+        finally:
+            server.shutdown()
 
 
 def test_ray_train_workers_share_each_epoch(ray, tmp_path):

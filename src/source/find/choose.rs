@@ -28,14 +28,16 @@ const SIDECARS: [&str; 7] = [
 /// Plain text that tells of a corpus, and is no part of it.
 const NOTICES: [&str; 3] = ["readme", "license", "licence"];
 
+/// Files that are not read, each with its format if that is known.
+type Others = Vec<(Found, Option<Format>)>;
+
 /// The data files at one place, by name.
 pub(super) struct Chosen {
     /// What messages call the place.
     pub name: String,
     pub listing: Listing,
     pub format: Format,
-    /// The files that are not of that format, each with its own if that is known.
-    pub others: Vec<(Found, Option<Format>)>,
+    pub others: Others,
     /// Files such as `metadata.csv`, where each file is a row.
     pub metadata: Vec<Found>,
     /// The paths of the files that belong to other splits.
@@ -91,7 +93,7 @@ fn drop_sidecars(Listing { reach, base, files }: &mut Listing, options: &OpenOpt
 }
 
 /// Gives the format, and the files that it took out.
-fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Format, Vec<(Found, Option<Format>)>)> {
+fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Format, Others)> {
     let files = std::mem::take(&mut listing.files);
     let mut formats = formats_of(&files, asked)?;
     if let Some(prose) = asked.filter(|format| format.family() == Family::PlainText) {
