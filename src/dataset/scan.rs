@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
-use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::memory::{Budget, in_order};
@@ -19,7 +18,7 @@ const PORTION_ROWS: u64 = 1 << 18;
 /// The most that one portion of a large read has, for files whose pages are long.
 const LARGE_PORTION_BYTES: u64 = 128 << 20;
 /// Unless a loader says otherwise, rewriting takes about this much memory, and a quarter of it is held unwritten.
-pub(super) const DEFAULT_MEMORY: u64 = 256 << 20;
+pub(super) const DEFAULT_MEMORY: u64 = Budget::DEFAULT.reading();
 
 pub(super) fn count_rows(table: &dyn Table) -> u64 {
     table.sections(&Arc::new(Schema::empty())).iter().map(|section| section.rows).sum()
@@ -94,12 +93,6 @@ pub(crate) fn scan<T: Send>(
         Ok(results)
     };
     each_portion(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
-}
-
-/// `work` on each of `items` in parallel. The error is that of the earliest, whatever the threads do.
-pub(super) fn in_parallel<I: Send, T: Send>(items: Vec<I>, work: impl Fn(I) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let results: Vec<Result<T>> = items.into_par_iter().with_max_len(1).map(&work).collect();
-    results.into_iter().collect()
 }
 
 /// Calls `read` on portions of `ranges`, two at a time, for a table that keeps less of `inner` than it reads.

@@ -10,7 +10,6 @@ import sheaf
 from model import column, numbered
 from sheaf import Pack, Windows
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*never drawn")
 any_memory = pytest.mark.parametrize("memory", ["1GiB", 2000])
 
 

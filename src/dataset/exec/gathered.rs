@@ -11,11 +11,9 @@ use rayon::prelude::*;
 use crate::column::{Names, prune};
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{leaf_paths, project};
-use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, in_parallel, is_most, portions, portions_where, push_range, scan, share,
-};
+use crate::dataset::scan::{DEFAULT_MEMORY, PORTION_BYTES, is_most, portions, portions_where, push_range, scan, share};
 use crate::error::{Error, Result, error};
-use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, typed_mut};
+use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed_mut};
 use crate::source::{OpenOptions, RowSource, Section, Sizing, Spill, Table, find_spill, open, open_spill, total_bytes};
 
 /// Tells which group each row is in.
@@ -47,7 +45,7 @@ pub(in crate::dataset) fn groups_changed() -> Error {
 /// The rows of `chunks` at each piece of places.
 fn gather(chunks: &[RecordBatch], pieces: Vec<&[CompactPlace]>) -> Result<Vec<RecordBatch>> {
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
-    in_parallel(pieces, |piece| {
+    try_map(pieces, |piece| {
         let places: Vec<_> = piece.iter().map(|&[chunk, row]| (chunk as usize, row as usize)).collect();
         Ok(interleave_record_batch(&chunks, &places)?)
     })
@@ -137,9 +135,7 @@ impl GatheredTable {
         spill: &mut Spill,
     ) -> Result<Vec<u32>> {
         let mut order: Vec<(u32, CompactPlace)> = Vec::new();
-        for (groups, chunk) in
-            in_parallel(chunks.iter().collect(), |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..)
-        {
+        for (groups, chunk) in try_map(&chunks[..], |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..) {
             order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, [chunk, row])));
         }
         order.par_sort_unstable();

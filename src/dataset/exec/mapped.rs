@@ -6,10 +6,9 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
-use crate::dataset::scan::{
-    PORTION_BYTES, bytes_of, count_rows, in_parallel, in_portions, locate, nth_row, total_rows, with_rows,
-};
+use crate::dataset::scan::{PORTION_BYTES, bytes_of, count_rows, in_portions, locate, nth_row, total_rows, with_rows};
 use crate::error::Result;
+use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes};
 
 /// What is done to each chunk. `wanted` is always the schema of the result, pruned.
@@ -79,7 +78,7 @@ impl<M: Mapping> Mapped<M> {
         if let Some(bytes) = self.mapping.slice_bytes(wanted) {
             chunks = chunks.iter().flat_map(|chunk| slices(chunk, bytes)).collect();
         }
-        in_parallel(with_rows(chunks, ranges), |(chunk, rows)| {
+        try_map(with_rows(chunks, ranges), |(chunk, rows)| {
             let made = self.mapping.apply(&chunk, &rows, wanted);
             made.map_err(|error| locate(&*self.inner, error, |row| nth_row(&rows, row)))
         })

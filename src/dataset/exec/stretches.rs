@@ -7,11 +7,10 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use crate::dataset::items::Splice;
-use crate::dataset::scan::{
-    bytes_of, in_parallel, in_portions, locate, nth_row, ranges_of, share, with_ranges, with_rows,
-};
+use crate::dataset::scan::{bytes_of, in_portions, locate, nth_row, ranges_of, share, with_ranges, with_rows};
 use crate::dataset::series::Series;
 use crate::error::Result;
+use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
@@ -72,7 +71,7 @@ impl Stretches {
             let cut = splice.apply_to(&chunk, &self.series.lists_in(wanted), wanted);
             cut.map_err(|error| locate(&*self.inner, error, |row| nth_row(&rows, row)))
         };
-        let read = |portion: &[Range<u64>]| in_parallel(with_rows(self.inner.read(portion, wanted)?, portion), cut);
+        let read = |portion: &[Range<u64>]| try_map(with_rows(self.inner.read(portion, wanted)?, portion), cut);
         in_portions(&*self.inner, (&ranges, wanted), kept_bytes, read)
     }
 }
@@ -110,7 +109,7 @@ impl Table for Stretches {
             let steps = self.stretches[run[0]].steps.len() as u64;
             Ok(vec![self.read_stretch(run[0] as u64, 0..steps, wanted)?])
         };
-        Ok(in_parallel(runs.collect(), read)?.into_iter().flatten().collect())
+        Ok(try_map(runs.collect::<Vec<_>>(), read)?.into_iter().flatten().collect())
     }
 
     fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {

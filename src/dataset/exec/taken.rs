@@ -13,10 +13,11 @@ use super::{GatheredTable, Grouper, Selected};
 use crate::column::prune;
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths};
-use crate::dataset::scan::{PORTION_BYTES, bytes_of, in_parallel, ranges_of, share, with_ranges, with_rows};
+use crate::dataset::scan::{PORTION_BYTES, bytes_of, ranges_of, share, with_ranges, with_rows};
 use crate::dataset::selection::Selection;
 use crate::error::Result;
 use crate::layout::Partition;
+use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
 
 /// A name that no user's column has.
@@ -137,7 +138,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     let bytes = bytes_of(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, &ranges);
     let piece_rows = share(distinct.len() as u64, PORTION_BYTES, bytes).max(1);
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
-    in_parallel(rows.chunks(piece_rows as usize).collect(), |piece| {
+    try_map(rows.chunks(piece_rows as usize).collect::<Vec<_>>(), |piece| {
         let place = |row: &u64| {
             let (chunk, within) = numbers.find(distinct.partition_point(|other| other < row) as u64);
             (chunk, within as usize)

@@ -11,8 +11,8 @@ use super::level::{ListLevel, relisted};
 use super::lift::lift;
 use super::{batch_of, child, retyped};
 use crate::column::{FieldIndex, Names, item_field};
-use crate::dataset::scan::in_parallel;
 use crate::error::Result;
+use crate::memory::try_map;
 
 /// How far [`replace_field`] and [`replace`] go once the path ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +100,7 @@ pub(in crate::dataset) fn replace_in(
     };
     let tops: Vec<&FieldRef> = wanted.fields().iter().collect();
     let columns =
-        if paths.len() > 1 { in_parallel(tops, each)? } else { tops.into_iter().map(each).collect::<Result<_>>()? };
+        if paths.len() > 1 { try_map(tops, each)? } else { tops.into_iter().map(each).collect::<Result<_>>()? };
     batch_of(wanted, columns, chunk.num_rows())
 }
 

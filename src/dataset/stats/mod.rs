@@ -12,11 +12,11 @@ use rayon::prelude::*;
 
 use super::Dataset;
 use super::nested::{ListLevel, descend, leaf_paths};
-use super::scan::{in_parallel, portions, scan};
+use super::scan::{portions, scan};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
-use crate::memory::Threads;
+use crate::memory::{Threads, try_map};
 use crate::spec::tensor_shape;
 use crate::tensor::{Element, Tensor};
 use crate::type_name::type_name;
@@ -251,7 +251,7 @@ impl Dataset {
             let own: Vec<usize> =
                 (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_stretches).collect();
             let summarise = |_, chunk: &RecordBatch| {
-                let found = in_parallel(own.clone(), |at| leaves[at].summarise(chunk))?.into_iter();
+                let found = try_map(own.clone(), |at| leaves[at].summarise(chunk))?.into_iter();
                 Ok(found.map(|(summary, values)| (summary, (!shares.is_empty()).then_some(values))).collect::<Vec<_>>())
             };
             let mut add = |found: Vec<(Summary, Option<ArrayRef>)>| {
@@ -260,13 +260,13 @@ impl Dataset {
                 }
                 let of_own = sketches.iter_mut().enumerate().filter(|(at, _)| own.binary_search(at).is_ok());
                 let work = of_own.zip(found).filter_map(|((_, sketches), (_, values))| Some((sketches, values?)));
-                in_parallel(work.collect(), |(sketches, values)| sketch(sketches, &values)).map(drop)
+                try_map(work.collect::<Vec<_>>(), |(sketches, values)| sketch(sketches, &values)).map(drop)
             };
             match all {
                 _ if own.is_empty() => {}
-                Some(chunks) => in_parallel(chunks.iter().collect(), |chunk| summarise(0, chunk))?
-                    .into_iter()
-                    .try_for_each(&mut add)?,
+                Some(chunks) => {
+                    try_map(&chunks[..], |chunk| summarise(0, chunk))?.into_iter().try_for_each(&mut add)?
+                }
                 None => {
                     let (table, wanted) =
                         self.values_to_scan(&own.iter().map(|&at| leaves[at].path.clone()).collect::<Vec<_>>())?;

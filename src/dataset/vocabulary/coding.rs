@@ -13,9 +13,9 @@ use crate::dataset::Dataset;
 use crate::dataset::memo::once;
 use crate::dataset::nested::descend;
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::{in_parallel, portions, scan};
+use crate::dataset::scan::{portions, scan};
 use crate::error::{Result, error};
-use crate::memory::Threads;
+use crate::memory::{Threads, try_map};
 
 pub(in crate::dataset) struct Coding {
     pub declared: Vocabulary,
@@ -93,7 +93,7 @@ impl Dataset {
         let each = |(path, coding): &(Names, Arc<Coding>)| {
             Ok((path.clone().into(), coding.vocabulary()?.clone().of_dataset(true)))
         };
-        Threads::shared().run(|| in_parallel(self.outline().vocabularies.iter().collect(), each))
+        Threads::shared().run(|| try_map(&self.outline().vocabularies[..], each))
     }
 }
 

@@ -19,11 +19,9 @@ use crate::column::{Names, prune};
 use crate::dataset::exec::{GatheredTable, Taken};
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
-use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, each_portion, in_parallel, push_range, ranges_of, share, total_rows,
-};
+use crate::dataset::scan::{DEFAULT_MEMORY, PORTION_BYTES, each_portion, push_range, ranges_of, share, total_rows};
 use crate::error::{Result, error};
-use crate::memory::Remembered;
+use crate::memory::{Remembered, try_map};
 use crate::panics::catch_bug;
 use crate::source::{RowSource, Section, Sizing, Table};
 
@@ -91,7 +89,7 @@ impl Grouped {
             groups.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
         let chunks = self.rows.read(&rows, &prune(self.rows.schema(), paths))?;
         let sizes = groups.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
-        in_parallel(whole_groups(chunks, sizes), |(pieces, offsets)| match concatenated(&pieces)? {
+        try_map(whole_groups(chunks, sizes), |(pieces, offsets)| match concatenated(&pieces)? {
             rows if self.census.sorted => Ok((rows, offsets)),
             rows => Ok((sort_within(rows, &offsets, &self.grouping.order)?, offsets)),
         })

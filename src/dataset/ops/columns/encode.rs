@@ -13,10 +13,10 @@ use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
 use crate::dataset::nested::{ReplaceDepth, leaf_paths, retyped};
 use crate::dataset::outline::{Outline, into_paths};
-use crate::dataset::scan::in_parallel;
 use crate::dataset::vocabulary::{Coding, Vocabulary};
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
+use crate::memory::try_map;
 use crate::source::check;
 
 /// Each vocabulary, with the columns that share it.
@@ -159,7 +159,7 @@ fn convert_with(
     Conversions::bind(data.outline(), ReplaceDepth::Values, columns, move |wanted, _| {
         let mut lacking: Vec<_> = wanted.iter().map(|&at| &codings[at].1).filter(|own| !own.is_found()).collect();
         lacking.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        in_parallel(lacking, |coding| coding.vocabulary().map(drop)).map(drop)
+        try_map(lacking, |coding| coding.vocabulary().map(drop)).map(drop)
     })
 }
 

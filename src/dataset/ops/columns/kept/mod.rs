@@ -17,8 +17,9 @@ use super::bound::BoundStep;
 use crate::column::prune;
 use crate::dataset::Dataset;
 use crate::dataset::nested::{batch_of, lift};
-use crate::dataset::scan::{clipped, in_parallel, locate, nth_row, portions_where, push_range, total_rows};
+use crate::dataset::scan::{clipped, locate, nth_row, portions_where, push_range, total_rows};
 use crate::error::Result;
+use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
 #[cfg(any(feature = "cli", feature = "text"))]
 use progress::StepProgress;
@@ -95,7 +96,7 @@ impl KeptTable {
             Err(_) if requests.iter().any(|request| !self.is_whole(request)) => self.serve(requests, false),
             served => served,
         };
-        Ok(in_parallel(requests.chunks(PIECES_IN_A_READ).collect(), serve)?.concat())
+        Ok(try_map(requests.chunks(PIECES_IN_A_READ).collect::<Vec<_>>(), serve)?.concat())
     }
 
     fn is_whole(&self, request: &PieceRequest) -> bool {
@@ -103,12 +104,12 @@ impl KeptTable {
     }
 
     fn serve(&self, requests: &[PieceRequest], may_widen: bool) -> Result<Vec<RecordBatch>> {
-        let mut served = in_parallel(requests.iter().collect(), |request| self.recall(request))?;
+        let mut served = try_map(&requests[..], |request| self.recall(request))?;
         let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
         let jobs = self.read_jobs(missing, may_widen)?;
         // Pieces that another process is making are left until last.
-        let made = in_parallel(jobs.iter().collect(), |job| self.run(job, false))?;
-        let made = in_parallel(jobs.iter().zip(made).collect(), |(job, made)| match made {
+        let made = try_map(&jobs[..], |job| self.run(job, false))?;
+        let made = try_map(jobs.iter().zip(made).collect::<Vec<_>>(), |(job, made)| match made {
             Some(made) => Ok(Some(made)),
             None => self.run(job, true),
         })?;

@@ -11,10 +11,11 @@ use arrow_schema::SchemaRef;
 use crate::dataset::Dataset;
 use crate::dataset::memo::combined_hash;
 use crate::error::Result;
+use crate::memory::Budget;
 use crate::source::{Cache, EntryLock};
 
 /// A loader's default `memory`, which holds until one with less streams the rows.
-const MOST_HELD_BYTES: u64 = 2 << 30;
+const MOST_HELD_BYTES: u64 = Budget::DEFAULT.memory;
 /// A piece is made whole once one in so many of its rows has been asked for, so a glance at a row stays cheap.
 const WORTH_KEEPING: u64 = 16;
 /// After this, whoever has claimed a piece is taken to be stuck, and the piece is made a second time.
