@@ -178,6 +178,43 @@ def test_many_rows(tmp_path, share):
         assert kept(source, f"x < {share}") == np.flatnonzero(x < share).tolist()
 
 
+TEXT_CONDITIONS = {
+    "t = 'word 7'": lambda text: text == "word 7",
+    "NOT t < 'word 5'": lambda text: text is not None and text >= "word 5",
+    "t IN ('', 'é', 'word 12', 'word 2999')": lambda text: text in ("", "é", "word 12", "word 2999"),
+    "t NOT IN ('word 1', 'é')": lambda text: text not in (None, "word 1", "é"),
+    "length(t) = 1": lambda text: text == "é",
+    "t IS NULL": lambda text: text is None,
+}
+
+
+@pytest.mark.parametrize("stored", ["dictionary", "full dictionary", "plain", "categorical"])
+def test_text_is_filtered_alike_however_it_is_encoded(tmp_path, stored):
+    rng = random.Random(0)
+    words = [None, "", "é"] * 100 + [f"word {number}" for number in range(3000)]
+    texts = [None] * 5000 + rng.choices(words, k=15_000)
+    source = pa.table({"id": np.arange(len(texts)), "t": texts})
+    if stored == "categorical":
+        source = source.set_column(1, "t", source["t"].dictionary_encode())
+    else:
+        options = {"use_dictionary": stored != "plain", "row_group_size": 5000, "data_page_size": 1000}
+        limit = 8000 if stored == "full dictionary" else None
+        pq.write_table(source, source := tmp_path / "a.parquet", dictionary_pagesize_limit=limit, **options)
+    for where, is_met in TEXT_CONDITIONS.items():
+        expected = [{"id": row, "t": text} for row, text in enumerate(texts) if is_met(text)]
+        assert pa.table(Dataset(source, where=where)).to_pylist() == expected, where
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "float32", "float64"])
+def test_a_long_list_finds_what_numpy_finds(dtype):
+    rng = np.random.default_rng(0)
+    values = rng.integers(-20_000, 20_000, 50_000).astype(dtype)
+    members = rng.choice(values, 100)
+    table = pa.table({"id": np.arange(len(values)), "x": values})[3:]
+    where = f"x IN ({', '.join(map(str, members.tolist()))})"
+    assert kept(table, where) == (3 + np.flatnonzero(np.isin(values[3:], members))).tolist()
+
+
 def test_long_conditions():
     table = pa.table({"id": np.arange(10)})
     assert kept(table, f"id IN ({', '.join(map(str, range(-30_000, 2)))})") == [0, 1]

@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
-use arrow::compute::filter_record_batch;
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_schema::{Fields, SchemaRef};
 
 use crate::dataset::scan::{
@@ -80,17 +79,7 @@ impl Selected {
                 push_range(&mut ranges, run.start - gap..run.end);
             });
         }
-        let (mask, mut done, mut kept) = (mask.finish(), 0, Vec::new());
-        for chunk in if ranges.is_empty() { Vec::new() } else { self.inner.read(&ranges, wanted)? } {
-            let keep = BooleanArray::new(mask.slice(done, chunk.num_rows()), None);
-            done += chunk.num_rows();
-            match keep.true_count() {
-                0 => {}
-                all if all == chunk.num_rows() => kept.push(chunk),
-                _ => kept.push(filter_record_batch(&chunk, &keep)?),
-            }
-        }
-        Ok(kept)
+        if ranges.is_empty() { Ok(Vec::new()) } else { self.inner.read_where(&ranges, &mask.finish(), wanted) }
     }
 }
 

@@ -6,7 +6,8 @@ use arrow::util::display::array_value_to_string;
 use arrow_array::{Array, ArrayRef, Int64Array};
 
 use super::compare::Comparison;
-use super::condition::{Condition, Members, Operand};
+use super::condition::{Condition, Operand};
+use super::members::Members;
 use crate::dataset::Dataset;
 use crate::error::{Result, error};
 

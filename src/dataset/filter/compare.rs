@@ -8,12 +8,13 @@ use std::sync::Arc;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::cast;
 use arrow::compute::kernels::cmp;
-use arrow::datatypes::{Decimal128Type, Float64Type, Int64Type};
+use arrow::datatypes::{Decimal128Type, Float32Type, Float64Type, Int64Type};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Float64Array};
+use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, BooleanArray, Datum, Float64Array, PrimitiveArray};
 use arrow_schema::{DataType, TimeUnit};
 
 use crate::error::{Result, bail};
+use crate::memory::with_best_instructions;
 use crate::type_name::type_name;
 
 /// The outcomes of ordering two values that make a comparison true.
@@ -60,11 +61,39 @@ impl Comparison {
 
     /// Compares each of `values` with the one `value`, of the same type.
     pub fn with_value(self, values: &ArrayRef, value: &ArrayRef) -> Result<BooleanArray> {
-        if !values.data_type().is_floating() {
-            return self.by_kernel(values, &arrow_array::Scalar::new(value));
+        match values.data_type() {
+            DataType::Float32 => Ok(self.with_float::<Float32Type>(values.as_primitive(), value.as_primitive())),
+            other if other.is_floating() => Ok(self.with_float(&floats(values)?, &floats(value)?)),
+            _ => self.by_kernel(values, &arrow_array::Scalar::new(value)),
         }
-        let value = floats(value)?.value(0);
-        Ok(BooleanArray::from_unary(&floats(values)?, |each| self.accepts(each.partial_cmp(&value))))
+    }
+
+    /// It has no branches, so that it compiles to vector instructions.
+    fn with_float<T: ArrowPrimitiveType>(self, values: &PrimitiveArray<T>, value: &PrimitiveArray<T>) -> BooleanArray {
+        let value = value.value(0);
+        let bits_where = |word: &[T::Native], is_met: fn(T::Native, T::Native) -> bool| {
+            word.iter().enumerate().fold(0, |bits, (at, &each)| bits | u64::from(is_met(each, value)) << at)
+        };
+        let words: Vec<u64> = with_best_instructions(
+            #[inline(always)]
+            || {
+                let mut words = Vec::with_capacity(values.len().div_ceil(64));
+                for word in values.values().chunks(64) {
+                    let less = if self.less || self.unordered { bits_where(word, |a, b| a < b) } else { 0 };
+                    let equal = if self.equal || self.unordered { bits_where(word, |a, b| a == b) } else { 0 };
+                    let greater = if self.greater || self.unordered { bits_where(word, |a, b| a > b) } else { 0 };
+                    let unordered = !(less | equal | greater);
+                    let only_if = |is_wanted: bool, bits: u64| if is_wanted { bits } else { 0 };
+                    let met = only_if(self.less, less)
+                        | only_if(self.equal, equal)
+                        | only_if(self.greater, greater)
+                        | only_if(self.unordered, unordered);
+                    words.push(met.to_le());
+                }
+                words
+            },
+        );
+        BooleanArray::new(BooleanBuffer::new(words.into(), 0, values.len()), values.nulls().cloned())
     }
 
     /// Compares two columns that [`check_comparable`] accepts.

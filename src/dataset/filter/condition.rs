@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::length::length;
-use arrow::compute::{and_kleene, cast, concat, is_null, not, or_kleene};
-use arrow::row::{OwnedRow, RowConverter, SortField};
+use arrow::compute::{and_kleene, cast, is_null, not, or_kleene};
+use arrow::datatypes::UInt32Type;
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, new_empty_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch};
 use arrow_schema::DataType;
 
 use super::categories::Categories;
 use super::chronology::SpelledTime;
-use super::compare::{Comparison, canonical};
+use super::compare::Comparison;
+use super::members::Members;
 use crate::column::Names;
 use crate::dataset::nested::{ListLevel, column};
 use crate::error::{Error, Result};
-use crate::source::Statistics;
+use crate::source::{Statistics, conform_array};
 
 /// A column with one value a row, or the length of one.
 #[derive(Clone)]
@@ -34,7 +35,32 @@ impl Operand {
     }
 
     fn values(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
-        let values = column(chunk, &self.path)?;
+        let stored = column(chunk, &self.path)?;
+        match stored.data_type() {
+            DataType::Dictionary(_, plain) => self.of(conform_array(&stored, plain, "")?),
+            _ => self.of(stored),
+        }
+    }
+
+    /// What `test` gives for each row. Each entry of a dictionary is tested once.
+    fn test(&self, chunk: &RecordBatch, test: impl Fn(&ArrayRef) -> Result<BooleanArray>) -> Result<BooleanArray> {
+        let stored = column(chunk, &self.path)?;
+        // An error names a row, so it is left to the rows.
+        if let Some(dictionary) = stored.as_any_dictionary_opt()
+            && dictionary.values().len() <= 4 * stored.len()
+            && let Ok(met) = test(&self.of(dictionary.values().clone())?)
+        {
+            let met: Vec<bool> = met.values().iter().collect();
+            let keys = cast(dictionary.keys(), &DataType::UInt32)?;
+            let keys: &[u32] = keys.as_primitive::<UInt32Type>().values();
+            let rows = BooleanBuffer::collect_bool(keys.len(), |row| *met.get(keys[row] as usize).unwrap_or(&false));
+            return Ok(BooleanArray::new(rows, stored.logical_nulls()));
+        }
+        test(&self.values(chunk)?)
+    }
+
+    /// The column's `values`, or their lengths.
+    fn of(&self, values: ArrayRef) -> Result<ArrayRef> {
         if !self.length {
             return Ok(values);
         }
@@ -47,28 +73,6 @@ impl Operand {
             }
         };
         Ok(Arc::new(Int64Array::new(lengths.into(), values.logical_nulls())))
-    }
-}
-
-/// The values of an `IN` list, sorted.
-pub(super) struct Members {
-    converter: RowConverter,
-    sorted: Vec<OwnedRow>,
-}
-
-impl Members {
-    pub fn new(data_type: &DataType, values: &[ArrayRef]) -> Result<Self> {
-        let none = new_empty_array(data_type);
-        let values = canonical(&concat(&values.iter().chain([&none]).map(AsRef::as_ref).collect::<Vec<_>>())?)?;
-        let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
-        let mut sorted: Vec<_> = converter.convert_columns(&[values])?.iter().map(|row| row.owned()).collect();
-        sorted.sort_unstable();
-        Ok(Self { converter, sorted })
-    }
-
-    pub fn search(&self, values: &ArrayRef) -> Result<Vec<Result<usize, usize>>> {
-        let rows = self.converter.convert_columns(&[canonical(values)?])?;
-        Ok(rows.iter().map(|row| self.sorted.binary_search_by(|member| member.row().cmp(&row))).collect())
     }
 }
 
@@ -127,21 +131,15 @@ impl Condition {
             Self::Any(parts) => {
                 parts.iter().try_fold(constant(false), |any, part| Ok(or_kleene(&any, &part.evaluate(chunk)?)?))
             }
-            Self::IsNull(operand) => Ok(is_null(&operand.values(chunk)?)?),
-            Self::Compare(operand, how, value) => how.with_value(&operand.values(chunk)?, value),
+            Self::IsNull(operand) => Ok(is_null(&column(chunk, &operand.path)?)?),
+            Self::Compare(operand, how, value) => operand.test(chunk, |values| how.with_value(values, value)),
             Self::Chronological(operand, how, _, time) => {
-                time.compare(&operand.values(chunk)?, *how).map_err(|error| operand.blame(error))
+                operand.test(chunk, |texts| time.compare(texts, *how).map_err(|error| operand.blame(error)))
             }
             Self::Pair(left, how, right) => how.with_column(&left.values(chunk)?, &right.values(chunk)?),
             Self::RankedPair(left, how, right, categories) => how
                 .with_column(&categories.ranks_of(&left.values(chunk)?)?, &categories.ranks_of(&right.values(chunk)?)?),
-            Self::Among(operand, members) => {
-                let values = operand.values(chunk)?;
-                Ok(BooleanArray::new(
-                    members.search(&values)?.iter().map(Result::is_ok).collect(),
-                    values.nulls().cloned(),
-                ))
-            }
+            Self::Among(operand, members) => operand.test(chunk, |values| members.contains(values)),
         }
     }
 

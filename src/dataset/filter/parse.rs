@@ -10,8 +10,9 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::chronology::SpelledTime;
 use super::compare::{Comparison, check_comparable};
-use super::condition::{Condition, Members, Operand};
+use super::condition::{Condition, Operand};
 use super::literal::Literal;
+use super::members::Members;
 use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::nested::outermost_list;
 use crate::error::{Error, Result, bail, error};

@@ -11,9 +11,10 @@ mod sizes;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use arrow::array::AsArray;
 use arrow::compute::take;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::ahead::{SectionRows, read_ahead};
@@ -21,6 +22,7 @@ use super::find::hive::HivePartition;
 use super::formats::member::Member;
 use super::rows::table::{FilesId, RowSource, Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
+use super::schema::json::is_json_text;
 use super::storage::home::Home;
 use crate::column::field_at;
 use crate::error::{Result, bail};
@@ -50,6 +52,32 @@ struct StoredSection {
 
 /// Rows to read from one section.
 type SectionRead<'a> = (&'a StoredSection, Vec<Range<usize>>);
+
+/// Whether text that is stored as a dictionary is expanded.
+#[derive(Clone, Copy, PartialEq)]
+enum TextForm {
+    Plain,
+    Encoded,
+}
+
+impl TextForm {
+    /// `wanted`, with the dictionaries that `chunk` may keep.
+    fn schema(self, wanted: &SchemaRef, chunk: &RecordBatch) -> SchemaRef {
+        let has_dictionary = || chunk.columns().iter().any(|column| column.as_any_dictionary_opt().is_some());
+        if self == Self::Plain || !has_dictionary() {
+            return wanted.clone();
+        }
+        let kept = |field: &FieldRef| match chunk.column_by_name(field.name()).map(|column| column.data_type()) {
+            Some(own @ DataType::Dictionary(_, entries))
+                if entries.is_string() && **entries == *field.data_type() && !is_json_text(field) =>
+            {
+                Arc::new(field.as_ref().clone().with_data_type(own.clone()))
+            }
+            _ => field.clone(),
+        };
+        Arc::new(Schema::new(wanted.fields().iter().map(kept).collect::<Fields>()))
+    }
+}
 
 /// The rows of all the files, in order, under their joined schema.
 ///
@@ -182,12 +210,42 @@ impl Files {
         Ok(jobs)
     }
 
+    fn read_as(&self, ranges: &[Range<u64>], wanted: &SchemaRef, text: TextForm) -> Result<Vec<RecordBatch>> {
+        let (jobs, stored) = (self.split(ranges)?, self.stored(wanted));
+        let share = |(place, rows): &SectionRead| {
+            let count: usize = rows.iter().map(Range::len).sum();
+            place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
+        };
+        let bytes = jobs.iter().map(share).sum::<f64>() as u64;
+        // Fresh huge pages cost more than they save on chunks that are soon dropped.
+        let arena = Arena::new(if text == TextForm::Plain { bytes } else { 0 });
+        let read_one = |place: &StoredSection, rows: &[Range<usize>]| {
+            let chunks = catch_bug(|| {
+                let chunks = self.read_stored(place, rows, &stored, &arena, text)?.into_iter();
+                chunks
+                    .map(|chunk| self.add_partitions(&text.schema(wanted, &chunk), chunk, place.member))
+                    .collect::<Result<Vec<_>>>()
+            });
+            chunks.map_err(|error| self.members[place.member].name_in(error))
+        };
+        if jobs.iter().any(|(place, _)| self.members[place.member].remote.is_some()) {
+            let sections = jobs.iter().map(|(place, rows)| SectionRows {
+                member: &self.members[place.member],
+                section: place.section,
+                rows,
+            });
+            return read_ahead(&sections.collect::<Vec<_>>(), &stored, bytes, |job, rows| read_one(jobs[job].0, rows));
+        }
+        Ok(try_map(&jobs, |(place, rows)| read_one(place, rows))?.into_iter().flatten().collect())
+    }
+
     fn read_stored(
         &self,
         place: &StoredSection,
         rows: &[Range<usize>],
         stored: &SchemaRef,
         arena: &Arena,
+        text: TextForm,
     ) -> Result<Vec<RecordBatch>> {
         let expected: usize = rows.iter().map(Range::len).sum();
         let part = &self.members[place.member].part;
@@ -196,15 +254,22 @@ impl Files {
             let no_columns = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &rows)?;
             return Ok(vec![conform(&no_columns, stored)?]);
         }
-        let chunks = part.read(place.section, rows, stored, arena)?;
+        let chunks = match text {
+            TextForm::Plain => part.read(place.section, rows, stored, arena)?,
+            TextForm::Encoded => part.read_encoded(place.section, rows, stored, arena)?,
+        };
         let found: usize = chunks.iter().map(RecordBatch::num_rows).sum();
         if found != expected {
             bail!(Damaged, "the data is damaged: expected {expected} rows, found {found}");
         }
-        chunks.iter().filter(|chunk| chunk.num_rows() > 0).map(|chunk| conform(chunk, stored)).collect()
+        chunks
+            .iter()
+            .filter(|chunk| chunk.num_rows() > 0)
+            .map(|chunk| conform(chunk, &text.schema(stored, chunk)))
+            .collect()
     }
 
-    fn add_partitions(&self, chunk: RecordBatch, member: usize, wanted: &SchemaRef) -> Result<RecordBatch> {
+    fn add_partitions(&self, wanted: &SchemaRef, chunk: RecordBatch, member: usize) -> Result<RecordBatch> {
         if chunk.num_columns() == wanted.fields().len() {
             return Ok(chunk.with_schema(wanted.clone())?);
         }
@@ -232,29 +297,11 @@ impl Table for Files {
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let (jobs, stored) = (self.split(ranges)?, self.stored(wanted));
-        let share = |(place, rows): &SectionRead| {
-            let count: usize = rows.iter().map(Range::len).sum();
-            place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
-        };
-        let bytes = jobs.iter().map(share).sum::<f64>() as u64;
-        let arena = Arena::new(bytes);
-        let read_one = |place: &StoredSection, rows: &[Range<usize>]| {
-            let chunks = catch_bug(|| {
-                let chunks = self.read_stored(place, rows, &stored, &arena)?.into_iter();
-                chunks.map(|chunk| self.add_partitions(chunk, place.member, wanted)).collect::<Result<Vec<_>>>()
-            });
-            chunks.map_err(|error| self.members[place.member].name_in(error))
-        };
-        if jobs.iter().any(|(place, _)| self.members[place.member].remote.is_some()) {
-            let sections = jobs.iter().map(|(place, rows)| SectionRows {
-                member: &self.members[place.member],
-                section: place.section,
-                rows,
-            });
-            return read_ahead(&sections.collect::<Vec<_>>(), &stored, bytes, |job, rows| read_one(jobs[job].0, rows));
-        }
-        Ok(try_map(&jobs, |(place, rows)| read_one(place, rows))?.into_iter().flatten().collect())
+        self.read_as(ranges, wanted, TextForm::Plain)
+    }
+
+    fn read_encoded(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.read_as(ranges, wanted, TextForm::Encoded)
     }
 
     fn source_of(&self, row: u64, _step: Option<u64>) -> RowSource<'_> {

@@ -52,6 +52,17 @@ pub(crate) trait Part: Send + Sync {
     /// columns that the part has.
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>>;
 
+    /// As [`Self::read`], but it leaves the dictionaries of text unexpanded even if its schema has none.
+    fn read_encoded(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        arena: &Arena,
+    ) -> Result<Vec<RecordBatch>> {
+        self.read(section, rows, wanted, arena)
+    }
+
     /// For a remote file, how to [`Self::read`] those rows a few at a time, with downloads of about `bytes`. It makes no
     /// request, so it may not know until [`Self::find_pages`] has run.
     fn downloads(

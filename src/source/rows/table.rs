@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 
 use crate::error::{Error, Result, bail};
+use crate::source::schema::conform::conform;
 
 /// Consecutive rows that are stored together, such as a row group. It has at least one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +45,29 @@ pub(crate) trait Table: Send + Sync {
 
     /// The rows in `ranges`, which are sorted, apart and not empty, as chunks of schema `wanted`.
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>>;
+
+    /// As [`Self::read`], for a pass that soon drops the chunks. Text that is stored as a dictionary may stay one.
+    fn read_encoded(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.read(ranges, wanted)
+    }
+
+    /// Those of the rows in `ranges` that `mask` has set.
+    fn read_where(&self, ranges: &[Range<u64>], mask: &BooleanBuffer, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        if mask.count_set_bits() == mask.len() {
+            return self.read(ranges, wanted);
+        }
+        let (mut done, mut kept) = (0, Vec::new());
+        for chunk in self.read_encoded(ranges, wanted)? {
+            let keep = BooleanArray::new(mask.slice(done, chunk.num_rows()), None);
+            done += chunk.num_rows();
+            match keep.true_count() {
+                0 => {}
+                all if all == chunk.num_rows() => kept.push(conform(&chunk, wanted)?),
+                _ => kept.push(conform(&filter_record_batch(&chunk, &keep)?, wanted)?),
+            }
+        }
+        Ok(kept)
+    }
 
     /// One row of a table of series, with only these `steps` of it, which are not none.
     fn read_stretch(&self, _row: u64, _steps: Range<u64>, _wanted: &SchemaRef) -> Result<RecordBatch> {

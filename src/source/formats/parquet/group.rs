@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef};
+use parquet::basic::Type as Physical;
 use parquet::file::metadata::RowGroupMetaData;
 
 use super::assemble::assemble;
@@ -63,6 +64,21 @@ impl<'a> GroupReader<'a> {
         };
         let leaves = leaf_columns(&nodes).into_iter().map(open).collect::<Result<_>>()?;
         Ok(Self { source, group, tables, schema: Arc::new(Schema::new(fields_of(&nodes))), nodes, leaves })
+    }
+
+    /// Makes it read top-level text that has a dictionary as a dictionary array.
+    pub fn keeping_dictionaries(mut self) -> Self {
+        let mut fields = self.schema.fields().to_vec();
+        for (node, field) in self.nodes.iter().zip(&mut fields).filter(|(node, _)| node.field.data_type().is_string()) {
+            let leaf = self.leaves.iter_mut().find(|leaf| leaf.0 == node.column).expect("every node has its leaf");
+            if leaf.1.has_dictionary() && leaf.1.metadata.column_type() == Physical::BYTE_ARRAY {
+                leaf.1.keeps_dictionary = true;
+                let encoded = DataType::Dictionary(DataType::UInt32.into(), field.data_type().clone().into());
+                *field = Arc::new(field.as_ref().clone().with_data_type(encoded));
+            }
+        }
+        self.schema = Arc::new(Schema::new(fields));
+        self
     }
 
     pub fn read(&self, rows: &[Range<usize>], arena: &Arena) -> Result<Vec<RecordBatch>> {

@@ -181,6 +181,18 @@ impl Part for ParquetFile {
         chunks
     }
 
+    fn read_encoded(
+        &self,
+        section: usize,
+        rows: &[Range<usize>],
+        wanted: &Schema,
+        arena: &Arena,
+    ) -> Result<Vec<RecordBatch>> {
+        let source = OpenFile::open(&*self.blob)?;
+        let chunks = self.group_reader(&source, section, wanted)?.keeping_dictionaries().read(rows, arena);
+        self.blob.check_unchanged().and(chunks)
+    }
+
     fn downloads(
         &self,
         section: usize,

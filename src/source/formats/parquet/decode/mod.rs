@@ -5,6 +5,7 @@ mod delta;
 mod indices;
 mod intervals;
 mod kernels;
+mod keys;
 mod numbers;
 mod shape;
 mod stock;
@@ -18,6 +19,7 @@ use arrow_schema::DataType;
 use parquet::basic::Encoding;
 
 use self::booleans::Booleans;
+use self::keys::Keys;
 pub use self::shape::Shape;
 use self::shape::{Outline, Shapes};
 use self::stock::Stock;
@@ -64,7 +66,11 @@ pub fn decode<'a>(
     let values: Box<dyn ValueDecoder> = match numbers::decoder(chunk, slots, arena)? {
         Some(numbers) => numbers,
         None if chunk.leaf.data_type == DataType::Boolean => Box::new(Booleans::new()),
-        None => strings::decoder(chunk).unwrap_or_else(|| Box::new(Stock::new(chunk))),
+        None => match strings::decoder(chunk) {
+            Some(strings) if chunk.keeps_dictionary => Box::new(Keys::new(strings)),
+            Some(strings) => strings,
+            None => Box::new(Stock::new(chunk)),
+        },
     };
     let mut decoder =
         Decoder { chunk, rows, shapes: Shapes::new(chunk.leaf, row_count), values, has_dictionary: false };

@@ -25,6 +25,8 @@ use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
 /// Longer values go round the page's window.
 const MAX_WINDOWED_BYTES: usize = 16 << 10;
+/// A value of up to this length is copied with what follows it, which takes no call and no branch.
+const SHORT_BYTES: usize = 32;
 /// The most dictionary indices that are looked up at once.
 const INDICES: usize = 4096;
 
@@ -97,9 +99,9 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
                 if !self.fits(more) {
                     return Ok(());
                 }
-                reserve(&mut self.bytes, more)?;
+                reserve(&mut self.bytes, more + SHORT_BYTES)?;
                 for &[start, end] in &*found {
-                    self.bytes.extend_from_slice(&entries[start as usize..end as usize]);
+                    append_start(&mut self.bytes, &entries[start as usize..], (end - start) as usize);
                     self.offsets.push(T::Offset::usize_as(self.bytes.len()));
                 }
             }
@@ -166,25 +168,44 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             Some(nulls) => spread_offsets(&offsets, nulls),
             None => offsets,
         };
-        let values = GenericByteArray::<T>::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), nulls);
-        Ok(Some(Arc::new(values.map_err(damaged)?)))
+        let is_sound = !T::DATA_TYPE.is_string()
+            || simdutf8::basic::from_utf8(&bytes)
+                .is_ok_and(|text| text.is_ascii() || offsets.iter().all(|at| text.is_char_boundary(at.as_usize())));
+        if !is_sound {
+            return Err(damaged("a string is not valid UTF-8"));
+        }
+        let offsets = OffsetBuffer::new(offsets.into());
+        // SAFETY: the last offset is the length of the bytes, there is one more than null bits, and text is valid.
+        Ok(Some(Arc::new(unsafe { GenericByteArray::<T>::new_unchecked(offsets, bytes.into(), nulls) })))
     }
 }
 
 /// The length of the next value, which the page has room for.
-#[inline]
+#[inline(always)]
 fn next_length(body: &mut PageBody) -> Result<usize> {
     let len = body.take(4)?.bytes.first_chunk().map_or(0, |&word| u32::from_le_bytes(word)) as usize;
     if len <= body.remaining() { Ok(len) } else { Err(too_short()) }
 }
 
-#[inline]
+/// Appends the first `len` of `bytes`.
+#[inline(always)]
+fn append_start(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
+    match bytes.first_chunk::<SHORT_BYTES>() {
+        Some(short) if len <= SHORT_BYTES && out.capacity() - out.len() >= SHORT_BYTES => {
+            out.extend_from_slice(short);
+            out.truncate(out.len() - SHORT_BYTES + len);
+        }
+        _ => out.extend_from_slice(&bytes[..len]),
+    }
+}
+
+#[inline(always)]
 fn read_value(body: &mut PageBody, len: usize, out: &mut Vec<u8>) -> Result<()> {
     if out.capacity() - out.len() < len {
         reserve(out, len)?;
     }
     if len <= MAX_WINDOWED_BYTES {
-        out.extend_from_slice(body.take(len)?.exact());
+        append_start(out, body.take(len)?.bytes, len);
         return Ok(());
     }
     let start = out.len();

@@ -45,6 +45,8 @@ pub struct ColumnChunk<'a> {
     pub rows: usize,
     /// Where its pages lie in the file.
     pub place: Range<u64>,
+    /// Whether its text is decoded as a dictionary array.
+    pub keeps_dictionary: bool,
 }
 
 impl<'a> ColumnChunk<'a> {
@@ -63,11 +65,17 @@ impl<'a> ColumnChunk<'a> {
         if end > file_size {
             return Err(damaged(format_args!("the column's pages end at byte {end} of {file_size}")));
         }
-        let chunk = Self { leaf, metadata, rows, place: start..end };
+        let chunk = Self { leaf, metadata, rows, place: start..end, keeps_dictionary: false };
         if chunk.entries() < rows || chunk.entries() > rows && leaf.lists() == 0 {
             return Err(damaged(format_args!("the footer gives {} values for {rows} rows", chunk.entries())));
         }
         Ok(chunk)
+    }
+
+    pub fn has_dictionary(&self) -> bool {
+        self.metadata
+            .encodings()
+            .any(|encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY))
     }
 
     /// Values, nulls and empty lists, as the footer counts them.

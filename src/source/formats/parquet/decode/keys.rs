@@ -1,0 +1,82 @@
+//! Decodes text as a dictionary array, so that each entry is copied and tested once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::NullBuffer;
+use arrow_array::{ArrayRef, DictionaryArray, UInt32Array};
+use parquet::basic::Encoding;
+
+use super::indices::Indices;
+use super::kernels;
+use super::values::{ValueDecoder, ValuesPage};
+use crate::error::Result;
+use crate::memory::reserve;
+use crate::source::formats::parquet::errors::damaged;
+use crate::source::formats::parquet::page::PageBody;
+
+/// A writer whose dictionary is full goes on with plain pages. Each of their values becomes an entry of its own.
+pub struct Keys<'a> {
+    entries: Box<dyn ValueDecoder + 'a>,
+    entry_count: u32,
+    /// The key of each entry of the file's dictionary.
+    dictionary: Vec<u32>,
+    keys: Vec<u32>,
+}
+
+impl<'a> Keys<'a> {
+    pub fn new(entries: Box<dyn ValueDecoder + 'a>) -> Self {
+        Self { entries, entry_count: 0, dictionary: Vec::new(), keys: Vec::new() }
+    }
+
+    /// Adds the wanted values of a page as entries, and gives their keys.
+    fn add_entries(&mut self, page: ValuesPage) -> Result<Range<u32>> {
+        let first = self.entry_count;
+        let count: usize = page.wanted.iter().map(Range::len).sum();
+        self.entries.append(page)?;
+        self.entry_count = first.checked_add(count as u32).ok_or_else(|| damaged("a column has too many values"))?;
+        Ok(first..self.entry_count)
+    }
+}
+
+impl ValueDecoder for Keys<'_> {
+    fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
+        if count > 0 {
+            let all = 0..count;
+            let page = ValuesPage { body, encoding: Encoding::PLAIN, count, wanted: std::slice::from_ref(&all) };
+            self.dictionary = self.add_entries(page)?.collect();
+        }
+        body.skip(body.remaining())
+    }
+
+    fn append(&mut self, page: ValuesPage) -> Result<()> {
+        reserve(&mut self.keys, page.wanted.iter().map(Range::len).sum())?;
+        if !matches!(page.encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY) {
+            let keys = self.add_entries(page)?;
+            self.keys.extend(keys);
+            return Ok(());
+        }
+        let mut indices = Indices::new(page.body)?;
+        let mut passed = 0;
+        for run in page.wanted {
+            indices.skip(run.start - passed)?;
+            let start = self.keys.len();
+            self.keys.resize(start + run.len(), 0);
+            indices.read(&self.dictionary, &mut self.keys[start..])?;
+            passed = run.end;
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, slots: usize, nulls: Option<NullBuffer>) -> Result<Option<ArrayRef>> {
+        let Self { entries, entry_count, mut keys, .. } = *self;
+        let Some(entries) = entries.finish(entry_count as usize, None)? else { return Ok(None) };
+        assert_eq!(entries.len(), entry_count as usize);
+        if let Some(nulls) = &nulls {
+            keys.resize(slots, 0);
+            kernels::spread(&mut keys, nulls.inner());
+        }
+        // SAFETY: every key that is not null came from `add_entries`, and so is under `entry_count`.
+        Ok(Some(Arc::new(unsafe { DictionaryArray::new_unchecked(UInt32Array::new(keys.into(), nulls), entries) })))
+    }
+}
