@@ -97,3 +97,53 @@ def test_strings_with_brackets_and_escapes_are_those_that_python_wrote(tmp_path,
     rows = [{"a": a, "b": [{"c": b}]} for a, b in zip(words[::2], words[1::2], strict=True)]
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps(row, indent=indent) for row in rows))
     assert read(tmp_path / "a.jsonl").to_pylist() == rows
+
+
+def test_json_numbers_of_every_length_are_those_that_python_reads(tmp_path):
+    rng = random.Random(0)
+    integers = [rng.randrange(-(2**bits), 2**bits) for bits in rng.choices(range(64), k=20_000)]
+    forms = [*(f".{digits}f" for digits in range(1, 25)), ".0e", ".3E", ".18e", ""]
+    floats = ["7", *(format(rng.uniform(-1, 1) * 10 ** rng.randrange(-9, 20), rng.choice(forms)) for _ in integers[1:])]
+    lines = (f'{{"a":{a},"b":{b}}}' for a, b in zip(integers, floats, strict=True))
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    table = read(tmp_path / "a.jsonl")
+    assert table["a"].to_pylist() == integers
+    assert list(map(float.hex, table["b"].to_pylist())) == [float(text).hex() for text in floats]
+
+
+def draw_maker(rng, depth):
+    """A function that draws the values of one path."""
+    if depth and rng.random() < 0.3:
+        item = draw_maker(rng, depth - 1)
+        return lambda: None if rng.random() < 0.1 else [item() for _ in range(rng.randrange(4))]
+    if depth and rng.random() < 0.6:
+        keys = rng.sample(["a", "b", "é", 'q"', "a key of more than sixteen bytes", "a key of more than sixteen"], 3)
+        makers = {key: draw_maker(rng, depth - 1) for key in keys}
+        return lambda: {key: makers[key]() for key in rng.sample(keys, 3) if rng.random() < 0.8}
+    kinds = [[True, False], [0, -3, 2**60], [1, -2.5, 1e-9], ["", "\t\\/\b\f\0", "😀é", "NaN"], ["2024-01-31"], []]
+    choices = [*rng.choice(kinds), None]
+    return lambda: rng.choice(choices)
+
+
+def test_regular_json_is_read_as_any_other(tmp_path):
+    rng = random.Random(0)
+    for _ in range(100):
+        make = draw_maker(rng, 3)
+        ensure_ascii = rng.random() < 0.5
+        lines = "".join(json.dumps({"x": make()}, ensure_ascii=ensure_ascii) + "\n" for _ in range(20))
+        found = []
+        # One parser leaves a block with `Infinity` to the other.
+        for last in ["1.5", "Infinity"]:
+            (tmp_path / "a.jsonl").write_text(f'{lines}{{"y": {last}}}', encoding="utf-8")
+            found.append(read(tmp_path / "a.jsonl").select(["x"]))
+        assert found[0].equals(found[1]), lines
+
+
+@pytest.mark.parametrize(
+    "value", ["01", "1.", ".5", "-", "1e", "1e+", "+1", "tru", "nul", "[1,]", "[1 2]", '"\\x"', '"\\u12"', '"\t"', "1,"]
+)
+def test_a_malformed_value_among_regular_rows_is_refused(tmp_path, value):
+    usual = {"[": "[1]", '"': '"a"', "t": "true"}.get(value[0], "1.5")
+    (tmp_path / "a.jsonl").write_text("".join(f'{{"x":{each}}}\n' for each in [usual, usual, value, usual]))
+    with pytest.raises(sheaf.SheafError, match="line 3 is cut short or is not valid JSON"):
+        read(tmp_path / "a.jsonl")

@@ -177,10 +177,12 @@ impl<S: Scanner> Splitter<S> {
             let (end, last_line) = ends[ends.partition_point(|&(end, _)| end <= at)];
             last_line - memchr_iter(b'\n', &bytes[at..end - 1]).count() as u64
         };
-        let text = String::from_utf8(bytes).map_err(|cause| {
-            let line = line_at(cause.as_bytes(), cause.utf8_error().valid_up_to());
-            error!(Value, "line {line} is not UTF-8 text; name its encoding, such as {}", self.text.as_latin1)
-        })?;
+        if let Err(cause) = simdutf8::compat::from_utf8(&bytes) {
+            let line = line_at(&bytes, cause.valid_up_to());
+            bail!(Value, "line {line} is not UTF-8 text; name its encoding, such as {}", self.text.as_latin1);
+        }
+        // SAFETY: it has just been validated.
+        let text = unsafe { String::from_utf8_unchecked(bytes) };
         // The decoder writes U+FFFD for bytes that mean nothing. Of its encodings, only UTF-16 has that character.
         if let Some(encoding) = self.text.encoding.filter(|&encoding| encoding != UTF_16LE && encoding != UTF_16BE)
             && let Some(at) = text.find(char::REPLACEMENT_CHARACTER)

@@ -20,7 +20,7 @@ pub(super) trait Grammar: Sync {
 
     fn open(&self, file: &Found) -> Result<(Self::Header, Blocks)>;
 
-    fn rows(&self, header: &Self::Header, block: &TextBlock) -> Result<Self::Rows>;
+    fn rows(&self, header: &Self::Header, block: &TextBlock, file: usize) -> Result<Self::Rows>;
 
     fn survey(&self, header: &Self::Header, block: &TextBlock, rows: &Self::Rows, file: usize) -> Result<Self::Survey>;
 

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod csv;
+mod digits;
 mod file_line;
 mod grammar;
 mod json;
@@ -109,7 +110,9 @@ struct Split<G: Grammar> {
 impl<G: Grammar> Split<G> {
     fn new(grammar: &G, block: Result<FileBlock<G>>, files: &[&Found]) -> Result<Self> {
         let block = block?;
-        let rows = grammar.rows(&block.header, &block.block).map_err(|error| error.in_file(&files[block.file].name))?;
+        let rows = grammar
+            .rows(&block.header, &block.block, block.file)
+            .map_err(|error| error.in_file(&files[block.file].name))?;
         Ok(Self { block, rows })
     }
 }

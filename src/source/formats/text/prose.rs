@@ -26,7 +26,7 @@ impl Grammar for Prose {
         Ok(((), Box::new(Splitter::new(text, scanner))))
     }
 
-    fn rows(&self, _: &(), _: &TextBlock) -> Result<()> {
+    fn rows(&self, _: &(), _: &TextBlock, _: usize) -> Result<()> {
         Ok(())
     }
 

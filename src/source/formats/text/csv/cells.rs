@@ -195,7 +195,8 @@ pub(super) fn text_array<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clo
         offsets.push(text.len() as i32);
     }
     let nulls = has_empty.then(|| offsets.windows(2).map(|pair| pair[0] < pair[1]).collect());
-    StringArray::new(OffsetBuffer::new(offsets.into()), text.into(), nulls)
+    // SAFETY: each value is a whole `str`, and there is a null bit for each.
+    unsafe { StringArray::new_unchecked(OffsetBuffer::new(offsets.into()), text.into(), nulls) }
 }
 
 /// The cells as an array of a type that they all fit, by the `second` of their [`Readings`] or the first.

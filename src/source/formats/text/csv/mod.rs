@@ -177,7 +177,7 @@ impl Grammar for Csv<'_> {
         })
     }
 
-    fn rows(&self, layout: &CsvLayout, block: &TextBlock) -> Result<Contents> {
+    fn rows(&self, layout: &CsvLayout, block: &TextBlock, _: usize) -> Result<Contents> {
         let mut rows = layout.rows(block, &self.csv)?;
         let mut has_null_words = vec![false; layout.names.len()];
         if self.csv.null_words().next().is_some() {
@@ -190,7 +190,7 @@ impl Grammar for Csv<'_> {
                 is_word
             });
         }
-        let plain = (0..layout.names.len()).map(|place| Plain::of(rows.column(block, place))).collect();
+        let plain = Plain::of_each_column(&rows, block, layout.names.len());
         Ok(Contents { rows, plain, has_null_words })
     }
 

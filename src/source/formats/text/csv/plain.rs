@@ -1,73 +1,106 @@
-//! Columns of numbers or dates as programs write them, which one look at each cell both surveys and decodes.
+//! Columns of numbers, dates or truth values as programs write them, which one look at each cell both surveys and decodes.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::NullBufferBuilder;
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{Date32Type, Float64Type, Int64Type, UInt64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, PrimitiveArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::datatypes::{Date32Type, Int64Type, UInt64Type};
+use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, Float64Array, PrimitiveArray};
 use arrow_schema::DataType;
 
 use super::doubts::CellKind;
-use super::spelling::{is_null, is_placeholder, trimmed};
+use super::rows::Rows;
+use super::spelling::{is_null, is_placeholder, trimmed, truth};
+use crate::source::formats::text::blocks::TextBlock;
+use crate::source::formats::text::digits::{
+    POWERS, append_digits, digit_values, eight_digits, exact_fraction, non_digits,
+};
 use crate::source::formats::text::numbers::plain_number;
 use crate::time_text::plain_day;
 
-/// Cells of one form tell the same of their column. See [`number`].
+/// Cells of one form tell the same of their column. See [`signed`].
 const FORMS: usize = 6;
+/// So many rows are parsed one column after another, while their text is in the nearest cache.
+const TILE_ROWS: usize = 128;
 
 /// The cells of one column of one block.
 pub(super) struct Plain {
     pub kind: CellKind,
-    /// Numbers with a decimal point, or days since 1970. A float holds these integers exactly.
-    values: Vec<f64>,
+    /// Numbers with a decimal point, days since 1970, or 0 and 1. A float holds these integers exactly.
+    values: ScalarBuffer<f64>,
     nulls: Option<NullBuffer>,
     /// The first row of each form, and each row of none, in order.
     pub examples: Vec<usize>,
 }
 
-impl Plain {
-    /// None unless the cells that are not null are all plain numbers, or all plain dates.
-    pub fn of<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone) -> Option<Self> {
-        match cells.clone().map(trimmed).find(|cell| !is_null(cell))? {
-            first if number(first).is_some() => Self::parse(cells, CellKind::Number, number),
-            first if day(first).is_some() => Self::parse(cells, CellKind::Date, day),
-            _ => None,
-        }
+/// A cell's value and its form.
+type Parsed = Option<(f64, usize)>;
+
+struct PlainBuilder {
+    kind: CellKind,
+    values: Vec<f64>,
+    valid: NullBufferBuilder,
+    examples: Vec<usize>,
+    is_seen: [bool; FORMS],
+}
+
+impl PlainBuilder {
+    fn new(rows: &Rows, block: &TextBlock, place: usize) -> Option<Self> {
+        let first = rows.column(block, place).map(trimmed).find(|cell| !is_null(cell))?;
+        let kind =
+            [CellKind::Number, CellKind::Date, CellKind::Truth].into_iter().find(|&it| parse(it, first).is_some())?;
+        let valid = NullBufferBuilder::new(rows.len());
+        Some(Self { kind, values: vec![0.0; rows.len()], valid, examples: Vec::new(), is_seen: [false; FORMS] })
     }
 
-    #[inline(always)]
-    fn parse<'a>(
-        cells: impl ExactSizeIterator<Item = &'a str>,
-        kind: CellKind,
-        parse: impl Fn(&str) -> Option<(f64, usize)>,
-    ) -> Option<Self> {
-        let (mut values, mut valid) = (Vec::with_capacity(cells.len()), NullBufferBuilder::new(cells.len()));
-        let (mut examples, mut is_seen) = (Vec::new(), [false; FORMS]);
-        for cell in cells {
-            let cell = trimmed(cell);
-            let Some((value, form)) = parse(cell) else {
-                if is_null(cell) {
-                    if is_placeholder(cell) {
-                        return None;
-                    }
-                    valid.append_n_non_nulls(values.len() - valid.len());
-                    valid.append_null();
-                    values.push(0.0);
-                } else {
-                    examples.push(values.len());
-                    values.push(rare_number(cell).filter(|_| kind == CellKind::Number)?);
-                }
-                continue;
-            };
-            if !is_seen[form] {
-                is_seen[form] = true;
-                examples.push(values.len());
+    /// None if a cell is of another kind.
+    fn add(&mut self, rows: &Rows, block: &TextBlock, place: usize, tile: Range<usize>) -> Option<()> {
+        let text = if self.kind == CellKind::Number { block.text.as_bytes() } else { &[] };
+        for row in tile {
+            match short_number(text, rows.span(row, place)) {
+                Some((value, form)) if self.is_seen[form] => self.values[row] = value,
+                _ => self.add_cell(row, trimmed(rows.row(block, row).cell(place)))?,
             }
-            values.push(value);
         }
-        valid.append_n_non_nulls(values.len() - valid.len());
-        Some(Self { kind, values, nulls: valid.finish(), examples })
+        Some(())
+    }
+
+    #[inline(never)]
+    fn add_cell(&mut self, row: usize, cell: &str) -> Option<()> {
+        if let Some((value, form)) = parse(self.kind, cell) {
+            if !std::mem::replace(&mut self.is_seen[form], true) {
+                self.examples.push(row);
+            }
+            self.values[row] = value;
+        } else if !is_null(cell) {
+            self.examples.push(row);
+            self.values[row] = rare_number(cell).filter(|_| self.kind == CellKind::Number)?;
+        } else if is_placeholder(cell) {
+            return None;
+        } else {
+            self.valid.append_n_non_nulls(row - self.valid.len());
+            self.valid.append_null();
+        }
+        Some(())
+    }
+
+    fn finish(mut self) -> Plain {
+        self.valid.append_n_non_nulls(self.values.len() - self.valid.len());
+        Plain { kind: self.kind, values: self.values.into(), nulls: self.valid.finish(), examples: self.examples }
+    }
+}
+
+impl Plain {
+    /// None for a column unless its cells that are not null are all plain, and of one kind.
+    pub fn of_each_column(rows: &Rows, block: &TextBlock, columns: usize) -> Vec<Option<Self>> {
+        let mut builders: Vec<_> = (0..columns).map(|place| PlainBuilder::new(rows, block, place)).collect();
+        for start in (0..rows.len()).step_by(TILE_ROWS) {
+            for (place, builder) in builders.iter_mut().enumerate() {
+                builder.take_if(|it| it.add(rows, block, place, start..rows.len().min(start + TILE_ROWS)).is_none());
+            }
+        }
+        builders.into_iter().map(|builder| builder.map(PlainBuilder::finish)).collect()
     }
 
     /// How many cells are not null.
@@ -80,8 +113,14 @@ impl Plain {
         Some(match (self.kind, data_type, second) {
             (CellKind::Number, DataType::Int64, false) => self.converted::<Int64Type>(|value| value as i64),
             (CellKind::Number, DataType::UInt64, false) => self.converted::<UInt64Type>(|value| value as u64),
-            (CellKind::Number, DataType::Float64, false) => self.converted::<Float64Type>(|value| value),
+            (CellKind::Number, DataType::Float64, false) => {
+                Arc::new(Float64Array::new(self.values.clone(), self.nulls.clone()))
+            }
             (CellKind::Date, DataType::Date32, _) => self.converted::<Date32Type>(|days| days as i32),
+            (CellKind::Truth, DataType::Boolean, _) => {
+                let truths = BooleanBuffer::collect_bool(self.values.len(), |row| self.values[row] != 0.0);
+                Arc::new(BooleanArray::new(truths, self.nulls.clone()))
+            }
             _ => return None,
         })
     }
@@ -93,8 +132,12 @@ impl Plain {
 }
 
 #[inline(always)]
-fn day(cell: &str) -> Option<(f64, usize)> {
-    Some((plain_day(cell)?.into(), 0))
+fn parse(kind: CellKind, cell: &str) -> Parsed {
+    match kind {
+        CellKind::Number => number(cell),
+        CellKind::Date => Some((plain_day(cell)?.into(), 0)),
+        _ => Some((truth(cell)?.into(), 0)),
+    }
 }
 
 /// The value of a number of no form, such as `1e-6` or `inf`, unless it may be an integer that a float would change.
@@ -103,72 +146,75 @@ fn rare_number(cell: &str) -> Option<f64> {
     plain_number(cell, '.').filter(|number| number.len() <= 15)?.parse().ok()
 }
 
+/// A number without its sign.
+struct Unsigned {
+    size: f64,
+    /// The digits before the point, and after it.
+    whole: usize,
+    decimals: usize,
+    has_point: bool,
+    starts_with_zero: bool,
+}
+
 /// The value of a number, and its form: whether it is negative, and whether it is an integer of up to 15 digits, a
 /// fraction, or could be either as `1.234` could.
 #[inline(always)]
-fn number(cell: &str) -> Option<(f64, usize)> {
-    let is_negative = cell.as_bytes().first() == Some(&b'-');
-    let unsigned = &cell.as_bytes()[usize::from(is_negative)..];
-    let (size, whole, decimals) = short_number(unsigned).or_else(|| long_number(unsigned))?;
-    let starts_with_zero = unsigned[0] == b'0';
+fn signed(Unsigned { size, whole, decimals, has_point, starts_with_zero }: Unsigned, is_negative: bool) -> Parsed {
     if (whole == 0) | (starts_with_zero & (whole > 1)) {
         return None;
     }
     let may_be_grouped = (decimals == 3) & (whole <= 3) & !starts_with_zero;
-    let form = usize::from(whole < unsigned.len()) + usize::from(may_be_grouped);
+    let form = usize::from(has_point) + usize::from(may_be_grouped);
     Some((f64::from_bits(size.to_bits() | u64::from(is_negative) << 63), 2 * form + usize::from(is_negative)))
 }
 
-/// The value of up to eight digits and points, of which one at most is a point, and the digits before and after that.
-/// It works on all of them at once, since a loop would stumble over each change of length.
+/// As [`number`], for a `cell` of `text` that has a sign and up to eight more characters. It reads them in one load.
 #[inline(always)]
-fn short_number(text: &[u8]) -> Option<(f64, usize, usize)> {
-    const ONES: u64 = u64::MAX / 0xff;
-    const POWERS: [f64; 8] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7];
-    let len = text.len();
-    let byte = |at: usize| u64::from(text[at]) << (8 * at);
-    let four = |at: usize| Some(u64::from(u32::from_le_bytes(*text[at..].first_chunk()?)) << (8 * at));
-    let word = match len {
-        1..4 => byte(0) | byte(len / 2) | byte(len - 1),
-        4..=8 => four(0)? | four(len - 4)?,
-        _ => return None,
-    };
-    // A byte for each digit's value, the last in the highest, with zeros in front.
-    let digits = (word ^ (ONES * u64::from(b'0'))) << (8 * (8 - len));
-    let others = (digits.wrapping_add(ONES * (0x80 - 10)) | digits) & (ONES * 0x80);
-    if others == 0 {
-        return Some((f64::from(eight_digits(digits)), len, 0));
-    }
-    let point = others.trailing_zeros() as usize / 8;
-    if !others.is_power_of_two() || (digits >> (8 * point)) as u8 != b'.' ^ b'0' {
+fn short_number(text: &[u8], cell: Range<usize>) -> Parsed {
+    let last_eight = *text.get(..cell.end)?.last_chunk()?;
+    let is_negative = *text.get(cell.start)? == b'-';
+    let len = (cell.end - cell.start).wrapping_sub(is_negative.into());
+    if !(1..=8).contains(&len) {
         return None;
     }
-    let (before, after) = (digits & ((1 << (8 * point)) - 1), digits >> (8 * point) >> 8 << 8 << (8 * point));
+    let unsigned = digit_values(last_eight) >> (8 * (8 - len));
+    let starts_with_zero = unsigned as u8 == 0;
+    // The last digit is in the highest byte, with zeros in front.
+    let digits = unsigned << (8 * (8 - len));
+    let others = non_digits(digits);
+    if others == 0 {
+        let size = f64::from(eight_digits(digits));
+        return signed(Unsigned { size, whole: len, decimals: 0, has_point: false, starts_with_zero }, is_negative);
+    }
+    let point = others.trailing_zeros() as usize / 8;
+    if others & (others - 1) != 0 || (digits >> (8 * point)) as u8 != b'.' ^ b'0' {
+        return None;
+    }
+    let before = digits & ((1 << (8 * point)) - 1);
+    let after = digits >> (8 * point) >> 8 << 8 << (8 * point);
     let decimals = 7 - point;
     // Both are exact, so the quotient is the nearest float.
-    Some((f64::from(eight_digits(before << 8 | after)) / POWERS[decimals], len - 1 - decimals, decimals))
+    let size = f64::from(eight_digits(before << 8 | after)) / POWERS[decimals];
+    signed(Unsigned { size, whole: len - 1 - decimals, decimals, has_point: true, starts_with_zero }, is_negative)
 }
 
-/// Joins neighbouring digits into pairs, those into fours, and those into one number.
+/// An integer, a fraction, or a fraction with an exponent that cannot be mistaken.
 #[inline(always)]
-fn eight_digits(digits: u64) -> u32 {
-    let pairs = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-    let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    (fours.wrapping_mul(10_000) + (fours >> 32)) as u32
-}
-
-/// As [`short_number`], for a longer one, or a fraction with an exponent that cannot be mistaken.
-fn long_number(text: &[u8]) -> Option<(f64, usize, usize)> {
-    let digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let (whole, rest) = text.split_at(digits(text));
-    let decimals = match rest {
-        [] if whole.len() <= 15 => 0,
-        [b'.', rest @ ..] => match rest.split_at(digits(rest)) {
-            (fraction, []) => fraction.len(),
-            (fraction, [b'e' | b'E', ..]) if fraction.len() != 3 => fraction.len(),
-            _ => return None,
-        },
+fn number(cell: &str) -> Parsed {
+    let unsigned = cell.strip_prefix('-').unwrap_or(cell);
+    let text = unsigned.as_bytes();
+    let mut digits = 0;
+    let whole = append_digits(text, 0, &mut digits);
+    let has_point = text.get(whole) == Some(&b'.');
+    let end = if has_point { append_digits(text, whole + 1, &mut digits) } else { whole };
+    let decimals = end - whole - usize::from(has_point);
+    let size = match text.get(end) {
+        None if has_point || whole <= 15 => {
+            exact_fraction(digits, whole + decimals, decimals).or_else(|| unsigned.parse().ok())?
+        }
+        Some(b'e' | b'E') if has_point && decimals != 3 => unsigned.parse().ok()?,
         _ => return None,
     };
-    Some((str::from_utf8(text).ok()?.parse().ok()?, whole.len(), decimals))
+    let starts_with_zero = unsigned.starts_with('0');
+    signed(Unsigned { size, whole, decimals, has_point, starts_with_zero }, text.len() < cell.len())
 }

@@ -67,6 +67,7 @@ impl Rows {
             _ => Stops::new(text, |byte| byte == separator),
         };
         let has_spaces = dialect.is_aligned || dialect.is_padded;
+        let is_simple = !has_spaces && !dialect.is_doubled && !(has_quotes && memchr(b'"', text).is_some());
         let (cells, rows) = (Vec::with_capacity(stops.count() + 1), Vec::with_capacity(block.ends.len()));
         let mut split = Self { cells, rewritten: String::new(), rows };
         // A file may have two byte-order marks.
@@ -77,7 +78,10 @@ impl Rows {
                 continue;
             }
             let (end, first) = (record_end - usize::from(is_break(text[record_end - 1])), split.cells.len());
-            while at <= end {
+            if is_simple {
+                stops.cut(at..end, &mut split.cells);
+            }
+            while !is_simple && at <= end {
                 if has_spaces {
                     let is_space = |byte: &&u8| **byte == b' ' || (dialect.is_aligned && **byte == b'\t');
                     let next = at + text[at..end].iter().take_while(is_space).count();
@@ -150,6 +154,14 @@ impl Rows {
     /// The cell at `place` of each row.
     pub(super) fn column<'a>(&'a self, block: &'a TextBlock, place: usize) -> ColumnCells<'a> {
         ColumnCells { rows: self, block, place, unread: 0..self.len() }
+    }
+
+    /// Where the cell at `place` of a row lies. It is in the block's own text if it ends within that.
+    #[inline(always)]
+    pub(super) fn span(&self, number: usize, place: usize) -> Range<usize> {
+        let cells = &self.rows[number].cells;
+        let at = cells.start as usize + place;
+        if at < cells.end as usize { self.cells[at].start as usize..self.cells[at].end as usize } else { 0..0 }
     }
 
     /// Keeps the rows whose flag is set.
@@ -234,6 +246,27 @@ impl Stops {
 
     fn count(&self) -> usize {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    /// Adds the cells of a row that has no quotes.
+    #[inline(always)]
+    fn cut(&self, row: Range<usize>, cells: &mut Vec<Range<u32>>) {
+        let mut start = row.start;
+        let mut index = start / WORD_BYTES;
+        let mut word = self.0[index] & (u64::MAX << (start % WORD_BYTES));
+        loop {
+            while word == 0 {
+                index += 1;
+                word = self.0.get(index).copied().unwrap_or(1);
+            }
+            let stop = row.end.min(index * WORD_BYTES + word.trailing_zeros() as usize);
+            cells.push(start as u32..stop as u32);
+            if stop == row.end {
+                return;
+            }
+            start = stop + 1;
+            word &= word - 1;
+        }
     }
 
     /// The first at or after `at`, or a place past the text.

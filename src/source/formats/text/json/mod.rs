@@ -2,6 +2,8 @@
 
 mod chats;
 mod column;
+mod cursor;
+mod regular;
 mod scanner;
 mod shape;
 mod surrogates;
@@ -9,6 +11,7 @@ mod types;
 mod whole_table;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use arrow::array::AsArray;
 use arrow_array::RecordBatch;
@@ -16,6 +19,7 @@ use arrow_schema::{Field, Fields, SchemaRef};
 use jiter::{Jiter, Peek};
 
 use self::column::JsonColumn;
+use self::regular::Regular;
 use self::scanner::JsonScanner;
 use self::shape::{JsonShape, Parsed};
 use self::types::Typing;
@@ -43,16 +47,28 @@ pub(super) struct Survey {
     lone_surrogate: Option<FileLine>,
 }
 
+fn breaks(text: &[u8]) -> u64 {
+    text.iter().filter(|&&byte| byte == b'\n').count() as u64
+}
+
+/// Where each object lies in the block's text, with its first line and its last.
+fn objects(block: &TextBlock) -> impl Iterator<Item = (Range<usize>, u64, u64)> {
+    let mut line_before = block.line_before.max(1);
+    block.records().zip(&block.ends).filter_map(move |((record, last_line), &(end, _))| {
+        // The scanner lets only spaces, commas and the brackets of an array come between objects.
+        let start = record.bytes().position(|byte| byte == b'{')?;
+        let first_line = std::mem::replace(&mut line_before, last_line) + breaks(&record.as_bytes()[..start]);
+        Some((end - record.len() + start..end, first_line, last_line))
+    })
+}
+
 /// Calls `parse` at the start of each object, with its first line. It gives that of the first with a lone surrogate.
 fn each_object(block: &TextBlock, mut parse: impl FnMut(&mut Jiter, u64) -> Parsed) -> Result<Option<u64>> {
-    let breaks = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count() as u64;
     let may_need_mending = surrogates::may_be_in(&block.text);
-    let (mut mended_line, mut line_before, mut unescaped) = (None, block.line_before.max(1), Vec::new());
-    for (record, last_line) in block.records() {
-        // The scanner lets only spaces, commas and the brackets of an array come between objects.
-        let Some(start) = record.bytes().position(|byte| byte == b'{') else { continue };
-        let first_line = std::mem::replace(&mut line_before, last_line) + breaks(&record.as_bytes()[..start]);
-        let object = &record[start..];
+    let mut mended_line = None;
+    let mut unescaped = Vec::new();
+    for (object, first_line, last_line) in objects(block) {
+        let object = &block.text[object];
         let object = if may_need_mending { surrogates::mended(object) } else { Cow::Borrowed(object.as_bytes()) };
         if let Cow::Owned(_) = object {
             mended_line.get_or_insert(first_line);
@@ -82,7 +98,7 @@ fn integer(jiter: &mut Jiter, peek: Peek) -> Parsed<u64> {
 impl Grammar for Json<'_> {
     type Header = ();
     type Survey = Survey;
-    type Rows = ();
+    type Rows = Option<Regular>;
 
     fn open(&self, file: &Found) -> Result<((), Blocks)> {
         let mut text = Text::open(&file.blob, self.json.encoding, self.json.suggest("encoding=latin1"))?;
@@ -119,11 +135,14 @@ impl Grammar for Json<'_> {
         Ok(((), Box::new(first.into_iter().map(Ok).chain(blocks))))
     }
 
-    fn rows(&self, _: &(), _: &TextBlock) -> Result<()> {
-        Ok(())
+    fn rows(&self, _: &(), block: &TextBlock, file: usize) -> Result<Option<Regular>> {
+        Ok(Regular::parse(block, file))
     }
 
-    fn survey(&self, _: &(), block: &TextBlock, _: &(), file: usize) -> Result<Survey> {
+    fn survey(&self, _: &(), block: &TextBlock, regular: &Option<Regular>, file: usize) -> Result<Survey> {
+        if let Some(regular) = regular {
+            return Ok(Survey { rows: regular.shape.clone(), lone_surrogate: None });
+        }
         let mut rows = JsonShape::default();
         let mended_line = each_object(block, |jiter, line| {
             let peek = jiter.peek()?;
@@ -149,13 +168,26 @@ impl Grammar for Json<'_> {
         surrogate.into_iter().collect()
     }
 
-    fn decode(&self, _: &(), block: &TextBlock, _: &(), survey: &Survey, schema: &SchemaRef) -> Result<RecordBatch> {
+    fn decode(
+        &self,
+        _: &(),
+        block: &TextBlock,
+        regular: &Option<Regular>,
+        survey: &Survey,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
         let row = Field::new_struct("", schema.fields().clone(), false);
-        let mut rows = JsonColumn::new(&row, &survey.rows);
-        each_object(block, |jiter, _| {
-            let peek = jiter.peek()?;
-            rows.add(jiter, peek)
-        })?;
-        Ok(RecordBatch::try_new(schema.clone(), rows.finish()?.as_struct().columns().to_vec())?)
+        let rows = match regular.as_ref().and_then(|regular| regular.decode(&row)) {
+            Some(rows) => rows,
+            None => {
+                let mut rows = JsonColumn::new(&row, &survey.rows);
+                each_object(block, |jiter, _| {
+                    let peek = jiter.peek()?;
+                    rows.add(jiter, peek)
+                })?;
+                rows.finish()?
+            }
+        };
+        Ok(RecordBatch::try_new(schema.clone(), rows.as_struct().columns().to_vec())?)
     }
 }

@@ -9,7 +9,7 @@ use crate::source::formats::text::numbers::Numbers;
 use crate::time_text::{Moment, Moments};
 
 /// Objects with more keys than this must mostly share them, or nulls would take rows × keys of memory.
-const MAX_SPARSE_KEYS: u64 = 1000;
+pub(super) const MAX_SPARSE_KEYS: u64 = 1000;
 
 #[derive(Clone, Copy)]
 pub(super) enum JsonKind {
@@ -66,7 +66,7 @@ impl JsonShape {
     }
 
     #[inline]
-    fn place_or_add(&mut self, key: &str, expected: usize) -> usize {
+    pub(super) fn place_or_add(&mut self, key: &str, expected: usize) -> usize {
         self.place(key, expected).unwrap_or_else(|| {
             self.places.insert(key.to_owned(), self.members.len());
             self.members.push((key.to_owned(), Self::default()));
@@ -92,18 +92,14 @@ impl JsonShape {
                 JsonKind::List
             }
             Peek::Object => self.add_object(jiter, file_line).map(|()| JsonKind::Object)?,
-            _ => {
-                let number = jiter.known_number_bytes(peek)?;
-                self.has_whole = self.has_whole || number.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-');
-                self.numbers.add(number);
-                JsonKind::Number
-            }
+            _ => self.add_number(jiter.known_number_bytes(peek)?),
         };
         self.first[kind as usize].get_or_insert(file_line);
         Ok(())
     }
 
-    fn add_text(&mut self, text: &str) -> JsonKind {
+    #[inline]
+    pub(super) fn add_text(&mut self, text: &str) -> JsonKind {
         if special_float(text).is_some() {
             (self.numbers.fraction, self.has_other_text) = (true, true);
             return JsonKind::Special;
@@ -113,6 +109,13 @@ impl JsonShape {
             None => self.has_other_text = true,
         }
         JsonKind::Text
+    }
+
+    #[inline]
+    pub(super) fn add_number(&mut self, number: &[u8]) -> JsonKind {
+        self.has_whole = self.has_whole || number.iter().all(|&byte| byte.is_ascii_digit() || byte == b'-');
+        self.numbers.add(number);
+        JsonKind::Number
     }
 
     fn add_object(&mut self, jiter: &mut Jiter, file_line: FileLine) -> Parsed {
