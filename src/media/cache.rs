@@ -62,12 +62,20 @@ impl ImageCache {
 
     /// Whether another picture would be kept.
     pub fn has_room(&self) -> bool {
-        self.folder_has_room() || (self.room.load(Relaxed) > 0 && !self.held().is_full)
+        self.folder_has_room() || self.has_memory()
+    }
+
+    pub(super) fn has_memory(&self) -> bool {
+        self.room.load(Relaxed) > 0 && !self.held().is_full
+    }
+
+    pub(super) fn get_from_memory(&self, key: u64) -> Option<Arc<Picture>> {
+        self.held().pictures.get(&key).cloned()
     }
 
     pub fn get(&self, key: u64) -> Option<Arc<Picture>> {
-        if let Some(picture) = self.held().pictures.get(&key) {
-            return Some(picture.clone());
+        if let Some(picture) = self.get_from_memory(key) {
+            return Some(picture);
         }
         let picture = Arc::new(from_record(&self.cache.get(key)?)?);
         self.hold(key, &picture);
@@ -120,7 +128,7 @@ impl ImageCache {
     }
 
     /// Says whether the picture is now in memory.
-    fn hold(&self, key: u64, picture: &Arc<Picture>) -> bool {
+    pub(super) fn hold(&self, key: u64, picture: &Arc<Picture>) -> bool {
         let mut held = self.held();
         if held.pictures.contains_key(&key) {
             return true;

@@ -130,7 +130,7 @@ impl PictureDecoder {
         for (index, null) in all.iter().enumerate().filter(|(_, cell)| cell.is_null()) {
             done(index, self.image.decode(self, null));
         }
-        let kept = Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use());
+        let kept = Some(&*self.kept).filter(|kept| kept.is_in_use());
         for (root, indices) in cells.by_root(|_| true) {
             let frame = |&index: &usize| match all[index].content {
                 Content::Frame { path, timestamp, depth } => Some(FrameCell { path, timestamp, depth }),

@@ -235,6 +235,15 @@ def test_kept_frames_change_no_value(video, tmp_path):
         assert (epochs(cache, memory=300_000) == expected).all()
 
 
+@pytest.mark.parametrize("memory", [300_000, "1GiB"])
+def test_frames_of_full_size_are_kept_in_memory_only(video, tmp_path, memory):
+    data = sheaf.Dataset(cells(video, np.arange(COUNT) / 30), cache=tmp_path)
+    loader = sheaf.Loader(data, 8, shuffle=True, decode={"frame": sheaf.Image(root=video.parent)}, memory=memory)
+    for batch in [*loader, *loader]:
+        assert list(numbers(batch["frame"])) == batch["id"].tolist()
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < batch["frame"][0].nbytes
+
+
 def test_a_cache_does_not_outlive_its_video(tmp_path):
     for first in [0, 100]:
         path = write_video(tmp_path / "a.mp4", range(first, first + 40))

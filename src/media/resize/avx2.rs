@@ -37,6 +37,11 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
 /// Blends the pixels of two lines, one in each half of a vector. Lines have [`super::SLACK`] past what is used.
 #[target_feature(enable = "avx2")]
 pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &ResizeFilter, out: &mut [Vec<u8>; 2]) {
+    if CHANNELS == 1
+        && let Some(shuffles) = filter.grey_shuffles.get_or_init(|| grey_shuffles(filter))
+    {
+        return blend_grey(lines, filter, shuffles, out);
+    }
     let (near, far) = (load(&const { spread(CHANNELS, 0) }), load(&const { spread(CHANNELS, 2) }));
     let (gather, taps) = (load(&const { gathered(CHANNELS) }), filter.taps());
     let (upper, lower, [upper_out, lower_out]) = (&lines[0][..], &lines[1][..lines[0].len()], out);
@@ -62,6 +67,55 @@ pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &
         let (upper_out, lower_out) = (&mut upper_out[at..at + 16], &mut lower_out[at..at + 16]);
         // SAFETY: each slice has 16 bytes.
         unsafe { _mm256_storeu2_m128i(lower_out.as_mut_ptr().cast(), upper_out.as_mut_ptr().cast(), pixels) };
+    }
+}
+
+/// For each pixel, the shuffle that widens four of its levels out of the 16 from the start of its group's.
+///
+/// None if the pixels of some group lie too far apart for that.
+fn grey_shuffles(filter: &ResizeFilter) -> Option<Vec<[u64; GROUP]>> {
+    let of_group = |reaches: &[(usize, usize); GROUP]| {
+        let offsets = reaches.map(|(first, _)| first.saturating_sub(reaches[0].0) as u64);
+        let shuffle = |offset: u64| 0x8003_8002_8001_8000 + offset * 0x0001_0001_0001_0001;
+        offsets.iter().all(|&offset| offset + GROUP as u64 <= 16).then(|| offsets.map(shuffle))
+    };
+    filter.reaches.as_chunks().0.iter().map(of_group).collect()
+}
+
+/// As [`blend_along`] for one channel, which would fill only a quarter of each vector there.
+#[target_feature(enable = "avx2")]
+fn blend_grey(lines: &[Vec<u8>; 2], filter: &ResizeFilter, shuffles: &[[u64; GROUP]], out: &mut [Vec<u8>; 2]) {
+    let (upper, lower) = (&lines[0][..], &lines[1][..lines[0].len()]);
+    let [upper_out, lower_out] = out.each_mut().map(|line| line.as_chunks_mut::<GROUP>().0);
+    let steps = filter.taps() / GROUP;
+    let weights = filter.weights.as_chunks::<GROUP>().0.chunks_exact(GROUP * steps);
+    let groups = filter.reaches.as_chunks::<GROUP>().0.iter().zip(weights).zip(shuffles);
+    for (((reaches, weights), shuffles), (upper_out, lower_out)) in groups.zip(upper_out.iter_mut().zip(lower_out)) {
+        // Each has two sums for each of two pixels.
+        let mut sums = [_mm256_setzero_si256(); 2];
+        for step in 0..steps {
+            let at = reaches[0].0 + step * GROUP;
+            let (upper, lower) = (&upper[at..at + 16], &lower[at..at + 16]);
+            // SAFETY: each slice has 16 bytes.
+            let source = unsafe { _mm256_loadu2_m128i(lower.as_ptr().cast(), upper.as_ptr().cast()) };
+            for (pair, sum) in sums.iter_mut().enumerate() {
+                let (one, other) = (&weights[2 * pair * steps + step], &weights[(2 * pair + 1) * steps + step]);
+                // SAFETY: two shuffles have 16 bytes, and four weights have 8.
+                let (shuffle, both) = unsafe {
+                    let both = _mm_unpacklo_epi64(
+                        _mm_loadl_epi64(one.as_ptr().cast()),
+                        _mm_loadl_epi64(other.as_ptr().cast()),
+                    );
+                    (_mm_loadu_si128(shuffles[2 * pair..].as_ptr().cast()), both)
+                };
+                let levels = _mm256_shuffle_epi8(source, _mm256_broadcastsi128_si256(shuffle));
+                *sum = weighted(*sum, levels, _mm256_broadcastsi128_si256(both));
+            }
+        }
+        let sums = _mm256_add_epi32(_mm256_hadd_epi32(sums[0], sums[1]), _mm256_set1_epi32(HALF));
+        let pixels = levels([sums; 4]);
+        *upper_out = _mm256_extract_epi32::<0>(pixels).to_le_bytes();
+        *lower_out = _mm256_extract_epi32::<4>(pixels).to_le_bytes();
     }
 }
 

@@ -1,5 +1,9 @@
 //! The weights with which each line of the result is blended from consecutive lines of the source.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
 use crate::media::geometry::AxisRange;
 
 /// The weights of a blend add up to 2 to this power.
@@ -8,17 +12,38 @@ pub(super) const HALF: i32 = 1 << (WEIGHT_BITS - 1);
 /// Vector instructions take this many weights at a time, and make this many pixels.
 pub(super) const GROUP: usize = 4;
 
+/// Enough for both axes of a frame's planes, which come in two sizes, and for a crop of the result.
+const RECENT_FILTERS: usize = 6;
+
 /// A triangle around each line of the result, which is as wide as two lines of the coarser of source and result.
 pub(super) struct ResizeFilter {
     /// Each blend's first line of the source, and its number of lines. Empty ones fill up the last group.
     pub reaches: Vec<(usize, usize)>,
     /// As many for each blend as there are taps. Those past its reach are 0.
     pub weights: Vec<i16>,
+    /// See `avx2::blend_grey`.
+    #[cfg(target_arch = "x86_64")]
+    pub grey_shuffles: std::cell::OnceCell<Option<Vec<[u64; GROUP]>>>,
     taps: usize,
     len: usize,
 }
 
 impl ResizeFilter {
+    /// As [`Self::new`]. Frames and pictures of one size ask for the same few again and again.
+    pub fn cached(span: AxisRange, lines: usize, len: usize) -> Rc<Self> {
+        type Key = (f64, f64, usize, usize);
+        thread_local!(static RECENT: RefCell<VecDeque<(Key, Rc<ResizeFilter>)>> = RefCell::default());
+        let key = (span.start, span.step, lines, len);
+        RECENT.with_borrow_mut(|recent| {
+            if let Some((_, filter)) = recent.iter().find(|(known, _)| *known == key) {
+                return filter.clone();
+            }
+            recent.truncate(RECENT_FILTERS - 1);
+            recent.push_front((key, Rc::new(Self::new(span, lines, len))));
+            recent[0].1.clone()
+        })
+    }
+
     /// From `span` of a source of `lines` to `len` lines.
     pub fn new(span: AxisRange, lines: usize, len: usize) -> Self {
         let radius = span.step.max(1.0);
@@ -41,7 +66,14 @@ impl ResizeFilter {
             }
             *reach = (first, count);
         }
-        Self { reaches, weights, taps, len }
+        Self {
+            reaches,
+            weights,
+            #[cfg(target_arch = "x86_64")]
+            grey_shuffles: Default::default(),
+            taps,
+            len,
+        }
     }
 
     pub fn unchanged(lines: usize) -> Self {

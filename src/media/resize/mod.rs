@@ -32,8 +32,8 @@ struct PixelRows<'a> {
 /// The pixels that `view` asks for. The source covers what it needs, and has 1, 3 or 4 channels.
 pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     let (seen, (down, across), size) = (view.needs().shrunk(source.shrink), view.spans(), view.part.size);
-    let down = ResizeFilter::new(down.shrunk(source.shrink, seen.top), seen.size.height, size.height);
-    let across = ResizeFilter::new(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
+    let down = ResizeFilter::cached(down.shrunk(source.shrink, seen.top), seen.size.height, size.height);
+    let across = ResizeFilter::cached(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
     let seen = seen.within(source.part);
     match source.pixels.channels {
         _ if source.pixels.sample != Sample::Byte => floats::filtered(source.pixels, seen, &down, &across),
@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn every_processor_gives_the_same_levels() {
-        for (from, to) in [(1, 5), (9, 9), (10, 23), (37, 22), (100, 7), (300, 1)] {
+        for (from, to) in [(1, 5), (9, 9), (10, 23), (37, 22), (64, 32), (50, 13), (100, 7), (300, 1)] {
             assert_equal_to_portable::<1>(from, to);
             assert_equal_to_portable::<3>(from, to);
             assert_equal_to_portable::<4>(from, to);

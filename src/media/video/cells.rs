@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::decoding::{Decoders, Packets};
 use super::depth::DepthScale;
-use super::keeping::{FrameKeeper, Spent};
+use super::keeping::{Claims, FrameKeeper, Spent};
 use super::{OpenVideos, Video, Videos};
 use crate::error::{Error, Result};
 use crate::media::{Image, ImageCache, Picture};
@@ -46,6 +46,7 @@ struct Work<'a> {
     image: &'a Image,
     kept: Option<&'a ImageCache>,
     spent: &'a Spent,
+    claims: &'a Claims,
     deliver: Deliver<'a>,
 }
 
@@ -60,18 +61,22 @@ impl Videos {
         deliver: Deliver<'_>,
     ) -> Duration {
         let open = self.in_this_process();
-        let work = Work { decoders: &open.decoders, image, kept, spent: &open.spent, deliver };
+        let work = Work { decoders: &open.decoders, image, kept, spent: &open.spent, claims: &open.claims, deliver };
         let nanoseconds = AtomicU64::new(0);
         let mut jobs = plan(open, cells, root, deliver);
         for wave in jobs.chunks_mut(if root.is_remote() { REQUESTS } else { usize::MAX }) {
             if root.is_remote() {
                 overlapping(root, || wave.par_iter_mut().with_max_len(1).for_each(|job| work.fetch(job)));
             }
-            wave.par_iter_mut().with_max_len(1).for_each(|job| {
-                let start = Instant::now();
-                work.run(job);
-                nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
-            });
+            // The groups that other batches are decoding come last.
+            for waits in [false, true] {
+                let open_jobs: Vec<_> = wave.iter_mut().filter(|job| !job.cells_by_frame.is_empty()).collect();
+                open_jobs.into_par_iter().with_max_len(1).for_each(|job| {
+                    let start = Instant::now();
+                    work.run(job, waits);
+                    nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+                });
+            }
         }
         Duration::from_nanos(nanoseconds.into_inner())
     }
@@ -125,8 +130,17 @@ impl<'a> Work<'a> {
         }
     }
 
-    fn run(&self, job: &mut GroupJob) {
+    /// It leaves the job open if another thread is decoding its group to keep it, unless it `waits` for that.
+    fn run(&self, job: &mut GroupJob, waits: bool) {
         self.deliver_kept(job);
+        let Some(&first) = job.cells_by_frame.keys().next() else { return };
+        let claim =
+            self.keeper(job.depth).filter(FrameKeeper::has_room).map(|_| self.claims.claim(&job.video, first, waits));
+        match claim {
+            Some(None) => return,
+            Some(Some(_)) => self.deliver_kept(job),
+            None => {}
+        }
         let Some(frames) = self.frames_to_decode(job) else { return };
         let Err(error) = self.decode(job, &frames) else { return };
         // A damaged frame fails only the cells that need it, whatever else the batch holds.

@@ -4,9 +4,9 @@
 //! While there is room, whole groups are kept. After that, a frame that has had its turn in this epoch gives way to a
 //! neighbour that has not. Groups of two then need only a quarter of their frames in memory to be decoded once an epoch.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::Video;
 use crate::media::{Image, ImageCache, Picture};
@@ -37,6 +37,32 @@ impl FrameTurns {
 #[derive(Default)]
 pub(super) struct Spent(Mutex<VecDeque<u64>>);
 
+/// The groups that are being decoded to be kept, by video and key frame. Another batch waits for those frames.
+#[derive(Default)]
+pub(super) struct Claims {
+    groups: Mutex<HashSet<(u64, u32)>>,
+    released: Condvar,
+}
+
+pub(super) struct Claim<'a>(&'a Claims, (u64, u32));
+
+impl Claims {
+    /// None if another thread has claimed the group of `frame`, unless it `waits` for that.
+    pub fn claim(&self, video: &Video, frame: u32, waits: bool) -> Option<Claim<'_>> {
+        let group = (video.serial, video.index.group_of(frame).start);
+        let groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        let groups = self.released.wait_while(groups, |groups| waits && groups.contains(&group));
+        groups.unwrap_or_else(PoisonError::into_inner).insert(group).then(|| Claim(self, group))
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.groups.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.1);
+        self.0.released.notify_all();
+    }
+}
+
 /// One column's view of the kept pictures.
 pub(super) struct FrameKeeper<'a> {
     pub kept: &'a ImageCache,
@@ -50,7 +76,7 @@ impl FrameKeeper<'_> {
     /// A kept frame, which has its turn.
     pub fn get(&self, video: &Video, frame: u32) -> Option<Arc<Picture>> {
         let key = self.key(video, frame);
-        let picture = self.kept.get(key)?;
+        let picture = if self.may_use_folder() { self.kept.get(key) } else { self.kept.get_from_memory(key) }?;
         video.turns.count(frame);
         self.spend(key);
         Some(picture)
@@ -59,7 +85,7 @@ impl FrameKeeper<'_> {
     /// The frames of a group that are worth decoding with `wanted`, those included, in order.
     pub fn with_neighbours(&self, video: &Video, mut wanted: Vec<u32>) -> Vec<u32> {
         let group = video.index.shown_of(video.index.group_of(wanted[0]));
-        if self.kept.has_room() {
+        if self.has_room() {
             return group.collect();
         }
         let is_due = |frame: &u32| {
@@ -77,16 +103,16 @@ impl FrameKeeper<'_> {
     /// Keeps a frame that has its turn now, if there is room.
     pub fn keep_wanted(&self, video: &Video, frame: u32, picture: &Arc<Picture>) {
         video.turns.count(frame);
-        if self.kept.has_room() {
+        if self.has_room() {
             let key = self.key(video, frame);
-            self.kept.insert(key, picture);
+            self.insert(key, picture);
             self.spend(key);
         }
     }
 
     /// Keeps a frame whose turn is to come. If need be, it takes the place of the one whose next turn is furthest off.
     pub fn keep_neighbour(&self, video: &Video, frame: u32, picture: &Arc<Picture>) {
-        if !self.kept.has_room() {
+        if !self.has_room() {
             let mut spent = self.spent();
             while let Some(key) = spent.pop_back() {
                 if self.kept.release(key) {
@@ -94,7 +120,24 @@ impl FrameKeeper<'_> {
                 }
             }
         }
-        self.kept.insert(self.key(video, frame), picture);
+        self.insert(self.key(video, frame), picture);
+    }
+
+    /// Frames at their full size would fill the cache folder with many times the video's bytes.
+    fn may_use_folder(&self) -> bool {
+        self.image.resize.is_some()
+    }
+
+    pub fn has_room(&self) -> bool {
+        if self.may_use_folder() { self.kept.has_room() } else { self.kept.has_memory() }
+    }
+
+    fn insert(&self, key: u64, picture: &Arc<Picture>) {
+        if self.may_use_folder() {
+            self.kept.insert(key, picture);
+        } else {
+            self.kept.hold(key, picture);
+        }
     }
 
     fn spend(&self, key: u64) {

@@ -28,7 +28,7 @@ pub(crate) use index::FrameTimes;
 
 use self::decoding::Decoders;
 use self::index::VideoIndex;
-use self::keeping::{FrameTurns, Spent};
+use self::keeping::{Claims, FrameTurns, Spent};
 use crate::error::Result;
 use crate::memory::PerProcess;
 use crate::source::{Blob, Root};
@@ -56,6 +56,7 @@ struct OpenVideos {
     known: Mutex<KnownVideos>,
     decoders: Decoders,
     spent: Spent,
+    claims: Claims,
 }
 
 #[derive(Default)]
