@@ -60,6 +60,8 @@ pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side,
 pub use loader::*;
 #[doc(hidden)]
 pub use meaning::column_role;
+#[doc(hidden)]
+pub use memory::on_this_thread;
 pub use panics::is_decoding;
 #[doc(hidden)]
 pub use pickle::{Pickle, PickledSource};
@@ -70,6 +72,8 @@ pub use source::without_secrets;
 pub use source::{CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
+#[doc(hidden)]
+pub use tensor::{Mask, Selector, TensorBytes};
 #[cfg(feature = "text")]
 pub use text::*;
 pub use warning::{Warning, WarningKind, print_warnings};

@@ -53,8 +53,8 @@ def integer(value: object, name: str) -> int:
 
 
 def unsigned(value: object, name: str, bits: int = 63) -> int:
-    checked = integer(value, name)
-    if not 0 <= checked < 2**bits:
+    checked = value if type(value) is int else integer(value, name)
+    if checked >> bits:
         raise SheafValueError(f"expected {name} from 0 to 2**{bits} - 1, found {checked}")
     return checked
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from sheaf import _native
-from sheaf._frameworks import dtype_name, holds_numbers, is_array, numpy_dtype, target_of
+from sheaf._frameworks import dtype_name, is_array, numpy_dtype, target_of
 from sheaf._types import Array, Casts, Device, DType, Framework, NumpyDType, Tree
 from sheaf.errors import SheafTypeError
-from sheaf.tree._walk import flatten, leaves, map_leaves
+from sheaf.tree._walk import leaf_names, leaves, map_leaves
 
 Result = TypeVar("Result")
 Dtypes = Casts | Callable[[NumpyDType], DType | None] | DType | None
@@ -41,36 +41,28 @@ def cast(tree: object, dtypes: Dtypes = None, *, to: Framework = "numpy", device
         >>> sheaf.cast({"x": np.array([1, 2]), "name": "a"}, {"int64": "float32"})
         {'x': array([1., 2.], dtype=float32), 'name': 'a'}
     """
-    found, treedef = flatten(tree)
-    places = [place for place, leaf in enumerate(found) if holds_numbers(leaf)]
-    all_names = treedef._names()
-    arrays = [(all_names[place], found[place].dtype) for place in places]
-    converter = _native.Arrays(str(to), device)
-    for place, target in zip(places, _targets(arrays, dtypes), strict=True):
-        leaf = found[place]
-        if to == "torch" and _should_stay_in_torch(leaf, target):
-            dtype = leaf.dtype if target is None else getattr(sys.modules["torch"], target)
-            found[place] = leaf.to(device, dtype, copy=True)
-        else:
-            found[place] = converter.cast(leaf, target, ".".join(all_names[place]))
-    return treedef.unflatten(found)
+    return _native.cast_tree(tree, dtypes, str(to), device)
 
 
-def _targets(arrays: list[tuple[list[str], DType]], dtypes: Dtypes) -> list[str | None]:
+def choose_dtypes(tree: object, found: list[Array], places: list[int], dtypes: Dtypes) -> list[str | None]:
+    """The dtype that each leaf at `places` is to have. The native module asks."""
     if isinstance(dtypes, Mapping):
+        names = leaf_names(_native.flatten(tree, None)[1].containers())
+        arrays = [(names[place], found[place].dtype) for place in places]
         return _native.cast_targets(arrays, dtypes)  # type: ignore[arg-type]  # To NumPy a dict is a dtype too.
     if callable(dtypes) and not isinstance(dtypes, type):
-        chosen = [dtypes(numpy_dtype(dtype_name(dtype))) for _, dtype in arrays]
-    else:
-        chosen = [dtypes] * len(arrays)
-    return [None if dtype is None else dtype_name(dtype) for dtype in chosen]
+        chosen = [dtypes(numpy_dtype(dtype_name(found[place].dtype))) for place in places]
+        return [None if dtype is None else dtype_name(dtype) for dtype in chosen]
+    return [dtype_name(dtypes)] * len(places) if places else []
 
 
-def _should_stay_in_torch(leaf: Array, target: str | None) -> bool:
-    """A trip through main memory would cut a tensor's gradient, or take it off its device for nothing."""
+def cast_in_torch(leaf: Array, target: str | None, device: Device | None) -> Array | None:
+    """None unless a trip through main memory would cut a tensor's gradient, or take it off its device for nothing."""
     if target_of(leaf)[0] != "torch" or (leaf.is_cpu and not leaf.requires_grad):
-        return False
-    return target in (None, dtype_name(leaf.dtype)) or "float" in str(target)
+        return None
+    if target not in (None, dtype_name(leaf.dtype)) and "float" not in str(target):
+        return None
+    return leaf.to(device, leaf.dtype if target is None else getattr(sys.modules["torch"], target), copy=True)
 
 
 def cast_inputs(

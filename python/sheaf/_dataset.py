@@ -65,6 +65,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         (12, (366,))
     """
 
+    _rows: _native.CoreRows | None = None
+
     def __init__(
         self,
         source: Source,
@@ -126,10 +128,10 @@ class Dataset(Steps, TimeSteps, TextSteps):
         return self._core.rows()
 
     def __getitem__(self, index: Index) -> dict[str, Array]:
-        """A padded batch of the rows at a slice, index array or mask, or one row for an int. Only those are read."""
-        batch = _native.dataset_rows(self, index)
-        is_integer = hasattr(index, "__index__") and getattr(index, "ndim", 0) == 0
-        return _first_row(batch) if is_integer else batch
+        """A padded batch of the rows at a slice, index array or mask, or one row for an int."""
+        if self._rows is None:
+            self._rows = _native.CoreRows(self._core)
+        return self._rows.get(index)
 
     @property
     def spec(self) -> dict[str, Tree]:
@@ -279,7 +281,3 @@ def _names(names: Iterable[str]) -> list[str]:
     if not check.is_collection(names):
         raise SheafTypeError(f"names is a list of the columns' names, found {names!r}")
     return [check.text(name, "each of names") for name in names]
-
-
-def _first_row(batch: dict[str, Array]) -> dict[str, Array]:
-    return {key: _first_row(value) if isinstance(value, dict) else value[0] for key, value in batch.items()}

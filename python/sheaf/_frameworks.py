@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Converter = Callable[[NumpyArray], Array]
 
+_NUMPY = (np.ndarray, np.generic)
+
 # NumPy's coarser units of time, and the unit that holds each exactly.
 _FINER_TIMES = {
     **{f"datetime64[{unit}]": "datetime64[D]" for unit in "YMW"},
@@ -38,7 +40,7 @@ def is_instance(value: object, package: str, name: str) -> bool:
 
 
 def is_array(value: object) -> TypeGuard[Array]:
-    return isinstance(value, np.ndarray | np.generic) or target_of(value)[0] != "numpy"
+    return isinstance(value, _NUMPY) or target_of(value)[0] != "numpy"
 
 
 def holds_numbers(value: object) -> bool:

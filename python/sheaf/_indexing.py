@@ -2,25 +2,8 @@
 
 from numpy.typing import ArrayLike
 
-from sheaf import _native, tree
-from sheaf._arguments import MAX_DEPTH
-from sheaf._frameworks import is_array
+from sheaf import _native
 from sheaf._types import Array, Index, Tree
-
-
-def _is_array_like(value: object) -> bool:
-    """A list of numbers, nested or not, is an array and not a tree."""
-    for _ in range(MAX_DEPTH):
-        if not (isinstance(value, list) and value):
-            break
-        value = value[0]
-    return isinstance(value, int | float | list)
-
-
-def _flatten(x: object) -> tuple[list[tuple[str, Array]], tree.TreeDef]:
-    """The arrays, each after its path, and the structure around them."""
-    arrays, treedef = tree.flatten(x, _is_array_like)
-    return list(zip(treedef._paths(), arrays, strict=True)), treedef
 
 
 def getitem(x: object, index: Index) -> Tree:
@@ -34,8 +17,7 @@ def getitem(x: object, index: Index) -> Tree:
         >>> sheaf.getitem({"x": np.array([5, 6, 7]), "y": np.array([1, 0, 1])}, [2, 0])
         {'x': array([7, 5]), 'y': array([1, 1])}
     """
-    arrays, treedef = _flatten(x)
-    return treedef.unflatten(_native.getitem(arrays, index))
+    return _native.getitem(x, index)
 
 
 def setitem(x: object, index: Index, value: object) -> Tree:
@@ -46,12 +28,7 @@ def setitem(x: object, index: Index, value: object) -> Tree:
         index: Any of NumPy's indices.
         value: One array or number for all the leaves, or a tree of the same structure as `x`.
     """
-    arrays, treedef = _flatten(x)
-    if is_array(x) or is_array(value) or _is_array_like(value):
-        values = [value] * len(arrays)
-    else:
-        values = treedef._parts_of(value)
-    return treedef.unflatten(_native.setitem(arrays, index, values))
+    return _native.setitem(x, index, value)
 
 
 def cond_take(x: object, mask: ArrayLike) -> tuple[Tree, Array]:
@@ -61,6 +38,4 @@ def cond_take(x: object, mask: ArrayLike) -> tuple[Tree, Array]:
         x: An array of NumPy, PyTorch or JAX, or a tree of them.
         mask: True at the elements to take.
     """
-    arrays, treedef = _flatten(x)
-    values, indices = _native.cond_take(arrays, mask)
-    return treedef.unflatten(values), indices
+    return _native.cond_take(x, mask)

@@ -1,6 +1,7 @@
 """Batches of samples that are already in memory."""
 
 import datetime
+import functools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -50,6 +51,8 @@ def collate(
         >>> batch["ids"].tolist(), batch["ids_mask"].tolist()
         ([[5, 6, 7], [8, 0, 0]], [[True, True, True], [True, False, False]])
     """
+    if spec is None and pad is None and cast is None and to in ("numpy", "torch"):
+        return _with_no_options(to)(samples)
     return Collate(spec=spec, pad=pad, cast=cast, to=to)(samples)
 
 
@@ -96,7 +99,14 @@ class Collate:
         return _restore(batch, listed)
 
 
+@functools.cache
+def _with_no_options(to: Framework) -> Collate:
+    return Collate(to=to)
+
+
 def _listed(samples: Any) -> list[Any]:
+    if type(samples) is list and samples:
+        return samples.copy()
     if isinstance(samples, str | bytes | Mapping) or not np.iterable(samples):
         raise SheafTypeError(f"expected a list of samples, found {type(samples).__name__}")
     if not (listed := list(samples)):

@@ -1,7 +1,6 @@
 """Descriptions of arrays: a shape, a dtype and perhaps bounds."""
 
 import math
-import secrets
 from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self
@@ -14,7 +13,7 @@ from sheaf._arguments import integer, unsigned
 from sheaf._frameworks import dtype_name, holds_numbers, is_array, numpy_dtype, require
 from sheaf._types import Array, ArrowSchema, Device, DType, Framework, NumpyArray, NumpyDType, Tree, Value
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
-from sheaf.tree._walk import map_naming_paths
+from sheaf.tree._walk import at_leaf
 
 if TYPE_CHECKING:
     import pyarrow
@@ -334,7 +333,14 @@ def spec_of(tree: object, from_dim: int = 0) -> Tree:
         >>> sheaf.spec_of({"x": np.zeros((8, 3))}, from_dim=1)
         {'x': Spec((3,), 'float64')}
     """
-    return map_naming_paths(lambda leaf: leaf if isinstance(leaf, Spec) else Spec.from_array(leaf, from_dim), tree)
+    leaves, structure = _native.flatten(tree, None)
+    specs: list[object] = []
+    try:
+        for leaf in leaves:
+            specs.append(leaf if isinstance(leaf, Spec) else Spec.from_array(leaf, from_dim))
+    except SheafError as error:
+        raise at_leaf(error, tree, len(specs)) from None
+    return structure.unflatten(specs)
 
 
 def validate(specs: object, tree: Value, from_dim: int = 0) -> Value:
@@ -345,13 +351,14 @@ def validate(specs: object, tree: Value, from_dim: int = 0) -> Value:
         tree: The values, nested alike.
         from_dim: How many axes in front, such as a batch's, may have any size.
     """
-
-    def check(spec: object, value: object) -> None:
-        if not isinstance(spec, Spec):
-            raise SheafTypeError(f"expected a Spec, found {type(spec).__name__}")
-        spec.validate(value, from_dim)
-
-    map_naming_paths(check, specs, tree)
+    leaves, structure = _native.flatten(specs, None)
+    for place, (spec, value) in enumerate(zip(leaves, structure.parts_of(tree), strict=True)):
+        try:
+            if not isinstance(spec, Spec):
+                raise SheafTypeError(f"expected a Spec, found {type(spec).__name__}")
+            spec.validate(value, from_dim)
+        except SheafError as error:
+            raise at_leaf(error, specs, place) from None
     return tree
 
 
@@ -391,7 +398,7 @@ def _element_name(dtype: DType) -> str:
 
 
 def _sizes(sizes: Any) -> Iterable[object]:
-    return sizes if np.iterable(sizes) else [integer(sizes, "a shape")]
+    return sizes if type(sizes) is tuple or np.iterable(sizes) else [integer(sizes, "a shape")]
 
 
 def _shape(shape: Shape) -> list[int | None]:
@@ -402,5 +409,5 @@ def _outer_dims(dims: Dims) -> list[int]:
     return [] if dims is None else [unsigned(size, "a dimension") for size in _sizes(dims)]
 
 
-def _seed(seed: int | None) -> int:
-    return secrets.randbits(64) if seed is None else unsigned(seed, "a seed", bits=64)
+def _seed(seed: int | None) -> int | None:
+    return None if seed is None else unsigned(seed, "a seed", bits=64)

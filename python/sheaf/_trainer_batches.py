@@ -1,6 +1,7 @@
 """Makes a loader's batch into the arguments of one of transformers' models."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -57,6 +58,9 @@ class ToModelInputs:
     def __post_init__(self) -> None:
         check_transform(self.then)
         self._then_takes_rng = self.then is not None and takes_rng(self.then)
+        if not self._then_takes_rng:
+            # Making a generator for each batch would cost more than the rest of this transform.
+            self.__signature__ = inspect.signature(self._inputs)
 
     def __call__(self, batch: Arrays, rng: np.random.Generator | None = None) -> Batch:
         inputs = self._inputs(self.without_unusable_rows(batch))
@@ -109,12 +113,17 @@ class ToModelInputs:
         source = self._label() or ("input_ids" if self.causal else None)
         if source is None:
             return
-        labels = inputs[source].clone() if source == "input_ids" else inputs.pop(source)
-        inputs["labels"] = labels
+        labels = inputs[source] if source == "input_ids" else inputs.pop(source)
+        real = batch.get(f"{source}_mask")
         if not isinstance(labels, torch.Tensor):
+            inputs["labels"] = labels
             return
-        if f"{source}_mask" in batch:
-            labels[~batch[f"{source}_mask"]] = IGNORED
+        if real is not None:
+            real = real if real.ndim == labels.ndim else real[(..., *[None] * (labels.ndim - real.ndim))]
+            labels = torch.where(real, labels, IGNORED)
+        elif source == "input_ids":
+            labels = labels.clone()
+        inputs["labels"] = labels
         for name in (name for name in LEARNED_MASKS if name in inputs):
             learned = inputs[name] if name in self.kept else inputs.pop(name)
             if learned.shape == labels.shape:

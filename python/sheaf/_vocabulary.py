@@ -15,6 +15,29 @@ Nested: TypeAlias = list[Tree]
 _MOST_SHOWN = 20
 
 
+class _Values(list[Word]):
+    """A vocabulary's values, which keep their native copy and its index until they change."""
+
+    core: _native.CoreWords | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return list, (list(self),)
+
+
+def _dropping_core(name: str) -> Callable[..., object]:
+    def change(self: _Values, /, *args: object, **kwargs: object) -> object:
+        self.core = None
+        return getattr(list, name)(self, *args, **kwargs)
+
+    return change
+
+
+for _name in ("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort"):
+    setattr(_Values, _name, _dropping_core(_name))
+for _name in ("__delitem__", "__iadd__", "__imul__", "__setitem__"):
+    setattr(_Values, _name, _dropping_core(_name))
+
+
 class Vocabulary(Sequence[Word]):
     """Strings or integers, in the order of their codes. It is a sequence of its values, and equals a list of them.
 
@@ -60,7 +83,7 @@ class Vocabulary(Sequence[Word]):
                 f"a vocabulary lists its values in the order of their codes, found {type(values).__name__}"
             )
         else:
-            self.values = [_word(value) for value in values]
+            self.values = _Values(map(_word, values))
         self.reserved = whole_number(reserved, "reserved", 0, 2**32 - 1)
         self.unknown = None if unknown is None else whole_number(unknown, "unknown", -(2**63), 2**63 - 1)
         self.min_count = whole_number(min_count, "min_count", 1, 2**63 - 1)
@@ -71,7 +94,25 @@ class Vocabulary(Sequence[Word]):
     def _of(cls, attributes: Mapping[str, object]) -> Self:
         vocabulary = cls()
         vars(vocabulary).update(attributes)
+        vocabulary._keep_values()
         return vocabulary
+
+    def __setstate__(self, attributes: Mapping[str, object]) -> None:
+        vars(self).update(attributes)
+        self._keep_values()
+
+    def _keep_values(self) -> None:
+        if type(self.values) is list:
+            self.values = _Values(self.values)
+
+    def _words(self) -> _native.CoreWords | None:
+        """None for `"auto"`. The native module asks."""
+        if not isinstance(self.values, _Values):
+            # A list that was assigned may change with no notice.
+            return None if isinstance(self.values, str) else _native.CoreWords(list(self.values))
+        if self.values.core is None:
+            self.values.core = _native.CoreWords(self.values)
+        return self.values.core
 
     def _known(self) -> list[Word]:
         if isinstance(self.values, str):

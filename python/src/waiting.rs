@@ -34,6 +34,15 @@ pub fn patiently<T: Send + 'static>(
     }
 }
 
+/// Small work ends before an interrupt would be noticed, so it stays on this thread.
+pub fn patiently_unless<T: Send + 'static>(
+    is_small: bool,
+    py: Python<'_>,
+    work: impl FnOnce() -> sheaf::Result<T> + Send + 'static,
+) -> Result<T> {
+    if is_small { Ok(py.detach(|| sheaf::on_this_thread(work))?) } else { patiently(py, work) }
+}
+
 /// Repeats `wait` until it says yes. The GIL is kept if it does so at once: another thread could hold it for milliseconds.
 pub fn until_ready<T: Send>(
     py: Python<'_>,

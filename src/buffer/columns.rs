@@ -7,7 +7,7 @@ use crate::column::{ColumnPath, with_parents};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::spec::Spec;
-use crate::tensor::{DType, Index, Selector, Tensor, byte_size};
+use crate::tensor::{DType, Index, Selector, Tensor, TensorBytes, byte_size};
 use crate::tree::{Path, Tree};
 
 /// Nested arrays in memory of their own. A read copies, and a write is in place.
@@ -86,18 +86,37 @@ impl Buffer {
         let selector = Selector::new(index)?;
         self.places.try_map(|path, &place| {
             let StoredArray { dtype, shape, bytes } = &self.columns[place];
-            selector.select(shape).and_then(|chosen| chosen.read(*dtype, bytes)).map_err(|error| path.blame(error))
+            selector.read(*dtype, shape, bytes).map_err(|error| path.blame(error))
         })
     }
 
-    /// As [`Self::getitem`], with the first `axes` axes of each array, which it must have, taken as one.
-    pub(super) fn getitem_merged(&self, axes: usize, index: &[Index]) -> Result<Tree<Tensor>> {
+    /// The leaves of [`Self::getitem`], with the first `axes` axes of each array, which it must have, taken as one.
+    pub(super) fn getitem_merged(&self, axes: usize, index: &[Index]) -> Result<Vec<Tensor>> {
         let selector = Selector::new(index)?;
-        self.places.try_map(|_, &place| {
-            let StoredArray { dtype, shape, bytes } = &self.columns[place];
-            let merged = [&[shape[..axes].iter().product()], &shape[axes..]].concat();
-            selector.select(&merged)?.read(*dtype, bytes)
-        })
+        let read = |StoredArray { dtype, shape, bytes }: &StoredArray| {
+            selector.read(*dtype, &[&[shape[..axes].iter().product()], &shape[axes..]].concat(), bytes)
+        };
+        self.columns.iter().map(read).collect()
+    }
+
+    /// Its structure, with each array's place in the order of the leaves.
+    #[doc(hidden)]
+    pub fn places(&self) -> &Tree<usize> {
+        &self.places
+    }
+
+    /// Writes one row of the arrays at these places, if each value has just its row's dtype and shape. Says whether.
+    #[doc(hidden)]
+    pub fn try_set_row(&mut self, row: usize, values: &[(usize, TensorBytes)]) -> bool {
+        let fits = values.iter().all(|(place, value)| {
+            let StoredArray { dtype, shape, .. } = &self.columns[*place];
+            *dtype == value.dtype
+                && shape.split_first().is_some_and(|(&rows, inner)| row < rows && inner == value.shape)
+        });
+        for (place, TensorBytes { bytes, .. }) in values.iter().filter(|_| fits) {
+            self.columns[*place].bytes[row * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
+        }
+        fits
     }
 
     pub(super) fn shapes(&self) -> Tree<&[usize]> {
@@ -167,7 +186,7 @@ fn match_keys<'a>(
     match (places, values) {
         (Tree::Leaf(place), Tree::Leaf(value)) => pairs.push((path.clone(), *place, value)),
         (Tree::Leaf(_), _) => return Err(path.blame(error!(Type, "expected an array, found a container or None"))),
-        _ if std::mem::discriminant(&values.map(|_| 0)) != std::mem::discriminant(places) => {
+        _ if values.kind().0 != places.kind().0 => {
             return Err(path.blame(error!(
                 Type,
                 "expected the structure {}",

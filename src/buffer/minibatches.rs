@@ -43,8 +43,8 @@ impl MinibatchOrder {
         self.rows.len().div_ceil(self.size)
     }
 
-    /// The batch at `position`, which is below [`Self::count`].
-    pub fn read(&self, buffer: &Buffer, position: usize) -> Result<Tree<Tensor>> {
+    /// The leaves of the batch at `position`, which is below [`Self::count`].
+    pub fn read(&self, buffer: &Buffer, position: usize) -> Result<Vec<Tensor>> {
         let rows = self.rows.chunks(self.size).nth(position).unwrap_or_default();
         buffer.getitem_merged(self.axes, &[Tensor::new([rows.len()], rows)?.into()])
     }
@@ -71,7 +71,7 @@ impl Buffer {
         seed: Option<u64>,
     ) -> Result<impl ExactSizeIterator<Item = Result<Tree<Tensor>>>> {
         let order = MinibatchOrder::new(self, size, axes, seed)?;
-        Ok((0..order.count()).map(move |position| order.read(self, position)))
+        Ok((0..order.count()).map(move |position| self.places().unflatten(order.read(self, position)?)))
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow_array::ArrayRef;
 
+use super::contents::Contents;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Role};
@@ -27,7 +28,7 @@ use crate::tensor::{Element, Tensor};
 pub struct Batch {
     pub(super) layout: Arc<Layout>,
     pub(super) rows: usize,
-    pub(super) values: Vec<Values>,
+    pub(super) values: Contents,
     /// What each of the values is, once any has been inserted or removed. Until then they are the layout's outputs.
     pub(super) changed: Option<Vec<Entry>>,
     pub(crate) tally: Tally,
@@ -174,8 +175,8 @@ impl Batch {
     }
 
     /// The arrays alone, in the order of [`Self::iter`].
-    pub fn into_values(self) -> Vec<Values> {
-        self.values
+    pub fn into_values(mut self) -> Vec<Values> {
+        std::mem::take(&mut self.values)
     }
 
     /// The array at a path.
@@ -200,6 +201,9 @@ impl Batch {
 
     /// The bytes of its tensors.
     pub(crate) fn bytes(&self) -> usize {
+        if let Some((whole, _)) = self.as_part() {
+            return whole.bytes() * self.rows / whole.rows;
+        }
         let size = |values: &Values| match values {
             Values::Tensor(tensor) => tensor.buffer().len(),
             Values::Text(text) => text.get_buffer_memory_size(),

@@ -9,7 +9,6 @@ use super::{lengths, stored_padding};
 use crate::error::{Error, Result};
 use crate::layout::{Axis, Column, FillRule, Layout, Partition};
 use crate::spec::SpecType;
-use crate::tensor::DType;
 
 /// Decoded rows, numbered from 0 across chunks. An error about one carries that number as its row.
 pub(crate) struct Chunks {
@@ -48,19 +47,13 @@ impl Chunks {
     /// Makes single rows quicker to gather at random, if that takes at most `room` more bytes.
     pub fn for_shuffling(self, layout: &Layout, room: u64) -> Result<Self> {
         let mut widths = vec![None; layout.readings.len()];
-        for column in layout.columns.iter().filter(|column| self.is_plain(layout, column)) {
-            widths[column.reading] = layout.outputs[column.output].dtype().map(DType::width);
+        for column in layout.columns.iter().filter(|column| column.is_scalar(layout)) {
+            if let SpecType::Tensor(dtype) = layout.readings[column.reading].leaf.content {
+                widths[column.reading] = Some(dtype.width());
+            }
         }
-        let records = Records::new(&self.views, &widths, &Vec::from_iter(self.rows.sizes()), room)?;
+        let records = Records::new(&self.views, &widths, &self.has_nulls, &Vec::from_iter(self.rows.sizes()), room)?;
         Ok(Self { records, ..self })
-    }
-
-    /// Whether a column is one number a row with nothing to mask or convert.
-    pub(super) fn is_plain(&self, layout: &Layout, column: &Column) -> bool {
-        let reading = &layout.readings[column.reading];
-        let is_one = reading.depth == 0 && reading.cell_len() == 1 && layout.pack().is_none();
-        let is_number = matches!(reading.leaf.content, SpecType::Tensor(_));
-        is_one && is_number && !column.mask && column.converter.is_none() && !self.has_nulls[column.reading]
     }
 
     /// The rows of all, end to end, with no copy of their values.

@@ -3,9 +3,12 @@
 use std::ops::Range;
 
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::ArrowNativeType;
 use arrow::util::bit_chunk_iterator::BitChunks;
 
 use super::place::EDGE_COPY;
+use crate::memory::typed_mut;
+use crate::tensor::Number;
 
 /// Visits each null among `flags`, counted from the first of them, until `visit` fails.
 pub(super) fn for_each_null<E>(
@@ -26,6 +29,22 @@ pub(super) fn for_each_null<E>(
         }
     }
     Ok(())
+}
+
+/// Puts `element` in place of each value whose flag is 0. It has no branch, since nulls cannot be predicted.
+pub(super) fn fill_nulls(values: &mut [u8], flags: &[u8], element: &[u8]) {
+    fn select<T: ArrowNativeType + Number>(values: &mut [u8], flags: &[u8], element: &[u8]) {
+        let element = T::load(element);
+        for (value, &flag) in typed_mut::<T>(values).iter_mut().zip(flags) {
+            *value = std::hint::select_unpredictable(flag == 0, element, *value);
+        }
+    }
+    match element.len() {
+        1 => select::<u8>(values, flags, element),
+        2 => select::<u16>(values, flags, element),
+        4 => select::<u32>(values, flags, element),
+        _ => select::<u64>(values, flags, element),
+    }
 }
 
 /// Gives each unset flag's value that of the nearest set one along an axis, and the earlier in a tie.

@@ -2,6 +2,7 @@
 
 mod batch;
 mod chunks;
+mod contents;
 mod decoded;
 mod generated;
 mod lengths;
@@ -118,7 +119,11 @@ pub(crate) fn collate(
         match survey {
             ColumnSurvey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
             ColumnSurvey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
-            ColumnSurvey::Plain(numbers) => tensors.push(numbers.gather()?),
+            ColumnSurvey::Scalars(numbers) => {
+                if !numbers.gather(&mut tensors)? {
+                    numbers.write(&numbers.trace(&mut cut)?, &mut tensors)?;
+                }
+            }
             ColumnSurvey::Decoded(cells) => cells.write(selection, source_of, &mut tally, &mut tensors)?,
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
@@ -136,12 +141,12 @@ pub(crate) fn collate(
     }
     tally.cut =
         cut.iter().zip(rows.picks).filter(|(cut, pick)| **cut && (pick.slot as usize) < selection.real).count() as u64;
-    Ok(Batch { layout: layout.clone(), rows: rows.slots, values, changed: None, tally })
+    Ok(Batch { layout: layout.clone(), rows: rows.slots, values: values.into(), changed: None, tally })
 }
 
 /// One column of a batch, measured but not yet written.
 enum ColumnSurvey<'a> {
-    Plain(NumberColumn<'a>),
+    Scalars(NumberColumn<'a>),
     Traced(NumberColumn<'a>, Rc<Trace>),
     Text(text::TextSize),
     Decoded(decoded::DecodedColumn<'a>),
@@ -154,7 +159,7 @@ impl<'a> ColumnSurvey<'a> {
         }
         match NumberColumn::new(rows, column) {
             None => text::TextSize::of(rows, column, cut).map(Self::Text),
-            Some(numbers) if numbers.is_plain() => Ok(Self::Plain(numbers)),
+            Some(numbers) if numbers.is_scalar() => Ok(Self::Scalars(numbers)),
             Some(numbers) if let Some(Self::Traced(_, trace)) = twin => Ok(Self::Traced(numbers, trace.clone())),
             Some(numbers) => numbers.trace(cut).map(|trace| Self::Traced(numbers, trace.into())),
         }
@@ -170,7 +175,7 @@ impl<'a> ColumnSurvey<'a> {
 
     fn bytes(&self) -> usize {
         match self {
-            Self::Plain(numbers) => numbers.plain_bytes(),
+            Self::Scalars(numbers) => numbers.scalar_bytes(),
             Self::Traced(numbers, trace) => trace.cells().saturating_mul(numbers.cell_bytes()),
             Self::Text(size) => size.bytes(),
             Self::Decoded(cells) => cells.bytes(),

@@ -1,6 +1,6 @@
 //! Makes the values, mask, offsets and lengths of one column of numbers.
 
-use super::missing::{fill_from_edges, for_each_null};
+use super::missing::{fill_from_edges, fill_nulls, for_each_null};
 use super::place::{CellCopy, Run, fill, place, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
@@ -30,17 +30,17 @@ impl<'a> NumberColumn<'a> {
         Some(Self { rows, column, reading, views: &rows.chunks.views[column.reading], from, to })
     }
 
-    /// Whether it is one number a row with nothing to mask or convert, which needs no trace.
-    pub fn is_plain(&self) -> bool {
-        self.rows.chunks.is_plain(self.rows.layout, self.column)
+    /// Whether it is one number a row, which needs no trace.
+    pub fn is_scalar(&self) -> bool {
+        self.column.is_scalar(self.rows.layout)
     }
 
     fn has_nulls(&self) -> bool {
         self.rows.chunks.has_nulls[self.column.reading]
     }
 
-    pub fn plain_bytes(&self) -> usize {
-        self.rows.slots * self.to.width()
+    pub fn scalar_bytes(&self) -> usize {
+        self.rows.slots * self.cell_bytes()
     }
 
     /// The bytes that [`Self::write`] takes for each cell of a trace.
@@ -53,16 +53,53 @@ impl<'a> NumberColumn<'a> {
         Trace::new(self.rows, self.column, self.cell_bytes(), cut)
     }
 
-    /// The values of a plain column.
-    pub fn gather(&self) -> Result<Tensor> {
-        let mut block = Block::recycled(self.plain_bytes())?;
-        match self.to.width() {
-            1 => self.gather_as::<1>(&mut block),
-            2 => self.gather_as::<2>(&mut block),
-            4 => self.gather_as::<4>(&mut block),
-            _ => self.gather_as::<8>(&mut block),
+    /// Appends the arrays of a column of scalars, unless one is refused: then only a trace can tell which.
+    pub fn gather(&self, arrays: &mut Vec<Tensor>) -> Result<bool> {
+        let slots = self.rows.slots;
+        let mut values = Block::recycled(slots * self.from.width())?;
+        match self.from.width() {
+            1 => self.gather_as::<1>(&mut values),
+            2 => self.gather_as::<2>(&mut values),
+            4 => self.gather_as::<4>(&mut values),
+            _ => self.gather_as::<8>(&mut values),
         }
-        Tensor::from_block(self.to, [&[self.rows.slots][..], &self.reading.cell].concat(), block)
+        let mask = (self.column.mask || self.has_nulls()).then(|| self.gather_flags()).transpose()?;
+        let nulls = mask.as_deref().filter(|mask| mask.contains(&0));
+        if let Some(converter) = self.column.converter {
+            // What lies under a null need not fit.
+            nulls.inspect(|mask| fill_nulls(&mut values, mask, &[0; 8][..self.from.width()]));
+            let stored = std::mem::replace(&mut values, Block::recycled(slots * self.to.width())?);
+            if !converter.run(&stored, &mut values) {
+                return Ok(false);
+            }
+        }
+        match (nulls, self.column.missing) {
+            (None, _) => {}
+            (Some(mask), FillRule::Fill(element)) => fill_nulls(&mut values, mask, &element[..self.to.width()]),
+            _ => return Ok(false),
+        }
+        let shape = |cell: &[usize]| [&[slots], cell].concat();
+        arrays.push(Tensor::from_block(self.to, shape(&self.reading.cell), values)?);
+        if let Some(mask) = mask.filter(|_| self.column.mask) {
+            let cell = if self.reading.by_element { &self.reading.cell[..] } else { &[] };
+            arrays.push(Tensor::from_block(DType::Bool, shape(cell), mask)?);
+        }
+        Ok(true)
+    }
+
+    /// A byte for each row, which is 0 for a null.
+    fn gather_flags(&self) -> Result<Block> {
+        let mut flags = Block::recycled(self.rows.slots)?;
+        match self.rows.chunks.records.as_ref().and_then(|records| records.flag_offsets[self.column.reading]) {
+            _ if !self.has_nulls() => flags.fill(1),
+            Some(offset) => flags.iter_mut().zip(&self.rows.records).for_each(|(flag, record)| *flag = record[offset]),
+            None => {
+                for (flag, place) in flags.iter_mut().zip(&self.rows.places) {
+                    *flag = self.views[place.chunk].is_valid(place.index).into();
+                }
+            }
+        }
+        Ok(flags)
     }
 
     fn gather_as<const N: usize>(&self, out: &mut [u8]) {

@@ -1,4 +1,4 @@
-//! The plain scalar columns of rows that are held, laid out row by row.
+//! The scalar columns of rows that are held, laid out row by row.
 //!
 //! A shuffled row then costs one cache miss for all of them, and not one for each.
 
@@ -18,17 +18,30 @@ const TILE_BYTES: usize = 16 << 10;
 pub(super) struct Records {
     /// For each reading that a record holds, its place there.
     pub offsets: Vec<Option<usize>>,
+    /// For each of those that has nulls, the place of a byte that is 1 for a value and 0 for a null.
+    pub flag_offsets: Vec<Option<usize>>,
     width: usize,
     chunks: Vec<Buffer>,
 }
 
 impl Records {
     /// `widths` has the bytes of a value of each reading that is to be held. None if they take more than `room`.
-    pub fn new(views: &[Vec<View>], widths: &[Option<usize>], rows: &[u64], room: u64) -> Result<Option<Self>> {
+    pub fn new(
+        views: &[Vec<View>],
+        widths: &[Option<usize>],
+        has_nulls: &[bool],
+        rows: &[u64],
+        room: u64,
+    ) -> Result<Option<Self>> {
         let (mut offsets, mut width) = (vec![None; widths.len()], 0);
         for (offset, own) in offsets.iter_mut().zip(widths) {
             *offset = own.map(|_| width);
             width += own.unwrap_or(0);
+        }
+        let mut flag_offsets = vec![None; widths.len()];
+        for reading in (0..widths.len()).filter(|&reading| widths[reading].is_some() && has_nulls[reading]) {
+            flag_offsets[reading] = Some(width);
+            width += 1;
         }
         let bytes = rows.iter().sum::<u64>().saturating_mul(width as u64);
         if widths.iter().flatten().count() < MIN_COLUMNS || bytes > room {
@@ -48,11 +61,17 @@ impl Records {
                         _ => spread::<8>(values, out, offset, width),
                     }
                 }
+                for (views, offset) in views.iter().zip(&flag_offsets) {
+                    let Some(offset) = *offset else { continue };
+                    for (record, row) in out.chunks_exact_mut(width).zip(tile * tile_rows..rows as usize) {
+                        record[offset] = views[chunk].is_valid(row).into();
+                    }
+                }
             }
             Ok(records.freeze(rows as usize * width))
         };
         let chunks = rows.par_iter().enumerate().map(of_chunk).collect::<Result<_>>()?;
-        Ok(Some(Self { offsets, width, chunks }))
+        Ok(Some(Self { offsets, flag_offsets, width, chunks }))
     }
 
     /// The record of each row, which is then on its way to the cache.

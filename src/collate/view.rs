@@ -175,6 +175,11 @@ impl View {
         Ok(Self { values, nulls, levels, text })
     }
 
+    #[inline(always)]
+    pub fn is_valid(&self, flag: usize) -> bool {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(flag))
+    }
+
     /// The lists along `axis` of one row: the row itself for axis 0, and one for each feature for axis 1.
     pub fn lists(&self, row: usize, axis: usize, visit: &mut impl FnMut(Range<usize>)) {
         self.lists_below(0, row, axis, visit);

@@ -10,6 +10,7 @@
 //! The description, the fingerprint, the cache's keys, pickles, fitting and a preparation are walks over the nodes.
 
 mod builder;
+mod cost;
 mod description;
 mod exec;
 mod filter;

@@ -144,6 +144,13 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    /// Whether it is one number a row, which a null can only replace with a fixed fill.
+    pub fn is_scalar(&self, layout: &Layout) -> bool {
+        let reading = &layout.readings[self.reading];
+        let is_one = reading.depth == 0 && reading.cell_len() == 1 && layout.pack().is_none();
+        is_one && matches!(reading.leaf.content, SpecType::Tensor(_)) && self.missing != FillRule::Edge
+    }
+
     /// The axis along which a window or a segment runs.
     pub fn time_axis(&self) -> Option<usize> {
         self.rules.iter().position(|rule| matches!(rule, Rule::Window { .. } | Rule::Segment))
@@ -212,6 +219,16 @@ impl Layout {
             Form::Packs(pack) => Some(pack),
             _ => None,
         }
+    }
+
+    /// Whether a row is the same in any batch, because nothing in it is padded or decoded.
+    pub fn has_unpadded_rows(&self) -> bool {
+        matches!(self.form, Form::Rows) && self.columns.iter().all(|own| own.rules.is_empty() && own.decoded.is_none())
+    }
+
+    /// The bytes of a row whose lists and strings are empty.
+    pub fn least_row_bytes(&self) -> usize {
+        least_row_bytes(&self.outputs)
     }
 
     /// Refuses a batch of `rows` that passes the limit however short its lists are.

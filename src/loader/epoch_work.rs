@@ -13,6 +13,9 @@ use crate::panics::catch_bug;
 use crate::plan::{Fragment, Picker, Plan, RankShare, Tail, Units};
 use crate::ranges::merge_near;
 
+/// Setting up for a batch of up to this size costs more than copying its rows.
+const SMALL_BATCH_BYTES: usize = 1 << 10;
+
 /// What all the work of one epoch on one rank refers to.
 pub(super) struct EpochWork {
     pub loader: Arc<LoaderInner>,
@@ -55,6 +58,11 @@ impl EpochWork {
 
     /// The batches of `steps`, all of which draw on just these pools.
     pub fn batches(&self, steps: Range<u64>, pools: Result<Vec<Pool>>) -> Vec<Result<Batch>> {
+        if let Ok([only]) = pools.as_deref()
+            && let Some(batches) = self.small_batches(steps.clone(), only)
+        {
+            return batches;
+        }
         let make = |step| {
             let pools = pools.as_ref().map_err(Clone::clone)?;
             catch_bug(|| match (self.share.recut(self.share.batch(step).0), &pools[..]) {
@@ -64,6 +72,24 @@ impl EpochWork {
             })
         };
         steps.map(make).collect()
+    }
+
+    /// Small batches of one size, with no padding, are collated as one. None for others, and after an error.
+    fn small_batches(&self, steps: Range<u64>, pool: &Pool) -> Option<Vec<Result<Batch>>> {
+        let (layout, rows) = (&self.data.layout, self.data.order.units_in_a_batch() as usize);
+        let is_small = layout.least_row_bytes().saturating_mul(rows) <= SMALL_BATCH_BYTES;
+        if !is_small || !layout.has_unpadded_rows() || self.data.tail == Tail::Pad || steps.end - steps.start < 2 {
+            return None;
+        }
+        let mut all = Vec::new();
+        for (batch, _) in steps.clone().map(|step| self.share.batch(step)) {
+            self.share.recut(batch).is_none().then_some(())?;
+            let picks = self.plan.select(batch, [(pool.number, &*pool.units, 0)].into_iter()).picks;
+            (picks.len() == rows).then(|| all.extend(picks.iter().map(|pick| pick.row)))?;
+        }
+        let position = |row| pool.units.rows.position(row);
+        let whole = catch_bug(|| self.collate(steps.start, BatchPicks::of_rows(all), &pool.chunks, position));
+        Some(whole.ok()?.into_parts(rows).map(Ok).collect())
     }
 
     fn batch(&self, step: u64, pools: &[Pool], chunks: &Chunks) -> Result<Batch> {

@@ -23,6 +23,7 @@ use epoch::EpochLog;
 pub use epoch::{Epoch, Stats};
 use epoch_work::EpochWork;
 pub use options::{LoaderOptions, Memory};
+pub use rows::RowReader;
 use state::ResumePoint;
 pub use state::State;
 pub use transform::{BatchKey, Task, Transform};

@@ -11,6 +11,7 @@ mod in_order;
 mod processor;
 mod region;
 mod remembered;
+mod this_thread;
 mod threads;
 mod try_map;
 
@@ -26,6 +27,7 @@ pub(crate) use processor::has_avx2;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
 pub(crate) use region::ALIGNMENT;
 pub(crate) use remembered::{Remembered, get_or_make};
+pub use this_thread::on_this_thread;
 pub(crate) use threads::{PerProcess, Threads};
 pub(crate) use try_map::try_map;
 

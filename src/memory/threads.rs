@@ -6,6 +6,7 @@ use rayon::ThreadPool;
 
 use super::Budget;
 use super::cores::own_cores;
+use super::this_thread::is_on_callers_thread;
 use crate::error::{Result, error};
 
 /// A value made on first use in each process.
@@ -92,6 +93,13 @@ impl Threads {
 
     /// Runs `work` with its parallel iterators on this pool, and waits for it.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        self.pool()?.install(work)
+        if !is_on_callers_thread() {
+            return self.pool()?.install(work);
+        }
+        let outer = Budget::current();
+        self.budget.make_current();
+        let result = work();
+        outer.make_current();
+        result
     }
 }

@@ -1,6 +1,7 @@
 //! A minimum and a maximum that broadcast over a spec's shape.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use arrow::buffer::NullBuffer;
 
@@ -56,6 +57,9 @@ impl Bounds {
 
     /// The bounds of a run of elements that repeats all through an array, unless they vary across a ragged axis.
     pub fn period(&self, shape: &[Option<usize>]) -> Option<Vec<(Scalar, Scalar)>> {
+        if self.minimum.shape().is_empty() && self.maximum.shape().is_empty() {
+            return Some(vec![self.at(&[])]);
+        }
         let varying = joint_shape(&self.minimum, &self.maximum).into_iter().skip_while(|&size| size == 1).count();
         let tail: Vec<usize> = shape[shape.len() - varying..].iter().copied().collect::<Option<_>>()?;
         Some((0..tail.iter().product()).map(|at| self.at(&unravel(at, &tail))).collect())
@@ -94,8 +98,27 @@ fn first_outside_period<T: Number + PartialOrd>(
     is_valid: &dyn Fn(usize) -> bool,
 ) -> Option<usize> {
     let period: Vec<_> = period.iter().map(|&(low, high)| T::nearest(low).0..=T::nearest(high).0).collect();
+    if all_within(values, &period) {
+        return None;
+    }
     let mut checks = values.chunks_exact(size_of::<T>()).zip(period.iter().cycle()).enumerate();
     checks.position(|(at, (bytes, range))| !range.contains(&T::load(bytes)) && is_valid(at))
+}
+
+/// It has no early exit and compares whole runs of bounds, so that it is vectorised.
+fn all_within<T: Number + PartialOrd>(values: &[u8], period: &[RangeInclusive<T>]) -> bool {
+    const RUN: usize = 64;
+    let is_within = |bytes: &[u8], low: T, high: T| (low <= T::load(bytes)) & (T::load(bytes) <= high);
+    if let [range] = period {
+        let (low, high) = (*range.start(), *range.end());
+        return values.chunks_exact(size_of::<T>()).fold(true, |all, bytes| all & is_within(bytes, low, high));
+    }
+    let repeated = period.iter().cycle().take(RUN.next_multiple_of(period.len()));
+    let (lows, highs): (Vec<T>, Vec<T>) = repeated.map(|range| (*range.start(), *range.end())).unzip();
+    values.chunks(lows.len() * size_of::<T>()).all(|run| {
+        let checks = run.chunks_exact(size_of::<T>()).zip(lows.iter().zip(&highs));
+        checks.fold(true, |all, (bytes, (&low, &high))| all & is_within(bytes, low, high))
+    })
 }
 
 fn bound(name: &str, shape: &[Option<usize>], dtype: DType, (sizes, values): Given) -> Result<Tensor> {

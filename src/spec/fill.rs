@@ -49,7 +49,11 @@ impl Spec {
         let (dtype, shape) = self.extent(outer_dims)?;
         let period = self.bounds.as_ref().filter(|_| !shape.contains(&0)).and_then(|bounds| bounds.period(&self.shape));
         let period = period.unwrap_or_else(|| vec![full_range(dtype)]);
-        let (mut ranges, mut random) = (period.iter().cycle(), Random::keyed(&[seed]));
+        let mut random = Random::keyed(&[seed]);
+        if let Some(ranges) = period.iter().map(finite_floats).collect::<Option<Vec<_>>>() {
+            return uniform_floats(dtype, shape, &ranges, random);
+        }
+        let mut ranges = period.iter().cycle();
         self.fill(outer_dims, &mut || match *ranges.next().expect("a period is not empty") {
             (Scalar::Int(low), Scalar::Int(high)) => match u64::try_from(high - low + 1) {
                 Ok(count) => Scalar::Int(low + i128::from(random.below(count))),
@@ -107,17 +111,48 @@ fn full_range(dtype: DType) -> (Scalar, Scalar) {
 
 fn float_between(low: f64, high: f64, dtype: DType, random: &mut Random) -> f64 {
     let value = match (low.is_finite(), high.is_finite()) {
-        (true, true) => {
-            // `high - low` could overflow.
-            let share = random.fraction();
-            low * (1.0 - share) + high * share
-        }
+        (true, true) => return uniform(low, high, random),
         (true, false) => low + exponential(random),
         (false, true) => high - exponential(random),
         (false, false) => normal(random),
     };
     let largest = float_format(dtype).1;
     value.clamp(-largest, largest).clamp(low, high)
+}
+
+/// Both ends are finite values of the dtype.
+#[inline(always)]
+fn uniform(low: f64, high: f64, random: &mut Random) -> f64 {
+    // `high - low` could overflow.
+    let share = random.fraction();
+    let value = low * (1.0 - share) + high * share;
+    // Unlike `clamp`, this cannot panic, and so is vectorised.
+    if value < low {
+        low
+    } else if value > high {
+        high
+    } else {
+        value
+    }
+}
+
+fn finite_floats(range: &(Scalar, Scalar)) -> Option<(f64, f64)> {
+    let &(Scalar::Float(low), Scalar::Float(high)) = range else { return None };
+    (low.is_finite() && high.is_finite()).then_some((low, high))
+}
+
+/// The usual bounds, such as an action's, with no choice to make for each element.
+fn uniform_floats(dtype: DType, shape: Vec<usize>, ranges: &[(f64, f64)], mut random: Random) -> Result<Tensor> {
+    let mut block = Block::recycled(byte_size(dtype, &shape)?)?;
+    with_number!(dtype, T => {
+        let targets = block.chunks_exact_mut(size_of::<T>());
+        let mut draw = |target, &(low, high): &(f64, f64)| T::nearest(uniform(low, high, &mut random).into()).0.store(target);
+        match ranges {
+            [range] => targets.for_each(|target| draw(target, range)),
+            _ => targets.zip(ranges.iter().cycle()).for_each(|(target, range)| draw(target, range)),
+        }
+    });
+    Tensor::from_block(dtype, shape, block)
 }
 
 fn exponential(random: &mut Random) -> f64 {

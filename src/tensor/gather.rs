@@ -38,6 +38,47 @@ pub(crate) fn gather<'a, Row>(
     }
 }
 
+/// Copies the rows of `width` bytes that lie side by side in `source` to `target`, one every `stride` bytes.
+pub(crate) fn scatter(source: &[u8], width: usize, target: &mut [u8], stride: usize) {
+    #[inline(always)]
+    fn each(source: &[u8], width: usize, target: &mut [u8], stride: usize, copy: impl Fn(&[u8], &mut [u8])) {
+        source.chunks_exact(width).zip(target.chunks_mut(stride)).for_each(|(from, to)| copy(from, &mut to[..width]));
+    }
+    let whole = |from: &[u8], to: &mut [u8]| to.copy_from_slice(from);
+    match width {
+        0 => {}
+        1 => each(source, 1, target, stride, whole),
+        2..=3 => each(source, width, target, stride, copy_ends::<2>),
+        4 => each(source, 4, target, stride, whole),
+        8 => each(source, 8, target, stride, whole),
+        5..=7 => each(source, width, target, stride, copy_ends::<4>),
+        9..=16 => each(source, width, target, stride, copy_ends::<8>),
+        17..=32 => each(source, width, target, stride, copy_ends::<16>),
+        33..=64 => each(source, width, target, stride, copy_ends::<32>),
+        65..=128 => each(source, width, target, stride, copy_ends::<64>),
+        _ => each(source, width, target, stride, whole),
+    }
+}
+
+/// Fills `target` with every `step`-th element of `source` from `first` on. An element has `N` bytes.
+pub(super) fn strided<const N: usize>(source: &[u8], first: usize, step: isize, target: &mut [u8]) {
+    let (source, target) = (source.as_chunks::<N>().0, target.as_chunks_mut::<N>().0);
+    let Some((last, target)) = target.split_last_mut() else { return };
+    let end = first.wrapping_add_signed(target.len() as isize * step);
+    *last = source[end];
+    // A step that is known when this is compiled becomes a shuffle of whole vectors.
+    match step {
+        0 => target.fill(*last),
+        -1 => target.iter_mut().zip(source[end..=first].iter().rev()).for_each(|(to, from)| *to = *from),
+        2 => target.iter_mut().zip(source[first..].as_chunks::<2>().0).for_each(|(to, from)| *to = from[0]),
+        1.. => target.iter_mut().zip(source[first..].chunks_exact(step as usize)).for_each(|(to, from)| *to = from[0]),
+        _ => {
+            let steps = source[..=first].rchunks_exact(step.unsigned_abs());
+            target.iter_mut().zip(steps).for_each(|(to, from)| *to = from[from.len() - 1]);
+        }
+    }
+}
+
 fn elements<'a, const N: usize, Row>(
     rows: &[Row],
     source: impl Fn(&Row) -> &'a [u8],
@@ -98,6 +139,18 @@ mod tests {
             gather(&rows, |&row| &source[row as usize * (width + gap)..], source.len(), width, &mut found);
             let expected = rows.iter().flat_map(|&row| &source[row as usize * (width + gap)..][..width]);
             assert!(found.iter().eq(expected), "width {width}, gap {gap}");
+        }
+    }
+
+    #[test]
+    fn scattering_is_the_reverse_of_gathering() {
+        let rows: Vec<usize> = (0..9).collect();
+        for (width, gap) in (0..140).flat_map(|width| [(width, 1), (width, 3)]) {
+            let source: Vec<u8> = (0..9 * width).map(|at| (at % 251) as u8).collect();
+            let (mut spread, mut found) = (vec![0; 9 * (width + gap)], vec![0; source.len()]);
+            scatter(&source, width, &mut spread, width + gap);
+            gather(&rows, |row| &spread[row * (width + gap)..], 0, width, &mut found);
+            assert_eq!(found, source, "width {width}, gap {gap}");
         }
     }
 

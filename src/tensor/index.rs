@@ -84,12 +84,14 @@ impl Index {
 }
 
 /// A mask of bools as bits, which is cheap to apply to many tensors of its shape.
-pub(crate) struct Mask<'a> {
+#[derive(Debug)]
+pub struct Mask<'a> {
     shape: &'a [usize],
     bits: BooleanBuffer,
 }
 
 impl<'a> Mask<'a> {
+    /// An error unless it is of bools.
     pub fn new(mask: &'a Tensor) -> Result<Self> {
         if mask.dtype != DType::Bool {
             bail!(Type, "expected a mask of bool, found one of {}", mask.dtype);
@@ -128,7 +130,12 @@ impl Tensor {
         Ok((mask.apply(self)?, mask.positions()?))
     }
 
-    pub(crate) fn select(&self, selector: &Selector) -> Result<Self> {
+    /// [`Self::getitem`] with an index that serves many tensors.
+    #[doc(hidden)]
+    pub fn select(&self, selector: &Selector) -> Result<Self> {
+        if let Some(rows) = selector.take_rows(self.dtype, &self.shape, &self.data) {
+            return rows;
+        }
         let (selection, width) = (selector.select(&self.shape)?, self.dtype.width());
         let Some(run) = selection.only_run() else {
             return selection.read(self.dtype, &self.data);
@@ -137,7 +144,9 @@ impl Tensor {
         Ok(Self { shape: selection.shape().to_vec(), data, ..*self })
     }
 
-    pub(crate) fn assign(&self, selector: &Selector, value: &Self) -> Result<Self> {
+    /// [`Self::setitem`] with an index that serves many tensors.
+    #[doc(hidden)]
+    pub fn assign(&self, selector: &Selector, value: &Self) -> Result<Self> {
         let selection = selector.select(&self.shape)?;
         let write = selection.prepare_write(value.clone().cast(self.dtype)?)?;
         let mut block = Block::recycled(self.data.len())?;

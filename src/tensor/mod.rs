@@ -16,10 +16,9 @@ use arrow_array::ArrayRef;
 pub use convert::Scalar;
 pub(crate) use convert::{Converter, Number, with_number};
 pub use dtype::{DType, Element};
-pub(crate) use gather::{CACHE_LINE, gather, prefetch_row};
-pub use index::Index;
-pub(crate) use index::Mask;
-pub(crate) use selector::Selector;
+pub(crate) use gather::{CACHE_LINE, gather, prefetch_row, scatter};
+pub use index::{Index, Mask};
+pub use selector::Selector;
 
 use crate::error::{Result, bail};
 use crate::memory::{ALIGNMENT, Block};
@@ -39,6 +38,17 @@ pub struct Tensor {
     data: Buffer,
     /// Whether `data` was made for a tensor, rather than being memory that has another owner.
     is_own: bool,
+}
+
+/// A tensor in memory that is borrowed, and need not be aligned.
+#[derive(Clone, Copy, Debug)]
+pub struct TensorBytes<'a> {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: &'a [usize],
+    /// Its elements in row-major order.
+    pub bytes: &'a [u8],
 }
 
 /// Equal in dtype, in shape and bit for bit.
@@ -71,6 +81,14 @@ impl Tensor {
     /// A tensor of freshly written bytes. Unlike [`Self::from_buffer`]'s, it reaches Python with no copy.
     pub(crate) fn from_block(dtype: DType, shape: impl Into<Vec<usize>>, block: Block) -> Result<Self> {
         Ok(Self { is_own: true, ..Self::from_buffer(dtype, shape, block.freeze())? })
+    }
+
+    /// A tensor of which `write` writes every byte, or else gives None.
+    #[doc(hidden)]
+    pub fn written(dtype: DType, shape: Vec<usize>, write: impl FnOnce(&mut [u8]) -> Option<()>) -> Option<Self> {
+        let mut block = Block::recycled(byte_size(dtype, &shape).ok()?).ok()?;
+        write(&mut block)?;
+        Self::from_block(dtype, shape, block).ok()
     }
 
     /// A tensor with one value everywhere, which must fit `dtype`.
@@ -146,6 +164,23 @@ impl Tensor {
             return Err(error);
         }
         Self::from_block(dtype, self.shape.clone(), block)
+    }
+
+    /// A copy of its bytes as equal parts, each of which starts at a multiple of 64: a row of `uint8` for each.
+    #[doc(hidden)]
+    pub fn aligned_parts(&self, count: usize) -> Result<Self> {
+        let width = self.data.len() / count;
+        let stride = width.max(1).next_multiple_of(ALIGNMENT);
+        let mut block = Block::recycled(count * stride)?;
+        scatter(&self.data, width, &mut block, stride);
+        Self::from_block(DType::UInt8, [count, stride], block)
+    }
+
+    /// Some of the items along its first axis, with no copy.
+    pub(crate) fn rows(&self, rows: std::ops::Range<usize>) -> Self {
+        let width = self.data.len() / self.shape[0].max(1);
+        let data = self.data.slice_with_length(rows.start * width, rows.len() * width);
+        Self { dtype: self.dtype, shape: [&[rows.len()], &self.shape[1..]].concat(), data, is_own: false }
     }
 
     /// The same tensor in 64-byte aligned memory that nothing else refers to. It copies only if it must.

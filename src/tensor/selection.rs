@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrow::buffer::ScalarBuffer;
 
+use super::gather::strided;
 use super::kernels::{ByteRows, MAX_ROW_BYTES};
 use super::{DType, Tensor, byte_size};
 use crate::error::{Result, bail};
@@ -41,6 +42,14 @@ impl ElementSelection {
         while let Some(axis) = axes.pop_if(|axis| axis.step == run as isize) {
             run *= axis.len;
         }
+        // An axis that goes on where the one below it ends makes one long axis with it.
+        axes.dedup_by(|inner, outer| {
+            let is_joined = outer.step == inner.step * inner.len as isize;
+            if is_joined {
+                *outer = StridedAxis { len: outer.len * inner.len, step: inner.step };
+            }
+            is_joined
+        });
         Self { shape, first, outer: Vec::new(), table: None, scale: 0, inner: axes, run }
     }
 
@@ -100,7 +109,7 @@ impl ElementSelection {
             return Tensor::from_block(dtype, self.shape.clone(), Block::recycled(0)?);
         }
         let run_bytes = self.run * width;
-        let in_rows = self.in_rows().filter(|_| run_bytes <= MAX_ROW_BYTES);
+        let in_rows = self.in_rows().filter(|_| self.table.is_some() && run_bytes <= MAX_ROW_BYTES);
         if let Some(positions) = in_rows.as_ref().and_then(Self::only_table) {
             return ByteRows::new(&source[self.first * width..], run_bytes).tensor_at(&positions, dtype, &self.shape);
         }
@@ -137,8 +146,28 @@ impl ElementSelection {
         outcome.and_then(|()| take(positions))
     }
 
-    /// For runs that are long, or that are no rows of the source, as in `x[:, 1:]`.
+    /// For slices, and for runs that are long or that are no rows of the source.
     fn copy_runs(&self, width: usize, source: &[u8], target: &mut [u8]) {
+        let copy = match self.run * width {
+            1 => strided::<1>,
+            2 => strided::<2>,
+            4 => strided::<4>,
+            8 => strided::<8>,
+            16 => strided::<16>,
+            _ => return self.copy_each_run(width, source, target),
+        };
+        let is_strided = |(last, _): &(&StridedAxis, _)| self.table.is_none() && last.step % self.run as isize == 0;
+        let Some((last, above)) = self.inner.split_last().filter(is_strided) else {
+            return self.copy_each_run(width, source, target);
+        };
+        let mut lines = target.chunks_exact_mut(last.len * self.run * width);
+        walk(above, self.first, &mut |start| {
+            let line = lines.next().expect("the target has the selection's size");
+            copy(&source[start % self.run * width..], start / self.run, last.step / self.run as isize, line);
+        });
+    }
+
+    fn copy_each_run(&self, width: usize, source: &[u8], target: &mut [u8]) {
         let mut targets = target.chunks_exact_mut(self.run * width);
         self.for_each_run(|run| {
             let target = targets.next().expect("the target has the selection's size");
@@ -164,6 +193,9 @@ impl ElementSelection {
 
     /// Does all that can fail in writing `value` to the chosen elements.
     pub fn prepare_write(self, value: Tensor) -> Result<Write> {
+        if value.shape == self.shape {
+            return Ok(Write { values: value, selection: self });
+        }
         let ones = value.shape.iter().take_while(|&&size| size == 1).count();
         let varying = value.shape[ones..].to_vec();
         if Self::broadcast(&varying, &self.shape).is_err() {
@@ -200,6 +232,13 @@ impl Write {
     /// Writes in row-major order, so the last of several values for one position stays.
     pub fn apply(&self, target: &mut [u8]) {
         let (values, width) = (self.values.data.as_slice(), self.values.dtype.width());
+        let run_bytes = self.selection.run * width;
+        if run_bytes > 0 && values.len().is_multiple_of(run_bytes) {
+            let mut runs = values.chunks_exact(run_bytes).cycle();
+            return self.selection.for_each_run(|run| {
+                target[run.start * width..][..run_bytes].copy_from_slice(runs.next().expect("a value is not empty"));
+            });
+        }
         let mut unused = values;
         self.selection.for_each_run(|run| {
             let mut unwritten = &mut target[run.start * width..run.end * width];

@@ -1,5 +1,6 @@
 //! NumPy's rules for which elements an index chooses.
 
+use super::kernels::{ByteRows, MAX_ROW_BYTES};
 use super::positions::{packed, true_positions};
 use super::selection::{ElementSelection, StridedAxis};
 use super::{DType, Index, Tensor, byte_size};
@@ -8,8 +9,10 @@ use crate::limits::MAX_DEPTH;
 use crate::memory::{Block, typed, typed_mut, with_best_instructions};
 
 /// An index whose masks and arrays have been scanned, so that it is cheap to apply to many shapes.
-pub(crate) struct Selector(Vec<Item>);
+#[derive(Debug)]
+pub struct Selector(Vec<Item>);
 
+#[derive(Debug)]
 enum Item {
     Int(i64),
     Slice(Option<i64>, Option<i64>, i64),
@@ -57,6 +60,7 @@ impl Item {
 }
 
 impl Selector {
+    /// An error if it fits no shape.
     pub fn new(index: &[Index]) -> Result<Self> {
         if index.iter().filter(|item| matches!(item, Index::Ellipsis)).count() > 1 {
             bail!(Index, "an index can have only one ellipsis");
@@ -64,8 +68,27 @@ impl Selector {
         index.iter().map(Item::new).collect::<Result<_>>().map(Self)
     }
 
+    /// A copy of what it chooses from the bytes of a tensor.
+    pub(crate) fn read(&self, dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {
+        self.take_rows(dtype, shape, bytes).unwrap_or_else(|| self.select(shape)?.read(dtype, bytes))
+    }
+
+    /// The commonest index, one list of rows, goes straight to `take`. None for any other.
+    pub(super) fn take_rows(&self, dtype: DType, shape: &[usize], bytes: &[u8]) -> Option<Result<Tensor>> {
+        let [Item::Positions { positions, least: 0.., most }] = &self.0[..] else { return None };
+        let (&rows, inner) = shape.split_first().filter(|_| positions.shape.len() == 1)?;
+        let width = bytes.len().checked_div(rows).filter(|width| (1..=MAX_ROW_BYTES).contains(width))?;
+        (0..rows as i64).contains(most).then(|| {
+            ByteRows::new(bytes, width).tensor_at(
+                &positions.data.clone().into(),
+                dtype,
+                &[&positions.shape, inner].concat(),
+            )
+        })
+    }
+
     /// What the index chooses from a tensor of `shape`.
-    pub fn select(&self, shape: &[usize]) -> Result<ElementSelection> {
+    pub(crate) fn select(&self, shape: &[usize]) -> Result<ElementSelection> {
         let taken: usize = self.0.iter().map(Item::axes_taken).sum();
         let Some(untaken) = shape.len().checked_sub(taken) else {
             bail!(Index, "too many indices: {taken} for the shape {shape:?}");

@@ -139,7 +139,26 @@ impl<T> Tree<T> {
 
     /// The leaves.
     pub fn leaves(&self) -> Vec<&T> {
-        self.flatten().0
+        let mut leaves = Vec::new();
+        self.push_leaves(&mut leaves);
+        leaves
+    }
+
+    fn push_leaves<'a>(&'a self, leaves: &mut Vec<&'a T>) {
+        fn sorted<K: Ord, V>(entries: &[(K, V)]) -> Vec<&V> {
+            let mut entries = Vec::from_iter(entries);
+            entries.sort_by(|a, b| a.0.cmp(&b.0));
+            entries.into_iter().map(|(_, child)| child).collect()
+        }
+        let children = match self {
+            Self::Leaf(leaf) => return leaves.push(leaf),
+            Self::None | Self::Static(_) => return,
+            Self::List(items) | Self::Tuple(items) => items.iter().collect(),
+            Self::NamedTuple(_, fields) => fields.iter().map(|(_, child)| child).collect(),
+            Self::Dict(entries) => sorted(entries),
+            Self::Namespace(fields) => sorted(fields),
+        };
+        children.into_iter().for_each(|child| child.push_leaves(leaves));
     }
 
     /// The leaves, each with its path.
@@ -183,7 +202,7 @@ impl<T> Tree<T> {
     }
 
     /// What tells this container from others, besides its children.
-    fn kind(&self) -> (u8, &str) {
+    pub(crate) fn kind(&self) -> (u8, &str) {
         match self {
             Self::Leaf(_) => (0, ""),
             Self::None => (1, ""),

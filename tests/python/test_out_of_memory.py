@@ -14,7 +14,9 @@ import resource, sys
 import numpy as np, sheaf
 
 {setup}
-list(sheaf.Loader({{"x": [1, 2]}}, 1, threads=2))
+# Threads take address space, and only data that is not small starts them.
+data = sheaf.Dataset({{"x": np.zeros(50_000)}})
+list(sheaf.Loader(data, len(data) // 2, threads=2))
 with open("/proc/self/status") as status:
     cap = next(int(line.split()[1]) << 10 for line in status if line.startswith("VmSize")) + (256 << 20)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

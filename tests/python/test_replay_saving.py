@@ -152,3 +152,27 @@ def test_what_is_no_save_of_this_version_is_refused(tmp_path):
             ReplayBuffer.load(tmp_path)
     with pytest.raises(sheaf.errors.SheafOSError, match=r"steps\.parquet"):
         example().save(tmp_path / "steps.parquet")
+
+
+@pytest.mark.parametrize("capacity", [None, 1234])
+def test_floats_of_every_shape_are_ordinary_parquet_and_load_again(tmp_path, capacity):
+    rng = np.random.default_rng(0)
+    count = 9001
+    steps = {
+        "reward": rng.random(count),
+        "obs": {"grid": rng.random((count, 2, 3, 5, 3), np.float32), "pose": rng.random((count, 17))},
+        "mixed": {"one": rng.random((count, 1), np.float32), "cell": rng.integers(0, 9, (count, 2), np.uint8)},
+        "serial": np.arange(count),
+    }
+    replay = ReplayBuffer(sheaf.spec_of(steps, from_dim=1), count)
+    replay.extend(steps)
+    replay.save(tmp_path)
+    stored = pq.ParquetFile(tmp_path / "steps.parquet")
+    assert stored.num_row_groups > 1
+    table = stored.read().flatten()
+    for name, values in {"reward": steps["reward"], "mixed.one": steps["mixed"]["one"]}.items():
+        assert table[name].to_pylist() == values.tolist()
+    assert all(table[f"obs.{name}"].to_pylist() == values.tolist() for name, values in steps["obs"].items())
+    batch, _ = ReplayBuffer.load(tmp_path, capacity=capacity).sample(5000)
+    assert batch["serial"].min() >= count - (capacity or count)
+    assert_same(batch, sheaf.tree.map(lambda values: values[batch["serial"]], steps))

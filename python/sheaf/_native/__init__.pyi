@@ -6,6 +6,7 @@ from sheaf._native.loader import *  # noqa: F403
 from sheaf._native.samples import *  # noqa: F403
 from sheaf._native.spec import *  # noqa: F403
 from sheaf._native.text import *  # noqa: F403
+from sheaf._native.tree import *  # noqa: F403
 
 __version__: str
 

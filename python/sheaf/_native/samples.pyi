@@ -5,7 +5,7 @@ from typing import final
 from numpy.typing import ArrayLike
 from sheaf._dataset import Dataset
 from sheaf._options import Pads
-from sheaf._types import Array, Batch, ByPath, Casts, Device, DType
+from sheaf._types import Array, Batch, ByPath, Casts, Device, DType, Tree
 
 @final
 class CoreCollate:
@@ -16,7 +16,6 @@ class CoreCollate:
 @final
 class Arrays:
     def __new__(cls, to: str, device: Device | None) -> Arrays: ...
-    def cast(self, array: Array, dtype: str | None, path: str) -> Array: ...
     def pad_to_size(self, array: ArrayLike, size: int, axis: int, is_right_pad: bool) -> Array: ...
     def stack(
         self,
@@ -27,5 +26,6 @@ class Arrays:
         is_right_pad: bool,
     ) -> Batch: ...
 
+def cast_tree(tree: object, dtypes: object, to: str, device: Device | None) -> Tree: ...
 def cast_targets(arrays: Sequence[tuple[list[str], DType]], cast: Casts) -> list[str | None]: ...
 def default_dtype(dtype: DType) -> str: ...

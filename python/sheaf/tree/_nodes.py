@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from sheaf._arguments import MAX_DEPTH
-from sheaf._types import Tree
+from sheaf._types import Tree, TreeKey
 from sheaf.errors import SheafTypeError, SheafValueError
 
 Node = TypeVar("Node")
@@ -85,6 +85,36 @@ def kind_of(node: object) -> Kind | None:
 def kind_of_class(cls: type) -> Kind:
     """The kind of a class that is known to be a node."""
     return _kinds.get(cls, _NAMED_TUPLE)
+
+
+class Container(NamedTuple):
+    """A node without its children."""
+
+    cls: type
+    keys: tuple[TreeKey, ...]
+    extra: object = None
+    entry_order: tuple[TreeKey, ...] = ()
+
+    def around(self, children: list[Tree]) -> Tree:
+        by_key = dict(zip(self.keys, children, strict=True))
+        if self.entry_order:
+            by_key = {key: by_key[key] for key in self.entry_order}
+        return kind_of_class(self.cls).join(self.cls, by_key, self.extra)
+
+    def children_of(self, node: object) -> list[Tree] | None:
+        """None unless `node` is a container like this one."""
+        if type(node) is not self.cls:
+            return None
+        keys, children, extra = kind_of_class(self.cls).split(node)
+        return list(children) if (tuple(keys), extra) == (self.keys, self.extra) else None
+
+
+def take_apart(node: object) -> tuple[Container, list[Tree]]:
+    """For the native module, which itself knows only lists, tuples, None and dicts whose keys are strings."""
+    kind = kind_of_class(type(node))
+    keys, children, extra = kind.split(node)
+    order = tuple(kind.entry_order(node)) if kind.entry_order else ()
+    return Container(type(node), tuple(keys), extra, order), list(children)
 
 
 def add_kind(cls: type, kind: Kind) -> None:

@@ -1,35 +1,33 @@
 """Flattening trees, and building them again."""
 
-import dataclasses
 import itertools
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from sheaf import _native
 from sheaf._types import Leaf, Tree, TreeKey
 from sheaf.errors import SheafError, SheafTypeError, SheafValueError
-from sheaf.tree._nodes import deeper, kind_of, kind_of_class
+from sheaf.tree._nodes import Container, kind_of_class
 
 Predicate = Callable[[Tree], object]
 Filter = type | types.UnionType | tuple[type, ...] | Predicate
+#: Each node of a tree before its children, with None for a leaf.
+Nodes = Sequence[Container | None]
 
 
-@dataclasses.dataclass(frozen=True, slots=True, repr=False)
 class TreeDef:
     """The structure of a tree, without its leaves. The order of a dict's entries plays no part in equality.
 
     `flatten` and `partition` make it.
-
-    Attributes:
-        num_leaves: How many leaves the tree has.
     """
 
-    # None for a leaf.
-    _class: type | None = None
-    _keys: tuple[TreeKey, ...] = ()
-    _children: tuple["TreeDef", ...] = ()
-    _extra: object = None
-    _entry_order: tuple[TreeKey, ...] = dataclasses.field(default=(), compare=False)
-    num_leaves: int = 1
+    __slots__ = ("_core",)
+    _core: _native.Structure
+
+    @property
+    def num_leaves(self) -> int:
+        """How many leaves the tree has."""
+        return self._core.num_leaves
 
     def unflatten(self, leaves: Iterable[object]) -> Tree:
         """The tree with other leaves.
@@ -37,69 +35,85 @@ class TreeDef:
         Args:
             leaves: `num_leaves` values, in the order of `flatten`.
         """
+        if type(leaves) is list:
+            return self._core.unflatten(leaves)
         if not isinstance(leaves, Iterable):
             raise SheafTypeError(f"expected a list of leaves, found {type(leaves).__name__}")
-        leaves = list(leaves)
-        if len(leaves) != self.num_leaves:
-            raise SheafValueError(f"expected {self.num_leaves} leaves, found {len(leaves)}")
-        return self._build(iter(leaves))
+        return self._core.unflatten(list(leaves))
 
-    def _build(self, leaves: Iterator[object]) -> Tree:
-        if self._class is None:
-            return next(leaves)
-        children = {key: child._build(leaves) for key, child in zip(self._keys, self._children, strict=True)}
-        if self._entry_order:
-            children = {key: children[key] for key in self._entry_order}
-        return kind_of_class(self._class).join(self._class, children, self._extra)
+    def _paths(self) -> list[str]:
+        return leaf_paths(self._core.containers())
 
-    def _paths(self, path: str = "") -> list[str]:
-        if self._class is None:
-            return [path]
-        kind = kind_of_class(self._class)
-        entries = zip(self._keys, self._children, strict=True)
-        return [below for key, child in entries for below in child._paths(path + kind.step(key))]
+    def _compared(self) -> tuple[object, ...]:
+        return tuple(node and (node.cls, node.keys, node.extra) for node in self._core.containers())
 
-    def _names(self) -> list[list[str]]:
-        """Each leaf's path as the names of a column."""
-        if self._class is None:
-            return [[]]
-        entries = zip(self._keys, self._children, strict=True)
-        return [[str(key), *below] for key, child in entries for below in child._names()]
+    def __eq__(self, other: object) -> bool:
+        return self._compared() == other._compared() if isinstance(other, TreeDef) else NotImplemented
 
-    def _parts_of(self, tree: object) -> list[object]:
-        """What `tree` has in the place of each leaf, which may be a whole subtree."""
-        found: list[object] = []
-        self._collect(tree, "", found)
-        return found
+    def __hash__(self) -> int:
+        return hash(self._compared())
 
-    def _collect(self, node: object, path: str, found: list[object]) -> None:
-        if self._class is None:
-            found.append(node)
-            return
-        kind = kind_of_class(self._class)
-        parts = kind.split(node) if type(node) is self._class else None
-        if parts is None or (tuple(parts.keys), parts.extra) != (self._keys, self._extra):
-            theirs = structure(node, None, [])
-            raise SheafValueError(f"the trees differ at {path or 'the root'}: expected {self}, found {theirs}")
-        for key, child, below in zip(self._keys, self._children, parts.children, strict=True):
-            child._collect(below, path + kind.step(key), found)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _from_nodes, (self._core.containers(),)
 
     def __str__(self) -> str:
-        if self._class is None:
-            return "*"
-        if self._class is type(None):
-            return "None"
-        by_position = kind_of_class(self._class).access == "index"
-        entries = zip(self._keys, self._children, strict=True)
-        items = [str(child) if by_position else f"{key!r}: {child}" for key, child in entries]
-        extra = [] if self._extra is None else [repr(self._extra)]
-        return f"{self._class.__name__}({', '.join(items + extra)})"
+        return _describe(iter(self._core.containers()))
 
     def __repr__(self) -> str:
         return f"TreeDef({self})"
 
 
-_LEAF = TreeDef()
+def _from_nodes(nodes: Nodes) -> TreeDef:
+    treedef = TreeDef()
+    treedef._core = _native.Structure(nodes)
+    return treedef
+
+
+def _describe(nodes: Iterator[Container | None]) -> str:
+    """The subtree that `nodes` begins with."""
+    node = next(nodes)
+    if node is None:
+        return "*"
+    if node.cls is type(None):
+        return "None"
+    by_position = kind_of_class(node.cls).access == "index"
+    items = [_describe(nodes) if by_position else f"{key!r}: {_describe(nodes)}" for key in node.keys]
+    extra = [] if node.extra is None else [repr(node.extra)]
+    return f"{node.cls.__name__}({', '.join(items + extra)})"
+
+
+def _routes(nodes: Nodes) -> Iterator[tuple[tuple[type, TreeKey], ...]]:
+    """For each node, the class of each container above it and the key that is taken there."""
+    waiting: list[tuple[tuple[type, TreeKey], ...]] = [()]
+    for node in nodes:
+        route = waiting.pop()
+        yield route
+        if node is not None:
+            waiting.extend((*route, (node.cls, key)) for key in reversed(node.keys))
+
+
+def _path(route: Iterable[tuple[type, TreeKey]]) -> str:
+    return "".join([kind_of_class(cls).step(key) for cls, key in route])
+
+
+def leaf_paths(nodes: Nodes) -> list[str]:
+    return [_path(route) for node, route in zip(nodes, _routes(nodes), strict=True) if node is None]
+
+
+def leaf_names(nodes: Nodes) -> list[list[str]]:
+    """Each leaf's path as the names of a column."""
+    return [[str(key) for _, key in route] for node, route in zip(nodes, _routes(nodes), strict=True) if node is None]
+
+
+def dotted_paths(nodes: Nodes) -> list[str]:
+    return [".".join(names) for names in leaf_names(nodes)]
+
+
+def mismatch(nodes: Nodes, number: int, found: object) -> SheafValueError:
+    """The error of a tree that has `found` in place of the node with this number. The native module raises it."""
+    path = _path(next(itertools.islice(_routes(nodes), number, None)))
+    expected = _describe(iter(nodes[number:]))
+    return SheafValueError(f"the trees differ at {path or 'the root'}: expected {expected}, found {flatten(found)[1]}")
 
 
 def as_predicate(test: Filter, name: str) -> Predicate:
@@ -108,19 +122,6 @@ def as_predicate(test: Filter, name: str) -> Predicate:
     if not callable(test):
         raise SheafTypeError(f"{name} must be a type or a function, found {type(test).__name__}")
     return test
-
-
-def structure(node: object, is_leaf: Predicate | None, leaves: list[Leaf], depth: int = 0) -> TreeDef:
-    """The structure of `node`, whose leaves are added to `leaves`."""
-    kind = kind_of(node)
-    if kind is None or (is_leaf is not None and is_leaf(node)):
-        leaves.append(node)
-        return _LEAF
-    keys, nodes, extra = kind.split(node)
-    before = len(leaves)
-    children = tuple([structure(child, is_leaf, leaves, deeper(depth)) for child in nodes])
-    order = tuple(kind.entry_order(node)) if kind.entry_order else ()
-    return TreeDef(type(node), tuple(keys), children, extra, order, len(leaves) - before)
 
 
 def flatten(tree: object, is_leaf: Filter | None = None) -> tuple[list[Leaf], TreeDef]:
@@ -137,8 +138,9 @@ def flatten(tree: object, is_leaf: Filter | None = None) -> tuple[list[Leaf], Tr
         >>> leaves, treedef.unflatten("xyz")
         ([2, 3, 1], {'b': 'z', 'a': ('x', 'y')})
     """
-    found: list[Leaf] = []
-    return found, structure(tree, None if is_leaf is None else as_predicate(is_leaf, "is_leaf"), found)
+    treedef = TreeDef()
+    found, treedef._core = _native.flatten(tree, None if is_leaf is None else as_predicate(is_leaf, "is_leaf"))
+    return found, treedef
 
 
 def check_treedef(treedef: TreeDef) -> TreeDef:
@@ -193,21 +195,10 @@ def map_leaves(f: Callable[..., object], tree: object, *rest: object, is_leaf: F
     """
     if not callable(f):
         raise SheafTypeError(f"expected a function, found {type(f).__name__}")
-    found, treedef = flatten(tree, is_leaf)
-    others = [treedef._parts_of(other) for other in rest]
-    return treedef.unflatten([f(*arguments) for arguments in zip(found, *others, strict=True)])
+    return _native.map_leaves(f, tree, rest, None if is_leaf is None else as_predicate(is_leaf, "is_leaf"))
 
 
-def map_naming_paths(f: Callable[..., object], tree: object, *rest: object) -> Tree:
-    """As `map_leaves`, for a function of sheaf's own, whose errors then begin with the leaf's path."""
-    places = itertools.count()
-
-    def named(*arguments: object) -> object:
-        place = next(places)
-        try:
-            return f(*arguments)
-        except SheafError as error:
-            path = leaves_with_paths(tree)[place][0]
-            raise type(error)(f"{path}: {error}" if path else str(error)) from None
-
-    return map_leaves(named, tree, *rest)
+def at_leaf(error: SheafError, tree: object, place: int) -> SheafError:
+    """The same error, which begins with the path of one of the leaves of `tree`."""
+    path = flatten(tree)[1]._paths()[place]
+    return type(error)(f"{path}: {error}" if path else str(error))

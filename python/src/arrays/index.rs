@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyEllipsis, PyList, PyRange, PySlice, PyTuple};
+use pyo3::types::{PyEllipsis, PyInt, PyList, PyRange, PySlice, PyTuple};
 use sheaf::{DType, Index, Tensor};
 
 use super::to_tensor;
@@ -20,6 +20,9 @@ pub fn parse_index(index: &Bound<'_, PyAny>) -> Result<Vec<Index>> {
 /// One item of an index: an integer, a slice, `None`, `...`, or an array or list of positions or bools.
 pub fn parse_index_item(item: &Bound<'_, PyAny>) -> Result<Index> {
     let py = item.py();
+    if let Some(position) = item.cast_exact::<PyInt>().ok().and_then(|position| position.extract().ok()) {
+        return Ok(Index::Int(position));
+    }
     if item.is_none() {
         return Ok(Index::NewAxis);
     }

@@ -1,73 +1,85 @@
 //! `getitem`, `setitem` and `cond_take` over the leaves of a Python tree.
 
 use pyo3::prelude::*;
-use sheaf::tree::Tree;
-use sheaf::{Error, Tensor};
+use pyo3::types::{PyFloat, PyInt, PyList};
+use sheaf::{Mask, Selector, Tensor};
 
-use super::{Target, parse_index, to_tensor};
-use crate::error::{Failure, Result};
+use super::{Target, is_array, parse_index, to_tensor};
+use crate::error::Result;
+use crate::tree::{Structure, check_depth};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// The leaves of a tree, each after its path.
-#[derive(FromPyObject)]
-pub struct Leaves<'py>(Vec<(String, Object<'py>)>);
+/// The arrays of a tree, and the structure around them.
+struct Leaves<'py> {
+    py: Python<'py>,
+    arrays: Vec<Object<'py>>,
+    structure: Structure,
+}
+
+/// A list of numbers, nested or not, is an array and not a tree.
+fn is_array_like(value: &Object<'_>) -> bool {
+    let (mut value, mut depth) = (value.clone(), 0);
+    while let Some(first) = value.cast::<PyList>().ok().and_then(|list| list.iter().next())
+        && check_depth(depth).is_ok()
+    {
+        value = first;
+        depth += 1;
+    }
+    value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyList>()
+}
 
 impl<'py> Leaves<'py> {
-    /// One value for each leaf, as a list of tensors.
-    fn read<'a>(&self, values: impl Iterator<Item = &'a Object<'py>>) -> Result<Tree<Tensor>>
-    where
-        'py: 'a,
-    {
-        let read = |(at, value)| {
-            to_tensor(value).map(Tree::Leaf).map_err(|failure| match failure {
-                Failure::Core(error) => self.name(error.in_column(at)).into(),
-                other => other,
-            })
-        };
-        values.enumerate().map(read).collect::<Result<_>>().map(Tree::List)
+    fn of(tree: &Object<'py>) -> Result<Self> {
+        let (arrays, structure) = Structure::flatten(tree, &|node| Ok(is_array_like(node)))?;
+        Ok(Self { py: tree.py(), arrays, structure })
     }
 
-    fn tensors(&self) -> Result<Tree<Tensor>> {
-        self.read(self.0.iter().map(|(_, leaf)| leaf))
+    /// One value for each leaf.
+    fn read(&self, values: &[Object<'py>]) -> Result<Vec<Tensor>> {
+        let read = |(leaf, value)| to_tensor(value).map_err(|failure| self.structure.blame(self.py, leaf, failure));
+        values.iter().enumerate().map(read).collect()
     }
 
-    /// Gives an error about a position in the list the path of the leaf there.
-    fn name(&self, error: Error) -> Error {
-        match error.column().and_then(|at| at.parse().ok()).map(|at: usize| self.0[at].0.as_str()) {
-            None | Some("") => Error::new(error.kind(), error.message()),
-            Some(path) => Error::new(error.kind(), format_args!("{path}: {}", error.message())),
-        }
+    /// The same tree with what `make` gives for each leaf's place, in the framework of that leaf.
+    fn map(&self, make: impl Fn(usize) -> sheaf::Result<Tensor> + Sync) -> Result<Object<'py>> {
+        let leaves = 0..self.arrays.len();
+        let made: std::result::Result<Vec<_>, _> =
+            self.py.detach(|| leaves.map(|leaf| make(leaf).map_err(|error| (leaf, error))).collect());
+        let made = made.map_err(|(leaf, error)| self.structure.blame(self.py, leaf, error))?;
+        let arrays = self.arrays.iter().zip(made).map(|(like, tensor)| Target::of(like)?.deliver(self.py, tensor));
+        Ok(self.structure.build(self.py, arrays.collect::<Result<_>>()?)?)
     }
-
-    /// Each result in the framework of the leaf that it was made from.
-    fn deliver(&self, results: Tree<Tensor>) -> Result<Vec<Object<'py>>> {
-        let deliver = |((_, leaf), result): (&(_, Object<'py>), _)| Target::of(leaf)?.deliver(leaf.py(), result);
-        self.0.iter().zip(into_leaves(results)).map(deliver).collect()
-    }
-}
-
-/// The leaves, no longer shared with the tree, so that they can be delivered with no copy.
-pub fn into_leaves(tree: Tree<Tensor>) -> Vec<Tensor> {
-    tree.leaves().into_iter().cloned().collect()
 }
 
 #[pyfunction]
-pub fn getitem<'py>(arrays: Leaves<'py>, index: &Object<'py>) -> Result<Vec<Object<'py>>> {
-    let (tensors, items) = (arrays.tensors()?, parse_index(index)?);
-    arrays.deliver(index.py().detach(|| tensors.getitem(&items)).map_err(|error| arrays.name(error))?)
+pub fn getitem<'py>(tree: &Object<'py>, index: &Object<'py>) -> Result<Object<'py>> {
+    let leaves = Leaves::of(tree)?;
+    let tensors = leaves.read(&leaves.arrays)?;
+    let selector = Selector::new(&parse_index(index)?)?;
+    leaves.map(|leaf| tensors[leaf].select(&selector))
 }
 
 #[pyfunction]
-pub fn setitem<'py>(arrays: Leaves<'py>, index: &Object<'py>, values: Vec<Object<'py>>) -> Result<Vec<Object<'py>>> {
-    let (tensors, items, values) = (arrays.tensors()?, parse_index(index)?, arrays.read(values.iter())?);
-    arrays.deliver(index.py().detach(|| tensors.setitem(&items, &values)).map_err(|error| arrays.name(error))?)
+pub fn setitem<'py>(tree: &Object<'py>, index: &Object<'py>, value: &Object<'py>) -> Result<Object<'py>> {
+    let leaves = Leaves::of(tree)?;
+    let values = match is_array_like(value) || is_array(value)? || is_array(tree)? {
+        true => vec![value.clone(); leaves.arrays.len()],
+        false => leaves.structure.parts(value)?,
+    };
+    let tensors = leaves.read(&leaves.arrays)?;
+    let items = parse_index(index)?;
+    let values = leaves.read(&values)?;
+    let selector = Selector::new(&items)?;
+    leaves.map(|leaf| tensors[leaf].assign(&selector, &values[leaf]))
 }
 
 #[pyfunction]
-pub fn cond_take<'py>(arrays: Leaves<'py>, mask: &Object<'py>) -> Result<(Vec<Object<'py>>, Object<'py>)> {
-    let (py, tensors, flags) = (mask.py(), arrays.tensors()?, to_tensor(mask)?);
-    let (values, indices) = py.detach(|| tensors.cond_take(&flags)).map_err(|error| arrays.name(error))?;
-    let like = arrays.0.first().map_or(mask, |(_, leaf)| leaf);
-    Ok((arrays.deliver(values)?, Target::of(like)?.deliver(py, indices)?))
+pub fn cond_take<'py>(tree: &Object<'py>, mask: &Object<'py>) -> Result<(Object<'py>, Object<'py>)> {
+    let (py, leaves) = (tree.py(), Leaves::of(tree)?);
+    let tensors = leaves.read(&leaves.arrays)?;
+    let flags = to_tensor(mask)?;
+    let bits = py.detach(|| Mask::new(&flags))?;
+    let values = leaves.map(|leaf| bits.apply(&tensors[leaf]))?;
+    Ok((values, Target::of(leaves.arrays.first().unwrap_or(mask))?.deliver(py, py.detach(|| bits.positions())?)?))
 }

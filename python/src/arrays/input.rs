@@ -10,7 +10,7 @@ use numpy::{PY_ARRAY_API, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
 use pyo3::{ffi, intern};
-use sheaf::{DType, Scalar, Tensor};
+use sheaf::{DType, Scalar, Tensor, TensorBytes};
 
 use super::dtypes::{plain_dtype, time_dtype};
 use super::frameworks;
@@ -57,6 +57,23 @@ pub fn to_tensor(value: &Bound<'_, PyAny>) -> Result<Tensor> {
     let (array, name): (Bound<'_, PyUntypedArray>, String) =
         frameworks(py)?.call_method1(intern!(py, "to_contiguous"), (value,))?.extract()?;
     borrow(&array, name.parse()?)
+}
+
+/// The memory of a plain NumPy array of numbers, for a copy that is too small to be worth a tensor.
+///
+/// # Safety
+/// No Python may run, on any thread, while the result is in use: it could give the array another shape.
+pub unsafe fn plain_view<'a>(value: &'a Bound<'_, PyAny>) -> Option<TensorBytes<'a>> {
+    let array = value.cast_exact::<PyUntypedArray>().ok()?;
+    let descr = array.dtype();
+    let dtype =
+        plain_dtype(&descr).filter(|_| descr.is_native_byteorder() != Some(false) && array.is_c_contiguous())?;
+    // SAFETY: the array is live, and its elements are these bytes.
+    let bytes = unsafe {
+        let start = NonNull::new((*array.as_array_ptr()).fields.data.cast::<u8>())?;
+        std::slice::from_raw_parts(start.as_ptr(), array.len() * dtype.width())
+    };
+    Some(TensorBytes { dtype, shape: array.shape(), bytes })
 }
 
 /// One number, exactly: a Python number, or an array of any framework with no axes.

@@ -12,10 +12,9 @@ use pyo3::sync::PyOnceLock;
 
 pub use dtypes::{numpy_dtype, parse_dtype, plain_dtype};
 pub use index::{parse_index, parse_index_item};
-pub use indexing::into_leaves;
-pub use input::{is_array, to_scalar, to_tensor};
+pub use input::{is_array, plain_view, to_scalar, to_tensor};
 pub use null_arrays::{mend_nulls, mended};
-pub use target::Target;
+pub use target::{Parts, Target, numpy_row};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(indexing::getitem, module)?)?;
@@ -24,7 +23,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 /// The Python module that has every line particular to a framework.
-fn frameworks(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
+pub fn frameworks(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
     static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
     Ok(MODULE.get_or_try_init(py, || py.import("sheaf._frameworks").map(Bound::unbind))?.bind(py))
 }

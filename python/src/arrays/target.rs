@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, get_type_object};
 use numpy::{PY_ARRAY_API, PyArrayDescrMethods};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use sheaf::{DType, Tensor};
 
 use super::{frameworks, numpy_dtype};
@@ -36,6 +37,17 @@ impl Target {
         Ok(Self(match to {
             "numpy" => Framework::NumPy,
             "arrow" => Framework::Arrow { convert: frameworks(py)?.call_method0("arrow_converter")?.unbind() },
+            "torch" if device.is_none() => {
+                static ON_CPU: PyOnceLock<[Py<PyAny>; 2]> = PyOnceLock::new();
+                let make = || {
+                    PyResult::Ok([
+                        converter("torch_converter")?.unbind(),
+                        converter("torch_bfloat16_converter")?.unbind(),
+                    ])
+                };
+                let [plain, bfloat16] = ON_CPU.get_or_try_init(py, make)?;
+                Framework::Torch { convert: plain.clone_ref(py), convert_bfloat16: bfloat16.clone_ref(py) }
+            }
             "torch" => Framework::Torch {
                 convert: converter("torch_converter")?.unbind(),
                 convert_bfloat16: converter("torch_bfloat16_converter")?.unbind(),
@@ -81,6 +93,24 @@ impl Target {
         };
         Ok(convert.bind(py).call1((numpy_array(py, tensor, seen_as)?,))?)
     }
+
+    /// Whether [`Self::deliver_part`] takes values of `dtype`.
+    pub fn takes_parts(&self, dtype: DType) -> bool {
+        match self.0 {
+            Framework::NumPy => true,
+            Framework::Torch { .. } => dtype != DType::BFloat16 && !dtype.is_time(),
+            Framework::Arrow { .. } | Framework::Jax { .. } => false,
+        }
+    }
+
+    pub fn deliver_part<'py>(&self, py: Python<'py>, parts: &Parts, number: usize) -> Result<Bound<'py, PyAny>> {
+        let memory = parts.memory.bind(py);
+        let array = array_over(memory, number * memory.get().0.shape()[1], &parts.shape, parts.dtype)?;
+        match &self.0 {
+            Framework::Torch { convert, .. } => Ok(convert.bind(py).call1((array,))?),
+            _ => Ok(array),
+        }
+    }
 }
 
 fn jax_narrows(py: Python<'_>) -> PyResult<bool> {
@@ -108,30 +138,70 @@ fn narrow(tensor: Tensor) -> Result<Tensor> {
 #[pyclass(frozen, module = "sheaf._native")]
 struct Memory(Tensor);
 
+/// A copy of a tensor as equal parts along its first axis, each of which is given out once as an array of its own.
+pub struct Parts {
+    memory: Py<Memory>,
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+impl Parts {
+    pub fn new(py: Python<'_>, tensor: &Tensor, count: usize) -> Result<Self> {
+        let shape = [&[tensor.shape()[0] / count], &tensor.shape()[1..]].concat();
+        Ok(Self { memory: Py::new(py, Memory(tensor.aligned_parts(count)?))?, dtype: tensor.dtype(), shape })
+    }
+}
+
+/// A copy of what `array[row]` is in NumPy: a scalar, or an array with one axis fewer.
+pub fn numpy_row<'py>(py: Python<'py>, tensor: &Tensor, row: usize) -> Result<Bound<'py, PyAny>> {
+    let (dtype, shape) = (tensor.dtype(), &tensor.shape()[1..]);
+    let width = shape.iter().product::<usize>() * dtype.width();
+    if !shape.is_empty() {
+        let bytes = tensor.buffer().slice_with_length(row * width, width);
+        return numpy_array(py, Tensor::from_buffer(dtype, shape, bytes)?, dtype);
+    }
+    let (descr, bytes) = (numpy_dtype(py, dtype)?, &tensor.buffer()[row * width..][..width]);
+    // SAFETY: the bytes are one aligned element of that dtype, which NumPy copies. The result is a new reference or null.
+    Ok(unsafe {
+        let scalar = PY_ARRAY_API.PyArray_Scalar(py, bytes.as_ptr() as _, descr.as_dtype_ptr(), null_mut());
+        Bound::from_owned_ptr_or_err(py, scalar)?
+    })
+}
+
 /// `seen_as` has the width of the tensor's dtype.
 fn numpy_array(py: Python<'_>, tensor: Tensor, seen_as: DType) -> Result<Bound<'_, PyAny>> {
-    assert_eq!(seen_as.width(), tensor.dtype().width());
-    let descr = numpy_dtype(py, seen_as)?;
     let memory = Bound::new(py, Memory(tensor.into_writable()?))?;
-    let tensor = &memory.get().0;
-    // SAFETY: the shape describes the buffer and each size fits an `isize`. Nothing else refers to the buffer,
-    // and the array's base keeps it alive. Both calls take over the reference that they are given.
+    array_over(&memory, 0, memory.get().0.shape(), seen_as)
+}
+
+/// The array that starts `offset` bytes into `memory`. No other array may have those bytes.
+fn array_over<'py>(
+    memory: &Bound<'py, Memory>,
+    offset: usize,
+    shape: &[usize],
+    dtype: DType,
+) -> Result<Bound<'py, PyAny>> {
+    let py = memory.py();
+    let bytes = &memory.get().0.buffer()[offset..][..shape.iter().product::<usize>() * dtype.width()];
+    let descr = numpy_dtype(py, dtype)?;
+    // SAFETY: the shape describes the bytes and each size fits an `isize`. Nothing else refers to them, and the
+    // array's base keeps them alive. Both calls take over the reference that they are given.
     unsafe {
         let array = PY_ARRAY_API.PyArray_NewFromDescr(
             py,
             get_type_object(py, NpyTypes::PyArray_Type),
             descr.into_dtype_ptr(),
-            tensor.shape().len() as _,
-            tensor.shape().as_ptr() as _,
+            shape.len() as _,
+            shape.as_ptr() as _,
             null_mut(),
-            tensor.buffer().as_ptr() as _,
+            bytes.as_ptr() as _,
             NPY_ARRAY_WRITEABLE,
             null_mut(),
         );
         let Ok(array) = Bound::from_owned_ptr_or_err(py, array) else {
-            bail!(Value, "NumPy cannot hold an array of shape {:?}", tensor.shape());
+            bail!(Value, "NumPy cannot hold an array of shape {shape:?}");
         };
-        if PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), memory.into_ptr()) != 0 {
+        if PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), memory.clone().into_ptr()) != 0 {
             return Err(PyErr::fetch(py).into());
         }
         Ok(array)

@@ -8,7 +8,8 @@ use pyo3::types::{PyCapsule, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 use sheaf::tree::Tree;
 use sheaf::{ForkGuard, MinibatchOrder, Tensor};
 
-use crate::arrays::{Target, into_leaves, is_array, parse_index, to_tensor};
+use super::keyed_tree::KeyedTree;
+use crate::arrays::{Target, is_array, parse_index, plain_view, to_tensor};
 use crate::dataset::capsules::export_stream;
 use crate::dataset::to_path;
 use crate::error::{Result, bail};
@@ -23,14 +24,20 @@ type Object<'py> = Bound<'py, PyAny>;
 /// `buffer[index]` gives new arrays. `buffer[index] = tree` writes in place to the keys given, all or nothing.
 /// `buffer["value"]` is a read-only copy of one array, and `buffer["value"] = array` writes the whole of it.
 #[pyclass(frozen, module = "sheaf")]
-pub struct Buffer(RwLock<sheaf::Buffer>);
+pub struct Buffer {
+    core: RwLock<sheaf::Buffer>,
+    tree: KeyedTree,
+}
+
+/// A larger write lets go of the GIL.
+const MAX_QUICK_BYTES: usize = 64 << 10;
 
 #[pymethods]
 impl Buffer {
     #[new]
     fn new(tree: &Object<'_>) -> Result<Self> {
         let tensors = read_arrays(tree, |_| false)?;
-        Ok(Self(RwLock::new(tree.py().detach(|| sheaf::Buffer::new(&tensors))?)))
+        Self::of(tree.py(), tree.py().detach(|| sheaf::Buffer::new(&tensors))?)
     }
 
     /// `capacity` rows of zeros for each spec. A tuple, such as `(steps, envs)`, gives several axes.
@@ -41,7 +48,7 @@ impl Buffer {
             true => argument.items("integers")?.iter().map(Argument::size).collect::<Result<_>>()?,
             false => vec![argument.size()?],
         };
-        Ok(Self(RwLock::new(sheaf::Buffer::zeros_with_axes(&specs_from_python(specs)?, &axes)?)))
+        Self::of(specs.py(), sheaf::Buffer::zeros_with_axes(&specs_from_python(specs)?, &axes)?)
     }
 
     /// The bytes of all its arrays.
@@ -64,7 +71,8 @@ impl Buffer {
         let py = index.py();
         if !index.is_instance_of::<PyString>() {
             let items = parse_index(index)?;
-            return write_tree(py, &deliver(py, &Target::NUMPY, self.read(py, |buffer| buffer.getitem(&items))?)?);
+            let leaves = into_leaves(self.read(py, |buffer| buffer.getitem(&items))?);
+            return self.tree.write(py, &Target::NUMPY, leaves);
         }
         let path = to_path(index)?;
         let arrays = deliver(py, &Target::NUMPY, self.read(py, |buffer| buffer.column(path))?)?;
@@ -76,6 +84,9 @@ impl Buffer {
     }
 
     fn __setitem__(&self, index: &Object<'_>, values: &Object<'_>) -> Result<()> {
+        if self.try_set_row(index, values).is_some() {
+            return Ok(());
+        }
         let is_number = |leaf: &Object<'_>| leaf.is_instance_of::<PyInt>() || leaf.is_instance_of::<PyFloat>();
         let values = read_arrays(values, is_number)?;
         if index.is_instance_of::<PyString>() {
@@ -132,17 +143,34 @@ impl Buffer {
 }
 
 impl Buffer {
+    fn of(py: Python<'_>, core: sheaf::Buffer) -> Result<Self> {
+        Ok(Self { tree: KeyedTree::new(py, core.places())?, core: RwLock::new(core) })
+    }
+
+    /// A rollout's step, of small arrays that need no cast, is copied straight to its row. None for anything else.
+    fn try_set_row(&self, index: &Object<'_>, values: &Object<'_>) -> Option<()> {
+        let row = index.cast_exact::<PyInt>().ok()?.extract().ok()?;
+        let arrays = self.tree.read_dicts(values)?;
+        let mut views = Vec::with_capacity(arrays.len());
+        for (place, array) in &arrays {
+            // SAFETY: the GIL stays held, and no Python runs.
+            views.push((*place, unsafe { plain_view(array) }.filter(|view| view.bytes.len() <= MAX_QUICK_BYTES)?));
+        }
+        let _no_fork = ForkGuard::enter();
+        self.core.try_write().ok()?.try_set_row(row, &views).then_some(())
+    }
+
     fn read<T: Send>(&self, py: Python<'_>, look: impl FnOnce(&sheaf::Buffer) -> T + Send) -> T {
         py.detach(|| {
             let _no_fork = ForkGuard::enter();
-            look(&self.0.read().expect("nothing panics under this lock"))
+            look(&self.core.read().expect("nothing panics under this lock"))
         })
     }
 
     fn write<T: Send>(&self, py: Python<'_>, change: impl FnOnce(&mut sheaf::Buffer) -> T + Send) -> T {
         py.detach(|| {
             let _no_fork = ForkGuard::enter();
-            change(&mut self.0.write().expect("nothing panics under this lock"))
+            change(&mut self.core.write().expect("nothing panics under this lock"))
         })
     }
 }
@@ -173,8 +201,13 @@ impl Minibatches {
         }
         self.given += 1;
         let tensors = self.buffer.get().read(py, |buffer| order.read(buffer, position))?;
-        write_tree(py, &deliver(py, &self.target, tensors)?).map(Some)
+        self.buffer.get().tree.write(py, &self.target, tensors).map(Some)
     }
+}
+
+/// The leaves, no longer shared with the tree, so that they can be delivered with no copy.
+fn into_leaves(tree: Tree<Tensor>) -> Vec<Tensor> {
+    tree.leaves().into_iter().cloned().collect()
 }
 
 fn deliver<'py>(py: Python<'py>, target: &Target, tensors: Tree<Tensor>) -> Result<Tree<Object<'py>>> {

@@ -38,6 +38,12 @@ impl KeyedTree {
         Ok(leaves.into_iter().map(|leaf| leaf.expect("every leaf was visited")).collect())
     }
 
+    /// Each leaf of nested plain dicts, after its place. None if they have anything that the structure does not.
+    pub fn read_dicts<'py>(&self, value: &Object<'py>) -> Option<Vec<(usize, Object<'py>)>> {
+        let mut leaves = Vec::with_capacity(self.leaves);
+        self.root.read_dicts(value.clone(), &mut leaves).map(|()| leaves)
+    }
+
     /// This structure around `leaves`.
     pub fn write<'py>(&self, py: Python<'py>, target: &Target, leaves: Vec<Tensor>) -> Result<Object<'py>> {
         self.root.write(py, target, &mut leaves.into_iter().map(Some).collect::<Vec<_>>())
@@ -75,6 +81,22 @@ impl KeyedNode {
             child.read(&found.or_else(|_| missing()).map_err(|failure| at_path(failure, &child.path))?, leaves)?;
         }
         Ok(())
+    }
+
+    fn read_dicts<'py>(&self, value: Object<'py>, leaves: &mut Vec<(usize, Object<'py>)>) -> Option<()> {
+        if let Tree::Leaf(place) = self.tree {
+            leaves.push((place, value));
+            return Some(());
+        }
+        let dict = value.cast_exact::<PyDict>().ok().filter(|_| matches!(self.tree, Tree::Dict(_)))?;
+        let mut unread = dict.len();
+        for (key, child) in &self.children {
+            if let Some(found) = dict.get_item(key).ok()? {
+                child.read_dicts(found, leaves)?;
+                unread -= 1;
+            }
+        }
+        (unread == 0).then_some(())
     }
 
     /// Refuses another kind of container, and one with more children.

@@ -16,7 +16,7 @@ use sheaf::{ColumnPath, ColumnStats, Dataset};
 use crate::arrays::Target;
 use crate::error::{Result, bail};
 use crate::spec::specs_to_python;
-use crate::waiting::patiently;
+use crate::waiting::{patiently, patiently_unless};
 use crate::warnings::show;
 pub use map::is_calling;
 use options::{Options, builder_of};
@@ -63,7 +63,7 @@ impl CoreDataset {
         work: impl FnOnce(&Dataset) -> sheaf::Result<T> + Send + 'static,
     ) -> Result<T> {
         let dataset = self.0.clone();
-        let outcome = patiently(py, move || work(&dataset))?;
+        let outcome = patiently_unless(dataset.is_small(), py, move || work(&dataset))?;
         show(py, self.0.take_warnings())?;
         Ok(outcome)
     }
@@ -181,6 +181,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(vocabulary::vocabulary_from_json, module)?)?;
     module.add_function(wrap_pyfunction!(pickle::dataset_from_pickle, module)?)?;
     module.add_class::<CorePreparation>()?;
+    module.add_class::<vocabulary::CoreWords>()?;
     module.add_class::<CoreSteps>()?;
     module.add_class::<CoreDataset>()
 }

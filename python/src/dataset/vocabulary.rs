@@ -13,13 +13,30 @@ fn to_word(value: &Object<'_>) -> PyResult<Word> {
     if value.is_instance_of::<PyString>() { value.extract().map(Word::Text) } else { value.extract().map(Word::Int) }
 }
 
+/// A vocabulary's values, with the index that is built for them on first use.
+#[pyclass(frozen, module = "sheaf._native")]
+pub struct CoreWords(Vocabulary);
+
+#[pymethods]
+impl CoreWords {
+    #[new]
+    fn new(values: Vec<Object<'_>>) -> PyResult<Self> {
+        Ok(Self(Vocabulary::new(values.iter().map(to_word).collect::<PyResult<Vec<_>>>()?)))
+    }
+}
+
 pub fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
+    let core = without_counts(vocabulary)?;
+    Ok(match vocabulary.getattr("counts")?.extract::<Option<Vec<u64>>>()? {
+        Some(counts) => core.with_counts(counts),
+        None => core,
+    })
+}
+
+fn without_counts(vocabulary: &Object<'_>) -> Result<Vocabulary> {
     let get = |name: &str| vocabulary.getattr(name);
-    let values = get("values")?;
-    let mut core = match values.is_instance_of::<PyString>() {
-        true => Vocabulary::auto(),
-        false => Vocabulary::new(values.try_iter()?.map(|value| to_word(&value?)).collect::<PyResult<Vec<_>>>()?),
-    };
+    let words = vocabulary.call_method0("_words")?;
+    let mut core = words.cast::<CoreWords>().map_or_else(|_| Vocabulary::auto(), |words| words.get().0.clone());
     core = core
         .reserved(get("reserved")?.extract()?)
         .buckets(get("buckets")?.extract()?)
@@ -29,9 +46,6 @@ pub fn to_vocabulary(vocabulary: &Object<'_>) -> Result<Vocabulary> {
     }
     if let Some(size) = get("max_size")?.extract::<Option<usize>>()? {
         core = core.max_size(size);
-    }
-    if let Some(counts) = get("counts")?.extract::<Option<Vec<u64>>>()? {
-        core = core.with_counts(counts);
     }
     Ok(core.of_dataset(get("_is_of_dataset")?.extract()?))
 }
@@ -64,12 +78,12 @@ pub fn vocabulary_to_python<'py>(py: Python<'py>, vocabulary: &Vocabulary) -> Py
 #[pyfunction]
 pub fn encode_words(vocabulary: &Object<'_>, values: Vec<Option<Object<'_>>>) -> Result<Vec<Option<i64>>> {
     let words = values.iter().map(|value| value.as_ref().map(to_word).transpose()).collect::<PyResult<Vec<_>>>()?;
-    Ok(to_vocabulary(vocabulary)?.encode(&words)?)
+    Ok(without_counts(vocabulary)?.encode(&words)?)
 }
 
 #[pyfunction]
 pub fn vocabulary_size(vocabulary: &Object<'_>) -> Result<Option<u64>> {
-    Ok(to_vocabulary(vocabulary)?.size())
+    Ok(without_counts(vocabulary)?.size())
 }
 
 #[pyfunction]

@@ -1,19 +1,20 @@
 //! Hands batches to Python as nested dicts, or as pyarrow record batches.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::AsArray;
-use arrow_array::Array;
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType, TimeUnit};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
+use pyo3::sync::{MutexExt, PyOnceLock};
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use sheaf::{Batch, Cast, DType, Values};
 
 use super::arguments::Object;
 use super::options::to_cast;
-use crate::arrays::Target;
+use crate::arrays::{Parts, Target, numpy_row};
 use crate::dataset::capsules::export_batch;
 use crate::error::{Result, bail};
 
@@ -22,6 +23,21 @@ pub struct Delivery {
     to: String,
     target: Arc<Target>,
     keys: PyOnceLock<Vec<Entry>>,
+    /// The batch that the latest small one was a part of.
+    latest: Mutex<Option<(Arc<Batch>, Whole)>>,
+}
+
+/// What is made once for all the parts of a batch.
+enum Whole {
+    RecordBatch(Py<PyAny>),
+    Columns(Vec<WholeColumn>),
+    /// The framework takes each part by itself.
+    Nothing,
+}
+
+enum WholeColumn {
+    Numbers(Parts),
+    Text(ArrayRef),
 }
 
 /// One entry of the nested dict, in the order of insertion.
@@ -34,12 +50,17 @@ struct Entry {
 
 impl Delivery {
     pub fn new(py: Python<'_>, to: &str, device: Option<&Object<'_>>) -> Result<Self> {
-        Ok(Self { to: to.to_owned(), target: Target::new(py, to, device)?.into(), keys: PyOnceLock::new() })
+        Ok(Self {
+            to: to.to_owned(),
+            target: Target::new(py, to, device)?.into(),
+            keys: PyOnceLock::new(),
+            latest: Mutex::default(),
+        })
     }
 
     /// A loaded state can change the default tail, and so whether batches have `row_mask`.
     pub fn for_other_paths(&self) -> Self {
-        Self { to: self.to.clone(), target: self.target.clone(), keys: PyOnceLock::new() }
+        Self { to: self.to.clone(), target: self.target.clone(), keys: PyOnceLock::new(), latest: Mutex::default() }
     }
 
     /// `cast=`, with the narrowing that the framework would do, so that a value that does not fit names its row.
@@ -64,23 +85,97 @@ impl Delivery {
     }
 
     pub fn deliver<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Object<'py>> {
+        if let Some((whole, number)) = batch.as_part()
+            && let Some(part) = self.deliver_part(py, whole, number, batch.num_rows())?
+        {
+            return Ok(part);
+        }
         if self.to == "arrow" {
-            return Ok(py.import("sheaf._loader")?.call_method1("_record_batch", export_batch(py, batch.into())?)?);
+            return record_batch(py, batch);
         }
         let entries = self.keys.get_or_init(py, || entries(py, &batch));
-        let (mut dicts, mut values) = (vec![PyDict::new(py)], batch.into_values().into_iter());
-        for Entry { parent, key, is_dict } in entries {
-            let leaf = if *is_dict { None } else { values.next() };
-            let value = match leaf {
-                None => dicts.push_mut(PyDict::new(py)).clone().into_any(),
-                Some(Values::Tensor(tensor)) => self.target.deliver(py, tensor)?,
-                Some(Values::Text(text)) => text_list(py, &text, 0..text.len())?,
-                Some(other) => bail!(Type, "Python cannot take {other:?}"),
-            };
-            dicts[*parent].set_item(key, value)?;
-        }
-        Ok(dicts.swap_remove(0).into_any())
+        let leaves = batch.into_values().into_iter().map(|values| match values {
+            Values::Tensor(tensor) => self.target.deliver(py, tensor),
+            Values::Text(text) => Ok(text_list(py, &text, 0..text.len())?),
+            other => bail!(Type, "Python cannot take {other:?}"),
+        });
+        nest(py, entries, leaves)
     }
+
+    /// A copy of one row, as NumPy's scalars and arrays with no axis of rows.
+    pub fn deliver_row<'py>(&self, py: Python<'py>, batch: &Batch, row: usize) -> Result<Object<'py>> {
+        let leaves = batch.iter().map(|(_, values)| match values {
+            Values::Tensor(tensor) => numpy_row(py, tensor, row),
+            Values::Text(text) => Ok(text_item(py, text, row)?),
+            other => bail!(Type, "Python cannot take {other:?}"),
+        });
+        nest(py, self.keys.get_or_init(py, || entries(py, batch)), leaves)
+    }
+
+    fn deliver_part<'py>(
+        &self,
+        py: Python<'py>,
+        whole: &Arc<Batch>,
+        number: usize,
+        rows: usize,
+    ) -> Result<Option<Object<'py>>> {
+        let mut latest = self.latest.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner);
+        let (_, made) = match &mut *latest {
+            Some(known) if Arc::ptr_eq(&known.0, whole) => known,
+            other => other.insert((whole.clone(), self.whole(py, whole, whole.num_rows() / rows)?)),
+        };
+        let columns = match made {
+            Whole::RecordBatch(all) => {
+                return Ok(Some(all.bind(py).call_method1(intern!(py, "slice"), (number * rows, rows))?));
+            }
+            Whole::Columns(columns) => columns,
+            Whole::Nothing => return Ok(None),
+        };
+        let leaves = columns.iter().map(|column| match column {
+            WholeColumn::Numbers(parts) => self.target.deliver_part(py, parts, number),
+            WholeColumn::Text(text) => Ok(text_list(py, text, number * rows..(number + 1) * rows)?),
+        });
+        nest(py, self.keys.get_or_init(py, || entries(py, whole)), leaves).map(Some)
+    }
+
+    fn whole(&self, py: Python<'_>, batch: &Batch, parts: usize) -> Result<Whole> {
+        if self.to == "arrow" {
+            return Ok(Whole::RecordBatch(record_batch(py, batch.clone())?.unbind()));
+        }
+        let mut columns = Vec::new();
+        for (_, values) in batch.iter() {
+            columns.push(match values {
+                Values::Tensor(tensor) if self.target.takes_parts(tensor.dtype()) => {
+                    WholeColumn::Numbers(Parts::new(py, tensor, parts)?)
+                }
+                Values::Text(text) => WholeColumn::Text(text.clone()),
+                _ => return Ok(Whole::Nothing),
+            });
+        }
+        Ok(Whole::Columns(columns))
+    }
+}
+
+fn record_batch(py: Python<'_>, batch: Batch) -> Result<Object<'_>> {
+    static IMPORT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    Ok(IMPORT.import(py, "sheaf._loader", "_record_batch")?.call1(export_batch(py, batch.into())?)?)
+}
+
+/// The nested dict of `leaves`.
+fn nest<'py>(
+    py: Python<'py>,
+    entries: &[Entry],
+    mut leaves: impl Iterator<Item = Result<Object<'py>>>,
+) -> Result<Object<'py>> {
+    let (outermost, mut inner) = (PyDict::new(py), Vec::new());
+    for Entry { parent, key, is_dict } in entries {
+        let value = match is_dict {
+            true => inner.push_mut(PyDict::new(py)).clone().into_any(),
+            false => leaves.next().expect("the batch has an array for each key")?,
+        };
+        parent.checked_sub(1).map_or(&outermost, |parent| &inner[parent]).set_item(key, value)?;
+    }
+    Ok(outermost.into_any())
 }
 
 fn entries(py: Python<'_>, batch: &Batch) -> Vec<Entry> {
@@ -106,7 +201,11 @@ fn entries(py: Python<'_>, batch: &Batch) -> Vec<Entry> {
 }
 
 fn text_list<'py>(py: Python<'py>, text: &dyn Array, items: std::ops::Range<usize>) -> PyResult<Object<'py>> {
-    let item = |at: usize| match text.data_type() {
+    Ok(PyList::new(py, items.map(|at| text_item(py, text, at)).collect::<PyResult<Vec<_>>>()?)?.into_any())
+}
+
+fn text_item<'py>(py: Python<'py>, text: &dyn Array, at: usize) -> PyResult<Object<'py>> {
+    match text.data_type() {
         _ if text.is_null(at) => Ok(py.None().into_bound(py)),
         DataType::LargeUtf8 => Ok(PyString::new(py, text.as_string::<i64>().value(at)).into_any()),
         DataType::LargeBinary => Ok(PyBytes::new(py, text.as_binary::<i64>().value(at)).into_any()),
@@ -114,6 +213,5 @@ fn text_list<'py>(py: Python<'py>, text: &dyn Array, items: std::ops::Range<usiz
             let lists = text.as_list::<i64>();
             text_list(py, lists.values(), lists.offsets()[at] as usize..lists.offsets()[at + 1] as usize)
         }
-    };
-    Ok(PyList::new(py, items.map(item).collect::<PyResult<Vec<_>>>()?)?.into_any())
+    }
 }

@@ -5,6 +5,7 @@ mod batches;
 mod delivery;
 mod image;
 mod options;
+mod rows;
 mod transform;
 
 use pyo3::prelude::*;
@@ -18,17 +19,18 @@ pub use delivery::Delivery;
 pub use options::{to_cast, to_padding, to_windows};
 use transform::{Function, Results, Worker};
 
-use crate::arrays::parse_index_item;
 use crate::dataset::{to_dataset, to_path};
 use crate::error::Result;
 use crate::spec::specs_to_python;
-use crate::waiting::patiently;
+use crate::waiting::{patiently, patiently_unless};
 use crate::warnings::show;
 
 #[pyclass(frozen, module = "sheaf._native")]
 struct CoreLoader {
     loader: Loader,
     delivery: Delivery,
+    /// Whether reading and planning an epoch are too short to need a thread.
+    is_small: bool,
 }
 
 impl CoreLoader {
@@ -38,7 +40,7 @@ impl CoreLoader {
         work: impl FnOnce(&Loader) -> sheaf::Result<T> + Send + 'static,
     ) -> Result<T> {
         let loader = self.loader.clone();
-        let outcome = patiently(py, move || work(&loader))?;
+        let outcome = patiently_unless(self.is_small, py, move || work(&loader))?;
         show(py, self.loader.take_warnings())?;
         Ok(outcome)
     }
@@ -46,7 +48,8 @@ impl CoreLoader {
     fn next_epoch(&self, py: Python<'_>) -> Result<Epoch> {
         // Only quick work may move the loader to its next epoch, since an interrupted call runs on unseen.
         self.run(py, Loader::prepare)?;
-        Ok(py.detach(|| self.loader.iter())?)
+        let loader = self.loader.clone();
+        Ok(py.detach(|| sheaf::on_this_thread(move || loader.iter()))?)
     }
 }
 
@@ -75,13 +78,15 @@ impl CoreLoader {
             threads: get("threads")?.optional(Argument::size)?,
             row_index: get("row_index")?.optional(Argument::text)?,
         };
-        let mut builder = LoaderBuilder::new(&to_dataset(data)?, chosen);
+        let dataset = to_dataset(data)?;
+        let is_small = chosen.windows.is_none() && get("decode")?.given().is_none() && dataset.is_small();
+        let mut builder = LoaderBuilder::new(&dataset, chosen);
         if let Some(decode) = get("decode")?.given() {
             builder = image::decoding(builder, &decode, &get("to")?.text()?)?;
         }
         let loader = builder.build()?;
         show(data.py(), loader.take_warnings())?;
-        Ok(Self { loader, delivery })
+        Ok(Self { loader, delivery, is_small })
     }
 
     fn batches(&self, py: Python<'_>) -> Result<u64> {
@@ -159,15 +164,6 @@ fn to_memory(memory: &Argument<'_>) -> Result<Memory> {
     Ok(if memory.value.is_instance_of::<PyString>() { memory.text()?.parse()? } else { memory.whole()?.into() })
 }
 
-/// `data[index]`, with an axis of rows even for an integer.
-#[pyfunction]
-fn dataset_rows<'py>(data: &Object<'py>, index: &Object<'py>) -> Result<Object<'py>> {
-    let (py, dataset, index) = (data.py(), to_dataset(data)?, parse_index_item(index)?);
-    let (batch, warnings) = patiently(py, move || Ok((dataset.getitem(&index)?, dataset.take_warnings())))?;
-    show(py, warnings)?;
-    Delivery::new(py, "numpy", None)?.deliver(py, batch)
-}
-
 #[pyfunction]
 fn column_role(data: &Object<'_>, name: &str) -> Result<Option<String>> {
     Ok(sheaf::column_role(&to_dataset(data)?.schema(), name))
@@ -176,8 +172,8 @@ fn column_role(data: &Object<'_>, name: &str) -> Result<Option<String>> {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
     module.add_function(wrap_pyfunction!(image::check_image, module)?)?;
-    module.add_function(wrap_pyfunction!(dataset_rows, module)?)?;
     module.add_function(wrap_pyfunction!(column_role, module)?)?;
+    module.add_class::<rows::CoreRows>()?;
     module.add_class::<Batches>()?;
     module.add_class::<Results>()?;
     module.add_class::<Worker>()?;

@@ -1,7 +1,9 @@
 //! Collating, stacking and casting what is in memory.
 
 mod alike;
+mod cast;
 mod stack;
+mod unpadded;
 
 use arrow_array::RecordBatchReader;
 use pyo3::prelude::*;
@@ -24,6 +26,8 @@ struct CoreCollate {
     collate: Collate,
     specs: Vec<(ColumnPath, Spec)>,
     to: String,
+    /// Where samples that need no padding go directly, unless an option bears on them.
+    direct: Option<Target>,
 }
 
 #[pymethods]
@@ -32,12 +36,17 @@ impl CoreCollate {
     fn new(specs: &Bound<'_, PyDict>, pad: &Object<'_>, cast: &Object<'_>, to: String) -> Result<Self> {
         let collate = Collate::new().pad(to_padding(pad)?).cast(Delivery::new(pad.py(), &to, None)?.cast(cast)?);
         let specs = specs.iter().map(|(path, spec)| Ok((to_path(&path)?, spec_from_python(&spec)?)));
-        Ok(Self { collate, specs: specs.collect::<Result<_>>()?, to })
+        let is_direct = pad.is_none() && cast.is_none() && matches!(&*to, "numpy" | "torch");
+        let direct = is_direct.then(|| Target::new(pad.py(), &to, None)).transpose()?;
+        Ok(Self { collate, specs: specs.collect::<Result<_>>()?, to, direct })
     }
 
     /// The batch as nested dicts, and whether that is what the samples were.
     fn samples<'py>(&self, samples: &Bound<'py, PyList>) -> Result<(Object<'py>, bool)> {
         let py = samples.py();
+        if let Some(batch) = self.direct.as_ref().and_then(|target| unpadded::collate(samples, &self.specs, target)) {
+            return Ok((batch, true));
+        }
         if let Some(rows) = self.specs.is_empty().then(|| alike::as_rows(samples)).flatten() {
             let batch = py.detach(|| self.collate.apply(&rows.schema(), &[rows]))?;
             return Ok((Delivery::new(py, &self.to, None)?.deliver(py, batch)?, true));
@@ -68,15 +77,6 @@ impl Arrays {
     #[new]
     fn new(to: &str, device: &Object<'_>) -> Result<Self> {
         Target::new(device.py(), to, Some(device)).map(Self)
-    }
-
-    fn cast<'py>(&self, array: &Object<'py>, dtype: Option<&str>, path: &str) -> Result<Object<'py>> {
-        let convert = || {
-            let (py, tensor) = (array.py(), to_tensor(array)?);
-            let dtype = dtype.map_or(Ok(tensor.dtype()), str::parse)?;
-            self.0.deliver(py, py.detach(|| tensor.clone().cast(dtype)?.into_unshared())?)
-        };
-        convert().map_err(|failure| failure.in_column(path))
     }
 
     fn pad_to_size<'py>(
@@ -125,6 +125,7 @@ fn default_dtype(dtype: &Object<'_>) -> Result<&'static str> {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<CoreCollate>()?;
     module.add_class::<Arrays>()?;
+    module.add_function(wrap_pyfunction!(cast::cast_tree, module)?)?;
     module.add_function(wrap_pyfunction!(cast_targets, module)?)?;
     module.add_function(wrap_pyfunction!(default_dtype, module)?)
 }

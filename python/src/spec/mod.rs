@@ -1,6 +1,6 @@
 //! The core's specs, which the classes of `sheaf._specs` wrap.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -100,22 +100,24 @@ impl CoreSpec {
         &self,
         method: &str,
         outer_dims: Vec<usize>,
-        seed: u64,
+        seed: Option<u64>,
         to: &str,
         device: Object<'py>,
     ) -> Result<Object<'py>> {
         let (py, target) = (device.py(), Target::new(device.py(), to, Some(&device))?);
         // Drawing in the dtype that JAX will hold keeps `rand` below 1 and an unbounded integer in range.
         let spec = match (self.0.dtype(), self.0.bounds()) {
-            (Some(dtype), None) => self.0.replace(self.0.shape(), target.narrowed(dtype))?,
-            _ => self.0.clone(),
+            (Some(dtype), None) => &self.0.replace(self.0.shape(), target.narrowed(dtype))?,
+            _ => &self.0,
         };
         let draw = match method {
             "rand" => Spec::rand,
             "randn" => Spec::randn,
             _ => Spec::sample,
         };
-        target.deliver(py, py.detach(|| draw(&spec, &outer_dims, seed))?)
+        // A forked child has its parent's random keys.
+        let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
+        target.deliver(py, py.detach(|| draw(spec, &outer_dims, seed))?)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

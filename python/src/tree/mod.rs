@@ -1,10 +1,14 @@
 //! Python's containers, to and from the core's trees.
 
+mod structure;
+
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyDict, PyList, PyString, PyTuple};
 use sheaf::tree::{Key, Path, Tree};
 
 use crate::error::{Failure, Result, bail};
+pub use structure::Structure;
 
 /// The core's limit on nesting, which also stops a container that holds itself.
 const MAX_DEPTH: usize = 64;
@@ -26,7 +30,7 @@ pub fn at_path(failure: Failure, path: &Path) -> Failure {
 
 /// Reads dicts, lists, tuples, named tuples, namespaces and `None`. Anything else is a leaf.
 pub fn read_tree<'py>(value: &Bound<'py, PyAny>) -> Result<Tree<Bound<'py, PyAny>>> {
-    read(value, &tree_module(value.py())?.getattr("Namespace")?, 0)
+    read(value, namespace_class(value.py())?, 0)
 }
 
 fn read<'py>(
@@ -88,7 +92,7 @@ pub fn write_tree<'py>(py: Python<'py>, tree: &Tree<Bound<'py, PyAny>>) -> Resul
         Tree::NamedTuple(name, fields) => {
             py.import("sheaf.tree._nodes")?.call_method1("named_tuple", (name, by_name(fields)?))?
         }
-        Tree::Namespace(fields) => tree_module(py)?.call_method("Namespace", (), Some(&by_name(fields)?))?,
+        Tree::Namespace(fields) => namespace_class(py)?.call((), Some(&by_name(fields)?))?,
         Tree::Dict(entries) => {
             let dict = PyDict::new(py);
             for ((key, _), child) in entries.iter().zip(children()?) {
@@ -104,10 +108,13 @@ pub fn write_tree<'py>(py: Python<'py>, tree: &Tree<Bound<'py, PyAny>>) -> Resul
     })
 }
 
-fn tree_module(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
-    py.import("sheaf.tree")
+fn namespace_class(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
+    static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    CLASS.import(py, "sheaf.tree", "Namespace")
 }
 
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(structure::flatten, module)?)?;
+    module.add_function(wrap_pyfunction!(structure::map_leaves, module)?)?;
+    module.add_class::<Structure>()
 }

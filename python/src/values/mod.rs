@@ -5,3 +5,4 @@ mod read;
 mod torch;
 
 pub use read::{SampleReader, column_name};
+pub use torch::Torch;

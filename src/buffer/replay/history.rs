@@ -62,6 +62,11 @@ impl History {
         self.open_episodes.len() - 1
     }
 
+    /// The slot that is written next.
+    pub fn cursor(&self) -> usize {
+        self.cursor
+    }
+
     pub fn added(&self) -> u64 {
         self.added
     }
@@ -76,6 +81,7 @@ impl History {
     }
 
     /// Takes the next slot for a step of `env`, in place of the oldest step once all are taken.
+    #[inline]
     pub fn push(&mut self, env: usize, ends_episode: bool) -> usize {
         let slot = self.cursor;
         if let Some(&oldest) = self.links.get(slot) {

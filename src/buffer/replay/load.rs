@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::datatypes::{Float64Type, UInt64Type};
 use arrow_array::{ArrowPrimitiveType, RecordBatch};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 
+use super::float_pages::read_group;
 use super::handle::{ReplayBuffer, SharedRing};
 use super::ring::{MAX_MASS, Ring};
 use super::saved::{HISTORY_PREFIX, STEPS_FILE, SavedSettings, damaged, hash_of, history_path};
@@ -34,10 +36,10 @@ impl ReplayBuffer {
     }
 
     fn read(folder: &Path, capacity: Option<usize>) -> Result<Self> {
-        let (settings, steps, history) = catch_decoder_panic(|| open_files(folder))?;
+        let (settings, mut steps, history) = catch_decoder_panic(|| open_files(folder))?;
         let (saved, oldest_slot) = check_counts(&settings, &steps, &history)?;
         let capacity = capacity.unwrap_or(settings.capacity);
-        let mut builder = Self::builder(Tree::from_schema(steps.schema())?, capacity);
+        let mut builder = Self::builder(Tree::from_schema(steps.metadata.schema())?, capacity);
         if let Some(envs) = settings.envs {
             builder = builder.envs(envs);
         }
@@ -53,13 +55,18 @@ impl ReplayBuffer {
         let buffer = builder.note(settings.note).build()?;
 
         let kept = saved.min(capacity);
-        let [steps, history] =
-            [steps, history].map(|file| file.with_batch_size(buffer.chunk_rows()).with_offset(saved - kept).build());
-        let mut chunks = steps.map_err(damaged)?.zip(history.map_err(damaged)?);
+        let history = history.with_batch_size(buffer.chunk_rows()).with_offset(saved - kept);
+        let mut history = history.build().map_err(damaged)?;
+        steps.skip(saved - kept);
         let first_slot = if capacity == settings.capacity { oldest_slot } else { 0 };
         buffer.with_ring(|ring| ring.history.resume_at(settings.added - kept as u64, first_slot));
-        while let Some((steps, history)) = catch_decoder_panic(|| Ok(chunks.next()))? {
-            buffer.with_ring(|ring| buffer.restore(ring, &steps.map_err(damaged)?, &history.map_err(damaged)?))?;
+        while let Some(chunk) = catch_decoder_panic(|| history.next().transpose().map_err(damaged))? {
+            let mut done = 0;
+            while done < chunk.num_rows() {
+                let rows = catch_decoder_panic(|| steps.next(chunk.num_rows() - done))?;
+                buffer.with_ring(|ring| buffer.restore(ring, &rows, &chunk.slice(done, rows.num_rows())))?;
+                done += rows.num_rows();
+            }
         }
         let top_mass = checked_mass(settings.top_mass)?;
         buffer.with_ring(|ring| {
@@ -76,15 +83,21 @@ impl ReplayBuffer {
         let SharedRing { record, ends, .. } = &*self.0;
         let leaves = record.read_batch(steps, &[])?;
         let leaves = record.admit(&leaves)?;
-        let places = column::<UInt64Type>(history, "env")?.iter().zip(column::<UInt64Type>(history, "position")?);
+        let (envs, positions) = (column::<UInt64Type>(history, "env")?, column::<UInt64Type>(history, "position")?);
+        if let Some(env) = envs.iter().find(|&&env| env > ring.history.recorded_env() as u64) {
+            return Err(damaged(format_args!("it has no environment {env}")));
+        }
+        let places = envs.iter().zip(positions).map(|(&env, &position)| (env as usize, position));
         let mut slots = Vec::with_capacity(steps.num_rows());
-        ring.next_values.reserve(steps.num_rows())?;
-        for (row, (&env, &position)) in places.enumerate() {
-            if env > ring.history.recorded_env() as u64 {
-                return Err(damaged(format_args!("it has no environment {env}")));
+        if record.has_independent_steps() {
+            let (first, count) = ring.push_all(record, ends, &leaves, places.map(|(env, at)| (env, Some(at))));
+            slots.extend((first..ring.history.capacity()).chain(0..first).take(count));
+        } else {
+            ring.next_values.reserve(steps.num_rows())?;
+            for (row, (env, position)) in places.enumerate() {
+                ring.history.resume_env(env, position);
+                slots.push(ring.push(record, ends, &leaves, row, env));
             }
-            ring.history.resume_env(env as usize, position);
-            slots.push(ring.push(record, ends, &leaves, row, env as usize));
         }
         if let Some(priorities) = &mut ring.priorities {
             let masses = column::<Float64Type>(history, "mass")?.iter().copied().map(checked_mass);
@@ -94,11 +107,58 @@ impl ReplayBuffer {
     }
 }
 
+/// Reads the steps in order, a row group at a time.
+struct StepsFile {
+    file: Arc<File>,
+    metadata: ArrowReaderMetadata,
+    next_group: usize,
+    /// The rows of that group to pass over.
+    skipped: usize,
+    /// What is left of the group before it.
+    rest: Option<RecordBatch>,
+}
+
+impl StepsFile {
+    fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path)?;
+        let metadata = ArrowReaderMetadata::load(&file, Default::default()).map_err(damaged)?;
+        Ok(Self { file: file.into(), metadata, next_group: 0, skipped: 0, rest: None })
+    }
+
+    /// Passes over the first `rows` of the file.
+    fn skip(&mut self, rows: usize) {
+        self.skipped = rows;
+        for group in self.metadata.metadata().row_groups() {
+            let Some(left) = self.skipped.checked_sub(group.num_rows() as usize) else { break };
+            self.skipped = left;
+            self.next_group += 1;
+        }
+    }
+
+    /// At most that many of the next rows.
+    fn next(&mut self, most: usize) -> Result<RecordBatch> {
+        let (rows, first) = match self.rest.take() {
+            Some(rest) => (rest, 0),
+            None if self.next_group == self.metadata.metadata().num_row_groups() => {
+                return Err(damaged("its counts do not agree"));
+            }
+            None => {
+                self.next_group += 1;
+                let group = read_group(&self.file, &self.metadata, self.next_group - 1).map_err(damaged)?;
+                (group, std::mem::take(&mut self.skipped))
+            }
+        };
+        let end = rows.num_rows().min(first + most);
+        self.rest = (end < rows.num_rows()).then(|| rows.slice(end, rows.num_rows() - end));
+        Ok(rows.slice(first, end - first))
+    }
+}
+
 /// The settings, the steps and the history, if they are as they were saved.
-fn open_files(folder: &Path) -> Result<(SavedSettings, ParquetFile, ParquetFile)> {
+fn open_files(folder: &Path) -> Result<(SavedSettings, StepsFile, ParquetFile)> {
     let steps_path = folder.join(STEPS_FILE);
-    let steps = ParquetFile::try_new(File::open(&steps_path)?).map_err(damaged)?;
-    let settings = SavedSettings::read(steps.schema())?;
+    let steps = StepsFile::open(&steps_path)?;
+    let settings = SavedSettings::read(steps.metadata.schema())?;
     let history_path = history_path(folder, hash_of(&steps_path)?);
     if !history_path.try_exists()? {
         bail!(Damaged, "it has changed since it was saved, or the {HISTORY_PREFIX}*.parquet beside it is missing");
@@ -110,8 +170,9 @@ fn open_files(folder: &Path) -> Result<(SavedSettings, ParquetFile, ParquetFile)
 }
 
 /// The number of saved steps, and the slot of the oldest.
-fn check_counts(settings: &SavedSettings, steps: &ParquetFile, history: &ParquetFile) -> Result<(usize, usize)> {
-    let [saved, described] = [steps, history].map(|file| file.metadata().file_metadata().num_rows() as usize);
+fn check_counts(settings: &SavedSettings, steps: &StepsFile, history: &ParquetFile) -> Result<(usize, usize)> {
+    let [saved, described] =
+        [steps.metadata.metadata(), history.metadata()].map(|file| file.file_metadata().num_rows() as usize);
     let capacity = settings.capacity.max(1);
     let overwritten = settings.added.saturating_sub(saved as u64);
     let oldest_slot = settings.oldest_slot.unwrap_or((overwritten % capacity as u64) as usize);

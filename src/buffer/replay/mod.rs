@@ -4,6 +4,7 @@ mod batches;
 mod conventions;
 mod draw;
 mod episodes;
+mod float_pages;
 mod handle;
 mod history;
 mod load;

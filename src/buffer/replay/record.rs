@@ -143,6 +143,11 @@ impl Record {
         self.fields.iter().filter_map(|field| Some((field, &self.fields[field.next_of?])))
     }
 
+    /// Whether a step is stored without a look at the one before it.
+    pub fn has_independent_steps(&self) -> bool {
+        self.continuities.is_empty() && self.next_pairs().next().is_none()
+    }
+
     /// The path of every leaf and container.
     pub fn paths(&self) -> Vec<Names> {
         let paths = with_parents(self.fields.iter().map(|field| &field.names));

@@ -9,12 +9,14 @@ use super::record::{Record, RecordField};
 use crate::error::{Result, bail, error};
 use crate::memory::Block;
 use crate::random::Random;
-use crate::tensor::{Tensor, gather};
+use crate::tensor::{Tensor, gather, scatter};
 
 /// Added to every priority, so that no step becomes impossible.
 const PRIORITY_FLOOR: f64 = 1e-8;
 /// No ring that fits in memory can add up enough of these to overflow.
 pub(super) const MAX_MASS: f64 = 1e290;
+/// Records are written a field at a time, in tiles that stay in the cache until their last field is written.
+const TILE_BYTES: usize = 8 << 10;
 
 /// What steps are drawn in proportion to.
 pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
@@ -78,6 +80,38 @@ impl Ring {
         slot
     }
 
+    /// [`Self::push`] of every row, for a record with independent steps. Gives the first slot and the number of steps.
+    ///
+    /// `places` has each step's environment, and its position unless it just follows that environment's last.
+    pub fn push_all(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        places: impl Iterator<Item = (usize, Option<u64>)>,
+    ) -> (usize, usize) {
+        let (first, mut count) = (self.history.cursor(), 0);
+        places.for_each(|(env, position)| {
+            if let Some(position) = position {
+                self.history.resume_env(env, position);
+            }
+            self.history.push(env, ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], count)));
+            count += 1;
+        });
+        let (capacity, mut row) = (self.history.capacity(), 0);
+        while row < count {
+            let slot = (first + row) % capacity;
+            let rows = (count - row).min(capacity - slot).min(TILE_BYTES.div_ceil(record.width.max(1)));
+            let tile = &mut self.records[slot * record.width..][..rows * record.width];
+            for (field, leaf) in record.fields.iter().zip(leaves) {
+                let values = &leaf.buffer()[row * field.width..][..rows * field.width];
+                scatter(values, field.width, &mut tile[field.offset..], record.width);
+            }
+            row += rows;
+        }
+        (first, count)
+    }
+
     /// Whether the step at `row` of `leaves` goes on from the step in `previous`.
     fn continues(&self, record: &Record, previous: usize, leaves: &[Cow<'_, Tensor>], row: usize) -> bool {
         record.continuities.iter().all(|&(earlier, later)| {
@@ -134,6 +168,16 @@ impl Ring {
     ) -> Result<()> {
         if let Some((field, leaf)) = record.fields.iter().zip(leaves).find(|(field, _)| field.next_of.is_some()) {
             self.next_values.reserve((leaf.buffer().len() / field.width.max(1)).min(self.history.capacity()))?;
+        }
+        if record.has_independent_steps() {
+            let places = steps.map(|(env, is_first)| (env, is_first.then_some(0)));
+            let (first, count) = self.push_all(record, ends, leaves, places);
+            if let Some(priorities) = &mut self.priorities {
+                let capacity = self.history.capacity();
+                let mut slots = Vec::from_iter((first..capacity).chain(0..first).take(count));
+                priorities.set(&mut slots, std::iter::repeat(self.top_mass));
+            }
+            return Ok(());
         }
         let mut slots = Vec::new();
         for (row, (env, is_first)) in steps.enumerate() {

@@ -7,19 +7,20 @@
 
 use std::fs::{self, File};
 use std::hash::Hasher;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::{Float64Array, RecordBatch, UInt64Array};
 use arrow_schema::{DataType, Field, Schema};
-use parquet::arrow::ArrowWriter;
-use parquet::basic::Compression;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
+use super::float_pages::write_group;
 use super::handle::{ReplayBuffer, SharedRing};
 use super::ring::Ring;
 use crate::column::Names;
@@ -32,6 +33,8 @@ pub(super) const STEPS_FILE: &str = "steps.parquet";
 pub(super) const HISTORY_PREFIX: &str = "_history-";
 /// About how much of the ring is converted at a time.
 const CHUNK_BYTES: usize = 4 << 20;
+/// Each such chunk is a row group, and Parquet numbers them with 15 bits.
+const MAX_ROW_GROUPS: usize = 1 << 14;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SavedSettings {
@@ -91,7 +94,7 @@ impl ReplayBuffer {
     fn write_files(&self, ring: &Ring, steps_path: &Path, history_path: &Path) -> Result<()> {
         let SharedRing { record, capacity, envs, ends, alpha, note, .. } = &*self.0;
         let slots: Vec<i64> = ring.history.oldest_first().map(|slot| slot as i64).collect();
-        let chunks = slots.chunks(self.chunk_rows());
+        let chunks = slots.chunks(self.chunk_rows().max(slots.len().div_ceil(MAX_ROW_GROUPS)));
         write_parquet(history_path, history_schema(), None, chunks.clone().map(|slots| history_batch(ring, slots)))?;
         let settings = SavedSettings {
             version: FORMAT_VERSION,
@@ -121,9 +124,9 @@ impl ReplayBuffer {
         let is_recorded = |slot: i64| ring.history.link(slot as usize).env == ring.history.recorded_env();
         let is_flagged =
             |slot| ends.iter().any(|&end| ring.value(record, &record.fields[end], slot).iter().any(|&byte| byte != 0));
-        slots.windows(2).any(|pair| {
+        slots.windows(2).filter(|pair| is_recorded(pair[0]) || is_recorded(pair[1])).any(|pair| {
             let is_linked = ring.history.before(pair[1] as usize).next() == Some(pair[0] as usize);
-            (is_recorded(pair[0]) || is_recorded(pair[1])) && !is_linked && !is_flagged(pair[0])
+            !is_linked && !is_flagged(pair[0])
         })
     }
 
@@ -185,16 +188,23 @@ fn write_parquet(
     settings: Option<KeyValue>,
     batches: impl Iterator<Item = Result<RecordBatch>>,
 ) -> Result<()> {
-    let properties = WriterProperties::builder()
+    let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
-        .set_max_row_group_bytes(Some(16 * CHUNK_BYTES))
         .set_key_value_metadata(settings.map(|settings| vec![settings]));
-    let mut writer =
-        ArrowWriter::try_new(File::create(path)?, schema.into(), Some(properties.build())).map_err(unwritten)?;
-    for batch in batches {
-        writer.write(&batch?).map_err(unwritten)?;
+    let columns = ArrowSchemaConverter::new().convert(&schema).map_err(unwritten)?;
+    // Counts and positions seldom repeat, but are near the one before.
+    for column in columns.columns().iter().filter(|column| column.physical_type() == Type::INT64) {
+        properties = properties
+            .set_column_dictionary_enabled(column.path().clone(), false)
+            .set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED);
     }
-    writer.close().map(drop).map_err(unwritten)
+    let file = BufWriter::with_capacity(1 << 18, File::create(path)?);
+    let writer = ArrowWriter::try_new(file, schema.into(), Some(properties.build()));
+    let (mut file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(unwritten)?;
+    for batch in batches {
+        write_group(&mut file, &factory, &batch?).map_err(unwritten)?;
+    }
+    Ok(file.into_inner().map_err(unwritten)?.flush()?)
 }
 
 pub(super) fn hash_of(path: &Path) -> Result<u64> {

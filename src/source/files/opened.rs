@@ -8,7 +8,7 @@ use arrow_schema::{Field, Fields, Schema, SchemaRef};
 use super::{Files, Provenance, class_labels};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, error};
-use crate::memory::Threads;
+use crate::memory::{Threads, on_this_thread};
 use crate::panics::catch_bug;
 use crate::source::find::hive::HivePartition;
 use crate::source::foreign::{Advice, translate};
@@ -98,7 +98,10 @@ impl Opened {
             metadata.insert(class_labels::KEY, notes);
         }
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-        Threads::shared().run(|| Ok(Files::new(schema, self.members, self.partitions, self.provenance)))
+        let Self { members, partitions, provenance, .. } = self;
+        let is_one = members.len() <= 1;
+        let make = move || Ok(Files::new(schema, members, partitions, provenance));
+        if is_one { on_this_thread(make) } else { Threads::shared().run(make) }
     }
 
     /// Leaves out an index with no name that numbers the rows, or that only some of the files store.

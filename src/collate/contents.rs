@@ -1,0 +1,70 @@
+//! A batch's arrays: its own, or its rows of a larger batch.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, OnceLock};
+
+use super::batch::{Batch, Tally, Values};
+
+/// The arrays of a part are made only if they are looked at.
+#[derive(Clone)]
+pub(super) struct Contents {
+    values: OnceLock<Vec<Values>>,
+    /// None once they may have changed.
+    part: Option<Part>,
+}
+
+#[derive(Clone)]
+struct Part {
+    whole: Arc<Batch>,
+    number: usize,
+    rows: usize,
+}
+
+impl From<Vec<Values>> for Contents {
+    fn from(values: Vec<Values>) -> Self {
+        Self { values: values.into(), part: None }
+    }
+}
+
+impl Deref for Contents {
+    type Target = Vec<Values>;
+
+    fn deref(&self) -> &Vec<Values> {
+        self.values.get_or_init(|| {
+            let Part { whole, number, rows } = self.part.as_ref().expect("only a part has no arrays of its own");
+            let slice = |values: &Values| match values {
+                Values::Tensor(tensor) => Values::Tensor(tensor.rows(number * rows..(number + 1) * rows)),
+                Values::Text(text) => Values::Text(text.slice(number * rows, *rows)),
+            };
+            whole.values.iter().map(slice).collect()
+        })
+    }
+}
+
+impl DerefMut for Contents {
+    fn deref_mut(&mut self) -> &mut Vec<Values> {
+        let _: &Vec<Values> = self;
+        self.part = None;
+        self.values.get_mut().expect("they were just made")
+    }
+}
+
+impl Batch {
+    /// Its rows as batches of `rows` each. None of them is padded, so each is what collating it alone would give.
+    pub(crate) fn into_parts(self, rows: usize) -> impl Iterator<Item = Self> {
+        let whole = Arc::new(self);
+        (0..whole.rows / rows).map(move |number| Self {
+            layout: whole.layout.clone(),
+            rows,
+            values: Contents { values: OnceLock::new(), part: Some(Part { whole: whole.clone(), number, rows }) },
+            changed: None,
+            tally: Tally { rows: rows as u64, ..Tally::default() },
+        })
+    }
+
+    /// The larger batch that it was collated in, and which of its equal parts it is.
+    #[doc(hidden)]
+    pub fn as_part(&self) -> Option<(&Arc<Self>, usize)> {
+        self.values.part.as_ref().map(|part| (&part.whole, part.number))
+    }
+}

@@ -1,0 +1,52 @@
+//! What a plan tells of the cost of reading its rows, before any is read.
+
+use super::Dataset;
+use super::node::Node;
+use super::operator::Operator;
+use crate::source::Table;
+
+/// Any step gets through this much in a moment.
+const SMALL_BYTES: u64 = 256 << 10;
+
+impl Dataset {
+    /// Whether any work on it is so short that it needs no other thread, and no way to be interrupted.
+    #[doc(hidden)]
+    pub fn is_small(&self) -> bool {
+        let mut bytes = 0u64;
+        self.all_steps(|data| match (data.node(), data.operator()) {
+            // These make any number of rows or time steps out of a few.
+            (Node::Regular(_) | Node::Extend(_) | Node::Draw(_) | Node::Mix(_), _) => false,
+            (_, Operator::Scan(scanned)) => {
+                let sections = scanned.files.sections(scanned.files.schema());
+                bytes = sections.iter().fold(bytes, |sum, section| sum.saturating_add(section.bytes.max(section.rows)));
+                bytes <= SMALL_BYTES && !data.may_wait()
+            }
+            _ => !data.may_wait(),
+        })
+    }
+
+    /// Whether reading rows that nobody asked for costs only their decoding.
+    pub(crate) fn is_cheap_to_read(&self) -> bool {
+        self.all_steps(|data| match data.node() {
+            #[cfg(feature = "text")]
+            Node::Tokenize(_) => false,
+            _ => !data.may_wait(),
+        })
+    }
+
+    /// Whether its own step depends on a network, on a user's code, or on another process that fills the cache.
+    fn may_wait(&self) -> bool {
+        let waits = match self.node() {
+            Node::Scan(scan) => scan.places.iter().any(|place| place.to_string_lossy().contains("://")),
+            Node::Map(_) | Node::Custom(_) => true,
+            #[cfg(feature = "text")]
+            Node::Chat(_) => true,
+            _ => false,
+        };
+        waits || self.outline().cache.folder().is_some()
+    }
+
+    fn all_steps(&self, mut test: impl FnMut(&Self) -> bool) -> bool {
+        self.fold(|_| false, &mut |data, inputs| Ok(!inputs.contains(&false) && test(data))).unwrap_or(false)
+    }
+}
