@@ -9,6 +9,7 @@ use arrow::compute::take;
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, LargeListArray, RecordBatch, UInt64Array, make_array};
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
+use super::fixed_width::{Run, join_runs};
 use super::nested::{ListLevel, ReplaceDepth, replace_in, retyped};
 use crate::column::{Names, item_field};
 use crate::error::{Result, error};
@@ -102,16 +103,11 @@ pub(super) fn by_item(
     arrays.into_iter().zip(made_items).map(wrap).collect()
 }
 
-enum SpliceRun {
-    /// Positions among the items of all the rows.
-    Items(Range<usize>),
-    Nulls(usize),
-}
-
 /// New lists out of runs of old items and of nulls, the same for every list of a series.
 #[derive(Default)]
 pub(super) struct Splice {
-    runs: Vec<SpliceRun>,
+    /// Items are counted over all the rows.
+    runs: Vec<Run>,
     old_lengths: Vec<usize>,
     new_lengths: Vec<usize>,
     /// The old items of the rows that have ended.
@@ -127,16 +123,16 @@ impl Splice {
         self.open_items += items.len();
         let items = self.old_items + items.start..self.old_items + items.end;
         match self.runs.last_mut() {
-            Some(SpliceRun::Items(last)) if last.end == items.start => last.end = items.end,
+            Some(Run::Items(last)) if last.end == items.start => last.end = items.end,
             _ if items.is_empty() => {}
-            _ => self.runs.push(SpliceRun::Items(items)),
+            _ => self.runs.push(Run::Items(items)),
         }
     }
 
     pub fn nulls(&mut self, count: usize) {
         self.open_items += count;
         if count > 0 {
-            self.runs.push(SpliceRun::Nulls(count));
+            self.runs.push(Run::Nulls(count));
         }
     }
 
@@ -160,15 +156,19 @@ impl Splice {
     pub fn items(&self, old: &ArrayRef) -> Result<ArrayRef> {
         match &self.runs[..] {
             [] => return Ok(old.slice(0, 0)),
-            [SpliceRun::Items(only)] => return Ok(old.slice(only.start, only.len())),
+            [Run::Items(only)] => return Ok(old.slice(only.start, only.len())),
             _ => {}
         }
-        let (data, has_nulls) = (old.to_data(), self.runs.iter().any(|run| matches!(run, SpliceRun::Nulls(_))));
-        let mut new = MutableArrayData::new(vec![&data], has_nulls, self.new_lengths.iter().sum());
+        let len = self.new_lengths.iter().sum();
+        if let Some(joined) = join_runs(old, &self.runs, len)? {
+            return Ok(joined);
+        }
+        let (data, has_nulls) = (old.to_data(), self.runs.iter().any(|run| matches!(run, Run::Nulls(_))));
+        let mut new = MutableArrayData::new(vec![&data], has_nulls, len);
         for run in &self.runs {
             match run {
-                SpliceRun::Items(items) => new.try_extend(0, items.start, items.end)?,
-                SpliceRun::Nulls(count) => new.try_extend_nulls(*count)?,
+                Run::Items(items) => new.try_extend(0, items.start, items.end)?,
+                Run::Nulls(count) => new.try_extend_nulls(*count)?,
             }
         }
         Ok(make_array(new.freeze()))

@@ -1,11 +1,12 @@
 //! Turns the values of some columns into bytes that are equal just when the values are.
 
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{Int64Type, UInt64Type};
+use arrow::datatypes::{Int32Type, Int64Type, UInt32Type, UInt64Type};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, DictionaryArray};
 use arrow_schema::DataType;
 
 use super::filter::canonical;
@@ -29,15 +30,56 @@ pub(super) fn integer_of_key(key: &[u8]) -> i128 {
     if key.len() > 8 { word.into() } else { (word as i64).into() }
 }
 
+/// The values of a key that is one column of integers or times, with no null.
+pub(super) enum Integers {
+    Narrow(ScalarBuffer<i32>),
+    Wide(ScalarBuffer<i64>),
+}
+
+impl Integers {
+    pub fn of(columns: &[ArrayRef]) -> Result<Option<Self>> {
+        use DataType::{Date32, Int8, Int16, Int32, Int64, Timestamp, UInt8, UInt16, UInt32};
+        let [only] = columns else { return Ok(None) };
+        Ok(match only.data_type() {
+            _ if only.null_count() > 0 => None,
+            Int8 | Int16 | Int32 | UInt8 | UInt16 | Date32 => {
+                Some(Self::Narrow(cast(only, &Int32)?.as_primitive::<Int32Type>().values().clone()))
+            }
+            Int64 | UInt32 | Timestamp(..) => {
+                Some(Self::Wide(cast(only, &Int64)?.as_primitive::<Int64Type>().values().clone()))
+            }
+            _ => None,
+        })
+    }
+}
+
+/// The only column of a key, if it is text as [`crate::source::Table::read_encoded`] may give it.
+pub(super) fn only_dictionary(columns: &[ArrayRef]) -> Option<&DictionaryArray<UInt32Type>> {
+    if let [only] = columns { only.as_dictionary_opt() } else { None }
+}
+
+/// Whether the values are text, plain or with a dictionary.
+pub(super) fn is_text(values: &ArrayRef) -> bool {
+    values.as_any_dictionary_opt().map_or(values, |encoded| encoded.values()).data_type().is_string()
+}
+
 /// Hands `visit` the keys of `rows` rows, a block at a time.
 pub(super) fn for_each_block(columns: &[ArrayRef], rows: usize, visit: &mut dyn FnMut(&[KeyBytes])) -> Result<()> {
     let only = if let [only] = columns { Some((only, only.data_type())) } else { None };
     match only {
+        Some((texts, DataType::Utf8)) if texts.null_count() == 0 => {
+            let texts = texts.as_string::<i32>();
+            let bytes = texts.value_data();
+            in_blocks(texts.offsets().windows(2).map(|ends| Some(&bytes[ends[0] as usize..ends[1] as usize])), visit)
+        }
         Some((texts, DataType::Utf8)) => {
             in_blocks(texts.as_string::<i32>().iter().map(|text| text.map(str::as_bytes)), visit)
         }
         Some((texts, DataType::LargeUtf8)) => {
             in_blocks(texts.as_string::<i64>().iter().map(|text| text.map(str::as_bytes)), visit)
+        }
+        Some((encoded, DataType::Dictionary(_, entries))) => {
+            return for_each_block(&[cast(encoded, entries)?], rows, visit);
         }
         Some((numbers, DataType::UInt64)) => {
             let numbers = numbers.as_primitive::<UInt64Type>();

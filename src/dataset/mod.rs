@@ -15,6 +15,7 @@ mod description;
 mod exec;
 mod filter;
 mod fit;
+mod fixed_width;
 mod groups;
 mod items;
 mod keys;

@@ -1,27 +1,38 @@
 //! Numbers keys in the order in which they first come.
 //!
 //! Groups, vocabularies and joins spend most of their time here, waiting for memory. So the table is the project's own,
-//! and looks up a block of keys at a time, whose cache misses then overlap.
+//! and looks up a block of keys at a time, whose cache misses then overlap. Integers that lie close together are not
+//! hashed at all, and text with a dictionary is hashed once for each entry.
 
-use arrow_array::ArrayRef;
+use std::sync::OnceLock;
 
-use super::keys::{BLOCK, KeyBytes, for_each_block};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::take;
+use arrow::datatypes::UInt32Type;
+use arrow_array::{Array, ArrayRef, DictionaryArray, UInt32Array};
+
+use super::keys::{BLOCK, Integers, KeyBytes, for_each_block, only_dictionary};
 use crate::error::Result;
-use crate::memory::prefetch;
+use crate::memory::{get_or_make, prefetch};
 
-const SHORT_KEY: usize = 16;
+/// The number of a key that has none.
+pub(super) const NONE: u32 = u32::MAX;
+
 const FIRST_SLOTS: usize = 16;
+/// Up to here the slots are kept sparse and grow quickly, since they take little memory.
+const FEW_SLOTS: usize = 1 << 18;
 
 /// Gives each key the number of other keys that came before it. It holds fewer than 2^32 - 1.
 pub(super) struct Numbering {
     /// A power of two of them, at most half taken. A key lies at its hash, or in the next that was free.
     slots: Vec<HashSlot>,
     hasher: ahash::RandomState,
-    key_ends: Vec<KeyEnds>,
-    /// The keys end to end, and where each ends.
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    null: Option<u32>,
+    seeds: [u64; 2],
+    entries: Vec<Entry>,
+    /// The keys that are too long for their entries, end to end.
+    long_keys: Vec<u8>,
+    /// Made by the first search for integers.
+    direct: OnceLock<Option<DirectTable>>,
 }
 
 #[derive(Clone, Copy)]
@@ -30,184 +41,354 @@ struct HashSlot {
     number: u32,
 }
 
-const NONE: u32 = u32::MAX;
 const FREE: HashSlot = HashSlot { hash: 0, number: NONE };
 
-/// The two ends of a key, which are all of a short one, so that comparing that touches nothing else.
-#[derive(Clone, Copy, Default, PartialEq)]
-#[repr(C, packed(4))]
-struct KeyEnds {
-    first: u64,
-    last: u64,
-    len: u32,
-}
+/// A short key, padded with zeros, with its length in the last byte. That of a long key says where it lies.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(align(16))]
+struct Entry([u8; 16]);
 
-impl KeyEnds {
+impl Entry {
+    const MOST_BYTES: usize = 15;
+    const LONG: u8 = 0xfe;
+    const NULL: u8 = 0xff;
+
+    #[inline(always)]
+    fn new(low: u64, high: u64, tag: u8) -> Self {
+        Self((u128::from(low) | u128::from(high | u64::from(tag) << 56) << 64).to_le_bytes())
+    }
+
     /// Loads that overlap take the place of a loop over the bytes.
     #[inline(always)]
-    fn of(key: &[u8]) -> Self {
-        let (first, last) = if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
-            (u64::from_le_bytes(*first), u64::from_le_bytes(*last))
+    fn of(key: KeyBytes) -> Self {
+        let Some(key) = key else { return Self::new(0, 0, Self::NULL) };
+        let len = key.len();
+        if len > Self::MOST_BYTES {
+            Self::new(0, 0, Self::LONG)
         } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
-            (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
-        } else if let (Some(&first), Some(&last)) = (key.first(), key.last()) {
-            (u16::from_le_bytes([first, key[key.len() / 2]]).into(), last.into())
+            Self::new(u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 >> (8 * (15 - len)), len as u8)
+        } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            let last = u64::from(u32::from_le_bytes(*last)) << (8 * (len - 4));
+            Self::new(u64::from(u32::from_le_bytes(*first)) | last, 0, len as u8)
         } else {
-            (0, 0)
-        };
-        Self { first, last, len: key.len() as u32 }
+            Self::new(key.iter().rev().fold(0, |low, &byte| low << 8 | u64::from(byte)), 0, len as u8)
+        }
     }
+
+    #[inline(always)]
+    fn tag(&self) -> u8 {
+        self.0[15]
+    }
+
+    #[inline(always)]
+    fn halves(self) -> [u64; 2] {
+        let whole = u128::from_le_bytes(self.0);
+        [whole as u64, (whole >> 64) as u64]
+    }
+}
+
+/// The number of each integer from `first` on.
+struct DirectTable {
+    first: i64,
+    numbers: Vec<u32>,
+}
+
+impl DirectTable {
+    /// None if it would have more than `most` entries.
+    fn covering(values: impl Iterator<Item = i64>, most: usize) -> Option<Self> {
+        let (first, last) = values.fold((i64::MAX, i64::MIN), |(least, most), own| (least.min(own), most.max(own)));
+        let width = last.abs_diff(first);
+        (first <= last && width < most as u64).then(|| Self { first, numbers: vec![NONE; width as usize + 1] })
+    }
+
+    #[inline(always)]
+    fn place(&self, value: i64) -> usize {
+        value.wrapping_sub(self.first) as usize
+    }
+
+    fn find<T: Copy + Into<i64>>(&self, values: &[T]) -> Vec<u32> {
+        values.iter().map(|&value| self.numbers.get(self.place(value.into())).copied().unwrap_or(NONE)).collect()
+    }
+}
+
+#[inline(always)]
+fn folded_product(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
 }
 
 impl Default for Numbering {
     fn default() -> Self {
-        Self {
-            slots: vec![FREE; FIRST_SLOTS],
-            hasher: ahash::RandomState::new(),
-            key_ends: Vec::new(),
-            bytes: Vec::new(),
-            ends: Vec::new(),
-            null: None,
-        }
+        Self::with_capacity(0)
     }
 }
 
 impl Numbering {
-    pub fn len(&self) -> usize {
-        self.ends.len()
+    pub fn with_capacity(keys: usize) -> Self {
+        let hasher = ahash::RandomState::new();
+        Self {
+            slots: vec![FREE; (2 * keys).next_power_of_two().max(FIRST_SLOTS)],
+            seeds: [0, 1].map(|half| hasher.hash_one(half)),
+            hasher,
+            entries: Vec::with_capacity(keys),
+            long_keys: Vec::new(),
+            direct: OnceLock::new(),
+        }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = KeyBytes<'_>> {
-        (0..self.len() as u32).map(|number| (self.null != Some(number)).then(|| self.stored(number)))
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub fn key(&self, number: u32) -> KeyBytes<'_> {
+        let entry = &self.entries[number as usize];
+        match entry.tag() {
+            Entry::NULL => None,
+            Entry::LONG => {
+                let [start, len] = entry.halves();
+                Some(&self.long_keys[start as usize..][..(len << 8 >> 8) as usize])
+            }
+            len => Some(&entry.0[..len.into()]),
+        }
     }
 
     pub fn find(&self, key: KeyBytes) -> Option<u32> {
-        let Some(key) = key else { return self.null };
-        let hash = self.hash(key);
-        let mut run = self.run_from(hash).filter(|slot| slot.hash == hash);
-        run.find(|slot| self.holds(slot.number, key)).map(|slot| slot.number)
+        let entry = Entry::of(key);
+        self.search(key, entry, self.hash(key, entry)).ok()
     }
 
-    /// Shows `visit` the key of each row, with its number if it has one.
-    #[inline]
-    pub fn find_rows(
-        &self,
-        columns: &[ArrayRef],
-        rows: usize,
-        mut visit: impl FnMut(KeyBytes, Option<u32>),
-    ) -> Result<()> {
+    /// The number of each row's key, or [`NONE`].
+    pub fn find_rows(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        if let Some(encoded) = only_dictionary(columns).filter(|encoded| encoded.values().len() < 2 * rows) {
+            let mut of_entries = self.find_rows(std::slice::from_ref(encoded.values()), encoded.values().len())?;
+            of_entries.push(self.find(None).unwrap_or(NONE));
+            return Ok(entries_of_rows(encoded).iter().map(|&entry| of_entries[entry as usize]).collect());
+        }
+        if let Some(integers) = Integers::of(columns)?
+            && let Some(direct) = get_or_make(&self.direct, || self.direct_table())
+        {
+            return Ok(match integers {
+                Integers::Narrow(values) => direct.find(&values),
+                Integers::Wide(values) => direct.find(&values),
+            });
+        }
+        let mut numbers = Vec::with_capacity(rows);
         for_each_block(columns, rows, &mut |keys| {
-            for (&key, number) in keys.iter().zip(self.find_block(keys)) {
-                visit(key, (number != NONE).then_some(number));
-            }
-        })
+            let block = self.look_up(keys);
+            numbers.extend(keys.iter().enumerate().map(|(at, &key)| match self.confirm(&block, at, key) {
+                Ok(number) => number,
+                Err(_) => NONE,
+            }));
+        })?;
+        Ok(numbers)
+    }
+
+    fn direct_table(&self) -> Option<DirectTable> {
+        let numbered = self.entries.iter().zip(0..).filter(|(entry, _)| usize::from(entry.tag()) == size_of::<i64>());
+        let integers = numbered.map(|(entry, number)| (entry.halves()[0] as i64, number));
+        let mut table = DirectTable::covering(integers.clone().map(|(value, _)| value), 4 * self.len() + 4096)?;
+        for (value, number) in integers {
+            let place = table.place(value);
+            table.numbers[place] = number;
+        }
+        Some(table)
     }
 
     /// The number of each row's key.
     pub fn number_rows(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        if let Some(encoded) = only_dictionary(columns) {
+            return self.number_entries(encoded);
+        }
+        let direct = match Integers::of(columns)? {
+            Some(Integers::Narrow(values)) => self.number_close_integers(&values),
+            Some(Integers::Wide(values)) => self.number_close_integers(&values),
+            None => None,
+        };
+        if let Some(numbers) = direct {
+            return Ok(numbers);
+        }
         let mut numbers = Vec::with_capacity(rows);
         for_each_block(columns, rows, &mut |keys| self.number_block(keys, &mut numbers))?;
         Ok(numbers)
     }
 
-    /// The number of each of `keys`.
-    pub fn number_all(&mut self, keys: &[KeyBytes]) -> Vec<u32> {
-        let mut numbers = Vec::with_capacity(keys.len());
-        keys.chunks(BLOCK).for_each(|keys| self.number_block(keys, &mut numbers));
-        numbers
+    /// Numbers the entries that are used, in the order in which the rows first have them.
+    fn number_entries(&mut self, encoded: &DictionaryArray<UInt32Type>) -> Result<Vec<u32>> {
+        let null = encoded.values().len();
+        let entries = entries_of_rows(encoded);
+        let mut is_new = vec![true; null + 1];
+        // One more, so that each row can write here without a branch.
+        let mut used = vec![0; entries.len().min(null + 1) + 1];
+        let mut count = 0;
+        for &entry in entries.iter() {
+            used[count] = entry;
+            count += usize::from(std::mem::take(&mut is_new[entry as usize]));
+        }
+        used.truncate(count);
+        let places = UInt32Array::from_iter(used.iter().map(|&entry| (entry as usize != null).then_some(entry)));
+        let numbers = self.number_rows(&[take(encoded.values(), &places, None)?], count)?;
+        let mut of_entries = vec![NONE; null + 1];
+        used.into_iter().zip(numbers).for_each(|(entry, number)| of_entries[entry as usize] = number);
+        Ok(entries.iter().map(|&entry| of_entries[entry as usize]).collect())
+    }
+
+    /// Hashes each distinct value once, if most values are repeats.
+    fn number_close_integers<T: Copy + Into<i64>>(&mut self, values: &[T]) -> Option<Vec<u32>> {
+        let mut table = DirectTable::covering(values.iter().map(|&value| value.into()), values.len() / 4)?;
+        let number = |&value: &T| {
+            let place = table.place(value.into());
+            if table.numbers[place] == NONE {
+                table.numbers[place] = self.number(Some(&value.into().to_le_bytes()));
+            }
+            table.numbers[place]
+        };
+        Some(values.iter().map(number).collect())
     }
 
     /// The number here of each key of `other`, in its order.
     pub fn merge(&mut self, other: &Self) -> Vec<u32> {
-        self.number_all(&Vec::from_iter(other.keys()))
-    }
-
-    fn number_block(&mut self, keys: &[KeyBytes], numbers: &mut Vec<u32>) {
-        let found = self.find_block(keys);
-        let number = |(&key, found)| if found == NONE { self.number(key) } else { found };
-        numbers.extend(keys.iter().zip(found).map(number));
-    }
-
-    /// The number of each of at most [`BLOCK`] keys, or [`NONE`].
-    fn find_block(&self, keys: &[KeyBytes]) -> [u32; BLOCK] {
-        let (mut hashes, mut numbers) = ([0; BLOCK], [NONE; BLOCK]);
-        for (hash, key) in hashes.iter_mut().zip(keys) {
-            *hash = self.hash(key.unwrap_or_default());
-            prefetch(&self.slots[self.home(*hash)]);
-        }
-        for (number, &hash) in numbers.iter_mut().zip(&hashes[..keys.len()]) {
-            *number = self.run_from(hash).find(|slot| slot.hash == hash).map_or(NONE, |slot| slot.number);
-            prefetch(self.key_ends.as_ptr().wrapping_add(*number as usize));
-        }
-        for (number, &key) in numbers.iter_mut().zip(keys) {
-            if !key.is_some_and(|key| *number == NONE || self.holds(*number, key)) {
-                *number = self.find(key).unwrap_or(NONE);
-            }
+        let mut numbers = Vec::with_capacity(other.len());
+        let mut block = Vec::with_capacity(BLOCK);
+        for first in (0..other.len()).step_by(BLOCK) {
+            block.clear();
+            block.extend((first..other.len().min(first + BLOCK)).map(|number| other.key(number as u32)));
+            self.number_block(&block, &mut numbers);
         }
         numbers
     }
 
+    /// Appends the number of each of at most [`BLOCK`] keys.
+    pub fn number_block(&mut self, keys: &[KeyBytes], numbers: &mut Vec<u32>) {
+        self.make_room(keys.len());
+        let block = self.look_up(keys);
+        numbers.extend(keys.iter().enumerate().map(|(at, &key)| match self.confirm(&block, at, key) {
+            Ok(number) => number,
+            Err(free) => self.insert(key, block.hashes[at], free),
+        }));
+    }
+
     pub fn number(&mut self, key: KeyBytes) -> u32 {
-        if let Some(number) = self.find(key) {
-            return number;
+        self.make_room(1);
+        let entry = Entry::of(key);
+        let hash = self.hash(key, entry);
+        self.search(key, entry, hash).unwrap_or_else(|free| self.insert(key, hash, free))
+    }
+
+    /// Hashes at most [`BLOCK`] keys, and asks for the memory that a search for each will need.
+    #[inline(always)]
+    fn look_up(&self, keys: &[KeyBytes]) -> Lookups {
+        let mut block = Lookups { entries: [Entry([0; 16]); BLOCK], hashes: [0; BLOCK], likely: [NONE; BLOCK] };
+        for ((entry, hash), &key) in block.entries.iter_mut().zip(&mut block.hashes).zip(keys) {
+            *entry = Entry::of(key);
+            *hash = self.hash(key, *entry);
+            prefetch(self.slots.as_ptr().wrapping_add(self.wrapped(*hash as usize)));
         }
-        let number = self.len() as u32;
-        self.bytes.extend(key.unwrap_or_default());
-        self.ends.push(self.bytes.len());
-        self.key_ends.push(KeyEnds::of(key.unwrap_or_default()));
-        let Some(key) = key else { return *self.null.insert(number) };
-        if 2 * self.len() > self.slots.len() {
-            let larger = vec![FREE; 4 * self.slots.len()];
-            for slot in std::mem::replace(&mut self.slots, larger) {
-                if slot.number != NONE {
-                    self.put(slot);
-                }
+        for (likely, &hash) in block.likely.iter_mut().zip(&block.hashes).take(keys.len()) {
+            // Nearly every key is in one of its first two slots, and choosing between those takes no branch.
+            let [first, second] = [0, 1].map(|step| self.slots[self.wrapped(hash as usize + step)]);
+            let second = std::hint::select_unpredictable(second.hash == hash, second.number, NONE);
+            *likely = std::hint::select_unpredictable(first.hash == hash, first.number, second);
+            prefetch(self.entries.as_ptr().wrapping_add(*likely as usize));
+        }
+        block
+    }
+
+    /// As [`Self::search`], for a key of a block.
+    #[inline(always)]
+    fn confirm(&self, block: &Lookups, at: usize, key: KeyBytes) -> Result<u32, usize> {
+        match self.entries.get(block.likely[at] as usize) {
+            Some(&known) if known == block.entries[at] => Ok(block.likely[at]),
+            _ => self.search(key, block.entries[at], block.hashes[at]),
+        }
+    }
+
+    /// The number of a key, or else the free slot that it belongs in.
+    #[inline]
+    fn search(&self, key: KeyBytes, entry: Entry, hash: u32) -> Result<u32, usize> {
+        let holds = |number: u32| match entry.tag() {
+            Entry::LONG => self.key(number) == key,
+            _ => self.entries[number as usize] == entry,
+        };
+        let mut at = self.wrapped(hash as usize);
+        loop {
+            match self.slots[at] {
+                HashSlot { number: NONE, .. } => return Err(at),
+                slot if slot.hash == hash && holds(slot.number) => return Ok(slot.number),
+                _ => at = self.wrapped(at + 1),
             }
         }
-        self.put(HashSlot { hash: self.hash(key), number });
+    }
+
+    #[inline]
+    fn insert(&mut self, key: KeyBytes, hash: u32, free: usize) -> u32 {
+        let number = self.len() as u32;
+        self.entries.push(match key {
+            Some(long) if long.len() > Entry::MOST_BYTES => {
+                self.long_keys.extend(long);
+                Entry::new((self.long_keys.len() - long.len()) as u64, long.len() as u64, Entry::LONG)
+            }
+            short => Entry::of(short),
+        });
+        self.slots[free] = HashSlot { hash, number };
         number
     }
 
-    fn put(&mut self, slot: HashSlot) {
-        let at = (self.home(slot.hash) + self.run_from(slot.hash).count()) & (self.slots.len() - 1);
-        self.slots[at] = slot;
+    /// Readies it for `more` keys.
+    #[inline]
+    fn make_room(&mut self, more: usize) {
+        self.direct.take();
+        let sparseness = if self.slots.len() < FEW_SLOTS { 4 } else { 2 };
+        if sparseness * self.len() + 2 * more <= self.slots.len() {
+            return;
+        }
+        let larger = vec![FREE; (sparseness * self.slots.len()).max((2 * (self.len() + more)).next_power_of_two())];
+        for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.number != NONE) {
+            let mut at = self.wrapped(slot.hash as usize);
+            while self.slots[at].number != NONE {
+                at = self.wrapped(at + 1);
+            }
+            self.slots[at] = slot;
+        }
     }
 
     #[inline(always)]
-    fn home(&self, hash: u32) -> usize {
-        hash as usize & (self.slots.len() - 1)
-    }
-
-    /// The taken slots from the home of `hash` up to the first free one.
-    #[inline(always)]
-    fn run_from(&self, hash: u32) -> impl Iterator<Item = HashSlot> {
-        let slots = (self.home(hash)..).map(|at| self.slots[at & (self.slots.len() - 1)]);
-        slots.take_while(|slot| slot.number != NONE)
+    fn wrapped(&self, slot: usize) -> usize {
+        slot & (self.slots.len() - 1)
     }
 
     #[inline(always)]
-    fn hash(&self, key: &[u8]) -> u32 {
-        if key.len() > SHORT_KEY {
+    fn hash(&self, key: KeyBytes, entry: Entry) -> u32 {
+        if entry.tag() == Entry::LONG {
             return self.hasher.hash_one(key) as u32;
         }
-        let KeyEnds { first, last, .. } = KeyEnds::of(key);
-        self.hasher.hash_one(u128::from(first) << 64 | u128::from(last)) as u32
+        let [low, high] = entry.halves();
+        folded_product(folded_product(low ^ self.seeds[0], high ^ self.seeds[1]), 0x9e37_79b9_7f4a_7c15) as u32
     }
+}
 
-    #[inline(always)]
-    fn holds(&self, number: u32, key: &[u8]) -> bool {
-        self.key_ends[number as usize] == KeyEnds::of(key) && (key.len() <= SHORT_KEY || self.stored(number) == key)
+/// The entry of each row. That of a null is one past the last.
+fn entries_of_rows(encoded: &DictionaryArray<UInt32Type>) -> ScalarBuffer<u32> {
+    match encoded.keys() {
+        keys if keys.null_count() == 0 => keys.values().clone(),
+        keys => keys.iter().map(|key| key.unwrap_or(encoded.values().len() as u32)).collect(),
     }
+}
 
-    fn stored(&self, number: u32) -> &[u8] {
-        let start = number.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
-        &self.bytes[start..self.ends[number as usize]]
-    }
+/// What is known of a block of keys before they are compared.
+struct Lookups {
+    entries: [Entry; BLOCK],
+    hashes: [u32; BLOCK],
+    /// The number of a key with the same hash, or [`NONE`].
+    likely: [u32; BLOCK],
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
+    use std::sync::Arc;
+
+    use arrow_array::Int64Array;
 
     use super::*;
     use crate::random::Random;
@@ -225,8 +406,27 @@ mod tests {
             *known.entry(key).or_insert(next)
         };
         let (expected, mut numbering) = (Vec::from_iter(keys.iter().map(number)), Numbering::default());
-        assert_eq!(numbering.number_all(&keys), expected);
-        assert_eq!(numbering.number_all(&keys), expected);
+        for _ in 0..2 {
+            let mut numbers = Vec::new();
+            keys.chunks(BLOCK).for_each(|keys| numbering.number_block(keys, &mut numbers));
+            assert_eq!(numbers, expected);
+        }
+        assert!(keys.iter().zip(expected).all(|(&key, number)| numbering.key(number) == key));
         assert_eq!(numbering.find(Some(&[9])), None);
+    }
+
+    #[test]
+    fn close_integers_get_the_numbers_that_hashing_gives() {
+        for base in [-50, i64::MIN, i64::MAX - 100] {
+            let values = Vec::from_iter((0..1000).map(|row| base + row * row % 97));
+            let (mut direct, mut hashed) = (Numbering::default(), Numbering::default());
+            let expected = Vec::from_iter(values.iter().map(|value| hashed.number(Some(&value.to_le_bytes()))));
+            let column = |values: Vec<i64>| [Arc::new(Int64Array::from(values)) as ArrayRef];
+            assert_eq!(direct.number_rows(&column(values), 1000).unwrap(), expected);
+            let sought = Vec::from_iter((-5..105).map(|step| base.wrapping_add(step)).chain([i64::MIN, i64::MAX]));
+            let expected =
+                Vec::from_iter(sought.iter().map(|own| hashed.find(Some(&own.to_le_bytes())).unwrap_or(NONE)));
+            assert_eq!(direct.find_rows(&column(sought), expected.len()).unwrap(), expected);
+        }
     }
 }

@@ -118,6 +118,15 @@ impl Dataset {
         })
     }
 
+    /// Whether it renders chats, whose size is only guessed.
+    pub(crate) fn has_templates(&self) -> bool {
+        #[cfg(feature = "text")]
+        if matches!(self.node(), Node::Chat(_)) {
+            return true;
+        }
+        self.parents().iter().any(Self::has_templates)
+    }
+
     /// Whether its rows are rows of its sources, in their order.
     fn is_in_stored_order(&self) -> Result<bool> {
         if self.is_grouped() || matches!(self.row_map()?, RowMap::Taken(_)) {

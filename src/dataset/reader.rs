@@ -57,7 +57,7 @@ impl Dataset {
             let before = rows.len();
             match weights {
                 Some(weights) => {
-                    rows.extend((0..*quota).map(|draw| own.start + weights.draw(0, draw, *quota)));
+                    weights.draw(0, 0..*quota, *quota, own.start, &mut rows);
                     rows[before..].sort_unstable();
                 }
                 None => rows.extend(own.clone().cycle().take(*quota as usize)),

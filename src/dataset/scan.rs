@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
 use crate::error::{Error, Result};
-use crate::memory::{Budget, in_order};
+use crate::memory::{Budget, SpareRoom, in_order};
 use crate::source::{Section, Sizing, Table};
 
 /// About the most decoded data that one portion has.
@@ -80,11 +80,30 @@ pub(crate) fn scan<T: Send>(
     wanted: &SchemaRef,
     portions: &[Range<u64>],
     work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
+    merge: impl FnMut(T) -> Result<()> + Send,
+) -> Result<()> {
+    // Plain numbers come out the same either way, and this way reuses their memory.
+    scan_as(table, wanted, !has_text(wanted), portions, work, merge)
+}
+
+/// Whether [`Table::read_encoded`] may give any column in another type.
+pub(super) fn has_text(wanted: &Schema) -> bool {
+    wanted.fields().iter().any(|field| field.data_type().is_string())
+}
+
+/// As [`scan`]. If it `keeps_dictionaries`, the chunks are as [`Table::read_encoded`] gives them.
+pub(super) fn scan_as<T: Send>(
+    table: &dyn Table,
+    wanted: &SchemaRef,
+    keeps_dictionaries: bool,
+    portions: &[Range<u64>],
+    work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
     mut merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
+    let read = if keeps_dictionaries { Table::read_encoded } else { Table::read };
     let portion = |rows: &Range<u64>| -> Result<Vec<T>> {
         let (mut results, mut first) = (Vec::new(), rows.start);
-        for chunk in table.read(std::slice::from_ref(rows), wanted)? {
+        for chunk in read(table, std::slice::from_ref(rows), wanted)? {
             if chunk.num_rows() > 0 {
                 results.push(work(first, &chunk).map_err(|error| locate(table, error, |row| first + row))?);
                 first += chunk.num_rows() as u64;
@@ -136,6 +155,9 @@ pub(super) fn in_portions(
         chunks.extend(more);
         Ok(())
     };
+    // Each portion is read into the memory that an earlier one has freed.
+    let spare = SpareRoom::default();
+    spare.set(if portions.len() > 2 { limit as usize } else { 0 });
     in_order(&portions, 2, |portion| read(portion), keep)?;
     Ok(chunks)
 }

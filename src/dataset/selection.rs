@@ -33,8 +33,40 @@ impl Selection {
         selection
     }
 
+    /// The distinct ones of `rows`, which are not none, and the place among those of each.
+    pub fn ranking(rows: &[u64]) -> (Self, Vec<u32>) {
+        let (first, last) = rows.iter().fold((u64::MAX, 0), |(first, last), &row| (first.min(row), last.max(row)));
+        let mut selection = Self::default();
+        if (last - first) / 256 > rows.len() as u64 {
+            let mut distinct = rows.to_vec();
+            distinct.sort_unstable();
+            distinct.dedup();
+            distinct.iter().for_each(|&row| selection.push_all(row..row + 1));
+            return (selection, rows.iter().map(|row| distinct.partition_point(|other| other < row) as u32).collect());
+        }
+        let len = (last - first + 1) as usize;
+        let mut words = vec![0u64; len.div_ceil(64)];
+        let bit = |row: u64| (((row - first) / 64) as usize, 1u64 << ((row - first) % 64));
+        rows.iter().map(|&row| bit(row)).for_each(|(word, bit)| words[word] |= bit);
+        let counts = words.iter().scan(0, |count, word| Some(std::mem::replace(count, *count + word.count_ones())));
+        let before: Vec<u32> = counts.collect();
+        let rank = |(word, bit): (usize, u64)| before[word] + (words[word] & (bit - 1)).count_ones();
+        let ranks = rows.iter().map(|&row| rank(bit(row))).collect();
+        selection.push(first, &BooleanBuffer::new(words.into(), 0, len));
+        (selection, ranks)
+    }
+
     pub fn len(&self) -> u64 {
         self.len
+    }
+
+    /// The rows that are kept.
+    pub fn rows(&self) -> impl Iterator<Item = u64> {
+        self.blocks.iter().flat_map(|block| {
+            let is_kept =
+                |row: &u64| block.mask.as_ref().is_none_or(|mask| mask.value((row - block.rows.start) as usize));
+            block.rows.clone().filter(is_kept)
+        })
     }
 
     /// The items of `all` at the rows that are kept.
@@ -99,17 +131,24 @@ impl Selection {
 
     /// Calls `visit` with each run of kept rows within `rows`.
     pub fn runs(&self, rows: &Range<u64>, mut visit: impl FnMut(Range<u64>)) {
-        let first = self.blocks.partition_point(|block| block.rows.end <= rows.start);
-        for block in self.blocks[first..].iter().take_while(|block| block.rows.start < rows.end) {
-            let (start, end) = (block.rows.start.max(rows.start), block.rows.end.min(rows.end));
-            match &block.mask {
-                None => visit(start..end),
+        for (rows, mask) in self.masks(rows) {
+            match mask {
+                None => visit(rows),
                 Some(mask) => {
-                    let part = mask.slice((start - block.rows.start) as usize, (end - start) as usize);
-                    part.set_slices().for_each(|(from, to)| visit(start + from as u64..start + to as u64));
+                    mask.set_slices().for_each(|(from, to)| visit(rows.start + from as u64..rows.start + to as u64))
                 }
             }
         }
+    }
+
+    /// Ranges within `rows` that have all the kept ones, each with a mask unless it is kept whole.
+    pub fn masks(&self, rows: &Range<u64>) -> impl Iterator<Item = (Range<u64>, Option<BooleanBuffer>)> {
+        let first = self.blocks.partition_point(|block| block.rows.end <= rows.start);
+        self.blocks[first..].iter().take_while(|block| block.rows.start < rows.end).map(|block| {
+            let (start, end) = (block.rows.start.max(rows.start), block.rows.end.min(rows.end));
+            let part = |mask: &BooleanBuffer| mask.slice((start - block.rows.start) as usize, (end - start) as usize);
+            (start..end, block.mask.as_ref().map(part))
+        })
     }
 
     /// The selection as numbers: for each block its first row, its end, and its mask's length in words and words.

@@ -10,7 +10,7 @@ use super::keys::describe_key;
 use super::memo::once;
 use super::nested::{column, leaf_paths, outermost_list};
 use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, share, with_ranges};
-use super::time::{Grid, TimeSpan};
+use super::time::{Grid, Spans};
 use crate::column::{Names, field_at, prune};
 use crate::error::Result;
 use crate::source::{Sizing, Table};
@@ -82,7 +82,7 @@ pub(crate) struct Timelines {
     /// How many of them are history, if any may be.
     pub history: Option<Arc<[u32]>>,
     /// Its place on the grid, if there is one.
-    pub(super) spans: Option<Arc<[TimeSpan]>>,
+    pub(super) spans: Option<Spans>,
 }
 
 impl Timelines {
@@ -95,12 +95,22 @@ impl Timelines {
         Ok(Self {
             lengths: carry(rows, inputs.iter().map(|input| input.lengths.clone()).collect()),
             history: series.has_history.then(|| carry(rows, inputs.iter().map(history).collect())),
-            spans: spans.filter(|_| series.grid.is_some()).map(|spans| carry(rows, spans)),
+            spans: spans.filter(|_| series.grid.is_some()).map(|spans| carry_spans(rows, &spans)),
         })
     }
 
     pub fn history_of(&self, row: usize) -> u32 {
         self.history.as_ref().map_or(0, |history| history[row])
+    }
+}
+
+fn carry_spans(rows: &RowMap, inputs: &[Spans]) -> Spans {
+    let own = |row: u64| inputs[0].get(row as usize).expect("each series has a span");
+    match rows {
+        RowMap::Same | RowMap::Own => inputs[0].clone(),
+        RowMap::Kept(selection) => selection.rows().map(own).collect(),
+        RowMap::Taken(rows) => rows.iter().copied().map(own).collect(),
+        RowMap::Chained => inputs.iter().flat_map(|spans| spans.starting_at(0)).collect(),
     }
 }
 
@@ -122,8 +132,10 @@ impl Dataset {
     /// The rows of its parent that it keeps, each cut to the length that it has here.
     pub(super) fn table_cut_short(&self) -> Result<Arc<dyn Table>> {
         let RowMap::Kept(selection) = self.row_map()? else { unreachable!("a step that cuts series keeps some rows") };
-        let stretch = |(nth, &length): (usize, &u32)| Stretch { row: selection.select(nth as u64), steps: 0..length };
-        Ok(Arc::new(self.input().stretches(self.timelines()?.lengths.iter().enumerate().map(stretch).collect())?))
+        let stretch = |(row, &length): (u64, &u32)| Stretch { row, steps: 0..length };
+        Ok(Arc::new(
+            self.input().stretches(selection.rows().zip(self.timelines()?.lengths.iter()).map(stretch).collect())?,
+        ))
     }
 
     pub(crate) fn has_history(&self) -> bool {

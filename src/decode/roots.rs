@@ -21,8 +21,9 @@ impl Roots {
     pub fn of(homes: &[(FilesId, &Home)]) -> Result<Self> {
         let mut distinct: Vec<&Home> = Vec::new();
         let mut positions: HashMap<FilesId, Option<usize>> = HashMap::new();
+        let mut of_folders = HashMap::new();
         for &(source, home) in homes {
-            let position = distinct.iter().position(|other| other.folder == home.folder).unwrap_or_else(|| {
+            let position = *of_folders.entry(&home.folder).or_insert_with(|| {
                 distinct.push(home);
                 distinct.len() - 1
             });

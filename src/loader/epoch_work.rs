@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use super::LoaderInner;
 use super::data::LoaderData;
+use super::own_pools::OwnPools;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
 use crate::error::Result;
 use crate::layout::{BatchPicks, EpochPlace};
+use crate::memory::Threads;
 use crate::panics::catch_bug;
 use crate::plan::{Fragment, Picker, Plan, RankShare, Tail, Units};
 use crate::ranges::merge_near;
@@ -23,11 +25,14 @@ pub(super) struct EpochWork {
     pub epoch: u64,
     pub plan: Arc<Plan>,
     pub share: Arc<RankShare>,
+    /// If there are any, they are read in the place of the plan's.
+    pub own_pools: Option<Arc<OwnPools>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Pool {
-    pub number: usize,
+    /// Which of the epoch's units it has.
+    span: Range<u64>,
     units: Arc<Units>,
     chunks: Arc<Chunks>,
 }
@@ -36,7 +41,7 @@ impl EpochWork {
     /// The pools that this rank's steps from `first` on draw from, in order.
     pub fn pools_from(&self, first: u64) -> Vec<usize> {
         let batches = self.share.batches_from(first).into_iter();
-        let mut pools: Vec<usize> = batches.flat_map(|batches| self.plan.pools_of(batches)).collect();
+        let mut pools: Vec<usize> = batches.flat_map(|batches| self.pools_of(batches)).collect();
         pools.sort_unstable();
         pools.dedup();
         pools
@@ -45,14 +50,41 @@ impl EpochWork {
     /// None past the last step, nor for a batch that was cut anew.
     pub fn pools_at(&self, step: u64) -> impl Iterator<Item = usize> {
         let batch = (step < self.share.steps).then(|| self.share.batch(step).0);
-        batch.into_iter().flat_map(|batch| self.plan.pools_of(batch..batch + 1))
+        batch.into_iter().flat_map(|batch| self.pools_of(batch..batch + 1))
+    }
+
+    fn pools_of(&self, batches: Range<u64>) -> impl Iterator<Item = usize> {
+        let own = self.own_pools.as_ref().map(|own| own.overlapping(self.plan.units_of(batches.clone())));
+        let planned = own.is_none().then(|| self.plan.pools_of(batches));
+        own.into_iter().flatten().chain(planned.into_iter().flatten())
+    }
+
+    /// Whether nothing is read beyond the first pool until a second batch is asked for, which a mere look never does.
+    pub fn starts_slowly(&self, step: u64) -> bool {
+        step == self.share.stage.steps
+            && self.own_pools.as_ref().is_some_and(|own| own.spans.len() > 1 && !own.is_read(1))
+    }
+
+    /// The threads that load a pool. No batch should queue behind one.
+    pub fn readers_of(&self, pool: usize) -> Result<&Threads> {
+        let is_beside_batches = match &self.own_pools {
+            Some(own) => pool > 0 && !own.is_read(pool),
+            None => self.data.survey()?.streamed,
+        };
+        Ok(if is_beside_batches { &self.loader.readers } else { &self.loader.threads })
     }
 
     pub fn load(&self, number: usize) -> Result<Pool> {
         catch_bug(|| {
+            let read = |units: &Units| self.data.read(&units.rows.reads, |row| units.rows.position(row)).map(Arc::new);
+            if let Some(own) = &self.own_pools {
+                let span = own.spans[number].clone();
+                let units = Arc::new(self.plan.rows_at(span.clone())?);
+                return Ok(Pool { span, chunks: own.chunks(number, || read(&units))?, units });
+            }
             let units = self.plan.units(number)?;
-            let chunks = self.data.read(&units.rows.reads, |row| units.rows.position(row))?;
-            Ok(Pool { number, units, chunks })
+            let chunks = self.data.held()?.map_or_else(|| read(&units), Ok)?;
+            Ok(Pool { span: self.plan.span(number), units, chunks })
         })
     }
 
@@ -84,7 +116,7 @@ impl EpochWork {
         let mut all = Vec::new();
         for (batch, _) in steps.clone().map(|step| self.share.batch(step)) {
             self.share.recut(batch).is_none().then_some(())?;
-            let picks = self.plan.select(batch, [(pool.number, &*pool.units, 0)].into_iter()).picks;
+            let picks = self.plan.select(batch, [(&pool.span, &*pool.units, 0)].into_iter()).picks;
             (picks.len() == rows).then(|| all.extend(picks.iter().map(|pick| pick.row)))?;
         }
         let position = |row| pool.units.rows.position(row);
@@ -96,7 +128,7 @@ impl EpochWork {
         let numbered = || {
             pools.iter().scan(0, |next, pool| {
                 let first = std::mem::replace(next, *next + pool.chunks.len());
-                Some((pool.number, &*pool.units, first))
+                Some((&pool.span, &*pool.units, first))
             })
         };
         let position = |row: u64| {
@@ -110,7 +142,9 @@ impl EpochWork {
     /// Its rows may lie in other ranks' pools, so only they are read.
     fn recut_batch(&self, step: u64, fragments: &[Fragment]) -> Result<Batch> {
         let mut selection = Picker::new(&self.plan).select(fragments)?;
-        if let Some(held) = self.data.held()? {
+        if self.own_pools.is_none()
+            && let Some(held) = self.data.held()?
+        {
             return self.collate(step, selection, &held, |row| row);
         }
         let mut positions: Vec<u64> = selection.picks.iter().map(|pick| pick.row).collect();
@@ -121,7 +155,7 @@ impl EpochWork {
         }
         let ranges = merge_near(positions.iter().map(|&row| row..row + 1).collect(), 0);
         let position = |row: u64| positions[row as usize];
-        self.collate(step, selection, &*self.data.read(&ranges, position)?, position)
+        self.collate(step, selection, &self.data.read(&ranges, position)?, position)
     }
 
     /// `position` gives the place in the dataset of a row of `chunks`.

@@ -6,6 +6,7 @@ mod decoding;
 mod epoch;
 mod epoch_work;
 mod options;
+mod own_pools;
 mod page_spill;
 mod pipeline;
 mod rows;
@@ -116,11 +117,19 @@ impl Loader {
     }
 
     /// Does now what the coming epoch must do before its first batch: plans it, and decodes data that fits in memory.
+    ///
+    /// Unshuffled rows are left to be read as their batches come, and so is a small share of a first epoch.
     pub fn prepare(&self) -> Result<()> {
         let (start, place) = (Instant::now(), lock(&self.0.progress).coming.clone());
-        let data = self.data();
-        self.0.threads.run(|| data.held())?;
-        self.work(place)?;
+        let work = self.work(place)?;
+        let data = &work.data;
+        if work.own_pools.is_none() && !data.survey()?.streamed {
+            // Drawing rows takes one thread, which leaves the others to decode.
+            self.0.threads.run(|| {
+                let (planned, held) = rayon::join(|| work.plan.arrange_only_pool(), || data.held());
+                held.and(planned)
+            })?;
+        }
         if let Some(decoding) = &self.0.decoding {
             decoding.set_room(data.budget.left_by(data.survey()?.bytes));
         }
@@ -133,6 +142,7 @@ impl Loader {
         self.prepare()?;
         let LoaderProgress { coming, seconds_preparing, .. } = lock(&self.0.progress).clone();
         let work = self.work(coming)?;
+        work.data.note_epoch();
         let series_left_out = work.data.extent()?.left_out;
         let stats = Stats { series_left_out, seconds_waiting: seconds_preparing, ..Stats::default() };
         let coming = ResumePoint::start_of(work.epoch.wrapping_add(1));
@@ -282,7 +292,8 @@ impl Loader {
             );
         }
         self.warn_of_short_series(&data)?;
-        Ok(EpochWork { loader: self.0.clone(), data, epoch: place.epoch, plan, share })
+        let own_pools = data.own_pools(&plan, &share)?;
+        Ok(EpochWork { loader: self.0.clone(), data, epoch: place.epoch, plan, share, own_pools })
     }
 
     /// Under these samples a caller expects a window of every series.

@@ -26,6 +26,7 @@ const LIVE_POOLS: usize = 2;
 pub(super) struct Pipeline {
     scheduler: Arc<Scheduler>,
     ready: VecDeque<Result<Batch>>,
+    has_given: bool,
 }
 
 struct Scheduler {
@@ -48,6 +49,8 @@ struct Schedule {
     batch_bytes: Option<usize>,
     /// Why no more work can be started.
     failure: Option<Error>,
+    /// Whether only the first batch is worked on, until another is asked for.
+    is_starting: bool,
     is_abandoned: bool,
 }
 
@@ -60,16 +63,21 @@ struct BatchJob {
 
 impl Pipeline {
     pub fn new(work: Arc<EpochWork>, first_step: u64) -> Self {
-        let schedule =
-            Schedule { unread: work.pools_from(first_step).into(), next_step: first_step, ..Schedule::default() };
+        let schedule = Schedule {
+            unread: work.pools_from(first_step).into(),
+            next_step: first_step,
+            is_starting: work.starts_slowly(first_step),
+            ..Schedule::default()
+        };
         let scheduler = Scheduler { work, schedule: Mutex::new(schedule), first_job_done: Condvar::new() };
-        Self { scheduler: Arc::new(scheduler), ready: VecDeque::new() }
+        Self { scheduler: Arc::new(scheduler), ready: VecDeque::new(), has_given: false }
     }
 
     /// Says whether a batch is ready within `timeout`. The epoch has batches left.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let (scheduler, start) = (&self.scheduler, Instant::now());
         let mut schedule = lock(&scheduler.schedule);
+        schedule.is_starting &= !self.has_given;
         while self.ready.is_empty() {
             if let Some(job) = schedule.jobs.pop_front_if(|job| job.batches.is_some()) {
                 self.ready = job.batches.unwrap_or_default().into();
@@ -95,6 +103,7 @@ impl Pipeline {
     }
 
     pub fn take(&mut self) -> Option<Result<Batch>> {
+        self.has_given = true;
         self.ready.pop_front()
     }
 }
@@ -124,6 +133,9 @@ impl Scheduler {
     }
 
     fn start_pools(self: &Arc<Self>, schedule: &mut Schedule) -> Result<()> {
+        if schedule.is_starting && schedule.next_step > self.work.share.stage.steps {
+            return Ok(());
+        }
         let needed: Vec<usize> = self.work.pools_at(schedule.next_step).collect();
         let in_use = schedule.jobs.iter().find(|job| job.batches.is_none()).map(|job| job.first_pool);
         let oldest = in_use.or(needed.first().copied()).unwrap_or(usize::MAX);
@@ -136,15 +148,19 @@ impl Scheduler {
         while let Some(&number) = schedule.unread.front() {
             // One batch may need more pools than are usually alive.
             let has_room = schedule.pools.len() < LIVE_POOLS || (in_use.is_none() && needed.contains(&number));
+            let is_loading = schedule.pools.iter().any(|(_, pool)| pool.is_none());
             // Two pools that loaded at once would both read the pages that are not yet spilled.
-            let must_wait = survey.spill.is_some() && schedule.pools.iter().any(|(_, pool)| pool.is_none());
-            if !has_room || must_wait {
+            let must_wait = survey.spill.is_some() && is_loading;
+            // The first runs the passes that all depend on, such as that of `scale`.
+            let is_early = schedule.is_starting && (!needed.contains(&number) || is_loading);
+            if !has_room || must_wait || is_early {
                 break;
             }
-            let threads = if survey.streamed { &self.work.loader.readers } else { &*self.work.loader.threads };
+            let threads = self.work.readers_of(number)?;
+            let is_streamed = survey.streamed;
             let freed = std::mem::take(&mut spent);
             let load = move |work: &EpochWork| {
-                if !freed.is_empty() {
+                if is_streamed && !freed.is_empty() {
                     drop(freed);
                     give_back_freed();
                 }

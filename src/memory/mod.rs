@@ -24,14 +24,25 @@ pub(crate) use headroom::{check_available, give_back_freed, reserve, zeros};
 pub(crate) use in_order::in_order;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::has_avx2;
-pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions};
+pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, with_best_instructions, with_widest_instructions};
 pub(crate) use region::ALIGNMENT;
 pub(crate) use remembered::{Remembered, get_or_make};
 pub use this_thread::on_this_thread;
 pub(crate) use threads::{PerProcess, Threads};
 pub(crate) use try_map::try_map;
 
+use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::ArrowNativeType;
+
+use crate::error::Result;
+
+/// `len` numbers in a recycled block, which saves page faults. `write` must write all of them.
+#[inline]
+pub(crate) fn written<T: ArrowNativeType>(len: usize, write: impl FnOnce(&mut [T])) -> Result<ScalarBuffer<T>> {
+    let mut block = Block::recycled(len.saturating_mul(size_of::<T>()))?;
+    write(typed_mut(&mut block));
+    Ok(block.freeze().into())
+}
 
 /// Reads aligned bytes as numbers.
 pub(crate) fn typed<T: ArrowNativeType>(bytes: &[u8]) -> &[T] {

@@ -156,7 +156,7 @@ impl<'a> Picker<'a> {
                 None => self.plan.units(pool)?,
             };
             let first = picks.len();
-            self.plan.pick(&wanted, (pool, &units, 0), &mut picks);
+            Plan::pick(&wanted, (&self.plan.span(pool), &units, 0), &mut picks);
             for pick in &mut picks[first..] {
                 pick.row = units.rows.position(pick.row);
             }

@@ -24,7 +24,7 @@ mod weights;
 mod window_rate;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::anchors::{Candidates, StretchAnchors};
 pub use self::deal::Tail;
@@ -35,7 +35,7 @@ use self::keys::Keys;
 pub(crate) use self::order::{Order, OrderVersion, Unit};
 use self::packs::OpenRow;
 use self::pieces::share;
-use self::pools::{FEWER_ROWS, Pools};
+use self::pools::{FEWER_ROWS, PoolRows, Pools};
 pub(crate) use self::quotas::Quotas;
 use self::units::PoolStart;
 pub(crate) use self::units::Units;
@@ -62,7 +62,7 @@ pub(crate) struct Plan {
     /// Each pool's units, and the packed row that it goes on with. Such a row is a unit of both pools.
     spans: Vec<(Range<u64>, OpenRow)>,
     /// Kept when the epoch is one pool.
-    only_pool: Option<Arc<Units>>,
+    only_pool: OnceLock<Arc<Units>>,
     /// How many ranks take turns at the batches of that pool, if they are sorted by length.
     turns: u64,
 }
@@ -87,7 +87,7 @@ impl Plan {
             keys,
             pools,
             spans: Vec::new(),
-            only_pool: None,
+            only_pool: OnceLock::new(),
             turns: if takes_turns { world } else { 1 },
         };
         if order.is_regular() {
@@ -95,7 +95,7 @@ impl Plan {
         } else if plan.pools.len() == 1 {
             let units = plan.arrange(&mut PoolStart::default())?;
             plan.spans.push((0..units.len(), OpenRow::default()));
-            plan.only_pool = Some(Arc::new(units));
+            plan.only_pool = Arc::new(units).into();
         } else if let Unit::Packed(pack @ Pack { strategy: Strategy::Concat, .. }) = &order.unit {
             plan.count_concatenated(pack)?;
         } else {
@@ -147,10 +147,31 @@ impl Plan {
 
     pub fn units(&self, pool: usize) -> Result<Arc<Units>> {
         let (units, open) = &self.spans[pool];
-        match &self.only_pool {
-            Some(units) => Ok(units.clone()),
-            None => self.arrange(&mut PoolStart { pool, unit: units.start, open: *open }).map(Arc::new),
+        if let Some(units) = self.only_pool.get() {
+            return Ok(units.clone());
         }
+        let made = Arc::new(self.arrange(&mut PoolStart { pool, unit: units.start, open: *open })?);
+        let is_kept = self.spans.len() == 1 && self.extent.pool_bytes.is_none();
+        Ok(if is_kept { self.only_pool.get_or_init(|| made).clone() } else { made })
+    }
+
+    /// Does now the work of [`Self::units`], if the epoch is one pool.
+    pub fn arrange_only_pool(&self) -> Result<()> {
+        if self.spans.len() == 1 { self.units(0).map(drop) } else { Ok(()) }
+    }
+
+    /// Which of the epoch's units a pool has.
+    pub fn span(&self, pool: usize) -> Range<u64> {
+        self.spans[pool].0.clone()
+    }
+
+    /// A pool of just these units, which are plain rows.
+    pub fn rows_at(&self, units: Range<u64>) -> Result<Units> {
+        if !self.order.shuffle {
+            return Ok(Units::in_order(PoolRows::new(vec![units])));
+        }
+        let picks = Picker::new(self).select(&[Fragment::whole(units)])?.picks;
+        Ok(Units::in_order(PoolRows::listed(picks.iter().map(|pick| pick.row).collect())))
     }
 
     pub fn total_units(&self) -> u64 {
@@ -167,7 +188,7 @@ impl Plan {
         self.units_of(batch..batch + 1)
     }
 
-    fn units_of(&self, batches: Range<u64>) -> Range<u64> {
+    pub fn units_of(&self, batches: Range<u64>) -> Range<u64> {
         let at = |batch: u64| batch.saturating_mul(self.order.units_in_a_batch()).min(self.total_units());
         at(batches.start)..at(batches.end)
     }
@@ -198,19 +219,18 @@ impl Plan {
         overlapping.filter(|&pool| !self.spans[pool].0.is_empty())
     }
 
-    /// The picks of a batch. `pools` gives each of its pools, and the number that the pool's first row has.
-    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (usize, &'a Units, u64)>) -> BatchPicks {
+    /// The picks of a batch. `pools` gives the span of each of its pools, its units, and the number of its first row.
+    pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (&'a Range<u64>, &'a Units, u64)>) -> BatchPicks {
         let (wanted, mut selection) = (self.units_of_batch(batch), BatchPicks::default());
         for pool in pools {
-            self.pick(&wanted, pool, &mut selection.picks);
+            Self::pick(&wanted, pool, &mut selection.picks);
         }
         selection.real = selection.slots();
         selection
     }
 
     /// Appends the picks of those `wanted` units that a pool has.
-    fn pick(&self, wanted: &Range<u64>, (pool, units, first_row): (usize, &Units, u64), picks: &mut Vec<Pick>) {
-        let own = &self.spans[pool].0;
+    fn pick(wanted: &Range<u64>, (own, units, first_row): (&Range<u64>, &Units, u64), picks: &mut Vec<Pick>) {
         let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));
         units.pick(start - own.start..end - own.start, (start - wanted.start) as u32, first_row, picks);
     }

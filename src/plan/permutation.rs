@@ -1,5 +1,8 @@
 //! A random order that can be read at any position, in constant memory.
 
+use std::ops::Range;
+
+use crate::memory::with_widest_instructions;
 use crate::random::Random;
 
 /// Up to here the order is listed. A Feistel network mixes poorly on a small domain.
@@ -36,15 +39,10 @@ impl Permutation {
         match *self {
             Self::Identity => position,
             Self::Listed(ref order) => order[position as usize].into(),
-            Self::Feistel { len, high, low_bits, keys } => loop {
-                let mask = (1 << low_bits) - 1;
-                let (mut upper, mut lower) = (position >> low_bits, position & mask);
-                for [first, second] in keys.as_chunks().0 {
-                    lower ^= hash(upper ^ first) >> (64 - low_bits);
-                    upper += ((u128::from(hash(lower ^ second)) * u128::from(high)) >> 64) as u64;
-                    upper = upper.min(upper.wrapping_sub(high));
-                }
-                position = upper << low_bits | lower;
+            Self::Feistel { len, high, low_bits, ref keys } => loop {
+                position = feistel(position, high, low_bits, keys, |hash| {
+                    ((u128::from(hash) * u128::from(high)) >> 64) as u64
+                });
                 // The domain is a little larger than `len`: walking on from beyond it keeps the bijection.
                 if position < len {
                     return position;
@@ -52,6 +50,40 @@ impl Permutation {
             },
         }
     }
+
+    /// [`Self::at`] for each of `positions`.
+    pub fn range(&self, positions: Range<u64>) -> Vec<u64> {
+        let Self::Feistel { len, high: high @ ..=0xffff_ffff, low_bits, keys } = *self else {
+            return positions.map(|position| self.at(position)).collect();
+        };
+        let mut all = Vec::from_iter(positions);
+        // The high half of a product with 32 bits, from multiplications that vector instructions have.
+        let narrow = u64::from(high as u32);
+        let scale = |hash: u64| ((hash >> 32) * narrow + ((u64::from(hash as u32) * narrow) >> 32)) >> 32;
+        with_widest_instructions(
+            #[inline(always)]
+            || {
+                for position in &mut all {
+                    *position = feistel(*position, high, low_bits, &keys, scale);
+                }
+            },
+        );
+        all.iter_mut().filter(|found| **found >= len).for_each(|beyond| *beyond = self.at(*beyond));
+        all
+    }
+}
+
+/// `scale` gives the high 64 bits of a hash times `high`.
+#[inline(always)]
+fn feistel(position: u64, high: u64, low_bits: u32, keys: &[u64; 6], scale: impl Fn(u64) -> u64) -> u64 {
+    let mut upper = position >> low_bits;
+    let mut lower = position & ((1 << low_bits) - 1);
+    for [first, second] in keys.as_chunks().0 {
+        lower ^= hash(upper ^ first) >> (64 - low_bits);
+        upper += scale(hash(lower ^ second));
+        upper = upper.min(upper.wrapping_sub(high));
+    }
+    upper << low_bits | lower
 }
 
 /// Its high bits depend on every bit of `value`.
@@ -67,7 +99,9 @@ mod tests {
 
     fn order(len: u64, seed: u64) -> Vec<u64> {
         let permutation = Permutation::new(len, Some(Random::keyed(&[seed])));
-        (0..len).map(|position| permutation.at(position)).collect()
+        let order = permutation.range(0..len);
+        assert!((0..len).map(|position| permutation.at(position)).eq(order.iter().copied()));
+        order
     }
 
     #[test]

@@ -47,7 +47,7 @@ pub(crate) struct PoolRows {
 }
 
 impl PoolRows {
-    fn new(ranges: Vec<Range<u64>>) -> Self {
+    pub(super) fn new(ranges: Vec<Range<u64>>) -> Self {
         let reads = merge_near(ranges, 0);
         Self {
             numbers: Partition::new(reads.iter().map(|range| range.end - range.start)),
@@ -55,6 +55,18 @@ impl PoolRows {
             drawn: None,
             passes: Vec::new(),
         }
+    }
+
+    /// The rows at `positions` in the dataset, which it gives in that order.
+    pub(super) fn listed(positions: Vec<u64>) -> Self {
+        Self::new(positions.iter().map(|&row| row..row + 1).collect()).giving(positions)
+    }
+
+    fn giving(self, mut positions: Vec<u64>) -> Self {
+        if !matches!(self.reads[..], [Range { start: 0, .. }]) {
+            positions.iter_mut().for_each(|position| *position = self.number(*position));
+        }
+        Self { drawn: Some(positions), ..self }
     }
 
     /// The sum of the `lengths`, which are the whole dataset's, of the rows that it gives.
@@ -192,8 +204,7 @@ impl Pools {
         if extent.mixed {
             let MixedRows { ranges, positions, passes } = self.mix(extent, keys, pool);
             let rows = PoolRows::new(if extent.pool_bytes.is_some() { ranges } else { everything() });
-            let drawn = positions.into_iter().map(|position| rows.number(position)).collect();
-            return PoolRows { drawn: Some(drawn), passes, ..rows };
+            return PoolRows { passes, ..rows.giving(positions) };
         }
         PoolRows::new(match self.first_passes.first() {
             Some(pass) => pass.slice(self.positions(pool)).map(|piece| piece.rows).collect(),
@@ -211,9 +222,10 @@ impl Pools {
     ) -> Vec<u64> {
         let (key, mut random) =
             (keys.of_draws(Purpose::Draws, index, 0).next(), keys.of_draws(Purpose::Rows, index, positions.start));
-        let draws =
-            self.draws[index].iter().flat_map(|pass| pass.slice(positions.clone())).flat_map(|piece| piece.rows);
-        let mut rows: Vec<u64> = draws.map(|draw| part.rows.start + weights.draw(key, draw, part.quota)).collect();
+        let mut rows = Vec::with_capacity((positions.end - positions.start) as usize);
+        for piece in self.draws[index].iter().flat_map(|pass| pass.slice(positions.clone())) {
+            weights.draw(key, piece.rows, part.quota, part.rows.start, &mut rows);
+        }
         random.shuffle(&mut rows);
         rows
     }
@@ -242,7 +254,7 @@ impl Pools {
                     keys.of_pass(Purpose::Rows, part, number, if extent.pool_bytes.is_some() { start } else { 0 });
                 let Some(first_pass) = self.first_passes.get(part) else {
                     let order = Permutation::new(all.end - all.start, random);
-                    rows.extend(within.map(|position| all.start + order.at(position)));
+                    rows.extend(order.range(within).into_iter().map(|row| all.start + row));
                     continue;
                 };
                 let later_pass = (number != extent.draws(part, 0).0).then(|| self.pass(extent, keys, part, number));
@@ -258,9 +270,14 @@ impl Pools {
             by_part.push(rows.into_iter());
             passes_by_part.push(passes.into_iter());
         }
+        if let [only] = &mut by_part[..] {
+            let passes = passes_by_part.into_iter().flatten().map(|pass| (0, pass)).collect();
+            return MixedRows { ranges, passes, positions: std::mem::take(only).collect() };
+        }
         let turns = turns(&by_part.iter().map(ExactSizeIterator::len).collect::<Vec<_>>(), keys, pool);
-        let passes = turns.iter().filter_map(|&part| Some((part as u32, passes_by_part[part].next()?))).collect();
-        MixedRows { ranges, passes, positions: turns.into_iter().filter_map(|part| by_part[part].next()).collect() }
+        let passes = turns.iter().filter_map(|&part| Some((part, passes_by_part[part as usize].next()?))).collect();
+        let next = |&part: &u32| by_part[part as usize].next().expect("a part has a turn for each of its rows");
+        MixedRows { ranges, passes, positions: turns.iter().map(next).collect() }
     }
 }
 
@@ -272,12 +289,15 @@ struct MixedRows {
 }
 
 /// Which part gives each row: at random, or else as evenly as can be.
-fn turns(counts: &[usize], keys: &Keys, pool: usize) -> Vec<usize> {
+fn turns(counts: &[usize], keys: &Keys, pool: usize) -> Vec<u32> {
+    if let Some(mut random) = keys.of_pool(Purpose::Turns, pool) {
+        let mut parts = Vec::with_capacity(counts.iter().sum());
+        counts.iter().zip(0..).for_each(|(&count, part)| parts.resize(parts.len() + count, part));
+        random.shuffle(&mut parts);
+        return parts;
+    }
     let all = counts.iter().enumerate().flat_map(|(part, &count)| (0..count).map(move |turn| (part, turn)));
     let mut all: Vec<(usize, usize)> = all.collect();
-    match keys.of_pool(Purpose::Turns, pool) {
-        Some(mut random) => random.shuffle(&mut all),
-        None => all.sort_by(|a, b| ((2 * a.1 + 1) * counts[b.0]).cmp(&((2 * b.1 + 1) * counts[a.0]))),
-    }
-    all.into_iter().map(|(part, _)| part).collect()
+    all.sort_by(|a, b| ((2 * a.1 + 1) * counts[b.0]).cmp(&((2 * b.1 + 1) * counts[a.0])));
+    all.into_iter().map(|(part, _)| part as u32).collect()
 }

@@ -129,6 +129,10 @@ impl Units {
         Ok(Self { rows, sequence })
     }
 
+    pub(super) fn in_order(rows: PoolRows) -> Self {
+        Self { rows, sequence: Sequence::Rows(Permutation::Identity) }
+    }
+
     pub(super) fn len(&self) -> u64 {
         match &self.sequence {
             Sequence::Rows(_) | Sequence::Sorted(_) => self.rows.len(),
@@ -142,9 +146,12 @@ impl Units {
         let slots = units.clone().zip(first_slot..);
         let whole = |index: u64, slot| Pick { row: first_row + self.rows.row(index), slot, start: 0, len: 0 };
         match &self.sequence {
-            Sequence::Rows(order) => picks.extend(slots.map(|(unit, slot)| whole(order.at(unit), slot))),
+            Sequence::Rows(Permutation::Identity) => picks.extend(slots.map(|(unit, slot)| whole(unit, slot))),
+            Sequence::Rows(order) => {
+                picks.extend(order.range(units).into_iter().zip(first_slot..).map(|(index, slot)| whole(index, slot)))
+            }
             Sequence::Windows { anchors, candidates, offsets, series, order, key, first_turns, turns_key } => {
-                let found = series.find_all(&units.map(|unit| order.at(unit)).collect::<Vec<_>>());
+                let found = series.find_all(&order.range(units));
                 found.iter().for_each(|&(index, _)| prefetch(&candidates[index]));
                 picks.extend(found.into_iter().zip(first_slot..).map(|((index, window), slot)| {
                     let row = self.rows.row(index as u64);

@@ -71,9 +71,9 @@ impl Table for Chained {
         Ok(chunks)
     }
 
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (row, part) = self.part_of(row).expect("the row is the table's");
-        conform(&part.read_stretch(row, steps, &needed(&**part, wanted))?, wanted)
+        part.read_stretches(row, steps, &needed(&**part, wanted))?.iter().map(|chunk| conform(chunk, wanted)).collect()
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {

@@ -34,6 +34,7 @@ pub(crate) struct Conversions {
     depth: ReplaceDepth,
     columns: Vec<Conversion>,
     prepare: Box<Prepare>,
+    takes_dictionaries: bool,
 }
 
 impl Conversions {
@@ -55,13 +56,21 @@ impl Conversions {
             fields[at] = changed.map_err(|error| error.in_column(path.join(".")))?;
         }
         let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));
-        let (mut outline, own) =
-            (Outline { schema, ..before.clone() }, Self { depth, columns, prepare: Box::new(prepare) });
+        let (mut outline, own) = (
+            Outline { schema, ..before.clone() },
+            Self { depth, columns, prepare: Box::new(prepare), takes_dictionaries: false },
+        );
         outline.vocabularies.retain(|(path, _)| !own.touches(path));
         if let Some(series) = &mut outline.series {
             series.time.take_if(|time| own.touches(time));
         }
         Ok((outline, Arc::new(own)))
+    }
+
+    /// For new conversions, all of which take text with a dictionary too.
+    pub(in crate::dataset) fn taking_dictionaries(mut self: Arc<Self>) -> Arc<Self> {
+        Arc::get_mut(&mut self).expect("they are new").takes_dictionaries = true;
+        self
     }
 
     pub(in crate::dataset) fn touches(&self, leaf: &[String]) -> bool {
@@ -103,6 +112,14 @@ impl Mapping for Conversions {
     fn may_shrink(&self, inner: &Schema, wanted: &Schema) -> bool {
         let (before, after) = (FieldIndex::new(inner.fields()), FieldIndex::new(wanted.fields()));
         self.among(wanted).into_iter().any(|at| is_coded(&before, &after, &self.columns[at].path))
+    }
+
+    fn hands_on(&self, wanted: &SchemaRef) -> bool {
+        self.among(wanted).is_empty()
+    }
+
+    fn takes_dictionaries(&self, inner: &Schema, wanted: &SchemaRef) -> bool {
+        self.takes_dictionaries && self.may_shrink(inner, wanted)
     }
 
     fn prepare(&self, wanted: &SchemaRef, all: Option<&[RecordBatch]>) -> Result<()> {

@@ -1,20 +1,28 @@
 //! The rows of interleaved groups, with those of each group brought together and still in their own order.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::compute::interleave_record_batch;
-use arrow_array::RecordBatch;
+use arrow::array::BooleanBufferBuilder;
+use arrow::compute::{filter_record_batch, interleave_record_batch};
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use rayon::prelude::*;
 
 use crate::column::{Names, prune};
+use crate::dataset::fixed_width::{Scattered, width_of};
 use crate::dataset::memo::{Memo, once};
-use crate::dataset::nested::{leaf_paths, project};
-use crate::dataset::scan::{DEFAULT_MEMORY, PORTION_BYTES, is_most, portions, portions_where, push_range, scan, share};
+use crate::dataset::nested::{batch_of, leaf_paths, project};
+use crate::dataset::scan::{
+    DEFAULT_MEMORY, PORTION_BYTES, clipped, is_most, portions, portions_where, push_range, scan, share,
+};
 use crate::error::{Error, Result, error};
-use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed_mut};
+use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed, typed_mut};
 use crate::source::{OpenOptions, RowSource, Section, Sizing, Spill, Table, find_spill, open, open_spill, total_bytes};
+
+/// Later steps work on this many scattered rows at a time, which stay in the cache meanwhile.
+const PIECE_ROWS: usize = 1 << 16;
 
 /// Tells which group each row is in.
 pub(in crate::dataset) trait Grouper: Send + Sync {
@@ -22,6 +30,11 @@ pub(in crate::dataset) trait Grouper: Send + Sync {
     fn paths(&self) -> Vec<Names>;
 
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>>;
+
+    /// Hands over the group of every row, as a `u32`, if it still has that.
+    fn take_known(&self) -> Option<Block> {
+        None
+    }
 }
 
 pub(in crate::dataset) struct GatheredTable {
@@ -79,29 +92,80 @@ impl GatheredTable {
         prune(self.schema(), &[leaf_paths(wanted.fields()), self.grouper.paths()].concat())
     }
 
-    /// Reads all the rows and gives those in `ranges`. Each group's size is known, so each row's place is too.
-    fn read_in_memory(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let (needed, mut chunks) = (self.with_keys(wanted), Vec::new());
-        // On huge pages, since each group's places are written at once.
-        let (mut next, mut block) =
-            (self.offsets.to_vec(), Block::zeroed(self.rows() as usize * size_of::<CompactPlace>())?);
-        let places: &mut [CompactPlace] = typed_mut(&mut block).as_chunks_mut().0;
-        let find = |_, chunk: &RecordBatch| Ok((project(chunk, wanted)?, self.grouper.groups(chunk)?));
+    /// Gives `put` each chunk, and the new place of each of its rows. Each group's size is known, so those are too.
+    fn scan_places(&self, wanted: &SchemaRef, mut put: impl FnMut(RecordBatch, &[usize]) + Send) -> Result<()> {
+        let known = self.grouper.take_known();
+        let needed = if known.is_some() { wanted.clone() } else { self.with_keys(wanted) };
+        let find = |first: u64, chunk: &RecordBatch| {
+            let groups = match &known {
+                Some(known) => Cow::Borrowed(&typed::<u32>(known)[first as usize..][..chunk.num_rows()]),
+                None => self.grouper.groups(chunk)?.into(),
+            };
+            Ok((project(chunk, wanted)?, groups))
+        };
+        let mut next = self.offsets.to_vec();
+        let mut places = Vec::new();
         scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed)?, find, |(chunk, groups)| {
-            for (row, &group) in groups.iter().enumerate() {
-                if let Some(&later) = groups.get(row + LINES_IN_FLIGHT) {
-                    prefetch(places.as_ptr().wrapping_add(next[later as usize] as usize));
-                }
-                let next = &mut next[group as usize];
-                *places.get_mut(*next as usize).ok_or_else(groups_changed)? = [chunks.len() as u32, row as u32];
-                *next += 1;
+            let mut last = 0;
+            places.clear();
+            places.extend(groups.iter().map(|&group| {
+                let place = next[group as usize];
+                next[group as usize] += 1;
+                last = place.max(last);
+                place as usize
+            }));
+            if last >= self.rows() {
+                return Err(groups_changed());
             }
-            chunks.push(chunk);
+            put(chunk, &places);
             Ok(())
         })?;
-        if next[..next.len() - 1] != self.offsets[1..] {
-            return Err(groups_changed());
+        if next[..next.len() - 1] == self.offsets[1..] { Ok(()) } else { Err(groups_changed()) }
+    }
+
+    /// As [`Self::read_in_memory`], for columns whose values can go straight to their places.
+    fn scatter(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let rows = self.rows() as usize;
+        let columns = wanted.fields().iter().map(|field| Scattered::new(field.data_type(), rows));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        self.scan_places(wanted, |chunk, places| {
+            columns.iter_mut().zip(chunk.columns()).for_each(|(column, values)| column.put(values, places));
+        })?;
+        let all = batch_of(wanted, columns.into_iter().map(Scattered::finish).collect::<Result<_>>()?, rows)?;
+        let piece = |start: usize| {
+            let piece = all.slice(start, PIECE_ROWS.min(rows - start));
+            let own = clipped(ranges, &(start as u64..(start + piece.num_rows()) as u64));
+            let mut mask = BooleanBufferBuilder::new(piece.num_rows());
+            for range in &own {
+                mask.resize(range.start as usize - start);
+                mask.append_n((range.end - range.start) as usize, true);
+            }
+            mask.resize(piece.num_rows());
+            Ok(filter_record_batch(&piece, &BooleanArray::new(mask.finish(), None))?)
+        };
+        let mut pieces = try_map(Vec::from_iter((0..rows).step_by(PIECE_ROWS)), piece)?;
+        pieces.retain(|piece| piece.num_rows() > 0);
+        Ok(pieces)
+    }
+
+    /// Reads all the rows and gives those in `ranges`.
+    fn read_in_memory(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        if wanted.fields().iter().all(|field| width_of(field.data_type()).is_some()) {
+            return self.scatter(ranges, wanted);
         }
+        let mut chunks = Vec::new();
+        // On huge pages, since each group's places are written at once.
+        let mut block = Block::zeroed(self.rows() as usize * size_of::<CompactPlace>())?;
+        let places: &mut [CompactPlace] = typed_mut(&mut block).as_chunks_mut().0;
+        self.scan_places(wanted, |chunk, new_places| {
+            for (row, &place) in new_places.iter().enumerate() {
+                if let Some(&later) = new_places.get(row + LINES_IN_FLIGHT) {
+                    prefetch(places.as_ptr().wrapping_add(later));
+                }
+                places[place] = [chunks.len() as u32, row as u32];
+            }
+            chunks.push(chunk);
+        })?;
         let piece_rows = self.rows_in(PORTION_BYTES, wanted)? as usize;
         let pieces =
             ranges.iter().flat_map(|range| places[range.start as usize..range.end as usize].chunks(piece_rows));
@@ -119,6 +183,7 @@ impl GatheredTable {
             }
             self.scattered.settle(&self.with_keys(&self.kept), memory)?;
             if self.bytes(&self.kept, Sizing::FOR_PORTIONS)? > memory / 4 {
+                drop(self.grouper.take_known());
                 return Ok(Arc::new(open_spill(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?)?) as _);
             }
             let chunks = self.read_in_memory(std::slice::from_ref(&(0..self.rows())), &self.kept)?;

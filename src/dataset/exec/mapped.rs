@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::dataset::scan::{PORTION_BYTES, bytes_of, count_rows, in_portions, locate, nth_row, total_rows, with_rows};
+use crate::column::places_by_name;
+use crate::dataset::scan::{
+    PORTION_BYTES, bytes_of, count_rows, has_text, in_portions, locate, nth_row, total_rows, with_rows,
+};
 use crate::error::Result;
 use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes};
@@ -36,6 +39,16 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
         false
     }
 
+    /// Whether the `wanted` columns have the values of those with the same names, as far as their fields are the same.
+    fn hands_on(&self, _wanted: &SchemaRef) -> bool {
+        false
+    }
+
+    /// Whether [`Self::apply`] is quicker for chunks as [`Table::read_encoded`] gives them.
+    fn takes_dictionaries(&self, _inner: &Schema, _wanted: &SchemaRef) -> bool {
+        false
+    }
+
     /// For costly work, about the most bytes that it is given at once, so that one chunk keeps every thread busy.
     fn slice_bytes(&self, _wanted: &SchemaRef) -> Option<u64> {
         None
@@ -44,9 +57,20 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
     /// `chunk` has the table's `rows`. An error gives the position in `chunk` as its row.
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch>;
 
-    /// See [`Table::read_stretch`].
-    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        let chunk = inner.read_stretch(row, steps.clone(), &self.needed(inner.schema(), wanted))?;
+    /// The time steps of the inner series that `steps` of the result are made from.
+    fn inner_steps(&self, _inner: &dyn Table, _row: u64, steps: Range<u64>, _wanted: &SchemaRef) -> Result<Range<u64>> {
+        Ok(steps)
+    }
+
+    /// The `steps` of one series, from a `chunk` that has their [`Self::inner_steps`].
+    fn stretch(
+        &self,
+        inner: &dyn Table,
+        row: u64,
+        steps: Range<u64>,
+        chunk: RecordBatch,
+        wanted: &SchemaRef,
+    ) -> Result<RecordBatch> {
         let made = self.apply(&chunk, std::slice::from_ref(&(row..row + 1)), wanted);
         made.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))
     }
@@ -103,23 +127,47 @@ impl<M: Mapping> Table for Mapped<M> {
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let needed = self.mapping.needed(self.inner.schema(), wanted);
         let consumes = self.mapping.consumes(wanted);
+        // Without text the two differ only in that one reuses the memory of columns that are used up.
+        let is_encoded =
+            self.mapping.takes_dictionaries(self.inner.schema(), wanted) || (consumes && !has_text(&needed));
+        let read_inner = |ranges: &[Range<u64>]| match is_encoded {
+            true => self.inner.read_encoded(ranges, &needed),
+            false => self.inner.read(ranges, &needed),
+        };
         if consumes || self.mapping.may_shrink(self.inner.schema(), wanted) {
             let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
             let read_bytes = || self.inner.sections_by(&needed, Sizing::FOR_PORTIONS).map(|all| bytes_of(&all, ranges));
             if consumes || read_bytes()? > kept_bytes + PORTION_BYTES.max(kept_bytes / 2) {
                 self.mapping.prepare(wanted, None)?;
-                let read = |portion: &[Range<u64>]| self.apply(self.inner.read(portion, &needed)?, portion, wanted);
+                let read = |portion: &[Range<u64>]| self.apply(read_inner(portion)?, portion, wanted);
                 return in_portions(&*self.inner, (ranges, &needed), kept_bytes, read);
             }
         }
-        let chunks = self.inner.read(ranges, &needed)?;
+        let chunks = read_inner(ranges)?;
         self.mapping.prepare(wanted, (total_rows(ranges) == self.rows).then_some(&chunks[..]))?;
         self.apply(chunks, ranges, wanted)
     }
 
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+    fn read_encoded(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let needed = self.mapping.needed(self.inner.schema(), wanted);
+        let places = places_by_name(needed.fields());
+        let place = |field: &FieldRef| places.get(field.name()).copied().filter(|&at| needed.fields()[at] == *field);
+        match wanted.fields().iter().map(place).collect::<Option<Vec<_>>>().filter(|_| self.mapping.hands_on(wanted)) {
+            Some(places) => {
+                self.inner.read_encoded(ranges, &needed)?.iter().map(|chunk| Ok(chunk.project(&places)?)).collect()
+            }
+            None => self.read(ranges, wanted),
+        }
+    }
+
+    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         self.mapping.prepare(wanted, None)?;
-        self.mapping.stretch(&*self.inner, row, steps, wanted)
+        let inner = &*self.inner;
+        let read = steps.iter().map(|steps| self.mapping.inner_steps(inner, row, steps.clone(), wanted));
+        let needed = self.mapping.needed(inner.schema(), wanted);
+        let chunks = inner.read_stretches(row, &read.collect::<Result<Vec<_>>>()?, &needed)?;
+        let stretch = |(steps, chunk)| self.mapping.stretch(inner, row, steps, chunk, wanted);
+        try_map(Vec::from_iter(steps.iter().cloned().zip(chunks)), stretch)
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
 use arrow_array::RecordBatch;
 use arrow_schema::{Fields, SchemaRef};
 
@@ -70,14 +71,26 @@ impl Selected {
 
     fn read_portion(&self, portion: &Portion, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (mut ranges, mut mask) = (Vec::<Range<u64>>::new(), BooleanBufferBuilder::new(0));
-        for span in &portion.spans {
-            self.selection.runs(span, |run| {
-                let gap = ranges.last().map(|last| run.start - last.end);
-                let gap = gap.filter(|&gap| gap <= portion.small_gap).unwrap_or(0);
-                mask.append_n(gap as usize, false);
-                mask.append_n((run.end - run.start) as usize, true);
-                push_range(&mut ranges, run.start - gap..run.end);
-            });
+        let mut add = |rows: Range<u64>, kept: Option<&BooleanBuffer>| {
+            let gap = ranges.last().map(|last| rows.start - last.end);
+            let gap = gap.filter(|&gap| gap <= portion.small_gap).unwrap_or(0);
+            mask.append_n(gap as usize, false);
+            match kept {
+                Some(kept) => mask.append_buffer(kept),
+                None => mask.append_n((rows.end - rows.start) as usize, true),
+            }
+            push_range(&mut ranges, rows.start - gap..rows.end);
+        };
+        for (rows, kept) in portion.spans.iter().flat_map(|span| self.selection.masks(span)) {
+            match kept {
+                // A mask with a kept row in every word has only small gaps, and is read whole.
+                Some(kept)
+                    if portion.small_gap < 128 || kept.bit_chunks().iter().any(|word| word == 0) || kept.len() < 64 =>
+                {
+                    kept.set_slices().for_each(|(from, to)| add(rows.start + from as u64..rows.start + to as u64, None))
+                }
+                kept => add(rows, kept.as_ref()),
+            }
         }
         if ranges.is_empty() { Ok(Vec::new()) } else { self.inner.read_where(&ranges, &mask.finish(), wanted) }
     }
@@ -115,8 +128,8 @@ impl Table for Selected {
         Ok(chunks)
     }
 
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        self.inner.read_stretch(self.selection.select(row), steps, wanted)
+    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.inner.read_stretches(self.selection.select(row), steps, wanted)
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {

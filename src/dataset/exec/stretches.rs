@@ -101,21 +101,26 @@ impl Table for Stretches {
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let indices: Vec<usize> = ranges.iter().cloned().flatten().map(|index| index as usize).collect();
         let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
-        let runs = indices.chunk_by(|&a, &b| !self.is_read_alone(a) && !self.is_read_alone(b));
+        // Those of one series are read at once, so that no two threads both sort it or decode its pages.
+        let runs = indices.chunk_by(|&a, &b| {
+            self.stretches[a].row == self.stretches[b].row || (!self.is_read_alone(a) && !self.is_read_alone(b))
+        });
         let read = |run: &[usize]| {
             if !self.is_read_alone(run[0]) {
                 return self.read_and_cut(run, share(kept_bytes, run.len() as u64, indices.len() as u64), wanted);
             }
-            let steps = self.stretches[run[0]].steps.len() as u64;
-            Ok(vec![self.read_stretch(run[0] as u64, 0..steps, wanted)?])
+            let steps = run.iter().map(|&index| &self.stretches[index].steps);
+            let steps: Vec<Range<u64>> = steps.map(|steps| steps.start.into()..steps.end.into()).collect();
+            self.inner.read_stretches(self.stretches[run[0]].row, &steps, wanted)
         };
         Ok(try_map(runs.collect::<Vec<_>>(), read)?.into_iter().flatten().collect())
     }
 
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let stretch = &self.stretches[row as usize];
         let start = u64::from(stretch.steps.start);
-        self.inner.read_stretch(stretch.row, start + steps.start..start + steps.end, wanted)
+        let steps = Vec::from_iter(steps.iter().map(|steps| start + steps.start..start + steps.end));
+        self.inner.read_stretches(stretch.row, &steps, wanted)
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {

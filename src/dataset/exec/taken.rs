@@ -13,12 +13,12 @@ use super::{GatheredTable, Grouper, Selected};
 use crate::column::prune;
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths};
-use crate::dataset::scan::{PORTION_BYTES, bytes_of, ranges_of, share, with_ranges, with_rows};
+use crate::dataset::scan::{PORTION_BYTES, share, with_rows};
 use crate::dataset::selection::Selection;
 use crate::error::Result;
 use crate::layout::Partition;
 use crate::memory::try_map;
-use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
+use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes, total_bytes};
 
 /// A name that no user's column has.
 const PLACE: &str = "\0place";
@@ -42,6 +42,11 @@ impl Taken {
     /// With only some of the columns of `inner`.
     pub fn of_columns(inner: Arc<dyn Table>, schema: SchemaRef, rows: Arc<[u64]>) -> Self {
         Self { schema, ..Self::new(inner, rows, Memo::default()) }
+    }
+
+    /// Whether neighbouring rows are stored near each other.
+    fn is_monotonic(&self) -> bool {
+        self.rows.is_sorted() || self.rows.iter().rev().is_sorted()
     }
 
     fn rewrite(&self, memory: u64) -> Result<GatheredTable> {
@@ -72,11 +77,11 @@ impl Table for Taken {
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let inner = self.inner.sections_by(wanted, sizing)?;
-        let starts: Vec<u64> = with_ranges(&inner).map(|(rows, _)| rows.start).collect();
+        let places = Partition::new(inner.iter().map(|section| section.rows));
+        let row_bytes: Vec<u64> = inner.iter().map(|section| share(section.bytes, 1, section.rows)).collect();
         let mut sections: Vec<Section> = Vec::new();
         for &row in self.rows.iter() {
-            let own = &inner[starts.partition_point(|&start| start <= row) - 1];
-            let bytes = share(own.bytes, 1, own.rows);
+            let bytes = row_bytes[places.find(row).0];
             match sections.last_mut().filter(|open| open.bytes < MIN_SECTION_BYTES) {
                 Some(open) => *open = Section { rows: open.rows + 1, bytes: open.bytes + bytes },
                 None => sections.push(Section { rows: 1, bytes }),
@@ -93,14 +98,14 @@ impl Table for Taken {
         read_rows(&self.inner, &rows, wanted)
     }
 
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        self.inner.read_stretch(self.rows[row as usize], steps, wanted)
+    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.inner.read_stretches(self.rows[row as usize], steps, wanted)
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
         self.inner.settle(wanted, memory)?;
         let bytes = total_bytes(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?);
-        if !self.rows.is_sorted() && bytes > memory.min(4 * PORTION_BYTES) {
+        if !self.is_monotonic() && bytes > memory.min(4 * PORTION_BYTES) {
             self.inner.settle(self.schema(), memory)?;
             once(&self.rewritten, || self.rewrite(memory))?;
         }
@@ -108,7 +113,7 @@ impl Table for Taken {
     }
 
     fn is_scattered(&self) -> bool {
-        self.rewritten.get().is_none() && (self.inner.is_scattered() || !self.rows.is_sorted())
+        self.rewritten.get().is_none() && (self.inner.is_scattered() || !self.is_monotonic())
     }
 
     fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
@@ -121,26 +126,18 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     if wanted.fields().is_empty() || rows.is_empty() {
         return Ok(vec![batch_of(wanted, RecordBatch::new_empty(wanted.clone()).columns().to_vec(), rows.len())?]);
     }
-    let mut distinct = rows.to_vec();
-    distinct.sort_unstable();
-    distinct.dedup();
-    let ranges = ranges_of(distinct.iter().copied());
-    let mut selection = Selection::default();
-    for range in &ranges {
-        selection.push_all(range.clone());
-    }
-    let selected = Selected::new(table.clone(), selection.into());
-    let chunks = selected.read(std::slice::from_ref(&(0..distinct.len() as u64)), wanted)?;
-    if distinct == rows {
+    let (selection, ranks) = Selection::ranking(rows);
+    let distinct = selection.len();
+    let chunks = Selected::new(table.clone(), selection.into()).read(std::slice::from_ref(&(0..distinct)), wanted)?;
+    if rows.is_sorted_by(|a, b| a < b) {
         return Ok(chunks);
     }
     let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
-    let bytes = bytes_of(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, &ranges);
-    let piece_rows = share(distinct.len() as u64, PORTION_BYTES, bytes).max(1);
+    let piece_rows = share(distinct, PORTION_BYTES / 2, chunks.iter().map(decoded_bytes).sum()).max(1);
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
-    try_map(rows.chunks(piece_rows as usize).collect::<Vec<_>>(), |piece| {
-        let place = |row: &u64| {
-            let (chunk, within) = numbers.find(distinct.partition_point(|other| other < row) as u64);
+    try_map(Vec::from_iter(ranks.chunks(piece_rows as usize)), |piece| {
+        let place = |&rank: &u32| {
+            let (chunk, within) = numbers.find(rank.into());
             (chunk, within as usize)
         };
         Ok(interleave_record_batch(&chunks, &piece.iter().map(place).collect::<Vec<_>>())?)

@@ -1,22 +1,26 @@
 //! The pass that finds the groups, and checks the columns that they depend on.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::compute::{concat_batches, partition, take, take_record_batch};
 use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 
 use super::Grouping;
 use super::order::{OrderSpelling, check_order, count_ties, is_sorted_within};
-use crate::column::{Names, prune};
+use crate::column::{Names, field_at, prune};
 use crate::dataset::filter::canonical;
 use crate::dataset::keys::describe_key;
-use crate::dataset::nested::column;
+use crate::dataset::nested::{column, project};
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::{portions, scan};
-use crate::dataset::time::TimeSpan;
+use crate::dataset::scan::{count_rows, portions, scan_as};
+use crate::dataset::time::{Spans, TimeSpan};
 use crate::error::{Error, Result, bail, error};
+use crate::memory::{Block, Budget, typed_mut};
 use crate::source::Table;
+
+/// The first rows of a chunk, which show whether its keys come in runs.
+const SAMPLED_ROWS: usize = 256;
 
 /// The groups of a table, in order of first appearance.
 pub(in crate::dataset) struct Census {
@@ -29,9 +33,11 @@ pub(in crate::dataset) struct Census {
     /// If they are, the rows that are equal in order to the one before them.
     pub(super) ties: u64,
     /// Each group's, if there is a grid.
-    pub spans: Vec<TimeSpan>,
+    pub spans: Spans,
     /// The keys of interleaved groups. A census from the cache finds them again.
     pub(super) numbering: OnceLock<Numbering>,
+    /// The group of each row as a `u32`, until the rows are first brought together, which then need not read the keys.
+    pub(super) groups_of_rows: Mutex<Option<Block>>,
 }
 
 pub(super) fn columns_at(chunk: &RecordBatch, paths: &[Names]) -> Result<Vec<ArrayRef>> {
@@ -66,6 +72,8 @@ struct ChunkTally {
     /// The row at each of `starts`, if there are static columns.
     firsts: Option<RecordBatch>,
     spans: Vec<TimeSpan>,
+    /// The group of each row, unless the keys come in runs.
+    groups: Option<Vec<u32>>,
     is_interleaved: bool,
     spellings: Vec<Option<OrderSpelling>>,
     /// If its groups are each together and in order: its ties, its first row and its last.
@@ -75,17 +83,25 @@ struct ChunkTally {
 impl ChunkTally {
     fn of(chunk: &RecordBatch, first_row: u64, grouping: &Grouping) -> Result<Self> {
         let (key_columns, mut keys) = (columns_at(chunk, &grouping.keys)?, Numbering::default());
-        let runs = runs_of(&key_columns, chunk.num_rows())?;
-        let groups = number_runs(&mut keys, &key_columns, &runs)?;
+        let rows = chunk.num_rows();
+        let sample = Vec::from_iter(key_columns.iter().map(|values| values.slice(0, rows.min(SAMPLED_ROWS))));
+        let has_runs = 2 * runs_of(&sample, rows.min(SAMPLED_ROWS))?.len() <= rows.min(SAMPLED_ROWS);
+        // Without runs, each row is one.
+        let runs = has_runs.then(|| runs_of(&key_columns, rows)).transpose()?;
+        let run = |at: usize| runs.as_ref().map_or(at..at + 1, |runs| runs[at].clone());
+        let groups = match &runs {
+            Some(runs) => number_runs(&mut keys, &key_columns, runs)?,
+            None => keys.number_rows(&key_columns, rows)?,
+        };
         let (mut sizes, mut starts) = (vec![0; keys.len()], Vec::with_capacity(keys.len()));
-        for (run, &group) in runs.iter().zip(&groups) {
+        for (at, &group) in groups.iter().enumerate() {
             if group as usize == starts.len() {
-                starts.push(run.start);
+                starts.push(run(at).start);
             }
-            sizes[group as usize] += run.len() as u64;
+            sizes[group as usize] += run(at).len() as u64;
         }
         for path in &grouping.constants {
-            check_constant(chunk, path, grouping, (&runs, &groups, &starts))?;
+            check_constant(chunk, path, grouping, (&run, &groups, &starts))?;
         }
         let check = |path: &Names| {
             check_order(&column(chunk, path)?)
@@ -103,22 +119,24 @@ impl ChunkTally {
         if let Some(grid) = &grouping.grid {
             let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
             spans = starts.iter().map(|&start| grid.span_of(ticks[start])).collect();
-            for (run, &group) in runs.iter().zip(&groups) {
-                for &tick in &ticks[run.clone()] {
+            for (at, &group) in groups.iter().enumerate() {
+                for &tick in &ticks[run(at)] {
                     spans[group as usize].merge(grid.span_of(tick));
                 }
             }
         }
-        let is_interleaved = runs.len() > keys.len();
+        let is_interleaved = !groups.is_sorted();
         let mut in_order = None;
         if !is_interleaved && is_sorted_within(chunk, &starts[1..], &grouping.order)? {
-            let ends = [0, chunk.num_rows() - 1].map(|row| chunk.slice(row, 1));
+            let order = project(chunk, &prune(chunk.schema_ref(), &grouping.order))?;
+            let ends = [0, rows - 1].map(|row| order.slice(row, 1));
             in_order = Some((count_ties(chunk, &starts[1..], &grouping.order)?, ends));
         }
         let first_of_each =
             || take_record_batch(chunk, &UInt64Array::from_iter_values(starts.iter().map(|&row| row as u64)));
         let firsts = (!grouping.constants.is_empty()).then(first_of_each).transpose()?;
-        Ok(Self { first_row, keys, sizes, starts, firsts, spans, is_interleaved, spellings, in_order })
+        let groups = (!has_runs).then_some(groups);
+        Ok(Self { first_row, keys, sizes, starts, firsts, spans, groups, is_interleaved, spellings, in_order })
     }
 }
 
@@ -127,7 +145,7 @@ fn check_constant(
     chunk: &RecordBatch,
     path: &Names,
     grouping: &Grouping,
-    (runs, groups, starts): (&[Range<usize>], &[u32], &[usize]),
+    (run, groups, starts): (&impl Fn(usize) -> Range<usize>, &[u32], &[usize]),
 ) -> Result<()> {
     let values = [column(chunk, path)?];
     let changes = runs_of(&values, chunk.num_rows())?;
@@ -135,7 +153,7 @@ fn check_constant(
     let change_at = |row: usize| changes.partition_point(|change| change.end <= row);
     let expected: Vec<u32> = starts.iter().map(|&start| numbers[change_at(start)]).collect();
     let mut change = 0;
-    for (run, &group) in runs.iter().zip(groups) {
+    for (run, &group) in (0..groups.len()).map(run).zip(groups) {
         change += changes[change..].iter().take_while(|change| change.end <= run.start).count();
         let row = if numbers[change] == expected[group as usize] { changes[change].end } else { run.start };
         if row < run.end {
@@ -166,7 +184,9 @@ fn varies(
 struct RunningCount {
     keys: Numbering,
     sizes: Vec<u64>,
+    /// Only once groups are interleaved, or have static columns. Until then each starts where the one before ends.
     first_rows: Vec<u64>,
+    groups_of_rows: Option<Block>,
     spans: Vec<TimeSpan>,
     /// For each static column, its distinct values and each group's.
     constants: Vec<(Numbering, Vec<u32>)>,
@@ -189,14 +209,25 @@ impl RunningCount {
         }
         let groups = self.keys.merge(&tally.keys);
         self.follow_order(&tally, (groups[0] as usize) < self.sizes.len(), &grouping.order)?;
-        self.is_interleaved |= tally.is_interleaved;
+        self.is_interleaved |= tally.is_interleaved || !groups.is_sorted() || groups[0] as usize + 1 < self.sizes.len();
+        let has_first_rows = self.is_interleaved || !grouping.constants.is_empty();
+        if has_first_rows && self.first_rows.len() < self.sizes.len() {
+            self.first_rows =
+                self.sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))).collect();
+        }
+        match (&mut self.groups_of_rows, &tally.groups) {
+            (Some(all), Some(own)) => {
+                let all = typed_mut::<u32>(all)[tally.first_row as usize..].iter_mut();
+                all.zip(own).for_each(|(group, &own)| *group = groups[own as usize]);
+            }
+            _ => self.groups_of_rows = None,
+        }
         for (own, group) in groups.iter().map(|&group| group as usize).enumerate() {
             if group == self.sizes.len() {
                 self.sizes.push(0);
-                self.first_rows.push(tally.first_row + tally.starts[own] as u64);
+                self.first_rows.extend(has_first_rows.then(|| tally.first_row + tally.starts[own] as u64));
                 self.spans.extend(tally.spans.get(own));
             }
-            self.is_interleaved |= group + 1 < self.sizes.len();
             self.sizes[group] += tally.sizes[own];
             if let Some(&span) = tally.spans.get(own) {
                 self.spans[group].merge(span);
@@ -253,26 +284,39 @@ impl RunningCount {
 
 impl Census {
     pub fn take(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
+        let bytes = count_rows(table).saturating_mul(size_of::<u32>() as u64);
         let mut count = RunningCount {
+            groups_of_rows: (bytes <= Budget::current().reading())
+                .then(|| Block::zeroed(bytes as usize))
+                .transpose()?,
             constants: grouping.constants.iter().map(|_| Default::default()).collect(),
             spellings: vec![None; grouping.order.len()],
             ..RunningCount::default()
         };
         let wanted = prune(table.schema(), &grouping.paths());
         let tally = |first, chunk: &RecordBatch| ChunkTally::of(chunk, first, grouping);
-        scan(table, &wanted, &portions(table, &wanted)?, tally, |tally| count.add(tally, table, grouping))?;
+        let is_text = |path: &Names| field_at(wanted.fields(), path).is_some_and(|own| own.data_type().is_string());
+        let keeps_dictionaries =
+            grouping.keys.len() == 1 && grouping.constants.is_empty() && !grouping.order.iter().any(is_text);
+        scan_as(table, &wanted, keeps_dictionaries, &portions(table, &wanted)?, tally, |tally| {
+            count.add(tally, table, grouping)
+        })?;
 
-        let ends = count.sizes.iter().scan(0, |end, size| {
-            *end += size;
-            Some(*end)
+        let numbering = Some(count.keys).filter(|_| count.is_interleaved).map_or_else(OnceLock::new, OnceLock::from);
+        let spans = count.spans.into_iter().collect();
+        let mut end = 0;
+        let ends = count.sizes.into_iter().map(|size| {
+            end += size;
+            end
         });
         Ok(Self {
             offsets: std::iter::once(0).chain(ends).collect(),
             first_rows: count.is_interleaved.then_some(count.first_rows),
             sorted: grouping.order.is_empty() || !(count.is_unsorted || count.is_interleaved),
             ties: count.ties,
-            spans: count.spans,
-            numbering: if count.is_interleaved { count.keys.into() } else { OnceLock::new() },
+            spans,
+            groups_of_rows: count.groups_of_rows.filter(|_| count.is_interleaved).into(),
+            numbering,
         })
     }
 
@@ -302,8 +346,8 @@ impl Census {
 
     /// The census as numbers: a header, the offsets, any spans and any first rows.
     pub fn to_words(&self) -> Vec<u64> {
-        let header = [self.len() as u64, self.sorted.into(), self.ties, self.spans.len() as u64];
-        let spans: Vec<u64> = self.spans.iter().flat_map(|span| span.to_words()).collect();
+        let header = [self.len() as u64, self.sorted.into(), self.ties, self.spans.starting_at(0).len() as u64];
+        let spans: Vec<u64> = self.spans.starting_at(0).flat_map(TimeSpan::to_words).collect();
         [&header, &self.offsets[..], &spans, self.first_rows.as_deref().unwrap_or_default()].concat()
     }
 
@@ -322,6 +366,7 @@ impl Census {
             ties,
             spans: spans.as_chunks().0.iter().map(TimeSpan::from_words).collect(),
             numbering: OnceLock::new(),
+            groups_of_rows: Mutex::default(),
         })
     }
 }

@@ -9,9 +9,10 @@ use super::census::columns_at;
 use crate::column::{Names, prune};
 use crate::dataset::exec::{Grouper, groups_changed};
 use crate::dataset::memo::once;
-use crate::dataset::numbering::Numbering;
+use crate::dataset::numbering::{NONE, Numbering};
 use crate::dataset::scan::ranges_of;
 use crate::error::Result;
+use crate::memory::Block;
 use crate::source::Table;
 
 pub(super) struct ByKeys {
@@ -43,8 +44,11 @@ impl Grouper for ByKeys {
     }
 
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
-        let (numbering, mut groups) = (self.numbering()?, Vec::with_capacity(chunk.num_rows()));
-        numbering.find_rows(&columns_at(chunk, &self.paths)?, chunk.num_rows(), |_, number| groups.extend(number))?;
-        if groups.len() < chunk.num_rows() { Err(groups_changed()) } else { Ok(groups) }
+        let groups = self.numbering()?.find_rows(&columns_at(chunk, &self.paths)?, chunk.num_rows())?;
+        if groups.contains(&NONE) { Err(groups_changed()) } else { Ok(groups) }
+    }
+
+    fn take_known(&self) -> Option<Block> {
+        self.census.groups_of_rows.try_lock().ok()?.take()
     }
 }

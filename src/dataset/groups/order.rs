@@ -11,6 +11,7 @@ use arrow_schema::DataType;
 use crate::column::Names;
 use crate::dataset::filter::canonical;
 use crate::dataset::nested::column;
+use crate::dataset::time::Clock;
 use crate::dataset::time::parse_times;
 use crate::error::{Error, Result, error};
 use crate::time_text::Moment;
@@ -49,9 +50,18 @@ pub(super) fn sorting(rows: &RecordBatch, offsets: &[i64], order: &[Names]) -> R
     if unsorted.is_empty() {
         return Ok(None);
     }
+    let mut positions: Vec<u64> = (0..rows.num_rows() as u64).collect();
+    if let [only] = &columns[..]
+        && only.data_type().is_primitive()
+        && let Ok(ticks) = Clock::of(only.data_type()).and_then(|clock| clock.ticks(only))
+    {
+        for group in unsorted {
+            positions[group].sort_by_key(|&row| ticks[row as usize]);
+        }
+        return Ok(Some(positions));
+    }
     let columns: Vec<_> = columns.into_iter().map(|values| SortColumn { values, options: None }).collect();
     let comparator = LexicographicalComparator::try_new(&columns)?;
-    let mut positions: Vec<u64> = (0..rows.num_rows() as u64).collect();
     for group in unsorted {
         positions[group].sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
     }

@@ -6,7 +6,7 @@ mod sketch;
 use arrow::compute::cast;
 use arrow::datatypes::Float64Type;
 use arrow_array::cast::AsArray;
-use arrow_array::{ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Fields};
 use rayon::prelude::*;
 
@@ -167,8 +167,14 @@ fn sketch(sketches: &mut [Sketch], values: &ArrayRef) -> Result<()> {
     let (floats, width) = (cast(values, &DataType::Float64)?, sketches.len());
     let floats = floats.as_primitive::<Float64Type>();
     sketches.par_iter_mut().enumerate().for_each(|(position, sketch)| {
-        let own = (position..floats.len()).step_by(width).filter(|&at| arrow_array::Array::is_valid(floats, at));
-        own.map(|at| floats.value(at)).filter(|value| !value.is_nan()).for_each(|value| sketch.push(value));
+        let own = floats.values().iter().copied().enumerate().skip(position).step_by(width);
+        match floats.nulls() {
+            None if width == 1 => sketch.extend(floats.values().iter().copied().filter(|value| !value.is_nan())),
+            nulls => {
+                let is_real = |&(at, value): &(usize, f64)| !value.is_nan() && nulls.is_none_or(|own| own.is_valid(at));
+                sketch.extend(own.filter(is_real).map(|(_, value)| value))
+            }
+        }
     });
     Ok(())
 }

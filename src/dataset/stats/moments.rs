@@ -66,18 +66,22 @@ impl Moments {
         let (block_len, mut block) = (lanes * (BLOCK_VALUES / lanes).max(64), Vec::new());
         for start in (0..values.len()).step_by(block_len) {
             let values = values.slice(start, block_len.min(values.len() - start));
-            as_floats(&values, &mut block)?;
-            if let Some(nulls) = values.nulls() {
-                for null in (!nulls.inner()).set_indices() {
-                    block[null] = f64::NAN;
-                    all[null % width].nulls += 1;
+            let is_whole = values.null_count() == 0 && values.len().is_multiple_of(lanes);
+            let found = match values.data_type() {
+                DataType::Float32 if is_whole => of_block(values.as_primitive::<Float32Type>().values(), lanes, width),
+                DataType::Float64 if is_whole => of_block(values.as_primitive::<Float64Type>().values(), lanes, width),
+                _ => {
+                    as_floats(&values, &mut block)?;
+                    if let Some(nulls) = values.nulls() {
+                        for null in (!nulls.inner()).set_indices() {
+                            block[null] = f64::NAN;
+                            all[null % width].nulls += 1;
+                        }
+                    }
+                    block.resize(block.len().next_multiple_of(lanes), f64::NAN);
+                    of_block(&block, lanes, width)
                 }
-            }
-            block.resize(block.len().next_multiple_of(lanes), f64::NAN);
-            let found = with_best_instructions(
-                #[inline(always)]
-                || of_block(&block, lanes, width),
-            );
+            };
             all.iter_mut().zip(&found).for_each(|(total, more)| total.add(more));
         }
         match values.data_type() {
@@ -98,21 +102,58 @@ fn as_floats(values: &ArrayRef, floats: &mut Vec<f64>) -> Result<()> {
     Ok(())
 }
 
-/// The moments at each of `width` positions, skipping NaN. The loops over lanes have no branch, so they are vectorised.
+/// Folds the values of each lane, in their order, into the lane's entry in each of `states`.
+///
+/// A few lanes are taken at a time, so that their states stay in vector registers. `step` has no branch.
 #[inline(always)]
-fn of_block(block: &[f64], lanes: usize, width: usize) -> Vec<Moments> {
+fn fold_lanes<T: Copy + Into<f64>, const N: usize>(
+    block: &[T],
+    mut states: [&mut Vec<f64>; N],
+    step: impl Fn([f64; N], f64) -> [f64; N],
+) {
+    #[inline(always)]
+    fn some<T: Copy + Into<f64>, const N: usize, const LANES: usize>(
+        block: &[T],
+        states: &mut [&mut Vec<f64>; N],
+        first: usize,
+        step: &impl Fn([f64; N], f64) -> [f64; N],
+    ) {
+        let mut own = [[0.0; LANES]; N];
+        own.iter_mut().zip(&*states).for_each(|(own, all)| own.copy_from_slice(&all[first..first + LANES]));
+        for row in block.chunks_exact(states[0].len()) {
+            for (lane, &value) in row[first..first + LANES].iter().enumerate() {
+                let next = step(std::array::from_fn(|state| own[state][lane]), value.into());
+                own.iter_mut().zip(next).for_each(|(own, next)| own[lane] = next);
+            }
+        }
+        own.iter().zip(states).for_each(|(own, all)| all[first..first + LANES].copy_from_slice(own));
+    }
+    let lanes = states[0].len();
+    with_best_instructions(
+        #[inline(always)]
+        || {
+            for first in (0..lanes / 8).map(|group| 8 * group) {
+                some::<T, N, 8>(block, &mut states, first, &step);
+            }
+            for lane in lanes / 8 * 8..lanes {
+                some::<T, N, 1>(block, &mut states, lane, &step);
+            }
+        },
+    )
+}
+
+/// The moments at each of `width` positions, skipping NaN.
+fn of_block<T: Copy + Into<f64>>(block: &[T], lanes: usize, width: usize) -> Vec<Moments> {
     let (mut counts, mut sums, mut spreads) = (vec![0.0; lanes], vec![0.0; lanes], vec![0.0; lanes]);
     let (mut least, mut most) = (vec![f64::INFINITY; lanes], vec![f64::NEG_INFINITY; lanes]);
-    for row in block.chunks_exact(lanes) {
-        for ((((&value, count), sum), least), most) in
-            row.iter().zip(&mut counts).zip(&mut sums).zip(&mut least).zip(&mut most)
-        {
-            *count += if value.is_nan() { 0.0 } else { 1.0 };
-            *sum += if value.is_nan() { 0.0 } else { value };
-            *least = if value < *least { value } else { *least };
-            *most = if value > *most { value } else { *most };
-        }
-    }
+    fold_lanes(block, [&mut counts, &mut sums, &mut least, &mut most], |[count, sum, least, most], value| {
+        [
+            count + if value.is_nan() { 0.0 } else { 1.0 },
+            sum + if value.is_nan() { 0.0 } else { value },
+            if value < least { value } else { least },
+            if value > most { value } else { most },
+        ]
+    });
     let fold = |lanes: &[f64], position: usize, join: fn(f64, f64) -> f64| {
         lanes[position..].iter().copied().step_by(width).reduce(join).expect("each position has a lane")
     };
@@ -128,12 +169,10 @@ fn of_block(block: &[f64], lanes: usize, width: usize) -> Vec<Moments> {
         }
     };
     let mut all: Vec<Moments> = (0..width).map(of_position).collect();
-    let means: Vec<f64> = (0..lanes).map(|lane| all[lane % width].mean).collect();
-    for row in block.chunks_exact(lanes) {
-        for ((&value, &mean), spread) in row.iter().zip(&means).zip(&mut spreads) {
-            *spread += if value.is_nan() { 0.0 } else { (value - mean) * (value - mean) };
-        }
-    }
+    let mut means: Vec<f64> = (0..lanes).map(|lane| all[lane % width].mean).collect();
+    fold_lanes(block, [&mut spreads, &mut means], |[spread, mean], value| {
+        [spread + if value.is_nan() { 0.0 } else { (value - mean) * (value - mean) }, mean]
+    });
     spreads.iter().enumerate().for_each(|(lane, spread)| all[lane % width].spread += spread);
     all
 }

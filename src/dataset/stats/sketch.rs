@@ -10,7 +10,8 @@ const LEVEL_VALUES: usize = 8192;
 
 #[derive(Clone)]
 pub(super) struct Sketch {
-    levels: Vec<Vec<f64>>,
+    /// Values as [`sortable`] integers. Above the first level, each half of a level is sorted.
+    levels: Vec<Vec<i64>>,
     random: Random,
 }
 
@@ -19,30 +20,47 @@ impl Sketch {
         Self { levels: vec![Vec::new()], random: Random(0) }
     }
 
-    /// `value` is not NaN.
-    pub fn push(&mut self, value: f64) {
-        self.levels[0].push(value);
+    /// None of `values` is NaN.
+    pub fn extend(&mut self, values: impl Iterator<Item = f64>) {
+        let mut values = values.map(|value| sortable(value.to_bits() as i64));
+        let mut spare = Vec::new();
+        loop {
+            let room = LEVEL_VALUES - self.levels[0].len();
+            self.levels[0].extend(values.by_ref().take(room));
+            if self.levels[0].len() < LEVEL_VALUES {
+                return;
+            }
+            spare.resize(LEVEL_VALUES, 0);
+            self.compact(&mut spare);
+        }
+    }
+
+    fn compact(&mut self, spare: &mut [i64]) {
         let mut level = 0;
-        while self.levels[level].len() >= LEVEL_VALUES {
+        while self.levels[level].len() == LEVEL_VALUES {
             if level + 1 == self.levels.len() {
                 self.levels.push(Vec::new());
             }
             let [full, above] = self.levels.get_disjoint_mut([level, level + 1]).expect("both levels exist");
-            full.sort_unstable_by(f64::total_cmp);
-            above.extend(full.drain(..).skip(self.random.below(2) as usize).step_by(2));
+            if level == 0 {
+                radix_sort(full, spare)
+            } else {
+                merge_halves(full, spare)
+            }
+            let first = self.random.below(2) as usize;
+            above.extend(spare.as_chunks::<2>().0.iter().map(|pair| pair[first]));
+            full.clear();
             level += 1;
         }
     }
 
     /// The value at each of `shares`, interpolated as NumPy does by default. It is NaN if there is no value.
     pub fn quantiles(&self, shares: &[f64], (least, most): (f64, f64)) -> Vec<f64> {
-        let weighted = self
-            .levels
-            .iter()
-            .zip(0..)
-            .flat_map(|(values, level)| values.iter().map(move |&value| (value, 1u64 << level)));
+        let weighted = self.levels.iter().zip(0..).flat_map(|(values, level)| {
+            values.iter().map(move |&value| (f64::from_bits(sortable(value) as u64), 1u64 << level))
+        });
         let mut ranked: Vec<(f64, u64)> = weighted.collect();
-        ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
         let mut count = 0;
         for (_, weight) in &mut ranked {
             count += *weight;
@@ -59,5 +77,80 @@ impl Sketch {
             if below < above { below + (above - below) * rank.fract() } else { below }
         };
         shares.iter().map(quantile).collect()
+    }
+}
+
+/// An integer that sorts as the float with these bits does. It is its own reverse.
+#[inline]
+fn sortable(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
+}
+
+/// Sorts `values` into `out`: by three digits from the highest bit that varies, and then what those leave equal.
+fn radix_sort(values: &mut [i64], out: &mut [i64]) {
+    const DIGIT_BITS: u32 = 10;
+    let varying = values.iter().fold(0, |bits, value| bits | (value ^ values[0]));
+    let shift = (i64::BITS - varying.leading_zeros()).saturating_sub(3 * DIGIT_BITS);
+    let digit = |value: i64, place: usize| {
+        ((value ^ i64::MIN) as u64 >> (shift + place as u32 * DIGIT_BITS)) as usize % (1 << DIGIT_BITS)
+    };
+    let mut starts = [[0u16; 1 << DIGIT_BITS]; 3];
+    for &value in &*values {
+        starts.iter_mut().enumerate().for_each(|(place, counts)| counts[digit(value, place)] += 1);
+    }
+    let (mut from, mut to) = (&mut *values, &mut *out);
+    for (place, starts) in starts.iter_mut().enumerate() {
+        starts.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
+        for &value in &*from {
+            let next = &mut starts[digit(value, place)];
+            to[usize::from(*next)] = value;
+            *next += 1;
+        }
+        (from, to) = (to, from);
+    }
+    let mut done = 0;
+    while let Some(step) = out[done..].windows(2).position(|pair| pair[0] > pair[1]) {
+        let is_alike = |value: &&i64| **value >> shift == out[done + step] >> shift;
+        let start = done + step - out[..done + step].iter().rev().take_while(is_alike).count();
+        done += step + out[done + step..].iter().take_while(is_alike).count();
+        out[start..done].sort_unstable();
+    }
+}
+
+/// Merges the sorted halves of `values` into `out`, from both ends at once, so that the two chains of loads overlap.
+fn merge_halves(values: &[i64], out: &mut [i64]) {
+    let (left, right) = values.split_at(values.len() / 2);
+    let (low, high) = out.split_at_mut(left.len());
+    // How many the low end and the high end have taken of the left half.
+    let mut taken = [0, 0];
+    for (step, (low, high)) in low.iter_mut().zip(high.iter_mut().rev()).enumerate() {
+        let (a, b) = (left[taken[0]], right[step - taken[0]]);
+        *low = a.min(b);
+        taken[0] += usize::from(a <= b);
+        let (a, b) = (left[left.len() - 1 - taken[1]], right[right.len() - 1 - (step - taken[1])]);
+        *high = a.max(b);
+        taken[1] += usize::from(a > b);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sorts_and_merges_as_the_standard_sort_does() {
+        let mut random = Random(1);
+        for (wide, narrow) in [(0, 63), (20, 62), (50, 50), (0, 40), (63, 63)] {
+            let mut draw = |at: usize| random.next() as i64 >> if at.is_multiple_of(9) { wide } else { narrow };
+            let mut values = Vec::from_iter((0..LEVEL_VALUES).map(&mut draw));
+            let (mut expected, mut found) = (values.clone(), vec![0; LEVEL_VALUES]);
+            expected.sort_unstable();
+            radix_sort(&mut values.clone(), &mut found);
+            assert_eq!(found, expected);
+            values.chunks_mut(LEVEL_VALUES / 2).for_each(<[i64]>::sort_unstable);
+            found.fill(0);
+            merge_halves(&values, &mut found);
+            assert_eq!(found, expected);
+        }
     }
 }

@@ -97,6 +97,11 @@ impl Grid {
         Ok(Self { clock, every, stride })
     }
 
+    /// If all its steps are equally long.
+    pub fn ticks_in_a_step(&self) -> Option<i64> {
+        if let GridStride::Ticks(ticks) = self.stride { ticks.try_into().ok() } else { None }
+    }
+
     /// That of a series with this one time.
     #[inline]
     pub fn span_of(&self, tick: i64) -> TimeSpan {

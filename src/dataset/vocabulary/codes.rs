@@ -10,10 +10,10 @@ use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
 use super::{Vocabulary, Word};
-use crate::dataset::keys::{integer_of_key, with_integer_key};
-use crate::dataset::numbering::Numbering;
+use crate::dataset::keys::{BLOCK, for_each_block, integer_of_key, is_text, with_integer_key};
+use crate::dataset::numbering::{NONE, Numbering};
 use crate::error::{Error, Result, error};
-use crate::memory::get_or_make;
+use crate::memory::{get_or_make, written};
 
 impl Word {
     pub(super) fn is_text(&self) -> bool {
@@ -21,7 +21,11 @@ impl Word {
     }
 
     pub(in crate::dataset) fn of_key(key: &[u8], is_text: bool) -> Self {
-        if is_text { Self::Text(String::from_utf8_lossy(key).into_owned()) } else { Self::Int(integer_of_key(key)) }
+        if is_text {
+            Self::Text(str::from_utf8(key).map_or_else(|_| String::from_utf8_lossy(key).into_owned(), str::to_owned))
+        } else {
+            Self::Int(integer_of_key(key))
+        }
     }
 
     fn with_key<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> T {
@@ -45,11 +49,19 @@ impl Words {
 
     fn index(&self) -> &Numbering {
         get_or_make(&self.index, || {
-            let mut numbers = Numbering::default();
-            for word in &self.list {
-                word.with_key(|key| numbers.number(Some(key)));
+            let mut numbering = Numbering::with_capacity(self.list.len() + BLOCK);
+            let mut numbers = Vec::new();
+            for words in self.list.chunks(BLOCK) {
+                if words.iter().all(Word::is_text) {
+                    numbers.clear();
+                    let keys =
+                        words.iter().map(|word| if let Word::Text(text) = word { Some(text.as_bytes()) } else { None });
+                    numbering.number_block(&Vec::from_iter(keys), &mut numbers);
+                } else {
+                    words.iter().for_each(|word| _ = word.with_key(|key| numbering.number(Some(key))));
+                }
             }
-            numbers
+            numbering
         })
     }
 
@@ -124,26 +136,37 @@ impl Vocabulary {
 
     /// An error gives the position in `values` as its row.
     pub(in crate::dataset) fn codes(&self, values: &ArrayRef) -> Result<ArrayRef> {
-        let (values, first) = (as_words(values)?, i64::from(self.reserved));
-        let (mut codes, mut fault) = (Vec::with_capacity(values.len()), None);
-        let is_text = values.data_type().is_string();
+        let values = as_words(values)?;
+        let columns = std::slice::from_ref(&values);
+        let is_text = is_text(&values);
         let is_alike = self.values().and_then(<[Word]>::first).is_none_or(|first| first.is_text() == is_text);
-        self.index().find_rows(std::slice::from_ref(&values), values.len(), |key, number| {
-            if let Some(number) = number.filter(|_| is_alike) {
-                return codes.push(first + i64::from(number));
+        let numbers = if is_alike { self.index().find_rows(columns, values.len())? } else { vec![NONE; values.len()] };
+        let mut fault = None;
+        let mut outcome = Ok(());
+        let codes = written(values.len(), |codes: &mut [i64]| {
+            codes
+                .iter_mut()
+                .zip(&numbers)
+                .for_each(|(code, &number)| *code = i64::from(self.reserved) + i64::from(number));
+            if !numbers.contains(&NONE) {
+                return;
             }
-            let code = key.map_or(Some(self.unknown.unwrap_or(0)), |key| self.other_code(key).filter(|_| is_alike));
-            if code.is_none() && fault.is_none() {
-                let word = Word::of_key(key.unwrap_or_default(), is_text);
-                fault = self.code_of(&word).err().map(|error| error.at_row(codes.len() as u64));
-            }
-            codes.push(code.unwrap_or(0));
+            let mut rows = 0..values.len();
+            outcome = for_each_block(columns, values.len(), &mut |keys| {
+                for (&key, row) in keys.iter().zip(&mut rows).filter(|(_, row)| numbers[*row] == NONE) {
+                    let code =
+                        key.map_or(Some(self.unknown.unwrap_or(0)), |key| self.other_code(key).filter(|_| is_alike));
+                    if code.is_none() && fault.is_none() {
+                        let word = Word::of_key(key.unwrap_or_default(), is_text);
+                        fault = self.code_of(&word).err().map(|error| error.at_row(row as u64));
+                    }
+                    codes[row] = code.unwrap_or(0);
+                }
+            });
         })?;
-        if let Some(fault) = fault {
-            return Err(fault);
-        }
+        fault.map_or(outcome, Err)?;
         let nulls = values.logical_nulls().filter(|_| self.unknown.is_none());
-        Ok(Arc::new(Int64Array::new(codes.into(), nulls)))
+        Ok(Arc::new(Int64Array::new(codes, nulls)))
     }
 
     /// The value of each code, as `word_type`: large text, `uint64` or `int64`.

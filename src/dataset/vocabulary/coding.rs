@@ -3,19 +3,19 @@
 use std::sync::{Arc, OnceLock};
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, LargeStringArray, RecordBatch};
+use arrow_array::{ArrayRef, LargeStringArray};
 use arrow_schema::DataType;
 
-use super::codes::as_words;
+use super::counting::Counts;
 use super::{Vocabulary, Word};
-use crate::column::{ColumnPath, Names, field_at, innermost};
+use crate::column::{ColumnPath, FieldIndex, Names, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::memo::once;
-use crate::dataset::nested::descend;
-use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::{portions, scan};
 use crate::error::{Result, error};
 use crate::memory::{Threads, try_map};
+
+/// Short columns are counted together, about so many values in a pass, since each pass looks at every column's name.
+const VALUES_IN_A_PASS: u64 = 1 << 18;
 
 pub(in crate::dataset) struct Coding {
     pub declared: Vocabulary,
@@ -29,13 +29,12 @@ pub(in crate::dataset) struct Coding {
 }
 
 impl Coding {
-    /// For the columns of `data` at `paths`.
-    pub fn new(declared: Vocabulary, data: &Dataset, counted: &Dataset, paths: &[Names]) -> Result<Self> {
+    /// For the columns at `paths`. `fields` has those of the data that is coded, and those of `counted`.
+    pub fn new(declared: Vocabulary, fields: [&FieldIndex; 2], counted: &Dataset, paths: &[Names]) -> Result<Self> {
         let mut own = Self::of_codes(declared, false);
         let mut kind: Option<(&Names, bool)> = None;
-        for (of, path) in [data, counted].into_iter().flat_map(|of| paths.iter().map(move |path| (of, path))) {
-            let leaf = innermost(field_at(of.outline().schema.fields(), path).expect("it is resolved").data_type());
-            of.to_read(&[path.clone().into()], "encode")?;
+        for (of, path) in fields.into_iter().flat_map(|of| paths.iter().map(move |path| (of, path))) {
+            let leaf = innermost(of.field_at(path).expect("it is resolved").data_type());
             own.declared.check(leaf).map_err(|error| error.in_column(path.join(".")))?;
             if leaf.is_null() || leaf.is_floating() {
                 continue;
@@ -76,9 +75,49 @@ impl Coding {
         let Some((data, paths)) = &self.counted else { return Ok(&self.declared) };
         once(&self.found, || {
             let store = |counted: &Vec<(Word, u64)>| to_array(counted);
-            let counted = data.memo().with(("counts", paths)).recall(from_array, store, || count(data, paths))?;
+            let count = || {
+                let mut all = Counts::default();
+                for path in paths {
+                    Counts::of_columns(data, std::slice::from_ref(path))?.into_iter().for_each(|more| all.add(more));
+                }
+                Ok(all.kept_by(&self.declared))
+            };
+            let counted =
+                data.memo().with(("counts", paths, self.declared.limits())).recall(from_array, store, count)?;
             Ok(self.declared.filled(counted))
         })
+    }
+
+    /// Runs the passes of all that have not run theirs.
+    pub fn find_all<'a>(codings: impl IntoIterator<Item = &'a Arc<Self>>) -> Result<()> {
+        let mut lacking: Vec<&Arc<Self>> = codings.into_iter().filter(|coding| !coding.is_found()).collect();
+        lacking.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        let mut passes = Vec::new();
+        let share_data = |a: &&Arc<Self>, b: &&Arc<Self>| {
+            a.only_column().zip(b.only_column()).is_some_and(|((one, _), (other, _))| one.is(other))
+        };
+        for alike in lacking.chunk_by(share_data) {
+            let rows = alike[0].only_column().map_or(Ok(u64::MAX), |(data, _)| data.row_count())?;
+            passes.extend(alike.chunks((VALUES_IN_A_PASS / rows.max(1)).max(1) as usize));
+        }
+        let run = |codings: &[&Arc<Self>]| {
+            let Some((data, _)) = codings[0].only_column().filter(|_| codings.len() > 1) else {
+                return codings[0].vocabulary().map(drop);
+            };
+            let paths = Vec::from_iter(codings.iter().filter_map(|coding| Some(coding.only_column()?.1.clone())));
+            for (coding, counts) in codings.iter().zip(Counts::of_columns(data, &paths)?) {
+                coding.found.get_or_init(|| coding.declared.filled(counts.kept_by(&coding.declared)));
+            }
+            Ok(())
+        };
+        try_map(passes, run).map(drop)
+    }
+
+    /// What it counts, if that is one column which can share a pass: no series is cut, and no cache may have it.
+    fn only_column(&self) -> Option<(&Dataset, &Names)> {
+        let (data, paths) = self.counted.as_ref()?;
+        let [path] = &paths[..] else { return None };
+        (!data.is_grouped() && data.outline().cache.folder().is_none()).then_some((data, path))
     }
 
     /// Whether the two give the same codes.
@@ -93,58 +132,10 @@ impl Dataset {
         let each = |(path, coding): &(Names, Arc<Coding>)| {
             Ok((path.clone().into(), coding.vocabulary()?.clone().of_dataset(true)))
         };
-        Threads::shared().run(|| try_map(&self.outline().vocabularies[..], each))
-    }
-}
-
-/// The distinct values at `paths` in their order, and how often each comes.
-fn count(data: &Dataset, paths: &[Names]) -> Result<Vec<(Word, u64)>> {
-    let (mut keys, mut counts, mut is_text) = (Numbering::default(), Vec::new(), false);
-    for path in paths {
-        let (table, wanted) = data.values_to_scan(std::slice::from_ref(path))?;
-        is_text |= field_at(wanted.fields(), path).is_some_and(|field| innermost(field.data_type()).is_string());
-        let tally = |_, chunk: &RecordBatch| {
-            let values = descend(chunk, path, &mut |_| {})?;
-            // A position among the items of lists is no row.
-            let place = |error: crate::Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
-            let values = as_words(&values).map_err(|error| place(error).in_column(path.join(".")))?;
-            let (mut keys, mut counts) = (Numbering::default(), Vec::new());
-            for number in keys.number_rows(std::slice::from_ref(&values), values.len())? {
-                add(&mut counts, number, 1);
-            }
-            Ok((keys, counts))
-        };
-        scan(&*table, &wanted, &portions(&*table, &wanted)?, tally, |(more_keys, more_counts)| {
-            if counts.is_empty() {
-                (keys, counts) = (more_keys, more_counts);
-                return Ok(());
-            }
-            for (number, count) in keys.merge(&more_keys).into_iter().zip(more_counts) {
-                add(&mut counts, number, count);
-            }
-            Ok(())
-        })?;
-    }
-    let mut counted: Vec<(&[u8], u64)> =
-        keys.keys().zip(counts).filter_map(|(key, count)| Some((key?, count))).collect();
-    if is_text {
-        // Most comparisons are settled by the first bytes, as one number.
-        let start = |key: &[u8]| u64::from_be_bytes(std::array::from_fn(|at| key.get(at).copied().unwrap_or(0)));
-        let mut keyed = Vec::from_iter(counted.into_iter().map(|entry| (start(entry.0), entry)));
-        keyed.sort_unstable();
-        counted = keyed.into_iter().map(|(_, entry)| entry).collect();
-    } else {
-        counted.sort_unstable_by_key(|(key, _)| crate::dataset::keys::integer_of_key(key));
-    }
-    Ok(counted.into_iter().map(|(key, count)| (Word::of_key(key, is_text), count)).collect())
-}
-
-/// A new key has the next number.
-#[inline]
-fn add(counts: &mut Vec<u64>, number: u32, count: u64) {
-    match counts.get_mut(number as usize) {
-        Some(known) => *known += count,
-        None => counts.push(count),
+        Threads::shared().run(|| {
+            Coding::find_all(self.outline().vocabularies.iter().map(|(_, coding)| coding))?;
+            self.outline().vocabularies.iter().map(each).collect()
+        })
     }
 }
 

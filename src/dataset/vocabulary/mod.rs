@@ -2,6 +2,7 @@
 
 mod codes;
 mod coding;
+mod counting;
 mod json;
 
 use std::sync::Arc;
@@ -224,14 +225,8 @@ impl Vocabulary {
         (self.reserved, self.unknown, self.buckets, self.min_count, self.max_size)
     }
 
-    /// The same with the values that it keeps of those `counted`, which are sorted.
-    fn filled(&self, mut counted: Vec<(Word, u64)>) -> Self {
-        counted.retain(|(_, count)| *count >= self.min_count);
-        if let Some(most) = self.max_size.filter(|&most| most < counted.len()) {
-            counted.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-            counted.truncate(most);
-            counted.sort_unstable();
-        }
+    /// The same with the values that were `counted`, which are sorted.
+    fn filled(&self, counted: Vec<(Word, u64)>) -> Self {
         let (values, counts): (Vec<Word>, Vec<u64>) = counted.into_iter().unzip();
         let coded = u64::from(self.reserved)..u64::from(self.reserved) + values.len() as u64 + u64::from(self.buckets);
         // The unknown code is no value's.

@@ -79,6 +79,10 @@ impl LoaderData {
             let steps_in = |size: u64| {
                 (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
             };
+            if own.count > 0 && bytes > self.pool_bytes() / 2 {
+                // The first read of a series sorts it, which two pools must not both do.
+                self.dataset.table()?.read_stretch(row as u64, 0..1, &self.layout.wanted)?;
+            }
             // Long beside its overlap, unless a pool would then hold too few.
             let least = (before + after).saturating_mul(4).min(steps_in(self.pool_bytes() / 8));
             let steps = steps_in(self.pool_bytes() / STRETCHES_IN_A_POOL).max(least);

@@ -6,9 +6,12 @@ mod long_series;
 mod parts;
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use super::lock;
 use super::options::LoaderOptions;
+use super::own_pools::{OwnPools, SMALL_BYTES, growing_spans};
 use super::page_spill::PageSpill;
 use crate::collate::Chunks;
 use crate::column::{Names, field_at};
@@ -17,8 +20,14 @@ use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Decoders, Form, Layout, Options, Overflow, Sample, Strategy};
 use crate::meaning::Meaning;
 use crate::memory::Budget;
-use crate::plan::{Extent, Order, OrderVersion, Stage, StretchAnchors, Tail, Unit};
-use crate::source::{Section, Sizing, Table, check_batched, total_bytes};
+use crate::plan::{Extent, Order, OrderVersion, Plan, RankShare, Stage, StretchAnchors, Tail, Unit};
+use crate::ranges::merge_near;
+use crate::source::{Section, Sizing, Table, check_batched, sampled_ratio, total_bytes};
+
+/// A first epoch that gives at most one in so many shuffled rows reads only those.
+const SMALL_SHARE: u64 = 8;
+/// Of fewer rows, a sample would be much of the work.
+const LEAST_SAMPLED_ROWS: u64 = 4096;
 
 pub(super) struct LoaderData {
     pub dataset: Dataset,
@@ -31,6 +40,9 @@ pub(super) struct LoaderData {
     pub version: OrderVersion,
     survey: OnceLock<DataSurvey>,
     held: OnceLock<Arc<Chunks>>,
+    /// Those of the latest epoch without shuffling, with their rows.
+    own_pools: Mutex<Option<Arc<OwnPools>>>,
+    has_begun: AtomicBool,
     extent: OnceLock<Arc<Extent>>,
 }
 
@@ -86,6 +98,8 @@ impl LoaderData {
             tail,
             survey: OnceLock::new(),
             held: OnceLock::new(),
+            own_pools: Mutex::new(None),
+            has_begun: AtomicBool::new(false),
             extent: OnceLock::new(),
         })
     }
@@ -164,17 +178,36 @@ impl LoaderData {
         Ok(DataSurvey { table, sections, rows, bytes, streamed, stretches: None, spill: None })
     }
 
+    /// How many times their estimated size a sample of chats has, since a template may add any amount to each.
+    fn understatement(&self, survey: &DataSurvey) -> Result<u64> {
+        let is_cheap = !survey.table.is_scattered() && survey.rows > LEAST_SAMPLED_ROWS;
+        if self.version != OrderVersion::Third || !is_cheap || !self.dataset.has_templates() {
+            return Ok(1);
+        }
+        let ratio = sampled_ratio(&*survey.table, &self.layout.wanted, &survey.sections)?;
+        Ok(if ratio > 2.0 { ratio.ceil() as u64 } else { 1 })
+    }
+
     pub fn survey(&self) -> Result<&DataSurvey> {
         once(&self.survey, || {
             let (dataset, layout) = (&self.dataset, &self.layout);
             // Only windows look back into the history of a series.
             let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
-            let survey = self.survey_of(table)?;
+            let mut survey = self.survey_of(table)?;
+            let understatement = self.understatement(&survey)?;
+            if understatement > 1 {
+                survey
+                    .sections
+                    .iter_mut()
+                    .for_each(|section| section.bytes = section.bytes.saturating_mul(understatement));
+                survey.bytes = total_bytes(&survey.sections);
+                survey.streamed = survey.bytes > self.budget.memory;
+            }
             if !survey.streamed {
                 return Ok(survey);
             }
             let windows = self.windows_over_long_series()?;
-            survey.table.settle(&layout.wanted, self.budget.memory)?;
+            survey.table.settle(&layout.wanted, self.budget.memory / understatement)?;
             let survey = windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))?;
             let is_scattered = self.order.shuffle || dataset.is_drawn();
             let spill = PageSpill::if_it_helps(
@@ -189,24 +222,42 @@ impl LoaderData {
     }
 
     /// The rows in `ranges`. `position` gives the place in the dataset of the n-th of them.
-    pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Arc<Chunks>> {
-        let (DataSurvey { table, sections, streamed, spill, bytes, .. }, wanted) =
-            (self.survey()?, &self.layout.wanted);
-        let read = || {
-            let chunks = match spill {
-                Some(spill) => spill.read(&**table, sections, ranges, wanted)?,
-                None => table.read(ranges, wanted)?,
-            };
-            let mut chunks =
-                Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))?;
-            let draws_single_rows = self.order.shuffle && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. });
-            // Decoders keep their results in the room that is left.
-            if draws_single_rows && !streamed && self.layout.decoded().next().is_none() {
-                chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(*bytes).min(bytes / 2))?;
-            }
-            Ok(Arc::new(chunks))
+    pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Chunks> {
+        let DataSurvey { table, sections, spill, .. } = self.survey()?;
+        let chunks = match spill {
+            Some(spill) => spill.read(&**table, sections, ranges, &self.layout.wanted)?,
+            None => table.read(ranges, &self.layout.wanted)?,
         };
-        if *streamed { read() } else { once(&self.held, read).cloned() }
+        Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))
+    }
+
+    /// Notes that an epoch has begun. A loader that runs a second one is likely to need all the rows.
+    pub fn note_epoch(&self) {
+        self.has_begun.store(true, Relaxed);
+    }
+
+    /// The pools of just the rows that `share` has left, if reading those saves work.
+    pub fn own_pools(&self, plan: &Plan, share: &RankShare) -> Result<Option<Arc<OwnPools>>> {
+        let survey = self.survey()?;
+        let is_plain = matches!(self.order.unit, Unit::Row) && !self.dataset.is_drawn();
+        let can_read_part = survey.spill.is_none() && !survey.table.is_scattered();
+        if !is_plain || !can_read_part || survey.bytes <= SMALL_BYTES || self.held.get().is_some() {
+            return Ok(None);
+        }
+        let batches = share.batches_from(share.stage.steps).into_iter();
+        let units = merge_near(batches.map(|batches| plan.units_of(batches)).collect(), 0);
+        if self.order.shuffle {
+            let is_small = matches!(&units[..], [only] if only.end - only.start <= survey.rows / SMALL_SHARE);
+            let is_worth_it = is_small && !survey.streamed && !self.has_begun.load(Relaxed);
+            return Ok(is_worth_it.then(|| Arc::new(OwnPools::new(units, false))));
+        }
+        let first_rows = if self.dataset.is_read_in_bulk() { u64::MAX } else { self.order.batch_size };
+        let spans = growing_spans(&units, &survey.sections, first_rows, self.pool_bytes());
+        let mut latest = lock(&self.own_pools);
+        if latest.as_ref().is_none_or(|latest| latest.spans != spans) {
+            *latest = Some(Arc::new(OwnPools::new(spans, !survey.streamed)));
+        }
+        Ok(latest.clone())
     }
 
     /// The row of the dataset that the table's row at `position` is, or is a stretch of.
@@ -221,8 +272,17 @@ impl LoaderData {
         if survey.streamed {
             return Ok(None);
         }
-        let all = (survey.rows > 0).then_some(0..survey.rows);
-        self.read(all.as_slice(), |row| row).map(Some)
+        let read = || {
+            let mut chunks = self.read((survey.rows > 0).then_some(0..survey.rows).as_slice(), |row| row)?;
+            let is_scattered = self.order.shuffle || self.dataset.is_drawn();
+            let draws_single_rows = is_scattered && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. });
+            // Decoders keep their results in the room that is left.
+            if draws_single_rows && self.layout.decoded().next().is_none() {
+                chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(survey.bytes).min(survey.bytes / 2))?;
+            }
+            Ok(Arc::new(chunks))
+        };
+        once(&self.held, read).cloned().map(Some)
     }
 
     pub fn extent(&self) -> Result<&Arc<Extent>> {

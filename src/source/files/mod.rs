@@ -218,7 +218,7 @@ impl Files {
         };
         let bytes = jobs.iter().map(share).sum::<f64>() as u64;
         // Fresh huge pages cost more than they save on chunks that are soon dropped.
-        let arena = Arena::new(if text == TextForm::Plain { bytes } else { 0 });
+        let arena = if text == TextForm::Plain { Arena::new(bytes) } else { Arena::recycling() };
         let read_one = |place: &StoredSection, rows: &[Range<usize>]| {
             let chunks = catch_bug(|| {
                 let chunks = self.read_stored(place, rows, &stored, &arena, text)?.into_iter();

@@ -69,9 +69,16 @@ pub(crate) trait Table: Send + Sync {
         Ok(kept)
     }
 
-    /// One row of a table of series, with only these `steps` of it, which are not none.
-    fn read_stretch(&self, _row: u64, _steps: Range<u64>, _wanted: &SchemaRef) -> Result<RecordBatch> {
+    /// A row of a table of series, once for each of `steps` with only those time steps, which are not none.
+    ///
+    /// They may overlap. Reading them together decodes no page twice.
+    fn read_stretches(&self, _row: u64, _steps: &[Range<u64>], _wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         bail!(Bug, "a stretch was asked of rows that are not series")
+    }
+
+    /// [`Self::read_stretches`] for one.
+    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        Ok(self.read_stretches(row, &[steps], wanted)?.remove(0))
     }
 
     /// Makes it cheap to read a few rows at a time, using about `memory` meanwhile: runs the passes that reading

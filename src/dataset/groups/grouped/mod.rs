@@ -19,10 +19,13 @@ use crate::column::{Names, prune};
 use crate::dataset::exec::{GatheredTable, Taken};
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
-use crate::dataset::scan::{DEFAULT_MEMORY, PORTION_BYTES, each_portion, push_range, ranges_of, share, total_rows};
+use crate::dataset::scan::{
+    DEFAULT_MEMORY, PORTION_BYTES, each_portion, push_range, ranges_of, share, total_rows, with_rows,
+};
 use crate::error::{Result, error};
 use crate::memory::{Remembered, try_map};
 use crate::panics::catch_bug;
+use crate::ranges::merge_near;
 use crate::source::{RowSource, Section, Sizing, Table};
 
 pub(in crate::dataset) struct Grouped {
@@ -218,20 +221,43 @@ impl Table for Grouped {
         Ok(chunks)
     }
 
-    fn read_stretch(&self, group: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+    fn read_stretches(&self, group: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
         let only = std::iter::once(group..group + 1).collect::<Vec<_>>();
         if lists.is_empty() {
-            return Ok(self.read(&only, wanted)?.remove(0));
+            return Ok(vec![self.read(&only, wanted)?.remove(0); steps.len()]);
         }
         let (needed, start) = (prune(self.rows.schema(), &lists), self.census.rows_of(group).start);
-        let rows = match self.sorted_rows(group)? {
-            Some(sorted) => sorted.read(std::slice::from_ref(&steps), &needed)?,
-            None => self.rows.read(std::slice::from_ref(&(start + steps.start..start + steps.end)), &needed)?,
+        let merged = merge_near(steps.to_vec(), 0);
+        let chunks = match self.sorted_rows(group)? {
+            Some(sorted) => sorted.read(&merged, &needed)?,
+            None => {
+                let rows = Vec::from_iter(merged.iter().map(|steps| start + steps.start..start + steps.end));
+                self.rows.read(&rows, &needed)?
+            }
         };
-        let offsets = OffsetBuffer::from_lengths([(steps.end - steps.start) as usize]);
-        let parts = (&concatenated(&rows)?, &offsets, &self.read_scalars(&only, &scalars)?);
-        batch_of(wanted, self.wrap(parts, wanted.fields(), &[])?, 1)
+        // Each run of steps that a chunk has, in order.
+        let mut runs: Vec<(Range<u64>, RecordBatch)> = Vec::new();
+        for (chunk, own) in with_rows(chunks, &merged) {
+            let mut done = 0;
+            for steps in own {
+                let count = (steps.end - steps.start) as usize;
+                runs.push((steps, chunk.slice(done, count)));
+                done += count;
+            }
+        }
+        let scalars = self.read_scalars(&only, &scalars)?;
+        let stretch = |steps: &Range<u64>| {
+            let later = &runs[runs.partition_point(|(own, _)| own.end <= steps.start)..];
+            let piece = |(own, rows): &(Range<u64>, RecordBatch)| {
+                let first = own.start.max(steps.start);
+                rows.slice((first - own.start) as usize, (own.end.min(steps.end) - first) as usize)
+            };
+            let pieces = Vec::from_iter(later.iter().take_while(|(own, _)| own.start < steps.end).map(piece));
+            let offsets = OffsetBuffer::from_lengths([(steps.end - steps.start) as usize]);
+            batch_of(wanted, self.wrap((&concatenated(&pieces)?, &offsets, &scalars), wanted.fields(), &[])?, 1)
+        };
+        steps.iter().map(stretch).collect()
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Lays a [`Step`] over a dataset.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
 use super::kept::{KeptTable, Remark};
-use crate::column::{Names, field_at, prune};
+use crate::column::{FieldIndex, Names, field_at, places_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
 use crate::dataset::nested::{batch_of, leaf_paths, lift, outermost_list, project};
@@ -51,11 +52,15 @@ pub(crate) struct BoundStep {
     pub step: Arc<dyn Step>,
     pub read: SchemaRef,
     pub made: SchemaRef,
+    /// The position of each column in `made`.
+    places: HashMap<String, usize>,
     removed: Vec<Names>,
     /// Only for a step that is kept.
     pub(super) remarks: Vec<Remark>,
     /// The share of their size that its columns have by the time that they are held.
     pub(super) held_share: f64,
+    /// Whether the step is given whole chunks, whose text may have a dictionary.
+    pub(super) takes_dictionaries: bool,
 }
 
 impl Dataset {
@@ -72,7 +77,17 @@ impl Dataset {
         let made = Arc::new(Schema::new(made));
         check(made.fields(), "")?;
         let removed = self.expand(&step.removes(), name)?;
-        let mut bound = BoundStep { step, read, made, removed, remarks: Vec::new(), held_share: 1.0 };
+        let places = places_by_name(made.fields());
+        let mut bound = BoundStep {
+            step,
+            read,
+            made,
+            places,
+            removed,
+            remarks: Vec::new(),
+            held_share: 1.0,
+            takes_dictionaries: false,
+        };
         adjust(&mut bound);
         let mut outline = before.with_columns(bound.schema(&before.schema), |path| bound.source_of(path));
         if let (Some(after), Some(series)) = (&mut outline.series, &before.series) {
@@ -84,7 +99,7 @@ impl Dataset {
 
 impl BoundStep {
     fn makes(&self, name: &str) -> bool {
-        self.made.fields().find(name).is_some()
+        self.places.contains_key(name)
     }
 
     pub(in crate::dataset) fn source_of(&self, path: &[String]) -> Option<Names> {
@@ -94,14 +109,17 @@ impl BoundStep {
     /// New columns take the place of the first that is removed, or else come last.
     fn schema(&self, before: &SchemaRef) -> SchemaRef {
         let mut leaves = leaf_paths(before.fields());
-        leaves.retain(|leaf| !self.removed.iter().any(|removed| leaf.starts_with(removed)));
+        let removed: HashSet<&[String]> = self.removed.iter().map(Vec::as_slice).collect();
+        leaves.retain(|leaf| !(1..=leaf.len()).any(|end| removed.contains(&leaf[..end])));
         let kept = prune(before, &leaves);
         let mut added: Vec<FieldRef> = self.made.fields().to_vec();
-        added.retain(|field| before.fields().find(field.name()).is_none());
+        let [in_before, in_kept] = [before, &kept].map(|schema| places_by_name(schema.fields()));
+        added.retain(|field| !in_before.contains_key(field.name()));
         let mut fields = Vec::new();
         for name in before.fields().iter().map(|field| field.name()) {
-            match self.made.fields().find(name).or_else(|| kept.fields().find(name)) {
-                Some((_, field)) => fields.push(field.clone()),
+            let made = self.places.get(name).map(|&at| &self.made.fields()[at]);
+            match made.or_else(|| in_kept.get(name).map(|&at| &kept.fields()[at])) {
+                Some(field) => fields.push(field.clone()),
                 None => fields.append(&mut added),
             }
         }
@@ -133,7 +151,7 @@ impl BoundStep {
 
     /// The positions of the columns of `wanted` that it makes.
     pub fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
-        wanted.fields().iter().filter_map(|field| Some(self.made.fields().find(field.name())?.0)).collect()
+        wanted.fields().iter().filter_map(|field| self.places.get(field.name()).copied()).collect()
     }
 
     /// What the step gave, if it has the types of `fields` and as many rows as it was given.
@@ -202,8 +220,17 @@ impl Mapping for BoundStep {
     }
 
     fn consumes(&self, wanted: &SchemaRef) -> bool {
-        let is_handed_on = |leaf: &Names| !self.makes(&leaf[0]) && field_at(wanted.fields(), leaf).is_some();
+        let fields = FieldIndex::new(wanted.fields());
+        let is_handed_on = |leaf: &Names| !self.makes(&leaf[0]) && fields.field_at(leaf).is_some();
         !self.wanted_of(wanted).is_empty() && !leaf_paths(self.read.fields()).iter().all(is_handed_on)
+    }
+
+    fn hands_on(&self, wanted: &SchemaRef) -> bool {
+        self.wanted_of(wanted).is_empty()
+    }
+
+    fn takes_dictionaries(&self, _inner: &Schema, wanted: &SchemaRef) -> bool {
+        self.takes_dictionaries && self.consumes(wanted)
     }
 
     fn slice_bytes(&self, wanted: &SchemaRef) -> Option<u64> {
@@ -216,8 +243,11 @@ impl Mapping for BoundStep {
     fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
         let Self { step, read, made, .. } = self;
         let positions = self.wanted_of(wanted);
-        let arrays =
-            if positions.is_empty() { Vec::new() } else { step.apply_some(&project(chunk, read)?, &positions)? };
+        let arrays = match self.takes_dictionaries {
+            _ if positions.is_empty() => Vec::new(),
+            true => step.apply_some(chunk, &positions)?,
+            false => step.apply_some(&project(chunk, read)?, &positions)?,
+        };
         let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
         let mut arrays = self.checked(arrays, &fields, chunk.num_rows())?.into_iter();
         let mut passed = project(chunk, &prune(chunk.schema_ref(), &self.passed(wanted)))?;
@@ -225,9 +255,10 @@ impl Mapping for BoundStep {
         if self.consumes(wanted) && 3 * decoded_bytes(&passed) < 2 * decoded_bytes(chunk) {
             passed = detached(&passed)?;
         }
+        let in_passed = FieldIndex::new(passed.schema_ref().fields());
         let column = |field: &FieldRef| match self.makes(field.name()) {
             true => lift(&arrays.next().expect("there is one for each"), &[], field.data_type()),
-            false => lift(passed.column_by_name(field.name()).expect("it is handed on"), &[], field.data_type()),
+            false => lift(passed.column(in_passed.place_of(field.name())), &[], field.data_type()),
         };
         batch_of(wanted, wanted.fields().iter().map(column).collect::<Result<_>>()?, chunk.num_rows())
     }

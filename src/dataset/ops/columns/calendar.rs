@@ -16,6 +16,7 @@ use crate::dataset::nested::{lifted, lifted_at};
 use crate::dataset::outline::Outline;
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
+use crate::memory::{with_best_instructions, written};
 use crate::type_name::type_name;
 
 const SECONDS_IN_A_DAY: i64 = 86_400;
@@ -182,10 +183,22 @@ impl Step for CalendarStep {
     fn apply_some(&self, rows: &RecordBatch, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
         let made: Vec<FieldRef> = wanted.iter().map(|&at| self.made[at].clone()).collect();
         let features = |times: &[ArrayRef]| {
-            let seconds = self.clock.local_seconds(&self.clock.ticks(&times[0])?);
+            let ticks = self.clock.ticks(&times[0])?;
+            let (first, last) = with_best_instructions(
+                #[inline(always)]
+                || ticks.iter().fold((i64::MAX, i64::MIN), |(first, last), &tick| (first.min(tick), last.max(tick))),
+            );
+            // Series share their dates, so each is worked out once.
+            let is_dense = last.abs_diff(first) < ticks.len() as u64 / 2;
+            let distinct = is_dense.then(|| Vec::from_iter(first..=last));
+            let seconds = self.clock.local_seconds(distinct.as_deref().unwrap_or(&ticks));
             let feature = |&at: &usize| -> Result<ArrayRef> {
                 let values = self.node.features[at].at(&seconds).ok_or_else(|| self.clock.out_of_range().at_row(0))?;
-                Ok(Arc::new(Int64Array::new(values.into(), times[0].nulls().cloned())))
+                let look_up = |out: &mut [i64]| {
+                    out.iter_mut().zip(&ticks).for_each(|(out, tick)| *out = values[(tick - first) as usize])
+                };
+                let values = if is_dense { written(ticks.len(), look_up)? } else { values.into() };
+                Ok(Arc::new(Int64Array::new(values, times[0].nulls().cloned())))
             };
             wanted.iter().map(feature).collect()
         };

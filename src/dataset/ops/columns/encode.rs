@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::declare::by_leaf;
-use crate::column::{ColumnPath, Names, all_paths, field_at, innermost};
+use crate::column::{ColumnPath, FieldIndex, Names, all_paths, innermost, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
@@ -16,7 +16,6 @@ use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::vocabulary::{Coding, Vocabulary};
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
-use crate::memory::try_map;
 use crate::source::check;
 
 /// Each vocabulary, with the columns that share it.
@@ -78,7 +77,8 @@ impl Dataset {
         option: &str,
     ) -> Result<(Self, Encode)> {
         let fields = self.outline().schema.fields();
-        let field = |path: &Names| field_at(fields, path).expect("the path is resolved");
+        let index = FieldIndex::new(fields);
+        let field = |path: &Names| index.field_at(path).expect("the path is resolved");
         let leaf = |path: &Names| innermost(field(path).data_type());
         let is_readable = |path: &Names| check(&vec![field(path).clone()].into(), "").is_ok();
         // Another dataset's vocabularies apply to rows that lack some of its columns, such as the label.
@@ -130,10 +130,20 @@ impl Encode {
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
         let (data, mut codings) = (&inputs[0], Vec::new());
         data.check_has(self.paths(), "encode")?;
+        let counted_by = |is_fitted: bool| if is_fitted { inputs.last() } else { inputs.get(1) }.unwrap_or(data);
+        for is_fitted in [false, true] {
+            let own = self.0.iter().filter(|(_, vocabulary)| vocabulary.is_fitted() == is_fitted);
+            let paths: Vec<Names> = own.flat_map(|(paths, _)| paths).cloned().collect();
+            counted_by(is_fitted).check_has(&paths, "the vocabulary of the training part")?;
+            for of in [data, counted_by(is_fitted)] {
+                check(prune(&of.outline().schema, &paths).fields(), "")?;
+            }
+        }
+        let [coded, listed, fitted] =
+            [data, counted_by(false), counted_by(true)].map(|of| FieldIndex::new(of.outline().schema.fields()));
         for (paths, vocabulary) in &self.0 {
-            let counted = if vocabulary.is_fitted() { inputs.last() } else { inputs.get(1) }.unwrap_or(data);
-            counted.check_has(paths, "the vocabulary of the training part")?;
-            let coding = Arc::new(Coding::new(vocabulary.clone(), data, counted, paths)?);
+            let fields = [&coded, if vocabulary.is_fitted() { &fitted } else { &listed }];
+            let coding = Arc::new(Coding::new(vocabulary.clone(), fields, counted_by(vocabulary.is_fitted()), paths)?);
             codings.extend(paths.iter().map(|path| (path.clone(), coding.clone())));
         }
         let convert = |(path, coding): (Names, Arc<Coding>)| Conversion {
@@ -146,7 +156,7 @@ impl Encode {
         outline.vocabularies.extend(codings);
         let places: HashMap<Names, usize> = leaf_paths(outline.schema.fields()).into_iter().zip(0..).collect();
         outline.vocabularies.sort_by_key(|(path, _)| places.get(path));
-        Ok((outline, conversions))
+        Ok((outline, conversions.taking_dictionaries()))
     }
 }
 
@@ -157,9 +167,7 @@ fn convert_with(
 ) -> Result<(Outline, Arc<Conversions>)> {
     let (columns, codings) = (codings.iter().cloned().map(convert).collect(), codings.to_vec());
     Conversions::bind(data.outline(), ReplaceDepth::Values, columns, move |wanted, _| {
-        let mut lacking: Vec<_> = wanted.iter().map(|&at| &codings[at].1).filter(|own| !own.is_found()).collect();
-        lacking.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        try_map(lacking, |coding| coding.vocabulary().map(drop)).map(drop)
+        Coding::find_all(wanted.iter().map(|&at| &codings[at].1))
     })
 }
 

@@ -149,6 +149,10 @@ impl Renaming {
 }
 
 impl Mapping for Renaming {
+    fn hands_on(&self, wanted: &SchemaRef) -> bool {
+        leaf_paths(wanted.fields()).iter().all(|leaf| self.source(leaf) == *leaf)
+    }
+
     fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef {
         prune(inner, &leaf_paths(wanted.fields()).iter().map(|leaf| self.source(leaf)).collect::<Vec<_>>())
     }

@@ -2,8 +2,8 @@
 
 use arrow::compute::cast;
 use arrow::datatypes::Float64Type;
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,10 @@ impl Draw {
         let ((table, wanted), path) = (data.rows_to_scan(&self.paths)?, &self.paths[0]);
         let read = |first: u64, chunk: &RecordBatch| {
             let weights = cast(&column(chunk, path)?, &DataType::Float64)?.as_primitive::<Float64Type>().clone();
+            let are_sound = weights.values().iter().fold(true, |all, weight| all & (0.0..=f64::MAX).contains(weight));
+            if are_sound && weights.null_count() == 0 {
+                return Ok((first as usize, weights));
+            }
             let is_bad = |weight: &Option<f64>| !weight.is_some_and(|weight| weight >= 0.0 && weight.is_finite());
             let Some((row, found)) = weights.iter().enumerate().find(|(_, weight)| is_bad(weight)) else {
                 return Ok((first as usize, weights));

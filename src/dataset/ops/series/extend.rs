@@ -88,7 +88,7 @@ impl Extension {
             Ok(span.ending_at(grid.tick(grid.position(span.last)?.0 + u64::from(self.steps))?))
         };
         let lengths = before.lengths.iter().map(|&length| checked_length(u64::from(length) + u64::from(self.steps)));
-        let spans = before.spans.iter().flat_map(|spans| spans.iter()).map(longer).collect::<Result<_>>()?;
+        let spans = before.spans.clone().unwrap_or_default().try_map(longer)?;
         Ok(Timelines { lengths: lengths.collect::<Result<_>>()?, history: before.history.clone(), spans: Some(spans) })
     }
 }
@@ -137,8 +137,9 @@ impl Extended {
         let (old, spans) = (self.grid.clock.ticks(old)?, self.before.spans.as_ref().expect("a grid has spans"));
         let (mut ticks, mut start) = (Vec::new(), 0);
         for Addition { row, read, kept, added } in additions {
-            let grid = self.grid.over(&spans[*row])?;
-            let next = grid.position(spans[*row].last)?.0 + 1;
+            let span = spans.get(*row).expect("each series has a span");
+            let grid = self.grid.over(&span)?;
+            let next = grid.position(span.last)?.0 + 1;
             ticks.extend(&old[start + kept.start..start + kept.end]);
             for step in added.clone() {
                 ticks.push(grid.tick(next + step)?);
@@ -171,10 +172,22 @@ impl Mapping for Extended {
         self.append(chunk, &rows.iter().cloned().flatten().map(|row| whole(row as usize)).collect::<Vec<_>>(), wanted)
     }
 
-    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+    /// A stretch that is all future reads the last time step, for the columns that have one value a series.
+    fn inner_steps(&self, _inner: &dyn Table, row: u64, steps: Range<u64>, _wanted: &SchemaRef) -> Result<Range<u64>> {
         let length = u64::from(self.before.lengths[row as usize]);
-        // A stretch that is all future reads the last time step, for the columns that have one value a series.
-        let read = steps.start.min(length - 1)..steps.end.min(length);
+        Ok(steps.start.min(length - 1)..steps.end.min(length))
+    }
+
+    fn stretch(
+        &self,
+        inner: &dyn Table,
+        row: u64,
+        steps: Range<u64>,
+        chunk: RecordBatch,
+        wanted: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let length = u64::from(self.before.lengths[row as usize]);
+        let read = self.inner_steps(inner, row, steps.clone(), wanted)?;
         let count = (read.end - read.start) as usize;
         let addition = Addition {
             row: row as usize,
@@ -182,8 +195,7 @@ impl Mapping for Extended {
             kept: if steps.start < length { 0..count } else { 0..0 },
             added: steps.start.saturating_sub(length)..steps.end.saturating_sub(length),
         };
-        self.append(&inner.read_stretch(row, read, wanted)?, &[addition], wanted)
-            .map_err(|error| locate(inner, error, |_| row))
+        self.append(&chunk, &[addition], wanted).map_err(|error| locate(inner, error, |_| row))
     }
 
     /// A future time step has that of the last.

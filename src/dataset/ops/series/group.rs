@@ -163,7 +163,7 @@ impl Dataset {
 
     pub(in crate::dataset) fn group_timelines(&self, grouping: &Grouping) -> Result<Timelines> {
         let census = self.census(grouping)?;
-        let spans = grouping.grid.is_some().then(|| census.spans[..].into());
+        let spans = grouping.grid.is_some().then(|| census.spans.clone());
         Ok(Timelines { lengths: census.lengths().map(checked_length).collect::<Result<_>>()?, history: None, spans })
     }
 }

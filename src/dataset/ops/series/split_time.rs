@@ -136,7 +136,8 @@ pub(crate) struct Cuts {
 }
 
 fn span_of(timelines: &Timelines, row: usize) -> TimeSpan {
-    timelines.spans.as_ref().map_or(TimeSpan::between(0, i64::from(timelines.lengths[row]) - 1), |spans| spans[row])
+    let by_position = || TimeSpan::between(0, i64::from(timelines.lengths[row]) - 1);
+    timelines.spans.as_ref().and_then(|spans| spans.get(row)).unwrap_or_else(by_position)
 }
 
 impl Cuts {
@@ -253,7 +254,7 @@ impl Cuts {
                 let steps = own.steps_before(*cut, last_position + 1)?;
                 Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
-            spans = Some(whole.iter().map(cut_short).collect::<Result<_>>()?);
+            spans = Some(whole.try_map(cut_short)?);
         }
         Ok(Timelines {
             lengths: stretches.iter().map(|stretch| stretch.steps.end).collect(),

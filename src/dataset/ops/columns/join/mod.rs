@@ -4,21 +4,23 @@ mod key;
 
 use std::sync::{Arc, OnceLock};
 
-use arrow::compute::{concat, take};
-use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array, new_empty_array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::concat_batches;
+use arrow_array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use self::key::JoinKey;
 use super::{BoundStep, Step};
-use crate::column::{ColumnPath, Names, field_at, prune};
+use crate::column::{ColumnPath, Names, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
+use crate::dataset::fixed_width::take_values;
 use crate::dataset::items::{WhichLists, by_item};
-use crate::dataset::keys::describe_key;
+use crate::dataset::keys::{describe_key, only_dictionary};
 use crate::dataset::memo::once;
 use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
-use crate::dataset::numbering::Numbering;
+use crate::dataset::numbering::{NONE, Numbering};
 use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::scan::locate;
 use crate::error::{Result, bail, error};
@@ -80,6 +82,7 @@ impl Join {
         let types: Vec<DataType> =
             on.iter().map(|path| lifted_at(data.outline().schema.fields(), path).data_type().clone()).collect();
         let around = |field: &FieldRef| Arc::new(WhichLists::All.around(&types.iter().collect::<Vec<_>>(), field));
+        let is_by_text = matches!(&keys[..], [only] if only.data_type.is_string());
         let join = JoinStep {
             growth: added.fields().iter().map(|_| OnceLock::new()).collect(),
             other: other.clone(),
@@ -91,7 +94,7 @@ impl Join {
             keys,
             missing,
         };
-        let (mut outline, bound) = data.bind_step(Arc::new(join), |_| {})?;
+        let (mut outline, bound) = data.bind_step(Arc::new(join), |bound| bound.takes_dictionaries = is_by_text)?;
         outline
             .vocabularies
             .extend(other.outline().vocabularies.iter().filter(|(path, _)| leaves.contains(path)).cloned());
@@ -120,22 +123,22 @@ fn has_null_at(columns: &[ArrayRef]) -> impl Fn(usize) -> bool + use<> {
 }
 
 impl JoinStep {
-    /// All of what `path` names in the other dataset, as one array.
-    fn read(&self, path: &[String], schema: &SchemaRef) -> Result<ArrayRef> {
+    /// Each column of `schema` in the other dataset, as one array.
+    fn read(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         let (table, rows) = (self.other.own_table()?, self.other.row_count()?);
         if rows >= u32::MAX.into() {
             bail!(Limit, "the other dataset of a join has {rows} rows, and the limit is {}", u32::MAX - 1);
         }
-        let chunks = table.read((rows > 0).then_some(0..rows).as_slice(), schema)?;
-        let pieces = chunks.iter().map(|chunk| column(chunk, path)).collect::<Result<Vec<_>>>()?;
-        let none = new_empty_array(field_at(schema.fields(), path).expect("the path is resolved").data_type());
-        Ok(concat(&pieces.iter().chain([&none]).map(AsRef::as_ref).collect::<Vec<_>>())?)
+        Ok(concat_batches(schema, &table.read((rows > 0).then_some(0..rows).as_slice(), schema)?)?)
     }
 
     fn index(&self) -> Result<&(Numbering, Vec<u32>)> {
         once(&self.index, || {
             let read = |key: &JoinKey| {
-                self.read(&key.theirs, &prune(&self.other.outline().schema, std::slice::from_ref(&key.theirs)))
+                column(
+                    &self.read(&prune(&self.other.outline().schema, std::slice::from_ref(&key.theirs)))?,
+                    &key.theirs,
+                )
             };
             let stored = self.keys.iter().map(read).collect::<Result<Vec<_>>>()?;
             let table = self.other.table()?;
@@ -162,9 +165,15 @@ impl JoinStep {
         })
     }
 
-    fn column(&self, at: usize) -> Result<&ArrayRef> {
-        let name = std::slice::from_ref(self.added.field(at).name());
-        once(&self.columns[at], || self.read(name, &prune(&self.added, &[name.to_vec()])))
+    /// The columns of `added` at these positions. Those that have not been read are read together.
+    fn columns(&self, wanted: &[usize]) -> Result<Vec<&ArrayRef>> {
+        let mut lacking: Vec<usize> = wanted.iter().copied().filter(|&at| self.columns[at].get().is_none()).collect();
+        if !lacking.is_empty() {
+            lacking.sort_unstable();
+            let read = self.read(&Arc::new(self.added.project(&lacking)?))?;
+            lacking.iter().zip(read.columns()).for_each(|(&at, values)| _ = self.columns[at].set(values.clone()));
+        }
+        Ok(wanted.iter().filter_map(|&at| self.columns[at].get()).collect())
     }
 
     /// The other dataset's row for each of ours.
@@ -172,18 +181,19 @@ impl JoinStep {
         let keys = ours.iter().zip(&self.keys).zip(&self.on);
         let keys =
             keys.map(|((values, key), path)| key.conform(values).map_err(|error| error.in_column(path.join("."))));
-        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let keys = if only_dictionary(ours).is_some() { ours.to_vec() } else { keys.collect::<Result<Vec<_>>>()? };
         let (numbering, rows) = self.index()?;
-        let has_null = has_null_at(&keys);
-        let (mut found, mut lacking) = (Vec::with_capacity(keys[0].len()), Vec::new());
-        numbering.find_rows(&keys, keys[0].len(), |_, number| {
-            let number = number.filter(|_| !has_null(found.len()));
-            if number.is_none() {
-                lacking.push(found.len());
-            }
-            found.push(number.map_or(0, |number| rows[number as usize]));
-        })?;
-        if let (Some(&row), Missing::Error) = (lacking.first(), self.missing) {
+        let mut found = numbering.find_rows(&keys, keys[0].len())?;
+        for nulls in keys.iter().filter_map(|key| key.logical_nulls()) {
+            (!nulls.inner()).set_indices().for_each(|row| found[row] = NONE);
+        }
+        let is_whole = !found.contains(&NONE);
+        // Only repeated null keys make the numbers differ from the rows.
+        if is_whole && rows.last().is_none_or(|&last| last as usize + 1 == rows.len()) {
+            return Ok(found.into());
+        }
+        let valid = BooleanBuffer::collect_bool(found.len(), |row| found[row] != NONE);
+        if let (Some(row), Missing::Error) = ((!&valid).set_indices().next(), self.missing) {
             let coded = if self.keys.iter().any(|key| key.codings[0].is_some()) { "the code " } else { "" };
             let key = describe_key(&self.on, ours, row);
             let error = error!(
@@ -192,12 +202,8 @@ impl JoinStep {
             );
             return Err(error.in_column(self.on[0].join(".")).at_row(row as u64));
         }
-        let mut valid = arrow::array::BooleanBufferBuilder::new(found.len());
-        valid.append_n(found.len(), true);
-        for &row in &lacking {
-            valid.set_bit(row, false);
-        }
-        Ok(UInt32Array::new(found.into(), (!lacking.is_empty()).then(|| valid.finish().into())))
+        found.iter_mut().for_each(|number| *number = rows.get(*number as usize).copied().unwrap_or(0));
+        Ok(UInt32Array::new(found.into(), (!is_whole).then(|| valid.into())))
     }
 }
 
@@ -223,13 +229,13 @@ impl Step for JoinStep {
         let made: Vec<FieldRef> = wanted.iter().map(|&at| self.made[at].clone()).collect();
         by_item(WhichLists::All, (&self.on, &keys), &made, &|keys| {
             let rows = self.rows(keys)?;
-            wanted.iter().map(|&at| Ok(take(self.column(at)?, &rows, None)?)).collect()
+            self.columns(wanted)?.into_iter().map(|values| take_values(values, &rows)).collect()
         })
     }
 
     fn prepare(&self, wanted: &[usize]) -> Result<()> {
         self.index()?;
-        wanted.iter().try_for_each(|&at| self.column(at).map(drop))
+        self.columns(wanted).map(drop)
     }
 
     /// As large, beside its keys, as it is in the other dataset.

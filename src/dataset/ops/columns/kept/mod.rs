@@ -19,7 +19,7 @@ use crate::dataset::Dataset;
 use crate::dataset::nested::{batch_of, lift};
 use crate::dataset::scan::{clipped, locate, nth_row, portions_where, push_range, total_rows};
 use crate::error::Result;
-use crate::memory::try_map;
+use crate::memory::{Budget, detached, in_order, try_map};
 use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
 #[cfg(any(feature = "cli", feature = "text"))]
 use progress::StepProgress;
@@ -29,6 +29,9 @@ use store::PieceStore;
 
 /// About what a piece reads, unless that would make more than [`MOST_PIECES`]. One thread makes a piece.
 const PIECE_BYTES: u64 = 512 << 10;
+/// A step that makes more than this many times what it reads has pieces of about [`MADE_BYTES`] instead.
+const MOST_GROWTH: u64 = 4;
+const MADE_BYTES: u64 = 256 << 10;
 const MOST_PIECES: u64 = 1 << 16;
 /// What these pieces are made from is read at once.
 const PIECES_IN_A_READ: usize = 16;
@@ -65,14 +68,17 @@ struct PieceJob<'a> {
 impl KeptTable {
     pub fn over(own: &Dataset, bound: Arc<BoundStep>, plain: Arc<dyn Table>) -> Result<Arc<dyn Table>> {
         let input = own.input().table()?;
-        let sections = input.sections_by(&bound.read, Sizing::FOR_PORTIONS)?;
-        let pieces = portions_where(&sections, PIECE_BYTES.max(total_bytes(&sections) / MOST_PIECES), |_| true);
+        let made = plain.sections_by(&bound.made, Sizing::FOR_PORTIONS)?;
+        let read = input.sections_by(&bound.read, Sizing::FOR_PORTIONS)?;
+        let grows = total_bytes(&made) / MOST_GROWTH > total_bytes(&read);
+        let (sections, bytes) = if grows { (&made, MADE_BYTES) } else { (&read, PIECE_BYTES) };
+        let pieces = portions_where(sections, bytes.max(total_bytes(sections) / MOST_PIECES), |_| true);
         let flags =
             (0..bound.remarks.len()).map(|at| Arc::new(Field::new(format!("remark {at}"), DataType::Boolean, false)));
         let fields: Vec<FieldRef> = bound.made.fields().iter().cloned().chain(flags).collect();
         let rows = pieces.last().map_or(0, |piece| piece.end);
         Ok(Arc::new(Self {
-            store: PieceStore::new(own, &pieces, total_bytes(&plain.sections_by(&bound.made, Sizing::FOR_PORTIONS)?)),
+            store: PieceStore::new(own, &pieces, total_bytes(&made)),
             remarks: Remarks::new(&bound.remarks, rows, own.warnings().clone()),
             #[cfg(any(feature = "cli", feature = "text"))]
             progress: StepProgress::new(&bound.step.describe(), rows),
@@ -96,7 +102,20 @@ impl KeptTable {
             Err(_) if requests.iter().any(|request| !self.is_whole(request)) => self.serve(requests, false),
             served => served,
         };
-        Ok(try_map(requests.chunks(PIECES_IN_A_READ).collect::<Vec<_>>(), serve)?.concat())
+        // A piece that is being made takes several times its size, so the budget bounds them as well as the threads.
+        let reads = Vec::from_iter(requests.chunks(PIECES_IN_A_READ));
+        let fitting = Budget::current().reading() / (PIECE_BYTES * PIECES_IN_A_READ as u64);
+        let mut chunks = Vec::new();
+        in_order(
+            &reads,
+            fitting.max(1) as usize,
+            |requests| serve(requests),
+            |more| {
+                chunks.extend(more);
+                Ok(())
+            },
+        )?;
+        Ok(chunks)
     }
 
     fn is_whole(&self, request: &PieceRequest) -> bool {
@@ -183,7 +202,9 @@ impl KeptTable {
         }
         let start = self.pieces[request.piece].start;
         if let [rows] = &request.rows[..] {
-            return Ok(whole.slice((rows.start - start) as usize, (rows.end - rows.start) as usize));
+            let own = whole.slice((rows.start - start) as usize, (rows.end - rows.start) as usize);
+            // A slice would hold on to all of a piece that nothing else holds.
+            return if self.is_whole(request) || self.store.holds_pieces() { Ok(own) } else { detached(&own) };
         }
         let mut mask = BooleanBufferBuilder::new(whole.num_rows());
         for rows in &request.rows {
@@ -235,8 +256,8 @@ impl Table for KeptTable {
         Ok(joined)
     }
 
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        self.plain.read_stretch(row, steps, wanted)
+    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.plain.read_stretches(row, steps, wanted)
     }
 
     fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {

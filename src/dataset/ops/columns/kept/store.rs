@@ -54,6 +54,10 @@ impl PieceStore {
         }
     }
 
+    pub fn holds_pieces(&self) -> bool {
+        self.holds.load(Relaxed)
+    }
+
     pub fn limit_to(&self, memory: u64) {
         self.holds.fetch_and(self.bytes <= memory, Relaxed);
     }

@@ -9,7 +9,7 @@ use crate::dataset::groups::ties;
 use crate::dataset::items::Splice;
 use crate::dataset::keys::describe_key;
 use crate::dataset::nested::{ListLevel, column};
-use crate::dataset::time::TimeSpan;
+use crate::dataset::time::{Grid, TimeSpan};
 use crate::error::{Error, Result, error};
 
 /// What is done to every list of a chunk.
@@ -56,6 +56,8 @@ impl Rules {
             None => (Vec::new().into(), Some(ties(&times)?)),
         };
         let (mut made, mut absorbed, mut start) = (Arrangement::default(), Vec::new(), 0);
+        let stride = self.grid.as_ref().and_then(Grid::ticks_in_a_step);
+        made.ticks.reserve(if wants_ticks { ticks.len() + ticks.len() / 8 } else { 0 });
         for (row, length) in levels[0].lengths().enumerate() {
             let refuse = |step: usize, error: Error| {
                 Err(error.in_column(self.order[0].join(".")).at_row(row as u64).at_item(Some(step as u64)))
@@ -63,7 +65,8 @@ impl Rules {
             let grid = self.grid.as_ref().zip(spans.next()).map(|(grid, span)| grid.over(&span)).transpose()?;
             // The merged items that the row has so far, how many of them are spliced, and the latest position.
             let (mut kept, mut spliced, mut latest) = (0, 0, 0);
-            for step in 0..length {
+            let mut steps = 0..length;
+            while let Some(step) = steps.next() {
                 let position = match &grid {
                     Some(grid) => match grid.position(ticks[start + step])? {
                         (position, true) => position,
@@ -99,6 +102,19 @@ impl Rules {
                     made.ticks.push(ticks[start + step]);
                 }
                 (kept, latest) = (kept + 1, position);
+                // Most time steps just follow the one before.
+                if let Some(stride) = stride {
+                    let rest = &ticks[start + step..start + length];
+                    let plain = rest.windows(2).take_while(|pair| pair[1].wrapping_sub(pair[0]) == stride).count();
+                    let new = made.splice.open_items() + kept - spliced;
+                    (0..plain).for_each(|later| observe(step + 1 + later, new + later));
+                    if wants_ticks {
+                        made.ticks.extend_from_slice(&rest[1..][..plain]);
+                    }
+                    steps.start += plain;
+                    kept += plain;
+                    latest += plain as u64;
+                }
             }
             made.splice.copy(spliced..kept);
             made.splice.end_row(kept);

@@ -79,7 +79,7 @@ impl Regular {
             table.settle(&wanted, DEFAULT_MEMORY)?;
         }
         let count = |first: u64, chunk: &RecordBatch| {
-            let mut spans = before.spans.iter().flat_map(|spans| spans[first as usize..].iter().copied());
+            let mut spans = before.spans.iter().flat_map(|spans| spans.starting_at(first as usize));
             let mut found: Vec<u32> = Vec::new();
             rules.arrange(chunk, &mut spans, false, |old, new| {
                 if old == 0 {
@@ -143,9 +143,9 @@ impl Rules {
     fn grid_lengths(&self, grid: &Grid, data: &Dataset) -> Result<Arc<[u32]>> {
         let before = data.timelines()?;
         let spans = before.spans.as_ref().expect("the groups were found with the grid");
-        let length = |(row, (span, &own)): (usize, (&TimeSpan, &u32))| {
+        let length = |(row, (span, &own)): (usize, (TimeSpan, &u32))| {
             let steps = grid
-                .over(span)
+                .over(&span)
                 .and_then(|grid| grid.position(span.last))
                 .map_or(u64::MAX, |(last, _)| last.saturating_add(1));
             match u32::try_from(steps) {
@@ -153,7 +153,7 @@ impl Rules {
                 _ => Err(self.absurd_gap(grid, data, row as u64, own)?),
             }
         };
-        spans.iter().zip(before.lengths.iter()).enumerate().map(length).collect()
+        spans.starting_at(0).zip(before.lengths.iter()).enumerate().map(length).collect()
     }
 
     /// The error for a series that would be mostly gaps, at the time step after its longest.

@@ -52,7 +52,7 @@ impl RegularSeries {
     }
 
     pub fn spans<'a>(&'a self, rows: &'a [Range<u64>]) -> impl Iterator<Item = TimeSpan> + 'a {
-        rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize).copied())
+        rows.iter().cloned().flatten().map_while(|row| self.before.spans.as_ref()?.get(row as usize))
     }
 
     /// Arranges the times of some old time steps of one series, and gives the number of new ones.
@@ -62,6 +62,13 @@ impl RegularSeries {
             self.rules.arrange(&chunk, &mut self.spans(std::slice::from_ref(&(row..row + 1))), false, observe);
         let arranged = arranged.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))?;
         Ok(arranged.splice.new_lengths()[0] as u64)
+    }
+
+    /// The landmark before some new time steps, and the one after them, whose first time step closes any gap.
+    fn landmarks_around(&self, inner: &dyn Table, row: u64, steps: &Range<u64>) -> Result<[Landmark; 2]> {
+        let all = self.landmarks(inner, row)?;
+        let before = all.partition_point(|mark| mark.new <= steps.start) - 1;
+        Ok([all[before], all[all.partition_point(|mark| mark.new < steps.end)]])
     }
 
     fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
@@ -114,8 +121,8 @@ impl Mapping for RegularSeries {
             return project(chunk, wanted);
         }
         let time = grid.as_ref().filter(|_| field_at(wanted.fields(), &order[0]).is_some());
-        let arrangement = self.rules.arrange(chunk, &mut self.spans(rows), time.is_some(), |_, _| {})?;
-        let times = time.map(|grid| grid.clock.times(arrangement.ticks.clone())).transpose()?;
+        let mut arrangement = self.rules.arrange(chunk, &mut self.spans(rows), time.is_some(), |_, _| {})?;
+        let times = time.map(|grid| grid.clock.times(std::mem::take(&mut arrangement.ticks))).transpose()?;
         replace_in(chunk, wanted, &lists, ReplaceDepth::Field, &|index, field, list| {
             let mut items = ListLevel::of(list).expect("steps are in lists").shown_items()?;
             let merged_type = merged.iter().find(|(path, _)| path == lists[index]).map(|(_, to)| to);
@@ -132,17 +139,27 @@ impl Mapping for RegularSeries {
         })
     }
 
-    fn stretch(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        let (lists, needed) = (self.series.lists_in(wanted), self.needed(inner.schema(), wanted));
-        if lists.is_empty() {
-            return inner.read_stretch(row, 0..1, wanted);
+    fn inner_steps(&self, inner: &dyn Table, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<Range<u64>> {
+        if self.series.lists_in(wanted).is_empty() {
+            return Ok(0..1);
         }
-        // From the landmark before the stretch to the one after it, whose first time step closes any gap.
-        let landmarks = self.landmarks(inner, row)?;
-        let from = landmarks[landmarks.partition_point(|mark| mark.new <= steps.start) - 1];
-        let to = landmarks[landmarks.partition_point(|mark| mark.new < steps.end)];
-        let chunk =
-            inner.read_stretch(row, from.old..(to.old + 1).min(self.before.lengths[row as usize].into()), &needed)?;
+        let [from, to] = self.landmarks_around(inner, row, &steps)?;
+        Ok(from.old..(to.old + 1).min(self.before.lengths[row as usize].into()))
+    }
+
+    fn stretch(
+        &self,
+        inner: &dyn Table,
+        row: u64,
+        steps: Range<u64>,
+        chunk: RecordBatch,
+        wanted: &SchemaRef,
+    ) -> Result<RecordBatch> {
+        let lists = self.series.lists_in(wanted);
+        if lists.is_empty() {
+            return project(&chunk, wanted);
+        }
+        let [from, _] = self.landmarks_around(inner, row, &steps)?;
         let around = self.apply(&chunk, std::slice::from_ref(&(row..row + 1)), wanted);
         let around = around.map_err(|error| locate(inner, error.after_steps(from.old), |_| row))?;
         let mut splice = Splice::default();
@@ -184,6 +201,7 @@ pub(in crate::dataset::ops) fn with_times(
 ) -> Result<ArrayRef> {
     match times.filter(|_| time.starts_with(list)) {
         None => splice.items(items),
+        Some(times) if time == list => Ok(times.clone()),
         Some(times) => with_field(&splice.items(items)?, &time[list.len()..], times),
     }
 }

@@ -1,0 +1,106 @@
+//! Counts the distinct values of columns, for automatic vocabularies.
+
+use std::cmp::Reverse;
+
+use arrow_array::{Array, RecordBatch};
+use rayon::prelude::*;
+
+use super::codes::as_words;
+use super::{Vocabulary, Word};
+use crate::column::{FieldIndex, Names, innermost};
+use crate::dataset::Dataset;
+use crate::dataset::keys::integer_of_key;
+use crate::dataset::nested::descend;
+use crate::dataset::numbering::Numbering;
+use crate::dataset::scan::{portions, scan_as};
+use crate::error::{Error, Result};
+
+/// How often each value has come.
+#[derive(Default)]
+pub(super) struct Counts {
+    keys: Numbering,
+    counts: Vec<u64>,
+    is_text: bool,
+}
+
+impl Counts {
+    /// Those of each of `paths`, from one pass.
+    pub fn of_columns(data: &Dataset, paths: &[Names]) -> Result<Vec<Self>> {
+        let (table, wanted) = data.values_to_scan(paths)?;
+        let fields = FieldIndex::new(wanted.fields());
+        let start = |path: &Names| Self {
+            is_text: fields.field_at(path).is_some_and(|field| innermost(field.data_type()).is_string()),
+            ..Self::default()
+        };
+        let mut all: Vec<Self> = paths.iter().map(start).collect();
+        let count = |_, chunk: &RecordBatch| {
+            let of_path = |path: &Names| Self::of_chunk(&chunk.project(&[fields.place_of(&path[0])])?, path);
+            paths.iter().map(of_path).collect::<Result<Vec<_>>>()
+        };
+        scan_as(&*table, &wanted, true, &portions(&*table, &wanted)?, count, |found| {
+            all.iter_mut().zip(found).for_each(|(counts, more)| counts.add(more));
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    fn of_chunk(chunk: &RecordBatch, path: &Names) -> Result<Self> {
+        let values = descend(chunk, path, &mut |_| {})?;
+        // A position among the items of lists is no row.
+        let place = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
+        let values = as_words(&values).map_err(|error| place(error).in_column(path.join(".")))?;
+        let mut keys = Numbering::default();
+        let numbers = keys.number_rows(std::slice::from_ref(&values), values.len())?;
+        let mut counts = vec![0; keys.len()];
+        numbers.into_iter().for_each(|number| counts[number as usize] += 1);
+        Ok(Self { keys, counts, is_text: false })
+    }
+
+    pub fn add(&mut self, more: Self) {
+        self.is_text |= more.is_text;
+        if self.counts.is_empty() {
+            *self = Self { is_text: self.is_text, ..more };
+            return;
+        }
+        let numbers = self.keys.merge(&more.keys);
+        self.counts.resize(self.keys.len(), 0);
+        numbers.into_iter().zip(more.counts).for_each(|(number, count)| self.counts[number as usize] += count);
+    }
+
+    /// The values that `vocabulary` keeps, in their order, and how often each came.
+    pub fn kept_by(&self, vocabulary: &Vocabulary) -> Vec<(Word, u64)> {
+        let key = |number: u32| self.keys.key(number).unwrap_or_default();
+        let count = |number: u32| self.counts[number as usize];
+        // Most comparisons are settled by the first bytes, as numbers.
+        let start = |number: u32| {
+            let key = key(number);
+            let whole = if self.is_text {
+                let mut bytes = [0; 16];
+                bytes[..key.len().min(16)].copy_from_slice(&key[..key.len().min(16)]);
+                u128::from_be_bytes(bytes)
+            } else {
+                integer_of_key(key).abs_diff(i128::MIN)
+            };
+            ((whole >> 64) as u64, whole as u64)
+        };
+        let is_kept = |&number: &u32| self.keys.key(number).is_some() && count(number) >= vocabulary.min_count;
+        let mut kept: Vec<u32> = (0..self.keys.len() as u32).filter(is_kept).collect();
+        if let Some(most) = vocabulary.max_size.filter(|&most| most < kept.len()) {
+            kept.select_nth_unstable_by_key(most, |&number| (Reverse(count(number)), start(number), key(number)));
+            kept.truncate(most);
+        }
+        let mut sorted: Vec<((u64, u64), u32)> = kept.into_iter().map(|number| (start(number), number)).collect();
+        sorted.par_sort_unstable_by_key(|&((high, low), _)| u128::from(high) << 64 | u128::from(low));
+        for alike in sorted.chunk_by_mut(|a, b| a.0 == b.0) {
+            alike.sort_unstable_by_key(|&(_, number)| key(number));
+        }
+        let words = |some: &[((u64, u64), u32)]| {
+            // Looked up first, so that their cache misses overlap.
+            let found = Vec::from_iter(some.iter().map(|&(_, number)| (key(number), count(number))));
+            found.into_iter().map(|(key, count)| (Word::of_key(key, self.is_text), count))
+        };
+        let mut counted = Vec::with_capacity(sorted.len());
+        counted.extend(sorted.chunks(1024).flat_map(words));
+        counted
+    }
+}
