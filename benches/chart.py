@@ -1,4 +1,7 @@
-"""Draws docs/race.svg from the tables of both races in docs/speed.md."""
+"""Draws docs/race.svg from the tables of both races in docs/speed.md.
+
+Those have the figures that a race prints last for each job: against the fastest peer in each epoch.
+"""
 
 import re
 from pathlib import Path
@@ -32,7 +35,8 @@ def draw(races: dict[str, dict[str, tuple[float, float]]], path: Path) -> None:
         panel.set(title=title, yscale="log", xticks=range(len(jobs)), xticklabels=jobs)
         panel.spines[:].set_visible(False)
         panel.tick_params(which="both", left=False, labelleft=False, bottom=False)
-    panels[0].set(ylabel="Times as fast as the best peer\n(log scale)", ylim=(0.55, None))
+    lowest = [min(times) for jobs in races.values() for times in jobs.values()]
+    panels[0].set(ylabel="Times as fast as the best peer\n(log scale)", ylim=(0.7 * min(1, *lowest), None))
     panels[-1].legend(frameon=False)
     figure.tight_layout()
     figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -3,7 +3,8 @@
 Every run is a fresh process, with imports done and the files in the page cache
 before the clock starts. `first` is the time from opening the files to the last
 batch of epoch 0, and `next` is epoch 1. Runs alternate between contestants, and
-the table gives medians. CPU seconds and peak memory are the main process's.
+the table gives medians. The figure to report is that against the fastest peer
+in each epoch, which follows the table. CPU seconds and peak memory are the main process's.
 """
 
 import argparse
@@ -60,6 +61,10 @@ def report(job, results):
     for name, r in results.items():
         ratios = f"{r['first'] / ours['first']:13.1f}{r['next'] / ours['next']:12.1f}" if ours else ""
         print(f"{name:24}{r['first']:9.3f}{r['next']:9.3f}{r['cpu']:8.2f}{r['peak_mb']:9.0f}{ratios}", flush=True)
+    peers = {name: r for name, r in results.items() if not name.startswith("sheaf")}
+    for epoch in ("first", "next") if ours and peers else ():
+        seconds, name = min((r[epoch], name) for name, r in peers.items())
+        print(f"{epoch} epoch: {seconds / ours[epoch]:.1f} times as fast as the fastest peer, {name}", flush=True)
 
 
 def arguments(description, jobs, contestants, usual):

@@ -9,7 +9,8 @@ use rayon::prelude::*;
 use sheaf::{Dataset, Loader};
 
 fn with_sheaf(path: &Path, threads: usize) -> Loader {
-    let loader = Loader::builder(&Dataset::open(path).unwrap()).batch_size(64).threads(threads).build().unwrap();
+    let loader =
+        Loader::builder(&Dataset::open(path).unwrap()).batch_size(64).shuffle(0).threads(threads).build().unwrap();
     loader.prepare().unwrap();
     loader
 }

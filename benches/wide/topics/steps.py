@@ -46,6 +46,7 @@ def statistics(path, quantiles):
             found[c.name] |= {"mean": c.mean(), "std": c.std(ddof=0)}
             if quantiles:
                 found[c.name]["quantiles"] = np.quantile(c.to_numpy(), quantiles)
+                found[c.name]["shares"] = np.array(quantiles)
         return [found]
 
     return Race(ours, theirs, only, rtol=0.03 if quantiles else 1e-4, atol=0.01 if quantiles else 1e-6)
