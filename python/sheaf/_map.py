@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import threading
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -21,7 +22,19 @@ if TYPE_CHECKING:
 
 MapFunction: TypeAlias = Callable[["pyarrow.RecordBatch"], ArrowStream | Mapping[str, object]]
 
-atexit.register(_native.finish_maps)
+#: The engine's threads that are inside a function.
+_CALLERS: list[int] = []
+
+
+def _interrupt_calls() -> None:
+    """Python ends a thread that still runs its code when it exits, and ending one of the engine's aborts the process."""
+    for thread in set(_CALLERS):
+        import ctypes
+
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(SystemExit))
+
+
+atexit.register(_native.finish_maps, _interrupt_calls)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_native.forget_maps)
 
@@ -38,7 +51,11 @@ class Function:
         self.code = zlib.crc32(repr(_contents(function, set())).encode())
 
     def __call__(self, schema: object, array: object) -> DescribedSource:
-        made = self.function(record_batch(schema, array, "map"))
+        _CALLERS.append(threading.get_ident())
+        try:
+            made = self.function(record_batch(schema, array, "map"))
+        finally:
+            _CALLERS.remove(threading.get_ident())
         if not isinstance(made, Mapping) and not is_arrow_stream(made):
             raise SheafTypeError(f"it must return a table or a dict of arrays by name, found {type(made).__name__}")
         return describe(made)

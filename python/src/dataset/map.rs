@@ -74,16 +74,18 @@ fn blame(py: Python<'_>, failure: Failure) -> Error {
     }
 }
 
-/// Starts no more calls, and waits for those that have begun.
+/// Starts no more calls, has `interrupt` stop those that have begun, and waits for them.
 #[pyfunction]
-pub fn finish_maps(py: Python<'_>) {
+pub fn finish_maps(py: Python<'_>, interrupt: &Bound<'_, PyAny>) -> PyResult<()> {
     EXITING.store(true, SeqCst);
+    interrupt.call0()?;
     let deadline = Instant::now() + PATIENCE_AT_EXIT;
     py.detach(|| {
         while RUNNING.load(SeqCst) > 0 && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }
     });
+    Ok(())
 }
 
 /// For a forked child, which has none of the threads that were calling.
