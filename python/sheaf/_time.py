@@ -45,7 +45,7 @@ class TimeSteps(DatasetBase):
         """
         return self._after(self._core.steps().group_by(group_options(keys, order_by, static, every, duplicates)))
 
-    def split_time(self, *cuts: Cut) -> tuple[Self, ...]:
+    def split_time(self, *cuts: Cut, last: int | Iterable[int] = ()) -> tuple[Self, ...]:
         """Cuts every series at the same times, and gives one dataset more than there are cuts.
 
         A part runs from its earlier cut up to, but not including, its later one. The time steps before it are its
@@ -55,6 +55,8 @@ class TimeSteps(DatasetBase):
         Args:
             *cuts: Each is a time as text, a date, a datetime, or an int for an integer time. A float is a share of the
                 distinct times.
+            last: In the place of `cuts`, cuts each series this many time steps before its own end. `[2, 1]` gives three
+                parts.
 
         Examples:
             >>> sales = sheaf.Dataset("data/sales.parquet", group_by="store", order_by="day")
@@ -62,7 +64,8 @@ class TimeSteps(DatasetBase):
             >>> train[0]["sales"].shape, test[0]["sales"].shape
             ((338,), (28,))
         """
-        return tuple(map(self._after, self._core.steps().split_time([_cut(cut) for cut in cuts])))
+        counts = [check.whole_number(one, "last", 1, 2**32 - 1) for one in (last if check.is_collection(last) else [last])]
+        return tuple(map(self._after, self._core.steps().split_time([_cut(cut) for cut in cuts], counts)))
 
     def calendar(self, features: Feature | Iterable[Feature]) -> Self:
         """Adds an int64 column for each feature, with a value for each time step, in the time's own zone.

@@ -45,7 +45,7 @@ impl RunEpoch {
         let started = Instant::now();
         // Lines of JSON would break up a bar on the same terminal.
         let bar = if self.json && std::io::stdout().is_terminal() { ProgressBar::hidden() } else { spinner() };
-        let loader = self.loader.build(&self.data.open()?)?;
+        let loader = self.loader.build(&self.data.open(self.loader.seed)?)?;
         if let Some(folder) = &self.out {
             prepare_folder(folder)?;
         }

@@ -56,9 +56,9 @@ pub(super) struct DataFlags {
     /// Make the whole table one series, in the files' order
     #[arg(long, help_heading = "Data", conflicts_with = "group_by")]
     one_series: bool,
-    /// The interval, such as 1d or 15min; missing time steps are put in
-    #[arg(long, help_heading = "Data", value_name = "INTERVAL", requires = "order_by", value_parser = parsed::<Every>)]
-    every: Option<Every>,
+    /// The interval, such as 1d or 15min, whose missing time steps are put in; or row
+    #[arg(long, help_heading = "Data", value_name = "INTERVAL", requires = "order_by")]
+    every: Option<String>,
     /// For rows with the same time: error, first, last, sum, mean or keep
     #[arg(long, help_heading = "Data", value_name = "RULE", requires = "order_by", value_parser = parsed::<Duplicates>)]
     duplicates: Option<Duplicates>,
@@ -71,6 +71,12 @@ pub(super) struct DataFlags {
     /// One split of a folder in the style of the Hugging Face Hub, such as train
     #[arg(long, help_heading = "Data", value_name = "NAME")]
     split: Option<String>,
+    /// One of the configs of a dataset card
+    #[arg(long, help_heading = "Data", value_name = "NAME")]
+    config: Option<String>,
+    /// The columns of CSV files that have no header
+    #[arg(long, help_heading = "Data", value_name = "NAMES", value_delimiter = ',')]
+    names: Option<Vec<String>>,
     /// name, number (part.2 before part.10) or listed
     #[arg(long, help_heading = "Data", value_name = "ORDER", value_parser = sort_files)]
     sort_files: Option<SortFiles>,
@@ -88,11 +94,15 @@ pub(super) struct DataFlags {
 }
 
 impl DataFlags {
-    pub fn open(&self) -> Result<Dataset> {
+    /// `seed` decides the rows of a split.
+    pub fn open(&self, seed: u64) -> Result<Dataset> {
         let mut builder = self.source()?;
         builder = builder.group_by(self.group_by.clone()).static_columns(self.constants.clone());
         builder = if self.one_series { builder.one_series() } else { builder };
-        builder = given(builder, self.every, DatasetBuilder::every);
+        builder = match self.every.as_deref() {
+            Some("row") => builder.every_row(),
+            every => given(builder, every.map(str::parse::<Every>).transpose()?, DatasetBuilder::every),
+        };
         builder = given(builder, self.duplicates, DatasetBuilder::duplicates);
         builder = given(builder, &self.columns, |builder, column| match column.split_once('=') {
             Some((name, path)) => builder.rename(name, path),
@@ -103,6 +113,8 @@ impl DataFlags {
         builder = given(builder, &self.filter, DatasetBuilder::filter);
         builder = given(builder, self.format, DatasetBuilder::format);
         builder = given(builder, &self.split, DatasetBuilder::split);
+        builder = given(builder, &self.config, DatasetBuilder::config);
+        builder = given(builder, self.names.clone(), DatasetBuilder::names);
         builder = given(builder, self.sort_files, DatasetBuilder::sort_files);
         builder = given(builder, self.missing, DatasetBuilder::missing);
         builder = given(builder, &self.cache, DatasetBuilder::cache);
@@ -114,7 +126,7 @@ impl DataFlags {
             vocabulary = given(vocabulary, self.max_size, Vocabulary::max_size);
             builder = builder.vocabulary(path, given(vocabulary, self.unknown, Vocabulary::unknown));
         }
-        self.steps.apply(builder.open()?, self.missing.unwrap_or_default())
+        self.steps.apply(builder.open()?, self.missing.unwrap_or_default(), seed)
     }
 
     fn source(&self) -> Result<DatasetBuilder> {

@@ -29,7 +29,7 @@ pub(super) struct Inspect {
 impl Inspect {
     pub fn run(self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let reading = spinner();
-        let data = self.data.open()?;
+        let data = self.data.open(0)?;
         let (specs, profile) = (data.spec()?, data.profile()?);
         let times = data.time_report()?;
         #[cfg(feature = "media")]

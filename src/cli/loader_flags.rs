@@ -17,9 +17,9 @@ pub(super) struct LoaderFlags {
     /// Give rows in a random order
     #[arg(long)]
     shuffle: bool,
-    /// The seed of the order, and of random windows and crops
+    /// The seed of a split, of the order, and of random windows and crops
     #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    pub seed: u64,
     /// What becomes of the last rows: even, keep, drop or pad [default: keep on one rank, else even]
     #[arg(long, value_parser = variant::<Tail>)]
     tail: Option<Tail>,

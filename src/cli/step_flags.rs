@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use super::{given, keyed, parsed};
 use crate::error::{Result, bail};
-use crate::{CalendarFeature, Cut, DType, Dataset, Format, Index, Missing, Scale, ScaleMethod};
+use crate::{CalendarFeature, Cut, DType, Dataset, Format, Index, Missing, Preparation, Scale, ScaleMethod};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Steps, in this order")]
 pub(super) struct StepFlags {
+    /// Apply a saved preparation
+    #[arg(long, value_name = "FILE")]
+    prepare: Option<PathBuf>,
     /// Append this many future time steps to each series
     #[arg(long, value_name = "N", requires = "every")]
     extend: Option<u32>,
@@ -36,7 +39,7 @@ pub(super) struct StepFlags {
     /// Keep the share of each of these values in both parts
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "split_fraction")]
     stratify: Vec<String>,
-    /// Cut every series at these times, or shares of the times
+    /// Cut every series at these times, or shares of the times; last=N counts from the end of each
     #[arg(long, value_name = "CUTS", value_delimiter = ',', group = "parts", value_parser = cut)]
     split_time: Vec<Cut>,
     /// Which part of a split to keep, from 0
@@ -66,6 +69,9 @@ pub(super) struct StepFlags {
     /// Leave out these columns
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     drop: Vec<String>,
+    /// Save the steps that make the columns, with all that was fitted, as JSON
+    #[arg(long, value_name = "FILE")]
+    save_preparation: Option<PathBuf>,
     #[cfg(feature = "text")]
     #[command(flatten)]
     pub text: super::text::TextFlags,
@@ -81,7 +87,12 @@ fn listed<T: Clone>(
 }
 
 impl StepFlags {
-    pub fn apply(&self, mut data: Dataset, missing: Missing) -> Result<Dataset> {
+    pub fn apply(&self, mut data: Dataset, missing: Missing, seed: u64) -> Result<Dataset> {
+        if let Some(path) = &self.prepare {
+            let text = std::fs::read_to_string(path).map_err(crate::Error::from);
+            let read = text.and_then(|text| Preparation::from_json(&text, []));
+            data = read.map_err(|error| error.in_file(path.display()))?.apply_to(&data)?;
+        }
         if let Some(steps) = self.extend {
             data = data.extend(steps)?;
         }
@@ -103,7 +114,7 @@ impl StepFlags {
         if let Some((start, stop)) = self.take {
             data = data.take(&Index::Slice { start: Some(start), stop: Some(stop), step: 1 })?;
         }
-        data = self.chosen_part(data)?;
+        data = self.chosen_part(data, seed)?;
         for (name, paths) in &self.stack {
             let (name, dtype) =
                 name.rsplit_once(':').map_or((&name[..], Ok(DType::Float32)), |(name, dtype)| (name, dtype.parse()));
@@ -115,13 +126,18 @@ impl StepFlags {
             data = data.weighted(path.as_str(), self.rows)?;
         }
         data = listed(data, &self.balanced, |data, paths| data.balanced(paths, self.rows))?;
-        listed(data, &self.drop, |data, paths| data.drop(paths))
+        data = listed(data, &self.drop, |data, paths| data.drop(paths))?;
+        if let Some(path) = &self.save_preparation {
+            let saved = std::fs::write(path, data.preparation()?.to_json()?);
+            saved.map_err(|cause| crate::Error::from(cause).in_file(path.display()))?;
+        }
+        Ok(data)
     }
 
-    fn chosen_part(&self, data: Dataset) -> Result<Dataset> {
+    fn chosen_part(&self, data: Dataset, seed: u64) -> Result<Dataset> {
         let parts: Vec<Dataset> = match self.split_fraction {
-            Some(fraction) if self.stratify.is_empty() => <[_; 2]>::from(data.split(fraction, 0)?).into(),
-            Some(fraction) => <[_; 2]>::from(data.split_stratified(fraction, 0, self.stratify.clone())?).into(),
+            Some(fraction) if self.stratify.is_empty() => <[_; 2]>::from(data.split(fraction, seed)?).into(),
+            Some(fraction) => <[_; 2]>::from(data.split_stratified(fraction, seed, self.stratify.clone())?).into(),
             None if self.split_time.is_empty() => vec![data],
             None => data.split_time(self.split_time.clone())?,
         };
@@ -138,5 +154,8 @@ fn rows(text: &str) -> Result<(i64, i64), String> {
 }
 
 fn cut(text: &str) -> Result<Cut, String> {
+    if let Some(steps) = text.strip_prefix("last=") {
+        return parsed(steps).map(Cut::Last);
+    }
     Ok(parsed(text).map(Cut::Integer).or_else(|_| parsed(text).map(Cut::Share)).unwrap_or_else(|_| text.into()))
 }

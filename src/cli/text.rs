@@ -209,7 +209,7 @@ impl ShowChat {
         let flags = &mut self.data.steps.text;
         let tokenizer = Tokenizer::open(flags.tokenizer.as_ref().expect("it is required"))?;
         flags.of_shown_chat = Some(tokenizer.clone());
-        let (ids, labels) = read_row(&self.data.open()?, self.row)?;
+        let (ids, labels) = read_row(&self.data.open(0)?, self.row)?;
         let is_learned: Vec<bool> = labels.iter().map(|&label| label != IGNORED).collect();
         let (open, close) =
             if std::io::stdout().is_terminal() { ("\x1b[32m⟦", "⟧\x1b[0m") } else { ("⟦", "⟧") };

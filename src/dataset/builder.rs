@@ -126,6 +126,12 @@ impl DatasetBuilder {
         self
     }
 
+    /// See [`GroupBy::every_row`].
+    pub fn every_row(mut self) -> Self {
+        self.keywords.groups = self.keywords.groups.every_row();
+        self
+    }
+
     /// Makes groups with all of these options, in the place of any given before.
     pub fn groups(mut self, options: GroupBy) -> Self {
         (self.keywords.groups, self.keywords.is_one_series) = (options, true);

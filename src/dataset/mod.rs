@@ -130,8 +130,8 @@ struct Findings {
     lengths: OnceLock<lengths::KnownLengths>,
     fingerprint: OnceLock<u64>,
     stamp: OnceLock<Option<u64>>,
-    /// None if it is its own training part.
-    training: OnceLock<Option<Dataset>>,
+    /// For each [`fit::Fitted`]. None if it is its own training part.
+    training: [OnceLock<Option<Dataset>>; 2],
 }
 
 impl Dataset {

@@ -106,7 +106,7 @@ impl Dataset {
     }
 
     /// Whether its rows come from those of `other`.
-    pub(crate) fn descends_from(&self, other: &Self) -> bool {
+    pub(super) fn descends_from(&self, other: &Self) -> bool {
         self.is(other) || self.parents().iter().any(|parent| parent.descends_from(other))
     }
 

@@ -133,14 +133,14 @@ impl CoreSteps {
         Ok(<[_; 2]>::from(sides).map(CoreDataset))
     }
 
-    fn split_time(&self, py: Python<'_>, cuts: Vec<Object<'_>>) -> Result<Vec<CoreDataset>> {
+    fn split_time(&self, py: Python<'_>, cuts: Vec<Object<'_>>, last: Vec<u32>) -> Result<Vec<CoreDataset>> {
         let to_cut = |cut: &Object<'_>| match cut {
             text if text.is_instance_of::<PyString>() => text.extract().map(Cut::Time),
             share if share.is_instance_of::<PyFloat>() => share.extract().map(Cut::Share),
             integer => integer.extract().map(Cut::Integer),
         };
         let (data, cuts) = (self.0.clone(), cuts.iter().map(to_cut).collect::<PyResult<Vec<_>>>()?);
-        let parts = patiently(py, move || data.split_time(cuts))?;
+        let parts = patiently(py, move || data.split_time(cuts.into_iter().chain(last.into_iter().map(Cut::Last))))?;
         Ok(parts.into_iter().map(CoreDataset).collect())
     }
 

@@ -10,3 +10,12 @@ mod twin;
 
 pub(super) use reach::Reach;
 pub(crate) use reach::{Training, Trim};
+
+/// What is fitted, which decides what the training part is where that has been split again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fitted {
+    /// On the training part of the last split.
+    Numbers,
+    /// On that of the first, since its test part must have the codes that training has.
+    Codes,
+}

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::Fitted;
 use super::reach::{Training, Trim};
 use crate::column::Names;
 use crate::dataset::Dataset;
@@ -11,10 +12,10 @@ use crate::dataset::operator::Operator;
 use crate::error::{Result, error};
 
 impl Node {
-    fn fitted_paths(&self) -> Vec<&Names> {
+    fn fitted_paths(&self, with_codes: bool) -> Vec<&Names> {
         match self {
             Self::Scale(scale) => scale.fitted_paths().collect(),
-            Self::Encode(encode) => encode.fitted_paths().collect(),
+            Self::Encode(encode) if with_codes => encode.fitted_paths().collect(),
             _ => Vec::new(),
         }
     }
@@ -28,15 +29,16 @@ impl Dataset {
         part: impl Fn(usize) -> N,
     ) -> Result<Vec<Self>> {
         let first = self.then(part(0))?;
-        let fitted = Refit { training: &first, holdout: 0, done: HashMap::new() }.of(self, &[])?;
+        let fitted = Refit::new(self, &first, 0).of(self, &[])?;
         // The strata of a split are those of the values before it.
         let is_stratified = matches!(first.node(), Node::Split(split) if !split.stratify.is_empty());
         let inputs = [fitted.clone()].into_iter().chain((is_stratified && !fitted.is(self)).then(|| self.clone()));
         let mut parts = vec![first.with_same_rows(part(0), inputs.clone().collect())?];
         for number in 1..count {
             let held_out = Self::new(part(number), inputs.clone().collect())?;
-            if !self.is_held_out() {
-                let _ = held_out.0.found.training.set(Some(parts[0].clone()));
+            // The parts then share what is found of the first.
+            for (fitted, is_first) in [(Fitted::Numbers, !self.is_held_out()), (Fitted::Codes, !self.is_part())] {
+                let _ = is_first.then(|| held_out.0.found.training[fitted as usize].set(Some(parts[0].clone())));
             }
             parts.push(held_out);
         }
@@ -49,16 +51,21 @@ impl Dataset {
         let leaves = leaves.into_iter().filter(|leaf| paths.iter().any(|path| leaf.starts_with(path)));
         let (steps, lists): (Vec<Names>, Vec<Names>) = leaves.partition(|leaf| self.has_steps_at(leaf));
         let training = self.then(Training { holdout: if steps.is_empty() { 0 } else { holdout } })?;
-        Refit { training: &training, holdout, done: HashMap::new() }.of(self, &lists)
+        let fitted = Refit::new(self, &training, holdout).of(self, &lists)?;
+        // The dataset itself, which is decoded and tested with, knows nothing of a loader's holdout.
+        for (path, coding) in &fitted.outline().vocabularies {
+            self.outline().coding(path).inspect(|own| coding.must_agree_with(own));
+        }
+        Ok(fitted)
     }
 
     /// Whether a leaf's values depend on what is fitted, or with `lengths_only` its lists' lengths.
-    fn depends_on_fit(&self, path: &Names, lengths_only: bool) -> bool {
+    fn depends_on_fit(&self, path: &Names, lengths_only: bool, with_codes: bool) -> bool {
         let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
         let lengths_only = lengths_only && !(is_made_freely && self.source_of(path).is_none());
-        let depends = |from: &Names| self.parents().iter().any(|parent| parent.depends_on_fit(from, lengths_only));
+        let depends = |from: &Names| self.parents().iter().any(|parent| parent.depends_on_fit(from, lengths_only, with_codes));
         !self.is_held_out()
-            && ((!lengths_only && self.node().fitted_paths().contains(&path))
+            && ((!lengths_only && self.node().fitted_paths(with_codes).contains(&path))
                 || self.made_from(path).iter().any(depends))
     }
 }
@@ -67,10 +74,16 @@ struct Refit<'a> {
     /// The training part, over the steps as they were.
     training: &'a Dataset,
     holdout: u32,
+    /// See [`Fitted::Codes`].
+    with_codes: bool,
     done: HashMap<usize, Dataset>,
 }
 
-impl Refit<'_> {
+impl<'a> Refit<'a> {
+    fn new(whole: &Dataset, training: &'a Dataset, holdout: u32) -> Self {
+        Self { training, holdout, with_codes: !whole.is_part(), done: HashMap::new() }
+    }
+
     /// `lists` are the leaves of `data` that lose their last items to a holdout, though they are no series.
     fn of(&mut self, data: &Dataset, lists: &[Names]) -> Result<Dataset> {
         if data.is_held_out() {
@@ -84,7 +97,7 @@ impl Refit<'_> {
         for parent in &mut inputs[..data.parents().len()] {
             *parent = self.of(parent, &lists)?;
         }
-        if !data.node().fitted_paths().is_empty() {
+        if !data.node().fitted_paths(self.with_codes).is_empty() {
             // The vocabulary of a group's key counts the rows before they are grouped.
             let counted = data.inputs().get(1).filter(|counted| data.descends_from(counted));
             let before = counted.unwrap_or(data.input());
@@ -101,7 +114,7 @@ impl Refit<'_> {
         let made = if is_same { data.clone() } else { data.with_same_rows(data.node().clone(), inputs)? };
         for path in data.deciding_paths().iter().filter(|_| !is_same) {
             let is_list = outermost_list(data.input().outline().schema.fields(), path).is_some();
-            if data.input().depends_on_fit(path, is_list) {
+            if data.input().depends_on_fit(path, is_list, self.with_codes) {
                 let error = error!(
                     Value,
                     "{} decides which rows are trained on, and reads what scale or a vocabulary fits on those rows; \

@@ -1,5 +1,6 @@
 //! The training part that belongs to a dataset.
 
+use super::Fitted;
 use crate::dataset::memo::once;
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
@@ -18,19 +19,28 @@ impl Dataset {
         }
     }
 
+    /// Whether it comes from a part of a split, or from a folder's.
+    pub(super) fn is_part(&self) -> bool {
+        match self.node() {
+            Node::Scan(scan) => scan.options.split.is_some(),
+            Node::Split(_) | Node::SplitTime(_) => true,
+            _ => self.parents().iter().all(Self::is_part),
+        }
+    }
+
     /// Whether it comes from a folder's split that is not the one for training.
     pub(in crate::dataset) fn is_of_held_out_files(&self) -> bool {
         self.sources().iter().all(|source| source.files.training_split().is_some())
     }
 
     /// The training rows after the same steps. With no split among its steps, those are its own.
-    pub(in crate::dataset) fn training(&self) -> Result<Self> {
-        let other = once(&self.0.found.training, || Ok(Some(self.find_training()?).filter(|found| !found.is(self))));
+    pub(in crate::dataset) fn training(&self, fitted: Fitted) -> Result<Self> {
+        let other = once(&self.0.found.training[fitted as usize], || Ok(Some(self.find_training(fitted)?).filter(|found| !found.is(self))));
         let explain = |message: &str| format!("{message} (in the training part, which steps are fitted on)");
         Ok(other.map_err(|error| error.reworded(explain))?.as_ref().unwrap_or(self).clone())
     }
 
-    fn find_training(&self) -> Result<Self> {
+    fn find_training(&self, fitted: Fitted) -> Result<Self> {
         let mut inputs = self.inputs().to_vec();
         match (self.node(), self.operator()) {
             (Node::Scan(scan), Operator::Scan(scanned)) => {
@@ -41,7 +51,10 @@ impl Dataset {
             }
             // Positions mean nothing in another part.
             (Node::Split(_) | Node::SplitTime(_) | Node::Take(_), _) if self.input().is_held_out() => {
-                self.input().training()
+                self.input().training(fitted)
+            }
+            (Node::Split(_) | Node::SplitTime(_), _) if fitted == Fitted::Codes && self.input().is_part() => {
+                self.input().training(fitted)
             }
             (Node::Split(split @ Split { part: 1.., .. }), _) => Self::new(Split { part: 0, ..split.clone() }, inputs),
             (Node::SplitTime(split @ SplitTime { part: 1.., .. }), _) => {
@@ -49,7 +62,7 @@ impl Dataset {
             }
             (Node::Split(_) | Node::SplitTime(_) | Node::Robot(_), _) => Ok(self.clone()),
             (node, _) => {
-                let parents = self.parents().iter().map(Self::training).collect::<Result<Vec<_>>>()?;
+                let parents = self.parents().iter().map(|parent| parent.training(fitted)).collect::<Result<Vec<_>>>()?;
                 if parents.iter().zip(self.parents()).all(|(training, own)| training.is(own)) {
                     return Ok(self.clone());
                 }

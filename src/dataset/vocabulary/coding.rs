@@ -26,6 +26,8 @@ pub(in crate::dataset) struct Coding {
     /// A type that holds its values: large text, `uint64` or `int64`.
     pub word_type: DataType,
     found: OnceLock<Vocabulary>,
+    /// What the first was found to be, of those that must give the same codes.
+    agreed: OnceLock<Arc<OnceLock<Vocabulary>>>,
 }
 
 impl Coding {
@@ -63,7 +65,12 @@ impl Coding {
     pub fn of_codes(declared: Vocabulary, is_labels: bool) -> Self {
         let is_text = declared.values().and_then(<[Word]>::first).is_some_and(Word::is_text);
         let word_type = if is_text { DataType::LargeUtf8 } else { DataType::Int64 };
-        Self { declared, counted: None, is_labels, word_type, found: OnceLock::new() }
+        Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), agreed: OnceLock::new() }
+    }
+
+    /// Makes it an error for the two to be found with different codes.
+    pub fn must_agree_with(&self, other: &Self) {
+        let _ = self.agreed.set(other.agreed.get_or_init(Arc::default).clone());
     }
 
     pub fn is_found(&self) -> bool {
@@ -84,7 +91,16 @@ impl Coding {
             };
             let counted =
                 data.memo().with(("counts", paths, self.declared.limits())).recall(from_array, store, count)?;
-            Ok(self.declared.filled(counted))
+            let found = self.declared.filled(counted);
+            if *self.agreed.get_or_init(Arc::default).get_or_init(|| found.clone()) != found {
+                let error = error!(
+                    Value,
+                    "its vocabulary has other codes without the time steps that a loader's holdout hides, and both are \
+                     in use; in the place of holdout=N, cut with split_time(last=N), whose parts share one vocabulary"
+                );
+                return Err(error.in_column(paths[0].join(".")));
+            }
+            Ok(found)
         })
     }
 

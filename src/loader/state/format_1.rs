@@ -41,7 +41,7 @@ fn with_earlier_defaults(dataset: &Dataset) -> Result<Dataset> {
                 scan.options.sort_files.get_or_insert(SortFiles::Name);
             }
             (Node::Scan(_) | Node::Robot(_) | Node::Training(_), _) => return Ok(data.clone()),
-            (Node::Encode(_), _) if data.inputs().get(1).is_some_and(|counted| data.descends_from(counted)) => {
+            (Node::Encode(_), _) if data.is_grouped() && inputs.get(1).is_some_and(|counted| !counted.is_grouped()) => {
                 inputs.truncate(2)
             }
             (Node::Encode(_) | Node::Scale(_), _) => inputs.truncate(1),

@@ -11,6 +11,7 @@ use crate::column::{ColumnPath, FieldIndex, Names, all_paths, innermost, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::fit::Fitted;
 use crate::dataset::nested::{ReplaceDepth, leaf_paths, retyped};
 use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::vocabulary::{Coding, Vocabulary};
@@ -107,7 +108,7 @@ impl Dataset {
     pub(in crate::dataset) fn encoded(&self, node: Encode, counted: &Self) -> Result<Self> {
         match node.0.iter().any(|(_, vocabulary)| vocabulary.values().is_none()) {
             _ if node.0.is_empty() => Ok(self.clone()),
-            true => Self::new(node, vec![self.clone(), counted.training()?]),
+            true => Self::new(node, vec![self.clone(), counted.training(Fitted::Codes)?]),
             false => self.then(node),
         }
     }

@@ -25,6 +25,8 @@ pub enum Cut {
     Integer(i64),
     /// A share of the distinct times, rounded down.
     Share(f64),
+    /// This many time steps before the end of each series.
+    Last(u32),
 }
 
 impl From<&str> for Cut {
@@ -51,6 +53,7 @@ impl fmt::Display for Cut {
             Self::Time(time) => write!(f, "'{time}'"),
             Self::Integer(time) => write!(f, "{time}"),
             Self::Share(share) => write!(f, "{share}"),
+            Self::Last(steps) => write!(f, "last={steps}"),
         }
     }
 }
@@ -88,6 +91,9 @@ impl SplitTime {
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Cuts)> {
         let (data, cuts) = (&inputs[0], &self.cuts);
+        if cuts.iter().any(|cut| matches!(cut, Cut::Last(_))) {
+            return self.bind_from_ends(data);
+        }
         let is_by_position = data.outline().series.as_ref().is_some_and(|series| series.is_timed_by_position);
         let clock = if is_by_position { Clock::of(&DataType::Int64)? } else { data.time_column("split_time")?.1 };
         if cuts.is_empty() {
@@ -96,6 +102,7 @@ impl SplitTime {
         let tick = |cut: &Cut| match cut {
             Cut::Time(text) => clock.tick_of_text(text).map(Some),
             Cut::Integer(time) => clock.tick_of_number(*time).map(Some),
+            Cut::Last(_) => Ok(None),
             Cut::Share(share) if *share > 0.0 && *share < 1.0 => Ok(None),
             Cut::Share(share) => {
                 bail!(Value, "a float is a share of the times, above 0 and below 1, but found {share}")
@@ -112,11 +119,26 @@ impl SplitTime {
         } else {
             series.grid.clone().filter(|_| !series.may_repeat_times)
         };
-        let series = Series { has_history: series.has_history || self.part > 0, ..series.clone() };
-        Ok((
-            Outline { series: Some(series), ..data.outline().of_part(self.part) },
-            Cuts { node: self.clone(), ticks, grid },
-        ))
+        Ok((self.outline(data), Cuts { node: self.clone(), ticks, grid }))
+    }
+
+    fn bind_from_ends(&self, data: &Dataset) -> Result<(Outline, Cuts)> {
+        let steps = self.cuts.iter().map(|cut| if let Cut::Last(steps @ 1..) = cut { Some(steps) } else { None });
+        if !steps.collect::<Option<Vec<_>>>().is_some_and(|steps| steps.is_sorted_by(|a, b| a > b)) {
+            bail!(Value, "split_time takes times, or else last= of falling counts above 0, but found {}", list_cuts(&self.cuts));
+        }
+        if !data.is_grouped() {
+            bail!(Value, "split_time needs series: call group_by first");
+        }
+        let mut outline = self.outline(data);
+        // A count of time steps does not tell the last time.
+        outline.series.iter_mut().filter(|own| own.may_repeat_times).for_each(|series| series.grid = None);
+        Ok((outline, Cuts { node: self.clone(), ticks: Vec::new(), grid: None }))
+    }
+
+    fn outline(&self, data: &Dataset) -> Outline {
+        let series = Series { has_history: data.has_history() || self.part > 0, ..data.series().clone() };
+        Outline { series: Some(series), ..data.outline().of_part(self.part) }
     }
 }
 
@@ -129,7 +151,7 @@ pub(crate) type FoundCuts = Arc<[(i64, Vec<u32>)]>;
 
 pub(crate) struct Cuts {
     node: SplitTime,
-    /// Of those that are no share.
+    /// Of those that are no share. It is empty where they are counted from the ends.
     ticks: Vec<Option<i64>>,
     /// If it gives the time of every time step, so that none need be read.
     grid: Option<Grid>,
@@ -175,6 +197,15 @@ impl Cuts {
 
     fn find(&self, data: &Dataset) -> Result<FoundCuts> {
         data.0.rows.cuts.get_or_make(format!("{:?}", self.node.cuts), || {
+            if self.ticks.is_empty() {
+                let timelines = data.timelines()?;
+                let before = |last: u32| {
+                    let lengths = timelines.lengths.iter().enumerate();
+                    lengths.map(|(row, length)| length.saturating_sub(last).max(timelines.history_of(row))).collect()
+                };
+                let steps = self.node.cuts.iter().filter_map(|cut| if let Cut::Last(last) = cut { Some(*last) } else { None });
+                return Ok(steps.map(|last| (0, before(last))).collect());
+            }
             let times = if self.ticks.contains(&None) { self.distinct_times(data)? } else { Vec::new() };
             let tick = |(cut, tick): (&Cut, &Option<i64>)| match cut {
                 Cut::Share(share) => times.get((times.len() as f64 * share) as usize).copied().unwrap_or(i64::MAX),
@@ -248,13 +279,13 @@ impl Cuts {
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.find(data)?.get(self.node.part))
         {
-            let cut_short = |span: &TimeSpan| {
-                let own = grid.over(span)?;
+            let cut_short = |(span, stretch): (TimeSpan, &Stretch)| {
+                let own = grid.over(&span)?;
                 let (last_position, _) = own.position(span.last)?;
-                let steps = own.steps_before(*cut, last_position + 1)?;
+                let steps = if self.ticks.is_empty() { stretch.steps.end.into() } else { own.steps_before(*cut, last_position + 1)? };
                 Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
-            spans = Some(whole.try_map(cut_short)?);
+            spans = Some(whole.starting_at(0).zip(&stretches).map(cut_short).collect::<Result<_>>()?);
         }
         Ok(Timelines {
             lengths: stretches.iter().map(|stretch| stretch.steps.end).collect(),

@@ -19,6 +19,7 @@ use crate::column::{ColumnPath, Names, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::fit::Fitted;
 use crate::dataset::nested::{ListLevel, ReplaceDepth, replace_field, retyped};
 use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::stats::{ColumnStats, NumericLeaf};
@@ -99,7 +100,7 @@ impl Dataset {
         let mut node = ScaleNode { columns: Vec::new(), method: *method, fill: fill.filter(|fill| !fill.is_nan()) };
         let Some(given) = given else {
             node.columns = leaves.into_iter().map(|leaf| (leaf.path, None)).collect();
-            return Self::new(node, vec![data.clone(), data.training()?]);
+            return Self::new(node, vec![data.clone(), data.training(Fitted::Numbers)?]);
         };
         for leaf in leaves {
             let name = leaf.path.join(".");
