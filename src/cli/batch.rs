@@ -45,7 +45,8 @@ impl RunEpoch {
         let started = Instant::now();
         // Lines of JSON would break up a bar on the same terminal.
         let bar = if self.json && std::io::stdout().is_terminal() { ProgressBar::hidden() } else { spinner() };
-        let loader = self.loader.build(&self.data.open(self.loader.seed)?)?;
+        let data = self.data.open(self.loader.seed)?;
+        let loader = self.loader.build(&data)?;
         if let Some(folder) = &self.out {
             prepare_folder(folder)?;
         }
