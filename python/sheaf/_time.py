@@ -64,7 +64,9 @@ class TimeSteps(DatasetBase):
             >>> train[0]["sales"].shape, test[0]["sales"].shape
             ((338,), (28,))
         """
-        counts = [check.whole_number(one, "last", 1, 2**32 - 1) for one in (last if check.is_collection(last) else [last])]
+        counts = [
+            check.whole_number(one, "last", 1, 2**32 - 1) for one in (last if check.is_collection(last) else [last])
+        ]
         return tuple(map(self._after, self._core.steps().split_time([_cut(cut) for cut in cuts], counts)))
 
     def calendar(self, features: Feature | Iterable[Feature]) -> Self:

@@ -27,6 +27,7 @@ macro_rules! nodes {
     ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $name:ident($data:ty) $(if $feature:literal)?,)+) => {
         #[derive(Clone, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
+        #[expect(clippy::large_enum_variant, reason = "a plan has few nodes, each behind an `Arc`")]
         pub(crate) enum Node {
             $($(#[cfg(feature = $feature)])? $(#[doc = $doc])* $(#[serde($serde)])? $name($data),)+
         }

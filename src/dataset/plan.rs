@@ -117,7 +117,7 @@ impl Dataset {
     pub(super) fn rewritten_at(
         &self,
         paths: &[Names],
-        change: &dyn Fn(&Self, &[Names]) -> Result<Option<Self>>,
+        change: &impl Fn(&Self, &[Names]) -> Result<Option<Self>>,
     ) -> Result<Option<Self>> {
         if let Some(changed) = change(self, paths)? {
             return Ok(Some(changed));

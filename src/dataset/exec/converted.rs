@@ -16,13 +16,15 @@ use crate::error::Result;
 use crate::meaning::Meaning;
 use crate::source::{Section, Sizing, Table, added};
 
+type Convert<T> = Box<dyn Fn(&T) -> Result<T> + Send + Sync>;
+
 /// What is done to the field at one path.
 pub(in crate::dataset) struct Conversion {
     pub path: Names,
     /// What the field becomes, at the depth at which the values are converted.
-    pub field: Box<dyn Fn(&FieldRef) -> Result<FieldRef> + Send + Sync>,
+    pub field: Convert<FieldRef>,
     /// An error gives the position in the values as its row.
-    pub values: Box<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>,
+    pub values: Convert<ArrayRef>,
     /// What the column means afterwards.
     pub meaning: Meaning,
 }

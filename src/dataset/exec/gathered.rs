@@ -200,7 +200,7 @@ impl GatheredTable {
         spill: &mut Spill,
     ) -> Result<Vec<u32>> {
         let mut order: Vec<(u32, CompactPlace)> = Vec::new();
-        for (groups, chunk) in try_map(&chunks[..], |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..) {
+        for (groups, chunk) in try_map(chunks, |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..) {
             order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, [chunk, row])));
         }
         order.par_sort_unstable();

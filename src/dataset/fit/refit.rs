@@ -63,7 +63,8 @@ impl Dataset {
     fn depends_on_fit(&self, path: &Names, lengths_only: bool, with_codes: bool) -> bool {
         let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
         let lengths_only = lengths_only && !(is_made_freely && self.source_of(path).is_none());
-        let depends = |from: &Names| self.parents().iter().any(|parent| parent.depends_on_fit(from, lengths_only, with_codes));
+        let depends =
+            |from: &Names| self.parents().iter().any(|parent| parent.depends_on_fit(from, lengths_only, with_codes));
         !self.is_held_out()
             && ((!lengths_only && self.node().fitted_paths(with_codes).contains(&path))
                 || self.made_from(path).iter().any(depends))

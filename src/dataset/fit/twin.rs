@@ -35,7 +35,9 @@ impl Dataset {
 
     /// The training rows after the same steps. With no split among its steps, those are its own.
     pub(in crate::dataset) fn training(&self, fitted: Fitted) -> Result<Self> {
-        let other = once(&self.0.found.training[fitted as usize], || Ok(Some(self.find_training(fitted)?).filter(|found| !found.is(self))));
+        let other = once(&self.0.found.training[fitted as usize], || {
+            Ok(Some(self.find_training(fitted)?).filter(|found| !found.is(self)))
+        });
         let explain = |message: &str| format!("{message} (in the training part, which steps are fitted on)");
         Ok(other.map_err(|error| error.reworded(explain))?.as_ref().unwrap_or(self).clone())
     }
@@ -62,7 +64,8 @@ impl Dataset {
             }
             (Node::Split(_) | Node::SplitTime(_) | Node::Robot(_), _) => Ok(self.clone()),
             (node, _) => {
-                let parents = self.parents().iter().map(|parent| parent.training(fitted)).collect::<Result<Vec<_>>>()?;
+                let parents =
+                    self.parents().iter().map(|parent| parent.training(fitted)).collect::<Result<Vec<_>>>()?;
                 if parents.iter().zip(self.parents()).all(|(training, own)| training.is(own)) {
                     return Ok(self.clone());
                 }

@@ -270,9 +270,7 @@ impl Dataset {
             };
             match all {
                 _ if own.is_empty() => {}
-                Some(chunks) => {
-                    try_map(&chunks[..], |chunk| summarise(0, chunk))?.into_iter().try_for_each(&mut add)?
-                }
+                Some(chunks) => try_map(chunks, |chunk| summarise(0, chunk))?.into_iter().try_for_each(&mut add)?,
                 None => {
                     let (table, wanted) =
                         self.values_to_scan(&own.iter().map(|&at| leaves[at].path.clone()).collect::<Vec<_>>())?;

@@ -18,8 +18,8 @@ use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
-use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::fit::Fitted;
+use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::nested::{ListLevel, leaf_paths, lifted, lifted_at};
 use crate::dataset::outline::{Outline, into_paths, is_default};
 use crate::error::{Result, bail, error};
@@ -57,7 +57,8 @@ impl Dataset {
         let mut named = self.to_read(&columns, "stack")?;
         // The files of a folder's splits may have their columns in different orders.
         if self.is_of_held_out_files()
-            && let Ok(in_training) = self.training(Fitted::Codes).and_then(|training| training.expand(&columns, "stack"))
+            && let Ok(in_training) =
+                self.training(Fitted::Codes).and_then(|training| training.expand(&columns, "stack"))
             && in_training.iter().all(|path| named.contains(path))
         {
             named.sort_by_key(|path| in_training.iter().position(|known| known == path));

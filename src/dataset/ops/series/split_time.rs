@@ -125,7 +125,11 @@ impl SplitTime {
     fn bind_from_ends(&self, data: &Dataset) -> Result<(Outline, Cuts)> {
         let steps = self.cuts.iter().map(|cut| if let Cut::Last(steps @ 1..) = cut { Some(steps) } else { None });
         if !steps.collect::<Option<Vec<_>>>().is_some_and(|steps| steps.is_sorted_by(|a, b| a > b)) {
-            bail!(Value, "split_time takes times, or else last= of falling counts above 0, but found {}", list_cuts(&self.cuts));
+            bail!(
+                Value,
+                "split_time takes times, or else last= of falling counts above 0, but found {}",
+                list_cuts(&self.cuts)
+            );
         }
         if !data.is_grouped() {
             bail!(Value, "split_time needs series: call group_by first");
@@ -203,7 +207,8 @@ impl Cuts {
                     let lengths = timelines.lengths.iter().enumerate();
                     lengths.map(|(row, length)| length.saturating_sub(last).max(timelines.history_of(row))).collect()
                 };
-                let steps = self.node.cuts.iter().filter_map(|cut| if let Cut::Last(last) = cut { Some(*last) } else { None });
+                let steps =
+                    self.node.cuts.iter().filter_map(|cut| if let Cut::Last(last) = cut { Some(*last) } else { None });
                 return Ok(steps.map(|last| (0, before(last))).collect());
             }
             let times = if self.ticks.contains(&None) { self.distinct_times(data)? } else { Vec::new() };
@@ -282,7 +287,11 @@ impl Cuts {
             let cut_short = |(span, stretch): (TimeSpan, &Stretch)| {
                 let own = grid.over(&span)?;
                 let (last_position, _) = own.position(span.last)?;
-                let steps = if self.ticks.is_empty() { stretch.steps.end.into() } else { own.steps_before(*cut, last_position + 1)? };
+                let steps = if self.ticks.is_empty() {
+                    stretch.steps.end.into()
+                } else {
+                    own.steps_before(*cut, last_position + 1)?
+                };
                 Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
             spans = Some(whole.starting_at(0).zip(&stretches).map(cut_short).collect::<Result<_>>()?);

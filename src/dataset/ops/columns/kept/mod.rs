@@ -123,7 +123,7 @@ impl KeptTable {
     }
 
     fn serve(&self, requests: &[PieceRequest], may_widen: bool) -> Result<Vec<RecordBatch>> {
-        let mut served = try_map(&requests[..], |request| self.recall(request))?;
+        let mut served = try_map(requests, |request| self.recall(request))?;
         let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
         let jobs = self.read_jobs(missing, may_widen)?;
         // Pieces that another process is making are left until last.

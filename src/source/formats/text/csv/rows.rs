@@ -67,7 +67,7 @@ impl Rows {
             _ => Stops::new(text, |byte| byte == separator),
         };
         let has_spaces = dialect.is_aligned || dialect.is_padded;
-        let is_simple = !has_spaces && !dialect.is_doubled && !(has_quotes && memchr(b'"', text).is_some());
+        let is_simple = !(has_spaces || dialect.is_doubled || has_quotes && memchr(b'"', text).is_some());
         let (cells, rows) = (Vec::with_capacity(stops.count() + 1), Vec::with_capacity(block.ends.len()));
         let mut split = Self { cells, rewritten: String::new(), rows };
         // A file may have two byte-order marks.
