@@ -124,7 +124,7 @@ for name, source in sources.items():
 
 def test_a_file_that_shrinks_leaves_the_process_alive(tmp_path):
     child = subprocess.run([sys.executable, "-c", TRUNCATED, tmp_path / "rows.arrow"], capture_output=True, text=True)
-    assert (child.returncode, child.stdout) == (0, "file 2MiB True\n"), child.stderr
+    assert (child.returncode, child.stdout) == (0, "file 1GiB True\nfile 2MiB True\n"), child.stderr
 
 
 def from_tensor(values):

@@ -38,7 +38,7 @@ def test_ctrl_c_ends_a_wait(call):
     program = f"""
 import signal, numpy as np, sheaf
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
-data = sheaf.mix([{{"x": [[1, 2]] * 1000}}], [1], rows=10**12)
+data = sheaf.mix([{{"x": [[1, 2]] * 1000}}], [1], rows=6 * 10**10)
 loader = sheaf.Loader(data, 4, shuffle=True, windows=sheaf.Windows({{"x": [0]}}))
 print(flush=True)
 {call}
