@@ -27,7 +27,7 @@ _CALLERS: list[int] = []
 
 
 def _interrupt_calls() -> None:
-    """Python ends a thread that still runs its code when it exits, and ending one of the engine's aborts the process."""
+    """At exit, Python ends any thread that still runs its code, and ending one of the engine's aborts the process."""
     for thread in set(_CALLERS):
         import ctypes
 

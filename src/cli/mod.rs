@@ -2,6 +2,7 @@
 
 mod batch;
 mod data_flags;
+mod flag_names;
 mod inspect;
 mod json;
 mod loader_flags;
@@ -16,7 +17,7 @@ mod window_flags;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 
-use clap::Parser;
+use clap::{Arg, CommandFactory, Parser};
 
 use crate::error::{Error, Printable};
 
@@ -74,7 +75,11 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     match outcome.and(out.flush().map_err(EarlyExit::from)) {
         Ok(()) | Err(EarlyExit::Unheard) => 0,
         Err(EarlyExit::Failed(error)) => {
-            note(format_args!("error: {error}"));
+            let command = Command::command();
+            let flags = command.get_subcommands().flat_map(clap::Command::get_arguments).filter_map(Arg::get_long);
+            let (text, message) = (error.to_string(), Printable(error.message()).to_string());
+            let place = &text[..text.len() - message.len()];
+            note(format_args!("error: {place}{}", flag_names::reworded(&message, &flags.collect::<Vec<_>>())));
             1
         }
     }
