@@ -29,7 +29,6 @@ def write(folder, table, cuts, row_group_size):
 
 
 @pytest.mark.parametrize("seed", range(30))
-@pytest.mark.filterwarnings("ignore:split.* dataset empty")
 def test_groups_equal_the_model(tmp_path, seed):
     rng = random.Random(seed)
     keys = rng.sample([(store, item) for store in (3, 1, None) for item in ("b", "a", "", None)], rng.randint(1, 12))
@@ -55,8 +54,12 @@ def test_groups_equal_the_model(tmp_path, seed):
     expected = model([row for row in rows if not where or row["t"] != 1], ["store", "item"], order, ["about"])
     assert len(data) == len(expected)
     assert pa.table(data).to_pylist() == expected
-    first, second = (pa.table(side).to_pylist() for side in data.split(0.5, seed))
-    assert sorted(first + second, key=expected.index) == expected
+    if len(expected) == 1:
+        with pytest.raises(ValueError, match="first dataset empty, since len is 1"):
+            len(data.split(0.5, seed)[0])
+    else:
+        first, second = (pa.table(side).to_pylist() for side in data.split(0.5, seed))
+        assert sorted(first + second, key=expected.index) == expected
 
 
 def test_contiguous_sorted_groups_are_not_copied():

@@ -22,16 +22,16 @@ import os, signal, sys, time
 import sheaf
 
 source, cache, log, seconds, *last = sys.argv[1:]
-done = 0
+# The cache's key has the numbers and texts that a function reads as globals, and these differ between runs.
+run = {"log": log, "seconds": float(seconds), "done": 0}
 
 def copy(rows):
-    global done
-    done += len(rows)
-    if last and done > int(last[0]):
+    run["done"] += len(rows)
+    if last and run["done"] > int(last[0]):
         os.kill(os.getpid(), signal.SIGKILL)
-    with open(log, "a") as file:
+    with open(run["log"], "a") as file:
         file.write(f"{len(rows)}\\n")
-    time.sleep(float(seconds))
+    time.sleep(run["seconds"])
     return {"copy": rows["id"]}
 
 data = sheaf.Dataset(source, cache=cache).map(copy, key="copy").select(["copy"])

@@ -91,8 +91,11 @@ def test_only_a_function_with_a_key_is_kept_in_the_cache(path, tmp_path):
             seen.append(len(rows))
             return {"y": sign * rows["x"].to_numpy()}
 
-        data = Dataset(path, cache=tmp_path / "cache").map(signed, "x", key).filter("y > 0")
-        assert sum(len(batch["y"]) for batch in Loader(data, 100)) == (999 if sign > 0 else 0)
+        data = Dataset(path, cache=tmp_path / "cache").map(signed, "x", key)
+        # Building the step tries the function on a few rows.
+        assert 0 < sum(seen) < 200
+        seen.clear()
+        assert sum(len(batch["y"]) for batch in Loader(data.filter("y > 0"), 100)) == (999 if sign > 0 else 0)
         return sum(seen)
 
     assert rows_seen(None) >= 1000 and rows_seen(None, sign=-1) >= 1000

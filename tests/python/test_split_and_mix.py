@@ -13,8 +13,7 @@ def ids(data):
     return pa.table(data)["id"].to_pylist()
 
 
-@pytest.mark.parametrize(("rows", "fraction", "held_out"), [(1, 0.2, 0), (10, 0.3, 3), (100_000, 0.12345, 12_345)])
-@pytest.mark.filterwarnings("ignore:split.* dataset empty")
+@pytest.mark.parametrize(("rows", "fraction", "held_out"), [(3, 0.2, 1), (10, 0.3, 3), (100_000, 0.12345, 12_345)])
 def test_sides_are_disjoint_exact_and_in_order(rows, fraction, held_out):
     first, second = Dataset({"id": np.arange(rows)}).split(fraction)
     assert (len(first), len(second)) == (rows - held_out, held_out) == (len(ids(first)), len(ids(second)))
@@ -28,12 +27,16 @@ def test_the_seed_alone_decides_and_every_row_has_its_chance():
     assert all(65 < counts[row] < 135 for row in range(20))
 
 
-@pytest.mark.parametrize("use", [len, lambda data: len(list(sheaf.Loader(data, 2)))])
-def test_an_empty_side_gives_a_warning(use):
-    train, test = Dataset({"x": [1, 2, 3, 4]}).split(0.1)
-    assert use(train) > 0
-    with pytest.warns(sheaf.SheafWarning, match="second dataset empty, since len is 4.*raise the fraction"):
-        assert use(test) == 0
+@pytest.mark.parametrize("use", [len, lambda data: list(sheaf.Loader(data, 2))])
+@pytest.mark.parametrize(("fraction", "side", "cure"), [(0.1, "second", "raise"), (0.9, "first", "lower")])
+def test_an_empty_side_is_refused(use, fraction, side, cure):
+    data, message = Dataset({"x": [1, 2, 3, 4]}), f"{side} dataset empty, since len is 4; {cure} the fraction"
+    with pytest.raises(ValueError, match=message):
+        data.split(fraction)
+    # A filter's rows are not counted until they are needed.
+    first, second = data.filter("x > 0").split(fraction)
+    with pytest.raises(ValueError, match=message):
+        use(first if side == "first" else second)
 
 
 def test_a_side_can_be_split_again_under_the_same_seed():
@@ -93,10 +96,11 @@ def test_vocabularies_must_agree():
     )
 
 
-def test_a_part_that_is_never_drawn_is_warned_of():
-    with pytest.warns(sheaf.SheafWarning, match="weight of dataset 1"):
-        mixed = mix([{"id": [0] * 50}, {"id": [1] * 50}], [1, 0.001])
+def test_a_part_of_less_than_a_row_an_epoch_gets_its_share_over_the_epochs():
+    mixed = mix([{"id": [0] * 50}, {"id": [1] * 50}], [999, 1])
     assert ids(mixed) == [0] * 100
+    loader = sheaf.Loader(mixed, 100)
+    assert sum(batch["id"].sum() for epoch in range(30) for batch in loader.epoch(epoch)) == 3
 
 
 @pytest.mark.parametrize("fraction", [0.1, 0.5, 0.77])
@@ -145,7 +149,9 @@ def test_weights_compose_with_filters_splits_and_mixes():
     kept = drawn(data.filter("id < 10"))
     assert len(kept) == 4000 and kept.max() == 9 and (kept % 2).mean() == pytest.approx(0.75, abs=0.01)
     first, second = (drawn(side) for side in data.split(0.25))
-    assert (len(first), len(second)) == (3000, 1000) and not set(first) & set(second)
+    assert len(first) == 3000 and len(set(first)) == 75 and second.tolist() == sorted(set(range(100)) - set(first))
+    odd = sum(row % 2 for row in set(first))
+    assert (first % 2).mean() == pytest.approx(3 * odd / (3 * odd + 75 - odd), abs=0.01)
     mixed = drawn(mix([data, {"id": [-1], "w": [0]}], [3, 1], rows=2000), shuffle=True)
     assert (mixed < 0).sum() == 500 and (mixed[mixed >= 0] % 2).mean() == pytest.approx(0.75, abs=0.02)
 

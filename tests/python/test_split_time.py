@@ -93,13 +93,14 @@ def test_a_cut_is_in_the_columns_zone():
     assert [len(data.split_time(cut)[0][0]["t"]) for cut in ("2024-01-01 12:00", "2024-01-01T12:00:00Z")] == [3, 12]
 
 
-def test_cuts_that_make_no_sense_are_refused_or_warned_of():
+def test_cuts_that_make_no_sense_are_refused():
     data = Dataset({"t": [1, 2, 3]}, order_by="t")
     for cuts, message in [((), "at least one"), ((3, 2), "later than"), ((1.0,), "share"), (("soon",), "a number")]:
         with pytest.raises(sheaf.SheafError, match=message):
             data.split_time(*cuts)
-    with pytest.warns(sheaf.SheafWarning, match="has no time step"):
-        assert len(data.split_time(9)[1]) == 0
+    for cut, part in [(9, 1), (1, 0)]:
+        with pytest.raises(ValueError, match=rf"split_time\({cut}\)\[{part}\] has no time step"):
+            len(data.split_time(cut)[part])
 
 
 @pytest.mark.parametrize("memory", ["2GiB", "16KiB"])

@@ -68,11 +68,16 @@ def test_quantiles_of_many_are_near_their_rank_however_they_are_stored(is_sorted
     assert np.array_equal(sheaf.Dataset(in_pieces).stats(quantiles=shares)["x"]["quantiles"], found)
 
 
-def test_statistics_pooled_over_a_vector_warn():
+def test_statistics_pooled_over_a_vector_are_refused():
     state = pa.array([[0.0 + n, 100.0 + n, -50.0] for n in range(50)], pa.list_(pa.float32()))
     table = pa.table({"episode": np.arange(50) // 10, "state": state})
     for options in ({"group_by": "episode"}, {}):
-        with pytest.warns(sheaf.SheafWarning, match="column 'state'.*spec"):
+        with pytest.raises(
+            ValueError, match=r"column 'state'.*Spec\(\(3,\), 'float32'\).*Spec\(\(None,\), 'float32'\)"
+        ):
             sheaf.Dataset(table, **options).stats()
     declared = sheaf.Dataset(table, group_by="episode", spec={"state": sheaf.Spec((3,), "float32")})
     assert declared.stats()["state"]["mean"].tolist() == [24.5, 124.5, -50]
+    for options in ({"group_by": "episode"}, {}):
+        pooled = sheaf.Dataset(table, spec={"state": sheaf.Spec((None,), "float32")}, **options)
+        check(pooled.stats()["state"], state.flatten().to_numpy().astype(float))

@@ -1,4 +1,7 @@
-"""Random chains of steps under random loader options, against lists of dicts."""
+"""Random chains of steps under random loader options, against lists of dicts.
+
+The model's rows also hold their positions in the source, as `_source`, and at the last `scale`, as `_scaled`.
+"""
 
 import pickle
 import random
@@ -46,15 +49,27 @@ def joined(rng, data, rows):
     ]
 
 
+def standardized(rows, training):
+    """Fitted on the rows that `scale` was given and that reach `training`. It undoes any scale before it."""
+    values = {row["_scaled"]: row["x"] for row in training}.values()
+    mean, std = statistics.fmean(values), statistics.pstdev(values)
+    return [row | {"x": (row["x"] - mean) / std} for row in rows]
+
+
 def scaled(rng, data, rows):
-    mean, std = statistics.fmean(row["x"] for row in rows), statistics.pstdev(row["x"] for row in rows)
-    return data.scale("x"), [row | {"x": (row["x"] - mean) / std} for row in rows]
+    rows = [row | {"_scaled": at} for at, row in enumerate(rows)]
+    return data.scale("x"), standardized(rows, rows)
 
 
 def split(rng, data, rows):
     sides = data.number("at").split(0.3, rng.randrange(9), stratify=rng.choice([None, "item"]))
     first, second = (pa.table(side.select("at"))["at"].to_pylist() for side in sides)
-    assert sorted(first + second) == list(range(len(rows))) and len(second) == int(0.3 * len(rows) + 0.5)
+    assert sorted(first + second) == list(range(len(rows)))
+    trained, held_out = ({rows[at]["_source"] for at in side} for side in (first, second))
+    assert not trained & held_out and len(held_out) == int(0.3 * len(trained | held_out) + 0.5)
+    if "_scaled" in rows[0]:
+        rows = standardized(rows, [rows[at] for at in first])
+    assert_close(sides[1][:]["x"], [rows[at]["x"] for at in second])
     return sides[0].drop("at"), [rows[at] for at in first]
 
 
@@ -90,7 +105,8 @@ def assert_close(found, expected):
 def check_rows(batch, rows):
     for slot, at in enumerate(batch["index"]):
         for name, value in rows[at].items():
-            assert_close(batch[name][slot][: len(value)] if isinstance(value, list) else batch[name][slot], value)
+            if not name.startswith("_"):
+                assert_close(batch[name][slot][: len(value)] if isinstance(value, list) else batch[name][slot], value)
     return batch["index"].tolist()
 
 
@@ -119,6 +135,7 @@ def test_a_chain_equals_the_model(tmp_path, seed):
     for part, own in enumerate((rows[:30], rows[30:])):
         pq.write_table(pa.Table.from_pylist(own), tmp_path / f"{part}.parquet", row_group_size=rng.choice([7, 100]))
     data = Dataset(tmp_path, cache=rng.choice([None, tmp_path / "_cache"]))
+    rows = [row | {"_source": at} for at, row in enumerate(rows)]
     for step in rng.choices([filtered, taken, numbered, mapped, joined, scaled, split, doubled], k=rng.randint(1, 5)):
         data, rows = step(rng, data, rows)
     options = {"shuffle": rng.random() < 0.7, "seed": seed, "row_index": "index", "tail": "keep", "memory": "2GiB"}

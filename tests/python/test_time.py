@@ -104,12 +104,17 @@ def test_duplicates_are_merged_as_pandas_does(rule, every):
 
 @pytest.mark.parametrize("memory", ["2GiB", 250])
 @pytest.mark.parametrize("order", [range(6), [2, 0, 3, 5, 1, 4]], ids=["interleaved", "sorted"])
-def test_duplicates_are_kept_with_one_warning_that_counts_them(order, memory):
+def test_duplicates_are_kept_but_windows_need_a_rule_for_them(order, memory):
     table = pa.table(REPEATS).take(list(order)).drop(["word"])
-    with pytest.warns(sheaf.SheafWarning, match="3 time steps have the time") as caught:
-        loader = sheaf.Loader(Dataset(table, group_by="k", order_by="t"), 1, memory=memory)
-        assert [len(batch["t"][0]) for _ in range(2) for batch in loader] == [4, 2] * 2
-    assert len(caught) == 1
+    data, windows = Dataset(table, group_by="k", order_by="t"), sheaf.Windows({"t": [0]})
+    loader = sheaf.Loader(data, 1, memory=memory)
+    assert [batch["t"][0].tolist() for _ in range(2) for batch in loader] == [[0, 3, 3, 3], [0, 0]] * 2
+    with pytest.raises(ValueError, match=r"column 't'.*two rows at t=3; .*duplicates='keep'"):
+        next(iter(sheaf.Loader(data, 1, windows=windows, memory=memory)))
+    steps = sheaf.Loader(
+        Dataset(table, group_by="k", order_by="t", duplicates="keep"), 1, windows=windows, memory=memory
+    )
+    assert [batch["t"].item() for batch in steps] == [0, 3, 3, 3, 0, 0]
     kept = Dataset(table, group_by="k", order_by="t", every=1, duplicates="keep")
     assert pa.table(kept)["t"].to_pylist() == [[0, 1, 2, 3, 3, 3], [0, 0]]
 
@@ -160,11 +165,20 @@ def test_steps_that_were_put_in_are_masked_after_stacking():
     assert data[0]["x_mask"].tolist() == [True, False, True]
 
 
-def test_filling_the_appended_time_steps_warns():
-    series = sheaf.Dataset({"t": [0, 1, 2], "a": [1.0, 2.0, 4.0], "b": [3.0, 1.0, 0.0]}, order_by="t", every=1)
-    series.scale("a", fill=0).extend(2).join({"t": range(5), "c": [0.5, None, 1, 2, 3]}, on="t").scale("c", fill=0)
-    with pytest.warns(sheaf.SheafWarning, match="'x'.*scale before extend"):
-        series.extend(2).stack("x", ["a", "b"]).scale("x", fill=0)
+def test_the_appended_time_steps_are_not_filled():
+    a, b, c = [1.0, None, 4.0], [3.0, 1.0, 0.0], [0.5, None, 1, 2, None]
+    series = sheaf.Dataset({"t": [0, 1, 2], "a": a, "b": b}, order_by="t", every=1)
+
+    def filled(values):
+        values = pd.Series(values, dtype=float)
+        return ((values - values.mean()) / values.std(ddof=0)).fillna(0).tolist()
+
+    for data in (series.scale("a", fill=0).extend(2), series.extend(2).scale("a", fill=0)):
+        (row,) = pa.table(data.join({"t": range(5), "c": c}, on="t").scale("c", fill=0)).to_pylist()
+        assert row["a"] == pytest.approx([*filled(a), None, None]) and row["c"] == pytest.approx(filled(c))
+    row = series.extend(2).stack("x", ["a", "b"]).scale("x", fill=0)[0]
+    assert row["x_mask"].tolist() == [True, True, True, False, False]
+    np.testing.assert_allclose(row["x"][:3].T, [filled(a), filled(b)], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,11 @@ def test_auto_covers_the_rows_kept_and_can_be_given_to_other_data():
     assert pa.table(train).to_pydict() == {"n": [0, 2], "tags": [[3, 1], [2, 3]], "id": [1, 0]}
     tags = pickle.loads(pickle.dumps(train.vocabulary["tags"]))
     assert pa.table(Dataset(columns, where="n = 1", vocabulary={"tags": tags}))["tags"].to_pylist() == [[1]]
-    assert all(side.vocabulary == train.vocabulary for side in train.split(0.5))
+
+    # Only the one with an unknown code is fitted on the training part.
+    first, second = train.split(0.5)
+    seen = sorted(filter(None, columns["tags"][first[0]["n"]]))
+    assert first.vocabulary == second.vocabulary == {"tags": Vocabulary(seen, reserved=2, unknown=1), "id": [7, 2**63]}
 
 
 def test_a_struct_covers_its_text_and_integers():
@@ -57,7 +61,7 @@ def test_an_unknown_value_is_named_at_its_own_row(tmp_path):
 @pytest.mark.parametrize(
     ("vocabulary", "kind", "message"),
     [
-        ({"f": "auto"}, TypeError, "for text or integers"),
+        ({"d": "auto"}, TypeError, "for text or integers"),
         ({"s": [1]}, TypeError, "column 's'.*has 1, but"),
         ({"s": ["a", "a"]}, ValueError, "twice"),
         ({"s": {"a", "b"}}, TypeError, "in the order of their codes"),
@@ -68,8 +72,15 @@ def test_an_unknown_value_is_named_at_its_own_row(tmp_path):
 )
 def test_bad_vocabularies_are_refused_on_opening(vocabulary, kind, message):
     with pytest.raises(kind, match=message) as raised:
-        Dataset({"s": ["a"], "f": [0.5]}, vocabulary=vocabulary)
+        Dataset({"s": ["a"], "d": np.array(["2024-01-01"], "datetime64[D]")}, vocabulary=vocabulary)
     assert isinstance(raised.value, sheaf.SheafError)
+
+
+def test_floats_have_codes_only_if_they_are_whole():
+    whole = Dataset({"f": [7.0, None, 2.0]}, vocabulary={"f": "auto"})
+    assert whole.vocabulary == {"f": [2, 7]} and pa.table(whole)["f"].to_pylist() == [1, None, 0]
+    with pytest.raises(sheaf.errors.SheafTypeError, match=r"column 'f', row 1: .*for text or integers.*0\.5"):
+        Dataset({"f": [7.0, 0.5]}, vocabulary={"f": "auto"})[:]
 
 
 def test_the_most_frequent_values_are_kept_and_the_others_are_hashed():
@@ -113,10 +124,10 @@ def test_vocabularies_stay_through_steps():
     assert Dataset(data, vocabulary=data.vocabulary)[:]["c1"].tolist() == [1, 0]
 
 
-def test_a_filter_on_codes_says_so():
+def test_a_filter_compares_the_values_of_codes():
     data = sheaf.Dataset({"grade": [1, 2, 2], "sex": ["f", "m", "m"]}, vocabulary={"*": "auto"})
-    with pytest.warns(sheaf.SheafWarning, match=r"'grade'.*codes.*where="):
-        assert len(data.filter("grade = 1")) == 2
-    with pytest.raises((TypeError, ValueError), match="codes of a vocabulary"):
-        data.filter("sex = 'm'")
-    assert len(data.filter("sex = 0")) == 1
+    for condition in ("grade = 1", "sex = 'f'", "sex = 0"):
+        assert pa.table(data.filter(condition)).to_pydict() == {"grade": [0], "sex": [0]}
+    assert pa.table(data.filter("grade = 2 AND sex = 'm'")).to_pydict() == {"grade": [1, 1], "sex": [1, 1]}
+    with pytest.raises(ValueError, match=r"'grade'.*codes of a vocabulary.*where="):
+        Dataset({"grade": [1, 2]}, vocabulary={"grade": Vocabulary([1], reserved=1, unknown=0)}).filter("grade = 2")
