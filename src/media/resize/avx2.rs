@@ -10,23 +10,31 @@ pub(super) const BYTES: usize = 32;
 /// Blends the rows from `first` on into all of `out`, which has at least [`BYTES`].
 #[target_feature(enable = "avx2")]
 pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &mut [u8]) {
-    let (zero, mut next) = (_mm256_setzero_si256(), 0);
+    assert!(out.len() >= BYTES);
+    let source = &rows.bytes[first * rows.stride..][..(weights.len() - 1) * rows.stride + out.len()];
+    let (pairs, odd) = weights.as_chunks::<2>();
+    let zero = _mm256_setzero_si256();
+    let mut next = 0;
     while next < out.len() {
         // The last stretch overlaps the one before it.
         let at = next.min(out.len() - BYTES);
         let mut sums = [_mm256_set1_epi32(HALF); 4];
-        for (pair, weights) in weights.chunks(2).enumerate() {
-            let upper = (first + 2 * pair) * rows.stride + at;
-            let (lower, both) = match *weights {
-                [one, other] => (upper + rows.stride, pair_of(one, other)),
-                _ => (upper, pair_of(weights[0], 0)),
-            };
-            let (upper, lower) = (load(&rows.bytes[upper..]), load(&rows.bytes[lower..]));
+        let mut add = |upper: usize, lower: usize, both: __m256i| {
+            // SAFETY: the source has as many bytes as `out` in the row of each weight.
+            let row = |row: usize| unsafe { _mm256_loadu_si256(source.as_ptr().add(row * rows.stride + at).cast()) };
+            let (upper, lower) = (row(upper), row(lower));
             let (left, right) = (_mm256_unpacklo_epi8(upper, lower), _mm256_unpackhi_epi8(upper, lower));
             sums[0] = weighted(sums[0], _mm256_unpacklo_epi8(left, zero), both);
             sums[1] = weighted(sums[1], _mm256_unpackhi_epi8(left, zero), both);
             sums[2] = weighted(sums[2], _mm256_unpacklo_epi8(right, zero), both);
             sums[3] = weighted(sums[3], _mm256_unpackhi_epi8(right, zero), both);
+        };
+        for (pair, both) in pairs.iter().enumerate() {
+            // SAFETY: two weights have 4 bytes.
+            add(2 * pair, 2 * pair + 1, _mm256_set1_epi32(unsafe { both.as_ptr().cast::<i32>().read_unaligned() }));
+        }
+        if let [last] = *odd {
+            add(weights.len() - 1, weights.len() - 1, _mm256_set1_epi32(last.into()));
         }
         // SAFETY: the slice has 32 bytes.
         unsafe { _mm256_storeu_si256(out[at..at + BYTES].as_mut_ptr().cast(), levels(sums)) };
@@ -147,12 +155,6 @@ const fn gathered(channels: usize) -> [u8; BYTES] {
 fn load(bytes: &[u8]) -> __m256i {
     // SAFETY: the slice has 32 bytes.
     unsafe { _mm256_loadu_si256(bytes[..BYTES].as_ptr().cast()) }
-}
-
-#[inline]
-#[target_feature(enable = "avx2")]
-fn pair_of(one: i16, other: i16) -> __m256i {
-    _mm256_set1_epi32(i32::from(other) << 16 | i32::from(one))
 }
 
 #[inline]

@@ -24,6 +24,8 @@ pub(super) struct ResizeFilter {
     /// See `avx2::blend_grey`.
     #[cfg(target_arch = "x86_64")]
     pub grey_shuffles: std::cell::OnceCell<Option<Vec<[u64; GROUP]>>>,
+    /// Whether each line of the result is that line of the source.
+    pub is_unchanged: bool,
     taps: usize,
     len: usize,
 }
@@ -67,6 +69,7 @@ impl ResizeFilter {
             *reach = (first, count);
         }
         Self {
+            is_unchanged: (span.start, span.step, lines) == (0.0, 1.0, len),
             reaches,
             weights,
             #[cfg(target_arch = "x86_64")]
@@ -76,8 +79,8 @@ impl ResizeFilter {
         }
     }
 
-    pub fn unchanged(lines: usize) -> Self {
-        Self::new(AxisRange { start: 0.0, len: lines as f64, step: 1.0 }, lines, lines)
+    pub fn unchanged(lines: usize) -> Rc<Self> {
+        Self::cached(AxisRange { start: 0.0, len: lines as f64, step: 1.0 }, lines, lines)
     }
 
     /// The lines of the result.

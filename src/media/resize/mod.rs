@@ -10,6 +10,7 @@ use self::filter::ResizeFilter;
 use super::geometry::{Rect, Size, Viewport};
 use super::pixels::{Pixels, Sample};
 use crate::error::Result;
+use crate::memory::with_best_instructions;
 
 /// The bytes that vector instructions may read and write past the end of a line.
 const SLACK: usize = 16;
@@ -45,15 +46,31 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
 
 /// Colours count by their opacity. Dividing by it again magnifies any rounding, so that is done in Pillow's order.
 fn filtered_by_opacity(mut pixels: Pixels, down: &ResizeFilter, across: &ResizeFilter) -> Result<Pixels> {
-    for [colours @ .., opacity] in pixels.bytes.as_chunks_mut::<4>().0 {
-        *colours = colours.map(|colour| ((u16::from(colour) * u16::from(*opacity) + 127) / 255) as u8);
-    }
+    map_colours(&mut pixels, |colour, opacity| (colour * opacity + 127) / 255);
     pixels = filtered::<4>(&pixels, pixels.size.into(), &ResizeFilter::unchanged(pixels.size.height), across)?;
     pixels = filtered::<4>(&pixels, pixels.size.into(), down, &ResizeFilter::unchanged(pixels.size.width))?;
-    for [colours @ .., opacity] in pixels.bytes.as_chunks_mut::<4>().0.iter_mut().filter(|pixel| pixel[3] > 0) {
-        *colours = colours.map(|colour| (u16::from(colour) * 255 / u16::from(*opacity)).min(255) as u8);
-    }
+    map_colours(&mut pixels, |colour, opacity| {
+        // Floats divide in vectors, and no quotient of such small numbers is rounded up to a whole one.
+        let quotient = f32::from(colour * 255) / f32::from(if opacity == 0 { 255 } else { opacity });
+        // SAFETY: it lies from 0 to 255 * 255.
+        unsafe { quotient.to_int_unchecked::<i32>() }.min(255) as u16
+    });
     Ok(pixels)
+}
+
+/// Replaces each colour of RGBA by what `change` makes of it and its opacity. It compiles to vector instructions.
+#[inline(always)]
+fn map_colours(pixels: &mut Pixels, change: impl Fn(u16, u16) -> u16) {
+    with_best_instructions(
+        #[inline(always)]
+        || {
+            for pixel in pixels.bytes.as_chunks_mut::<4>().0 {
+                let all = u32::from_le_bytes(*pixel);
+                let changed = |shift: u32| u32::from(change((all >> shift & 0xff) as u16, (all >> 24) as u16)) << shift;
+                *pixel = (changed(0) | changed(8) | changed(16) | (all & 0xff00_0000)).to_le_bytes();
+            }
+        },
+    );
 }
 
 /// Makes two rows at a time: each is blended from the rows above and below it, and then along itself.
@@ -75,15 +92,20 @@ fn filtered<const CHANNELS: usize>(
             let (first, weights) = down.blend(row);
             blend_rows(rows, first, weights, &mut long[..seen.size.width * CHANNELS]);
         }
-        blend_along::<CHANNELS>(&long, across, &mut short);
-        for (row, short) in pair.chunks_exact_mut(row_bytes).zip(&short) {
-            row.copy_from_slice(&short[..row_bytes]);
+        if !across.is_unchanged {
+            blend_along::<CHANNELS>(&long, across, &mut short);
+        }
+        for (row, line) in pair.chunks_exact_mut(row_bytes).zip(if across.is_unchanged { &long } else { &short }) {
+            row.copy_from_slice(&line[..row_bytes]);
         }
     }
     Ok(to)
 }
 
 fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &mut [u8]) {
+    if weights.len() == 1 {
+        return out.copy_from_slice(&rows.bytes[first * rows.stride..][..out.len()]);
+    }
     #[cfg(target_arch = "x86_64")]
     if crate::memory::has_avx2() && out.len() >= avx2::BYTES {
         // SAFETY: the processor has these instructions.
