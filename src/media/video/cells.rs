@@ -61,9 +61,10 @@ impl Videos {
         deliver: Deliver<'_>,
     ) -> Duration {
         let open = self.in_this_process();
+        let mut jobs = plan(open, cells, root, deliver);
+        let kept = kept.filter(|_| image.resize.is_some() || !is_in_order(&jobs, cells.len()));
         let work = Work { decoders: &open.decoders, image, kept, spent: &open.spent, claims: &open.claims, deliver };
         let nanoseconds = AtomicU64::new(0);
-        let mut jobs = plan(open, cells, root, deliver);
         for wave in jobs.chunks_mut(if root.is_remote() { REQUESTS } else { usize::MAX }) {
             if root.is_remote() {
                 overlapping(root, || wave.par_iter_mut().with_max_len(1).for_each(|job| work.fetch(job)));
@@ -80,6 +81,19 @@ impl Videos {
         }
         Duration::from_nanos(nanoseconds.into_inner())
     }
+}
+
+/// Whether most of a batch's cells want a frame soon after that of the cell before.
+///
+/// A decoder then goes on where it stopped, which costs less than fresh memory for frames of full size.
+fn is_in_order(jobs: &[GroupJob], cells: usize) -> bool {
+    const NEAR_FRAMES: u32 = 8;
+    let following = |job: &GroupJob| {
+        let wanted = job.cells_by_frame.iter().map(|(&frame, cells)| (frame, cells[0]));
+        let pairs = wanted.clone().zip(wanted.skip(1));
+        pairs.filter(|(one, next)| next.0 - one.0 <= NEAR_FRAMES && next.1 == one.1 + 1).count()
+    };
+    4 * jobs.iter().map(following).sum::<usize>() >= 3 * cells
 }
 
 /// Runs the parallel iterators of `read` on threads enough to hide a remote store's delay.
