@@ -76,7 +76,10 @@ def test_numbers_of_every_length_are_those_that_python_reads(tmp_path):
 
 
 def awkward_words(count):
-    rng, parts = random.Random(0), ['"', '""', ",", "\n", "\r\n", " ", "\\", "é", "{", "]", "|", "word", "x" * 70]
+    rng, parts = (
+        random.Random(0),
+        ['"', '""', ",", "\n", "\r\n", " ", "\\", "\\" * 3, "é", "{", "]", "|", "word", "x" * 70],
+    )
     return ["w" + "".join(rng.choices(parts, k=rng.randrange(6))) for _ in range(count)]
 
 

@@ -51,3 +51,10 @@ pub(super) fn bytes_at<const N: usize>(text: &[u8], at: usize) -> [u8; N] {
         None => padded(text, at),
     }
 }
+
+/// The bits from each opening quote up to its closing one, where the word may start `is_inside` a pair.
+#[inline(always)]
+pub(super) fn between_quotes(quotes: u64, is_inside: bool) -> u64 {
+    let parity = [1, 2, 4, 8, 16, 32].iter().fold(quotes, |parity, shift| parity ^ (parity << shift));
+    if is_inside { !parity } else { parity }
+}

@@ -7,7 +7,7 @@ use memchr::{memchr, memmem};
 
 use super::dialect::Dialect;
 use crate::source::formats::text::blocks::TextBlock;
-use crate::source::formats::text::marks::{WORD_BYTES, marks};
+use crate::source::formats::text::marks::{VECTOR_BYTES, WORD_BYTES, bytes_at, marks, vector_marks};
 
 /// Where the cells of a block's rows lie.
 pub struct Rows {
@@ -109,28 +109,28 @@ impl Rows {
     }
 
     /// Adds the cell whose quote starts `rest` of a row, and gives its end.
+    #[inline(always)]
     fn add_quoted(&mut self, text: &str, rest: Range<usize>, stops: &Stops) -> usize {
         let bytes = &text.as_bytes()[..rest.end];
-        let next_quote = |from: usize| memchr(b'"', &bytes[from..]).map_or(rest.end, |ahead| from + ahead);
-        let (start, mut has_doubled) = (rest.start + 1, false);
-        let mut closing = next_quote(start);
-        while bytes.get(closing + 1) == Some(&b'"') {
-            (closing, has_doubled) = (next_quote(closing + 2), true);
-        }
-        let after = rest.end.min(closing + 1);
-        let stop = stops.next_from(after).min(rest.end);
-        if !has_doubled && stop == after {
-            self.cells.push(start as u32..closing as u32);
-            return stop;
+        let start = rest.start + 1;
+        // Most cells are too short for a call of `memchr` to pay.
+        let quote = match vector_marks(&bytes_at(text.as_bytes(), start), |byte| byte == b'"') {
+            0 => memchr(b'"', &bytes[start..]).map_or(rest.end, |ahead| start + ahead),
+            near => rest.end.min(start + near.trailing_zeros() as usize),
+        };
+        let stop_after = |closing: usize| stops.next_from(rest.end.min(closing + 1)).min(rest.end);
+        if quote + 1 >= rest.end || stops.has(quote + 1) {
+            self.cells.push(start as u32..quote as u32);
+            return rest.end.min(quote + 1);
         }
         let first = text.len() + self.rewritten.len();
-        let mut from = start;
-        while from < closing {
-            let quote = next_quote(from);
-            self.rewritten.push_str(&text[from..closing.min(quote + 1)]);
-            from = quote + 2;
+        if self.rewritten.is_empty() {
+            self.rewritten.reserve(text.len() - start + VECTOR_BYTES);
         }
-        self.rewritten.push_str(&text[after..stop]);
+        self.rewritten.push_str(&text[start..quote]);
+        let closing = append_unquoted(&text[..rest.end], quote, &mut self.rewritten);
+        let stop = stop_after(closing);
+        self.rewritten.push_str(&text[rest.end.min(closing + 1)..stop]);
         self.cells.push(first as u32..(text.len() + self.rewritten.len()) as u32);
         stop
     }
@@ -192,6 +192,32 @@ impl Rows {
             }
         }
     }
+}
+
+/// Appends `text` from the `quote` on, with one quote for two, and gives the place of the first single one or the end.
+fn append_unquoted(text: &str, mut quote: usize, out: &mut String) -> usize {
+    let text = text.as_bytes();
+    // SAFETY: what is left in it are pieces of a `str` that were cut at quotes.
+    let out = unsafe { out.as_mut_vec() };
+    while text.get(quote + 1) == Some(&b'"') {
+        out.push(b'"');
+        quote += 2;
+        while let Some(vector) = text[quote..].first_chunk() {
+            out.extend_from_slice(vector);
+            let len = vector_marks(vector, |byte| byte == b'"').trailing_zeros() as usize;
+            if len < VECTOR_BYTES {
+                out.truncate(out.len() - VECTOR_BYTES + len);
+                quote += len;
+                break;
+            }
+            quote += VECTOR_BYTES;
+        }
+        while let Some(&byte) = text.get(quote).filter(|&&byte| byte != b'"') {
+            out.push(byte);
+            quote += 1;
+        }
+    }
+    quote
 }
 
 pub(super) fn line_breaks(cell: &str) -> u64 {
@@ -267,6 +293,11 @@ impl Stops {
             start = stop + 1;
             word &= word - 1;
         }
+    }
+
+    #[inline(always)]
+    fn has(&self, at: usize) -> bool {
+        self.0[at / WORD_BYTES] >> (at % WORD_BYTES) & 1 == 1
     }
 
     /// The first at or after `at`, or a place past the text.

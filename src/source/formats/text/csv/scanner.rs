@@ -5,6 +5,7 @@ use memchr::memchr3;
 use super::dialect::Dialect;
 use crate::error::{Result, bail};
 use crate::source::formats::text::blocks::Scanner;
+use crate::source::formats::text::marks::{WORD_BYTES, between_quotes, marks};
 use crate::source::request::text_options::CsvOptions;
 
 const MAX_CELLS: usize = 1 << 20;
@@ -38,6 +39,52 @@ impl CsvScanner {
     pub fn new(dialect: Dialect, options: &CsvOptions) -> Self {
         let hint = format!("if quotes are plain text in this file, pass {}", options.suggest("no_quotes"));
         Self { dialect, hint, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
+    }
+
+    /// Passes over the start of `bytes` up to a line break, or as far as its quotes are in order, and says how far that is.
+    fn pass(&mut self, bytes: &[u8]) -> usize {
+        let Dialect { quotes, is_padded, is_aligned, separator, .. } = self.dialect;
+        let is_usual = quotes && !is_padded && !is_aligned && separator != b'"';
+        let mut passed = 0;
+        if is_usual && self.state != State::Trailing && !matches!(self.last, b'\n' | b'\r') {
+            while let Some(len) = bytes[passed..].first_chunk().and_then(|word| self.pass_word(word)) {
+                passed += len;
+                if len < WORD_BYTES {
+                    return passed;
+                }
+            }
+        }
+        passed + self.pass_ordinary(&bytes[passed..])
+    }
+
+    /// As [`Self::pass`], with a bit for each byte. None if a quote is out of place, or the row has very many cells.
+    #[inline(always)]
+    fn pass_word(&mut self, word: &[u8; WORD_BYTES]) -> Option<usize> {
+        let separator = self.dialect.separator;
+        let len = marks(word, |byte| (byte == b'\n') | (byte == b'\r')).trailing_zeros();
+        let Some(last) = len.checked_sub(1) else { return Some(0) };
+        let within = u64::MAX >> (63 - last);
+        let quotes = marks(word, |byte| byte == b'"') & within;
+        if quotes == 0 && len < u64::BITS && matches!(self.state, State::CellStart | State::Plain) {
+            // The row ends here, so its cells need no counting.
+            return Some(len as usize);
+        }
+        let quoted = between_quotes(quotes, self.state == State::Quoted);
+        let separators = marks(word, |byte| byte == separator) & within & !quoted;
+        let opening = quotes & quoted;
+        let closing = quotes & !quoted;
+        let cell_starts = separators << 1 | u64::from(self.state == State::CellStart);
+        let after_closing = closing << 1 | u64::from(self.state == State::Closed);
+        let misplaced = (opening & !(cell_starts | after_closing)) | (after_closing & within & !(quotes | separators));
+        if misplaced != 0 || self.cells + WORD_BYTES >= MAX_CELLS {
+            return None;
+        }
+        self.cells += separators.count_ones() as usize;
+        self.quote_line = if opening & cell_starts == 0 { self.quote_line } else { self.line };
+        self.last = word[last as usize];
+        let state = (quoted >> last & 1) | (closing >> last & 1) << 1 | (3 * (separators >> last & 1));
+        self.state = [State::Plain, State::Quoted, State::Closed, State::CellStart][state as usize];
+        Some(len as usize)
     }
 
     /// Passes over the start of `bytes` up to a quote or a line break, and says how far that is.
@@ -98,7 +145,7 @@ impl Scanner for CsvScanner {
                 (State::CellStart | State::Plain, _) => State::Plain,
             };
             self.is_blank = false;
-            at += self.pass_ordinary(&bytes[at..]);
+            at += self.pass(&bytes[at..]);
         }
         Ok(None)
     }

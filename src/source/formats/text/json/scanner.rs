@@ -3,7 +3,7 @@
 use crate::error::{Result, bail};
 use crate::limits::MAX_DEPTH;
 use crate::source::formats::text::blocks::Scanner;
-use crate::source::formats::text::marks::{WORD_BYTES, marks};
+use crate::source::formats::text::marks::{WORD_BYTES, between_quotes, marks};
 use crate::source::schema::normal::too_deep;
 
 #[derive(Clone, Default)]
@@ -15,6 +15,7 @@ pub(super) struct JsonScanner {
     /// Whether an outermost array is one value, since it holds no objects.
     is_array_whole: bool,
     in_string: bool,
+    /// Whether a backslash escapes the first byte of the next word.
     escaped: bool,
     /// The line on which the current object began.
     first_line: u64,
@@ -25,20 +26,25 @@ pub(super) struct JsonScanner {
 impl Scanner for JsonScanner {
     fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>> {
         for (index, word) in bytes.chunks(WORD_BYTES).enumerate() {
-            let (quotes, stops) = (marks(word, |byte| byte == b'"'), marks(word, is_stop));
+            let (escaped, escapes_next) = escapes(marks(word, |byte| byte == b'\\'), self.escaped);
+            let in_strings = between_quotes(marks(word, |byte| byte == b'"') & !escaped, self.in_string);
+            let brackets = marks(word, |byte| (byte | 0x20 == b'{') | (byte | 0x20 == b'}'));
+            let stops = marks(word, |byte| byte == b'\n') | (brackets & !in_strings);
             let mut at = 0;
             while at < word.len() {
                 let run = ((stops >> at).trailing_zeros() as usize).min(word.len() - at);
-                if run > 0 && self.depth > 0 && !self.escaped {
-                    self.pass(&word[at..at + run], (quotes >> at << (WORD_BYTES - run)).count_ones());
+                if run > 0 && self.depth > 0 {
+                    self.pass(&word[at..at + run], in_strings >> (at + run - 1) & 1 == 1);
                     at += run;
                     continue;
                 }
                 at += 1;
                 if self.step(word[at - 1])? {
+                    self.escaped = false;
                     return Ok(Some(index * WORD_BYTES + at));
                 }
             }
+            self.escaped = if word.len() < WORD_BYTES { escaped >> word.len() & 1 == 1 } else { escapes_next };
         }
         Ok(None)
     }
@@ -56,10 +62,15 @@ impl Scanner for JsonScanner {
     }
 }
 
-/// Whether a byte within an object needs a look of its own: a line break, a bracket or a backslash. So does `|`,
-/// which lies among them.
-fn is_stop(byte: u8) -> bool {
-    (byte == b'\n') | matches!(byte | 0x20, b'{'..=b'}')
+/// The bytes that `backslashes` escape, and whether the next word's first is one. This is simdjson's method.
+#[inline(always)]
+fn escapes(backslashes: u64, is_first_escaped: bool) -> (u64, bool) {
+    const EVEN: u64 = u64::MAX / 3;
+    let backslashes = backslashes & !u64::from(is_first_escaped);
+    let after_backslashes = backslashes << 1 | u64::from(is_first_escaped);
+    // The carry clears each run of backslashes that starts at an odd place.
+    let (even_runs, carry) = (backslashes & !EVEN & !after_backslashes).overflowing_add(backslashes);
+    ((EVEN ^ (even_runs << 1)) & after_backslashes, carry)
 }
 
 impl JsonScanner {
@@ -67,27 +78,19 @@ impl JsonScanner {
         Self { is_array_whole, ..Self::default() }
     }
 
-    /// Passes over bytes within an object, none of which is a stop, and of which so many are `quotes`.
-    fn pass(&mut self, bytes: &[u8], quotes: u32) {
-        self.in_string ^= quotes % 2 == 1;
+    /// Passes over bytes within an object that hold no line break, and no bracket outside a string.
+    #[inline(always)]
+    fn pass(&mut self, bytes: &[u8], ends_in_string: bool) {
+        self.in_string = ends_in_string;
         let last = bytes.iter().rfind(|byte| !matches!(byte, b' ' | b'\t' | b'\r'));
         self.last = if self.in_string { b'"' } else { *last.unwrap_or(&self.last) };
     }
 
-    /// Takes one byte, and says whether it ends a top-level object.
+    /// Takes a line break, a bracket or a byte between objects, and says whether it ends a top-level object.
     #[inline(always)]
     fn step(&mut self, byte: u8) -> Result<bool> {
         if self.in_string {
-            match byte {
-                b'\n' => {
-                    bail!(Damaged, "line {} is cut short or is not valid JSON: a string is not closed", self.line())
-                }
-                _ if self.escaped => self.escaped = false,
-                b'\\' => self.escaped = true,
-                b'"' => self.in_string = false,
-                _ => {}
-            }
-            return Ok(false);
+            bail!(Damaged, "line {} is cut short or is not valid JSON: a string is not closed", self.line());
         }
         match (byte, self.depth) {
             (b'\n', _) => self.breaks += 1,
@@ -106,12 +109,11 @@ impl JsonScanner {
                 byte.escape_ascii()
             ),
             (b'{' | b'[', _) => self.open(byte)?,
-            (b'}' | b']', 1) => {
+            (_, 1) => {
                 self.depth = 0;
                 return Ok(true);
             }
-            (b'}' | b']', _) => (self.depth, self.last) = (self.depth - 1, byte),
-            _ => (self.in_string, self.last) = (byte == b'"', byte),
+            _ => (self.depth, self.last) = (self.depth - 1, byte),
         }
         Ok(false)
     }
