@@ -6,7 +6,7 @@ use arrow_array::{Array, RecordBatch};
 
 use super::Dataset;
 use super::nested::{ListLevel, descend, leaf_paths};
-use super::scan::{count_rows, portions, scan};
+use super::scan::{count_rows, portions, scan_as};
 use crate::column::Names;
 use crate::error::Result;
 use crate::memory::Threads;
@@ -120,7 +120,7 @@ impl Dataset {
                 leaves.iter_mut().zip(found).for_each(|(total, more)| total.add(more));
                 Ok(())
             };
-            scan(&*table, schema, &portions(&*table, schema)?, measure, add)?;
+            scan_as(&*table, schema, true, &portions(&*table, schema)?, measure, add)?;
             Ok(Profile { bytes: total_bytes(&table.sections(schema)), leaves })
         })
     }

@@ -109,8 +109,20 @@ pub(crate) fn copy_array<A: Original>(
         }
         number => buffers.push(copy.values(0, number.primitive_width().unwrap_or(0))?),
     }
+    let is_text = match data_type {
+        DataType::Utf8 => is_valid_text(typed::<i32>(&buffers[0]), &buffers[1]),
+        DataType::LargeUtf8 => is_valid_text(typed::<i64>(&buffers[0]), &buffers[1]),
+        _ => false,
+    };
     let builder = ArrayData::builder(data_type).len(rows.len()).offset(offset).nulls(array.nulls(rows, arena)?);
+    // SAFETY: text has an offset more than rows, which rise from 0 to its length, and a null bit for each row.
+    let builder = unsafe { builder.skip_validation(is_text) };
     catch_decoder_panic(|| builder.buffers(buffers).child_data(children).build().map_err(A::invalid))
+}
+
+/// Whether `bytes` are UTF-8, and `offsets` lie between its characters. Arrow's own check has no vector instructions.
+pub(crate) fn is_valid_text<O: OffsetSizeTrait>(offsets: &[O], bytes: &[u8]) -> bool {
+    simdutf8::basic::from_utf8(bytes).is_ok_and(|text| offsets.iter().all(|at| text.is_char_boundary(at.as_usize())))
 }
 
 /// The bits at `rows` of a buffer, from which `bytes` copies.

@@ -18,7 +18,7 @@ mod try_map;
 pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::{Block, SpareRoom};
 pub(crate) use budget::Budget;
-pub(crate) use copy::{Original, copy_array, copy_bits};
+pub(crate) use copy::{Original, copy_array, copy_bits, is_valid_text};
 pub(crate) use detach::{all_detached, detached};
 pub(crate) use headroom::{check_available, give_back_freed, reserve, zeros};
 pub(crate) use in_order::in_order;

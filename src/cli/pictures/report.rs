@@ -22,6 +22,8 @@ use crate::source::{Root, Table};
 /// Each path is a file to read, so only about this many of a column are.
 const SAMPLED_PATHS: usize = 512;
 const PATHS_AT_ONCE: usize = 32;
+/// A column is of pictures if one of so many rows has one.
+const FIRST_ROWS: u64 = 1 << 14;
 const SUFFIXES: [&str; 8] = [".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"];
 
 /// What `sheaf inspect` says of each column of pictures.
@@ -47,7 +49,8 @@ impl Report {
                 let wanted = prune(table.schema(), std::slice::from_ref(&names));
                 let all = portions(&*table, &wanted)?;
                 let count = |portions: &[Range<u64>], paths| PictureCensus::of(&*table, &names, portions, &root, paths);
-                if count(&all[..all.len().min(1)], PATHS_AT_ONCE)?.has_pictures {
+                let first = all.first().map(|rows| rows.start..rows.end.min(rows.start + FIRST_ROWS));
+                if count(first.as_slice(), PATHS_AT_ONCE)?.has_pictures {
                     columns.push((names.clone(), count(&all, SAMPLED_PATHS)?));
                 }
             }

@@ -8,11 +8,8 @@ mod literal;
 mod members;
 mod parse;
 
-use std::ops::Range;
-
-use arrow::buffer::BooleanBuffer;
 use arrow::compute::prep_null_mask_filter;
-use arrow_array::Array;
+use arrow_array::{Array, RecordBatch};
 use arrow_schema::SchemaRef;
 
 pub(super) use compare::{canonical, is_instant, nanoseconds_in};
@@ -22,7 +19,7 @@ pub(super) use parse::ParsedCondition;
 
 use super::Dataset;
 use super::nested::leaf_paths;
-use super::scan::{PORTION_BYTES, clipped, each_portion, locate, portions_where, with_ranges};
+use super::scan::{PORTION_BYTES, clipped, portions_where, scan_as, with_ranges};
 use super::selection::Selection;
 use crate::column::prune;
 use crate::error::Result;
@@ -56,31 +53,25 @@ impl RowFilter {
             }
         }
         let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
-        let evaluate = |rows: &Range<u64>| {
-            let mut first = rows.start;
-            let mut masks = Vec::new();
-            for chunk in table.read_encoded(std::slice::from_ref(rows), &self.wanted)? {
-                let met = condition.evaluate(&chunk).map_err(|error| locate(&*table, error, |row| first + row))?;
-                let met = if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met };
-                masks.push((first, met.into_parts().0));
-                first += chunk.num_rows() as u64;
-            }
-            Ok(masks)
+        let evaluate = |first, chunk: &RecordBatch| {
+            let met = condition.evaluate(chunk)?;
+            let met = if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met };
+            let (mask, _) = met.into_parts();
+            Ok((first, mask))
         };
-        let keep = |masks: Vec<(u64, BooleanBuffer)>| {
-            for (first, mask) in masks {
-                while let Some(rows) = certain.next_if(|rows| rows.start < first) {
-                    selection.push_all(rows);
-                }
-                selection.push(first, &mask);
+        let keep = |(first, mask)| {
+            while let Some(rows) = certain.next_if(|rows| rows.start < first) {
+                selection.push_all(rows);
             }
+            selection.push(first, &mask);
             Ok(())
         };
         if !in_doubt.is_empty() {
             let sized = table.sections_by(&self.wanted, Sizing::FOR_PORTIONS)?;
             let is_in_doubt: Vec<bool> =
                 with_ranges(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
-            each_portion(&portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]), evaluate, keep)?;
+            let portions = portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]);
+            scan_as(&*table, &self.wanted, true, &portions, evaluate, keep)?;
         }
         for rows in certain {
             selection.push_all(rows);

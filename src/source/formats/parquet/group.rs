@@ -66,8 +66,9 @@ impl<'a> GroupReader<'a> {
         Ok(Self { source, group, tables, schema: Arc::new(Schema::new(fields_of(&nodes))), nodes, leaves })
     }
 
-    /// Makes it read top-level text that has a dictionary as a dictionary array.
-    pub fn keeping_dictionaries(mut self) -> Self {
+    /// Makes it read for a pass: numbers into recycled memory, and top-level text with its dictionary.
+    pub fn encoded(mut self) -> Self {
+        self.leaves.iter_mut().for_each(|leaf| leaf.1.is_transient = true);
         let mut fields = self.schema.fields().to_vec();
         for (node, field) in self.nodes.iter().zip(&mut fields).filter(|(node, _)| node.field.data_type().is_string()) {
             let leaf = self.leaves.iter_mut().find(|leaf| leaf.0 == node.column).expect("every node has its leaf");

@@ -189,7 +189,7 @@ impl Part for ParquetFile {
         arena: &Arena,
     ) -> Result<Vec<RecordBatch>> {
         let source = OpenFile::open(&*self.blob)?;
-        let chunks = self.group_reader(&source, section, wanted)?.keeping_dictionaries().read(rows, arena);
+        let chunks = self.group_reader(&source, section, wanted)?.encoded().read(rows, arena);
         self.blob.check_unchanged().and(chunks)
     }
 

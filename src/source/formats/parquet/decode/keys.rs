@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow_array::{ArrayRef, DictionaryArray, UInt32Array};
 use parquet::basic::Encoding;
 
@@ -11,7 +11,7 @@ use super::indices::Indices;
 use super::kernels;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
-use crate::memory::reserve;
+use crate::memory::{Block, typed_mut};
 use crate::source::formats::parquet::errors::damaged;
 use crate::source::formats::parquet::page::PageBody;
 
@@ -21,12 +21,21 @@ pub struct Keys<'a> {
     entry_count: u32,
     /// The key of each entry of the file's dictionary.
     dictionary: Vec<u32>,
-    keys: Vec<u32>,
+    keys: Block,
+    len: usize,
 }
 
 impl<'a> Keys<'a> {
-    pub fn new(entries: Box<dyn ValueDecoder + 'a>) -> Self {
-        Self { entries, entry_count: 0, dictionary: Vec::new(), keys: Vec::new() }
+    pub fn new(entries: Box<dyn ValueDecoder + 'a>, rows: usize) -> Result<Self> {
+        let keys = Block::recycled(rows * size_of::<u32>())?;
+        Ok(Self { entries, entry_count: 0, dictionary: Vec::new(), keys, len: 0 })
+    }
+
+    /// The place of the next `count` keys.
+    fn next_keys(&mut self, count: usize) -> Result<Range<usize>> {
+        self.len += count;
+        let fits = self.len * size_of::<u32>() <= self.keys.len();
+        fits.then(|| self.len - count..self.len).ok_or_else(|| damaged("the pages hold more values than they should"))
     }
 
     /// Adds the wanted values of a page as entries, and gives their keys.
@@ -50,33 +59,33 @@ impl ValueDecoder for Keys<'_> {
     }
 
     fn append(&mut self, page: ValuesPage) -> Result<()> {
-        reserve(&mut self.keys, page.wanted.iter().map(Range::len).sum())?;
         if !matches!(page.encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY) {
             let keys = self.add_entries(page)?;
-            self.keys.extend(keys);
+            let places = self.next_keys(keys.len())?;
+            typed_mut::<u32>(&mut self.keys)[places].iter_mut().zip(keys).for_each(|(place, key)| *place = key);
             return Ok(());
         }
         let mut indices = Indices::new(page.body)?;
         let mut passed = 0;
         for run in page.wanted {
             indices.skip(run.start - passed)?;
-            let start = self.keys.len();
-            self.keys.resize(start + run.len(), 0);
-            indices.read(&self.dictionary, &mut self.keys[start..])?;
+            let places = self.next_keys(run.len())?;
+            indices.read(&self.dictionary, &mut typed_mut(&mut self.keys)[places])?;
             passed = run.end;
         }
         Ok(())
     }
 
     fn finish(self: Box<Self>, slots: usize, nulls: Option<NullBuffer>) -> Result<Option<ArrayRef>> {
-        let Self { entries, entry_count, mut keys, .. } = *self;
+        let Self { entries, entry_count, mut keys, len, .. } = *self;
         let Some(entries) = entries.finish(entry_count as usize, None)? else { return Ok(None) };
-        assert_eq!(entries.len(), entry_count as usize);
+        let valid = slots - nulls.as_ref().map_or(0, NullBuffer::null_count);
+        assert_eq!((entries.len(), len), (entry_count as usize, valid));
         if let Some(nulls) = &nulls {
-            keys.resize(slots, 0);
-            kernels::spread(&mut keys, nulls.inner());
+            kernels::spread(&mut typed_mut::<u32>(&mut keys)[..slots], nulls.inner());
         }
+        let keys = UInt32Array::new(ScalarBuffer::new(keys.freeze(), 0, slots), nulls);
         // SAFETY: every key that is not null came from `add_entries`, and so is under `entry_count`.
-        Ok(Some(Arc::new(unsafe { DictionaryArray::new_unchecked(UInt32Array::new(keys.into(), nulls), entries) })))
+        Ok(Some(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, entries) })))
     }
 }

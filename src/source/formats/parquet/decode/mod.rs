@@ -67,7 +67,7 @@ pub fn decode<'a>(
         Some(numbers) => numbers,
         None if chunk.leaf.data_type == DataType::Boolean => Box::new(Booleans::new()),
         None => match strings::decoder(chunk) {
-            Some(strings) if chunk.keeps_dictionary => Box::new(Keys::new(strings)),
+            Some(strings) if chunk.keeps_dictionary => Box::new(Keys::new(strings, slots)?),
             Some(strings) => strings,
             None => Box::new(Stock::new(chunk)),
         },

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use arrow::array::{ArrayData, make_array};
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::ArrowNativeType;
 use arrow_array::ArrayRef;
 use arrow_schema::DataType;
@@ -42,6 +42,32 @@ pub fn decoder<'a>(
     }))
 }
 
+/// Memory for decoded values, all of which must be written.
+enum Output {
+    Lasting(Plot),
+    Recycled(Block),
+}
+
+impl Output {
+    fn new(chunk: &ColumnChunk, arena: &Arena, len: usize) -> Result<Self> {
+        if chunk.is_transient { Block::recycled(len).map(Self::Recycled) } else { arena.take(len).map(Self::Lasting) }
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Lasting(plot) => plot,
+            Self::Recycled(block) => block,
+        }
+    }
+
+    fn freeze(self, len: usize) -> Buffer {
+        match self {
+            Self::Lasting(plot) => plot.freeze(len),
+            Self::Recycled(block) => block.freeze().slice_with_length(0, len),
+        }
+    }
+}
+
 /// Values of the width of `T`. They are laid side by side, and moved apart for nulls at the end.
 struct Numbers<'a, T> {
     chunk: &'a ColumnChunk<'a>,
@@ -49,14 +75,14 @@ struct Numbers<'a, T> {
     /// The bytes of a value in the file.
     stored: usize,
     dictionary: Option<Block>,
-    out: Plot,
+    out: Output,
     len: usize,
     width: PhantomData<T>,
 }
 
 impl<'a, T: ArrowNativeType> Numbers<'a, T> {
     fn new(chunk: &'a ColumnChunk, stored: usize, slots: usize, arena: &'a Arena) -> Result<Self> {
-        let out = arena.take(slots * size_of::<T>())?;
+        let out = Output::new(chunk, arena, slots * size_of::<T>())?;
         Ok(Self { chunk, arena, stored, dictionary: None, out, len: 0, width: PhantomData })
     }
 
@@ -86,7 +112,7 @@ impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
         let ValuesPage { body, wanted, .. } = page;
         let bytes = |values: Range<usize>| values.start * size_of::<T>()..values.end * size_of::<T>();
         let count: usize = wanted.iter().map(Range::len).sum();
-        let out = self.out.get_mut(bytes(self.len..self.len + count));
+        let out = self.out.bytes().get_mut(bytes(self.len..self.len + count));
         let mut out = out.ok_or_else(|| damaged("the pages hold more values than they should"))?;
         self.len += count;
         // Each wanted run, as the values to pass before it and the bytes to fill.
@@ -120,13 +146,13 @@ impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
 
     fn finish(mut self: Box<Self>, slots: usize, nulls: Option<NullBuffer>) -> Result<Option<ArrayRef>> {
         let len = slots * size_of::<T>();
-        if len > self.out.len() {
-            let mut larger = self.arena.take(len)?;
-            larger[..self.out.len()].copy_from_slice(&self.out);
+        if len > self.out.bytes().len() {
+            let mut larger = Output::new(self.chunk, self.arena, len)?;
+            larger.bytes()[..self.out.bytes().len()].copy_from_slice(self.out.bytes());
             self.out = larger;
         }
         if let Some(nulls) = &nulls {
-            kernels::spread(typed_mut::<T>(&mut self.out[..len]), nulls.inner());
+            kernels::spread(typed_mut::<T>(&mut self.out.bytes()[..len]), nulls.inner());
         }
         let data = ArrayData::builder(self.chunk.leaf.data_type.clone()).len(slots).nulls(nulls);
         Ok(Some(make_array(data.add_buffer(self.out.freeze(len)).build().map_err(damaged)?)))

@@ -19,7 +19,7 @@ use super::shape::spread_offsets;
 use super::stock::Stock;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
-use crate::memory::reserve;
+use crate::memory::{is_valid_text, reserve};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
@@ -168,10 +168,7 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             Some(nulls) => spread_offsets(&offsets, nulls),
             None => offsets,
         };
-        let is_sound = !T::DATA_TYPE.is_string()
-            || simdutf8::basic::from_utf8(&bytes)
-                .is_ok_and(|text| text.is_ascii() || offsets.iter().all(|at| text.is_char_boundary(at.as_usize())));
-        if !is_sound {
+        if T::DATA_TYPE.is_string() && !is_valid_text(&offsets, &bytes) {
             return Err(damaged("a string is not valid UTF-8"));
         }
         let offsets = OffsetBuffer::new(offsets.into());

@@ -47,6 +47,8 @@ pub struct ColumnChunk<'a> {
     pub place: Range<u64>,
     /// Whether its text is decoded as a dictionary array.
     pub keeps_dictionary: bool,
+    /// Whether its values are soon dropped.
+    pub is_transient: bool,
 }
 
 impl<'a> ColumnChunk<'a> {
@@ -65,7 +67,7 @@ impl<'a> ColumnChunk<'a> {
         if end > file_size {
             return Err(damaged(format_args!("the column's pages end at byte {end} of {file_size}")));
         }
-        let chunk = Self { leaf, metadata, rows, place: start..end, keeps_dictionary: false };
+        let chunk = Self { leaf, metadata, rows, place: start..end, keeps_dictionary: false, is_transient: false };
         if chunk.entries() < rows || chunk.entries() > rows && leaf.lists() == 0 {
             return Err(damaged(format_args!("the footer gives {} values for {rows} rows", chunk.entries())));
         }
