@@ -24,6 +24,9 @@ use crate::plan::{Extent, Order, OrderVersion, Plan, RankShare, Stage, StretchAn
 use crate::ranges::merge_near;
 use crate::source::{Section, Sizing, Table, check_batched, sampled_ratio, total_bytes};
 
+/// About what a processor's cache holds for one core.
+const CACHED_BYTES: u64 = 8 << 20;
+
 /// A first epoch that gives at most one in so many shuffled rows reads only those.
 const SMALL_SHARE: u64 = 8;
 /// Of fewer rows, a sample would be much of the work.
@@ -278,7 +281,10 @@ impl LoaderData {
             let draws_single_rows = is_scattered && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. });
             // Decoders keep their results in the room that is left.
             if draws_single_rows && self.layout.decoded().next().is_none() {
-                chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(survey.bytes).min(survey.bytes / 2))?;
+                // A copy of most of the data pays if the processor's cache cannot hold it, and this rank reads much of it.
+                let is_worth_a_copy = survey.bytes > CACHED_BYTES && self.options.ranks().1 <= 2;
+                let most = if is_worth_a_copy { u64::MAX } else { survey.bytes / 2 };
+                chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(survey.bytes).min(most))?;
             }
             Ok(Arc::new(chunks))
         };
