@@ -28,6 +28,9 @@ pub(crate) struct Meaning {
     /// Whether each position of its outermost axis was scaled by statistics of its own, so that it is no time axis.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_scaled_by_position: bool,
+    /// Whether the text that its dates were read from had the day before the month, if it showed that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub day_first: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -214,6 +214,7 @@ class Preparation:
     """
 
     _core: _native.CorePreparation
+    _columns: frozenset[str]
     _functions: tuple[Function, ...]
 
     def __init__(self) -> None:
@@ -223,6 +224,7 @@ class Preparation:
     def _of(cls, core: _native.CorePreparation, functions: Iterable[Function]) -> Self:
         preparation = cls.__new__(cls)
         preparation._core, preparation._functions = core, tuple(functions)
+        preparation._columns = frozenset(core.columns())
         return preparation
 
     def __call__(self, source: Source) -> Dataset:
@@ -234,6 +236,10 @@ class Preparation:
         Args:
             source: A dataset, or anything that `Dataset` accepts, such as a list of records.
         """
+        if isinstance(source, list) and source and all(isinstance(record, dict) for record in source):
+            # What a request has besides, such as a UUID, need not be anything that Arrow holds.
+            taken = [{name: record[name] for name in record if name in self._columns} for record in source]
+            source = taken if any(taken) else source
         data = as_dataset(source)
         return data._after(self._core.apply(data._core), *self._functions)
 

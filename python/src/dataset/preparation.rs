@@ -26,6 +26,10 @@ impl CorePreparation {
         patiently(py, move || own.to_json())
     }
 
+    fn columns(&self) -> Vec<&str> {
+        self.0.columns().collect()
+    }
+
     fn apply(&self, py: Python<'_>, data: &CoreDataset) -> Result<CoreDataset> {
         Ok(CoreDataset(py.detach(|| self.0.apply_to(&data.0))?))
     }

@@ -59,6 +59,39 @@ impl Dataset {
         Ok(fitted)
     }
 
+    /// Refuses to scale for windows or a preparation under one `holdout`, after doing so under another.
+    ///
+    /// Each is fitted on what it leaves visible, so a model would be tested or served on another scale than it learned.
+    pub(crate) fn check_one_holdout(&self, holdout: u32) -> Result<()> {
+        if let (Node::Scale(scale), Operator::Scale(scaler)) = (self.node(), self.operator())
+            && let Some(path) = scale.fitted_paths().next()
+            && *scaler.holdout.get_or_init(|| holdout) != holdout
+        {
+            let error = error!(
+                Value,
+                "scale is fitted on what a loader's holdout leaves visible, and is already in use under another \
+                 holdout, or none; test and serve with the training loader's preparation, as loader.preparation(source), \
+                 or cut with split_time(last=N), whose parts share one scale"
+            );
+            return Err(error.in_column(path.join(".")));
+        }
+        self.parents().iter().try_for_each(|parent| parent.check_one_holdout(holdout))
+    }
+
+    /// Refuses to test on the last `steps` with codes that a training loader, which hid those, would not have given.
+    pub(crate) fn check_codes_before_last(&self, steps: u32, paths: &[Names]) -> Result<()> {
+        if self.is_part() || !self.fits_codes() {
+            return Ok(());
+        }
+        self.vocabulary()?;
+        self.fitted_before_last(steps, paths)?.vocabulary().map(drop)
+    }
+
+    fn fits_codes(&self) -> bool {
+        matches!(self.node(), Node::Encode(encode) if encode.fitted_paths().next().is_some())
+            || self.parents().iter().any(Self::fits_codes)
+    }
+
     /// Whether a leaf's values depend on what is fitted, or with `lengths_only` its lists' lengths.
     fn depends_on_fit(&self, path: &Names, lengths_only: bool, with_codes: bool) -> bool {
         let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());

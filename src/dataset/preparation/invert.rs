@@ -3,7 +3,9 @@
 use super::Preparation;
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::dataset::Dataset;
+use crate::dataset::nested::leaf_paths;
 use crate::dataset::node::Node;
+use crate::dataset::operator::Operator;
 use crate::dataset::ops::columns::LinearScale;
 use crate::dataset::stats::NumericLeaf;
 use crate::dataset::vocabulary::{Vocabulary, Word};
@@ -22,13 +24,33 @@ pub enum Inverted {
 /// How one position of a column is undone.
 #[derive(Clone, Default)]
 struct Undo<'a> {
-    /// The latest comes last, each with the position that it had there.
-    scales: Vec<(&'a LinearScale, usize)>,
+    /// The centre and the factor of each scale. The latest comes last.
+    scales: Vec<[f64; 2]>,
     vocabulary: Option<&'a Vocabulary>,
 }
 
+impl Undo<'_> {
+    fn unscaled(&self, value: f64) -> f64 {
+        let undo = |scaled: f64, &[centre, factor]: &[f64; 2]| {
+            centre + if factor == 0.0 { scaled * 0.0 } else { scaled / factor }
+        };
+        self.scales.iter().rev().fold(value, undo)
+    }
+}
+
 impl Dataset {
-    /// For each position of a leaf's fixed trailing dimensions. Nothing is undone behind a function of the user's.
+    /// Each leaf that has been scaled, with all its scales as one.
+    pub(in crate::dataset) fn scaled_leaves(&self) -> Vec<(Names, LinearScale)> {
+        let scaled = |path: Names| {
+            let undo = self.undo(&path).ok().filter(|all| all.iter().any(|own| !own.scales.is_empty()))?;
+            let centres = undo.iter().map(|own| own.unscaled(0.0)).collect();
+            let factors = undo.iter().map(|own| own.scales.iter().map(|[_, factor]| factor).product()).collect();
+            Some((path, LinearScale { centres, factors }))
+        };
+        leaf_paths(self.outline().schema.fields()).into_iter().filter_map(scaled).collect()
+    }
+
+    /// For each position of a leaf's fixed trailing dimensions.
     fn undo(&self, path: &Names) -> Result<Vec<Undo<'_>>> {
         let width = NumericLeaf::new(self.outline().schema.fields(), path.clone())?.map_or(1, |leaf| leaf.width());
         let mut found = match (self.outline().coding(path), self.node(), self.source_of(path)) {
@@ -39,14 +61,30 @@ impl Dataset {
             }
             (_, Node::Scale(_) | Node::Declare(_), None) => self.input().undo(path)?,
             (_, Node::Join(_), None) => self.inputs()[1].undo(path)?,
+            (_, Node::Map(map), None) if map.reads.contains(path) && self.input().has_undo(path) => {
+                let error = error!(
+                    Value,
+                    "{} has changed it after it was scaled or encoded, and cannot be undone; put that step first",
+                    map.describe()
+                );
+                return Err(error.in_column(path.join(".")));
+            }
             _ => vec![Undo::default()],
         };
         found = found.into_iter().cycle().take(width).collect();
-        let scales = if let Node::Scale(scale) = self.node() { &scale.columns[..] } else { &[] };
-        if let Some((_, Some(linear))) = scales.iter().find(|(scaled, _)| scaled == path) {
-            found.iter_mut().enumerate().for_each(|(position, undo)| undo.scales.push((linear, position)));
-        }
+        let linear = match (self.node(), self.operator()) {
+            (_, Operator::Scale(scaler)) => scaler.fitted_at(path)?,
+            (Node::Label(label), _) => label.scaled.iter().find(|(own, _)| own == path).map(|(_, linear)| linear),
+            _ => None,
+        };
+        let positions = linear.into_iter().flat_map(|linear| linear.centres.iter().zip(&linear.factors));
+        found.iter_mut().zip(positions).for_each(|(undo, (&centre, &factor))| undo.scales.push([centre, factor]));
         Ok(found)
+    }
+
+    fn has_undo(&self, path: &Names) -> bool {
+        let is_changed = |undo: &Undo| !undo.scales.is_empty() || undo.vocabulary.is_some();
+        self.undo(path).map_or(true, |all| all.iter().any(is_changed))
     }
 }
 
@@ -67,9 +105,7 @@ impl Preparation {
             return refuse(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));
         }
         let floats = values.clone().cast(DType::Float64)?;
-        let unscaled = |(&value, undo): (&f64, &Undo)| {
-            undo.scales.iter().rev().fold(value, |value, (linear, position)| linear.invert(*position, value))
-        };
+        let unscaled = |(&value, undo): (&f64, &Undo)| undo.unscaled(value);
         let numbers: Vec<f64> = floats.values::<f64>()?.iter().zip(undo.iter().cycle()).map(unscaled).collect();
         if undo.is_empty() || undo.iter().any(|own| own.vocabulary.is_none()) {
             return Ok(Inverted::Numbers(Tensor::new(shape, &numbers)?));

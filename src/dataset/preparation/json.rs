@@ -51,7 +51,7 @@ impl Preparation {
                 _ => {}
             }
         }
-        let table = |table: &Dataset| Ok((to_text(&to_ipc(table.reader()?)?), Label::of(table)?));
+        let table = |table: &Dataset| Ok((to_text(&to_ipc(table.reader()?)?), Label::of_copy(table)?));
         let mut stored = StoredPreparation {
             format_version: FORMAT_VERSION,
             checksum: String::new(),

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef};
 
 pub use invert::Inverted;
 use steps::Steps;
@@ -18,8 +18,9 @@ use super::ops::columns::Read;
 use super::stored::StoredSchema;
 use crate::column::{FieldIndex, Names, innermost};
 use crate::error::{Result, error};
+use crate::meaning::Meaning;
 use crate::memory::{Remembered, Threads};
-use crate::source::Source;
+use crate::source::{Source, check};
 
 /// The steps that make a dataset's columns, with all that was fitted. Filters, splits, weights and the source are not
 /// in it. Clones share it.
@@ -54,6 +55,7 @@ fn no_rows(schema: SchemaRef) -> Result<Dataset> {
 impl Dataset {
     /// The steps that make its columns. What has yet to be fitted is fitted now, and joined tables are read.
     pub fn preparation(&self) -> Result<Preparation> {
+        self.check_one_holdout(0)?;
         Preparation::new(Threads::shared().run(|| Steps::of(self))?)
     }
 
@@ -69,6 +71,11 @@ impl Preparation {
     fn new(steps: Steps) -> Result<Self> {
         let whole = steps.apply(&no_rows(steps.columns.clone())?)?;
         Ok(Self(Arc::new(Prepared { steps, whole, bound: Remembered::default() })))
+    }
+
+    /// The names of the columns that it takes. It leaves out any other.
+    pub fn columns(&self) -> impl Iterator<Item = &str> {
+        self.0.steps.columns.fields().iter().map(|field| field.name().as_str())
     }
 
     /// The rows of `source`, prepared as the training rows were. See [`Self::apply_to`].
@@ -90,12 +97,30 @@ impl Preparation {
             return Err(error!(Key, "the data has none of the columns that the preparation takes: {expected}"));
         }
         let expected = FieldIndex::new(training);
-        let is_text =
-            |of: &FieldIndex, leaf: &Names| of.field_at(leaf).map(|own| innermost(own.data_type()).is_string());
-        let mut mistyped = Read::leaves(training);
-        mistyped.retain(|leaf| is_text(&expected, leaf) == Some(true) && is_text(&given, leaf) == Some(false));
-        let data =
-            data.reading_as_text(&mistyped)?.only(present)?.then(Read(StoredSchema::new(steps.columns.clone())))?;
+        let is_mistyped = |leaf: &Names| {
+            let (Some(ours), Some(theirs)) = (expected.field_at(leaf), given.field_at(leaf)) else { return false };
+            let is_text = innermost(theirs.data_type()).is_string() && check(&vec![theirs.clone()].into(), "").is_ok();
+            !is_text && (innermost(ours.data_type()).is_string() || Meaning::of(ours).day_first.is_some())
+        };
+        let mistyped: Vec<Names> = Read::leaves(training).into_iter().filter(is_mistyped).collect();
+        let data = data.reading_as_text(&mistyped)?.only(present)?;
+        // Reading would turn a column that its file cannot type into nulls.
+        check(data.outline().schema.fields(), "")?;
+        let with_fractions = |field: &FieldRef| {
+            let path = vec![field.name().clone()];
+            let has_fractions = field.data_type().is_integer()
+                && given
+                    .field_at(&path)
+                    .is_some_and(|own| own.data_type().is_floating() || own.data_type().is_string())
+                && steps.makes_floats_of(&path);
+            if has_fractions {
+                Arc::new(field.as_ref().clone().with_data_type(DataType::Float64))
+            } else {
+                field.clone()
+            }
+        };
+        let types = Schema::new(training.iter().map(with_fractions).collect::<Fields>());
+        let data = data.then(Read(StoredSchema::new(Arc::new(types))))?;
         let outline = data.outline();
         if data.is_grouped() || data.is_drawn() || !outline.vocabularies.is_empty() || outline.cache.folder().is_some()
         {

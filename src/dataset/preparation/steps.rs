@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{Fields, Schema, SchemaRef};
+use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
 
-use crate::column::{ColumnPath, FieldIndex, Names, all_paths};
+use crate::column::{ColumnPath, FieldIndex, Names, all_paths, field_at};
 use crate::dataset::Dataset;
+use crate::dataset::filter::is_instant;
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
 use crate::dataset::ops::columns::{Encode, Label, ScaleNode};
 use crate::dataset::plan::json_hash;
 use crate::error::{Result, bail};
+use crate::meaning::Meaning;
 use crate::source::{Source, check};
 
 pub(super) struct Steps {
@@ -48,8 +50,8 @@ impl Steps {
 
     fn of_source(data: &Dataset) -> Result<Self> {
         let fields = data.outline().schema.fields().iter();
-        let readable: Fields =
-            fields.filter(|&field| check(&vec![field.clone()].into(), "").is_ok()).cloned().collect();
+        let readable = fields.filter(|&field| check(&vec![field.clone()].into(), "").is_ok());
+        let readable = with_date_orders(readable.cloned().collect(), data)?;
         let label = Some(Label::of(data)?).filter(|label| !label.is_empty());
         Ok(Self {
             columns: Arc::new(Schema::new(readable)),
@@ -82,6 +84,33 @@ impl Steps {
         Ok(parts.swap_remove(0))
     }
 
+    /// Whether a column's numbers become floats before any step looks at them, so that whole ones need not stay so.
+    pub fn makes_floats_of(&self, column: &Names) -> bool {
+        let mut path = column.clone();
+        for (node, _) in &self.nodes {
+            match node {
+                Node::Select(select) => match select.picks.iter().find(|(_, picked)| *picked == path) {
+                    Some((Some(name), _)) => path = vec![name.clone()],
+                    Some(_) => {}
+                    None => return false,
+                },
+                Node::Scale(scale) if scale.columns.iter().any(|(own, _)| *own == path) => return true,
+                Node::Stack(stack) if stack.columns.contains(&path) => return stack.dtype.starts_with("float"),
+                Node::Declare(declare) => {
+                    if let Some((_, spec)) = declare.0.iter().find(|(own, _)| *own == path) {
+                        return spec.is_continuous();
+                    }
+                }
+                Node::Encode(encode) if encode.0.iter().any(|(paths, _)| paths.contains(&path)) => return false,
+                Node::Join(join) if join.on.contains(&path) => return false,
+                Node::Map(map) if map.reads.contains(&path) => return false,
+                Node::Scale(_) | Node::Stack(_) | Node::Encode(_) | Node::Join(_) | Node::Map(_) | Node::Label(_) => {}
+                _ => return false,
+            }
+        }
+        false
+    }
+
     /// `data` after the steps, as far as it has their columns.
     pub fn apply(&self, data: &Dataset) -> Result<Dataset> {
         self.nodes.iter().try_fold(data.clone(), |data, (node, table)| match narrowed(node.clone(), &data) {
@@ -89,6 +118,23 @@ impl Steps {
             None => Ok(data),
         })
     }
+}
+
+/// `fields`, each of which knows whether its dates were written with the day first. One request may not show that.
+fn with_date_orders(fields: Fields, data: &Dataset) -> Result<Fields> {
+    let dates = fields.iter().filter(|field| is_instant(field.data_type())).map(|field| vec![field.name().clone()]);
+    // Files that are gone show nothing, and an ambiguous request is then refused.
+    let Ok(written) = data.reading_as_text(&dates.collect::<Vec<_>>()) else { return Ok(fields) };
+    let with_order = |field: &FieldRef| {
+        let path = vec![field.name().clone()];
+        let text = field_at(written.outline().schema.fields(), &path).filter(|own| own.data_type().is_string());
+        let day_first = text.filter(|_| is_instant(field.data_type())).map(|_| written.has_days_first(&path));
+        Ok(match day_first.transpose()?.flatten() {
+            None => field.clone(),
+            day_first => Arc::new(Meaning { day_first, ..Meaning::of(field) }.given_to(field.as_ref().clone())),
+        })
+    };
+    fields.iter().map(with_order).collect()
 }
 
 /// Whether it belongs in a preparation. Loading one binds no other, so it opens no file.
@@ -101,7 +147,7 @@ pub(super) fn makes_columns(node: &Node) -> bool {
 /// Its rows in memory, with what is known of their codes.
 fn copied(table: &Dataset) -> Result<Dataset> {
     let rows = table.take(&(0..table.row_count()? as i64).into())?;
-    Dataset::open(Source::table(Box::new(rows.reader()?)))?.then(Label::of(table)?)
+    Dataset::open(Source::table(Box::new(rows.reader()?)))?.then(Label::of_copy(table)?)
 }
 
 /// The step for just the columns that `data` has, or none if it has none of them.

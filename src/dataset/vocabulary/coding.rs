@@ -91,17 +91,20 @@ impl Coding {
             };
             let counted =
                 data.memo().with(("counts", paths, self.declared.limits())).recall(from_array, store, count)?;
-            let found = self.declared.filled(counted);
-            if *self.agreed.get_or_init(Arc::default).get_or_init(|| found.clone()) != found {
-                let error = error!(
-                    Value,
-                    "its vocabulary has other codes without the time steps that a loader's holdout hides, and both are \
-                     in use; in the place of holdout=N, cut with split_time(last=N), whose parts share one vocabulary"
-                );
-                return Err(error.in_column(paths[0].join(".")));
-            }
-            Ok(found)
+            self.agreeing(self.declared.filled(counted), &paths[0])
         })
+    }
+
+    fn agreeing(&self, found: Vocabulary, path: &Names) -> Result<Vocabulary> {
+        if *self.agreed.get_or_init(Arc::default).get_or_init(|| found.clone()) != found {
+            let error = error!(
+                Value,
+                "its vocabulary has other codes without the last time steps, which holdout hides and \
+                     sample='last' tests on; in the place of holdout=N, cut with split_time(last=N), whose parts share one vocabulary"
+            );
+            return Err(error.in_column(path.join(".")));
+        }
+        Ok(found)
     }
 
     /// Runs the passes of all that have not run theirs.
@@ -121,8 +124,9 @@ impl Coding {
                 return codings[0].vocabulary().map(drop);
             };
             let paths = Vec::from_iter(codings.iter().filter_map(|coding| Some(coding.only_column()?.1.clone())));
-            for (coding, counts) in codings.iter().zip(Counts::of_columns(data, &paths)?) {
-                coding.found.get_or_init(|| coding.declared.filled(counts.kept_by(&coding.declared)));
+            for ((coding, path), counts) in codings.iter().zip(&paths).zip(Counts::of_columns(data, &paths)?) {
+                let found = coding.agreeing(coding.declared.filled(counts.kept_by(&coding.declared)), path)?;
+                coding.found.get_or_init(|| found);
             }
             Ok(())
         };

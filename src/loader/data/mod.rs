@@ -127,13 +127,19 @@ impl LoaderData {
                 return Err(error.in_column(path.join(".")));
             }
         }
-        if anchors.holdout == 0 {
-            return Ok(self);
-        }
         let cut = layout.columns.iter().filter(|column| column.time_axis().is_some());
         let paths: Vec<Names> = cut.map(|column| layout.readings[column.reading].leaf.names.clone()).collect();
-        let fitted = self.dataset.fitted_before_last(anchors.holdout.try_into().unwrap_or(u32::MAX), &paths)?;
-        if fitted.is(&self.dataset) { Ok(self) } else { self.anew(fitted, self.version) }
+        let [holdout, future] = [anchors.holdout, anchors.min_future].map(|steps| steps.try_into().unwrap_or(u32::MAX));
+        if holdout == 0 && anchors.sample == Sample::Last {
+            self.dataset.check_codes_before_last(future, &paths)?;
+        }
+        let fitted = (holdout > 0).then(|| self.dataset.fitted_before_last(holdout, &paths)).transpose()?;
+        let fitted = fitted.filter(|fitted| !fitted.is(&self.dataset));
+        self.dataset.check_one_holdout(if fitted.is_some() { holdout } else { 0 })?;
+        match fitted {
+            Some(fitted) => self.anew(fitted, self.version),
+            None => Ok(self),
+        }
     }
 
     /// A stage of this loader's, after so many steps.

@@ -9,6 +9,7 @@ use arrow_array::{ArrayRef, Int64Array};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
+use super::LinearScale;
 use crate::column::{Names, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
@@ -25,6 +26,9 @@ pub(crate) struct Label {
     pub classes: Vec<(Names, Vocabulary)>,
     /// The vocabularies of columns that were encoded before they were stored.
     pub encoded: Vec<(Names, Vocabulary)>,
+    /// The maps of columns that were scaled before they were stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scaled: Vec<(Names, LinearScale)>,
 }
 
 impl Label {
@@ -38,8 +42,13 @@ impl Label {
         Ok(label)
     }
 
+    /// What a copy of the rows of `table` would forget.
+    pub fn of_copy(table: &Dataset) -> Result<Self> {
+        Ok(Self { scaled: table.scaled_leaves(), ..Self::of(table)? })
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.classes.is_empty() && self.encoded.is_empty()
+        self.classes.is_empty() && self.encoded.is_empty() && self.scaled.is_empty()
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {

@@ -18,6 +18,7 @@ use crate::dataset::stored::StoredSchema;
 use crate::dataset::time::TextTimes;
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
+use crate::time_text::{Moment, parse_column};
 use crate::type_name::type_name;
 
 /// The training columns. A leaf that only one side has is left as it is.
@@ -59,12 +60,12 @@ impl Read {
                 return None;
             }
             let field = with_depth_of(to, from.data_type());
-            let data_type = field.data_type().clone();
+            let (data_type, day_first) = (field.data_type().clone(), Meaning::of(to).day_first);
             Some(Conversion {
                 path,
                 meaning: Meaning::of(to),
                 field: Box::new(move |_| Ok(field.clone())),
-                values: Box::new(move |values| read_as(values, &data_type)),
+                values: Box::new(move |values| read_as(values, &data_type, day_first)),
             })
         };
         let columns = Self::leaves(training).into_iter().filter_map(convert).collect();
@@ -94,7 +95,7 @@ fn with_room_for_nulls(data_type: &DataType) -> DataType {
 }
 
 /// An error gives the position in `values` as its row.
-fn read_as(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+fn read_as(values: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
     let from = values.data_type();
     match (ListLevel::of(values), item_field(to)) {
         _ if from == to => Ok(values.clone()),
@@ -106,24 +107,26 @@ fn read_as(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
             {
                 return Err(error!(Value, "expected {size} values as in training, found {found}").at_row(row as u64));
             }
-            let items = read_as(&level.items()?, item.data_type()).map_err(|error| level.raise(error))?;
+            let items = read_as(&level.items()?, item.data_type(), day_first).map_err(|error| level.raise(error))?;
             Ok(cast(&level.around(item.clone(), items)?, to)?)
         }
-        (None, None) => read_values_as(values, to),
+        (None, None) => read_values_as(values, to, day_first),
         _ => bail!(Type, "expected {} as in training, found {}", type_name(to), type_name(from)),
     }
 }
 
 /// Refuses a value that `to` cannot hold as it is. Floats are rounded to a narrower float.
-fn read_values_as(given: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+fn read_values_as(given: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
     let from = given.data_type();
     let values = match to {
-        _ if from.is_string() && is_instant(to) => TextTimes::beside(to).parse(given)?,
+        _ if from.is_string() && is_instant(to) => read_times(given, to, day_first)?,
+        // Training's text may have spelled them in any way.
+        _ if *from == DataType::Boolean && to.is_string() => bail!(Type, "expected str as in training, found bool"),
         // pandas holds missing text and integers as NaN, and whole numbers beside those as floats.
         _ if from.is_floating() && !to.is_floating() => crate::dataset::vocabulary::without_nan(given)?,
         _ => given.clone(),
     };
-    let whole = (from.is_floating() && to.is_string()).then(|| read_values_as(&values, &DataType::Int64));
+    let whole = (from.is_floating() && to.is_string()).then(|| read_values_as(&values, &DataType::Int64, None));
     let values = whole.and_then(Result::ok).unwrap_or_else(|| values.clone());
     let is_readable =
         is_instant(to) == is_instant(values.data_type()) || to.is_string() || values.null_count() == values.len();
@@ -142,4 +145,16 @@ fn read_values_as(given: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     let Some(row) = (0..values.len()).find(is_lost) else { return Ok(read) };
     let found = array_value_to_string(given, row)?;
     Err(error!(Value, "expected {} as in training, found '{found}'", type_name(to)).at_row(row as u64))
+}
+
+fn read_times(texts: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
+    let spelling = TextTimes { day_first, ..TextTimes::beside(to) };
+    let has_offset = |moment: &Option<Moment>| moment.as_ref().is_some_and(|moment| moment.offset.is_some());
+    if spelling.zone.is_none()
+        && let Some(row) = parse_column(texts, day_first)?.iter().position(has_offset)
+    {
+        let found = array_value_to_string(texts, row)?;
+        return Err(error!(Value, "expected a time with no offset as in training, found '{found}'").at_row(row as u64));
+    }
+    spelling.parse(texts)
 }

@@ -141,12 +141,6 @@ impl LinearScale {
         Ok(linear)
     }
 
-    /// The value that was scaled to `scaled` at a position.
-    pub fn invert(&self, position: usize, scaled: f64) -> f64 {
-        let factor = self.factors[position];
-        self.centres[position] + if factor == 0.0 { scaled * 0.0 } else { scaled / factor }
-    }
-
     pub(super) fn apply<T: Copy + Into<f64> + Sync>(&self, values: &[T], fill: f32, out: &mut [f32]) {
         let repeats = MIN_LANES.div_ceil(self.centres.len());
         let (centres, factors) = (self.centres.repeat(repeats), self.factors.repeat(repeats));

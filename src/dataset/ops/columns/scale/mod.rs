@@ -176,16 +176,25 @@ impl ScaleNode {
             // Only the whole of a series shows where it ends.
             series.can_be_cut &= !self.columns.iter().any(|(path, _)| is_extended(path));
         }
-        Ok((outline, Scaler { conversions, fit }))
+        Ok((outline, Scaler { conversions, fit, holdout: OnceLock::new() }))
     }
 }
 
 pub(crate) struct Scaler {
     pub conversions: Arc<Conversions>,
     fit: Arc<Fit>,
+    /// The holdout of the first windows or preparation to use it. See [`Dataset::check_one_holdout`].
+    pub holdout: OnceLock<u32>,
 }
 
 impl Scaler {
+    /// The map of the column at `path`, if it scales that.
+    pub fn fitted_at(&self, path: &Names) -> Result<Option<&LinearScale>> {
+        let Some(at) = self.fit.columns.iter().position(|(leaf, _)| leaf.path == *path) else { return Ok(None) };
+        self.fit.find(&[at], None)?;
+        Ok(self.fit.columns[at].1.get())
+    }
+
     /// The map of each column, which may take a pass.
     pub fn fitted(&self) -> Result<Vec<(Names, Option<LinearScale>)>> {
         self.fit.find(&Vec::from_iter(0..self.fit.columns.len()), None)?;

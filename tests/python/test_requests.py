@@ -1,0 +1,105 @@
+"""Requests that are written otherwise than the training rows were."""
+
+import datetime
+import pickle
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import sheaf
+
+
+def saved(data, **functions):
+    return sheaf.Preparation.from_json(data.preparation.to_json(), functions)
+
+
+def written(path, text):
+    path.write_text(text)
+    return path
+
+
+def test_a_cell_that_is_ambiguous_alone_is_refused_and_not_filled(tmp_path):
+    training = written(tmp_path / "train.csv", 'income,k\n"1,200,000",a\n"4,100",b\n"900",c\n')
+    request = written(tmp_path / "request.csv", 'income,k\n"4,100",b\n')
+    prepare = saved(sheaf.Dataset(training).scale("income", fill=0))
+    with pytest.raises(sheaf.SheafError, match="decimal_point"):
+        prepare(request)[:]
+    batch = prepare(sheaf.Dataset(request, format="csv:decimal_point"))[:]
+    assert prepare.invert("income", batch["income"]) == pytest.approx([4100], abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("telling", "expected"), [("25/03/2024", datetime.date(2024, 3, 2)), ("03/25/2024", datetime.date(2024, 2, 3))]
+)
+def test_dates_are_read_in_the_order_of_the_training_file(tmp_path, telling, expected):
+    prepare = saved(sheaf.Dataset(written(tmp_path / "train.csv", f"t,v\n01/01/2024,1\n{telling},2\n")))
+    file = written(tmp_path / "request.csv", "t,v\n02/03/2024,1\n")
+    for request in (file, [{"t": "02/03/2024"}], {"t": ["02/03/2024", "12/25/2024", "25/12/2024"]}):
+        assert pa.table(prepare(request))["t"][0].as_py() == expected
+
+
+def test_an_offset_is_refused_where_training_had_none():
+    prepare = saved(sheaf.Dataset({"t": [datetime.datetime(2024, 1, 1, hour) for hour in range(3)]}))
+    with pytest.raises(sheaf.SheafError, match=r"'t', row 1.*offset"):
+        prepare({"t": ["2024-01-01T09:00", "2024-01-01T09:00+09:00"]})[:]
+
+
+def test_a_fraction_is_taken_where_whole_numbers_become_floats():
+    data = sheaf.Dataset({"a": [10, 30], "b": [1, 2], "id": [1, 2]}).scale("a").stack("x", ["b"]).encode("id")
+    batch = saved(data)([{"a": 25.5, "b": "0.25"}])[:]
+    assert batch["a"].tolist() == pytest.approx([0.55]) and batch["x"].tolist() == [[0.25]]
+    with pytest.raises(sheaf.SheafError, match=r"'id'.*1.5"):
+        saved(data)([{"b": 1, "id": 1.5}])[:]
+
+
+def test_what_else_a_record_holds_plays_no_part():
+    prepare = saved(sheaf.Dataset({"a": [1.0, 3.0]}).scale("a"))
+    assert prepare([{"a": 1, "id": uuid.uuid4()}, {"a": 3, "id": "x"}])[:]["a"].tolist() == [-1, 1]
+
+
+def test_a_bool_is_not_taken_for_text():
+    data = sheaf.Dataset({"a": ["False", "True", "maybe"]}).encode("a", sheaf.Vocabulary(reserved=1, unknown=0))
+    with pytest.raises(sheaf.SheafError, match=r"'a'.*found bool"):
+        saved(data)([{"a": True}])[:]
+
+
+def test_invert_follows_a_scale_in_a_joined_table():
+    items = sheaf.Dataset({"k": [1, 2], "price": [5.0, 7.0]}).scale("price")
+    data = sheaf.Dataset({"k": [2, 1, 2]}).join(items, on="k").scale("price", method="range")
+    assert saved(data).invert("price", data[:]["price"]) == pytest.approx([7, 5, 7])
+
+
+def test_invert_refuses_what_a_function_changed_after_scale():
+    def clip(rows):
+        return {"y": np.clip(rows["y"].to_numpy(), -1, 1)}
+
+    data = sheaf.Dataset({"y": [1.0, 10, 100]}).scale("y").map(clip, "y", key="clip")
+    with pytest.raises(sheaf.SheafError, match=r"'y'.*cannot be undone"):
+        saved(data, clip=clip).invert("y", [0.0])
+
+
+EVENTS = {"user": [1, 1, 1, 2, 2, 2], "time": [0, 1, 2] * 2, "item": list("bcabcd"), "x": [1.0, 2, 30, 3, 4, 50]}
+
+
+def windows(data, column, **options):
+    return sheaf.Loader(data, 99, windows=sheaf.Windows({column: [0]}, **options))
+
+
+def test_a_test_after_a_holdout_has_the_scale_of_training_or_is_refused():
+    data = sheaf.Dataset(EVENTS).group_by("user", order_by="time").scale("x")
+    train = windows(data, "x", holdout=1)
+    with pytest.raises(sheaf.SheafError, match=r"loader\.preparation"):
+        windows(data, "x", sample="last")
+    with pytest.raises(sheaf.SheafError, match=r"loader\.preparation"):
+        saved(data)
+    (test,) = windows(train.preparation(EVENTS), "x", sample="last")
+    assert test["x"].ravel() == pytest.approx((np.array([30, 50]) - 2.5) / np.std([1, 2, 3, 4]))
+
+
+def test_another_process_does_not_test_with_other_codes_than_a_holdout_gave():
+    data = sheaf.Dataset(EVENTS).encode("item", sheaf.Vocabulary(reserved=1, unknown=0)).group_by("user", "time")
+    with pytest.raises(sheaf.SheafError, match=r"split_time\(last=N\)"):
+        list(windows(pickle.loads(pickle.dumps(data)), "item", sample="last"))
+    (test,) = windows(data.split_time(last=1)[1], "item")
+    assert test["item"].ravel().tolist() == [0, 0]
