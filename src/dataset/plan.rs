@@ -119,6 +119,16 @@ impl Dataset {
         paths: &[Names],
         change: &impl Fn(&Self, &[Names]) -> Result<Option<Self>>,
     ) -> Result<Option<Self>> {
+        self.rewritten_once(paths, change, &mut HashMap::new())
+    }
+
+    /// A step that several parts share stays one step, since copies of it would be fitted apart.
+    fn rewritten_once(
+        &self,
+        paths: &[Names],
+        change: &impl Fn(&Self, &[Names]) -> Result<Option<Self>>,
+        done: &mut HashMap<(usize, Vec<Names>), Option<Self>>,
+    ) -> Result<Option<Self>> {
         if let Some(changed) = change(self, paths)? {
             return Ok(Some(changed));
         }
@@ -134,7 +144,12 @@ impl Dataset {
         }
         let (mut inputs, mut is_changed) = (self.inputs().to_vec(), false);
         for parent in &mut inputs[..self.parents().len()] {
-            if let Some(changed) = parent.rewritten_at(&sources, change)? {
+            let key = (parent.id(), sources.clone());
+            if !done.contains_key(&key) {
+                let changed = parent.rewritten_once(&sources, change, done)?;
+                done.insert(key.clone(), changed);
+            }
+            if let Some(changed) = done[&key].clone() {
                 (*parent, is_changed) = (changed, true);
             }
         }

@@ -94,6 +94,12 @@ def test_parts_that_were_fitted_apart_have_no_one_preparation():
         _ = sheaf.concat([Dataset({"x": values}).scale("x") for values in (AGE * 1.0, PAY)]).preparation
 
 
+@pytest.mark.parametrize(("other", "asked"), [("num_pay", "num_pay"), ("wage", "x")], ids=["alike", "apart"])
+def test_renames_under_a_concat_are_in_it_if_all_parts_have_the_same(other, asked):
+    parts = [Dataset({name: PAY}).select({"x": name}) for name in ("num_pay", other)]
+    assert sheaf.concat(parts).scale("x", method="range").preparation({asked: [8000]})[:]["x"].tolist() == [1]
+
+
 INVERSES = {
     "standard": lambda scaled, of: scaled * of.std(0) + of.mean(0),
     "range": lambda scaled, of: (scaled + 1) / 2 * np.ptp(of, axis=0) + of.min(0),

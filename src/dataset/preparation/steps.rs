@@ -59,13 +59,10 @@ impl Steps {
         })
     }
 
-    /// The steps that all parts share. Parts that only choose and rename columns are taken as they are after that.
+    /// The steps that all parts share. Parts that only choose and rename columns, each in its own way, are taken as
+    /// they are after that.
     fn of_union(data: &Dataset) -> Result<Self> {
         let mut parts = data.parents().iter().map(Self::of).collect::<Result<Vec<_>>>()?;
-        let renames = |(node, _): &(Node, _)| matches!(node, Node::Select(_) | Node::Label(_));
-        if parts.iter().all(|part| part.nodes.iter().all(renames)) {
-            return Self::of_source(data);
-        }
         let hash = |(node, table): &(Node, Option<Dataset>)| match node {
             Node::Custom(custom) => json_hash(&(custom.0.describe(), custom.0.fingerprint())),
             Node::Map(map) => json_hash(&(map.describe(), &map.key, map.function.as_ref().map(|own| own.code()))),
@@ -73,7 +70,16 @@ impl Steps {
         };
         let hashes =
             parts.iter().map(|part| part.nodes.iter().map(hash).collect()).collect::<Result<Vec<Vec<u64>>>>()?;
-        if let Some(other) = hashes.iter().position(|own| *own != hashes[0]) {
+        let other = hashes.iter().position(|own| *own != hashes[0]);
+        let selects = |(node, _): &(Node, _)| matches!(node, Node::Select(_));
+        let renames = |step: &(Node, _)| selects(step) || matches!(step.0, Node::Label(_));
+        let select_alike = other.is_none()
+            && parts[0].nodes.iter().any(selects)
+            && parts.iter().all(|part| part.columns == parts[0].columns);
+        if !select_alike && parts.iter().all(|part| part.nodes.iter().all(renames)) {
+            return Self::of_source(data);
+        }
+        if let Some(other) = other {
             bail!(
                 Value,
                 "datasets 0 and {other} of the {} have other steps, or were fitted apart, so they have no one \
