@@ -5,6 +5,7 @@ mod dataset;
 mod decoders;
 mod indexing;
 mod loader;
+mod preparation;
 mod samples;
 mod specs;
 mod spellings;
