@@ -66,7 +66,7 @@ def main():
 
     columns = {"series": args.series, "time": args.time, "y": args.target}
     source = args.source or write_made_up("shops.csv")
-    data = sheaf.Dataset(source, columns=columns, group_by="series", order_by="time", every=args.every)
+    data = sheaf.Dataset(source, columns=columns).group_by("series", order_by="time", every=args.every)
     train, test = data.calendar("weekday").split_time(args.cut)
 
     def loader(part, batch_size, known=("weekday",), to="torch", **anchors):

@@ -51,8 +51,7 @@ def main():
 
     # A vocabulary renumbers the tokens that occur, which keeps the model small.
     names = ["tokens", "labels"]
-    columns, vocabulary = dict.fromkeys(names, args.column), dict.fromkeys(names, "auto")
-    data = sheaf.Dataset(args.source or made_up(), columns=columns, vocabulary=vocabulary)
+    data = sheaf.Dataset(args.source or made_up(), columns=dict.fromkeys(names, args.column)).encode(names, shared=True)
     options = {"pack": sheaf.Pack(LENGTH, overflow="split", blank_first=["labels"]), "shuffle": True, "to": "torch"}
     train, test = (
         sheaf.Loader(part, 16, pad={"labels": sheaf.Pad(fill=IGNORED)}, **options) for part in data.split(0.1)

@@ -32,13 +32,10 @@ def write_made_up(path, hours=4000):
 
 def loaders(source, time):
     """Those of the training, validation and test parts. The later ones look back into the earlier."""
-    series = sheaf.Dataset(source, order_by=time)
-    parts = series.stack("x", [name for name in series.spec if name != time]).split_time(0.7, 0.8)
-    stats, windows = parts[0].stats("x"), sheaf.Windows.forecast("x", past=PAST, future=FUTURE, min_past=PAST)
-    return [
-        sheaf.Loader(part.scale("x", stats), 64, shuffle=part is parts[0], windows=windows, to="torch")
-        for part in parts
-    ]
+    series = sheaf.Dataset(source).group_by([], order_by=time)
+    parts = series.stack("x", [name for name in series.spec if name != time]).scale("x").split_time(0.7, 0.8)
+    windows = sheaf.Windows.forecast("x", past=PAST, future=FUTURE, min_past=PAST)
+    return [sheaf.Loader(part, 64, shuffle=part is parts[0], windows=windows, to="torch") for part in parts]
 
 
 def predict(model, past):

@@ -47,7 +47,7 @@ def block(inputs, outputs):
 def held_out_error(source, format, args):
     """That of the trained model, and that of always guessing the commonest class."""
     columns = {"image": args.image, "label": args.label}
-    data = sheaf.Dataset(source, format=format, columns=columns, vocabulary={"label": "auto"})
+    data = sheaf.Dataset(source, format=format, columns=columns).encode("label")
     train, test = data.split(0.2)
     floats = {"dtype": "float32", "mean": 0.45, "std": 0.25}
     augment = sheaf.Image(SIZE, crop="random_resized", scale=(0.5, 1), flip=0.5, **floats)

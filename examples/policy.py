@@ -76,15 +76,13 @@ class Policy(nn.Module):
 
 def train_and_test(data, steps):
     cameras = [name for name in data.spec if name.startswith("observation.image")]
-    parts = data.split(0.1)
-    stats = parts[0].stats([STATE, "action"])
+    parts = data.scale([STATE, "action"]).split(0.1)  # Both are scaled by the training episodes.
     options = {
         "windows": sheaf.Windows({STATE: [-1, 0], "action": range(CHUNK)} | {camera: [0] for camera in cameras}),
         "pad": sheaf.Pad(fill="edge"),
         "decode": dict.fromkeys(cameras, sheaf.Image(resize=(SIDE, SIDE), dtype="float32")),
     }
-    scaled = [part.scale([STATE, "action"], stats) for part in parts]
-    train, test = (sheaf.Loader(part, 64, shuffle=True, to="torch", **options) for part in scaled)
+    train, test = (sheaf.Loader(part, 64, shuffle=True, to="torch", **options) for part in parts)
     policy = Policy(cameras, data.spec[STATE].shape[-1], data.spec["action"].shape[-1])
 
     def errors(batch):

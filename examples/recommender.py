@@ -53,42 +53,40 @@ def main():
     torch.manual_seed(0)
 
     events, items = args.sources or write_made_up()
-    histories = sheaf.Dataset(
-        sheaf.Dataset(events).join(items, on="item"),
-        columns=["user", "time", "item", "genre"],
-        group_by="user",
-        order_by="time",
-        duplicates="keep",
-        vocabulary={
-            "item": sheaf.Vocabulary(reserved=2, unknown=UNKNOWN, max_size=args.max_items),
-            "genre": sheaf.Vocabulary(reserved=2, unknown=UNKNOWN),
-        },
-    ).filter("length(item) >= 5")
-    vocabulary = histories.vocabulary
+    train, test = (
+        sheaf.Dataset(events)
+        .join(items, on="item")
+        .encode("item", sheaf.Vocabulary(reserved=2, unknown=UNKNOWN, max_size=args.max_items))
+        .encode("genre", sheaf.Vocabulary(reserved=2, unknown=UNKNOWN))
+        .group_by("user", order_by="time", duplicates="keep")
+        .filter("length(item) >= 5")
+        .select(["item", "genre"])
+        .split_time(last=1)  # Each user's last event is held out, from the vocabularies too.
+    )
+    vocabulary = train.vocabulary
 
-    def loader(batch_size, **anchors):
+    def loader(part, batch_size, **anchors):
         spans = {"item": range(-PAST, 0), "genre": range(-PAST, 0), "next": ("item", [0])}
         windows = sheaf.Windows(spans, min_past=1, **anchors)
-        return sheaf.Loader(histories.drop("user"), batch_size, shuffle=True, windows=windows, to="torch")
+        return sheaf.Loader(part, batch_size, shuffle=True, windows=windows, to="torch")
 
     model = Recommender(vocabulary["item"].size, vocabulary["genre"].size)
     optimiser = torch.optim.Adam(model.parameters(), 1e-2)
-    # Each user's last event is held out.
-    for batch in loader(128, sample="random", total=128 * args.steps, holdout=1):
+    for batch in loader(train, 128, sample="random", total=128 * args.steps):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(model(batch), batch["next"][:, 0], ignore_index=UNKNOWN).backward()
         optimiser.step()
 
     popular = 2 + torch.tensor(vocabulary["item"].counts).topk(TOP).indices
     misses, popular_misses = 0, 0
-    for batch in loader(1024, sample="last"):
+    for batch in loader(test, 1024):
         best = model(batch).topk(TOP).indices
         misses += (best != batch["next"]).all(1).sum()
         popular_misses += (popular != batch["next"]).all(1).sum()
     print(
         "after", vocabulary["item"].decode(batch["item"][0, -3:]), "it offers", vocabulary["item"].decode(best[0, :3])
     )
-    print(f"held-out misses {misses / len(histories):.3f}, the most popular {popular_misses / len(histories):.3f}")
+    print(f"held-out misses {misses / len(test):.3f}, the most popular {popular_misses / len(test):.3f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A classifier on a raw table with nulls, categories and a rare class.
+"""A classifier on a raw table with nulls, categories and a rare class, which saves its preparation for serving.
 
 pip install torch
 python examples/tabular.py
@@ -7,6 +7,7 @@ python examples/tabular.py customers.csv --numbers 'num_*' --categories 'cat_*' 
 
 import argparse
 import csv
+from pathlib import Path
 
 import numpy as np
 import sheaf
@@ -52,32 +53,33 @@ def main():
     parser.add_argument("--categories", nargs="+", default=["cat_*"])
     parser.add_argument("--label", default="label")
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--preparation", type=Path, default="prepare.json", help="where to save it")
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    raw = sheaf.Dataset(args.source or write_made_up("customers.csv"), vocabulary={args.label: "auto"})
-    train, test = raw.stack("x", args.numbers).split(0.2, stratify=args.label)
+    # The categories and the statistics are fitted on the training part.
+    source = args.source or write_made_up("customers.csv")
+    data = sheaf.Dataset(source).encode(args.categories, sheaf.Vocabulary(unknown=0, min_count=5)).encode(args.label)
+    data = data.stack("codes", args.categories, "int64").stack("x", args.numbers).scale("x", fill=0)
+    train, test = data.select(["x", "codes", args.label]).split(0.2, stratify=args.label)
+    args.preparation.write_text(train.preparation.to_json())
 
-    # The categories and the statistics come from the training part alone.
-    rare_as_unknown = sheaf.Vocabulary(reserved=1, unknown=0, min_count=5)
-    train = sheaf.Dataset(train, vocabulary=dict.fromkeys(args.categories, rare_as_unknown))
-    vocabulary, stats = train.vocabulary, train.stats("x")
-    test = sheaf.Dataset(test, vocabulary=vocabulary)
-    categories = [name for name in vocabulary if name != args.label]
-
-    def features(part):
-        return part.stack("codes", categories, "int64").scale("x", stats, fill=0).select(["x", "codes", args.label])
-
-    classes = vocabulary[args.label].size
-    model = Classifier(len(stats["x"]["mean"]), [vocabulary[name].size for name in categories], classes)
+    classes = train.vocabulary[args.label].size
+    sizes = [train.vocabulary[name].size for name in train.stats("codes")["codes"]["columns"]]
+    model = Classifier(train.spec["x"].shape[0], sizes, classes)
     optimiser = torch.optim.Adam(model.parameters(), 3e-3)
-    for batch in sheaf.Loader(features(train).balanced(args.label, 256 * args.steps), 256, shuffle=True, to="torch"):
+    for batch in sheaf.Loader(train.balanced(args.label, 256 * args.steps), 256, shuffle=True, to="torch"):
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(model(batch), batch[args.label]).backward()
         optimiser.step()
 
+    # A server needs only the model and the saved text.
+    prepare = sheaf.Preparation.from_json(args.preparation.read_text())
+    (batch,) = sheaf.Loader(prepare(sheaf.Dataset(source).drop(args.label).take(range(5))), 5, to="torch")
+    print("for the first rows it predicts", prepare.invert(args.label, model(batch).argmax(1)))
+
     wrong, rows = torch.zeros(classes), torch.zeros(classes)
-    for batch in sheaf.Loader(features(test), 4096, to="torch"):
+    for batch in sheaf.Loader(test, 4096, to="torch"):
         labels = batch[args.label]
         wrong += torch.bincount(labels[model(batch).argmax(1) != labels], minlength=classes)
         rows += torch.bincount(labels, minlength=classes)

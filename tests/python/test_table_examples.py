@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sheaf
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -30,6 +31,16 @@ def run(tmp_path, monkeypatch, capsys):
 def test_a_model_beats_its_baseline(run, name, length):
     error, baseline = run(name, length)
     assert error < 0.5 * baseline
+
+
+def test_the_classifiers_preparation_serves_a_request(run):
+    run("tabular", "--steps=1")
+    prepare = sheaf.Preparation.from_json(Path("prepare.json").read_text())
+    numbers = {f"num_{at}": 50.0 + 10.0 ** (at - 3) for at in reversed(range(8))}
+    batch = prepare([numbers | {"cat_town": "nowhere", "cat_plan": "plus"}])[:]
+    assert prepare.invert("codes", batch["codes"]) == [["plus", None]]
+    # The made-up numbers have a mean of 50, and each is one deviation above it.
+    np.testing.assert_allclose(batch["x"], np.ones((1, 8)), atol=0.05)
 
 
 def test_the_forecast_is_dated(run):
