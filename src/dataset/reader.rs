@@ -57,7 +57,7 @@ impl Dataset {
             let before = rows.len();
             match weights {
                 Some(weights) => {
-                    weights.draw(0, 0..*quota, *quota, own.start, &mut rows);
+                    rows.extend(weights.draw(0, 0..*quota, *quota).map(|row| own.start + row));
                     rows[before..].sort_unstable();
                 }
                 None => rows.extend(own.clone().cycle().take(*quota as usize)),

@@ -39,21 +39,6 @@ pub(crate) fn has_avx2() -> bool {
     has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")
 }
 
-/// As [`with_best_instructions`], for work that gains from AVX-512, which multiplies 64-bit integers.
-#[inline(always)]
-pub(crate) fn with_widest_instructions<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx2() && is_x86_feature_detected!("avx512dq") && is_x86_feature_detected!("avx512vl") {
-        #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx2,bmi1,bmi2,popcnt")]
-        fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: the processor has these instructions.
-        return unsafe { with_avx512(work) };
-    }
-    with_best_instructions(work)
-}
-
 /// Runs `work`, which must be inlined, as compiled for this processor.
 #[inline(always)]
 pub(crate) fn with_best_instructions<T>(work: impl FnOnce() -> T) -> T {

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use crate::memory::with_widest_instructions;
 use crate::random::Random;
 
 /// Up to here the order is listed. A Feistel network mixes poorly on a small domain.
 const MAX_LISTED: u64 = 1 << 16;
+
+/// The positions that pass through the network together, so that their multiplications overlap.
+const LANES: usize = 8;
 
 /// A bijection of `0..len`.
 pub(super) enum Permutation {
@@ -40,9 +42,7 @@ impl Permutation {
             Self::Identity => position,
             Self::Listed(ref order) => order[position as usize].into(),
             Self::Feistel { len, high, low_bits, ref keys } => loop {
-                position = feistel(position, high, low_bits, keys, |hash| {
-                    ((u128::from(hash) * u128::from(high)) >> 64) as u64
-                });
+                [position] = feistel([position], high, low_bits, keys);
                 // The domain is a little larger than `len`: walking on from beyond it keeps the bijection.
                 if position < len {
                     return position;
@@ -53,37 +53,33 @@ impl Permutation {
 
     /// [`Self::at`] for each of `positions`.
     pub fn range(&self, positions: Range<u64>) -> Vec<u64> {
-        let Self::Feistel { len, high: high @ ..=0xffff_ffff, low_bits, keys } = *self else {
-            return positions.map(|position| self.at(position)).collect();
-        };
         let mut all = Vec::from_iter(positions);
-        // The high half of a product with 32 bits, from multiplications that vector instructions have.
-        let narrow = u64::from(high as u32);
-        let scale = |hash: u64| ((hash >> 32) * narrow + ((u64::from(hash as u32) * narrow) >> 32)) >> 32;
-        with_widest_instructions(
-            #[inline(always)]
-            || {
-                for position in &mut all {
-                    *position = feistel(*position, high, low_bits, &keys, scale);
-                }
-            },
-        );
-        all.iter_mut().filter(|found| **found >= len).for_each(|beyond| *beyond = self.at(*beyond));
+        let mut rest = &mut all[..];
+        if let Self::Feistel { len, high, low_bits, ref keys } = *self {
+            let blocks;
+            (blocks, rest) = rest.as_chunks_mut::<LANES>();
+            for block in blocks {
+                *block = feistel(*block, high, low_bits, keys);
+                block.iter_mut().filter(|found| **found >= len).for_each(|beyond| *beyond = self.at(*beyond));
+            }
+        }
+        rest.iter_mut().for_each(|position| *position = self.at(*position));
         all
     }
 }
 
-/// `scale` gives the high 64 bits of a hash times `high`.
 #[inline(always)]
-fn feistel(position: u64, high: u64, low_bits: u32, keys: &[u64; 6], scale: impl Fn(u64) -> u64) -> u64 {
-    let mut upper = position >> low_bits;
-    let mut lower = position & ((1 << low_bits) - 1);
+fn feistel<const N: usize>(positions: [u64; N], high: u64, low_bits: u32, keys: &[u64; 6]) -> [u64; N] {
+    let mut uppers = positions.map(|position| position >> low_bits);
+    let mut lowers = positions.map(|position| position & ((1 << low_bits) - 1));
     for [first, second] in keys.as_chunks().0 {
-        lower ^= hash(upper ^ first) >> (64 - low_bits);
-        upper += scale(hash(lower ^ second));
-        upper = upper.min(upper.wrapping_sub(high));
+        for (upper, lower) in uppers.iter_mut().zip(&mut lowers) {
+            *lower ^= hash(*upper ^ first) >> (64 - low_bits);
+            *upper += ((u128::from(hash(*lower ^ second)) * u128::from(high)) >> 64) as u64;
+            *upper = (*upper).min(upper.wrapping_sub(high));
+        }
     }
-    upper << low_bits | lower
+    std::array::from_fn(|lane| uppers[lane] << low_bits | lowers[lane])
 }
 
 /// Its high bits depend on every bit of `value`.

@@ -224,7 +224,7 @@ impl Pools {
             (keys.of_draws(Purpose::Draws, index, 0).next(), keys.of_draws(Purpose::Rows, index, positions.start));
         let mut rows = Vec::with_capacity((positions.end - positions.start) as usize);
         for piece in self.draws[index].iter().flat_map(|pass| pass.slice(positions.clone())) {
-            weights.draw(key, piece.rows, part.quota, part.rows.start, &mut rows);
+            rows.extend(weights.draw(key, piece.rows, part.quota).map(|row| part.rows.start + row));
         }
         random.shuffle(&mut rows);
         rows

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use crate::memory::with_widest_instructions;
 use crate::random::Random;
 
-/// So many draws are looked for together, first among the [`NEARBY`] rows from that of the draw before them.
-const TOGETHER: usize = 8;
-const NEARBY: usize = 32;
+/// The rows after that of the latest draw, among which the next is looked for first.
+const NEARBY: usize = 8;
 
 /// The weights of rows laid end to end on a line.
 pub(crate) struct Weights {
@@ -44,36 +42,28 @@ impl Weights {
         if self.are_all_zero() { 0.0 } else { (self.start(rows.end) - self.start(rows.start)) / self.total() }
     }
 
-    /// Appends the rows of `some` of an epoch's `draws`, counted from `first_row`.
+    /// The rows of `some` of an epoch's `draws`.
     ///
     /// Each draw is a random point in its own equal share of the line, which `key` turns by a random amount. So a row
     /// comes about as often as it should in every epoch, and draws that are near each other give rows that are.
-    pub fn draw(&self, key: u64, some: Range<u64>, draws: u64, first_row: u64, rows: &mut Vec<u64>) {
+    pub fn draw(&self, key: u64, some: Range<u64>, draws: u64) -> impl Iterator<Item = u64> {
         let turn = Random(key).fraction();
         let total = self.total();
         let last = total.next_down();
-        let point = |draw: u64| {
-            let within = (draw as f64 + Random::keyed(&[key, draw]).fraction()) / draws as f64;
-            ((within + turn).fract() * total).min(last)
-        };
-        with_widest_instructions(
-            #[inline(always)]
-            || {
-                let mut latest = (0, 0.0);
-                for first in some.clone().step_by(TOGETHER) {
-                    let points: [f64; TOGETHER] = std::array::from_fn(|later| point(first.wrapping_add(later as u64)));
-                    let (from, least) = latest;
-                    let nearby = self.ends[from..].first_chunk::<NEARBY>();
-                    for &point in points.iter().take((some.end - first) as usize) {
-                        let row = match nearby.filter(|ends| least <= point && point < ends[NEARBY - 1]) {
-                            Some(ends) => from + ends.iter().filter(|&&end| end <= point).count(),
-                            None => self.ends.partition_point(|&end| end <= point),
-                        };
-                        latest = (row, point);
-                        rows.push(first_row + row as u64);
-                    }
+        let mut row = 0;
+        let mut latest = 0.0;
+        some.map(move |draw| {
+            let turned = (draw as f64 + Random::keyed(&[key, draw]).fraction()) / draws as f64 + turn;
+            // The fraction, without a call to the maths library.
+            let point = ((turned - f64::from(turned as i32)) * total).min(last);
+            row = match self.ends[row..].first_chunk::<NEARBY>() {
+                Some(next) if latest <= point && point < next[NEARBY - 1] => {
+                    row + next.iter().filter(|&&end| end <= point).count()
                 }
-            },
-        )
+                _ => self.ends.partition_point(|&end| end <= point),
+            };
+            latest = point;
+            row as u64
+        })
     }
 }
