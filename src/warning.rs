@@ -146,11 +146,17 @@ impl Warnings {
 
     /// Those that no earlier call has taken.
     pub fn take(&self) -> Vec<Warning> {
-        let mut taken: Vec<Warning> = self.0.sources.iter().flat_map(Self::take).collect();
-        if self.0.has_untaken.swap(false, Ordering::Acquire) {
+        let mut taken = Vec::new();
+        self.take_into(&mut taken);
+        taken
+    }
+
+    /// It runs for every batch, so it only reads while there is nothing to take.
+    fn take_into(&self, taken: &mut Vec<Warning>) {
+        self.0.sources.iter().for_each(|source| source.take_into(taken));
+        if self.0.has_untaken.load(Ordering::Relaxed) && self.0.has_untaken.swap(false, Ordering::Acquire) {
             taken.append(&mut self.lists().untaken);
         }
-        taken
     }
 
     fn lists(&self) -> MutexGuard<'_, Lists> {

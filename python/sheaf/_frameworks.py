@@ -177,3 +177,8 @@ def record_batch(schema: object, array: object, purpose: str) -> "pyarrow.Record
     """The batch in two capsules of Arrow's C interface."""
     exported = SimpleNamespace(__arrow_c_array__=lambda requested_schema=None: (schema, array))
     return require("pyarrow", purpose).record_batch(exported)
+
+
+def slices_of(batch: "pyarrow.RecordBatch", rows: int) -> "list[pyarrow.RecordBatch]":
+    slices: list[pyarrow.RecordBatch] = sys.modules["pyarrow"].Table.from_batches([batch]).to_batches(rows)
+    return slices

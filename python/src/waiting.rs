@@ -43,6 +43,11 @@ pub fn patiently_unless<T: Send + 'static>(
     if is_small { Ok(py.detach(|| sheaf::on_this_thread(work))?) } else { patiently(py, work) }
 }
 
+/// Lets go of the GIL, unless `work` touches so few `bytes` that doing so would be much of its cost.
+pub fn detach_if_large<T: Send>(py: Python<'_>, bytes: usize, work: impl FnOnce() -> T + Send) -> T {
+    if bytes > 512 << 10 { py.detach(work) } else { work() }
+}
+
 /// Repeats `wait` until it says yes. The GIL is kept if it does so at once: another thread could hold it for milliseconds.
 pub fn until_ready<T: Send>(
     py: Python<'_>,

@@ -95,8 +95,8 @@ pub(crate) fn collate(
     position: &dyn Fn(u64) -> u64,
     source_of: SourceOf,
 ) -> Result<Batch> {
-    let rows = Rows::new(layout, chunks, selection);
-    layout.check_rows(rows.slots as u64)?;
+    layout.check_rows(selection.slots() as u64)?;
+    let rows = Rows::new(layout, chunks, selection)?;
     let mut tally = Tally { rows: selection.real as u64, ..Tally::default() };
     let (mut cut, mut bytes) = (Vec::new(), layout.generated_bytes(rows.slots));
 

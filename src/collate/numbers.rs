@@ -2,6 +2,7 @@
 
 use super::missing::{fill_from_edges, fill_nulls, for_each_null};
 use super::place::{CellCopy, Run, fill, place, place_mask};
+use super::records::Records;
 use super::rows::Rows;
 use super::trace::Trace;
 use super::view::{ChunkPlace, View};
@@ -90,9 +91,9 @@ impl<'a> NumberColumn<'a> {
     /// A byte for each row, which is 0 for a null.
     fn gather_flags(&self) -> Result<Block> {
         let mut flags = Block::recycled(self.rows.slots)?;
-        match self.rows.chunks.records.as_ref().and_then(|records| records.flag_offsets[self.column.reading]) {
+        match self.in_records(|records| records.flag_offsets[self.column.reading]) {
             _ if !self.has_nulls() => flags.fill(1),
-            Some(offset) => flags.iter_mut().zip(&self.rows.records).for_each(|(flag, record)| *flag = record[offset]),
+            Some((records, width)) => every::<1>(records, width, &mut flags),
             None => {
                 for (flag, place) in flags.iter_mut().zip(&self.rows.places) {
                     *flag = self.views[place.chunk].is_valid(place.index).into();
@@ -102,14 +103,15 @@ impl<'a> NumberColumn<'a> {
         Ok(flags)
     }
 
+    /// The batch's records from an offset on, if they have that, and the width of one.
+    fn in_records(&self, offset: impl Fn(&Records) -> Option<usize>) -> Option<(&[u8], usize)> {
+        let records = self.rows.chunks.records.as_ref()?;
+        Some((self.rows.records.as_ref()?.get(offset(records)?..)?, records.width))
+    }
+
     fn gather_as<const N: usize>(&self, out: &mut [u8]) {
-        if let Some(records) = &self.rows.chunks.records
-            && let Some(offset) = records.offsets[self.column.reading]
-        {
-            for (value, record) in out.as_chunks_mut::<N>().0.iter_mut().zip(&self.rows.records) {
-                value.copy_from_slice(&record[offset..offset + N]);
-            }
-            return;
+        if let Some((records, width)) = self.in_records(|records| records.offsets[self.column.reading]) {
+            return every::<N>(records, width, out);
         }
         let ask_for =
             |place: &ChunkPlace| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
@@ -256,6 +258,16 @@ impl<'a> NumberColumn<'a> {
         }
         shape[1..=axis].rotate_right(1);
         Tensor::from_block(dtype, shape, moved)
+    }
+}
+
+/// Fills `out` with the `N` bytes at each multiple of `stride`.
+fn every<const N: usize>(source: &[u8], stride: usize, out: &mut [u8]) {
+    let Some((last, out)) = out.as_chunks_mut::<N>().0.split_last_mut() else { return };
+    assert!(N <= stride);
+    last.copy_from_slice(&source[out.len() * stride..][..N]);
+    for (value, record) in out.iter_mut().zip(source.chunks_exact(stride)) {
+        value.copy_from_slice(&record[..N]);
     }
 }
 

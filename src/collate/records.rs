@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::view::{ChunkPlace, View};
 use crate::error::Result;
-use crate::memory::{Arena, prefetch};
-use crate::tensor::CACHE_LINE;
+use crate::memory::{Arena, Block};
+use crate::tensor::gather;
 
 /// With fewer columns, the copy costs more than it saves.
 const MIN_COLUMNS: usize = 6;
@@ -20,7 +20,7 @@ pub(super) struct Records {
     pub offsets: Vec<Option<usize>>,
     /// For each of those that has nulls, the place of a byte that is 1 for a value and 0 for a null.
     pub flag_offsets: Vec<Option<usize>>,
-    width: usize,
+    pub width: usize,
     chunks: Vec<Buffer>,
 }
 
@@ -74,14 +74,12 @@ impl Records {
         Ok(Some(Self { offsets, flag_offsets, width, chunks }))
     }
 
-    /// The record of each row, which is then on its way to the cache.
-    pub fn at(&self, places: &[ChunkPlace]) -> Vec<&[u8]> {
-        let record = |place: &ChunkPlace| {
-            let record = &self.chunks[place.chunk][place.index * self.width..][..self.width];
-            (0..self.width).step_by(CACHE_LINE).chain([self.width - 1]).for_each(|at| prefetch(&record[at]));
-            record
-        };
-        places.iter().map(record).collect()
+    /// A copy of the records at `places`, side by side, so that each column is then read from the cache.
+    pub fn at(&self, places: &[ChunkPlace]) -> Result<Block> {
+        let mut block = Block::recycled(places.len() * self.width)?;
+        let record = |place: &ChunkPlace| &self.chunks[place.chunk][place.index * self.width..];
+        gather(places, record, usize::MAX, self.width, &mut block);
+        Ok(block)
     }
 }
 

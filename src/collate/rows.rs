@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::chunks::Chunks;
 use super::place::Run;
 use super::view::ChunkPlace;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::layout::{BatchPicks, Column, Holdout, Layout, Pick, Sample};
+use crate::memory::Block;
 
 pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
@@ -14,20 +15,20 @@ pub(super) struct Rows<'a> {
     pub picks: &'a [Pick],
     pub places: Vec<ChunkPlace>,
     /// Each row's, if the chunks have records.
-    pub records: Vec<&'a [u8]>,
+    pub records: Option<Block>,
     pub slots: usize,
     /// The size of a packed batch's axis of segments.
     pub segments: Option<usize>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks) -> Self {
+    pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks) -> Result<Self> {
         let picks = &selection.picks[..];
         let most_segments = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
         let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(most_segments));
         let places: Vec<ChunkPlace> = picks.iter().map(|pick| chunks.place(pick.row)).collect();
-        let records = chunks.records.as_ref().map_or(Vec::new(), |records| records.at(&places));
-        Self { layout, chunks, picks, places, records, slots: selection.slots(), segments }
+        let records = chunks.records.as_ref().map(|records| records.at(&places)).transpose()?;
+        Ok(Self { layout, chunks, picks, places, records, slots: selection.slots(), segments })
     }
 
     /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.

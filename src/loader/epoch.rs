@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::epoch_work::EpochWork;
 use super::lock;
-use super::pipeline::Pipeline;
+use super::producer::Producer;
 use super::state::ResumePoint;
 use super::transform::BatchKey;
 use crate::collate::{Batch, Tally};
@@ -90,7 +90,7 @@ pub struct Epoch {
     step: u64,
     receipts: Receipts,
     /// In a forked child its threads are gone, so it is left alone.
-    pipeline: ManuallyDrop<Pipeline>,
+    pipeline: ManuallyDrop<Producer>,
     /// The process that started the pipeline.
     process: u32,
 }
@@ -184,8 +184,8 @@ impl Epoch {
     }
 }
 
-fn started(work: &Arc<EpochWork>, step: u64) -> ManuallyDrop<Pipeline> {
-    ManuallyDrop::new(Pipeline::new(work.clone(), step))
+fn started(work: &Arc<EpochWork>, step: u64) -> ManuallyDrop<Producer> {
+    ManuallyDrop::new(Producer::new(work.clone(), step))
 }
 
 impl Iterator for Epoch {
@@ -203,8 +203,11 @@ impl Iterator for Epoch {
                 Err(error) => return Some(Err(error)),
             }
         }
-        let batch = self.take_ahead()?;
-        self.receipts.hand_over();
+        let batch = self.pipeline.take()?;
+        if let Ok(batch) = &batch {
+            lock(&self.receipts.log).count(self.step, &batch.tally);
+        }
+        self.step += 1;
         Some(batch)
     }
 

@@ -9,6 +9,7 @@ mod options;
 mod own_pools;
 mod page_spill;
 mod pipeline;
+mod producer;
 mod rows;
 mod state;
 mod transform;

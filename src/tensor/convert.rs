@@ -7,6 +7,7 @@ use half::{bf16, f16};
 
 use super::DType;
 use crate::error::{Error, Result, bail, error};
+use crate::memory::with_best_instructions;
 
 /// One number, exactly as it was given.
 ///
@@ -243,11 +244,25 @@ fn copy(source: &[u8], target: &mut [u8]) -> bool {
 }
 
 fn convert<S: Number, T: Number>(source: &[u8], target: &mut [u8]) -> bool {
+    // Most casts narrow 64 bits to 32, so only those are compiled twice.
+    if const { size_of::<S>() == 8 && size_of::<T>() == 4 } {
+        return with_best_instructions(
+            #[inline(always)]
+            || convert_each::<S, T>(source, target),
+        );
+    }
+    convert_each::<S, T>(source, target)
+}
+
+#[inline(always)]
+fn convert_each<S: Number, T: Number>(source: &[u8], target: &mut [u8]) -> bool {
     let pairs = source.chunks_exact(size_of::<S>()).zip(target.chunks_exact_mut(size_of::<T>()));
     // No early exit, so that the loop is vectorised.
-    pairs.fold(true, |all_fit, (from, to)| {
+    let mut misfits = 0u32;
+    for (from, to) in pairs {
         let (value, fits) = T::nearest(S::load(from).into());
         value.store(to);
-        all_fit & fits
-    })
+        misfits |= u32::from(!fits);
+    }
+    misfits == 0
 }

@@ -1,6 +1,6 @@
 //! Copies scattered rows side by side, where `take` cannot: its rows lie in one array, with no gaps between them.
 
-use crate::memory::{prefetch, prefetched};
+use crate::memory::{prefetch, prefetched, with_best_instructions};
 
 pub(crate) const CACHE_LINE: usize = 64;
 /// How many rows before its turn a row is asked for: about as many misses as a core keeps in flight.
@@ -40,24 +40,46 @@ pub(crate) fn gather<'a, Row>(
 
 /// Copies the rows of `width` bytes that lie side by side in `source` to `target`, one every `stride` bytes.
 pub(crate) fn scatter(source: &[u8], width: usize, target: &mut [u8], stride: usize) {
+    /// A row is copied as `COUNT` moves of `N` bytes, the last of which may overlap the one before it.
     #[inline(always)]
-    fn each(source: &[u8], width: usize, target: &mut [u8], stride: usize, copy: impl Fn(&[u8], &mut [u8])) {
-        source.chunks_exact(width).zip(target.chunks_mut(stride)).for_each(|(from, to)| copy(from, &mut to[..width]));
+    fn each<const N: usize, const COUNT: usize>(source: &[u8], width: usize, target: &mut [u8], stride: usize) {
+        let rows = source.len() / width;
+        assert!(N.max(N * (COUNT - 1)) <= width && width <= N * COUNT);
+        assert!(
+            rows == 0 || (rows - 1).checked_mul(stride).is_some_and(|last| last <= target.len().saturating_sub(width))
+        );
+        assert!(rows == 0 || width <= target.len());
+        for row in 0..rows {
+            for at in 0..COUNT {
+                let at = if at + 1 == COUNT { width - N } else { at * N };
+                // SAFETY: the move lies within the row, and the row within both slices, as was asserted.
+                unsafe {
+                    let to = target.as_mut_ptr().add(row * stride + at);
+                    to.copy_from_nonoverlapping(source.as_ptr().add(row * width + at), N);
+                }
+            }
+        }
     }
-    let whole = |from: &[u8], to: &mut [u8]| to.copy_from_slice(from);
-    match width {
-        0 => {}
-        1 => each(source, 1, target, stride, whole),
-        2..=3 => each(source, width, target, stride, copy_ends::<2>),
-        4 => each(source, 4, target, stride, whole),
-        8 => each(source, 8, target, stride, whole),
-        5..=7 => each(source, width, target, stride, copy_ends::<4>),
-        9..=16 => each(source, width, target, stride, copy_ends::<8>),
-        17..=32 => each(source, width, target, stride, copy_ends::<16>),
-        33..=64 => each(source, width, target, stride, copy_ends::<32>),
-        65..=128 => each(source, width, target, stride, copy_ends::<64>),
-        _ => each(source, width, target, stride, whole),
-    }
+    with_best_instructions(
+        #[inline(always)]
+        || match width {
+            0 => {}
+            1 => each::<1, 1>(source, width, target, stride),
+            2..=3 => each::<2, 2>(source, width, target, stride),
+            4 => each::<4, 1>(source, width, target, stride),
+            5..=7 => each::<4, 2>(source, width, target, stride),
+            8 => each::<8, 1>(source, width, target, stride),
+            9..=16 => each::<8, 2>(source, width, target, stride),
+            17..=32 => each::<16, 2>(source, width, target, stride),
+            33..=64 => each::<32, 2>(source, width, target, stride),
+            65..=96 => each::<32, 3>(source, width, target, stride),
+            97..=128 => each::<32, 4>(source, width, target, stride),
+            _ => source
+                .chunks_exact(width)
+                .zip(target.chunks_mut(stride))
+                .for_each(|(from, to)| to[..width].copy_from_slice(from)),
+        },
+    )
 }
 
 /// Fills `target` with every `step`-th element of `source` from `first` on. An element has `N` bytes.

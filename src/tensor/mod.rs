@@ -155,7 +155,8 @@ impl Tensor {
     }
 
     /// As [`Self::cast`], always as a copy.
-    pub(crate) fn converted(&self, dtype: DType) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn converted(&self, dtype: DType) -> Result<Self> {
         let converter = Converter::new(self.dtype, dtype)?;
         let mut block = Block::recycled(byte_size(dtype, &self.shape)?)?;
         if !converter.run(&self.data, &mut block)

@@ -96,8 +96,12 @@ impl ElementSelection {
         }
         let offsets = self.table.as_ref().map_or(&[0][..], |table| typed::<i64>(&table.data));
         walk(&self.outer, self.first, &mut |start| {
-            for &offset in offsets {
-                walk(&self.inner, start + offset as usize * self.scale, &mut |at| visit(at..at + self.run));
+            let starts = offsets.iter().map(|&offset| start + offset as usize * self.scale);
+            if self.inner.is_empty() {
+                return starts.for_each(|at| visit(at..at + self.run));
+            }
+            for start in starts {
+                walk(&self.inner, start, &mut |at| visit(at..at + self.run));
             }
         });
     }

@@ -313,7 +313,7 @@ def test_jax_takes_the_memory_as_it_is_and_never_wraps(monkeypatch):
     given, device_put = [], jax.device_put
     monkeypatch.setattr(jax, "device_put", lambda array, device: given.append(array) or device_put(array, device))
     batch = batch_of(pa.table({"x": [[1.5] * 1000]}), to="jax")
-    assert batch["x"].unsafe_buffer_pointer() == given[0].ctypes.data
+    assert batch["x"].unsafe_buffer_pointer() == given[0][0].ctypes.data
     with pytest.raises(ValueError, match=r"'x'.*row 1.*int32"):
         batch_of(pa.table({"x": [1, 2**31]}), to="jax")
 

@@ -7,6 +7,7 @@ use sheaf::{Mask, Selector, Tensor};
 use super::{Target, is_array, parse_index, to_tensor};
 use crate::error::Result;
 use crate::tree::{Structure, check_depth};
+use crate::waiting::detach_if_large;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -41,11 +42,12 @@ impl<'py> Leaves<'py> {
         values.iter().enumerate().map(read).collect()
     }
 
-    /// The same tree with what `make` gives for each leaf's place, in the framework of that leaf.
-    fn map(&self, make: impl Fn(usize) -> sheaf::Result<Tensor> + Sync) -> Result<Object<'py>> {
+    /// The same tree with what `make` gives for each leaf's place, in the framework of that leaf. It reads `tensors`.
+    fn map(&self, tensors: &[Tensor], make: impl Fn(usize) -> sheaf::Result<Tensor> + Sync) -> Result<Object<'py>> {
         let leaves = 0..self.arrays.len();
+        let bytes = tensors.iter().map(|tensor| tensor.buffer().len()).sum();
         let made: std::result::Result<Vec<_>, _> =
-            self.py.detach(|| leaves.map(|leaf| make(leaf).map_err(|error| (leaf, error))).collect());
+            detach_if_large(self.py, bytes, || leaves.map(|leaf| make(leaf).map_err(|error| (leaf, error))).collect());
         let made = made.map_err(|(leaf, error)| self.structure.blame(self.py, leaf, error))?;
         let arrays = self.arrays.iter().zip(made).map(|(like, tensor)| Target::of(like)?.deliver(self.py, tensor));
         Ok(self.structure.build(self.py, arrays.collect::<Result<_>>()?)?)
@@ -57,7 +59,7 @@ pub fn getitem<'py>(tree: &Object<'py>, index: &Object<'py>) -> Result<Object<'p
     let leaves = Leaves::of(tree)?;
     let tensors = leaves.read(&leaves.arrays)?;
     let selector = Selector::new(&parse_index(index)?)?;
-    leaves.map(|leaf| tensors[leaf].select(&selector))
+    leaves.map(&tensors, |leaf| tensors[leaf].select(&selector))
 }
 
 #[pyfunction]
@@ -71,7 +73,7 @@ pub fn setitem<'py>(tree: &Object<'py>, index: &Object<'py>, value: &Object<'py>
     let items = parse_index(index)?;
     let values = leaves.read(&values)?;
     let selector = Selector::new(&items)?;
-    leaves.map(|leaf| tensors[leaf].assign(&selector, &values[leaf]))
+    leaves.map(&tensors, |leaf| tensors[leaf].assign(&selector, &values[leaf]))
 }
 
 #[pyfunction]
@@ -80,6 +82,6 @@ pub fn cond_take<'py>(tree: &Object<'py>, mask: &Object<'py>) -> Result<(Object<
     let tensors = leaves.read(&leaves.arrays)?;
     let flags = to_tensor(mask)?;
     let bits = py.detach(|| Mask::new(&flags))?;
-    let values = leaves.map(|leaf| bits.apply(&tensors[leaf]))?;
+    let values = leaves.map(&tensors, |leaf| bits.apply(&tensors[leaf]))?;
     Ok((values, Target::of(leaves.arrays.first().unwrap_or(mask))?.deliver(py, py.detach(|| bits.positions())?)?))
 }

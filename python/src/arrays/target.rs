@@ -14,7 +14,7 @@ use crate::error::{Result, bail};
 /// Where arrays go: the `to=` and `device=` of a call.
 pub struct Target(Framework);
 
-/// Each function takes a NumPy array.
+/// Each function takes a NumPy array, and JAX's also a list of them.
 enum Framework {
     NumPy,
     Arrow { convert: Py<PyAny> },
@@ -76,10 +76,27 @@ impl Target {
 
     /// A writable array over the tensor's memory, or over a copy if anything else refers to that memory.
     pub fn deliver<'py>(&self, py: Python<'py>, tensor: Tensor) -> Result<Bound<'py, PyAny>> {
+        match self.prepare(py, tensor)? {
+            (array, Some(convert)) => Ok(convert.bind(py).call1((array,))?),
+            (array, None) => Ok(array),
+        }
+    }
+
+    /// [`Self::deliver`] of each. JAX takes a list of arrays for much less than it takes them one by one.
+    pub fn deliver_all<'py>(&self, py: Python<'py>, tensors: Vec<Tensor>) -> Result<Vec<Bound<'py, PyAny>>> {
+        let Framework::Jax { convert, .. } = &self.0 else {
+            return tensors.into_iter().map(|tensor| self.deliver(py, tensor)).collect();
+        };
+        let arrays = tensors.into_iter().map(|tensor| Ok(self.prepare(py, tensor)?.0)).collect::<Result<Vec<_>>>()?;
+        Ok(convert.bind(py).call1((arrays,))?.extract()?)
+    }
+
+    /// The NumPy array, and the function that makes the framework's own of it.
+    fn prepare<'py>(&self, py: Python<'py>, tensor: Tensor) -> Result<(Bound<'py, PyAny>, Option<&Py<PyAny>>)> {
         let dtype = tensor.dtype();
         let untimed = |dtype: DType| if dtype.is_time() { DType::Int64 } else { dtype };
         let (convert, tensor, seen_as) = match &self.0 {
-            Framework::NumPy => return numpy_array(py, tensor, dtype),
+            Framework::NumPy => return Ok((numpy_array(py, tensor, dtype)?, None)),
             Framework::Arrow { convert } => (convert, tensor, dtype),
             Framework::Torch { convert_bfloat16, .. } if dtype == DType::BFloat16 => {
                 (convert_bfloat16, tensor, DType::Int16)
@@ -91,7 +108,7 @@ impl Target {
             }
             Framework::Jax { convert, .. } => (convert, tensor, untimed(dtype)),
         };
-        Ok(convert.bind(py).call1((numpy_array(py, tensor, seen_as)?,))?)
+        Ok((numpy_array(py, tensor, seen_as)?, Some(convert)))
     }
 
     /// Whether [`Self::deliver_part`] takes values of `dtype`.

@@ -53,6 +53,12 @@ fn to_parts(parts: &[Object<'_>], source: Option<&str>) -> Result<Vec<Dataset>> 
     Ok(source.map_or(Ok(parts.clone()), |name| sheaf::mark_parts(&parts, name))?)
 }
 
+/// Whether it is a local file that opens in a moment, whatever its format.
+fn is_small_file(place: &Object<'_>) -> bool {
+    let found = place.extract::<std::path::PathBuf>().ok().and_then(|path| path.metadata().ok());
+    found.is_some_and(|file| file.is_file() && file.len() <= 256 << 10)
+}
+
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct CoreDataset(pub Dataset);
 
@@ -73,11 +79,12 @@ impl CoreDataset {
 impl CoreDataset {
     #[new]
     fn new(kind: &str, source: &Object<'_>, options: Options<'_>) -> Result<Self> {
+        let is_small = kind == "place" && options.only_opens() && is_small_file(&source.get_item(0)?);
         let builder = options.apply(builder_of(kind, source)?)?;
         match kind {
             // A stream may call into Python, which some sources allow only on the thread that made them.
             "table" | "stream" | "arrays" => Ok(Self(source.py().detach(|| builder.open())?)),
-            _ => patiently(source.py(), || builder.open()).map(Self),
+            _ => patiently_unless(is_small, source.py(), || builder.open()).map(Self),
         }
     }
 

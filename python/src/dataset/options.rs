@@ -72,6 +72,11 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
 }
 
 impl Options<'_> {
+    /// Whether opening neither makes series nor waits for the cache.
+    pub fn only_opens(&self) -> bool {
+        self.groups.is_none() && self.cache.is_none()
+    }
+
     pub fn apply(self, mut builder: DatasetBuilder) -> Result<DatasetBuilder> {
         if let Some(columns) = self.columns {
             builder = builder.columns(to_paths(&[])?);

@@ -9,12 +9,12 @@ use arrow_schema::{DataType, TimeUnit};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
-use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
 use sheaf::{Batch, Cast, DType, Values};
 
 use super::arguments::Object;
 use super::options::to_cast;
-use crate::arrays::{Parts, Target, numpy_row};
+use crate::arrays::{Parts, Target, frameworks, numpy_row};
 use crate::dataset::capsules::export_batch;
 use crate::error::{Result, bail};
 
@@ -22,14 +22,15 @@ use crate::error::{Result, bail};
 pub struct Delivery {
     to: String,
     target: Arc<Target>,
-    keys: PyOnceLock<Vec<Entry>>,
+    keys: PyOnceLock<Keys>,
     /// The batch that the latest small one was a part of.
     latest: Mutex<Option<(Arc<Batch>, Whole)>>,
 }
 
 /// What is made once for all the parts of a batch.
 enum Whole {
-    RecordBatch(Py<PyAny>),
+    /// Each part, as a slice of one record batch.
+    RecordBatches(Py<PyAny>),
     Columns(Vec<WholeColumn>),
     /// The framework takes each part by itself.
     Nothing,
@@ -38,6 +39,12 @@ enum Whole {
 enum WholeColumn {
     Numbers(Parts),
     Text(ArrayRef),
+}
+
+struct Keys {
+    entries: Vec<Entry>,
+    /// The outermost dict with no values. A copy of it need not grow as it is filled.
+    outermost: Py<PyDict>,
 }
 
 /// One entry of the nested dict, in the order of insertion.
@@ -93,13 +100,25 @@ impl Delivery {
         if self.to == "arrow" {
             return record_batch(py, batch);
         }
-        let entries = self.keys.get_or_init(py, || entries(py, &batch));
-        let leaves = batch.into_values().into_iter().map(|values| match values {
-            Values::Tensor(tensor) => self.target.deliver(py, tensor),
-            Values::Text(text) => Ok(text_list(py, &text, 0..text.len())?),
-            other => bail!(Type, "Python cannot take {other:?}"),
-        });
-        nest(py, entries, leaves)
+        let keys = self.keys(py, &batch)?;
+        let values = batch.into_values();
+        let (mut all, mut texts) = (Vec::with_capacity(values.len()), Vec::with_capacity(values.len()));
+        for values in values {
+            match values {
+                Values::Tensor(tensor) => {
+                    all.push(tensor);
+                    texts.push(None);
+                }
+                Values::Text(text) => texts.push(Some(text_list(py, &text, 0..text.len())?)),
+                other => bail!(Type, "Python cannot take {other:?}"),
+            }
+        }
+        let mut arrays = self.target.deliver_all(py, all)?.into_iter();
+        nest(py, keys, texts.into_iter().filter_map(|text| text.or_else(|| arrays.next())).map(Ok))
+    }
+
+    fn keys(&self, py: Python<'_>, batch: &Batch) -> PyResult<&Keys> {
+        self.keys.get_or_try_init(py, || keys_of(py, batch))
     }
 
     /// A copy of one row, as NumPy's scalars and arrays with no axis of rows.
@@ -109,7 +128,7 @@ impl Delivery {
             Values::Text(text) => Ok(text_item(py, text, row)?),
             other => bail!(Type, "Python cannot take {other:?}"),
         });
-        nest(py, self.keys.get_or_init(py, || entries(py, batch)), leaves)
+        nest(py, self.keys(py, batch)?, leaves)
     }
 
     fn deliver_part<'py>(
@@ -125,9 +144,7 @@ impl Delivery {
             other => other.insert((whole.clone(), self.whole(py, whole, whole.num_rows() / rows)?)),
         };
         let columns = match made {
-            Whole::RecordBatch(all) => {
-                return Ok(Some(all.bind(py).call_method1(intern!(py, "slice"), (number * rows, rows))?));
-            }
+            Whole::RecordBatches(all) => return Ok(Some(all.bind(py).get_item(number)?)),
             Whole::Columns(columns) => columns,
             Whole::Nothing => return Ok(None),
         };
@@ -135,12 +152,15 @@ impl Delivery {
             WholeColumn::Numbers(parts) => self.target.deliver_part(py, parts, number),
             WholeColumn::Text(text) => Ok(text_list(py, text, number * rows..(number + 1) * rows)?),
         });
-        nest(py, self.keys.get_or_init(py, || entries(py, whole)), leaves).map(Some)
+        nest(py, self.keys(py, whole)?, leaves).map(Some)
     }
 
     fn whole(&self, py: Python<'_>, batch: &Batch, parts: usize) -> Result<Whole> {
         if self.to == "arrow" {
-            return Ok(Whole::RecordBatch(record_batch(py, batch.clone())?.unbind()));
+            let arguments = (record_batch(py, batch.clone())?, batch.num_rows() / parts);
+            return Ok(Whole::RecordBatches(
+                frameworks(py)?.call_method1(intern!(py, "slices_of"), arguments)?.unbind(),
+            ));
         }
         let mut columns = Vec::new();
         for (_, values) in batch.iter() {
@@ -164,11 +184,11 @@ fn record_batch(py: Python<'_>, batch: Batch) -> Result<Object<'_>> {
 /// The nested dict of `leaves`.
 fn nest<'py>(
     py: Python<'py>,
-    entries: &[Entry],
+    keys: &Keys,
     mut leaves: impl Iterator<Item = Result<Object<'py>>>,
 ) -> Result<Object<'py>> {
-    let (outermost, mut inner) = (PyDict::new(py), Vec::new());
-    for Entry { parent, key, is_dict } in entries {
+    let (outermost, mut inner) = (keys.outermost.bind(py).copy()?, Vec::new());
+    for Entry { parent, key, is_dict } in &keys.entries {
         let value = match is_dict {
             true => inner.push_mut(PyDict::new(py)).clone().into_any(),
             false => leaves.next().expect("the batch has an array for each key")?,
@@ -178,7 +198,7 @@ fn nest<'py>(
     Ok(outermost.into_any())
 }
 
-fn entries(py: Python<'_>, batch: &Batch) -> Vec<Entry> {
+fn keys_of(py: Python<'_>, batch: &Batch) -> PyResult<Keys> {
     let mut entries = Vec::new();
     let mut dicts: HashMap<&[String], usize> = HashMap::new();
     for (path, _) in batch.iter() {
@@ -197,7 +217,8 @@ fn entries(py: Python<'_>, batch: &Batch) -> Vec<Entry> {
             }
         }
     }
-    entries
+    let outermost = entries.iter().filter(|entry| entry.parent == 0).map(|entry| (&entry.key, py.None()));
+    Ok(Keys { outermost: outermost.into_py_dict(py)?.unbind(), entries })
 }
 
 fn text_list<'py>(py: Python<'py>, text: &dyn Array, items: std::ops::Range<usize>) -> PyResult<Object<'py>> {

@@ -10,6 +10,7 @@ use sheaf::DType;
 use crate::arrays::{Target, frameworks, plain_dtype, to_tensor};
 use crate::error::Result;
 use crate::tree::Structure;
+use crate::waiting::detach_if_large;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -46,7 +47,7 @@ pub fn cast_tree<'py>(tree: &Object<'py>, dtypes: &Object<'py>, to: &str, device
         let convert = || {
             let tensor = to_tensor(leaf)?;
             let dtype = one.map_or_else(|| name.map_or(Ok(tensor.dtype()), str::parse), Ok)?;
-            target.deliver(py, py.detach(|| tensor.clone().cast(dtype)?.into_unshared())?)
+            target.deliver(py, detach_if_large(py, tensor.buffer().len(), || tensor.converted(dtype))?)
         };
         leaves[place] = convert().map_err(|failure| structure.blame_column(py, place, failure))?;
     }

@@ -12,6 +12,7 @@ use crate::dataset::capsules::{export_schema, import_schema};
 use crate::error::{Result, bail};
 use crate::tree::{at_path, read_tree, write_tree};
 use crate::values::SampleReader;
+use crate::waiting::detach_if_large;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -115,9 +116,12 @@ impl CoreSpec {
             "randn" => Spec::randn,
             _ => Spec::sample,
         };
+        let bytes = outer_dims
+            .iter()
+            .fold(spec.numel().unwrap_or(0).saturating_mul(8), |bytes, &size| bytes.saturating_mul(size));
         // A forked child has its parent's random keys.
         let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(std::process::id()));
-        target.deliver(py, py.detach(|| draw(spec, &outer_dims, seed))?)
+        target.deliver(py, detach_if_large(py, bytes, || draw(spec, &outer_dims, seed))?)
     }
 
     fn __eq__(&self, other: &Self) -> bool {

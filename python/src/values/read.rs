@@ -3,11 +3,12 @@
 use std::cell::OnceCell;
 
 use arrow::buffer::Buffer;
+use arrow::datatypes::ArrowNativeType;
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
-use sheaf::{SampleValue, Tensor};
+use pyo3::{Borrowed, ffi, intern};
+use sheaf::{DType, SampleValue, Tensor};
 
 use super::cells::read_described;
 use super::torch::Torch;
@@ -162,11 +163,11 @@ impl<'py> SampleReader<'py> {
 
     fn list(&mut self, list: &Bound<'py, PyList>) -> Result<SampleValue> {
         // A list of one type of number, such as token ids, takes a fifth of the memory as a tensor.
-        if let Some(ints) = all_of(list, |item| item.cast_exact::<PyInt>().ok()?.extract::<i64>().ok()) {
-            return Ok(SampleValue::Tensor(Tensor::new([ints.len()], &ints)?));
+        if let Some(ints) = all_of(list, DType::Int64, exact_int) {
+            return Ok(SampleValue::Tensor(ints?));
         }
-        if let Some(floats) = all_of(list, |item| Some(item.cast_exact::<PyFloat>().ok()?.value())) {
-            return Ok(SampleValue::Tensor(Tensor::new([floats.len()], &floats)?));
+        if let Some(floats) = all_of(list, DType::Float64, |item| Some(item.cast_exact::<PyFloat>().ok()?.value())) {
+            return Ok(SampleValue::Tensor(floats?));
         }
         let is_of_rows = self.is_column && (self.keys.len(), self.lists) == (1, 1);
         self.lists += 1;
@@ -197,14 +198,29 @@ pub fn column_name(key: &Object<'_>) -> Result<String> {
     }
 }
 
-/// Every item as a `T`, unless there is none or one is something else.
-fn all_of<T>(list: &Bound<'_, PyList>, read: impl Fn(&Object<'_>) -> Option<T>) -> Option<Vec<T>> {
-    let mut items = list.iter();
-    let first = read(&items.next()?)?;
-    let mut all = Vec::with_capacity(list.len());
-    all.push(first);
-    for item in items {
-        all.push(read(&item)?);
+#[inline]
+fn exact_int(item: &Object<'_>) -> Option<i64> {
+    let mut overflow = 0;
+    // SAFETY: the item is a live `int`, for which this call runs no Python and raises nothing.
+    let int = item
+        .is_exact_instance_of::<PyInt>()
+        .then(|| unsafe { ffi::PyLong_AsLongLongAndOverflow(item.as_ptr(), &mut overflow) });
+    int.filter(|_| overflow == 0)
+}
+
+/// Every item as a `T`, unless there is none or one is something else. `read` runs no Python.
+fn all_of<T: ArrowNativeType>(
+    list: &Bound<'_, PyList>,
+    dtype: DType,
+    read: impl Fn(&Object<'_>) -> Option<T>,
+) -> Option<sheaf::Result<Tensor>> {
+    // SAFETY: the list has this item, and keeps it while the GIL is held and no Python runs.
+    let item =
+        |at: usize| read(&*unsafe { Borrowed::from_ptr(list.py(), ffi::PyList_GetItem(list.as_ptr(), at as _)) });
+    let len = Some(list.len()).filter(|&len| len > 0 && item(0).is_some())?;
+    let mut all = Vec::with_capacity(len);
+    for at in 0..len {
+        all.push(item(at)?);
     }
-    Some(all)
+    Some(Tensor::from_buffer(dtype, [len], Buffer::from_vec(all)))
 }

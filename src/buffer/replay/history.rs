@@ -111,6 +111,47 @@ impl History {
         slot
     }
 
+    /// As `count` calls of [`Self::push`] with steps of `env` that end no episode.
+    pub fn push_run(&mut self, env: usize, mut count: usize) {
+        while count > 0 {
+            let before = self.push(env, false);
+            count -= 1;
+            let slots = before + 1..(before + 1 + count).min(self.capacity);
+            // A run also looks at every environment, which a few steps would not repay.
+            if slots.len() <= self.open_episodes.len() {
+                continue;
+            }
+            let (position, live) = (self.open_episodes[env].position, slots.end.min(self.len()));
+            let link = |slot: usize| StepLink {
+                previous: slot - 1,
+                next: slot + 1,
+                env,
+                position: position + (slot - slots.start) as u64,
+            };
+            for slot in slots.start..live {
+                let next = std::mem::replace(&mut self.links[slot], link(slot)).next;
+                if next != NONE && !slots.contains(&next) {
+                    self.links[next].previous = NONE;
+                }
+            }
+            self.links.extend((live..slots.end).map(link));
+            for open in self.open_episodes.iter_mut().filter(|open| slots.contains(&open.slot)) {
+                open.slot = NONE;
+            }
+            self.links[before].next = slots.start;
+            self.links[slots.end - 1].next = NONE;
+            self.open_episodes[env] = OpenEpisode { slot: slots.end - 1, position: position + slots.len() as u64 };
+            self.cursor = slots.end % self.capacity;
+            self.added += slots.len() as u64;
+            count -= slots.len();
+        }
+    }
+
+    /// The position that the next step of `env` will have.
+    pub fn next_position(&self, env: usize) -> u64 {
+        self.open_episodes[env].position
+    }
+
     pub fn serial(&self, slot: usize) -> u64 {
         let age = if slot < self.cursor { self.cursor - slot } else { self.cursor + self.capacity - slot };
         self.added - age as u64
@@ -170,5 +211,34 @@ impl History {
             self.links.resize(self.capacity, StepLink { previous: NONE, next: NONE, env: 0, position: 0 });
         }
         (self.added, self.cursor) = (serial, slot);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::random::Random;
+
+    #[test]
+    fn a_run_is_its_steps_one_by_one() {
+        let mut random = Random(0);
+        let state = |history: &History| {
+            let links =
+                Vec::from_iter(history.links.iter().map(|link| (link.previous, link.next, link.env, link.position)));
+            let open = Vec::from_iter(history.open_episodes.iter().map(|open| (open.slot, open.position)));
+            (links, open, history.cursor, history.added)
+        };
+        for capacity in [2, 7, 30] {
+            let [mut runs, mut steps] = [(); 2].map(|()| History::new(capacity, 2).unwrap());
+            for _ in 0..300 {
+                let [env, count, ends] = [3, 40, 2].map(|bound| random.below(bound) as usize);
+                runs.push_run(env, count);
+                for _ in 0..count {
+                    steps.push(env, false);
+                }
+                assert_eq!(runs.push(env, ends == 1), steps.push(env, ends == 1));
+                assert_eq!(state(&runs), state(&steps));
+            }
+        }
     }
 }

@@ -91,13 +91,24 @@ impl Ring {
         places: impl Iterator<Item = (usize, Option<u64>)>,
     ) -> (usize, usize) {
         let (first, mut count) = (self.history.cursor(), 0);
-        places.for_each(|(env, position)| {
-            if let Some(position) = position {
-                self.history.resume_env(env, position);
+        // The steps that wait to be pushed together: their environment, and how many they are.
+        let (mut run_env, mut run) = (0, 0);
+        for (env, position) in places {
+            let is_next = |position| position == self.history.next_position(env).wrapping_add(run as u64);
+            if env != run_env || !position.is_none_or(is_next) {
+                self.history.push_run(run_env, std::mem::take(&mut run));
+                run_env = env;
+                position.inspect(|&position| self.history.resume_env(env, position));
             }
-            self.history.push(env, ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], count)));
+            if !ends.is_empty() && ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], count)) {
+                self.history.push_run(env, std::mem::take(&mut run));
+                self.history.push(env, true);
+            } else {
+                run += 1;
+            }
             count += 1;
-        });
+        }
+        self.history.push_run(run_env, run);
         let (capacity, mut row) = (self.history.capacity(), 0);
         while row < count {
             let slot = (first + row) % capacity;

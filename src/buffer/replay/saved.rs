@@ -32,7 +32,7 @@ const SETTINGS_KEY: &str = "sheaf.replay";
 pub(super) const STEPS_FILE: &str = "steps.parquet";
 pub(super) const HISTORY_PREFIX: &str = "_history-";
 /// About how much of the ring is converted at a time.
-const CHUNK_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 2 << 20;
 /// Each such chunk is a row group, and Parquet numbers them with 15 bits.
 const MAX_ROW_GROUPS: usize = 1 << 14;
 
@@ -74,8 +74,7 @@ impl ReplayBuffer {
         let turn = File::create(folder.join(".lock"))?;
         turn.lock()?;
         let (new_steps, new_history) = (folder.join(".steps.partial"), folder.join(".history.partial"));
-        self.with_ring(|ring| self.write_files(ring, &new_steps, &new_history))?;
-        let history = history_path(folder, hash_of(&new_steps)?);
+        let history = history_path(folder, self.with_ring(|ring| self.write_files(ring, &new_steps, &new_history))?);
         for (from, to) in [(&new_history, &history), (&new_steps, &folder.join(STEPS_FILE))] {
             File::options().write(true).open(from)?.sync_all()?;
             fs::rename(from, to)?;
@@ -91,11 +90,17 @@ impl ReplayBuffer {
         Ok(())
     }
 
-    fn write_files(&self, ring: &Ring, steps_path: &Path, history_path: &Path) -> Result<()> {
+    /// Gives the hash of the steps' file.
+    fn write_files(&self, ring: &Ring, steps_path: &Path, history_path: &Path) -> Result<u64> {
         let SharedRing { record, capacity, envs, ends, alpha, note, .. } = &*self.0;
         let slots: Vec<i64> = ring.history.oldest_first().map(|slot| slot as i64).collect();
         let chunks = slots.chunks(self.chunk_rows().max(slots.len().div_ceil(MAX_ROW_GROUPS)));
-        write_parquet(history_path, history_schema(), None, chunks.clone().map(|slots| history_batch(ring, slots)))?;
+        let history_hash = write_parquet(
+            history_path,
+            history_schema(),
+            None,
+            chunks.clone().map(|slots| history_batch(ring, slots)),
+        )?;
         let settings = SavedSettings {
             version: FORMAT_VERSION,
             capacity: *capacity,
@@ -111,7 +116,7 @@ impl ReplayBuffer {
             next_positions: ring.history.next_positions(),
             top_mass: ring.top_mass,
             random: ring.random.0,
-            history_hash: hash_of(history_path)?,
+            history_hash,
         };
         let settings = KeyValue::new(SETTINGS_KEY.into(), serde_json::to_string(&settings).map_err(unwritten)?);
         let batches = chunks.map(|slots| record.to_batch(ring, slots));
@@ -182,12 +187,26 @@ fn history_batch(ring: &Ring, slots: &[i64]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(history_schema().into(), vec![Arc::new(envs), Arc::new(positions), Arc::new(masses)])?)
 }
 
+/// A file that hashes what is written to it.
+struct Hashing(File, XxHash64);
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.write(bytes).inspect(|&written| self.1.write(&bytes[..written]))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// Gives what [`hash_of`] would.
 fn write_parquet(
     path: &Path,
     schema: Schema,
     settings: Option<KeyValue>,
     batches: impl Iterator<Item = Result<RecordBatch>>,
-) -> Result<()> {
+) -> Result<u64> {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(settings.map(|settings| vec![settings]));
@@ -198,13 +217,15 @@ fn write_parquet(
             .set_column_dictionary_enabled(column.path().clone(), false)
             .set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED);
     }
-    let file = BufWriter::with_capacity(1 << 18, File::create(path)?);
+    let file = BufWriter::with_capacity(1 << 18, Hashing(File::create(path)?, XxHash64::with_seed(0)));
     let writer = ArrowWriter::try_new(file, schema.into(), Some(properties.build()));
     let (mut file, factory) = writer.and_then(ArrowWriter::into_serialized_writer).map_err(unwritten)?;
     for batch in batches {
         write_group(&mut file, &factory, &batch?).map_err(unwritten)?;
     }
-    Ok(file.into_inner().map_err(unwritten)?.flush()?)
+    let mut file = file.into_inner().map_err(unwritten)?;
+    file.flush()?;
+    Ok(file.get_ref().1.finish())
 }
 
 pub(super) fn hash_of(path: &Path) -> Result<u64> {
