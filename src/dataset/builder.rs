@@ -168,7 +168,7 @@ impl DatasetBuilder {
         self
     }
 
-    /// The order of the files. By default it is by name, with a warning where another is probably meant.
+    /// The order of the files. By default a list keeps its order, and numbered files come by number.
     pub fn sort_files(mut self, order: SortFiles) -> Self {
         self.open.sort_files = Some(order);
         self

@@ -103,3 +103,11 @@ def test_another_process_does_not_test_with_other_codes_than_a_holdout_gave():
         list(windows(pickle.loads(pickle.dumps(data)), "item", sample="last"))
     (test,) = windows(data.split_time(last=1)[1], "item")
     assert test["item"].ravel().tolist() == [0, 0]
+
+
+def test_a_join_refuses_a_match_that_an_unknown_code_hides():
+    data = sheaf.Dataset({"c": list("aab")}).encode("c", sheaf.Vocabulary(unknown=0, min_count=2))
+    with pytest.raises(sheaf.SheafError, match="join before encoding"):
+        data.join({"c": ["a", "b"], "v": [1.0, 2.0]}, on="c", missing="null")[:]
+    joined = data.join({"c": ["a"], "v": [1.0]}, on="c", missing="null")
+    assert pa.table(joined)["v"].to_pylist() == [1, 1, None]

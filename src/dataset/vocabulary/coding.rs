@@ -100,7 +100,8 @@ impl Coding {
             let error = error!(
                 Value,
                 "its vocabulary has other codes without the last time steps, which holdout hides and \
-                     sample='last' tests on; in the place of holdout=N, cut with split_time(last=N), whose parts share one vocabulary"
+                     sample='last' tests on; in the place of holdout=N, cut with split_time(last=N), whose parts share one vocabulary, \
+                 or test and decode with the training loader's preparation, as loader.preparation(source)"
             );
             return Err(error.in_column(path.join(".")));
         }

@@ -77,6 +77,16 @@ impl JoinKey {
         conform_array(keys, &self.data_type, "")
     }
 
+    /// Whether `row` of our conformed `keys` may lack a match only because a code stands for many values.
+    pub fn hides_value(&self, keys: &ArrayRef, row: usize) -> bool {
+        let [ours, theirs] = self.codings.each_ref().map(|own| own.as_ref().filter(|own| !own.declared.is_lossless()));
+        let code = keys.as_primitive_opt::<Int64Type>().map(|codes| codes.value(row));
+        let has_no_value = |coding: &Arc<Coding>| {
+            coding.vocabulary().is_ok_and(|all| code.and_then(|code| all.decode(code)).is_none())
+        };
+        keys.is_valid(row) && (theirs.is_some() || ours.is_some_and(has_no_value))
+    }
+
     /// The other dataset's keys as ours are spelled. One that we have no code for is null.
     pub fn translate(&self, keys: &ArrayRef) -> Result<ArrayRef> {
         if self.codings.iter().all(Option::is_none) {

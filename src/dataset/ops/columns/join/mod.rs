@@ -111,7 +111,8 @@ struct JoinStep {
     added: SchemaRef,
     made: Vec<FieldRef>,
     /// The other's keys, and the row of each.
-    index: OnceLock<(Numbering, Vec<u32>)>,
+    /// The numbers of its keys, the row of each, and whether a key was lost to a vocabulary.
+    index: OnceLock<(Numbering, Vec<u32>, bool)>,
     /// Each of `added`, once it is wanted.
     columns: Vec<OnceLock<ArrayRef>>,
     growth: Vec<OnceLock<f64>>,
@@ -132,7 +133,7 @@ impl JoinStep {
         Ok(concat_batches(schema, &table.read((rows > 0).then_some(0..rows).as_slice(), schema)?)?)
     }
 
-    fn index(&self) -> Result<&(Numbering, Vec<u32>)> {
+    fn index(&self) -> Result<&(Numbering, Vec<u32>, bool)> {
         once(&self.index, || {
             let read = |key: &JoinKey| {
                 column(
@@ -161,7 +162,8 @@ impl JoinStep {
                     }
                 }
             }
-            Ok((numbering, rows))
+            let is_lost = |(ours, theirs): (&ArrayRef, &ArrayRef)| ours.null_count() > theirs.logical_null_count();
+            Ok((numbering, rows, keys.iter().zip(&stored).any(is_lost)))
         })
     }
 
@@ -182,7 +184,7 @@ impl JoinStep {
         let keys =
             keys.map(|((values, key), path)| key.conform(values).map_err(|error| error.in_column(path.join("."))));
         let keys = if only_dictionary(ours).is_some() { ours.to_vec() } else { keys.collect::<Result<Vec<_>>>()? };
-        let (numbering, rows) = self.index()?;
+        let (numbering, rows, has_lost_keys) = self.index()?;
         let mut found = numbering.find_rows(&keys, keys[0].len())?;
         for nulls in keys.iter().filter_map(|key| key.logical_nulls()) {
             (!nulls.inner()).set_indices().for_each(|row| found[row] = NONE);
@@ -193,6 +195,15 @@ impl JoinStep {
             return Ok(found.into());
         }
         let valid = BooleanBuffer::collect_bool(found.len(), |row| found[row] != NONE);
+        for row in (!&valid).set_indices().filter(|_| *has_lost_keys) {
+            if let Some(at) = self.keys.iter().zip(&keys).position(|(key, ours)| key.hides_value(ours, row)) {
+                let error = error!(
+                    Value,
+                    "a vocabulary's unknown or hashed code does not tell which row to join; join before encoding"
+                );
+                return Err(error.in_column(self.on[at].join(".")).at_row(row as u64));
+            }
+        }
         if let (Some(row), Missing::Error) = ((!&valid).set_indices().next(), self.missing) {
             let coded = if self.keys.iter().any(|key| key.codings[0].is_some()) { "the code " } else { "" };
             let key = describe_key(&self.on, ours, row);
