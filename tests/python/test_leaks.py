@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from chains import twice
 from model import column
 from sheaf import Dataset, Loader, Vocabulary, Windows
 
@@ -46,12 +47,18 @@ def test_a_test_part_is_scaled_by_the_training_rows_after_the_same_steps(data):
     assert_scaled_by(test.scale("x"), train)
 
 
-def test_a_step_that_the_parts_of_a_concat_share_is_fitted_once(data):
+@pytest.mark.parametrize(
+    "joined",
+    [lambda parts: sheaf.concat(parts).scale("v"), lambda parts: sheaf.concat([part.scale("v") for part in parts])],
+    ids=["together", "each"],
+)
+def test_a_step_that_the_parts_of_a_concat_share_is_fitted_once(data, joined):
     """Scaling a stack makes the steps after the stack again."""
-    shared = data.stack("v", "y").scale("x")
-    train, test = sheaf.concat([shared.filter("id < 20"), shared.filter("id >= 20")]).scale("v").split(0.5)
+    shared = data.stack("v", "y").map(twice, "id").scale("x")
+    train, test = joined([shared.filter("id < 20"), shared.filter("id >= 20")]).split(0.5)
     assert_scaled_by(train, train)
     assert_scaled_by(test, train)
+    assert_scaled_by(pickle.loads(pickle.dumps(test)), train)
 
 
 def test_a_later_part_is_scaled_by_the_earlier_one():

@@ -1,6 +1,7 @@
 //! Makes the fitted steps before a split again, to be fitted on the rows that reach its training part.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::Fitted;
 use super::reach::{Training, Trim};
@@ -9,6 +10,7 @@ use crate::dataset::Dataset;
 use crate::dataset::nested::{leaf_paths, outermost_list};
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
+use crate::dataset::plan::json_hash;
 use crate::error::{Result, error};
 
 impl Node {
@@ -28,11 +30,12 @@ impl Dataset {
         count: usize,
         part: impl Fn(usize) -> N,
     ) -> Result<Vec<Self>> {
-        let first = self.then(part(0))?;
-        let fitted = Refit::new(self, &first, 0).of(self, &[])?;
+        let whole = self.with_copies_merged()?;
+        let first = whole.then(part(0))?;
+        let fitted = Refit::new(&whole, &first, 0).of(&whole, &[])?;
         // The strata of a split are those of the values before it.
         let is_stratified = matches!(first.node(), Node::Split(split) if !split.stratify.is_empty());
-        let inputs = [fitted.clone()].into_iter().chain((is_stratified && !fitted.is(self)).then(|| self.clone()));
+        let inputs = [fitted.clone()].into_iter().chain((is_stratified && !fitted.is(&whole)).then_some(whole));
         let mut parts = vec![first.with_same_rows(part(0), inputs.clone().collect())?];
         for number in 1..count {
             let held_out = Self::new(part(number), inputs.clone().collect())?;
@@ -50,8 +53,9 @@ impl Dataset {
         let leaves = leaf_paths(self.outline().schema.fields());
         let leaves = leaves.into_iter().filter(|leaf| paths.iter().any(|path| leaf.starts_with(path)));
         let (steps, lists): (Vec<Names>, Vec<Names>) = leaves.partition(|leaf| self.has_steps_at(leaf));
-        let training = self.then(Training { holdout: if steps.is_empty() { 0 } else { holdout } })?;
-        let fitted = Refit::new(self, &training, holdout).of(self, &lists)?;
+        let whole = self.with_copies_merged()?;
+        let training = whole.then(Training { holdout: if steps.is_empty() { 0 } else { holdout } })?;
+        let fitted = Refit::new(&whole, &training, holdout).of(&whole, &lists)?;
         // The dataset itself, which is decoded and tested with, knows nothing of a loader's holdout.
         for (path, coding) in &fitted.outline().vocabularies {
             self.outline().coding(path).inspect(|own| coding.must_agree_with(own));
@@ -90,6 +94,32 @@ impl Dataset {
     fn fits_codes(&self) -> bool {
         matches!(self.node(), Node::Encode(encode) if encode.fitted_paths().next().is_some())
             || self.parents().iter().any(Self::fits_codes)
+    }
+
+    /// The same plan, in which a step that was made again for each part of a union is one step, to be fitted once.
+    fn with_copies_merged(&self) -> Result<Self> {
+        let has_inputs =
+            |data: &Self, inputs: &[Self]| data.inputs().iter().map(Self::id).eq(inputs.iter().map(Self::id));
+        // The copies of a step share what is found of its rows. A user's own step has no JSON, and is never changed.
+        let mut known = HashMap::<_, Vec<Self>>::new();
+        self.fold(|node| matches!(node, Node::Scan(_) | Node::Robot(_)), &mut |data, inputs: Vec<Self>| {
+            if inputs.is_empty() {
+                return Ok(data.clone());
+            }
+            let copies = known.entry(Arc::as_ptr(&data.0.rows)).or_default();
+            for copy in copies.iter() {
+                if has_inputs(copy, &inputs) && json_hash(copy.node()).ok() == json_hash(data.node()).ok() {
+                    return Ok(copy.clone());
+                }
+            }
+            let made = if has_inputs(data, &inputs) {
+                data.clone()
+            } else {
+                data.with_same_rows(data.node().clone(), inputs)?
+            };
+            copies.push(made.clone());
+            Ok(made)
+        })
     }
 
     /// Whether a leaf's values depend on what is fitted, or with `lengths_only` its lists' lengths.
