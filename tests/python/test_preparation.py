@@ -86,7 +86,8 @@ def test_a_loaders_preparation_is_fitted_on_what_its_holdout_leaves():
     prepared = prepare({"t": range(6), "x": values})[0]["x"]
     np.testing.assert_allclose(prepared, standard(values, values[:4]), rtol=1e-6)
     assert prepared[:4].tolist() == batch["x"][:, 0].tolist()
-    assert Loader(data, 8).preparation.to_json() == data.preparation.to_json() != prepare.to_json()
+    with pytest.raises(sheaf.SheafError, match=r"loader\.preparation"):
+        _ = data.preparation
 
 
 def test_parts_that_were_fitted_apart_have_no_one_preparation():
