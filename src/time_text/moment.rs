@@ -53,6 +53,19 @@ impl Moment {
         if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
     }
 
+    /// As [`Self::parse`], for `24-01-31` with its year first.
+    pub fn parse_year_first(text: &str) -> Option<Self> {
+        let mut cursor = Cursor(text);
+        let (year, gap, month) = (cursor.digits(), cursor.gap(), cursor.digits());
+        (year.len() == 2 && matches!(gap, "-" | "/" | ".") && cursor.gap() == gap).then_some(())?;
+        let day = cursor.digits();
+        // `10.2.1` is a version.
+        [month, day].iter().all(|part| part.len() == 2 || (part.len() == 1 && gap != ".")).then_some(())?;
+        let date = NaiveDate::from_ymd_opt(whole_year(year.parse().ok()?), month.parse().ok()?, day.parse().ok()?)?;
+        let date = Self::on([Some(date); 2]);
+        if cursor.0.is_empty() { Some(date) } else { cursor.time(date) }
+    }
+
     /// As [`Self::parse`], for `2024-01-31` and what follows from it.
     #[inline]
     pub fn parse_iso(text: &str) -> Option<Self> {

@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::dataset::nested::column;
 use crate::dataset::scan::{portions, scan};
 use crate::error::{Result, error};
-use crate::time_text::{Moment, Moments, parse_column};
+use crate::time_text::{Moment, Moments, ShortYears, YearPlace, parse_column};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +54,7 @@ struct Survey {
     /// Whether a date cannot have its month first, and whether one cannot have its day first.
     misfits: [bool; 2],
     has_either_order: bool,
+    short_years: ShortYears,
 }
 
 impl Survey {
@@ -65,6 +66,7 @@ impl Survey {
             survey.misfits = [0, 1].map(|reading| survey.misfits[reading] || moment.dates[reading].is_none());
             survey.has_either_order |= moment.has_either_order;
         }
+        texts.as_string_view().iter().flatten().for_each(|text| survey.short_years.add(text.trim()));
         Ok(survey)
     }
 
@@ -74,6 +76,7 @@ impl Survey {
 
     fn merge(&mut self, other: Self) {
         self.moments.merge(other.moments);
+        self.short_years.merge(other.short_years);
         self.misfits = [0, 1].map(|reading| self.misfits[reading] || other.misfits[reading]);
         self.has_either_order |= other.has_either_order;
     }
@@ -117,6 +120,10 @@ impl Dataset {
             survey.merge(other);
             Ok(())
         })?;
+        if survey.short_years.year_place() != YearPlace::Last {
+            let error = error!(Value, "its years have two digits, and may come first; give the column a type of dates");
+            return Err(error.in_column(path.join(".")));
+        }
         Ok(Some(survey))
     }
 }

@@ -20,7 +20,11 @@ pub(super) fn open(opening: &Opening, column: &str) -> Result<Contents> {
     let mut described = HashSet::new();
     let tables: Vec<&Found> = opening.annotations.metadata.iter().collect();
     for files in tables.chunk_by(|a, b| a.file_name() == b.file_name()) {
-        let Some(format) = Format::of_name(&files[0].path) else { continue };
+        let format = match (Format::of_name(&files[0].path), opening.format) {
+            (Some(Format::Csv(_)), Format::Images(csv)) => Format::Csv(csv.of_images()),
+            (Some(format), _) => format,
+            (None, _) => continue,
+        };
         let opened = Opening { files, format, ..*opening }.open()?;
         contents.warnings.extend(opened.warnings);
         for (file, member) in files.iter().zip(opened.members).filter(|(_, member)| metadata::names_files(member)) {

@@ -81,7 +81,7 @@ const FORMATS: [FormatEntry; 6] = [
     FormatEntry {
         name: "images",
         family: Family::FilePerRow,
-        plain: || Format::Images,
+        plain: || Format::Images(CsvOptions::default()),
         suffixes: &["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "bmp", "gif", "tif", "tiff"],
         magic: &[],
         open: |opening| pictures::open(opening, "image"),

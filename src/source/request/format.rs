@@ -24,8 +24,9 @@ pub enum Format {
     Json(JsonOptions),
     /// Text with separators: `"csv"` or `"tsv"`, with options after a colon.
     Csv(CsvOptions),
-    /// Image files, as rows of their paths and their classes or metadata: `"images"`.
-    Images,
+    /// Image files, as rows of their paths and their classes or metadata: `"images"`, with the options of a
+    /// `metadata.csv` after a colon.
+    Images(CsvOptions),
     /// Plain text, as the column `text`: `"text"`, `"text:paragraphs"` or `"text:files"`.
     Text(TextOptions),
 }
@@ -35,10 +36,11 @@ impl Format {
     pub(in crate::source) fn with_options(self, options: &str) -> Result<Self> {
         match self {
             Self::Csv(csv) => csv.parse(options).map(Self::Csv),
+            Self::Images(csv) => csv.parse(options).map(Self::Images),
             Self::Json(json) => json.parse(options).map(Self::Json),
             Self::Text(text) => text.parse(options).map(Self::Text),
             _ if options.is_empty() => Ok(self),
-            _ => bail!(Value, "format is '{self}:{options}', but only csv, tsv, json and text take options"),
+            _ => bail!(Value, "format is '{self}:{options}', but only csv, tsv, json, text and images take options"),
         }
     }
 }
@@ -47,7 +49,7 @@ impl Format {
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let options = match self {
-            Self::Csv(csv) => csv.spelled(),
+            Self::Csv(csv) | Self::Images(csv) => csv.spelled(),
             Self::Json(json) => json.spelled(),
             Self::Text(text) => text.spelled(),
             _ => Vec::new(),

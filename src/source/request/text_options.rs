@@ -25,11 +25,15 @@ pub struct CsvOptions {
     pub(in crate::source) header: Option<bool>,
     pub(in crate::source) quotes: Option<bool>,
     pub(in crate::source) day_first: Option<bool>,
+    pub(in crate::source) year_first: bool,
+    pub(in crate::source) backslash_escapes: bool,
     pub(in crate::source) decimal_comma: Option<bool>,
     pub(in crate::source) percent_as_fraction: Option<bool>,
     pub(in crate::source) empty_lines_as_null: Option<bool>,
     pub(in crate::source) encoding: Option<&'static Encoding>,
     nulls: Word,
+    /// Whether they are given after `images:`, for the folder's `metadata.csv`.
+    is_of_images: bool,
 }
 
 /// What stands between cells.
@@ -97,6 +101,20 @@ impl CsvOptions {
         Self { day_first: Some(day_first), ..self }
     }
 
+    /// `24/01/15` is in 2024: `year_first`.
+    pub fn year_first(self) -> Self {
+        Self { year_first: true, ..self }
+    }
+
+    /// Within quotes, `\"` is a quote and `\\` a backslash: `escape=backslash`.
+    pub fn backslash_escapes(self) -> Self {
+        Self { backslash_escapes: true, ..self }
+    }
+
+    pub(in crate::source) fn of_images(self) -> Self {
+        Self { is_of_images: true, ..self }
+    }
+
     /// Whether `1,234` is less than two: `decimal_comma` or `decimal_point`.
     pub fn decimal_comma(self, decimal_comma: bool) -> Self {
         Self { decimal_comma: Some(decimal_comma), ..self }
@@ -139,8 +157,9 @@ impl CsvOptions {
         let refused = || {
             error!(
                 Value,
-                "format has the CSV option '{option}'; expected day_first, month_first, decimal_comma, decimal_point, \
-                 header, no_header, quotes, no_quotes, skip=ROWS, skip_under=ROWS, skip_last=ROWS, null=WORD, \
+                "format has the CSV option '{option}'; expected day_first, month_first, year_first, decimal_comma, \
+                 decimal_point, header, no_header, quotes, no_quotes, escape=backslash, skip=ROWS, \
+                 skip_under=ROWS, skip_last=ROWS, null=WORD, \
                  encoding=LABEL, percent=fraction or number, empty_lines=null or skip, or \
                  separator=CHARACTER (once or twice, or comma, tab, space or spaces)"
             )
@@ -148,6 +167,8 @@ impl CsvOptions {
         Ok(match option.split_once('=').unwrap_or((option, "")) {
             ("day_first", "") => self.day_first(true),
             ("month_first", "") => self.day_first(false),
+            ("year_first", "") => self.year_first(),
+            ("escape", "backslash") => self.backslash_escapes(),
             ("decimal_comma", "") => self.decimal_comma(true),
             ("decimal_point", "") => self.decimal_comma(false),
             ("no_header", "") => self.no_header(),
@@ -178,7 +199,7 @@ impl CsvOptions {
 
     /// The argument that has these options and `option`, for an error to suggest.
     pub(in crate::source) fn suggest(&self, option: &str) -> String {
-        suggestion("csv", self.spelled(), option)
+        suggestion(if self.is_of_images { "images" } else { "csv" }, self.spelled(), option)
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.
@@ -201,7 +222,9 @@ impl CsvOptions {
             rows("skip_under", self.skip_under),
             rows("skip_last", self.skip_last),
             either(self.quotes, "quotes", "no_quotes"),
+            self.backslash_escapes.then(|| "escape=backslash".to_owned()),
             either(self.day_first, "day_first", "month_first"),
+            self.year_first.then(|| "year_first".to_owned()),
             either(self.decimal_comma, "decimal_comma", "decimal_point"),
             either(self.percent_as_fraction, "percent=fraction", "percent=number"),
             either(self.empty_lines_as_null, "empty_lines=null", "empty_lines=skip"),

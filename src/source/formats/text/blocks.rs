@@ -20,6 +20,9 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// A record that is longer than this is measured before any more of it is held.
 const TRUSTED_BYTES: usize = 8 << 20;
 
+/// Stands for each byte that is not UTF-8, where those are [marked](Splitter::marking_bad_bytes).
+pub(super) const NOT_UTF8: char = '\x1a';
+
 /// Finds where records end, without parsing them.
 pub(super) trait Scanner: Clone + Send {
     /// How many of `bytes` finish the current record, if they do. It goes on from where it last stopped.
@@ -40,6 +43,8 @@ pub(super) struct TextBlock {
     pub ends: Vec<(usize, u64)>,
     /// The last line of the block before it.
     pub line_before: u64,
+    /// The first line with a byte that [`NOT_UTF8`] stands for.
+    pub bad_line: Option<u64>,
 }
 
 impl TextBlock {
@@ -154,12 +159,18 @@ pub(super) struct Splitter<S> {
     scanner: S,
     /// A second reader, which runs ahead through long records.
     scout: Option<Text>,
+    marks_bad_bytes: bool,
     done: bool,
 }
 
 impl<S: Scanner> Splitter<S> {
     pub fn new(text: Text, scanner: S) -> Self {
-        Self { text, scanner, scout: None, done: false }
+        Self { text, scanner, scout: None, marks_bad_bytes: false, done: false }
+    }
+
+    /// Leaves bytes that are not UTF-8 to the caller, who may not need the part that they are in.
+    pub fn marking_bad_bytes(self) -> Self {
+        Self { marks_bad_bytes: true, ..self }
     }
 
     fn next_block(&mut self) -> Result<TextBlock> {
@@ -177,9 +188,14 @@ impl<S: Scanner> Splitter<S> {
             let (end, last_line) = ends[ends.partition_point(|&(end, _)| end <= at)];
             last_line - memchr_iter(b'\n', &bytes[at..end - 1]).count() as u64
         };
-        if let Err(cause) = simdutf8::compat::from_utf8(&bytes) {
-            let line = line_at(&bytes, cause.valid_up_to());
-            bail!(Value, "line {line} is not UTF-8 text; name its encoding, such as {}", self.text.as_latin1);
+        let (mut checked, mut bad_line) = (0, None);
+        while let Err(cause) = simdutf8::compat::from_utf8(&bytes[checked..]) {
+            checked += cause.valid_up_to();
+            let line = *bad_line.get_or_insert_with(|| line_at(&bytes, checked));
+            if !self.marks_bad_bytes {
+                bail!(Value, "line {line} is not UTF-8 text; name its encoding, such as {}", self.text.as_latin1);
+            }
+            bytes[checked] = NOT_UTF8 as u8;
         }
         // SAFETY: it has just been validated.
         let text = unsafe { String::from_utf8_unchecked(bytes) };
@@ -194,7 +210,7 @@ impl<S: Scanner> Splitter<S> {
                 encoding.name()
             );
         }
-        Ok(TextBlock { text, ends, line_before })
+        Ok(TextBlock { text, ends, line_before, bad_line })
     }
 
     fn read_record(&mut self, bytes: &mut Vec<u8>) -> Result<()> {

@@ -3,7 +3,7 @@
 use arrow::array::AsArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 
 use crate::error::{Result, error};
 use crate::source::request::text_options::CsvOptions;
@@ -53,6 +53,18 @@ fn is_total_label(cell: &str) -> bool {
         || words.first().is_some_and(|first| first.eq_ignore_ascii_case("total"))
 }
 
+fn is_note(cell: &str) -> bool {
+    const NOTES: [&str; 10] =
+        ["source", "sources", "data source", "note", "notes", "quelle", "fuente", "fonte", "bron", "last updated"];
+    let start = cell.split_once(':').map(|(start, _)| start.trim().to_lowercase());
+    cell.starts_with(['©', '*']) || start.is_some_and(|start| NOTES.contains(&start.as_str()))
+}
+
+/// The place of the last digit of a number, up to 1.
+fn last_place(value: f64) -> f64 {
+    0.1f64.powi(value.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32))
+}
+
 /// Looks at the rows of each file in turn.
 #[derive(Default)]
 pub struct Totals {
@@ -61,6 +73,8 @@ pub struct Totals {
     rows: u64,
     /// For each column of numbers.
     sums: Vec<Sum>,
+    /// For each column.
+    nulls: Vec<usize>,
     first: Option<Row>,
     last: Vec<Row>,
     found: Option<Total>,
@@ -72,6 +86,7 @@ struct Total {
     row: u64,
     /// How many rows are left from it on, unless it is above the others.
     rows_to_end: Option<usize>,
+    is_note: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -97,6 +112,10 @@ struct Row {
     is_labelled: bool,
     /// Whether it has a cell of text or an empty one, where a label could stand.
     has_room: bool,
+    /// The columns of text or dates in which it has nothing.
+    empty_labels: Vec<usize>,
+    /// Whether it has only a note, such as the source, in the first of several cells.
+    is_note: bool,
 }
 
 impl Totals {
@@ -119,9 +138,19 @@ impl Totals {
         for (sum, column) in self.sums.iter_mut().zip(&numbers) {
             column.iter().flatten().for_each(|value| sum.add(value, 1.0));
         }
+        self.nulls.resize(batch.num_columns(), 0);
+        self.nulls.iter_mut().zip(batch.columns()).for_each(|(nulls, column)| *nulls += column.null_count());
         let row = |at: usize| {
+            let is_empty = |column: &ArrayRef| column.data_type().is_null() || column.is_null(at);
+            let is_empty_label = |column: &ArrayRef| !column.data_type().is_numeric() && column.is_null(at);
+            let lone_text = match batch.columns() {
+                [first, rest @ ..] if !rest.is_empty() && rest.iter().all(is_empty) => first.as_string_opt::<i32>(),
+                _ => None,
+            };
             let mut texts = batch.columns().iter().filter_map(|column| column.as_string_opt::<i32>());
             Row {
+                empty_labels: (0..batch.num_columns()).filter(|&place| is_empty_label(batch.column(place))).collect(),
+                is_note: lone_text.is_some_and(|column| is_note(column.value(at))),
                 numbers: numbers.iter().map(|column| column.is_valid(at).then(|| column.value(at))).collect(),
                 is_labelled: texts.any(|column| is_total_label(column.value(at))),
                 has_room: batch.columns().iter().any(|column| column.data_type().is_string() || column.is_null(at)),
@@ -136,16 +165,14 @@ impl Totals {
 
     pub fn check(mut self, files: &[&Found]) -> Result<()> {
         self.end_file();
-        let Some(Total { file, row, rows_to_end }) = self.found else { return Ok(()) };
+        let Some(Total { file, row, rows_to_end, is_note }) = self.found else { return Ok(()) };
         let (option, rows) = match rows_to_end {
             Some(rows) => ("skip_last", self.options.skip_last.unwrap_or(0) + rows),
             None => ("skip_under", self.options.skip_under.unwrap_or(0) + 1),
         };
         let [without, with] = [rows, 0].map(|rows| self.options.suggest(&format!("{option}={rows}")));
-        let error = error!(
-            Value,
-            "this row holds the total of the others; pass {without} to leave it out, or {with} if it is data"
-        );
+        let what = if is_note { "only a note" } else { "the total of the others" };
+        let error = error!(Value, "this row holds {what}; pass {without} to leave it out, or {with} if it is data");
         Err(error.in_file(&files[file].name).at_row(row))
     }
 
@@ -162,18 +189,28 @@ impl Totals {
             sums
         };
         let (mut before, mut found) = (self.sums.clone(), None);
+        let mut only_notes = !self.first.as_ref()?.is_note;
         for (row, number) in self.last.iter().rev().zip((0..self.rows).rev()) {
             before = without(&before, row);
             let is_last = number + 1 == self.rows;
-            if row.is_labelled_total(&before)
+            let lacks_label = is_last && row.empty_labels.iter().any(|&place| self.nulls[place] == 1);
+            only_notes &= row.is_note;
+            if only_notes
+                || row.is_labelled_total(&before)
+                || (lacks_label && row.has_only_sums(&before))
                 || (is_last && number >= MIN_UNLABELLED_ROWS && row.is_bare_total(&before))
             {
-                found = Some(Total { file: self.file, row: number, rows_to_end: Some((self.rows - number) as usize) });
+                found = Some(Total {
+                    file: self.file,
+                    row: number,
+                    rows_to_end: Some((self.rows - number) as usize),
+                    is_note: only_notes,
+                });
             }
         }
         let first = self.first.as_ref()?;
         let is_above = self.options.skip_under != Some(0) && first.is_labelled_total(&without(&self.sums, first));
-        let above = is_above.then_some(Total { file: self.file, row: 0, rows_to_end: None });
+        let above = is_above.then_some(Total { file: self.file, row: 0, rows_to_end: None, is_note: false });
         found.filter(|_| self.options.skip_last != Some(0)).or(above)
     }
 }
@@ -183,12 +220,22 @@ impl Row {
     fn is_labelled_total(&self, others: &[Sum]) -> bool {
         let is_near = |value: f64, expected: f64| (value - expected).abs() < 0.002 * expected.abs();
         let is_sum = |(value, sum): (f64, &Sum)| {
-            sum.nonzero >= 2.0 && (is_near(value, sum.total) || (sum.count >= 4.0 && is_near(value, sum.total / 2.0)))
+            // Each of the rows may have been rounded on its own.
+            let slack = (last_place(value) * (sum.count + 1.0) / 2.0).min(0.05 * value.abs());
+            let is_rounded = (value - sum.total).abs() < slack;
+            sum.nonzero >= 2.0
+                && (is_rounded || is_near(value, sum.total) || (sum.count >= 4.0 && is_near(value, sum.total / 2.0)))
         };
         // An ordinary row is often near the mean in some column, so that must hold in all.
         let is_mean = |(value, sum): (f64, &Sum)| sum.count >= 4.0 && is_near(value, sum.total / sum.count);
         let filled = || self.numbers.iter().zip(others).filter_map(|(value, sum)| Some(((*value)?, sum)));
         self.is_labelled && (filled().any(is_sum) || (filled().next().is_some() && filled().all(is_mean)))
+    }
+
+    fn has_only_sums(&self, others: &[Sum]) -> bool {
+        let filled = || self.numbers.iter().zip(others).filter_map(|(value, sum)| Some(((*value)?, sum)));
+        filled().any(|(_, sum)| sum.nonzero >= 2.0)
+            && filled().all(|(value, sum)| (value - sum.total).abs() <= 1e-6 * value.abs())
     }
 
     fn is_bare_total(&self, others: &[Sum]) -> bool {

@@ -1,5 +1,6 @@
 //! What the cells of one column allow it to be, and their conversion once that is settled.
 
+use std::net::Ipv4Addr;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -9,13 +10,13 @@ use arrow::datatypes::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, BooleanArray, PrimitiveArray, StringArray};
 use arrow_schema::DataType;
 
-use super::doubts::{CellKind, CellKinds};
+use super::doubts::{CellKind, CellKinds, Pairs};
 use super::plain::Plain;
 use super::spelling::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, trimmed, truth};
 use crate::error::Result;
 use crate::source::formats::text::file_line::{Example, FileLine};
 use crate::source::formats::text::numbers::{Numbers, plain_number};
-use crate::time_text::{Moment, Moments, moment_array};
+use crate::time_text::{Moment, Moments, ShortYears, moment_array};
 
 /// Two ways to read a column: with a decimal point or a comma, or with months or days first.
 #[derive(Clone, Default)]
@@ -64,6 +65,12 @@ pub(super) struct Cells {
     pub numbers: [Numbers; 2],
     pub as_moments: Readings,
     pub moments: Moments,
+    pub short_years: ShortYears,
+    pub pairs: Pairs,
+    /// Whether a cell is no IP address. Some of those look like numbers with dots between thousands.
+    pub not_address: bool,
+    /// The first cell that is not null.
+    pub first: Option<Example>,
     pub kinds: CellKinds,
     pub formats: NumberFormats,
     /// Whether a cell is a number or a null only once its formatting is undone.
@@ -110,6 +117,7 @@ impl Cells {
             // Only nulls and ids tell anything of a column that is plainly text, and no such cell starts so.
             if is_text && matches!(cell.as_bytes().first().map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
                 seen.kinds.add_more(CellKind::Text, 1);
+                seen.short_years.add(cell);
                 continue;
             }
             seen.add(trimmed(cell), file_line);
@@ -131,6 +139,9 @@ impl Cells {
             return;
         }
         self.has_values = true;
+        self.first.get_or_insert_with(|| Example { file_line, cell: cell.chars().take(40).collect() });
+        self.not_address = self.not_address || cell.parse::<Ipv4Addr>().is_err();
+        self.short_years.add(cell);
         self.not_truth = self.not_truth || truth(cell).is_none();
         if !self.as_numbers.neither {
             let mut plain = MARKS.map(|mark| plain_number(cell, mark));
@@ -148,6 +159,7 @@ impl Cells {
                 .zip(&plain)
                 .for_each(|(seen, plain)| plain.iter().for_each(|one| seen.add(one.as_bytes())));
             self.as_numbers.add(&plain, cell, file_line);
+            self.pairs.add(cell);
         }
         if !self.as_moments.neither {
             let moment = Moment::parse(cell).inspect(|moment| self.moments.add(moment));
@@ -177,6 +189,10 @@ impl Cells {
         self.as_moments.merge(later.as_moments);
         self.numbers.iter_mut().zip(later.numbers).for_each(|(seen, later)| seen.merge(later));
         self.moments.merge(later.moments);
+        self.short_years.merge(later.short_years);
+        self.pairs.merge(later.pairs);
+        self.not_address |= later.not_address;
+        self.first = self.first.take().or(later.first);
         self.kinds.merge(later.kinds);
         self.formats.merge(later.formats);
         self.is_formatted |= later.is_formatted;
@@ -220,6 +236,15 @@ pub(super) fn convert<'a>(
         }
         _ => moment_array(array_of(cells.map(|cell| Moment::parse(cell?)?.value(data_type, second))), data_type)?,
     })
+}
+
+/// As [`convert`], for dates whose year has two digits and comes first.
+pub(super) fn convert_year_first<'a>(
+    cells: impl ExactSizeIterator<Item = &'a str>,
+    data_type: &DataType,
+) -> Result<ArrayRef> {
+    let values = cells.map(|cell| Moment::parse_year_first(trimmed(cell))?.value(data_type, false));
+    moment_array(array_of(values), data_type)
 }
 
 /// The value of a cell that is known to be a number.

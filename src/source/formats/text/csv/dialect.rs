@@ -21,6 +21,8 @@ pub(super) struct Dialect {
     /// Whether a space follows each separator, and is no part of the next cell.
     pub is_padded: bool,
     pub quotes: bool,
+    /// Whether a backslash within quotes makes the next quote or backslash plain text.
+    pub escapes: bool,
 }
 
 impl Dialect {
@@ -34,17 +36,20 @@ impl Dialect {
             Some(Separator::Once(b' ')) if aligned_cells(&lines).is_some() => Separator::Spaces,
             Some(given) => given,
             None if has_double_colons(&lines) => Separator::Twice(b':'),
-            None => match sniff_separator(start) {
+            None if has_quoted_names_between_spaces(&lines) => Separator::Spaces,
+            None => match with_decimal_commas(&lines).unwrap_or_else(|| sniff_separator(start)) {
+                usual if is_one_column(start, &lines, usual, options) => Separator::Once(b','),
                 usual if has_aligned_numbers(&lines, usual) => Separator::Spaces,
                 usual => Separator::Once(usual),
             },
         };
         let is_doubled = matches!(separator, Separator::Twice(_));
         let quotes = options.quotes != Some(false) && !is_doubled;
+        let escapes = options.backslash_escapes;
         let (Separator::Once(byte) | Separator::Twice(byte)) = separator else {
-            return Self { separator: b' ', is_doubled, is_aligned: true, is_padded: false, quotes };
+            return Self { separator: b' ', is_doubled, is_aligned: true, is_padded: false, quotes, escapes };
         };
-        Self { separator: byte, is_doubled, is_aligned: false, is_padded: is_padded(&lines, byte), quotes }
+        Self { separator: byte, is_doubled, is_aligned: false, is_padded: is_padded(&lines, byte), quotes, escapes }
     }
 
     #[inline(always)]
@@ -113,6 +118,59 @@ fn has_aligned_numbers(lines: &[&[u8]], usual: u8) -> bool {
     let has_run = |cell: &[u8]| memmem::find(cell.trim_ascii(), b"  ").is_some();
     let is_unexplained = !last.contains(&usual) || (usual == b'\t' && cells_of(last, |it| it == usual).any(has_run));
     is_unexplained && rows[1..].iter().all(is_of_numbers) && !lines[1..].iter().all(is_one_value)
+}
+
+/// Whether the header is as R's `write.table` writes it.
+fn has_quoted_names_between_spaces(lines: &[&[u8]]) -> bool {
+    let Some(first) = lines.first() else { return false };
+    let names: Vec<&[u8]> = cells_of(first, |byte| byte == b' ').collect();
+    let has_usual = cells_of(first, |byte| SEPARATORS.contains(&byte)).count() > 1;
+    !has_usual && names.len() > 1 && names.iter().all(|name| matches!(name, [b'"', .., b'"']))
+}
+
+fn cut<'a>(lines: &[&'a [u8]], separator: u8) -> Vec<Vec<&'a [u8]>> {
+    lines.iter().map(|line| cells_of(line, |byte| byte == separator).collect()).collect()
+}
+
+fn has_value(row: &[&[u8]], place: usize) -> bool {
+    row.get(place).is_some_and(|cell| str::from_utf8(cell).is_ok_and(|cell| is_value(cell.trim().trim_matches('"'))))
+}
+
+/// Whether most of the `rows` have a number or a date at `place`.
+fn has_values(rows: &[Vec<&[u8]>], place: usize) -> bool {
+    2 * rows.iter().filter(|row| has_value(row, place)).count() > rows.len()
+}
+
+/// The separator that cuts all lines alike, and leaves a column of numbers with commas in them.
+fn with_decimal_commas(lines: &[&[u8]]) -> Option<u8> {
+    SEPARATORS[1..].iter().copied().filter(|one| lines.first().is_some_and(|first| first.contains(one))).find(|&one| {
+        let rows = cut(lines, one);
+        let (width, data) = (rows[0].len(), &rows[usize::from(rows.len() > 1)..]);
+        let has_commas = |place: usize| data.iter().any(|row| row[place].contains(&b',') && has_value(row, place));
+        width > 1
+            && rows.iter().all(|row| row.len() == width)
+            && (0..width).any(|place| has_commas(place) && has_values(data, place))
+    })
+}
+
+/// Whether the first line names one column whose cells hold the `separator`, and is no title above a table.
+fn is_one_column(start: &[u8], lines: &[&[u8]], separator: u8, options: &CsvOptions) -> bool {
+    let [name, _, ..] = *lines else { return false };
+    let has_several = cells_of(name, |byte| SEPARATORS.contains(&byte)).count() > 1;
+    if !b";|".contains(&separator) || has_several || name.starts_with(b"#") || options.skip.is_some() {
+        return false;
+    }
+    let rows = cut(&lines[1..], separator);
+    let of_values: Vec<usize> = (0..rows[0].len()).filter(|&place| has_values(&rows[1..], place)).collect();
+    let has_own_header = of_values.iter().any(|&place| !has_value(&rows[0], place));
+    let after_name = memmem::find(start, name).map_or(&[][..], |at| &start[at + name.len()..]);
+    let stands_apart = after_name.starts_with(b"\n\n") || after_name.starts_with(b"\r\n\r\n");
+    let is_word = !name.contains(&b' ');
+    let is_prose = rows.iter().all(|row| row[1..].iter().all(|cell| cell.starts_with(b" ")));
+    let is_ragged = rows.iter().any(|row| row.len() != rows[0].len());
+    let is_name = is_word && !name.iter().any(u8::is_ascii_uppercase) && name.is_ascii();
+    let are_cells = of_values.is_empty() && (is_prose || is_ragged || (is_word && separator == b'|'));
+    !has_own_header && !stands_apart && (options.header == Some(true) || is_name || are_cells)
 }
 
 fn sniff_separator(start: &[u8]) -> u8 {

@@ -1,5 +1,7 @@
 //! Tells a header from a first row of data, and finds rows of units under it, by the rows that follow.
 
+use std::collections::HashSet;
+
 use super::rows::Row;
 use super::spelling::{is_code, is_null, number_in, trimmed, truth};
 use crate::source::request::text_options::CsvOptions;
@@ -68,15 +70,19 @@ pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> First
     let texts: Vec<usize> = filled.iter().copied().filter(|&place| cell(place) == Cell::Text).collect();
     if texts.len() == filled.len() {
         let is_above_values = |&place: &usize| values_in(rest, place, options).is_some();
-        return if texts.iter().any(is_above_values) { FirstRow::Header } else { FirstRow::Text };
+        return if texts.iter().any(is_above_values) { FirstRow::Header } else { text_row(first, rest, options) };
     }
     // pandas numbers the columns that have no names.
     if filled.iter().enumerate().all(|(number, &place)| trimmed(first.cell(place)) == number.to_string()) {
-        let counts_on = first.len() == 1 && rest.first().is_some_and(|row| row.cell(0) == "1");
+        // As a list of edges does, whose nodes are numbered from 0.
+        let has_only_ids = rest.iter().all(|row| row.iter().all(|cell| trimmed(cell).parse::<u64>().is_ok()));
+        let goes_on = |next: &str| next == "1" || (next == "0" && first.len() > 1);
+        let counts_on = (first.len() == 1 || has_only_ids) && rest.first().is_some_and(|row| goes_on(row.cell(0)));
         let is_like_data = filled.len() == first.len() && (counts_on || filled.iter().all(|&place| recurs(place)));
         return if is_like_data && filled.len() < 4 { FirstRow::Ambiguous } else { FirstRow::Header };
     }
-    let Evidence { mut names, alike, numbers, outliers, has_years_below } = Evidence::of(first, rest, &filled, options);
+    let Evidence { mut names, alike, numbers, outliers, has_years_below, near } =
+        Evidence::of(first, rest, &filled, options);
     // pandas leaves the name of an index empty.
     let has_empty_corner = first.cell(0).is_empty() && rest.iter().all(|row| !row.cell(0).is_empty());
     names += usize::from(has_empty_corner && !rest.is_empty());
@@ -98,11 +104,36 @@ pub(super) fn first_row(first: Row, rest: &[Row], options: &CsvOptions) -> First
     } else if texts.iter().any(|&place| recurs(place)) || numbers.len() < alike {
         FirstRow::Data
     } else if are_years || (counts && numbers.len() > 3) {
-        if texts.is_empty() { FirstRow::Ambiguous } else { FirstRow::Header }
+        let falls = numbers.len() > 1 && numbers.is_sorted_by(|a, b| a > b);
+        let may_be_amounts = near == numbers.len() && !rises && !falls;
+        if texts.is_empty() || may_be_amounts { FirstRow::Ambiguous } else { FirstRow::Header }
     } else if are_outliers || (is_ordered && (outliers > 0 || numbers.len() > 4)) || (counts && !texts.is_empty()) {
         FirstRow::Ambiguous
     } else {
         FirstRow::Data
+    }
+}
+
+/// What a first row is that has only text and nulls, and no text above numbers or dates.
+fn text_row(first: Row, rest: &[Row], options: &CsvOptions) -> FirstRow {
+    let cell = |place: usize| trimmed(first.cell(place));
+    // A row that is the same in all of several columns may be the header again.
+    let others = || rest.iter().filter(|row| first.len() == 1 || !row.iter().eq(first.iter()));
+    let repeats = |place: usize| others().filter(|row| trimmed(row.cell(place)) == cell(place)).count();
+    let is_of_classes = |place: usize| {
+        let distinct: HashSet<&str> = rest.iter().map(|row| row.cell(place)).collect();
+        rest.len() < MIN_ROWS_FOR_RANGE || 2 * distinct.len() <= rest.len()
+    };
+    let (nulls, texts): (Vec<usize>, Vec<usize>) =
+        (0..first.len()).partition(|&place| Cell::of(first, place, options) == Cell::Null);
+    // pandas leaves the name of an index empty, and that has several columns if it has several levels.
+    let corner = first.iter().take_while(|cell| cell.is_empty()).count();
+    let lacks_value = nulls.iter().any(|&place| place >= corner && values_in(rest, place, options).is_some());
+    let most = texts.iter().filter(|&&place| is_of_classes(place)).map(|&place| repeats(place)).max().unwrap_or(0);
+    match (most + usize::from(lacks_value), first.len()) {
+        (0, _) | (1, 1) => FirstRow::Text,
+        (1, _) | (_, 1) => FirstRow::Ambiguous,
+        _ => FirstRow::Data,
     }
 }
 
@@ -116,6 +147,8 @@ struct Evidence {
     numbers: Vec<f64>,
     outliers: usize,
     has_years_below: bool,
+    /// How many are of the size of those below, of which some are whole.
+    near: usize,
 }
 
 impl Evidence {
@@ -136,6 +169,8 @@ impl Evidence {
             let most = below().fold(f64::NEG_INFINITY, f64::max);
             found.outliers += usize::from(!(2.0 * least - most..=2.0 * most - least).contains(&number));
             found.has_years_below |= below().all(is_year);
+            let has_whole = below().any(|value| value.fract() == 0.0);
+            found.near += usize::from(has_whole && (least / 4.0..=most * 4.0).contains(&number));
             found.numbers.push(number);
         }
         found

@@ -1,5 +1,7 @@
 //! Finds a file's header, and which rows are data.
 
+use std::collections::HashSet;
+
 use super::dialect::{Dialect, SAMPLE_ROWS};
 use super::header::{FirstRow, first_row, unit_rows};
 use super::rows::{Row, Rows, line_breaks};
@@ -18,7 +20,12 @@ pub struct CsvLayout {
     /// Whether cells are padded with spaces, as those of the header are.
     pub(super) has_padded_header: bool,
     pub(super) has_header: bool,
+    /// How many rows lie above the first that is as wide as most, if the header is not.
+    rows_above_table: Option<usize>,
 }
+
+/// No more rows than this stand above a header.
+const MAX_TITLES: usize = 20;
 
 /// The cells up to the last that is not empty.
 fn extent(row: Row) -> usize {
@@ -42,15 +49,37 @@ impl CsvLayout {
         let sample = SAMPLE_ROWS.saturating_add(skip).saturating_add(skip_under);
         let rows: Vec<Row> = all.iter(first).filter(|&row| extent(row) > 0).take(sample).collect();
         let is_headless = options.header.map_or(names.is_some(), |has_header| !has_header);
-        let titles = options.skip.unwrap_or_else(|| if is_headless { lone_cells(&rows) } else { title_rows(&rows) });
-        let headless = |names, line| Self { dialect, names, line, has_padded_header: false, has_header: false };
+        let titles =
+            options.skip.unwrap_or_else(|| if is_headless { lone_cells(&rows) } else { title_rows(&rows, options) });
+        let rows_above_table =
+            rows.iter().position(|row| row.len() == usual_len(&rows)).filter(|&above| above > titles);
+        let headless =
+            |names, line| Self { dialect, names, line, has_padded_header: false, has_header: false, rows_above_table };
         let Some((&top, rest)) = rows.get(titles..).and_then(<[Row]>::split_first) else {
             if !rows.is_empty() {
                 bail!(Value, "format skips {skip} rows, but only {} are at the start of the file", rows.len());
             }
             return Ok(headless(names.unwrap_or_default().to_vec(), 0));
         };
-        let line_before = top.line - 1 - top.iter().map(line_breaks).sum::<u64>();
+        let line_before = line_before(top);
+        if names.is_none() && !is_headless && has_row_names(top, rest, dialect, first) {
+            let names = [""].into_iter().chain(top.iter()).map(|name| name.trim().to_owned()).collect();
+            let line = rows.get(titles.saturating_add(skip_under)).unwrap_or(&top).line;
+            return Ok(Self { has_header: true, rows_above_table: None, ..headless(names, line) });
+        }
+        if !is_headless
+            && (options.skip, options.skip_under, options.header) == (None, None, None)
+            && let Some(above) = later_header(&rows, titles, options)
+        {
+            let [later, first] = [above, titles].map(|rows| options.suggest(&format!("skip={rows}")));
+            bail!(
+                Value,
+                "line {} looks like the header, below other rows; pass {later} to leave those out, or {first} if \
+                 line {} is the header",
+                rows[above].line,
+                top.line
+            );
+        }
         if let Some(names) = names {
             check_names(names, top, rest, options)?;
         }
@@ -76,7 +105,7 @@ impl CsvLayout {
         }
         let names = names.map_or_else(|| top.iter().map(|name| name.trim().to_owned()).collect(), <[String]>::to_vec);
         let has_padded_header = top.len() > 1 && top.iter().skip(1).all(|name| name.starts_with(' '));
-        Ok(Self { dialect, names, line, has_padded_header, has_header: true })
+        Ok(Self { dialect, names, line, has_padded_header, has_header: true, rows_above_table })
     }
 
     /// Whether spaces around text are no part of it.
@@ -100,15 +129,23 @@ impl CsvLayout {
                 return Ok(false);
             }
             if extent > self.names.len() || row.len() < if named > 0 { named } else { self.names.len() } {
+                let cure = match self.rows_above_table {
+                    Some(rows) => {
+                        format!("{} if the first rows are a title", options.suggest(&format!("skip={rows}")))
+                    }
+                    None => {
+                        let rows = options.skip_last.unwrap_or(0) + 1;
+                        format!("{} if it is a note at the end", options.suggest(&format!("skip_last={rows}")))
+                    }
+                };
                 bail!(
                     Damaged,
-                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; pass {} if it is a note \
-                     at the end, or say where the header is and what separates cells, as in 'csv:skip=2,separator=;'",
+                    "line {line}: expected {} cells separated by '{}' as on line {}, found {}; pass {cure}, or \
+                     name another separator= there",
                     self.names.len(),
                     char::from(self.dialect.separator).to_string().repeat(self.dialect.separator_len()),
                     self.line + u64::from(!self.has_header),
-                    row.len(),
-                    options.suggest(&format!("skip_last={}", options.skip_last.unwrap_or(0) + 1))
+                    row.len()
                 );
             }
             if named > 1 && row.iter().zip(&self.names).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
@@ -176,15 +213,75 @@ fn lone_cells(rows: &[Row]) -> usize {
     titles.filter(|&titles| 2 * titles <= rows.len() && rows[titles].len() > 1).unwrap_or(0)
 }
 
+fn line_before(row: Row) -> u64 {
+    row.line - 1 - row.iter().map(line_breaks).sum::<u64>()
+}
+
+/// How many cells most rows have.
+fn usual_len(rows: &[Row]) -> usize {
+    let count = |len: usize| rows.iter().filter(|row| row.len() == len).count();
+    rows.iter().map(|row| row.len()).max_by_key(|&len| (count(len), len)).unwrap_or(0)
+}
+
+/// Whether an empty line is above the row at `index`, and another row straight below it.
+fn starts_table(rows: &[Row], index: usize) -> bool {
+    let follows_gap = |index: usize| line_before(rows[index]) > rows[index - 1].line;
+    (1..rows.len().saturating_sub(1)).contains(&index) && follows_gap(index) && !follows_gap(index + 1)
+}
+
+/// Whether each row starts with a name that the header has no cell for, as R's `write.table` has it.
+fn has_row_names(top: Row, rest: &[Row], dialect: Dialect, block: &TextBlock) -> bool {
+    let has_one_more = rest.iter().all(|row| row.len() == top.len() + 1);
+    if !has_one_more || rest.iter().all(|&row| extent(row) <= top.len()) || top.iter().any(is_value) {
+        return false;
+    }
+    let names: HashSet<&str> = rest.iter().map(|row| row.cell(0)).collect();
+    let is_quoted = block.records().take(2).all(|(record, _)| record.starts_with('"'));
+    // Between commas, the cell too many may be the fraction of a number.
+    let is_plain = dialect.separator != b',' && top.len() > 1 && rest[0].iter().any(is_value);
+    names.len() == rest.len() && (is_quoted || is_plain)
+}
+
+/// The place of a row that starts a table of its own, with names above numbers or dates, below the first header.
+fn later_header(rows: &[Row], titles: usize, options: &CsvOptions) -> Option<usize> {
+    (titles + 1..rows.len().min(MAX_TITLES)).filter(|&index| starts_table(rows, index)).find(|&index| {
+        let row = rows[index];
+        extent(row) > 1
+            && !row.iter().any(|cell| is_value(cell.trim()))
+            && !row.iter().eq(rows[titles].iter())
+            && first_row(row, &rows[index + 1..], options) == FirstRow::Header
+    })
+}
+
+/// How many rows at the start are a title or notes.
+fn title_rows(rows: &[Row], options: &CsvOptions) -> usize {
+    let usual = usual_len(rows);
+    let kind = |index: usize| rows.get(index).map(|&row| first_row(row, &rows[index + 1..], options));
+    let others = rows.iter().take_while(|row| row.len() != usual).count();
+    if others < MAX_TITLES && starts_table(rows, others) && kind(others) == Some(FirstRow::Header) {
+        return others;
+    }
+    let narrow = narrow_rows(rows, usual);
+    // NumPy writes its header as a note.
+    let notes = rows.iter().take_while(|row| row.cell(0).starts_with('#')).count();
+    if notes > narrow && notes < rows.len() {
+        let last = rows[notes - 1];
+        if last.len() != usual || (last.cell(0).starts_with("# ") && kind(notes) == Some(FirstRow::Header)) {
+            return notes;
+        }
+    }
+    // Text with empty cells after it may be a row, if rows with text in that place follow it and no header does.
+    let may_be_rows = narrow > 0 && others == 0 && kind(narrow) == Some(FirstRow::Data);
+    if may_be_rows && matches!(kind(0), Some(FirstRow::Data | FirstRow::Ambiguous)) { 0 } else { narrow }
+}
+
 /// How many rows at the start are narrower than the table in the way of a title or a note.
-fn title_rows(rows: &[Row]) -> usize {
-    let as_long = |len: usize| rows.iter().copied().filter(move |row| row.len() == len);
-    let usual = rows.iter().map(|row| row.len()).max_by_key(|&len| (as_long(len).count(), len));
-    let width = as_long(usual.unwrap_or(0)).map(extent).max().unwrap_or(0);
+fn narrow_rows(rows: &[Row], usual: usize) -> usize {
+    let width = rows.iter().copied().filter(|row| row.len() == usual).map(extent).max().unwrap_or(0);
     let is_note = |row: Row| row.cell(0).starts_with('#') && row.len() != width;
     let narrow = rows.iter().take_while(|&&row| extent(row) < width || is_note(row)).count();
     let has_values = |index: usize| rows.get(index).map(|row| row.iter().any(|cell| is_value(cell.trim())));
-    if has_values(narrow) == Some(false) && has_values(narrow + 1) == Some(true) && narrow < 20 {
+    if has_values(narrow) == Some(false) && has_values(narrow + 1) == Some(true) && narrow < MAX_TITLES {
         // Unless the first row is a header, and the rest are rows whose last cells are empty.
         if rows[..narrow].iter().all(|&row| row.len() != width || extent(row) <= 2) {
             return narrow;

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Fields, SchemaRef};
 
-use self::cells::{Cells, convert, text_array};
+use self::cells::{Cells, convert, convert_year_first, text_array};
 use self::dialect::Dialect;
 use self::doubts::{AS_TEXT, Lines, Stray};
 use self::footer::without_last_rows;
@@ -30,11 +30,11 @@ use self::rows::Rows;
 use self::scanner::CsvScanner;
 use self::spelling::{is_null, is_value, trimmed};
 use self::types::Typing;
-use super::blocks::{Splitter, Text, TextBlock};
+use super::blocks::{NOT_UTF8, Splitter, Text, TextBlock};
 use super::file_line::{Example, FileLine};
 use super::grammar::{Blocks, Grammar};
 use super::totals::Totals;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::source::request::options::{Missing, OpenOptions};
 use crate::source::request::text_options::{CsvOptions, escaped};
 use crate::source::schema::normal::{doubtful, doubtful_text, lacking, unreadable};
@@ -59,6 +59,9 @@ struct ColumnSurvey {
     repeated: Option<FileLine>,
     /// Which reading applies, once the type is settled.
     second_reading: bool,
+    is_year_first: bool,
+    /// The first cell that is not UTF-8.
+    undecoded: Option<FileLine>,
 }
 
 #[derive(Clone, Default)]
@@ -112,8 +115,18 @@ impl Csv<'_> {
         }
         let typed = |(data_type, second_reading)| (Field::new(&column.name, data_type, true), second_reading);
         let Cells { kinds, is_formatted, .. } = &column.cells;
-        let Some(spec) = self.options.specs.of(std::slice::from_ref(&column.name)) else {
-            return match (typing.settle(&column.cells), kinds.stray(files.len())) {
+        let spec = self.options.specs.of(std::slice::from_ref(&column.name));
+        if let Some(FileLine { file, line }) = column.undecoded {
+            let why = self.not_utf8(line).in_file(&files[file].name);
+            let field = doubtful(Field::new(&column.name, DataType::Null, true), &why);
+            return if spec.is_some() { Err(why) } else { Ok((field, false)) };
+        }
+        let Some(spec) = spec else {
+            if let Err(why) = typing.check_pairs(&column.cells) {
+                return Ok((doubtful_text(&column.name, &why), false));
+            }
+            let stray = kinds.stray(files.len()).filter(|_| column.cells.not_address);
+            return match (typing.settle(&column.cells), stray) {
                 (Ok((DataType::Utf8, _)), Some(stray)) => {
                     Ok((doubtful_text(&column.name, &self.refusal(&stray, stray.usual, ends, files)), false))
                 }
@@ -134,6 +147,14 @@ impl Csv<'_> {
             }
             (settled, ..) => settled.map(typed),
         }
+    }
+
+    fn not_utf8(&self, line: u64) -> Error {
+        error!(
+            Value,
+            "line {line} is not UTF-8 text; name its encoding, such as {}",
+            self.csv.suggest("encoding=latin1")
+        )
     }
 
     /// The error for a cell that is not among the `expected`.
@@ -167,9 +188,17 @@ impl Grammar for Csv<'_> {
     fn open(&self, file: &Found) -> Result<(CsvLayout, Blocks)> {
         let mut text = Text::open(&file.blob, self.csv.encoding, self.csv.suggest("encoding=latin1"))?;
         let dialect = Dialect::sniff(text.start()?, &self.csv);
-        let mut blocks = Splitter::new(text, CsvScanner::new(dialect, &self.csv));
+        let scanner = CsvScanner::new(dialect, text.start()?, &self.csv);
+        let mut blocks = Splitter::new(text, scanner).marking_bad_bytes();
         let first = blocks.next().transpose()?.unwrap_or_default();
-        let layout = CsvLayout::find(&first, dialect, &self.csv, self.options.names.as_deref())?;
+        let layout = CsvLayout::find(&first, dialect, &self.csv, self.options.names.as_deref());
+        let layout = match (layout, first.bad_line) {
+            (Ok(layout), Some(line)) if layout.names.iter().any(|name| name.contains(NOT_UTF8)) => {
+                return Err(self.not_utf8(line));
+            }
+            (Err(_), Some(line)) => return Err(self.not_utf8(line)),
+            (layout, _) => layout?,
+        };
         let blocks = Box::new([Ok(first)].into_iter().chain(blocks));
         Ok(match self.csv.skip_last.unwrap_or(0) {
             0 => (layout, blocks),
@@ -178,7 +207,9 @@ impl Grammar for Csv<'_> {
     }
 
     fn rows(&self, layout: &CsvLayout, block: &TextBlock, _: usize) -> Result<Contents> {
-        let mut rows = layout.rows(block, &self.csv)?;
+        let rows = layout.rows(block, &self.csv);
+        // In another encoding, a part of a character may look like a separator.
+        let mut rows = rows.map_err(|error| block.bad_line.map_or(error, |line| self.not_utf8(line)))?;
         let mut has_null_words = vec![false; layout.names.len()];
         if self.csv.null_words().next().is_some() {
             rows.empty_cells(block, |place, cell| {
@@ -218,9 +249,15 @@ impl Grammar for Csv<'_> {
         });
         let line = |number: usize| rows.row(block, number).line;
         let ends = rows.len().checked_sub(1).map(|last| (file, [line(0), line(last)])).into_iter().collect();
+        let undecoded = |place: usize| {
+            let row = block
+                .bad_line
+                .and_then(|_| contents.rows.iter(block).find(|row| row.cell(place).contains(NOT_UTF8)))?;
+            Some(FileLine { file, line: row.line })
+        };
         let (all, rows): (Vec<Cells>, _) = (all.collect(), rows.len() as u64);
         let (mut columns, mut places) = (Vec::<ColumnSurvey>::new(), HashMap::new());
-        for ((name, cells), given) in column_names(layout).zip(all).zip(&layout.names) {
+        for (((name, cells), given), in_row) in column_names(layout).zip(all).zip(&layout.names).zip(0..) {
             let place = *places.entry(name.clone()).or_insert(columns.len());
             if let Some(earlier) = columns.get_mut(place) {
                 earlier.repeated = Some(FileLine { file, line: layout.line });
@@ -237,6 +274,8 @@ impl Grammar for Csv<'_> {
                 rows,
                 repeated,
                 second_reading,
+                is_year_first: false,
+                undecoded: undecoded(in_row),
             });
         }
         Ok(Survey { columns, rows, first_file: file, has_semicolons: layout.dialect.separator == b';', lines, ends })
@@ -253,6 +292,7 @@ impl Grammar for Csv<'_> {
                     continue;
                 };
                 known.cells.merge(column.cells);
+                known.undecoded = known.undecoded.or(column.undecoded);
                 (known.rows, known.repeated) = (known.rows + column.rows, known.repeated.or(column.repeated));
             }
             all.rows += later.rows;
@@ -274,13 +314,18 @@ impl Grammar for Csv<'_> {
         let field = |column: &mut ColumnSurvey| {
             let settled = self.settle(column, &survey.ends, &typing, files);
             column.second_reading = matches!(settled, Ok((_, true)));
+            column.is_year_first = matches!(typing.is_year_first(&column.cells), Ok(true));
             settled.map_or_else(|why| unreadable(&column.name, &why), |(field, _)| field)
         };
         Ok(survey.columns.iter_mut().map(field).collect())
     }
 
     fn readings(&self, survey: &Survey) -> Vec<bool> {
-        survey.columns.iter().flat_map(|column| [column.second_reading, column.cells.is_formatted]).collect()
+        survey
+            .columns
+            .iter()
+            .flat_map(|column| [column.second_reading, column.is_year_first, column.cells.is_formatted])
+            .collect()
     }
 
     fn totals(&self) -> Option<Totals> {
@@ -342,6 +387,7 @@ impl Grammar for Csv<'_> {
                 let parsed = parse_lists(&text_array(cells(place), layout.is_padded()), lists, &lines);
                 parsed.map_err(|error| error.in_column(&column.name))
             }
+            (Some(&place), data_type) if column.is_year_first => convert_year_first(cells(place), data_type),
             (Some(&place), data_type) => {
                 let known = plain[place].as_ref().and_then(|plain| plain.to_array(data_type, column.second_reading));
                 known.map_or_else(|| convert(cells(place), data_type, column.second_reading, as_fraction), Ok)

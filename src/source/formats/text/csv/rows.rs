@@ -93,6 +93,7 @@ impl Rows {
                     }
                 }
                 let stop = match has_quotes && at < end && text[at] == b'"' {
+                    true if dialect.escapes => split.add_escaped(&block.text, at..end, &stops),
                     true => split.add_quoted(&block.text, at..end, &stops),
                     false => {
                         let stop = stops.next_from(at).min(end);
@@ -131,6 +132,25 @@ impl Rows {
         let closing = append_unquoted(&text[..rest.end], quote, &mut self.rewritten);
         let stop = stop_after(closing);
         self.rewritten.push_str(&text[rest.end.min(closing + 1)..stop]);
+        self.cells.push(first as u32..(text.len() + self.rewritten.len()) as u32);
+        stop
+    }
+
+    /// As [`Self::add_quoted`], where a backslash may stand before a quote or a backslash.
+    #[inline(never)]
+    fn add_escaped(&mut self, text: &str, rest: Range<usize>, stops: &Stops) -> usize {
+        let first = text.len() + self.rewritten.len();
+        let mut unread = text[rest.start + 1..rest.end].chars();
+        while let Some(character) = unread.next() {
+            match (character, unread.as_str().bytes().next()) {
+                ('\\', Some(b'"' | b'\\')) | ('"', Some(b'"')) => self.rewritten.extend(unread.next()),
+                ('"', _) => break,
+                _ => self.rewritten.push(character),
+            }
+        }
+        let after = rest.end - unread.as_str().len();
+        let stop = stops.next_from(after).min(rest.end);
+        self.rewritten.push_str(&text[after..stop]);
         self.cells.push(first as u32..(text.len() + self.rewritten.len()) as u32);
         stop
     }

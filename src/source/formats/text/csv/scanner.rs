@@ -1,6 +1,6 @@
 //! Finds where each row ends, and refuses the stray quotes with which a lenient reader would merge rows.
 
-use memchr::memchr3;
+use memchr::{memchr3, memmem};
 
 use super::dialect::Dialect;
 use crate::error::{Result, bail};
@@ -15,6 +15,8 @@ enum State {
     CellStart,
     Plain,
     Quoted,
+    /// After a backslash within quotes, where those escape.
+    Escaped,
     /// After a quote within quotes, which either closes them or is doubled.
     Closed,
     /// After spaces that follow the closing quote.
@@ -36,14 +38,24 @@ pub(super) struct CsvScanner {
 }
 
 impl CsvScanner {
-    pub fn new(dialect: Dialect, options: &CsvOptions) -> Self {
+    /// `start` is that of the file.
+    pub fn new(dialect: Dialect, start: &[u8], options: &CsvOptions) -> Self {
         let hint = format!("if quotes are plain text in this file, pass {}", options.suggest("no_quotes"));
+        let escaped = format!("if \\\" stands for a quote, pass {}", options.suggest("escape=backslash"));
+        let hint = match (dialect.escapes, memmem::find(start, b"\\\"")) {
+            (true, _) => hint,
+            (false, Some(_)) => format!("{escaped}; {hint}"),
+            (false, None) => format!("{hint}; {escaped}"),
+        };
         Self { dialect, hint, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
     }
 
     /// Passes over the start of `bytes` up to a line break, or as far as its quotes are in order, and says how far that is.
     fn pass(&mut self, bytes: &[u8]) -> usize {
         let Dialect { quotes, is_padded, is_aligned, separator, .. } = self.dialect;
+        if self.dialect.escapes {
+            return 0;
+        }
         let is_usual = quotes && !is_padded && !is_aligned && separator != b'"';
         let mut passed = 0;
         if is_usual && self.state != State::Trailing && !matches!(self.last, b'\n' | b'\r') {
@@ -119,6 +131,8 @@ impl Scanner for CsvScanner {
             self.line += u64::from(self.last == b'\n' || (self.last == b'\r' && byte != b'\n'));
             self.last = byte;
             self.state = match (self.state, byte) {
+                (State::Quoted, b'\\') if self.dialect.escapes => State::Escaped,
+                (State::Escaped, _) => State::Quoted,
                 (State::Quoted, b'"') => State::Closed,
                 (State::Quoted, _) | (State::Closed, b'"') => State::Quoted,
                 (_, b'\n' | b'\r') if self.is_blank => continue,
@@ -151,7 +165,7 @@ impl Scanner for CsvScanner {
     }
 
     fn finish(&self) -> Result<()> {
-        if self.state == State::Quoted {
+        if matches!(self.state, State::Quoted | State::Escaped) {
             bail!(
                 Damaged,
                 "line {}: a quote is never closed, so the file may be cut short; {}",

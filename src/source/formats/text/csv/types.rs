@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::source::formats::text::file_line::Example;
 use crate::source::request::text_options::CsvOptions;
 use crate::source::storage::listing::Found;
+use crate::time_text::YearPlace;
 
 /// What a whole table says of one question with two answers.
 struct Question {
@@ -68,7 +69,7 @@ impl<'a> Typing<'a> {
     pub fn new(columns: &[&Cells], options: &'a CsvOptions, has_semicolons: bool, files: &'a [&'a Found]) -> Self {
         let comma = Question::new(
             options.decimal_comma,
-            columns.iter().map(|cells| &cells.as_numbers),
+            columns.iter().filter(|cells| cells.not_address).map(|cells| &cells.as_numbers),
             format!(
                 "is ambiguous: its mark may start a fraction or separate thousands; pass {} or {}",
                 options.suggest("decimal_point"),
@@ -77,7 +78,7 @@ impl<'a> Typing<'a> {
         );
         let day_first = Question::new(
             options.day_first,
-            columns.iter().map(|cells| &cells.as_moments),
+            columns.iter().filter(|cells| year_place(cells, options) == YearPlace::Last).map(|cells| &cells.as_moments),
             format!(
                 "is ambiguous: the day or the month may come first; pass {} or {}",
                 options.suggest("day_first"),
@@ -102,8 +103,10 @@ impl<'a> Typing<'a> {
             (DataType::Null, false)
         } else if !cells.not_truth {
             (DataType::Boolean, false)
-        } else if !cells.as_numbers.neither && !cells.formats.has_no_pair {
+        } else if !cells.not_address || (!cells.as_numbers.neither && !cells.formats.has_no_pair) {
             (DataType::Utf8, false)
+        } else if self.is_year_first(cells)? {
+            (cells.short_years.moments.data_type(false).unwrap_or(DataType::Utf8), false)
         } else if let Some(comma) = self.comma.answer(&cells.as_numbers, usual_mark, self.files)? {
             let mut numbers = cells.numbers[usize::from(comma)];
             numbers.fraction |= self.has_fractions_in_percent(&cells.formats)?;
@@ -119,6 +122,33 @@ impl<'a> Typing<'a> {
         })
     }
 
+    pub fn is_year_first(&self, cells: &Cells) -> Result<bool> {
+        match (year_place(cells, self.options), &cells.first) {
+            (YearPlace::Ambiguous, Some(Example { file_line, cell })) if !cells.as_moments.neither => {
+                let mut others = self.options.suggest("day_first");
+                if cells.as_moments.only[1].is_none() {
+                    others = format!("{others} or {}", self.options.suggest("month_first"));
+                }
+                let first = self.options.suggest("year_first");
+                let cause = format_args!("'{cell}' is ambiguous: the year may come first; pass {first} or {others}");
+                Err(file_line.error(self.files, cause))
+            }
+            (place, _) => Ok(place == YearPlace::First),
+        }
+    }
+
+    /// Refuses a column whose commas may stand between labels.
+    pub fn check_pairs(&self, cells: &Cells) -> Result<()> {
+        let is_open = self.options.decimal_comma.is_none() && !self.has_semicolons && !cells.as_numbers.neither;
+        let Some(Example { file_line, cell }) = &cells.as_numbers.only[1] else { return Ok(()) };
+        if !is_open || !cells.pairs.may_be_lists() {
+            return Ok(());
+        }
+        let as_numbers = self.options.suggest("decimal_comma");
+        let cause = format_args!("'{cell}' may be a list or a number; for numbers pass {as_numbers}; {AS_TEXT}");
+        Err(file_line.error(self.files, cause))
+    }
+
     fn has_fractions_in_percent(&self, formats: &NumberFormats) -> Result<bool> {
         let Some(Example { file_line, cell }) = &formats.percent else { return Ok(false) };
         self.options.percent_as_fraction.ok_or_else(|| {
@@ -126,5 +156,13 @@ impl<'a> Typing<'a> {
             let cause = format_args!("'{cell}' is ambiguous; pass {fraction} to read 5% as 0.05, or {number} for 5");
             file_line.error(self.files, cause)
         })
+    }
+}
+
+fn year_place(cells: &Cells, options: &CsvOptions) -> YearPlace {
+    match options {
+        CsvOptions { year_first: true, .. } if cells.short_years.fits() => YearPlace::First,
+        CsvOptions { day_first: Some(_), .. } => YearPlace::Last,
+        _ => cells.short_years.year_place(),
     }
 }
