@@ -51,8 +51,10 @@ impl CsvLayout {
         let is_headless = options.header.map_or(names.is_some(), |has_header| !has_header);
         let titles =
             options.skip.unwrap_or_else(|| if is_headless { lone_cells(&rows) } else { title_rows(&rows, options) });
-        let rows_above_table =
-            rows.iter().position(|row| row.len() == usual_len(&rows)).filter(|&above| above > titles);
+        let table = rows.get(titles..).unwrap_or_default();
+        let usual = usual_len(&table[..table.len().min(SAMPLE_ROWS)]);
+        let others = table.iter().take_while(|row| row.len() != usual).count();
+        let rows_above_table = (others > 0).then(|| titles + others);
         let headless =
             |names, line| Self { dialect, names, line, has_padded_header: false, has_header: false, rows_above_table };
         let Some((&top, rest)) = rows.get(titles..).and_then(<[Row]>::split_first) else {
