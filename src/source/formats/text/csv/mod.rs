@@ -26,7 +26,7 @@ use self::footer::without_last_rows;
 use self::layout::CsvLayout;
 use self::lists::{list_type, parse_lists};
 use self::plain::Plain;
-use self::rows::Rows;
+use self::rows::{Rows, line_breaks};
 use self::scanner::CsvScanner;
 use self::spelling::{is_null, is_value, trimmed};
 use self::types::Typing;
@@ -253,7 +253,8 @@ impl Grammar for Csv<'_> {
             let row = block
                 .bad_line
                 .and_then(|_| contents.rows.iter(block).find(|row| row.cell(place).contains(NOT_UTF8)))?;
-            Some(FileLine { file, line: row.line })
+            let after = row.cell(place).split(NOT_UTF8).skip(1).chain(row.iter().skip(place + 1));
+            Some(FileLine { file, line: row.line - after.map(line_breaks).sum::<u64>() })
         };
         let (all, rows): (Vec<Cells>, _) = (all.collect(), rows.len() as u64);
         let (mut columns, mut places) = (Vec::<ColumnSurvey>::new(), HashMap::new());
