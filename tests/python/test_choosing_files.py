@@ -263,6 +263,11 @@ def test_a_list_keeps_its_order():
         ("TrainData.parquet", "TestData.parquet", "test"),
         ("trainset/0.parquet", "testset/0.parquet", "test"),
         ("train.parquet", "train_test.parquet", "train_test"),
+        ("mnisttrain.parquet", "mnisttest.parquet", "test"),
+        ("trainmnist/0.parquet", "validmnist/0.parquet", "validation"),
+        ("trn.parquet", "tst.parquet", "test"),
+        ("train/0.parquet", "tst/0.parquet", "tst"),
+        ("train.parquet", "publictest.parquet", "test"),
         ("train.parquet", "trainval.parquet", "train_val"),
         ("train.parquet", "train_holdout.parquet", "train_holdout"),
         ("train/0.parquet", "train/valid.parquet", "validation"),
@@ -276,7 +281,7 @@ def test_splits_are_chosen_or_refused(train, other, name):
             sheaf.Dataset(source)
     assert (read("repo", split="train"), read("repo", split=name)) == ({"x": [0]}, {"x": [1]})
     assert read(paths) == {"x": [0, 1]}
-    with pytest.raises(sheaf.SheafError, match=r"split is 'other'; expected one of .*'train"):
+    with pytest.raises(sheaf.SheafError, match=r"split is 'other'; expected one of .*'(mnist)?tr(ai)?n"):
         sheaf.Dataset("repo", split="other")
 
 
@@ -294,6 +299,8 @@ def test_a_test_file_among_files_of_no_split_is_refused(names):
         ["blood_test_2020", "blood_test_2021"],
         ["ab_test", "signups"],
         ["extra", "train"],
+        ["contest", "interval", "latest", "train"],
+        ["testers", "trainers"],
         ["canoe", "freight_train", "moped", "test_tube", "tractor"],
         ["top-10-of-2020", "top-10-of-2021"],
     ],
@@ -301,6 +308,27 @@ def test_a_test_file_among_files_of_no_split_is_refused(names):
 def test_a_word_in_a_name_is_not_always_a_split_or_a_shard(names):
     numbered(*(f"data/{name}.parquet" for name in names))
     assert read("data") == {"x": list(range(len(names)))}
+
+
+@pytest.mark.parametrize("pattern", ["{}.csv", "{}/0.csv", "eng.{}"])
+def test_the_parts_of_a_split_are_told_apart(pattern):
+    names = ["train", "testa", "testb"]
+    for number, name in enumerate(names):
+        put("data/" + pattern.format(name), f"x\n{number}\n".encode())
+    for split in [None, "test"]:
+        with pytest.raises(sheaf.SheafError, match="'testa', 'testb', 'train'"):
+            sheaf.Dataset("data", format="csv", split=split)
+    assert [read("data", format="csv", split=name)["x"] for name in names] == [[0], [1], [2]]
+
+
+def test_a_copy_of_a_folder_within_itself_is_read_once():
+    numbered("data/train.parquet", "data/test.parquet")
+    shutil.copytree("data", "copy")
+    shutil.move("copy", "data/data")
+    assert read("data", split="train") == {"x": [0]}
+    assert read(["data/train.parquet", "data/data/train.parquet"]) == {"x": [0, 0]}
+    write("data/data/train.parquet", x=[7])
+    assert read("data", split="train") == {"x": [7, 0]}
 
 
 def test_a_folder_beside_its_test_folder_is_refused():

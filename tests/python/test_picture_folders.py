@@ -96,6 +96,27 @@ def test_folders_that_hold_every_class_or_none_are_no_labels():
     assert list(read("plain", split="train")) == list(read("plain", split="test")) == ["image"]
 
 
+@pytest.mark.parametrize(("folder", "split"), [("train/", "train"), ("", None)])
+def test_a_folder_within_itself_is_no_class_and_its_copies_are_read_once(folder, split):
+    names = [f"{folder}NORMAL/1.bmp", f"{folder}PNEUMONIA/1.bmp"]
+    for level, name in enumerate(names):
+        grey(f"data/{name}", level)
+        grey(f"data/chest_xray/{name}", level)
+    if split:
+        grey("data/test/NORMAL/1.bmp", 9)
+    assert read("data", split=split) == {"image": names, "label": ["NORMAL", "PNEUMONIA"]}
+    for name in names:
+        grey(f"data/chest_xray/{name}", 7)
+    assert read("data", split=split)["label"] == ["NORMAL", "PNEUMONIA"] * 2
+
+
+def test_a_split_in_several_folders():
+    touch("sites", *(f"{site}/train/{kind}/0.png" for site in "ab" for kind in ["cat", "dog"]))
+    touch("parts", "bottle/train/good/0.png", "cable/train/good/0.png")
+    assert read("sites", split="train")["label"] == ["cat", "dog"] * 2
+    assert read("parts", split="train")["label"] == ["bottle", "cable"]
+
+
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_metadata_gives_the_rows_that_datasets_gives(suffix):
     datasets = pytest.importorskip("datasets")

@@ -1,6 +1,6 @@
 //! The classes and the metadata files of a folder in which each file is a row.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::choose::Chosen;
 use super::split_names::SplitName;
@@ -47,10 +47,13 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
         let base = &listing.base;
         let files: Vec<&Found> = listing.files.chunk_by(|a, b| a.folder() == b.folder()).map(|run| &run[0]).collect();
         let own_name = base.rsplit('/').next().unwrap_or_default();
-        let folders: Vec<Vec<&str>> = files.iter().map(|file| folders_of(file, base)).collect();
+        let mut folders: Vec<Vec<&str>> = files.iter().map(|file| folders_of(file, base)).collect();
+        start_at_split(&mut folders);
         let is_class = are_classes && folders.iter().any(Vec::is_empty);
         let depth = wrappers(&folders, own_name);
+        let inner = inner_wrappers(&folders, depth);
         for (file, folders) in files.iter().zip(&folders) {
+            let depth = depth + usize::from(folders.get(depth).is_some_and(|folder| inner.contains(folder)));
             let label = if is_class { Some(&own_name) } else { folders.get(depth).or(folders.last()) };
             labels.extend(label.map(|label| (file.folder().to_owned(), (*label).to_owned())));
         }
@@ -65,6 +68,37 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
 
 fn folders_of<'a>(file: &'a Found, base: &str) -> Vec<&'a str> {
     file.below(base).rsplit_once('/').map(|(folders, _)| folders.split('/').collect()).unwrap_or_default()
+}
+
+/// Where a split lies in several places, such as `train` and `more/train`, leaves out the folders above it. Those stay
+/// where they may be the classes, as in `bottle/train/good` and `cable/train/good`.
+fn start_at_split(folders: &mut [Vec<&str>]) {
+    let split_at = |own: &Vec<&str>| own.iter().position(|folder| !SplitName::of(folder).words.is_empty());
+    let Some(depths) = folders.iter().map(split_at).collect::<Option<Vec<_>>>() else { return };
+    let mut places: HashMap<&[&str], BTreeSet<&str>> = HashMap::new();
+    for (own, &depth) in folders.iter().zip(&depths) {
+        if own[depth] != folders[0][depths[0]] {
+            return;
+        }
+        let class =
+            own.get(depth + 1).filter(|class| !SplitName::of(class).rest.is_empty() || class.parse::<u64>().is_ok());
+        places.entry(&own[..depth]).or_default().extend(class);
+    }
+    let Some((outer, classes)) = places.iter().min_by_key(|(place, _)| place.len()) else { return };
+    let is_nested = places.keys().all(|place| place.starts_with(outer));
+    if places.len() > 1 && (is_nested || (classes.len() > 1 && places.values().all(|own| own == classes))) {
+        folders.iter_mut().zip(depths).for_each(|(own, depth)| drop(own.drain(..depth)));
+    }
+}
+
+/// The folders among the classes at `depth` that only hold several of those again, as `flowers/rose` beside `rose`.
+fn inner_wrappers<'a>(folders: &[Vec<&'a str>], depth: usize) -> HashSet<&'a str> {
+    let classes: HashSet<&str> = folders.iter().filter(|own| own.len() == depth + 1).map(|own| own[depth]).collect();
+    let mut within: HashMap<&str, HashSet<&str>> = HashMap::new();
+    for own in folders.iter().filter(|own| own.len() > depth + 1 && !classes.contains(own[depth])) {
+        within.entry(own[depth]).or_default().insert(own[depth + 1]);
+    }
+    within.into_iter().filter(|(_, own)| own.len() > 1 && own.is_subset(&classes)).map(|(folder, _)| folder).collect()
 }
 
 /// How many folders hold all the files and are no class. Below a split, a single folder is one, unless it is `images`.

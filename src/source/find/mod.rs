@@ -6,6 +6,7 @@ mod classes;
 mod copies;
 pub(super) mod hive;
 mod names;
+mod nested;
 mod order;
 mod passed_over;
 mod shards;
@@ -78,6 +79,7 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
         None => chosen.iter().try_for_each(splits::refuse_merged).map(|()| None)?,
     };
     copies::drop_repeated(&mut chosen)?;
+    chosen.iter_mut().try_for_each(nested::drop_copies)?;
     chosen.iter().try_for_each(shards::refuse_incomplete)?;
     let passed_over = PassedOver::of(&mut chosen, options)?;
     let annotations = if has_file_rows { classes::annotations(&mut chosen)? } else { Annotations::default() };

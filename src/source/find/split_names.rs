@@ -1,5 +1,6 @@
 //! The words in the name of a file or a folder that tell its split.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,13 @@ const WORDS: [(Purpose, &[&str]); 4] = [
 /// Words that say nothing of what the data is, as in `trainset` and `test_images`.
 const FILLERS: [&str; 11] =
     ["data", "dataset", "set", "split", "images", "imgs", "img", "partial", "part", "shard", "of"];
+const ABBREVIATIONS: [(&str, &str); 3] = [("trn", "train"), ("tst", "test"), ("vld", "valid")];
+/// What tells the parts of one split apart, as in `testa` and `publictest`.
+const PARTS: [&str; 11] = ["a", "b", "c", "d", "x", "y", "public", "private", "hidden", "final", "full"];
+/// What makes other words, such as `trainers` and `testers`.
+const ENDINGS: [&str; 6] = ["s", "ed", "er", "ers", "ee", "ees"];
+/// Among more words, `TRN` and `TST` are codes of stocks or airports.
+const MAX_WORDS_AROUND_SHORT_ONES: usize = 30;
 
 impl Purpose {
     pub fn of_word(word: &str) -> Option<Self> {
@@ -36,14 +44,62 @@ pub(super) struct SplitName {
     pub words: Vec<&'static str>,
     /// Its other words but fillers, in lower case: `cars` for `cars_train`.
     pub rest: String,
+    /// Its word that tells a split only beside other names.
+    pub spelling: Option<String>,
+}
+
+/// Words that tell a split only beside one that tells another, as `mnisttest` does beside `mnisttrain` and `latest`
+/// never does. Each has its usual name, and the rest of it.
+#[derive(Default)]
+pub(super) struct Spellings(HashMap<String, (&'static str, String)>);
+
+impl Spellings {
+    pub fn among<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        let words: BTreeSet<String> = names.flat_map(words_in).collect();
+        // Each word's readings, by what another must share with them.
+        let mut readings: BTreeMap<String, Vec<(&String, &'static str, String)>> = BTreeMap::new();
+        let has_few = words.len() <= MAX_WORDS_AROUND_SHORT_ONES;
+        for word in &words {
+            if let Some(usual) = split_words(word) {
+                readings.entry(String::new()).or_default().push((word, usual[0], String::new()));
+                continue;
+            }
+            let short = ABBREVIATIONS.iter().filter(|_| has_few).copied();
+            let usual = WORDS.iter().flat_map(|(_, words)| words.iter().map(|&word| (word, word)));
+            for (written, usual) in usual.chain(short) {
+                let Some((before, after)) = word.split_once(written) else { continue };
+                if ENDINGS.contains(&after) {
+                    continue;
+                }
+                let rest = [before, after].iter().filter(|part| !FILLERS.contains(part)).copied().collect::<String>();
+                let shared = if has_few && PARTS.contains(&rest.as_str()) { String::new() } else { rest.clone() };
+                readings.entry(shared).or_default().push((word, usual, rest));
+            }
+        }
+        let differ =
+            |alike: &Vec<(_, &str, _)>| alike.iter().any(|own| Purpose::of_word(own.1) != Purpose::of_word(alike[0].1));
+        let mut found: Vec<_> = readings.into_values().filter(differ).flatten().collect();
+        // The last stays, so `mnisttesting` leaves `mnist` and not `mnisting`.
+        found.sort_by_key(|(.., rest)| std::cmp::Reverse(rest.len()));
+        Self(found.into_iter().map(|(word, usual, rest)| (word.clone(), (usual, rest))).collect())
+    }
 }
 
 impl SplitName {
     pub fn of(name: &str) -> Self {
+        Self::with(name, &Spellings::default())
+    }
+
+    pub fn with(name: &str, spellings: &Spellings) -> Self {
         let mut own = Self::default();
         for word in words_in(name) {
             match split_words(&word) {
                 Some(found) => found.into_iter().for_each(|word| own.add(word)),
+                None if let Some((usual, rest)) = spellings.0.get(&word) => {
+                    own.add(usual);
+                    own.rest.push_str(rest);
+                    own.spelling = Some(word);
+                }
                 None if FILLERS.contains(&word.as_str()) => {}
                 None => own.rest.push_str(&word),
             }

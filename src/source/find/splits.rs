@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::choose::Chosen;
 use super::shards::Shard;
-use super::split_names::{Purpose, SplitName, quoted};
+use super::split_names::{Purpose, Spellings, SplitName, quoted};
 use crate::error::{Result, bail, error};
 use crate::source::formats::packed::without_compression;
 use crate::source::formats::table::Family;
@@ -24,6 +24,7 @@ struct Reader<'a> {
     root: &'a str,
     /// How many folders below it only wrap the splits, as `ab_test/` does `train.csv` and `test.csv`.
     wrappers: usize,
+    spellings: Spellings,
 }
 
 impl<'a> Reader<'a> {
@@ -32,12 +33,25 @@ impl<'a> Reader<'a> {
             |file: &'f Found| file.below(root).rsplit_once('/').into_iter().flat_map(|(all, _)| all.split('/'));
         let first: Vec<&str> = files.clone().take(1).flat_map(|(file, _)| folders(file)).collect();
         let shared = |(file, _)| folders(file).zip(&first).take_while(|(own, other)| own == *other).count();
-        let inner = Self { root, wrappers: files.clone().map(shared).min().unwrap_or(0) };
+        let mut names = HashSet::new();
+        let mut last_folder = None;
+        for (file, format) in files.clone() {
+            if last_folder.replace(file.folder()) != Some(file.folder()) {
+                names.extend(folders(file));
+            }
+            names.extend((format.family() != Family::FilePerRow).then(|| stem(file.file_name())));
+        }
+        let spellings = Spellings::among(names.into_iter());
+        let inner = Self { root, wrappers: files.clone().map(shared).min().unwrap_or(0), spellings };
         let below = if inner.wrappers > 0 { inner.of_each(files) } else { Vec::new() };
         // Where only `valid.csv` tells a split, `train/` is that of the files beside it.
         let is_split = first[..inner.wrappers].iter().any(|folder| SplitName::of(folder).is_plain());
         let wraps = are_merged(root, &below) && !(is_split && below.iter().any(|(.., split)| split.is_none()));
-        Self { root, wrappers: if wraps { inner.wrappers } else { 0 } }
+        Self { wrappers: if wraps { inner.wrappers } else { 0 }, ..inner }
+    }
+
+    fn name(&self, name: &str) -> SplitName {
+        SplitName::with(name, &self.spellings)
     }
 
     /// The split of each file, with the file. Files that are a row each count once for their folder.
@@ -53,14 +67,14 @@ impl<'a> Reader<'a> {
         let mut folders = file.below(self.root).split('/');
         let name = folders.next_back()?;
         let is_row = format.family() == Family::FilePerRow;
-        let mut named = folders.clone().skip(self.wrappers).map(|folder| (folder, SplitName::of(folder)));
+        let mut named = folders.clone().skip(self.wrappers).map(|folder| (folder, self.name(folder)));
         let Some((folder, told_by)) = named.find(|(_, name)| !name.words.is_empty()) else {
-            return if is_row { None } else { of_file(name, folders.next_back(), format) };
+            return if is_row { None } else { of_file(name, folders.next_back(), format, &self.spellings) };
         };
         let value = folder.rsplit('=').next()?.trim_start_matches("partial-");
         let outer = value.trim_end_matches(|c: char| !c.is_alphabetic()).to_lowercase();
         // `train/valid.csv` is not for training. Among pictures, such a name is a class.
-        let mut inner = named.map(|(_, name)| name).chain([SplitName::of(stem(name))]).filter(|_| !is_row);
+        let mut inner = named.map(|(_, name)| name).chain([self.name(stem(name))]).filter(|_| !is_row);
         Some(match inner.find(|inner| inner.is_plain() && inner.purposes() != told_by.purposes()) {
             Some(inner) => Split { name: format!("{outer}/{}", inner.words.join("_")), told_by: inner },
             None => Split { name: outer, told_by },
@@ -79,25 +93,30 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn of_file(name: &str, folder: Option<&str>, format: Format) -> Option<Split> {
+fn of_file(name: &str, folder: Option<&str>, format: Format, spellings: &Spellings) -> Option<Split> {
     let is_identifier = |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let whole = |name: &str| Split { name: name.to_lowercase(), told_by: SplitName::of(name) };
+    let whole = |name: &str| Split { name: name.to_lowercase(), told_by: SplitName::with(name, spellings) };
     match Shard::of(name).and_then(|shard| shard.before.strip_suffix('-')).filter(is_identifier) {
         // `save_to_disk` gives every split's files this name.
         Some("data") if format == Format::Arrow => folder.map(whole),
         Some("data" | "part" | "shard") => None,
         Some(prefix) => Some(whole(prefix)),
         None => {
-            let told_by = SplitName::of(stem(name));
-            (!told_by.words.is_empty()).then(|| Split { name: told_by.words.join("_"), told_by })
+            let told_by = SplitName::with(stem(name), spellings);
+            let name = told_by.spelling.clone().filter(|_| told_by.words.len() == 1);
+            let name = name.unwrap_or_else(|| told_by.words.join("_"));
+            (!told_by.words.is_empty()).then_some(Split { name, told_by })
         }
     }
 }
 
-/// A file's name without its suffixes.
+/// A file's name without its suffixes, but for one that may tell a split, as in `eng.testa`.
 fn stem(name: &str) -> &str {
     let plain = without_compression(name);
-    without_compression(plain.rsplit_once('.').map_or(plain, |(stem, _)| stem)).trim_end_matches(".snappy")
+    let tells_split =
+        |suffix: &str| (1..=suffix.len()).any(|end| suffix.get(..end).and_then(Purpose::of_word).is_some());
+    let stem = plain.rsplit_once('.').filter(|(_, suffix)| !tells_split(suffix)).map_or(plain, |(stem, _)| stem);
+    without_compression(stem).trim_end_matches(".snappy")
 }
 
 /// Whether the files are of splits with different purposes.
@@ -213,6 +232,6 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
         [only] => Some(only),
         _ => trainings.into_iter().find(|name| Purpose::of_word(name).is_some()),
     };
-    let is_training = SplitName::of(split.map_or(asked, String::as_str)).purposes() == [Purpose::Training];
+    let is_training = reader.name(split.map_or(asked, String::as_str)).purposes() == [Purpose::Training];
     Ok(training.filter(|_| !is_training).cloned())
 }

@@ -1,0 +1,64 @@
+//! A copy of a folder within itself, as an archive leaves that was packed together with its own contents.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::choose::Chosen;
+use crate::error::Result;
+use crate::memory::try_map;
+use crate::source::formats::table::Family;
+use crate::source::storage::blob::start_of;
+use crate::source::storage::listing::Found;
+
+/// How many of a folder's files are held against their originals, and by how many bytes. All must have their sizes.
+const PROBES: usize = 16;
+const PROBED_BYTES: u64 = 1 << 20;
+
+/// Leaves out `copy/train/a.png` where it is the same as `train/a.png`.
+pub(super) fn drop_copies(at: &mut Chosen) -> Result<()> {
+    if at.card.is_some() {
+        return Ok(());
+    }
+    let mut copies = HashSet::new();
+    for pairs in namesakes(at).into_values() {
+        let probes = Vec::from_iter(pairs.iter().step_by(pairs.len().div_ceil(PROBES)));
+        let start = |file: &Found| start_of(&*file.blob, PROBED_BYTES).map_err(|error| error.in_file(&file.name));
+        let is_same = |pair: &&(&Found, &Found)| Ok(start(pair.0)? == start(pair.1)?);
+        if is_same(&probes[0])? && try_map(&probes[1..], is_same)?.into_iter().all(|same| same) {
+            copies.extend(pairs.iter().map(|(copy, _)| copy.path.clone()));
+        }
+    }
+    if !copies.is_empty() {
+        at.listing.files.retain(|file| !copies.contains(&file.path));
+        at.left_out.extend(copies);
+    }
+    Ok(())
+}
+
+/// For each folder, its files that have the path and the size of another once that folder is left out, with that other.
+fn namesakes(at: &Chosen) -> BTreeMap<&str, Vec<(&Found, &Found)>> {
+    let runs = || at.listing.files.chunk_by(|a, b| a.folder() == b.folder());
+    let folders: HashSet<&str> = runs().map(|run| run[0].folder()).collect();
+    let mut by_path: Option<HashMap<&str, &Found>> = None;
+    let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for run in runs() {
+        let (folder, top) = (run[0].folder(), run[0].path.len() - run[0].below(&at.listing.base).len());
+        for inner in run[0].folders().filter(|inner| inner.len() > top) {
+            let (parent, name) = inner.split_at(inner[..inner.len() - 1].rfind('/').map_or(0, |slash| slash + 1));
+            let original = format!("{parent}{}", &folder[inner.len()..]);
+            // A partition or a class says something of its files that their namesakes lack.
+            let is_value = name.contains('=') || (at.format.family() == Family::FilePerRow && inner == folder);
+            if is_value || !folders.contains(original.as_str()) {
+                continue;
+            }
+            let by_path =
+                by_path.get_or_insert_with(|| at.listing.files.iter().map(|it| (it.path.as_str(), it)).collect());
+            for file in run {
+                let other = by_path.get(format!("{original}{}", file.file_name()).as_str());
+                if let Some(&other) = other.filter(|other| other.blob.size() == file.blob.size()) {
+                    found.entry(inner).or_default().push((file, other));
+                }
+            }
+        }
+    }
+    found
+}
