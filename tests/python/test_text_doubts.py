@@ -221,8 +221,9 @@ def test_a_whole_table_in_one_json_object(orient, indent):
 
 
 @pytest.mark.parametrize("orient", ["table", "columns", "index", "split"])
-def test_the_labels_of_a_json_table_are_a_column(orient):
-    frame = pd.DataFrame({"x": range(6), "y": list("uvwxyz")}, index=list("abcdef"))
+@pytest.mark.parametrize("rows", [2, 3, 6])
+def test_the_labels_of_a_json_table_are_a_column(orient, rows):
+    frame = pd.DataFrame({"x": range(6), "y": list("uvwxyz")}, index=list("abcdef"))[:rows]
     frame.to_json("a.json", orient=orient)
     assert read("a.json") == frame.reset_index().to_dict("list")
 
@@ -245,6 +246,29 @@ def test_one_json_object_that_may_be_a_table_names_both_readings(whole):
     as_table, *_, as_row = suggested(path)
     assert read(path, format=as_table)["x"] == list(range(30))
     assert len(sheaf.Dataset(path, format=as_row)) == 1
+
+
+@pytest.mark.parametrize("columns", [["a", "b"], ["a"]])
+def test_a_small_json_table_of_one_type_names_its_orients(columns):
+    frame = pd.DataFrame({"a": [1, 2, 3], "b": [4, 5, 6]}, index=list("xyz"))[columns]
+    for place, orient in enumerate(["columns", "index"]):
+        frame.to_json("a.json", orient=orient)
+        assert read("a.json", format=suggested("a.json")[place]) == frame.reset_index().to_dict("list")
+    lists = write("b.json", '{"a": [1, 2], "b": [4, 5]}')
+    assert [read(lists, format=own)["a"] for own in suggested(lists)] == [[1, 2], [[1, 2]]]
+
+
+@pytest.mark.parametrize("notes", [{}, {"version": 1}])
+def test_data_beside_the_records_of_a_json_object_is_not_dropped(notes):
+    rows = RECORDS[:2]
+    path = write("a.json", json.dumps({"data": rows, "labels": [0, 1], **notes}))
+    both, only, one = (read(path, format=own) for own in suggested(path))
+    assert (both["data"], both["labels"], only, one["labels"]) == (rows, [0, 1], {"x": [0, 1]}, [[0, 1]])
+    assert (
+        suggested(write("b.json", json.dumps({"data": rows, "test": RECORDS[:1], **notes})))[0] == "json:records=data"
+    )
+    described = {"data": rows, "meta": {"page": 1, "of": 1}, "errors": [], "classes": list("abc")}
+    assert read(write("c.json", json.dumps(described))) == {"x": [0, 1]}
 
 
 def test_records_under_a_key():

@@ -1,7 +1,7 @@
 //! A file that is one JSON value around all its rows, as pandas and web services write them.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiter::Jiter;
 use memchr::memchr_iter;
@@ -137,6 +137,7 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
         Company::First => MIN_ROWS_AMONG_FILES,
         Company::Later => usize::MAX,
     };
+    let is_alone = company == Company::Alone;
     let as_one_row = format!("or {} if the object is one row", options.suggest("lines"));
     let [as_columns, as_index] = ["orient=columns", "orient=index"].map(|option| options.suggest(option));
     if let Some(inner) = outer.iter().map(|(_, value)| members(value)).collect::<Option<Vec<Members>>>()
@@ -144,19 +145,22 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
     {
         let is_grid = inner.iter().all(|other| other.iter().map(|it| &it.0).eq(first.iter().map(|it| &it.0)));
         let is_large = outer.len() > 1 && outer.len().max(first.len()) >= enough;
-        let is_alone = company == Company::Alone;
+        // A lone file is hardly one row, unless that is a single pair such as a translation.
+        let is_lone_table = is_alone && (outer.len() > 1 || (first.len() > 2 && has_uniform_members(&inner).is_none()));
         match [outer, first].map(|members| members.iter().all(|(key, _)| key.parse::<i64>().is_ok())) {
             [false, true] if is_grid => return Ok(of_columns(outer)),
             [true, false] if is_grid || is_large => return Ok(of_index(outer)),
-            [is_numbered, _] if is_grid && (is_large || is_numbered) => match has_uniform_members(&inner) {
-                Some(true) if is_alone => return Ok(of_columns(outer)),
-                Some(false) if is_alone => return Ok(of_index(outer)),
-                _ => bail!(
-                    Value,
-                    "the file is one JSON object; pass {as_columns} if its members are columns, {as_index} if they \
+            [is_numbered, _] if is_grid && (is_large || is_numbered || is_lone_table) => {
+                match has_uniform_members(&inner) {
+                    Some(true) if is_alone => return Ok(of_columns(outer)),
+                    Some(false) if is_alone => return Ok(of_index(outer)),
+                    _ => bail!(
+                        Value,
+                        "the file is one JSON object; pass {as_columns} if its members are columns, {as_index} if they \
                      are rows, {as_one_row}"
-                ),
-            },
+                    ),
+                }
+            }
             _ if outer.len() >= enough.max(MIN_ROWS_AMONG_FILES) => {
                 bail!(Value, "the file is one JSON object; pass {as_index} if its members are rows, {as_one_row}")
             }
@@ -164,8 +168,19 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
         }
     }
     match longest_records(outer) {
-        Some((key, _)) if company == Company::Alone && USUAL_KEYS.contains(&key.as_str()) && outer.len() < MIN_ROWS => {
-            return under_key(outer, &key, options).map(Some);
+        Some((key, _)) if is_alone && USUAL_KEYS.contains(&key.as_str()) && outer.len() < MIN_ROWS => {
+            let rows = under_key(outer, &key, options)?;
+            let Some((other, _)) = outer.iter().find(|other| other.0 != key && is_more_data(other, &rows)) else {
+                return Ok(Some(rows));
+            };
+            let both = of_columns(outer).filter(|own| own.len() == rows.len());
+            let both = both.map(|_| format!("{as_columns} if they are columns, ")).unwrap_or_default();
+            bail!(
+                Value,
+                "the file is one JSON object with data under both '{key}' and '{other}'; pass {both}{} for only the rows \
+                 under '{key}', {as_one_row}",
+                suggest_records(options, &key)
+            );
         }
         Some((key, count)) if count >= enough => {
             let as_records = suggest_records(options, &key);
@@ -174,10 +189,25 @@ fn found_rows<'a>(outer: &Members<'a>, options: &JsonOptions, company: Company) 
         _ => {}
     }
     let are_lists = outer.len() > 1 && outer.iter().all(|(_, value)| value.starts_with('['));
-    if company == Company::Alone && are_lists && of_columns(outer).is_some_and(|rows| rows.len() >= enough) {
+    if is_alone && are_lists && of_columns(outer).is_some_and(|rows| rows.len() > 1) {
         bail!(Value, "the file is one JSON object; pass {as_columns} if its members are columns, {as_one_row}");
     }
     Ok(None)
+}
+
+/// Whether a member beside `rows` has a value for each of them, or more rows like them. Others only describe them.
+fn is_more_data((name, value): &(String, &str), rows: &Rows) -> bool {
+    let keys = |row: &str| members(row).map(|own| BTreeSet::from_iter(own.into_iter().map(|(key, _)| key)));
+    match (items(value), members(value)) {
+        _ if ["columns", "fields"].contains(&name.as_str()) => false,
+        (Some(list), _) => {
+            (list.len() == rows.len() && list.len() > 1) || list.first().is_some_and(|row| keys(row) == keys(&rows[0]))
+        }
+        (_, Some(keyed)) if keyed.len() == rows.len() => {
+            keyed.len() >= MIN_ROWS_AMONG_FILES || keyed.iter().all(|(key, _)| key.parse::<i64>().is_ok())
+        }
+        _ => false,
+    }
 }
 
 /// Whether each member of a grid has values of one kind, or each key has. None if both or neither.
@@ -238,12 +268,15 @@ fn of_arrays<'a>(rows: &[&str], names: Option<&[&str]>, labels: Option<&[&str]>)
     rows.iter().enumerate().map(row).collect()
 }
 
-/// `orient="columns"`, or a list for each column.
+/// `orient="columns"`, or a list for each column. Beside lists, any other value is that of every row.
 fn of_columns<'a>(outer: &Members) -> Option<Rows<'a>> {
-    if let Some(lists) = outer.iter().map(|(_, value)| items(value)).collect::<Option<Vec<_>>>() {
-        let len = Some(lists.first()?.len()).filter(|&len| lists.iter().all(|list| list.len() == len))?;
-        let row =
-            |number: usize| object(outer.iter().zip(&lists).map(|((name, _), list)| (name.as_str(), list[number])));
+    let lists: Vec<_> = outer.iter().map(|(_, value)| items(value)).collect();
+    if let Some(first) = lists.iter().flatten().next() {
+        let len = Some(first.len()).filter(|&len| lists.iter().flatten().all(|list| list.len() == len))?;
+        let row = |number: usize| {
+            let cells = outer.iter().zip(&lists);
+            object(cells.map(|((name, value), list)| (name.as_str(), list.as_ref().map_or(*value, |it| it[number]))))
+        };
         return Some((0..len).map(row).collect());
     }
     let (mut labels, mut rows, mut places) = (Vec::new(), Vec::<Vec<(&str, &str)>>::new(), HashMap::new());
