@@ -98,6 +98,7 @@ impl RankShare {
         }
         let most_steps = match tail {
             Tail::Drop => (total - u64::from(left.ends_short())) / world,
+            Tail::Even if stage.even => count(&runs),
             Tail::Even | Tail::Keep | Tail::Pad => total.div_ceil(world),
         };
         let steps = if tail == Tail::Keep { count(&runs) } else { most_steps };
@@ -178,9 +179,9 @@ impl Remaining<'_> {
             let batches = self.after(all_steps - steps, world).into_iter().flatten();
             batches.flat_map(|batch| self.fragments(batch)).collect()
         };
-        let batches = even::share_out(self.plan, last, all_steps, world)?;
+        let (replaced, batches) = even::share_out(self.plan, last, all_steps, world)?;
         let steps = batches.len() as u64 / world;
-        Ok(EvenEnd { start: all_steps - steps, steps, batches })
+        Ok(EvenEnd { start: all_steps - replaced, steps, batches })
     }
 
     /// Whether a loader that deals as `now` would have given the batches of `past` too.

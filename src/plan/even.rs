@@ -6,6 +6,7 @@
 //! ```
 //!
 //! Where that leaves a rank with nothing, a unit of several rows is split: a batch under a token budget, or a packed row.
+//! If there are too few rows for that, those under a token budget are joined into one step fewer.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -35,18 +36,19 @@ pub(super) fn slots(fragments: &[Fragment]) -> u64 {
     fragments.iter().map(|fragment| fragment.units.end - fragment.units.start).sum()
 }
 
-/// Equally many batches for each rank, in place of as few of the last steps as will do. `last` gives their contents.
+/// As few of the last steps as will do, and equally many batches for each rank in their place. `last` gives their contents.
 pub(super) fn share_out(
     plan: &Plan,
     last: impl Fn(u64) -> Vec<Fragment>,
     all_steps: u64,
     world: u64,
-) -> Result<Vec<Vec<Fragment>>> {
+) -> Result<(u64, Vec<Vec<Fragment>>)> {
     for steps in 1..=all_steps.min(2) {
         let (fragments, count) = (last(steps), steps * world);
         let total = slots(&fragments);
         if total >= count {
-            return Ok(cut(fragments, (0..count).map(|at| share(total, at + 1, count) - share(total, at, count))));
+            let sizes = (0..count).map(|at| share(total, at + 1, count) - share(total, at, count));
+            return Ok((steps, cut(fragments, sizes)));
         }
     }
     let mut picker = Picker::new(plan);
@@ -55,11 +57,22 @@ pub(super) fn share_out(
     let mut found = slots(&last(1));
     let can_split = matches!(plan.order.unit, Unit::Packed(_) | Unit::Bucketed { max_tokens: Some(_), .. });
     let tries = std::iter::successors(Some(least), |&steps| (steps < all_steps).then(|| all_steps.min(2 * steps)));
-    for steps in tries.take_while(|_| can_split) {
+    for steps in tries.clone().take_while(|_| can_split) {
         let units = picker.single_units(last(steps))?;
         found = units.iter().map(|(_, part)| part.end - part.start).sum();
         if found >= steps * world {
-            return Ok(split(units, steps * world));
+            return Ok((steps, split(units, steps * world)));
+        }
+    }
+    // No batch is planned across pools, and many ranks make those small.
+    if let Unit::Bucketed { axis, max_tokens: Some(tokens) } = &plan.order.unit {
+        let fits = |rows: usize, longest: u32| {
+            rows as u64 <= plan.order.batch_size && rows.saturating_mul(axis.width(longest as usize)) <= *tokens
+        };
+        for steps in tries.filter(|&steps| steps > 1) {
+            if let Some(batches) = join(picker.single_rows(last(steps))?, (steps - 1) * world, fits) {
+                return Ok((steps, batches));
+            }
         }
     }
     let cures = "tail='pad' fills up with repeats that row_mask marks, and tail='drop' leaves out the last rows";
@@ -133,6 +146,23 @@ fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
     units.into_iter().zip(parts).flat_map(of_unit).collect()
 }
 
+/// `count` batches of these rows and their lengths, if they fit. The shortest rows are joined first.
+fn join(mut rows: Vec<(Fragment, u32)>, count: u64, fits: impl Fn(usize, u32) -> bool) -> Option<Vec<Vec<Fragment>>> {
+    rows.sort_by_key(|&(_, length)| length);
+    let mut excess = (rows.len() as u64).checked_sub(count)?;
+    let mut batches: Vec<Vec<Fragment>> = Vec::new();
+    for (row, length) in rows {
+        match batches.last_mut() {
+            Some(batch) if excess > 0 && fits(batch.len() + 1, length) => {
+                batch.push(row);
+                excess -= 1;
+            }
+            _ => batches.push(vec![row]),
+        }
+    }
+    (excess == 0).then_some(batches)
+}
+
 /// Finds the picks of any units, with their rows as positions in the dataset. It keeps the pool that it last planned.
 pub(crate) struct Picker<'a> {
     plan: &'a Plan,
@@ -177,6 +207,17 @@ impl<'a> Picker<'a> {
                     part.clone().unwrap_or(0..if self.splits_rows() { values } else { picks.len() as u64 }),
                 ));
             }
+        }
+        Ok(all)
+    }
+
+    /// Each row of batches under a token budget, with its length.
+    fn single_rows(&mut self, fragments: Vec<Fragment>) -> Result<Vec<(Fragment, u32)>> {
+        let mut all = Vec::new();
+        for (unit, rows) in self.single_units(fragments)? {
+            let picks = self.picks(unit..unit + 1)?;
+            let length = |row: u64| self.plan.extent.lengths[picks[row as usize].row as usize];
+            all.extend(rows.map(|row| (Fragment { units: unit..unit + 1, part: Some(row..row + 1) }, length(row))));
         }
         Ok(all)
     }

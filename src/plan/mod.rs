@@ -197,12 +197,17 @@ impl Plan {
     pub fn row_places(&self, batch: u64, recut: Option<&[Fragment]>) -> RowPlaces {
         let is_planned = batch < self.total_batches();
         let planned = [Fragment::whole(if is_planned { self.units_of_batch(batch) } else { 0..0 })];
+        // Under a token budget, how many rows came before a batch is not known.
+        let place = |Fragment { units, part }: &Fragment| {
+            (units.start << u32::BITS) + part.as_ref().map_or(0, |part| part.start)
+        };
         match (recut.unwrap_or(&planned), &self.order.unit) {
-            // Under a token budget, how many rows came before a batch is not known.
-            ([Fragment { units, part }], Unit::Bucketed { max_tokens: Some(_), .. }) => RowPlaces {
-                first: (units.start << u32::BITS) + part.as_ref().map_or(0, |part| part.start),
-                listed: Vec::new(),
-            },
+            ([only], Unit::Bucketed { max_tokens: Some(_), .. }) => {
+                RowPlaces { first: place(only), listed: Vec::new() }
+            }
+            (rows, Unit::Bucketed { max_tokens: Some(_), .. }) => {
+                RowPlaces { first: 0, listed: rows.iter().map(place).collect() }
+            }
             ([only], _) => RowPlaces { first: only.units.start, listed: Vec::new() },
             (several, _) => RowPlaces { first: 0, listed: several.iter().flat_map(|one| one.units.clone()).collect() },
         }

@@ -40,6 +40,17 @@ def can_be_even(form, batches, world):
     return parts >= -(-len(batches) // world) * world
 
 
+def can_be_joined(batches, world, options):
+    """Whether the rows fit a token budget in one step fewer."""
+    sizes = []
+    for length in sorted(length for batch in batches for length in batch["x_mask"].sum(1)):
+        if sizes and sizes[-1] < options["batch_size"] and (sizes[-1] + 1) * length <= options["max_tokens"]:
+            sizes[-1] += 1
+        else:
+            sizes.append(1)
+    return len(sizes) <= len(batches) // world * world
+
+
 @pytest.mark.parametrize("seed", range(300))
 def test_every_row_comes_once_in_equally_many_batches(tmp_path, seed):
     rng = random.Random(seed)
@@ -64,13 +75,14 @@ def test_every_row_comes_once_in_equally_many_batches(tmp_path, seed):
         world = rng.choice([world, rng.randrange(2, 7)])
         uneven = [batch for loader in resumed(world, "keep") for batch in loader]
         loaders = resumed(world)
-        if not can_be_even(form, uneven, world):
+        is_parted = can_be_even(form, uneven, world)
+        if not is_parted and not (form == "budget" and can_be_joined(uneven, world, options)):
             with pytest.raises(sheaf.SheafError, match="tail='pad'"):
                 len(loaders[0])
             found += [value for loader in resumed(world, "pad") for batch in loader for value in values(batch)]
             break
         (count,) = {len(loader) for loader in loaders}
-        assert count == -(-len(uneven) // world)
+        assert count == (-(-len(uneven) // world) if is_parted else len(uneven) // world)
         steps = rng.choice([count, max(1, count - 1), rng.randint(1, count)])
         for loader in loaders:
             batches = list(itertools.islice(loader, steps))
@@ -105,6 +117,25 @@ def test_rows_that_cannot_be_shared_evenly_are_refused_before_the_first_batch(ro
     padded = on_ranks({"id": range(rows)}, 3, size, tail="pad")
     assert sorted(row for loader in padded for batch in loader for row in batch["id"][batch["row_mask"]]) == [
         *range(rows)
+    ]
+
+
+@pytest.mark.parametrize("rows", [8, 33, 45])
+@pytest.mark.parametrize("later_world", [7, 3])
+def test_a_streamed_token_budget_with_few_rows_for_each_rank(tmp_path, rows, later_world):
+    rng = random.Random(0)
+    table = numbered([rng.randint(1, 12) for _ in range(rows)])
+    pq.write_table(table, tmp_path / "rows.parquet")
+    options = {"bucket": "x", "max_tokens": 40, "shuffle": True, "memory": 300}
+    loaders = on_ranks(tmp_path, 7, **options)
+    (count,) = {len(loader) for loader in loaders}
+    batches = [batch for loader in loaders for batch in itertools.islice(loader, max(1, count - 1))]
+    for loader in on_ranks(tmp_path, later_world, **options) if count > 1 else ():
+        loader.load_state_dict(loaders[0].state_dict())
+        batches += loader
+    assert all(0 < batch["x"].size <= 40 for batch in batches)
+    assert sorted(value for batch in batches for value in values(batch)) == [
+        *table["x"].combine_chunks().flatten().to_pylist()
     ]
 
 
