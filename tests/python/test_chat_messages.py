@@ -76,6 +76,18 @@ def test_arguments_and_tools_are_as_written(dataset, kind):
     assert texts(dataset(messages=chats, tools=tools)) == wanted
 
 
+@pytest.mark.parametrize("written", ["c.function.arguments | tojson", "'' + c.function.arguments"])
+@pytest.mark.parametrize("dataset", ["file"], indirect=True)
+def test_long_whole_numbers_keep_their_digits_in_either_form_of_arguments(dataset, written):
+    arguments = {"n": [10**22 + 1, -(2**63) - 1, 2**64, -(7**99)], "float": 1e22, "text": f'"{9**30}'}
+    jinja, chat = template(written), calling(arguments)
+    wanted = rendered(chat)
+    assert texts(dataset(messages=[chat]), jinja) == [wanted]
+    assert texts(dataset(messages=[calling(json.dumps(arguments))]), jinja) == [wanted]
+    joined = sheaf.concat([dataset(messages=[calling({"n": [1]})]), dataset(messages=[chat])])
+    assert texts(joined, jinja)[1] == wanted
+
+
 @pytest.mark.parametrize("other", [[{"a": 2.5}], [{"b": 1, "a": 1}], [{"a": None}, {"a": "x"}]])
 def test_chats_stay_as_written_in_a_concat_and_in_parquet(dataset, tmp_path, other):
     parts = [[calling({"a": 1})], [calling(arguments) for arguments in other]]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.resources import files
 
 import pytest
 import sheaf
@@ -45,6 +46,28 @@ def test_the_replies_are_learned_from_a_template_that(style, question):
     jinja, wanted = STYLES[style]
     row = sheaf.Dataset({"m": [turns(question, "é", question, "é")]}).chat("m", BYTES, template=jinja)[0]
     assert learned_stretches(BYTES, row["labels"]) == wanted
+
+
+@pytest.mark.parametrize("name", ["gemma4", "diffusion_gemma"])
+@pytest.mark.parametrize("later", [0, 1, 3])
+def test_text_that_is_written_after_the_results_of_its_calls_is_learned(name, later):
+    jinja = (files(pytest.importorskip("trl")) / "chat_templates" / f"{name}.jinja").read_text()
+    call = {"type": "function", "function": {"name": "w", "arguments": {"n": 2}}}
+    reply = {"role": "assistant", "content": " Let me\nsee", "tool_calls": [call, call]}
+    results = [{"role": "tool", "name": "w", "content": text} for text in ["RESULT1", "RESULT2"]]
+    chat = [*turns("QUESTION"), reply, *results, *turns("", "Let it be", "QUESTION", "Yes")[1:][:later]]
+
+    def learned():
+        row = sheaf.Dataset({"m": [chat]}).chat("m", BYTES, template=jinja, empty="keep")[0]
+        return "".join(learned_stretches(BYTES, row["labels"]))
+
+    calls = "<|tool_call>call:w{n:2}<tool_call|>" * 2 + "<|tool_response>"
+    others = "Let it be<turn|>\n" * (later > 0) + "Yes<turn|>\n" * (later > 1)
+    # This one leaves the turn open, and has the next reply write a header that no prompt does.
+    ending, header = ("", "<|turn>model\n") if later and name == "diffusion_gemma" else ("<turn|>\n", "")
+    assert learned() == f"{calls}Let me\nsee{ending}{header}{others}"
+    reply["weight"] = 0
+    assert learned() == header + others
 
 
 def test_a_template_that_needs_an_unnamed_end_token_is_refused():

@@ -9,6 +9,7 @@ use arrow_array::{Array, ArrayRef, LargeStringArray};
 use arrow_schema::{DataType, Field};
 use serde_json::{Map, Value};
 
+use super::long_integers;
 use crate::error::{Result, error};
 
 const EXTENSION: &str = "arrow.json";
@@ -24,7 +25,9 @@ pub(crate) fn json_text(name: &str, text_type: DataType) -> Field {
 
 /// Each value as JSON text.
 pub(super) fn to_json_text(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    let text = |row| json_at(array, field, row).map(|value| (!value.is_null()).then(|| value.to_string()));
+    let text = |row| {
+        json_at(array, field, row).map(|value| (!value.is_null()).then(|| long_integers::unmarked(value.to_string())))
+    };
     Ok(Arc::new((0..array.len()).map(text).collect::<Result<LargeStringArray>>()?))
 }
 
@@ -75,7 +78,7 @@ fn text(text: &str, field: &Field) -> Result<Value> {
     if !is_json_text(field) {
         return Ok(text.into());
     }
-    serde_json::from_str(text).map_err(|cause| error!(Value, "expected JSON in '{}': {cause}", field.name()))
+    long_integers::parse(text).map_err(|cause| error!(Value, "expected JSON in '{}': {cause}", field.name()))
 }
 
 fn list(items: &ArrayRef, item: &Field) -> Result<Value> {

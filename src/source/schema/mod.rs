@@ -2,6 +2,7 @@
 
 pub(super) mod conform;
 pub(super) mod json;
+pub(crate) mod long_integers;
 pub(super) mod normal;
 pub(super) mod pickle;
 pub(super) mod size;

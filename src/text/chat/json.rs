@@ -5,7 +5,8 @@ use std::fmt::Write;
 use minijinja::value::{Kwargs, Value, ValueKind};
 use minijinja::{Error, ErrorKind, State};
 
-use super::python::float_text;
+use super::python::{LongInteger, float_text};
+use crate::source::long_integers;
 
 const MAX_DEPTH: usize = 128;
 const MAX_INDENT: usize = 64;
@@ -37,7 +38,7 @@ pub(super) fn to_json(
 /// What `json.dumps` gives with its default separators.
 pub(super) fn dumps(value: &serde_json::Value) -> String {
     // No line break is left within a string, so each is one of the indentation's.
-    let indented = format!("{value:#}");
+    let indented = long_integers::unmarked(format!("{value:#}"));
     indented
         .lines()
         .map(|line| line.trim_start())
@@ -62,6 +63,7 @@ impl JsonWriter {
             ValueKind::None => self.text.push_str("null"),
             ValueKind::Bool => write!(self.text, "{}", value.is_true())?,
             ValueKind::Number if value.is_integer() => write!(self.text, "{value}")?,
+            ValueKind::Plain if value.downcast_object_ref::<LongInteger>().is_some() => write!(self.text, "{value}")?,
             ValueKind::Number => {
                 let text = float_text(f64::try_from(value.clone())?);
                 self.text.push_str(&text.replace("inf", "Infinity").replace("nan", "NaN"));

@@ -1,11 +1,13 @@
 //! Checks a row's messages, and brings the ways that people write them to the one that templates read.
 
-use minijinja::value::{Serde, Value as Jinja};
+use minijinja::value::Value as Jinja;
 use serde_json::{Map, Value, json};
 
 use super::json::dumps;
+use super::python::{to_jinja, to_jinja_map};
 use super::template::ChatTemplate;
 use crate::error::{Error, Result, bail, error};
+use crate::source::long_integers;
 
 const ROLES: [&str; 7] = ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
 /// The names under which a message may hold its reasoning.
@@ -19,6 +21,14 @@ pub(crate) struct ChatRow {
     pub messages: Value,
     pub tools: Value,
     pub system: Value,
+}
+
+/// Where in a message's text a character is put. Templates test its ends, so the middle changes the least.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Start,
+    Middle,
+    End,
 }
 
 pub(super) struct Conversation {
@@ -46,24 +56,38 @@ impl Conversation {
         let has_weight = |at: &usize| plain[*at].get("weight").is_none_or(|weight| *weight != 0.0 && *weight != false);
         let (replies, unlearned_replies) =
             (0..plain.len()).filter(|&at| plain[at]["role"] == "assistant").partition(has_weight);
-        let messages = plain.iter().map(|message| Serde(message).into()).collect();
+        let messages = plain.iter().map(to_jinja_map).collect();
         Ok(Self { plain, messages, replies, unlearned_replies, tools })
     }
 
-    /// The message at `at` with one more character in its text. It goes in the middle, as templates test the ends.
-    pub fn altered(&self, at: usize) -> Option<Jinja> {
+    /// The position of the last result of a reply's calls, if it has those and text too.
+    pub fn last_result(&self, reply: usize) -> Option<usize> {
+        let own = &self.plain[reply];
+        let has_both = own.contains_key("tool_calls") && own.get("content").is_some_and(|content| content != "");
+        let is_result =
+            |&at: &usize| ["tool", "function", "ipython"].iter().any(|role| self.plain[at]["role"] == *role);
+        (reply + 1..self.plain.len()).take_while(is_result).last().filter(|_| has_both)
+    }
+
+    /// The message at `at` with one more character in its text.
+    pub fn altered(&self, at: usize, place: Place) -> Option<Jinja> {
         let mut message = self.plain[at].clone();
         let content = message.get_mut("content")?;
         match if content.is_array() { content.pointer_mut("/0/text")? } else { content } {
             Value::String(text) => {
                 let start = text.len() - text.trim_start().len();
-                let middle = start + text.trim().len() / 2;
-                text.insert(text.floor_char_boundary(middle), STRANGER);
+                let within = match place {
+                    Place::Start | Place::End if text.trim().is_empty() => return None,
+                    Place::Start => 0,
+                    Place::Middle => text.trim().len() / 2,
+                    Place::End => text.trim().len(),
+                };
+                text.insert(text.floor_char_boundary(start + within), STRANGER);
             }
             Value::Object(result) => drop(result.insert(STRANGER.into(), 0.into())),
             _ => return None,
         }
-        Some(Serde(message).into())
+        Some(to_jinja_map(&message))
     }
 
     /// The messages without their tool calls, if they have any that their text does not spell out.
@@ -78,7 +102,7 @@ impl Conversation {
         };
         let without = |mut message: Map<String, Value>| {
             message.shift_remove("tool_calls");
-            Serde(message).into()
+            to_jinja_map(&message)
         };
         self.plain.iter().any(has_calls).then(|| self.plain.iter().cloned().map(without).collect())
     }
@@ -100,7 +124,7 @@ fn add_system_prompt(messages: &mut Vec<Map<String, Value>>, system: &Value, tem
 pub(super) fn read_tools(tools: Value) -> Result<Jinja> {
     let read = || match parse_if_text(tools, "tools")? {
         Value::Null => Ok(().into()),
-        Value::Array(tools) => tools.into_iter().map(|tool| Ok(Serde(parse_if_text(tool, "a tool")?))).collect(),
+        Value::Array(tools) => tools.into_iter().map(|tool| Ok(to_jinja(&parse_if_text(tool, "a tool")?))).collect(),
         other => bail!(Value, "expected a list of tools, found {}", kind_of(&other)),
     };
     read().map_err(|error: Error| error!(Value, "{}; tools=False leaves their column out", error.message()))
@@ -110,7 +134,7 @@ pub(super) fn read_tools(tools: Value) -> Result<Jinja> {
 fn parse_if_text(value: Value, what: &str) -> Result<Value> {
     match value {
         Value::String(text) if text.is_empty() => Ok(Value::Null),
-        Value::String(text) => serde_json::from_str(&text)
+        Value::String(text) => long_integers::parse(&text)
             .map_err(|cause| error!(Value, "expected {what}, found text that is not JSON: {cause}")),
         other => Ok(other),
     }
@@ -147,6 +171,7 @@ fn read_message(message: Value, template: &ChatTemplate) -> Result<Map<String, V
         }
         None if !has_calls => bail!(Value, "has no content"),
         Some(number @ (Value::Number(_) | Value::Bool(_))) => *number = number.to_string().into(),
+        Some(Value::String(text)) if let Some(digits) = long_integers::digits(text) => *text = digits.to_owned(),
         _ => {}
     }
     if let Some(text) = message.get_mut("content").filter(|content| template.style.needs_parts && content.is_string()) {
@@ -194,7 +219,7 @@ fn read_tool_calls(message: &mut Map<String, Value>, template: &ChatTemplate) ->
         match call.pointer_mut(path) {
             Some(arguments @ Value::Object(_)) if style.needs_text_arguments => *arguments = dumps(arguments).into(),
             Some(arguments) if !style.takes_text_arguments => {
-                if let Some(Ok(parsed @ Value::Object(_))) = arguments.as_str().map(serde_json::from_str) {
+                if let Some(Ok(parsed @ Value::Object(_))) = arguments.as_str().map(long_integers::parse) {
                     *arguments = parsed;
                 }
             }

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use minijinja::value::{Object, ObjectRepr, Value, ValueKind};
+use minijinja::value::{Object, ObjectRepr, Serde, Value, ValueKind};
 use minijinja::{Environment, Error, State};
 use minijinja_contrib::pycompat;
+use serde_json::{Map, Value as Json};
 
 use super::bounds::check_method;
 use super::json::to_json;
+use crate::source::long_integers;
 
 pub(super) fn imitate(environment: &mut Environment<'static>) {
     environment.set_unknown_method_callback(call_method);
@@ -49,6 +51,36 @@ impl Object for PrintedFloat {
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&float_text(self.0))
     }
+}
+
+/// The digits of a whole number that no type of minijinja's holds.
+#[derive(Debug)]
+pub(super) struct LongInteger(String);
+
+impl Object for LongInteger {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Whole numbers keep all their digits, as Python's do.
+pub(super) fn to_jinja(value: &Json) -> Value {
+    match value {
+        Json::String(text) if let Some(digits) = long_integers::digits(text) => {
+            digits.parse::<i128>().map_or_else(|_| Value::from_object(LongInteger(digits.to_owned())), Value::from)
+        }
+        Json::Array(items) => items.iter().map(to_jinja).collect(),
+        Json::Object(members) => to_jinja_map(members),
+        scalar => Serde(scalar).into(),
+    }
+}
+
+pub(super) fn to_jinja_map(members: &Map<String, Json>) -> Value {
+    Value::from_pairs(members.iter().map(|(key, member)| (Value::from(key.as_str()), to_jinja(member))))
 }
 
 /// A value that prints as `value` does in Python, where floats look otherwise.

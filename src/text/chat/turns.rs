@@ -7,7 +7,7 @@
 use std::cell::OnceCell;
 use std::ops::Range;
 
-use super::messages::Conversation;
+use super::messages::{Conversation, Place};
 use super::template::{ChatTemplate, Rendered};
 use crate::error::{Result, bail};
 
@@ -22,11 +22,10 @@ pub(super) fn of_assistant(
 ) -> Result<Vec<Range<usize>>> {
     let turns = Turns { template, chat, whole: &whole.text, anchors: vec![OnceCell::new(); chat.messages.len()] };
     if !template.has_generation_tags() {
-        return chat.replies.iter().map(|&reply| turns.turn(reply)).collect();
+        return turns.of(&chat.replies);
     }
     let mut spans = whole.generated.clone();
-    for &reply in &chat.unlearned_replies {
-        let turn = turns.turn(reply)?;
+    for turn in turns.of(&chat.unlearned_replies)? {
         spans.retain(|span| span.end <= turn.start || turn.end <= span.start);
     }
     Ok(spans)
@@ -41,6 +40,27 @@ struct Turns<'a> {
 }
 
 impl Turns<'_> {
+    fn of(&self, replies: &[usize]) -> Result<Vec<Range<usize>>> {
+        let mut spans = Vec::new();
+        for &reply in replies {
+            let turn = self.turn(reply)?;
+            let late_text = self.late_text(reply, turn.end)?;
+            spans.extend([turn].into_iter().chain(late_text));
+        }
+        Ok(spans)
+    }
+
+    /// The text of a reply with its closing mark, if that comes after the results of its calls, as in Gemma's templates.
+    fn late_text(&self, reply: usize, end_of_calls: usize) -> Result<Option<Range<usize>>> {
+        let Some(result) = self.chat.last_result(reply) else { return Ok(None) };
+        let find = |place| self.find_change(reply, place, self.chat.messages.len(), false, self.whole);
+        let Some(start) = find(Place::Start).filter(|&start| start >= end_of_calls) else { return Ok(None) };
+        let end_of_text = find(Place::End).unwrap_or(start).max(start);
+        let is_after_all = self.anchor(result).is_none_or(|anchor| anchor < start);
+        let end = if is_after_all { self.end(result, end_of_text)? } else { None };
+        Ok(Some(start..end.unwrap_or(0).max(end_of_text)))
+    }
+
     fn turn(&self, reply: usize) -> Result<Range<usize>> {
         if let Some(start) = self.start(reply)?
             && let Some(end) = self.end(reply, start)?
@@ -65,7 +85,7 @@ impl Turns<'_> {
         let Some((before, in_whole)) = (0..reply).rev().find_map(|at| Some((at, self.anchor(at)?))) else {
             return Ok(Some(shared_start(&prompt, self.whole)));
         };
-        let in_prompt = self.find_anchor(before, reply, true, &prompt);
+        let in_prompt = self.find_change(before, Place::Middle, reply, true, &prompt);
         Ok(in_prompt.map(|in_prompt| in_whole + shared_start(&prompt[in_prompt..], &self.whole[in_whole..])))
     }
 
@@ -104,14 +124,15 @@ impl Turns<'_> {
     }
 
     fn anchor(&self, message: usize) -> Option<usize> {
-        *self.anchors[message].get_or_init(|| self.find_anchor(message, self.chat.messages.len(), false, self.whole))
+        *self.anchors[message]
+            .get_or_init(|| self.find_change(message, Place::Middle, self.chat.messages.len(), false, self.whole))
     }
 
     /// Where `text`, which the first `count` messages give, changes when a character is put into that of `message`.
-    fn find_anchor(&self, message: usize, count: usize, add_generation_prompt: bool, text: &str) -> Option<usize> {
+    fn find_change(&self, message: usize, place: Place, count: usize, is_prompted: bool, text: &str) -> Option<usize> {
         let mut messages = self.chat.messages[..count].to_vec();
-        messages[message] = self.chat.altered(message)?;
-        let altered = self.template.render(&messages, &self.chat.tools, add_generation_prompt).ok()?.text;
+        messages[message] = self.chat.altered(message, place)?;
+        let altered = self.template.render(&messages, &self.chat.tools, is_prompted).ok()?.text;
         (altered != text).then(|| common_prefix(text, &altered))
     }
 
