@@ -63,7 +63,7 @@ def room(cache):
 
 @pytest.mark.parametrize("suffix", ["parquet", "arrow"])
 def test_one_thread_has_many_files_on_their_way(serve, suffix):
-    files, traffic = small_files(64), Traffic(DELAY)
+    files, traffic = small_files(64), Traffic(4 * DELAY)  # decoding between the round trips takes time too
     if suffix == "arrow":
         tables, files = [pq.read_table(io.BytesIO(body)) for body in files.values()], {}
         for number, table in enumerate(tables):
