@@ -153,6 +153,13 @@ impl Dataset {
                 (*parent, is_changed) = (changed, true);
             }
         }
+        // The vocabulary of a group's key counts the rows before they are grouped, which must stay in its lineage.
+        if matches!(self.node(), Node::Encode(_))
+            && let Some(counted) = inputs.get_mut(1).filter(|counted| !counted.is(self.input()))
+            && let Some(changed) = done.iter().find_map(|((id, _), own)| own.as_ref().filter(|_| *id == counted.id()))
+        {
+            *counted = changed.clone();
+        }
         is_changed.then(|| self.with_same_rows(self.node().clone(), inputs)).transpose()
     }
 }

@@ -60,3 +60,9 @@ def test_what_pandas_made_floats_takes_a_vocabulary(values, listed, codes):
 def test_the_vocabularies_of_training_apply_to_rows_that_have_no_label():
     train = Dataset({"colour": ["red", "blue"], "label": ["yes", "no"]}).encode("*")
     assert Dataset({"colour": ["red"]}, vocabulary=train.vocabulary)[:]["colour"].tolist() == [1]
+
+
+def test_the_vocabulary_of_a_key_counts_rows_also_under_a_scaled_stack():
+    rows = sheaf.Dataset({"k": list("aaabbbcccddd"), "p": range(12), "q": range(12)}).stack("x", ["p", "q"])
+    groups = sheaf.Dataset(rows, group_by="k", vocabulary={"k": sheaf.Vocabulary(unknown=0, min_count=2)})
+    assert groups.scale("x").split(0.25)[0][:]["k"].tolist() == [1, 2, 3]
