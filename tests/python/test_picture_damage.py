@@ -147,7 +147,7 @@ def mutated(data, rng):
 
 
 UNDER_A_CAP = """
-import resource, sys, sheaf
+import itertools, resource, sys, sheaf
 images = [
     sheaf.Image(8, crop="random_resized", flip=0.5, damaged="mask"),
     sheaf.Image(6, resize=(7, 9), mode="rgba", dtype="float32", damaged="mask"),
@@ -155,7 +155,8 @@ images = [
 ]
 loaders = [sheaf.Loader(sys.argv[1], 1, decode={"x": image}, threads=2) for image in images]
 for loader in loaders:
-    next(iter(loader))
+    # Enough to start its threads, whose stacks and heaps would count against the cap.
+    list(itertools.islice(loader, 20))
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + 2**28, size + 2**28))
 for loader in loaders:
