@@ -32,12 +32,13 @@ pub enum WarningKind {
 /// Something that is legal but probably not meant: its place, its cause and its cure.
 ///
 /// ```
-/// use sheaf::{Dataset, Loader, Windows};
+/// use sheaf::{Dataset, Loader, Sample, Windows};
 ///
 /// sheaf::print_warnings(false);
 /// let sales = Dataset::builder("data/sales.parquet").group_by(["store"]).open()?;
-/// let loader = Loader::builder(&sales).batch_size(8).windows(Windows::forecast("sales", 7, 7).count(4)).build()?;
-/// assert!(loader.take_warnings()[0].to_string().contains("count"));
+/// let windows = Windows::forecast("sales", 7, 7).sample(Sample::Next).stride(4);
+/// let loader = Loader::builder(&sales).batch_size(8).windows(windows).build()?;
+/// assert!(loader.take_warnings()[0].to_string().contains("stride"));
 /// assert!(loader.take_warnings().is_empty());
 /// # Ok::<(), sheaf::Error>(())
 /// ```
