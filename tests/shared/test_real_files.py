@@ -35,8 +35,8 @@ def comparable(value):
     return "NaN" if isinstance(value, float) and value != value else value
 
 
-def assert_same(source, expected):
-    found = pa.table(sheaf.Dataset(source))
+def assert_same(source, expected, **options):
+    found = pa.table(sheaf.Dataset(source, **options))
     assert found.column_names == expected.column_names
     for name in expected.column_names:
         ours, theirs = found[name], expected[name]
@@ -96,7 +96,8 @@ def test_folder(folder):
 def test_delta_is_read_only_through_a_glob(name):
     with pytest.raises(sheaf.SheafError, match=r"Delta table.*live files"):
         sheaf.Dataset(SPARK / name)
-    assert_same(f"{SPARK / name}/**/*.parquet", read_folder(SPARK / name))
+    # pyarrow has month=12 before month=2.
+    assert_same(f"{SPARK / name}/**/*.parquet", read_folder(SPARK / name), sort_files="name")
 
 
 def test_metadata_beside_the_data_is_passed_over():

@@ -76,7 +76,7 @@ impl<'a> Stock<'a> {
             .as_chunks::<12>()
             .0
             .iter()
-            .map(|&[nanos @ .., a, b, c, d]| (u64::from_le_bytes(nanos), u32::from_le_bytes([a, b, c, d])));
+            .map(|&[nanos @ .., a, b, c, d]| (i64::from_le_bytes(nanos), u32::from_le_bytes([a, b, c, d])));
         let DataType::Timestamp(TimeUnit::Nanosecond, _) = self.chunk.leaf.data_type else {
             if !self.chunk.leaf.has_declared_unit && times.any(|(nanos, _)| nanos % 1000 != 0) {
                 bail!(
