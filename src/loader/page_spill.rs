@@ -21,6 +21,7 @@ use crate::dataset::Dataset;
 use crate::error::{Result, error};
 use crate::layout::Layout;
 use crate::memory::PerProcess;
+use crate::memory::give_back_freed;
 use crate::source::{Cache, Section, Table, total_bytes};
 use crate::spec::SpecType;
 use crate::system::FileExt;
@@ -123,7 +124,11 @@ impl PageSpill {
             chunks.extend(read_joined(table, std::mem::take(&mut direct), schema)?);
             match spilled {
                 Some(runs) => chunks.extend(self.read_back(contents, &runs, &page.wanted, schema)?),
-                None => chunks.extend(self.spill(contents, table, &page, schema)?),
+                None => {
+                    chunks.extend(self.spill(contents, table, &page, schema)?);
+                    // The small copies that stay would keep the freed pages between them resident.
+                    give_back_freed();
+                }
             }
         }
         chunks.extend(read_joined(table, direct, schema)?);
