@@ -134,8 +134,9 @@ def test_ranks_take_turns_at_batches_that_are_sorted_by_length(rows, world):
 @linux_only
 def test_the_ranks_on_one_machine_share_its_cores():
     program = """
-import glob, sheaf
-loader = sheaf.Loader({"x": [1, 2]}, 1)
+import glob, numpy, sheaf
+# A few rows would be read on the caller's thread.
+loader = sheaf.Loader({"x": numpy.arange(10**6)}, 4096, shuffle=True)
 list(loader)
 print(len({open(path).read() for path in glob.glob("/proc/self/task/*/comm") if "sheaf-" in open(path).read()}))
 """
