@@ -45,8 +45,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         every: As in `group_by`.
         duplicates: As in `group_by`.
         static: As in `group_by`.
-        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"` or `"images"`, where the files' names do
-            not say. The options of CSV and of text follow a colon.
+        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"images"`, `"audio"` or `"videos"`,
+            where the files' names do not say. The options of CSV and of text follow a colon.
         names: The columns of CSV files that have no header.
         split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
         config: One of the `configs` of a dataset card, whose `data_files` decide the splits.

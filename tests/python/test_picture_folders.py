@@ -158,3 +158,33 @@ def test_metadata_of_another_kind_is_passed_over_and_metadata_for_some_folders_i
     with pytest.raises(sheaf.SheafError, match=r"owl/a\.png.*metadata.*glob"):
         read("photos")
     assert read("photos/**/*.png")["label"] == ["fox", "owl"]
+
+
+@pytest.mark.parametrize(
+    ("format", "column", "suffix", "other"), [("audio", "audio", "FLAC", "sph"), ("videos", "video", "mkv", "wmv")]
+)
+def test_sounds_and_videos_are_listed_as_images_are(format, column, suffix, other):
+    def rows(source, **options):
+        return pa.table(sheaf.Dataset(source, format=format, **options)).to_pydict()
+
+    names = [f"train/no/1.{suffix}", f"train/yes/1.{suffix}", f"test/clips/1.{suffix}"]
+    touch("words", *names, "train/yes/cover.jpg")
+    assert rows("words", split="train") == {column: names[:2], "label": ["no", "yes"]}
+    assert rows("words", split="test") == {column: names[2:]}
+    with pytest.raises(sheaf.SheafError, match=f"pass format='{format}'"):
+        sheaf.Dataset("words/test")
+
+    for table in ["metadata.parquet", "metadata.jsonl", "metadata.csv"]:
+        save(f"words/test/{table}", [{"file_name": f"clips/1.{suffix}", "text": table}])
+        assert rows("words", split="test") == {column: names[2:], "text": [table]}
+
+    touch("words", f"train/no/2.{other}")
+    with pytest.raises(sheaf.SheafError, match=f"2.{other}.*cannot be decoded"):
+        rows("words", split="train")
+
+
+def test_videos_count_as_sounds_only_where_there_are_no_others():
+    touch("talks", "a.webm", "b.mp4")
+    assert sheaf.Dataset("talks", format="audio")[:]["audio"] == ["a.webm", "b.mp4"]
+    touch("talks", "a.wav")
+    assert sheaf.Dataset("talks", format="audio")[:]["audio"] == ["a.wav"]

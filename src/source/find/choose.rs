@@ -99,6 +99,9 @@ fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Form
     if let Some(prose) = asked.filter(|format| format.family() == Family::PlainText) {
         mark_prose(&files, &mut formats, prose, listing.reach);
     }
+    if let Some(audio @ Format::Audio(_)) = asked {
+        mark_soundtracks(&mut formats, audio);
+    }
     let format = asked.map_or_else(|| main_format(&files, &formats), Ok)?;
     let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
     let take_all = format.family() != Family::FilePerRow && !formats.iter().copied().any(is_meant);
@@ -123,6 +126,16 @@ fn mark_prose(files: &[Found], formats: &mut [Option<Format>], prose: Format, re
         if format.is_none() && (takes_any_suffix || is_txt(file)) {
             *format = Some(prose);
         }
+    }
+}
+
+/// Sound is often kept in WebM or MP4. Beside sound files, those are videos, from which the sounds were taken.
+fn mark_soundtracks(formats: &mut [Option<Format>], audio: Format) {
+    if !formats.iter().any(|format| matches!(format, Some(Format::Audio(_)))) {
+        formats
+            .iter_mut()
+            .filter(|format| matches!(format, Some(Format::Videos(_))))
+            .for_each(|own| *own = Some(audio));
     }
 }
 

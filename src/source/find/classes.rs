@@ -43,14 +43,14 @@ fn may_name_files(table: &Found) -> Result<bool> {
 fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
     let are_classes = chosen.iter().any(|at| at.listing.base != chosen[0].listing.base);
     let mut labels = HashMap::new();
-    for Chosen { listing, .. } in chosen {
+    for Chosen { listing, format, .. } in chosen {
         let base = &listing.base;
         let files: Vec<&Found> = listing.files.chunk_by(|a, b| a.folder() == b.folder()).map(|run| &run[0]).collect();
         let own_name = base.rsplit('/').next().unwrap_or_default();
         let mut folders: Vec<Vec<&str>> = files.iter().map(|file| folders_of(file, base)).collect();
         start_at_split(&mut folders);
         let is_class = are_classes && folders.iter().any(Vec::is_empty);
-        let depth = wrappers(&folders, own_name);
+        let depth = wrappers(&folders, own_name, *format);
         let inner = inner_wrappers(&folders, depth);
         for (file, folders) in files.iter().zip(&folders) {
             let depth = depth + usize::from(folders.get(depth).is_some_and(|folder| inner.contains(folder)));
@@ -58,12 +58,23 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
             labels.extend(label.map(|label| (file.folder().to_owned(), (*label).to_owned())));
         }
     }
-    // Unlabelled pictures lie in folders such as `images` and `test`.
+    // Unlabelled files lie in folders such as `images` and `test`.
     let distinct: HashSet<&String> = labels.values().collect();
-    if distinct.iter().all(|label| SplitName::of(label).rest.is_empty() && label.contains(char::is_alphabetic)) {
+    if distinct.iter().all(|label| is_generic(label, chosen[0].format)) {
         labels.clear();
     }
     labels
+}
+
+/// Whether a folder's name only says what kind of files it holds, or of which split.
+fn is_generic(folder: &str, format: Format) -> bool {
+    let kinds: &[&str] = match format {
+        Format::Audio(_) => &["audio", "audios", "sounds", "clips", "recordings", "wav", "wavs", "flac"],
+        Format::Videos(_) => &["video", "videos", "clips"],
+        _ => &[],
+    };
+    let rest = SplitName::of(folder).rest;
+    (rest.is_empty() || kinds.contains(&rest.as_str())) && folder.contains(char::is_alphabetic)
 }
 
 fn folders_of<'a>(file: &'a Found, base: &str) -> Vec<&'a str> {
@@ -102,15 +113,14 @@ fn inner_wrappers<'a>(folders: &[Vec<&'a str>], depth: usize) -> HashSet<&'a str
 }
 
 /// How many folders hold all the files and are no class. Below a split, a single folder is one, unless it is `images`.
-fn wrappers(folders: &[Vec<&str>], place: &str) -> usize {
+fn wrappers(folders: &[Vec<&str>], place: &str, format: Format) -> usize {
     let nested = || folders.iter().filter(|own| !own.is_empty());
     let Some(first) = nested().next() else { return 0 };
     let shared = nested().map(|own| own.iter().zip(first).take_while(|(a, b)| a == b).count()).min().unwrap_or(0);
     let mut is_in_split = SplitName::of(place).is_plain();
     let wraps = |folder: &&&str| {
         let name = SplitName::of(folder);
-        let is_generic = name.rest.is_empty() && folder.contains(char::is_alphabetic);
-        let wraps = !is_in_split || is_generic || !name.words.is_empty();
+        let wraps = !is_in_split || is_generic(folder, format) || !name.words.is_empty();
         is_in_split |= name.is_plain();
         wraps
     };

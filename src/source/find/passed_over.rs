@@ -19,7 +19,12 @@ const COMPANIONS: [&str; 15] = [
     "crc", "md5", "sha1", "sha256", "sha512", "sig", "idx", "index", "lock", "metadata", "meta", "dvc", "bak", "old",
     "txt",
 ];
-const OTHER_PICTURES: [&str; 8] = ["avif", "heic", "heif", "jxl", "jp2", "ppm", "pgm", "pbm"];
+/// For each format of media files, what one is called, and the suffixes of those that cannot be decoded.
+const UNDECODABLE: [(&str, &str, &[&str]); 3] = [
+    ("images", "image", &["avif", "heic", "heif", "jxl", "jp2", "ppm", "pgm", "pbm"]),
+    ("audio", "sound", &["sph", "wma", "amr", "ape", "wv", "au", "caf"]),
+    ("videos", "video", &["mpg", "mpeg", "wmv", "flv", "ogv", "3gp", "mts"]),
+];
 /// How many files of each suffix are looked into, and how many in all.
 const PROBES_A_SUFFIX: usize = 8;
 const MAX_PROBES: usize = 64;
@@ -68,6 +73,7 @@ fn refuse_by_name<'a>(
     is_asked: bool,
 ) -> Result<Vec<&'a (Found, Option<Format>)>> {
     let family = at.format.family();
+    let name = at.format.name();
     let stems: HashSet<&str> = at.listing.files.iter().filter(|_| family != Family::FilePerRow).map(stem).collect();
     let (mut probes, mut counts) = (Vec::new(), HashMap::new());
     for other @ (file, format) in at.others.iter().filter(|(file, _)| !read.contains(file.path.as_str())) {
@@ -77,10 +83,11 @@ fn refuse_by_name<'a>(
         let is_meant = |inner: &str| Format::of_suffix(inner).is_some_and(|own| own.name() == at.format.name());
         let is_companion =
             extends_read || (COMPANIONS.contains(&last.as_str()) && (last != "txt" || inner.contains('.')));
+        let undecodable = UNDECODABLE.iter().find(|(own, _, suffixes)| *own == name && suffixes.contains(&&*last));
+        if let Some((_, what, _)) = undecodable {
+            return Err(refusal(file, at, &format!("this {what} is of a kind that cannot be decoded; convert it")));
+        }
         let is_probed = match (family, format) {
-            (Family::FilePerRow, _) if OTHER_PICTURES.contains(&last.as_str()) => {
-                return Err(refusal(file, at, "this picture is of a kind that cannot be decoded; convert it"));
-            }
             (Family::FilePerRow, _) => false,
             // A table in another format with the same name is a copy.
             (_, Some(own)) => !is_asked && own.family() == Family::TextTable && !stems.contains(stem(file)),

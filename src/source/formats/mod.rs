@@ -1,13 +1,13 @@
 //! A reader for each format. Each gives a file as a [`Part`](super::rows::part::Part).
 
 pub(super) mod ipc;
+mod media_files;
 pub(super) mod member;
 pub(super) mod metadata;
 pub(super) mod moved;
 pub(super) mod opening;
 pub(super) mod packed;
 pub(super) mod parquet;
-mod pictures;
 pub(super) mod resident;
 pub(super) mod sample;
 pub(super) mod spill;

@@ -7,7 +7,7 @@ use super::ipc::IpcFile;
 use super::opening::{Contents, Opening};
 use super::packed::without_compression;
 use super::parquet::ParquetFile;
-use super::{pictures, text};
+use super::{media_files, text};
 use crate::error::{Error, Result, bail};
 use crate::source::request::format::Format;
 use crate::source::request::text_options::{CsvOptions, JsonOptions, TextOptions};
@@ -37,7 +37,7 @@ pub(in crate::source) struct FormatEntry {
     pub open: fn(&Opening) -> Result<Contents>,
 }
 
-const FORMATS: [FormatEntry; 6] = [
+const FORMATS: &[FormatEntry] = &[
     FormatEntry {
         name: "parquet",
         family: Family::Columnar,
@@ -84,7 +84,23 @@ const FORMATS: [FormatEntry; 6] = [
         plain: || Format::Images(CsvOptions::default()),
         suffixes: &["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "bmp", "gif", "tif", "tiff"],
         magic: &[],
-        open: |opening| pictures::open(opening, "image"),
+        open: |opening| media_files::open(opening, "image"),
+    },
+    FormatEntry {
+        name: "audio",
+        family: Family::FilePerRow,
+        plain: || Format::Audio(CsvOptions::default()),
+        suffixes: &["wav", "wave", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "aif", "aiff", "aifc", "mka"],
+        magic: &[],
+        open: |opening| media_files::open(opening, "audio"),
+    },
+    FormatEntry {
+        name: "videos",
+        family: Family::FilePerRow,
+        plain: || Format::Videos(CsvOptions::default()),
+        suffixes: &["mp4", "m4v", "mov", "mkv", "webm", "avi"],
+        magic: &[],
+        open: |opening| media_files::open(opening, "video"),
     },
 ];
 

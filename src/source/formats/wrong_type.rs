@@ -35,10 +35,8 @@ const SIGNS: [(&[u8], &str); 15] = [
 ];
 
 /// Suffixes of data that is not a table, and what such a file is.
-const OTHER_KINDS: [(&[&str], &str); 4] = [
+const OTHER_KINDS: &[(&[&str], &str)] = &[
     (&["tar", "tgz"], "a tar archive; unpack it"),
-    (&["wav", "flac", "mp3", "ogg", "opus", "m4a"], "audio, and not a table; pass a table of such files' paths"),
-    (&["mp4", "mov", "mkv", "webm", "avi"], "a video, and not a table; pass a table of such files' paths"),
     (&["npy", "npz"], "a NumPy file; load it with numpy.load, and pass a dict of arrays"),
 ];
 

@@ -27,6 +27,10 @@ pub enum Format {
     /// Image files, as rows of their paths and their classes or metadata: `"images"`, with the options of a
     /// `metadata.csv` after a colon.
     Images(CsvOptions),
+    /// Sound files, in the same way: `"audio"`.
+    Audio(CsvOptions),
+    /// Video files, in the same way: `"videos"`.
+    Videos(CsvOptions),
     /// Plain text, as the column `text`: `"text"`, `"text:paragraphs"` or `"text:files"`.
     Text(TextOptions),
 }
@@ -37,10 +41,12 @@ impl Format {
         match self {
             Self::Csv(csv) => csv.parse(options).map(Self::Csv),
             Self::Images(csv) => csv.parse(options).map(Self::Images),
+            Self::Audio(csv) => csv.parse(options).map(Self::Audio),
+            Self::Videos(csv) => csv.parse(options).map(Self::Videos),
             Self::Json(json) => json.parse(options).map(Self::Json),
             Self::Text(text) => text.parse(options).map(Self::Text),
             _ if options.is_empty() => Ok(self),
-            _ => bail!(Value, "format is '{self}:{options}', but only csv, tsv, json, text and images take options"),
+            _ => bail!(Value, "format is '{self}:{options}', but {self} takes no options"),
         }
     }
 }
@@ -49,7 +55,7 @@ impl Format {
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let options = match self {
-            Self::Csv(csv) | Self::Images(csv) => csv.spelled(),
+            Self::Csv(csv) | Self::Images(csv) | Self::Audio(csv) | Self::Videos(csv) => csv.spelled(),
             Self::Json(json) => json.spelled(),
             Self::Text(text) => text.spelled(),
             _ => Vec::new(),

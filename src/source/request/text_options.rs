@@ -32,8 +32,8 @@ pub struct CsvOptions {
     pub(in crate::source) empty_lines_as_null: Option<bool>,
     pub(in crate::source) encoding: Option<&'static Encoding>,
     nulls: Word,
-    /// Whether they are given after `images:`, for the folder's `metadata.csv`.
-    is_of_images: bool,
+    /// The format that they follow if that is not `csv`, as `images` is for a folder's `metadata.csv`.
+    given_after: Option<&'static str>,
 }
 
 /// What stands between cells.
@@ -111,8 +111,8 @@ impl CsvOptions {
         Self { backslash_escapes: true, ..self }
     }
 
-    pub(in crate::source) fn of_images(self) -> Self {
-        Self { is_of_images: true, ..self }
+    pub(in crate::source) fn given_after(self, format: &'static str) -> Self {
+        Self { given_after: Some(format), ..self }
     }
 
     /// Whether `1,234` is less than two: `decimal_comma` or `decimal_point`.
@@ -199,7 +199,7 @@ impl CsvOptions {
 
     /// The argument that has these options and `option`, for an error to suggest.
     pub(in crate::source) fn suggest(&self, option: &str) -> String {
-        suggestion(if self.is_of_images { "images" } else { "csv" }, self.spelled(), option)
+        suggestion(self.given_after.unwrap_or("csv"), self.spelled(), option)
     }
 
     /// Each option that is set, as [`Self::parse`] reads it.

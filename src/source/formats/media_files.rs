@@ -1,4 +1,4 @@
-//! A folder of pictures as rows, as torchvision's `ImageFolder` and the Hub's `imagefolder` read it.
+//! A folder of images, sounds or videos as rows, as torchvision's `ImageFolder` and the Hub's `imagefolder` read it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use super::member::Member;
 use super::metadata;
 use super::opening::{Contents, Opening};
 use super::resident::Resident;
+use super::table::suffix;
 use crate::error::{Result, error};
 use crate::source::request::format::Format;
 use crate::source::rows::part::Part;
@@ -21,7 +22,9 @@ pub(super) fn open(opening: &Opening, column: &str) -> Result<Contents> {
     let tables: Vec<&Found> = opening.annotations.metadata.iter().collect();
     for files in tables.chunk_by(|a, b| a.file_name() == b.file_name()) {
         let format = match (Format::of_name(&files[0].path), opening.format) {
-            (Some(Format::Csv(_)), Format::Images(csv)) => Format::Csv(csv.of_images()),
+            (Some(Format::Csv(_)), Format::Images(csv) | Format::Audio(csv) | Format::Videos(csv)) => {
+                Format::Csv(csv.given_after(opening.format.name()))
+            }
             (Some(format), _) => format,
             (None, _) => continue,
         };
@@ -37,8 +40,9 @@ pub(super) fn open(opening: &Opening, column: &str) -> Result<Contents> {
     }
     if let Some(file) = opening.files.iter().find(|file| !file.folders().any(|folder| described.contains(folder))) {
         let cause = "other folders have a metadata file, and this file's has none";
+        let glob = format!("**/*.{}", suffix(&file.path).unwrap_or_default());
         return Err(
-            error!(Value, "{cause}; add one, or pass a glob such as '**/*.jpg' to do without").in_file(&file.name)
+            error!(Value, "{cause}; add one, or pass a glob such as '{glob}' to do without").in_file(&file.name)
         );
     }
     Ok(contents)
