@@ -3,8 +3,9 @@
 The copies are only queued on a stream, so whichever thread takes a batch starts the next, and none is made for it.
 """
 
+import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -42,21 +43,37 @@ class Copier:
             batch = _map_tensors(lambda tensor: tensor.pin_memory().to(device, non_blocking=True), batch)
         return _Copy(batch, self._stream.record_event())
 
-    def finish(self, copy: _Copy) -> Batch:
+    def finish(self, begun: _Copy) -> Batch:
         """The batch, for use on this thread's current stream."""
         consumer = self._cuda.current_stream(self._stream.device)
-        consumer.wait_event(copy.done)
+        consumer.wait_event(begun.done)
         # The memory belongs to the side stream, which could otherwise reuse it while the consumer still reads it.
-        _map_tensors(lambda tensor: tensor.record_stream(consumer), copy.batch)
-        return copy.batch
+        _map_tensors(lambda tensor: tensor.record_stream(consumer), begun.batch)
+        return begun.batch
 
     def sharing_the_consumers_stream(self) -> Callable[[], None]:
         """What a worker calls first, so that the consumer's kernels come after those of its transform."""
         return partial(self._cuda.set_stream, self._cuda.current_stream(self._stream.device))
 
 
+def mover(options: SimpleNamespace, copier: Copier | None) -> Callable[[Batch], Batch] | None:
+    """What takes the tensors that a `collate` function made to the loader's device, if it has one."""
+    if copier is not None:
+        return lambda batch: copier.finish(copier.start(batch))
+    if options.to != "torch" or options.device is None:
+        return None
+    device = torch_device(options.device)
+    return partial(_map_tensors, lambda tensor: tensor.to(device))
+
+
 def _map_tensors(function: Callable[["torch.Tensor"], object], batch: Batch) -> Batch:
-    if isinstance(batch, dict):
-        return {key: _map_tensors(function, value) for key, value in batch.items()}
-    # A list holds strings.
-    return batch if isinstance(batch, list) else function(batch)
+    if isinstance(batch, sys.modules["torch"].Tensor):
+        return function(batch)
+    if isinstance(batch, MutableMapping):
+        # A copy keeps its class, such as transformers' `BatchEncoding`.
+        mapped = copy.copy(batch)
+        mapped.update({key: _map_tensors(function, value) for key, value in batch.items()})
+        return mapped
+    if isinstance(batch, list | tuple) and batch and not isinstance(batch[0], str | bytes):
+        return getattr(batch, "_make", type(batch))([_map_tensors(function, item) for item in batch])
+    return batch

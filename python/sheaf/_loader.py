@@ -4,7 +4,7 @@ import difflib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict, get_args
 
 from sheaf import _native, _reprs
 from sheaf._arguments import integer
@@ -15,7 +15,7 @@ from sheaf._frameworks import record_batch
 from sheaf._image import Image
 from sheaf._options import Pack, Pads, Windows
 from sheaf._sources import Source
-from sheaf._transform import Transformed, check_transform
+from sheaf._transform import Transformed, check_collate, check_transform, has_functions
 from sheaf._types import Batch, ByPath, Casts, ColumnPath, Device, Framework, State, Tree
 from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -25,8 +25,8 @@ _MAX_WORKERS = 1024
 _COUNTERPARTS = {
     "dataset": "the data is the first argument, data",
     "drop_last": "tail='drop' leaves out a short last batch, and tail='keep' gives it",
-    "num_workers": "threads= sets how many threads read and decode, and workers= how many run a transform",
-    "collate_fn": "pad= says how rows are padded, and transform= is a function of each finished batch",
+    "num_workers": "threads= sets how many threads read and decode, and workers= how many run collate or a transform",
+    "collate_fn": "collate= takes the same function; without it sheaf pads, and transform= changes a finished batch",
     "sampler": "shuffle=True draws an order, rank= and world_size= share it, and a dataset's take, weighted and "
     "balanced choose rows",
     "batch_sampler": "bucket= and max_tokens= put rows of similar length together",
@@ -54,7 +54,7 @@ class Stats(dict[str, float]):
         pictures_damaged: The pictures that were masked as null or undecodable.
         seconds_waiting: How long the consumer waited. If that is much of the epoch, the loader is the bottleneck.
         seconds_decoding: The time spent on pictures, summed over threads.
-        seconds_transforming: The time spent in `transform`, summed over threads.
+        seconds_transforming: The time spent in `collate` and `transform`, summed over threads.
     """
 
     rows: int
@@ -94,6 +94,7 @@ class LoaderOptions(TypedDict, total=False):
     memory: int | str
     threads: int | None
     row_index: str | None
+    collate: Callable[..., object] | None
     transform: Callable[..., object] | None
     workers: int
     to: Framework
@@ -126,9 +127,11 @@ class Loader:
         memory: The most decoded data that it holds, as bytes or text. Larger data is streamed.
         threads: The threads that read, decode and pad. By default, one for each core.
         row_index: The name of an added column with each row's position in `data`.
+        collate: A function that makes a batch of a list of rows, as `DataLoader`'s `collate_fn` does. A row is a dict
+            with no padding, whose lists of numbers are NumPy arrays and whose `decode` columns are decoded.
         transform: A function that each batch goes through. If it has a parameter `rng`, that is a
             `numpy.random.Generator` keyed by the seed, the epoch and the batch.
-        workers: The threads that run `transform` ahead of the consumer. With 0 it runs on the consumer's own.
+        workers: The threads that run `collate` and `transform` ahead of the consumer. With 0 they run on its own.
         to: The framework whose arrays a batch holds.
         device: The device of PyTorch or JAX that they go to.
 
@@ -160,6 +163,7 @@ class Loader:
         memory: int | str = "2GiB",
         threads: int | None = None,
         row_index: str | None = None,
+        collate: Callable[..., object] | None = None,
         transform: Callable[..., object] | None = None,
         workers: int = 0,
         to: Framework = "numpy",
@@ -170,13 +174,21 @@ class Loader:
         if unknown:
             raise _unknown_option(next(iter(unknown)), options)
         check_transform(transform)
-        _check_workers(workers, transform)
-        self._open(as_dataset(data), SimpleNamespace(**options))
+        check_collate(collate)
+        chosen = SimpleNamespace(**options)
+        _check_workers(chosen)
+        if collate is not None and to in ("jax", "arrow"):
+            warn(f"to={to!r} has no effect with collate, whose function makes the batch; leave it out")
+        self._open(as_dataset(data), chosen)
 
     def _open(self, data: Dataset, options: SimpleNamespace) -> None:
         copier = Copier.if_asked(options)
-        on_host = options if copier is None else SimpleNamespace(**vars(options) | {"device": None})
-        self._core = _native.CoreLoader(data, on_host)
+        in_core = SimpleNamespace(**vars(options))
+        if options.collate is not None and options.to in get_args(Framework):
+            in_core.to = "numpy"
+        if copier is not None or in_core.to != options.to:
+            in_core.device = None
+        self._core = _native.CoreLoader(data, in_core)
         self._data, self._options, self._copier = data, options, copier
 
     def __iter__(self) -> Iterator[Batch]:
@@ -184,10 +196,9 @@ class Loader:
         options = self._options
         check_caller(self, options.world_size)
         check_ranks_given(options)
-        if options.transform is None and self._copier is None:
+        if not has_functions(options) and self._copier is None:
             return self._core.iterate(self._data._functions)
-        workers = 0 if options.transform is None else options.workers or 0
-        return Transformed(self._core, options.transform, workers, self._copier, self._data._functions)
+        return Transformed(self._core, options, self._copier, self._data._functions)
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in the coming epoch."""
@@ -274,11 +285,12 @@ def _unknown_option(name: str, known: Iterable[str]) -> SheafTypeError:
     return SheafTypeError(f"Loader has no option {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ""))
 
 
-def _check_workers(workers: object, transform: object) -> None:
+def _check_workers(options: SimpleNamespace) -> None:
+    workers = options.workers
     if workers is not None and not 0 <= integer(workers, "workers") <= _MAX_WORKERS:
         raise SheafValueError(f"workers must be from 0 to {_MAX_WORKERS}, and is {workers}")
-    if workers and transform is None:
-        warn(f"workers={workers} has no effect without a transform; threads= sets how many threads read and decode")
+    if workers and not has_functions(options):
+        warn(f"workers={workers} has no effect without a function to run; threads= sets how many read and decode")
 
 
 def _record_batch(schema: object, array: object) -> Batch:

@@ -1,16 +1,17 @@
-"""Hands a loader's `transform` to the core, with threads for its workers to run on."""
+"""Hands a loader's `collate` and `transform` to the core, with threads for its workers to run on."""
 
 import atexit
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
 from sheaf import _native
-from sheaf._cuda import Copier
+from sheaf._cuda import Copier, mover
 from sheaf._types import Batch
 from sheaf.errors import SheafTypeError
 
@@ -23,6 +24,15 @@ def check_transform(transform: object) -> None:
         raise SheafTypeError(f"transform must be a function, and is {transform!r}")
 
 
+def check_collate(collate: object) -> None:
+    if collate is not None and not callable(collate):
+        raise SheafTypeError(f"collate must be a function of a list of rows, and is {collate!r}")
+
+
+def has_functions(options: SimpleNamespace) -> bool:
+    return options.collate is not None or options.transform is not None
+
+
 def takes_rng(function: Callable[..., object]) -> bool:
     if isinstance(function, partial) and "rng" in function.keywords:
         return False
@@ -33,39 +43,50 @@ def takes_rng(function: Callable[..., object]) -> bool:
         return False
 
 
-class _Call:
-    """The user's function, which is given `rng` if it has such a parameter."""
+class Chain:
+    """Functions that run one after another. Each that has a parameter `rng` is given the one generator."""
 
-    def __init__(self, function: Callable[..., object] | None, copier: Copier | None) -> None:
-        self._function, self._copier = function, copier
-        self._takes_rng = function is not None and takes_rng(function)
+    def __init__(self, functions: Iterable[Callable[..., object]]) -> None:
+        self._functions = [(function, takes_rng(function)) for function in functions]
+        self.takes_rng = any(takes for _, takes in self._functions)
+
+    def __call__(self, batch: Batch, rng: np.random.Generator | None = None) -> object:
+        for function, takes in self._functions:
+            batch = function(batch, rng=rng) if takes else function(batch)
+        return batch
+
+
+class _Call:
+    """All that Python does to a batch, in order."""
+
+    def __init__(self, options: SimpleNamespace, copier: Copier | None) -> None:
+        if options.collate is None:
+            steps = [None if copier is None else copier.finish]
+        else:
+            steps = [options.collate, mover(options, copier)]
+        self._chain = Chain(step for step in [*steps, options.transform] if step is not None)
 
     def __call__(self, batch: Batch, seed: int) -> object:
-        if self._copier is not None:
-            batch = self._copier.finish(batch)
-        if self._function is None:
-            return batch
         try:
-            return self._function(batch, **({"rng": np.random.default_rng(seed)} if self._takes_rng else {}))
+            return self._chain(batch, np.random.default_rng(seed) if self._chain.takes_rng else None)
         except StopIteration as error:
-            raise RuntimeError("transform raised StopIteration, which would end the epoch in silence") from error
+            raise RuntimeError(
+                "collate or transform raised StopIteration, which would end the epoch in silence"
+            ) from error
 
 
 class Transformed(Iterator[object]):
-    """One epoch's batches, copied to a device and transformed."""
+    """One epoch's batches, collated, copied to a device and transformed."""
 
     def __init__(
-        self,
-        loader: _native.CoreLoader,
-        function: Callable[..., object] | None,
-        workers: int,
-        copier: Copier | None,
-        maps: object,
+        self, loader: _native.CoreLoader, options: SimpleNamespace, copier: Copier | None, maps: object
     ) -> None:
         self._maps = maps  # The core holds the dataset's functions weakly too.
-        self._call = _Call(function, copier)
+        self._call = _Call(options, copier)
+        workers = (options.workers or 0) if has_functions(options) else 0
+        start_copy = copier.start if copier is not None and options.collate is None else None
         # The collector cannot see the core's reference, so a strong one could leak a cycle through the function.
-        self._results = loader.transform(weakref.proxy(self._call), workers, None if copier is None else copier.start)
+        self._results = loader.transform(weakref.proxy(self._call), workers, start_copy)
         self._start_worker = None if copier is None else copier.sharing_the_consumers_stream()
         self._unstarted = workers
 

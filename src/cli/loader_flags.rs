@@ -100,6 +100,7 @@ impl LoaderFlags {
             cast: given(Cast::new(), self.cast, |cast, (key, dtype)| cast.column(key, dtype)),
             threads: self.threads,
             row_index: self.row_index,
+            unpadded: false,
         };
         let builder = LoaderBuilder::new(data, options);
         #[cfg(feature = "media")]

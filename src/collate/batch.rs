@@ -7,6 +7,7 @@ use std::time::Duration;
 use arrow_array::ArrayRef;
 
 use super::contents::Contents;
+use super::extents::Extents;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Role};
@@ -26,11 +27,13 @@ use crate::tensor::{Element, Tensor};
 /// ```
 #[derive(Clone)]
 pub struct Batch {
-    pub(super) layout: Arc<Layout>,
+    pub(crate) layout: Arc<Layout>,
     pub(super) rows: usize,
     pub(super) values: Contents,
     /// What each of the values is, once any has been inserted or removed. Until then they are the layout's outputs.
     pub(super) changed: Option<Vec<Entry>>,
+    /// If the layout gives unpadded rows.
+    pub(crate) extents: Option<Arc<Extents>>,
     pub(crate) tally: Tally,
 }
 
@@ -104,7 +107,7 @@ impl Batch {
     }
 
     /// The path of one of the values, and which of the layout's outputs it is.
-    pub(super) fn entry(&self, index: usize) -> (&[String], Option<usize>) {
+    pub(crate) fn entry(&self, index: usize) -> (&[String], Option<usize>) {
         match &self.changed {
             Some(entries) => (&entries[index].path, entries[index].output),
             None => (&self.layout.outputs[index].path, Some(index)),
@@ -112,7 +115,7 @@ impl Batch {
     }
 
     /// Whether these values are flat, with their offsets in the next.
-    pub(super) fn is_jagged(&self, index: usize) -> bool {
+    pub(crate) fn is_jagged(&self, index: usize) -> bool {
         self.entry(index).1.is_some_and(|output| self.layout.outputs[output].role == Role::Jagged)
     }
 

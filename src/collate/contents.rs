@@ -58,6 +58,7 @@ impl Batch {
             rows,
             values: Contents { values: OnceLock::new(), part: Some(Part { whole: whole.clone(), number, rows }) },
             changed: None,
+            extents: None,
             tally: Tally { rows: rows as u64, ..Tally::default() },
         })
     }

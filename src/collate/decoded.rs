@@ -53,13 +53,15 @@ impl<'a> DecodedColumn<'a> {
     }
 
     /// Appends the column's arrays in the order of the layout's outputs.
+    ///
+    /// For unpadded rows it gives the shape of the cell in each place, as `ColumnExtents` holds them.
     pub fn write(
         &self,
         selection: &BatchPicks,
         source_of: SourceOf,
         tally: &mut Tally,
         tensors: &mut Vec<Tensor>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Option<Vec<usize>>>> {
         let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
         let Listing { cells: listed, places, mut mask } = self.list()?;
         let keys = self.keys(selection);
@@ -84,7 +86,8 @@ impl<'a> DecodedColumn<'a> {
             }
             Ok(())
         };
-        let arrays = decoder.decode(&cells, &places, self.trace.cells(), &mut failed);
+        let mut shapes = vec![Vec::new(); listed.len()];
+        let arrays = decoder.decode(&cells, &places, self.trace.cells(), &mut failed, &mut shapes);
         let arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
         tally.decoding += cells.time();
 
@@ -107,7 +110,15 @@ impl<'a> DecodedColumn<'a> {
             tensors.push(Tensor::new([self.rows.slots], &self.trace.lengths)?);
         }
         tensors.extend(others);
-        Ok(())
+
+        let mut of_places = Vec::new();
+        if self.rows.layout.row_columns.is_some() {
+            of_places.resize(self.trace.cells(), None);
+            for index in (0..listed.len()).filter(|&index| !is_masked[index]) {
+                places[index].iter().for_each(|&place| of_places[place] = Some(shapes[index].clone()));
+            }
+        }
+        Ok(of_places)
     }
 
     fn list(&self) -> Result<Listing> {

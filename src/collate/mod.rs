@@ -4,6 +4,7 @@ mod batch;
 mod chunks;
 mod contents;
 mod decoded;
+mod extents;
 mod generated;
 mod lengths;
 mod missing;
@@ -27,6 +28,8 @@ pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
 pub(crate) use decoded::{SourceOf, measure_cells};
+use extents::Extents;
+pub(crate) use extents::{CELL, Extent};
 pub(crate) use missing::fill_from_edges;
 use numbers::NumberColumn;
 pub(crate) use place::{CellCopy, EDGE_COPY, Run, fill, place};
@@ -115,7 +118,8 @@ pub(crate) fn collate(
     }
 
     let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
-    for (column, survey) in layout.columns.iter().zip(surveyed) {
+    let mut extents = layout.row_columns.as_ref().map(|columns| Extents::new(&rows, columns));
+    for (index, (column, survey)) in layout.columns.iter().zip(surveyed).enumerate() {
         match survey {
             ColumnSurvey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
             ColumnSurvey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
@@ -124,7 +128,12 @@ pub(crate) fn collate(
                     numbers.write(&numbers.trace(&mut cut)?, &mut tensors)?;
                 }
             }
-            ColumnSurvey::Decoded(cells) => cells.write(selection, source_of, &mut tally, &mut tensors)?,
+            ColumnSurvey::Decoded(cells) => {
+                let shapes = cells.write(selection, source_of, &mut tally, &mut tensors)?;
+                if let Some(own) = extents.as_mut().and_then(|all| all.columns[index].as_mut()) {
+                    own.of_cells = shapes;
+                }
+            }
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
     }
@@ -141,7 +150,14 @@ pub(crate) fn collate(
     }
     tally.cut =
         cut.iter().zip(rows.picks).filter(|(cut, pick)| **cut && (pick.slot as usize) < selection.real).count() as u64;
-    Ok(Batch { layout: layout.clone(), rows: rows.slots, values: values.into(), changed: None, tally })
+    Ok(Batch {
+        layout: layout.clone(),
+        rows: rows.slots,
+        values: values.into(),
+        changed: None,
+        extents: extents.map(Arc::new),
+        tally,
+    })
 }
 
 /// One column of a batch, measured but not yet written.

@@ -32,6 +32,17 @@ pub(super) struct View {
     pub nulls: Option<NullBuffer>,
     pub levels: Vec<Level>,
     pub text: Option<Box<TextArray>>,
+    /// Outermost first.
+    pub null_structs: Vec<NullStructs>,
+}
+
+/// A struct above the leaf that is null somewhere.
+#[derive(Clone)]
+pub(super) struct NullStructs {
+    /// How many names of the leaf's path lead to it, and how many axes lie above it.
+    pub names: usize,
+    pub level: usize,
+    pub nulls: NullBuffer,
 }
 
 /// One axis: for each item, a range of the next level's items.
@@ -143,7 +154,8 @@ impl Level {
 
 impl View {
     pub fn new(chunk: &RecordBatch, reading: &Reading) -> Result<Self> {
-        let (mut levels, array, inherited) = descend(chunk, reading)?;
+        let mut null_structs = Vec::new();
+        let (mut levels, array, inherited) = descend(chunk, reading, &mut null_structs)?;
         let mut nulls = NullBuffer::union(inherited.as_ref(), array.logical_nulls().as_ref());
         let mut inside = reading.cell_len();
         for level in levels.split_off(reading.depth) {
@@ -172,7 +184,7 @@ impl View {
             }
             _ => nulls,
         });
-        Ok(Self { values, nulls, levels, text })
+        Ok(Self { values, nulls, levels, text, null_structs })
     }
 
     #[inline(always)]
@@ -236,7 +248,7 @@ fn check_decimals_fit(
         Value,
         "expected a whole decimal that fits int64, found {found}: spec={{'{path}': Spec(({shape}), '{dtype}')}} reads it as that"
     );
-    let (levels, ..) = descend(chunk, reading)?;
+    let (levels, ..) = descend(chunk, reading, &mut Vec::new())?;
     Err(match (0..chunk.num_rows()).find(|&row| holds(&levels, row, cell)) {
         Some(row) => error.at_row(row as u64),
         None => error,
@@ -248,14 +260,21 @@ fn some_null(nulls: Option<NullBuffer>) -> Option<NullBuffer> {
 }
 
 /// Every axis, the array at the bottom, and the nulls of the structs just above it.
-fn descend(chunk: &RecordBatch, reading: &Reading) -> Result<(Vec<Level>, ArrayRef, Option<NullBuffer>)> {
+fn descend(
+    chunk: &RecordBatch,
+    reading: &Reading,
+    null_structs: &mut Vec<NullStructs>,
+) -> Result<(Vec<Level>, ArrayRef, Option<NullBuffer>)> {
     let (mut children, mut lists) = (reading.leaf.children.iter().copied(), reading.leaf.lists.iter());
     let mut child = || children.next().expect("a position for each struct");
     let (mut levels, mut array, mut inherited) = (Vec::new(), chunk.column(child()).clone(), None);
+    let mut names = 0;
     loop {
         let nulls = some_null(NullBuffer::union(inherited.as_ref(), array.nulls()));
         let (bounds, items) = match array.data_type() {
             DataType::Struct(_) => {
+                names += 1;
+                null_structs.extend(nulls.clone().map(|nulls| NullStructs { names, level: levels.len(), nulls }));
                 (array, inherited) = (array.as_struct().column(child()).clone(), nulls);
                 continue;
             }

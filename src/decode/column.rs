@@ -112,15 +112,16 @@ type OnFailure<'a> = &'a mut dyn FnMut(usize, Error) -> Result<()>;
 type Array = (Vec<usize>, Block);
 
 impl ColumnDecoder {
-    /// One array for each output, with zeros in the slots of no cell.
+    /// One array for each output, with zeros in the slots of no cell. If the first is ragged, `shapes` gets each cell's.
     pub fn decode(
         &self,
         cells: &Cells,
         of_cells: &[Vec<usize>],
         count: usize,
         failed: OnFailure,
+        shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
-        self.opened.decode(&self.outputs, cells, &Places { of_cells, count }, failed)
+        self.opened.decode(&self.outputs, cells, &Places { of_cells, count }, failed, shapes)
     }
 
     pub fn measure(&self, cells: &Cells) -> Result<Vec<Result<usize>>> {
@@ -139,7 +140,14 @@ impl fmt::Debug for ColumnDecoder {
 }
 
 trait Run: Send + Sync {
-    fn decode(&self, outputs: &Outputs, cells: &Cells, places: &Places, failed: OnFailure) -> Result<Vec<Array>>;
+    fn decode(
+        &self,
+        outputs: &Outputs,
+        cells: &Cells,
+        places: &Places,
+        failed: OnFailure,
+        shapes: &mut [Vec<usize>],
+    ) -> Result<Vec<Array>>;
     fn measure(&self, cells: &Cells) -> Result<Vec<Result<usize>>>;
     fn decoder(&self) -> &dyn Any;
 }
@@ -150,9 +158,16 @@ struct Opened<D: Decoder> {
 }
 
 impl<D: Decoder> Run for Opened<D> {
-    fn decode(&self, outputs: &Outputs, cells: &Cells, places: &Places, failed: OnFailure) -> Result<Vec<Array>> {
+    fn decode(
+        &self,
+        outputs: &Outputs,
+        cells: &Cells,
+        places: &Places,
+        failed: OnFailure,
+        shapes: &mut [Vec<usize>],
+    ) -> Result<Vec<Array>> {
         if outputs.is_ragged() {
-            return self.decode_ragged(outputs, cells, places, failed);
+            return self.decode_ragged(outputs, cells, places, failed, shapes);
         }
         let mut arrays = allocate(outputs, outputs.least_shapes(), places.count)?;
         let slots = slots(outputs, &mut arrays);
@@ -188,6 +203,7 @@ impl<D: Decoder> Opened<D> {
         cells: &Cells,
         places: &Places,
         failed: OnFailure,
+        shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
         let largest = Mutex::new(outputs.least_shapes());
         let hold = |decoded: D::Decoded| {
@@ -201,6 +217,11 @@ impl<D: Decoder> Opened<D> {
             outcomes[index].get_or_init(|| decoded.and_then(hold));
         })?;
         let held = successes(outcomes, failed)?;
+        for (shape, decoded) in shapes.iter_mut().zip(&held).filter(|_| outputs.arrays[0].is_ragged()) {
+            if let Some(Some(decoded)) = decoded {
+                *shape = self.decoder.shape(decoded, 0);
+            }
+        }
         let mut arrays = allocate(outputs, largest.into_inner().unwrap_or_else(PoisonError::into_inner), places.count)?;
         let slots = slots(outputs, &mut arrays);
         cells.in_parallel(&|index| {

@@ -36,6 +36,7 @@ impl Layout {
             measured: None,
             also_measured: Vec::new(),
             pack_mask: None,
+            row_columns: None,
             warnings: Vec::new(),
         };
 
@@ -46,24 +47,28 @@ impl Layout {
         let (mut fills, mut readings) = (Vec::new(), HashMap::new());
         let pad_of = |names: &[String]| pads.nearest(names).map_or(rest, |(_, pad)| pad);
         let masked = if options.stored_masks { stored_masks(&leaves, pad_of) } else { HashMap::new() };
+        let mut has_fill = Vec::new();
         for source in &sources {
             let leaf = &leaves[source.leaf];
             let named = pads.nearest(&source.path).or_else(|| pads.nearest(&leaf.names));
             let of_mask = masked
                 .get(&source.leaf)
                 .map(|&list| pad_of(&leaves[list].names).clone().fill(0).mask(false).lengths(false));
+            let pad = of_mask.as_ref().unwrap_or(named.map_or(rest, |(_, pad)| pad));
+            let for_rows = (options.unpadded && source.window.is_none()).then(|| pad.for_rows());
             let request = ColumnRequest {
                 source,
                 leaf,
                 leaves: &leaves,
                 form: &options.form,
-                pad: of_mask.as_ref().unwrap_or(named.map_or(rest, |(_, pad)| pad)),
+                pad: for_rows.as_ref().unwrap_or(pad),
                 named: named.is_some(),
                 own: named.is_some_and(|(names, _)| *names == source.path || *names == leaf.names),
                 blank_first: blank_first.iter().any(|names| leaf.names.starts_with(names)),
                 has_stored_mask: masked.values().any(|&list| list == source.leaf),
             };
             fills.push(layout.add(&request, &mut readings).map_err(|error| error.in_column(leaf.path()))?);
+            has_fill.resize(layout.columns.len(), pad.has_fill && (named.is_some() || leaf.ragged_depth() > 0));
         }
         let mut measured = layout.measure(&known)?.into_iter();
         (layout.measured, layout.also_measured) = (measured.next(), measured.collect());
@@ -72,7 +77,10 @@ impl Layout {
         layout.check_keys()?;
 
         let outputs: Vec<Names> = layout.outputs.iter().map(|output| output.path.clone()).collect();
-        layout.cast(&options.cast.resolve_among(&known, &outputs)?, &fills, &options.bfloat16)?;
+        layout.cast(&options.cast.resolve_among(&known, &outputs)?, &fills, options)?;
+        if options.unpadded {
+            layout.give_rows(&has_fill)?;
+        }
         layout.check_pad_is_met(rest)?;
         layout.warnings.extend(layout.idle_option());
         Ok(layout)
@@ -199,7 +207,7 @@ impl Layout {
     }
 
     /// Gives each output its final dtype, and each column its converter and its fill in that dtype.
-    fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>], bfloat16: &[Names]) -> Result<()> {
+    fn cast(&mut self, casts: &Casts, fills: &[Option<Fill>], options: &Options) -> Result<()> {
         let by_path = EntryIndex::new(&casts.columns);
         let own = |path: &Names| by_path.own(path).map(|(_, dtype)| *dtype);
         for output in self.outputs.iter_mut().filter(|output| matches!(output.role, Role::Mask | Role::Integers)) {
@@ -232,7 +240,12 @@ impl Layout {
                 column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Refuse };
                 continue;
             };
-            let natural = if bfloat16.contains(&leaf.names) { DType::BFloat16 } else { from };
+            let natural = match from {
+                _ if options.bfloat16.contains(&leaf.names) => DType::BFloat16,
+                // A collator keeps an array's dtype, and PyTorch's losses take only int64.
+                DType::Int32 if options.unpadded && leaf.meaning.role.is_some() => DType::Int64,
+                _ => from,
+            };
             let named = named.map(|(_, dtype)| *dtype);
             let to = casts.target(natural, named);
             let in_column = |error: crate::Error| error.in_column(leaf.path());

@@ -15,6 +15,7 @@ mod picks;
 mod request;
 mod sources;
 mod unmet;
+mod unpadded;
 mod windows;
 
 use arrow_schema::SchemaRef;
@@ -29,6 +30,7 @@ pub use pad::{Keep, Levels, Pad, Padding, Side};
 pub(crate) use partition::Partition;
 pub(crate) use picks::{BatchPicks, EpochPlace, Pick, RowPlaces};
 pub(crate) use sources::{nearest, path_in_batch, spanned_columns};
+pub(crate) use unpadded::RowColumn;
 pub(crate) use windows::Anchors;
 pub use windows::{Sample, Windows};
 
@@ -53,6 +55,8 @@ pub(crate) struct Options {
     /// Leaves of bfloat16, which Arrow can only hold as float32.
     pub bfloat16: Vec<Names>,
     pub decode: Option<Decoders>,
+    /// Whether the batches are to be taken apart into rows.
+    pub unpadded: bool,
 }
 
 /// What one row of a batch is.
@@ -83,6 +87,8 @@ pub(crate) struct Layout {
     pub also_measured: Vec<usize>,
     /// The column that marks the padding that a pack leaves out.
     pub pack_mask: Option<usize>,
+    /// If the batches are taken apart into rows, how each column appears in one. A window stays as it is.
+    pub row_columns: Option<Vec<Option<RowColumn>>>,
     /// About options that have no effect.
     pub warnings: Vec<Warning>,
 }

@@ -216,6 +216,11 @@ impl Pad {
         Ok(())
     }
 
+    /// For padding that is taken off again: it still cuts, fills nulls and counts in a budget.
+    pub(crate) fn for_rows(&self) -> Self {
+        Self { side: Side::Right, mask: false, jagged: false, ..self.clone() }
+    }
+
     fn sizes(&self) -> [(&'static str, &Levels); 3] {
         [("length", &self.length), ("max_length", &self.max_length), ("multiple_of", &self.multiple_of)]
     }

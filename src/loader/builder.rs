@@ -153,6 +153,14 @@ impl LoaderBuilder {
         self
     }
 
+    /// For a collator of one's own: [`Batch::to_rows`](crate::Batch::to_rows) then gives rows with no padding.
+    ///
+    /// A `Pad` only cuts and fills nulls, lists have no masks, and token ids and their labels are `int64`.
+    pub fn unpadded(mut self) -> Self {
+        self.options.unpadded = true;
+        self
+    }
+
     /// Checks every path and option. No row is read yet.
     pub fn build(self) -> Result<Loader> {
         let Self { data: dataset, options, decode } = self;

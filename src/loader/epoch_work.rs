@@ -110,7 +110,8 @@ impl EpochWork {
     fn small_batches(&self, steps: Range<u64>, pool: &Pool) -> Option<Vec<Result<Batch>>> {
         let (layout, rows) = (&self.data.layout, self.data.order.units_in_a_batch() as usize);
         let is_small = layout.least_row_bytes().saturating_mul(rows) <= SMALL_BATCH_BYTES;
-        if !is_small || !layout.has_unpadded_rows() || self.data.tail == Tail::Pad || steps.end - steps.start < 2 {
+        let is_plain = layout.has_unpadded_rows() && layout.row_columns.is_none();
+        if !is_small || !is_plain || self.data.tail == Tail::Pad || steps.end - steps.start < 2 {
             return None;
         }
         let mut all = Vec::new();

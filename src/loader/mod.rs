@@ -108,7 +108,8 @@ impl Loader {
     /// The shape and dtype of each array of a batch, without the axis of rows.
     pub fn spec(&self) -> Tree<Spec> {
         let data = self.data();
-        let outputs = data.layout.outputs.iter();
+        let outputs = data.layout.outputs.iter().enumerate();
+        let outputs = outputs.filter(|&(index, _)| !data.layout.is_left_out_of_rows(index)).map(|(_, output)| output);
         Tree::nested(outputs.map(|output| (&output.path[..], Spec::ragged(output.shape.clone(), output.content))))
     }
 

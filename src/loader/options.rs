@@ -76,6 +76,8 @@ pub struct LoaderOptions {
     pub threads: Option<usize>,
     #[serde(skip)]
     pub row_index: Option<String>,
+    #[serde(skip)]
+    pub unpadded: bool,
 }
 
 impl LoaderOptions {

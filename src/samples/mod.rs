@@ -8,6 +8,7 @@ mod leaves;
 mod nested;
 mod pad;
 mod promotion;
+mod rows;
 mod slots;
 mod stack;
 mod table;

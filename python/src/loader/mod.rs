@@ -7,6 +7,7 @@ mod image;
 mod options;
 mod rows;
 mod transform;
+mod unpadded;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
@@ -31,6 +32,7 @@ struct CoreLoader {
     delivery: Delivery,
     /// Whether reading and planning an epoch are too short to need a thread.
     is_small: bool,
+    gives_rows: bool,
 }
 
 impl CoreLoader {
@@ -60,6 +62,7 @@ impl CoreLoader {
     fn new(data: &Object<'_>, options: &Object<'_>) -> Result<Self> {
         let get = |name| field(options, name);
         let delivery = Delivery::new(data.py(), &get("to")?.text()?, Some(&get("device")?.value))?;
+        let gives_rows = get("collate")?.given().is_some();
         let chosen = LoaderOptions {
             batch_size: get("batch_size")?.optional(Argument::size)?,
             shuffle: get("shuffle")?.flag()?,
@@ -77,6 +80,7 @@ impl CoreLoader {
             cast: delivery.cast(&get("cast")?.value)?,
             threads: get("threads")?.optional(Argument::size)?,
             row_index: get("row_index")?.optional(Argument::text)?,
+            unpadded: gives_rows,
         };
         let dataset = to_dataset(data)?;
         let is_small = chosen.windows.is_none() && get("decode")?.given().is_none() && dataset.is_small();
@@ -86,7 +90,7 @@ impl CoreLoader {
         }
         let loader = builder.build()?;
         show(data.py(), loader.take_warnings())?;
-        Ok(Self { loader, delivery, is_small })
+        Ok(Self { loader, delivery, is_small, gives_rows })
     }
 
     fn batches(&self, py: Python<'_>) -> Result<u64> {
@@ -124,7 +128,8 @@ impl CoreLoader {
         workers: usize,
         start_copy: Option<Py<PyAny>>,
     ) -> Result<Results> {
-        let function = Function { delivery: self.delivery.for_other_paths(), call, start_copy };
+        let delivery = (!self.gives_rows).then(|| self.delivery.for_other_paths());
+        let function = Function { delivery, call, start_copy };
         Results::new(self.next_epoch(py)?, self.loader.clone(), workers, function)
     }
 

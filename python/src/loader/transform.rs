@@ -4,9 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use sheaf::{Batch, BatchKey, Epoch, Loader, Task, Transform, Transformed};
+use sheaf::{Batch, BatchKey, Epoch, Loader, SampleValue, Task, Transform, Transformed};
 
 use super::delivery::Delivery;
+use super::unpadded::to_python;
 use crate::error::Result;
 use crate::waiting::until_ready;
 use crate::warnings::show;
@@ -15,7 +16,8 @@ use crate::warnings::show;
 type Made = PyResult<Py<PyAny>>;
 
 pub struct Function {
-    pub delivery: Delivery,
+    /// None if the function takes a list of rows.
+    pub delivery: Option<Delivery>,
     /// Takes a batch, or what `start_copy` made of it, and its seed.
     pub call: Py<PyAny>,
     pub start_copy: Option<Py<PyAny>>,
@@ -23,12 +25,19 @@ pub struct Function {
 
 impl Function {
     fn input(&self, py: Python<'_>, batch: Batch) -> Made {
-        let batch = self.delivery.deliver(py, batch)?.unbind();
+        let batch = match &self.delivery {
+            Some(delivery) => delivery.deliver(py, batch)?.unbind(),
+            None => rows(py, &batch)?,
+        };
         match &self.start_copy {
             Some(start_copy) => start_copy.call1(py, (batch,)),
             None => Ok(batch),
         }
     }
+}
+
+fn rows(py: Python<'_>, batch: &Batch) -> Result<Py<PyAny>> {
+    Ok(to_python(py, SampleValue::List(batch.to_rows()?))?.unbind())
 }
 
 impl Transform for Function {

@@ -78,6 +78,7 @@ impl LoaderData {
             row_index: options.row_index.clone(),
             row_mask: tail == Tail::Pad,
             decode: decoders.clone(),
+            unpadded: options.unpadded,
             ..Options::default()
         };
         let layout = Layout::new(&dataset.schema(), &contents)?;

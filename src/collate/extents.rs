@@ -1,0 +1,152 @@
+//! Finds which part of each padded row is real, so that the padding can be taken off again.
+
+use std::ops::Range;
+
+use super::rows::Rows;
+use super::trace::kept;
+use super::view::View;
+use crate::layout::{Column, Pick, RowColumn, Rule};
+
+/// What one row, or one item of a list in it, really holds.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Extent {
+    Null,
+    /// The struct that so many names of the path lead to is null.
+    NullStruct(usize),
+    Cell,
+    /// A list of that many cells, none of them null.
+    Cells(usize),
+    List(Vec<Extent>),
+}
+
+pub(crate) static CELL: Extent = Extent::Cell;
+
+/// The real part of one column of a batch.
+#[derive(Debug, Default)]
+pub(crate) struct ColumnExtents {
+    pub of_rows: Vec<Extent>,
+    /// For a decoded column, the shape of each cell: none if it is damaged, and empty if it fills its slot.
+    pub of_cells: Vec<Option<Vec<usize>>>,
+}
+
+/// What [`super::Batch::to_rows`] needs beside the arrays.
+#[derive(Debug)]
+pub(crate) struct Extents {
+    /// None for a window, which stays padded.
+    pub columns: Vec<Option<ColumnExtents>>,
+    /// For each row of a pack, its segments and its values.
+    pub segments: Vec<Extent>,
+    pub positions: Vec<Extent>,
+}
+
+impl Extents {
+    pub(super) fn new(rows: &Rows, row_columns: &[Option<RowColumn>]) -> Self {
+        let of_column = |(column, form): (&Column, &Option<RowColumn>)| {
+            let of_rows = Walk { rows, column, form: form.as_ref()? }.rows();
+            Some(ColumnExtents { of_rows, of_cells: Vec::new() })
+        };
+        let slots = || rows.picks.chunk_by(|a, b| a.slot == b.slot).filter(|_| rows.segments.is_some());
+        Self {
+            columns: rows.layout.columns.iter().zip(row_columns).map(of_column).collect(),
+            segments: slots().map(|picks| Extent::Cells(picks.len())).collect(),
+            positions: slots().map(|picks| Extent::Cells(picks.iter().map(|pick| pick.len as usize).sum())).collect(),
+        }
+    }
+}
+
+struct Walk<'a> {
+    rows: &'a Rows<'a>,
+    column: &'a Column,
+    form: &'a RowColumn,
+}
+
+impl Walk<'_> {
+    fn rows(&self) -> Vec<Extent> {
+        let views = &self.rows.chunks.views[self.column.reading];
+        let is_segmented = matches!(self.column.rules.first(), Some(Rule::Segment));
+        let of_pick = |(number, pick): (usize, &Pick)| {
+            let place = self.rows.places[number];
+            let view = &views[place.chunk];
+            if !is_segmented {
+                return self.item(view, number as u32, 0, place.index);
+            }
+            let first = view.levels[0].range(place.index).start + pick.start as usize;
+            self.items(view, number as u32, 1, first..first + pick.len as usize)
+        };
+        let mut picks = self.rows.picks.iter().enumerate().map(of_pick);
+        if self.rows.segments.is_none() {
+            return picks.collect();
+        }
+        let of_slot = |segments: &[Pick]| {
+            let segments = picks.by_ref().take(segments.len());
+            if is_segmented { segments.fold(Extent::Cells(0), joined) } else { list(segments.collect()) }
+        };
+        self.rows.picks.chunk_by(|a, b| a.slot == b.slot).map(of_slot).collect()
+    }
+
+    fn item(&self, view: &View, pick: u32, level: usize, item: usize) -> Extent {
+        let mut structs = view.null_structs.iter().filter(|_| self.form.keeps_nulls);
+        if let Some(null) = structs.find(|own| own.level == level && own.nulls.is_null(item)) {
+            return Extent::NullStruct(null.names);
+        }
+        match self.column.rules.get(level) {
+            Some(Rule::Pad(_)) if view.levels[level].is_null(item) && self.form.keeps_nulls => Extent::Null,
+            Some(Rule::Pad(axis)) => {
+                let items = self.rows.unhidden(pick, view.levels[level].range(item), axis.holdout);
+                self.items(view, pick, level + 1, kept(items, axis))
+            }
+            _ if self.is_null(view, item) => Extent::Null,
+            _ => Extent::Cell,
+        }
+    }
+
+    fn items(&self, view: &View, pick: u32, level: usize, items: Range<usize>) -> Extent {
+        let is_innermost = level == self.column.rules.len();
+        if is_innermost && (items.is_empty() || view.nulls.is_none()) {
+            return Extent::Cells(items.len());
+        }
+        let items = items.map(|item| self.item(view, pick, level, item)).collect();
+        if is_innermost { list(items) } else { Extent::List(items) }
+    }
+
+    /// A decoded cell may have a path where its bytes are null, so its decoder says whether it is there.
+    fn is_null(&self, view: &View, cell: usize) -> bool {
+        let flags = self.rows.layout.readings[self.column.reading].flags_per_cell();
+        let may_be_null = self.form.keeps_nulls && self.column.decoded.is_none() && view.nulls.is_some() && flags > 0;
+        may_be_null && !(cell * flags..(cell + 1) * flags).any(|flag| view.is_valid(flag))
+    }
+}
+
+fn list(items: Vec<Extent>) -> Extent {
+    if items.iter().all(|item| *item == Extent::Cell) { Extent::Cells(items.len()) } else { Extent::List(items) }
+}
+
+/// Two lists, end to end.
+fn joined(first: Extent, second: Extent) -> Extent {
+    if let (Extent::Cells(first), Extent::Cells(second)) = (&first, &second) {
+        return Extent::Cells(first + second);
+    }
+    let mut items = first.into_items();
+    items.extend(second.into_items());
+    Extent::List(items)
+}
+
+impl Extent {
+    fn into_items(self) -> Vec<Self> {
+        match self {
+            Self::Cells(count) => vec![Self::Cell; count],
+            Self::List(items) => items,
+            _ => Vec::new(),
+        }
+    }
+
+    /// The items of a list. Anything else has none.
+    pub fn items(&self) -> Option<impl ExactSizeIterator<Item = &Self>> {
+        let (count, listed) = match self {
+            Self::Cells(count) => (*count, &[][..]),
+            Self::List(items) => (items.len(), &items[..]),
+            _ => return None,
+        };
+        Some((0..count).map(move |at| listed.get(at).unwrap_or(&CELL)))
+    }
+}
