@@ -54,7 +54,7 @@ pub use dataset::{
 };
 #[cfg(feature = "text")]
 pub use dataset::{Chat, EmptyChats, Tokenize};
-pub use decode::{Cell, CellColumn, Cells, Decoder, Outputs, Slot};
+pub use decode::{Cell, CellColumn, Cells, Damaged, Decoder, Outputs, Segment, Slot};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};
 pub use loader::*;

@@ -1,6 +1,9 @@
 //! Lists the cells of a decoded column with their places in the batch, and has each decoded into its places.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use twox_hash::XxHash64;
 
 use super::batch::Tally;
 use super::chunks::Chunks;
@@ -9,9 +12,9 @@ use super::place::place_mask;
 use super::rows::Rows;
 use super::trace::Trace;
 use super::view::View;
-use crate::decode::{Cell, Cells, Content};
+use crate::decode::{Cell, Cells, Content, Segment};
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::{BatchPicks, Column, Decoded, FillRule, Layout};
+use crate::layout::{BatchPicks, CellFields, Column, Decoded, FillRule, Layout};
 use crate::memory::{Block, typed, typed_mut};
 use crate::random::Random;
 use crate::source::FilesId;
@@ -60,6 +63,7 @@ impl<'a> DecodedColumn<'a> {
         selection: &BatchPicks,
         source_of: SourceOf,
         tally: &mut Tally,
+        cut: &mut Vec<bool>,
         tensors: &mut Vec<Tensor>,
     ) -> Result<Vec<Option<Vec<usize>>>> {
         let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
@@ -70,6 +74,7 @@ impl<'a> DecodedColumn<'a> {
             let view = &self.rows.chunks.views[self.column.reading][place.chunk];
             let root = decoder.roots.of_source(|| source_of(picks[pick].row, outermost_item(view, place.index, item)));
             Cell::new(content(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item), root, keys[pick])
+                .within(segment(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item))
         };
         let cells = Cells::new(listed.iter().map(cell).collect(), &decoder.threads);
 
@@ -90,9 +95,16 @@ impl<'a> DecodedColumn<'a> {
         let arrays = decoder.decode(&cells, &places, self.trace.cells(), &mut failed, &mut shapes);
         let arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
         tally.decoding += cells.time();
+        for (_, &(pick, _)) in listed.iter().enumerate().filter(|(index, _)| cells.is_cut(*index)) {
+            self.rows.mark(cut, pick as _);
+        }
 
         let mut outputs = Vec::new();
         for (array, (shape, values)) in decoder.outputs.arrays.iter().zip(arrays) {
+            if array.is_mask() && array.dtype == DType::Bool {
+                tally.positions += values.len() as u64;
+                tally.filled += count_true(&values);
+            }
             outputs.push(if array.is_per_row {
                 let shown = (0..listed.len()).filter(|&index| !is_masked[index]);
                 let shown = shown.map(|index| (listed[index].0, places[index][0]));
@@ -183,19 +195,47 @@ pub(crate) fn measure_cells(
     chunks: &Chunks,
     source_of: SourceOf,
 ) -> Result<Vec<u32>> {
-    let decoder = &decoded.decoder;
-    let cell = |row: u64| {
-        let place = chunks.place(row);
-        let root = decoder.roots.of_source(|| source_of(row, None));
-        Cell::new(content(layout, chunks, decoded, place.chunk, place.index), root, 0)
-    };
-    let cells = Cells::new((0..chunks.len()).map(cell).collect(), &decoder.threads);
+    let cells = single_cells(layout, decoded, chunks, source_of);
     let length = |(row, length): (usize, Result<usize>)| match length {
         Ok(length) => Ok(length.try_into().unwrap_or(u32::MAX)),
         Err(error) if masks(decoded, &cells.as_slice()[row], &error) => Ok(0),
         Err(error) => Err(error.in_column(&decoded.name).at_row(row as u64)),
     };
-    decoder.measure(&cells)?.into_iter().enumerate().map(length).collect()
+    decoded.decoder.measure(&cells)?.into_iter().enumerate().map(length).collect()
+}
+
+/// A hash that changes when a local file does that the rows of `chunks` name. It is 0 if they name none.
+pub(crate) fn stamp_cells(layout: &Layout, decoded: &Decoded, chunks: &Chunks, source_of: SourceOf) -> Result<u64> {
+    let sum = AtomicU64::new(0);
+    single_cells(layout, decoded, chunks, source_of).for_each(
+        |_| false,
+        |_, cell| {
+            if let Some(path) = cell.path().filter(|_| !cell.root.is_remote()) {
+                sum.fetch_add(XxHash64::oneshot(cell.root.stamp(path).unwrap_or(0), path.as_bytes()), Relaxed);
+            }
+        },
+    )?;
+    Ok(sum.into_inner())
+}
+
+fn single_cells<'a>(layout: &Layout, decoded: &'a Decoded, chunks: &'a Chunks, source_of: SourceOf) -> Cells<'a> {
+    let cell = |row: u64| {
+        let place = chunks.place(row);
+        let root = decoded.decoder.roots.of_source(|| source_of(row, None));
+        Cell::new(content(layout, chunks, decoded, place.chunk, place.index), root, 0).within(segment(
+            layout,
+            chunks,
+            decoded,
+            place.chunk,
+            place.index,
+        ))
+    };
+    Cells::new((0..chunks.len()).map(cell).collect(), &decoded.decoder.threads)
+}
+
+/// Sums in 8 bits as far as those reach, which is vectorised best.
+fn count_true(mask: &[u8]) -> u64 {
+    mask.chunks(192).map(|block| u64::from(block.iter().sum::<u8>())).sum()
 }
 
 fn masks(decoded: &Decoded, cell: &Cell, error: &Error) -> bool {
@@ -212,16 +252,29 @@ fn content<'a>(layout: &Layout, chunks: &'a Chunks, decoded: &Decoded, chunk: us
     let named = || {
         let path = std::str::from_utf8(text(decoded.fields.path)?).ok()?;
         let Some(reading) = decoded.fields.timestamp else { return Some(Content::Path(path)) };
-        let SpecType::Tensor(dtype) = layout.readings[reading].leaf.content else { return None };
-        let stored = &view(Some(reading))?.values[item * dtype.width()..][..dtype.width()];
-        let timestamp = match Scalar::load(dtype, stored) {
-            Scalar::Int(seconds) => seconds as f64,
-            Scalar::Float(seconds) => seconds,
-        };
+        let timestamp = seconds(layout, chunks, reading, chunk, item)?;
         let depth = text(decoded.fields.depth).and_then(|depth| std::str::from_utf8(depth).ok());
         Some(Content::Frame { path, timestamp, depth })
     };
     text(decoded.fields.bytes).map(Content::Bytes).or_else(named).unwrap_or(Content::Null)
+}
+
+fn segment(layout: &Layout, chunks: &Chunks, decoded: &Decoded, chunk: usize, item: usize) -> Option<Segment> {
+    let read = |reading: Option<usize>| seconds(layout, chunks, reading?, chunk, item);
+    let CellFields { start, duration, .. } = decoded.fields;
+    start.or(duration).map(|_| Segment { start: read(start).unwrap_or(0.0), duration: read(duration) })
+}
+
+/// None for a null.
+fn seconds(layout: &Layout, chunks: &Chunks, reading: usize, chunk: usize, item: usize) -> Option<f64> {
+    let view = &chunks.views[reading][chunk];
+    let SpecType::Tensor(dtype) = layout.readings[reading].leaf.content else { return None };
+    view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)).then(|| {
+        match Scalar::load(dtype, &view.values[item * dtype.width()..][..dtype.width()]) {
+            Scalar::Int(seconds) => seconds as f64,
+            Scalar::Float(seconds) => seconds,
+        }
+    })
 }
 
 /// Which item of the outermost list of `row` holds the leaf's `item`. None if the row has no list.

@@ -27,7 +27,7 @@ use arrow_schema::{DataType, SchemaRef};
 pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
-pub(crate) use decoded::{SourceOf, measure_cells};
+pub(crate) use decoded::{SourceOf, measure_cells, stamp_cells};
 use extents::Extents;
 pub(crate) use extents::{CELL, Extent};
 pub(crate) use missing::fill_from_edges;
@@ -129,7 +129,7 @@ pub(crate) fn collate(
                 }
             }
             ColumnSurvey::Decoded(cells) => {
-                let shapes = cells.write(selection, source_of, &mut tally, &mut tensors)?;
+                let shapes = cells.write(selection, source_of, &mut tally, &mut cut, &mut tensors)?;
                 if let Some(own) = extents.as_mut().and_then(|all| all.columns[index].as_mut()) {
                     own.of_cells = shapes;
                 }

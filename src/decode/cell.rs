@@ -1,7 +1,7 @@
 //! What a decoder is given.
 
 use std::borrow::Cow;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,6 +10,19 @@ use rayon::prelude::*;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::source::Root;
+
+/// How many remote files are read by range at once.
+const RANGE_READERS: usize = 32;
+
+/// The part of a recording that a cell stands for, in seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Segment {
+    /// A null is 0.
+    pub start: f64,
+    /// None reaches to the end.
+    pub duration: Option<f64>,
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Content<'a> {
@@ -29,13 +42,18 @@ pub(crate) enum Content<'a> {
 pub struct Cell<'a> {
     pub(crate) content: Content<'a>,
     pub(crate) root: &'a Root,
+    pub(crate) segment: Option<Segment>,
     key: u64,
     download: Option<&'a Result<Bytes>>,
 }
 
 impl<'a> Cell<'a> {
     pub(crate) fn new(content: Content<'a>, root: &'a Root, key: u64) -> Self {
-        Self { content, root, key, download: None }
+        Self { content, root, segment: None, key, download: None }
+    }
+
+    pub(crate) fn within(self, segment: Option<Segment>) -> Self {
+        Self { segment, ..self }
     }
 
     /// The seed of its random draws, made of the loader's seed, the epoch, the row's place in it and the column.
@@ -66,6 +84,16 @@ impl<'a> Cell<'a> {
         }
     }
 
+    /// Its part of the file, if it is a struct with `start`.
+    pub fn segment(&self) -> Option<Segment> {
+        self.segment
+    }
+
+    /// Whether its file has been downloaded already, so that reading it whole costs nothing.
+    pub(crate) fn is_downloaded(&self) -> bool {
+        self.download.is_some()
+    }
+
     /// Its bytes, or those of the file that it names. A null is an error.
     pub fn read(&self) -> Result<Cow<'a, [u8]>> {
         match (self.content, self.download) {
@@ -82,11 +110,13 @@ pub struct Cells<'a> {
     cells: Vec<Cell<'a>>,
     pub(crate) threads: &'a Threads,
     nanoseconds: AtomicU64,
+    cut: Vec<AtomicBool>,
 }
 
 impl<'a> Cells<'a> {
     pub(crate) fn new(cells: Vec<Cell<'a>>, threads: &'a Threads) -> Self {
-        Self { cells, threads, nanoseconds: AtomicU64::new(0) }
+        let cut = cells.iter().map(|_| false.into()).collect();
+        Self { cells, threads, nanoseconds: AtomicU64::new(0), cut }
     }
 
     /// The cells, by their index.
@@ -108,6 +138,22 @@ impl<'a> Cells<'a> {
         self.in_parallel(&|index| work(index, &Cell { download: downloads[index].as_ref(), ..self.cells[index] }))
     }
 
+    /// As [`Self::for_each`], for work that reads only parts of files. Remote ones are waited for on more threads.
+    pub(crate) fn for_each_by_range(&self, work: impl Fn(usize, &Cell) + Sync) -> Result<()> {
+        static WAITERS: Threads = Threads::new(Some(RANGE_READERS));
+        let is_remote = self.cells.iter().any(|cell| cell.path().is_some() && cell.root.is_remote());
+        self.on_threads(if is_remote { &WAITERS } else { self.threads }, &|index| work(index, &self.cells[index]))
+    }
+
+    /// Counts the row of a cell among those that were cut.
+    pub(crate) fn note_cut(&self, index: usize) {
+        self.cut[index].store(true, Relaxed);
+    }
+
+    pub(crate) fn is_cut(&self, index: usize) -> bool {
+        self.cut[index].load(Relaxed)
+    }
+
     /// The indices of the cells that have a path and pass `is_wanted`, for each root.
     pub(crate) fn by_root(&self, is_wanted: impl Fn(&Cell) -> bool) -> Vec<(&'a Root, Vec<usize>)> {
         let mut groups: Vec<(&Root, Vec<usize>)> = Vec::new();
@@ -122,12 +168,16 @@ impl<'a> Cells<'a> {
     }
 
     pub(super) fn in_parallel(&self, work: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        self.on_threads(self.threads, work)
+    }
+
+    fn on_threads(&self, threads: &Threads, work: &(dyn Fn(usize) + Sync)) -> Result<()> {
         let timed = |index| {
             let start = Instant::now();
             work(index);
             self.add_time(start.elapsed());
         };
-        self.threads.run(|| {
+        threads.run(|| {
             (0..self.cells.len()).into_par_iter().with_max_len(1).for_each(timed);
             Ok(())
         })

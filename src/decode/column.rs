@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::cache::{Cached, DecodedCache, Store};
 use super::slot::Slots;
 use super::{Cells, Decoder, Outputs, Roots};
 use crate::error::{Error, Result, bail, error};
@@ -22,22 +23,19 @@ pub(crate) struct Resources {
     /// The bytes of memory in which results may be kept for later epochs.
     pub room: Arc<AtomicU64>,
     roots: Box<FindRoots>,
-    shared: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    store: Arc<Store>,
 }
 
 impl Resources {
     pub fn new(threads: Arc<Threads>, cache: Cache, roots: Box<FindRoots>) -> Self {
-        Self { threads, cache, room: Arc::default(), roots, shared: Mutex::default() }
+        let room = Arc::<AtomicU64>::default();
+        let store = Arc::new(Store::new(cache.clone(), room.clone()));
+        Self { threads, cache, room, roots, store }
     }
 
-    /// The loader's one value of this type, made on first use.
-    pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
-        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        shared.iter().find_map(|value| value.clone().downcast().ok()).unwrap_or_else(|| {
-            let value = Arc::new(make());
-            shared.push(value.clone());
-            value
-        })
+    /// Where decoded cells of this type are cached for later epochs.
+    pub fn decoded_cache<T: Cached>(&self) -> DecodedCache<T> {
+        DecodedCache::new(self.store.clone())
     }
 }
 
@@ -55,6 +53,7 @@ pub struct CellColumn<'a> {
     pub(crate) field: &'a arrow_schema::Field,
     pub(crate) has_timestamps: bool,
     pub(crate) has_depths: bool,
+    pub(crate) has_segments: bool,
     pub(crate) resources: &'a Resources,
 }
 
@@ -67,6 +66,11 @@ impl CellColumn<'_> {
     /// Whether its cells are structs of `path` and `timestamp`.
     pub fn has_timestamps(&self) -> bool {
         self.has_timestamps
+    }
+
+    /// Whether its cells have a `start`, and so stand for a [`Segment`](super::Segment) of their file.
+    pub fn has_segments(&self) -> bool {
+        self.has_segments
     }
 }
 
@@ -186,7 +190,7 @@ impl<D: Decoder> Run for Opened<D> {
         let measure = |index: usize, cell: &super::Cell| {
             lengths[index].get_or_init(|| self.decoder.measure(&self.state, cell));
         };
-        cells.for_each(|_| false, measure)?;
+        cells.for_each_by_range(measure)?;
         Ok(lengths.into_iter().filter_map(OnceLock::into_inner).collect())
     }
 

@@ -2,18 +2,24 @@
 //!
 //! `layout` opens a decoder for each column, and `collate` lists the cells and their slots.
 
+pub(crate) mod boxes;
+mod cache;
 mod cell;
 mod column;
+mod options;
 mod outputs;
 mod roots;
 mod slot;
 
 use std::fmt::Debug;
 
+pub(crate) use cache::{Cached, DecodedCache};
 pub(crate) use cell::Content;
-pub use cell::{Cell, Cells};
+pub use cell::{Cell, Cells, Segment};
 pub use column::CellColumn;
 pub(crate) use column::{AnyDecoder, ColumnDecoder, Resources};
+pub use options::Damaged;
+pub(crate) use options::Place;
 pub use outputs::Outputs;
 pub(crate) use roots::Roots;
 pub use slot::Slot;

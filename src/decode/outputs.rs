@@ -17,6 +17,8 @@ pub struct Outputs {
     pub(crate) arrays: Vec<DecodedArray>,
     pub(crate) masks_damaged: bool,
     pub(crate) is_measured: bool,
+    /// A hash of the options that decide the measures, under which `cache` keeps them.
+    pub(crate) measure_key: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +33,7 @@ pub(crate) struct DecodedArray {
 impl Outputs {
     /// The array that has the column's own key.
     pub fn new(shape: impl Into<Vec<Option<usize>>>, dtype: DType) -> Self {
-        Self { arrays: Vec::new(), masks_damaged: false, is_measured: false }.with("", shape, dtype)
+        Self { arrays: Vec::new(), masks_damaged: false, is_measured: false, measure_key: None }.with("", shape, dtype)
     }
 
     /// Adds an array under the column's key and `suffix`. One under `"_mask"` replaces the loader's mask of cells.
@@ -57,8 +59,18 @@ impl Outputs {
         Self { is_measured: true, ..self }
     }
 
+    pub(crate) fn measured_under(self, key: u64) -> Self {
+        Self { measure_key: Some(key), ..self.measured() }
+    }
+
     pub(crate) fn has_own_mask(&self) -> bool {
-        self.arrays.iter().any(|array| array.suffix == "_mask")
+        self.arrays.iter().any(DecodedArray::is_mask)
+    }
+
+    /// The length that every cell is padded to, if its own mask has just one axis and that is fixed.
+    pub(crate) fn fixed_length(&self) -> Option<usize> {
+        let mask = self.arrays.iter().find(|array| array.is_mask())?;
+        if let [length] = mask.shape[..] { length } else { None }
     }
 
     pub(crate) fn is_ragged(&self) -> bool {
@@ -77,6 +89,10 @@ impl Outputs {
 }
 
 impl DecodedArray {
+    pub fn is_mask(&self) -> bool {
+        self.suffix == "_mask"
+    }
+
     pub fn is_ragged(&self) -> bool {
         self.shape.contains(&None)
     }

@@ -41,6 +41,33 @@ pub(crate) struct CellFields {
     pub path: Option<usize>,
     pub timestamp: Option<usize>,
     pub depth: Option<usize>,
+    pub start: Option<usize>,
+    pub duration: Option<usize>,
+}
+
+impl CellFields {
+    fn all_mut(&mut self) -> [&mut Option<usize>; 6] {
+        [&mut self.bytes, &mut self.path, &mut self.timestamp, &mut self.depth, &mut self.start, &mut self.duration]
+    }
+
+    fn add(&mut self, mut other: Self) {
+        self.all_mut().into_iter().zip(other.all_mut()).for_each(|(own, other)| *own = own.or(*other));
+    }
+
+    fn map(mut self, mut change: impl FnMut(usize) -> usize) -> Self {
+        self.all_mut().into_iter().for_each(|field| *field = field.map(&mut change));
+        self
+    }
+
+    /// The field of this name, if it is one of those that hold seconds.
+    fn seconds(&mut self, name: &str) -> Option<&mut Option<usize>> {
+        match name {
+            "timestamp" => Some(&mut self.timestamp),
+            "start" => Some(&mut self.start),
+            "duration" => Some(&mut self.duration),
+            _ => None,
+        }
+    }
 }
 
 type Entry<'a> = (Names, &'a Arc<dyn AnyDecoder>);
@@ -72,12 +99,7 @@ pub(super) fn join_cells<'a>(
     for mut source in sources {
         let named = as_cell_field(&mut source, leaves, schema, &entries)?;
         match (joined.last_mut().filter(|(last, _)| last.path == source.path), &named) {
-            (Some((_, Some(Named { fields, .. }))), Some(next)) => {
-                fields.bytes = fields.bytes.or(next.fields.bytes);
-                fields.path = fields.path.or(next.fields.path);
-                fields.timestamp = fields.timestamp.or(next.fields.timestamp);
-                fields.depth = fields.depth.or(next.fields.depth);
-            }
+            (Some((_, Some(Named { fields, .. }))), Some(next)) => fields.add(next.fields),
             _ => joined.push((source, named)),
         }
     }
@@ -92,6 +114,7 @@ pub(super) fn join_cells<'a>(
             field,
             has_timestamps,
             has_depths: fields.depth.is_some(),
+            has_segments: fields.start.or(fields.duration).is_some(),
             resources,
         };
         let decoder = Arc::clone(decoder).open_column(&column).map_err(|error| error.in_column(&name))?.into();
@@ -130,22 +153,23 @@ fn as_cell_field<'e>(
     let column = leaf.names[..leaf.names.len() - below].to_vec();
     let mut fields = CellFields::default();
     let data_type = field_at(schema.fields(), &leaf.names).map(|field| innermost(field.data_type()));
-    match (leaf.content, below == 1 && leaf.names[leaf.names.len() - 1] == "timestamp") {
+    let name = if below == 1 { leaf.names[leaf.names.len() - 1].as_str() } else { "" };
+    match (leaf.content, fields.seconds(name)) {
         _ if data_type == Some(&DataType::Null) => {}
-        (SpecType::Tensor(dtype), true) if !dtype.is_time() => fields.timestamp = Some(source.leaf),
-        (_, true) => return Err(not_cells("a timestamp that is not a number of seconds").in_column(column.join("."))),
-        (SpecType::Tensor(dtype), false) => return Err(not_cells(dtype).in_column(column.join("."))),
-        (SpecType::Text, false) if below == 1 && leaf.names[leaf.names.len() - 1] == "depth" => {
-            fields.depth = Some(source.leaf)
+        (SpecType::Tensor(dtype), Some(seconds)) if !dtype.is_time() => *seconds = Some(source.leaf),
+        (_, Some(_)) => {
+            return Err(not_cells(format_args!("a {name} that is not a number of seconds")).in_column(column.join(".")));
         }
-        (SpecType::Text, false) => fields.path = Some(source.leaf),
-        (_, false) => fields.bytes = Some(source.leaf),
+        (SpecType::Tensor(dtype), None) => return Err(not_cells(dtype).in_column(column.join("."))),
+        (SpecType::Text, None) if name == "depth" => fields.depth = Some(source.leaf),
+        (SpecType::Text, None) => fields.path = Some(source.leaf),
+        (_, None) => fields.bytes = Some(source.leaf),
     }
     source.path.truncate(source.path.len() - below);
     Ok(Some(Named { entry, column, fields }))
 }
 
-/// Whether a struct is one cell: a file, or one frame of a video.
+/// Whether a struct is one cell: a file, a segment of one, or one frame of a video.
 pub(crate) fn is_cell(fields: &Fields) -> bool {
     let mut names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
     names.sort_unstable();
@@ -155,6 +179,11 @@ pub(crate) fn is_cell(fields: &Fields) -> bool {
             | ["path"]
             | ["bytes", "path"]
             | ["path", "timestamp"]
+            | ["path" | "bytes", "start"]
+            | ["bytes", "path", "start"]
+            | ["duration", "path", "start"]
+            | ["bytes", "duration", "start"]
+            | ["bytes", "duration", "path", "start"]
             | ["depth", "path", "timestamp"]
             | ["bytes", "depth", "path"]
     ) && fields.iter().all(|field| item_field(field.data_type()).is_none() && !field.data_type().is_nested())
@@ -163,7 +192,7 @@ pub(crate) fn is_cell(fields: &Fields) -> bool {
 fn not_cells(found: impl std::fmt::Display) -> Error {
     error!(
         Type,
-        "decode expected bytes, paths, a struct of bytes and path, or a struct of path and timestamp, and found {found}"
+        "decode expected bytes, paths, or a struct of bytes and path, of path and timestamp, or of path, start and duration, and found {found}"
     )
 }
 
@@ -192,11 +221,10 @@ impl Layout {
             })
         };
         let reading = read(source.leaf);
-        let CellFields { bytes, path, timestamp, depth: scale } = decoded.fields;
-        let [bytes, path, timestamp, scale] = [bytes, path, timestamp, scale].map(|leaf| leaf.map(&mut read));
+        let fields = decoded.fields.map(read);
         let column = Column {
             reading,
-            decoded: Some(Decoded { fields: CellFields { bytes, path, timestamp, depth: scale }, ..decoded.clone() }),
+            decoded: Some(Decoded { fields, ..decoded.clone() }),
             rules,
             output: self.outputs.len(),
             converter: None,
@@ -233,7 +261,7 @@ impl Layout {
         }
         self.columns.push(column);
 
-        if decoded.decoder.has_own_root && path.is_none() {
+        if decoded.decoder.has_own_root && fields.path.is_none() {
             let cause = "root has no effect, since the column holds bytes and no paths";
             self.warnings.push(Warning::new(WarningKind::Options, cause, "leave it out").in_column(&decoded.name));
         }

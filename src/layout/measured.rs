@@ -1,6 +1,6 @@
 //! Which columns' lengths a plan needs.
 
-use super::{Axis, Column, Form, Layout, Pad, Rule};
+use super::{Axis, Column, Form, Layout, Leaf, Pad, Rule};
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
 use crate::spec::SpecType;
@@ -15,13 +15,16 @@ impl Layout {
         };
         let bucket = |path: ColumnPath| {
             let column = list_under(&path.resolve(known, "bucket")?);
-            column.ok_or_else(|| error!(Value, "bucket needs a list column, and '{path}' is not one"))
+            column.ok_or_else(|| error!(Value, "bucket needs lists, one column of numbers or one decoded column with a length, and '{path}' is none of these"))
         };
-        let cells_at = |path: &ColumnPath| {
+        let single_at = |path: &ColumnPath| {
             let names = path.find(known)?;
             self.columns.iter().position(|column| {
                 let measures = column.decoded.as_ref().is_some_and(|decoded| decoded.decoder.outputs.is_measured);
-                measures && column.rules.is_empty() && self.outputs[column.output].path == *names
+                let is_number = column.is_scalar(self)
+                    && leaf(column).dims().is_empty()
+                    && matches!(leaf(column).content, SpecType::Tensor(dtype) if !dtype.is_time());
+                (measures || is_number) && column.rules.is_empty() && self.outputs[column.output].path == *names
             })
         };
         match &self.form {
@@ -34,7 +37,7 @@ impl Layout {
             Form::Buckets(paths) if paths.is_empty() => bail!(Value, "bucket needs at least one path"),
             Form::Buckets(paths)
                 if let [path] = &paths[..]
-                    && let Some(column) = cells_at(path) =>
+                    && let Some(column) = single_at(path) =>
             {
                 Ok(vec![column])
             }
@@ -55,8 +58,18 @@ impl Layout {
             .ok_or_else(|| error!(Value, "Pack's mask must be a list of numbers or bools, and '{path}' is not one"))
     }
 
+    /// The column of one number a row by which rows are bucketed.
+    pub fn measured_numbers(&self) -> Option<&Leaf> {
+        let column = &self.columns[self.measured?];
+        let is_number = matches!(self.form, Form::Buckets(_)) && column.rules.is_empty() && column.decoded.is_none();
+        is_number.then(|| &self.readings[column.reading].leaf)
+    }
+
     /// The paths of the measured columns.
     pub fn measured_path(&self) -> String {
+        if let Some(cells) = self.measured_cells() {
+            return cells.name.clone();
+        }
         let all = self.measured.iter().chain(&self.also_measured);
         all.map(|&column| self.readings[self.columns[column].reading].leaf.path()).collect::<Vec<_>>().join(", ")
     }
@@ -72,8 +85,9 @@ impl Layout {
 
     /// How a plan turns a row's length into a padded one. The length of a pair is that of its longest, once it is cut.
     pub fn bucket_axis(&self) -> Option<Axis> {
-        if self.measured_cells().is_some() {
-            return Some(Pad::new().axis(0));
+        let fixed = self.measured_cells().and_then(|cells| cells.decoder.outputs.fixed_length());
+        if self.measured_cells().is_some() || self.measured_numbers().is_some() {
+            return Some(fixed.map_or(Pad::new().axis(0), Axis::fixed));
         }
         let (_, first) = self.bucketed().next()?;
         if self.also_measured.is_empty() {

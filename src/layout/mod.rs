@@ -21,7 +21,7 @@ mod windows;
 use arrow_schema::SchemaRef;
 
 pub use cast::Cast;
-pub(crate) use decoded::{Decoded, Decoders, is_cell};
+pub(crate) use decoded::{CellFields, Decoded, Decoders, is_cell};
 pub(crate) use leaf::Leaf;
 pub(crate) use offsets::{Offsets, WindowPart};
 pub use pack::{Overflow, Pack, Strategy};

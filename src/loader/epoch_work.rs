@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::LoaderInner;
 use super::data::LoaderData;
+use super::decoding::check_budget;
 use super::own_pools::OwnPools;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
@@ -178,6 +179,7 @@ impl EpochWork {
         let table = &*data.survey()?.table;
         let source_of = |row, step| table.source_of(position(row), step).files;
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)
+            .and_then(|batch| check_budget(data, &batch).map(|()| batch))
             .map_err(|error| locate(table, error, &position))
     }
 }

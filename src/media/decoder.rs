@@ -6,12 +6,12 @@ use super::cache::{ImageCache, Picture};
 use super::codec::Encoded;
 use super::crop::ChosenCrop;
 use super::geometry::{Rect, Size, Viewport};
-use super::image::{Channels, Crop, Damaged, Image};
+use super::image::{Channels, Crop, Image};
 use super::pixels::{Pixels, Sample};
 use super::resize::{ResizeSource, resize};
 use super::slot::{Placing, SlotWriter};
 use super::video::{FrameCell, Videos, check_codecs};
-use crate::decode::{Cell, CellColumn, Cells, Content, Decoder, Outputs, Slot};
+use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, Decoder, Outputs, Slot};
 use crate::error::{Error, Result, bail};
 use crate::source::Root;
 use crate::tensor::DType;
@@ -44,7 +44,10 @@ impl Decoder for Image {
         if has_frames {
             check_codecs()?;
         }
-        let kept = resources.shared(|| ImageCache::new(resources.cache.clone(), resources.room.clone()));
+        let kept = Arc::new(resources.decoded_cache());
+        if column.has_segments() {
+            bail!(Type, "its cells have a start and a duration, which Image does not take");
+        }
         if column.has_depths && !self.dtype.is_float() {
             bail!(
                 Value,

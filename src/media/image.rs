@@ -1,9 +1,8 @@
 //! How a column of pictures is decoded, resized, cropped and laid out.
 
-use std::fmt;
-
 use super::geometry::Size;
 use super::pixels::Sample;
+use crate::decode::{Damaged, Place};
 use crate::error::{Result, bail};
 use crate::tensor::DType;
 
@@ -52,17 +51,6 @@ pub enum Channels {
     Last,
 }
 
-/// What becomes of a cell that is null or cannot be decoded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Damaged {
-    /// An error that names its file, column and row.
-    #[default]
-    Error,
-    /// Zeros, which `<column>_mask` marks and the loader's statistics count.
-    Mask,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Resize {
     ShortSide(usize),
@@ -98,16 +86,6 @@ pub struct Image {
     pub(crate) boxes: bool,
     pub(crate) root: Option<Place>,
     pub(crate) damaged: Damaged,
-}
-
-/// A folder or URL, which is printed without its secrets.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Place(pub String);
-
-impl fmt::Debug for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        crate::source::without_secrets(&self.0).fmt(f)
-    }
 }
 
 impl Default for Image {

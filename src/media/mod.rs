@@ -21,7 +21,7 @@ pub(crate) use cache::{ImageCache, Picture};
 #[cfg(feature = "cli")]
 pub(crate) use codec::{Encoded, other_format};
 pub(crate) use geometry::Size;
-pub use image::{Channels, ColorMode, Crop, Damaged, Image};
+pub use image::{Channels, ColorMode, Crop, Image};
 pub(crate) use pixels::Pixels;
 pub(crate) use video::{DepthScale, FrameTimes};
 pub use video::{find_ffmpeg_in, try_find_ffmpeg_in};

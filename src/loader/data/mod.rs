@@ -2,6 +2,7 @@
 //!
 //! Each is found once, on first use, inside [`crate::memory::Threads::run`].
 
+mod bucket_numbers;
 mod long_series;
 mod parts;
 
@@ -88,6 +89,10 @@ impl LoaderData {
         let unit = match (&layout.form, layout.bucket_axis()) {
             (Form::Windows(windows), _) => Unit::Window(windows.anchors),
             (Form::Packs(pack), _) => Unit::Packed(pack.clone()),
+            (_, Some(axis)) if layout.measured_numbers().is_some() => {
+                let scaled = |tokens| tokens * bucket_numbers::budget_scale(tokens);
+                Unit::Bucketed { axis, max_tokens: options.max_tokens.map(scaled) }
+            }
             (_, Some(axis)) => Unit::Bucketed { axis, max_tokens: options.max_tokens },
             _ => Unit::Row,
         };
@@ -335,7 +340,10 @@ impl LoaderData {
         let layout = &*self.layout;
         let Some(column) = layout.measured.map(|column| &layout.columns[column]) else { return Ok([].into()) };
         if let Some(cells) = layout.measured_cells() {
-            return super::decoding::cell_lengths(&**table, layout, cells);
+            return super::decoding::cell_lengths(self, cells);
+        }
+        if let Some(leaf) = layout.measured_numbers() {
+            return bucket_numbers::lengths(&**table, leaf, self.options.max_tokens);
         }
         if let Some(held) = self.held()? {
             return Ok(held.lengths(layout).into());
@@ -381,7 +389,10 @@ impl LoaderData {
         match &self.order.unit {
             Unit::Bucketed { axis, max_tokens: Some(tokens) } => refuse(&|length| {
                 let width = axis.width(length);
-                (width > *tokens).then(|| error!(Value, "expected at most max_tokens={tokens} values, found {width}: Pad(max_length={tokens}) cuts longer rows"))
+                (width > *tokens).then(|| match self.layout.measured_cells() {
+                    Some(_) => error!(Value, "expected at most max_tokens={tokens} values, found {width}: pass max_tokens={width} or more"),
+                    None => error!(Value, "expected at most max_tokens={tokens} values, found {width}: Pad(max_length={tokens}) cuts longer rows"),
+                })
             }),
             Unit::Packed(pack) if pack.strategy == Strategy::BestFit && pack.overflow == Overflow::Error => {
                 refuse(&|length| {

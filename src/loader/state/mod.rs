@@ -13,7 +13,7 @@ use twox_hash::XxHash64;
 
 use super::data::LoaderData;
 use super::options::MAX_RANKS;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, stable_hash};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Axis, Sample};
 use crate::plan::{OrderVersion, Stage, Unit};
@@ -189,6 +189,11 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
         all.remove("memory");
     }
     all.insert("pad".into(), padding_in_order(data));
+    // They follow from files and options that nothing else here covers.
+    if data.layout.measured_cells().is_some_and(|cells| cells.decoder.outputs.measure_key.is_some()) {
+        let lengths = stable_hash(data.extent()?.lengths.iter().map(|length| length.to_le_bytes()));
+        all.insert("decoded lengths".into(), format!("{lengths:016x}").into());
+    }
     Ok(all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, spell(value))).collect())
 }
 

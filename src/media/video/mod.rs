@@ -4,7 +4,6 @@
 //! of [`ffmpeg`], and [`frame`] makes RGB of the result. [`cells`] does that for a batch, once for each group of
 //! frames, and [`keeping`] chooses what is kept for later batches.
 
-mod boxes;
 mod cells;
 mod codec;
 mod decoding;
@@ -29,6 +28,7 @@ pub(crate) use index::FrameTimes;
 use self::decoding::Decoders;
 use self::index::VideoIndex;
 use self::keeping::{Claims, FrameTurns, Spent};
+use crate::decode::boxes;
 use crate::error::Result;
 use crate::memory::PerProcess;
 use crate::source::{Blob, Root};

@@ -4,15 +4,15 @@ use std::ops::Range;
 
 use crate::error::{Error, Result, error};
 
-pub(super) type Name = [u8; 4];
+pub(crate) type Name = [u8; 4];
 
-pub(super) fn malformed() -> Error {
+pub(crate) fn malformed() -> Error {
     error!(Damaged, "its index is cut short or damaged")
 }
 
 /// Bytes that are read from the front, as big-endian numbers or as boxes.
 #[derive(Clone, Copy)]
-pub(super) struct BoxContents<'a>(pub &'a [u8]);
+pub(crate) struct BoxContents<'a>(pub &'a [u8]);
 
 impl<'a> BoxContents<'a> {
     pub fn take(&mut self, len: usize) -> Result<&'a [u8]> {

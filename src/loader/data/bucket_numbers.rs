@@ -1,0 +1,62 @@
+//! Turns a column of numbers, such as durations, into the whole lengths that buckets are planned from.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::Float64Type;
+use arrow_array::RecordBatch;
+use arrow_schema::DataType;
+
+use crate::column::prune;
+use crate::dataset::{portions, scan};
+use crate::error::{Result, error};
+use crate::layout::Leaf;
+use crate::memory::reserve;
+use crate::source::Table;
+
+/// Numbers are scaled up to about this, so that their fractions count.
+const LARGEST_LENGTH: usize = 1 << 31;
+
+/// What both the numbers and `max_tokens` are multiplied by. It is a power of two, so nothing is rounded.
+pub(super) fn budget_scale(max_tokens: usize) -> usize {
+    1 << (LARGEST_LENGTH / max_tokens).max(1).ilog2()
+}
+
+/// With no budget only their order matters, and a null or NaN comes first.
+pub(super) fn lengths(table: &dyn Table, leaf: &Leaf, max_tokens: Option<usize>) -> Result<Arc<[u32]>> {
+    let wanted = prune(table.schema(), std::slice::from_ref(&leaf.names));
+    let read = |_, chunk: &RecordBatch| {
+        let numbers = numbers(chunk)?;
+        let Some(most) = max_tokens else { return Ok(numbers) };
+        match numbers.iter().position(|number| !(0.0..=most as f64).contains(number)) {
+            None => Ok(numbers),
+            Some(row) => {
+                let found = if numbers[row].is_nan() { "a null or NaN".into() } else { numbers[row].to_string() };
+                let error = error!(Value, "expected a number from 0 to max_tokens={most}, found {found}");
+                Err(error.in_column(leaf.path()).at_row(row as u64))
+            }
+        }
+    };
+    let mut all = Vec::new();
+    scan(table, &wanted, &portions(table, &wanted)?, read, |part| {
+        reserve(&mut all, part.len()).map(|()| all.extend(part))
+    })?;
+    let finite = all.iter().copied().filter(|number| number.is_finite());
+    let least = finite.clone().fold(0.0, f64::min);
+    let scale = match max_tokens {
+        Some(tokens) => budget_scale(tokens) as f64,
+        None => LARGEST_LENGTH as f64 / (finite.fold(least, f64::max) - least).max(f64::EPSILON),
+    };
+    Ok(all.iter().map(|number| (((number - least) * scale).ceil() as u32).min(u32::MAX - 1)).collect())
+}
+
+/// The chunk's one leaf, with NaN for a null.
+fn numbers(chunk: &RecordBatch) -> Result<Vec<f64>> {
+    let mut leaf = chunk.column(0);
+    while let Some(parent) = leaf.as_struct_opt() {
+        leaf = parent.column(0);
+    }
+    let numbers = cast(leaf, &DataType::Float64)?;
+    Ok(numbers.as_primitive::<Float64Type>().iter().map(|number| number.unwrap_or(f64::NAN)).collect())
+}
