@@ -68,6 +68,7 @@ nav:
   - Data:
       - datasets.md
       - steps.md
+      - expressions.md
       - serving.md
       - time.md
       - text.md

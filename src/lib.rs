@@ -50,7 +50,7 @@ pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::{
     CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, GroupBy, Inverted, Map, Preparation,
-    Scale, ScaleMethod, Step, Vocabulary, Word, concat, mark_parts, mix,
+    Scale, ScaleMethod, SplitOptions, Step, Vocabulary, Word, concat, mark_parts, mix,
 };
 #[cfg(feature = "text")]
 pub use dataset::{Chat, EmptyChats, Tokenize};

@@ -37,7 +37,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         source: A file, folder, glob or URL, or a list of them; anything with `__arrow_c_stream__`; a dict of
             arrays; a list of records; a `datasets.Dataset`; a `Buffer`; or another `Dataset`.
         columns: The paths to keep, or a dict of new name to path.
-        where: A SQL-style condition on the rows to keep.
+        where: A SQL condition on the rows to keep, in the language of `compute`.
         spec: A `Spec` by path, which that column is cast to and checked against.
         vocabulary: A `Vocabulary`, or just its values, by path. That column becomes int64 codes.
         group_by: The keys of `group_by`.

@@ -46,15 +46,17 @@ class Steps(DatasetBase):
         """Keeps the rows that meet a condition, as they now are.
 
         Args:
-            where: A SQL-style condition. After grouping, `length(x)` counts time steps. A column with a vocabulary is
-                compared by its values.
+            where: A SQL condition, in the language of `compute`. After grouping, `length(x)` counts time steps. A
+                column with a vocabulary is compared by its values.
 
         Examples:
             >>> sheaf.Dataset({"x": [1, 5, 9]}).filter("x > 2")[:]["x"].tolist()
             [5, 9]
         """
         if callable(where):
-            raise SheafTypeError("filter takes a condition such as 'stars >= 4'; map can make a column to filter by")
+            raise SheafTypeError(
+                "filter takes a condition such as 'stars >= 4'; compute or map can make a column for it"
+            )
         return self._after(self._core.steps().filter(check.text(where, "where")))
 
     def take(self, indices: ArrayLike | slice) -> Self:
@@ -66,6 +68,38 @@ class Steps(DatasetBase):
         if not isinstance(indices, slice):
             indices = _index_array(indices)
         return self._after(self._core.steps().take(indices))
+
+    def head(self, count: int = 5) -> Self:
+        """Keeps the first rows, and reads only those. A notebook shows a dataset as a table.
+
+        Args:
+            count: How many. A dataset that has fewer gives all of its rows.
+
+        Examples:
+            >>> sheaf.Dataset("data/reviews.parquet").head(3)[:]["id"].tolist()
+            [0, 1, 2]
+        """
+        return self._after(self._core.steps().head(check.whole_number(count, "count", 0, 2**63 - 1)))
+
+    def compute(self, columns: Mapping[str, str]) -> Self:
+        """Adds columns from SQL expressions, in the place of any of the same name. They mean what they do in DuckDB.
+
+        An expression applies to each item of a list. It sees the columns as they were, and the earlier new names.
+
+        Args:
+            columns: The expression for each name. A name with `*` stands for each column that it matches, which the
+                expression calls `_`.
+
+        Examples:
+            >>> data = sheaf.Dataset({"fare": [9.0, 8.0], "family": [2, None]})
+            >>> data.compute({"each": "fare / (coalesce(family, 0) + 1)"}).select("each")[:]["each"].tolist()
+            [3.0, 8.0]
+        """
+        if not isinstance(columns, Mapping):
+            found = type(columns).__name__
+            raise SheafTypeError(f"compute takes a dict such as {{'total': 'price * count'}}, found {found}")
+        pairs = [(check.text(name, "a name"), check.text(text, "an expression")) for name, text in columns.items()]
+        return self._after(self._core.steps().compute(pairs))
 
     def number(self, name: str = "row") -> Self:
         """Adds each row's present position as int64, which later filters and splits keep.
@@ -201,7 +235,9 @@ class Steps(DatasetBase):
         paths = check.paths(column, "column")
         return self._after(self._core.steps().balanced(paths, epoch_rows(rows)))
 
-    def split(self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None) -> tuple[Self, Self]:
+    def split(
+        self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None, by: ColumnPaths | None = None
+    ) -> tuple[Self, Self]:
         """Two disjoint datasets of the rows, drawn at random. A group is one row.
 
         Earlier and later steps are fitted on the first, and weights apply to it alone.
@@ -210,17 +246,49 @@ class Steps(DatasetBase):
             fraction: The share that the second gets.
             seed: The seed of the draw.
             stratify: A column, or several, each of whose values keeps its share to within one row.
+            by: A key, such as a patient, whose rows all go to one side. It goes by a hash of itself and the seed, so
+                it stays there when rows come and go, and `fraction` is about the share of the keys. With `stratify`,
+                the keys are shared out to balance the classes instead.
 
         Examples:
             >>> train, test = sheaf.Dataset("data/reviews.parquet").split(0.1)
             >>> len(train), len(test)
             (900, 100)
         """
-        fraction = check.number(fraction, "fraction")
-        seed = check.whole_number(seed, "seed", 0, 2**64 - 1)
-        paths = None if stratify is None else check.paths(stratify, "stratify")
-        first, second = self._core.steps().split(fraction, seed, paths)
+        options = _split_arguments(seed, by, stratify)
+        first, second = self._core.steps().split(check.number(fraction, "fraction"), options)
         return self._after(first), self._after(second)
+
+    def folds(
+        self, count: int, seed: int = 0, by: ColumnPaths | None = None, stratify: ColumnPaths | None = None
+    ) -> list[tuple[Self, Self]]:
+        """A `(train, valid)` pair for each fold of a cross-validation. Every row is in one `valid`.
+
+        Earlier and later steps are fitted on the `train` of each pair.
+
+        Args:
+            count: The number of folds.
+            seed: The seed of the draw.
+            by: A key, such as a patient, whose rows all go to one fold.
+            stratify: A column, or several, each of whose values is spread evenly over the folds.
+
+        Examples:
+            >>> [(len(train), len(valid)) for train, valid in sheaf.Dataset({"x": range(5)}).folds(2)]
+            [(2, 3), (3, 2)]
+        """
+        options = _split_arguments(seed, by, stratify)
+        folds = self._core.steps().folds(check.whole_number(count, "count", 2, 2**32 - 1), options)
+        return [(self._after(train), self._after(valid)) for train, valid in folds]
+
+
+def _split_arguments(
+    seed: int, by: ColumnPaths | None, stratify: ColumnPaths | None
+) -> tuple[int, list[ColumnPath] | None, list[ColumnPath] | None]:
+    return (
+        check.whole_number(seed, "seed", 0, 2**64 - 1),
+        None if by is None else check.paths(by, "by"),
+        None if stratify is None else check.paths(stratify, "stratify"),
+    )
 
 
 def _index_array(indices: ArrayLike) -> NDArray[np.generic]:

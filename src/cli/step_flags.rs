@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use super::{given, keyed, parsed};
 use crate::error::{Result, bail};
-use crate::{CalendarFeature, Cut, DType, Dataset, Format, Index, Missing, Preparation, Scale, ScaleMethod};
+use crate::{
+    CalendarFeature, Cut, DType, Dataset, Format, Index, Missing, Preparation, Scale, ScaleMethod, SplitOptions,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Steps, in this order")]
@@ -24,6 +26,9 @@ pub(super) struct StepFlags {
     /// Add minute, hour, weekday, day, day_of_year, week, month, quarter or year
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = parsed::<CalendarFeature>)]
     calendar: Vec<CalendarFeature>,
+    /// Make a column from a SQL expression, such as 'total=price * count' or 'count_*=ln(1 + _)'
+    #[arg(long, value_name = "NAME=EXPRESSION", value_parser = |text: &str| keyed(text, parsed::<String>))]
+    compute: Vec<(String, String)>,
     /// Add each row's position, under this name
     #[arg(long, value_name = "NAME")]
     number: Option<String>,
@@ -36,9 +41,18 @@ pub(super) struct StepFlags {
     /// Split off this share of the rows as part 1
     #[arg(long, value_name = "FRACTION", group = "parts")]
     split_fraction: Option<f64>,
+    /// Make this many folds, of which --fold is held out as part 1
+    #[arg(long, value_name = "N", group = "parts", conflicts_with = "split_fraction")]
+    folds: Option<u32>,
+    /// The fold that is held out, from 0
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "folds")]
+    fold: usize,
+    /// Keep the rows with the same values of these keys in one part
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "parts", conflicts_with = "split_time")]
+    by: Option<Vec<String>>,
     /// Keep the share of each of these values in both parts
-    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "split_fraction")]
-    stratify: Vec<String>,
+    #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "parts", conflicts_with = "split_time")]
+    stratify: Option<Vec<String>>,
     /// Cut every series at these times, or shares of the times; last=N counts from the end of each
     #[arg(long, value_name = "CUTS", value_delimiter = ',', group = "parts", value_parser = cut)]
     split_time: Vec<Cut>,
@@ -105,6 +119,9 @@ impl StepFlags {
             data = self.text.apply(data)?;
         }
         data = listed(data, &self.calendar, |data, features| data.calendar(features))?;
+        for (name, expression) in &self.compute {
+            data = data.compute([(name.trim(), expression)])?;
+        }
         if let Some(name) = &self.number {
             data = data.number(name)?;
         }
@@ -135,11 +152,16 @@ impl StepFlags {
     }
 
     fn chosen_part(&self, data: Dataset, seed: u64) -> Result<Dataset> {
-        let parts: Vec<Dataset> = match self.split_fraction {
-            Some(fraction) if self.stratify.is_empty() => <[_; 2]>::from(data.split(fraction, seed)?).into(),
-            Some(fraction) => <[_; 2]>::from(data.split_stratified(fraction, seed, self.stratify.clone())?).into(),
-            None if self.split_time.is_empty() => vec![data],
-            None => data.split_time(self.split_time.clone())?,
+        let options = given(SplitOptions::new(seed), self.by.clone(), SplitOptions::by);
+        let options = given(options, self.stratify.clone(), SplitOptions::stratify);
+        let parts: Vec<Dataset> = match (self.split_fraction, self.folds) {
+            (Some(fraction), _) => <[_; 2]>::from(data.split_with(fraction, &options)?).into(),
+            (_, Some(count)) => match data.folds(count, &options)?.into_iter().nth(self.fold) {
+                Some(sides) => <[_; 2]>::from(sides).into(),
+                None => bail!(Value, "--fold counts from 0 and there are {count} folds, but found {}", self.fold),
+            },
+            _ if self.split_time.is_empty() => vec![data],
+            _ => data.split_time(self.split_time.clone())?,
         };
         match parts.get(self.part) {
             Some(part) => Ok(part.clone()),

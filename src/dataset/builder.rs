@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::filter::ParsedCondition;
+use super::expression::Expression;
 use super::ops::columns::picks;
 use super::ops::series::{Duplicates, GroupBy};
 use super::ops::source::{Cached, Scan};
@@ -238,7 +238,7 @@ impl Keywords {
         let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
         if let Some(text) = &self.filter {
             // On the pool for its deep stacks, which parsing a condition needs.
-            needed.extend(Threads::shared().run(|| Ok(ParsedCondition::new(text, known)?.paths))?);
+            needed.extend(Threads::shared().run(|| Ok(Expression::of_condition(text, known)?.paths))?);
         }
         Ok(Some(needed))
     }

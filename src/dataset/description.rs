@@ -54,7 +54,8 @@ impl Dataset {
     pub(super) fn has_counted_rows(&self) -> bool {
         let is_counted = self.0.rows.row_map.get().is_some()
             || self.node().keeps_rows()
-            || matches!(self.node(), Node::Scan(_) | Node::Split(_));
+            || matches!(self.node(), Node::Scan(_) | Node::Take(_))
+            || matches!(self.node(), Node::Split(split) if split.by.is_empty());
         let is_drawn = self.is_drawn() && self.0.found.mixture.get().is_none();
         is_counted && !is_drawn && self.parents().iter().all(Self::has_counted_rows)
     }

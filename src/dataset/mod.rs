@@ -13,6 +13,7 @@ mod builder;
 mod cost;
 mod description;
 mod exec;
+mod expression;
 mod filter;
 mod fit;
 mod fixed_width;
@@ -57,6 +58,7 @@ pub(crate) use operator::Operator;
 pub use ops::columns::{CalendarFeature, Map, Scale, ScaleMethod, Step};
 #[cfg(feature = "text")]
 pub use ops::columns::{Chat, EmptyChats, Tokenize};
+pub use ops::rows::SplitOptions;
 pub use ops::series::{Cut, Duplicates, GroupBy};
 pub use ops::union::{concat, mark_parts, mix};
 pub use preparation::{Inverted, Preparation};

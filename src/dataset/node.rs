@@ -11,7 +11,7 @@ use super::Dataset;
 use super::fit::{Training, Trim};
 use super::operator::Operator;
 use super::ops::columns::{
-    Calendar, Custom, Declare, Decode, Encode, Join, Label, MapNode, Mark, Number, Read, ScaleNode, Select, Stack,
+    Calendar, Compute, Custom, Declare, Encode, Join, Label, MapNode, Mark, Number, Read, ScaleNode, Select, Stack,
 };
 #[cfg(feature = "text")]
 use super::ops::columns::{Chat, Tokenize};
@@ -78,7 +78,6 @@ nodes! {
     Mark(Mark),
     /// Its later inputs are what it is fitted on.
     Encode(Encode),
-    Decode(Decode),
     Label(Label),
     /// Its last input is what it is fitted on.
     Scale(ScaleNode),
@@ -86,6 +85,7 @@ nodes! {
     /// Its second input is the other table.
     Join(Join),
     Calendar(Calendar),
+    Compute(Compute),
     Map(MapNode),
     Tokenize(Tokenize) if "text",
     Chat(Chat) if "text",

@@ -8,12 +8,12 @@ use arrow_array::ArrayRef;
 
 use super::Dataset;
 use super::exec::{Chained, Conversions, Mapped, RowMap, Selected, Taken};
+use super::filter::RowFilter;
 use super::memo::once;
 use super::mixture::Mixture;
 use super::nested::leaf_paths;
 use super::node::Node;
 use super::ops::columns::{BoundStep, Renaming, RowNumbers, Scaler};
-use super::ops::rows::Filtering;
 use super::ops::series::{Cuts, Extension, Grouping, Rules};
 use super::ops::source::Scanned;
 use super::scan::count_rows;
@@ -49,7 +49,7 @@ operators! {
     Regular(Arc<Rules>),
     Extend(Extension),
     SplitTime(Cuts),
-    Filter(Filtering),
+    Filter(RowFilter),
 }
 
 impl Dataset {
@@ -71,7 +71,7 @@ impl Dataset {
         match (self.node(), self.operator()) {
             (_, Operator::Scan(scanned)) => Ok(count_rows(&*scanned.files)),
             (_, Operator::Group(grouping)) => Ok(self.census(grouping)?.len() as u64),
-            (Node::Split(split), _) if !split.keeps_repeats_together => split.row_count(self.input().row_count()?),
+            (Node::Split(split), _) if split.has_exact_share() => split.row_count(self.input().row_count()?),
             _ => match self.row_map()? {
                 RowMap::Kept(selection) => Ok(selection.len()),
                 RowMap::Taken(rows) => Ok(rows.len() as u64),
@@ -190,7 +190,7 @@ impl Dataset {
     /// The leaves of its parent that decide which rows it has, and their order.
     pub(super) fn deciding_paths(&self) -> Vec<Names> {
         match self.operator() {
-            Operator::Filter(filtering) => filtering.paths.clone(),
+            Operator::Filter(filtering) => filtering.paths().to_vec(),
             Operator::Group(grouping) => [&grouping.keys[..], &grouping.order].concat(),
             _ => Vec::new(),
         }

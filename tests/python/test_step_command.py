@@ -39,6 +39,14 @@ def test_the_seed_decides_the_split():
     assert found == data.split(0.1, seed=7)[1][:]["id"].tolist() != data.split(0.1)[1][:]["id"].tolist()
 
 
+def test_computed_columns_and_folds_are_those_of_python():
+    data = sheaf.Dataset(DATA / "reviews.parquet", columns=["id", "stars"]).compute({"user": "id // 7"})
+    flags = "reviews.parquet --columns id,stars --compute user=id//7 --by user --part 1"
+    assert batch_of(f"{flags} --split-fraction 0.1") == plain(data.split(0.1, by="user")[1][:])
+    expected = data.folds(4, by="user", stratify="stars")[2][1]
+    assert batch_of(f"{flags} --folds 4 --fold 2 --stratify stars") == plain(expected[:])
+
+
 def test_trading_days_need_every_row_and_their_last_can_be_held_out(tmp_path):
     days = [4, 5, 8, 9, 10]
     (tmp_path / "prices.csv").write_text("day,x\n" + "".join(f"2024-01-{day:02},{day}\n" for day in days))

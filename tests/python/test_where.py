@@ -166,6 +166,7 @@ def test_row_groups_and_partitions_that_cannot_match_are_not_read(tmp_path):
                 file.seek(pq.read_metadata(path).row_group(group).column(0).dictionary_page_offset)
                 file.write(b"\xff" * 64)
     assert kept(tmp_path, "year = 2024 AND (id IN (150, 151) OR NOT id < 298)") == [150, 151, 298, 299]
+    assert kept(tmp_path, "year = 2000 + 24 AND id > 2 * 100 AND id % 50 = 0") == [250]
     with pytest.raises(sheaf.SheafError, match="year=2023"):
         len(Dataset(tmp_path, where="id = 150"))
 
@@ -230,8 +231,8 @@ def test_long_conditions():
         ("stars = 1; DROP TABLE x", ValueError, "found ';'"),
         ("star = 1", KeyError, "did you mean 'stars'"),
         ('name = "Ann"', KeyError, "single quotes for text"),
-        ("stars + 1 > 2", ValueError, "arithmetic"),
-        ("upper(name) = 'A'", ValueError, r"the function upper\(\)"),
+        ("name + 1 > 2", TypeError, "column 'name'.*expects numbers"),
+        ("title(name) = 'A'", ValueError, r"no function title\(\)"),
         ("stars", TypeError, "expects a condition"),
         ("stars = 'many'", TypeError, "column 'stars'.*cannot compare"),
         ("name > 3", TypeError, "column 'name'.*cannot compare"),
@@ -241,7 +242,7 @@ def test_long_conditions():
         ("day > '01/02/2024'", ValueError, "such as '2024-01-31'"),
         pytest.param("(" * 5000 + "stars = 1" + ")" * 5000, ValueError, "cannot be read", id="deep"),
         pytest.param("NOT " * 5000 + "stars = 1", ValueError, "cannot be read", id="negated"),
-        pytest.param("stars" + " = 1" * 19_000, ValueError, "something else", id="chained"),
+        pytest.param("stars" + " = 1" * 19_000, ValueError, "within each other", id="chained"),
         pytest.param("stars = 1" + " AND stars = 1" * 100_000, ValueError, "more than 20000", id="long"),
     ],
 )

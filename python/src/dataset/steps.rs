@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
-use sheaf::{CalendarFeature, Cut, Dataset, Scale};
+use sheaf::{CalendarFeature, Cut, Dataset, Scale, SplitOptions};
 
 use super::map::to_map;
 use super::options::{GroupOptions, to_missing};
@@ -14,6 +14,24 @@ use crate::waiting::patiently;
 
 /// A path, the two statistics of the method, the least and the greatest value, and the names of what is stacked.
 type GivenColumn<'py> = (Object<'py>, Option<[Object<'py>; 2]>, Option<[Object<'py>; 2]>, Vec<String>);
+
+/// The seed, the keys and the strata.
+#[derive(FromPyObject)]
+struct SplitArguments<'py>(u64, Option<Vec<Object<'py>>>, Option<Vec<Object<'py>>>);
+
+impl SplitArguments<'_> {
+    fn to_core(&self) -> Result<SplitOptions> {
+        let Self(seed, by, stratify) = self;
+        let mut options = SplitOptions::new(*seed);
+        if let Some(keys) = by {
+            options = options.by(to_paths(keys)?);
+        }
+        if let Some(columns) = stratify {
+            options = options.stratify(to_paths(columns)?);
+        }
+        Ok(options)
+    }
+}
 
 /// Makes the steps of one dataset.
 #[pyclass(frozen, module = "sheaf._native")]
@@ -49,6 +67,14 @@ impl CoreSteps {
     fn take(&self, index: &Object<'_>) -> Result<CoreDataset> {
         let parsed = parse_index_item(index)?;
         self.step(index.py(), move |data| data.take(&parsed))
+    }
+
+    fn head(&self, py: Python<'_>, count: u64) -> Result<CoreDataset> {
+        self.step(py, move |data| data.head(count))
+    }
+
+    fn compute(&self, py: Python<'_>, columns: Vec<(String, String)>) -> Result<CoreDataset> {
+        self.step(py, move |data| data.compute(columns))
     }
 
     fn number(&self, name: &str) -> Result<CoreDataset> {
@@ -118,19 +144,17 @@ impl CoreSteps {
         Ok(CoreDataset(self.0.balanced(to_paths(&columns)?, rows)?))
     }
 
-    fn split(
-        &self,
-        py: Python<'_>,
-        fraction: f64,
-        seed: u64,
-        stratify: Option<Vec<Object<'_>>>,
-    ) -> Result<[CoreDataset; 2]> {
-        let (data, stratify) = (self.0.clone(), stratify.map(|paths| to_paths(&paths)).transpose()?);
-        let sides = patiently(py, move || match stratify {
-            Some(paths) => data.split_stratified(fraction, seed, paths),
-            None => data.split(fraction, seed),
-        })?;
-        Ok(<[_; 2]>::from(sides).map(CoreDataset))
+    fn split(&self, py: Python<'_>, fraction: f64, options: SplitArguments<'_>) -> Result<[CoreDataset; 2]> {
+        let data = self.0.clone();
+        let options = options.to_core()?;
+        Ok(<[_; 2]>::from(patiently(py, move || data.split_with(fraction, &options))?).map(CoreDataset))
+    }
+
+    fn folds(&self, py: Python<'_>, count: u32, options: SplitArguments<'_>) -> Result<Vec<[CoreDataset; 2]>> {
+        let data = self.0.clone();
+        let options = options.to_core()?;
+        let folds = patiently(py, move || data.folds(count, &options))?;
+        Ok(folds.into_iter().map(|sides| <[_; 2]>::from(sides).map(CoreDataset)).collect())
     }
 
     fn split_time(&self, py: Python<'_>, cuts: Vec<Object<'_>>, last: Vec<u32>) -> Result<Vec<CoreDataset>> {

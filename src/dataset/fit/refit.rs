@@ -33,9 +33,9 @@ impl Dataset {
         let whole = self.with_copies_merged()?;
         let first = whole.then(part(0))?;
         let fitted = Refit::new(&whole, &first, 0).of(&whole, &[])?;
-        // The strata of a split are those of the values before it.
-        let is_stratified = matches!(first.node(), Node::Split(split) if !split.stratify.is_empty());
-        let inputs = [fitted.clone()].into_iter().chain((is_stratified && !fitted.is(&whole)).then_some(whole));
+        // The strata and the keys of a split are those of the values before it.
+        let reads_values = matches!(first.node(), Node::Split(split) if split.reads_values());
+        let inputs = [fitted.clone()].into_iter().chain((reads_values && !fitted.is(&whole)).then_some(whole));
         let mut parts = vec![first.with_same_rows(part(0), inputs.clone().collect())?];
         for number in 1..count {
             let held_out = Self::new(part(number), inputs.clone().collect())?;

@@ -38,6 +38,17 @@ impl Undo<'_> {
     }
 }
 
+impl Node {
+    /// Whether it makes the column at `path` of its old values, in a way that cannot be undone.
+    fn changes(&self, path: &Names) -> bool {
+        match self {
+            Self::Map(map) => map.reads.contains(path),
+            Self::Compute(compute) => compute.reads(path),
+            _ => false,
+        }
+    }
+}
+
 impl Dataset {
     /// Each leaf that has been scaled, with all its scales as one.
     pub(in crate::dataset) fn scaled_leaves(&self) -> Vec<(Names, LinearScale)> {
@@ -61,11 +72,11 @@ impl Dataset {
             }
             (_, Node::Scale(_) | Node::Declare(_), None) => self.input().undo(path)?,
             (_, Node::Join(_), None) => self.inputs()[1].undo(path)?,
-            (_, Node::Map(map), None) if map.reads.contains(path) && self.input().has_undo(path) => {
+            (_, node, None) if node.changes(path) && self.input().has_undo(path) => {
                 let error = error!(
                     Value,
                     "{} has changed it after it was scaled or encoded, and cannot be undone; put that step first",
-                    map.describe()
+                    node.describe()
                 );
                 return Err(error.in_column(path.join(".")));
             }

@@ -110,6 +110,7 @@ impl Steps {
                 Node::Encode(encode) if encode.0.iter().any(|(paths, _)| paths.contains(&path)) => return false,
                 Node::Join(join) if join.on.contains(&path) => return false,
                 Node::Map(map) if map.reads.contains(&path) => return false,
+                Node::Compute(compute) if !compute.reads(&path) => {}
                 Node::Scale(_) | Node::Stack(_) | Node::Encode(_) | Node::Join(_) | Node::Map(_) | Node::Label(_) => {}
                 _ => return false,
             }
@@ -178,6 +179,7 @@ fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
             encode.0.iter_mut().for_each(|(paths, _)| paths.retain(has));
             keep(&mut encode.0, |(paths, _)| !paths.is_empty())
         }
+        Node::Compute(compute) => keep(&mut compute.columns, |column| column.applies_to(has)),
         Node::Map(map) => keep(&mut map.reads, has),
         Node::Join(join) => join.on.iter().any(has),
         Node::Group(group) => {

@@ -185,7 +185,7 @@ impl Reading {
             (Node::Draw(draw), _) => {
                 before.with_step(format!("{} {} {}", draw.name(), json!(draw.paths), draw.rows.unwrap_or(0)))
             }
-            (Node::Split(side), _) => {
+            (Node::Split(side), _) if side.by.is_empty() && side.fold.is_none() => {
                 let split = combined_hash([before.split, side.fraction.to_bits(), side.seed, side.part as u64]);
                 let after = Hashes { split, ..before };
                 if side.stratify.is_empty() {

@@ -1,4 +1,4 @@
-//! Turns the values of text or integer columns into the codes of vocabularies, and back.
+//! Turns the values of text or integer columns into the codes of vocabularies.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -170,28 +170,4 @@ fn convert_with(
     Conversions::bind(data.outline(), ReplaceDepth::Values, columns, move |wanted, _| {
         Coding::find_all(wanted.iter().map(|&at| &codings[at].1))
     })
-}
-
-/// Turns the codes of these columns back into their values, for a filter to compare.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Decode(pub Vec<Names>);
-
-impl Decode {
-    pub(in crate::dataset) fn describe(&self) -> String {
-        String::new()
-    }
-
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
-        let coded = |path: &Names| Some((path.clone(), inputs[0].outline().coding(path)?.clone()));
-        let convert = |(path, coding): (Names, Arc<Coding>)| {
-            let word_type = coding.word_type.clone();
-            Conversion {
-                path,
-                field: Box::new(move |field| Ok(retyped(field, word_type.clone()))),
-                values: Box::new(move |codes| coding.vocabulary()?.words(codes, &coding.word_type)),
-                meaning: Meaning::default(),
-            }
-        };
-        convert_with(&inputs[0], &Vec::from_iter(self.0.iter().filter_map(coded)), convert)
-    }
 }

@@ -4,6 +4,7 @@ mod bound;
 mod calendar;
 #[cfg(feature = "text")]
 mod chat;
+mod compute;
 mod declare;
 mod encode;
 mod join;
@@ -25,8 +26,9 @@ pub(crate) use calendar::Calendar;
 pub use calendar::CalendarFeature;
 #[cfg(feature = "text")]
 pub use chat::{Chat, EmptyChats};
+pub(crate) use compute::Compute;
 pub(crate) use declare::Declare;
-pub(crate) use encode::{Decode, Encode};
+pub(crate) use encode::Encode;
 pub(crate) use join::Join;
 pub(crate) use label::Label;
 pub use map::Map;

@@ -1,4 +1,4 @@
-//! Two disjoint shares of a dataset's rows.
+//! Two disjoint shares of a dataset's rows, once or for each fold.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,14 +8,16 @@ use crate::dataset::description::listed;
 use crate::dataset::exec::RowMap;
 use crate::dataset::mixture::Mixture;
 use crate::dataset::ops::union::{Mix, mix};
-use crate::dataset::outline::{Outline, is_default};
+use crate::dataset::outline::{Outline, into_paths, is_default};
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::random::Random;
 
 /// Sets these draws apart from a loader's under the same seed.
-const PURPOSE: u64 = u64::from_le_bytes(*b"split\0\0\0");
+pub(super) const PURPOSE: u64 = u64::from_le_bytes(*b"split\0\0\0");
+
+const MAX_FOLDS: u32 = 100_000;
 
 /// One side of a split: 0 for training, or 1.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,6 +32,46 @@ pub(crate) struct Split {
     /// As under versions 1 and 2 of the order, for a state that was saved in those.
     #[serde(default, skip_serializing_if = "is_default")]
     pub weighs_test_part: bool,
+    /// The key whose rows stay together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub by: Vec<Names>,
+    /// The fold that is the second side.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fold: Option<Fold>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Fold {
+    pub index: u32,
+    pub count: u32,
+}
+
+/// How [`Dataset::split_with`] and [`Dataset::folds`] draw their rows.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SplitOptions {
+    seed: u64,
+    by: Option<Vec<ColumnPath>>,
+    stratify: Option<Vec<ColumnPath>>,
+}
+
+impl SplitOptions {
+    /// Rows are drawn uniformly, under this seed.
+    pub fn new(seed: u64) -> Self {
+        Self { seed, ..Self::default() }
+    }
+
+    /// Keeps the rows with the same values of `keys` together. A key goes by a hash of itself and the seed, so it stays
+    /// on its side when rows come and go.
+    pub fn by(self, keys: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        Self { by: Some(into_paths(keys)), ..self }
+    }
+
+    /// Each value of `columns` keeps its share to within one row. With [`Self::by`], the keys are shared out so that it
+    /// keeps its share as far as they allow, and a key's side then depends on the other rows.
+    pub fn stratify(self, columns: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
+        Self { stratify: Some(into_paths(columns)), ..self }
+    }
 }
 
 impl Dataset {
@@ -39,7 +81,7 @@ impl Dataset {
     /// Earlier and later steps are fitted on the first, and weights apply to it alone. A row that was repeated lands on
     /// one side. A mix is split part by part.
     pub fn split(&self, fraction: f64, seed: u64) -> Result<(Self, Self)> {
-        self.split_within(fraction, seed, Vec::new())
+        self.split_with(fraction, &SplitOptions::new(seed))
     }
 
     /// As [`Self::split`], where each value of `columns` keeps its share to within one row.
@@ -56,18 +98,63 @@ impl Dataset {
         seed: u64,
         columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
     ) -> Result<(Self, Self)> {
-        let columns: Vec<ColumnPath> = columns.into_iter().map(Into::into).collect();
-        self.split_within(fraction, seed, self.scalars(&columns, "stratify")?)
+        self.split_with(fraction, &SplitOptions::new(seed).stratify(columns))
     }
 
-    fn split_within(&self, fraction: f64, seed: u64, stratify: Vec<Names>) -> Result<(Self, Self)> {
+    /// As [`Self::split`], with options.
+    ///
+    /// ```
+    /// let sales = sheaf::Dataset::open("data/sales.parquet")?;
+    /// let (train, test) = sales.split_with(0.5, &sheaf::SplitOptions::new(0).by(["store"]))?;
+    /// assert_ne!(train.filter("store = 1")?.is_empty()?, test.filter("store = 1")?.is_empty()?);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn split_with(&self, fraction: f64, options: &SplitOptions) -> Result<(Self, Self)> {
         if !(fraction > 0.0 && fraction < 1.0) {
             bail!(Value, "fraction is the second dataset's share, above 0 and below 1, but found {fraction}");
         }
-        let keeps_repeats_together = Threads::shared().run(|| self.first_copies())?.is_some();
-        let split = Split { fraction, seed, stratify, part: 0, keeps_repeats_together, weighs_test_part: false };
-        let parts = self.split_by_parts(&split)?;
-        if self.has_counted_rows() {
+        self.sides(&self.split_node(fraction, options)?)
+    }
+
+    /// The training and the validation part of each of `count` folds. Every row is in one validation part.
+    ///
+    /// Earlier and later steps are fitted on the training part of each fold.
+    ///
+    /// ```
+    /// let folds = sheaf::Dataset::open("data/reviews.parquet")?.folds(5, &sheaf::SplitOptions::new(0))?;
+    /// assert_eq!((folds[4].0.len()?, folds[4].1.len()?), (800, 200));
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn folds(&self, count: u32, options: &SplitOptions) -> Result<Vec<(Self, Self)>> {
+        if !(2..=MAX_FOLDS).contains(&count) {
+            bail!(Value, "folds expects a count from 2 to {MAX_FOLDS}, found {count}");
+        }
+        let split = self.split_node(1.0 / f64::from(count), options)?;
+        (0..count).map(|index| self.sides(&Split { fold: Some(Fold { index, count }), ..split.clone() })).collect()
+    }
+
+    fn split_node(&self, fraction: f64, options: &SplitOptions) -> Result<Split> {
+        let resolved = |paths: &Option<Vec<ColumnPath>>, option| match paths {
+            Some(paths) => self.scalars(paths, option),
+            None => Ok(Vec::new()),
+        };
+        let by = resolved(&options.by, "by")?;
+        Ok(Split {
+            fraction,
+            seed: options.seed,
+            stratify: resolved(&options.stratify, "stratify")?,
+            part: 0,
+            // The copies of a row have its key.
+            keeps_repeats_together: by.is_empty() && Threads::shared().run(|| self.first_copies())?.is_some(),
+            weighs_test_part: false,
+            by,
+            fold: None,
+        })
+    }
+
+    fn sides(&self, split: &Split) -> Result<(Self, Self)> {
+        let parts = self.split_by_parts(split)?;
+        if self.has_counted_rows() && split.by.is_empty() {
             Threads::shared().run(|| parts.iter().try_for_each(|part| part.row_count().map(drop)))?;
         }
         Ok((parts[0].clone(), parts[1].clone()))
@@ -75,8 +162,8 @@ impl Dataset {
 
     /// Both sides. Those of a mix are mixes of its parts' sides.
     pub(crate) fn split_by_parts(&self, split: &Split) -> Result<Vec<Self>> {
-        let Some(own) = self.node().get::<Mix>().filter(|_| split.stratify.is_empty() && !split.keeps_repeats_together)
-        else {
+        let is_plain = !split.reads_values() && !split.keeps_repeats_together && split.fold.is_none();
+        let Some(own) = self.node().get::<Mix>().filter(|_| is_plain) else {
             return self.parts(2, |part| Split { part, ..split.clone() });
         };
         let sides = self.parents().iter().map(|part| part.split_by_parts(split)).collect::<Result<Vec<_>>>()?;
@@ -95,13 +182,29 @@ fn second_share(rows: u64, fraction: f64) -> u64 {
 }
 
 impl Split {
+    /// Whether the values of some columns decide its rows.
+    pub(in crate::dataset) fn reads_values(&self) -> bool {
+        !self.stratify.is_empty() || !self.by.is_empty()
+    }
+
+    /// Whether its number of rows follows from that of its input.
+    pub(in crate::dataset) fn has_exact_share(&self) -> bool {
+        !self.keeps_repeats_together && self.by.is_empty()
+    }
+
     fn share_of(&self, rows: u64) -> u64 {
-        let second = second_share(rows, self.fraction);
+        let second = match self.fold {
+            Some(Fold { index, count }) => rows.saturating_sub(index.into()).div_ceil(count.into()),
+            None => second_share(rows, self.fraction),
+        };
         if self.part > 0 { second } else { rows - second }
     }
 
     /// Its share of `rows`, which must not be none of some.
     pub(in crate::dataset) fn row_count(&self, rows: u64) -> Result<u64> {
+        if let Some(Fold { count, .. }) = self.fold.filter(|fold| (1..fold.count.into()).contains(&rows)) {
+            bail!(Value, "folds({count}) needs a row for each fold, and len is {rows}; lower the count");
+        }
         if rows > 0 && self.share_of(rows) == 0 {
             let (side, change) = if self.part > 0 { ("second", "raise") } else { ("first", "lower") };
             bail!(
@@ -128,8 +231,30 @@ impl Split {
         seconds
     }
 
-    /// Knuth's selection sampling in each class: a row is drawn with the chance that leaves the count exact.
-    ///
+    /// Says of the next row of a class whether it is held out.
+    fn drawing(&self, mut sizes: Vec<u64>) -> Box<dyn FnMut(usize) -> bool> {
+        let mut random = Random::keyed(&[self.seed, PURPOSE]);
+        let Some(Fold { index, count }) = self.fold else {
+            // Knuth's selection sampling: a row is drawn with the chance that leaves the count exact.
+            let mut to_draw = self.seconds(&sizes, &mut random);
+            return Box::new(move |class| {
+                let drawn = random.below(sizes[class]) < to_draw[class];
+                sizes[class] -= 1;
+                to_draw[class] -= u64::from(drawn);
+                drawn
+            });
+        };
+        // The folds are dealt in turn through all the classes, and then shuffled within each, alike for every fold.
+        let mut folds = (0..count).cycle();
+        let deal = |size: u64| {
+            let mut is_held_out: Vec<bool> = folds.by_ref().take(size as usize).map(|fold| fold == index).collect();
+            random.shuffle(&mut is_held_out);
+            is_held_out
+        };
+        let mut dealt: Vec<Vec<bool>> = sizes.into_iter().map(deal).collect();
+        Box::new(move |class| dealt[class].pop() == Some(true))
+    }
+
     /// A row whose first copy comes before it follows that.
     fn draw(
         &self,
@@ -137,19 +262,13 @@ impl Split {
         class_of: impl Fn(u64) -> usize,
         firsts: Option<Vec<u32>>,
     ) -> Result<Selection> {
-        let (rows, mut random) = (sizes.iter().sum(), Random::keyed(&[self.seed, PURPOSE]));
+        let rows = sizes.iter().sum();
         for (_, row) in firsts.iter().flatten().zip(0..).filter(|&(&first, row)| first != row) {
             sizes[class_of(row.into())] -= 1;
         }
         self.row_count(sizes.iter().sum())?;
-        let mut to_draw = self.seconds(&sizes, &mut random);
-        let mut is_own = |row: u64| {
-            let class = class_of(row);
-            let drawn = random.below(sizes[class]) < to_draw[class];
-            sizes[class] -= 1;
-            to_draw[class] -= u64::from(drawn);
-            drawn == (self.part > 0)
-        };
+        let mut is_held_out = self.drawing(sizes);
+        let mut is_own = |row: u64| is_held_out(class_of(row)) == (self.part > 0);
         let Some(firsts) = firsts else { return Ok(Selection::of(rows, is_own)) };
         let mut sides = Vec::with_capacity(firsts.len());
         Ok(Selection::of(rows, |row| {
@@ -160,9 +279,14 @@ impl Split {
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {
-        let stratify =
-            if self.stratify.is_empty() { String::new() } else { format!(", stratify={}", listed(&self.stratify)) };
-        format!("split({}, seed={}{stratify})[{}]", self.fraction, self.seed, self.part)
+        let options = [("by", &self.by), ("stratify", &self.stratify)].into_iter().filter(|(_, own)| !own.is_empty());
+        let options: String = options.map(|(name, paths)| format!(", {name}={}", listed(paths))).collect();
+        match self.fold {
+            Some(Fold { index, count }) => {
+                format!("folds({count}, seed={}{options})[{index}][{}]", self.seed, self.part)
+            }
+            None => format!("split({}, seed={}{options})[{}]", self.fraction, self.seed, self.part),
+        }
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
@@ -171,6 +295,13 @@ impl Split {
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
         let whole = &own.inputs()[own.inputs().len() - 1];
+        if !self.by.is_empty() {
+            let rows = whole.row_count()?;
+            let load = |words: &[u64]| Selection::from_words(words, rows);
+            let selection =
+                own.memo().with("rows").recall_words(load, Selection::to_words, || self.select_by_key(whole));
+            return Ok(RowMap::Kept(selection?.into()));
+        }
         let firsts = if self.keeps_repeats_together { whole.first_copies()? } else { None };
         let selection = match whole.mixture()? {
             _ if !self.stratify.is_empty() => {

@@ -28,7 +28,7 @@ impl Dataset {
                 let cure = if self.is_grouped() {
                     "static= keeps a column from becoming a list"
                 } else {
-                    "map can make such a column"
+                    "compute or map can make such a column"
                 };
                 return Err(error!(Type, "{step} expects one value a row, found a list or a struct; {cure}")
                     .in_column(path.join(".")));

@@ -83,7 +83,7 @@ impl Literal {
             _ if data_type.is_string() => "; text goes in single quotes",
             _ => "",
         };
-        error!(Type, "where cannot compare {} with {self}{hint}", type_name(data_type))
+        error!(Type, "cannot compare {} with {self}{hint}", type_name(data_type))
     }
 
     pub fn order(&self, other: &Self) -> Result<Ordering> {
@@ -95,7 +95,7 @@ impl Literal {
             }
             _ => None,
         };
-        order.ok_or_else(|| error!(Type, "where cannot compare {self} with {other}"))
+        order.ok_or_else(|| error!(Type, "cannot compare {self} with {other}"))
     }
 }
 
@@ -179,7 +179,7 @@ pub(in crate::dataset) fn place_time(text: &str, data_type: &DataType) -> Result
         }
     };
     let Some(nanoseconds) = nanoseconds else {
-        bail!(Value, "where expects a time such as {example} beside {}, found '{text}'", type_name(data_type));
+        bail!(Value, "expects a time such as {example} beside {}, found '{text}'", type_name(data_type));
     };
     let unit = nanoseconds_in(data_type);
     let side = if nanoseconds % unit == 0 { Ordering::Equal } else { Ordering::Less };

@@ -4,51 +4,29 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::length::length;
 use arrow::compute::{and_kleene, cast, is_null, not, or_kleene};
 use arrow::datatypes::UInt32Type;
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, BooleanArray};
 use arrow_schema::DataType;
 
 use super::categories::Categories;
 use super::chronology::SpelledTime;
 use super::compare::Comparison;
 use super::members::Members;
-use crate::column::Names;
-use crate::dataset::nested::{ListLevel, column};
-use crate::error::{Error, Result};
-use crate::source::{Statistics, conform_array};
-
-/// A column with one value a row, or the length of one.
-#[derive(Clone)]
-pub(super) struct Operand {
-    pub path: Names,
-    pub length: bool,
-    pub data_type: DataType,
-}
+use super::operand::{Operand, Rows};
+use crate::error::Result;
+use crate::source::Statistics;
 
 impl Operand {
-    pub fn blame(&self, error: Error) -> Error {
-        error.in_column(self.path.join("."))
-    }
-
-    fn values(&self, chunk: &RecordBatch) -> Result<ArrayRef> {
-        let stored = column(chunk, &self.path)?;
-        match stored.data_type() {
-            DataType::Dictionary(_, plain) => self.of(conform_array(&stored, plain, "")?),
-            _ => self.of(stored),
-        }
-    }
-
     /// What `test` gives for each row. Each entry of a dictionary is tested once.
-    fn test(&self, chunk: &RecordBatch, test: impl Fn(&ArrayRef) -> Result<BooleanArray>) -> Result<BooleanArray> {
-        let stored = column(chunk, &self.path)?;
+    fn test(&self, rows: &Rows, test: impl Fn(&ArrayRef) -> Result<BooleanArray>) -> Result<BooleanArray> {
+        let stored = self.encoded(rows)?;
+        let Some(dictionary) = stored.as_any_dictionary_opt() else { return test(&stored) };
         // An error names a row, so it is left to the rows.
-        if let Some(dictionary) = stored.as_any_dictionary_opt()
-            && dictionary.values().len() <= 4 * stored.len()
-            && let Ok(met) = test(&self.of(dictionary.values().clone())?)
+        if dictionary.values().len() <= 4 * stored.len()
+            && let Ok(met) = test(dictionary.values())
         {
             let met: Vec<bool> = met.values().iter().collect();
             let keys = cast(dictionary.keys(), &DataType::UInt32)?;
@@ -56,29 +34,19 @@ impl Operand {
             let rows = BooleanBuffer::collect_bool(keys.len(), |row| *met.get(keys[row] as usize).unwrap_or(&false));
             return Ok(BooleanArray::new(rows, stored.logical_nulls()));
         }
-        test(&self.values(chunk)?)
+        test(&self.evaluate(rows)?)
     }
+}
 
-    /// The column's `values`, or their lengths.
-    fn of(&self, values: ArrayRef) -> Result<ArrayRef> {
-        if !self.length {
-            return Ok(values);
-        }
-        let lengths: Vec<i64> = match ListLevel::of(&values) {
-            Some(level) => level.lengths().map(|length| length as i64).collect(),
-            None if values.data_type().is_binary() => return Ok(cast(&length(&values)?, &DataType::Int64)?),
-            None => {
-                let texts = cast(&values, &DataType::Utf8View)?;
-                texts.as_string_view().iter().map(|text| text.map_or(0, |text| text.chars().count() as i64)).collect()
-            }
-        };
-        Ok(Arc::new(Int64Array::new(lengths.into(), values.logical_nulls())))
-    }
+/// The rows that are true, and not null.
+pub(super) fn is_true(met: &BooleanArray) -> BooleanBuffer {
+    met.nulls().map_or_else(|| met.values().clone(), |nulls| met.values() & nulls.inner())
 }
 
 /// A condition in SQL's logic, where null is a third value.
 #[derive(Clone)]
-pub(super) enum Condition {
+#[expect(private_interfaces, reason = "only this module looks inside")]
+pub(in crate::dataset) enum Condition {
     Constant(Option<bool>),
     Not(Box<Condition>),
     All(Vec<Condition>),
@@ -96,7 +64,7 @@ pub(super) enum Condition {
 
 /// The values that a condition may take on some rows.
 #[derive(Clone, Copy)]
-pub(super) struct Outcomes {
+pub(in crate::dataset) struct Outcomes {
     pub yes: bool,
     pub no: bool,
     pub null: bool,
@@ -120,33 +88,65 @@ impl Outcomes {
 }
 
 impl Condition {
-    pub fn evaluate(&self, chunk: &RecordBatch) -> Result<BooleanArray> {
-        let constant = |value| BooleanArray::new(BooleanBuffer::collect_bool(chunk.num_rows(), |_| value), None);
+    /// The rows for which it is true.
+    pub fn met(&self, rows: &Rows) -> Result<BooleanBuffer> {
+        Ok(is_true(&self.evaluate(rows)?))
+    }
+
+    pub(super) fn evaluate(&self, rows: &Rows) -> Result<BooleanArray> {
         match self {
-            Self::Constant(value) => Ok(value.map_or_else(|| BooleanArray::new_null(chunk.num_rows()), constant)),
-            Self::Not(inner) => Ok(not(&inner.evaluate(chunk)?)?),
-            Self::All(parts) => {
-                parts.iter().try_fold(constant(true), |all, part| Ok(and_kleene(&all, &part.evaluate(chunk)?)?))
-            }
-            Self::Any(parts) => {
-                parts.iter().try_fold(constant(false), |any, part| Ok(or_kleene(&any, &part.evaluate(chunk)?)?))
-            }
-            Self::IsNull(operand) => Ok(is_null(&column(chunk, &operand.path)?)?),
-            Self::Compare(operand, how, value) => operand.test(chunk, |values| how.with_value(values, value)),
+            Self::Constant(None) => Ok(BooleanArray::new_null(rows.len)),
+            Self::Constant(Some(value)) => Ok(BooleanBuffer::collect_bool(rows.len, |_| *value).into()),
+            Self::Not(inner) => Ok(not(&inner.evaluate(rows)?)?),
+            Self::All(parts) => Self::join(parts, false, rows),
+            Self::Any(parts) => Self::join(parts, true, rows),
+            Self::IsNull(operand) => Ok(is_null(&operand.encoded(rows)?)?),
+            Self::Compare(operand, how, value) => operand.test(rows, |values| how.with_value(values, value)),
             Self::Chronological(operand, how, _, time) => {
-                operand.test(chunk, |texts| time.compare(texts, *how).map_err(|error| operand.blame(error)))
+                operand.test(rows, |texts| time.compare(texts, *how).map_err(|error| operand.blame(error)))
             }
-            Self::Pair(left, how, right) => how.with_column(&left.values(chunk)?, &right.values(chunk)?),
-            Self::RankedPair(left, how, right, categories) => how
-                .with_column(&categories.ranks_of(&left.values(chunk)?)?, &categories.ranks_of(&right.values(chunk)?)?),
-            Self::Among(operand, members) => operand.test(chunk, |values| members.contains(values)),
+            Self::Pair(left, how, right) => how.with_column(&left.evaluate(rows)?, &right.evaluate(rows)?),
+            Self::RankedPair(left, how, right, categories) => {
+                let ranks = |operand: &Operand| categories.ranks_of(&operand.evaluate(rows)?);
+                how.with_column(&ranks(left)?, &ranks(right)?)
+            }
+            Self::Among(operand, members) => operand.test(rows, |values| members.contains(values)),
+        }
+    }
+
+    /// OR if `deciding` is true, and else AND. A row that an earlier part has decided gives no error in a later one.
+    fn join(parts: &[Self], deciding: bool, rows: &Rows) -> Result<BooleanArray> {
+        let join = if deciding { or_kleene } else { and_kleene };
+        let mut joined = Self::Constant(Some(!deciding)).evaluate(rows)?;
+        for part in parts {
+            let own = match part.computes() {
+                true if deciding => part.evaluate(&rows.among(&!&is_true(&joined)))?,
+                true => part.evaluate(&rows.among(&!&is_true(&not(&joined)?)))?,
+                false => part.evaluate(rows)?,
+            };
+            joined = join(&joined, &own)?;
+        }
+        Ok(joined)
+    }
+
+    fn computes(&self) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::Not(inner) => inner.computes(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(Self::computes),
+            Self::Pair(left, _, right) | Self::RankedPair(left, _, right, _) => {
+                left.is_computed() || right.is_computed()
+            }
+            Self::IsNull(own) | Self::Compare(own, ..) | Self::Chronological(own, ..) | Self::Among(own, _) => {
+                own.is_computed()
+            }
         }
     }
 
     /// What it may give in a section of `rows` rows.
     pub fn foresee(&self, rows: u64, statistics: &dyn Fn(&[String]) -> Statistics) -> Outcomes {
         let foresee = |part: &Self| part.foresee(rows, statistics);
-        let operand = match self {
+        let (operand, path) = match self {
             Self::Constant(value) => return Outcomes::only(*value),
             Self::Not(inner) => return foresee(inner).not(),
             Self::All(parts) => return parts.iter().map(foresee).fold(Outcomes::only(Some(true)), Outcomes::and),
@@ -161,13 +161,13 @@ impl Condition {
             | Self::Compare(operand, ..)
             | Self::Chronological(operand, ..)
             | Self::Among(operand, _)
-                if !operand.length && !operand.data_type.is_nested() =>
+                if let Some(path) = operand.stored_path().filter(|_| !operand.data_type.is_nested()) =>
             {
-                operand
+                (operand, path)
             }
             _ => return Outcomes::UNKNOWN,
         };
-        let known = statistics(&operand.path);
+        let known = statistics(path);
         let (some_null, some_value) = (known.nulls != Some(0), known.nulls != Some(rows));
         if let Self::IsNull(_) = self {
             return Outcomes { yes: some_null, no: some_value, null: false };

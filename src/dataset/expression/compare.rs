@@ -154,7 +154,7 @@ pub(super) fn check_comparable(left: &DataType, right: &DataType) -> Result<()> 
         _ => (data_type.is_string() || data_type.is_binary()).then_some("text"),
     };
     if family(left).is_none() || family(left) != family(right) {
-        bail!(Type, "where cannot compare {} with {}", type_name(left), type_name(right));
+        bail!(Type, "cannot compare {} with {}", type_name(left), type_name(right));
     }
     Ok(())
 }

@@ -1,47 +1,55 @@
 //! `where`: finds the rows that meet a condition, reading only its columns, and only where statistics leave doubt.
 
-mod categories;
-mod chronology;
-mod compare;
-mod condition;
-mod literal;
-mod members;
-mod parse;
-
-use arrow::compute::prep_null_mask_filter;
-use arrow_array::{Array, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-pub(super) use compare::{canonical, is_instant, nanoseconds_in};
-use condition::Condition;
-pub(super) use literal::place_time;
-pub(super) use parse::ParsedCondition;
+pub(super) use super::expression::{canonical, is_instant, nanoseconds_in, place_time};
 
 use super::Dataset;
-use super::nested::leaf_paths;
+use super::expression::{Condition, Expression, Program, Rows, Scope, said_by};
 use super::scan::{PORTION_BYTES, clipped, portions_where, scan_as, with_ranges};
 use super::selection::Selection;
-use crate::column::prune;
+use super::vocabulary::Coding;
+use crate::column::{Names, all_paths, prune};
 use crate::error::Result;
 use crate::source::{Sizing, check};
 
-pub(super) struct RowFilter {
-    condition: Condition,
+pub(crate) struct RowFilter {
+    expression: Expression,
+    compares_codes: bool,
+    program: Program<Condition>,
     wanted: SchemaRef,
 }
 
 impl RowFilter {
-    pub fn new(parsed: &ParsedCondition<'_>, schema: &SchemaRef) -> Result<Self> {
-        let condition = parsed.compile(schema.fields())?;
-        let wanted = prune(schema, &parsed.paths);
+    /// Call it on the pool, for its deep stacks.
+    pub(super) fn new(text: &str, data: &Dataset, compares_codes: bool) -> Result<Self> {
+        let outline = data.outline();
+        let expression = Expression::of_condition(text, &all_paths(outline.schema.fields()))?;
+        let wanted = prune(&outline.schema, &expression.paths);
+        let mut scope = Scope::new(outline);
+        scope.compares_codes = compares_codes;
+        let program = scope.condition(&expression)?;
         check(wanted.fields(), "")?;
-        Ok(Self { condition, wanted })
+        Ok(Self { expression, compares_codes, program, wanted })
+    }
+
+    /// The columns that it reads.
+    pub(super) fn paths(&self) -> &[Names] {
+        &self.expression.paths
     }
 
     /// The rows of `data` that meet it.
-    pub fn select(&self, data: &Dataset) -> Result<Selection> {
-        let (table, _) = data.rows_to_scan(&leaf_paths(self.wanted.fields()))?;
-        let condition = self.condition.in_order_of(data)?;
+    pub(super) fn select(&self, data: &Dataset) -> Result<Selection> {
+        let (table, _) = data.rows_to_scan(self.paths())?;
+        let orders = self.program.orders_in(data)?;
+        let mut scope = Scope::new(data.outline());
+        scope.compares_codes = self.compares_codes;
+        scope.orders = &orders;
+        let reordered = (!orders.is_empty()).then(|| scope.condition(&self.expression)).transpose()?;
+        let program = reordered.as_ref().unwrap_or(&self.program);
+        let condition = &program.root;
+        Coding::find_all(&program.codings)?;
         let sections = table.sections(&self.wanted);
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
         for (index, (rows, section)) in with_ranges(&sections).enumerate() {
@@ -54,10 +62,8 @@ impl RowFilter {
         }
         let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
         let evaluate = |first, chunk: &RecordBatch| {
-            let met = condition.evaluate(chunk)?;
-            let met = if met.null_count() > 0 { prep_null_mask_filter(&met) } else { met };
-            let (mask, _) = met.into_parts();
-            Ok((first, mask))
+            let met = condition.met(&Rows::new(&program.read(chunk)?, chunk.num_rows()));
+            Ok((first, met.map_err(|error| said_by("where", error))?))
         };
         let keep = |(first, mask)| {
             while let Some(rows) = certain.next_if(|rows| rows.start < first) {

@@ -28,7 +28,7 @@ impl SpelledTime {
         let is_version = text.contains('.') && text.split('.').all(|part| part.len() <= 2);
         let Some(moment) = Moment::parse_time_or_period(text).filter(|_| !is_version) else { return Ok(None) };
         let ambiguous =
-            || error!(Value, "where finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
+            || error!(Value, "finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
         Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)?, day_first: None }))
     }
 

@@ -1,0 +1,373 @@
+//! Gives an expression its types, over the columns of a dataset.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::util::display::array_value_to_string;
+use arrow_array::{Array, ArrayRef, Int64Array, RecordBatch};
+use arrow_schema::DataType;
+
+use super::cast::converted;
+use super::categories::{ColumnOrder, Ordered};
+use super::chronology::SpelledTime;
+use super::compare::{Comparison, check_comparable};
+use super::condition::Condition;
+use super::literal::Literal;
+use super::members::Members;
+use super::operand::{Kind, Operand};
+use super::syntax::{MAX_NESTING, Node, Syntax, too_deep};
+use super::tokens::MAX_TERMS;
+use super::types::{Purpose, Term, unified};
+use super::{Binding, Expression, said_by};
+use crate::column::{FieldIndex, Names, innermost, item_field};
+use crate::dataset::nested::{ListLevel, column, lifted};
+use crate::dataset::outline::Outline;
+use crate::dataset::vocabulary::Coding;
+use crate::error::{Result, bail, error};
+use crate::type_name::type_name;
+
+/// BETWEEN, `nullif` and an earlier column each repeat a part, so a short text could stand for a huge tree.
+const MAX_PARTS: usize = 4 * MAX_TERMS;
+
+/// The columns that expressions are compiled over.
+pub(in crate::dataset) struct Scope<'a> {
+    outline: &'a Outline,
+    fields: FieldIndex<'a>,
+    pub orders: &'a [ColumnOrder],
+    /// Whether a coded column stands for its codes even where it could stand for its values.
+    pub compares_codes: bool,
+}
+
+/// A column that a program reads, or the lengths of one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(in crate::dataset) struct Input {
+    pub path: Names,
+    pub is_length: bool,
+}
+
+pub(in crate::dataset) struct Program<T> {
+    pub root: T,
+    pub inputs: Vec<Input>,
+    /// The vocabularies that it decodes with, which must be found before it runs.
+    pub codings: Vec<Arc<Coding>>,
+    /// The columns that it orders, whose [`ColumnOrder`] it needs.
+    pub(super) ordered: Vec<Ordered>,
+}
+
+impl<T> Program<T> {
+    /// The array of each input, inside the lists that it lies in.
+    pub fn read(&self, chunk: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let read = |Input { path, is_length }: &Input| {
+            if !is_length {
+                return if path.len() == 1 { column(chunk, path) } else { lifted(chunk, path) };
+            }
+            let lists = column(chunk, path)?;
+            let lengths = ListLevel::of(&lists).expect("it is a list").lengths().map(|own| own as i64).collect();
+            Ok(Arc::new(Int64Array::new(lengths, lists.logical_nulls())) as ArrayRef)
+        };
+        self.inputs.iter().map(read).collect()
+    }
+}
+
+/// Call these on the pool, for its deep stacks.
+impl<'a> Scope<'a> {
+    pub fn new(outline: &'a Outline) -> Self {
+        Self { outline, fields: FieldIndex::new(outline.schema.fields()), orders: &[], compares_codes: false }
+    }
+
+    /// A condition on whole rows.
+    pub fn condition(&self, expression: &Expression) -> Result<Program<Condition>> {
+        self.compile(expression, false, |compiler| compiler.condition(expression, &expression.parsed.root))
+    }
+
+    /// A value for each item of the lists that it reads. A decimal is exact until then, and ends as `float64`.
+    pub fn value(&self, expression: &Expression) -> Result<Program<Operand>> {
+        self.compile(expression, true, |compiler| {
+            let value = compiler.term(expression, &expression.parsed.root)?.operand()?;
+            match &value.data_type {
+                DataType::Null => converted(value, &DataType::Int32, false),
+                own if own.is_decimal() => converted(value, &DataType::Float64, false),
+                _ => Ok(value),
+            }
+        })
+    }
+
+    fn compile<T>(
+        &self,
+        expression: &Expression,
+        by_item: bool,
+        root: impl Fn(&mut Compiler) -> Result<T>,
+    ) -> Result<Program<T>> {
+        let mut decoded = Vec::new();
+        loop {
+            let mut compiler = Compiler {
+                scope: self,
+                by_item,
+                decoded: &decoded,
+                program: Program { root: (), inputs: Vec::new(), codings: Vec::new(), ordered: Vec::new() },
+                places: HashMap::new(),
+                parts: 0,
+                depth: 0,
+            };
+            // Coded text that stands beside a number can only mean its code, and beside text its value.
+            let error = match root(&mut compiler) {
+                Ok(root) => {
+                    let Program { inputs, codings, ordered, .. } = compiler.program;
+                    return Ok(Program { root, inputs, codings, ordered });
+                }
+                Err(error) => error,
+            };
+            let is_at_fault = |path: &&Names| error.column() == Some(&path.join(".")) && !decoded.contains(*path);
+            match expression.paths.iter().filter(is_at_fault).find(|path| self.coding(path).is_some()) {
+                Some(path) => decoded.push(path.clone()),
+                None => return Err(said_by(expression.parsed.step, error)),
+            }
+        }
+    }
+
+    fn coding(&self, path: &Names) -> Option<&Arc<Coding>> {
+        self.outline.coding(path).filter(|_| !self.compares_codes)
+    }
+
+    /// The part of `path` that leads to its first list.
+    fn list_on<'p>(&self, path: &'p [String]) -> Option<&'p [String]> {
+        let is_list =
+            |start: &&[String]| self.fields.field_at(start).and_then(|own| item_field(own.data_type())).is_some();
+        (1..=path.len()).map(|end| &path[..end]).find(is_list)
+    }
+}
+
+struct Compiler<'a> {
+    scope: &'a Scope<'a>,
+    by_item: bool,
+    /// The columns of coded text that stand for their values.
+    decoded: &'a [Names],
+    program: Program<()>,
+    places: HashMap<Input, usize>,
+    parts: usize,
+    depth: usize,
+}
+
+impl Compiler<'_> {
+    fn nested<T>(&mut self, compile: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.parts += 1;
+        self.depth += 1;
+        if self.parts > MAX_PARTS || self.depth > 2 * MAX_NESTING {
+            return Err(too_deep());
+        }
+        let compiled = compile(self);
+        self.depth -= 1;
+        compiled
+    }
+
+    fn condition(&mut self, of: &Expression, syntax: &Syntax) -> Result<Condition> {
+        self.nested(|own| {
+            let mut each = |parts: &[Node]| parts.iter().map(|part| own.condition(of, part)).collect::<Result<_>>();
+            match syntax {
+                Syntax::All(parts) => each(parts).map(Condition::All),
+                Syntax::Any(parts) => each(parts).map(Condition::Any),
+                Syntax::Not(inner) => Ok(Condition::Not(Box::new(own.condition(of, inner)?))),
+                Syntax::Compare(left, how, right) => own.comparison(of, left, *how, right),
+                Syntax::Among(subject, list) => own.among(of, subject, list),
+                Syntax::IsNull(value) => Ok(match own.term(of, value)? {
+                    Term::Typed(operand) => Condition::IsNull(operand),
+                    Term::Literal(literal) => Condition::Constant(Some(literal == Literal::Null)),
+                }),
+                value => own.term(of, value).and_then(|term| own.truth(term)),
+            }
+        })
+    }
+
+    fn truth(&mut self, term: Term) -> Result<Condition> {
+        match term {
+            Term::Literal(Literal::Bool(value)) => Ok(Condition::Constant(Some(value))),
+            Term::Literal(Literal::Null) => Ok(Condition::Constant(None)),
+            Term::Literal(literal) => bail!(Type, "expects a condition, found {literal}"),
+            Term::Typed(operand) if matches!(operand.data_type, DataType::Boolean | DataType::Null) => {
+                self.compare(Term::Typed(operand), Comparison::EQUAL, Term::Literal(Literal::Bool(true)))
+            }
+            Term::Typed(operand) => {
+                Err(operand.blame(error!(Type, "expects a condition, found {}", type_name(&operand.data_type))))
+            }
+        }
+    }
+
+    /// One side of a comparison. A constant is a literal, which statistics can be held against.
+    fn side(&mut self, of: &Expression, syntax: &Syntax) -> Result<Term> {
+        let term = self.term(of, syntax)?;
+        let constant = if let Term::Typed(operand) = &term { operand.as_constant() } else { None };
+        Ok(match constant.filter(|own| own.data_type().is_integer() || own.data_type().is_decimal()) {
+            Some(number) if number.is_valid(0) => Term::Literal(Literal::Number(array_value_to_string(number, 0)?)),
+            _ => term,
+        })
+    }
+
+    fn sides(&mut self, of: &Expression, both: [&Syntax; 2]) -> Result<[Term; 2]> {
+        let are_times = both.iter().all(|own| matches!(own, Syntax::Time(..) | Syntax::Literal(_)));
+        let mut side = |syntax: &Syntax| match syntax {
+            // Beside a column it is read in that column's zone and type.
+            Syntax::Time(_, text) if !are_times => Ok(Term::Literal(Literal::Text(text.clone()))),
+            other => self.side(of, other),
+        };
+        Ok([side(both[0])?, side(both[1])?])
+    }
+
+    fn comparison(&mut self, of: &Expression, left: &Syntax, how: Comparison, right: &Syntax) -> Result<Condition> {
+        let [left, right] = self.sides(of, [left, right])?;
+        self.compare(left, how, right)
+    }
+
+    fn compare(&mut self, left: Term, how: Comparison, right: Term) -> Result<Condition> {
+        let condition = match (left, right) {
+            (Term::Literal(Literal::Null), _) | (_, Term::Literal(Literal::Null)) => Condition::Constant(None),
+            (Term::Typed(operand), _) | (_, Term::Typed(operand)) if operand.data_type.is_null() => {
+                Condition::Constant(None)
+            }
+            (Term::Typed(left), Term::Typed(right)) => {
+                check_comparable(&left.data_type, &right.data_type).map_err(|error| {
+                    match left.data_type.is_string() {
+                        true => left.blame(right.blame(error)),
+                        false => right.blame(left.blame(error)),
+                    }
+                })?;
+                Condition::Pair(left, how, right)
+            }
+            (Term::Typed(operand), Term::Literal(literal)) => {
+                let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
+                match literal {
+                    Literal::Text(text)
+                        if how.orders()
+                            && operand.data_type.is_string()
+                            && let Some(time) = SpelledTime::of(&text).map_err(|error| operand.blame(error))? =>
+                    {
+                        Condition::Chronological(operand, how, value, time)
+                    }
+                    _ => Condition::Compare(operand, how.with_stand_in(side), value),
+                }
+            }
+            (Term::Literal(left), Term::Literal(right)) => {
+                Condition::Constant(Some(how.accepts(Some(left.order(&right)?))))
+            }
+            (literal, typed) => return self.compare(typed, how.mirrored(), literal),
+        };
+        self.program.ordered.extend(condition.ordered());
+        condition.in_order(self.scope.orders)
+    }
+
+    fn among(&mut self, of: &Expression, subject: &Syntax, list: &[Node]) -> Result<Condition> {
+        let mut parts = Vec::new();
+        let mut values = Vec::new();
+        let term = self.side(of, subject)?;
+        for item in list {
+            let literal = match &**item {
+                Syntax::Literal(Literal::Null) => None,
+                Syntax::Literal(literal) => Some(literal.clone()),
+                Syntax::Time(_, text) => Some(Literal::Text(text.clone())),
+                _ => None,
+            };
+            match (&term, literal) {
+                (Term::Typed(operand), Some(literal)) if !operand.data_type.is_null() => {
+                    let (value, side) = literal.place(&operand.data_type).map_err(|error| operand.blame(error))?;
+                    if side.is_eq() {
+                        values.push(value);
+                    }
+                }
+                _ => parts.push(self.comparison(of, subject, Comparison::EQUAL, item)?),
+            }
+        }
+        if let Term::Typed(operand) = term
+            && parts.len() < list.len()
+        {
+            let members = Members::new(&operand.data_type, &values)?;
+            parts.push(Condition::Among(operand, members.into()));
+        }
+        Ok(Condition::Any(parts))
+    }
+
+    fn term(&mut self, of: &Expression, syntax: &Syntax) -> Result<Term> {
+        match syntax {
+            Syntax::Literal(literal) => Ok(Term::Literal(literal.clone())),
+            _ => self.nested(|own| own.operand(of, syntax)).map(Term::Typed),
+        }
+    }
+
+    fn operand(&mut self, of: &Expression, syntax: &Syntax) -> Result<Operand> {
+        match syntax {
+            Syntax::Literal(literal) => Term::Literal(literal.clone()).operand(),
+            Syntax::Time(data_type, text) => Term::Literal(Literal::Text(text.clone())).into_type(data_type),
+            Syntax::Name(at) => match &of.bindings[*at] {
+                Binding::Column(path) => self.column(path, of.parsed.names[*at].is_spelled),
+                Binding::Earlier(earlier) => self.term(earlier, &earlier.parsed.root)?.operand(),
+            },
+            Syntax::Call(function, arguments) => {
+                if let ("length", Some(Syntax::Name(at))) = (function.names[0], arguments.first().map(|own| &**own))
+                    && let Binding::Column(path) = &of.bindings[*at]
+                    && let Some(list) = self.scope.list_on(path)
+                {
+                    let kind = Kind::Length(self.place(Input { path: list.to_vec(), is_length: true }));
+                    return Ok(Operand { kind, data_type: DataType::Int64, column: Some(list.to_vec()) });
+                }
+                function.compile(arguments.iter().map(|own| self.term(of, own)).collect::<Result<_>>()?)
+            }
+            Syntax::Cast { value, to, gives_null } => match self.term(of, value)?.operand()? {
+                // It keeps its zone, and so its hour.
+                value if matches!((&value.data_type, to), (DataType::Timestamp(..), DataType::Timestamp(..))) => {
+                    Ok(value)
+                }
+                value => converted(value, to, *gives_null),
+            },
+            Syntax::Case(branches, other) => self.case(of, branches, other),
+            condition => {
+                let kind = Kind::Test(Box::new(self.condition(of, condition)?));
+                Ok(Operand { kind, data_type: DataType::Boolean, column: None })
+            }
+        }
+    }
+
+    fn case(&mut self, of: &Expression, branches: &[(Node, Node)], other: &Node) -> Result<Operand> {
+        let conditions = branches.iter().map(|(when, _)| self.condition(of, when)).collect::<Result<Vec<_>>>()?;
+        let values = branches.iter().map(|(_, then)| then).chain([other]).map(|own| self.term(of, own));
+        let mut values = unified(values.collect::<Result<_>>()?, Purpose::Choice, "CASE")?;
+        let column = values.iter().find_map(|own| own.column.clone());
+        let other = Box::new(values.pop().expect("the last is that of ELSE"));
+        let data_type = other.data_type.clone();
+        Ok(Operand { kind: Kind::Case(conditions.into_iter().zip(values).collect(), other), data_type, column })
+    }
+
+    fn place(&mut self, input: Input) -> usize {
+        *self.places.entry(input).or_insert_with_key(|input| {
+            self.program.inputs.push(input.clone());
+            self.program.inputs.len() - 1
+        })
+    }
+
+    fn column(&mut self, path: &Names, is_spelled: bool) -> Result<Operand> {
+        let name = path.join(".");
+        let left_out = || error!(Key, "names '{name}', which is read only if columns= names it");
+        let stored = self.scope.fields.field_at(path).ok_or_else(left_out)?.data_type();
+        let list = self.scope.list_on(path).filter(|_| !self.by_item);
+        if list.is_some_and(|list| list.len() < path.len()) {
+            let error = error!(Type, "needs one value a row, but this lies in a list; length() measures it");
+            return Err(error.in_column(name));
+        }
+        let operand = Operand {
+            kind: Kind::Column(self.place(Input { path: path.clone(), is_length: false })),
+            data_type: if self.by_item { innermost(stored) } else { stored }.clone(),
+            column: Some(path.clone()),
+        };
+        let is_decoded = |coding: &&Arc<Coding>| {
+            list.is_none() && (is_spelled || coding.word_type.is_integer() || self.decoded.contains(path))
+        };
+        let Some(coding) = self.scope.coding(path).filter(is_decoded).cloned() else { return Ok(operand) };
+        if !coding.declared.is_lossless() {
+            let error = error!(
+                Value,
+                "reads the codes of a vocabulary, and those of unknown or hashed values do not tell the values; \
+                 compute or filter before encoding, as where= does"
+            );
+            return Err(error.in_column(name));
+        }
+        self.program.codings.push(coding.clone());
+        Ok(operand.map(coding.word_type.clone(), move |codes| coding.vocabulary()?.words(codes, &coding.word_type)))
+    }
+}

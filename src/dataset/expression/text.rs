@@ -1,0 +1,153 @@
+//! The functions of text. Positions and lengths count characters.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::compute::cast;
+use arrow::compute::kernels::{comparison, concat_elements::concat_elements_dyn, length};
+use arrow::datatypes::Int64Type;
+use arrow_array::builder::LargeStringBuilder;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, Int64Array, LargeStringArray};
+use arrow_schema::DataType::{self, Boolean, Int64, LargeUtf8};
+
+use super::literal::Literal;
+use super::operand::{Operand, Values};
+use super::types::Term;
+use crate::error::{Result, bail, error};
+
+/// A column is left as it is, so that each entry of its dictionary is worked on once.
+fn text(name: &str, term: &Term) -> Result<Operand> {
+    term.check(name, "text", DataType::is_string)?;
+    term.clone().operand()
+}
+
+fn texts(values: &ArrayRef) -> Result<LargeStringArray> {
+    Ok(cast(values, &LargeUtf8)?.as_string().clone())
+}
+
+/// `change` is given each text that is not null, with its row.
+fn map_texts<'a>(
+    all: &'a LargeStringArray,
+    change: impl Fn(usize, &'a str) -> Option<Cow<'a, str>>,
+) -> Result<ArrayRef> {
+    let mut made = LargeStringBuilder::with_capacity(all.len(), 0);
+    all.iter().enumerate().for_each(|(row, text)| made.append_option(text.and_then(|text| change(row, text))));
+    Ok(Arc::new(made.finish()))
+}
+
+pub(super) fn concatenate(_: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let both = terms.into_iter().map(|term| term.into_type(&LargeUtf8)).collect::<Result<Vec<_>>>()?;
+    Ok(Operand::call(both, LargeUtf8, |both| {
+        let rows = Values::rows(both);
+        Ok(concat_elements_dyn(&both[0].spread(rows)?, &both[1].spread(rows)?)?)
+    }))
+}
+
+pub(super) fn like(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let escape = match terms.get(2) {
+        None => None,
+        Some(Term::Literal(Literal::Text(escape))) if escape.chars().count() <= 1 => escape.chars().next(),
+        Some(_) => bail!(Value, "expects one character in single quotes after ESCAPE"),
+    };
+    let kernel = if name == "LIKE" { comparison::like } else { comparison::ilike };
+    Ok(Operand::call([text(name, &terms[0])?, text(name, &terms[1])?], Boolean, move |both| {
+        let subject = Values { array: cast(&both[0].array, &LargeUtf8)?, ..both[0] };
+        let patterns = texts(&both[1].array)?;
+        let patterns = map_texts(&patterns, |_, pattern| Some(with_backslashes(pattern, escape).into()))?;
+        Ok(Arc::new(kernel(&subject, &Values { array: patterns, ..both[1] })?))
+    }))
+}
+
+/// A pattern as Arrow takes it, in which the escape is always a backslash.
+fn with_backslashes(pattern: &str, escape: Option<char>) -> String {
+    let mut made = String::new();
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        let is_escape = Some(character) == escape;
+        let character = if is_escape { characters.next().unwrap_or(character) } else { character };
+        if character == '\\' || (is_escape && matches!(character, '%' | '_')) {
+            made.push('\\');
+        }
+        made.push(character);
+    }
+    made
+}
+
+pub(super) fn length(_: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
+    let value = terms.remove(0).operand()?;
+    match &value.data_type {
+        bytes if bytes.is_binary() => Ok(value.map(Int64, |bytes| Ok(cast(&length::length(bytes)?, &Int64)?))),
+        text if text.is_string() || text.is_null() => Ok(value.map(Int64, |values| {
+            Ok(Arc::new(Int64Array::from_unary(&texts(values)?, |text| text.chars().count() as i64)))
+        })),
+        other => {
+            let found = crate::type_name::type_name(other);
+            Err(value.blame(error!(Type, "expects a list or text for length, found {found}")))
+        }
+    }
+}
+
+/// Each character gives one character.
+pub(super) fn lower_or_upper(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let change = move |text: &str| match (name == "lower", text.is_ascii()) {
+        (true, true) => text.to_ascii_lowercase(),
+        (false, true) => text.to_ascii_uppercase(),
+        (true, false) => text.chars().filter_map(|own| own.to_lowercase().next()).collect(),
+        (false, false) => text.chars().map(upper).collect(),
+    };
+    let kernel = move |values: &ArrayRef| map_texts(&texts(values)?, |_, text| Some(change(text).into()));
+    Ok(text(name, &terms[0])?.map(LargeUtf8, kernel))
+}
+
+fn upper(character: char) -> char {
+    let mut all = character.to_uppercase();
+    match (character, all.len()) {
+        ('ß', _) => 'ẞ',
+        (_, 1) => all.next().unwrap_or(character),
+        _ => character,
+    }
+}
+
+pub(super) fn trim(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let is_space = |own: char| own.is_whitespace() && !own.is_control();
+    let kernel =
+        move |values: &ArrayRef| map_texts(&texts(values)?, |_, text| Some(text.trim_matches(is_space).into()));
+    Ok(text(name, &terms[0])?.map(LargeUtf8, kernel))
+}
+
+/// `substr(text, start, count)`. The first character is 1, and the last -1.
+pub(super) fn substr(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let mut arguments = vec![text(name, &terms[0])?];
+    for term in &terms[1..] {
+        term.check(name, "whole numbers after the text", DataType::is_integer)?;
+        arguments.push(term.clone().into_type(&Int64)?);
+    }
+    Ok(Operand::call(arguments, LargeUtf8, |all| {
+        let number = |at: usize, row: usize| {
+            let Some(own) = all.get(at) else { return Some(i64::from(u32::MAX)) };
+            let row = if own.is_scalar { 0 } else { row };
+            own.array.is_valid(row).then(|| own.array.as_primitive::<Int64Type>().value(row))
+        };
+        map_texts(&texts(&all[0].spread(Values::rows(all))?)?, |row, text| {
+            let start = number(1, row)?;
+            let start = if start < 0 { start + text.chars().count() as i64 } else { start - 1 };
+            let end = start.saturating_add(number(2, row)?);
+            let byte = |at: i64| text.char_indices().nth(at.max(0) as usize).map_or(text.len(), |(byte, _)| byte);
+            Some(text[byte(start.min(end))..byte(start.max(end))].into())
+        })
+    }))
+}
+
+pub(super) fn replace(name: &'static str, terms: Vec<Term>) -> Result<Operand> {
+    let arguments = terms.iter().map(|term| text(name, term)).collect::<Result<Vec<_>>>()?;
+    Ok(Operand::call(arguments, LargeUtf8, |all| {
+        let rows = Values::rows(all);
+        let all = all.iter().map(|own| texts(&own.spread(rows)?)).collect::<Result<Vec<_>>>()?;
+        map_texts(&all[0], |row, text| {
+            let [from, to] = [&all[1], &all[2]].map(|own| own.is_valid(row).then(|| own.value(row)));
+            let (from, to) = from.zip(to)?;
+            Some(if from.is_empty() { text.into() } else { text.replace(from, to).into() })
+        })
+    }))
+}

@@ -1,0 +1,67 @@
+//! The parts of dates and times, and the arithmetic that they have.
+
+use std::sync::Arc;
+
+use arrow::compute::{DatePart, cast, date_part};
+use arrow::datatypes::{Float64Type, Int64Type};
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType::{self, *};
+
+use super::compare::{is_instant, nanoseconds_in};
+use super::numbers::binary_call;
+use super::operand::Operand;
+use super::types::{Purpose, Term, unified};
+use crate::error::{Result, error};
+use crate::type_name::type_name;
+
+/// The same bytes as another type.
+fn reinterpreted(operand: Operand, to: DataType) -> Operand {
+    operand.map(to.clone(), move |values| Ok(cast(values, &to)?))
+}
+
+/// It is that of the column's own zone.
+pub(super) fn part(name: &'static str, mut terms: Vec<Term>, part: DatePart) -> Result<Operand> {
+    let term = terms.remove(0);
+    let found = term.data_type()?;
+    if !matches!((&found, part), (Time32(_) | Time64(_), DatePart::Hour | DatePart::Minute | DatePart::Second)) {
+        term.check(name, "a date or a timestamp", is_instant)?;
+    }
+    let times = if found.is_null() { term.into_type(&Date32)? } else { term.operand()? };
+    Ok(times.map(Int64, move |times| Ok(cast(&date_part(times, part)?, &Int64)?)))
+}
+
+/// The seconds from 1970, or of a duration.
+pub(super) fn epoch(name: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
+    let term = terms.remove(0);
+    term.check(name, "a date, a timestamp or a duration", |own| is_instant(own) || matches!(own, Duration(_)))?;
+    let nanoseconds = nanoseconds_in(&term.data_type()?) as f64;
+    let seconds = move |ticks: i64| match nanoseconds < 1e9 {
+        true => ticks as f64 / (1e9 / nanoseconds),
+        false => ticks as f64 * (nanoseconds / 1e9),
+    };
+    Ok(term.operand()?.map(Float64, move |times| {
+        Ok(Arc::new(cast(times, &Int64)?.as_primitive::<Int64Type>().unary::<_, Float64Type>(seconds)))
+    }))
+}
+
+/// Days are added to a date and taken from it. Two dates are days apart, and two timestamps a duration.
+pub(super) fn arithmetic(sign: &'static str, mut terms: Vec<Term>) -> Result<Operand> {
+    if sign == "+" && terms[0].data_type()?.is_integer() {
+        terms.reverse();
+    }
+    let types = [terms[0].data_type()?, terms[1].data_type()?];
+    if matches!(types[0], Date32 | Date64) && types[1].is_integer() {
+        let days = terms.remove(1).into_type(&Int32)?;
+        let date = reinterpreted(terms.remove(0).into_type(&Date32)?, Int32);
+        return Ok(reinterpreted(binary_call(sign, vec![date, days], Int32), Date32));
+    }
+    let [left, right] = types.each_ref().map(type_name);
+    let hint = "; epoch(x) gives seconds, which can be added to";
+    let refusal = terms[0].blame(error!(Type, "cannot work out {left} {sign} {right}{hint}"));
+    let Ok(both) = unified(terms, Purpose::Arithmetic, sign) else { return Err(refusal) };
+    match (both[0].data_type.clone(), sign) {
+        (Date32, "-") => Ok(binary_call(sign, both.into_iter().map(|own| reinterpreted(own, Int64)).collect(), Int64)),
+        (Timestamp(unit, _), "-") | (Duration(unit), _) => Ok(binary_call(sign, both, Duration(unit))),
+        _ => Err(refusal),
+    }
+}
