@@ -1,9 +1,12 @@
 //! What a column means beyond its type. It is kept in the metadata of its field, so steps carry it along.
 
+use std::ops::Range;
+
 use arrow_schema::{Field, Metadata};
 use serde::{Deserialize, Serialize};
 
 use crate::column::item_field;
+use crate::ranges::merge_near;
 
 const KEY: &str = "sheaf.meaning";
 
@@ -31,6 +34,9 @@ pub(crate) struct Meaning {
     /// Whether the text that its dates were read from had the day before the month, if it showed that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub day_first: Option<bool>,
+    /// The ids of the tokenizer that made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<TokenIds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +52,42 @@ pub(crate) enum Role {
     TargetLabels,
     /// A text for each time step, of which a window has its anchor's.
     AtAnchor,
+}
+
+/// What masking needs to know of a tokenizer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TokenIds {
+    /// One past the largest id.
+    pub count: u32,
+    pub mask: Option<u32>,
+    /// Sorted and apart.
+    special: Vec<Range<u32>>,
+}
+
+impl TokenIds {
+    pub fn new(count: u32, mask: Option<u32>) -> Self {
+        Self { count, mask, special: Vec::new() }
+    }
+
+    pub fn with_special(self, ids: impl IntoIterator<Item = u32>) -> Self {
+        let all = ids.into_iter().map(|id| id..id.saturating_add(1)).chain(self.special);
+        let merged = merge_near(all.map(|ids| ids.start.into()..ids.end.into()).collect(), 0);
+        Self { special: merged.into_iter().map(|ids| ids.start as u32..ids.end as u32).collect(), ..self }
+    }
+
+    #[inline]
+    pub fn is_special(&self, id: u32) -> bool {
+        self.special.get(self.special.partition_point(|ids| ids.end <= id)).is_some_and(|ids| ids.start <= id)
+    }
+
+    /// How many ids are not special.
+    pub fn ordinary_count(&self) -> u32 {
+        self.count - self.special.iter().map(|ids| ids.end.min(self.count).saturating_sub(ids.start)).sum::<u32>()
+    }
+
+    pub fn nth_ordinary(&self, nth: u32) -> u32 {
+        self.special.iter().fold(nth, |id, ids| if ids.start <= id { id + ids.len() as u32 } else { id })
+    }
 }
 
 /// What the column `name` holds, by the name of its [`Role`], for adapters that make a model's batches.

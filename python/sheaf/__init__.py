@@ -6,6 +6,7 @@ import typing as _typing
 from sheaf import errors, tree
 from sheaf._casting import cast, cast_inputs, default_dtype
 from sheaf._dataset import Dataset, Preparation
+from sheaf._engine_transforms import MaskTokens, Negatives
 from sheaf._image import Image
 from sheaf._indexing import cond_take, getitem, setitem
 from sheaf._lerobot import lerobot
@@ -27,7 +28,9 @@ __all__ = [
     "Dataset",
     "Image",
     "Loader",
+    "MaskTokens",
     "NStep",
+    "Negatives",
     "Pack",
     "Pad",
     "Preparation",

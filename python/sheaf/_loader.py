@@ -15,7 +15,7 @@ from sheaf._frameworks import record_batch
 from sheaf._image import Image
 from sheaf._options import Pack, Pads, Windows
 from sheaf._sources import Source
-from sheaf._transform import Transformed, check_collate, check_transform, has_functions
+from sheaf._transform import Transformed, Transforms, check_collate, has_functions, split
 from sheaf._types import Batch, ByPath, Casts, ColumnPath, Device, Framework, State, Tree
 from sheaf._warnings import warn
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -95,7 +95,7 @@ class LoaderOptions(TypedDict, total=False):
     threads: int | None
     row_index: str | None
     collate: Callable[..., object] | None
-    transform: Callable[..., object] | None
+    transform: Transforms | None
     workers: int
     to: Framework
     device: Device | None
@@ -129,9 +129,10 @@ class Loader:
         row_index: The name of an added column with each row's position in `data`.
         collate: A function that makes a batch of a list of rows, as `DataLoader`'s `collate_fn` does. A row is a dict
             with no padding, whose lists of numbers are NumPy arrays and whose `decode` columns are decoded.
-        transform: A function that each batch goes through. If it has a parameter `rng`, that is a
+        transform: What each batch goes through: `MaskTokens` or `Negatives`, which run in the engine, a function, or
+            a list of those with the functions last. If a function has a parameter `rng`, that is a
             `numpy.random.Generator` keyed by the seed, the epoch and the batch.
-        workers: The threads that run `collate` and `transform` ahead of the consumer. With 0 they run on its own.
+        workers: The threads that run `collate` and `transform`'s functions ahead of the consumer. 0 is its own thread.
         to: The framework whose arrays a batch holds.
         device: The device of PyTorch or JAX that they go to.
 
@@ -164,7 +165,7 @@ class Loader:
         threads: int | None = None,
         row_index: str | None = None,
         collate: Callable[..., object] | None = None,
-        transform: Callable[..., object] | None = None,
+        transform: Transforms | None = None,
         workers: int = 0,
         to: Framework = "numpy",
         device: Device | None = None,
@@ -173,9 +174,10 @@ class Loader:
         options = {name: value for name, value in locals().items() if name not in ("self", "data", "unknown")}
         if unknown:
             raise _unknown_option(next(iter(unknown)), options)
-        check_transform(transform)
         check_collate(collate)
         chosen = SimpleNamespace(**options)
+        if isinstance(transform, list):
+            chosen.transform = list(transform)
         _check_workers(chosen)
         if collate is not None and to in ("jax", "arrow"):
             warn(f"to={to!r} has no effect with collate, whose function makes the batch; leave it out")
@@ -184,6 +186,7 @@ class Loader:
     def _open(self, data: Dataset, options: SimpleNamespace) -> None:
         copier = Copier.if_asked(options)
         in_core = SimpleNamespace(**vars(options))
+        in_core.transform, _ = split(options.transform)
         if options.collate is not None and options.to in get_args(Framework):
             in_core.to = "numpy"
         if copier is not None or in_core.to != options.to:

@@ -4,7 +4,7 @@ import atexit
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,16 +12,49 @@ import numpy as np
 
 from sheaf import _native
 from sheaf._cuda import Copier, mover
+from sheaf._engine_transforms import MaskTokens, Negatives
 from sheaf._types import Batch
-from sheaf.errors import SheafTypeError
+from sheaf.errors import SheafTypeError, SheafValueError
+
+EngineTransform = MaskTokens | Negatives
+#: What `transform=` takes.
+Transforms = EngineTransform | Callable[..., object] | Sequence[EngineTransform | Callable[..., object]]
 
 _THREADS: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _EPOCHS: "weakref.WeakSet[Transformed]" = weakref.WeakSet()
 
 
-def check_transform(transform: object) -> None:
-    if transform is not None and not callable(transform):
-        raise SheafTypeError(f"transform must be a function, and is {transform!r}")
+def split(transform: Transforms | None) -> tuple[list[EngineTransform], Callable[..., object] | None]:
+    """The transforms that run in the engine, and one function for those that follow them."""
+    in_engine: list[EngineTransform] = []
+    functions: list[Callable[..., object]] = []
+    for one in [] if transform is None else transform if isinstance(transform, list | tuple) else [transform]:
+        if one is MaskTokens or one is Negatives:
+            raise SheafTypeError(f"transform needs an instance, as in sheaf.{one.__name__}(...), and is the class")
+        if callable(one):
+            functions.append(one)
+        elif not isinstance(one, EngineTransform):
+            raise SheafTypeError(
+                f"transform must be a function, a MaskTokens, a Negatives or a list of those, and has {one!r}"
+            )
+        elif functions:
+            raise SheafValueError(f"{one!r} runs in the engine, before any function: put it first in transform's list")
+        else:
+            in_engine.append(one)
+    if len(functions) < 2:
+        return in_engine, next(iter(functions), None)
+    chain = Chain(functions)
+    return in_engine, chain if chain.takes_rng else partial(chain, rng=None)
+
+
+def added_keys(transform: Transforms | None) -> list[str]:
+    """The outermost keys that the engine's transforms add to a batch, beside columns of the same level."""
+    in_engine, _ = split(transform)
+    return ["labels" if isinstance(one, MaskTokens) else f"{one.column}_negatives" for one in in_engine]
+
+
+def check_transform(transform: Transforms | None) -> None:
+    split(transform)
 
 
 def check_collate(collate: object) -> None:
@@ -30,7 +63,7 @@ def check_collate(collate: object) -> None:
 
 
 def has_functions(options: SimpleNamespace) -> bool:
-    return options.collate is not None or options.transform is not None
+    return options.collate is not None or split(options.transform)[1] is not None
 
 
 def takes_rng(function: Callable[..., object]) -> bool:
@@ -64,7 +97,7 @@ class _Call:
             steps = [None if copier is None else copier.finish]
         else:
             steps = [options.collate, mover(options, copier)]
-        self._chain = Chain(step for step in [*steps, options.transform] if step is not None)
+        self._chain = Chain(step for step in [*steps, split(options.transform)[1]] if step is not None)
 
     def __call__(self, batch: Batch, seed: int) -> object:
         try:

@@ -12,7 +12,7 @@ use crate::waiting::patiently;
 type Object<'py> = Bound<'py, PyAny>;
 
 #[pyclass(frozen, module = "sheaf._native")]
-struct CoreTokenizer(Tokenizer);
+pub struct CoreTokenizer(pub Tokenizer);
 
 #[pymethods]
 impl CoreTokenizer {

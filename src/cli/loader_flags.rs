@@ -1,6 +1,7 @@
 //! The flags that are a loader's options.
 
 use super::pad_flags::PadFlags;
+use super::transform_flags::TransformFlags;
 use super::window_flags::WindowFlags;
 use super::{given, keyed, parsed, positive, variant};
 use crate::error::Result;
@@ -47,6 +48,8 @@ pub(super) struct LoaderFlags {
     windows: WindowFlags,
     #[command(flatten)]
     lengths: LengthFlags,
+    #[command(flatten)]
+    transforms: TransformFlags,
     #[cfg(feature = "media")]
     #[command(flatten)]
     pictures: super::pictures::ImageFlags,
@@ -101,8 +104,9 @@ impl LoaderFlags {
             threads: self.threads,
             row_index: self.row_index,
             unpadded: false,
+            transforms: Default::default(),
         };
-        let builder = LoaderBuilder::new(data, options);
+        let builder = self.transforms.apply(LoaderBuilder::new(data, options))?;
         #[cfg(feature = "media")]
         let builder = self.pictures.apply(builder);
         builder.build()

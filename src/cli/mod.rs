@@ -12,6 +12,7 @@ mod pictures;
 mod step_flags;
 #[cfg(feature = "text")]
 mod text;
+mod transform_flags;
 mod window_flags;
 
 use std::ffi::OsString;

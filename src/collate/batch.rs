@@ -8,6 +8,7 @@ use arrow_array::ArrayRef;
 
 use super::contents::Contents;
 use super::extents::Extents;
+use super::traces::Traces;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
 use crate::layout::{Layout, Role};
@@ -34,6 +35,8 @@ pub struct Batch {
     pub(super) changed: Option<Vec<Entry>>,
     /// If the layout gives unpadded rows.
     pub(crate) extents: Option<Arc<Extents>>,
+    /// Until the loader's transforms have run.
+    pub(crate) traces: Option<Arc<Traces>>,
     pub(crate) tally: Tally,
 }
 
@@ -74,6 +77,7 @@ pub(crate) struct Tally {
     /// The pictures that are masked as damaged, and the time that all pictures took.
     pub damaged: u64,
     pub decoding: Duration,
+    pub transforming: Duration,
 }
 
 /// A tensor's shape and its elements in row-major order.
@@ -151,6 +155,31 @@ impl Batch {
         let all = index..=index + usize::from(self.is_jagged(index));
         self.entries().drain(all.clone());
         Ok(self.values.drain(all).next().expect("it was just found"))
+    }
+
+    /// The tensor under exactly this key, and its place among the arrays.
+    pub(crate) fn find_tensor(&self, path: &[String]) -> Result<(usize, &Tensor)> {
+        match self.iter().enumerate().find(|(_, (own, _))| *own == path) {
+            Some((index, (_, Values::Tensor(tensor)))) => Ok((index, tensor)),
+            _ => bail!(Key, "a transform needs the tensor '{}', which the batch lacks", path.join(".")),
+        }
+    }
+
+    pub(crate) fn replace(&mut self, index: usize, values: Values) {
+        self.values[index] = values;
+    }
+
+    /// Adds a tensor whose first axes are those of the array at `index`, and which is padded or jagged as that is.
+    pub(crate) fn insert_like(&mut self, index: usize, path: &[String], tensor: Tensor) {
+        let output = self.entry(index).1;
+        self.entries().push(Entry { path: path.to_vec(), output });
+        self.values.push(Values::Tensor(tensor));
+        if self.is_jagged(index) {
+            let (mut path, offsets) = (path.to_vec(), self.values[index + 1].clone());
+            path.last_mut().expect("a path has a name").push_str("_offsets");
+            self.entries().push(Entry { path, output: output.map(|values| values + 1) });
+            self.values.push(offsets);
+        }
     }
 
     fn changeable(&self, index: usize) -> Result<&Values> {

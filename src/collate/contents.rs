@@ -59,6 +59,7 @@ impl Batch {
             values: Contents { values: OnceLock::new(), part: Some(Part { whole: whole.clone(), number, rows }) },
             changed: None,
             extents: None,
+            traces: None,
             tally: Tally { rows: rows as u64, ..Tally::default() },
         })
     }

@@ -16,6 +16,7 @@ mod rows;
 mod stored_padding;
 mod text;
 mod trace;
+mod traces;
 mod view;
 
 use std::rc::Rc;
@@ -35,6 +36,7 @@ use numbers::NumberColumn;
 pub(crate) use place::{CellCopy, EDGE_COPY, Run, fill, place};
 use rows::Rows;
 use trace::Trace;
+use traces::{ColumnTrace, Traces};
 
 use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Cast, Column, Layout, Options, Padding, check_batch_bytes};
@@ -117,6 +119,12 @@ pub(crate) fn collate(
         surveyed.push(survey);
     }
 
+    let trace = |&column: &usize| {
+        ColumnTrace::new(&rows, &layout.columns[column], surveyed[column].trace().map(|trace| &trace.runs[..]))
+    };
+    let traces = (!layout.traced.is_empty())
+        .then(|| Arc::new(Traces { picks: rows.picks.to_vec(), columns: layout.traced.iter().map(trace).collect() }));
+
     let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
     let mut extents = layout.row_columns.as_ref().map(|columns| Extents::new(&rows, columns));
     for (index, (column, survey)) in layout.columns.iter().zip(surveyed).enumerate() {
@@ -156,6 +164,7 @@ pub(crate) fn collate(
         values: values.into(),
         changed: None,
         extents: extents.map(Arc::new),
+        traces,
         tally,
     })
 }

@@ -86,6 +86,7 @@ impl Cast {
 }
 
 /// A [`Cast`] with exact paths.
+#[derive(Debug, Default)]
 pub(crate) struct Casts {
     pub columns: Vec<(Names, DType)>,
     dtypes: Vec<(DType, DType)>,

@@ -37,6 +37,8 @@ impl Layout {
             also_measured: Vec::new(),
             pack_mask: None,
             row_columns: None,
+            traced: Vec::new(),
+            casts: Casts::default(),
             warnings: Vec::new(),
         };
 
@@ -76,8 +78,10 @@ impl Layout {
         layout.generate(options);
         layout.check_keys()?;
 
-        let outputs: Vec<Names> = layout.outputs.iter().map(|output| output.path.clone()).collect();
-        layout.cast(&options.cast.resolve_among(&known, &outputs)?, &fills, options)?;
+        let outputs = layout.outputs.iter().map(|output| &output.path).chain(&options.added_keys);
+        let casts = options.cast.resolve_among(&known, &Vec::from_iter(outputs.cloned()))?;
+        layout.cast(&casts, &fills, options)?;
+        layout.casts = casts;
         if options.unpadded {
             layout.give_rows(&has_fill)?;
         }

@@ -57,6 +57,8 @@ pub(crate) struct Options {
     pub decode: Option<Decoders>,
     /// Whether the batches are to be taken apart into rows.
     pub unpadded: bool,
+    /// The keys that transforms add, which `cast` may name.
+    pub added_keys: Vec<Names>,
 }
 
 /// What one row of a batch is.
@@ -89,6 +91,9 @@ pub(crate) struct Layout {
     pub pack_mask: Option<usize>,
     /// If the batches are taken apart into rows, how each column appears in one. A window stays as it is.
     pub row_columns: Option<Vec<Option<RowColumn>>>,
+    /// The columns whose real cells a batch records, for transforms.
+    pub traced: Vec<usize>,
+    pub casts: cast::Casts,
     /// About options that have no effect.
     pub warnings: Vec<Warning>,
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::data::LoaderData;
 use super::decoding::{Decoding, decoders};
 use super::options::{LoaderOptions, Memory};
-use super::{Loader, LoaderInner, LoaderProgress};
+use super::{Loader, LoaderInner, LoaderProgress, Transform};
+use crate::collate::Batch;
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
 use crate::decode::{AnyDecoder, Decoder};
@@ -120,6 +121,14 @@ impl LoaderBuilder {
     /// ```
     pub fn decode(mut self, path: impl Into<ColumnPath>, decoder: impl Decoder) -> Self {
         self.decode.push((path.into(), Arc::new(decoder)));
+        self
+    }
+
+    /// Runs `transform` on each batch, on the loader's own threads and after those that were added before.
+    ///
+    /// What its [`Transform::open`] declares is in [`Loader::spec`].
+    pub fn transform(mut self, transform: impl Transform<Output = Batch> + Clone) -> Self {
+        self.options.transforms.push(transform);
         self
     }
 

@@ -69,6 +69,7 @@ impl EpochLog {
         self.stats.rows_cut += batch.cut;
         self.stats.pictures_damaged += batch.damaged;
         self.stats.seconds_decoding += batch.decoding.as_secs_f64();
+        self.stats.seconds_transforming += batch.transforming.as_secs_f64();
         self.stats.padding = (self.tally.positions - self.tally.filled) as f64 / self.tally.positions.max(1) as f64;
     }
 }

@@ -7,6 +7,7 @@ use super::LoaderInner;
 use super::data::LoaderData;
 use super::decoding::check_budget;
 use super::own_pools::OwnPools;
+use super::transform::BatchKey;
 use crate::collate::{Batch, Chunks, collate};
 use crate::dataset::locate;
 use crate::error::Result;
@@ -111,7 +112,7 @@ impl EpochWork {
     fn small_batches(&self, steps: Range<u64>, pool: &Pool) -> Option<Vec<Result<Batch>>> {
         let (layout, rows) = (&self.data.layout, self.data.order.units_in_a_batch() as usize);
         let is_small = layout.least_row_bytes().saturating_mul(rows) <= SMALL_BATCH_BYTES;
-        let is_plain = layout.has_unpadded_rows() && layout.row_columns.is_none();
+        let is_plain = layout.has_unpadded_rows() && layout.row_columns.is_none() && self.data.transforms.is_empty();
         if !is_small || !is_plain || self.data.tail == Tail::Pad || steps.end - steps.start < 2 {
             return None;
         }
@@ -175,11 +176,21 @@ impl EpochWork {
             selection.real = if is_real { selection.real } else { 0 };
         }
         let rows = self.plan.row_places(batch, self.share.recut(batch));
+        let key = (!data.transforms.is_empty()).then(|| BatchKey {
+            seed: data.order.seed,
+            epoch: self.epoch,
+            batch,
+            rows: rows.clone(),
+        });
         selection.place = EpochPlace { seed: data.order.seed, epoch: self.epoch, rows };
         let table = &*data.survey()?.table;
         let source_of = |row, step| table.source_of(position(row), step).files;
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)
             .and_then(|batch| check_budget(data, &batch).map(|()| batch))
+            .and_then(|batch| match &key {
+                Some(key) => data.transforms.apply(batch, key),
+                None => Ok(batch),
+            })
             .map_err(|error| locate(table, error, &position))
     }
 }

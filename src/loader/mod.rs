@@ -14,6 +14,7 @@ mod rows;
 mod state;
 mod transform;
 mod transformed;
+mod transforms;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -30,6 +31,7 @@ use state::ResumePoint;
 pub use state::State;
 pub use transform::{BatchKey, Task, Transform};
 pub use transformed::Transformed;
+pub use transforms::{BatchSpec, MaskTokens, Negatives, Transforms};
 
 use crate::dataset::Dataset;
 use crate::error::{Result, bail};
@@ -108,9 +110,7 @@ impl Loader {
     /// The shape and dtype of each array of a batch, without the axis of rows.
     pub fn spec(&self) -> Tree<Spec> {
         let data = self.data();
-        let outputs = data.layout.outputs.iter().enumerate();
-        let outputs = outputs.filter(|&(index, _)| !data.layout.is_left_out_of_rows(index)).map(|(_, output)| output);
-        Tree::nested(outputs.map(|output| (&output.path[..], Spec::ragged(output.shape.clone(), output.content))))
+        Tree::nested(data.transforms.spec.iter().map(|(path, spec)| (&path[..], spec.clone())))
     }
 
     /// The preparation of its batches. Under a holdout it is fitted on what that leaves visible.
@@ -131,6 +131,9 @@ impl Loader {
                 let (planned, held) = rayon::join(|| work.plan.arrange_only_pool(), || data.held());
                 held.and(planned)
             })?;
+        }
+        if !data.transforms.is_empty() {
+            self.0.threads.run(|| data.transforms.prepare())?;
         }
         if let Some(decoding) = &self.0.decoding {
             decoding.set_room(data.budget.left_by(data.survey()?.bytes));

@@ -78,6 +78,9 @@ pub struct LoaderOptions {
     pub row_index: Option<String>,
     #[serde(skip)]
     pub unpadded: bool,
+    /// [`super::LoaderBuilder::transform`] adds them.
+    #[serde(skip)]
+    pub transforms: super::Transforms,
 }
 
 impl LoaderOptions {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use super::BatchSpec;
 use crate::collate::Batch;
+use crate::column::ColumnPath;
 use crate::error::Result;
 use crate::layout::RowPlaces;
 use crate::random::Random;
@@ -15,7 +17,8 @@ const ROW_SEEDS: u64 = u64::from_le_bytes(*b"transrow");
 #[doc(hidden)]
 pub type Task<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 
-/// Changes a whole batch, or makes something else of it. [`crate::Epoch::apply`] runs it.
+/// Changes a whole batch, or makes something else of it. [`crate::Epoch::apply`] runs it on workers of its own,
+/// and [`crate::LoaderBuilder::transform`] makes one that gives batches a part of the loader.
 ///
 /// Batches stay reproducible if every random draw is seeded from the key.
 ///
@@ -48,6 +51,21 @@ pub trait Transform: Send + Sync + 'static {
 
     /// Several threads may call it at once. An error is given in its batch's place.
     fn apply(&self, batch: Batch, key: &BatchKey) -> Result<Self::Output>;
+
+    /// The keys that it adds as a part of a loader, so that the loader's `cast` may name them.
+    fn adds(&self) -> Vec<ColumnPath> {
+        Vec::new()
+    }
+
+    /// Checks its options against the batches of the loader that is being built, and declares what it changes.
+    fn open(&mut self, _spec: &mut BatchSpec) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called before each epoch of that loader, for work that reads data.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Called on the batches in order, [`Self::lookahead`] batches before their turn, to start a copy to a device.
     #[doc(hidden)]

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 from typing import Self
 
 from sheaf._dataset import Dataset
+from sheaf._engine_transforms import MaskTokens, Negatives
 from sheaf._image import Image
 from sheaf._native.dataset import CoreDataset, CorePreparation
 from sheaf._options import Pack, Pad, Windows
@@ -41,6 +42,7 @@ class CoreLoader:
 
 def check_image(image: Image) -> None: ...
 def check_option(option: Pad | Windows | Pack) -> None: ...
+def check_transform(transform: MaskTokens | Negatives) -> None: ...
 def column_role(data: Dataset, name: str) -> str | None: ...
 
 class CoreRows:

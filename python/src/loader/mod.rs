@@ -7,6 +7,7 @@ mod image;
 mod options;
 mod rows;
 mod transform;
+mod transforms;
 mod unpadded;
 
 use pyo3::prelude::*;
@@ -57,7 +58,7 @@ impl CoreLoader {
 
 #[pymethods]
 impl CoreLoader {
-    /// `options` has each argument of `sheaf.Loader` as an attribute.
+    /// `options` has each argument of `sheaf.Loader` as an attribute, with only the engine's own in `transform`.
     #[new]
     fn new(data: &Object<'_>, options: &Object<'_>) -> Result<Self> {
         let get = |name| field(options, name);
@@ -81,10 +82,11 @@ impl CoreLoader {
             threads: get("threads")?.optional(Argument::size)?,
             row_index: get("row_index")?.optional(Argument::text)?,
             unpadded: gives_rows,
+            transforms: Default::default(),
         };
         let dataset = to_dataset(data)?;
         let is_small = chosen.windows.is_none() && get("decode")?.given().is_none() && dataset.is_small();
-        let mut builder = LoaderBuilder::new(&dataset, chosen);
+        let mut builder = transforms::transforming(LoaderBuilder::new(&dataset, chosen), &get("transform")?)?;
         if let Some(decode) = get("decode")?.given() {
             builder = image::decoding(builder, &decode, &get("to")?.text()?)?;
         }
@@ -177,6 +179,7 @@ fn column_role(data: &Object<'_>, name: &str) -> Result<Option<String>> {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
     module.add_function(wrap_pyfunction!(image::check_image, module)?)?;
+    module.add_function(wrap_pyfunction!(transforms::check_transform, module)?)?;
     module.add_function(wrap_pyfunction!(column_role, module)?)?;
     module.add_class::<rows::CoreRows>()?;
     module.add_class::<Batches>()?;

@@ -158,6 +158,29 @@ impl Dataset {
             self.outline().vocabularies.iter().map(each).collect()
         })
     }
+
+    pub(crate) fn has_vocabulary_at(&self, path: &[String]) -> bool {
+        self.outline().coding(path).is_some()
+    }
+
+    /// The vocabulary of a column that has one.
+    pub(crate) fn vocabulary_at(&self, path: &[String]) -> Result<&Vocabulary> {
+        self.outline().coding(path).expect("the column was seen to have one").vocabulary()
+    }
+
+    /// How often each of `len` codes from `first` on comes in a coded column, from a pass.
+    pub(crate) fn count_codes(&self, path: &Names, first: i64, len: u32) -> Result<Vec<u64>> {
+        let mut counts = vec![0; len as usize];
+        let found = Counts::of_columns(self, std::slice::from_ref(path))?;
+        for (word, count) in found.into_iter().flat_map(|found| found.kept_by(&Vocabulary::auto())) {
+            if let Word::Int(code) = word
+                && let Some(own) = usize::try_from(code - i128::from(first)).ok().and_then(|at| counts.get_mut(at))
+            {
+                *own = count;
+            }
+        }
+        Ok(counts)
+    }
 }
 
 /// For the cache: each count, a letter that tells the kind of its word, and the word.

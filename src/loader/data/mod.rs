@@ -14,6 +14,7 @@ use super::lock;
 use super::options::LoaderOptions;
 use super::own_pools::{OwnPools, SMALL_BYTES, growing_spans};
 use super::page_spill::PageSpill;
+use super::transforms::OpenTransforms;
 use crate::collate::Chunks;
 use crate::column::{Names, field_at};
 use crate::dataset::{Dataset, locate, once, scan_lengths};
@@ -39,6 +40,7 @@ pub(super) struct LoaderData {
     pub decoders: Option<Decoders>,
     pub tail: Tail,
     pub layout: Arc<Layout>,
+    pub transforms: OpenTransforms,
     pub order: Order,
     pub budget: Budget,
     pub version: OrderVersion,
@@ -80,9 +82,11 @@ impl LoaderData {
             row_mask: tail == Tail::Pad,
             decode: decoders.clone(),
             unpadded: options.unpadded,
+            added_keys: options.transforms.added_keys(),
             ..Options::default()
         };
-        let layout = Layout::new(&dataset.schema(), &contents)?;
+        let mut layout = Layout::new(&dataset.schema(), &contents)?;
+        let transforms = options.transforms.open(&dataset, &mut layout)?;
         check_batched(layout.wanted.fields())?;
         let batch_size = options.batch_size.map_or(u64::MAX, |rows| rows as u64);
         layout.check_rows(if tail == Tail::Pad && options.max_tokens.is_none() { batch_size } else { 1 })?;
@@ -101,6 +105,7 @@ impl LoaderData {
             budget: options.budget(),
             version,
             layout: Arc::new(layout),
+            transforms,
             dataset,
             options,
             decoders,

@@ -41,6 +41,12 @@ impl Description {
     }
 }
 
+/// The ids of the added tokens that are marked as special.
+pub(super) fn special_ids(parts: &Value) -> Vec<u32> {
+    let special = added_tokens(parts).iter().filter(|token| token["special"] == true);
+    special.filter_map(|token| Some(token["id"].as_u64()? as u32)).collect()
+}
+
 pub(super) fn added_tokens(parts: &Value) -> &[Value] {
     parts["added_tokens"].as_array().map_or(&[], Vec::as_slice)
 }

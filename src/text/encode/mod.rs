@@ -7,6 +7,7 @@ mod description;
 mod fast;
 mod frame;
 mod texts;
+mod token_ids;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -35,6 +36,8 @@ pub(super) struct Encoder {
     pub padding_id: Option<u32>,
     /// Whether a text that is too long loses its start.
     pub cuts_left: bool,
+    id_count: u32,
+    special_ids: Vec<u32>,
     fast: Option<Fast>,
     /// Built when it is first needed.
     reference: OnceLock<Result<Reference>>,
@@ -44,11 +47,23 @@ impl Encoder {
     pub fn new(json: Arc<str>, config: Config) -> Result<Self> {
         let Description { parts, settled, id_count, padding_id, cuts_left } = Description::new(&json, &config)?;
         let post_processor = parts["post_processor"].clone();
+        let special_ids = description::special_ids(&parts);
         let splits_special = config.is_set("split_special_tokens");
         // Its hash tables are built with rayon, whose global pool would not survive a fork.
         let fast = Threads::shared().run(|| Ok(Fast::new(parts, id_count, splits_special)))?;
         let reference = OnceLock::new();
-        let encoder = Self { json, config, post_processor, settled, padding_id, cuts_left, fast, reference };
+        let encoder = Self {
+            json,
+            config,
+            post_processor,
+            settled,
+            padding_id,
+            cuts_left,
+            id_count,
+            special_ids,
+            fast,
+            reference,
+        };
         if encoder.fast.is_none() {
             encoder.reference()?;
         }

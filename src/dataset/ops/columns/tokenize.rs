@@ -110,7 +110,10 @@ impl Tokenize {
         let role = if encoder.is_unended { Role::UnendedIds } else { Role::Ids };
         let mut made = vec![match self.into.as_str() {
             "labels" => labels_field(Role::TargetLabels),
-            name => ids_field(name, Some(role), encoder.padding_id.map(i64::from)),
+            name => {
+                let ids = ids_field(name, Some(role), encoder.padding_id.map(i64::from));
+                Meaning { tokens: Some(self.tokenizer.token_ids()?), ..Meaning::of(&ids) }.given_to(ids)
+            }
         }];
         if encoder.gives_type_ids {
             made.push(ids_field(TYPE_IDS, None, None));

@@ -1,0 +1,76 @@
+//! Where the real cells of some columns lie in a batch, for the transforms that follow those columns.
+
+use std::ops::Range;
+
+use arrow::buffer::Buffer;
+
+use super::place::Run;
+use super::rows::Rows;
+use crate::layout::{Column, Pick, Rule};
+use crate::spec::SpecType;
+use crate::tensor::{DType, Tensor};
+
+pub(crate) struct Traces {
+    pub picks: Vec<Pick>,
+    /// In the order of the layout's `traced`.
+    pub columns: Vec<ColumnTrace>,
+}
+
+pub(crate) struct ColumnTrace {
+    runs: Vec<Run>,
+    cell_len: usize,
+    /// Each pick's whole list as it is stored, if the batch may hold only a part of it.
+    uncut: Option<(DType, Vec<Buffer>)>,
+}
+
+/// Takes some values, as their dtype and their bytes.
+type Visit<'a> = &'a mut dyn FnMut(DType, &[u8]);
+
+impl ColumnTrace {
+    /// `runs` is none for one number a row.
+    pub(super) fn new(rows: &Rows, column: &Column, runs: Option<&[Run]>) -> Self {
+        let reading = &rows.layout.readings[column.reading];
+        let uncut = match (&column.rules[..], reading.leaf.content) {
+            ([Rule::Pad(axis) | Rule::Jagged(axis)], SpecType::Tensor(dtype)) if axis.cut < usize::MAX => {
+                let width = reading.cell_len() * dtype.width();
+                let list = |pick: usize| {
+                    let place = rows.places[pick];
+                    let view = &rows.chunks.views[column.reading][place.chunk];
+                    let items = rows.unhidden(pick as u32, view.levels[0].range(place.index), axis.holdout);
+                    view.values.slice_with_length(items.start * width, items.len() * width)
+                };
+                Some((dtype, (0..rows.picks.len()).map(list).collect()))
+            }
+            _ => None,
+        };
+        Self { runs: runs.map_or_else(|| rows.runs(None), <[Run]>::to_vec), cell_len: reading.cell_len(), uncut }
+    }
+
+    /// The runs of each row of the batch that has any, with that row.
+    pub fn by_slot<'a>(&'a self, picks: &'a [Pick]) -> impl Iterator<Item = (usize, &'a [Run])> {
+        let slot = |run: &Run| picks[run.pick as usize].slot as usize;
+        self.runs.chunk_by(move |a, b| slot(a) == slot(b)).map(move |runs| (slot(&runs[0]), runs))
+    }
+
+    /// Where a run lies among the tensor's elements.
+    #[inline]
+    pub fn elements(&self, run: &Run) -> Range<usize> {
+        run.at * self.cell_len..(run.at + run.len) * self.cell_len
+    }
+
+    /// Visits the values of a pick, with those that a cut took. The picks must be asked for in order.
+    pub fn values_by_pick<'a>(&'a self, tensor: &'a Tensor) -> impl FnMut(usize, Visit) + 'a {
+        let mut runs = self.runs.iter().peekable();
+        move |pick, visit| {
+            if let Some((dtype, lists)) = &self.uncut {
+                return visit(*dtype, &lists[pick]);
+            }
+            while let Some(run) = runs.next_if(|run| run.pick as usize <= pick) {
+                if run.real && run.pick as usize == pick {
+                    let (elements, width) = (self.elements(run), tensor.dtype().width());
+                    visit(tensor.dtype(), &tensor.buffer()[elements.start * width..elements.end * width]);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What a transform learns of a loader's batches before the first, and how it says what it changes.
+
+use twox_hash::XxHash64;
+
+use super::beside;
+use crate::column::{ColumnPath, Names};
+use crate::dataset::Dataset;
+use crate::error::{Result, bail, error};
+use crate::layout::{Layout, Leaf, Role, nearest};
+use crate::spec::{Spec, SpecType};
+use crate::tensor::{DType, Scalar};
+
+/// The arrays of a loader's batches as they reach a [`Transform`](crate::Transform), without the axis of rows.
+#[derive(Debug)]
+pub struct BatchSpec<'a> {
+    dataset: &'a Dataset,
+    layout: &'a mut Layout,
+    pub(super) entries: Vec<(Names, Spec)>,
+    pub(super) casts: Vec<(Names, DType)>,
+}
+
+/// A column of integers whose real cells a transform visits.
+#[derive(Clone, Debug)]
+pub(super) struct IntegerColumn {
+    /// Its key in a batch.
+    pub path: Names,
+    pub leaf: Leaf,
+    pub dtype: DType,
+    /// Its place among a batch's traces.
+    pub trace: usize,
+    /// Keeps the draws for it apart from those for other columns.
+    pub key: u64,
+    output: usize,
+}
+
+impl IntegerColumn {
+    pub fn name(&self) -> String {
+        self.path.join(".")
+    }
+
+    pub fn check_holds(&self, largest: i64) -> Result<()> {
+        if Scalar::from(largest).to_bytes(self.dtype).is_err() {
+            let name = self.name();
+            let error = error!(Value, "{largest} does not fit {}: give cast={{'{name}': 'int64'}}", self.dtype);
+            return Err(error.in_column(name));
+        }
+        Ok(())
+    }
+}
+
+impl<'a> BatchSpec<'a> {
+    pub(super) fn new(dataset: &'a Dataset, layout: &'a mut Layout) -> Self {
+        let outputs = layout.outputs.iter().enumerate().filter(|&(index, _)| !layout.is_left_out_of_rows(index));
+        let entries =
+            outputs.map(|(_, own)| (own.path.clone(), Spec::ragged(own.shape.clone(), own.content))).collect();
+        Self { dataset, layout, entries, casts: Vec::new() }
+    }
+
+    /// The data that the batches are made of.
+    pub fn dataset(&self) -> &Dataset {
+        self.dataset
+    }
+
+    /// The array at a path.
+    pub fn get(&self, path: impl Into<ColumnPath>) -> Result<&Spec> {
+        Ok(&self.entries[self.position(&path.into(), "the transform")?].1)
+    }
+
+    /// Says that the transform adds an array, or replaces one. The loader's `cast` is then applied to it.
+    pub fn insert(&mut self, path: impl Into<ColumnPath>, spec: Spec) {
+        let path = path.into().into_names();
+        let named = nearest(&self.layout.casts.columns, &path).map(|(_, dtype)| *dtype);
+        let spec = match spec.element() {
+            SpecType::Tensor(made) if self.layout.casts.target(made, named) != made => {
+                let dtype = self.layout.casts.target(made, named);
+                self.casts.push((path.clone(), dtype));
+                Spec::ragged(spec.shape().to_vec(), SpecType::Tensor(dtype))
+            }
+            _ => spec,
+        };
+        match self.entries.iter_mut().find(|(known, _)| *known == path) {
+            Some(entry) => entry.1 = spec,
+            None => self.entries.push((path, spec)),
+        }
+    }
+
+    /// Says that the transform takes an array out.
+    pub fn remove(&mut self, path: impl Into<ColumnPath>) -> Result<()> {
+        self.entries.remove(self.position(&path.into(), "the transform")?);
+        Ok(())
+    }
+
+    fn position(&self, path: &ColumnPath, option: &str) -> Result<usize> {
+        let known: Vec<Names> = self.entries.iter().map(|(path, _)| path.clone()).collect();
+        let names = path.resolve(&known, option)?;
+        Ok(known.iter().position(|own| *own == names).expect("it was just found"))
+    }
+
+    /// Has each batch record where the real cells of that column lie.
+    pub(super) fn follow(&mut self, path: &ColumnPath, option: &str) -> Result<IntegerColumn> {
+        let (path, spec) = self.entries[self.position(path, option)?].clone();
+        let layout = &mut *self.layout;
+        let found = layout.columns.iter().position(|own| layout.outputs[own.output].path == path);
+        let index = found.filter(|&index| layout.columns[index].decoded.is_none());
+        let is_integer = |dtype: DType| !dtype.is_float() && !dtype.is_time() && dtype != DType::Bool;
+        let (index, dtype) = match (index, spec.element()) {
+            (Some(index), SpecType::Tensor(dtype)) if is_integer(dtype) => (index, dtype),
+            (Some(_), other) => {
+                let error = error!(Type, "{option} needs integers, and found {other}: tokenize or encode makes them");
+                return Err(error.in_column(path.join(".")));
+            }
+            (None, _) => bail!(Value, "{option} needs a column of the data, and '{}' is made from one", path.join(".")),
+        };
+        let column = &layout.columns[index];
+        if column.time_axis().is_some_and(|axis| axis > 0) {
+            return Err(error!(Value, "{option} needs time as a window's first axis").in_column(path.join(".")));
+        }
+        layout.traced.push(index);
+        Ok(IntegerColumn {
+            leaf: layout.readings[column.reading].leaf.clone(),
+            dtype,
+            trace: layout.traced.len() - 1,
+            key: XxHash64::oneshot(0, path.join("\0").as_bytes()),
+            output: column.output,
+            path,
+        })
+    }
+
+    /// Declares `int64` values for each cell of `column`, with `axis` as one more axis.
+    pub(super) fn insert_like(&mut self, column: &IntegerColumn, path: &Names, axis: Option<usize>) -> Result<()> {
+        if self.entries.iter().any(|(known, _)| known.starts_with(path)) {
+            let name = path.join(".");
+            let error = error!(Value, "a transform would replace this column: call drop('{name}') first, or rename it");
+            return Err(error.in_column(name));
+        }
+        let output = &self.layout.outputs[column.output];
+        let is_jagged = output.role == Role::Jagged;
+        let shape: Vec<_> = output.shape.iter().copied().chain(axis.map(Some)).collect();
+        self.insert(path.clone(), Spec::ragged(shape, SpecType::Tensor(DType::Int64)));
+        if is_jagged {
+            let offsets = Spec::ragged(Vec::new(), self.layout.outputs[column.output + 1].content);
+            self.entries.push((beside(path, |name| format!("{name}_offsets")), offsets));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! BERT's masking of token ids.
+
+use super::batch_spec::{BatchSpec, IntegerColumn};
+use super::{beside, not_opened};
+use crate::collate::{Batch, Values};
+use crate::column::{ColumnPath, Names};
+use crate::error::{Result, bail, error};
+use crate::loader::{BatchKey, Transform};
+use crate::meaning::{IGNORED_LABEL, TokenIds};
+use crate::memory::{Block, typed_mut};
+use crate::random::Random;
+use crate::tensor::{DType, Scalar, Tensor};
+
+const DRAWS: u64 = u64::from_le_bytes(*b"masktoks");
+/// Of the chosen tokens, the share that becomes the mask, and that with the share that becomes a random token.
+const MASKED: u32 = (0.8 * u32::MAX as f64) as u32;
+const CHANGED: u32 = (0.9 * u32::MAX as f64) as u32;
+
+/// Chooses tokens for a masked language model, afresh in each epoch.
+///
+/// Of those chosen, 80% become the mask token, 10% a random token and 10% stay. `labels` has their ids, and -100
+/// elsewhere. Special tokens and padding are never chosen, and a random token is never a special one.
+///
+/// ```
+/// use sheaf::{Dataset, Loader, MaskTokens, Tokenize, Tokenizer};
+///
+/// let tokenizer = Tokenizer::open("data/tokenizer")?;
+/// let notes = Dataset::open("data/notes.jsonl")?.tokenize(Tokenize::new("text", &tokenizer))?;
+/// let loader = Loader::builder(&notes).batch_size(32).transform(MaskTokens::new().mask_id(1)).build()?;
+/// let batch = loader.iter()?.next().unwrap()?;
+/// assert_eq!(batch.tensor::<i64>("labels")?.shape(), batch.tensor::<i32>("input_ids")?.shape());
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct MaskTokens {
+    column: ColumnPath,
+    rate: f64,
+    mask_id: Option<u32>,
+    #[cfg(feature = "text")]
+    tokenizer: Option<crate::Tokenizer>,
+    opened: Option<Masking>,
+}
+
+#[derive(Clone, Debug)]
+struct Masking {
+    column: IntegerColumn,
+    labels: Names,
+    ids: TokenIds,
+    mask: u32,
+    /// How many ids are not special.
+    ordinary: u64,
+}
+
+impl Default for MaskTokens {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl MaskTokens {
+    /// Chooses 15% of the tokens of `input_ids`.
+    pub fn new() -> Self {
+        Self {
+            column: "input_ids".into(),
+            rate: 0.15,
+            mask_id: None,
+            #[cfg(feature = "text")]
+            tokenizer: None,
+            opened: None,
+        }
+    }
+
+    /// The ids. `labels` is put beside them.
+    pub fn column(self, path: impl Into<ColumnPath>) -> Self {
+        Self { column: path.into(), ..self }
+    }
+
+    /// The chance that a token is chosen.
+    pub fn rate(self, rate: f64) -> Self {
+        Self { rate, ..self }
+    }
+
+    /// The id of the mask token, for a tokenizer that has none.
+    pub fn mask_id(self, id: u32) -> Self {
+        Self { mask_id: Some(id), ..self }
+    }
+
+    /// The tokenizer of ids that `tokenize` did not make, such as those of a token file.
+    #[cfg(feature = "text")]
+    pub fn tokenizer(self, tokenizer: &crate::Tokenizer) -> Self {
+        Self { tokenizer: Some(tokenizer.clone()), ..self }
+    }
+
+    /// Refuses options that suit no data. Building a loader does this too.
+    pub fn check(&self) -> Result<()> {
+        if !(0.0..=1.0).contains(&self.rate) {
+            bail!(Value, "MaskTokens' rate must be from 0 to 1, and is {}", self.rate);
+        }
+        Ok(())
+    }
+
+    fn token_ids(&self, column: &IntegerColumn) -> Result<TokenIds> {
+        #[cfg(feature = "text")]
+        if let Some(tokenizer) = &self.tokenizer {
+            return tokenizer.token_ids();
+        }
+        column.leaf.meaning.tokens.clone().ok_or_else(|| {
+            error!(Value, "nothing says which tokenizer made these ids: give MaskTokens(tokenizer=...)")
+                .in_column(column.name())
+        })
+    }
+}
+
+impl Transform for MaskTokens {
+    type Output = Batch;
+
+    fn adds(&self) -> Vec<ColumnPath> {
+        vec![beside(&self.column.clone().into_names(), |_| "labels".into()).into()]
+    }
+
+    fn open(&mut self, spec: &mut BatchSpec) -> Result<()> {
+        self.check()?;
+        let column = spec.follow(&self.column, "MaskTokens")?;
+        let ids = self.token_ids(&column)?;
+        let Some(mask) = self.mask_id.or(ids.mask) else {
+            let error = error!(Value, "the tokenizer has no mask token: give MaskTokens(mask_id=...) an id for one");
+            return Err(error.in_column(column.name()));
+        };
+        let ids = ids.with_special([mask]);
+        let ordinary = u64::from(ids.ordinary_count());
+        if ordinary == 0 {
+            bail!(Value, "MaskTokens needs a tokenizer that has other tokens than special ones");
+        }
+        column.check_holds(mask.max(ids.count - 1).into())?;
+        let labels = beside(&column.path, |_| "labels".into());
+        spec.insert_like(&column, &labels, None)?;
+        self.opened = Some(Masking { column, labels, ids, mask, ordinary });
+        Ok(())
+    }
+
+    fn apply(&self, mut batch: Batch, key: &BatchKey) -> Result<Batch> {
+        let (Some(masking), Some(traces)) = (&self.opened, batch.traces.clone()) else {
+            return Err(not_opened("MaskTokens"));
+        };
+        let (index, tensor) = batch.find_tensor(&masking.column.path)?;
+        let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+        let mut ids = Block::recycled(tensor.buffer().len())?;
+        ids.copy_from_slice(tensor.buffer());
+        let mut labels = Block::recycled(ids.len() / dtype.width() * size_of::<i64>())?;
+        let all_labels = typed_mut::<i64>(&mut labels);
+        all_labels.fill(IGNORED_LABEL);
+
+        let chance = (self.rate * (1u64 << 32) as f64) as u64;
+        let trace = &traces.columns[masking.column.trace];
+        let mut chosen = Vec::new();
+        for (slot, runs) in trace.by_slot(&traces.picks) {
+            let mut random = Random::keyed(&[key.row_seed(slot), DRAWS, masking.column.key]);
+            for elements in runs.iter().filter(|run| run.real).map(|run| trace.elements(run)) {
+                // The choices are listed without a branch, which would often be mispredicted.
+                chosen.resize(elements.len().max(chosen.len()), (0, 0));
+                let mut count = 0;
+                for at in elements {
+                    let draw = random.next();
+                    chosen[count] = (at, draw as u32);
+                    count += usize::from(draw >> 32 < chance);
+                }
+                for &(at, fate) in &chosen[..count] {
+                    let element = &mut ids[at * dtype.width()..][..dtype.width()];
+                    all_labels[at] = masking.change(element, dtype, fate, &mut random);
+                }
+            }
+        }
+        let labels = Tensor::from_block(DType::Int64, shape.clone(), labels)?;
+        batch.replace(index, Values::Tensor(Tensor::from_block(dtype, shape, ids)?));
+        batch.insert_like(index, &masking.labels, labels);
+        Ok(batch)
+    }
+}
+
+impl Masking {
+    /// Changes one chosen token, and gives its label.
+    #[inline]
+    fn change(&self, element: &mut [u8], dtype: DType, fate: u32, random: &mut Random) -> i64 {
+        let id = match Scalar::load(dtype, element) {
+            Scalar::Int(id) => u32::try_from(id).ok().filter(|&id| !self.ids.is_special(id)),
+            Scalar::Float(_) => None,
+        };
+        let Some(id) = id else { return IGNORED_LABEL };
+        let new = match fate {
+            ..MASKED => self.mask,
+            MASKED..CHANGED => self.ids.nth_ordinary(random.below(self.ordinary) as u32),
+            CHANGED.. => id,
+        };
+        let bytes = Scalar::from(new).to_bytes(dtype).expect("every id was seen to fit");
+        element.copy_from_slice(&bytes[..element.len()]);
+        id.into()
+    }
+}

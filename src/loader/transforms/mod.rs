@@ -1,0 +1,106 @@
+//! Transforms that are part of a loader: they run on its threads, and its spec has what they make.
+
+mod batch_spec;
+mod mask_tokens;
+mod negatives;
+mod sampler;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use batch_spec::BatchSpec;
+pub use mask_tokens::MaskTokens;
+pub use negatives::Negatives;
+
+use super::transform::{BatchKey, Transform};
+use crate::collate::{Batch, Values};
+use crate::column::{ColumnPath, Names};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, error};
+use crate::layout::Layout;
+use crate::spec::Spec;
+use crate::tensor::DType;
+
+type AnyTransform = Box<dyn Transform<Output = Batch>>;
+
+/// Those that a loader was given. Each makes a copy of itself, which is then opened.
+#[doc(hidden)]
+#[derive(Clone, Default)]
+pub struct Transforms(Vec<Arc<dyn Fn() -> AnyTransform + Send + Sync>>);
+
+impl Transforms {
+    pub(super) fn push(&mut self, transform: impl Transform<Output = Batch> + Clone) {
+        self.0.push(Arc::new(move || Box::new(transform.clone())));
+    }
+
+    /// The keys that they add to a batch.
+    pub(super) fn added_keys(&self) -> Vec<Names> {
+        self.0.iter().flat_map(|make| make().adds()).map(ColumnPath::into_names).collect()
+    }
+
+    /// Tells `layout` which columns they follow.
+    pub(super) fn open(&self, dataset: &Dataset, layout: &mut Layout) -> Result<OpenTransforms> {
+        let mut spec = BatchSpec::new(dataset, layout);
+        let mut stages = Vec::new();
+        for make in &self.0 {
+            let mut transform = make();
+            transform.open(&mut spec)?;
+            stages.push(Stage { transform, casts: std::mem::take(&mut spec.casts) });
+        }
+        Ok(OpenTransforms { stages, spec: spec.entries })
+    }
+}
+
+impl fmt::Debug for Transforms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Transforms").field(&self.0.len()).finish()
+    }
+}
+
+pub(super) struct OpenTransforms {
+    stages: Vec<Stage>,
+    /// Each array of a finished batch.
+    pub spec: Vec<(Names, Spec)>,
+}
+
+struct Stage {
+    transform: AnyTransform,
+    /// The arrays that it makes in another dtype than the loader's `cast` asks for.
+    casts: Vec<(Names, DType)>,
+}
+
+impl OpenTransforms {
+    pub fn is_empty(&self) -> bool {
+        self.stages.is_empty()
+    }
+
+    pub fn prepare(&self) -> Result<()> {
+        self.stages.iter().try_for_each(|stage| stage.transform.prepare())
+    }
+
+    pub fn apply(&self, mut batch: Batch, key: &BatchKey) -> Result<Batch> {
+        let start = Instant::now();
+        for Stage { transform, casts } in &self.stages {
+            batch = transform.apply(batch, key)?;
+            for (path, dtype) in casts {
+                let (index, tensor) = batch.find_tensor(path)?;
+                let cast = tensor.converted(*dtype).map_err(|error| error.in_column(path.join(".")))?;
+                batch.replace(index, Values::Tensor(cast));
+            }
+        }
+        batch.traces = None;
+        batch.tally.transforming = start.elapsed();
+        Ok(batch)
+    }
+}
+
+fn not_opened(name: &str) -> Error {
+    error!(Value, "{name} needs to know the loader's columns: give it to LoaderBuilder::transform")
+}
+
+/// The path of an array beside the one at `path`.
+fn beside(path: &[String], name: impl FnOnce(&str) -> String) -> Names {
+    let (own, parent) = path.split_last().expect("a path has a name");
+    [parent, &[name(own)]].concat()
+}

@@ -1,0 +1,146 @@
+//! Draws among weighted items, but for some that are ruled out.
+
+use crate::random::Random;
+
+/// The draws that may be rejected before one is made among just the items that are left.
+const TRIES: usize = 4;
+/// What the weights are scaled to add up to. It leaves room to round each of them up.
+const TOTAL: f64 = (1u64 << 62) as f64;
+
+/// Items `0..len`. A draw takes constant time, by Walker's alias method.
+#[derive(Debug)]
+pub(super) struct Sampler {
+    len: u32,
+    /// Both are empty if the items are equally likely.
+    aliases: Vec<Alias>,
+    /// The weight of all items before each, and of all.
+    before: Vec<u64>,
+}
+
+/// An item is kept if 32 random bits are below `keep`, and otherwise gives way to `other`.
+#[derive(Clone, Copy, Debug)]
+struct Alias {
+    keep: u32,
+    other: u32,
+}
+
+impl Sampler {
+    pub fn uniform(len: u32) -> Self {
+        Self { len, aliases: Vec::new(), before: Vec::new() }
+    }
+
+    /// The weights are finite and not negative. If all are 0, nothing can be drawn.
+    pub fn weighted(weights: &[f64]) -> Self {
+        let total: f64 = weights.iter().sum();
+        if total == 0.0 {
+            return Self::uniform(0);
+        }
+        let mut before = vec![0];
+        for (item, weight) in weights.iter().enumerate() {
+            before.push(before[item] + (weight / total * TOTAL).ceil() as u64);
+        }
+        let len = weights.len() as u32;
+        let mut loads: Vec<f64> = weights.iter().map(|weight| weight / total * f64::from(len)).collect();
+        let (mut light, mut heavy): (Vec<u32>, Vec<u32>) = (0..len).partition(|&item| loads[item as usize] < 1.0);
+        // Rounding may leave an item without a partner. It then keeps its whole slot, unless it has no weight.
+        let any = weights.iter().position(|&weight| weight > 0.0).unwrap_or(0) as u32;
+        let alone = |item: u32| Alias { keep: 0, other: if weights[item as usize] > 0.0 { item } else { any } };
+        let mut aliases: Vec<Alias> = (0..len).map(alone).collect();
+        while let (Some(item), Some(&other)) = (light.pop(), heavy.last()) {
+            let load = loads[item as usize];
+            aliases[item as usize] = Alias { keep: (load * (1u64 << 32) as f64) as u32, other };
+            loads[other as usize] -= 1.0 - load;
+            if loads[other as usize] < 1.0 {
+                light.extend(heavy.pop());
+            }
+        }
+        Self { len, aliases, before }
+    }
+
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Fills `out` with items that are not `excluded`, each plus `offset`. False if there are none.
+    pub fn fill(&self, random: &mut Random, excluded: &mut Excluded, offset: i64, out: &mut [i64]) -> bool {
+        if self.len == 0 {
+            return false;
+        }
+        // No load here waits for another, so their cache misses overlap.
+        out.iter_mut().for_each(|slot| *slot = offset + i64::from(self.draw(random)));
+        for slot in out {
+            if excluded.contains((*slot - offset) as u32) {
+                let again = (0..TRIES).map(|_| self.draw(random)).find(|&item| !excluded.contains(item));
+                let Some(item) = again.or_else(|| self.draw_around(random, excluded.sorted())) else { return false };
+                *slot = offset + i64::from(item);
+            }
+        }
+        true
+    }
+
+    #[inline]
+    fn draw(&self, random: &mut Random) -> u32 {
+        let product = u128::from(random.next()) * u128::from(self.len);
+        let (item, coin) = ((product >> 64) as u32, (product >> 32) as u32);
+        match self.aliases.get(item as usize) {
+            Some(alias) => std::hint::select_unpredictable(coin < alias.keep, item, alias.other),
+            None => item,
+        }
+    }
+
+    /// Draws a point on the line of all weights, from which those of `excluded` have been cut out.
+    fn draw_around(&self, random: &mut Random, excluded: &[u32]) -> Option<u32> {
+        let before = |item: u32| self.before.get(item as usize).copied().unwrap_or(item.into());
+        let weight = |item: u32| before(item + 1) - before(item);
+        let left = before(self.len) - excluded.iter().map(|&item| weight(item)).sum::<u64>();
+        let mut point = (left > 0).then(|| random.below(left))?;
+        for &item in excluded {
+            point += if before(item) <= point { weight(item) } else { 0 };
+        }
+        Some(if self.before.is_empty() {
+            point as u32
+        } else {
+            self.before.partition_point(|&at| at <= point) as u32 - 1
+        })
+    }
+}
+
+/// The items that one row rules out. A small table of bits answers for most others without a search.
+#[derive(Default)]
+pub(super) struct Excluded {
+    pub items: Vec<u32>,
+    bits: Vec<u64>,
+    is_sorted: bool,
+}
+
+impl Excluded {
+    /// Call it once `items` has changed.
+    pub fn index(&mut self) {
+        self.is_sorted = false;
+        self.bits.clear();
+        self.bits.resize(self.items.len().next_power_of_two(), 0);
+        let last = self.bits.len() - 1;
+        for &item in &self.items {
+            self.bits[(item as usize / 64) & last] |= 1 << (item % 64);
+        }
+    }
+
+    #[inline]
+    fn contains(&mut self, item: u32) -> bool {
+        /// Fewer are scanned sooner than they are sorted.
+        const MANY: usize = 256;
+        match self.bits[(item as usize / 64) & (self.bits.len() - 1)] >> (item % 64) & 1 {
+            0 => false,
+            _ if self.items.len() < MANY => self.items.contains(&item),
+            _ => self.sorted().binary_search(&item).is_ok(),
+        }
+    }
+
+    fn sorted(&mut self) -> &[u32] {
+        if !std::mem::replace(&mut self.is_sorted, true) {
+            self.items.sort_unstable();
+            self.items.dedup();
+        }
+        &self.items
+    }
+}
