@@ -8,6 +8,7 @@ import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import soundfile
 from PIL import Image, ImageDraw
 
 
@@ -132,9 +133,24 @@ def write_robot(root: Path, frames: pa.Table, count: int = 4, fps: int = 30) -> 
     (root / "meta/tasks.jsonl").write_text(json.dumps({"task_index": 0, "task": "Reach the red spot."}) + "\n")
 
 
+def write_speech(root: Path, rng: np.random.Generator, rate: int = 8000) -> None:
+    """Clips of one to four words. Each word is a hummed note of its own pitch."""
+    root.mkdir(exist_ok=True)
+    pitches = {"cat": 220, "dog": 330, "fox": 495, "owl": 740}
+    time = np.arange(rate // 5) / rate
+    lines = ["file_name,text"]
+    for number in range(12):
+        words = rng.choice(list(pitches), number % 4 + 1)
+        notes = [0.3 * np.sin(2 * np.pi * pitches[word] * time) * np.hanning(len(time)) for word in words]
+        soundfile.write(root / f"{number}.flac", np.concatenate(notes), rate)
+        lines.append(f"{number}.flac,{' '.join(words)}")
+    (root / "metadata.csv").write_text("\n".join(lines) + "\n")
+
+
 if __name__ == "__main__":
     for make in (reviews, sales, episodes, shapes):
         path = Path(__file__).with_name(f"{make.__name__}.parquet")
         pq.write_table(make(np.random.default_rng(0)), path, compression="zstd")
     write_picture_folder(Path(__file__).with_name("pictures"), shapes(np.random.default_rng(0)).slice(0, 12))
     write_robot(Path(__file__).with_name("robot"), episodes(np.random.default_rng(0)))
+    write_speech(Path(__file__).with_name("speech"), np.random.default_rng(0))

@@ -2,11 +2,13 @@
 #![warn(missing_docs)]
 // Some of the core serves only the optional parts. A build with all of them finds what is really unused.
 #![cfg_attr(
-    not(all(feature = "cli", feature = "cloud", feature = "media", feature = "text")),
+    not(all(feature = "audio", feature = "cli", feature = "cloud", feature = "media", feature = "text")),
     allow(dead_code, unused_imports)
 )]
 
 mod as_text;
+#[cfg(feature = "audio")]
+mod audio;
 mod buffer;
 mod choice;
 #[cfg(feature = "cli")]
@@ -44,6 +46,8 @@ mod type_name;
 mod versions;
 mod warning;
 
+#[cfg(feature = "audio")]
+pub use audio::{Audio, AudioCrop, AudioFeatures};
 pub use buffer::*;
 pub use choice::parse_choice;
 pub use collate::{Batch, Collate, TensorView, Values};

@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from sheaf import errors, tree
+from sheaf._audio import Audio
 from sheaf._casting import cast, cast_inputs, default_dtype
 from sheaf._dataset import Dataset, Preparation
 from sheaf._engine_transforms import MaskTokens, Negatives
@@ -22,6 +23,7 @@ from sheaf._vocabulary import Vocabulary
 from sheaf.errors import SheafError, SheafWarning
 
 __all__ = [
+    "Audio",
     "BoundedSpec",
     "Buffer",
     "Collate",

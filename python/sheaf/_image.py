@@ -1,17 +1,18 @@
 """How a column of pictures is decoded."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from sheaf import _native, _reprs, _secrets
+from sheaf import _native
+from sheaf._decoder import DecoderOptions
 from sheaf._types import DType, Place
 
 
 @dataclass(frozen=True, repr=False)
-class Image:
+class Image(DecoderOptions):
     """How a loader's `decode=` turns a column of images or video frames into an array.
 
     An image (JPEG, PNG, WebP, BMP, GIF or TIFF) is set upright, converted, resized, cropped, flipped and normalised,
@@ -58,15 +59,3 @@ class Image:
 
     def __post_init__(self) -> None:
         _native.check_image(self)
-
-    def __repr__(self) -> str:
-        root = _native.without_secrets(self.root) if isinstance(self.root, str) else self.root
-        return _reprs.of_dataclass(replace(self, root=root))
-
-    def __getstate__(self) -> dict[str, object]:
-        is_url = isinstance(self.root, str) and _native.without_secrets(self.root) != self.root
-        return vars(self) | {"root": _secrets.of_place(str(self.root)) if is_url else self.root}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        root = state["root"]
-        vars(self).update(state, root=root.reveal() if isinstance(root, _secrets.Secret) else root)

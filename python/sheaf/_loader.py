@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Never, TypedDict, get_args
 
 from sheaf import _native, _reprs
 from sheaf._arguments import integer
+from sheaf._audio import Audio
 from sheaf._callers import check_caller, check_ranks_given
 from sheaf._cuda import Copier
 from sheaf._dataset import Dataset, Preparation, as_dataset
@@ -49,11 +50,11 @@ class Stats(dict[str, float]):
         rows: The rows handed over, without those that fill up a tail.
         batches: The batches handed over.
         padding: The share of the lists' positions that is padding.
-        rows_cut: The rows that lost values to `length`, `max_length` or `overflow="truncate"`.
+        rows_cut: The rows that lost values to `length`, `max_length`, `overflow="truncate"` or an `Audio`'s `seconds`.
         series_left_out: The series too short for a window, among those of all ranks.
-        pictures_damaged: The pictures that were masked as null or undecodable.
+        pictures_damaged: The images and audio clips that were masked as null or undecodable.
         seconds_waiting: How long the consumer waited. If that is much of the epoch, the loader is the bottleneck.
-        seconds_decoding: The time spent on pictures, summed over threads.
+        seconds_decoding: The time spent on images and audio, summed over threads.
         seconds_transforming: The time spent in `collate` and `transform`, summed over threads.
     """
 
@@ -90,7 +91,7 @@ class LoaderOptions(TypedDict, total=False):
     bucket: ColumnPath | Sequence[ColumnPath] | None
     max_tokens: int | None
     pack: Pack | None
-    decode: ByPath[Image] | None
+    decode: ByPath[Image | Audio] | None
     memory: int | str
     threads: int | None
     row_index: str | None
@@ -117,10 +118,11 @@ class Loader:
         pad: One `Pad` for all lists, or a dict of them by path, with `"*"` for the rest.
         cast: Dtypes by path or by the dtype that a column has.
         windows: Makes each row of a batch a window of a series.
-        bucket: Puts rows of similar length in this column together. With several, the longest counts.
+        bucket: Puts rows of similar length in this column together: a list, decoded audio, or a number that is
+            the length. With several lists, the longest counts.
         max_tokens: With `bucket`, bounds each batch's rows times its padded length.
         pack: Lays several rows end to end in each row of a batch.
-        decode: An `Image` for each column of pictures or video frames that is to be decoded, by path.
+        decode: An `Image` for each column of images or video frames to decode, or an `Audio` for sound, by path.
         rank: Which share of each epoch this loader gives.
         world_size: How many loaders share each epoch. By default one, but in a process group of several a shuffled
             loader must be told.
@@ -158,7 +160,7 @@ class Loader:
         bucket: ColumnPath | Sequence[ColumnPath] | None = None,
         max_tokens: int | None = None,
         pack: Pack | None = None,
-        decode: ByPath[Image] | None = None,
+        decode: ByPath[Image | Audio] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         memory: int | str = "2GiB",

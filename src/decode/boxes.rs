@@ -43,6 +43,19 @@ impl<'a> BoxContents<'a> {
         Ok((if both >> 24 == 1 { 8 } else { 4 }, both & 0xff_ffff))
     }
 
+    /// The number that follows a header's two dates: the ticks in a second, or a track's own number.
+    pub fn after_dates(mut self) -> Result<u32> {
+        let (bytes, _) = self.version()?;
+        self.after(2 * bytes)?.u32()
+    }
+
+    /// A track's edits: the length of each in the movie's ticks, and its start in the track's. A pause starts at -1.
+    pub fn edits(self) -> Result<Vec<(u64, i64)>> {
+        let Some(mut list) = self.find(&[b"edts", b"elst"])? else { return Ok(Vec::new()) };
+        let (bytes, _) = list.version()?;
+        list.entries(2 * bytes + 4)?.map(|mut edit| Ok((edit.number(bytes)?, edit.signed(bytes)?))).collect()
+    }
+
     /// Reads a count, and gives that many entries of `width` bytes.
     pub fn entries(&mut self, width: usize) -> Result<impl ExactSizeIterator<Item = Self> + use<'a>> {
         let count = self.u32()? as usize;

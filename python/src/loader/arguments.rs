@@ -68,6 +68,12 @@ impl<'py> Argument<'py> {
         self.value.extract().or_else(|_| self.refuse("a string"))
     }
 
+    /// A folder or a URL.
+    pub fn place(&self) -> Result<String> {
+        let path = self.value.extract::<std::path::PathBuf>().or_else(|_| self.refuse("a folder or a URL"))?;
+        Ok(path.to_string_lossy().into_owned())
+    }
+
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
         let text = self.value.extract::<String>().ok();
         let Some((_, chosen)) = choices.iter().find(|(name, _)| Some(*name) == text.as_deref()) else {

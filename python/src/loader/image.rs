@@ -11,9 +11,13 @@ use crate::error::{Result, bail};
 
 /// `decode=`: a dict of `Image`s by path, for batches that go `to` a framework.
 pub fn decoding(mut builder: LoaderBuilder, decode: &Argument<'_>, to: &str) -> Result<LoaderBuilder> {
-    const EXPECTED: &str = "a dict of Images by path, such as {'image': sheaf.Image(224)}";
+    const EXPECTED: &str = "a dict of Images or Audios by path, such as {'image': sheaf.Image(224)}";
     let class = decode.value.py().import("sheaf._image")?.getattr("Image")?;
     for (path, image) in decode.entries(EXPECTED)? {
+        if let Some(audio) = super::audio::to_audio(&image.value)? {
+            builder = builder.decode(to_path(&path)?, audio);
+            continue;
+        }
         if !image.value.is_instance(&class)? {
             return image.refuse(EXPECTED);
         }
@@ -63,8 +67,7 @@ fn to_image(image: &Object<'_>) -> Result<Image> {
         core = core.std(numbers(&std)?);
     }
     if let Some(root) = get("root")?.given() {
-        let path = root.value.extract::<std::path::PathBuf>().or_else(|_| root.refuse("a folder or a URL"))?;
-        core = core.root(path.to_string_lossy());
+        core = core.root(root.place()?);
     }
     core.check()?;
     Ok(core)

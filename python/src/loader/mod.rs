@@ -1,6 +1,7 @@
 //! The core's loader, which `sheaf.Loader` wraps.
 
 mod arguments;
+mod audio;
 mod batches;
 mod delivery;
 mod image;
@@ -178,6 +179,7 @@ fn column_role(data: &Object<'_>, name: &str) -> Result<Option<String>> {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(options::check_option, module)?)?;
+    module.add_function(wrap_pyfunction!(audio::check_audio, module)?)?;
     module.add_function(wrap_pyfunction!(image::check_image, module)?)?;
     module.add_function(wrap_pyfunction!(transforms::check_transform, module)?)?;
     module.add_function(wrap_pyfunction!(column_role, module)?)?;

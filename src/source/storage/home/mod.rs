@@ -162,8 +162,13 @@ impl Root {
 
     /// A file to read by ranges.
     pub fn open(&self, path: &str) -> Result<Arc<dyn Blob>> {
-        let (blob, _) = self.find(path)?;
-        Ok(RemoteFile::new(&blob, self.disk.as_ref()).map_or(blob, |remote| remote as _))
+        Ok(self.open_stamped(path)?.0)
+    }
+
+    /// The same, with its [stamp](Self::stamp).
+    pub fn open_stamped(&self, path: &str) -> Result<(Arc<dyn Blob>, u64)> {
+        let (blob, stamp) = self.find(path)?;
+        Ok((RemoteFile::new(&blob, self.disk.as_ref()).map_or(blob, |remote| remote as _), stamp))
     }
 
     /// A hash that changes when the file does.

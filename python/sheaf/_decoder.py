@@ -1,0 +1,24 @@
+"""What the options of `decode=` have in common."""
+
+from sheaf import _native, _reprs, _secrets
+from sheaf._types import Place
+
+
+class DecoderOptions:
+    """A frozen dataclass whose `root` may hold a secret, which is neither shown nor pickled."""
+
+    root: Place | None
+
+    def __repr__(self) -> str:
+        shown = object.__new__(type(self))
+        root = _native.without_secrets(self.root) if isinstance(self.root, str) else self.root
+        vars(shown).update(vars(self), root=root)
+        return _reprs.of_dataclass(shown)
+
+    def __getstate__(self) -> dict[str, object]:
+        is_url = isinstance(self.root, str) and _native.without_secrets(self.root) != self.root
+        return vars(self) | {"root": _secrets.of_place(str(self.root)) if is_url else self.root}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        root = state["root"]
+        vars(self).update(state, root=root.reveal() if isinstance(root, _secrets.Secret) else root)

@@ -1,0 +1,40 @@
+//! `Audio` as the core's options.
+
+use pyo3::prelude::*;
+use sheaf::Audio;
+
+use super::arguments::{Object, field};
+use crate::error::Result;
+
+/// Raises what a loader would for an `Audio` that fits no clip.
+#[pyfunction]
+pub fn check_audio(audio: &Object<'_>) -> Result<()> {
+    read(audio).map(drop)
+}
+
+/// None for any other object.
+pub fn to_audio(value: &Object<'_>) -> Result<Option<Audio>> {
+    let is_audio = value.is_instance(&value.py().import("sheaf._audio")?.getattr("Audio")?)?;
+    is_audio.then(|| read(value)).transpose()
+}
+
+fn read(audio: &Object<'_>) -> Result<Audio> {
+    let get = |name| field(audio, name);
+    let mut core = Audio::new(get("rate")?.whole()?.try_into().unwrap_or(u32::MAX))
+        .crop(get("crop")?.variant()?)
+        .mono(get("mono")?.flag()?)
+        .normalize(get("normalize")?.flag()?)
+        .bands(get("bands")?.size()?)
+        .damaged(get("damaged")?.variant()?);
+    if let Some(seconds) = get("seconds")?.given() {
+        core = core.seconds(seconds.value.extract().or_else(|_| seconds.refuse("a number"))?);
+    }
+    if let Some(features) = get("features")?.given() {
+        core = core.features(features.variant()?);
+    }
+    if let Some(root) = get("root")?.given() {
+        core = core.root(root.place()?);
+    }
+    core.check()?;
+    Ok(core)
+}

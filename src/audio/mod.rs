@@ -1,0 +1,18 @@
+//! Turns audio files into waveforms and log-mel features. It knows nothing of datasets or batches.
+//!
+//! ```text
+//! cell ─▶ file ─▶ resample ─▶ features ─▶ cache ─▶ slot
+//!         only the samples                for later
+//!         that the crop needs             epochs
+//! ```
+
+mod clip;
+mod decoder;
+mod features;
+mod file;
+mod options;
+mod resample;
+
+#[cfg(feature = "cli")]
+pub(crate) use file::{Description, Input, describe};
+pub use options::{Audio, AudioCrop, AudioFeatures};
