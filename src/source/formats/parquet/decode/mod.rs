@@ -7,6 +7,7 @@ mod intervals;
 mod kernels;
 mod keys;
 mod numbers;
+mod plain;
 mod shape;
 mod stock;
 mod strings;

@@ -7,11 +7,11 @@ use arrow::array::{ArrayData, make_array};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::ArrowNativeType;
 use arrow_array::ArrayRef;
-use arrow_schema::DataType;
-use parquet::basic::{Encoding, Type as Physical};
+use parquet::basic::Encoding;
 
 use super::indices::Indices;
 use super::kernels;
+use super::plain::Plain;
 use super::stock::Stock;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
@@ -19,26 +19,19 @@ use crate::memory::{Arena, Block, Plot, typed, typed_mut};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
-/// A decoder with room for `slots`, if Arrow holds the chunk's values as the file does, or their low bytes.
+/// A decoder with room for `slots`, if the chunk has numbers that [`Plain`] reads.
 pub fn decoder<'a>(
     chunk: &'a ColumnChunk,
     slots: usize,
     arena: &'a Arena,
 ) -> Result<Option<Box<dyn ValueDecoder + 'a>>> {
-    let (data_type, column) = (&chunk.leaf.data_type, chunk.metadata.column_descr());
-    let stored = match column.physical_type() {
-        _ if cfg!(target_endian = "big") => return Ok(None),
-        Physical::INT32 | Physical::FLOAT => 4,
-        Physical::INT64 | Physical::DOUBLE => 8,
-        Physical::FIXED_LEN_BYTE_ARRAY if *data_type == DataType::Float16 && column.type_length() == 2 => 2,
-        _ => return Ok(None),
-    };
-    Ok(Some(match (stored, data_type.primitive_width()) {
-        (4, Some(1)) => Box::new(Numbers::<u8>::new(chunk, stored, slots, arena)?),
-        (2 | 4, Some(2)) => Box::new(Numbers::<u16>::new(chunk, stored, slots, arena)?),
-        (4, Some(4)) => Box::new(Numbers::<u32>::new(chunk, stored, slots, arena)?),
-        (8, Some(8)) => Box::new(Numbers::<u64>::new(chunk, stored, slots, arena)?),
-        _ => return Ok(None),
+    let Some(plain) = Plain::of(chunk) else { return Ok(None) };
+    Ok(Some(match chunk.leaf.data_type.primitive_width() {
+        Some(1) => Box::new(Numbers::<u8>::new(chunk, plain, slots, arena)?),
+        Some(2) => Box::new(Numbers::<u16>::new(chunk, plain, slots, arena)?),
+        Some(4) => Box::new(Numbers::<u32>::new(chunk, plain, slots, arena)?),
+        Some(8) => Box::new(Numbers::<u64>::new(chunk, plain, slots, arena)?),
+        _ => Box::new(Numbers::<i128>::new(chunk, plain, slots, arena)?),
     }))
 }
 
@@ -72,8 +65,7 @@ impl Output {
 struct Numbers<'a, T> {
     chunk: &'a ColumnChunk<'a>,
     arena: &'a Arena,
-    /// The bytes of a value in the file.
-    stored: usize,
+    plain: Plain,
     dictionary: Option<Block>,
     out: Output,
     len: usize,
@@ -81,31 +73,18 @@ struct Numbers<'a, T> {
 }
 
 impl<'a, T: ArrowNativeType> Numbers<'a, T> {
-    fn new(chunk: &'a ColumnChunk, stored: usize, slots: usize, arena: &'a Arena) -> Result<Self> {
+    fn new(chunk: &'a ColumnChunk, plain: Plain, slots: usize, arena: &'a Arena) -> Result<Self> {
         let out = Output::new(chunk, arena, slots * size_of::<T>())?;
-        Ok(Self { chunk, arena, stored, dictionary: None, out, len: 0, width: PhantomData })
-    }
-
-    fn read_plain(stored: usize, body: &mut PageBody, out: &mut [u8]) -> Result<()> {
-        if stored == size_of::<T>() {
-            return body.read_into(out);
-        }
-        for part in typed_mut::<T>(out).chunks_mut(4096) {
-            let (words, _) = body.take(4 * part.len())?.exact().as_chunks();
-            part.iter_mut()
-                .zip(words)
-                .for_each(|(value, &word)| *value = T::usize_as(u32::from_le_bytes(word) as usize));
-        }
-        Ok(())
+        Ok(Self { chunk, arena, plain, dictionary: None, out, len: 0, width: PhantomData })
     }
 }
 
 impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
     fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
-        if count * self.stored > body.remaining() {
+        if count * self.plain.stored_bytes() > body.remaining() {
             return Err(too_short());
         }
-        Self::read_plain(self.stored, body, self.dictionary.insert(Block::recycled(count * size_of::<T>())?))
+        self.plain.read(body, self.dictionary.insert(Block::recycled(count * size_of::<T>())?))
     }
 
     fn append(&mut self, page: ValuesPage) -> Result<()> {
@@ -123,8 +102,8 @@ impl<T: ArrowNativeType> ValueDecoder for Numbers<'_, T> {
         });
         match (page.encoding, &self.dictionary) {
             (Encoding::PLAIN, _) => runs.try_for_each(|(skip, out)| {
-                body.skip(skip * self.stored)?;
-                Self::read_plain(self.stored, body, out)
+                body.skip(skip * self.plain.stored_bytes())?;
+                self.plain.read(body, out)
             }),
             (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some(dictionary)) => {
                 let mut indices = Indices::new(body)?;

@@ -20,6 +20,7 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
 
 use super::intervals::intervals;
+use super::plain::{check_nothing_truncated, int96_parts};
 use super::values::{ValueDecoder, ValuesPage};
 use super::{delta, kernels};
 use crate::error::{Result, bail};
@@ -68,23 +69,14 @@ impl<'a> Stock<'a> {
     /// Looks for what the stock decoder would lose of `plain` values, if they are INT96 times.
     fn check_times(&self, plain: &[u8]) -> Result<()> {
         /// The Julian days that 64 bits of nanoseconds hold whole.
-        const DAYS_IN_NANOS: Range<u32> = 2_333_837..2_547_339;
+        const DAYS_IN_NANOS: Range<i32> = 2_333_837..2_547_339;
         if self.chunk.metadata.column_type() != Physical::INT96 {
             return Ok(());
         }
-        let mut times = plain
-            .as_chunks::<12>()
-            .0
-            .iter()
-            .map(|&[nanos @ .., a, b, c, d]| (i64::from_le_bytes(nanos), u32::from_le_bytes([a, b, c, d])));
+        let mut times = plain.as_chunks().0.iter().copied().map(int96_parts);
         let DataType::Timestamp(TimeUnit::Nanosecond, _) = self.chunk.leaf.data_type else {
-            if !self.chunk.leaf.has_declared_unit && times.any(|(nanos, _)| nanos % 1000 != 0) {
-                bail!(
-                    Value,
-                    "an INT96 time has nanoseconds; declare datetime64[ns] with spec=, or datetime64[us] to truncate"
-                );
-            }
-            return Ok(());
+            let may_truncate = self.chunk.leaf.has_declared_unit;
+            return check_nothing_truncated(!may_truncate && times.any(|(nanos, _)| nanos % 1000 != 0));
         };
         if times.any(|(_, day)| !DAYS_IN_NANOS.contains(&day)) {
             bail!(Value, "a time lies outside the years 1677 to 2262, which nanoseconds hold; declare datetime64[us]");

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{ArrowNativeType, BinaryType, ByteArrayType, LargeBinaryType, LargeUtf8Type, Utf8Type};
-use arrow_array::{ArrayRef, GenericByteArray};
+use arrow_array::{Array, ArrayRef, GenericByteArray};
 use arrow_schema::DataType;
 use parquet::basic::{Encoding, Type as Physical};
 
@@ -117,13 +117,15 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
             self.overflows = true;
             return Ok(());
         };
-        for value in values.as_bytes::<T>().iter().flatten() {
-            let value: &[u8] = value.as_ref();
-            if self.fits(value.len()) {
-                reserve(&mut self.bytes, value.len())?;
-                self.bytes.extend_from_slice(value);
-                self.offsets.push(T::Offset::usize_as(self.bytes.len()));
-            }
+        let values = values.as_bytes::<T>();
+        let offsets = values.value_offsets();
+        let first = offsets[0].as_usize();
+        let bytes = &values.value_data()[first..offsets[values.len()].as_usize()];
+        if self.fits(bytes.len()) {
+            reserve(&mut self.bytes, bytes.len())?;
+            let start = self.bytes.len();
+            self.offsets.extend(offsets[1..].iter().map(|end| T::Offset::usize_as(start + end.as_usize() - first)));
+            self.bytes.extend_from_slice(bytes);
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ const BLOCK: usize = 64 << 10;
 const MAX_ELEMENT: usize = 61;
 /// The most by which the last element can overshoot.
 const MAX_COPY: usize = 64;
+const MAX_PAUSE: usize = 16 << 10;
 
 /// Smaller pages are not worth [`Landmarks`].
 const LARGE_PAGE: usize = 2 << 20;
@@ -164,10 +165,22 @@ enum Stop {
 /// Decodes the elements that start before `limit` to `out[end..]`, until `target`. Both slices have slack.
 fn elements(source: &[u8], limit: usize, out: &mut [u8], mut end: usize, target: usize) -> Progress {
     let mut read = 0;
+    // Where words are next looked for. Each look that finds few doubles the pause.
+    let mut next_look = 0;
+    let mut pause = 0;
     loop {
-        (read, end) = short_elements(source, read..limit, out, end..target);
+        if end >= next_look {
+            let before = end;
+            (read, end) = words(source, read..limit, out, end..target);
+            pause = if end - before >= 32 { 0 } else { (2 * pause + 1).min(MAX_PAUSE) };
+            next_look = end + 1 + pause / 4;
+        }
+        (read, end) = short_elements(source, read..limit, out, end..next_look.min(target));
         if read >= limit || end >= target {
             return Progress { read, end, stop: Stop::Done };
+        }
+        if end >= next_look {
+            continue;
         }
         let element: &[u8; 65] = source[read..read + 65].try_into().expect("the length is 65");
         let (kind, high) = (element[0] & 3, usize::from(element[0] >> 2));
@@ -215,6 +228,45 @@ static TAGS: [[u16; 4]; 256] = {
     }
     tags
 };
+
+/// Decodes pairs of a literal and a copy for as long as each makes 8 bytes, and gives the places that it reached.
+///
+/// Most 64-bit numbers compress so: their low bytes are new, and their high ones are an earlier number's.
+#[inline(always)]
+fn words(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) -> (usize, usize) {
+    let source = &source[..from.end];
+    let out = &mut out[..to.end];
+    let word_at = |bytes: &[u8], at: usize| bytes.get(at..at + 8)?.try_into().ok().map(u64::from_le_bytes);
+    let mut read = from.start;
+    let mut end = to.start;
+    while let Some(mut pair) = word_at(source, read) {
+        // The tag of a literal of up to 4 bytes, those bytes, and the copy.
+        let new_bits = (pair as usize & 0xc) * 2 + 8;
+        let copy = (pair >> 8 >> new_bits) as usize;
+        let [len, high, mask, _] = TAGS[copy & 255];
+        let offset = usize::from(high | (copy >> 8) as u16 & mask);
+        let is_word = pair & 0xf3 == 0 && mask != 0 && usize::from(len) + new_bits / 8 == 8;
+        if !is_word || offset < 8 || offset > end || end + 8 > out.len() {
+            break;
+        }
+        let old = u64::MAX << new_bits;
+        let high_bytes = word_at(out, end - offset).unwrap_or_default() & old;
+        let size = new_bits / 8 + 2 + (copy & 3);
+        // In sorted numbers the same two tags recur, and need not be decoded again.
+        let tags = (0xff | old << 8) & u64::MAX >> (64 - 8 * size);
+        let first = pair;
+        loop {
+            out[end..end + 8].copy_from_slice(&(high_bytes | pair >> 8 & !old).to_le_bytes());
+            read += size;
+            end += 8;
+            match word_at(source, read) {
+                Some(next) if offset == 8 && (next ^ first) & tags == 0 && end + 8 <= out.len() => pair = next,
+                _ => break,
+            }
+        }
+    }
+    (read, end)
+}
 
 /// Decodes elements for as long as one move of 16 bytes serves, and gives the places that it reached.
 ///
