@@ -63,7 +63,7 @@ impl Digest {
 
     fn add_valid(&mut self, array: &dyn Array) {
         match array.data_type() {
-            DataType::Boolean => array.as_boolean().values().iter().for_each(|bit| self.values.write(&[bit.into()])),
+            DataType::Boolean => self.values.write(&Vec::from_iter(array.as_boolean().values().iter().map(u8::from))),
             DataType::Utf8 => self.add_bytes(array.as_string::<i32>().offsets(), array.as_string::<i32>().values()),
             DataType::LargeUtf8 => {
                 self.add_bytes(array.as_string::<i64>().offsets(), array.as_string::<i64>().values())

@@ -125,8 +125,8 @@ impl Moment {
 
 /// The days since 1970 of a date such as `2024-01-31`, in a year that every unit of time can hold.
 #[inline(always)]
-pub(crate) fn plain_day(text: &str) -> Option<i32> {
-    let (date, "") = iso_date(text)? else { return None };
+pub(crate) fn plain_day(text: &[u8]) -> Option<i32> {
+    let date = iso_date_of(text.try_into().ok()?)?;
     (1678..=2261).contains(&date.year()).then(|| date.to_epoch_days())
 }
 
@@ -134,11 +134,18 @@ pub(crate) fn plain_day(text: &str) -> Option<i32> {
 #[inline(always)]
 fn iso_date(text: &str) -> Option<(NaiveDate, &str)> {
     let (date, rest) = text.split_at_checked(10)?;
-    let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = date.as_bytes() else { return None };
-    let digits = [y0, y1, y2, y3, m0, m1, d0, d1].map(|byte| u32::from(byte.wrapping_sub(b'0')));
-    let number = |digits: &[u32]| digits.iter().fold(0, |number, digit| 10 * number + digit);
-    digits.iter().all(|&digit| digit < 10).then_some(())?;
-    Some((NaiveDate::from_ymd_opt(number(&digits[..4]) as i32, number(&digits[4..6]), number(&digits[6..]))?, rest))
+    Some((iso_date_of(date.as_bytes().try_into().ok()?)?, rest))
+}
+
+#[inline(always)]
+fn iso_date_of(text: [u8; 10]) -> Option<NaiveDate> {
+    let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = text else { return None };
+    let digits = u64::from_le_bytes([y0, y1, y2, y3, m0, m1, d0, d1]) ^ 0x3030_3030_3030_3030;
+    if (digits.wrapping_add(0x7676_7676_7676_7676) | digits) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let [century, _, year, _, month, _, day, _] = (digits.wrapping_mul(10) + (digits >> 8)).to_le_bytes();
+    NaiveDate::from_ymd_opt(100 * i32::from(century) + i32::from(year), month.into(), day.into())
 }
 
 struct Cursor<'a>(&'a str);

@@ -46,6 +46,10 @@ impl ShortYears {
         self.moments.merge(other.moments);
     }
 
+    pub fn has_misfit(&self) -> bool {
+        self.has_misfit
+    }
+
     /// Whether all can have their year first.
     pub fn fits(&self) -> bool {
         !self.has_misfit && self.firsts != 0

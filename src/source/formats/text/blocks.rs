@@ -28,6 +28,10 @@ pub(super) trait Scanner: Clone + Send {
     /// How many of `bytes` finish the current record, if they do. It goes on from where it last stopped.
     fn find_end(&mut self, bytes: &[u8]) -> Result<Option<usize>>;
 
+    /// Between records, gives `found` the end and the line of those at the start of `bytes` that are quick to find.
+    /// It stops at the first that ends at `enough` or later.
+    fn find_plain_ends(&mut self, _bytes: &[u8], _enough: usize, _found: impl FnMut(usize, u64)) {}
+
     /// Checks that the text may end here.
     fn finish(&self) -> Result<()>;
 
@@ -179,6 +183,13 @@ impl<S: Scanner> Splitter<S> {
         let line_before = if self.text.position == 0 { 0 } else { self.scanner.line() };
         while bytes.len() < BLOCK_BYTES && !self.done {
             let start = bytes.len();
+            let ahead = self.text.peek()?;
+            self.scanner.find_plain_ends(ahead, BLOCK_BYTES - start, |end, line| ends.push((start + end, line)));
+            if let Some(&(end, _)) = ends.last().filter(|&&(end, _)| end > start) {
+                bytes.extend_from_slice(&ahead[..end - start]);
+                self.text.consume(end - start);
+                continue;
+            }
             self.read_record(&mut bytes)?;
             if bytes.len() > start {
                 ends.push((bytes.len(), self.scanner.line()));

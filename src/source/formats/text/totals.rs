@@ -105,6 +105,24 @@ impl Sum {
         self.count += times;
         self.nonzero += times * f64::from(value != 0.0);
     }
+
+    /// In several sums at once, which do not wait for each other.
+    fn add_all(&mut self, values: &[f64]) {
+        let (blocks, rest) = values.as_chunks::<4>();
+        let mut totals = [0.0; 4];
+        let mut magnitudes = [0.0; 4];
+        for block in blocks {
+            for lane in 0..4 {
+                totals[lane] += block[lane];
+                magnitudes[lane] += block[lane].abs();
+            }
+        }
+        self.total += totals.iter().sum::<f64>();
+        self.magnitude += magnitudes.iter().sum::<f64>();
+        self.count += blocks.as_flattened().len() as f64;
+        self.nonzero += blocks.as_flattened().iter().filter(|&&value| value != 0.0).count() as f64;
+        rest.iter().for_each(|&value| self.add(value, 1.0));
+    }
 }
 
 struct Row {
@@ -136,7 +154,10 @@ impl Totals {
         let numbers: Vec<_> = numbers.iter().map(|column| column.as_primitive::<Float64Type>()).collect();
         self.sums.resize(numbers.len(), Sum::default());
         for (sum, column) in self.sums.iter_mut().zip(&numbers) {
-            column.iter().flatten().for_each(|value| sum.add(value, 1.0));
+            match column.null_count() {
+                0 => sum.add_all(column.values()),
+                _ => column.iter().flatten().for_each(|value| sum.add(value, 1.0)),
+            }
         }
         self.nulls.resize(batch.num_columns(), 0);
         self.nulls.iter_mut().zip(batch.columns()).for_each(|(nulls, column)| *nulls += column.null_count());

@@ -12,6 +12,7 @@ use arrow_schema::DataType;
 
 use super::doubts::{CellKind, CellKinds, Pairs};
 use super::plain::Plain;
+use super::rows::{ColumnCells, SHORT_BYTES};
 use super::spelling::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, trimmed, truth};
 use crate::error::Result;
 use crate::source::formats::text::file_line::{Example, FileLine};
@@ -111,24 +112,36 @@ impl NumberFormats {
 }
 
 impl Cells {
-    pub fn of<'a>(cells: impl Iterator<Item = (&'a str, FileLine)>) -> Self {
-        let (mut seen, mut is_text) = (Self::default(), false);
-        for (cell, file_line) in cells {
+    /// `cell` gives each of `count` cells, and `first_byte` the first byte of one for less, if it can.
+    pub fn of<'a>(
+        count: usize,
+        cell: impl Fn(usize) -> (&'a str, FileLine),
+        first_byte: impl Fn(usize) -> Option<u8>,
+    ) -> Self {
+        let mut seen = Self::default();
+        let mut is_text = false;
+        let mut passed = 0;
+        for number in 0..count {
             // Only nulls and ids tell anything of a column that is plainly text, and no such cell starts so.
-            if is_text && matches!(cell.as_bytes().first().map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
-                seen.kinds.add_more(CellKind::Text, 1);
-                seen.short_years.add(cell);
+            if is_text && matches!(first_byte(number).map(|first| first | 0x20), Some(b'a'..=b'm' | b'o'..=b'z')) {
+                passed += 1;
                 continue;
             }
+            seen.kinds.add_more(CellKind::Text, std::mem::take(&mut passed));
+            let (cell, file_line) = cell(number);
             seen.add(trimmed(cell), file_line);
-            is_text = seen.as_numbers.neither && seen.as_moments.neither && seen.kinds.is_plainly_text();
+            is_text = seen.as_numbers.neither
+                && seen.as_moments.neither
+                && seen.short_years.has_misfit()
+                && seen.kinds.is_plainly_text();
         }
+        seen.kinds.add_more(CellKind::Text, passed);
         seen
     }
 
     /// The same as [`Self::of`] all the cells, from a few. `cell` gives that of a row.
     pub fn of_plain<'a>(plain: &Plain, cell: impl Fn(usize) -> (&'a str, FileLine)) -> Self {
-        let mut seen = Self::of(plain.examples.iter().map(|&row| cell(row)));
+        let mut seen = Self::of(plain.examples.len(), |number| cell(plain.examples[number]), |_| None);
         seen.kinds.add_more(plain.kind, (plain.count() - plain.examples.len()) as u64);
         seen
     }
@@ -200,14 +213,25 @@ impl Cells {
 }
 
 /// The cells as text, of which the empty ones are null.
-pub(super) fn text_array<'a>(cells: impl ExactSizeIterator<Item = &'a str> + Clone, is_padded: bool) -> StringArray {
-    let mut text = Vec::with_capacity(cells.clone().map(str::len).sum());
-    let (mut offsets, mut has_empty) = (Vec::with_capacity(cells.len() + 1), false);
+pub(super) fn text_array(mut cells: ColumnCells, is_padded: bool) -> StringArray {
+    let mut text = Vec::with_capacity(cells.bytes() + SHORT_BYTES);
+    let mut offsets = Vec::with_capacity(cells.len() + 1);
+    let mut has_empty = false;
     offsets.push(0);
-    for cell in cells {
-        let cell = if is_padded { trimmed(cell) } else { cell };
-        has_empty |= cell.is_empty();
-        text.extend_from_slice(cell.as_bytes());
+    while cells.len() > 0 {
+        let start = text.len();
+        match cells.peek_short().filter(|_| !is_padded) {
+            Some((bytes, len)) => {
+                text.extend_from_slice(bytes);
+                text.truncate(start + len);
+                cells.skip_one();
+            }
+            None => {
+                let cell = cells.next().unwrap_or_default();
+                text.extend_from_slice(if is_padded { trimmed(cell) } else { cell }.as_bytes());
+            }
+        }
+        has_empty |= text.len() == start;
         offsets.push(text.len() as i32);
     }
     let nulls = has_empty.then(|| offsets.windows(2).map(|pair| pair[0] < pair[1]).collect());

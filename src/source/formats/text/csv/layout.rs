@@ -157,8 +157,7 @@ impl CsvLayout {
             Ok(true)
         };
         let mut rows = Rows::split(block, self.dialect);
-        let flags = rows.iter(block).map(is_data).collect::<Result<_>>()?;
-        rows.keep(flags);
+        rows.keep(block, is_data)?;
         if self.names.len() == 1 && options.empty_lines_as_null == Some(true) {
             rows.add_empty_lines(block, block.line_before.max(self.line));
         }

@@ -242,7 +242,7 @@ impl Grammar for Csv<'_> {
             };
             let mut cells = match plain {
                 Some(plain) => Cells::of_plain(plain, cell),
-                None => Cells::of((0..rows.len()).map(cell)),
+                None => Cells::of(rows.len(), cell, |number| rows.first_byte(block, number, place)),
             };
             cells.is_formatted |= has_null_words[place];
             cells

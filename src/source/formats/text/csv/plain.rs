@@ -12,6 +12,7 @@ use arrow_schema::DataType;
 use super::doubts::CellKind;
 use super::rows::Rows;
 use super::spelling::{is_null, is_placeholder, trimmed, truth};
+use crate::memory::with_best_instructions;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::digits::{
     POWERS, append_digits, digit_values, eight_digits, exact_fraction, non_digits,
@@ -56,9 +57,44 @@ impl PlainBuilder {
 
     /// None if a cell is of another kind.
     fn add(&mut self, rows: &Rows, block: &TextBlock, place: usize, tile: Range<usize>) -> Option<()> {
-        let text = if self.kind == CellKind::Number { block.text.as_bytes() } else { &[] };
+        let text = block.text.as_bytes();
+        match self.kind {
+            CellKind::Number => with_best_instructions(
+                #[inline(always)]
+                || {
+                    self.add_by(
+                        rows,
+                        block,
+                        place,
+                        tile,
+                        #[inline(always)]
+                        |cell| short_number(text, cell),
+                    )
+                },
+            ),
+            CellKind::Date => {
+                self.add_by(rows, block, place, tile, |cell| Some((plain_day(text.get(cell)?)?.into(), 0)))
+            }
+            _ => self.add_by(rows, block, place, tile, |cell| match text.get(cell)? {
+                b"true" | b"True" => Some((1.0, 0)),
+                b"false" | b"False" => Some((0.0, 0)),
+                _ => None,
+            }),
+        }
+    }
+
+    /// `usual` parses the usual cells from their place in the text.
+    #[inline(always)]
+    fn add_by(
+        &mut self,
+        rows: &Rows,
+        block: &TextBlock,
+        place: usize,
+        tile: Range<usize>,
+        usual: impl Fn(Range<usize>) -> Parsed,
+    ) -> Option<()> {
         for row in tile {
-            match short_number(text, rows.span(row, place)) {
+            match usual(rows.span(row, place)) {
                 Some((value, form)) if self.is_seen[form] => self.values[row] = value,
                 _ => self.add_cell(row, trimmed(rows.row(block, row).cell(place)))?,
             }
@@ -135,7 +171,7 @@ impl Plain {
 fn parse(kind: CellKind, cell: &str) -> Parsed {
     match kind {
         CellKind::Number => number(cell),
-        CellKind::Date => Some((plain_day(cell)?.into(), 0)),
+        CellKind::Date => Some((plain_day(cell.as_bytes())?.into(), 0)),
         _ => Some((truth(cell)?.into(), 0)),
     }
 }

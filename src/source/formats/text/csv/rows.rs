@@ -6,8 +6,11 @@ use std::ops::Range;
 use memchr::{memchr, memmem};
 
 use super::dialect::Dialect;
+use crate::error::Result;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::marks::{VECTOR_BYTES, WORD_BYTES, bytes_at, marks, vector_marks};
+
+pub(super) const SHORT_BYTES: usize = 32;
 
 /// Where the cells of a block's rows lie.
 pub struct Rows {
@@ -184,10 +187,25 @@ impl Rows {
         if at < cells.end as usize { self.cells[at].start as usize..self.cells[at].end as usize } else { 0..0 }
     }
 
-    /// Keeps the rows whose flag is set.
-    pub(super) fn keep(&mut self, flags: Vec<bool>) {
-        let mut flags = flags.into_iter();
-        self.rows.retain(|_| flags.next() == Some(true));
+    /// The first byte of the cell at `place` of a row.
+    #[inline(always)]
+    pub(super) fn first_byte(&self, block: &TextBlock, number: usize, place: usize) -> Option<u8> {
+        let start = self.span(number, place).next()?;
+        let text = block.text.as_bytes();
+        text.get(start).or_else(|| self.rewritten.as_bytes().get(start - text.len())).copied()
+    }
+
+    /// Keeps the rows that are `wanted`.
+    pub(super) fn keep(&mut self, block: &TextBlock, wanted: impl Fn(Row) -> Result<bool>) -> Result<()> {
+        let mut kept = 0;
+        for number in 0..self.len() {
+            if wanted(self.row(block, number))? {
+                self.rows.swap(kept, number);
+                kept += 1;
+            }
+        }
+        self.rows.truncate(kept);
+        Ok(())
     }
 
     /// Adds a row with no cells for each line after `previous` that no row lies on. Rows have one cell.
@@ -251,6 +269,25 @@ pub(super) struct ColumnCells<'a> {
     block: &'a TextBlock,
     place: usize,
     unread: Range<usize>,
+}
+
+impl<'a> ColumnCells<'a> {
+    /// The bytes of the cells that are left.
+    pub fn bytes(&self) -> usize {
+        self.unread.clone().map(|number| self.rows.span(number, self.place).len()).sum()
+    }
+
+    /// The next cell with what follows it, and its length, if it is short. Copying those takes no call.
+    #[inline(always)]
+    pub fn peek_short(&self) -> Option<(&'a [u8; SHORT_BYTES], usize)> {
+        let span = Some(self.rows.span(self.unread.start, self.place)).filter(|span| span.len() <= SHORT_BYTES)?;
+        Some((self.block.text.as_bytes().get(span.start..)?.first_chunk()?, span.len()))
+    }
+
+    #[inline(always)]
+    pub fn skip_one(&mut self) {
+        self.unread.start += 1;
+    }
 }
 
 impl<'a> Iterator for ColumnCells<'a> {

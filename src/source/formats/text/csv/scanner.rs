@@ -9,6 +9,8 @@ use crate::source::formats::text::marks::{WORD_BYTES, between_quotes, marks};
 use crate::source::request::text_options::CsvOptions;
 
 const MAX_CELLS: usize = 1 << 20;
+/// Where one row has a quote, the next ones probably do.
+const ROWS_AFTER_A_QUOTE: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -35,6 +37,8 @@ pub(super) struct CsvScanner {
     quote_line: u64,
     cells: usize,
     is_blank: bool,
+    /// The rows for which plain ends are not looked for.
+    pause: u32,
 }
 
 impl CsvScanner {
@@ -47,7 +51,17 @@ impl CsvScanner {
             (false, Some(_)) => format!("{escaped}; {hint}"),
             (false, None) => format!("{hint}; {escaped}"),
         };
-        Self { dialect, hint, state: State::CellStart, line: 1, last: 0, quote_line: 0, cells: 0, is_blank: true }
+        Self {
+            dialect,
+            hint,
+            state: State::CellStart,
+            line: 1,
+            last: 0,
+            quote_line: 0,
+            cells: 0,
+            is_blank: true,
+            pause: 0,
+        }
     }
 
     /// Passes over the start of `bytes` up to a line break, or as far as its quotes are in order, and says how far that is.
@@ -162,6 +176,41 @@ impl Scanner for CsvScanner {
             at += self.pass(&bytes[at..]);
         }
         Ok(None)
+    }
+
+    /// Rows with no quote end at the next line break, and are too short here to pass the limit on cells.
+    fn find_plain_ends(&mut self, bytes: &[u8], enough: usize, mut found: impl FnMut(usize, u64)) {
+        if self.pause > 0 {
+            self.pause -= 1;
+            return;
+        }
+        let mut line = self.line;
+        let mut last = self.last;
+        let mut next = 0;
+        for (word, start) in
+            bytes[..bytes.len().min(MAX_CELLS - 1)].as_chunks::<WORD_BYTES>().0.iter().zip((0..).step_by(WORD_BYTES))
+        {
+            let mut stops = marks(word, |byte| (byte == b'\n') | (byte == b'\r') | (byte == b'"'));
+            while stops != 0 {
+                let at = start + stops.trailing_zeros() as usize;
+                stops &= stops - 1;
+                if bytes[at] == b'"' {
+                    self.pause = ROWS_AFTER_A_QUOTE;
+                    return;
+                }
+                line += u64::from(last == b'\n' || (last == b'\r' && bytes[next] != b'\n'));
+                last = bytes[at];
+                let is_blank = std::mem::replace(&mut next, at + 1) == at;
+                if !is_blank {
+                    self.line = line;
+                    self.last = last;
+                    found(next, line);
+                    if next >= enough {
+                        return;
+                    }
+                }
+            }
+        }
     }
 
     fn finish(&self) -> Result<()> {
