@@ -11,7 +11,13 @@ pub(crate) struct Random(pub u64);
 impl Random {
     /// A generator keyed by a hash of `parts`, such as a seed, an epoch, a purpose and a position.
     pub fn keyed(parts: &[u64]) -> Self {
-        Self(parts.iter().fold(0, |key, &part| Self(key ^ part).next()))
+        parts.iter().fold(Self(0), |keyed, &part| keyed.and(part))
+    }
+
+    /// The generator whose key has one more part.
+    #[inline]
+    pub fn and(&self, part: u64) -> Self {
+        Self(Self(self.0 ^ part).next())
     }
 
     #[inline]

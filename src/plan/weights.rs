@@ -50,20 +50,53 @@ impl Weights {
         let turn = Random(key).fraction();
         let total = self.total();
         let last = total.next_down();
+        let keyed = Random::keyed(&[key]);
+        let point = |draw: u64| {
+            let turned = (draw as i64 as f64 + keyed.and(draw).fraction()) / draws as f64 + turn;
+            // The fraction, without a call to the maths library.
+            ((turned - f64::from(turned as i32)) * total).min(last)
+        };
+        // All the points first: the searches wait for each other, and these do not.
+        let points: Vec<f64> = some.map(point).collect();
         let mut row = 0;
         let mut latest = 0.0;
-        some.map(move |draw| {
-            let turned = (draw as f64 + Random::keyed(&[key, draw]).fraction()) / draws as f64 + turn;
-            // The fraction, without a call to the maths library.
-            let point = ((turned - f64::from(turned as i32)) * total).min(last);
-            row = match self.ends[row..].first_chunk::<NEARBY>() {
-                Some(next) if latest <= point && point < next[NEARBY - 1] => {
-                    row + next.iter().filter(|&&end| end <= point).count()
-                }
-                _ => self.ends.partition_point(|&end| end <= point),
-            };
+        points.into_iter().map(move |point| {
+            row = self.row_at(point, if latest <= point { row } else { 0 });
             latest = point;
             row as u64
         })
+    }
+
+    /// The row at a `point` of the line, which is not before the row `from`.
+    #[inline(always)]
+    fn row_at(&self, point: f64, mut from: usize) -> usize {
+        let mut reach = NEARBY;
+        while let Some(next) = self.ends[from..].first_chunk::<NEARBY>() {
+            if point < next[NEARBY - 1] {
+                return from + next.iter().filter(|&&end| end <= point).count();
+            }
+            match self.ends.get(from + reach - 1) {
+                Some(&end) if end <= point => from += reach,
+                _ => break,
+            }
+            reach *= 2;
+        }
+        from + self.ends[from..self.ends.len().min(from + reach)].partition_point(|&end| end <= point)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_from_any_earlier_row_finds_what_a_binary_search_does() {
+        let mut random = Random(0);
+        let weights = Weights::new((0..300).map(|_| random.below(40).saturating_sub(30) as f64).collect());
+        for _ in 0..2000 {
+            let point = random.fraction() * weights.total();
+            let row = weights.ends.partition_point(|&end| end <= point);
+            assert_eq!(weights.row_at(point, random.below(row as u64 + 1) as usize), row);
+        }
     }
 }

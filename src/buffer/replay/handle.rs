@@ -217,7 +217,11 @@ impl ReplayBuffer {
             self.with_ring(|ring| ring.append(record, ends, &kept, envs.take(kept[0].shape()[0])))
         } else {
             let leaves = record.admit(leaves)?;
-            self.with_ring(|ring| ring.append(record, ends, &leaves, all_envs))
+            self.with_ring(|ring| match envs {
+                // A constant environment makes the loop over the steps vanish.
+                None | Some(1) => ring.append(record, ends, &leaves, (0..outer.iter().product()).map(|_: usize| 0)),
+                Some(_) => ring.append(record, ends, &leaves, all_envs),
+            })
         }
     }
 

@@ -3,6 +3,7 @@
 mod chained;
 mod converted;
 mod gathered;
+mod interleave;
 mod mapped;
 mod selected;
 mod stretches;

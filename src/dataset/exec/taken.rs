@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::compute::interleave_record_batch;
 use arrow::datatypes::UInt32Type;
 use arrow_array::cast::AsArray;
-use arrow_array::{RecordBatch, UInt32Array};
+use arrow_array::{Array, RecordBatch, UInt32Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
+use super::interleave::{Place, interleaved};
 use super::{GatheredTable, Grouper, Selected};
 use crate::column::prune;
 use crate::dataset::memo::{Memo, once};
@@ -17,7 +17,7 @@ use crate::dataset::scan::{PORTION_BYTES, share, with_rows};
 use crate::dataset::selection::Selection;
 use crate::error::Result;
 use crate::layout::Partition;
-use crate::memory::try_map;
+use crate::memory::{Arena, try_map};
 use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes, total_bytes};
 
 /// A name that no user's column has.
@@ -126,22 +126,39 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     if wanted.fields().is_empty() || rows.is_empty() {
         return Ok(vec![batch_of(wanted, RecordBatch::new_empty(wanted.clone()).columns().to_vec(), rows.len())?]);
     }
-    let (selection, ranks) = Selection::ranking(rows);
-    let distinct = selection.len();
-    let chunks = Selected::new(table.clone(), selection.into()).read(std::slice::from_ref(&(0..distinct)), wanted)?;
-    if rows.is_sorted_by(|a, b| a < b) {
+    let (first, last) = rows.iter().fold((u64::MAX, 0), |(first, last), &row| (first.min(row), last.max(row)));
+    let is_rising = rows.is_sorted_by(|a, b| a < b);
+    // Reading the few other rows between them too saves a copy.
+    let (chunks, ranks) = if !is_rising && last - first < (2 * rows.len() as u64).min(u32::MAX.into()) {
+        let ranks = rows.iter().map(|row| (row - first) as u32).collect();
+        (table.read(std::slice::from_ref(&(first..last + 1)), wanted)?, ranks)
+    } else {
+        let (selection, ranks) = Selection::ranking(rows);
+        let all = 0..selection.len();
+        (Selected::new(table.clone(), selection.into()).read(std::slice::from_ref(&all), wanted)?, ranks)
+    };
+    if is_rising {
         return Ok(chunks);
     }
     let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
-    let piece_rows = share(distinct, PORTION_BYTES / 2, chunks.iter().map(decoded_bytes).sum()).max(1);
-    let chunks: Vec<&RecordBatch> = chunks.iter().collect();
-    try_map(Vec::from_iter(ranks.chunks(piece_rows as usize)), |piece| {
-        let place = |&rank: &u32| {
-            let (chunk, within) = numbers.find(rank.into());
-            (chunk, within as usize)
-        };
-        Ok(interleave_record_batch(&chunks, &piece.iter().map(place).collect::<Vec<_>>())?)
-    })
+    let bytes = chunks.iter().map(decoded_bytes).sum();
+    let piece_rows = share(numbers.total(), PORTION_BYTES / 2, bytes).max(1);
+    let place = |&rank: &u32| {
+        let (chunk, within) = numbers.find(rank.into());
+        (chunk, within as usize)
+    };
+    let places: Vec<Place> = ranks.iter().map(place).collect();
+    let pieces: Vec<&[Place]> = places.chunks(piece_rows as usize).collect();
+    let arena = Arena::new(share(bytes, rows.len() as u64, numbers.total()));
+    // A column at a time, which then stays in the processor's cache.
+    let columns = try_map(0..wanted.fields().len(), |column| {
+        let arrays: Vec<&dyn Array> = chunks.iter().map(|chunk| chunk.column(column).as_ref()).collect();
+        try_map(&pieces, |piece| interleaved(&arrays, piece, &arena))
+    })?;
+    let batch = |(number, piece): (usize, &&[Place])| {
+        batch_of(wanted, columns.iter().map(|column| column[number].clone()).collect(), piece.len())
+    };
+    pieces.iter().enumerate().map(batch).collect()
 }
 
 /// The taken rows in the order that they are stored, each with the place that it must go to.

@@ -1,0 +1,102 @@
+//! Copies rows of several chunks in any order.
+//!
+//! Numbers and lists of numbers go into an arena, since the fresh small pages under Arrow's kernel cost more than the copy.
+
+use arrow::buffer::{Buffer, OffsetBuffer};
+use arrow::compute::interleave;
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait, make_array};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, FieldRef};
+
+use crate::error::Result;
+use crate::memory::{Arena, prefetch, prefetched};
+use crate::tensor::gather;
+
+/// A chunk, and a row of it.
+pub(super) type Place = (usize, usize);
+
+/// As Arrow's `interleave`.
+pub(super) fn interleaved(chunks: &[&dyn Array], places: &[Place], arena: &Arena) -> Result<ArrayRef> {
+    let own = match chunks[0].data_type() {
+        _ if chunks.iter().any(|chunk| chunk.null_count() > 0) => None,
+        DataType::List(item) => lists::<i32>(chunks, item, places, arena)?,
+        DataType::LargeList(item) => lists::<i64>(chunks, item, places, arena)?,
+        _ => numbers(chunks, places, arena)?,
+    };
+    own.map_or_else(|| Ok(interleave(chunks, places)?), Ok)
+}
+
+fn numbers(chunks: &[&dyn Array], places: &[Place], arena: &Arena) -> Result<Option<ArrayRef>> {
+    let Some((width, sources)) = bytes_of(chunks.iter().copied()) else { return Ok(None) };
+    let len = places.len() * width;
+    let mut out = arena.take(len)?;
+    let all_bytes = sources.iter().map(Buffer::len).sum();
+    gather(places, |&(chunk, row)| &sources[chunk][row * width..], all_bytes, width, &mut out);
+    array_of(chunks[0].data_type(), places.len(), out.freeze(len)).map(Some)
+}
+
+fn lists<O: OffsetSizeTrait>(
+    chunks: &[&dyn Array],
+    item: &FieldRef,
+    places: &[Place],
+    arena: &Arena,
+) -> Result<Option<ArrayRef>> {
+    let lists: Vec<&GenericListArray<O>> = chunks.iter().map(|chunk| chunk.as_list()).collect();
+    let Some((width, sources)) = bytes_of(lists.iter().map(|list| list.values().as_ref())) else { return Ok(None) };
+    let row_bytes = |&(chunk, row): &Place| {
+        let offsets = lists[chunk].offsets();
+        &sources[chunk][offsets[row].as_usize() * width..offsets[row + 1].as_usize() * width]
+    };
+    let rows: Vec<&[u8]> = places.iter().map(row_bytes).collect();
+    let len: usize = rows.iter().map(|row| row.len()).sum();
+    if O::from_usize(len / width).is_none() {
+        return Ok(None);
+    }
+    let mut out = arena.take(len)?;
+    let mut done = 0;
+    for row in prefetched(&rows, |row| prefetch(row.as_ptr())) {
+        out[done..][..row.len()].copy_from_slice(row);
+        done += row.len();
+    }
+    let offsets = OffsetBuffer::<O>::from_lengths(rows.iter().map(|row| row.len() / width));
+    let items = array_of(item.data_type(), len / width, out.freeze(len))?;
+    Ok(Some(std::sync::Arc::new(GenericListArray::try_new(item.clone(), offsets, items, None)?)))
+}
+
+/// The width of a value and the bytes of each array, if all are numbers or times with no null.
+fn bytes_of<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Option<(usize, Vec<Buffer>)> {
+    let mut arrays = arrays.peekable();
+    let width = arrays.peek()?.data_type().primitive_width()?;
+    let bytes = |array: &dyn Array| {
+        let data = array.to_data();
+        (array.null_count() == 0)
+            .then(|| data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width))
+    };
+    Some((width, arrays.map(bytes).collect::<Option<_>>()?))
+}
+
+fn array_of(data_type: &DataType, len: usize, bytes: Buffer) -> Result<ArrayRef> {
+    Ok(make_array(ArrayData::builder(data_type.clone()).len(len).add_buffer(bytes).build()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::Int16Type;
+    use arrow_array::{Float64Array, ListArray};
+
+    use super::*;
+
+    #[test]
+    fn sliced_numbers_and_lists_match_arrows_kernel() {
+        let list = |row: i16| Some((0..row % 5).map(|item| Some(row * item)).collect::<Vec<_>>());
+        let lists = ListArray::from_iter_primitive::<Int16Type, _, _>((0..40).map(list));
+        let numbers = Float64Array::from_iter_values((0..40).map(f64::from));
+        let places: Vec<Place> = (0..300).map(|at| (at % 2, at * 7 % 15)).collect();
+        for array in [&lists as &dyn Array, &numbers] {
+            let chunks = [array.slice(3, 15), array.slice(22, 15)];
+            let chunks = [chunks[0].as_ref(), chunks[1].as_ref()];
+            assert_eq!(&interleaved(&chunks, &places, &Arena::new(0)).unwrap(), &interleave(&chunks, &places).unwrap());
+        }
+    }
+}
