@@ -2,7 +2,7 @@
 
 use super::missing::{fill_from_edges, fill_nulls, for_each_null};
 use super::place::{CellCopy, Run, fill, place, place_mask};
-use super::records::Records;
+use super::records::Gathered;
 use super::rows::Rows;
 use super::trace::Trace;
 use super::view::{ChunkPlace, View};
@@ -57,14 +57,11 @@ impl<'a> NumberColumn<'a> {
     /// Appends the arrays of a column of scalars, unless one is refused: then only a trace can tell which.
     pub fn gather(&self, arrays: &mut Vec<Tensor>) -> Result<bool> {
         let slots = self.rows.slots;
-        let mut values = Block::recycled(slots * self.from.width())?;
-        match self.from.width() {
-            1 => self.gather_as::<1>(&mut values),
-            2 => self.gather_as::<2>(&mut values),
-            4 => self.gather_as::<4>(&mut values),
-            _ => self.gather_as::<8>(&mut values),
-        }
-        let mask = (self.column.mask || self.has_nulls()).then(|| self.gather_flags()).transpose()?;
+        let known = self.rows.gathered.borrow_mut().get_mut(self.column.reading).map(std::mem::take);
+        let Gathered { values, flags } = known.unwrap_or_default();
+        let mut values = values.map_or_else(|| self.gather_values(), Ok)?;
+        let needs_flags = self.column.mask || self.has_nulls();
+        let mask = needs_flags.then(|| flags.map_or_else(|| self.gather_flags(), Ok)).transpose()?;
         let nulls = mask.as_deref().filter(|mask| mask.contains(&0));
         if let Some(converter) = self.column.converter {
             // What lies under a null need not fit.
@@ -91,28 +88,39 @@ impl<'a> NumberColumn<'a> {
     /// A byte for each row, which is 0 for a null.
     fn gather_flags(&self) -> Result<Block> {
         let mut flags = Block::recycled(self.rows.slots)?;
-        match self.in_records(|records| records.flag_offsets[self.column.reading]) {
-            _ if !self.has_nulls() => flags.fill(1),
-            Some((records, width)) => every::<1>(records, width, &mut flags),
-            None => {
-                for (flag, place) in flags.iter_mut().zip(&self.rows.places) {
-                    *flag = self.views[place.chunk].is_valid(place.index).into();
-                }
-            }
+        if !self.has_nulls() {
+            flags.fill(1);
+            return Ok(flags);
+        }
+        for (flag, place) in flags.iter_mut().zip(&self.rows.places) {
+            *flag = self.views[place.chunk].is_valid(place.index).into();
         }
         Ok(flags)
     }
 
-    /// The batch's records from an offset on, if they have that, and the width of one.
-    fn in_records(&self, offset: impl Fn(&Records) -> Option<usize>) -> Option<(&[u8], usize)> {
-        let records = self.rows.chunks.records.as_ref()?;
-        Some((self.rows.records.as_ref()?.get(offset(records)?..)?, records.width))
+    fn gather_values(&self) -> Result<Block> {
+        let mut values = Block::recycled(self.rows.slots * self.from.width())?;
+        match self.from.width() {
+            _ if self.rows.are_consecutive => self.copy_consecutive(&mut values),
+            1 => self.gather_as::<1>(&mut values),
+            2 => self.gather_as::<2>(&mut values),
+            4 => self.gather_as::<4>(&mut values),
+            _ => self.gather_as::<8>(&mut values),
+        }
+        Ok(values)
+    }
+
+    fn copy_consecutive(&self, mut out: &mut [u8]) {
+        let mut places = &self.rows.places[..];
+        while let Some(first) = places.first() {
+            let count = places.partition_point(|place| place.chunk == first.chunk);
+            let own = out.split_off_mut(..count * self.from.width()).expect("it has room for each row");
+            own.copy_from_slice(&self.views[first.chunk].values[first.index * self.from.width()..][..own.len()]);
+            places = &places[count..];
+        }
     }
 
     fn gather_as<const N: usize>(&self, out: &mut [u8]) {
-        if let Some((records, width)) = self.in_records(|records| records.offsets[self.column.reading]) {
-            return every::<N>(records, width, out);
-        }
         let ask_for =
             |place: &ChunkPlace| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
         for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(prefetched(&self.rows.places, ask_for)) {
@@ -258,16 +266,6 @@ impl<'a> NumberColumn<'a> {
         }
         shape[1..=axis].rotate_right(1);
         Tensor::from_block(dtype, shape, moved)
-    }
-}
-
-/// Fills `out` with the `N` bytes at each multiple of `stride`.
-fn every<const N: usize>(source: &[u8], stride: usize, out: &mut [u8]) {
-    let Some((last, out)) = out.as_chunks_mut::<N>().0.split_last_mut() else { return };
-    assert!(N <= stride);
-    last.copy_from_slice(&source[out.len() * stride..][..N]);
-    for (value, record) in out.iter_mut().zip(source.chunks_exact(stride)) {
-        value.copy_from_slice(&record[..N]);
     }
 }
 

@@ -2,26 +2,45 @@
 //!
 //! A shuffled row then costs one cache miss for all of them, and not one for each.
 
-use arrow::buffer::Buffer;
 use rayon::prelude::*;
 
-use super::view::{ChunkPlace, View};
+use super::view::View;
 use crate::error::Result;
-use crate::memory::{Arena, Block};
-use crate::tensor::gather;
+use crate::layout::Pick;
+use crate::memory::{Block, prefetch};
+use crate::tensor::{CACHE_LINE, scatter};
 
 /// With fewer columns, the copy costs more than it saves.
-const MIN_COLUMNS: usize = 6;
-/// The rows that are written together stay in the cache while each column passes through them.
-const TILE_BYTES: usize = 16 << 10;
+const MIN_COLUMNS: usize = 5;
+/// The rows that are read or written together stay in the cache while each column passes through them.
+const TILE_BYTES: usize = 8 << 10;
+const MIN_TILE_ROWS: usize = 16;
+const MAX_GATHERED_ROWS: usize = 64;
+/// The rows that one thread lays out at a time.
+const TASK_ROWS: usize = 1 << 15;
 
 pub(super) struct Records {
-    /// For each reading that a record holds, its place there.
-    pub offsets: Vec<Option<usize>>,
-    /// For each of those that has nulls, the place of a byte that is 1 for a value and 0 for a null.
-    pub flag_offsets: Vec<Option<usize>>,
-    pub width: usize,
-    chunks: Vec<Buffer>,
+    fields: Vec<Field>,
+    readings: usize,
+    width: usize,
+    bytes: Block,
+}
+
+/// A part of each record.
+#[derive(Clone, Copy)]
+struct Field {
+    reading: usize,
+    /// Whether it is a byte that is 1 for a value and 0 for a null, and not the value itself.
+    is_flag: bool,
+    offset: usize,
+    width: usize,
+}
+
+/// One reading's part of some records.
+#[derive(Default)]
+pub(super) struct Gathered {
+    pub values: Option<Block>,
+    pub flags: Option<Block>,
 }
 
 impl Records {
@@ -33,58 +52,102 @@ impl Records {
         rows: &[u64],
         room: u64,
     ) -> Result<Option<Self>> {
-        let (mut offsets, mut width) = (vec![None; widths.len()], 0);
-        for (offset, own) in offsets.iter_mut().zip(widths) {
-            *offset = own.map(|_| width);
-            width += own.unwrap_or(0);
+        let mut fields = Vec::new();
+        let mut width = 0;
+        for (reading, own) in widths.iter().enumerate().filter_map(|(reading, own)| Some((reading, (*own)?))) {
+            fields.push(Field { reading, is_flag: false, offset: width, width: own });
+            width += own;
+            if has_nulls[reading] {
+                fields.push(Field { reading, is_flag: true, offset: width, width: 1 });
+                width += 1;
+            }
         }
-        let mut flag_offsets = vec![None; widths.len()];
-        for reading in (0..widths.len()).filter(|&reading| widths[reading].is_some() && has_nulls[reading]) {
-            flag_offsets[reading] = Some(width);
-            width += 1;
-        }
-        let bytes = rows.iter().sum::<u64>().saturating_mul(width as u64);
-        if widths.iter().flatten().count() < MIN_COLUMNS || bytes > room {
+        let size = rows.iter().sum::<u64>().saturating_mul(width as u64);
+        if widths.iter().flatten().count() < MIN_COLUMNS || size > room {
             return Ok(None);
         }
-        let (arena, tile_rows) = (Arena::new(bytes), (TILE_BYTES / width).max(16));
-        let of_chunk = |(chunk, &rows): (usize, &u64)| {
-            let mut records = arena.take(rows as usize * width)?;
-            for (tile, out) in records.chunks_mut(tile_rows * width).enumerate() {
-                for ((views, offset), own) in views.iter().zip(&offsets).zip(widths) {
-                    let (Some(offset), Some(own)) = (*offset, *own) else { continue };
-                    let values = &views[chunk].values[tile * tile_rows * own..];
-                    match own {
-                        1 => spread::<1>(values, out, offset, width),
-                        2 => spread::<2>(values, out, offset, width),
-                        4 => spread::<4>(values, out, offset, width),
-                        _ => spread::<8>(values, out, offset, width),
-                    }
-                }
-                for (views, offset) in views.iter().zip(&flag_offsets) {
-                    let Some(offset) = *offset else { continue };
-                    for (record, row) in out.chunks_exact_mut(width).zip(tile * tile_rows..rows as usize) {
-                        record[offset] = views[chunk].is_valid(row).into();
+        let mut bytes = Block::zeroed(size as usize)?;
+        let mut rest = &mut bytes[..];
+        let mut tasks = Vec::new();
+        for (chunk, &rows) in rows.iter().enumerate() {
+            let own = rest.split_off_mut(..rows as usize * width).expect("the rows were counted");
+            tasks.extend(own.chunks_mut(TASK_ROWS * width).zip(0..).map(|(out, task)| (chunk, task * TASK_ROWS, out)));
+        }
+        let tile_rows = (TILE_BYTES / width).max(MIN_TILE_ROWS);
+        tasks.into_par_iter().for_each(|(chunk, first, out)| {
+            for (tile, first) in out.chunks_mut(tile_rows * width).zip((first..).step_by(tile_rows)) {
+                fields.iter().for_each(|field| field.write(&views[field.reading][chunk], first, tile, width));
+            }
+        });
+        Ok(Some(Self { fields, readings: widths.len(), width, bytes }))
+    }
+
+    /// The picked rows as columns, for each reading.
+    pub fn gather(&self, picks: &[Pick]) -> Result<Vec<Gathered>> {
+        let blocks = self.fields.iter().map(|field| Block::recycled(picks.len() * field.width));
+        let mut blocks = blocks.collect::<Result<Vec<_>>>()?;
+        let record = |pick: &Pick| &self.bytes[pick.row as usize * self.width..][..self.width];
+        let tile_rows = (TILE_BYTES / self.width).clamp(MIN_TILE_ROWS, MAX_GATHERED_ROWS);
+        let mut tiles = picks.chunks(tile_rows).peekable();
+        tiles.peek().into_iter().copied().flatten().for_each(|pick| prefetch_all(record(pick)));
+        let mut done = 0;
+        while let Some(tile) = tiles.next() {
+            let mut starts = [std::ptr::null(); MAX_GATHERED_ROWS];
+            starts.iter_mut().zip(tile).for_each(|(start, pick)| *start = record(pick).as_ptr());
+            // A few of the next rows are asked for before each field, so that memory is never idle.
+            let mut ahead = tiles.peek().copied().unwrap_or_default().chunks(tile_rows.div_ceil(self.fields.len()));
+            for (field, block) in self.fields.iter().zip(&mut blocks) {
+                ahead.next().into_iter().flatten().for_each(|pick| prefetch_all(record(pick)));
+                let out = &mut block[done * field.width..][..tile.len() * field.width];
+                // SAFETY: `out` has room for just the tile's rows, which start whole records, and a field lies within one.
+                unsafe {
+                    match field.width {
+                        1 => read_field::<1>(&starts, field.offset, out),
+                        2 => read_field::<2>(&starts, field.offset, out),
+                        4 => read_field::<4>(&starts, field.offset, out),
+                        8 => read_field::<8>(&starts, field.offset, out),
+                        _ => unreachable!("no dtype is wider"),
                     }
                 }
             }
-            Ok(records.freeze(rows as usize * width))
-        };
-        let chunks = rows.par_iter().enumerate().map(of_chunk).collect::<Result<_>>()?;
-        Ok(Some(Self { offsets, flag_offsets, width, chunks }))
-    }
-
-    /// A copy of the records at `places`, side by side, so that each column is then read from the cache.
-    pub fn at(&self, places: &[ChunkPlace]) -> Result<Block> {
-        let mut block = Block::recycled(places.len() * self.width)?;
-        let record = |place: &ChunkPlace| &self.chunks[place.chunk][place.index * self.width..];
-        gather(places, record, usize::MAX, self.width, &mut block);
-        Ok(block)
+            done += tile.len();
+        }
+        let mut all = Vec::from_iter((0..self.readings).map(|_| Gathered::default()));
+        for (field, block) in self.fields.iter().zip(blocks) {
+            let own = &mut all[field.reading];
+            *(if field.is_flag { &mut own.flags } else { &mut own.values }) = Some(block);
+        }
+        Ok(all)
     }
 }
 
-fn spread<const N: usize>(values: &[u8], records: &mut [u8], offset: usize, width: usize) {
-    for (record, value) in records.chunks_exact_mut(width).zip(values.as_chunks::<N>().0) {
-        record[offset..offset + N].copy_from_slice(value);
+impl Field {
+    /// Writes it in each of `records`, from the row `first` of `view` on.
+    fn write(&self, view: &View, first: usize, records: &mut [u8], record_width: usize) {
+        if self.is_flag {
+            for (record, row) in records.chunks_exact_mut(record_width).zip(first..) {
+                record[self.offset] = view.is_valid(row).into();
+            }
+        } else {
+            let values = &view.values[first * self.width..][..records.len() / record_width * self.width];
+            scatter(values, self.width, &mut records[self.offset..], record_width);
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_all(record: &[u8]) {
+    (0..record.len()).step_by(CACHE_LINE).for_each(|at| prefetch(record.as_ptr().wrapping_add(at)));
+    prefetch(record.as_ptr().wrapping_add(record.len() - 1));
+}
+
+/// # Safety
+///
+/// For each value that `out` has room for, `N` bytes can be read at `offset` from that one of `starts`.
+#[inline(always)]
+unsafe fn read_field<const N: usize>(starts: &[*const u8], offset: usize, out: &mut [u8]) {
+    for (value, start) in out.as_chunks_mut::<N>().0.iter_mut().zip(starts) {
+        // SAFETY: the caller's.
+        *value = unsafe { start.add(offset).cast::<[u8; N]>().read() };
     }
 }

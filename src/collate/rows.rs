@@ -1,21 +1,24 @@
 //! The rows of the batch that is being made, found in their chunks once for all columns.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use super::chunks::Chunks;
 use super::place::Run;
+use super::records::Gathered;
 use super::view::ChunkPlace;
 use crate::error::{Error, Result};
 use crate::layout::{BatchPicks, Column, Holdout, Layout, Pick, Sample};
-use crate::memory::Block;
 
 pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
     pub chunks: &'a Chunks,
     pub picks: &'a [Pick],
     pub places: Vec<ChunkPlace>,
-    /// Each row's, if the chunks have records.
-    pub records: Option<Block>,
+    /// For each reading, if the chunks have records. The first column that needs a block takes it.
+    pub gathered: RefCell<Vec<Gathered>>,
+    /// Whether each pick is the row after the one before it.
+    pub are_consecutive: bool,
     pub slots: usize,
     /// The size of a packed batch's axis of segments.
     pub segments: Option<usize>,
@@ -27,8 +30,9 @@ impl<'a> Rows<'a> {
         let most_segments = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
         let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(most_segments));
         let places: Vec<ChunkPlace> = picks.iter().map(|pick| chunks.place(pick.row)).collect();
-        let records = chunks.records.as_ref().map(|records| records.at(&places)).transpose()?;
-        Ok(Self { layout, chunks, picks, places, records, slots: selection.slots(), segments })
+        let gathered = chunks.records.as_ref().map_or(Ok(Vec::new()), |records| records.gather(picks))?.into();
+        let are_consecutive = picks.windows(2).all(|pair| pair[0].row + 1 == pair[1].row);
+        Ok(Self { layout, chunks, picks, places, gathered, are_consecutive, slots: selection.slots(), segments })
     }
 
     /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.

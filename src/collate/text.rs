@@ -13,8 +13,9 @@ use super::trace::kept;
 use super::view::{ChunkPlace, View};
 use crate::error::Result;
 use crate::layout::{Column, FillRule, Rule, check_batch_bytes};
-use crate::memory::{prefetch, prefetched};
+use crate::memory::{is_valid_text, prefetched};
 use crate::spec::SpecType;
+use crate::tensor::prefetch_row;
 
 /// What one column of text comes to, found without copying any of it.
 #[derive(Clone, Copy, Default)]
@@ -39,9 +40,15 @@ pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, cut: &mut Vec
     let levels = (0..=column.rules.len()).map(|_| ListLengths::default()).collect();
     let sink = Builders { levels, strings: LargeBinaryBuilder::with_capacity(size.strings, size.string_bytes) };
     let Builders { mut levels, mut strings } = TextWalk { rows, column, cut, sink }.run()?;
+    let strings = strings.finish();
     let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
-        SpecType::Text => Arc::new(LargeStringArray::try_from_binary(strings.finish())?),
-        _ => Arc::new(strings.finish()),
+        SpecType::Text if is_valid_text(strings.offsets(), strings.values()) => {
+            let (offsets, bytes, nulls) = strings.into_parts();
+            // SAFETY: they are the parts of a binary array, and its values were just found to be text.
+            Arc::new(unsafe { LargeStringArray::new_unchecked(offsets, bytes, nulls) })
+        }
+        SpecType::Text => Arc::new(LargeStringArray::try_from_binary(strings)?),
+        _ => Arc::new(strings),
     };
     // A packed row takes the place of the lists that it joins, and an anchor's text that of its window.
     if matches!(column.rules.first(), Some(Rule::Segment)) || column.at_anchor {
@@ -62,7 +69,7 @@ impl Sink for TextSize {
     fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
         // It is copied soon.
         if let Some(string) = string {
-            prefetch(string.as_ptr());
+            prefetch_row(string, 0, string.len());
         }
         self.strings += 1;
         self.string_bytes += string.map_or(0, <[u8]>::len);

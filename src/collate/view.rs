@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{ArrowNativeType, Date32Type};
+use arrow::datatypes::{ArrowNativeType, Date32Type, Decimal128Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::{Array, ArrayRef, BinaryViewArray, LargeBinaryArray, RecordBatch};
 use arrow_schema::DataType;
 
 use crate::error::{Result, error};
 use crate::layout::Reading;
-use crate::memory::{Block, prefetch, typed};
+use crate::memory::{Block, prefetch, typed, written};
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
@@ -346,19 +346,41 @@ fn numbers(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
     let stored = match array.data_type() {
         DataType::Null => return Ok(Block::zeroed(array.len() * dtype.width())?.freeze()),
         DataType::Boolean => {
-            let mut bytes = Block::zeroed(array.len())?;
-            bytes.iter_mut().zip(array.as_boolean().values()).for_each(|(byte, bit)| *byte = bit.into());
-            return Ok(bytes.freeze());
+            let mut bytes = Block::recycled(array.len().next_multiple_of(8))?;
+            for (eight, &bits) in bytes.as_chunks_mut().0.iter_mut().zip(array.as_boolean().values().sliced().iter()) {
+                *eight = std::array::from_fn::<_, 8, _>(|bit| bits >> bit & 1);
+            }
+            return Ok(bytes.freeze().slice_with_length(0, array.len()));
         }
         DataType::Date32 => {
             return Ok(array.as_primitive::<Date32Type>().values().iter().map(|&day| i64::from(day)).collect());
         }
         DataType::Time32(_) => cast(&cast(array, &DataType::Int32)?, &DataType::Int64)?,
+        &DataType::Decimal128(_, scale)
+            if dtype == DType::Float64
+                && let Some(floats) = small_decimals(array.as_primitive::<Decimal128Type>().values(), scale)? =>
+        {
+            return Ok(floats);
+        }
         decimal if decimal.is_decimal() => cast(array, &dtype.storage())?,
         _ => array.clone(),
     };
     let data = stored.to_data();
     Ok(data.buffers()[0].slice_with_length(data.offset() * dtype.width(), data.len() * dtype.width()))
+}
+
+/// Decimals as floats, if one division rounds each correctly. Arrow's cast calls a function for each.
+fn small_decimals(values: &[i128], scale: i8) -> Result<Option<Buffer>> {
+    const EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
+    let divisor = 10f64.powi(scale.into());
+    let mut are_exact = (0..=22).contains(&scale);
+    let floats = written(values.len(), |floats: &mut [f64]| {
+        for (float, value) in floats.iter_mut().zip(values) {
+            are_exact &= (1 - EXACT..EXACT).contains(value);
+            *float = *value as i64 as f64 / divisor;
+        }
+    })?;
+    Ok(are_exact.then(|| floats.into_inner()))
 }
 
 fn text(array: &ArrayRef) -> Result<TextArray> {

@@ -17,8 +17,11 @@ use crate::panics::catch_bug;
 use crate::plan::{Fragment, Picker, Plan, RankShare, Tail, Units};
 use crate::ranges::merge_near;
 
-/// Setting up for a batch of up to this size costs more than copying its rows.
-const SMALL_BATCH_BYTES: usize = 1 << 10;
+/// Setting up for a batch of up to this size costs about as much as copying its rows.
+const SMALL_BATCH_BYTES: usize = 64 << 10;
+/// The most that is collated at once of such batches. It stays in the processor's cache.
+const GROUP_BYTES: usize = 256 << 10;
+const GROUP_ROWS: usize = 8192;
 
 /// What all the work of one epoch on one rank refers to.
 pub(super) struct EpochWork {
@@ -92,11 +95,6 @@ impl EpochWork {
 
     /// The batches of `steps`, all of which draw on just these pools.
     pub fn batches(&self, steps: Range<u64>, pools: Result<Vec<Pool>>) -> Vec<Result<Batch>> {
-        if let Ok([only]) = pools.as_deref()
-            && let Some(batches) = self.small_batches(steps.clone(), only)
-        {
-            return batches;
-        }
         let make = |step| {
             let pools = pools.as_ref().map_err(Clone::clone)?;
             catch_bug(|| match (self.share.recut(self.share.batch(step).0), &pools[..]) {
@@ -105,26 +103,42 @@ impl EpochWork {
                 _ => self.batch(step, pools, &Chunks::join(&Vec::from_iter(pools.iter().map(|pool| &*pool.chunks)))),
             })
         };
-        steps.map(make).collect()
+        let mut batches = Vec::with_capacity((steps.end - steps.start) as usize);
+        let group_size = self.batches_in_a_group();
+        for first in steps.clone().step_by(group_size) {
+            let group = first..steps.end.min(first + group_size as u64);
+            match pools.as_deref() {
+                Ok([only]) if let Some(parts) = self.collate_together(group.clone(), only) => batches.extend(parts),
+                _ => batches.extend(group.map(make)),
+            }
+        }
+        batches
     }
 
-    /// Small batches of one size, with no padding, are collated as one. None for others, and after an error.
-    fn small_batches(&self, steps: Range<u64>, pool: &Pool) -> Option<Vec<Result<Batch>>> {
-        let (layout, rows) = (&self.data.layout, self.data.order.units_in_a_batch() as usize);
-        let is_small = layout.least_row_bytes().saturating_mul(rows) <= SMALL_BATCH_BYTES;
+    /// Small batches of one size, with no padding, are collated as one.
+    fn batches_in_a_group(&self) -> usize {
+        let layout = &self.data.layout;
+        let rows = self.data.order.units_in_a_batch() as usize;
+        let bytes = layout.least_row_bytes().max(1).saturating_mul(rows);
         let is_plain = layout.has_unpadded_rows() && layout.row_columns.is_none() && self.data.transforms.is_empty();
-        if !is_small || !is_plain || self.data.tail == Tail::Pad || steps.end - steps.start < 2 {
-            return None;
+        match bytes <= SMALL_BATCH_BYTES && is_plain && self.data.tail != Tail::Pad {
+            true => (GROUP_BYTES / bytes).min(GROUP_ROWS / rows).max(1),
+            false => 1,
         }
-        let mut all = Vec::new();
-        for (batch, _) in steps.clone().map(|step| self.share.batch(step)) {
-            self.share.recut(batch).is_none().then_some(())?;
-            let picks = self.plan.select(batch, [(&pool.span, &*pool.units, 0)].into_iter()).picks;
-            (picks.len() == rows).then(|| all.extend(picks.iter().map(|pick| pick.row)))?;
-        }
+    }
+
+    /// None unless they are several whole batches that follow each other in the plan, and after an error.
+    fn collate_together(&self, steps: Range<u64>, pool: &Pool) -> Option<impl Iterator<Item = Result<Batch>>> {
+        let count = Some(steps.end - steps.start).filter(|&count| count > 1)?;
+        let rows = self.data.order.units_in_a_batch();
+        let (first, _) = self.share.batch(steps.start);
+        let is_in_turn = |(step, batch)| self.share.batch(step).0 == batch && self.share.recut(batch).is_none();
+        steps.clone().zip(first..).all(is_in_turn).then_some(())?;
+        let selection = self.plan.select_all(first..first + count, (&pool.span, &pool.units, 0))?;
+        (selection.picks.len() as u64 == count * rows).then_some(())?;
         let position = |row| pool.units.rows.position(row);
-        let whole = catch_bug(|| self.collate(steps.start, BatchPicks::of_rows(all), &pool.chunks, position));
-        Some(whole.ok()?.into_parts(rows).map(Ok).collect())
+        let whole = catch_bug(|| self.collate(steps.start, selection, &pool.chunks, position));
+        Some(whole.ok()?.into_parts(rows as usize).map(Ok))
     }
 
     fn batch(&self, step: u64, pools: &[Pool], chunks: &Chunks) -> Result<Batch> {

@@ -15,10 +15,7 @@ use crate::memory::{Threads, give_back_freed};
 
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
 const JOB_BYTES: usize = 5 << 19;
-const MAX_BATCHES_IN_A_JOB: usize = 64;
-/// Batches of a few numbers come in longer jobs, since waking a thread costs as much as dozens of them.
-const TINY_BATCH_BYTES: usize = 512;
-const TINY_BATCHES_IN_A_JOB: usize = 256;
+const MAX_BATCHES_IN_A_JOB: usize = 1024;
 /// One is served while the next loads.
 const LIVE_POOLS: usize = 2;
 
@@ -182,8 +179,7 @@ impl Scheduler {
         let (work, first_step) = (&self.work, schedule.next_step);
         let (collators, is_costly) = work.loader.collators();
         let batch_bytes = schedule.batch_bytes.unwrap_or(usize::MAX).max(1);
-        let most = if batch_bytes <= TINY_BATCH_BYTES { TINY_BATCHES_IN_A_JOB } else { MAX_BATCHES_IN_A_JOB };
-        let in_a_job = if is_costly { 1 } else { (JOB_BYTES / batch_bytes).clamp(1, most) };
+        let in_a_job = if is_costly { 1 } else { (JOB_BYTES / batch_bytes).clamp(1, MAX_BATCHES_IN_A_JOB) };
         let room = (work.data.budget.batches() as usize).max(4 * JOB_BYTES) / (batch_bytes * in_a_job);
         let most_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
         if schedule.jobs.len() >= most_jobs {

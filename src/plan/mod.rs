@@ -234,6 +234,16 @@ impl Plan {
         selection
     }
 
+    /// The picks of consecutive batches in one pool, as one batch. None if ranks take turns at the batches.
+    pub fn select_all(&self, batches: Range<u64>, pool: (&Range<u64>, &Units, u64)) -> Option<BatchPicks> {
+        let is_in_place = |batch| deal::in_turns(batch, self.total_batches(), self.turns) == batch;
+        batches.clone().all(is_in_place).then_some(())?;
+        let mut selection = BatchPicks::default();
+        Self::pick(&self.units_of(batches), pool, &mut selection.picks);
+        selection.real = selection.slots();
+        Some(selection)
+    }
+
     /// Appends the picks of those `wanted` units that a pool has.
     fn pick(wanted: &Range<u64>, (own, units, first_row): (&Range<u64>, &Units, u64), picks: &mut Vec<Pick>) {
         let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));

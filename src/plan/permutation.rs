@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+#[cfg(target_arch = "x86_64")]
+use crate::memory::has_avx512;
 use crate::random::Random;
 
 /// Up to here the order is listed. A Feistel network mixes poorly on a small domain.
@@ -42,7 +44,7 @@ impl Permutation {
             Self::Identity => position,
             Self::Listed(ref order) => order[position as usize].into(),
             Self::Feistel { len, high, low_bits, ref keys } => loop {
-                [position] = feistel([position], high, low_bits, keys);
+                [position] = feistel([position], high, low_bits, keys, scale);
                 // The domain is a little larger than `len`: walking on from beyond it keeps the bijection.
                 if position < len {
                     return position;
@@ -56,30 +58,70 @@ impl Permutation {
         let mut all = Vec::from_iter(positions);
         let mut rest = &mut all[..];
         if let Self::Feistel { len, high, low_bits, ref keys } = *self {
-            let blocks;
-            (blocks, rest) = rest.as_chunks_mut::<LANES>();
-            for block in blocks {
-                *block = feistel(*block, high, low_bits, keys);
-                block.iter_mut().filter(|found| **found >= len).for_each(|beyond| *beyond = self.at(*beyond));
-            }
+            let whole;
+            (whole, rest) = rest.split_at_mut(rest.len() / LANES * LANES);
+            feistel_all(whole, high, low_bits, keys);
+            whole.iter_mut().filter(|found| **found >= len).for_each(|beyond| *beyond = self.at(*beyond));
         }
         rest.iter_mut().for_each(|position| *position = self.at(*position));
         all
     }
 }
 
+/// `positions` is a whole number of [`LANES`].
+#[allow(unused_mut, reason = "only x86 takes some of them first")]
+fn feistel_all(mut positions: &mut [u64], high: u64, low_bits: u32, keys: &[u64; 6]) {
+    #[cfg(target_arch = "x86_64")]
+    if let (true, Ok(high)) = (has_avx512(), u32::try_from(high)) {
+        #[target_feature(enable = "avx512f,avx512dq,avx512vl")]
+        fn in_vectors(blocks: &mut [[u64; 8 * LANES]], high: u32, low_bits: u32, keys: &[u64; 6]) {
+            for block in blocks {
+                *block = feistel(*block, high.into(), low_bits, keys, scale_by_halves);
+            }
+        }
+        let blocks;
+        (blocks, positions) = positions.as_chunks_mut();
+        // SAFETY: the processor has these instructions.
+        unsafe { in_vectors(blocks, high, low_bits, keys) };
+    }
+    for block in positions.as_chunks_mut::<LANES>().0 {
+        *block = feistel(*block, high, low_bits, keys, scale);
+    }
+}
+
 #[inline(always)]
-fn feistel<const N: usize>(positions: [u64; N], high: u64, low_bits: u32, keys: &[u64; 6]) -> [u64; N] {
-    let mut uppers = positions.map(|position| position >> low_bits);
-    let mut lowers = positions.map(|position| position & ((1 << low_bits) - 1));
+fn feistel<const N: usize>(
+    mut positions: [u64; N],
+    high: u64,
+    low_bits: u32,
+    keys: &[u64; 6],
+    scale: impl Fn(u64, u64) -> u64,
+) -> [u64; N] {
+    let mut lowers = positions;
+    lowers.iter_mut().for_each(|lower| *lower &= (1 << low_bits) - 1);
+    positions.iter_mut().for_each(|upper| *upper >>= low_bits);
     for [first, second] in keys.as_chunks().0 {
-        for (upper, lower) in uppers.iter_mut().zip(&mut lowers) {
+        for (upper, lower) in positions.iter_mut().zip(&mut lowers) {
             *lower ^= hash(*upper ^ first) >> (64 - low_bits);
-            *upper += ((u128::from(hash(*lower ^ second)) * u128::from(high)) >> 64) as u64;
+            *upper += scale(hash(*lower ^ second), high);
             *upper = (*upper).min(upper.wrapping_sub(high));
         }
     }
-    std::array::from_fn(|lane| uppers[lane] << low_bits | lowers[lane])
+    positions.iter_mut().zip(&lowers).for_each(|(upper, lower)| *upper = *upper << low_bits | lower);
+    positions
+}
+
+/// Takes 64 random bits to a number below `bound`.
+#[inline(always)]
+fn scale(bits: u64, bound: u64) -> u64 {
+    ((u128::from(bits) * u128::from(bound)) >> 64) as u64
+}
+
+/// [`scale`] for a bound of 32 bits. Vector instructions have no wider product.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn scale_by_halves(bits: u64, bound: u64) -> u64 {
+    ((bits >> 32) * bound + (((bits & 0xffff_ffff) * bound) >> 32)) >> 32
 }
 
 /// Its high bits depend on every bit of `value`.

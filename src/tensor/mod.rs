@@ -167,11 +167,16 @@ impl Tensor {
         Self::from_block(dtype, self.shape.clone(), block)
     }
 
-    /// A copy of its bytes as equal parts, each of which starts at a multiple of 64: a row of `uint8` for each.
+    /// Its bytes as equal parts, each of which starts at a multiple of 64: a row of `uint8` for each.
+    ///
+    /// They are copied unless they lie so already, in memory that sheaf made for this tensor.
     #[doc(hidden)]
     pub fn aligned_parts(&self, count: usize) -> Result<Self> {
         let width = self.data.len() / count;
         let stride = width.max(1).next_multiple_of(ALIGNMENT);
+        if stride == width && self.is_own && self.data.as_ptr().align_offset(ALIGNMENT) == 0 {
+            return Self::from_buffer(DType::UInt8, [count, stride], self.data.clone());
+        }
         let mut block = Block::recycled(count * stride)?;
         scatter(&self.data, width, &mut block, stride);
         Self::from_block(DType::UInt8, [count, stride], block)

@@ -155,7 +155,7 @@ fn narrow(tensor: Tensor) -> Result<Tensor> {
 #[pyclass(frozen, module = "sheaf._native")]
 struct Memory(Tensor);
 
-/// A copy of a tensor as equal parts along its first axis, each of which is given out once as an array of its own.
+/// A tensor as equal parts along its first axis, each of which is given out once as an array of its own.
 pub struct Parts {
     memory: Py<Memory>,
     dtype: DType,

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::AsArray;
 use arrow_array::{Array, ArrayRef};
-use arrow_schema::{DataType, TimeUnit};
+use arrow_schema::TimeUnit;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::{MutexExt, PyOnceLock};
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
+use pyo3::types::{IntoPyDict, PyDict, PyString};
 use sheaf::{Batch, Cast, DType, Values};
 
 use super::arguments::Object;
 use super::options::to_cast;
+use super::strings::Strings;
 use crate::arrays::{Parts, Target, frameworks, numpy_row};
 use crate::dataset::capsules::export_batch;
 use crate::error::{Result, bail};
@@ -23,6 +23,7 @@ pub struct Delivery {
     to: String,
     target: Arc<Target>,
     keys: PyOnceLock<Keys>,
+    strings: Strings,
     /// The batch that the latest small one was a part of.
     latest: Mutex<Option<(Arc<Batch>, Whole)>>,
 }
@@ -61,13 +62,20 @@ impl Delivery {
             to: to.to_owned(),
             target: Target::new(py, to, device)?.into(),
             keys: PyOnceLock::new(),
+            strings: Strings::default(),
             latest: Mutex::default(),
         })
     }
 
     /// A loaded state can change the default tail, and so whether batches have `row_mask`.
     pub fn for_other_paths(&self) -> Self {
-        Self { to: self.to.clone(), target: self.target.clone(), keys: PyOnceLock::new(), latest: Mutex::default() }
+        Self {
+            to: self.to.clone(),
+            target: self.target.clone(),
+            keys: PyOnceLock::new(),
+            strings: Strings::default(),
+            latest: Mutex::default(),
+        }
     }
 
     /// `cast=`, with the narrowing that the framework would do, so that a value that does not fit names its row.
@@ -109,7 +117,7 @@ impl Delivery {
                     all.push(tensor);
                     texts.push(None);
                 }
-                Values::Text(text) => texts.push(Some(text_list(py, &text, 0..text.len())?)),
+                Values::Text(text) => texts.push(Some(self.strings.list(py, &text, 0..text.len())?)),
                 other => bail!(Type, "Python cannot take {other:?}"),
             }
         }
@@ -125,7 +133,7 @@ impl Delivery {
     pub fn deliver_row<'py>(&self, py: Python<'py>, batch: &Batch, row: usize) -> Result<Object<'py>> {
         let leaves = batch.iter().map(|(_, values)| match values {
             Values::Tensor(tensor) => numpy_row(py, tensor, row),
-            Values::Text(text) => Ok(text_item(py, text, row)?),
+            Values::Text(text) => Ok(self.strings.item(py, text, row)?),
             other => bail!(Type, "Python cannot take {other:?}"),
         });
         nest(py, self.keys(py, batch)?, leaves)
@@ -150,7 +158,7 @@ impl Delivery {
         };
         let leaves = columns.iter().map(|column| match column {
             WholeColumn::Numbers(parts) => self.target.deliver_part(py, parts, number),
-            WholeColumn::Text(text) => Ok(text_list(py, text, number * rows..(number + 1) * rows)?),
+            WholeColumn::Text(text) => Ok(self.strings.list(py, text, number * rows..(number + 1) * rows)?),
         });
         nest(py, self.keys(py, whole)?, leaves).map(Some)
     }
@@ -219,20 +227,4 @@ fn keys_of(py: Python<'_>, batch: &Batch) -> PyResult<Keys> {
     }
     let outermost = entries.iter().filter(|entry| entry.parent == 0).map(|entry| (&entry.key, py.None()));
     Ok(Keys { outermost: outermost.into_py_dict(py)?.unbind(), entries })
-}
-
-fn text_list<'py>(py: Python<'py>, text: &dyn Array, items: std::ops::Range<usize>) -> PyResult<Object<'py>> {
-    Ok(PyList::new(py, items.map(|at| text_item(py, text, at)).collect::<PyResult<Vec<_>>>()?)?.into_any())
-}
-
-fn text_item<'py>(py: Python<'py>, text: &dyn Array, at: usize) -> PyResult<Object<'py>> {
-    match text.data_type() {
-        _ if text.is_null(at) => Ok(py.None().into_bound(py)),
-        DataType::LargeUtf8 => Ok(PyString::new(py, text.as_string::<i64>().value(at)).into_any()),
-        DataType::LargeBinary => Ok(PyBytes::new(py, text.as_binary::<i64>().value(at)).into_any()),
-        _ => {
-            let lists = text.as_list::<i64>();
-            text_list(py, lists.values(), lists.offsets()[at] as usize..lists.offsets()[at + 1] as usize)
-        }
-    }
 }

@@ -7,6 +7,7 @@ mod delivery;
 mod image;
 mod options;
 mod rows;
+mod strings;
 mod transform;
 mod transforms;
 mod unpadded;
