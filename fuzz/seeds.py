@@ -5,6 +5,7 @@ import pickle
 from decimal import Decimal
 from pathlib import Path
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -51,6 +52,26 @@ TEXTS = [
     '{"x": {"0": 1, "1": 2}, "data": [{"a": 1}, {"a": 18446744073709551615}]}',
 ]
 
+VIDEOS = [
+    ("mp4", "libx264", {}),
+    ("mp4", "libx265", {"movflags": "frag_keyframe+empty_moov"}),
+    ("mov", "mpeg4", {"movflags": "faststart+write_colr"}),
+    ("matroska", "libx264", {}),
+    ("webm", "libvpx-vp9", {}),
+    ("avi", "mpeg4", {}),
+    ("avi", "libx264", {}),
+]
+
+
+def write_videos(folder):
+    folder.mkdir(exist_ok=True)
+    for number, (container, codec, options) in enumerate(VIDEOS):
+        with av.open(str(folder / f"seed-{number}"), "w", container, options) as file:
+            stream = file.add_stream(codec, 25, {"g": "4", "bf": "2"}, width=32, height=32)
+            for level in range(0, 100, 10):
+                file.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 32, 3), level, np.uint8))))
+            file.mux(stream.encode())
+
 
 def seeds():
     """A column and its writer's options. Most are uncompressed, so that a changed byte reaches the decoder."""
@@ -79,6 +100,7 @@ if __name__ == "__main__":
     for name, notes, values in EXTENSIONS:
         field = pa.field("x", values.type, metadata={"ARROW:extension:name": name, "ARROW:extension:metadata": notes})
         pq.write_table(pa.table([values], schema=pa.schema([field])), folder / f"seed-{name}.parquet", **usual)
+    write_videos(folder.with_name("video"))
     folder = folder.with_name("text")
     folder.mkdir(exist_ok=True)
     for (number, text), choice in itertools.product(enumerate(TEXTS), range(24)):

@@ -25,7 +25,8 @@ pub fn check_file(bytes: &[u8], configure: impl Fn(DatasetBuilder) -> DatasetBui
     assert_no_bug(read(file.path(), configure));
 }
 
-fn assert_no_bug(outcome: Result<()>) {
+/// Any error must be about the input.
+pub fn assert_no_bug(outcome: Result<()>) {
     if let Err(error) = outcome {
         assert_ne!(error.kind(), ErrorKind::Bug, "{error}");
     }

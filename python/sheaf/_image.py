@@ -13,7 +13,7 @@ from sheaf._types import DType, Place
 
 @dataclass(frozen=True, repr=False)
 class Image(DecoderOptions):
-    """How a loader's `decode=` turns a column of images or video frames into an array.
+    """How a loader's `decode=` turns a column of images, video frames or whole videos into an array.
 
     An image (JPEG, PNG, WebP, BMP, GIF or TIFF) is set upright, converted, resized, cropped, flipped and normalised,
     in that order. Where no option fixes the size, images are padded with zeros to the batch's largest, and
@@ -32,6 +32,9 @@ class Image(DecoderOptions):
         std: What they are then divided by.
         channels: Whether a picture is `[C, H, W]` or `[H, W, C]`.
         boxes: Adds `<column>_box`, each crop's top, left, height and width, and `<column>_flipped`.
+        frames: Takes a clip of this many frames from each whole video: `[frames, C, H, W]`, with `<column>_mask`.
+        every: The step between a clip's frames, which start at random under a random crop and are otherwise the
+            middle ones. With None, they are spread over the whole video.
         root: The folder or URL under which paths are found. By default it is the dataset's own folder.
         damaged: For a null or undecodable cell: an error, or zeros that `<column>_mask` marks.
 
@@ -54,6 +57,8 @@ class Image(DecoderOptions):
     std: ArrayLike | None = None
     channels: Literal["first", "last"] = "first"
     boxes: bool = False
+    frames: int | None = None
+    every: int | None = None
     root: Place | None = None
     damaged: Literal["error", "mask"] = "error"
 

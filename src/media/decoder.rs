@@ -10,7 +10,7 @@ use super::image::{Channels, Crop, Image};
 use super::pixels::{Pixels, Sample};
 use super::resize::{ResizeSource, resize};
 use super::slot::{Placing, SlotWriter};
-use super::video::{FrameCell, Videos, check_codecs};
+use super::video::{ClipWork, FrameCell, Videos, check_codecs};
 use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, Decoder, Outputs, Slot};
 use crate::error::{Error, Result, bail};
 use crate::source::Root;
@@ -23,6 +23,8 @@ pub struct Finished {
     part: Rect,
     crop_box: [i64; 4],
     flipped: bool,
+    /// The other frames of a clip that starts with this one.
+    later_frames: Vec<Finished>,
 }
 
 /// What decodes one column of one loader.
@@ -41,13 +43,11 @@ impl Decoder for Image {
     fn open(&self, column: &CellColumn) -> Result<(PictureDecoder, Outputs)> {
         self.check()?;
         let (has_frames, resources) = (column.has_timestamps(), column.resources);
-        if has_frames {
+        self.check_clips_of(column)?;
+        if has_frames || self.frames.is_some() {
             check_codecs()?;
         }
         let kept = Arc::new(resources.decoded_cache());
-        if column.has_segments() {
-            bail!(Type, "its cells have a start and a duration, which Image does not take");
-        }
         if column.has_depths && !self.dtype.is_float() {
             bail!(
                 Value,
@@ -67,7 +67,7 @@ impl Decoder for Image {
 
         let size = self.fixed_size();
         let axes = self.axes(size.map(|size| size.height), size.map(|size| size.width));
-        let mut outputs = Outputs::new(axes, self.dtype).mask_damaged(self.damaged == Damaged::Mask);
+        let mut outputs = self.pixel_outputs(axes.into()).mask_damaged(self.damaged == Damaged::Mask);
         if size.is_none() {
             outputs = outputs.with("_size", [Some(2)], DType::Int64);
         }
@@ -94,6 +94,9 @@ impl Decoder for Image {
         cells: &Cells,
         done: &(dyn Fn(usize, Result<Finished>) + Sync),
     ) -> Result<()> {
+        if self.frames.is_some() {
+            return state.decode_clips(cells, done);
+        }
         if state.has_frames {
             return state.decode_frames(cells, done);
         }
@@ -102,19 +105,32 @@ impl Decoder for Image {
         cells.for_each(will_read, |index, cell| done(index, self.decode(state, cell)))
     }
 
-    fn shape(&self, Finished { part, .. }: &Finished, _output: usize) -> Vec<usize> {
-        self.axes(part.size.height, part.size.width).into()
+    fn shape(&self, finished: &Finished, _output: usize) -> Vec<usize> {
+        let Size { height, width } = finished.largest_size();
+        self.frames.into_iter().chain(self.axes(height, width)).collect()
     }
 
     fn write(&self, state: &PictureDecoder, finished: &Finished, output: usize, slot: &mut Slot) {
-        let Finished { picture, part, crop_box, flipped } = finished;
+        let Finished { part, crop_box, flipped, .. } = finished;
+        // A clip's mask comes second.
+        if self.frames.is_some() && output == 1 {
+            return slot.values()[..=finished.later_frames.len()].fill(true);
+        }
+        let output = output - usize::from(self.frames.is_some() && output > 1);
         // A fixed size has no `_size`, so the outputs after it come one earlier.
         match output + usize::from(output > 0 && self.fixed_size().is_some()) {
             0 => {
-                let first = usize::from(self.channels == Channels::First);
+                let first = usize::from(self.channels == Channels::First) + usize::from(self.frames.is_some());
                 let size = Size { height: slot.shape()[first], width: slot.shape()[first + 1] };
-                let placing = Placing { pixels: &picture.pixels, part: *part, flipped: *flipped, slot: size };
-                state.writer.write(placing, slot.overwrite());
+                let bytes = slot.overwrite();
+                let mut places = bytes.chunks_exact_mut(bytes.len() / self.frames.unwrap_or(1));
+                for (frame, place) in finished.frames().zip(&mut places) {
+                    let Finished { picture, part, flipped, .. } = frame;
+                    state
+                        .writer
+                        .write(Placing { pixels: &picture.pixels, part: *part, flipped: *flipped, slot: size }, place);
+                }
+                places.for_each(|padding| padding.fill(0));
             }
             1 => slot.values().copy_from_slice(&[part.size.height as i64, part.size.width as i64]),
             2 => slot.values().copy_from_slice(crop_box),
@@ -127,7 +143,47 @@ impl Decoder for Image {
     }
 }
 
+impl Finished {
+    /// The frames of a clip, or just the image.
+    fn frames(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.later_frames)
+    }
+
+    /// A video's frames may change their size.
+    fn largest_size(&self) -> Size {
+        self.frames().map(|frame| frame.part.size).fold(Size::default(), |largest, size| Size {
+            height: largest.height.max(size.height),
+            width: largest.width.max(size.width),
+        })
+    }
+
+    /// Lets go of a picture of which it shows little. A clip's frames are all held until the last is decoded.
+    fn compact(self) -> Result<Self> {
+        let pixels = &self.picture.pixels;
+        if 2 * self.part.size.pixels() > pixels.size.pixels() {
+            return Ok(self);
+        }
+        let picture = Arc::new(pixels.converted(self.part, pixels.channels)?.into());
+        Ok(Self { picture, part: self.part.size.into(), ..self })
+    }
+}
+
 impl PictureDecoder {
+    fn decode_clips(&self, cells: &Cells, done: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<()> {
+        let work = ClipWork {
+            videos: &self.videos,
+            image: &self.image,
+            sampling: self.image.sampling().expect("the column is of clips"),
+            kept: Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use()),
+            finish: &|picture, key| self.of_picture(picture, key)?.compact(),
+        };
+        let joined = |mut frames: Vec<Finished>| {
+            let first = frames.remove(0);
+            Finished { later_frames: frames, ..first }
+        };
+        work.run(cells, &|index, frames| done(index, frames.map(joined)))
+    }
+
     fn decode_frames(&self, cells: &Cells, done: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<()> {
         let all = cells.as_slice();
         for (index, null) in all.iter().enumerate().filter(|(_, cell)| cell.is_null()) {
@@ -208,13 +264,19 @@ impl PictureDecoder {
     fn of_cut(&self, picture: Arc<Picture>, part: Rect, cut: ChosenCrop) -> Result<Finished> {
         let (crop_box, flipped, channels) = (cut.crop_box(), cut.flipped, self.image.mode.channels());
         if picture.pixels.channels == channels && part.size == cut.size {
-            return Ok(Finished { picture, part, crop_box, flipped });
+            return Ok(Finished { picture, part, crop_box, flipped, later_frames: Vec::new() });
         }
         let mut pixels: Pixels = picture.pixels.converted(part, channels)?;
         if pixels.size != cut.size {
             pixels = pixels.bordered(cut.border, cut.size)?;
         }
-        Ok(Finished { picture: Arc::new(pixels.into()), part: cut.size.into(), crop_box, flipped })
+        Ok(Finished {
+            picture: Arc::new(pixels.into()),
+            part: cut.size.into(),
+            crop_box,
+            flipped,
+            later_frames: Vec::new(),
+        })
     }
 
     fn path_key(&self, root: &Root, path: &str) -> u64 {

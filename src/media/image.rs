@@ -86,6 +86,8 @@ pub struct Image {
     pub(crate) boxes: bool,
     pub(crate) root: Option<Place>,
     pub(crate) damaged: Damaged,
+    pub(super) frames: Option<usize>,
+    pub(super) every: Option<usize>,
 }
 
 impl Default for Image {
@@ -105,6 +107,8 @@ impl Default for Image {
             boxes: false,
             root: None,
             damaged: Damaged::default(),
+            frames: None,
+            every: None,
         }
     }
 }
@@ -193,6 +197,7 @@ impl Image {
     /// Refuses options that make no sense for any picture. Building a loader does this too.
     pub fn check(&self) -> Result<()> {
         self.check_sizes()?;
+        self.check_clips()?;
         for (name, (least, most)) in [("scale", self.scale), ("ratio", self.ratio)] {
             if !(least >= 0.0 && least <= most && most > 0.0 && most.is_finite()) || (name == "ratio" && least == 0.0) {
                 bail!(Value, "Image's {name} must be a least and a most above 0, and is ({least}, {most})");

@@ -7,6 +7,7 @@
 //! ```
 
 mod cache;
+mod clips;
 mod codec;
 mod crop;
 mod decoder;

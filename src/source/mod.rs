@@ -39,6 +39,8 @@ pub(crate) use self::schema::long_integers;
 pub(crate) use self::schema::normal::{check, check_batched, normalize, unreadable};
 pub(crate) use self::schema::size::{array_bytes, decoded_bytes, fixed_bytes};
 pub(crate) use self::schema::widen::{Conflict, widen_fields};
+#[cfg(feature = "media")]
+pub(crate) use self::storage::blob::Remote;
 pub(crate) use self::storage::blob::{Access, Blob};
 pub(crate) use self::storage::cache::{Cache, EntryLock};
 pub(crate) use self::storage::home::{Home, Root};

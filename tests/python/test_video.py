@@ -12,7 +12,7 @@ import pytest
 import sheaf
 from PIL import Image
 from servers import Web, serving
-from videos import decoded, numbers, picture, write_video
+from videos import decoded, difference, numbers, picture, write_video
 
 COUNT = 60
 FASTSTART = {"muxer": {"movflags": "faststart"}}
@@ -60,10 +60,6 @@ def load(path, times, batch_size=7, image=None, root=None, **options):
     return np.concatenate([batch["frame"] for batch in batches])[order]
 
 
-def difference(ours, theirs):
-    return np.abs(ours.astype(float) - theirs).mean((1, 2, 3)).max()
-
-
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
     return write_video(tmp_path_factory.mktemp("video") / "a.mp4", range(COUNT), **FASTSTART)
@@ -83,6 +79,15 @@ def test_every_frame_is_the_right_one_with_pyavs_pixels(tmp_path, kind):
     resized = [Image.fromarray(frame.transpose(1, 2, 0)).resize((80, 48), Image.BILINEAR) for frame in expected]
     assert numbers(small).tolist() == list(range(COUNT))
     assert difference(small, np.stack(resized).transpose(0, 3, 1, 2)) < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mkv", "h264"), ("a.webm", "vp9"), ("a.avi", "mpeg4"), ("a.avi", "h264")]
+)
+def test_frames_of_other_containers_are_found_by_their_times(tmp_path, name, codec):
+    path = write_video(tmp_path / name, range(COUNT), codec)
+    for options in [{"threads": 1}, {"shuffle": True}]:
+        assert numbers(load(path, np.arange(COUNT) / 30, **options)).tolist() == list(range(COUNT))
 
 
 def test_frames_that_an_edit_list_hides_are_not_counted(tmp_path):
@@ -272,8 +277,8 @@ def test_a_missing_or_damaged_video_is_named(video, tmp_path, contents, error, w
 
 
 def test_another_codec_is_named(tmp_path):
-    with pytest.raises(sheaf.errors.SheafValueError, match=r"a\.mp4.*'mp4v'.*AV1, H\.264 and HEVC"):
-        load(write_video(tmp_path / "a.mp4", range(3), "mpeg4"), [0])
+    with pytest.raises(sheaf.errors.DamagedFileError, match=r"a\.avi.*'ffv1'.*AV1, H\.264, HEVC"):
+        load(write_video(tmp_path / "a.avi", range(3), "ffv1"), [0])
 
 
 @pytest.mark.parametrize("image", [{}, {"resize": 64}])

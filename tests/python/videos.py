@@ -38,6 +38,10 @@ ENCODERS = {
     "av1": ("libsvtav1", {"g": "2", "crf": "30", "preset": "12"}),
     "h264": ("libx264", {"g": "12", "bf": "3", "crf": "18", "sc_threshold": "0"}),
     "hevc": ("libx265", {"g": "12", "crf": "18", "preset": "ultrafast", "x265-params": "log-level=none"}),
+    "mjpeg": ("mjpeg", {"qmax": "3"}),
+    "mpeg4": ("mpeg4", {"g": "12", "bf": "2", "qmax": "3"}),
+    "vp8": ("libvpx", {"g": "12", "crf": "10", "b": "1M", "deadline": "realtime"}),
+    "vp9": ("libvpx-vp9", {"g": "12", "crf": "15", "deadline": "realtime", "cpu-used": "8"}),
 }
 
 
@@ -74,6 +78,12 @@ def decoded(path):
     """Every frame as PyAV gives it, channels first."""
     with av.open(str(path)) as file:
         return np.stack([frame.to_ndarray(format="rgb24").transpose(2, 0, 1) for frame in file.decode(video=0)])
+
+
+def difference(ours, theirs):
+    """The mean difference in levels, in the frame where it is largest."""
+    assert ours.shape == theirs.shape
+    return np.abs(ours.astype(float) - theirs).mean((-3, -2, -1)).max()
 
 
 def write_lerobot(root, version, lengths=(7, 3, 12, 5), codec="h264", fps=30):

@@ -60,6 +60,12 @@ fn to_image(image: &Object<'_>) -> Result<Image> {
             (height, Some(width)) => core.resize_to(height, width),
         };
     }
+    if let Some(frames) = get("frames")?.given() {
+        core = core.frames(frames.size()?);
+    }
+    if let Some(every) = get("every")?.given() {
+        core = core.every(every.size()?);
+    }
     if let Some(mean) = get("mean")?.given() {
         core = core.mean(numbers(&mean)?);
     }

@@ -54,6 +54,12 @@ pub(in crate::cli) struct ImageFlags {
     /// Add each crop's box, and whether it is flipped
     #[arg(long, requires = "decode")]
     boxes: bool,
+    /// Take a clip of this many frames from each whole video
+    #[arg(long, value_name = "N", requires = "decode", value_parser = positive)]
+    frames: Option<usize>,
+    /// The step between a clip's frames [default: spread them over the video]
+    #[arg(long, value_name = "N", requires = "frames", value_parser = positive)]
+    frame_every: Option<usize>,
     /// The folder or URL under which paths are found [default: the data's own]
     #[arg(long, value_name = "DIR", requires = "decode")]
     root: Option<String>,
@@ -79,6 +85,8 @@ impl ImageFlags {
         image = given(image, self.mean, Image::mean);
         image = given(image, self.std, Image::std);
         image = given(image, self.channels, Image::channels);
+        image = given(image, self.frames, Image::frames);
+        image = given(image, self.frame_every, Image::every);
         image = given(image, self.root, Image::root);
         image = given(image, self.damaged, Image::damaged);
         given(builder, self.decode, |builder, path| builder.decode(path, image.clone()))

@@ -20,11 +20,13 @@ use crate::error::{Error, Result, bail, error};
 const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF picture";
 
 /// Formats that people store as pictures and that are not decoded, by bytes at an offset.
-const OTHER_FORMATS: [(&str, usize, &[u8]); 14] = [
+const OTHER_FORMATS: [(&str, usize, &[u8]); 16] = [
     ("AVIF", 4, b"ftypavi"),
     ("HEIC", 4, b"ftyphei"),
     ("HEIF", 4, b"ftypmif1"),
     ("MP4", 4, b"ftyp"),
+    ("MKV", 0, b"\x1a\x45\xdf\xa3"),
+    ("AVI", 8, b"AVI "),
     ("JPEG 2000", 4, b"jP  "),
     ("JPEG 2000", 0, b"\xff\x4f\xff\x51"),
     ("JPEG XL", 0, b"\xff\x0a"),
@@ -146,6 +148,9 @@ pub(crate) fn other_format(bytes: &[u8]) -> Option<&'static str> {
 
 fn unknown_format(bytes: &[u8]) -> Error {
     match other_format(bytes) {
+        Some(name @ ("MP4" | "MKV" | "AVI")) => {
+            error!(Damaged, "{EXPECTED}, found a video in the format {name}: Image(frames=16) takes a clip of it")
+        }
         Some(name) => error!(Damaged, "{EXPECTED}, found the format {name}, which is not supported"),
         None => {
             error!(Damaged, "{EXPECTED}, found bytes that start \"{}\"", bytes[..bytes.len().min(16)].escape_ascii())

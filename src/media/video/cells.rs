@@ -7,19 +7,15 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
-use super::decoding::{Decoders, Packets};
+use super::codec::VideoCodec;
+use super::decoding::{Afterwards, Decoders, Packets};
 use super::depth::DepthScale;
+use super::frame::Frame;
 use super::keeping::{Claims, FrameKeeper, Spent};
-use super::{OpenVideos, Video, Videos};
+use super::{OpenVideos, REQUESTS, Video, Videos, WAITING, in_video};
 use crate::error::{Error, Result};
 use crate::media::{Image, ImageCache, Picture};
-use crate::memory::Threads;
 use crate::source::Root;
-
-/// How many groups of remote frames are fetched at once.
-const REQUESTS: usize = 32;
-/// They only wait for the network.
-static WAITING: Threads = Threads::new(Some(REQUESTS));
 
 /// The frame of the video at `path` that is nearest to `timestamp`, in seconds.
 pub(crate) struct FrameCell<'a> {
@@ -34,7 +30,7 @@ type Deliver<'a> = &'a (dyn Fn(usize, Result<Arc<Picture>>) + Sync);
 
 /// The cells that want frames of one group.
 struct GroupJob<'a> {
-    video: Arc<Video>,
+    video: Arc<Video<'static>>,
     depth: Option<&'a str>,
     cells_by_frame: BTreeMap<u32, Vec<usize>>,
     /// What has been fetched ahead of the decoding.
@@ -140,7 +136,7 @@ impl<'a> Work<'a> {
     fn fetch(&self, job: &mut GroupJob) {
         self.deliver_kept(job);
         if let Some(frames) = self.frames_to_decode(job) {
-            job.packets = Packets::for_frames(&job.video, &frames).ok();
+            job.packets = Packets::for_frames(&job.video, &frames, Afterwards::MayContinue).ok();
         }
     }
 
@@ -186,14 +182,11 @@ impl<'a> Work<'a> {
 
     fn decode(&self, job: &mut GroupJob, frames: &[u32]) -> Result<()> {
         let (video, packets) = (job.video.clone(), job.packets.take());
-        let (depth, orientation) = (job.depth.map(DepthScale::parse).transpose()?, video.index.orientation);
-        self.decoders.decode(&video, frames, packets, &mut |number, frame| {
-            let size = orientation.turn(self.image.resized(orientation.turn(frame.size()))?);
-            let pixels = match &depth {
-                Some(scale) => frame.to_depths(size, scale)?,
-                None => frame.to_rgb(size, self.image.deep_sample())?,
-            };
-            let picture = Arc::new(Picture::from(pixels.upright(orientation)?));
+        let depth = job.depth.map(DepthScale::parse).transpose()?;
+        self.decoders.decode(&video, frames, packets, Afterwards::MayContinue, &mut |number, frame| {
+            // The values of single frames of AV1 are part of what stays the same between releases.
+            let frame = Frame { stretches_odd_chroma: video.index.setup.codec != VideoCodec::Av1, ..frame };
+            let picture = frame.to_picture(self.image, video.index.orientation, depth.as_ref())?;
             match self.keeper(job.depth) {
                 Some(keeper) if job.cells_by_frame.contains_key(&number) => {
                     keeper.keep_wanted(&video, number, &picture)
@@ -211,13 +204,5 @@ impl<'a> Work<'a> {
         for cell in job.cells_by_frame.remove(&frame).unwrap_or_default() {
             (self.deliver)(cell, outcome.cloned().map_err(Error::clone));
         }
-    }
-}
-
-/// Names the video in the message, since an error's file is the one that holds the cell.
-fn in_video(name: &str, error: Error) -> Error {
-    match error.message().contains(name) {
-        true => error,
-        false => Error::new(error.kind(), format_args!("the video {name}: {}", error.message())).caused_by(error),
     }
 }

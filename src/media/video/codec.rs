@@ -1,41 +1,84 @@
 //! One of FFmpeg's decoders behind a safe interface: packets in, frames out.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::{null, null_mut};
 
-use super::ffmpeg::{CodecInfo, Ffmpeg, PADDING, Packet, RawFrame};
+use super::ffmpeg::{AGAIN, CodecInfo, END, Ffmpeg, OUT_OF_MEMORY, PADDING, Packet, RawFrame};
 use super::frame::{Colours, Frame, PixelFormat, Plane};
 use crate::error::{Error, Result, bail, error};
 use crate::media::Size;
 
-const AGAIN: c_int = -libc::EAGAIN;
-const OUT_OF_MEMORY: c_int = -libc::ENOMEM;
-const END: c_int = -c_int::from_le_bytes(*b"EOF ");
 /// `AV_OPT_SEARCH_CHILDREN`, which reaches a decoder's own options.
 const WITH_PRIVATE: c_int = 1;
+/// 8192 × 8192. A decoder holds many frames, so this is less than an image may have.
+const MAX_FRAME_PIXELS: usize = 1 << 26;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum VideoCodec {
     Av1,
     H264,
     Hevc,
+    Mjpeg,
+    Mpeg4,
+    Vp8,
+    Vp9,
 }
 
 impl VideoCodec {
+    /// The codec that FFmpeg calls `name`.
+    pub fn named(name: &str) -> Result<Self> {
+        Ok(match name {
+            "av1" => Self::Av1,
+            "h264" => Self::H264,
+            "hevc" => Self::Hevc,
+            "mjpeg" => Self::Mjpeg,
+            "mpeg4" => Self::Mpeg4,
+            "vp8" => Self::Vp8,
+            "vp9" => Self::Vp9,
+            _ => return Err(unsupported_codec(name)),
+        })
+    }
+
     /// FFmpeg's software decoders for it, best first.
     fn decoders(self) -> &'static [&'static CStr] {
         match self {
             Self::Av1 => &[c"libdav1d", c"libaom-av1"],
             Self::H264 => &[c"h264"],
             Self::Hevc => &[c"hevc"],
+            Self::Mjpeg => &[c"mjpeg"],
+            Self::Mpeg4 => &[c"mpeg4"],
+            Self::Vp8 => &[c"vp8"],
+            Self::Vp9 => &[c"vp9"],
         }
     }
+
+    /// Whether its decoder may hold a frame back until it has seen later packets.
+    pub fn reorders(self) -> bool {
+        matches!(self, Self::H264 | Self::Hevc | Self::Mpeg4)
+    }
+}
+
+pub(super) fn unsupported_codec(name: impl std::fmt::Display) -> Error {
+    error!(
+        Damaged,
+        "its codec is '{name}', and only AV1, H.264, HEVC, VP8, VP9, MPEG-4 and Motion JPEG are read: encode it again"
+    )
+}
+
+/// Refuses a frame size that a container claims, before a decoder allocates for it.
+pub(super) fn check_frame_size(size: Size) -> Result<()> {
+    if size.pixels() > MAX_FRAME_PIXELS {
+        bail!(Limit, "its frames are {size}, which passes the limit of 2^26 pixels");
+    }
+    Ok(())
 }
 
 /// All that a decoder is opened with. Videos that agree on it can share decoders.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Setup {
     pub codec: VideoCodec,
+    /// The container's four letters for the codec, by which FFmpeg knows the quirks of some MPEG-4 encoders. Or 0.
+    pub tag: u32,
     /// The container's record of the codec's parameters.
     pub extradata: Vec<u8>,
 }
@@ -45,6 +88,7 @@ pub(super) struct VideoDecoder {
     context: *mut c_void,
     packet: *mut Packet,
     frame: *mut RawFrame,
+    skips_unreferenced: bool,
 }
 
 // SAFETY: it owns what its pointers lead to, and FFmpeg ties none of that to a thread.
@@ -69,16 +113,17 @@ impl VideoDecoder {
                 context: (ffmpeg.avcodec_alloc_context3)(codec),
                 packet: (ffmpeg.av_packet_alloc)(),
                 frame: (ffmpeg.av_frame_alloc)(),
+                skips_unreferenced: false,
             }
         };
         if decoder.context.is_null() || decoder.packet.is_null() || decoder.frame.is_null() {
-            return Err(decoder.failure(OUT_OF_MEMORY));
+            return Err(ffmpeg.failure(OUT_OF_MEMORY));
         }
-        decoder.set_parameters(codec, &setup.extradata)?;
+        decoder.set_parameters(codec, setup)?;
         // The loader has threads of its own, and errors are reported and not logged.
         decoder.set(c"threads", c"1");
         decoder.set(c"log_level_offset", c"100");
-        decoder.set(c"max_pixels", c"268435456");
+        decoder.set(c"max_pixels", &CString::new(MAX_FRAME_PIXELS.to_string()).expect("digits are not 0"));
         // Otherwise H.264 guesses how far frames are reordered, and drops some while its guess is short.
         decoder.set(c"strict", c"strict");
         // SAFETY: the context was made for this codec.
@@ -86,15 +131,18 @@ impl VideoDecoder {
         Ok(decoder)
     }
 
-    fn set_parameters(&mut self, codec: &CodecInfo, extradata: &[u8]) -> Result<()> {
+    fn set_parameters(&mut self, codec: &CodecInfo, setup: &Setup) -> Result<()> {
         let ffmpeg = self.ffmpeg;
+        let extradata = &setup.extradata;
         let size =
             c_int::try_from(extradata.len()).map_err(|_| error!(Damaged, "the codec's parameters are too long"))?;
         // SAFETY: each pointer is checked before it is used. The parameters own the copy, and free it with themselves.
         let code = unsafe {
             let mut parameters = (ffmpeg.avcodec_parameters_alloc)();
             let Some(fields) = parameters.as_mut() else { return self.check(OUT_OF_MEMORY) };
-            (fields.codec_type, fields.codec_id) = (codec.codec_type, codec.id);
+            fields.codec_type = codec.codec_type;
+            fields.codec_id = codec.id;
+            fields.codec_tag = setup.tag;
             fields.extradata = (ffmpeg.av_mallocz)(extradata.len() + PADDING);
             let mut code = OUT_OF_MEMORY;
             if !fields.extradata.is_null() {
@@ -128,7 +176,9 @@ impl VideoDecoder {
 
     /// Chooses whether frames on which no other depends are passed over.
     pub fn skip_unreferenced(&mut self, skips: bool) {
-        self.set(c"skip_frame", if skips { c"noref" } else { c"default" });
+        if std::mem::replace(&mut self.skips_unreferenced, skips) != skips {
+            self.set(c"skip_frame", if skips { c"noref" } else { c"default" });
+        }
     }
 
     /// Gives it one packet, whose frame will come out with the number `frame`.
@@ -182,18 +232,11 @@ impl VideoDecoder {
             Plane { bytes, stride, size }
         };
         let colours = Colours { matrix: self.get(c"colorspace"), range: self.get(c"color_range") };
-        Ok(Frame { planes: (0..format.planes()).map(plane).collect(), format, colours })
+        Ok(Frame { planes: (0..format.planes()).map(plane).collect(), format, colours, stretches_odd_chroma: true })
     }
 
     fn check(&self, code: c_int) -> Result<()> {
-        if code >= 0 { Ok(()) } else { Err(self.failure(code)) }
-    }
-
-    fn failure(&self, code: c_int) -> Error {
-        match code {
-            OUT_OF_MEMORY => error!(Memory, "the memory to decode it cannot be allocated"),
-            _ => error!(Damaged, "it is damaged: {}", self.ffmpeg.describe(code)),
-        }
+        if code >= 0 { Ok(()) } else { Err(self.ffmpeg.failure(code)) }
     }
 }
 

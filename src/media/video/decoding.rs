@@ -6,8 +6,9 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 
 use super::Video;
-use super::codec::{Setup, VideoCodec, VideoDecoder};
+use super::codec::{Setup, VideoDecoder};
 use super::frame::Frame;
+use super::track::with_prefix;
 use crate::error::{ErrorKind, Result, bail};
 
 /// How many packets past the last that is needed a decoder may be given, to make it let go of a frame without draining.
@@ -20,6 +21,15 @@ const MIN_PROGRESS: usize = 8;
 /// How many earlier key frames are tried for a frame that its own does not give.
 const MAX_GROUPS_BACK: usize = 4;
 
+/// What follows the frames that are asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Afterwards {
+    /// The next frames of the group may be asked for, so the decoder is kept ready for them.
+    MayContinue,
+    /// Nothing does, so no frame is decoded that these do not need.
+    Stops,
+}
+
 /// The bytes of some packets that follow each other.
 pub(super) struct Packets {
     numbers: Range<usize>,
@@ -28,8 +38,8 @@ pub(super) struct Packets {
 
 impl Packets {
     /// Reads all that it takes to decode `frames`.
-    pub fn for_frames(video: &Video, frames: &[u32]) -> Result<Self> {
-        Self::read(video, wanted_packets(video, video.index.group_of(frames[0]).start, frames))
+    pub fn for_frames(video: &Video, frames: &[u32], afterwards: Afterwards) -> Result<Self> {
+        Self::read(video, wanted_packets(video, video.index.group_of(frames[0]).start, frames, afterwards))
     }
 
     fn read(video: &Video, numbers: Range<usize>) -> Result<Self> {
@@ -50,10 +60,14 @@ impl Packets {
             }
             range_of_packet.push(ranges.len() - 1);
         }
+        if packets.iter().map(|packet| packet.bytes().end - packet.bytes().start).sum::<u64>() > video.blob.size() {
+            bail!(Damaged, "it is damaged: its frames overlap");
+        }
         let read = if ranges.is_empty() { Vec::new() } else { video.blob.open()?.read_ranges(&ranges)? };
         let bytes = packets.iter().zip(range_of_packet).map(|(packet, at)| {
             let (bytes, start) = (packet.bytes(), ranges[at].start);
-            read[at].slice((bytes.start - start) as usize..(bytes.end - start) as usize)
+            let stored = read[at].slice((bytes.start - start) as usize..(bytes.end - start) as usize);
+            with_prefix(&video.index.prefix, stored)
         });
         Ok(Self { bytes: bytes.collect(), numbers })
     }
@@ -64,11 +78,12 @@ impl Packets {
 }
 
 /// The packets that `frames` need from `key` on, and a few more of their group that are in the file.
-fn wanted_packets(video: &Video, key: u32, frames: &[u32]) -> Range<usize> {
+fn wanted_packets(video: &Video, key: u32, frames: &[u32], afterwards: Afterwards) -> Range<usize> {
     let (needed, group) = (video.index.packets_for(key, frames), video.index.group_of(frames[0]));
     let ahead = video.index.packets[needed.end..].iter().take(PACKETS_AHEAD);
     let ahead = ahead.take_while(|packet| group.contains(&packet.frame) && packet.bytes().end <= video.blob.size());
-    needed.start..needed.end + if video.index.setup.codec == VideoCodec::Av1 { 0 } else { ahead.count() }
+    let looks_ahead = afterwards == Afterwards::MayContinue && video.index.setup.codec.reorders();
+    needed.start..needed.end + if looks_ahead { ahead.count() } else { 0 }
 }
 
 /// Where in a group a decoder stopped.
@@ -92,13 +107,14 @@ struct Worker {
 
 /// The frames of one group that are still to be decoded.
 struct Request<'a> {
-    video: &'a Video,
+    video: &'a Video<'a>,
     /// The key frame that decoding starts at.
     key: u32,
     missing: Vec<u32>,
+    afterwards: Afterwards,
     /// Whether a failure may be due to the frames before `key`.
     may_need_more: bool,
-    each: &'a mut dyn FnMut(u32, &Frame<'_>) -> Result<()>,
+    each: &'a mut dyn FnMut(u32, Frame<'_>) -> Result<()>,
 }
 
 /// The decoders that no thread is using, least recently used first.
@@ -112,10 +128,11 @@ impl Decoders {
         video: &Video,
         frames: &[u32],
         mut packets: Option<Packets>,
-        each: &mut dyn FnMut(u32, &Frame<'_>) -> Result<()>,
+        afterwards: Afterwards,
+        each: &mut dyn FnMut(u32, Frame<'_>) -> Result<()>,
     ) -> Result<()> {
         let key = video.index.group_of(frames[0]).start;
-        let mut request = Request { video, key, missing: frames.to_vec(), may_need_more: false, each };
+        let mut request = Request { video, key, missing: frames.to_vec(), afterwards, may_need_more: false, each };
         // Where H.264 refreshes gradually, a key frame only starts a refresh, and the frames until its end need the one before.
         for _ in 0..MAX_GROUPS_BACK {
             match self.decode_from_key(&mut request, packets.take()) {
@@ -131,7 +148,7 @@ impl Decoders {
     fn decode_from_key(&self, request: &mut Request<'_>, packets: Option<Packets>) -> Result<()> {
         let (video, Some(&frame)) = (request.video, request.missing.first()) else { return Ok(()) };
         request.may_need_more = false;
-        let wanted = wanted_packets(video, request.key, &request.missing);
+        let wanted = wanted_packets(video, request.key, &request.missing, request.afterwards);
         let mut worker = self.take(video, wanted.start, frame)?;
         let first = worker.progress.map_or(wanted.start, |progress| progress.next_packet);
         let packets = packets.filter(|read| read.numbers.start <= first && wanted.end <= read.numbers.end);
@@ -217,8 +234,9 @@ impl Worker {
             let (frame, packet) = (video.index.packets[progress.next_packet].frame, packets.get(progress.next_packet));
             // A frame that is shown before the key belongs to the group before, and would lack its references.
             if frame >= request.key {
-                if self.setup.codec == VideoCodec::H264 {
-                    self.decoder.skip_unreferenced(frame < last && request.missing.binary_search(&frame).is_err());
+                if self.setup.can_skip_frames() {
+                    let may_be_next = frame >= last && request.afterwards == Afterwards::MayContinue;
+                    self.decoder.skip_unreferenced(!may_be_next && request.missing.binary_search(&frame).is_err());
                 }
                 self.has_own_parameters |= self.setup.changes_parameters(packet);
                 self.decoder.send(packet, frame)?;
@@ -229,7 +247,8 @@ impl Worker {
         if request.missing.is_empty() {
             let is_far = progress.next_packet - progress.first_packet >= MIN_PROGRESS;
             let goes_on = progress.next_frame < video.index.group_of(last).end;
-            self.progress = Some(progress).filter(|_| is_far && goes_on);
+            self.progress =
+                Some(progress).filter(|_| is_far && goes_on && request.afterwards == Afterwards::MayContinue);
             return Ok(());
         }
         self.decoder.drain()?;
@@ -248,7 +267,7 @@ impl Worker {
             if let Ok(at) = request.missing.binary_search(&number) {
                 let frame = self.decoder.frame()?;
                 let colours = frame.colours.or(request.video.index.colours);
-                (request.each)(request.missing.remove(at), &Frame { colours, ..frame })?;
+                (request.each)(request.missing.remove(at), Frame { colours, ..frame })?;
             }
         }
         Ok(())

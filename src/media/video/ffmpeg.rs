@@ -1,28 +1,31 @@
-//! FFmpeg's libavcodec, found and loaded at run time.
+//! FFmpeg's libraries, found and loaded at run time.
 //!
 //! Only the first fields of its structs are named. They are the same in every version of [`VERSIONS`], and all else is
 //! read and set by name.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use libloading::Library;
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 
 /// The major versions of libavcodec in FFmpeg 4 to 9.
 const VERSIONS: RangeInclusive<c_uint> = 58..=63;
 /// The zeros that must follow any bytes which a decoder reads.
 pub(super) const PADDING: usize = 64;
 
+pub(super) const AGAIN: c_int = -libc::EAGAIN;
+pub(super) const OUT_OF_MEMORY: c_int = -libc::ENOMEM;
+pub(super) const END: c_int = -c_int::from_le_bytes(*b"EOF ");
+
 type ListFolders = dyn Fn() -> Result<Vec<PathBuf>> + Send + Sync;
 
 static FOLDERS: OnceLock<Box<ListFolders>> = OnceLock::new();
-static LOADED: OnceLock<Ffmpeg> = OnceLock::new();
 
-/// Gives the function that lists folders in which to look for libavcodec, before the system's own.
+/// Gives the function that lists folders in which to look for FFmpeg's libraries, before the system's own.
 ///
 /// It is called when video is first needed. Only the first function that is given counts.
 ///
@@ -66,6 +69,12 @@ pub(super) struct Packet {
     pub dts: i64,
     pub data: *mut u8,
     pub size: c_int,
+    pub stream_index: c_int,
+    pub flags: c_int,
+    pub side_data: *mut c_void,
+    pub side_data_count: c_int,
+    pub duration: i64,
+    pub position: i64,
 }
 
 /// The start of `AVFrame`.
@@ -83,24 +92,28 @@ pub(super) struct RawFrame {
     pub pts: i64,
 }
 
+/// Declares a struct of the functions of a library, and of those that it brings with it.
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)+) => {
-        /// The functions of libavcodec, and of the libavutil that it brings with it.
-        pub(super) struct Ffmpeg {
+    ($(#[$doc:meta])* $library:ident; $($name:ident($($argument:ty),*) $(-> $result:ty)?;)+) => {
+        $(#[$doc])*
+        pub(super) struct $library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)+
-            _library: Library,
+            _library: libloading::Library,
         }
 
-        impl Ffmpeg {
-            fn new(library: Library) -> Result<Self, libloading::Error> {
+        impl $library {
+            fn new(library: libloading::Library) -> Result<Self, libloading::Error> {
                 // SAFETY: these are the functions' signatures, and the library is kept beside them.
                 unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)+ _library: library }) }
             }
         }
     };
 }
+pub(super) use functions;
 
 functions! {
+    /// The functions of libavcodec.
+    Ffmpeg;
     avcodec_version() -> c_uint;
     avcodec_find_decoder_by_name(*const c_char) -> *const CodecInfo;
     avcodec_alloc_context3(*const CodecInfo) -> *mut c_void;
@@ -126,57 +139,68 @@ functions! {
 impl Ffmpeg {
     /// The library, which stays loaded. After a failure it is looked for again, since it may have been installed.
     pub fn get() -> Result<&'static Self> {
+        static LOADED: OnceLock<Ffmpeg> = OnceLock::new();
         if let Some(loaded) = LOADED.get() {
             return Ok(loaded);
         }
-        let mut refusals = String::new();
-        for path in candidates()? {
-            match Self::load(&path) {
-                Ok(found) => return Ok(LOADED.get_or_init(|| found)),
-                Err(cause) if path.is_absolute() => refusals += &format!(" ({}: {cause})", path.display()),
-                Err(_) => {}
-            }
-        }
-        bail!(
-            Io,
-            "video frames need FFmpeg 4 to 9, and none was found{refusals}: run pip install \"arrow-sheaf[video]\", \
-             which brings the av package, or install the system's ffmpeg"
-        )
-    }
-
-    fn load(path: &Path) -> Result<Self, String> {
-        // SAFETY: FFmpeg's initialisers have no conditions.
-        let loaded = unsafe { Library::new(path) }.and_then(Self::new).map_err(|cause| {
-            std::error::Error::source(&cause).map_or_else(|| cause.to_string(), ToString::to_string)
-        })?;
         // SAFETY: it takes nothing.
-        match unsafe { (loaded.avcodec_version)() } >> 16 {
-            version if VERSIONS.contains(&version) => Ok(loaded),
-            version => Err(format!("it is libavcodec {version}")),
-        }
+        let version = |loaded: &Self| unsafe { (loaded.avcodec_version)() };
+        let found = load("libavcodec", VERSIONS, Self::new, version, "video frames need FFmpeg 4 to 9")?;
+        Ok(LOADED.get_or_init(|| found))
     }
 
-    /// The words for an error code.
-    pub fn describe(&self, code: c_int) -> String {
+    /// The error for one of FFmpeg's codes.
+    pub fn failure(&self, code: c_int) -> Error {
+        if code == OUT_OF_MEMORY {
+            return error!(Memory, "the memory to decode it cannot be allocated");
+        }
         let mut text = [0u8; 128];
         // SAFETY: it writes at most that many bytes.
         unsafe { (self.av_strerror)(code, text.as_mut_ptr().cast(), text.len()) };
-        CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().to_lowercase()
+        let words = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().to_lowercase();
+        error!(Damaged, "it is damaged: {words}")
     }
 }
 
+/// The first library called `name` that has one of these major versions. `need` starts the error if there is none.
+pub(super) fn load<T>(
+    name: &str,
+    versions: RangeInclusive<c_uint>,
+    bind: fn(Library) -> Result<T, libloading::Error>,
+    version: fn(&T) -> c_uint,
+    need: &str,
+) -> Result<T> {
+    let mut refusals = String::new();
+    for path in candidates(name, versions.clone())? {
+        // SAFETY: FFmpeg's initialisers have no conditions.
+        let cause = match unsafe { Library::new(&path) }.and_then(bind) {
+            Ok(found) if versions.contains(&(version(&found) >> 16)) => return Ok(found),
+            Ok(found) => format!("it is {name} {}", version(&found) >> 16),
+            Err(cause) => std::error::Error::source(&cause).map_or_else(|| cause.to_string(), ToString::to_string),
+        };
+        if path.is_absolute() {
+            refusals += &format!(" ({}: {cause})", path.display());
+        }
+    }
+    bail!(
+        Io,
+        "{need}, and none was found{refusals}: run pip install \"arrow-sheaf[video]\", \
+         which brings the av package, or install the system's ffmpeg"
+    )
+}
+
 /// The libraries in the given folders, then the names that the system's loader may know.
-fn candidates() -> Result<Vec<PathBuf>> {
-    let is_avcodec = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with("libavcodec") && name.contains(std::env::consts::DLL_SUFFIX)
+fn candidates(name: &str, versions: RangeInclusive<c_uint>) -> Result<Vec<PathBuf>> {
+    let is_library = |path: &PathBuf| {
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        file.starts_with(name) && file.contains(std::env::consts::DLL_SUFFIX)
     };
     let folders = FOLDERS.get().map(|list| list()).transpose()?.unwrap_or_default();
     let entries = folders.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
-    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_avcodec).collect();
-    paths.extend(VERSIONS.rev().map(|version| match cfg!(target_os = "macos") {
-        true => PathBuf::from(format!("libavcodec.{version}.dylib")),
-        false => PathBuf::from(format!("libavcodec.so.{version}")),
+    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_library).collect();
+    paths.extend(versions.rev().map(|version| match cfg!(target_os = "macos") {
+        true => PathBuf::from(format!("{name}.{version}.dylib")),
+        false => PathBuf::from(format!("{name}.so.{version}")),
     }));
     Ok(paths)
 }

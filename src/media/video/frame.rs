@@ -1,13 +1,16 @@
 //! A decoded frame's planes, scaled and turned into RGB.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use yuv::{YuvPlanarImage, YuvRange, YuvStandardMatrix};
 
 use super::depth::DepthScale;
 use crate::error::{Result, bail, error};
-use crate::media::geometry::Viewport;
+use crate::media::geometry::{Orientation, Viewport};
 use crate::media::pixels::{Sample, floats, room_for};
 use crate::media::resize::{ResizeSource, resize};
-use crate::media::{Pixels, Size};
+use crate::media::{Image, Picture, Pixels, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PlaneLayout {
@@ -38,7 +41,7 @@ impl PixelFormat {
             "yuv422p" | "yuvj422p" => PlaneLayout::Yuv422,
             "yuv444p" | "yuvj444p" => PlaneLayout::Yuv444,
             "gbrp" => PlaneLayout::Gbr,
-            _ => bail!(Value, "its pixel format, {name}, is not read: encode it as yuv420p"),
+            _ => bail!(Damaged, "its pixel format, {name}, is not read: encode it as yuv420p"),
         };
         Ok(Self { layout, bits, is_full_range: name.starts_with("yuvj") })
     }
@@ -108,7 +111,16 @@ pub(super) struct Plane<'a> {
     pub size: Size,
 }
 
+/// Samples of 8 bits, and the distance between their rows.
+type PlaneRows<'a> = (Cow<'a, [u8]>, usize);
+
 impl Plane<'_> {
+    /// Its samples of 8 bits at another size.
+    fn stretched(&self, size: Size) -> Result<Vec<u8>> {
+        let source = ResizeSource { pixels: &self.packed(8)?, part: self.size.into(), shrink: 1 };
+        Ok(resize(source, Viewport::of(self.size.into(), size))?.bytes)
+    }
+
     /// What `value` makes of each sample.
     fn to_floats(&self, bits: u32, value: impl Fn(u16) -> f32) -> Result<Pixels> {
         let width = bits.div_ceil(8) as usize;
@@ -138,43 +150,69 @@ pub(super) struct Frame<'a> {
     pub planes: Vec<Plane<'a>>,
     pub format: PixelFormat,
     pub colours: Colours,
+    /// Whether the chroma of a frame with an odd height is blended to fit it, as FFmpeg does, and not repeated.
+    pub stretches_odd_chroma: bool,
 }
 
-impl Frame<'_> {
+impl<'a> Frame<'a> {
     pub fn size(&self) -> Size {
         self.planes[0].size
+    }
+
+    /// The frame upright, at the size that `resize` gives it.
+    pub fn to_picture(
+        &self,
+        image: &Image,
+        orientation: Orientation,
+        depth: Option<&DepthScale>,
+    ) -> Result<Arc<Picture>> {
+        let size = orientation.turn(image.resized(orientation.turn(self.size()))?);
+        let pixels = match depth {
+            Some(scale) => self.to_depths(size, scale)?,
+            None => self.to_rgb(size, image.deep_sample())?,
+        };
+        Ok(Arc::new(pixels.upright(orientation)?.into()))
     }
 
     /// The frame in RGB at `size`. The planes are scaled first, since they have half the samples of the result.
     ///
     /// More than 8 bits become `deep`.
-    pub fn to_rgb(&self, size: Size, deep: Sample) -> Result<Pixels> {
+    fn to_rgb(&self, size: Size, deep: Sample) -> Result<Pixels> {
         if self.format.bits > 8 && deep == Sample::Float {
             return self.to_floats(size);
         }
-        let planes = (0..self.planes.len()).map(|at| self.plane_at(at, size)).collect::<Result<Vec<_>>>()?;
+        let is_whole = size == self.size();
+        let is_odd = |side: usize| side % 2 == 1;
+        let stretches_chroma = self.stretches_odd_chroma && is_whole && is_odd(size.height) && self.format.bits == 8;
         let mut format = self.format;
         format.layout = match format.layout {
-            PlaneLayout::Yuv420 | PlaneLayout::Yuv422 if size != self.size() => PlaneLayout::Yuv444,
-            PlaneLayout::Yuv420 if format.bits > 8 => PlaneLayout::Yuv422,
+            PlaneLayout::Yuv420 | PlaneLayout::Yuv422 if !is_whole => PlaneLayout::Yuv444,
+            PlaneLayout::Yuv420 | PlaneLayout::Yuv422 if stretches_chroma && is_odd(size.width) => PlaneLayout::Yuv444,
+            PlaneLayout::Yuv420 if format.bits > 8 || stretches_chroma => PlaneLayout::Yuv422,
             layout => layout,
         };
+        let plane = |(at, plane): (usize, &Plane<'a>)| match format.plane_size(at, size) {
+            wanted if is_whole && format.bits == 8 && wanted == plane.size => Ok((plane.bytes.into(), plane.stride)),
+            wanted if stretches_chroma => Ok((plane.stretched(wanted)?.into(), wanted.width)),
+            wanted => Ok((self.plane_at(at, size)?.into(), wanted.width)),
+        };
+        let planes: Vec<PlaneRows> = self.planes.iter().enumerate().map(plane).collect::<Result<_>>()?;
         let mut pixels = Pixels::new(size, 3)?;
         let (y, u, v) = match (format.layout, &planes[..]) {
             (PlaneLayout::Gbr, [green, blue, red]) => return Ok(interleave([red, green, blue], pixels)),
             (_, [y, u, v]) => (y, u, v),
             (_, gray) => return Ok(interleave([&gray[0], &gray[0], &gray[0]], pixels)),
         };
-        let (width, height, chroma) = (size.width as u32, size.height as u32, format.plane_size(1, size).width as u32);
+        let width = size.width as u32;
         let image = YuvPlanarImage {
-            y_plane: y,
-            y_stride: width,
-            u_plane: u,
-            u_stride: chroma,
-            v_plane: v,
-            v_stride: chroma,
+            y_plane: &y.0,
+            y_stride: y.1 as u32,
+            u_plane: &u.0,
+            u_stride: u.1 as u32,
+            v_plane: &v.0,
+            v_stride: v.1 as u32,
             width,
-            height,
+            height: size.height as u32,
         };
         let convert = match format.layout {
             PlaneLayout::Yuv420 => yuv::yuv420_to_rgb,
@@ -188,7 +226,7 @@ impl Frame<'_> {
     }
 
     /// The distances that its first plane stands for, at `size`.
-    pub fn to_depths(&self, size: Size, scale: &DepthScale) -> Result<Pixels> {
+    fn to_depths(&self, size: Size, scale: &DepthScale) -> Result<Pixels> {
         let distances = scale.millimetres(self.format.bits);
         let distance = |level: u16| distances[usize::from(level).min(distances.len() - 1)];
         let depths = self.planes[0].to_floats(self.format.bits, distance)?;
@@ -266,9 +304,12 @@ impl Frame<'_> {
     }
 }
 
-fn interleave([red, green, blue]: [&[u8]; 3], mut pixels: Pixels) -> Pixels {
-    for (at, pixel) in pixels.bytes.as_chunks_mut().0.iter_mut().enumerate() {
-        *pixel = [red[at], green[at], blue[at]];
+fn interleave(planes: [&PlaneRows; 3], mut pixels: Pixels) -> Pixels {
+    for (top, row) in pixels.bytes.as_chunks_mut().0.chunks_exact_mut(pixels.size.width).enumerate() {
+        let [red, green, blue] = planes.map(|(bytes, stride)| &bytes[top * stride..][..row.len()]);
+        for (left, pixel) in row.iter_mut().enumerate() {
+            *pixel = [red[left], green[left], blue[left]];
+        }
     }
     pixels
 }

@@ -12,44 +12,27 @@ use std::ops::Range;
 
 use super::codec::Setup;
 use super::frame::Colours;
+use super::track::{Edit, Track, TrackSample, check_frame_count};
+use crate::decode::Segment;
 use crate::error::{Result, bail};
 use crate::media::geometry::Orientation;
+use crate::source::Blob;
 
 /// Just under one, so that a time a whole frame past the last is refused however it was rounded.
 const MAX_FRAMES_OFF: f64 = 0.98;
-
-/// One frame as the container lists it.
-pub(super) struct TrackSample {
-    pub offset: u64,
-    pub size: u32,
-    /// When it is shown, in ticks.
-    pub time: i64,
-    pub is_key: bool,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct PacketEntry {
     offset: u64,
     size: u32,
     pub frame: u32,
+    is_shown: bool,
 }
 
 impl PacketEntry {
     pub fn bytes(self) -> Range<u64> {
         self.offset..self.offset.saturating_add(self.size.into())
     }
-}
-
-/// What the container says of a video track, beside its frames.
-pub(super) struct Track {
-    pub setup: Setup,
-    pub orientation: Orientation,
-    pub colours: Option<Colours>,
-    /// The ticks in a second.
-    pub timescale: u32,
-    /// The ticks that the edit list shows, and the seconds that it waits before them.
-    pub shown: Range<i64>,
-    pub delay: f64,
 }
 
 /// When the frames of a video are shown.
@@ -65,11 +48,15 @@ pub(super) struct VideoIndex {
     pub orientation: Orientation,
     pub colours: Option<Colours>,
     pub packets: Vec<PacketEntry>,
+    /// See [`Track::prefix`].
+    pub prefix: Vec<u8>,
     packet_of_frame: Vec<u32>,
     /// The frames that start groups, in order. The first frame always does.
     keys: Vec<u32>,
-    /// The frames before this one are there only for later ones to be decoded from.
-    first_shown: u32,
+    /// The frames that a player shows, in turn. Any other is there only for these to be decoded from.
+    shown: Vec<u32>,
+    /// How many of them FFmpeg gives. A frame within [`Edit::slack`] can be asked for by its time, but is in no clip.
+    frame_count: usize,
     pub times: FrameTimes,
     /// When the last frame leaves the screen.
     end_seconds: f64,
@@ -78,49 +65,48 @@ pub(super) struct VideoIndex {
 }
 
 impl VideoIndex {
-    /// `samples` are in the order of decoding. `ticks` is the sum of their durations.
-    pub fn new(track: Track, samples: &[TrackSample], ticks: u64) -> Result<Self> {
-        let Track { setup, orientation, colours, timescale, shown, delay } = track;
+    pub fn read(blob: &dyn Blob) -> Result<Self> {
+        let Track { setup, orientation, colours, timescale, edits, delay, samples, prefix, ticks } = Track::read(blob)?;
         let count = samples.len() as u32;
         let mut packet_of_frame: Vec<u32> = (0..count).collect();
         packet_of_frame.sort_by_key(|&packet| samples[packet as usize].time);
-        let unnumbered = |sample: &TrackSample| PacketEntry { offset: sample.offset, size: sample.size, frame: 0 };
+        let unnumbered =
+            |sample: &TrackSample| PacketEntry { offset: sample.offset, size: sample.size, frame: 0, is_shown: false };
         let mut packets: Vec<PacketEntry> = samples.iter().map(unnumbered).collect();
         for (frame, &packet) in (0..).zip(&packet_of_frame) {
             packets[packet as usize].frame = frame;
         }
-        let sample_of = |frame: u32| &samples[packet_of_frame[frame as usize] as usize];
-        let keys = (0..count).filter(|&frame| frame == 0 || sample_of(frame).is_key).collect();
-        let first_shown = (0..count).take_while(|&frame| sample_of(frame).time < shown.start).count() as u32;
-        let times = (first_shown..count).map(|frame| sample_of(frame).time).take_while(|time| shown.contains(time));
-        let times: Vec<i64> = times.collect();
-        let Some(&start) = times.first() else { bail!(Damaged, "its edit list shows no frame") };
+        let frames: Vec<&TrackSample> = packet_of_frame.iter().map(|&packet| &samples[packet as usize]).collect();
+        let keys = (0..count).filter(|&frame| frame == 0 || frames[frame as usize].is_key).collect();
+        let Timeline { shown, times, end, frame_count } = Timeline::new(&frames, &edits, ticks, blob.size())?;
+        for &frame in &shown {
+            packets[packet_of_frame[frame as usize] as usize].is_shown = true;
+        }
+        let Some(&start) = times.first() else { bail!(Damaged, "it shows no frame") };
         let mut steps: Vec<u64> = times.windows(2).map(|pair| pair[1].abs_diff(pair[0])).collect();
         steps.sort_unstable();
         let frame_ticks = steps.get(steps.len() / 2).copied().unwrap_or(ticks).max(1);
-        let seconds = times.iter().map(|time| time.abs_diff(start) as f64 / timescale as f64).collect();
-        let frame_seconds = frame_ticks as f64 / timescale as f64;
-        let end = sample_of(0).time.saturating_add_unsigned(ticks).min(shown.end);
-        let end_seconds = end.saturating_sub(start) as f64 / timescale as f64;
-        let origin = if shown.start == i64::MIN { 0 } else { shown.start };
-        let times = FrameTimes { start: delay + start.saturating_sub(origin) as f64 / timescale as f64, seconds };
+        let seconds = times.iter().map(|time| time.abs_diff(start) as f64 / timescale).collect();
         Ok(Self {
             setup,
             orientation,
             colours,
             packets,
+            prefix,
             packet_of_frame,
             keys,
-            first_shown,
-            times,
-            end_seconds,
-            frame_seconds,
+            shown,
+            frame_count: frame_count.max(1),
+            times: FrameTimes { start: delay + start as f64 / timescale, seconds },
+            end_seconds: end.saturating_sub(start) as f64 / timescale,
+            frame_seconds: frame_ticks as f64 / timescale,
         })
     }
 
     /// About the memory that it takes.
     pub fn bytes(&self) -> usize {
-        1024 + self.packets.len() * (size_of::<PacketEntry>() + size_of::<f64>() + 2 * size_of::<u32>())
+        let of_packets = self.packets.len() * (size_of::<PacketEntry>() + 2 * size_of::<u32>());
+        1024 + self.setup.extradata.len() + of_packets + self.shown.len() * (size_of::<f64>() + size_of::<u32>())
     }
 
     /// The frame on screen at `timestamp`, in seconds from the first, or the next if that is nearer and under half a frame away.
@@ -136,7 +122,29 @@ impl VideoIndex {
         }
         let shown = seconds.partition_point(|&time| time <= timestamp).saturating_sub(1);
         let is_due = |next: &f64| next - timestamp < (timestamp - seconds[shown]).min(0.51 * frame);
-        Ok(self.first_shown + shown as u32 + u32::from(seconds.get(shown + 1).is_some_and(is_due)))
+        Ok(self.shown[shown + usize::from(seconds.get(shown + 1).is_some_and(is_due))])
+    }
+
+    /// The frames that a clip is taken from: all, or those that are first shown within `segment`. There is at least one.
+    pub fn frames_within(&self, segment: Option<Segment>) -> Result<&[u32]> {
+        let shown = &self.shown[..self.frame_count];
+        let Some(Segment { start, duration }) = segment else { return Ok(shown) };
+        if !(start >= 0.0 && duration.is_none_or(|duration| duration > 0.0)) {
+            bail!(Value, "its start must be at least 0, and its duration above 0");
+        }
+        // MKV rounds times to milliseconds.
+        let margin = 0.001f64.min(self.frame_seconds / 2.0);
+        let first_from = |time: f64| self.times.seconds[..shown.len()].partition_point(|&own| own < time - margin);
+        let first = first_from(start);
+        let end = duration.map_or(shown.len(), |duration| first_from(start + duration));
+        if first < end {
+            return Ok(&shown[first..end]);
+        }
+        // One frame is on screen for all of it.
+        if start >= self.end_seconds.max(self.times.seconds[shown.len() - 1] + self.frame_seconds) - margin {
+            bail!(Damaged, "it ends at {:.4} s, before the start at {start:.4} s", self.end_seconds);
+        }
+        Ok(&shown[first.saturating_sub(1)..][..1])
     }
 
     /// The frames that are decoded from the same key frame as `frame`, which is the first of them.
@@ -145,9 +153,8 @@ impl VideoIndex {
         self.keys[next - 1]..self.keys.get(next).copied().unwrap_or(self.packets.len() as u32)
     }
 
-    /// Those of `frames` that are shown.
-    pub fn shown_of(&self, frames: Range<u32>) -> Range<u32> {
-        frames.start.max(self.first_shown)..frames.end.min(self.first_shown + self.times.seconds.len() as u32)
+    pub fn is_shown(&self, frame: u32) -> bool {
+        self.packets[self.packet_of(frame)].is_shown
     }
 
     pub fn packet_of(&self, frame: u32) -> usize {
@@ -158,5 +165,56 @@ impl VideoIndex {
     pub fn packets_for(&self, key: u32, frames: &[u32]) -> Range<usize> {
         let first = if key == 0 { 0 } else { self.packet_of(key) };
         first..frames.iter().map(|&frame| self.packet_of(frame) + 1).fold(first, usize::max)
+    }
+}
+
+/// What an edit list makes of a track's frames.
+#[derive(Default)]
+struct Timeline {
+    shown: Vec<u32>,
+    /// When each is shown, and when the last leaves the screen, in ticks.
+    times: Vec<i64>,
+    end: i64,
+    /// See [`VideoIndex::frame_count`].
+    frame_count: usize,
+}
+
+impl Timeline {
+    /// `frames` are in order, and last `ticks` together.
+    fn new(frames: &[&TrackSample], edits: &[Edit], ticks: u64, file_bytes: u64) -> Result<Self> {
+        let first_from = |time: i64| frames.partition_point(|frame| frame.time < time);
+        let track_end = frames[0].time.saturating_add_unsigned(ticks);
+        let mut timeline = Self::default();
+        if edits.is_empty() {
+            timeline.add(frames, 0..frames.len(), 0);
+            return Ok(Self { end: track_end, frame_count: timeline.shown.len(), ..timeline });
+        }
+        let mut clock = 0i64;
+        let mut listed = 0;
+        for (number, edit) in edits.iter().enumerate() {
+            let shift = clock.saturating_sub(edit.start);
+            let within = first_from(edit.start)..first_from(edit.end);
+            // Edits may repeat frames, so a few bytes could list any number.
+            listed += within.len();
+            if listed as u64 > file_bytes {
+                bail!(Limit, "its edit list shows more frames than the file has bytes");
+            }
+            check_frame_count(listed)?;
+            timeline.add(frames, within.clone(), shift);
+            timeline.frame_count = timeline.shown.len();
+            if number + 1 == edits.len() {
+                timeline.add(frames, within.end..first_from(edit.end.saturating_add(edit.slack)), shift);
+                timeline.end = track_end.min(edit.end.saturating_add(edit.slack)).saturating_add(shift);
+            }
+            clock = edit.end.saturating_add(shift);
+        }
+        Ok(timeline)
+    }
+
+    fn add(&mut self, frames: &[&TrackSample], numbers: Range<usize>, shift: i64) {
+        for frame in numbers.filter(|&frame| frames[frame].is_shown) {
+            self.shown.push(frame as u32);
+            self.times.push(frames[frame].time.saturating_add(shift));
+        }
     }
 }

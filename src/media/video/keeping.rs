@@ -84,7 +84,7 @@ impl FrameKeeper<'_> {
 
     /// The frames of a group that are worth decoding with `wanted`, those included, in order.
     pub fn with_neighbours(&self, video: &Video, mut wanted: Vec<u32>) -> Vec<u32> {
-        let group = video.index.shown_of(video.index.group_of(wanted[0]));
+        let group = video.index.group_of(wanted[0]).filter(|&frame| video.index.is_shown(frame));
         if self.has_room() {
             return group.collect();
         }

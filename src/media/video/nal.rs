@@ -1,6 +1,11 @@
 //! What the units of an H.264 or HEVC packet say about decoding it.
 
+use memchr::memmem;
+
 use super::codec::{Setup, VideoCodec};
+use super::mpeg4;
+
+pub(super) const START_CODE: [u8; 3] = [0, 0, 1];
 
 impl Setup {
     /// Whether decoding from this key frame needs nothing before it, as after an IDR picture.
@@ -19,26 +24,60 @@ impl Setup {
         messages.find_map(|unit| recovery_frames(&unit[1..])).unwrap_or(0)
     }
 
-    /// Whether a packet has parameter sets that the container's record lacks. A decoder keeps them when it is reset.
-    pub fn changes_parameters(&self, packet: &[u8]) -> bool {
-        let is_parameter_set = |unit: &&[u8]| match self.codec {
-            VideoCodec::H264 => matches!(unit[0] & 0x1f, 7 | 8),
-            _ => matches!(unit[0] >> 1 & 0x3f, 32..=34),
-        };
-        self.units(packet).filter(is_parameter_set).any(|unit| memchr::memmem::find(&self.extradata, unit).is_none())
+    /// Whether the decoder can be told to pass over the frames that nothing refers to.
+    pub fn can_skip_frames(&self) -> bool {
+        match self.codec {
+            VideoCodec::H264 | VideoCodec::Mpeg4 => true,
+            // A higher temporal layer may refer to a frame that is marked as unreferenced.
+            VideoCodec::Hevc => self.length_bytes().is_some() && self.extradata[21] >> 3 & 7 == 1,
+            _ => false,
+        }
     }
 
-    /// The units that are not empty. Each follows its length, whose width is in the container's record.
+    /// Whether a packet has parameters that the container's record lacks. A decoder keeps them when it is reset.
+    pub fn changes_parameters(&self, packet: &[u8]) -> bool {
+        let is_new = |bytes: &[u8]| memmem::find(&self.extradata, bytes).is_none();
+        match self.codec {
+            VideoCodec::Mpeg4 => is_new(mpeg4::headers(packet)),
+            _ => self.parameter_sets(packet).any(is_new),
+        }
+    }
+
+    /// The parameters in the first packet of a stream whose container has no record of them, as that record.
+    pub fn record_from(&self, packet: &[u8]) -> Vec<u8> {
+        match self.codec {
+            VideoCodec::Mpeg4 => mpeg4::headers(packet).to_vec(),
+            _ => self.parameter_sets(packet).flat_map(|unit| [&START_CODE[..], unit].concat()).collect(),
+        }
+    }
+
+    fn parameter_sets<'a>(&self, packet: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        self.units(packet).filter(|unit| match self.codec {
+            VideoCodec::H264 => matches!(unit[0] & 0x1f, 7 | 8),
+            _ => matches!(unit[0] >> 1 & 0x3f, 32..=34),
+        })
+    }
+
+    /// The width of the length before each unit. None if start codes part the units instead, as in AVI.
+    fn length_bytes(&self) -> Option<usize> {
+        let byte = self.extradata.get(if self.codec == VideoCodec::H264 { 4 } else { 21 })?;
+        (!self.extradata.starts_with(&[0, 0])).then_some(usize::from(byte & 3) + 1)
+    }
+
+    /// The units that are not empty.
     fn units<'a>(&self, packet: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
-        let (width_at, mut rest) = match self.codec {
-            VideoCodec::H264 => (4, packet),
-            VideoCodec::Hevc => (21, packet),
-            VideoCodec::Av1 => (0, &[][..]),
-        };
-        let width = self.extradata.get(width_at).map_or(4, |byte| usize::from(byte & 3) + 1);
-        let next = move || {
-            let length = rest.split_off(..width)?.iter().fold(0, |all, &byte| all << 8 | usize::from(byte));
-            rest.split_off(..length)
+        let mut rest = if matches!(self.codec, VideoCodec::H264 | VideoCodec::Hevc) { packet } else { &[] };
+        let width = self.length_bytes();
+        let next = move || match width {
+            Some(width) => {
+                let length = rest.split_off(..width)?.iter().fold(0, |all, &byte| all << 8 | usize::from(byte));
+                rest.split_off(..length)
+            }
+            None => {
+                rest = &rest[memmem::find(rest, &START_CODE)? + START_CODE.len()..];
+                let unit = rest.split_off(..memmem::find(rest, &START_CODE).unwrap_or(rest.len()))?;
+                Some(unit.strip_suffix(&[0]).unwrap_or(unit))
+            }
         };
         std::iter::from_fn(next).filter(|unit| !unit.is_empty())
     }

@@ -1,20 +1,18 @@
 //! Lists a track's frames from its tables, and from the fragments that may follow them.
 
-use super::boxes::{BoxContents, Name, malformed};
-use super::index::TrackSample;
-use crate::error::{Result, bail};
-
-/// Six days at 30 frames a second.
-const MAX_FRAMES: usize = 1 << 24;
+use crate::decode::boxes::{BoxContents, Name, malformed};
+use crate::error::Result;
+use crate::media::video::track::{TrackSample, check_frame_count};
 
 /// The frames so far, in the order of decoding.
-#[derive(Default)]
 pub(super) struct Samples {
     pub all: Vec<TrackSample>,
     /// When the next is decoded, in ticks.
     clock: i64,
     /// The sum of their durations.
     pub ticks: u64,
+    /// How many more samples, of any track, the file has room for at a byte each.
+    room: u64,
 }
 
 /// What a fragment's frames have unless it says otherwise.
@@ -36,11 +34,15 @@ impl Defaults {
 }
 
 impl Samples {
+    pub fn new(file_bytes: u64) -> Self {
+        Self { all: Vec::new(), clock: 0, ticks: 0, room: file_bytes }
+    }
+
     /// Adds the frames of an `stbl` box.
     pub fn add_tables(&mut self, tables: BoxContents<'_>) -> Result<()> {
         let table = |name: &Name| tables.find(&[name])?.map(|table| table.after(4)).transpose();
         let required = |name: &Name| table(name)?.ok_or_else(malformed);
-        let sizes = read_sizes(required(b"stsz")?)?;
+        let sizes = self.read_sizes(required(b"stsz")?)?;
         let chunks = match table(b"co64")? {
             Some(mut wide) => wide.entries(8)?.map(|mut entry| entry.number(8)).collect::<Result<Vec<_>>>()?,
             None => required(b"stco")?.entries(4)?.map(|mut entry| entry.number(4)).collect::<Result<_>>()?,
@@ -76,30 +78,36 @@ impl Samples {
             let (_, present) = header.version()?;
             let id = header.u32()?;
             let defaults = *defaults.iter().find(|defaults| defaults.track == id).ok_or_else(malformed)?;
-            let samples = if id == track { &mut *self } else { &mut Self::default() };
             let implied = if present & BASE_IS_FRAGMENT != 0 { start } else { offset };
             let base = if present & 0x1 != 0 { header.number(8)? } else { implied };
             let mut field = |flag, default| if present & flag != 0 { header.u32() } else { Ok(default) };
             let _description = field(0x2, 0)?;
             let (duration, size) = (field(0x8, defaults.duration)?, field(0x10, defaults.size)?);
             let defaults = Defaults { track: id, duration, size, flags: field(0x20, defaults.flags)? };
-            if let Some(mut time) = part.find(&[b"tfdt"])? {
+            if let Some(mut time) = part.find(&[b"tfdt"])?.filter(|_| id == track) {
                 let (bytes, _) = time.version()?;
-                samples.clock = time.number(bytes)?.cast_signed();
+                self.clock = time.number(bytes)?.cast_signed();
             }
             offset = base;
             for run in part.all(b"trun")? {
-                offset = samples.add_run(run, base, offset, defaults)?;
+                offset = self.add_run(run, base, offset, defaults, id == track)?;
             }
         }
         Ok(())
     }
 
     /// Adds the frames of a `trun` box, which lie from `offset` on unless it says otherwise. Gives where they end.
-    fn add_run(&mut self, mut run: BoxContents<'_>, base: u64, mut offset: u64, defaults: Defaults) -> Result<u64> {
+    fn add_run(
+        &mut self,
+        mut run: BoxContents<'_>,
+        base: u64,
+        mut offset: u64,
+        defaults: Defaults,
+        is_video: bool,
+    ) -> Result<u64> {
         const NOT_A_KEY: u32 = 1 << 16;
         let ((_, present), count) = (run.version()?, run.u32()?);
-        check_count(count as usize)?;
+        self.make_room(count)?;
         if present & 0x1 != 0 {
             offset = base.wrapping_add_signed(run.signed(4)?);
         }
@@ -108,7 +116,10 @@ impl Samples {
         for at in 0..count {
             let (duration, size) = (field(0x100, defaults.duration)?, field(0x200, defaults.size)?);
             let flags = field(0x400, if at == 0 { first_flags } else { defaults.flags })?;
-            self.push(offset, size, duration, field(0x800, 0)?, flags & NOT_A_KEY == 0)?;
+            let delay = field(0x800, 0)?;
+            if is_video {
+                self.push(offset, size, duration, delay, flags & NOT_A_KEY == 0)?;
+            }
             offset = offset.saturating_add(size.into());
         }
         Ok(offset)
@@ -116,32 +127,32 @@ impl Samples {
 
     /// `delay` is the signed time from its decoding to its showing.
     fn push(&mut self, offset: u64, size: u32, duration: u32, delay: u32, is_key: bool) -> Result<()> {
-        check_count(self.all.len() + 1)?;
+        check_frame_count(self.all.len() + 1)?;
         self.all.push(TrackSample {
             offset,
             size,
             time: self.clock.saturating_add(delay.cast_signed().into()),
             is_key,
+            is_shown: true,
         });
         self.clock = self.clock.saturating_add(duration.into());
         self.ticks += u64::from(duration);
         Ok(())
     }
-}
 
-fn check_count(frames: usize) -> Result<()> {
-    if frames > MAX_FRAMES {
-        bail!(Limit, "it has more than {MAX_FRAMES} frames, which is the limit");
+    /// Refuses a count that a few bytes claim, before anything is allocated for it.
+    fn make_room(&mut self, count: u32) -> Result<()> {
+        self.room = self.room.checked_sub(count.into()).ok_or_else(malformed)?;
+        check_frame_count(count as usize)
     }
-    Ok(())
-}
 
-fn read_sizes(mut table: BoxContents<'_>) -> Result<Vec<u32>> {
-    match table.u32()? {
-        0 => table.entries(4)?.map(|mut entry| entry.u32()).collect(),
-        size => {
-            let count = table.u32()? as usize;
-            check_count(count).map(|()| vec![size; count])
+    fn read_sizes(&mut self, mut table: BoxContents<'_>) -> Result<Vec<u32>> {
+        match table.u32()? {
+            0 => table.entries(4)?.map(|mut entry| entry.u32()).collect(),
+            size => {
+                let count = table.u32()?;
+                self.make_room(count).map(|()| vec![size; count as usize])
+            }
         }
     }
 }
