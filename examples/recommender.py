@@ -1,4 +1,4 @@
-"""A next-item recommender, from an event log and a table of items.
+"""A next-item recommender, from an event log and a table of items. It learns against sampled negatives.
 
 pip install torch
 python examples/recommender.py
@@ -12,7 +12,7 @@ import numpy as np
 import sheaf
 import torch
 
-PAST, TOP = 8, 10
+PAST, TOP, NEGATIVES = 8, 10, 64
 PADDING, UNKNOWN = 0, 1
 
 
@@ -38,10 +38,13 @@ class Recommender(torch.nn.Module):
     def __init__(self, items, genres):
         super().__init__()
         self.items, self.genres = (torch.nn.Embedding(size, 32, padding_idx=PADDING) for size in (items, genres))
-        self.recurrent, self.scores = torch.nn.GRU(32, 64, batch_first=True), torch.nn.Linear(64, items)
+        self.recurrent, self.candidates = torch.nn.GRU(32, 64, batch_first=True), torch.nn.Embedding(items, 64)
+        torch.nn.init.normal_(self.candidates.weight, std=0.1)
 
-    def forward(self, batch):
-        return self.scores(self.recurrent(self.items(batch["item"]) + self.genres(batch["genre"]))[0][:, -1])
+    def forward(self, batch, candidates):
+        """The score of each candidate. They are `[rows, count]`, or `[count]` for all rows alike."""
+        state = self.recurrent(self.items(batch["item"]) + self.genres(batch["genre"]))[0][:, -1]
+        return (self.candidates(candidates) @ state[:, :, None])[:, :, 0]
 
 
 def main():
@@ -65,22 +68,25 @@ def main():
     )
     vocabulary = train.vocabulary
 
-    def loader(part, batch_size, **anchors):
+    def loader(part, batch_size, transform=None, **anchors):
         spans = {"item": range(-PAST, 0), "genre": range(-PAST, 0), "next": ("item", [0])}
         windows = sheaf.Windows(spans, min_past=1, **anchors)
-        return sheaf.Loader(part, batch_size, shuffle=True, windows=windows, to="torch")
+        return sheaf.Loader(part, batch_size, shuffle=True, windows=windows, transform=transform, to="torch")
 
     model = Recommender(vocabulary["item"].size, vocabulary["genre"].size)
     optimiser = torch.optim.Adam(model.parameters(), 1e-2)
-    for batch in loader(train, 128, sample="random", total=128 * args.steps):
+    negatives = sheaf.Negatives("next", NEGATIVES)
+    for batch in loader(train, 128, negatives, sample="random", total=128 * args.steps):
+        # The true item comes first, so the loss is that of picking candidate 0.
+        scores = model(batch, torch.cat([batch["next"], batch["next_negatives"][:, 0]], 1))
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(model(batch), batch["next"][:, 0], ignore_index=UNKNOWN).backward()
+        (-scores.log_softmax(1)[:, 0] * (batch["next"][:, 0] != UNKNOWN)).mean().backward()
         optimiser.step()
 
     popular = 2 + torch.tensor(vocabulary["item"].counts).topk(TOP).indices
     misses, popular_misses = 0, 0
     for batch in loader(test, 1024):
-        best = model(batch).topk(TOP).indices
+        best = 2 + model(batch, torch.arange(2, vocabulary["item"].size)).topk(TOP).indices
         misses += (best != batch["next"]).all(1).sum()
         popular_misses += (popular != batch["next"]).all(1).sum()
     print(

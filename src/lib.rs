@@ -54,7 +54,7 @@ pub use collate::{Batch, Collate, TensorView, Values};
 pub use column::ColumnPath;
 pub use dataset::{
     CalendarFeature, ColumnStats, Cut, Dataset, DatasetBuilder, Duplicates, Every, GroupBy, Inverted, Map, Preparation,
-    Scale, ScaleMethod, SplitOptions, Step, Vocabulary, Word, concat, mark_parts, mix,
+    Scale, ScaleMethod, SplitOptions, Step, Vocabulary, Word, concat, mark_parts, mix, mix_by,
 };
 #[cfg(feature = "text")]
 pub use dataset::{Chat, EmptyChats, Tokenize};
@@ -73,7 +73,7 @@ pub use plan::Tail;
 pub use samples::*;
 #[doc(hidden)]
 pub use source::without_secrets;
-pub use source::{CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows};
+pub use source::{CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows, TokenOptions};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
 #[doc(hidden)]

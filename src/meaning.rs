@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use arrow_schema::{Field, Metadata};
+use arrow_schema::{Field, FieldRef, Metadata};
 use serde::{Deserialize, Serialize};
 
-use crate::column::item_field;
+use crate::column::{item_field, with_item};
 use crate::ranges::merge_near;
+use crate::tensor::DType;
 
 const KEY: &str = "sheaf.meaning";
 
@@ -34,6 +35,9 @@ pub(crate) struct Meaning {
     /// Whether the text that its dates were read from had the day before the month, if it showed that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub day_first: Option<bool>,
+    /// Whether it has the type of a token file, which a batch widens. Held so, it takes half the memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_stored_ids: bool,
     /// The ids of the tokenizer that made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<TokenIds>,
@@ -90,6 +94,16 @@ impl TokenIds {
     }
 }
 
+/// A column with the type that [`Meaning::in_a_batch`] gives its ids.
+pub(crate) fn as_in_a_batch(field: &FieldRef) -> FieldRef {
+    let widened = item_field(field.data_type()).and_then(|item| {
+        let stored = DType::of_arrow(item.data_type())?;
+        let dtype = Some(Meaning::of(field).in_a_batch(stored)).filter(|&dtype| dtype != stored)?;
+        Some(with_item(field.data_type(), item.as_ref().clone().with_data_type(dtype.storage()).into()))
+    });
+    widened.map_or_else(|| field.clone(), |data_type| field.as_ref().clone().with_data_type(data_type).into())
+}
+
 /// What the column `name` holds, by the name of its [`Role`], for adapters that make a model's batches.
 #[doc(hidden)]
 pub fn column_role(schema: &arrow_schema::Schema, name: &str) -> Option<String> {
@@ -103,6 +117,12 @@ impl Meaning {
         let mut levels = std::iter::successors(Some(field), |list| item_field(list.data_type()).map(AsRef::as_ref));
         let text = levels.find_map(|level| level.metadata().get(KEY));
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// The dtype in a batch of values that are stored as `dtype`. Ids come as `int32`, which an embedding takes.
+    pub fn in_a_batch(&self, dtype: DType) -> DType {
+        let is_narrow = matches!(dtype, DType::UInt8 | DType::Int8 | DType::UInt16 | DType::Int16 | DType::UInt32);
+        if is_narrow && self.is_stored_ids { DType::Int32 } else { dtype }
     }
 
     /// `field` with this meaning in place of any that it had.

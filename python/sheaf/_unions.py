@@ -7,11 +7,17 @@ from sheaf import _native
 from sheaf._dataset import Dataset, as_dataset
 from sheaf._sources import Source
 from sheaf._steps import epoch_rows
+from sheaf._types import ColumnPath
 from sheaf.errors import SheafTypeError
 
 
 def mix(
-    datasets: Iterable[Source], weights: Iterable[float], rows: int | None = None, source: str | None = None
+    datasets: Iterable[Source],
+    weights: Iterable[float],
+    rows: int | None = None,
+    source: str | None = None,
+    *,
+    by: ColumnPath | None = None,
 ) -> Dataset:
     """A dataset whose epochs draw rows from several, in fixed shares.
 
@@ -22,6 +28,7 @@ def mix(
         weights: A number for each part, in proportion to which it is drawn.
         rows: The rows of an epoch. By default, the sum of the parts' lengths.
         source: The name of an added int64 column with each row's part.
+        by: A list, such as `input_ids`. The weights are then shares of its values, and not of rows.
 
     Examples:
         >>> mixed = sheaf.mix([{"x": [1, 2]}, {"x": [7]}], [3, 1], rows=8, source="part")
@@ -35,7 +42,7 @@ def mix(
     shares = [check.number(weight, "a weight") for weight in weights]
     rows = epoch_rows(rows)
     source = check.optional_text(source, "source")
-    return _over(parts, _native.CoreDataset.mix(parts, shares, rows, source))
+    return _over(parts, _native.CoreDataset.mix(parts, shares, rows, source, by))
 
 
 def concat(datasets: Iterable[Source], source: str | None = None) -> Dataset:

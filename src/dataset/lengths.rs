@@ -8,8 +8,10 @@ use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow_schema::{Schema, SchemaRef};
 
 use super::Dataset;
+use super::exec::RowMap;
 use super::memo::once;
 use super::nested::{ListLevel, column, leaf_paths, outermost_list};
+use super::operator::Operator;
 use super::scan::{DEFAULT_MEMORY, count_rows, portions, scan};
 use crate::column::{Names, prune};
 use crate::error::{Result, error};
@@ -52,7 +54,32 @@ impl Dataset {
         Ok(timelines.lengths.iter().enumerate().map(|(row, length)| length - timelines.history_of(row)).collect())
     }
 
+    /// Those that the files tell without being read, as token files do, if the list comes from them unchanged.
+    fn stated_lengths(&self, list: &[String]) -> Result<Option<Vec<u32>>> {
+        if let Operator::Scan(scanned) = self.operator() {
+            return scanned.files.list_lengths(list);
+        }
+        let Some(source) = self.source_of(list).filter(|_| self.outline().series.is_none()) else { return Ok(None) };
+        let mut all = Vec::new();
+        for parent in self.parents() {
+            match parent.stated_lengths(&source)? {
+                Some(own) if all.is_empty() => all = own,
+                Some(own) => all.extend(own),
+                None => return Ok(None),
+            }
+        }
+        Ok(match self.row_map()? {
+            RowMap::Same | RowMap::Chained => Some(all),
+            RowMap::Kept(selection) => Some(selection.pick(&all)),
+            RowMap::Taken(rows) => Some(rows.iter().map(|&row| all[row as usize]).collect()),
+            RowMap::Own => None,
+        })
+    }
+
     fn measure(&self, list: &Names, leaf: &Names) -> Result<Lengths> {
+        if let Some(stated) = self.stated_lengths(list)? {
+            return Ok(stated.into());
+        }
         let rows = self.row_count()?;
         self.memo().with(("lengths", list)).recall_lengths(rows, || read_lengths(&*self.table()?, list, leaf))
     }

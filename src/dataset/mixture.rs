@@ -23,11 +23,27 @@ pub(crate) struct MixturePart {
     pub quota: u64,
     /// Without them its rows take turns.
     pub weights: Option<Arc<Weights>>,
+    /// Those of its rows, if it is to keep its share of a list's values when rows are left out.
+    pub lengths: Option<Arc<[u32]>>,
 }
 
 impl MixturePart {
     pub(super) fn new(rows: Range<u64>, share: f64, weights: Option<Weights>) -> Self {
-        Self { rows, share, quota: 0, weights: weights.map(Arc::new) }
+        Self { rows, share, quota: 0, weights: weights.map(Arc::new), lengths: None }
+    }
+
+    /// The values that a draw gives on average. Without lengths, a row counts as one.
+    pub(super) fn mean_length(&self) -> f64 {
+        match (&self.lengths, &self.weights) {
+            (None, _) => 1.0,
+            (Some(lengths), None) => {
+                lengths.iter().copied().map(u64::from).sum::<u64>() as f64 / lengths.len().max(1) as f64
+            }
+            (Some(lengths), Some(weights)) if !weights.are_all_zero() => {
+                self.rows.clone().zip(lengths.iter()).map(|(row, &length)| self.chance(row) * f64::from(length)).sum()
+            }
+            _ => 0.0,
+        }
     }
 
     /// The chance that one of its draws gives the table's `row`.
@@ -76,7 +92,16 @@ impl Mixture {
                 Weights::new(chances)
             });
             let is_spent = rows.is_empty() || weights.as_ref().is_some_and(Weights::are_all_zero);
-            MixturePart::new(rows, if is_spent { 0.0 } else { part.share }, weights)
+            let mut narrowed = MixturePart::new(rows, if is_spent { 0.0 } else { part.share }, weights);
+            if let Some(all) = &part.lengths {
+                let mut lengths = Vec::new();
+                let within = |row: u64| (row - part.rows.start) as usize;
+                kept.runs(&part.rows, |run| lengths.extend_from_slice(&all[within(run.start)..within(run.end)]));
+                narrowed.lengths = Some(lengths.into());
+                let mean = narrowed.mean_length();
+                narrowed.share *= if mean > 0.0 { part.mean_length() / mean } else { 0.0 };
+            }
+            narrowed
         };
         let mut parts: Vec<MixturePart> = self.parts.iter().map(narrow).collect();
         let total: f64 = parts.iter().map(|part| part.share).sum();

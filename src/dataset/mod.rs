@@ -60,7 +60,7 @@ pub use ops::columns::{CalendarFeature, Map, Scale, ScaleMethod, Step};
 pub use ops::columns::{Chat, EmptyChats, Tokenize};
 pub use ops::rows::SplitOptions;
 pub use ops::series::{Cut, Duplicates, GroupBy};
-pub use ops::union::{concat, mark_parts, mix};
+pub use ops::union::{concat, mark_parts, mix, mix_by};
 pub use preparation::{Inverted, Preparation};
 #[cfg(feature = "cli")]
 pub(crate) use profile::{Histogram, LeafProfile};
@@ -217,7 +217,7 @@ impl Dataset {
 
     /// The shapes and dtypes of one row.
     pub fn spec(&self) -> Result<Tree<Spec>> {
-        specs_of(self.outline().schema.fields())
+        specs_of(&self.outline().schema.fields().iter().map(crate::meaning::as_in_a_batch).collect())
     }
 
     /// Its number of rows, or of groups. With a filter or groups, the first call reads the columns that decide them.

@@ -244,11 +244,11 @@ impl Layout {
                 column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Refuse };
                 continue;
             };
-            let natural = match from {
+            let natural = match leaf.meaning.in_a_batch(from) {
                 _ if options.bfloat16.contains(&leaf.names) => DType::BFloat16,
                 // A collator keeps an array's dtype, and PyTorch's losses take only int64.
                 DType::Int32 if options.unpadded && leaf.meaning.role.is_some() => DType::Int64,
-                _ => from,
+                dtype => dtype,
             };
             let named = named.map(|(_, dtype)| *dtype);
             let to = casts.target(natural, named);

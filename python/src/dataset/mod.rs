@@ -95,9 +95,15 @@ impl CoreDataset {
         weights: Vec<f64>,
         rows: Option<u64>,
         source: Option<&str>,
+        by: Option<Object<'_>>,
     ) -> Result<Self> {
         let parts = to_parts(&parts, source)?;
-        patiently(py, move || sheaf::mix(&parts, &weights, rows)).map(Self)
+        let by = by.as_ref().map(to_path).transpose()?;
+        let mix = move || match by {
+            Some(by) => sheaf::mix_by(&parts, &weights, rows, by),
+            None => sheaf::mix(&parts, &weights, rows),
+        };
+        patiently(py, mix).map(Self)
     }
 
     #[staticmethod]

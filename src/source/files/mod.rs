@@ -153,6 +153,17 @@ impl Files {
         merged.map_err(|error| error.in_column(path.join(".")))
     }
 
+    /// The length of each row's list at `path`, if the files tell that without being read.
+    pub fn list_lengths(&self, path: &[String]) -> Result<Option<Vec<u32>>> {
+        let mut lengths = Vec::new();
+        for member in &self.members {
+            if !member.part.list_lengths(path, &mut lengths).map_err(|error| member.name_in(error))? {
+                return Ok(None);
+            }
+        }
+        Ok(Some(lengths))
+    }
+
     /// What to pass as `split` for the training split of the same place, if these files are another split of it.
     pub fn training_split(&self) -> Option<String> {
         self.provenance.training_split.clone()

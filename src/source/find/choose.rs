@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::card::{self, CardSplit};
-use super::{Lister, spark, tables};
+use super::{Lister, spark, tables, token_files};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::memory::try_map;
 use crate::source::formats::metadata::is_metadata;
@@ -49,7 +49,8 @@ pub(super) struct Chosen {
 
 pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, look: &Lister) -> Result<Chosen> {
     listing.files.sort_by(|a, b| a.path.cmp(&b.path));
-    let (is_lerobot, asked) = (is_lerobot(&listing), options.format);
+    let is_lerobot = is_lerobot(&listing);
+    let asked = options.format.or_else(|| token_files::of_megatron(&listing, |index| look(index).is_some()));
     let mut metadata = Vec::new();
     if listing.reach != Reach::File {
         tables::refuse_folder(&listing, look)?;
@@ -60,6 +61,9 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, lo
     }
     let mut left_out = Vec::new();
     let card = card::keep(&mut listing, options, &mut left_out)?;
+    if let Some(Format::Tokens(_)) = asked {
+        token_files::keep(&mut listing)?;
+    }
     let (format, others) = match listing.reach {
         Reach::File => (asked.map_or_else(|| format_of_one(&listing.files[0]), Ok)?, Vec::new()),
         Reach::Folder | Reach::Glob => {
@@ -153,6 +157,10 @@ fn format_of_one(file: &Found) -> Result<Format> {
         Some(format) if is_table(format) => Ok(format),
         Some(format) => bail!(Value, "this is not a table; pass format='{}'", format.name()),
         None => by_magic(file)?.ok_or_else(|| match wrong_type::describe(file) {
+            _ if file.path.ends_with(".bin") => error!(
+                Value,
+                "its name does not tell its format; if it holds token ids, pass one such as format='tokens:uint16,block=1024'"
+            ),
             Some(what) => error!(Value, "the file is {what}"),
             None => error!(Value, "its name does not tell its format; pass format='json', 'csv' or 'text'"),
         }),

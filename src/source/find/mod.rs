@@ -14,6 +14,7 @@ mod spark;
 mod split_names;
 mod splits;
 mod tables;
+mod token_files;
 
 use std::path::{Path, PathBuf};
 
@@ -82,7 +83,7 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
     chosen.iter_mut().try_for_each(nested::drop_copies)?;
     chosen.iter().try_for_each(shards::refuse_incomplete)?;
     let passed_over = PassedOver::of(&mut chosen, options)?;
-    let annotations = if has_file_rows { classes::annotations(&mut chosen)? } else { Annotations::default() };
+    let mut annotations = if has_file_rows { classes::annotations(&mut chosen)? } else { Annotations::default() };
     let is_lerobot = chosen.iter().any(|at| at.is_lerobot);
     if options.sort_files.is_none() {
         chosen.iter_mut().for_each(order::sort_numbered);
@@ -90,6 +91,7 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
     let with_format = |at: Chosen| at.listing.files.into_iter().map(move |file| (file, at.format));
     let mut files: Vec<_> = chosen.into_iter().flat_map(with_format).collect();
     order::sort(&mut files, options.sort_files);
+    annotations.metadata.extend(token_files::indexes(&files, |place| Ok(list(place)?.0))?);
     let split = options.split.as_ref().map(|split| hash_all(split.bytes().map(u64::from)));
     let choices: Vec<u64> = split.into_iter().chain(order::departure(&files)).collect();
     let choice = (!choices.is_empty()).then(|| hash_all(choices));

@@ -15,4 +15,5 @@ mod starts;
 pub(super) mod stream;
 pub(super) mod table;
 pub(super) mod text;
+pub(super) mod tokens;
 pub(super) mod wrong_type;

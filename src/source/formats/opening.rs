@@ -34,7 +34,7 @@ pub(in crate::source) struct Opening<'a> {
 pub(in crate::source) struct Annotations {
     /// The class of the files in each folder that has one, by [`Found::folder`].
     pub labels: HashMap<String, String>,
-    /// Files such as `metadata.csv`.
+    /// Files such as `metadata.csv`, or the indexes of token files.
     pub metadata: Vec<Found>,
     /// The paths of the files of other splits.
     pub left_out: HashSet<String>,

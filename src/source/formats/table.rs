@@ -55,6 +55,14 @@ const FORMATS: &[FormatEntry] = &[
         open: |opening| opening.each(IpcFile::open),
     },
     FormatEntry {
+        name: "tokens",
+        family: Family::Columnar,
+        plain: || Format::Tokens(Default::default()),
+        suffixes: &[],
+        magic: &[],
+        open: super::tokens::open,
+    },
+    FormatEntry {
         name: "json",
         family: Family::TextTable,
         plain: || Format::Json(JsonOptions::default()),

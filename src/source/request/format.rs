@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::text_options::{CsvOptions, JsonOptions, TextOptions};
+use super::token_options::TokenOptions;
 use crate::as_text::serde_as_text;
 use crate::error::{Result, bail};
 
@@ -33,6 +34,8 @@ pub enum Format {
     Videos(CsvOptions),
     /// Plain text, as the column `text`: `"text"`, `"text:paragraphs"` or `"text:files"`.
     Text(TextOptions),
+    /// Flat files of token ids, as the column `input_ids`: `"tokens"`, with options after a colon.
+    Tokens(TokenOptions),
 }
 
 impl Format {
@@ -45,6 +48,7 @@ impl Format {
             Self::Videos(csv) => csv.parse(options).map(Self::Videos),
             Self::Json(json) => json.parse(options).map(Self::Json),
             Self::Text(text) => text.parse(options).map(Self::Text),
+            Self::Tokens(tokens) => tokens.parse(options).map(Self::Tokens),
             _ if options.is_empty() => Ok(self),
             _ => bail!(Value, "format is '{self}:{options}', but {self} takes no options"),
         }
@@ -58,6 +62,7 @@ impl fmt::Display for Format {
             Self::Csv(csv) | Self::Images(csv) | Self::Audio(csv) | Self::Videos(csv) => csv.spelled(),
             Self::Json(json) => json.spelled(),
             Self::Text(text) => text.spelled(),
+            Self::Tokens(tokens) => tokens.spelled(),
             _ => Vec::new(),
         };
         write!(f, "{}{}{}", self.name(), if options.is_empty() { "" } else { ":" }, options.join(","))

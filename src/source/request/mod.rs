@@ -5,3 +5,4 @@ pub(super) mod input;
 pub(super) mod options;
 pub(super) mod specs;
 pub(super) mod text_options;
+pub(super) mod token_options;

@@ -90,6 +90,11 @@ pub(crate) trait Part: Send + Sync {
         in_dictionaries(self, path)
     }
 
+    /// Appends the length of each row's list at `path`, and says whether it knows them without reading the lists.
+    fn list_lengths(&self, _path: &[String], _lengths: &mut Vec<u32>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// A hash of the contents or of metadata that stands for them. Names and dates play no part.
     fn fingerprint(&self) -> u64;
 }

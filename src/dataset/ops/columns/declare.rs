@@ -45,7 +45,7 @@ impl Declare {
                 path: path.clone(),
                 field: Box::new(move |field| Ok(Arc::new(of_field.shape_field(field)?.with_nullable(true)))),
                 values: Box::new(move |values| of_values.shape_column(values)),
-                meaning: Meaning { is_ragged: spec.shape().last() == Some(&None), ..meaning },
+                meaning: Meaning { is_ragged: spec.shape().last() == Some(&None), is_stored_ids: false, ..meaning },
             }
         };
         let columns = self.0.iter().zip(data.meanings(self.0.iter().map(|(path, _)| path))).map(convert).collect();

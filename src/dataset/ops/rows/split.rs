@@ -7,7 +7,7 @@ use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::RowMap;
 use crate::dataset::mixture::Mixture;
-use crate::dataset::ops::union::{Mix, mix};
+use crate::dataset::ops::union::Mix;
 use crate::dataset::outline::{Outline, into_paths, is_default};
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
@@ -169,9 +169,7 @@ impl Dataset {
         let sides = self.parents().iter().map(|part| part.split_by_parts(split)).collect::<Result<Vec<_>>>()?;
         let rows = self.len()?;
         let held_out = second_share(rows, split.fraction);
-        let side = |part: usize, rows| {
-            mix(&Vec::from_iter(sides.iter().map(|own| own[part].clone())), &own.shares, Some(rows))
-        };
+        let side = |part: usize, rows| own.over(&Vec::from_iter(sides.iter().map(|own| own[part].clone())), rows);
         Ok(vec![side(0, rows - held_out)?, side(1, held_out)?])
     }
 }

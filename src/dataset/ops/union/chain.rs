@@ -196,6 +196,7 @@ pub(super) fn mixture_parts(datasets: &[Dataset], shares: &[f64]) -> Result<Vec<
             Some(inner) => parts.extend(inner.parts.iter().map(|part| MixturePart {
                 rows: start + part.rows.start..start + part.rows.end,
                 share: part.share * share,
+                lengths: None,
                 ..part.clone()
             })),
         }

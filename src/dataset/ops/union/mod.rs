@@ -7,4 +7,4 @@ mod mix;
 pub(crate) use concat::Concat;
 pub use concat::{concat, mark_parts};
 pub(crate) use mix::Mix;
-pub use mix::mix;
+pub use mix::{mix, mix_by};

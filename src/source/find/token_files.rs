@@ -1,0 +1,58 @@
+//! Tells token files from what lies beside them, and finds Megatron's index of each.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use crate::error::{ErrorKind, Result, bail};
+use crate::memory::try_map;
+use crate::source::formats::tokens::index_path;
+use crate::source::request::format::Format;
+use crate::source::request::token_options::TokenOptions;
+use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::names::as_url;
+
+/// In a folder that has files with the first of these, the others are not read.
+const SUFFIXES: [&str; 4] = [".bin", ".npy", ".ds", ".tokens"];
+
+/// The format of a place that has no table, and only pairs of `.bin` and `.idx`.
+pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -> Option<Format> {
+    let paths: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
+    let is_indexed = |file: &Found| match listing.reach {
+        Reach::Folder => paths.contains(index_path(&file.path).as_str()),
+        Reach::File | Reach::Glob => has_index(&index_path(&file.path)),
+    };
+    let first = listing.files.iter().find(|file| file.path.ends_with(".bin"))?;
+    let has_no_table = listing.files.iter().all(|file| Format::of_name(&file.path).is_none());
+    (has_no_table && is_indexed(first)).then(|| Format::Tokens(TokenOptions::default()))
+}
+
+/// Leaves the files that hold ids.
+pub(super) fn keep(Listing { reach, files, .. }: &mut Listing) -> Result<()> {
+    if *reach == Reach::File && files[0].path.ends_with(".idx") {
+        bail!(Value, "this is the index of a token file; pass the .bin file beside it");
+    }
+    files.retain(|file| !file.path.ends_with(".idx"));
+    let is_there = |suffix: &&str| files.iter().any(|file| file.path.ends_with(suffix));
+    match (*reach, SUFFIXES.into_iter().find(is_there)) {
+        (Reach::Folder | Reach::Glob, Some(suffix)) => files.retain(|file| file.path.ends_with(suffix)),
+        (Reach::Folder, None) => {
+            bail!(NotFound, "no .bin or .npy file is there; pass a glob of the token files, such as '*.dat'")
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The indexes that the token files among `files` have. A server is asked only for those that are needed.
+pub(super) fn indexes(files: &[(Found, Format)], list: impl Fn(&Path) -> Result<Listing> + Sync) -> Result<Vec<Found>> {
+    let is_wanted = |(file, format): &&(Found, Format)| match format {
+        Format::Tokens(TokenOptions { dtype: Some(_), rows: Some(_) }) => as_url(Path::new(&file.path)).is_none(),
+        other => matches!(other, Format::Tokens(_)),
+    };
+    let index_of = |(file, _): &&(Found, Format)| match list(Path::new(&index_path(&file.path))) {
+        Ok(listing) => Ok(listing.files.into_iter().next().filter(|_| listing.reach == Reach::File)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    };
+    Ok(try_map(&Vec::from_iter(files.iter().filter(is_wanted)), index_of)?.into_iter().flatten().collect())
+}
