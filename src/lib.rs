@@ -31,6 +31,7 @@ mod memory;
 mod panics;
 mod pickle;
 mod plan;
+mod preview;
 mod random;
 mod ranges;
 mod samples;
@@ -70,6 +71,7 @@ pub use panics::is_decoding;
 #[doc(hidden)]
 pub use pickle::{Pickle, PickledSource};
 pub use plan::Tail;
+pub use preview::Preview;
 pub use samples::*;
 #[doc(hidden)]
 pub use source::without_secrets;

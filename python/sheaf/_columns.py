@@ -4,7 +4,7 @@ import datetime
 import importlib.util
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -20,12 +20,6 @@ _MICROSECOND = datetime.timedelta(microseconds=1)
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 Described = tuple[Literal["plain", "numbers", "time", "zoned", "masked", "text", "bytes", "objects"], object]
-
-
-def columns_of_records(records: Sequence[Mapping[str, object]]) -> dict[str, list[object]]:
-    """A list for each key of any record, with None where a record lacks it."""
-    keys = dict.fromkeys(key for record in records for key in record)
-    return {key: [record.get(key) for record in records] for key in keys}
 
 
 def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", "rows"], object]:

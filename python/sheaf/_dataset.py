@@ -48,6 +48,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"images"`, `"audio"` or `"videos"`,
             where the files' names do not say. The options of CSV and of text follow a colon.
         names: The columns of CSV files that have no header.
+        file_column: The name of an added column with each row's file, as its path from the folder that holds them all.
         split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
         config: One of the `configs` of a dataset card, whose `data_files` decide the splits.
         sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for no sorting across places. Left
@@ -82,6 +83,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
         static: ColumnPaths | None = None,
         format: str | None = None,
         names: Iterable[str] | None = None,
+        file_column: str | None = None,
         split: str | None = None,
         config: str | None = None,
         sort_files: Literal["name", "number", False] | None = None,
@@ -105,6 +107,7 @@ class Dataset(Steps, TimeSteps, TextSteps):
             "split": check.optional_text(split, "split"),
             "config": check.optional_text(config, "config"),
             "names": None if names is None else _names(names),
+            "file_column": check.optional_text(file_column, "file_column"),
             "sort_files": sort_files,
             "missing": missing,
             "storage_options": check.storage_options(storage_options),
@@ -132,6 +135,11 @@ class Dataset(Steps, TimeSteps, TextSteps):
         if self._rows is None:
             self._rows = _native.CoreRows(self._core)
         return self._rows.get(index)
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of its columns."""
+        return self._core.columns()
 
     @property
     def spec(self) -> dict[str, Tree]:
@@ -175,6 +183,18 @@ class Dataset(Steps, TimeSteps, TextSteps):
         found = self._core.stats(check.paths(columns, "columns"), shares)
         return {path: _statistics.of_column(*own, shares) for path, own in found.items()}
 
+    def write(self, path: Place) -> None:
+        """Streams its rows to a Parquet file, with what the columns mean. Opening that gives the same batches.
+
+        Args:
+            path: A local file. It appears whole or not at all, and must not be one that the dataset reads.
+        """
+        self._core.write(check.place(path, "path is the name of a file"))
+
+    def _repr_html_(self) -> str:
+        """The table that a notebook shows."""
+        return self._core.to_html()
+
     def __arrow_c_schema__(self) -> object:
         """The schema, by Arrow's PyCapsule interface."""
         return self._core.schema()
@@ -214,7 +234,6 @@ class Preparation:
     """
 
     _core: _native.CorePreparation
-    _columns: frozenset[str]
     _functions: tuple[Function, ...]
 
     def __init__(self) -> None:
@@ -224,7 +243,6 @@ class Preparation:
     def _of(cls, core: _native.CorePreparation, functions: Iterable[Function]) -> Self:
         preparation = cls.__new__(cls)
         preparation._core, preparation._functions = core, tuple(functions)
-        preparation._columns = frozenset(core.columns())
         return preparation
 
     def __call__(self, source: Source) -> Dataset:
@@ -236,10 +254,8 @@ class Preparation:
         Args:
             source: A dataset, or anything that `Dataset` accepts, such as a list of records.
         """
-        if isinstance(source, list) and source and all(isinstance(record, dict) for record in source):
-            # What a request has besides, such as a UUID, need not be anything that Arrow holds.
-            taken = [{name: record[name] for name in record if name in self._columns} for record in source]
-            source = taken if any(taken) else source
+        if isinstance(source, list) and source and all(isinstance(record, Mapping) for record in source):
+            return Dataset._of(self._core.apply_to_records(source), *self._functions)
         data = as_dataset(source)
         return data._after(self._core.apply(data._core), *self._functions)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sheaf._arguments import is_arrow_stream, is_collection, place
-from sheaf._columns import columns_of_records, columns_with_tools
+from sheaf._columns import columns_with_tools
 from sheaf._frameworks import is_instance
 from sheaf._types import ArrowStream, Place
 from sheaf.errors import SheafTypeError, SheafValueError
@@ -29,7 +29,7 @@ Source: TypeAlias = (
 
 
 class DescribedSource(NamedTuple):
-    kind: Literal["place", "places", "table", "stream", "arrays"]
+    kind: Literal["place", "places", "table", "stream", "arrays", "records"]
     contents: object
 
 
@@ -50,7 +50,7 @@ def describe(source: object) -> DescribedSource:
     if is_collection(source):
         items = list(source)
         if items and all(isinstance(item, Mapping) for item in items):
-            return DescribedSource("arrays", columns_of_records(items))
+            return DescribedSource("records", items)
         return DescribedSource("places", [place(one, expected) for one in items])
     return DescribedSource("place", [place(source, expected)])
 

@@ -77,6 +77,9 @@ pub(super) struct DataFlags {
     /// The columns of CSV files that have no header
     #[arg(long, help_heading = "Data", value_name = "NAMES", value_delimiter = ',')]
     names: Option<Vec<String>>,
+    /// Add a column of this name with each row's file
+    #[arg(long, help_heading = "Data", value_name = "NAME")]
+    file_column: Option<String>,
     /// name, number (part.2 before part.10) or listed
     #[arg(long, help_heading = "Data", value_name = "ORDER", value_parser = sort_files)]
     sort_files: Option<SortFiles>,
@@ -115,6 +118,7 @@ impl DataFlags {
         builder = given(builder, &self.split, DatasetBuilder::split);
         builder = given(builder, &self.config, DatasetBuilder::config);
         builder = given(builder, self.names.clone(), DatasetBuilder::names);
+        builder = given(builder, &self.file_column, DatasetBuilder::file_column);
         builder = given(builder, self.sort_files, DatasetBuilder::sort_files);
         builder = given(builder, self.missing, DatasetBuilder::missing);
         builder = given(builder, &self.cache, DatasetBuilder::cache);

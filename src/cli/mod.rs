@@ -9,6 +9,7 @@ mod loader_flags;
 mod pad_flags;
 #[cfg(feature = "media")]
 mod pictures;
+mod rows;
 mod step_flags;
 #[cfg(feature = "text")]
 mod text;
@@ -28,6 +29,10 @@ use crate::error::{Error, Printable};
 enum Command {
     /// Show the columns, rows, nulls and list lengths, and what padding would waste
     Inspect(Box<inspect::Inspect>),
+    /// Print the first rows as a table
+    Head(Box<rows::Head>),
+    /// Write the rows, after any steps, as a Parquet file
+    Write(Box<rows::WriteRows>),
     /// Run an epoch, and show its first batch and its speed
     Batch(Box<batch::RunEpoch>),
     /// Print a chat as the model sees it, with the tokens that it learns marked
@@ -64,6 +69,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let mut out = BufWriter::new(io::stdout().lock());
     let outcome = match Command::try_parse_from(args) {
         Ok(Command::Inspect(inspect)) => inspect.run(&mut out),
+        Ok(Command::Head(head)) => head.run(&mut out),
+        Ok(Command::Write(rows)) => rows.run(),
         Ok(Command::Batch(batch)) => batch.run(&mut out),
         #[cfg(feature = "text")]
         Ok(Command::Chat(chat)) => chat.run(&mut out),

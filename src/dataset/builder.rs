@@ -168,6 +168,12 @@ impl DatasetBuilder {
         self
     }
 
+    /// Adds a column of this name with each row's file, as its path from the folder that holds all the files.
+    pub fn file_column(mut self, name: impl Into<String>) -> Self {
+        self.open.file_column = Some(name.into());
+        self
+    }
+
     /// The order of the files. By default a list keeps its order, and numbered files come by number.
     pub fn sort_files(mut self, order: SortFiles) -> Self {
         self.open.sort_files = Some(order);
@@ -200,12 +206,20 @@ impl DatasetBuilder {
 
     /// Finds the files and checks every option. Filters, groups and vocabularies wait for their first use.
     pub fn open(self) -> Result<Dataset> {
-        let Self { base, open: mut options, keywords, home } = self;
+        let Self { base, open: mut options, mut keywords, home } = self;
         if keywords.columns.as_ref().is_some_and(Vec::is_empty) {
             bail!(Value, "columns is empty; leave it out to keep them all");
         }
+        if let (Some(columns), Some(name)) = (&mut keywords.columns, &options.file_column)
+            && !columns.iter().any(|(_, path)| path.to_string() == *name)
+        {
+            columns.push((None, vec![name.clone()].into()));
+        }
         let source = match (base, &options.cache) {
             (Base::Source(source), _) => source,
+            (Base::Dataset(_), _) if options.file_column.is_some() => {
+                bail!(Value, "file_column names the files of a source; pass it where the files are opened")
+            }
             (Base::Dataset(base), None) => return keywords.apply(&base, None),
             (Base::Dataset(base), Some(folder)) => return keywords.apply(&base.then(Cached(folder.clone()))?, None),
         };
@@ -214,7 +228,7 @@ impl DatasetBuilder {
         let opened = open(source, &options)?;
         let (advice, known) = (opened.advice(), opened.paths());
         let scan = |paths| Scan { places, is_list, opened_in, options, paths, home, copy_of: None };
-        let files = keywords.needed(&known).and_then(|paths| Dataset::of_opened(scan(paths), opened));
+        let files = keywords.needed(&known).and_then(|paths| Dataset::of_opened(scan(paths), opened)?.with_notes());
         files.and_then(|files| keywords.apply(&files, Some(&known))).map_err(|error| advice.add_to(error))
     }
 }

@@ -42,6 +42,7 @@ mod stats;
 mod stored;
 mod time;
 mod vocabulary;
+mod write;
 
 use std::sync::{Arc, OnceLock};
 

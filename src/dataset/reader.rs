@@ -34,6 +34,18 @@ impl Dataset {
         Ok(stream(table, Box::new(all.into_iter())))
     }
 
+    /// All the rows of its `first` columns at once, with those that only a step can make readable.
+    pub(crate) fn unchecked_rows(&self, first: usize) -> Result<RecordBatch> {
+        let columns = Vec::from_iter(self.schema().fields().iter().take(first).map(|own| vec![own.name().clone()]));
+        Threads::shared().run(|| {
+            let table = self.own_table()?;
+            let wanted = crate::column::prune(table.schema(), &columns);
+            let all = Vec::from_iter(Some(0..self.row_count()?).filter(|rows| !rows.is_empty()));
+            let chunks = if all.is_empty() { Vec::new() } else { catch_bug(|| table.read(&all, &wanted))? };
+            Ok(arrow::compute::concat_batches(&wanted, &chunks)?)
+        })
+    }
+
     fn ranges_to_read(&self) -> Result<(Arc<dyn Table>, Ranges)> {
         if self.mixture()?.is_some_and(Mixture::has_weights) {
             return self.drawn_once()?.ranges_to_read();

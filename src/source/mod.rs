@@ -27,6 +27,7 @@ pub use self::request::token_options::TokenOptions;
 pub use self::storage::secrets::without_secrets;
 
 pub(crate) use self::files::Files;
+pub(crate) use self::files::notes::NOTE_PREFIX;
 pub(crate) use self::files::open::{find_spill, open, open_spill};
 pub(crate) use self::files::opened::Opened;
 pub(crate) use self::formats::spill::Spill;

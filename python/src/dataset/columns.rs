@@ -2,8 +2,10 @@
 
 use arrow::compute::concat_batches;
 use arrow_array::{RecordBatch, RecordBatchIterator};
+use arrow_schema::Schema;
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyMapping};
+use pyo3::types::{PyDict, PyList, PyMapping};
 use sheaf::{ColumnValues, Map, SampleValue, Source};
 
 use super::capsules::{import_array, import_stream};
@@ -19,6 +21,29 @@ pub fn source_of_dict(columns: &Object<'_>) -> Result<Source> {
     let batch = batch_of_dict(columns)?;
     let schema = batch.schema();
     Ok(Source::table(Box::new(RecordBatchIterator::new([Ok(batch)], schema))))
+}
+
+/// A list of mappings as a source, with a column for each key that any has. With `only`, other keys are never read.
+pub fn source_of_records(records: &Object<'_>, only: Option<&[&str]>) -> Result<Source> {
+    let py = records.py();
+    let records: Vec<Object<'_>> = records.extract()?;
+    let columns = PyDict::new(py);
+    for (row, record) in records.iter().enumerate() {
+        for entry in record.call_method0(intern!(py, "items"))?.try_iter()? {
+            let (key, value): (Object<'_>, Object<'_>) = entry?.extract()?;
+            if let Some(column) = columns.get_item(&key)? {
+                column.set_item(row, value)?;
+            } else if only.is_none_or(|names| key.extract::<String>().is_ok_and(|key| names.contains(&&*key))) {
+                let column = PyList::new(py, records.iter().map(|_| py.None()))?;
+                column.set_item(row, value)?;
+                columns.set_item(key, column)?;
+            }
+        }
+    }
+    if columns.is_empty() && only.is_some() {
+        return Ok(RecordBatch::new_empty(Schema::empty().into()).into());
+    }
+    source_of_dict(&columns)
 }
 
 /// The columns over the arrays' own memory, which their owner can still write to.

@@ -83,7 +83,7 @@ impl CoreDataset {
         let builder = options.apply(builder_of(kind, source)?)?;
         match kind {
             // A stream may call into Python, which some sources allow only on the thread that made them.
-            "table" | "stream" | "arrays" => Ok(Self(source.py().detach(|| builder.open())?)),
+            "table" | "stream" | "arrays" | "records" => Ok(Self(source.py().detach(|| builder.open())?)),
             _ => patiently_unless(is_small, source.py(), || builder.open()).map(Self),
         }
     }
@@ -128,6 +128,18 @@ impl CoreDataset {
     fn describe(&self, py: Python<'_>) -> Result<String> {
         let dataset = self.0.clone();
         patiently(py, move || Ok(dataset.to_string()))
+    }
+
+    fn columns(&self) -> Vec<String> {
+        self.0.schema().fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    fn to_html(&self, py: Python<'_>) -> Result<String> {
+        self.run(py, Dataset::to_html)
+    }
+
+    fn write(&self, py: Python<'_>, path: std::path::PathBuf) -> Result<()> {
+        self.run(py, |dataset| dataset.write(path))
     }
 
     fn spec<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use sheaf::{Dataset, DatasetBuilder, Every, GroupBy, Missing, SortFiles, Source};
 
 use super::capsules::import_stream;
-use super::columns::source_of_dict;
+use super::columns::{source_of_dict, source_of_records};
 use super::vocabulary::to_vocabulary;
 use super::{to_dataset, to_path, to_paths};
 use crate::error::{Result, bail};
@@ -27,6 +27,7 @@ pub struct Options<'py> {
     split: Option<String>,
     config: Option<String>,
     names: Option<Vec<String>>,
+    file_column: Option<String>,
     sort_files: Option<Object<'py>>,
     missing: Object<'py>,
     storage_options: Vec<(String, String)>,
@@ -67,6 +68,7 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
         "arrays" => Dataset::builder(source_of_dict(source)?),
+        "records" => Dataset::builder(source_of_records(source, None)?),
         other => bail!(Value, "'{other}' is not a kind of source"),
     })
 }
@@ -107,6 +109,9 @@ impl Options<'_> {
         }
         if let Some(names) = self.names {
             builder = builder.names(names);
+        }
+        if let Some(name) = self.file_column {
+            builder = builder.file_column(name);
         }
         if let Some(order) = &self.sort_files {
             builder = builder.sort_files(to_sort_files(order)?);

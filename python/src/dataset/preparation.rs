@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use sheaf::{Inverted, Preparation};
 
+use super::columns::source_of_records;
 use super::map::to_map;
 use super::vocabulary::word_to_python;
 use super::{CoreDataset, Object, to_path};
@@ -26,8 +27,9 @@ impl CorePreparation {
         patiently(py, move || own.to_json())
     }
 
-    fn columns(&self) -> Vec<&str> {
-        self.0.columns().collect()
+    fn apply_to_records(&self, records: &Object<'_>) -> Result<CoreDataset> {
+        let source = source_of_records(records, Some(&self.0.columns().collect::<Vec<_>>()))?;
+        Ok(CoreDataset(records.py().detach(|| self.0.apply(source))?))
     }
 
     fn apply(&self, py: Python<'_>, data: &CoreDataset) -> Result<CoreDataset> {

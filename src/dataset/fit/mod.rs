@@ -4,10 +4,12 @@
 //! the held-out one. A step before a split is made again by the split, to be fitted on the rows of its input that reach
 //! the training part.
 
+mod agreement;
 mod reach;
 mod refit;
 mod twin;
 
+pub(crate) use agreement::Agreement;
 pub(super) use reach::Reach;
 pub(crate) use reach::{Training, Trim};
 

@@ -58,7 +58,7 @@ impl Dataset {
         let fitted = Refit::new(&whole, &training, holdout).of(&whole, &lists)?;
         // The dataset itself, which is decoded and tested with, knows nothing of a loader's holdout.
         for (path, coding) in &fitted.outline().vocabularies {
-            self.outline().coding(path).inspect(|own| coding.must_agree_with(own));
+            self.outline().coding(path).inspect(|own| coding.agreement.share_with(&own.agreement));
         }
         Ok(fitted)
     }
@@ -69,15 +69,8 @@ impl Dataset {
     pub(crate) fn check_one_holdout(&self, holdout: u32) -> Result<()> {
         if let (Node::Scale(scale), Operator::Scale(scaler)) = (self.node(), self.operator())
             && let Some(path) = scale.fitted_paths().next()
-            && *scaler.holdout.get_or_init(|| holdout) != holdout
         {
-            let error = error!(
-                Value,
-                "scale is fitted on what a loader's holdout leaves visible, and is already in use under another \
-                 holdout, or none; test and serve with the training loader's preparation, as loader.preparation(source), \
-                 or cut with split_time(last=N), whose parts share one scale"
-            );
-            return Err(error.in_column(path.join(".")));
+            scaler.holdout.check(&holdout, Fitted::Numbers, path)?;
         }
         self.parents().iter().try_for_each(|parent| parent.check_one_holdout(holdout))
     }

@@ -10,6 +10,7 @@ use super::counting::Counts;
 use super::{Vocabulary, Word};
 use crate::column::{ColumnPath, FieldIndex, Names, innermost};
 use crate::dataset::Dataset;
+use crate::dataset::fit::{Agreement, Fitted};
 use crate::dataset::memo::once;
 use crate::error::{Result, error};
 use crate::memory::{Threads, try_map};
@@ -27,7 +28,7 @@ pub(in crate::dataset) struct Coding {
     pub word_type: DataType,
     found: OnceLock<Vocabulary>,
     /// What the first was found to be, of those that must give the same codes.
-    agreed: OnceLock<Arc<OnceLock<Vocabulary>>>,
+    pub agreement: Agreement<Vocabulary>,
 }
 
 impl Coding {
@@ -65,12 +66,7 @@ impl Coding {
     pub fn of_codes(declared: Vocabulary, is_labels: bool) -> Self {
         let is_text = declared.values().and_then(<[Word]>::first).is_some_and(Word::is_text);
         let word_type = if is_text { DataType::LargeUtf8 } else { DataType::Int64 };
-        Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), agreed: OnceLock::new() }
-    }
-
-    /// Makes it an error for the two to be found with different codes.
-    pub fn must_agree_with(&self, other: &Self) {
-        let _ = self.agreed.set(other.agreed.get_or_init(Arc::default).clone());
+        Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), agreement: Agreement::default() }
     }
 
     pub fn is_found(&self) -> bool {
@@ -96,15 +92,7 @@ impl Coding {
     }
 
     fn agreeing(&self, found: Vocabulary, path: &Names) -> Result<Vocabulary> {
-        if *self.agreed.get_or_init(Arc::default).get_or_init(|| found.clone()) != found {
-            let error = error!(
-                Value,
-                "its vocabulary has other codes without the last time steps, which holdout hides and \
-                     sample='last' tests on; in the place of holdout=N, cut with split_time(last=N), whose parts share one vocabulary, \
-                 or test and decode with the training loader's preparation, as loader.preparation(source)"
-            );
-            return Err(error.in_column(path.join(".")));
-        }
+        self.agreement.check(&found, Fitted::Codes, path)?;
         Ok(found)
     }
 

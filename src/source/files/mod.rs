@@ -4,6 +4,7 @@ mod ahead;
 mod categories;
 mod class_labels;
 mod fingerprint;
+pub(super) mod notes;
 pub(super) mod open;
 pub(super) mod opened;
 mod sizes;
@@ -37,6 +38,10 @@ pub(in crate::source) struct Provenance {
     /// Stands for `split` and `sort_files` in the fingerprint of format 1, if they changed anything.
     pub choice: Option<u64>,
     pub training_split: Option<String>,
+    /// The full paths of the files.
+    pub paths: Vec<String>,
+    /// What `write` noted of the columns.
+    pub notes: Vec<String>,
 }
 
 /// Where a section of the table is stored.
@@ -126,6 +131,15 @@ impl Files {
 
     pub fn home(&self) -> &Home {
         &self.provenance.home
+    }
+
+    pub fn notes(&self) -> &[String] {
+        &self.provenance.notes
+    }
+
+    /// Whether one of its files is the one at this canonical path.
+    pub fn reads(&self, file: &std::path::Path) -> bool {
+        self.provenance.paths.iter().any(|own| std::fs::canonicalize(own).is_ok_and(|own| own == file))
     }
 
     /// A hash of the files' sizes and dates, which is 0 for data in memory.

@@ -37,6 +37,9 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
     if let Some(option) = chooser.filter(|_| !matches!(source.0, Input::Places { .. })) {
         bail!(Value, "{option} chooses among files, and this source has none; leave it out");
     }
+    if options.file_column.is_some() && !matches!(source.0, Input::Places { .. }) {
+        bail!(Value, "file_column names each row's file, and this source has none; leave it out");
+    }
     if options.names.is_some() && !matches!(source.0, Input::Places { .. }) {
         bail!(Value, "{NAMES_ARE_FOR_CSV}");
     }
@@ -120,11 +123,16 @@ fn open_places(
     let paths: Vec<&str> = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.path.as_str()).collect();
     let outer = if is_list { above_partitions(&root) } else { &root };
     let mut opened = Opened::new(members, partitions(&paths, &root, outer, &options.specs))?;
+    if let Some(name) = &options.file_column {
+        let names = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.below(&root));
+        opened.add_file_column(name, names.collect())?;
+    }
     opened.findings = findings;
     opened.is_lerobot = is_lerobot;
     let folder = own_folder.filter(|_| is_described).map_or(root, |folder| folder.trim_end_matches('/').to_owned());
     let home = Home { folder: Some(folder), disk, follows_links: has_file_rows, ..Home::default() };
-    opened.provenance = Provenance { home, stamp, choice, training_split };
+    let paths = paths.into_iter().map(str::to_owned).collect();
+    opened.provenance = Provenance { home, stamp, choice, training_split, paths, notes: Vec::new() };
     Ok(opened)
 }
 

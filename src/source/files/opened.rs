@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Field, Fields, Schema, SchemaRef};
 
-use super::{Files, Provenance, class_labels};
+use super::{Files, Provenance, class_labels, notes};
 use crate::column::{Names, all_paths, prune};
 use crate::error::{Error, Result, error};
 use crate::memory::{Threads, on_this_thread};
@@ -57,6 +57,24 @@ impl Opened {
         })
     }
 
+    /// Adds a column with one of `names` for the rows of each member.
+    pub(super) fn add_file_column(&mut self, name: &str, names: Vec<&str>) -> Result<()> {
+        if names.len() != self.members.len() {
+            return Err(error!(
+                Value,
+                "file_column is for files of rows; in this format, a column has each file's path"
+            ));
+        }
+        if self.paths().iter().any(|path| *path == [name]) {
+            return Err(
+                error!(Value, "file_column would add a second column of this name; choose another").in_column(name)
+            );
+        }
+        let values = Arc::new(arrow_array::StringArray::from(names));
+        self.partitions.push(HivePartition { name: name.to_owned(), values, is_counted: true });
+        Ok(())
+    }
+
     /// Every path that any file has, parents first.
     pub fn paths(&self) -> Vec<Names> {
         let stored = self.schemas.iter().flat_map(|(_, schema)| all_paths(schema.fields()));
@@ -87,7 +105,7 @@ impl Opened {
         let field = |HivePartition { name, values, .. }: &HivePartition| {
             Arc::new(Field::new(name, values.data_type().clone(), values.null_count() > 0))
         };
-        let fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();
+        let mut fields: Fields = stored.iter().cloned().chain(self.partitions.iter().map(field)).collect();
         if !self.findings.is_empty() {
             let paths: HashSet<String> = all_paths(&fields).iter().map(|names| names.join(".")).collect();
             self.findings.retain(|warning| warning.column().is_none_or(|column| paths.contains(column)));
@@ -97,6 +115,7 @@ impl Opened {
         if let Some(notes) = joined_labels {
             metadata.insert(class_labels::KEY, notes);
         }
+        self.provenance.notes = notes::take(&self.members, &mut fields, &mut metadata);
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
         let Self { members, partitions, provenance, .. } = self;
         let is_one = members.len() <= 1;

@@ -160,6 +160,11 @@ impl Format {
         })
     }
 
+    /// As [`Self::of_name`], for a path.
+    pub(crate) fn of_file(path: &std::path::Path) -> Option<Self> {
+        Self::of_name(path.to_str()?)
+    }
+
     pub(in crate::source) fn of_magic(start: &[u8]) -> Option<Self> {
         let fits = |entry: &&FormatEntry| entry.magic.iter().any(|magic| start.starts_with(magic));
         FORMATS.iter().find(fits).map(|entry| (entry.plain)())

@@ -45,6 +45,9 @@ pub(crate) struct OpenOptions {
     pub config: Option<String>,
     /// The columns of a file with no header.
     pub names: Option<Vec<String>>,
+    /// The name of an added column with each row's file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_column: Option<String>,
     /// None keeps a list's order, and sorts the numbered files of each place by number.
     pub sort_files: Option<SortFiles>,
     pub missing: Missing,

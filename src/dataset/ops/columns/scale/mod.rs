@@ -19,7 +19,7 @@ use crate::column::{ColumnPath, Names, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
-use crate::dataset::fit::Fitted;
+use crate::dataset::fit::{Agreement, Fitted};
 use crate::dataset::nested::{ListLevel, ReplaceDepth, replace_field, retyped};
 use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::stats::{ColumnStats, NumericLeaf};
@@ -176,7 +176,7 @@ impl ScaleNode {
             // Only the whole of a series shows where it ends.
             series.can_be_cut &= !self.columns.iter().any(|(path, _)| is_extended(path));
         }
-        Ok((outline, Scaler { conversions, fit, holdout: OnceLock::new() }))
+        Ok((outline, Scaler { conversions, fit, holdout: Agreement::default() }))
     }
 }
 
@@ -184,7 +184,7 @@ pub(crate) struct Scaler {
     pub conversions: Arc<Conversions>,
     fit: Arc<Fit>,
     /// The holdout of the first windows or preparation to use it. See [`Dataset::check_one_holdout`].
-    pub holdout: OnceLock<u32>,
+    pub holdout: Agreement<u32>,
 }
 
 impl Scaler {

@@ -1,0 +1,54 @@
+//! Keeps a model from being tested or served under another fit than it learned.
+//!
+//! A loader with a holdout fits its steps on what that leaves visible, which the dataset itself knows nothing of.
+
+use std::sync::{Arc, OnceLock};
+
+use super::Fitted;
+use crate::column::Names;
+use crate::error::{Result, error};
+
+/// What a fitted step was first used with. Its copies under other holdouts share it.
+pub(crate) struct Agreement<T>(OnceLock<Arc<OnceLock<T>>>);
+
+impl<T> Default for Agreement<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
+impl<T: Clone + PartialEq> Agreement<T> {
+    fn first(&self) -> &Arc<OnceLock<T>> {
+        self.0.get_or_init(Arc::default)
+    }
+
+    /// For one that has not been used yet.
+    pub(in crate::dataset) fn share_with(&self, other: &Self) {
+        let _ = self.0.set(other.first().clone());
+    }
+
+    /// Refuses `used` for the column at `path`, unless the first use was the same.
+    pub(in crate::dataset) fn check(&self, used: &T, fitted: Fitted, path: &Names) -> Result<()> {
+        if self.first().get_or_init(|| used.clone()) == used {
+            return Ok(());
+        }
+        let (fault, shared) = match fitted {
+            Fitted::Numbers => (
+                "scale is fitted on what a loader's holdout leaves visible, and is already in use under another holdout, \
+                 or none",
+                "scale",
+            ),
+            Fitted::Codes => (
+                "its vocabulary has other codes without the last time steps, which holdout hides and sample='last' \
+                 tests on",
+                "vocabulary",
+            ),
+        };
+        let error = error!(
+            Value,
+            "{fault}; in the place of holdout=N, cut with split_time(last=N), whose parts share one {shared}, or test \
+             and serve with the training loader's preparation, as loader.preparation(source)"
+        );
+        Err(error.in_column(path.join(".")))
+    }
+}

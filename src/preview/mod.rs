@@ -1,0 +1,130 @@
+//! A dataset's first rows as a table, for a terminal or a notebook.
+
+mod cells;
+#[cfg(feature = "media")]
+mod thumbnails;
+
+use std::fmt::{self, Write};
+
+use arrow_array::ArrayRef;
+use arrow_schema::FieldRef;
+
+use crate::Dataset;
+use crate::error::{Printable, Result};
+use crate::type_name::type_name;
+
+/// A dataset with more rows than the first shows only as many as the second.
+const MOST_ROWS: [u64; 2] = [60, 10];
+const MOST_COLUMNS: usize = 200;
+
+/// The first rows of a dataset as a table. It displays as text, with long values cut short.
+///
+/// ```
+/// let table = sheaf::Dataset::open("data/sales.parquet")?.preview(3)?;
+/// assert_eq!(table.to_string().lines().count(), 2 + 3);
+/// # Ok::<(), sheaf::Error>(())
+/// ```
+pub struct Preview {
+    /// Just the rows that are shown.
+    data: Dataset,
+    rows: usize,
+    columns: Vec<(FieldRef, ArrayRef)>,
+    columns_left_out: usize,
+}
+
+impl Dataset {
+    /// Reads its first `count` rows as they are, with their nulls, to be shown.
+    pub fn preview(&self, count: u64) -> Result<Preview> {
+        let data = self.head(count)?;
+        let rows = data.unchecked_rows(MOST_COLUMNS)?;
+        Ok(Preview {
+            rows: rows.num_rows(),
+            columns: rows.schema_ref().fields().iter().cloned().zip(rows.columns().iter().cloned()).collect(),
+            columns_left_out: data.schema().fields().len() - rows.num_columns(),
+            data,
+        })
+    }
+
+    /// What a notebook shows: all the rows of a short dataset, or else the first, above its description.
+    pub fn to_html(&self) -> Result<String> {
+        let [most, few] = MOST_ROWS;
+        let is_short = self.head(most + 1)?.len()? <= most;
+        let table = self.preview(if is_short { most } else { few })?.to_html();
+        // The classes keep a notebook from typesetting what stands between two dollars.
+        let start = "<div class=\"tex2jax_ignore mathjax_ignore\" style=\"overflow-x: auto\">";
+        Ok(format!("{start}{table}<small>{}</small></div>", Escaped(&self.to_string())))
+    }
+}
+
+impl Preview {
+    /// An HTML table, with all text escaped and images as thumbnails.
+    pub fn to_html(&self) -> String {
+        let mut html = String::from("<table><thead><tr>");
+        for (field, _) in &self.columns {
+            let name = Printable(field.name()).to_string();
+            let data_type = cells::cut(&type_name(field.data_type()));
+            let _ = write!(html, "<th>{}<br><small>{}</small></th>", Escaped(&name), Escaped(&data_type));
+        }
+        if self.columns_left_out > 0 {
+            let _ = write!(html, "<th>… {} more</th>", self.columns_left_out);
+        }
+        html += "</tr></thead><tbody>";
+        for row in 0..self.rows {
+            html += "<tr>";
+            for (field, values) in &self.columns {
+                let _ = match (self.thumbnail(field, values, row), cells::text(values, row)) {
+                    (Some(png), Some(text)) => {
+                        write!(html, "<td><img src=\"data:image/png;base64,{png}\" title=\"{}\"></td>", Escaped(&text))
+                    }
+                    (_, Some(text)) => write!(html, "<td>{}</td>", Escaped(&text)),
+                    (_, None) => write!(html, "<td><i style=\"opacity: 0.5\">null</i></td>"),
+                };
+            }
+            html += "</tr>";
+        }
+        html + "</tbody></table>"
+    }
+
+    #[cfg(not(feature = "media"))]
+    fn thumbnail(&self, _field: &FieldRef, _values: &ArrayRef, _row: usize) -> Option<String> {
+        None
+    }
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let column = |(field, values): &(FieldRef, ArrayRef)| {
+            let header = [Printable(field.name()).to_string(), cells::cut(&type_name(field.data_type()))];
+            let rows = (0..self.rows).map(|row| cells::text(values, row).unwrap_or_else(|| "null".to_owned()));
+            let lines: Vec<String> = header.into_iter().chain(rows).collect();
+            (lines.iter().map(|line| line.chars().count()).max().unwrap_or(0), lines)
+        };
+        let columns: Vec<(usize, Vec<String>)> = self.columns.iter().map(column).collect();
+        for line in 0..self.rows + 2 {
+            let padded = columns
+                .iter()
+                .map(|(width, lines)| format!("{}{}", lines[line], " ".repeat(width - lines[line].chars().count())));
+            writeln!(f, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+        if self.columns_left_out > 0 {
+            writeln!(f, "… and {} more columns", self.columns_left_out)?;
+        }
+        Ok(())
+    }
+}
+
+/// Text that stays text in HTML, also in an attribute.
+struct Escaped<'a>(&'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| match character {
+            '&' => f.write_str("&amp;"),
+            '<' => f.write_str("&lt;"),
+            '>' => f.write_str("&gt;"),
+            '"' => f.write_str("&quot;"),
+            '\'' => f.write_str("&#x27;"),
+            other => f.write_char(other),
+        })
+    }
+}

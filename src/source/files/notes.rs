@@ -1,0 +1,43 @@
+//! What `write` notes of a column beside the schema, such as its vocabulary. Only `dataset` knows what a note says.
+
+use std::sync::Arc;
+
+use arrow_schema::{FieldRef, Fields, Metadata, SchemaRef};
+
+use crate::error::error;
+use crate::source::formats::member::Member;
+use crate::source::schema::normal::doubtful;
+
+/// The key of a note is this and its column's name.
+pub(crate) const NOTE_PREFIX: &str = "sheaf.column:";
+
+/// Takes the notes of `fields` out of `metadata`, where they would outlive the steps that change their columns.
+///
+/// A column whose notes differ among the files is refused once it is read, since its numbers mean different things.
+pub(super) fn take(members: &[Member], fields: &mut Fields, metadata: &mut Metadata) -> Vec<String> {
+    let keys: Vec<String> = metadata.keys().filter(|key| key.starts_with(NOTE_PREFIX)).cloned().collect();
+    keys.iter().for_each(|key| _ = metadata.remove(key));
+    let has_notes = |own: &Member| own.part.schema().metadata().keys().any(|key| key.starts_with(NOTE_PREFIX));
+    // Data in memory may have been changed since it was read from such a file.
+    let Some(first) = members.iter().find(|own| own.name.is_some() && has_notes(own)) else { return Vec::new() };
+    let mut notes = Vec::new();
+    let checked = |field: &FieldRef| {
+        let key = format!("{NOTE_PREFIX}{}", field.name());
+        let note = |schema: &SchemaRef| schema.metadata().get(&key).cloned();
+        let expected = note(first.part.schema());
+        let has_column = |own: &&Member| own.part.schema().fields().find(field.name()).is_some();
+        let Some(other) = members.iter().filter(has_column).find(|own| note(own.part.schema()) != expected) else {
+            notes.extend(expected);
+            return field.clone();
+        };
+        let reason = error!(
+            Value,
+            "it was written with another vocabulary or scale than in {}; encode and scale the rows of both together, \
+             or leave the column out with columns=",
+            first.name.as_deref().unwrap_or_default()
+        );
+        Arc::new(doubtful(field.as_ref().clone(), &other.name_in(reason)))
+    };
+    *fields = fields.iter().map(checked).collect();
+    notes
+}
