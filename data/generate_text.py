@@ -15,6 +15,7 @@ ANIMALS = {
     "frog": ("flies", "pond"),
     "bear": ("berries", "cave"),
 }
+GERMAN = {"cat": "Katze", "cow": "Kuh", "owl": "Eule", "bee": "Biene"}
 TEMPLATE = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
@@ -36,6 +37,32 @@ def chat(rng: random.Random) -> list[dict[str, str]]:
     for question, answer in (fact(rng) for _ in range(rng.randint(1, 3))):
         messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
     return messages
+
+
+def preference(rng: random.Random) -> dict[str, object]:
+    """A question, its answer, and the answer to another."""
+    question, answer = fact(rng)
+    wrong = next(other for _, other in iter(lambda: fact(rng), None) if other != answer)
+    said = {"prompt": ("user", question), "chosen": ("assistant", answer), "rejected": ("assistant", wrong)}
+    return {name: [{"role": role, "content": text}] for name, (role, text) in said.items()}
+
+
+def tagged(rng: random.Random) -> dict[str, object]:
+    words = fact(rng)[1].removesuffix(".").split()
+    last = "FOOD" if "eats" in words else "PLACE"
+    return {"words": words, "tags": ["O", "ANIMAL", *["O"] * (len(words) - 3), last]}
+
+
+def translation(rng: random.Random) -> dict[str, object]:
+    one, other = rng.sample(list(GERMAN), 2)
+    return {"en": f"The {one} sees the {other}.", "de": f"Die {GERMAN[one]} sieht die {GERMAN[other]}."}
+
+
+def image_chat(file: Path) -> dict[str, object]:
+    question = [{"type": "image"}, {"type": "text", "text": "What is it?"}]
+    answer = [{"type": "text", "text": f"A {file.parent.name}."}]
+    messages = [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+    return {"image": file.relative_to(FOLDER).as_posix(), "messages": messages}
 
 
 def write_lines(name: str, rows: list[dict[str, object]]) -> None:
@@ -60,4 +87,10 @@ if __name__ == "__main__":
     notes = [" ".join(fact(rng)[1] for _ in range(rng.randint(1, 8))) for _ in range(300)]
     write_lines("chats.jsonl", [{"messages": messages} for messages in chats])
     write_lines("notes.jsonl", [{"id": row, "text": text} for row, text in enumerate(notes)])
+    answers = [fact(rng) for _ in range(120)]
+    write_lines("answers.jsonl", [{"prompt": question, "completion": answer} for question, answer in answers])
+    write_lines("preferences.jsonl", [preference(rng) for _ in range(120)])
+    write_lines("tagged.jsonl", [tagged(rng) for _ in range(60)])
+    write_lines("translations.jsonl", [translation(rng) for _ in range(40)])
+    write_lines("image_chats.jsonl", [image_chat(file) for file in sorted(FOLDER.glob("pictures/*/*.jpg"))])
     write_tokenizer(notes + [text for messages in chats for message in messages for text in message.values()])

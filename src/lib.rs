@@ -58,7 +58,7 @@ pub use dataset::{
     Scale, ScaleMethod, SplitOptions, Step, Vocabulary, Word, concat, mark_parts, mix, mix_by,
 };
 #[cfg(feature = "text")]
-pub use dataset::{Chat, EmptyChats, Tokenize};
+pub use dataset::{Chat, EmptyChats, Preferences, Tokenize};
 pub use decode::{Cell, CellColumn, Cells, Damaged, Decoder, Outputs, Segment, Slot};
 pub use error::{Error, ErrorKind, Result};
 pub use layout::{Cast, Keep, Levels, Overflow, Pack, Pad, Padding, Sample, Side, Strategy, Windows};

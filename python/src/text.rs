@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use sheaf::{Chat, EmptyChats, Labels, Tokenize, Tokenizer};
+use sheaf::{Chat, EmptyChats, Labels, Preferences, Tokenize, Tokenizer};
 
-use crate::dataset::{CoreDataset, to_dataset, to_path};
+use crate::dataset::{CoreDataset, to_dataset, to_path, to_paths};
 use crate::error::{Result, bail};
 use crate::waiting::patiently;
 
@@ -33,8 +33,10 @@ impl CoreTokenizer {
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct TokenizeOptions {
+struct TokenizeOptions<'py> {
     into: String,
+    labels: Option<String>,
+    align: Option<Object<'py>>,
     max_length: Option<usize>,
     special_tokens: bool,
     append: Option<Append>,
@@ -52,12 +54,18 @@ fn tokenize(
     data: &Object<'_>,
     columns: Vec<Object<'_>>,
     tokenizer: &CoreTokenizer,
-    options: TokenizeOptions,
+    options: TokenizeOptions<'_>,
 ) -> Result<CoreDataset> {
-    let mut step = match &columns[..] {
-        [column] => Tokenize::new(to_path(column)?, &tokenizer.0),
-        [first, second] => Tokenize::pair(to_path(first)?, to_path(second)?, &tokenizer.0),
-        other => bail!(Value, "tokenize takes one column or a pair, and has {}", other.len()),
+    let tokenizer = &tokenizer.0;
+    let mut step = match (&to_paths(&columns)?[..], options.labels.as_deref(), &options.align) {
+        (_, Some(other), _) if other != "last" => bail!(Value, "expected labels 'last' or None, found '{other}'"),
+        ([column], None, None) => Tokenize::new(column.clone(), tokenizer),
+        ([first, second], None, None) => Tokenize::pair(first.clone(), second.clone(), tokenizer),
+        ([prompt, completion], Some(_), None) => Tokenize::completion(prompt.clone(), completion.clone(), tokenizer),
+        ([words], None, Some(tags)) => Tokenize::aligned(words.clone(), to_path(tags)?, tokenizer),
+        (_, _, Some(_)) => bail!(Value, "align takes one column of words, and makes the labels itself"),
+        (_, Some(_), _) => bail!(Value, "labels='last' takes two columns: a prompt and its completion"),
+        (other, ..) => bail!(Value, "tokenize takes one column or a pair, and has {}", other.len()),
     };
     step = step.into_column(options.into).special_tokens(options.special_tokens);
     if let Some(length) = options.max_length {
@@ -74,64 +82,114 @@ fn tokenize(
     patiently(data.py(), move || dataset.tokenize(step)).map(CoreDataset)
 }
 
+/// What `chat` and `preferences` both take.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct ChatOptions<'py> {
+struct TemplateOptions<'py> {
     template: Option<String>,
     tools: Option<Object<'py>>,
     system: Option<Object<'py>>,
-    empty: String,
-    labels: String,
+    template_kwargs: Option<Object<'py>>,
     max_length: Option<usize>,
     /// A JSON object.
     variables: String,
     date: String,
 }
 
+/// Sets an option that is a column's path, False for no column, or None for the usual one.
+fn with_column<S>(
+    step: S,
+    column: Option<Object<'_>>,
+    named: fn(S, sheaf::ColumnPath) -> S,
+    declined: fn(S) -> S,
+) -> Result<S> {
+    Ok(match column {
+        None => step,
+        Some(column) if column.extract::<bool>().is_ok_and(|flag| !flag) => declined(step),
+        Some(column) => named(step, to_path(&column)?),
+    })
+}
+
+/// A `Chat` or a `Preferences` with its `TemplateOptions`.
+macro_rules! with_template {
+    ($builder:ident, $step:expr, $options:ident) => {{
+        let mut step = $step.date($options.date);
+        step = $options.template.into_iter().fold(step, $builder::template);
+        step = $options.max_length.into_iter().fold(step, $builder::max_length);
+        step = with_column(step, $options.tools, $builder::tools, $builder::no_tools)?;
+        step = with_column(step, $options.system, $builder::system, $builder::no_system)?;
+        step = with_column(step, $options.template_kwargs, $builder::template_kwargs, $builder::no_template_kwargs)?;
+        let Ok(serde_json::Value::Object(variables)) = $options.variables.parse() else {
+            bail!(Value, "variables must be a dict of values that JSON can hold");
+        };
+        variables.into_iter().fold(step, |step, (name, value)| step.variable(name, value))
+    }};
+}
+
+#[derive(FromPyObject)]
+enum ChatColumns<'py> {
+    Joined(Vec<Object<'py>>),
+    Roles(Bound<'py, pyo3::types::PyDict>),
+}
+
 #[pyfunction]
 fn chat(
     data: &Object<'_>,
-    column: &Object<'_>,
+    columns: ChatColumns<'_>,
     tokenizer: &CoreTokenizer,
-    options: ChatOptions<'_>,
+    labels: Option<&str>,
+    empty: &str,
+    options: TemplateOptions<'_>,
 ) -> Result<CoreDataset> {
-    let labels = match options.labels.as_str() {
-        "assistant" => Labels::Assistant,
-        "all" => Labels::All,
-        other => bail!(Value, "expected labels 'assistant' or 'all', found '{other}'"),
+    let mut step = match columns {
+        ChatColumns::Joined(columns) => Chat::joined(to_paths(&columns)?, &tokenizer.0),
+        ChatColumns::Roles(roles) => {
+            let role = |(role, columns): (Object<'_>, Object<'_>)| {
+                Ok((role.to_string(), to_paths(&columns.extract::<Vec<Object<'_>>>()?)?))
+            };
+            Chat::roles(roles.iter().map(role).collect::<Result<Vec<_>>>()?, &tokenizer.0)
+        }
     };
-    let empty = match options.empty.as_str() {
-        "error" => EmptyChats::Error,
-        "drop" => EmptyChats::Drop,
-        "keep" => EmptyChats::Keep,
-        other => bail!(Value, "expected empty 'error', 'drop' or 'keep', found '{other}'"),
-    };
-    let mut step = Chat::new(to_path(column)?, &tokenizer.0).labels(labels).empty(empty).date(options.date);
-    if let Some(template) = options.template {
-        step = step.template(template);
+    if let Some(labels) = labels {
+        step = step.labels(choice::<Labels>(labels, "labels")?);
     }
-    let is_false = |column: &Object<'_>| column.extract::<bool>().is_ok_and(|flag| !flag);
-    if let Some(tools) = &options.tools {
-        step = if is_false(tools) { step.no_tools() } else { step.tools(to_path(tools)?) };
-    }
-    if let Some(system) = &options.system {
-        step = if is_false(system) { step.no_system() } else { step.system(to_path(system)?) };
-    }
-    if let Some(length) = options.max_length {
-        step = step.max_length(length);
-    }
-    let Ok(serde_json::Value::Object(variables)) = options.variables.parse() else {
-        bail!(Value, "variables must be a dict of values that JSON can hold");
-    };
-    for (name, value) in variables {
-        step = step.variable(name, value);
-    }
+    let step = with_template!(Chat, step.empty(choice::<EmptyChats>(empty, "empty")?), options);
     let dataset = to_dataset(data)?;
     patiently(data.py(), move || dataset.chat(step)).map(CoreDataset)
+}
+
+fn choice<T: serde::de::DeserializeOwned>(name: &str, option: &str) -> Result<T> {
+    sheaf::parse_choice(name).or_else(|names| {
+        let (last, others) = names.split_last().unwrap_or((&"", &[]));
+        bail!(Value, "expected {option} '{}' or '{last}', found '{name}'", others.join("', '"))
+    })
+}
+
+#[pyfunction]
+fn preferences(
+    data: &Object<'_>,
+    tokenizer: &CoreTokenizer,
+    prompt: Option<Object<'_>>,
+    chosen: &Object<'_>,
+    rejected: &Object<'_>,
+    options: TemplateOptions<'_>,
+) -> Result<CoreDataset> {
+    let step = Preferences::new(&tokenizer.0).chosen(to_path(chosen)?).rejected(to_path(rejected)?);
+    let step = with_column(step, prompt, Preferences::prompt, Preferences::no_prompt)?;
+    let step = with_template!(Preferences, step, options);
+    let dataset = to_dataset(data)?;
+    patiently(data.py(), move || dataset.preferences(step)).map(CoreDataset)
+}
+
+#[pyfunction]
+fn has_chats(data: &Object<'_>) -> Result<bool> {
+    Ok(to_dataset(data)?.has_templates())
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<CoreTokenizer>()?;
     module.add_function(wrap_pyfunction!(tokenize, module)?)?;
-    module.add_function(wrap_pyfunction!(chat, module)?)
+    module.add_function(wrap_pyfunction!(chat, module)?)?;
+    module.add_function(wrap_pyfunction!(preferences, module)?)?;
+    module.add_function(wrap_pyfunction!(has_chats, module)?)
 }

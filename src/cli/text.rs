@@ -1,4 +1,4 @@
-//! The flags of `tokenize` and `chat`, and `sheaf chat`, which shows what a model would learn of a row.
+//! The flags of `tokenize`, `chat` and `preferences`, and `sheaf chat`, which shows what a model would learn of a row.
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -10,11 +10,11 @@ use arrow_schema::{DataType, Field};
 use serde_json::Value;
 
 use super::data_flags::DataFlags;
-use super::{EarlyExit, choice, counted, given, keyed, positive};
+use super::{EarlyExit, counted, given, keyed, positive, variant};
 use crate::column::item_field;
 use crate::error::{Printable, Result, bail};
 use crate::text::IGNORED;
-use crate::{Chat, Dataset, EmptyChats, Index, Labels, Tokenize, Tokenizer};
+use crate::{Chat, Dataset, EmptyChats, Index, Labels, Preferences, Tokenize, Tokenizer};
 
 #[derive(clap::Args)]
 pub(super) struct TextFlags {
@@ -30,15 +30,19 @@ pub(super) struct TextFlags {
         requires = "tokenizer"
     )]
     tokenize: Vec<String>,
-    /// The column of messages; by default the only one that looks like it
+    /// The column of messages, or those of a prompt and its completion; by default the only one that looks like it
     #[arg(
         long,
         help_heading = "Text, after --join",
-        value_name = "PATH",
+        value_name = "PATHS",
+        value_delimiter = ',',
         requires = "tokenizer",
         conflicts_with = "tokenize"
     )]
-    chat: Option<String>,
+    chat: Vec<String>,
+    /// What is learned of a chat: assistant, last, completion or all. With --tokenize, last learns the second of two texts
+    #[arg(long, help_heading = "Text, after --join", requires = "tokenizer", value_parser = variant::<Labels>)]
+    labels: Option<Labels>,
     /// Cut longer texts and chats to this many ids
     #[arg(long, help_heading = "Text, after --join", value_name = "N", requires = "tokenizer", value_parser = positive)]
     max_ids: Option<usize>,
@@ -46,6 +50,8 @@ pub(super) struct TextFlags {
     for_texts: TokenizeFlags,
     #[command(flatten)]
     for_chats: ChatFlags,
+    #[command(flatten)]
+    for_preferences: PreferenceFlags,
     /// The tokenizer of `sheaf chat`, which takes nothing but chats.
     #[arg(skip)]
     of_shown_chat: Option<Tokenizer>,
@@ -66,11 +72,43 @@ struct TokenizeFlags {
     /// Say that the texts need no end token
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "append")]
     no_append: bool,
+    /// The column of tags for a column of words; each becomes the label of its word's first token
+    #[arg(
+        long,
+        help_heading = "Text, after --join",
+        value_name = "PATH",
+        requires = "tokenize",
+        conflicts_with = "labels"
+    )]
+    align: Option<String>,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+#[group(requires = "tokenizer", conflicts_with_all = ["tokenize", "TokenizeFlags", "chat", "role", "labels", "empty"])]
+struct PreferenceFlags {
+    /// Make prompt_ids, chosen_ids and rejected_ids of the columns prompt, chosen and rejected
+    #[arg(long, help_heading = "Text, after --join")]
+    preferences: bool,
+    /// The column of the preferences' prompts
+    #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
+    prompt: Option<String>,
+    /// Take the start that the two completions share as the prompt
+    #[arg(long, help_heading = "Text, after --join", conflicts_with = "prompt")]
+    no_prompt: bool,
+    /// The column of the better completions
+    #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
+    chosen: Option<String>,
+    /// The column of the worse completions
+    #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
+    rejected: Option<String>,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(requires = "tokenizer", conflicts_with_all = ["tokenize", "TokenizeFlags"])]
 struct ChatFlags {
+    /// A role and the columns of its text, such as user=instruction,input
+    #[arg(long, help_heading = "Text, after --join", value_name = "ROLE=PATHS", conflicts_with = "chat", value_parser = role)]
+    role: Vec<(String, Vec<String>)>,
     /// Jinja text, a .jinja file, or the name of one of the tokenizer's templates
     #[arg(long, help_heading = "Text, after --join")]
     template: Option<String>,
@@ -86,12 +124,15 @@ struct ChatFlags {
     /// Leave a column named `system` out of the chats
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "system")]
     no_system: bool,
+    /// The column with each chat's own variables; by default `chat_template_kwargs`, if there is one
+    #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
+    template_kwargs: Option<String>,
+    /// Leave a column named `chat_template_kwargs` out of the chats
+    #[arg(long, help_heading = "Text, after --join", conflicts_with = "template_kwargs")]
+    no_template_kwargs: bool,
     /// What becomes of a chat with nothing to learn: error, drop or keep
-    #[arg(long, help_heading = "Text, after --join", value_parser = empty)]
+    #[arg(long, help_heading = "Text, after --join", value_parser = variant::<EmptyChats>)]
     empty: Option<EmptyChats>,
-    /// Learn the tokens of the assistant, or all
-    #[arg(long, help_heading = "Text, after --join", value_parser = labels)]
-    labels: Option<Labels>,
     /// A variable of the template, as JSON or as text
     #[arg(long, help_heading = "Text, after --join", value_name = "NAME=VALUE", value_parser = |text: &str| keyed(text, json_or_text))]
     variable: Vec<(String, Value)>,
@@ -100,12 +141,31 @@ struct ChatFlags {
     date: Option<String>,
 }
 
-fn labels(text: &str) -> Result<Labels, String> {
-    choice(text, &[("assistant", Labels::Assistant), ("all", Labels::All)])
+/// A `Chat` or a `Preferences` with the flags that both take.
+macro_rules! with_template {
+    ($builder:ident, $step:expr, $text_flags:expr) => {{
+        let flags = &$text_flags.for_chats;
+        let mut step = given($step, &flags.template, $builder::template);
+        step = given(step, flags.tools.as_deref(), $builder::tools);
+        step = given(step, flags.system.as_deref(), $builder::system);
+        step = given(step, flags.template_kwargs.as_deref(), $builder::template_kwargs);
+        if flags.no_tools {
+            step = step.no_tools();
+        }
+        if flags.no_system {
+            step = step.no_system();
+        }
+        if flags.no_template_kwargs {
+            step = step.no_template_kwargs();
+        }
+        step = given(step, flags.variable.clone(), |step, (name, value)| step.variable(name, value));
+        step = given(step, &flags.date, $builder::date);
+        given(step, $text_flags.max_ids, $builder::max_length)
+    }};
 }
 
-fn empty(text: &str) -> Result<EmptyChats, String> {
-    choice(text, &[("error", EmptyChats::Error), ("drop", EmptyChats::Drop), ("keep", EmptyChats::Keep)])
+fn role(text: &str) -> Result<(String, Vec<String>), String> {
+    keyed(text, |paths| Ok(paths.split(',').map(str::to_owned).collect()))
 }
 
 fn json_or_text(text: &str) -> Result<Value, String> {
@@ -116,12 +176,18 @@ impl TextFlags {
     /// The dataset after the step that the flags ask for, if any.
     pub fn apply(&self, data: Dataset) -> Result<Dataset> {
         if let Some(tokenizer) = &self.of_shown_chat {
+            if self.for_preferences != PreferenceFlags::default() {
+                bail!(Value, "sheaf chat shows one chat: pass --chat prompt,chosen or --chat prompt,rejected");
+            }
             return self.chats(&data, tokenizer);
         }
         let Some(tokenizer) = self.tokenizer.as_ref().map(Tokenizer::open).transpose()? else { return Ok(data) };
         let asks_for_texts = !self.tokenize.is_empty() || self.for_texts != TokenizeFlags::default();
-        let asks_for_chats = self.chat.is_some() || self.for_chats != ChatFlags::default();
-        if asks_for_chats || (!asks_for_texts && !columns_where(&data, is_messages).is_empty()) {
+        let asks_for_chats = !self.chat.is_empty() || self.for_chats != ChatFlags::default();
+        let seems_chats = self.labels.is_some() || !columns_where(&data, is_messages).is_empty();
+        if self.for_preferences != PreferenceFlags::default() {
+            self.preferences(&data, &tokenizer)
+        } else if asks_for_chats || (!asks_for_texts && seems_chats) {
             self.chats(&data, &tokenizer)
         } else {
             self.texts(&data, &tokenizer)
@@ -129,11 +195,17 @@ impl TextFlags {
     }
 
     fn texts(&self, data: &Dataset, tokenizer: &Tokenizer) -> Result<Dataset> {
-        let mut step = match &self.tokenize[..] {
-            [] => Tokenize::new(guess_column(data, is_text, "text", "--tokenize")?, tokenizer),
-            [column] => Tokenize::new(column.as_str(), tokenizer),
-            [first, second] => Tokenize::pair(first.as_str(), second.as_str(), tokenizer),
-            more => bail!(Value, "--tokenize takes one column or a pair, and has {}", more.len()),
+        let mut step = match (&self.tokenize[..], self.labels, self.for_texts.align.as_deref()) {
+            ([], None, None) => Tokenize::new(guess_column(data, is_text, "text", "--tokenize")?, tokenizer),
+            ([column], None, None) => Tokenize::new(column.as_str(), tokenizer),
+            ([first, second], None, None) => Tokenize::pair(first.as_str(), second.as_str(), tokenizer),
+            ([prompt, last], Some(Labels::Last), None) => {
+                Tokenize::completion(prompt.as_str(), last.as_str(), tokenizer)
+            }
+            ([words], None, Some(tags)) => Tokenize::aligned(words.as_str(), tags, tokenizer),
+            (_, _, Some(_)) => bail!(Value, "--align takes one column of words in --tokenize"),
+            (_, Some(_), _) => bail!(Value, "for texts, --labels takes last, with --tokenize PROMPT,COMPLETION"),
+            (more, ..) => bail!(Value, "--tokenize takes one column or a pair, and has {}", more.len()),
         };
         step = given(step, &self.for_texts.into, Tokenize::into_column);
         step = given(step, self.for_texts.append.as_deref(), |step, token| match token.parse() {
@@ -148,26 +220,27 @@ impl TextFlags {
     }
 
     fn chats(&self, data: &Dataset, tokenizer: &Tokenizer) -> Result<Dataset> {
-        let mut step = match &self.chat {
-            Some(column) => Chat::new(column.as_str(), tokenizer),
-            None => Chat::new(guess_column(data, is_messages, "messages", "--chat")?, tokenizer),
-        };
         let flags = &self.for_chats;
-        step = given(step, &flags.template, Chat::template);
-        step = given(step, flags.tools.as_deref(), Chat::tools);
-        step = given(step, flags.system.as_deref(), Chat::system);
-        if flags.no_tools {
-            step = step.no_tools();
-        }
-        if flags.no_system {
-            step = step.no_system();
-        }
+        let mut step = match (&self.chat[..], &flags.role[..]) {
+            ([], []) => Chat::new(guess_column(data, is_messages, "messages", "--chat")?, tokenizer),
+            ([], roles) => Chat::roles(roles.iter().cloned(), tokenizer),
+            (columns, _) => Chat::joined(columns.iter().cloned(), tokenizer),
+        };
         // `sheaf chat` shows any row.
         step = given(step, flags.empty.or(self.of_shown_chat.as_ref().map(|_| EmptyChats::Keep)), Chat::empty);
-        step = given(step, flags.labels, Chat::labels);
-        step = given(step, flags.variable.clone(), |step, (name, value)| step.variable(name, value));
-        step = given(step, &flags.date, Chat::date);
-        data.chat(given(step, self.max_ids, Chat::max_length))
+        step = given(step, self.labels, Chat::labels);
+        data.chat(with_template!(Chat, step, self))
+    }
+
+    fn preferences(&self, data: &Dataset, tokenizer: &Tokenizer) -> Result<Dataset> {
+        let flags = &self.for_preferences;
+        let mut step = given(Preferences::new(tokenizer), flags.prompt.as_deref(), Preferences::prompt);
+        if flags.no_prompt {
+            step = step.no_prompt();
+        }
+        step = given(step, flags.chosen.as_deref(), Preferences::chosen);
+        step = given(step, flags.rejected.as_deref(), Preferences::rejected);
+        data.preferences(with_template!(Preferences, step, self))
     }
 }
 

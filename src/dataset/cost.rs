@@ -40,7 +40,7 @@ impl Dataset {
             Node::Scan(scan) => scan.places.iter().any(|place| place.to_string_lossy().contains("://")),
             Node::Map(_) | Node::Custom(_) => true,
             #[cfg(feature = "text")]
-            Node::Chat(_) => true,
+            Node::Chat(_) | Node::Preferences(_) => true,
             _ => false,
         };
         waits || self.outline().cache.folder().is_some()

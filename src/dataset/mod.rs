@@ -58,7 +58,7 @@ pub(crate) use node::Node;
 pub(crate) use operator::Operator;
 pub use ops::columns::{CalendarFeature, Map, Scale, ScaleMethod, Step};
 #[cfg(feature = "text")]
-pub use ops::columns::{Chat, EmptyChats, Tokenize};
+pub use ops::columns::{Chat, EmptyChats, Preferences, Tokenize};
 pub use ops::rows::SplitOptions;
 pub use ops::series::{Cut, Duplicates, GroupBy};
 pub use ops::union::{concat, mark_parts, mix, mix_by};

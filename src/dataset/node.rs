@@ -14,7 +14,7 @@ use super::ops::columns::{
     Calendar, Compute, Custom, Declare, Encode, Join, Label, MapNode, Mark, Number, Read, ScaleNode, Select, Stack,
 };
 #[cfg(feature = "text")]
-use super::ops::columns::{Chat, Tokenize};
+use super::ops::columns::{Chat, Preferences, Tokenize};
 use super::ops::rows::{Draw, Filter, Split, Take};
 use super::ops::series::{Extend, Group, ParseTimes, Rank, Regular, SplitTime};
 use super::ops::source::{Cached, Robot, Scan};
@@ -89,6 +89,7 @@ nodes! {
     Map(MapNode),
     Tokenize(Tokenize) if "text",
     Chat(Chat) if "text",
+    Preferences(Preferences) if "text",
     #[serde(skip)]
     Custom(Custom),
     // Steps that make series, or change their time steps.

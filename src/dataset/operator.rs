@@ -119,9 +119,10 @@ impl Dataset {
     }
 
     /// Whether it renders chats, whose size is only guessed.
-    pub(crate) fn has_templates(&self) -> bool {
+    #[doc(hidden)]
+    pub fn has_templates(&self) -> bool {
         #[cfg(feature = "text")]
-        if matches!(self.node(), Node::Chat(_)) {
+        if matches!(self.node(), Node::Chat(_) | Node::Preferences(_)) {
             return true;
         }
         self.parents().iter().any(Self::has_templates)

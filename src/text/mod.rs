@@ -5,11 +5,11 @@ mod config;
 mod encode;
 mod family;
 mod files;
+mod preferences;
 mod tokenizer;
 
-#[cfg(feature = "cli")]
-pub(crate) use chat::IGNORED;
 pub use chat::Labels;
-pub(crate) use chat::{ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats};
-pub(crate) use encode::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions};
+pub(crate) use chat::{ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats, IGNORED, joined, message_of};
+pub(crate) use encode::{Append, CompletionEncoder, EncodedTexts, TextEncoder, TextKind, TextOptions, Truncation};
+pub(crate) use preferences::PreferenceIds;
 pub use tokenizer::Tokenizer;

@@ -71,9 +71,39 @@ def test_chat_marks_what_is_learned_and_lets_no_text_steer_the_terminal(tmp_path
     [
         (["chat", NOTES], 1, "name it with --chat"),
         (["chat", CHATS, "--row", "200"], 1, "200"),
-        (["inspect", CHATS, "--append", "0", "--labels", "all"], 2, "cannot be used with"),
+        (["inspect", CHATS, "--append", "0", "--empty", "drop"], 2, "cannot be used with"),
     ],
 )
 def test_a_mistake_names_its_cause(arguments, code, message):
     done = run(*arguments)
     assert done.returncode == code and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "step"),
+    [
+        ("answers", "--chat prompt,completion", lambda data: data.chat(["prompt", "completion"], TOKENIZER)),
+        (
+            "answers",
+            "--role user=prompt,completion --role assistant=completion",
+            lambda data: data.chat({"user": ["prompt", "completion"], "assistant": "completion"}, TOKENIZER),
+        ),
+        ("chats", "--labels last", lambda data: data.chat("messages", TOKENIZER, labels="last")),
+        (
+            "answers",
+            "--tokenize prompt,completion --labels last --append eos",
+            lambda data: data.tokenize(["prompt", "completion"], TOKENIZER, labels="last", append="eos"),
+        ),
+        ("tagged", "--tokenize words --align tags", lambda data: data.tokenize("words", TOKENIZER, align="tags")),
+        (
+            "preferences",
+            "--preferences --chosen rejected --rejected chosen --no-system",
+            lambda data: data.preferences(TOKENIZER, chosen="rejected", rejected="chosen"),
+        ),
+    ],
+)
+def test_each_form_of_the_steps_has_flags(name, flags, step):
+    source = TOKENIZER.parent / f"{name}.jsonl"
+    printed = json.loads(run("batch", source, *flags.split(), "-b", "1", "--limit", "1", "--json").stdout)
+    for column, values in step(sheaf.Dataset(source))[0].items():
+        assert printed[column] == [values.tolist()]

@@ -94,3 +94,14 @@ def marked_by_prefixes(tokenizer, messages, **options):
     assert ids == tokenizer.apply_chat_template(messages, **options)["input_ids"]
     learned = [any(start < to and end > since for since, to in spans) for start, end in found["offset_mapping"]]
     return ids, [token if is_learned else -100 for token, is_learned in zip(ids, learned, strict=True)]
+
+
+def aligned_by_word_ids(tokenizer, words, tags, max_length=None):
+    """The ids and labels that transformers' guide to token classification makes."""
+    found = tokenizer(words, is_split_into_words=True, truncation=max_length is not None, max_length=max_length)
+    labels = []
+    for row, own in enumerate(tags):
+        places = found.word_ids(row)
+        pairs = zip(places, [None, *places], strict=False)
+        labels.append([-100 if word in (None, before) else own[word] for word, before in pairs])
+    return {"input_ids": found["input_ids"], "labels": labels}

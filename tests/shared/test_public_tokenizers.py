@@ -1,5 +1,6 @@
 """Public tokenizers, downloaded by name, and the chat templates of public models, as TRL ships them."""
 
+import copy
 import json
 import re
 import shutil
@@ -18,6 +19,7 @@ from text_samples import (
     CHATS,
     TOOL_CHAT,
     WEATHER,
+    aligned_by_word_ids,
     awkward_texts,
     byte_tokenizer,
     columns_of,
@@ -26,6 +28,7 @@ from text_samples import (
     marked_by_tags,
     turns,
 )
+from trl_answers import assert_prepared_as_in_trl, completions_of, for_sft, from_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = [
@@ -193,3 +196,47 @@ def test_a_public_template_without_tags_learns_just_the_replies(file, replies):
                 assert marks_after(reply, ours) == marks_after(reply, theirs)
             else:
                 assert file.stem.startswith(("glm", "olmo3_instruct")) and reply == said[-1]
+
+
+@pytest.mark.parametrize("file", TEMPLATES, ids=lambda file: file.stem)
+def test_a_public_template_gives_completions_and_preferences_as_in_trl(file, small, tmp_path):
+    tokenizer = copy.copy(small)
+    tokenizer.chat_template = file.read_text()
+    chats = [turns("Who?", "The owl."), turns("Hi 😀", "日本語", "More?", " Yes:\n 1. naïve", system="Be brief.")]
+    rows = completions_of([as_taken_by(file, chat) for chat in chats])
+    try:
+        for_sft(rows, tokenizer)
+    except Exception:
+        with pytest.raises(ValueError, match="the chat template failed"):
+            from_file(tmp_path, rows).chat(["prompt", "completion"], tokenizer)[:]
+        rows = rows[:1]
+    assert_prepared_as_in_trl(tmp_path, rows, tokenizer)
+
+    data = sheaf.Dataset({"m": [turns("Question 1", "Reply 1", "Question 2", "Reply 2")]})
+    every, last = (data.chat("m", BYTES, template=file, labels=own)[0]["labels"] for own in ("assistant", "last"))
+    stretches = learned_stretches(BYTES, last)
+    assert stretches == learned_stretches(BYTES, every)[-len(stretches) :]
+    assert "Reply 2" in "".join(stretches) and "Reply 1" not in "".join(stretches)
+
+
+@pytest.mark.parametrize(
+    "name", ["openai-community/gpt2", SMOL, "HuggingFaceTB/SmolLM3-3B", "mistral", "older_mistral"]
+)
+def test_a_model_by_name_gives_completions_and_preferences_as_in_trl(name, request, tmp_path):
+    source = locate(name, request)
+    tokenizer = AutoTokenizer.from_pretrained(source)
+    texts = [text for text in awkward_texts(300) if text and "<s>" not in text]
+    rows = [{"prompt": f"Q{one}", "completion": other} for one, other in zip(texts, texts[::-1], strict=True)]
+    assert_prepared_as_in_trl(tmp_path, rows, tokenizer, source)
+    if tokenizer.chat_template:
+        assert_prepared_as_in_trl(tmp_path, completions_of(CHATS), tokenizer, source)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if "Smol" not in name])
+def test_tags_are_aligned_as_by_word_ids(name):
+    tokenizer = AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+    texts = awkward_texts(300)
+    words = [texts[at : at + 7] for at in range(0, len(texts), 7)]
+    tags = [list(range(len(own))) for own in words]
+    data = sheaf.Dataset({"words": words, "tags": tags}).tokenize("words", tokenizer, align="tags")
+    assert columns_of(data) == aligned_by_word_ids(tokenizer, words, tags)

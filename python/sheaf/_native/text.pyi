@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from typing import Literal
 
 from sheaf._native.dataset import CoreDataset
 from sheaf._types import ColumnPath
@@ -11,4 +12,20 @@ class CoreTokenizer:
 def tokenize(
     data: object, columns: list[ColumnPath], tokenizer: CoreTokenizer, options: Mapping[str, object]
 ) -> CoreDataset: ...
-def chat(data: object, column: ColumnPath, tokenizer: CoreTokenizer, options: Mapping[str, object]) -> CoreDataset: ...
+def chat(
+    data: object,
+    columns: list[ColumnPath] | dict[str, list[ColumnPath]],
+    tokenizer: CoreTokenizer,
+    labels: str | None,
+    empty: str,
+    options: Mapping[str, object],
+) -> CoreDataset: ...
+def preferences(
+    data: object,
+    tokenizer: CoreTokenizer,
+    prompt: ColumnPath | Literal[False] | None,
+    chosen: ColumnPath,
+    rejected: ColumnPath,
+    options: Mapping[str, object],
+) -> CoreDataset: ...
+def has_chats(data: object) -> bool: ...

@@ -163,7 +163,7 @@ fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
     let index = FieldIndex::new(fields);
     let has = |path: &Names| index.field_at(path).is_some();
     #[cfg_attr(not(feature = "text"), expect(unused_variables))]
-    let has_any = |paths: &[ColumnPath]| paths.iter().any(|path| path.find(&all_paths(fields)).is_some());
+    let has_path = |path: &ColumnPath| path.find(&all_paths(fields)).is_some();
     fn keep<T>(all: &mut Vec<T>, is_kept: impl FnMut(&T) -> bool) -> bool {
         all.retain(is_kept);
         !all.is_empty()
@@ -187,9 +187,11 @@ fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
             true
         }
         #[cfg(feature = "text")]
-        Node::Tokenize(tokenize) => has_any(tokenize.columns()),
+        Node::Tokenize(tokenize) => tokenize.narrow(has_path),
         #[cfg(feature = "text")]
-        Node::Chat(chat) => has_any(chat.columns()),
+        Node::Chat(chat) => chat.narrow(has_path),
+        #[cfg(feature = "text")]
+        Node::Preferences(preferences) => preferences.columns().iter().any(has_path),
         _ => true,
     };
     is_left.then_some(node)

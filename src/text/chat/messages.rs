@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::json::dumps;
 use super::python::{to_jinja, to_jinja_map};
-use super::template::ChatTemplate;
+use super::template::{ChatContext, ChatTemplate};
 use crate::error::{Error, Result, bail, error};
 use crate::source::long_integers;
 
@@ -16,11 +16,15 @@ const REASONING: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 /// A character that no chat holds.
 const STRANGER: char = '\u{10fffd}';
 
-/// The cells of one row. Null stands for no tools, and for no system prompt.
+/// The cells of one row. Null stands for no tools, no system prompt and no variables.
+#[derive(Clone, Default)]
 pub(crate) struct ChatRow {
     pub messages: Value,
     pub tools: Value,
     pub system: Value,
+    pub variables: Value,
+    /// How many of the last messages complete a prompt, if the row tells the two apart.
+    pub completion: Option<usize>,
 }
 
 /// Where in a message's text a character is put. Templates test its ends, so the middle changes the least.
@@ -37,11 +41,11 @@ pub(super) struct Conversation {
     /// The positions of the assistant's messages that are learned, and of those that have a weight of 0.
     pub replies: Vec<usize>,
     pub unlearned_replies: Vec<usize>,
-    pub tools: Jinja,
+    pub context: ChatContext,
 }
 
 impl Conversation {
-    pub fn new(messages: Value, tools: Jinja, system: &Value, template: &ChatTemplate) -> Result<Self> {
+    pub fn new(messages: Value, context: ChatContext, system: &Value, template: &ChatTemplate) -> Result<Self> {
         let messages = match parse_if_text(messages, "messages")? {
             Value::Array(messages) if messages.is_empty() => bail!(Value, "the chat has no messages"),
             Value::Array(messages) => messages,
@@ -57,7 +61,7 @@ impl Conversation {
         let (replies, unlearned_replies) =
             (0..plain.len()).filter(|&at| plain[at]["role"] == "assistant").partition(has_weight);
         let messages = plain.iter().map(to_jinja_map).collect();
-        Ok(Self { plain, messages, replies, unlearned_replies, tools })
+        Ok(Self { plain, messages, replies, unlearned_replies, context })
     }
 
     /// The position of the last result of a reply's calls, if it has those and text too.
@@ -128,6 +132,15 @@ pub(super) fn read_tools(tools: Value) -> Result<Jinja> {
         other => bail!(Value, "expected a list of tools, found {}", kind_of(&other)),
     };
     read().map_err(|error: Error| error!(Value, "{}; tools=False leaves their column out", error.message()))
+}
+
+pub(super) fn read_variables(variables: Value) -> Result<Option<Jinja>> {
+    let read = || match parse_if_text(variables, "the template's variables")? {
+        Value::Null => Ok(None),
+        Value::Object(variables) => Ok(Some(to_jinja_map(&variables))),
+        other => bail!(Value, "expected the template's variables as an object, found {}", kind_of(&other)),
+    };
+    read().map_err(|error: Error| error!(Value, "{}; template_kwargs=False leaves their column out", error.message()))
 }
 
 /// Files whose rows differ in shape often hold them as JSON text. Empty text stands for none.

@@ -1,6 +1,7 @@
 //! Turns a chat into ids, and into labels that mark what a model is to learn.
 
 mod bounds;
+mod cells;
 mod json;
 mod messages;
 mod python;
@@ -16,11 +17,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Tokenizer;
-use super::encode::{Encoder, Token};
-use crate::error::{Result, bail, error};
+use super::encode::{Encoder, Token, shared_length};
+use crate::error::{Error, Result, bail, error};
+pub(crate) use cells::{ChatCell, joined, message_of};
+pub(super) use cells::{is_reply, parse_messages};
 pub(crate) use messages::ChatRow;
-use messages::{Conversation, read_tools};
-use template::ChatTemplate;
+use messages::{Conversation, read_tools, read_variables};
+use template::{ChatContext, ChatTemplate, Rendered};
 
 /// The label that PyTorch's loss leaves out.
 pub(crate) const IGNORED: i32 = crate::meaning::IGNORED_LABEL as i32;
@@ -35,6 +38,10 @@ pub enum Labels {
     Assistant,
     /// Every one.
     All,
+    /// Those of the assistant's last turn.
+    Last,
+    /// All that follow the prompt, in a chat of several columns. The last column is the completion.
+    Completion,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -51,6 +58,25 @@ pub(crate) struct ChatOptions {
     /// As `2026-01-31`. By default today.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub date: Option<String>,
+}
+
+impl ChatOptions {
+    /// Makes them as they are stored: with the text of a template's file, and with the day only if it is written.
+    pub fn pin(&mut self, tokenizer: &Tokenizer) -> Result<()> {
+        let is_file = |template: &&mut String| template.ends_with(".jinja") && !template.contains('{');
+        if let Some(template) = self.template.as_mut().filter(is_file) {
+            let text = std::fs::read_to_string(&template).map_err(|cause| Error::from(cause).in_file(&*template))?;
+            *template = text.trim_start_matches('\u{feff}').to_owned();
+        }
+        self.date = ChatEncoder::new(tokenizer, self)?.date.map(|date| date.to_string());
+        Ok(())
+    }
+}
+
+struct RenderedChat<'a> {
+    template: &'a ChatTemplate,
+    conversation: Conversation,
+    whole: Rendered,
 }
 
 pub(crate) struct ChatEncoder {
@@ -87,7 +113,7 @@ impl ChatEncoder {
             bail!(Value, "max_length must be at least 1");
         }
         let adds_prompt = options.variables.get("add_generation_prompt") == Some(&Value::Bool(true));
-        if adds_prompt && options.labels == Labels::Assistant {
+        if adds_prompt && options.labels != Labels::All {
             bail!(Value, "add_generation_prompt makes prompts, whose reply is yet to come: pass labels='all' with it");
         }
         let (source, tool_source) = choose_templates(tokenizer, options.template.as_deref())?;
@@ -115,7 +141,10 @@ impl ChatEncoder {
             [Some(source), tool_source],
             named,
             is_dated.then(|| date.to_string()),
-            options.labels == Labels::All,
+            match options.labels {
+                Labels::Assistant | Labels::All => Value::from(options.labels == Labels::All),
+                other => serde_json::json!(other),
+            },
             options.max_length,
         ]);
         Ok(Self {
@@ -131,31 +160,67 @@ impl ChatEncoder {
         })
     }
 
-    /// Adds one row to `rows`.
-    pub fn encode(&self, row: ChatRow, rows: &mut EncodedChats) -> Result<ChatOutcome> {
-        let tools = read_tools(row.tools)?;
+    fn render(&self, row: ChatRow, adds_prompt: bool) -> Result<RenderedChat<'_>> {
+        let mut tools = read_tools(row.tools)?;
+        // TRL takes an empty list for none. Llama's templates would announce the tools.
+        if row.completion.is_some() && tools.len() == Some(0) {
+            tools = ().into();
+        }
         let template = self.tool_template.as_ref().filter(|_| !tools.is_none()).unwrap_or(&self.template);
-        let conversation = Conversation::new(row.messages, tools, &row.system, template)?;
-        let render = |messages| template.render(messages, &conversation.tools, self.adds_prompt);
-        let rendered = render(&conversation.messages)?;
+        let context = ChatContext { tools, variables: read_variables(row.variables)? };
+        let conversation = Conversation::new(row.messages, context, &row.system, template)?;
+        let render = |messages| template.render(messages, &conversation.context, adds_prompt);
+        let whole = render(&conversation.messages)?;
         let without_calls = if template.style.writes_calls { None } else { conversation.without_calls() };
-        if without_calls.as_ref().is_some_and(|messages| render(messages).is_ok_and(|own| own.text == rendered.text)) {
+        if without_calls.as_ref().is_some_and(|messages| render(messages).is_ok_and(|own| own.text == whole.text)) {
             bail!(
                 Value,
                 "the chat has a tool call, which the chat template leaves out: pass a template= that writes them"
             );
         }
-        let (tokens, first) = (&mut rows.scratch, rows.ids.len());
-        let learned = match self.labels {
-            Labels::All => {
-                self.encoder.encode(&rendered.text, tokens)?;
+        Ok(RenderedChat { template, conversation, whole })
+    }
+
+    /// The ids of a whole chat, or of a prompt that awaits a reply.
+    pub fn ids(&self, row: ChatRow, is_prompt: bool) -> Result<Vec<i32>> {
+        let mut tokens = Vec::new();
+        self.encoder.encode(&self.render(row, is_prompt)?.whole.text, &mut tokens)?;
+        Ok(tokens.iter().map(|token| token.id() as i32).collect())
+    }
+
+    /// How many of `tokens` are the prompt's, in a chat whose last `completion` messages complete it.
+    fn prompt_length(&self, chat: &RenderedChat, completion: usize, tokens: &[Token]) -> Result<usize> {
+        let Conversation { messages, context, .. } = &chat.conversation;
+        let prompt = match &messages[..messages.len() - completion] {
+            [] => bail!(Value, "the prompt is null or has no messages: leave out such rows with where="),
+            _ if completion == 0 => return Ok(tokens.len()),
+            prompt => chat.template.render(prompt, context, true)?,
+        };
+        let mut own = Vec::new();
+        self.encoder.encode(&prompt.text, &mut own)?;
+        Ok(shared_length(&own, tokens))
+    }
+
+    /// Adds one row to `rows`.
+    pub fn encode(&self, row: ChatRow, rows: &mut EncodedChats) -> Result<ChatOutcome> {
+        let completion = row.completion.filter(|_| self.labels != Labels::All);
+        let chat = self.render(row, self.adds_prompt)?;
+        let tokens = &mut rows.scratch;
+        let first = rows.ids.len();
+        let mut learned = match self.labels {
+            Labels::All | Labels::Completion => {
+                self.encoder.encode(&chat.whole.text, tokens)?;
                 vec![true; tokens.len()]
             }
-            Labels::Assistant => {
-                let spans = turns::of_assistant(template, &conversation, &rendered)?;
-                overlaps(&self.encoder.encode_with_offsets(&rendered.text, tokens)?, &spans)
+            Labels::Assistant | Labels::Last => {
+                let only_last = self.labels == Labels::Last;
+                let spans = turns::of_assistant(chat.template, &chat.conversation, &chat.whole, only_last)?;
+                overlaps(&self.encoder.encode_with_offsets(&chat.whole.text, tokens)?, &spans)
             }
         };
+        if let Some(completion) = completion {
+            learned[..self.prompt_length(&chat, completion, tokens)?].fill(false);
+        }
         let kept = self.encoder.kept(tokens.len(), self.max_length);
         rows.ids.extend(tokens[kept.clone()].iter().map(|token| token.id() as i32));
         let (ids, learned) = (&rows.ids[first..], &learned[kept]);

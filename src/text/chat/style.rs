@@ -3,7 +3,7 @@
 use minijinja::value::{Serde, Value as Jinja};
 use serde_json::{Value, json};
 
-use super::template::ChatTemplate;
+use super::template::{ChatContext, ChatTemplate};
 use super::turns::{leading_mark, shared_start};
 use crate::error::{ErrorKind, Result};
 
@@ -108,5 +108,5 @@ fn render(template: &ChatTemplate, messages: &[Value]) -> String {
 
 fn try_render(template: &ChatTemplate, messages: &[Value]) -> Result<String> {
     let messages: Vec<Jinja> = messages.iter().map(|message| Serde(message).into()).collect();
-    template.render(&messages, &().into(), false).map(|rendered| rendered.text)
+    template.render(&messages, &ChatContext { tools: ().into(), variables: None }, false).map(|rendered| rendered.text)
 }

@@ -9,7 +9,7 @@ use std::{io, thread};
 
 use chrono::{NaiveDate, NaiveTime};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Object, Serde, Value};
+use minijinja::value::{Object, Serde, Value, merge_maps};
 use minijinja::{Environment, ErrorKind, context};
 
 use super::style::Style;
@@ -28,6 +28,13 @@ pub(super) struct ChatTemplate {
     source: String,
     variables_used: HashSet<String>,
     pub style: Style,
+}
+
+/// What a template gets of one chat beside its messages.
+pub(super) struct ChatContext {
+    pub tools: Value,
+    /// A map of the chat's own variables.
+    pub variables: Option<Value>,
 }
 
 pub(super) struct Rendered {
@@ -86,13 +93,17 @@ impl ChatTemplate {
         !word.is_empty() && ['\'', '"'].iter().any(|quote| self.source.contains(&format!("{quote}{word}{quote}")))
     }
 
-    pub fn render(&self, messages: &[Value], tools: &Value, add_generation_prompt: bool) -> Result<Rendered> {
+    pub fn render(&self, messages: &[Value], chat: &ChatContext, add_generation_prompt: bool) -> Result<Rendered> {
         let tracker = Arc::new(Tracker::default());
         let variables = context! {
             messages => Value::from(messages),
-            tools => tools.clone(),
+            tools => chat.tools.clone(),
             add_generation_prompt,
             generation_tracker => Value::from_dyn_object(tracker.clone()),
+        };
+        let variables = match &chat.variables {
+            Some(own) => merge_maps([own.clone(), variables]),
+            None => variables,
         };
         let mut output = TrackedOutput { bytes: Vec::with_capacity(1024), tracker: &tracker };
         let template = self.environment.get_template(NAME).map_err(failed)?;

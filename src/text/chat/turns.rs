@@ -14,17 +14,23 @@ use crate::error::{Result, bail};
 /// No mark such as `<|im_start|>` is longer.
 const MAX_MARK_BYTES: usize = 48;
 
-/// The bytes of `whole` that are learned, in order.
+/// The bytes of `whole` that are learned, in order: those of all replies, or of the last.
 pub(super) fn of_assistant(
     template: &ChatTemplate,
     chat: &Conversation,
     whole: &Rendered,
+    only_last: bool,
 ) -> Result<Vec<Range<usize>>> {
     let turns = Turns { template, chat, whole: &whole.text, anchors: vec![OnceCell::new(); chat.messages.len()] };
+    let replies = &chat.replies[if only_last { chat.replies.len().saturating_sub(1) } else { 0 }..];
     if !template.has_generation_tags() {
-        return turns.of(&chat.replies);
+        return turns.of(replies);
     }
     let mut spans = whole.generated.clone();
+    if replies.len() < chat.replies.len() {
+        let last = turns.of(replies)?;
+        spans.retain(|span| last.iter().any(|turn| span.start < turn.end && turn.start < span.end));
+    }
     for turn in turns.of(&chat.unlearned_replies)? {
         spans.retain(|span| span.end <= turn.start || turn.end <= span.start);
     }
@@ -132,12 +138,12 @@ impl Turns<'_> {
     fn find_change(&self, message: usize, place: Place, count: usize, is_prompted: bool, text: &str) -> Option<usize> {
         let mut messages = self.chat.messages[..count].to_vec();
         messages[message] = self.chat.altered(message, place)?;
-        let altered = self.template.render(&messages, &self.chat.tools, is_prompted).ok()?.text;
+        let altered = self.template.render(&messages, &self.chat.context, is_prompted).ok()?.text;
         (altered != text).then(|| common_prefix(text, &altered))
     }
 
     fn render(&self, count: usize, add_generation_prompt: bool) -> Result<String> {
-        Ok(self.template.render(&self.chat.messages[..count], &self.chat.tools, add_generation_prompt)?.text)
+        Ok(self.template.render(&self.chat.messages[..count], &self.chat.context, add_generation_prompt)?.text)
     }
 }
 

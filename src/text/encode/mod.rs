@@ -3,6 +3,7 @@
 //! Version 1 of `tokenizers` is many times faster than 0.23, but takes only the usual tokenizers and gives no offsets.
 //! Whatever it cannot do exactly goes to 0.23, which is the code that Python runs.
 
+mod completion;
 mod description;
 mod fast;
 mod frame;
@@ -19,6 +20,8 @@ use super::config::Config;
 use crate::error::{Error, Result, error};
 use crate::memory::Threads;
 use crate::panics::catch_decoder_panic;
+pub(super) use completion::shared_length;
+pub(crate) use completion::{CompletionEncoder, Truncation};
 use description::Description;
 use fast::Fast;
 pub(crate) use texts::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::frame::{FrameSlot, SlotContent, frame, language_frame};
 use super::{Encoder, Token};
 use crate::error::{Result, bail, error};
-use crate::text::Tokenizer;
+use crate::text::{IGNORED, Tokenizer};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,15 +57,17 @@ impl Append {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct TextKind {
     pub is_pair: bool,
     /// Whether the texts are what a model is to write, which a tokenizer for translation marks with their language.
     pub is_target: bool,
+    /// Whether text is split as the tokenizer's class in transformers splits it, where its file says otherwise.
+    pub follows_class: bool,
 }
 
 pub(crate) struct TextEncoder {
-    encoder: Arc<Encoder>,
+    pub(super) encoder: Arc<Encoder>,
     slots: Vec<FrameSlot>,
     /// What `max_length` leaves for the texts' own tokens.
     room: usize,
@@ -86,13 +88,17 @@ pub(crate) struct EncodedTexts {
     pub ids: Vec<i32>,
     /// Only for pairs, and only if the tokenizer gives them.
     pub type_ids: Vec<i32>,
+    /// Only for words and completions.
+    pub labels: Vec<i32>,
     scratch: [Vec<Token>; 2],
+    /// The id and the label of each token of a row's words.
+    tagged: Vec<(i32, i32)>,
 }
 
 impl TextEncoder {
     pub fn new(tokenizer: &Tokenizer, options: &TextOptions, kind: TextKind) -> Result<Self> {
         let &TextOptions { max_length, special_tokens, .. } = options;
-        let encoder = tokenizer.for_text()?;
+        let encoder = if kind.follows_class { tokenizer.for_chats() } else { tokenizer.for_text() }?;
         let texts = 1 + usize::from(kind.is_pair);
         let marked = if special_tokens { language_frame(tokenizer, &encoder, texts, kind.is_target) } else { Ok(None) };
         let slots = marked.transpose().unwrap_or_else(|| frame(&encoder.post_processor, texts, special_tokens));
@@ -155,6 +161,32 @@ impl TextEncoder {
             }
         }
         Ok(kept != whole)
+    }
+
+    /// Adds one row of words to `rows`, with each word's tag on its first token, and tells whether it was cut.
+    pub fn encode_words<'a>(
+        &self,
+        words: impl Iterator<Item = Result<(&'a str, i32)>>,
+        rows: &mut EncodedTexts,
+    ) -> Result<bool> {
+        let EncodedTexts { ids, labels, scratch: [tokens, _], tagged, .. } = rows;
+        tagged.clear();
+        for word in words {
+            let (word, tag) = word?;
+            self.encoder.encode(word, tokens)?;
+            let tags = std::iter::once(tag).chain(std::iter::repeat(IGNORED));
+            tagged.extend(tokens.iter().map(|token| token.id() as i32).zip(tags));
+        }
+        let kept = &tagged[self.encoder.kept(tagged.len(), self.room)];
+        for slot in &self.slots {
+            let own = match slot.content {
+                SlotContent::Id(id) => &[(id, IGNORED)][..],
+                SlotContent::Text(_) => kept,
+            };
+            ids.extend(own.iter().map(|&(id, _)| id));
+            labels.extend(own.iter().map(|&(_, label)| label));
+        }
+        Ok(kept.len() < tagged.len())
     }
 }
 

@@ -1,34 +1,35 @@
-//! Turns a column of messages into ids and labels.
+//! Turns messages into ids and labels.
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::Fields;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::BoundStep;
-use super::tokenize::{GROWTH, cut_rows, find_column, id_lists, ids_field, labels_field, refuse_overwriting};
-use crate::column::{ColumnPath, Names, item_field};
-use crate::dataset::description::{listed, spelled};
-use crate::dataset::nested::lifted;
-use crate::dataset::outline::Outline;
-use crate::dataset::{Dataset, Step};
-use crate::error::{Error, Result, bail, error};
+use super::chat_context::{
+    Context, ContextColumns, Input, MESSAGES, MESSAGES_OR_TEXT, OptionalColumn, SCALAR, template_builders,
+};
+use super::text_step::{GROWTH, TextStep, cut_rows, described, flags, id_lists, ids_field, labels_field};
+use super::tokenize_rows::each_row;
+use crate::column::{ColumnPath, Names};
+use crate::dataset::Dataset;
+use crate::dataset::outline::{Outline, into_paths};
+use crate::error::{Result, bail};
 use crate::meaning::Role;
-use crate::source::json_at;
-use crate::text::{ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats, Labels, Tokenizer};
-use crate::type_name::type_name;
+use crate::text::{
+    ChatEncoder, ChatOptions, ChatOutcome, ChatRow, EncodedChats, Labels, Tokenizer, joined, message_of,
+};
 
 /// The options of [`Dataset::chat`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use]
 pub struct Chat {
-    column: ColumnPath,
-    #[serde(default)]
-    tools: Beside,
-    #[serde(default)]
-    system: Beside,
+    #[serde(flatten)]
+    messages: Messages,
+    #[serde(flatten)]
+    context: ContextColumns,
     #[serde(default)]
     empty: EmptyChats,
     tokenizer: Tokenizer,
@@ -36,36 +37,60 @@ pub struct Chat {
     options: ChatOptions,
 }
 
-/// A column beside the messages.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Where a chat's messages come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Beside {
-    /// The one with the usual name, if there is one.
-    #[default]
-    Usual,
+enum Messages {
     Column(ColumnPath),
-    Nothing,
+    /// Those of a prompt, and then that of its completion.
+    Columns(Vec<ColumnPath>),
+    /// Those of a prompt alone.
+    Prompt(Vec<ColumnPath>),
+    /// Each message's role, and the columns of its text.
+    Roles(Vec<(String, Vec<ColumnPath>)>),
 }
 
-impl Beside {
-    fn find(
-        &self,
-        fields: &Fields,
-        messages: &Names,
-        usual: &str,
-        fits: fn(&DataType) -> bool,
-    ) -> Result<Option<Input>> {
-        let (names, field) = match self {
-            Self::Nothing => return Ok(None),
-            Self::Column(path) => find_column(fields, path, "chat")?,
-            Self::Usual => {
-                let names = [&messages[..messages.len() - 1], &[usual.to_owned()]].concat();
-                let found = find_column(fields, &names.into(), "chat").ok();
-                let found = found.filter(|(names, field)| names != messages && fits(field.data_type()));
-                return Ok(found.map(|(names, field)| Input { names, field }));
+impl Messages {
+    fn paths(&self) -> Vec<&ColumnPath> {
+        match self {
+            Self::Column(path) => vec![path],
+            Self::Columns(paths) | Self::Prompt(paths) => paths.iter().collect(),
+            Self::Roles(roles) => roles.iter().flat_map(|(_, paths)| paths).collect(),
+        }
+    }
+
+    fn inputs(&self, fields: &Fields) -> Result<Vec<Input>> {
+        let expected = match self {
+            Self::Column(_) => MESSAGES,
+            Self::Columns(_) | Self::Prompt(_) => MESSAGES_OR_TEXT,
+            Self::Roles(roles) => match roles.iter().find(|(_, paths)| paths.is_empty()) {
+                Some((role, _)) => bail!(Value, "the role '{role}' needs at least one column"),
+                None => SCALAR,
+            },
+        };
+        if self.paths().is_empty() {
+            bail!(Value, "chat needs at least one column");
+        }
+        self.paths().into_iter().map(|path| Input::find(fields, path, expected)).collect()
+    }
+
+    /// Gives `chat` the messages of one row, whose `cells` are those of [`Self::paths`].
+    fn fill(&self, chat: &mut ChatRow, mut cells: Vec<Value>) -> Result<()> {
+        chat.messages = match self {
+            Self::Column(_) => cells.swap_remove(0),
+            Self::Columns(_) | Self::Prompt(_) => {
+                cells.extend(matches!(self, Self::Prompt(_)).then_some(Value::Null));
+                let (messages, completion) = joined(cells)?;
+                chat.completion = Some(completion);
+                messages.into()
+            }
+            Self::Roles(roles) => {
+                let mut cells = cells.into_iter();
+                let messages = roles.iter().map(|(role, paths)| message_of(role, cells.by_ref().take(paths.len())));
+                messages.filter_map(Result::transpose).collect::<Result<_>>()?
             }
         };
-        Input { names, field }.checked(fits, if usual == "tools" { "a list of tools" } else { "text" }).map(Some)
+        Ok(())
     }
 }
 
@@ -86,45 +111,53 @@ pub enum EmptyChats {
 impl Chat {
     /// Tokenises the messages in `column`. Each has `role` and `content`, or ShareGPT's `from` and `value`.
     pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
+        Self::of(Messages::Column(column.into()), tokenizer)
+    }
+
+    /// Joins the messages of a prompt and its completion, and learns the last column, as TRL does.
+    ///
+    /// Where the last two columns hold text, it is the user's and the assistant's.
+    pub fn joined(columns: impl IntoIterator<Item = impl Into<ColumnPath>>, tokenizer: &Tokenizer) -> Self {
+        match <[ColumnPath; 1]>::try_from(into_paths(columns)) {
+            Ok([column]) => Self::new(column, tokenizer),
+            Err(columns) => Self::of(Messages::Columns(columns), tokenizer).labels(Labels::Completion),
+        }
+    }
+
+    /// Makes a message for each role, of the texts of its columns. A blank line parts those that are not empty.
+    ///
+    /// The system speaks first, and the assistant last.
+    ///
+    /// ```
+    /// use sheaf::{Chat, Dataset, Tokenizer};
+    ///
+    /// let tokenizer = Tokenizer::open("data/tokenizer")?;
+    /// let roles = [("user", ["prompt"]), ("assistant", ["completion"])];
+    /// let chats = Dataset::open("data/answers.jsonl")?.chat(Chat::roles(roles, &tokenizer))?;
+    /// assert_eq!(chats.filter("length(labels) > 0")?.len()?, 120);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn roles<R, C>(roles: impl IntoIterator<Item = (R, C)>, tokenizer: &Tokenizer) -> Self
+    where
+        R: Into<String>,
+        C: IntoIterator<Item: Into<ColumnPath>>,
+    {
+        let mut roles: Vec<(String, _)> = roles.into_iter().map(|(role, own)| (role.into(), into_paths(own))).collect();
+        roles.sort_by_key(|(role, _)| (role != "system", role != "developer", role == "assistant"));
+        Self::of(Messages::Roles(roles), tokenizer)
+    }
+
+    fn of(messages: Messages, tokenizer: &Tokenizer) -> Self {
         Self {
-            column: column.into(),
-            tools: Beside::Usual,
-            system: Beside::Usual,
+            messages,
+            context: ContextColumns::default(),
             empty: EmptyChats::Error,
             tokenizer: tokenizer.clone(),
             options: ChatOptions::default(),
         }
     }
 
-    /// Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates. By default it is its own.
-    pub fn template(mut self, template: impl Into<String>) -> Self {
-        self.options.template = Some(template.into());
-        self
-    }
-
-    /// The column with each chat's tools. By default it is `tools`, if there is one.
-    pub fn tools(mut self, column: impl Into<ColumnPath>) -> Self {
-        self.tools = Beside::Column(column.into());
-        self
-    }
-
-    /// Leaves a column named `tools` out of the chats.
-    pub fn no_tools(mut self) -> Self {
-        self.tools = Beside::Nothing;
-        self
-    }
-
-    /// The column with each chat's system prompt. By default it is `system`, if there is one.
-    pub fn system(mut self, column: impl Into<ColumnPath>) -> Self {
-        self.system = Beside::Column(column.into());
-        self
-    }
-
-    /// Leaves a column named `system` out of the chats.
-    pub fn no_system(mut self) -> Self {
-        self.system = Beside::Nothing;
-        self
-    }
+    template_builders!();
 
     /// What becomes of a chat that has nothing to learn.
     pub fn empty(mut self, empty: EmptyChats) -> Self {
@@ -144,53 +177,47 @@ impl Chat {
         self
     }
 
-    /// Gives the template one more variable, such as `enable_thinking`.
-    pub fn variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.options.variables.insert(name.into(), value.into());
-        self
-    }
-
-    /// The day, as `2026-01-31`, for a template that writes it. By default it is today.
-    pub fn date(mut self, date: impl Into<String>) -> Self {
-        self.options.date = Some(date.into());
-        self
-    }
-
-    /// These options as they are stored: with the text of a template's file, and with the day only if it is written.
-    pub(crate) fn pinned(mut self) -> Result<Self> {
-        let is_file = |template: &&mut String| template.ends_with(".jinja") && !template.contains('{');
-        if let Some(template) = self.options.template.as_mut().filter(is_file) {
-            let text = std::fs::read_to_string(&template).map_err(|cause| Error::from(cause).in_file(&*template))?;
-            *template = text.trim_start_matches('\u{feff}').to_owned();
-        }
-        self.options.date = ChatEncoder::new(&self.tokenizer, &self.options)?.date.map(|date| date.to_string());
-        Ok(self)
-    }
-
     pub(in crate::dataset) fn describe(&self) -> String {
-        format!("chat(['{}'])", self.column)
+        described("chat", self.messages.paths())
     }
 
-    pub(crate) fn columns(&self) -> &[ColumnPath] {
-        std::slice::from_ref(&self.column)
+    /// Makes prompts if the data lacks the column of replies, and tells whether it has any of its columns.
+    pub(crate) fn narrow(&mut self, has: impl Fn(&ColumnPath) -> bool) -> bool {
+        let prompt = match &self.messages {
+            Messages::Columns(paths) => {
+                paths.split_last().filter(|(last, _)| !has(last)).map(|(_, others)| Messages::Prompt(others.to_vec()))
+            }
+            Messages::Roles(roles) => roles
+                .split_last()
+                .filter(|((role, paths), _)| role == "assistant" && !paths.iter().any(&has))
+                .map(|(_, others)| Messages::Roles(others.to_vec())),
+            Messages::Column(_) | Messages::Prompt(_) => None,
+        };
+        if let Some(prompt) = prompt {
+            self.messages = prompt;
+            self.options.labels = Labels::All;
+            self.options.variables.insert("add_generation_prompt".into(), true.into());
+        }
+        self.messages.paths().into_iter().any(has)
     }
 
-    /// It reads no file, so options from a user are [`Self::pinned`] first.
+    /// It reads no file, so options from a user are pinned first.
     pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+        if self.options.labels == Labels::Completion && !matches!(self.messages, Messages::Columns(_)) {
+            bail!(Value, "labels='completion' needs a list of columns, a prompt's and a completion's: pass 'last'");
+        }
         let fields = data[0].outline().schema.fields();
-        let (names, field) = find_column(fields, &self.column, "chat")?;
-        let messages = Input { names, field }.checked(is_list_or_text, "a list of messages")?;
-        let tools = self.tools.find(fields, &messages.names, "tools", is_list_or_text)?;
-        let system = self.system.find(fields, &messages.names, "system", is_text)?;
-        let inputs = [Some(messages), tools, system];
-        let columns: Vec<Names> = inputs.iter().flatten().map(|input| input.names.clone()).collect();
+        let inputs = self.messages.inputs(fields)?;
+        let context = self.context.find(fields, &inputs)?;
+        let columns: Vec<Names> = inputs.iter().chain(context.inputs()).map(|input| input.names.clone()).collect();
         let encoder = ChatEncoder::new(&self.tokenizer, &self.options)?;
         let ids = ids_field("input_ids", Some(Role::Ids), encoder.padding_id.map(i64::from));
         let made = vec![ids, labels_field(Role::TokenLabels)];
-        refuse_overwriting(fields, &columns, &made, "")?;
         let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
-        let step = Chatting { inputs, columns, made, empty: self.empty, encoder };
-        data[0].bind_step(Arc::new(step), |bound| bound.remarks = remarks)
+        let fingerprint = encoder.fingerprint.clone();
+        let chatting = Chatting { messages: self.messages.clone(), inputs, context, empty: self.empty, encoder };
+        let encode = Box::new(move |rows: &RecordBatch| chatting.apply(rows));
+        TextStep { name: "chat", columns, made, fingerprint, growth: GROWTH, encode }.bind(&data[0], remarks)
     }
 }
 
@@ -206,55 +233,48 @@ impl Dataset {
     /// assert_eq!(chats.filter("length(labels) = length(input_ids)")?.len()?, 200);
     /// # Ok::<(), sheaf::Error>(())
     /// ```
-    pub fn chat(&self, chat: Chat) -> Result<Self> {
+    pub fn chat(&self, mut chat: Chat) -> Result<Self> {
+        let data = match &chat.messages {
+            Messages::Column(_) => self.clone(),
+            several => self.with_texts(several.paths(), "chat")?,
+        };
+        chat.options.pin(&chat.tokenizer)?;
+        let fields = data.outline().schema.fields();
+        chat.context.pin(fields, &chat.messages.inputs(fields)?)?;
         let drops_empty = chat.empty == EmptyChats::Drop;
-        let chats = self.then(chat.pinned()?)?;
+        let chats = data.then(chat)?;
         if drops_empty { chats.filter("length(labels) > 0") } else { Ok(chats) }
     }
 }
 
-struct Input {
-    names: Names,
-    field: FieldRef,
-}
-
-impl Input {
-    fn checked(self, fits: fn(&DataType) -> bool, expected: &str) -> Result<Self> {
-        if fits(self.field.data_type()) {
-            return Ok(self);
-        }
-        let found = type_name(self.field.data_type());
-        Err(error!(Type, "expected {expected}, found {found}").in_column(self.names.join(".")))
-    }
-}
-
-fn is_text(data_type: &DataType) -> bool {
-    matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Null)
-}
-
-fn is_list_or_text(data_type: &DataType) -> bool {
-    is_text(data_type) || item_field(data_type).is_some()
-}
-
 struct Chatting {
-    /// The messages, the tools and the system prompts.
-    inputs: [Option<Input>; 3],
-    /// The paths of those that there are.
-    columns: Vec<Names>,
-    made: Vec<Field>,
+    messages: Messages,
+    /// The columns of `messages`.
+    inputs: Vec<Input>,
+    context: Context,
     empty: EmptyChats,
     encoder: ChatEncoder,
 }
 
 impl Chatting {
+    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let chat_at = self.context.read(rows)?;
+        let columns = self.inputs.iter().map(|input| input.read(rows)).collect::<Result<Vec<_>>>()?;
+        let mut encoded = EncodedChats::default();
+        let mut ends = Vec::new();
+        let were_cut = each_row(rows, &self.inputs[0].names, |row| {
+            let mut chat = chat_at(row)?;
+            self.messages.fill(&mut chat, columns.iter().map(|column| column.at(row)).collect::<Result<_>>()?)?;
+            let was_cut = self.encode(chat, &mut encoded)?;
+            ends.push(encoded.ids.len());
+            Ok(was_cut)
+        })?;
+        Ok(vec![id_lists(encoded.ids, &ends)?, id_lists(encoded.labels, &ends)?, flags(were_cut)])
+    }
+
     /// Adds one row to `encoded`, and tells whether it was cut. A chat that is to be dropped gets no ids.
-    fn encode(&self, arrays: &[Option<ArrayRef>], row: usize, encoded: &mut EncodedChats) -> Result<bool> {
-        let read = |at: usize| match (&arrays[at], &self.inputs[at]) {
-            (Some(array), Some(input)) => json_at(array, &input.field, row),
-            _ => Ok(Value::Null),
-        };
+    fn encode(&self, chat: ChatRow, encoded: &mut EncodedChats) -> Result<bool> {
         let first = encoded.ids.len();
-        let chat = ChatRow { messages: read(0)?, tools: read(1)?, system: read(2)? };
         let ChatOutcome { was_cut, has_labels } = self.encoder.encode(chat, encoded)?;
         match self.empty {
             EmptyChats::Error if !has_labels => {
@@ -268,52 +288,5 @@ impl Chatting {
             _ => {}
         }
         Ok(was_cut)
-    }
-}
-
-impl Step for Chatting {
-    fn describe(&self) -> String {
-        format!("chat({})", listed(&self.columns))
-    }
-
-    fn fingerprint(&self) -> Option<String> {
-        Some(format!("chat {} {}", spelled(&self.columns), self.encoder.fingerprint))
-    }
-
-    fn reads(&self) -> Vec<ColumnPath> {
-        self.columns.iter().cloned().map(ColumnPath::from).collect()
-    }
-
-    fn removes(&self) -> Vec<ColumnPath> {
-        self.reads()
-    }
-
-    fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
-        Ok(self.made.clone())
-    }
-
-    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let arrays = self.inputs.iter().map(|input| input.as_ref().map(|input| lifted(rows, &input.names)).transpose());
-        let arrays = arrays.collect::<Result<Vec<_>>>()?;
-        let (mut encoded, mut ends, mut were_cut) = (EncodedChats::default(), Vec::new(), Vec::new());
-        for row in 0..rows.num_rows() {
-            let was_cut = self.encode(&arrays, row, &mut encoded);
-            were_cut.push(was_cut.map_err(|error| error.in_column(self.columns[0].join(".")).at_row(row as u64))?);
-            ends.push(encoded.ids.len());
-        }
-        let were_cut = Arc::new(BooleanArray::from(were_cut));
-        Ok(vec![id_lists(encoded.ids, &ends)?, id_lists(encoded.labels, &ends)?, were_cut])
-    }
-
-    fn growth(&self, _made: usize) -> Result<f64> {
-        Ok(GROWTH)
-    }
-
-    fn is_costly(&self) -> bool {
-        true
-    }
-
-    fn is_kept(&self) -> bool {
-        true
     }
 }

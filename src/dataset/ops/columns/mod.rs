@@ -4,6 +4,8 @@ mod bound;
 mod calendar;
 #[cfg(feature = "text")]
 mod chat;
+#[cfg(feature = "text")]
+mod chat_context;
 mod compute;
 mod declare;
 mod encode;
@@ -13,13 +15,19 @@ mod label;
 mod map;
 mod mark;
 mod number;
+#[cfg(feature = "text")]
+mod preferences;
 mod read;
 mod scale;
 mod select;
 mod stack;
 mod step;
 #[cfg(feature = "text")]
+mod text_step;
+#[cfg(feature = "text")]
 mod tokenize;
+#[cfg(feature = "text")]
+mod tokenize_rows;
 
 pub(crate) use bound::{BoundStep, Custom};
 pub(crate) use calendar::Calendar;
@@ -35,6 +43,8 @@ pub use map::Map;
 pub(crate) use map::MapNode;
 pub(crate) use mark::Mark;
 pub(crate) use number::{HIDDEN_ROW, Number, RowNumbers};
+#[cfg(feature = "text")]
+pub use preferences::Preferences;
 pub(crate) use read::Read;
 pub(crate) use scale::{LinearScale, ScaleNode, Scaler};
 pub use scale::{Scale, ScaleMethod};

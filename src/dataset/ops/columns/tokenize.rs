@@ -1,29 +1,24 @@
-//! Turns a column of text, or a pair of them, into ids.
+//! Turns text into ids: one column, a pair, a prompt and its completion, or words with their tags.
 
 use std::sync::Arc;
 
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::cast;
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BooleanArray, Int32Array, ListArray, RecordBatch};
-use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+use arrow_schema::{DataType, Field, Fields};
 use serde::{Deserialize, Serialize};
 
-use super::BoundStep;
-use super::kept::Remark;
-use crate::column::{ColumnPath, Names, all_paths};
-use crate::dataset::description::{listed, spelled};
-use crate::dataset::nested::{column, lifted_at};
-use crate::dataset::outline::Outline;
-use crate::dataset::{Dataset, Step};
+use super::text_step::{
+    GROWTH, TextStep, cut_rows, described, find_column, ids_field, labels_field, listed_field, truncation_remarks,
+};
+use super::{BoundStep, tokenize_rows};
+use crate::column::{ColumnPath, Names, item_field};
+use crate::dataset::outline::{Outline, is_default};
+use crate::dataset::vocabulary::Coding;
+use crate::dataset::{Dataset, Vocabulary};
 use crate::error::{Result, bail, error};
-use crate::meaning::{IGNORED_LABEL, Meaning, Role};
+use crate::meaning::{Meaning, Role};
 use crate::source::is_json_text;
-use crate::text::{Append, EncodedTexts, TextEncoder, TextKind, TextOptions, Tokenizer};
+use crate::text::{Append, CompletionEncoder, TextEncoder, TextKind, TextOptions, Tokenizer};
 use crate::type_name::type_name;
 
-/// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
-pub(super) const GROWTH: f64 = 4.0 / 3.0;
 const TYPE_IDS: &str = "token_type_ids";
 
 /// The options of [`Dataset::tokenize`].
@@ -33,15 +28,35 @@ pub struct Tokenize {
     columns: Vec<ColumnPath>,
     tokenizer: Tokenizer,
     into: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    form: Form,
     #[serde(flatten)]
     options: TextOptions,
 }
 
+/// What the columns are. In the last two forms, rows that are to be predicted lack the second.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Form {
+    /// A text, or a pair.
+    #[default]
+    Texts,
+    /// A prompt and its completion.
+    Completion,
+    /// Words and their tags.
+    Words,
+}
+
 impl Tokenize {
-    /// Tokenises the text in `column`.
+    /// Tokenises the text in `column`. A list of texts gives a list of lists.
     pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
-        let options = TextOptions::default();
-        Self { columns: vec![column.into()], tokenizer: tokenizer.clone(), into: "input_ids".into(), options }
+        Self {
+            columns: vec![column.into()],
+            tokenizer: tokenizer.clone(),
+            into: "input_ids".into(),
+            form: Form::Texts,
+            options: TextOptions::default(),
+        }
     }
 
     /// Tokenises two texts as one row, with `token_type_ids` if the tokenizer gives them.
@@ -49,6 +64,20 @@ impl Tokenize {
         let mut pair = Self::new(first, tokenizer);
         pair.columns.push(second.into());
         pair
+    }
+
+    /// Tokenises two columns as one text, with `labels` that are -100 in the prompt.
+    ///
+    /// Under a [`Self::max_length`], a row whose prompt fills it is left out.
+    pub fn completion(prompt: impl Into<ColumnPath>, completion: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
+        Self { form: Form::Completion, ..Self::pair(prompt, completion, tokenizer) }
+    }
+
+    /// Tokenises a list of words, with `labels` that have each word's tag on its first token, and -100 elsewhere.
+    ///
+    /// Tags that are text get codes, whose vocabulary is that of `labels`.
+    pub fn aligned(words: impl Into<ColumnPath>, tags: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
+        Self { form: Form::Words, ..Self::pair(words, tags, tokenizer) }
     }
 
     /// The name of the ids, by default `input_ids`.
@@ -88,40 +117,112 @@ impl Tokenize {
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {
-        format!("tokenize({})", listed(&Vec::from_iter(self.columns.iter().map(|path| vec![path.to_string()]))))
+        described("tokenize", &self.columns)
     }
 
-    pub(crate) fn columns(&self) -> &[ColumnPath] {
-        &self.columns
+    /// Goes without a completion or tags that the data lacks, and tells whether it has any of its columns.
+    pub(crate) fn narrow(&mut self, has: impl Fn(&ColumnPath) -> bool) -> bool {
+        if self.form != Form::Texts && self.columns.get(1).is_some_and(|second| !has(second)) {
+            self.columns.pop();
+        }
+        self.columns.iter().any(has)
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
-        let fields = inputs[0].outline().schema.fields();
-        let is_pair = match self.columns.len() {
-            count @ (1 | 2) => count == 2,
-            count => bail!(Value, "tokenize takes one column or a pair, and has {count}"),
-        };
-        if is_pair && self.into == TYPE_IDS {
-            bail!(Value, "into='{TYPE_IDS}' is the name of a pair's other column");
+        if !matches!(self.columns.len(), 1 | 2) {
+            bail!(Value, "tokenize takes one column or a pair, and has {}", self.columns.len());
         }
-        let columns = self.columns.iter().map(|path| column_of_text(fields, path)).collect::<Result<Vec<_>>>()?;
-        let kind = TextKind { is_pair, is_target: self.into == "labels" };
+        let second = if self.form == Form::Texts { TYPE_IDS } else { "labels" };
+        if self.columns.len() == 2 && self.into == second {
+            bail!(Value, "into='{second}' is the name of a pair's other column");
+        }
+        match self.form {
+            Form::Texts => self.bind_texts(&inputs[0]),
+            Form::Completion => self.bind_completion(&inputs[0]),
+            Form::Words => self.bind_words(&inputs[0]),
+        }
+    }
+
+    fn bind_texts(&self, data: &Dataset) -> Result<(Outline, Arc<BoundStep>)> {
+        let fields = data.outline().schema.fields();
+        let columns = self.columns.iter().map(|path| column_of(fields, path, TEXTS)).collect::<Result<Vec<_>>>()?;
+        let kind = TextKind { is_pair: columns.len() == 2, is_target: self.into == "labels", follows_class: false };
         let encoder = TextEncoder::new(&self.tokenizer, &self.options, kind)?;
-        let role = if encoder.is_unended { Role::UnendedIds } else { Role::Ids };
-        let mut made = vec![match self.into.as_str() {
-            "labels" => labels_field(Role::TargetLabels),
-            name => {
-                let ids = ids_field(name, Some(role), encoder.padding_id.map(i64::from));
-                Meaning { tokens: Some(self.tokenizer.token_ids()?), ..Meaning::of(&ids) }.given_to(ids)
-            }
+        let ids = self.ids_field(&encoder);
+        let mut made = vec![match kind.is_target {
+            true => labels_field(Role::TargetLabels),
+            false => Meaning { tokens: Some(self.tokenizer.token_ids()?), ..Meaning::of(&ids) }.given_to(ids),
         }];
         if encoder.gives_type_ids {
             made.push(ids_field(TYPE_IDS, None, None));
         }
-        refuse_overwriting(fields, &columns, &made, "give tokenize another name with into=, or ")?;
+        if self.columns.iter().any(|path| column_of(fields, path, WORDS).is_ok()) {
+            made = made.into_iter().map(listed_field).collect();
+        }
         let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
-        let step = Tokenizing { columns, into: self.into.clone(), made, encoder };
-        inputs[0].bind_step(Arc::new(step), |bound| bound.remarks = remarks)
+        TextStep {
+            name: "tokenize",
+            columns: columns.clone(),
+            made,
+            fingerprint: format!("{} {}", encoder.fingerprint, self.into),
+            growth: GROWTH,
+            encode: Box::new(move |rows| tokenize_rows::texts(&encoder, &columns, rows)),
+        }
+        .bind(data, remarks)
+    }
+
+    fn bind_completion(&self, data: &Dataset) -> Result<(Outline, Arc<BoundStep>)> {
+        let fields = data.outline().schema.fields();
+        let columns = self.columns.iter().map(|path| column_of(fields, path, TEXT)).collect::<Result<Vec<_>>>()?;
+        let encoder = CompletionEncoder::new(&self.tokenizer, &self.options)?;
+        let remarks = truncation_remarks(&columns[0], self.options.max_length);
+        TextStep {
+            name: "tokenize",
+            columns: columns.clone(),
+            made: self.labelled_fields(&encoder.whole),
+            fingerprint: format!(
+                "{} {} completion {:?}",
+                encoder.whole.fingerprint, self.into, self.options.max_length
+            ),
+            growth: GROWTH,
+            encode: Box::new(move |rows| tokenize_rows::completions(&encoder, &columns, rows)),
+        }
+        .bind(data, remarks)
+    }
+
+    fn bind_words(&self, data: &Dataset) -> Result<(Outline, Arc<BoundStep>)> {
+        let fields = data.outline().schema.fields();
+        let columns = self.columns.iter().zip([WORDS, TAGS]).map(|(path, expected)| column_of(fields, path, expected));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let encoder = TextEncoder::new(&self.tokenizer, &self.options, TextKind::default())?;
+        let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
+        // A concat recodes class labels by name, which it could not do for -100.
+        let coding = columns.get(1).and_then(|tags| data.outline().coding(tags)).map(|coding| match coding.is_labels {
+            true => Arc::new(Coding::of_codes(coding.declared.clone(), false)),
+            false => coding.clone(),
+        });
+        let step = TextStep {
+            name: "tokenize",
+            columns: columns.clone(),
+            made: self.labelled_fields(&encoder),
+            fingerprint: format!("{} {} words", encoder.fingerprint, self.into),
+            // Each word comes with an offset and a tag, which are most of what is read.
+            growth: GROWTH / 3.0,
+            encode: Box::new(move |rows| tokenize_rows::words(&encoder, &columns, rows)),
+        };
+        let (mut outline, bound) = step.bind(data, remarks)?;
+        outline.vocabularies.extend(coding.map(|coding| (vec!["labels".to_owned()], coding)));
+        Ok((outline, bound))
+    }
+
+    fn ids_field(&self, encoder: &TextEncoder) -> Field {
+        let role = if encoder.is_unended { Role::UnendedIds } else { Role::Ids };
+        ids_field(&self.into, Some(role), encoder.padding_id.map(i64::from))
+    }
+
+    /// The ids, and the labels if there is a second column to make them of.
+    fn labelled_fields(&self, encoder: &TextEncoder) -> Vec<Field> {
+        [self.ids_field(encoder), labels_field(Role::TokenLabels)].into_iter().take(self.columns.len()).collect()
     }
 }
 
@@ -142,134 +243,44 @@ impl Dataset {
             tokenize.columns.iter().map(|path| find_column(fields, path, "tokenize")).collect::<Result<Vec<_>>>()?;
         // One stray cell among numbers is no fault in text.
         doubtful.retain(|(_, field)| crate::source::check(&vec![field.clone()].into(), "").is_err());
-        self.reading_as_text(&Vec::from_iter(doubtful.into_iter().map(|(path, _)| path)))?.then(tokenize)
+        let mut data = self.reading_as_text(&Vec::from_iter(doubtful.into_iter().map(|(path, _)| path)))?;
+        match tokenize.form {
+            Form::Texts => {}
+            Form::Completion => data = data.with_texts(&tokenize.columns, "tokenize")?,
+            Form::Words => {
+                let tags = column_of(data.outline().schema.fields(), &tokenize.columns[1], WORDS);
+                if let Ok(tags) = tags {
+                    data = data.encode([tags], &Vocabulary::auto())?;
+                }
+            }
+        }
+        let may_leave_out = tokenize.form == Form::Completion && tokenize.options.max_length.is_some();
+        let data = data.then(tokenize)?;
+        if may_leave_out { data.filter("length(labels) > 0") } else { Ok(data) }
     }
 }
 
-fn column_of_text(fields: &Fields, path: &ColumnPath) -> Result<Names> {
+/// What a column must hold, and its test.
+type Expected = (&'static str, fn(&Field) -> bool);
+
+const TEXT: Expected = ("text", is_text);
+const TEXTS: Expected = ("text", |field| is_text(field) || is_list_of(field, is_text));
+const WORDS: Expected = ("a list of words", |field| is_list_of(field, is_text));
+const TAGS: Expected = ("a list of tags", |field| is_list_of(field, |tag| tag.data_type().is_integer()));
+
+fn is_text(field: &Field) -> bool {
+    !is_json_text(field) && matches!(field.data_type(), DataType::Utf8 | DataType::LargeUtf8 | DataType::Null)
+}
+
+fn is_list_of(field: &Field, fits: fn(&Field) -> bool) -> bool {
+    item_field(field.data_type()).is_some_and(|item| fits(item))
+}
+
+fn column_of(fields: &Fields, path: &ColumnPath, (expected, fits): Expected) -> Result<Names> {
     let (names, field) = find_column(fields, path, "tokenize")?;
-    let found = match field.data_type() {
-        _ if is_json_text(&field) => "values of several types".to_owned(),
-        DataType::Utf8 | DataType::LargeUtf8 | DataType::Null => return Ok(names),
-        other => type_name(other),
-    };
-    Err(error!(Type, "expected text, found {found}").in_column(names.join(".")))
-}
-
-struct Tokenizing {
-    columns: Vec<Names>,
-    into: String,
-    made: Vec<Field>,
-    encoder: TextEncoder,
-}
-
-impl Tokenizing {
-    fn text<'a>(&self, texts: &'a [ArrayRef], which: usize, row: usize) -> Result<&'a str> {
-        if texts[which].is_null(row) {
-            let path = self.columns[which].join(".");
-            return Err(error!(Value, "expected text, found null: where='{path} is not null' leaves such rows out")
-                .in_column(path));
-        }
-        Ok(texts[which].as_string::<i64>().value(row))
+    if fits(&field) {
+        return Ok(names);
     }
-}
-
-impl Step for Tokenizing {
-    fn describe(&self) -> String {
-        format!("tokenize({})", listed(&self.columns))
-    }
-
-    fn fingerprint(&self) -> Option<String> {
-        Some(format!("tokenize {} {} {}", spelled(&self.columns), self.encoder.fingerprint, self.into))
-    }
-
-    fn reads(&self) -> Vec<ColumnPath> {
-        self.columns.iter().cloned().map(ColumnPath::from).collect()
-    }
-
-    fn removes(&self) -> Vec<ColumnPath> {
-        self.reads()
-    }
-
-    fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
-        Ok(self.made.clone())
-    }
-
-    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        let as_text = |path: &Names| Ok(cast(&column(rows, path)?, &DataType::LargeUtf8)?);
-        let texts = self.columns.iter().map(as_text).collect::<Result<Vec<_>>>()?;
-        let (mut encoded, mut ends, mut were_cut) = (EncodedTexts::default(), Vec::new(), Vec::new());
-        for row in 0..rows.num_rows() {
-            let mut encode = || {
-                let second = (texts.len() == 2).then(|| self.text(&texts, 1, row)).transpose()?;
-                self.encoder.encode(self.text(&texts, 0, row)?, second, &mut encoded)
-            };
-            were_cut.push(encode().map_err(|error| error.in_column(self.columns[0].join(".")).at_row(row as u64))?);
-            ends.push(encoded.ids.len());
-        }
-        let lists = [encoded.ids, encoded.type_ids].into_iter().take(self.made.len()).map(|ids| id_lists(ids, &ends));
-        lists.chain([Ok(Arc::new(BooleanArray::from(were_cut)) as ArrayRef)]).collect()
-    }
-
-    fn growth(&self, _made: usize) -> Result<f64> {
-        Ok(GROWTH)
-    }
-
-    fn is_costly(&self) -> bool {
-        true
-    }
-
-    fn is_kept(&self) -> bool {
-        true
-    }
-}
-
-// What `chat` shares with this step.
-
-/// The one column that `path` names, and its field.
-pub(super) fn find_column(fields: &Fields, path: &ColumnPath, option: &str) -> Result<(Names, FieldRef)> {
-    let names = path.resolve(&all_paths(fields), option)?;
-    let field = lifted_at(fields, &names);
-    Ok((names, field))
-}
-
-/// A column that is `made` may only take the place of one that is `read`.
-pub(super) fn refuse_overwriting(fields: &Fields, read: &[Names], made: &[Field], other_fix: &str) -> Result<()> {
-    let is_lost = |name: &&String| fields.find(name).is_some() && !read.contains(&vec![name.to_string()]);
-    match made.iter().map(Field::name).find(is_lost) {
-        Some(name) => {
-            Err(error!(Value, "new ids would replace this column: {other_fix}call drop('{name}') first")
-                .in_column(name))
-        }
-        None => Ok(()),
-    }
-}
-
-pub(super) fn cut_rows(column: &Names, max_length: Option<usize>) -> Remark {
-    Remark {
-        column: column.join("."),
-        finding: format!("were cut to max_length={}", max_length.unwrap_or_default()),
-        cure: "raise it, or leave it out and filter by length(input_ids)",
-    }
-}
-
-fn item() -> FieldRef {
-    Arc::new(Field::new_list_field(DataType::Int32, true))
-}
-
-pub(super) fn ids_field(name: &str, role: Option<Role>, padding: Option<i64>) -> Field {
-    Meaning { role, padding, ..Meaning::default() }.given_to(Field::new(name, DataType::List(item()), true))
-}
-
-pub(super) fn labels_field(role: Role) -> Field {
-    ids_field("labels", Some(role), Some(IGNORED_LABEL))
-}
-
-/// The lists of `ids` that end at `ends`.
-pub(super) fn id_lists(mut ids: Vec<i32>, ends: &[usize]) -> Result<ArrayRef> {
-    let offsets = std::iter::once(&0).chain(ends).map(|&end| i32::try_from(end)).collect::<Result<Vec<_>, _>>();
-    let offsets =
-        offsets.map_err(|_| error!(Limit, "{} rows have more than {} tokens", ends.len(), i32::MAX).at_row(0))?;
-    ids.shrink_to_fit();
-    Ok(Arc::new(ListArray::new(item(), OffsetBuffer::new(offsets.into()), Arc::new(Int32Array::from(ids)), None)))
+    let found = if is_json_text(&field) { "values of several types".to_owned() } else { type_name(field.data_type()) };
+    Err(error!(Type, "expected {expected}, found {found}").in_column(names.join(".")))
 }

@@ -1,0 +1,206 @@
+//! Turns a prompt with a chosen and a rejected completion into three lists of ids.
+
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::Fields;
+use serde::{Deserialize, Serialize};
+
+use super::BoundStep;
+use super::chat_context::{ContextColumns, Input, JsonCells, MESSAGES_OR_TEXT, OptionalColumn, template_builders};
+use super::text_step::{
+    EncodeRows, GROWTH, TextStep, described, find_column, id_lists, ids_field, truncation_flags, truncation_remarks,
+};
+use super::tokenize_rows::{Cells, each_row};
+use crate::column::{ColumnPath, Names};
+use crate::dataset::Dataset;
+use crate::dataset::outline::Outline;
+use crate::error::{Result, bail};
+use crate::meaning::Role;
+use crate::source::is_json_text;
+use crate::text::{Append, ChatEncoder, ChatOptions, CompletionEncoder, PreferenceIds, TextOptions, Tokenizer};
+
+/// The options of [`Dataset::preferences`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[must_use]
+pub struct Preferences {
+    prompt: OptionalColumn,
+    /// The chosen one, and the rejected one.
+    completions: [ColumnPath; 2],
+    #[serde(flatten)]
+    context: ContextColumns,
+    tokenizer: Tokenizer,
+    #[serde(flatten)]
+    options: ChatOptions,
+}
+
+impl Preferences {
+    /// Tokenises the columns `chosen` and `rejected`, and `prompt` if there is one. They hold text or messages.
+    ///
+    /// With a [`Self::template`], texts are the messages of a user and an assistant.
+    pub fn new(tokenizer: &Tokenizer) -> Self {
+        Self {
+            prompt: OptionalColumn::Usual,
+            completions: ["chosen".into(), "rejected".into()],
+            context: ContextColumns::default(),
+            tokenizer: tokenizer.clone(),
+            options: ChatOptions::default(),
+        }
+    }
+
+    /// The column of prompts.
+    pub fn prompt(mut self, column: impl Into<ColumnPath>) -> Self {
+        self.prompt = OptionalColumn::Column(column.into());
+        self
+    }
+
+    /// Takes the start that the two completions share as the prompt, even if there is a column `prompt`.
+    pub fn no_prompt(mut self) -> Self {
+        self.prompt = OptionalColumn::Nothing;
+        self
+    }
+
+    /// The column of the better completions.
+    pub fn chosen(mut self, column: impl Into<ColumnPath>) -> Self {
+        self.completions[0] = column.into();
+        self
+    }
+
+    /// The column of the worse completions.
+    pub fn rejected(mut self, column: impl Into<ColumnPath>) -> Self {
+        self.completions[1] = column.into();
+        self
+    }
+
+    /// Cuts each completion so that with its prompt it is no longer, and leaves out the rows whose prompt fills it.
+    pub fn max_length(mut self, length: usize) -> Self {
+        self.options.max_length = Some(length);
+        self
+    }
+
+    template_builders!();
+
+    pub(in crate::dataset) fn describe(&self) -> String {
+        described("preferences", &self.completions)
+    }
+
+    pub(crate) fn columns(&self) -> &[ColumnPath] {
+        &self.completions
+    }
+
+    /// The chosen and the rejected column, and then that of the prompts if there is one.
+    fn inputs(&self, fields: &Fields) -> Result<Vec<Input>> {
+        let mut inputs = Vec::new();
+        for path in &self.completions {
+            find_column(fields, path, "preferences")?;
+            inputs.push(Input::find(fields, path, MESSAGES_OR_TEXT)?);
+        }
+        if let OptionalColumn::Column(path) = &self.prompt {
+            find_column(fields, path, "preferences")?;
+        }
+        let prompt = self.prompt.find(fields, &inputs, "prompt", MESSAGES_OR_TEXT)?;
+        Ok(inputs.into_iter().chain(prompt).collect())
+    }
+
+    fn has_chats(&self, inputs: &[Input]) -> bool {
+        let has_messages = |input: &Input| input.field.data_type().is_nested() || is_json_text(&input.field);
+        self.options.template.is_some() || inputs.iter().any(has_messages)
+    }
+
+    pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+        let fields = data[0].outline().schema.fields();
+        let inputs = self.inputs(fields)?;
+        let mut columns: Vec<Names> = inputs.iter().map(|input| input.names.clone()).collect();
+        let max_length = self.options.max_length.unwrap_or(usize::MAX);
+        if max_length == 0 {
+            bail!(Value, "max_length must be at least 1");
+        }
+        let (padding_id, fingerprint, encode): (_, _, EncodeRows) = if self.has_chats(&inputs) {
+            let context = self.context.find(fields, &inputs)?;
+            columns.extend(context.inputs().map(|input| input.names.clone()));
+            let encoder = ChatEncoder::new(&self.tokenizer, &self.options)?;
+            let padding_id = encoder.padding_id;
+            let fingerprint = encoder.fingerprint.clone();
+            let encode = move |rows: &RecordBatch| {
+                let chat_at = context.read(rows)?;
+                let replies = [inputs[0].read(rows)?, inputs[1].read(rows)?];
+                let prompts = JsonCells::of(inputs.get(2), rows)?;
+                to_arrays(rows, &inputs[0].names, max_length, |row| {
+                    let replies = [replies[0].at(row)?.into(), replies[1].at(row)?.into()];
+                    PreferenceIds::of_chats(&encoder, &chat_at(row)?, prompts.at(row)?.into(), replies)
+                })
+            };
+            (padding_id, fingerprint, Box::new(encode))
+        } else {
+            let options = TextOptions { append: Some(Append::Eos), ..TextOptions::default() };
+            let encoder = CompletionEncoder::new(&self.tokenizer, &options).map_err(|error| {
+                error.reworded(|text| text.replace("give append= the end token's text or id", "pass one that does"))
+            })?;
+            let padding_id = encoder.whole.padding_id;
+            let fingerprint = format!("{} {max_length}", encoder.whole.fingerprint);
+            let encode = move |rows: &RecordBatch| {
+                let texts = inputs.iter().map(|input| Cells::of_texts(rows, &input.names));
+                let texts = texts.collect::<Result<Vec<_>>>()?;
+                to_arrays(rows, &inputs[0].names, max_length, |row| {
+                    let prompt = texts.get(2).map(|prompts| prompts.text(row, 0)).transpose()?;
+                    PreferenceIds::of_texts(&encoder, prompt, [texts[0].text(row, 0)?, texts[1].text(row, 0)?])
+                })
+            };
+            (padding_id, fingerprint, Box::new(encode))
+        };
+        let field = |name| ids_field(name, Some(Role::Ids), padding_id.map(i64::from));
+        let made = ["prompt_ids", "chosen_ids", "rejected_ids"].map(field).into();
+        let remarks = truncation_remarks(&columns[0], self.options.max_length);
+        TextStep { name: "preferences", columns, made, fingerprint, growth: GROWTH / 3.0, encode }
+            .bind(&data[0], remarks)
+    }
+}
+
+fn to_arrays(
+    rows: &RecordBatch,
+    column: &Names,
+    max_length: usize,
+    encode: impl Fn(usize) -> Result<PreferenceIds>,
+) -> Result<Vec<ArrayRef>> {
+    let mut made: [(Vec<i32>, Vec<usize>); 3] = Default::default();
+    let truncations = each_row(rows, column, |row| {
+        let mut found = encode(row)?;
+        let truncation = found.truncate(max_length);
+        for ((ids, ends), own) in made.iter_mut().zip(std::iter::once(found.prompt).chain(found.completions)) {
+            ids.extend(own);
+            ends.push(ids.len());
+        }
+        Ok(truncation)
+    })?;
+    let lists = made.into_iter().map(|(ids, ends)| id_lists(ids, &ends));
+    lists.chain(truncation_flags(&truncations).map(Ok)).collect()
+}
+
+impl Dataset {
+    /// Replaces pairs of completions by `prompt_ids`, `chosen_ids` and `rejected_ids`, as TRL prepares them.
+    ///
+    /// ```
+    /// use sheaf::{Dataset, Preferences, Tokenizer};
+    ///
+    /// let tokenizer = Tokenizer::open("data/tokenizer")?;
+    /// let pairs = Dataset::open("data/preferences.jsonl")?.preferences(Preferences::new(&tokenizer))?;
+    /// assert_eq!(pairs.filter("length(chosen_ids) > 0")?.len()?, 120);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn preferences(&self, mut step: Preferences) -> Result<Self> {
+        let read = step.inputs(self.outline().schema.fields())?;
+        let read = Vec::from_iter(read.into_iter().map(|input| ColumnPath::from(input.names)));
+        let data = self.with_texts(&read, "preferences")?;
+        let fields = data.outline().schema.fields();
+        let inputs = step.inputs(fields)?;
+        if step.has_chats(&inputs) {
+            step.context.pin(fields, &inputs)?;
+            step.options.pin(&step.tokenizer)?;
+        } else {
+            step.options.date = None;
+        }
+        let may_leave_out = step.options.max_length.is_some();
+        let pairs = data.then(step)?;
+        if may_leave_out { pairs.filter("length(chosen_ids) > 0 or length(rejected_ids) > 0") } else { Ok(pairs) }
+    }
+}

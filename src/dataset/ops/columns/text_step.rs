@@ -1,0 +1,165 @@
+//! What `tokenize`, `chat` and `preferences` share: a step that replaces columns by lists of ids.
+
+use std::sync::Arc;
+
+use arrow::buffer::OffsetBuffer;
+use arrow_array::{ArrayRef, BooleanArray, Int32Array, ListArray, RecordBatch};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
+
+use super::kept::Remark;
+use super::{BoundStep, Step};
+use crate::column::{ColumnPath, Names, all_paths};
+use crate::dataset::Dataset;
+use crate::dataset::description::{listed, spelled};
+use crate::dataset::nested::lifted_at;
+use crate::dataset::outline::Outline;
+use crate::error::{Result, error};
+use crate::meaning::{IGNORED_LABEL, Meaning, Role};
+use crate::text::Truncation;
+
+/// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
+pub(super) const GROWTH: f64 = 4.0 / 3.0;
+
+/// Gives an array for each field that is made, and then one of flags for each remark.
+pub(super) type EncodeRows = Box<dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
+
+pub(super) struct TextStep {
+    pub name: &'static str,
+    /// The columns that it reads and removes.
+    pub columns: Vec<Names>,
+    pub made: Vec<Field>,
+    /// Stands for all else that decides the ids.
+    pub fingerprint: String,
+    pub growth: f64,
+    pub encode: EncodeRows,
+}
+
+impl TextStep {
+    /// A column that is made may only take the place of one that is read.
+    pub fn bind(self, data: &Dataset, remarks: Vec<Remark>) -> Result<(Outline, Arc<BoundStep>)> {
+        let fields = data.outline().schema.fields();
+        let is_lost = |name: &&String| fields.find(name).is_some() && !self.columns.contains(&vec![name.to_string()]);
+        if let Some(name) = self.made.iter().map(Field::name).find(is_lost) {
+            let is_named = self.name == "tokenize" && name == self.made[0].name();
+            let other_fix = if is_named { "give tokenize another name with into=, or " } else { "" };
+            let error = error!(Value, "new ids would replace this column: {other_fix}call drop('{name}') first");
+            return Err(error.in_column(name));
+        }
+        data.bind_step(Arc::new(self), |bound| bound.remarks = remarks)
+    }
+}
+
+impl Step for TextStep {
+    fn describe(&self) -> String {
+        format!("{}({})", self.name, listed(&self.columns))
+    }
+
+    fn fingerprint(&self) -> Option<String> {
+        Some(format!("{} {} {}", self.name, spelled(&self.columns), self.fingerprint))
+    }
+
+    fn reads(&self) -> Vec<ColumnPath> {
+        self.columns.iter().cloned().map(ColumnPath::from).collect()
+    }
+
+    fn removes(&self) -> Vec<ColumnPath> {
+        self.reads()
+    }
+
+    fn makes(&self, _read: &Schema) -> Result<Vec<Field>> {
+        Ok(self.made.clone())
+    }
+
+    fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        (self.encode)(rows)
+    }
+
+    fn growth(&self, _made: usize) -> Result<f64> {
+        Ok(self.growth)
+    }
+
+    fn is_costly(&self) -> bool {
+        true
+    }
+
+    fn is_kept(&self) -> bool {
+        true
+    }
+}
+
+/// The one column that `path` names, and its field.
+pub(super) fn find_column(fields: &Fields, path: &ColumnPath, option: &str) -> Result<(Names, FieldRef)> {
+    let names = path.resolve(&all_paths(fields), option)?;
+    let field = lifted_at(fields, &names);
+    Ok((names, field))
+}
+
+/// A step as a user would write it.
+pub(super) fn described<'a>(step: &str, paths: impl IntoIterator<Item = &'a ColumnPath>) -> String {
+    format!("{step}({})", listed(&Vec::from_iter(paths.into_iter().map(|path| vec![path.to_string()]))))
+}
+
+impl Dataset {
+    /// The dataset with these columns as their files spell them, where they would be read as numbers or times.
+    pub(super) fn with_texts<'a>(&self, paths: impl IntoIterator<Item = &'a ColumnPath>, step: &str) -> Result<Self> {
+        let fields = self.outline().schema.fields();
+        let mut found = paths.into_iter().map(|path| find_column(fields, path, step)).collect::<Result<Vec<_>>>()?;
+        found.retain(|(_, field)| !field.data_type().is_nested() && !field.data_type().is_string());
+        self.reading_as_text(&Vec::from_iter(found.into_iter().map(|(names, _)| names)))
+    }
+}
+
+pub(super) fn cut_rows(column: &Names, max_length: Option<usize>) -> Remark {
+    Remark {
+        column: column.join("."),
+        finding: format!("were cut to max_length={}", max_length.unwrap_or_default()),
+        cure: "raise it, or leave it out and filter by length(input_ids)",
+    }
+}
+
+/// The remarks whose flags [`truncation_flags`] gives.
+pub(super) fn truncation_remarks(column: &Names, max_length: Option<usize>) -> Vec<Remark> {
+    let finding = format!("were left out, since their prompts fill max_length={}", max_length.unwrap_or_default());
+    let emptied = Remark { column: column.join("."), finding, cure: "raise it to keep them" };
+    vec![Remark { cure: "raise it to keep them whole", ..cut_rows(column, max_length) }, emptied]
+}
+
+pub(super) fn truncation_flags(rows: &[Truncation]) -> [ArrayRef; 2] {
+    [Truncation::Cut, Truncation::Emptied].map(|flagged| flags(rows.iter().map(|&own| own == flagged).collect()))
+}
+
+pub(super) fn flags(rows: Vec<bool>) -> ArrayRef {
+    Arc::new(BooleanArray::from(rows))
+}
+
+fn item(data_type: DataType) -> FieldRef {
+    Arc::new(Field::new_list_field(data_type, true))
+}
+
+pub(super) fn ids_field(name: &str, role: Option<Role>, padding: Option<i64>) -> Field {
+    let field = Field::new(name, DataType::List(item(DataType::Int32)), true);
+    Meaning { role, padding, ..Meaning::default() }.given_to(field)
+}
+
+pub(super) fn labels_field(role: Role) -> Field {
+    ids_field("labels", Some(role), Some(IGNORED_LABEL))
+}
+
+/// The field of a list of what `field` holds.
+pub(super) fn listed_field(field: Field) -> Field {
+    let list = DataType::List(item(field.data_type().clone()));
+    field.with_data_type(list)
+}
+
+/// The lists of `ids` that end at `ends`.
+pub(super) fn id_lists(mut ids: Vec<i32>, ends: &[usize]) -> Result<ArrayRef> {
+    ids.shrink_to_fit();
+    lists(Arc::new(Int32Array::from(ids)), ends)
+}
+
+pub(super) fn lists(items: ArrayRef, ends: &[usize]) -> Result<ArrayRef> {
+    let offsets = std::iter::once(&0).chain(ends).map(|&end| i32::try_from(end)).collect::<Result<Vec<_>, _>>();
+    let offsets =
+        offsets.map_err(|_| error!(Limit, "{} rows have more than {} tokens", ends.len(), i32::MAX).at_row(0))?;
+    Ok(Arc::new(ListArray::new(item(items.data_type().clone()), OffsetBuffer::new(offsets.into()), items, None)))
+}

@@ -1,0 +1,87 @@
+//! Encodes a prompt with a chosen and a rejected completion, as TRL's `DPOTrainer` prepares them.
+
+use serde_json::Value;
+
+use super::chat::{ChatCell, ChatEncoder, ChatRow, is_reply, parse_messages};
+use super::encode::{CompletionEncoder, Truncation, shared_length};
+use crate::error::{Result, bail};
+
+/// The ids of a prompt, and those that follow it in the chosen and the rejected completion.
+pub(crate) struct PreferenceIds {
+    pub prompt: Vec<i32>,
+    pub completions: [Vec<i32>; 2],
+}
+
+impl PreferenceIds {
+    /// Without a prompt, it is the start that the two texts share.
+    pub fn of_texts(encoder: &CompletionEncoder, prompt: Option<&str>, texts: [&str; 2]) -> Result<Self> {
+        if texts.iter().all(|text| parse_messages(text).is_some()) {
+            bail!(Value, "the column holds messages as JSON text: template='default' reads them as chats");
+        }
+        let shared = if prompt.is_some() { 0 } else { shared_text(texts) };
+        let prompt = prompt.unwrap_or(&texts[0][..shared]);
+        let [chosen, rejected] = texts.map(|text| encoder.ids(prompt, Some(&text[shared..])));
+        Ok(Self::new(encoder.ids(prompt, None)?, [chosen?, rejected?]))
+    }
+
+    /// `chat` has the row's tools, system prompt and variables. Texts are the user's and the assistant's.
+    pub fn of_chats(encoder: &ChatEncoder, chat: &ChatRow, prompt: ChatCell, replies: [ChatCell; 2]) -> Result<Self> {
+        let [chosen, rejected] = replies.map(|reply| reply.into_messages("assistant"));
+        if chosen.is_empty() || rejected.is_empty() {
+            bail!(Value, "a preference needs a chosen and a rejected reply, and one has no messages");
+        }
+        let shared = shared_length(&chosen, &rejected).min(chosen.len().min(rejected.len()) - 1);
+        // Many datasets have whole chats in both columns, and the prompt once more beside them.
+        let (prompt, repeated) = match prompt {
+            ChatCell::Messages(prompt) if chosen[..shared].starts_with(&prompt) => {
+                let repeated = prompt.len();
+                (prompt, repeated)
+            }
+            ChatCell::Messages(prompt) => (prompt, 0),
+            text @ ChatCell::Text(_) if shared == 0 || is_reply(&chosen[0]) => (text.into_messages("user"), 0),
+            ChatCell::Text(_) | ChatCell::Null => (chosen[..shared].to_vec(), shared),
+        };
+        if prompt.is_empty() {
+            bail!(Value, "the row has no prompt, and its two chats start with no message that they share");
+        }
+        let ids = |completion: &[Value]| {
+            let messages = [&prompt[..], completion].concat().into();
+            encoder.ids(ChatRow { messages, completion: Some(completion.len()), ..chat.clone() }, completion.is_empty())
+        };
+        Ok(Self::new(ids(&[])?, [ids(&chosen[repeated..])?, ids(&rejected[repeated..])?]))
+    }
+
+    fn new(mut prompt: Vec<i32>, mut completions: [Vec<i32>; 2]) -> Self {
+        for whole in &completions {
+            prompt.truncate(shared_length(&prompt, whole));
+        }
+        for whole in &mut completions {
+            whole.drain(..prompt.len());
+        }
+        Self { prompt, completions }
+    }
+
+    /// Cuts each completion so that with the prompt it has at most `max_length` ids.
+    pub fn truncate(&mut self, max_length: usize) -> Truncation {
+        let room = max_length.saturating_sub(self.prompt.len());
+        let is_whole = self.completions.iter().all(|ids| ids.len() <= room);
+        self.completions.iter_mut().for_each(|ids| ids.truncate(room));
+        if room == 0 {
+            self.prompt.clear();
+            return Truncation::Emptied;
+        }
+        if is_whole { Truncation::Whole } else { Truncation::Cut }
+    }
+}
+
+/// The bytes of the prompt that both texts start with. Each keeps a character, and the space before their first difference.
+fn shared_text([chosen, rejected]: [&str; 2]) -> usize {
+    let mut last = 0;
+    for ((at, ours), theirs) in chosen.char_indices().zip(rejected.chars()) {
+        if ours != theirs {
+            return at - usize::from(chosen[..at].ends_with(' '));
+        }
+        last = at;
+    }
+    last
+}
