@@ -8,26 +8,38 @@ from numpy.typing import ArrayLike
 
 from sheaf import _native
 from sheaf._decoder import DecoderOptions
-from sheaf._types import DType, Place
+from sheaf._types import ByPath, DType, Place
 
 
 @dataclass(frozen=True, repr=False)
 class Image(DecoderOptions):
     """How a loader's `decode=` turns a column of images, video frames or whole videos into an array.
 
-    An image (JPEG, PNG, WebP, BMP, GIF or TIFF) is set upright, converted, resized, cropped, flipped and normalised,
-    in that order. Where no option fixes the size, images are padded with zeros to the batch's largest, and
-    `<column>_size` has their own.
+    An image (JPEG, PNG, WebP, BMP, GIF or TIFF) is set upright, converted, resized, cropped, flipped, augmented,
+    normalised and erased, in that order. Each augmentation is drawn for each row, as torchvision draws it. Where no
+    option fixes the size, images are padded with zeros to the batch's largest, and `<column>_size` has their own.
 
     Args:
-        size: The size that the crop gives: an int for a square, or `(height, width)`.
+        size: The size that the crop gives: an int for a square, or `(height, width)`. With a list of those, each
+            image covers the one nearest to its own shape, and a loader's `bucket` gives batches of one size.
         resize: An int for the short side, or `(height, width)`. What is resized is kept for later epochs.
         crop: The middle, any part of `size`, or a part of random area and shape that is then resized.
         scale: The shares of the picture's area between which `"random_resized"` draws.
         ratio: The ratios of width to height between which it draws.
         flip: The chance of mirroring left and right.
-        mode: The channels.
-        dtype: `"uint8"`, or a float dtype, whose values run from 0 to 1, with all the levels of a 16-bit image.
+        filter: How pixels are blended in resizing.
+        padding: The pixels of a black border on each side, before a `"random"` crop.
+        policy: `"trivial"` for TrivialAugmentWide, `"rand"` for RandAugment, or `("rand", count, magnitude)`.
+        jitter: ColorJitter's brightness, contrast, saturation and hue, or one number for the first three.
+        gray: The chance of turning an image grey, in all its channels.
+        blur: The chance of a Gaussian blur, with a standard deviation from 0.1 to 2 pixels.
+        erase: The chance of RandomErasing, which sets a rectangle to zero after normalising.
+        along: The columns that are moved with the image: a `"mask"`, or `("mask", fill)` for the id of its borders;
+            boxes as `"xywh"` or `"xyxy"`; points as `"xy"`. One that is cropped away is false in `<column>_mask`.
+        exif: Whether an image is set upright by its EXIF or XMP orientation.
+        mode: The channels, or `"index"` for the stored values of a palette or grey image, as `[H, W]`.
+        dtype: `"uint8"` by default, or a float dtype, whose values run from 0 to 1, with all the levels of a 16-bit
+            image. Under `"index"` it is an integer dtype, and `"int64"` by default.
         mean: What is subtracted from floats: one number, or one for each channel. Above 1, it is on the scale of 255.
         std: What they are then divided by.
         channels: Whether a picture is `[C, H, W]` or `[H, W, C]`.
@@ -44,15 +56,24 @@ class Image(DecoderOptions):
         (8, 3, 32, 32)
     """
 
-    size: int | Sequence[int] | None = None
+    size: int | Sequence[int] | Sequence[Sequence[int]] | None = None
     _: KW_ONLY
     resize: int | Sequence[int] | None = None
     crop: Literal["center", "random", "random_resized"] = "center"
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     flip: float = 0.0
-    mode: Literal["rgb", "gray", "rgba"] = "rgb"
-    dtype: DType = "uint8"
+    filter: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    padding: int = 0
+    policy: Literal["trivial", "rand"] | tuple[Literal["rand"], int, int] | None = None
+    jitter: float | Sequence[float | tuple[float, float]] | None = None
+    gray: float = 0.0
+    blur: float = 0.0
+    erase: float = 0.0
+    along: ByPath[Literal["mask", "xywh", "xyxy", "xy"] | tuple[Literal["mask"], int]] | None = None
+    exif: bool = True
+    mode: Literal["rgb", "gray", "rgba", "index"] = "rgb"
+    dtype: DType | None = None
     mean: ArrayLike | None = None
     std: ArrayLike | None = None
     channels: Literal["first", "last"] = "first"

@@ -91,7 +91,7 @@ class LoaderOptions(TypedDict, total=False):
     bucket: ColumnPath | Sequence[ColumnPath] | None
     max_tokens: int | None
     pack: Pack | None
-    decode: ByPath[Image | Audio] | None
+    decode: ByPath[Image | Audio | tuple[ColumnPath, Image | Audio]] | None
     memory: int | str
     threads: int | None
     row_index: str | None
@@ -123,6 +123,7 @@ class Loader:
         max_tokens: With `bucket`, bounds each batch's rows times its padded length.
         pack: Lays several rows end to end in each row of a batch.
         decode: An `Image` for each column of images or video frames to decode, or an `Audio` for sound, by path.
+            `{key: (path, decoder)}` is a view under that key, and the views of one image share one decode.
         rank: Which share of each epoch this loader gives.
         world_size: How many loaders share each epoch. By default one, but in a process group of several a shuffled
             loader must be told.
@@ -160,7 +161,7 @@ class Loader:
         bucket: ColumnPath | Sequence[ColumnPath] | None = None,
         max_tokens: int | None = None,
         pack: Pack | None = None,
-        decode: ByPath[Image | Audio] | None = None,
+        decode: ByPath[Image | Audio | tuple[ColumnPath, Image | Audio]] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         memory: int | str = "2GiB",

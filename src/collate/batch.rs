@@ -11,7 +11,7 @@ use super::extents::Extents;
 use super::traces::Traces;
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail};
-use crate::layout::{Layout, Role};
+use crate::layout::{Following, Layout, Role};
 use crate::tensor::{Element, Tensor};
 
 /// The arrays of one batch, each under a path. It converts to an Arrow `RecordBatch` with no copy.
@@ -223,12 +223,28 @@ impl Batch {
         Ok(TensorView { shape: tensor.shape(), values: tensor.values().map_err(|error| error.in_column(path))? })
     }
 
-    /// The values of each column that a `D` decodes, with that decoder.
-    pub(crate) fn decoded_by<D: crate::Decoder>(&self) -> impl Iterator<Item = (&D, &Tensor)> {
-        self.layout.columns.iter().filter_map(|column| match (&column.decoded, &self.values[column.output]) {
-            (Some(decoded), Values::Tensor(values)) => Some((decoded.decoder.downcast()?, values)),
-            _ => None,
+    /// The position and the values of each column that a `D` decodes, with that decoder.
+    pub(crate) fn decoded_by<D: crate::Decoder>(&self) -> impl Iterator<Item = (usize, &D, &Tensor)> {
+        let columns = self.layout.columns.iter().enumerate();
+        columns.filter_map(|(position, column)| {
+            Some((position, column.decoded.as_ref()?.decoder.downcast()?, self.tensor_at(column.output)?))
         })
+    }
+
+    /// The values of each column that is moved with the one at `leader`, and its mask if it has one.
+    pub(crate) fn moved_with(&self, leader: usize) -> impl Iterator<Item = (Following, &Tensor, Option<&Tensor>)> {
+        self.layout.followers.iter().filter(move |following| following.leader == leader).filter_map(|&following| {
+            let column = &self.layout.columns[following.column];
+            let mask = column.mask.then(|| self.tensor_at(column.output + 1)).flatten();
+            Some((following, self.tensor_at(column.output)?, mask))
+        })
+    }
+
+    fn tensor_at(&self, output: usize) -> Option<&Tensor> {
+        match &self.values[(0..self.values.len()).find(|&index| self.entry(index).1 == Some(output))?] {
+            Values::Tensor(tensor) => Some(tensor),
+            Values::Text(_) => None,
+        }
     }
 
     /// The bytes of its tensors.

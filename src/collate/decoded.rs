@@ -1,6 +1,7 @@
 //! Lists the cells of a decoded column with their places in the batch, and has each decoded into its places.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use twox_hash::XxHash64;
@@ -12,8 +13,8 @@ use super::place::place_mask;
 use super::rows::Rows;
 use super::trace::Trace;
 use super::view::View;
-use crate::decode::{Cell, Cells, Content, Segment};
-use crate::error::{Error, ErrorKind, Result};
+use crate::decode::{Cell, Cells, ColumnDecoder, Content, Motion, Segment};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::layout::{BatchPicks, CellFields, Column, Decoded, FillRule, Layout};
 use crate::memory::{Block, typed, typed_mut};
 use crate::random::Random;
@@ -33,6 +34,50 @@ pub(super) struct DecodedColumn<'a> {
     column: &'a Column,
     decoded: &'a Decoded,
     pub trace: Trace,
+}
+
+/// What was done to the geometry of each pick's cells. None if it has no cell that was decoded.
+pub(super) type Motions = Vec<Option<Arc<dyn Motion>>>;
+
+/// One column's part in a batch.
+#[derive(Default)]
+pub(super) struct Written {
+    /// In the order of the layout's outputs.
+    pub tensors: Vec<Tensor>,
+    /// For unpadded rows, the shape of the cell in each place, as `ColumnExtents` holds them.
+    pub shapes: Vec<Option<Vec<usize>>>,
+    pub motions: Motions,
+}
+
+/// Decodes these columns, each with its position. Views of one column are decoded together, and masks after their images.
+pub(super) fn write_all(
+    columns: &[(usize, &DecodedColumn)],
+    selection: &BatchPicks,
+    source_of: SourceOf,
+    tally: &mut Tally,
+    cut: &mut Vec<bool>,
+) -> Result<BTreeMap<usize, Written>> {
+    let leader_of =
+        |&(position, column): &(usize, &DecodedColumn)| Some(column.rows.layout.following(position)?.leader);
+    let (first, last): (Vec<_>, Vec<_>) = columns.iter().copied().partition(|column| leader_of(column).is_none());
+    let mut all: BTreeMap<usize, Written> = BTreeMap::new();
+    for views in first.chunk_by(|one, other| one.1.has_cells_of(other.1)).chain(last.chunks(1)) {
+        let motions = leader_of(&views[0]).map(|leader| all[&leader].motions.clone());
+        let listings = views.iter().map(|(_, view)| view.list()).collect::<Result<Vec<_>>>()?;
+        let cells = views.iter().zip(&listings);
+        let cells: Vec<_> =
+            cells.map(|((_, view), listing)| view.cells(listing, selection, source_of, motions.as_ref())).collect();
+        let decoders = views.iter().map(|(_, view)| &*view.decoded.decoder);
+        ColumnDecoder::decode_views(&Vec::from_iter(decoders.zip(&cells)))
+            .map_err(|error| error.in_column(&views[0].1.decoded.name))?;
+        for ((&(position, view), listing), cells) in views.iter().zip(listings).zip(&cells) {
+            let damaged = tally.damaged;
+            all.insert(position, view.write(listing, cells, motions.is_some(), selection, tally, cut)?);
+            // A damaged file counts once, however many views it has.
+            tally.damaged = if position == views[0].0 { tally.damaged } else { damaged };
+        }
+    }
+    Ok(all)
 }
 
 /// The cells that a batch holds.
@@ -55,19 +100,20 @@ impl<'a> DecodedColumn<'a> {
         self.trace.cells().saturating_mul(least_bytes(self.decoded))
     }
 
-    /// Appends the column's arrays in the order of the layout's outputs.
-    ///
-    /// For unpadded rows it gives the shape of the cell in each place, as `ColumnExtents` holds them.
-    pub fn write(
-        &self,
+    fn has_cells_of(&self, other: &Self) -> bool {
+        let (one, other) = (self.column, other.column);
+        one.reading == other.reading && one.rules == other.rules && one.missing == other.missing
+    }
+
+    /// `motions` are those of the column that it is moved with.
+    fn cells<'c>(
+        &'c self,
+        listing: &Listing,
         selection: &BatchPicks,
         source_of: SourceOf,
-        tally: &mut Tally,
-        cut: &mut Vec<bool>,
-        tensors: &mut Vec<Tensor>,
-    ) -> Result<Vec<Option<Vec<usize>>>> {
+        motions: Option<&'c Motions>,
+    ) -> Cells<'c> {
         let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
-        let Listing { cells: listed, places, mut mask } = self.list()?;
         let keys = self.keys(selection);
         let cell = |&(pick, item): &(usize, usize)| {
             let place = self.rows.places[pick];
@@ -75,24 +121,38 @@ impl<'a> DecodedColumn<'a> {
             let root = decoder.roots.of_source(|| source_of(picks[pick].row, outermost_item(view, place.index, item)));
             Cell::new(content(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item), root, keys[pick])
                 .within(segment(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item))
+                .moved_by(motions.and_then(|motions| motions[pick].as_deref()))
         };
-        let cells = Cells::new(listed.iter().map(cell).collect(), &decoder.threads);
+        Cells::new(listing.cells.iter().map(cell).collect(), &decoder.threads)
+    }
 
+    fn write(
+        &self,
+        Listing { cells: listed, places, mut mask }: Listing,
+        cells: &Cells,
+        is_follower: bool,
+        selection: &BatchPicks,
+        tally: &mut Tally,
+        cut: &mut Vec<bool>,
+    ) -> Result<Written> {
+        let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
         let mut is_masked = vec![false; listed.len()];
         let mut failed = |index: usize, error: Error| {
             let pick = picks[listed[index].0];
-            if !masks(self.decoded, &cells.as_slice()[index], &error) {
+            let cell = &cells.as_slice()[index];
+            let lacks_leader = is_follower && cell.motion().is_none();
+            if !lacks_leader && !masks(self.decoded, cell, &error) {
                 return Err(error.at_row(pick.row));
             }
             is_masked[index] = true;
             for &place in &places[index] {
-                tally.damaged += u64::from(mask[place] == 1 && (pick.slot as usize) < selection.real);
+                tally.damaged += u64::from(!lacks_leader && mask[place] == 1 && (pick.slot as usize) < selection.real);
                 mask[place] = 0;
             }
             Ok(())
         };
         let mut shapes = vec![Vec::new(); listed.len()];
-        let arrays = decoder.decode(&cells, &places, self.trace.cells(), &mut failed, &mut shapes);
+        let arrays = decoder.decode(cells, &places, self.trace.cells(), &mut failed, &mut shapes);
         let arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
         tally.decoding += cells.time();
         for (_, &(pick, _)) in listed.iter().enumerate().filter(|(index, _)| cells.is_cut(*index)) {
@@ -114,7 +174,7 @@ impl<'a> DecodedColumn<'a> {
             });
         }
         let others = outputs.split_off(1);
-        tensors.extend(outputs);
+        let mut tensors = outputs;
         if self.column.mask {
             tensors.push(Tensor::from_block(DType::Bool, self.trace.shape.clone(), mask)?);
         }
@@ -130,7 +190,20 @@ impl<'a> DecodedColumn<'a> {
                 places[index].iter().for_each(|&place| of_places[place] = Some(shapes[index].clone()));
             }
         }
-        Ok(of_places)
+        Ok(Written { tensors, shapes: of_places, motions: self.motions(&listed, cells)? })
+    }
+
+    fn motions(&self, listed: &[(usize, usize)], cells: &Cells) -> Result<Motions> {
+        let mut motions: Motions = vec![None; self.rows.picks.len()];
+        for (index, &(pick, _)) in listed.iter().enumerate() {
+            if let Some(motion) = cells.motion(index)
+                && !motions[pick].get_or_insert_with(|| motion.clone()).is_same(&**motion)
+            {
+                let error = error!(Value, "along needs the images of one row to have one size, and these differ");
+                return Err(error.in_column(&self.decoded.name).at_row(self.rows.picks[pick].row));
+            }
+        }
+        Ok(motions)
     }
 
     fn list(&self) -> Result<Listing> {

@@ -111,7 +111,9 @@ impl Walk<'_> {
 
     /// A decoded cell may have a path where its bytes are null, so its decoder says whether it is there.
     fn is_null(&self, view: &View, cell: usize) -> bool {
-        let flags = self.rows.layout.readings[self.column.reading].flags_per_cell();
+        // Below the rules of boxes there may be a level of lists, whose nulls their own mask shows.
+        let has_cells = view.levels.len() == self.column.rules.len();
+        let flags = if has_cells { self.rows.layout.readings[self.column.reading].flags_per_cell() } else { 0 };
         let may_be_null = self.form.keeps_nulls && self.column.decoded.is_none() && view.nulls.is_some() && flags > 0;
         may_be_null && !(cell * flags..(cell + 1) * flags).any(|flag| view.is_valid(flag))
     }

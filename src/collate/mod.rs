@@ -3,6 +3,7 @@
 mod batch;
 mod chunks;
 mod contents;
+mod coordinates;
 mod decoded;
 mod extents;
 mod generated;
@@ -28,6 +29,7 @@ use arrow_schema::{DataType, SchemaRef};
 pub(crate) use batch::Tally;
 pub use batch::{Batch, TensorView, Values};
 pub(crate) use chunks::Chunks;
+use coordinates::CoordinateColumn;
 pub(crate) use decoded::{SourceOf, measure_cells, stamp_cells};
 use extents::Extents;
 pub(crate) use extents::{CELL, Extent};
@@ -108,7 +110,10 @@ pub(crate) fn collate(
     // Every size is known, and held against the limit, before any memory is taken for values.
     let mut surveyed = Vec::with_capacity(layout.columns.len());
     for (column, twin) in layout.columns.iter().zip(&chunks.twins) {
-        let survey = ColumnSurvey::new(&rows, column, twin.map(|twin| &surveyed[twin]), &mut cut);
+        let survey = match layout.coordinates(surveyed.len()) {
+            Some(kind) => CoordinateColumn::new(&rows, column, kind, &mut cut).map(ColumnSurvey::Coordinates),
+            None => ColumnSurvey::new(&rows, column, twin.map(|twin| &surveyed[twin]), &mut cut),
+        };
         let survey = survey.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
         bytes = bytes.saturating_add(survey.bytes());
         check_batch_bytes(bytes)?;
@@ -125,6 +130,12 @@ pub(crate) fn collate(
     let traces = (!layout.traced.is_empty())
         .then(|| Arc::new(Traces { picks: rows.picks.to_vec(), columns: layout.traced.iter().map(trace).collect() }));
 
+    let cells = surveyed.iter().enumerate().filter_map(|(index, survey)| match survey {
+        ColumnSurvey::Decoded(cells) => Some((index, cells)),
+        _ => None,
+    });
+    let mut written = decoded::write_all(&Vec::from_iter(cells), selection, source_of, &mut tally, &mut cut)?;
+
     let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
     let mut extents = layout.row_columns.as_ref().map(|columns| Extents::new(&rows, columns));
     for (index, (column, survey)) in layout.columns.iter().zip(surveyed).enumerate() {
@@ -136,11 +147,16 @@ pub(crate) fn collate(
                     numbers.write(&numbers.trace(&mut cut)?, &mut tensors)?;
                 }
             }
-            ColumnSurvey::Decoded(cells) => {
-                let shapes = cells.write(selection, source_of, &mut tally, &mut cut, &mut tensors)?;
+            ColumnSurvey::Decoded(_) => {
+                let written = written.entry(index).or_default();
+                tensors.append(&mut written.tensors);
                 if let Some(own) = extents.as_mut().and_then(|all| all.columns[index].as_mut()) {
-                    own.of_cells = shapes;
+                    own.of_cells = std::mem::take(&mut written.shapes);
                 }
+            }
+            ColumnSurvey::Coordinates(numbers) => {
+                let leader = layout.following(index).expect("coordinates follow a column").leader;
+                numbers.write(&written[&leader].motions, &mut tensors)?
             }
         }
         values.extend(tensors.drain(..).map(Values::Tensor));
@@ -175,6 +191,7 @@ enum ColumnSurvey<'a> {
     Traced(NumberColumn<'a>, Rc<Trace>),
     Text(text::TextSize),
     Decoded(decoded::DecodedColumn<'a>),
+    Coordinates(CoordinateColumn<'a>),
 }
 
 impl<'a> ColumnSurvey<'a> {
@@ -194,6 +211,7 @@ impl<'a> ColumnSurvey<'a> {
         match self {
             Self::Traced(_, trace) => Some(trace),
             Self::Decoded(cells) => Some(&cells.trace),
+            Self::Coordinates(numbers) => Some(&numbers.trace),
             _ => None,
         }
     }
@@ -204,6 +222,7 @@ impl<'a> ColumnSurvey<'a> {
             Self::Traced(numbers, trace) => trace.cells().saturating_mul(numbers.cell_bytes()),
             Self::Text(size) => size.bytes(),
             Self::Decoded(cells) => cells.bytes(),
+            Self::Coordinates(numbers) => numbers.bytes(),
         }
     }
 }

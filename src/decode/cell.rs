@@ -1,12 +1,15 @@
 //! What a decoder is given.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rayon::prelude::*;
 
+use super::Motion;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
 use crate::source::Root;
@@ -45,15 +48,25 @@ pub struct Cell<'a> {
     pub(crate) segment: Option<Segment>,
     key: u64,
     download: Option<&'a Result<Bytes>>,
+    motion: Option<&'a dyn Motion>,
 }
 
 impl<'a> Cell<'a> {
     pub(crate) fn new(content: Content<'a>, root: &'a Root, key: u64) -> Self {
-        Self { content, root, segment: None, key, download: None }
+        Self { content, root, segment: None, key, download: None, motion: None }
     }
 
     pub(crate) fn within(self, segment: Option<Segment>) -> Self {
         Self { segment, ..self }
+    }
+
+    pub(crate) fn moved_by(self, motion: Option<&'a dyn Motion>) -> Self {
+        Self { motion, ..self }
+    }
+
+    /// What was done to the cell that this one is moved with.
+    pub(crate) fn motion(&self) -> Option<&'a dyn Motion> {
+        self.motion
     }
 
     /// The seed of its random draws, made of the loader's seed, the epoch, the row's place in it and the column.
@@ -111,12 +124,16 @@ pub struct Cells<'a> {
     pub(crate) threads: &'a Threads,
     nanoseconds: AtomicU64,
     cut: Vec<AtomicBool>,
+    motions: Vec<OnceLock<Arc<dyn Motion>>>,
+    /// The results, if they were made together with those of other views.
+    pub(super) ready: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl<'a> Cells<'a> {
     pub(crate) fn new(cells: Vec<Cell<'a>>, threads: &'a Threads) -> Self {
         let cut = cells.iter().map(|_| false.into()).collect();
-        Self { cells, threads, nanoseconds: AtomicU64::new(0), cut }
+        let motions = cells.iter().map(|_| OnceLock::new()).collect();
+        Self { cells, threads, nanoseconds: AtomicU64::new(0), cut, motions, ready: OnceLock::new() }
     }
 
     /// The cells, by their index.
@@ -152,6 +169,15 @@ impl<'a> Cells<'a> {
 
     pub(crate) fn is_cut(&self, index: usize) -> bool {
         self.cut[index].load(Relaxed)
+    }
+
+    /// Keeps what was done to a cell, for the columns that are moved with it.
+    pub(crate) fn note_motion(&self, index: usize, motion: Arc<dyn Motion>) {
+        self.motions[index].get_or_init(|| motion);
+    }
+
+    pub(crate) fn motion(&self, index: usize) -> Option<&Arc<dyn Motion>> {
+        self.motions[index].get()
     }
 
     /// The indices of the cells that have a path and pass `is_wanted`, for each root.

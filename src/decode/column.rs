@@ -74,6 +74,13 @@ impl CellColumn<'_> {
     }
 }
 
+/// One of several decoders of a column, with its own keys in its cells.
+pub struct View<'a, D: Decoder> {
+    pub(crate) decoder: &'a D,
+    pub(crate) state: &'a D::State,
+    pub(crate) cells: &'a Cells<'a>,
+}
+
 /// Any [`Decoder`], before it is opened.
 pub(crate) trait AnyDecoder: fmt::Debug + Send + Sync {
     fn open_column(self: Arc<Self>, column: &CellColumn) -> Result<ColumnDecoder>;
@@ -128,6 +135,11 @@ impl ColumnDecoder {
         self.opened.decode(&self.outputs, cells, &Places { of_cells, count }, failed, shapes)
     }
 
+    /// Decodes views of the same cells together. Each view's `Cells` holds its results until [`Self::decode`] writes them.
+    pub fn decode_views(views: &[(&Self, &Cells)]) -> Result<()> {
+        views.iter().try_for_each(|(first, _)| first.opened.decode_views(views))
+    }
+
     pub fn measure(&self, cells: &Cells) -> Result<Vec<Result<usize>>> {
         self.opened.measure(cells)
     }
@@ -143,7 +155,9 @@ impl fmt::Debug for ColumnDecoder {
     }
 }
 
-trait Run: Send + Sync {
+trait Run: Any + Send + Sync {
+    /// Takes the views that are of its own type and not yet decoded.
+    fn decode_views(&self, views: &[(&ColumnDecoder, &Cells)]) -> Result<()>;
     fn decode(
         &self,
         outputs: &Outputs,
@@ -161,7 +175,30 @@ struct Opened<D: Decoder> {
     state: D::State,
 }
 
+/// The result for each cell, until it is taken.
+type Ready<T> = Vec<Mutex<Option<Result<T>>>>;
+
 impl<D: Decoder> Run for Opened<D> {
+    fn decode_views(&self, views: &[(&ColumnDecoder, &Cells)]) -> Result<()> {
+        let mut own = Vec::new();
+        for &(column, cells) in views.iter().filter(|(_, cells)| cells.ready.get().is_none()) {
+            let opened = (&*column.opened as &dyn Any).downcast_ref::<Self>();
+            own.extend(opened.map(|opened| View { decoder: &*opened.decoder, state: &opened.state, cells }));
+        }
+        if own.len() < 2 {
+            return Ok(());
+        }
+        let nothing = |view: &View<D>| view.cells.as_slice().iter().map(|_| Mutex::new(None)).collect();
+        let ready: Vec<Ready<D::Decoded>> = own.iter().map(nothing).collect();
+        D::decode_views(&own, &|view, index, decoded| {
+            *ready[view][index].lock().unwrap_or_else(PoisonError::into_inner) = Some(decoded);
+        })?;
+        for (view, ready) in own.iter().zip(ready) {
+            view.cells.ready.get_or_init(|| Box::new(ready));
+        }
+        Ok(())
+    }
+
     fn decode(
         &self,
         outputs: &Outputs,
@@ -176,7 +213,7 @@ impl<D: Decoder> Run for Opened<D> {
         let mut arrays = allocate(outputs, outputs.least_shapes(), places.count)?;
         let slots = slots(outputs, &mut arrays);
         let outcomes = outcomes(cells);
-        self.decoder.decode_batch(&self.state, cells, &|index, decoded| {
+        self.each(cells, &|index, decoded| {
             outcomes[index]
                 .get_or_init(|| decoded.map(|decoded| self.write(&decoded, &places.of_cells[index], &slots)));
         })?;
@@ -200,6 +237,18 @@ impl<D: Decoder> Run for Opened<D> {
 }
 
 impl<D: Decoder> Opened<D> {
+    /// Calls `done` with each cell's result.
+    fn each(&self, cells: &Cells, done: &(dyn Fn(usize, Result<D::Decoded>) + Sync)) -> Result<()> {
+        let Some(ready) = cells.ready.get().and_then(|ready| ready.downcast_ref::<Ready<D::Decoded>>()) else {
+            return self.decoder.decode_batch(&self.state, cells, done);
+        };
+        cells.in_parallel(&|index| {
+            if let Some(decoded) = ready[index].lock().unwrap_or_else(PoisonError::into_inner).take() {
+                done(index, decoded);
+            }
+        })
+    }
+
     /// Holds the decoded cells until the largest is known.
     fn decode_ragged(
         &self,
@@ -217,7 +266,7 @@ impl<D: Decoder> Opened<D> {
             Ok(fits(outputs, largest, places.count).then_some(decoded))
         };
         let outcomes = outcomes(cells);
-        self.decoder.decode_batch(&self.state, cells, &|index, decoded| {
+        self.each(cells, &|index, decoded| {
             outcomes[index].get_or_init(|| decoded.and_then(hold));
         })?;
         let held = successes(outcomes, failed)?;

@@ -2,6 +2,7 @@
 //!
 //! `layout` opens a decoder for each column, and `collate` lists the cells and their slots.
 
+mod along;
 pub(crate) mod boxes;
 mod cache;
 mod cell;
@@ -13,11 +14,12 @@ mod slot;
 
 use std::fmt::Debug;
 
+pub(crate) use along::{Coordinates, Follower, Motion};
 pub(crate) use cache::{Cached, DecodedCache};
 pub(crate) use cell::Content;
 pub use cell::{Cell, Cells, Segment};
-pub use column::CellColumn;
 pub(crate) use column::{AnyDecoder, ColumnDecoder, Resources};
+pub use column::{CellColumn, View};
 pub use options::Damaged;
 pub(crate) use options::Place;
 pub use outputs::Outputs;
@@ -96,6 +98,17 @@ pub trait Decoder: Debug + Send + Sync + 'static {
         done: &(dyn Fn(usize, Result<Self::Decoded>) + Sync),
     ) -> Result<()> {
         cells.for_each(|_| true, |index, cell| done(index, self.decode(state, cell)))
+    }
+
+    /// As [`Self::decode_batch`], for several views of the same cells. `done` takes the view's index first.
+    #[doc(hidden)]
+    fn decode_views(views: &[View<Self>], done: &(dyn Fn(usize, usize, Result<Self::Decoded>) + Sync)) -> Result<()>
+    where
+        Self: Sized,
+    {
+        views.iter().enumerate().try_for_each(|(number, view)| {
+            view.decoder.decode_batch(view.state, view.cells, &|index, decoded| done(number, index, decoded))
+        })
     }
 
     /// The folder or URL under which paths are found, in place of the folder of the file that holds them.

@@ -1,5 +1,7 @@
 //! What a decoder says that it gives.
 
+use super::Follower;
+use crate::column::ColumnPath;
 use crate::tensor::DType;
 
 /// The arrays that a [`Decoder`](super::Decoder) makes of each cell, numbered from 0 in the order that they are added.
@@ -19,6 +21,10 @@ pub struct Outputs {
     pub(crate) is_measured: bool,
     /// A hash of the options that decide the measures, under which `cache` keeps them.
     pub(crate) measure_key: Option<u64>,
+    /// Whether a measure is the number of a class, and a bucketed batch holds one class.
+    pub(crate) has_classes: bool,
+    /// The columns that are moved with this one.
+    pub(crate) followers: Vec<(ColumnPath, Follower)>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +39,15 @@ pub(crate) struct DecodedArray {
 impl Outputs {
     /// The array that has the column's own key.
     pub fn new(shape: impl Into<Vec<Option<usize>>>, dtype: DType) -> Self {
-        Self { arrays: Vec::new(), masks_damaged: false, is_measured: false, measure_key: None }.with("", shape, dtype)
+        Self {
+            arrays: Vec::new(),
+            masks_damaged: false,
+            is_measured: false,
+            measure_key: None,
+            has_classes: false,
+            followers: Vec::new(),
+        }
+        .with("", shape, dtype)
     }
 
     /// Adds an array under the column's key and `suffix`. One under `"_mask"` replaces the loader's mask of cells.
@@ -61,6 +75,10 @@ impl Outputs {
 
     pub(crate) fn measured_under(self, key: u64) -> Self {
         Self { measure_key: Some(key), ..self.measured() }
+    }
+
+    pub(crate) fn classed_under(self, key: u64) -> Self {
+        Self { has_classes: true, ..self.measured_under(key) }
     }
 
     pub(crate) fn has_own_mask(&self) -> bool {

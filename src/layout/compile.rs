@@ -31,6 +31,7 @@ impl Layout {
             form: options.form.clone(),
             readings: Vec::new(),
             columns: Vec::new(),
+            followers: Vec::new(),
             generated: Vec::new(),
             outputs: Vec::new(),
             measured: None,
@@ -44,6 +45,10 @@ impl Layout {
 
         known.extend(sources.iter().filter(|source| source.window.is_some()).flat_map(|source| prefixes(&source.path)));
         let sources = super::decoded::join_cells(sources, &leaves, schema, options.decode.as_ref(), &known)?;
+        let (sources, followers) = super::along::follow(sources, &leaves, schema, options.decode.as_ref(), &known)?;
+        layout.followers = followers;
+        let views = sources.iter().filter(|source| source.decoded.is_some() && !known.contains(&source.path));
+        known.extend(views.map(|source| source.path.clone()).collect::<Vec<_>>());
         let (pads, rest) = options.padding.resolve(&known)?;
         let pads = EntryIndex::new(&pads);
         let (mut fills, mut readings) = (Vec::new(), HashMap::new());
@@ -99,6 +104,9 @@ impl Layout {
         let ColumnRequest { source, leaf, pad, .. } = *request;
         if let Some(decoded) = &source.decoded {
             return self.add_decoded(request, decoded, readings).map_err(|error| error.in_column(&decoded.name));
+        }
+        if let Some(coordinates) = self.coordinates(self.columns.len()) {
+            return self.add_coordinates(request, coordinates, readings);
         }
         let (dims, rules) = (leaf.dims(), request.rules()?);
         let depth = rules.len();
@@ -244,6 +252,8 @@ impl Layout {
                 column.missing = if *fill == Some(Fill::Edge) { FillRule::Edge } else { FillRule::Refuse };
                 continue;
             };
+            // Boxes become floats, whatever they are stored as.
+            let from = output.dtype().unwrap_or(from);
             let natural = match leaf.meaning.in_a_batch(from) {
                 _ if options.bfloat16.contains(&leaf.names) => DType::BFloat16,
                 // A collator keeps an array's dtype, and PyTorch's losses take only int64.

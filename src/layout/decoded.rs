@@ -19,8 +19,15 @@ use crate::warning::{Warning, WarningKind};
 /// A loader's `decode`.
 #[derive(Clone, Debug)]
 pub(crate) struct Decoders {
-    pub entries: Vec<(ColumnPath, Arc<dyn AnyDecoder>)>,
+    pub entries: Vec<(ColumnPath, DecodeEntry)>,
     pub resources: Arc<Resources>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct DecodeEntry {
+    /// Its key in the batch, if that is not the column's.
+    pub view: Option<String>,
+    pub decoder: Arc<dyn AnyDecoder>,
 }
 
 /// A column whose cells are decoded.
@@ -70,7 +77,7 @@ impl CellFields {
     }
 }
 
-type Entry<'a> = (Names, &'a Arc<dyn AnyDecoder>);
+type Entry<'a> = (Names, &'a DecodeEntry);
 
 /// A column that `decode` names, before its decoder is opened.
 struct Named<'a> {
@@ -79,7 +86,7 @@ struct Named<'a> {
     fields: CellFields,
 }
 
-/// Makes one source of the fields of each column that is decoded.
+/// Makes one source of the fields of each column that is decoded, or one for each of its views.
 pub(super) fn join_cells<'a>(
     sources: Vec<ColumnSource<'a>>,
     leaves: &[Leaf],
@@ -97,14 +104,18 @@ pub(super) fn join_cells<'a>(
     }
     let mut joined: Vec<(ColumnSource, Option<Named>)> = Vec::new();
     for mut source in sources {
-        let named = as_cell_field(&mut source, leaves, schema, &entries)?;
+        let named = if source.decoded.is_none() { as_cell_field(&mut source, leaves, schema, &entries)? } else { None };
         match (joined.last_mut().filter(|(last, _)| last.path == source.path), &named) {
             (Some((_, Some(Named { fields, .. }))), Some(next)) => fields.add(next.fields),
             _ => joined.push((source, named)),
         }
     }
-    let open = |(source, named): (ColumnSource<'a>, Option<Named>)| {
-        let Some(Named { entry: (key, decoder), column, fields }) = named else { return Ok(source) };
+    let mut opened = Vec::new();
+    for (source, named) in joined {
+        let Some(Named { entry: (names, _), column, fields }) = named else {
+            opened.push(source);
+            continue;
+        };
         let name = column.join(".");
         let leaf = fields.bytes.or(fields.path).ok_or_else(|| not_cells("only nulls").in_column(&name))?;
         let field = field_at(schema.fields(), &column).expect("a leaf's parents are in the schema");
@@ -117,11 +128,21 @@ pub(super) fn join_cells<'a>(
             has_segments: fields.start.or(fields.duration).is_some(),
             resources,
         };
-        let decoder = Arc::clone(decoder).open_column(&column).map_err(|error| error.in_column(&name))?.into();
-        let key = XxHash64::oneshot(0, key.join("\0").as_bytes());
-        Ok(ColumnSource { leaf, decoded: Some(Decoded { decoder, name, key, fields }), ..source })
-    };
-    joined.into_iter().map(open).collect()
+        let own = || entries.iter().filter(|(own, _)| own == names).map(|(_, entry)| *entry);
+        let plain = own().rfind(|entry| entry.view.is_none());
+        for DecodeEntry { view, decoder } in plain.into_iter().chain(own().filter(|entry| entry.view.is_some())) {
+            let decoder = Arc::clone(decoder).open_column(&column).map_err(|error| error.in_column(&name))?.into();
+            let key = XxHash64::oneshot(0, view.clone().unwrap_or_else(|| names.join("\0")).as_bytes());
+            let path = view.clone().map_or_else(|| source.path.clone(), |view| vec![view]);
+            opened.push(ColumnSource {
+                leaf,
+                path,
+                decoded: Some(Decoded { decoder, name: name.clone(), key, fields }),
+                ..source
+            });
+        }
+    }
+    Ok(opened)
 }
 
 /// The source's part in a decoded column, if it has one. It then takes that column's key.

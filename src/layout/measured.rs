@@ -24,7 +24,10 @@ impl Layout {
                 let is_number = column.is_scalar(self)
                     && leaf(column).dims().is_empty()
                     && matches!(leaf(column).content, SpecType::Tensor(dtype) if !dtype.is_time());
-                (measures || is_number) && column.rules.is_empty() && self.outputs[column.output].path == *names
+                let is_its_view = column.decoded.as_ref().is_some_and(|decoded| decoded.name == names.join("."));
+                (measures || is_number)
+                    && column.rules.is_empty()
+                    && (self.outputs[column.output].path == *names || is_its_view)
             })
         };
         match &self.form {

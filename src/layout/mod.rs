@@ -2,6 +2,7 @@
 //!
 //! Sources, plans and collation do not know of each other: they meet in the plain types here.
 
+mod along;
 mod cast;
 mod compile;
 mod decoded;
@@ -20,8 +21,9 @@ mod windows;
 
 use arrow_schema::SchemaRef;
 
+pub(crate) use along::Following;
 pub use cast::Cast;
-pub(crate) use decoded::{CellFields, Decoded, Decoders, is_cell};
+pub(crate) use decoded::{CellFields, DecodeEntry, Decoded, Decoders, is_cell};
 pub(crate) use leaf::Leaf;
 pub(crate) use offsets::{Offsets, WindowPart};
 pub use pack::{Overflow, Pack, Strategy};
@@ -80,6 +82,7 @@ pub(crate) struct Layout {
     pub form: Form,
     pub readings: Vec<Reading>,
     pub columns: Vec<Column>,
+    pub followers: Vec<Following>,
     pub generated: Vec<Generated>,
     /// Each column's arrays in turn, and then the generated ones.
     pub outputs: Vec<Output>,

@@ -49,7 +49,7 @@ impl Layout {
     pub fn is_left_out_of_rows(&self, output: usize) -> bool {
         let (Some(row_columns), Some(index)) = (&self.row_columns, self.column_of(output)) else { return false };
         let column = &self.columns[index];
-        if row_columns[index].is_none() || output == column.output {
+        if row_columns[index].is_none() || output == column.output || self.coordinates(index).is_some() {
             return false;
         }
         let Output { path, role, shape, .. } = &self.outputs[output];

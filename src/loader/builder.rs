@@ -9,9 +9,9 @@ use super::{Loader, LoaderInner, LoaderProgress, Transform};
 use crate::collate::Batch;
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
-use crate::decode::{AnyDecoder, Decoder};
+use crate::decode::Decoder;
 use crate::error::Result;
-use crate::layout::{Cast, Pack, Padding, Windows};
+use crate::layout::{Cast, DecodeEntry, Pack, Padding, Windows};
 use crate::memory::{SpareRoom, Threads};
 use crate::plan::{OrderVersion, Tail};
 use crate::warning::Warnings;
@@ -34,7 +34,7 @@ use crate::warning::Warnings;
 pub struct LoaderBuilder {
     data: Dataset,
     options: LoaderOptions,
-    decode: Vec<(ColumnPath, Arc<dyn AnyDecoder>)>,
+    decode: Vec<(ColumnPath, DecodeEntry)>,
 }
 
 impl LoaderBuilder {
@@ -120,7 +120,24 @@ impl LoaderBuilder {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn decode(mut self, path: impl Into<ColumnPath>, decoder: impl Decoder) -> Self {
-        self.decode.push((path.into(), Arc::new(decoder)));
+        self.decode.push((path.into(), DecodeEntry { view: None, decoder: Arc::new(decoder) }));
+        self
+    }
+
+    /// As [`Self::decode`], under another `key` and with its own draws. Several views of an image share one decode.
+    ///
+    /// ```
+    /// use sheaf::{Crop, Dataset, Image, Loader};
+    ///
+    /// let crop = Image::new().size(24, 24).crop(Crop::RandomResized).jitter(0.4, 0.4, 0.2, 0.1).blur(0.5);
+    /// let builder = Loader::builder(&Dataset::open("data/shapes.parquet")?).batch_size(4);
+    /// let loader = builder.decode_as("a", "image", crop.clone()).decode_as("b", "image", crop).build()?;
+    /// let batch = loader.iter()?.next().unwrap()?;
+    /// assert_ne!(batch.tensor::<u8>("a")?, batch.tensor::<u8>("b")?);
+    /// # Ok::<(), sheaf::Error>(())
+    /// ```
+    pub fn decode_as(mut self, key: impl Into<String>, path: impl Into<ColumnPath>, decoder: impl Decoder) -> Self {
+        self.decode.push((path.into(), DecodeEntry { view: Some(key.into()), decoder: Arc::new(decoder) }));
         self
     }
 

@@ -11,9 +11,9 @@ use super::data::LoaderData;
 use crate::collate::{Batch, Chunks, SourceOf, Values, measure_cells, stamp_cells};
 use crate::column::ColumnPath;
 use crate::dataset::{Dataset, combined_hash, locate, portions, scan, stable_hash};
-use crate::decode::{AnyDecoder, Resources, Roots};
+use crate::decode::{Resources, Roots};
 use crate::error::{Result, error};
-use crate::layout::{Decoded, Decoders, Layout};
+use crate::layout::{DecodeEntry, Decoded, Decoders, Layout};
 use crate::memory::Threads;
 
 /// The batches whose files may be on their way at once.
@@ -27,7 +27,7 @@ pub(super) struct Decoding {
 
 /// None if there are no `entries`.
 pub(super) fn decoders(
-    entries: Vec<(ColumnPath, Arc<dyn AnyDecoder>)>,
+    entries: Vec<(ColumnPath, DecodeEntry)>,
     data: &Dataset,
     threads: &Arc<Threads>,
 ) -> Option<Decoders> {

@@ -186,7 +186,7 @@ impl EpochWork {
         let data = &self.data;
         let (batch, is_real) = self.share.batch(step);
         if data.tail == Tail::Pad {
-            selection.repeat_to(data.order.units_in_a_batch() as usize);
+            selection.repeat_to(data.order.padded_rows() as usize);
             selection.real = if is_real { selection.real } else { 0 };
         }
         let rows = self.plan.row_places(batch, self.share.recut(batch));

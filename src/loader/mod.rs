@@ -37,7 +37,7 @@ use crate::dataset::Dataset;
 use crate::error::{Result, bail};
 use crate::layout::Sample;
 use crate::memory::{SpareRoom, Threads};
-use crate::plan::{Plan, RankShare, Tail};
+use crate::plan::{Plan, RankShare, Tail, Unit};
 use crate::spec::Spec;
 use crate::tree::Tree;
 use crate::warning::{Warning, WarningKind, Warnings};
@@ -288,7 +288,9 @@ impl Loader {
             None => Arc::new(threads.run(|| RankShare::new(&plan, &place.history, ranks, data.tail))?),
         };
         lock(progress).share = Some((place.clone(), share.clone()));
-        if data.tail == Tail::Drop && share.most_steps == 0 && plan.total_units() > 0 && share.earlier.is_empty() {
+        let has_rows = plan.total_units() > 0
+            || (matches!(data.order.unit, Unit::Classed { .. }) && !data.extent()?.lengths.is_empty());
+        if data.tail == Tail::Drop && share.most_steps == 0 && has_rows && share.earlier.is_empty() {
             let whom = if ranks.1 > 1 { format!(" for each of {} ranks", ranks.1) } else { String::new() };
             bail!(
                 Value,

@@ -6,7 +6,7 @@ use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
 use arrow_array::{ArrayRef, BinaryArray, RecordBatch, UInt64Array};
 
-use super::geometry::{Rect, Size};
+use super::geometry::{Orientation, Rect, Size};
 use super::pixels::{Pixels, Sample};
 use crate::decode::{Cached, DecodedCache};
 use crate::error::Result;
@@ -18,11 +18,21 @@ pub(crate) struct Picture {
     pub(super) pixels: Pixels,
     pub(super) part: Rect,
     pub(super) whole: Size,
+    /// Its upright size before `resize`, and how it was stored.
+    pub(super) original: Size,
+    pub(super) orientation: Orientation,
 }
 
 impl From<Pixels> for Picture {
     fn from(pixels: Pixels) -> Self {
-        Self { part: pixels.size.into(), whole: pixels.size, pixels }
+        let size = pixels.size;
+        Self { part: size.into(), whole: size, original: size, orientation: Orientation::default(), pixels }
+    }
+}
+
+impl Picture {
+    pub(super) fn resized_from(self, original: Size) -> Self {
+        Self { original, ..self }
     }
 }
 
@@ -32,34 +42,51 @@ impl Cached for Picture {
     }
 
     fn to_record(&self) -> Result<RecordBatch> {
-        let Self { pixels, part, whole } = self;
+        let Self { pixels, part, whole, original, orientation } = self;
         let numbers = [
-            part.top,
-            part.left,
-            part.size.height,
-            part.size.width,
-            whole.height,
-            whole.width,
-            pixels.channels,
-            pixels.sample as usize,
+            ("top", part.top),
+            ("left", part.left),
+            ("height", part.size.height),
+            ("width", part.size.width),
+            ("whole height", whole.height),
+            ("whole width", whole.width),
+            ("original height", original.height),
+            ("original width", original.width),
+            ("orientation", orientation.to_exif().into()),
+            ("channels", pixels.channels),
+            ("sample", pixels.sample as usize),
         ];
-        let numbers = numbers.map(|number| Arc::new(UInt64Array::from(vec![number as u64])) as ArrayRef);
+        let numbers =
+            numbers.map(|(name, number)| (name, Arc::new(UInt64Array::from(vec![number as u64])) as ArrayRef));
         let bytes: ArrayRef = Arc::new(BinaryArray::from_vec(vec![&pixels.bytes]));
-        let names = ["top", "left", "height", "width", "whole height", "whole width", "channels", "sample", "pixels"];
-        Ok(RecordBatch::try_from_iter(names.into_iter().zip(numbers.into_iter().chain([bytes])))?)
+        Ok(RecordBatch::try_from_iter(numbers.into_iter().chain([("pixels", bytes)]))?)
     }
 
     fn from_record(record: &RecordBatch) -> Option<Self> {
         let (bytes, numbers) = record.columns().split_last()?;
         let number = |column: &ArrayRef| Some(*column.as_primitive_opt::<UInt64Type>()?.values().first()? as usize);
         let numbers: Vec<usize> = numbers.iter().map(number).collect::<Option<_>>()?;
-        let [top, left, height, width, whole_height, whole_width, channels, sample] = numbers.try_into().ok()?;
+        let [
+            top,
+            left,
+            height,
+            width,
+            whole_height,
+            whole_width,
+            original_height,
+            original_width,
+            exif,
+            channels,
+            sample,
+        ] = numbers.try_into().ok()?;
         let (size, bytes) = (Size { height, width }, bytes.as_binary_opt::<i32>()?.iter().next()??);
         let sample = *[Sample::Byte, Sample::Float, Sample::Quantity].get(sample)?;
         Some(Self {
             pixels: Pixels { bytes: bytes.to_vec(), size, channels, sample },
             part: Rect { top, left, size },
             whole: Size { height: whole_height, width: whole_width },
+            original: Size { height: original_height, width: original_width },
+            orientation: Orientation::of_exif(exif as u8),
         })
     }
 }

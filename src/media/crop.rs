@@ -6,10 +6,10 @@ use crate::error::{Result, bail};
 use crate::random::Random;
 
 /// How often a random box that does not fit is drawn again.
-const ATTEMPTS: usize = 10;
+pub(super) const ATTEMPTS: usize = 10;
 
 /// What a batch takes of one picture.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct ChosenCrop {
     /// The part of the picture, and the size that it is resized to.
     pub part: Rect,
@@ -17,65 +17,118 @@ pub(super) struct ChosenCrop {
     /// The black rows and columns that go before it, and the size with its whole border.
     pub border: (usize, usize),
     pub size: Size,
+    /// Whether it lies wholly in the padding. `part` is then a pixel that is not used.
+    pub is_all_border: bool,
     pub flipped: bool,
+    /// Its top, left, height and width in the picture. With a border it reaches outside.
+    pub crop_box: [i64; 4],
 }
 
 impl ChosenCrop {
-    /// The crop's top, left, height and width in the picture. With a border it reaches outside.
-    pub fn crop_box(&self) -> [i64; 4] {
-        let size = if self.size == self.resized { self.part.size } else { self.size };
-        let (top, left) = (self.part.top as i64 - self.border.0 as i64, self.part.left as i64 - self.border.1 as i64);
-        [top, left, size.height as i64, size.width as i64]
+    /// A crop that is not resized, whose corner may lie outside the picture.
+    fn at(top: i64, left: i64, size: Size, whole: Size, flipped: bool) -> Self {
+        let within =
+            |start: i64, len: usize, end: usize| [start, start + len as i64].map(|at| at.clamp(0, end as i64) as usize);
+        let [first_row, bottom] = within(top, size.height, whole.height);
+        let [first_column, right] = within(left, size.width, whole.width);
+        let is_all_border = first_row == bottom || first_column == right;
+        let (part, border) = match is_all_border {
+            true => (Size { height: 1, width: 1 }.into(), (0, 0)),
+            false => (
+                Rect::between((first_row, first_column), (bottom, right)),
+                ((-top).max(0) as usize, (-left).max(0) as usize),
+            ),
+        };
+        let crop_box = [top, left, size.height as i64, size.width as i64];
+        Self { part, resized: part.size, border, size, is_all_border, flipped, crop_box }
+    }
+
+    pub fn has_border(&self) -> bool {
+        self.is_all_border || self.resized != self.size
     }
 }
 
 impl Image {
     /// What `resize` makes of a picture's size.
     pub(super) fn resized(&self, size: Size) -> Result<Size> {
-        let side = match self.resize {
-            None => return Ok(size),
-            Some(Resize::Exactly(size)) => return Ok(size),
-            Some(Resize::ShortSide(side)) => side,
+        let resized = match (self.resize, self.listed_size(size)) {
+            (Some(Resize::Exactly(size)), _) => size,
+            (Some(Resize::ShortSide(side)), _) => {
+                let short = size.height.min(size.width).max(1);
+                Size { height: size.height * side / short, width: size.width * side / short }
+            }
+            (None, Some((_, listed))) => {
+                let scale = (listed.height as f64 / size.height as f64).max(listed.width as f64 / size.width as f64);
+                let [height, width] = [size.height, size.width].map(|side| rounded(side as f64 * scale));
+                Size { height: height.max(listed.height), width: width.max(listed.width) }
+            }
+            (None, None) => size,
         };
-        let short = size.height.min(size.width).max(1);
-        let resized = Size { height: size.height * side / short, width: size.width * side / short };
         if resized.pixels() > super::image::MAX_PIXELS {
             bail!(Limit, "the picture is {size}, and once it is resized it would pass the limit of 2^28 pixels");
         }
         Ok(resized)
     }
 
-    /// The part of a picture that any cut may take.
-    pub(super) fn reachable(&self, whole: Size) -> Rect {
-        match (self.size, self.crop) {
+    /// Of a list of sizes, the one whose shape is nearest to that of an image, and its position. The first wins a tie.
+    pub(super) fn listed_size(&self, original: Size) -> Option<(usize, Size)> {
+        let stretch = |size: Size| {
+            let [one, other] = [size.width * original.height, size.height * original.width].map(|area| area as f64);
+            one.max(other) / one.min(other)
+        };
+        self.sizes.as_ref()?.iter().copied().enumerate().min_by(|a, b| stretch(a.1).total_cmp(&stretch(b.1)))
+    }
+
+    fn crop_size(&self, original: Size) -> Option<Size> {
+        self.size.or_else(|| Some(self.listed_size(original)?.1))
+    }
+
+    /// The part of a resized picture that any cut may take.
+    pub(super) fn reachable(&self, original: Size, whole: Size) -> Rect {
+        match (self.crop_size(original), self.crop) {
             (Some(size), Crop::Center) => middle(whole, size),
             _ => whole.into(),
         }
     }
 
     /// Pictures of one size get the same cut from the same `draw`, and all get the same flip.
-    pub(super) fn cut(&self, whole: Size, draw: u64) -> Result<ChosenCrop> {
+    pub(super) fn cut(&self, original: Size, whole: Size, draw: u64) -> Result<ChosenCrop> {
         let mut random = Random(draw);
         let flipped = random.fraction() < self.flip;
-        let size = self.size.unwrap_or(whole);
-        let part = match self.crop {
-            Crop::Center => middle(whole, size),
-            Crop::Random if size.height > whole.height || size.width > whole.width => {
+        let size = self.crop_size(original).unwrap_or(whole);
+        let padded = Size { height: whole.height + 2 * self.padding, width: whole.width + 2 * self.padding };
+        let at = |part: Rect, border: [usize; 2]| {
+            ChosenCrop::at(
+                part.top as i64 - border[0] as i64,
+                part.left as i64 - border[1] as i64,
+                size,
+                whole,
+                flipped,
+            )
+        };
+        Ok(match self.crop {
+            Crop::Center => {
+                let part = middle(whole, size);
+                at(part, [(size.height - part.size.height) / 2, (size.width - part.size.width) / 2])
+            }
+            Crop::Random if size.height > padded.height || size.width > padded.width => {
                 bail!(Value, "the picture is {whole}, and the random crop is {size}: resize= makes it large enough")
             }
-            Crop::Random => anywhere(whole, size, &mut random),
-            Crop::RandomResized => self.random_box(whole, &mut random),
-        };
-        let resized = if self.crop == Crop::RandomResized { size } else { part.size };
-        let border = ((size.height - resized.height) / 2, (size.width - resized.width) / 2);
-        Ok(ChosenCrop { part, resized, border, size, flipped })
+            Crop::Random => at(anywhere(padded, size, &mut random), [self.padding; 2]),
+            Crop::RandomResized => {
+                // Under a list of sizes, the ratios are relative to the shape of the chosen one.
+                let shape = if self.sizes.is_some() { size.width as f64 / size.height as f64 } else { 1.0 };
+                let part = self.random_box(whole, (shape * self.ratio.0, shape * self.ratio.1), &mut random);
+                let crop_box = [part.top, part.left, part.size.height, part.size.width].map(|number| number as i64);
+                ChosenCrop { part, resized: size, border: (0, 0), size, is_all_border: false, flipped, crop_box }
+            }
+        })
     }
 
-    fn random_box(&self, whole: Size, random: &mut Random) -> Rect {
-        let between = |least: f64, most: f64, random: &mut Random| least + (most - least) * random.fraction();
+    fn random_box(&self, whole: Size, ratios: (f64, f64), random: &mut Random) -> Rect {
         for _ in 0..ATTEMPTS {
-            let area = whole.pixels() as f64 * between(self.scale.0, self.scale.1, random);
-            let ratio = between(self.ratio.0.ln(), self.ratio.1.ln(), random).exp();
+            let area = whole.pixels() as f64 * between(self.scale, random);
+            let ratio = between((ratios.0.ln(), ratios.1.ln()), random).exp();
             let (height, width) = (rounded((area / ratio).sqrt()), rounded((area * ratio).sqrt()));
             if (1..=whole.height).contains(&height) && (1..=whole.width).contains(&width) {
                 return anywhere(whole, Size { height, width }, random);
@@ -83,17 +136,21 @@ impl Image {
         }
         // The largest box in the middle whose shape is allowed.
         let (mut size, ratio) = (whole, whole.width as f64 / whole.height as f64);
-        if ratio < self.ratio.0 {
-            size.height = rounded(whole.width as f64 / self.ratio.0).clamp(1, whole.height);
-        } else if ratio > self.ratio.1 {
-            size.width = rounded(whole.height as f64 * self.ratio.1).clamp(1, whole.width);
+        if ratio < ratios.0 {
+            size.height = rounded(whole.width as f64 / ratios.0).clamp(1, whole.height);
+        } else if ratio > ratios.1 {
+            size.width = rounded(whole.height as f64 * ratios.1).clamp(1, whole.width);
         }
         Rect { top: (whole.height - size.height) / 2, left: (whole.width - size.width) / 2, size }
     }
 }
 
+pub(super) fn between((least, most): (f64, f64), random: &mut Random) -> f64 {
+    least + (most - least) * random.fraction()
+}
+
 /// As Python rounds.
-fn rounded(number: f64) -> usize {
+pub(super) fn rounded(number: f64) -> usize {
     number.round_ties_even() as usize
 }
 
@@ -104,7 +161,7 @@ fn middle(whole: Size, size: Size) -> Rect {
     Rect { top: half(whole.height - size.height), left: half(whole.width - size.width), size }
 }
 
-fn anywhere(whole: Size, size: Size, random: &mut Random) -> Rect {
+pub(super) fn anywhere(whole: Size, size: Size, random: &mut Random) -> Rect {
     let mut up_to = |spare: usize| random.below(spare as u64 + 1) as usize;
     Rect { top: up_to(whole.height - size.height), left: up_to(whole.width - size.width), size }
 }

@@ -2,35 +2,30 @@
 
 use std::sync::Arc;
 
+use super::along::Placement;
+use super::augment::{Augmentation, Planes};
 use super::cache::{ImageCache, Picture};
 use super::codec::Encoded;
 use super::crop::ChosenCrop;
+use super::finished::{Body, Finished};
 use super::geometry::{Rect, Size, Viewport};
-use super::image::{Channels, Crop, Image};
+use super::image::{ColorMode, Image};
 use super::pixels::{Pixels, Sample};
-use super::resize::{ResizeSource, resize};
-use super::slot::{Placing, SlotWriter};
+use super::resize::{ResizeSource, resize_levels};
+use super::slot::SlotWriter;
 use super::video::{ClipWork, FrameCell, Videos, check_codecs};
-use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, Decoder, Outputs, Slot};
-use crate::error::{Error, Result, bail};
-use crate::source::Root;
-use crate::tensor::DType;
+use super::views;
+use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, Decoder, Outputs, Slot, View};
+use crate::error::{Error, Result, bail, error};
+use crate::tensor::{DType, Scalar};
 
-/// A picture that only has to be written into a batch.
-pub struct Finished {
-    picture: Arc<Picture>,
-    /// Of the picture's pixels.
-    part: Rect,
-    crop_box: [i64; 4],
-    flipped: bool,
-    /// The other frames of a clip that starts with this one.
-    later_frames: Vec<Finished>,
-}
+/// A JPEG's size nearly always lies within so many of its first bytes.
+const HEADER_BYTES: u64 = 64 << 10;
 
 /// What decodes one column of one loader.
 pub struct PictureDecoder {
-    image: Image,
-    kept: Arc<ImageCache>,
+    pub(super) image: Image,
+    pub(super) kept: Arc<ImageCache>,
     writer: SlotWriter,
     videos: Videos,
     has_frames: bool,
@@ -44,10 +39,17 @@ impl Decoder for Image {
         self.check()?;
         let (has_frames, resources) = (column.has_timestamps(), column.resources);
         self.check_clips_of(column)?;
-        if has_frames || self.frames.is_some() {
+        let is_video = has_frames || self.frames.is_some();
+        if is_video {
             check_codecs()?;
         }
         let kept = Arc::new(resources.decoded_cache());
+        if is_video && self.mode == ColorMode::Index {
+            bail!(Value, "mode='index' is for image files, and these are frames of a video");
+        }
+        if let Some(option) = self.colour_option().filter(|_| column.has_depths) {
+            bail!(Value, "it is a depth map, which has no colours for {option} to change: leave that out");
+        }
         if column.has_depths && !self.dtype.is_float() {
             bail!(
                 Value,
@@ -67,25 +69,22 @@ impl Decoder for Image {
 
         let size = self.fixed_size();
         let axes = self.axes(size.map(|size| size.height), size.map(|size| size.width));
-        let mut outputs = self.pixel_outputs(axes.into()).mask_damaged(self.damaged == Damaged::Mask);
+        let mut outputs = self.pixel_outputs(axes).mask_damaged(self.damaged == Damaged::Mask);
         if size.is_none() {
             outputs = outputs.with("_size", [Some(2)], DType::Int64);
         }
         if self.boxes {
             outputs = outputs.with_per_row("_box", &[4], DType::Int64).with_per_row("_flipped", &[], DType::Bool);
         }
+        if self.sizes.is_some() {
+            outputs = outputs.classed_under(ImageCache::key(&(&self.sizes, self.exif, self.damaged == Damaged::Mask)));
+        }
+        outputs.followers = self.along.iter().map(|(path, along)| (path.clone(), along.follower(self))).collect();
         Ok((state, outputs))
     }
 
     fn decode(&self, state: &PictureDecoder, cell: &Cell) -> Result<Finished> {
-        match cell.content {
-            Content::Null => {
-                bail!(Value, "expected a picture, found a null: Image(damaged='mask') gives zeros and a mask")
-            }
-            Content::Bytes(bytes) => state.of_bytes(bytes, None, cell.key()),
-            Content::Path(path) => state.of_path(cell, path),
-            Content::Frame { .. } => bail!(Value, "frames of a video are decoded by decode_batch"),
-        }
+        views::decode(&[(state, cell.key())], cell).remove(0)
     }
 
     fn decode_batch(
@@ -94,15 +93,40 @@ impl Decoder for Image {
         cells: &Cells,
         done: &(dyn Fn(usize, Result<Finished>) + Sync),
     ) -> Result<()> {
-        if self.frames.is_some() {
-            return state.decode_clips(cells, done);
+        Self::decode_views(&[View { decoder: self, state, cells }], &|_, index, finished| done(index, finished))
+    }
+
+    fn decode_views(all: &[View<Self>], done: &(dyn Fn(usize, usize, Result<Finished>) + Sync)) -> Result<()> {
+        let done = |view: usize, index: usize, finished: Result<Finished>| {
+            if let Some(finished) = finished.as_ref().ok().filter(|_| !all[view].decoder.along.is_empty()) {
+                all[view].cells.note_motion(index, Arc::new(finished.placement.clone()));
+            }
+            done(view, index, finished)
+        };
+        let mut of_files = Vec::new();
+        for (view, View { decoder, state, cells }) in all.iter().enumerate() {
+            let done = |index, finished| done(view, index, finished);
+            match decoder.frames {
+                Some(_) => state.decode_clips(cells, &done)?,
+                None if state.has_frames => state.decode_frames(cells, &done)?,
+                None => of_files.push(view),
+            }
         }
-        if state.has_frames {
-            return state.decode_frames(cells, done);
+        views::decode_batch(all, of_files, &done)
+    }
+
+    fn measure(&self, state: &PictureDecoder, cell: &Cell) -> Result<usize> {
+        if state.has_frames || self.frames.is_some() {
+            bail!(Value, "bucket groups image files by size, and these are videos: leave it out");
         }
-        let is_kept = |cell: &Cell, path: &str| state.kept.key_of_path(state.path_key(cell.root, path)).is_some();
-        let will_read = |cell: &Cell| cell.path().is_some_and(|path| !is_kept(cell, path));
-        cells.for_each(will_read, |index, cell| done(index, self.decode(state, cell)))
+        let size = match cell.content {
+            Content::Null => return Err(null_image()),
+            Content::Bytes(bytes) => Encoded::peek(bytes, self)?.size(),
+            Content::Path(path) | Content::Frame { path, .. } => {
+                self.size_of_file(cell, path).map_err(|error| with_path(cell, error))?
+            }
+        };
+        Ok(self.listed_size(size).map_or(0, |(position, _)| position))
     }
 
     fn shape(&self, finished: &Finished, _output: usize) -> Vec<usize> {
@@ -111,7 +135,6 @@ impl Decoder for Image {
     }
 
     fn write(&self, state: &PictureDecoder, finished: &Finished, output: usize, slot: &mut Slot) {
-        let Finished { part, crop_box, flipped, .. } = finished;
         // A clip's mask comes second.
         if self.frames.is_some() && output == 1 {
             return slot.values()[..=finished.later_frames.len()].fill(true);
@@ -120,21 +143,17 @@ impl Decoder for Image {
         // A fixed size has no `_size`, so the outputs after it come one earlier.
         match output + usize::from(output > 0 && self.fixed_size().is_some()) {
             0 => {
-                let first = usize::from(self.channels == Channels::First) + usize::from(self.frames.is_some());
-                let size = Size { height: slot.shape()[first], width: slot.shape()[first + 1] };
+                let size = self.size_in(slot.shape());
                 let bytes = slot.overwrite();
                 let mut places = bytes.chunks_exact_mut(bytes.len() / self.frames.unwrap_or(1));
                 for (frame, place) in finished.frames().zip(&mut places) {
-                    let Finished { picture, part, flipped, .. } = frame;
-                    state
-                        .writer
-                        .write(Placing { pixels: &picture.pixels, part: *part, flipped: *flipped, slot: size }, place);
+                    frame.write(&state.writer, size, place);
                 }
                 places.for_each(|padding| padding.fill(0));
             }
-            1 => slot.values().copy_from_slice(&[part.size.height as i64, part.size.width as i64]),
-            2 => slot.values().copy_from_slice(crop_box),
-            _ => slot.values()[0] = *flipped,
+            1 => slot.values().copy_from_slice(&[finished.size().height as i64, finished.size().width as i64]),
+            2 => slot.values().copy_from_slice(&finished.placement.cut.crop_box),
+            _ => slot.values()[0] = finished.placement.cut.flipped,
         }
     }
 
@@ -143,28 +162,17 @@ impl Decoder for Image {
     }
 }
 
-impl Finished {
-    /// The frames of a clip, or just the image.
-    fn frames(&self) -> impl Iterator<Item = &Self> {
-        std::iter::once(self).chain(&self.later_frames)
-    }
-
-    /// A video's frames may change their size.
-    fn largest_size(&self) -> Size {
-        self.frames().map(|frame| frame.part.size).fold(Size::default(), |largest, size| Size {
-            height: largest.height.max(size.height),
-            width: largest.width.max(size.width),
-        })
-    }
-
-    /// Lets go of a picture of which it shows little. A clip's frames are all held until the last is decoded.
-    fn compact(self) -> Result<Self> {
-        let pixels = &self.picture.pixels;
-        if 2 * self.part.size.pixels() > pixels.size.pixels() {
-            return Ok(self);
+impl Image {
+    fn size_of_file(&self, cell: &Cell, path: &str) -> Result<Size> {
+        let file = cell.root.open(path)?;
+        let access = file.open()?;
+        let start = access.read_range(0..file.size().min(HEADER_BYTES))?;
+        let is_whole = start.len() as u64 == file.size();
+        // Other formats may have their orientation after their pixels.
+        match Encoded::peek(&start, self) {
+            Ok(encoded) if is_whole || encoded.is_jpeg() => Ok(encoded.size()),
+            _ => Ok(Encoded::peek(&access.read_range(0..file.size())?, self)?.size()),
         }
-        let picture = Arc::new(pixels.converted(self.part, pixels.channels)?.into());
-        Ok(Self { picture, part: self.part.size.into(), ..self })
     }
 }
 
@@ -174,7 +182,7 @@ impl PictureDecoder {
             videos: &self.videos,
             image: &self.image,
             sampling: self.image.sampling().expect("the column is of clips"),
-            kept: Some(&*self.kept).filter(|kept| self.image.resize.is_some() && kept.is_in_use()),
+            kept: Some(&*self.kept).filter(|kept| self.image.is_resized() && kept.is_in_use()),
             finish: &|picture, key| self.of_picture(picture, key)?.compact(),
         };
         let joined = |mut frames: Vec<Finished>| {
@@ -204,88 +212,73 @@ impl PictureDecoder {
         Ok(())
     }
 
-    fn of_path(&self, cell: &Cell, path: &str) -> Result<Finished> {
-        let path_key = self.path_key(cell.root, path);
-        if let Some(picture) = self.kept.key_of_path(path_key).and_then(|key| self.kept.get(key)) {
-            return self.of_picture(picture, cell.key());
-        }
-        self.of_bytes(&cell.read()?, Some(path_key), cell.key()).map_err(|error| {
-            let message = format!("{}: {}", cell.root.name_of(path), error.message());
-            Error::new(error.kind(), message).caused_by(error)
-        })
-    }
-
-    fn of_bytes(&self, bytes: &[u8], path_key: Option<u64>, draw: u64) -> Result<Finished> {
-        if self.image.resize.is_none() {
-            let encoded = Encoded::new(bytes)?;
-            let cut = self.image.cut(encoded.size(), draw)?;
-            let pixels = encoded.decode(Viewport::of(cut.part, cut.resized), &self.image)?;
-            return self.of_cut(Arc::new(pixels.into()), cut.resized.into(), cut);
-        }
-        if !self.kept.is_in_use() {
-            return self.of_picture(self.resized(bytes)?, draw);
-        }
-        // By content, so that no change of a file or a row can bring back a wrong picture.
-        let key = self.key(&bytes);
-        let picture = match self.kept.get(key) {
-            Some(picture) => picture,
-            None => {
-                let picture = self.resized(bytes)?;
-                self.kept.insert(key, &picture);
-                picture
-            }
-        };
-        if let Some(path_key) = path_key {
-            self.kept.note_path(path_key, key);
-        }
-        self.of_picture(picture, draw)
-    }
-
-    fn resized(&self, bytes: &[u8]) -> Result<Arc<Picture>> {
-        let encoded = Encoded::new(bytes)?;
-        let whole = self.image.resized(encoded.size())?;
-        let part = self.image.reachable(whole);
-        let pixels = encoded.decode(Viewport { region: encoded.size().into(), size: whole, part }, &self.image)?;
-        Ok(Arc::new(Picture { pixels, part, whole }))
-    }
-
-    fn of_picture(&self, picture: Arc<Picture>, draw: u64) -> Result<Finished> {
-        let cut = self.image.cut(picture.whole, draw)?;
+    /// Crops and augments a whole resized picture. Pictures of one size get the same draws from the same `key`.
+    pub(super) fn of_picture(&self, picture: Arc<Picture>, key: u64) -> Result<Finished> {
+        let Picture { original, whole, orientation, .. } = *picture;
+        let cut = self.image.cut(original, whole, key)?;
+        let placement = Placement { original, whole, orientation, cut, warps: Vec::new() };
         if cut.part.size == cut.resized {
             let part = cut.part.within(picture.part);
-            return self.of_cut(picture, part, cut);
+            return self.of_cut(picture, part, placement, key);
         }
         let source = ResizeSource { pixels: &picture.pixels, part: picture.part, shrink: 1 };
-        let pixels = resize(source, Viewport::of(cut.part, cut.resized))?;
-        self.of_cut(Arc::new(pixels.into()), cut.resized.into(), cut)
+        let pixels = resize_levels(source, Viewport::of(cut.part, cut.resized).with(self.image.resampling()))?;
+        self.of_cut(Arc::new(pixels.into()), cut.resized.into(), placement, key)
     }
 
     /// `part` of the picture's pixels is the cut, which may yet lack channels and a border.
-    fn of_cut(&self, picture: Arc<Picture>, part: Rect, cut: ChosenCrop) -> Result<Finished> {
-        let (crop_box, flipped, channels) = (cut.crop_box(), cut.flipped, self.image.mode.channels());
-        if picture.pixels.channels == channels && part.size == cut.size {
-            return Ok(Finished { picture, part, crop_box, flipped, later_frames: Vec::new() });
+    pub(super) fn of_cut(&self, picture: Arc<Picture>, part: Rect, placement: Placement, key: u64) -> Result<Finished> {
+        let (image, cut) = (&self.image, &placement.cut);
+        if picture.pixels.channels != image.mode.channels() {
+            let pixels = picture.pixels.converted(part, image.mode.channels())?;
+            return self.of_cut(Arc::new(pixels.into()), part.size.into(), placement, key);
         }
-        let mut pixels: Pixels = picture.pixels.converted(part, channels)?;
-        if pixels.size != cut.size {
-            pixels = pixels.bordered(cut.border, cut.size)?;
-        }
-        Ok(Finished {
-            picture: Arc::new(pixels.into()),
-            part: cut.size.into(),
-            crop_box,
-            flipped,
-            later_frames: Vec::new(),
-        })
+        let augmentation = Augmentation::draw(image, cut.size, key);
+        let pixels = &picture.pixels;
+        let body = match pixels.sample {
+            _ if image.mode == ColorMode::Index => Body::Ids(self.fitting(floats_of(pixels, part, cut, 0.0)?)?),
+            Sample::Byte if !augmentation.has_operations() && !cut.has_border() => Body::Part(picture, part),
+            Sample::Byte => Body::Bytes(augmentation.apply(Planes::of(pixels, part, cut, 0, |[level]| level)?)?),
+            Sample::Quantity if let Some(option) = image.colour_option() => {
+                bail!(
+                    Value,
+                    "the image holds floats in a unit of their own, which {option} cannot change: leave that out"
+                )
+            }
+            sample => Body::Floats(augmentation.apply(floats_of(pixels, part, cut, 0.0)?)?, sample),
+        };
+        let placement = Placement { warps: augmentation.warps().collect(), ..placement };
+        Ok(Finished { body, placement, erased: augmentation.erased, later_frames: Vec::new() })
     }
 
-    fn path_key(&self, root: &Root, path: &str) -> u64 {
-        self.key(&(root.place(), path))
+    fn fitting(&self, ids: Planes<f32>) -> Result<Planes<f32>> {
+        let dtype = self.image.dtype;
+        if dtype.width() <= size_of::<u16>() {
+            let most = ids.values.iter().copied().fold(0.0, f32::max) as i32;
+            if Scalar::from(most).to_bytes(dtype).is_err() {
+                bail!(Value, "the image holds the id {most}, which does not fit in {dtype}: pass dtype='int32'");
+            }
+        }
+        Ok(ids)
     }
+}
 
-    /// With the options that decide what is kept of a picture.
-    fn key(&self, picture: &impl std::hash::Hash) -> u64 {
-        let Image { resize, mode, size, crop, .. } = &self.image;
-        ImageCache::key(&(resize, mode, self.image.deep_sample(), size.filter(|_| *crop == Crop::Center), picture))
+/// The cut as floats of the same values, with its border and flip.
+pub(super) fn floats_of(pixels: &Pixels, part: Rect, cut: &ChosenCrop, fill: f32) -> Result<Planes<f32>> {
+    match pixels.sample {
+        Sample::Byte => Planes::of(pixels, part, cut, fill, |[level]| level.into()),
+        Sample::Float | Sample::Quantity => Planes::of(pixels, part, cut, fill, f32::from_ne_bytes),
+    }
+}
+
+pub(super) fn null_image() -> Error {
+    error!(Value, "expected a picture, found a null: Image(damaged='mask') gives zeros and a mask")
+}
+
+/// Names the cell's file in the message, since an error's own file is the one that holds the cell.
+pub(super) fn with_path(cell: &Cell, error: Error) -> Error {
+    match cell.path().map(|path| cell.root.name_of(path)).filter(|name| !error.message().contains(name)) {
+        Some(name) => Error::new(error.kind(), format!("{name}: {}", error.message())).caused_by(error),
+        None => error,
     }
 }

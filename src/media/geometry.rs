@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::image::Filter;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Size {
     pub height: usize,
@@ -55,6 +57,12 @@ impl Rect {
         Self { top: self.top - outer.top, left: self.left - outer.left, size: self.size }
     }
 
+    /// The smallest that holds both.
+    pub fn with(self, other: Self) -> Self {
+        let end = (self.bottom().max(other.bottom()), self.right().max(other.right()));
+        Self::between((self.top.min(other.top), self.left.min(other.left)), end)
+    }
+
     /// What covers it in a picture that is `shrink` times smaller.
     pub fn shrunk(self, shrink: usize) -> Self {
         let end = (self.bottom().div_ceil(shrink), self.right().div_ceil(shrink));
@@ -78,6 +86,10 @@ impl Orientation {
             mirrors_columns: matches!(value, 2 | 3 | 6 | 7),
             transposes: matches!(value, 5..=8),
         }
+    }
+
+    pub fn to_exif(self) -> u8 {
+        (1..=8).find(|&value| Self::of_exif(value) == self).expect("EXIF has all eight")
     }
 
     /// That of a video whose stored pixel `(x, y)` is shown at `(a x + c y, b x + d y)`, to the nearest quarter turn.
@@ -109,6 +121,7 @@ pub(super) struct Viewport {
     pub region: Rect,
     pub size: Size,
     pub part: Rect,
+    pub filter: Filter,
 }
 
 /// A stretch of one axis of the source, in fractions of pixels.
@@ -127,16 +140,25 @@ impl AxisRange {
         Self { start: self.start / shrink - origin as f64, len: self.len / shrink, step: self.step / shrink }
     }
 
+    /// How far from the middle of a pixel of the result the filter reads.
+    pub fn radius(self, filter: Filter) -> f64 {
+        self.step.max(1.0) * if filter == Filter::Bicubic { 2.0 } else { 1.0 }
+    }
+
     /// The whole pixels that the filter reads for it, from `first` to `end` at most.
-    fn reach(self, first: usize, end: usize) -> (usize, usize) {
-        let margin = if self.step == 1.0 { 0.0 } else { self.step.max(1.0) };
+    fn reach(self, filter: Filter, first: usize, end: usize) -> (usize, usize) {
+        let margin = if self.step == 1.0 { 0.0 } else { self.radius(filter) };
         (((self.start - margin) as usize).max(first), ((self.start + self.len + margin).ceil() as usize).min(end))
     }
 }
 
 impl Viewport {
     pub fn of(region: Rect, size: Size) -> Self {
-        Self { region, size, part: size.into() }
+        Self { region, size, part: size.into(), filter: Filter::Bilinear }
+    }
+
+    pub fn with(self, filter: Filter) -> Self {
+        Self { filter, ..self }
     }
 
     /// The same view of the picture as it is stored, which is `upright` in size once it is turned.
@@ -145,6 +167,7 @@ impl Viewport {
             region: orientation.stored(self.region, upright),
             size: orientation.turn(self.size),
             part: orientation.stored(self.part, self.size),
+            filter: self.filter,
         }
     }
 
@@ -154,7 +177,7 @@ impl Viewport {
             let step = from as f64 / to as f64;
             AxisRange { start: origin as f64 + start as f64 * step, len: len as f64 * step, step }
         };
-        let Self { region, size, part } = self;
+        let Self { region, size, part, .. } = self;
         (
             span(region.top, region.size.height, size.height, part.top, part.size.height),
             span(region.left, region.size.width, size.width, part.left, part.size.width),
@@ -164,8 +187,8 @@ impl Viewport {
     /// The pixels of the source that the result depends on.
     pub fn needs(self) -> Rect {
         let (rows, columns) = self.spans();
-        let (top, bottom) = rows.reach(self.region.top, self.region.bottom());
-        let (left, right) = columns.reach(self.region.left, self.region.right());
+        let (top, bottom) = rows.reach(self.filter, self.region.top, self.region.bottom());
+        let (left, right) = columns.reach(self.filter, self.region.left, self.region.right());
         Rect::between((top, left), (bottom, right))
     }
 }

@@ -1,16 +1,20 @@
 //! How a column of pictures is decoded, resized, cropped and laid out.
 
+use std::hash::Hash;
+
+use super::along::Along;
+use super::augment::{NO_JITTER, Policy};
 use super::geometry::Size;
 use super::pixels::Sample;
+use crate::column::ColumnPath;
 use crate::decode::{Damaged, Place};
-use crate::error::{Result, bail};
 use crate::tensor::DType;
 
 /// The most pixels of a picture, as it is stored and after resizing.
 pub(crate) const MAX_PIXELS: usize = 1 << 28;
 
-const USUAL_SCALE: (f64, f64) = (0.08, 1.0);
-const USUAL_RATIO: (f64, f64) = (3.0 / 4.0, 4.0 / 3.0);
+pub(super) const USUAL_SCALE: (f64, f64) = (0.08, 1.0);
+pub(super) const USUAL_RATIO: (f64, f64) = (3.0 / 4.0, 4.0 / 3.0);
 /// A smaller `std` may be meant to shrink values from 0 to 1.
 const LEAST_STD_OF_LEVELS: f64 = 16.0;
 
@@ -27,6 +31,19 @@ pub enum Crop {
     RandomResized,
 }
 
+/// How pixels are blended when an image is resized.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Filter {
+    /// Antialiased bilinear.
+    #[default]
+    Bilinear,
+    /// Antialiased bicubic, which is sharper.
+    Bicubic,
+    /// The nearest pixel, unblended.
+    Nearest,
+}
+
 /// The channels that a picture is converted to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -38,6 +55,8 @@ pub enum ColorMode {
     Gray,
     /// Red, green, blue and opacity.
     Rgba,
+    /// The stored values of a palette or grey image, as `int64[H, W]`. It is resized by [`Filter::Nearest`].
+    Index,
 }
 
 /// Where the axis of channels lies.
@@ -59,7 +78,7 @@ pub(super) enum Resize {
 
 /// How a loader decodes a column of JPEG, PNG, WebP, BMP, GIF or TIFF images, or of video frames.
 ///
-/// A picture is set upright, converted, resized, cropped, flipped and normalised, in that order.
+/// An image is set upright, converted, resized, cropped, flipped, augmented, normalised and erased, in that order.
 ///
 /// ```
 /// use sheaf::{Crop, DType, Image};
@@ -73,15 +92,26 @@ pub(super) enum Resize {
 #[must_use]
 pub struct Image {
     pub(super) size: Option<Size>,
+    pub(super) sizes: Option<Vec<Size>>,
     pub(super) resize: Option<Resize>,
     pub(super) crop: Crop,
     pub(super) scale: (f64, f64),
     pub(super) ratio: (f64, f64),
     pub(super) flip: f64,
-    pub(super) mode: ColorMode,
+    pub(super) filter: Filter,
+    pub(super) padding: usize,
+    pub(super) policy: Option<Policy>,
+    pub(super) jitter: [(f64, f64); 4],
+    pub(super) gray: f64,
+    pub(super) blur: f64,
+    pub(super) erase: f64,
+    pub(super) along: Vec<(ColumnPath, Along)>,
+    pub(super) exif: bool,
+    pub(crate) mode: ColorMode,
     pub(crate) dtype: DType,
-    mean: Option<Vec<f64>>,
-    std: Option<Vec<f64>>,
+    has_dtype: bool,
+    pub(super) mean: Option<Vec<f64>>,
+    pub(super) std: Option<Vec<f64>>,
     pub(crate) channels: Channels,
     pub(crate) boxes: bool,
     pub(crate) root: Option<Place>,
@@ -94,13 +124,24 @@ impl Default for Image {
     fn default() -> Self {
         Self {
             size: None,
+            sizes: None,
             resize: None,
             crop: Crop::default(),
             scale: USUAL_SCALE,
             ratio: USUAL_RATIO,
             flip: 0.0,
+            filter: Filter::default(),
+            padding: 0,
+            policy: None,
+            jitter: NO_JITTER,
+            gray: 0.0,
+            blur: 0.0,
+            erase: 0.0,
+            along: Vec::new(),
+            exif: true,
             mode: ColorMode::default(),
             dtype: DType::UInt8,
+            has_dtype: false,
             mean: None,
             std: None,
             channels: Channels::default(),
@@ -121,7 +162,15 @@ impl Image {
 
     /// The size that the crop gives.
     pub fn size(self, height: usize, width: usize) -> Self {
-        Self { size: Some(Size { height, width }), ..self }
+        Self { size: Some(Size { height, width }), sizes: None, ..self }
+    }
+
+    /// Resizes each image to cover the height and width that is nearest to its own shape, and crops it to that.
+    ///
+    /// A loader that is bucketed by the column gives batches of one size.
+    pub fn sizes(self, sizes: impl IntoIterator<Item = (usize, usize)>) -> Self {
+        let sizes = sizes.into_iter().map(|(height, width)| Size { height, width }).collect();
+        Self { sizes: Some(sizes), size: None, ..self }
     }
 
     /// Resizes so that the short side has this length. What is resized is kept for later epochs.
@@ -154,14 +203,67 @@ impl Image {
         Self { flip: chance, ..self }
     }
 
-    /// The channels.
-    pub fn mode(self, mode: ColorMode) -> Self {
-        Self { mode, ..self }
+    /// How pixels are blended in resizing.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
     }
 
-    /// [`DType::UInt8`], or a float dtype, whose values run from 0 to 1.
+    /// The pixels of a black border on each side, before [`Crop::Random`].
+    pub fn padding(self, padding: usize) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// TrivialAugmentWide or RandAugment.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy: Some(policy), ..self }
+    }
+
+    /// ColorJitter: how far each of the first three may stray from 1, and the hue from 0, by at most half the circle.
+    pub fn jitter(self, brightness: f64, contrast: f64, saturation: f64, hue: f64) -> Self {
+        let factors = |amount: f64| ((1.0 - amount).max(0.0), 1.0 + amount);
+        self.jitter_between([factors(brightness), factors(contrast), factors(saturation), (-hue, hue)])
+    }
+
+    /// As [`Self::jitter`], with the least and the most of each.
+    pub fn jitter_between(self, ranges: [(f64, f64); 4]) -> Self {
+        Self { jitter: ranges, ..self }
+    }
+
+    /// The chance of turning an image grey, in all its channels.
+    pub fn gray(self, chance: f64) -> Self {
+        Self { gray: chance, ..self }
+    }
+
+    /// The chance of a Gaussian blur, whose standard deviation is from 0.1 to 2 pixels.
+    pub fn blur(self, chance: f64) -> Self {
+        Self { blur: chance, ..self }
+    }
+
+    /// The chance of RandomErasing, which sets a rectangle to zero after normalising.
+    pub fn erase(self, chance: f64) -> Self {
+        Self { erase: chance, ..self }
+    }
+
+    /// Adds a column that is resized, cropped, flipped and warped with the image.
+    pub fn along(mut self, path: impl Into<ColumnPath>, along: Along) -> Self {
+        self.along.push((path.into(), along));
+        self
+    }
+
+    /// Whether an image is set upright by its EXIF or XMP orientation, as it is by default.
+    pub fn exif(self, exif: bool) -> Self {
+        Self { exif, ..self }
+    }
+
+    /// The channels.
+    pub fn mode(self, mode: ColorMode) -> Self {
+        let usual = if mode == ColorMode::Index { DType::Int64 } else { DType::UInt8 };
+        Self { mode, dtype: if self.has_dtype { self.dtype } else { usual }, ..self }
+    }
+
+    /// [`DType::UInt8`], or a float dtype, whose values run from 0 to 1. [`ColorMode::Index`] takes any integer.
     pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype, ..self }
+        Self { dtype, has_dtype: true, ..self }
     }
 
     /// What is subtracted from floats: one number, or one for each channel. A mean above 1 puts both on the scale of 255.
@@ -194,71 +296,6 @@ impl Image {
         Self { damaged, ..self }
     }
 
-    /// Refuses options that make no sense for any picture. Building a loader does this too.
-    pub fn check(&self) -> Result<()> {
-        self.check_sizes()?;
-        self.check_clips()?;
-        for (name, (least, most)) in [("scale", self.scale), ("ratio", self.ratio)] {
-            if !(least >= 0.0 && least <= most && most > 0.0 && most.is_finite()) || (name == "ratio" && least == 0.0) {
-                bail!(Value, "Image's {name} must be a least and a most above 0, and is ({least}, {most})");
-            }
-        }
-        if self.crop != Crop::RandomResized && (self.scale != USUAL_SCALE || self.ratio != USUAL_RATIO) {
-            bail!(
-                Value,
-                "Image's scale and ratio are only used by crop='random_resized': pass that, or leave them out"
-            );
-        }
-        if !(0.0..=1.0).contains(&self.flip) {
-            bail!(Value, "Image's flip must be a chance from 0 to 1, and is {}", self.flip);
-        }
-        if self.dtype != DType::UInt8 && !self.dtype.is_float() {
-            bail!(Value, "Image's dtype must be uint8 or a float, and is {}", self.dtype);
-        }
-        self.check_normalising("mean", self.mean.as_deref())?;
-        self.check_normalising("std", self.std.as_deref())?;
-        let is_fraction = |values: &Option<Vec<f64>>| {
-            values.as_ref().is_some_and(|values| values.iter().all(|value| *value > 0.0 && *value < 1.0))
-        };
-        if self.full_level() > 1.0 && (is_fraction(&self.mean) || is_fraction(&self.std)) {
-            bail!(Value, "Image's mean and std are on different scales: give both from 0 to 1, or both from 0 to 255");
-        }
-        Ok(())
-    }
-
-    fn check_sizes(&self) -> Result<()> {
-        let resized = self.resize.map(|resize| match resize {
-            Resize::ShortSide(side) => Size { height: side, width: side },
-            Resize::Exactly(size) => size,
-        });
-        for (name, size) in [("size", self.size), ("resize", resized)] {
-            match size.map(Size::pixels) {
-                Some(0) => bail!(Value, "Image's {name} must be at least 1, and is 0"),
-                Some(pixels) if pixels > MAX_PIXELS => bail!(Limit, "Image's {name} passes the limit of 2^28 pixels"),
-                _ => {}
-            }
-        }
-        if self.size.is_none() && self.crop != Crop::Center {
-            bail!(Value, "Image's crop needs size, which says how large a part is cut out");
-        }
-        Ok(())
-    }
-
-    fn check_normalising(&self, name: &str, values: Option<&[f64]>) -> Result<()> {
-        let Some(values) = values else { return Ok(()) };
-        if !self.dtype.is_float() {
-            bail!(Value, "Image's {name} needs a float dtype, such as dtype='float32'");
-        }
-        if values.len() != 1 && values.len() != self.mode.channels() {
-            let (channels, found) = (self.mode.channels(), values.len());
-            bail!(Value, "Image's {name} must be one number or one for each of {channels} channels, and has {found}");
-        }
-        match values.iter().find(|value| !value.is_finite() || (name == "std" && **value == 0.0)) {
-            Some(value) => bail!(Value, "Image's {name} cannot be {value}"),
-            None => Ok(()),
-        }
-    }
-
     /// The mean and the standard deviation of one channel.
     pub(crate) fn normalising(&self, channel: usize) -> (f64, f64) {
         let own = |values: &Vec<f64>| values[channel % values.len()];
@@ -267,7 +304,26 @@ impl Image {
 
     /// What a source of more than 8 bits is decoded to.
     pub(super) fn deep_sample(&self) -> Sample {
-        if self.dtype.is_float() { Sample::Float } else { Sample::Byte }
+        match self.mode {
+            ColorMode::Index => Sample::Quantity,
+            _ if self.dtype.is_float() => Sample::Float,
+            _ => Sample::Byte,
+        }
+    }
+
+    /// The filter that is used.
+    pub(super) fn resampling(&self) -> Filter {
+        if self.mode == ColorMode::Index { Filter::Nearest } else { self.filter }
+    }
+
+    /// Whether it is resized before any draw, and so can be kept for later epochs.
+    pub(super) fn is_resized(&self) -> bool {
+        self.resize.is_some() || self.sizes.is_some()
+    }
+
+    /// The options that decide the pixels of a whole resized image.
+    pub(super) fn kept_key(&self) -> impl Hash {
+        (self.resize, &self.sizes, self.filter, self.deep_sample(), self.exif)
     }
 
     /// What white is on the scale of `mean` and `std`: 1, unless values from 0 to 1 cannot have them.
@@ -282,25 +338,32 @@ impl Image {
 
     /// The size of every picture of a batch, if the options fix it.
     pub(crate) fn fixed_size(&self) -> Option<Size> {
-        match (self.size, self.resize) {
-            (Some(size), _) | (None, Some(Resize::Exactly(size))) => Some(size),
-            (None, _) => None,
+        match (self.size, self.sizes.as_deref(), self.resize) {
+            (Some(size), ..) | (_, Some(&[size]), _) | (.., Some(Resize::Exactly(size))) => Some(size),
+            _ => None,
         }
     }
 
     /// The axes of one picture, in the order that a batch has them.
-    pub(crate) fn axes<T: From<usize>>(&self, height: T, width: T) -> [T; 3] {
+    pub(crate) fn axes<T: From<usize>>(&self, height: T, width: T) -> Vec<T> {
         match self.channels {
-            Channels::First => [self.mode.channels().into(), height, width],
-            Channels::Last => [height, width, self.mode.channels().into()],
+            _ if self.mode == ColorMode::Index => vec![height, width],
+            Channels::First => vec![self.mode.channels().into(), height, width],
+            Channels::Last => vec![height, width, self.mode.channels().into()],
         }
+    }
+
+    /// The size of the images in an array whose shape ends in their axes.
+    pub(crate) fn size_in(&self, shape: &[usize]) -> Size {
+        let width = shape.len() - 1 - usize::from(self.channels == Channels::Last && self.mode != ColorMode::Index);
+        Size { height: shape[width - 1], width: shape[width] }
     }
 }
 
 impl ColorMode {
-    pub(super) fn channels(self) -> usize {
+    pub(crate) fn channels(self) -> usize {
         match self {
-            Self::Gray => 1,
+            Self::Gray | Self::Index => 1,
             Self::Rgb => 3,
             Self::Rgba => 4,
         }

@@ -5,6 +5,7 @@ use super::image::ColorMode;
 use crate::error::{Result, error};
 
 /// Rows of pixels with their channels side by side: grey, grey and opacity, RGB or RGBA.
+#[derive(Clone)]
 pub(crate) struct Pixels {
     pub bytes: Vec<u8>,
     pub size: Size,
@@ -18,7 +19,7 @@ pub(crate) enum Sample {
     Byte,
     /// An `f32` from 0 to 1. Only a source of more than 8 bits has these, and only for a float dtype.
     Float,
-    /// An `f32` in a unit of its own, such as a depth.
+    /// An `f32` in a unit of its own, such as a depth or a 16-bit id.
     Quantity,
 }
 
@@ -33,11 +34,12 @@ pub(super) fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
     bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes)
 }
 
-/// Room for `len` bytes, where a file chooses `len`.
-pub(super) fn room_for(len: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(len).map_err(|_| error!(Memory, "{len} bytes for a picture cannot be allocated"))?;
-    Ok(bytes)
+/// Room for `len` values, where a file chooses `len`.
+pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let bytes = len.saturating_mul(size_of::<T>());
+    values.try_reserve_exact(len).map_err(|_| error!(Memory, "{bytes} bytes for a picture cannot be allocated"))?;
+    Ok(values)
 }
 
 impl Pixels {
@@ -87,7 +89,7 @@ impl Pixels {
     pub(super) fn channels_for(&self, mode: ColorMode) -> usize {
         match (self.channels, mode) {
             (2 | 4, ColorMode::Rgba) => 4,
-            (1 | 2, _) | (_, ColorMode::Gray) => 1,
+            (1 | 2, _) | (_, ColorMode::Gray | ColorMode::Index) => 1,
             _ => 3,
         }
     }
@@ -131,14 +133,11 @@ impl Pixels {
         Self::of_fractions(pixels.flat_map(convert), part.size, channels, self.sample)
     }
 
-    /// A copy at `corner` of a picture of zeros.
-    pub(super) fn bordered(&self, corner: (usize, usize), size: Size) -> Result<Self> {
-        let mut framed = Self::zeros(size, self.channels, self.sample)?;
-        let rows = framed.bytes.chunks_exact_mut(size.width * self.pixel_bytes()).skip(corner.0);
-        for (from, to) in self.rows(self.size.into()).zip(rows) {
-            to[corner.1 * self.pixel_bytes()..][..from.len()].copy_from_slice(from);
+    /// Cuts off what a bicubic filter has pushed past black or white.
+    pub(super) fn clamp_floats(&mut self) {
+        for bytes in self.bytes.as_chunks_mut().0 {
+            *bytes = f32::from_ne_bytes(*bytes).clamp(0.0, 1.0).to_ne_bytes();
         }
-        Ok(framed)
     }
 
     /// The picture that these stored pixels show.

@@ -2,14 +2,15 @@
 
 use half::{bf16, f16};
 
+use super::augment::{Level, Planes};
 use super::geometry::{Rect, Size};
 use super::image::{Channels, Image};
-use super::pixels::{Pixels, Sample, floats};
+use super::pixels::{Pixels, Sample};
 use crate::error::Result;
 use crate::memory::with_best_instructions;
 use crate::tensor::{DType, Scalar};
 
-pub(super) struct SlotWriter {
+pub(crate) struct SlotWriter {
     channels: Channels,
     dtype: DType,
     /// The mean and the standard deviation of each channel, for each kind of [`Sample`].
@@ -29,7 +30,7 @@ pub(super) struct Placing<'a> {
 
 impl SlotWriter {
     /// `unit` gives what a sample of 1 is on the scale of the mean and the standard deviation.
-    pub fn new(image: &Image, unit: impl Fn(Sample) -> f64) -> Result<Self> {
+    pub(super) fn new(image: &Image, unit: impl Fn(Sample) -> f64) -> Result<Self> {
         let normalising = [Sample::Byte, Sample::Float, Sample::Quantity].map(|sample| {
             let given = (0..image.mode.channels()).map(|channel| image.normalising(channel));
             given.map(|(mean, std)| (mean / unit(sample), std / unit(sample))).collect::<Vec<_>>()
@@ -43,18 +44,10 @@ impl SlotWriter {
         Ok(Self { channels: image.channels, dtype: image.dtype, normalising, floats })
     }
 
-    /// Writes every byte of `slot`. The pixels have the batch's number of channels.
-    pub fn write(&self, placing: Placing, slot: &mut [u8]) {
+    /// Writes every byte of `slot`. The pixels are bytes, and have the batch's number of channels.
+    pub(super) fn write(&self, placing: Placing, slot: &mut [u8]) {
         if placing.part.size != placing.slot {
             slot.fill(0);
-        }
-        if placing.pixels.sample != Sample::Byte {
-            return match self.dtype {
-                DType::Float16 => self.write_deep(placing, slot, |value| f16::from_f64(value).to_ne_bytes()),
-                DType::BFloat16 => self.write_deep(placing, slot, |value| bf16::from_f64(value).to_ne_bytes()),
-                DType::Float32 => self.write_deep(placing, slot, |value| (value as f32).to_ne_bytes()),
-                _ => self.write_deep(placing, slot, f64::to_ne_bytes),
-            };
         }
         match placing.pixels.channels {
             1 => self.write_channels::<1>(placing, slot),
@@ -63,20 +56,90 @@ impl SlotWriter {
         }
     }
 
+    /// As [`Self::write`], for planes. `size` is that of the slot.
+    pub(super) fn write_bytes(&self, planes: &Planes<u8>, size: Size, slot: &mut [u8]) {
+        match self.dtype.width() {
+            1 => self.write_planes(planes, size, slot, [0], |_, level| [level]),
+            2 => self.write_planes(planes, size, slot, [0; 2], self.looked_up()),
+            4 => self.write_planes(planes, size, slot, [0; 4], self.looked_up()),
+            _ => self.write_planes(planes, size, slot, [0; 8], self.looked_up()),
+        }
+    }
+
     /// Samples that are floats have too many levels for a table.
-    fn write_deep<const WIDTH: usize>(&self, placing: Placing, out: &mut [u8], element: impl Fn(f64) -> [u8; WIDTH]) {
-        let Placing { pixels, part, flipped, slot } = placing;
-        let out = out.as_chunks_mut().0;
-        let normalising = &self.normalising[pixels.sample as usize];
-        let (pixel_step, channel_step) = match self.channels {
-            Channels::First => (1, slot.pixels()),
-            Channels::Last => (pixels.channels, 1),
-        };
-        for (top, row) in pixels.rows(part).enumerate() {
-            for (left, pixel) in row.chunks_exact(pixels.pixel_bytes()).enumerate() {
-                let at = (top * slot.width + if flipped { part.size.width - 1 - left } else { left }) * pixel_step;
-                for (channel, (value, (mean, std))) in floats(pixel).zip(normalising).enumerate() {
-                    out[at + channel * channel_step] = element((f64::from(value) - mean) / std);
+    pub(super) fn write_deep(&self, planes: &Planes<f32>, sample: Sample, size: Size, slot: &mut [u8]) {
+        let normalising = &self.normalising[sample as usize];
+        let value = |channel: usize, level: f32| (f64::from(level) - normalising[channel].0) / normalising[channel].1;
+        match self.dtype {
+            DType::Float16 => {
+                self.write_planes(planes, size, slot, [0; 2], |at, level| f16::from_f64(value(at, level)).to_ne_bytes())
+            }
+            DType::BFloat16 => self
+                .write_planes(planes, size, slot, [0; 2], |at, level| bf16::from_f64(value(at, level)).to_ne_bytes()),
+            DType::Float32 => {
+                self.write_planes(planes, size, slot, [0; 4], |at, level| (value(at, level) as f32).to_ne_bytes())
+            }
+            _ => self.write_planes(planes, size, slot, [0; 8], |at, level| value(at, level).to_ne_bytes()),
+        }
+    }
+
+    /// Whole numbers that fit the dtype, padded with `fill`.
+    pub(super) fn write_ids(&self, planes: &Planes<f32>, fill: f32, size: Size, slot: &mut [u8]) {
+        match self.dtype.width() {
+            1 => self.write_whole(planes, fill, size, slot, |id| [id as u8]),
+            2 => self.write_whole(planes, fill, size, slot, |id| (id as u16).to_ne_bytes()),
+            4 => self.write_whole(planes, fill, size, slot, i32::to_ne_bytes),
+            _ => self.write_whole(planes, fill, size, slot, |id| i64::from(id).to_ne_bytes()),
+        }
+    }
+
+    fn write_whole<const WIDTH: usize>(
+        &self,
+        planes: &Planes<f32>,
+        fill: f32,
+        size: Size,
+        slot: &mut [u8],
+        element: impl Fn(i32) -> [u8; WIDTH],
+    ) {
+        self.write_planes(planes, size, slot, element(fill as i32), |_, id| element(id as i32));
+    }
+
+    /// Sets a part of a slot of that `size` to zero.
+    pub(super) fn erase(&self, part: Rect, size: Size, slot: &mut [u8]) {
+        let planes = if self.channels == Channels::First { self.normalising[0].len() } else { 1 };
+        let pixel_bytes = slot.len() / planes / size.pixels();
+        for plane in slot.chunks_exact_mut(size.pixels() * pixel_bytes) {
+            for row in plane.chunks_exact_mut(size.width * pixel_bytes).take(part.bottom()).skip(part.top) {
+                row[part.left * pixel_bytes..part.right() * pixel_bytes].fill(0);
+            }
+        }
+    }
+
+    fn looked_up<const WIDTH: usize>(&self) -> impl Fn(usize, u8) -> [u8; WIDTH] {
+        let floats = &self.floats[..];
+        move |channel, level| std::array::from_fn(|byte| floats[channel][usize::from(level)][byte])
+    }
+
+    fn write_planes<T: Level, const WIDTH: usize>(
+        &self,
+        planes: &Planes<T>,
+        size: Size,
+        slot: &mut [u8],
+        padding: [u8; WIDTH],
+        element: impl Fn(usize, T) -> [u8; WIDTH],
+    ) {
+        let out = slot.as_chunks_mut().0;
+        if planes.size != size {
+            out.fill(padding);
+        }
+        let channels = planes.channels();
+        for (channel, plane) in planes.each().enumerate() {
+            for (top, row) in plane.chunks_exact(planes.size.width).enumerate() {
+                let write = |(out, &level): (&mut [u8; WIDTH], &T)| *out = element(channel, level);
+                if self.channels == Channels::First {
+                    out[channel * size.pixels() + top * size.width..].iter_mut().zip(row).for_each(write);
+                } else {
+                    out[top * size.width * channels + channel..].iter_mut().step_by(channels).zip(row).for_each(write);
                 }
             }
         }

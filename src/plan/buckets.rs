@@ -71,6 +71,27 @@ pub(super) fn within_budget(
             }
         }
     }
+    runs_of(sorted, batches, random)
+}
+
+/// Batches of rows that have the same class. Each class ends with a shorter one, unless that is dropped.
+pub(super) fn by_class(classes: &[u32], batch_size: usize, drops_short: bool, mut random: Option<Random>) -> Runs<u32> {
+    let mut sorted = Vec::from_iter(0..classes.len() as u32);
+    if let Some(random) = &mut random {
+        random.shuffle(&mut sorted);
+    }
+    sorted.par_sort_by_key(|&row| classes[row as usize]);
+    let mut batches = Vec::new();
+    let mut start = 0;
+    let alike = sorted.chunk_by(|&one, &other| classes[one as usize] == classes[other as usize]);
+    for rows in alike.flat_map(|rows| rows.chunks(batch_size)) {
+        batches.extend((rows.len() == batch_size || !drops_short).then_some(start..start + rows.len()));
+        start += rows.len();
+    }
+    runs_of(&sorted, batches, random.as_mut())
+}
+
+fn runs_of(sorted: &[u32], mut batches: Vec<Range<usize>>, random: Option<&mut Random>) -> Runs<u32> {
     if let Some(random) = random {
         random.shuffle(&mut batches);
     }

@@ -55,7 +55,7 @@ pub(super) fn share_out(
     // An epoch's last concatenated pack may have only a few values.
     let least = all_steps.min(if picker.splits_rows() { 2 } else { 1 });
     let mut found = slots(&last(1));
-    let can_split = matches!(plan.order.unit, Unit::Packed(_) | Unit::Bucketed { max_tokens: Some(_), .. });
+    let can_split = matches!(plan.order.unit, Unit::Packed(_)) || plan.order.plans_batches();
     let tries = std::iter::successors(Some(least), |&steps| (steps < all_steps).then(|| all_steps.min(2 * steps)));
     for steps in tries.clone().take_while(|_| can_split) {
         let units = picker.single_units(last(steps))?;

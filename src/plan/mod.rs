@@ -201,13 +201,9 @@ impl Plan {
         let place = |Fragment { units, part }: &Fragment| {
             (units.start << u32::BITS) + part.as_ref().map_or(0, |part| part.start)
         };
-        match (recut.unwrap_or(&planned), &self.order.unit) {
-            ([only], Unit::Bucketed { max_tokens: Some(_), .. }) => {
-                RowPlaces { first: place(only), listed: Vec::new() }
-            }
-            (rows, Unit::Bucketed { max_tokens: Some(_), .. }) => {
-                RowPlaces { first: 0, listed: rows.iter().map(place).collect() }
-            }
+        match (recut.unwrap_or(&planned), self.order.plans_batches()) {
+            ([only], true) => RowPlaces { first: place(only), listed: Vec::new() },
+            (rows, true) => RowPlaces { first: 0, listed: rows.iter().map(place).collect() },
             ([only], _) => RowPlaces { first: only.units.start, listed: Vec::new() },
             (several, _) => RowPlaces { first: 0, listed: several.iter().flat_map(|one| one.units.clone()).collect() },
         }

@@ -28,7 +28,14 @@ pub(crate) struct Order {
 pub(crate) enum Unit {
     Row,
     Window(Anchors),
-    Bucketed { axis: Axis, max_tokens: Option<usize> },
+    Bucketed {
+        axis: Axis,
+        max_tokens: Option<usize>,
+    },
+    /// Whole batches, whose rows have the same number in place of a length.
+    Classed {
+        drops_short: bool,
+    },
     Packed(Pack),
 }
 
@@ -50,13 +57,22 @@ impl Order {
     pub fn plan_bytes_of_a_row(&self) -> u64 {
         match self.unit {
             Unit::Row => 0,
-            Unit::Bucketed { .. } => 12,
+            Unit::Bucketed { .. } | Unit::Classed { .. } => 12,
             Unit::Window(_) | Unit::Packed(_) => 24,
         }
     }
 
-    /// Under a token budget a unit is a whole batch.
+    /// Whether a unit is a whole batch.
+    pub(super) fn plans_batches(&self) -> bool {
+        matches!(self.unit, Unit::Bucketed { max_tokens: Some(_), .. } | Unit::Classed { .. })
+    }
+
     pub fn units_in_a_batch(&self) -> u64 {
-        if matches!(self.unit, Unit::Bucketed { max_tokens: Some(_), .. }) { 1 } else { self.batch_size }
+        if self.plans_batches() { 1 } else { self.batch_size }
+    }
+
+    /// The rows that `tail="pad"` fills a batch up to.
+    pub fn padded_rows(&self) -> u64 {
+        if matches!(self.unit, Unit::Classed { .. }) { self.batch_size } else { self.units_in_a_batch() }
     }
 }

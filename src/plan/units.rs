@@ -116,6 +116,10 @@ impl Units {
                     }
                 }
             }
+            Unit::Classed { drops_short } => {
+                let classes: Vec<u32> = (0..rows.len()).map(length).collect();
+                Sequence::Batches(buckets::by_class(&classes, order.batch_size as usize, *drops_short, random))
+            }
             Unit::Packed(pack) => {
                 let row_order = row_order();
                 let whole = |index: u64| Segment { index: index as u32, start: 0, len: length(index) };

@@ -62,7 +62,8 @@ impl Batch {
         // A decoder's other arrays have an axis for each list too, and those around a struct must be taken off.
         let is_in_lists = lists_around.iter().take(writer.path.len() - 1).any(|&lists| lists > 0);
         let has_axes = layout.outputs[output].shape.len() >= layout.columns[column].rules.len();
-        if !is_values && !(is_in_lists && has_axes) {
+        let marks_coordinates = has_axes && layout.coordinates(column).is_some();
+        if !is_values && !(is_in_lists && has_axes) && !marks_coordinates {
             return None;
         }
         writer.lists_around = lists_around;

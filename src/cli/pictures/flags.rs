@@ -1,11 +1,16 @@
 //! The flags that are an `Image`'s options.
 
 use crate::cli::{choice, given, parsed, positive};
-use crate::{Channels, ColorMode, Crop, DType, Damaged, Image, LoaderBuilder};
+use crate::{Along, Channels, ColorMode, Crop, DType, Damaged, Filter, Image, LoaderBuilder, Policy};
 
 const CROPS: [(&str, Crop); 3] =
     [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
-const MODES: [(&str, ColorMode); 3] = [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba)];
+const MODES: [(&str, ColorMode); 4] =
+    [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba), ("index", ColorMode::Index)];
+const FILTERS: [(&str, Filter); 3] =
+    [("bilinear", Filter::Bilinear), ("bicubic", Filter::Bicubic), ("nearest", Filter::Nearest)];
+const ALONG: [(&str, Along); 4] =
+    [("mask", Along::Mask { fill: 0 }), ("xywh", Along::Xywh), ("xyxy", Along::Xyxy), ("xy", Along::Xy)];
 const CHANNELS: [(&str, Channels); 2] = [("first", Channels::First), ("last", Channels::Last)];
 const DAMAGED: [(&str, Damaged); 2] = [("error", Damaged::Error), ("mask", Damaged::Mask)];
 
@@ -18,9 +23,12 @@ pub(in crate::cli) struct ImageFlags {
     /// Decode these columns of pictures or video frames
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     decode: Vec<String>,
-    /// The size that the crop gives: 224, or 192,256 for height and width
+    /// Decode a column of --decode under other keys, each with its own draws: a=image,b=image
+    #[arg(long, value_name = "KEY=PATH", value_delimiter = ',', requires = "decode", value_parser = view)]
+    views: Vec<(String, String)>,
+    /// The size that the crop gives: 224, or 192,256 for height and width. Repeat it for a list of sizes
     #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
-    size: Option<Sides>,
+    size: Vec<Sides>,
     /// Resize first: the short side to N, or to a height and width
     #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
     resize: Option<Sides>,
@@ -36,7 +44,34 @@ pub(in crate::cli) struct ImageFlags {
     /// The chance of mirroring left and right
     #[arg(long, value_name = "CHANCE", requires = "decode")]
     flip: Option<f64>,
-    /// rgb, gray or rgba [default: rgb]
+    /// bilinear, bicubic or nearest [default: bilinear]
+    #[arg(long, value_name = "FILTER", requires = "decode", value_parser = |text: &str| choice(text, &FILTERS))]
+    resize_filter: Option<Filter>,
+    /// A black border of so many pixels before a random crop
+    #[arg(long, value_name = "N", requires = "crop")]
+    padding: Option<usize>,
+    /// trivial, rand, or rand,COUNT,MAGNITUDE
+    #[arg(long, requires = "decode", value_parser = policy)]
+    policy: Option<Policy>,
+    /// How far brightness, contrast, saturation and hue may change, or one number for the first three
+    #[arg(long, value_name = "NUMBERS", requires = "decode", value_parser = jitter)]
+    jitter: Option<[f64; 4]>,
+    /// The chance of turning an image grey
+    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    gray: Option<f64>,
+    /// The chance of a Gaussian blur
+    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    blur: Option<f64>,
+    /// The chance of erasing a rectangle
+    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    erase: Option<f64>,
+    /// Columns that move with the image, each a mask, mask:FILL, xywh, xyxy or xy: mask=mask,objects.bbox=xywh
+    #[arg(long, value_name = "PATH=KIND", value_delimiter = ',', requires = "decode", value_parser = along)]
+    along: Vec<(String, Along)>,
+    /// Ignore the orientation in EXIF or XMP
+    #[arg(long, requires = "decode")]
+    no_exif: bool,
+    /// rgb, gray, rgba, or index for stored ids [default: rgb]
     #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &MODES))]
     mode: Option<ColorMode>,
     /// uint8, or a float dtype for values from 0 to 1 [default: uint8]
@@ -70,8 +105,13 @@ pub(in crate::cli) struct ImageFlags {
 
 impl ImageFlags {
     pub fn apply(self, builder: LoaderBuilder) -> LoaderBuilder {
-        let mut image = Image::new().boxes(self.boxes);
-        image = given(image, self.size, |image, (height, width)| image.size(height, width.unwrap_or(height)));
+        let mut image = Image::new().boxes(self.boxes).exif(!self.no_exif);
+        let sizes: Vec<_> = self.size.into_iter().map(|(height, width)| (height, width.unwrap_or(height))).collect();
+        image = match sizes[..] {
+            [] => image,
+            [(height, width)] => image.size(height, width),
+            _ => image.sizes(sizes),
+        };
         image = given(image, self.resize, |image, sides| match sides {
             (short_side, None) => image.resize(short_side),
             (height, Some(width)) => image.resize_to(height, width),
@@ -80,6 +120,16 @@ impl ImageFlags {
         image = given(image, self.crop_scale, |image, (least, most)| image.scale(least, most));
         image = given(image, self.crop_ratio, |image, (least, most)| image.ratio(least, most));
         image = given(image, self.flip, Image::flip);
+        image = given(image, self.resize_filter, Image::filter);
+        image = given(image, self.padding, Image::padding);
+        image = given(image, self.policy, Image::policy);
+        image = given(image, self.jitter, |image, [brightness, contrast, saturation, hue]| {
+            image.jitter(brightness, contrast, saturation, hue)
+        });
+        image = given(image, self.gray, Image::gray);
+        image = given(image, self.blur, Image::blur);
+        image = given(image, self.erase, Image::erase);
+        image = given(image, self.along, |image, (path, along)| image.along(path, along));
         image = given(image, self.mode, Image::mode);
         image = given(image, self.image_dtype, Image::dtype);
         image = given(image, self.mean, Image::mean);
@@ -89,7 +139,9 @@ impl ImageFlags {
         image = given(image, self.frame_every, Image::every);
         image = given(image, self.root, Image::root);
         image = given(image, self.damaged, Image::damaged);
-        given(builder, self.decode, |builder, path| builder.decode(path, image.clone()))
+        let plain = self.decode.into_iter().filter(|path| self.views.iter().all(|(_, viewed)| viewed != path));
+        let builder = given(builder, plain, |builder, path| builder.decode(path, image.clone()));
+        given(builder, self.views, |builder, (key, path)| builder.decode_as(key, path, image.clone()))
     }
 }
 
@@ -103,4 +155,34 @@ fn sides(text: &str) -> Result<Sides, String> {
 fn bounds(text: &str) -> Result<(f64, f64), String> {
     let (least, most) = text.split_once(',').ok_or("expected two numbers, such as 0.5,1")?;
     Ok((parsed(least)?, parsed(most)?))
+}
+
+fn view(text: &str) -> Result<(String, String), String> {
+    let (key, path) = text.split_once('=').ok_or("expected KEY=PATH, such as a=image")?;
+    Ok((key.into(), path.into()))
+}
+
+fn policy(text: &str) -> Result<Policy, String> {
+    match text.split(',').collect::<Vec<_>>()[..] {
+        ["trivial"] => Ok(Policy::Trivial),
+        ["rand"] => Ok(Policy::RAND),
+        ["rand", count, magnitude] => Ok(Policy::Rand { count: parsed(count)?, magnitude: parsed(magnitude)? }),
+        _ => Err("expected trivial, rand, or rand,COUNT,MAGNITUDE".into()),
+    }
+}
+
+fn jitter(text: &str) -> Result<[f64; 4], String> {
+    match text.split(',').map(parsed).collect::<Result<Vec<f64>, _>>()?[..] {
+        [all] => Ok([all, all, all, 0.0]),
+        [brightness, contrast, saturation, hue] => Ok([brightness, contrast, saturation, hue]),
+        _ => Err("expected one number or four, such as 0.4,0.4,0.2,0.1".into()),
+    }
+}
+
+fn along(text: &str) -> Result<(String, Along), String> {
+    let (path, kind) = text.rsplit_once('=').ok_or("expected PATH=KIND, such as objects.bbox=xywh")?;
+    match kind.strip_prefix("mask:") {
+        Some(fill) => Ok((path.into(), Along::Mask { fill: parsed(fill)? })),
+        None => Ok((path.into(), choice(kind, &ALONG)?)),
+    }
 }

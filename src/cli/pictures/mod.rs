@@ -1,6 +1,7 @@
 //! The command's part in pictures: the flags of an `Image`, a contact sheet, and a report on a column.
 
 mod flags;
+mod overlay;
 mod report;
 mod sheet;
 

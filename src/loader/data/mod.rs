@@ -93,6 +93,12 @@ impl LoaderData {
         let unit = match (&layout.form, layout.bucket_axis()) {
             (Form::Windows(windows), _) => Unit::Window(windows.anchors),
             (Form::Packs(pack), _) => Unit::Packed(pack.clone()),
+            _ if layout.measured_cells().is_some_and(|cells| cells.decoder.outputs.has_classes) => {
+                if options.max_tokens.is_some() {
+                    bail!(Value, "max_tokens does not go with a list of sizes: give batch_size alone");
+                }
+                Unit::Classed { drops_short: options.tail == Some(Tail::Drop) }
+            }
             (_, Some(axis)) if layout.measured_numbers().is_some() => {
                 let scaled = |tokens| tokens * bucket_numbers::budget_scale(tokens);
                 Unit::Bucketed { axis, max_tokens: options.max_tokens.map(scaled) }
@@ -173,7 +179,7 @@ impl LoaderData {
                 || self.dataset.is_drawn()
                 || survey.stretches.is_some()
                 || self.layout.anchors().is_some_and(|anchors| anchors.total.is_some())
-                || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Packed(_))))
+                || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Classed { .. } | Unit::Packed(_))))
     }
 
     fn sizing(&self) -> Sizing {
@@ -388,7 +394,9 @@ impl LoaderData {
                 .then(|| error!(Limit, "a list has {length} items or more, which is the limit"))
         })?;
         let most_rows = extent.pool_bytes.map_or(survey.rows, |bytes| survey.rows.min(bytes / 2));
-        if most_rows > u32::MAX.into() && matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Packed(_)) {
+        if most_rows > u32::MAX.into()
+            && matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Classed { .. } | Unit::Packed(_))
+        {
             bail!(Limit, "buckets and packs are planned from at most {} rows at a time; give less memory", u32::MAX);
         }
         match &self.order.unit {

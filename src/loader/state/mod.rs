@@ -189,6 +189,9 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
         all.remove("memory");
     }
     all.insert("pad".into(), padding_in_order(data));
+    if matches!(data.order.unit, Unit::Classed { drops_short: true }) {
+        all.insert("tail".into(), "drop".into());
+    }
     // They follow from files and options that nothing else here covers.
     if data.layout.measured_cells().is_some_and(|cells| cells.decoder.outputs.measure_key.is_some()) {
         let lengths = stable_hash(data.extent()?.lengths.iter().map(|length| length.to_le_bytes()));

@@ -1,5 +1,7 @@
 //! The orientation in a picture's metadata.
 
+use std::ops::Range;
+
 use crate::media::geometry::Orientation;
 
 const ORIENTATION_TAG: u32 = 274;
@@ -9,11 +11,15 @@ const ENTRY_BYTES: usize = 12;
 pub(super) fn orientation(exif: Option<&[u8]>, xmp: Option<&[u8]>) -> Orientation {
     // Some writers of other formats keep the mark that the block has in a JPEG.
     let tiff = exif.map(|exif| exif.strip_prefix(b"Exif\0\0").unwrap_or(exif));
-    Orientation::of_exif(tiff.and_then(in_tiff).or_else(|| in_xmp(xmp?)).unwrap_or(1))
+    Orientation::of_exif(
+        tiff.and_then(|tiff| tiff_entry(tiff, ORIENTATION_TAG)?.1.try_into().ok())
+            .or_else(|| in_xmp(xmp?))
+            .unwrap_or(1),
+    )
 }
 
-/// The standard has it as 16 bits, and writers use every type of integer.
-fn in_tiff(tiff: &[u8]) -> Option<u8> {
+/// Where the one number under a tag lies, and its value. Writers use every type of integer.
+pub(super) fn tiff_entry(tiff: &[u8], tag: u32) -> Option<(Range<usize>, u32)> {
     let number = |at: usize, width: usize| {
         let bytes = tiff.get(at..)?.get(..width)?.iter();
         let append = |all: u32, byte: &u8| all << 8 | u32::from(*byte);
@@ -25,14 +31,14 @@ fn in_tiff(tiff: &[u8]) -> Option<u8> {
     };
     let directory = number(4, 4)? as usize;
     let mut entries = (directory + 2..).step_by(ENTRY_BYTES).take(number(directory, 2)? as usize);
-    let entry = entries.find(|&entry| number(entry, 2) == Some(ORIENTATION_TAG))?;
+    let entry = entries.find(|&entry| number(entry, 2) == Some(tag))?;
     let width = match number(entry + 2, 2)? {
         1 | 6 => 1,
         3 | 8 => 2,
         4 | 9 => 4,
         _ => return None,
     };
-    number(entry + 8, width)?.try_into().ok()
+    Some((entry + 8..entry + 8 + width, number(entry + 8, width)?))
 }
 
 /// It is an attribute or an element.

@@ -8,6 +8,7 @@ use super::exif::orientation;
 use super::{DecodedPixels, PictureFormat, PictureHeader, cut_off, damaged};
 use crate::error::{Error, Result, error};
 use crate::media::geometry::{Rect, Size, Viewport};
+use crate::media::image::Filter;
 use crate::media::pixels::{Pixels, Sample, room_for};
 use crate::panics::catch_decoder_panic;
 
@@ -81,7 +82,7 @@ pub(super) fn closed(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<
         return Err(cut_off(NAME));
     }
     closed.extend(CLOSING_MARK);
-    decode(&closed, frame, stored, Viewport::of(stored.into(), stored))?;
+    decode(&closed, frame, stored, stored.into(), 1)?;
     Ok(Some(closed))
 }
 
@@ -110,14 +111,20 @@ fn next_segment(bytes: &[u8], at: usize) -> Option<(u8, std::ops::Range<usize>)>
     (at + 2 + len <= bytes.len()).then(|| (bytes[at + 1], at + 4..at + 2 + len))
 }
 
-pub(super) fn decode(bytes: &[u8], frame: FrameSegment, stored: Size, view: Viewport) -> Result<DecodedPixels> {
+/// At least the part `needed`, made `shrink` times smaller.
+pub(super) fn decode(
+    bytes: &[u8],
+    frame: FrameSegment,
+    stored: Size,
+    needed: Rect,
+    shrink: usize,
+) -> Result<DecodedPixels> {
     // Under Huffman coding, each block of 64 pixels takes a bit at least.
     if frame.marker < 0xc8 && stored.pixels() / 64 > 8 * bytes.len() {
         return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
     }
-    let shrink = if frame.is_usual() { shrink_for(view) } else { 1 };
     let whole = Rect::from(stored).shrunk(shrink);
-    let part = if frame.is_usual() { with_neighbours(view.needs().shrunk(shrink), whole) } else { whole };
+    let part = if frame.is_usual() { with_neighbours(needed.shrunk(shrink), whole) } else { whole };
     let bytes = with_height(bytes, frame, stored, part.bottom() * shrink)?;
     let image = catch_decoder_panic(|| {
         let limits = DecodeLimits { max_scans: MAX_SCANS, ..DecodeLimits::default() };
@@ -140,7 +147,10 @@ pub(super) fn decode(bytes: &[u8], frame: FrameSegment, stored: Size, view: View
 }
 
 /// How many times smaller the picture can be decoded. Halving would stray furthest from a full decode, and save least.
-fn shrink_for(Viewport { region, size, .. }: Viewport) -> usize {
+pub(super) fn shrink_for(frame: FrameSegment, Viewport { region, size, filter, .. }: Viewport) -> usize {
+    if !frame.is_usual() || filter == Filter::Nearest {
+        return 1;
+    }
     let surplus = (region.size.height as f64 / size.height as f64).min(region.size.width as f64 / size.width as f64);
     let will_do = |shrink: &usize| region.size.pixels() >= LARGE_REGION && surplus >= LEAST_SURPLUS * *shrink as f64;
     [8, 4].into_iter().find(will_do).unwrap_or(1)

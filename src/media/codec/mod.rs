@@ -2,6 +2,7 @@
 
 mod exif;
 mod float_tiff;
+mod index;
 mod jpeg;
 mod other;
 mod png;
@@ -12,9 +13,9 @@ use std::borrow::Cow;
 use image::ImageFormat;
 
 use super::geometry::{Orientation, Rect, Size, Viewport};
-use super::image::{Image, MAX_PIXELS};
-use super::pixels::Pixels;
-use super::resize::{ResizeSource, resize};
+use super::image::{ColorMode, Filter, Image, MAX_PIXELS};
+use super::pixels::{Pixels, Sample};
+use super::resize::{ResizeSource, resize_levels};
 use crate::error::{Error, Result, bail, error};
 
 const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF picture";
@@ -49,6 +50,7 @@ enum PictureFormat {
 }
 
 /// What a file says of itself before its pixels.
+#[derive(Clone, Copy)]
 struct PictureHeader {
     format: PictureFormat,
     stored: Size,
@@ -56,10 +58,18 @@ struct PictureHeader {
 }
 
 /// Pixels that show `part` of the stored picture, after that was made `shrink` times smaller.
+#[derive(Clone)]
 struct DecodedPixels {
     pixels: Pixels,
     part: Rect,
     shrink: usize,
+}
+
+/// A view of the upright picture, which gets the fewest channels that `image` needs.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub view: Viewport,
+    pub image: &'a Image,
 }
 
 /// A picture whose header has been read.
@@ -70,7 +80,28 @@ pub(crate) struct Encoded<'a> {
 }
 
 impl<'a> Encoded<'a> {
+    #[cfg(feature = "cli")]
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
+        Self::with_header(bytes.into())?.closed()
+    }
+
+    /// As `image` sees it.
+    pub(super) fn open(bytes: &'a [u8], image: &Image) -> Result<Self> {
+        Self::peek(bytes, image)?.closed()
+    }
+
+    /// Only its header is read, so it may be cut off.
+    pub(super) fn peek(bytes: &'a [u8], image: &Image) -> Result<Self> {
+        let bytes = if image.mode == ColorMode::Index { index::without_palette(bytes)? } else { bytes.into() };
+        let mut encoded = Self::with_header(bytes)?;
+        if !image.exif {
+            encoded.turn_as(Orientation::default());
+        }
+        Ok(encoded)
+    }
+
+    fn with_header(file: Cow<'a, [u8]>) -> Result<Self> {
+        let bytes = &*file;
         let header = match bytes {
             [] => bail!(Damaged, "{EXPECTED}, found an empty cell or file"),
             [0xff, 0xd8, ..] => jpeg::header(bytes)?,
@@ -83,10 +114,10 @@ impl<'a> Encoded<'a> {
             }
             _ => return Err(unknown_format(bytes)),
         };
-        let encoded = Self { bytes: bytes.into(), header };
+        let encoded = Self { bytes: file, header };
         match encoded.size().pixels() {
             0 => Err(damaged(encoded.format(), format_args!("it is {}", encoded.size()))),
-            1..=MAX_PIXELS => encoded.closed(),
+            1..=MAX_PIXELS => Ok(encoded),
             _ => bail!(Limit, "the picture is {}, which passes the limit of 2^28 pixels", encoded.size()),
         }
     }
@@ -116,26 +147,93 @@ impl<'a> Encoded<'a> {
         self.header.orientation.turn(self.header.stored)
     }
 
-    /// A view of the upright picture, with the fewest channels that `image` needs.
-    pub(super) fn decode(&self, view: Viewport, image: &Image) -> Result<Pixels> {
-        let PictureHeader { format, stored, orientation } = self.header;
-        let view = view.stored(orientation, self.size());
-        let whole = |pixels| DecodedPixels { pixels, part: stored.into(), shrink: 1 };
-        let DecodedPixels { mut pixels, mut part, shrink } = match format {
-            PictureFormat::Jpeg(frame) => jpeg::decode(&self.bytes, frame, stored, view)?,
-            PictureFormat::Png => whole(png::decode(&self.bytes, stored, image.deep_sample())?),
-            PictureFormat::WebP => whole(webp::decode(&self.bytes, stored)?),
-            PictureFormat::FloatTiff => whole(float_tiff::decode(&self.bytes, stored, image.deep_sample())?),
-            PictureFormat::Other(format) => whole(other::decode(&self.bytes, format, stored, image.deep_sample())?),
+    pub(super) fn is_jpeg(&self) -> bool {
+        matches!(self.header.format, PictureFormat::Jpeg(_))
+    }
+
+    pub(super) fn orientation(&self) -> Orientation {
+        self.header.orientation
+    }
+
+    pub(super) fn turn_as(&mut self, orientation: Orientation) {
+        self.header.orientation = orientation;
+    }
+
+    pub(super) fn decode(&self, request: Request) -> Result<Pixels> {
+        self.decode_all(&[request]).remove(0)
+    }
+
+    /// The file is decoded once for all the requests that take it at the same scale and depth.
+    pub(super) fn decode_all(&self, requests: &[Request]) -> Vec<Result<Pixels>> {
+        let stored = |request: &Request| request.view.stored(self.header.orientation, self.size());
+        let needs = |request: &Request| match request.view.filter {
+            Filter::Nearest => self.header.orientation.stored(request.view.needs(), self.size()),
+            _ => stored(request).needs(),
         };
-        let (needed, channels) = (view.needs().shrunk(shrink), pixels.channels_for(image.mode));
-        let is_resized = view.region.size != view.size;
-        if pixels.channels != channels || (!is_resized && part != needed) {
-            (pixels, part) = (pixels.converted(needed.within(part), channels)?, needed);
+        let reading = |request: &Request| match self.header.format {
+            PictureFormat::Jpeg(frame) if request.image.mode != ColorMode::Index => {
+                (jpeg::shrink_for(frame, stored(request)), Sample::Byte)
+            }
+            _ => (1, request.image.deep_sample()),
+        };
+        let mut all: Vec<Option<Result<Pixels>>> = vec![None; requests.len()];
+        while let Some(first) = all.iter().position(Option::is_none) {
+            let (shrink, deep) = reading(&requests[first]);
+            let others = (first + 1..requests.len()).filter(|&other| reading(&requests[other]) == (shrink, deep));
+            let needed = others.clone().map(|other| needs(&requests[other]));
+            let decoded = self.stored_pixels(needed.fold(needs(&requests[first]), Rect::with), shrink, deep);
+            for other in others {
+                let borrowed = decoded.as_ref().map(Cow::Borrowed).map_err(Error::clone);
+                all[other] = Some(borrowed.and_then(|decoded| self.shown(decoded, requests[other])));
+            }
+            all[first] = Some(decoded.and_then(|decoded| self.shown(Cow::Owned(decoded), requests[first])));
         }
-        if is_resized {
-            pixels = resize(ResizeSource { pixels: &pixels, part, shrink }, view)?;
+        all.into_iter().flatten().collect()
+    }
+
+    /// At least the part `needed`. A `deep` of [`Sample::Quantity`] asks for the stored values.
+    fn stored_pixels(&self, needed: Rect, shrink: usize, deep: Sample) -> Result<DecodedPixels> {
+        let (PictureHeader { format, stored, .. }, bytes) = (self.header, &*self.bytes);
+        let is_index = deep == Sample::Quantity;
+        let levels = if is_index { Sample::Float } else { deep };
+        let mut pixels = match format {
+            PictureFormat::Jpeg(frame) if !is_index => return jpeg::decode(bytes, frame, stored, needed, shrink),
+            PictureFormat::Jpeg(frame) => jpeg::decode(bytes, frame, stored, stored.into(), 1)?.pixels,
+            PictureFormat::Png => png::decode(bytes, stored, deep)?,
+            PictureFormat::WebP => webp::decode(bytes, stored)?,
+            PictureFormat::FloatTiff => float_tiff::decode(bytes, stored, levels)?,
+            PictureFormat::Other(format) => other::decode(bytes, format, stored, levels)?,
+        };
+        if is_index {
+            pixels = index::stored_values(pixels)?;
+            if index::is_bilevel_tiff(bytes) {
+                pixels.bytes.iter_mut().for_each(|level| *level &= 1);
+            }
         }
+        Ok(DecodedPixels { pixels, part: stored.into(), shrink: 1 })
+    }
+
+    fn shown(&self, decoded: Cow<DecodedPixels>, Request { view: upright, image }: Request) -> Result<Pixels> {
+        let orientation = self.header.orientation;
+        let view = upright.stored(orientation, self.size());
+        let DecodedPixels { part, shrink, .. } = *decoded;
+        let needed = view.needs().shrunk(shrink);
+        let channels = decoded.pixels.channels_for(image.mode);
+        let copy = |part_of_it: Rect| decoded.pixels.converted(part_of_it.within(part), channels);
+        let resized = |pixels: &Pixels, part, view| resize_levels(ResizeSource { pixels, part, shrink }, view);
+        let has_channels = decoded.pixels.channels == channels;
+        let pixels = if view.region.size == view.size {
+            let is_as_it_is = has_channels && part == needed && matches!(decoded, Cow::Owned(_));
+            if is_as_it_is { decoded.into_owned().pixels } else { copy(needed)? }
+        } else if view.filter == Filter::Nearest && orientation != Orientation::default() {
+            // Between two pixels that are as near, the choice must not depend on how the image is stored.
+            let turned = copy(orientation.stored(upright.needs(), self.size()));
+            return resized(&turned?.upright(orientation)?, upright.needs(), upright);
+        } else if has_channels {
+            resized(&decoded.pixels, part, view)?
+        } else {
+            resized(&copy(needed)?, needed, view)?
+        };
         pixels.upright(orientation)
     }
 }

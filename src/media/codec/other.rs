@@ -36,7 +36,7 @@ pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sa
     let (color, len) = (decoder.color_type(), decoder.total_bytes() as usize);
     // The decoders abort the process where they get no memory, so they are held to what has been tried first.
     let allowed = 2 * len + bytes.len() + SCRATCH_BYTES;
-    drop(std::hint::black_box(room_for(len + allowed)?));
+    drop(std::hint::black_box(room_for::<u8>(len + allowed)?));
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(allowed as u64);
     decoder.set_limits(limits).map_err(|cause| failure(format, cause))?;

@@ -90,12 +90,13 @@ fn chunks(bytes: &[u8]) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
     })
 }
 
+/// [`Sample::Quantity`] asks for the stored values in place of a palette's colours or of stretched greys.
 pub(super) fn decode(bytes: &[u8], stored: Size, deep: Sample) -> Result<Pixels> {
     let mut decoder = Decoder::new(Cursor::new(bytes));
-    decoder.set_transformations(if deep == Sample::Byte {
-        Transformations::normalize_to_color8()
-    } else {
-        Transformations::EXPAND
+    decoder.set_transformations(match deep {
+        Sample::Byte => Transformations::normalize_to_color8(),
+        Sample::Float => Transformations::EXPAND,
+        Sample::Quantity => Transformations::IDENTITY,
     });
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
@@ -108,14 +109,28 @@ pub(super) fn decode(bytes: &[u8], stored: Size, deep: Sample) -> Result<Pixels>
     let sample_bytes = if depth == BitDepth::Sixteen { 2 } else { 1 };
     let mut pixels = Pixels::new(stored, color.samples() * sample_bytes)?;
     let frame = catch_decoder_panic(|| reader.next_frame(&mut pixels.bytes).map_err(failure))?;
-    if frame.buffer_size() != pixels.bytes.len() {
+    if (frame.height as usize, frame.width as usize) != (stored.height, stored.width) {
         return Err(damaged(NAME, "its first frame does not fill it"));
+    }
+    if (depth as u8) < 8 {
+        unpack(&mut pixels, frame.line_size, depth as usize);
     }
     if sample_bytes == 1 {
         return Ok(pixels);
     }
     let levels = pixels.bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
-    Pixels::of_fractions(levels.map(|level| f32::from(level) / 65535.0), stored, color.samples(), deep)
+    Pixels::of_fractions(levels.map(|level| f32::from(level) / 65535.0), stored, color.samples(), Sample::Float)
+}
+
+/// Gives each value of so many `bits` a byte. It goes from the end, so that none is overwritten before it is read.
+fn unpack(pixels: &mut Pixels, line_bytes: usize, bits: usize) {
+    let Size { height, width } = pixels.size;
+    for top in (0..height).rev() {
+        for left in (0..width).rev() {
+            let byte = pixels.bytes[top * line_bytes + left * bits / 8];
+            pixels.bytes[top * width + left] = byte << (left * bits % 8) >> (8 - bits);
+        }
+    }
 }
 
 fn failure(cause: DecodingError) -> Error {

@@ -32,7 +32,7 @@ pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
 pub(super) fn decode(bytes: &[u8], stored: Size) -> Result<Pixels> {
     // The decoder aborts the process where it gets no memory, so what it will ask for is checked and tried first.
     check_lossy_frames(&bytes[FILE_HEADER_BYTES..], stored)?;
-    drop(std::hint::black_box(room_for(stored.pixels() * (SCRATCH_BYTES + 4))?));
+    drop(std::hint::black_box(room_for::<u8>(stored.pixels() * (SCRATCH_BYTES + 4))?));
     let mut decoder = open(bytes)?;
     let mut pixels = Pixels::new(stored, if decoder.has_alpha() { 4 } else { 3 })?;
     catch_decoder_panic(|| decoder.read_image(&mut pixels.bytes).map_err(failure))?;

@@ -1,13 +1,15 @@
-//! Antialiased bilinear resizing, with Pillow's filter, in whole numbers that are the same on every processor.
+//! Antialiased resizing, with Pillow's filters, in whole numbers that are the same on every processor.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod filter;
 mod floats;
+mod nearest;
 mod portable;
 
 use self::filter::ResizeFilter;
 use super::geometry::{Rect, Size, Viewport};
+use super::image::Filter;
 use super::pixels::{Pixels, Sample};
 use crate::error::Result;
 use crate::memory::with_best_instructions;
@@ -32,9 +34,13 @@ struct PixelRows<'a> {
 
 /// The pixels that `view` asks for. The source covers what it needs, and has 1, 3 or 4 channels.
 pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
+    if view.filter == Filter::Nearest {
+        return nearest::resize(source, view);
+    }
     let (seen, (down, across), size) = (view.needs().shrunk(source.shrink), view.spans(), view.part.size);
-    let down = ResizeFilter::cached(down.shrunk(source.shrink, seen.top), seen.size.height, size.height);
-    let across = ResizeFilter::cached(across.shrunk(source.shrink, seen.left), seen.size.width, size.width);
+    let down = ResizeFilter::cached(down.shrunk(source.shrink, seen.top), seen.size.height, size.height, view.filter);
+    let across =
+        ResizeFilter::cached(across.shrunk(source.shrink, seen.left), seen.size.width, size.width, view.filter);
     let seen = seen.within(source.part);
     match source.pixels.channels {
         _ if source.pixels.sample != Sample::Byte => floats::filtered(source.pixels, seen, &down, &across),
@@ -42,6 +48,15 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
         3 => filtered::<3>(source.pixels, seen, &down, &across),
         _ => filtered_by_opacity(source.pixels.converted(seen, 4)?, &down, &across),
     }
+}
+
+/// As [`resize`], for an image whose floats are levels from black to white.
+pub(super) fn resize_levels(source: ResizeSource, view: Viewport) -> Result<Pixels> {
+    let mut pixels = resize(source, view)?;
+    if view.filter == Filter::Bicubic && pixels.sample == Sample::Float {
+        pixels.clamp_floats();
+    }
+    Ok(pixels)
 }
 
 /// Colours count by their opacity. Dividing by it again magnifies any rounding, so that is done in Pillow's order.
@@ -128,11 +143,11 @@ mod tests {
     use super::*;
     use crate::random::Random;
 
-    fn assert_equal_to_portable<const CHANNELS: usize>(from: usize, to: usize) {
+    fn assert_equal_to_portable<const CHANNELS: usize>(from: usize, to: usize, kind: Filter) {
         let mut random = Random(7);
         let mut noise = |len: usize| (0..len).map(|_| random.next() as u8).collect::<Vec<_>>();
         let view = Viewport::of(Size { height: from, width: from }.into(), Size { height: to, width: to });
-        let filter = ResizeFilter::new(view.spans().0, from, to);
+        let filter = ResizeFilter::new(view.spans().0, from, to, kind);
 
         let lines = [(); 2].map(|()| noise((from + filter.taps() + SLACK) * CHANNELS));
         let (mut ours, mut expected) = ([(); 2].map(|()| vec![0; (to + SLACK) * CHANNELS]), vec![0; to * CHANNELS]);
@@ -154,9 +169,11 @@ mod tests {
     #[test]
     fn every_processor_gives_the_same_levels() {
         for (from, to) in [(1, 5), (9, 9), (10, 23), (37, 22), (64, 32), (50, 13), (100, 7), (300, 1)] {
-            assert_equal_to_portable::<1>(from, to);
-            assert_equal_to_portable::<3>(from, to);
-            assert_equal_to_portable::<4>(from, to);
+            for kind in [Filter::Bilinear, Filter::Bicubic] {
+                assert_equal_to_portable::<1>(from, to, kind);
+                assert_equal_to_portable::<3>(from, to, kind);
+                assert_equal_to_portable::<4>(from, to, kind);
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
                 *sum += i32::from(level) * i32::from(weight);
             }
         }
-        out.iter_mut().zip(sums).for_each(|(level, sum)| *level = (sum >> WEIGHT_BITS) as u8);
+        out.iter_mut().zip(sums).for_each(|(level, sum)| *level = (sum >> WEIGHT_BITS).clamp(0, 255) as u8);
     }
 }
 
@@ -27,6 +27,6 @@ pub(super) fn blend_along<const CHANNELS: usize>(line: &[u8], filter: &ResizeFil
         for (pixel, &weight) in pixels[first..].iter().zip(weights) {
             sums.iter_mut().zip(pixel).for_each(|(sum, &level)| *sum += i32::from(level) * i32::from(weight));
         }
-        *out = sums.map(|sum| (sum >> WEIGHT_BITS) as u8);
+        *out = sums.map(|sum| (sum >> WEIGHT_BITS).clamp(0, 255) as u8);
     }
 }

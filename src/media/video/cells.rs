@@ -58,7 +58,7 @@ impl Videos {
     ) -> Duration {
         let open = self.in_this_process();
         let mut jobs = plan(open, cells, root, deliver);
-        let kept = kept.filter(|_| image.resize.is_some() || !is_in_order(&jobs, cells.len()));
+        let kept = kept.filter(|_| image.is_resized() || !is_in_order(&jobs, cells.len()));
         let work = Work { decoders: &open.decoders, image, kept, spent: &open.spent, claims: &open.claims, deliver };
         let nanoseconds = AtomicU64::new(0);
         for wave in jobs.chunks_mut(if root.is_remote() { REQUESTS } else { usize::MAX }) {

@@ -10,7 +10,7 @@ use crate::error::{Result, bail, error};
 use crate::media::geometry::{Orientation, Viewport};
 use crate::media::pixels::{Sample, floats, room_for};
 use crate::media::resize::{ResizeSource, resize};
-use crate::media::{Image, Picture, Pixels, Size};
+use crate::media::{Filter, Image, Picture, Pixels, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PlaneLayout {
@@ -168,18 +168,18 @@ impl<'a> Frame<'a> {
     ) -> Result<Arc<Picture>> {
         let size = orientation.turn(image.resized(orientation.turn(self.size()))?);
         let pixels = match depth {
-            Some(scale) => self.to_depths(size, scale)?,
-            None => self.to_rgb(size, image.deep_sample())?,
+            Some(scale) => self.to_depths(size, scale, image.filter)?,
+            None => self.to_rgb(size, image.deep_sample(), image.filter)?,
         };
-        Ok(Arc::new(pixels.upright(orientation)?.into()))
+        Ok(Arc::new(Picture::from(pixels.upright(orientation)?).resized_from(orientation.turn(self.size()))))
     }
 
     /// The frame in RGB at `size`. The planes are scaled first, since they have half the samples of the result.
     ///
     /// More than 8 bits become `deep`.
-    fn to_rgb(&self, size: Size, deep: Sample) -> Result<Pixels> {
+    fn to_rgb(&self, size: Size, deep: Sample, filter: Filter) -> Result<Pixels> {
         if self.format.bits > 8 && deep == Sample::Float {
-            return self.to_floats(size);
+            return self.to_floats(size, filter);
         }
         let is_whole = size == self.size();
         let is_odd = |side: usize| side % 2 == 1;
@@ -194,7 +194,7 @@ impl<'a> Frame<'a> {
         let plane = |(at, plane): (usize, &Plane<'a>)| match format.plane_size(at, size) {
             wanted if is_whole && format.bits == 8 && wanted == plane.size => Ok((plane.bytes.into(), plane.stride)),
             wanted if stretches_chroma => Ok((plane.stretched(wanted)?.into(), wanted.width)),
-            wanted => Ok((self.plane_at(at, size)?.into(), wanted.width)),
+            wanted => Ok((self.plane_at(at, size, filter)?.into(), wanted.width)),
         };
         let planes: Vec<PlaneRows> = self.planes.iter().enumerate().map(plane).collect::<Result<_>>()?;
         let mut pixels = Pixels::new(size, 3)?;
@@ -226,15 +226,15 @@ impl<'a> Frame<'a> {
     }
 
     /// The distances that its first plane stands for, at `size`.
-    fn to_depths(&self, size: Size, scale: &DepthScale) -> Result<Pixels> {
+    fn to_depths(&self, size: Size, scale: &DepthScale, filter: Filter) -> Result<Pixels> {
         let distances = scale.millimetres(self.format.bits);
         let distance = |level: u16| distances[usize::from(level).min(distances.len() - 1)];
         let depths = self.planes[0].to_floats(self.format.bits, distance)?;
-        self.resized(0, Pixels { sample: Sample::Quantity, ..depths }, size)
+        self.resized(0, Pixels { sample: Sample::Quantity, ..depths }, size, filter)
     }
 
     /// Grey or RGB, from 0 to 1, with all its levels.
-    fn to_floats(&self, size: Size) -> Result<Pixels> {
+    fn to_floats(&self, size: Size, filter: Filter) -> Result<Pixels> {
         let (bits, is_yuv) = (self.format.bits, !matches!(self.format.layout, PlaneLayout::Gray | PlaneLayout::Gbr));
         let (top, step) = (((1 << bits) - 1) as f32, (1 << (bits - 8)) as f32);
         let plane = |at: usize| {
@@ -244,7 +244,7 @@ impl<'a> Frame<'a> {
                 (_, 0, false) => (16.0 * step, 219.0 * step),
                 (_, _, false) => (128.0 * step, 224.0 * step),
             };
-            self.resized(at, self.planes[at].to_floats(bits, |level| (f32::from(level) - zero) / span)?, size)
+            self.resized(at, self.planes[at].to_floats(bits, |level| (f32::from(level) - zero) / span)?, size, filter)
         };
         if self.planes.len() == 1 {
             return plane(0);
@@ -271,7 +271,7 @@ impl<'a> Frame<'a> {
     /// A plane's bytes, with a sample for each pixel of `size` unless that is the frame's own.
     ///
     /// Past 8 bits, FFmpeg moves coarse samples from the left of their pixels to the middle, and blends their rows.
-    fn plane_at(&self, at: usize, size: Size) -> Result<Vec<u8>> {
+    fn plane_at(&self, at: usize, size: Size, filter: Filter) -> Result<Vec<u8>> {
         let mut plane = self.planes[at].packed(self.format.bits)?;
         let (down, across) = if self.format.bits > 8 { self.format.coarseness(at) } else { (1, 1) };
         if across == 2 {
@@ -282,25 +282,28 @@ impl<'a> Frame<'a> {
             }
         }
         if size != self.size() {
-            return Ok(self.resized(at, plane, size)?.bytes);
+            return Ok(self.resized(at, plane, size, filter)?.bytes);
         }
         if down == 1 {
             return Ok(plane.bytes);
         }
         let doubled = Size { height: 2 * plane.size.height, ..plane.size };
         let part = Size { height: size.height, ..doubled }.into();
-        let view = Viewport { region: plane.size.into(), size: doubled, part };
+        let view = Viewport { region: plane.size.into(), size: doubled, part, filter: Filter::Bilinear };
         Ok(resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink: 1 }, view)?.bytes)
     }
 
     /// The samples of the plane `at`, with one for each pixel of `size`.
-    fn resized(&self, at: usize, plane: Pixels, size: Size) -> Result<Pixels> {
+    fn resized(&self, at: usize, plane: Pixels, size: Size, filter: Filter) -> Result<Pixels> {
         if plane.size == size && size == self.size() {
             return Ok(plane);
         }
         // Where a side is odd, half of the last coarse sample lies outside the frame.
         let (whole, shrink) = if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (plane.size, 1) };
-        resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink }, Viewport::of(whole.into(), size))
+        resize(
+            ResizeSource { pixels: &plane, part: plane.size.into(), shrink },
+            Viewport::of(whole.into(), size).with(filter),
+        )
     }
 }
 

@@ -125,7 +125,7 @@ impl FrameKeeper<'_> {
 
     /// Frames at their full size would fill the cache folder with many times the video's bytes.
     fn may_use_folder(&self) -> bool {
-        self.image.resize.is_some()
+        self.image.is_resized()
     }
 
     pub fn has_room(&self) -> bool {
@@ -153,14 +153,6 @@ impl FrameKeeper<'_> {
     }
 
     fn key(&self, video: &Video, frame: u32) -> u64 {
-        ImageCache::key(&(
-            "frame",
-            &video.name,
-            video.stamp,
-            frame,
-            self.image.resize,
-            self.image.deep_sample(),
-            self.depth,
-        ))
+        ImageCache::key(&("frame", &video.name, video.stamp, frame, self.image.kept_key(), self.depth))
     }
 }

@@ -1,0 +1,73 @@
+//! Draws masks, boxes and points over an image of a sheet.
+
+use crate::decode::Coordinates;
+use crate::media::Size;
+
+const BOX_COLOUR: [u8; 4] = [255, 0, 0, 255];
+const POINT_COLOUR: [u8; 4] = [0, 255, 0, 255];
+
+/// One image's place on a sheet.
+pub(super) struct Tile<'a> {
+    /// From its top left corner on.
+    pub pixels: &'a mut [[u8; 4]],
+    pub sheet_width: usize,
+    pub size: Size,
+}
+
+/// Black for 0, and hues that lie far apart for ids that follow each other.
+pub(super) fn colour_of(id: f32) -> [u8; 4] {
+    const GOLDEN_SHARE: f32 = 0.618_034;
+    let level = |sector: f32| {
+        let distance = ((id * GOLDEN_SHARE + sector).rem_euclid(1.0) * 6.0 - 3.0).abs();
+        if id == 0.0 { 0 } else { ((distance - 1.0).clamp(0.0, 1.0) * 255.0) as u8 }
+    };
+    [level(0.0), level(2.0 / 3.0), level(1.0 / 3.0), 255]
+}
+
+impl Tile<'_> {
+    /// Does nothing outside the image.
+    pub fn change(&mut self, top: usize, left: usize, change: impl FnOnce([u8; 4]) -> [u8; 4]) {
+        if top < self.size.height && left < self.size.width {
+            let pixel = &mut self.pixels[top * self.sheet_width + left];
+            *pixel = change(*pixel);
+        }
+    }
+
+    /// Blends each pixel half and half with the colour of its id, unless that is 0.
+    pub fn tint(&mut self, ids: &[f32], width: usize) {
+        for (at, &id) in ids.iter().enumerate().filter(|(_, id)| **id != 0.0) {
+            let colour = colour_of(id);
+            self.change(at / width, at % width, |old| {
+                std::array::from_fn(|channel| old[channel].midpoint(colour[channel]))
+            });
+        }
+    }
+
+    pub fn mark(&mut self, coordinates: Coordinates, numbers: &[f32]) {
+        match (coordinates, numbers) {
+            (Coordinates::Xywh, &[left, top, width, height]) => {
+                self.frame([left, top, left + width, top + height], BOX_COLOUR)
+            }
+            (Coordinates::Xyxy, &[left, top, right, bottom]) => self.frame([left, top, right, bottom], BOX_COLOUR),
+            (_, &[x, y]) => {
+                self.frame([x.floor() - 1.0, y.floor() - 1.0, x.floor() + 2.0, y.floor() + 2.0], POINT_COLOUR)
+            }
+            _ => {}
+        }
+    }
+
+    /// Colours the outermost pixels within a box.
+    fn frame(&mut self, edges: [f32; 4], colour: [u8; 4]) {
+        let [left, top, right, bottom] = edges.map(|edge| edge.round() as usize);
+        let last_column = right.saturating_sub(1).max(left);
+        let last_row = bottom.saturating_sub(1).max(top);
+        for column in left..=last_column.min(self.size.width) {
+            self.change(top, column, |_| colour);
+            self.change(last_row, column, |_| colour);
+        }
+        for row in top..=last_row.min(self.size.height) {
+            self.change(row, left, |_| colour);
+            self.change(row, last_column, |_| colour);
+        }
+    }
+}

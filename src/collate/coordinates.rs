@@ -1,0 +1,104 @@
+//! Makes the values and the mask of a column of boxes or points, moved as their row's image was.
+
+use super::decoded::Motions;
+use super::place::Run;
+use super::rows::Rows;
+use super::trace::Trace;
+use crate::decode::Coordinates;
+use crate::error::{Result, error};
+use crate::layout::{Column, FillRule, Reading};
+use crate::memory::{Block, typed_mut};
+use crate::spec::SpecType;
+use crate::tensor::{DType, Scalar, Tensor};
+
+pub(super) struct CoordinateColumn<'a> {
+    rows: &'a Rows<'a>,
+    column: &'a Column,
+    reading: &'a Reading,
+    coordinates: Coordinates,
+    /// The axes between those that are walked and the last.
+    inner: &'a [usize],
+    pub trace: Trace,
+}
+
+impl<'a> CoordinateColumn<'a> {
+    pub fn new(rows: &'a Rows<'a>, column: &'a Column, coordinates: Coordinates, cut: &mut Vec<bool>) -> Result<Self> {
+        let reading = &rows.layout.readings[column.reading];
+        let inner = reading.cell.split_last().map_or(&[][..], |(_, inner)| inner);
+        let trace = Trace::new(rows, column, cell_bytes(inner, coordinates), cut)?;
+        Ok(Self { rows, column, reading, coordinates, inner, trace })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.trace.cells().saturating_mul(cell_bytes(self.inner, self.coordinates))
+    }
+
+    /// Appends the column's arrays in the order of the layout's outputs. The values are `float64`.
+    pub fn write(&self, motions: &Motions, tensors: &mut Vec<Tensor>) -> Result<()> {
+        let len = self.coordinates.len();
+        let in_a_cell: usize = self.inner.iter().product();
+        let mut mask = Block::zeroed(self.trace.cells() * in_a_cell)?;
+        let mut block = Block::zeroed(mask.len() * len * size_of::<f64>())?;
+        let values = typed_mut::<f64>(&mut block);
+        if let (FillRule::Fill(fill), Some(dtype)) =
+            (self.column.missing, self.rows.layout.outputs[self.column.output].dtype())
+        {
+            values.fill(as_float(dtype, &fill[..dtype.width()]));
+        }
+        for run in &self.trace.runs {
+            let Some(motion) = &motions[run.pick as usize] else { continue };
+            for within in 0..run.len * in_a_cell {
+                let at = run.at * in_a_cell + within;
+                let numbers = &mut values[at * len..][..len];
+                if self.read(run, run.start * in_a_cell + within, numbers)? {
+                    mask[at] = u8::from(motion.apply(self.coordinates, numbers) && run.real);
+                }
+            }
+        }
+        let shape = [&self.trace.shape[..], self.inner].concat();
+        tensors.push(Tensor::from_block(DType::Float64, [&shape[..], &[len]].concat(), block)?);
+        if self.column.mask {
+            tensors.push(Tensor::from_block(DType::Bool, shape, mask)?);
+        }
+        if self.column.lengths {
+            tensors.push(Tensor::new([self.rows.slots], &self.trace.lengths)?);
+        }
+        Ok(())
+    }
+
+    /// Reads the box or point of that number in the run's chunk, unless it is empty or has a null.
+    fn read(&self, run: &Run, item: usize, numbers: &mut [f64]) -> Result<bool> {
+        let view = &self.rows.chunks.views[self.column.reading][run.chunk as usize];
+        let len = numbers.len();
+        let elements =
+            view.levels.get(self.column.rules.len()).map_or(item * len..(item + 1) * len, |lists| lists.range(item));
+        if !elements.is_empty() && elements.len() != len {
+            let error = error!(
+                Value,
+                "along expected the {len} numbers of one {}, found {}",
+                self.coordinates.noun(),
+                elements.len()
+            );
+            return Err(self.rows.blame(self.column, run.pick as usize, error));
+        }
+        let SpecType::Tensor(dtype) = self.reading.leaf.content else { return Ok(false) };
+        if elements.is_empty() || !elements.clone().all(|element| view.is_valid(element)) {
+            return Ok(false);
+        }
+        for (number, element) in numbers.iter_mut().zip(elements) {
+            *number = as_float(dtype, &view.values[element * dtype.width()..][..dtype.width()]);
+        }
+        Ok(true)
+    }
+}
+
+fn as_float(dtype: DType, bytes: &[u8]) -> f64 {
+    match Scalar::load(dtype, bytes) {
+        Scalar::Int(number) => number as f64,
+        Scalar::Float(number) => number,
+    }
+}
+
+fn cell_bytes(inner: &[usize], coordinates: Coordinates) -> usize {
+    inner.iter().copied().fold(coordinates.len() * size_of::<f64>() + 1, usize::saturating_mul)
+}

@@ -1,0 +1,157 @@
+//! Finds the columns that a decoder's `along` names, and declares the arrays of those that hold coordinates.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow_schema::Schema;
+
+use super::decoded::{DecodeEntry, Decoders, join_cells};
+use super::request::ColumnRequest;
+use super::sources::ColumnSource;
+use super::{Column, Fill, FillRule, Layout, Leaf, Output, Reading, Role, Rule};
+use crate::column::Names;
+use crate::decode::{Coordinates, Follower};
+use crate::error::{Result, bail, error};
+use crate::spec::SpecType;
+use crate::tensor::DType;
+
+/// A column that is moved with another. Both are positions among the layout's columns.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Following {
+    pub column: usize,
+    pub leader: usize,
+    /// None for decoded cells.
+    pub coordinates: Option<Coordinates>,
+}
+
+/// Opens the decoders of the followers that have cells, and lists all followers.
+pub(super) fn follow<'a>(
+    sources: Vec<ColumnSource<'a>>,
+    leaves: &[Leaf],
+    schema: &Schema,
+    decoders: Option<&Decoders>,
+    known: &[Names],
+) -> Result<(Vec<ColumnSource<'a>>, Vec<Following>)> {
+    let lies_under = |source: &ColumnSource, names: &Names| {
+        source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names)
+    };
+    let mut wanted: Vec<(Names, Names, Follower)> = Vec::new();
+    for leader in &sources {
+        for (path, follower) in leader.decoded.iter().flat_map(|decoded| &decoded.decoder.outputs.followers) {
+            for names in path.expand(known, "along")? {
+                let name = names.join(".");
+                if let Some((_, other, _)) = wanted.iter().find(|(own, ..)| *own == names) {
+                    let [one, other] = [other, &leader.path].map(|path| path.join("."));
+                    bail!(
+                        Value,
+                        "along names '{name}' for both '{one}' and '{other}': it can move with only one image"
+                    );
+                }
+                match sources.iter().find(|source| lies_under(source, &names)) {
+                    None => bail!(
+                        Value,
+                        "along names '{name}', which the batch does not hold: give it a window, or keep it"
+                    ),
+                    Some(source) if source.decoded.is_some() => {
+                        bail!(Value, "along names '{name}', which decode names too: leave it out of one of them")
+                    }
+                    Some(_) => wanted.push((names, leader.path.clone(), follower.clone())),
+                }
+            }
+        }
+    }
+    let Some(decoders) = decoders.filter(|_| !wanted.is_empty()) else { return Ok((sources, Vec::new())) };
+    let entry = |(names, _, follower): &(Names, Names, Follower)| match follower {
+        Follower::Cells(decoder) => {
+            Some((names.clone().into(), DecodeEntry { view: None, decoder: Arc::clone(decoder) }))
+        }
+        Follower::Numbers(_) => None,
+    };
+    let masks = Decoders { entries: wanted.iter().filter_map(entry).collect(), resources: decoders.resources.clone() };
+    let sources = join_cells(sources, leaves, schema, Some(&masks), known)?;
+    let mut all = Vec::new();
+    for (names, leader, follower) in &wanted {
+        let leader = sources.iter().position(|source| source.path == *leader).expect("it was found among them");
+        let coordinates = if let Follower::Numbers(coordinates) = follower { Some(*coordinates) } else { None };
+        let columns = (0..sources.len()).filter(|&column| lies_under(&sources[column], names));
+        all.extend(columns.map(|column| Following { column, leader, coordinates }));
+    }
+    Ok((sources, all))
+}
+
+impl Layout {
+    pub fn following(&self, column: usize) -> Option<Following> {
+        self.followers.iter().copied().find(|following| following.column == column)
+    }
+
+    pub fn coordinates(&self, column: usize) -> Option<Coordinates> {
+        self.following(column)?.coordinates
+    }
+
+    /// Adds a column of boxes or points: floats with a last axis of fixed size, and one flag of the mask for each.
+    pub(super) fn add_coordinates(
+        &mut self,
+        request: &ColumnRequest,
+        coordinates: Coordinates,
+        readings: &mut HashMap<(usize, usize, bool, bool), usize>,
+    ) -> Result<Option<Fill>> {
+        let ColumnRequest { source, leaf, pad, .. } = *request;
+        let (len, noun) = (coordinates.len(), coordinates.noun());
+        let misfit = || error!(Type, "along expected numbers whose last axis has the {len} of one {noun}");
+        let dtype = match leaf.content {
+            SpecType::Tensor(DType::Float64) => DType::Float64,
+            SpecType::Tensor(dtype) if !dtype.is_time() && dtype != DType::Bool => DType::Float32,
+            _ => return Err(misfit()),
+        };
+        let mut rules = request.rules()?;
+        if matches!(rules[..], [Rule::Jagged(_)]) || source.window.is_some_and(|(_, axis)| axis > 0) {
+            bail!(
+                Value,
+                "jagged and time_axis do not go with along, which marks in a mask each {noun} that is cropped away"
+            );
+        }
+        let depth = rules.len();
+        let cell: Vec<usize> = leaf.dims()[depth..].iter().flatten().copied().collect();
+        // The numbers of one box are often a plain list. Its length is checked in each batch.
+        let inner: Vec<_> = match cell.split_last() {
+            Some((&last, inner)) if last == len => inner.iter().copied().map(Some).collect(),
+            None if matches!(rules.pop(), Some(Rule::Pad(_))) => Vec::new(),
+            _ => return Err(misfit()),
+        };
+        let reading = *readings.entry((source.leaf, depth, true, false)).or_insert_with(|| {
+            self.readings.push(Reading { leaf: leaf.clone(), depth, cell, by_element: true, mask_nan: false });
+            self.readings.len() - 1
+        });
+        let flags = [self.walked_shape(request, &rules, true), inner].concat();
+        let column = Column {
+            reading,
+            output: self.outputs.len(),
+            converter: None,
+            missing: FillRule::Refuse,
+            mask: pad.mask || !request.named,
+            lengths: pad.lengths && !rules.is_empty(),
+            blank_first: false,
+            rules,
+            at_anchor: false,
+            decoded: None,
+        };
+        let (name, parent) = source.path.split_last().expect("a path has a name");
+        let mut output = |name: String, dtype, shape, role| {
+            self.outputs.push(Output {
+                path: [parent, &[name]].concat(),
+                content: SpecType::Tensor(dtype),
+                shape,
+                role,
+            });
+        };
+        output(name.clone(), dtype, [&flags[..], &[Some(len)]].concat(), Role::Values);
+        if column.mask {
+            output(pad.mask_key(name), DType::Bool, flags, Role::Mask);
+        }
+        if column.lengths {
+            output(format!("{name}_length"), DType::Int64, Vec::new(), Role::Integers);
+        }
+        self.columns.push(column);
+        Ok(Some(pad.fill))
+    }
+}
