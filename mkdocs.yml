@@ -76,6 +76,8 @@ nav:
       - files.md
       - formats.md
       - text-files.md
+      - shards.md
+      - coco.md
       - object-stores.md
   - Batches:
       - batches.md

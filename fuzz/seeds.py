@@ -1,7 +1,11 @@
 """Writes the small files that the fuzzer starts from: python fuzz/seeds.py"""
 
+import gzip
+import io
 import itertools
+import json
 import pickle
+import tarfile
 from decimal import Decimal
 from pathlib import Path
 
@@ -51,6 +55,32 @@ TEXTS = [
     '[{"x": [[1], []], "o": {"0": true}}, {"x": [["NaN"]]}]',
     '{"x": {"0": 1, "1": 2}, "data": [{"a": 1}, {"a": 18446744073709551615}]}',
 ]
+SEGMENTATIONS = [[[0, 0, 3.5, 0, 2, 4]], {"size": [4, 4], "counts": [3, 9, 4]}, {"size": [4, 4], "counts": "394"}]
+ANNOTATIONS = [
+    *({"category_id": 1, "bbox": [0, 0, 2, 2], "keypoints": [1, 1, 2], "segmentation": one} for one in SEGMENTATIONS),
+    {"caption": "a"},
+    {"segments_info": [{"category_id": 1, "area": 2, "iscrowd": 1}]},
+]
+
+
+def shard(tar_format):
+    np.save(array := io.BytesIO(), np.ones((2, 3), ">i2", order="F"))
+    members = {
+        "a.npy": array.getvalue(),
+        "a.cls": b"1",
+        "a.json.gz": gzip.compress(b"[1]"),
+        "b.json": b'{"x": [{"y": 1}]}',
+    }
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=tar_format) as archive:
+        for name, contents in (members | {"d" * 99 + "/c.bin": b"x" * 300}).items():
+            header = tarfile.TarInfo(name)
+            header.size = len(contents)
+            archive.addfile(header, io.BytesIO(contents))
+        link = tarfile.TarInfo("b.cls")
+        link.type, link.linkname = tarfile.LNKTYPE, "a.cls"
+        archive.addfile(link)
+    return file.getvalue()
+
 
 VIDEOS = [
     ("mp4", "libx264", {}),
@@ -105,3 +135,17 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     for (number, text), choice in itertools.product(enumerate(TEXTS), range(24)):
         (folder / f"seed-{number}-{choice}").write_bytes(bytes([choice]) + text.encode())
+    folder = folder.with_name("shard")
+    folder.mkdir(exist_ok=True)
+    for tar_format in [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]:
+        (folder / f"seed-{tar_format}").write_bytes(shard(tar_format))
+    (folder / "seed-gzip").write_bytes(gzip.compress(shard(tarfile.GNU_FORMAT), 0))
+    folder = folder.with_name("coco")
+    folder.mkdir(exist_ok=True)
+    for number, annotation in enumerate(ANNOTATIONS):
+        lists = {
+            "images": [{"id": 7, "file_name": "a.jpg", "height": 4, "width": 4}],
+            "annotations": [annotation | {"image_id": 7}],
+            "categories": [{"id": 1, "name": "a"}],
+        }
+        (folder / f"seed-{number}").write_text(json.dumps(lists))

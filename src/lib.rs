@@ -75,7 +75,10 @@ pub use preview::Preview;
 pub use samples::*;
 #[doc(hidden)]
 pub use source::without_secrets;
-pub use source::{CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows, TokenOptions};
+pub use source::{
+    CocoOptions, CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows, TokenOptions,
+    WebDatasetOptions,
+};
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};
 #[doc(hidden)]

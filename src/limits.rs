@@ -8,5 +8,7 @@ pub(crate) const MAX_BATCH_BYTES: usize = 4 << 30;
 pub(crate) const MAX_PAGE_BYTES: usize = 1 << 30;
 /// The same for strings and binary values, of which pyarrow puts 1,024 in a page however large they are.
 pub(crate) const MAX_STRING_PAGE_BYTES: usize = 2 << 30;
+/// The bytes of one member of a tar shard.
+pub(crate) const MAX_MEMBER_BYTES: usize = (2 << 30) - 1;
 /// The bytes of one line of text.
 pub(crate) const MAX_LINE_BYTES: usize = 256 << 20;

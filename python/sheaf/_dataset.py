@@ -45,8 +45,8 @@ class Dataset(Steps, TimeSteps, TextSteps):
         every: As in `group_by`.
         duplicates: As in `group_by`.
         static: As in `group_by`.
-        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"images"`, `"audio"` or `"videos"`,
-            where the files' names do not say. The options of CSV and of text follow a colon.
+        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"webdataset"`, `"coco"`,
+            `"images"`, `"audio"` or `"videos"`, where the files' names do not say. A format's options follow a colon.
         names: The columns of CSV files that have no header.
         file_column: The name of an added column with each row's file, as its path from the folder that holds them all.
         split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.

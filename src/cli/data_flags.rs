@@ -65,7 +65,7 @@ pub(super) struct DataFlags {
     /// Columns with one value a group
     #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     constants: Vec<String>,
-    /// parquet, arrow, json, csv, tsv, text, images, audio or videos, where the files' names do not say
+    /// parquet, arrow, json, csv, tsv, text, webdataset, coco, images, audio or videos, where the files' names do not say
     #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
     format: Option<Format>,
     /// One split of a folder in the style of the Hugging Face Hub, such as train

@@ -61,6 +61,11 @@ impl Dataset {
         self.sources().iter().any(|source| source.files.is_read_in_bulk())
     }
 
+    /// Whether any row of any source is read without its neighbours.
+    pub(crate) fn reads_single_rows(&self) -> bool {
+        self.sources().iter().all(|source| source.files.reads_single_rows())
+    }
+
     /// The same with these columns as they are written, where a text file or a folder's name gave them another type.
     pub(super) fn reading_as_text(&self, paths: &[Names]) -> Result<Self> {
         let reopen = |data: &Self, paths: &[Names]| {

@@ -83,7 +83,9 @@ impl PageSpill {
         let has_cells = layout.readings.iter().any(|reading| !matches!(reading.leaf.content, SpecType::Tensor(_)));
         let (page_rows, part_bytes) = match data.is_read_in_bulk() {
             true => (u64::MAX, BATCH_PART_BYTES),
-            false if has_cells && data.home().folder.is_some() => (ROWS_IN_A_PAGE, PAGE_PART_BYTES),
+            false if has_cells && data.home().folder.is_some() && !data.reads_single_rows() => {
+                (ROWS_IN_A_PAGE, PAGE_PART_BYTES)
+            }
             false => return None,
         };
         // Pools in the files' order only share the pages at their ends.

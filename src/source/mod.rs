@@ -24,6 +24,7 @@ pub use self::request::input::Source;
 pub use self::request::options::{Missing, SortFiles};
 pub use self::request::text_options::{CsvOptions, JsonOptions, TextOptions, TextRows};
 pub use self::request::token_options::TokenOptions;
+pub use self::request::vision_options::{CocoOptions, WebDatasetOptions};
 pub use self::storage::secrets::without_secrets;
 
 pub(crate) use self::files::Files;

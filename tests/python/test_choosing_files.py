@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from archives import tar_of
 
 
 @pytest.fixture(autouse=True)
@@ -96,11 +97,33 @@ def test_bzip2_is_read():
 
 def test_the_tables_of_img2dataset_do_not_pass_for_its_samples():
     write("shards/00000.parquet", url=["a"])
-    put("shards/00000.tar")
+    put("shards/00000.tar", tar_of({"1.txt": b"a cat"}))
     put("shards/00000_stats.json", b'{"count": 1}')
-    with pytest.raises(sheaf.SheafError, match=r"00000\.tar.*format='parquet'"):
-        sheaf.Dataset("shards")
+    assert read("shards") == {"__key__": ["1"], "txt": ["a cat"]}
     assert read("shards", format="parquet") == read("shards/*.parquet") == {"url": ["a"]}
+    put("shards/labels.csv", b"x\n1\n")
+    with pytest.raises(sheaf.SheafError, match="format='webdataset' or format='csv'"):
+        sheaf.Dataset("shards")
+
+
+def test_an_archive_beside_a_table_is_taken_for_its_download():
+    put("data/a.csv", b"x\n1\n")
+    put("data/data-2019.tar", tar_of({"a.csv": b"x\n1\n"}))
+    assert read("data") == {"x": [1]}
+
+
+def test_braces_expand_as_in_a_shell():
+    for number in [8, 9, 10, 11]:
+        put(f"a/{number:02}.csv", b"x\n%d\n" % number)
+        put(f"b/{number}.csv", b"x\n%d\n" % -number)
+    assert read("a/{09..11}.csv") == {"x": [9, 10, 11]}
+    assert read("{b/{11..8..2},a/{08,1*}}.csv") == {"x": [-11, -9, 8, 10, 11]}
+    with pytest.raises(FileNotFoundError, match=r"a/12\.csv"):
+        read("a/{10..12}.csv")
+    with pytest.raises(sheaf.SheafError, match="more than 1048576 files"):
+        read("a/{0..999999999999}.csv")
+    put("{a,b}/1.csv", b"x\n1\n")
+    assert read("{a,b}/*.csv") == {"x": [1]}
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,10 @@ impl Part for Recoded {
         self.inner.is_read_in_bulk()
     }
 
+    fn reads_single_rows(&self) -> bool {
+        self.inner.reads_single_rows()
+    }
+
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
         self.inner.read(section, rows, wanted, arena)?.iter().map(|chunk| self.recode(chunk)).collect()
     }

@@ -152,6 +152,11 @@ impl Files {
         self.members.iter().any(|member| member.part.is_read_in_bulk())
     }
 
+    /// Whether any row of any file is read without its neighbours.
+    pub fn reads_single_rows(&self) -> bool {
+        self.members.iter().all(|member| member.part.reads_single_rows())
+    }
+
     /// The categories of the column at `path` in their order, if it is an ordered categorical.
     pub fn categories(&self, path: &[String]) -> Result<Option<ArrayRef>> {
         let Some(field) = field_at(self.schema.fields(), path) else { return Ok(None) };

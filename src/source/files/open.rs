@@ -101,13 +101,14 @@ fn open_places(
     let one_folder = files.iter().all(|(file, _)| file.folder() == files[0].0.folder());
     let own_folder = files.first().filter(|_| are_metadata && one_folder).map(|(file, _)| file.folder().to_owned());
     let (mut members, mut findings) = (Vec::new(), Vec::new());
+    let mut cells_folder = None;
     for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
         let format = alike[0].1;
         let remotes: Vec<_> = alike.iter_mut().map(|(file, _)| share_if_remote(file, disk.as_ref())).collect();
         let files: Vec<&Found> = alike.iter().map(|(file, _)| file).collect();
         let opening = Opening { files: &files, format, root: &root, annotations: &annotations, cache: &cache, options };
         let mut contents = opening.open()?;
-        if format.family() == Family::Columnar {
+        if matches!(format.family(), Family::Columnar | Family::Archive) {
             contents.members.iter_mut().zip(remotes).for_each(|(member, remote)| member.remote = remote);
         }
         if are_metadata && !one_folder && contents.members.iter().all(metadata::names_files) {
@@ -117,6 +118,7 @@ fn open_places(
         }
         members.extend(contents.members);
         findings.extend(contents.warnings);
+        cells_folder = cells_folder.or(contents.folder);
     }
     members.first().map_or(Ok(()), |member| passed_over.check(member.part.schema()))?;
     let is_described = members.first().is_some_and(metadata::names_files);
@@ -130,7 +132,7 @@ fn open_places(
     opened.findings = findings;
     opened.is_lerobot = is_lerobot;
     let folder = own_folder.filter(|_| is_described).map_or(root, |folder| folder.trim_end_matches('/').to_owned());
-    let home = Home { folder: Some(folder), disk, follows_links: has_file_rows, ..Home::default() };
+    let home = Home { folder: cells_folder.or(Some(folder)), disk, follows_links: has_file_rows, ..Home::default() };
     let paths = paths.into_iter().map(str::to_owned).collect();
     opened.provenance = Provenance { home, stamp, choice, training_split, paths, notes: Vec::new() };
     Ok(opened)

@@ -106,6 +106,9 @@ fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Form
     if let Some(audio @ Format::Audio(_)) = asked {
         mark_soundtracks(&mut formats, audio);
     }
+    if let Some(coco @ Format::Coco(_)) = asked {
+        formats.iter_mut().filter(|format| matches!(format, Some(Format::Json(_)))).for_each(|own| *own = Some(coco));
+    }
     let format = asked.map_or_else(|| main_format(&files, &formats), Ok)?;
     let is_meant = |found: Option<Format>| found.is_some_and(|found| found.name() == format.name());
     let take_all = format.family() != Family::FilePerRow && !formats.iter().copied().any(is_meant);
@@ -149,7 +152,7 @@ fn is_notice(file: &Found) -> bool {
 }
 
 fn is_table(format: Format) -> bool {
-    format.family() <= Family::TextTable
+    format.family() <= Family::Archive
 }
 
 fn format_of_one(file: &Found) -> Result<Format> {
@@ -190,12 +193,36 @@ fn main_format(files: &[Found], formats: &[Option<Format>]) -> Result<Format> {
     let rank = |file: &Found, format: Format| (format.family(), suffix(&file.path) == Some("json"));
     let all = files.iter().zip(formats).filter_map(|(file, &format)| Some((file, format?)));
     let mut tables = all.filter(|&(_, format)| is_table(format));
+    if let Some(shard) = tables.clone().find(|(file, _)| is_first_shard(file)) {
+        return shards_among(tables, shard);
+    }
     let Some((first, format)) = tables.clone().min_by_key(|&(file, format)| rank(file, format)) else {
         return Err(no_table(files, formats));
     };
     match tables.find(|&(file, other)| other != format && rank(file, other) == rank(first, format)) {
         None => Ok(format),
         Some((file, other)) => Err(two_formats((&first.name, format), (&file.name, other))),
+    }
+}
+
+/// A name such as `00000.tar` or `train-0001.tar`. Other archives beside a table are passed over.
+fn is_first_shard(file: &Found) -> bool {
+    let stem = file.file_name().strip_suffix(".tar").unwrap_or_default();
+    stem[stem.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].starts_with('0')
+}
+
+/// `.json` beside shards describes them, and so does a table with a shard's name, as img2dataset writes one.
+fn shards_among<'a>(
+    mut tables: impl Iterator<Item = (&'a Found, Format)> + Clone,
+    (shard, format): (&Found, Format),
+) -> Result<Format> {
+    let stems: HashSet<&str> = tables.clone().filter_map(|(file, _)| file.path.strip_suffix(".tar")).collect();
+    let describes = |file: &Found| {
+        suffix(&file.path) == Some("json") || file.path.rsplit_once('.').is_some_and(|(stem, _)| stems.contains(stem))
+    };
+    match tables.find(|&(file, other)| other != format && !describes(file)) {
+        None => Ok(format),
+        Some((file, other)) => Err(two_formats((&shard.name, format), (&file.name, other))),
     }
 }
 

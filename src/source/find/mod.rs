@@ -27,8 +27,8 @@ use super::formats::table::Family;
 use super::request::format::Format;
 use super::request::options::OpenOptions;
 use super::storage::listing::{Found, Listing};
-use super::storage::local;
 use super::storage::names::{Hidden, as_url};
+use super::storage::{braces, local};
 use crate::error::{Result, error};
 use crate::memory::try_map;
 
@@ -53,7 +53,9 @@ pub(in crate::source) struct Finding {
 pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenOptions) -> Result<Finding> {
     let has_file_rows = options.format.is_some_and(|format| format.family() == Family::FilePerRow);
     // Cameras name their pictures `_DSC0001.JPG`, and a class may be `_background`.
-    let hidden = if has_file_rows { Hidden::Dots } else { Hidden::DotsAndUnderscores };
+    // Roboflow calls its file `_annotations.coco.json`.
+    let is_coco = matches!(options.format, Some(Format::Coco(_)));
+    let hidden = if has_file_rows || is_coco { Hidden::Dots } else { Hidden::DotsAndUnderscores };
     #[cfg(feature = "cloud")]
     let stores = crate::source::storage::store::Stores::new(&options.storage_options);
     let list = |place: &Path| match as_url(place) {
@@ -69,7 +71,7 @@ pub(in crate::source) fn find(places: &[PathBuf], is_list: bool, options: &OpenO
     // A web server cannot be listed, and the Hub rations requests.
     let has_no_logs = |place: &str| ["http://", "https://", "hf://"].iter().any(|scheme| place.starts_with(scheme));
     let look = |place: &str| if has_no_logs(place) { None } else { Some(list(Path::new(place)).ok()?.0) };
-    let mut chosen = try_map(places, |place| {
+    let mut chosen = try_map(&braces::expand_all(places)?, |place| {
         let (listing, name) = list(place)?;
         choose::choose(listing, &name, options, &look).map_err(|error| error.in_file(name))
     })?;

@@ -90,16 +90,11 @@ fn refuse_by_name<'a>(
         let is_probed = match (family, format) {
             (Family::FilePerRow, _) => false,
             // A table in another format with the same name is a copy.
-            (_, Some(own)) => !is_asked && own.family() == Family::TextTable && !stems.contains(stem(file)),
+            (_, Some(own)) if own.family() != Family::Archive => {
+                !is_asked && own.family() == Family::TextTable && !stems.contains(stem(file))
+            }
             _ if is_companion => false,
             (Family::PlainText, None) => true,
-            _ if last == "tar" && !is_asked && stems.contains(inner) => {
-                let cause =
-                    "this archive holds the samples, as img2dataset writes them, and the tables only describe them";
-                let hint =
-                    format!("unpack it and pass format='images', or pass format='{}' for the tables", at.format.name());
-                return Err(error!(Value, "{cause}; {hint}").in_file(&file.name));
-            }
             _ if inner.split('.').skip(1).any(is_meant) => return Err(for_its_suffix(file, at)),
             _ => !stems.contains(stem(file)),
         };

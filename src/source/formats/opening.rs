@@ -45,6 +45,8 @@ pub(in crate::source) struct Contents {
     pub members: Vec<Member>,
     /// What reading found, which is told only if the column that it concerns is wanted.
     pub warnings: Vec<Warning>,
+    /// The folder under which the paths in its cells lie, if that is not the one that holds the files.
+    pub folder: Option<String>,
 }
 
 impl Opening<'_> {
@@ -57,14 +59,10 @@ impl Opening<'_> {
         let open_one = |file: &&Found| {
             let part =
                 catch_bug(|| open(file.blob.clone())).map_err(|error| wrong_type::explain(error, &*file.blob))?;
-            let sample = ByteSample::new(file.blob.clone(), self.files.len());
-            // Taken now where that is cheap, so that saving a state does not depend on the file any more.
-            if !file.blob.open()?.is_slow() {
-                sample.hash()?;
-            }
+            let sample = ByteSample::of_opened(&file.blob, self.files.len())?;
             Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), Arc::new(part)) })
         };
         let members = try_map(self.files, |file| open_one(file).map_err(|error: Error| error.in_file(&file.name)))?;
-        Ok(Contents { members, warnings: Vec::new() })
+        Ok(Contents { members, ..Contents::default() })
     }
 }

@@ -1,4 +1,4 @@
-//! Text that is compressed as a whole.
+//! Files that are compressed as a whole.
 
 use std::io::{self, BufRead, Cursor, Read};
 
@@ -19,21 +19,41 @@ pub(in crate::source) fn without_compression(path: &str) -> &str {
     path.rsplit_once('.').filter(|(_, suffix)| is_packed(suffix)).map_or(path, |(plain, _)| plain)
 }
 
+enum Codec {
+    Gzip,
+    Zstd,
+    Bzip2,
+}
+
+fn codec_of(start: &[u8]) -> Option<Codec> {
+    match start {
+        [0x1f, 0x8b, ..] => Some(Codec::Gzip),
+        // A frame, or a skippable one as pzstd puts first.
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Codec::Zstd),
+        // A block, or the end of an empty stream.
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, ..] | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => {
+            Some(Codec::Bzip2)
+        }
+        _ => None,
+    }
+}
+
+/// Whether [`unpacked`] decompresses a file with this `start`.
+pub(in crate::source) fn is_packed(start: &[u8]) -> bool {
+    codec_of(start).is_some()
+}
+
 /// The bytes of `stored`, decompressed if its first bytes call for that.
 pub(in crate::source) fn unpacked(mut stored: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-    Ok(match stored.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
-        // A frame, or a skippable one as pzstd puts first.
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+    Ok(match codec_of(stored.fill_buf()?) {
+        Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+        Some(Codec::Zstd) => {
             let mut decoder = zstd::Decoder::with_buffer(stored)?;
             decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
             Box::new(decoder)
         }
-        // A block, or the end of an empty stream.
-        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, ..] | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => {
-            Box::new(bzip2::bufread::MultiBzDecoder::new(stored))
-        }
-        _ => Box::new(stored),
+        Some(Codec::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(stored)),
+        None => Box::new(stored),
     })
 }
 

@@ -21,9 +21,15 @@ pub(in crate::source) struct ByteSample {
 }
 
 impl ByteSample {
-    /// The sample of one of so many `files`. It reads nothing yet.
-    pub fn new(blob: Arc<dyn Blob>, files: usize) -> Self {
-        Self { blob, windows: (MAX_WINDOWS / files as u64).clamp(2, MAX_WINDOWS_A_FILE), hash: OnceLock::new() }
+    /// The sample of one of so many `files`.
+    pub fn of_opened(blob: &Arc<dyn Blob>, files: usize) -> Result<Self> {
+        let windows = (MAX_WINDOWS / files as u64).clamp(2, MAX_WINDOWS_A_FILE);
+        let sample = Self { blob: blob.clone(), windows, hash: OnceLock::new() };
+        // Taken now where that is cheap, so that saving a state does not depend on the file any more.
+        if !blob.open()?.is_slow() {
+            sample.hash()?;
+        }
+        Ok(sample)
     }
 
     pub fn hash(&self) -> Result<u64> {

@@ -7,10 +7,11 @@ use super::ipc::IpcFile;
 use super::opening::{Contents, Opening};
 use super::packed::without_compression;
 use super::parquet::ParquetFile;
-use super::{media_files, text};
+use super::{coco, media_files, shards, text};
 use crate::error::{Error, Result, bail};
 use crate::source::request::format::Format;
 use crate::source::request::text_options::{CsvOptions, JsonOptions, TextOptions};
+use crate::source::request::vision_options::{CocoOptions, WebDatasetOptions};
 
 /// What formats have in common, which decides how their files are found.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +20,8 @@ pub(in crate::source) enum Family {
     Columnar,
     /// A table as text, which may be compressed.
     TextTable,
+    /// An archive that is read in place. Beside a table it is mostly that table's download.
+    Archive,
     /// Files with any suffix, which are read only on request.
     PlainText,
     /// Each file is a row, and its folder is its class. They are read only on request.
@@ -79,6 +82,22 @@ const FORMATS: &[FormatEntry] = &[
         open: open_text,
     },
     FormatEntry {
+        name: "coco",
+        family: Family::TextTable,
+        plain: || Format::Coco(CocoOptions::default()),
+        suffixes: &[],
+        magic: &[],
+        open: coco::open,
+    },
+    FormatEntry {
+        name: "webdataset",
+        family: Family::Archive,
+        plain: || Format::WebDataset(WebDatasetOptions::default()),
+        suffixes: &["tar", "tgz"],
+        magic: &[],
+        open: shards::open,
+    },
+    FormatEntry {
         name: "text",
         family: Family::PlainText,
         plain: || Format::Text(TextOptions::default()),
@@ -117,7 +136,7 @@ const PAGE_CODECS: [&str; 5] = ["snappy", "sz", "lz4", "br", "brotli"];
 
 fn open_text(opening: &Opening) -> Result<Contents> {
     let decoded = text::open(opening.files, opening.format, opening.cache, opening.options)?;
-    Ok(Contents { members: decoded.members, warnings: decoded.warnings })
+    Ok(Contents { members: decoded.members, warnings: decoded.warnings, folder: None })
 }
 
 impl FormatEntry {
@@ -154,7 +173,7 @@ impl Format {
             return Self::of_suffix(suffix(stem)?).filter(|format| format.family() == Family::Columnar);
         }
         Self::of_suffix(suffix(path)?).filter(|format| match format.family() {
-            Family::Columnar | Family::TextTable => true,
+            Family::Columnar | Family::TextTable | Family::Archive => true,
             Family::PlainText => false,
             Family::FilePerRow => without_compression(path) == path,
         })

@@ -35,18 +35,20 @@ const SIGNS: [(&[u8], &str); 15] = [
 ];
 
 /// Suffixes of data that is not a table, and what such a file is.
-const OTHER_KINDS: &[(&[&str], &str)] = &[
-    (&["tar", "tgz"], "a tar archive; unpack it"),
-    (&["npy", "npz"], "a NumPy file; load it with numpy.load, and pass a dict of arrays"),
-];
+const OTHER_KINDS: &[(&[&str], &str)] =
+    &[(&["npy", "npz"], "a NumPy file; load it with numpy.load, and pass a dict of arrays")];
 
 /// Refuses a file with this `start`, which is unpacked if it is text.
 pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
     if let Some([b'u', b's', b't', b'a', b'r', 0 | b' ', ..]) = start.get(TAR_SIGN_AT..)
         && start[..TAR_SIGN_AT].contains(&0)
     {
-        bail!(Damaged, "the file is a tar archive; unpack it");
+        bail!(Damaged, "the file is a tar archive; unpack it, or pass format='webdataset' if it is a shard");
     }
+    refuse_by_sign(start)
+}
+
+fn refuse_by_sign(start: &[u8]) -> Result<()> {
     let start = start.trim_ascii_start();
     let has = |sign: &[u8]| start.get(..sign.len()).is_some_and(|start| start.eq_ignore_ascii_case(sign));
     match SIGNS.iter().find(|(sign, _)| has(sign)) {
@@ -71,4 +73,10 @@ pub(in crate::source) fn describe(file: &Found) -> Option<String> {
 pub(in crate::source) fn explain(error: Error, blob: &dyn Blob) -> Error {
     let start = (error.kind() == ErrorKind::Damaged).then(|| start_of(blob, START_BYTES).ok()).flatten();
     start.and_then(|start| refuse(&start).err()).unwrap_or(error)
+}
+
+/// As [`explain`], for a format that may be compressed, or be a tar archive.
+pub(in crate::source) fn explain_archive(error: Error, blob: &dyn Blob) -> Error {
+    let start = (error.kind() == ErrorKind::Damaged).then(|| unpacked_start(blob).ok()).flatten();
+    start.and_then(|start| refuse_by_sign(&start).err()).unwrap_or(error)
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::text_options::{CsvOptions, JsonOptions, TextOptions};
 use super::token_options::TokenOptions;
+use super::vision_options::{CocoOptions, WebDatasetOptions};
 use crate::as_text::serde_as_text;
 use crate::error::{Result, bail};
 
@@ -36,6 +37,10 @@ pub enum Format {
     Text(TextOptions),
     /// Flat files of token ids, as the column `input_ids`: `"tokens"`, with options after a colon.
     Tokens(TokenOptions),
+    /// Tar shards, as a row for each key with a column for each suffix: `"webdataset"`.
+    WebDataset(WebDatasetOptions),
+    /// COCO's annotations, as a row for each image: `"coco"`, with options after a colon.
+    Coco(CocoOptions),
 }
 
 impl Format {
@@ -49,6 +54,8 @@ impl Format {
             Self::Json(json) => json.parse(options).map(Self::Json),
             Self::Text(text) => text.parse(options).map(Self::Text),
             Self::Tokens(tokens) => tokens.parse(options).map(Self::Tokens),
+            Self::WebDataset(shards) => shards.parse(options).map(Self::WebDataset),
+            Self::Coco(coco) => coco.parse(options).map(Self::Coco),
             _ if options.is_empty() => Ok(self),
             _ => bail!(Value, "format is '{self}:{options}', but {self} takes no options"),
         }
@@ -63,6 +70,8 @@ impl fmt::Display for Format {
             Self::Json(json) => json.spelled(),
             Self::Text(text) => text.spelled(),
             Self::Tokens(tokens) => tokens.spelled(),
+            Self::WebDataset(shards) => shards.spelled(),
+            Self::Coco(coco) => coco.spelled(),
             _ => Vec::new(),
         };
         write!(f, "{}{}{}", self.name(), if options.is_empty() { "" } else { ":" }, options.join(","))

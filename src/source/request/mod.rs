@@ -6,3 +6,4 @@ pub(super) mod options;
 pub(super) mod specs;
 pub(super) mod text_options;
 pub(super) mod token_options;
+pub(super) mod vision_options;

@@ -378,7 +378,7 @@ impl TextOptions {
     }
 }
 
-fn options_in(text: &str) -> impl Iterator<Item = &str> {
+pub(super) fn options_in(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(|option| option.trim_matches(' ')).filter(|option| !option.is_empty())
 }
 

@@ -48,6 +48,11 @@ pub(crate) trait Part: Send + Sync {
         false
     }
 
+    /// Whether any row is read without its neighbours, so that there are no pages to spill.
+    fn reads_single_rows(&self) -> bool {
+        false
+    }
+
     /// The `rows` of one section, which are sorted, apart and not empty, with at least the `wanted`
     /// columns that the part has.
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>>;

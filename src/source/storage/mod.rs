@@ -1,6 +1,7 @@
 //! Where bytes are kept: on this machine, behind a network or in the cache. It knows no format.
 
 pub(super) mod blob;
+pub(super) mod braces;
 pub(super) mod cache;
 pub(super) mod home;
 #[cfg(any(feature = "cloud", feature = "text"))]
@@ -10,5 +11,6 @@ pub(super) mod local;
 pub(super) mod names;
 pub(super) mod remote;
 pub(super) mod secrets;
+pub(super) mod sequential;
 #[cfg(feature = "cloud")]
 pub(super) mod store;

@@ -3,16 +3,16 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::memchr_iter;
 
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Result, bail};
 use crate::limits::MAX_LINE_BYTES;
 use crate::source::formats::packed::unpacked;
 use crate::source::formats::wrong_type;
 use crate::source::storage::blob::Blob;
+use crate::source::storage::sequential::{Sequential, unreadable};
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 /// How much is read at a time, and so how much [`Text::start`] gives.
@@ -72,8 +72,7 @@ pub(super) struct Text {
 
 impl Text {
     pub fn open(blob: &Arc<dyn Blob>, encoding: Option<&'static Encoding>, as_latin1: String) -> Result<Self> {
-        let stored = Stored { blob: blob.clone(), fetched: Bytes::new(), position: 0 };
-        let mut plain = unpacked(stored).map_err(unreadable)?;
+        let mut plain = unpacked(Sequential::new(blob.clone())).map_err(unreadable)?;
         let mut first = Vec::new();
         plain.by_ref().take(wrong_type::START_BYTES).read_to_end(&mut first).map_err(unreadable)?;
         let encoding = encoding.or_else(|| unmarked_utf16(&first)).filter(|&encoding| encoding != UTF_8);
@@ -112,49 +111,6 @@ fn unmarked_utf16(start: &[u8]) -> Option<&'static Encoding> {
     let zeros = [0, 1].map(|side| units.iter().filter(|unit| unit[side] == 0).count());
     let is_usual = |side: usize| zeros[side] > 1 && 4 * zeros[side] > units.len() && zeros[side] > 8 * zeros[1 - side];
     [UTF_16BE, UTF_16LE].into_iter().zip([0, 1]).find(|&(_, side)| is_usual(side)).map(|(encoding, _)| encoding)
-}
-
-fn unreadable(cause: io::Error) -> Error {
-    cause.downcast().unwrap_or_else(|cause| error!(Damaged, "the file is cut short or damaged: {cause}"))
-}
-
-/// A blob's bytes, in order.
-struct Stored {
-    blob: Arc<dyn Blob>,
-    fetched: Bytes,
-    position: u64,
-}
-
-impl Stored {
-    fn fetch(&mut self) -> Result<()> {
-        let access = self.blob.open()?;
-        // A store is asked for little at first, since only the start may be wanted.
-        let len = if access.is_slow() { (4 * self.position).clamp(256 << 10, 16 << 20) } else { 256 << 10 };
-        self.fetched = access.read_range(self.position..self.blob.size().min(self.position + len))?;
-        self.position += self.fetched.len() as u64;
-        Ok(())
-    }
-}
-
-impl BufRead for Stored {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.fetched.is_empty() && self.position < self.blob.size() {
-            self.fetch().map_err(io::Error::other)?;
-        }
-        Ok(&self.fetched)
-    }
-
-    fn consume(&mut self, len: usize) {
-        self.fetched.advance(len);
-    }
-}
-
-impl Read for Stored {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.fill_buf()?.read(buffer)?;
-        self.consume(len);
-        Ok(len)
-    }
 }
 
 /// The blocks of one file.

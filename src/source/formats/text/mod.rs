@@ -22,7 +22,7 @@ use arrow_schema::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use self::grammar::Grammar;
-pub(in crate::source) use self::json::without_json_text;
+pub(in crate::source) use self::json::{JsonDocuments, without_json_text};
 use self::kept::{Decoded, Keeper};
 use self::totals::Totals;
 use self::waves::{FileBlock, each_wave};

@@ -58,13 +58,10 @@ pub(super) fn open(opening: &Opening) -> Result<Contents> {
     let files: Vec<(Ids, Rows)> = all.into_iter().zip(rows).collect();
     let member = |(ids, rows): &(Ids, Rows)| {
         let part = TokenFile::new(ids.clone(), rows.clone()).map_err(|error| error.in_file(&ids.name))?;
-        let sample = ByteSample::new(ids.blob.clone(), files.len());
-        if !ids.blob.open()?.is_slow() {
-            sample.hash()?;
-        }
+        let sample = ByteSample::of_opened(&ids.blob, files.len())?;
         Ok(Member { sample: Some(sample), ..Member::new(Some(ids.name.clone()), Arc::new(part)) })
     };
-    Ok(Contents { members: try_map(&files, member)?, warnings: Vec::new() })
+    Ok(Contents { members: try_map(&files, member)?, ..Contents::default() })
 }
 
 #[derive(Clone)]

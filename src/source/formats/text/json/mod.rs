@@ -3,6 +3,7 @@
 mod chats;
 mod column;
 mod cursor;
+mod documents;
 mod regular;
 mod scanner;
 mod shape;
@@ -19,6 +20,7 @@ use arrow_schema::{Field, Fields, SchemaRef};
 use jiter::{Jiter, Peek};
 
 use self::column::JsonColumn;
+pub(in crate::source) use self::documents::JsonDocuments;
 use self::regular::Regular;
 use self::scanner::JsonScanner;
 use self::shape::{JsonShape, Parsed};

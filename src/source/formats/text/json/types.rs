@@ -7,7 +7,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 use super::chats::is_said;
 use super::shape::{JsonKind, JsonShape, KINDS};
 use crate::column::{Names, item_field, with_item};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::json::{is_json_text, json_text};
@@ -34,11 +34,25 @@ pub(super) struct Typing<'a> {
     options: &'a OpenOptions,
     /// Where the current field is.
     path: Names,
+    /// Whether a [`FileLine`] is a row, since the file has no lines.
+    counts_rows: bool,
 }
 
 impl<'a> Typing<'a> {
     pub fn new(files: &'a [&'a Found], options: &'a OpenOptions) -> Self {
-        Self { files, options, path: Vec::new() }
+        Self { files, options, path: Vec::new(), counts_rows: false }
+    }
+
+    /// The field of a column whose cells are each a document.
+    pub fn of_documents(self, name: &str, shape: &JsonShape) -> Field {
+        Self { path: vec![name.to_owned()], counts_rows: true, ..self }.field(name, shape)
+    }
+
+    fn error(&self, place: FileLine, message: impl std::fmt::Display) -> Error {
+        match self.counts_rows {
+            true => error!(Value, "{message}").in_file(&self.files[place.file].name).at_row(place.line),
+            false => place.error(self.files, message),
+        }
     }
 
     pub fn fields(&mut self, object: &JsonShape) -> Result<Fields> {
@@ -46,7 +60,7 @@ impl<'a> Typing<'a> {
             let keys = object.members.len();
             let message =
                 format!("these objects have {keys} keys and share few; write them as lists of keys and values");
-            return Err(file_line.error(self.files, message));
+            return Err(self.error(file_line, message));
         }
         let is_message = !self.path.is_empty() && object.is_message();
         let mut fields = Vec::new();
@@ -91,7 +105,7 @@ impl<'a> Typing<'a> {
 
     fn try_field(&mut self, name: &str, shape: &JsonShape) -> Result<Field> {
         if let Some(file_line) = shape.repeated {
-            return Err(file_line.error(self.files, "an object has this key twice"));
+            return Err(self.error(file_line, "an object has this key twice"));
         }
         let is_scalar = shape.first[JsonKind::Number as usize].or(shape.first[JsonKind::Text as usize]).is_some();
         let seen =
@@ -108,8 +122,8 @@ impl<'a> Typing<'a> {
             _ if self.is_declared_text() => DataType::Utf8,
             [(_, JsonKind::Bool, _)] => DataType::Boolean,
             [(file_line, JsonKind::Number | JsonKind::Special, _)] => shape.numbers.data_type().ok_or_else(|| {
-                file_line.error(
-                    self.files,
+                self.error(
+                    file_line,
                     "from here on are numbers that neither int64 nor float64 holds exactly; quote them",
                 )
             })?,
@@ -126,8 +140,9 @@ impl<'a> Typing<'a> {
     fn mixed(&self, [(first, expected), (file_line, found)]: [(FileLine, &str); 2]) -> Error {
         let of_file =
             if first.file == file_line.file { String::new() } else { format!(" of {}", self.files[first.file].name) };
-        let conflict = format!("expected {expected} as on line {}{of_file}, found {found}", first.line);
+        let unit = if self.counts_rows { "in row" } else { "on line" };
+        let conflict = format!("expected {expected} as {unit} {}{of_file}, found {found}", first.line);
         let cure = "mend it, declare str with spec=, or leave the column out with columns=";
-        file_line.error(self.files, format_args!("{conflict}; {cure}"))
+        self.error(file_line, format_args!("{conflict}; {cure}"))
     }
 }

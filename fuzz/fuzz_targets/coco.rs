@@ -1,0 +1,12 @@
+//! Reads any bytes as COCO's annotations, and draws their masks.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use sheaf::{CocoOptions, Format};
+use sheaf_fuzz::{abort_on_own_panics, check_file};
+
+fuzz_target!(init: abort_on_own_panics(), |bytes: &[u8]| {
+    let format = Format::Coco(CocoOptions::default().masks().polygons().skip_unlisted());
+    check_file(bytes, |file| file.format(format));
+});

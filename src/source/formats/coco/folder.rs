@@ -1,0 +1,40 @@
+//! Finds the folder that an annotation file's `file_name`s start from, which the file itself does not say.
+
+use std::path::Path;
+
+use super::annotations::Annotations;
+use crate::source::formats::opening::Opening;
+use crate::source::storage::home::Root;
+use crate::source::storage::listing::Found;
+
+/// The folder of all images, if any is found, and for each file the way from there to its own images' folder.
+pub(super) fn of_images(all: &[Annotations], opening: &Opening) -> (Option<String>, Vec<String>) {
+    let find = |(annotations, file): (&Annotations, &&Found)| {
+        let first = annotations.images.first()?.file_name.as_deref()?;
+        let has_first = |folder: &String| {
+            Root::new(folder, &opening.options.storage_options).and_then(|root| root.stamp(first)).is_ok()
+        };
+        usual_folders(file).into_iter().find(has_first)
+    };
+    let found: Vec<Option<String>> = all.iter().zip(opening.files).map(find).collect();
+    let holds_all = |outer: &&Path| found.iter().flatten().all(|folder| Path::new(folder).starts_with(outer));
+    let common = found.iter().flatten().next().and_then(|first| Path::new(first).ancestors().find(holds_all)?.to_str());
+    let prefix = |folder: &Option<String>| {
+        let below = folder.as_deref()?.strip_prefix(common?)?.trim_start_matches('/');
+        (!below.is_empty()).then(|| format!("{below}/"))
+    };
+    (common.map(str::to_owned), found.iter().map(|folder| prefix(folder).unwrap_or_default()).collect())
+}
+
+/// For `coco/annotations/instances_val2017.json`, they include `coco/val2017` and `coco/images/val2017`.
+fn usual_folders(file: &Found) -> Vec<String> {
+    let own = file.folder().trim_end_matches('/');
+    let stem = file.file_name().split('.').next().unwrap_or_default();
+    let split = stem.rsplit('_').next().unwrap_or_default();
+    let parent = own.rsplit_once('/').filter(|(_, name)| name.eq_ignore_ascii_case("annotations"));
+    // A split's own folder comes first, since the splits may have files of the same names.
+    let below = [format!("/{split}"), format!("/images/{split}"), String::new(), "/images".into(), "/data".into()];
+    let below = &below[if split.is_empty() { 2 } else { 0 }..];
+    let bases = parent.map(|(parent, _)| parent).into_iter().chain([own]);
+    bases.flat_map(|base| below.iter().map(move |below| format!("{base}{below}"))).collect()
+}

@@ -1,0 +1,67 @@
+//! The header of NumPy's `.npy`, for arrays of numbers and bools.
+
+use arrow_schema::DataType;
+
+use crate::error::{Result, bail, error};
+
+/// NumPy's own limit was this for most of its life.
+const MAX_AXES: usize = 32;
+
+pub(super) struct NpyHeader {
+    pub data_type: DataType,
+    pub is_big_endian: bool,
+    /// Whether the first axis varies fastest.
+    pub is_fortran: bool,
+    pub shape: Vec<u64>,
+    pub data_start: usize,
+}
+
+impl NpyHeader {
+    /// From the first bytes of a file.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let (start, len) = match *bytes.strip_prefix(b"\x93NUMPY").unwrap_or_default() {
+            [1, _, a, b, ..] => (10, usize::from(u16::from_le_bytes([a, b]))),
+            [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
+            _ => bail!(Damaged, "expected a NumPy array, as numpy.save writes it"),
+        };
+        let damaged = || error!(Damaged, "the header of the NumPy array is cut short or damaged");
+        let text = String::from_utf8_lossy(bytes[start..].get(..len).ok_or_else(damaged)?).replace('"', "'");
+        let value = |key: &str| Some(text.split_once(key)?.1.trim_start().strip_prefix(':')?.trim_start());
+        let descr = value("'descr'").ok_or_else(damaged)?;
+        let descr = descr.strip_prefix('\'').and_then(|rest| rest.split('\'').next()).unwrap_or("structured");
+        let axes = value("'shape'").and_then(|rest| rest.strip_prefix('(')?.split_once(')')).ok_or_else(damaged)?.0;
+        let axes = axes.split(',').map(str::trim).filter(|axis| !axis.is_empty());
+        let shape: Option<Vec<u64>> = axes.map(|axis| axis.trim_end_matches('L').parse().ok()).collect();
+        Ok(Self {
+            data_type: data_type(descr)?,
+            is_big_endian: descr.starts_with('>'),
+            is_fortran: value("'fortran_order'").ok_or_else(damaged)?.starts_with("True"),
+            shape: shape.filter(|shape| shape.len() <= MAX_AXES).ok_or_else(damaged)?,
+            data_start: start + len,
+        })
+    }
+
+    /// The bytes of one value.
+    pub fn width(&self) -> usize {
+        self.data_type.primitive_width().unwrap_or(1)
+    }
+}
+
+fn data_type(descr: &str) -> Result<DataType> {
+    Ok(match descr.trim_start_matches(['<', '>', '|', '=']) {
+        "b1" => DataType::Boolean,
+        "i1" => DataType::Int8,
+        "i2" => DataType::Int16,
+        "i4" => DataType::Int32,
+        "i8" => DataType::Int64,
+        "u1" => DataType::UInt8,
+        "u2" => DataType::UInt16,
+        "u4" => DataType::UInt32,
+        "u8" => DataType::UInt64,
+        "f2" => DataType::Float16,
+        "f4" => DataType::Float32,
+        "f8" => DataType::Float64,
+        "O" => bail!(Type, "an array of objects is a pickle, which is never run"),
+        _ => bail!(Type, "expected an array of numbers or bools, found the dtype '{descr}'"),
+    })
+}

@@ -1,0 +1,213 @@
+//! Walks through the files of a tar archive, reading as little of them as is asked for.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::sync::Arc;
+
+use tar::{Header, PaxExtensions};
+
+use super::store::Sink;
+use crate::error::{Result, bail, error};
+use crate::limits::MAX_MEMBER_BYTES;
+use crate::source::formats::packed::{is_packed, unpacked};
+use crate::source::storage::blob::Blob;
+use crate::source::storage::sequential::{Sequential, unreadable};
+
+const BLOCK_BYTES: usize = 512;
+/// A long name, or all the attributes of one member.
+const MAX_EXTENSION_BYTES: u64 = 1 << 20;
+/// Writers pad an archive with some KiB of zeros. Many more are the hole that an unfinished download leaves.
+const MAX_PADDING_BYTES: usize = 16 << 20;
+const REQUEST_BYTES: u64 = 4 << 20;
+const BUFFER_BYTES: usize = 128 << 10;
+
+/// A file or a hard link in the archive.
+#[derive(Default)]
+pub(super) struct Entry {
+    pub name: Vec<u8>,
+    pub size: u64,
+    /// The earlier member whose contents it shares.
+    pub link: Option<Vec<u8>>,
+}
+
+/// What the headers before a member say in place of its own.
+#[derive(Default)]
+struct Extensions {
+    name: Option<Vec<u8>>,
+    link: Option<Vec<u8>>,
+    size: Option<u64>,
+    is_sparse: bool,
+}
+
+enum Input {
+    Plain(Sequential),
+    Packed(BufReader<Box<dyn Read + Send>>),
+}
+
+pub(super) struct Archive {
+    input: Input,
+    /// The bytes between here and the next header.
+    unread: u64,
+}
+
+impl Archive {
+    pub fn open(blob: &Arc<dyn Blob>) -> Result<Self> {
+        let mut stored = Sequential::new(blob.clone()).with_requests_up_to(REQUEST_BYTES);
+        let input = match is_packed(stored.fill_buf().map_err(unreadable)?) {
+            true => Input::Packed(BufReader::with_capacity(BUFFER_BYTES, unpacked(stored).map_err(unreadable)?)),
+            false => Input::Plain(stored),
+        };
+        Ok(Self { input, unread: 0 })
+    }
+
+    /// Whether it is compressed as a whole, so that its members cannot be read in place.
+    pub fn is_packed(&self) -> bool {
+        matches!(self.input, Input::Packed(_))
+    }
+
+    /// The next file. Folders, symbolic links and devices are passed over.
+    pub fn next_entry(&mut self) -> Result<Option<Entry>> {
+        let mut extensions = Extensions::default();
+        while let Some(header) = self.next_header()? {
+            let kind = header.entry_type();
+            let stated = header.entry_size().map_err(|_| error!(Damaged, "a tar header has no valid size"))?;
+            let is_extension = matches!(kind.as_byte(), b'L' | b'K' | b'x' | b'X' | b'g');
+            let size = extensions.size.filter(|_| !is_extension).unwrap_or(stated);
+            // Some writers give links and folders a size, but none gives them contents.
+            let size = if matches!(kind.as_byte(), b'1'..=b'6') { 0 } else { size };
+            self.unread = size.checked_next_multiple_of(BLOCK_BYTES as u64).unwrap_or(u64::MAX);
+            if is_extension {
+                extensions.add(kind.as_byte(), self.extension(size)?);
+                continue;
+            }
+            let Extensions { name, link, is_sparse, .. } = std::mem::take(&mut extensions);
+            let name = name.unwrap_or_else(|| header.path_bytes().into_owned());
+            if is_sparse || kind.is_gnu_sparse() {
+                bail!(Value, "'{}' is a sparse file; write the shard without --sparse", String::from_utf8_lossy(&name));
+            }
+            if self.is_packed() && size > MAX_MEMBER_BYTES as u64 {
+                bail!(Limit, "'{}' claims {size} bytes, past the limit of 2 GiB", String::from_utf8_lossy(&name));
+            }
+            if kind.is_hard_link() {
+                let link = link.or_else(|| header.link_name_bytes().map(Vec::from)).unwrap_or_default();
+                return Ok(Some(Entry { name, size, link: Some(link) }));
+            }
+            if kind.is_file() || kind.is_contiguous() {
+                return Ok(Some(Entry { name, size, link: None }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads the first bytes of the current entry, which has `size`, into `start`. It gives the offset of all of them:
+    /// in the archive, or for a packed one in `sink`, to which it copies them unless `start` has them all.
+    pub fn contents(&mut self, size: u64, start: &mut [u8], sink: &mut Sink) -> Result<u64> {
+        self.reader().read_exact(start).map_err(unreadable)?;
+        self.unread -= size;
+        let mut left = size - start.len() as u64;
+        let packed = match &mut self.input {
+            Input::Plain(stored) => return stored.skip(left).map(|()| stored.position() - size).map_err(unreadable),
+            Input::Packed(_) if left == 0 => return Ok(0),
+            Input::Packed(packed) => packed,
+        };
+        let offset = sink.reserve(size)?;
+        sink.write(offset, start)?;
+        while left > 0 {
+            let bytes = packed.fill_buf().map_err(unreadable)?;
+            let len = left.min(bytes.len() as u64) as usize;
+            if len == 0 {
+                return Err(unreadable(io::ErrorKind::UnexpectedEof.into()));
+            }
+            sink.write(offset + size - left, &bytes[..len])?;
+            packed.consume(len);
+            left -= len as u64;
+        }
+        Ok(offset)
+    }
+
+    fn reader(&mut self) -> &mut dyn BufRead {
+        match &mut self.input {
+            Input::Plain(stored) => stored,
+            Input::Packed(packed) => packed,
+        }
+    }
+
+    fn skip_unread(&mut self) -> io::Result<()> {
+        let len = std::mem::take(&mut self.unread);
+        match &mut self.input {
+            Input::Plain(stored) => stored.skip(len),
+            Input::Packed(packed) => match io::copy(&mut packed.take(len), &mut io::sink())? == len {
+                true => Ok(()),
+                false => Err(io::ErrorKind::UnexpectedEof.into()),
+            },
+        }
+    }
+
+    /// It reads on past the zeros that end an archive, since `cat` joins archives with those between them.
+    fn next_header(&mut self) -> Result<Option<Header>> {
+        self.skip_unread().map_err(unreadable)?;
+        let mut header = Header::new_old();
+        let mut padding = 0;
+        while padding <= MAX_PADDING_BYTES {
+            let len = read_up_to(self.reader(), header.as_mut_bytes()).map_err(unreadable)?;
+            match (len == BLOCK_BYTES, header.as_bytes()[..len].iter().all(|&byte| byte == 0)) {
+                (true, true) => padding += len,
+                (true, false) if has_right_sum(&header) => return Ok(Some(header)),
+                (true, false) => bail!(Damaged, "expected a tar header, found other bytes"),
+                (false, true) if padding > 0 => return Ok(None),
+                (false, _) => bail!(Damaged, "the tar archive is cut short; fetch or write it again"),
+            }
+        }
+        bail!(Damaged, "the tar archive goes on with only zeros; fetch it again")
+    }
+
+    fn extension(&mut self, size: u64) -> Result<Vec<u8>> {
+        if size > MAX_EXTENSION_BYTES {
+            bail!(Limit, "a member's name or attributes claim {size} bytes, past the limit of 1 MiB");
+        }
+        let mut bytes = vec![0; size as usize];
+        self.reader().read_exact(&mut bytes).map_err(unreadable)?;
+        self.unread -= size;
+        Ok(bytes)
+    }
+}
+
+impl Extensions {
+    fn add(&mut self, kind: u8, bytes: Vec<u8>) {
+        let text = || bytes.split(|&byte| byte == 0).next().map(Vec::from);
+        match kind {
+            b'L' => self.name = text(),
+            b'K' => self.link = text(),
+            b'g' => {}
+            _ => PaxExtensions::new(&bytes).flatten().for_each(|pair| match pair.key_bytes() {
+                b"path" => self.name = Some(pair.value_bytes().to_vec()),
+                b"linkpath" => self.link = Some(pair.value_bytes().to_vec()),
+                b"size" => self.size = pair.value().ok().and_then(|size| size.parse().ok()),
+                key => self.is_sparse |= key.starts_with(b"GNU.sparse."),
+            }),
+        }
+    }
+}
+
+/// Fills `out` unless the input ends first, and says how much it read.
+fn read_up_to(input: &mut dyn BufRead, out: &mut [u8]) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < out.len() {
+        match input.read(&mut out[filled..])? {
+            0 => break,
+            len => filled += len,
+        }
+    }
+    Ok(filled)
+}
+
+/// The sum counts its own field as spaces. Old writers summed signed bytes.
+fn has_right_sum(header: &Header) -> bool {
+    let bytes = header.as_bytes();
+    let sum = |value: fn(u8) -> i32| {
+        let of = |bytes: &[u8]| bytes.iter().map(|&byte| value(byte)).sum::<i32>();
+        of(bytes) - of(&header.as_old().cksum) + of(&[b' '; 8])
+    };
+    header
+        .cksum()
+        .is_ok_and(|stated| stated as i32 == sum(i32::from) || stated as i32 == sum(|byte| (byte as i8).into()))
+}

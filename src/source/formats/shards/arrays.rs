@@ -1,0 +1,154 @@
+//! Members that are NumPy arrays. An axis has a fixed size if it and all after it are the same in every member.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, make_array};
+use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use arrow::compute::concat;
+use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, ListArray, new_empty_array, new_null_array};
+use arrow_schema::{DataType, Field, Fields};
+
+use crate::column::{innermost, item_field};
+use crate::error::{Result, bail, error};
+use crate::memory::{Block, check_available};
+use crate::source::formats::npy_header::NpyHeader;
+use crate::source::schema::conform::conform_array;
+use crate::source::schema::size::fixed_bytes;
+use crate::source::schema::widen::widen_fields;
+use crate::type_name::type_name;
+
+/// An array with no values takes no bytes, whatever its other axes claim.
+const MAX_EMPTY_LISTS: u64 = 1 << 12;
+
+/// What the arrays seen so far have in common.
+pub(super) struct ArrayType {
+    item: DataType,
+    /// None where sizes differ.
+    shape: Vec<Option<i32>>,
+}
+
+impl ArrayType {
+    /// From the `start` of a member of that `size`.
+    pub fn of(start: &[u8], size: u64) -> Result<Self> {
+        let header = NpyHeader::parse(start)?;
+        count_values(&header, size)?;
+        let shape = header.shape.iter().map(|&axis| i32::try_from(axis).ok().filter(|&axis| axis > 0)).collect();
+        Ok(Self { item: header.data_type, shape })
+    }
+
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        if self.shape.len() != other.shape.len() {
+            bail!(
+                Value,
+                "expected an array of {} axes like those before it, found {}",
+                self.shape.len(),
+                other.shape.len()
+            );
+        }
+        if self.item != other.item {
+            let [own, others] =
+                [&self.item, &other.item].map(|item| Fields::from(vec![Field::new("", item.clone(), true)]));
+            let conflict =
+                |_| error!(Value, "expected an array of {}, found {}", type_name(&self.item), type_name(&other.item));
+            self.item = widen_fields(&own, &others).map_err(conflict)?[0].data_type().clone();
+        }
+        self.shape.iter_mut().zip(other.shape).for_each(|(own, other)| *own = own.filter(|_| *own == other));
+        Ok(())
+    }
+
+    pub fn data_type(&self) -> DataType {
+        self.shape.iter().rev().fold(self.item.clone(), |items, size| match (size, &items) {
+            (None, _) | (_, DataType::List(_)) => DataType::new_list(items, true),
+            (Some(size), _) => DataType::new_fixed_size_list(items, *size, true),
+        })
+    }
+}
+
+/// An error unless a member of that `size` has them all.
+fn count_values(header: &NpyHeader, size: u64) -> Result<usize> {
+    let count = header.shape.iter().fold(1u64, |count, &axis| count.saturating_mul(axis));
+    let lists = header.shape.iter().take_while(|&&axis| axis > 0).fold(1u64, |count, &axis| count.saturating_mul(axis));
+    let held = size.saturating_sub(header.data_start as u64);
+    if count.saturating_mul(header.width() as u64) > held || lists > count.max(MAX_EMPTY_LISTS) {
+        bail!(Damaged, "the array claims the shape {:?}, and has {held} bytes", header.shape);
+    }
+    Ok(count as usize)
+}
+
+/// One member's values, in row-major order.
+pub(super) struct Decoded {
+    shape: Vec<u64>,
+    values: ArrayRef,
+}
+
+pub(super) fn decode(member: &[u8]) -> Result<Decoded> {
+    let header = NpyHeader::parse(member)?;
+    let count = count_values(&header, member.len() as u64)?;
+    let stored = &member[header.data_start..][..count * header.width()];
+    let mut bytes = Block::recycled(stored.len())?;
+    match header.is_fortran {
+        true => transpose(stored, &header, &mut bytes),
+        false => bytes.copy_from_slice(stored),
+    }
+    if header.is_big_endian {
+        bytes.chunks_exact_mut(header.width()).for_each(<[u8]>::reverse);
+    }
+    let values = match header.data_type {
+        DataType::Boolean => Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), None)),
+        numbers => of_buffer(numbers, count, bytes.freeze())?,
+    };
+    Ok(Decoded { shape: header.shape, values })
+}
+
+fn of_buffer(data_type: DataType, len: usize, values: Buffer) -> Result<ArrayRef> {
+    Ok(make_array(ArrayData::try_new(data_type, len, None, 0, vec![values], Vec::new())?))
+}
+
+fn transpose(stored: &[u8], header: &NpyHeader, out: &mut [u8]) {
+    let width = header.width();
+    for (position, value) in stored.chunks_exact(width).enumerate() {
+        let mut rest = position;
+        let place = header.shape.iter().fold(0, |place, &axis| {
+            let index = rest % axis as usize;
+            rest /= axis as usize;
+            place * axis as usize + index
+        });
+        out[place * width..][..width].copy_from_slice(value);
+    }
+}
+
+/// The members as one column of the type that [`ArrayType`] gave.
+pub(super) fn join(data_type: &DataType, members: &[Option<Decoded>]) -> Result<ArrayRef> {
+    let item = innermost(data_type);
+    // A null of a fixed shape has as many values as any other row.
+    let row_bytes = fixed_bytes(data_type).unwrap_or(0) as usize;
+    check_available(row_bytes.saturating_mul(members.len()))?;
+    let of_null = || new_null_array(item, row_bytes / item.primitive_width().unwrap_or(1));
+    let mut pieces = vec![new_empty_array(item)];
+    for member in members {
+        pieces.push(member.as_ref().map_or_else(|| Ok(of_null()), |own| conform_array(&own.values, item, ""))?);
+    }
+    let mut values = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+    let levels = std::iter::successors(Some(data_type), |list| item_field(list).map(|item| item.data_type()));
+    for (axis, level) in levels.enumerate().collect::<Vec<_>>().into_iter().rev() {
+        let nulls = (axis == 0).then(|| members.iter().map(Option::is_some).collect::<NullBuffer>());
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        let lengths = |member: &Option<Decoded>| match member {
+            Some(Decoded { shape, .. }) => {
+                std::iter::repeat_n(shape[axis] as usize, shape[..axis].iter().product::<u64>() as usize)
+            }
+            None => std::iter::repeat_n(0, usize::from(axis == 0)),
+        };
+        values = match level {
+            DataType::FixedSizeList(item, size) => {
+                Arc::new(FixedSizeListArray::try_new(item.clone(), *size, values, nulls)?)
+            }
+            DataType::List(item) => {
+                let offsets = OffsetBuffer::from_lengths(members.iter().flat_map(lengths));
+                Arc::new(ListArray::try_new(item.clone(), offsets, values, nulls)?)
+            }
+            _ => values,
+        };
+    }
+    Ok(values)
+}

@@ -1,0 +1,43 @@
+//! WebDataset: tar archives in which the members `a.jpg` and `a.txt` are the columns `jpg` and `txt` of the row `a`.
+//!
+//! ```text
+//! archive ────────▶ index ──────────────▶ store ───────────▶ survey ──────────▶ shard
+//! walks the tar's   where each key's      keeps indexes, in  settles the types  reads rows, with
+//! headers           members lie           `cache` or not     of all shards      `columns` and `arrays`
+//! ```
+//!
+//! An index also has the small members themselves, so a filter or a tokenizer never reads the shards again.
+
+mod archive;
+mod arrays;
+mod columns;
+mod index;
+mod shard;
+mod store;
+mod survey;
+
+use std::sync::Arc;
+
+use self::columns::Columns;
+use self::shard::ShardFile;
+use super::member::Member;
+use super::opening::{Contents, Opening};
+use super::sample::ByteSample;
+use crate::error::Result;
+use crate::memory::try_map;
+
+/// How many shards are read at once on opening.
+const SHARDS_AT_ONCE: usize = 32;
+
+pub(super) fn open(opening: &Opening) -> Result<Contents> {
+    let shards = store::index_all(opening)?;
+    let columns = Arc::new(Columns::of(&shards, opening)?);
+    let schema = survey::schema(&shards, &columns, opening)?;
+    let members = try_map(Vec::from_iter(shards.into_iter().zip(opening.files)), |(shard, file)| {
+        let sample =
+            ByteSample::of_opened(&file.blob, opening.files.len()).map_err(|error| error.in_file(&file.name))?;
+        let part = Arc::new(ShardFile::new(shard, columns.clone(), schema.clone()));
+        Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), part) })
+    })?;
+    Ok(Contents { members, ..Contents::default() })
+}

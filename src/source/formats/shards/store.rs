@@ -1,0 +1,241 @@
+//! Keeps each shard's index, and the members of a compressed shard: in `cache`, or else in one temporary file for all.
+//!
+//! ```text
+//! an entry of the cache: unpacked members | records | the index as JSON | where the records and the index start (8, 8)
+//! ```
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+
+use super::SHARDS_AT_ONCE;
+use super::index::{Index, scan};
+use super::shard::Shard;
+use crate::error::{Result, error};
+use crate::memory::in_order;
+use crate::panics::catch_bug;
+use crate::source::digest::hash_of;
+use crate::source::formats::opening::Opening;
+use crate::source::formats::spill::MAX_HELD_BYTES;
+use crate::source::formats::wrong_type;
+use crate::source::storage::blob::{Access, Blob, Remote};
+use crate::source::storage::cache::{Cache, Draft, unwritable};
+use crate::source::storage::listing::Found;
+use crate::system::FileExt;
+
+const KIND: &str = "shard";
+/// The entries of more shards than this are opened for each read, since a process may have only 1,024 open files.
+const MAX_OPEN_ENTRIES: usize = 128;
+/// How long another process is given to index a shard, and how often its entry is looked for.
+const PATIENCE: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_millis(20);
+
+/// Indexes each file. Ranks that share a cache share the work: each first takes the shards that no other has begun.
+pub(super) fn index_all(opening: &Opening) -> Result<Vec<Shard>> {
+    let store = Store {
+        // Not the dataset's own entries, since a shard's index serves any set of shards that has it.
+        cache: Cache::new(opening.cache.folder())?,
+        scratch: OnceLock::new(),
+        held_bytes: AtomicU64::new(0),
+        keeps_entries_open: opening.files.len() <= MAX_OPEN_ENTRIES,
+    };
+    let mut shards: Vec<Option<Shard>> = opening.files.iter().map(|_| None).collect();
+    for patience in [None, Some(PATIENCE)] {
+        let missing: Vec<usize> = (0..shards.len()).filter(|&number| shards[number].is_none()).collect();
+        let index_one = |&number: &usize| {
+            let file = opening.files[number];
+            Ok((number, catch_bug(|| store.shard(file, patience)).map_err(|error| error.in_file(&file.name))?))
+        };
+        in_order(&missing, SHARDS_AT_ONCE, index_one, |(number, shard)| {
+            shards[number] = shard;
+            Ok(())
+        })?;
+    }
+    Ok(shards.into_iter().flatten().collect())
+}
+
+struct Store {
+    cache: Cache,
+    scratch: OnceLock<Result<Arc<Scratch>>>,
+    held_bytes: AtomicU64,
+    keeps_entries_open: bool,
+}
+
+impl Store {
+    /// None if another process is indexing it and there is no `patience`.
+    fn shard(&self, file: &Found, patience: Option<Duration>) -> Result<Option<Shard>> {
+        if self.cache.folder().is_none() {
+            return self.index_for_now(file).map(Some);
+        }
+        let key = hash_of(&(KIND, &file.path, file.stamp));
+        let find = || self.cache.open(key, KIND).and_then(|entry| self.read_entry(file, key, entry));
+        let start = Instant::now();
+        loop {
+            if let Some(shard) = find() {
+                return Ok(Some(shard));
+            }
+            match (self.cache.try_lock(key), patience) {
+                (None, None) => return Ok(None),
+                (None, Some(patience)) if start.elapsed() < patience => std::thread::sleep(POLL),
+                (_lock, _) => return find().map_or_else(|| self.index_into_cache(file, key), Ok).map(Some),
+            }
+        }
+    }
+
+    fn index_for_now(&self, file: &Found) -> Result<Shard> {
+        let mut sink = Sink { store: self, entry: None };
+        let (index, records) = scan_file(file, &mut sink)?;
+        let members =
+            if index.is_unpacked && self.scratch.get().is_some() { self.scratch()?.clone() } else { file.blob.clone() };
+        if self.may_hold(records.len() as u64) {
+            return Ok(Shard { index, records: Arc::new(Held(records.into())), records_at: 0, members });
+        }
+        let records_at = sink.append(&records)?;
+        Ok(Shard { index, records: self.scratch()?.clone(), records_at, members })
+    }
+
+    fn index_into_cache(&self, file: &Found, key: u64) -> Result<Shard> {
+        let mut sink = Sink { store: self, entry: Some((self.cache.draft(Some(key), KIND)?, 0)) };
+        let (index, records) = scan_file(file, &mut sink)?;
+        let records_at = sink.append(&records)?;
+        let index_at = sink.append(&serde_json::to_vec(&index).expect("it is plain data"))?;
+        sink.append([records_at, index_at].map(u64::to_le_bytes).as_flattened())?;
+        let (draft, _) = sink.entry.expect("the sink was made with one");
+        self.read_entry(file, key, draft.finish()?).ok_or_else(|| error!(Io, "its index cannot be read back"))
+    }
+
+    /// None if the entry is damaged.
+    fn read_entry(&self, file: &Found, key: u64, entry: Arc<dyn Blob>) -> Option<Shard> {
+        let read = |range| entry.open().and_then(|access| access.read_range(range)).ok();
+        let index_end = entry.size().checked_sub(16)?;
+        let mut places = read(index_end..entry.size())?;
+        let records_at = places.get_u64_le();
+        let index_at = Some(places.get_u64_le()).filter(|at| (records_at..index_end).contains(at))?;
+        let index: Index = serde_json::from_slice(&read(index_at..index_end)?).ok()?;
+        let held = if self.may_hold(index_at - records_at) { Some(read(records_at..index_at)?) } else { None };
+        let entry = match self.keeps_entries_open {
+            true => entry,
+            false => Arc::new(Reopened { cache: self.cache.clone(), key, size: entry.size() }),
+        };
+        let members = if index.is_unpacked { entry.clone() } else { file.blob.clone() };
+        Some(match held {
+            Some(records) => Shard { index, records: Arc::new(Held(records)), records_at: 0, members },
+            None => Shard { index, records: entry, records_at, members },
+        })
+    }
+
+    fn may_hold(&self, bytes: u64) -> bool {
+        self.held_bytes.fetch_add(bytes, Relaxed) + bytes <= MAX_HELD_BYTES
+    }
+
+    fn scratch(&self) -> Result<&Arc<Scratch>> {
+        let make = || Ok(Arc::new(Scratch { file: self.cache.scratch()?, len: AtomicU64::new(0) }));
+        self.scratch.get_or_init(make).as_ref().map_err(Clone::clone)
+    }
+}
+
+fn scan_file(file: &Found, sink: &mut Sink) -> Result<(Index, Vec<u8>)> {
+    let scanned = scan(&file.blob, sink).map_err(|error| wrong_type::explain_archive(error, &*file.blob));
+    file.blob.check_unchanged().and(scanned)
+}
+
+/// Takes what is kept of one shard.
+pub(super) struct Sink<'a> {
+    store: &'a Store,
+    /// The entry of the cache and its length, if there is a cache.
+    entry: Option<(Draft, u64)>,
+}
+
+impl Sink<'_> {
+    /// The offset of the next `len` bytes, which must then be written in order.
+    pub fn reserve(&mut self, len: u64) -> Result<u64> {
+        Ok(match &mut self.entry {
+            Some((_, end)) => std::mem::replace(end, *end + len),
+            None => self.store.scratch()?.len.fetch_add(len, Relaxed),
+        })
+    }
+
+    pub fn write(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        let written = match &mut self.entry {
+            Some((draft, _)) => draft.write_all(bytes),
+            None => self.store.scratch()?.file.write_all_at(bytes, offset),
+        };
+        written.map_err(|cause| unwritable(&self.store.cache.scratch_folder(), cause))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<u64> {
+        let offset = self.reserve(bytes.len() as u64)?;
+        self.write(offset, bytes).map(|()| offset)
+    }
+}
+
+struct Scratch {
+    file: File,
+    len: AtomicU64,
+}
+
+impl Blob for Scratch {
+    fn size(&self) -> u64 {
+        self.len.load(Relaxed)
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        Ok(Access::Local(self.file.try_clone()?))
+    }
+}
+
+struct Held(Bytes);
+
+impl Blob for Held {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        Ok(Access::Remote(self))
+    }
+}
+
+impl Remote for Held {
+    fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        Ok(ranges.iter().map(|range| self.0.slice(range.start as usize..range.end as usize)).collect())
+    }
+
+    fn is_slow(&self) -> bool {
+        false
+    }
+}
+
+/// An entry of the cache that holds no descriptor.
+struct Reopened {
+    cache: Cache,
+    key: u64,
+    size: u64,
+}
+
+impl Blob for Reopened {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn open(&self) -> Result<Access<'_>> {
+        Ok(Access::Remote(self))
+    }
+}
+
+impl Remote for Reopened {
+    fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let entry = self.cache.open(self.key, KIND).filter(|entry| entry.size() == self.size);
+        let entry = entry.ok_or_else(|| error!(Io, "its index has left the cache; open the dataset again"))?;
+        entry.open()?.read_ranges(ranges)
+    }
+
+    fn is_slow(&self) -> bool {
+        false
+    }
+}

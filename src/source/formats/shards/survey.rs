@@ -1,0 +1,145 @@
+//! Settles the type of each column from the members of all shards. A bad member spoils only its own column.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+
+use super::SHARDS_AT_ONCE;
+use super::arrays::ArrayType;
+use super::columns::{Column, Columns, KEY, Kind, integer, text};
+use super::index::{Extent, Record};
+use super::shard::{Fetched, Shard};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::in_order;
+use crate::panics::catch_bug;
+use crate::source::digest::hash_of;
+use crate::source::formats::npy_header::NpyHeader;
+use crate::source::formats::opening::Opening;
+use crate::source::formats::text::JsonDocuments;
+use crate::source::schema::normal::doubtful;
+
+/// The key, and then each of `columns`.
+pub(super) fn schema(shards: &[Shard], columns: &Columns, opening: &Opening) -> Result<SchemaRef> {
+    let names: Vec<_> = opening.files.iter().map(|file| (&file.path, &file.name)).collect();
+    let key = hash_of(&(opening.format, opening.options.specs.entries(), names));
+    if let Some(kept) = opening.cache.get(key) {
+        return Ok(kept.schema());
+    }
+    let mut all: Vec<Survey> = columns.0.iter().map(|_| Survey::default()).collect();
+    let survey_one = |&file: &usize| {
+        let surveys = catch_bug(|| survey(&shards[file], file, columns));
+        Ok((file, surveys.map_err(|error| error.in_file(&opening.files[file].name))?))
+    };
+    in_order(&Vec::from_iter(0..shards.len()), SHARDS_AT_ONCE, survey_one, |(file, surveys)| {
+        all.iter_mut().zip(surveys).for_each(|(all, own)| all.merge(own, &opening.files[file].name));
+        Ok(())
+    })?;
+    let fields = columns.0.iter().zip(all).map(|(column, survey)| survey.into_field(column, opening));
+    let schema =
+        Arc::new(Schema::new(Vec::from_iter([Field::new(KEY, DataType::Utf8, false)].into_iter().chain(fields))));
+    opening.cache.put(key, &RecordBatch::new_empty(schema.clone()))?;
+    Ok(schema)
+}
+
+fn survey(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<Survey>> {
+    let mut surveys: Vec<Survey> = columns.0.iter().map(|_| Survey::default()).collect();
+    let typed = columns.0.iter().enumerate().filter(|(_, column)| column.kind != Kind::Bytes);
+    let typed: Vec<_> = typed.map(|(place, column)| (place, column, shard.number_of(column))).collect();
+    for section in shard.index.sections.iter().filter(|_| !typed.is_empty()) {
+        let bytes = shard.records(section)?;
+        let all_rows = 0..(section.rows.end - section.rows.start) as usize;
+        let records = Record::of_rows(section, &bytes, &[all_rows])?;
+        let unindexed = typed.iter().flat_map(|&(_, column, suffix)| {
+            records
+                .iter()
+                .filter_map(move |record| record.member(suffix))
+                .filter(move |member| needs_all(column, member))
+        });
+        let fetched = shard.fetch(unindexed)?;
+        for &(place, column, suffix) in &typed {
+            let survey = &mut surveys[place];
+            for record in &records {
+                let Some(member) = record.member(suffix).filter(|_| survey.fault.is_none()) else { continue };
+                match survey.add(column, member, &fetched, (file, record.row)).map_err(|error| record.locate(error)) {
+                    Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Memory) => return Err(error),
+                    added => survey.fault = added.err(),
+                }
+            }
+        }
+    }
+    Ok(surveys)
+}
+
+/// Whether the member's type cannot be told from what the index has of it.
+fn needs_all(column: &Column, member: &Extent) -> bool {
+    let is_needed = match column.kind {
+        Kind::Bytes | Kind::Text => false,
+        Kind::Integer | Kind::Json => true,
+        Kind::Array => column.is_gzip || NpyHeader::parse(member.start).is_err(),
+    };
+    is_needed && column.check_size(member.size).is_ok()
+}
+
+#[derive(Default)]
+struct Survey {
+    json: JsonDocuments,
+    array: Option<ArrayType>,
+    /// The first member that cannot be read.
+    fault: Option<Error>,
+}
+
+impl Survey {
+    fn add(&mut self, column: &Column, member: Extent, fetched: &Fetched, (file, row): (usize, u64)) -> Result<()> {
+        column.check_size(member.size)?;
+        if !member.is_in_index() && !needs_all(column, &member) {
+            return if column.kind == Kind::Array {
+                self.add_array(ArrayType::of(member.start, member.size)?)
+            } else {
+                Ok(())
+            };
+        }
+        let contents = column.inflated(fetched.contents(member)?)?;
+        match column.kind {
+            Kind::Bytes => Ok(()),
+            Kind::Text => text(&contents).map(drop),
+            Kind::Integer => integer(&contents).map(drop),
+            Kind::Json => self.json.add(&contents, file, row),
+            Kind::Array => self.add_array(ArrayType::of(&contents, contents.len() as u64)?),
+        }
+    }
+
+    fn add_array(&mut self, own: ArrayType) -> Result<()> {
+        match &mut self.array {
+            Some(all) => all.merge(own)?,
+            none => *none = Some(own),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, later: Self, file: &str) {
+        self.json.merge(later.json);
+        let conflict = later.array.and_then(|array| self.add_array(array).err());
+        self.fault = self.fault.take().or(conflict).or(later.fault).map(|fault| fault.in_file(file));
+    }
+
+    fn into_field(self, column: &Column, opening: &Opening) -> Field {
+        let name = &column.suffix;
+        let of_type = |data_type| Field::new(name, data_type, true);
+        let field = self.fault.map_or(Ok(()), Err).and_then(|()| match column.kind {
+            Kind::Bytes => Ok(of_type(DataType::Binary)),
+            Kind::Text => Ok(of_type(DataType::Utf8)),
+            Kind::Integer => Ok(of_type(DataType::Int64)),
+            Kind::Json => self.json.field(name, opening.files, opening.options),
+            Kind::Array => Ok(of_type(self.array.map_or(DataType::Null, |array| array.data_type()))),
+        });
+        field.unwrap_or_else(|fault| {
+            let plain = if matches!(column.kind, Kind::Integer | Kind::Json) { "str" } else { "bytes" };
+            let can_be_declared = fault.kind() != ErrorKind::Limit;
+            let declared = format!(", or read it as it is stored with spec={{'{name}': sheaf.Spec((), {plain})}}");
+            let declared = if can_be_declared { declared.as_str() } else { "" };
+            let reason = fault.reworded(|cause| format!("{cause}; leave the column out with columns={declared}"));
+            doubtful(of_type(DataType::Null), &reason)
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Braces in a place, as a shell expands them: `{00..12}.tar` and `{train,val}.csv`.
+
+use std::path::{Path, PathBuf};
+
+use super::local::expanded;
+use super::names::as_url;
+use crate::error::{Result, bail};
+
+const MAX_PLACES: usize = 1 << 20;
+
+/// The places that each of `places` stands for, in order. A local one that exists is meant as it is.
+pub(in crate::source) fn expand_all(places: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut all = Vec::new();
+    for place in places {
+        match place.to_str().filter(|text| text.contains('{') && !exists(place)) {
+            Some(text) => all.extend(expand(text)?.into_iter().map(PathBuf::from)),
+            None => all.push(place.clone()),
+        }
+    }
+    Ok(all)
+}
+
+fn exists(place: &Path) -> bool {
+    let has_no_braces = |folder: &&Path| !folder.to_string_lossy().contains('{');
+    let is_last = |part: &&Path| place.strip_prefix(part).is_ok_and(|below| has_no_braces(&below));
+    as_url(place).is_none() && place.ancestors().take_while(is_last).last().is_some_and(|part| expanded(part).exists())
+}
+
+fn expand(place: &str) -> Result<Vec<String>> {
+    // A query may be signed, or hold JSON.
+    let query_at = place.find('?').filter(|_| place.starts_with("http://") || place.starts_with("https://"));
+    let (path, query) = place.split_at(query_at.unwrap_or(place.len()));
+    let mut pending = vec![path.to_owned()];
+    let mut done = Vec::new();
+    while let Some(text) = pending.pop() {
+        match first_group(&text) {
+            Some((before, choices, after)) => {
+                pending.extend(choices.iter().rev().map(|choice| format!("{before}{choice}{after}")))
+            }
+            None => done.push(text + query),
+        }
+        if done.len() + pending.len() > MAX_PLACES {
+            bail!(Limit, "the braces of a place stand for more than {MAX_PLACES} files; pass a glob or a folder");
+        }
+    }
+    Ok(done)
+}
+
+/// The first braces that hold a range or a list, with the text around them.
+fn first_group(text: &str) -> Option<(&str, Vec<String>, &str)> {
+    text.match_indices('{').find_map(|(open, _)| {
+        let mut cuts = vec![open];
+        let mut depth = 0;
+        for (at, byte) in text.bytes().enumerate().skip(open + 1) {
+            match (byte, depth) {
+                (b',', 0) => cuts.push(at),
+                (b'}', 0) => {
+                    cuts.push(at);
+                    let items: Vec<String> = cuts.windows(2).map(|cut| text[cut[0] + 1..cut[1]].to_owned()).collect();
+                    let choices = if items.len() > 1 { items } else { numbers(&items[0])? };
+                    return Some((&text[..open], choices, &text[at + 1..]));
+                }
+                (b'{', _) => depth += 1,
+                (b'}', _) => depth -= 1,
+                _ => {}
+            }
+        }
+        None
+    })
+}
+
+/// Those of `first..last` or `first..last..step`, up to one more than the limit.
+fn numbers(range: &str) -> Option<Vec<String>> {
+    let (first, rest) = range.split_once("..")?;
+    let (last, step) = rest.split_once("..").unwrap_or((rest, "1"));
+    let is_padded = [first, last].iter().any(|end| end.len() > 1 && end.starts_with('0'));
+    let width = if is_padded { first.len().max(last.len()) } else { 0 };
+    let first: u64 = first.parse().ok()?;
+    let last: u64 = last.parse().ok()?;
+    let distances = (0..=first.abs_diff(last)).step_by(step.parse::<usize>().ok()?.max(1));
+    let number = |distance| if first <= last { first + distance } else { first - distance };
+    Some(distances.take(MAX_PLACES + 1).map(|distance| format!("{:0width$}", number(distance))).collect())
+}
