@@ -3,8 +3,9 @@
 use std::hash::{Hash, Hasher};
 
 use arrow::array::AsArray;
+use arrow::compute::filter;
 use arrow::datatypes::ArrowNativeType;
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
@@ -54,8 +55,11 @@ impl Digest {
         match array.nulls().filter(|nulls| nulls.null_count() > 0) {
             None => self.add_valid(array),
             Some(nulls) => {
-                (!nulls.inner()).set_indices().for_each(|at| self.nulls.write(&(self.seen + at as u64).to_le_bytes()));
-                nulls.valid_slices().for_each(|(start, end)| self.add_valid(&array.slice(start, end - start)));
+                let places =
+                    Vec::from_iter((!nulls.inner()).set_indices().map(|at| (self.seen + at as u64).to_le_bytes()));
+                self.nulls.write(places.as_flattened());
+                let valid = filter(array, &BooleanArray::new(nulls.inner().clone(), None));
+                self.add_valid(&valid.expect("the mask is as long as the array"));
             }
         }
         self.seen += array.len() as u64;

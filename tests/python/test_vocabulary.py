@@ -131,3 +131,17 @@ def test_a_filter_compares_the_values_of_codes():
     assert pa.table(data.filter("grade = 2 AND sex = 'm'")).to_pydict() == {"grade": [1, 1], "sex": [1, 1]}
     with pytest.raises(ValueError, match=r"'grade'.*codes of a vocabulary.*where="):
         Dataset({"grade": [1, 2]}, vocabulary={"grade": Vocabulary([1], reserved=1, unknown=0)}).filter("grade = 2")
+
+
+@pytest.mark.parametrize("unknown", [None, 0])
+def test_hashed_codes_are_alike_however_the_text_is_stored_and_whatever_steps_lie_between(tmp_path, unknown):
+    words = [None if n % 7 == 0 else f"word {n % 50}" * (n % 5) for n in range(3000)]
+    table = pa.table({"n": range(3000), "word": words, "m": range(3000)})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=700)
+    vocabulary = sheaf.Vocabulary([], reserved=1, unknown=unknown, buckets=1000)
+    expected = [unknown if word is None else vocabulary.encode([word])[0] for word in words]
+    large = table.set_column(1, "word", table["word"].cast(pa.large_string()))
+    for source in (table, large, tmp_path / "a.parquet"):
+        data = sheaf.Dataset(source).compute({"n": "-n"}).stack("x", "m").encode("word", vocabulary)
+        found = pa.table(data).to_pydict()
+        assert found == {"n": [-n for n in range(3000)], "word": expected, "x": [[n] for n in range(3000)]}

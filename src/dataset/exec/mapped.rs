@@ -115,6 +115,27 @@ fn slices(chunk: &RecordBatch, bytes: u64) -> Vec<RecordBatch> {
     (0..rows).step_by(each).map(|start| chunk.slice(start, each.min(rows - start))).collect()
 }
 
+/// The same rows with the columns of both, in the order of `wanted`.
+fn side_by_side(both: [Vec<RecordBatch>; 2], wanted: &Schema) -> Result<Vec<RecordBatch>> {
+    let places = places_by_name(wanted.fields());
+    let [mut left, mut right] = both.map(|chunks| chunks.into_iter().filter(|own| own.num_rows() > 0).peekable());
+    let mut joined = Vec::new();
+    while let Some(rows) = left.peek().zip(right.peek()).map(|(left, right)| left.num_rows().min(right.num_rows())) {
+        let mut columns = Vec::new();
+        for side in [&mut left, &mut right] {
+            let chunk = side.peek_mut().expect("it has been peeked at");
+            let start = chunk.columns().iter().map(|column| column.slice(0, rows));
+            columns.extend(chunk.schema_ref().fields().iter().cloned().zip(start));
+            *chunk = chunk.slice(rows, chunk.num_rows() - rows);
+            side.next_if(|rest| rest.num_rows() == 0);
+        }
+        columns.sort_by_key(|(field, _)| places[field.name()]);
+        let (fields, columns): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+        joined.push(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?);
+    }
+    Ok(joined)
+}
+
 impl<M: Mapping> Table for Mapped<M> {
     fn schema(&self) -> &SchemaRef {
         &self.schema
@@ -156,7 +177,21 @@ impl<M: Mapping> Table for Mapped<M> {
             Some(places) => {
                 self.inner.read_encoded(ranges, &needed)?.iter().map(|chunk| Ok(chunk.project(&places)?)).collect()
             }
-            None => self.read(ranges, wanted),
+            None => {
+                // Text that is handed on keeps its dictionary, and its memory is used again, for a later `encode`.
+                let is_handed_on = |field: &FieldRef| field.data_type().is_string() && place(field).is_some();
+                let (texts, others): (Vec<_>, Vec<_>) = wanted.fields().iter().cloned().partition(is_handed_on);
+                let [texts, others] = [texts, others].map(|fields| Arc::new(Schema::new(fields)));
+                let is_apart = !texts.fields().is_empty()
+                    && !others.fields().is_empty()
+                    && self.mapping.hands_on(&texts)
+                    && !has_text(&self.mapping.needed(self.inner.schema(), &others))
+                    && !self.inner.is_scattered();
+                if !is_apart {
+                    return self.read(ranges, wanted);
+                }
+                side_by_side([self.read_encoded(ranges, &texts)?, self.read(ranges, &others)?], wanted)
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{Float64Type, Int64Type};
 use arrow_array::cast::AsArray;
@@ -10,7 +11,7 @@ use arrow_schema::DataType;
 use twox_hash::XxHash64;
 
 use super::{Vocabulary, Word};
-use crate::dataset::keys::{BLOCK, for_each_block, integer_of_key, is_text, with_integer_key};
+use crate::dataset::keys::{BLOCK, for_each_block, integer_of_key, is_text, only_dictionary, with_integer_key};
 use crate::dataset::numbering::{NONE, Numbering};
 use crate::error::{Error, Result, error};
 use crate::memory::{get_or_make, written};
@@ -80,6 +81,11 @@ impl std::fmt::Debug for Words {
     }
 }
 
+#[inline(always)]
+fn bucket_of(key: &[u8], buckets: u32) -> i64 {
+    (XxHash64::oneshot(0, key) % u64::from(buckets)) as i64
+}
+
 fn not_listed(word: &Word) -> Error {
     error!(Value, "expected a value of the vocabulary, found {word}; unknown= or buckets= gives such values a code")
 }
@@ -118,8 +124,10 @@ impl Vocabulary {
     }
 
     fn other_code(&self, key: &[u8]) -> Option<i64> {
-        let Some(bucket) = XxHash64::oneshot(0, key).checked_rem(self.buckets.into()) else { return self.unknown };
-        Some(i64::from(self.reserved) + self.index().len() as i64 + bucket as i64)
+        if self.buckets == 0 {
+            return self.unknown;
+        }
+        Some(i64::from(self.reserved) + self.index().len() as i64 + bucket_of(key, self.buckets))
     }
 
     pub(super) fn code_of(&self, word: &Word) -> Result<i64> {
@@ -134,9 +142,45 @@ impl Vocabulary {
         }
     }
 
+    /// The codes of a vocabulary that has only buckets, which looks nothing up.
+    fn hashed(&self, values: &ArrayRef) -> Result<ScalarBuffer<i64>> {
+        let of_null = self.unknown.unwrap_or(0);
+        let columns = std::slice::from_ref(values);
+        if let Some(encoded) = only_dictionary(columns).filter(|own| own.values().len() < values.len()) {
+            let of_entries = self.hashed(encoded.values())?;
+            let code = |key: Option<u32>| key.map_or(of_null, |key| of_entries[key as usize]);
+            return written(values.len(), |codes| {
+                codes.iter_mut().zip(encoded.keys()).for_each(|(out, key)| *out = code(key))
+            });
+        }
+        let code = |key: &[u8]| i64::from(self.reserved) + bucket_of(key, self.buckets);
+        let mut outcome = Ok(());
+        let codes = written(values.len(), |codes: &mut [i64]| {
+            if let Some(texts) = values.as_string_opt::<i32>() {
+                let ends = texts.offsets().windows(2);
+                let keys = ends.map(|ends| &texts.value_data()[ends[0] as usize..ends[1] as usize]);
+                codes.iter_mut().zip(keys).for_each(|(out, key)| *out = code(key));
+                texts
+                    .nulls()
+                    .iter()
+                    .for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| codes[row] = of_null));
+                return;
+            }
+            let mut codes = codes.iter_mut();
+            outcome = for_each_block(columns, values.len(), &mut |keys| {
+                keys.iter().zip(&mut codes).for_each(|(key, out)| *out = key.map_or(of_null, code));
+            });
+        });
+        outcome.and(codes)
+    }
+
     /// An error gives the position in `values` as its row.
     pub(in crate::dataset) fn codes(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let values = as_words(values)?;
+        if self.buckets > 0 && self.values().is_some_and(<[Word]>::is_empty) {
+            let nulls = values.logical_nulls().filter(|_| self.unknown.is_none());
+            return Ok(Arc::new(Int64Array::new(self.hashed(&values)?, nulls)));
+        }
         let columns = std::slice::from_ref(&values);
         let is_text = is_text(&values);
         let is_alike = self.values().and_then(<[Word]>::first).is_none_or(|first| first.is_text() == is_text);

@@ -8,7 +8,7 @@ mod sizes;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::buffer::Buffer;
 use arrow::ipc::reader::read_dictionary;
@@ -26,8 +26,9 @@ use self::sizes::node_bytes;
 use super::resident::{copy_rows, wanted_columns};
 use crate::column::{Names, all_paths};
 use crate::error::Result;
-use crate::memory::{Arena, copy_array};
+use crate::memory::{Arena, copy_array, get_or_make};
 use crate::panics::catch_decoder_panic;
+use crate::source::digest::Digest;
 use crate::source::rows::part::{Allowance, Download, Part};
 use crate::source::rows::table::Section;
 use crate::source::schema::normal::normalize;
@@ -48,7 +49,8 @@ pub(in crate::source) struct IpcFile {
     schema: SchemaRef,
     columns: Arc<[FieldNode]>,
     batches: Vec<Arc<StoredBatch>>,
-    fingerprint: u64,
+    /// Unless it is given, it is the digest of the rows, found when it is first asked for.
+    fingerprint: OnceLock<u64>,
     note: Arc<str>,
 }
 
@@ -94,11 +96,18 @@ impl IpcFile {
                 }));
             }
         }
-        Ok(Self { blob: blob.clone(), schema: Arc::new(schema), columns, batches, fingerprint, note: note.into() })
+        Ok(Self {
+            blob: blob.clone(),
+            schema: Arc::new(schema),
+            columns,
+            batches,
+            fingerprint: fingerprint.into(),
+            note: note.into(),
+        })
     }
 
     pub fn with_fingerprint(self, fingerprint: u64) -> Self {
-        Self { fingerprint, ..self }
+        Self { fingerprint: fingerprint.into(), ..self }
     }
 
     pub fn note(&self) -> &str {
@@ -106,9 +115,10 @@ impl IpcFile {
     }
 
     /// Some of the sections as a file of their own, if there are such.
-    pub fn excerpt(&self, sections: &[usize], fingerprint: u64) -> Option<Self> {
+    pub fn excerpt(&self, sections: &[usize], fingerprint: Option<u64>) -> Option<Self> {
         let batches = sections.iter().map(|&section| self.batches.get(section).cloned()).collect::<Option<_>>()?;
         let (blob, schema, columns) = (self.blob.clone(), self.schema.clone(), self.columns.clone());
+        let fingerprint = fingerprint.map_or_else(OnceLock::new, OnceLock::from);
         Some(Self { blob, schema, columns, batches, fingerprint, note: "".into() })
     }
 
@@ -185,7 +195,16 @@ impl Part for IpcFile {
     }
 
     fn fingerprint(&self) -> u64 {
-        self.fingerprint
+        *get_or_make(&self.fingerprint, || {
+            let mut digest = Digest::default();
+            for (section, batch) in self.batches.iter().enumerate() {
+                let all = 0..batch.rows as usize;
+                // Rows that cannot be read back give their error to whoever reads them.
+                let chunks = self.read(section, &[all], &self.schema, &Arena::recycling()).unwrap_or_default();
+                chunks.iter().for_each(|chunk| digest.add(chunk));
+            }
+            digest.finish()
+        })
     }
 }
 

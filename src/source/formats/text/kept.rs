@@ -35,7 +35,8 @@ struct Note {
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Contents {
     sections: Vec<usize>,
-    fingerprint: u64,
+    /// Only a file that is kept in the cache needs it at once.
+    fingerprint: Option<u64>,
     plain_fingerprint: Option<u64>,
 }
 
@@ -124,9 +125,11 @@ impl<'a> Keeper<'a> {
             self.held[file].push(batch);
             return Ok(());
         };
-        digest.add(&batch);
+        if self.place.0.folder().is_some() {
+            digest.add(&batch);
+            contents.fingerprint = Some(digest.finish());
+        }
         contents.sections.extend(spill.write(&batch)?);
-        contents.fingerprint = digest.finish();
         Ok(())
     }
 
