@@ -57,6 +57,7 @@ nav:
       - recommendation.md
       - forecasting.md
       - language-models.md
+      - fine-tuning.md
       - pictures.md
       - robotics.md
       - replay.md

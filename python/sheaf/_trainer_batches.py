@@ -3,16 +3,18 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from sheaf._transform import check_transform, takes_rng
+from sheaf._transform import takes_rng
 from sheaf._types import Array, Batch
 
 IGNORED = -100
+SOUND_INPUTS = ("input_values", "input_features")
 #: The first of these that the data has is what `attention_mask` describes.
-MAIN_INPUTS = ("input_ids", "input_values", "input_features")
+MAIN_INPUTS = ("input_ids", *SOUND_INPUTS)
 #: The first of these that the data has becomes `labels`.
 LABELS = ("labels", "label", "label_ids")
 #: The other columns that most models take. A trainer adds those of its own model.
@@ -29,12 +31,22 @@ INPUTS = (
     "pixel_values",
     "past_values",
 )
+#: What `preferences` makes.
+PREFERENCE_IDS = ("prompt_ids", "chosen_ids", "rejected_ids")
 #: TRL's marks of the tokens that are learned.
 LEARNED_MASKS = ("completion_mask", "assistant_masks")
 #: A jagged copy of the ids, whose lengths tell how much a cut took from each row's start.
 UNCUT_IDS = "uncut_input_ids"
 
 Arrays = dict[str, Array]
+
+
+class DecodedInput(NamedTuple):
+    """A decoded image or sound: its key in a loader's batch, and a model's names for it and for its mask."""
+
+    key: str
+    name: str
+    mask: str
 
 
 @dataclasses.dataclass
@@ -51,12 +63,13 @@ class ToModelInputs:
     kept: Collection[str]
     #: Whether the labels have a length of their own, even in a batch where they have the shape of the ids.
     has_target: bool
-    #: The key that becomes `pixel_values`.
-    picture: str | None
+    image: DecodedInput | None
+    sound: DecodedInput | None
+    #: The keys whose dtype a decoder chose.
+    decoded: Collection[str]
     collator: Callable[..., Batch] | None
 
     def __post_init__(self) -> None:
-        check_transform(self.then)
         self._then_takes_rng = self.then is not None and takes_rng(self.then)
         if not self._then_takes_rng:
             # Making a generator for each batch would cost more than the rest of this transform.
@@ -69,14 +82,14 @@ class ToModelInputs:
         return self.then(inputs, rng=rng) if self._then_takes_rng else self.then(inputs)
 
     def without_unusable_rows(self, batch: Arrays) -> Arrays:
-        """Leaves out filler rows and damaged images where no label can say that a row is ignored."""
+        """Leaves out filler rows and damaged images or sounds where no label can say that a row is ignored."""
         usable, label = self._usable_rows(batch), self._label()
         if usable is None or self.causal:
             return batch
         if label is not None:
             is_learned = batch[label].is_floating_point()
         else:
-            is_learned = "start_positions" in batch or (self.picture is not None and "input_ids" in batch)
+            is_learned = "start_positions" in batch or (any((self.image, self.sound)) and "input_ids" in batch)
         return _rows(batch, usable) if is_learned and usable.any() and not usable.all() else batch
 
     def _label(self) -> str | None:
@@ -84,15 +97,20 @@ class ToModelInputs:
         return next((name for name in names if name in self.keys), None)
 
     def _usable_rows(self, batch: Arrays) -> torch.Tensor | None:
-        masks = [batch.get("row_mask"), batch.get(f"{self.picture}_mask")]
+        masks = [batch.get("row_mask"), batch.get(f"{self.image.key}_mask") if self.image else None]
+        if self.sound is not None and (real := batch.get(f"{self.sound.key}_mask")) is not None:
+            masks.append(real.flatten(1).any(1))
         per_row = [mask for mask in masks if mask is not None and mask.ndim == 1]
         return torch.stack(per_row).all(0) if per_row else None
 
     def _inputs(self, batch: Arrays) -> Batch:
         inputs = {key: self._as_index(key, batch[key]) for key in self.keys if key in batch}
         main = next((name for name in MAIN_INPUTS if name in inputs), None)
-        if self.picture is not None:
-            _add_picture(inputs, batch, self.picture)
+        if self.image is not None:
+            _add_image(inputs, batch, self.image)
+        if self.sound is not None:
+            _add_sound(inputs, batch, self.sound)
+            main = "input_ids" if "input_ids" in inputs else None
         self._add_labels(inputs, batch)
         if self.collator is not None:
             return self.collator(self._unpadded_rows(inputs, batch, main))
@@ -103,7 +121,9 @@ class ToModelInputs:
         return inputs
 
     def _as_index(self, key: str, value: Array) -> Array:
-        if not isinstance(value, torch.Tensor) or value.is_floating_point() or key in (self.picture, "pixel_values"):
+        if not isinstance(value, torch.Tensor) or value.is_floating_point() or key == "pixel_values":
+            return value
+        if key in self.decoded and key not in LABELS:
             return value
         if key in self.kept:
             return value.long() if value.ndim <= 2 else value
@@ -170,9 +190,8 @@ class ToModelInputs:
         masks = {key: batch.get(f"{key}_mask") for key in inputs}
         if "labels" in inputs:
             masks["labels"] = batch.get(f"{label or main}_mask")
-        columns = {key: _unpadded(value, masks[key]) for key, value in inputs.items() if key != "pixel_values"}
-        if "pixel_values" in inputs:
-            columns["pixel_values"] = list(inputs["pixel_values"])
+        decoded = [one.name for one in (self.image, self.sound) if one is not None]
+        columns = {key: list(own) if key in decoded else _unpadded(own, masks[key]) for key, own in inputs.items()}
         if main == "input_ids" and "attention_mask" not in columns and inputs[main].ndim == 2:
             columns["attention_mask"] = [[1] * len(ids) for ids in columns[main]]
         if label is not None:
@@ -200,13 +219,19 @@ def _unpadded(values: Array, mask: torch.Tensor | None) -> list[Array]:
     return [[items for items in _unpadded(row, real) if items] for row, real in zip(values, mask, strict=True)]
 
 
-def _add_picture(inputs: Arrays, batch: Arrays, name: str) -> None:
-    pixels = inputs["pixel_values"] = inputs.pop(name)
-    sizes = batch.get(f"{name}_size")
+def _add_sound(inputs: Arrays, batch: Arrays, sound: DecodedInput) -> None:
+    inputs[sound.name] = inputs.pop(sound.key)
+    if (real := batch.get(f"{sound.key}_mask")) is not None:
+        inputs[sound.mask] = real.long()
+
+
+def _add_image(inputs: Arrays, batch: Arrays, image: DecodedInput) -> None:
+    pixels = inputs[image.name] = inputs.pop(image.key)
+    sizes = batch.get(f"{image.key}_size")
     if sizes is not None and pixels.ndim == 4:
         rows, columns = (torch.arange(size, device=pixels.device) for size in pixels.shape[2:])
         is_real = (rows < sizes[:, :1])[:, :, None] & (columns < sizes[:, 1:])[:, None, :]
-        inputs.setdefault("pixel_mask", is_real.long())
+        inputs.setdefault(image.mask, is_real.long())
 
 
 def _real_frames(mask: torch.Tensor) -> torch.Tensor | None:

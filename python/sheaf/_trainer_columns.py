@@ -1,7 +1,7 @@
 """Chooses the columns that one of transformers' models gets, and how each is padded."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from sheaf._dataset import Dataset
 from sheaf._loader import LoaderOptions
 from sheaf._options import Pad
 from sheaf._specs import Spec
-from sheaf._trainer_batches import INPUTS, LABELS, LEARNED_MASKS, MAIN_INPUTS, UNCUT_IDS, ToModelInputs
+from sheaf._trainer_batches import INPUTS, LABELS, LEARNED_MASKS, MAIN_INPUTS, PREFERENCE_IDS, UNCUT_IDS, ToModelInputs
+from sheaf._trainer_decoded import DecodedColumns, decoded_columns, named_columns
+from sheaf._trainer_model import ModelNeeds
+from sheaf._transform import added_keys, split
 from sheaf._types import Array, Batch, ColumnPath, Tree
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -20,26 +23,30 @@ _SAMPLE_ROWS = 256
 _PER_TOKEN = ("attention_mask", "token_type_ids", "position_ids", *LEARNED_MASKS)
 
 
-@dataclasses.dataclass(frozen=True)
-class ModelNeeds:
-    """What a trainer knows of its model, and a loader alone does not."""
-
-    arguments: Collection[str] = ()
-    is_encoder_decoder: bool = False
-    collator: Callable[..., Batch] | None = None
+class NoInputsError(SheafValueError):
+    """The data has none of the columns that most models take."""
 
 
 def for_models(
-    data: Dataset, causal: bool, keep: list[str], options: LoaderOptions, model: ModelNeeds
+    data: Dataset,
+    causal: bool,
+    keep: list[str],
+    options: LoaderOptions,
+    model: ModelNeeds,
+    collator: Callable[..., Batch] | None = None,
 ) -> tuple[Dataset, LoaderOptions]:
     """The dataset and the options of a loader whose batches are a model's arguments."""
     specs, options, pack = data.spec, options.copy(), options.get("pack")
-    picture = _picture(specs, keep, options)
-    inputs = _inputs(specs, causal, keep, model, picture)
-    if not (inputs or keep) or ((causal or pack is not None) and "input_ids" not in inputs):
-        raise SheafValueError(
+    in_engine, then = split(options.get("transform"))
+    added = added_keys(in_engine)
+    decoded = decoded_columns(specs, keep, options, model)
+    inputs = _inputs(specs, causal, keep, model, decoded, has_labels="labels" in added)
+    renamed = [one.key for one in (decoded.image, decoded.sound) if one is not None]
+    needs_ids = causal or pack is not None
+    if not (inputs or keep or renamed) or (needs_ids and "input_ids" not in inputs):
+        raise (SheafValueError if needs_ids or not _has_numbers(specs) else NoInputsError)(
             f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
-            "columns={'input_ids': ...} renames one, and decode= makes pixel_values of an image"
+            "columns={'input_ids': ...} renames one, and decode= makes a model's input of an image or a sound"
         )
     if pack is not None:
         if causal and _native.column_role(data, "input_ids") == "unended_ids":
@@ -52,14 +59,14 @@ def for_models(
             options["pack"] = dataclasses.replace(pack, mask="attention_mask")
 
     bucket = check.paths(options.get("bucket") or None, "bucket")
-    others = [*keep, *bucket, *([] if pack is None or pack.mask is None else [pack.mask])]
-    columns = list(dict.fromkeys([*inputs, *others]))
+    others = [name for name in keep if name in specs or name not in (*decoded.keys, *added)]
+    columns = list(dict.fromkeys([*inputs, *others, *named_columns(specs, options)]))
     if columns != list(specs):
         data = Dataset(data, columns=columns)
 
     given = options.get("pad")
     pads: dict[ColumnPath, Pad] = dict(given) if isinstance(given, Mapping) else {"*": given or Pad()}
-    main = next((name for name in MAIN_INPUTS if name in inputs), "")
+    main = next((name for name in MAIN_INPUTS if name in inputs and name not in decoded.keys), "")
     of_main = pads.get(main, pads.get("*", Pad()))
     per_token = {main, *_PER_TOKEN}
     if main and (pack is not None or _moves_values(of_main)):
@@ -84,49 +91,53 @@ def for_models(
         options["cast"] = {**dict.fromkeys(doubles, "float32"), **casts}
     row_index = options.get("row_index")
     options["pad"] = pads
-    options["transform"] = ToModelInputs(
-        keys=[*inputs, *keep, *([row_index] if row_index else [])],
+    views = [key for key in decoded.keys if key in (*renamed, *model.arguments)]
+    masks = [
+        f"{name}_mask" for name in (*inputs, *views) if name in PREFERENCE_IDS or f"{name}_mask" in model.arguments
+    ]
+    to_inputs = ToModelInputs(
+        keys=[*inputs, *views, *masks, *added, *keep, *([row_index] if row_index else [])],
         causal=causal,
         is_packed=pack is not None,
         pads_left=bool(main) and of_main.side == "left",
-        then=options.get("transform"),
+        then=then,
         kept=keep,
         has_target=any(name in inputs and name not in per_token for name in LABELS) and _moves_values(of_main),
-        picture=picture,
-        collator=model.collator,
+        image=decoded.image,
+        sound=decoded.sound,
+        decoded=decoded.keys,
+        collator=collator,
     )
+    options["transform"] = [*in_engine, to_inputs] if in_engine else to_inputs
     return data, options
 
 
-def _picture(specs: Mapping[str, Tree], keep: list[str], options: LoaderOptions) -> str | None:
-    """The one decoded column that is not asked for under its own name."""
-    if "pixel_values" in specs:
-        return "pixel_values"
-    decoded = [name for name in options.get("decode") or () if isinstance(name, str) and name in specs]
-    unnamed = [name for name in decoded if name not in keep]
-    if len(unnamed) > 1:
-        raise SheafValueError(
-            f"only one decoded column can be pixel_values, and there are {', '.join(unnamed)}: "
-            f"keep={unnamed[1:]} gives the others under their own names"
-        )
-    return next(iter(unnamed), None)
+def _has_numbers(specs: Mapping[str, Tree]) -> bool:
+    return any(_dtype(spec) not in ("str", "") for spec in specs.values())
 
 
 def _inputs(
-    specs: Mapping[str, Tree], causal: bool, keep: list[str], model: ModelNeeds, picture: str | None
+    specs: Mapping[str, Tree],
+    causal: bool,
+    keep: list[str],
+    model: ModelNeeds,
+    decoded: DecodedColumns,
+    has_labels: bool,
 ) -> list[str]:
-    label = next((name for name in LABELS if name in specs), None)
+    """The columns that a model takes. With `has_labels`, a transform makes those."""
+    label = None if has_labels else next((name for name in LABELS if name in specs), None)
     if causal and label and (label != "labels" or not _shape(specs[label]) or _dtype(specs[label]).startswith("float")):
         label = None
-    if label and label not in keep and _dtype(specs[label]) == "str":
+    if label and label not in (*keep, *decoded.keys) and _dtype(specs[label]) == "str":
         raise SheafTypeError(
             f"column '{label}' holds text, and a model takes numbers: vocabulary={{'{label}': 'auto'}} gives "
             "classes their codes, and tokenize makes ids of sentences"
         )
     has_token_labels = causal or (label is not None and bool(_shape(specs[label])))
-    wanted = {*INPUTS, *(LEARNED_MASKS if has_token_labels else ())}
+    wanted = {*INPUTS, *PREFERENCE_IDS, *(LEARNED_MASKS if has_token_labels else ())}
     wanted.update(name for name in model.arguments if name in specs and _dtype(specs[name]) not in ("str", ""))
-    return [name for name in specs if name in (label, picture) or (name in wanted and name not in LABELS)]
+    renamed = [one.key for one in (decoded.image, decoded.sound) if one is not None]
+    return [name for name in specs if name in (label, *renamed) or (name in wanted and name not in LABELS)]
 
 
 def _moves_values(pad: Pad) -> bool:

@@ -13,11 +13,31 @@ from transformers.trainer_pt_utils import find_batch_size
 
 from sheaf._trainer_batches import Arrays, ToModelInputs
 from sheaf._trainer_epochs import Epochs, rebuilt
-from sheaf._transform import takes_rng
+from sheaf._trainer_rows import Collator, Row, real_rows
+from sheaf._transform import split, takes_rng
 from sheaf._types import Batch
 from sheaf.torch import Loader
 
 _ROW_INDEX = "sheaf_row_index"
+
+
+def count_rows(batch: Batch) -> int:
+    """The first array of a processor's batch may have a row for each patch of an image."""
+    ids = batch.get("input_ids") if isinstance(batch, Mapping) else None
+    return find_batch_size(batch if ids is None else ids) or 0  # type: ignore[no-untyped-call]
+
+
+def gather_uneven(accelerator: Accelerator, values: torch.Tensor, is_real: torch.Tensor) -> torch.Tensor:
+    """The real rows of all ranks, which may differ in their number."""
+    padded = accelerator.pad_across_processes((values, is_real.to(values.device, torch.long)))
+    values, is_real = Accelerator.gather(accelerator, padded)
+    return values[is_real.bool()]
+
+
+def _call(function: Callable[..., object] | None, batch: Batch, rng: np.random.Generator | None) -> Batch:
+    if function is None:
+        return batch
+    return function(batch, rng=rng) if takes_rng(function) else function(batch)
 
 
 class _Numbered(NamedTuple):
@@ -34,29 +54,53 @@ class _Numbering:
     hides_row_mask: bool
     then: Callable[..., object] | None
 
-    def __call__(self, batch: Arrays, rng: np.random.Generator | None = None) -> _Numbered:
+    def __call__(self, batch: Arrays | _Numbered, rng: np.random.Generator | None = None) -> _Numbered:
+        if isinstance(batch, _Numbered):
+            return batch._replace(batch=_call(self.then, batch.batch, rng))
         if isinstance(self.then, ToModelInputs):
             batch = self.then.without_unusable_rows(batch)
         rows = batch.pop(_ROW_INDEX) if self.row_index == _ROW_INDEX else batch[self.row_index]
         batch.pop(f"{_ROW_INDEX}_mask", None)
         row_mask = batch.pop("row_mask") if self.hides_row_mask else batch.get("row_mask")
-        if self.then is None:
-            return _Numbered(batch, rows, row_mask)
-        return _Numbered(self.then(batch, rng=rng) if takes_rng(self.then) else self.then(batch), rows, row_mask)
+        return _Numbered(_call(self.then, batch, rng), rows, row_mask)
+
+
+@dataclasses.dataclass
+class _NumberingRows:
+    """The same for a loader's `collate`, which gets no row that only fills up a tail while there is another."""
+
+    row_index: str
+    hides_row_mask: bool
+    collate: Collator
+
+    def __call__(self, rows: list[Row], rng: np.random.Generator | None = None) -> _Numbered:
+        rows = real_rows(rows)
+        numbers = [row.pop(_ROW_INDEX) if self.row_index == _ROW_INDEX else row[self.row_index] for row in rows]
+        is_real = [row.pop("row_mask") if self.hides_row_mask else row.get("row_mask", True) for row in rows]
+        # A packed row has several numbers.
+        numbers = [-1 if np.ndim(number) else number for number in numbers]
+        return _Numbered(_call(self.collate, rows, rng), torch.tensor(numbers), torch.tensor(is_real))
 
 
 class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
     """Stands in for an evaluation `DataLoader`, and gathers the results of its rows from all ranks."""
 
-    def __init__(self, loader: Loader, accelerator: Accelerator) -> None:
+    def __init__(self, loader: Loader, accelerator: Accelerator, finish: Callable[[Batch], Batch]) -> None:
         options = loader._options
         is_out_of_order = options.shuffle or options.bucket is not None or accelerator.num_processes > 1
         if is_out_of_order or options.tail == "pad":
             row_index = options.row_index or _ROW_INDEX
             # Batches of one row cannot be shared out evenly, and a whole batch of filler is simply not counted.
             fills_up = options.tail is None and options.batch_size == 1 and accelerator.num_processes > 1
-            numbering = _Numbering(row_index, fills_up, options.transform)
-            loader = rebuilt(loader, row_index=row_index, tail="pad" if fills_up else options.tail, transform=numbering)
+            in_engine, then = split(options.transform)
+            loader = rebuilt(
+                loader,
+                row_index=row_index,
+                tail="pad" if fills_up else options.tail,
+                collate=options.collate and _NumberingRows(row_index, fills_up, options.collate),
+                transform=[*in_engine, _Numbering(row_index, fills_up, then)],
+            )
+        self._finish = finish
         self.epochs = Epochs(loader)
         self.gradient_state = GradientState()
         self.loss_comes_next = False
@@ -74,14 +118,16 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
         try:
             for count, made in enumerate(self.epochs.run(0), 1):
                 batch, rows, row_mask = made if isinstance(made, _Numbered) else (made, None, None)
-                size = find_batch_size(batch)  # type: ignore[no-untyped-call]
-                self._row_mask = torch.ones(size, dtype=torch.bool) if row_mask is None else row_mask
+                size = count_rows(batch)
+                if row_mask is None or len(row_mask) != size:
+                    row_mask = torch.full((size,), row_mask is None or bool(row_mask.any()))
+                self._row_mask = row_mask
                 # A packed row has several numbers, and a transform may have changed the rows.
                 if rows is not None and rows.ndim == 1:
                     numbers = rows if len(rows) == len(self._row_mask) else torch.full(self._row_mask.shape, -1)
                     self._rows.append(self.gather(numbers.long().to(self._accelerator.device)).cpu())
                 self.end_of_dataloader = count == length
-                yield batch
+                yield self._finish(batch)
         finally:
             self.end()
 
@@ -91,14 +137,12 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
             return {key: self.gather(value) for key, value in values.items()}
         if isinstance(values, list | tuple):
             return type(values)(self.gather(value) for value in values)
-        row_mask = self._row_mask.to(values.device)
         if self.loss_comes_next:
-            values = values[:1].repeat(len(row_mask))
+            values = values[:1].repeat(len(self._row_mask))
             self.loss_comes_next = False
         if values.ndim == 0:
             return self._accelerator.gather(values)
-        values, row_mask = self._accelerator.gather(self._accelerator.pad_across_processes((values, row_mask.long())))
-        return values[row_mask.bool()]
+        return gather_uneven(self._accelerator, values, self._row_mask)
 
     def in_row_order(self, results: Batch) -> Batch:
         """The joined results of the latest epoch, sorted by their rows' places in the data."""

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from sheaf._loader import Loader
 from sheaf._trainer_batches import ToModelInputs
 from sheaf._trainer_epochs import rebuilt
+from sheaf._transform import split
 from sheaf.errors import SheafValueError
 
 _SEGMENT = 6
@@ -29,7 +30,7 @@ class Probe(NamedTuple):
 
 def check_packs(loader: Loader, probes: Sequence[Probe]) -> None:
     """Refuses a packed `sheaf.transformers.Loader` if each of the models lets its rows see each other."""
-    transform = loader._options.transform
+    _, transform = split(loader._options.transform)
     if not probes or not isinstance(transform, ToModelInputs) or not transform.is_packed:
         return
     if any(_keeps_rows_apart(probe, min(loader._options.batch_size, 2)) for probe in probes):

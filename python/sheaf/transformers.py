@@ -1,38 +1,44 @@
-"""A loader whose batches are right for transformers' models, and a `Trainer` that takes it."""
+"""A loader whose batches are right for transformers' models, and trainers that take it."""
 
-import inspect
+import functools
 import itertools
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, Unpack
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, Unpack, cast
 
 import torch
 import transformers
-from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, EvalLoopOutput, EvalPrediction
 
 import sheaf.torch
 from sheaf import _loader, _reprs
-from sheaf._dataset import as_dataset
+from sheaf._dataset import Dataset, as_dataset
 from sheaf._sources import Source
-from sheaf._trainer_batches import IGNORED, LABELS
-from sheaf._trainer_columns import ModelNeeds, for_models
+from sheaf._trainer_batches import IGNORED, INPUTS, LABELS, MAIN_INPUTS, PREFERENCE_IDS
+from sheaf._trainer_columns import NoInputsError, for_models
 from sheaf._trainer_epochs import Epochs, Share, missing_place, rebuilt, sharded
-from sheaf._trainer_evaluation import EvaluationBatches
+from sheaf._trainer_evaluation import EvaluationBatches, count_rows
+from sheaf._trainer_model import ModelNeeds
 from sheaf._trainer_packs import Probe, check_packs, is_transformers_model
+from sheaf._trainer_rows import Collator, for_collator, is_from
+from sheaf._transform import split
 from sheaf._types import Batch
-from sheaf.errors import SheafValueError
+from sheaf.errors import SheafTypeError, SheafValueError
 
-__all__ = ["Loader", "Trainer"]
+__all__ = ["Loader", "Trainer", "adapt"]
 
 _PLACE_FILE = "sheaf_state.json"
 #: The options that a `Loader` changes before it passes them on.
-_REWRITTEN = ("pad", "pack", "cast", "transform")
+_REWRITTEN = ("pad", "pack", "cast", "decode", "collate", "transform")
+
+#: Their collators pass every column on, and so are given only those that a model takes.
+_LIBRARIES = ("transformers", "trl")
 
 #: What is only passed to or from transformers' own `Trainer`, whose signatures change with its versions.
 _Forwarded: TypeAlias = Any
+_TrainerClass = TypeVar("_TrainerClass", bound=type[transformers.Trainer])
 
 
 class _Batches(Protocol):
@@ -46,7 +52,8 @@ class Loader(sheaf.torch.Loader):
     """A `sheaf.torch.Loader` whose batches are right for `model(**batch)`, padded or packed.
 
     It reads only the columns that models take, such as `input_ids` and `labels`. Integers are int64, and `labels` are
-    -100 wherever there is nothing to learn. One decoded image is `pixel_values`. A `transform` gets the finished batch.
+    -100 wherever there is nothing to learn. One decoded image is `pixel_values`, and one decoded sound `input_values`
+    or `input_features`. A function in `transform` gets the finished batch. A `collate` makes the batch itself.
 
     Args:
         data: A `Dataset`, or anything that one accepts.
@@ -79,22 +86,84 @@ class Loader(sheaf.torch.Loader):
         keep = [keep] if isinstance(keep, str) else list(keep)
         self._given: dict[str, _Forwarded] = {"causal": causal, "keep": keep}
         self._given |= {name: options.get(name) for name in _REWRITTEN}
-        dataset, options = for_models(self._source, causal, keep, options, ModelNeeds())
+        #: Why it has no batches but under a trainer, which knows its model's own names for inputs.
+        self._refusal: str | None = None
+        dataset, collate = self._source, options.get("collate")
+        if collate is None:
+            try:
+                dataset, options = for_models(dataset, causal, keep, options, ModelNeeds())
+            except NoInputsError as error:
+                self._refusal = str(error)
+        elif causal:
+            raise SheafValueError("with collate=, the collator makes the labels: leave out causal=True")
+        elif is_from(collate, *_LIBRARIES):
+            dataset, options = for_collator(dataset, collate, (*INPUTS, *LABELS, *PREFERENCE_IDS), keep, options)
         super().__init__(dataset, batch_size, rank=rank, world_size=world_size, **options)
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Runs the next epoch."""
+        if self._refusal is not None:
+            raise SheafValueError(self._refusal)
+        return super().__iter__()
 
     def __repr__(self) -> str:
         options = vars(self._options) | self._given
         defaults = self._defaults() | {"causal": False, "keep": []}
         return _reprs.call("sheaf.transformers.Loader", self._data, options=options, defaults=defaults)
 
-    def _for_model(self, model: ModelNeeds) -> sheaf.torch.Loader:
-        """A loader with the same batches and whatever else that model needs, which is often this one."""
-        given: _Forwarded = vars(self._options) | self._given
-        data, options = for_models(self._source, self._given["causal"], self._given["keep"], given, model)
-        changes = {name: options.get(name) for name in _REWRITTEN}
-        if all(changes[name] == getattr(self._options, name) for name in ("pad", "transform")):
-            return self
-        return rebuilt(self, data, **changes)
+
+class _Given(NamedTuple):
+    """A loader as it was asked for, or as a trainer has since changed it."""
+
+    data: Dataset
+    options: _loader.LoaderOptions
+    #: Whether its batches are to be made into a model's arguments.
+    is_for_models: bool
+    causal: bool
+    keep: list[str]
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether a function of the user's makes a model's arguments of a plain batch."""
+        return not self.is_for_models and split(self.options.get("transform"))[1] is not None
+
+
+def _given(loader: _loader.Loader) -> _Given:
+    options: _Forwarded = dict(vars(loader._options))
+    if not isinstance(loader, Loader):
+        return _Given(loader._data, options, False, False, [])
+    options |= {name: loader._given[name] for name in _REWRITTEN}
+    return _Given(loader._source, options, True, loader._given["causal"], loader._given["keep"])
+
+
+def adapt(cls: _TrainerClass) -> _TrainerClass:
+    """A subclass of one of transformers' or TRL's trainers that takes sheaf's loaders, as `Trainer` does.
+
+    Args:
+        cls: Any subclass of transformers' `Trainer`, such as `Seq2SeqTrainer`, `SFTTrainer`, `DPOTrainer` or your own.
+
+    Examples:
+        >>> import transformers
+        >>> issubclass(sheaf.transformers.adapt(transformers.Seq2SeqTrainer), transformers.Seq2SeqTrainer)
+        True
+    """
+    if not isinstance(cls, type) or not issubclass(cls, transformers.Trainer):
+        raise SheafTypeError(f"adapt takes a subclass of transformers' Trainer, found {cls!r}")
+    return cast(_TrainerClass, _adapted_class(cls))
+
+
+@functools.cache
+def _adapted_class(cls: type) -> type:
+    if cls is transformers.Trainer:
+        return Trainer
+    if issubclass(cls, Trainer):
+        return cls
+    bases: tuple[type, ...] = (Trainer, cls)
+    if any(is_from(base, "trl") for base in cls.__mro__):
+        from sheaf._trainer_trl import adapted_bases
+
+        bases = adapted_bases(cls)
+    return type(cls.__name__, bases, {"__module__": __name__, "__doc__": cls.__doc__})
 
 
 class Trainer(transformers.Trainer):
@@ -123,25 +192,62 @@ class Trainer(transformers.Trainer):
         model = _reprs.Text(type(self.model).__name__)
         data = {"train_dataset": self.train_dataset, "eval_dataset": self.eval_dataset}
         shown = {name: value for name, value in data.items() if value is not None}
-        return _reprs.call("sheaf.transformers.Trainer", model, options=shown, defaults={})
+        own = type(self).__name__
+        name = "sheaf.transformers.Trainer" if own == "Trainer" else own
+        return _reprs.call(name, model, options=shown, defaults={})
 
     def _adapted(self, loader: _loader.Loader) -> sheaf.torch.Loader:
         """The loader as this model and these processes need it."""
-        collator = None if _only_pads(self.data_collator, loader) else self.data_collator
-        if collator is not None and (not isinstance(loader, Loader) or loader._options.pack is not None):
-            raise SheafValueError(
-                "data_collator needs unpadded rows, which only a sheaf.transformers.Loader with no pack can give it: "
-                "leave it out, and do its work in the loader's transform="
-            )
-        if isinstance(loader, Loader):
-            model: _Forwarded = self.model
-            model = model.get_base_model() if hasattr(model, "get_base_model") else model
-            arguments = [*inspect.signature(model.forward).parameters, *self.label_names]
-            is_encoder_decoder = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
-            loader = loader._for_model(ModelNeeds(arguments, is_encoder_decoder, collator))
+        given = self._for_model(_given(loader))
+        changes = {name: given.options.get(name) for name in _REWRITTEN}
+        if any(own != getattr(loader._options, name) for name, own in changes.items()):
+            loader = rebuilt(loader, given.data, **changes)
         ranks_of_a_model = self.get_tp_size() * self.get_cp_size()
         share = Share(self.args.process_index // ranks_of_a_model, self.args.world_size // ranks_of_a_model)
         return sharded(loader, share if ranks_of_a_model > 1 else None)
+
+    def _needs(self) -> ModelNeeds:
+        is_stock = type(self).compute_loss is transformers.Trainer.compute_loss and self.compute_loss_func is None
+        return ModelNeeds.of(cast(torch.nn.Module, self.model), self.label_names, has_own_loss=not is_stock)
+
+    def _collator(self, given: _Given) -> Collator | None:
+        """The `data_collator`, unless the loader does all that it would."""
+        is_done = self.data_collator is given.options.get("collate") or _only_pads(self.data_collator, given)
+        return None if is_done else self.data_collator
+
+    def _collated_columns(self) -> list[str]:
+        """The columns that the Trainer would leave in a dataset."""
+        self._set_signature_columns_if_needed()
+        return list(self._signature_columns or ())
+
+    def _for_collator(self, given: _Given, collator: Collator) -> _Given:
+        wanted = self._collated_columns() if self.args.remove_unused_columns else None
+        data, options = for_collator(given.data, collator, wanted, given.keep, given.options)
+        return given._replace(data=data, options=options)
+
+    def _for_model(self, given: _Given) -> _Given:
+        """The data and options of a loader whose batches this model takes."""
+        collator, options, columns = self._collator(given), given.options, given.data.spec
+        if (collate := options.get("collate")) is not None:
+            if collator is not None:
+                raise SheafValueError("the loader has collate=, and the trainer a data_collator: leave out one of them")
+            return self._for_collator(given, collate) if is_from(collate, *_LIBRARIES) else given
+        if collator is not None and (options.get("pack") is not None or given.is_finished):
+            raise SheafValueError(
+                "data_collator needs unpadded rows, and this loader packs or transforms its batches: leave it out, "
+                "and pass it as the loader's collate=, or do its work in the loader's transform="
+            )
+        has_inputs = any(name in columns for name in MAIN_INPUTS)
+        if collator is not None and not (
+            given.is_for_models and (has_inputs or any(name in columns for name in LABELS))
+        ):
+            return self._for_collator(given, collator)
+        is_bare = not given.is_finished and all(options.get(name) is None for name in ("pad", "cast", "windows"))
+        is_for_transformers = is_transformers_model(self.model) and (has_inputs or options.get("decode"))
+        if not given.is_for_models and not (is_bare and is_for_transformers):
+            return given
+        data, options = for_models(given.data, given.causal, given.keep, options, self._needs(), collator)
+        return given._replace(data=data, options=options)
 
     def _check_packs(self, epochs: Epochs, wrapped: torch.nn.Module) -> None:
         """Once for a loader, when the model is on its device and wrapped."""
@@ -152,7 +258,7 @@ class Trainer(transformers.Trainer):
     def _evaluation_batches(self, loader: _loader.Loader) -> EvaluationBatches:
         batches = self._evaluations.get(loader)
         if batches is None:
-            batches = EvaluationBatches(self._adapted(loader), self.accelerator)
+            batches = EvaluationBatches(self._adapted(loader), self.accelerator, self._needs().arguments_of)
         regular = self.eval_dataset.values() if isinstance(self.eval_dataset, Mapping) else [self.eval_dataset]
         if any(loader is other for other in regular):
             self._evaluations[loader] = batches
@@ -165,7 +271,7 @@ class Trainer(transformers.Trainer):
         if not isinstance(self.train_dataset, _loader.Loader):
             self._training = None
             return super().get_train_dataloader()
-        self._training = _TrainingBatches(Epochs(self._adapted(self.train_dataset)))
+        self._training = _TrainingBatches(Epochs(self._adapted(self.train_dataset)), self._needs().arguments_of)
         return self._training
 
     def get_eval_dataloader(self, eval_dataset: _Forwarded = None) -> _Batches:  # type: ignore[override]
@@ -310,10 +416,10 @@ class Trainer(transformers.Trainer):
         return loss, logits, labels
 
 
-def _only_pads(collator: object, loader: _loader.Loader) -> bool:
+def _only_pads(collator: object, given: _Given) -> bool:
     """Whether the loader does all that the collator would. The Trainer has one of these when it is given none."""
     if isinstance(collator, transformers.DataCollatorForLanguageModeling) and not collator.mlm:
-        return not isinstance(loader, Loader) or loader._given["causal"] or LABELS[0] in loader._data.spec
+        return given.is_finished or given.causal or LABELS[0] in given.data.spec
     return collator is transformers.default_data_collator or type(collator) in (
         transformers.DefaultDataCollator,
         transformers.DataCollatorWithPadding,
@@ -333,8 +439,9 @@ def _decoder_inputs(model: _Forwarded, labels: torch.Tensor) -> _Forwarded:
 class _TrainingBatches:
     """Stands in for the training `DataLoader`, and counts the batches that the Trainer has taken."""
 
-    def __init__(self, epochs: Epochs) -> None:
+    def __init__(self, epochs: Epochs, finish: Callable[[Batch], Batch]) -> None:
         self.epochs = epochs
+        self._finish = finish
         self._epoch = 0
         self._taken = 0
         self._length = epochs.length(0)
@@ -360,5 +467,5 @@ class _TrainingBatches:
     def __iter__(self) -> Iterator[Batch]:
         for batch in self.epochs.run(self._epoch):
             self._taken += 1
-            self.rows += (find_batch_size(batch) or 0) * self.epochs.loader._options.world_size  # type: ignore[no-untyped-call]
-            yield batch
+            self.rows += count_rows(batch) * self.epochs.loader._options.world_size
+            yield self._finish(batch)

@@ -1,4 +1,4 @@
-"""transformers' Trainer and Lightning on two processes. The checks are in trainers.py, since starting costs so much."""
+"""The trainers of transformers, TRL and Lightning on two processes. The checks are in trainers.py: starting is slow."""
 
 import os
 import subprocess

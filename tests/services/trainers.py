@@ -12,6 +12,7 @@ from torch import distributed
 from torch.utils.data import DataLoader
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+from adapted_runs import JOBS, check_adapted_resumes, check_ranks_agree_with_one_process
 from trainer_runs import (
     RecordingModule,
     RecordingTrainer,
@@ -50,6 +51,10 @@ with pytest.raises(ValueError, match="tail='keep' gives the ranks"):
     RecordingTrainer(folder, Loader(documents(9), 3, causal=True, tail="keep")).train()
 with pytest.raises(sheaf.SheafError, match="prepare"):
     len(trainer.accelerator.prepare(DataLoader(even_loader(), batch_size=None)))
+
+for job in JOBS:
+    check_adapted_resumes(job, folder / job)
+    check_ranks_agree_with_one_process(job, folder / job)
 
 ranks = {"devices": 2, "strategy": "ddp"}
 assert_each_row_once(check_lightning_resumes(folder / "a", even_loader, 5, **ranks), 40)

@@ -1,0 +1,75 @@
+"""Finds what a model takes, from the signature of its `forward`."""
+
+import dataclasses
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Self
+
+import torch
+
+from sheaf._trainer_batches import IGNORED, INPUTS, LABELS, SOUND_INPUTS
+from sheaf._types import Batch
+
+#: What a loader gives unasked, and so must take back from a model that has no use for it.
+_UNASKED = (*INPUTS, "labels", "pixel_mask", *(f"{name}_mask" for name in SOUND_INPUTS))
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelNeeds:
+    """What a trainer knows of its model. The defaults are for a loader alone, which knows of none."""
+
+    #: The parameters of its `forward`, and the trainer's `label_names`.
+    arguments: Collection[str] = ()
+    #: Whether its `forward` has `**kwargs`.
+    has_kwargs: bool = True
+    #: Whether those may be inputs. transformers' own models name each input, and take settings that way.
+    takes_any: bool = True
+    #: Whether the trainer's own code looks at a batch before the model does.
+    has_own_loss: bool = False
+    is_encoder_decoder: bool = False
+    decoder_start: int | None = None
+
+    @classmethod
+    def of(cls, model: torch.nn.Module, label_names: Collection[str], has_own_loss: bool) -> Self:
+        # PEFT's wrappers pass on whatever they are given.
+        base = getattr(model, "get_base_model", lambda: model)()
+        parameters = inspect.signature(base.forward).parameters
+        has_kwargs = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+        config = getattr(base, "config", None)
+        return cls(
+            arguments=(*parameters, *label_names),
+            has_kwargs=has_kwargs,
+            takes_any=has_kwargs and not type(base).forward.__module__.startswith("transformers."),
+            has_own_loss=has_own_loss,
+            is_encoder_decoder=getattr(config, "is_encoder_decoder", False),
+            decoder_start=getattr(config, "decoder_start_token_id", None),
+        )
+
+    def first_named(self, *names: str) -> str:
+        """The first of these that the model has a parameter for, or else the first."""
+        return next((name for name in names if name in self.arguments), names[0])
+
+    def arguments_of(self, batch: Batch) -> Batch:
+        """The batch without what the model does not take."""
+        if not isinstance(batch, Mapping):
+            return batch
+        found = dict(batch)
+        if "labels" in found:
+            if self._repeats_decoder_start(found):
+                found["labels"] = found["labels"][:, 1:].contiguous()
+            found[self.first_named(*LABELS)] = found.pop("labels")
+        return {key: value for key, value in found.items() if self._takes(key, has_ids="input_ids" in found)}
+
+    def _takes(self, key: str, has_ids: bool) -> bool:
+        if key in self.arguments or self.takes_any or (self.has_own_loss and key in ("labels", "attention_mask")):
+            return True
+        if self.has_kwargs and has_ids and key in ("attention_mask", "position_ids"):
+            return True
+        return key not in _UNASKED and (self.has_kwargs or self.has_own_loss)
+
+    def _repeats_decoder_start(self, batch: Batch) -> bool:
+        """Whisper's tokenizer starts a transcript with the token that the model puts before its labels."""
+        is_speech = self.is_encoder_decoder and any(name in batch for name in SOUND_INPUTS)
+        if not is_speech or "decoder_input_ids" in batch or getattr(batch["labels"], "ndim", 0) != 2:
+            return False
+        return set(batch["labels"][:, :1].flatten().tolist()) - {IGNORED} == {self.decoder_start}
