@@ -116,10 +116,8 @@ impl Decoder for Image {
     }
 
     fn measure(&self, state: &PictureDecoder, cell: &Cell) -> Result<usize> {
-        if state.has_frames || self.frames.is_some() {
-            bail!(Value, "bucket groups image files by size, and these are videos: leave it out");
-        }
         let size = match cell.content {
+            _ if state.has_frames || self.frames.is_some() => state.videos.frame_size(cell)?,
             Content::Null => return Err(null_image()),
             Content::Bytes(bytes) => Encoded::peek(bytes, self)?.size(),
             Content::Path(path) | Content::Frame { path, .. } => {
@@ -189,7 +187,10 @@ impl PictureDecoder {
             let first = frames.remove(0);
             Finished { later_frames: frames, ..first }
         };
-        work.run(cells, &|index, frames| done(index, frames.map(joined)))
+        work.run(cells, &|index, frames| match frames.map(joined) {
+            Ok(clip) => clip.recycle_after(|clip| done(index, Ok(clip))),
+            Err(error) => done(index, Err(error)),
+        })
     }
 
     fn decode_frames(&self, cells: &Cells, done: &(dyn Fn(usize, Result<Finished>) + Sync)) -> Result<()> {

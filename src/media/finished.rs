@@ -36,6 +36,15 @@ impl Finished {
         std::iter::once(self).chain(&self.later_frames)
     }
 
+    /// Runs `consume`, and then recycles the pictures that nothing else holds.
+    pub(super) fn recycle_after(self, consume: impl FnOnce(Self)) {
+        let picture =
+            |frame: &Self| if let Body::Part(picture, _) = &frame.body { Some(picture.clone()) } else { None };
+        let pictures: Vec<_> = self.frames().filter_map(picture).collect();
+        consume(self);
+        pictures.into_iter().filter_map(Arc::into_inner).for_each(|picture| picture.pixels.recycle());
+    }
+
     /// A video's frames may change their size.
     pub(super) fn largest_size(&self) -> Size {
         self.frames().map(Self::size).fold(Size::default(), |largest, size| Size {

@@ -1,8 +1,17 @@
 //! Decoded pixels, and what is done to them without resampling.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
+
 use super::geometry::{Orientation, Rect, Size};
 use super::image::ColorMode;
 use crate::error::{Result, error};
+
+/// The most that a thread keeps of pixels that were [recycled](Pixels::recycle).
+const MAX_SPARE_BYTES: usize = 8 << 20;
+const MAX_SPARE_BUFFERS: usize = 64;
+
+thread_local!(static SPARE: RefCell<VecDeque<Vec<u8>>> = RefCell::default());
 
 /// Rows of pixels with their channels side by side: grey, grey and opacity, RGB or RGBA.
 #[derive(Clone)]
@@ -45,9 +54,23 @@ pub(super) fn room_for<T>(len: usize) -> Result<Vec<T>> {
 impl Pixels {
     pub fn zeros(size: Size, channels: usize, sample: Sample) -> Result<Self> {
         let len = size.pixels().saturating_mul(channels * sample.width());
-        let mut bytes = room_for(len)?;
+        let spare = SPARE.with_borrow_mut(|spare| spare.remove(spare.iter().rposition(|one| one.capacity() == len)?));
+        let mut bytes = spare.map_or_else(|| room_for(len), Ok)?;
         bytes.resize(len, 0);
         Ok(Self { bytes, size, channels, sample })
+    }
+
+    /// Keeps the memory for this thread's next pixels of that size.
+    ///
+    /// A clip's frames are freed together, so the allocator would give them back to the system, and fault them in again.
+    pub(super) fn recycle(mut self) {
+        self.bytes.clear();
+        SPARE.with_borrow_mut(|spare| {
+            spare.push_back(self.bytes);
+            while spare.len() > MAX_SPARE_BUFFERS || spare.iter().map(Vec::capacity).sum::<usize>() > MAX_SPARE_BYTES {
+                spare.pop_front();
+            }
+        });
     }
 
     /// Zeros of 8 bits.

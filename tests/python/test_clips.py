@@ -4,6 +4,7 @@ import pickle
 import struct
 import subprocess
 import sys
+import tarfile
 from fractions import Fraction
 from itertools import pairwise
 
@@ -126,6 +127,29 @@ def test_b_frames_that_divx_packed_come_in_their_order(tmp_path):
     assert check_against_pyav(remux(source, tmp_path / "a.avi", packed)) == list(range(COUNT))
 
 
+def element(name, *contents):
+    """A Matroska element. A number among its contents takes two bytes."""
+    body = b"".join(part.to_bytes(2, "big") if isinstance(part, int) else part for part in contents)
+    return bytes.fromhex(name) + (1 << 28 | len(body)).to_bytes(4, "big") + body
+
+
+def test_packets_whose_first_bytes_mkv_stores_once_are_whole(video, tmp_path):
+    with av.open(str(video)) as file:
+        record = file.streams.video[0].codec_context.extradata
+        blocks = [
+            element("a3", b"\x81", packet.pts // 16, bytes([128 * packet.is_keyframe]), bytes(packet)[2:])
+            for packet in file.demux()
+            if packet.size
+        ]
+    stripping = element("6d80", element("6240", element("5034", element("4254", 3), element("4255", b"\0\0"))))
+    size = element("e0", element("b0", 96), element("ba", 64))
+    codec = element("86", b"V_MPEG4/ISO/AVC") + element("63a2", record)
+    tracks = element("1654ae6b", element("ae", element("d7", 1), element("83", 1), codec, size, stripping))
+    segment = element("18538067", tracks, element("1f43b675", element("e7", 0), *blocks))
+    (path := tmp_path / "a.mkv").write_bytes(element("1a45dfa3", element("4282", b"matroska")) + segment)
+    assert check_against_pyav(path) == list(range(COUNT))
+
+
 def with_edits(path, edits):
     """A copy whose edit list shows these (first frame, milliseconds). Its index is last, so no offset moves."""
     contents = bytearray(write_video(path, range(COUNT), rate=25).read_bytes())
@@ -199,6 +223,23 @@ def test_a_resized_clip_is_each_frame_resized(video):
     assert difference(clip_of(video, frames=COUNT, resize=32), np.stack(small).transpose(0, 3, 1, 2)) < 2
 
 
+def test_augmentations_are_drawn_once_for_a_clip(tmp_path):
+    still = write_video(tmp_path / "a.avi", [5] * 4, "mjpeg", pix_fmt="yuvj420p", options={"qmin": "3"})
+    assert (decoded(still) == decoded(still)[0]).all()
+    recipe = {"crop": "random_resized", "flip": 0.5, "policy": "trivial", "jitter": 0.4, "blur": 0.5, "erase": 0.5}
+    clips = load([still.read_bytes()] * 12, sheaf.Image(24, frames=4, **recipe))["video"]
+    assert (clips == clips[:, :1]).all() and len(np.unique(clips, axis=0)) == 12
+
+
+def test_videos_are_bucketed_by_their_shapes(video, tmp_path):
+    tall = write_video(tmp_path / "a.mkv", range(5), size=(96, 64))
+    data = {"id": np.arange(4), "video": [video.read_bytes(), tall.read_bytes()] * 2}
+    image = sheaf.Image([(16, 24), (24, 16)], frames=2)
+    batches = sheaf.Loader(data, 2, bucket="video", decode={"video": image})
+    found = {tuple(batch["id"].tolist()): batch["video"].shape[1:] for batch in batches}
+    assert found == {(0, 2): (2, 3, 16, 24), (1, 3): (2, 3, 24, 16)}
+
+
 def test_batches_do_not_depend_on_threads_kept_frames_or_a_resume(video, tmp_path):
     other = write_video(tmp_path / "b.webm", range(100, 120), "vp9")
     cells = {"video": [video.read_bytes(), other.read_bytes()] * 4}
@@ -230,6 +271,14 @@ def test_structs_and_lists_of_videos_of_several_sizes_are_padded(video, tmp_path
     assert batch["video_size"][0].tolist() == [[64, 96], [32, 80]]
     assert difference(batch["video"][0, 1, :2, :, :32, :80], decoded(small)) < 2
     assert not batch["video"][0, 1, :, :, 32:].any() and not batch["video"][1].any()
+
+
+def test_members_of_a_tar_shard_are_videos(video, tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as shard:
+        shard.add(video, "one.mp4")
+        shard.add(write_video(tmp_path / "b.mp4", range(50, 53), "vp9"), "two.mp4")
+    (batch,) = sheaf.Loader(tmp_path / "a.tar", 2, decode={"mp4": sheaf.Image(frames=2)})
+    assert numbers(batch["mp4"]).tolist() == [[0, COUNT - 1], [50, 52]]
 
 
 def test_a_cell_with_a_start_and_a_duration_is_that_part_of_the_video(tmp_path):

@@ -7,6 +7,8 @@ mod floats;
 mod nearest;
 mod portable;
 
+use std::rc::Rc;
+
 use self::filter::ResizeFilter;
 use super::geometry::{Rect, Size, Viewport};
 use super::image::Filter;
@@ -25,7 +27,7 @@ pub(super) struct ResizeSource<'a> {
     pub shrink: usize,
 }
 
-/// The rows of a picture, from the corner of the part that is resized.
+/// The rows of a picture, or of a part from its corner.
 #[derive(Clone, Copy)]
 struct PixelRows<'a> {
     bytes: &'a [u8],
@@ -37,10 +39,8 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
     if view.filter == Filter::Nearest {
         return nearest::resize(source, view);
     }
-    let (seen, (down, across), size) = (view.needs().shrunk(source.shrink), view.spans(), view.part.size);
-    let down = ResizeFilter::cached(down.shrunk(source.shrink, seen.top), seen.size.height, size.height, view.filter);
-    let across =
-        ResizeFilter::cached(across.shrunk(source.shrink, seen.left), seen.size.width, size.width, view.filter);
+    let seen = view.needs().shrunk(source.shrink);
+    let [down, across] = filters(view, source.shrink, seen);
     let seen = seen.within(source.part);
     match source.pixels.channels {
         _ if source.pixels.sample != Sample::Byte => floats::filtered(source.pixels, seen, &down, &across),
@@ -48,6 +48,23 @@ pub(super) fn resize(source: ResizeSource, view: Viewport) -> Result<Pixels> {
         3 => filtered::<3>(source.pixels, seen, &down, &across),
         _ => filtered_by_opacity(source.pixels.converted(seen, 4)?, &down, &across),
     }
+}
+
+/// As [`resize`] with a filter that blends, for all of one plane of bytes whose rows lie `stride` apart.
+pub(super) fn resize_plane(bytes: &[u8], stride: usize, shrink: usize, view: Viewport) -> Result<Pixels> {
+    let seen = view.needs().shrunk(shrink);
+    let [down, across] = filters(view, shrink, seen);
+    filtered_rows::<1>(PixelRows { bytes, stride }, seen, &down, &across)
+}
+
+/// The filters down and across, over the part `seen` of a picture that was made `shrink` times smaller.
+fn filters(view: Viewport, shrink: usize, seen: Rect) -> [Rc<ResizeFilter>; 2] {
+    let (down, across) = view.spans();
+    let size = view.part.size;
+    [
+        ResizeFilter::cached(down.shrunk(shrink, seen.top), seen.size.height, size.height, view.filter),
+        ResizeFilter::cached(across.shrunk(shrink, seen.left), seen.size.width, size.width, view.filter),
+    ]
 }
 
 /// As [`resize`], for an image whose floats are levels from black to white.
@@ -88,9 +105,19 @@ fn map_colours(pixels: &mut Pixels, change: impl Fn(u16, u16) -> u16) {
     );
 }
 
-/// Makes two rows at a time: each is blended from the rows above and below it, and then along itself.
 fn filtered<const CHANNELS: usize>(
     from: &Pixels,
+    seen: Rect,
+    down: &ResizeFilter,
+    across: &ResizeFilter,
+) -> Result<Pixels> {
+    let rows = PixelRows { bytes: &from.bytes, stride: from.size.width * CHANNELS };
+    filtered_rows::<CHANNELS>(rows, seen, down, across)
+}
+
+/// Makes two rows at a time: each is blended from the rows above and below it, and then along itself.
+fn filtered_rows<const CHANNELS: usize>(
+    from: PixelRows,
     seen: Rect,
     down: &ResizeFilter,
     across: &ResizeFilter,
@@ -99,8 +126,7 @@ fn filtered<const CHANNELS: usize>(
     let line = |width: usize| Pixels::new(Size { height: 1, width: width + SLACK }, CHANNELS).map(|line| line.bytes);
     let mut long = [line(seen.size.width + across.taps())?, line(seen.size.width + across.taps())?];
     let mut short = [line(across.len())?, line(across.len())?];
-    let stride = from.size.width * CHANNELS;
-    let rows = PixelRows { bytes: &from.bytes[seen.top * stride + seen.left * CHANNELS..], stride };
+    let rows = PixelRows { bytes: &from.bytes[seen.top * from.stride + seen.left * CHANNELS..], ..from };
     let row_bytes = across.len() * CHANNELS;
     for (top, pair) in (0..).step_by(2).zip(to.bytes.chunks_mut(2 * row_bytes)) {
         for (row, long) in (top..down.len()).zip(&mut long) {

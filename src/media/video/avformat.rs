@@ -173,6 +173,7 @@ unsafe extern "C" fn seek(cursor: *mut c_void, offset: i64, whence: c_int) -> i6
 /// What a container's header says of its video stream.
 pub(super) struct StreamHeader {
     pub setup: Setup,
+    pub size: Size,
     pub orientation: Orientation,
     pub colours: Colours,
     /// The ticks in a second.
@@ -276,7 +277,7 @@ impl<'a> Demuxer<'a> {
         let (size, colours) = self.size_and_colours(&parameters.codec)?;
         check_frame_size(size)?;
         let [seconds, ticks] = stream.time_base.map(f64::from);
-        Ok(StreamHeader { setup, orientation: self.orientation(parameters), colours, timescale: ticks / seconds })
+        Ok(StreamHeader { setup, size, orientation: self.orientation(parameters), colours, timescale: ticks / seconds })
     }
 
     /// These lie where versions differ, so they are read by name from a codec's context.

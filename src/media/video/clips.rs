@@ -13,7 +13,7 @@ use super::{OpenVideos, REQUESTS, Video, Videos, WAITING, in_video};
 use crate::decode::{Cell, Cells, Content};
 use crate::error::{Error, Result, bail};
 use crate::media::clips::Sampling;
-use crate::media::{Image, ImageCache, Picture};
+use crate::media::{Image, ImageCache, Picture, Size};
 use crate::source::{Access, Blob, Remote};
 
 /// How the clips of one column are made.
@@ -87,16 +87,7 @@ impl<T: Send> ClipWork<'_, T> {
     }
 
     fn plan<'c>(&self, cell: &Cell<'c>) -> Result<Clip<'c>> {
-        let video: Arc<Video<'c>> = match cell.content {
-            Content::Null => {
-                bail!(Value, "expected a video, found a null: Image(damaged='mask') gives zeros and a mask")
-            }
-            Content::Bytes(bytes) => {
-                let stamp = if self.kept.is_some() { ImageCache::key(&bytes) } else { 0 };
-                Arc::new(Video::open(String::new(), stamp, Arc::new(InMemory(bytes)))?)
-            }
-            Content::Path(path) | Content::Frame { path, .. } => self.open().video(cell.root, path)?,
-        };
+        let video = self.open().video_of(cell, self.kept.is_some())?;
         let shown = video.index.frames_within(cell.segment())?;
         let mut kept = Vec::new();
         let mut missing = Vec::new();
@@ -152,6 +143,30 @@ impl<T: Send> ClipWork<'_, T> {
             Ok(())
         })?;
         Ok(finished)
+    }
+}
+
+impl Videos {
+    /// The upright size of a cell's frames, as its container states it.
+    pub fn frame_size(&self, cell: &Cell) -> Result<Size> {
+        let video = self.in_this_process().video_of(cell, false).map_err(|error| in_cell(cell, error))?;
+        Ok(video.index.upright_size)
+    }
+}
+
+impl OpenVideos {
+    /// A video that the cell holds itself is hashed only if its frames are kept.
+    fn video_of<'c>(&self, cell: &Cell<'c>, keeps_frames: bool) -> Result<Arc<Video<'c>>> {
+        match cell.content {
+            Content::Null => {
+                bail!(Value, "expected a video, found a null: Image(damaged='mask') gives zeros and a mask")
+            }
+            Content::Bytes(bytes) => {
+                let stamp = if keeps_frames { ImageCache::key(&bytes) } else { 0 };
+                Video::open(String::new(), stamp, Arc::new(InMemory(bytes))).map(Arc::new)
+            }
+            Content::Path(path) | Content::Frame { path, .. } => self.video(cell.root, path),
+        }
     }
 }
 

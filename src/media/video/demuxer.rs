@@ -100,10 +100,11 @@ struct Listing {
 }
 
 impl Listing {
-    fn new(StreamHeader { setup, orientation, colours, timescale }: StreamHeader) -> Self {
+    fn new(StreamHeader { setup, size, orientation, colours, timescale }: StreamHeader) -> Self {
         let time_bits = mpeg4::time_bits(&setup.extradata);
         let track = Track {
             setup,
+            size,
             orientation,
             colours: Some(colours),
             timescale,

@@ -9,7 +9,7 @@ use super::depth::DepthScale;
 use crate::error::{Result, bail, error};
 use crate::media::geometry::{Orientation, Viewport};
 use crate::media::pixels::{Sample, floats, room_for};
-use crate::media::resize::{ResizeSource, resize};
+use crate::media::resize::{ResizeSource, resize, resize_plane};
 use crate::media::{Filter, Image, Picture, Pixels, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -117,8 +117,7 @@ type PlaneRows<'a> = (Cow<'a, [u8]>, usize);
 impl Plane<'_> {
     /// Its samples of 8 bits at another size.
     fn stretched(&self, size: Size) -> Result<Vec<u8>> {
-        let source = ResizeSource { pixels: &self.packed(8)?, part: self.size.into(), shrink: 1 };
-        Ok(resize(source, Viewport::of(self.size.into(), size))?.bytes)
+        Ok(resize_plane(self.bytes, self.stride, 1, Viewport::of(self.size.into(), size))?.bytes)
     }
 
     /// What `value` makes of each sample.
@@ -272,6 +271,11 @@ impl<'a> Frame<'a> {
     ///
     /// Past 8 bits, FFmpeg moves coarse samples from the left of their pixels to the middle, and blends their rows.
     fn plane_at(&self, at: usize, size: Size, filter: Filter) -> Result<Vec<u8>> {
+        if self.format.bits == 8 && filter != Filter::Nearest {
+            let Plane { bytes, stride, .. } = self.planes[at];
+            let (view, shrink) = self.view_of(at, size, filter);
+            return Ok(resize_plane(bytes, stride, shrink, view)?.bytes);
+        }
         let mut plane = self.planes[at].packed(self.format.bits)?;
         let (down, across) = if self.format.bits > 8 { self.format.coarseness(at) } else { (1, 1) };
         if across == 2 {
@@ -298,12 +302,16 @@ impl<'a> Frame<'a> {
         if plane.size == size && size == self.size() {
             return Ok(plane);
         }
+        let (view, shrink) = self.view_of(at, size, filter);
+        resize(ResizeSource { pixels: &plane, part: plane.size.into(), shrink }, view)
+    }
+
+    /// How the plane `at` is resized, and how many times smaller it is than what that view is of.
+    fn view_of(&self, at: usize, size: Size, filter: Filter) -> (Viewport, usize) {
         // Where a side is odd, half of the last coarse sample lies outside the frame.
-        let (whole, shrink) = if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (plane.size, 1) };
-        resize(
-            ResizeSource { pixels: &plane, part: plane.size.into(), shrink },
-            Viewport::of(whole.into(), size).with(filter),
-        )
+        let (whole, shrink) =
+            if self.format.coarseness(at) == (2, 2) { (self.size(), 2) } else { (self.planes[at].size, 1) };
+        (Viewport::of(whole.into(), size).with(filter), shrink)
     }
 }
 

@@ -15,7 +15,7 @@ use super::frame::Colours;
 use super::track::{Edit, Track, TrackSample, check_frame_count};
 use crate::decode::Segment;
 use crate::error::{Result, bail};
-use crate::media::geometry::Orientation;
+use crate::media::geometry::{Orientation, Size};
 use crate::source::Blob;
 
 /// Just under one, so that a time a whole frame past the last is refused however it was rounded.
@@ -45,6 +45,8 @@ pub(crate) struct FrameTimes {
 
 pub(super) struct VideoIndex {
     pub setup: Setup,
+    /// As the container states it.
+    pub upright_size: Size,
     pub orientation: Orientation,
     pub colours: Option<Colours>,
     pub packets: Vec<PacketEntry>,
@@ -66,7 +68,8 @@ pub(super) struct VideoIndex {
 
 impl VideoIndex {
     pub fn read(blob: &dyn Blob) -> Result<Self> {
-        let Track { setup, orientation, colours, timescale, edits, delay, samples, prefix, ticks } = Track::read(blob)?;
+        let Track { setup, size, orientation, colours, timescale, edits, delay, samples, prefix, ticks } =
+            Track::read(blob)?;
         let count = samples.len() as u32;
         let mut packet_of_frame: Vec<u32> = (0..count).collect();
         packet_of_frame.sort_by_key(|&packet| samples[packet as usize].time);
@@ -89,6 +92,7 @@ impl VideoIndex {
         let seconds = times.iter().map(|time| time.abs_diff(start) as f64 / timescale).collect();
         Ok(Self {
             setup,
+            upright_size: orientation.turn(size),
             orientation,
             colours,
             packets,

@@ -7,6 +7,7 @@ use super::demuxer::{self, Container};
 use super::frame::Colours;
 use super::mp4;
 use crate::error::{ErrorKind, Result, bail};
+use crate::media::Size;
 use crate::media::geometry::Orientation;
 use crate::source::{Access, Blob};
 
@@ -36,6 +37,8 @@ pub(super) struct Edit {
 
 pub(super) struct Track {
     pub setup: Setup,
+    /// The size of its frames as they are stored, by the container.
+    pub size: Size,
     pub orientation: Orientation,
     pub colours: Option<Colours>,
     /// The ticks in a second.

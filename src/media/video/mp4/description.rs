@@ -10,14 +10,21 @@ use crate::media::video::frame::Colours;
 const BEFORE_SIZE: usize = 24;
 const VISUAL_ENTRY_BYTES: usize = 78;
 
-pub(super) fn read_description(descriptions: BoxContents<'_>) -> Result<(Setup, Option<Colours>)> {
+pub(super) struct Description {
+    pub setup: Setup,
+    pub size: Size,
+    pub colours: Option<Colours>,
+}
+
+pub(super) fn read_description(descriptions: BoxContents<'_>) -> Result<Description> {
     let (name, entry) = match descriptions.after(8)?.children()?[..] {
         [only] => only,
         [] => return Err(malformed()),
         _ => bail!(Damaged, "its codec's settings change on the way, which is not read: encode it again"),
     };
-    let mut size = entry.after(BEFORE_SIZE)?;
-    check_frame_size(Size { width: size.number(2)? as usize, height: size.number(2)? as usize })?;
+    let mut sides = entry.after(BEFORE_SIZE)?;
+    let size = Size { width: sides.number(2)? as usize, height: sides.number(2)? as usize };
+    check_frame_size(size)?;
     let boxes = entry.after(VISUAL_ENTRY_BYTES)?;
     let (codec, record) = match &name {
         b"av01" => (VideoCodec::Av1, boxes.get(&[b"av1C"])?.0),
@@ -30,7 +37,7 @@ pub(super) fn read_description(descriptions: BoxContents<'_>) -> Result<(Setup, 
         _ => return Err(unsupported_codec(name.escape_ascii())),
     };
     let colours = boxes.all(b"colr")?.into_iter().find_map(read_colours);
-    Ok((Setup { codec, tag: 0, extradata: record.to_vec() }, colours))
+    Ok(Description { setup: Setup { codec, tag: 0, extradata: record.to_vec() }, size, colours })
 }
 
 /// The codec that an `esds` box names, and its parameters.

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use self::description::read_description;
+use self::description::{Description, read_description};
 use self::samples::{Defaults, Samples};
 use super::track::{Edit, Track};
 use crate::decode::boxes::BoxContents;
@@ -30,7 +30,7 @@ pub(super) fn read_track(access: &Access<'_>, size: u64, head: Bytes) -> Result<
     let movie = BoxContents(&movie);
     let track = video_track(movie)?;
     let tables = track.get(&[b"mdia", b"minf", b"stbl"])?;
-    let (setup, colours) = read_description(tables.get(&[b"stsd"])?)?;
+    let Description { setup, size: frame_size, colours } = read_description(tables.get(&[b"stsd"])?)?;
     let mut samples = Samples::new(size);
     samples.add_tables(tables)?;
     let timescale = after_dates(track.get(&[b"mdia", b"mdhd"])?)?;
@@ -50,6 +50,7 @@ pub(super) fn read_track(access: &Access<'_>, size: u64, head: Bytes) -> Result<
     let Samples { all: samples, ticks, .. } = samples;
     Ok(Track {
         setup,
+        size: frame_size,
         orientation,
         colours,
         timescale: timescale.into(),
