@@ -76,8 +76,8 @@ pub use samples::*;
 #[doc(hidden)]
 pub use source::without_secrets;
 pub use source::{
-    CocoOptions, CsvOptions, Format, JsonOptions, Missing, SortFiles, Source, TextOptions, TextRows, TokenOptions,
-    WebDatasetOptions,
+    CocoOptions, CsvOptions, Format, JsonOptions, Missing, SlicedArray, SortFiles, Source, TextOptions, TextRows,
+    TokenOptions, WebDatasetOptions,
 };
 pub use spec::{Spec, SpecType};
 pub use tensor::{DType, Element, Index, Scalar, Tensor};

@@ -22,6 +22,40 @@ _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 Described = tuple[Literal["plain", "numbers", "time", "zoned", "masked", "text", "bytes", "objects"], object]
 
 
+class Slices:
+    """Reads rows of an array of h5py or Zarr, for python/src/dataset/sliced.rs."""
+
+    def __init__(self, array: Array) -> None:
+        self.rows: int = array.shape[0]
+        # h5py gives text as bytes unless it is asked otherwise.
+        is_text = is_instance(array, "h5py", "Dataset") and array.dtype.kind == "O"
+        self.array = array.asstr() if is_text and sys.modules["h5py"].check_string_dtype(array.dtype) else array
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __call__(self, start: int, stop: int) -> Array:
+        return self.array[start:stop]
+
+
+def sliced_leaves(columns: Mapping[str, object]) -> list[tuple[list[str], object, bool]] | None:
+    """The names and the values of each leaf, and whether it is read by slices. None if none is."""
+    if "h5py" not in sys.modules and "zarr" not in sys.modules:
+        return None
+    leaves: list[tuple[list[str], object, bool]] = []
+    unread: list[tuple[list[str], Array]] = [([], columns)]
+    while unread:
+        names, values = unread.pop()
+        # What is wrong with a dict is told when it is read as a column.
+        if isinstance(values, Mapping) and values and len(names) < 64 and all(isinstance(key, str) for key in values):
+            unread += reversed([([*names, name], below) for name, below in values.items()])
+        elif (is_instance(values, "h5py", "Dataset") or is_instance(values, "zarr", "Array")) and values.shape:
+            leaves.append((names, Slices(values), True))
+        else:
+            leaves.append((names, values, False))
+    return leaves if any(is_sliced for *_, is_sliced in leaves) else None
+
+
 def describe_column(values: Array) -> tuple[Literal["arrow", "frame", "tensor", "rows"], object]:
     """For `read_column` in python/src/dataset/columns.rs."""
     if hasattr(values, "combine_chunks"):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from sheaf import _arguments as check
 from sheaf import _native, _pickles, _sources, _statistics
+from sheaf._columns import sliced_leaves
 from sheaf._frameworks import require
 from sheaf._map import Function, MapFunction
 from sheaf._sources import Source
@@ -117,7 +118,10 @@ class Dataset(Steps, TimeSteps, TextSteps):
             source = Dataset(stored.rows, columns=stored.columns, format="arrow", sort_files=False)
             if stored.indices is not None:
                 source = source.take(stored.indices)
+        kind: str
         kind, contents = ("dataset", source) if isinstance(source, Dataset) else _sources.describe(source)
+        if isinstance(source, Mapping) and (leaves := sliced_leaves(source)):
+            kind, contents = "sliced", leaves
         self._core = _native.CoreDataset(kind, contents, options)
         self._functions = source._functions if isinstance(source, Dataset) else ()
         self._core.show_warnings()

@@ -20,7 +20,7 @@ mod schema;
 mod storage;
 
 pub use self::request::format::Format;
-pub use self::request::input::Source;
+pub use self::request::input::{SlicedArray, Source};
 pub use self::request::options::{Missing, SortFiles};
 pub use self::request::text_options::{CsvOptions, JsonOptions, TextOptions, TextRows};
 pub use self::request::token_options::TokenOptions;

@@ -133,7 +133,6 @@ def test_braces_expand_as_in_a_shell():
         ("a.tar.gz", "tar"),
         ("a.wav", "audio"),
         ("a.mp4", "video"),
-        ("a.npy", "NumPy"),
         ("a.h5", "neither"),
     ],
 )

@@ -43,6 +43,17 @@ def test_the_classifiers_preparation_serves_a_request(run):
     np.testing.assert_allclose(batch["x"], np.ones((1, 8)), atol=0.05)
 
 
+def test_a_click_log_with_no_header_becomes_a_served_model(run):
+    loss, guessing = run("clicks")
+    assert loss < 0.75 * guessing
+    example = runpy.run_path(str(EXAMPLES / "clicks.py"))
+    lines = [line.split("\t") for line in Path("clicks.tsv").read_text().splitlines()[:200]]
+    names = example["COUNTS"] + example["KINDS"]
+    requests = [{name: cell or None for name, cell in zip(names, line[1:], strict=True)} for line in lines]
+    chances = np.array(example["serve"](Path("click_model"), requests))
+    assert np.mean((chances > 0.5) == [line[0] == "1" for line in lines]) > 0.8
+
+
 def test_the_forecast_is_dated(run):
     error, naive = run("forecast", "--steps=200")
     assert error < 0.7 * naive and Path("forecast.png").exists()

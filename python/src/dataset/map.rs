@@ -27,25 +27,32 @@ pub fn is_calling() -> bool {
     IS_CALLING.get()
 }
 
+/// Tells streams that the engine's threads may need the GIL from now on.
+pub fn allow_calls() {
+    ANY_MADE.store(true, SeqCst);
+}
+
+/// Runs `work` with the GIL, from any thread. Messages call it `what`.
+pub fn call_python<T>(what: &str, work: impl FnOnce(Python<'_>) -> Result<T>) -> sheaf::Result<T> {
+    RUNNING.fetch_add(1, SeqCst);
+    let outer = IS_CALLING.replace(true);
+    // Python ends a thread that asks for the GIL while it exits, which would abort the process.
+    let made = match EXITING.load(SeqCst) {
+        true => None,
+        false => Python::try_attach(|py| work(py).map_err(|failure| blame(py, what, failure))),
+    };
+    IS_CALLING.set(outer);
+    RUNNING.fetch_sub(1, SeqCst);
+    made.unwrap_or_else(|| Err(Error::new(ErrorKind::Value, format_args!("{what} cannot run while Python exits"))))
+}
+
 /// The engine's function for a `sheaf._map.Function`.
 ///
 /// It holds that weakly, since Python's collector could not see a cycle through the engine. Its Python users hold it.
 pub fn to_map(function: &Bound<'_, PyAny>) -> Result<Map> {
-    ANY_MADE.store(true, SeqCst);
+    allow_calls();
     let weak = PyWeakrefReference::new(function)?.unbind();
-    let mut map = Map::new(move |rows| {
-        RUNNING.fetch_add(1, SeqCst);
-        let outer = IS_CALLING.replace(true);
-        // Python ends a thread that asks for the GIL while it exits, which would abort the process.
-        let made = if EXITING.load(SeqCst) {
-            None
-        } else {
-            Python::try_attach(|py| run(weak.bind(py), rows).map_err(|failure| blame(py, failure)))
-        };
-        IS_CALLING.set(outer);
-        RUNNING.fetch_sub(1, SeqCst);
-        made.unwrap_or_else(|| Err(Error::new(ErrorKind::Value, "map's function cannot run while Python exits")))
-    });
+    let mut map = Map::new(move |rows| call_python("map's function", |py| run(weak.bind(py), rows)));
     if let Some(key) = function.getattr("key")?.extract::<Option<String>>()? {
         map = map.key(key);
     }
@@ -63,13 +70,12 @@ fn run(function: &Bound<'_, PyWeakrefReference>, rows: &RecordBatch) -> Result<R
     batch_of_stream(&made)
 }
 
-fn blame(py: Python<'_>, failure: Failure) -> Error {
+fn blame(py: Python<'_>, what: &str, failure: Failure) -> Error {
     match failure {
         Failure::Core(error) => error,
         Failure::Python(raised) => {
             let kind = raised.get_type(py).name().map(|name| name.to_string()).unwrap_or_default();
-            Error::new(ErrorKind::Value, format_args!("map's function raised {kind}: {}", raised.value(py)))
-                .caused_by(raised)
+            Error::new(ErrorKind::Value, format_args!("{what} raised {kind}: {}", raised.value(py))).caused_by(raised)
         }
     }
 }

@@ -6,6 +6,7 @@ mod map;
 mod options;
 mod pickle;
 mod preparation;
+mod sliced;
 mod steps;
 mod vocabulary;
 
@@ -83,7 +84,7 @@ impl CoreDataset {
         let builder = options.apply(builder_of(kind, source)?)?;
         match kind {
             // A stream may call into Python, which some sources allow only on the thread that made them.
-            "table" | "stream" | "arrays" | "records" => Ok(Self(source.py().detach(|| builder.open())?)),
+            "table" | "stream" | "arrays" | "records" | "sliced" => Ok(Self(source.py().detach(|| builder.open())?)),
             _ => patiently_unless(is_small, source.py(), || builder.open()).map(Self),
         }
     }

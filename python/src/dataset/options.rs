@@ -7,6 +7,7 @@ use sheaf::{Dataset, DatasetBuilder, Every, GroupBy, Missing, SortFiles, Source}
 
 use super::capsules::import_stream;
 use super::columns::{source_of_dict, source_of_records};
+use super::sliced::source_of_sliced;
 use super::vocabulary::to_vocabulary;
 use super::{to_dataset, to_path, to_paths};
 use crate::error::{Result, bail};
@@ -68,6 +69,7 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
         "table" => Dataset::builder(Source::table(import_stream(source)?)),
         "stream" => Dataset::builder(Source::stream(import_stream(source)?)),
         "arrays" => Dataset::builder(source_of_dict(source)?),
+        "sliced" => Dataset::builder(source_of_sliced(source)?),
         "records" => Dataset::builder(source_of_records(source, None)?),
         other => bail!(Value, "'{other}' is not a kind of source"),
     })

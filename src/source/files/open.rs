@@ -1,5 +1,6 @@
 //! Opens a source's files, and joins their schemas.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use crate::memory::Threads;
 use crate::source::digest::hash_of;
 use crate::source::find::hive::{above_partitions, partitions};
 use crate::source::find::{Finding, find};
+use crate::source::formats::arrays::Arrays;
 use crate::source::formats::member::Member;
 use crate::source::formats::metadata;
 use crate::source::formats::opening::Opening;
@@ -54,6 +56,11 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new()),
         // On the caller's thread, which a reader that calls into Python may need.
         Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?),
+        Input::Arrays(columns) => Opened::of_part(Arc::new(Arrays::of_sliced(columns)?)).map(|mut opened| {
+            // Nothing tells whether they have changed since an earlier run, so what that left in the cache is not used.
+            opened.provenance.stamp = RandomState::new().hash_one(0);
+            opened
+        }),
         Input::Mixed => bail!(Type, "a list of sources must hold only places, or only record batches"),
     }?;
     opened.provenance.home.storage_options = options.storage_options.clone();

@@ -90,6 +90,11 @@ impl Opened {
 
     /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
+        for member in &mut self.members {
+            if let Some(part) = member.part.narrowed(wanted).map_err(|error| member.name_in(error))? {
+                member.part = part;
+            }
+        }
         let joined_labels = class_labels::unify(&mut self.members);
         if self.is_foreign && catch_bug(|| translate(&mut self.members, wanted.unwrap_or_default(), &self.options))? {
             self.schemas = distinct_schemas(&self.members)?;

@@ -22,7 +22,9 @@ pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -
         Reach::File | Reach::Glob => has_index(&index_path(&file.path)),
     };
     let first = listing.files.iter().find(|file| file.path.ends_with(".bin"))?;
-    let has_no_table = listing.files.iter().all(|file| Format::of_name(&file.path).is_none());
+    // Megatron keeps its shuffled orders beside them, as NumPy's files.
+    let has_no_table =
+        listing.files.iter().all(|file| matches!(Format::of_name(&file.path), None | Some(Format::NumPy { .. })));
     (has_no_table && is_indexed(first)).then(|| Format::Tokens(TokenOptions::default()))
 }
 

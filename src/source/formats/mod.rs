@@ -1,5 +1,6 @@
 //! A reader for each format. Each gives a file as a [`Part`](super::rows::part::Part).
 
+pub(super) mod arrays;
 mod coco;
 pub(super) mod ipc;
 mod media_files;

@@ -1,8 +1,9 @@
-//! The header of NumPy's `.npy`, for arrays of numbers and bools.
+//! The header of NumPy's `.npy`.
 
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 
 use crate::error::{Result, bail, error};
+use crate::type_name::type_name;
 
 /// NumPy's own limit was this for most of its life.
 const MAX_AXES: usize = 32;
@@ -14,11 +15,21 @@ pub(super) struct NpyHeader {
     pub is_fortran: bool,
     pub shape: Vec<u64>,
     pub data_start: usize,
+    width: usize,
 }
 
 impl NpyHeader {
-    /// From the first bytes of a file.
+    /// From the first bytes of a file of numbers or bools.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let header = Self::parse_any(bytes)?;
+        if !header.data_type.is_numeric() && header.data_type != DataType::Boolean {
+            bail!(Type, "expected an array of numbers or bools, found one of {}", type_name(&header.data_type));
+        }
+        Ok(header)
+    }
+
+    /// The same where it may hold times, text or bytes.
+    pub fn parse_any(bytes: &[u8]) -> Result<Self> {
         let (start, len) = match *bytes.strip_prefix(b"\x93NUMPY").unwrap_or_default() {
             [1, _, a, b, ..] => (10, usize::from(u16::from_le_bytes([a, b]))),
             [2 | 3, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d]) as usize),
@@ -32,8 +43,10 @@ impl NpyHeader {
         let axes = value("'shape'").and_then(|rest| rest.strip_prefix('(')?.split_once(')')).ok_or_else(damaged)?.0;
         let axes = axes.split(',').map(str::trim).filter(|axis| !axis.is_empty());
         let shape: Option<Vec<u64>> = axes.map(|axis| axis.trim_end_matches('L').parse().ok()).collect();
+        let (data_type, width) = element(descr)?;
         Ok(Self {
-            data_type: data_type(descr)?,
+            data_type,
+            width,
             is_big_endian: descr.starts_with('>'),
             is_fortran: value("'fortran_order'").ok_or_else(damaged)?.starts_with("True"),
             shape: shape.filter(|shape| shape.len() <= MAX_AXES).ok_or_else(damaged)?,
@@ -43,8 +56,30 @@ impl NpyHeader {
 
     /// The bytes of one value.
     pub fn width(&self) -> usize {
-        self.data_type.primitive_width().unwrap_or(1)
+        self.width
     }
+}
+
+/// The type of a value, and its bytes in the file.
+fn element(descr: &str) -> Result<(DataType, usize)> {
+    let code = descr.trim_start_matches(['<', '>', '|', '=']);
+    let unit = |unit| match unit {
+        "8[s]" => Some(TimeUnit::Second),
+        "8[ms]" => Some(TimeUnit::Millisecond),
+        "8[us]" => Some(TimeUnit::Microsecond),
+        "8[ns]" => Some(TimeUnit::Nanosecond),
+        _ => None,
+    };
+    let length = |digits: &str| digits.parse::<u32>().ok().filter(|&length| length > 0).map(|length| length as usize);
+    Ok(match code.split_at_checked(1).unwrap_or_default() {
+        ("U", digits) if let Some(length) = length(digits) => (DataType::LargeUtf8, 4 * length),
+        ("S", digits) if let Some(length) = length(digits) => (DataType::LargeBinary, length),
+        ("M", "8[D]") => (DataType::Date32, 8),
+        ("M", rest) if let Some(unit) = unit(rest) => (DataType::Timestamp(unit, None), 8),
+        ("m", rest) if let Some(unit) = unit(rest) => (DataType::Duration(unit), 8),
+        ("M" | "m", _) => bail!(Type, "expected times in D, s, ms, us or ns, found the dtype '{descr}'"),
+        _ => data_type(descr).map(|own| (own.clone(), own.primitive_width().unwrap_or(1)))?,
+    })
 }
 
 fn data_type(descr: &str) -> Result<DataType> {

@@ -98,6 +98,14 @@ const FORMATS: &[FormatEntry] = &[
         open: shards::open,
     },
     FormatEntry {
+        name: "npy",
+        family: Family::Archive,
+        plain: || Format::NumPy { shards: false },
+        suffixes: &["npy", "npz"],
+        magic: &[b"\x93NUMPY"],
+        open: super::arrays::numpy::open,
+    },
+    FormatEntry {
         name: "text",
         family: Family::PlainText,
         plain: || Format::Text(TextOptions::default()),

@@ -2,7 +2,6 @@
 
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::source::formats::packed::unpacked_start;
-use crate::source::formats::table::suffix;
 use crate::source::storage::blob::{Blob, start_of};
 use crate::source::storage::listing::Found;
 
@@ -34,10 +33,6 @@ const SIGNS: [(&[u8], &str); 15] = [
     (b"\x28\xb5\x2f\xfd", "packed with Zstandard; unpack it"),
 ];
 
-/// Suffixes of data that is not a table, and what such a file is.
-const OTHER_KINDS: &[(&[&str], &str)] =
-    &[(&["npy", "npz"], "a NumPy file; load it with numpy.load, and pass a dict of arrays")];
-
 /// Refuses a file with this `start`, which is unpacked if it is text.
 pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
     if let Some([b'u', b's', b't', b'a', b'r', 0 | b' ', ..]) = start.get(TAR_SIGN_AT..)
@@ -60,13 +55,11 @@ fn refuse_by_sign(start: &[u8]) -> Result<()> {
 /// What a file of no known format is, if it is not text.
 pub(in crate::source) fn describe(file: &Found) -> Option<String> {
     let start = unpacked_start(&*file.blob).ok()?;
-    let suffix = suffix(&file.path).unwrap_or_default().to_ascii_lowercase();
-    let by_suffix = OTHER_KINDS.iter().find(|(suffixes, _)| suffixes.contains(&suffix.as_str()));
     let by_start = || refuse(&start).err().map(|error| error.message().trim_start_matches("the file is ").to_owned());
     // UTF-16 has zeros too, but not in a row.
     let is_binary = start.windows(3).any(|bytes| bytes == [0; 3]);
     let binary = || is_binary.then(|| "neither text nor of a format that is read; save it as Parquet".to_owned());
-    by_suffix.map(|(_, what)| (*what).to_owned()).or_else(by_start).or_else(binary)
+    by_start().or_else(binary)
 }
 
 /// What the file is, if that explains the `error` in opening it.

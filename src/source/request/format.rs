@@ -41,6 +41,11 @@ pub enum Format {
     WebDataset(WebDatasetOptions),
     /// COCO's annotations, as a row for each image: `"coco"`, with options after a colon.
     Coco(CocoOptions),
+    /// NumPy's `.npy` and `.npz`, as a column for each file or member: `"npy"`.
+    NumPy {
+        /// Whether files whose names differ only in a number hold the rows of one column: `"npy:shards"`.
+        shards: bool,
+    },
 }
 
 impl Format {
@@ -57,6 +62,8 @@ impl Format {
             Self::WebDataset(shards) => shards.parse(options).map(Self::WebDataset),
             Self::Coco(coco) => coco.parse(options).map(Self::Coco),
             _ if options.is_empty() => Ok(self),
+            Self::NumPy { .. } if options == "shards" => Ok(Self::NumPy { shards: true }),
+            Self::NumPy { .. } => bail!(Value, "format is 'npy:{options}', but its one option is shards"),
             _ => bail!(Value, "format is '{self}:{options}', but {self} takes no options"),
         }
     }
@@ -72,6 +79,7 @@ impl fmt::Display for Format {
             Self::Tokens(tokens) => tokens.spelled(),
             Self::WebDataset(shards) => shards.spelled(),
             Self::Coco(coco) => coco.spelled(),
+            Self::NumPy { shards: true } => vec!["shards".to_owned()],
             _ => Vec::new(),
         };
         write!(f, "{}{}{}", self.name(), if options.is_empty() { "" } else { ":" }, options.join(","))

@@ -1,9 +1,29 @@
 //! What a user can point a dataset at.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchReader};
+use arrow_schema::Metadata;
+
+use crate::column::ColumnPath;
+use crate::error::Result;
+
+/// An array that is read by slices of its first axis, as those of HDF5 and Zarr are. It must not change while in use.
+pub trait SlicedArray: Send + Sync + 'static {
+    /// The length of its first axis.
+    fn rows(&self) -> usize;
+
+    /// Those rows, always in one type. It is called from several threads.
+    fn slice(&self, rows: Range<usize>) -> Result<ArrayRef>;
+
+    /// That of its column's field.
+    fn metadata(&self) -> Metadata {
+        Metadata::default()
+    }
+}
 
 /// Files, folders, globs or URLs, or Arrow data.
 ///
@@ -17,6 +37,7 @@ pub(in crate::source) enum Input {
     Places { places: Vec<PathBuf>, is_list: bool },
     Batches(Vec<RecordBatch>),
     Stream { reader: Box<dyn RecordBatchReader + Send>, resident: bool },
+    Arrays(Vec<(ColumnPath, Arc<dyn SlicedArray>)>),
     Mixed,
 }
 
@@ -28,6 +49,12 @@ impl Source {
     /// The reverse of [`Self::of_places`]. Data in memory has none.
     pub(crate) fn places(&self) -> (Vec<PathBuf>, bool) {
         if let Input::Places { places, is_list } = &self.0 { (places.clone(), *is_list) } else { (Vec::new(), false) }
+    }
+
+    /// Arrays of one length as columns, which are not copied. A list of names is a field of a struct, whose fields must
+    /// follow each other.
+    pub fn arrays(columns: impl IntoIterator<Item = (ColumnPath, Arc<dyn SlicedArray>)>) -> Self {
+        Self(Input::Arrays(columns.into_iter().collect()))
     }
 
     /// Batches that can be read only once, such as a query's result. They are validated, and written to
@@ -76,7 +103,7 @@ impl<T: Into<Source>> From<Vec<T>> for Source {
             match source.into().0 {
                 Input::Places { places: more, .. } => places.extend(more),
                 Input::Batches(more) => batches.extend(more),
-                Input::Stream { .. } | Input::Mixed => return Self(Input::Mixed),
+                Input::Stream { .. } | Input::Arrays(_) | Input::Mixed => return Self(Input::Mixed),
             }
         }
         Self(match (places.is_empty(), batches.is_empty()) {

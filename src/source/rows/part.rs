@@ -1,13 +1,14 @@
 //! What every format gives: one file's rows, in that file's own types.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
 
 use super::table::{Section, Statistics};
-use crate::column::{field_at, prune};
+use crate::column::{Names, field_at, prune};
 use crate::error::Result;
 use crate::memory::Arena;
 
@@ -23,6 +24,11 @@ pub(crate) struct Measured {
 /// it may have columns that the part lacks. Errors need not name the file: the caller adds that.
 pub(crate) trait Part: Send + Sync {
     fn schema(&self) -> &SchemaRef;
+
+    /// A part to use in its place, once it is known that only the `wanted` paths are read, or else all.
+    fn narrowed(&self, _wanted: Option<&[Names]>) -> Result<Option<Arc<dyn Part>>> {
+        Ok(None)
+    }
 
     /// All the rows, in order, with the size of their `wanted` columns.
     fn sections(&self, wanted: &Schema) -> Vec<Section>;

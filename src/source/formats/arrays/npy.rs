@@ -1,0 +1,198 @@
+//! One array in NumPy's format, read in place.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use arrow::compute::{cast, nullif};
+use arrow::datatypes::Int64Type;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, BooleanArray, FixedSizeListArray, LargeBinaryArray, LargeStringArray, make_array};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, Field};
+
+use super::{ArrayColumn, Contents};
+use crate::error::{ErrorKind, Result, bail, error};
+use crate::memory::Block;
+use crate::source::formats::npy_header::NpyHeader;
+use crate::source::request::input::SlicedArray;
+use crate::source::schema::normal::doubtful;
+use crate::source::storage::blob::Blob;
+use crate::source::storage::listing::Found;
+
+/// NumPy itself refuses a header of more than 10,000 bytes.
+pub(super) const HEADER_BYTES: usize = 16 << 10;
+
+pub(super) fn column(name: &str, file: &Found) -> Result<ArrayColumn> {
+    column_at(name, file, 0..file.blob.size())
+}
+
+/// The array that lies at `place` in a file.
+pub(super) fn column_at(name: &str, file: &Found, place: Range<u64>) -> Result<ArrayColumn> {
+    let start = file.blob.open()?.read_range(place.start..place.end.min(place.start + HEADER_BYTES as u64))?;
+    let blob = file.blob.clone();
+    column_of(name, &file.name, &start, place, move || Ok(blob.clone()))
+}
+
+/// The array that begins with `start`, and lies at `place` in what `open` gives.
+pub(super) fn column_of(
+    name: &str,
+    file: &str,
+    start: &[u8],
+    place: Range<u64>,
+    open: impl Fn() -> Result<Arc<dyn Blob>> + Send + Sync + 'static,
+) -> Result<ArrayColumn> {
+    let path = vec![name.to_owned()];
+    let header = NpyHeader::parse_any(start).and_then(|header| match header.shape[..] {
+        [] => bail!(Type, "it is a single value, which has no rows"),
+        _ => Ok(header),
+    });
+    let header = match header {
+        Err(why) if why.kind() == ErrorKind::Type => {
+            let why = why.reworded(|message| format!("{message}; leave it out with columns=")).in_file(file);
+            return Ok(ArrayColumn {
+                path,
+                field: doubtful(Field::new(name, DataType::Null, true), &why),
+                contents: None,
+            });
+        }
+        header => Arc::new(header?),
+    };
+    let bytes_of = |axes: &[u64]| axes.iter().try_fold(header.width() as u64, |bytes, &axis| bytes.checked_mul(axis));
+    let available = (place.end - place.start).saturating_sub(header.data_start as u64);
+    let row_bytes =
+        bytes_of(&header.shape[1..]).filter(|_| bytes_of(&header.shape).is_some_and(|all| all <= available));
+    let Some(row_bytes) = row_bytes else {
+        bail!(Damaged, "the file is cut short: its {available} bytes cannot hold the shape {:?}", header.shape)
+    };
+    if (row_bytes == 0 && header.shape[0] > u32::MAX.into())
+        || header.shape[1..].iter().any(|&axis| axis > i32::MAX as u64)
+    {
+        bail!(Limit, "the shape {:?} has an axis of 2^31 or more, which is the limit", header.shape);
+    }
+    let around = |item, &axis: &u64| DataType::new_fixed_size_list(item, axis as i32, true);
+    let field = Field::new(name, header.shape[1..].iter().rev().fold(header.data_type.clone(), around), true);
+    let rows = header.shape[0] as usize;
+    let start = place.start + header.data_start as u64;
+    let file: Arc<str> = file.into();
+    let open = move || {
+        let blob = open().map_err(|error| error.in_file(&file))?;
+        Ok(Arc::new(StoredArray { file: file.clone(), blob, start, header: header.clone() }) as Arc<dyn SlicedArray>)
+    };
+    Ok(ArrayColumn { path, field, contents: Some(Contents { rows, row_bytes, open: Arc::new(open) }) })
+}
+
+struct StoredArray {
+    file: Arc<str>,
+    blob: Arc<dyn Blob>,
+    /// Where its values start.
+    start: u64,
+    header: Arc<NpyHeader>,
+}
+
+impl SlicedArray for StoredArray {
+    fn rows(&self) -> usize {
+        self.header.shape[0] as usize
+    }
+
+    fn slice(&self, rows: Range<usize>) -> Result<ArrayRef> {
+        let read = || {
+            let bytes = self.bytes(&rows);
+            self.blob.check_unchanged()?;
+            let mut values = self.values(bytes?)?;
+            let shape = &self.header.shape;
+            for axis in (1..shape.len()).rev() {
+                let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+                let lists = rows.len() * shape[1..axis].iter().product::<u64>() as usize;
+                values =
+                    Arc::new(FixedSizeListArray::try_new_with_length(item, shape[axis] as i32, values, None, lists)?);
+            }
+            Ok(values)
+        };
+        read().map_err(|error: crate::Error| error.in_file(&self.file))
+    }
+}
+
+impl StoredArray {
+    /// The values of `rows` in row-major order.
+    fn bytes(&self, rows: &Range<usize>) -> Result<Block> {
+        let NpyHeader { shape, is_fortran, .. } = &*self.header;
+        let width = self.header.width();
+        let row_bytes = shape[1..].iter().product::<u64>() as usize * width;
+        let mut out = Block::recycled(rows.len() * row_bytes)?;
+        let access = self.blob.open()?;
+        if out.is_empty() {
+            return Ok(out);
+        }
+        if !is_fortran || row_bytes == width {
+            access.read_into(self.start + (rows.start * row_bytes) as u64, &mut out)?;
+            return Ok(out);
+        }
+        // Each position of a row has a run of its own.
+        let run = |position: usize| {
+            let start = self.start + ((position * self.rows() + rows.start) * width) as u64;
+            start..start + (rows.len() * width) as u64
+        };
+        for (position, run) in access.read_ranges(&Vec::from_iter((0..row_bytes / width).map(run)))?.iter().enumerate()
+        {
+            let mut rest = position;
+            let place = shape[1..].iter().fold(0, |place, &axis| {
+                let index = rest % axis as usize;
+                rest /= axis as usize;
+                place * axis as usize + index
+            });
+            let out = &mut out[place * width..];
+            match width {
+                4 => scatter(run, 4, out, row_bytes),
+                8 => scatter(run, 8, out, row_bytes),
+                _ => scatter(run, width, out, row_bytes),
+            }
+        }
+        Ok(out)
+    }
+
+    fn values(&self, mut bytes: Block) -> Result<ArrayRef> {
+        let NpyHeader { data_type, is_big_endian, .. } = &*self.header;
+        let width = self.header.width();
+        if *is_big_endian {
+            bytes.chunks_exact_mut(if data_type.is_string() { 4 } else { width }).for_each(<[u8]>::reverse);
+        }
+        let count = bytes.len() / width;
+        let of_type = |data_type: DataType, values: Buffer| {
+            Ok::<_, crate::Error>(make_array(ArrayData::try_new(data_type, count, None, 0, vec![values], Vec::new())?))
+        };
+        Ok(match data_type {
+            DataType::Boolean => Arc::new(BooleanArray::new(bytes.iter().map(|&byte| byte != 0).collect(), None)),
+            // Text and bytes are padded with zeros.
+            DataType::LargeUtf8 => {
+                let text = |cell: &[u8]| {
+                    let codes = cell.as_chunks().0.iter().map(|&code| char::from_u32(u32::from_le_bytes(code)));
+                    let text: Option<String> = codes.collect();
+                    Some(text?.trim_end_matches('\0').to_owned())
+                };
+                let texts: Option<Vec<String>> = bytes.chunks_exact(width).map(text).collect();
+                Arc::new(LargeStringArray::from(texts.ok_or_else(|| error!(Value, "its text is not valid Unicode"))?))
+            }
+            DataType::LargeBinary => {
+                let cells = bytes.chunks_exact(width);
+                let cells =
+                    cells.map(|cell| &cell[..cell.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]);
+                Arc::new(LargeBinaryArray::from_iter_values(cells))
+            }
+            time if time.is_temporal() => {
+                let ticks = of_type(DataType::Int64, bytes.freeze())?;
+                let is_nat = BooleanArray::from_unary(ticks.as_primitive::<Int64Type>(), |tick| tick == i64::MIN);
+                cast(&nullif(&ticks, &is_nat)?, time)?
+            }
+            numbers => of_type(numbers.clone(), bytes.freeze())?,
+        })
+    }
+}
+
+/// Copies each value of `run` to the start of a row of `out`.
+#[inline(always)]
+fn scatter(run: &[u8], width: usize, out: &mut [u8], row_bytes: usize) {
+    for (row, value) in out.chunks_mut(row_bytes).zip(run.chunks_exact(width)) {
+        row[..width].copy_from_slice(value);
+    }
+}

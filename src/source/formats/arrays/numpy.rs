@@ -1,0 +1,69 @@
+//! Opens NumPy's files. A `.npy` file is a column with the name of the file, and a `.npz` file has one for each member.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{ArrayColumn, Arrays, CHOOSE_COLUMNS, npy, npz};
+use crate::error::{Result, error};
+use crate::memory::try_map;
+use crate::source::formats::member::Member;
+use crate::source::formats::opening::{Contents, Opening};
+use crate::source::formats::wrong_type;
+use crate::source::request::format::Format;
+use crate::source::storage::blob::start_of;
+use crate::source::storage::listing::Found;
+
+const OF_FILES: &str = "each file is a column: choose some of one length with columns=, or pass format='npy:shards' if \
+                        numbered files hold the rows of one";
+
+/// One member for each file. Files that lie side by side are all in the first one's, and the others have no rows.
+pub(in crate::source::formats) fn open(opening: &Opening) -> Result<Contents> {
+    let has_shards = matches!(opening.format, Format::NumPy { shards: true });
+    let read = |file: &&Found| {
+        let columns = || match start_of(&*file.blob, 2)?.starts_with(b"PK") {
+            true => Ok((true, npz::columns(file, opening.cache)?)),
+            false => Ok((false, vec![npy::column(column_name(file, has_shards), file)?])),
+        };
+        columns().map_err(|error| wrong_type::explain(error, &*file.blob).in_file(&file.name))
+    };
+    let mut groups: Vec<Vec<ArrayColumn>> = vec![Vec::new(); opening.files.len()];
+    let mut hints = vec![CHOOSE_COLUMNS; opening.files.len()];
+    // The first file of each name lies beside the first of every other name, and so on.
+    let mut leaders = Vec::new();
+    let mut counts = HashMap::<String, usize>::new();
+    for (at, (is_archive, columns)) in try_map(opening.files, read)?.into_iter().enumerate() {
+        if is_archive {
+            groups[at] = columns;
+            continue;
+        }
+        let earlier = counts.entry(columns[0].name()).or_default();
+        if *earlier == leaders.len() {
+            leaders.push(at);
+            hints[at] = OF_FILES;
+        }
+        groups[leaders[*earlier]].extend(columns);
+        *earlier += 1;
+    }
+    if let Some((name, count)) = counts.iter().filter(|(_, count)| **count < leaders.len()).min() {
+        let error =
+            error!(Value, "it has {count} file(s), and another column {}; list the files to read", leaders.len());
+        return Err(error.in_column(name));
+    }
+    let member = |((file, columns), hint): ((&&Found, _), _)| {
+        let part = Arrays::new(columns, hint).map_err(|error| error.in_file(&file.name))?;
+        Ok(Member::new(Some(file.name.clone()), Arc::new(part)))
+    };
+    let members = opening.files.iter().zip(groups).zip(hints).map(member).collect::<Result<_>>()?;
+    Ok(Contents { members, ..Contents::default() })
+}
+
+fn column_name(file: &Found, has_shards: bool) -> &str {
+    let stem = file.file_name().rsplit_once('.').map_or(file.file_name(), |(stem, _)| stem);
+    if !has_shards {
+        return stem;
+    }
+    let is_numbering = |own: char| own.is_ascii_digit() || "_-. ".contains(own);
+    let unnumbered = stem.trim_end_matches(is_numbering);
+    let unnumbered = unnumbered.strip_suffix("-of").unwrap_or(unnumbered).trim_matches(is_numbering);
+    if unnumbered.is_empty() { "values" } else { unnumbered }
+}
