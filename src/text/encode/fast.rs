@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use tokenizers::{EncodeOptions, Tokenizer};
 
 use super::Token;
+use super::bert::Bert;
 use super::description::added_tokens;
 use crate::panics::catch_decoder_panic;
 
@@ -16,6 +17,8 @@ const MAX_IDS: u32 = 1 << 24;
 
 pub(super) struct Fast {
     tokenizer: Tokenizer,
+    /// Takes the place of the engine's own normaliser.
+    bert: Option<Bert>,
     options: EncodeOptions,
     added: HashSet<u32>,
     is_byte_level: bool,
@@ -41,6 +44,10 @@ impl Fast {
             return None;
         }
         let trims_offsets = description["post_processor"].to_string().contains("\"trim_offsets\":true");
+        let bert = Bert::of(&description, splits_special);
+        if bert.is_some() {
+            description["normalizer"] = Value::Null;
+        }
         description["post_processor"] = Value::Null;
         description["decoder"] = Value::Null;
         catch_decoder_panic(|| Ok(tokenizers::canonicalize_value(&mut description).ok())).ok()??;
@@ -52,7 +59,8 @@ impl Fast {
         let tokenizer = catch_decoder_panic(|| Ok(tokenizers::from_json(&json).ok())).ok()??;
         let options = EncodeOptions::no_specials().with_encode_special_tokens(splits_special);
         let spellings = OnceLock::new();
-        let fast = Self { tokenizer, options, added, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings };
+        let fast =
+            Self { tokenizer, bert, options, added, is_byte_level, trims_offsets, id_count, has_stand_ins, spellings };
         // A pattern that the engine does not know fails only when it is run.
         fast.encode("a", &mut Vec::new()).then_some(fast)
     }
@@ -60,6 +68,13 @@ impl Fast {
     /// Replaces `tokens` by those of `text`, and tells whether it could.
     pub fn encode(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         tokens.clear();
+        match &self.bert {
+            Some(bert) => bert.normalize(text).is_some_and(|text| self.encode_as_it_is(&text, tokens)),
+            None => self.encode_as_it_is(text, tokens),
+        }
+    }
+
+    fn encode_as_it_is(&self, text: &str, tokens: &mut Vec<Token>) -> bool {
         matches!(catch_decoder_panic(|| Ok(self.tokenizer.encode_into(text, &self.options, tokens))), Ok(Ok(())))
             && !(self.has_stand_ins && tokens.iter().map(|token| token.id()).max() >= Some(self.id_count))
     }

@@ -3,6 +3,7 @@
 //! Version 1 of `tokenizers` is many times faster than 0.23, but takes only the usual tokenizers and gives no offsets.
 //! Whatever it cannot do exactly goes to 0.23, which is the code that Python runs.
 
+mod bert;
 mod completion;
 mod description;
 mod fast;
