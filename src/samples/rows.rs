@@ -3,18 +3,21 @@
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
+use serde_json::Value;
 
 use super::SampleValue;
 use crate::collate::{Batch, CELL, Extent, Values};
+use crate::column::{field_at, item_field};
 use crate::error::{Result, bail};
 use crate::layout::Generated;
 use crate::memory::Block;
+use crate::source::is_json_text;
 use crate::tensor::{DType, Scalar, Tensor};
 
 impl Batch {
     /// Each row as a dict. Those of a loader that is [`unpadded`](crate::LoaderBuilder::unpadded) have no padding.
     ///
-    /// A list of numbers is a tensor, and a list of structs is a list of dicts.
+    /// A list of numbers is a tensor, and a list of structs is a list of dicts. A chat's message has no null fields.
     ///
     /// ```
     /// use sheaf::{Dataset, Loader, SampleValue};
@@ -35,13 +38,14 @@ impl Batch {
             if output.is_some_and(|output| self.layout.is_left_out_of_rows(output)) {
                 continue;
             }
-            let mut column = RowWriter { path, values, lists_around: &[], cell_shapes: &[] };
+            let mut column = RowWriter { path, values, lists_around: &[], cell_shapes: &[], is_json: false };
             let extents = output.and_then(|output| self.describe(output, &mut column));
             for (at, row) in rows.iter_mut().enumerate() {
                 let extent = extents.map_or(&CELL, |extents| &extents[at]);
                 column.put(row, 0, 0, extent, column.row(at))?;
             }
         }
+        rows.iter_mut().for_each(|row| drop_nulls_of_messages(row, false));
         Ok(rows)
     }
 
@@ -58,6 +62,10 @@ impl Batch {
         };
         let own = extents.columns[column].as_ref()?;
         let lists_around = &layout.row_columns.as_ref()?[column].as_ref()?.lists_around;
+        let leaf = &layout.readings[layout.columns[column].reading].leaf;
+        let field = field_at(layout.wanted.fields(), &leaf.names);
+        let mut levels = std::iter::successors(field, |list| item_field(list.data_type()));
+        writer.is_json = levels.any(|field| is_json_text(field));
         let is_values = layout.columns[column].output == output;
         // A decoder's other arrays have an axis for each list too, and those around a struct must be taken off.
         let is_in_lists = lists_around.iter().take(writer.path.len() - 1).any(|&lists| lists > 0);
@@ -78,6 +86,8 @@ struct RowWriter<'a> {
     values: &'a Values,
     lists_around: &'a [usize],
     cell_shapes: &'a [Option<Vec<usize>>],
+    /// Whether its strings stand for values that no one type holds.
+    is_json: bool,
 }
 
 /// One item of an array: a row, or an item of a list in it.
@@ -158,7 +168,7 @@ impl<'a> RowWriter<'a> {
 
     fn value(&self, extent: &Extent, cursor: Cursor) -> Result<SampleValue> {
         let (tensor, shape, at) = match cursor {
-            Cursor::Text { array, at } => return Ok(text(array, at)),
+            Cursor::Text { array, at } => return Ok(text(array, at, self.is_json)),
             Cursor::Numbers { tensor, shape, at } => (tensor, shape, at),
         };
         let Some(items) = extent.items() else {
@@ -208,15 +218,55 @@ fn copy_corner(from: &[u8], shape: &[usize], to: &mut [u8], own: &[usize]) {
     items.for_each(|(from, to)| copy_corner(from, &shape[1..], to, &own[1..]));
 }
 
-fn text(array: &dyn Array, at: usize) -> SampleValue {
+fn text(array: &dyn Array, at: usize, is_json: bool) -> SampleValue {
     match array.data_type() {
         _ if array.is_null(at) => SampleValue::Null,
-        DataType::LargeUtf8 => SampleValue::Text(array.as_string::<i64>().value(at).to_owned()),
+        DataType::LargeUtf8 => {
+            let text = array.as_string::<i64>().value(at);
+            let parsed = is_json.then(|| serde_json::from_str(text).ok()).flatten();
+            parsed.map_or_else(|| SampleValue::Text(text.to_owned()), of_json)
+        }
         DataType::LargeBinary => SampleValue::Bytes(array.as_binary::<i64>().value(at).to_owned()),
         _ => {
             let lists = array.as_list::<i64>();
             let items = lists.offsets()[at] as usize..lists.offsets()[at + 1] as usize;
-            SampleValue::List(items.map(|item| text(lists.values(), item)).collect())
+            SampleValue::List(items.map(|item| text(lists.values(), item, is_json)).collect())
         }
+    }
+}
+
+fn of_json(value: Value) -> SampleValue {
+    match value {
+        Value::Null => SampleValue::Null,
+        Value::Bool(flag) => SampleValue::Bool(flag),
+        Value::Number(number) if let Some(int) = number.as_i64() => SampleValue::Int(int),
+        Value::Number(number) if let Some(int) = number.as_u64() => {
+            Tensor::new([], &[int]).map_or(SampleValue::Float(int as f64), SampleValue::Tensor)
+        }
+        Value::Number(number) => SampleValue::Float(number.as_f64().unwrap_or(f64::NAN)),
+        Value::String(text) => SampleValue::Text(text),
+        Value::Array(items) => SampleValue::List(items.into_iter().map(of_json).collect()),
+        Value::Object(entries) => {
+            SampleValue::Dict(entries.into_iter().map(|(key, own)| (key, of_json(own))).collect())
+        }
+    }
+}
+
+/// A struct has the fields of all rows, and a chat template would take a part with `"image": None` for an image.
+fn drop_nulls_of_messages(value: &mut SampleValue, is_in_message: bool) {
+    match value {
+        SampleValue::List(items) => {
+            for item in items {
+                let has =
+                    |name: &str| matches!(&*item, SampleValue::Dict(all) if all.iter().any(|(key, _)| key == name));
+                let is_message = has("role") && has("content");
+                drop_nulls_of_messages(item, is_in_message || is_message);
+            }
+        }
+        SampleValue::Dict(entries) => {
+            entries.retain(|(key, own)| !is_in_message || *own != SampleValue::Null || key == "content");
+            entries.iter_mut().for_each(|(_, own)| drop_nulls_of_messages(own, is_in_message));
+        }
+        _ => {}
     }
 }

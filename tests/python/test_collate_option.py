@@ -1,6 +1,7 @@
 """A loader's `collate`, held against pyarrow's rows, Pillow's pixels and `DataLoader` over datasets."""
 
 import io
+import json
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ import PIL.Image
 import pyarrow as pa
 import pytest
 import sheaf
+import soundfile
 import torch
 import transformers
 from text_samples import TOKENIZER
@@ -74,6 +76,25 @@ def test_the_types_in_a_row():
     np.testing.assert_array_equal(first["floats"], np.array([1, np.nan], "f4"), strict=True)
     np.testing.assert_array_equal(second["floats"], np.array([], "f4"), strict=True)
     np.testing.assert_array_equal(second["vector"], np.array([3, 4], "i2"), strict=True)
+
+
+def test_messages_come_as_they_were_written(tmp_path):
+    parts = [{"type": "image", "image": "a.png"}, {"type": "text", "text": "What is it?"}]
+    asked = [{"role": "user", "content": parts}]
+    chats = [{"messages": [*asked, {"role": "assistant", "content": "[1]", "name": "bot"}], "note": None}]
+    (tmp_path / "chats.jsonl").write_text(json.dumps(chats[0]))
+    assert rows_of(tmp_path / "chats.jsonl") == chats
+    assert rows_of(pa.table({"messages": [asked]})) == [{"messages": asked}]
+
+
+def test_sounds_are_decoded_at_their_own_lengths():
+    sounds = [np.linspace(-1, 1, length, dtype="f4") for length in [50, 300]]
+    files = []
+    for sound in sounds:
+        soundfile.write(file := io.BytesIO(), sound, 8000, "FLOAT", format="WAV")
+        files.append(file.getvalue())
+    rows = rows_of({"audio": files}, decode={"audio": sheaf.Audio(8000)})
+    np.testing.assert_equal(rows, [{"audio": sound} for sound in sounds])
 
 
 def test_pad_only_cuts_and_fills_and_cast_applies():

@@ -87,7 +87,9 @@ impl LoaderData {
         };
         let mut layout = Layout::new(&dataset.schema(), &contents)?;
         let transforms = options.transforms.open(&dataset, &mut layout)?;
-        check_batched(layout.wanted.fields())?;
+        // A row can hold a JSON field of mixed kinds, which no array can.
+        let fields = layout.wanted.fields();
+        if options.unpadded { crate::source::check(fields, "") } else { check_batched(fields) }?;
         let batch_size = options.batch_size.map_or(u64::MAX, |rows| rows as u64);
         layout.check_rows(if tail == Tail::Pad && options.max_tokens.is_none() { batch_size } else { 1 })?;
         let unit = match (&layout.form, layout.bucket_axis()) {
