@@ -59,6 +59,7 @@ nav:
       - language-models.md
       - fine-tuning.md
       - pictures.md
+      - audio.md
       - robotics.md
       - replay.md
       - trainers.md

@@ -59,6 +59,12 @@ def pictures() -> Iterator[Job]:
     yield "video", shuffled(robot, 32, windows=windows, decode={camera: sheaf.Image(resize=(24, 24))})
 
 
+def audio() -> Iterator[Job]:
+    """At the files' own rate, since an FFT rounds differently on each kind of processor."""
+    clips, crop = sheaf.Dataset(DATA / "speech", format="audio"), sheaf.Audio(8000, seconds=0.5, crop="random")
+    yield "cropped audio", shuffled(clips.select("audio"), 4, bucket="audio", decode={"audio": crop})
+
+
 def replay() -> Iterator[Job]:
     specs = {"obs": sheaf.Spec((4,)), "done": sheaf.Spec((), "bool")}
     buffer = sheaf.ReplayBuffer(specs, 64, episode_end="done", alpha=0.6, seed=7)
@@ -82,6 +88,6 @@ def digest(batches: Iterable[object]) -> str:
 
 
 if __name__ == "__main__":
-    for jobs in (tables, series, text, pictures, replay):
+    for jobs in (tables, series, text, pictures, audio, replay):
         for name, batches in jobs():
             print(digest(batches), name)

@@ -49,7 +49,7 @@ class Stats(dict[str, float]):
     Attributes:
         rows: The rows handed over, without those that fill up a tail.
         batches: The batches handed over.
-        padding: The share of the lists' positions that is padding.
+        padding: The share of the lists' positions, and of audio's samples or frames, that is padding.
         rows_cut: The rows that lost values to `length`, `max_length`, `overflow="truncate"` or an `Audio`'s `seconds`.
         series_left_out: The series too short for a window, among those of all ranks.
         pictures_damaged: The images and audio clips that were masked as null or undecodable.

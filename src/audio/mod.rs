@@ -14,5 +14,5 @@ mod options;
 mod resample;
 
 #[cfg(feature = "cli")]
-pub(crate) use file::{Description, Input, describe};
+pub(crate) use file::{Input, describe};
 pub use options::{Audio, AudioCrop, AudioFeatures};

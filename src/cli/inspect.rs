@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use indicatif::{HumanBytes, HumanCount};
 
 use super::batch::spinner;
+use super::cell_report::Report;
 use super::data_flags::DataFlags;
 use super::loader_flags::DEFAULT_BATCH_SIZE;
 use super::{EarlyExit, counted, positive, write_tree};
@@ -33,7 +34,9 @@ impl Inspect {
         let (specs, profile) = (data.spec()?, data.profile()?);
         let times = data.time_report()?;
         #[cfg(feature = "media")]
-        let pictures = super::pictures::Report::of(&data)?;
+        let pictures = Report::<super::pictures::ImageSizes>::of(&data)?;
+        #[cfg(feature = "audio")]
+        let clips = Report::<super::audio::Clips>::of(&data)?;
         drop(reading);
 
         writeln!(out, "{}, {} decoded\n", counted(data.len()?, "row", "rows"), HumanBytes(profile.bytes))?;
@@ -52,6 +55,8 @@ impl Inspect {
         }
         #[cfg(feature = "media")]
         pictures.write(out)?;
+        #[cfg(feature = "audio")]
+        clips.write(out)?;
 
         // Lists that line up, such as tokens and their labels, are described once.
         let lists: Vec<_> = profile.leaves.iter().filter(|leaf| !leaf.lists.is_empty()).collect();
@@ -74,7 +79,7 @@ impl Inspect {
         for (level, lengths) in leaf.lists.iter().enumerate() {
             let level_name = if leaf.lists.len() > 1 { format!(", level {}", level + 1) } else { String::new() };
             write!(out, "\nLengths of {}{level_name}: ", Printable(names))?;
-            write_histogram(out, lengths)?;
+            write_histogram(out, lengths, |length| HumanCount(length).to_string())?;
             if level == 0 && leaf.sample.iter().any(|&length| length > 0) {
                 let Waste { plain, buckets, packed } = Waste::of(&leaf.sample, self.batch_size, self.pack);
                 let (rows, pack) = (HumanCount(self.batch_size as u64), HumanCount(self.pack as u64));
@@ -108,17 +113,17 @@ fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
     Ok(())
 }
 
-fn write_histogram(out: &mut dyn Write, lengths: &Histogram) -> io::Result<()> {
+pub(super) fn write_histogram(out: &mut dyn Write, lengths: &Histogram, shown: fn(u64) -> String) -> io::Result<()> {
     let (Some((shortest, longest)), Some(median)) = (lengths.range(), lengths.median()) else {
         return writeln!(out, "none");
     };
     if shortest == longest {
-        return writeln!(out, "all {}", HumanCount(longest));
+        return writeln!(out, "all {}", shown(longest));
     }
-    writeln!(out, "min {}, median {}, max {}", HumanCount(shortest), HumanCount(median), HumanCount(longest))?;
+    writeln!(out, "min {}, median {}, max {}", shown(shortest), shown(median), shown(longest))?;
     let bins = lengths.bins();
     let label = |(from, to): (u64, u64)| {
-        if from == to { HumanCount(from).to_string() } else { format!("{} to {}", HumanCount(from), HumanCount(to)) }
+        if from == to { shown(from) } else { format!("{} to {}", shown(from), shown(to)) }
     };
     let width = bins.iter().map(|(range, _)| label(*range).len()).max().unwrap_or(0);
     let fullest = bins.iter().map(|(_, count)| *count).max().unwrap_or(1);

@@ -1,6 +1,9 @@
 //! The `sheaf` command, which both the binary and the Python package run.
 
+#[cfg(feature = "audio")]
+mod audio;
 mod batch;
+mod cell_report;
 mod data_flags;
 mod flag_names;
 mod inspect;

@@ -41,6 +41,15 @@ pub(crate) struct Histogram {
 }
 
 impl Histogram {
+    pub fn add(&mut self, length: u64) {
+        *self.counts.entry(length).or_default() += 1;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.nulls += other.nulls;
+        other.counts.into_iter().for_each(|(length, count)| *self.counts.entry(length).or_default() += count);
+    }
+
     pub fn range(&self) -> Option<(u64, u64)> {
         Some((*self.counts.first_key_value()?.0, *self.counts.last_key_value()?.0))
     }
@@ -81,7 +90,7 @@ impl LeafProfile {
                 }
                 let mut histogram = Histogram { nulls: level.null_count() as u64, ..Histogram::default() };
                 for length in level.lengths() {
-                    *histogram.counts.entry(length as u64).or_default() += 1;
+                    histogram.add(length as u64);
                 }
                 found.lists.push(histogram);
             }
@@ -95,10 +104,7 @@ impl LeafProfile {
         self.sample.extend(more.sample);
         self.lists.resize_with(more.lists.len(), Histogram::default);
         for (total, more) in self.lists.iter_mut().zip(more.lists) {
-            total.nulls += more.nulls;
-            for (length, count) in more.counts {
-                *total.counts.entry(length).or_default() += count;
-            }
+            total.merge(more);
         }
     }
 }

@@ -6,5 +6,5 @@ mod report;
 mod sheet;
 
 pub(super) use flags::ImageFlags;
-pub(super) use report::Report;
+pub(super) use report::ImageSizes;
 pub(super) use sheet::write_sheet;
