@@ -1,6 +1,6 @@
 //! A decoded clip, as it is cached and written into a batch.
 
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -11,7 +11,7 @@ use arrow_schema::Field;
 
 use crate::decode::Cached;
 use crate::error::Result;
-use crate::memory::check_available;
+use crate::memory::{Block, check_available, typed, typed_mut};
 
 /// wav2vec2's, which keeps silence from being divided by zero.
 const LEAST_VARIANCE: f64 = 1e-7;
@@ -19,13 +19,38 @@ const LEAST_VARIANCE: f64 = 1e-7;
 /// A waveform or its features.
 pub struct Clip {
     /// `rows` of equal length, end to end: the channels, or Whisper's bands. Kaldi's frames lie in one row.
-    pub(super) values: Vec<f32>,
+    pub(super) values: Floats,
     pub(super) rows: usize,
     /// The samples or frames that are real.
     pub(super) len: usize,
     /// What follows each row in its slot.
     pub(super) fill: f32,
     pub(super) stage: Stage,
+}
+
+pub(super) enum Floats {
+    Passing(Vec<f32>),
+    Lasting(Block),
+}
+
+impl Deref for Floats {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        match self {
+            Self::Passing(values) => values,
+            Self::Lasting(block) => typed(block),
+        }
+    }
+}
+
+impl DerefMut for Floats {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        match self {
+            Self::Passing(values) => values,
+            Self::Lasting(block) => typed_mut(block),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,9 +69,15 @@ impl Clip {
         if rows > 1 {
             check_available(rows * len * size_of::<f32>())?;
         }
-        let mut values = if rows == 1 { channels.remove(0) } else { channels.concat() };
-        values.shrink_to_fit();
+        let values = Floats::Passing(if rows == 1 { channels.remove(0) } else { channels.concat() });
         Ok(Self { values, rows, len, fill: 0.0, stage })
+    }
+
+    /// A copy for the cache. The memory in which it was made is then used again, with no page fault.
+    pub(super) fn lasting(self) -> Result<Self> {
+        let mut block = Block::lasting(size_of_val(&*self.values))?;
+        typed_mut(&mut block).copy_from_slice(&self.values);
+        Ok(Self { values: Floats::Lasting(block), ..self })
     }
 
     /// A part of a waveform.
@@ -96,7 +127,10 @@ pub(super) fn mean_of(values: &[f32], term: impl Fn(f32) -> f64) -> f64 {
 
 impl Cached for Clip {
     fn bytes(&self) -> usize {
-        self.values.capacity() * size_of::<f32>()
+        match &self.values {
+            Floats::Passing(values) => values.capacity() * size_of::<f32>(),
+            Floats::Lasting(block) => block.len(),
+        }
     }
 
     fn to_record(&self) -> Result<RecordBatch> {
@@ -107,7 +141,7 @@ impl Cached for Clip {
         check_available(2 * self.bytes())?;
         let header = vec![self.rows as u64, self.len as u64, self.fill.to_bits().into(), self.stage as u64];
         let header = list(Arc::new(UInt64Array::from(header)));
-        let values = list(Arc::new(Float32Array::from(self.values.clone())));
+        let values = list(Arc::new(Float32Array::from(self.values.to_vec())));
         Ok(RecordBatch::try_from_iter([("header", header), ("values", values)])?)
     }
 
@@ -115,7 +149,7 @@ impl Cached for Clip {
         let items = |column: usize| Some(record.columns().get(column)?.as_list_opt::<i32>()?.values());
         let [rows, len, fill, stage] = items(0)?.as_primitive_opt::<UInt64Type>()?.values()[..] else { return None };
         Some(Self {
-            values: items(1)?.as_primitive_opt::<Float32Type>()?.values().to_vec(),
+            values: Floats::Passing(items(1)?.as_primitive_opt::<Float32Type>()?.values().to_vec()),
             rows: rows as usize,
             len: len as usize,
             fill: f32::from_bits(fill as u32),

@@ -176,11 +176,10 @@ impl ClipDecoder {
         let part = self.audio.cropped(span.len, cell.key());
         let kept = part.end - part.start;
         let cached = |clip: Clip| {
-            let clip = Arc::new(clip);
-            if let Some(key) = key.filter(|_| !self.is_drawn(&clip)) {
-                self.cache.insert(key, &clip);
-            }
-            clip
+            let Some(key) = key.filter(|_| !self.is_drawn(&clip)) else { return Ok(Arc::new(clip)) };
+            let clip = Arc::new(if self.cache.has_memory() { clip.lasting()? } else { clip });
+            self.cache.insert(key, &clip);
+            Ok(clip)
         };
         // Where a part differs a little from that part of the whole, the choice must not depend on the cache.
         let whole_is_better = || !recording.seeks_exactly() || (key.is_some() && self.cache.has_room());
@@ -189,13 +188,13 @@ impl ClipDecoder {
             && whole_is_better()
         {
             match self.waveform(recording, &span, 0..span.len, Stage::Uncropped) {
-                Ok(whole) => return Ok(cached(whole)),
+                Ok(whole) => return cached(whole),
                 // The fault may lie outside the crop.
                 Err(_) => recording = self.recording(input)?,
             }
         }
         let stage = if kept < span.len { Stage::Cut } else { Stage::Whole };
-        self.finished(self.waveform(recording, &span, part, stage)?).map(cached)
+        self.finished(self.waveform(recording, &span, part, stage)?).and_then(cached)
     }
 
     fn is_drawn(&self, clip: &Clip) -> bool {

@@ -31,5 +31,7 @@ pub(crate) use codec::{Encoded, other_format};
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Filter, Image};
 pub(crate) use pixels::Pixels;
+#[cfg(feature = "audio")]
+pub(crate) use video::SoundDecoder;
 pub(crate) use video::{DepthScale, FrameTimes};
 pub use video::{find_ffmpeg_in, try_find_ffmpeg_in};

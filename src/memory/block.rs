@@ -68,6 +68,11 @@ impl Block {
         Ok(Self { region: ManuallyDrop::new(Region::new(len)?), len })
     }
 
+    /// Zeros that are kept for long. They share huge pages, which saves most of their page faults.
+    pub fn lasting(len: usize) -> Result<Self> {
+        Ok(Self { region: ManuallyDrop::new(Region::carved(len)?), len })
+    }
+
     /// Hands the bytes to Arrow, with no copy.
     pub fn freeze(self) -> Buffer {
         let (start, len) = (self.region.start, self.len);

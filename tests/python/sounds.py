@@ -32,7 +32,7 @@ def muxed(wave, rate, container, codec, *, is_seekable=True, bit_rate=96_000, **
         def write(self, data):
             return file.write(data)
 
-    file, layout = io.BytesIO(), "mono" if wave.ndim == 1 else "stereo"
+    file, layout = io.BytesIO(), {1: "mono", 2: "stereo", 6: "5.1"}[wave[0].size]
     with av.open(file if is_seekable else Pipe(), "w", container, options=options) as out:
         stream = out.add_stream(codec, rate, layout=layout, bit_rate=bit_rate)
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(np.atleast_2d(wave.T)), "fltp", layout)

@@ -85,6 +85,14 @@ def test_what_ffmpeg_encodes_comes_back_with_no_delay(container, codec, rate, op
     assert decibels(part, whole[:, round(0.9 * rate) :][:, : round(0.2 * rate)]) < -35
 
 
+@pytest.mark.parametrize(("container", "codec"), [("mp4", "aac"), ("matroska", "ac3")])
+def test_six_channels_of_a_film_are_decoded_by_ffmpeg(container, codec):
+    content = muxed(voice(0.5, 48_000, 6), 48_000, container, codec, bit_rate=384_000)
+    (found,), expected = decoded([content], 48_000, mono=False), by_ffmpeg(content)
+    assert 24_000 <= found.shape[1] <= expected.shape[1]
+    assert decibels(found, expected[:, : found.shape[1]]) < -80
+
+
 def test_an_mp3_has_all_its_frames_whatever_its_header_says():
     wave = voice(1, 32_000)
     tagged, bare = encoded(wave, 32_000, "MP3"), muxed(wave, 32_000, "mp3", "libmp3lame", write_xing="0")

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use super::mel::{MelBands, triangle};
-use crate::audio::clip::{Clip, mean_of, standardize};
+use crate::audio::clip::{Clip, Floats, mean_of, standardize};
 use crate::error::Result;
 use crate::memory::zeros;
 
@@ -78,6 +78,6 @@ impl Kaldi {
         for (frame, out) in values.chunks_exact_mut(bands).enumerate() {
             out.iter_mut().zip(by_band[frame..].iter().step_by(frames)).for_each(|(out, value)| *out = *value);
         }
-        Ok(Clip { values, rows: 1, len: frames, fill: 0.0, stage: waveform.stage })
+        Ok(Clip { values: Floats::Passing(values), rows: 1, len: frames, fill: 0.0, stage: waveform.stage })
     }
 }

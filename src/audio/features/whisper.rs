@@ -4,7 +4,7 @@ use std::f32::consts::LOG10_E;
 use std::f64::consts::TAU;
 
 use super::mel::{MelBands, triangle};
-use crate::audio::clip::Clip;
+use crate::audio::clip::{Clip, Floats};
 use crate::error::Result;
 
 const WINDOW: usize = 400;
@@ -69,7 +69,13 @@ impl Whisper {
         let scaled = |power_of_ten: f32| (if power_of_ten > floor { power_of_ten } else { floor } + 4.0) / 4.0;
         values.iter_mut().for_each(|value| *value = scaled(*value * LOG10_E));
         let len = frames(padded).min(samples.len().div_ceil(HOP));
-        Ok(Clip { values, rows: self.bands.bands(), len, fill: scaled(LEAST_ENERGY.log10()), stage: waveform.stage })
+        Ok(Clip {
+            values: Floats::Passing(values),
+            rows: self.bands.bands(),
+            len,
+            fill: scaled(LEAST_ENERGY.log10()),
+            stage: waveform.stage,
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Decodes packets, with symphonia or libopus.
+//! Decodes packets, with symphonia or libopus. What neither has is left to FFmpeg.
 
 use symphonia::core::codecs::audio::well_known::{CODEC_ID_AAC, CODEC_ID_OPUS};
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
@@ -9,7 +9,11 @@ use symphonia::core::units::{Duration, Timestamp};
 use super::opus::{Opus, OpusHead};
 use super::{Packet, cut_short};
 use crate::error::{Error, Result, error};
+#[cfg(feature = "media")]
+use crate::media::SoundDecoder;
 use crate::panics::catch_decoder_panic;
+
+pub(super) const AAC_PACKET: u64 = 1024;
 
 pub(super) struct Codec {
     library: Library,
@@ -20,12 +24,18 @@ pub(super) struct Codec {
 enum Library {
     Symphonia(Box<dyn AudioDecoder>),
     Opus(Opus),
+    #[cfg(feature = "media")]
+    Ffmpeg(SoundDecoder),
 }
 
 impl Codec {
     pub fn new(codec: &AudioCodecParameters, rate: u32) -> Result<Self> {
         let library = match codec.codec {
             CODEC_ID_OPUS => Library::Opus(Opus::new(&OpusHead::of(codec)?, rate)?),
+            #[cfg(feature = "media")]
+            _ if let Some(name) = ffmpegs_name(codec) => {
+                Library::Ffmpeg(SoundDecoder::open(name, codec.extra_data.as_deref().unwrap_or_default())?)
+            }
             _ => Library::Symphonia(symphonia_decoder(codec)?),
         };
         Ok(Self { library, planes: Vec::new() })
@@ -34,6 +44,8 @@ impl Codec {
     pub fn decode(&mut self, Packet { data, len, .. }: &Packet) -> Result<&mut [Vec<f32>]> {
         match &mut self.library {
             Library::Opus(opus) => opus.decode(data, &mut self.planes)?,
+            #[cfg(feature = "media")]
+            Library::Ffmpeg(decoder) => decoder.decode(data, &mut self.planes)?,
             Library::Symphonia(decoder) => {
                 let packet = PacketRef::new(0, Timestamp::ZERO, Duration::from(len.unwrap_or(0)), data);
                 guarded(|| decoder.decode_ref(&packet).map(|samples| samples.copy_to_vecs_planar(&mut self.planes)))?
@@ -43,16 +55,55 @@ impl Codec {
     }
 }
 
-/// The rate and the channels that a track decodes to, unless it is Opus.
-pub(super) fn rate_and_channels(codec: &AudioCodecParameters) -> Result<(u32, usize)> {
-    let stated = |codec: &AudioCodecParameters| Some((codec.sample_rate?, codec.channels.as_ref()?.count()));
-    // A container often misstates AAC's, which has them in its own setup.
-    if let Some(both) = stated(codec).filter(|_| codec.codec != CODEC_ID_AAC) {
-        return Ok(both);
+/// What a track decodes to.
+pub(super) struct Signal {
+    pub rate: u32,
+    pub channels: usize,
+    /// The samples of every packet, if the codec fixes them.
+    pub packet_len: Option<u64>,
+}
+
+impl Signal {
+    /// `first_packet` is only asked for if no header tells.
+    #[cfg_attr(not(feature = "media"), expect(unused_variables))]
+    pub fn of(
+        codec: &AudioCodecParameters,
+        wanted_rate: u32,
+        first_packet: impl FnOnce() -> Result<Box<[u8]>>,
+    ) -> Result<Self> {
+        #[cfg(feature = "media")]
+        if let Some(name) = ffmpegs_name(codec) {
+            let mut decoder = SoundDecoder::open(name, codec.extra_data.as_deref().unwrap_or_default())?;
+            let mut planes = Vec::new();
+            decoder.decode(&first_packet()?, &mut planes)?;
+            let packet_len = planes.first().map(|plane| plane.len() as u64);
+            return Ok(Self { rate: decoder.rate(), channels: planes.len(), packet_len });
+        }
+        let stated = |codec: &AudioCodecParameters| Some((codec.sample_rate?, codec.channels.as_ref()?.count()));
+        let (rate, channels) = match (codec.codec, stated(codec)) {
+            (CODEC_ID_OPUS, _) => OpusHead::of(codec).map(|head| (head.rate(wanted_rate), head.channels()))?,
+            // A container often misstates AAC's, which has them in its own setup.
+            (CODEC_ID_AAC, _) | (_, None) => {
+                let decoder = symphonia_decoder(codec)?;
+                let samples = decoder.last_decoded();
+                stated(decoder.codec_params()).unwrap_or((samples.spec().rate(), samples.num_planes()))
+            }
+            (_, Some(both)) => both,
+        };
+        Ok(Self { rate, channels, packet_len: (codec.codec == CODEC_ID_AAC).then_some(AAC_PACKET) })
     }
-    let decoder = symphonia_decoder(codec)?;
-    let samples = decoder.last_decoded();
-    Ok(stated(decoder.codec_params()).unwrap_or((samples.spec().rate(), samples.num_planes())))
+}
+
+/// None if symphonia has the codec. Of AAC it has only the plain profile, with up to two channels.
+#[cfg(feature = "media")]
+fn ffmpegs_name(codec: &AudioCodecParameters) -> Option<&'static std::ffi::CStr> {
+    use symphonia::core::codecs::audio::well_known::{CODEC_ID_AC3, CODEC_ID_EAC3};
+    match codec.codec {
+        CODEC_ID_AAC => symphonia_decoder(codec).is_err().then_some(c"aac"),
+        CODEC_ID_AC3 => Some(c"ac3"),
+        CODEC_ID_EAC3 => Some(c"eac3"),
+        _ => None,
+    }
 }
 
 fn symphonia_decoder(codec: &AudioCodecParameters) -> Result<Box<dyn AudioDecoder>> {

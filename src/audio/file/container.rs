@@ -1,7 +1,8 @@
 //! The files that symphonia demuxes, and what each says of its length and its encoder's delay.
 
 use symphonia::core::codecs::audio::well_known::{
-    CODEC_ID_AAC, CODEC_ID_ALAC, CODEC_ID_FLAC, CODEC_ID_MP3, CODEC_ID_OPUS, CODEC_ID_VORBIS,
+    CODEC_ID_AAC, CODEC_ID_AC3, CODEC_ID_ALAC, CODEC_ID_EAC3, CODEC_ID_FLAC, CODEC_ID_MP3, CODEC_ID_OPUS,
+    CODEC_ID_VORBIS,
 };
 use symphonia::core::codecs::audio::{AudioCodecId, AudioCodecParameters};
 use symphonia::core::errors::Error as Fault;
@@ -10,7 +11,7 @@ use symphonia::core::formats::{FormatReader, SeekMode, SeekTo, Track, TrackType}
 use symphonia::core::io::MediaSourceStream;
 use symphonia::core::units::Timestamp;
 
-use super::codec::{Codec, guarded, rate_and_channels};
+use super::codec::{AAC_PACKET, Codec, Signal, guarded};
 use super::index::{Index, Indexes};
 use super::input::{Input, Reader, Repair};
 use super::opus::{self, OpusHead};
@@ -18,7 +19,6 @@ use super::{Demuxer, Header, Packet, Timing, check_duration, check_format, cut_s
 use crate::audio::options::samples_in;
 use crate::error::{Result, bail, error};
 
-const AAC_PACKET: u64 = 1024;
 /// Timestamps on the last page of an Ogg file are only right after the page before, so no seek ends this near it.
 const LAST_PAGE_SAMPLES: u64 = 1 << 18;
 
@@ -72,6 +72,7 @@ pub(super) struct Container<'a> {
     track: Track,
     codec: AudioCodecId,
     rate: u32,
+    packet_len: Option<u64>,
     /// The furthest position that may be sought.
     last_seek: u64,
     packets_read: u64,
@@ -91,10 +92,13 @@ impl<'a> Container<'a> {
         let track = reader.default_track(TrackType::Audio).cloned();
         let codec = track.as_ref().and_then(|track| track.codec_params.as_ref()?.audio()).cloned();
         let (track, codec) = track.zip(codec).ok_or_else(|| error!(Damaged, "the file has no audio track"))?;
-        let (rate, channels) = match codec.codec {
-            CODEC_ID_OPUS => OpusHead::of(&codec).map(|head| (head.rate(wanted_rate), head.channels()))?,
-            _ => rate_and_channels(&codec)?,
+        let first_packet = || {
+            let mut reader = kind.reader(input, start)?;
+            let mut packets = (0..input.size).map_while(|_| guarded(|| reader.next_packet()).transpose());
+            let first = packets.find(|packet| !packet.as_ref().is_ok_and(|packet| packet.track_id != track.id));
+            Ok(first.ok_or_else(cut_short)??.data)
         };
+        let Signal { rate, channels, packet_len } = Signal::of(&codec, wanted_rate, first_packet)?;
         check_format(rate, channels)?;
         let mut container = Self {
             input,
@@ -104,6 +108,7 @@ impl<'a> Container<'a> {
             track,
             codec: codec.codec,
             rate,
+            packet_len,
             last_seek: 0,
             packets_read: 0,
             first_position: None,
@@ -129,7 +134,8 @@ impl<'a> Container<'a> {
         let (format, warm_up) = match codec.codec {
             CODEC_ID_OPUS => ("Opus", u64::from(rate) / 2),
             CODEC_ID_VORBIS => ("Vorbis", 2 * 8192),
-            CODEC_ID_AAC => ("AAC", 4 * AAC_PACKET),
+            CODEC_ID_AAC => ("AAC", 8 * AAC_PACKET),
+            CODEC_ID_AC3 | CODEC_ID_EAC3 => ("AC-3", 2 * 1536),
             CODEC_ID_MP3 => ("MP3", 32 * 576),
             CODEC_ID_FLAC => ("FLAC", 0),
             CODEC_ID_ALAC => ("ALAC", 0),
@@ -258,7 +264,7 @@ impl Demuxer for Container<'_> {
             self.first_position.get_or_insert(position);
             let len = match self.codec {
                 CODEC_ID_OPUS => opus::packet_len(&packet.data, self.rate),
-                CODEC_ID_AAC => Some(AAC_PACKET),
+                _ if self.packet_len.is_some() => self.packet_len,
                 _ => self.kind.is_timed().then(|| self.samples(packet.block_dur().get() as i64).max(0) as u64),
             };
             return Ok(Some(Packet { data: packet.data, start: self.kind.is_timed().then_some(position), len }));

@@ -83,7 +83,7 @@ pub(super) struct Setup {
     pub extradata: Vec<u8>,
 }
 
-pub(super) struct VideoDecoder {
+pub(super) struct FfmpegDecoder {
     ffmpeg: &'static Ffmpeg,
     context: *mut c_void,
     packet: *mut Packet,
@@ -92,18 +92,23 @@ pub(super) struct VideoDecoder {
 }
 
 // SAFETY: it owns what its pointers lead to, and FFmpeg ties none of that to a thread.
-unsafe impl Send for VideoDecoder {}
+unsafe impl Send for FfmpegDecoder {}
 
-impl VideoDecoder {
+impl FfmpegDecoder {
     pub fn open(setup: &Setup) -> Result<Self> {
+        Self::named(setup.codec.decoders(), setup.tag, &setup.extradata)
+    }
+
+    /// The first of these decoders that FFmpeg has.
+    pub fn named(names: &[&CStr], tag: u32, extradata: &[u8]) -> Result<Self> {
         let ffmpeg = Ffmpeg::get()?;
         // SAFETY: each name is a C string.
         let find = |name: &&CStr| unsafe { (ffmpeg.avcodec_find_decoder_by_name)(name.as_ptr()).as_ref() };
-        let Some(codec) = setup.codec.decoders().iter().find_map(find) else {
+        let Some(codec) = names.iter().find_map(find) else {
             bail!(
                 Io,
-                "this FFmpeg cannot decode {:?}: pip install \"arrow-sheaf[video]\" brings one that can",
-                setup.codec
+                "this FFmpeg has no decoder {:?}: pip install \"arrow-sheaf[video]\" brings one that has",
+                names[0]
             );
         };
         // SAFETY: these only allocate, and `drop` takes nulls.
@@ -119,7 +124,7 @@ impl VideoDecoder {
         if decoder.context.is_null() || decoder.packet.is_null() || decoder.frame.is_null() {
             return Err(ffmpeg.failure(OUT_OF_MEMORY));
         }
-        decoder.set_parameters(codec, setup)?;
+        decoder.set_parameters(codec, tag, extradata)?;
         // The loader has threads of its own, and errors are reported and not logged.
         decoder.set(c"threads", c"1");
         decoder.set(c"log_level_offset", c"100");
@@ -131,9 +136,8 @@ impl VideoDecoder {
         Ok(decoder)
     }
 
-    fn set_parameters(&mut self, codec: &CodecInfo, setup: &Setup) -> Result<()> {
+    fn set_parameters(&mut self, codec: &CodecInfo, tag: u32, extradata: &[u8]) -> Result<()> {
         let ffmpeg = self.ffmpeg;
-        let extradata = &setup.extradata;
         let size =
             c_int::try_from(extradata.len()).map_err(|_| error!(Damaged, "the codec's parameters are too long"))?;
         // SAFETY: each pointer is checked before it is used. The parameters own the copy, and free it with themselves.
@@ -142,7 +146,7 @@ impl VideoDecoder {
             let Some(fields) = parameters.as_mut() else { return self.check(OUT_OF_MEMORY) };
             fields.codec_type = codec.codec_type;
             fields.codec_id = codec.id;
-            fields.codec_tag = setup.tag;
+            fields.codec_tag = tag;
             fields.extradata = (ffmpeg.av_mallocz)(extradata.len() + PADDING);
             let mut code = OUT_OF_MEMORY;
             if !fields.extradata.is_null() {
@@ -162,7 +166,7 @@ impl VideoDecoder {
         debug_assert!(code >= 0, "FFmpeg refuses {option:?}");
     }
 
-    fn get(&self, option: &CStr) -> i64 {
+    pub fn get(&self, option: &CStr) -> i64 {
         let mut value = 0;
         // SAFETY: the context is live, and the name is a C string.
         unsafe { (self.ffmpeg.av_opt_get_int)(self.context, option.as_ptr(), 0, &mut value) };
@@ -235,12 +239,28 @@ impl VideoDecoder {
         Ok(Frame { planes: (0..format.planes()).map(plane).collect(), format, colours, stretches_odd_chroma: true })
     }
 
+    /// The channels of the frame that was received last, from a decoder of sound.
+    #[cfg(feature = "audio")]
+    pub fn sound(&self) -> Result<Vec<&[f32]>> {
+        /// `AV_SAMPLE_FMT_FLTP`
+        const PLANES_OF_FLOATS: c_int = 8;
+        // SAFETY: the frame is live, and only `receive` changes it.
+        let raw = unsafe { &*self.frame };
+        // More planes than `data` holds lie elsewhere.
+        if raw.format != PLANES_OF_FLOATS || raw.extended_data.addr() != raw.data.as_ptr().addr() {
+            bail!(Damaged, "audio of this codec is read with at most 8 channels: convert it to FLAC");
+        }
+        // SAFETY: each plane that is set has so many aligned floats, which the frame keeps alive.
+        let plane = |start: &*const u8| unsafe { std::slice::from_raw_parts(start.cast(), raw.nb_samples as usize) };
+        Ok(raw.data.iter().take_while(|start| !start.is_null()).map(plane).collect())
+    }
+
     fn check(&self, code: c_int) -> Result<()> {
         if code >= 0 { Ok(()) } else { Err(self.ffmpeg.failure(code)) }
     }
 }
 
-impl Drop for VideoDecoder {
+impl Drop for FfmpegDecoder {
     fn drop(&mut self) {
         // SAFETY: each is null or its own, and is not used again. The packet owns no bytes.
         unsafe {

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use bytes::Bytes;
 
 use super::Video;
-use super::codec::{Setup, VideoDecoder};
+use super::codec::{FfmpegDecoder, Setup};
 use super::frame::Frame;
 use super::track::with_prefix;
 use crate::error::{ErrorKind, Result, bail};
@@ -98,7 +98,7 @@ struct DecoderProgress {
 }
 
 struct Worker {
-    decoder: VideoDecoder,
+    decoder: FfmpegDecoder,
     setup: Setup,
     progress: Option<DecoderProgress>,
     /// Whether it holds parameters from a packet, which would change how it decodes any other group.
@@ -197,7 +197,7 @@ impl Decoders {
         let found = free.or_else(oldest).map(|at| idle.remove(at).decoder);
         drop(idle);
         Ok(Worker {
-            decoder: found.map_or_else(|| VideoDecoder::open(setup), Ok)?,
+            decoder: found.map_or_else(|| FfmpegDecoder::open(setup), Ok)?,
             setup: setup.clone(),
             progress: None,
             has_own_parameters: false,

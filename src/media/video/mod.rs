@@ -19,6 +19,8 @@ mod keeping;
 mod mp4;
 mod mpeg4;
 mod nal;
+#[cfg(feature = "audio")]
+mod sound;
 mod track;
 
 use std::collections::{HashMap, VecDeque};
@@ -30,6 +32,8 @@ pub(crate) use clips::ClipWork;
 pub(crate) use depth::DepthScale;
 pub use ffmpeg::{find_ffmpeg_in, try_find_ffmpeg_in};
 pub(crate) use index::FrameTimes;
+#[cfg(feature = "audio")]
+pub(crate) use sound::SoundDecoder;
 
 use self::decoding::Decoders;
 use self::index::VideoIndex;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::codec::{Setup, VideoDecoder};
+use super::codec::{FfmpegDecoder, Setup};
 use super::demuxer::{self, Container};
 use super::frame::Colours;
 use super::mp4;
@@ -106,9 +106,9 @@ impl Track {
         if total > size || samples.iter().any(|sample| sample.size == 0 || bytes(sample).end > size) {
             bail!(Damaged, "it is cut short or damaged, within its first {count} frames");
         }
-        let mut decoder = VideoDecoder::open(&self.setup)?;
+        let mut decoder = FfmpegDecoder::open(&self.setup)?;
         let mut order = Vec::new();
-        let mut collect = |decoder: &mut VideoDecoder, sent: Result<()>| {
+        let mut collect = |decoder: &mut FfmpegDecoder, sent: Result<()>| {
             let received = sent.and_then(|()| {
                 while let Some(packet) = decoder.receive()? {
                     order.extend(usize::try_from(packet).ok().filter(|&packet| packet < count));

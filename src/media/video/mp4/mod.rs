@@ -33,11 +33,11 @@ pub(super) fn read_track(access: &Access<'_>, size: u64, head: Bytes) -> Result<
     let Description { setup, size: frame_size, colours } = read_description(tables.get(&[b"stsd"])?)?;
     let mut samples = Samples::new(size);
     samples.add_tables(tables)?;
-    let timescale = after_dates(track.get(&[b"mdia", b"mdhd"])?)?;
+    let timescale = track.get(&[b"mdia", b"mdhd"])?.after_dates()?;
     let orientation = read_orientation(track.get(&[b"tkhd"])?, movie.get(&[b"mvhd"])?)?;
-    let (mut edits, delay) = read_edits(track, after_dates(movie.get(&[b"mvhd"])?)?, timescale)?;
+    let (mut edits, delay) = read_edits(track, movie.get(&[b"mvhd"])?.after_dates()?, timescale)?;
     if let Some(extensions) = movie.find(&[b"mvex"])? {
-        let id = after_dates(track.get(&[b"tkhd"])?)?;
+        let id = track.get(&[b"tkhd"])?.after_dates()?;
         let defaults = extensions.all(b"trex")?.into_iter().map(Defaults::read).collect::<Result<Vec<_>>>()?;
         while let Some((start, fragment)) = file.next(b"moof")? {
             samples.add_fragment(BoxContents(&fragment), start, id, &defaults)?;
@@ -71,12 +71,6 @@ fn video_track(movie: BoxContents<'_>) -> Result<BoxContents<'_>> {
     bail!(Damaged, "it has no video track")
 }
 
-/// The number that follows a header's two dates: the ticks in a second, or a track's own number.
-fn after_dates(mut header: BoxContents<'_>) -> Result<u32> {
-    let (bytes, _) = header.version()?;
-    header.after(2 * bytes)?.u32()
-}
-
 /// The track's matrix, followed by the movie's.
 fn read_orientation(track: BoxContents<'_>, movie: BoxContents<'_>) -> Result<Orientation> {
     // Each header has three times, and then fields of a fixed size.
@@ -93,10 +87,7 @@ fn read_orientation(track: BoxContents<'_>, movie: BoxContents<'_>) -> Result<Or
 
 /// The parts of the track that its edit list shows, and the seconds that it waits first.
 fn read_edits(track: BoxContents<'_>, movie_timescale: u32, timescale: u32) -> Result<(Vec<Edit>, f64)> {
-    let Some(mut list) = track.find(&[b"edts", b"elst"])? else { return Ok((Vec::new(), 0.0)) };
-    let (bytes, _) = list.version()?;
-    let entries = list.entries(2 * bytes + 4)?.map(|mut edit| Ok((edit.number(bytes)?, edit.signed(bytes)?)));
-    let entries = entries.collect::<Result<Vec<_>>>()?;
+    let entries = track.edits()?;
     // An edit that starts at -1 only delays the frames after it.
     let delay: f64 = entries.iter().take_while(|(_, start)| *start == -1).map(|(length, _)| *length as f64).sum();
     let seconds = |length: f64| length / f64::from(movie_timescale.max(1));
