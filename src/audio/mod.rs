@@ -14,5 +14,7 @@ mod options;
 mod resample;
 
 #[cfg(feature = "cli")]
+pub(crate) use features::Spectrograms;
+#[cfg(feature = "cli")]
 pub(crate) use file::{Input, describe};
 pub use options::{Audio, AudioCrop, AudioFeatures};

@@ -57,12 +57,12 @@ pub enum AudioFeatures {
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Audio {
-    pub(crate) rate: u32,
+    pub(super) rate: u32,
     seconds: Option<f64>,
     pub(super) crop: AudioCrop,
     pub(super) mono: bool,
     pub(super) normalize: bool,
-    pub(crate) features: Option<AudioFeatures>,
+    pub(super) features: Option<AudioFeatures>,
     pub(super) bands: usize,
     pub(super) root: Option<Place>,
     pub(super) damaged: Damaged,

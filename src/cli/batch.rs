@@ -24,8 +24,8 @@ pub(super) struct RunEpoch {
     /// Write each batch as an Arrow file in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Draw the first batch's pictures side by side in this PNG file, and stop unless more is asked for
-    #[cfg(feature = "media")]
+    /// Draw the first batch's images or spectrograms side by side in this PNG file, and stop unless more is asked for
+    #[cfg(any(feature = "audio", feature = "media"))]
     #[arg(long, value_name = "FILE", requires = "decode")]
     sheet: Option<PathBuf>,
     /// Stop after this many batches
@@ -52,7 +52,7 @@ impl RunEpoch {
         }
         let epoch = loader.epoch(self.epoch)?;
         let limit = self.limit;
-        #[cfg(feature = "media")]
+        #[cfg(any(feature = "audio", feature = "media"))]
         let limit = limit.or((self.sheet.is_some() && !self.json && self.out.is_none()).then_some(1));
         let count = epoch.len().min(limit.unwrap_or(usize::MAX));
         bar.set_length(count as u64);
@@ -66,9 +66,9 @@ impl RunEpoch {
             } else if number == 0 {
                 bar.suspend(|| describe(out, &batch).and_then(|()| out.flush()))?;
             }
-            #[cfg(feature = "media")]
+            #[cfg(any(feature = "audio", feature = "media"))]
             if let Some(path) = self.sheet.as_deref().filter(|_| number == 0) {
-                super::pictures::write_sheet(path, &batch).map_err(|error| error.in_file(path.display()))?;
+                super::sheet::write_sheet(path, &batch).map_err(|error| error.in_file(path.display()))?;
             }
             if let Some(folder) = &self.out {
                 let digits = count.to_string().len().max(6);
@@ -85,7 +85,7 @@ impl RunEpoch {
         }
         let losses = [
             (stats.rows_cut, "row was cut", "rows were cut"),
-            (stats.pictures_damaged, "picture is masked as damaged", "pictures are masked as damaged"),
+            (stats.pictures_damaged, "cell is masked as damaged", "cells are masked as damaged"),
             (stats.series_left_out, "series is too short for a window", "series are too short for a window"),
         ];
         for (count, one, many) in losses.into_iter().filter(|(count, ..)| *count > 0) {

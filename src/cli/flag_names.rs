@@ -49,7 +49,7 @@ fn as_flag(flag: &str, value: &str) -> (String, usize) {
 /// The keywords in a `Pad(...)` or the like with which `text` starts, and its length. Flags need no such object.
 fn unwrapped<'a>(word: &str, text: &'a str) -> Option<(&'a str, usize)> {
     let (open, close) = match word {
-        "Pad" | "Windows" | "Pack" | "Image" if text[word.len()..].starts_with('(') => ("(", ')'),
+        "Pad" | "Windows" | "Pack" | "Image" | "Audio" if text[word.len()..].starts_with('(') => ("(", ')'),
         "pad" if text.starts_with("pad={") => (": ", '}'),
         _ => return None,
     };

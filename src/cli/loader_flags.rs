@@ -50,9 +50,9 @@ pub(super) struct LoaderFlags {
     lengths: LengthFlags,
     #[command(flatten)]
     transforms: TransformFlags,
-    #[cfg(feature = "media")]
+    #[cfg(any(feature = "audio", feature = "media"))]
     #[command(flatten)]
-    pictures: super::pictures::ImageFlags,
+    decode: super::decode_flags::DecodeFlags,
 }
 
 #[derive(clap::Args)]
@@ -107,8 +107,8 @@ impl LoaderFlags {
             transforms: Default::default(),
         };
         let builder = self.transforms.apply(LoaderBuilder::new(data, options))?;
-        #[cfg(feature = "media")]
-        let builder = self.pictures.apply(builder);
+        #[cfg(any(feature = "audio", feature = "media"))]
+        let builder = self.decode.apply(builder)?;
         builder.build()
     }
 }

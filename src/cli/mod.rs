@@ -5,6 +5,8 @@ mod audio;
 mod batch;
 mod cell_report;
 mod data_flags;
+#[cfg(any(feature = "audio", feature = "media"))]
+mod decode_flags;
 mod flag_names;
 mod inspect;
 mod json;
@@ -13,6 +15,8 @@ mod pad_flags;
 #[cfg(feature = "media")]
 mod pictures;
 mod rows;
+#[cfg(any(feature = "audio", feature = "media"))]
+mod sheet;
 mod step_flags;
 #[cfg(feature = "text")]
 mod text;

@@ -2,9 +2,13 @@
 
 mod kaldi;
 mod mel;
+#[cfg(feature = "cli")]
+mod spectrograms;
 mod whisper;
 
 use self::kaldi::Kaldi;
+#[cfg(feature = "cli")]
+pub(crate) use self::spectrograms::Spectrograms;
 use self::whisper::Whisper;
 use super::clip::Clip;
 use super::options::{Audio, AudioFeatures, MAX_SAMPLES};

@@ -1,7 +1,9 @@
 //! The flags that are an `Image`'s options.
 
+use crate::cli::decode_flags::SharedFlags;
 use crate::cli::{choice, given, parsed, positive};
-use crate::{Along, Channels, ColorMode, Crop, DType, Damaged, Filter, Image, LoaderBuilder, Policy};
+use crate::error::Result;
+use crate::{Along, Channels, ColorMode, Crop, DType, Filter, Image, Policy};
 
 const CROPS: [(&str, Crop); 3] =
     [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
@@ -12,29 +14,19 @@ const FILTERS: [(&str, Filter); 3] =
 const ALONG: [(&str, Along); 4] =
     [("mask", Along::Mask { fill: 0 }), ("xywh", Along::Xywh), ("xyxy", Along::Xyxy), ("xy", Along::Xy)];
 const CHANNELS: [(&str, Channels); 2] = [("first", Channels::First), ("last", Channels::Last)];
-const DAMAGED: [(&str, Damaged); 2] = [("error", Damaged::Error), ("mask", Damaged::Mask)];
 
 /// One length, or a height and a width.
 type Sides = (usize, Option<usize>);
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Pictures (each flag is for every column of --decode)")]
+#[command(next_help_heading = "Images and video")]
 pub(in crate::cli) struct ImageFlags {
-    /// Decode these columns of pictures or video frames
-    #[arg(long, value_name = "PATHS", value_delimiter = ',')]
-    decode: Vec<String>,
-    /// Decode a column of --decode under other keys, each with its own draws: a=image,b=image
-    #[arg(long, value_name = "KEY=PATH", value_delimiter = ',', requires = "decode", value_parser = view)]
-    views: Vec<(String, String)>,
     /// The size that the crop gives: 224, or 192,256 for height and width. Repeat it for a list of sizes
     #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
     size: Vec<Sides>,
     /// Resize first: the short side to N, or to a height and width
     #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
     resize: Option<Sides>,
-    /// center, random or random_resized [default: center]
-    #[arg(long, requires = "size", value_parser = |text: &str| choice(text, &CROPS))]
-    crop: Option<Crop>,
     /// The shares of the area that random_resized takes [default: 0.08,1]
     #[arg(long, value_name = "LEAST,MOST", requires = "crop", value_parser = bounds)]
     crop_scale: Option<(f64, f64)>,
@@ -95,16 +87,10 @@ pub(in crate::cli) struct ImageFlags {
     /// The step between a clip's frames [default: spread them over the video]
     #[arg(long, value_name = "N", requires = "frames", value_parser = positive)]
     frame_every: Option<usize>,
-    /// The folder or URL under which paths are found [default: the data's own]
-    #[arg(long, value_name = "DIR", requires = "decode")]
-    root: Option<String>,
-    /// For a null or undecodable picture: error or mask [default: error]
-    #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &DAMAGED))]
-    damaged: Option<Damaged>,
 }
 
 impl ImageFlags {
-    pub fn apply(self, builder: LoaderBuilder) -> LoaderBuilder {
+    pub fn image(self, shared: &SharedFlags) -> Result<Image> {
         let mut image = Image::new().boxes(self.boxes).exif(!self.no_exif);
         let sizes: Vec<_> = self.size.into_iter().map(|(height, width)| (height, width.unwrap_or(height))).collect();
         image = match sizes[..] {
@@ -116,7 +102,7 @@ impl ImageFlags {
             (short_side, None) => image.resize(short_side),
             (height, Some(width)) => image.resize_to(height, width),
         });
-        image = given(image, self.crop, Image::crop);
+        image = given(image, shared.crop(|text| choice(text, &CROPS))?, Image::crop);
         image = given(image, self.crop_scale, |image, (least, most)| image.scale(least, most));
         image = given(image, self.crop_ratio, |image, (least, most)| image.ratio(least, most));
         image = given(image, self.flip, Image::flip);
@@ -137,11 +123,8 @@ impl ImageFlags {
         image = given(image, self.channels, Image::channels);
         image = given(image, self.frames, Image::frames);
         image = given(image, self.frame_every, Image::every);
-        image = given(image, self.root, Image::root);
-        image = given(image, self.damaged, Image::damaged);
-        let plain = self.decode.into_iter().filter(|path| self.views.iter().all(|(_, viewed)| viewed != path));
-        let builder = given(builder, plain, |builder, path| builder.decode(path, image.clone()));
-        given(builder, self.views, |builder, (key, path)| builder.decode_as(key, path, image.clone()))
+        image = given(image, shared.root.clone(), Image::root);
+        Ok(given(image, shared.damaged, Image::damaged))
     }
 }
 
@@ -155,11 +138,6 @@ fn sides(text: &str) -> Result<Sides, String> {
 fn bounds(text: &str) -> Result<(f64, f64), String> {
     let (least, most) = text.split_once(',').ok_or("expected two numbers, such as 0.5,1")?;
     Ok((parsed(least)?, parsed(most)?))
-}
-
-fn view(text: &str) -> Result<(String, String), String> {
-    let (key, path) = text.split_once('=').ok_or("expected KEY=PATH, such as a=image")?;
-    Ok((key.into(), path.into()))
 }
 
 fn policy(text: &str) -> Result<Policy, String> {

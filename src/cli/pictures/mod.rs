@@ -7,4 +7,4 @@ mod sheet;
 
 pub(super) use flags::ImageFlags;
 pub(super) use report::ImageSizes;
-pub(super) use sheet::write_sheet;
+pub(super) use sheet::grids;

@@ -1,18 +1,10 @@
 //! Draws masks, boxes and points over an image of a sheet.
 
+use crate::cli::sheet::Tile;
 use crate::decode::Coordinates;
-use crate::media::Size;
 
 const BOX_COLOUR: [u8; 4] = [255, 0, 0, 255];
 const POINT_COLOUR: [u8; 4] = [0, 255, 0, 255];
-
-/// One image's place on a sheet.
-pub(super) struct Tile<'a> {
-    /// From its top left corner on.
-    pub pixels: &'a mut [[u8; 4]],
-    pub sheet_width: usize,
-    pub size: Size,
-}
 
 /// Black for 0, and hues that lie far apart for ids that follow each other.
 pub(super) fn colour_of(id: f32) -> [u8; 4] {
@@ -25,14 +17,6 @@ pub(super) fn colour_of(id: f32) -> [u8; 4] {
 }
 
 impl Tile<'_> {
-    /// Does nothing outside the image.
-    pub fn change(&mut self, top: usize, left: usize, change: impl FnOnce([u8; 4]) -> [u8; 4]) {
-        if top < self.size.height && left < self.size.width {
-            let pixel = &mut self.pixels[top * self.sheet_width + left];
-            *pixel = change(*pixel);
-        }
-    }
-
     /// Blends each pixel half and half with the colour of its id, unless that is 0.
     pub fn tint(&mut self, ids: &[f32], width: usize) {
         for (at, &id) in ids.iter().enumerate().filter(|(_, id)| **id != 0.0) {
@@ -61,11 +45,11 @@ impl Tile<'_> {
         let [left, top, right, bottom] = edges.map(|edge| edge.round() as usize);
         let last_column = right.saturating_sub(1).max(left);
         let last_row = bottom.saturating_sub(1).max(top);
-        for column in left..=last_column.min(self.size.width) {
+        for column in left..=last_column.min(self.width) {
             self.change(top, column, |_| colour);
             self.change(last_row, column, |_| colour);
         }
-        for row in top..=last_row.min(self.size.height) {
+        for row in top..=last_row.min(self.height) {
             self.change(row, left, |_| colour);
             self.change(row, last_column, |_| colour);
         }
