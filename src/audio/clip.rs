@@ -129,7 +129,7 @@ impl Cached for Clip {
     fn bytes(&self) -> usize {
         match &self.values {
             Floats::Passing(values) => values.capacity() * size_of::<f32>(),
-            Floats::Lasting(block) => block.len(),
+            Floats::Lasting(block) => block.footprint(),
         }
     }
 

@@ -17,6 +17,8 @@ use crate::tensor::DType;
 
 /// A clip of up to so many crops is decoded whole and cached, for the random crops of later epochs.
 const MOST_CROPS_CACHED: u64 = 8;
+/// A segment is measured by its duration, with no header read. A longer one may just mean the rest of the file.
+const MOST_TRUSTED_SECONDS: f64 = 60.0;
 /// Hashing a larger cell would cost more than decoding a part of it again.
 const MOST_HASHED_BYTES: usize = 16 << 20;
 
@@ -95,8 +97,8 @@ impl Decoder for Audio {
     fn measure(&self, state: &ClipDecoder, cell: &Cell) -> Result<usize> {
         let samples = match checked_segment(cell)?.and_then(|segment| segment.duration) {
             // The end of the file can only make it shorter.
-            Some(duration) => samples_in(duration, self.rate).max(1),
-            None => Input::of(cell, |input| Ok(state.span(&state.recording(input)?, cell.segment())?.len))?,
+            Some(duration @ ..=MOST_TRUSTED_SECONDS) => samples_in(duration, self.rate).max(1),
+            _ => Input::of(cell, |input| Ok(state.span(&state.recording(input)?, cell.segment())?.len))?,
         };
         let samples = samples.min(self.fixed_samples().unwrap_or(u64::MAX));
         check_size(samples, 1)?;

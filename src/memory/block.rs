@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::buffer::Buffer;
 
-use super::region::{ALIGNMENT, Region};
+use super::region::{ALIGNMENT, HUGE_PAGE, Region, SLAB_BYTES};
 use crate::error::Result;
 
 /// The most that waits for reuse in the whole process, beside what loaders make room for.
@@ -71,6 +71,11 @@ impl Block {
     /// Zeros that are kept for long. They share huge pages, which saves most of their page faults.
     pub fn lasting(len: usize) -> Result<Self> {
         Ok(Self { region: ManuallyDrop::new(Region::carved(len)?), len })
+    }
+
+    /// The memory that a [lasting](Self::lasting) block takes, with its share of what is left over in its slab.
+    pub fn footprint(&self) -> usize {
+        self.len + if self.len < HUGE_PAGE { self.len * self.len / SLAB_BYTES } else { 0 }
     }
 
     /// Hands the bytes to Arrow, with no copy.

@@ -13,7 +13,7 @@ use crate::error::Result;
 pub(crate) const ALIGNMENT: usize = 64;
 pub(super) const HUGE_PAGE: usize = 2 << 20;
 
-const SLAB_BYTES: usize = 2 * HUGE_PAGE;
+pub(super) const SLAB_BYTES: usize = 2 * HUGE_PAGE;
 /// From this size on, a region is worth a place in a slab.
 const MIN_CARVED_BYTES: usize = 32 << 10;
 /// A multiple of every system's page size.

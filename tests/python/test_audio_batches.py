@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -165,6 +166,32 @@ def test_streamed_audio_has_the_same_clips_within_its_buckets(tmp_path, cells):
     batches = list(sheaf.Loader(tmp_path, memory=rows.nbytes // 3, **options))
     assert max(batch["x"].size for batch in batches) <= 20_000
     np.testing.assert_equal(by_row(batches), dict(enumerate(decoded(cells))))
+
+
+def test_a_tar_shard_and_a_folder_give_the_clips_of_their_files(tmp_path):
+    waves = [voice(0.1 * (4 - number), seed=number) for number in range(4)]
+    (folder := tmp_path / "folder/hum").mkdir(parents=True)
+    with tarfile.open(tmp_path / "0.tar", "w") as shard:
+        for number, wave in enumerate(waves):
+            (folder / f"{number}.flac").write_bytes(encoded(wave))
+            shard.add(folder / f"{number}.flac", f"{number}.flac")
+    expected = [by_soundfile(encoded(wave)) for wave in reversed(waves)]
+    for data, column in [(tmp_path / "0.tar", "flac"), (sheaf.Dataset(folder.parent, format="audio"), "audio")]:
+        batches = list(sheaf.Loader(data, bucket=column, max_tokens=6400, decode={column: sheaf.Audio(16_000)}))
+        assert [batch[column].shape for batch in batches] == [(2, 3200), (1, 4800), (1, 6400)]
+        found = [
+            wave[mask] for batch in batches for wave, mask in zip(batch[column], batch[f"{column}_mask"], strict=True)
+        ]
+        np.testing.assert_equal(found, expected)
+
+
+def test_views_give_a_waveform_and_its_features_or_two_crops(table):
+    decode = {"wave": ("x", sheaf.Audio(16_000)), "mel": ("x", sheaf.Audio(16_000, features="kaldi"))}
+    batches = list(sheaf.Loader(table, bucket="wave", max_tokens=20_000, decode=decode))
+    assert all(batch["wave"].size <= 20_000 for batch in batches)
+    assert all(batch["mel"].shape[1] == 1 + (batch["wave"].shape[1] - 400) // 160 for batch in batches)
+    (batch,) = sheaf.Loader(table, ROWS, decode={"a": ("x", CROP), "b": ("x", CROP)})
+    assert (batch["a"] != batch["b"]).any(1).tolist() == [seconds > 0.2 for seconds in SECONDS]
 
 
 def test_lists_of_clips_collators_and_the_spec(cells):

@@ -19,6 +19,8 @@ use super::{Demuxer, Header, Packet, Timing, check_duration, check_format, cut_s
 use crate::audio::options::samples_in;
 use crate::error::{Result, bail, error};
 
+/// Those of the encoders of AC-3, AAC and MP3.
+const USUAL_DELAYS: [u64; 3] = [256, AAC_PACKET, 1105];
 /// Timestamps on the last page of an Ogg file are only right after the page before, so no seek ends this near it.
 const LAST_PAGE_SAMPLES: u64 = 1 << 18;
 
@@ -193,8 +195,10 @@ impl<'a> Container<'a> {
             CODEC_ID_OPUS => OpusHead::of(parameters)?.delay * u64::from(self.rate) / u64::from(opus::FULL_RATE),
             CODEC_ID_VORBIS => first_len.unwrap_or(0),
             // Matroska rounds it to milliseconds.
-            CODEC_ID_AAC if before_zero.abs_diff(AAC_PACKET) <= u64::from(self.rate) / 1000 => AAC_PACKET,
-            _ => before_zero,
+            _ => USUAL_DELAYS
+                .into_iter()
+                .find(|usual| usual.abs_diff(before_zero) <= u64::from(self.rate) / 2000)
+                .unwrap_or(before_zero),
         };
         self.rewind()?;
         Ok(Index { samples, delay, offsets: Vec::new() })
