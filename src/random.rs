@@ -2,6 +2,9 @@
 //!
 //! Orders and saved states depend on every bit of this file. Golden tests pin it.
 
+use crate::memory::prefetch;
+
+const CACHED_ITEMS: usize = 1 << 16;
 const GOLDEN_GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A SplitMix64 generator. Its whole state is the one public number.
@@ -48,7 +51,20 @@ impl Random {
 
     /// The Fisher-Yates shuffle.
     pub fn shuffle<T>(&mut self, items: &mut [T]) {
-        for last in (1..items.len()).rev() {
+        // The places are drawn a block ahead of their swaps, so that their cache misses overlap.
+        let mut end = items.len();
+        while end > CACHED_ITEMS {
+            let others: [usize; 64] = std::array::from_fn(|ahead| {
+                let other = self.below((end - ahead) as u64) as usize;
+                prefetch(&items[other]);
+                other
+            });
+            for other in others {
+                end -= 1;
+                items.swap(end, other);
+            }
+        }
+        for last in (1..end).rev() {
             items.swap(last, self.below(last as u64 + 1) as usize);
         }
     }
@@ -62,5 +78,15 @@ mod tests {
     fn matches_the_published_splitmix64_sequence() {
         let mut random = Random(0);
         assert_eq!([random.next(), random.next()], [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4]);
+    }
+
+    #[test]
+    fn a_long_shuffle_is_one_swap_after_another() {
+        let mut shuffled = Vec::from_iter(0..CACHED_ITEMS + 1000);
+        let mut expected = shuffled.clone();
+        Random(1).shuffle(&mut shuffled);
+        let mut random = Random(1);
+        (1..expected.len()).rev().for_each(|last| expected.swap(last, random.below(last as u64 + 1) as usize));
+        assert_eq!(shuffled, expected);
     }
 }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::NullBufferBuilder;
 use arrow::buffer::OffsetBuffer;
-use arrow_array::builder::LargeBinaryBuilder;
-use arrow_array::{ArrayRef, LargeListArray, LargeStringArray};
+use arrow_array::{ArrayRef, LargeBinaryArray, LargeListArray, LargeStringArray};
 use arrow_schema::Field;
 
 use super::rows::Rows;
@@ -13,7 +12,7 @@ use super::trace::kept;
 use super::view::{ChunkPlace, View};
 use crate::error::Result;
 use crate::layout::{Column, FillRule, Rule, check_batch_bytes};
-use crate::memory::{is_valid_text, prefetched};
+use crate::memory::{SHORT_BYTES, append_start, prefetched};
 use crate::spec::SpecType;
 use crate::tensor::prefetch_row;
 
@@ -38,17 +37,17 @@ impl TextSize {
 /// One column of text as large lists, one for each axis, around large strings or bytes.
 pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, cut: &mut Vec<bool>) -> Result<ArrayRef> {
     let levels = (0..=column.rules.len()).map(|_| ListLengths::default()).collect();
-    let sink = Builders { levels, strings: LargeBinaryBuilder::with_capacity(size.strings, size.string_bytes) };
-    let Builders { mut levels, mut strings } = TextWalk { rows, column, cut, sink }.run()?;
-    let strings = strings.finish();
+    let mut offsets = Vec::with_capacity(size.strings + 1);
+    offsets.push(0);
+    let bytes = Vec::with_capacity(size.string_bytes + SHORT_BYTES);
+    let sink = Builders { levels, offsets, bytes, nulls: NullBufferBuilder::new(size.strings) };
+    let Builders { mut levels, offsets, bytes, mut nulls } = TextWalk { rows, column, cut, sink }.run()?;
+    nulls.append_n_non_nulls(offsets.len() - 1 - nulls.len());
+    let offsets = OffsetBuffer::new(offsets.into());
     let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
-        SpecType::Text if is_valid_text(strings.offsets(), strings.values()) => {
-            let (offsets, bytes, nulls) = strings.into_parts();
-            // SAFETY: they are the parts of a binary array, and its values were just found to be text.
-            Arc::new(unsafe { LargeStringArray::new_unchecked(offsets, bytes, nulls) })
-        }
-        SpecType::Text => Arc::new(LargeStringArray::try_from_binary(strings)?),
-        _ => Arc::new(strings),
+        // SAFETY: each value is a whole one of a string array, and has an offset and a null bit.
+        SpecType::Text => Arc::new(unsafe { LargeStringArray::new_unchecked(offsets, bytes.into(), nulls.finish()) }),
+        _ => Arc::new(LargeBinaryArray::try_new(offsets, bytes.into(), nulls.finish())?),
     };
     // A packed row takes the place of the lists that it joins, and an anchor's text that of its window.
     if matches!(column.rules.first(), Some(Rule::Segment)) || column.at_anchor {
@@ -60,19 +59,19 @@ pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, cut: &mut Vec
 
 /// Takes strings in order, and each list after its items. Level 0 has the rows of a pack.
 trait Sink {
-    fn string(&mut self, string: Option<&[u8]>) -> Result<()>;
+    fn string(&mut self, string: Option<(&[u8], usize)>) -> Result<()>;
     fn list(&mut self, level: usize, len: Option<usize>) -> Result<()>;
 }
 
 impl Sink for TextSize {
-    #[inline]
-    fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
+    #[inline(always)]
+    fn string(&mut self, string: Option<(&[u8], usize)>) -> Result<()> {
         // It is copied soon.
-        if let Some(string) = string {
-            prefetch_row(string, 0, string.len());
+        if let Some((bytes, len)) = string {
+            prefetch_row(bytes, 0, len.max(SHORT_BYTES));
+            self.string_bytes += len;
         }
         self.strings += 1;
-        self.string_bytes += string.map_or(0, <[u8]>::len);
         check_batch_bytes(self.bytes())
     }
 
@@ -84,13 +83,23 @@ impl Sink for TextSize {
 
 struct Builders {
     levels: Vec<ListLengths>,
-    strings: LargeBinaryBuilder,
+    offsets: Vec<i64>,
+    bytes: Vec<u8>,
+    /// Up to the latest null.
+    nulls: NullBufferBuilder,
 }
 
 impl Sink for Builders {
-    #[inline]
-    fn string(&mut self, string: Option<&[u8]>) -> Result<()> {
-        self.strings.append_option(string);
+    #[inline(always)]
+    fn string(&mut self, string: Option<(&[u8], usize)>) -> Result<()> {
+        match string {
+            Some((bytes, len)) => append_start(&mut self.bytes, bytes, len),
+            None => {
+                self.nulls.append_n_non_nulls(self.offsets.len() - 1 - self.nulls.len());
+                self.nulls.append_null();
+            }
+        }
+        self.offsets.push(self.bytes.len() as i64);
         Ok(())
     }
 
@@ -170,11 +179,11 @@ impl<S: Sink> TextWalk<'_, S> {
     }
 }
 
-/// None for a null, or for no item.
+/// The bytes from a string on, and its length. None for a null, or for no item.
 #[inline(always)]
-fn string_at(view: &View, item: Option<usize>) -> Option<&[u8]> {
+fn string_at(view: &View, item: Option<usize>) -> Option<(&[u8], usize)> {
     let item = item.filter(|&item| view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)))?;
-    Some(view.text.as_ref()?.get(item))
+    Some(view.text.as_ref()?.bytes_from(item))
 }
 
 /// The length of each list of one level. A null has none.

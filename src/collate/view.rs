@@ -8,7 +8,9 @@ use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, Date32Type, Decimal128Type};
 use arrow::util::display::array_value_to_string;
-use arrow_array::{Array, ArrayRef, BinaryViewArray, LargeBinaryArray, RecordBatch};
+use arrow_array::{
+    Array, ArrayRef, BinaryViewArray, GenericBinaryArray, LargeBinaryArray, OffsetSizeTrait, RecordBatch,
+};
 use arrow_schema::DataType;
 
 use crate::error::{Result, error};
@@ -108,6 +110,20 @@ impl TextArray {
             Self::Views(array) => array.value(item),
         }
     }
+
+    /// The bytes from an item on, and how many of them are its own.
+    #[inline(always)]
+    pub fn bytes_from(&self, item: usize) -> (&[u8], usize) {
+        fn of<O: OffsetSizeTrait>(array: &GenericBinaryArray<O>, item: usize) -> (&[u8], usize) {
+            let start = array.offsets()[item].as_usize();
+            (&array.value_data()[start..], array.offsets()[item + 1].as_usize() - start)
+        }
+        match self {
+            Self::Small(array) => of(array, item),
+            Self::Large(array) => of(array, item),
+            Self::Views(array) => (array.value(item), array.value(item).len()),
+        }
+    }
 }
 
 impl Level {
@@ -165,6 +181,10 @@ impl View {
             }
         }
         let (values, text) = match reading.leaf.content {
+            // Gathered text is not checked again.
+            SpecType::Text if !array.data_type().is_string() => {
+                (Buffer::default(), Some(Box::new(text(&cast(&array, &DataType::LargeUtf8)?)?)))
+            }
             SpecType::Tensor(dtype) => {
                 let values = numbers(&array, dtype)?;
                 if dtype == DType::Int64 && array.data_type().is_decimal() {

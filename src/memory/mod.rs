@@ -1,5 +1,6 @@
 //! Aligned memory that freezes into Arrow buffers, and threads that survive `fork`.
 
+mod append;
 mod arena;
 mod block;
 mod budget;
@@ -15,6 +16,7 @@ mod this_thread;
 mod threads;
 mod try_map;
 
+pub(crate) use append::{SHORT_BYTES, append_start};
 pub(crate) use arena::{Arena, Plot};
 pub(crate) use block::{Block, SpareRoom};
 pub(crate) use budget::Budget;

@@ -181,8 +181,7 @@ impl ReplayBuffer {
             return Ok(show(steps.py(), data.take_warnings())?);
         }
         let (leaves, mask) = (self.plain.tree.read(steps)?, mask.map(to_tensor).transpose()?);
-        let (bytes, tree) = (bytes(&leaves), self.core.specs().unflatten(leaves)?);
-        Ok(self.run(steps.py(), bytes, || self.core.extend(&tree, mask.as_ref()))?)
+        Ok(self.run(steps.py(), bytes(&leaves), || self.core.extend_leaves(&leaves, mask.as_ref()))?)
     }
 
     /// Draws steps with replacement, and gives them as new arrays beside a `SampleInfo`.

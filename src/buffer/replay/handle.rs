@@ -178,16 +178,19 @@ impl ReplayBuffer {
     /// As [`Self::add`], with the step's leaves in the order of the specs' leaves. It saves walking a tree.
     #[doc(hidden)]
     pub fn add_leaves(&self, leaves: &[Tensor], mask: Option<&Tensor>) -> Result<()> {
-        if leaves.len() != self.0.record.fields.len() {
-            bail!(Value, "expected {} leaves, found {}", self.0.record.fields.len(), leaves.len());
-        }
         self.append(leaves, self.0.envs.as_slice(), mask)
     }
 
     /// Adds many steps, or none. Time is their first axis, and the first of `mask`; environments come next.
     pub fn extend(&self, steps: &Tree<Tensor>, mask: Option<&Tensor>) -> Result<()> {
-        let leaves = self.0.record.leaves_of(steps)?;
-        self.append(&leaves, &self.outer(leaves[0].shape().first().copied().unwrap_or(1)), mask)
+        self.extend_leaves(&self.0.record.leaves_of(steps)?, mask)
+    }
+
+    /// As [`Self::extend`], with leaves as for [`Self::add_leaves`].
+    #[doc(hidden)]
+    pub fn extend_leaves(&self, leaves: &[Tensor], mask: Option<&Tensor>) -> Result<()> {
+        let time = leaves.first().and_then(|leaf| leaf.shape().first().copied()).unwrap_or(1);
+        self.append(leaves, &self.outer(time), mask)
     }
 
     /// The axes in front of the specs' own, for this many steps of each environment.
@@ -197,6 +200,9 @@ impl ReplayBuffer {
 
     fn append(&self, leaves: &[Tensor], outer: &[usize], mask: Option<&Tensor>) -> Result<()> {
         let SharedRing { record, ends, envs, .. } = &*self.0;
+        if leaves.len() != record.fields.len() {
+            bail!(Value, "expected {} leaves, found {}", record.fields.len(), leaves.len());
+        }
         record.fields.iter().zip(leaves).try_for_each(|(field, leaf)| field.check_shape(leaf, outer))?;
         match mask {
             Some(mask) if mask.dtype() != DType::Bool => bail!(Type, "expected a mask of bool, found {}", mask.dtype()),
@@ -205,7 +211,6 @@ impl ReplayBuffer {
             }
             _ => {}
         }
-        let all_envs = (0..envs.unwrap_or(1)).cycle().take(outer.iter().product());
         if let Some(mask) = mask.filter(|mask| mask.buffer().contains(&0)) {
             let selector = Selector::new(&[mask.clone().into()])?;
             let kept = leaves.iter().map(|leaf| leaf.select(&selector)).collect::<Result<Vec<_>>>()?;
@@ -213,14 +218,16 @@ impl ReplayBuffer {
                 let among = error!(Value, "{}, among the steps that the mask keeps", error.message());
                 error.column().map_or(error.clone(), |column| among.in_column(column))
             })?;
-            let envs = all_envs.zip(mask.buffer().iter()).filter(|(_, keep)| **keep != 0).map(|(env, _)| env);
+            let envs = (0..envs.unwrap_or(1))
+                .cycle()
+                .zip(mask.buffer().iter())
+                .filter(|(_, keep)| **keep != 0)
+                .map(|(env, _)| env);
             self.with_ring(|ring| ring.append(record, ends, &kept, envs.take(kept[0].shape()[0])))
         } else {
             let leaves = record.admit(leaves)?;
-            self.with_ring(|ring| match envs {
-                // A constant environment makes the loop over the steps vanish.
-                None | Some(1) => ring.append(record, ends, &leaves, (0..outer.iter().product()).map(|_: usize| 0)),
-                Some(_) => ring.append(record, ends, &leaves, all_envs),
+            self.with_ring(|ring| {
+                ring.append_in_turns(record, ends, &leaves, envs.unwrap_or(1), outer.iter().product())
             })
         }
     }

@@ -54,7 +54,7 @@ impl ReplayBuffer {
                 return self.with_ring(|ring| ring.append_recorded(record, ends, &leaves, starts.into_iter()));
             }
             let envs = envs.unwrap_or(1);
-            self.with_ring(|ring| ring.append(record, ends, &leaves, (0..envs).cycle().take(chunk.num_rows() * envs)))
+            self.with_ring(|ring| ring.append_in_turns(record, ends, &leaves, envs, chunk.num_rows() * envs))
         })
     }
 

@@ -16,7 +16,7 @@ const PRIORITY_FLOOR: f64 = 1e-8;
 /// No ring that fits in memory can add up enough of these to overflow.
 pub(super) const MAX_MASS: f64 = 1e290;
 /// Records are written a field at a time, in tiles that stay in the cache until their last field is written.
-const TILE_BYTES: usize = 2 << 10;
+const TILE_BYTES: usize = 4 << 10;
 
 /// What steps are drawn in proportion to.
 pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
@@ -109,7 +109,29 @@ impl Ring {
             count += 1;
         }
         self.history.push_run(run_env, run);
-        let (capacity, mut row) = (self.history.capacity(), 0);
+        self.write_records(record, leaves, first, count);
+        (first, count)
+    }
+
+    /// [`Self::push_all`] of `count` steps that go on in the first environment.
+    fn push_consecutive(&mut self, record: &Record, ends: &[usize], leaves: &[Cow<'_, Tensor>], count: usize) -> usize {
+        let first = self.history.cursor();
+        let is_end = |row: &usize| ends.iter().any(|&end| record.fields[end].is_set(&leaves[end], *row));
+        let mut done = 0;
+        for last in (0..if ends.is_empty() { 0 } else { count }).filter(is_end) {
+            self.history.push_run(0, last - done);
+            self.history.push(0, true);
+            done = last + 1;
+        }
+        self.history.push_run(0, count - done);
+        self.write_records(record, leaves, first, count);
+        first
+    }
+
+    /// Writes `count` rows of `leaves` to the slots from `first` on.
+    fn write_records(&mut self, record: &Record, leaves: &[Cow<'_, Tensor>], first: usize, count: usize) {
+        let capacity = self.history.capacity();
+        let mut row = 0;
         while row < count {
             let slot = (first + row) % capacity;
             let rows = (count - row).min(capacity - slot).min(TILE_BYTES.div_ceil(record.width.max(1)));
@@ -122,7 +144,6 @@ impl Ring {
             }
             row += rows;
         }
-        (first, count)
     }
 
     /// Whether the step at `row` of `leaves` goes on from the step in `previous`.
@@ -146,6 +167,30 @@ impl Ring {
         envs: impl Iterator<Item = usize>,
     ) -> Result<()> {
         self.append_steps(record, ends, leaves, envs.map(|env| (env, false)))
+    }
+
+    /// [`Self::append`] of `count` steps, which the `envs` take in turns.
+    pub fn append_in_turns(
+        &mut self,
+        record: &Record,
+        ends: &[usize],
+        leaves: &[Cow<'_, Tensor>],
+        envs: usize,
+        count: usize,
+    ) -> Result<()> {
+        if envs > 1 || !record.has_independent_steps() {
+            return self.append(record, ends, leaves, (0..envs).cycle().take(count));
+        }
+        let first = self.push_consecutive(record, ends, leaves, count);
+        self.give_top_mass(first, count);
+        Ok(())
+    }
+
+    fn give_top_mass(&mut self, first: usize, count: usize) {
+        if let Some(priorities) = &mut self.priorities {
+            let mut slots = Vec::from_iter((first..self.history.capacity()).chain(0..first).take(count));
+            priorities.set(&mut slots, std::iter::repeat(self.top_mass));
+        }
     }
 
     /// Appends checked steps of recorded episodes. `starts` says of each whether it is the first of one.
@@ -185,11 +230,7 @@ impl Ring {
         if record.has_independent_steps() {
             let places = steps.map(|(env, is_first)| (env, is_first.then_some(0)));
             let (first, count) = self.push_all(record, ends, leaves, places);
-            if let Some(priorities) = &mut self.priorities {
-                let capacity = self.history.capacity();
-                let mut slots = Vec::from_iter((first..capacity).chain(0..first).take(count));
-                priorities.set(&mut slots, std::iter::repeat(self.top_mass));
-            }
+            self.give_top_mass(first, count);
             return Ok(());
         }
         let mut slots = Vec::new();

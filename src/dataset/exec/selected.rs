@@ -18,6 +18,8 @@ use crate::source::{RowSource, Section, Sizing, Table, fixed_bytes, sampled_rati
 
 /// Reading through a gap of this size costs less than starting again after it.
 const SMALL_GAP_BYTES: u64 = 32 << 10;
+/// Where the inner table skips quickly, one row in this many or fewer is read alone.
+const SPARSE: u64 = 48;
 /// A sample of rows must be more than this many times their share before it is believed.
 const TOLERATED_RATIO: f64 = 1.5;
 
@@ -70,10 +72,15 @@ impl Selected {
     }
 
     fn read_portion(&self, portion: &Portion, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let (mut ranges, mut mask) = (Vec::<Range<u64>>::new(), BooleanBufferBuilder::new(0));
+        let all = portion.spans[0].start..portion.spans[portion.spans.len() - 1].end;
+        let kept_rows = self.selection.rank(all.end) - self.selection.rank(all.start);
+        let is_sparse = kept_rows * SPARSE <= all.end - all.start && self.inner.skips_quickly(&all);
+        let small_gap = if is_sparse { 0 } else { portion.small_gap };
+        let mut ranges = Vec::<Range<u64>>::new();
+        let mut mask = BooleanBufferBuilder::new(0);
         let mut add = |rows: Range<u64>, kept: Option<&BooleanBuffer>| {
             let gap = ranges.last().map(|last| rows.start - last.end);
-            let gap = gap.filter(|&gap| gap <= portion.small_gap).unwrap_or(0);
+            let gap = gap.filter(|&gap| gap <= small_gap).unwrap_or(0);
             mask.append_n(gap as usize, false);
             match kept {
                 Some(kept) => mask.append_buffer(kept),
@@ -83,10 +90,7 @@ impl Selected {
         };
         for (rows, kept) in portion.spans.iter().flat_map(|span| self.selection.masks(span)) {
             match kept {
-                // A mask with a kept row in every word has only small gaps, and is read whole.
-                Some(kept)
-                    if portion.small_gap < 128 || kept.bit_chunks().iter().any(|word| word == 0) || kept.len() < 64 =>
-                {
+                Some(kept) if longest_gap(&kept) > small_gap => {
                     kept.set_slices().for_each(|(from, to)| add(rows.start + from as u64..rows.start + to as u64, None))
                 }
                 kept => add(rows, kept.as_ref()),
@@ -143,4 +147,13 @@ impl Table for Selected {
     fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
         self.inner.source_of(self.selection.select(row), step)
     }
+}
+
+/// No run of rows that `mask` leaves out is longer.
+fn longest_gap(mask: &BooleanBuffer) -> u64 {
+    let empty_words = mask.bit_chunks().iter_padded().scan(0, |run, word| {
+        *run = if word == 0 { *run + 1 } else { 0 };
+        Some(*run)
+    });
+    64 * (empty_words.max().unwrap_or(0) + 2)
 }

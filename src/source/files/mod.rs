@@ -334,6 +334,11 @@ impl Table for Files {
         self.read_as(ranges, wanted, TextForm::Encoded)
     }
 
+    fn skips_quickly(&self, rows: &Range<u64>) -> bool {
+        let places = self.places[self.place_of(rows.start)..].iter().take_while(|place| place.rows.start < rows.end);
+        places.map(|place| &self.members[place.member]).all(|own| own.remote.is_none() && own.part.skips_quickly())
+    }
+
     fn source_of(&self, row: u64, _step: Option<u64>) -> RowSource<'_> {
         let index = self.place_of(row);
         let file = self.places.get(index).and_then(|place| self.members[place.member].name.as_deref());

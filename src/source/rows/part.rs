@@ -59,6 +59,11 @@ pub(crate) trait Part: Send + Sync {
         false
     }
 
+    /// Whether passing over some dozens of rows costs less than decoding them.
+    fn skips_quickly(&self) -> bool {
+        false
+    }
+
     /// The `rows` of one section, which are sorted, apart and not empty, with at least the `wanted`
     /// columns that the part has.
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>>;

@@ -87,6 +87,11 @@ pub(crate) trait Table: Send + Sync {
         Ok(())
     }
 
+    /// Whether [`Self::read`] passes over some dozens of `rows` for less than decoding them costs.
+    fn skips_quickly(&self, _rows: &Range<u64>) -> bool {
+        false
+    }
+
     /// Whether reading a few rows costs about as much as reading all, until it is settled.
     fn is_scattered(&self) -> bool {
         false

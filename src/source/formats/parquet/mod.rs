@@ -136,6 +136,10 @@ impl Part for ParquetFile {
         &self.columns.schema
     }
 
+    fn skips_quickly(&self) -> bool {
+        true
+    }
+
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
         let columns = leaf_columns(&self.columns.project(wanted));
         let groups = self.groups.iter().map(|&index| self.metadata.row_group(index));

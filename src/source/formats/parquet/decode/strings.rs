@@ -19,14 +19,12 @@ use super::shape::spread_offsets;
 use super::stock::Stock;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
-use crate::memory::{is_valid_text, reserve};
+use crate::memory::{SHORT_BYTES, append_start, is_valid_text, reserve};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
 /// Longer values go round the page's window.
 const MAX_WINDOWED_BYTES: usize = 16 << 10;
-/// A value of up to this length is copied with what follows it, which takes no call and no branch.
-const SHORT_BYTES: usize = 32;
 /// The most dictionary indices that are looked up at once.
 const INDICES: usize = 4096;
 
@@ -184,18 +182,6 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
 fn next_length(body: &mut PageBody) -> Result<usize> {
     let len = body.take(4)?.bytes.first_chunk().map_or(0, |&word| u32::from_le_bytes(word)) as usize;
     if len <= body.remaining() { Ok(len) } else { Err(too_short()) }
-}
-
-/// Appends the first `len` of `bytes`.
-#[inline(always)]
-fn append_start(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
-    match bytes.first_chunk::<SHORT_BYTES>() {
-        Some(short) if len <= SHORT_BYTES && out.capacity() - out.len() >= SHORT_BYTES => {
-            out.extend_from_slice(short);
-            out.truncate(out.len() - SHORT_BYTES + len);
-        }
-        _ => out.extend_from_slice(&bytes[..len]),
-    }
 }
 
 #[inline(always)]

@@ -12,9 +12,10 @@ use arrow_schema::DataType;
 
 use super::doubts::{CellKind, CellKinds, Pairs};
 use super::plain::Plain;
-use super::rows::{ColumnCells, SHORT_BYTES};
+use super::rows::ColumnCells;
 use super::spelling::{Formatted, MARKS, is_code, is_null, is_placeholder, number_in, trimmed, truth};
 use crate::error::Result;
+use crate::memory::{SHORT_BYTES, append_start};
 use crate::source::formats::text::file_line::{Example, FileLine};
 use crate::source::formats::text::numbers::{Numbers, plain_number};
 use crate::time_text::{Moment, Moments, ShortYears, moment_array};
@@ -213,26 +214,19 @@ impl Cells {
 }
 
 /// The cells as text, of which the empty ones are null.
-pub(super) fn text_array(mut cells: ColumnCells, is_padded: bool) -> StringArray {
-    let mut text = Vec::with_capacity(cells.bytes() + SHORT_BYTES);
+pub(super) fn text_array(cells: ColumnCells, is_padded: bool) -> StringArray {
+    let mut text = Vec::with_capacity(cells.clone().bytes().map(|(_, len)| len).sum::<usize>() + SHORT_BYTES);
     let mut offsets = Vec::with_capacity(cells.len() + 1);
     let mut has_empty = false;
     offsets.push(0);
-    while cells.len() > 0 {
-        let start = text.len();
-        match cells.peek_short().filter(|_| !is_padded) {
-            Some((bytes, len)) => {
-                text.extend_from_slice(bytes);
-                text.truncate(start + len);
-                cells.skip_one();
-            }
-            None => {
-                let cell = cells.next().unwrap_or_default();
-                text.extend_from_slice(if is_padded { trimmed(cell) } else { cell }.as_bytes());
-            }
-        }
-        has_empty |= text.len() == start;
+    let mut add = |bytes: &[u8], len: usize| {
+        has_empty |= len == 0;
+        append_start(&mut text, bytes, len);
         offsets.push(text.len() as i32);
+    };
+    match is_padded {
+        true => cells.map(trimmed).for_each(|cell| add(cell.as_bytes(), cell.len())),
+        false => cells.bytes().for_each(|(bytes, len)| add(bytes, len)),
     }
     let nulls = has_empty.then(|| offsets.windows(2).map(|pair| pair[0] < pair[1]).collect());
     // SAFETY: each value is a whole `str`, and there is a null bit for each.

@@ -242,7 +242,10 @@ impl Grammar for Csv<'_> {
             };
             let mut cells = match plain {
                 Some(plain) => Cells::of_plain(plain, cell),
-                None => Cells::of(rows.len(), cell, |number| rows.first_byte(block, number, place)),
+                None => Cells::of(rows.len(), cell, |number| {
+                    let (bytes, len) = rows.bytes_from(block, number, place);
+                    bytes[..len].first().copied()
+                }),
             };
             cells.is_formatted |= has_null_words[place];
             cells

@@ -10,8 +10,6 @@ use crate::error::Result;
 use crate::source::formats::text::blocks::TextBlock;
 use crate::source::formats::text::marks::{VECTOR_BYTES, WORD_BYTES, bytes_at, marks, vector_marks};
 
-pub(super) const SHORT_BYTES: usize = 32;
-
 /// Where the cells of a block's rows lie.
 pub struct Rows {
     /// Places in the block's text, which goes on with `rewritten`. A block is far shorter than 2 GiB.
@@ -187,12 +185,17 @@ impl Rows {
         if at < cells.end as usize { self.cells[at].start as usize..self.cells[at].end as usize } else { 0..0 }
     }
 
-    /// The first byte of the cell at `place` of a row.
+    /// The bytes from the cell at `place` of a row on, and how many of them are its own.
     #[inline(always)]
-    pub(super) fn first_byte(&self, block: &TextBlock, number: usize, place: usize) -> Option<u8> {
-        let start = self.span(number, place).next()?;
+    pub(super) fn bytes_from<'a>(&'a self, block: &'a TextBlock, number: usize, place: usize) -> (&'a [u8], usize) {
+        let span = self.span(number, place);
         let text = block.text.as_bytes();
-        text.get(start).or_else(|| self.rewritten.as_bytes().get(start - text.len())).copied()
+        let bytes = if span.end <= text.len() {
+            &text[span.start..]
+        } else {
+            &self.rewritten.as_bytes()[span.start - text.len()..]
+        };
+        (bytes, span.len())
     }
 
     /// Keeps the rows that are `wanted`.
@@ -272,21 +275,10 @@ pub(super) struct ColumnCells<'a> {
 }
 
 impl<'a> ColumnCells<'a> {
-    /// The bytes of the cells that are left.
-    pub fn bytes(&self) -> usize {
-        self.unread.clone().map(|number| self.rows.span(number, self.place).len()).sum()
-    }
-
-    /// The next cell with what follows it, and its length, if it is short. Copying those takes no call.
+    /// [`Rows::bytes_from`] of each.
     #[inline(always)]
-    pub fn peek_short(&self) -> Option<(&'a [u8; SHORT_BYTES], usize)> {
-        let span = Some(self.rows.span(self.unread.start, self.place)).filter(|span| span.len() <= SHORT_BYTES)?;
-        Some((self.block.text.as_bytes().get(span.start..)?.first_chunk()?, span.len()))
-    }
-
-    #[inline(always)]
-    pub fn skip_one(&mut self) {
-        self.unread.start += 1;
+    pub fn bytes(self) -> impl Iterator<Item = (&'a [u8], usize)> {
+        self.unread.map(move |number| self.rows.bytes_from(self.block, number, self.place))
     }
 }
 
