@@ -7,16 +7,16 @@ use super::next_values::NextValues;
 use super::priorities::Priorities;
 use super::record::{Record, RecordField};
 use crate::error::{Result, bail, error};
-use crate::memory::{Block, prefetch};
+use crate::memory::Block;
 use crate::random::Random;
-use crate::tensor::{CACHE_LINE, Tensor, gather, scatter};
+use crate::tensor::{Tensor, gather, scatter};
 
 /// Added to every priority, so that no step becomes impossible.
 const PRIORITY_FLOOR: f64 = 1e-8;
 /// No ring that fits in memory can add up enough of these to overflow.
 pub(super) const MAX_MASS: f64 = 1e290;
 /// Records are written a field at a time, in tiles that stay in the cache until their last field is written.
-const TILE_BYTES: usize = 4 << 10;
+const TILE_BYTES: usize = 16 << 10;
 
 /// What steps are drawn in proportion to.
 pub(super) fn mass(priority: f64, alpha: f64) -> f64 {
@@ -136,8 +136,6 @@ impl Ring {
             let slot = (first + row) % capacity;
             let rows = (count - row).min(capacity - slot).min(TILE_BYTES.div_ceil(record.width.max(1)));
             let tile = &mut self.records[slot * record.width..][..rows * record.width];
-            // The fields are written in strides, which the processor does not follow into the next tile.
-            (0..tile.len()).step_by(CACHE_LINE).for_each(|at| prefetch(tile.as_ptr_range().end.wrapping_add(at)));
             for (field, leaf) in record.fields.iter().zip(leaves) {
                 let values = &leaf.buffer()[row * field.width..][..rows * field.width];
                 scatter(values, field.width, &mut tile[field.offset..], record.width);
