@@ -32,6 +32,8 @@ const PAGE_PART_BYTES: u64 = 64 << 20;
 const BATCH_PART_BYTES: u64 = 16 << 20;
 /// Pages of the usual size, or of a few pieces of a pool, are read again instead.
 const SMALL_PAGE_BYTES: u64 = 3 << 19;
+/// The pieces of a smaller pool are too small to ask a server for one by one.
+const SMALL_POOL_BYTES: u64 = 64 << 20;
 /// Unless there is a cache folder, all ranks together spill no more than this in the temporary one.
 const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
 /// A piece is read as about 16 runs, so that little is read beyond its ends.
@@ -81,11 +83,12 @@ impl PageSpill {
         (is_shuffled, world_size): (bool, u64),
     ) -> Option<Self> {
         let has_cells = layout.readings.iter().any(|reading| !matches!(reading.leaf.content, SpecType::Tensor(_)));
+        // Spilling spares small requests too, but each of several ranks would then download all the data.
+        let is_remote = data.home().folder.as_deref().is_some_and(|folder| folder.contains("://"));
+        let has_pages = !data.reads_single_rows() || (is_remote && world_size == 1 && pool_bytes < SMALL_POOL_BYTES);
         let (page_rows, part_bytes) = match data.is_read_in_bulk() {
             true => (u64::MAX, BATCH_PART_BYTES),
-            false if has_cells && data.home().folder.is_some() && !data.reads_single_rows() => {
-                (ROWS_IN_A_PAGE, PAGE_PART_BYTES)
-            }
+            false if has_cells && data.home().folder.is_some() && has_pages => (ROWS_IN_A_PAGE, PAGE_PART_BYTES),
             false => return None,
         };
         // Pools in the files' order only share the pages at their ends.

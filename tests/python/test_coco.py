@@ -195,6 +195,26 @@ def test_the_images_are_found_in_their_usual_folders(file, folder):
     assert levels(paths[0], root="elsewhere") == [30, 30]
 
 
+def test_boxes_keypoints_and_masks_move_with_their_image():
+    pixels = np.zeros((40, 60), np.uint8)
+    pixels[10:30, 4:20] = 255
+    PIL.Image.fromarray(pixels).save("a.png")
+    square = {
+        "bbox": [4, 10, 16, 20],
+        "segmentation": [[4, 10, 20, 10, 20, 30, 4, 30]],
+        "keypoints": [6, 12, 2, 0, 0, 0],
+    }
+    data = sheaf.Dataset(
+        save(one_object({"height": 40, "width": 60}, **square)), format="coco:masks,polygons", where="image_id = 7"
+    )
+    along = {"mask": "mask", "objects.bbox": "xywh", "objects.keypoints": "xy", "objects.polygons": "xy"}
+    (batch,) = sheaf.Loader(data, 1, decode={"image": sheaf.Image(resize=(20, 30), flip=1, along=along)})
+    np.testing.assert_array_equal(batch["mask"] == 1, batch["image"][:, 0] > 127)
+    objects = batch["objects"]
+    assert objects["bbox"].tolist() == [[[20, 5, 8, 10]]] and objects["polygons"][0, 0, 0, 0].tolist() == [28, 5]
+    assert objects["keypoints"][objects["keypoints_mask"]].tolist() == [[27, 6]]
+
+
 def test_the_categories_of_several_files_are_matched_by_name():
     other = one_object(category_id=0) | {"categories": [{"id": 0, "name": "dog"}, {"id": 1, "name": "dog"}]}
     data = sheaf.Dataset([save(one_object()), save(other, "b.json")], format="coco")

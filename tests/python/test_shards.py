@@ -21,6 +21,8 @@ import webdataset
 from archives import npy, tar_of
 from servers import S3, Traffic, Web, serving
 
+ROOT = Path(__file__).resolve().parents[2]
+
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
@@ -144,6 +146,13 @@ def test_images_are_decoded_and_a_missing_one_is_located():
         list(sheaf.Loader(data, 3, decode={"png": sheaf.Image(2)}))
     (batch,) = sheaf.Loader(data, 3, decode={"png": sheaf.Image(2, damaged="mask")})
     assert batch["png"][:, 0, 0, 0].tolist() == [77, 0, 0] and batch["png_mask"].tolist() == [True, False, False]
+
+
+def test_clips_are_decoded():
+    video = next(ROOT.glob("data/robot/**/*.mp4"))
+    (batch,) = sheaf.Loader(shard({"a.mp4": video.read_bytes()}), 1, decode={"mp4": sheaf.Image(8, frames=3)})
+    (expected,) = sheaf.Loader({"mp4": [video.name]}, 1, decode={"mp4": sheaf.Image(8, frames=3, root=video.parent)})
+    np.testing.assert_array_equal(batch["mp4"], expected["mp4"])
 
 
 def test_sounds_are_decoded():
@@ -301,10 +310,10 @@ def test_remote_shards_are_read_once_an_epoch_in_large_ranges(served):
     url, traffic, size = served
     data = sheaf.Dataset(url, where="json.score >= 0")
     assert len(data) == 400 and sum(traffic.sizes) < 1.01 * size and len(traffic.sizes) <= 16
-    for memory, most_requests in [("1GiB", 16), ("8MB", 250)]:
+    for memory in ["1GiB", "8MB"]:
         traffic.clear()
         assert sorted(checked_numbers(sheaf.Loader(data, 50, shuffle=True, memory=memory))) == list(range(400))
-        assert sum(traffic.sizes) < 1.1 * size and len(traffic.sizes) <= most_requests
+        assert sum(traffic.sizes) < 1.1 * size and len(traffic.sizes) <= 16
     traffic.clear()
     assert len(checked_numbers(sheaf.Loader(data, 50, shuffle=True, memory="8MB", rank=1, world_size=4))) == 100
     assert sum(traffic.sizes) < 0.3 * size

@@ -19,9 +19,10 @@ use crate::source::rows::table::Section;
 use crate::source::schema::size::{OFFSET_BYTES, fixed_bytes};
 use crate::source::storage::blob::{Access, Blob};
 
-/// Members with at most this much between them are fetched together, behind a network and on a disk.
+/// Members with at most this much between them are fetched together.
+const MAX_GAP_BYTES: u64 = 8 << 10;
+/// The same for consecutive rows behind a network. Their gaps hold no other rows, which would be fetched twice.
 const MAX_REMOTE_GAP_BYTES: u64 = 256 << 10;
-const MAX_LOCAL_GAP_BYTES: u64 = 4 << 10;
 /// A local member of this size is read straight into its place.
 const LARGE_MEMBER_BYTES: u64 = 16 << 10;
 /// What the members of `.gz` are taken to grow by.
@@ -46,9 +47,9 @@ impl Shard {
         self.records.open()?.read_range(self.records_at + section.records.start..self.records_at + section.records.end)
     }
 
-    /// Reads those of `members` that are best read together.
-    pub fn fetch<'a>(&self, members: impl Iterator<Item = Extent<'a>>) -> Result<Fetched<'_>> {
-        let mut members = members.filter(|member| !member.is_in_index()).peekable();
+    /// Reads those of `members` that are best read together. Each comes with its row, in the order of the rows.
+    pub fn fetch<'a>(&self, members: impl Iterator<Item = (u64, Extent<'a>)>) -> Result<Fetched<'_>> {
+        let mut members = members.filter(|(_, member)| !member.is_in_index()).peekable();
         if members.peek().is_none() {
             return Ok(Fetched::default());
         }
@@ -58,11 +59,13 @@ impl Shard {
     }
 }
 
-fn ranges_of<'a>(members: impl Iterator<Item = Extent<'a>>, access: &Access) -> Vec<Range<u64>> {
+fn ranges_of<'a>(members: impl Iterator<Item = (u64, Extent<'a>)>, access: &Access) -> Vec<Range<u64>> {
     let is_local = matches!(access, Access::Local(_));
-    let together = members.filter(|member| !member.is_in_index() && !(is_local && member.size >= LARGE_MEMBER_BYTES));
-    let max_gap = if access.is_slow() { MAX_REMOTE_GAP_BYTES } else { MAX_LOCAL_GAP_BYTES };
-    merge_near(together.map(|member| member.range()).collect(), max_gap)
+    let is_fetched = |member: &Extent| !(member.is_in_index() || (is_local && member.size >= LARGE_MEMBER_BYTES));
+    let members: Vec<_> = members.filter(|(_, member)| is_fetched(member)).collect();
+    let max_gap = if access.is_slow() { MAX_REMOTE_GAP_BYTES } else { MAX_GAP_BYTES };
+    let of_run = |run: &[(u64, Extent)]| merge_near(run.iter().map(|(_, member)| member.range()).collect(), max_gap);
+    merge_near(members.chunk_by(|(a, _), (b, _)| *b <= a + 1).flat_map(of_run).collect(), MAX_GAP_BYTES)
 }
 
 /// The way to the members that [`Shard::fetch`] was given.
@@ -157,8 +160,10 @@ impl ShardFile {
     }
 }
 
-fn members_of<'a>(records: &'a [Record], columns: &'a [Wanted]) -> impl Iterator<Item = Extent<'a>> {
-    records.iter().flat_map(move |record| columns.iter().filter_map(move |wanted| record.member(wanted.suffix)))
+fn members_of<'a>(records: &'a [Record], columns: &'a [Wanted]) -> impl Iterator<Item = (u64, Extent<'a>)> {
+    records.iter().flat_map(move |record| {
+        columns.iter().filter_map(move |wanted| Some((record.row, record.member(wanted.suffix)?)))
+    })
 }
 
 fn check_sizes(records: &[Record], columns: &[Wanted]) -> Result<()> {
@@ -243,7 +248,7 @@ impl Part for ShardFile {
         let columns = self.wanted(wanted);
         check_sizes(&records, &columns)?;
         let access = self.shard.members.open()?;
-        let total: u64 = members_of(&records, &columns).map(|member| member.size).sum();
+        let total: u64 = members_of(&records, &columns).map(|(_, member)| member.size).sum();
         let download = |records: &[Record]| {
             let within = |record: &Record| (record.row - section.rows.start) as usize;
             let runs = records.chunk_by(|a, b| a.row + 1 == b.row);

@@ -50,11 +50,10 @@ fn survey(shard: &Shard, file: usize, columns: &Columns) -> Result<Vec<Survey>> 
         let bytes = shard.records(section)?;
         let all_rows = 0..(section.rows.end - section.rows.start) as usize;
         let records = Record::of_rows(section, &bytes, &[all_rows])?;
-        let unindexed = typed.iter().flat_map(|&(_, column, suffix)| {
-            records
-                .iter()
-                .filter_map(move |record| record.member(suffix))
-                .filter(move |member| needs_all(column, member))
+        let unindexed = records.iter().flat_map(|record| {
+            typed.iter().filter_map(move |&(_, column, suffix)| {
+                Some((record.row, record.member(suffix).filter(|member| needs_all(column, member))?))
+            })
         });
         let fetched = shard.fetch(unindexed)?;
         for &(place, column, suffix) in &typed {
