@@ -16,6 +16,8 @@ impl Dataset {
         self.all_steps(|data| match (data.node(), data.operator()) {
             // These make any number of rows or time steps out of a few.
             (Node::Regular(_) | Node::Extend(_) | Node::Draw(_) | Node::Mix(_), _) => false,
+            // A long expression may need the pool's deep stacks.
+            (Node::Compute(compute), _) if compute.is_long() => false,
             (_, Operator::Scan(scanned)) => {
                 let sections = scanned.files.sections(scanned.files.schema());
                 bytes = sections.iter().fold(bytes, |sum, section| sum.saturating_add(section.bytes.max(section.rows)));

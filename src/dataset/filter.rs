@@ -3,8 +3,6 @@
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-pub(super) use super::expression::{canonical, is_instant, nanoseconds_in, place_time};
-
 use super::Dataset;
 use super::expression::{Condition, Expression, Program, Rows, Scope, said_by};
 use super::scan::{PORTION_BYTES, clipped, portions_where, scan_as, with_ranges};

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, DictionaryArray};
 use arrow_schema::DataType;
 
-use super::filter::canonical;
+use super::expression::canonical;
 use crate::column::Names;
 use crate::error::Result;
 

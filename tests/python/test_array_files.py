@@ -98,10 +98,10 @@ def test_a_damaged_file_is_named(tmp_path, save):
     path = tmp_path / ("a.npy" if save is np.save else "a.npz")
     save(path, np.arange(5000))
     whole = path.read_bytes()
-    damaged = [whole[:-9], whole[:20], b"", whole.replace(b"(5000,), }     ", b"(5000,99999), }")]
-    for contents in damaged[:3] + [
-        whole[:999] + b"\xff" * 9 + whole[1008:] if save is np.savez_compressed else damaged[3]
-    ]:
+    changed = whole.replace(b"(5000,), }     ", b"(5000,99999), }")
+    if save is np.savez_compressed:
+        changed = whole[:999] + b"\xff" * 9 + whole[1008:]
+    for contents in (whole[:-9], whole[:20], b"", changed):
         path.write_bytes(contents)
         with pytest.raises(sheaf.SheafError, match=path.name):
             Dataset(path)[:]

@@ -44,7 +44,7 @@ FORMS = {
     "D": "CAST({D} AS DATE); d - u8; coalesce(ts, d)",
 }
 CHOICES = """coalesce({X}, {X}); least({X}, {X}); greatest({X}, {X}, NULL); nullif({X}, {X}); CASE WHEN {B} THEN {X} END
-    CASE WHEN {B} THEN {X} WHEN {B} THEN {X} ELSE {X} END; CASE i32 WHEN 0 THEN {X} ELSE {X} END"""
+    CASE WHEN {B} THEN {X} WHEN {B} THEN {X} ELSE {X} END; CASE i32 WHEN 0 THEN {X} ELSE {X} END; if({B}, {X}, {X})"""
 
 
 def draw(rng, kind, depth):

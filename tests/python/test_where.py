@@ -156,6 +156,12 @@ def test_any_name_can_be_used():
     ]
 
 
+def test_a_column_may_have_the_name_of_a_keyword():
+    table = {"id": [0, 1], "end": [1, 5], "case": [2, 3], "like": [0, 1], "when": [0, 1]}
+    for where in ("end > 3", "case IN (3)", "case - like * 3 < 1", "CASE WHEN when = 1 THEN end ELSE case END > 4"):
+        assert kept(table, where) == [1], where
+
+
 def test_row_groups_and_partitions_that_cannot_match_are_not_read(tmp_path):
     for year in (2023, 2024):
         path = tmp_path / f"year={year}" / "rows.parquet"

@@ -81,7 +81,7 @@ impl Function {
     pub fn find(name: &str, arguments: usize) -> Result<&'static Self> {
         let Some(function) = FUNCTIONS.iter().find(|own| own.names.contains(&name)) else {
             let names = FUNCTIONS.iter().map(|own| own.names[0]).filter(|own| own.starts_with(char::is_lowercase));
-            bail!(Value, "has no function {name}(); it has nullif, {}", names.collect::<Vec<_>>().join(", "))
+            bail!(Value, "has no function {name}(); it has if, nullif, {}", names.collect::<Vec<_>>().join(", "))
         };
         if !function.arguments.contains(&arguments) {
             let expected = match (*function.arguments.start(), *function.arguments.end()) {

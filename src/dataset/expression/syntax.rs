@@ -269,6 +269,8 @@ impl Lowering {
         }
         match (name.as_str(), &arguments[..]) {
             ("nullif", [value, other]) => Ok(Syntax::Case(vec![(equal(value, other), null())], value.clone())),
+            ("if", [when, then, other]) => Ok(Syntax::Case(vec![(when.clone(), then.clone())], other.clone())),
+            ("if", _) => bail!(Value, "expects 3 arguments for if(), found {}", arguments.len()),
             ("nullif", _) => bail!(Value, "expects 2 arguments for nullif(), found {}", arguments.len()),
             _ => call(&name, arguments),
         }

@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use super::Grouping;
 use super::order::{OrderSpelling, check_order, count_ties, is_sorted_within};
 use crate::column::{Names, field_at, prune};
-use crate::dataset::filter::canonical;
+use crate::dataset::expression::canonical;
 use crate::dataset::keys::describe_key;
 use crate::dataset::nested::{column, project};
 use crate::dataset::numbering::Numbering;

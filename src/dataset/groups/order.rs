@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, UInt64Array};
 use arrow_schema::DataType;
 
 use crate::column::Names;
-use crate::dataset::filter::canonical;
+use crate::dataset::expression::canonical;
 use crate::dataset::nested::column;
 use crate::dataset::time::Clock;
 use crate::dataset::time::parse_times;

@@ -6,7 +6,7 @@ use arrow_schema::{FieldRef, Fields, Schema, SchemaRef};
 
 use crate::column::{ColumnPath, FieldIndex, Names, all_paths, field_at};
 use crate::dataset::Dataset;
-use crate::dataset::filter::is_instant;
+use crate::dataset::expression::is_instant;
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
 use crate::dataset::ops::columns::{Encode, Label, ScaleNode};

@@ -13,7 +13,7 @@ use arrow_array::{Array, ArrayRef, Float64Array, Int64Array, TimestampMicrosecon
 use arrow_schema::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
-use crate::dataset::filter::{is_instant, nanoseconds_in, place_time};
+use crate::dataset::expression::{is_instant, nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
 use crate::time_text::{Moment, moment_array, parse_column};
 use crate::type_name::type_name;

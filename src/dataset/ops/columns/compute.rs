@@ -95,6 +95,11 @@ impl Compute {
         self.columns.iter().any(|column| column.reads.contains(path))
     }
 
+    /// Whether an expression is long enough to nest deeply.
+    pub fn is_long(&self) -> bool {
+        self.columns.iter().any(|column| column.expression.len() > 200)
+    }
+
     pub(in crate::dataset) fn describe(&self) -> String {
         format!("compute({})", listed(&Vec::from_iter(self.columns.iter().map(|own| vec![own.name.clone()]))))
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::column::{FieldIndex, Names, innermost, item_field, with_item};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
-use crate::dataset::filter::is_instant;
+use crate::dataset::expression::is_instant;
 use crate::dataset::nested::{ListLevel, ReplaceDepth, leaf_paths};
 use crate::dataset::outline::Outline;
 use crate::dataset::stored::StoredSchema;

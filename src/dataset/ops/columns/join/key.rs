@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Field, Fields, TimeUnit};
 
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
-use crate::dataset::filter::is_instant;
+use crate::dataset::expression::is_instant;
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::lifted_at;
 use crate::dataset::time::{Clock, TextTimes};
