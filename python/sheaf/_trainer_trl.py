@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import datasets
 import torch
 import transformers
-import trl
 from accelerate import Accelerator
 from accelerate.utils import gather_object
+from trl.trainer.sft_trainer import SFTTrainer
 
 import sheaf.torch
 from sheaf import _loader, _native
@@ -45,7 +45,7 @@ def adapted_bases(cls: type) -> tuple[type, ...]:
                 "give the class itself datasets.Dataset(pyarrow.table(data))"
             )
     prepared = type(base.__name__, (_AlreadyPrepared, base), {})
-    trainer = _SupervisedTrainer if issubclass(cls, trl.SFTTrainer) else _PreferenceTrainer
+    trainer = _SupervisedTrainer if issubclass(cls, SFTTrainer) else _PreferenceTrainer
     return (trainer, prepared) if cls is base else (trainer, cls, prepared)
 
 
@@ -70,7 +70,8 @@ class _AlreadyPrepared(_Base):
 
     def __init__(self, *args: _Forwarded, **kwargs: _Forwarded) -> None:
         call = inspect.signature(super().__init__).bind(*args, **kwargs)
-        loader, settings = call.arguments.get("train_dataset"), call.arguments.get("args")
+        loader = call.arguments.get("train_dataset")
+        settings: _Forwarded = call.arguments.get("args")
         if not isinstance(loader, _loader.Loader):
             super().__init__(*args, **kwargs)
             return
@@ -211,7 +212,7 @@ class _PreferenceTrainer(_TrlTrainer):
             )
         # Every row once, also of a mix, whose epochs draw others.
         data = given.data.select(list(PREFERENCE_IDS)).take(slice(None))
-        found = {}
+        found: dict[bytes, tuple[float, float]] = {}
         for rows in sheaf.torch.Loader(data, batch_size, tail="pad", collate=as_lists):
             batch = self._prepare_input(self.data_collator(rows))
             chosen, rejected = self.compute_ref_log_probs(self.ref_model or self.model, batch)

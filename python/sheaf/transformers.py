@@ -149,7 +149,7 @@ def adapt(cls: _TrainerClass) -> _TrainerClass:
     """
     if not isinstance(cls, type) or not issubclass(cls, transformers.Trainer):
         raise SheafTypeError(f"adapt takes a subclass of transformers' Trainer, found {cls!r}")
-    return cast(_TrainerClass, _adapted_class(cls))
+    return cast(_TrainerClass, _adapted_class(cast(type, cls)))
 
 
 @functools.cache

@@ -80,7 +80,8 @@ def check_adapted_resumes(job, folder):
 
 
 def check_ranks_agree_with_one_process(job, folder):
-    data, generates = prepared(job, rows_of(job, 7)), {"predict_with_generate": True} if job == "seq2seq" else {}
+    data = prepared(job, rows_of(job, 7))
+    generates = {"predict_with_generate": True, "generation_max_length": 6} if job == "seq2seq" else {}
     trainer = trainer_of(job, folder, Loader(data, 2), **generates)
     shared, alone = (trainer.predict(Loader(data, 1 + (job == "dpo"), world_size=size)) for size in (2, 1))
     assert shared.metrics["test_loss"] == pytest.approx(alone.metrics["test_loss"], rel=1e-4)
