@@ -79,9 +79,11 @@ impl TokenIds {
         Self { special: merged.into_iter().map(|ids| ids.start as u32..ids.end as u32).collect(), ..self }
     }
 
-    #[inline]
-    pub fn is_special(&self, id: u32) -> bool {
-        self.special.get(self.special.partition_point(|ids| ids.end <= id)).is_some_and(|ids| ids.start <= id)
+    /// A bit for each id, as far as the last special one.
+    pub fn special_bits(&self) -> Vec<u64> {
+        let mut bits = vec![0; self.special.iter().map(|ids| ids.end as usize).max().unwrap_or(0).div_ceil(64)];
+        self.special.iter().cloned().flatten().for_each(|id| bits[id as usize / 64] |= 1 << (id % 64));
+        bits
     }
 
     /// How many ids are not special.

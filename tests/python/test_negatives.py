@@ -69,6 +69,12 @@ def test_hashed_codes_are_drawn_too():
     assert_drawn_by(batch["item_negatives"][:60], weights)
 
 
+def test_millions_of_codes_are_drawn_evenly():
+    data = sheaf.Dataset({"item": ["a"]}).encode("item", Vocabulary([], buckets=3_000_000))
+    (batch,) = sheaf.Loader(data, 1, transform=Negatives("item", 30_000))
+    assert_drawn_by(batch["item_negatives"] // 300_000, np.ones(10))
+
+
 def test_draws_follow_from_the_seed_the_epoch_and_the_rows_place():
     data = sheaf.Dataset({"item": ITEMS, "other": ITEMS}).encode(["item", "other"])
 

@@ -22,3 +22,8 @@ def test_a_model_learns_under_a_trainer(tmp_path, monkeypatch, capsys, name):
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     loss, baseline = map(float, re.findall(r"\d[\d.]*", capsys.readouterr().out.splitlines()[-1]))
     assert loss < 0.9 * baseline
+
+
+def test_a_masked_model_learns_from_raw_text(tmp_path):
+    loss, baseline = last_figures(tmp_path, "masked_lm", "--steps=25")
+    assert loss < 0.7 * baseline

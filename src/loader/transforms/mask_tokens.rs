@@ -1,20 +1,17 @@
 //! BERT's masking of token ids.
 
 use super::batch_spec::{BatchSpec, IntegerColumn};
-use super::{beside, not_opened};
+use super::{beside, fill_with_bits, not_opened};
 use crate::collate::{Batch, Values};
 use crate::column::{ColumnPath, Names};
 use crate::error::{Result, bail, error};
 use crate::loader::{BatchKey, Transform};
 use crate::meaning::{IGNORED_LABEL, TokenIds};
-use crate::memory::{Block, typed_mut};
+use crate::memory::{Block, typed_mut, with_best_instructions};
 use crate::random::Random;
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::tensor::{DType, Number, Tensor, with_number};
 
 const DRAWS: u64 = u64::from_le_bytes(*b"masktoks");
-/// Of the chosen tokens, the share that becomes the mask, and that with the share that becomes a random token.
-const MASKED: u32 = (0.8 * u32::MAX as f64) as u32;
-const CHANGED: u32 = (0.9 * u32::MAX as f64) as u32;
 
 /// Chooses tokens for a masked language model, afresh in each epoch.
 ///
@@ -50,6 +47,10 @@ struct Masking {
     mask: u32,
     /// How many ids are not special.
     ordinary: u64,
+    /// A bit for each id up to the last special one.
+    special: Vec<u64>,
+    /// A token is chosen if its 32 random bits are below this.
+    chosen_below: u64,
 }
 
 impl Default for MaskTokens {
@@ -135,7 +136,9 @@ impl Transform for MaskTokens {
         column.check_holds(mask.max(ids.count - 1).into())?;
         let labels = beside(&column.path, |_| "labels".into());
         spec.insert_like(&column, &labels, None)?;
-        self.opened = Some(Masking { column, labels, ids, mask, ordinary });
+        let special = ids.special_bits();
+        let chosen_below = (self.rate * (1u64 << 32) as f64) as u64;
+        self.opened = Some(Masking { column, labels, ids, mask, ordinary, special, chosen_below });
         Ok(())
     }
 
@@ -151,24 +154,15 @@ impl Transform for MaskTokens {
         let all_labels = typed_mut::<i64>(&mut labels);
         all_labels.fill(IGNORED_LABEL);
 
-        let chance = (self.rate * (1u64 << 32) as f64) as u64;
         let trace = &traces.columns[masking.column.trace];
-        let mut chosen = Vec::new();
+        let mut room = Room::default();
         for (slot, runs) in trace.by_slot(&traces.picks) {
             let mut random = Random::keyed(&[key.row_seed(slot), DRAWS, masking.column.key]);
             for elements in runs.iter().filter(|run| run.real).map(|run| trace.elements(run)) {
-                // The choices are listed without a branch, which would often be mispredicted.
-                chosen.resize(elements.len().max(chosen.len()), (0, 0));
-                let mut count = 0;
-                for at in elements {
-                    let draw = random.next();
-                    chosen[count] = (at, draw as u32);
-                    count += usize::from(draw >> 32 < chance);
-                }
-                for &(at, fate) in &chosen[..count] {
-                    let element = &mut ids[at * dtype.width()..][..dtype.width()];
-                    all_labels[at] = masking.change(element, dtype, fate, &mut random);
-                }
+                let ids = &mut ids[elements.start * dtype.width()..elements.end * dtype.width()];
+                let labels = &mut all_labels[elements];
+                let chosen = masking.choose(&mut random, labels.len(), &mut room);
+                with_number!(dtype, T => masking.change::<T>(chosen, ids, labels, &mut random));
             }
         }
         let labels = Tensor::from_block(DType::Int64, shape.clone(), labels)?;
@@ -178,22 +172,48 @@ impl Transform for MaskTokens {
     }
 }
 
+/// What the rows of a batch use in turn.
+#[derive(Default)]
+struct Room {
+    draws: Vec<u32>,
+    chosen: Vec<(usize, u32)>,
+}
+
 impl Masking {
-    /// Changes one chosen token, and gives its label.
-    #[inline]
-    fn change(&self, element: &mut [u8], dtype: DType, fate: u32, random: &mut Random) -> i64 {
-        let id = match Scalar::load(dtype, element) {
-            Scalar::Int(id) => u32::try_from(id).ok().filter(|&id| !self.ids.is_special(id)),
-            Scalar::Float(_) => None,
-        };
-        let Some(id) = id else { return IGNORED_LABEL };
-        let new = match fate {
-            ..MASKED => self.mask,
-            MASKED..CHANGED => self.ids.nth_ordinary(random.below(self.ordinary) as u32),
-            CHANGED.. => id,
-        };
-        let bytes = Scalar::from(new).to_bytes(dtype).expect("every id was seen to fit");
-        element.copy_from_slice(&bytes[..element.len()]);
-        id.into()
+    /// The places that are chosen among `len`, each with its draw.
+    fn choose<'a>(&self, random: &mut Random, len: usize, Room { draws, chosen }: &'a mut Room) -> &'a [(usize, u32)] {
+        draws.resize(len.max(draws.len()), 0);
+        chosen.resize(draws.len(), (0, 0));
+        with_best_instructions(
+            #[inline(always)]
+            || fill_with_bits(random, &mut draws[..len]),
+        );
+        // There is no branch here, which would often be mispredicted.
+        let mut count = 0;
+        for (at, &draw) in draws[..len].iter().enumerate() {
+            chosen[count] = (at, draw);
+            count += usize::from(u64::from(draw) < self.chosen_below);
+        }
+        &chosen[..count]
+    }
+
+    fn change<T: Number>(&self, chosen: &[(usize, u32)], ids: &mut [u8], labels: &mut [i64], random: &mut Random) {
+        let masked_below = self.chosen_below * 8 / 10;
+        let random_below = self.chosen_below * 9 / 10;
+        for &(at, draw) in chosen {
+            let element = &mut ids[at * size_of::<T>()..][..size_of::<T>()];
+            let (id, fits) = u32::nearest(T::load(element).into());
+            if !fits || self.special.get(id as usize / 64).is_some_and(|bits| bits >> (id % 64) & 1 == 1) {
+                continue;
+            }
+            let new = match u64::from(draw) {
+                draw if (masked_below..random_below).contains(&draw) => {
+                    self.ids.nth_ordinary(random.below(self.ordinary) as u32)
+                }
+                draw => std::hint::select_unpredictable(draw < masked_below, self.mask, id),
+            };
+            T::nearest(new.into()).0.store(element);
+            labels[at] = id.into();
+        }
     }
 }

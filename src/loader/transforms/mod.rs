@@ -19,6 +19,7 @@ use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, error};
 use crate::layout::Layout;
+use crate::random::Random;
 use crate::spec::Spec;
 use crate::tensor::DType;
 
@@ -92,6 +93,20 @@ impl OpenTransforms {
         batch.traces = None;
         batch.tally.transforming = start.elapsed();
         Ok(batch)
+    }
+}
+
+/// Random bits from one draw of `random`. Each is a hash of its place, so that vector instructions make many at once.
+#[inline(always)]
+fn fill_with_bits(random: &mut Random, out: &mut [u32]) {
+    let key = random.next();
+    let step = (key >> 32) as u32 | 1;
+    for (at, bits) in out.iter_mut().enumerate() {
+        // Chris Wellons' lowbias32.
+        let z = (key as u32).wrapping_add(step.wrapping_mul(at as u32));
+        let z = (z ^ (z >> 16)).wrapping_mul(0x7feb_352d);
+        let z = (z ^ (z >> 15)).wrapping_mul(0x846c_a68b);
+        *bits = z ^ (z >> 16);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::dataset::{Dataset, once};
 use crate::error::{Result, bail, error};
 use crate::layout::check_batch_bytes;
 use crate::loader::{BatchKey, Transform};
-use crate::memory::{Block, typed_mut};
+use crate::memory::{Block, typed_mut, with_best_instructions};
 use crate::random::Random;
 use crate::tensor::{DType, Number, Tensor, with_number};
 
@@ -174,6 +174,7 @@ impl Transform for Negatives {
         }
         let trace = &traces.columns[drawing.column.trace];
         let mut excluded = Excluded::default();
+        let mut drawn = [0; 256];
         let mut written = 0;
         for (slot, runs) in trace.by_slot(&traces.picks) {
             let mut random = Random::keyed(&[key.row_seed(slot), DRAWS, drawing.column.key]);
@@ -189,7 +190,7 @@ impl Transform for Negatives {
                     pad(out, written..elements.start);
                     written = elements.end;
                     let places = &mut out[elements.start * count..elements.end * count];
-                    if !places.is_empty() && !codes.sampler.fill(&mut random, &mut excluded, codes.first, places) {
+                    if !codes.fill(&mut random, &mut excluded, &mut drawn, places) {
                         let error = error!(
                             Value,
                             "no negative can be drawn, since this row has every code that could be: leave such rows out with filter"
@@ -208,6 +209,22 @@ impl Transform for Negatives {
 }
 
 impl Codes {
+    /// False if nothing can be drawn. `drawn` is room to work in.
+    fn fill(&self, random: &mut Random, excluded: &mut Excluded, drawn: &mut [u32], out: &mut [i64]) -> bool {
+        with_best_instructions(
+            #[inline(always)]
+            || {
+                for codes in out.chunks_mut(drawn.len()) {
+                    if !self.sampler.fill(random, excluded, &mut drawn[..codes.len()]) {
+                        return false;
+                    }
+                    codes.iter_mut().zip(&*drawn).for_each(|(code, &item)| *code = self.first + i64::from(item));
+                }
+                true
+            },
+        )
+    }
+
     #[inline]
     fn item(&self, code: i64) -> Option<u32> {
         u32::try_from(code.wrapping_sub(self.first)).ok().filter(|&item| item < self.sampler.len())

@@ -1,9 +1,12 @@
 //! Draws among weighted items, but for some that are ruled out.
 
+use super::fill_with_bits;
 use crate::random::Random;
 
 /// The draws that may be rejected before one is made among just the items that are left.
 const TRIES: usize = 4;
+/// Among this many items, 32 random bits get each one's chance right to within 1/4096 of the mean chance.
+const MAX_FOR_32_BITS: u32 = 1 << 20;
 /// What the weights are scaled to add up to. It leaves room to round each of them up.
 const TOTAL: f64 = (1u64 << 62) as f64;
 
@@ -61,18 +64,31 @@ impl Sampler {
         self.len
     }
 
-    /// Fills `out` with items that are not `excluded`, each plus `offset`. False if there are none.
-    pub fn fill(&self, random: &mut Random, excluded: &mut Excluded, offset: i64, out: &mut [i64]) -> bool {
+    /// Fills `out` with items that are not `excluded`. False if there are none.
+    #[inline(always)]
+    pub fn fill(&self, random: &mut Random, excluded: &mut Excluded, out: &mut [u32]) -> bool {
         if self.len == 0 {
             return false;
         }
-        // No load here waits for another, so their cache misses overlap.
-        out.iter_mut().for_each(|slot| *slot = offset + i64::from(self.draw(random)));
+        // No load in these loops waits for another, so their cache misses overlap.
+        if self.len > MAX_FOR_32_BITS {
+            out.fill_with(|| self.draw(random));
+        } else {
+            fill_with_bits(random, out);
+            let product = |bits: u32| u64::from(bits) * u64::from(self.len);
+            match self.aliases.is_empty() {
+                true => out.iter_mut().for_each(|bits| *bits = (product(*bits) >> 32) as u32),
+                false => out.iter_mut().for_each(|bits| *bits = self.item_at(product(*bits))),
+            }
+        }
+        if !excluded.may_be_among(out) {
+            return true;
+        }
         for slot in out {
-            if excluded.contains((*slot - offset) as u32) {
+            if excluded.contains(*slot) {
                 let again = (0..TRIES).map(|_| self.draw(random)).find(|&item| !excluded.contains(item));
                 let Some(item) = again.or_else(|| self.draw_around(random, excluded.sorted())) else { return false };
-                *slot = offset + i64::from(item);
+                *slot = item;
             }
         }
         true
@@ -80,10 +96,15 @@ impl Sampler {
 
     #[inline]
     fn draw(&self, random: &mut Random) -> u32 {
-        let product = u128::from(random.next()) * u128::from(self.len);
-        let (item, coin) = ((product >> 64) as u32, (product >> 32) as u32);
+        self.item_at(((u128::from(random.next()) * u128::from(self.len)) >> 32) as u64)
+    }
+
+    /// `point` lies below `len`, with 32 bits after its binary point.
+    #[inline(always)]
+    fn item_at(&self, point: u64) -> u32 {
+        let item = (point >> 32) as u32;
         match self.aliases.get(item as usize) {
-            Some(alias) => std::hint::select_unpredictable(coin < alias.keep, item, alias.other),
+            Some(alias) => std::hint::select_unpredictable((point as u32) < alias.keep, item, alias.other),
             None => item,
         }
     }
@@ -123,6 +144,14 @@ impl Excluded {
         for &item in &self.items {
             self.bits[(item as usize / 64) & last] |= 1 << (item % 64);
         }
+    }
+
+    /// A few items are compared with all that were drawn, which vector instructions do at once.
+    #[inline(always)]
+    fn may_be_among(&self, drawn: &[u32]) -> bool {
+        const FEW: usize = 4;
+        let is_drawn = |item: &u32| drawn.iter().fold(false, |any, own| any | (own == item));
+        self.items.len() > FEW || self.items.iter().any(is_drawn)
     }
 
     #[inline]
