@@ -2,7 +2,7 @@
 
 pip install torch transformers
 python examples/whisper.py
-python examples/whisper.py my_clips --column sentence --model openai/whisper-tiny --rate 1e-5
+python examples/whisper.py my_clips --column sentence --model openai/whisper-tiny --language en --rate 1e-5
 """
 
 import argparse
@@ -40,6 +40,7 @@ def main():
     parser.add_argument("folder", nargs="?", default=SAMPLES / "speech")
     parser.add_argument("--column", default="text", help="of the transcripts")
     parser.add_argument("--model", help="a name on the Hub or a folder; by default a tiny one starts from nothing")
+    parser.add_argument("--language", help="such as en; a multilingual --model needs it")
     parser.add_argument("--batch-size", type=int, default=12)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--rate", type=float, default=3e-3)
@@ -47,10 +48,12 @@ def main():
     args = parser.parse_args()
     torch.manual_seed(0)
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(args.model or SAMPLES / "tokenizer")
     if args.model:
+        prompt = {"language": args.language, "task": "transcribe"} if args.language else {}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(args.model, **prompt)
         model = transformers.WhisperForConditionalGeneration.from_pretrained(args.model, dtype="float32")
     else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(SAMPLES / "tokenizer")
         model = tiny_model(tokenizer)
     config, device = model.config, "cuda" if torch.cuda.is_available() else "cpu"
     model.to(device)

@@ -14,7 +14,7 @@ use crate::dataset::{Dataset, combined_hash, locate, portions, scan, stable_hash
 use crate::decode::{Resources, Roots};
 use crate::error::{Result, error};
 use crate::layout::{DecodeEntry, Decoded, Decoders, Layout};
-use crate::memory::Threads;
+use crate::memory::{Threads, give_back_freed};
 
 /// The batches whose files may be on their way at once.
 const WAITERS: usize = 8;
@@ -99,6 +99,8 @@ fn each_chunk<T: Send>(data: &LoaderData, work: impl Fn(&Chunks, SourceOf) -> Re
         all.push(part);
         Ok(())
     })?;
+    // Pools are read on other threads, which would not use this memory again.
+    give_back_freed();
     Ok(all)
 }
 

@@ -72,6 +72,15 @@ def test_lossy_files_are_trimmed_as_soundfile_trims_them(format, subtype, rate, 
     assert decibels(part, expected) < (-35 if subtype == "OPUS" else -200)
 
 
+def test_opus_has_no_click_where_it_changes_from_its_speech_mode():
+    """The encoder codes the last packet of these as music, with nothing to bridge the two modes."""
+    syllables = np.sin(11 * np.arange(12_800) / 16_000) ** 2
+    waves = [(voice(0.8, seed=seed) * syllables)[: -80 - 3 * seed] for seed in range(4)]
+    cells = [encoded(wave, format="OGG", subtype="OPUS") for wave in waves]
+    for found, cell in zip(decoded(cells), cells, strict=True):
+        np.testing.assert_allclose(found, by_soundfile(cell), atol=1e-4)
+
+
 @pytest.mark.parametrize(("container", "codec", "rate", "options"), MUXED)
 def test_what_ffmpeg_encodes_comes_back_with_no_delay(container, codec, rate, options):
     wave = voice(1.2, rate, 2)
