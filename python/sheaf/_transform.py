@@ -48,13 +48,9 @@ def split(transform: Transforms | None) -> tuple[list[EngineTransform], Callable
 
 
 def added_keys(transform: Transforms | None) -> list[str]:
-    """The outermost keys that the engine's transforms add to a batch, beside columns of the same level."""
+    """The keys that the engine's transforms add beside top-level columns."""
     in_engine, _ = split(transform)
     return ["labels" if isinstance(one, MaskTokens) else f"{one.column}_negatives" for one in in_engine]
-
-
-def check_transform(transform: Transforms | None) -> None:
-    split(transform)
 
 
 def check_collate(collate: object) -> None:
@@ -93,6 +89,7 @@ class _Call:
     """All that Python does to a batch, in order."""
 
     def __init__(self, options: SimpleNamespace, copier: Copier | None) -> None:
+        steps: list[Callable[..., object] | None]
         if options.collate is None:
             steps = [None if copier is None else copier.finish]
         else:
