@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow_array::RecordBatch;
 use twox_hash::XxHash64;
 
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::memory::PerProcess;
 use crate::source::Cache;
 
@@ -20,8 +20,15 @@ const ENTRY_BYTES: u64 = 128;
 /// A decoded cell that can be cached.
 pub(crate) trait Cached: Any + Send + Sync + Sized {
     fn bytes(&self) -> usize;
-    fn to_record(&self) -> Result<RecordBatch>;
-    fn from_record(record: &RecordBatch) -> Option<Self>;
+
+    /// What is only [held](DecodedCache::hold) in memory needs neither this nor [`Self::from_record`].
+    fn to_record(&self) -> Result<RecordBatch> {
+        bail!(Bug, "it is not kept on disk")
+    }
+
+    fn from_record(_: &RecordBatch) -> Option<Self> {
+        None
+    }
 }
 
 /// One loader's decoded cells of one type. It evicts none itself: under a shuffle, any choice is met equally often.

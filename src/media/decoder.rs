@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::along::Placement;
 use super::augment::{Augmentation, Planes};
 use super::cache::{ImageCache, Picture};
-use super::codec::Encoded;
+use super::codec::{Encoded, RowStarts};
 use super::crop::ChosenCrop;
 use super::finished::{Body, Finished};
 use super::geometry::{Rect, Size, Viewport};
@@ -15,7 +15,7 @@ use super::resize::{ResizeSource, resize_levels};
 use super::slot::SlotWriter;
 use super::video::{ClipWork, FrameCell, Videos, check_codecs};
 use super::views;
-use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, Decoder, Outputs, Slot, View};
+use crate::decode::{Cell, CellColumn, Cells, Content, Damaged, DecodedCache, Decoder, Outputs, Slot, View};
 use crate::error::{Error, Result, bail, error};
 use crate::tensor::{DType, Scalar};
 
@@ -26,6 +26,7 @@ const HEADER_BYTES: u64 = 64 << 10;
 pub struct PictureDecoder {
     pub(super) image: Image,
     pub(super) kept: Arc<ImageCache>,
+    pub(super) row_starts: DecodedCache<RowStarts>,
     writer: SlotWriter,
     videos: Videos,
     has_frames: bool,
@@ -65,7 +66,14 @@ impl Decoder for Image {
             (Sample::Quantity, _) => 1.0,
         };
         let writer = SlotWriter::new(self, unit)?;
-        let state = PictureDecoder { image: self.clone(), kept, writer, videos: Videos::new(), has_frames };
+        let state = PictureDecoder {
+            image: self.clone(),
+            kept,
+            row_starts: resources.decoded_cache(),
+            writer,
+            videos: Videos::new(),
+            has_frames,
+        };
 
         let size = self.fixed_size();
         let axes = self.axes(size.map(|size| size.height), size.map(|size| size.width));

@@ -69,7 +69,10 @@ fn of_bytes(views: &[Drawn], cell: &Cell, bytes: &[u8], all: &mut [Option<Result
         }
     }
     let Some((_, first, _)) = lacking.first() else { return };
-    let encoded = Encoded::open(bytes, &first.image);
+    let mut encoded = Encoded::open(bytes, &first.image);
+    if lacking.iter().all(|(_, decoder, _)| !decoder.image.is_resized() && decoder.image.size.is_some()) {
+        encoded = encoded.map(|encoded| encoded.indexed_in(&first.row_starts));
+    }
     let plan = |decoder: &PictureDecoder, key| Plan::new(encoded.as_ref().map_err(Clone::clone)?, &decoder.image, key);
     let plans: Vec<_> = lacking.iter().map(|&(_, decoder, key)| plan(decoder, key)).collect();
     let requests = plans.iter().zip(&lacking);

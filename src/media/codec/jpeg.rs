@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use libjpeg_turbo_rs::{DecodeLimits, Decoder, JpegError, PixelFormat, ScalingFactor};
 
 use super::exif::orientation;
+use super::jpeg_crop::{self, RowStarts};
 use super::{DecodedPixels, PictureFormat, PictureHeader, cut_off, damaged};
 use crate::error::{Error, Result, error};
 use crate::media::geometry::{Rect, Size, Viewport};
@@ -40,6 +41,10 @@ impl FrameSegment {
     /// Whether it is 8-bit grey or colour under the usual transform, for which the decoder can scale and crop.
     fn is_usual(self) -> bool {
         matches!(self.marker, 0xc0..=0xc2) && self.precision == 8 && matches!(self.components, 1 | 3)
+    }
+
+    pub fn is_sequential_colour(self) -> bool {
+        self.is_usual() && self.marker != 0xc2 && self.components == 3
     }
 }
 
@@ -82,7 +87,7 @@ pub(super) fn closed(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<
         return Err(cut_off(NAME));
     }
     closed.extend(CLOSING_MARK);
-    decode(&closed, frame, stored, stored.into(), 1)?;
+    decode(&closed, frame, stored, stored.into(), 1, None)?;
     Ok(Some(closed))
 }
 
@@ -118,13 +123,21 @@ pub(super) fn decode(
     stored: Size,
     needed: Rect,
     shrink: usize,
+    starts: Option<&RowStarts>,
 ) -> Result<DecodedPixels> {
     // Under Huffman coding, each block of 64 pixels takes a bit at least.
     if frame.marker < 0xc8 && stored.pixels() / 64 > 8 * bytes.len() {
         return Err(damaged(NAME, format_args!("{} bytes cannot hold a picture that is {stored}", bytes.len())));
     }
     let whole = Rect::from(stored).shrunk(shrink);
-    let part = if frame.is_usual() { with_neighbours(needed.shrunk(shrink), whole) } else { whole };
+    let part = needed.shrunk(shrink);
+    if frame.is_sequential_colour()
+        && part != whole
+        && let Some(pixels) = catch_decoder_panic(|| Ok(jpeg_crop::decode(bytes, part, shrink, starts)))?
+    {
+        return Ok(DecodedPixels { pixels, part, shrink });
+    }
+    let part = if frame.is_usual() { with_neighbours(part, whole) } else { whole };
     let bytes = with_height(bytes, frame, stored, part.bottom() * shrink)?;
     let image = catch_decoder_panic(|| {
         let limits = DecodeLimits { max_scans: MAX_SCANS, ..DecodeLimits::default() };

@@ -4,21 +4,28 @@ mod exif;
 mod float_tiff;
 mod index;
 mod jpeg;
+mod jpeg_crop;
 mod other;
 mod png;
 mod webp;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use image::ImageFormat;
 
+pub(super) use self::jpeg_crop::RowStarts;
 use super::geometry::{Orientation, Rect, Size, Viewport};
 use super::image::{ColorMode, Filter, Image, MAX_PIXELS};
 use super::pixels::{Pixels, Sample};
 use super::resize::{ResizeSource, resize_levels};
+use crate::decode::DecodedCache;
 use crate::error::{Error, Result, bail, error};
 
 const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF picture";
+
+/// A smaller JPEG is read about as quickly as its rows are looked up.
+const LEAST_INDEXED_BYTES: usize = 8 << 10;
 
 /// Formats that people store as pictures and that are not decoded, by bytes at an offset.
 const OTHER_FORMATS: [(&str, usize, &[u8]); 16] = [
@@ -77,6 +84,7 @@ pub(crate) struct Encoded<'a> {
     /// With the closing mark, if the file lacks only that.
     bytes: Cow<'a, [u8]>,
     header: PictureHeader,
+    row_starts: Option<Arc<RowStarts>>,
 }
 
 impl<'a> Encoded<'a> {
@@ -114,7 +122,7 @@ impl<'a> Encoded<'a> {
             }
             _ => return Err(unknown_format(bytes)),
         };
-        let encoded = Self { bytes: file, header };
+        let encoded = Self { bytes: file, header, row_starts: None };
         match encoded.size().pixels() {
             0 => Err(damaged(encoded.format(), format_args!("it is {}", encoded.size()))),
             1..=MAX_PIXELS => Ok(encoded),
@@ -145,6 +153,17 @@ impl<'a> Encoded<'a> {
     /// Its size when it is upright.
     pub fn size(&self) -> Size {
         self.header.orientation.turn(self.header.stored)
+    }
+
+    /// Keeps where a JPEG's rows start while there is memory, so that its later crops skip what lies above and to the right.
+    pub(super) fn indexed_in(mut self, kept: &DecodedCache<RowStarts>) -> Self {
+        let has_rows = matches!(self.header.format, PictureFormat::Jpeg(frame) if frame.is_sequential_colour());
+        if has_rows && self.bytes.len() >= LEAST_INDEXED_BYTES && kept.is_in_use() {
+            let key = DecodedCache::<RowStarts>::key(&("row starts", &self.bytes));
+            let new = || kept.has_memory().then(|| Arc::new(RowStarts::new(self.header.stored.height)));
+            self.row_starts = kept.get_from_memory(key).or_else(|| new().filter(|starts| kept.hold(key, starts)));
+        }
+        self
     }
 
     pub(super) fn is_jpeg(&self) -> bool {
@@ -197,8 +216,10 @@ impl<'a> Encoded<'a> {
         let is_index = deep == Sample::Quantity;
         let levels = if is_index { Sample::Float } else { deep };
         let mut pixels = match format {
-            PictureFormat::Jpeg(frame) if !is_index => return jpeg::decode(bytes, frame, stored, needed, shrink),
-            PictureFormat::Jpeg(frame) => jpeg::decode(bytes, frame, stored, stored.into(), 1)?.pixels,
+            PictureFormat::Jpeg(frame) if !is_index => {
+                return jpeg::decode(bytes, frame, stored, needed, shrink, self.row_starts.as_deref());
+            }
+            PictureFormat::Jpeg(frame) => jpeg::decode(bytes, frame, stored, stored.into(), 1, None)?.pixels,
             PictureFormat::Png => png::decode(bytes, stored, deep)?,
             PictureFormat::WebP => webp::decode(bytes, stored)?,
             PictureFormat::FloatTiff => float_tiff::decode(bytes, stored, levels)?,
