@@ -58,7 +58,7 @@ nav:
       - forecasting.md
       - language-models.md
       - fine-tuning.md
-      - pictures.md
+      - vision.md
       - audio.md
       - robotics.md
       - replay.md
@@ -74,6 +74,8 @@ nav:
       - serving.md
       - time.md
       - text.md
+      - pictures.md
+      - augmentations.md
       - video.md
       - files.md
       - formats.md

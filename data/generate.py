@@ -94,6 +94,29 @@ def write_picture_folder(root: Path, table: pa.Table) -> None:
     (root / "labels.csv").write_text("\n".join(lines) + "\n")
 
 
+def write_scenes(root: Path, rng: np.random.Generator) -> None:
+    """Images of up to three shapes, each with a mask of their classes and with their boxes."""
+    lines = []
+    for folder in ("images", "masks"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for number in range(8):
+        image = Image.new("RGB", rng.integers(52, 80, 2).tolist(), tuple(rng.integers(0, 90, 3).tolist()))
+        mask, objects = Image.new("L", image.size), []
+        for label in rng.integers(0, 3, number % 3 + 1).tolist():
+            shape = Image.new("1", image.size)
+            circle = (*rng.uniform(12, np.subtract(image.size, 12)), rng.uniform(7, 12))
+            ImageDraw.Draw(shape).regular_polygon(circle, [40, 4, 3][label], rng.uniform(0, 90), 1)
+            image.paste(tuple(rng.integers(140, 256, 3).tolist()), mask=shape)
+            mask.paste(label + 1, mask=shape)
+            left, top, right, bottom = shape.getbbox()
+            objects.append({"bbox": [left, top, right - left, bottom - top], "category": label})
+        row = {"file_name": f"images/{number}.jpg", "mask_file_name": f"masks/{number}.png", "objects": objects}
+        image.save(root / row["file_name"])
+        mask.save(root / row["mask_file_name"])
+        lines.append(json.dumps(row))
+    (root / "metadata.jsonl").write_text("\n".join(lines) + "\n")
+
+
 def write_robot(root: Path, frames: pa.Table, count: int = 4, fps: int = 30) -> None:
     """The first of `episodes` in LeRobot's format 2.1, with a camera that shows the position and the goal."""
     for folder in ("meta", "data", "videos"):
@@ -152,5 +175,6 @@ if __name__ == "__main__":
         path = Path(__file__).with_name(f"{make.__name__}.parquet")
         pq.write_table(make(np.random.default_rng(0)), path, compression="zstd")
     write_picture_folder(Path(__file__).with_name("pictures"), shapes(np.random.default_rng(0)).slice(0, 12))
+    write_scenes(Path(__file__).with_name("scenes"), np.random.default_rng(0))
     write_robot(Path(__file__).with_name("robot"), episodes(np.random.default_rng(0)))
     write_speech(Path(__file__).with_name("speech"), np.random.default_rng(0))

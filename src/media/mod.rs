@@ -26,8 +26,9 @@ mod views;
 pub use along::Along;
 pub use augment::Policy;
 pub(crate) use cache::{ImageCache, Picture};
+pub(crate) use codec::Encoded;
 #[cfg(feature = "cli")]
-pub(crate) use codec::{Encoded, other_format};
+pub(crate) use codec::other_format;
 pub(crate) use geometry::Size;
 pub use image::{Channels, ColorMode, Crop, Filter, Image};
 pub(crate) use pixels::Pixels;

@@ -15,7 +15,9 @@ def last_figures(folder, name, *arguments):
     return [float(figure) for figure in re.findall(r"\d[\d.]*", output.splitlines()[-1])]
 
 
-@pytest.mark.parametrize(("name", "steps"), [("language_model", 60), ("policy", 100), ("image_text", 60)])
+@pytest.mark.parametrize(
+    ("name", "steps"), [("language_model", 60), ("policy", 100), ("segmenter", 40), ("image_text", 60)]
+)
 def test_a_model_beats_its_baseline(tmp_path, name, steps):
     error, baseline = last_figures(tmp_path, name, f"--steps={steps}")
     assert error < 0.7 * baseline

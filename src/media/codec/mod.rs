@@ -88,7 +88,6 @@ pub(crate) struct Encoded<'a> {
 }
 
 impl<'a> Encoded<'a> {
-    #[cfg(feature = "cli")]
     pub fn new(bytes: &'a [u8]) -> Result<Self> {
         Self::with_header(bytes.into())?.closed()
     }
