@@ -22,6 +22,7 @@ MUXED = [
     ("webm", "libopus", 48_000, {}),
     ("matroska", "aac", 48_000, {}),
     ("mp3", "libmp3lame", 44_100, {}),
+    ("mp4", "libmp3lame", 48_000, {}),
 ]
 
 

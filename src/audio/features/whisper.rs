@@ -17,7 +17,7 @@ const DYNAMIC_RANGE: f32 = 8.0;
 const LAST_LINEAR_MEL: f64 = 15.0;
 
 pub(in crate::audio) struct Whisper {
-    window: [f32; WINDOW],
+    window: Vec<f32>,
     bands: MelBands,
 }
 
@@ -38,7 +38,7 @@ impl Whisper {
             let corners = [corners[band], corners[band + 1], corners[band + 2]];
             triangle(bin as f64 * HERTZ_PER_BIN, corners) * 2.0 / (corners[2] - corners[0])
         };
-        let hann = std::array::from_fn(|at| (0.5 - 0.5 * (TAU * at as f64 / WINDOW as f64).cos()) as f32);
+        let hann = (0..WINDOW).map(|at| (0.5 - 0.5 * (TAU * at as f64 / WINDOW as f64).cos()) as f32).collect();
         Self { window: hann, bands: MelBands::new(WINDOW, bands, LEAST_ENERGY, weight) }
     }
 

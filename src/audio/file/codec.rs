@@ -65,7 +65,6 @@ pub(super) struct Signal {
 
 impl Signal {
     /// `first_packet` is only asked for if no header tells.
-    #[cfg_attr(not(feature = "media"), expect(unused_variables))]
     pub fn of(
         codec: &AudioCodecParameters,
         wanted_rate: u32,
@@ -84,9 +83,15 @@ impl Signal {
             (CODEC_ID_OPUS, _) => OpusHead::of(codec).map(|head| (head.rate(wanted_rate), head.channels()))?,
             // A container often misstates AAC's, which has them in its own setup.
             (CODEC_ID_AAC, _) | (_, None) => {
-                let decoder = symphonia_decoder(codec)?;
-                let samples = decoder.last_decoded();
-                stated(decoder.codec_params()).unwrap_or((samples.spec().rate(), samples.num_planes()))
+                let mut decoder = symphonia_decoder(codec)?;
+                match stated(decoder.codec_params()) {
+                    Some(both) => both,
+                    None => {
+                        let data = first_packet()?;
+                        let packet = PacketRef::new(0, Timestamp::ZERO, Duration::ZERO, &data);
+                        guarded(|| decoder.decode_ref(&packet).map(|first| (first.spec().rate(), first.num_planes())))?
+                    }
+                }
             }
             (_, Some(both)) => both,
         };
