@@ -108,3 +108,21 @@ def test_damage_in_the_second_row_group_reaches_the_consumer(tmp_path, memory):
     loader = sheaf.Loader(path, 100, memory=memory)
     with pytest.raises(OSError, match=r"a\.parquet.*'id'.*damaged"):
         column(loader)
+
+
+def test_files_whose_footers_are_too_many_to_hold(tmp_path):
+    def rows(number):
+        return pa.table({"id": [2 * number, 2 * number + 1], "text": ["a" * number, None]} | filler)
+
+    filler = {f"c{at}": [at, -at] for at in range(400)}
+    for number in range(60):
+        pq.write_table(rows(number), tmp_path / f"{number:02}.parquet", row_group_size=1 + number % 2)
+    data = sheaf.Dataset(tmp_path, columns=["id", "text", "c399"])
+    expected = pa.concat_tables(rows(number) for number in range(60)).select(["id", "text", "c399"])
+    assert pa.table(data).to_pylist() == expected.to_pylist()
+    assert data.filter("id >= 117")[:]["id"].tolist() == [117, 118, 119]
+    streamed = sheaf.Loader(data, 7, shuffle=True, memory="2KiB")
+    assert sorted(np.concatenate([batch["id"] for batch in streamed])) == list(range(120))
+    pq.write_table(rows(0), tmp_path / "59.parquet")
+    with pytest.raises(sheaf.SheafError, match=r"59\.parquet.*changed"):
+        data[118:]

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::ipc::IpcFile;
 use super::opening::{Contents, Opening};
 use super::packed::without_compression;
-use super::parquet::ParquetFile;
+use super::parquet::{ParquetFile, SharedFooters};
 use super::{coco, media_files, shards, text};
 use crate::error::{Error, Result, bail};
 use crate::source::request::format::Format;
@@ -47,7 +47,10 @@ const FORMATS: &[FormatEntry] = &[
         plain: || Format::Parquet,
         suffixes: &["parquet", "parq", "pq", "pqt", "prq", "geoparquet"],
         magic: &[b"PAR1"],
-        open: |opening| opening.each(|blob| ParquetFile::open(blob, opening.options)),
+        open: |opening| {
+            let shared = SharedFooters::default();
+            opening.each(|blob| ParquetFile::open(blob, opening.options, &shared))
+        },
     },
     FormatEntry {
         name: "arrow",

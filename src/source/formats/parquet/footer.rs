@@ -1,6 +1,7 @@
 //! Finds, checks and parses a file's footer.
 
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::schema::types::SchemaDescPtr;
 
 use super::errors::{damaged, too_deep};
 use super::source::OpenFile;
@@ -15,38 +16,61 @@ const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 const TAIL_BYTES: u64 = 8;
 /// Enough for most footers, so that a remote file opens in one request.
 const REMOTE_GUESS: u64 = 64 << 10;
+/// The number of that field of the footer.
+const ROW_GROUPS: i16 = 4;
 
 pub(super) struct Footer {
     pub metadata: ParquetMetaData,
-    pub hash: u64,
     /// The most groups that lie one within another, not counting the root.
     pub depth: usize,
     /// The leaf columns that are encrypted under a plain footer.
     pub encrypted: Vec<usize>,
 }
 
-impl Footer {
+/// A footer that has been read and looked over, and is safe to parse.
+pub(super) struct FooterBytes {
+    bytes: Vec<u8>,
+    pub hash: u64,
+    outline: Outline,
+}
+
+impl FooterBytes {
     pub fn read(source: &OpenFile) -> Result<Self> {
         let mut bytes = footer_bytes(source)?;
         let hash = twox_hash::XxHash64::oneshot(source.size(), &bytes);
-        let Outline { depth, has_cipher, enums } =
-            outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
-        for (unread, as_text) in enums {
+        let outline = outline(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?;
+        for &(unread, as_text) in &outline.enums {
             let at = bytes.len() - unread;
             bytes[at] = as_text;
         }
         // A list is two groups. The stock parser recurses, so this comes first.
-        if depth > 2 * MAX_DEPTH {
+        if outline.depth > 2 * MAX_DEPTH {
             return Err(too_deep());
         }
-        let metadata = catch_decoder_panic(|| ParquetMetaDataReader::decode_metadata(&bytes).map_err(damaged))?;
+        Ok(Self { bytes, hash, outline })
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Bytes that are equal for files with the same columns. None if the row groups have a say in those.
+    pub fn description(&self) -> Option<&[u8]> {
+        (!self.outline.has_cipher).then_some(&self.outline.description)
+    }
+
+    /// `schema` is that of a footer with the same [`Self::description`], which saves parsing it again.
+    pub fn parse(&self, schema: Option<&SchemaDescPtr>) -> Result<Footer> {
+        let options = schema.map(|schema| ParquetMetaDataOptions::new().with_schema(schema.clone()));
+        let decode = || ParquetMetaDataReader::decode_metadata_with_options(&self.bytes, options.as_ref());
+        let metadata = catch_decoder_panic(|| decode().map_err(damaged))?;
         check_counts(&metadata)?;
-        let encrypted = if has_cipher {
-            encrypted_columns(&bytes).map_err(|_| damaged("the footer cannot be parsed"))?
+        let encrypted = if self.outline.has_cipher {
+            encrypted_columns(&self.bytes).map_err(|_| damaged("the footer cannot be parsed"))?
         } else {
             Vec::new()
         };
-        Ok(Self { metadata, hash, depth, encrypted })
+        Ok(Footer { metadata, depth: self.outline.depth, encrypted })
     }
 }
 
@@ -72,6 +96,7 @@ fn footer_bytes(source: &OpenFile) -> Result<Vec<u8>> {
     }
 }
 
+#[derive(Default)]
 struct Outline {
     depth: usize,
     has_cipher: bool,
@@ -79,39 +104,52 @@ struct Outline {
     ///
     /// An ENUM is text. The stock parser reads it as bytes, and refuses a column that has both annotations.
     enums: Vec<(usize, u8)>,
+    /// Every field but those about rows.
+    description: Vec<u8>,
 }
 
-/// Measures the schema, which the footer holds as a flat list of elements with their numbers of children.
 fn outline(footer: &[u8]) -> Parsed<Outline> {
     const SCHEMA: i16 = 2;
+    const NUM_ROWS: i16 = 3;
     const ENCRYPTION_ALGORITHM: i16 = 8;
-    let (mut deepest, mut has_cipher, mut enums) = (0, false, Vec::new());
+    let mut outline = Outline::default();
     Thrift::new(footer).fields(STRUCT, |thrift, id, wire| {
-        has_cipher |= id == ENCRYPTION_ALGORITHM;
-        if id != SCHEMA {
-            return thrift.skip(wire);
+        let start = footer.len() - thrift.unread();
+        outline.has_cipher |= id == ENCRYPTION_ALGORITHM;
+        match id {
+            SCHEMA => outline.depth = outline.depth.max(schema_depth(thrift, wire, &mut outline.enums)?),
+            _ => thrift.skip(wire)?,
         }
-        let (len, item) = thrift.list(wire)?;
-        let mut children_left: Vec<usize> = Vec::new();
-        for _ in 0..len {
-            let children = child_count(thrift, item, &mut enums)?;
-            require(children < len)?;
-            if let Some(left) = children_left.last_mut() {
-                *left -= 1;
-            }
-            if children > 0 {
-                deepest = deepest.max(children_left.len());
-                children_left.push(children);
-            }
-            while children_left.pop_if(|left| *left == 0).is_some() {}
+        if id != NUM_ROWS && id != ROW_GROUPS {
+            outline.description.extend(id.to_le_bytes());
+            outline.description.extend(&footer[start..footer.len() - thrift.unread()]);
         }
         Ok(())
     })?;
-    Ok(Outline { depth: deepest, has_cipher, enums })
+    Ok(outline)
+}
+
+/// Measures the schema, which the footer holds as a flat list of elements with their numbers of children.
+fn schema_depth(thrift: &mut Thrift, wire: Wire, enums: &mut Vec<(usize, u8)>) -> Parsed<usize> {
+    let (len, item) = thrift.list(wire)?;
+    let mut children_left: Vec<usize> = Vec::new();
+    let mut deepest = 0;
+    for _ in 0..len {
+        let children = child_count(thrift, item, enums)?;
+        require(children < len)?;
+        if let Some(left) = children_left.last_mut() {
+            *left -= 1;
+        }
+        if children > 0 {
+            deepest = deepest.max(children_left.len());
+            children_left.push(children);
+        }
+        while children_left.pop_if(|left| *left == 0).is_some() {}
+    }
+    Ok(deepest)
 }
 
 fn encrypted_columns(footer: &[u8]) -> Parsed<Vec<usize>> {
-    const ROW_GROUPS: i16 = 4;
     const COLUMNS: i16 = 1;
     const CRYPTO_METADATA: i16 = 8;
     let mut encrypted = Vec::new();

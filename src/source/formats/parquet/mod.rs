@@ -16,6 +16,7 @@ mod group;
 mod leaf;
 mod page;
 mod schema;
+mod shared;
 mod sizes;
 mod source;
 mod statistics;
@@ -24,18 +25,21 @@ mod tests;
 mod thrift;
 mod writer;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Schema, SchemaRef};
 use parquet::basic::Type as Physical;
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 
-use self::footer::Footer;
+use self::footer::FooterBytes;
 use self::group::{GroupReader, PageTables};
 use self::page::ColumnChunk;
 use self::schema::{Columns, SchemaNode, leaf_columns};
+use self::shared::FileSchema;
+pub(crate) use self::shared::SharedFooters;
 use self::source::OpenFile;
 use self::writer::Program;
 use crate::error::{ErrorKind, Result};
@@ -44,43 +48,113 @@ use crate::source::request::options::OpenOptions;
 use crate::source::rows::part::{Allowance, Download, Measured, Part};
 use crate::source::rows::sizing::added;
 use crate::source::rows::table::{Section, Statistics};
-use crate::source::storage::blob::Blob;
+use crate::source::storage::blob::{Blob, changed};
 
 /// How many rows tell whether a file's INT96 times have nanoseconds.
 const SAMPLED_TIMES: usize = 4096;
 
+/// A footer with more row groups is held, since each read of one would parse them all.
+const MOST_REREAD_GROUPS: usize = 4;
+
 /// A Parquet file whose footer has been read. Its sections are the row groups that have rows.
 pub(crate) struct ParquetFile {
     blob: Arc<dyn Blob>,
-    metadata: ParquetMetaData,
-    columns: Columns,
-    groups: Vec<usize>,
+    footer: HeldFooter,
+    schema: FileSchema,
+    groups: Box<[usize]>,
     /// For each section, made when a part of it is first read.
-    page_tables: Vec<PageTables>,
+    page_tables: Box<[PageTables]>,
     fingerprint: u64,
 }
 
+enum HeldFooter {
+    Whole(Box<ParquetMetaData>),
+    /// For one of very many local files. The rest is read again with its rows.
+    Sizes {
+        /// For each section, its rows and then the stated size of each leaf.
+        stated: Box<[u64]>,
+        /// Whether measuring would find the same.
+        are_exact: bool,
+    },
+}
+
+impl HeldFooter {
+    fn sizes(metadata: &ParquetMetaData, groups: &[usize], columns: &Columns) -> Self {
+        let mut stated = Vec::with_capacity(groups.len() * (1 + columns.leaves.len()));
+        let mut are_exact = true;
+        for group in groups.iter().map(|&index| metadata.row_group(index)) {
+            stated.push(group.num_rows() as u64);
+            for (leaf, chunk) in columns.leaves.iter().zip(group.columns()) {
+                let bytes = sizes::stated(leaf, chunk, group);
+                are_exact &= !sizes::hides_its_size(leaf, chunk) && sizes::unpacked(leaf, chunk, group, None) == bytes;
+                stated.push(bytes);
+            }
+        }
+        Self::Sizes { stated: stated.into(), are_exact }
+    }
+}
+
 impl ParquetFile {
-    pub(crate) fn open(blob: Arc<dyn Blob>, options: &OpenOptions) -> Result<Self> {
-        let footer = Footer::read(&OpenFile::open(&*blob)?);
-        let footer = blob.check_unchanged().and(footer)?;
-        let mut columns = Columns::new(&footer, options, &[])?;
-        let in_nanos = leaves_with_nanos(&*blob, &footer.metadata, &columns)?;
+    /// `shared` is the same for all the files that are opened with these `options`.
+    pub(crate) fn open(blob: Arc<dyn Blob>, options: &OpenOptions, shared: &SharedFooters) -> Result<Self> {
+        let (bytes, is_remote) = {
+            let source = OpenFile::open(&*blob)?;
+            let bytes = FooterBytes::read(&source);
+            (blob.check_unchanged().and(bytes)?, source.is_remote())
+        };
+        let known = bytes.description().and_then(|description| shared.find(description));
+        let footer = bytes.parse(known.as_ref().map(|known| &known.stored))?;
+        let mut schema = match known {
+            Some(known) => known,
+            None => {
+                let stored = footer.metadata.file_metadata().schema_descr_ptr();
+                let schema = FileSchema { stored, columns: Columns::new(&footer, options, &[])?.into() };
+                bytes.description().inspect(|description| shared.remember(description, &schema));
+                schema
+            }
+        };
+        let in_nanos = leaves_with_nanos(&*blob, &footer.metadata, &schema.columns)?;
         if !in_nanos.is_empty() {
-            columns = Columns::new(&footer, options, &in_nanos)?;
+            schema.columns = Columns::new(&footer, options, &in_nanos)?.into();
         }
         let metadata = footer.metadata;
-        let groups: Vec<_> =
+        let groups: Box<[usize]> =
             (0..metadata.num_row_groups()).filter(|&index| metadata.row_group(index).num_rows() > 0).collect();
+        let chunks = metadata.num_row_groups() * schema.columns.leaves.len();
+        let is_held = is_remote
+            || metadata.num_row_groups() > MOST_REREAD_GROUPS
+            || shared.has_room_for(bytes.len() + chunks * size_of::<ColumnChunkMetaData>());
+        let footer = match is_held {
+            true => HeldFooter::Whole(metadata.into()),
+            false => HeldFooter::sizes(&metadata, &groups, &schema.columns),
+        };
         let page_tables = groups.iter().map(|_| PageTables::default()).collect();
-        Ok(Self { blob, metadata, columns, groups, page_tables, fingerprint: footer.hash })
+        Ok(Self { blob, footer, schema, groups, page_tables, fingerprint: bytes.hash })
+    }
+
+    fn columns(&self) -> &Columns {
+        &self.schema.columns
+    }
+
+    /// `source` is the file, if it is open already.
+    fn metadata(&self, source: Option<&OpenFile>) -> Result<Cow<'_, ParquetMetaData>> {
+        if let HeldFooter::Whole(metadata) = &self.footer {
+            return Ok(Cow::Borrowed(metadata));
+        }
+        let bytes = source.map_or_else(|| FooterBytes::read(&OpenFile::open(&*self.blob)?), FooterBytes::read)?;
+        if bytes.hash != self.fingerprint {
+            return Err(changed());
+        }
+        Ok(Cow::Owned(bytes.parse(Some(&self.schema.stored))?.metadata))
     }
 
     /// The decoded size of each of `columns` in each of `sections`, and whether a dictionary was asked.
     fn leaf_bytes(&self, sections: Range<usize>, columns: &[usize]) -> Result<(Vec<u64>, bool)> {
+        let metadata = self.metadata(None)?;
         let all = || {
-            let groups = self.groups[sections.clone()].iter().map(|&index| self.metadata.row_group(index));
-            groups.flat_map(|group| columns.iter().map(move |&at| (&self.columns.leaves[at], group.column(at), group)))
+            let groups = self.groups[sections.clone()].iter().map(|&index| metadata.row_group(index));
+            groups
+                .flat_map(|group| columns.iter().map(move |&at| (&self.columns().leaves[at], group.column(at), group)))
         };
         // A chunk that cannot be read is left for whoever asks for its rows.
         let hidden = |(leaf, chunk, group): (_, _, &RowGroupMetaData)| {
@@ -99,9 +173,16 @@ impl ParquetFile {
         Ok((bytes.collect(), !chunks.is_empty()))
     }
 
-    fn group_reader<'a>(&'a self, source: &'a OpenFile, section: usize, wanted: &Schema) -> Result<GroupReader<'a>> {
-        let group = self.metadata.row_group(self.groups[section]);
-        GroupReader::new(source, &self.columns, group, &self.page_tables[section], wanted)
+    fn with_reader<T>(
+        &self,
+        section: usize,
+        wanted: &Schema,
+        work: impl FnOnce(GroupReader) -> Result<T>,
+    ) -> Result<T> {
+        let source = OpenFile::open(&*self.blob)?;
+        let metadata = self.metadata(Some(&source))?;
+        let group = metadata.row_group(self.groups[section]);
+        work(GroupReader::new(&source, self.columns(), group, &self.page_tables[section], wanted)?)
     }
 }
 
@@ -133,7 +214,7 @@ fn leaves_with_nanos(blob: &dyn Blob, metadata: &ParquetMetaData, columns: &Colu
 
 impl Part for ParquetFile {
     fn schema(&self) -> &SchemaRef {
-        &self.columns.schema
+        &self.columns().schema
     }
 
     fn skips_quickly(&self) -> bool {
@@ -141,15 +222,30 @@ impl Part for ParquetFile {
     }
 
     fn sections(&self, wanted: &Schema) -> Vec<Section> {
-        let columns = leaf_columns(&self.columns.project(wanted));
-        let groups = self.groups.iter().map(|&index| self.metadata.row_group(index));
-        groups
-            .map(|group| Section { rows: group.num_rows() as u64, bytes: self.columns.decoded_bytes(group, &columns) })
-            .collect()
+        let columns = leaf_columns(&self.columns().project(wanted));
+        match &self.footer {
+            HeldFooter::Whole(metadata) => {
+                let section = |group: &RowGroupMetaData| Section {
+                    rows: group.num_rows() as u64,
+                    bytes: self.columns().decoded_bytes(group, &columns),
+                };
+                self.groups.iter().map(|&index| section(metadata.row_group(index))).collect()
+            }
+            HeldFooter::Sizes { stated, .. } => {
+                let section = |own: &[u64]| Section {
+                    rows: own[0],
+                    bytes: columns.iter().map(|&column| own[1 + column]).fold(0, u64::saturating_add),
+                };
+                stated.chunks(1 + self.columns().leaves.len()).map(section).collect()
+            }
+        }
     }
 
     fn measure(&self, wanted: &Schema) -> Result<Measured> {
-        let (columns, mut sections) = (leaf_columns(&self.columns.project(wanted)), self.sections(&Schema::empty()));
+        if let HeldFooter::Sizes { are_exact: true, .. } = self.footer {
+            return Ok(Measured { sections: self.sections(wanted), is_guess: false });
+        }
+        let (columns, mut sections) = (leaf_columns(&self.columns().project(wanted)), self.sections(&Schema::empty()));
         let (bytes, is_guess) = self.leaf_bytes(0..sections.len(), &columns)?;
         for (section, bytes) in sections.iter_mut().zip(bytes.chunks(columns.len().max(1))) {
             section.bytes = bytes.iter().copied().fold(0, u64::saturating_add);
@@ -158,28 +254,28 @@ impl Part for ParquetFile {
     }
 
     fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
-        let columns = leaf_columns(&self.columns.project(wanted));
+        let columns = leaf_columns(&self.columns().project(wanted));
         let (bytes, _) = self.leaf_bytes(section..section + 1, &columns)?;
-        let (group, all) = (self.metadata.row_group(self.groups[section]), bytes.iter().sum::<u64>());
+        let all: u64 = bytes.iter().sum();
         let matters =
-            |&(&column, bytes): &(&usize, u64)| sizes::varies(&self.columns.leaves[column]) && bytes > all / 16;
+            |&(&column, bytes): &(&usize, u64)| sizes::varies(&self.columns().leaves[column]) && bytes > all / 16;
         let uneven: Vec<(&usize, u64)> = columns.iter().zip(bytes).filter(matters).collect();
         if uneven.is_empty() {
             return Ok(None);
         }
-        let (source, rows) = (OpenFile::open(&*self.blob)?, group.num_rows() as u64);
+        let rows = self.sections(&Schema::empty())[section].rows;
         let mut sum = vec![Section { rows, bytes: all - uneven.iter().map(|(_, bytes)| bytes).sum::<u64>() }];
-        let reader = self.group_reader(&source, section, wanted)?;
-        for (&column, bytes) in uneven {
-            let profile = reader.profile(column, bytes, allowance);
-            sum = added(&sum, &self.blob.check_unchanged().and(profile)?);
-        }
-        Ok(Some(sum))
+        self.with_reader(section, wanted, |reader| {
+            for (&column, bytes) in uneven {
+                let profile = reader.profile(column, bytes, allowance);
+                sum = added(&sum, &self.blob.check_unchanged().and(profile)?);
+            }
+            Ok(Some(sum))
+        })
     }
 
     fn read(&self, section: usize, rows: &[Range<usize>], wanted: &Schema, arena: &Arena) -> Result<Vec<RecordBatch>> {
-        let source = OpenFile::open(&*self.blob)?;
-        let chunks = self.group_reader(&source, section, wanted)?.read(rows, arena);
+        let chunks = self.with_reader(section, wanted, |reader| reader.read(rows, arena));
         // A file that is rewritten meanwhile looks damaged, or worse, does not.
         self.blob.check_unchanged()?;
         chunks
@@ -192,8 +288,7 @@ impl Part for ParquetFile {
         wanted: &Schema,
         arena: &Arena,
     ) -> Result<Vec<RecordBatch>> {
-        let source = OpenFile::open(&*self.blob)?;
-        let chunks = self.group_reader(&source, section, wanted)?.encoded().read(rows, arena);
+        let chunks = self.with_reader(section, wanted, |reader| reader.encoded().read(rows, arena));
         self.blob.check_unchanged().and(chunks)
     }
 
@@ -204,30 +299,36 @@ impl Part for ParquetFile {
         wanted: &Schema,
         bytes: u64,
     ) -> Result<Option<Vec<Download>>> {
-        Ok(self.group_reader(&OpenFile::open(&*self.blob)?, section, wanted)?.downloads(rows, bytes))
+        self.with_reader(section, wanted, |reader| Ok(reader.downloads(rows, bytes)))
     }
 
     fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
-        self.group_reader(&OpenFile::open(&*self.blob)?, section, wanted)?.tables(Some(allowance)).map(drop)
+        self.with_reader(section, wanted, |reader| reader.tables(Some(allowance)).map(drop))
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {
         let of = |node: &SchemaNode| {
-            statistics::statistics(&self.metadata, self.groups[section], node, &self.columns.leaves[node.column])
+            statistics::statistics(
+                &*self.metadata(None).ok()?,
+                self.groups[section],
+                node,
+                &self.columns().leaves[node.column],
+            )
         };
-        self.columns.scalar(path).and_then(of).unwrap_or_default()
+        self.columns().scalar(path).and_then(of).unwrap_or_default()
     }
 
     fn categories(&self, path: &[String]) -> Result<Vec<ArrayRef>> {
-        let Some(column) = self.columns.scalar(path).map(|node| node.column) else { return Ok(Vec::new()) };
-        let leaf = &self.columns.leaves[column];
+        let Some(column) = self.columns().scalar(path).map(|node| node.column) else { return Ok(Vec::new()) };
+        let leaf = &self.columns().leaves[column];
         // The others list a dictionary's entries as they first appear.
         let keeps_order = matches!(leaf.writer.program, Program::Cpp | Program::Polars) && leaf.data_type.is_string();
         if !leaf.is_ordered || !keeps_order {
             return Ok(Vec::new());
         }
         let (source, mut lists) = (OpenFile::open(&*self.blob)?, Vec::new());
-        for group in self.groups.iter().map(|&index| self.metadata.row_group(index)) {
+        let metadata = self.metadata(Some(&source))?;
+        for group in self.groups.iter().map(|&index| metadata.row_group(index)) {
             let chunk = ColumnChunk::new(leaf, group.column(column), group.num_rows() as usize, source.size())?;
             lists.extend(decode::dictionary(&chunk, source.reader_of([])?)?);
         }

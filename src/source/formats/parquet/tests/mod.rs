@@ -108,5 +108,5 @@ fn select(batch: &RecordBatch, rows: &[Range<usize>]) -> RecordBatch {
 }
 
 fn open(blob: Arc<dyn Blob>) -> Result<ParquetFile> {
-    ParquetFile::open(blob, &Default::default())
+    ParquetFile::open(blob, &Default::default(), &Default::default())
 }

@@ -1,0 +1,49 @@
+//! What files that are opened together share, so that many small ones take little memory and time.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use parquet::schema::types::SchemaDescPtr;
+
+use super::schema::Columns;
+
+/// Metadata that differs from file to file, as pandas' may, is not remembered without end.
+const MOST_DESCRIPTIONS: usize = 256;
+/// About the most that parsed footers take, of those that are cheap to read again.
+const HELD_FOOTER_BYTES: usize = 8 << 20;
+
+/// A file's schema, as it is stored and as it is read.
+#[derive(Clone)]
+pub(super) struct FileSchema {
+    pub stored: SchemaDescPtr,
+    pub columns: Arc<Columns>,
+}
+
+#[derive(Default)]
+pub(crate) struct SharedFooters {
+    schemas: Mutex<HashMap<Vec<u8>, FileSchema>>,
+    held_bytes: AtomicUsize,
+}
+
+impl SharedFooters {
+    fn schemas(&self) -> MutexGuard<'_, HashMap<Vec<u8>, FileSchema>> {
+        self.schemas.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn find(&self, description: &[u8]) -> Option<FileSchema> {
+        self.schemas().get(description).cloned()
+    }
+
+    pub(super) fn remember(&self, description: &[u8], schema: &FileSchema) {
+        let mut schemas = self.schemas();
+        if schemas.len() < MOST_DESCRIPTIONS {
+            schemas.insert(description.to_vec(), schema.clone());
+        }
+    }
+
+    /// Whether one more footer of that size may stay in memory. The first always may.
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        self.held_bytes.fetch_add(bytes, Relaxed) < HELD_FOOTER_BYTES
+    }
+}
