@@ -7,7 +7,7 @@ use arrow::datatypes::ArrowNativeType;
 use arrow::util::bit_chunk_iterator::BitChunks;
 
 use super::place::EDGE_COPY;
-use crate::memory::typed_mut;
+use crate::memory::{typed_mut, with_best_instructions};
 use crate::tensor::Number;
 
 /// Visits each null among `flags`, counted from the first of them, until `visit` fails.
@@ -31,13 +31,46 @@ pub(super) fn for_each_null<E>(
     Ok(())
 }
 
+/// Zeroes each byte of `mask` whose bit is null, counting from the bit `first`.
+#[inline]
+pub(super) fn mask_nulls(nulls: &NullBuffer, first: usize, mask: &mut [u8]) {
+    /// Each bit as a byte of that bit.
+    static AS_BYTES: [u64; 256] = {
+        let mut table = [0; 256];
+        let mut cell = 0;
+        while cell < 256 * 8 {
+            table[cell / 8] |= ((cell / 8) as u64 >> (cell % 8) & 1) * (0xff << (cell % 8 * 8));
+            cell += 1;
+        }
+        table
+    };
+    let first = nulls.offset() + first;
+    let bits = &nulls.validity()[first / 8..];
+    let kept = |at: usize| {
+        let pair = u16::from_le_bytes([bits[at], bits.get(at + 1).copied().unwrap_or(0)]);
+        AS_BYTES[usize::from((pair >> (first % 8)) as u8)]
+    };
+    let (eights, rest) = mask.as_chunks_mut::<8>();
+    for (at, eight) in eights.iter_mut().enumerate() {
+        *eight = (u64::from_le_bytes(*eight) & kept(at)).to_le_bytes();
+    }
+    if !rest.is_empty() {
+        rest.iter_mut().zip(kept(eights.len()).to_le_bytes()).for_each(|(flag, kept)| *flag &= kept);
+    }
+}
+
 /// Puts `element` in place of each value whose flag is 0. It has no branch, since nulls cannot be predicted.
 pub(super) fn fill_nulls(values: &mut [u8], flags: &[u8], element: &[u8]) {
     fn select<T: ArrowNativeType + Number>(values: &mut [u8], flags: &[u8], element: &[u8]) {
         let element = T::load(element);
-        for (value, &flag) in typed_mut::<T>(values).iter_mut().zip(flags) {
-            *value = std::hint::select_unpredictable(flag == 0, element, *value);
-        }
+        with_best_instructions(
+            #[inline(always)]
+            || {
+                for (value, &flag) in typed_mut::<T>(values).iter_mut().zip(flags) {
+                    *value = std::hint::select_unpredictable(flag == 0, element, *value);
+                }
+            },
+        )
     }
     match element.len() {
         1 => select::<u8>(values, flags, element),

@@ -1,16 +1,21 @@
 //! Makes the values, mask, offsets and lengths of one column of numbers.
 
-use super::missing::{fill_from_edges, fill_nulls, for_each_null};
-use super::place::{CellCopy, Run, fill, place, place_mask};
+use super::missing::{fill_from_edges, fill_nulls, for_each_null, mask_nulls};
+use super::place::{CellCopy, Run, fill, mask_gaps, place, place_mask};
 use super::records::Gathered;
 use super::rows::Rows;
 use super::trace::Trace;
 use super::view::{ChunkPlace, View};
 use crate::error::{Error, Result, error};
 use crate::layout::{Column, FillRule, Reading, Role};
-use crate::memory::{Block, prefetch, prefetched};
+use crate::memory::{Block, prefetch, prefetched, prefetched_by};
 use crate::spec::SpecType;
 use crate::tensor::{DType, Tensor};
+
+/// Where at most one value in so many is null, visiting those costs less than a pass over all.
+const RARE_NULLS: usize = 256;
+/// How long before its turn the null bits of a run are asked for.
+const RUNS_AHEAD: usize = 16;
 
 /// One column of numbers, for the rows of one batch.
 pub(super) struct NumberColumn<'a> {
@@ -143,11 +148,20 @@ impl<'a> NumberColumn<'a> {
             fill: &element[..self.to.width()],
         };
         let mut values = Block::recycled(trace.cells() * cells.to)?;
-        let all_fit = place(&trace.runs, |chunk| &self.views[chunk as usize].values, cells, &mut values);
+
+        let views = self.views;
+        let all_fit = place(&trace.runs, |chunk| &views[chunk as usize].values, cells, &mut values);
+        let needs_edges = column.missing == FillRule::Edge && (self.has_nulls() || !trace.has_no_gap());
         let mut mask = None;
-        if column.mask || column.missing == FillRule::Edge {
+        if column.mask || needs_edges {
             let mut block = Block::recycled(trace.cells() * flags)?;
-            place_mask(&trace.runs, flags, &mut block);
+            if trace.filled == trace.cells() {
+                block.fill(1);
+            } else if !needs_edges && (column.missing == FillRule::Edge || trace.filled > trace.cells() / 4 * 3) {
+                mask_gaps(&trace.runs, flags, &mut block);
+            } else {
+                place_mask(&trace.runs, flags, &mut block);
+            }
             mask = Some(block);
         }
         if self.has_nulls() {
@@ -156,7 +170,7 @@ impl<'a> NumberColumn<'a> {
         if !all_fit {
             trace.runs.iter().try_for_each(|run| self.check_fit(run))?;
         }
-        if let (FillRule::Edge, Some(mask), [_, .., steps]) = (column.missing, &mut mask, &trace.shape[..]) {
+        if let (true, Some(mask), [_, .., steps]) = (needs_edges, &mut mask, &trace.shape[..]) {
             fill_from_edges(&mut values, mask, *steps, flags);
         }
         if column.blank_first {
@@ -185,8 +199,29 @@ impl<'a> NumberColumn<'a> {
     fn hide_nulls(&self, runs: &[Run], cells: CellCopy, values: &mut [u8], mut mask: Option<&mut [u8]>) -> Result<()> {
         let flags = self.reading.flags_per_cell();
         let width = cells.to / flags.max(1);
+        let nulls_of = |run: &Run| self.views[run.chunk as usize].nulls.as_ref();
+        let are_common = || runs.iter().filter_map(nulls_of).any(|nulls| nulls.null_count() > nulls.len() / RARE_NULLS);
+        if let Some(mask) = &mut mask
+            && self.column.missing != FillRule::Refuse
+            && width == cells.fill.len()
+            && are_common()
+        {
+            let ask_for = |run: &Run| {
+                if let Some(nulls) = nulls_of(run) {
+                    let byte =
+                        |cell: usize| nulls.validity().as_ptr().wrapping_add((nulls.offset() + cell * flags) / 8);
+                    prefetch(byte(run.start));
+                    prefetch(byte(run.start + run.len));
+                }
+            };
+            for (run, nulls) in prefetched_by(RUNS_AHEAD, runs, ask_for).filter_map(|run| Some((run, nulls_of(run)?))) {
+                mask_nulls(nulls, run.start * flags, &mut mask[run.at * flags..][..run.len * flags]);
+            }
+            fill_nulls(values, mask, cells.fill);
+            return Ok(());
+        }
         for run in runs {
-            let Some(nulls) = &self.views[run.chunk as usize].nulls else { continue };
+            let Some(nulls) = nulls_of(run) else { continue };
             for_each_null(nulls, run.start * flags..(run.start + run.len) * flags, |within| {
                 if self.column.missing == FillRule::Refuse {
                     return Err(self.rows.blame_cell(

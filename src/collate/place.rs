@@ -2,7 +2,7 @@
 //!
 //! A padded row, a window, a packed segment and a replay slice are all such runs.
 
-use crate::memory::{LINES_IN_FLIGHT, prefetch};
+use crate::memory::{LINES_IN_FLIGHT, prefetch, prefetched_by};
 use crate::tensor::{CACHE_LINE, Converter};
 
 /// Consecutive cells of one chunk, and where they go.
@@ -33,38 +33,62 @@ pub(crate) struct CellCopy<'a> {
 /// Below this many bytes of output a run, one fill of everything costs less than one for each gap.
 const SHORT_RUN_BYTES: usize = 512;
 const MAX_UNSHARED_BYTES: usize = 4 << 20;
+/// Prefetching from a source of up to this size only costs time.
+const CACHED_BYTES: usize = 128 << 10;
 
 /// Writes all of `out`. The runs are apart and in order. Says whether every value fitted its dtype.
 ///
 /// ```text
 /// source  a b c d e      runs  cd at 0, a at 4      out  c d . . a .
 /// ```
-pub(crate) fn place<'a>(runs: &[Run], source: impl Fn(u32) -> &'a [u8], cells: CellCopy, out: &mut [u8]) -> bool {
-    // Each run's bytes, and what follows them in their chunk.
-    let sources: Vec<&[u8]> = runs.iter().map(|run| &source(run.chunk)[run.start * cells.from..]).collect();
-    place_from(runs, &sources, cells, (0, out))
+pub(crate) fn place<'a>(
+    runs: &[Run],
+    source: impl Fn(u32) -> &'a [u8] + Sync,
+    cells: CellCopy,
+    out: &mut [u8],
+) -> bool {
+    let (Some(first), Some(last)) = (runs.first(), runs.last()) else {
+        fill(out, cells.fill);
+        return true;
+    };
+    // Small data, or values that all the chunks share.
+    let is_cached = source(first.chunk).len() <= CACHED_BYTES && std::ptr::eq(source(first.chunk), source(last.chunk));
+    let source = |run: &Run| &source(run.chunk)[run.start * cells.from..];
+    place_from(runs, &source, is_cached, cells, (0, out))
 }
 
+/// `source` gives a run's bytes, and what follows them in their chunk.
+///
 /// `out` starts at the cell `first`. On a loader's thread, a large one is shared with the others.
-fn place_from(runs: &[Run], sources: &[&[u8]], cells: CellCopy, (first, out): (usize, &mut [u8])) -> bool {
+fn place_from<'a>(
+    runs: &[Run],
+    source: &(impl Fn(&Run) -> &'a [u8] + Sync),
+    is_cached: bool,
+    cells: CellCopy,
+    (first, out): (usize, &mut [u8]),
+) -> bool {
     if out.len() > MAX_UNSHARED_BYTES && runs.len() > 1 && rayon::current_thread_index().is_some() {
         let half = runs.len() / 2;
         let (before, after) = out.split_at_mut((runs[half].at - first) * cells.to);
         let (first_fit, others_fit) = rayon::join(
-            || place_from(&runs[..half], &sources[..half], cells, (first, before)),
-            || place_from(&runs[half..], &sources[half..], cells, (runs[half].at, after)),
+            || place_from(&runs[..half], source, is_cached, cells, (first, before)),
+            || place_from(&runs[half..], source, is_cached, cells, (runs[half].at, after)),
         );
         return first_fit && others_fit;
     }
     let copied = runs.iter().map(|run| run.len).sum::<usize>();
     let ahead = (LINES_IN_FLIGHT / (copied * cells.from / runs.len().max(1) / CACHE_LINE + 2)).max(2);
-    let ask_for = |position: usize| {
-        if let Some((run, source)) = runs.get(position).zip(sources.get(position)) {
-            let len = (run.len * cells.from).clamp(CACHE_LINE, LINES_IN_FLIGHT / 2 * CACHE_LINE);
-            (0..len).step_by(CACHE_LINE).chain([len - 1]).for_each(|at| prefetch(source.as_ptr().wrapping_add(at)));
+    let ask_for = |run: &Run| {
+        if !is_cached {
+            let start = source(run).as_ptr();
+            let end = start.wrapping_add((run.len * cells.from).clamp(CACHE_LINE, LINES_IN_FLIGHT / 2 * CACHE_LINE));
+            let mut line = start.wrapping_sub(start.addr() % CACHE_LINE);
+            while line < end {
+                prefetch(line);
+                line = line.wrapping_add(CACHE_LINE);
+            }
         }
     };
-    (0..ahead).for_each(ask_for);
     let short = out.len() < runs.len() * SHORT_RUN_BYTES;
     if short && copied * cells.to < out.len() {
         fill(out, cells.fill);
@@ -72,8 +96,8 @@ fn place_from(runs: &[Run], sources: &[&[u8]], cells: CellCopy, (first, out): (u
     let mut filler = [0; CACHE_LINE];
     fill(&mut filler, cells.fill);
     let (mut written, mut all_fit) = (0, true);
-    for (position, (run, source)) in runs.iter().zip(sources).enumerate() {
-        ask_for(position + ahead);
+    for run in prefetched_by(ahead, runs, ask_for) {
+        let source = source(run);
         let (at, len) = ((run.at - first) * cells.to, run.len * cells.to);
         if !short && written < at {
             fill(&mut out[written..at], cells.fill);
@@ -121,6 +145,19 @@ pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
             _ => out[..len].fill(if run.real { 1 } else { EDGE_COPY }),
         }
     }
+}
+
+/// As [`place_mask`], with 0 for a copy of an edge value. It is the quicker where most cells are real.
+pub(super) fn mask_gaps(runs: &[Run], flags: usize, out: &mut [u8]) {
+    out.fill(1);
+    let mut written = 0;
+    for run in runs.iter().filter(|run| run.real) {
+        if written < run.at {
+            out[written * flags..run.at * flags].fill(0);
+        }
+        written = run.at + run.len;
+    }
+    out[written * flags..].fill(0);
 }
 
 /// Repeats one element all over `out`.

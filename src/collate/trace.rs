@@ -10,10 +10,13 @@ use std::ops::Range;
 
 use super::place::Run;
 use super::rows::Rows;
-use super::view::{Level, View};
+use super::view::{ChunkPlace, Level, View};
 use crate::error::Result;
 use crate::layout::{Axis, Column, FillRule, Holdout, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
-use crate::memory::prefetched;
+use crate::memory::{prefetched, prefetched_by};
+
+/// How long before its turn the offsets of a row are asked for.
+const ROWS_AHEAD: usize = 48;
 
 /// The runs of one column, in order of their places.
 pub(super) struct Trace {
@@ -24,6 +27,8 @@ pub(super) struct Trace {
     pub lengths: Vec<i64>,
     /// The cells that are not padding.
     pub filled: usize,
+    /// Those and the copies of edge values.
+    covered: usize,
     cell_bytes: usize,
 }
 
@@ -32,28 +37,38 @@ impl Trace {
         let views = &rows.chunks.views[column.reading];
         let per_segment = rows.segments.filter(|_| column.time_axis().is_none());
         let shape = [rows.slots].into_iter().chain(per_segment).collect();
-        let mut trace = Self { runs: rows.runs(per_segment), shape, lengths: Vec::new(), filled: 0, cell_bytes };
+        // With one row in each slot, the first axis is walked straight from the rows.
+        let starts_from_rows = per_segment.is_none() && !column.rules.is_empty();
+        let runs = if starts_from_rows { Vec::new() } else { rows.runs(per_segment) };
+        let mut trace = Self { runs, shape, lengths: Vec::new(), filled: 0, covered: 0, cell_bytes };
         for (level, rule) in column.rules.iter().enumerate() {
             let lists = std::mem::take(&mut trace.runs);
-            let picked = PickedLists { rows, views, level, lists: &lists };
+            let picked = PickedLists { rows, views, level, lists: &lists, are_rows: starts_from_rows && level == 0 };
             match rule {
                 Rule::Pad(axis) => trace.pad(&picked, axis, cut)?,
                 Rule::Jagged(axis) => trace.jagged(&picked, axis, cut),
-                Rule::Window { offsets, known } => {
-                    trace.window(&picked, offsets, *known, column.missing == FillRule::Edge)?
+                Rule::Window { offsets, known } if column.missing == FillRule::Edge => {
+                    trace.window::<true>(&picked, offsets, *known)?
                 }
+                Rule::Window { offsets, known } => trace.window::<false>(&picked, offsets, *known)?,
                 Rule::Segment => trace.segment(&picked, cut)?,
             }
             if level == column.time_axis().unwrap_or(0) && (column.lengths || matches!(rule, Rule::Jagged(_))) {
                 trace.count(&picked);
             }
         }
-        trace.filled = trace.runs.iter().map(|run| if run.real { run.len } else { 0 }).sum();
+        let add = |(filled, covered), run: &Run| (filled + usize::from(run.real) * run.len, covered + run.len);
+        (trace.filled, trace.covered) = trace.runs.iter().fold((0, 0), add);
         Ok(trace)
     }
 
     pub fn cells(&self) -> usize {
         self.shape.iter().fold(1, |cells, &size| cells.saturating_mul(size))
+    }
+
+    /// Whether its runs leave no cell out.
+    pub fn has_no_gap(&self) -> bool {
+        self.covered == self.cells()
     }
 
     fn add_axis(&mut self, size: usize) -> Result<()> {
@@ -81,17 +96,20 @@ impl Trace {
 
     /// One run for each list, which still has the list's own place.
     fn cut(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) -> usize {
-        self.runs.reserve(picked.lists.len());
+        self.runs.reserve(picked.len());
         let mut longest = 0;
-        picked.for_each(|list, items| {
-            let items = picked.rows.unhidden(list.pick, items, axis.holdout);
-            let kept = kept(items.clone(), axis);
-            if kept.len() < items.len() {
-                picked.rows.mark(cut, list.pick);
-            }
-            longest = longest.max(kept.len());
-            self.runs.push(Run { start: kept.start, len: kept.len(), ..list });
-        });
+        picked.for_each(
+            #[inline(always)]
+            |list, items| {
+                let items = picked.rows.unhidden(list.pick, items, axis.holdout);
+                let kept = kept(items.clone(), axis);
+                if kept.len() < items.len() {
+                    picked.rows.mark(cut, list.pick);
+                }
+                longest = longest.max(kept.len());
+                self.runs.push(Run { start: kept.start, len: kept.len(), ..list });
+            },
+        );
         longest
     }
 
@@ -124,26 +142,36 @@ impl Trace {
         self.shape = vec![total];
     }
 
-    fn window(&mut self, picked: &PickedLists, offsets: &Offsets, known: bool, edge: bool) -> Result<()> {
+    /// With `EDGE`, the places outside a series get copies of its nearest value.
+    fn window<const EDGE: bool>(&mut self, picked: &PickedLists, offsets: &Offsets, known: bool) -> Result<()> {
         self.add_axis(offsets.len)?;
-        self.runs.reserve(picked.lists.len());
-        picked.for_each(|list, items| {
-            let visible = picked.rows.visible(list.pick, items.len(), known);
-            let anchor = picked.rows.picks[list.pick as usize].start as usize;
-            offsets.for_each_part(
-                anchor,
-                visible,
-                #[inline(always)]
-                |part: WindowPart| {
-                    let (start, at) = (items.start + part.time_step, list.at * offsets.len + part.at);
-                    if part.real {
-                        self.runs.push(Run { start, len: part.len, at, ..list });
-                    } else if edge {
-                        self.runs.extend((at..at + part.len).map(|at| Run { start, len: 1, at, real: false, ..list }));
-                    }
-                },
-            );
-        });
+        self.runs.reserve(picked.len() * (offsets.runs.len() + usize::from(EDGE)));
+        picked.for_each(
+            #[inline(always)]
+            |list, items| {
+                let visible = picked.rows.visible(list.pick, items.len(), known);
+                let anchor = picked.rows.picks[list.pick as usize].start as usize;
+                offsets.for_each_part(
+                    anchor,
+                    visible,
+                    #[inline(always)]
+                    |part: WindowPart| {
+                        let (start, at) = (items.start + part.time_step, list.at * offsets.len + part.at);
+                        if part.real {
+                            self.runs.push(Run { start, len: part.len, at, ..list });
+                        } else if EDGE {
+                            self.runs.extend((at..at + part.len).map(|at| Run {
+                                start,
+                                len: 1,
+                                at,
+                                real: false,
+                                ..list
+                            }));
+                        }
+                    },
+                );
+            },
+        );
         Ok(())
     }
 
@@ -180,9 +208,15 @@ struct PickedLists<'a> {
     views: &'a [View],
     level: usize,
     lists: &'a [Run],
+    /// Whether they are the rows themselves, which `lists` then does not spell out.
+    are_rows: bool,
 }
 
 impl PickedLists<'_> {
+    fn len(&self) -> usize {
+        if self.are_rows { self.rows.places.len() } else { self.lists.len() }
+    }
+
     #[inline(always)]
     fn level(&self, lists: &Run) -> &Level {
         &self.views[lists.chunk as usize].levels[self.level]
@@ -205,6 +239,16 @@ impl PickedLists<'_> {
     /// Gives each list as a run of one, with its items.
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(Run, Range<usize>)) {
+        if self.are_rows {
+            let outermost = |place: &ChunkPlace| &self.views[place.chunk].levels[0];
+            let places = prefetched_by(ROWS_AHEAD, &self.rows.places, |place| outermost(place).prefetch(place.index));
+            for ((place, picked), pick) in places.zip(self.rows.picks).zip(0..) {
+                let at = picked.slot as usize;
+                let list = Run { chunk: place.chunk as u32, pick, start: place.index, len: 1, at, real: true };
+                visit(list, outermost(place).range(place.index));
+            }
+            return;
+        }
         for run in self.runs() {
             for within in 0..run.len {
                 visit(Run { at: run.at + within, ..*run }, self.level(run).range(run.start + within));

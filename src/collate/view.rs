@@ -9,7 +9,8 @@ use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, Date32Type, Decimal128Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::{
-    Array, ArrayRef, BinaryViewArray, GenericBinaryArray, LargeBinaryArray, OffsetSizeTrait, RecordBatch,
+    Array, ArrayRef, BinaryViewArray, GenericBinaryArray, GenericListViewArray, LargeBinaryArray, OffsetSizeTrait,
+    RecordBatch,
 };
 use arrow_schema::DataType;
 
@@ -61,7 +62,7 @@ enum LevelOffsets {
     Small(ScalarBuffer<i32>),
     Large(ScalarBuffer<i64>),
     Fixed(usize),
-    /// Lists with gaps between them.
+    /// Lists with gaps between them, or that overlap.
     Ranges(Arc<[Range<usize>]>),
 }
 
@@ -163,7 +164,8 @@ impl Level {
         match &self.bounds {
             LevelOffsets::Small(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
             LevelOffsets::Large(offsets) => prefetch(offsets.as_ptr().wrapping_add(item)),
-            LevelOffsets::Fixed(_) | LevelOffsets::Ranges(_) => {}
+            LevelOffsets::Ranges(ranges) => prefetch(ranges.as_ptr().wrapping_add(item)),
+            LevelOffsets::Fixed(_) => {}
         }
     }
 }
@@ -306,10 +308,8 @@ fn descend(
                 array = cast(&array, values.data_type())?;
                 continue;
             }
-            DataType::ListView(item) | DataType::LargeListView(item) => {
-                array = cast(&array, &DataType::LargeList(item.clone()))?;
-                continue;
-            }
+            DataType::ListView(_) => ranges_of(array.as_list_view::<i32>()),
+            DataType::LargeListView(_) => ranges_of(array.as_list_view::<i64>()),
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
                 (LevelOffsets::Small(list.offsets().inner().clone()), list.values().clone())
@@ -331,7 +331,7 @@ fn descend(
             LevelOffsets::Small(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
             LevelOffsets::Large(offsets) => (offsets[0] as usize, offsets[array.len()] as usize),
             LevelOffsets::Fixed(size) => (0, size * array.len()),
-            LevelOffsets::Ranges(_) => unreachable!("Arrow's lists have no gaps"),
+            LevelOffsets::Ranges(_) => (0, items.len()),
         };
         (array, inherited) = (items.slice(base, end - base), None);
         match lists.next().expect("an entry for each list") {
@@ -351,6 +351,12 @@ fn descend(
             }
         }
     }
+}
+
+/// The items of list views are not copied, since many lists may share them.
+fn ranges_of<O: OffsetSizeTrait>(views: &GenericListViewArray<O>) -> (LevelOffsets, ArrayRef) {
+    let range = |(start, len): (&O, &O)| start.as_usize()..start.as_usize() + len.as_usize();
+    (LevelOffsets::Ranges(views.offsets().iter().zip(views.sizes()).map(range).collect()), views.values().clone())
 }
 
 /// The type that a dictionary's values are unpacked to, which cannot overflow its offsets.

@@ -7,18 +7,28 @@ use std::sync::{Arc, Mutex};
 
 use arrow::buffer::Buffer;
 
+use super::cores::current_core;
 use super::region::{ALIGNMENT, HUGE_PAGE, Region, SLAB_BYTES};
 use crate::error::Result;
 
 /// The most that waits for reuse in the whole process, beside what loaders make room for.
 const BASE_SPARE_BYTES: usize = 24 << 20;
+/// So many regions of one size are plenty, and so are that many bytes of them.
+const SEARCHED_REGIONS: usize = 64;
+const PLENTY_BYTES: usize = 2 << 20;
 const MAX_CLASS_BYTES: usize = 1 << 30;
 const CLASSES: usize = 4 * (MAX_CLASS_BYTES.ilog2() as usize + 2);
 
 // Locks are only ever tried: one that is held at a `fork` stays held in the child.
-static SPARE: [Mutex<Vec<Region>>; CLASSES] = [const { Mutex::new(Vec::new()) }; CLASSES];
+static SPARE: [Mutex<Vec<SpareRegion>>; CLASSES] = [const { Mutex::new(Vec::new()) }; CLASSES];
 static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static MAX_SPARE_BYTES: AtomicUsize = AtomicUsize::new(BASE_SPARE_BYTES);
+
+/// A region that waits for reuse, and the core whose cache is likely to have it.
+struct SpareRegion {
+    region: Region,
+    core: u32,
+}
 
 /// Lets more blocks wait for reuse while it lives. They only wait while they are not in use, so that costs nothing
 /// beyond the batches that its owner makes ahead anyway.
@@ -45,14 +55,17 @@ impl Drop for SpareRoom {
 pub(crate) struct Block {
     region: ManuallyDrop<Region>,
     len: usize,
+    /// The one that took it.
+    core: u32,
 }
 
 impl Block {
     /// A block that may hold what an earlier user wrote: write every byte of it.
     pub fn recycled(len: usize) -> Result<Self> {
+        let core = current_core();
         let region = match size_class(len) {
             None => Region::new(len)?,
-            Some((class, size)) => match with_spare(class, Vec::pop).flatten() {
+            Some((class, size)) => match with_spare(class, |spare| take_spare(spare, size, core)).flatten() {
                 Some(region) => {
                     SPARE_BYTES.fetch_sub(size, Relaxed);
                     region
@@ -60,17 +73,17 @@ impl Block {
                 None => Region::carved(size)?,
             },
         };
-        Ok(Self { region: ManuallyDrop::new(region), len })
+        Ok(Self { region: ManuallyDrop::new(region), len, core })
     }
 
     /// A block of zeros. A large one takes memory only as it is written.
     pub fn zeroed(len: usize) -> Result<Self> {
-        Ok(Self { region: ManuallyDrop::new(Region::new(len)?), len })
+        Ok(Self { region: ManuallyDrop::new(Region::new(len)?), len, core: current_core() })
     }
 
     /// Zeros that are kept for long. They share huge pages, which saves most of their page faults.
     pub fn lasting(len: usize) -> Result<Self> {
-        Ok(Self { region: ManuallyDrop::new(Region::carved(len)?), len })
+        Ok(Self { region: ManuallyDrop::new(Region::carved(len)?), len, core: current_core() })
     }
 
     /// The memory that a [lasting](Self::lasting) block takes, with its share of what is left over in its slab.
@@ -95,15 +108,27 @@ fn size_class(len: usize) -> Option<(usize, usize)> {
     })
 }
 
-fn with_spare<T>(class: usize, action: impl FnOnce(&mut Vec<Region>) -> T) -> Option<T> {
+fn with_spare<T>(class: usize, action: impl FnOnce(&mut Vec<SpareRegion>) -> T) -> Option<T> {
     let mut spare = (0..64).find_map(|_| SPARE[class].try_lock().inspect_err(|_| std::hint::spin_loop()).ok())?;
     Some(action(&mut spare))
+}
+
+/// Writing to what another core has written means fetching it from that core's cache, which may be on another die.
+///
+/// So a core takes another's region only if plenty are waiting.
+fn take_spare(spare: &mut Vec<SpareRegion>, size: usize, core: u32) -> Option<Region> {
+    let own = spare.iter().rev().take(SEARCHED_REGIONS).position(|spare| spare.core == core);
+    let loaders_room = MAX_SPARE_BYTES.load(Relaxed).saturating_sub(BASE_SPARE_BYTES);
+    let are_plenty = spare.len() >= SEARCHED_REGIONS || spare.len() * size >= (loaders_room / 6).min(PLENTY_BYTES);
+    let at =
+        own.map(|from_end| spare.len() - 1 - from_end).or_else(|| spare.len().checked_sub(1).filter(|_| are_plenty))?;
+    Some(spare.remove(at).region)
 }
 
 /// Frees what waits, so that sizes no longer asked for do not crowd out those that are.
 fn release_spare() {
     for class in 0..CLASSES {
-        for region in with_spare(class, std::mem::take).unwrap_or_default() {
+        for SpareRegion { region, .. } in with_spare(class, std::mem::take).unwrap_or_default() {
             SPARE_BYTES.fetch_sub(region.len, Relaxed);
         }
     }
@@ -125,7 +150,7 @@ impl Drop for Block {
         }
         with_spare(class, |spare| {
             SPARE_BYTES.fetch_add(size, Relaxed);
-            spare.push(region);
+            spare.push(SpareRegion { region, core: self.core });
         });
     }
 }

@@ -12,6 +12,16 @@ pub(super) fn own_cores() -> usize {
     share_of_cores(allowed, on_machine, |name| std::env::var(name).ok())
 }
 
+/// The core that this thread runs on for now, or 0 where the system does not tell cheaply.
+#[inline]
+pub(super) fn current_core() -> u32 {
+    // SAFETY: it has no argument and no effect.
+    #[cfg(target_os = "linux")]
+    return unsafe { libc::sched_getcpu() } as u32;
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
 fn share_of_cores(allowed: usize, on_machine: usize, variable: impl Fn(&str) -> Option<String>) -> usize {
     // Slurm writes counts such as `8(x2),4`.
     let count = |name: &str| variable(name)?.split(['(', ',']).next()?.trim().parse::<usize>().ok().filter(|&n| n > 0);

@@ -22,9 +22,15 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// Each of `items`, which `ask_for` has been given up to [`LINES_IN_FLIGHT`] turns earlier.
 #[inline(always)]
 pub(crate) fn prefetched<T>(items: &[T], ask_for: impl Fn(&T)) -> impl Iterator<Item = &T> {
-    items.iter().take(LINES_IN_FLIGHT).for_each(&ask_for);
+    prefetched_by(LINES_IN_FLIGHT, items, ask_for)
+}
+
+/// As [`prefetched`], up to `turns` earlier.
+#[inline(always)]
+pub(crate) fn prefetched_by<T>(turns: usize, items: &[T], ask_for: impl Fn(&T)) -> impl Iterator<Item = &T> {
+    items.iter().take(turns).for_each(&ask_for);
     items.iter().enumerate().map(move |(position, item)| {
-        if let Some(ahead) = items.get(position + LINES_IN_FLIGHT) {
+        if let Some(ahead) = items.get(position + turns) {
             ask_for(ahead);
         }
         item
