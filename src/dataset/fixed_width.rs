@@ -1,6 +1,7 @@
 //! Moves numbers and times by their width alone, into memory that is recycled or on huge pages.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::take;
@@ -11,7 +12,7 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
 use crate::error::Result;
-use crate::memory::{Block, prefetch, typed, typed_mut, written};
+use crate::memory::{Block, prefetch, typed, written};
 
 /// How many values ahead a scatter asks for its destination.
 const AHEAD: usize = 32;
@@ -92,19 +93,35 @@ pub(super) fn join_runs(values: &ArrayRef, runs: &[Run], len: usize) -> Result<O
 }
 
 /// Bits that are all set, and take no memory until one is not.
-struct Validity {
+pub(super) struct Validity {
     len: usize,
     bits: Option<Vec<u8>>,
 }
 
 impl Validity {
-    fn new(len: usize) -> Self {
+    pub fn new(len: usize) -> Self {
         Self { len, bits: None }
     }
 
     #[inline]
     fn unset(&mut self, at: usize) {
         unset_bit(self.bits.get_or_insert_with(|| vec![u8::MAX; self.len.div_ceil(8)]), at);
+    }
+
+    /// Unsets the bit at the place of each null of `values`.
+    pub fn unset_nulls(&mut self, values: &ArrayRef, places: &[usize]) {
+        if let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
+            (!nulls.inner()).set_indices().for_each(|row| self.unset(places[row]));
+        }
+    }
+
+    /// Unsets the bits that `other` has unset.
+    pub fn merge(&mut self, other: Self) {
+        match (&mut self.bits, other.bits) {
+            (Some(own), Some(other)) => own.iter_mut().zip(other).for_each(|(own, other)| *own &= other),
+            (own @ None, other) => *own = other,
+            (Some(_), None) => {}
+        }
     }
 
     /// Gives the bits from `first` on the values of some `items` of `nulls`.
@@ -124,37 +141,64 @@ impl Validity {
     }
 }
 
-/// A column whose values are put in their places in any order.
+/// A column whose values are put in their places in any order, by any number of threads.
 pub(super) struct Scattered {
     data_type: DataType,
     width: usize,
     values: Block,
-    valid: Validity,
+}
+
+/// What writes the values of a [`Scattered`]. Two threads meet at one place only if the data is at fault.
+pub(super) enum Scatterer<'a> {
+    Bytes1(&'a [AtomicU8]),
+    Bytes2(&'a [AtomicU16]),
+    Bytes4(&'a [AtomicU32]),
+    Bytes8(&'a [AtomicU64]),
 }
 
 impl Scattered {
-    /// For a type that has a [`width_of`].
+    /// Zeros, of a type that has a [`width_of`].
     pub fn new(data_type: &DataType, len: usize) -> Result<Self> {
         let width = width_of(data_type).expect("the type has a width");
-        Ok(Self { data_type: data_type.clone(), width, values: Block::zeroed(len * width)?, valid: Validity::new(len) })
+        Ok(Self { data_type: data_type.clone(), width, values: Block::zeroed(len * width)? })
     }
 
-    pub fn put(&mut self, values: &ArrayRef, places: &[usize]) {
-        fn scatter<T: ArrowNativeType>(values: &[u8], places: &[usize], out: &mut [u8]) {
-            let out = typed_mut::<T>(out);
-            for (row, (&value, &place)) in typed::<T>(values).iter().zip(places).enumerate() {
-                prefetch(out.as_ptr().wrapping_add(places.get(row + AHEAD).copied().unwrap_or(0)));
-                out[place] = value;
+    pub fn scatterer(&mut self) -> Scatterer<'_> {
+        let bytes = &mut self.values[..];
+        // SAFETY: an atomic integer may have any bits, and these bytes are borrowed for as long as it is.
+        unsafe {
+            match self.width {
+                1 => Scatterer::Bytes1(bytes.align_to_mut().1),
+                2 => Scatterer::Bytes2(bytes.align_to_mut().1),
+                4 => Scatterer::Bytes4(bytes.align_to_mut().1),
+                _ => Scatterer::Bytes8(bytes.align_to_mut().1),
             }
         }
-        by_width!(self.width, scatter(&bytes_of(values, self.width), places, &mut self.values));
-        if let Some(nulls) = values.nulls() {
-            (!nulls.inner()).set_indices().for_each(|row| self.valid.unset(places[row]));
-        }
     }
 
-    pub fn finish(self) -> Result<ArrayRef> {
-        array_of(&self.data_type, self.valid.len, self.values.freeze(), self.valid.finish())
+    /// `filled` has the places that were written, unless all were. `valid` lacks those that were given a null.
+    pub fn finish(self, filled: Option<&NullBuffer>, valid: Validity) -> Result<ArrayRef> {
+        let len = self.values.len() / self.width;
+        array_of(&self.data_type, len, self.values.freeze(), NullBuffer::union(filled, valid.finish().as_ref()))
+    }
+}
+
+impl Scatterer<'_> {
+    pub fn put(&self, values: &ArrayRef, places: &[usize]) {
+        #[inline(always)]
+        fn scatter<T: ArrowNativeType, A>(values: &ArrayRef, places: &[usize], out: &[A], store: impl Fn(&A, T)) {
+            let values = bytes_of(values, size_of::<T>());
+            for (row, (&value, &place)) in typed::<T>(&values).iter().zip(places).enumerate() {
+                prefetch(out.as_ptr().wrapping_add(places.get(row + AHEAD).copied().unwrap_or(0)));
+                store(&out[place], value);
+            }
+        }
+        match self {
+            Self::Bytes1(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes2(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes4(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes8(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
+        }
     }
 }
 
@@ -176,8 +220,11 @@ mod tests {
         assert_eq!(joined.as_ref(), &Int16Array::from(expected) as &dyn Array);
 
         let mut reversed = Scattered::new(values.data_type(), 290).unwrap();
-        reversed.put(&values, &Vec::from_iter((0..290).rev()));
+        let places = Vec::from_iter((0..290).rev());
+        reversed.scatterer().put(&values, &places);
+        let mut valid = Validity::new(290);
+        valid.unset_nulls(&values, &places);
         let expected = Int16Array::from_iter(all[5..295].iter().rev().copied());
-        assert_eq!(reversed.finish().unwrap().as_ref(), &expected as &dyn Array);
+        assert_eq!(reversed.finish(None, valid).unwrap().as_ref(), &expected as &dyn Array);
     }
 }

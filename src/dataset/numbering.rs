@@ -227,6 +227,7 @@ impl Numbering {
         }
         used.truncate(count);
         let places = UInt32Array::from_iter(used.iter().map(|&entry| (entry as usize != null).then_some(entry)));
+        self.reserve(count);
         let numbers = self.number_rows(&[take(encoded.values(), &places, None)?], count)?;
         let mut of_entries = vec![NONE; null + 1];
         used.into_iter().zip(numbers).for_each(|(entry, number)| of_entries[entry as usize] = number);
@@ -248,6 +249,7 @@ impl Numbering {
 
     /// The number here of each key of `other`, in its order.
     pub fn merge(&mut self, other: &Self) -> Vec<u32> {
+        self.reserve(other.len());
         let mut numbers = Vec::with_capacity(other.len());
         let mut block = Vec::with_capacity(BLOCK);
         for first in (0..other.len()).step_by(BLOCK) {
@@ -342,7 +344,21 @@ impl Numbering {
         if sparseness * self.len() + 2 * more <= self.slots.len() {
             return;
         }
-        let larger = vec![FREE; (sparseness * self.slots.len()).max((2 * (self.len() + more)).next_power_of_two())];
+        self.grow_to((sparseness * self.slots.len()).max((2 * (self.len() + more)).next_power_of_two()));
+    }
+
+    /// Grows at once to hold so many `keys` in all, where it would otherwise grow several times.
+    pub fn reserve(&mut self, keys: usize) {
+        let slots = |sparseness: usize| (sparseness * keys + 2 * BLOCK).next_power_of_two();
+        let slots = slots(4).min(slots(2).max(FEW_SLOTS));
+        if slots > self.slots.len() {
+            self.grow_to(slots);
+        }
+        self.entries.reserve(keys.saturating_sub(self.len()));
+    }
+
+    fn grow_to(&mut self, slots: usize) {
+        let larger = vec![FREE; slots];
         for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|slot| slot.number != NONE) {
             let mut at = self.wrapped(slot.hash as usize);
             while self.slots[at].number != NONE {
@@ -368,7 +384,7 @@ impl Numbering {
 }
 
 /// The entry of each row. That of a null is one past the last.
-fn entries_of_rows(encoded: &DictionaryArray<UInt32Type>) -> ScalarBuffer<u32> {
+pub(super) fn entries_of_rows(encoded: &DictionaryArray<UInt32Type>) -> ScalarBuffer<u32> {
     match encoded.keys() {
         keys if keys.null_count() == 0 => keys.values().clone(),
         keys => keys.iter().map(|key| key.unwrap_or(encoded.values().len() as u32)).collect(),

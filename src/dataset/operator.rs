@@ -128,6 +128,15 @@ impl Dataset {
         self.parents().iter().any(Self::has_templates)
     }
 
+    /// Whether it tokenises text, whose number of ids is only guessed.
+    pub(crate) fn has_tokenizer(&self) -> bool {
+        #[cfg(feature = "text")]
+        if matches!(self.node(), Node::Tokenize(_)) {
+            return true;
+        }
+        self.parents().iter().any(Self::has_tokenizer)
+    }
+
     /// Whether its rows are rows of its sources, in their order.
     fn is_in_stored_order(&self) -> Result<bool> {
         if self.is_grouped() || matches!(self.row_map()?, RowMap::Taken(_)) {

@@ -8,7 +8,7 @@ use arrow_schema::{Schema, SchemaRef};
 
 use crate::error::{Error, Result};
 use crate::memory::{Budget, SpareRoom, in_order};
-use crate::source::{Section, Sizing, Table};
+use crate::source::{Section, Sizing, Table, total_bytes};
 
 /// About the most decoded data that one portion has.
 pub(super) const PORTION_BYTES: u64 = 8 << 20;
@@ -39,17 +39,21 @@ pub(super) fn share(bytes: u64, part: u64, whole: u64) -> u64 {
 
 /// Cuts the rows of the sections that `wanted` accepts into portions: small sections join, large ones are split.
 pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
+    portions_within(sections, Section { rows: PORTION_ROWS, bytes: limit }, wanted)
+}
+
+fn portions_within(sections: &[Section], most: Section, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
     let (mut portions, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
     for (_, (rows, section)) in with_ranges(sections).enumerate().filter(|(index, _)| wanted(*index)) {
         open_bytes += section.bytes;
         match portions.last_mut() {
             Some(open)
-                if open.end == rows.start && open_bytes <= limit / 4 && rows.end - open.start <= PORTION_ROWS =>
+                if open.end == rows.start && open_bytes <= most.bytes / 4 && rows.end - open.start <= PORTION_ROWS =>
             {
                 open.end = rows.end;
             }
             _ => {
-                let pieces = section.bytes.div_ceil(limit).max(section.rows.div_ceil(PORTION_ROWS)).min(section.rows);
+                let pieces = section.bytes.div_ceil(most.bytes).max(section.rows.div_ceil(most.rows)).min(section.rows);
                 let cut = |piece| rows.start + share(section.rows, piece, pieces);
                 portions.extend((0..pieces).map(|piece| cut(piece)..cut(piece + 1)));
                 open_bytes = section.bytes;
@@ -62,6 +66,16 @@ pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(u
 /// All the rows of a table, in portions.
 pub(crate) fn portions(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
     Ok(portions_where(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, PORTION_BYTES, |_| true))
+}
+
+/// As [`portions`], with fewer cuts within a row group, each of which decodes its dictionaries once more.
+///
+/// They depend on the memory and the threads, so a pass over them must give the same result however it is cut.
+pub(super) fn large_portions(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
+    let sections = table.sections_by(wanted, Sizing::FOR_PORTIONS)?;
+    let held_at_once = 2 * rayon::current_num_threads() as u64 * PORTION_BYTES;
+    let times = (Budget::current().reading().min(total_bytes(&sections) / 2) / held_at_once).clamp(1, 4);
+    Ok(portions_within(&sections, Section { rows: times * PORTION_ROWS, bytes: times * PORTION_BYTES }, |_| true))
 }
 
 /// Does `work` on as many portions at a time as the threads and the memory allow, and merges the results in order.
@@ -116,7 +130,7 @@ pub(super) fn scan_as<T: Send>(
 
 /// Calls `read` on portions of `ranges`, two at a time, for a table that keeps less of `inner` than it reads.
 ///
-/// It keeps about `kept_bytes` in all, and what it holds besides stays in proportion to that.
+/// It keeps about `kept_bytes` in all, and what it holds of the `needed` columns stays in proportion to that.
 pub(super) fn in_portions(
     inner: &dyn Table,
     (ranges, needed): (&[Range<u64>], &SchemaRef),

@@ -108,6 +108,7 @@ fn carry_spans(rows: &RowMap, inputs: &[Spans]) -> Spans {
     let own = |row: u64| inputs[0].get(row as usize).expect("each series has a span");
     match rows {
         RowMap::Same | RowMap::Own => inputs[0].clone(),
+        RowMap::Kept(selection) if selection.len() == inputs[0].starting_at(0).len() as u64 => inputs[0].clone(),
         RowMap::Kept(selection) => selection.rows().map(own).collect(),
         RowMap::Taken(rows) => rows.iter().copied().map(own).collect(),
         RowMap::Chained => inputs.iter().flat_map(|spans| spans.starting_at(0)).collect(),
@@ -117,6 +118,7 @@ fn carry_spans(rows: &RowMap, inputs: &[Spans]) -> Spans {
 fn carry<T: Copy>(rows: &RowMap, inputs: Vec<Arc<[T]>>) -> Arc<[T]> {
     match rows {
         RowMap::Same | RowMap::Own => inputs[0].clone(),
+        RowMap::Kept(selection) if selection.len() == inputs[0].len() as u64 => inputs[0].clone(),
         RowMap::Kept(selection) => selection.pick(&inputs[0]).into(),
         RowMap::Taken(rows) => rows.iter().map(|&row| inputs[0][row as usize]).collect(),
         RowMap::Chained => inputs.concat().into(),

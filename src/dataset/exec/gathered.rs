@@ -1,6 +1,5 @@
 //! The rows of interleaved groups, with those of each group brought together and still in their own order.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -10,15 +9,16 @@ use arrow_array::{BooleanArray, RecordBatch};
 use arrow_schema::SchemaRef;
 use rayon::prelude::*;
 
+use super::KnownGroups;
 use crate::column::{Names, prune};
-use crate::dataset::fixed_width::{Scattered, width_of};
+use crate::dataset::fixed_width::{Scattered, Validity, width_of};
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths, project};
 use crate::dataset::scan::{
     DEFAULT_MEMORY, PORTION_BYTES, clipped, is_most, portions, portions_where, push_range, scan, share,
 };
 use crate::error::{Error, Result, error};
-use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed, typed_mut};
+use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed_mut};
 use crate::source::{OpenOptions, RowSource, Section, Sizing, Spill, Table, find_spill, open, open_spill, total_bytes};
 
 /// Later steps work on this many scattered rows at a time, which stay in the cache meanwhile.
@@ -31,8 +31,8 @@ pub(in crate::dataset) trait Grouper: Send + Sync {
 
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>>;
 
-    /// Hands over the group of every row, as a `u32`, if it still has that.
-    fn take_known(&self) -> Option<Block> {
+    /// Hands over the group of every row, if it still has that.
+    fn take_known(&self) -> Option<KnownGroups> {
         None
     }
 }
@@ -98,8 +98,8 @@ impl GatheredTable {
         let needed = if known.is_some() { wanted.clone() } else { self.with_keys(wanted) };
         let find = |first: u64, chunk: &RecordBatch| {
             let groups = match &known {
-                Some(known) => Cow::Borrowed(&typed::<u32>(known)[first as usize..][..chunk.num_rows()]),
-                None => self.grouper.groups(chunk)?.into(),
+                Some(known) => known.of(first, chunk.num_rows()),
+                None => self.grouper.groups(chunk)?,
             };
             Ok((project(chunk, wanted)?, groups))
         };
@@ -128,10 +128,15 @@ impl GatheredTable {
         let rows = self.rows() as usize;
         let columns = wanted.fields().iter().map(|field| Scattered::new(field.data_type(), rows));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut valid = Vec::from_iter(columns.iter().map(|_| Validity::new(rows)));
         self.scan_places(wanted, |chunk, places| {
-            columns.iter_mut().zip(chunk.columns()).for_each(|(column, values)| column.put(values, places));
+            for ((column, valid), values) in columns.iter_mut().zip(&mut valid).zip(chunk.columns()) {
+                column.scatterer().put(values, places);
+                valid.unset_nulls(values, places);
+            }
         })?;
-        let all = batch_of(wanted, columns.into_iter().map(Scattered::finish).collect::<Result<_>>()?, rows)?;
+        let columns = columns.into_iter().zip(valid).map(|(column, valid)| column.finish(None, valid));
+        let all = batch_of(wanted, columns.collect::<Result<_>>()?, rows)?;
         let piece = |start: usize| {
             let piece = all.slice(start, PIECE_ROWS.min(rows - start));
             let own = clipped(ranges, &(start as u64..(start + piece.num_rows()) as u64));

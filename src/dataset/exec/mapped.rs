@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::column::places_by_name;
+use crate::column::{places_by_name, prune};
 use crate::dataset::scan::{
     PORTION_BYTES, bytes_of, count_rows, has_text, in_portions, locate, nth_row, total_rows, with_rows,
 };
 use crate::error::Result;
 use crate::memory::try_map;
-use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes};
+use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes, total_bytes};
 
 /// What is done to each chunk. `wanted` is always the schema of the result, pruned.
 pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
@@ -54,6 +54,16 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
         None
     }
 
+    /// The rows in `ranges`, if it has a quicker way to them than applying itself to those of `inner`.
+    fn read_directly(
+        &self,
+        _inner: &dyn Table,
+        _ranges: &[Range<u64>],
+        _wanted: &SchemaRef,
+    ) -> Result<Option<Vec<RecordBatch>>> {
+        Ok(None)
+    }
+
     /// `chunk` has the table's `rows`. An error gives the position in `chunk` as its row.
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch>;
 
@@ -91,6 +101,21 @@ pub(in crate::dataset) struct Mapped<M> {
 impl<M: Mapping> Mapped<M> {
     pub fn over(inner: Arc<dyn Table>, schema: SchemaRef, mapping: Arc<M>) -> Arc<dyn Table> {
         Arc::new(Self { rows: count_rows(&*inner), inner, schema, mapping })
+    }
+
+    /// The `needed` columns whose memory a portion holds only for a while.
+    ///
+    /// If most are handed on, those are kept as they are read. Cutting them too would decode their pages twice.
+    fn used_up(&self, needed: &SchemaRef, wanted: &SchemaRef) -> Result<SchemaRef> {
+        let places = places_by_name(wanted.fields());
+        let is_changed = |field: &&FieldRef| places.get(field.name()).is_none_or(|&at| wanted.fields()[at] != **field);
+        let changed = Vec::from_iter(needed.fields().iter().filter(is_changed).map(|field| vec![field.name().clone()]));
+        if changed.is_empty() || changed.len() == needed.fields().len() {
+            return Ok(needed.clone());
+        }
+        let changed = prune(needed, &changed);
+        let bytes = |columns| self.inner.sections_by(columns, Sizing::FOR_PORTIONS).map(|all| total_bytes(&all));
+        Ok(if bytes(&changed)? < bytes(needed)? / 3 { changed.clone() } else { needed.clone() })
     }
 
     fn apply(
@@ -146,6 +171,9 @@ impl<M: Mapping> Table for Mapped<M> {
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        if let Some(chunks) = self.mapping.read_directly(&*self.inner, ranges, wanted)? {
+            return Ok(chunks);
+        }
         let needed = self.mapping.needed(self.inner.schema(), wanted);
         let consumes = self.mapping.consumes(wanted);
         // Without text the two differ only in that one reuses the memory of columns that are used up.
@@ -161,7 +189,7 @@ impl<M: Mapping> Table for Mapped<M> {
             if consumes || read_bytes()? > kept_bytes + PORTION_BYTES.max(kept_bytes / 2) {
                 self.mapping.prepare(wanted, None)?;
                 let read = |portion: &[Range<u64>]| self.apply(read_inner(portion)?, portion, wanted);
-                return in_portions(&*self.inner, (ranges, &needed), kept_bytes, read);
+                return in_portions(&*self.inner, (ranges, &self.used_up(&needed, wanted)?), kept_bytes, read);
             }
         }
         let chunks = read_inner(ranges)?;

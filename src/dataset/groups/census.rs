@@ -9,14 +9,15 @@ use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use super::Grouping;
 use super::order::{OrderSpelling, check_order, count_ties, is_sorted_within};
 use crate::column::{Names, field_at, prune};
+use crate::dataset::exec::{ChunkGroups, KnownGroups};
 use crate::dataset::expression::canonical;
 use crate::dataset::keys::describe_key;
 use crate::dataset::nested::{column, project};
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::{count_rows, portions, scan_as};
-use crate::dataset::time::{Spans, TimeSpan};
+use crate::dataset::scan::{count_rows, large_portions, scan_as};
+use crate::dataset::time::{Grid, Spans, SpansBuilder, TimeSpan};
 use crate::error::{Error, Result, bail, error};
-use crate::memory::{Block, Budget, typed_mut};
+use crate::memory::Budget;
 use crate::source::Table;
 
 /// The first rows of a chunk, which show whether its keys come in runs.
@@ -36,8 +37,8 @@ pub(in crate::dataset) struct Census {
     pub spans: Spans,
     /// The keys of interleaved groups. A census from the cache finds them again.
     pub(super) numbering: OnceLock<Numbering>,
-    /// The group of each row as a `u32`, until the rows are first brought together, which then need not read the keys.
-    pub(super) groups_of_rows: Mutex<Option<Block>>,
+    /// Until the rows are first brought together, which then need not read the keys.
+    pub(super) groups_of_rows: Mutex<Option<KnownGroups>>,
 }
 
 pub(super) fn columns_at(chunk: &RecordBatch, paths: &[Names]) -> Result<Vec<ArrayRef>> {
@@ -73,7 +74,7 @@ struct ChunkTally {
     firsts: Option<RecordBatch>,
     spans: Vec<TimeSpan>,
     /// The group of each row, unless the keys come in runs.
-    groups: Option<Vec<u32>>,
+    groups: Option<ChunkGroups>,
     is_interleaved: bool,
     spellings: Vec<Option<OrderSpelling>>,
     /// If its groups are each together and in order: its ties, its first row and its last.
@@ -93,13 +94,14 @@ impl ChunkTally {
             Some(runs) => number_runs(&mut keys, &key_columns, runs)?,
             None => keys.number_rows(&key_columns, rows)?,
         };
-        let (mut sizes, mut starts) = (vec![0; keys.len()], Vec::with_capacity(keys.len()));
-        for (at, &group) in groups.iter().enumerate() {
-            if group as usize == starts.len() {
-                starts.push(run(at).start);
+        let mut sizes = vec![0; keys.len()];
+        let mut starts = Vec::with_capacity(keys.len());
+        for_each_run(&groups, runs.as_deref(), |group, rows| {
+            if group == starts.len() {
+                starts.push(rows.start);
             }
-            sizes[group as usize] += run(at).len() as u64;
-        }
+            sizes[group] += rows.len() as u64;
+        });
         for path in &grouping.constants {
             check_constant(chunk, path, grouping, (&run, &groups, &starts))?;
         }
@@ -118,12 +120,7 @@ impl ChunkTally {
         let mut spans: Vec<TimeSpan> = Vec::new();
         if let Some(grid) = &grouping.grid {
             let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
-            spans = starts.iter().map(|&start| grid.span_of(ticks[start])).collect();
-            for (at, &group) in groups.iter().enumerate() {
-                for &tick in &ticks[run(at)] {
-                    spans[group as usize].merge(grid.span_of(tick));
-                }
-            }
+            spans = spans_of(grid, &ticks, &starts, &groups, runs.as_deref());
         }
         let is_interleaved = !groups.is_sorted();
         let mut in_order = None;
@@ -135,9 +132,41 @@ impl ChunkTally {
         let first_of_each =
             || take_record_batch(chunk, &UInt64Array::from_iter_values(starts.iter().map(|&row| row as u64)));
         let firsts = (!grouping.constants.is_empty()).then(first_of_each).transpose()?;
-        let groups = (!has_runs).then_some(groups);
+        let groups = (!has_runs).then(|| ChunkGroups::new(&groups, keys.len())).transpose()?;
         Ok(Self { first_row, keys, sizes, starts, firsts, spans, groups, is_interleaved, spellings, in_order })
     }
+}
+
+/// Visits the group and the rows of each of `runs`. With none, each row is one.
+#[inline(always)]
+fn for_each_run(groups: &[u32], runs: Option<&[Range<usize>]>, mut visit: impl FnMut(usize, Range<usize>)) {
+    match runs {
+        Some(runs) => groups.iter().zip(runs).for_each(|(&group, rows)| visit(group as usize, rows.clone())),
+        None => groups.iter().enumerate().for_each(|(row, &group)| visit(group as usize, row..row + 1)),
+    }
+}
+
+/// The span of each group of a chunk, whose first rows are at `starts`.
+fn spans_of(
+    grid: &Grid,
+    ticks: &[i64],
+    starts: &[usize],
+    groups: &[u32],
+    runs: Option<&[Range<usize>]>,
+) -> Vec<TimeSpan> {
+    if grid.ticks_in_a_step().is_some() {
+        let mut ends = vec![[i64::MAX, i64::MIN]; starts.len()];
+        for_each_run(groups, runs, |group, rows| {
+            ends[group] =
+                ticks[rows].iter().fold(ends[group], |[first, last], &tick| [first.min(tick), last.max(tick)]);
+        });
+        return ends.into_iter().map(|[first, last]| TimeSpan::between(first, last)).collect();
+    }
+    let mut spans = Vec::from_iter(starts.iter().map(|&start| grid.span_of(ticks[start])));
+    for_each_run(groups, runs, |group, rows| {
+        ticks[rows].iter().for_each(|&tick| spans[group].merge(grid.span_of(tick)))
+    });
+    spans
 }
 
 /// Refuses a static column that varies within a group of one chunk.
@@ -186,8 +215,8 @@ struct RunningCount {
     sizes: Vec<u64>,
     /// Only once groups are interleaved, or have static columns. Until then each starts where the one before ends.
     first_rows: Vec<u64>,
-    groups_of_rows: Option<Block>,
-    spans: Vec<TimeSpan>,
+    groups_of_rows: Option<KnownGroups>,
+    spans: SpansBuilder,
     /// For each static column, its distinct values and each group's.
     constants: Vec<(Numbering, Vec<u32>)>,
     spellings: Vec<Option<OrderSpelling>>,
@@ -215,25 +244,23 @@ impl RunningCount {
             self.first_rows =
                 self.sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size))).collect();
         }
-        match (&mut self.groups_of_rows, &tally.groups) {
-            (Some(all), Some(own)) => {
-                let all = typed_mut::<u32>(all)[tally.first_row as usize..].iter_mut();
-                all.zip(own).for_each(|(group, &own)| *group = groups[own as usize]);
-            }
-            _ => self.groups_of_rows = None,
-        }
         for (own, group) in groups.iter().map(|&group| group as usize).enumerate() {
             if group == self.sizes.len() {
                 self.sizes.push(0);
                 self.first_rows.extend(has_first_rows.then(|| tally.first_row + tally.starts[own] as u64));
-                self.spans.extend(tally.spans.get(own));
             }
             self.sizes[group] += tally.sizes[own];
             if let Some(&span) = tally.spans.get(own) {
-                self.spans[group].merge(span);
+                self.spans.merge(group, span);
             }
         }
-        self.check_constants(&tally, &groups, table, grouping)
+        if !self.is_interleaved {
+            self.spans.finish_all_but_last();
+        }
+        self.check_constants(&tally, &groups, table, grouping)?;
+        let known = self.groups_of_rows.take().zip(tally.groups);
+        self.groups_of_rows = known.and_then(|(known, own)| known.with(own, groups));
+        Ok(())
     }
 
     /// Notes whether the order holds within a chunk, and from the last one to it if a group `goes_on`.
@@ -284,11 +311,8 @@ impl RunningCount {
 
 impl Census {
     pub fn take(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
-        let bytes = count_rows(table).saturating_mul(size_of::<u32>() as u64);
         let mut count = RunningCount {
-            groups_of_rows: (bytes <= Budget::current().reading())
-                .then(|| Block::zeroed(bytes as usize))
-                .transpose()?,
+            groups_of_rows: KnownGroups::new(count_rows(table), Budget::current().reading()),
             constants: grouping.constants.iter().map(|_| Default::default()).collect(),
             spellings: vec![None; grouping.order.len()],
             ..RunningCount::default()
@@ -298,12 +322,12 @@ impl Census {
         let is_text = |path: &Names| field_at(wanted.fields(), path).is_some_and(|own| own.data_type().is_string());
         let keeps_dictionaries =
             grouping.keys.len() == 1 && grouping.constants.is_empty() && !grouping.order.iter().any(is_text);
-        scan_as(table, &wanted, keeps_dictionaries, &portions(table, &wanted)?, tally, |tally| {
+        scan_as(table, &wanted, keeps_dictionaries, &large_portions(table, &wanted)?, tally, |tally| {
             count.add(tally, table, grouping)
         })?;
 
         let numbering = Some(count.keys).filter(|_| count.is_interleaved).map_or_else(OnceLock::new, OnceLock::from);
-        let spans = count.spans.into_iter().collect();
+        let spans = count.spans.finish();
         let mut end = 0;
         let ends = count.sizes.into_iter().map(|size| {
             end += size;

@@ -7,12 +7,12 @@ use arrow_array::RecordBatch;
 use super::Census;
 use super::census::columns_at;
 use crate::column::{Names, prune};
-use crate::dataset::exec::{Grouper, groups_changed};
+use crate::dataset::exec::{Grouper, KnownGroups, groups_changed};
 use crate::dataset::memo::once;
 use crate::dataset::numbering::{NONE, Numbering};
 use crate::dataset::scan::ranges_of;
 use crate::error::Result;
-use crate::memory::Block;
+
 use crate::source::Table;
 
 pub(super) struct ByKeys {
@@ -48,7 +48,7 @@ impl Grouper for ByKeys {
         if groups.contains(&NONE) { Err(groups_changed()) } else { Ok(groups) }
     }
 
-    fn take_known(&self) -> Option<Block> {
+    fn take_known(&self) -> Option<KnownGroups> {
         self.census.groups_of_rows.try_lock().ok()?.take()
     }
 }

@@ -6,6 +6,7 @@
 mod census;
 mod grouped;
 mod keys;
+mod on_grid;
 mod order;
 mod sections;
 
@@ -15,6 +16,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 
 pub(super) use census::Census;
 pub(super) use grouped::Grouped;
+pub(super) use on_grid::InterleavedRows;
 pub(super) use order::ties;
 
 use super::nested::{leaf_paths, outermost_list};

@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 
 use crate::error::Result;
-use crate::memory::with_best_instructions;
+use crate::memory::{prefetch, with_best_instructions};
 
 /// A block is read twice, for its mean and then for its spread, and stays in the cache between.
 const BLOCK_VALUES: usize = 1 << 15;
@@ -120,7 +120,11 @@ fn fold_lanes<T: Copy + Into<f64>, const N: usize>(
     ) {
         let mut own = [[0.0; LANES]; N];
         own.iter_mut().zip(&*states).for_each(|(own, all)| own.copy_from_slice(&all[first..first + LANES]));
+        // A few lanes of each row are too far apart for the processor to follow, so the next block is asked for in order.
+        let mut ahead = block.as_ptr_range().end.wrapping_add(first * (block.len() / states[0].len()));
         for row in block.chunks_exact(states[0].len()) {
+            prefetch(ahead);
+            ahead = ahead.wrapping_add(LANES);
             for (lane, &value) in row[first..first + LANES].iter().enumerate() {
                 let next = step(std::array::from_fn(|state| own[state][lane]), value.into());
                 own.iter_mut().zip(next).for_each(|(own, next)| own[lane] = next);

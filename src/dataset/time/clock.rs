@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{CastOptions, cast, cast_with_options};
-use arrow::datatypes::{Date32Type, Float64Type, Int64Type};
+use arrow::datatypes::{Date32Type, Float64Type, Int32Type, Int64Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::cast::AsArray;
 use arrow_array::timezone::Tz;
@@ -15,6 +15,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone};
 
 use crate::dataset::expression::{is_instant, nanoseconds_in, place_time};
 use crate::error::{Result, bail, error};
+use crate::memory::{with_best_instructions, written};
 use crate::time_text::{Moment, moment_array, parse_column};
 use crate::type_name::type_name;
 
@@ -113,6 +114,14 @@ impl Clock {
             integer if integer.is_integer() => times.clone(),
             _ => make_array(times.to_data().into_builder().data_type(self.storage()).build()?),
         };
+        if let Some(narrow) = integers.as_primitive_opt::<Int32Type>() {
+            return written(narrow.len(), |ticks: &mut [i64]| {
+                with_best_instructions(
+                    #[inline(always)]
+                    || ticks.iter_mut().zip(&narrow.values()[..]).for_each(|(tick, &own)| *tick = own.into()),
+                )
+            });
+        }
         Ok(cast_with_options(&integers, &DataType::Int64, &STRICT)?.as_primitive::<Int64Type>().values().clone())
     }
 

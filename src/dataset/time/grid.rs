@@ -163,6 +163,17 @@ impl SeriesGrid<'_> {
         tick.ok_or_else(|| self.grid.clock.out_of_range())
     }
 
+    /// Appends the times of the first `steps` positions.
+    pub fn append_ticks(&self, steps: u64, ticks: &mut Vec<i64>) -> Result<()> {
+        let Some(stride) = self.grid.ticks_in_a_step() else {
+            return (0..steps).try_for_each(|position| self.tick(position).map(|tick| ticks.push(tick)));
+        };
+        // If the last is within range, all are.
+        self.tick(steps.saturating_sub(1))?;
+        ticks.extend((0..steps as i64).map(|position| self.first.wrapping_add(position.wrapping_mul(stride))));
+        Ok(())
+    }
+
     /// The position of a time that is not before the first, and whether it lies just there rather than between two.
     #[inline]
     pub fn position(&self, tick: i64) -> Result<(u64, bool)> {

@@ -5,13 +5,14 @@ mod every;
 mod grid;
 #[cfg(feature = "cli")]
 pub(super) mod report;
+mod shared;
 mod spans;
 mod text;
 
 pub(super) use clock::{Clock, parse_times};
 pub use every::Every;
 pub(super) use grid::{Grid, TimeSpan};
-pub(super) use spans::Spans;
+pub(super) use spans::{Spans, SpansBuilder};
 pub(crate) use text::TextTimes;
 
 use arrow_array::RecordBatch;

@@ -35,20 +35,62 @@ impl Spans {
 
 impl FromIterator<TimeSpan> for Spans {
     fn from_iter<I: IntoIterator<Item = TimeSpan>>(spans: I) -> Self {
-        let mut distinct = Vec::new();
-        let mut known = AHashMap::new();
-        let place = |span: TimeSpan| {
-            if let Some(&place) = known.get(&span.to_words()) {
-                return place;
+        let mut all = SpansBuilder::default();
+        spans.into_iter().for_each(|span| all.push_finished(span));
+        all.finish()
+    }
+}
+
+/// The spans of series whose rows are still being read.
+#[derive(Default)]
+pub(in crate::dataset) struct SpansBuilder {
+    distinct: Vec<TimeSpan>,
+    known: AHashMap<[u64; 4], u32>,
+    /// Of the first series, which are taken to have no more rows.
+    finished: Vec<u32>,
+    /// Of those after them.
+    open: Vec<TimeSpan>,
+}
+
+impl SpansBuilder {
+    fn push_finished(&mut self, span: TimeSpan) {
+        let place = self.known.get(&span.to_words()).copied().unwrap_or_else(|| {
+            let place = self.distinct.len() as u32;
+            if self.known.len() < MOST_SHARED {
+                self.known.insert(span.to_words(), place);
             }
-            let place = distinct.len() as u32;
-            if known.len() < MOST_SHARED {
-                known.insert(span.to_words(), place);
-            }
-            distinct.push(span);
+            self.distinct.push(span);
             place
-        };
-        let of_rows = spans.into_iter().map(place).collect();
-        Self { distinct: Arc::new(distinct), of_rows }
+        });
+        self.finished.push(place);
+    }
+
+    /// Widens the span of a series, or starts that of the next.
+    #[inline]
+    pub fn merge(&mut self, series: usize, span: TimeSpan) {
+        if series < self.finished.len() {
+            self.reopen();
+        }
+        match self.open.get_mut(series - self.finished.len()) {
+            Some(own) => own.merge(span),
+            None => self.open.push(span),
+        }
+    }
+
+    #[cold]
+    fn reopen(&mut self) {
+        let Self { distinct, finished, open, .. } = std::mem::take(self);
+        self.open = finished.into_iter().map(|place| distinct[place as usize]).chain(open).collect();
+    }
+
+    /// Stores all but the last compactly. That is undone if one of them has more rows after all.
+    pub fn finish_all_but_last(&mut self) {
+        let last = self.open.pop();
+        std::mem::replace(&mut self.open, Vec::from_iter(last)).into_iter().for_each(|span| self.push_finished(span));
+    }
+
+    pub fn finish(mut self) -> Spans {
+        std::mem::take(&mut self.open).into_iter().for_each(|span| self.push_finished(span));
+        Spans { distinct: Arc::new(self.distinct), of_rows: self.finished.into() }
     }
 }

@@ -2,16 +2,18 @@
 
 use std::cmp::Reverse;
 
-use arrow_array::{Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter;
+use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use rayon::prelude::*;
 
 use super::codes::as_words;
 use super::{Vocabulary, Word};
 use crate::column::{FieldIndex, Names, innermost};
 use crate::dataset::Dataset;
-use crate::dataset::keys::integer_of_key;
+use crate::dataset::keys::{integer_of_key, only_dictionary};
 use crate::dataset::nested::descend;
-use crate::dataset::numbering::Numbering;
+use crate::dataset::numbering::{Numbering, entries_of_rows};
 use crate::dataset::scan::{portions, scan_as};
 use crate::error::{Error, Result};
 
@@ -21,6 +23,36 @@ pub(super) struct Counts {
     keys: Numbering,
     counts: Vec<u64>,
     is_text: bool,
+}
+
+/// The counts of one chunk.
+enum ChunkCounts {
+    Hashed(Counts),
+    /// The entries of a dictionary that are used, which need no table of their own, and how often each is.
+    Entries(ArrayRef, Vec<u64>),
+}
+
+impl ChunkCounts {
+    fn of(chunk: &RecordBatch, path: &Names) -> Result<Self> {
+        let values = descend(chunk, path, &mut |_| {})?;
+        if let Some(encoded) = only_dictionary(std::slice::from_ref(&values)) {
+            // The last is for nulls, which have no code of their own.
+            let mut counts = vec![0; encoded.values().len() + 1];
+            entries_of_rows(encoded).iter().for_each(|&entry| counts[entry as usize] += 1);
+            counts.pop();
+            let is_used = BooleanArray::from(BooleanBuffer::collect_bool(counts.len(), |entry| counts[entry] > 0));
+            counts.retain(|&count| count > 0);
+            return Ok(Self::Entries(filter(encoded.values(), &is_used)?, counts));
+        }
+        // A position among the items of lists is no row.
+        let place = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
+        let values = as_words(&values).map_err(|error| place(error).in_column(path.join(".")))?;
+        let mut keys = Numbering::default();
+        let numbers = keys.number_rows(std::slice::from_ref(&values), values.len())?;
+        let mut counts = vec![0; keys.len()];
+        numbers.into_iter().for_each(|number| counts[number as usize] += 1);
+        Ok(Self::Hashed(Counts { keys, counts, is_text: false }))
+    }
 }
 
 impl Counts {
@@ -34,26 +66,30 @@ impl Counts {
         };
         let mut all: Vec<Self> = paths.iter().map(start).collect();
         let count = |_, chunk: &RecordBatch| {
-            let of_path = |path: &Names| Self::of_chunk(&chunk.project(&[fields.place_of(&path[0])])?, path);
+            let of_path = |path: &Names| ChunkCounts::of(&chunk.project(&[fields.place_of(&path[0])])?, path);
             paths.iter().map(of_path).collect::<Result<Vec<_>>>()
         };
         scan_as(&*table, &wanted, true, &portions(&*table, &wanted)?, count, |found| {
-            all.iter_mut().zip(found).for_each(|(counts, more)| counts.add(more));
-            Ok(())
+            all.iter_mut().zip(found).try_for_each(|(counts, more)| counts.add_chunk(more))
         })?;
         Ok(all)
     }
 
-    fn of_chunk(chunk: &RecordBatch, path: &Names) -> Result<Self> {
-        let values = descend(chunk, path, &mut |_| {})?;
-        // A position among the items of lists is no row.
-        let place = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
-        let values = as_words(&values).map_err(|error| place(error).in_column(path.join(".")))?;
-        let mut keys = Numbering::default();
-        let numbers = keys.number_rows(std::slice::from_ref(&values), values.len())?;
-        let mut counts = vec![0; keys.len()];
-        numbers.into_iter().for_each(|number| counts[number as usize] += 1);
-        Ok(Self { keys, counts, is_text: false })
+    fn add_chunk(&mut self, more: ChunkCounts) -> Result<()> {
+        match more {
+            ChunkCounts::Hashed(more) => self.add(more),
+            ChunkCounts::Entries(entries, counts) => {
+                self.keys.reserve(counts.len());
+                let numbers = self.keys.number_rows(&[entries], counts.len())?;
+                self.add_numbered(numbers, counts);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_numbered(&mut self, numbers: Vec<u32>, counts: Vec<u64>) {
+        self.counts.resize(self.keys.len(), 0);
+        numbers.into_iter().zip(counts).for_each(|(number, count)| self.counts[number as usize] += count);
     }
 
     pub fn add(&mut self, more: Self) {
@@ -63,8 +99,7 @@ impl Counts {
             return;
         }
         let numbers = self.keys.merge(&more.keys);
-        self.counts.resize(self.keys.len(), 0);
-        numbers.into_iter().zip(more.counts).for_each(|(number, count)| self.counts[number as usize] += count);
+        self.add_numbered(numbers, more.counts);
     }
 
     /// The values that `vocabulary` keeps, in their order, and how often each came.

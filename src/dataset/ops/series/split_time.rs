@@ -151,7 +151,7 @@ fn list_cuts(cuts: &[Cut]) -> String {
 }
 
 /// For each cut, its tick and each series' time steps before it.
-pub(crate) type FoundCuts = Arc<[(i64, Vec<u32>)]>;
+pub(crate) type FoundCuts = Arc<[(i64, Arc<[u32]>)]>;
 
 pub(crate) struct Cuts {
     node: SplitTime,
@@ -225,8 +225,10 @@ impl Cuts {
                 );
             }
             let timelines = data.timelines()?;
-            let history: Vec<u32> = (0..timelines.lengths.len()).map(|row| timelines.history_of(row)).collect();
-            let mut found: Vec<(i64, Vec<u32>)> = ticks.into_iter().map(|tick| (tick, history.clone())).collect();
+            let history = || (0..timelines.lengths.len()).map(|row| timelines.history_of(row));
+            let mut all: Vec<(i64, Arc<[u32]>)> = ticks.into_iter().map(|tick| (tick, history().collect())).collect();
+            let mut found =
+                Vec::from_iter(all.iter_mut().map(|(cut, before)| (*cut, Arc::get_mut(before).expect("it is new"))));
             let Some(grid) = &self.grid else {
                 data.scan_times(|row, ticks| {
                     for (cut, before) in &mut found {
@@ -234,7 +236,7 @@ impl Cuts {
                     }
                     Ok(())
                 })?;
-                return Ok(found.into());
+                return Ok(all.into());
             };
             for (row, &length) in timelines.lengths.iter().enumerate() {
                 let own = grid.over(&span_of(timelines, row))?;
@@ -242,14 +244,15 @@ impl Cuts {
                     before[row] = before[row].max(own.steps_before(*cut, length.into())? as u32);
                 }
             }
-            Ok(found.into())
+            Ok(all.into())
         })
     }
 
     /// The time steps that it has of each series of its input, for those that have any.
-    fn stretches(&self, data: &Dataset) -> Result<Vec<Stretch>> {
-        let (found, timelines) = (self.find(data)?, data.timelines()?);
-        let stretch = |(row, &length): (usize, &u32)| {
+    fn stretches(&self, data: &Dataset) -> Result<impl Iterator<Item = Stretch> + Clone> {
+        let found = self.find(data)?;
+        let timelines = data.timelines()?;
+        let stretch = move |(row, &length): (usize, &u32)| {
             let start =
                 self.node.part.checked_sub(1).map_or(timelines.history_of(row), |earlier| found[earlier].1[row]);
             Stretch {
@@ -257,7 +260,7 @@ impl Cuts {
                 steps: start..found.get(self.node.part).map_or(length, |(_, before)| before[row]),
             }
         };
-        Ok(timelines.lengths.iter().enumerate().map(stretch).filter(|stretch| !stretch.steps.is_empty()).collect())
+        Ok(timelines.lengths.iter().enumerate().map(stretch).filter(|stretch| !stretch.steps.is_empty()))
     }
 
     pub fn is_last(&self) -> bool {
@@ -265,8 +268,9 @@ impl Cuts {
     }
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
-        let (stretches, rows) = (self.stretches(own.input())?, own.input().row_count()?);
-        if stretches.is_empty() && rows > 0 {
+        let mut kept = self.stretches(own.input())?.peekable();
+        let rows = own.input().row_count()?;
+        if kept.peek().is_none() && rows > 0 {
             bail!(
                 Value,
                 "{} has no time step, since no series reaches into it; move the cut between the earliest and the latest \
@@ -274,7 +278,7 @@ impl Cuts {
                 self.node.describe()
             );
         }
-        let mut kept = stretches.iter().peekable();
+
         Ok(RowMap::Kept(Selection::of(rows, |row| kept.next_if(|stretch| stretch.row == row).is_some()).into()))
     }
 
@@ -284,7 +288,7 @@ impl Cuts {
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.find(data)?.get(self.node.part))
         {
-            let cut_short = |(span, stretch): (TimeSpan, &Stretch)| {
+            let cut_short = |(span, stretch): (TimeSpan, Stretch)| {
                 let own = grid.over(&span)?;
                 let (last_position, _) = own.position(span.last)?;
                 let steps = if self.ticks.is_empty() {
@@ -294,11 +298,23 @@ impl Cuts {
                 };
                 Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
-            spans = Some(whole.starting_at(0).zip(&stretches).map(cut_short).collect::<Result<_>>()?);
+            spans = Some(whole.starting_at(0).zip(stretches.clone()).map(cut_short).collect::<Result<_>>()?);
+        }
+        let found = self.find(data)?;
+        let before = data.timelines()?;
+        // Series may be millions, so what is the same for all of them is not copied.
+        if own.row_count()? == before.lengths.len() as u64 {
+            let cut = |part: usize| found.get(part).map(|(_, steps)| steps.clone());
+            let history = self.node.part.checked_sub(1).map_or_else(|| before.history.clone(), cut);
+            return Ok(Timelines {
+                lengths: cut(self.node.part).unwrap_or_else(|| before.lengths.clone()),
+                history,
+                spans,
+            });
         }
         Ok(Timelines {
-            lengths: stretches.iter().map(|stretch| stretch.steps.end).collect(),
-            history: own.has_history().then(|| stretches.iter().map(|stretch| stretch.steps.start).collect()),
+            lengths: stretches.clone().map(|stretch| stretch.steps.end).collect(),
+            history: own.has_history().then(|| stretches.map(|stretch| stretch.steps.start).collect()),
             spans,
         })
     }

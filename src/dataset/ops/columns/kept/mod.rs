@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
 use arrow::compute::{concat_batches, filter_record_batch};
-use arrow_array::{BooleanArray, RecordBatch};
+use arrow_array::{Array, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::bound::BoundStep;
@@ -33,8 +33,8 @@ const PIECE_BYTES: u64 = 512 << 10;
 const MOST_GROWTH: u64 = 4;
 const MADE_BYTES: u64 = 256 << 10;
 const MOST_PIECES: u64 = 1 << 16;
-/// What these pieces are made from is read at once.
-const PIECES_IN_A_READ: usize = 16;
+/// About so much of what pieces are made from is read at once.
+const READ_BYTES: u64 = 8 << 20;
 
 pub(super) struct KeptTable {
     bound: Arc<BoundStep>,
@@ -44,6 +44,7 @@ pub(super) struct KeptTable {
     /// Of a piece: the step's columns, and then a flag for each remark.
     stored: SchemaRef,
     pieces: Vec<Range<u64>>,
+    pieces_in_a_read: usize,
     store: PieceStore,
     remarks: Remarks,
     #[cfg(any(feature = "cli", feature = "text"))]
@@ -73,11 +74,16 @@ impl KeptTable {
         let grows = total_bytes(&made) / MOST_GROWTH > total_bytes(&read);
         let (sections, bytes) = if grows { (&made, MADE_BYTES) } else { (&read, PIECE_BYTES) };
         let pieces = portions_where(sections, bytes.max(total_bytes(sections) / MOST_PIECES), |_| true);
+        let piece_reads = match grows {
+            true => (total_bytes(&read) / pieces.len().max(1) as u64).clamp(1, PIECE_BYTES),
+            false => PIECE_BYTES,
+        };
         let flags =
             (0..bound.remarks.len()).map(|at| Arc::new(Field::new(format!("remark {at}"), DataType::Boolean, false)));
         let fields: Vec<FieldRef> = bound.made.fields().iter().cloned().chain(flags).collect();
         let rows = pieces.last().map_or(0, |piece| piece.end);
         Ok(Arc::new(Self {
+            pieces_in_a_read: (READ_BYTES / piece_reads) as usize,
             store: PieceStore::new(own, &pieces, total_bytes(&made)),
             remarks: Remarks::new(&bound.remarks, rows, own.warnings().clone()),
             #[cfg(any(feature = "cli", feature = "text"))]
@@ -103,8 +109,8 @@ impl KeptTable {
             served => served,
         };
         // A piece that is being made takes several times its size, so the budget bounds them as well as the threads.
-        let reads = Vec::from_iter(requests.chunks(PIECES_IN_A_READ));
-        let fitting = Budget::current().reading() / (PIECE_BYTES * PIECES_IN_A_READ as u64);
+        let reads = Vec::from_iter(requests.chunks(self.pieces_in_a_read));
+        let fitting = Budget::current().reading() / READ_BYTES;
         let mut chunks = Vec::new();
         in_order(
             &reads,
@@ -187,7 +193,10 @@ impl KeptTable {
         let (mut made, mut done) = (Vec::new(), 0);
         for chunk in &job.chunks {
             let apply = || self.bound.checked(self.bound.step.apply(chunk)?, self.stored.fields(), chunk.num_rows());
-            let arrays = apply().map_err(|error| locate(&*self.input, error, |row| nth_row(&job.rows, done + row)))?;
+            let mut arrays =
+                apply().map_err(|error| locate(&*self.input, error, |row| nth_row(&job.rows, done + row)))?;
+            // An array that was grown as it was made may have twice the room that it needs.
+            arrays.iter_mut().for_each(Array::shrink_to_fit);
             made.push(batch_of(&self.stored, arrays, chunk.num_rows())?);
             done += chunk.num_rows() as u64;
         }

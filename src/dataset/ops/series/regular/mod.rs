@@ -2,6 +2,7 @@
 
 mod arrange;
 mod merge;
+mod scattered;
 mod table;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use arrow_schema::{DataType, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 pub use merge::Duplicates;
+use scattered::ScatteredSeries;
 use table::RegularSeries;
 pub(super) use table::{lengthened, with_times};
 
@@ -202,7 +204,9 @@ impl Rules {
     }
 
     pub(in crate::dataset) fn table(self: &Arc<Self>, own: &Dataset) -> Result<Arc<dyn Table>> {
-        let regular = RegularSeries::new(self.clone(), own.series(), own.input(), own.timelines()?.lengths.clone())?;
+        let mut regular =
+            RegularSeries::new(self.clone(), own.series(), own.input(), own.timelines()?.lengths.clone())?;
+        regular.scattered = ScatteredSeries::new(self, own)?;
         Ok(Mapped::over(own.input().table()?, own.schema(), Arc::new(regular)))
     }
 

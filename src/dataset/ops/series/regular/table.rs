@@ -7,7 +7,7 @@ use arrow::compute::cast;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 
-use super::{Rules, STRETCH_STEPS};
+use super::{Rules, STRETCH_STEPS, ScatteredSeries};
 use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapping, with_growth};
@@ -37,13 +37,14 @@ pub(super) struct RegularSeries {
     lengths: Arc<[u32]>,
     /// For each series that is read in stretches. The last is its end.
     landmarks: Remembered<u64, Arc<[Landmark]>>,
+    pub scattered: Option<ScatteredSeries>,
 }
 
 impl RegularSeries {
     /// Over the series of `data`, which come to have `lengths`.
     pub fn new(rules: Arc<Rules>, series: &Series, data: &Dataset, lengths: Arc<[u32]>) -> Result<Self> {
         let before = data.timelines()?.clone();
-        Ok(Self { rules, series: series.clone(), before, lengths, landmarks: Remembered::default() })
+        Ok(Self { rules, series: series.clone(), before, lengths, landmarks: Remembered::default(), scattered: None })
     }
 
     /// The new length of one series, which is read in stretches.
@@ -113,6 +114,15 @@ impl Mapping for RegularSeries {
         } else {
             Ok(lengthened(&sections, &self.before.lengths, &self.lengths))
         }
+    }
+
+    fn read_directly(
+        &self,
+        inner: &dyn Table,
+        ranges: &[Range<u64>],
+        wanted: &SchemaRef,
+    ) -> Result<Option<Vec<RecordBatch>>> {
+        self.scattered.as_ref().map_or(Ok(None), |scattered| scattered.read(inner, ranges, wanted))
     }
 
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {

@@ -1,5 +1,7 @@
 //! Makes one vector column of many numeric ones, so that a shuffled row is one copy and not one for each.
 
+mod transpose;
+
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
@@ -11,9 +13,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, Float64Array, RecordBatch, make_array};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, FieldRef, Schema};
-use rayon::prelude::*;
+
 use serde::{Deserialize, Serialize};
 
+use self::transpose::transpose;
 use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
@@ -29,10 +32,6 @@ use crate::source::fixed_bytes;
 use crate::tensor::DType;
 use crate::type_name::type_name;
 
-/// The rows that are written together stay in the cache while each column passes through them.
-const TILE_BYTES: usize = 128 << 10;
-/// The columns that are read together, so that a row is written several values at a time.
-const COLUMNS_AT_ONCE: usize = 8;
 /// The positions of a vector past this many have no name.
 const MOST_NAMES: usize = 1 << 16;
 
@@ -343,39 +342,13 @@ fn interleave<T: ArrowNativeType>(lanes: &[Lane], rows: usize, filler: Option<&A
     let mut block = Block::recycled(rows * width * size_of::<T>())?;
     if width > 0 {
         let sources: Vec<(ScalarBuffer<T>, usize)> = lanes.iter().map(|lane| (raw(&lane.values), lane.width)).collect();
-        let (out, tile_rows) = (typed_mut::<T>(&mut block), (TILE_BYTES / (width * size_of::<T>())).max(64));
-        let tiles = out.par_chunks_mut(tile_rows * width).enumerate().with_min_len(16);
-        tiles.for_each(|(tile, out)| write_tile(out, width, &sources, tile * tile_rows));
+        let out = typed_mut::<T>(&mut block);
+        transpose(&sources, out);
         if let Some(filler) = filler.map(|filler| raw::<T>(filler)[0]) {
             null_places(lanes, width, |place| out[place] = filler);
         }
     }
     Ok(block.freeze())
-}
-
-fn write_tile<T: ArrowNativeType>(out: &mut [T], width: usize, mut sources: &[(ScalarBuffer<T>, usize)], first: usize) {
-    let (rows, mut start) = (out.len() / width, 0);
-    while let Some(((values, own_width), rest)) = sources.split_first() {
-        if let Some((several, rest)) = sources.split_first_chunk::<COLUMNS_AT_ONCE>()
-            && several.iter().all(|(_, width)| *width == 1)
-        {
-            let columns: [&[T]; COLUMNS_AT_ONCE] = std::array::from_fn(|at| &several[at].0[first..][..rows]);
-            for (row, out) in (0..rows).zip(out.chunks_exact_mut(width)) {
-                out[start..start + COLUMNS_AT_ONCE].copy_from_slice(&columns.map(|column| column[row]));
-            }
-            (sources, start) = (rest, start + COLUMNS_AT_ONCE);
-            continue;
-        }
-        let rows_out = out.chunks_exact_mut(width);
-        match *own_width {
-            0 => {}
-            1 => rows_out.zip(&values[first..]).for_each(|(out, &value)| out[start] = value),
-            own => rows_out
-                .zip(values[first * own..].chunks(own))
-                .for_each(|(out, values)| out[start..start + own].copy_from_slice(values)),
-        }
-        (sources, start) = (rest, start + own_width);
-    }
 }
 
 impl Step for StackStep {
