@@ -194,7 +194,7 @@ impl LoaderBuilder {
         let options = Arc::new(options);
         let threads = Arc::new(Threads::within(options.threads, options.budget()));
         let decoders = decoders(decode, &dataset, &threads);
-        let data = LoaderData::new(dataset, options.clone(), decoders, OrderVersion::Third)?.fitted_for_windows()?;
+        let data = LoaderData::new(dataset, options.clone(), decoders, OrderVersion::Fourth)?.fitted_for_windows()?;
         let dataset = data.dataset.clone();
         let warnings = Warnings::after([dataset.warnings()]);
         for warning in &data.layout.warnings {
@@ -206,7 +206,7 @@ impl LoaderBuilder {
             dataset,
             data: Arc::new(data).into(),
             threads,
-            readers: Threads::within(options.threads, options.budget()),
+            readers: Threads::for_reading(options.threads, options.budget()),
             spare_room: SpareRoom::default(),
             progress: LoaderProgress::default().into(),
         })))

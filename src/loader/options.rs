@@ -96,7 +96,7 @@ impl LoaderOptions {
     pub(super) fn tail(&self, version: OrderVersion) -> Tail {
         self.tail.unwrap_or(match version {
             _ if self.ranks().1 == 1 => Tail::Keep,
-            OrderVersion::Third => Tail::Even,
+            OrderVersion::Third | OrderVersion::Fourth => Tail::Even,
             OrderVersion::First | OrderVersion::Second if self.shuffle => Tail::Drop,
             OrderVersion::First | OrderVersion::Second => Tail::Pad,
         })

@@ -15,6 +15,8 @@ use crate::memory::{Threads, give_back_freed};
 
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
 const JOB_BYTES: usize = 5 << 19;
+/// A small `memory` makes them smaller, down to this.
+const LEAST_JOB_BYTES: usize = 3 << 18;
 const MAX_BATCHES_IN_A_JOB: usize = 1024;
 /// One is served while the next loads.
 const LIVE_POOLS: usize = 2;
@@ -179,7 +181,8 @@ impl Scheduler {
         let (work, first_step) = (&self.work, schedule.next_step);
         let (collators, is_costly) = work.loader.collators();
         let batch_bytes = schedule.batch_bytes.unwrap_or(usize::MAX).max(1);
-        let in_a_job = if is_costly { 1 } else { (JOB_BYTES / batch_bytes).clamp(1, MAX_BATCHES_IN_A_JOB) };
+        let job_bytes = (work.data.budget.batches() as usize / 10).clamp(LEAST_JOB_BYTES, JOB_BYTES);
+        let in_a_job = if is_costly { 1 } else { (job_bytes / batch_bytes).clamp(1, MAX_BATCHES_IN_A_JOB) };
         let room = (work.data.budget.batches() as usize).max(4 * JOB_BYTES) / (batch_bytes * in_a_job);
         let most_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
         if schedule.jobs.len() >= most_jobs {

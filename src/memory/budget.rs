@@ -42,6 +42,11 @@ impl Budget {
         self.memory / 8
     }
 
+    /// The most threads that load pools.
+    pub fn readers(self) -> usize {
+        (self.reading() >> 20).clamp(4, 1 << 16) as usize
+    }
+
     pub fn batches(self) -> u64 {
         self.memory / 8
     }

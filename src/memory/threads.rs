@@ -57,6 +57,8 @@ impl<T: Send + Sync> Drop for PerProcess<T> {
 /// Parallel iterators must run inside [`Threads::run`]: rayon's global pool hangs in a forked child.
 pub(crate) struct Threads {
     count: Option<usize>,
+    /// A bound on the count, whether that is given or found.
+    most: usize,
     budget: Budget,
     pool: PerProcess<ThreadPool>,
 }
@@ -69,7 +71,12 @@ impl Threads {
 
     /// Threads whose work stays within `budget`.
     pub const fn within(count: Option<usize>, budget: Budget) -> Self {
-        Self { count, budget, pool: PerProcess::new() }
+        Self { count, most: usize::MAX, budget, pool: PerProcess::new() }
+    }
+
+    /// As [`Self::within`], for threads that read. Each holds buffers and freed memory, so a small budget has few.
+    pub fn for_reading(count: Option<usize>, budget: Budget) -> Self {
+        Self { most: budget.readers(), ..Self::within(count, budget) }
     }
 
     /// The pool for work that no loader owns.
@@ -82,7 +89,7 @@ impl Threads {
         self.pool.get_or_make(|| {
             let budget = self.budget;
             rayon::ThreadPoolBuilder::new()
-                .num_threads(self.count.unwrap_or_else(own_cores))
+                .num_threads(self.count.unwrap_or_else(own_cores).min(self.most))
                 .start_handler(move |_| budget.make_current())
                 .thread_name(|index| format!("sheaf-{index}"))
                 .stack_size(8 << 20)

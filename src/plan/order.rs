@@ -3,7 +3,7 @@
 use crate::layout::{Anchors, Axis, Pack};
 
 /// A loader that has loaded a state stays in that state's version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub(crate) enum OrderVersion {
     /// Pools are half of the memory, by the sizes that the metadata states.
     First = 1,
@@ -12,6 +12,8 @@ pub(crate) enum OrderVersion {
     /// Several ranks end an epoch evenly by default. A mix carries fractions of a row over epochs, and its weights
     /// are shares of the windows.
     Third = 3,
+    /// Tokenised text is sized by a sample, where that shows many more ids than usual.
+    Fourth = 4,
 }
 
 /// The options that decide the order.

@@ -103,3 +103,16 @@ def test_a_day_that_the_calendar_lacks_names_its_file(tmp_path):
     data = data.join(calendar([day for day in range(DAYS) if day != 50]), on="day")
     with pytest.raises(ValueError, match=rf"s\.parquet.*no row for day={date(50)}"):
         list(sheaf.Loader(data, 8, shuffle=True))
+
+
+@pytest.mark.parametrize("count", [50, 70_000])
+def test_series_that_go_on_in_a_later_file(tmp_path, count):
+    names = np.arange(count)
+    pq.write_table(pa.table({"name": names, "t": names % 3, "x": names + 0.5}), tmp_path / "0.parquet")
+    later = names[::-2]
+    pq.write_table(pa.table({"name": later, "t": later % 3 + 2, "x": later + 0.25}), tmp_path / "1.parquet")
+    batch = Dataset(tmp_path, group_by="name", order_by="t", every=1)[:]
+    expected = np.column_stack([names + 0.5, 0 * names, names % 2 * (names + 0.25)])
+    np.testing.assert_array_equal(batch["x"], expected)
+    np.testing.assert_array_equal(batch["x_mask"], expected > 0)
+    np.testing.assert_array_equal(batch["t"][1::2], names[1::2, None] % 3 + np.arange(3))

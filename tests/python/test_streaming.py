@@ -165,7 +165,7 @@ def test_another_loaders_state_is_refused_by_name(change, name):
     [
         ({"format_version": 3}, "later release"),
         ({"order_version": 2}, "damaged"),
-        ({"order_version": 4}, "later release"),
+        ({"order_version": 5}, "later release"),
         ({"epoch": -1}, "not a loader's state"),
         ({"history": [[0, 1]]}, "damaged"),
     ],

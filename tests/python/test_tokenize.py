@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import sheaf
@@ -175,3 +176,26 @@ def test_a_model_in_hugging_faces_cache_works_offline(tmp_path, monkeypatch):
         assert columns_of(data.tokenize("text", name)) == columns_of(data.tokenize("text", TOKENIZER))
     with pytest.raises(FileNotFoundError, match=r"owner/other: .*HF_HUB_OFFLINE"):
         data.tokenize("text", "owner/other")
+
+
+def test_text_with_an_id_for_each_byte_is_planned_by_its_true_size():
+    texts = ["".join(chr(0x4E00 + (row * at) % 5000) for at in range(12)) for row in range(5000)]
+    data = sheaf.Dataset({"id": range(5000), "text": texts}).tokenize("text", TOKENIZER)
+
+    def loader(memory):
+        return sheaf.Loader(data, 500, shuffle=True, memory=memory)
+
+    def ids(loader):
+        return [batch["id"].tolist() for batch in loader]
+
+    held, streamed = loader("2GiB"), loader("500KiB")
+    assert sum(batch["input_ids_mask"].sum() for batch in held) * 4 > 500 << 10
+    earlier, state = held.state_dict() | {"epoch": 0}, streamed.state_dict()
+    assert (earlier["order_version"], state["order_version"]) == (3, 4)
+    expected, resumed = ids(streamed), loader("500KiB")
+    assert expected != ids(loader("2GiB")) and sorted(np.concatenate(expected)) == list(range(5000))
+    resumed.load_state_dict(state)
+    assert ids(resumed) == expected
+    # Version 3 of the order held these rows whole.
+    resumed.load_state_dict(earlier)
+    assert ids(resumed) == ids(loader("2GiB"))

@@ -21,7 +21,7 @@ use crate::dataset::{Dataset, locate, once, scan_lengths};
 use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Decoders, Form, Layout, Options, Overflow, Sample, Strategy};
 use crate::meaning::Meaning;
-use crate::memory::Budget;
+use crate::memory::{Budget, give_back_freed};
 use crate::plan::{Extent, Order, OrderVersion, Plan, RankShare, Stage, StretchAnchors, Tail, Unit};
 use crate::ranges::merge_near;
 use crate::source::{Section, Sizing, Table, check_batched, sampled_ratio, total_bytes};
@@ -59,6 +59,8 @@ pub(super) struct DataSurvey {
     rows: u64,
     pub bytes: u64,
     pub streamed: bool,
+    /// Whether a sample has corrected the sizes.
+    is_sampled: bool,
     /// If a series is too long for a pool, the rows of the table are stretches of series, and these are their anchors.
     pub stretches: Option<Arc<[StretchAnchors]>>,
     /// If pools are read through one.
@@ -187,14 +189,16 @@ impl LoaderData {
     fn sizing(&self) -> Sizing {
         match self.version {
             OrderVersion::First => Sizing::Stated,
-            OrderVersion::Second | OrderVersion::Third => Sizing::Measured { memory: self.budget.memory },
+            OrderVersion::Second | OrderVersion::Third | OrderVersion::Fourth => {
+                Sizing::Measured { memory: self.budget.memory }
+            }
         }
     }
 
     fn pool_bytes(&self) -> u64 {
         match self.version {
             OrderVersion::First => (self.budget.memory / 2).max(1),
-            OrderVersion::Second | OrderVersion::Third => self.budget.pool(),
+            OrderVersion::Second | OrderVersion::Third | OrderVersion::Fourth => self.budget.pool(),
         }
     }
 
@@ -203,17 +207,30 @@ impl LoaderData {
         let rows = sections.iter().map(|section| section.rows).sum();
         let bytes = total_bytes(&sections);
         let streamed = bytes > self.budget.memory;
-        Ok(DataSurvey { table, sections, rows, bytes, streamed, stretches: None, spill: None })
+        Ok(DataSurvey { table, sections, rows, bytes, streamed, is_sampled: false, stretches: None, spill: None })
     }
 
-    /// How many times their estimated size a sample of chats has, since a template may add any amount to each.
-    fn understatement(&self, survey: &DataSurvey) -> Result<u64> {
-        let is_cheap = !survey.table.is_scattered() && survey.rows > LEAST_SAMPLED_ROWS;
-        if self.version != OrderVersion::Third || !is_cheap || !self.dataset.has_templates() {
-            return Ok(1);
+    /// How many times their estimated size a sample of the rows has, where that estimate is only a guess.
+    fn understatement(&self, survey: &DataSurvey) -> Result<f64> {
+        let ratio = || sampled_ratio(&*survey.table, &self.layout.wanted, &survey.sections);
+        if self.version < OrderVersion::Third || survey.table.is_scattered() || survey.rows <= LEAST_SAMPLED_ROWS {
+            return Ok(1.0);
         }
-        let ratio = sampled_ratio(&*survey.table, &self.layout.wanted, &survey.sections)?;
-        Ok(if ratio > 2.0 { ratio.ceil() as u64 } else { 1 })
+        // A template may add any amount to each chat.
+        if self.dataset.has_templates() {
+            return ratio().map(|ratio| if ratio > 2.0 { ratio.ceil() } else { 1.0 });
+        }
+        // Text in a script that the tokenizer lacks has an id for each byte, which is three times the guess.
+        if self.version >= OrderVersion::Fourth && self.dataset.has_tokenizer() && survey.bytes > self.budget.memory / 3
+        {
+            return ratio().map(|ratio| if ratio > 1.25 { (4.0 * ratio).ceil() / 4.0 } else { 1.0 });
+        }
+        Ok(1.0)
+    }
+
+    /// Whether its batches are other than version 3 of the order would give.
+    pub fn needs_fourth_order(&self) -> Result<bool> {
+        Ok(self.survey()?.is_sampled && !self.dataset.has_templates() && self.pools_show()?)
     }
 
     pub fn survey(&self) -> Result<&DataSurvey> {
@@ -223,11 +240,12 @@ impl LoaderData {
             let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
             let mut survey = self.survey_of(table)?;
             let understatement = self.understatement(&survey)?;
-            if understatement > 1 {
+            if understatement > 1.0 {
+                survey.is_sampled = true;
                 survey
                     .sections
                     .iter_mut()
-                    .for_each(|section| section.bytes = section.bytes.saturating_mul(understatement));
+                    .for_each(|section| section.bytes = (section.bytes as f64 * understatement) as u64);
                 survey.bytes = total_bytes(&survey.sections);
                 survey.streamed = survey.bytes > self.budget.memory;
             }
@@ -235,7 +253,7 @@ impl LoaderData {
                 return Ok(survey);
             }
             let windows = self.windows_over_long_series()?;
-            survey.table.settle(&layout.wanted, self.budget.memory / understatement)?;
+            survey.table.settle(&layout.wanted, (self.budget.memory as f64 / understatement) as u64)?;
             let survey = windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))?;
             let is_scattered = self.order.shuffle || dataset.is_drawn();
             let spill = PageSpill::if_it_helps(
@@ -254,6 +272,9 @@ impl LoaderData {
         let DataSurvey { table, sections, spill, .. } = self.survey()?;
         let chunks = match spill {
             Some(spill) => spill.read(&**table, sections, ranges, &self.layout.wanted)?,
+            None if Arc::ptr_eq(table, &self.dataset.table()?) => {
+                self.dataset.read_sharing_times(ranges, &self.layout.wanted)?
+            }
             None => table.read(ranges, &self.layout.wanted)?,
         };
         Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))
@@ -318,7 +339,9 @@ impl LoaderData {
 
     pub fn extent(&self) -> Result<&Arc<Extent>> {
         once(&self.extent, || {
-            if let (Form::Windows(windows), OrderVersion::Third) = (&self.layout.form, self.version) {
+            if let (Form::Windows(windows), OrderVersion::Third | OrderVersion::Fourth) =
+                (&self.layout.form, self.version)
+            {
                 self.dataset.check_time_steps(windows.is_forecast())?;
             }
             let survey = self.survey()?;
@@ -337,6 +360,10 @@ impl LoaderData {
             };
             self.check(&extent, survey)?;
             self.add_parts(&mut extent, survey)?;
+            if survey.streamed {
+                // The passes that came before ran on other threads than those that will load pools.
+                give_back_freed();
+            }
             Ok(Arc::new(extent))
         })
     }

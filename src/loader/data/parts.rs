@@ -29,7 +29,7 @@ impl LoaderData {
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
         let plan_bytes = match self.version {
             OrderVersion::First => 0,
-            OrderVersion::Second | OrderVersion::Third => self.order.plan_bytes_of_a_row(),
+            OrderVersion::Second | OrderVersion::Third | OrderVersion::Fourth => self.order.plan_bytes_of_a_row(),
         };
         let with_plan = |Section { rows, bytes }| Section { rows, bytes: bytes.saturating_add(rows * plan_bytes) };
         let part = |rows: Range<u64>, quota, weights| MixPart {
@@ -61,7 +61,7 @@ impl LoaderData {
             (None, None) => 0,
         };
         (extent.parts, extent.mixed) = (parts, total.is_some() || mixture.is_some());
-        if let Some(mixture) = mixture.filter(|_| self.version == OrderVersion::Third) {
+        if let Some(mixture) = mixture.filter(|_| self.version >= OrderVersion::Third) {
             let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
             extent.quotas = Some(Quotas::new(&shares, total.map_or(mixture.epoch_rows(), |(_, total)| total)));
             if let Some(anchors) = anchors.filter(|_| total.is_none() && mixture.parts.len() > 1) {
@@ -96,7 +96,7 @@ impl LoaderData {
         for (index, (part, quota)) in mixture.parts.iter().zip(quotas(&shares, total)).enumerate() {
             let rows = of_series(part.rows.clone());
             let weights = Weights::new(rows.clone().map(|row| count(row) * part.chance(self.row_index(row))).collect());
-            let is_drawn = if self.version == OrderVersion::Third { part.share > 0.0 } else { quota > 0 };
+            let is_drawn = if self.version >= OrderVersion::Third { part.share > 0.0 } else { quota > 0 };
             if is_drawn && weights.are_all_zero() {
                 return Err(has_no_window(index));
             }

@@ -24,7 +24,7 @@ pub(super) fn datasets_under(
     version: OrderVersion,
     saved: &Fingerprint,
 ) -> Result<impl Iterator<Item = Dataset> + use<>> {
-    let own = if version == OrderVersion::Third { dataset.clone() } else { with_earlier_defaults(dataset)? };
+    let own = if version >= OrderVersion::Third { dataset.clone() } else { with_earlier_defaults(dataset)? };
     // Under order 1, a dataset that was the source of another was copied. Any of its first steps may have been one.
     let may_be_copied = version == OrderVersion::First && !saved.contains_key("steps");
     let depths = if may_be_copied { 0..depth(&own) + 1 } else { 0..0 };
@@ -253,17 +253,23 @@ fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'stati
     Ok(likeliest)
 }
 
-/// The version that a state has for the order of `data`. Order 2 was called 1 wherever their batches are the same.
+/// The version that a state has for the order of `data`. Wherever their batches are the same, order 2 is called
+/// 1 and order 4 is called 3.
 pub(super) fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
     Ok(match data.version {
         OrderVersion::Second if !data.pools_show()? && !data.order.sorts_batches() => OrderVersion::First,
+        OrderVersion::Fourth if !data.needs_fourth_order()? => OrderVersion::Third,
         version => version,
     })
 }
 
 /// The versions for which a state may have `stated`, the likelier first.
 pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
-    if stated == OrderVersion::First { vec![OrderVersion::Second, stated] } else { vec![stated] }
+    match stated {
+        OrderVersion::First => vec![OrderVersion::Second, stated],
+        OrderVersion::Third => vec![OrderVersion::Fourth, stated],
+        _ => vec![stated],
+    }
 }
 
 /// What decided the order, by name, as format 1 spelled it.

@@ -115,7 +115,7 @@ impl State {
     }
 
     fn order_version(&self) -> Result<OrderVersion> {
-        let all = [OrderVersion::First, OrderVersion::Second, OrderVersion::Third];
+        let all = [OrderVersion::First, OrderVersion::Second, OrderVersion::Third, OrderVersion::Fourth];
         check_version("format_version", self.format_version, FORMAT_VERSION)?;
         check_version("order_version", self.order_version, all.len() as u64)?;
         Ok(all[self.order_version as usize - 1])
