@@ -126,3 +126,15 @@ def test_files_whose_footers_are_too_many_to_hold(tmp_path):
     pq.write_table(rows(0), tmp_path / "59.parquet")
     with pytest.raises(sheaf.SheafError, match=r"59\.parquet.*changed"):
         data[118:]
+
+
+def test_many_tiny_row_groups_keep_their_rows_and_their_places(tmp_path):
+    table = pa.table({"id": range(2600), "tags": [[str(row)] * (row % 3) if row % 7 else None for row in range(2600)]})
+    pq.write_table(table, tmp_path / "rows.parquet", row_group_size=2)
+    (batch,) = sheaf.Loader(tmp_path, 2600, shuffle=True)
+    assert [[tag for tag in tags or [] if tag] for tags in batch["tags"]] == [
+        table["tags"][int(row)].as_py() or [] for row in batch["id"]
+    ]
+    assert sorted(batch["id"]) == list(range(2600))
+    with pytest.raises(ValueError, match=r"rows\.parquet, column 'id', row (\d+): .*found \1"):
+        list(sheaf.Loader(tmp_path, 2600, shuffle=True, cast={"id": "int8"}))

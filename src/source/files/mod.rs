@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::AsArray;
-use arrow::compute::take;
+use arrow::compute::{concat_batches, take};
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use rayon::prelude::*;
@@ -24,11 +24,18 @@ use super::formats::member::Member;
 use super::rows::table::{FilesId, RowSource, Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
 use super::schema::json::is_json_text;
+use super::schema::size::decoded_bytes;
 use super::storage::home::Home;
 use crate::column::field_at;
 use crate::error::{Result, bail};
 use crate::memory::{Arena, Remembered, try_map};
 use crate::panics::catch_bug;
+
+/// A chunk takes some hundred bytes for each column beside its values. So a read of many sections joins tiny ones.
+const MANY_SECTIONS: usize = 1024;
+const TINY_SECTION_BYTES: f64 = 4096.0;
+const JOINED_SECTIONS: usize = 128;
+const MOST_JOINED_BYTES: u64 = 16 << 20;
 
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
@@ -249,9 +256,9 @@ impl Files {
         let bytes = jobs.iter().map(share).sum::<f64>() as u64;
         // Fresh huge pages cost more than they save on chunks that are soon dropped.
         let arena = if text == TextForm::Plain { Arena::new(bytes) } else { Arena::recycling() };
-        let read_one = |place: &StoredSection, rows: &[Range<usize>]| {
+        let read_one = |place: &StoredSection, rows: &[Range<usize>], arena: &Arena| {
             let chunks = catch_bug(|| {
-                let chunks = self.read_stored(place, rows, &stored, &arena, text)?.into_iter();
+                let chunks = self.read_stored(place, rows, &stored, arena, text)?.into_iter();
                 chunks
                     .map(|chunk| self.add_partitions(&text.schema(wanted, &chunk), chunk, place.member))
                     .collect::<Result<Vec<_>>>()
@@ -264,9 +271,26 @@ impl Files {
                 section: place.section,
                 rows,
             });
-            return read_ahead(&sections.collect::<Vec<_>>(), &stored, bytes, |job, rows| read_one(jobs[job].0, rows));
+            return read_ahead(&sections.collect::<Vec<_>>(), &stored, bytes, |job, rows| {
+                read_one(jobs[job].0, rows, &arena)
+            });
         }
-        Ok(try_map(&jobs, |(place, rows)| read_one(place, rows))?.into_iter().flatten().collect())
+        let are_many = text == TextForm::Plain && jobs.len() > MANY_SECTIONS;
+        let is_tiny = |job: &SectionRead| are_many && share(job) <= TINY_SECTION_BYTES;
+        let runs = jobs.chunk_by(|a, b| is_tiny(a) && is_tiny(b)).flat_map(|run| run.chunks(JOINED_SECTIONS));
+        let read_run = |run: &[SectionRead]| {
+            if let [(place, rows)] = run {
+                return read_one(place, rows, &arena);
+            }
+            let mut chunks = Vec::new();
+            for (place, rows) in run {
+                chunks.extend(read_one(place, rows, &Arena::recycling())?);
+            }
+            // The stated size of strings in a dictionary may be far too small.
+            let is_small = chunks.iter().map(decoded_bytes).sum::<u64>() <= MOST_JOINED_BYTES;
+            Ok(if is_small && !wanted.fields().is_empty() { vec![concat_batches(wanted, &chunks)?] } else { chunks })
+        };
+        Ok(try_map(runs.collect::<Vec<_>>(), read_run)?.into_iter().flatten().collect())
     }
 
     fn read_stored(
