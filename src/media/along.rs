@@ -89,7 +89,7 @@ impl Placement {
     /// The bounds of what is left of a box. It is clipped as a polygon, so that a rotation loosens it least.
     fn moved_box(&self, [left, top, right, bottom]: [f64; 4]) -> Option<[f64; 4]> {
         let is_box = left < right && top < bottom && (right - left + bottom - top).is_finite();
-        let corners = is_box.then(|| [[left, top], [right, top], [right, bottom], [left, bottom]])?;
+        let corners = is_box.then_some([[left, top], [right, top], [right, bottom], [left, bottom]])?;
         let corners = clipped(corners.into_iter(), self.original);
         let mut corners = clipped(corners.into_iter().map(|corner| self.cropped(corner)), self.cut.size);
         for warp in &self.warps {

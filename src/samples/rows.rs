@@ -71,7 +71,7 @@ impl Batch {
         let is_in_lists = lists_around.iter().take(writer.path.len() - 1).any(|&lists| lists > 0);
         let has_axes = layout.outputs[output].shape.len() >= layout.columns[column].rules.len();
         let marks_coordinates = has_axes && layout.coordinates(column).is_some();
-        if !is_values && !(is_in_lists && has_axes) && !marks_coordinates {
+        if !(is_values || marks_coordinates || (is_in_lists && has_axes)) {
             return None;
         }
         writer.lists_around = lists_around;
