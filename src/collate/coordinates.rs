@@ -68,6 +68,9 @@ impl<'a> CoordinateColumn<'a> {
 
     /// Reads the box or point of that number in the run's chunk, unless it is empty or has a null.
     fn read(&self, run: &Run, item: usize, numbers: &mut [f64]) -> Result<bool> {
+        if self.reading.leaf.stored.is_null() {
+            return Ok(false);
+        }
         let view = &self.rows.chunks.views[self.column.reading][run.chunk as usize];
         let len = numbers.len();
         let elements =

@@ -9,11 +9,11 @@ use twox_hash::XxHash64;
 use super::batch::Tally;
 use super::chunks::Chunks;
 use super::missing::fill_from_edges;
-use super::place::place_mask;
+use super::place::{fill, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
 use super::view::View;
-use crate::decode::{Cell, Cells, ColumnDecoder, Content, Motion, Segment};
+use crate::decode::{Cell, Cells, ColumnDecoder, Content, Motion, Places, Segment};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::layout::{BatchPicks, CellFields, Column, Decoded, FillRule, Layout};
 use crate::memory::{Block, typed, typed_mut};
@@ -72,7 +72,7 @@ pub(super) fn write_all(
             .map_err(|error| error.in_column(&views[0].1.decoded.name))?;
         for ((&(position, view), listing), cells) in views.iter().zip(listings).zip(&cells) {
             let damaged = tally.damaged;
-            all.insert(position, view.write(listing, cells, motions.is_some(), selection, tally, cut)?);
+            all.insert(position, view.write(listing, cells, motions.as_ref(), selection, tally, cut)?);
             // A damaged file counts once, however many views it has.
             tally.damaged = if position == views[0].0 { tally.damaged } else { damaged };
         }
@@ -130,7 +130,7 @@ impl<'a> DecodedColumn<'a> {
         &self,
         Listing { cells: listed, places, mut mask }: Listing,
         cells: &Cells,
-        is_follower: bool,
+        leader: Option<&Motions>,
         selection: &BatchPicks,
         tally: &mut Tally,
         cut: &mut Vec<bool>,
@@ -140,7 +140,7 @@ impl<'a> DecodedColumn<'a> {
         let mut failed = |index: usize, error: Error| {
             let pick = picks[listed[index].0];
             let cell = &cells.as_slice()[index];
-            let lacks_leader = is_follower && cell.motion().is_none();
+            let lacks_leader = leader.is_some() && cell.motion().is_none();
             if !lacks_leader && !masks(self.decoded, cell, &error) {
                 return Err(error.at_row(pick.row));
             }
@@ -152,8 +152,13 @@ impl<'a> DecodedColumn<'a> {
             Ok(())
         };
         let mut shapes = vec![Vec::new(); listed.len()];
-        let arrays = decoder.decode(cells, &places, self.trace.cells(), &mut failed, &mut shapes);
-        let arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
+        // A mask is padded as its image is, even where the largest image has no mask.
+        let sizes = leader.into_iter().flatten().flatten().map(|motion| motion.size());
+        let size = sizes.reduce(|all, own| [all[0].max(own[0]), all[1].max(own[1])]);
+        let slots = Places { of_cells: &places, count: self.trace.cells(), shape: size.as_ref().map(|size| &size[..]) };
+        let arrays = decoder.decode(cells, &slots, &mut failed, &mut shapes);
+        let mut arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
+        self.fill_blanks(&mut arrays[0].1, &places, &is_masked)?;
         tally.decoding += cells.time();
         for (_, &(pick, _)) in listed.iter().enumerate().filter(|(index, _)| cells.is_cut(*index)) {
             self.rows.mark(cut, pick as _);
@@ -191,6 +196,25 @@ impl<'a> DecodedColumn<'a> {
             }
         }
         Ok(Written { tensors, shapes: of_places, motions: self.motions(&listed, cells)? })
+    }
+
+    /// Puts the decoder's fill in the slots of the first array that no cell has written.
+    fn fill_blanks(&self, values: &mut [u8], places: &[Vec<usize>], is_masked: &[bool]) -> Result<()> {
+        let outputs = &self.decoded.decoder.outputs;
+        if outputs.fill == 0 || values.is_empty() {
+            return Ok(());
+        }
+        let dtype = outputs.arrays[0].dtype;
+        let element = Scalar::from(i32::from(outputs.fill)).to_bytes(dtype)?;
+        let mut is_blank = vec![true; self.trace.cells()];
+        for (places, _) in places.iter().zip(is_masked).filter(|(_, is_masked)| !**is_masked) {
+            places.iter().for_each(|&place| is_blank[place] = false);
+        }
+        let slot_bytes = values.len() / is_blank.len();
+        for (slot, _) in values.chunks_exact_mut(slot_bytes).zip(is_blank).filter(|(_, is_blank)| *is_blank) {
+            fill(slot, &element[..dtype.width()]);
+        }
+        Ok(())
     }
 
     fn motions(&self, listed: &[(usize, usize)], cells: &Cells) -> Result<Motions> {

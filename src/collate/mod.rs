@@ -40,8 +40,8 @@ use rows::Rows;
 use trace::Trace;
 use traces::{ColumnTrace, Traces};
 
-use crate::error::{Result, bail};
-use crate::layout::{BatchPicks, Cast, Column, Layout, Options, Padding, check_batch_bytes};
+use crate::error::{Error, Result, bail};
+use crate::layout::{BatchPicks, Cast, Column, Layout, Options, Padding, Role, check_batch_bytes};
 use crate::type_name::type_name;
 
 /// Makes one padded batch of Arrow rows that are already in memory.
@@ -164,12 +164,17 @@ pub(crate) fn collate(
     for &what in &layout.generated {
         values.push(Values::Tensor(generated::generate(what, &rows, selection.real, position)?));
     }
-    // Masks and generated integers are made in their own dtypes, and are seldom asked for in others.
+    // Masks, decoded arrays and generated integers are made in their own dtypes, and are seldom asked for in others.
     for (values, output) in values.iter_mut().zip(&layout.outputs) {
         if let (Values::Tensor(tensor), Some(dtype)) = (values, output.dtype())
             && tensor.dtype() != dtype
         {
-            *tensor = tensor.clone().cast(dtype).map_err(|error| error.in_column(output.path.join(".")))?;
+            let locate = |error: Error| {
+                let has_misfit = |slot: usize| tensor.rows(slot..slot + 1).cast(dtype).is_err();
+                let pick = rows.picks.iter().find(|pick| output.role == Role::Values && has_misfit(pick.slot as usize));
+                pick.into_iter().fold(error.in_column(output.path.join(".")), |error, pick| error.at_row(pick.row))
+            };
+            *tensor = tensor.clone().cast(dtype).map_err(locate)?;
         }
     }
     tally.cut =

@@ -109,11 +109,13 @@ pub(crate) struct ColumnDecoder {
 }
 
 /// Where a batch's cells go.
-struct Places<'a> {
+pub(crate) struct Places<'a> {
     /// The slots of each cell.
-    of_cells: &'a [Vec<usize>],
+    pub of_cells: &'a [Vec<usize>],
     /// The slots of each array, with those that are padding.
-    count: usize,
+    pub count: usize,
+    /// The least shape of a slot of the first array, if that is padded as another column is.
+    pub shape: Option<&'a [usize]>,
 }
 
 /// Takes the index and the error of each cell that failed, in order, and gives the error back unless it is masked.
@@ -127,12 +129,11 @@ impl ColumnDecoder {
     pub fn decode(
         &self,
         cells: &Cells,
-        of_cells: &[Vec<usize>],
-        count: usize,
+        places: &Places,
         failed: OnFailure,
         shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
-        self.opened.decode(&self.outputs, cells, &Places { of_cells, count }, failed, shapes)
+        self.opened.decode(&self.outputs, cells, places, failed, shapes)
     }
 
     /// Decodes views of the same cells together. Each view's `Cells` holds its results until [`Self::decode`] writes them.
@@ -258,7 +259,11 @@ impl<D: Decoder> Opened<D> {
         failed: OnFailure,
         shapes: &mut [Vec<usize>],
     ) -> Result<Vec<Array>> {
-        let largest = Mutex::new(outputs.least_shapes());
+        let mut least = outputs.least_shapes();
+        if let Some(shape) = places.shape {
+            least[0] = shape.to_vec();
+        }
+        let largest = Mutex::new(least);
         let hold = |decoded: D::Decoded| {
             let largest = &mut *largest.lock().unwrap_or_else(PoisonError::into_inner);
             self.widen(largest, outputs, &decoded)?;
@@ -275,7 +280,12 @@ impl<D: Decoder> Opened<D> {
                 *shape = self.decoder.shape(decoded, 0);
             }
         }
-        let mut arrays = allocate(outputs, largest.into_inner().unwrap_or_else(PoisonError::into_inner), places.count)?;
+        let mut largest = largest.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let is_blank = places.shape.is_none() && held.iter().all(Option::is_none);
+        if let Some(blank) = outputs.blank_shape.as_ref().filter(|_| is_blank) {
+            largest[0].clone_from(blank);
+        }
+        let mut arrays = allocate(outputs, largest, places.count)?;
         let slots = slots(outputs, &mut arrays);
         cells.in_parallel(&|index| {
             if let Some(Some(decoded)) = &held[index] {

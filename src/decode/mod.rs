@@ -18,7 +18,7 @@ pub(crate) use along::{Coordinates, Follower, Motion};
 pub(crate) use cache::{Cached, DecodedCache};
 pub(crate) use cell::Content;
 pub use cell::{Cell, Cells, Segment};
-pub(crate) use column::{AnyDecoder, ColumnDecoder, Resources};
+pub(crate) use column::{AnyDecoder, ColumnDecoder, Places, Resources};
 pub use column::{CellColumn, View};
 pub use options::Damaged;
 pub(crate) use options::Place;

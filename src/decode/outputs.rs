@@ -25,6 +25,10 @@ pub struct Outputs {
     pub(crate) has_classes: bool,
     /// The columns that are moved with this one.
     pub(crate) followers: Vec<(ColumnPath, Follower)>,
+    /// The shape of a ragged first array in a batch that has only masked cells.
+    pub(crate) blank_shape: Option<Vec<usize>>,
+    /// What the first array holds in the slots of no cell.
+    pub(crate) fill: i16,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +50,8 @@ impl Outputs {
             measure_key: None,
             has_classes: false,
             followers: Vec::new(),
+            blank_shape: None,
+            fill: 0,
         }
         .with("", shape, dtype)
     }

@@ -9,9 +9,10 @@ use super::decoded::{DecodeEntry, Decoders, join_cells};
 use super::request::ColumnRequest;
 use super::sources::ColumnSource;
 use super::{Column, Fill, FillRule, Layout, Leaf, Output, Reading, Role, Rule};
-use crate::column::Names;
+use crate::column::{Names, field_at};
 use crate::decode::{Coordinates, Follower};
 use crate::error::{Result, bail, error};
+use crate::source::check_column;
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
@@ -40,6 +41,8 @@ pub(super) fn follow<'a>(
         for (path, follower) in leader.decoded.iter().flat_map(|decoded| &decoded.decoder.outputs.followers) {
             for names in path.expand(known, "along")? {
                 let name = names.join(".");
+                // A column that cannot be read has a type that says nothing, so its own error comes first.
+                field_at(schema.fields(), &names).map_or(Ok(()), |field| check_column(field, &name))?;
                 if let Some((_, other, _)) = wanted.iter().find(|(own, ..)| *own == names) {
                     let [one, other] = [other, &leader.path].map(|path| path.join("."));
                     bail!(
@@ -115,6 +118,8 @@ impl Layout {
         // The numbers of one box are often a plain list. Its length is checked in each batch.
         let inner: Vec<_> = match cell.split_last() {
             Some((&last, inner)) if last == len => inner.iter().copied().map(Some).collect(),
+            // Where no row has a box, the lists are empty, and their type lacks the axis of the numbers.
+            None if leaf.stored.is_null() && leaf.dims() == [None] => Vec::new(),
             None if matches!(rules.pop(), Some(Rule::Pad(_))) => Vec::new(),
             _ => return Err(misfit()),
         };

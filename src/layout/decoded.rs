@@ -233,6 +233,17 @@ impl Layout {
             );
         }
         let rules = request.rules()?;
+        if request.own
+            && rules.is_empty()
+            && declared.has_own_mask()
+            && (pad.fill == Fill::Edge || pad.axis(0).pad_left)
+        {
+            bail!(
+                Value,
+                "Pad's side and fill place the cells of a list, and each cell here is one clip, which is padded at its \
+                 end: leave them out, and use its mask"
+            );
+        }
         let (depth, walked) = (rules.len(), self.walked_shape(request, &rules, true));
         let mut read = |leaf: usize| {
             *readings.entry((leaf, depth, true, false)).or_insert_with(|| {

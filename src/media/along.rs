@@ -24,7 +24,7 @@ const LEAST_AREA: f64 = 1e-6;
 pub enum Along {
     /// A segmentation mask, decoded as [`ColorMode::Index`].
     Mask {
-        /// The id of borders and padding.
+        /// The id of borders, of padding and of a mask that is missing.
         fill: i16,
     },
     /// Boxes as left, top, width and height.
@@ -42,7 +42,7 @@ impl Along {
                 let mut mask = Image::new().mode(ColorMode::Index).damaged(image.damaged).exif(image.exif);
                 mask.root = image.root.clone();
                 mask.size = image.fixed_size();
-                Follower::cells(MaskDecoder { image: mask, fill: fill.into() })
+                Follower::cells(MaskDecoder { image: mask, fill, blank_size: image.blank_size() })
             }
             Self::Xywh => Follower::Numbers(Coordinates::Xywh),
             Self::Xyxy => Follower::Numbers(Coordinates::Xyxy),
@@ -138,6 +138,10 @@ impl Motion for Placement {
         moved.is_some()
     }
 
+    fn size(&self) -> [usize; 2] {
+        [self.cut.size.height, self.cut.size.width]
+    }
+
     fn is_same(&self, other: &dyn Motion) -> bool {
         (other as &dyn Any).downcast_ref::<Self>().is_some_and(|other| self.original == other.original)
     }
@@ -147,7 +151,8 @@ impl Motion for Placement {
 #[derive(Debug)]
 pub(crate) struct MaskDecoder {
     image: Image,
-    fill: f32,
+    fill: i16,
+    blank_size: Option<Size>,
 }
 
 impl MaskDecoder {
@@ -168,8 +173,8 @@ impl MaskDecoder {
             let view = Viewport::of(pixels.size.into(), cut.resized).with(Filter::Nearest);
             pixels = resize(ResizeSource { pixels: &pixels, part: pixels.size.into(), shrink: 1 }, view)?;
         }
-        let planes = floats_of(&pixels, pixels.size.into(), cut, self.fill)?;
-        warps.iter().try_fold(planes, |planes, warp| warp.apply(&planes, self.fill))
+        let planes = floats_of(&pixels, pixels.size.into(), cut, self.fill.into())?;
+        warps.iter().try_fold(planes, |planes, warp| warp.apply(&planes, self.fill.into()))
     }
 }
 
@@ -186,7 +191,9 @@ impl Decoder for MaskDecoder {
     fn open(&self, _: &CellColumn) -> Result<(SlotWriter, Outputs)> {
         let size = self.image.size;
         let axes = self.image.axes(size.map(|size| size.height), size.map(|size| size.width));
-        let outputs = Outputs::new(axes, self.image.dtype).mask_damaged(self.image.damaged == Damaged::Mask);
+        let mut outputs = Outputs::new(axes, self.image.dtype).mask_damaged(self.image.damaged == Damaged::Mask);
+        outputs.fill = self.fill;
+        outputs.blank_shape = self.blank_size.map(|size| vec![size.height, size.width]);
         Ok((SlotWriter::new(&self.image, |_| 1.0)?, outputs))
     }
 
@@ -195,7 +202,7 @@ impl Decoder for MaskDecoder {
             bail!(Damaged, "the mask's row has no image");
         };
         if cell.is_null() {
-            bail!(Value, "expected a mask, found a null: Image(damaged='mask') gives zeros and marks them");
+            bail!(Value, "expected a mask, found a null: Image(damaged='mask') gives a blank one and marks it");
         }
         let bytes = cell.read()?;
         self.moved(&bytes, placement).map_err(|error| with_path(cell, error))
@@ -207,7 +214,7 @@ impl Decoder for MaskDecoder {
 
     fn write(&self, writer: &SlotWriter, planes: &Planes<f32>, _: usize, slot: &mut Slot) {
         let size = self.image.size_in(slot.shape());
-        writer.write_ids(planes, self.fill, size, slot.overwrite());
+        writer.write_ids(planes, self.fill.into(), size, slot.overwrite());
     }
 
     fn root(&self) -> Option<&str> {

@@ -84,6 +84,7 @@ impl Decoder for Image {
         if self.boxes {
             outputs = outputs.with_per_row("_box", &[4], DType::Int64).with_per_row("_flipped", &[], DType::Bool);
         }
+        outputs.blank_shape = self.blank_size().map(|size| self.shape_at(size));
         if self.sizes.is_some() {
             outputs = outputs.classed_under(ImageCache::key(&(&self.sizes, self.exif, self.damaged == Damaged::Mask)));
         }
@@ -136,8 +137,7 @@ impl Decoder for Image {
     }
 
     fn shape(&self, finished: &Finished, _output: usize) -> Vec<usize> {
-        let Size { height, width } = finished.largest_size();
-        self.frames.into_iter().chain(self.axes(height, width)).collect()
+        self.shape_at(finished.largest_size())
     }
 
     fn write(&self, state: &PictureDecoder, finished: &Finished, output: usize, slot: &mut Slot) {
@@ -169,6 +169,15 @@ impl Decoder for Image {
 }
 
 impl Image {
+    /// Of a list of sizes, the one that a damaged image is bucketed with.
+    pub(super) fn blank_size(&self) -> Option<Size> {
+        self.sizes.as_ref()?.first().copied()
+    }
+
+    fn shape_at(&self, size: Size) -> Vec<usize> {
+        self.frames.into_iter().chain(self.axes(size.height, size.width)).collect()
+    }
+
     fn size_of_file(&self, cell: &Cell, path: &str) -> Result<Size> {
         let file = cell.root.open(path)?;
         let access = file.open()?;
@@ -281,7 +290,11 @@ pub(super) fn floats_of(pixels: &Pixels, part: Rect, cut: &ChosenCrop, fill: f32
 }
 
 pub(super) fn null_image() -> Error {
-    error!(Value, "expected a picture, found a null: Image(damaged='mask') gives zeros and a mask")
+    error!(
+        Value,
+        "expected an image, found a null: Image(damaged='mask') gives zeros and a mask. If such rows have their image in \
+         another column, join the two, as with compute({{'image': 'coalesce(jpg, png)'}})"
+    )
 }
 
 /// Names the cell's file in the message, since an error's own file is the one that holds the cell.

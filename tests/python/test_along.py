@@ -263,3 +263,44 @@ def test_each_flag_is_the_option_of_its_name(tmp_path):
     image = sheaf.Image([(4, 6), (6, 4)], along={"mask": ("mask", 255)}, **options)
     (batch,) = sheaf.Loader(path, 8, decode={"a": ("image", image)})
     assert printed == {name: values.tolist() for name, values in batch.items()}
+
+
+def ids_of(value, height=4, width=6):
+    return encoded(PIL.Image.fromarray(np.full((height, width), value, np.uint16)))
+
+
+@pytest.mark.parametrize("masks", [[None, ids_of(1)], [[], [ids_of(1)]]])
+def test_a_missing_mask_has_its_fill_and_the_size_of_its_image(masks):
+    image = sheaf.Image(along={"mask": ("mask", 255)}, damaged="mask")
+    (batch,) = sheaf.Loader({"image": [flat(0, 8, 9), flat(0)], "mask": masks}, 2, decode={"image": image})
+    expected = np.full((2, 8, 9), 255)
+    expected[1, :4, :6] = 1
+    assert batch["mask"].squeeze().tolist() == expected.tolist()
+
+
+def test_a_bucket_of_only_damaged_images_has_a_listed_size():
+    image = sheaf.Image([(8, 16), (16, 8)], along={"mask": ("mask", -100)}, damaged="mask")
+    rows = {"image": [b"junk", flat(0, 6, 4)], "mask": [None, ids_of(1, 6, 4)]}
+    batches = sheaf.Loader(rows, 2, bucket="image", decode={"image": image})
+    found = [(batch["image"].shape, batch["mask"].shape, np.unique(batch["mask"]).tolist()) for batch in batches]
+    assert sorted(found) == [((1, 3, 8, 16), (1, 8, 16), [-100]), ((1, 3, 16, 8), (1, 16, 8), [1])]
+
+
+def test_an_id_that_does_not_fit_its_cast_is_located(tmp_path):
+    pq.write_table(pa.table({"image": [flat(0)] * 2, "mask": [ids_of(1), ids_of(300)]}), tmp_path / "a.parquet")
+    loader = sheaf.Loader(tmp_path, 2, decode={"image": sheaf.Image(along={"mask": "mask"})}, cast={"mask": "uint8"})
+    with pytest.raises(sheaf.SheafError, match=r"a\.parquet, column 'mask', row 1.*300"):
+        list(loader)
+
+
+def test_boxes_in_json_that_are_all_empty_or_of_mixed_kinds(tmp_path):
+    def batch_of(*boxes):
+        (tmp_path / "a.png").write_bytes(flat(0))
+        (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"image": "a.png", "bbox": own}) for own in boxes))
+        (batch,) = sheaf.Loader(tmp_path / "a.jsonl", 2, decode={"image": sheaf.Image(along={"bbox": "xywh"})})
+        return batch
+
+    batch = batch_of([], [])
+    assert batch["bbox"].shape == (2, 1, 4) and batch["bbox_mask"].tolist() == [[False], [False]]
+    with pytest.raises(sheaf.SheafError, match=r"a\.jsonl, column 'bbox': line 2"):
+        batch_of([[0, 0, 1, 1]], "none")

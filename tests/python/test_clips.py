@@ -410,3 +410,9 @@ def test_the_command_draws_a_clip_in_a_row_of_the_sheet(tmp_path):
     subprocess.check_output([sys.executable, "-m", "sheaf", "batch", tmp_path / "videos", *flags])
     sheet = np.asarray(Image.open(tmp_path / "a.png")).transpose(2, 0, 1)
     assert [numbers(sheet[:, 2:66, left : left + 96]) for left in [2, 100, 198]] == [2, 4, 6]
+
+
+@pytest.mark.parametrize("pad", [sheaf.Pad(fill="edge"), sheaf.Pad(side="left")])
+def test_a_pad_that_a_clip_would_ignore_is_refused(pad):
+    with pytest.raises(ValueError, match="each cell here is one clip"):
+        sheaf.Loader({"video": [b""]}, 1, decode={"video": sheaf.Image(8, frames=4)}, pad={"video": pad})

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pycocotools.mask
 import pytest
 import sheaf
+from pictures import flat
 from pycocotools.coco import COCO
 
 CATEGORIES = [{"id": 18, "name": "dog"}, {"id": 1, "name": "person"}, {"id": 90, "name": "brush"}]
@@ -288,3 +289,12 @@ def test_cut_and_changed_files_give_rows_or_an_error():
         except sheaf.SheafError as error:
             outcomes.add(type(error) is not sheaf.errors.SheafBugError and "refused")
     assert outcomes == {"read", "refused"}
+
+
+def test_a_file_name_may_have_backslashes(tmp_path):
+    (tmp_path / "JPEGImages").mkdir()
+    (tmp_path / "JPEGImages/a.png").write_bytes(flat(7))
+    images = [{"id": 1, "file_name": "JPEGImages\\a.png", "height": 4, "width": 6}]
+    (tmp_path / "a.json").write_text(json.dumps({"images": images}))
+    (batch,) = sheaf.Loader(sheaf.Dataset(tmp_path / "a.json", format="coco"), 1, decode={"image": sheaf.Image()})
+    assert (batch["image"] == 7).all()

@@ -19,6 +19,7 @@ import sheaf
 import soundfile
 import webdataset
 from archives import npy, tar_of
+from pictures import flat
 from servers import S3, Traffic, Web, serving
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -342,3 +343,36 @@ def test_large_remote_members_are_skipped_on_opening(monkeypatch):
         data = sheaf.Dataset("s3://bucket/set/", storage_options=options)
         assert sum(traffic.sizes) < 1 << 20
         assert checked_numbers([data[:]]) == list(range(6))
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "where"), [(10_000, None, "00001.bin"), (7680, 7680 * 20, "00000.json"), (0, None, "")]
+)
+def test_the_zeros_of_an_unfinished_download_are_refused(start, end, where):
+    contents = bytearray(tar_of(numbered(0, 30, 5000)))
+    contents[start:end] = bytes(len(contents[start:end]))
+    with pytest.raises(sheaf.SheafError, match=rf"0\.tar.*{where}.*zeros in place of members"):
+        sheaf.Dataset(shard(bytes(contents)))
+
+
+@pytest.mark.parametrize("blocks", [1, 20, 126, 2048])
+def test_joined_archives_of_any_record_size_are_read(blocks, monkeypatch):
+    monkeypatch.setattr(tarfile, "RECORDSIZE", 512 * blocks)
+    joined = tar_of(numbered(0, 2, 5000)) + tar_of(numbered(2, 1, 5000))
+    assert [row["cls"] for row in rows(shard(joined))] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [1, 0, 2], [2, 1, 0]])
+def test_an_array_made_of_an_empty_list_goes_with_any_other(order):
+    arrays = [np.array([]), np.arange(8, dtype=np.int16).reshape(2, 4), np.ones((2, 4), np.int16)]
+    data = sheaf.Dataset([shard({"a.npy": npy(arrays[number])}, f"{place}.tar") for place, number in enumerate(order)])
+    assert pa.table(data)["npy"].to_pylist() == [arrays[number].tolist() for number in order]
+    assert data[:]["npy"].dtype == np.int16 and data[:]["npy"].shape == (3, 2, 4)
+
+
+def test_images_under_several_suffixes_are_joined_as_the_error_says():
+    data = sheaf.Dataset(shard({"a.jpg": flat(10), "b.png": flat(20)}))
+    with pytest.raises(sheaf.SheafError, match=re.escape("compute({'image': 'coalesce(jpg, png)'})")):
+        list(sheaf.Loader(data, 2, decode={"jpg": sheaf.Image()}))
+    (batch,) = sheaf.Loader(data.compute({"image": "coalesce(jpg, png)"}), 2, decode={"image": sheaf.Image()})
+    assert batch["image"][:, 0, 0, 0].tolist() == [10, 20]

@@ -97,6 +97,11 @@ pub(crate) fn check(fields: &Fields, prefix: &str) -> Result<()> {
     check_fields(fields, prefix, Use::Read)
 }
 
+/// As [`check`], for one field at `path`.
+pub(crate) fn check_column(field: &Field, path: &str) -> Result<()> {
+    check_field(field, path, Use::Read).map_err(|error| error.in_column(path))
+}
+
 /// As [`check`], for the fields of a file that is only opened.
 pub(in crate::source) fn check_opened(fields: &Fields) -> Result<()> {
     check_fields(fields, "", Use::Opened)

@@ -193,7 +193,8 @@ impl Annotations {
             each_of(jiter, &["id", "file_name", "height", "width", "coco_url"], |jiter, key| {
                 match key {
                     "id" => id = Some(Id::parse(jiter)?),
-                    "file_name" => image.file_name = Some(jiter.next_str()?.to_owned()),
+                    // Tools on Windows write their own separator.
+                    "file_name" => image.file_name = Some(jiter.next_str()?.replace('\\', "/")),
                     "height" => image.height = Some(number(jiter)? as i64),
                     "width" => image.width = Some(number(jiter)? as i64),
                     _ if image.file_name.is_some() || jiter.peek()? != Peek::String => jiter.next_skip()?,

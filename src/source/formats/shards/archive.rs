@@ -15,8 +15,10 @@ use crate::source::storage::sequential::{Sequential, unreadable};
 const BLOCK_BYTES: usize = 512;
 /// A long name, or all the attributes of one member.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
-/// Writers pad an archive with some KiB of zeros. Many more are the hole that an unfinished download leaves.
-const MAX_PADDING_BYTES: usize = 16 << 20;
+/// An archive ends with two blocks of zeros, and is then padded to a whole record: 10 KiB, unless `tar -b` chose another.
+const END_BYTES: u64 = 2 * BLOCK_BYTES as u64;
+const SMALL_RECORD_BYTES: u64 = 64 << 10;
+const MAX_RECORD_BYTES: u64 = 16 << 20;
 const REQUEST_BYTES: u64 = 4 << 20;
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -47,6 +49,8 @@ pub(super) struct Archive {
     input: Input,
     /// The bytes between here and the next header.
     unread: u64,
+    /// The offset of the next header, once those are passed.
+    position: u64,
 }
 
 impl Archive {
@@ -56,7 +60,7 @@ impl Archive {
             true => Input::Packed(BufReader::with_capacity(BUFFER_BYTES, unpacked(stored).map_err(unreadable)?)),
             false => Input::Plain(stored),
         };
-        Ok(Self { input, unread: 0 })
+        Ok(Self { input, unread: 0, position: 0 })
     }
 
     /// Whether it is compressed as a whole, so that its members cannot be read in place.
@@ -75,6 +79,7 @@ impl Archive {
             // Some writers give links and folders a size, but none gives them contents.
             let size = if matches!(kind.as_byte(), b'1'..=b'6') { 0 } else { size };
             self.unread = size.checked_next_multiple_of(BLOCK_BYTES as u64).unwrap_or(u64::MAX);
+            self.position = self.position.saturating_add(self.unread);
             if is_extension {
                 extensions.add(kind.as_byte(), self.extension(size)?);
                 continue;
@@ -147,17 +152,20 @@ impl Archive {
         self.skip_unread().map_err(unreadable)?;
         let mut header = Header::new_old();
         let mut padding = 0;
-        while padding <= MAX_PADDING_BYTES {
+        while padding <= END_BYTES + MAX_RECORD_BYTES {
             let len = read_up_to(self.reader(), header.as_mut_bytes()).map_err(unreadable)?;
+            let follows_hole = !is_padding(padding, self.position);
+            self.position = self.position.saturating_add(len as u64);
             match (len == BLOCK_BYTES, header.as_bytes()[..len].iter().all(|&byte| byte == 0)) {
-                (true, true) => padding += len,
+                (true, true) => padding += len as u64,
+                _ if follows_hole => break,
                 (true, false) if has_right_sum(&header) => return Ok(Some(header)),
                 (true, false) => bail!(Damaged, "expected a tar header, found other bytes"),
                 (false, true) if padding > 0 => return Ok(None),
                 (false, _) => bail!(Damaged, "the tar archive is cut short; fetch or write it again"),
             }
         }
-        bail!(Damaged, "the tar archive goes on with only zeros; fetch it again")
+        bail!(Damaged, "the tar archive has zeros in place of members, as an unfinished download does; fetch it again")
     }
 
     fn extension(&mut self, size: u64) -> Result<Vec<u8>> {
@@ -186,6 +194,12 @@ impl Extensions {
             }),
         }
     }
+}
+
+/// Whether so many zeros before the offset `end` can close an archive. A large record is a power of two.
+fn is_padding(zeros: u64, end: u64) -> bool {
+    let least_record = zeros.saturating_sub(END_BYTES);
+    least_record <= SMALL_RECORD_BYTES || (zeros < end && end.is_multiple_of(least_record.next_power_of_two()))
 }
 
 /// Fills `out` unless the input ends first, and says how much it read.

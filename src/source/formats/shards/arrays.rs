@@ -25,6 +25,8 @@ pub(super) struct ArrayType {
     item: DataType,
     /// None where sizes differ.
     shape: Vec<Option<i32>>,
+    /// Whether all are `np.array([])`, whose dtype and single axis say nothing about the others.
+    is_blank: bool,
 }
 
 impl ArrayType {
@@ -33,10 +35,17 @@ impl ArrayType {
         let header = NpyHeader::parse(start)?;
         count_values(&header, size)?;
         let shape = header.shape.iter().map(|&axis| i32::try_from(axis).ok().filter(|&axis| axis > 0)).collect();
-        Ok(Self { item: header.data_type, shape })
+        Ok(Self { item: header.data_type, shape, is_blank: header.shape == [0] })
     }
 
-    pub fn merge(&mut self, other: Self) -> Result<()> {
+    pub fn merge(&mut self, mut other: Self) -> Result<()> {
+        if self.is_blank && !other.is_blank {
+            std::mem::swap(self, &mut other);
+        }
+        if let Some(first) = self.shape.first_mut().filter(|_| other.is_blank) {
+            *first = None;
+            return Ok(());
+        }
         if self.shape.len() != other.shape.len() {
             bail!(
                 Value,
@@ -125,7 +134,7 @@ pub(super) fn join(data_type: &DataType, members: &[Option<Decoded>]) -> Result<
     check_available(row_bytes.saturating_mul(members.len()))?;
     let of_null = || new_null_array(item, row_bytes / item.primitive_width().unwrap_or(1));
     let mut pieces = vec![new_empty_array(item)];
-    for member in members {
+    for member in members.iter().filter(|member| member.as_ref().is_none_or(|own| !own.values.is_empty())) {
         pieces.push(member.as_ref().map_or_else(|| Ok(of_null()), |own| conform_array(&own.values, item, ""))?);
     }
     let mut values = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
@@ -134,10 +143,10 @@ pub(super) fn join(data_type: &DataType, members: &[Option<Decoded>]) -> Result<
         let nulls = (axis == 0).then(|| members.iter().map(Option::is_some).collect::<NullBuffer>());
         let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let lengths = |member: &Option<Decoded>| match member {
-            Some(Decoded { shape, .. }) => {
+            Some(Decoded { shape, .. }) if axis < shape.len() => {
                 std::iter::repeat_n(shape[axis] as usize, shape[..axis].iter().product::<u64>() as usize)
             }
-            None => std::iter::repeat_n(0, usize::from(axis == 0)),
+            _ => std::iter::repeat_n(0, usize::from(axis == 0)),
         };
         values = match level {
             DataType::FixedSizeList(item, size) => {
