@@ -95,6 +95,17 @@ def test_headers_are_not_taken_for_ids(tmp_path):
     assert rows_of(sheaf.Dataset(files, format="tokens:uint16,block=6")) == cut(ids, [6]) * 2
 
 
+@pytest.mark.parametrize(("dtype", "version"), [("uint16", (1, 0)), ("uint64", (2, 0))])
+def test_a_numpy_file_holds_as_many_ids_as_its_header_tells(tmp_path, dtype, version):
+    file = tmp_path / "ids.npy"
+    with file.open("wb") as out:
+        np.lib.format.write_array(out, IDS[:10].astype(dtype).reshape(2, 5), version)
+    assert rows_of(sheaf.Dataset(file, format="tokens:block=6")) == cut(IDS[:10], [6])
+    file.write_bytes(file.read_bytes()[:-8])
+    with pytest.raises(sheaf.SheafError, match="tells of 10 ids"):
+        sheaf.Dataset(file, format="tokens:block=6")
+
+
 def test_a_remote_file_is_read_by_range(monkeypatch):
     ids, traffic = np.tile(IDS, 40).astype("uint16"), Traffic()
     files = {"/ids.bin": ids.tobytes(), "/ids.idx": index_of([len(IDS)] * 40, range(41)), "/lone.bin": bytes(4)}
@@ -117,6 +128,8 @@ def test_a_remote_file_is_read_by_range(monkeypatch):
         (22, None, "tokens:uint32,end=999", 0, "no whole number of uint32"),
         (14, index_of([2, 3, 5], range(4)), "tokens", 2, "ids.idx does not fit.*byte 20.*has 14"),
         (24, index_of([2, 3, 5], range(4)), "tokens", 2, "ids.idx does not fit"),
+        (14, index_of([2, 3, 5], range(4)), "tokens:block=4", 2, "ids.idx does not fit.*byte 20.*has 14"),
+        (24, index_of([2, 3, 5], range(4)), "tokens:end=0", 2, "ids.idx does not fit"),
         (20, index_of([2, -3, 11], range(4)), "tokens", 1, "ids.idx does not fit"),
         (20, index_of([2, 3, 5], [0, 1, 9, 3]), "tokens", 1, "ids.idx does not fit"),
         (20, index_of([2, 3, 5], range(4))[:-9], "tokens", None, "ids.idx is cut short"),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::megatron::Index;
 use crate::error::{Result, bail};
+use crate::source::formats::npy_header::NpyHeader;
 use crate::source::formats::packed::without_compression;
 use crate::source::formats::wrong_type;
 use crate::source::request::token_options::TokenOptions;
@@ -53,6 +54,10 @@ impl Ids {
         };
         let header_bytes = header.map_or(0, |(_, bytes)| bytes);
         let (bytes, width) = (file.blob.size() - header_bytes, dtype.width() as u64);
+        // Rows that do not come from the index would not show that the file is cut short.
+        if let Some(index) = index.as_ref().filter(|_| options.rows.is_some()) {
+            index.ends(index.rows().saturating_sub(1)..index.rows(), bytes)?;
+        }
         let (name, blob) = (file.name.clone(), file.blob.clone());
         Ok(Self { name, blob, dtype, count: bytes / width, spare_bytes: bytes % width, index, header_bytes })
     }
@@ -73,31 +78,21 @@ const SPELL_IT_OUT: &str =
 /// The type and the size of the header that llm.c or NumPy wrote, which would otherwise be read as ids.
 fn header(start: &[u8], file_bytes: u64) -> Result<Option<(DType, u64)>> {
     let word = |at: usize| start.as_chunks::<4>().0.get(at).map(|bytes| u32::from_le_bytes(*bytes));
-    let of_llm_c = match (word(0), word(1)) {
-        (Some(20_240_520), Some(1)) => Some(DType::UInt16),
-        (Some(20_240_801), Some(7)) => Some(DType::UInt32),
-        _ => None,
-    };
-    if let Some(dtype) = of_llm_c {
-        let count = u64::from(word(2).unwrap_or(0));
-        if file_bytes != LLM_C_HEADER_BYTES + count * dtype.width() as u64 {
-            bail!(Damaged, "its header tells of {count} ids of {dtype}, and it has {file_bytes} bytes");
+    let (dtype, bytes, count): (_, _, u64) = match (word(0), word(1), word(2)) {
+        (Some(20_240_520), Some(1), Some(count)) => (DType::UInt16, LLM_C_HEADER_BYTES, count.into()),
+        (Some(20_240_801), Some(7), Some(count)) => (DType::UInt32, LLM_C_HEADER_BYTES, count.into()),
+        _ if start.starts_with(b"\x93NUMPY") => {
+            let header = NpyHeader::parse_any(start)?;
+            let is_flat = header.data_type.is_integer() && !header.is_big_endian && !header.is_fortran;
+            let Some(dtype) = DType::of_arrow(&header.data_type).filter(|_| is_flat) else {
+                bail!(Value, "this NumPy file does not hold little-endian integers in C order; save it as such");
+            };
+            (dtype, header.data_start as u64, header.shape.into_iter().fold(1, u64::saturating_mul))
         }
-        return Ok(Some((dtype, LLM_C_HEADER_BYTES)));
+        _ => return Ok(None),
+    };
+    if file_bytes != count.saturating_mul(dtype.width() as u64).saturating_add(bytes) {
+        bail!(Damaged, "its header tells of {count} ids of {dtype}, and it has {file_bytes} bytes");
     }
-    let [0x93, b'N', b'U', b'M', b'P', b'Y', 1, 0, low, high, rest @ ..] = start else { return Ok(None) };
-    let length = usize::from(u16::from_le_bytes([*low, *high]));
-    let text = String::from_utf8_lossy(rest.get(..length).unwrap_or_default());
-    let kinds = [
-        ("'|u1'", DType::UInt8),
-        ("'<i2'", DType::Int16),
-        ("'<u2'", DType::UInt16),
-        ("'<i4'", DType::Int32),
-        ("'<u4'", DType::UInt32),
-        ("'<i8'", DType::Int64),
-    ];
-    match kinds.iter().find(|(name, _)| text.contains(name) && text.contains("'fortran_order': False")) {
-        Some(&(_, dtype)) => Ok(Some((dtype, (start.len() - rest.len() + length) as u64))),
-        None => bail!(Value, "this NumPy file does not hold little-endian integers in C order; save it as such"),
-    }
+    Ok(Some((dtype, bytes)))
 }
