@@ -51,6 +51,19 @@ impl PreferenceIds {
         Ok(Self::new(ids(&[])?, [ids(&chosen[repeated..])?, ids(&rejected[repeated..])?]))
     }
 
+    /// A prompt that awaits a completion.
+    pub fn of_prompt(prompt: Vec<i32>) -> Self {
+        Self { prompt, completions: Default::default() }
+    }
+
+    pub fn of_chat_prompt(encoder: &ChatEncoder, chat: ChatRow, prompt: ChatCell) -> Result<Self> {
+        let messages = prompt.into_messages("user");
+        if messages.is_empty() {
+            bail!(Value, "the prompt is null or has no messages");
+        }
+        encoder.ids(ChatRow { messages: messages.into(), completion: Some(0), ..chat }, true).map(Self::of_prompt)
+    }
+
     fn new(mut prompt: Vec<i32>, mut completions: [Vec<i32>; 2]) -> Self {
         for whole in &completions {
             prompt.truncate(shared_length(&prompt, whole));

@@ -161,6 +161,16 @@ def test_a_saved_preparation_makes_a_prompt_of_a_row_with_no_completion(step, as
     assert prepare([{"prompt": "Who?"}])[0]["input_ids"].tolist() == prompt["input_ids"]
 
 
+@pytest.mark.parametrize("reply", ["Yes.", [{"role": "assistant", "content": "Yes."}]])
+def test_saved_preferences_make_the_ids_of_a_prompt_alone(reply):
+    data = sheaf.Dataset([{"prompt": "Is it?", "chosen": reply, "rejected": reply}]).preferences(TOKENIZER)
+    served = sheaf.Preparation.from_json(data.preparation.to_json())([{"prompt": "Who?"}])
+    tokenizer = tokenizer_with()
+    asked = tokenizer.apply_chat_template(turns("Who?"), add_generation_prompt=True)
+    wanted = tokenizer("Who?") if isinstance(reply, str) else asked
+    assert columns_of(pickle.loads(pickle.dumps(served))) == {"prompt_ids": [wanted["input_ids"]]}
+
+
 def test_preferences_are_saved_cached_and_streamed(tmp_path):
     file = TOKENIZER.parent / "preferences.jsonl"
     data = sheaf.Dataset(file, cache=tmp_path).preferences(TOKENIZER)

@@ -191,7 +191,7 @@ fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
         #[cfg(feature = "text")]
         Node::Chat(chat) => chat.narrow(has_path),
         #[cfg(feature = "text")]
-        Node::Preferences(preferences) => preferences.columns().iter().any(has_path),
+        Node::Preferences(preferences) => preferences.narrow(has_path),
         _ => true,
     };
     is_left.then_some(node)

@@ -27,6 +27,10 @@ pub struct Preferences {
     prompt: OptionalColumn,
     /// The chosen one, and the rejected one.
     completions: [ColumnPath; 2],
+    /// Whether they go through the chat template. A prompt alone does not show that.
+    has_chats: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_completions: bool,
     #[serde(flatten)]
     context: ContextColumns,
     tokenizer: Tokenizer,
@@ -42,6 +46,8 @@ impl Preferences {
         Self {
             prompt: OptionalColumn::Usual,
             completions: ["chosen".into(), "rejected".into()],
+            has_chats: false,
+            lacks_completions: false,
             context: ContextColumns::default(),
             tokenizer: tokenizer.clone(),
             options: ChatOptions::default(),
@@ -84,14 +90,23 @@ impl Preferences {
         described("preferences", &self.completions)
     }
 
-    pub(crate) fn columns(&self) -> &[ColumnPath] {
-        &self.completions
+    /// Makes only `prompt_ids` if the data lacks both completions, and tells whether it has any of its columns.
+    pub(crate) fn narrow(&mut self, has: impl Fn(&ColumnPath) -> bool) -> bool {
+        self.lacks_completions = !self.completions.iter().any(&has);
+        !self.lacks_completions || matches!(&self.prompt, OptionalColumn::Column(path) if has(path))
     }
 
-    /// The chosen and the rejected column, and then that of the prompts if there is one.
+    fn read_completions(&self) -> &[ColumnPath] {
+        match self.prompt {
+            OptionalColumn::Column(_) if self.lacks_completions => &[],
+            _ => &self.completions,
+        }
+    }
+
+    /// The columns of the completions, and then that of the prompts if there is one.
     fn inputs(&self, fields: &Fields) -> Result<Vec<Input>> {
         let mut inputs = Vec::new();
-        for path in &self.completions {
+        for path in self.read_completions() {
             find_column(fields, path, "preferences")?;
             inputs.push(Input::find(fields, path, MESSAGES_OR_TEXT)?);
         }
@@ -102,20 +117,16 @@ impl Preferences {
         Ok(inputs.into_iter().chain(prompt).collect())
     }
 
-    fn has_chats(&self, inputs: &[Input]) -> bool {
-        let has_messages = |input: &Input| input.field.data_type().is_nested() || is_json_text(&input.field);
-        self.options.template.is_some() || inputs.iter().any(has_messages)
-    }
-
     pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
         let fields = data[0].outline().schema.fields();
         let inputs = self.inputs(fields)?;
         let mut columns: Vec<Names> = inputs.iter().map(|input| input.names.clone()).collect();
-        let max_length = self.options.max_length.unwrap_or(usize::MAX);
+        let completions = self.read_completions().len();
+        let max_length = self.options.max_length.filter(|_| completions > 0).unwrap_or(usize::MAX);
         if max_length == 0 {
             bail!(Value, "max_length must be at least 1");
         }
-        let (padding_id, fingerprint, encode): (_, _, EncodeRows) = if self.has_chats(&inputs) {
+        let (padding_id, fingerprint, encode): (_, _, EncodeRows) = if self.has_chats {
             let context = self.context.find(fields, &inputs)?;
             columns.extend(context.inputs().map(|input| input.names.clone()));
             let encoder = ChatEncoder::new(&self.tokenizer, &self.options)?;
@@ -123,11 +134,15 @@ impl Preferences {
             let fingerprint = encoder.fingerprint.clone();
             let encode = move |rows: &RecordBatch| {
                 let chat_at = context.read(rows)?;
-                let replies = [inputs[0].read(rows)?, inputs[1].read(rows)?];
-                let prompts = JsonCells::of(inputs.get(2), rows)?;
-                to_arrays(rows, &inputs[0].names, max_length, |row| {
-                    let replies = [replies[0].at(row)?.into(), replies[1].at(row)?.into()];
-                    PreferenceIds::of_chats(&encoder, &chat_at(row)?, prompts.at(row)?.into(), replies)
+                let replies = inputs[..completions].iter().map(|input| input.read(rows)).collect::<Result<Vec<_>>>()?;
+                let prompts = JsonCells::of(inputs.get(completions), rows)?;
+                to_arrays(rows, &inputs[0].names, completions, max_length, |row| {
+                    let chat = chat_at(row)?;
+                    let prompt = prompts.at(row)?.into();
+                    let [chosen, rejected] = &replies[..] else {
+                        return PreferenceIds::of_chat_prompt(&encoder, chat, prompt);
+                    };
+                    PreferenceIds::of_chats(&encoder, &chat, prompt, [chosen.at(row)?.into(), rejected.at(row)?.into()])
                 })
             };
             (padding_id, fingerprint, Box::new(encode))
@@ -141,7 +156,10 @@ impl Preferences {
             let encode = move |rows: &RecordBatch| {
                 let texts = inputs.iter().map(|input| Cells::of_texts(rows, &input.names));
                 let texts = texts.collect::<Result<Vec<_>>>()?;
-                to_arrays(rows, &inputs[0].names, max_length, |row| {
+                to_arrays(rows, &inputs[0].names, completions, max_length, |row| {
+                    if completions == 0 {
+                        return encoder.ids(texts[0].text(row, 0)?, None).map(PreferenceIds::of_prompt);
+                    }
                     let prompt = texts.get(2).map(|prompts| prompts.text(row, 0)).transpose()?;
                     PreferenceIds::of_texts(&encoder, prompt, [texts[0].text(row, 0)?, texts[1].text(row, 0)?])
                 })
@@ -149,7 +167,7 @@ impl Preferences {
             (padding_id, fingerprint, Box::new(encode))
         };
         let field = |name| ids_field(name, Some(Role::Ids), padding_id.map(i64::from));
-        let made = ["prompt_ids", "chosen_ids", "rejected_ids"].map(field).into();
+        let made = ["prompt_ids", "chosen_ids", "rejected_ids"].into_iter().take(1 + completions).map(field).collect();
         let remarks = truncation_remarks(&columns[0], self.options.max_length);
         TextStep { name: "preferences", columns, made, fingerprint, growth: GROWTH / 3.0, encode }
             .bind(&data[0], remarks)
@@ -159,6 +177,7 @@ impl Preferences {
 fn to_arrays(
     rows: &RecordBatch,
     column: &Names,
+    completions: usize,
     max_length: usize,
     encode: impl Fn(usize) -> Result<PreferenceIds>,
 ) -> Result<Vec<ArrayRef>> {
@@ -172,7 +191,7 @@ fn to_arrays(
         }
         Ok(truncation)
     })?;
-    let lists = made.into_iter().map(|(ids, ends)| id_lists(ids, &ends));
+    let lists = made.into_iter().take(1 + completions).map(|(ids, ends)| id_lists(ids, &ends));
     lists.chain(truncation_flags(&truncations).map(Ok)).collect()
 }
 
@@ -193,7 +212,11 @@ impl Dataset {
         let data = self.with_texts(&read, "preferences")?;
         let fields = data.outline().schema.fields();
         let inputs = step.inputs(fields)?;
-        if step.has_chats(&inputs) {
+        step.prompt =
+            inputs.get(2).map_or(OptionalColumn::Nothing, |own| OptionalColumn::Column(own.names.clone().into()));
+        let has_messages = |input: &Input| input.field.data_type().is_nested() || is_json_text(&input.field);
+        step.has_chats = step.options.template.is_some() || inputs.iter().any(has_messages);
+        if step.has_chats {
             step.context.pin(fields, &inputs)?;
             step.options.pin(&step.tokenizer)?;
         } else {
