@@ -46,6 +46,7 @@ def for_models(
     if not (inputs or keep or renamed) or (needs_ids and "input_ids" not in inputs):
         raise (SheafValueError if needs_ids or not _has_numbers(specs) else NoInputsError)(
             f"expected a column input_ids, found {', '.join(specs)}: tokenize or chat makes it, "
+            "preferences makes the ids of pairs, "
             "columns={'input_ids': ...} renames one, and decode= makes a model's input of an image or a sound"
         )
     if pack is not None:
@@ -64,14 +65,13 @@ def for_models(
     if columns != list(specs):
         data = Dataset(data, columns=columns)
 
-    given = options.get("pad")
-    pads: dict[ColumnPath, Pad] = dict(given) if isinstance(given, Mapping) else {"*": given or Pad()}
+    pads = _pads(options)
     main = next((name for name in MAIN_INPUTS if name in inputs and name not in decoded.keys), "")
     of_main = pads.get(main, pads.get("*", Pad()))
     per_token = {main, *_PER_TOKEN}
     if main and (pack is not None or _moves_values(of_main)):
         per_token.update(_per_token_lists(data, main, inputs, causal, model))
-    if given is not None or pack is not None or bucket:
+    if options.get("pad") is not None or pack is not None or bucket:
         data = _with_ragged_blocks(data, [name for name in inputs if name in per_token])
     specs = data.spec
     for name in (name for name in inputs if _shape(specs[name])[:1] == (None,)):
@@ -110,6 +110,19 @@ def for_models(
     )
     options["transform"] = [*in_engine, to_inputs] if in_engine else to_inputs
     return data, options
+
+
+def with_ids_pad(options: LoaderOptions, change: Callable[[Pad], Pad]) -> LoaderOptions:
+    """The options, with another `Pad` for `input_ids`, and so for the lists that have a value for each token."""
+    pads = _pads(options)
+    changed = options.copy()
+    changed["pad"] = pads | {"input_ids": change(pads.get("input_ids", pads.get("*", Pad())))}
+    return changed
+
+
+def _pads(options: LoaderOptions) -> dict[ColumnPath, Pad]:
+    given = options.get("pad")
+    return dict(given) if isinstance(given, Mapping) else {"*": given or Pad()}
 
 
 def _has_numbers(specs: Mapping[str, Tree]) -> bool:

@@ -64,12 +64,19 @@ class Epochs:
 
     def check_ranks_agree(self, epoch: int) -> None:
         """A rank with one batch more would wait for the others for ever."""
-        if self.loader._options.tail != "keep" or not distributed.is_available() or not distributed.is_initialized():
+        is_shared = self.loader._options.world_size > 1
+        is_even = is_shared and self.loader._options.tail != "keep"
+        if is_even or not distributed.is_available() or not distributed.is_initialized():
             return
         lengths: list[int | None] = [None] * distributed.get_world_size()
         distributed.all_gather_object(lengths, self.length(epoch))
-        if len(set(lengths)) > 1:
+        if len(set(lengths)) == 1:
+            return
+        if is_shared:
             raise SheafValueError(f"tail='keep' gives the ranks {lengths} batches: pass tail='even'")
+        raise SheafValueError(
+            f"the ranks' own loaders have {lengths} batches: give every rank all the data, and leave out world_size"
+        )
 
     def _go_to(self, epoch: int) -> None:
         if self._resumed and self._resumed["epoch"] == epoch:

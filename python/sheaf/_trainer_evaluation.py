@@ -9,16 +9,19 @@ import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.state import GradientState
+from accelerate.utils import gather_object
 from transformers.trainer_pt_utils import find_batch_size
 
 from sheaf._trainer_batches import Arrays, ToModelInputs
 from sheaf._trainer_epochs import Epochs, rebuilt
 from sheaf._trainer_rows import Collator, Row, real_rows
-from sheaf._transform import split, takes_rng
+from sheaf._transform import collating, split, takes_rng
 from sheaf._types import Batch
 from sheaf.torch import Loader
 
 _ROW_INDEX = "sheaf_row_index"
+#: No dataset has as many.
+_MAX_ROWS = 1 << 48
 
 
 def count_rows(batch: Batch) -> int:
@@ -97,7 +100,7 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
                 loader,
                 row_index=row_index,
                 tail="pad" if fills_up else options.tail,
-                collate=options.collate and _NumberingRows(row_index, fills_up, options.collate),
+                collate=options.collate and _NumberingRows(row_index, fills_up, collating(options.collate)),
                 transform=[*in_engine, _Numbering(row_index, fills_up, then)],
             )
         self._finish = finish
@@ -114,6 +117,7 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Batch]:
         self.epochs.check_ranks_agree(0)
         length, self._rows = len(self), []
+        first_row, is_repeated = self._place_among_processes()
         self.begin()
         try:
             for count, made in enumerate(self.epochs.run(0), 1):
@@ -121,15 +125,30 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
                 size = count_rows(batch)
                 if row_mask is None or len(row_mask) != size:
                     row_mask = torch.full((size,), row_mask is None or bool(row_mask.any()))
-                self._row_mask = row_mask
+                self._row_mask = row_mask & (not is_repeated)
                 # A packed row has several numbers, and a transform may have changed the rows.
                 if rows is not None and rows.ndim == 1:
                     numbers = rows if len(rows) == len(self._row_mask) else torch.full(self._row_mask.shape, -1)
-                    self._rows.append(self.gather(numbers.long().to(self._accelerator.device)).cpu())
+                    numbers = torch.where(numbers < 0, numbers.long(), numbers.long() + first_row)
+                    self._rows.append(self.gather(numbers.to(self._accelerator.device)).cpu())
                 self.end_of_dataloader = count == length
                 yield self._finish(batch)
         finally:
             self.end()
+
+    def _place_among_processes(self) -> tuple[int, bool]:
+        """Where this process's dataset starts among all of theirs, and whether an earlier process has the same rows.
+
+        Under `world_size=1`, each may have the same dataset or one of its own. Those that share a model share its rows.
+        """
+        loader = self.epochs.loader
+        if loader._options.world_size >= self._accelerator.num_processes:
+            return 0, False
+        data = loader.state_dict()["fingerprint"]["data"]
+        share = data, loader._options.rank
+        shares = gather_object([share])
+        first = [other for other, _ in shares].index(data)
+        return first * _MAX_ROWS, shares.index(share) < self._accelerator.process_index
 
     def gather(self, values: Batch) -> Batch:
         """Ranks may differ in their number of rows, and rows that only fill up a tail are left out."""

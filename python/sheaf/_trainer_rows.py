@@ -16,11 +16,6 @@ Row = dict[str, Array]
 Collator = Callable[..., Batch]
 
 
-def is_from(collator: object, *packages: str) -> bool:
-    """Whether it is a function of one of these packages, or of one of their classes and no subclass."""
-    return str(getattr(collator, "__module__", "")).partition(".")[0] in packages
-
-
 def real_rows(rows: list[Row]) -> list[Row]:
     """Without those that fill up a tail, unless there are no others."""
     return [row for row in rows if row.get("row_mask", True)] or rows

@@ -16,11 +16,14 @@ from trl.trainer.sft_trainer import SFTTrainer
 
 import sheaf.torch
 from sheaf import _loader, _native
+from sheaf._dataset import Dataset
 from sheaf._image import Image
-from sheaf._options import Pad, Pads
+from sheaf._options import Pad
 from sheaf._trainer_batches import PREFERENCE_IDS
+from sheaf._trainer_columns import with_ids_pad
 from sheaf._trainer_evaluation import gather_uneven
-from sheaf._trainer_rows import Collator, Row, as_lists, is_from
+from sheaf._trainer_rows import Collator, Row, as_lists
+from sheaf._transform import is_from
 from sheaf._types import Batch
 from sheaf.errors import SheafTypeError, SheafValueError
 from sheaf.transformers import Trainer, _Forwarded, _Given, _given
@@ -63,6 +66,14 @@ def _stand_in(given: _Given) -> datasets.Dataset:
     return datasets.Dataset.from_dict({"messages": [_CHAT]} if _native.has_chats(given.data) else {"input_ids": [[0]]})
 
 
+def _refuse_dataset(data: object) -> None:
+    """TRL's own refusal would ask for a `Dataset`, and mean another."""
+    if isinstance(data, Dataset):
+        raise SheafTypeError(
+            "a trainer takes a loader of this dataset: pass sheaf.transformers.Loader(data, batch_size)"
+        )
+
+
 class _AlreadyPrepared(_Base):
     """Gets a loader through the constructor of one of TRL's trainers, and past its preparation."""
 
@@ -72,6 +83,7 @@ class _AlreadyPrepared(_Base):
         call = inspect.signature(super().__init__).bind(*args, **kwargs)
         loader = call.arguments.get("train_dataset")
         settings: _Forwarded = call.arguments.get("args")
+        _refuse_dataset(loader)
         if not isinstance(loader, _loader.Loader):
             super().__init__(*args, **kwargs)
             return
@@ -82,6 +94,9 @@ class _AlreadyPrepared(_Base):
         is_marked = not _has_raw_images(given) and any(
             name in given.data.spec for name in ("labels", "assistant_masks")
         )
+        held_out = call.arguments.get("eval_dataset")
+        held_out = held_out.values() if isinstance(held_out, Mapping) else [held_out]
+        is_marked = is_marked and all(one is None or self._is_ours(one) for one in held_out)
         hides_option = is_marked and getattr(settings, "assistant_only_loss", False)
         if hides_option:
             settings.assistant_only_loss = False
@@ -96,7 +111,14 @@ class _AlreadyPrepared(_Base):
         return dataset is self._stand_in or isinstance(dataset, _loader.Loader)
 
     def _prepare_dataset(self, dataset: _Forwarded, *args: _Forwarded, **kwargs: _Forwarded) -> _Forwarded:
-        return dataset if self._is_ours(dataset) else super()._prepare_dataset(dataset, *args, **kwargs)  # type: ignore[misc]
+        _refuse_dataset(dataset)
+        if self._is_ours(dataset):
+            return dataset
+        # TRL decides this by the training rows' columns, of which tokenised rows show nothing.
+        settings: _Forwarded = kwargs["args"] if "args" in kwargs else args[1]
+        if self._stand_in is not None and getattr(settings, "completion_only_loss", False) is None:
+            self.completion_only_loss = True
+        return super()._prepare_dataset(dataset, *args, **kwargs)  # type: ignore[misc]
 
     def _reject_skip_prepare_without_labels(self, named: Mapping[str, object], *args: _Forwarded) -> None:
         others = {name: dataset for name, dataset in named.items() if not self._is_ours(dataset)}
@@ -142,12 +164,12 @@ class _SupervisedTrainer(_TrlTrainer):
 
     def _for_model(self, given: _Given) -> _Given:
         settings: _Forwarded = self.args
-        options = given.options.copy()
+        options = given.options
         if _has_raw_images(given) or options.get("collate") is not None or given.is_finished:
             return super()._for_model(given)
         if options.get("pack") is None and settings.max_length is not None:
             keep = settings.truncation_mode.removeprefix("keep_")
-            options["pad"] = _cutting(options.get("pad"), Pad(max_length=settings.max_length, keep=keep))
+            options = with_ids_pad(options, partial(_cutting, Pad(max_length=settings.max_length, keep=keep)))
         return super()._for_model(given._replace(options=options, causal=True, is_for_models=True))
 
     def get_train_dataloader(self) -> _Forwarded:
@@ -160,13 +182,10 @@ class _SupervisedTrainer(_TrlTrainer):
         return super().get_train_dataloader()
 
 
-def _cutting(given: Pads | None, cut: Pad) -> Pads | None:
-    """The pads, which cut the ids as `cut` does unless they have a limit of their own."""
-    pads = dict(given) if isinstance(given, Mapping) else {"*": given or Pad()}
-    own = pads.get("input_ids", pads.get("*", Pad()))
-    if own.length is not None or own.max_length is not None:
-        return given
-    return pads | {"input_ids": dataclasses.replace(own, max_length=cut.max_length, keep=cut.keep)}
+def _cutting(cut: Pad, own: Pad) -> Pad:
+    """It cuts as `cut` does, unless it has a limit of its own."""
+    has_limit = own.length is not None or own.max_length is not None
+    return own if has_limit else dataclasses.replace(own, max_length=cut.max_length, keep=cut.keep)
 
 
 class _PreferenceTrainer(_TrlTrainer):
@@ -213,7 +232,10 @@ class _PreferenceTrainer(_TrlTrainer):
         # Every row once, also of a mix, whose epochs draw others.
         data = given.data.select(list(PREFERENCE_IDS)).take(slice(None))
         found: dict[bytes, tuple[float, float]] = {}
-        for rows in sheaf.torch.Loader(data, batch_size, tail="pad", collate=as_lists):
+        pad = given.options.get("pad")
+        if isinstance(pad, Mapping):
+            pad = {name: own for name, own in pad.items() if name in (*PREFERENCE_IDS, "*")}
+        for rows in sheaf.torch.Loader(data, batch_size, tail="pad", pad=pad, collate=as_lists):
             batch = self._prepare_input(self.data_collator(rows))
             chosen, rejected = self.compute_ref_log_probs(self.ref_model or self.model, batch)
             found.update(zip(map(_digest, rows), zip(chosen.tolist(), rejected.tolist(), strict=True), strict=True))
@@ -235,7 +257,12 @@ class _Pairs:
     def __call__(self, rows: list[Row]) -> Batch:
         for row in rows:
             if self.reference:
-                row["ref_chosen_logps"], row["ref_rejected_logps"] = self.reference[_digest(row)]
+                if (found := self.reference.get(_digest(row))) is None:
+                    raise SheafValueError(
+                        "precompute_ref_log_probs=True has computed nothing for these rows: give their loader to the "
+                        "trainer as eval_dataset, or call evaluate(loader) first"
+                    )
+                row["ref_chosen_logps"], row["ref_rejected_logps"] = found
             if self.joins_prompt:
                 prompt = row.pop("prompt_ids")
                 row.update({name: prompt + row[name] for name in PREFERENCE_IDS[1:]})

@@ -72,6 +72,11 @@ def takes_rng(function: Callable[..., object]) -> bool:
         return False
 
 
+def is_from(collator: object, *packages: str) -> bool:
+    """Whether it is a function of one of these packages, or of one of their classes and no subclass."""
+    return str(getattr(collator, "__module__", "")).partition(".")[0] in packages
+
+
 class Chain:
     """Functions that run one after another. Each that has a parameter `rng` is given the one generator."""
 
@@ -85,6 +90,22 @@ class Chain:
         return batch
 
 
+def collating(collate: Callable[..., object]) -> Callable[..., object]:
+    """What to call with the rows. TRL's collators join ids with `+`, which would add arrays and give other ids."""
+    inner = collate.func if isinstance(collate, partial) else collate
+    is_trls = any(is_from(own, "trl") for own in (inner, *type(inner).__mro__))
+    return Chain([_ids_as_lists, collate]) if is_trls else collate
+
+
+def _ids_as_lists(rows: list[dict[str, object]]) -> list[dict[str, object]]:
+    def converted(value: object) -> object:
+        return (
+            value.tolist() if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "iu" else value
+        )
+
+    return [{key: converted(value) for key, value in row.items()} for row in rows]
+
+
 class _Call:
     """All that Python does to a batch, in order."""
 
@@ -93,7 +114,7 @@ class _Call:
         if options.collate is None:
             steps = [None if copier is None else copier.finish]
         else:
-            steps = [options.collate, mover(options, copier)]
+            steps = [collating(options.collate), mover(options, copier)]
         self._chain = Chain(step for step in [*steps, split(options.transform)[1]] if step is not None)
 
     def __call__(self, batch: Batch, seed: int) -> object:

@@ -1,5 +1,6 @@
 """A loader whose batches are right for transformers' models, and trainers that take it."""
 
+import dataclasses
 import functools
 import itertools
 import json
@@ -17,13 +18,13 @@ from sheaf import _loader, _reprs
 from sheaf._dataset import Dataset, as_dataset
 from sheaf._sources import Source
 from sheaf._trainer_batches import IGNORED, INPUTS, LABELS, MAIN_INPUTS, PREFERENCE_IDS
-from sheaf._trainer_columns import NoInputsError, for_models
+from sheaf._trainer_columns import NoInputsError, for_models, with_ids_pad
 from sheaf._trainer_epochs import Epochs, Share, missing_place, rebuilt, sharded
 from sheaf._trainer_evaluation import EvaluationBatches, count_rows
 from sheaf._trainer_model import ModelNeeds
 from sheaf._trainer_packs import Probe, check_packs, is_transformers_model
-from sheaf._trainer_rows import Collator, for_collator, is_from
-from sheaf._transform import split
+from sheaf._trainer_rows import Collator, for_collator
+from sheaf._transform import is_from, split
 from sheaf._types import Batch
 from sheaf.errors import SheafTypeError, SheafValueError
 
@@ -121,6 +122,8 @@ class _Given(NamedTuple):
     is_for_models: bool
     causal: bool
     keep: list[str]
+    #: Whether a decoder is to continue each row.
+    is_continued: bool = False
 
     @property
     def is_finished(self) -> bool:
@@ -196,9 +199,9 @@ class Trainer(transformers.Trainer):
         name = "sheaf.transformers.Trainer" if own == "Trainer" else own
         return _reprs.call(name, model, options=shown, defaults={})
 
-    def _adapted(self, loader: _loader.Loader) -> sheaf.torch.Loader:
+    def _adapted(self, loader: _loader.Loader, is_continued: bool = False) -> sheaf.torch.Loader:
         """The loader as this model and these processes need it."""
-        given = self._for_model(_given(loader))
+        given = self._for_model(_given(loader)._replace(is_continued=is_continued))
         changes = {name: given.options.get(name) for name in _REWRITTEN}
         if any(own != getattr(loader._options, name) for name, own in changes.items()):
             loader = rebuilt(loader, given.data, **changes)
@@ -246,6 +249,8 @@ class Trainer(transformers.Trainer):
         is_for_transformers = is_transformers_model(self.model) and (has_inputs or options.get("decode"))
         if not given.is_for_models and not (is_bare and is_for_transformers):
             return given
+        if given.is_continued and "input_ids" in columns and options.get("pack") is None:
+            options = with_ids_pad(options, functools.partial(dataclasses.replace, side="left"))
         data, options = for_models(given.data, given.causal, given.keep, options, self._needs(), collator)
         return given._replace(data=data, options=options)
 
@@ -258,7 +263,9 @@ class Trainer(transformers.Trainer):
     def _evaluation_batches(self, loader: _loader.Loader) -> EvaluationBatches:
         batches = self._evaluations.get(loader)
         if batches is None:
-            batches = EvaluationBatches(self._adapted(loader), self.accelerator, self._needs().arguments_of)
+            needs = self._needs()
+            is_continued = getattr(self.args, "predict_with_generate", False) and not needs.is_encoder_decoder
+            batches = EvaluationBatches(self._adapted(loader, is_continued), self.accelerator, needs.arguments_of)
         regular = self.eval_dataset.values() if isinstance(self.eval_dataset, Mapping) else [self.eval_dataset]
         if any(loader is other for other in regular):
             self._evaluations[loader] = batches
@@ -447,6 +454,8 @@ class _TrainingBatches:
         self._length = epochs.length(0)
         #: The rows of this run so far, as if each rank had as many as this one.
         self.rows = 0
+        if not self._length and not len(epochs.loader._data):
+            raise SheafValueError("the training loader has no rows: a filter or a max_length leaves them all out")
         if not self._length:
             raise SheafValueError("the training loader gives this rank no batch: lower batch_size, or pass tail='pad'")
 

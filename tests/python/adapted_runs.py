@@ -85,11 +85,10 @@ def check_ranks_agree_with_one_process(job, folder):
     trainer = trainer_of(job, folder, Loader(data, 2), **generates)
     shared, alone = (trainer.predict(Loader(data, 1 + (job == "dpo"), world_size=size)) for size in (2, 1))
     assert shared.metrics["test_loss"] == pytest.approx(alone.metrics["test_loss"], rel=1e-4)
-    # With a world_size of 1, both ranks give each row.
     if job != "dpo":
-        np.testing.assert_array_equal(shared.label_ids, alone.label_ids[::2])
+        np.testing.assert_array_equal(shared.label_ids, alone.label_ids)
     if generates:
-        np.testing.assert_array_equal(shared.predictions, alone.predictions[::2])
+        np.testing.assert_array_equal(shared.predictions, alone.predictions)
     else:
         trainer = trainer_of(
             job, folder, Loader(data, 2), **({"precompute_ref_log_probs": True} if job == "dpo" else {})

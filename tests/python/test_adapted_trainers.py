@@ -15,6 +15,7 @@ from adapted_runs import JOBS, QUIET, TOKENS, check_adapted_resumes, losses_of, 
 from sheaf.transformers import Loader, adapt
 from text_samples import TOKENIZER
 from trainer_runs import SIZES
+from trl.trainer.dpo_trainer import DataCollatorForPreference
 
 DATA = TOKENIZER.parent
 IN_ORDER = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "train_sampling_strategy": "sequential"}
@@ -84,6 +85,52 @@ def test_generated_rows_are_the_stock_trainers_and_in_order(tmp_path):
     assert [ids[ids > 0].tolist() for ids in found.label_ids] == [ids[ids > 0].tolist() for ids in wanted.label_ids]
 
 
+def test_a_decoder_continues_each_row_as_it_would_alone(tmp_path):
+    rows = [row | {"prompt": row["prompt"] + " Why?" * at} for at, row in enumerate(rows_of("sft", 3))]
+    settings = transformers.Seq2SeqTrainingArguments(str(tmp_path), predict_with_generate=True, **QUIET)
+    model = model_of("sft")
+    model.generation_config.update(pad_token_id=0, eos_token_id=None)
+    trainer = adapt(transformers.Seq2SeqTrainer)(model, settings, processing_class=TOKENS)
+    for data in (sheaf.Dataset(rows).tokenize("prompt", TOKENS), prepared("sft", rows)):
+        found = trainer.predict(Loader(data, 3), max_new_tokens=3).predictions
+        for at, ids in enumerate(found):
+            wanted = model.generate(torch.tensor(data[at]["input_ids"][None]).long(), max_new_tokens=3)[0]
+            assert np.trim_zeros(ids).tolist() == wanted.tolist()
+
+
+def test_trls_collator_joins_a_plain_loaders_ids(tmp_path):
+    class Own(DataCollatorForPreference):
+        pass
+
+    rows = [{"prompt_ids": [1, 2], "chosen_ids": [3, 4], "rejected_ids": [5, 6]}]
+    for collator in (DataCollatorForPreference(0), Own(0)):
+        (batch,) = sheaf.Loader(rows, 1, collate=collator)
+        assert batch["input_ids"].tolist() == [[1, 2, 3, 4], [1, 2, 5, 6]]
+    pairs = Loader(prepared("dpo", rows_of("dpo", 4)), 4, collate=Own(0), shuffle=True)
+    trainer = trainer_of("dpo", tmp_path, pairs)
+    wanted = trainer.evaluate(Loader(prepared("dpo", rows_of("dpo", 4)), 4))["eval_loss"]
+    assert trainer.evaluate(pairs)["eval_loss"] == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_dataset_beside_a_loader_learns_the_same_tokens(tmp_path):
+    rows = rows_of("sft", 4)
+    loader = Loader(prepared("sft", rows), 4)
+    both = {"eval_dataset": {"ours": loader, "theirs": datasets.Dataset.from_list(rows)}}
+    found = trainer_of("sft", tmp_path, loader, options=both).evaluate()
+    assert found["eval_theirs_loss"] == pytest.approx(found["eval_ours_loss"], rel=1e-4)
+
+
+def test_reference_log_probs_are_those_of_the_rows_as_they_are_cut(tmp_path):
+    rows = rows_of("dpo", 8)
+    loader = Loader(prepared("dpo", rows[:4]), 4, pad={"chosen_ids": sheaf.Pad(max_length=3)})
+    ahead, plain = (
+        trainer_of("dpo", tmp_path, loader, max_steps=1, precompute_ref_log_probs=on) for on in (True, False)
+    )
+    assert losses_of(ahead) == pytest.approx(losses_of(plain), rel=1e-4)
+    with pytest.raises(ValueError, match=r"call evaluate\(loader\) first"):
+        ahead.predict(Loader(prepared("dpo", rows[4:]), 4))
+
+
 def test_a_reward_model_scores_each_completion_with_its_prompt(tmp_path):
     def losses(cls, train):
         torch.manual_seed(0)
@@ -140,3 +187,8 @@ def test_what_a_loader_cannot_do_is_refused(tmp_path):
         trainer_of("sft", tmp_path, Loader(texts, 2), packing=True).train()
     with pytest.raises(ValueError, match=r"preferences\(tokenizer\) makes them"):
         trainer_of("dpo", tmp_path, Loader(texts, 2)).train()
+    with pytest.raises(ValueError, match="a max_length leaves them all out"):
+        trainer_of("dpo", tmp_path, Loader(prepared("dpo", rows_of("dpo", 2)), 2), max_length=3).train()
+    for train, held_out in [(texts, None), (Loader(texts, 2), texts)]:
+        with pytest.raises(TypeError, match=r"pass sheaf\.transformers\.Loader"):
+            trainer_of("sft", tmp_path, train, options={"eval_dataset": held_out})

@@ -45,7 +45,11 @@ assert trainer.evaluate(Loader(documents(7), 3, causal=True))["eval_rows"] == li
 budgeted = Loader(documents(23), bucket="input_ids", max_tokens=30, causal=True)
 assert trainer.evaluate(budgeted)["eval_rows"] == list(range(23))
 shared, alone = (trainer.evaluate(Loader(documents(7), 1, causal=True, world_size=size)) for size in (2, 1))
-assert shared["eval_loss"] == pytest.approx(alone["eval_loss"])
+assert shared["eval_loss"] == pytest.approx(alone["eval_loss"]) and alone["eval_rows"] == list(range(7))
+own = sheaf.Dataset(documents(8)).take(range(4 * distributed.get_rank(), 4 * distributed.get_rank() + 4))
+assert trainer.evaluate(Loader(own, 3, causal=True, world_size=1))["eval_rows"] == list(range(8))
+with pytest.raises(ValueError, match=r"own loaders have \[1, 2\] batches"):
+    trainer.evaluate(Loader(documents(3 + distributed.get_rank()), 3, causal=True, world_size=1))
 
 with pytest.raises(ValueError, match="tail='keep' gives the ranks"):
     RecordingTrainer(folder, Loader(documents(9), 3, causal=True, tail="keep")).train()
