@@ -222,7 +222,9 @@ impl TextFlags {
     fn chats(&self, data: &Dataset, tokenizer: &Tokenizer) -> Result<Dataset> {
         let flags = &self.for_chats;
         let mut step = match (&self.chat[..], &flags.role[..]) {
-            ([], []) => Chat::new(guess_column(data, is_messages, "messages", "--chat")?, tokenizer),
+            ([], []) => {
+                Chat::new(guess_column(data, is_messages, "messages", "--chat, or pass --preferences")?, tokenizer)
+            }
             ([], roles) => Chat::roles(roles.iter().cloned(), tokenizer),
             (columns, _) => Chat::joined(columns.iter().cloned(), tokenizer),
         };

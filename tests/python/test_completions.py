@@ -6,6 +6,7 @@ from importlib.resources import files
 
 import pytest
 import sheaf
+from datasets import Dataset
 from text_samples import CHATS, TOKENIZER, TOOL_CHAT, WEATHER, columns_of, learned_stretches, turns
 from tokenizers import processors
 from transformers import AutoTokenizer
@@ -169,6 +170,34 @@ def test_saved_preferences_make_the_ids_of_a_prompt_alone(reply):
     asked = tokenizer.apply_chat_template(turns("Who?"), add_generation_prompt=True)
     wanted = tokenizer("Who?") if isinstance(reply, str) else asked
     assert columns_of(pickle.loads(pickle.dumps(served))) == {"prompt_ids": [wanted["input_ids"]]}
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda data: data.chat(PAIR, TOKENIZER),
+        lambda data: data.chat({"user": "prompt", "assistant": "completion"}, TOKENIZER),
+        lambda data: data.tokenize(PAIR, TOKENIZER, labels="last"),
+    ],
+)
+def test_a_class_is_learned_by_its_name_and_not_its_code(step):
+    texts = {"prompt": ["Is it?", "Was it?"], "completion": ["yes", "no"]}
+    wanted = columns_of(step(sheaf.Dataset(texts)))
+    for coded in (
+        sheaf.Dataset(texts).encode("completion"),
+        Dataset.from_dict(texts).class_encode_column("completion"),
+    ):
+        data = step(sheaf.Dataset(coded))
+        assert columns_of(data) == wanted
+        assert len(sheaf.Preparation.from_json(data.preparation.to_json())([{"prompt": "Who?"}])[0]["input_ids"]) > 0
+
+
+@pytest.mark.parametrize("reply", ['[{"from": "Oslo", "to": "Bern"}]', '[{"role": "chef", "name": "Bo"}]'])
+def test_a_reply_may_be_json_that_is_no_chat(tmp_path, reply):
+    found = columns_of(sheaf.Dataset([{"prompt": "Who?", "completion": reply}]).chat(PAIR, TOKENIZER))
+    assert found["input_ids"] == [tokenizer_with().apply_chat_template(turns("Who?", reply))["input_ids"]]
+    rows = [{"prompt": "Who?", "chosen": reply, "rejected": reply.replace("B", "C")}]
+    assert columns_of(from_file(tmp_path, rows).preferences(TOKENIZER)) == for_dpo(rows, tokenizer_with())
 
 
 def test_preferences_are_saved_cached_and_streamed(tmp_path):

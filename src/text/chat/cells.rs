@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::messages::ROLES;
 use crate::error::{Result, bail};
 use crate::source::long_integers;
 
@@ -35,11 +36,15 @@ impl ChatCell {
     }
 }
 
-/// The messages that `text` spells in JSON, if it does.
+/// The messages that `text` spells in JSON, if it does. A reply may be other JSON with a key `role` or `from`.
 pub(in crate::text) fn parse_messages(text: &str) -> Option<Vec<Value>> {
     let opens_objects = text.trim_start().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
     let Value::Array(messages) = opens_objects.then(|| long_integers::parse(text))?.ok()? else { return None };
-    messages.iter().all(|message| speaker(message).is_some()).then_some(messages)
+    let is_speech = |message: &Value| {
+        let is_known = speaker(message).is_some_and(|own| ROLES.contains(&own) || ["human", "gpt"].contains(&own));
+        is_known || message.get("content").is_some() || message["value"].is_string()
+    };
+    (messages.iter().all(|message| speaker(message).is_some()) && messages.iter().any(is_speech)).then_some(messages)
 }
 
 fn speaker(message: &Value) -> Option<&str> {

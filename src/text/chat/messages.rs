@@ -9,7 +9,7 @@ use super::template::{ChatContext, ChatTemplate};
 use crate::error::{Error, Result, bail, error};
 use crate::source::long_integers;
 
-const ROLES: [&str; 7] = ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
+pub(super) const ROLES: [&str; 7] = ["system", "developer", "user", "assistant", "tool", "function", "ipython"];
 /// The names under which a message may hold its reasoning.
 const REASONING: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 

@@ -100,12 +100,17 @@ pub(super) fn described<'a>(step: &str, paths: impl IntoIterator<Item = &'a Colu
 }
 
 impl Dataset {
-    /// The dataset with these columns as their files spell them, where they would be read as numbers or times.
+    /// The dataset with these columns as their files spell them, where they would be read as numbers or times, and
+    /// with values in the place of a vocabulary's codes.
     pub(super) fn with_texts<'a>(&self, paths: impl IntoIterator<Item = &'a ColumnPath>, step: &str) -> Result<Self> {
         let fields = self.outline().schema.fields();
         let mut found = paths.into_iter().map(|path| find_column(fields, path, step)).collect::<Result<Vec<_>>>()?;
         found.retain(|(_, field)| !field.data_type().is_nested() && !field.data_type().is_string());
-        self.reading_as_text(&Vec::from_iter(found.into_iter().map(|(names, _)| names)))
+        let (coded, plain): (Vec<Names>, Vec<Names>) =
+            found.into_iter().map(|(names, _)| names).partition(|names| self.has_vocabulary_at(names));
+        let data = self.reading_as_text(&plain)?;
+        let decoded = |data: Self, names: &Names| data.compute([(names.join("."), "CAST(_ AS VARCHAR)")]);
+        coded.iter().try_fold(data, decoded)
     }
 }
 
