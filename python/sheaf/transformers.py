@@ -250,7 +250,7 @@ class Trainer(transformers.Trainer):
         if not given.is_for_models and not (is_bare and is_for_transformers):
             return given
         if given.is_continued and "input_ids" in columns and options.get("pack") is None:
-            options = with_ids_pad(options, functools.partial(dataclasses.replace, side="left"))
+            options = with_ids_pad(options, lambda own: dataclasses.replace(own, side="left"))
         data, options = for_models(given.data, given.causal, given.keep, options, self._needs(), collator)
         return given._replace(data=data, options=options)
 
