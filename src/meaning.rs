@@ -38,6 +38,9 @@ pub(crate) struct Meaning {
     /// Whether it has the type of a token file, which a batch widens. Held so, it takes half the memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_stored_ids: bool,
+    /// Whether its boxes or points were drawn on an image of the size in the columns `height` and `width`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_stated_size: bool,
     /// The ids of the tokenizer that made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<TokenIds>,

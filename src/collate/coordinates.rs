@@ -1,12 +1,12 @@
 //! Makes the values and the mask of a column of boxes or points, moved as their row's image was.
 
-use super::decoded::Motions;
+use super::decoded::{Motions, number_at};
 use super::place::Run;
 use super::rows::Rows;
 use super::trace::Trace;
-use crate::decode::Coordinates;
+use crate::decode::{Coordinates, Motion};
 use crate::error::{Result, error};
-use crate::layout::{Column, FillRule, Reading};
+use crate::layout::{Column, FillRule, Following, Reading};
 use crate::memory::{Block, typed_mut};
 use crate::spec::SpecType;
 use crate::tensor::{DType, Scalar, Tensor};
@@ -34,7 +34,7 @@ impl<'a> CoordinateColumn<'a> {
     }
 
     /// Appends the column's arrays in the order of the layout's outputs. The values are `float64`.
-    pub fn write(&self, motions: &Motions, tensors: &mut Vec<Tensor>) -> Result<()> {
+    pub fn write(&self, following: Following, motions: &Motions, tensors: &mut Vec<Tensor>) -> Result<()> {
         let len = self.coordinates.len();
         let in_a_cell: usize = self.inner.iter().product();
         let mut mask = Block::zeroed(self.trace.cells() * in_a_cell)?;
@@ -47,6 +47,9 @@ impl<'a> CoordinateColumn<'a> {
         }
         for run in &self.trace.runs {
             let Some(motion) = &motions[run.pick as usize] else { continue };
+            if run.len > 0 && !self.fits_image(following, run.pick as usize, &**motion)? {
+                continue;
+            }
             for within in 0..run.len * in_a_cell {
                 let at = run.at * in_a_cell + within;
                 let numbers = &mut values[at * len..][..len];
@@ -64,6 +67,32 @@ impl<'a> CoordinateColumn<'a> {
             tensors.push(Tensor::new([self.rows.slots], &self.trace.lengths)?);
         }
         Ok(())
+    }
+
+    /// Whether the image has the size that its row says it was annotated at. If not, it is an error or is masked.
+    fn fits_image(&self, following: Following, pick: usize, motion: &dyn Motion) -> Result<bool> {
+        let (layout, place) = (self.rows.layout, self.rows.places[pick]);
+        let side = |column: usize| {
+            let reading = layout.columns[column].reading;
+            // Some tools write 0 for a size that they do not know.
+            number_at(layout, self.rows.chunks, reading, place.chunk, place.index).filter(|&side| side > 0.0)
+        };
+        let Some([Some(height), Some(width)]) = following.stated_size.map(|columns| columns.map(side)) else {
+            return Ok(true);
+        };
+        let [own_height, own_width] = motion.original_size().map(|side| side as f64);
+        let is_near = |height: f64, width: f64| (height - own_height).abs().max((width - own_width).abs()) <= 1.0;
+        let leader = layout.columns[following.leader].decoded.as_ref();
+        if is_near(height, width) || leader.is_some_and(|leader| leader.decoder.outputs.masks_damaged) {
+            return Ok(is_near(height, width));
+        }
+        let cure = match is_near(width, height) {
+            true => "if it was annotated as it is stored, pass Image(exif=False)",
+            false => "use the image that was annotated, or .drop(['height', 'width']) if only those are wrong",
+        };
+        let error =
+            error!(Value, "the image is {own_height} x {own_width}, and its row says {height} x {width}; {cure}");
+        Err(self.rows.blame(self.column, pick, error))
     }
 
     /// Reads the box or point of that number in the run's chunk, unless it is empty or has a null.

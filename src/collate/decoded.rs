@@ -349,7 +349,7 @@ fn content<'a>(layout: &Layout, chunks: &'a Chunks, decoded: &Decoded, chunk: us
     let named = || {
         let path = std::str::from_utf8(text(decoded.fields.path)?).ok()?;
         let Some(reading) = decoded.fields.timestamp else { return Some(Content::Path(path)) };
-        let timestamp = seconds(layout, chunks, reading, chunk, item)?;
+        let timestamp = number_at(layout, chunks, reading, chunk, item)?;
         let depth = text(decoded.fields.depth).and_then(|depth| std::str::from_utf8(depth).ok());
         Some(Content::Frame { path, timestamp, depth })
     };
@@ -357,19 +357,19 @@ fn content<'a>(layout: &Layout, chunks: &'a Chunks, decoded: &Decoded, chunk: us
 }
 
 fn segment(layout: &Layout, chunks: &Chunks, decoded: &Decoded, chunk: usize, item: usize) -> Option<Segment> {
-    let read = |reading: Option<usize>| seconds(layout, chunks, reading?, chunk, item);
+    let read = |reading: Option<usize>| number_at(layout, chunks, reading?, chunk, item);
     let CellFields { start, duration, .. } = decoded.fields;
     start.or(duration).map(|_| Segment { start: read(start).unwrap_or(0.0), duration: read(duration) })
 }
 
 /// None for a null.
-fn seconds(layout: &Layout, chunks: &Chunks, reading: usize, chunk: usize, item: usize) -> Option<f64> {
+pub(super) fn number_at(layout: &Layout, chunks: &Chunks, reading: usize, chunk: usize, item: usize) -> Option<f64> {
     let view = &chunks.views[reading][chunk];
     let SpecType::Tensor(dtype) = layout.readings[reading].leaf.content else { return None };
     view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)).then(|| {
         match Scalar::load(dtype, &view.values[item * dtype.width()..][..dtype.width()]) {
-            Scalar::Int(seconds) => seconds as f64,
-            Scalar::Float(seconds) => seconds,
+            Scalar::Int(number) => number as f64,
+            Scalar::Float(number) => number,
         }
     })
 }

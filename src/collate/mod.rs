@@ -155,8 +155,8 @@ pub(crate) fn collate(
                 }
             }
             ColumnSurvey::Coordinates(numbers) => {
-                let leader = layout.following(index).expect("coordinates follow a column").leader;
-                numbers.write(&written[&leader].motions, &mut tensors)?
+                let following = layout.following(index).expect("coordinates follow a column");
+                numbers.write(following, &written[&following.leader].motions, &mut tensors)?
             }
         }
         values.extend(tensors.drain(..).map(Values::Tensor));

@@ -41,6 +41,9 @@ pub(crate) trait Motion: Any + Send + Sync {
     /// Moves one box or point, and says whether any of it is left.
     fn apply(&self, coordinates: Coordinates, numbers: &mut [f64]) -> bool;
 
+    /// The height and width in which coordinates are given.
+    fn original_size(&self) -> [usize; 2];
+
     /// The height and width that the cell ends with.
     fn size(&self) -> [usize; 2];
 

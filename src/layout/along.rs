@@ -23,6 +23,8 @@ pub(crate) struct Following {
     pub leader: usize,
     /// None for decoded cells.
     pub coordinates: Option<Coordinates>,
+    /// The columns with the height and width of the image that its coordinates were drawn on.
+    pub stated_size: Option<[usize; 2]>,
 }
 
 /// Opens the decoders of the followers that have cells, and lists all followers.
@@ -72,12 +74,20 @@ pub(super) fn follow<'a>(
     };
     let masks = Decoders { entries: wanted.iter().filter_map(entry).collect(), resources: decoders.resources.clone() };
     let sources = join_cells(sources, leaves, schema, Some(&masks), known)?;
+    let number = |name: &str| {
+        sources.iter().position(|source| {
+            let leaf = &leaves[source.leaf];
+            source.path == [name] && leaf.lists.is_empty() && matches!(leaf.content, SpecType::Tensor(_))
+        })
+    };
+    let size = number("height").zip(number("width")).map(<[usize; 2]>::from);
+    let stated_size = |column: usize| size.filter(|_| leaves[sources[column].leaf].meaning.has_stated_size);
     let mut all = Vec::new();
     for (names, leader, follower) in &wanted {
         let leader = sources.iter().position(|source| source.path == *leader).expect("it was found among them");
         let coordinates = if let Follower::Numbers(coordinates) = follower { Some(*coordinates) } else { None };
         let columns = (0..sources.len()).filter(|&column| lies_under(&sources[column], names));
-        all.extend(columns.map(|column| Following { column, leader, coordinates }));
+        all.extend(columns.map(|column| Following { column, leader, coordinates, stated_size: stated_size(column) }));
     }
     Ok((sources, all))
 }

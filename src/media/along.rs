@@ -138,6 +138,10 @@ impl Motion for Placement {
         moved.is_some()
     }
 
+    fn original_size(&self) -> [usize; 2] {
+        [self.original.height, self.original.width]
+    }
+
     fn size(&self) -> [usize; 2] {
         [self.cut.size.height, self.cut.size.width]
     }

@@ -298,3 +298,26 @@ def test_a_file_name_may_have_backslashes(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps({"images": images}))
     (batch,) = sheaf.Loader(sheaf.Dataset(tmp_path / "a.json", format="coco"), 1, decode={"image": sheaf.Image()})
     assert (batch["image"] == 7).all()
+
+
+def test_boxes_that_were_drawn_on_an_image_of_another_size_are_refused():
+    exif = PIL.Image.Exif()
+    exif[274] = 6
+    PIL.Image.new("RGB", (60, 40)).save("a.png", exif=exif)
+
+    def boxes(data, **options):
+        (batch,) = sheaf.Loader(data, 9, decode={"image": sheaf.Image(along={"objects.bbox": "xywh"}, **options)})
+        return batch["objects"]["bbox"][batch["objects"]["bbox_mask"]].tolist()
+
+    def annotated(height, width):
+        contents = one_object({"height": height, "width": width}, bbox=[1, 2, 3, 4])
+        return sheaf.Dataset([save(contents), save(contents, "b.json")], format="coco", where="image_id = 7")
+
+    both = [[1, 2, 3, 4]] * 2
+    with pytest.raises(ValueError, match=r"a\.json, column 'objects.bbox', row .*Image\(exif=False\)"):
+        boxes(annotated(40, 60))
+    assert boxes(annotated(40, 60), exif=False) == boxes(annotated(60, 40)) == boxes(annotated(0, 0)) == both
+    with pytest.raises(ValueError, match=re.escape("the image is 60 x 40, and its row says 120 x 80")):
+        boxes(annotated(120, 80))
+    assert boxes(annotated(120, 80).drop(["height", "width"])) == both
+    assert boxes(annotated(120, 80), damaged="mask") == []

@@ -159,4 +159,4 @@ def test_a_small_image_that_claims_a_huge_size_is_refused(tmp_path, side):
         calls.append(f"outcome({str(path)!r}, small=sheaf.Image(along={{'huge': 'mask'}}))")
     for call, error in zip(calls, refusals(calls), strict=True):
         assert ".tar, column 'huge', row 0" in error, (call, error)
-        assert side < 1 << 14 or "2^28" in error, (call, error)
+        assert ("DamagedFileError" if side < 1 << 14 else "2^28") in error, (call, error)

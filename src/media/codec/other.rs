@@ -5,6 +5,7 @@ use std::io::Cursor;
 use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 
 use super::exif::orientation;
+use super::index::is_bilevel_tiff;
 use super::{PictureFormat, PictureHeader, cut_off, damaged};
 use crate::error::{Error, Result, error};
 use crate::media::geometry::Size;
@@ -13,6 +14,10 @@ use crate::panics::catch_decoder_panic;
 
 /// What a decoder may take beside a second copy of the pixels.
 const SCRATCH_BYTES: usize = 16 << 20;
+/// LZW and deflate pack fewer pixels than this into a byte. Only a fax's codes pack more.
+const MAX_PIXELS_PER_BYTE: usize = 4096;
+/// A smaller image is taken at its word, since a file may leave most of its canvas blank.
+const LEAST_CHECKED_PIXELS: usize = 1 << 24;
 
 pub(super) fn name(format: ImageFormat) -> &'static str {
     match format {
@@ -32,6 +37,10 @@ pub(super) fn header(bytes: &[u8], format: ImageFormat) -> Result<PictureHeader>
 }
 
 pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sample) -> Result<Pixels> {
+    let most_pixels = bytes.len().saturating_mul(MAX_PIXELS_PER_BYTE).max(LEAST_CHECKED_PIXELS);
+    if stored.pixels() > most_pixels && !(format == ImageFormat::Tiff && is_bilevel_tiff(bytes)) {
+        return Err(damaged(name(format), format_args!("it claims to be {stored}, and has {} bytes", bytes.len())));
+    }
     let mut decoder = open(bytes, format)?;
     let (color, len) = (decoder.color_type(), decoder.total_bytes() as usize);
     // The decoders abort the process where they get no memory, so they are held to what has been tried first.

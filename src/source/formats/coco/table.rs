@@ -14,6 +14,7 @@ use serde_json::json;
 use super::annotations::{Annotations, Id, Image, Object};
 use super::masks::{Drawing, WithMasks};
 use crate::error::{Error, Result, error};
+use crate::meaning::Meaning;
 use crate::memory::{check_available, zeros};
 use crate::source::formats::resident::Resident;
 use crate::source::request::format::Format;
@@ -133,6 +134,11 @@ fn column(name: &str, values: impl Array + 'static) -> Column {
     (Field::new(name, values.data_type().clone(), true), Arc::new(values))
 }
 
+fn coordinates(name: &str, values: impl Array + 'static) -> Column {
+    let (field, values) = column(name, values);
+    (Meaning { has_stated_size: true, ..Meaning::default() }.given_to(field), values)
+}
+
 fn item_of(items: &ArrayRef) -> FieldRef {
     Arc::new(Field::new_list_field(items.data_type().clone(), true))
 }
@@ -196,7 +202,7 @@ fn object_fields(
     let categories: Int64Array = objects().map(|object| codes[object.category? as usize]).collect();
     let areas: Float64Array = objects().map(|object| Some(object.area).filter(|area| !area.is_nan())).collect();
     let mut fields = vec![
-        checked(column("bbox", boxes), bad_bbox),
+        checked(coordinates("bbox", boxes), bad_bbox),
         checked(column("category", categories), unlisted),
         column("area", areas),
         column("iscrowd", Int64Array::from_iter_values(objects().map(|object| object.is_crowd.into()))),
@@ -212,7 +218,7 @@ fn object_fields(
         let fault = all
             .bad_keypoints
             .map(|(image, len)| (image, format!("expected threes in 'keypoints', found {len} numbers")));
-        fields.push(checked(column("keypoints", lists(Arc::new(places), lengths())?), fault.clone()));
+        fields.push(checked(coordinates("keypoints", lists(Arc::new(places), lengths())?), fault.clone()));
         fields.push(checked(column("visibility", lists(Arc::new(visibility), lengths())?), fault));
     }
     if options.has_polygons {
@@ -224,7 +230,7 @@ fn object_fields(
         outlines().for_each(|corners| values.extend(corners.as_flattened()));
         let corners = vectors(Arc::new(Float32Array::new(values.into(), None)), 2, std::iter::repeat_n(true, count))?;
         let outlines = lists(Arc::new(corners), outlines().map(|corners| Some(corners.len())))?;
-        fields.push(column("polygons", lists(Arc::new(outlines), each().map(|own| own.map(Vec::len)))?));
+        fields.push(coordinates("polygons", lists(Arc::new(outlines), each().map(|own| own.map(Vec::len)))?));
     }
     Ok(fields)
 }
