@@ -18,10 +18,11 @@ const TRIAL_STRINGS: usize = 32;
 
 /// The bytes of a short string, then zeros, and its length in the last byte.
 type Key = [u64; 4];
+type Slot = Option<(Key, Py<PyString>)>;
 
 /// Makes Python's objects. Short strings that recur, as categories do, share one.
 #[derive(Default)]
-pub struct Strings(Mutex<Vec<Option<(Key, Py<PyString>)>>>);
+pub struct Strings(Mutex<Vec<Slot>>);
 
 impl Strings {
     pub fn list<'py>(&self, py: Python<'py>, text: &dyn Array, items: Range<usize>) -> PyResult<Object<'py>> {

@@ -21,7 +21,9 @@ pub fn transforming(builder: LoaderBuilder, all: &Argument<'_>) -> Result<Loader
 /// Raises what a loader would for a transform that fits no data.
 #[pyfunction]
 pub fn check_transform(transform: &Object<'_>) -> Result<()> {
-    Ok(if is_masking(transform)? { to_mask_tokens(transform)?.check()? } else { to_negatives(transform)?.check()? })
+    let checked =
+        if is_masking(transform)? { to_mask_tokens(transform)?.check() } else { to_negatives(transform)?.check() };
+    Ok(checked?)
 }
 
 fn is_masking(transform: &Object<'_>) -> PyResult<bool> {

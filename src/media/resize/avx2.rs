@@ -34,7 +34,8 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
             add(2 * pair, 2 * pair + 1, _mm256_set1_epi32(unsafe { both.as_ptr().cast::<i32>().read_unaligned() }));
         }
         if let [last] = *odd {
-            add(weights.len() - 1, weights.len() - 1, _mm256_set1_epi32(last.into()));
+            // The other weight of the pair is 0, also beside a negative one.
+            add(weights.len() - 1, weights.len() - 1, _mm256_set1_epi32(last.cast_unsigned().into()));
         }
         // SAFETY: the slice has 32 bytes.
         unsafe { _mm256_storeu_si256(out[at..at + BYTES].as_mut_ptr().cast(), levels(sums)) };
