@@ -51,7 +51,14 @@ def arrays():
     return Dataset("x.npy"), {"memory": "8KiB"}
 
 
+def text_of_order_4():
+    texts = ["".join(chr(0x4E00 + row * at % 5000) for at in range(12)) for row in range(5000)]
+    data = Dataset({"text": texts}).tokenize("text", KEPT.parents[1] / "data" / "tokenizer")
+    return data, {"batch_size": 500, "memory": "500KiB"}
+
+
 JOBS = {
+    "text_of_order_4": text_of_order_4,
     "shards": shards,
     "arrays": arrays,
     "tokens": lambda: (tokens(100), {"memory": "4KiB"}),
@@ -71,7 +78,7 @@ JOBS = {
 
 def loader_of(job):
     data, options = JOBS[job]()
-    return Loader(data, 4, shuffle=True, seed=5, row_index="row", **options)
+    return Loader(data, shuffle=True, seed=5, row_index="row", **{"batch_size": 4} | options)
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -80,7 +87,7 @@ def test_a_state_resumes_with_the_rows_that_followed_it(job, tmp_path, monkeypat
     kept = json.loads((KEPT / "state-v2-sources.json").read_text())[job]
     loader = loader_of(job)
     loader.load_state_dict(kept["state"])
-    assert [batch["row"].tolist() for batch in loader] == kept["rest"]
+    assert [batch["row"][:4].tolist() for batch in loader] == kept["rest"]
 
 
 def test_a_written_file_keeps_its_vocabulary():

@@ -210,7 +210,7 @@ CHANGES = {
 
 
 def test_every_option_has_a_change_to_try():
-    with_tests_of_their_own = {"rank", "world_size", "workers", "device", "decode"}
+    with_tests_of_their_own = {"rank", "world_size", "workers", "device", "decode", "collate"}
     assert set(CHANGES) | with_tests_of_their_own == set(sheaf._loader.defaults())
 
 
