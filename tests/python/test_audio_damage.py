@@ -32,6 +32,8 @@ BAD = {
     "noise": (np.random.default_rng(0).bytes(30_000), "none of these"),
     "no samples": (patched(WAV[:44], 40, bytes(4)), "no samples"),
     "cut WAV": (WAV[:-10], "cut short"),
+    "cut WAV header": (WAV[:30], "cut short"),
+    "24 bits in 32": (patched(WAV, 32, bytes([4, 0, 24, 0])), "where in 32 bits"),
     "cut FLAC": (FLAC[:-100], "cut short"),
     "cut MP3": (MP3[:-500], "cut short"),
     "cut Vorbis": (OGG[:-100], "cut short"),

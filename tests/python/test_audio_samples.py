@@ -1,6 +1,7 @@
 """Waveforms against soundfile, FFmpeg and soxr, and features against transformers."""
 
 import itertools
+import struct
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ ID3V2 = b"ID3\x04\x00\x00\x00\x00\x01\x00" + bytes(128)
 ID3V1 = b"TAG" + bytes(125)
 LOSSLESS = [("WAV", kind) for kind in ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW"]]
 LOSSLESS += [("WAVEX", "PCM_24"), ("AIFF", "PCM_16"), ("FLAC", "PCM_S8"), ("FLAC", "PCM_16"), ("FLAC", "PCM_24")]
+LOSSLESS += [("WAVEX", "ULAW"), ("WAVEX", "ALAW"), ("RF64", "PCM_16")]
 #: Each is `(container, codec, rate, options)`.
 MUXED = [
     ("ipod", "aac", 44_100, {}),
@@ -45,8 +47,37 @@ def test_files_with_no_length_a_wrong_one_or_tags_lose_nothing():
     wave = by_soundfile(flac := encoded(voice(0.7)))
     wav = encoded(wave, format="WAV")
     piped = [muxed(wave, 16_000, *names, is_seekable=False) for names in [("wav", "pcm_s16le"), ("flac", "flac")]]
-    for found in decoded([*piped, wav[:4] + (100).to_bytes(4, "little") + wav[8:], ID3V2 + flac + ID3V1]):
+    piped += [wav[:40] + struct.pack("<I", size) + wav[44:] for size in (0x7FFFF000, 0x7FFFFFFF, 0x80000000)]
+    odd = [wav[:4] + (100).to_bytes(4, "little") + wav[8:], ID3V2 + flac + ID3V1, flac[:8] + bytes(2) + flac[10:]]
+    for found in decoded(piped + odd):
         np.testing.assert_array_equal(found, wave)
+
+
+@pytest.mark.parametrize(
+    ("tag", "bits", "extension", "other"),
+    [
+        (7, 8, b"", {}),
+        (6, 8, b"", {}),
+        (1, 12, b"", {}),
+        (1, 16, b"\x02\0\0\0", {}),
+        (1, 16, b"", {b"LIST": b""}),
+        (1, 16, b"", {b"LIST": b"INFOISFT\xff\0\0\0ab"}),
+        (1, 16, b"", {b"JUNK": b"odd", b"fact": bytes(8)}),
+    ],
+)
+def test_wav_headers_of_other_writers_are_read_as_soundfile_reads_them(tag, bits, extension, other):
+    width = (bits + 7) // 8
+    format = struct.pack("<HHIIHH", tag, 1, 16_000, 16_000 * width, width, bits) + extension
+    chunks = {b"fmt ": format, **other, b"data": np.random.default_rng(0).bytes(600)}
+    body = b"".join(name + struct.pack("<I", len(own)) + own + bytes(len(own) % 2) for name, own in chunks.items())
+    content = b"RIFF" + struct.pack("<I", 4 + len(body)) + b"WAVE" + body
+    np.testing.assert_array_equal(decoded([content])[0], by_soundfile(content))
+
+
+@pytest.mark.parametrize(("format", "counts"), [("WAV", [32, 256]), ("WAVEX", [19, 64]), ("OGG", range(3, 9))])
+def test_many_channels_come_in_soundfiles_order(format, counts):
+    for content in (encoded(voice(0.05, channels=count), format=format) for count in counts):
+        np.testing.assert_allclose(decoded([content], mono=False)[0], by_soundfile(content).T, atol=1e-5)
 
 
 @pytest.mark.parametrize(

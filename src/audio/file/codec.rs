@@ -1,6 +1,6 @@
 //! Decodes packets, with symphonia or libopus. What neither has is left to FFmpeg.
 
-use symphonia::core::codecs::audio::well_known::{CODEC_ID_AAC, CODEC_ID_OPUS};
+use symphonia::core::codecs::audio::well_known::{CODEC_ID_AAC, CODEC_ID_OPUS, CODEC_ID_VORBIS};
 use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoder, AudioDecoderOptions};
 use symphonia::core::errors::Error as Fault;
 use symphonia::core::packet::PacketRef;
@@ -48,10 +48,32 @@ impl Codec {
             Library::Ffmpeg(decoder) => decoder.decode(data, &mut self.planes)?,
             Library::Symphonia(decoder) => {
                 let packet = PacketRef::new(0, Timestamp::ZERO, Duration::from(len.unwrap_or(0)), data);
-                guarded(|| decoder.decode_ref(&packet).map(|samples| samples.copy_to_vecs_planar(&mut self.planes)))?
+                guarded(|| decoder.decode_ref(&packet).map(|samples| samples.copy_to_vecs_planar(&mut self.planes)))?;
+                if decoder.codec_params().codec == CODEC_ID_VORBIS {
+                    restore_vorbis_order(&mut self.planes);
+                }
             }
         }
         Ok(&mut self.planes)
+    }
+}
+
+/// symphonia moves Vorbis's channels into WAV's order. libsndfile gives them as they are stored, as is done for Opus.
+fn restore_vorbis_order(planes: &mut [Vec<f32>]) {
+    if matches!(planes.len(), 3 | 5..=8) {
+        planes.swap(1, 2);
+    }
+    match planes.len() {
+        6 => planes[3..].rotate_left(1),
+        7 => {
+            planes[3..].rotate_left(2);
+            planes.swap(5, 6);
+        }
+        8 => {
+            planes[3..].rotate_left(1);
+            planes[3..7].rotate_left(2);
+        }
+        _ => {}
     }
 }
 

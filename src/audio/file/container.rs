@@ -40,6 +40,7 @@ impl Kind {
     pub fn of(start: [u8; 12]) -> Option<Self> {
         match start {
             [b'R', b'I', b'F', b'F', .., b'W', b'A', b'V', b'E'] => Some(Self::Wav),
+            [b'R', b'F', b'6', b'4', .., b'W', b'A', b'V', b'E'] => Some(Self::Wav),
             [b'F', b'O', b'R', b'M', .., b'A', b'I', b'F', b'F' | b'C'] => Some(Self::Aiff),
             [b'f', b'L', b'a', b'C', ..] => Some(Self::Flac),
             [b'O', b'g', b'g', b'S', ..] => Some(Self::Ogg),
@@ -58,7 +59,7 @@ impl Kind {
     fn reader<'a>(self, input: &'a Input<'a>, start: u64) -> Result<Box<dyn FormatReader + 'a>> {
         let repair = match self {
             Self::Wav => Repair::RiffLength,
-            Self::Flac => Repair::TrailingTag,
+            Self::Flac => Repair::Flac,
             _ => Repair::None,
         };
         let stream = MediaSourceStream::new(Box::new(Reader::new(input, start, repair)), Default::default());
@@ -117,14 +118,10 @@ impl<'a> Container<'a> {
         };
         let (delay, len) = container.delay_and_len(&codec, indexes)?;
         check_duration(delay.max(len), rate)?;
-        let least_bytes = codec.bits_per_sample.map_or(0, |bits| len * channels as u64 * u64::from(bits / 8));
-        if kind == Kind::Wav && least_bytes > input.size {
-            return Err(cut_short());
-        }
         container.last_seek = match kind {
             // symphonia seeks to the wrong block of ADPCM.
-            Kind::Wav | Kind::Aiff if codec.frames_per_block.is_some_and(|frames| frames > 1) => 0,
-            Kind::Wav | Kind::Aiff | Kind::Flac | Kind::Mp4 => u64::MAX,
+            Kind::Wav => 0,
+            Kind::Aiff | Kind::Flac | Kind::Mp4 => u64::MAX,
             Kind::Ogg => (delay + len).saturating_sub(LAST_PAGE_SAMPLES),
             Kind::Matroska | Kind::Adts => 0,
         };

@@ -131,8 +131,9 @@ pub(super) enum Repair {
     None,
     /// The length of a whole WAV file is shown as unknown. That of its samples still counts.
     RiffLength,
-    /// An ID3v1 tag at the end is hidden, since FLAC's last frame would seem to reach over it.
-    TrailingTag,
+    /// An ID3v1 tag at the end is hidden, since FLAC's last frame would seem to reach over it. A least block size
+    /// of 0 is shown as the largest.
+    Flac,
 }
 
 /// An [`Input`] from `start` on, for a demuxer.
@@ -156,14 +157,14 @@ impl<'a> Reader<'a> {
             count
         })?;
         let tag = self.input.size.saturating_sub(ID3V1_BYTES);
-        if self.repair == Repair::TrailingTag
-            && at.saturating_add(count as u64) > tag
-            && self.input.array(tag)? == *b"TAG"
-        {
+        if self.repair == Repair::Flac && at.saturating_add(count as u64) > tag && self.input.array(tag)? == *b"TAG" {
             count = tag.saturating_sub(at) as usize;
         }
         if self.repair == Repair::RiffLength && self.position == 0 && count >= 8 {
             out[4..8].fill(0xff);
+        }
+        if self.repair == Repair::Flac && self.position == 0 && count >= 12 && out[8..10] == [0, 0] {
+            out.copy_within(10..12, 8);
         }
         self.position += count as u64;
         Ok(count)

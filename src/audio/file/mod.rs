@@ -10,6 +10,7 @@ mod input;
 mod mp3;
 mod mp4;
 mod opus;
+mod wav;
 
 use std::ops::Range;
 
@@ -20,6 +21,7 @@ use self::container::{Container, Kind};
 pub(super) use self::index::Indexes;
 pub(crate) use self::input::Input;
 use self::mp3::Mp3;
+use self::wav::Wav;
 use super::options::RATES;
 use crate::error::{Error, Result, bail, error};
 use crate::memory::reserve;
@@ -87,6 +89,7 @@ impl<'a> Recording<'a> {
         }
         let start = after_tags(input)?;
         let (header, demuxer): (_, Box<dyn Demuxer + 'a>) = match Kind::of(input.array(start)?) {
+            Some(Kind::Wav) if let Some((header, own)) = Wav::open(input, start)? => (header, Box::new(own) as _),
             Some(kind) => Container::open(input, start, kind, indexes, wanted_rate)
                 .map(|(header, own)| (header, Box::new(own) as _))?,
             None => Mp3::open(input, start, indexes).map(|(header, own)| (header, Box::new(own) as _))?,
