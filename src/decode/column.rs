@@ -341,7 +341,9 @@ fn allocate(outputs: &Outputs, shapes: Vec<Vec<usize>>, count: usize) -> Result<
         bail!(Limit, "{count} cells of shape {shape:?} pass the limit of 4 GiB a batch: take fewer rows, or resize");
     }
     let arrays = outputs.arrays.iter().zip(shapes);
-    arrays.map(|(array, shape)| Block::recycled(count * array.slot_bytes(&shape)).map(|block| (shape, block))).collect()
+    arrays
+        .map(|(array, shape)| Block::replacing(count * array.slot_bytes(&shape)).map(|block| (shape, block)))
+        .collect()
 }
 
 fn slots<'a>(outputs: &Outputs, arrays: &'a mut [Array]) -> Vec<Slots<'a>> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use arrow::buffer::Buffer;
 
+use super::budget::Budget;
 use super::cores::current_core;
 use super::region::{ALIGNMENT, HUGE_PAGE, Region, SLAB_BYTES};
 use crate::error::Result;
@@ -74,6 +75,19 @@ impl Block {
             },
         };
         Ok(Self { region: ManuallyDrop::new(region), len, core })
+    }
+
+    /// As [`Self::recycled`], for an array whose size differs from batch to batch. If no spare block fits it, those of
+    /// other sizes are freed first, where they pass the batches' share of the budget.
+    pub fn replacing(len: usize) -> Result<Self> {
+        let has_spare = |(class, _)| with_spare(class, |spare| !spare.is_empty()) == Some(true);
+        if len >= HUGE_PAGE
+            && (SPARE_BYTES.load(Relaxed) + len) as u64 > Budget::current().batches()
+            && !size_class(len).is_some_and(has_spare)
+        {
+            release_spare();
+        }
+        Self::recycled(len)
     }
 
     /// A block of zeros. A large one takes memory only as it is written.

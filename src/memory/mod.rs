@@ -9,6 +9,7 @@ mod cores;
 mod detach;
 mod headroom;
 mod in_order;
+mod outsized;
 mod processor;
 mod region;
 mod remembered;
@@ -24,6 +25,7 @@ pub(crate) use copy::{Original, copy_array, copy_bits, is_valid_text};
 pub(crate) use detach::{all_detached, detached};
 pub(crate) use headroom::{check_available, give_back_freed, reserve, zeros};
 pub(crate) use in_order::in_order;
+pub(crate) use outsized::Outsized;
 pub(crate) use processor::{LINES_IN_FLIGHT, prefetch, prefetched, prefetched_by, with_best_instructions};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use processor::{has_avx2, has_avx512};

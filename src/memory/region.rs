@@ -18,7 +18,7 @@ pub(super) const SLAB_BYTES: usize = 2 * HUGE_PAGE;
 const MIN_CARVED_BYTES: usize = 32 << 10;
 /// A multiple of every system's page size.
 #[cfg(target_os = "linux")]
-const WHOLE_PAGES: usize = 64 << 10;
+pub(super) const WHOLE_PAGES: usize = 64 << 10;
 
 /// `len` initialised bytes at [`ALIGNMENT`].
 pub(super) struct Region {

@@ -19,7 +19,7 @@ use super::shape::spread_offsets;
 use super::stock::Stock;
 use super::values::{ValueDecoder, ValuesPage};
 use crate::error::Result;
-use crate::memory::{SHORT_BYTES, append_start, is_valid_text, reserve};
+use crate::memory::{Outsized, SHORT_BYTES, append_start, is_valid_text, reserve};
 use crate::source::formats::parquet::errors::{damaged, too_short};
 use crate::source::formats::parquet::page::{ColumnChunk, PageBody};
 
@@ -43,7 +43,7 @@ pub fn decoder<'a>(chunk: &'a ColumnChunk) -> Option<Box<dyn ValueDecoder + 'a>>
 struct Strings<'a, T: ByteArrayType> {
     chunk: &'a ColumnChunk<'a>,
     /// The bytes of the dictionary's entries, and where each starts and ends.
-    dictionary: Option<(Vec<u8>, Vec<[u32; 2]>)>,
+    dictionary: Option<(Outsized, Vec<[u32; 2]>)>,
     bytes: Vec<u8>,
     offsets: Vec<T::Offset>,
     /// Whether the values are more than the offsets can count, after which none is kept.
@@ -140,7 +140,7 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             places.push([start as u32, entries.len() as u32]);
         }
         body.skip(body.remaining())?;
-        self.dictionary = Some((entries, places));
+        self.dictionary = Some((Outsized::new(entries), places));
         Ok(())
     }
 
@@ -172,8 +172,9 @@ impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
             return Err(damaged("a string is not valid UTF-8"));
         }
         let offsets = OffsetBuffer::new(offsets.into());
+        let bytes = Outsized::new(bytes).freeze();
         // SAFETY: the last offset is the length of the bytes, there is one more than null bits, and text is valid.
-        Ok(Some(Arc::new(unsafe { GenericByteArray::<T>::new_unchecked(offsets, bytes.into(), nulls) })))
+        Ok(Some(Arc::new(unsafe { GenericByteArray::<T>::new_unchecked(offsets, bytes, nulls) })))
     }
 }
 

@@ -1,0 +1,58 @@
+//! Bytes on the heap that are too many for the budget to leave with the allocator once they are freed.
+//!
+//! glibc keeps up to twice the largest allocation at the end of each thread's heap, even through `give_back_freed`.
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+
+use super::budget::Budget;
+use super::region::HUGE_PAGE;
+
+/// Gives its pages back to the system when it is dropped, if they are much of the budget for reading.
+pub(crate) struct Outsized {
+    bytes: Vec<u8>,
+    gives_back: bool,
+}
+
+impl Outsized {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        let gives_back = bytes.len() >= HUGE_PAGE && bytes.len() as u64 > Budget::current().reading() / 2;
+        Self { bytes, gives_back }
+    }
+
+    /// Hands the bytes to Arrow, with no copy.
+    pub fn freeze(mut self) -> Buffer {
+        if !self.gives_back {
+            return std::mem::take(&mut self.bytes).into();
+        }
+        let (start, len) = (NonNull::from(&self.bytes[..]).cast(), self.bytes.len());
+        // SAFETY: the vector keeps `len` bytes at `start` alive, and is not written again.
+        unsafe { Buffer::from_custom_allocation(start, len, Arc::new(self)) }
+    }
+}
+
+impl Deref for Outsized {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+impl Drop for Outsized {
+    fn drop(&mut self) {
+        use super::region::WHOLE_PAGES;
+        if self.gives_back {
+            let skip = self.bytes.as_ptr().align_offset(WHOLE_PAGES);
+            let pages = &mut self.bytes[skip..];
+            // SAFETY: the pages lie within the vector, which is not read again.
+            unsafe {
+                libc::madvise(pages.as_mut_ptr().cast(), pages.len() / WHOLE_PAGES * WHOLE_PAGES, libc::MADV_DONTNEED)
+            };
+        }
+    }
+}
