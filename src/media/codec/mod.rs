@@ -270,6 +270,9 @@ fn unknown_format(bytes: &[u8]) -> Error {
             error!(Damaged, "{EXPECTED}, found a video in the format {name}: Image(frames=16) takes a clip of it")
         }
         Some(name) => error!(Damaged, "{EXPECTED}, found the format {name}, which is not supported"),
+        None if matches!(bytes.get(..4), Some(b"fLaC" | b"OggS")) || bytes.get(8..12) == Some(b"WAVE") => {
+            error!(Damaged, "{EXPECTED}, found audio: Audio(rate=16000) decodes it")
+        }
         None => {
             error!(Damaged, "{EXPECTED}, found bytes that start \"{}\"", bytes[..bytes.len().min(16)].escape_ascii())
         }
