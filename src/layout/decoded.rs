@@ -166,7 +166,9 @@ fn as_cell_field<'e>(
     let Some((entry, below)) = as_field.or_else(|| named(0)) else {
         return match entries.iter().find(|(names, _)| source.path.starts_with(names) || leaf.names.starts_with(names)) {
             Some((names, _)) => {
-                Err(not_cells(format_args!("a struct with '{}'", leaf.path())).in_column(names.join(".")))
+                let inside = leaves.iter().filter(|other| other.names.starts_with(&leaf.names[..leaf.names.len() - 1]));
+                let found = Vec::from_iter(inside.take(8).map(|other| format!("'{}'", other.path()))).join(", ");
+                Err(not_cells(format_args!("a struct with {found}")).in_column(names.join(".")))
             }
             None => Ok(None),
         };

@@ -245,3 +245,16 @@ def test_a_forked_child_decodes_on(table):
     if (child := os.fork()) == 0:
         os._exit(not np.array_equal(next(iter(loader))["x"], expected["x"]))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_clips_whose_pages_pass_the_budget_stream_unchanged(tmp_path):
+    rng = np.random.default_rng(0)
+    waves = [rng.random(length, np.float32) for length in range(100_000, 116_000, 1000)]
+    cells = [encoded(wave, format="WAV", subtype="FLOAT") for wave in waves]
+    pq.write_table(pa.table({"x": cells}), tmp_path / "a.parquet", row_group_size=8)
+    options = {"shuffle": True, "memory": "4MiB", "row_index": "row", "decode": {"x": sheaf.Audio(16_000)}}
+    found = {}
+    for batch in sheaf.Loader(tmp_path, 6, bucket="x", **options):
+        found |= {row: wave[mask] for row, wave, mask in zip(batch["row"], batch["x"], batch["x_mask"], strict=True)}
+    for row, wave in enumerate(waves):
+        np.testing.assert_array_equal(found[row], wave)

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import subprocess
 import sys
 
 import numpy as np
@@ -61,6 +62,11 @@ def test_a_sheet_shows_time_across_and_pitch_upwards(tmp_path, flags):
     sheet = np.asarray(PIL.Image.open(tmp_path / "sheet.png").convert("L"))[2:-2, 2:-2]
     assert sheet.shape in [(80, 100), (80, 98)]
     assert sheet[:, 20].argmax() > 60 and sheet[:, 80].argmax() < 25
+
+
+def test_decoding_audio_with_no_rate_says_what_is_missing():
+    command = [sys.executable, "-m", "sheaf", "batch", SPEECH, "--format=audio", "--decode=audio"]
+    assert re.search("found audio: --rate.16000", subprocess.run(command, capture_output=True, text=True).stderr)
 
 
 def test_the_example_fine_tunes_a_tiny_whisper(monkeypatch, capsys):

@@ -107,7 +107,7 @@ def test_remote_pictures_are_fetched_once_when_kept_and_never_when_skipped(monke
     ("data", "words"),
     [
         ({"x": [1]}, "found int64"),
-        ({"x": [{"bytes": b"", "label": 1}]}, "found a struct with 'x.bytes'"),
+        ({"x": [{"bytes": b"", "label": 1}]}, "found a struct with 'x.bytes', 'x.label'"),
         ({"x": [{"path": "a.mp4", "timestamp": "0"}]}, "not a number of seconds"),
         ({"y": [b""]}, "decode names 'x', which is not a column"),
     ],
