@@ -161,3 +161,21 @@ def test_the_command_has_its_flags(tmp_path):
     command = [sys.executable, "-m", "sheaf", "batch", tmp_path / "ids.parquet", *flags]
     shown = subprocess.run(command, capture_output=True, text=True)
     assert '"labels":[[5,-100,6]]' in "".join(shown.stdout.split()), shown.stderr + shown.stdout
+
+
+@pytest.mark.parametrize(("side", "dtype", "prefix"), [("right", "int64", ""), ("left", "bool", "decoder_")])
+def test_stored_padding_is_never_chosen_although_its_id_is_a_word(tokenizer, side, dtype, prefix):
+    stored = tokenizer(TEXTS[:50], padding=True, padding_side=side, return_tensors="np")
+    is_real = stored["attention_mask"] == 1
+    ids = np.where(is_real, stored["input_ids"], 7)
+    columns = {f"{prefix}input_ids": ids, f"{prefix}attention_mask": is_real.astype(dtype)}
+    masking = MaskTokens(f"{prefix}input_ids", rate=1, tokenizer=tokenizer)
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=1.0)
+    expected = collator([{"input_ids": own} for own in stored["input_ids"]])["labels"].numpy()
+    lists = {name: own.tolist() for name, own in columns.items()}
+    for source in (columns, lists):
+        (batch,) = sheaf.Loader(source, 50, transform=masking)
+        np.testing.assert_array_equal(batch["labels"], expected)
+        assert (batch[f"{prefix}input_ids"][~is_real] == 7).all()
+    with pytest.raises(ValueError, match="give both columns the same Pad"):
+        list(sheaf.Loader(lists, 50, transform=masking, pad={f"{prefix}input_ids": Pad(length=99)}))

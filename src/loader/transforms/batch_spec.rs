@@ -126,6 +126,21 @@ impl<'a> BatchSpec<'a> {
         })
     }
 
+    /// The list beside `column` that is 0 in the padding that its rows were stored with.
+    pub(super) fn stored_mask(&self, column: &IntegerColumn) -> Option<Names> {
+        let Layout { columns, outputs, .. } = &*self.layout;
+        let is_stored = |path: &Names| {
+            let mut stored = columns.iter().filter(|own| own.decoded.is_none()).map(|own| &outputs[own.output]);
+            let axes = outputs[column.output].shape.len();
+            stored.any(|own| own.path == *path && own.dtype().is_some() && own.shape.len() == axes)
+                && self.entries.iter().any(|(known, _)| known == path)
+        };
+        let has_usual_ids = is_stored(&beside(&column.path, |_| "input_ids".into()));
+        let prefix = column.path.last()?.strip_suffix("input_ids").or((!has_usual_ids).then_some(""));
+        let attention = prefix.map(|prefix| beside(&column.path, |_| format!("{prefix}attention_mask")));
+        attention.into_iter().chain([beside(&column.path, |name| format!("{name}_mask"))]).find(is_stored)
+    }
+
     /// Declares `int64` values for each cell of `column`, with `axis` as one more axis.
     pub(super) fn insert_like(&mut self, column: &IntegerColumn, path: &Names, axis: Option<usize>) -> Result<()> {
         if self.entries.iter().any(|(known, _)| known.starts_with(path)) {

@@ -16,7 +16,8 @@ const DRAWS: u64 = u64::from_le_bytes(*b"masktoks");
 /// Chooses tokens for a masked language model, afresh in each epoch.
 ///
 /// Of those chosen, 80% become the mask token, 10% a random token and 10% stay. `labels` has their ids, and -100
-/// elsewhere. Special tokens and padding are never chosen, and a random token is never a special one.
+/// elsewhere. Special tokens and padding are never chosen, and a random token is never a special one. Stored ids are
+/// padding where an `attention_mask` beside them is 0.
 ///
 /// ```
 /// use sheaf::{Dataset, Loader, MaskTokens, Tokenize, Tokenizer};
@@ -43,6 +44,7 @@ pub struct MaskTokens {
 struct Masking {
     column: IntegerColumn,
     labels: Names,
+    stored_mask: Option<Names>,
     ids: TokenIds,
     mask: u32,
     /// How many ids are not special.
@@ -138,7 +140,8 @@ impl Transform for MaskTokens {
         spec.insert_like(&column, &labels, None)?;
         let special = ids.special_bits();
         let chosen_below = (self.rate * (1u64 << 32) as f64) as u64;
-        self.opened = Some(Masking { column, labels, ids, mask, ordinary, special, chosen_below });
+        let stored_mask = spec.stored_mask(&column);
+        self.opened = Some(Masking { column, labels, stored_mask, ids, mask, ordinary, special, chosen_below });
         Ok(())
     }
 
@@ -148,6 +151,7 @@ impl Transform for MaskTokens {
         };
         let (index, tensor) = batch.find_tensor(&masking.column.path)?;
         let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+        let stored_mask = masking.stored_mask_in(&batch, &shape)?;
         let mut ids = Block::recycled(tensor.buffer().len())?;
         ids.copy_from_slice(tensor.buffer());
         let mut labels = Block::recycled(ids.len() / dtype.width() * size_of::<i64>())?;
@@ -160,8 +164,11 @@ impl Transform for MaskTokens {
             let mut random = Random::keyed(&[key.row_seed(slot), DRAWS, masking.column.key]);
             for elements in runs.iter().filter(|run| run.real).map(|run| trace.elements(run)) {
                 let ids = &mut ids[elements.start * dtype.width()..elements.end * dtype.width()];
+                let mut chosen = masking.choose(&mut random, elements.len(), &mut room);
+                if let Some(mask) = stored_mask {
+                    chosen = without_padding(chosen, mask, elements.start);
+                }
                 let labels = &mut all_labels[elements];
-                let chosen = masking.choose(&mut random, labels.len(), &mut room);
                 with_number!(dtype, T => masking.change::<T>(chosen, ids, labels, &mut random));
             }
         }
@@ -179,9 +186,42 @@ struct Room {
     chosen: Vec<(usize, u32)>,
 }
 
+/// Those of the `chosen` places, which count from the element `first`, where `mask` is not 0.
+fn without_padding<'a>(chosen: &'a mut [(usize, u32)], mask: &Tensor, first: usize) -> &'a mut [(usize, u32)] {
+    let width = mask.dtype().width();
+    let mut count = 0;
+    for number in 0..chosen.len() {
+        let flag = &mask.buffer()[(first + chosen[number].0) * width..][..width];
+        chosen[count] = chosen[number];
+        count += usize::from(flag.iter().any(|&byte| byte != 0));
+    }
+    &mut chosen[..count]
+}
+
 impl Masking {
+    fn stored_mask_in<'a>(&self, batch: &'a Batch, shape: &[usize]) -> Result<Option<&'a Tensor>> {
+        let Some(path) = &self.stored_mask else { return Ok(None) };
+        let (_, mask) = batch.find_tensor(path)?;
+        if mask.shape() != shape {
+            let name = path.join(".");
+            let error = error!(
+                Value,
+                "MaskTokens needs a flag for each id, and found the shape {:?} beside ids of {shape:?}: give both \
+                 columns the same Pad, or call drop('{name}')",
+                mask.shape()
+            );
+            return Err(error.in_column(name));
+        }
+        Ok(Some(mask))
+    }
+
     /// The places that are chosen among `len`, each with its draw.
-    fn choose<'a>(&self, random: &mut Random, len: usize, Room { draws, chosen }: &'a mut Room) -> &'a [(usize, u32)] {
+    fn choose<'a>(
+        &self,
+        random: &mut Random,
+        len: usize,
+        Room { draws, chosen }: &'a mut Room,
+    ) -> &'a mut [(usize, u32)] {
         draws.resize(len.max(draws.len()), 0);
         chosen.resize(draws.len(), (0, 0));
         with_best_instructions(
@@ -194,7 +234,7 @@ impl Masking {
             chosen[count] = (at, draw);
             count += usize::from(u64::from(draw) < self.chosen_below);
         }
-        &chosen[..count]
+        &mut chosen[..count]
     }
 
     fn change<T: Number>(&self, chosen: &[(usize, u32)], ids: &mut [u8], labels: &mut [i64], random: &mut Random) {
