@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::chat::{ChatCell, ChatEncoder, ChatRow, is_reply, parse_messages};
+use super::chat::{ChatCell, ChatEncoder, ChatRow, is_reply, opens_chat, parse_messages};
 use super::encode::{CompletionEncoder, Truncation, shared_length};
 use crate::error::{Result, bail};
 
@@ -38,6 +38,11 @@ impl PreferenceIds {
                 (prompt, repeated)
             }
             ChatCell::Messages(prompt) => (prompt, 0),
+            ChatCell::Text(_) if shared == 0 && (opens_chat(&chosen[0]) || opens_chat(&rejected[0])) => bail!(
+                Value,
+                "the chosen and the rejected chat start with different messages, so they answer no one prompt: give \
+                 both the same start, or only their replies"
+            ),
             text @ ChatCell::Text(_) if shared == 0 || is_reply(&chosen[0]) => (text.into_messages("user"), 0),
             ChatCell::Text(_) | ChatCell::Null => (chosen[..shared].to_vec(), shared),
         };

@@ -236,3 +236,14 @@ REPLY = turns("a", "b")[1:]
 def test_what_has_no_one_meaning_is_refused(rows, step, message):
     with pytest.raises(ValueError, match=message):
         step(sheaf.Dataset(rows))[:]
+
+
+@pytest.mark.parametrize("start", [[], [{"role": "system", "content": "Be brief."}]])
+def test_a_text_prompt_is_not_put_before_chats_with_other_questions(start):
+    chats = {"chosen": start + turns("Who?", "The owl."), "rejected": start + turns("Who is it?", "No.")}
+    data = sheaf.Dataset([{"prompt": "Who?", **chats}]).preferences(TOKENIZER)
+    if start:
+        assert columns_of(data) == for_dpo([chats], tokenizer_with())
+    else:
+        with pytest.raises(ValueError, match=r"row 0.*start with different messages"):
+            columns_of(data)

@@ -55,6 +55,11 @@ pub(in crate::text) fn is_reply(message: &Value) -> bool {
     matches!(speaker(message), Some("assistant" | "gpt"))
 }
 
+/// Whether a chat may start with it, as no reply does.
+pub(in crate::text) fn opens_chat(message: &Value) -> bool {
+    matches!(speaker(message), Some("system" | "developer" | "user" | "human"))
+}
+
 fn into_text(scalar: Value) -> String {
     match scalar {
         Value::String(text) => long_integers::digits(&text).map(str::to_owned).unwrap_or(text),
