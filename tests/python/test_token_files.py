@@ -189,3 +189,16 @@ def test_a_mix_by_values_needs_a_list_that_has_some():
         sheaf.mix([{"x": [1]}], [1], by="x")
     with pytest.raises(sheaf.SheafError, match="no value in this list"):
         len(sheaf.mix([lists(1), lists(0, 1).filter("length(x) = 0")], [1, 1], by="x"))
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_state_is_refused_after_the_index_moved_a_boundary(tmp_path, file, cached):
+    def loader(lengths):
+        file.with_suffix(".idx").write_bytes(index_of(lengths, range(len(lengths) + 1)))
+        return sheaf.Loader(sheaf.Dataset(file, cache=tmp_path / "cache" if cached else None), 1)
+
+    IDS[:10].astype("uint16").tofile(file)
+    state = loader([2, 3, 5]).state_dict()
+    loader([2, 3, 5]).load_state_dict(state)
+    with pytest.raises(sheaf.SheafError, match="data"):
+        loader([2, 4, 4]).load_state_dict(state)

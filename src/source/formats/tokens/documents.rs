@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::ids::Ids;
 use crate::error::{Result, bail, error};
 use crate::memory::in_order;
-use crate::source::digest::hash_of;
+use crate::source::digest::{hash_all, hash_of};
 use crate::source::storage::blob::Blob;
 use crate::source::storage::cache::{Cache, Draft, unwritable};
 use crate::tensor::Scalar;
@@ -17,6 +17,8 @@ const KIND: &str = "documents";
 const MAX_HELD: usize = 1 << 20;
 const SCANNED_BYTES: u64 = 2 << 20;
 const INDEXED_ROWS: u64 = 1 << 16;
+/// Fingerprints depend on it.
+const HASHED_ROWS: u64 = 1 << 20;
 const JOBS_AHEAD: usize = 8;
 
 /// For each file, 0 and the end of each document. Then how many numbers each file has.
@@ -59,6 +61,12 @@ impl Documents {
     /// The first id of each of these rows, and then the end of the last.
     pub fn bounds(&self, rows: Range<u64>) -> Result<Vec<u64>> {
         self.all.get(self.own.start + rows.start..self.own.start + rows.end + 1)
+    }
+
+    /// A hash of where each ends. Saved states hold it.
+    pub fn fingerprint(&self) -> Result<u64> {
+        let of_part = |first: u64| self.bounds(first..self.count().min(first + HASHED_ROWS)).map(hash_all);
+        Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(of_part).collect::<Result<Vec<_>>>()?))
     }
 
     /// The first row and the first id of sections of at most `most_ids` or of one row, and then the totals.

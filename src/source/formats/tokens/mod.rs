@@ -57,7 +57,8 @@ pub(super) fn open(opening: &Opening) -> Result<Contents> {
     };
     let files: Vec<(Ids, Rows)> = all.into_iter().zip(rows).collect();
     let member = |(ids, rows): &(Ids, Rows)| {
-        let part = TokenFile::new(ids.clone(), rows.clone()).map_err(|error| error.in_file(&ids.name))?;
+        let part = TokenFile::new(ids.clone(), rows.clone(), options.rows.is_none())
+            .map_err(|error| error.in_file(&ids.name))?;
         let sample = ByteSample::of_opened(&ids.blob, files.len())?;
         Ok(Member { sample: Some(sample), ..Member::new(Some(ids.name.clone()), Arc::new(part)) })
     };
@@ -76,10 +77,12 @@ struct TokenFile {
     schema: SchemaRef,
     /// The first row and the first id of each section, and then the totals.
     starts: Vec<(u64, u64)>,
+    /// Of rows that come from an index, which can change while the ids stay the same.
+    index_hash: Option<u64>,
 }
 
 impl TokenFile {
-    fn new(ids: Ids, rows: Rows) -> Result<Self> {
+    fn new(ids: Ids, rows: Rows, is_indexed: bool) -> Result<Self> {
         let starts = match &rows {
             Rows::Blocks(length) => {
                 let count = ids.count.div_ceil(*length);
@@ -103,7 +106,11 @@ impl TokenFile {
         let list = Field::new(COLUMN, DataType::List(Field::new_list_field(ids.dtype.storage(), true).into()), true);
         let field = Meaning { role: Some(Role::Ids), is_ragged: true, is_stored_ids: true, ..Meaning::default() }
             .given_to(list);
-        Ok(Self { ids, rows, schema: Schema::new(vec![field]).into(), starts })
+        let index_hash = match &rows {
+            Rows::Documents(documents) if is_indexed => Some(documents.fingerprint()?),
+            _ => None,
+        };
+        Ok(Self { ids, rows, schema: Schema::new(vec![field]).into(), starts, index_hash })
     }
 
     /// For each range of a section's rows, the first id of each row and then the end of the last.
@@ -205,6 +212,6 @@ impl Part for TokenFile {
     }
 
     fn fingerprint(&self) -> u64 {
-        hash_all(self.starts.iter().flat_map(|&(row, id)| [row, id]).chain([self.ids.width()]))
+        hash_all(self.starts.iter().flat_map(|&(row, id)| [row, id]).chain([self.ids.width()]).chain(self.index_hash))
     }
 }
