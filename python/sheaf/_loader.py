@@ -131,7 +131,8 @@ class Loader:
         threads: The threads that read, decode and pad. By default, one for each core.
         row_index: The name of an added column with each row's position in `data`.
         collate: A function that makes a batch of a list of rows, as `DataLoader`'s `collate_fn` does. A row is a dict
-            with no padding, whose lists of numbers are NumPy arrays and whose `decode` columns are decoded.
+            with no padding, whose lists of numbers are NumPy arrays and whose `decode` columns are decoded. The ids
+            that TRL joins with `+`, such as `prompt_ids` and `chosen_ids`, are Python lists.
         transform: What each batch goes through: `MaskTokens` or `Negatives`, which run in the engine, a function, or
             a list of those with the functions last. If a function has a parameter `rng`, that is a
             `numpy.random.Generator` keyed by the seed, the epoch and the batch.

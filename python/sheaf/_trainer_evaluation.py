@@ -15,7 +15,7 @@ from transformers.trainer_pt_utils import find_batch_size
 from sheaf._trainer_batches import Arrays, ToModelInputs
 from sheaf._trainer_epochs import Epochs, rebuilt
 from sheaf._trainer_rows import Collator, Row, real_rows
-from sheaf._transform import collating, split, takes_rng
+from sheaf._transform import split, takes_rng
 from sheaf._types import Batch
 from sheaf.torch import Loader
 
@@ -100,7 +100,7 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
                 loader,
                 row_index=row_index,
                 tail="pad" if fills_up else options.tail,
-                collate=options.collate and _NumberingRows(row_index, fills_up, collating(options.collate)),
+                collate=options.collate and _NumberingRows(row_index, fills_up, options.collate),
                 transform=[*in_engine, _Numbering(row_index, fills_up, then)],
             )
         self._finish = finish

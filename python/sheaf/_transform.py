@@ -20,6 +20,9 @@ EngineTransform = MaskTokens | Negatives
 #: What `transform=` takes.
 Transforms = EngineTransform | Callable[..., object] | Sequence[EngineTransform | Callable[..., object]]
 
+#: TRL's collators join these columns with `+`, which would add arrays and give other ids. So they come as lists.
+_JOINED_IDS = ("prompt_ids", "chosen_ids", "rejected_ids", "completion_ids", "KL_completion_ids")
+
 _THREADS: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _EPOCHS: "weakref.WeakSet[Transformed]" = weakref.WeakSet()
 
@@ -90,20 +93,12 @@ class Chain:
         return batch
 
 
-def collating(collate: Callable[..., object]) -> Callable[..., object]:
-    """What to call with the rows. TRL's collators join ids with `+`, which would add arrays and give other ids."""
-    inner = collate.func if isinstance(collate, partial) else collate
-    is_trls = any(is_from(own, "trl") for own in (inner, *type(inner).__mro__))
-    return Chain([_ids_as_lists, collate]) if is_trls else collate
-
-
-def _ids_as_lists(rows: list[dict[str, object]]) -> list[dict[str, object]]:
-    def converted(value: object) -> object:
-        return (
-            value.tolist() if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "iu" else value
-        )
-
-    return [{key: converted(value) for key, value in row.items()} for row in rows]
+def _with_joinable_ids(rows: list[dict[str, object]]) -> list[dict[str, object]]:
+    for name in _JOINED_IDS:
+        for row in rows if rows and name in rows[0] else ():
+            if isinstance(ids := row[name], np.ndarray):
+                row[name] = ids.tolist()
+    return rows
 
 
 class _Call:
@@ -114,7 +109,7 @@ class _Call:
         if options.collate is None:
             steps = [None if copier is None else copier.finish]
         else:
-            steps = [collating(options.collate), mover(options, copier)]
+            steps = [_with_joinable_ids, options.collate, mover(options, copier)]
         self._chain = Chain(step for step in [*steps, split(options.transform)[1]] if step is not None)
 
     def __call__(self, batch: Batch, seed: int) -> object:

@@ -16,6 +16,7 @@ from sheaf.transformers import Loader, adapt
 from text_samples import TOKENIZER
 from trainer_runs import SIZES
 from trl.trainer.dpo_trainer import DataCollatorForPreference
+from trl.trainer.kto_trainer import DataCollatorForUnpairedPreference
 
 DATA = TOKENIZER.parent
 IN_ORDER = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "train_sampling_strategy": "sequential"}
@@ -103,9 +104,13 @@ def test_trls_collator_joins_a_plain_loaders_ids(tmp_path):
         pass
 
     rows = [{"prompt_ids": [1, 2], "chosen_ids": [3, 4], "rejected_ids": [5, 6]}]
-    for collator in (DataCollatorForPreference(0), Own(0)):
+    for collator in (DataCollatorForPreference(0), lambda rows: Own(0)(rows)):
         (batch,) = sheaf.Loader(rows, 1, collate=collator)
         assert batch["input_ids"].tolist() == [[1, 2, 3, 4], [1, 2, 5, 6]]
+    unpaired = [{"prompt_ids": [1, 2], "completion_ids": [3, 4], "KL_completion_ids": [5], "label": True}]
+    collator = DataCollatorForUnpairedPreference(0)
+    (batch,) = sheaf.Loader(unpaired, 1, collate=lambda rows: collator(rows))
+    torch.testing.assert_close(batch, collator(unpaired))
     pairs = Loader(prepared("dpo", rows_of("dpo", 4)), 4, collate=Own(0), shuffle=True)
     trainer = trainer_of("dpo", tmp_path, pairs)
     wanted = trainer.evaluate(Loader(prepared("dpo", rows_of("dpo", 4)), 4))["eval_loss"]
