@@ -95,8 +95,7 @@ impl Walk<'_> {
                 let items = self.rows.unhidden(pick, view.levels[level].range(item), axis.holdout);
                 self.items(view, pick, level + 1, kept(items, axis))
             }
-            _ if self.is_null(view, item) => Extent::Null,
-            _ => Extent::Cell,
+            _ => self.cell(view, item),
         }
     }
 
@@ -110,12 +109,30 @@ impl Walk<'_> {
     }
 
     /// A decoded cell may have a path where its bytes are null, so its decoder says whether it is there.
-    fn is_null(&self, view: &View, cell: usize) -> bool {
+    fn cell(&self, view: &View, cell: usize) -> Extent {
+        let reading = &self.rows.layout.readings[self.column.reading];
         // Below the rules of boxes there may be a level of lists, whose nulls their own mask shows.
         let has_cells = view.levels.len() == self.column.rules.len();
-        let flags = if has_cells { self.rows.layout.readings[self.column.reading].flags_per_cell() } else { 0 };
+        let flags = if has_cells { reading.flags_per_cell() } else { 0 };
         let may_be_null = self.form.keeps_nulls && self.column.decoded.is_none() && view.nulls.is_some() && flags > 0;
-        may_be_null && !(cell * flags..(cell + 1) * flags).any(|flag| view.is_valid(flag))
+        if !may_be_null {
+            return Extent::Cell;
+        }
+        let has_nans = || self.rows.layout.outputs[self.column.output].dtype().is_some_and(|dtype| dtype.is_float());
+        match (cell * flags..(cell + 1) * flags).filter(|&flag| view.is_valid(flag)).count() {
+            0 => Extent::Null,
+            valid if valid == flags || has_nans() => Extent::Cell,
+            _ => elements(view, &reading.cell, cell),
+        }
+    }
+}
+
+/// Which elements are null in one `item` of that fixed `shape`.
+fn elements(view: &View, shape: &[usize], item: usize) -> Extent {
+    match shape.split_first() {
+        Some((&len, inner)) => list((item * len..(item + 1) * len).map(|item| elements(view, inner, item)).collect()),
+        None if view.is_valid(item) => Extent::Cell,
+        None => Extent::Null,
     }
 }
 

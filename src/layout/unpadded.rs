@@ -32,10 +32,7 @@ impl Layout {
                 Some(dtype) if dtype.is_float() && !column.blank_first => {
                     column.missing = FillRule::Fill(Scalar::Float(f64::NAN).to_bytes(dtype)?);
                 }
-                // A vector of integers cannot show a null among its elements, so that stays an error.
-                Some(_) if column.missing == FillRule::Refuse && reading.flags_per_cell() == 1 => {
-                    column.missing = FillRule::Fill([0; 8]);
-                }
+                Some(_) if column.missing == FillRule::Refuse => column.missing = FillRule::Fill([0; 8]),
                 _ => {}
             }
             let lists_around = if is_packed { Vec::new() } else { lists_around(&self.wanted, &reading.leaf) };

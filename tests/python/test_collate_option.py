@@ -180,3 +180,18 @@ def test_what_it_returns_goes_to_the_device():
 def test_it_must_be_a_function():
     with pytest.raises(TypeError, match="collate must be a function"):
         sheaf.Loader(LISTS, 4, collate="pad")
+
+
+def test_nulls_in_lists_of_a_fixed_size_are_those_of_pyarrow():
+    pair = pa.list_(pa.int16(), 2)
+    table = pa.table(
+        {
+            "vector": pa.array([[1, 2], None, [None, 3]], pair),
+            "matrix": pa.array([None, [[1, 2], [3, None]], [[4, 5], [6, 7]]], pa.list_(pair, 2)),
+            "flags": pa.array([[True, None], [False, True], None], pa.list_(pa.bool_(), 2)),
+            "floats": pa.array([[0.5, 1], None, [2, 3]], pa.list_(pa.float32(), 2)),
+            "within": pa.array([{"x": None}, None, {"x": [1, 2]}], pa.struct({"x": pair})),
+        }
+    )
+    rows = rows_of(table)
+    assert plain(rows) == table.to_pylist() and rows[0]["vector"].dtype == np.int16
