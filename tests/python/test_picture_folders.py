@@ -177,6 +177,7 @@ def test_sounds_and_videos_are_listed_as_images_are(format, column, suffix, othe
     for table in ["metadata.parquet", "metadata.jsonl", "metadata.csv"]:
         save(f"words/test/{table}", [{"file_name": f"clips/1.{suffix}", "text": table}])
         assert rows("words", split="test") == {column: names[2:], "text": [table]}
+        Path(f"words/test/{table}").unlink()
 
     touch("words", f"train/no/2.{other}")
     with pytest.raises(sheaf.SheafError, match=f"2.{other}.*cannot be decoded"):
@@ -188,3 +189,43 @@ def test_videos_count_as_sounds_only_where_there_are_no_others():
     assert sheaf.Dataset("talks", format="audio")[:]["audio"] == ["a.webm", "b.mp4"]
     touch("talks", "a.wav")
     assert sheaf.Dataset("talks", format="audio")[:]["audio"] == ["a.wav"]
+
+
+def test_two_metadata_files_in_one_folder_are_refused():
+    grey("photos/a.png", 9)
+    save("photos/metadata.csv", [{"file_name": "a.png", "text": "old"}])
+    save("photos/metadata.parquet", [{"id": "of another kind"}])
+    assert read("photos")["text"] == ["old"]
+    save("photos/metadata.jsonl", [{"file_name": "a.png", "text": "new"}])
+    with pytest.raises(ValueError, match=r"metadata\.csv and .*metadata\.jsonl .*remove one, or open"):
+        read("photos")
+    assert levels(sheaf.Dataset("photos/metadata.jsonl"), "file_name") == [9]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_nested_file_names_are_those_of_datasets(suffix):
+    def shown(value):
+        if isinstance(value, dict):
+            return {key: shown(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [shown(item) for item in value]
+        if isinstance(value, str) and value.endswith(".png"):
+            value = PIL.Image.open(f"photos/{value}")
+        return value.getpixel((0, 0)) if isinstance(value, PIL.Image.Image) else value
+
+    datasets = pytest.importorskip("datasets")
+    for level, name in enumerate("abc"):
+        grey(f"photos/set/{name}.png", level)
+    pair = {"mask_file_name": "a.png", "note": "x", "view_file_names": ["b.png", "c.png"]}
+    save(f"photos/set/metadata.{suffix}", [{"pair": pair, "turns": [{"file_name": "c.png"}, {"file_name": "b.png"}]}])
+    theirs = datasets.load_dataset("imagefolder", data_dir="photos", split="train", cache_dir="cache")
+    ours = sheaf.Dataset("photos", format="images")
+    assert shown(pa.table(ours).to_pylist()) == shown(list(theirs))
+    (batch,) = sheaf.Loader(ours, 1, decode={"turns.image": sheaf.Image(2)})
+    assert batch["turns"]["image"][0, :, 0, 0, 0].tolist() == [2, 1]
+
+
+def test_nested_file_names_choose_the_rows_of_a_split():
+    touch("photos", "train/a.png", "test/a.png")
+    save("photos/metadata.jsonl", [{"views": [{"file_name": f"{split}/a.png"}]} for split in ("train", "test")])
+    assert read("photos", split="test") == {"views": [[{"image": "test/a.png"}]]}

@@ -18,11 +18,10 @@ pub(super) fn annotations(chosen: &mut [Chosen]) -> Result<Annotations> {
     if !tables.is_empty() {
         let files = || chosen.iter().flat_map(|at| &at.listing.files);
         files().for_each(|file| _ = left_out.remove(&file.path));
-        let mut folders: HashSet<&str> = files().flat_map(Found::folders).collect();
+        let folders: HashSet<&str> = files().flat_map(Found::folders).collect();
+        let mut seen = HashSet::new();
         for table in tables {
-            // A folder's first will do, since any other is the same in another format.
-            if folders.contains(table.folder()) && may_name_files(&table)? {
-                folders.remove(table.folder());
+            if folders.contains(table.folder()) && seen.insert(table.path.clone()) && may_name_files(&table)? {
                 metadata.push(table);
             }
         }

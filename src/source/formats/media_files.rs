@@ -1,6 +1,6 @@
 //! A folder of images, sounds or videos as rows, as torchvision's `ImageFolder` and the Hub's `imagefolder` read it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
@@ -10,7 +10,7 @@ use super::metadata;
 use super::opening::{Contents, Opening};
 use super::resident::Resident;
 use super::table::suffix;
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::source::request::format::Format;
 use crate::source::rows::part::Part;
 use crate::source::storage::listing::Found;
@@ -18,7 +18,7 @@ use crate::source::storage::listing::Found;
 /// `column` is each file's path from the root. The other columns are those of the metadata files, or else `label`.
 pub(super) fn open(opening: &Opening, column: &str) -> Result<Contents> {
     let mut contents = Contents::default();
-    let mut described = HashSet::new();
+    let mut described = HashMap::new();
     let tables: Vec<&Found> = opening.annotations.metadata.iter().collect();
     for files in tables.chunk_by(|a, b| a.file_name() == b.file_name()) {
         let format = match (Format::of_name(&files[0].path), opening.format) {
@@ -31,14 +31,21 @@ pub(super) fn open(opening: &Opening, column: &str) -> Result<Contents> {
         let opened = Opening { files, format, ..*opening }.open()?;
         contents.warnings.extend(opened.warnings);
         for (file, member) in files.iter().zip(opened.members).filter(|(_, member)| metadata::names_files(member)) {
+            if let Some(other) = described.insert(file.folder(), &file.name) {
+                bail!(
+                    Value,
+                    "{other} and {} both describe the files of one folder; remove one, or open the one that you want \
+                     by its path, with no format",
+                    file.name
+                );
+            }
             contents.members.push(metadata::with_paths_from_root(member, file, opening, Some(column))?);
-            described.insert(file.folder());
         }
     }
     if described.is_empty() {
         return Ok(Contents { members: vec![labelled(opening, column)?], ..contents });
     }
-    if let Some(file) = opening.files.iter().find(|file| !file.folders().any(|folder| described.contains(folder))) {
+    if let Some(file) = opening.files.iter().find(|file| !file.folders().any(|folder| described.contains_key(folder))) {
         let cause = "other folders have a metadata file, and this file's has none";
         let glob = format!("**/*.{}", suffix(&file.path).unwrap_or_default());
         return Err(

@@ -10,7 +10,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use super::member::Member;
 use super::opening::Opening;
 use super::resident::Resident;
-use crate::column::innermost;
+use crate::column::{innermost, item_field, with_item};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::source::schema::conform::conform;
@@ -28,8 +28,12 @@ pub(in crate::source) fn names_files(member: &Member) -> bool {
     normalize(member.part.schema()).is_ok_and(|schema| schema.fields().iter().any(|field| holds_paths(field)))
 }
 
+/// Whether it is a field of paths, or has one at any depth.
 fn holds_paths(field: &Field) -> bool {
-    innermost(field.data_type()).is_string() && hub_name(field.name(), "").is_some()
+    match innermost(field.data_type()) {
+        DataType::Struct(fields) => fields.iter().any(|field| holds_paths(field)),
+        other => other.is_string() && hub_name(field.name(), "").is_some(),
+    }
 }
 
 /// What the Hub calls a column of paths: `mask_file_name` is `mask`, and `file_name` is `column`.
@@ -51,22 +55,21 @@ pub(in crate::source) fn with_paths_from_root(
     column: Option<&str>,
 ) -> Result<Member> {
     let stored = Arc::new(normalize(member.part.schema())?);
-    let renamed = |field: &FieldRef| {
-        let name = column.filter(|_| holds_paths(field)).and_then(|column| hub_name(field.name(), column));
-        match name.filter(|name| stored.index_of(name).is_err()) {
-            Some(name) => Arc::new(field.as_ref().clone().with_name(name)),
-            None => field.clone(),
-        }
-    };
-    let fields: Fields = stored.fields().iter().map(renamed).collect();
+    let fields = column.map_or_else(|| stored.fields().clone(), |column| with_hub_names(stored.fields(), column));
     let schema = Arc::new(Schema::new_with_metadata(fields, stored.metadata().clone()));
     let folder = &file.below(opening.root)[..file.below(opening.root).len() - file.file_name().len()];
     let from_root = |chunk: &RecordBatch| -> Result<RecordBatch> {
         let mut columns = conform(chunk, &stored)?.columns().to_vec();
         let mut is_kept = vec![true; chunk.num_rows()];
-        for (_, paths) in stored.fields().iter().zip(&mut columns).filter(|(field, _)| holds_paths(field)) {
-            *paths = make_array(prefixed(paths.to_data(), folder)?);
-            leave_out(paths, opening, &mut is_kept)?;
+        for (index, _) in stored.fields().iter().enumerate().filter(|(_, field)| holds_paths(field)) {
+            let paths = make_array(prefixed(columns[index].to_data(), folder)?);
+            if !opening.annotations.left_out.is_empty() {
+                is_kept
+                    .iter_mut()
+                    .zip(are_left_out(&paths, opening)?)
+                    .for_each(|(is_kept, is_out)| *is_kept &= !is_out);
+            }
+            columns[index] = make_array(renamed(paths.to_data(), schema.field(index).data_type())?);
         }
         Ok(filter_record_batch(&RecordBatch::try_new(schema.clone(), columns)?, &BooleanArray::from(is_kept))?)
     };
@@ -84,11 +87,46 @@ pub(in crate::source) fn with_paths_from_root(
     })
 }
 
-/// Paths, or lists of them, with `folder` before each that is relative.
+/// A field keeps its name where another has the new one.
+fn with_hub_names(fields: &Fields, column: &str) -> Fields {
+    fn within(data_type: &DataType, column: &str) -> DataType {
+        match (data_type, item_field(data_type)) {
+            (DataType::Struct(fields), _) => DataType::Struct(with_hub_names(fields, column)),
+            (_, Some(item)) => {
+                with_item(data_type, item.as_ref().clone().with_data_type(within(item.data_type(), column)).into())
+            }
+            _ => data_type.clone(),
+        }
+    }
+    let of_field = |field: &FieldRef| {
+        let name = hub_name(field.name(), column).filter(|_| innermost(field.data_type()).is_string());
+        let name = name.filter(|name| fields.find(name).is_none()).unwrap_or_else(|| field.name().clone());
+        field.as_ref().clone().with_name(name).with_data_type(within(field.data_type(), column))
+    };
+    fields.iter().map(of_field).collect()
+}
+
+/// `data` as a type that differs from its own only in the names of fields.
+fn renamed(data: ArrayData, to: &DataType) -> Result<ArrayData> {
+    let fields = match to {
+        _ if data.data_type() == to => return Ok(data),
+        DataType::Struct(fields) => fields.iter().collect(),
+        list => Vec::from_iter(item_field(list)),
+    };
+    let children = data.child_data().iter().zip(fields).map(|(child, field)| renamed(child.clone(), field.data_type()));
+    let children = children.collect::<Result<_>>()?;
+    Ok(data.into_builder().data_type(to.clone()).child_data(children).build()?)
+}
+
+/// Paths, or lists or structs that hold them, with `folder` before each that is relative.
 fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
-    if let [items] = paths.child_data() {
-        let items = prefixed(items.clone(), folder)?;
-        return Ok(paths.into_builder().child_data(vec![items]).build()?);
+    if paths.data_type().is_nested() {
+        let child = |(index, child): (usize, &ArrayData)| match paths.data_type() {
+            DataType::Struct(fields) if !holds_paths(&fields[index]) => Ok(child.clone()),
+            _ => prefixed(child.clone(), folder),
+        };
+        let children = paths.child_data().iter().enumerate().map(child).collect::<Result<_>>()?;
+        return Ok(paths.into_builder().child_data(children).build()?);
     }
     let whole = |path: &str| {
         if path.starts_with('/') || path.contains("://") {
@@ -102,15 +140,22 @@ fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
     Ok(cast(&joined, paths.data_type())?.to_data())
 }
 
-fn leave_out(paths: &ArrayRef, opening: &Opening, is_kept: &mut [bool]) -> Result<()> {
-    let left_out = &opening.annotations.left_out;
-    if left_out.is_empty() {
-        return Ok(());
+/// For each item of `paths`, whether it names a file of another split.
+fn are_left_out(paths: &ArrayRef, opening: &Opening) -> Result<Vec<bool>> {
+    if let Some(structs) = paths.as_struct_opt() {
+        let mut all = vec![false; paths.len()];
+        for (_, child) in structs.fields().iter().zip(structs.columns()).filter(|(field, _)| holds_paths(field)) {
+            all.iter_mut().zip(are_left_out(child, opening)?).for_each(|(any, own)| *any |= own);
+        }
+        return Ok(all);
     }
-    let lists = cast(paths, &DataType::new_list(DataType::Utf8, true))?;
-    for (list, is_kept) in lists.as_list::<i32>().iter().zip(is_kept) {
-        let is_left_out = |path: &str| left_out.contains(&format!("{}/{path}", opening.root));
-        *is_kept &= !list.is_some_and(|list| list.as_string::<i32>().iter().flatten().any(is_left_out));
+    if let Some(item) = item_field(paths.data_type()) {
+        let lists = cast(paths, &DataType::List(item.clone()))?;
+        let lists = lists.as_list::<i32>();
+        let items = are_left_out(lists.values(), opening)?;
+        let has_any = |ends: &[i32]| items[ends[0] as usize..ends[1] as usize].contains(&true);
+        return Ok(lists.offsets().windows(2).map(has_any).collect());
     }
-    Ok(())
+    let is_left_out = |path: &str| opening.annotations.left_out.contains(&format!("{}/{path}", opening.root));
+    Ok(cast(paths, &DataType::Utf8)?.as_string::<i32>().iter().map(|path| path.is_some_and(is_left_out)).collect())
 }
