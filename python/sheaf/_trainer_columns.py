@@ -81,6 +81,10 @@ def for_models(
         own = pads.get(name, like if name == main else dataclasses.replace(like, fill=0))
         # Labels get their fill once they are int64.
         pads[name] = dataclasses.replace(own, mask=True, fill=0 if name in LABELS else own.fill)
+    # The model decides what the mask of a sound or a clip is called.
+    for key in (*decoded.keys, "*") if decoded.keys else ():
+        if key in pads and isinstance(pads[key].mask, str):
+            pads[key] = dataclasses.replace(pads[key], mask=True)
     if "start_positions" in inputs and main == "input_ids" and of_main.keep == "end":
         data = Dataset(data, columns={name: name for name in specs} | {UNCUT_IDS: main})
         pads[UNCUT_IDS] = Pad(jagged=True, lengths=True)

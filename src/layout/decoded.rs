@@ -277,9 +277,9 @@ impl Layout {
         };
         let (values, others) = declared.arrays.split_first().expect("outputs start with one array");
         output(name.clone(), values.dtype, &[&walked, &values.shape], Role::Values);
+        let mask_key = if request.named || !walked.is_empty() { pad.mask_key(name) } else { format!("{name}_mask") };
         if column.mask {
-            let own = pad.mask_name.clone().filter(|_| request.named || !walked.is_empty());
-            output(own.unwrap_or_else(|| format!("{name}_mask")), DType::Bool, &[&walked], Role::Mask);
+            output(mask_key.clone(), DType::Bool, &[&walked], Role::Mask);
         }
         if column.lengths {
             output(format!("{name}_length"), DType::Int64, &[], Role::Integers);
@@ -291,7 +291,8 @@ impl Layout {
                 _ => Role::Values,
             };
             let outer = if array.is_per_row { &per_row } else { &walked };
-            output(format!("{name}{}", array.suffix), array.dtype, &[outer, &array.shape], role);
+            let key = if array.is_mask() { mask_key.clone() } else { format!("{name}{}", array.suffix) };
+            output(key, array.dtype, &[outer, &array.shape], role);
         }
         self.columns.push(column);
 

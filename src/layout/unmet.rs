@@ -21,6 +21,16 @@ impl Layout {
                 "Pad's fill is for lists of varying length, and the batch has none: leave it out, or name a column whose nulls it fills, as in pad={{'{example}': Pad(fill=...)}}"
             );
         }
+        if let Some(name) = rest.mask_name.as_ref().filter(|_| self.row_columns.is_none())
+            && !self.outputs.iter().any(|output| output.path.last() == Some(name))
+            && let Some(decoded) = self.decoded().find(|decoded| decoded.decoder.outputs.has_own_mask())
+        {
+            bail!(
+                Value,
+                "Pad's mask is for lists of varying length unless it names a column, as in pad={{'{}': Pad(mask='{name}')}}",
+                decoded.name
+            );
+        }
         let Some(option) = rest.size_option(0..usize::MAX) else { return Ok(()) };
         let is_sized = |column: &Column| {
             let mut axes = column.rules.iter().zip(dims(column));

@@ -416,3 +416,12 @@ def test_the_command_draws_a_clip_in_a_row_of_the_sheet(tmp_path):
 def test_a_pad_that_a_clip_would_ignore_is_refused(pad):
     with pytest.raises(ValueError, match="each cell here is one clip"):
         sheaf.Loader({"video": [b""]}, 1, decode={"video": sheaf.Image(8, frames=4)}, pad={"video": pad})
+
+
+def test_pad_names_the_mask_of_a_clip(tmp_path):
+    write_video(tmp_path / "short.mp4", range(3))
+    cells, image = ["short.mp4"], sheaf.Image(8, frames=4, root=tmp_path)
+    batch = load(cells, image, pad={"video": sheaf.Pad(mask="real")})
+    assert list(batch) == ["video", "real"] and batch["real"].tolist() == [[True, True, True, False]]
+    with pytest.raises(ValueError, match=r"pad=\{'video': Pad\(mask='real'\)\}"):
+        load(cells, image, pad=sheaf.Pad(mask="real"))

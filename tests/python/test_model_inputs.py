@@ -76,6 +76,9 @@ def test_a_waveform_is_input_values_with_its_mask(tmp_path):
     )
     wanted = {"input_values": plain["audio"], "attention_mask": plain["audio_mask"].long(), "labels": torch.arange(2)}
     torch.testing.assert_close(call, wanted)
+    for pad in (sheaf.Pad(mask="real"), {"audio": sheaf.Pad(mask="real")}):
+        (batch,) = Loader(clips, 2, decode=decode, pad=pad)
+        torch.testing.assert_close(batch["attention_mask"], wanted["attention_mask"])
 
 
 def tiny_whisper():
