@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import random
@@ -376,3 +377,19 @@ def test_images_under_several_suffixes_are_joined_as_the_error_says():
         list(sheaf.Loader(data, 2, decode={"jpg": sheaf.Image()}))
     (batch,) = sheaf.Loader(data.compute({"image": "coalesce(jpg, png)"}), 2, decode={"image": sheaf.Image()})
     assert batch["image"][:, 0, 0, 0].tolist() == [10, 20]
+
+
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_keys_that_are_not_utf_8_stay_apart(format):
+    keys = [b"caf\xe9", b"caf\xe8", rb"caf\xe9", rb"caf\x5cxe9", "café".encode(), rb"a\b"]
+    members = {f"{key.decode(errors='surrogateescape')}.cls": b"%d" % at for at, key in enumerate(keys)}
+    found = rows(shard(members, format=format))
+    shown = [r"caf\xe9", r"caf\xe8", r"caf\x5cxe9", r"caf\x5cx5cxe9", "café", r"a\b"]
+    assert found == [{"__key__": key, "cls": at} for at, key in enumerate(shown)]
+
+
+def test_a_shard_packed_with_xz_says_what_to_do():
+    Path("0.tar.xz").write_bytes(lzma.compress(tar_of({"a.cls": b"1"})))
+    for source in ("0.tar.xz", "."):
+        with pytest.raises(sheaf.SheafError, match=r"`xz -d`, which makes a \.tar"):
+            sheaf.Dataset(source)

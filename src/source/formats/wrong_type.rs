@@ -26,7 +26,7 @@ const SIGNS: [(&[u8], &str); 15] = [
     (b"<?xml ", "XML, such as a server's error or a spreadsheet, and not the data; download or export it again"),
     (b"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save it as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save it as CSV"),
-    (b"\xfd7zXZ\0", "packed with xz; unpack it"),
+    (b"\xfd7zXZ\0", "packed with xz; unpack it with `xz -d`, which makes a .tar of a .tar.xz, and open that"),
     (b"BZh91AY", "packed with bzip2; unpack it"),
     (b"\x04\x22\x4d\x18", "packed with LZ4; unpack it"),
     (b"\x1f\x8b", "packed with gzip; unpack it"),

@@ -1,5 +1,6 @@
 //! Walks through the files of a tar archive, reading as little of them as is asked for.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
@@ -87,10 +88,10 @@ impl Archive {
             let Extensions { name, link, is_sparse, .. } = std::mem::take(&mut extensions);
             let name = name.unwrap_or_else(|| header.path_bytes().into_owned());
             if is_sparse || kind.is_gnu_sparse() {
-                bail!(Value, "'{}' is a sparse file; write the shard without --sparse", String::from_utf8_lossy(&name));
+                bail!(Value, "'{}' is a sparse file; write the shard without --sparse", name_as_text(&name));
             }
             if self.is_packed() && size > MAX_MEMBER_BYTES as u64 {
-                bail!(Limit, "'{}' claims {size} bytes, past the limit of 2 GiB", String::from_utf8_lossy(&name));
+                bail!(Limit, "'{}' claims {size} bytes, past the limit of 2 GiB", name_as_text(&name));
             }
             if kind.is_hard_link() {
                 let link = link.or_else(|| header.link_name_bytes().map(Vec::from)).unwrap_or_default();
@@ -224,4 +225,26 @@ fn has_right_sum(header: &Header) -> bool {
     header
         .cksum()
         .is_ok_and(|stated| stated as i32 == sum(i32::from) || stated as i32 == sum(|byte| (byte as i8).into()))
+}
+
+/// A byte that is not UTF-8 is written as `\xe9`. So that no two names look alike, a backslash that would read as the
+/// start of such an escape is written as `\x5c`.
+pub(super) fn name_as_text(name: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(name)
+        && !name.contains(&b'\\')
+    {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in name.utf8_chunks() {
+        for (at, character) in chunk.valid().char_indices() {
+            match chunk.valid().as_bytes()[at..] {
+                [b'\\', b'x', b'8' | b'9' | b'a'..=b'f', b'0'..=b'9' | b'a'..=b'f', ..]
+                | [b'\\', b'x', b'5', b'c', ..] => text.push_str(r"\x5c"),
+                _ => text.push(character),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text.into()
 }

@@ -16,7 +16,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use super::archive::{Archive, Entry};
+use super::archive::{Archive, Entry, name_as_text};
 use super::columns::{KEY, MAX_SUFFIXES, bytes_to_index, too_many_suffixes};
 use super::store::Sink;
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -101,7 +101,7 @@ impl<'a> Record<'a> {
 
     /// Names the row and its key in `error`.
     pub fn locate(&self, error: Error) -> Error {
-        let key = String::from_utf8_lossy(self.key);
+        let key = name_as_text(self.key);
         error.reworded(|message| format!("at the key '{key}': {message}")).at_row(self.row)
     }
 }
@@ -136,8 +136,8 @@ pub(super) fn scan(blob: &Arc<dyn Blob>, sink: &mut Sink) -> Result<(Index, Vec<
 
 /// Says where the damage is that `error` is about.
 fn near(relation: &str, entry: &Entry, error: Error) -> Error {
-    let name = String::from_utf8_lossy(&entry.name);
-    match split_name(&entry.name).map(|(key, _)| String::from_utf8_lossy(key)) {
+    let name = name_as_text(&entry.name);
+    match split_name(&entry.name).map(|(key, _)| name_as_text(key)) {
         Some(key) if error.kind() == ErrorKind::Damaged => {
             error.reworded(|message| format!("{relation} the member '{name}' of the key '{key}': {message}"))
         }
@@ -182,18 +182,14 @@ impl Rows {
         check_available(size_of::<FoundMember>() * 8 + key.len())?;
         let linked = match &entry.link {
             Some(target) => Some(self.find(target).ok_or_else(|| {
-                error!(
-                    Damaged,
-                    "it is a hard link to '{}', which is no earlier member",
-                    String::from_utf8_lossy(target)
-                )
+                error!(Damaged, "it is a hard link to '{}', which is no earlier member", name_as_text(target))
             })?),
             None => None,
         };
         let suffix = self.number_of(spelled)?;
         let row = self.row_of(key)?;
         if self.rows[row].1.iter().any(|member| member.suffix == suffix) || self.suffixes[suffix] == KEY {
-            let key = String::from_utf8_lossy(key);
+            let key = name_as_text(key);
             let cause = format!("the key '{key}' has two members with this suffix; give each sample a key of its own");
             return Err(error!(Value, "{cause}").in_column(&self.suffixes[suffix]).at_row(row as u64));
         }
@@ -232,7 +228,7 @@ impl Rows {
         if self.by_suffix.len() == MAX_SUFFIXES {
             return Err(too_many_suffixes(&self.suffixes));
         }
-        let suffix = String::from_utf8_lossy(spelled).to_lowercase();
+        let suffix = name_as_text(spelled).to_lowercase();
         let number = self.suffixes.iter().position(|known| *known == suffix).unwrap_or_else(|| {
             self.suffixes.push(suffix);
             self.suffixes.len() - 1

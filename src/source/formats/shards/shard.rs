@@ -9,6 +9,7 @@ use arrow_array::{ArrayRef, BinaryArray, RecordBatch, RecordBatchOptions, String
 use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
 
+use super::archive::name_as_text;
 use super::columns::{Column, Columns, KEY};
 use super::index::{Extent, Index, IndexSection, Record};
 use crate::error::Result;
@@ -142,7 +143,7 @@ impl ShardFile {
         let mut fields = Vec::new();
         let mut arrays: Vec<ArrayRef> = Vec::new();
         if wanted.fields().find(KEY).is_some() {
-            let keys = records.iter().map(|record| String::from_utf8_lossy(record.key));
+            let keys = records.iter().map(|record| name_as_text(record.key));
             fields.push(self.schema.field(0).clone());
             arrays.push(Arc::new(StringArray::from_iter_values(keys)));
         }
