@@ -38,6 +38,7 @@ pub(super) fn follow<'a>(
     let lies_under = |source: &ColumnSource, names: &Names| {
         source.path.starts_with(names) || leaves[source.leaf].names.starts_with(names)
     };
+    let is_array = |leaf: &Leaf| leaf.dims().len() >= 2 && matches!(leaf.content, SpecType::Tensor(_));
     let mut wanted: Vec<(Names, Names, Follower)> = Vec::new();
     for leader in &sources {
         for (path, follower) in leader.decoded.iter().flat_map(|decoded| &decoded.decoder.outputs.followers) {
@@ -59,6 +60,14 @@ pub(super) fn follow<'a>(
                     ),
                     Some(source) if source.decoded.is_some() => {
                         bail!(Value, "along names '{name}', which decode names too: leave it out of one of them")
+                    }
+                    Some(source) if matches!(follower, Follower::Cells(_)) && is_array(&leaves[source.leaf]) => {
+                        let error = error!(
+                            Type,
+                            "a mask under along must be an image's bytes or path, and this column holds arrays: store \
+                             each as a PNG, as PIL.Image.fromarray(mask.astype('uint16')).save('mask.png') does"
+                        );
+                        return Err(error.in_column(name));
                     }
                     Some(_) => wanted.push((names, leader.path.clone(), follower.clone())),
                 }

@@ -271,10 +271,11 @@ impl PictureDecoder {
 
     fn fitting(&self, ids: Planes<f32>) -> Result<Planes<f32>> {
         let dtype = self.image.dtype;
-        if dtype.width() <= size_of::<u16>() {
-            let most = ids.values.iter().copied().fold(0.0, f32::max) as i32;
-            if Scalar::from(most).to_bytes(dtype).is_err() {
-                bail!(Value, "the image holds the id {most}, which does not fit in {dtype}: pass dtype='int32'");
+        if dtype.width() <= size_of::<u16>() || Scalar::from(-1).to_bytes(dtype).is_err() {
+            let ends = ids.values.iter().fold([0f32; 2], |[least, most], &id| [least.min(id), most.max(id)]);
+            if let Some(id) = ends.into_iter().map(|id| id as i32).find(|&id| Scalar::from(id).to_bytes(dtype).is_err())
+            {
+                bail!(Value, "the image holds the id {id}, which does not fit in {dtype}: pass dtype='int32'");
             }
         }
         Ok(ids)

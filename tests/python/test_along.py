@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from archives import npy
 from pictures import decoded, encoded, flat, scene
 
 # What gives the stored image of an upright one, for each orientation.
@@ -304,3 +305,25 @@ def test_boxes_in_json_that_are_all_empty_or_of_mixed_kinds(tmp_path):
     assert batch["bbox"].shape == (2, 1, 4) and batch["bbox_mask"].tolist() == [[False], [False]]
     with pytest.raises(sheaf.SheafError, match=r"a\.jsonl, column 'bbox': line 2"):
         batch_of([[0, 0, 1, 1]], "none")
+
+
+def test_a_tiff_of_32_bit_integers_is_a_mask_with_pillows_ids():
+    ids = np.random.default_rng(0).integers(-1, 2**24, (4, 6), np.int32)
+    ids[0, :2] = -1, 2**24
+    mask = encoded(PIL.Image.fromarray(ids), "TIFF", compression="tiff_lzw")
+    (batch,) = sheaf.Loader({"x": [flat(0)], "mask": [mask]}, 1, decode={"x": sheaf.Image(along={"mask": "mask"})})
+    assert np.array_equal(batch["mask"], [ids])
+    assert np.array_equal(decoded([mask], sheaf.Image(mode="gray", dtype="float32"))["x"], [[ids]])
+    for cell, image, words in [
+        (mask, sheaf.Image(), "mode='index'"),
+        (mask, sheaf.Image(mode="index", dtype="uint32"), "id -1"),
+        (encoded(PIL.Image.fromarray(ids + 1), "TIFF"), sheaf.Image(mode="index"), "id 16777217"),
+    ]:
+        with pytest.raises(sheaf.SheafError, match=words):
+            decoded([cell], image)
+
+
+@pytest.mark.parametrize("masks", [np.zeros((1, 4, 6), "u1"), [npy(np.zeros((4, 6), "u1"))]], ids=["array", "npy"])
+def test_a_mask_that_is_an_array_says_how_to_store_it(masks):
+    with pytest.raises(sheaf.SheafError, match=r"column 'mask'.*PNG"):
+        list(sheaf.Loader({"x": [flat(0)], "mask": masks}, 1, decode={"x": sheaf.Image(along={"mask": "mask"})}))

@@ -259,3 +259,20 @@ def test_an_image_neither_prints_nor_pickles_the_secrets_of_its_root():
     image = Image(8, root="http://reader:sesame@127.0.0.1:9/pictures?signature=sesame")
     assert "sesame" not in repr(image) and b"sesame" not in pickle.dumps(image)
     assert pickle.loads(pickle.dumps(image)) == image
+
+
+def tiff_around(jpeg, height, width):
+    """A JPEG with subsampled colours as the one strip of a TIFF, as scanners write it."""
+    tags = {256: width, 257: height, 258: 8, 259: 7, 262: 6, 273: 8, 277: 3, 278: height, 279: len(jpeg)}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    return b"II*\0" + struct.pack("<I", 8 + len(jpeg)) + jpeg + struct.pack("<H", len(tags)) + entries + bytes(4)
+
+
+def test_a_tiff_in_ycbcr_has_pillows_colours():
+    stored = scene(1).convert("YCbCr")
+    cells = [encoded(stored, "TIFF", compression=how) for how in ["tiff_lzw", "jpeg"]]
+    cells += [encoded(stored, "TIFF", compression="tiff_lzw", tiffinfo={532: (16, 235, 128, 240, 128, 240)})]
+    cells += [tiff_around(encoded(scene(1), "JPEG"), 40, 56)]
+    for ours, cell in zip(decoded(cells, Image())["x"], cells, strict=True):
+        assert distance(ours, upright(cell)) < 1
+    assert distance(decoded([encoded(stored, "TIFF")], Image())["x"][0], stored.convert("RGB")) < 1

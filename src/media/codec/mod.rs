@@ -1,12 +1,12 @@
 //! Tells a picture's format by its first bytes, and decodes as little of it as a view needs.
 
 mod exif;
-mod float_tiff;
 mod index;
 mod jpeg;
 mod jpeg_crop;
 mod other;
 mod png;
+mod rare_tiff;
 mod webp;
 
 use std::borrow::Cow;
@@ -28,7 +28,7 @@ const EXPECTED: &str = "expected a JPEG, PNG, WebP, BMP, GIF or TIFF picture";
 const LEAST_INDEXED_BYTES: usize = 8 << 10;
 
 /// Formats that people store as pictures and that are not decoded, by bytes at an offset.
-const OTHER_FORMATS: [(&str, usize, &[u8]); 16] = [
+const OTHER_FORMATS: [(&str, usize, &[u8]); 17] = [
     ("AVIF", 4, b"ftypavi"),
     ("HEIC", 4, b"ftyphei"),
     ("HEIF", 4, b"ftypmif1"),
@@ -45,6 +45,7 @@ const OTHER_FORMATS: [(&str, usize, &[u8]); 16] = [
     ("SVG", 0, b"<svg"),
     ("PDF", 0, b"%PDF"),
     ("DICOM", 128, b"DICM"),
+    ("NPY", 0, b"\x93NUMPY"),
 ];
 
 #[derive(Clone, Copy)]
@@ -52,7 +53,7 @@ enum PictureFormat {
     Jpeg(jpeg::FrameSegment),
     Png,
     WebP,
-    FloatTiff,
+    RareTiff(rare_tiff::Kind),
     Other(ImageFormat),
 }
 
@@ -117,7 +118,7 @@ impl<'a> Encoded<'a> {
             [b'B', b'M', ..] => other::header(bytes, ImageFormat::Bmp)?,
             [b'G', b'I', b'F', b'8', ..] => other::header(bytes, ImageFormat::Gif)?,
             [b'I', b'I', b'*' | b'+', 0, ..] | [b'M', b'M', 0, b'*' | b'+', ..] => {
-                float_tiff::header(bytes)?.map_or_else(|| other::header(bytes, ImageFormat::Tiff), Ok)?
+                rare_tiff::header(bytes)?.map_or_else(|| other::header(bytes, ImageFormat::Tiff), Ok)?
             }
             _ => return Err(unknown_format(bytes)),
         };
@@ -134,7 +135,7 @@ impl<'a> Encoded<'a> {
         let closed = match self.header.format {
             PictureFormat::Jpeg(frame) => jpeg::closed(&self.bytes, frame, self.header.stored)?,
             PictureFormat::Png => png::closed(&self.bytes, self.header.stored)?,
-            PictureFormat::WebP | PictureFormat::FloatTiff | PictureFormat::Other(_) => None,
+            PictureFormat::WebP | PictureFormat::RareTiff(_) | PictureFormat::Other(_) => None,
         };
         Ok(Self { bytes: closed.map_or(self.bytes, Cow::Owned), ..self })
     }
@@ -144,7 +145,7 @@ impl<'a> Encoded<'a> {
             PictureFormat::Jpeg(_) => jpeg::NAME,
             PictureFormat::Png => png::NAME,
             PictureFormat::WebP => webp::NAME,
-            PictureFormat::FloatTiff => float_tiff::NAME,
+            PictureFormat::RareTiff(_) => rare_tiff::NAME,
             PictureFormat::Other(format) => other::name(format),
         }
     }
@@ -221,10 +222,10 @@ impl<'a> Encoded<'a> {
             PictureFormat::Jpeg(frame) => jpeg::decode(bytes, frame, stored, stored.into(), 1, None)?.pixels,
             PictureFormat::Png => png::decode(bytes, stored, deep)?,
             PictureFormat::WebP => webp::decode(bytes, stored)?,
-            PictureFormat::FloatTiff => float_tiff::decode(bytes, stored, levels)?,
+            PictureFormat::RareTiff(kind) => rare_tiff::decode(bytes, kind, stored, deep)?,
             PictureFormat::Other(format) => other::decode(bytes, format, stored, levels)?,
         };
-        if is_index {
+        if is_index && !matches!(format, PictureFormat::RareTiff(kind) if kind.has_integers()) {
             pixels = index::stored_values(pixels)?;
             if index::is_bilevel_tiff(bytes) {
                 pixels.bytes.iter_mut().for_each(|level| *level &= 1);
@@ -269,7 +270,7 @@ fn unknown_format(bytes: &[u8]) -> Error {
         Some(name @ ("MP4" | "MKV" | "AVI")) => {
             error!(Damaged, "{EXPECTED}, found a video in the format {name}: Image(frames=16) takes a clip of it")
         }
-        Some(name) => error!(Damaged, "{EXPECTED}, found the format {name}, which is not supported"),
+        Some(name) => error!(Damaged, "{EXPECTED}, found the format {name}, which is not supported: save it as PNG"),
         None if matches!(bytes.get(..4), Some(b"fLaC" | b"OggS")) || bytes.get(8..12) == Some(b"WAVE") => {
             error!(Damaged, "{EXPECTED}, found audio: Audio(rate=16000) decodes it")
         }
@@ -281,6 +282,10 @@ fn unknown_format(bytes: &[u8]) -> Error {
 
 fn damaged(format: &str, cause: impl std::fmt::Display) -> Error {
     error!(Damaged, "the {format} picture is damaged: {cause}")
+}
+
+fn unsupported(format: &str, what: impl std::fmt::Display) -> Error {
+    error!(Damaged, "this kind of {format} picture is not supported: {what}; save it as PNG")
 }
 
 fn cut_off(format: &str) -> Error {

@@ -6,8 +6,8 @@ use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limit
 
 use super::exif::orientation;
 use super::index::is_bilevel_tiff;
-use super::{PictureFormat, PictureHeader, cut_off, damaged};
-use crate::error::{Error, Result, error};
+use super::{PictureFormat, PictureHeader, cut_off, damaged, unsupported};
+use crate::error::{Error, Result};
 use crate::media::geometry::Size;
 use crate::media::pixels::{Pixels, Sample, room_for};
 use crate::panics::catch_decoder_panic;
@@ -36,11 +36,17 @@ pub(super) fn header(bytes: &[u8], format: ImageFormat) -> Result<PictureHeader>
     })
 }
 
-pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sample) -> Result<Pixels> {
+/// Refuses a file that is too small to hold the pixels that it claims.
+pub(super) fn check_claim(bytes: &[u8], format: ImageFormat, stored: Size) -> Result<()> {
     let most_pixels = bytes.len().saturating_mul(MAX_PIXELS_PER_BYTE).max(LEAST_CHECKED_PIXELS);
     if stored.pixels() > most_pixels && !(format == ImageFormat::Tiff && is_bilevel_tiff(bytes)) {
         return Err(damaged(name(format), format_args!("it claims to be {stored}, and has {} bytes", bytes.len())));
     }
+    Ok(())
+}
+
+pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sample) -> Result<Pixels> {
+    check_claim(bytes, format, stored)?;
     let mut decoder = open(bytes, format)?;
     let (color, len) = (decoder.color_type(), decoder.total_bytes() as usize);
     // The decoders abort the process where they get no memory, so they are held to what has been tried first.
@@ -79,7 +85,7 @@ fn failure(format: ImageFormat, cause: ImageError) -> Error {
     let name = name(format);
     let error = match &cause {
         ImageError::IoError(_) => cut_off(name),
-        ImageError::Unsupported(what) => error!(Damaged, "this kind of {name} picture is not supported: {what}"),
+        ImageError::Unsupported(what) => unsupported(name, what),
         _ => damaged(name, &cause),
     };
     error.caused_by(cause)
