@@ -69,6 +69,7 @@ impl Layout {
                 leaves: &leaves,
                 form: &options.form,
                 pad: for_rows.as_ref().unwrap_or(pad),
+                is_unpadded: for_rows.is_some(),
                 named: named.is_some(),
                 own: named.is_some_and(|(names, _)| *names == source.path || *names == leaf.names),
                 blank_first: blank_first.iter().any(|names| leaf.names.starts_with(names)),
@@ -118,7 +119,7 @@ impl Layout {
         let pad = if depth > 0 || request.named { pad } else { &scalar_pad };
         let forecast = source.window.is_some() && matches!(&self.form, Form::Windows(windows) if windows.is_forecast());
         let mask_nan = numbers && filled && pad.mask_nan.unwrap_or(forecast);
-        let by_element = mask_nan || !filled;
+        let by_element = mask_nan || !filled || request.is_unpadded;
         let cell: Vec<usize> = dims[depth..].iter().flatten().copied().collect();
         let reading = *readings.entry((source.leaf, depth, by_element, mask_nan)).or_insert_with(|| {
             self.readings.push(Reading { leaf: leaf.clone(), depth, cell: cell.clone(), by_element, mask_nan });

@@ -14,6 +14,8 @@ pub(super) struct ColumnRequest<'a> {
     pub leaves: &'a [Leaf],
     pub form: &'a Form,
     pub pad: &'a Pad,
+    /// Whether it is given as rows, in which each element of a vector may be null by itself.
+    pub is_unpadded: bool,
     /// Whether the `Pad` is under its path or a parent's, and whether under its very own.
     pub named: bool,
     pub own: bool,

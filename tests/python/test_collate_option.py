@@ -190,6 +190,7 @@ def test_nulls_in_lists_of_a_fixed_size_are_those_of_pyarrow():
             "matrix": pa.array([None, [[1, 2], [3, None]], [[4, 5], [6, 7]]], pa.list_(pair, 2)),
             "flags": pa.array([[True, None], [False, True], None], pa.list_(pa.bool_(), 2)),
             "floats": pa.array([[0.5, 1], None, [2, 3]], pa.list_(pa.float32(), 2)),
+            "ragged": pa.array([[[1, None], None, [2, 3]], [], [[4, 5]]], pa.list_(pair)),
             "within": pa.array([{"x": None}, None, {"x": [1, 2]}], pa.struct({"x": pair})),
         }
     )
