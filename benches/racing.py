@@ -61,7 +61,8 @@ def report(job, results):
     for name, r in results.items():
         ratios = f"{r['first'] / ours['first']:13.1f}{r['next'] / ours['next']:12.1f}" if ours else ""
         print(f"{name:24}{r['first']:9.3f}{r['next']:9.3f}{r['cpu']:8.2f}{r['peak_mb']:9.0f}{ratios}", flush=True)
-    peers = {name: r for name, r in results.items() if not name.startswith("sheaf")}
+    # Those that only decode make no batch, and show the floor.
+    peers = {name: r for name, r in results.items() if not name.startswith(("sheaf", "decode:"))}
     for epoch in ("first", "next") if ours and peers else ():
         seconds, name = min((r[epoch], name) for name, r in peers.items())
         print(f"{epoch} epoch: {seconds / ours[epoch]:.1f} times as fast as the fastest peer, {name}", flush=True)

@@ -62,6 +62,9 @@ impl Records {
                 width += 1;
             }
         }
+        // A little padding keeps records from lying across cache lines.
+        let aligned = width.next_multiple_of(width.next_power_of_two().min(CACHE_LINE));
+        let width = if aligned <= width + width / 4 { aligned } else { width };
         let size = rows.iter().sum::<u64>().saturating_mul(width as u64);
         if widths.iter().flatten().count() < MIN_COLUMNS || size > room {
             return Ok(None);

@@ -17,7 +17,9 @@ use crate::memory::{Threads, give_back_freed};
 const JOB_BYTES: usize = 5 << 19;
 /// A small `memory` makes them smaller, down to this.
 const LEAST_JOB_BYTES: usize = 3 << 18;
-const MAX_BATCHES_IN_A_JOB: usize = 1024;
+/// A job of small batches has as many as fit in this, within those bounds. More would leave the processor's cache.
+const SMALL_JOB_BYTES: usize = 256 << 10;
+const BATCHES_IN_A_SMALL_JOB: [usize; 2] = [64, 1024];
 /// One is served while the next loads.
 const LIVE_POOLS: usize = 2;
 
@@ -182,7 +184,9 @@ impl Scheduler {
         let (collators, is_costly) = work.loader.collators();
         let batch_bytes = schedule.batch_bytes.unwrap_or(usize::MAX).max(1);
         let job_bytes = (work.data.budget.batches() as usize / 10).clamp(LEAST_JOB_BYTES, JOB_BYTES);
-        let in_a_job = if is_costly { 1 } else { (job_bytes / batch_bytes).clamp(1, MAX_BATCHES_IN_A_JOB) };
+        let [least, most] = BATCHES_IN_A_SMALL_JOB;
+        let most_batches = (SMALL_JOB_BYTES / batch_bytes).clamp(least, most);
+        let in_a_job = if is_costly { 1 } else { (job_bytes / batch_bytes).clamp(1, most_batches) };
         let room = (work.data.budget.batches() as usize).max(4 * JOB_BYTES) / (batch_bytes * in_a_job);
         let most_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
         if schedule.jobs.len() >= most_jobs {

@@ -13,6 +13,8 @@ use arrow_schema::DataType;
 use super::{Arena, Original, Plot, copy_array, copy_bits};
 use crate::error::{Error, Result, error};
 
+const COPIED_BYTES: usize = 256 << 10;
+
 /// A validated copy of `batch`, which nothing else can write to.
 pub(crate) fn detached(batch: &RecordBatch) -> Result<RecordBatch> {
     Ok(all_detached(std::slice::from_ref(batch), &Arena::new(0))?.remove(0))
@@ -46,7 +48,8 @@ fn copy_of(bytes: &[u8], range: Range<usize>, arena: &Arena) -> Result<Plot> {
     let bytes = if range.is_empty() { Some(&[][..]) } else { bytes.get(range) };
     let bytes = bytes.ok_or_else(|| Foreign::invalid("a buffer is too short"))?;
     let mut plot = arena.take(bytes.len())?;
-    plot.copy_from_slice(bytes);
+    // One large copy would go round the cache, where the kernel has just zeroed each page.
+    plot.chunks_mut(COPIED_BYTES).zip(bytes.chunks(COPIED_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
     Ok(plot)
 }
 

@@ -244,8 +244,8 @@ fn copy(source: &[u8], target: &mut [u8]) -> bool {
 }
 
 fn convert<S: Number, T: Number>(source: &[u8], target: &mut [u8]) -> bool {
-    // Most casts narrow 64 bits to 32, so only those are compiled twice.
-    if const { size_of::<S>() == 8 && size_of::<T>() == 4 } {
+    // Most casts narrow 64 bits to 32 or double the width of ids, so only those are compiled twice.
+    if const { matches!((size_of::<S>(), size_of::<T>()), (8 | 2, 4) | (4, 8)) } {
         return with_best_instructions(
             #[inline(always)]
             || convert_each::<S, T>(source, target),
