@@ -1,4 +1,4 @@
-"""The method that both races share.
+"""The method that the races share.
 
 Every run is a fresh process, with imports done and the files in the page cache
 before the clock starts. `first` is the time from opening the files to the last
@@ -14,9 +14,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def in_threads(work, items):
+    with ThreadPoolExecutor(CORES) as pool:
+        pending = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 2 * CORES:
+                yield pending.popleft().result()
+        yield from (job.result() for job in pending)
 
 
 def two_epochs(open_files, drain):

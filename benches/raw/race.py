@@ -10,11 +10,11 @@ from collections import deque
 from pathlib import Path
 
 import numpy as np
-from checks import check, keys_of
-from contestants import BATCH, CONTESTANTS
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 import racing
+from checks import check, keys_of
+from contestants import BATCH, CONTESTANTS
 
 
 def drain(batches, job):
