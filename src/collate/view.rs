@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
-use arrow::compute::cast;
+use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{ArrowNativeType, Date32Type, Decimal128Type};
 use arrow::util::display::array_value_to_string;
 use arrow_array::{
@@ -185,7 +185,9 @@ impl View {
         let (values, text) = match reading.leaf.content {
             // Gathered text is not checked again.
             SpecType::Text if !array.data_type().is_string() => {
-                (Buffer::default(), Some(Box::new(text(&cast(&array, &DataType::LargeUtf8)?)?)))
+                let refusing = CastOptions { safe: false, ..CastOptions::default() };
+                let strings = cast_with_options(&array, &DataType::LargeUtf8, &refusing)?;
+                (Buffer::default(), Some(Box::new(text(&strings)?)))
             }
             SpecType::Tensor(dtype) => {
                 let values = numbers(&array, dtype)?;
