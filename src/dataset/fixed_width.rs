@@ -34,12 +34,12 @@ pub(super) fn width_of(data_type: &DataType) -> Option<usize> {
     data_type.primitive_width().filter(|width| *width <= size_of::<u64>())
 }
 
-fn bytes_of(values: &ArrayRef, width: usize) -> Buffer {
+pub(super) fn bytes_of(values: &dyn Array, width: usize) -> Buffer {
     let data = values.to_data();
     data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
 }
 
-fn array_of(data_type: &DataType, len: usize, bytes: Buffer, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+pub(super) fn array_of(data_type: &DataType, len: usize, bytes: Buffer, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
     Ok(make_array(ArrayData::builder(data_type.clone()).len(len).add_buffer(bytes).nulls(nulls).build()?))
 }
 

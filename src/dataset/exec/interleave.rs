@@ -5,10 +5,10 @@
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::interleave;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait, make_array};
-use arrow_data::ArrayData;
+use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait};
 use arrow_schema::{DataType, FieldRef};
 
+use crate::dataset::fixed_width::{array_of, bytes_of};
 use crate::error::Result;
 use crate::memory::{Arena, prefetch, prefetched};
 use crate::tensor::gather;
@@ -28,12 +28,12 @@ pub(super) fn interleaved(chunks: &[&dyn Array], places: &[Place], arena: &Arena
 }
 
 fn numbers(chunks: &[&dyn Array], places: &[Place], arena: &Arena) -> Result<Option<ArrayRef>> {
-    let Some((width, sources)) = bytes_of(chunks.iter().copied()) else { return Ok(None) };
+    let Some((width, sources)) = sources_of(chunks.iter().copied()) else { return Ok(None) };
     let len = places.len() * width;
     let mut out = arena.take(len)?;
     let all_bytes = sources.iter().map(Buffer::len).sum();
     gather(places, |&(chunk, row)| &sources[chunk][row * width..], all_bytes, width, &mut out);
-    array_of(chunks[0].data_type(), places.len(), out.freeze(len)).map(Some)
+    array_of(chunks[0].data_type(), places.len(), out.freeze(len), None).map(Some)
 }
 
 fn lists<O: OffsetSizeTrait>(
@@ -43,7 +43,7 @@ fn lists<O: OffsetSizeTrait>(
     arena: &Arena,
 ) -> Result<Option<ArrayRef>> {
     let lists: Vec<&GenericListArray<O>> = chunks.iter().map(|chunk| chunk.as_list()).collect();
-    let Some((width, sources)) = bytes_of(lists.iter().map(|list| list.values().as_ref())) else { return Ok(None) };
+    let Some((width, sources)) = sources_of(lists.iter().map(|list| list.values().as_ref())) else { return Ok(None) };
     let row_bytes = |&(chunk, row): &Place| {
         let offsets = lists[chunk].offsets();
         &sources[chunk][offsets[row].as_usize() * width..offsets[row + 1].as_usize() * width]
@@ -60,24 +60,16 @@ fn lists<O: OffsetSizeTrait>(
         done += row.len();
     }
     let offsets = OffsetBuffer::<O>::from_lengths(rows.iter().map(|row| row.len() / width));
-    let items = array_of(item.data_type(), len / width, out.freeze(len))?;
+    let items = array_of(item.data_type(), len / width, out.freeze(len), None)?;
     Ok(Some(std::sync::Arc::new(GenericListArray::try_new(item.clone(), offsets, items, None)?)))
 }
 
 /// The width of a value and the bytes of each array, if all are numbers or times with no null.
-fn bytes_of<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Option<(usize, Vec<Buffer>)> {
+fn sources_of<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Option<(usize, Vec<Buffer>)> {
     let mut arrays = arrays.peekable();
     let width = arrays.peek()?.data_type().primitive_width()?;
-    let bytes = |array: &dyn Array| {
-        let data = array.to_data();
-        (array.null_count() == 0)
-            .then(|| data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width))
-    };
+    let bytes = |array: &dyn Array| (array.null_count() == 0).then(|| bytes_of(array, width));
     Some((width, arrays.map(bytes).collect::<Option<_>>()?))
-}
-
-fn array_of(data_type: &DataType, len: usize, bytes: Buffer) -> Result<ArrayRef> {
-    Ok(make_array(ArrayData::builder(data_type.clone()).len(len).add_buffer(bytes).build()?))
 }
 
 #[cfg(test)]
