@@ -3,34 +3,18 @@
 import csv
 import datetime as dt
 import io
-import re
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pytest
 import sheaf
+from csv_files import read, suggested, write
 from PIL import Image
 
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(content, name="a.csv"):
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return name
-
-
-def read(source, **options):
-    return pa.table(sheaf.Dataset(source, **options)).to_pydict()
-
-
-def suggested(source, **options):
-    with pytest.raises(sheaf.SheafError) as caught:
-        sheaf.Dataset(source, **options)[:]
-    return re.findall("format='(.*?)'", str(caught.value))
 
 
 def by_pandas(text, **options):

@@ -2,34 +2,18 @@
 
 import io
 import random
-import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import sheaf
+from csv_files import read, suggested, write
 
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def write(content, name="a.csv"):
-    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return name
-
-
-def read(source, **options):
-    return pa.table(sheaf.Dataset(source, **options)).to_pydict()
-
-
-def suggested(source, **options):
-    with pytest.raises(sheaf.SheafError) as caught:
-        sheaf.Dataset(source, **options)[:]
-    return re.findall("format='(.*?)'", str(caught.value))
 
 
 def by_pandas(text, **options):
