@@ -87,10 +87,17 @@ pub(crate) struct EntryLock(Option<(File, PathBuf)>);
 
 impl EntryLock {
     pub(super) fn try_new(folder: Option<&Path>, name: u64) -> Option<Self> {
-        let path = folder.map(|folder| folder.join(format!("{PREFIX}{name:016x}{LOCK_SUFFIX}")));
-        let held = path.and_then(|path| Some((open_private(&path).ok()?, path)));
-        let is_taken = held.as_ref().is_some_and(|(file, _)| matches!(file.try_lock(), Err(TryLockError::WouldBlock)));
-        (!is_taken).then(|| Self(held))
+        let Some(folder) = folder else { return Some(Self(None)) };
+        let path = folder.join(format!("{PREFIX}{name:016x}{LOCK_SUFFIX}"));
+        loop {
+            let Ok(file) = open_private(&path) else { return Some(Self(None)) };
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => return None,
+                // Another process removed the file before it was locked, so this lock would keep nobody out.
+                Ok(()) if is_unlinked(&file, &path) => {}
+                _ => return Some(Self(Some((file, path)))),
+            }
+        }
     }
 }
 
@@ -125,10 +132,43 @@ pub(super) fn remove_abandoned(folder: &Path) {
 
 /// Removes `path` unless another file has taken that name. It tells whether the name is free of `file`.
 pub(super) fn remove_if_named(file: &File, path: &Path) -> bool {
+    is_unlinked(file, path) || fs::remove_file(path).is_ok()
+}
+
+fn is_unlinked(file: &File, path: &Path) -> bool {
     let is_named = |own: fs::Metadata| path.metadata().is_ok_and(|named| is_same_file(&named, &own));
-    !file.metadata().is_ok_and(is_named) || fs::remove_file(path).is_ok()
+    !file.metadata().is_ok_and(is_named)
 }
 
 fn own_prefix() -> String {
     format!("{PREFIX}{:016x}-", hash_of(&host_name()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+    use super::*;
+
+    #[test]
+    fn a_lock_has_one_holder_while_the_folder_is_being_cleaned() {
+        let folder = tempfile::tempdir().unwrap();
+        let holders = AtomicUsize::new(0);
+        let was_shared = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| {
+                    for _ in 0..2000 {
+                        remove_abandoned(folder.path());
+                        if let Some(_lock) = EntryLock::try_new(Some(folder.path()), 0) {
+                            was_shared.fetch_or(holders.fetch_add(1, SeqCst) > 0, SeqCst);
+                            std::thread::yield_now();
+                            holders.fetch_sub(1, SeqCst);
+                        }
+                    }
+                });
+            }
+        });
+        assert!(!was_shared.into_inner());
+    }
 }
