@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import sheaf
 import torch
+from paths import ROOT
 
 
 def test_batches_that_span_blocks_are_padded(ray):
@@ -61,7 +62,7 @@ def test_ray_train_workers_share_each_epoch(ray, tmp_path):
 
 
 def test_the_examples_in_the_docs_run(ray, tmp_path, monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
+    monkeypatch.chdir(ROOT)
     blocks = re.findall(r"^```python\n(.*?)^```$", Path("docs/ray.md").read_text(), re.MULTILINE | re.DOTALL)
     (tmp_path / "page.py").write_text("\n".join(blocks))
     runpy.run_path(str(tmp_path / "page.py"), run_name="__main__")

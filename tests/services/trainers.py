@@ -11,7 +11,7 @@ from lightning.pytorch.strategies import ModelParallelStrategy
 from torch import distributed
 from torch.utils.data import DataLoader
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 from adapted_runs import JOBS, check_adapted_resumes, check_ranks_agree_with_one_process
 from trainer_runs import (
     RecordingModule,

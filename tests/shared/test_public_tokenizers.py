@@ -4,17 +4,13 @@ import copy
 import json
 import re
 import shutil
-import sys
 from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 import sheaf
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
-from transformers import AutoTokenizer, LlamaTokenizer
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
+from paths import DATA
 from text_samples import (
     CHATS,
     TOOL_CHAT,
@@ -28,6 +24,8 @@ from text_samples import (
     marked_by_tags,
     turns,
 )
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer, LlamaTokenizer
 from trl_answers import assert_prepared_as_in_trl, completions_of, for_sft, from_file
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -126,7 +124,7 @@ def test_a_model_by_name_gives_what_transformers_does(name, template, mark, requ
 
 @pytest.fixture(scope="module")
 def small():
-    return AutoTokenizer.from_pretrained(Path(__file__).parents[2] / "data/tokenizer", bos_token="<|endoftext|>")
+    return AutoTokenizer.from_pretrained(DATA / "tokenizer", bos_token="<|endoftext|>")
 
 
 HAS_TAGS = re.compile(r"{%-?\s*generation\s*-?%}")

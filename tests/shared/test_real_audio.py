@@ -1,15 +1,12 @@
 """Public audio files against soundfile, soxr and FFmpeg."""
 
-from pathlib import Path
-
 import av
 import numpy as np
 import pytest
 import sheaf
 import soundfile
 import soxr
-
-REAL = Path(__file__).resolve().parents[3] / "shared/real"
+from paths import REAL
 
 
 def decoded(path, rate, **options):

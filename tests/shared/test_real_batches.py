@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 import sheaf
 from gluonts.transform import InstanceSampler, InstanceSplitter
+from paths import REAL
 
-REAL = Path(__file__).resolve().parents[3] / "shared" / "real"
 ROBOT = REAL / "robot" / "unitree_g1" / "data"
 TOKENS = sorted(REAL.glob("tokens/*.parquet"))
 

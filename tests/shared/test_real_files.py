@@ -2,7 +2,6 @@
 
 import json
 from datetime import datetime
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
@@ -12,8 +11,8 @@ import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
 import sheaf
+from paths import REAL
 
-REAL = Path(__file__).resolve().parents[3] / "shared" / "real"
 SPARK = REAL / "writers" / "spark"
 DELTA = ["delta-0.8.0-partitioned", "delta-0.8.0-null-partition", "delta-0.8.0-special-partition"]
 DELTA += ["data-reader-array-primitives"]

@@ -1,18 +1,15 @@
 """Datasets that LeRobot wrote, and published ones without their videos."""
 
 import pickle
-import sys
-from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import sheaf
-
-sys.path.append(str(Path(__file__).parents[1] / "python"))
+from paths import REAL
 from videos import check_windows, decoded
 
-ROBOT = Path(__file__).resolve().parents[3] / "shared" / "real" / "robot"
+ROBOT = REAL / "robot"
 LENGTHS, TASKS = [23, 9, 31, 17], ["Pick up the red cube.", "Push the blue ball."]
 CAMERAS = {"observation.images.top": 0, "observation.images.wrist": 100}
 SPANS = {"index": [0], "action": range(-1, 16)} | dict(zip(CAMERAS, [[-1, 0], [-30, 0, 2]], strict=True))

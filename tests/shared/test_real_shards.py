@@ -1,13 +1,12 @@
 """The webdataset library's own test shards against that library."""
 
-from pathlib import Path
-
 import pyarrow as pa
 import pytest
 import sheaf
 import webdataset
+from paths import REAL
 
-SHARDS = Path(__file__).resolve().parents[3] / "shared/real/shards"
+SHARDS = REAL / "shards"
 
 
 @pytest.mark.parametrize("name", ["sample.tgz", "compressed.tar"])

@@ -1,17 +1,13 @@
 """Public videos in several containers and codecs."""
 
-import sys
-from pathlib import Path
-
 import av
 import numpy as np
 import pytest
 import sheaf
-
-sys.path.append(str(Path(__file__).parents[1] / "python"))
+from paths import REAL
 from videos import difference
 
-VIDEOS = Path(__file__).resolve().parents[3] / "shared" / "real" / "videos"
+VIDEOS = REAL / "videos"
 NAMES = ["av1_video.mkv", "big_buck_bunny_small.mp4", "h265_10bits.mp4", "nasa_13013_rotated.mp4"]
 NAMES += ["test_non_zero_start.mp4", "testsrc2_mpeg4.avi", "testsrc2_odd_height_and_width_vp9.mp4", "testsrc2_vp9.webm"]
 
