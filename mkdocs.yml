@@ -74,7 +74,7 @@ nav:
       - serving.md
       - time.md
       - text.md
-      - pictures.md
+      - images.md
       - augmentations.md
       - video.md
       - files.md

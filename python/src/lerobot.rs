@@ -9,7 +9,7 @@ use sheaf::{Error, ErrorKind, LeRobot};
 use crate::dataset::CoreDataset;
 use crate::error::Result;
 use crate::loader::Argument;
-use crate::waiting::patiently;
+use crate::waiting::run_interruptible;
 
 #[pyfunction]
 fn open_lerobot(
@@ -27,7 +27,7 @@ fn open_lerobot(
         let numbers = Argument::new("episodes", episodes).items("a list of episodes' numbers")?;
         options = options.episodes(numbers.iter().map(Argument::integer).collect::<Result<Vec<_>>>()?);
     }
-    patiently(py, move || options.open()).map(CoreDataset)
+    run_interruptible(py, move || options.open()).map(CoreDataset)
 }
 
 /// The folders in which Python's packages may have put FFmpeg.

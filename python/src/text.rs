@@ -7,7 +7,7 @@ use sheaf::{Chat, EmptyChats, Labels, Preferences, Tokenize, Tokenizer};
 
 use crate::dataset::{CoreDataset, to_dataset, to_path, to_paths};
 use crate::error::{Result, bail};
-use crate::waiting::patiently;
+use crate::waiting::run_interruptible;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -23,7 +23,7 @@ impl CoreTokenizer {
 
     #[staticmethod]
     fn open(py: Python<'_>, source: PathBuf) -> Result<Self> {
-        patiently(py, || Tokenizer::open(source)).map(Self)
+        run_interruptible(py, || Tokenizer::open(source)).map(Self)
     }
 
     fn __getnewargs__(&self) -> (&str, &str, String) {
@@ -79,7 +79,7 @@ fn tokenize(
         Some(Append::Token(token)) => step.append_token(&token),
     };
     let dataset = to_dataset(data)?;
-    patiently(data.py(), move || dataset.tokenize(step)).map(CoreDataset)
+    run_interruptible(data.py(), move || dataset.tokenize(step)).map(CoreDataset)
 }
 
 /// What `chat` and `preferences` both take.
@@ -155,7 +155,7 @@ fn chat(
     }
     let step = with_template!(Chat, step.empty(choice::<EmptyChats>(empty, "empty")?), options);
     let dataset = to_dataset(data)?;
-    patiently(data.py(), move || dataset.chat(step)).map(CoreDataset)
+    run_interruptible(data.py(), move || dataset.chat(step)).map(CoreDataset)
 }
 
 fn choice<T: serde::de::DeserializeOwned>(name: &str, option: &str) -> Result<T> {
@@ -178,7 +178,7 @@ fn preferences(
     let step = with_column(step, prompt, Preferences::prompt, Preferences::no_prompt)?;
     let step = with_template!(Preferences, step, options);
     let dataset = to_dataset(data)?;
-    patiently(data.py(), move || dataset.preferences(step)).map(CoreDataset)
+    run_interruptible(data.py(), move || dataset.preferences(step)).map(CoreDataset)
 }
 
 #[pyfunction]

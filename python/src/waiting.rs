@@ -11,7 +11,7 @@ use crate::error::Result;
 pub const PATIENCE: Duration = Duration::from_millis(50);
 
 /// Runs `work` on a thread of its own. After an interrupt it runs to its end there, and its result is dropped.
-pub fn patiently<T: Send + 'static>(
+pub fn run_interruptible<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> sheaf::Result<T> + Send + 'static,
 ) -> Result<T> {
@@ -35,12 +35,12 @@ pub fn patiently<T: Send + 'static>(
 }
 
 /// Small work ends before an interrupt would be noticed, so it stays on this thread.
-pub fn patiently_unless<T: Send + 'static>(
+pub fn run_interruptible_unless<T: Send + 'static>(
     is_small: bool,
     py: Python<'_>,
     work: impl FnOnce() -> sheaf::Result<T> + Send + 'static,
 ) -> Result<T> {
-    if is_small { Ok(py.detach(|| sheaf::on_this_thread(work))?) } else { patiently(py, work) }
+    if is_small { Ok(py.detach(|| sheaf::on_this_thread(work))?) } else { run_interruptible(py, work) }
 }
 
 /// Lets go of the GIL, unless `work` touches so few `bytes` that doing so would be much of its cost.

@@ -14,7 +14,7 @@ use indicatif::HumanCount;
 
 use crate::Dataset;
 use crate::column::{Names, innermost, item_field, prune};
-use crate::dataset::{portions, scan};
+use crate::dataset::{pieces, scan};
 use crate::decode::Segment;
 use crate::error::{Error, ErrorKind, Printable, Result};
 use crate::layout::is_cell;
@@ -103,8 +103,8 @@ impl<D: Details> Report<D> {
             let (table, mut columns) = (data.table()?, Vec::new());
             for names in candidates(data.schema().fields()) {
                 let wanted = prune(table.schema(), std::slice::from_ref(&names));
-                let all = portions(&*table, &wanted)?;
-                let count = |portions: &[Range<u64>], paths| Column::<D>::of(&*table, &names, portions, &root, paths);
+                let all = pieces(&*table, &wanted)?;
+                let count = |pieces: &[Range<u64>], paths| Column::<D>::of(&*table, &names, pieces, &root, paths);
                 let first = all.first().map(|rows| rows.start..rows.end.min(rows.start + FIRST_ROWS));
                 if !count(first.as_slice(), PATHS_AT_ONCE)?.details.is_empty() {
                     columns.push((names.clone(), count(&all, SAMPLED_PATHS)?));
@@ -148,16 +148,16 @@ fn candidates(fields: &Fields) -> Vec<Names> {
 }
 
 impl<D: Details> Column<D> {
-    /// Of all the bytes in `portions`, and of about `most_paths` of their files.
-    fn of(table: &dyn Table, names: &Names, portions: &[Range<u64>], root: &Root, most_paths: usize) -> Result<Self> {
+    /// Of all the bytes in `pieces`, and of about `most_paths` of their files.
+    fn of(table: &dyn Table, names: &Names, pieces: &[Range<u64>], root: &Root, most_paths: usize) -> Result<Self> {
         let (wanted, mut all) = (prune(table.schema(), std::slice::from_ref(names)), Self::default());
-        let rows = portions.last().map_or(1, |last| last.end as usize);
+        let rows = pieces.last().map_or(1, |last| last.end as usize);
         let count = |first: u64, chunk: &arrow_array::RecordBatch| {
             let share = |row: usize| (row * most_paths).div_ceil(rows);
             let paths = share(first as usize + chunk.num_rows()) - share(first as usize);
             Self::of_cells(&cells(chunk.column(0), names.len() - 1)?, root, paths)
         };
-        scan(table, &wanted, portions, count, |part| {
+        scan(table, &wanted, pieces, count, |part| {
             all.kinds.merge(part.kinds);
             all.details.merge(part.details);
             all.unread_paths += part.unread_paths;

@@ -10,7 +10,7 @@ pub(super) struct DecodeFlags {
     shared: SharedFlags,
     #[cfg(feature = "media")]
     #[command(flatten)]
-    images: super::pictures::ImageFlags,
+    images: super::images::ImageFlags,
     #[cfg(feature = "audio")]
     #[command(flatten)]
     audio: super::audio::AudioFlags,

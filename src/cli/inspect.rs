@@ -34,7 +34,7 @@ impl Inspect {
         let (specs, profile) = (data.spec()?, data.profile()?);
         let times = data.time_report()?;
         #[cfg(feature = "media")]
-        let pictures = Report::<super::pictures::ImageSizes>::of(&data)?;
+        let pictures = Report::<super::images::ImageSizes>::of(&data)?;
         #[cfg(feature = "audio")]
         let clips = Report::<super::audio::Clips>::of(&data)?;
         drop(reading);

@@ -8,12 +8,12 @@ mod data_flags;
 #[cfg(any(feature = "audio", feature = "media"))]
 mod decode_flags;
 mod flag_names;
+#[cfg(feature = "media")]
+mod images;
 mod inspect;
 mod json;
 mod loader_flags;
 mod pad_flags;
-#[cfg(feature = "media")]
-mod pictures;
 mod rows;
 #[cfg(any(feature = "audio", feature = "media"))]
 mod sheet;

@@ -64,7 +64,7 @@ impl Tile<'_> {
 pub(super) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
     let mut grids: Vec<Box<dyn Grid + '_>> = Vec::new();
     #[cfg(feature = "media")]
-    grids.extend(super::pictures::grids(batch)?);
+    grids.extend(super::images::grids(batch)?);
     #[cfg(feature = "audio")]
     grids.extend(super::audio::grids(batch)?);
     let shapes: Vec<GridShape> = grids.iter().map(|grid| grid.shape()).collect();

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use super::expression::Expression;
+use super::info::into_paths;
 use super::ops::columns::picks;
 use super::ops::series::{Duplicates, GroupBy};
 use super::ops::source::{Cached, Scan};
-use super::outline::into_paths;
 use super::{Dataset, Every, Vocabulary};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::error::{Result, bail};
@@ -265,7 +265,7 @@ impl Keywords {
         }
         // Groups are of rows that stay, so a mix is drawn from once for them.
         let mut data = if is_grouped { data.drawn_once()? } else { data.clone() };
-        let known = in_files.map_or_else(|| all_paths(data.outline().schema.fields()), <[Names]>::to_vec);
+        let known = in_files.map_or_else(|| all_paths(data.info().schema.fields()), <[Names]>::to_vec);
         let picks = self.columns.as_ref().map(|columns| picks(columns, &known, "columns")).transpose()?;
         if let Some(text) = &self.filter {
             data = data.filter(text)?;

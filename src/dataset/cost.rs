@@ -45,7 +45,7 @@ impl Dataset {
             Node::Chat(_) | Node::Preferences(_) => true,
             _ => false,
         };
-        waits || self.outline().cache.folder().is_some()
+        waits || self.info().cache.folder().is_some()
     }
 
     fn all_steps(&self, mut test: impl FnMut(&Self) -> bool) -> bool {

@@ -70,15 +70,14 @@ impl fmt::Display for Dataset {
             Some(Ok(rows)) => format!("{rows} rows"),
             Some(Err(_)) | None => "rows not counted yet".to_owned(),
         };
-        let columns: Vec<Names> =
-            self.outline().schema.fields().iter().map(|field| vec![field.name().clone()]).collect();
+        let columns: Vec<Names> = self.info().schema.fields().iter().map(|field| vec![field.name().clone()]).collect();
         write!(f, "Dataset({}: {rows}, columns {})", Printable(&self.lineage()), Printable(&listed(&columns)))
     }
 }
 
 impl fmt::Debug for Dataset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns: Vec<_> = self.outline().schema.fields().iter().map(|field| field.name()).collect();
+        let columns: Vec<_> = self.info().schema.fields().iter().map(|field| field.name()).collect();
         f.debug_struct("Dataset").field("steps", &self.lineage()).field("columns", &columns).finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use arrow_schema::SchemaRef;
 
 use super::Dataset;
 use super::expression::{Condition, Expression, Program, Rows, Scope, said_by};
-use super::scan::{PORTION_BYTES, clipped, portions_where, scan_as, with_ranges};
+use super::scan::{PIECE_BYTES, clipped, pieces_where, scan_as, with_ranges};
 use super::selection::Selection;
 use super::vocabulary::Coding;
 use crate::column::{Names, all_paths, prune};
@@ -22,10 +22,10 @@ pub(crate) struct RowFilter {
 impl RowFilter {
     /// Call it on the pool, for its deep stacks.
     pub(super) fn new(text: &str, data: &Dataset, compares_codes: bool) -> Result<Self> {
-        let outline = data.outline();
-        let expression = Expression::of_condition(text, &all_paths(outline.schema.fields()))?;
-        let wanted = prune(&outline.schema, &expression.paths);
-        let mut scope = Scope::new(outline);
+        let info = data.info();
+        let expression = Expression::of_condition(text, &all_paths(info.schema.fields()))?;
+        let wanted = prune(&info.schema, &expression.paths);
+        let mut scope = Scope::new(info);
         scope.compares_codes = compares_codes;
         let program = scope.condition(&expression)?;
         check(wanted.fields(), "")?;
@@ -41,7 +41,7 @@ impl RowFilter {
     pub(super) fn select(&self, data: &Dataset) -> Result<Selection> {
         let (table, _) = data.rows_to_scan(self.paths())?;
         let orders = self.program.orders_in(data)?;
-        let mut scope = Scope::new(data.outline());
+        let mut scope = Scope::new(data.info());
         scope.compares_codes = self.compares_codes;
         scope.orders = &orders;
         let reordered = (!orders.is_empty()).then(|| scope.condition(&self.expression)).transpose()?;
@@ -51,7 +51,7 @@ impl RowFilter {
         let sections = table.sections(&self.wanted);
         let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
         for (index, (rows, section)) in with_ranges(&sections).enumerate() {
-            let may = condition.foresee(section.rows, &|path| data.statistics(index, path));
+            let may = condition.possible_outcomes(section.rows, &|path| data.statistics(index, path));
             if may.yes && (may.no || may.null) {
                 in_doubt.push(rows);
             } else if may.yes {
@@ -71,11 +71,11 @@ impl RowFilter {
             Ok(())
         };
         if !in_doubt.is_empty() {
-            let sized = table.sections_by(&self.wanted, Sizing::FOR_PORTIONS)?;
+            let sized = table.sections_by(&self.wanted, Sizing::FOR_PIECES)?;
             let is_in_doubt: Vec<bool> =
                 with_ranges(&sized).map(|(rows, _)| !clipped(&in_doubt, &rows).is_empty()).collect();
-            let portions = portions_where(&sized, PORTION_BYTES, |at| is_in_doubt[at]);
-            scan_as(&*table, &self.wanted, true, &portions, evaluate, keep)?;
+            let pieces = pieces_where(&sized, PIECE_BYTES, |at| is_in_doubt[at]);
+            scan_as(&*table, &self.wanted, true, &pieces, evaluate, keep)?;
         }
         for rows in certain {
             selection.push_all(rows);

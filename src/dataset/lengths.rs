@@ -12,7 +12,7 @@ use super::exec::RowMap;
 use super::memo::once;
 use super::nested::{ListLevel, column, leaf_paths, outermost_list};
 use super::operator::Operator;
-use super::scan::{DEFAULT_MEMORY, count_rows, portions, scan};
+use super::scan::{DEFAULT_MEMORY, count_rows, pieces, scan};
 use crate::column::{Names, prune};
 use crate::error::{Result, error};
 use crate::memory::check_available;
@@ -33,12 +33,12 @@ impl KnownLengths {
 impl Dataset {
     /// The length of the outermost list on `path` in each row of the table. A null has 0.
     ///
-    /// The first call reads that column a portion at a time, so call it inside [`crate::memory::Threads::run`].
+    /// The first call reads that column a piece at a time, so call it inside [`crate::memory::Threads::run`].
     pub(crate) fn lengths(&self, path: &[String]) -> Result<Lengths> {
-        if self.outline().series.iter().flat_map(|series| &series.lists).any(|list| path.starts_with(list)) {
+        if self.info().series.iter().flat_map(|series| &series.lists).any(|list| path.starts_with(list)) {
             return Ok(self.timelines()?.lengths.clone());
         }
-        let lists = once(&self.0.found.lengths, || Ok(KnownLengths::new(&self.outline().schema)))?;
+        let lists = once(&self.0.found.lengths, || Ok(KnownLengths::new(&self.info().schema)))?;
         let Some((list, leaf, known)) = lists.0.iter().find(|(list, ..)| path.starts_with(list)) else {
             return Err(error!(Type, "expected a list, which has lengths").in_column(path.join(".")));
         };
@@ -59,7 +59,7 @@ impl Dataset {
         if let Operator::Scan(scanned) = self.operator() {
             return scanned.files.list_lengths(list);
         }
-        let Some(source) = self.source_of(list).filter(|_| self.outline().series.is_none()) else { return Ok(None) };
+        let Some(source) = self.source_of(list).filter(|_| self.info().series.is_none()) else { return Ok(None) };
         let mut all = Vec::new();
         for parent in self.parents() {
             match parent.stated_lengths(&source)? {
@@ -97,7 +97,7 @@ impl super::memo::Memo {
 
 fn read_lengths(table: &dyn Table, list: &Names, leaf: &Names) -> Result<Lengths> {
     let wanted = prune(table.schema(), std::slice::from_ref(leaf));
-    table.settle(&wanted, DEFAULT_MEMORY)?;
+    table.materialize(&wanted, DEFAULT_MEMORY)?;
     let measure = |chunk: &RecordBatch| -> Result<Vec<u32>> {
         ListLevel::of(&column(chunk, list)?)
             .iter()
@@ -122,7 +122,7 @@ pub(crate) fn scan_lengths(
         slots[first as usize..][..found.len()].copy_from_slice(&found);
         Ok(())
     };
-    scan(table, wanted, &portions(table, wanted)?, |first, chunk| Ok((first, measure(chunk)?)), keep)?;
+    scan(table, wanted, &pieces(table, wanted)?, |first, chunk| Ok((first, measure(chunk)?)), keep)?;
     Ok(all)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Node       the step as plain data: a file in `ops`
-//! Outline    what binding it to its inputs tells of the result: the schema, the series, the vocabularies
+//! DatasetInfo    what binding it to its inputs tells of the result: the schema, the series, the vocabularies
 //! Operator   what binding it readies to run
 //! Table      its rows, made on first use: a file in `exec`
 //! ```
@@ -18,6 +18,7 @@ mod filter;
 mod fit;
 mod fixed_width;
 mod groups;
+mod info;
 mod items;
 mod keys;
 mod lengths;
@@ -28,7 +29,6 @@ mod node;
 mod numbering;
 mod operator;
 pub(crate) mod ops;
-mod outline;
 mod plan;
 mod preparation;
 #[cfg(feature = "cli")]
@@ -49,7 +49,7 @@ use std::sync::{Arc, OnceLock};
 use arrow_schema::SchemaRef;
 
 pub use builder::DatasetBuilder;
-pub(crate) use exec::Stretch;
+pub(crate) use exec::SeriesSlice;
 pub(crate) use lengths::scan_lengths;
 pub(crate) use memo::{combined_hash, once, stable_hash};
 pub(crate) use mixture::{Mixture, quotas};
@@ -65,7 +65,7 @@ pub use ops::union::{concat, mark_parts, mix, mix_by};
 pub use preparation::{Inverted, Preparation};
 #[cfg(feature = "cli")]
 pub(crate) use profile::{Histogram, LeafProfile};
-pub(crate) use scan::{locate, portions, scan};
+pub(crate) use scan::{locate, pieces, scan};
 pub use stats::ColumnStats;
 pub(crate) use stored::{source_of_ipc, to_ipc};
 pub use time::Every;
@@ -79,7 +79,7 @@ use crate::source::{Source, Table};
 use crate::spec::{Spec, specs_of};
 use crate::tree::Tree;
 use crate::warning::{Warning, Warnings};
-use outline::{Draws, Outline};
+use info::{DatasetInfo, Draws};
 
 /// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.
 ///
@@ -109,7 +109,7 @@ struct DatasetInner {
 
 struct BoundNode {
     node: Node,
-    outline: Outline,
+    info: DatasetInfo,
     operator: Operator,
 }
 
@@ -117,7 +117,7 @@ struct BoundNode {
 #[derive(Default)]
 struct RowFindings {
     row_map: OnceLock<exec::RowMap>,
-    census: OnceLock<Arc<groups::Census>>,
+    group_index: OnceLock<Arc<groups::GroupIndex>>,
     timelines: OnceLock<series::Timelines>,
     /// By the cuts of `split_time`, whose parts share them.
     cuts: Remembered<String, ops::series::FoundCuts>,
@@ -163,8 +163,8 @@ impl Dataset {
     }
 
     fn bind(node: Node, inputs: &[Self]) -> Result<Arc<BoundNode>> {
-        let (outline, operator) = node.bind(inputs)?;
-        Ok(Arc::new(BoundNode { node, outline, operator }))
+        let (info, operator) = node.bind(inputs)?;
+        Ok(Arc::new(BoundNode { node, info, operator }))
     }
 
     fn assemble(step: Arc<BoundNode>, inputs: Vec<Self>, rows: Arc<RowFindings>) -> Self {
@@ -184,8 +184,8 @@ impl Dataset {
         &self.0.step.operator
     }
 
-    fn outline(&self) -> &Outline {
-        &self.0.step.outline
+    fn info(&self) -> &DatasetInfo {
+        &self.0.step.info
     }
 
     pub(crate) fn inputs(&self) -> &[Self] {
@@ -213,12 +213,12 @@ impl Dataset {
 
     /// The columns of its rows, after every option.
     pub fn schema(&self) -> SchemaRef {
-        self.outline().schema.clone()
+        self.info().schema.clone()
     }
 
     /// The shapes and dtypes of one row.
     pub fn spec(&self) -> Result<Tree<Spec>> {
-        specs_of(&self.outline().schema.fields().iter().map(crate::meaning::as_in_a_batch).collect())
+        specs_of(&self.info().schema.fields().iter().map(crate::meaning::as_in_a_batch).collect())
     }
 
     /// Its number of rows, or of groups. With a filter or groups, the first call reads the columns that decide them.
@@ -245,11 +245,11 @@ impl Dataset {
 
     /// Whether each of its rows is a group.
     pub(crate) fn is_grouped(&self) -> bool {
-        self.outline().series.is_some()
+        self.info().series.is_some()
     }
 
     /// Whether an epoch draws from its table, as from a mix, rather than giving each row once.
     pub(crate) fn is_drawn(&self) -> bool {
-        self.outline().draws != Draws::EachOnce
+        self.info().draws != Draws::EachOnce
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Dataset;
 use super::fit::{Training, Trim};
+use super::info::DatasetInfo;
 use super::operator::Operator;
 use super::ops::columns::{
     Calendar, Compute, Custom, Declare, Encode, Join, Label, MapNode, Mark, Number, Read, ScaleNode, Select, Stack,
@@ -19,7 +20,6 @@ use super::ops::rows::{Draw, Filter, Split, Take};
 use super::ops::series::{Extend, Group, ParseTimes, Rank, Regular, SplitTime};
 use super::ops::source::{Cached, Robot, Scan};
 use super::ops::union::{Concat, Mix};
-use super::outline::Outline;
 use crate::error::Result;
 
 /// Each line names a node and its struct, which has `bind` and `describe`.
@@ -40,10 +40,10 @@ macro_rules! nodes {
 
         impl Node {
             /// Checks the step against its inputs, and readies it to run. No row is read.
-            pub(super) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Operator)> {
+            pub(super) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Operator)> {
                 match self {
                     $($(#[cfg(feature = $feature)])? Self::$name(data) => {
-                        data.bind(inputs).map(|(outline, operator)| (outline, operator.into()))
+                        data.bind(inputs).map(|(info, operator)| (info, operator.into()))
                     })+
                 }
             }

@@ -70,7 +70,7 @@ impl Dataset {
     pub(crate) fn row_count(&self) -> Result<u64> {
         match (self.node(), self.operator()) {
             (_, Operator::Scan(scanned)) => Ok(count_rows(&*scanned.files)),
-            (_, Operator::Group(grouping)) => Ok(self.census(grouping)?.len() as u64),
+            (_, Operator::Group(grouping)) => Ok(self.group_index(grouping)?.len() as u64),
             (Node::Split(split), _) if split.has_exact_share() => split.row_count(self.input().row_count()?),
             _ => match self.row_map()? {
                 RowMap::Kept(selection) => Ok(selection.len()),

@@ -68,7 +68,7 @@ impl Dataset {
 
     /// The place in the cache of what depends on its rows and their values.
     pub(super) fn memo(&self) -> Memo {
-        let folder = &self.outline().cache;
+        let folder = &self.info().cache;
         // If the data cannot be hashed, reading it gives the error.
         let key = || Some(combined_hash([self.stamp()?, self.fingerprint().ok()?]));
         match folder.folder().and_then(|_| key()) {

@@ -6,7 +6,7 @@ use arrow_array::{Array, RecordBatch};
 
 use super::Dataset;
 use super::nested::{ListLevel, descend, leaf_paths};
-use super::scan::{count_rows, portions, scan_as};
+use super::scan::{count_rows, pieces, scan_as};
 use crate::column::Names;
 use crate::error::Result;
 use crate::memory::Threads;
@@ -110,9 +110,9 @@ impl LeafProfile {
 }
 
 impl Dataset {
-    /// Reads every column once, a portion at a time.
+    /// Reads every column once, a piece at a time.
     pub(crate) fn profile(&self) -> Result<Profile> {
-        let paths = leaf_paths(self.outline().schema.fields());
+        let paths = leaf_paths(self.info().schema.fields());
         let mut leaves: Vec<_> =
             paths.iter().map(|path| LeafProfile { path: path.clone(), ..LeafProfile::default() }).collect();
         Threads::shared().run(|| {
@@ -126,7 +126,7 @@ impl Dataset {
                 leaves.iter_mut().zip(found).for_each(|(total, more)| total.add(more));
                 Ok(())
             };
-            scan_as(&*table, schema, true, &portions(&*table, schema)?, measure, add)?;
+            scan_as(&*table, schema, true, &pieces(&*table, schema)?, measure, add)?;
             Ok(Profile { bytes: total_bytes(&table.sections(schema)), leaves })
         })
     }

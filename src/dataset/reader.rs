@@ -9,7 +9,7 @@ use arrow_schema::ArrowError;
 use super::Dataset;
 use super::mixture::{Mixture, MixturePart};
 use super::nested::leaf_paths;
-use super::scan::portions;
+use super::scan::pieces;
 use crate::error::Result;
 use crate::memory::Threads;
 use crate::panics::catch_bug;
@@ -30,7 +30,7 @@ impl Dataset {
     /// As [`Self::reader`] for a source, with the columns that only a step can make readable.
     pub(crate) fn stored_rows(&self) -> Result<impl RecordBatchReader + Send + use<>> {
         let table = self.table()?;
-        let all = Threads::shared().run(|| portions(&*table, table.schema()))?;
+        let all = Threads::shared().run(|| pieces(&*table, table.schema()))?;
         Ok(stream(table, Box::new(all.into_iter())))
     }
 
@@ -50,8 +50,8 @@ impl Dataset {
         if self.mixture()?.is_some_and(Mixture::has_weights) {
             return self.drawn_once()?.ranges_to_read();
         }
-        let (table, _) = self.rows_to_scan(&leaf_paths(self.outline().schema.fields()))?;
-        let all = portions(&*table, table.schema())?;
+        let (table, _) = self.rows_to_scan(&leaf_paths(self.info().schema.fields()))?;
+        let all = pieces(&*table, table.schema())?;
         Ok(match self.mixture()? {
             Some(mixture) => (table, Box::new(in_turn(mixture, &all).into_iter().flatten())),
             None => (table, Box::new(all.into_iter())),
@@ -79,13 +79,13 @@ impl Dataset {
     }
 }
 
-/// For each part, its portions over and over until its quota is met.
-fn in_turn(mixture: &Mixture, portions: &[Range<u64>]) -> Vec<impl Iterator<Item = Range<u64>> + Send + use<>> {
+/// For each part, its pieces over and over until its quota is met.
+fn in_turn(mixture: &Mixture, pieces: &[Range<u64>]) -> Vec<impl Iterator<Item = Range<u64>> + Send + use<>> {
     let each = |part: &MixturePart| {
-        super::scan::clipped(portions, &part.rows).into_iter().cycle().scan(part.quota, |left, portion| {
-            let rows = (portion.end - portion.start).min(*left);
+        super::scan::clipped(pieces, &part.rows).into_iter().cycle().scan(part.quota, |left, piece| {
+            let rows = (piece.end - piece.start).min(*left);
             *left -= rows;
-            (rows > 0).then_some(portion.start..portion.start + rows)
+            (rows > 0).then_some(piece.start..piece.start + rows)
         })
     };
     mixture.parts.iter().map(each).collect()

@@ -1,4 +1,4 @@
-//! Passes over a table that hold only a few portions of it at a time.
+//! Passes over a table that hold only a few pieces of it at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,13 +10,13 @@ use crate::error::{Error, Result};
 use crate::memory::{Budget, SpareRoom, in_order};
 use crate::source::{Section, Sizing, Table, total_bytes};
 
-/// About the most decoded data that one portion has.
-pub(super) const PORTION_BYTES: u64 = 8 << 20;
-/// The most rows of one portion, for columns that take little or no room until they are worked on.
-const PORTION_ROWS: u64 = 1 << 18;
+/// About the most decoded data that one piece has.
+pub(super) const PIECE_BYTES: u64 = 8 << 20;
+/// The most rows of one piece, for columns that take little or no room until they are worked on.
+const PIECE_ROWS: u64 = 1 << 18;
 
-/// The most that one portion of a large read has, for files whose pages are long.
-const LARGE_PORTION_BYTES: u64 = 128 << 20;
+/// The most that one piece of a large read has, for files whose pages are long.
+const LARGE_PIECE_BYTES: u64 = 128 << 20;
 /// Unless a loader says otherwise, rewriting takes about this much memory, and a quarter of it is held unwritten.
 pub(super) const DEFAULT_MEMORY: u64 = Budget::DEFAULT.reading();
 
@@ -37,67 +37,67 @@ pub(super) fn share(bytes: u64, part: u64, whole: u64) -> u64 {
     (u128::from(bytes) * u128::from(part)).div_ceil(u128::from(whole.max(1))) as u64
 }
 
-/// Cuts the rows of the sections that `wanted` accepts into portions: small sections join, large ones are split.
-pub(super) fn portions_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
-    portions_within(sections, Section { rows: PORTION_ROWS, bytes: limit }, wanted)
+/// Cuts the rows of the sections that `wanted` accepts into pieces: small sections join, large ones are split.
+pub(super) fn pieces_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
+    pieces_within(sections, Section { rows: PIECE_ROWS, bytes: limit }, wanted)
 }
 
-fn portions_within(sections: &[Section], most: Section, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
-    let (mut portions, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
+fn pieces_within(sections: &[Section], most: Section, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
+    let (mut pieces, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
     for (_, (rows, section)) in with_ranges(sections).enumerate().filter(|(index, _)| wanted(*index)) {
         open_bytes += section.bytes;
-        match portions.last_mut() {
+        match pieces.last_mut() {
             Some(open)
-                if open.end == rows.start && open_bytes <= most.bytes / 4 && rows.end - open.start <= PORTION_ROWS =>
+                if open.end == rows.start && open_bytes <= most.bytes / 4 && rows.end - open.start <= PIECE_ROWS =>
             {
                 open.end = rows.end;
             }
             _ => {
                 let pieces = section.bytes.div_ceil(most.bytes).max(section.rows.div_ceil(most.rows)).min(section.rows);
                 let cut = |piece| rows.start + share(section.rows, piece, pieces);
-                portions.extend((0..pieces).map(|piece| cut(piece)..cut(piece + 1)));
+                pieces.extend((0..pieces).map(|piece| cut(piece)..cut(piece + 1)));
                 open_bytes = section.bytes;
             }
         }
     }
-    portions
+    pieces
 }
 
-/// All the rows of a table, in portions.
-pub(crate) fn portions(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
-    Ok(portions_where(&table.sections_by(wanted, Sizing::FOR_PORTIONS)?, PORTION_BYTES, |_| true))
+/// All the rows of a table, in pieces.
+pub(crate) fn pieces(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
+    Ok(pieces_where(&table.sections_by(wanted, Sizing::FOR_PIECES)?, PIECE_BYTES, |_| true))
 }
 
-/// As [`portions`], with fewer cuts within a row group, each of which decodes its dictionaries once more.
+/// As [`pieces`], with fewer cuts within a row group, each of which decodes its dictionaries once more.
 ///
 /// They depend on the memory and the threads, so a pass over them must give the same result however it is cut.
-pub(super) fn large_portions(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
-    let sections = table.sections_by(wanted, Sizing::FOR_PORTIONS)?;
-    let held_at_once = 2 * rayon::current_num_threads() as u64 * PORTION_BYTES;
+pub(super) fn large_pieces(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
+    let sections = table.sections_by(wanted, Sizing::FOR_PIECES)?;
+    let held_at_once = 2 * rayon::current_num_threads() as u64 * PIECE_BYTES;
     let times = (Budget::current().reading().min(total_bytes(&sections) / 2) / held_at_once).clamp(1, 4);
-    Ok(portions_within(&sections, Section { rows: times * PORTION_ROWS, bytes: times * PORTION_BYTES }, |_| true))
+    Ok(pieces_within(&sections, Section { rows: times * PIECE_ROWS, bytes: times * PIECE_BYTES }, |_| true))
 }
 
-/// Does `work` on as many portions at a time as the threads and the memory allow, and merges the results in order.
-pub(super) fn each_portion<I: Sync, T: Send>(
-    portions: &[I],
+/// Does `work` on as many pieces at a time as the threads and the memory allow, and merges the results in order.
+pub(super) fn each_piece<I: Sync, T: Send>(
+    pieces: &[I],
     work: impl Fn(&I) -> Result<T> + Sync,
     merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
-    let fitting = (2 * Budget::current().reading() / PORTION_BYTES).max(2) as usize;
-    in_order(portions, fitting.min(2 * rayon::current_num_threads()), work, merge)
+    let fitting = (2 * Budget::current().reading() / PIECE_BYTES).max(2) as usize;
+    in_order(pieces, fitting.min(2 * rayon::current_num_threads()), work, merge)
 }
 
-/// Gives each chunk of `portions` and its first row to `work` in parallel, and the results to `merge` in order.
+/// Gives each chunk of `pieces` and its first row to `work` in parallel, and the results to `merge` in order.
 pub(crate) fn scan<T: Send>(
     table: &dyn Table,
     wanted: &SchemaRef,
-    portions: &[Range<u64>],
+    pieces: &[Range<u64>],
     work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
     merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
     // Plain numbers come out the same either way, and this way reuses their memory.
-    scan_as(table, wanted, !has_text(wanted), portions, work, merge)
+    scan_as(table, wanted, !has_text(wanted), pieces, work, merge)
 }
 
 /// Whether [`Table::read_encoded`] may give any column in another type.
@@ -110,12 +110,12 @@ pub(super) fn scan_as<T: Send>(
     table: &dyn Table,
     wanted: &SchemaRef,
     keeps_dictionaries: bool,
-    portions: &[Range<u64>],
+    pieces: &[Range<u64>],
     work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
     mut merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
     let read = if keeps_dictionaries { Table::read_encoded } else { Table::read };
-    let portion = |rows: &Range<u64>| -> Result<Vec<T>> {
+    let piece = |rows: &Range<u64>| -> Result<Vec<T>> {
         let (mut results, mut first) = (Vec::new(), rows.start);
         for chunk in read(table, std::slice::from_ref(rows), wanted)? {
             if chunk.num_rows() > 0 {
@@ -125,24 +125,24 @@ pub(super) fn scan_as<T: Send>(
         }
         Ok(results)
     };
-    each_portion(portions, portion, |results| results.into_iter().try_for_each(&mut merge))
+    each_piece(pieces, piece, |results| results.into_iter().try_for_each(&mut merge))
 }
 
-/// Calls `read` on portions of `ranges`, two at a time, for a table that keeps less of `inner` than it reads.
+/// Calls `read` on pieces of `ranges`, two at a time, for a table that keeps less of `inner` than it reads.
 ///
 /// It keeps about `kept_bytes` in all, and what it holds of the `needed` columns stays in proportion to that.
-pub(super) fn in_portions(
+pub(super) fn in_pieces(
     inner: &dyn Table,
     (ranges, needed): (&[Range<u64>], &SchemaRef),
     kept_bytes: u64,
     read: impl Fn(&[Range<u64>]) -> Result<Vec<RecordBatch>> + Sync,
 ) -> Result<Vec<RecordBatch>> {
-    let sections = inner.sections_by(needed, Sizing::FOR_PORTIONS)?;
-    let limit = (kept_bytes / 3).clamp(PORTION_BYTES, LARGE_PORTION_BYTES);
+    let sections = inner.sections_by(needed, Sizing::FOR_PIECES)?;
+    let limit = (kept_bytes / 3).clamp(PIECE_BYTES, LARGE_PIECE_BYTES);
     if inner.is_scattered() && is_most(ranges, sections.iter().map(|section| section.rows).sum()) {
         return read(ranges);
     }
-    let (mut portions, mut open_bytes) = (Vec::<Vec<Range<u64>>>::new(), limit);
+    let (mut pieces, mut open_bytes) = (Vec::<Vec<Range<u64>>>::new(), limit);
     for (rows, section) in with_ranges(&sections) {
         let own = clipped(ranges, &rows);
         let count = total_rows(&own);
@@ -153,11 +153,11 @@ pub(super) fn in_portions(
         let pieces = bytes.div_ceil(limit).clamp(1, count);
         for piece in 0..pieces {
             if open_bytes + bytes / pieces > limit / 2 {
-                portions.push(Vec::new());
+                pieces.push(Vec::new());
                 open_bytes = 0;
             }
             open_bytes += bytes / pieces;
-            let open = portions.last_mut().expect("one is open");
+            let open = pieces.last_mut().expect("one is open");
             let numbers = share(count, piece, pieces)..share(count, piece + 1, pieces);
             for rows in nth_rows(&own, numbers) {
                 push_range(open, rows);
@@ -169,10 +169,10 @@ pub(super) fn in_portions(
         chunks.extend(more);
         Ok(())
     };
-    // Each portion is read into the memory that an earlier one has freed.
+    // Each piece is read into the memory that an earlier one has freed.
     let spare = SpareRoom::default();
-    spare.set(if portions.len() > 2 { limit as usize } else { 0 });
-    in_order(&portions, 2, |portion| read(portion), keep)?;
+    spare.set(if pieces.len() > 2 { limit as usize } else { 0 });
+    in_order(&pieces, 2, |piece| read(piece), keep)?;
     Ok(chunks)
 }
 

@@ -15,7 +15,7 @@ struct SelectionBlock {
     mask: Option<BooleanBuffer>,
 }
 
-/// A set of rows. Long stretches that are all kept or all left take no room, and the rest a bit a row.
+/// A set of rows. Long slices that are all kept or all left take no room, and the rest a bit a row.
 #[derive(Default)]
 pub(super) struct Selection {
     blocks: Vec<SelectionBlock>,

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::Dataset;
-use super::exec::{RowMap, Stretch, Stretches};
+use super::exec::{RowMap, SeriesSlice, SeriesSlices};
 use super::keys::describe_key;
 use super::memo::once;
 use super::nested::{column, leaf_paths, outermost_list};
-use super::scan::{DEFAULT_MEMORY, PORTION_BYTES, share, with_ranges};
+use super::scan::{DEFAULT_MEMORY, PIECE_BYTES, share, with_ranges};
 use super::time::{Grid, Spans};
 use crate::column::{Names, field_at, prune};
 use crate::error::Result;
@@ -128,30 +128,28 @@ fn carry<T: Copy>(rows: &RowMap, inputs: Vec<Arc<[T]>>) -> Arc<[T]> {
 impl Dataset {
     /// For a dataset that is known to be grouped.
     pub(super) fn series(&self) -> &Series {
-        self.outline().series.as_ref().expect("the dataset is grouped")
+        self.info().series.as_ref().expect("the dataset is grouped")
     }
 
     /// The rows of its parent that it keeps, each cut to the length that it has here.
     pub(super) fn table_cut_short(&self) -> Result<Arc<dyn Table>> {
         let RowMap::Kept(selection) = self.row_map()? else { unreachable!("a step that cuts series keeps some rows") };
-        let stretch = |(row, &length): (u64, &u32)| Stretch { row, steps: 0..length };
-        Ok(Arc::new(
-            self.input().stretches(selection.rows().zip(self.timelines()?.lengths.iter()).map(stretch).collect())?,
-        ))
+        let slice = |(row, &length): (u64, &u32)| SeriesSlice { row, steps: 0..length };
+        Ok(Arc::new(self.input().slices(selection.rows().zip(self.timelines()?.lengths.iter()).map(slice).collect())?))
     }
 
     pub(crate) fn has_history(&self) -> bool {
-        self.outline().series.as_ref().is_some_and(|series| series.has_history)
+        self.info().series.as_ref().is_some_and(|series| series.has_history)
     }
 
     /// Whether the list at `path` has an item for each time step of a series.
     pub(crate) fn has_steps_at(&self, path: &[String]) -> bool {
-        self.outline().series.as_ref().is_some_and(|series| series.has_steps_at(path))
+        self.info().series.as_ref().is_some_and(|series| series.has_steps_at(path))
     }
 
     /// Whether the list at `path` has an item for each time step, and some of them can be read without the others.
     pub(crate) fn can_be_cut_at(&self, path: &[String]) -> bool {
-        self.outline().series.as_ref().is_some_and(|series| series.can_be_cut && series.has_steps_at(path))
+        self.info().series.as_ref().is_some_and(|series| series.can_be_cut && series.has_steps_at(path))
     }
 
     /// The keys of a group, such as `store=3`, as far as they are still columns.
@@ -161,9 +159,9 @@ impl Dataset {
         Ok(describe_key(keys, &keys.iter().map(|key| column(&chunks[0], key)).collect::<Result<Vec<_>>>()?, 0))
     }
 
-    /// A table of these stretches of its series, which are in the order of their rows.
-    pub(crate) fn stretches(&self, stretches: Vec<Stretch>) -> Result<Stretches> {
-        Ok(Stretches::new(self.table()?, self.series().clone(), self.timelines()?.lengths.clone(), stretches))
+    /// A table of these slices of its series, which are in the order of their rows.
+    pub(crate) fn slices(&self, slices: Vec<SeriesSlice>) -> Result<SeriesSlices> {
+        Ok(SeriesSlices::new(self.table()?, self.series().clone(), self.timelines()?.lengths.clone(), slices))
     }
 
     /// Its rows without their history, as all but windows see them.
@@ -173,9 +171,11 @@ impl Dataset {
         }
         let make = || -> Result<Arc<dyn Table>> {
             let timelines = self.timelines()?;
-            let own =
-                |(row, &length): (usize, &u32)| Stretch { row: row as u64, steps: timelines.history_of(row)..length };
-            Ok(Arc::new(self.stretches(timelines.lengths.iter().enumerate().map(own).collect())?))
+            let own = |(row, &length): (usize, &u32)| SeriesSlice {
+                row: row as u64,
+                steps: timelines.history_of(row)..length,
+            };
+            Ok(Arc::new(self.slices(timelines.lengths.iter().enumerate().map(own).collect())?))
         };
         once(&self.0.found.own_table, make).cloned()
     }
@@ -195,10 +195,10 @@ impl Dataset {
         Ok(all)
     }
 
-    /// Its rows without their history, ready for a pass over `paths` a portion at a time.
+    /// Its rows without their history, ready for a pass over `paths` a piece at a time.
     pub(super) fn rows_to_scan(&self, paths: &[Names]) -> Result<(Arc<dyn Table>, SchemaRef)> {
-        let (table, wanted) = (self.own_table()?, prune(&self.outline().schema, paths));
-        table.settle(&wanted, DEFAULT_MEMORY)?;
+        let (table, wanted) = (self.own_table()?, prune(&self.info().schema, paths));
+        table.materialize(&wanted, DEFAULT_MEMORY)?;
         Ok((table, wanted))
     }
 
@@ -208,24 +208,27 @@ impl Dataset {
         if paths.is_empty() || !paths.iter().all(|path| self.can_be_cut_at(path)) {
             return Ok((table, wanted));
         }
-        let stretches = self.stretches_to_scan(&wanted, false)?;
-        let is_cut = stretches.len() > self.timelines()?.lengths.len();
-        Ok((if is_cut { Arc::new(self.stretches(stretches)?) } else { table }, wanted))
+        let slices = self.slices_to_scan(&wanted, false)?;
+        let is_cut = slices.len() > self.timelines()?.lengths.len();
+        Ok((if is_cut { Arc::new(self.slices(slices)?) } else { table }, wanted))
     }
 
-    /// The time steps of every series, in stretches of at most a portion if they can be cut.
-    pub(crate) fn stretches_to_scan(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<Stretch>> {
-        let (timelines, mut stretches) = (self.timelines()?, Vec::new());
+    /// The time steps of every series, in slices of at most a piece if they can be cut.
+    pub(crate) fn slices_to_scan(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<SeriesSlice>> {
+        let (timelines, mut slices) = (self.timelines()?, Vec::new());
         for (row, (&length, bytes)) in
-            timelines.lengths.iter().zip(self.series_bytes(wanted, Sizing::FOR_PORTIONS)?).enumerate()
+            timelines.lengths.iter().zip(self.series_bytes(wanted, Sizing::FOR_PIECES)?).enumerate()
         {
-            let fitting = share(length.into(), PORTION_BYTES / 2, bytes).clamp(1, length.into()) as u32;
+            let fitting = share(length.into(), PIECE_BYTES / 2, bytes).clamp(1, length.into()) as u32;
             let steps = if self.series().can_be_cut { fitting } else { length };
             let starts = (if with_history { 0 } else { timelines.history_of(row) }..length).step_by(steps as usize);
-            stretches.extend(
-                starts.map(|start| Stretch { row: row as u64, steps: start..length.min(start.saturating_add(steps)) }),
+            slices.extend(
+                starts.map(|start| SeriesSlice {
+                    row: row as u64,
+                    steps: start..length.min(start.saturating_add(steps)),
+                }),
             );
         }
-        Ok(stretches)
+        Ok(slices)
     }
 }

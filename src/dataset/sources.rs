@@ -14,8 +14,8 @@ use crate::spec::{Spec, SpecType};
 impl Dataset {
     /// The dataset of files that have just been opened.
     pub(crate) fn of_opened(scan: Scan, opened: Opened) -> Result<Self> {
-        let (outline, scanned) = scan.select(opened)?;
-        let step = BoundNode { node: scan.into(), outline, operator: scanned.into() };
+        let (info, scanned) = scan.select(opened)?;
+        let step = BoundNode { node: scan.into(), info, operator: scanned.into() };
         Ok(Self::assemble(step.into(), Vec::new(), Arc::default()))
     }
 

@@ -134,7 +134,7 @@ pub(crate) enum Rule {
         offsets: Offsets,
         known: bool,
     },
-    /// A stretch of a row, laid after the others of its slot.
+    /// A slice of a row, laid after the others of its slot.
     Segment,
 }
 

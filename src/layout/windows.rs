@@ -1,4 +1,4 @@
-//! Which stretches of each series make the rows of a batch.
+//! Which slices of each series make the rows of a batch.
 
 use std::ops::Range;
 

@@ -10,7 +10,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt32Array};
 use super::data::LoaderData;
 use crate::collate::{Batch, Chunks, SourceOf, Values, measure_cells, stamp_cells};
 use crate::column::ColumnPath;
-use crate::dataset::{Dataset, combined_hash, locate, portions, scan, stable_hash};
+use crate::dataset::{Dataset, combined_hash, locate, pieces, scan, stable_hash};
 use crate::decode::{Resources, Roots};
 use crate::error::{Result, error};
 use crate::layout::{DecodeEntry, Decoded, Decoders, Layout};
@@ -95,7 +95,7 @@ fn each_chunk<T: Send>(data: &LoaderData, work: impl Fn(&Chunks, SourceOf) -> Re
     }
     let of_chunk = |first: u64, chunk: &_| from(first, &Chunks::new(layout, std::slice::from_ref(chunk))?);
     let mut all = Vec::new();
-    scan(table, &layout.wanted, &portions(table, &layout.wanted)?, of_chunk, |part| {
+    scan(table, &layout.wanted, &pieces(table, &layout.wanted)?, of_chunk, |part| {
         all.push(part);
         Ok(())
     })?;

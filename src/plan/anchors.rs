@@ -10,10 +10,10 @@ pub(crate) struct Candidates {
     pub count: u32,
 }
 
-/// A row that is a stretch of a series too long for a pool.
+/// A row that is a slice of a series too long for a pool.
 #[derive(Clone, Copy)]
-pub(crate) struct StretchAnchors {
-    /// Counted from the stretch's first step.
+pub(crate) struct SliceAnchors {
+    /// Counted from the slice's first step.
     pub candidates: Candidates,
     /// The steps of its series before it.
     pub offset: u32,
@@ -52,17 +52,17 @@ impl Anchors {
         }
     }
 
-    /// The windows that a stretch gives. The random ones of its series are spread evenly over all its candidates.
-    pub(super) fn number_in(&self, stretch: &StretchAnchors, key: u64) -> u64 {
+    /// The windows that a slice gives. The random ones of its series are spread evenly over all its candidates.
+    pub(super) fn number_in(&self, slice: &SliceAnchors, key: u64) -> u64 {
         if self.sample != Sample::Random || self.total.is_some() {
-            return self.number(stretch.candidates);
+            return self.number(slice.candidates);
         }
         let windows_before = |candidate: u32| {
-            let (spread, all) = (u64::from(candidate) * self.count as u64, u64::from(stretch.all));
+            let (spread, all) = (u64::from(candidate) * self.count as u64, u64::from(slice.all));
             let whole = spread / all;
-            whole + u64::from(Random::keyed(&[key, stretch.series, whole, all]).below(all) < spread % all)
+            whole + u64::from(Random::keyed(&[key, slice.series, whole, all]).below(all) < spread % all)
         };
-        windows_before(stretch.before + stretch.candidates.count) - windows_before(stretch.before)
+        windows_before(slice.before + slice.candidates.count) - windows_before(slice.before)
     }
 
     /// The anchor of a row's `index`-th window.

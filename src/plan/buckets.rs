@@ -37,7 +37,7 @@ pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, 
         _ if block <= full => batch_size,
         _ => (sorted.len() - head) % batch_size,
     };
-    // Blocks take their stretches of the sorted rows at random, so the short ones are not always the same rows.
+    // Blocks take their slices of the sorted rows at random, so the short ones are not always the same rows.
     let mut blocks: Vec<usize> = (0..full + 2).collect();
     random.shuffle(&mut blocks);
     let (mut starts, mut next) = (vec![0; blocks.len()], 0);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::anchors::{Candidates, StretchAnchors};
+use super::anchors::{Candidates, SliceAnchors};
 use super::order::OrderVersion;
 use super::pieces::share;
 use super::quotas::Quotas;
@@ -27,8 +27,8 @@ pub(crate) struct Extent {
     pub lengths: Arc<[u32]>,
     /// For windows: the steps at the start of each row in which no anchor lies.
     pub history: Option<Arc<[u32]>>,
-    /// For windows, in the place of both: the anchors of each row, if the rows are stretches of series.
-    pub stretches: Option<Arc<[StretchAnchors]>>,
+    /// For windows, in the place of both: the anchors of each row, if the rows are slices of series.
+    pub slices: Option<Arc<[SliceAnchors]>>,
     /// The series that have no window.
     pub left_out: u64,
 }
@@ -83,8 +83,8 @@ impl Extent {
     }
 
     pub fn candidates(&self, anchors: &Anchors, row: usize) -> Candidates {
-        match &self.stretches {
-            Some(stretches) => stretches[row].candidates,
+        match &self.slices {
+            Some(slices) => slices[row].candidates,
             None => anchors.candidates(self.lengths[row], self.history.as_ref().map_or(0, |history| history[row])),
         }
     }

@@ -26,7 +26,7 @@ mod window_rate;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use self::anchors::{Candidates, StretchAnchors};
+pub(crate) use self::anchors::{Candidates, SliceAnchors};
 pub use self::deal::Tail;
 pub(crate) use self::deal::{RankShare, Stage};
 pub(crate) use self::even::{Fragment, Picker};

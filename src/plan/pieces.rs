@@ -1,4 +1,4 @@
-//! One pass over a part's rows, as pieces in an order that spreads any stretch of them evenly.
+//! One pass over a part's rows, as pieces in an order that spreads any slice of them evenly.
 
 use std::ops::Range;
 
@@ -57,7 +57,7 @@ pub(super) fn share(whole: u64, part: u64, parts: u64) -> u64 {
     u64::try_from(u128::from(whole) * u128::from(part) / u128::from(parts.max(1))).unwrap_or(u64::MAX)
 }
 
-/// A random order of `0..len` in which every stretch is spread evenly over the whole range.
+/// A random order of `0..len` in which every slice is spread evenly over the whole range.
 ///
 /// The two halves take turns, and so do the halves of each half:
 ///

@@ -74,7 +74,7 @@ impl Units {
                 let candidates: Vec<_> =
                     (0..rows.len()).map(|index| extent.candidates(anchors, position(index))).collect();
                 let (mut first_turns, turns_key) = (Vec::new(), keys.of_window_turns());
-                let (series, offsets) = match &extent.stretches {
+                let (series, offsets) = match &extent.slices {
                     None if !rows.passes.is_empty() => {
                         let count = |(index, &(part, pass)): (usize, &(u32, u32))| {
                             let rate = extent.parts[part as usize].window_rate.expect("it has passes");
@@ -86,10 +86,10 @@ impl Units {
                         (Partition::new(rows.passes.iter().enumerate().map(count)), Vec::new())
                     }
                     None => (Partition::new(candidates.iter().map(|&own| anchors.number(own))), Vec::new()),
-                    Some(stretches) => {
-                        let own = || (0..rows.len()).map(|index| &stretches[position(index)]);
-                        let numbers = own().map(|stretch| anchors.number_in(stretch, key));
-                        (Partition::new(numbers), own().map(|stretch| stretch.offset).collect())
+                    Some(slices) => {
+                        let own = || (0..rows.len()).map(|index| &slices[position(index)]);
+                        let numbers = own().map(|slice| anchors.number_in(slice, key));
+                        (Partition::new(numbers), own().map(|slice| slice.offset).collect())
                     }
                 };
                 let order = Permutation::new(series.total(), random);

@@ -17,7 +17,7 @@ use sheaf::{ColumnPath, ColumnStats, Dataset};
 use crate::arrays::Target;
 use crate::error::{Result, bail};
 use crate::spec::specs_to_python;
-use crate::waiting::{patiently, patiently_unless};
+use crate::waiting::{run_interruptible, run_interruptible_unless};
 use crate::warnings::show;
 pub use map::is_calling;
 use options::{Options, builder_of};
@@ -70,7 +70,7 @@ impl CoreDataset {
         work: impl FnOnce(&Dataset) -> sheaf::Result<T> + Send + 'static,
     ) -> Result<T> {
         let dataset = self.0.clone();
-        let outcome = patiently_unless(dataset.is_small(), py, move || work(&dataset))?;
+        let outcome = run_interruptible_unless(dataset.is_small(), py, move || work(&dataset))?;
         show(py, self.0.take_warnings())?;
         Ok(outcome)
     }
@@ -85,7 +85,7 @@ impl CoreDataset {
         match kind {
             // A stream may call into Python, which some sources allow only on the thread that made them.
             "table" | "stream" | "arrays" | "records" | "sliced" => Ok(Self(source.py().detach(|| builder.open())?)),
-            _ => patiently_unless(is_small, source.py(), || builder.open()).map(Self),
+            _ => run_interruptible_unless(is_small, source.py(), || builder.open()).map(Self),
         }
     }
 
@@ -104,13 +104,13 @@ impl CoreDataset {
             Some(by) => sheaf::mix_by(&parts, &weights, rows, by),
             None => sheaf::mix(&parts, &weights, rows),
         };
-        patiently(py, mix).map(Self)
+        run_interruptible(py, mix).map(Self)
     }
 
     #[staticmethod]
     fn concat(py: Python<'_>, parts: Vec<Object<'_>>, source: Option<&str>) -> Result<Self> {
         let parts = to_parts(&parts, source)?;
-        patiently(py, move || sheaf::concat(&parts)).map(Self)
+        run_interruptible(py, move || sheaf::concat(&parts)).map(Self)
     }
 
     fn steps(&self) -> CoreSteps {
@@ -128,7 +128,7 @@ impl CoreDataset {
 
     fn describe(&self, py: Python<'_>) -> Result<String> {
         let dataset = self.0.clone();
-        patiently(py, move || Ok(dataset.to_string()))
+        run_interruptible(py, move || Ok(dataset.to_string()))
     }
 
     fn columns(&self) -> Vec<String> {

@@ -9,7 +9,7 @@ use sheaf::{Dataset, Pickle, PickledSource};
 use super::map::to_map;
 use super::{CoreDataset, Object};
 use crate::error::Result;
-use crate::waiting::patiently;
+use crate::waiting::run_interruptible;
 
 /// The places, the storage options and the rows in memory.
 type SourceParts<Place, Rows> = (Vec<Place>, Vec<(String, String)>, Rows);
@@ -35,7 +35,7 @@ pub fn dataset_from_pickle(
     };
     let (sources, functions) =
         (sources.into_iter().map(each).collect(), functions.iter().map(to_map).collect::<Result<_>>()?);
-    let data = patiently(py, move || Dataset::from_pickle(&plan, sources, functions))?;
+    let data = run_interruptible(py, move || Dataset::from_pickle(&plan, sources, functions))?;
     // The original has given the warnings of opening.
     data.take_warnings();
     Ok(CoreDataset(data))

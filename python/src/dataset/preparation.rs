@@ -9,7 +9,7 @@ use super::vocabulary::word_to_python;
 use super::{CoreDataset, Object, to_path};
 use crate::arrays::{Target, to_tensor};
 use crate::error::Result;
-use crate::waiting::patiently;
+use crate::waiting::run_interruptible;
 
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct CorePreparation(pub Preparation);
@@ -19,12 +19,12 @@ impl CorePreparation {
     #[staticmethod]
     fn from_json(py: Python<'_>, text: String, functions: Vec<Object<'_>>) -> Result<Self> {
         let functions = functions.iter().map(to_map).collect::<Result<Vec<_>>>()?;
-        patiently(py, move || Preparation::from_json(&text, functions)).map(Self)
+        run_interruptible(py, move || Preparation::from_json(&text, functions)).map(Self)
     }
 
     fn to_json(&self, py: Python<'_>) -> Result<String> {
         let own = self.0.clone();
-        patiently(py, move || own.to_json())
+        run_interruptible(py, move || own.to_json())
     }
 
     fn apply_to_records(&self, records: &Object<'_>) -> Result<CoreDataset> {

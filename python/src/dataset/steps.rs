@@ -10,7 +10,7 @@ use super::vocabulary::to_vocabulary;
 use super::{CoreDataset, Object, to_path, to_paths};
 use crate::arrays::{parse_dtype, parse_index_item, to_tensor};
 use crate::error::Result;
-use crate::waiting::patiently;
+use crate::waiting::run_interruptible;
 
 /// A path, the two statistics of the method, the least and the greatest value, and the names of what is stacked.
 type GivenColumn<'py> = (Object<'py>, Option<[Object<'py>; 2]>, Option<[Object<'py>; 2]>, Vec<String>);
@@ -44,7 +44,7 @@ impl CoreSteps {
         step: impl FnOnce(&Dataset) -> sheaf::Result<Dataset> + Send + 'static,
     ) -> Result<CoreDataset> {
         let dataset = self.0.clone();
-        patiently(py, move || step(&dataset)).map(CoreDataset)
+        run_interruptible(py, move || step(&dataset)).map(CoreDataset)
     }
 }
 
@@ -147,13 +147,13 @@ impl CoreSteps {
     fn split(&self, py: Python<'_>, fraction: f64, options: SplitArguments<'_>) -> Result<[CoreDataset; 2]> {
         let data = self.0.clone();
         let options = options.to_core()?;
-        Ok(<[_; 2]>::from(patiently(py, move || data.split_with(fraction, &options))?).map(CoreDataset))
+        Ok(<[_; 2]>::from(run_interruptible(py, move || data.split_with(fraction, &options))?).map(CoreDataset))
     }
 
     fn folds(&self, py: Python<'_>, count: u32, options: SplitArguments<'_>) -> Result<Vec<[CoreDataset; 2]>> {
         let data = self.0.clone();
         let options = options.to_core()?;
-        let folds = patiently(py, move || data.folds(count, &options))?;
+        let folds = run_interruptible(py, move || data.folds(count, &options))?;
         Ok(folds.into_iter().map(|sides| <[_; 2]>::from(sides).map(CoreDataset)).collect())
     }
 
@@ -164,7 +164,8 @@ impl CoreSteps {
             integer => integer.extract().map(Cut::Integer),
         };
         let (data, cuts) = (self.0.clone(), cuts.iter().map(to_cut).collect::<PyResult<Vec<_>>>()?);
-        let parts = patiently(py, move || data.split_time(cuts.into_iter().chain(last.into_iter().map(Cut::Last))))?;
+        let parts =
+            run_interruptible(py, move || data.split_time(cuts.into_iter().chain(last.into_iter().map(Cut::Last))))?;
         Ok(parts.into_iter().map(CoreDataset).collect())
     }
 

@@ -26,7 +26,7 @@ use transform::{Function, Results, Worker};
 use crate::dataset::{to_dataset, to_path};
 use crate::error::Result;
 use crate::spec::specs_to_python;
-use crate::waiting::{patiently, patiently_unless};
+use crate::waiting::{run_interruptible, run_interruptible_unless};
 use crate::warnings::show;
 
 #[pyclass(frozen, module = "sheaf._native")]
@@ -45,7 +45,7 @@ impl CoreLoader {
         work: impl FnOnce(&Loader) -> sheaf::Result<T> + Send + 'static,
     ) -> Result<T> {
         let loader = self.loader.clone();
-        let outcome = patiently_unless(self.is_small, py, move || work(&loader))?;
+        let outcome = run_interruptible_unless(self.is_small, py, move || work(&loader))?;
         show(py, self.loader.take_warnings())?;
         Ok(outcome)
     }
@@ -116,7 +116,7 @@ impl CoreLoader {
 
     fn preparation(&self, py: Python<'_>) -> Result<crate::dataset::CorePreparation> {
         let loader = self.loader.clone();
-        patiently(py, move || loader.preparation()).map(crate::dataset::CorePreparation)
+        run_interruptible(py, move || loader.preparation()).map(crate::dataset::CorePreparation)
     }
 
     /// The batches keep the `functions` of the dataset alive.

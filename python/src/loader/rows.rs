@@ -10,7 +10,7 @@ use super::delivery::Delivery;
 use crate::arrays::parse_index_item;
 use crate::dataset::CoreDataset;
 use crate::error::Result;
-use crate::waiting::patiently_unless;
+use crate::waiting::run_interruptible_unless;
 use crate::warnings::show;
 
 #[pyclass(frozen, module = "sheaf._native")]
@@ -41,7 +41,7 @@ impl CoreRows {
             py.detach(|| self.reader.get(&index))?
         } else {
             let reader = self.reader.clone();
-            patiently_unless(self.is_small, py, move || reader.get(&index))?
+            run_interruptible_unless(self.is_small, py, move || reader.get(&index))?
         };
         show(py, self.reader.dataset().take_warnings())?;
         if is_one { self.delivery.deliver_row(py, &batch, 0) } else { self.delivery.deliver(py, batch) }

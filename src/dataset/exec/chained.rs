@@ -71,14 +71,14 @@ impl Table for Chained {
         Ok(chunks)
     }
 
-    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (row, part) = self.part_of(row).expect("the row is the table's");
-        part.read_stretches(row, steps, &needed(&**part, wanted))?.iter().map(|chunk| conform(chunk, wanted)).collect()
+        part.read_slices(row, steps, &needed(&**part, wanted))?.iter().map(|chunk| conform(chunk, wanted)).collect()
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
         check(wanted.fields(), "")?;
-        self.parts.iter().try_for_each(|(_, part)| part.settle(&needed(&**part, wanted), memory))
+        self.parts.iter().try_for_each(|(_, part)| part.materialize(&needed(&**part, wanted), memory))
     }
 
     fn is_scattered(&self) -> bool {

@@ -9,8 +9,8 @@ use arrow_schema::{FieldRef, Schema, SchemaRef};
 
 use super::Mapping;
 use crate::column::{FieldIndex, Names, innermost, prune};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{ReplaceDepth, leaf_paths, replace_field, replace_in, retyped};
-use crate::dataset::outline::Outline;
 use crate::dataset::scan::share;
 use crate::error::Result;
 use crate::meaning::Meaning;
@@ -40,13 +40,13 @@ pub(crate) struct Conversions {
 }
 
 impl Conversions {
-    /// The conversions, and the outline after them, in which their columns have no vocabulary.
+    /// The conversions, and the info after them, in which their columns have no vocabulary.
     pub(in crate::dataset) fn bind(
-        before: &Outline,
+        before: &DatasetInfo,
         depth: ReplaceDepth,
         columns: Vec<Conversion>,
         prepare: impl Fn(&[usize], Option<&[RecordBatch]>) -> Result<()> + Send + Sync + 'static,
-    ) -> Result<(Outline, Arc<Self>)> {
+    ) -> Result<(DatasetInfo, Arc<Self>)> {
         let (mut fields, index) = (before.schema.fields().to_vec(), FieldIndex::new(before.schema.fields()));
         for Conversion { path, field, meaning, .. } in &columns {
             let at = index.place_of(&path[0]);
@@ -58,15 +58,15 @@ impl Conversions {
             fields[at] = changed.map_err(|error| error.in_column(path.join(".")))?;
         }
         let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));
-        let (mut outline, own) = (
-            Outline { schema, ..before.clone() },
+        let (mut info, own) = (
+            DatasetInfo { schema, ..before.clone() },
             Self { depth, columns, prepare: Box::new(prepare), takes_dictionaries: false },
         );
-        outline.vocabularies.retain(|(path, _)| !own.touches(path));
-        if let Some(series) = &mut outline.series {
+        info.vocabularies.retain(|(path, _)| !own.touches(path));
+        if let Some(series) = &mut info.series {
             series.time.take_if(|time| own.touches(time));
         }
-        Ok((outline, Arc::new(own)))
+        Ok((info, Arc::new(own)))
     }
 
     /// For new conversions, all of which take text with a dictionary too.

@@ -15,7 +15,7 @@ use crate::dataset::fixed_width::{Scattered, Validity, width_of};
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths, project};
 use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, clipped, is_most, portions, portions_where, push_range, scan, share,
+    DEFAULT_MEMORY, PIECE_BYTES, clipped, is_most, pieces, pieces_where, push_range, scan, share,
 };
 use crate::error::{Error, Result, error};
 use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed_mut};
@@ -45,7 +45,7 @@ pub(in crate::dataset) struct GatheredTable {
     /// Where each group starts, and then the number of rows.
     offsets: Arc<[u64]>,
     memo: Memo,
-    settled: OnceLock<Arc<dyn Table>>,
+    materialized: OnceLock<Arc<dyn Table>>,
 }
 
 /// A chunk, and a row of that chunk.
@@ -72,7 +72,7 @@ impl GatheredTable {
         offsets: Arc<[u64]>,
         memo: Memo,
     ) -> Self {
-        Self { scattered, kept, grouper, offsets, memo, settled: OnceLock::new() }
+        Self { scattered, kept, grouper, offsets, memo, materialized: OnceLock::new() }
     }
 
     fn rows(&self) -> u64 {
@@ -85,7 +85,7 @@ impl GatheredTable {
 
     /// How many rows have about `bytes`, counting their place in a sort.
     fn rows_in(&self, bytes: u64, wanted: &SchemaRef) -> Result<u64> {
-        Ok(share(self.rows(), bytes, self.bytes(wanted, Sizing::FOR_PORTIONS)? + 12 * self.rows()).max(1))
+        Ok(share(self.rows(), bytes, self.bytes(wanted, Sizing::FOR_PIECES)? + 12 * self.rows()).max(1))
     }
 
     fn with_keys(&self, wanted: &SchemaRef) -> SchemaRef {
@@ -105,7 +105,7 @@ impl GatheredTable {
         };
         let mut next = self.offsets.to_vec();
         let mut places = Vec::new();
-        scan(&*self.scattered, &needed, &portions(&*self.scattered, &needed)?, find, |(chunk, groups)| {
+        scan(&*self.scattered, &needed, &pieces(&*self.scattered, &needed)?, find, |(chunk, groups)| {
             let mut last = 0;
             places.clear();
             places.extend(groups.iter().map(|&group| {
@@ -171,7 +171,7 @@ impl GatheredTable {
             }
             chunks.push(chunk);
         })?;
-        let piece_rows = self.rows_in(PORTION_BYTES, wanted)? as usize;
+        let piece_rows = self.rows_in(PIECE_BYTES, wanted)? as usize;
         let pieces =
             ranges.iter().flat_map(|range| places[range.start as usize..range.end as usize].chunks(piece_rows));
         if ranges.len() == 1 {
@@ -181,13 +181,13 @@ impl GatheredTable {
     }
 
     /// The rows in their new order, in memory if they are few and else in a file.
-    fn settled(&self, memory: u64) -> Result<&Arc<dyn Table>> {
-        once(&self.settled, || {
+    fn materialized(&self, memory: u64) -> Result<&Arc<dyn Table>> {
+        once(&self.materialized, || {
             if let Some(files) = self.memo.cache.as_ref().and_then(|cache| find_spill(cache, self.memo.key)) {
                 return Ok(Arc::new(files) as _);
             }
-            self.scattered.settle(&self.with_keys(&self.kept), memory)?;
-            if self.bytes(&self.kept, Sizing::FOR_PORTIONS)? > memory / 4 {
+            self.scattered.materialize(&self.with_keys(&self.kept), memory)?;
+            if self.bytes(&self.kept, Sizing::FOR_PIECES)? > memory / 4 {
                 drop(self.grouper.take_known());
                 return Ok(Arc::new(open_spill(self.rewrite(memory.clamp(1 << 20, 1 << 30) / 8)?)?) as _);
             }
@@ -220,16 +220,14 @@ impl GatheredTable {
     /// Sorts loads of about `load` bytes into one file, and then joins each bucket of groups from all the loads.
     fn rewrite(&self, load: u64) -> Result<Spill> {
         let schema = &self.with_keys(&self.kept);
-        let (bucket_rows, piece_rows) =
-            (self.rows_in(load, schema)?, self.rows_in(load.min(PORTION_BYTES / 8), schema)?);
+        let (bucket_rows, piece_rows) = (self.rows_in(load, schema)?, self.rows_in(load.min(PIECE_BYTES / 8), schema)?);
         let bucket_of = |group: u32| (self.offsets[group as usize] / bucket_rows) as usize;
         let mut buckets = vec![Vec::new(); (self.rows() / bucket_rows) as usize + 1];
         let (cache, mut written) = (self.memo.cache.clone().unwrap_or_default(), 0);
 
         let mut loads = Spill::create(&cache, None, schema)?;
-        for portion in portions_where(&self.scattered.sections_by(schema, Sizing::FOR_PORTIONS)?, load, |_| true) {
-            let groups =
-                self.write_sorted(&self.scattered.read(&[portion], schema)?, schema, piece_rows, &mut loads)?;
+        for piece in pieces_where(&self.scattered.sections_by(schema, Sizing::FOR_PIECES)?, load, |_| true) {
+            let groups = self.write_sorted(&self.scattered.read(&[piece], schema)?, schema, piece_rows, &mut loads)?;
             for same in groups.chunk_by(|&a, &b| bucket_of(a) == bucket_of(b)) {
                 push_range(&mut buckets[bucket_of(same[0])], written..written + same.len() as u64);
                 written += same.len() as u64;
@@ -257,17 +255,17 @@ impl Table for GatheredTable {
         if self.is_scattered() && is_most(ranges, self.rows()) {
             return self.read_in_memory(ranges, wanted);
         }
-        let settled = self.settled(DEFAULT_MEMORY)?;
-        let chunks = settled.read(ranges, &prune(settled.schema(), &leaf_paths(wanted.fields())))?;
+        let materialized = self.materialized(DEFAULT_MEMORY)?;
+        let chunks = materialized.read(ranges, &prune(materialized.schema(), &leaf_paths(wanted.fields())))?;
         chunks.iter().map(|chunk| project(chunk, wanted)).collect()
     }
 
-    fn settle(&self, _wanted: &SchemaRef, memory: u64) -> Result<()> {
-        self.settled(memory).map(drop)
+    fn materialize(&self, _wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.materialized(memory).map(drop)
     }
 
     fn is_scattered(&self) -> bool {
-        self.settled.get().is_none()
+        self.materialized.get().is_none()
     }
 
     /// Its owner knows where rows come from.

@@ -8,7 +8,7 @@ use arrow_schema::{FieldRef, Schema, SchemaRef};
 
 use crate::column::{places_by_name, prune};
 use crate::dataset::scan::{
-    PORTION_BYTES, bytes_of, count_rows, has_text, in_portions, locate, nth_row, total_rows, with_rows,
+    PIECE_BYTES, bytes_of, count_rows, has_text, in_pieces, locate, nth_row, total_rows, with_rows,
 };
 use crate::error::Result;
 use crate::memory::try_map;
@@ -73,7 +73,7 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
     }
 
     /// The `steps` of one series, from a `chunk` that has their [`Self::inner_steps`].
-    fn stretch(
+    fn slice(
         &self,
         inner: &dyn Table,
         row: u64,
@@ -103,7 +103,7 @@ impl<M: Mapping> Mapped<M> {
         Arc::new(Self { rows: count_rows(&*inner), inner, schema, mapping })
     }
 
-    /// The `needed` columns whose memory a portion holds only for a while.
+    /// The `needed` columns whose memory a piece holds only for a while.
     ///
     /// If most are handed on, those are kept as they are read. Cutting them too would decode their pages twice.
     fn used_up(&self, needed: &SchemaRef, wanted: &SchemaRef) -> Result<SchemaRef> {
@@ -114,7 +114,7 @@ impl<M: Mapping> Mapped<M> {
             return Ok(needed.clone());
         }
         let changed = prune(needed, &changed);
-        let bytes = |columns| self.inner.sections_by(columns, Sizing::FOR_PORTIONS).map(|all| total_bytes(&all));
+        let bytes = |columns| self.inner.sections_by(columns, Sizing::FOR_PIECES).map(|all| total_bytes(&all));
         Ok(if bytes(&changed)? < bytes(needed)? / 3 { changed.clone() } else { needed.clone() })
     }
 
@@ -184,12 +184,12 @@ impl<M: Mapping> Table for Mapped<M> {
             false => self.inner.read(ranges, &needed),
         };
         if consumes || self.mapping.may_shrink(self.inner.schema(), wanted) {
-            let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
-            let read_bytes = || self.inner.sections_by(&needed, Sizing::FOR_PORTIONS).map(|all| bytes_of(&all, ranges));
-            if consumes || read_bytes()? > kept_bytes + PORTION_BYTES.max(kept_bytes / 2) {
+            let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PIECES)?, ranges);
+            let read_bytes = || self.inner.sections_by(&needed, Sizing::FOR_PIECES).map(|all| bytes_of(&all, ranges));
+            if consumes || read_bytes()? > kept_bytes + PIECE_BYTES.max(kept_bytes / 2) {
                 self.mapping.prepare(wanted, None)?;
-                let read = |portion: &[Range<u64>]| self.apply(read_inner(portion)?, portion, wanted);
-                return in_portions(&*self.inner, (ranges, &self.used_up(&needed, wanted)?), kept_bytes, read);
+                let read = |piece: &[Range<u64>]| self.apply(read_inner(piece)?, piece, wanted);
+                return in_pieces(&*self.inner, (ranges, &self.used_up(&needed, wanted)?), kept_bytes, read);
             }
         }
         let chunks = read_inner(ranges)?;
@@ -223,18 +223,18 @@ impl<M: Mapping> Table for Mapped<M> {
         }
     }
 
-    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         self.mapping.prepare(wanted, None)?;
         let inner = &*self.inner;
         let read = steps.iter().map(|steps| self.mapping.inner_steps(inner, row, steps.clone(), wanted));
         let needed = self.mapping.needed(inner.schema(), wanted);
-        let chunks = inner.read_stretches(row, &read.collect::<Result<Vec<_>>>()?, &needed)?;
-        let stretch = |(steps, chunk)| self.mapping.stretch(inner, row, steps, chunk, wanted);
-        try_map(Vec::from_iter(steps.iter().cloned().zip(chunks)), stretch)
+        let chunks = inner.read_slices(row, &read.collect::<Result<Vec<_>>>()?, &needed)?;
+        let slice = |(steps, chunk)| self.mapping.slice(inner, row, steps, chunk, wanted);
+        try_map(Vec::from_iter(steps.iter().cloned().zip(chunks)), slice)
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
-        self.inner.settle(&self.mapping.needed(self.inner.schema(), wanted), memory)?;
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.materialize(&self.mapping.needed(self.inner.schema(), wanted), memory)?;
         self.mapping.prepare(wanted, None)
     }
 

@@ -7,7 +7,7 @@ mod interleave;
 mod known_groups;
 mod mapped;
 mod selected;
-mod stretches;
+mod series_slices;
 mod taken;
 
 pub(super) use chained::Chained;
@@ -16,7 +16,7 @@ pub(super) use gathered::{GatheredTable, Grouper, groups_changed};
 pub(super) use known_groups::{ChunkGroups, KnownGroups};
 pub(super) use mapped::{Mapped, Mapping};
 pub(super) use selected::Selected;
-pub(crate) use stretches::{Stretch, Stretches};
+pub(crate) use series_slices::{SeriesSlice, SeriesSlices};
 pub(super) use taken::Taken;
 
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Fields, SchemaRef};
 
 use crate::dataset::scan::{
-    PORTION_BYTES, clipped, each_portion, is_most, portions_where, push_range, share, total_rows, with_ranges,
+    PIECE_BYTES, clipped, each_piece, is_most, pieces_where, push_range, share, total_rows, with_ranges,
 };
 use crate::dataset::selection::Selection;
 use crate::error::Result;
@@ -32,7 +32,7 @@ pub(in crate::dataset) struct Selected {
 }
 
 /// Inner rows to read at once, and the size of a gap that is read through.
-struct Portion {
+struct Piece {
     spans: Vec<Range<u64>>,
     small_gap: u64,
 }
@@ -58,24 +58,24 @@ impl Selected {
         with_ranges(inner).filter_map(kept).collect()
     }
 
-    /// Cuts spans of inner rows at the inner table's portions.
-    fn plan(&self, spans: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<Portion>> {
-        let sections = self.inner.sections_by(wanted, Sizing::FOR_PORTIONS)?;
+    /// Cuts spans of inner rows at the inner table's pieces.
+    fn plan(&self, spans: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<Piece>> {
+        let sections = self.inner.sections_by(wanted, Sizing::FOR_PIECES)?;
         let (rows, bytes) = sections.iter().fold((0, 0), |(rows, bytes), next| (rows + next.rows, bytes + next.bytes));
         if self.inner.is_scattered() && is_most(spans, rows) {
-            return Ok(vec![Portion { spans: spans.to_vec(), small_gap: u64::MAX }]);
+            return Ok(vec![Piece { spans: spans.to_vec(), small_gap: u64::MAX }]);
         }
         let small_gap = share(rows, SMALL_GAP_BYTES, bytes.max(rows)).saturating_sub(1);
-        let portions = portions_where(&sections, PORTION_BYTES, |_| true).into_iter();
-        let touched = portions.map(|portion| clipped(spans, &portion)).filter(|spans| total_rows(spans) > 0);
-        Ok(touched.map(|spans| Portion { spans, small_gap }).collect())
+        let pieces = pieces_where(&sections, PIECE_BYTES, |_| true).into_iter();
+        let touched = pieces.map(|piece| clipped(spans, &piece)).filter(|spans| total_rows(spans) > 0);
+        Ok(touched.map(|spans| Piece { spans, small_gap }).collect())
     }
 
-    fn read_portion(&self, portion: &Portion, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let all = portion.spans[0].start..portion.spans[portion.spans.len() - 1].end;
+    fn read_piece(&self, piece: &Piece, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let all = piece.spans[0].start..piece.spans[piece.spans.len() - 1].end;
         let kept_rows = self.selection.rank(all.end) - self.selection.rank(all.start);
         let is_sparse = kept_rows * SPARSE <= all.end - all.start && self.inner.skips_quickly(&all);
-        let small_gap = if is_sparse { 0 } else { portion.small_gap };
+        let small_gap = if is_sparse { 0 } else { piece.small_gap };
         let mut ranges = Vec::<Range<u64>>::new();
         let mut mask = BooleanBufferBuilder::new(0);
         let mut add = |rows: Range<u64>, kept: Option<&BooleanBuffer>| {
@@ -88,7 +88,7 @@ impl Selected {
             }
             push_range(&mut ranges, rows.start - gap..rows.end);
         };
-        for (rows, kept) in portion.spans.iter().flat_map(|span| self.selection.masks(span)) {
+        for (rows, kept) in piece.spans.iter().flat_map(|span| self.selection.masks(span)) {
             match kept {
                 Some(kept) if longest_gap(&kept) > small_gap => {
                     kept.set_slices().for_each(|(from, to)| add(rows.start + from as u64..rows.start + to as u64, None))
@@ -115,29 +115,29 @@ impl Table for Selected {
         let Some(ratios) = self.ratios.as_ref().filter(|_| may_be_larger) else { return Ok(even) };
         // From the same rows whichever sizing asks first.
         let sample =
-            || sampled_ratio(self, wanted, &self.share_of(&self.inner.sections_by(wanted, Sizing::FOR_PORTIONS)?, 1.0));
+            || sampled_ratio(self, wanted, &self.share_of(&self.inner.sections_by(wanted, Sizing::FOR_PIECES)?, 1.0));
         let ratio = ratios.get_or_make(wanted.fields().clone(), sample)?;
         Ok(if ratio > TOLERATED_RATIO { self.share_of(&inner, ratio) } else { even })
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let span = |range: &Range<u64>| self.selection.select(range.start)..self.selection.select(range.end - 1) + 1;
-        let portions = self.plan(&ranges.iter().map(span).collect::<Vec<_>>(), wanted)?;
+        let pieces = self.plan(&ranges.iter().map(span).collect::<Vec<_>>(), wanted)?;
         let mut chunks = Vec::new();
         let keep = |kept| {
             chunks.extend::<Vec<_>>(kept);
             Ok(())
         };
-        each_portion(&portions, |portion| self.read_portion(portion, wanted), keep)?;
+        each_piece(&pieces, |piece| self.read_piece(piece, wanted), keep)?;
         Ok(chunks)
     }
 
-    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        self.inner.read_stretches(self.selection.select(row), steps, wanted)
+    fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.inner.read_slices(self.selection.select(row), steps, wanted)
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
-        self.inner.settle(wanted, memory)
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.materialize(wanted, memory)
     }
 
     fn is_scattered(&self) -> bool {

@@ -13,7 +13,7 @@ use super::{GatheredTable, Grouper, Selected};
 use crate::column::prune;
 use crate::dataset::memo::{Memo, once};
 use crate::dataset::nested::{batch_of, leaf_paths};
-use crate::dataset::scan::{PORTION_BYTES, share, with_rows};
+use crate::dataset::scan::{PIECE_BYTES, share, with_rows};
 use crate::dataset::selection::Selection;
 use crate::error::Result;
 use crate::layout::Partition;
@@ -65,7 +65,7 @@ impl Taken {
             offsets,
             self.memo.with("taken"),
         );
-        gathered.settle(self.schema(), memory)?;
+        gathered.materialize(self.schema(), memory)?;
         Ok(gathered)
     }
 }
@@ -98,15 +98,15 @@ impl Table for Taken {
         read_rows(&self.inner, &rows, wanted)
     }
 
-    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        self.inner.read_stretches(self.rows[row as usize], steps, wanted)
+    fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.inner.read_slices(self.rows[row as usize], steps, wanted)
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
-        self.inner.settle(wanted, memory)?;
-        let bytes = total_bytes(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?);
-        if !self.is_monotonic() && bytes > memory.min(4 * PORTION_BYTES) {
-            self.inner.settle(self.schema(), memory)?;
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.materialize(wanted, memory)?;
+        let bytes = total_bytes(&self.sections_by(wanted, Sizing::FOR_PIECES)?);
+        if !self.is_monotonic() && bytes > memory.min(4 * PIECE_BYTES) {
+            self.inner.materialize(self.schema(), memory)?;
             once(&self.rewritten, || self.rewrite(memory))?;
         }
         Ok(())
@@ -142,7 +142,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     }
     let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
     let bytes = chunks.iter().map(decoded_bytes).sum();
-    let piece_rows = share(numbers.total(), PORTION_BYTES / 2, bytes).max(1);
+    let piece_rows = share(numbers.total(), PIECE_BYTES / 2, bytes).max(1);
     let place = |&rank: &u32| {
         let (chunk, within) = numbers.find(rank.into());
         (chunk, within as usize)

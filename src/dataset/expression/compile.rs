@@ -20,8 +20,8 @@ use super::tokens::MAX_TERMS;
 use super::types::{Purpose, Term, unified};
 use super::{Binding, Expression, said_by};
 use crate::column::{FieldIndex, Names, innermost, item_field};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{ListLevel, column, lifted};
-use crate::dataset::outline::Outline;
 use crate::dataset::vocabulary::Coding;
 use crate::error::{Result, bail, error};
 use crate::type_name::type_name;
@@ -31,7 +31,7 @@ const MAX_PARTS: usize = 4 * MAX_TERMS;
 
 /// The columns that expressions are compiled over.
 pub(in crate::dataset) struct Scope<'a> {
-    outline: &'a Outline,
+    info: &'a DatasetInfo,
     fields: FieldIndex<'a>,
     pub orders: &'a [ColumnOrder],
     /// Whether a coded column stands for its codes even where it could stand for its values.
@@ -71,8 +71,8 @@ impl<T> Program<T> {
 
 /// Call these on the pool, for its deep stacks.
 impl<'a> Scope<'a> {
-    pub fn new(outline: &'a Outline) -> Self {
-        Self { outline, fields: FieldIndex::new(outline.schema.fields()), orders: &[], compares_codes: false }
+    pub fn new(info: &'a DatasetInfo) -> Self {
+        Self { info, fields: FieldIndex::new(info.schema.fields()), orders: &[], compares_codes: false }
     }
 
     /// A condition on whole rows.
@@ -126,7 +126,7 @@ impl<'a> Scope<'a> {
     }
 
     fn coding(&self, path: &Names) -> Option<&Arc<Coding>> {
-        self.outline.coding(path).filter(|_| !self.compares_codes)
+        self.info.coding(path).filter(|_| !self.compares_codes)
     }
 
     /// The part of `path` that leads to its first list.

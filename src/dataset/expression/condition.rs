@@ -144,16 +144,18 @@ impl Condition {
     }
 
     /// What it may give in a section of `rows` rows.
-    pub fn foresee(&self, rows: u64, statistics: &dyn Fn(&[String]) -> Statistics) -> Outcomes {
-        let foresee = |part: &Self| part.foresee(rows, statistics);
+    pub fn possible_outcomes(&self, rows: u64, statistics: &dyn Fn(&[String]) -> Statistics) -> Outcomes {
+        let possible_outcomes = |part: &Self| part.possible_outcomes(rows, statistics);
         let (operand, path) = match self {
             Self::Constant(value) => return Outcomes::only(*value),
-            Self::Not(inner) => return foresee(inner).not(),
-            Self::All(parts) => return parts.iter().map(foresee).fold(Outcomes::only(Some(true)), Outcomes::and),
+            Self::Not(inner) => return possible_outcomes(inner).not(),
+            Self::All(parts) => {
+                return parts.iter().map(possible_outcomes).fold(Outcomes::only(Some(true)), Outcomes::and);
+            }
             Self::Any(parts) => {
                 return parts
                     .iter()
-                    .map(|part| foresee(part).not())
+                    .map(|part| possible_outcomes(part).not())
                     .fold(Outcomes::only(Some(true)), Outcomes::and)
                     .not();
             }
@@ -172,12 +174,12 @@ impl Condition {
         if let Self::IsNull(_) = self {
             return Outcomes { yes: some_null, no: some_value, null: false };
         }
-        let (yes, no) = self.foresee_values(operand, known).unwrap_or((true, true));
+        let (yes, no) = self.possible_values(operand, known).unwrap_or((true, true));
         Outcomes { yes: yes && some_value, no: no && some_value, null: some_null }
     }
 
     /// Whether values between the bounds may make it true, and false. None if there are no sound bounds.
-    fn foresee_values(&self, operand: &Operand, known: Statistics) -> Option<(bool, bool)> {
+    fn possible_values(&self, operand: &Operand, known: Statistics) -> Option<(bool, bool)> {
         let holds =
             |left: &ArrayRef, how: Comparison, right: &ArrayRef| Some(how.with_value(left, right).ok()?.value(0));
         let bound = |value: Option<ArrayRef>| {

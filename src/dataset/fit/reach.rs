@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use crate::column::{Names, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions, RowMap};
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::items::Splice;
 use crate::dataset::memo::once;
 use crate::dataset::nested::{ListLevel, ReplaceDepth, column, outermost_list};
 use crate::dataset::ops::columns::HIDDEN_ROW;
 use crate::dataset::ops::series::{Group, Regular};
-use crate::dataset::outline::{Draws, Outline};
-use crate::dataset::scan::{portions, scan};
+use crate::dataset::scan::{pieces, scan};
 use crate::dataset::selection::Selection;
 use crate::dataset::series::Timelines;
 use crate::error::Result;
@@ -89,7 +89,7 @@ impl Reach {
                 let numbered = group.thin(data, &parent.number(HIDDEN_ROW)?, Some(path.clone()))?;
                 let (table, wanted) = numbered.rows_to_scan(std::slice::from_ref(&path))?;
                 let read = |first: u64, chunk: &RecordBatch| Ok((first, column(chunk, &path)?));
-                scan(&*table, &wanted, &portions(&*table, &wanted)?, read, |(first, lists)| {
+                scan(&*table, &wanted, &pieces(&*table, &wanted)?, read, |(first, lists)| {
                     for (group, rows) in (first..).zip(lists.as_list::<i64>().iter().flatten()) {
                         let rows = rows.as_primitive::<Int64Type>().values().iter();
                         rows.take(self.steps_of(group) as usize).for_each(|&row| before.add(row as u64, ALL_STEPS));
@@ -119,12 +119,12 @@ impl Training {
         "training()".to_owned()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
-        let mut outline = Outline { draws: Draws::EachOnce, ..inputs[0].outline().clone() };
-        if let Some(series) = &mut outline.series {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
+        let mut info = DatasetInfo { draws: Draws::EachOnce, ..inputs[0].info().clone() };
+        if let Some(series) = &mut info.series {
             series.grid = None;
         }
-        Ok((outline, ()))
+        Ok((info, ()))
     }
 
     fn reach<'a>(&self, own: &'a Dataset) -> Result<&'a Reach> {
@@ -173,8 +173,8 @@ impl Trim {
         String::new()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
-        let (before, items) = (inputs[0].outline(), self.items as usize);
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
+        let (before, items) = (inputs[0].info(), self.items as usize);
         let fields = before.schema.fields();
         let is_ragged = |list: &&[String]| {
             field_at(fields, list)

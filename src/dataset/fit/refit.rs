@@ -50,15 +50,15 @@ impl Dataset {
 
     /// The same rows, with its steps fitted on all but the last `holdout` time steps of the lists at `paths`.
     pub(crate) fn fitted_before_last(&self, holdout: u32, paths: &[Names]) -> Result<Self> {
-        let leaves = leaf_paths(self.outline().schema.fields());
+        let leaves = leaf_paths(self.info().schema.fields());
         let leaves = leaves.into_iter().filter(|leaf| paths.iter().any(|path| leaf.starts_with(path)));
         let (steps, lists): (Vec<Names>, Vec<Names>) = leaves.partition(|leaf| self.has_steps_at(leaf));
         let whole = self.with_copies_merged()?;
         let training = whole.then(Training { holdout: if steps.is_empty() { 0 } else { holdout } })?;
         let fitted = Refit::new(&whole, &training, holdout).of(&whole, &lists)?;
         // The dataset itself, which is decoded and tested with, knows nothing of a loader's holdout.
-        for (path, coding) in &fitted.outline().vocabularies {
-            self.outline().coding(path).inspect(|own| coding.agreement.share_with(&own.agreement));
+        for (path, coding) in &fitted.info().vocabularies {
+            self.info().coding(path).inspect(|own| coding.agreement.share_with(&own.agreement));
         }
         Ok(fitted)
     }
@@ -170,7 +170,7 @@ impl<'a> Refit<'a> {
             inputs.len() == data.inputs().len() && inputs.iter().zip(data.inputs()).all(|(new, old)| new.is(old));
         let made = if is_same { data.clone() } else { data.with_same_rows(data.node().clone(), inputs)? };
         for path in data.deciding_paths().iter().filter(|_| !is_same) {
-            let is_list = outermost_list(data.input().outline().schema.fields(), path).is_some();
+            let is_list = outermost_list(data.input().info().schema.fields(), path).is_some();
             if data.input().depends_on_fit(path, is_list, self.with_codes) {
                 let error = error!(
                     Value,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 
-use super::Census;
-use super::census::columns_at;
+use super::GroupIndex;
+use super::index::columns_at;
 use crate::column::{Names, prune};
 use crate::dataset::exec::{Grouper, KnownGroups, groups_changed};
 use crate::dataset::memo::once;
@@ -18,17 +18,17 @@ use crate::source::Table;
 pub(super) struct ByKeys {
     flat: Arc<dyn Table>,
     paths: Vec<Names>,
-    census: Arc<Census>,
+    group_index: Arc<GroupIndex>,
 }
 
 impl ByKeys {
-    pub fn new(flat: Arc<dyn Table>, paths: &[Names], census: Arc<Census>) -> Self {
-        Self { flat, paths: paths.to_vec(), census }
+    pub fn new(flat: Arc<dyn Table>, paths: &[Names], group_index: Arc<GroupIndex>) -> Self {
+        Self { flat, paths: paths.to_vec(), group_index }
     }
 
     fn numbering(&self) -> Result<&Numbering> {
-        once(&self.census.numbering, || {
-            let first_rows = ranges_of(self.census.first_rows.iter().flatten().copied());
+        once(&self.group_index.numbering, || {
+            let first_rows = ranges_of(self.group_index.first_rows.iter().flatten().copied());
             let mut numbering = Numbering::default();
             for chunk in self.flat.read(&first_rows, &prune(self.flat.schema(), &self.paths))? {
                 numbering.number_rows(&columns_at(&chunk, &self.paths)?, chunk.num_rows())?;
@@ -49,6 +49,6 @@ impl Grouper for ByKeys {
     }
 
     fn take_known(&self) -> Option<KnownGroups> {
-        self.census.groups_of_rows.try_lock().ok()?.take()
+        self.group_index.groups_of_rows.try_lock().ok()?.take()
     }
 }

@@ -1,10 +1,10 @@
 //! Turns a long table into one row a group.
 //!
-//! [`Census`] finds the groups, `GatheredTable` brings the rows of each together if they are interleaved, and
+//! [`GroupIndex`] finds the groups, `GatheredTable` brings the rows of each together if they are interleaved, and
 //! [`Grouped`] lays list offsets over those rows.
 
-mod census;
 mod grouped;
+mod index;
 mod keys;
 mod on_grid;
 mod order;
@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 
-pub(super) use census::Census;
 pub(super) use grouped::Grouped;
+pub(super) use index::GroupIndex;
 pub(super) use on_grid::InterleavedRows;
 pub(super) use order::ties;
 

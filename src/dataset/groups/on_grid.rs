@@ -10,12 +10,12 @@ use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 
 use super::keys::ByKeys;
-use super::{Census, Grouping};
+use super::{GroupIndex, Grouping};
 use crate::column::{Names, prune};
 use crate::dataset::exec::{Grouper, KnownGroups};
 use crate::dataset::fixed_width::{Scattered, Scatterer, Validity};
 use crate::dataset::nested::column;
-use crate::dataset::scan::{PORTION_BYTES, count_rows, has_text, large_portions, portions};
+use crate::dataset::scan::{PIECE_BYTES, count_rows, has_text, large_pieces, pieces};
 use crate::dataset::time::Clock;
 use crate::error::Result;
 use crate::memory::{Budget, prefetch, try_map, zeros};
@@ -30,7 +30,7 @@ const AHEAD: usize = 32;
 pub(in crate::dataset) struct InterleavedRows {
     flat: Arc<dyn Table>,
     keys: ByKeys,
-    census: Arc<Census>,
+    group_index: Arc<GroupIndex>,
     time: Names,
     clock: Clock,
     ticks_in_a_step: u64,
@@ -60,11 +60,11 @@ struct Written {
 
 impl InterleavedRows {
     /// None unless the groups are interleaved, on a grid whose steps are equally long.
-    pub fn new(flat: Arc<dyn Table>, grouping: &Grouping, census: &Arc<Census>) -> Option<Self> {
-        let grid = grouping.grid.as_ref().filter(|_| census.first_rows.is_some())?;
+    pub fn new(flat: Arc<dyn Table>, grouping: &Grouping, group_index: &Arc<GroupIndex>) -> Option<Self> {
+        let grid = grouping.grid.as_ref().filter(|_| group_index.first_rows.is_some())?;
         Some(Self {
-            keys: ByKeys::new(flat.clone(), &grouping.keys, census.clone()),
-            census: census.clone(),
+            keys: ByKeys::new(flat.clone(), &grouping.keys, group_index.clone()),
+            group_index: group_index.clone(),
             time: grouping.order[0].clone(),
             clock: grid.clock.clone(),
             ticks_in_a_step: grid.ticks_in_a_step()? as u64,
@@ -77,7 +77,7 @@ impl InterleavedRows {
     /// None if a time is off the grid or comes twice in a series. The caller finds out where.
     pub fn scatter(&self, paths: &[&Names], offsets: &[usize]) -> Result<Option<Vec<ArrayRef>>> {
         let steps = offsets[offsets.len() - 1];
-        let spans = self.census.spans.starting_at(0).zip(offsets.windows(2));
+        let spans = self.group_index.spans.starting_at(0).zip(offsets.windows(2));
         let series =
             Vec::from_iter(spans.map(|(span, ends)| SeriesPlace { first_tick: span.first, steps: ends[0]..ends[1] }));
         let schema = self.flat.schema();
@@ -111,11 +111,11 @@ impl Pass<'_> {
     fn run(&self, steps: usize) -> Result<Option<Written>> {
         let flat = &*self.rows.flat;
         let needed = self.needed();
-        let portions = if has_text(&needed) { large_portions(flat, &needed)? } else { portions(flat, &needed)? };
-        let fitting = Budget::current().reading() / (PORTION_BYTES + steps as u64 / 8);
+        let pieces = if has_text(&needed) { large_pieces(flat, &needed)? } else { pieces(flat, &needed)? };
+        let fitting = Budget::current().reading() / (PIECE_BYTES + steps as u64 / 8);
         let threads = rayon::current_num_threads().min(fitting.max(2) as usize);
-        // Neighbouring portions write to the same cache lines, so each thread has a run of them.
-        let shares = Vec::from_iter(portions.chunks(portions.len().div_ceil(threads).max(1)));
+        // Neighbouring pieces write to the same cache lines, so each thread has a run of them.
+        let shares = Vec::from_iter(pieces.chunks(pieces.len().div_ceil(threads).max(1)));
         let all: Option<Vec<Written>> =
             try_map(shares, |share| self.write(share, &needed, steps))?.into_iter().collect();
         Ok(all.into_iter().flatten().reduce(|mut all, more| {
@@ -125,13 +125,13 @@ impl Pass<'_> {
         }))
     }
 
-    fn write(&self, portions: &[Range<u64>], needed: &SchemaRef, steps: usize) -> Result<Option<Written>> {
+    fn write(&self, pieces: &[Range<u64>], needed: &SchemaRef, steps: usize) -> Result<Option<Written>> {
         let valid = self.columns.iter().map(|_| Validity::new(steps)).collect();
         let mut written = Written { filled: zeros(steps.div_ceil(64))?, valid };
         // Only a key that is one column is looked up by the entries of its dictionary.
         let is_encoded = self.rows.keys.paths().len() == 1 || !has_text(needed);
         let read = if is_encoded { Table::read_encoded } else { Table::read };
-        for rows in portions {
+        for rows in pieces {
             let mut first = rows.start;
             for chunk in read(&*self.rows.flat, std::slice::from_ref(rows), needed)? {
                 if !self.write_chunk(&chunk, first, &mut written)? {

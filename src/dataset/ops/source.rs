@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::column::{Names, field_at, innermost};
 use crate::dataset::Dataset;
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::memo::{combined_hash, stable_hash};
-use crate::dataset::outline::{Draws, Outline};
 use crate::dataset::plan::json_hash;
 use crate::dataset::scan::count_rows;
 use crate::dataset::vocabulary::{Coding, Vocabulary};
@@ -44,7 +44,7 @@ pub(crate) struct Scanned {
 
 impl Scan {
     /// Opens its places again.
-    pub(in crate::dataset) fn bind(&self, _inputs: &[Dataset]) -> Result<(Outline, Scanned)> {
+    pub(in crate::dataset) fn bind(&self, _inputs: &[Dataset]) -> Result<(DatasetInfo, Scanned)> {
         if self.places.is_empty() {
             bail!(Value, "data in memory cannot be opened again");
         }
@@ -59,18 +59,18 @@ impl Scan {
         String::new()
     }
 
-    pub(in crate::dataset) fn select(&self, opened: Opened) -> Result<(Outline, Scanned)> {
+    pub(in crate::dataset) fn select(&self, opened: Opened) -> Result<(DatasetInfo, Scanned)> {
         let files = Arc::new(opened.select(self.paths.as_deref())?);
         let (schema, mut home) = (files.schema().clone(), files.home().clone());
         home.folder = self.home.clone().or(home.folder);
-        let outline = Outline {
+        let info = DatasetInfo {
             vocabularies: class_labels(&schema),
             schema,
             series: None,
             draws: Draws::EachOnce,
             cache: Cache::new(self.options.cache.as_deref())?,
         };
-        Ok((outline, Scanned { files, home, warnings: self.options.warnings.clone() }))
+        Ok((info, Scanned { files, home, warnings: self.options.warnings.clone() }))
     }
 
     /// The same with each place at the revision that it was found at, so that it gives the same files later.
@@ -125,8 +125,8 @@ pub(crate) struct Robot {
 }
 
 impl Robot {
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
-        Ok((inputs[0].outline().clone(), ()))
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
+        Ok((inputs[0].info().clone(), ()))
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {
@@ -139,8 +139,8 @@ impl Robot {
 pub(crate) struct Cached(pub PathBuf);
 
 impl Cached {
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
-        Ok((Outline { cache: Cache::new(Some(&self.0))?, ..inputs[0].outline().clone() }, ()))
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
+        Ok((DatasetInfo { cache: Cache::new(Some(&self.0))?, ..inputs[0].info().clone() }, ()))
     }
 
     pub(in crate::dataset) fn describe(&self) -> String {

@@ -58,13 +58,13 @@ impl Dataset {
             let factors = undo.iter().map(|own| own.scales.iter().map(|[_, factor]| factor).product()).collect();
             Some((path, LinearScale { centres, factors }))
         };
-        leaf_paths(self.outline().schema.fields()).into_iter().filter_map(scaled).collect()
+        leaf_paths(self.info().schema.fields()).into_iter().filter_map(scaled).collect()
     }
 
     /// For each position of a leaf's fixed trailing dimensions.
     fn undo(&self, path: &Names) -> Result<Vec<Undo<'_>>> {
-        let width = NumericLeaf::new(self.outline().schema.fields(), path.clone())?.map_or(1, |leaf| leaf.width());
-        let mut found = match (self.outline().coding(path), self.node(), self.source_of(path)) {
+        let width = NumericLeaf::new(self.info().schema.fields(), path.clone())?.map_or(1, |leaf| leaf.width());
+        let mut found = match (self.info().coding(path), self.node(), self.source_of(path)) {
             (Some(coding), ..) => vec![Undo { vocabulary: Some(coding.vocabulary()?), ..Undo::default() }],
             (_, _, Some(source)) => self.input().undo(&source)?,
             (_, Node::Stack(stack), None) => {
@@ -105,13 +105,13 @@ impl Preparation {
     /// They may have any leading axes. In a vector that has both numbers and codes, the codes stay.
     pub fn invert(&self, column: impl Into<ColumnPath>, values: &Tensor) -> Result<Inverted> {
         let data = &self.0.whole;
-        let path = column.into().resolve(&all_paths(data.outline().schema.fields()), "invert")?;
+        let path = column.into().resolve(&all_paths(data.info().schema.fields()), "invert")?;
         let refuse = |error: crate::Error| Err(error.in_column(path.join(".")));
-        let Some(leaf) = NumericLeaf::new(data.outline().schema.fields(), path.clone())? else {
+        let Some(leaf) = NumericLeaf::new(data.info().schema.fields(), path.clone())? else {
             return refuse(error!(Type, "invert expects a column of numbers or codes"));
         };
         let (undo, shape) = (data.undo(&path)?, values.shape());
-        let is_alike = undo.iter().all(|own| own.scales.is_empty()) && data.outline().coding(&path).is_some();
+        let is_alike = undo.iter().all(|own| own.scales.is_empty()) && data.info().coding(&path).is_some();
         if !shape.ends_with(&leaf.shape) && shape.last() != Some(&leaf.width()) && leaf.width() != 1 && !is_alike {
             return refuse(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));
         }

@@ -105,7 +105,7 @@ impl Preparation {
         let mistyped: Vec<Names> = Read::leaves(training).into_iter().filter(is_mistyped).collect();
         let data = data.reading_as_text(&mistyped)?.only(present)?;
         // Reading would turn a column that its file cannot type into nulls.
-        check(data.outline().schema.fields(), "")?;
+        check(data.info().schema.fields(), "")?;
         let with_fractions = |field: &FieldRef| {
             let path = vec![field.name().clone()];
             let has_fractions = field.data_type().is_integer()
@@ -121,12 +121,11 @@ impl Preparation {
         };
         let types = Schema::new(training.iter().map(with_fractions).collect::<Fields>());
         let data = data.then(Read(StoredSchema::new(Arc::new(types))))?;
-        let outline = data.outline();
-        if data.is_grouped() || data.is_drawn() || !outline.vocabularies.is_empty() || outline.cache.folder().is_some()
-        {
+        let info = data.info();
+        if data.is_grouped() || data.is_drawn() || !info.vocabularies.is_empty() || info.cache.folder().is_some() {
             return steps.apply(&data);
         }
-        Ok(bound.get_or_make(outline.schema.fields().clone(), || steps.apply(&no_rows(data.schema())?))?.over(&data))
+        Ok(bound.get_or_make(info.schema.fields().clone(), || steps.apply(&no_rows(data.schema())?))?.over(&data))
     }
 }
 

@@ -32,7 +32,7 @@ impl Steps {
             }
             (Node::Encode(encode), _) => {
                 let found = |(paths, _): &(Vec<Names>, _)| {
-                    let coding = data.outline().coding(&paths[0]).expect("it has just been coded");
+                    let coding = data.info().coding(&paths[0]).expect("it has just been coded");
                     Ok((paths.clone(), coding.vocabulary()?.clone()))
                 };
                 Some(Encode(encode.0.iter().map(found).collect::<Result<_>>()?).into())
@@ -49,7 +49,7 @@ impl Steps {
     }
 
     fn of_source(data: &Dataset) -> Result<Self> {
-        let fields = data.outline().schema.fields().iter();
+        let fields = data.info().schema.fields().iter();
         let readable = fields.filter(|&field| check(&vec![field.clone()].into(), "").is_ok());
         let readable = with_date_orders(readable.cloned().collect(), data)?;
         let label = Some(Label::of(data)?).filter(|label| !label.is_empty());
@@ -134,7 +134,7 @@ fn with_date_orders(fields: Fields, data: &Dataset) -> Result<Fields> {
     let Ok(written) = data.reading_as_text(&dates.collect::<Vec<_>>()) else { return Ok(fields) };
     let with_order = |field: &FieldRef| {
         let path = vec![field.name().clone()];
-        let text = field_at(written.outline().schema.fields(), &path).filter(|own| own.data_type().is_string());
+        let text = field_at(written.info().schema.fields(), &path).filter(|own| own.data_type().is_string());
         let day_first = text.filter(|_| is_instant(field.data_type())).map(|_| written.has_days_first(&path));
         Ok(match day_first.transpose()?.flatten() {
             None => field.clone(),
@@ -159,7 +159,7 @@ fn copied(table: &Dataset) -> Result<Dataset> {
 
 /// The step for just the columns that `data` has, or none if it has none of them.
 fn narrowed(mut node: Node, data: &Dataset) -> Option<Node> {
-    let fields = data.outline().schema.fields();
+    let fields = data.info().schema.fields();
     let index = FieldIndex::new(fields);
     let has = |path: &Names| index.field_at(path).is_some();
     #[cfg_attr(not(feature = "text"), expect(unused_variables))]

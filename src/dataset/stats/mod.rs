@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::Dataset;
 use super::nested::{ListLevel, descend, leaf_paths};
-use super::scan::{portions, scan};
+use super::scan::{pieces, scan};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field};
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
@@ -180,7 +180,7 @@ fn sketch(sketches: &mut [Sketch], values: &ArrayRef) -> Result<()> {
 }
 
 impl Dataset {
-    /// Reads every numeric leaf once, a portion at a time. A mix counts each row of its parts once.
+    /// Reads every numeric leaf once, a piece at a time. A mix counts each row of its parts once.
     pub fn stats(&self) -> Result<Vec<(ColumnPath, ColumnStats)>> {
         self.stats_of(std::iter::empty::<ColumnPath>(), &[])
     }
@@ -202,7 +202,7 @@ impl Dataset {
         if let Some(share) = shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
             bail!(Value, "quantiles are shares from 0 to 1, but found {share}");
         }
-        let leaves = self.numeric_leaves(&super::outline::into_paths(columns), "stats", |_| true)?;
+        let leaves = self.numeric_leaves(&super::info::into_paths(columns), "stats", |_| true)?;
         let data = self.unrounded(leaves.iter().map(|leaf| &leaf.path))?;
         let found = Threads::shared().run(|| data.stats_at(&leaves, shares, None))?;
         Ok(leaves.into_iter().map(|leaf| leaf.path.into()).zip(found).collect())
@@ -217,7 +217,7 @@ impl Dataset {
         step: &str,
         suits: impl Fn(&Names) -> bool,
     ) -> Result<Vec<NumericLeaf>> {
-        let fields = self.outline().schema.fields();
+        let fields = self.info().schema.fields();
         let all = leaf_paths(fields).into_iter().filter_map(|path| NumericLeaf::new(fields, path).transpose());
         let all = all.collect::<Result<Vec<_>>>()?;
         let mut chosen: Vec<NumericLeaf> = Vec::new();
@@ -252,10 +252,10 @@ impl Dataset {
         let mut summaries: Vec<Summary> = leaves.iter().map(NumericLeaf::nothing).collect();
         let mut sketches: Vec<Vec<Sketch>> =
             leaves.iter().map(|leaf| vec![Sketch::new(); if shares.is_empty() { 0 } else { leaf.width() }]).collect();
-        // The time steps of a long series are read in stretches, each of which repeats what it has one value of.
-        for in_stretches in [false, true] {
+        // The time steps of a long series are read in slices, each of which repeats what it has one value of.
+        for in_slices in [false, true] {
             let own: Vec<usize> =
-                (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_stretches).collect();
+                (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_slices).collect();
             let summarise = |_, chunk: &RecordBatch| {
                 let found = try_map(own.clone(), |at| leaves[at].summarise(chunk))?.into_iter();
                 Ok(found.map(|(summary, values)| (summary, (!shares.is_empty()).then_some(values))).collect::<Vec<_>>())
@@ -274,7 +274,7 @@ impl Dataset {
                 None => {
                     let (table, wanted) =
                         self.values_to_scan(&own.iter().map(|&at| leaves[at].path.clone()).collect::<Vec<_>>())?;
-                    scan(&*table, &wanted, &portions(&*table, &wanted)?, summarise, add)?;
+                    scan(&*table, &wanted, &pieces(&*table, &wanted)?, summarise, add)?;
                 }
             }
         }
@@ -290,7 +290,7 @@ impl Dataset {
         let ListSummary { count, shortest, longest } = summary.lists;
         let is_steps = summary.depth == 1 && self.has_steps_at(&leaf.path);
         let is_known = is_steps || leaf.meaning.is_ragged || leaf.meaning.role.is_some();
-        if count < 2 || shortest != longest || longest < 2 || is_known || self.outline().coding(&leaf.path).is_some() {
+        if count < 2 || shortest != longest || longest < 2 || is_known || self.info().coding(&leaf.path).is_some() {
             return Ok(());
         }
         let (path, outer) =

@@ -19,7 +19,7 @@ use arrow_array::RecordBatch;
 
 use super::Dataset;
 use super::nested::{ListLevel, column, lifted_at};
-use super::scan::{DEFAULT_MEMORY, portions, scan};
+use super::scan::{DEFAULT_MEMORY, pieces, scan};
 use crate::column::{Names, innermost, prune};
 use crate::error::{Result, bail};
 use crate::source::Table;
@@ -27,7 +27,7 @@ use crate::source::Table;
 impl Dataset {
     /// The column of its series' times and how it counts, for a `step` that needs them.
     pub(super) fn time_column(&self, step: &str) -> Result<(&Names, Clock)> {
-        let Some(series) = &self.outline().series else {
+        let Some(series) = &self.info().series else {
             bail!(
                 Value,
                 "{step} needs series with a time: open the dataset with order_by=, and group_by= if it has several"
@@ -39,22 +39,22 @@ impl Dataset {
                 "{step} needs the series' time: give order_by= one column, and neither drop nor change it before this step"
             )
         };
-        let field = lifted_at(self.outline().schema.fields(), path);
+        let field = lifted_at(self.info().schema.fields(), path);
         let clock = Clock::of(innermost(field.data_type()));
         Ok((path, clock.map_err(|error| error.in_column(path.join(".")))?))
     }
 
-    /// Gives `visit` each series' row and its times in order, without its history. A long series comes in stretches.
+    /// Gives `visit` each series' row and its times in order, without its history. A long series comes in slices.
     pub(super) fn scan_times(&self, mut visit: impl FnMut(usize, &[i64]) -> Result<()> + Send) -> Result<()> {
         let (path, clock) = self.time_column("this step")?;
-        let wanted = prune(&self.outline().schema, std::slice::from_ref(path));
-        let table = self.stretches(self.stretches_to_scan(&wanted, false)?)?;
-        table.settle(&wanted, DEFAULT_MEMORY)?;
+        let wanted = prune(&self.info().schema, std::slice::from_ref(path));
+        let table = self.slices(self.slices_to_scan(&wanted, false)?)?;
+        table.materialize(&wanted, DEFAULT_MEMORY)?;
         let read = |first: u64, chunk: &RecordBatch| {
             let level = ListLevel::of(&column(chunk, path)?).expect("the time of a series is a list");
             Ok((first, level.lengths().collect::<Vec<_>>(), clock.ticks(&level.shown_items()?)?))
         };
-        scan(&table, &wanted, &portions(&table, &wanted)?, read, |(first, lengths, ticks)| {
+        scan(&table, &wanted, &pieces(&table, &wanted)?, read, |(first, lengths, ticks)| {
             let mut start = 0;
             for (index, length) in (first..).zip(lengths) {
                 visit(table.row_of(index) as usize, &ticks[start..start + length])?;

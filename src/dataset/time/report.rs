@@ -103,7 +103,7 @@ impl Dataset {
             }
             Ok(())
         })?;
-        // Of the series that is being read, which may come in several stretches.
+        // Of the series that is being read, which may come in several slices.
         let (mut open_row, mut latest, mut has_gap) = (0, 0, false);
         self.scan_times(|row, ticks| {
             let own = grid.over(&spans[row])?;

@@ -145,7 +145,7 @@ impl Dataset {
             (Operator::Group(_), _) => false,
             (Operator::Extend(_), _) if !is_time => false,
             (_, Some([source])) => {
-                input.outline().schema.field_with_name(source).is_ok_and(|source| input.follows_from_time(source))
+                input.info().schema.field_with_name(source).is_ok_and(|source| input.follows_from_time(source))
             }
             (Operator::Step(bound), None) => {
                 let read = bound.read.fields();

@@ -12,7 +12,7 @@ use super::clock::{Clock, check_parsed};
 use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::dataset::nested::column;
-use crate::dataset::scan::{portions, scan};
+use crate::dataset::scan::{pieces, scan};
 use crate::error::{Result, error};
 use crate::time_text::{Moment, Moments, ShortYears, YearPlace, parse_column};
 
@@ -106,7 +106,7 @@ impl Dataset {
     fn survey_times(&self, path: &Names, is_needed: fn(&Survey) -> bool) -> Result<Option<Survey>> {
         const FIRST_ROWS: u64 = 256;
         let (table, wanted) = self.rows_to_scan(std::slice::from_ref(path))?;
-        let all = portions(&*table, &wanted)?;
+        let all = pieces(&*table, &wanted)?;
         let survey_of = |_, chunk: &RecordBatch| Survey::of(&column(chunk, path)?);
         let mut survey = Survey::default();
         let first = all.first().map(|rows| rows.start..rows.end.min(rows.start + FIRST_ROWS));

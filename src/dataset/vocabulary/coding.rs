@@ -126,7 +126,7 @@ impl Coding {
     fn only_column(&self) -> Option<(&Dataset, &Names)> {
         let (data, paths) = self.counted.as_ref()?;
         let [path] = &paths[..] else { return None };
-        (!data.is_grouped() && data.outline().cache.folder().is_none()).then_some((data, path))
+        (!data.is_grouped() && data.info().cache.folder().is_none()).then_some((data, path))
     }
 
     /// Whether the two give the same codes.
@@ -142,18 +142,18 @@ impl Dataset {
             Ok((path.clone().into(), coding.vocabulary()?.clone().of_dataset(true)))
         };
         Threads::shared().run(|| {
-            Coding::find_all(self.outline().vocabularies.iter().map(|(_, coding)| coding))?;
-            self.outline().vocabularies.iter().map(each).collect()
+            Coding::find_all(self.info().vocabularies.iter().map(|(_, coding)| coding))?;
+            self.info().vocabularies.iter().map(each).collect()
         })
     }
 
     pub(crate) fn has_vocabulary_at(&self, path: &[String]) -> bool {
-        self.outline().coding(path).is_some()
+        self.info().coding(path).is_some()
     }
 
     /// The vocabulary of a column that has one.
     pub(crate) fn vocabulary_at(&self, path: &[String]) -> Result<&Vocabulary> {
-        self.outline().coding(path).expect("the column was seen to have one").vocabulary()
+        self.info().coding(path).expect("the column was seen to have one").vocabulary()
     }
 
     /// How often each of `len` codes from `first` on comes in a coded column, from a pass.

@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::dataset::keys::{integer_of_key, only_dictionary};
 use crate::dataset::nested::descend;
 use crate::dataset::numbering::{Numbering, entries_of_rows};
-use crate::dataset::scan::{portions, scan_as};
+use crate::dataset::scan::{pieces, scan_as};
 use crate::error::{Error, Result};
 
 /// How often each value has come.
@@ -69,7 +69,7 @@ impl Counts {
             let of_path = |path: &Names| ChunkCounts::of(&chunk.project(&[fields.place_of(&path[0])])?, path);
             paths.iter().map(of_path).collect::<Result<Vec<_>>>()
         };
-        scan_as(&*table, &wanted, true, &portions(&*table, &wanted)?, count, |found| {
+        scan_as(&*table, &wanted, true, &pieces(&*table, &wanted)?, count, |found| {
             all.iter_mut().zip(found).try_for_each(|(counts, more)| counts.add_chunk(more))
         })?;
         Ok(all)
@@ -106,7 +106,7 @@ impl Counts {
     pub fn kept_by(&self, vocabulary: &Vocabulary) -> Vec<(Word, u64)> {
         let key = |number: u32| self.keys.key(number).unwrap_or_default();
         let count = |number: u32| self.counts[number as usize];
-        // Most comparisons are settled by the first bytes, as numbers.
+        // Most comparisons are materialized by the first bytes, as numbers.
         let start = |number: u32| {
             let key = key(number);
             let whole = if self.is_text {

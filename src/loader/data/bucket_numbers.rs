@@ -9,7 +9,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::DataType;
 
 use crate::column::prune;
-use crate::dataset::{portions, scan};
+use crate::dataset::{pieces, scan};
 use crate::error::{Result, error};
 use crate::layout::Leaf;
 use crate::memory::reserve;
@@ -39,7 +39,7 @@ pub(super) fn lengths(table: &dyn Table, leaf: &Leaf, max_tokens: Option<usize>)
         }
     };
     let mut all = Vec::new();
-    scan(table, &wanted, &portions(table, &wanted)?, read, |part| {
+    scan(table, &wanted, &pieces(table, &wanted)?, read, |part| {
         reserve(&mut all, part.len()).map(|()| all.extend(part))
     })?;
     let finite = all.iter().copied().filter(|number| number.is_finite());

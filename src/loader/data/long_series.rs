@@ -1,17 +1,17 @@
-//! Cuts series that are too long for a pool into stretches, which overlap by the reach of a window.
+//! Cuts series that are too long for a pool into slices, which overlap by the reach of a window.
 
 use std::sync::Arc;
 
 use super::{DataSurvey, LoaderData, check_has_no_series};
 use crate::collate::Chunks;
-use crate::dataset::{Stretch, portions, scan};
+use crate::dataset::{SeriesSlice, pieces, scan};
 use crate::error::{Result, error};
 use crate::layout::{Anchors, Form, Layout, Options, Pad, Sample, Windows};
-use crate::plan::{Candidates, StretchAnchors};
+use crate::plan::{Candidates, SliceAnchors};
 use crate::source::{Sizing, Table};
 
 /// As many as a pool has pieces, so that it is as well shuffled.
-const STRETCHES_IN_A_POOL: u64 = 64;
+const SLICES_IN_A_POOL: u64 = 64;
 
 impl LoaderData {
     /// The windows, if a series is larger than a pool. Without windows that is an error.
@@ -49,7 +49,7 @@ impl LoaderData {
         Err(self.dataset.table()?.locate(row, error))
     }
 
-    /// The windows, if their series can be read in stretches, or else what would allow that.
+    /// The windows, if their series can be read in slices, or else what would allow that.
     fn windows_to_cut(&self) -> Result<&Windows, &'static str> {
         let Form::Windows(windows) = &self.layout.form else { return Err("keep fewer columns") };
         for column in &self.layout.columns {
@@ -57,22 +57,22 @@ impl LoaderData {
             match column.time_axis() {
                 Some(0) if self.dataset.can_be_cut_at(path) => {}
                 None if !self.dataset.has_steps_at(path) => {}
-                Some(0) => return Err("make its lists with map before grouping, so that it can be read in stretches"),
-                _ => return Err("leave out keep and time_axis, so that it can be read in stretches"),
+                Some(0) => return Err("make its lists with map before grouping, so that it can be read in slices"),
+                _ => return Err("leave out keep and time_axis, so that it can be read in slices"),
             }
         }
         match self.dataset.is_drawn() && windows.anchors.total.is_none() {
-            true => Err("draw with Windows(sample='random', total=n), so that it can be read in stretches"),
+            true => Err("draw with Windows(sample='random', total=n), so that it can be read in slices"),
             false => Ok(windows),
         }
     }
 
     /// The survey of a table whose rows each have what some anchors of one series need.
-    pub(super) fn survey_in_stretches(&self, windows: &Windows) -> Result<DataSurvey> {
+    pub(super) fn survey_in_slices(&self, windows: &Windows) -> Result<DataSurvey> {
         let (anchors, timelines) = (&windows.anchors, self.dataset.timelines()?);
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
         let (before, after) = reach(windows);
-        let (mut stretches, mut all) = (Vec::new(), Vec::new());
+        let (mut slices, mut all) = (Vec::new(), Vec::new());
         for (row, bytes) in self.dataset.series_bytes(&self.layout.wanted, self.sizing())?.into_iter().enumerate() {
             let (length, own) =
                 (u64::from(timelines.lengths[row]), anchors.candidates(ends[row], timelines.history_of(row)));
@@ -81,11 +81,11 @@ impl LoaderData {
             };
             if own.count > 0 && bytes > self.pool_bytes() / 2 {
                 // The first read of a series sorts it, which two pools must not both do.
-                self.dataset.table()?.read_stretch(row as u64, 0..1, &self.layout.wanted)?;
+                self.dataset.table()?.read_slice(row as u64, 0..1, &self.layout.wanted)?;
             }
             // Long beside its overlap, unless a pool would then hold too few.
             let least = (before + after).saturating_mul(4).min(steps_in(self.pool_bytes() / 8));
-            let steps = steps_in(self.pool_bytes() / STRETCHES_IN_A_POOL).max(least);
+            let steps = steps_in(self.pool_bytes() / SLICES_IN_A_POOL).max(least);
             let each = (steps / anchors.stride as u64).clamp(1, own.count.max(1).into()) as u32;
             for skipped in (0..own.count).step_by(each as usize) {
                 let count = each.min(own.count - skipped);
@@ -94,8 +94,8 @@ impl LoaderData {
                 let end =
                     (anchor(skipped + count - 1) + after).saturating_add(anchors.holdout as u64).min(length) as u32;
                 let candidates = Candidates { first: anchor(skipped) as u32 - start, count };
-                stretches.push(Stretch { row: row as u64, steps: start..end });
-                all.push(StretchAnchors {
+                slices.push(SeriesSlice { row: row as u64, steps: start..end });
+                all.push(SliceAnchors {
                     candidates,
                     offset: start,
                     series: row as u64,
@@ -108,11 +108,11 @@ impl LoaderData {
             let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
             check_has_no_series(anchors, &ends, self.dataset.has_history(), &path)?;
         }
-        let survey = self.survey_of(Arc::new(self.dataset.stretches(stretches)?))?;
-        Ok(DataSurvey { streamed: true, stretches: Some(all.into()), ..survey })
+        let survey = self.survey_of(Arc::new(self.dataset.slices(slices)?))?;
+        Ok(DataSurvey { streamed: true, slices: Some(all.into()), ..survey })
     }
 
-    /// The time step after each series' last real value in the first span, from a pass over that column in stretches.
+    /// The time step after each series' last real value in the first span, from a pass over that column in slices.
     fn next_anchors(&self, windows: &Windows) -> Result<Arc<[u32]>> {
         let first = &self.layout.readings[self.layout.columns[0].reading];
         let only_first = Windows::new().span(first.leaf.names.clone(), [0]).sample(Sample::Next);
@@ -127,19 +127,19 @@ impl LoaderData {
         )?;
         let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.dataset.timelines()?.lengths);
         // With the history, whose last real value may be the one before the anchor.
-        let mut stretches = self.dataset.stretches_to_scan(&layout.wanted, true)?;
-        for Stretch { row, steps } in &mut stretches {
+        let mut slices = self.dataset.slices_to_scan(&layout.wanted, true)?;
+        for SeriesSlice { row, steps } in &mut slices {
             steps.end = steps.end.min((lengths[*row as usize] as usize).saturating_sub(holdout) as u32);
         }
-        stretches.retain(|stretch| !stretch.steps.is_empty());
-        let (table, mut anchors) = (self.dataset.stretches(stretches.clone())?, vec![0; lengths.len()]);
-        table.settle(&layout.wanted, self.budget.memory)?;
+        slices.retain(|slice| !slice.steps.is_empty());
+        let (table, mut anchors) = (self.dataset.slices(slices.clone())?, vec![0; lengths.len()]);
+        table.materialize(&layout.wanted, self.budget.memory)?;
         let measure = |first, chunk: &_| {
             Ok((first as usize, Chunks::new(&layout, std::slice::from_ref(chunk))?.lengths(&layout)))
         };
-        scan(&table, &layout.wanted, &portions(&table, &layout.wanted)?, measure, |(first, found)| {
-            for (stretch, anchor) in stretches[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
-                anchors[stretch.row as usize] = stretch.steps.start + anchor;
+        scan(&table, &layout.wanted, &pieces(&table, &layout.wanted)?, measure, |(first, found)| {
+            for (slice, anchor) in slices[first..].iter().zip(found).filter(|(_, anchor)| *anchor > 0) {
+                anchors[slice.row as usize] = slice.steps.start + anchor;
             }
             Ok(())
         })?;

@@ -22,7 +22,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::layout::{Anchors, Decoders, Form, Layout, Options, Overflow, Sample, Strategy};
 use crate::meaning::Meaning;
 use crate::memory::{Budget, give_back_freed};
-use crate::plan::{Extent, Order, OrderVersion, Plan, RankShare, Stage, StretchAnchors, Tail, Unit};
+use crate::plan::{Extent, Order, OrderVersion, Plan, RankShare, SliceAnchors, Stage, Tail, Unit};
 use crate::ranges::merge_near;
 use crate::source::{Section, Sizing, Table, check_batched, sampled_ratio, total_bytes};
 
@@ -61,8 +61,8 @@ pub(super) struct DataSurvey {
     pub streamed: bool,
     /// Whether a sample has corrected the sizes.
     is_sampled: bool,
-    /// If a series is too long for a pool, the rows of the table are stretches of series, and these are their anchors.
-    pub stretches: Option<Arc<[StretchAnchors]>>,
+    /// If a series is too long for a pool, the rows of the table are slices of series, and these are their anchors.
+    pub slices: Option<Arc<[SliceAnchors]>>,
     /// If pools are read through one.
     pub spill: Option<PageSpill>,
 }
@@ -181,7 +181,7 @@ impl LoaderData {
         Ok(survey.streamed
             && (self.order.shuffle
                 || self.dataset.is_drawn()
-                || survey.stretches.is_some()
+                || survey.slices.is_some()
                 || self.layout.anchors().is_some_and(|anchors| anchors.total.is_some())
                 || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Classed { .. } | Unit::Packed(_))))
     }
@@ -207,7 +207,7 @@ impl LoaderData {
         let rows = sections.iter().map(|section| section.rows).sum();
         let bytes = total_bytes(&sections);
         let streamed = bytes > self.budget.memory;
-        Ok(DataSurvey { table, sections, rows, bytes, streamed, is_sampled: false, stretches: None, spill: None })
+        Ok(DataSurvey { table, sections, rows, bytes, streamed, is_sampled: false, slices: None, spill: None })
     }
 
     /// How many times their estimated size a sample of the rows has, where that estimate is only a guess.
@@ -253,8 +253,8 @@ impl LoaderData {
                 return Ok(survey);
             }
             let windows = self.windows_over_long_series()?;
-            survey.table.settle(&layout.wanted, (self.budget.memory as f64 / understatement) as u64)?;
-            let survey = windows.map_or(Ok(survey), |windows| self.survey_in_stretches(windows))?;
+            survey.table.materialize(&layout.wanted, (self.budget.memory as f64 / understatement) as u64)?;
+            let survey = windows.map_or(Ok(survey), |windows| self.survey_in_slices(windows))?;
             let is_scattered = self.order.shuffle || dataset.is_drawn();
             let spill = PageSpill::if_it_helps(
                 dataset,
@@ -309,10 +309,10 @@ impl LoaderData {
         Ok(latest.clone())
     }
 
-    /// The row of the dataset that the table's row at `position` is, or is a stretch of.
+    /// The row of the dataset that the table's row at `position` is, or is a slice of.
     pub fn row_index(&self, position: u64) -> u64 {
-        let stretches = self.survey.get().and_then(|survey| survey.stretches.as_ref());
-        stretches.map_or(position, |stretches| stretches[position as usize].series)
+        let slices = self.survey.get().and_then(|survey| survey.slices.as_ref());
+        slices.map_or(position, |slices| slices[position as usize].series)
     }
 
     /// Every row, unless the data is streamed.
@@ -345,7 +345,7 @@ impl LoaderData {
                 self.dataset.check_time_steps(windows.is_forecast())?;
             }
             let survey = self.survey()?;
-            let is_cut = survey.stretches.is_some();
+            let is_cut = survey.slices.is_some();
             let has_history = self.layout.anchors().is_some() && self.dataset.has_history() && !is_cut;
             let mut extent = Extent {
                 parts: Vec::new(),
@@ -355,7 +355,7 @@ impl LoaderData {
                 pool_bytes: survey.streamed.then(|| self.pool_bytes()),
                 lengths: if is_cut { [].into() } else { self.lengths(survey)? },
                 history: if has_history { self.history()? } else { None },
-                stretches: survey.stretches.clone(),
+                slices: survey.slices.clone(),
                 left_out: 0,
             };
             self.check(&extent, survey)?;

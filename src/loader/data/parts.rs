@@ -51,9 +51,9 @@ impl LoaderData {
             }
             (None, None) => vec![part(0..survey.rows, survey.rows, None)],
         };
-        extent.left_out = match (&extent.stretches, anchors) {
-            (Some(stretches), _) => {
-                self.dataset.row_count()? - stretches.chunk_by(|a, b| a.series == b.series).count() as u64
+        extent.left_out = match (&extent.slices, anchors) {
+            (Some(slices), _) => {
+                self.dataset.row_count()? - slices.chunk_by(|a, b| a.series == b.series).count() as u64
             }
             (None, Some(anchors)) => {
                 (0..survey.rows as usize).filter(|&row| extent.candidates(anchors, row).count == 0).count() as u64
@@ -79,9 +79,9 @@ impl LoaderData {
         anchors: &Anchors,
         total: u64,
     ) -> Result<Vec<(Range<u64>, u64, Weights)>> {
-        let of_series = |series: Range<u64>| match &extent.stretches {
+        let of_series = |series: Range<u64>| match &extent.slices {
             Some(all) => {
-                let first_of = |series: u64| all.partition_point(|stretch| stretch.series < series) as u64;
+                let first_of = |series: u64| all.partition_point(|slice| slice.series < series) as u64;
                 first_of(series.start)..first_of(series.end)
             }
             None => series,

@@ -53,7 +53,7 @@ impl CocoOptions {
         Self { has_masks: true, ..self }
     }
 
-    /// Adds `objects.polygons`, the points of each object's outlines: `polygons`.
+    /// Adds `objects.polygons`, the points of each object's infos: `polygons`.
     pub fn polygons(self) -> Self {
         Self { has_polygons: true, ..self }
     }

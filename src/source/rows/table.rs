@@ -72,18 +72,18 @@ pub(crate) trait Table: Send + Sync {
     /// A row of a table of series, once for each of `steps` with only those time steps, which are not none.
     ///
     /// They may overlap. Reading them together decodes no page twice.
-    fn read_stretches(&self, _row: u64, _steps: &[Range<u64>], _wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        bail!(Bug, "a stretch was asked of rows that are not series")
+    fn read_slices(&self, _row: u64, _steps: &[Range<u64>], _wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        bail!(Bug, "a slice was asked of rows that are not series")
     }
 
-    /// [`Self::read_stretches`] for one.
-    fn read_stretch(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
-        Ok(self.read_stretches(row, &[steps], wanted)?.remove(0))
+    /// [`Self::read_slices`] for one.
+    fn read_slice(&self, row: u64, steps: Range<u64>, wanted: &SchemaRef) -> Result<RecordBatch> {
+        Ok(self.read_slices(row, &[steps], wanted)?.remove(0))
     }
 
     /// Makes it cheap to read a few rows at a time, using about `memory` meanwhile: runs the passes that reading
     /// depends on, and rewrites rows that lie scattered.
-    fn settle(&self, _wanted: &SchemaRef, _memory: u64) -> Result<()> {
+    fn materialize(&self, _wanted: &SchemaRef, _memory: u64) -> Result<()> {
         Ok(())
     }
 
@@ -92,7 +92,7 @@ pub(crate) trait Table: Send + Sync {
         false
     }
 
-    /// Whether reading a few rows costs about as much as reading all, until it is settled.
+    /// Whether reading a few rows costs about as much as reading all, until it is materialized.
     fn is_scattered(&self) -> bool {
         false
     }
@@ -138,8 +138,8 @@ pub(crate) enum Sizing {
 }
 
 impl Sizing {
-    /// For work that holds a few portions at a time.
-    pub const FOR_PORTIONS: Self = Self::Measured { memory: 32 << 20 };
+    /// For work that holds a few pieces at a time.
+    pub const FOR_PIECES: Self = Self::Measured { memory: 32 << 20 };
 
     /// For one of several tables that share the memory.
     pub fn shared_by(self, tables: usize) -> Self {

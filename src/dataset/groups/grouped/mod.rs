@@ -14,13 +14,13 @@ use arrow_schema::{DataType, Fields, SchemaRef};
 use super::keys::ByKeys;
 use super::order::{sort_within, sorting};
 use super::sections::{Sizes, section_starts, whole_groups};
-use super::{Census, Grouping};
+use super::{GroupIndex, Grouping};
 use crate::column::{Names, prune};
 use crate::dataset::exec::{GatheredTable, Taken};
 use crate::dataset::memo::Memo;
 use crate::dataset::nested::{batch_of, column, leaf_paths, lift};
 use crate::dataset::scan::{
-    DEFAULT_MEMORY, PORTION_BYTES, each_portion, push_range, ranges_of, share, total_rows, with_rows,
+    DEFAULT_MEMORY, PIECE_BYTES, each_piece, push_range, ranges_of, share, total_rows, with_rows,
 };
 use crate::error::{Result, error};
 use crate::memory::{Remembered, try_map};
@@ -34,14 +34,14 @@ pub(in crate::dataset) struct Grouped {
     rows: Arc<dyn Table>,
     /// If the groups are interleaved.
     keys: Option<Arc<ByKeys>>,
-    census: Arc<Census>,
+    group_index: Arc<GroupIndex>,
     grouping: Grouping,
     schema: SchemaRef,
     /// The first group of each section, and then the number of groups.
     cuts: Vec<usize>,
-    /// The sorted rows of each group that is read in stretches, or none where they are in order as they are.
+    /// The sorted rows of each group that is read in slices, or none where they are in order as they are.
     long_groups: Remembered<u64, Option<Arc<Taken>>>,
-    /// What it was last settled for.
+    /// What it was last materialized for.
     memory: AtomicU64,
 }
 
@@ -49,27 +49,29 @@ pub(in crate::dataset) struct Grouped {
 type RunOfGroups = (RecordBatch, Vec<i64>);
 
 impl Grouped {
-    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, census: Arc<Census>, memo: Memo) -> Self {
+    pub fn new(flat: Arc<dyn Table>, grouping: Grouping, group_index: Arc<GroupIndex>, memo: Memo) -> Self {
         let schema = grouping.schema(flat.schema());
-        let keys =
-            census.first_rows.is_some().then(|| Arc::new(ByKeys::new(flat.clone(), &grouping.keys, census.clone())));
+        let keys = group_index
+            .first_rows
+            .is_some()
+            .then(|| Arc::new(ByKeys::new(flat.clone(), &grouping.keys, group_index.clone())));
         let rows = match &keys {
             Some(keys) => {
                 let kept =
                     prune(flat.schema(), &[grouping.scalars_and_lists(&schema).1, grouping.order.clone()].concat());
-                Arc::new(GatheredTable::new(flat.clone(), kept, keys.clone(), census.offsets.clone(), memo))
+                Arc::new(GatheredTable::new(flat.clone(), kept, keys.clone(), group_index.offsets.clone(), memo))
             }
             None => flat.clone(),
         };
         let sizes = Sizes::of(&*rows, &leaf_paths(schema.fields()), Sizing::Stated).expect("stated sizes read nothing");
         Self {
-            cuts: section_starts(&sizes, &census.offsets),
+            cuts: section_starts(&sizes, &group_index.offsets),
             long_groups: Remembered::default(),
             memory: DEFAULT_MEMORY.into(),
             flat,
             rows,
             keys,
-            census,
+            group_index,
             grouping,
             schema,
         }
@@ -81,49 +83,49 @@ impl Grouped {
         if paths.is_empty() {
             return batch_of(&wanted, Vec::new(), total_rows(groups) as usize);
         }
-        let first_rows = ranges_of(groups.iter().cloned().flatten().map(|group| self.census.first_row(group)));
+        let first_rows = ranges_of(groups.iter().cloned().flatten().map(|group| self.group_index.first_row(group)));
         concatenated(&self.flat.read(&first_rows, &wanted)?)
     }
 
     /// The rows of `groups` in order, in runs of whole groups.
     fn read_rows(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<RunOfGroups>> {
-        let offsets = &self.census.offsets;
+        let offsets = &self.group_index.offsets;
         let rows: Vec<_> =
             groups.iter().map(|range| offsets[range.start as usize]..offsets[range.end as usize]).collect();
         let chunks = self.rows.read(&rows, &prune(self.rows.schema(), paths))?;
         let sizes = groups.iter().cloned().flatten().map(|group| offsets[group as usize + 1] - offsets[group as usize]);
         try_map(whole_groups(chunks, sizes), |(pieces, offsets)| match concatenated(&pieces)? {
-            rows if self.census.sorted => Ok((rows, offsets)),
+            rows if self.group_index.sorted => Ok((rows, offsets)),
             rows => Ok((sort_within(rows, &offsets, &self.grouping.order)?, offsets)),
         })
     }
 
-    /// Cuts `groups` into portions, so that the columns that only sort them are never all in memory.
-    fn portions(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Vec<Range<u64>>>> {
-        if self.census.sorted || self.rows.is_scattered() {
+    /// Cuts `groups` into pieces, so that the columns that only sort them are never all in memory.
+    fn pieces(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Vec<Range<u64>>>> {
+        if self.group_index.sorted || self.rows.is_scattered() {
             return Ok(vec![groups.to_vec()]);
         }
-        let sizes = Sizes::of(&*self.rows, paths, Sizing::FOR_PORTIONS)?;
-        let (mut portions, mut bytes) = (Vec::<Vec<_>>::new(), PORTION_BYTES);
+        let sizes = Sizes::of(&*self.rows, paths, Sizing::FOR_PIECES)?;
+        let (mut pieces, mut bytes) = (Vec::<Vec<_>>::new(), PIECE_BYTES);
         for group in groups.iter().cloned().flatten() {
-            if bytes >= PORTION_BYTES / 2 {
-                portions.push(Vec::new());
+            if bytes >= PIECE_BYTES / 2 {
+                pieces.push(Vec::new());
                 bytes = 0;
             }
-            push_range(portions.last_mut().expect("one is open"), group..group + 1);
-            let rows = self.census.rows_of(group);
+            push_range(pieces.last_mut().expect("one is open"), group..group + 1);
+            let rows = self.group_index.rows_of(group);
             bytes += sizes.between(rows.start, rows.end);
         }
-        Ok(portions)
+        Ok(pieces)
     }
 
     /// The rows of a group in their order, or none if they are in order as they are. Only its order is read whole.
     fn sorted_rows(&self, group: u64) -> Result<Option<Arc<Taken>>> {
-        if self.census.sorted {
+        if self.group_index.sorted {
             return Ok(None);
         }
         self.long_groups.get_or_make(group, || {
-            let (rows, order) = (self.census.rows_of(group), &self.grouping.order);
+            let (rows, order) = (self.group_index.rows_of(group), &self.grouping.order);
             let times = concatenated(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
             let offsets = vec![0, times.num_rows() as i64];
             let positions = sorting(&times, &offsets, order)?;
@@ -134,7 +136,7 @@ impl Grouped {
                 lists,
                 positions.iter().map(|within| rows.start + within).collect(),
             );
-            taken.settle(taken.schema(), self.memory.load(Relaxed))?;
+            taken.materialize(taken.schema(), self.memory.load(Relaxed))?;
             Ok(Some(Arc::new(taken)))
         })
     }
@@ -183,7 +185,7 @@ impl Table for Grouped {
             (Sizes::of(&*self.rows, &scalars, sizing)?, Sizes::of(&*self.rows, &lists, sizing)?);
         let each = |cut: &[usize]| {
             let groups = (cut[1] - cut[0]) as u64;
-            let (start, end) = (self.census.offsets[cut[0]], self.census.offsets[cut[1]]);
+            let (start, end) = (self.group_index.offsets[cut[0]], self.group_index.offsets[cut[1]]);
             let offset_bytes = 8 * groups * lists.len() as u64;
             let scalar_bytes = share(scalar_sizes.between(start, end), groups, end - start);
             Section { rows: groups, bytes: list_sizes.between(start, end) + offset_bytes + scalar_bytes }
@@ -201,12 +203,12 @@ impl Table for Grouped {
             let columns = self.wrap((&scalars, &OffsetBuffer::new_empty(), &scalars), wanted.fields(), &[])?;
             return Ok(vec![batch_of(wanted, columns, scalars.num_rows())?]);
         }
-        if !self.census.sorted {
+        if !self.group_index.sorted {
             lists.extend_from_slice(&self.grouping.order);
         }
         let (mut chunks, mut done) = (Vec::new(), 0);
-        each_portion(
-            &self.portions(ranges, &lists)?,
+        each_piece(
+            &self.pieces(ranges, &lists)?,
             |groups| self.read_rows(groups, &lists),
             |runs| {
                 for (rows, offsets) in runs {
@@ -221,13 +223,13 @@ impl Table for Grouped {
         Ok(chunks)
     }
 
-    fn read_stretches(&self, group: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+    fn read_slices(&self, group: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
         let only = std::iter::once(group..group + 1).collect::<Vec<_>>();
         if lists.is_empty() {
             return Ok(vec![self.read(&only, wanted)?.remove(0); steps.len()]);
         }
-        let (needed, start) = (prune(self.rows.schema(), &lists), self.census.rows_of(group).start);
+        let (needed, start) = (prune(self.rows.schema(), &lists), self.group_index.rows_of(group).start);
         let merged = merge_near(steps.to_vec(), 0);
         let chunks = match self.sorted_rows(group)? {
             Some(sorted) => sorted.read(&merged, &needed)?,
@@ -247,7 +249,7 @@ impl Table for Grouped {
             }
         }
         let scalars = self.read_scalars(&only, &scalars)?;
-        let stretch = |steps: &Range<u64>| {
+        let slice = |steps: &Range<u64>| {
             let later = &runs[runs.partition_point(|(own, _)| own.end <= steps.start)..];
             let piece = |(own, rows): &(Range<u64>, RecordBatch)| {
                 let first = own.start.max(steps.start);
@@ -257,14 +259,14 @@ impl Table for Grouped {
             let offsets = OffsetBuffer::from_lengths([(steps.end - steps.start) as usize]);
             batch_of(wanted, self.wrap((&concatenated(&pieces)?, &offsets, &scalars), wanted.fields(), &[])?, 1)
         };
-        steps.iter().map(stretch).collect()
+        steps.iter().map(slice).collect()
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
         let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
         self.memory.store(memory, Relaxed);
-        self.flat.settle(&prune(self.flat.schema(), &scalars), memory)?;
-        if lists.is_empty() { Ok(()) } else { self.rows.settle(&prune(self.rows.schema(), &lists), memory) }
+        self.flat.materialize(&prune(self.flat.schema(), &scalars), memory)?;
+        if lists.is_empty() { Ok(()) } else { self.rows.materialize(&prune(self.rows.schema(), &lists), memory) }
     }
 
     fn is_scattered(&self) -> bool {
@@ -274,7 +276,7 @@ impl Table for Grouped {
     /// With no time step, that of the group's first row.
     fn source_of(&self, group: u64, step: Option<u64>) -> RowSource<'_> {
         let exact = step.and_then(|step| self.source_row(group, step).ok()?);
-        let source = self.flat.source_of(exact.unwrap_or_else(|| self.census.first_row(group)), None);
+        let source = self.flat.source_of(exact.unwrap_or_else(|| self.group_index.first_row(group)), None);
         RowSource { group: Some(Box::new(move || self.name(group).ok())), ..source }
     }
 }

@@ -5,10 +5,10 @@ use arrow_array::RecordBatch;
 use super::{Grouped, concatenated};
 use crate::column::prune;
 use crate::dataset::exec::Grouper;
-use crate::dataset::groups::census::columns_at;
+use crate::dataset::groups::index::columns_at;
 use crate::dataset::groups::order::sorting;
 use crate::dataset::keys::describe_key;
-use crate::dataset::scan::{portions, ranges_of, scan};
+use crate::dataset::scan::{pieces, ranges_of, scan};
 use crate::error::Result;
 
 impl Grouped {
@@ -23,19 +23,19 @@ impl Grouped {
     pub(super) fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
         let mut rows: Vec<u64> = Vec::new();
         match &self.keys {
-            None if self.census.sorted => return Ok(self.census.rows_of(group).nth(step as usize)),
-            None => rows.extend(self.census.rows_of(group)),
+            None if self.group_index.sorted => return Ok(self.group_index.rows_of(group).nth(step as usize)),
+            None => rows.extend(self.group_index.rows_of(group)),
             Some(keys) => {
                 let wanted = prune(self.flat.schema(), &self.grouping.keys);
                 let find = |first: u64, chunk: &RecordBatch| Ok((first, keys.groups(chunk)?));
-                scan(&*self.flat, &wanted, &portions(&*self.flat, &wanted)?, find, |(first, groups)| {
+                scan(&*self.flat, &wanted, &pieces(&*self.flat, &wanted)?, find, |(first, groups)| {
                     rows.extend((first..).zip(groups).filter(|(_, own)| u64::from(*own) == group).map(|(row, _)| row));
                     Ok(())
                 })?;
             }
         }
         let mut positions = None;
-        if !self.census.sorted {
+        if !self.group_index.sorted {
             let ranges = ranges_of(rows.iter().copied());
             let times = concatenated(&self.flat.read(&ranges, &prune(self.flat.schema(), &self.grouping.order))?)?;
             positions = sorting(&times, &[0, rows.len() as i64], &self.grouping.order)?;

@@ -8,12 +8,12 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
-use super::kept::{KeptTable, Remark};
+use super::cached::{CachedTable, Remark};
 use crate::column::{FieldIndex, Names, field_at, places_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{batch_of, leaf_paths, lift, outermost_list, project};
-use crate::dataset::outline::Outline;
 use crate::dataset::series::Series;
 use crate::error::{Result, bail, error};
 use crate::memory::detached;
@@ -38,7 +38,7 @@ impl Dataset {
 }
 
 impl Custom {
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         inputs[0].bind_step(self.0.clone(), |_| {})
     }
 
@@ -69,8 +69,8 @@ impl Dataset {
         &self,
         step: Arc<dyn Step>,
         adjust: impl FnOnce(&mut BoundStep),
-    ) -> Result<(Outline, Arc<BoundStep>)> {
-        let (before, description) = (self.outline(), step.describe());
+    ) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+        let (before, description) = (self.info(), step.describe());
         let name = description.split('(').next().unwrap_or_default();
         let read = prune(&before.schema, &self.to_read(&step.reads(), name)?);
         let made: Vec<_> = step.makes(&read)?.into_iter().map(|field| field.with_nullable(true)).collect();
@@ -89,11 +89,11 @@ impl Dataset {
             takes_dictionaries: false,
         };
         adjust(&mut bound);
-        let mut outline = before.with_columns(bound.schema(&before.schema), |path| bound.source_of(path));
-        if let (Some(after), Some(series)) = (&mut outline.series, &before.series) {
+        let mut info = before.with_columns(bound.schema(&before.schema), |path| bound.source_of(path));
+        if let (Some(after), Some(series)) = (&mut info.series, &before.series) {
             bound.add_lists(series, after);
         }
-        Ok((outline, Arc::new(bound)))
+        Ok((info, Arc::new(bound)))
     }
 }
 
@@ -183,7 +183,7 @@ impl BoundStep {
 
     pub(in crate::dataset) fn table(self: &Arc<Self>, own: &Dataset) -> Result<Arc<dyn Table>> {
         let plain = Mapped::over(own.input().table()?, own.schema(), self.clone());
-        if self.step.is_kept() { KeptTable::over(own, self.clone(), plain) } else { Ok(plain) }
+        if self.step.is_kept() { CachedTable::over(own, self.clone(), plain) } else { Ok(plain) }
     }
 }
 

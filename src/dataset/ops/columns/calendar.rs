@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::nested::{lifted, lifted_at};
-use crate::dataset::outline::Outline;
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, bail, error};
 use crate::memory::{with_best_instructions, written};
@@ -135,7 +135,7 @@ impl Calendar {
         format!("calendar({})", crate::dataset::description::listed(&names))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let (data, features) = (&inputs[0], &self.features);
         let (time, clock) = data.time_column("calendar")?;
         if !clock.has_calendar() {
@@ -146,7 +146,7 @@ impl Calendar {
             bail!(Value, "calendar needs at least one feature");
         }
         features.iter().try_for_each(|feature| data.check_is_free(feature.name(), "calendar"))?;
-        let lists = lifted_at(data.outline().schema.fields(), time);
+        let lists = lifted_at(data.info().schema.fields(), time);
         let field = |feature: &CalendarFeature| {
             Arc::new(WhichLists::All.around(&[lists.data_type()], &Field::new(feature.name(), DataType::Int64, true)))
         };

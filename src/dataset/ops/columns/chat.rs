@@ -15,7 +15,7 @@ use super::text_step::{GROWTH, TextStep, cut_rows, described, flags, id_lists, i
 use super::tokenize_rows::each_row;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
-use crate::dataset::outline::{Outline, into_paths};
+use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::error::{Result, bail};
 use crate::meaning::Role;
 use crate::text::{
@@ -202,11 +202,11 @@ impl Chat {
     }
 
     /// It reads no file, so options from a user are pinned first.
-    pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         if self.options.labels == Labels::Completion && !matches!(self.messages, Messages::Columns(_)) {
             bail!(Value, "labels='completion' needs a list of columns, a prompt's and a completion's: pass 'last'");
         }
-        let fields = data[0].outline().schema.fields();
+        let fields = data[0].info().schema.fields();
         let inputs = self.messages.inputs(fields)?;
         let context = self.context.find(fields, &inputs)?;
         let columns: Vec<Names> = inputs.iter().chain(context.inputs()).map(|input| input.names.clone()).collect();
@@ -239,7 +239,7 @@ impl Dataset {
             several => self.with_texts(several.paths(), "chat")?,
         };
         chat.options.pin(&chat.tokenizer)?;
-        let fields = data.outline().schema.fields();
+        let fields = data.info().schema.fields();
         chat.context.pin(fields, &chat.messages.inputs(fields)?)?;
         let drops_empty = chat.empty == EmptyChats::Drop;
         let chats = data.then(chat)?;

@@ -14,9 +14,9 @@ use crate::dataset::description::listed;
 use crate::dataset::expression::{
     ColumnOrder, Expression, Known, Operand, ParsedExpression, Program, Rows, Scope, said_by,
 };
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::nested::lifted_at;
-use crate::dataset::outline::Outline;
 use crate::dataset::vocabulary::Coding;
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
@@ -35,7 +35,7 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn compute(&self, columns: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Result<Self> {
-        let paths = all_paths(self.outline().schema.fields());
+        let paths = all_paths(self.info().schema.fields());
         let known = Known::new(&paths);
         let mut node = Compute::default();
         for (name, text) in columns {
@@ -54,7 +54,7 @@ impl Dataset {
         }
         let ready = |node: &Compute| -> Result<Compute> {
             let mut ready = node.clone();
-            let scope = Scope::new(self.outline());
+            let scope = Scope::new(self.info());
             for (column, expression) in ready.columns.iter_mut().zip(node.resolve(self)?) {
                 column.reads = expression.paths.clone();
                 ready.orders.extend(scope.value(&expression)?.orders_in(self)?);
@@ -106,7 +106,7 @@ impl Compute {
 
     /// Call it on the pool, for its deep stacks.
     fn resolve(&self, data: &Dataset) -> Result<Vec<Arc<Expression>>> {
-        let paths = all_paths(data.outline().schema.fields());
+        let paths = all_paths(data.info().schema.fields());
         let mut known = Known::new(&paths);
         let mut parsed = HashMap::new();
         let mut resolved = Vec::new();
@@ -124,14 +124,14 @@ impl Compute {
         Ok(resolved)
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let data = &inputs[0];
         data.check_has(self.columns.iter().flat_map(|column| &column.reads), "compute")?;
-        let mut scope = Scope::new(data.outline());
+        let mut scope = Scope::new(data.info());
         scope.orders = &self.orders;
         let compile = || self.resolve(data)?.iter().map(|own| scope.value(own)).collect::<Result<Vec<_>>>();
         let programs = Threads::shared().run(compile)?;
-        let fields = data.outline().schema.fields();
+        let fields = data.info().schema.fields();
         let index = FieldIndex::new(fields);
         let output = |(column, program): (&Computed, Program<Operand>)| {
             let lifted = |path: &Names| match &path[..] {

@@ -10,8 +10,8 @@ use crate::column::{ColumnPath, Names, PathIndex, all_paths, field_at, item_fiel
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{ReplaceDepth, leaf_paths};
-use crate::dataset::outline::Outline;
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
 use crate::spec::Spec;
@@ -23,7 +23,7 @@ pub(crate) struct Declare(pub Vec<(Names, Spec)>);
 impl Dataset {
     /// The option `spec`.
     pub(in crate::dataset) fn declare(&self, specs: &[(ColumnPath, Spec)]) -> Result<Self> {
-        let fields = self.outline().schema.fields();
+        let fields = self.info().schema.fields();
         let declare = |(path, spec): (Names, &Spec)| own_axes(spec, fields, &path).map(|spec| (path, spec));
         let specs: Vec<_> =
             by_leaf(specs, fields, "spec", |_| true)?.into_iter().map(declare).collect::<Result<_>>()?;
@@ -36,7 +36,7 @@ impl Declare {
         format!("spec({})", listed(&Vec::from_iter(self.0.iter().map(|(path, _)| path.clone()))))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
         let data = &inputs[0];
         data.check_has(self.0.iter().map(|(path, _)| path), "spec")?;
         let convert = |((path, spec), meaning): (&(Names, Spec), Meaning)| {
@@ -49,9 +49,9 @@ impl Declare {
             }
         };
         let columns = self.0.iter().zip(data.meanings(self.0.iter().map(|(path, _)| path))).map(convert).collect();
-        let (outline, conversions) = Conversions::bind(data.outline(), ReplaceDepth::Field, columns, |_, _| Ok(()))?;
+        let (info, conversions) = Conversions::bind(data.info(), ReplaceDepth::Field, columns, |_, _| Ok(()))?;
         // Codes stay codes in another integer type.
-        Ok((Outline { vocabularies: data.outline().vocabularies.clone(), ..outline }, conversions))
+        Ok((DatasetInfo { vocabularies: data.info().vocabularies.clone(), ..info }, conversions))
     }
 }
 

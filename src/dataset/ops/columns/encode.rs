@@ -12,8 +12,8 @@ use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
 use crate::dataset::fit::Fitted;
+use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::dataset::nested::{ReplaceDepth, leaf_paths, retyped};
-use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::vocabulary::{Coding, Vocabulary};
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
@@ -77,7 +77,7 @@ impl Dataset {
         entries: &[(ColumnPath, Vocabulary)],
         option: &str,
     ) -> Result<(Self, Encode)> {
-        let fields = self.outline().schema.fields();
+        let fields = self.info().schema.fields();
         let index = FieldIndex::new(fields);
         let field = |path: &Names| index.field_at(path).expect("the path is resolved");
         let leaf = |path: &Names| innermost(field(path).data_type());
@@ -90,7 +90,7 @@ impl Dataset {
         let (mut node, mut as_text) = (Encode::default(), Vec::new());
         for (path, vocabulary) in by_leaf(&entries, fields, option, has_words)? {
             // Its values are those codes already.
-            if let Some(coding) = self.outline().coding(&path)
+            if let Some(coding) = self.info().coding(&path)
                 && vocabulary.values().is_some()
                 && coding.vocabulary()? == vocabulary
             {
@@ -128,7 +128,7 @@ impl Encode {
         format!("encode({})", listed(&Vec::from_iter(self.paths().cloned())))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
         let (data, mut codings) = (&inputs[0], Vec::new());
         data.check_has(self.paths(), "encode")?;
         let counted_by = |is_fitted: bool| if is_fitted { inputs.last() } else { inputs.get(1) }.unwrap_or(data);
@@ -137,11 +137,11 @@ impl Encode {
             let paths: Vec<Names> = own.flat_map(|(paths, _)| paths).cloned().collect();
             counted_by(is_fitted).check_has(&paths, "the vocabulary of the training part")?;
             for of in [data, counted_by(is_fitted)] {
-                check(prune(&of.outline().schema, &paths).fields(), "")?;
+                check(prune(&of.info().schema, &paths).fields(), "")?;
             }
         }
         let [coded, listed, fitted] =
-            [data, counted_by(false), counted_by(true)].map(|of| FieldIndex::new(of.outline().schema.fields()));
+            [data, counted_by(false), counted_by(true)].map(|of| FieldIndex::new(of.info().schema.fields()));
         for (paths, vocabulary) in &self.0 {
             let fields = [&coded, if vocabulary.is_fitted() { &fitted } else { &listed }];
             let coding = Arc::new(Coding::new(vocabulary.clone(), fields, counted_by(vocabulary.is_fitted()), paths)?);
@@ -153,11 +153,11 @@ impl Encode {
             values: Box::new(move |values| coding.vocabulary()?.codes(values)),
             meaning: Meaning::default(),
         };
-        let (mut outline, conversions) = convert_with(data, &codings, convert)?;
-        outline.vocabularies.extend(codings);
-        let places: HashMap<Names, usize> = leaf_paths(outline.schema.fields()).into_iter().zip(0..).collect();
-        outline.vocabularies.sort_by_key(|(path, _)| places.get(path));
-        Ok((outline, conversions.taking_dictionaries()))
+        let (mut info, conversions) = convert_with(data, &codings, convert)?;
+        info.vocabularies.extend(codings);
+        let places: HashMap<Names, usize> = leaf_paths(info.schema.fields()).into_iter().zip(0..).collect();
+        info.vocabularies.sort_by_key(|(path, _)| places.get(path));
+        Ok((info, conversions.taking_dictionaries()))
     }
 }
 
@@ -165,9 +165,9 @@ fn convert_with(
     data: &Dataset,
     codings: &[(Names, Arc<Coding>)],
     convert: impl Fn((Names, Arc<Coding>)) -> Conversion,
-) -> Result<(Outline, Arc<Conversions>)> {
+) -> Result<(DatasetInfo, Arc<Conversions>)> {
     let (columns, codings) = (codings.iter().cloned().map(convert).collect(), codings.to_vec());
-    Conversions::bind(data.outline(), ReplaceDepth::Values, columns, move |wanted, _| {
+    Conversions::bind(data.info(), ReplaceDepth::Values, columns, move |wanted, _| {
         Coding::find_all(wanted.iter().map(|&at| &codings[at].1))
     })
 }

@@ -13,8 +13,8 @@ use super::LinearScale;
 use crate::column::{Names, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{ReplaceDepth, retyped};
-use crate::dataset::outline::Outline;
 use crate::dataset::vocabulary::{Coding, Vocabulary};
 use crate::error::{Result, error};
 use crate::meaning::Meaning;
@@ -35,7 +35,7 @@ impl Label {
     /// What `data` knows of its codes.
     pub fn of(data: &Dataset) -> Result<Self> {
         let mut label = Self::default();
-        for (path, coding) in &data.outline().vocabularies {
+        for (path, coding) in &data.info().vocabularies {
             let own = if coding.is_labels { &mut label.classes } else { &mut label.encoded };
             own.push((path.clone(), coding.vocabulary()?.clone()));
         }
@@ -55,8 +55,8 @@ impl Label {
         String::new()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
-        let (before, mut columns) = (inputs[0].outline(), Vec::new());
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
+        let (before, mut columns) = (inputs[0].info(), Vec::new());
         for (path, names) in &self.classes {
             let Some(old) = before.coding(path).filter(|old| old.is_labels && old.declared != *names) else { continue };
             let (old, names) = (old.declared.clone(), names.clone());
@@ -67,19 +67,17 @@ impl Label {
                 meaning: Meaning::default(),
             });
         }
-        let (mut outline, conversions) = Conversions::bind(before, ReplaceDepth::Values, columns, |_, _| Ok(()))?;
+        let (mut info, conversions) = Conversions::bind(before, ReplaceDepth::Values, columns, |_, _| Ok(()))?;
         for (all, is_labels) in [(&self.classes, true), (&self.encoded, false)] {
             for (path, vocabulary) in all {
                 vocabulary.check_is_listed()?;
-                outline.vocabularies.retain(|(known, _)| known != path);
-                if !is_labels || field_at(outline.schema.fields(), path).is_some() {
-                    outline
-                        .vocabularies
-                        .push((path.clone(), Arc::new(Coding::of_codes(vocabulary.clone(), is_labels))));
+                info.vocabularies.retain(|(known, _)| known != path);
+                if !is_labels || field_at(info.schema.fields(), path).is_some() {
+                    info.vocabularies.push((path.clone(), Arc::new(Coding::of_codes(vocabulary.clone(), is_labels))));
                 }
             }
         }
-        Ok((outline, conversions))
+        Ok((info, conversions))
     }
 }
 

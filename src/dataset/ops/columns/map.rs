@@ -14,9 +14,9 @@ use super::{BoundStep, HIDDEN_ROW, Step};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field, prune, with_item};
 use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
+use crate::dataset::info::{DatasetInfo, is_default};
 use crate::dataset::memo::{once, stable_hash};
 use crate::dataset::nested::{descend, leaf_paths};
-use crate::dataset::outline::{Outline, is_default};
 use crate::dataset::scan::locate;
 use crate::dataset::stored::{StoredSchema, to_ipc};
 use crate::error::{Error, Result, bail, error};
@@ -149,7 +149,7 @@ impl Dataset {
     /// rows. A [`Step`] declares its types instead.
     pub fn map(&self, map: Map) -> Result<Self> {
         let all =
-            || self.outline().schema.fields().iter().map(|field| ColumnPath::from([field.name().as_str()])).collect();
+            || self.info().schema.fields().iter().map(|field| ColumnPath::from([field.name().as_str()])).collect();
         let reads = self.to_read(&map.columns.clone().unwrap_or_else(all), "map")?;
         if reads.is_empty() {
             bail!(Value, "map needs at least one column; leave columns out to give it all");
@@ -159,7 +159,7 @@ impl Dataset {
             |values: &ArrayRef| array_bytes(values, 0..values.len()) as f64 / decoded_bytes(&rows).max(1) as f64;
         // Ids and labels that are cut or filtered are still padded as they were.
         let field = |field: &FieldRef| {
-            let replaced = self.outline().schema.field_with_name(field.name()).map(Meaning::of);
+            let replaced = self.info().schema.field_with_name(field.name()).map(Meaning::of);
             match replaced.ok().filter(|old| old.role.is_some() && innermost(field.data_type()).is_integer()) {
                 Some(meaning) => Arc::new(meaning.given_to(nullable(field).as_ref().clone())),
                 None => nullable(field),
@@ -183,7 +183,7 @@ impl Dataset {
 
     /// The first rows, and what `map` makes of them.
     fn try_out(&self, map: &Map, reads: &[Names]) -> Result<(RecordBatch, RecordBatch)> {
-        let (table, wanted) = (self.table()?, prune(&self.outline().schema, reads));
+        let (table, wanted) = (self.table()?, prune(&self.info().schema, reads));
         let (all, mut count) = (self.row_count()?, FIRST_ROWS);
         loop {
             let mut rows = read_rows(&*table, 0..count.min(all), &wanted)?;
@@ -293,7 +293,7 @@ impl MapNode {
         format!("map({}, {})", self.name, listed(&self.reads))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let map = self.function.clone().ok_or_else(|| error!(Value, "{} lacks its function", self.describe()))?;
         if self.growth.len() != self.made.schema.fields().len() {
             bail!(Damaged, "{} does not have a size for each of its columns", self.describe());
@@ -371,7 +371,7 @@ impl Step for MapStep {
 
     fn prepare(&self, _wanted: &[usize]) -> Result<()> {
         let Some((data, made)) = &self.whole else { return Ok(()) };
-        let (table, wanted) = (data.table()?, prune(&data.outline().schema, &self.node.reads));
+        let (table, wanted) = (data.table()?, prune(&data.info().schema, &self.node.reads));
         let run = || self.run(&read_rows(&*table, 0..data.row_count()?, &wanted)?);
         once(made, || run().map_err(|error| locate(&*table, error, |row| row))).map(drop)
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{BoundStep, Step};
 use crate::column::ColumnPath;
 use crate::dataset::Dataset;
-use crate::dataset::outline::Outline;
+use crate::dataset::info::DatasetInfo;
 use crate::error::Result;
 
 /// Adds a column in which every row has the number of its part.
@@ -20,7 +20,7 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         inputs[0].check_is_free(&self.name, "source")?;
         inputs[0].bind_step(Arc::new(self.clone()), |_| {})
     }

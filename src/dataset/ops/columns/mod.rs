@@ -1,6 +1,7 @@
 //! The steps that keep the rows. Those that make columns of columns implement [`Step`], as a user's own may.
 
 mod bound;
+mod cached;
 mod calendar;
 #[cfg(feature = "text")]
 mod chat;
@@ -10,7 +11,6 @@ mod compute;
 mod declare;
 mod encode;
 mod join;
-mod kept;
 mod label;
 mod map;
 mod mark;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::column::{Names, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::Mapping;
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{batch_of, leaf_paths};
-use crate::dataset::outline::Outline;
 use crate::error::Result;
 use crate::source::{Section, Sizing, Table};
 
@@ -41,9 +41,9 @@ impl Number {
         if self.0 == HIDDEN_ROW { String::new() } else { format!("number('{}')", self.0) }
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<RowNumbers>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<RowNumbers>)> {
         inputs[0].check_is_free(&self.0, "number")?;
-        let (before, numbers) = (inputs[0].outline(), Arc::new(RowNumbers(self.0.clone())));
+        let (before, numbers) = (inputs[0].info(), Arc::new(RowNumbers(self.0.clone())));
         let added = Arc::new(Field::new(&self.0, DataType::Int64, false));
         let fields = [before.schema.fields().to_vec(), vec![added]].concat();
         let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));

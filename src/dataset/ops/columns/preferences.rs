@@ -14,7 +14,7 @@ use super::text_step::{
 use super::tokenize_rows::{Cells, each_row};
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
-use crate::dataset::outline::Outline;
+use crate::dataset::info::DatasetInfo;
 use crate::error::{Result, bail};
 use crate::meaning::Role;
 use crate::source::is_json_text;
@@ -117,8 +117,8 @@ impl Preferences {
         Ok(inputs.into_iter().chain(prompt).collect())
     }
 
-    pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
-        let fields = data[0].outline().schema.fields();
+    pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+        let fields = data[0].info().schema.fields();
         let inputs = self.inputs(fields)?;
         let mut columns: Vec<Names> = inputs.iter().map(|input| input.names.clone()).collect();
         let completions = self.read_completions().len();
@@ -207,10 +207,10 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn preferences(&self, mut step: Preferences) -> Result<Self> {
-        let read = step.inputs(self.outline().schema.fields())?;
+        let read = step.inputs(self.info().schema.fields())?;
         let read = Vec::from_iter(read.into_iter().map(|input| ColumnPath::from(input.names)));
         let data = self.with_texts(&read, "preferences")?;
-        let fields = data.outline().schema.fields();
+        let fields = data.info().schema.fields();
         let inputs = step.inputs(fields)?;
         step.prompt =
             inputs.get(2).map_or(OptionalColumn::Nothing, |own| OptionalColumn::Column(own.names.clone().into()));

@@ -12,8 +12,8 @@ use crate::column::{FieldIndex, Names, innermost, item_field, with_item};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
 use crate::dataset::expression::is_instant;
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::{ListLevel, ReplaceDepth, leaf_paths};
-use crate::dataset::outline::Outline;
 use crate::dataset::stored::StoredSchema;
 use crate::dataset::time::TextTimes;
 use crate::error::{Result, bail, error};
@@ -50,8 +50,8 @@ impl Read {
         String::new()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
-        let (before, training) = (inputs[0].outline(), self.0.schema.fields());
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
+        let (before, training) = (inputs[0].info(), self.0.schema.fields());
         let (found, expected) = (FieldIndex::new(before.schema.fields()), FieldIndex::new(training));
         let convert = |path: Names| {
             let (from, to) = (found.field_at(&path)?, expected.field_at(&path)?);
@@ -69,8 +69,8 @@ impl Read {
             })
         };
         let columns = Self::leaves(training).into_iter().filter_map(convert).collect();
-        let (outline, conversions) = Conversions::bind(before, ReplaceDepth::Field, columns, |_, _| Ok(()))?;
-        Ok((Outline { vocabularies: before.vocabularies.clone(), ..outline }, conversions))
+        let (info, conversions) = Conversions::bind(before, ReplaceDepth::Field, columns, |_, _| Ok(()))?;
+        Ok((DatasetInfo { vocabularies: before.vocabularies.clone(), ..info }, conversions))
     }
 }
 

@@ -12,8 +12,8 @@ use crate::column::{ColumnPath, Names, PathIndex, all_paths, places_by_name, pru
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::Mapping;
+use crate::dataset::info::{DatasetInfo, into_paths, is_default};
 use crate::dataset::nested::{batch_of, leaf_paths, lift, lifted_at};
-use crate::dataset::outline::{Outline, into_paths, is_default};
 use crate::error::{Result, bail};
 
 /// A column or field to keep, and its new name if it has one.
@@ -48,7 +48,7 @@ impl Dataset {
         if columns.is_empty() {
             bail!(Value, "select needs at least one column");
         }
-        self.pick(picks(&columns, &all_paths(self.outline().schema.fields()), "select")?)
+        self.pick(picks(&columns, &all_paths(self.info().schema.fields()), "select")?)
     }
 
     /// All but these columns and fields.
@@ -58,7 +58,7 @@ impl Dataset {
     }
 
     pub(in crate::dataset) fn all_but(&self, dropped: &[Names]) -> Result<Vec<ColumnPick>> {
-        let mut leaves = leaf_paths(self.outline().schema.fields());
+        let mut leaves = leaf_paths(self.info().schema.fields());
         let dropped: HashSet<&[String]> = dropped.iter().map(Vec::as_slice).collect();
         leaves.retain(|leaf| !(1..=leaf.len()).any(|len| dropped.contains(&leaf[..len])));
         if leaves.is_empty() {
@@ -88,11 +88,11 @@ impl Select {
         }
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Renaming>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Renaming>)> {
         inputs[0].check_has(self.picks.iter().map(|(_, path)| path), "select")?;
-        let (schema, sources) = renamed_schema(&inputs[0].outline().schema, &self.picks)?;
+        let (schema, sources) = renamed_schema(&inputs[0].info().schema, &self.picks)?;
         let renaming = Arc::new(Renaming { places: places_by_name(schema.fields()), sources });
-        Ok((inputs[0].outline().with_columns(schema, |path| Some(renaming.source(path))), renaming.clone()))
+        Ok((inputs[0].info().with_columns(schema, |path| Some(renaming.source(path))), renaming.clone()))
     }
 }
 

@@ -91,7 +91,7 @@ pub trait Step: Send + Sync + 'static {
 
     /// Whether each list that it makes has an item for each item that it reads, which depends on that item alone.
     ///
-    /// A series that is too long for memory can then pass through it in stretches.
+    /// A series that is too long for memory can then pass through it in slices.
     fn is_itemwise(&self) -> bool {
         false
     }

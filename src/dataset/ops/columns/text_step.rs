@@ -6,13 +6,13 @@ use arrow::buffer::OffsetBuffer;
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, ListArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
-use super::kept::Remark;
+use super::cached::Remark;
 use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::dataset::Dataset;
 use crate::dataset::description::{listed, spelled};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::lifted_at;
-use crate::dataset::outline::Outline;
 use crate::error::{Result, error};
 use crate::meaning::{IGNORED_LABEL, Meaning, Role};
 use crate::text::Truncation;
@@ -36,8 +36,8 @@ pub(super) struct TextStep {
 
 impl TextStep {
     /// A column that is made may only take the place of one that is read.
-    pub fn bind(self, data: &Dataset, remarks: Vec<Remark>) -> Result<(Outline, Arc<BoundStep>)> {
-        let fields = data.outline().schema.fields();
+    pub fn bind(self, data: &Dataset, remarks: Vec<Remark>) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+        let fields = data.info().schema.fields();
         let is_lost = |name: &&String| fields.find(name).is_some() && !self.columns.contains(&vec![name.to_string()]);
         if let Some(name) = self.made.iter().map(Field::name).find(is_lost) {
             let is_named = self.name == "tokenize" && name == self.made[0].name();
@@ -103,7 +103,7 @@ impl Dataset {
     /// The dataset with these columns as their files spell them, where they would be read as numbers or times, and
     /// with values in the place of a vocabulary's codes.
     pub(super) fn with_texts<'a>(&self, paths: impl IntoIterator<Item = &'a ColumnPath>, step: &str) -> Result<Self> {
-        let fields = self.outline().schema.fields();
+        let fields = self.info().schema.fields();
         let mut found = paths.into_iter().map(|path| find_column(fields, path, step)).collect::<Result<Vec<_>>>()?;
         found.retain(|(_, field)| !field.data_type().is_nested() && !field.data_type().is_string());
         let (coded, plain): (Vec<Names>, Vec<Names>) =

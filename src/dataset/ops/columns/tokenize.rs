@@ -10,7 +10,7 @@ use super::text_step::{
 };
 use super::{BoundStep, tokenize_rows};
 use crate::column::{ColumnPath, Names, item_field};
-use crate::dataset::outline::{Outline, is_default};
+use crate::dataset::info::{DatasetInfo, is_default};
 use crate::dataset::vocabulary::Coding;
 use crate::dataset::{Dataset, Vocabulary};
 use crate::error::{Result, bail, error};
@@ -128,7 +128,7 @@ impl Tokenize {
         self.columns.iter().any(has)
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         if !matches!(self.columns.len(), 1 | 2) {
             bail!(Value, "tokenize takes one column or a pair, and has {}", self.columns.len());
         }
@@ -143,8 +143,8 @@ impl Tokenize {
         }
     }
 
-    fn bind_texts(&self, data: &Dataset) -> Result<(Outline, Arc<BoundStep>)> {
-        let fields = data.outline().schema.fields();
+    fn bind_texts(&self, data: &Dataset) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+        let fields = data.info().schema.fields();
         let columns = self.columns.iter().map(|path| column_of(fields, path, TEXTS)).collect::<Result<Vec<_>>>()?;
         let kind = TextKind { is_pair: columns.len() == 2, is_target: self.into == "labels", follows_class: false };
         let encoder = TextEncoder::new(&self.tokenizer, &self.options, kind)?;
@@ -171,8 +171,8 @@ impl Tokenize {
         .bind(data, remarks)
     }
 
-    fn bind_completion(&self, data: &Dataset) -> Result<(Outline, Arc<BoundStep>)> {
-        let fields = data.outline().schema.fields();
+    fn bind_completion(&self, data: &Dataset) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+        let fields = data.info().schema.fields();
         let columns = self.columns.iter().map(|path| column_of(fields, path, TEXT)).collect::<Result<Vec<_>>>()?;
         let encoder = CompletionEncoder::new(&self.tokenizer, &self.options)?;
         let remarks = truncation_remarks(&columns[0], self.options.max_length);
@@ -190,14 +190,14 @@ impl Tokenize {
         .bind(data, remarks)
     }
 
-    fn bind_words(&self, data: &Dataset) -> Result<(Outline, Arc<BoundStep>)> {
-        let fields = data.outline().schema.fields();
+    fn bind_words(&self, data: &Dataset) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+        let fields = data.info().schema.fields();
         let columns = self.columns.iter().zip([WORDS, TAGS]).map(|(path, expected)| column_of(fields, path, expected));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let encoder = TextEncoder::new(&self.tokenizer, &self.options, TextKind::default())?;
         let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
         // A concat recodes class labels by name, which it could not do for -100.
-        let coding = columns.get(1).and_then(|tags| data.outline().coding(tags)).map(|coding| match coding.is_labels {
+        let coding = columns.get(1).and_then(|tags| data.info().coding(tags)).map(|coding| match coding.is_labels {
             true => Arc::new(Coding::of_codes(coding.declared.clone(), false)),
             false => coding.clone(),
         });
@@ -210,9 +210,9 @@ impl Tokenize {
             growth: GROWTH / 3.0,
             encode: Box::new(move |rows| tokenize_rows::words(&encoder, &columns, rows)),
         };
-        let (mut outline, bound) = step.bind(data, remarks)?;
-        outline.vocabularies.extend(coding.map(|coding| (vec!["labels".to_owned()], coding)));
-        Ok((outline, bound))
+        let (mut info, bound) = step.bind(data, remarks)?;
+        info.vocabularies.extend(coding.map(|coding| (vec!["labels".to_owned()], coding)));
+        Ok((info, bound))
     }
 
     fn ids_field(&self, encoder: &TextEncoder) -> Field {
@@ -238,7 +238,7 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn tokenize(&self, tokenize: Tokenize) -> Result<Self> {
-        let fields = self.outline().schema.fields();
+        let fields = self.info().schema.fields();
         let mut doubtful =
             tokenize.columns.iter().map(|path| find_column(fields, path, "tokenize")).collect::<Result<Vec<_>>>()?;
         // One stray cell among numbers is no fault in text.
@@ -248,7 +248,7 @@ impl Dataset {
             Form::Texts => {}
             Form::Completion => data = data.with_texts(&tokenize.columns, "tokenize")?,
             Form::Words => {
-                let tags = column_of(data.outline().schema.fields(), &tokenize.columns[1], WORDS);
+                let tags = column_of(data.info().schema.fields(), &tokenize.columns[1], WORDS);
                 if let Ok(tags) = tags {
                     data = data.encode([tags], &Vocabulary::auto())?;
                 }

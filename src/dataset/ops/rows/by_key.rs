@@ -17,7 +17,7 @@ use crate::dataset::description::listed;
 use crate::dataset::expression::nanoseconds_in;
 use crate::dataset::nested::column;
 use crate::dataset::ops::columns::Encode;
-use crate::dataset::scan::{portions, scan_as};
+use crate::dataset::scan::{pieces, scan_as};
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
 use crate::random::Random;
@@ -81,7 +81,7 @@ impl Dataset {
             others.0.retain(|(own, _)| !own.is_empty());
             data.with_same_rows(others, data.inputs().to_vec()).map(Some)
         };
-        paths.iter().filter(|path| self.outline().coding(path).is_some()).try_fold(self.clone(), |data, path| {
+        paths.iter().filter(|path| self.info().coding(path).is_some()).try_fold(self.clone(), |data, path| {
             // Where a later step needs the codes, they stand for the key.
             Ok(data.rewritten_at(std::slice::from_ref(path), &without).ok().flatten().unwrap_or(data))
         })
@@ -100,7 +100,7 @@ impl Split {
             }
             Ok((first, keys))
         };
-        scan_as(&*table, &wanted, true, &portions(&*table, &wanted)?, hash, |(first, keys)| {
+        scan_as(&*table, &wanted, true, &pieces(&*table, &wanted)?, hash, |(first, keys)| {
             visit(first, &keys);
             Ok(())
         })

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::dataset::Dataset;
 use crate::dataset::exec::RowMap;
 use crate::dataset::filter::RowFilter;
-use crate::dataset::outline::{Outline, is_default};
+use crate::dataset::info::{DatasetInfo, is_default};
 use crate::dataset::selection::Selection;
 use crate::error::Result;
 use crate::memory::Threads;
@@ -38,9 +38,9 @@ impl Filter {
         format!("filter(\"{}\")", self.condition)
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, RowFilter)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, RowFilter)> {
         let compile = || RowFilter::new(&self.condition, &inputs[0], self.compares_codes);
-        Ok((inputs[0].outline().clone(), Threads::shared().run(compile)?))
+        Ok((inputs[0].info().clone(), Threads::shared().run(compile)?))
     }
 }
 

@@ -6,9 +6,9 @@ use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::RowMap;
+use crate::dataset::info::{DatasetInfo, into_paths, is_default};
 use crate::dataset::mixture::Mixture;
 use crate::dataset::ops::union::Mix;
-use crate::dataset::outline::{Outline, into_paths, is_default};
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
@@ -287,8 +287,8 @@ impl Split {
         }
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
-        Ok((inputs[0].outline().of_part(if self.weighs_test_part { 0 } else { self.part }), ()))
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
+        Ok((inputs[0].info().of_part(if self.weighs_test_part { 0 } else { self.part }), ()))
     }
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {

@@ -6,7 +6,7 @@ use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::nested::{column, outermost_list};
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::{portions, scan_as};
+use crate::dataset::scan::{pieces, scan_as};
 use crate::error::{Result, bail, error};
 
 /// The class of each row, counted in order of first appearance. A null is a value like any other.
@@ -18,7 +18,7 @@ pub(super) struct Strata {
 impl Dataset {
     /// Resolves columns that a `step` needs one value a row of.
     pub(in crate::dataset) fn scalars(&self, paths: &[ColumnPath], step: &str) -> Result<Vec<Names>> {
-        let (fields, resolved) = (self.outline().schema.fields(), self.to_read(paths, step)?);
+        let (fields, resolved) = (self.info().schema.fields(), self.to_read(paths, step)?);
         if resolved.is_empty() {
             bail!(Value, "{step} needs a column");
         }
@@ -45,7 +45,7 @@ impl Dataset {
             Ok((keys.number_rows(&columns, chunk.num_rows())?, keys))
         };
         let (mut all, mut of_rows) = (Numbering::default(), Vec::new());
-        scan_as(&*table, &wanted, paths.len() == 1, &portions(&*table, &wanted)?, number, |(numbers, keys)| {
+        scan_as(&*table, &wanted, paths.len() == 1, &pieces(&*table, &wanted)?, number, |(numbers, keys)| {
             let classes = all.merge(&keys);
             of_rows.extend(numbers.into_iter().map(|number| classes[number as usize]));
             Ok(())

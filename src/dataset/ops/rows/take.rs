@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dataset::Dataset;
 use crate::dataset::exec::RowMap;
-use crate::dataset::outline::{Draws, Outline};
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::selection::Selection;
 use crate::error::{Result, bail};
 use crate::memory::Threads;
@@ -40,8 +40,8 @@ impl Take {
         format!("take({} rows)", self.0.len())
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
-        Ok((Outline { draws: Draws::EachOnce, ..inputs[0].outline().clone() }, ()))
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
+        Ok((DatasetInfo { draws: Draws::EachOnce, ..inputs[0].info().clone() }, ()))
     }
 
     pub(super) fn is_ascending(&self) -> bool {

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::mixture::{Mixture, MixturePart};
 use crate::dataset::nested::column;
-use crate::dataset::outline::{Draws, Outline};
-use crate::dataset::scan::{portions, scan};
+use crate::dataset::scan::{pieces, scan};
 use crate::error::{Result, bail, error};
 use crate::plan::Weights;
 use crate::type_name::type_name;
@@ -31,7 +31,7 @@ impl Dataset {
     pub fn weighted(&self, column: impl Into<ColumnPath>, rows: Option<u64>) -> Result<Self> {
         let paths = self.scalars(&[column.into()], "weighted")?;
         let [path] = &paths[..] else { bail!(Value, "weighted takes one column, but found {}", listed(&paths)) };
-        let found = field_at(self.outline().schema.fields(), path).expect("the path is resolved").data_type();
+        let found = field_at(self.info().schema.fields(), path).expect("the path is resolved").data_type();
         if !found.is_numeric() && *found != DataType::Boolean {
             return Err(error!(
                 Type,
@@ -106,7 +106,7 @@ impl Draw {
             );
             Err(error.in_column(path.join(".")).at_row(row as u64))
         };
-        scan(&*table, &wanted, &portions(&*table, &wanted)?, read, |(first, weights)| {
+        scan(&*table, &wanted, &pieces(&*table, &wanted)?, read, |(first, weights)| {
             chances[first..].iter_mut().zip(weights.values()).for_each(|(chance, weight)| *chance *= weight);
             Ok(())
         })
@@ -121,9 +121,9 @@ impl Draw {
         )
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
         inputs[0].check_has(&self.paths, self.name())?;
-        Ok((Outline { draws: Draws::Weights, ..inputs[0].outline().clone() }, ()))
+        Ok((DatasetInfo { draws: Draws::Weights, ..inputs[0].info().clone() }, ()))
     }
 
     /// Over a mix, the weights multiply the chances that its rows have there.

@@ -8,7 +8,7 @@ use crate::dataset::Dataset;
 use crate::dataset::groups::ties;
 use crate::dataset::keys::describe_key;
 use crate::dataset::nested::{ListLevel, column};
-use crate::dataset::scan::{portions, scan};
+use crate::dataset::scan::{pieces, scan};
 use crate::dataset::time::Clock;
 use crate::error::{Error, Result, error};
 
@@ -25,7 +25,8 @@ impl Dataset {
             return Ok(());
         }
         self.row_count()?;
-        let may_tie = !group.allows_ties && !self.0.rows.census.get().is_some_and(|census| census.has_no_ties());
+        let may_tie =
+            !group.allows_ties && !self.0.rows.group_index.get().is_some_and(|group_index| group_index.has_no_ties());
         let clock = self.time_column("").ok().map(|(_, clock)| clock);
         let clock = clock.filter(|clock| clock.has_calendar() && is_forecast && !group.allows_gaps);
         if group.order.is_empty() || (!may_tie && clock.is_none()) {
@@ -34,7 +35,7 @@ impl Dataset {
         let check = || {
             let (table, wanted) = group.thin(self, self.input(), None)?.rows_to_scan(&group.order)?;
             let check = |_, chunk: &RecordBatch| check_chunk(chunk, &group.order, may_tie, clock.as_ref());
-            scan(&*table, &wanted, &portions(&*table, &wanted)?, check, Ok)
+            scan(&*table, &wanted, &pieces(&*table, &wanted)?, check, Ok)
         };
         self.memo().with(("time steps", is_forecast)).recall_words(|_| Some(()), |()| Vec::new(), check)
     }

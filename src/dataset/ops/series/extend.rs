@@ -12,10 +12,10 @@ use crate::column::Names;
 use crate::column::{field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::items::Splice;
 use crate::dataset::lengths::checked_length;
 use crate::dataset::nested::{ReplaceDepth, descend, leaf_paths, replace_in};
-use crate::dataset::outline::Outline;
 use crate::dataset::scan::locate;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::{Grid, TimeSpan};
@@ -47,9 +47,9 @@ impl Extend {
         format!("extend({})", self.0)
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Extension)> {
-        let (mut outline, steps) = (inputs[0].outline().clone(), self.0);
-        let Some(grid) = outline.series.as_ref().and_then(|series| series.grid.clone()) else {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Extension)> {
+        let (mut info, steps) = (inputs[0].info().clone(), self.0);
+        let Some(grid) = info.series.as_ref().and_then(|series| series.grid.clone()) else {
             bail!(
                 Value,
                 "extend needs to know the interval between time steps: open the dataset with order_by= and every="
@@ -58,11 +58,11 @@ impl Extend {
         if u64::from(steps) > MOST_ADDED_STEPS {
             bail!(Limit, "extend adds at most {MOST_ADDED_STEPS} time steps, but found {steps}");
         }
-        if let Some(series) = outline.series.as_mut().filter(|_| steps > 0) {
+        if let Some(series) = info.series.as_mut().filter(|_| steps > 0) {
             let has_time = |list: &Names| series.time.as_ref().is_some_and(|time| time.starts_with(list));
             series.extended = series.lists.iter().filter(|list| !has_time(list)).cloned().collect();
         }
-        Ok((outline, Extension { steps, grid }))
+        Ok((info, Extension { steps, grid }))
     }
 }
 
@@ -172,13 +172,13 @@ impl Mapping for Extended {
         self.append(chunk, &rows.iter().cloned().flatten().map(|row| whole(row as usize)).collect::<Vec<_>>(), wanted)
     }
 
-    /// A stretch that is all future reads the last time step, for the columns that have one value a series.
+    /// A slice that is all future reads the last time step, for the columns that have one value a series.
     fn inner_steps(&self, _inner: &dyn Table, row: u64, steps: Range<u64>, _wanted: &SchemaRef) -> Result<Range<u64>> {
         let length = u64::from(self.before.lengths[row as usize]);
         Ok(steps.start.min(length - 1)..steps.end.min(length))
     }
 
-    fn stretch(
+    fn slice(
         &self,
         inner: &dyn Table,
         row: u64,

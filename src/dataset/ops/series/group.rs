@@ -9,11 +9,11 @@ use super::regular::{Duplicates, Regular};
 use crate::column::{ColumnPath, Names, field_at};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
-use crate::dataset::groups::{Census, Grouped, Grouping};
+use crate::dataset::groups::{GroupIndex, Grouped, Grouping};
+use crate::dataset::info::{DatasetInfo, Draws, into_paths, is_default};
 use crate::dataset::lengths::checked_length;
 use crate::dataset::memo::once;
 use crate::dataset::ops::columns::Encode;
-use crate::dataset::outline::{Draws, Outline, into_paths, is_default};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::Every;
 use crate::error::{Result, bail};
@@ -117,7 +117,7 @@ impl Dataset {
         let (coded, mut ranks) = (self.encoded(Encode(early), self)?, Vec::new());
         let mut flat = coded.clone();
         for path in &mut node.order {
-            let is_text = field_at(flat.outline().schema.fields(), path).is_some_and(|own| own.data_type().is_string());
+            let is_text = field_at(flat.info().schema.fields(), path).is_some_and(|own| own.data_type().is_string());
             let as_integers = options.every.is_some_and(|every| every.is_count());
             let rank = if options.every.is_none() { Rank::of(self, path)? } else { None };
             // Text stays text unless a grid, a zone or an order of days and months must go with it.
@@ -147,24 +147,28 @@ impl Dataset {
         grouped.encoded(Encode(late), &coded)
     }
 
-    pub(in crate::dataset) fn census(&self, grouping: &Grouping) -> Result<&Arc<Census>> {
-        once(&self.0.rows.census, || {
+    pub(in crate::dataset) fn group_index(&self, grouping: &Grouping) -> Result<&Arc<GroupIndex>> {
+        once(&self.0.rows.group_index, || {
             let rows = self.input().row_count()?;
-            let take = || Census::take(&*self.input().rows_to_scan(&grouping.paths())?.0, grouping);
-            let load = |words: &[u64]| Census::from_words(words, rows);
-            self.memo().with("groups").recall_words(load, Census::to_words, take).map(Arc::new)
+            let take = || GroupIndex::take(&*self.input().rows_to_scan(&grouping.paths())?.0, grouping);
+            let load = |words: &[u64]| GroupIndex::from_words(words, rows);
+            self.memo().with("groups").recall_words(load, GroupIndex::to_words, take).map(Arc::new)
         })
     }
 
     pub(in crate::dataset) fn grouped_table(&self, grouping: &Grouping) -> Result<Arc<dyn Table>> {
-        let (flat, census) = (self.input().own_table()?, self.census(grouping)?.clone());
-        Ok(Arc::new(Grouped::new(flat, grouping.clone(), census, self.memo().with("gathered"))))
+        let (flat, group_index) = (self.input().own_table()?, self.group_index(grouping)?.clone());
+        Ok(Arc::new(Grouped::new(flat, grouping.clone(), group_index, self.memo().with("gathered"))))
     }
 
     pub(in crate::dataset) fn group_timelines(&self, grouping: &Grouping) -> Result<Timelines> {
-        let census = self.census(grouping)?;
-        let spans = grouping.grid.is_some().then(|| census.spans.clone());
-        Ok(Timelines { lengths: census.lengths().map(checked_length).collect::<Result<_>>()?, history: None, spans })
+        let group_index = self.group_index(grouping)?;
+        let spans = grouping.grid.is_some().then(|| group_index.spans.clone());
+        Ok(Timelines {
+            lengths: group_index.lengths().map(checked_length).collect::<Result<_>>()?,
+            history: None,
+            spans,
+        })
     }
 }
 
@@ -187,13 +191,13 @@ impl Group {
         format!("group_by({}, order_by={})", listed(&self.keys), listed(&self.order))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Grouping)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Grouping)> {
         let (data, Self { keys, order, constants, every, .. }) = (&inputs[0], self.clone());
         let mut grouping = Grouping { keys, order, constants, grid: None };
         data.check_has(&grouping.paths(), "group_by")?;
-        grouping.check(data.outline().schema.fields())?;
+        grouping.check(data.info().schema.fields())?;
         grouping.grid = every.map(|every| data.grid_of(&self.order, every)).transpose()?;
-        let schema = grouping.schema(&data.outline().schema);
+        let schema = grouping.schema(&data.info().schema);
         let is_in_list = |time: &&Names| !grouping.is_scalar(time);
         let series = Series {
             keys: self.keys.clone(),
@@ -207,7 +211,7 @@ impl Group {
             has_history: false,
             can_be_cut: true,
         };
-        Ok((Outline { schema, series: Some(series), draws: Draws::EachOnce, ..data.outline().clone() }, grouping))
+        Ok((DatasetInfo { schema, series: Some(series), draws: Draws::EachOnce, ..data.info().clone() }, grouping))
     }
 
     /// The same groups with only the columns that decide them, and `more`, which is cheaper to bring together.

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Conversion, Conversions};
+use crate::dataset::info::{DatasetInfo, is_default};
 use crate::dataset::keys::for_each_block;
 use crate::dataset::nested::{ReplaceDepth, column, retyped};
 use crate::dataset::ops::columns::{BoundStep, Step};
-use crate::dataset::outline::{Outline, is_default};
 use crate::dataset::time::{TextTimes, parse_times};
 use crate::dataset::vocabulary::{Vocabulary, Word};
 use crate::error::Result;
@@ -32,7 +32,7 @@ impl ParseTimes {
         String::new()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Conversions>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
         inputs[0].check_has([&self.column], "order_by")?;
         let Self { as_integers, spelling, .. } = self.clone();
         let parse = move |texts: &ArrayRef| if as_integers { parse_times(texts, true) } else { spelling.parse(texts) };
@@ -43,7 +43,7 @@ impl ParseTimes {
             values: Box::new(parse),
             meaning: Meaning::default(),
         };
-        Conversions::bind(inputs[0].outline(), ReplaceDepth::Field, vec![conversion], |_, _| Ok(()))
+        Conversions::bind(inputs[0].info(), ReplaceDepth::Field, vec![conversion], |_, _| Ok(()))
     }
 }
 
@@ -73,7 +73,7 @@ impl Rank {
         String::new()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         self.categories.check_is_listed()?;
         inputs[0].check_has([&self.column], "order_by")?;
         inputs[0].bind_step(Arc::new(self.clone()), |_| {})

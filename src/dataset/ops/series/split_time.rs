@@ -7,8 +7,8 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use crate::dataset::Dataset;
-use crate::dataset::exec::{RowMap, Stretch};
-use crate::dataset::outline::Outline;
+use crate::dataset::exec::{RowMap, SeriesSlice};
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::selection::Selection;
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::{Clock, Grid, TimeSpan};
@@ -89,12 +89,12 @@ impl SplitTime {
         format!("split_time({})[{}]", list_cuts(&self.cuts), self.part)
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Cuts)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Cuts)> {
         let (data, cuts) = (&inputs[0], &self.cuts);
         if cuts.iter().any(|cut| matches!(cut, Cut::Last(_))) {
             return self.bind_from_ends(data);
         }
-        let is_by_position = data.outline().series.as_ref().is_some_and(|series| series.is_timed_by_position);
+        let is_by_position = data.info().series.as_ref().is_some_and(|series| series.is_timed_by_position);
         let clock = if is_by_position { Clock::of(&DataType::Int64)? } else { data.time_column("split_time")?.1 };
         if cuts.is_empty() {
             bail!(Value, "split_time needs at least one cut");
@@ -119,10 +119,10 @@ impl SplitTime {
         } else {
             series.grid.clone().filter(|_| !series.may_repeat_times)
         };
-        Ok((self.outline(data), Cuts { node: self.clone(), ticks, grid }))
+        Ok((self.info(data), Cuts { node: self.clone(), ticks, grid }))
     }
 
-    fn bind_from_ends(&self, data: &Dataset) -> Result<(Outline, Cuts)> {
+    fn bind_from_ends(&self, data: &Dataset) -> Result<(DatasetInfo, Cuts)> {
         let steps = self.cuts.iter().map(|cut| if let Cut::Last(steps @ 1..) = cut { Some(steps) } else { None });
         if !steps.collect::<Option<Vec<_>>>().is_some_and(|steps| steps.is_sorted_by(|a, b| a > b)) {
             bail!(
@@ -134,15 +134,15 @@ impl SplitTime {
         if !data.is_grouped() {
             bail!(Value, "split_time needs series: call group_by first");
         }
-        let mut outline = self.outline(data);
+        let mut info = self.info(data);
         // A count of time steps does not tell the last time.
-        outline.series.iter_mut().filter(|own| own.may_repeat_times).for_each(|series| series.grid = None);
-        Ok((outline, Cuts { node: self.clone(), ticks: Vec::new(), grid: None }))
+        info.series.iter_mut().filter(|own| own.may_repeat_times).for_each(|series| series.grid = None);
+        Ok((info, Cuts { node: self.clone(), ticks: Vec::new(), grid: None }))
     }
 
-    fn outline(&self, data: &Dataset) -> Outline {
+    fn info(&self, data: &Dataset) -> DatasetInfo {
         let series = Series { has_history: data.has_history() || self.part > 0, ..data.series().clone() };
-        Outline { series: Some(series), ..data.outline().of_part(self.part) }
+        DatasetInfo { series: Some(series), ..data.info().of_part(self.part) }
     }
 }
 
@@ -249,18 +249,18 @@ impl Cuts {
     }
 
     /// The time steps that it has of each series of its input, for those that have any.
-    fn stretches(&self, data: &Dataset) -> Result<impl Iterator<Item = Stretch> + Clone> {
+    fn slices(&self, data: &Dataset) -> Result<impl Iterator<Item = SeriesSlice> + Clone> {
         let found = self.find(data)?;
         let timelines = data.timelines()?;
-        let stretch = move |(row, &length): (usize, &u32)| {
+        let slice = move |(row, &length): (usize, &u32)| {
             let start =
                 self.node.part.checked_sub(1).map_or(timelines.history_of(row), |earlier| found[earlier].1[row]);
-            Stretch {
+            SeriesSlice {
                 row: row as u64,
                 steps: start..found.get(self.node.part).map_or(length, |(_, before)| before[row]),
             }
         };
-        Ok(timelines.lengths.iter().enumerate().map(stretch).filter(|stretch| !stretch.steps.is_empty()))
+        Ok(timelines.lengths.iter().enumerate().map(slice).filter(|slice| !slice.steps.is_empty()))
     }
 
     pub fn is_last(&self) -> bool {
@@ -268,7 +268,7 @@ impl Cuts {
     }
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
-        let mut kept = self.stretches(own.input())?.peekable();
+        let mut kept = self.slices(own.input())?.peekable();
         let rows = own.input().row_count()?;
         if kept.peek().is_none() && rows > 0 {
             bail!(
@@ -279,26 +279,26 @@ impl Cuts {
             );
         }
 
-        Ok(RowMap::Kept(Selection::of(rows, |row| kept.next_if(|stretch| stretch.row == row).is_some()).into()))
+        Ok(RowMap::Kept(Selection::of(rows, |row| kept.next_if(|slice| slice.row == row).is_some()).into()))
     }
 
     pub(in crate::dataset) fn timelines(&self, own: &Dataset) -> Result<Timelines> {
-        let (data, stretches) = (own.input(), self.stretches(own.input())?);
+        let (data, slices) = (own.input(), self.slices(own.input())?);
         let mut spans = Timelines::carried(own)?.spans;
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.find(data)?.get(self.node.part))
         {
-            let cut_short = |(span, stretch): (TimeSpan, Stretch)| {
+            let cut_short = |(span, slice): (TimeSpan, SeriesSlice)| {
                 let own = grid.over(&span)?;
                 let (last_position, _) = own.position(span.last)?;
                 let steps = if self.ticks.is_empty() {
-                    stretch.steps.end.into()
+                    slice.steps.end.into()
                 } else {
                     own.steps_before(*cut, last_position + 1)?
                 };
                 Ok(span.ending_at(own.tick(steps.saturating_sub(1))?))
             };
-            spans = Some(whole.starting_at(0).zip(stretches.clone()).map(cut_short).collect::<Result<_>>()?);
+            spans = Some(whole.starting_at(0).zip(slices.clone()).map(cut_short).collect::<Result<_>>()?);
         }
         let found = self.find(data)?;
         let before = data.timelines()?;
@@ -313,8 +313,8 @@ impl Cuts {
             });
         }
         Ok(Timelines {
-            lengths: stretches.clone().map(|stretch| stretch.steps.end).collect(),
-            history: own.has_history().then(|| stretches.map(|stretch| stretch.steps.start).collect()),
+            lengths: slices.clone().map(|slice| slice.steps.end).collect(),
+            history: own.has_history().then(|| slices.map(|slice| slice.steps.start).collect()),
             spans,
         })
     }

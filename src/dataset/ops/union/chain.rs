@@ -6,10 +6,10 @@ use arrow_schema::{DataType, FieldRef, Fields, Schema};
 
 use crate::column::{Names, field_at};
 use crate::dataset::Dataset;
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::mixture::MixturePart;
 use crate::dataset::nested::leaf_paths;
 use crate::dataset::ops::columns::Label;
-use crate::dataset::outline::{Draws, Outline};
 use crate::dataset::series::Series;
 use crate::dataset::vocabulary::{Coding, Vocabulary, Word};
 use crate::error::{Error, Result, bail, error};
@@ -22,7 +22,7 @@ use crate::source::{Conflict, check, unreadable, widen_fields};
 /// A part for which that fails stays as it is, and the column is refused if it is read.
 pub(super) fn aligned(parts: &[Dataset]) -> Vec<Dataset> {
     let mut classes: Vec<(Names, Vec<Word>)> = Vec::new();
-    for (path, coding) in parts.iter().flat_map(|part| &part.outline().vocabularies).filter(|(_, own)| own.is_labels) {
+    for (path, coding) in parts.iter().flat_map(|part| &part.info().vocabularies).filter(|(_, own)| own.is_labels) {
         let names = coding.declared.values().unwrap_or_default();
         match classes.iter_mut().find(|(known, _)| known == path) {
             Some((_, known)) if known == names => {}
@@ -32,7 +32,7 @@ pub(super) fn aligned(parts: &[Dataset]) -> Vec<Dataset> {
             None => classes.push((path.clone(), names.to_vec())),
         }
     }
-    let leaves = leaf_paths(parts[0].outline().schema.fields());
+    let leaves = leaf_paths(parts[0].info().schema.fields());
     let mut stacks: Vec<(&Names, Meaning)> = leaves.iter().zip(parts[0].meanings(&leaves)).collect();
     stacks.retain(|(_, meaning)| !meaning.stacked.is_empty());
     let align = |part: &Dataset| {
@@ -43,7 +43,7 @@ pub(super) fn aligned(parts: &[Dataset]) -> Vec<Dataset> {
             }
         }
         let differs = |(path, names): &&(Names, Vec<Word>)| {
-            part.outline().coding(path).is_some_and(|own| own.is_labels && own.declared.values() != Some(names))
+            part.info().coding(path).is_some_and(|own| own.is_labels && own.declared.values() != Some(names))
         };
         let classes =
             classes.iter().filter(differs).map(|(path, names)| (path.clone(), Vocabulary::new(names.clone())));
@@ -53,23 +53,22 @@ pub(super) fn aligned(parts: &[Dataset]) -> Vec<Dataset> {
     parts.iter().map(align).collect()
 }
 
-/// The outline of `parts` end to end. A column that they do not agree on is an error only when it is read.
-pub(super) fn chain(parts: &[Dataset], step: &str, draws: Draws) -> Result<Outline> {
-    let mut fields = parts[0].outline().schema.fields().clone();
+/// The info of `parts` end to end. A column that they do not agree on is an error only when it is read.
+pub(super) fn chain(parts: &[Dataset], step: &str, draws: Draws) -> Result<DatasetInfo> {
+    let mut fields = parts[0].info().schema.fields().clone();
     for (index, part) in parts.iter().enumerate().skip(1) {
-        fields =
-            common_fields(&fields, part.outline().schema.fields(), &format!("datasets 0 and {index} of the {step}"));
+        fields = common_fields(&fields, part.info().schema.fields(), &format!("datasets 0 and {index} of the {step}"));
     }
     let vocabularies = Threads::shared().run(|| common_vocabularies(parts, step, &mut fields))?;
     if fields.iter().all(|field| check(&vec![field.clone()].into(), "").is_err()) {
         check(&fields, "")?;
     }
-    let cache = parts.iter().map(|part| &part.outline().cache).find(|cache| cache.folder().is_some());
-    Ok(Outline {
+    let cache = parts.iter().map(|part| &part.info().cache).find(|cache| cache.folder().is_some());
+    Ok(DatasetInfo {
         series: common_series(parts, &fields, step)?,
         schema: Arc::new(Schema::new(fields)),
         vocabularies,
-        draws: parts.iter().map(|part| part.outline().draws).fold(draws, Ord::max),
+        draws: parts.iter().map(|part| part.info().draws).fold(draws, Ord::max),
         cache: cache.cloned().unwrap_or_default(),
     })
 }
@@ -117,7 +116,7 @@ fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
 /// The vocabularies that all have. A column whose codes differ is made unreadable in `fields`.
 fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Result<Vec<(Names, Arc<Coding>)>> {
     let (mut common, mut seen) = (Vec::new(), Vec::new());
-    for (path, coding) in parts.iter().flat_map(|part| &part.outline().vocabularies) {
+    for (path, coding) in parts.iter().flat_map(|part| &part.info().vocabularies) {
         if seen.contains(&path) {
             continue;
         }
@@ -125,7 +124,7 @@ fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Re
         let mut differing = None;
         // Backwards, so that the first that differs is the one named.
         for (index, part) in parts.iter().enumerate().rev() {
-            let agrees = match (parts[0].outline().coding(path), part.outline().coding(path)) {
+            let agrees = match (parts[0].info().coding(path), part.info().coding(path)) {
                 (Some(first), Some(own)) => first.agrees_with(own)?,
                 (first, own) => first.or(own).is_none_or(|only| only.is_labels),
             };
@@ -153,7 +152,7 @@ fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Re
 }
 
 fn common_series(parts: &[Dataset], fields: &Fields, step: &str) -> Result<Option<Series>> {
-    let Some(all) = parts.iter().map(|part| part.outline().series.as_ref()).collect::<Option<Vec<_>>>() else {
+    let Some(all) = parts.iter().map(|part| part.info().series.as_ref()).collect::<Option<Vec<_>>>() else {
         if parts.iter().any(Dataset::has_history) {
             bail!(
                 Value,

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::chain::{aligned, chain, mixture_parts};
 use crate::dataset::Dataset;
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::mixture::Mixture;
 use crate::dataset::ops::columns::Mark;
-use crate::dataset::outline::{Draws, Outline};
 use crate::error::{Result, bail};
 
 /// The rows of `datasets`, end to end.
@@ -40,7 +40,7 @@ impl Concat {
         "concat()".to_owned()
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
         Ok((chain(inputs, "concat", Draws::EachOnce)?, ()))
     }
 

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::chain::{aligned, chain, mixture_parts};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::dataset::Dataset;
+use crate::dataset::info::{DatasetInfo, Draws};
 use crate::dataset::mixture::{Mixture, MixturePart};
 use crate::dataset::nested::outermost_list;
-use crate::dataset::outline::{Draws, Outline};
 use crate::error::{Result, bail, error};
 use crate::memory::Threads;
 
@@ -105,7 +105,7 @@ impl Mix {
         format!("mix([{}]{rows}{by})", shares.join(", "))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, ())> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, ())> {
         Ok((chain(inputs, "mix", Draws::Shares)?, ()))
     }
 

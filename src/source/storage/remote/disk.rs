@@ -128,7 +128,7 @@ impl DiskCache {
 }
 
 /// What is kept of one version of one remote file.
-pub(super) struct KeptFile {
+pub(super) struct CachedFile {
     cache: Arc<DiskCache>,
     version: u64,
     size: u64,
@@ -143,7 +143,7 @@ struct Lookup {
     missing: Vec<Range<u64>>,
 }
 
-impl KeptFile {
+impl CachedFile {
     pub fn new(cache: Arc<DiskCache>, version: u64, size: u64) -> Self {
         Self { cache, version, size, is_marked_as_used: false.into() }
     }

@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use bytes::Bytes;
 
-use super::disk::{DiskCache, KeptFile};
+use super::disk::{CachedFile, DiskCache};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::{Block, PerProcess};
 use crate::source::storage::blob::{Access, Blob, Remote};
 
 pub(in crate::source) struct RemoteFile {
     stored: Arc<dyn Blob>,
-    kept: Option<KeptFile>,
+    kept: Option<CachedFile>,
     /// What any claim holds, by its start. They do not overlap.
     spans: PerProcess<Mutex<BTreeMap<u64, Weak<Fetch>>>>,
 }
@@ -36,7 +36,7 @@ impl RemoteFile {
     /// None if `stored` is on this machine.
     pub fn new(stored: &Arc<dyn Blob>, cache: Option<&Arc<DiskCache>>) -> Option<Arc<Self>> {
         let version = stored.remote_version()?;
-        let kept = cache.map(|cache| KeptFile::new(cache.clone(), version, stored.size()));
+        let kept = cache.map(|cache| CachedFile::new(cache.clone(), version, stored.size()));
         Some(Arc::new(Self { stored: stored.clone(), kept, spans: PerProcess::new() }))
     }
 

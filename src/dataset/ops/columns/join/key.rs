@@ -37,9 +37,9 @@ impl JoinKey {
             other.scalars(&names[..1], "join's on").or_else(|error| other.scalars(&names[1..], "").map_err(|_| error));
         let theirs =
             theirs.map_err(|error| error.reworded(|message| format!("in the other dataset, {message}")))?.remove(0);
-        let ours = innermost(lifted_at(data.outline().schema.fields(), path).data_type()).clone();
-        let own_type = field_at(other.outline().schema.fields(), &theirs).expect("the path is resolved").data_type();
-        let coding = |of: &Dataset, path: &Names| of.outline().coding(path).cloned();
+        let ours = innermost(lifted_at(data.info().schema.fields(), path).data_type()).clone();
+        let own_type = field_at(other.info().schema.fields(), &theirs).expect("the path is resolved").data_type();
+        let coding = |of: &Dataset, path: &Names| of.info().coding(path).cloned();
         let mut codings = [coding(data, path), coding(other, &theirs)];
         // The names of labels matter only where the other side has names.
         if ours.is_integer() && own_type.is_integer() {

@@ -16,12 +16,12 @@ use crate::column::{ColumnPath, Names, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::fixed_width::take_values;
+use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::keys::{describe_key, only_dictionary};
 use crate::dataset::memo::once;
 use crate::dataset::nested::{column, leaf_paths, lifted, lifted_at};
 use crate::dataset::numbering::{NONE, Numbering};
-use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::scan::locate;
 use crate::error::{Result, bail, error};
 use crate::source::{Missing, Sizing, total_bytes};
@@ -63,7 +63,7 @@ impl Join {
         format!("join(on={})", listed(&self.on))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let ([data, other], Self { on, missing }) = (inputs, self.clone()) else { bail!(Value, "join needs a table") };
         data.check_has(&on, "join")?;
         if on.is_empty() {
@@ -72,15 +72,15 @@ impl Join {
         let keys =
             on.iter().map(|path| JoinKey::new(data, other, path).map_err(|error| error.in_column(path.join("."))));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        let mut leaves = leaf_paths(other.outline().schema.fields());
+        let mut leaves = leaf_paths(other.info().schema.fields());
         leaves.retain(|leaf| keys.iter().all(|key| key.theirs != *leaf));
-        let added = prune(&other.outline().schema, &leaves);
+        let added = prune(&other.info().schema, &leaves);
         if added.fields().is_empty() {
             bail!(Value, "join would add nothing, since the other dataset has only the keys");
         }
         added.fields().iter().try_for_each(|field| data.check_is_free(field.name(), "join"))?;
         let types: Vec<DataType> =
-            on.iter().map(|path| lifted_at(data.outline().schema.fields(), path).data_type().clone()).collect();
+            on.iter().map(|path| lifted_at(data.info().schema.fields(), path).data_type().clone()).collect();
         let around = |field: &FieldRef| Arc::new(WhichLists::All.around(&types.iter().collect::<Vec<_>>(), field));
         let is_by_text = matches!(&keys[..], [only] if only.data_type.is_string());
         let join = JoinStep {
@@ -94,11 +94,9 @@ impl Join {
             keys,
             missing,
         };
-        let (mut outline, bound) = data.bind_step(Arc::new(join), |bound| bound.takes_dictionaries = is_by_text)?;
-        outline
-            .vocabularies
-            .extend(other.outline().vocabularies.iter().filter(|(path, _)| leaves.contains(path)).cloned());
-        Ok((outline, bound))
+        let (mut info, bound) = data.bind_step(Arc::new(join), |bound| bound.takes_dictionaries = is_by_text)?;
+        info.vocabularies.extend(other.info().vocabularies.iter().filter(|(path, _)| leaves.contains(path)).cloned());
+        Ok((info, bound))
     }
 }
 
@@ -136,10 +134,7 @@ impl JoinStep {
     fn index(&self) -> Result<&(Numbering, Vec<u32>, bool)> {
         once(&self.index, || {
             let read = |key: &JoinKey| {
-                column(
-                    &self.read(&prune(&self.other.outline().schema, std::slice::from_ref(&key.theirs)))?,
-                    &key.theirs,
-                )
+                column(&self.read(&prune(&self.other.info().schema, std::slice::from_ref(&key.theirs)))?, &key.theirs)
             };
             let stored = self.keys.iter().map(read).collect::<Result<Vec<_>>>()?;
             let table = self.other.table()?;
@@ -253,7 +248,7 @@ impl Step for JoinStep {
     fn growth(&self, made: usize) -> Result<f64> {
         let table = self.other.own_table()?;
         let bytes = |paths: &[Names]| {
-            table.sections_by(&prune(table.schema(), paths), Sizing::FOR_PORTIONS).map(|all| total_bytes(&all))
+            table.sections_by(&prune(table.schema(), paths), Sizing::FOR_PIECES).map(|all| total_bytes(&all))
         };
         let keys: Vec<Names> = self.keys.iter().map(|key| key.theirs.clone()).collect();
         let measure =

@@ -20,8 +20,8 @@ use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
 use crate::dataset::fit::{Agreement, Fitted};
+use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::dataset::nested::{ListLevel, ReplaceDepth, replace_field, retyped};
-use crate::dataset::outline::{Outline, into_paths};
 use crate::dataset::stats::{ColumnStats, NumericLeaf};
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
@@ -95,7 +95,7 @@ impl Dataset {
         if fill.is_some_and(f32::is_infinite) {
             bail!(Value, "scale's fill must be finite");
         }
-        let leaves = self.numeric_leaves(&columns, "scale", |path| self.outline().coding(path).is_none())?;
+        let leaves = self.numeric_leaves(&columns, "scale", |path| self.info().coding(path).is_none())?;
         let mut data = self.unrounded(leaves.iter().map(|leaf| &leaf.path))?;
         let mut node = ScaleNode { columns: Vec::new(), method: *method, fill: fill.filter(|fill| !fill.is_nan()) };
         let Some(given) = given else {
@@ -114,7 +114,7 @@ impl Dataset {
 
     fn numeric_leaf(&self, path: &Names) -> Result<NumericLeaf> {
         let lacking = || error!(Type, "scale expects a column of numbers").in_column(path.join("."));
-        NumericLeaf::new(self.outline().schema.fields(), path.clone())?.ok_or_else(lacking)
+        NumericLeaf::new(self.info().schema.fields(), path.clone())?.ok_or_else(lacking)
     }
 }
 
@@ -135,7 +135,7 @@ impl ScaleNode {
         format!("scale({})", listed(&Vec::from_iter(self.columns.iter().map(|(path, _)| path.clone()))))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Scaler)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Scaler)> {
         let (data, training) = (&inputs[0], &inputs[inputs.len() - 1]);
         data.check_has(self.columns.iter().map(|(path, _)| path), "scale")?;
         training.check_has(self.fitted_paths(), "the scale of the training part")?;
@@ -152,12 +152,12 @@ impl ScaleNode {
         let is_own = training.is(data) && !data.has_history();
         let fit =
             Arc::new(Fit { data: data.clone(), training: training.clone(), is_own, method: self.method, columns });
-        let extended = data.outline().series.iter().flat_map(|series| &series.extended).filter(|_| self.fill.is_some());
+        let extended = data.info().series.iter().flat_map(|series| &series.extended).filter(|_| self.fill.is_some());
         let is_extended = |path: &Names| extended.clone().any(|list| path.starts_with(list));
         let convert = |(at, ((path, _), meaning)): (usize, (&(Names, _), Meaning))| {
             let (fit, fill, keeps_end) = (fit.clone(), self.fill, is_extended(path));
             let is_vector = |field: &FieldRef| matches!(field.data_type(), DataType::FixedSizeList(_, 2..));
-            let is_scaled_by_position = field_at(data.outline().schema.fields(), path).is_some_and(is_vector);
+            let is_scaled_by_position = field_at(data.info().schema.fields(), path).is_some_and(is_vector);
             Conversion {
                 path: path.clone(),
                 field: Box::new(scaled_field),
@@ -170,13 +170,13 @@ impl ScaleNode {
         };
         let meanings = data.meanings(self.columns.iter().map(|(path, _)| path));
         let (columns, own) = (self.columns.iter().zip(meanings).enumerate().map(convert).collect(), fit.clone());
-        let (mut outline, conversions) =
-            Conversions::bind(data.outline(), ReplaceDepth::Field, columns, move |wanted, all| own.find(wanted, all))?;
-        if let Some(series) = &mut outline.series {
+        let (mut info, conversions) =
+            Conversions::bind(data.info(), ReplaceDepth::Field, columns, move |wanted, all| own.find(wanted, all))?;
+        if let Some(series) = &mut info.series {
             // Only the whole of a series shows where it ends.
             series.can_be_cut &= !self.columns.iter().any(|(path, _)| is_extended(path));
         }
-        Ok((outline, Scaler { conversions, fit, holdout: Agreement::default() }))
+        Ok((info, Scaler { conversions, fit, holdout: Agreement::default() }))
     }
 }
 

@@ -22,9 +22,9 @@ use crate::column::{ColumnPath, Names, field_at, innermost};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::fit::Fitted;
+use crate::dataset::info::{DatasetInfo, into_paths, is_default};
 use crate::dataset::items::{WhichLists, by_item};
 use crate::dataset::nested::{ListLevel, leaf_paths, lifted, lifted_at};
-use crate::dataset::outline::{Outline, into_paths, is_default};
 use crate::error::{Result, bail, error};
 use crate::meaning::Meaning;
 use crate::memory::{Block, typed_mut};
@@ -62,7 +62,7 @@ impl Dataset {
         {
             named.sort_by_key(|path| in_training.iter().position(|known| known == path));
         }
-        let leaves = leaf_paths(self.outline().schema.fields());
+        let leaves = leaf_paths(self.info().schema.fields());
         let columns = named.iter().flat_map(|path| leaves.iter().filter(|leaf| leaf.starts_with(path))).cloned();
         self.then(Stack {
             name: name.to_owned(),
@@ -80,7 +80,7 @@ impl Dataset {
             changed.map(|stack| data.with_same_rows(stack, data.inputs().to_vec())).transpose()
         };
         let is_alone = |changed: &Self| {
-            let both = changed.outline().schema.fields().iter().zip(self.outline().schema.fields());
+            let both = changed.info().schema.fields().iter().zip(self.info().schema.fields());
             both.filter(|(new, old)| new != old).all(|(new, _)| *new.name() == path[0])
         };
         Ok(self.rewritten_at(std::slice::from_ref(path), &restack)?.filter(is_alone).unwrap_or_else(|| self.clone()))
@@ -91,7 +91,7 @@ impl Dataset {
         let widen = |stack: &Stack, input: &Self| {
             let element = stack.dtype.parse::<DType>().ok().filter(|dtype| dtype.is_float() && dtype.width() < 8)?;
             let is_rounded = |path: &Names| {
-                let leaf = innermost(field_at(input.outline().schema.fields(), path)?.data_type());
+                let leaf = innermost(field_at(input.info().schema.fields(), path)?.data_type());
                 let width = leaf.primitive_width()?;
                 Some(width > element.width() || (width == element.width() && !leaf.is_floating()))
             };
@@ -147,7 +147,7 @@ impl Stack {
         format!("stack('{}', {})", self.name, listed(&self.columns))
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<BoundStep>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let (data, dtype) = (&inputs[0], self.dtype.parse::<DType>()?);
         if DType::of_arrow(&dtype.storage()) != Some(dtype) || !dtype.storage().is_numeric() {
             bail!(
@@ -162,7 +162,7 @@ impl Stack {
         if !self.columns.iter().any(|path| path[0] == self.name) {
             data.check_is_free(&self.name, "stack")?;
         }
-        let before = data.outline();
+        let before = data.info();
         let element = if self.is_unrounded { DataType::Float64 } else { dtype.storage() };
         let types: Vec<DataType> =
             self.columns.iter().map(|path| lifted_at(before.schema.fields(), path).data_type().clone()).collect();
@@ -182,16 +182,16 @@ impl Stack {
             width: width as usize,
         };
         let held_share = if self.is_unrounded { dtype.width() as f64 / 8.0 } else { 1.0 };
-        let (mut outline, bound) = data.bind_step(Arc::new(step), |bound| bound.held_share = held_share)?;
+        let (mut info, bound) = data.bind_step(Arc::new(step), |bound| bound.held_share = held_share)?;
         let is_stacked = |path: &Names| self.columns.contains(path) && *path != [self.name.clone()];
-        outline.vocabularies.extend(before.vocabularies.iter().filter(|(path, _)| is_stacked(path)).cloned());
-        Ok((outline, bound))
+        info.vocabularies.extend(before.vocabularies.iter().filter(|(path, _)| is_stacked(path)).cloned());
+        Ok((info, bound))
     }
 }
 
 /// The names of the `width` values that a column adds to a vector.
 fn position_names(data: &Dataset, path: &Names, width: u64) -> Vec<String> {
-    let stacked = Meaning::of(&lifted_at(data.outline().schema.fields(), path)).stacked;
+    let stacked = Meaning::of(&lifted_at(data.info().schema.fields(), path)).stacked;
     match width {
         _ if !stacked.is_empty() => stacked,
         1 => vec![path.join(".")],

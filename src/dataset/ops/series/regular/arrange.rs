@@ -35,7 +35,7 @@ impl Arrangement {
 }
 
 impl Rules {
-    /// `spans` has that of each row of `chunk`, which may be a stretch of its series.
+    /// `spans` has that of each row of `chunk`, which may be a slice of its series.
     ///
     /// `observe` is told the old and the new position within its row of each time step with a new time.
     pub(super) fn arrange(

@@ -20,10 +20,10 @@ use crate::column::{Names, field_at, innermost, item_field, prune};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::Mapped;
+use crate::dataset::info::DatasetInfo;
 use crate::dataset::lengths::checked_length;
 use crate::dataset::nested::{ReplaceDepth, descend, replace_field, retyped};
-use crate::dataset::outline::Outline;
-use crate::dataset::scan::{DEFAULT_MEMORY, portions, ranges_of, scan};
+use crate::dataset::scan::{DEFAULT_MEMORY, pieces, ranges_of, scan};
 use crate::dataset::series::{Series, Timelines};
 use crate::dataset::time::{Clock, Every, Grid, TimeSpan};
 use crate::error::{Error, Result, bail, error};
@@ -31,8 +31,8 @@ use crate::source::Table;
 
 /// A series may gain this many time steps, or a hundred times those that it has. More is taken for a mistake.
 pub(super) const MOST_ADDED_STEPS: u64 = 1 << 20;
-/// A long series is looked over in stretches of this many time steps.
-const STRETCH_STEPS: u64 = 1 << 18;
+/// A long series is looked over in slices of this many time steps.
+const SLICE_STEPS: u64 = 1 << 18;
 
 pub(crate) struct Rules {
     order: Vec<Names>,
@@ -56,7 +56,7 @@ impl Dataset {
         let [time] = order else {
             bail!(Value, "every is the interval of one order_by column, but found {}", listed(order))
         };
-        let field = field_at(self.outline().schema.fields(), time).expect("the path is resolved");
+        let field = field_at(self.info().schema.fields(), time).expect("the path is resolved");
         let grid = Clock::of(innermost(field.data_type())).and_then(|clock| Grid::new(clock, every));
         grid.map_err(|error| error.in_column(time.join(".")))
     }
@@ -73,12 +73,12 @@ impl Regular {
         let (data, rules) = (own.input(), self.bind(own.inputs())?.1);
         let (before, after) = (data.timelines()?, own.timelines()?);
         let is_cut = |row: &u64| (1..after.lengths[*row as usize]).contains(&steps[*row as usize]);
-        let (table, wanted) = (data.table()?, prune(&data.outline().schema, &self.order));
+        let (table, wanted) = (data.table()?, prune(&data.info().schema, &self.order));
         let cut: Vec<_> =
-            portions(&*table, &wanted)?.into_iter().filter(|rows| rows.clone().any(|row| is_cut(&row))).collect();
+            pieces(&*table, &wanted)?.into_iter().filter(|rows| rows.clone().any(|row| is_cut(&row))).collect();
         let mut counts: Vec<u32> = steps.iter().map(|&own| if own == 0 { 0 } else { u32::MAX }).collect();
         if !cut.is_empty() {
-            table.settle(&wanted, DEFAULT_MEMORY)?;
+            table.materialize(&wanted, DEFAULT_MEMORY)?;
         }
         let count = |first: u64, chunk: &RecordBatch| {
             let mut spans = before.spans.iter().flat_map(|spans| spans.starting_at(first as usize));
@@ -102,7 +102,7 @@ impl Regular {
         Ok(())
     }
 
-    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(Outline, Arc<Rules>)> {
+    pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Rules>)> {
         let (data, duplicates) = (&inputs[0], self.duplicates);
         let Some(group) =
             data.node().get::<super::Group>().filter(|own| (&own.order, own.every) == (&self.order, self.every))
@@ -116,7 +116,7 @@ impl Regular {
                 path.join(".")
             );
         }
-        let (before, series) = (data.outline(), data.series());
+        let (before, series) = (data.info(), data.series());
         let grid = self.every.map(|every| data.grid_of(&self.order, every)).transpose()?;
         let merged_type = |list: &Names| {
             let is_quantity = !self.order.contains(list) && before.coding(list).is_none();
@@ -131,8 +131,8 @@ impl Regular {
                 replace_field(&fields[at], &path[1..], ReplaceDepth::Values, &|item| Ok(retyped(item, to.clone())))?;
         }
         let series = Series { grid: grid.clone(), may_repeat_times: duplicates == Duplicates::Keep, ..series.clone() };
-        let outline = Outline { schema: Arc::new(Schema::new(fields)), series: Some(series), ..before.clone() };
-        Ok((outline, Arc::new(Rules { order: self.order.clone(), grid, duplicates, merged })))
+        let info = DatasetInfo { schema: Arc::new(Schema::new(fields)), series: Some(series), ..before.clone() };
+        Ok((info, Arc::new(Rules { order: self.order.clone(), grid, duplicates, merged })))
     }
 }
 
@@ -161,7 +161,7 @@ impl Rules {
     /// The error for a series that would be mostly gaps, at the time step after its longest.
     fn absurd_gap(&self, grid: &Grid, data: &Dataset, row: u64, length: u32) -> Result<Error> {
         let table = data.table()?;
-        let chunk = table.read_stretch(row, 0..length.into(), &self.times(&*table))?;
+        let chunk = table.read_slice(row, 0..length.into(), &self.times(&*table))?;
         let times = descend(&chunk, &self.order[0], &mut |_| {})?;
         let ticks = grid.clock.ticks(&times)?;
         let after = (1..ticks.len()).rev().max_by_key(|&step| ticks[step].abs_diff(ticks[step - 1])).unwrap_or(0);
@@ -180,10 +180,10 @@ impl Rules {
         let before = data.timelines()?;
         let (table, wanted) = data.rows_to_scan(&self.order)?;
         let regular = RegularSeries::new(self.clone(), data.series(), data, [].into())?;
-        let is_long = |row: u64| u64::from(before.lengths[row as usize]) > STRETCH_STEPS;
+        let is_long = |row: u64| u64::from(before.lengths[row as usize]) > SLICE_STEPS;
         let mut short = Vec::new();
-        for portion in portions(&*table, &wanted)? {
-            short.extend(ranges_of(portion.filter(|&row| !is_long(row))));
+        for piece in pieces(&*table, &wanted)? {
+            short.extend(ranges_of(piece.filter(|&row| !is_long(row))));
         }
         let mut lengths = vec![0; before.lengths.len()];
         let count = |first: u64, chunk: &RecordBatch| {

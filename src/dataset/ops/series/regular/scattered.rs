@@ -41,7 +41,8 @@ impl ScatteredSeries {
         else {
             return Ok(None);
         };
-        let Some(rows) = InterleavedRows::new(groups.input().own_table()?, grouping, groups.census(grouping)?) else {
+        let Some(rows) = InterleavedRows::new(groups.input().own_table()?, grouping, groups.group_index(grouping)?)
+        else {
             return Ok(None);
         };
         Ok(Some(Self {

@@ -1,4 +1,4 @@
-//! Reads regular series, whole or in stretches, from the rows of irregular ones.
+//! Reads regular series, whole or in slices, from the rows of irregular ones.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use arrow::compute::cast;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
 
-use super::{Rules, STRETCH_STEPS, ScatteredSeries};
+use super::{Rules, SLICE_STEPS, ScatteredSeries};
 use crate::column::{Names, field_at, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapping, with_growth};
@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::memory::Remembered;
 use crate::source::{Section, Sizing, Table};
 
-/// A stretch of a long series is found to within this many time steps.
+/// A slice of a long series is found to within this many time steps.
 const LANDMARK_STEPS: usize = 1 << 10;
 
 /// A time step that has a new time, by its position before and after.
@@ -35,7 +35,7 @@ pub(super) struct RegularSeries {
     series: Series,
     before: Timelines,
     lengths: Arc<[u32]>,
-    /// For each series that is read in stretches. The last is its end.
+    /// For each series that is read in slices. The last is its end.
     landmarks: Remembered<u64, Arc<[Landmark]>>,
     pub scattered: Option<ScatteredSeries>,
 }
@@ -47,7 +47,7 @@ impl RegularSeries {
         Ok(Self { rules, series: series.clone(), before, lengths, landmarks: Remembered::default(), scattered: None })
     }
 
-    /// The new length of one series, which is read in stretches.
+    /// The new length of one series, which is read in slices.
     pub fn count_steps(&self, inner: &dyn Table, row: u64) -> Result<u64> {
         Ok(self.landmarks(inner, row)?.last().map_or(0, |end| end.new))
     }
@@ -58,7 +58,7 @@ impl RegularSeries {
 
     /// Arranges the times of some old time steps of one series, and gives the number of new ones.
     fn survey(&self, inner: &dyn Table, row: u64, steps: Range<u64>, observe: impl FnMut(usize, usize)) -> Result<u64> {
-        let chunk = inner.read_stretch(row, steps.clone(), &self.rules.times(inner))?;
+        let chunk = inner.read_slice(row, steps.clone(), &self.rules.times(inner))?;
         let arranged =
             self.rules.arrange(&chunk, &mut self.spans(std::slice::from_ref(&(row..row + 1))), false, observe);
         let arranged = arranged.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))?;
@@ -74,7 +74,7 @@ impl RegularSeries {
 
     fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
         self.landmarks.get_or_make(row, || {
-            let (length, mut steps) = (u64::from(self.before.lengths[row as usize]), STRETCH_STEPS);
+            let (length, mut steps) = (u64::from(self.before.lengths[row as usize]), SLICE_STEPS);
             let (mut all, mut from) = (vec![Landmark { old: 0, new: 0 }], Landmark { old: 0, new: 0 });
             loop {
                 let (end, mut latest) = (length.min(from.old + steps), from);
@@ -88,8 +88,8 @@ impl RegularSeries {
                     all.push(Landmark { old: length, new: from.new + new_steps });
                     return Ok(all.into());
                 }
-                // The last time may go on in the next stretch, which therefore starts with it.
-                steps = if latest.old == from.old { 2 * steps } else { STRETCH_STEPS };
+                // The last time may go on in the next slice, which therefore starts with it.
+                steps = if latest.old == from.old { 2 * steps } else { SLICE_STEPS };
                 from = latest;
             }
         })
@@ -157,7 +157,7 @@ impl Mapping for RegularSeries {
         Ok(from.old..(to.old + 1).min(self.before.lengths[row as usize].into()))
     }
 
-    fn stretch(
+    fn slice(
         &self,
         inner: &dyn Table,
         row: u64,

@@ -14,7 +14,7 @@ use crate::dataset::expression::canonical;
 use crate::dataset::keys::describe_key;
 use crate::dataset::nested::{column, project};
 use crate::dataset::numbering::Numbering;
-use crate::dataset::scan::{count_rows, large_portions, scan_as};
+use crate::dataset::scan::{count_rows, large_pieces, scan_as};
 use crate::dataset::time::{Grid, Spans, SpansBuilder, TimeSpan};
 use crate::error::{Error, Result, bail, error};
 use crate::memory::Budget;
@@ -24,7 +24,7 @@ use crate::source::Table;
 const SAMPLED_ROWS: usize = 256;
 
 /// The groups of a table, in order of first appearance.
-pub(in crate::dataset) struct Census {
+pub(in crate::dataset) struct GroupIndex {
     /// Where each group starts once the rows of each are together, and then the number of rows.
     pub(super) offsets: Arc<[u64]>,
     /// Each group's first row as the table is, if groups are interleaved.
@@ -35,7 +35,7 @@ pub(in crate::dataset) struct Census {
     pub(super) ties: u64,
     /// Each group's, if there is a grid.
     pub spans: Spans,
-    /// The keys of interleaved groups. A census from the cache finds them again.
+    /// The keys of interleaved groups. A group index from the cache finds them again.
     pub(super) numbering: OnceLock<Numbering>,
     /// Until the rows are first brought together, which then need not read the keys.
     pub(super) groups_of_rows: Mutex<Option<KnownGroups>>,
@@ -45,7 +45,7 @@ pub(super) fn columns_at(chunk: &RecordBatch, paths: &[Names]) -> Result<Vec<Arr
     paths.iter().map(|path| column(chunk, path)).collect()
 }
 
-/// The stretches of rows in which `columns` do not change.
+/// The slices of rows in which `columns` do not change.
 fn runs_of(columns: &[ArrayRef], rows: usize) -> Result<Vec<Range<usize>>> {
     if columns.is_empty() {
         return Ok(std::iter::once(0..rows).collect());
@@ -309,7 +309,7 @@ impl RunningCount {
     }
 }
 
-impl Census {
+impl GroupIndex {
     pub fn take(table: &dyn Table, grouping: &Grouping) -> Result<Self> {
         let mut count = RunningCount {
             groups_of_rows: KnownGroups::new(count_rows(table), Budget::current().reading()),
@@ -322,7 +322,7 @@ impl Census {
         let is_text = |path: &Names| field_at(wanted.fields(), path).is_some_and(|own| own.data_type().is_string());
         let keeps_dictionaries =
             grouping.keys.len() == 1 && grouping.constants.is_empty() && !grouping.order.iter().any(is_text);
-        scan_as(table, &wanted, keeps_dictionaries, &large_portions(table, &wanted)?, tally, |tally| {
+        scan_as(table, &wanted, keeps_dictionaries, &large_pieces(table, &wanted)?, tally, |tally| {
             count.add(tally, table, grouping)
         })?;
 
@@ -368,7 +368,7 @@ impl Census {
         self.first_rows.as_deref().unwrap_or(&self.offsets)[group as usize]
     }
 
-    /// The census as numbers: a header, the offsets, any spans and any first rows.
+    /// The group index as numbers: a header, the offsets, any spans and any first rows.
     pub fn to_words(&self) -> Vec<u64> {
         let header = [self.len() as u64, self.sorted.into(), self.ties, self.spans.starting_at(0).len() as u64];
         let spans: Vec<u64> = self.spans.starting_at(0).flat_map(TimeSpan::to_words).collect();

@@ -1,9 +1,9 @@
 """A small classifier that trains on a folder of pictures, or on the same as Parquet, with random crops and flips.
 
 pip install torch pillow pyarrow
-python examples/pictures.py
-python examples/pictures.py my_pictures --format images
-python examples/pictures.py 'imagenette/train-*.parquet'
+python examples/images.py
+python examples/images.py my_pictures --format images
+python examples/images.py 'imagenette/train-*.parquet'
 """
 
 import argparse

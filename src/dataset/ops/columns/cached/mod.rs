@@ -17,7 +17,7 @@ use super::bound::BoundStep;
 use crate::column::prune;
 use crate::dataset::Dataset;
 use crate::dataset::nested::{batch_of, lift};
-use crate::dataset::scan::{clipped, locate, nth_row, portions_where, push_range, total_rows};
+use crate::dataset::scan::{clipped, locate, nth_row, pieces_where, push_range, total_rows};
 use crate::error::Result;
 use crate::memory::{Budget, detached, in_order, try_map};
 use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
@@ -36,7 +36,7 @@ const MOST_PIECES: u64 = 1 << 16;
 /// About so much of what pieces are made from is read at once.
 const READ_BYTES: u64 = 8 << 20;
 
-pub(super) struct KeptTable {
+pub(super) struct CachedTable {
     bound: Arc<BoundStep>,
     input: Arc<dyn Table>,
     /// The step's table without keeping, which answers for all but the columns that it makes.
@@ -66,14 +66,14 @@ struct PieceJob<'a> {
     chunks: Vec<RecordBatch>,
 }
 
-impl KeptTable {
+impl CachedTable {
     pub fn over(own: &Dataset, bound: Arc<BoundStep>, plain: Arc<dyn Table>) -> Result<Arc<dyn Table>> {
         let input = own.input().table()?;
-        let made = plain.sections_by(&bound.made, Sizing::FOR_PORTIONS)?;
-        let read = input.sections_by(&bound.read, Sizing::FOR_PORTIONS)?;
+        let made = plain.sections_by(&bound.made, Sizing::FOR_PIECES)?;
+        let read = input.sections_by(&bound.read, Sizing::FOR_PIECES)?;
         let grows = total_bytes(&made) / MOST_GROWTH > total_bytes(&read);
         let (sections, bytes) = if grows { (&made, MADE_BYTES) } else { (&read, PIECE_BYTES) };
-        let pieces = portions_where(sections, bytes.max(total_bytes(sections) / MOST_PIECES), |_| true);
+        let pieces = pieces_where(sections, bytes.max(total_bytes(sections) / MOST_PIECES), |_| true);
         let piece_reads = match grows {
             true => (total_bytes(&read) / pieces.len().max(1) as u64).clamp(1, PIECE_BYTES),
             false => PIECE_BYTES,
@@ -225,7 +225,7 @@ impl KeptTable {
     }
 }
 
-impl Table for KeptTable {
+impl Table for CachedTable {
     fn schema(&self) -> &SchemaRef {
         self.plain.schema()
     }
@@ -265,13 +265,13 @@ impl Table for KeptTable {
         Ok(joined)
     }
 
-    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        self.plain.read_stretches(row, steps, wanted)
+    fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        self.plain.read_slices(row, steps, wanted)
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
         self.store.limit_to(memory);
-        self.plain.settle(wanted, memory)
+        self.plain.materialize(wanted, memory)
     }
 
     fn is_scattered(&self) -> bool {

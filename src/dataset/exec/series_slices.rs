@@ -7,87 +7,87 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use crate::dataset::items::Splice;
-use crate::dataset::scan::{bytes_of, in_portions, locate, nth_row, ranges_of, share, with_ranges, with_rows};
+use crate::dataset::scan::{bytes_of, in_pieces, locate, nth_row, ranges_of, share, with_ranges, with_rows};
 use crate::dataset::series::Series;
 use crate::error::Result;
 use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
-/// A series with no more time steps than this is read whole, unless it is in several stretches.
+/// A series with no more time steps than this is read whole, unless it is in several slices.
 const SHORT_SERIES: u32 = 1 << 16;
 
 #[derive(Clone)]
-pub(crate) struct Stretch {
+pub(crate) struct SeriesSlice {
     pub row: u64,
     pub steps: Range<u32>,
 }
 
-pub(crate) struct Stretches {
+pub(crate) struct SeriesSlices {
     inner: Arc<dyn Table>,
     series: Series,
     /// The time steps of each row of `inner`.
     lengths: Arc<[u32]>,
     /// In the order of their rows. A row has several only if the series can be cut.
-    stretches: Vec<Stretch>,
+    slices: Vec<SeriesSlice>,
 }
 
-impl Stretches {
+impl SeriesSlices {
     pub(in crate::dataset) fn new(
         inner: Arc<dyn Table>,
         series: Series,
         lengths: Arc<[u32]>,
-        stretches: Vec<Stretch>,
+        slices: Vec<SeriesSlice>,
     ) -> Self {
-        Self { inner, series, lengths, stretches }
+        Self { inner, series, lengths, slices }
     }
 
-    /// The row of the inner table that a stretch is of.
+    /// The row of the inner table that a slice is of.
     pub fn row_of(&self, index: u64) -> u64 {
-        self.stretches[index as usize].row
+        self.slices[index as usize].row
     }
 
-    /// Whether a stretch is read by itself, rather than cut from its whole series.
+    /// Whether a slice is read by itself, rather than cut from its whole series.
     fn is_read_alone(&self, index: usize) -> bool {
-        let Stretch { row, steps } = &self.stretches[index];
+        let SeriesSlice { row, steps } = &self.slices[index];
         let is_beside = |other: Option<usize>| {
-            other.and_then(|other| self.stretches.get(other)).is_some_and(|other| other.row == *row)
+            other.and_then(|other| self.slices.get(other)).is_some_and(|other| other.row == *row)
         };
         let length = self.lengths[*row as usize];
         let is_small_share = length > SHORT_SERIES && steps.len() < length as usize / 2;
         self.series.can_be_cut && (is_small_share || is_beside(index.checked_sub(1)) || is_beside(Some(index + 1)))
     }
 
-    /// Reads the whole series of stretches that are each the only one of theirs, and cuts them.
+    /// Reads the whole series of slices that are each the only one of theirs, and cuts them.
     fn read_and_cut(&self, indices: &[usize], kept_bytes: u64, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let ranges = ranges_of(indices.iter().map(|&index| self.stretches[index].row));
+        let ranges = ranges_of(indices.iter().map(|&index| self.slices[index].row));
         let cut = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
             let mut splice = Splice::default();
             for row in rows.iter().cloned().flatten() {
-                let steps = &self.stretches[self.stretches.partition_point(|stretch| stretch.row < row)].steps;
+                let steps = &self.slices[self.slices.partition_point(|slice| slice.row < row)].steps;
                 splice.copy(steps.start as usize..steps.end as usize);
                 splice.end_row(self.lengths[row as usize] as usize);
             }
             let cut = splice.apply_to(&chunk, &self.series.lists_in(wanted), wanted);
             cut.map_err(|error| locate(&*self.inner, error, |row| nth_row(&rows, row)))
         };
-        let read = |portion: &[Range<u64>]| try_map(with_rows(self.inner.read(portion, wanted)?, portion), cut);
-        in_portions(&*self.inner, (&ranges, wanted), kept_bytes, read)
+        let read = |piece: &[Range<u64>]| try_map(with_rows(self.inner.read(piece, wanted)?, piece), cut);
+        in_pieces(&*self.inner, (&ranges, wanted), kept_bytes, read)
     }
 }
 
-impl Table for Stretches {
+impl Table for SeriesSlices {
     fn schema(&self) -> &SchemaRef {
         self.inner.schema()
     }
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let has_steps = !self.series.lists_in(wanted).is_empty();
-        let (mut sections, mut stretches) = (Vec::<Section>::new(), self.stretches.iter().peekable());
+        let (mut sections, mut slices) = (Vec::<Section>::new(), self.slices.iter().peekable());
         for (rows, inner) in with_ranges(&self.inner.sections_by(wanted, sizing)?) {
             let steps: u64 = self.lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
-            while let Some(stretch) = stretches.next_if(|stretch| stretch.row < rows.end) {
-                let (part, whole) = if has_steps { (stretch.steps.len() as u64, steps) } else { (1, inner.rows) };
+            while let Some(slice) = slices.next_if(|slice| slice.row < rows.end) {
+                let (part, whole) = if has_steps { (slice.steps.len() as u64, steps) } else { (1, inner.rows) };
                 let bytes = share(inner.bytes, part, whole);
                 match sections.last_mut().filter(|open| open.bytes + bytes <= MIN_SECTION_BYTES) {
                     Some(open) => *open = Section { rows: open.rows + 1, bytes: open.bytes + bytes },
@@ -100,31 +100,31 @@ impl Table for Stretches {
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let indices: Vec<usize> = ranges.iter().cloned().flatten().map(|index| index as usize).collect();
-        let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PORTIONS)?, ranges);
+        let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PIECES)?, ranges);
         // Those of one series are read at once, so that no two threads both sort it or decode its pages.
         let runs = indices.chunk_by(|&a, &b| {
-            self.stretches[a].row == self.stretches[b].row || (!self.is_read_alone(a) && !self.is_read_alone(b))
+            self.slices[a].row == self.slices[b].row || (!self.is_read_alone(a) && !self.is_read_alone(b))
         });
         let read = |run: &[usize]| {
             if !self.is_read_alone(run[0]) {
                 return self.read_and_cut(run, share(kept_bytes, run.len() as u64, indices.len() as u64), wanted);
             }
-            let steps = run.iter().map(|&index| &self.stretches[index].steps);
+            let steps = run.iter().map(|&index| &self.slices[index].steps);
             let steps: Vec<Range<u64>> = steps.map(|steps| steps.start.into()..steps.end.into()).collect();
-            self.inner.read_stretches(self.stretches[run[0]].row, &steps, wanted)
+            self.inner.read_slices(self.slices[run[0]].row, &steps, wanted)
         };
         Ok(try_map(runs.collect::<Vec<_>>(), read)?.into_iter().flatten().collect())
     }
 
-    fn read_stretches(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let stretch = &self.stretches[row as usize];
-        let start = u64::from(stretch.steps.start);
+    fn read_slices(&self, row: u64, steps: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let slice = &self.slices[row as usize];
+        let start = u64::from(slice.steps.start);
         let steps = Vec::from_iter(steps.iter().map(|steps| start + steps.start..start + steps.end));
-        self.inner.read_stretches(stretch.row, &steps, wanted)
+        self.inner.read_slices(slice.row, &steps, wanted)
     }
 
-    fn settle(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
-        self.inner.settle(wanted, memory)
+    fn materialize(&self, wanted: &SchemaRef, memory: u64) -> Result<()> {
+        self.inner.materialize(wanted, memory)
     }
 
     fn is_scattered(&self) -> bool {
@@ -132,7 +132,7 @@ impl Table for Stretches {
     }
 
     fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
-        let stretch = &self.stretches[row as usize];
-        self.inner.source_of(stretch.row, step.map(|step| step + u64::from(stretch.steps.start)))
+        let slice = &self.slices[row as usize];
+        self.inner.source_of(slice.row, step.map(|step| step + u64::from(slice.steps.start)))
     }
 }

@@ -14,7 +14,7 @@ use crate::meaning::Meaning;
 use crate::source::{Cache, check};
 
 #[derive(Clone)]
-pub(crate) struct Outline {
+pub(crate) struct DatasetInfo {
     /// Its fields carry a [`crate::meaning::Meaning`].
     pub(super) schema: SchemaRef,
     /// If each row is a group.
@@ -35,8 +35,8 @@ pub(super) enum Draws {
     Weights,
 }
 
-impl Outline {
-    /// The outline under another schema. `source_of` gives the leaf of this one whose values a new leaf has.
+impl DatasetInfo {
+    /// The info under another schema. `source_of` gives the leaf of this one whose values a new leaf has.
     pub(super) fn with_columns(&self, schema: SchemaRef, source_of: impl Fn(&[String]) -> Option<Names>) -> Self {
         let with_source = |leaf: Names| source_of(&leaf).map(|source| (leaf, source));
         let sources: Vec<(Names, Names)> = leaf_paths(schema.fields()).into_iter().filter_map(with_source).collect();
@@ -54,7 +54,7 @@ impl Outline {
         }
     }
 
-    /// The outline of part `part` of a split. Weights apply to the training part alone.
+    /// The info of part `part` of a split. Weights apply to the training part alone.
     pub(super) fn of_part(&self, part: usize) -> Self {
         let draws = if part > 0 && self.draws == Draws::Weights { Draws::EachOnce } else { self.draws };
         Self { draws, ..self.clone() }
@@ -68,19 +68,19 @@ impl Outline {
 impl Dataset {
     /// The columns and fields that `paths` name, in that order and each once. A path may hold `*`.
     pub(super) fn expand(&self, paths: &[ColumnPath], option: &str) -> Result<Vec<Names>> {
-        ColumnPath::expand_all(paths, &all_paths(self.outline().schema.fields()), option)
+        ColumnPath::expand_all(paths, &all_paths(self.info().schema.fields()), option)
     }
 
     /// As [`Self::expand`], for a step that reads them.
     pub(super) fn to_read(&self, paths: &[ColumnPath], option: &str) -> Result<Vec<Names>> {
         let names = self.expand(paths, option)?;
-        check(prune(&self.outline().schema, &names).fields(), "")?;
+        check(prune(&self.info().schema, &names).fields(), "")?;
         Ok(names)
     }
 
     /// Refuses the paths of a node that it lacks. They were resolved against another dataset, or read from a file.
     pub(super) fn check_has<'a>(&self, paths: impl IntoIterator<Item = &'a Names>, step: &str) -> Result<()> {
-        let fields = FieldIndex::new(self.outline().schema.fields());
+        let fields = FieldIndex::new(self.info().schema.fields());
         match paths.into_iter().find(|path| fields.field_at(path).is_none()) {
             Some(path) => Err(error!(Key, "{step} needs this column, and the data lacks it").in_column(path.join("."))),
             None => Ok(()),
@@ -89,13 +89,13 @@ impl Dataset {
 
     /// What each of some columns that it has means.
     pub(super) fn meanings<'a>(&self, paths: impl IntoIterator<Item = &'a Names>) -> Vec<Meaning> {
-        let fields = FieldIndex::new(self.outline().schema.fields());
+        let fields = FieldIndex::new(self.info().schema.fields());
         paths.into_iter().map(|path| Meaning::of(fields.field_at(path).expect("the path is resolved"))).collect()
     }
 
     /// Refuses a new column whose name is taken.
     pub(super) fn check_is_free(&self, name: &str, step: &str) -> Result<()> {
-        match self.outline().schema.fields().find(name) {
+        match self.info().schema.fields().find(name) {
             Some(_) => {
                 Err(error!(Value, "{step} would add a second column of this name; drop or rename one").in_column(name))
             }
