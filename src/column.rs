@@ -106,7 +106,8 @@ impl ColumnPath {
 
     /// What all of `paths` name, in that order and each once.
     pub(crate) fn expand_all(paths: &[Self], known: &[Names], option: &str) -> Result<Vec<Names>> {
-        let (index, mut all) = (PathIndex::new(known), Vec::new());
+        let index = PathIndex::new(known);
+        let mut all = Vec::new();
         for path in paths {
             all.extend(index.expand(path, option)?);
         }
@@ -203,7 +204,8 @@ impl<'a> PathIndex<'a> {
 }
 
 fn without_repeats(paths: Vec<Names>) -> Vec<Names> {
-    let (mut kept, mut seen) = (Vec::new(), HashSet::new());
+    let mut kept = Vec::new();
+    let mut seen = HashSet::new();
     for path in paths {
         if seen.insert(path.clone()) {
             kept.push(path);

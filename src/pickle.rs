@@ -31,7 +31,8 @@ impl Dataset {
     /// For the binding.
     #[doc(hidden)]
     pub fn to_pickle(&self) -> Result<Pickle> {
-        let (mut pickle, mut nodes) = (Pickle::default(), Vec::new());
+        let mut pickle = Pickle::default();
+        let mut nodes = Vec::new();
         self.fold(|node| matches!(node, Node::Robot(_)), &mut |data, inputs: Vec<usize>| {
             let mut node = data.node().clone();
             match (&mut node, data.operator()) {
@@ -39,12 +40,14 @@ impl Dataset {
                     let format_1 = scan.format_1_fingerprint(scanned);
                     *scan = Scan { copy_of: Some([scan.fingerprint(scanned)?, format_1]), ..scan.pinned(scanned) };
                     let rows = if scan.places.is_empty() { to_ipc(data.stored_rows()?)? } else { Vec::new() };
-                    let (places, storage_options) = (scan.places.clone(), scan.options.storage_options.clone());
+                    let places = scan.places.clone();
+                    let storage_options = scan.options.storage_options.clone();
                     pickle.sources.push(PickledSource { places, storage_options, rows });
                 }
                 (Node::Robot(robot), _) => {
                     robot.copy_of = Some(data.fingerprint()?);
-                    let (places, storage_options) = (vec![robot.place.clone().into()], robot.storage_options.clone());
+                    let places = vec![robot.place.clone().into()];
+                    let storage_options = robot.storage_options.clone();
                     pickle.sources.push(PickledSource { places, storage_options, rows: Vec::new() });
                 }
                 (Node::Map(map), _) => pickle.functions.extend(map.function.as_ref().map(Map::handle)),
@@ -63,7 +66,9 @@ impl Dataset {
     pub fn from_pickle(plan: &str, sources: Vec<PickledSource>, functions: Vec<Map>) -> Result<Self> {
         let unreadable = || error!(Value, "this pickle is of another release of sheaf; make the dataset again");
         let nodes: Vec<(Node, Vec<usize>)> = serde_json::from_str(plan).map_err(|_| unreadable())?;
-        let (mut sources, mut functions, mut made) = (sources.into_iter(), functions.into_iter(), Vec::<Self>::new());
+        let mut sources = sources.into_iter();
+        let mut functions = functions.into_iter();
+        let mut made = Vec::<Self>::new();
         for (node, inputs) in nodes {
             let inputs =
                 inputs.iter().map(|&at| made.get(at).cloned()).collect::<Option<_>>().ok_or_else(unreadable)?;

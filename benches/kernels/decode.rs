@@ -40,7 +40,8 @@ macro_rules! compare {
 
             #[divan::bench(args = thread_counts())]
             fn stock_reader(bencher: divan::Bencher, threads: usize) {
-                let (file, pool) = (tables::write(&tables::$table()), pool(threads));
+                let file = tables::write(&tables::$table());
+                let pool = pool(threads);
                 bencher.bench_local(|| pool.install(|| super::with_stock_reader(file.path())));
             }
         }

@@ -65,7 +65,8 @@ pub(super) enum Stage {
 
 impl Clip {
     pub(super) fn of_channels(mut channels: Vec<Vec<f32>>, stage: Stage) -> Result<Self> {
-        let (rows, len) = (channels.len(), channels[0].len());
+        let rows = channels.len();
+        let len = channels[0].len();
         if rows > 1 {
             check_available(rows * len * size_of::<f32>())?;
         }

@@ -208,7 +208,9 @@ impl ClipDecoder {
     }
 
     fn span(&self, recording: &Recording, segment: Option<Segment>) -> Result<Span> {
-        let (stored_rate, rate, len) = (recording.rate(), self.audio.rate, recording.len());
+        let stored_rate = recording.rate();
+        let rate = self.audio.rate;
+        let len = recording.len();
         let Segment { start, duration } = segment.unwrap_or(Segment { start: 0.0, duration: None });
         let first = samples_in(start, stored_rate);
         if first >= len {

@@ -59,7 +59,8 @@ pub(super) fn is_usual(from: u32, to: u32) -> bool {
 
 /// The fewest samples of each rate that last equally long.
 fn period(from: u32, to: u32) -> [usize; 2] {
-    let (mut divisor, mut rest) = (from, to);
+    let mut divisor = from;
+    let mut rest = to;
     while rest > 0 {
         (divisor, rest) = (rest, divisor % rest);
     }
@@ -89,7 +90,8 @@ impl Resampler {
     /// The samples of a clip of `len` from which the `wanted` ones are made.
     pub fn needed(&self, wanted: &Range<u64>, len: u64) -> Range<u64> {
         let blocks = self.blocks(wanted);
-        let (step, margin) = (self.source.step(), self.source.margin as u64);
+        let step = self.source.step();
+        let margin = self.source.margin as u64;
         (blocks.start * step).saturating_sub(margin).min(len - 1)..(blocks.end * step + margin).min(len)
     }
 

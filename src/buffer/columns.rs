@@ -146,7 +146,8 @@ impl Buffer {
 
     fn places_at(&self, path: &ColumnPath) -> Result<(Path, &Tree<usize>)> {
         let known = with_parents(self.places.leaves_with_paths().iter().map(|(leaf, _)| leaf.names()));
-        let (mut steps, mut places) = (Vec::new(), &self.places);
+        let mut steps = Vec::new();
+        let mut places = &self.places;
         for name in path.resolve(&known, "the key")? {
             let found = places.children().into_iter().find(|(step, _)| step.name() == name);
             let (step, child) = found.expect("the path is resolved");
@@ -158,7 +159,8 @@ impl Buffer {
 
     /// Writes to the arrays whose keys `values` has, as [`Tensor::setitem`] would. After an error nothing has changed.
     pub fn setitem(&mut self, index: &[Index], values: &Tree<Tensor>) -> Result<()> {
-        let (selector, mut pairs) = (Selector::new(index)?, Vec::new());
+        let selector = Selector::new(index)?;
+        let mut pairs = Vec::new();
         match_keys(&self.places, values, &mut Path::default(), &mut pairs)?;
         self.write(&selector, pairs)
     }

@@ -126,7 +126,8 @@ fn describe(out: &mut dyn Write, batch: &Batch) -> std::io::Result<()> {
 }
 
 fn write_summary(out: &mut dyn Write, stats: &Stats, elapsed: Duration) -> std::io::Result<()> {
-    let (rows, batches) = (counted(stats.rows, "row", "rows"), counted(stats.batches, "batch", "batches"));
+    let rows = counted(stats.rows, "row", "rows");
+    let batches = counted(stats.batches, "batch", "batches");
     let rate = HumanCount((stats.rows as f64 / elapsed.as_secs_f64()) as u64);
     let padding = if stats.padding > 0.0 { format!(", {:.1}% padding", 100.0 * stats.padding) } else { String::new() };
     writeln!(out, "{rows} in {batches}{padding}, {:.2} s: {rate} rows/s", elapsed.as_secs_f64())

@@ -100,7 +100,8 @@ impl<D: Details> Report<D> {
     pub fn of(data: &Dataset) -> Result<Self> {
         let root = data.home().root(None)?;
         Threads::shared().run(|| {
-            let (table, mut columns) = (data.table()?, Vec::new());
+            let table = data.table()?;
+            let mut columns = Vec::new();
             for names in candidates(data.schema().fields()) {
                 let wanted = prune(table.schema(), std::slice::from_ref(&names));
                 let all = pieces(&*table, &wanted)?;
@@ -150,7 +151,8 @@ fn candidates(fields: &Fields) -> Vec<Names> {
 impl<D: Details> Column<D> {
     /// Of all the bytes in `pieces`, and of about `most_paths` of their files.
     fn of(table: &dyn Table, names: &Names, pieces: &[Range<u64>], root: &Root, most_paths: usize) -> Result<Self> {
-        let (wanted, mut all) = (prune(table.schema(), std::slice::from_ref(names)), Self::default());
+        let wanted = prune(table.schema(), std::slice::from_ref(names));
+        let mut all = Self::default();
         let rows = pieces.last().map_or(1, |last| last.end as usize);
         let count = |first: u64, chunk: &arrow_array::RecordBatch| {
             let share = |row: usize| (row * most_paths).div_ceil(rows);
@@ -175,7 +177,8 @@ impl<D: Details> Column<D> {
             let own = own.and_then(|own| cast(own, &DataType::LargeBinary).ok());
             Ok(own.map_or_else(|| LargeBinaryArray::new_null(cells.len()), |own| own.as_binary().clone()))
         };
-        let (bytes, paths) = (field("bytes")?, field("path")?);
+        let bytes = field("bytes")?;
+        let paths = field("path")?;
         let seconds = |name: &str| {
             let numbers = cast(cells.as_struct_opt()?.column_by_name(name)?, &DataType::Float64).ok()?;
             Some(numbers.as_primitive::<Float64Type>().clone())
@@ -214,7 +217,8 @@ fn cells(array: &ArrayRef, structs: usize) -> Result<ArrayRef> {
             None => cast(array, &DataType::LargeList(item.clone()))?,
         };
         let lists = lists.as_list::<i64>();
-        let (first, end) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+        let first = lists.offsets()[0] as usize;
+        let end = lists.offsets()[lists.len()] as usize;
         return cells(&lists.values().slice(first, end - first), structs);
     }
     match array.as_struct_opt().filter(|_| structs > 0) {

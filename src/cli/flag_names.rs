@@ -4,7 +4,8 @@
 ///
 /// What stands in quotes is a user's text, and stays as it is.
 pub(super) fn reworded(message: &str, flags: &[&str]) -> String {
-    let (mut said, mut rest) = (String::new(), message);
+    let mut said = String::new();
+    let mut rest = message;
     while !rest.is_empty() {
         let word = &rest[..rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len())];
         let flag = word.replace('_', "-");

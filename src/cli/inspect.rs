@@ -31,7 +31,8 @@ impl Inspect {
     pub fn run(self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let reading = spinner();
         let data = self.data.open(0)?;
-        let (specs, profile) = (data.spec()?, data.profile()?);
+        let specs = data.spec()?;
+        let profile = data.profile()?;
         let times = data.time_report()?;
         #[cfg(feature = "media")]
         let pictures = Report::<super::images::ImageSizes>::of(&data)?;
@@ -82,7 +83,8 @@ impl Inspect {
             write_histogram(out, lengths, |length| HumanCount(length).to_string())?;
             if level == 0 && leaf.sample.iter().any(|&length| length > 0) {
                 let Waste { plain, buckets, packed } = Waste::of(&leaf.sample, self.batch_size, self.pack);
-                let (rows, pack) = (HumanCount(self.batch_size as u64), HumanCount(self.pack as u64));
+                let rows = HumanCount(self.batch_size as u64);
+                let pack = HumanCount(self.pack as u64);
                 let [plain, buckets, packed] = [plain, buckets, packed].map(|share| format!("{:.1}%", 100.0 * share));
                 writeln!(
                     out,
@@ -99,8 +101,8 @@ fn write_times(out: &mut dyn Write, times: &TimeReport) -> io::Result<()> {
         times.usual_interval.map_or("no usual interval".to_owned(), |every| format!("the usual interval is {every}"));
     writeln!(out, "\nTime in {}: {usual}", Printable(&times.column))?;
     if times.usual_interval.is_some() {
-        let (gaps, missing) =
-            (counted(times.gaps, "gap", "gaps"), counted(times.missing_steps, "time step", "time steps"));
+        let gaps = counted(times.gaps, "gap", "gaps");
+        let missing = counted(times.missing_steps, "time step", "time steps");
         writeln!(out, "  {gaps} in {} series, of {missing} in all", HumanCount(times.series_with_gaps))?;
     }
     writeln!(out, "  {}", counted(times.duplicates, "duplicate", "duplicates"))?;

@@ -92,7 +92,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
         Err(EarlyExit::Failed(error)) => {
             let command = Command::command();
             let flags = command.get_subcommands().flat_map(clap::Command::get_arguments).filter_map(Arg::get_long);
-            let (text, message) = (error.to_string(), Printable(error.message()).to_string());
+            let text = error.to_string();
+            let message = Printable(error.message()).to_string();
             let place = &text[..text.len() - message.len()];
             note(format_args!("error: {place}{}", flag_names::reworded(&message, &flags.collect::<Vec<_>>())));
             1

@@ -50,7 +50,8 @@ impl PadFlags {
     /// A list that has flags of its own also takes those for every list.
     pub fn padding(&self, schema: &Schema) -> Padding {
         let mut named = BTreeSet::new();
-        let (rest, known) = (self.apply(Pad::new(), None, &mut named), all_paths(schema.fields()));
+        let rest = self.apply(Pad::new(), None, &mut named);
+        let known = all_paths(schema.fields());
         let is_scalar = |path: &str| {
             let is_list = |names: &[String]| {
                 field_at(schema.fields(), names).is_some_and(|field| {

@@ -125,7 +125,8 @@ impl Batch {
 
     /// Replaces the array at a path, or adds one. Its first axis is the batch's rows, or a jagged column's values.
     pub fn insert(&mut self, path: impl Into<ColumnPath>, values: Values) -> Result<()> {
-        let (path, known) = (path.into(), self.paths());
+        let path = path.into();
+        let known = self.paths();
         let index = path.find(&known).and_then(|names| known.iter().position(|other| other == names));
         let expected = match index {
             Some(index) => self.changeable(index)?.first_axis(),
@@ -175,7 +176,8 @@ impl Batch {
         self.entries().push(Entry { path: path.to_vec(), output });
         self.values.push(Values::Tensor(tensor));
         if self.is_jagged(index) {
-            let (mut path, offsets) = (path.to_vec(), self.values[index + 1].clone());
+            let mut path = path.to_vec();
+            let offsets = self.values[index + 1].clone();
             path.last_mut().expect("a path has a name").push_str("_offsets");
             self.entries().push(Entry { path, output: output.map(|values| values + 1) });
             self.values.push(offsets);

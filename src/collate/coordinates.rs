@@ -71,7 +71,8 @@ impl<'a> CoordinateColumn<'a> {
 
     /// Whether the image has the size that its row says it was annotated at. If not, it is an error or is masked.
     fn fits_image(&self, following: Following, pick: usize, motion: &dyn Motion) -> Result<bool> {
-        let (layout, place) = (self.rows.layout, self.rows.places[pick]);
+        let layout = self.rows.layout;
+        let place = self.rows.places[pick];
         let side = |column: usize| {
             let reading = layout.columns[column].reading;
             // Some tools write 0 for a size that they do not know.

@@ -101,7 +101,8 @@ impl<'a> DecodedColumn<'a> {
     }
 
     fn has_cells_of(&self, other: &Self) -> bool {
-        let (one, other) = (self.column, other.column);
+        let one = self.column;
+        let other = other.column;
         one.reading == other.reading && one.rules == other.rules && one.missing == other.missing
     }
 
@@ -113,7 +114,8 @@ impl<'a> DecodedColumn<'a> {
         source_of: SourceOf,
         motions: Option<&'c Motions>,
     ) -> Cells<'c> {
-        let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
+        let decoder = &self.decoded.decoder;
+        let picks = self.rows.picks;
         let keys = self.keys(selection);
         let cell = |&(pick, item): &(usize, usize)| {
             let place = self.rows.places[pick];
@@ -135,7 +137,8 @@ impl<'a> DecodedColumn<'a> {
         tally: &mut Tally,
         cut: &mut Vec<bool>,
     ) -> Result<Written> {
-        let (decoder, picks) = (&self.decoded.decoder, self.rows.picks);
+        let decoder = &self.decoded.decoder;
+        let picks = self.rows.picks;
         let mut is_masked = vec![false; listed.len()];
         let mut failed = |index: usize, error: Error| {
             let pick = picks[listed[index].0];
@@ -231,7 +234,8 @@ impl<'a> DecodedColumn<'a> {
     }
 
     fn list(&self) -> Result<Listing> {
-        let (mut cells, mut numbers) = (Vec::new(), HashMap::new());
+        let mut cells = Vec::new();
+        let mut numbers = HashMap::new();
         // For each place, the number of its cell from 1 on.
         let mut owners = Block::zeroed(self.trace.cells() * size_of::<u64>())?;
         for run in &self.trace.runs {
@@ -256,7 +260,8 @@ impl<'a> DecodedColumn<'a> {
 
     /// The key of each pick's draws.
     fn keys(&self, selection: &BatchPicks) -> Vec<u64> {
-        let (place, mut keys) = (&selection.place, Vec::new());
+        let place = &selection.place;
+        let mut keys = Vec::new();
         for segments in self.rows.picks.chunk_by(|a, b| a.slot == b.slot) {
             let row = place.rows.of(segments[0].slot as usize);
             let key = |segment| Random::keyed(&[place.seed, DRAWS, place.epoch, row, segment, self.decoded.key]).next();

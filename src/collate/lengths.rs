@@ -32,7 +32,8 @@ fn has_real(view: &View, level: usize, item: usize, flags: usize) -> bool {
 pub(super) fn check_alignment(layout: &Layout, views: &[View], rows: usize) -> Result<()> {
     let Some(first) = layout.measured.map(|column| &layout.columns[column]) else { return Ok(()) };
     let Some(first_axis) = first.time_axis() else { return Ok(()) };
-    let (first_view, first_path) = (&views[first.reading], layout.readings[first.reading].leaf.path());
+    let first_view = &views[first.reading];
+    let first_path = layout.readings[first.reading].leaf.path();
     let forecast = layout.anchors().filter(|anchors| anchors.sample == Sample::Next);
     for column in &layout.columns {
         let Some(axis) = column.time_axis() else { continue };

@@ -105,7 +105,8 @@ pub(crate) fn collate(
     layout.check_rows(selection.slots() as u64)?;
     let rows = Rows::new(layout, chunks, selection)?;
     let mut tally = Tally { rows: selection.real as u64, ..Tally::default() };
-    let (mut cut, mut bytes) = (Vec::new(), layout.generated_bytes(rows.slots));
+    let mut cut = Vec::new();
+    let mut bytes = layout.generated_bytes(rows.slots);
 
     // Every size is known, and held against the limit, before any memory is taken for values.
     let mut surveyed = Vec::with_capacity(layout.columns.len());
@@ -136,7 +137,8 @@ pub(crate) fn collate(
     });
     let mut written = decoded::write_all(&Vec::from_iter(cells), selection, source_of, &mut tally, &mut cut)?;
 
-    let (mut values, mut tensors) = (Vec::with_capacity(layout.outputs.len()), Vec::new());
+    let mut values = Vec::with_capacity(layout.outputs.len());
+    let mut tensors = Vec::new();
     let mut extents = layout.row_columns.as_ref().map(|columns| Extents::new(&rows, columns));
     for (index, (column, survey)) in layout.columns.iter().zip(surveyed).enumerate() {
         match survey {

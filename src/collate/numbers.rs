@@ -136,7 +136,8 @@ impl<'a> NumberColumn<'a> {
     /// Appends the column's arrays in the order of the layout's outputs.
     pub fn write(&self, trace: &Trace, arrays: &mut Vec<Tensor>) -> Result<()> {
         let Self { column, reading, .. } = *self;
-        let (cell_len, flags) = (reading.cell_len(), reading.flags_per_cell());
+        let cell_len = reading.cell_len();
+        let flags = reading.flags_per_cell();
         let element = match column.missing {
             FillRule::Fill(bytes) => bytes,
             _ => [0; 8],
@@ -243,7 +244,8 @@ impl<'a> NumberColumn<'a> {
     }
 
     fn null_error(&self) -> Error {
-        let (path, to) = (self.reading.leaf.path(), self.to);
+        let path = self.reading.leaf.path();
+        let to = self.to;
         match self.rows.layout.outputs[self.column.output].role {
             Role::Jagged => error!(
                 Value,
@@ -258,9 +260,12 @@ impl<'a> NumberColumn<'a> {
 
     /// Refuses a value that did not fit, unless it lay under a null.
     fn check_fit(&self, run: &Run) -> Result<()> {
-        let (view, cell_len) = (&self.views[run.chunk as usize], self.reading.cell_len());
-        let (converter, width) = (self.column.converter.expect("only a converter finds misfits"), self.from.width());
-        let (mut first, end) = (run.start * cell_len, (run.start + run.len) * cell_len);
+        let view = &self.views[run.chunk as usize];
+        let cell_len = self.reading.cell_len();
+        let converter = self.column.converter.expect("only a converter finds misfits");
+        let width = self.from.width();
+        let mut first = run.start * cell_len;
+        let end = (run.start + run.len) * cell_len;
         while let Some((within, error)) = converter.misfit(&view.values[first * width..end * width]) {
             let flag = (first + within) / if self.reading.by_element { 1 } else { cell_len };
             if view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(flag)) {
@@ -272,7 +277,8 @@ impl<'a> NumberColumn<'a> {
     }
 
     fn blank_first(&self, trace: &Trace, cells: CellCopy, values: &mut [u8]) {
-        let (length, position) = (trace.shape[1], trace.shape[2..].iter().product::<usize>() * cells.to);
+        let length = trace.shape[1];
+        let position = trace.shape[2..].iter().product::<usize>() * cells.to;
         let mut end = 0;
         for pick in self.rows.picks {
             let at = end.max(pick.slot as usize * length);
@@ -287,7 +293,8 @@ impl<'a> NumberColumn<'a> {
         if axis == 1 {
             return Tensor::from_block(dtype, shape, block);
         }
-        let (features, steps) = (shape[1..axis].iter().product::<usize>(), shape[axis]);
+        let features = shape[1..axis].iter().product::<usize>();
+        let steps = shape[axis];
         let width = shape[axis + 1..].iter().product::<usize>() * dtype.width();
         let mut moved = Block::recycled(block.len())?;
         let row = (features * steps * width).max(1);

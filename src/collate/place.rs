@@ -95,10 +95,12 @@ fn place_from<'a>(
     }
     let mut filler = [0; CACHE_LINE];
     fill(&mut filler, cells.fill);
-    let (mut written, mut all_fit) = (0, true);
+    let mut written = 0;
+    let mut all_fit = true;
     for run in prefetched_by(ahead, runs, ask_for) {
         let source = source(run);
-        let (at, len) = ((run.at - first) * cells.to, run.len * cells.to);
+        let at = (run.at - first) * cells.to;
+        let len = run.len * cells.to;
         if !short && written < at {
             fill(&mut out[written..at], cells.fill);
         }
@@ -137,7 +139,8 @@ pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
     static ONES_THEN_ZEROS: [[u8; CACHE_LINE]; 2] = [[1; CACHE_LINE], [0; CACHE_LINE]];
     out.fill(0);
     for run in runs {
-        let (out, len) = (&mut out[run.at * flags..], run.len * flags);
+        let out = &mut out[run.at * flags..];
+        let len = run.len * flags;
         match out.first_chunk_mut::<CACHE_LINE>() {
             Some(line) if len <= CACHE_LINE && run.real => {
                 line.copy_from_slice(&ONES_THEN_ZEROS.as_flattened()[CACHE_LINE - len..][..CACHE_LINE])

@@ -50,7 +50,8 @@ impl From<Batch> for RecordBatch {
 fn stored_times(layout: &Layout) -> Vec<Option<&DataType>> {
     let mut types = vec![None; layout.outputs.len()];
     for column in &layout.columns {
-        let (leaf, output) = (&layout.readings[column.reading].leaf, &layout.outputs[column.output]);
+        let leaf = &layout.readings[column.reading].leaf;
+        let output = &layout.outputs[column.output];
         types[column.output] =
             Some(&leaf.stored).filter(|_| output.dtype().is_some_and(DType::is_time) && output.content == leaf.content);
     }

@@ -68,7 +68,8 @@ impl<'a> Rows<'a> {
 
     /// The length of a pick's series.
     fn steps(&self, pick: u32) -> usize {
-        let (first, place) = (&self.layout.columns[0], self.places[pick as usize]);
+        let first = &self.layout.columns[0];
+        let place = self.places[pick as usize];
         self.chunks.views[first.reading][place.chunk].length(place.index, first.time_axis().unwrap_or(0))
     }
 

@@ -12,7 +12,8 @@ use crate::tensor::Scalar;
 /// Narrows each packed list to where the pack's mask is not 0. The lists of a row have one length.
 pub(super) fn trim(layout: &Layout, views: &mut [View], rows: usize) -> Result<()> {
     let Some(reading) = layout.pack_mask.map(|column| layout.columns[column].reading) else { return Ok(()) };
-    let (mask, leaf) = (&views[reading], &layout.readings[reading].leaf);
+    let mask = &views[reading];
+    let leaf = &layout.readings[reading].leaf;
     let SpecType::Tensor(dtype) = leaf.content else { unreachable!("a pack's mask holds numbers") };
     let is_real = |item: usize| {
         let value = Scalar::load(dtype, &mask.values[item * dtype.width()..][..dtype.width()]);

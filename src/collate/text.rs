@@ -118,7 +118,9 @@ struct TextWalk<'a, S> {
 
 impl<S: Sink> TextWalk<'_, S> {
     fn run(mut self) -> Result<S> {
-        let (rows, column, mut in_slot) = (self.rows, self.column, 0);
+        let rows = self.rows;
+        let column = self.column;
+        let mut in_slot = 0;
         let views = &rows.chunks.views[column.reading];
         let ask_for = |place: &ChunkPlace| match &views[place.chunk] {
             View { levels, .. } if !levels.is_empty() => levels[0].prefetch(place.index),

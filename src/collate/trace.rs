@@ -156,7 +156,8 @@ impl Trace {
                     visible,
                     #[inline(always)]
                     |part: WindowPart| {
-                        let (start, at) = (items.start + part.time_step, list.at * offsets.len + part.at);
+                        let start = items.start + part.time_step;
+                        let at = list.at * offsets.len + part.at;
                         if part.real {
                             self.runs.push(Run { start, len: part.len, at, ..list });
                         } else if EDGE {

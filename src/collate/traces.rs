@@ -67,7 +67,8 @@ impl ColumnTrace {
             }
             while let Some(run) = runs.next_if(|run| run.pick as usize <= pick) {
                 if run.real && run.pick as usize == pick {
-                    let (elements, width) = (self.elements(run), tensor.dtype().width());
+                    let elements = self.elements(run);
+                    let width = tensor.dtype().width();
                     visit(tensor.dtype(), &tensor.buffer()[elements.start * width..elements.end * width]);
                 }
             }

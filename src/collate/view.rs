@@ -264,7 +264,8 @@ fn check_decimals_fit(
     }
     let is_lost = |cell: &usize| integers.is_null(*cell) && nulls.is_none_or(|nulls| nulls.is_valid(*cell));
     let Some(cell) = (0..decimals.len()).find(is_lost) else { return Ok(()) };
-    let (found, path) = (array_value_to_string(decimals, cell)?, reading.leaf.path());
+    let found = array_value_to_string(decimals, cell)?;
+    let path = reading.leaf.path();
     let shape: String =
         reading.leaf.dims().iter().map(|size| size.map_or("None,".into(), |size| format!("{size},"))).collect();
     let dtype = if found.parse::<u64>().is_ok() { "uint64" } else { "float64" };
@@ -289,9 +290,12 @@ fn descend(
     reading: &Reading,
     null_structs: &mut Vec<NullStructs>,
 ) -> Result<(Vec<Level>, ArrayRef, Option<NullBuffer>)> {
-    let (mut children, mut lists) = (reading.leaf.children.iter().copied(), reading.leaf.lists.iter());
+    let mut children = reading.leaf.children.iter().copied();
+    let mut lists = reading.leaf.lists.iter();
     let mut child = || children.next().expect("a position for each struct");
-    let (mut levels, mut array, mut inherited) = (Vec::new(), chunk.column(child()).clone(), None);
+    let mut levels = Vec::new();
+    let mut array = chunk.column(child()).clone();
+    let mut inherited = None;
     let mut names = 0;
     loop {
         let nulls = some_null(NullBuffer::union(inherited.as_ref(), array.nulls()));

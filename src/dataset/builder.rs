@@ -226,7 +226,8 @@ impl DatasetBuilder {
         options.specs = DeclaredSpecs::new(keywords.specs_in_files());
         let ((places, is_list), opened_in) = (source.places(), std::env::current_dir().ok());
         let opened = open(source, &options)?;
-        let (advice, known) = (opened.advice(), opened.paths());
+        let advice = opened.advice();
+        let known = opened.paths();
         let scan = |paths| Scan { places, is_list, opened_in, options, paths, home, copy_of: None };
         let files = keywords.needed(&known).and_then(|paths| Dataset::of_opened(scan(paths), opened)?.with_notes());
         files.and_then(|files| keywords.apply(&files, Some(&known))).map_err(|error| advice.add_to(error))

@@ -49,7 +49,8 @@ impl RowFilter {
         let condition = &program.root;
         Coding::find_all(&program.codings)?;
         let sections = table.sections(&self.wanted);
-        let (mut in_doubt, mut certain) = (Vec::new(), Vec::new());
+        let mut in_doubt = Vec::new();
+        let mut certain = Vec::new();
         for (index, (rows, section)) in with_ranges(&sections).enumerate() {
             let may = condition.possible_outcomes(section.rows, &|path| data.statistics(index, path));
             if may.yes && (may.no || may.null) {
@@ -58,7 +59,8 @@ impl RowFilter {
                 certain.push(rows);
             }
         }
-        let (mut selection, mut certain) = (Selection::default(), certain.into_iter().peekable());
+        let mut selection = Selection::default();
+        let mut certain = certain.into_iter().peekable();
         let evaluate = |first, chunk: &RecordBatch| {
             let met = condition.met(&Rows::new(&program.read(chunk)?, chunk.num_rows()));
             Ok((first, met.map_err(|error| said_by("where", error))?))

@@ -163,7 +163,8 @@ impl Splice {
         if let Some(joined) = join_runs(old, &self.runs, len)? {
             return Ok(joined);
         }
-        let (data, has_nulls) = (old.to_data(), self.runs.iter().any(|run| matches!(run, Run::Nulls(_))));
+        let data = old.to_data();
+        let has_nulls = self.runs.iter().any(|run| matches!(run, Run::Nulls(_)));
         let mut new = MutableArrayData::new(vec![&data], has_nulls, len);
         for run in &self.runs {
             match run {

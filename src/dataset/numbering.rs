@@ -421,7 +421,8 @@ mod tests {
             let next = known.len() as u32;
             *known.entry(key).or_insert(next)
         };
-        let (expected, mut numbering) = (Vec::from_iter(keys.iter().map(number)), Numbering::default());
+        let expected = Vec::from_iter(keys.iter().map(number));
+        let mut numbering = Numbering::default();
         for _ in 0..2 {
             let mut numbers = Vec::new();
             keys.chunks(BLOCK).for_each(|keys| numbering.number_block(keys, &mut numbers));
@@ -435,7 +436,8 @@ mod tests {
     fn close_integers_get_the_numbers_that_hashing_gives() {
         for base in [-50, i64::MIN, i64::MAX - 100] {
             let values = Vec::from_iter((0..1000).map(|row| base + row * row % 97));
-            let (mut direct, mut hashed) = (Numbering::default(), Numbering::default());
+            let mut direct = Numbering::default();
+            let mut hashed = Numbering::default();
             let expected = Vec::from_iter(values.iter().map(|value| hashed.number(Some(&value.to_le_bytes()))));
             let column = |values: Vec<i64>| [Arc::new(Int64Array::from(values)) as ArrayRef];
             assert_eq!(direct.number_rows(&column(values), 1000).unwrap(), expected);

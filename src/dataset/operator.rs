@@ -83,7 +83,8 @@ impl Dataset {
     /// Its rows, with the history of each series.
     pub(crate) fn table(&self) -> Result<Arc<dyn Table>> {
         let make = || -> Result<Arc<dyn Table>> {
-            let (below, schema) = (|| self.input().table(), self.schema());
+            let below = || self.input().table();
+            let schema = self.schema();
             Ok(match self.operator() {
                 Operator::Scan(scanned) => scanned.files.clone(),
                 Operator::Step(step) => step.table(self)?,

@@ -142,7 +142,8 @@ impl Dataset {
         if sources.is_empty() || matches!(self.node(), Node::Robot(_)) {
             return Ok(None);
         }
-        let (mut inputs, mut is_changed) = (self.inputs().to_vec(), false);
+        let mut inputs = self.inputs().to_vec();
+        let mut is_changed = false;
         for parent in &mut inputs[..self.parents().len()] {
             let key = (parent.id(), sources.clone());
             if !done.contains_key(&key) {

@@ -56,7 +56,8 @@ impl Histogram {
 
     /// The lower of the middle two, if there are two.
     pub fn median(&self) -> Option<u64> {
-        let (total, mut seen) = (self.counts.values().sum::<u64>(), 0);
+        let total = self.counts.values().sum::<u64>();
+        let mut seen = 0;
         for (&length, count) in &self.counts {
             seen += count;
             if 2 * seen >= total {
@@ -117,7 +118,8 @@ impl Dataset {
             paths.iter().map(|path| LeafProfile { path: path.clone(), ..LeafProfile::default() }).collect();
         Threads::shared().run(|| {
             let (table, _) = self.rows_to_scan(&paths)?;
-            let (schema, rows) = (table.schema(), count_rows(&*table));
+            let schema = table.schema();
+            let rows = count_rows(&*table);
             let measure = |first: u64, chunk: &RecordBatch| {
                 let sampled = |row: usize| Random(first + row as u64).below(rows) < SAMPLE_ROWS;
                 paths.iter().map(|path| LeafProfile::of(chunk, path, sampled)).collect::<Result<Vec<_>>>()

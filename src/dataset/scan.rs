@@ -43,7 +43,8 @@ pub(super) fn pieces_where(sections: &[Section], limit: u64, wanted: impl Fn(usi
 }
 
 fn pieces_within(sections: &[Section], most: Section, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
-    let (mut pieces, mut open_bytes) = (Vec::<Range<u64>>::new(), 0);
+    let mut pieces = Vec::<Range<u64>>::new();
+    let mut open_bytes = 0;
     for (_, (rows, section)) in with_ranges(sections).enumerate().filter(|(index, _)| wanted(*index)) {
         open_bytes += section.bytes;
         match pieces.last_mut() {
@@ -53,9 +54,9 @@ fn pieces_within(sections: &[Section], most: Section, wanted: impl Fn(usize) -> 
                 open.end = rows.end;
             }
             _ => {
-                let pieces = section.bytes.div_ceil(most.bytes).max(section.rows.div_ceil(most.rows)).min(section.rows);
-                let cut = |piece| rows.start + share(section.rows, piece, pieces);
-                pieces.extend((0..pieces).map(|piece| cut(piece)..cut(piece + 1)));
+                let count = section.bytes.div_ceil(most.bytes).max(section.rows.div_ceil(most.rows)).min(section.rows);
+                let cut = |piece| rows.start + share(section.rows, piece, count);
+                pieces.extend((0..count).map(|piece| cut(piece)..cut(piece + 1)));
                 open_bytes = section.bytes;
             }
         }
@@ -116,7 +117,8 @@ pub(super) fn scan_as<T: Send>(
 ) -> Result<()> {
     let read = if keeps_dictionaries { Table::read_encoded } else { Table::read };
     let piece = |rows: &Range<u64>| -> Result<Vec<T>> {
-        let (mut results, mut first) = (Vec::new(), rows.start);
+        let mut results = Vec::new();
+        let mut first = rows.start;
         for chunk in read(table, std::slice::from_ref(rows), wanted)? {
             if chunk.num_rows() > 0 {
                 results.push(work(first, &chunk).map_err(|error| locate(table, error, |row| first + row))?);
@@ -142,7 +144,8 @@ pub(super) fn in_pieces(
     if inner.is_scattered() && is_most(ranges, sections.iter().map(|section| section.rows).sum()) {
         return read(ranges);
     }
-    let (mut pieces, mut open_bytes) = (Vec::<Vec<Range<u64>>>::new(), limit);
+    let mut pieces = Vec::<Vec<Range<u64>>>::new();
+    let mut open_bytes = limit;
     for (rows, section) in with_ranges(&sections) {
         let own = clipped(ranges, &rows);
         let count = total_rows(&own);
@@ -150,15 +153,15 @@ pub(super) fn in_pieces(
             continue;
         }
         let bytes = share(section.bytes, count, section.rows);
-        let pieces = bytes.div_ceil(limit).clamp(1, count);
-        for piece in 0..pieces {
-            if open_bytes + bytes / pieces > limit / 2 {
+        let cuts = bytes.div_ceil(limit).clamp(1, count);
+        for piece in 0..cuts {
+            if open_bytes + bytes / cuts > limit / 2 {
                 pieces.push(Vec::new());
                 open_bytes = 0;
             }
-            open_bytes += bytes / pieces;
+            open_bytes += bytes / cuts;
             let open = pieces.last_mut().expect("one is open");
-            let numbers = share(count, piece, pieces)..share(count, piece + 1, pieces);
+            let numbers = share(count, piece, cuts)..share(count, piece + 1, cuts);
             for rows in nth_rows(&own, numbers) {
                 push_range(open, rows);
             }
@@ -201,7 +204,8 @@ pub(super) fn clipped(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64
 
 /// The rows that have these `numbers` among those in `ranges`.
 fn nth_rows(ranges: &[Range<u64>], numbers: Range<u64>) -> Vec<Range<u64>> {
-    let (mut rows, mut before) = (Vec::new(), 0);
+    let mut rows = Vec::new();
+    let mut before = 0;
     for range in ranges {
         let len = range.end - range.start;
         let within = |number: u64| range.start + number.saturating_sub(before).min(len);
@@ -213,9 +217,11 @@ fn nth_rows(ranges: &[Range<u64>], numbers: Range<u64>) -> Vec<Range<u64>> {
 
 /// Each of the chunks that were read for `ranges`, beside its own rows.
 pub(super) fn with_rows(chunks: Vec<RecordBatch>, ranges: &[Range<u64>]) -> Vec<(RecordBatch, Vec<Range<u64>>)> {
-    let (mut ranges, mut open) = (ranges.iter().cloned(), 0..0);
+    let mut ranges = ranges.iter().cloned();
+    let mut open = 0..0;
     let each = |chunk: RecordBatch| {
-        let (mut own, mut missing) = (Vec::new(), chunk.num_rows() as u64);
+        let mut own = Vec::new();
+        let mut missing = chunk.num_rows() as u64;
         while missing > 0 {
             if open.is_empty() {
                 open = ranges.next().expect("a table gives the rows that are asked for");

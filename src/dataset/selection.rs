@@ -145,7 +145,8 @@ impl Selection {
     pub fn masks(&self, rows: &Range<u64>) -> impl Iterator<Item = (Range<u64>, Option<BooleanBuffer>)> {
         let first = self.blocks.partition_point(|block| block.rows.end <= rows.start);
         self.blocks[first..].iter().take_while(|block| block.rows.start < rows.end).map(|block| {
-            let (start, end) = (block.rows.start.max(rows.start), block.rows.end.min(rows.end));
+            let start = block.rows.start.max(rows.start);
+            let end = block.rows.end.min(rows.end);
             let part = |mask: &BooleanBuffer| mask.slice((start - block.rows.start) as usize, (end - start) as usize);
             (start..end, block.mask.as_ref().map(part))
         })
@@ -164,7 +165,8 @@ impl Selection {
 
     /// The reverse of [`Self::to_words`], for a table of `rows` rows.
     pub fn from_words(mut words: &[u64], rows: u64) -> Option<Self> {
-        let (mut selection, mut covered) = (Self::default(), 0);
+        let mut selection = Self::default();
+        let mut covered = 0;
         while let Some((&[start, end, count], rest)) = words.split_first_chunk() {
             let mask;
             (mask, words) = rest.split_at_checked(count as usize)?;

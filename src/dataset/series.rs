@@ -89,7 +89,8 @@ impl Timelines {
     /// Those of the inputs' rows that `own` has.
     pub(super) fn carried(own: &Dataset) -> Result<Self> {
         let inputs = own.parents().iter().map(Dataset::timelines).collect::<Result<Vec<_>>>()?;
-        let (rows, series) = (own.row_map()?, own.series());
+        let rows = own.row_map()?;
+        let series = own.series();
         let history = |input: &&Self| input.history.clone().unwrap_or_else(|| vec![0; input.lengths.len()].into());
         let spans: Option<Vec<_>> = inputs.iter().map(|input| input.spans.clone()).collect();
         Ok(Self {
@@ -154,7 +155,8 @@ impl Dataset {
 
     /// The keys of a group, such as `store=3`, as far as they are still columns.
     pub(crate) fn name_group(&self, row: u64) -> Result<String> {
-        let (table, keys) = (self.table()?, &self.series().keys);
+        let table = self.table()?;
+        let keys = &self.series().keys;
         let chunks = table.read(std::slice::from_ref(&(row..row + 1)), &prune(table.schema(), keys))?;
         Ok(describe_key(keys, &keys.iter().map(|key| column(&chunks[0], key)).collect::<Result<Vec<_>>>()?, 0))
     }
@@ -182,7 +184,8 @@ impl Dataset {
 
     /// About the decoded size of the time steps of each series in the `wanted` columns, history included.
     pub(crate) fn series_bytes(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<u64>> {
-        let (table, lengths) = (self.table()?, &self.timelines()?.lengths);
+        let table = self.table()?;
+        let lengths = &self.timelines()?.lengths;
         let mut leaves = leaf_paths(wanted.fields());
         leaves.retain(|leaf| self.series().has_steps_at(leaf));
         let mut all = Vec::with_capacity(lengths.len());
@@ -197,7 +200,8 @@ impl Dataset {
 
     /// Its rows without their history, ready for a pass over `paths` a piece at a time.
     pub(super) fn rows_to_scan(&self, paths: &[Names]) -> Result<(Arc<dyn Table>, SchemaRef)> {
-        let (table, wanted) = (self.own_table()?, prune(&self.info().schema, paths));
+        let table = self.own_table()?;
+        let wanted = prune(&self.info().schema, paths);
         table.materialize(&wanted, DEFAULT_MEMORY)?;
         Ok((table, wanted))
     }
@@ -215,7 +219,8 @@ impl Dataset {
 
     /// The time steps of every series, in slices of at most a piece if they can be cut.
     pub(crate) fn slices_to_scan(&self, wanted: &SchemaRef, with_history: bool) -> Result<Vec<SeriesSlice>> {
-        let (timelines, mut slices) = (self.timelines()?, Vec::new());
+        let timelines = self.timelines()?;
+        let mut slices = Vec::new();
         for (row, (&length, bytes)) in
             timelines.lengths.iter().zip(self.series_bytes(wanted, Sizing::FOR_PIECES)?).enumerate()
         {

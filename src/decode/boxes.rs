@@ -64,7 +64,8 @@ impl<'a> BoxContents<'a> {
 
     /// Reads a box's header. Gives its name and where its contents lie, within the `room` bytes from its start.
     pub fn header(mut self, room: u64) -> Result<(Name, Range<u64>)> {
-        let (size, name) = (self.u32()?, self.u32()?.to_be_bytes());
+        let size = self.u32()?;
+        let name = self.u32()?.to_be_bytes();
         let contents = match size {
             0 => 8..room,
             1 => 16..self.number(8)?,

@@ -118,7 +118,8 @@ impl Layout {
         readings: &mut HashMap<(usize, usize, bool, bool), usize>,
     ) -> Result<Option<Fill>> {
         let ColumnRequest { source, leaf, pad, .. } = *request;
-        let (len, noun) = (coordinates.len(), coordinates.noun());
+        let len = coordinates.len();
+        let noun = coordinates.noun();
         let misfit = || error!(Type, "along expected numbers whose last axis has the {len} of one {noun}");
         let dtype = match leaf.content {
             SpecType::Tensor(DType::Float64) => DType::Float64,

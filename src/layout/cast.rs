@@ -68,7 +68,8 @@ impl Cast {
             return Ok(casts);
         }
         let known = [columns, outputs].concat();
-        let (index, mut named) = (PathIndex::new(&known), Vec::new());
+        let index = PathIndex::new(&known);
+        let mut named = Vec::new();
         for (path, to) in &self.columns {
             match (index.find(path), path.to_string().parse()) {
                 (Some(names), _) => named.push((names, *to)),

@@ -51,7 +51,8 @@ impl Layout {
         known.extend(views.map(|source| source.path.clone()).collect::<Vec<_>>());
         let (pads, rest) = options.padding.resolve(&known)?;
         let pads = EntryIndex::new(&pads);
-        let (mut fills, mut readings) = (Vec::new(), HashMap::new());
+        let mut fills = Vec::new();
+        let mut readings = HashMap::new();
         let pad_of = |names: &[String]| pads.nearest(names).map_or(rest, |(_, pad)| pad);
         let masked = if options.stored_masks { stored_masks(&leaves, pad_of) } else { HashMap::new() };
         let mut has_fill = Vec::new();
@@ -109,7 +110,8 @@ impl Layout {
         if let Some(coordinates) = self.coordinates(self.columns.len()) {
             return self.add_coordinates(request, coordinates, readings);
         }
-        let (dims, rules) = (leaf.dims(), request.rules()?);
+        let dims = leaf.dims();
+        let rules = request.rules()?;
         let depth = rules.len();
         let numbers = matches!(leaf.content, SpecType::Tensor(_));
         let jagged = numbers && matches!(rules[..], [Rule::Jagged(_)]);
@@ -145,7 +147,8 @@ impl Layout {
         let mut output = |name: String, content, shape, role| {
             self.outputs.push(Output { path: [parent, &[name]].concat(), content, shape, role });
         };
-        let (integers, flags) = (SpecType::Tensor(DType::Int64), SpecType::Tensor(DType::Bool));
+        let integers = SpecType::Tensor(DType::Int64);
+        let flags = SpecType::Tensor(DType::Bool);
         output(name.clone(), leaf.content, shape.clone(), if jagged { Role::Jagged } else { Role::Values });
         if jagged {
             output(format!("{name}_offsets"), integers, vec![], Role::Integers);
@@ -238,7 +241,8 @@ impl Layout {
             }
         }
         for (column, fill) in self.columns.iter_mut().zip(fills) {
-            let (leaf, output) = (&self.readings[column.reading].leaf, &mut self.outputs[column.output]);
+            let leaf = &self.readings[column.reading].leaf;
+            let output = &mut self.outputs[column.output];
             let named = by_path.nearest(&output.path).or_else(|| by_path.nearest(&leaf.names));
             let SpecType::Tensor(from) = leaf.content else {
                 if let Some(decoded) = output.dtype() {

@@ -156,7 +156,8 @@ fn as_cell_field<'e>(
     let entry = |names: &[String]| entries.iter().rfind(|(named, _)| named == names);
     // How many names lie between the cell and the leaf.
     let named = |below: usize| {
-        let (path, names) = (&source.path[..source.path.len() - below], &leaf.names[..leaf.names.len() - below]);
+        let path = &source.path[..source.path.len() - below];
+        let names = &leaf.names[..leaf.names.len() - below];
         Some((entry(path).or_else(|| entry(names))?, below))
     };
     let parent = field_at(schema.fields(), &leaf.names[..leaf.names.len() - 1]);
@@ -246,7 +247,8 @@ impl Layout {
                  end: leave them out, and use its mask"
             );
         }
-        let (depth, walked) = (rules.len(), self.walked_shape(request, &rules, true));
+        let depth = rules.len();
+        let walked = self.walked_shape(request, &rules, true);
         let mut read = |leaf: usize| {
             *readings.entry((leaf, depth, true, false)).or_insert_with(|| {
                 let leaf = request.leaves[leaf].clone();
@@ -272,7 +274,8 @@ impl Layout {
         let per_row: Vec<_> = self.pack().map(|pack| pack.max_segments).into_iter().collect();
         let (name, parent) = source.path.split_last().expect("a path has a name");
         let mut output = |name: String, dtype, shape: &[&[Option<usize>]], role| {
-            let (path, content) = ([parent, &[name]].concat(), SpecType::Tensor(dtype));
+            let path = [parent, &[name]].concat();
+            let content = SpecType::Tensor(dtype);
             self.outputs.push(Output { path, content, shape: shape.concat(), role });
         };
         let (values, others) = declared.arrays.split_first().expect("outputs start with one array");

@@ -119,7 +119,8 @@ fn one_or_several(path: &ColumnPath, known: &[Names]) -> Vec<ColumnPath> {
 }
 
 fn least_common_multiple(one: usize, other: usize) -> usize {
-    let (mut divisor, mut rest) = (one, other);
+    let mut divisor = one;
+    let mut rest = other;
     while rest > 0 {
         (divisor, rest) = (rest, divisor % rest);
     }

@@ -73,10 +73,13 @@ impl Offsets {
         }
         let mut at = 0;
         for run in &self.runs {
-            let (first, end) = (anchor as i64 + run.start, anchor as i64 + run.end);
-            let (real_first, real_end) = (0.clamp(first, end), (length as i64).clamp(first, end));
-            let (before, within, after) =
-                ((real_first - first) as usize, (real_end - real_first) as usize, (end - real_end) as usize);
+            let first = anchor as i64 + run.start;
+            let end = anchor as i64 + run.end;
+            let real_first = 0.clamp(first, end);
+            let real_end = (length as i64).clamp(first, end);
+            let before = (real_first - first) as usize;
+            let within = (real_end - real_first) as usize;
+            let after = (end - real_end) as usize;
             if before > 0 {
                 visit(WindowPart { at, len: before, time_step: 0, real: false });
             }

@@ -98,7 +98,8 @@ fn may_run_along_time(leaf: &Leaf, (holdout, axis): (Holdout, usize), leaves: &[
 
 /// The columns of a span, each with its key in the batch. A forecast's key ends in the path, and so in each that fits it.
 pub(crate) fn spanned_columns(span: &Span, known: &[Names]) -> Result<Vec<(Names, Option<String>)>> {
-    let (pattern, all) = (span.path.to_string(), span.path.expand(known, "windows")?);
+    let pattern = span.path.to_string();
+    let all = span.path.expand(known, "windows")?;
     let is_outermost = |names: &&Names| !all.iter().any(|other| other != *names && names.starts_with(other));
     let key = |names: &Names, name: &String| match name.strip_suffix(&pattern) {
         Some(start) => format!("{start}{}", names.join(".")),
@@ -129,7 +130,8 @@ pub(super) fn expand_all<'e, T>(
         return Ok(Vec::new());
     }
     let index = PathIndex::new(known);
-    let (mut expanded, mut named) = (Vec::new(), Vec::new());
+    let mut expanded = Vec::new();
+    let mut named = Vec::new();
     for (path, entry) in entries {
         match index.find(path) {
             Some(names) => named.push((names, entry)),

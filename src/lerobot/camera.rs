@@ -94,7 +94,8 @@ impl Camera {
             return Ok(());
         }
         // Past either end of its clip lie the frames of other episodes.
-        let (seconds, half_frame) = (clip.end - clip.start, 0.5 / self.fps);
+        let seconds = clip.end - clip.start;
+        let half_frame = 0.5 / self.fps;
         let is_outside = |time: &f64| seconds.is_finite() && !(-half_frame..seconds - half_frame).contains(time);
         if let Some(time) = times.iter().flatten().find(is_outside) {
             bail!(Value, "the video {path} has {seconds:.4} s of episode {episode}, and so no frame at {time:.4} s");
@@ -135,7 +136,9 @@ impl Step for Camera {
 
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let times = cast(&rows[TIMESTAMP], &DataType::new_large_list(DataType::Float64, true))?;
-        let (times, mut paths, mut timestamps) = (times.as_list::<i64>(), StringViewBuilder::new(), Vec::new());
+        let times = times.as_list::<i64>();
+        let mut paths = StringViewBuilder::new();
+        let mut timestamps = Vec::new();
         for (row, episode) in values::<Int64Type>(rows, EPISODE)?.into_iter().enumerate() {
             self.add_frames(episode, times.value(row).as_primitive::<Float64Type>(), &mut paths, &mut timestamps)
                 .map_err(|error| error.in_column(&self.name).at_row(row as u64))?;

@@ -72,7 +72,9 @@ fn read_episode_tables(folder: &LeRobotFolder, info: &Info) -> Result<Episodes> 
 
 /// Asks a web server for each table in turn, until one is not there.
 fn find_episode_tables(folder: &LeRobotFolder) -> Result<Vec<String>> {
-    let (mut paths, mut chunk, mut file) = (Vec::new(), 0, 0);
+    let mut paths = Vec::new();
+    let mut chunk = 0;
+    let mut file = 0;
     loop {
         let path = format!("meta/episodes/chunk-{chunk:03}/file-{file:03}.parquet");
         match folder.root.open(&path) {

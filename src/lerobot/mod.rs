@@ -199,7 +199,8 @@ fn as_python(numbers: &[i64]) -> String {
 
 /// One row for each wanted episode of `frames`, with vectors of their declared sizes.
 fn group(frames: &Dataset, info: &Info, options: &LeRobot) -> Result<Dataset> {
-    let (schema, mut builder) = (frames.schema(), frames.with_options());
+    let schema = frames.schema();
+    let mut builder = frames.with_options();
     let column = |name: &str| schema.field_with_name(name).ok();
     if column(EPISODE).is_none() {
         return Err(error!(Key, "LeRobot's data has this column, and these files lack it").in_column(EPISODE));

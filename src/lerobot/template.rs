@@ -24,7 +24,8 @@ impl PathTemplate {
 
     /// The path for these numbers, with `camera` as `video_key`.
     pub fn fill(&self, camera: &str, numbers: &[(&str, i64)]) -> Result<String> {
-        let (mut path, mut rest) = (String::new(), self.0.as_str());
+        let mut path = String::new();
+        let mut rest = self.0.as_str();
         while let Some((before, opened)) = rest.split_once('{')
             && let Some((field, after)) = opened.split_once('}')
         {

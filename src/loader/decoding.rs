@@ -34,7 +34,8 @@ pub(super) fn decoders(
     if entries.is_empty() {
         return None;
     }
-    let (cache, data) = (data.cache(), data.clone());
+    let cache = data.cache();
+    let data = data.clone();
     let roots = move |path: &[String], root: Option<&str>| match root {
         Some(_) => data.home().root(root).map(Roots::one),
         None => Roots::of(&data.homes_of(path)),
@@ -88,7 +89,8 @@ pub(super) fn cell_lengths(data: &LoaderData, column: &Decoded) -> Result<Arc<[u
 
 /// What `work` gives for all the rows, in order. Only streamed data is read for it.
 fn each_chunk<T: Send>(data: &LoaderData, work: impl Fn(&Chunks, SourceOf) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let (table, layout) = (&*data.survey()?.table, &data.layout);
+    let table = &*data.survey()?.table;
+    let layout = &data.layout;
     let from = |first: u64, chunks: &Chunks| work(chunks, &|row, step| table.source_of(first + row, step).files);
     if let Some(held) = data.held()? {
         return Ok(vec![from(0, &held).map_err(|error| locate(table, error, |row| row))?]);

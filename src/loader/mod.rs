@@ -122,7 +122,8 @@ impl Loader {
     ///
     /// Unshuffled rows are left to be read as their batches come, and so is a small share of a first epoch.
     pub fn prepare(&self) -> Result<()> {
-        let (start, place) = (Instant::now(), lock(&self.0.progress).coming.clone());
+        let start = Instant::now();
+        let place = lock(&self.0.progress).coming.clone();
         let work = self.work(place)?;
         let data = &work.data;
         if work.own_pools.is_none() && !data.survey()?.streamed {

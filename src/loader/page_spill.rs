@@ -117,7 +117,8 @@ impl PageSpill {
         schema: &SchemaRef,
     ) -> Result<Vec<RecordBatch>> {
         let Ok(contents) = self.contents() else { return table.read(ranges, schema) };
-        let (mut chunks, mut direct) = (Vec::new(), Vec::<Range<u64>>::new());
+        let mut chunks = Vec::new();
+        let mut direct = Vec::<Range<u64>>::new();
         for page in self.pages(sections, ranges) {
             let wanted: u64 = page.wanted.iter().map(|rows| rows.end - rows.start).sum();
             let spilled = lock(&contents.pages).get(&page.rows.start).cloned();
@@ -142,9 +143,11 @@ impl PageSpill {
 
     /// The pages that hold any of `ranges`.
     fn pages(&self, sections: &[Section], mut ranges: &[Range<u64>]) -> Vec<Page> {
-        let (mut pages, mut first) = (Vec::new(), 0);
+        let mut pages = Vec::new();
+        let mut first = 0;
         for section in sections {
-            let (row_bytes, end) = ((section.bytes / section.rows).max(1), first + section.rows);
+            let row_bytes = (section.bytes / section.rows).max(1);
+            let end = first + section.rows;
             let page_rows = section.rows.min(self.page_rows);
             let step = page_rows.div_ceil((row_bytes * page_rows).div_ceil(self.part_bytes).next_power_of_two());
             for start in (first..end).step_by(step as usize) {
@@ -169,7 +172,9 @@ impl PageSpill {
         schema: &SchemaRef,
     ) -> Result<Vec<RecordBatch>> {
         let run_rows = ((self.pool_bytes / RUNS_IN_A_POOL).max(LEAST_RUN_BYTES) / page.row_bytes).max(1) as usize;
-        let (mut runs, mut chunks, mut next) = (Vec::new(), Vec::new(), page.rows.start);
+        let mut runs = Vec::new();
+        let mut chunks = Vec::new();
+        let mut next = page.rows.start;
         let mut writer = StreamWriter::try_new(Vec::new(), schema)?;
         let header = std::mem::take(writer.get_mut());
         for chunk in table.read(std::slice::from_ref(&page.rows), schema)? {
@@ -202,7 +207,8 @@ impl PageSpill {
         schema: &SchemaRef,
     ) -> Result<Vec<RecordBatch>> {
         let header = std::mem::take(StreamWriter::try_new(Vec::new(), schema)?.get_mut());
-        let (mut chunks, mut message) = (Vec::new(), Vec::new());
+        let mut chunks = Vec::new();
+        let mut message = Vec::new();
         for run in runs.iter().filter(|run| !overlaps(wanted, &run.rows).is_empty()) {
             message.resize((run.place.end - run.place.start) as usize, 0);
             contents.file.read_exact_at(&mut message, run.place.start).map_err(|cause| {

@@ -76,7 +76,8 @@ impl Pipeline {
 
     /// Says whether a batch is ready within `timeout`. The epoch has batches left.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
-        let (scheduler, start) = (&self.scheduler, Instant::now());
+        let scheduler = &self.scheduler;
+        let start = Instant::now();
         let mut schedule = lock(&scheduler.schedule);
         schedule.is_starting &= !self.has_given;
         while self.ready.is_empty() {
@@ -180,7 +181,8 @@ impl Scheduler {
 
     /// Says whether there was room for one, and its pools were loaded.
     fn start_job(self: &Arc<Self>, schedule: &mut Schedule) -> Result<bool> {
-        let (work, first_step) = (&self.work, schedule.next_step);
+        let work = &self.work;
+        let first_step = schedule.next_step;
         let (collators, is_costly) = work.loader.collators();
         let batch_bytes = schedule.batch_bytes.unwrap_or(usize::MAX).max(1);
         let job_bytes = (work.data.budget.batches() as usize / 10).clamp(LEAST_JOB_BYTES, JOB_BYTES);

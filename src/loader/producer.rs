@@ -64,7 +64,9 @@ impl Producer {
 
 impl OnDemand {
     fn make_more(&mut self) -> Result<()> {
-        let (work, first, loaded) = (self.work.clone(), self.next_step, std::mem::take(&mut self.pools));
+        let work = self.work.clone();
+        let first = self.next_step;
+        let loaded = std::mem::take(&mut self.pools);
         let (pools, batches) = on_this_thread(move || {
             let needed: Vec<usize> = work.pools_at(first).collect();
             let pool = |&number: &usize| match loaded.iter().find(|(own, _)| *own == number) {

@@ -54,7 +54,8 @@ impl Epoch {
         if workers > MAX_THREADS {
             bail!(Value, "workers must be from 0 to {MAX_THREADS}, and is {workers}");
         }
-        let (receipts, total) = (self.receipts(), self.len());
+        let receipts = self.receipts();
+        let total = self.len();
         let lookahead = transform.lookahead();
         let transform = Arc::new(transform);
         let begin = Box::new(move |batch, key| transform.clone().begin(batch, key));

@@ -79,7 +79,8 @@ impl Cached for Picture {
             channels,
             sample,
         ] = numbers.try_into().ok()?;
-        let (size, bytes) = (Size { height, width }, bytes.as_binary_opt::<i32>()?.iter().next()??);
+        let size = Size { height, width };
+        let bytes = bytes.as_binary_opt::<i32>()?.iter().next()??;
         let sample = *[Sample::Byte, Sample::Float, Sample::Quantity].get(sample)?;
         Some(Self {
             pixels: Pixels { bytes: bytes.to_vec(), size, channels, sample },

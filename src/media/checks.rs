@@ -76,7 +76,8 @@ impl Image {
             bail!(Value, "Image's {name} needs a float dtype, such as dtype='float32'");
         }
         if values.len() != 1 && values.len() != self.mode.channels() {
-            let (channels, found) = (self.mode.channels(), values.len());
+            let channels = self.mode.channels();
+            let found = values.len();
             bail!(Value, "Image's {name} must be one number or one for each of {channels} channels, and has {found}");
         }
         match values.iter().find(|value| !value.is_finite() || (name == "std" && **value == 0.0)) {

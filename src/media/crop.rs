@@ -129,13 +129,15 @@ impl Image {
         for _ in 0..ATTEMPTS {
             let area = whole.pixels() as f64 * between(self.scale, random);
             let ratio = between((ratios.0.ln(), ratios.1.ln()), random).exp();
-            let (height, width) = (rounded((area / ratio).sqrt()), rounded((area * ratio).sqrt()));
+            let height = rounded((area / ratio).sqrt());
+            let width = rounded((area * ratio).sqrt());
             if (1..=whole.height).contains(&height) && (1..=whole.width).contains(&width) {
                 return anywhere(whole, Size { height, width }, random);
             }
         }
         // The largest box in the middle whose shape is allowed.
-        let (mut size, ratio) = (whole, whole.width as f64 / whole.height as f64);
+        let mut size = whole;
+        let ratio = whole.width as f64 / whole.height as f64;
         if ratio < ratios.0 {
             size.height = rounded(whole.width as f64 / ratios.0).clamp(1, whole.height);
         } else if ratio > ratios.1 {

@@ -38,7 +38,8 @@ impl Decoder for Image {
 
     fn open(&self, column: &CellColumn) -> Result<(PictureDecoder, Outputs)> {
         self.check()?;
-        let (has_frames, resources) = (column.has_timestamps(), column.resources);
+        let has_frames = column.has_timestamps();
+        let resources = column.resources;
         self.check_clips_of(column)?;
         let is_video = has_frames || self.frames.is_some();
         if is_video {
@@ -246,7 +247,8 @@ impl PictureDecoder {
 
     /// `part` of the picture's pixels is the cut, which may yet lack channels and a border.
     pub(super) fn of_cut(&self, picture: Arc<Picture>, part: Rect, placement: Placement, key: u64) -> Result<Finished> {
-        let (image, cut) = (&self.image, &placement.cut);
+        let image = &self.image;
+        let cut = &placement.cut;
         if picture.pixels.channels != image.mode.channels() {
             let pixels = picture.pixels.converted(part, image.mode.channels())?;
             return self.of_cut(Arc::new(pixels.into()), part.size.into(), placement, key);

@@ -180,7 +180,8 @@ impl Pixels {
     }
 
     fn turn_into<const BYTES: usize>(&self, orientation: Orientation, upright: &mut Self) {
-        let (stored, whole) = (self.bytes.as_chunks::<BYTES>().0, upright.size);
+        let stored = self.bytes.as_chunks::<BYTES>().0;
+        let whole = upright.size;
         for (top, row) in upright.bytes.as_chunks_mut::<BYTES>().0.chunks_exact_mut(whole.width).enumerate() {
             for (left, pixel) in row.iter_mut().enumerate() {
                 let from = orientation.stored(Rect { top, left, size: Size { height: 1, width: 1 } }, whole);

@@ -107,7 +107,8 @@ impl Block {
 
     /// Hands the bytes to Arrow, with no copy.
     pub fn freeze(self) -> Buffer {
-        let (start, len) = (self.region.start, self.len);
+        let start = self.region.start;
+        let len = self.len;
         // SAFETY: the block keeps `len` bytes at `start` alive, and is not written again.
         unsafe { Buffer::from_custom_allocation(start, len, Arc::new(self)) }
     }

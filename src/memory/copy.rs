@@ -56,7 +56,9 @@ pub(crate) fn copy_array<A: Original>(
     let copy = Copying { array, rows: rows.clone(), arena };
     let wanted_item = wanted.and_then(item_field).map(|item| item.data_type());
     let mut data_type = array.data_type().clone();
-    let (mut buffers, mut children, mut offset) = (Vec::new(), Vec::new(), 0);
+    let mut buffers = Vec::new();
+    let mut children = Vec::new();
+    let mut offset = 0;
     match &mut data_type {
         DataType::Null => {}
         DataType::Boolean => {
@@ -162,7 +164,8 @@ impl<A: Original> Copying<'_, A> {
         let range = scaled::<A>(&(self.rows.start..self.rows.end + 1), size_of::<O>())?;
         let mut plot = self.array.bytes(0, range, self.arena)?;
         let offsets = typed_mut::<O>(&mut plot);
-        let (first, last) = (offsets[0], offsets[self.rows.len()]);
+        let first = offsets[0];
+        let last = offsets[self.rows.len()];
         if first < O::default() || !offsets.is_sorted() {
             return Err(A::invalid("its offsets do not rise"));
         }
@@ -184,7 +187,8 @@ impl<A: Original> Copying<'_, A> {
         let mut spans: Vec<Option<Range<usize>>> = vec![None; self.array.buffers().saturating_sub(1)];
         for view in typed::<u128>(&views).iter().filter(|&&view| is_long(view)).map(|&view| ByteView::from(view)) {
             let span = spans.get_mut(view.buffer_index as usize).ok_or_else(|| A::invalid("a view has no buffer"))?;
-            let (start, end) = (view.offset as usize, view.offset as usize + view.length as usize);
+            let start = view.offset as usize;
+            let end = view.offset as usize + view.length as usize;
             *span = Some(span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
         }
         let spans: Vec<Range<usize>> = spans.into_iter().map(Option::unwrap_or_default).collect();

@@ -32,7 +32,8 @@ pub(crate) fn check_available(bytes: usize) -> Result<()> {
 
 /// Makes room for `more` items, or says that the system has none.
 pub(crate) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
-    let (before, bytes) = (items.capacity(), items.len().saturating_add(more).saturating_mul(size_of::<T>()));
+    let before = items.capacity();
+    let bytes = items.len().saturating_add(more).saturating_mul(size_of::<T>());
     if more > before - items.len() {
         check_available(bytes)?;
     }

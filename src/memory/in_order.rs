@@ -78,7 +78,9 @@ mod tests {
 
     #[test]
     fn merges_in_order_within_the_window_up_to_the_earliest_error() {
-        let (items, open, mut merged) = (Vec::from_iter(0..500), AtomicUsize::new(0), Vec::new());
+        let items = Vec::from_iter(0..500);
+        let open = AtomicUsize::new(0);
+        let mut merged = Vec::new();
         let work = |&item: &u64| {
             assert!(open.fetch_add(1, SeqCst) < 5);
             std::thread::sleep(std::time::Duration::from_micros(item * 7 % 50));

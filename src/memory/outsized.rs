@@ -28,7 +28,8 @@ impl Outsized {
         if !self.gives_back {
             return std::mem::take(&mut self.bytes).into();
         }
-        let (start, len) = (NonNull::from(&self.bytes[..]).cast(), self.bytes.len());
+        let start = NonNull::from(&self.bytes[..]).cast();
+        let len = self.bytes.len();
         // SAFETY: the vector keeps `len` bytes at `start` alive, and is not written again.
         unsafe { Buffer::from_custom_allocation(start, len, Arc::new(self)) }
     }

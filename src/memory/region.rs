@@ -82,9 +82,10 @@ impl Drop for Region {
             #[cfg(target_os = "linux")]
             Some(slab) if Arc::strong_count(slab) > 1 => {
                 let start = self.start.addr().get();
-                let (first, end) =
-                    (start.next_multiple_of(WHOLE_PAGES), (start + self.len) / WHOLE_PAGES * WHOLE_PAGES);
-                let (advice, offset) = (memmap2::UncheckedAdvice::DontNeed, first - slab.as_ptr().addr());
+                let first = start.next_multiple_of(WHOLE_PAGES);
+                let end = (start + self.len) / WHOLE_PAGES * WHOLE_PAGES;
+                let advice = memmap2::UncheckedAdvice::DontNeed;
+                let offset = first - slab.as_ptr().addr();
                 // SAFETY: the pages lie within this region, which is not used again.
                 let _ = (first < end).then(|| unsafe { slab.unchecked_advise_range(advice, offset, end - first) });
             }

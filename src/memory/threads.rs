@@ -21,7 +21,8 @@ impl<T: Send + Sync> PerProcess<T> {
     }
 
     pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let (seen, process) = (self.0.load(Ordering::Acquire), std::process::id());
+        let seen = self.0.load(Ordering::Acquire);
+        let process = std::process::id();
         // SAFETY: a published pointer comes from a box that only `drop` frees.
         if let Some((_, value)) = unsafe { seen.as_ref() }.filter(|(owner, _)| *owner == process) {
             return Ok(value);

@@ -26,7 +26,8 @@ pub(crate) struct SliceAnchors {
 impl Anchors {
     /// Those of a series that starts with `history` steps in which no anchor lies.
     pub(crate) fn candidates(&self, length: u32, history: u32) -> Candidates {
-        let (eligible, history) = (self.eligible(length as usize), history as usize);
+        let eligible = self.eligible(length as usize);
+        let history = history as usize;
         let earliest = eligible.start.max(history);
         let Some(last) = (earliest..eligible.end).next_back() else { return Candidates::default() };
         let (first, count) = match self.sample {
@@ -58,7 +59,8 @@ impl Anchors {
             return self.number(slice.candidates);
         }
         let windows_before = |candidate: u32| {
-            let (spread, all) = (u64::from(candidate) * self.count as u64, u64::from(slice.all));
+            let spread = u64::from(candidate) * self.count as u64;
+            let all = u64::from(slice.all);
             let whole = spread / all;
             whole + u64::from(Random::keyed(&[key, slice.series, whole, all]).below(all) < spread % all)
         };

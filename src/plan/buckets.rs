@@ -56,7 +56,8 @@ pub(super) fn within_budget(
     (tokens, most_rows): (usize, usize),
     random: Option<&mut Random>,
 ) -> Runs<u32> {
-    let (mut batches, mut longest) = (Vec::<Range<usize>>::new(), 0);
+    let mut batches = Vec::<Range<usize>>::new();
+    let mut longest = 0;
     for (index, length) in sorted.iter().map(|&row| length(row)).enumerate() {
         longest = longest.max(length);
         match batches.last_mut() {

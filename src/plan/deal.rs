@@ -78,7 +78,8 @@ impl RankShare {
     pub fn new(plan: &Plan, history: &[Stage], (rank, world): (u64, u64), tail: Tail) -> Result<Self> {
         let batches = Batches { planned: plan.total_batches(), recut: Vec::new() };
         let mut left = Remaining { plan, runs: std::iter::once(0..batches.planned).collect(), batches };
-        let (mut earlier, mut stage) = (Vec::new(), Stage::new(world, 0, tail));
+        let mut earlier = Vec::new();
+        let mut stage = Stage::new(world, 0, tail);
         for (index, &past) in history.iter().enumerate() {
             if index + 1 == history.len() && left.goes_on(past, stage) {
                 stage.steps = past.steps;
@@ -217,7 +218,8 @@ fn within(run: Range<u64>, steps: Range<u64>) -> Range<u64> {
 
 /// Which of `total` is at this place in the ranks' runs, if the ranks take them in turns. The last stays last.
 pub(super) fn in_turns(place: u64, total: u64, world: u64) -> u64 {
-    let (each, without_extra) = (total / world, world - total % world);
+    let each = total / world;
+    let without_extra = world - total % world;
     let Some(later) = place.checked_sub(without_extra * each) else { return place % each * world + place / each };
     match (later / (each + 1), later % (each + 1)) {
         (extra, step) if step == each => each * world + extra,
@@ -231,10 +233,13 @@ fn count(runs: &[Range<u64>]) -> u64 {
 
 /// The batches of `runs` at sorted positions in their sequence.
 fn select(runs: &[Range<u64>], positions: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {
-    let (mut selected, mut index, mut before) = (Vec::new(), 0, 0);
+    let mut selected = Vec::new();
+    let mut index = 0;
+    let mut before = 0;
     for mut wanted in positions {
         while !wanted.is_empty() {
-            let (run, len) = (&runs[index], runs[index].end - runs[index].start);
+            let run = &runs[index];
+            let len = runs[index].end - runs[index].start;
             if wanted.start >= before + len {
                 (index, before) = (index + 1, before + len);
                 continue;

@@ -44,7 +44,8 @@ pub(super) fn share_out(
     world: u64,
 ) -> Result<(u64, Vec<Vec<Fragment>>)> {
     for steps in 1..=all_steps.min(2) {
-        let (fragments, count) = (last(steps), steps * world);
+        let fragments = last(steps);
+        let count = steps * world;
         let total = slots(&fragments);
         if total >= count {
             let sizes = (0..count).map(|at| share(total, at + 1, count) - share(total, at, count));
@@ -232,7 +233,8 @@ impl<'a> Picker<'a> {
                 Some(values) if self.splits_rows() => clip(picks, values),
                 Some(rows) => picks[rows.start as usize..rows.end as usize].to_vec(),
             };
-            let (before, first) = (selection.slots() as u32, picks.first().map_or(0, |pick| pick.slot));
+            let before = selection.slots() as u32;
+            let first = picks.first().map_or(0, |pick| pick.slot);
             selection.picks.extend(picks.into_iter().map(|pick| Pick { slot: pick.slot - first + before, ..pick }));
         }
         selection.real = selection.slots();
@@ -246,7 +248,8 @@ fn clip(segments: Vec<Pick>, values: &Range<u64>) -> Vec<Pick> {
     let clipped = |segment: Pick| {
         let first = next;
         next += u64::from(segment.len);
-        let (start, end) = (first.max(values.start), next.min(values.end));
+        let start = first.max(values.start);
+        let end = next.min(values.end);
         (start < end).then(|| Pick {
             start: segment.start + (start - first) as u32,
             len: (end - start) as u32,

@@ -58,7 +58,8 @@ impl MixPart {
         let Some(weights) = &self.weights else {
             return share(self.bytes(), self.usual_quota, self.rows.end - self.rows.start);
         };
-        let (mut bytes, mut first) = (0, 0);
+        let mut bytes = 0;
+        let mut first = 0;
         for section in self.sections.iter() {
             let draws = (weights.chance(first..first + section.rows) * self.usual_quota as f64).ceil() as u64;
             bytes += share(section.bytes, draws.min(section.rows), section.rows);

@@ -125,7 +125,8 @@ impl Plan {
     fn count_concatenated(&mut self, pack: &Pack) -> Result<()> {
         let mut next = PoolStart::default();
         for pool in 0..self.pools.len() {
-            let (first, open) = (next.unit, next.open);
+            let first = next.unit;
+            let open = next.open;
             next.pool = pool;
             let units = match pack.max_segments {
                 Some(_) => self.arrange(&mut next)?.len(),
@@ -222,7 +223,8 @@ impl Plan {
 
     /// The picks of a batch. `pools` gives the span of each of its pools, its units, and the number of its first row.
     pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (&'a Range<u64>, &'a Units, u64)>) -> BatchPicks {
-        let (wanted, mut selection) = (self.units_of_batch(batch), BatchPicks::default());
+        let wanted = self.units_of_batch(batch);
+        let mut selection = BatchPicks::default();
         for pool in pools {
             Self::pick(&wanted, pool, &mut selection.picks);
         }
@@ -242,7 +244,8 @@ impl Plan {
 
     /// Appends the picks of those `wanted` units that a pool has.
     fn pick(wanted: &Range<u64>, (own, units, first_row): (&Range<u64>, &Units, u64), picks: &mut Vec<Pick>) {
-        let (start, end) = (wanted.start.max(own.start), wanted.end.min(own.end));
+        let start = wanted.start.max(own.start);
+        let end = wanted.end.min(own.end);
         units.pick(start - own.start..end - own.start, (start - wanted.start) as u32, first_row, picks);
     }
 }

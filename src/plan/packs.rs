@@ -28,7 +28,8 @@ pub(super) struct OpenRow {
 impl OpenRow {
     /// As [`concatenate`] for rows of so many `values` in all, with no limit on segments. Gives the packed rows.
     pub fn add(&mut self, values: u64, pack: &Pack) -> u64 {
-        let (all, length) = (self.positions as u64 + values, pack.length as u64);
+        let all = self.positions as u64 + values;
+        let length = pack.length as u64;
         let positions = (all % length) as usize;
         *self = Self { positions, segments: positions.min(1) };
         all.div_ceil(length)
@@ -88,7 +89,8 @@ pub(super) fn best_fit(
     let mut bins_by_room: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
     let (mut sizes, mut bin_of) = (Vec::<usize>::new(), vec![0u32; segments.len()]);
     for key in longest_first {
-        let (len, segment) = (!(key >> u32::BITS) as u32, key as u32 as usize);
+        let len = !(key >> u32::BITS) as u32;
+        let segment = key as u32 as usize;
         let fullest =
             bins_by_room.range_mut(len..).next().and_then(|(&room, bins)| Some((room, bins.pop()?, bins.is_empty())));
         let (room, bin, was_last) = fullest.unwrap_or_else(|| {

@@ -173,7 +173,9 @@ impl Pools {
         let pass = &self.first_passes[0];
         let bytes: u64 = pass.slice(positions.clone()).map(|piece| piece.bytes).sum();
         let count = bytes.div_ceil(budget).max(1);
-        let (mut position, mut seen, mut made) = (positions.start, 0, 1);
+        let mut position = positions.start;
+        let mut seen = 0;
+        let mut made = 1;
         for piece in pass.slice(positions.clone()) {
             if made < count && seen + piece.bytes / 2 > share(bytes, made, count) && self.cuts.last() < Some(&position)
             {
@@ -220,8 +222,8 @@ impl Pools {
         (keys, index): (&Keys, usize),
         positions: Range<u64>,
     ) -> Vec<u64> {
-        let (key, mut random) =
-            (keys.of_draws(Purpose::Draws, index, 0).next(), keys.of_draws(Purpose::Rows, index, positions.start));
+        let key = keys.of_draws(Purpose::Draws, index, 0).next();
+        let mut random = keys.of_draws(Purpose::Rows, index, positions.start);
         let mut rows = Vec::with_capacity((positions.end - positions.start) as usize);
         for piece in self.draws[index].iter().flat_map(|pass| pass.slice(positions.clone())) {
             rows.extend(weights.draw(key, piece.rows, part.quota).map(|row| part.rows.start + row));
@@ -233,10 +235,12 @@ impl Pools {
     /// Each part's rows come pass by pass.
     fn mix(&self, extent: &Extent, keys: &Keys, pool: usize) -> MixedRows {
         let positions = self.positions(pool);
-        let (mut ranges, mut by_part) = (Vec::new(), Vec::new());
+        let mut ranges = Vec::new();
+        let mut by_part = Vec::new();
         let mut passes_by_part = Vec::new();
         for (part, (first, end)) in extent.apportion(positions.start).zip(extent.apportion(positions.end)).enumerate() {
-            let (all, mut rows) = (&extent.parts[part].rows, Vec::new());
+            let all = &extent.parts[part].rows;
+            let mut rows = Vec::new();
             let has_rate = extent.parts[part].window_rate.is_some();
             let mut passes = Vec::new();
             if let Some(weights) = &extent.parts[part].weights {

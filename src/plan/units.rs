@@ -73,7 +73,8 @@ impl Units {
                 let key = keys.anchors(rows.drawn.as_ref().map(|_| start.pool));
                 let candidates: Vec<_> =
                     (0..rows.len()).map(|index| extent.candidates(anchors, position(index))).collect();
-                let (mut first_turns, turns_key) = (Vec::new(), keys.of_window_turns());
+                let mut first_turns = Vec::new();
+                let turns_key = keys.of_window_turns();
                 let (series, offsets) = match &extent.slices {
                     None if !rows.passes.is_empty() => {
                         let count = |(index, &(part, pass)): (usize, &(u32, u32))| {

@@ -19,7 +19,8 @@ pub(crate) struct Waste {
 impl Waste {
     /// For rows of these `lengths`, which are not all 0.
     pub fn of(lengths: &[u32], batch_size: usize, pack_length: usize) -> Self {
-        let (mut random, mut lengths) = (Random::keyed(&[0]), lengths.to_vec());
+        let mut random = Random::keyed(&[0]);
+        let mut lengths = lengths.to_vec();
         random.shuffle(&mut lengths);
         let padded = |lengths: &[u32]| {
             let positions = |batch: &[u32]| batch.len() as f64 * f64::from(batch.iter().copied().fold(1, u32::max));

@@ -17,7 +17,8 @@ impl Weights {
     /// Each is finite and not negative.
     pub fn new(mut weights: Vec<f64>) -> Self {
         // In units of the greatest, so that their sum is finite too.
-        let (unit, mut end) = (weights.iter().copied().fold(f64::MIN_POSITIVE, f64::max), 0.0);
+        let unit = weights.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let mut end = 0.0;
         for weight in &mut weights {
             end += *weight / unit;
             *weight = end;

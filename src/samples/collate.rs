@@ -58,7 +58,8 @@ impl Collate {
 
 /// Whether `path` is one of a pair `x` and `x_mask` with the same axes, which a dataset's row has for nested lists.
 fn has_own_mask(columns: &Tree<LeafColumn>, path: &str) -> bool {
-    let (leaves, name) = (columns.leaves_with_paths(), path.strip_suffix("_mask").unwrap_or(path));
+    let leaves = columns.leaves_with_paths();
+    let name = path.strip_suffix("_mask").unwrap_or(path);
     let find = |name: &str| leaves.iter().find(|(path, _)| path.dotted() == name).map(|(_, column)| column);
     let pair = find(name).zip(find(&format!("{name}_mask")));
     pair.is_some_and(|(values, mask)| mask.dtype == Some(DType::Bool) && mask.ndim == values.ndim)

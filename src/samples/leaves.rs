@@ -99,7 +99,8 @@ fn common_dtype(level: &[Slots], destination: Destination, blame: Blame) -> Resu
 }
 
 fn join(level: &[Slots], len: usize, dtype: DType, blame: Blame) -> Result<(Buffer, Option<NullBuffer>)> {
-    let (mut block, mut nulls) = (Block::recycled(len * dtype.width())?, NullBufferBuilder::new(len));
+    let mut block = Block::recycled(len * dtype.width())?;
+    let mut nulls = NullBufferBuilder::new(len);
     let (mut unwritten, mut scratch) = (&mut block[..], [0; 8]);
     for (at, &slots) in level.iter().enumerate() {
         let count = slots.count();

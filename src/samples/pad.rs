@@ -12,7 +12,8 @@ const LISTED_ROWS: usize = 1024;
 
 /// Adds zeros until `axis` has `size`. It never cuts. A negative axis counts from the last.
 pub fn pad_to_size(tensor: &Tensor, size: usize, axis: isize, side: Side) -> Result<Tensor> {
-    let (dtype, mut shape) = (tensor.dtype(), tensor.shape().to_vec());
+    let dtype = tensor.dtype();
+    let mut shape = tensor.shape().to_vec();
     let from_first = if axis < 0 { shape.len().checked_add_signed(axis) } else { Some(axis as usize) };
     let Some(axis) = from_first.filter(|&axis| axis < shape.len()) else {
         bail!(Index, "an array of shape {shape:?} has no axis {axis}");
@@ -27,7 +28,8 @@ pub fn pad_to_size(tensor: &Tensor, size: usize, axis: isize, side: Side) -> Res
         block.fill(0);
         return Tensor::from_block(dtype, shape, block);
     }
-    let (rule, padded_bytes) = (Pad::new().side(side).axis(0), byte_size(dtype, &shape[axis..])?);
+    let rule = Pad::new().side(side).axis(0);
+    let padded_bytes = byte_size(dtype, &shape[axis..])?;
     let sources = tensor.buffer().chunks(LISTED_ROWS * row_bytes);
     for (source, out) in sources.zip(block.chunks_mut(LISTED_ROWS * padded_bytes)) {
         let rows: Vec<&[u8]> = source.chunks_exact(row_bytes).collect();
@@ -45,7 +47,8 @@ pub(super) fn batch_block(dtype: DType, shape: &[usize]) -> Result<Block> {
 pub(super) fn pad_rows(rows: &[&[u8]], from: DType, rule: &Axis, to: DType, out: &mut [u8]) -> Result<bool> {
     let width = out.len() / rows.len() / to.width();
     let run = |(row, bytes): (usize, &&[u8])| {
-        let (len, source) = (bytes.len() / from.width(), row as u32);
+        let len = bytes.len() / from.width();
+        let source = row as u32;
         Run { chunk: source, pick: source, start: 0, len, at: row * width + rule.start(len, width), real: true }
     };
     let runs: Vec<Run> = rows.iter().enumerate().map(run).collect();

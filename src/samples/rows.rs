@@ -51,7 +51,8 @@ impl Batch {
 
     /// Tells `writer` what it needs to know of an output, and gives each row's extent unless the rows are whole.
     fn describe<'a>(&'a self, output: usize, writer: &mut RowWriter<'a>) -> Option<&'a [Extent]> {
-        let (layout, extents) = (&self.layout, self.extents.as_ref()?);
+        let layout = &self.layout;
+        let extents = self.extents.as_ref()?;
         let Some(column) = layout.column_of(output) else {
             layout.pack()?;
             return match layout.generated[output + layout.generated.len() - layout.outputs.len()] {

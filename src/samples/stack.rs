@@ -89,7 +89,8 @@ impl Stack {
         if block.is_empty() {
             return Tensor::from_block(dtype, shape, block);
         }
-        let (row_bytes, mut first_row) = (block.len() / tensors.len(), 0);
+        let row_bytes = block.len() / tensors.len();
+        let mut first_row = 0;
         for alike in tensors.chunk_by(|a, b| a.dtype() == b.dtype()) {
             let rows: Vec<&[u8]> = alike.iter().map(|tensor| tensor.buffer().as_slice()).collect();
             let out = &mut block[first_row * row_bytes..][..rows.len() * row_bytes];

@@ -32,7 +32,8 @@ impl ColumnValues {
 /// `parents` are the names above those of `columns`.
 fn side_by_side(columns: &[(String, ColumnValues)], parents: &[&str]) -> Result<StructArray> {
     let path = |name| [parents, &[name]].concat();
-    let (mut fields, mut arrays) = (Vec::new(), Vec::<ArrayRef>::new());
+    let mut fields = Vec::new();
+    let mut arrays = Vec::<ArrayRef>::new();
     for (name, values) in columns {
         let chats = if let ColumnValues::Rows(rows) = values { as_json_text(name, rows) } else { None };
         let chats = chats.map(|(field, array)| ColumnValues::Arrow(field, array));

@@ -99,7 +99,8 @@ impl<'a> LevelWalk<'a> {
     fn values_by_key(&self, level: &[Slots<'a>]) -> Result<Vec<(&'a str, Vec<Slots<'a>>)>> {
         let keys_must_agree = self.destination == Destination::Batch;
         let first = level.iter().position(|slots| slots.entries().is_some());
-        let (mut fields, mut places) = (Vec::<(&str, Vec<Slots>)>::new(), HashMap::new());
+        let mut fields = Vec::<(&str, Vec<Slots>)>::new();
+        let mut places = HashMap::new();
         for (at, slots) in level.iter().enumerate() {
             for (position, (name, value)) in slots.entries().unwrap_or_default().iter().enumerate() {
                 let is_in_order = fields.get(position).is_some_and(|(usual, _)| usual == name);

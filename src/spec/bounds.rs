@@ -110,7 +110,8 @@ fn all_within<T: Number + PartialOrd>(values: &[u8], period: &[RangeInclusive<T>
     const RUN: usize = 64;
     let is_within = |bytes: &[u8], low: T, high: T| (low <= T::load(bytes)) & (T::load(bytes) <= high);
     if let [range] = period {
-        let (low, high) = (*range.start(), *range.end());
+        let low = *range.start();
+        let high = *range.end();
         return values.chunks_exact(size_of::<T>()).fold(true, |all, bytes| all & is_within(bytes, low, high));
     }
     let repeated = period.iter().cycle().take(RUN.next_multiple_of(period.len()));
@@ -169,7 +170,8 @@ pub(super) fn unravel(mut at: usize, shape: &[usize]) -> Vec<usize> {
 }
 
 fn broadcast_at(tensor: &Tensor, position: &[usize]) -> Scalar {
-    let (mut at, mut stride) = (0, tensor.dtype().width());
+    let mut at = 0;
+    let mut stride = tensor.dtype().width();
     for (size, index) in tensor.shape().iter().rev().zip(position.iter().rev()) {
         at += index % size * stride;
         stride *= size;

@@ -84,7 +84,8 @@ pub(crate) fn scatter(source: &[u8], width: usize, target: &mut [u8], stride: us
 
 /// Fills `target` with every `step`-th element of `source` from `first` on. An element has `N` bytes.
 pub(super) fn strided<const N: usize>(source: &[u8], first: usize, step: isize, target: &mut [u8]) {
-    let (source, target) = (source.as_chunks::<N>().0, target.as_chunks_mut::<N>().0);
+    let source = source.as_chunks::<N>().0;
+    let target = target.as_chunks_mut::<N>().0;
     let Some((last, target)) = target.split_last_mut() else { return };
     let end = first.wrapping_add_signed(target.len() as isize * step);
     *last = source[end];

@@ -136,7 +136,8 @@ impl Tensor {
         if let Some(rows) = selector.take_rows(self.dtype, &self.shape, &self.data) {
             return rows;
         }
-        let (selection, width) = (selector.select(&self.shape)?, self.dtype.width());
+        let selection = selector.select(&self.shape)?;
+        let width = self.dtype.width();
         let Some(run) = selection.only_run() else {
             return selection.read(self.dtype, &self.data);
         };

@@ -59,7 +59,8 @@ impl<'a> ByteRows<'a> {
     /// Fills `target` with the rows at `positions`, which are in range.
     pub fn copy_to(&self, positions: &ScalarBuffer<i64>, target: &mut [u8]) -> Result<()> {
         let width = self.array.value_length() as usize;
-        let (rows, bytes) = (PIECE_BYTES / width, target.len());
+        let rows = PIECE_BYTES / width;
+        let bytes = target.len();
         let pieces = target.chunks_mut(rows * width).zip((0..).step_by(rows)).collect();
         for_each(pieces, bytes, |(piece, first): (&mut [u8], usize)| {
             piece.copy_from_slice(&self.take(positions.slice(first, piece.len() / width))?);
@@ -74,10 +75,12 @@ impl<'a> ByteRows<'a> {
 
 /// The elements of `source` whose bits are set in `mask`, which has a bit for each.
 pub(super) fn filtered(source: &Tensor, mask: &BooleanBuffer) -> Result<Tensor> {
-    let (width, count) = (source.dtype.width(), mask.count_set_bits());
+    let width = source.dtype.width();
+    let count = mask.count_set_bits();
     let values = source.storage();
     let mut block = Block::recycled(count * width)?;
-    let (mut pieces, mut unwritten) = (Vec::new(), &mut *block);
+    let mut pieces = Vec::new();
+    let mut unwritten = &mut *block;
     for first in (0..mask.len()).step_by(FILTERED_ELEMENTS) {
         let bits = mask.slice(first, FILTERED_ELEMENTS.min(mask.len() - first));
         let piece = unwritten.split_off_mut(..bits.count_set_bits() * width).expect("the counts add up");

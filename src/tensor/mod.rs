@@ -93,7 +93,8 @@ impl Tensor {
 
     /// A tensor with one value everywhere, which must fit `dtype`.
     pub fn full(dtype: DType, shape: impl Into<Vec<usize>>, value: impl Into<Scalar>) -> Result<Self> {
-        let (shape, element) = (shape.into(), value.into().to_bytes(dtype)?);
+        let shape = shape.into();
+        let element = value.into().to_bytes(dtype)?;
         let mut block = Block::zeroed(byte_size(dtype, &shape)?)?;
         if element != [0; 8] {
             block.chunks_exact_mut(dtype.width()).for_each(|to| to.copy_from_slice(&element[..to.len()]));

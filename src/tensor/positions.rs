@@ -13,7 +13,8 @@ const DENSE_BITS: usize = 12;
 static SET_BITS: [[u8; 8]; 256] = {
     let (mut table, mut at) = ([[0; 8]; 256], 0usize);
     while at < 256 * 8 {
-        let (byte, bit) = (at / 8, at % 8);
+        let byte = at / 8;
+        let bit = at % 8;
         if byte >> bit & 1 == 1 {
             table[byte][(byte % (1 << bit)).count_ones() as usize] = bit as u8;
         }
@@ -39,14 +40,17 @@ pub(super) fn packed(mask: &[u8]) -> Result<BooleanBuffer> {
 
 /// The positions of the set bits of what [`packed`] gave, as `int64`.
 pub(super) fn true_positions(mask: &BooleanBuffer) -> Result<Tensor> {
-    let (words, count) = (typed::<u64>(mask.values()), mask.count_set_bits());
+    let words = typed::<u64>(mask.values());
+    let count = mask.count_set_bits();
     let mut block = Block::recycled(count * size_of::<i64>())?;
-    let (positions, mut listed) = (typed_mut::<i64>(&mut block), 0);
+    let positions = typed_mut::<i64>(&mut block);
+    let mut listed = 0;
     with_best_instructions(
         #[inline(always)]
         || {
             for (word, start) in words.iter().map(|&word| u64::from_le(word)).zip((0..).step_by(64)) {
-                let (unwritten, set) = (&mut positions[listed..], word.count_ones() as usize);
+                let unwritten = &mut positions[listed..];
+                let set = word.count_ones() as usize;
                 match unwritten.first_chunk_mut() {
                     Some(room) if set >= DENSE_BITS => list_by_bytes(word, start, room),
                     _ => list_by_bits(word, start, &mut unwritten[..set]),

@@ -108,7 +108,8 @@ impl ElementSelection {
 
     /// A copy of the chosen elements of `source`.
     pub fn read(&self, dtype: DType, source: &[u8]) -> Result<Tensor> {
-        let (bytes, width) = (byte_size(dtype, &self.shape)?, dtype.width());
+        let bytes = byte_size(dtype, &self.shape)?;
+        let width = dtype.width();
         if bytes == 0 {
             return Tensor::from_block(dtype, self.shape.clone(), Block::recycled(0)?);
         }
@@ -139,7 +140,8 @@ impl ElementSelection {
         let mut pieces = target.chunks_mut(LISTED_ROWS * row_bytes);
         let mut take =
             |positions: Vec<i64>| pieces.next().map_or(Ok(()), |piece| rows.copy_to(&positions.into(), piece));
-        let (mut positions, mut outcome) = (Vec::new(), Ok(()));
+        let mut positions = Vec::new();
+        let mut outcome = Ok(());
         self.for_each_run(|row| {
             positions.push(row.start as i64);
             if positions.len() == LISTED_ROWS {
@@ -207,7 +209,8 @@ impl ElementSelection {
         }
         // The value is repeated along the selection's leading axes as it is written, not in memory.
         let mut period = self.shape[self.shape.len() - varying.len()..].to_vec();
-        let (period_bytes, total_bytes) = (byte_size(value.dtype, &period)?, byte_size(value.dtype, &self.shape)?);
+        let period_bytes = byte_size(value.dtype, &period)?;
+        let total_bytes = byte_size(value.dtype, &self.shape)?;
         let copies = total_bytes.min(TILE_BYTES) / period_bytes.max(1);
         if copies > 1 {
             period.insert(0, copies);
@@ -235,7 +238,8 @@ pub(crate) struct Write {
 impl Write {
     /// Writes in row-major order, so the last of several values for one position stays.
     pub fn apply(&self, target: &mut [u8]) {
-        let (values, width) = (self.values.data.as_slice(), self.values.dtype.width());
+        let values = self.values.data.as_slice();
+        let width = self.values.dtype.width();
         let run_bytes = self.selection.run * width;
         if run_bytes > 0 && values.len().is_multiple_of(run_bytes) {
             let mut runs = values.chunks_exact(run_bytes).cycle();

@@ -95,7 +95,10 @@ impl Selector {
         };
         let stride = |axis: usize| shape[axis..].iter().skip(1).product::<usize>();
         let whole = |axis: usize| StridedAxis { len: shape[axis], step: stride(axis) as isize };
-        let (mut first, mut axes, mut arrays, mut axis) = (0, Vec::new(), Vec::new(), 0);
+        let mut first = 0;
+        let mut axes = Vec::new();
+        let mut arrays = Vec::new();
+        let mut axis = 0;
         let mut arrays_at = None;
         for item in &self.0 {
             match item {

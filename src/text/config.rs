@@ -55,7 +55,8 @@ impl Config {
 
     pub fn gather(files: &ModelFiles) -> Result<Self> {
         let object = |name| files.settings.get(name).map_or(Ok(Map::new()), |json| object_of(json, name));
-        let (mut config, model) = (object(TOKENIZER_CONFIG)?, object(MODEL_CONFIG)?);
+        let mut config = object(TOKENIZER_CONFIG)?;
+        let model = object(MODEL_CONFIG)?;
         if !config.contains_key("added_tokens_decoder") {
             config.extend(object(SPECIAL_TOKENS)?);
         }

@@ -56,7 +56,9 @@ impl Moment {
     /// As [`Self::parse`], for `24-01-31` with its year first.
     pub fn parse_year_first(text: &str) -> Option<Self> {
         let mut cursor = Cursor(text);
-        let (year, gap, month) = (cursor.digits(), cursor.gap(), cursor.digits());
+        let year = cursor.digits();
+        let gap = cursor.gap();
+        let month = cursor.digits();
         (year.len() == 2 && matches!(gap, "-" | "/" | ".") && cursor.gap() == gap).then_some(())?;
         let day = cursor.digits();
         // `10.2.1` is a version.
@@ -191,7 +193,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn date(&mut self) -> Option<[Option<NaiveDate>; 2]> {
-        let (a, gap, b, second_gap, c) = (self.part(), self.gap(), self.part(), self.gap(), self.digits());
+        let a = self.part();
+        let gap = self.gap();
+        let b = self.part();
+        let second_gap = self.gap();
+        let c = self.digits();
         let small = |part: &str| part.parse::<u32>().ok().filter(|_| part.len() <= 2);
         let named = |part: &str| if part == "Sept" { Some(Month::September) } else { part.parse().ok() };
         let year = |part: &str| match (part.len(), part.parse::<i32>().ok()?) {

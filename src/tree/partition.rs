@@ -39,7 +39,8 @@ impl<T> Tree<T> {
     pub fn combine<U>(&self, leaves: impl IntoIterator<Item = (Path, U)>) -> Result<Tree<U>> {
         let mut unused = BTreeMap::new();
         unused.extend(leaves);
-        let (mut found, mut missing) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut missing = Vec::new();
         for (path, _) in self.leaves_with_paths() {
             match unused.remove(&path) {
                 Some(leaf) => found.push(leaf),

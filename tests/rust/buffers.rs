@@ -21,7 +21,8 @@ fn column<T: Element>(drawn: &Drawn, name: &str) -> Vec<T> {
 
 #[test]
 fn windows_and_transitions_stop_at_episode_ends_and_the_cursor() {
-    let (replay, mut episodes) = (buffer(10), Vec::new());
+    let replay = buffer(10);
+    let mut episodes = Vec::new();
     let windows = Windows::new().named_span("near", "reward", -2..3);
     let sampler = replay.sampler().windows(windows).pad(Pad::new().fill(-1)).n_step(NStep::new(3, 0.5));
     let sampler = sampler.build().unwrap();
@@ -47,8 +48,10 @@ fn windows_and_transitions_stop_at_episode_ends_and_the_cursor() {
 
 #[test]
 fn a_step_with_other_keys_is_refused() {
-    let (replay, flag) = (buffer(2), Tree::Leaf(Tensor::new([], &[true]).unwrap()));
-    let (short, long) = (Tree::dict([("done", flag.clone())]), step(0, false).merge(Tree::dict([("more", flag)])));
+    let replay = buffer(2);
+    let flag = Tree::Leaf(Tensor::new([], &[true]).unwrap());
+    let short = Tree::dict([("done", flag.clone())]);
+    let long = step(0, false).merge(Tree::dict([("more", flag)]));
     for (step, column) in [(short, "reward"), (long, "more")] {
         let error = replay.add(&step, None).unwrap_err();
         assert_eq!((error.kind(), error.column()), (ErrorKind::Key, Some(column)));
@@ -60,7 +63,8 @@ fn a_step_with_other_keys_is_refused() {
 fn one_thread_adds_while_another_samples() {
     let replay = buffer(16);
     replay.add(&step(0, false), None).unwrap();
-    let (sampler, handle) = (replay.sampler().build().unwrap(), replay.clone());
+    let sampler = replay.sampler().build().unwrap();
+    let handle = replay.clone();
     let adder = std::thread::spawn(move || (1..3000).try_for_each(|serial| handle.add(&step(serial, false), None)));
     loop {
         let drawn = sampler.sample(8, 1.0).unwrap();
@@ -75,12 +79,14 @@ fn one_thread_adds_while_another_samples() {
 
 #[test]
 fn a_save_loads_and_is_a_dataset() {
-    let (replay, folder) = (buffer(4), tempfile::tempdir().unwrap());
+    let replay = buffer(4);
+    let folder = tempfile::tempdir().unwrap();
     (0..6).try_for_each(|serial| replay.add(&step(serial, false), None)).unwrap();
     replay.update_priorities(&[3], &[9.0]).unwrap();
     replay.save(folder.path()).unwrap();
     let draw = |replay: &ReplayBuffer| replay.sampler().build().unwrap().sample(40, 1.0).unwrap();
-    let (saved, loaded) = (draw(&replay), draw(&ReplayBuffer::load(folder.path()).unwrap()));
+    let saved = draw(&replay);
+    let loaded = draw(&ReplayBuffer::load(folder.path()).unwrap());
     assert_eq!((saved.batch(), saved.index, saved.weight), (loaded.batch(), loaded.index, loaded.weight));
 
     let offline = buffer(9);

@@ -34,7 +34,8 @@ fn ranks_give_every_row_once_padded() {
         let mut found = vec![Vec::<i32>::new(); 1000];
         let shared = reviews().pad(Pad::new().fill(-1)).memory(memory).world_size(3).tail(Tail::Keep);
         for batch in (0..3).flat_map(|rank| epoch(shared.clone().rank(rank))) {
-            let (ids, padded) = (batch.tensor::<i64>("id").unwrap(), batch.tensor::<i32>("input_ids").unwrap());
+            let ids = batch.tensor::<i64>("id").unwrap();
+            let padded = batch.tensor::<i32>("input_ids").unwrap();
             for (&id, row) in ids.values().iter().zip(padded.values().chunks(padded.shape()[1])) {
                 found[id as usize].extend(row.iter().take_while(|&&token| token != -1));
             }
@@ -45,7 +46,8 @@ fn ranks_give_every_row_once_padded() {
 
 #[test]
 fn windows_hold_the_values_around_their_anchors() {
-    let (tokens, batches) = (tokens(), epoch(reviews().windows(Windows::new().span("input_ids", -1..2))));
+    let tokens = tokens();
+    let batches = epoch(reviews().windows(Windows::new().span("input_ids", -1..2)));
     let anchors = flat::<i64>(&batches, "id").into_iter().zip(flat::<i64>(&batches, "anchor"));
     let value = |id: i64, step: i64| tokens[id as usize].get(step as usize).copied().unwrap_or(0);
     let expected: Vec<_> = anchors.flat_map(|(id, at)| [at - 1, at, at + 1].map(|step| value(id, step))).collect();
@@ -55,8 +57,8 @@ fn windows_hold_the_values_around_their_anchors() {
 
 #[test]
 fn packs_hold_every_token_once() {
-    let (mut found, mut expected) =
-        (flat::<i32>(&epoch(reviews().pack(Pack::new(128))), "input_ids"), tokens().concat());
+    let mut found = flat::<i32>(&epoch(reviews().pack(Pack::new(128))), "input_ids");
+    let mut expected = tokens().concat();
     found.retain(|&token| token != 0);
     found.sort_unstable();
     expected.sort_unstable();
@@ -66,7 +68,8 @@ fn packs_hold_every_token_once() {
 #[test]
 fn a_state_resumes_on_another_thread() {
     let arrow = |batch: sheaf::Result<Batch>| RecordBatch::from(batch.unwrap());
-    let (first, second) = (reviews().build().unwrap(), reviews().threads(1).build().unwrap());
+    let first = reviews().build().unwrap();
+    let second = reviews().threads(1).build().unwrap();
     let mut batches = first.epoch(2).unwrap();
     batches.nth(4);
     let state: State = first.state_dict().unwrap().to_string().parse().unwrap();

@@ -23,7 +23,8 @@ fn a_kept_preparation_serves_a_request() {
     ];
     let batch = prepare.apply(RecordBatch::try_from_iter(columns).unwrap()).unwrap().getitem(&(0..2).into()).unwrap();
 
-    let (pay, age) = ([1000.0, 2000.0, 3000.0, 8000.0], [20.0, 30.0, 40.0, 50.0]);
+    let pay = [1000.0, 2000.0, 3000.0, 8000.0];
+    let age = [20.0, 30.0, 40.0, 50.0];
     let expected = [standard(4100.0, pay), standard(31.0, age), standard(0.0, pay), 0.0];
     let x = batch.tensor::<f32>("x").unwrap();
     assert_eq!((x.shape(), x.values()), (&[2, 2][..], &expected.map(|own| own as f32)[..]));

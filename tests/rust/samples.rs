@@ -24,7 +24,8 @@ fn tensors(value: &Value) -> Option<Tree<Tensor>> {
 fn pad_to_size_vectors() {
     for case in cases("collate", &["pad_to_size"]) {
         let args = &case["args"];
-        let (size, axis) = (args["size"].as_u64().unwrap_or(0) as usize, args["axis"].as_i64().unwrap_or(0) as isize);
+        let size = args["size"].as_u64().unwrap_or(0) as usize;
+        let axis = args["axis"].as_i64().unwrap_or(0) as isize;
         check(&case, pad_to_size(&tensor(&args["x"]), size, axis, side(args)), tensor);
     }
 }

@@ -88,8 +88,8 @@ fn equality_vectors() {
 #[test]
 fn constant_vectors() {
     for case in cases("spec", &["spec_constant", "spec_zeros", "spec_ones"]) {
-        let (spec, outer) =
-            (spec(&case["args"]["spec"]).unwrap(), case["args"].get("outer_dims").map_or(vec![], sizes));
+        let spec = spec(&case["args"]["spec"]).unwrap();
+        let outer = case["args"].get("outer_dims").map_or(vec![], sizes);
         let found = match case["op"].as_str().unwrap() {
             "spec_zeros" => spec.zeros(&outer),
             "spec_ones" => spec.ones(&outer),

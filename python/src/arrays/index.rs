@@ -31,7 +31,8 @@ pub fn parse_index_item(item: &Bound<'_, PyAny>) -> Result<Index> {
     }
     if item.is_instance_of::<PySlice>() {
         let part = |name| slice_part(&item.getattr(name)?);
-        let (start, stop) = (part(intern!(py, "start"))?, part(intern!(py, "stop"))?);
+        let start = part(intern!(py, "start"))?;
+        let stop = part(intern!(py, "stop"))?;
         return Ok(Index::Slice { start, stop, step: part(intern!(py, "step"))?.unwrap_or(1) });
     }
     let is_list =

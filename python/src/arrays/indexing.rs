@@ -20,7 +20,8 @@ struct Leaves<'py> {
 
 /// A list of numbers, nested or not, is an array and not a tree.
 fn is_array_like(value: &Object<'_>) -> bool {
-    let (mut value, mut depth) = (value.clone(), 0);
+    let mut value = value.clone();
+    let mut depth = 0;
     while let Some(first) = value.cast::<PyList>().ok().and_then(|list| list.iter().next())
         && check_depth(depth).is_ok()
     {
@@ -78,7 +79,8 @@ pub fn setitem<'py>(tree: &Object<'py>, index: &Object<'py>, value: &Object<'py>
 
 #[pyfunction]
 pub fn cond_take<'py>(tree: &Object<'py>, mask: &Object<'py>) -> Result<(Object<'py>, Object<'py>)> {
-    let (py, leaves) = (tree.py(), Leaves::of(tree)?);
+    let py = tree.py();
+    let leaves = Leaves::of(tree)?;
     let tensors = leaves.read(&leaves.arrays)?;
     let flags = to_tensor(mask)?;
     let bits = py.detach(|| Mask::new(&flags))?;

@@ -171,13 +171,15 @@ impl Parts {
 
 /// A copy of what `array[row]` is in NumPy: a scalar, or an array with one axis fewer.
 pub fn numpy_row<'py>(py: Python<'py>, tensor: &Tensor, row: usize) -> Result<Bound<'py, PyAny>> {
-    let (dtype, shape) = (tensor.dtype(), &tensor.shape()[1..]);
+    let dtype = tensor.dtype();
+    let shape = &tensor.shape()[1..];
     let width = shape.iter().product::<usize>() * dtype.width();
     if !shape.is_empty() {
         let bytes = tensor.buffer().slice_with_length(row * width, width);
         return numpy_array(py, Tensor::from_buffer(dtype, shape, bytes)?, dtype);
     }
-    let (descr, bytes) = (numpy_dtype(py, dtype)?, &tensor.buffer()[row * width..][..width]);
+    let descr = numpy_dtype(py, dtype)?;
+    let bytes = &tensor.buffer()[row * width..][..width];
     // SAFETY: the bytes are one aligned element of that dtype, which NumPy copies. The result is a new reference or null.
     Ok(unsafe {
         let scalar = PY_ARRAY_API.PyArray_Scalar(py, bytes.as_ptr() as _, descr.as_dtype_ptr(), null_mut());

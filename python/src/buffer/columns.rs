@@ -195,7 +195,8 @@ impl Minibatches {
     }
 
     fn __next__<'py>(&mut self, py: Python<'py>) -> Result<Option<Object<'py>>> {
-        let (order, position) = (&self.order, self.given);
+        let order = &self.order;
+        let position = self.given;
         if position == order.count() {
             return Ok(None);
         }

@@ -101,8 +101,8 @@ impl KeyedNode {
 
     /// Refuses another kind of container, and one with more children.
     fn check(&self, value: &Object<'_>) -> Result<()> {
-        let (expected, is_sequence) =
-            (self.children.len(), || value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>());
+        let expected = self.children.len();
+        let is_sequence = || value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
         let kind = match self.tree {
             Tree::Dict(_) if value.cast_exact::<PyDict>().is_ok_and(|dict| dict.len() == expected) => return Ok(()),
             Tree::Dict(_) if value.hasattr(intern!(value.py(), "keys"))? => {

@@ -163,7 +163,8 @@ impl ReplayBuffer {
     /// Adds one step of each environment, or of those where `mask` is true. After an error nothing has changed.
     #[pyo3(signature = (step, mask=None))]
     fn add(&self, step: &Object<'_>, mask: Option<&Object<'_>>) -> Result<()> {
-        let (leaves, mask) = (self.plain.tree.read(step)?, mask.map(to_tensor).transpose()?);
+        let leaves = self.plain.tree.read(step)?;
+        let mask = mask.map(to_tensor).transpose()?;
         Ok(self.run(step.py(), bytes(&leaves), || self.core.add_leaves(&leaves, mask.as_ref()))?)
     }
 
@@ -180,7 +181,8 @@ impl ReplayBuffer {
             self.run(steps.py(), usize::MAX, || self.core.extend_from_dataset(&data))?;
             return Ok(show(steps.py(), data.take_warnings())?);
         }
-        let (leaves, mask) = (self.plain.tree.read(steps)?, mask.map(to_tensor).transpose()?);
+        let leaves = self.plain.tree.read(steps)?;
+        let mask = mask.map(to_tensor).transpose()?;
         Ok(self.run(steps.py(), bytes(&leaves), || self.core.extend_leaves(&leaves, mask.as_ref()))?)
     }
 
@@ -197,7 +199,8 @@ impl ReplayBuffer {
         pad: Option<&Object<'py>>,
         n_step: Option<&Object<'py>>,
     ) -> Result<(Object<'py>, SampleInfo)> {
-        let (py, count) = (batch_size.py(), Argument::new("batch_size", batch_size).size()?);
+        let py = batch_size.py();
+        let count = Argument::new("batch_size", batch_size).size()?;
         let beta = beta.map_or(Ok(0.4), |beta| to_number(Argument::new("beta", beta)))?;
         let special = windows.or(pad).or(n_step).map(|_| self.sampler_for(py, [windows, pad, n_step])).transpose()?;
         let KeyedSampler { sampler, tree } = special.as_ref().map_or(&self.plain, |special| &special.keyed);
@@ -212,7 +215,8 @@ impl ReplayBuffer {
 
     /// Gives new priorities to the steps of `info.index`, passing over any that have been overwritten since.
     fn update_priorities(&self, index: &Object<'_>, priorities: &Object<'_>) -> Result<()> {
-        let (serials, values) = (to_tensor(index)?, to_tensor(priorities)?.cast(DType::Float64)?);
+        let serials = to_tensor(index)?;
+        let values = to_tensor(priorities)?.cast(DType::Float64)?;
         if (serials.dtype().is_float() || serials.dtype() == DType::Bool) && !serials.buffer().is_empty() {
             bail!(Type, "expected an index of integers, such as info.index, found one of {}", serials.dtype());
         }
@@ -224,7 +228,8 @@ impl ReplayBuffer {
 
 impl ReplayBuffer {
     fn around(py: Python<'_>, core: sheaf::ReplayBuffer, to: &str, device: Option<&Object<'_>>) -> Result<Self> {
-        let (target, plain) = (Target::new(py, to, device)?, KeyedSampler::new(py, core.sampler().build()?)?);
+        let target = Target::new(py, to, device)?;
+        let plain = KeyedSampler::new(py, core.sampler().build()?)?;
         Ok(Self { core, target, plain, last: Mutex::new(None), detached: AtomicUsize::new(0) })
     }
 

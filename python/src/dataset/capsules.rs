@@ -96,7 +96,8 @@ fn check_schema(schema: &FFI_ArrowSchema) -> Result<()> {
     if schema.release().is_none() {
         bail!(Value, "the Arrow schema has been consumed already");
     }
-    let (mut level, mut depth) = (vec![schema], 0);
+    let mut level = vec![schema];
+    let mut depth = 0;
     while !level.is_empty() {
         check_depth(depth / 2)?;
         level = level.iter().flat_map(|node| node.children().chain(node.dictionary())).collect();

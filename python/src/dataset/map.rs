@@ -56,7 +56,8 @@ pub fn to_map(function: &Bound<'_, PyAny>) -> Result<Map> {
     if let Some(key) = function.getattr("key")?.extract::<Option<String>>()? {
         map = map.key(key);
     }
-    let (name, code) = (function.getattr("name")?.extract::<String>()?, function.getattr("code")?.extract()?);
+    let name = function.getattr("name")?.extract::<String>()?;
+    let code = function.getattr("code")?.extract()?;
     Ok(map.name(name).identified_by(code, function.as_ptr().addr() as u64))
 }
 

@@ -166,7 +166,8 @@ impl CoreDataset {
 
     /// For each column, its statistics by name, its quantiles and the names of what is stacked in it.
     fn stats<'py>(&self, py: Python<'py>, columns: Vec<Object<'py>>, shares: Vec<f64>) -> Result<Bound<'py, PyDict>> {
-        let (all, columns) = (PyDict::new(py), to_paths(&columns)?);
+        let all = PyDict::new(py);
+        let columns = to_paths(&columns)?;
         for (path, stats) in self.run(py, move |dataset| dataset.stats_of(columns, &shares))? {
             let (own, ColumnStats { count, nulls, min, max, mean, std, quantiles, stacked, .. }) =
                 (PyDict::new(py), stats);

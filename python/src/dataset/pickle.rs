@@ -33,8 +33,8 @@ pub fn dataset_from_pickle(
         storage_options,
         rows: rows.to_vec(),
     };
-    let (sources, functions) =
-        (sources.into_iter().map(each).collect(), functions.iter().map(to_map).collect::<Result<_>>()?);
+    let sources = sources.into_iter().map(each).collect();
+    let functions = functions.iter().map(to_map).collect::<Result<_>>()?;
     let data = run_interruptible(py, move || Dataset::from_pickle(&plan, sources, functions))?;
     // The original has given the warnings of opening.
     data.take_warnings();

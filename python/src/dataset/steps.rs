@@ -90,7 +90,9 @@ impl CoreSteps {
     }
 
     fn encode(&self, columns: Vec<Object<'_>>, vocabulary: &Object<'_>, is_shared: bool) -> Result<CoreDataset> {
-        let (py, columns, vocabulary) = (vocabulary.py(), to_paths(&columns)?, to_vocabulary(vocabulary)?);
+        let py = vocabulary.py();
+        let columns = to_paths(&columns)?;
+        let vocabulary = to_vocabulary(vocabulary)?;
         self.step(py, move |data| match is_shared {
             true => data.encode_shared(columns, &vocabulary),
             false => data.encode(columns, &vocabulary),
@@ -107,7 +109,8 @@ impl CoreSteps {
     }
 
     fn stack(&self, py: Python<'_>, name: String, columns: Vec<Object<'_>>, dtype: &Object<'_>) -> Result<CoreDataset> {
-        let (columns, dtype) = (to_paths(&columns)?, parse_dtype(dtype)?);
+        let columns = to_paths(&columns)?;
+        let dtype = parse_dtype(dtype)?;
         self.step(py, move |data| data.stack(&name, columns, dtype))
     }
 
@@ -129,7 +132,8 @@ impl CoreSteps {
         }
         let tensors = |[first, second]: [Object<'_>; 2]| -> Result<_> { Ok([to_tensor(&first)?, to_tensor(&second)?]) };
         for (path, pair, range, stacked) in stats.into_iter().flatten() {
-            let (pair, range) = (pair.map(tensors).transpose()?, range.map(tensors).transpose()?);
+            let pair = pair.map(tensors).transpose()?;
+            let range = range.map(tensors).transpose()?;
             scale = scale.described_column(to_path(&path)?, pair, range, stacked);
         }
         let columns = to_paths(&columns)?;
@@ -163,7 +167,8 @@ impl CoreSteps {
             share if share.is_instance_of::<PyFloat>() => share.extract().map(Cut::Share),
             integer => integer.extract().map(Cut::Integer),
         };
-        let (data, cuts) = (self.0.clone(), cuts.iter().map(to_cut).collect::<PyResult<Vec<_>>>()?);
+        let data = self.0.clone();
+        let cuts = cuts.iter().map(to_cut).collect::<PyResult<Vec<_>>>()?;
         let parts =
             run_interruptible(py, move || data.split_time(cuts.into_iter().chain(last.into_iter().map(Cut::Last))))?;
         Ok(parts.into_iter().map(CoreDataset).collect())

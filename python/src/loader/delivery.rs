@@ -110,7 +110,8 @@ impl Delivery {
         }
         let keys = self.keys(py, &batch)?;
         let values = batch.into_values();
-        let (mut all, mut texts) = (Vec::with_capacity(values.len()), Vec::with_capacity(values.len()));
+        let mut all = Vec::with_capacity(values.len());
+        let mut texts = Vec::with_capacity(values.len());
         for values in values {
             match values {
                 Values::Tensor(tensor) => {
@@ -195,7 +196,8 @@ fn nest<'py>(
     keys: &Keys,
     mut leaves: impl Iterator<Item = Result<Object<'py>>>,
 ) -> Result<Object<'py>> {
-    let (outermost, mut inner) = (keys.outermost.bind(py).copy()?, Vec::new());
+    let outermost = keys.outermost.bind(py).copy()?;
+    let mut inner = Vec::new();
     for Entry { parent, key, is_dict } in &keys.entries {
         let value = match is_dict {
             true => inner.push_mut(PyDict::new(py)).clone().into_any(),

@@ -142,7 +142,8 @@ impl CoreLoader {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let (stats, entries) = (self.loader.stats(), PyDict::new(py));
+        let stats = self.loader.stats();
+        let entries = PyDict::new(py);
         entries.set_item("rows", stats.rows)?;
         entries.set_item("batches", stats.batches)?;
         entries.set_item("rows_cut", stats.rows_cut)?;

@@ -20,7 +20,8 @@ pub fn to_padding(pad: &Object<'_>) -> Result<Padding> {
     if is_a(&pad.value, "Pad")? {
         return Ok(to_pad(&pad.value)?.into());
     }
-    let (mut rest, mut columns) = (Pad::new(), Vec::new());
+    let mut rest = Pad::new();
+    let mut columns = Vec::new();
     for (path, entry) in pad.entries(EXPECTED)? {
         if !is_a(&entry.value, "Pad")? {
             return entry.refuse(EXPECTED);
@@ -52,7 +53,8 @@ fn to_pad(pad: &Object<'_>) -> Result<Pad> {
         .multiple_of(levels("multiple_of")?)
         .lengths(field(pad, "lengths")?.flag()?)
         .jagged(field(pad, "jagged")?.flag()?);
-    let (fill, mask) = (field(pad, "fill")?, field(pad, "mask")?);
+    let fill = field(pad, "fill")?;
+    let mask = field(pad, "mask")?;
     core = match fill.value.extract::<String>() {
         _ if fill.value.is_none() => core,
         Ok(text) if text == "edge" => core.fill_edge(),

@@ -30,7 +30,8 @@ impl CoreRows {
 
     /// One row for an integer, and otherwise a batch.
     fn get<'py>(&self, index: &Object<'py>) -> Result<Object<'py>> {
-        let (py, index) = (index.py(), parse_index_item(index)?);
+        let py = index.py();
+        let index = parse_index_item(index)?;
         if let Index::Int(position) = index
             && let Some((batch, row)) = self.reader.find_collated(position)
         {

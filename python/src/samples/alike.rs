@@ -47,7 +47,8 @@ fn vectors<'py>(
     like: &Bound<'py, PyUntypedArray>,
     values: impl Iterator<Item = Option<Bound<'py, PyAny>>>,
 ) -> Option<ArrayRef> {
-    let (descr, class) = (like.dtype(), like.get_type());
+    let descr = like.dtype();
+    let class = like.get_type();
     let dtype = plain_dtype(&descr).filter(|_| descr.is_native_byteorder() != Some(false))?;
     let as_array = |value: Option<Bound<'py, PyAny>>| {
         let value = value.filter(|value| value.get_type_ptr() == class.as_type_ptr())?;
@@ -63,7 +64,8 @@ fn vectors<'py>(
         }
         lengths.push(len);
     }
-    let (count, width) = (lengths.iter().sum::<usize>(), dtype.width());
+    let count = lengths.iter().sum::<usize>();
+    let width = dtype.width();
     if count * width > MAX_COLUMN_BYTES {
         return None;
     }

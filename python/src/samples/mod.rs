@@ -59,7 +59,8 @@ impl CoreCollate {
     }
 
     fn table<'py>(&self, data: &Object<'py>) -> Result<Object<'py>> {
-        let (py, dataset) = (data.py(), to_dataset(data)?);
+        let py = data.py();
+        let dataset = to_dataset(data)?;
         let batch = py.detach(|| {
             let reader = dataset.reader()?;
             self.collate.apply(&reader.schema(), &reader.collect::<std::result::Result<Vec<_>, _>>()?)
@@ -86,7 +87,8 @@ impl Arrays {
         axis: isize,
         is_right_pad: bool,
     ) -> Result<Object<'py>> {
-        let (py, tensor) = (array.py(), to_tensor(array)?);
+        let py = array.py();
+        let tensor = to_tensor(array)?;
         self.0.deliver(py, py.detach(|| sheaf::pad_to_size(&tensor, size, axis, side(is_right_pad)))?)
     }
 

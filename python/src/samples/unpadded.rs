@@ -38,7 +38,8 @@ pub fn collate<'py>(
     if columns.is_empty() || columns.iter().filter(|(_, spec, _)| spec.is_some()).count() < specs.len() {
         return None;
     }
-    let (batch, mut room) = (PyDict::new(py), MAX_BYTES);
+    let batch = PyDict::new(py);
+    let mut room = MAX_BYTES;
     for (key, spec, is_number) in columns {
         let mut values = Vec::with_capacity(samples.len());
         for sample in &samples {
@@ -73,7 +74,9 @@ fn numbers(values: &[Object<'_>]) -> Option<Tensor> {
 
 /// Arrays of NumPy or of PyTorch, each with the spec's dtype and shape, which take at most `room` bytes.
 fn arrays(values: &[Object<'_>], spec: &Spec, room: usize) -> Option<Tensor> {
-    let (py, dtype, shape) = (values[0].py(), spec.dtype()?, spec.fixed_shape()?);
+    let py = values[0].py();
+    let dtype = spec.dtype()?;
+    let shape = spec.fixed_shape()?;
     let width = spec.numel()?.checked_mul(dtype.width()).filter(|width| (1..=room / values.len()).contains(width))?;
     let copy = |from: TensorBytes, to: &mut [u8]| {
         (from.dtype == dtype && from.shape == shape).then(|| to.copy_from_slice(from.bytes))

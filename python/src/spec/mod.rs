@@ -105,7 +105,8 @@ impl CoreSpec {
         to: &str,
         device: Object<'py>,
     ) -> Result<Object<'py>> {
-        let (py, target) = (device.py(), Target::new(device.py(), to, Some(&device))?);
+        let py = device.py();
+        let target = Target::new(device.py(), to, Some(&device))?;
         // Drawing in the dtype that JAX will hold keeps `rand` below 1 and an unbounded integer in range.
         let spec = match (self.0.dtype(), self.0.bounds()) {
             (Some(dtype), None) => &self.0.replace(self.0.shape(), target.narrowed(dtype))?,

@@ -165,7 +165,8 @@ impl Structure {
             Node::List(_) => PyList::new(py, built.drain(first..))?.into_any(),
             Node::Tuple(_) => PyTuple::new(py, built.drain(first..))?.into_any(),
             Node::Dict(keys) => {
-                let (dict, keys) = (PyDict::new(py), &self.keys[keys.clone()]);
+                let dict = PyDict::new(py);
+                let keys = &self.keys[keys.clone()];
                 for &DictKey { place, .. } in keys {
                     dict.set_item(&keys[place].key, &built[first + place])?;
                 }
@@ -180,7 +181,8 @@ impl Structure {
 
     /// What `tree` has in the place of each leaf, which may be a whole subtree.
     pub fn parts<'py>(&self, tree: &Object<'py>) -> PyResult<Vec<Object<'py>>> {
-        let (py, mut found) = (tree.py(), Vec::with_capacity(self.num_leaves));
+        let py = tree.py();
+        let mut found = Vec::with_capacity(self.num_leaves);
         let mut waiting = vec![tree.clone()];
         for (number, node) in self.nodes.iter().enumerate() {
             let value = waiting.pop().expect("a container is followed by its children");

@@ -57,7 +57,8 @@ impl<'py> SampleReader<'py> {
         samples: &Bound<'py, PyList>,
         work: impl FnOnce(&[SampleValue]) -> sheaf::Result<T> + Send,
     ) -> Result<(T, bool)> {
-        let (py, mut reader) = (samples.py(), Self { loans: Some(Vec::new()), ..Self::default() });
+        let py = samples.py();
+        let mut reader = Self { loans: Some(Vec::new()), ..Self::default() };
         let samples =
             samples.iter().enumerate().map(|(row, sample)| reader.sample(&sample, row)).collect::<Result<Vec<_>>>()?;
         let loans = reader.loans.as_deref().unwrap_or_default();

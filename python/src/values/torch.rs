@@ -69,8 +69,8 @@ impl<'py> Torch<'py> {
             return None;
         }
         let (start, dtype, shape) = self.memory_of(value)?;
-        let (bytes, owner) =
-            (shape.iter().product::<usize>() * dtype.width(), AssertUnwindSafe(value.clone().unbind()));
+        let bytes = shape.iter().product::<usize>() * dtype.width();
+        let owner = AssertUnwindSafe(value.clone().unbind());
         // SAFETY: the tensor's elements are these bytes, for as long as the caller reads them.
         let data = unsafe { Buffer::from_custom_allocation(start, bytes, Arc::new(owner)) };
         Tensor::from_buffer(dtype, shape, data).ok()

@@ -54,7 +54,8 @@ impl Kaldi {
 
     pub fn apply(&self, waveform: &Clip, normalize: bool) -> Result<Clip> {
         let Framing { size, hop } = self.framing;
-        let (frames, bands) = (self.framing.frames(waveform.len), self.bands.bands());
+        let frames = self.framing.frames(waveform.len);
+        let bands = self.bands.bands();
         let mut by_band = self.bands.logarithms(
             frames,
             #[inline(always)]

@@ -146,7 +146,8 @@ impl<'a> Container<'a> {
     }
 
     fn delay_and_len(&mut self, codec: &AudioCodecParameters, indexes: &Indexes) -> Result<(u64, u64)> {
-        let (input, rate) = (self.input, self.rate);
+        let input = self.input;
+        let rate = self.rate;
         match (self.kind, self.track.num_frames) {
             (Kind::Wav | Kind::Aiff | Kind::Flac, Some(len)) => Ok((0, len)),
             (Kind::Ogg, None) => Err(cut_short()),
@@ -176,7 +177,8 @@ impl<'a> Container<'a> {
     /// Counts the samples of a file whose header does not, and goes back to its start.
     fn scan(&mut self, parameters: &AudioCodecParameters) -> Result<Index> {
         let mut codec = Codec::new(parameters, self.rate)?;
-        let (mut samples, mut first_len) = (0, None);
+        let mut samples = 0;
+        let mut first_len = None;
         while let Some(packet) = self.next()? {
             // The last packet of a WAV file claims to be whole.
             let len = match packet.len.filter(|_| self.kind != Kind::Wav) {

@@ -122,7 +122,8 @@ impl<'a> Recording<'a> {
     /// That range of each channel, or of their mean. It lies within the file.
     pub fn read(mut self, range: Range<u64>, mono: bool) -> Result<Vec<Vec<f32>>> {
         let Header { rate, channels, len, delay, warm_up, timing, .. } = self.header;
-        let (start, end) = ((range.start + delay) as i64, (range.end + delay) as i64);
+        let start = (range.start + delay) as i64;
+        let end = (range.end + delay) as i64;
         let slack = if timing == Timing::Exact { 0 } else { u64::from(rate) / 20 };
         let mut codec = Codec::new(&self.header.codec, rate)?;
         let mut samples = Samples::new(if mono { 1 } else { channels }, (end - start) as usize)?;

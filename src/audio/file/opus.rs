@@ -99,7 +99,8 @@ impl Opus {
 
     pub fn decode(&mut self, data: &[u8], planes: &mut Vec<Vec<f32>>) -> Result<()> {
         let Ok(len @ 1..) = i32::try_from(data.len()) else { bail!(Damaged, "the audio has an empty Opus packet") };
-        let (decoder, out) = (self.decoder.as_ptr(), self.interleaved.as_mut_ptr());
+        let decoder = self.decoder.as_ptr();
+        let out = self.interleaved.as_mut_ptr();
         // SAFETY: the decoder is alive, `data` has `len` bytes, and `out` has room for so many samples of each channel.
         let decode =
             || Ok(unsafe { opus_multistream_decode_float(decoder, data.as_ptr(), len, out, MAX_PACKET as i32, 0) });

@@ -115,7 +115,8 @@ impl Demuxer for Wav<'_> {
 
     /// A packet ends where what has been read does, so that a crop takes no request beyond its own.
     fn next(&mut self) -> Result<Option<Packet>> {
-        let (start, frame_bytes) = (self.position, self.frame_bytes);
+        let start = self.position;
+        let frame_bytes = self.frame_bytes;
         let left = (self.len - start).min((PACKET_BYTES / frame_bytes) as u64) as usize;
         let data: Box<[u8]> = self.input.peek(self.data + start * frame_bytes as u64, frame_bytes, |bytes| {
             bytes[..left.min(bytes.len() / frame_bytes) * frame_bytes].into()

@@ -54,7 +54,8 @@ pub(super) fn child(parent: &ArrayRef, name: &str) -> Result<ArrayRef> {
 }
 
 fn to_tensor(spec: &Spec, column: &ArrayRef) -> Result<Tensor> {
-    let (mut values, mut shape) = (spec.shape_column(column)?, vec![column.len()]);
+    let mut values = spec.shape_column(column)?;
+    let mut shape = vec![column.len()];
     loop {
         refuse_nulls(&values, shape[1..].iter().product())?;
         let Some(lists) = values.as_fixed_size_list_opt() else { break };

@@ -53,7 +53,8 @@ impl EpisodeColumn {
             }
             column.values = child(&column.values, &name)?;
         }
-        let (data_type, axes) = (column.values.data_type(), field.shape.len());
+        let data_type = column.values.data_type();
+        let axes = field.shape.len();
         // The innermost list may fill several axes of a spec, so a list of lists is always of steps.
         if column.lengths.is_none() && is_ragged(data_type) && count_axes(data_type) > axes.min(1) {
             column = Self::open_lists(&column.values)?;
@@ -65,7 +66,8 @@ impl EpisodeColumn {
         refuse_nulls(lists, 1)?;
         let item = item_field(lists.data_type()).expect("it is a list").clone();
         let lists = cast(lists, &DataType::LargeList(item))?;
-        let (offsets, items) = (lists.as_list::<i64>().offsets(), lists.as_list::<i64>().values());
+        let offsets = lists.as_list::<i64>().offsets();
+        let items = lists.as_list::<i64>().values();
         let lengths: Vec<usize> = offsets.lengths().collect();
         Ok(Self { values: items.slice(offsets[0] as usize, lengths.iter().sum()), lengths: Some(lengths) })
     }

@@ -136,7 +136,8 @@ impl Floats {
     /// Bit-packed, so that they fill whole bytes. A value's level is the number of lists that do not start with it.
     fn repetitions_of_eight_rows(&self) -> Vec<u8> {
         let spans: Vec<usize> = (0..self.sizes.len()).map(|axis| self.sizes[axis..].iter().product()).collect();
-        let (bits, per_row) = (self.repetition_bits(), self.sizes.iter().product::<usize>());
+        let bits = self.repetition_bits();
+        let per_row = self.sizes.iter().product::<usize>();
         let levels: Vec<_> =
             (0..per_row).map(|at| spans.iter().take_while(|&&span| at % span != 0).count() as u8).collect();
         let pack = |eight: &[u8]| eight.iter().rev().fold(0u64, |word, &level| word << bits | u64::from(level));
@@ -214,7 +215,8 @@ fn read_floats(
 ) -> Option<Buffer> {
     let bytes =
         count.checked_mul(width).filter(|&bytes| file.metadata().is_ok_and(|file| bytes as u64 <= file.len()))?;
-    let (column, mut values) = (chunk.column_descr(), MutableBuffer::new(bytes));
+    let column = chunk.column_descr();
+    let mut values = MutableBuffer::new(bytes);
     for page in SerializedPageReader::new(file.clone(), chunk, rows, None).ok()? {
         let Page::DataPage { buf, num_values, encoding: Encoding::PLAIN, .. } = page.ok()? else { return None };
         let mut rest = &buf[..];

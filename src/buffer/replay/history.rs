@@ -121,7 +121,8 @@ impl History {
             if slots.len() <= self.open_episodes.len() {
                 continue;
             }
-            let (position, live) = (self.open_episodes[env].position, slots.end.min(self.len()));
+            let position = self.open_episodes[env].position;
+            let live = slots.end.min(self.len());
             let link = |slot: usize| StepLink {
                 previous: slot - 1,
                 next: slot + 1,

@@ -83,7 +83,8 @@ impl ReplayBuffer {
         let SharedRing { record, ends, .. } = &*self.0;
         let leaves = record.read_batch(steps, &[])?;
         let leaves = record.admit(&leaves)?;
-        let (envs, positions) = (column::<UInt64Type>(history, "env")?, column::<UInt64Type>(history, "position")?);
+        let envs = column::<UInt64Type>(history, "env")?;
+        let positions = column::<UInt64Type>(history, "position")?;
         if let Some(env) = envs.iter().find(|&&env| env > ring.history.recorded_env() as u64) {
             return Err(damaged(format_args!("it has no environment {env}")));
         }

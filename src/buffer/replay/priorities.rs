@@ -42,7 +42,8 @@ impl Level {
 
 impl Priorities {
     pub fn new(capacity: usize) -> Result<Self> {
-        let (mut sums, mut minimums) = (vec![Level::new(capacity)?], Vec::new());
+        let mut sums = vec![Level::new(capacity)?];
+        let mut minimums = Vec::new();
         while let nodes @ 2.. = sums[minimums.len()].nodes().len() {
             sums.push(Level::new(nodes)?);
             minimums.push(Level::new(nodes)?);
@@ -76,8 +77,10 @@ impl Priorities {
         for level in 0..self.minimums.len() {
             let (below, above) = self.sums.split_at_mut(level + 1);
             let (least_below, least_above) = self.minimums.split_at_mut(level);
-            let (sums, least) = (below[level].nodes(), least_below.last().unwrap_or(&below[0]).nodes());
-            let (sums_above, least_above) = (above[0].entries_mut(), least_above[0].entries_mut());
+            let sums = below[level].nodes();
+            let least = least_below.last().unwrap_or(&below[0]).nodes();
+            let sums_above = above[0].entries_mut();
+            let least_above = least_above[0].entries_mut();
             if slots.len() > sums.len() {
                 slots.clear();
                 slots.extend(0..sums.len());

@@ -81,7 +81,8 @@ impl Record {
         let mut fields = Vec::new();
         for (path, spec) in specs.leaves_with_paths() {
             let (dtype, shape) = fixed_layout(spec).map_err(|error| path.blame(error))?;
-            let (names, width) = (path.names(), byte_size(dtype, &shape)?);
+            let names = path.names();
+            let width = byte_size(dtype, &shape)?;
             fields.push(RecordField {
                 path,
                 names,
@@ -115,7 +116,8 @@ impl Record {
     /// Makes each field at or below `next` the next value of its like at or below `source`.
     fn pair(&mut self, next: &ColumnPath, source: &ColumnPath) -> Result<()> {
         let depth = |path: &ColumnPath| path.resolve(&self.paths(), "next_of").map(|names| names.len());
-        let (next_depth, source_depth) = (depth(next)?, depth(source)?);
+        let next_depth = depth(next)?;
+        let source_depth = depth(source)?;
         let sources = self.find(source, "next_of")?;
         for at in self.find(next, "next_of")? {
             let field = &self.fields[at];
@@ -170,8 +172,8 @@ impl Record {
         if found.iter().map(|(path, _)| path).eq(expected()) {
             return Ok(found.into_iter().map(|(_, leaf)| leaf.clone()).collect());
         }
-        let (found, expected) =
-            (BTreeSet::from_iter(found.iter().map(|(path, _)| path)), BTreeSet::from_iter(expected()));
+        let found = BTreeSet::from_iter(found.iter().map(|(path, _)| path));
+        let expected = BTreeSet::from_iter(expected());
         match (expected.difference(&found).next(), found.difference(&expected).next()) {
             (Some(missing), _) => Err(missing.blame(error!(Key, "the step has no value for this spec"))),
             (_, Some(unexpected)) => Err(unexpected.blame(error!(Key, "the step has a value with no spec"))),

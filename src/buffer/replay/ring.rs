@@ -90,9 +90,11 @@ impl Ring {
         leaves: &[Cow<'_, Tensor>],
         places: impl Iterator<Item = (usize, Option<u64>)>,
     ) -> (usize, usize) {
-        let (first, mut count) = (self.history.cursor(), 0);
+        let first = self.history.cursor();
+        let mut count = 0;
         // The steps that wait to be pushed together: their environment, and how many they are.
-        let (mut run_env, mut run) = (0, 0);
+        let mut run_env = 0;
+        let mut run = 0;
         for (env, position) in places {
             let is_next = |position| position == self.history.next_position(env).wrapping_add(run as u64);
             if env != run_env || !position.is_none_or(is_next) {
@@ -250,7 +252,8 @@ impl Ring {
     /// Sets the priorities of those steps that are still live, or changes nothing.
     pub fn update(&mut self, serials: &[i64], values: &[f64], alpha: f64) -> Result<()> {
         let Self { history, priorities: Some(priorities), .. } = self else { unreachable!("alpha makes priorities") };
-        let (mut slots, mut masses) = (Vec::with_capacity(serials.len()), Vec::with_capacity(serials.len()));
+        let mut slots = Vec::with_capacity(serials.len());
+        let mut masses = Vec::with_capacity(serials.len());
         for (at, (&serial, &priority)) in serials.iter().zip(values).enumerate() {
             if serial as u64 >= history.added() {
                 bail!(Index, "index[{at}] is {serial}, but {} steps have been added", history.added());
@@ -292,7 +295,8 @@ impl Ring {
     /// One field of the steps in `slots`.
     pub fn gather(&self, record: &Record, field: &RecordField, slots: &[i64]) -> Result<Block> {
         let mut block = Block::recycled(slots.len() * field.width)?;
-        let (records, step_width) = (&self.records[..], record.width);
+        let records = &self.records[..];
+        let step_width = record.width;
         if field.next_of.is_none() && (field.follows.is_none() || slots.iter().all(|&slot| slot >= 0)) {
             let from_field = &records[field.offset..];
             gather(slots, |&slot| &from_field[slot as usize * step_width..], records.len(), field.width, &mut block);

@@ -84,7 +84,8 @@ impl SamplerBuilder {
         let (outputs, structure) = tree.flatten();
         let fixed_bytes = record.width + record.next_width + 4 * size_of::<i64>();
         let row_bytes = windows.iter().map(|window| window.row_bytes(record)).fold(fixed_bytes, usize::saturating_add);
-        let (outputs, structure) = (outputs.into_iter().copied().collect(), Arc::new(structure));
+        let outputs = outputs.into_iter().copied().collect();
+        let structure = Arc::new(structure);
         Ok(Sampler { buffer: self.buffer, outputs, structure, returns, windows, anchors, row_bytes })
     }
 }
@@ -148,7 +149,8 @@ impl Sampler {
         let weight = match &ring.priorities {
             None => per_slot(&slots, |_| 1f32)?,
             Some(priorities) => {
-                let (masses, smallest) = (priorities.masses(), priorities.smallest());
+                let masses = priorities.masses();
+                let smallest = priorities.smallest();
                 per_slot(&slots, |slot| (smallest / masses[slot]).powf(beta) as f32)?
             }
         };

@@ -73,7 +73,8 @@ impl ReplayBuffer {
         // Two saves to one folder would clear away each other's files.
         let turn = File::create(folder.join(".lock"))?;
         turn.lock()?;
-        let (new_steps, new_history) = (folder.join(".steps.partial"), folder.join(".history.partial"));
+        let new_steps = folder.join(".steps.partial");
+        let new_history = folder.join(".history.partial");
         let history = history_path(folder, self.with_ring(|ring| self.write_files(ring, &new_steps, &new_history))?);
         for (from, to) in [(&new_history, &history), (&new_steps, &folder.join(STEPS_FILE))] {
             File::options().write(true).open(from)?.sync_all()?;
@@ -229,7 +230,8 @@ fn write_parquet(
 }
 
 pub(super) fn hash_of(path: &Path) -> Result<u64> {
-    let (mut file, mut hasher) = (BufReader::with_capacity(1 << 16, File::open(path)?), XxHash64::with_seed(0));
+    let mut file = BufReader::with_capacity(1 << 16, File::open(path)?);
+    let mut hasher = XxHash64::with_seed(0);
     while let bytes @ [_, ..] = file.fill_buf()? {
         hasher.write(bytes);
         let len = bytes.len();

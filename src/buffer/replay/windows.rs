@@ -70,7 +70,8 @@ impl FieldWindow {
 
     /// The values around each of `anchors`, their mask, and how many of them lie within the episode.
     pub fn cut(&self, record: &Record, ring: &Ring, anchors: &[i64]) -> Result<[Tensor; 3]> {
-        let (field, steps) = (&record.fields[self.field], self.offsets.len);
+        let field = &record.fields[self.field];
+        let steps = self.offsets.len;
         let (slots, mut mask) = self.locate(ring, field, anchors);
         let lengths: Vec<_> =
             mask.chunks(steps).map(|row| row.iter().filter(|&&flag| flag == 1).count() as i64).collect();
@@ -94,7 +95,8 @@ impl FieldWindow {
     fn locate(&self, ring: &Ring, field: &RecordField, anchors: &[i64]) -> (Vec<i64>, Vec<u8>) {
         let (past, future) = self.offsets.reach();
         let places = anchors.len() * self.offsets.len;
-        let (mut slots, mut flags) = (Vec::with_capacity(places), Vec::with_capacity(places));
+        let mut slots = Vec::with_capacity(places);
+        let mut flags = Vec::with_capacity(places);
         // The slots of as much of an episode as its window can see, in order of time.
         let mut series = Vec::new();
         for &anchor in anchors {

@@ -34,7 +34,8 @@ impl Grid for SpectrogramGrid {
         let energies = self.spectrograms.of(&all[number * len..][..len])?;
         let loudest = energies.iter().copied().fold(f32::MIN, f32::max);
         let quietest = energies.iter().copied().fold(f32::MAX, f32::min).max(loudest - DYNAMIC_RANGE);
-        let (bands, frames) = (tile.height, tile.width);
+        let bands = tile.height;
+        let frames = tile.width;
         for (at, energy) in energies.iter().enumerate() {
             // From black through red and yellow to white.
             let heat = 3.0 * (energy - quietest) / (loudest - quietest);

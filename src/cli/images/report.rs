@@ -48,7 +48,8 @@ fn write_spread(out: &mut dyn Write, name: &str, counts: impl Iterator<Item = (u
         return writeln!(out, "  {name}: all {least}");
     }
     let total: u64 = counts.iter().map(|(_, count)| count).sum();
-    let (mut median, mut seen) = (most, 0);
+    let mut median = most;
+    let mut seen = 0;
     for &(side, count) in &counts {
         seen += count;
         if 2 * seen >= total {

@@ -94,7 +94,8 @@ impl Grid for PictureGrid<'_> {
 
 impl Overlay {
     fn draw(&self, tile: &mut Tile, part: usize) -> Result<()> {
-        let (shape, values) = (self.values.shape(), self.values.values::<f32>()?);
+        let shape = self.values.shape();
+        let values = self.values.values::<f32>()?;
         let width = shape[shape.len() - 1];
         let item_len = if self.coordinates.is_some() { width } else { shape[shape.len() - 2] * width };
         let in_a_part = values.len() / item_len / self.parts;

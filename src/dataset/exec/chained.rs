@@ -21,7 +21,8 @@ pub(in crate::dataset) struct Chained {
 
 impl Chained {
     pub fn new(schema: SchemaRef, tables: Vec<Arc<dyn Table>>) -> Self {
-        let (mut parts, mut start) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut start = 0;
         for table in tables {
             let end = start + count_rows(&*table);
             parts.push((start..end, table));
@@ -46,7 +47,8 @@ impl Table for Chained {
     }
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
-        let (paths, mut all) = (leaf_paths(wanted.fields()), Vec::new());
+        let paths = leaf_paths(wanted.fields());
+        let mut all = Vec::new();
         // Each part must be measured as closely as if the others took up their share of the memory.
         let own = sizing.shared_by(self.parts.len());
         for (_, part) in &self.parts {

@@ -47,7 +47,8 @@ impl Conversions {
         columns: Vec<Conversion>,
         prepare: impl Fn(&[usize], Option<&[RecordBatch]>) -> Result<()> + Send + Sync + 'static,
     ) -> Result<(DatasetInfo, Arc<Self>)> {
-        let (mut fields, index) = (before.schema.fields().to_vec(), FieldIndex::new(before.schema.fields()));
+        let mut fields = before.schema.fields().to_vec();
+        let index = FieldIndex::new(before.schema.fields());
         for Conversion { path, field, meaning, .. } in &columns {
             let at = index.place_of(&path[0]);
             let convert = |named: &FieldRef| {
@@ -58,10 +59,8 @@ impl Conversions {
             fields[at] = changed.map_err(|error| error.in_column(path.join(".")))?;
         }
         let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));
-        let (mut info, own) = (
-            DatasetInfo { schema, ..before.clone() },
-            Self { depth, columns, prepare: Box::new(prepare), takes_dictionaries: false },
-        );
+        let mut info = DatasetInfo { schema, ..before.clone() };
+        let own = Self { depth, columns, prepare: Box::new(prepare), takes_dictionaries: false };
         info.vocabularies.retain(|(path, _)| !own.touches(path));
         if let Some(series) = &mut info.series {
             series.time.take_if(|time| own.touches(time));
@@ -94,7 +93,8 @@ impl Mapping for Conversions {
     fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let changed: Vec<Names> = self.among(wanted).into_iter().map(|at| self.columns[at].path.clone()).collect();
         let is_changed: HashSet<&Names> = changed.iter().collect();
-        let (before, after) = (FieldIndex::new(inner.schema().fields()), FieldIndex::new(wanted.fields()));
+        let before = FieldIndex::new(inner.schema().fields());
+        let after = FieldIndex::new(wanted.fields());
         // Text that becomes codes is as large as its keys, however long its words are.
         let (coded, others): (Vec<Names>, Vec<Names>) = leaf_paths(wanted.fields())
             .into_iter()
@@ -112,7 +112,8 @@ impl Mapping for Conversions {
     }
 
     fn may_shrink(&self, inner: &Schema, wanted: &Schema) -> bool {
-        let (before, after) = (FieldIndex::new(inner.fields()), FieldIndex::new(wanted.fields()));
+        let before = FieldIndex::new(inner.fields());
+        let after = FieldIndex::new(wanted.fields());
         self.among(wanted).into_iter().any(|at| is_coded(&before, &after, &self.columns[at].path))
     }
 
@@ -151,7 +152,8 @@ pub(in crate::dataset) fn with_growth(
     wanted: &Schema,
     sizing: Sizing,
 ) -> Result<Vec<Section>> {
-    let (before, after) = (FieldIndex::new(inner.schema().fields()), FieldIndex::new(wanted.fields()));
+    let before = FieldIndex::new(inner.schema().fields());
+    let after = FieldIndex::new(wanted.fields());
     for path in paths {
         let width = |fields: &FieldIndex| innermost(fields.field_at(path)?.data_type()).primitive_width();
         let Some((old, new)) = width(&before).zip(width(&after)).filter(|(old, new)| old < new) else {

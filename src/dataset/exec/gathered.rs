@@ -220,10 +220,12 @@ impl GatheredTable {
     /// Sorts loads of about `load` bytes into one file, and then joins each bucket of groups from all the loads.
     fn rewrite(&self, load: u64) -> Result<Spill> {
         let schema = &self.with_keys(&self.kept);
-        let (bucket_rows, piece_rows) = (self.rows_in(load, schema)?, self.rows_in(load.min(PIECE_BYTES / 8), schema)?);
+        let bucket_rows = self.rows_in(load, schema)?;
+        let piece_rows = self.rows_in(load.min(PIECE_BYTES / 8), schema)?;
         let bucket_of = |group: u32| (self.offsets[group as usize] / bucket_rows) as usize;
         let mut buckets = vec![Vec::new(); (self.rows() / bucket_rows) as usize + 1];
-        let (cache, mut written) = (self.memo.cache.clone().unwrap_or_default(), 0);
+        let cache = self.memo.cache.clone().unwrap_or_default();
+        let mut written = 0;
 
         let mut loads = Spill::create(&cache, None, schema)?;
         for piece in pieces_where(&self.scattered.sections_by(schema, Sizing::FOR_PIECES)?, load, |_| true) {
@@ -234,7 +236,8 @@ impl GatheredTable {
             }
         }
 
-        let (loads, mut joined) = (open_spill(loads)?, Spill::create(&cache, Some(self.memo.key), &self.kept)?);
+        let loads = open_spill(loads)?;
+        let mut joined = Spill::create(&cache, Some(self.memo.key), &self.kept)?;
         for ranges in buckets.iter().filter(|ranges| !ranges.is_empty()) {
             self.write_sorted(&loads.read(ranges, loads.schema())?, &self.kept, piece_rows, &mut joined)?;
         }

@@ -83,7 +83,8 @@ impl Table for SeriesSlices {
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let has_steps = !self.series.lists_in(wanted).is_empty();
-        let (mut sections, mut slices) = (Vec::<Section>::new(), self.slices.iter().peekable());
+        let mut sections = Vec::<Section>::new();
+        let mut slices = self.slices.iter().peekable();
         for (rows, inner) in with_ranges(&self.inner.sections_by(wanted, sizing)?) {
             let steps: u64 = self.lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum();
             while let Some(slice) = slices.next_if(|slice| slice.row < rows.end) {

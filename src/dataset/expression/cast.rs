@@ -62,7 +62,8 @@ pub(super) fn converted(operand: Operand, to: &DataType, gives_null: bool) -> Re
     if !is_possible {
         return Err(operand.blame(error!(Type, "cannot cast {} to {}", type_name(from), type_name(to))));
     }
-    let (convert, own) = (if gives_null { cast_or_null } else { cast_value }, to.clone());
+    let convert = if gives_null { cast_or_null } else { cast_value };
+    let own = to.clone();
     Ok(operand.map(to.clone(), move |values| convert(values, &own)))
 }
 
@@ -127,7 +128,7 @@ fn parsed(texts: &LargeStringArray, to: &DataType) -> Result<ArrayRef> {
         _ if is_instant(to) => {
             let clock = Clock::of(to)?;
             let tick = |text: &str| {
-                let nanoseconds = clock.nanoseconds_of(&Moment::parse_time_or_period(text)?.materialized(None)?)?;
+                let nanoseconds = clock.nanoseconds_of(&Moment::parse_time_or_period(text)?.settled(None)?)?;
                 i64::try_from(nanoseconds.div_euclid(clock.nanoseconds_in_a_tick())).ok()
             };
             moment_array(trimmed.map(|text| tick(text?)).collect::<Int64Array>(), to)

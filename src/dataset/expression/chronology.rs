@@ -29,11 +29,7 @@ impl SpelledTime {
         let Some(moment) = Moment::parse_time_or_period(text).filter(|_| !is_version) else { return Ok(None) };
         let ambiguous =
             || error!(Value, "finds '{text}' ambiguous: the day or the month may come first; write '2024-01-31'");
-        Ok(Some(Self {
-            text: text.to_owned(),
-            moment: moment.materialized(None).ok_or_else(ambiguous)?,
-            day_first: None,
-        }))
+        Ok(Some(Self { text: text.to_owned(), moment: moment.settled(None).ok_or_else(ambiguous)?, day_first: None }))
     }
 
     /// A literal with no offset is in the zone of each time.
@@ -58,7 +54,8 @@ impl SpelledTime {
     /// How every text that sorts between `min` and `max` compares with it, if all do alike.
     pub fn order_between(&self, min: &str, max: &str) -> Option<Ordering> {
         let [first, last] = [min, max].map(|bound| Moment::parse_iso(bound.get(..10)?)?.dates[0]);
-        let (first, last) = (first?, last?);
+        let first = first?;
+        let last = last?;
         // Only the first digit in which the bounds differ is sure to be a digit: `2024-1-5` follows `2024-09-30`.
         let (start, end) = match min.bytes().zip(max.bytes()).take_while(|(a, b)| a == b).count() {
             9.. => (first, last + Days::new(1)),

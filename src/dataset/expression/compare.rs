@@ -98,7 +98,8 @@ impl Comparison {
 
     /// Compares two columns that [`check_comparable`] accepts.
     pub fn with_column(self, left: &ArrayRef, right: &ArrayRef) -> Result<BooleanArray> {
-        let (left_type, right_type) = (left.data_type(), right.data_type());
+        let left_type = left.data_type();
+        let right_type = right.data_type();
         let by_row = |order: &dyn Fn(usize) -> Option<Ordering>| {
             let accepted = BooleanBuffer::collect_bool(left.len(), |row| self.accepts(order(row)));
             Ok(BooleanArray::new(accepted, NullBuffer::union(left.nulls(), right.nulls())))
@@ -110,16 +111,19 @@ impl Comparison {
                 self.by_kernel(&cast(left, &DataType::LargeBinary)?, &cast(right, &DataType::LargeBinary)?)
             }
             (true, true) => {
-                let (left, right) = (wholes(left)?, wholes(right)?);
+                let left = wholes(left)?;
+                let right = wholes(right)?;
                 by_row(&|row| Some(left[row].cmp(&right[row])))
             }
             (true, false) => {
-                let (left, right) = (wholes(left)?, floats(right)?);
+                let left = wholes(left)?;
+                let right = floats(right)?;
                 by_row(&|row| order_exactly(left[row], right.value(row)))
             }
             (false, true) => self.mirrored().with_column(right, left),
             (false, false) => {
-                let (left, right) = (floats(left)?, floats(right)?);
+                let left = floats(left)?;
+                let right = floats(right)?;
                 by_row(&|row| left.value(row).partial_cmp(&right.value(row)))
             }
         }

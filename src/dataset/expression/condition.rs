@@ -170,7 +170,8 @@ impl Condition {
             _ => return Outcomes::UNKNOWN,
         };
         let known = statistics(path);
-        let (some_null, some_value) = (known.nulls != Some(0), known.nulls != Some(rows));
+        let some_null = known.nulls != Some(0);
+        let some_value = known.nulls != Some(rows);
         if let Self::IsNull(_) = self {
             return Outcomes { yes: some_null, no: some_value, null: false };
         }
@@ -185,7 +186,8 @@ impl Condition {
         let bound = |value: Option<ArrayRef>| {
             cast(&value?, &operand.data_type).ok().filter(|value| value.len() == 1 && value.is_valid(0))
         };
-        let (min, max) = (bound(known.min)?, bound(known.max)?);
+        let min = bound(known.min)?;
+        let max = bound(known.max)?;
         holds(&min, Comparison::AT_MOST, &max).filter(|&sound| sound)?;
         // The bounds say nothing of NaN.
         let may_be_nan = operand.data_type.is_floating();
@@ -213,7 +215,8 @@ impl Condition {
                 Some((may_give(true), may_give(false)))
             }
             Self::Among(_, members) => {
-                let (low, high) = (members.search(&min).ok()?[0], members.search(&max).ok()?[0]);
+                let low = members.search(&min).ok()?[0];
+                let high = members.search(&max).ok()?[0];
                 let one_member = low.is_ok() && holds(&min, Comparison::EQUAL, &max)? && !may_be_nan;
                 Some((low.is_ok() || low != high, !one_member))
             }

@@ -32,7 +32,8 @@ pub(in crate::dataset) struct Reach {
 
 impl Reach {
     fn none_of(data: &Dataset) -> Result<Self> {
-        let (count, mut rows) = (data.row_count()? as usize, BooleanBufferBuilder::new(0));
+        let count = data.row_count()? as usize;
+        let mut rows = BooleanBufferBuilder::new(0);
         rows.append_n(count, false);
         Ok(Self { rows, steps: data.is_grouped().then(|| vec![0; count]) })
     }
@@ -81,7 +82,8 @@ impl Reach {
 
     /// The rows of a parent of `data`, whose rows come after `first` of the other parents'.
     fn in_parent(&self, data: &Dataset, parent: &Dataset, first: u64) -> Result<Self> {
-        let (mut before, mut own) = (Self::none_of(parent)?, first..);
+        let mut before = Self::none_of(parent)?;
+        let mut own = first..;
         let mut add = |row: u64| before.add(row, own.next().map_or(0, |own| self.steps_of(own)));
         match (data.row_map()?, data.node().get::<Group>()) {
             (_, Some(group)) => {
@@ -129,9 +131,10 @@ impl Training {
 
     fn reach<'a>(&self, own: &'a Dataset) -> Result<&'a Reach> {
         once(&own.0.rows.reach, || {
-            let (training, ancestor) =
-                (&own.inputs()[own.inputs().len() - 1], own.inputs().get(1).unwrap_or(own.input()));
-            let (mut all, mut found) = (Reach::none_of(training)?, Reach::none_of(ancestor)?);
+            let training = &own.inputs()[own.inputs().len() - 1];
+            let ancestor = own.inputs().get(1).unwrap_or(own.input());
+            let mut all = Reach::none_of(training)?;
+            let mut found = Reach::none_of(ancestor)?;
             let lengths = training.is_grouped().then(|| training.timelines()).transpose()?.map(|own| &own.lengths);
             for row in 0..training.row_count()? {
                 all.add(row, lengths.map_or(ALL_STEPS, |all| all[row as usize].saturating_sub(self.holdout)));
@@ -142,7 +145,8 @@ impl Training {
     }
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
-        let (reach, mut selection) = (self.reach(own)?, Selection::default());
+        let reach = self.reach(own)?;
+        let mut selection = Selection::default();
         match own.has_history().then(|| own.input().timelines()).transpose()? {
             Some(before) => {
                 let has_own = |row: u64| reach.steps_of(row) > before.history_of(row as usize);
@@ -174,7 +178,8 @@ impl Trim {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
-        let (before, items) = (inputs[0].info(), self.items as usize);
+        let before = inputs[0].info();
+        let items = self.items as usize;
         let fields = before.schema.fields();
         let is_ragged = |list: &&[String]| {
             field_at(fields, list)
@@ -185,7 +190,8 @@ impl Trim {
         lists.sort_unstable();
         lists.dedup();
         let trim = move |list: &ArrayRef| {
-            let (level, mut splice) = (ListLevel::of(list).expect("it is a list"), Splice::default());
+            let level = ListLevel::of(list).expect("it is a list");
+            let mut splice = Splice::default();
             for length in level.lengths() {
                 splice.copy(0..length.saturating_sub(items));
                 splice.end_row(length);

@@ -78,7 +78,8 @@ impl Dataset {
                     };
                 }
                 // Parts of one split have one training part, which counts once.
-                let (mut distinct, mut seen) = (Vec::new(), Vec::new());
+                let mut distinct = Vec::new();
+                let mut seen = Vec::new();
                 for parent in parents {
                     let unmarked = if matches!(parent.node(), Node::Mark(_)) { parent.input() } else { &parent };
                     if !seen.contains(&unmarked.fingerprint()?) {

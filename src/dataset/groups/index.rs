@@ -83,7 +83,8 @@ struct ChunkTally {
 
 impl ChunkTally {
     fn of(chunk: &RecordBatch, first_row: u64, grouping: &Grouping) -> Result<Self> {
-        let (key_columns, mut keys) = (columns_at(chunk, &grouping.keys)?, Numbering::default());
+        let key_columns = columns_at(chunk, &grouping.keys)?;
+        let mut keys = Numbering::default();
         let rows = chunk.num_rows();
         let sample = Vec::from_iter(key_columns.iter().map(|values| values.slice(0, rows.min(SAMPLED_ROWS))));
         let has_runs = 2 * runs_of(&sample, rows.min(SAMPLED_ROWS))?.len() <= rows.min(SAMPLED_ROWS);
@@ -202,8 +203,10 @@ fn varies(
     let describe = |paths: &[Names], (chunk, row): (&RecordBatch, usize)| -> Result<String> {
         Ok(describe_key(paths, &columns_at(chunk, paths)?, row))
     };
-    let (group, own) = (describe(&grouping.keys, now)?, std::slice::from_ref(path));
-    let (before, now) = (describe(own, before)?, describe(own, now)?);
+    let group = describe(&grouping.keys, now)?;
+    let own = std::slice::from_ref(path);
+    let before = describe(own, before)?;
+    let now = describe(own, now)?;
     let error = error!(Value, "a static column has one value a group, but the group {group} has {before} and {now}");
     Ok(error.in_column(path.join(".")))
 }

@@ -112,7 +112,8 @@ fn steps_back(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
     let pairs = columns[0].len() - 1;
     let mut steps_back = BooleanBuffer::new_unset(pairs);
     for values in columns.iter().rev() {
-        let (before, after) = (values.slice(0, pairs), values.slice(1, pairs));
+        let before = values.slice(0, pairs);
+        let after = values.slice(1, pairs);
         if columns.len() > 1 {
             steps_back = &steps_back & cmp::eq(&after, &before)?.values();
         }

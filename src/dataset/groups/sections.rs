@@ -17,7 +17,8 @@ pub(super) struct Sizes(Vec<(Range<u64>, u64, u64)>);
 impl Sizes {
     pub fn of(table: &dyn Table, paths: &[Names], sizing: Sizing) -> Result<Self> {
         let sections = table.sections_by(&prune(table.schema(), paths), sizing)?;
-        let (mut sizes, mut before) = (Vec::with_capacity(sections.len()), 0);
+        let mut sizes = Vec::with_capacity(sections.len());
+        let mut before = 0;
         for (rows, section) in with_ranges(&sections) {
             sizes.push((rows, before, section.bytes));
             before += section.bytes;
@@ -37,7 +38,8 @@ impl Sizes {
 
 /// The first group of each section, and then the number of groups. The order of streamed batches depends on it.
 pub(super) fn section_starts(sizes: &Sizes, offsets: &[u64]) -> Vec<usize> {
-    let (mut starts, mut open_from) = (vec![0], 0);
+    let mut starts = vec![0];
+    let mut open_from = 0;
     for (group, &end) in offsets.iter().enumerate().skip(1) {
         let before = sizes.before(end);
         if before - open_from >= MIN_SECTION_BYTES || group + 1 == offsets.len() {
@@ -54,14 +56,16 @@ pub(super) fn whole_groups(
     sizes: impl Iterator<Item = u64>,
 ) -> Vec<(Vec<RecordBatch>, Vec<i64>)> {
     let mut sizes = sizes.map(|size| size as usize).peekable();
-    let (mut runs, mut missing) = (Vec::<(Vec<RecordBatch>, Vec<i64>)>::new(), 0);
+    let mut runs = Vec::<(Vec<RecordBatch>, Vec<i64>)>::new();
+    let mut missing = 0;
     for chunk in chunks {
         let start = missing.min(chunk.num_rows());
         if let Some((pieces, _)) = runs.last_mut().filter(|_| start > 0) {
             pieces.push(chunk.slice(0, start));
             missing -= start;
         }
-        let (mut end, mut offsets) = (start, vec![0]);
+        let mut end = start;
+        let mut offsets = vec![0];
         while let Some(size) = sizes.next_if(|size| end + size <= chunk.num_rows()) {
             end += size;
             offsets.push((end - start) as i64);

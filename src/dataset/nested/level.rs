@@ -152,7 +152,8 @@ pub(in crate::dataset) fn descend(
     path: &[String],
     visit: &mut dyn FnMut(&ListLevel),
 ) -> Result<ArrayRef> {
-    let (mut array, mut rest) = (column(batch, &path[..1])?, &path[1..]);
+    let mut array = column(batch, &path[..1])?;
+    let mut rest = &path[1..];
     loop {
         array = match (ListLevel::of(&array), rest.split_first()) {
             (Some(level), _) => {

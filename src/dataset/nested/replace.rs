@@ -60,7 +60,8 @@ fn replace(
     let changed: ArrayRef = match (path.split_first(), field.data_type(), item_field(field.data_type())) {
         (Some((name, rest)), DataType::Struct(children), _) => {
             let (at, below) = children.find(name).expect("the path is resolved");
-            let (mut fields, mut columns) = (children.to_vec(), array.as_struct().columns().to_vec());
+            let mut fields = children.to_vec();
+            let mut columns = array.as_struct().columns().to_vec();
             (fields[at], columns[at]) = replace(below, &child(array, name)?, rest, depth, change)?;
             Arc::new(StructArray::try_new(fields.into(), columns, array.nulls().cloned())?)
         }
@@ -90,7 +91,8 @@ pub(in crate::dataset) fn replace_in(
     }
     let each = |top: &FieldRef| {
         let at = in_chunk.place_of(top.name());
-        let (mut field, mut values) = (chunk.schema_ref().fields()[at].clone(), chunk.column(at).clone());
+        let mut field = chunk.schema_ref().fields()[at].clone();
+        let mut values = chunk.column(at).clone();
         for &(index, path) in paths_of_column.get(top.name()).into_iter().flatten() {
             let changed =
                 replace(&field, &values, &path[1..], depth, &mut |field, values| change(index, field, values));

@@ -61,7 +61,8 @@ impl Scan {
 
     pub(in crate::dataset) fn select(&self, opened: Opened) -> Result<(DatasetInfo, Scanned)> {
         let files = Arc::new(opened.select(self.paths.as_deref())?);
-        let (schema, mut home) = (files.schema().clone(), files.home().clone());
+        let schema = files.schema().clone();
+        let mut home = files.home().clone();
         home.folder = self.home.clone().or(home.folder);
         let info = DatasetInfo {
             vocabularies: class_labels(&schema),

@@ -110,7 +110,8 @@ impl Preparation {
         let Some(leaf) = NumericLeaf::new(data.info().schema.fields(), path.clone())? else {
             return refuse(error!(Type, "invert expects a column of numbers or codes"));
         };
-        let (undo, shape) = (data.undo(&path)?, values.shape());
+        let undo = data.undo(&path)?;
+        let shape = values.shape();
         let is_alike = undo.iter().all(|own| own.scales.is_empty()) && data.info().coding(&path).is_some();
         if !shape.ends_with(&leaf.shape) && shape.last() != Some(&leaf.width()) && leaf.width() != 1 && !is_alike {
             return refuse(error!(Value, "expected values whose shape ends in {:?}, found {shape:?}", leaf.shape));

@@ -72,7 +72,9 @@ impl Preparation {
         if stored.checksum != stored.checksum()? {
             return Err(damaged("its checksum is not that of its contents"));
         }
-        let (functions, mut tables, mut nodes) = (Vec::from_iter(functions), stored.tables.into_iter(), Vec::new());
+        let functions = Vec::from_iter(functions);
+        let mut tables = stored.tables.into_iter();
+        let mut nodes = Vec::new();
         for mut node in stored.steps {
             let mut table = None;
             match &mut node {

@@ -89,7 +89,8 @@ impl Preparation {
     /// are, is passed over. An absent input of `stack` is an error.
     pub fn apply_to(&self, data: &Dataset) -> Result<Dataset> {
         let (Prepared { steps, bound, .. }, given) = (&*self.0, data.schema());
-        let (training, given) = (steps.columns.fields(), FieldIndex::new(given.fields()));
+        let training = steps.columns.fields();
+        let given = FieldIndex::new(given.fields());
         let names = training.iter().map(|field| vec![field.name().clone()]);
         let present: Vec<Names> = names.clone().filter(|name| given.field_at(name).is_some()).collect();
         if present.is_empty() {

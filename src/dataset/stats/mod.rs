@@ -84,7 +84,8 @@ impl ListSummary {
 impl NumericLeaf {
     /// None unless the leaf at `path` holds numbers.
     pub fn new(fields: &Fields, path: Names) -> Result<Option<Self>> {
-        let (mut shape, mut data_type) = (Vec::new(), &DataType::Null);
+        let mut shape = Vec::new();
+        let mut data_type = &DataType::Null;
         for mut field in (1..=path.len()).filter_map(|end| field_at(fields, &path[..end])) {
             data_type = innermost(field.data_type());
             while let Some(item) = item_field(field.data_type()) {
@@ -164,7 +165,8 @@ impl Summary {
 
 /// Gives each position's values to its sketch, in their order.
 fn sketch(sketches: &mut [Sketch], values: &ArrayRef) -> Result<()> {
-    let (floats, width) = (cast(values, &DataType::Float64)?, sketches.len());
+    let floats = cast(values, &DataType::Float64)?;
+    let width = sketches.len();
     let floats = floats.as_primitive::<Float64Type>();
     sketches.par_iter_mut().enumerate().for_each(|(position, sketch)| {
         let own = floats.values().iter().copied().enumerate().skip(position).step_by(width);
@@ -293,8 +295,8 @@ impl Dataset {
         if count < 2 || shortest != longest || longest < 2 || is_known || self.info().coding(&leaf.path).is_some() {
             return Ok(());
         }
-        let (path, outer) =
-            (leaf.path.join("."), "None, ".repeat(summary.depth - 1 - usize::from(self.has_steps_at(&leaf.path))));
+        let path = leaf.path.join(".");
+        let outer = "None, ".repeat(summary.depth - 1 - usize::from(self.has_steps_at(&leaf.path)));
         let spec = |axis: &str| format!("spec={{'{path}': Spec(({outer}{axis},), '{}')}}", type_name(&leaf.data_type));
         Err(error!(
             Value,

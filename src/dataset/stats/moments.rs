@@ -48,7 +48,8 @@ impl Moments {
         if self.count == 0 {
             *self = Self { nulls: self.nulls, whole_range: self.whole_range, ..*other };
         } else if other.count > 0 {
-            let (gap, weight) = (other.mean - self.mean, other.count as f64 / (self.count + other.count) as f64);
+            let gap = other.mean - self.mean;
+            let weight = other.count as f64 / (self.count + other.count) as f64;
             self.spread += other.spread + gap * gap * self.count as f64 * weight;
             self.mean = if gap.is_finite() { self.mean + gap * weight } else { self.mean + other.mean };
             self.count += other.count;
@@ -63,7 +64,8 @@ impl Moments {
             return Ok(all);
         }
         let lanes = width * MIN_LANES.div_ceil(width);
-        let (block_len, mut block) = (lanes * (BLOCK_VALUES / lanes).max(64), Vec::new());
+        let block_len = lanes * (BLOCK_VALUES / lanes).max(64);
+        let mut block = Vec::new();
         for start in (0..values.len()).step_by(block_len) {
             let values = values.slice(start, block_len.min(values.len() - start));
             let is_whole = values.null_count() == 0 && values.len().is_multiple_of(lanes);
@@ -163,7 +165,8 @@ fn of_block<T: Copy + Into<f64>>(block: &[T], lanes: usize, width: usize) -> Vec
     };
     let of_position = |position: usize| {
         let [count, sum] = [&counts, &sums].map(|lanes| fold(lanes, position, |a, b| a + b));
-        let (least, most) = (fold(&least, position, f64::min), fold(&most, position, f64::max));
+        let least = fold(&least, position, f64::min);
+        let most = fold(&most, position, f64::max);
         // Within the range, so that a constant has no spread at all.
         let mean = (sum / count).max(least).min(most);
         if count == 0.0 {

@@ -73,7 +73,8 @@ impl Sketch {
         };
         let quantile = |share: &f64| {
             let rank = share * count.saturating_sub(1) as f64;
-            let (below, above) = (at(rank.floor() as u64), at(rank.ceil() as u64));
+            let below = at(rank.floor() as u64);
+            let above = at(rank.ceil() as u64);
             if below < above { below + (above - below) * rank.fract() } else { below }
         };
         shares.iter().map(quantile).collect()
@@ -98,7 +99,8 @@ fn radix_sort(values: &mut [i64], out: &mut [i64]) {
     for &value in &*values {
         starts.iter_mut().enumerate().for_each(|(place, counts)| counts[digit(value, place)] += 1);
     }
-    let (mut from, mut to) = (&mut *values, &mut *out);
+    let mut from = &mut *values;
+    let mut to = &mut *out;
     for (place, starts) in starts.iter_mut().enumerate() {
         starts.iter_mut().fold(0, |before, count| before + std::mem::replace(count, before));
         for &value in &*from {
@@ -124,10 +126,12 @@ fn merge_halves(values: &[i64], out: &mut [i64]) {
     // How many the low end and the high end have taken of the left half.
     let mut taken = [0, 0];
     for (step, (low, high)) in low.iter_mut().zip(high.iter_mut().rev()).enumerate() {
-        let (a, b) = (left[taken[0]], right[step - taken[0]]);
+        let a = left[taken[0]];
+        let b = right[step - taken[0]];
         *low = a.min(b);
         taken[0] += usize::from(a <= b);
-        let (a, b) = (left[left.len() - 1 - taken[1]], right[right.len() - 1 - (step - taken[1])]);
+        let a = left[left.len() - 1 - taken[1]];
+        let b = right[right.len() - 1 - (step - taken[1])];
         *high = a.max(b);
         taken[1] += usize::from(a > b);
     }

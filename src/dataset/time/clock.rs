@@ -195,7 +195,8 @@ impl Clock {
     /// The seconds from 1970 that the zone's clocks show at each tick.
     pub fn local_seconds(&self, ticks: &[i64]) -> Vec<i64> {
         let tick = self.nanoseconds_in_a_tick();
-        let (seconds_in_a_tick, ticks_in_a_second) = ((tick / NANOSECONDS) as i64, (NANOSECONDS / tick) as i64);
+        let seconds_in_a_tick = (tick / NANOSECONDS) as i64;
+        let ticks_in_a_second = (NANOSECONDS / tick) as i64;
         let mut seconds: Vec<i64> = match seconds_in_a_tick {
             0 => ticks.iter().map(|tick| tick.div_euclid(ticks_in_a_second)).collect(),
             _ => ticks.iter().map(|tick| tick.saturating_mul(seconds_in_a_tick)).collect(),

@@ -117,7 +117,9 @@ impl Grid {
     }
 
     pub fn over(&self, span: &TimeSpan) -> Result<SeriesGrid<'_>> {
-        let (mut start, mut day, mut time) = (NaiveDate::MIN, 1, NaiveTime::MIN);
+        let mut start = NaiveDate::MIN;
+        let mut day = 1;
+        let mut time = NaiveTime::MIN;
         if !matches!(self.stride, GridStride::Ticks(_)) {
             let local = |tick| self.clock.local(tick).ok_or_else(|| self.clock.out_of_range());
             let typical = local(span.typical)?;
@@ -196,7 +198,8 @@ impl SeriesGrid<'_> {
 
     /// How many of the first `steps` time steps lie before `tick`.
     pub fn steps_before(&self, tick: i64, steps: u64) -> Result<u64> {
-        let (mut low, mut high) = (0, steps);
+        let mut low = 0;
+        let mut high = steps;
         while low < high {
             let middle = low.midpoint(high);
             if self.tick(middle)? < tick { low = middle + 1 } else { high = middle }

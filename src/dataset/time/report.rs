@@ -104,7 +104,9 @@ impl Dataset {
             Ok(())
         })?;
         // Of the series that is being read, which may come in several slices.
-        let (mut open_row, mut latest, mut has_gap) = (0, 0, false);
+        let mut open_row = 0;
+        let mut latest = 0;
+        let mut has_gap = false;
         self.scan_times(|row, ticks| {
             let own = grid.over(&spans[row])?;
             if open_row != row {

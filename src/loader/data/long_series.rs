@@ -19,7 +19,8 @@ impl LoaderData {
         if !self.dataset.is_grouped() {
             return Ok(None);
         }
-        let (memory, timelines) = (self.budget.memory, self.dataset.timelines()?);
+        let memory = self.budget.memory;
+        let timelines = self.dataset.timelines()?;
         let has_windows = self.layout.anchors().is_some();
         let own_share = |(row, bytes): (usize, u64)| {
             let all = timelines.lengths[row];
@@ -69,13 +70,15 @@ impl LoaderData {
 
     /// The survey of a table whose rows each have what some anchors of one series need.
     pub(super) fn survey_in_slices(&self, windows: &Windows) -> Result<DataSurvey> {
-        let (anchors, timelines) = (&windows.anchors, self.dataset.timelines()?);
+        let anchors = &windows.anchors;
+        let timelines = self.dataset.timelines()?;
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
         let (before, after) = reach(windows);
-        let (mut slices, mut all) = (Vec::new(), Vec::new());
+        let mut slices = Vec::new();
+        let mut all = Vec::new();
         for (row, bytes) in self.dataset.series_bytes(&self.layout.wanted, self.sizing())?.into_iter().enumerate() {
-            let (length, own) =
-                (u64::from(timelines.lengths[row]), anchors.candidates(ends[row], timelines.history_of(row)));
+            let length = u64::from(timelines.lengths[row]);
+            let own = anchors.candidates(ends[row], timelines.history_of(row));
             let steps_in = |size: u64| {
                 (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
             };
@@ -149,7 +152,8 @@ impl LoaderData {
 
 /// The time steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
 fn reach(windows: &Windows) -> (u64, u64) {
-    let (mut before, mut after) = (1, 1);
+    let mut before = 1;
+    let mut after = 1;
     for run in windows.spans.iter().flat_map(|span| &span.offsets.runs) {
         before = i64::max(before, -run.start);
         after = i64::max(after, run.end);

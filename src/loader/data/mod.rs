@@ -135,7 +135,8 @@ impl LoaderData {
 
     /// The same with its steps fitted on what a holdout leaves visible.
     pub fn fitted_for_windows(self) -> Result<Self> {
-        let (layout, schema) = (&self.layout, self.dataset.schema());
+        let layout = &self.layout;
+        let schema = self.dataset.schema();
         let Some(anchors) = layout.anchors() else { return Ok(self) };
         for column in layout.columns.iter().filter(|column| column.time_axis() == Some(0)) {
             let path = &layout.readings[column.reading].leaf.names;
@@ -235,7 +236,8 @@ impl LoaderData {
 
     pub fn survey(&self) -> Result<&DataSurvey> {
         once(&self.survey, || {
-            let (dataset, layout) = (&self.dataset, &self.layout);
+            let dataset = &self.dataset;
+            let layout = &self.layout;
             // Only windows look back into the history of a series.
             let table = if layout.anchors().is_some() { dataset.table()? } else { dataset.own_table()? };
             let mut survey = self.survey_of(table)?;

@@ -11,7 +11,8 @@ use crate::source::Section;
 
 /// The sections of `rows`. One that reaches beyond them is cut.
 fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
-    let (mut own, mut start) = (Vec::new(), 0);
+    let mut own = Vec::new();
+    let mut start = 0;
     for section in all {
         let count = (start + section.rows).min(rows.end).saturating_sub(start.max(rows.start));
         let bytes = (u128::from(section.bytes) * u128::from(count) / u128::from(section.rows)) as u64;
@@ -25,7 +26,8 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
 
 impl LoaderData {
     pub(super) fn add_parts(&self, extent: &mut Extent, survey: &DataSurvey) -> Result<()> {
-        let (mixture, anchors) = (self.dataset.mixture()?, self.layout.anchors());
+        let mixture = self.dataset.mixture()?;
+        let anchors = self.layout.anchors();
         let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
         let plan_bytes = match self.version {
             OrderVersion::First => 0,

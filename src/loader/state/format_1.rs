@@ -274,7 +274,9 @@ pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
 
 /// What decided the order, by name, as format 1 spelled it.
 pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fingerprint> {
-    let (order, layout, survey) = (&data.order, &data.layout, data.survey()?);
+    let order = &data.order;
+    let layout = &data.layout;
+    let survey = data.survey()?;
     let mut all = dataset_hashes(&data.dataset, saved)?;
     if order.batch_size != u64::MAX {
         all.push(("batch_size", order.batch_size.to_string()));

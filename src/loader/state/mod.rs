@@ -86,7 +86,8 @@ impl State {
         dataset: &Dataset,
         current: &Arc<LoaderData>,
     ) -> Result<(Arc<LoaderData>, ResumePoint)> {
-        let (stated, place) = (self.order_version()?, self.place()?);
+        let stated = self.order_version()?;
+        let place = self.place()?;
         let has_version = |data: &LoaderData| format_1::stated_version(data).map(|own| own == stated);
         if has_version(current)? && self.differences(current)?.is_empty() {
             return Ok((current.clone(), place));

@@ -150,7 +150,8 @@ impl Transform for MaskTokens {
             return Err(not_opened("MaskTokens"));
         };
         let (index, tensor) = batch.find_tensor(&masking.column.path)?;
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
+        let dtype = tensor.dtype();
+        let shape = tensor.shape().to_vec();
         let stored_mask = masking.stored_mask_in(&batch, &shape)?;
         let mut ids = Block::recycled(tensor.buffer().len())?;
         ids.copy_from_slice(tensor.buffer());

@@ -90,7 +90,8 @@ impl Negatives {
             if let Some(exclude) = exclude
                 && dataset.vocabulary_at(&exclude.leaf.names)? != vocabulary
             {
-                let (first, second) = (column.leaf.path(), exclude.leaf.path());
+                let first = column.leaf.path();
+                let second = exclude.leaf.path();
                 bail!(
                     Value,
                     "'{first}' and '{second}' have different codes: encode(['{first}', '{second}'], shared=True) gives them the same"
@@ -155,7 +156,8 @@ impl Transform for Negatives {
         let (Some(drawing), Some(traces)) = (&self.opened, batch.traces.clone()) else {
             return Err(not_opened("Negatives"));
         };
-        let (codes, count) = (self.codes(drawing)?, self.count);
+        let codes = self.codes(drawing)?;
+        let count = self.count;
         let (index, tensor) = batch.find_tensor(&drawing.column.path)?;
         let values = tensor.clone().cast(DType::Int64)?;
         let values = values.values::<i64>()?;

@@ -49,7 +49,10 @@ impl FrameSegment {
 }
 
 pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
-    let (mut frame, mut exif, mut xmp, mut at) = (None, None, None, 2);
+    let mut frame = None;
+    let mut exif = None;
+    let mut xmp = None;
+    let mut at = 2;
     loop {
         let (marker, body) = next_segment(bytes, at).ok_or_else(|| cut_off(NAME))?;
         at = body.end;
@@ -59,7 +62,8 @@ pub(super) fn header(bytes: &[u8]) -> Result<PictureHeader> {
             (0xe1, block) if block.starts_with(b"http://ns.adobe.com/xap/1.0/") => xmp = Some(block),
             (0xc4 | 0xc8 | 0xcc, _) => {}
             (0xc0..=0xcf, &[precision, h1, h0, w1, w0, components, ..]) => {
-                let (height, width) = (u16::from_be_bytes([h1, h0]).into(), u16::from_be_bytes([w1, w0]).into());
+                let height = u16::from_be_bytes([h1, h0]).into();
+                let width = u16::from_be_bytes([w1, w0]).into();
                 let found = FrameSegment { marker, precision, components, height_at: body.start + 1, is_closed: false };
                 frame = frame.or(Some((found, Size { height, width })));
             }
@@ -93,7 +97,8 @@ pub(super) fn closed(bytes: &[u8], frame: FrameSegment, stored: Size) -> Result<
 
 /// Whether the scans hold the last bit of all 64 coefficients of each component.
 fn has_all_scans(bytes: &[u8], frame: FrameSegment) -> bool {
-    let (mut coefficients, mut at) = (0, 2);
+    let mut coefficients = 0;
+    let mut at = 2;
     while let Some((marker, body)) = next_segment(bytes, at) {
         at = body.end;
         match (marker, &bytes[body]) {
@@ -150,7 +155,8 @@ pub(super) fn decode(
         decoder.decode_image().map_err(failure)
     })?;
     // The decoder moves the crop's left edge back to the start of a block.
-    let (size, channels) = (Size { height: image.height, width: image.width }, image.pixel_format.bytes_per_pixel());
+    let size = Size { height: image.height, width: image.width };
+    let channels = image.pixel_format.bytes_per_pixel();
     let covers = size.height == part.size.height && (part.size.width..=part.right()).contains(&size.width);
     if !covers || image.data.len() != size.pixels() * channels {
         return Err(damaged(NAME, format_args!("its pixels are not those of a picture that is {stored}")));

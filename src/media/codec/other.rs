@@ -48,7 +48,8 @@ pub(super) fn check_claim(bytes: &[u8], format: ImageFormat, stored: Size) -> Re
 pub(super) fn decode(bytes: &[u8], format: ImageFormat, stored: Size, sample: Sample) -> Result<Pixels> {
     check_claim(bytes, format, stored)?;
     let mut decoder = open(bytes, format)?;
-    let (color, len) = (decoder.color_type(), decoder.total_bytes() as usize);
+    let color = decoder.color_type();
+    let len = decoder.total_bytes() as usize;
     // The decoders abort the process where they get no memory, so they are held to what has been tried first.
     let allowed = 2 * len + bytes.len() + SCRATCH_BYTES;
     drop(std::hint::black_box(room_for::<u8>(len + allowed)?));

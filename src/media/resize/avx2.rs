@@ -22,8 +22,10 @@ pub(super) fn blend_rows(rows: PixelRows, first: usize, weights: &[i16], out: &m
         let mut add = |upper: usize, lower: usize, both: __m256i| {
             // SAFETY: the source has as many bytes as `out` in the row of each weight.
             let row = |row: usize| unsafe { _mm256_loadu_si256(source.as_ptr().add(row * rows.stride + at).cast()) };
-            let (upper, lower) = (row(upper), row(lower));
-            let (left, right) = (_mm256_unpacklo_epi8(upper, lower), _mm256_unpackhi_epi8(upper, lower));
+            let upper = row(upper);
+            let lower = row(lower);
+            let left = _mm256_unpacklo_epi8(upper, lower);
+            let right = _mm256_unpackhi_epi8(upper, lower);
             sums[0] = weighted(sums[0], _mm256_unpacklo_epi8(left, zero), both);
             sums[1] = weighted(sums[1], _mm256_unpackhi_epi8(left, zero), both);
             sums[2] = weighted(sums[2], _mm256_unpacklo_epi8(right, zero), both);
@@ -51,17 +53,21 @@ pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &
     {
         return blend_grey(lines, filter, shuffles, out);
     }
-    let (near, far) = (load(&const { spread(CHANNELS, 0) }), load(&const { spread(CHANNELS, 2) }));
-    let (gather, taps) = (load(&const { gathered(CHANNELS) }), filter.taps());
+    let near = load(&const { spread(CHANNELS, 0) });
+    let far = load(&const { spread(CHANNELS, 2) });
+    let gather = load(&const { gathered(CHANNELS) });
+    let taps = filter.taps();
     let (upper, lower, [upper_out, lower_out]) = (&lines[0][..], &lines[1][..lines[0].len()], out);
-    let (upper_out, lower_out) = (&mut upper_out[..], &mut lower_out[..]);
+    let upper_out = &mut upper_out[..];
+    let lower_out = &mut lower_out[..];
     let groups = filter.reaches.as_chunks::<GROUP>().0.iter().zip(filter.weights.chunks_exact(GROUP * taps));
     for (group, (reaches, weights)) in groups.enumerate() {
         let (weights, mut sums) = (weights.as_chunks::<GROUP>().0, [_mm256_set1_epi32(HALF); GROUP]);
         for step in 0..taps / GROUP {
             for pixel in 0..GROUP {
                 let at = (reaches[pixel].0 + step * GROUP) * CHANNELS;
-                let (upper, lower) = (&upper[at..at + 16], &lower[at..at + 16]);
+                let upper = &upper[at..at + 16];
+                let lower = &lower[at..at + 16];
                 let four = &weights[pixel * (taps / GROUP) + step];
                 // SAFETY: each slice has 16 bytes, and the weights have 8.
                 let (source, four) = unsafe {
@@ -72,8 +78,10 @@ pub(super) fn blend_along<const CHANNELS: usize>(lines: &[Vec<u8>; 2], filter: &
                 sums[pixel] = weighted(sums[pixel], _mm256_shuffle_epi8(source, far), _mm256_set1_epi32(four[1]));
             }
         }
-        let (pixels, at) = (_mm256_shuffle_epi8(levels(sums), gather), group * GROUP * CHANNELS);
-        let (upper_out, lower_out) = (&mut upper_out[at..at + 16], &mut lower_out[at..at + 16]);
+        let pixels = _mm256_shuffle_epi8(levels(sums), gather);
+        let at = group * GROUP * CHANNELS;
+        let upper_out = &mut upper_out[at..at + 16];
+        let lower_out = &mut lower_out[at..at + 16];
         // SAFETY: each slice has 16 bytes.
         unsafe { _mm256_storeu2_m128i(lower_out.as_mut_ptr().cast(), upper_out.as_mut_ptr().cast(), pixels) };
     }
@@ -94,7 +102,8 @@ fn grey_shuffles(filter: &ResizeFilter) -> Option<Vec<[u64; GROUP]>> {
 /// As [`blend_along`] for one channel, which would fill only a quarter of each vector there.
 #[target_feature(enable = "avx2")]
 fn blend_grey(lines: &[Vec<u8>; 2], filter: &ResizeFilter, shuffles: &[[u64; GROUP]], out: &mut [Vec<u8>; 2]) {
-    let (upper, lower) = (&lines[0][..], &lines[1][..lines[0].len()]);
+    let upper = &lines[0][..];
+    let lower = &lines[1][..lines[0].len()];
     let [upper_out, lower_out] = out.each_mut().map(|line| line.as_chunks_mut::<GROUP>().0);
     let steps = filter.taps() / GROUP;
     let weights = filter.weights.as_chunks::<GROUP>().0.chunks_exact(GROUP * steps);
@@ -104,11 +113,13 @@ fn blend_grey(lines: &[Vec<u8>; 2], filter: &ResizeFilter, shuffles: &[[u64; GRO
         let mut sums = [_mm256_setzero_si256(); 2];
         for step in 0..steps {
             let at = reaches[0].0 + step * GROUP;
-            let (upper, lower) = (&upper[at..at + 16], &lower[at..at + 16]);
+            let upper = &upper[at..at + 16];
+            let lower = &lower[at..at + 16];
             // SAFETY: each slice has 16 bytes.
             let source = unsafe { _mm256_loadu2_m128i(lower.as_ptr().cast(), upper.as_ptr().cast()) };
             for (pair, sum) in sums.iter_mut().enumerate() {
-                let (one, other) = (&weights[2 * pair * steps + step], &weights[(2 * pair + 1) * steps + step]);
+                let one = &weights[2 * pair * steps + step];
+                let other = &weights[(2 * pair + 1) * steps + step];
                 // SAFETY: two shuffles have 16 bytes, and four weights have 8.
                 let (shuffle, both) = unsafe {
                     let both = _mm_unpacklo_epi64(
@@ -132,7 +143,8 @@ fn blend_grey(lines: &[Vec<u8>; 2], filter: &ResizeFilter, shuffles: &[[u64; GRO
 const fn spread(channels: usize, first: usize) -> [u8; BYTES] {
     let (mut shuffle, mut at) = ([0x80; BYTES], 0);
     while at < BYTES {
-        let (channel, pixel) = (at % 16 / 4, first + at % 4 / 2);
+        let channel = at % 16 / 4;
+        let pixel = first + at % 4 / 2;
         if channel < channels {
             shuffle[at] = (pixel * channels + channel) as u8;
         }

@@ -11,7 +11,8 @@ pub(super) fn filtered(from: &Pixels, seen: Rect, down: &ResizeFilter, across: &
     let share = |weight: i16| f32::from(weight) / (1 << WEIGHT_BITS) as f32;
     let mut to = Pixels::zeros(Size { height: down.len(), width: across.len() }, channels, from.sample)?;
     let mut line = vec![0f32; seen.size.width * channels];
-    let (pixel_bytes, row_bytes) = (to.pixel_bytes(), to.pixel_bytes() * across.len());
+    let pixel_bytes = to.pixel_bytes();
+    let row_bytes = to.pixel_bytes() * across.len();
     for (top, row) in to.bytes.chunks_exact_mut(row_bytes).enumerate() {
         let (first, weights) = down.blend(top);
         line.fill(0.0);

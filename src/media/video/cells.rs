@@ -181,7 +181,8 @@ impl<'a> Work<'a> {
     }
 
     fn decode(&self, job: &mut GroupJob, frames: &[u32]) -> Result<()> {
-        let (video, packets) = (job.video.clone(), job.packets.take());
+        let video = job.video.clone();
+        let packets = job.packets.take();
         let depth = job.depth.map(DepthScale::parse).transpose()?;
         self.decoders.decode(&video, frames, packets, Afterwards::MayContinue, &mut |number, frame| {
             // The values of single frames of AV1 are part of what stays the same between releases.

@@ -228,7 +228,8 @@ impl FfmpegDecoder {
         let format = PixelFormat::named(&name.to_string_lossy())?;
         let size = Size { height: raw.height as usize, width: raw.width as usize };
         let plane = |at: usize| {
-            let (size, stride) = (format.plane_size(at, size), raw.linesize[at] as usize);
+            let size = format.plane_size(at, size);
+            let stride = raw.linesize[at] as usize;
             let row_bytes = size.width * format.sample_bytes();
             assert!(raw.linesize[at] > 0 && stride >= row_bytes && size.height > 0 && !raw.data[at].is_null());
             // SAFETY: a decoded frame of this format has these rows, in one allocation that it keeps alive.

@@ -44,7 +44,8 @@ impl Packets {
 
     fn read(video: &Video, numbers: Range<usize>) -> Result<Self> {
         let packets = &video.index.packets[numbers.clone()];
-        let (mut ranges, mut range_of_packet) = (Vec::<Range<u64>>::new(), Vec::new());
+        let mut ranges = Vec::<Range<u64>>::new();
+        let mut range_of_packet = Vec::new();
         for bytes in packets.iter().map(|packet| packet.bytes()) {
             if bytes.end > video.blob.size() {
                 bail!(
@@ -65,7 +66,8 @@ impl Packets {
         }
         let read = if ranges.is_empty() { Vec::new() } else { video.blob.open()?.read_ranges(&ranges)? };
         let bytes = packets.iter().zip(range_of_packet).map(|(packet, at)| {
-            let (bytes, start) = (packet.bytes(), ranges[at].start);
+            let bytes = packet.bytes();
+            let start = ranges[at].start;
             let stored = read[at].slice((bytes.start - start) as usize..(bytes.end - start) as usize);
             with_prefix(&video.index.prefix, stored)
         });
@@ -79,7 +81,8 @@ impl Packets {
 
 /// The packets that `frames` need from `key` on, and a few more of their group that are in the file.
 fn wanted_packets(video: &Video, key: u32, frames: &[u32], afterwards: Afterwards) -> Range<usize> {
-    let (needed, group) = (video.index.packets_for(key, frames), video.index.group_of(frames[0]));
+    let needed = video.index.packets_for(key, frames);
+    let group = video.index.group_of(frames[0]);
     let ahead = video.index.packets[needed.end..].iter().take(PACKETS_AHEAD);
     let ahead = ahead.take_while(|packet| group.contains(&packet.frame) && packet.bytes().end <= video.blob.size());
     let looks_ahead = afterwards == Afterwards::MayContinue && video.index.setup.codec.reorders();
@@ -211,7 +214,8 @@ fn max_idle() -> usize {
 
 impl Worker {
     fn run(&mut self, request: &mut Request<'_>, wanted: Range<usize>, packets: &Packets) -> Result<()> {
-        let (video, last) = (request.video, request.missing[request.missing.len() - 1]);
+        let video = request.video;
+        let last = request.missing[request.missing.len() - 1];
         let mut progress = match self.progress.take() {
             Some(progress) => progress,
             None if wanted.is_empty() => bail!(Damaged, "a frame comes before its key frame"),
@@ -231,7 +235,8 @@ impl Worker {
         };
         request.may_need_more = !progress.started_afresh;
         while !request.missing.is_empty() && progress.next_packet < wanted.end {
-            let (frame, packet) = (video.index.packets[progress.next_packet].frame, packets.get(progress.next_packet));
+            let frame = video.index.packets[progress.next_packet].frame;
+            let packet = packets.get(progress.next_packet);
             // A frame that is shown before the key belongs to the group before, and would lack its references.
             if frame >= request.key {
                 if self.setup.can_skip_frames() {

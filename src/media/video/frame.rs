@@ -134,7 +134,8 @@ impl Plane<'_> {
             let rounded = u32::from(u16::from_le_bytes(*sample)) + (1 << (bits - 9));
             (rounded >> (bits - 8)).min(255) as u8
         };
-        let (mut bytes, width) = (room_for(self.size.pixels())?, self.size.width);
+        let mut bytes = room_for(self.size.pixels())?;
+        let width = self.size.width;
         for row in self.bytes.chunks(self.stride) {
             match bits {
                 8 => bytes.extend_from_slice(&row[..width]),
@@ -234,8 +235,10 @@ impl<'a> Frame<'a> {
 
     /// Grey or RGB, from 0 to 1, with all its levels.
     fn to_floats(&self, size: Size, filter: Filter) -> Result<Pixels> {
-        let (bits, is_yuv) = (self.format.bits, !matches!(self.format.layout, PlaneLayout::Gray | PlaneLayout::Gbr));
-        let (top, step) = (((1 << bits) - 1) as f32, (1 << (bits - 8)) as f32);
+        let bits = self.format.bits;
+        let is_yuv = !matches!(self.format.layout, PlaneLayout::Gray | PlaneLayout::Gbr);
+        let top = ((1 << bits) - 1) as f32;
+        let step = (1 << (bits - 8)) as f32;
         let plane = |at: usize| {
             let (zero, span) = match (is_yuv, at, self.is_full_range()) {
                 (false, ..) | (_, 0, true) => (0.0, top),
@@ -249,7 +252,8 @@ impl<'a> Frame<'a> {
             return plane(0);
         }
         let weights = self.colours.standard_matrix().get_kr_kb();
-        let (kr, kb) = (weights.kr, weights.kb);
+        let kr = weights.kr;
+        let kb = weights.kb;
         let rgb = |((first, second), third): ((f32, f32), f32)| {
             if !is_yuv {
                 return [third, first, second];

@@ -115,7 +115,8 @@ impl VideoIndex {
 
     /// The frame on screen at `timestamp`, in seconds from the first, or the next if that is nearer and under half a frame away.
     pub fn frame_at(&self, timestamp: f64) -> Result<u32> {
-        let (seconds, frame) = (&self.times.seconds, self.frame_seconds);
+        let seconds = &self.times.seconds;
+        let frame = self.frame_seconds;
         let last = seconds[seconds.len() - 1];
         // A last frame that is held is told from one whose end was only rounded.
         let held = Some(self.end_seconds - last).filter(|&held| held > 1.5 * frame).unwrap_or(frame);

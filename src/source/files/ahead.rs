@@ -42,7 +42,8 @@ pub(in crate::source) fn read_ahead(
     let ahead_bytes = ahead_bytes(decoded_bytes);
     let downloads = plan(jobs, wanted, ahead_bytes)?;
     let results: Vec<OnceLock<Result<Vec<RecordBatch>>>> = downloads.iter().map(|_| OnceLock::new()).collect();
-    let (window, queue) = (InFlight::new(ahead_bytes), Mutex::new(downloads.iter().enumerate()));
+    let window = InFlight::new(ahead_bytes);
+    let queue = Mutex::new(downloads.iter().enumerate());
     let first_failure = AtomicUsize::new(usize::MAX);
     let start_next = || {
         // The queue stays locked while there is no room, so that downloads start in order.

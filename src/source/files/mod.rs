@@ -117,7 +117,8 @@ impl Files {
         provenance: Provenance,
     ) -> Self {
         let sections: Vec<_> = members.par_iter().map(|member| member.part.sections(&schema)).collect();
-        let (mut places, mut start) = (Vec::new(), 0u64);
+        let mut places = Vec::new();
+        let mut start = 0u64;
         for (member, sections) in sections.into_iter().enumerate() {
             for (section, Section { rows, bytes }) in sections.into_iter().enumerate() {
                 places.push(StoredSection { member, section, rows: start..start.saturating_add(rows), bytes });
@@ -248,7 +249,8 @@ impl Files {
     }
 
     fn read_as(&self, ranges: &[Range<u64>], wanted: &SchemaRef, text: TextForm) -> Result<Vec<RecordBatch>> {
-        let (jobs, stored) = (self.split(ranges)?, self.stored(wanted));
+        let jobs = self.split(ranges)?;
+        let stored = self.stored(wanted);
         let share = |(place, rows): &SectionRead| {
             let count: usize = rows.iter().map(Range::len).sum();
             place.bytes as f64 * count as f64 / (place.rows.end - place.rows.start) as f64
@@ -327,7 +329,8 @@ impl Files {
         if chunk.num_columns() == wanted.fields().len() {
             return Ok(chunk.with_schema(wanted.clone())?);
         }
-        let (same, mut stored) = (UInt32Array::from_value(member as u32, chunk.num_rows()), chunk.columns().iter());
+        let same = UInt32Array::from_value(member as u32, chunk.num_rows());
+        let mut stored = chunk.columns().iter();
         let columns = wanted.fields().iter().filter_map(|field| match self.partition(field.name()) {
             Some(partition) => Some(take(&partition.values, &same, None)),
             None => stored.next().cloned().map(Ok),

@@ -107,7 +107,8 @@ fn open_places(
     let are_metadata = !has_file_rows && files.iter().all(|(file, _)| metadata::is_metadata(file));
     let one_folder = files.iter().all(|(file, _)| file.folder() == files[0].0.folder());
     let own_folder = files.first().filter(|_| are_metadata && one_folder).map(|(file, _)| file.folder().to_owned());
-    let (mut members, mut findings) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut findings = Vec::new();
     let mut cells_folder = None;
     for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
         let format = alike[0].1;

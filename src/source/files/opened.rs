@@ -146,7 +146,8 @@ impl Opened {
         for (member, schema) in &self.schemas {
             check_opened(schema.fields()).map_err(|error| self.members[*member].name_in(error))?;
         }
-        let (mut joined, missing) = (self.schemas[0].1.fields().clone(), self.options.missing);
+        let mut joined = self.schemas[0].1.fields().clone();
+        let missing = self.options.missing;
         for (at, (member, schema)) in self.schemas.iter().enumerate().skip(1) {
             joined = join_fields(&joined, schema.fields(), missing).map_err(|with_all| {
                 let against = |(other, earlier): &(usize, SchemaRef)| {

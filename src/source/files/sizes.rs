@@ -38,7 +38,8 @@ impl Files {
         }
         let allowance = allowance_for_guesses(memory / 8, large.len());
         let cut = |&at: &usize| {
-            let (place, whole) = (&self.places[at], sections[at]);
+            let place = &self.places[at];
+            let whole = sections[at];
             let member = &self.members[place.member];
             let allowance = member.remote.is_some().then_some(allowance);
             let profile =

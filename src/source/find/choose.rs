@@ -255,7 +255,8 @@ fn is_lerobot(listing: &Listing) -> bool {
 
 /// Hugging Face's `save_to_disk` lists its files in `state.json`, and `map` later leaves others beside them.
 fn keep_saved_files(files: &mut Vec<Found>) -> Result<()> {
-    let (mut folders, mut saved) = (HashSet::new(), HashSet::new());
+    let mut folders = HashSet::new();
+    let mut saved = HashSet::new();
     for state in files.iter().filter(|file| file.file_name() == "state.json") {
         let text = start_of(&*state.blob, 16 << 20).map_err(|error| error.in_file(&state.name))?;
         let json: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();

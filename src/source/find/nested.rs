@@ -41,7 +41,8 @@ fn namesakes(at: &Chosen) -> BTreeMap<&str, Vec<(&Found, &Found)>> {
     let mut by_path: Option<HashMap<&str, &Found>> = None;
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for run in runs() {
-        let (folder, top) = (run[0].folder(), run[0].path.len() - run[0].below(&at.listing.base).len());
+        let folder = run[0].folder();
+        let top = run[0].path.len() - run[0].below(&at.listing.base).len();
         for inner in run[0].folders().filter(|inner| inner.len() > top) {
             let (parent, name) = inner.split_at(inner[..inner.len() - 1].rfind('/').map_or(0, |slash| slash + 1));
             let original = format!("{parent}{}", &folder[inner.len()..]);

@@ -75,7 +75,8 @@ fn refuse_by_name<'a>(
     let family = at.format.family();
     let name = at.format.name();
     let stems: HashSet<&str> = at.listing.files.iter().filter(|_| family != Family::FilePerRow).map(stem).collect();
-    let (mut probes, mut counts) = (Vec::new(), HashMap::new());
+    let mut probes = Vec::new();
+    let mut counts = HashMap::new();
     for other @ (file, format) in at.others.iter().filter(|(file, _)| !read.contains(file.path.as_str())) {
         let (inner, last) = file.file_name().rsplit_once('.').unwrap_or((file.file_name(), ""));
         let last = last.to_ascii_lowercase();

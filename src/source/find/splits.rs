@@ -192,7 +192,8 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
         .map(|own| (own.name.clone(), own.told_by.purposes()))
         .collect();
     let with_purpose = |purpose| known.iter().filter(move |(_, own)| *own == [purpose]).map(|(name, _)| name);
-    let (lowercase, purpose) = (asked.to_lowercase(), Purpose::of_word(asked));
+    let lowercase = asked.to_lowercase();
+    let purpose = Purpose::of_word(asked);
     let is_root = root.rsplit('/').next() == Some(asked);
     let are_classes = files.iter().any(|(_, format, _)| format.family() == Family::FilePerRow);
     let is_for_another = |split: &Option<Split>| {

@@ -26,7 +26,8 @@ pub(super) fn ragged_type(values: &FieldRef, ndim: usize) -> Option<DataType> {
 /// `stored` has the values, and then the shapes.
 pub(super) fn ragged(stored: &StructArray, ndim: usize) -> Result<ArrayRef> {
     let item = item_field(stored.column(0).data_type()).expect("the values are lists").data_type().clone();
-    let (data, shapes) = (large_list(stored.column(0), item)?, large_list(stored.column(1), DataType::Int64)?);
+    let data = large_list(stored.column(0), item)?;
+    let shapes = large_list(stored.column(1), DataType::Int64)?;
     let nulls = NullBuffer::union(stored.nulls(), data.nulls());
     let sizes = shapes.values().as_primitive::<Int64Type>().values();
     let (mut levels, mut of_null) = (vec![vec![0i64]; ndim], vec![1; ndim]);
@@ -52,7 +53,8 @@ pub(super) fn ragged(stored: &StructArray, ndim: usize) -> Result<ArrayRef> {
             lists *= size;
         }
     }
-    let (first, end) = (data.value_offsets()[0] as usize, data.value_offsets()[data.len()] as usize);
+    let first = data.value_offsets()[0] as usize;
+    let end = data.value_offsets()[data.len()] as usize;
     let mut items = data.values().slice(first, end - first);
     while let Some(offsets) = levels.pop() {
         let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));

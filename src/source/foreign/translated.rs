@@ -79,7 +79,8 @@ struct Translation {
 
 impl Translations {
     fn new(stored: &Schema, part: &dyn Part, context: &Context) -> Result<Self> {
-        let (mut fields, mut columns) = (stored.fields().to_vec(), Vec::new());
+        let mut fields = stored.fields().to_vec();
+        let mut columns = Vec::new();
         let shapes: Vec<&FieldRef> =
             stored.fields().iter().filter(|field| field.name().ends_with(SHAPE_SUFFIX)).collect();
         for field in &mut fields {
@@ -143,7 +144,8 @@ struct Translated {
 
 impl Translated {
     fn translate(&self, chunk: &RecordBatch) -> Result<RecordBatch> {
-        let (mut fields, mut columns) = (chunk.schema_ref().fields().to_vec(), chunk.columns().to_vec());
+        let mut fields = chunk.schema_ref().fields().to_vec();
+        let mut columns = chunk.columns().to_vec();
         for (field, values) in fields.iter_mut().zip(&mut columns) {
             if let Some(column) = self.plan.of(field.name()) {
                 *values = column.apply(chunk).map_err(|error| error.in_column(field.name()))?;

@@ -32,12 +32,15 @@ pub(super) fn dense_type() -> DataType {
 }
 
 pub(super) fn dense(stored: &StructArray) -> Result<ArrayRef> {
-    let (kinds, sizes) = (stored.column(0).as_primitive::<Int8Type>(), stored.column(1).as_primitive::<Int32Type>());
+    let kinds = stored.column(0).as_primitive::<Int8Type>();
+    let sizes = stored.column(1).as_primitive::<Int32Type>();
     let indices = large_list(stored.column(2), DataType::Int32)?;
     let values = large_list(stored.column(3), DataType::Float64)?;
-    let (mut dense, mut offsets) = (Vec::new(), vec![0]);
+    let mut dense = Vec::new();
+    let mut offsets = vec![0];
     for row in 0..stored.len() {
-        let (start, own) = (dense.len(), values.value(row));
+        let start = dense.len();
+        let own = values.value(row);
         let own = own.as_primitive::<Float64Type>().values();
         if stored.is_valid(row) && kinds.value(row) == DENSE {
             reserve(&mut dense, own.len())?;
@@ -55,6 +58,7 @@ pub(super) fn dense(stored: &StructArray) -> Result<ArrayRef> {
         }
         offsets.push(dense.len() as i64);
     }
-    let (item, dense) = (Arc::new(Field::new_list_field(DataType::Float64, true)), Arc::new(Float64Array::from(dense)));
+    let item = Arc::new(Field::new_list_field(DataType::Float64, true));
+    let dense = Arc::new(Float64Array::from(dense));
     Ok(Arc::new(LargeListArray::try_new(item, OffsetBuffer::new(offsets.into()), dense, stored.nulls().cloned())?))
 }

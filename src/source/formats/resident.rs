@@ -89,7 +89,8 @@ pub(in crate::source) fn copy_rows(batch: &RecordBatch, rows: &[Range<usize>]) -
         batch.columns().iter().map(|column| array_bytes(column, rows.clone())).sum::<u64>() + 8 * rows.len() as u64
     };
     // Measuring each of many small ranges would cost as much as copying them.
-    let (span, count) = (rows[0].start..rows[rows.len() - 1].end, rows.iter().map(Range::len).sum::<usize>());
+    let span = rows[0].start..rows[rows.len() - 1].end;
+    let count = rows.iter().map(Range::len).sum::<usize>();
     check_available((bytes_in(&span) as f64 * count as f64 / span.len() as f64) as usize)?;
     let indices = UInt64Array::from_iter_values(rows.iter().cloned().flatten().map(|row| row as u64));
     match batch.num_columns() {

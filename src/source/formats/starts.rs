@@ -27,7 +27,8 @@ impl Starts {
     pub fn overlaps(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         let first = self.0.partition_point(|&start| start <= rows.start) - 1;
         (first..self.0.len() - 1).take_while(move |&run| self.0[run] < rows.end).map(move |run| {
-            let (start, end) = (self.0[run], self.0[run + 1]);
+            let start = self.0[run];
+            let end = self.0[run + 1];
             (run, rows.start.max(start) - start..rows.end.min(end) - start)
         })
     }

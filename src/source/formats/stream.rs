@@ -37,7 +37,8 @@ pub(in crate::source) fn drain(
     if resident {
         return copy_table(batches.collect::<Result<_>>()?, schema, &normal, cache);
     }
-    let (mut held, mut held_bytes) = (Vec::new(), 0);
+    let mut held = Vec::new();
+    let mut held_bytes = 0;
     while held_bytes <= MAX_HELD_BYTES {
         let Some(batch) = batches.next().transpose()? else {
             return Ok(Arc::new(Resident::new(schema, held)));
@@ -89,8 +90,10 @@ fn validate(batch: &RecordBatch) -> Result<()> {
 }
 
 fn spill(batches: impl Iterator<Item = Result<RecordBatch>>, schema: &SchemaRef, cache: &Cache) -> Result<IpcFile> {
-    let (mut spill, mut digest) = (Spill::create(cache, None, schema)?, Digest::default());
-    let (mut waiting, mut waiting_bytes) = (Vec::new(), 0);
+    let mut spill = Spill::create(cache, None, schema)?;
+    let mut digest = Digest::default();
+    let mut waiting = Vec::new();
+    let mut waiting_bytes = 0;
     for batch in batches {
         let batch = conform(&batch?, schema)?;
         digest.add(&batch);

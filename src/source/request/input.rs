@@ -98,7 +98,8 @@ impl From<RecordBatch> for Source {
 /// Several places, or several batches. The places keep the partitions that they lie in, even if there is only one.
 impl<T: Into<Source>> From<Vec<T>> for Source {
     fn from(sources: Vec<T>) -> Self {
-        let (mut places, mut batches) = (Vec::new(), Vec::new());
+        let mut places = Vec::new();
+        let mut batches = Vec::new();
         for source in sources {
             match source.into().0 {
                 Input::Places { places: more, .. } => places.extend(more),

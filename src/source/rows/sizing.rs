@@ -19,7 +19,8 @@ pub(crate) fn total_bytes(sections: &[Section]) -> u64 {
 
 /// The sizes of two sets of columns of the same rows, added. A section ends wherever one of either does.
 pub(crate) fn added(first: &[Section], second: &[Section]) -> Vec<Section> {
-    let (mut sum, mut second) = (Vec::with_capacity(first.len()), second.iter().copied());
+    let mut sum = Vec::with_capacity(first.len());
+    let mut second = second.iter().copied();
     let mut other = Section { rows: 0, bytes: 0 };
     for mut own in first.iter().copied() {
         while own.rows > 0 {
@@ -48,7 +49,9 @@ impl Section {
 
 /// Sections with these rows, which share `bytes` in proportion to their weights.
 pub(in crate::source) fn in_proportion(weights: &[Section], bytes: u64) -> Vec<Section> {
-    let (whole, mut weight, mut given) = (total_bytes(weights).max(1), 0u64, 0);
+    let whole = total_bytes(weights).max(1);
+    let mut weight = 0u64;
+    let mut given = 0;
     let mut sections = weights.to_vec();
     for section in &mut sections {
         weight = weight.saturating_add(section.bytes);
@@ -84,8 +87,10 @@ pub(in crate::source) fn cut_where_uneven(whole: Section, profile: &[Section], t
 pub(crate) fn sampled_ratio(table: &dyn Table, wanted: &SchemaRef, sections: &[Section]) -> Result<f64> {
     let all = total_bytes(sections);
     let mut places = (0..SAMPLE_PLACES).map(|place| all / (2 * SAMPLE_PLACES) * (2 * place + 1)).peekable();
-    let (mut ranges, mut expected) = (Vec::<Range<u64>>::new(), 0);
-    let (mut first_row, mut bytes_before) = (0, 0u64);
+    let mut ranges = Vec::<Range<u64>>::new();
+    let mut expected = 0;
+    let mut first_row = 0;
+    let mut bytes_before = 0u64;
     for section in sections {
         let rows_in = |bytes: u64| (u128::from(section.rows) * u128::from(bytes) / u128::from(section.bytes)) as u64;
         while let Some(place) = places.next_if(|&place| place - bytes_before < section.bytes) {

@@ -56,7 +56,8 @@ pub(crate) trait Table: Send + Sync {
         if mask.count_set_bits() == mask.len() {
             return self.read(ranges, wanted);
         }
-        let (mut done, mut kept) = (0, Vec::new());
+        let mut done = 0;
+        let mut kept = Vec::new();
         for chunk in self.read_encoded(ranges, wanted)? {
             let keep = BooleanArray::new(mask.slice(done, chunk.num_rows()), None);
             done += chunk.num_rows();

@@ -74,7 +74,8 @@ pub(crate) fn conform_array(array: &ArrayRef, to: &DataType, path: &str) -> Resu
         }
         (DataType::Map(..), DataType::Map(entries, sorted)) => {
             let list = conform_list(&map_as_list(array.as_map())?, entries, path)?;
-            let (offsets, values) = (list.offsets().clone(), list.values().as_struct().clone());
+            let offsets = list.offsets().clone();
+            let values = list.values().as_struct().clone();
             Arc::new(MapArray::try_new(entries.clone(), offsets, values, nulls, *sorted)?)
         }
         (DataType::Map(..), _) => conform_array(&(Arc::new(map_as_list(array.as_map())?) as ArrayRef), to, path)?,
@@ -102,7 +103,8 @@ fn conform_list<O: OffsetSizeTrait>(
     path: &str,
 ) -> Result<GenericListArray<O>> {
     // A slice keeps its whole child, of which only its own part is converted.
-    let (first, last) = (list.value_offsets()[0], list.value_offsets()[list.len()]);
+    let first = list.value_offsets()[0];
+    let last = list.value_offsets()[list.len()];
     let values = list.values().slice(first.as_usize(), (last - first).as_usize());
     let offsets = match first.as_usize() {
         0 => list.offsets().clone(),

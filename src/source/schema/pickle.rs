@@ -4,7 +4,8 @@ use serde_json::Value;
 
 /// The integer, or the flat tuple or list of integers and `None`, that `bytes` hold, if that is all they hold.
 pub(in crate::source) fn unpickled_shape(mut bytes: &[u8]) -> Option<Value> {
-    let (mut sizes, mut is_sequence) = (Vec::new(), false);
+    let mut sizes = Vec::new();
+    let mut is_sequence = false;
     loop {
         let opcode = *bytes.split_off_first()?;
         let mut operand = |len: usize| {

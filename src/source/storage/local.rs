@@ -101,7 +101,8 @@ struct Walk {
 impl Walk {
     fn file(&mut self, path: &Path, metadata: &Metadata) -> Result<()> {
         let file = LocalFile::new(path, metadata)?;
-        let (name, stamp) = (path.display().to_string(), file.stamp());
+        let name = path.display().to_string();
+        let stamp = file.stamp();
         self.files.push(Found { name, path: whole_path(&file.path)?, stamp, blob: Arc::new(file) });
         Ok(())
     }

@@ -37,7 +37,8 @@ pub(super) fn guarded(source: &str, syntax: &SyntaxConfig) -> Result<String, Err
     let mut guards = Guards { source, insertions: Vec::new() };
     guards.visit(&tree);
     guards.insertions.sort_by_key(|&(at, _)| at);
-    let (mut guarded, mut copied) = (String::new(), 0);
+    let mut guarded = String::new();
+    let mut copied = 0;
     for (at, text) in guards.insertions {
         guarded.extend([&source[copied..at], text]);
         copied = at;
@@ -49,7 +50,8 @@ fn check_length(source: &str, syntax: &SyntaxConfig) -> Result<(), Error> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(refusal(format!("it is longer than {MAX_SOURCE_BYTES} bytes")));
     }
-    let (mut in_tag, mut branches) = (0, 0);
+    let mut in_tag = 0;
+    let mut branches = 0;
     for token in tokenize(source, false, syntax.clone()) {
         match token?.0 {
             Token::BlockStart | Token::VariableStart => in_tag = 0,

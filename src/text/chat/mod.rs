@@ -117,7 +117,8 @@ impl ChatEncoder {
             bail!(Value, "add_generation_prompt makes prompts, whose reply is yet to come: pass labels='all' with it");
         }
         let (source, tool_source) = choose_templates(tokenizer, options.template.as_deref())?;
-        let (encoder, date) = (tokenizer.for_chats()?, parse_date(options.date.as_deref())?);
+        let encoder = tokenizer.for_chats()?;
+        let date = parse_date(options.date.as_deref())?;
         let mut variables = tokenizer.special_tokens(&encoder);
         variables.extend(options.variables.clone());
         let template = ChatTemplate::compile(source, &variables, date)?;
@@ -223,7 +224,8 @@ impl ChatEncoder {
         }
         let kept = self.encoder.kept(tokens.len(), self.max_length);
         rows.ids.extend(tokens[kept.clone()].iter().map(|token| token.id() as i32));
-        let (ids, learned) = (&rows.ids[first..], &learned[kept]);
+        let ids = &rows.ids[first..];
+        let learned = &learned[kept];
         rows.labels.extend(ids.iter().zip(learned).map(|(&id, &is_learned)| if is_learned { id } else { IGNORED }));
         Ok(ChatOutcome { was_cut: ids.len() < tokens.len(), has_labels: learned.contains(&true) })
     }

@@ -58,7 +58,8 @@ impl Style {
     }
 
     fn try_endings(&mut self, template: &ChatTemplate, chat: &[Value]) {
-        let (finished, continued) = (render(template, &chat[..2]), render(template, chat));
+        let finished = render(template, &chat[..2]);
+        let continued = render(template, chat);
         let Some(((before, last), (_, middle))) = finished.split_once(ANSWER).zip(continued.split_once(ANSWER)) else {
             return;
         };
@@ -79,7 +80,8 @@ impl Style {
             }
             render(template, &[question.clone(), reply])
         };
-        let (as_object, as_text) = (json!({"a_key": "a-value"}), Value::from(ARGUMENTS));
+        let as_object = json!({"a_key": "a-value"});
+        let as_text = Value::from(ARGUMENTS);
         let mut takes_objects = false;
         for content in [None, Some(Value::from("")), Some(Value::Null)] {
             let texts = [render_call(&content, &as_object), render_call(&content, &as_text)];

@@ -97,7 +97,8 @@ impl Turns<'_> {
 
     /// Most templates fail on no messages, so where the assistant speaks first its prompt is looked for.
     fn end_of_first_prompt(&self) -> Result<Option<usize>> {
-        let (plain, prompted) = (self.render(1, false)?, self.render(1, true)?);
+        let plain = self.render(1, false)?;
+        let prompted = self.render(1, true)?;
         let prompt = &prompted[shared_start(&prompted, &plain)..];
         let opening = &self.whole[..self.anchor(0).unwrap_or(self.whole.len())];
         let length = longest(prompt.len(), |length| prompt.get(..length).map(|part| opening.contains(part)));
@@ -105,7 +106,8 @@ impl Turns<'_> {
     }
 
     fn end(&self, reply: usize, start: usize) -> Result<Option<usize>> {
-        let (style, count) = (&self.template.style, self.chat.messages.len());
+        let style = &self.template.style;
+        let count = self.chat.messages.len();
         if reply + 1 == count {
             let unprompted = self.whole.strip_suffix(&style.finale).filter(|_| style.always_prompts);
             return Ok(Some(unprompted.unwrap_or(self.whole).len()));
@@ -150,7 +152,8 @@ impl Turns<'_> {
 /// The greatest length up to `most` that `holds`, which all shorter ones do too. It has no answer within a character.
 fn longest(most: usize, holds: impl Fn(usize) -> Option<bool>) -> usize {
     let whole = |length: usize| (0..=length).rev().find_map(|length| Some((length, holds(length)?)));
-    let (mut low, mut high) = (0, most);
+    let mut low = 0;
+    let mut high = most;
     while low < high {
         let middle = high - (high - low) / 2;
         if whole(middle).is_some_and(|(_, holds)| holds) { low = middle } else { high = middle - 1 }

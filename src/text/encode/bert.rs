@@ -19,7 +19,8 @@ pub(super) struct Bert {
 impl Bert {
     /// None for other normalisers, and where added tokens are not simply matched as they are written.
     pub fn of(description: &Value, splits_special: bool) -> Option<Self> {
-        let (own, tokens) = (&description["normalizer"], added_tokens(description));
+        let own = &description["normalizer"];
+        let tokens = added_tokens(description);
         let is_plain = |token: &Value| token["normalized"] == false && token["single_word"] != true;
         let splits_at_spaces = description["pre_tokenizer"]["type"] == "BertPreTokenizer";
         if own["type"] != "BertNormalizer" || !splits_at_spaces || splits_special {

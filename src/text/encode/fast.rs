@@ -88,7 +88,9 @@ impl Fast {
             let bytes = byte_characters().zip(0..=u8::MAX).collect();
             (0..self.id_count).map(|id| self.spelling(id, &bytes)).collect()
         });
-        let (mut offsets, mut at, mut opens_stretch) = (Vec::with_capacity(tokens.len()), 0, true);
+        let mut offsets = Vec::with_capacity(tokens.len());
+        let mut at = 0;
+        let mut opens_stretch = true;
         for token in tokens.iter() {
             let TokenSpelling { bytes, is_added } = spellings.get(token.id() as usize)?;
             let rest = &text.as_bytes()[at..];
@@ -142,7 +144,8 @@ fn byte_characters() -> impl Iterator<Item = char> {
 
 /// The kinds of tokenizer on which the engine is known to give other ids than 0.23.
 fn is_known_to_differ(description: &Value) -> bool {
-    let (model, splitter) = (&description["model"], description["pre_tokenizer"].to_string());
+    let model = &description["model"];
+    let splitter = description["pre_tokenizer"].to_string();
     // It takes a word that is in the vocabulary as it stands, without the mark of its end.
     let is_set = |affix: &str| model[affix].as_str().is_some_and(|text| !text.is_empty());
     let has_affixes =

@@ -66,7 +66,8 @@ pub(super) fn language_frame(
     let token = if marks.is_seamless { format!("__{}__", language.trim_matches('_')) } else { language.to_owned() };
     let id = encoder.id_of(&token).or_else(|| tokenizer.special_id("unk_token", encoder).filter(|_| !is_target));
     let id = id.ok_or_else(|| error!(Value, "the language '{language}' is not one of its tokens"))?;
-    let (language, end) = (SlotContent::Id(id as i32), SlotContent::Id(end as i32));
+    let language = SlotContent::Id(id as i32);
+    let end = SlotContent::Id(end as i32);
     let mut contents: Vec<_> = (0..texts).map(SlotContent::Text).chain([end]).collect();
     contents.insert(if marks.comes_last { contents.len() } else { 0 }, language);
     if marks.is_seamless && is_target {

@@ -126,8 +126,9 @@ impl TextEncoder {
             Some(length) => length - added,
             None => usize::MAX,
         };
-        let (content, length, append) =
-            (tokenizer.fingerprint(), max_length.unwrap_or(0), append.map_or(-1, i64::from));
+        let content = tokenizer.fingerprint();
+        let length = max_length.unwrap_or(0);
+        let append = append.map_or(-1, i64::from);
         let fingerprint = format!("{content} {length} {special_tokens} {append}");
         let padding_id = tokenizer.padding_id(&encoder);
         let gives_type_ids = kind.is_pair && tokenizer.config().gives_type_ids();

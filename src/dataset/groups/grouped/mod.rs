@@ -106,7 +106,8 @@ impl Grouped {
             return Ok(vec![groups.to_vec()]);
         }
         let sizes = Sizes::of(&*self.rows, paths, Sizing::FOR_PIECES)?;
-        let (mut pieces, mut bytes) = (Vec::<Vec<_>>::new(), PIECE_BYTES);
+        let mut pieces = Vec::<Vec<_>>::new();
+        let mut bytes = PIECE_BYTES;
         for group in groups.iter().cloned().flatten() {
             if bytes >= PIECE_BYTES / 2 {
                 pieces.push(Vec::new());
@@ -125,7 +126,8 @@ impl Grouped {
             return Ok(None);
         }
         self.long_groups.get_or_make(group, || {
-            let (rows, order) = (self.group_index.rows_of(group), &self.grouping.order);
+            let rows = self.group_index.rows_of(group);
+            let order = &self.grouping.order;
             let times = concatenated(&self.rows.read(std::slice::from_ref(&rows), &prune(self.rows.schema(), order))?)?;
             let offsets = vec![0, times.num_rows() as i64];
             let positions = sorting(&times, &offsets, order)?;
@@ -181,11 +183,12 @@ impl Table for Grouped {
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let (scalars, lists) = self.grouping.scalars_and_lists(wanted);
-        let (scalar_sizes, list_sizes) =
-            (Sizes::of(&*self.rows, &scalars, sizing)?, Sizes::of(&*self.rows, &lists, sizing)?);
+        let scalar_sizes = Sizes::of(&*self.rows, &scalars, sizing)?;
+        let list_sizes = Sizes::of(&*self.rows, &lists, sizing)?;
         let each = |cut: &[usize]| {
             let groups = (cut[1] - cut[0]) as u64;
-            let (start, end) = (self.group_index.offsets[cut[0]], self.group_index.offsets[cut[1]]);
+            let start = self.group_index.offsets[cut[0]];
+            let end = self.group_index.offsets[cut[1]];
             let offset_bytes = 8 * groups * lists.len() as u64;
             let scalar_bytes = share(scalar_sizes.between(start, end), groups, end - start);
             Section { rows: groups, bytes: list_sizes.between(start, end) + offset_bytes + scalar_bytes }
@@ -206,13 +209,15 @@ impl Table for Grouped {
         if !self.group_index.sorted {
             lists.extend_from_slice(&self.grouping.order);
         }
-        let (mut chunks, mut done) = (Vec::new(), 0);
+        let mut chunks = Vec::new();
+        let mut done = 0;
         each_piece(
             &self.pieces(ranges, &lists)?,
             |groups| self.read_rows(groups, &lists),
             |runs| {
                 for (rows, offsets) in runs {
-                    let (count, offsets) = (offsets.len() - 1, OffsetBuffer::new(offsets.into()));
+                    let count = offsets.len() - 1;
+                    let offsets = OffsetBuffer::new(offsets.into());
                     let columns = self.wrap((&rows, &offsets, &scalars.slice(done, count)), wanted.fields(), &[])?;
                     chunks.push(batch_of(wanted, columns, count)?);
                     done += count;
@@ -229,7 +234,8 @@ impl Table for Grouped {
         if lists.is_empty() {
             return Ok(vec![self.read(&only, wanted)?.remove(0); steps.len()]);
         }
-        let (needed, start) = (prune(self.rows.schema(), &lists), self.group_index.rows_of(group).start);
+        let needed = prune(self.rows.schema(), &lists);
+        let start = self.group_index.rows_of(group).start;
         let merged = merge_near(steps.to_vec(), 0);
         let chunks = match self.sorted_rows(group)? {
             Some(sorted) => sorted.read(&merged, &needed)?,

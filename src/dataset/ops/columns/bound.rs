@@ -70,7 +70,8 @@ impl Dataset {
         step: Arc<dyn Step>,
         adjust: impl FnOnce(&mut BoundStep),
     ) -> Result<(DatasetInfo, Arc<BoundStep>)> {
-        let (before, description) = (self.info(), step.describe());
+        let before = self.info();
+        let description = step.describe();
         let name = description.split('(').next().unwrap_or_default();
         let read = prune(&before.schema, &self.to_read(&step.reads(), name)?);
         let made: Vec<_> = step.makes(&read)?.into_iter().map(|field| field.with_nullable(true)).collect();
@@ -161,7 +162,9 @@ impl BoundStep {
             bail!(Value, "{} must give an array for each of its {} columns", step.describe(), self.made.fields().len());
         }
         for (array, field) in arrays.iter().zip(fields) {
-            let (expected, found, count) = (field.data_type(), array.data_type(), array.len());
+            let expected = field.data_type();
+            let found = array.data_type();
+            let count = array.len();
             if count != rows || found != expected {
                 let error = error!(
                     Value,
@@ -198,7 +201,8 @@ impl Mapping for BoundStep {
 
     fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let mut sections = inner.sections_by(&prune(inner.schema(), &self.passed(wanted)), sizing)?;
-        let (mut each_row, mut growth) = (0, 0.0);
+        let mut each_row = 0;
+        let mut growth = 0.0;
         for at in self.wanted_of(wanted) {
             match fixed_bytes(self.made.field(at).data_type()) {
                 Some(bytes) => each_row += (bytes as f64 * self.held_share) as u64,

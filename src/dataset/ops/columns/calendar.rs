@@ -98,7 +98,8 @@ impl CalendarFeature {
             _ => {}
         }
         let day = |second: &i64| second.div_euclid(SECONDS_IN_A_DAY);
-        let (first, last) = (seconds.iter().min().map_or(0, day), seconds.iter().max().map_or(0, day));
+        let first = seconds.iter().min().map_or(0, day);
+        let last = seconds.iter().max().map_or(0, day);
         if last.abs_diff(first) >= seconds.len() as u64 {
             return seconds.iter().map(|second| self.on_day(day(second))).collect();
         }
@@ -136,7 +137,8 @@ impl Calendar {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
-        let (data, features) = (&inputs[0], &self.features);
+        let data = &inputs[0];
+        let features = &self.features;
         let (time, clock) = data.time_column("calendar")?;
         if !clock.has_calendar() {
             return Err(error!(Type, "calendar expects dates or timestamps, found {}", type_name(clock.data_type()))

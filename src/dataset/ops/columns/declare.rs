@@ -40,7 +40,8 @@ impl Declare {
         let data = &inputs[0];
         data.check_has(self.0.iter().map(|(path, _)| path), "spec")?;
         let convert = |((path, spec), meaning): (&(Names, Spec), Meaning)| {
-            let (of_field, of_values) = (spec.clone(), spec.clone());
+            let of_field = spec.clone();
+            let of_values = spec.clone();
             Conversion {
                 path: path.clone(),
                 field: Box::new(move |field| Ok(Arc::new(of_field.shape_field(field)?.with_nullable(true)))),
@@ -67,7 +68,8 @@ pub(super) fn by_leaf<'a, T>(
     if entries.is_empty() {
         return Ok(Vec::new());
     }
-    let (known, leaves) = (all_paths(fields), leaf_paths(fields));
+    let known = all_paths(fields);
+    let leaves = leaf_paths(fields);
     let index = PathIndex::new(&known);
     let mut leaves_of_column: HashMap<&String, Vec<usize>> = HashMap::new();
     for (at, leaf) in leaves.iter().enumerate() {

@@ -87,7 +87,8 @@ impl Dataset {
         let mut entries = entries.to_vec();
         entries.retain(|(path, vocabulary)| !vocabulary.is_of_dataset() || path.expand(&known, option).is_ok());
         let has_words = |path: &Names| leaf(path).is_string() || leaf(path).is_integer() || !is_readable(path);
-        let (mut node, mut as_text) = (Encode::default(), Vec::new());
+        let mut node = Encode::default();
+        let mut as_text = Vec::new();
         for (path, vocabulary) in by_leaf(&entries, fields, option, has_words)? {
             // Its values are those codes already.
             if let Some(coding) = self.info().coding(&path)
@@ -129,7 +130,8 @@ impl Encode {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
-        let (data, mut codings) = (&inputs[0], Vec::new());
+        let data = &inputs[0];
+        let mut codings = Vec::new();
         data.check_has(self.paths(), "encode")?;
         let counted_by = |is_fitted: bool| if is_fitted { inputs.last() } else { inputs.get(1) }.unwrap_or(data);
         for is_fitted in [false, true] {
@@ -166,7 +168,8 @@ fn convert_with(
     codings: &[(Names, Arc<Coding>)],
     convert: impl Fn((Names, Arc<Coding>)) -> Conversion,
 ) -> Result<(DatasetInfo, Arc<Conversions>)> {
-    let (columns, codings) = (codings.iter().cloned().map(convert).collect(), codings.to_vec());
+    let columns = codings.iter().cloned().map(convert).collect();
+    let codings = codings.to_vec();
     Conversions::bind(data.info(), ReplaceDepth::Values, columns, move |wanted, _| {
         Coding::find_all(wanted.iter().map(|&at| &codings[at].1))
     })

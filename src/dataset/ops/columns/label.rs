@@ -56,10 +56,12 @@ impl Label {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
-        let (before, mut columns) = (inputs[0].info(), Vec::new());
+        let before = inputs[0].info();
+        let mut columns = Vec::new();
         for (path, names) in &self.classes {
             let Some(old) = before.coding(path).filter(|old| old.is_labels && old.declared != *names) else { continue };
-            let (old, names) = (old.declared.clone(), names.clone());
+            let old = old.declared.clone();
+            let names = names.clone();
             columns.push(Conversion {
                 path: path.clone(),
                 field: Box::new(|field| Ok(retyped(field, DataType::Int64))),

@@ -110,7 +110,9 @@ impl Map {
     fn call(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let made = (self.function)(rows).map_err(|error| self.find_failing_row(rows, error))?;
         if made.num_rows() != rows.num_rows() || made.num_columns() == 0 {
-            let (expected, found, columns) = (rows.num_rows(), made.num_rows(), made.num_columns());
+            let expected = rows.num_rows();
+            let found = made.num_rows();
+            let columns = made.num_columns();
             bail!(
                 Value,
                 "map must give columns with as many rows as it is given: expected {expected} rows, found {found} in {columns} columns; filter leaves rows out"
@@ -120,7 +122,8 @@ impl Map {
     }
 
     fn find_failing_row(&self, rows: &RecordBatch, mut error: Error) -> Error {
-        let (mut start, mut count) = (0, rows.num_rows());
+        let mut start = 0;
+        let mut count = rows.num_rows();
         while count > 1 && error.row().is_none() {
             let halves = [(start, count / 2), (start + count / 2, count - count / 2)];
             let fails = |(start, count)| Some((start, count, (self.function)(&rows.slice(start, count)).err()?));
@@ -183,8 +186,10 @@ impl Dataset {
 
     /// The first rows, and what `map` makes of them.
     fn try_out(&self, map: &Map, reads: &[Names]) -> Result<(RecordBatch, RecordBatch)> {
-        let (table, wanted) = (self.table()?, prune(&self.info().schema, reads));
-        let (all, mut count) = (self.row_count()?, FIRST_ROWS);
+        let table = self.table()?;
+        let wanted = prune(&self.info().schema, reads);
+        let all = self.row_count()?;
+        let mut count = FIRST_ROWS;
         loop {
             let mut rows = read_rows(&*table, 0..count.min(all), &wanted)?;
             let mut made = map.call(&rows);
@@ -251,12 +256,14 @@ fn are_close(first: &ArrayRef, second: &ArrayRef) -> Result<bool> {
     if !first.data_type().is_floating() || first.len() != second.len() {
         return Ok(first == second);
     }
-    let (first, second) = (cast(first, &DataType::Float64)?, cast(second, &DataType::Float64)?);
+    let first = cast(first, &DataType::Float64)?;
+    let second = cast(second, &DataType::Float64)?;
     let [first, second] = [&first, &second].map(|all| all.as_primitive::<Float64Type>());
     let largest =
         first.iter().flatten().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most));
     Ok(first.iter().zip(second).all(|(a, b)| {
-        let (a, b) = (a.unwrap_or(f64::NAN), b.unwrap_or(f64::NAN));
+        let a = a.unwrap_or(f64::NAN);
+        let b = b.unwrap_or(f64::NAN);
         a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= TOLERANCE * largest
     }))
 }
@@ -320,7 +327,8 @@ impl MapStep {
             let (Some(first), Some(wide)) = (field_at(self.made.fields(), leaf), field_at(&widened, leaf)) else {
                 return false;
             };
-            let (first, wide) = (innermost(first.data_type()), innermost(wide.data_type()));
+            let first = innermost(first.data_type());
+            let wide = innermost(wide.data_type());
             first == wide || (first.is_string() && wide.is_string()) || (first.is_binary() && wide.is_binary())
         })
     }
@@ -337,7 +345,8 @@ impl MapStep {
                     .collect::<Vec<_>>()
                     .join(", ")
             };
-            let (expected, found) = (show(&self.made), show(made.schema_ref()));
+            let expected = show(&self.made);
+            let found = show(made.schema_ref());
             return Err(error!(
                 Type,
                 "map gave ({expected}) for the first rows, and ({found}) from this one on; give its arrays one type"
@@ -371,7 +380,8 @@ impl Step for MapStep {
 
     fn prepare(&self, _wanted: &[usize]) -> Result<()> {
         let Some((data, made)) = &self.whole else { return Ok(()) };
-        let (table, wanted) = (data.table()?, prune(&data.info().schema, &self.node.reads));
+        let table = data.table()?;
+        let wanted = prune(&data.info().schema, &self.node.reads);
         let run = || self.run(&read_rows(&*table, 0..data.row_count()?, &wanted)?);
         once(made, || run().map_err(|error| locate(&*table, error, |row| row))).map(drop)
     }

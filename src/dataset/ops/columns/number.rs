@@ -43,7 +43,8 @@ impl Number {
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<RowNumbers>)> {
         inputs[0].check_is_free(&self.0, "number")?;
-        let (before, numbers) = (inputs[0].info(), Arc::new(RowNumbers(self.0.clone())));
+        let before = inputs[0].info();
+        let numbers = Arc::new(RowNumbers(self.0.clone()));
         let added = Arc::new(Field::new(&self.0, DataType::Int64, false));
         let fields = [before.schema.fields().to_vec(), vec![added]].concat();
         let schema = Arc::new(Schema::new_with_metadata(fields, before.schema.metadata().clone()));

@@ -51,16 +51,20 @@ impl Read {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Conversions>)> {
-        let (before, training) = (inputs[0].info(), self.0.schema.fields());
-        let (found, expected) = (FieldIndex::new(before.schema.fields()), FieldIndex::new(training));
+        let before = inputs[0].info();
+        let training = self.0.schema.fields();
+        let found = FieldIndex::new(before.schema.fields());
+        let expected = FieldIndex::new(training);
         let convert = |path: Names| {
-            let (from, to) = (found.field_at(&path)?, expected.field_at(&path)?);
+            let from = found.field_at(&path)?;
+            let to = expected.field_at(&path)?;
             let is_nested = |field: &FieldRef| innermost(field.data_type()).is_nested();
             if from == to || is_nested(from) || to.extension_type_name() == Some("arrow.json") {
                 return None;
             }
             let field = with_depth_of(to, from.data_type());
-            let (data_type, day_first) = (field.data_type().clone(), Meaning::of(to).day_first);
+            let data_type = field.data_type().clone();
+            let day_first = Meaning::of(to).day_first;
             Some(Conversion {
                 path,
                 meaning: Meaning::of(to),

@@ -102,7 +102,8 @@ pub(crate) fn picks(
     known: &[Names],
     option: &str,
 ) -> Result<Vec<ColumnPick>> {
-    let (known, mut picks) = (PathIndex::new(known), Vec::new());
+    let known = PathIndex::new(known);
+    let mut picks = Vec::new();
     for (name, path) in columns {
         match name {
             Some(_) => picks.push((name.clone(), known.resolve(path, option)?)),
@@ -117,8 +118,10 @@ fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef,
     let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
     let kept = prune(inner, &unnamed);
     let places = places_by_name(kept.fields());
-    let (mut fields, mut sources) = (Vec::<FieldRef>::new(), Vec::new());
-    let (mut columns_kept, mut names) = (HashSet::new(), HashSet::new());
+    let mut fields = Vec::<FieldRef>::new();
+    let mut sources = Vec::new();
+    let mut columns_kept = HashSet::new();
+    let mut names = HashSet::new();
     for (name, path) in picks {
         if name.is_none() && !columns_kept.insert(&path[0]) {
             continue;

@@ -18,7 +18,8 @@ pub(super) struct Strata {
 impl Dataset {
     /// Resolves columns that a `step` needs one value a row of.
     pub(in crate::dataset) fn scalars(&self, paths: &[ColumnPath], step: &str) -> Result<Vec<Names>> {
-        let (fields, resolved) = (self.info().schema.fields(), self.to_read(paths, step)?);
+        let fields = self.info().schema.fields();
+        let resolved = self.to_read(paths, step)?;
         if resolved.is_empty() {
             bail!(Value, "{step} needs a column");
         }
@@ -44,7 +45,8 @@ impl Dataset {
             let mut keys = Numbering::default();
             Ok((keys.number_rows(&columns, chunk.num_rows())?, keys))
         };
-        let (mut all, mut of_rows) = (Numbering::default(), Vec::new());
+        let mut all = Numbering::default();
+        let mut of_rows = Vec::new();
         scan_as(&*table, &wanted, paths.len() == 1, &pieces(&*table, &wanted)?, number, |(numbers, keys)| {
             let classes = all.merge(&keys);
             of_rows.extend(numbers.into_iter().map(|number| classes[number as usize]));

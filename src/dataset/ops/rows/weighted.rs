@@ -136,7 +136,8 @@ impl Draw {
         } else {
             self.weigh(data, &mut chances)?
         }
-        let (weights, chosen) = (Weights::new(chances), self.rows.or(before.and_then(Mixture::chosen_rows)));
+        let weights = Weights::new(chances);
+        let chosen = self.rows.or(before.and_then(Mixture::chosen_rows));
         if weights.are_all_zero() && (rows > 0 || chosen.is_some()) {
             return Err(error!(Value, "{} has no row with a weight above 0 to draw", self.name())
                 .in_column(self.paths[0].join(".")));

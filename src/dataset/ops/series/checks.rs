@@ -65,7 +65,8 @@ fn check_chunk(chunk: &RecordBatch, order: &[Names], may_tie: bool, clock: Optio
             && let ticks = &ticks[start..start + length]
             && let Some(step) = longest_uneven_step(ticks, clock.nanoseconds_in_a_tick())
         {
-            let (from, to) = (clock.show(ticks[step - 1]), clock.show(ticks[step]));
+            let from = clock.show(ticks[step - 1]);
+            let to = clock.show(ticks[step]);
             let error = error!(
                 Value,
                 "a series has uneven steps, such as from {from} to {to}, which a forecast would jump over; an interval \

@@ -48,7 +48,8 @@ impl Extend {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Extension)> {
-        let (mut info, steps) = (inputs[0].info().clone(), self.0);
+        let mut info = inputs[0].info().clone();
+        let steps = self.0;
         let Some(grid) = info.series.as_ref().and_then(|series| series.grid.clone()) else {
             bail!(
                 Value,
@@ -134,8 +135,10 @@ impl Extended {
     }
 
     fn times(&self, old: &arrow_array::ArrayRef, additions: &[Addition]) -> Result<arrow_array::ArrayRef> {
-        let (old, spans) = (self.grid.clock.ticks(old)?, self.before.spans.as_ref().expect("a grid has spans"));
-        let (mut ticks, mut start) = (Vec::new(), 0);
+        let old = self.grid.clock.ticks(old)?;
+        let spans = self.before.spans.as_ref().expect("a grid has spans");
+        let mut ticks = Vec::new();
+        let mut start = 0;
         for Addition { row, read, kept, added } in additions {
             let span = spans.get(*row).expect("each series has a span");
             let grid = self.grid.over(&span)?;
@@ -166,7 +169,8 @@ impl Mapping for Extended {
 
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
         let whole = |row: usize| {
-            let (old, new) = (self.before.lengths[row], self.lengths[row]);
+            let old = self.before.lengths[row];
+            let new = self.lengths[row];
             Addition { row, read: old as usize, kept: 0..old as usize, added: 0..(new - old).into() }
         };
         self.append(chunk, &rows.iter().cloned().flatten().map(|row| whole(row as usize)).collect::<Vec<_>>(), wanted)

@@ -114,7 +114,8 @@ impl Dataset {
         let is_late =
             |(paths, _): &(Vec<Names>, _)| paths.iter().any(|own| deciding.iter().any(|at| own.starts_with(at)));
         let (late, early) = encode.0.into_iter().partition(is_late);
-        let (coded, mut ranks) = (self.encoded(Encode(early), self)?, Vec::new());
+        let coded = self.encoded(Encode(early), self)?;
+        let mut ranks = Vec::new();
         let mut flat = coded.clone();
         for path in &mut node.order {
             let is_text = field_at(flat.info().schema.fields(), path).is_some_and(|own| own.data_type().is_string());
@@ -157,7 +158,8 @@ impl Dataset {
     }
 
     pub(in crate::dataset) fn grouped_table(&self, grouping: &Grouping) -> Result<Arc<dyn Table>> {
-        let (flat, group_index) = (self.input().own_table()?, self.group_index(grouping)?.clone());
+        let flat = self.input().own_table()?;
+        let group_index = self.group_index(grouping)?.clone();
         Ok(Arc::new(Grouped::new(flat, grouping.clone(), group_index, self.memo().with("gathered"))))
     }
 

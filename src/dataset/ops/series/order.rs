@@ -58,7 +58,8 @@ impl Rank {
     /// None unless the column is an ordered categorical.
     pub(super) fn of(data: &Dataset, path: &Names) -> Result<Option<Self>> {
         let Some(categories) = data.categories(path)? else { return Ok(None) };
-        let (mut words, is_text) = (Vec::new(), categories.data_type().is_string());
+        let mut words = Vec::new();
+        let is_text = categories.data_type().is_string();
         for_each_block(std::slice::from_ref(&categories), categories.len(), &mut |keys| {
             words.extend(keys.iter().flatten().map(|key| Word::of_key(key, is_text)))
         })?;

@@ -90,7 +90,8 @@ impl SplitTime {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Cuts)> {
-        let (data, cuts) = (&inputs[0], &self.cuts);
+        let data = &inputs[0];
+        let cuts = &self.cuts;
         if cuts.iter().any(|cut| matches!(cut, Cut::Last(_))) {
             return self.bind_from_ends(data);
         }
@@ -169,7 +170,8 @@ fn span_of(timelines: &Timelines, row: usize) -> TimeSpan {
 impl Cuts {
     /// The times of all time steps but history, sorted and each once.
     fn distinct_times(&self, data: &Dataset) -> Result<Vec<i64>> {
-        let (mut all, mut distinct) = (Vec::new(), 0);
+        let mut all = Vec::new();
+        let mut distinct = 0;
         let mut add = |ticks: &[i64]| {
             all.extend(ticks);
             if all.len() > 2 * distinct + (1 << 16) {
@@ -184,9 +186,11 @@ impl Cuts {
                 Ok(())
             })?,
             Some(grid) => {
-                let (timelines, mut seen) = (data.timelines()?, ahash::AHashSet::new());
+                let timelines = data.timelines()?;
+                let mut seen = ahash::AHashSet::new();
                 for (row, &length) in timelines.lengths.iter().enumerate() {
-                    let (span, history) = (span_of(timelines, row), timelines.history_of(row));
+                    let span = span_of(timelines, row);
+                    let history = timelines.history_of(row);
                     if seen.insert((span.to_words(), history)) {
                         let own = grid.over(&span)?;
                         add(&(history..length).map(|step| own.tick(step.into())).collect::<Result<Vec<_>>>()?);
@@ -283,7 +287,8 @@ impl Cuts {
     }
 
     pub(in crate::dataset) fn timelines(&self, own: &Dataset) -> Result<Timelines> {
-        let (data, slices) = (own.input(), self.slices(own.input())?);
+        let data = own.input();
+        let slices = self.slices(own.input())?;
         let mut spans = Timelines::carried(own)?.spans;
         if let (Some(grid), Some(whole), Some((cut, _))) =
             (&own.series().grid, &spans, self.find(data)?.get(self.node.part))

@@ -87,7 +87,8 @@ fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
         }
         let [first, second] = [field, other].map(|field| Meaning::of(field).stacked);
         if first != second && first.iter().any(|name| second.contains(name)) {
-            let (first, second) = (first.join(", "), second.join(", "));
+            let first = first.join(", ");
+            let second = second.join(", ");
             return refused(
                 field,
                 &error!(Value, "{both} stack {first} and {second}; stack the same columns in one order"),
@@ -115,7 +116,8 @@ fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
 
 /// The vocabularies that all have. A column whose codes differ is made unreadable in `fields`.
 fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Result<Vec<(Names, Arc<Coding>)>> {
-    let (mut common, mut seen) = (Vec::new(), Vec::new());
+    let mut common = Vec::new();
+    let mut seen = Vec::new();
     for (path, coding) in parts.iter().flat_map(|part| &part.info().vocabularies) {
         if seen.contains(&path) {
             continue;
@@ -187,7 +189,8 @@ fn common_series(parts: &[Dataset], fields: &Fields, step: &str) -> Result<Optio
 
 /// The draws from `datasets` end to end, each of which has its share of an epoch.
 pub(super) fn mixture_parts(datasets: &[Dataset], shares: &[f64]) -> Result<Vec<MixturePart>> {
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     for (dataset, &share) in datasets.iter().zip(shares) {
         let rows = dataset.row_count()?;
         match dataset.mixture()? {

@@ -70,7 +70,9 @@ fn mixed(datasets: &[Dataset], weights: &[f64], rows: Option<u64>, by: Option<Na
     if rows == Some(0) {
         bail!(Value, "mix expects rows of at least 1, found 0");
     }
-    let (mut parts, mut shares, mut own_rows) = (Vec::new(), Vec::new(), 0u64);
+    let mut parts = Vec::new();
+    let mut shares = Vec::new();
+    let mut own_rows = 0u64;
     for (index, (dataset, &weight)) in datasets.iter().zip(weights).enumerate() {
         let len = dataset.len()?;
         own_rows = own_rows.saturating_add(len);

@@ -82,7 +82,8 @@ impl Samples {
             let base = if present & 0x1 != 0 { header.number(8)? } else { implied };
             let mut field = |flag, default| if present & flag != 0 { header.u32() } else { Ok(default) };
             let _description = field(0x2, 0)?;
-            let (duration, size) = (field(0x8, defaults.duration)?, field(0x10, defaults.size)?);
+            let duration = field(0x8, defaults.duration)?;
+            let size = field(0x10, defaults.size)?;
             let defaults = Defaults { track: id, duration, size, flags: field(0x20, defaults.flags)? };
             if let Some(mut time) = part.find(&[b"tfdt"])?.filter(|_| id == track) {
                 let (bytes, _) = time.version()?;
@@ -114,7 +115,8 @@ impl Samples {
         let mut field = |flag, default| if present & flag != 0 { run.u32() } else { Ok(default) };
         let first_flags = field(0x4, defaults.flags)?;
         for at in 0..count {
-            let (duration, size) = (field(0x100, defaults.duration)?, field(0x200, defaults.size)?);
+            let duration = field(0x100, defaults.duration)?;
+            let size = field(0x200, defaults.size)?;
             let flags = field(0x400, if at == 0 { first_flags } else { defaults.flags })?;
             let delay = field(0x800, 0)?;
             if is_video {
@@ -166,7 +168,9 @@ fn read_runs(mut table: BoxContents<'_>) -> Result<impl Iterator<Item = u32> + u
 /// Each frame's offset. An entry of `counts` has the first chunk, from 1, that holds some number of frames.
 fn place_in_chunks(sizes: &[u32], chunks: &[u64], mut counts: BoxContents<'_>) -> Result<Vec<u64>> {
     let counts = counts.entries(12)?.map(|mut entry| Ok((entry.u32()?, entry.u32()?))).collect::<Result<Vec<_>>>()?;
-    let (mut counts, mut count, mut offsets) = (counts.into_iter().peekable(), 0, Vec::with_capacity(sizes.len()));
+    let mut counts = counts.into_iter().peekable();
+    let mut count = 0;
+    let mut offsets = Vec::with_capacity(sizes.len());
     for (chunk, &start) in (1..).zip(chunks) {
         while let Some((_, next)) = counts.next_if(|&(first, _)| first <= chunk) {
             count = next as usize;

@@ -70,7 +70,8 @@ pub(super) fn columns(file: &Found, cache: &Cache) -> Result<Vec<ArrayColumn>> {
                     .read_to_end(&mut header)
                     .map_err(damaged)?;
                 let member = Packed { stored: start..end, size: entry.uncompressed_size_hint(), crc: entry.crc32() };
-                let (blob, cache) = (file.blob.clone(), cache.clone());
+                let blob = file.blob.clone();
+                let cache = cache.clone();
                 npy::column_of(name, &file.name, &header, 0..member.size, move || member.unpack(&*blob, &cache))
             }
             other => Err(error!(Value, "it is packed with {other}; save it with numpy.savez")),

@@ -75,7 +75,8 @@ impl<'a> BatchBody<'a> {
         let check_len = |len: u64| if range.end as u64 > len { Err(damaged("a buffer is too short")) } else { Ok(()) };
         let Some(codec) = self.layout.compression else {
             check_len(place.end - place.start)?;
-            let (start, mut plot) = (place.start + range.start as u64, arena.take(range.len())?);
+            let start = place.start + range.start as u64;
+            let mut plot = arena.take(range.len())?;
             match &self.fetched {
                 Some(_) => plot.copy_from_slice(&self.read(start..start + range.len() as u64)?),
                 None => self.access.read_into(start, &mut plot)?,

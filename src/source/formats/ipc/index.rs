@@ -135,7 +135,8 @@ fn read_file(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)>
 }
 
 fn read_stream(access: &Access, size: u64) -> Result<(Schema, Vec<Frame>, String)> {
-    let (mut frames, mut at) = (Vec::new(), 0);
+    let mut frames = Vec::new();
+    let mut at = 0;
     // The format lets a stream end without its closing marker.
     while at < size {
         let ahead = access.read_range(at..size.min(at + 1024))?;

@@ -45,7 +45,8 @@ impl FieldNode {
 
 /// The nodes and all that lie below them, in the order of the format.
 pub(super) fn flattened(nodes: &[FieldNode]) -> Vec<&FieldNode> {
-    let (mut all, mut unseen) = (Vec::new(), nodes.iter().rev().collect::<Vec<_>>());
+    let mut all = Vec::new();
+    let mut unseen = nodes.iter().rev().collect::<Vec<_>>();
     while let Some(node) = unseen.pop() {
         all.push(node);
         unseen.extend(node.children.iter().rev());
@@ -82,7 +83,8 @@ impl BatchLayout {
         if counts.len() != nodes.len() || columns.iter().any(|top| counts.get(top.index).length() != header.length()) {
             return Err(misfit());
         }
-        let (mut buffers, mut text_counts) = (buffers.iter(), header.variadicBufferCounts().into_iter().flatten());
+        let mut buffers = buffers.iter();
+        let mut text_counts = header.variadicBufferCounts().into_iter().flatten();
         let mut next_buffer = || place_of(buffers.next().ok_or_else(misfit)?, &frame.body);
         let mut arrays = Vec::with_capacity(nodes.len());
         for (node, count) in nodes.into_iter().zip(counts) {

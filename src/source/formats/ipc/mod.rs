@@ -73,7 +73,8 @@ impl IpcFile {
         let FileIndex { schema, frames, fingerprint, note } = FileIndex::read(&access, blob.size())?;
         normalize(&schema)?;
         let columns: Arc<[FieldNode]> = FieldNode::columns(&schema).into();
-        let (mut batches, mut dictionaries) = (Vec::new(), Dictionaries::default());
+        let mut batches = Vec::new();
+        let mut dictionaries = Dictionaries::default();
         for frame in frames {
             let message = frame.message()?;
             if let Some(dictionary) = message.header_as_dictionary_batch() {
@@ -117,7 +118,9 @@ impl IpcFile {
     /// Some of the sections as a file of their own, if there are such.
     pub fn excerpt(&self, sections: &[usize], fingerprint: Option<u64>) -> Option<Self> {
         let batches = sections.iter().map(|&section| self.batches.get(section).cloned()).collect::<Option<_>>()?;
-        let (blob, schema, columns) = (self.blob.clone(), self.schema.clone(), self.columns.clone());
+        let blob = self.blob.clone();
+        let schema = self.schema.clone();
+        let columns = self.columns.clone();
         let fingerprint = fingerprint.map_or_else(OnceLock::new, OnceLock::from);
         Some(Self { blob, schema, columns, batches, fingerprint, note: "".into() })
     }
@@ -211,9 +214,11 @@ impl Part for IpcFile {
 /// `rows` in groups that are best read as one range each.
 fn neighbours(rows: &[Range<usize>], row_bytes: f64) -> Vec<&[Range<usize>]> {
     let bytes = |rows: Range<usize>| rows.len() as f64 * row_bytes;
-    let (mut groups, mut first) = (Vec::new(), 0);
+    let mut groups = Vec::new();
+    let mut first = 0;
     for next in 1..rows.len() {
-        let (gap, span) = (rows[next - 1].end..rows[next].start, rows[first].start..rows[next].end);
+        let gap = rows[next - 1].end..rows[next].start;
+        let span = rows[first].start..rows[next].end;
         if bytes(gap) > MAX_GAP_BYTES || bytes(span) > MAX_SPAN_BYTES {
             groups.push(&rows[first..next]);
             first = next;

@@ -24,7 +24,8 @@ pub(super) fn node_bytes(
     access: &Access,
     dictionaries: &HashMap<i64, ArrayRef>,
 ) -> Result<Vec<u64>> {
-    let (mut bytes, mut compressed) = (Vec::new(), Vec::new());
+    let mut bytes = Vec::new();
+    let mut compressed = Vec::new();
     for (node, stored) in flattened(columns).into_iter().zip(&layout.arrays) {
         let each = match dictionary_of(&node.field, dictionaries) {
             Some(values) => array_bytes(values, 0..values.len()) / values.len().max(1) as u64,
@@ -54,7 +55,8 @@ pub(super) fn profile(
     rows: u64,
     bytes: &[u64],
 ) -> Result<Vec<Section>> {
-    let (mut sum, step) = (vec![Section { rows, bytes: 0 }], rows.div_ceil(PROFILE_STEPS) as usize);
+    let mut sum = vec![Section { rows, bytes: 0 }];
+    let step = rows.div_ceil(PROFILE_STEPS) as usize;
     while let Some(node) = columns.pop() {
         let own =
             flattened(std::slice::from_ref(node)).iter().map(|node| bytes[node.index]).fold(0, u64::saturating_add);

@@ -61,7 +61,8 @@ impl Assembly<'_> {
                 FixedSizeListArray::try_new_with_length(item, size, items, shape.nulls, shape.len).map_err(damaged)?,
             ),
             DataType::Map(_, sorted) => {
-                let (offsets, entries) = (self.offsets(shape.offsets)?, items.as_struct().clone());
+                let offsets = self.offsets(shape.offsets)?;
+                let entries = items.as_struct().clone();
                 Arc::new(MapArray::try_new(item, offsets, entries, shape.nulls, sorted).map_err(damaged)?)
             }
             DataType::ListView(_) => Arc::new(GenericListViewArray::from(self.list::<i32>(item, shape, items)?)),

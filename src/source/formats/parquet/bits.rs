@@ -94,8 +94,10 @@ impl Mask {
 /// The index of each word that `bits` touch, and its bits among them.
 #[inline(always)]
 pub(super) fn words_of(bits: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
-    let (first, end) = (bits.start / 64, bits.end.div_ceil(64));
-    let (head, tail) = (u64::MAX << (bits.start % 64), u64::MAX >> (bits.end.wrapping_neg() % 64));
+    let first = bits.start / 64;
+    let end = bits.end.div_ceil(64);
+    let head = u64::MAX << (bits.start % 64);
+    let tail = u64::MAX >> (bits.end.wrapping_neg() % 64);
     (first..end).map(move |index| {
         (index, if index == first { head } else { u64::MAX } & if index + 1 == end { tail } else { u64::MAX })
     })

@@ -56,7 +56,8 @@ impl<'a> GroupReader<'a> {
     ) -> Result<Self> {
         let nodes = columns.project(wanted);
         let open = |column: usize| {
-            let (leaf, metadata) = (&columns.leaves[column], group.column(column));
+            let leaf = &columns.leaves[column];
+            let metadata = group.column(column);
             let chunk = ColumnChunk::new(leaf, metadata, group.num_rows() as usize, source.size());
             // Pages that decode to far more than their size are work all the same.
             let weight = (metadata.uncompressed_size() as u64).max(sizes::unpacked(leaf, metadata, group, None) / 4);
@@ -83,7 +84,8 @@ impl<'a> GroupReader<'a> {
     }
 
     pub fn read(&self, rows: &[Range<usize>], arena: &Arena) -> Result<Vec<RecordBatch>> {
-        let (all, weight) = (self.group.num_rows() as usize, self.leaves.iter().map(|leaf| leaf.2).sum::<f64>());
+        let all = self.group.num_rows() as usize;
+        let weight = self.leaves.iter().map(|leaf| leaf.2).sum::<f64>();
         if self.is_one_batch(rows)
             && let Some(batch) = self.batch(rows, None, arena)?
         {
@@ -185,7 +187,8 @@ impl<'a> GroupReader<'a> {
             });
         let reader = self.source.reader_of(places)?;
         let decoded = try_map(0..self.leaves.len(), |index| {
-            let (chunk, spots) = (&self.leaves[index].1, spots.as_ref().map(|spots| &spots[index][..]));
+            let chunk = &self.leaves[index].1;
+            let spots = spots.as_ref().map(|spots| &spots[index][..]);
             decode(chunk, reader.clone(), rows, spots, arena).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;
         let Some(leaves) = decoded.into_iter().collect() else { return Ok(None) };
@@ -210,7 +213,9 @@ fn divide(rows: &[Range<usize>], row_bytes: f64, page_bytes: f64, share_bytes: f
     };
     let total: f64 = rows.iter().enumerate().map(|(index, range)| gap(index) + range.len() as f64 * row_bytes).sum();
     let budget = total / (total / share_bytes).ceil();
-    let (mut shares, mut share, mut spent) = (Vec::new(), Vec::new(), 0.0);
+    let mut shares = Vec::new();
+    let mut share = Vec::new();
+    let mut spent = 0.0;
     for (index, mut range) in rows.iter().cloned().enumerate() {
         spent += gap(index);
         while !range.is_empty() {

@@ -195,7 +195,8 @@ fn leaves_with_nanos(blob: &dyn Blob, metadata: &ParquetMetaData, columns: &Colu
     let Some(group) = group.filter(|_| !is_spark && (0..columns.leaves.len()).any(|leaf| is_int96(&leaf))) else {
         return Ok(Vec::new());
     };
-    let (source, mut found) = (OpenFile::open(blob)?, Vec::new());
+    let source = OpenFile::open(blob)?;
+    let mut found = Vec::new();
     let rows = 0..SAMPLED_TIMES.min(group.num_rows() as usize);
     for field in columns.schema.fields() {
         let wanted = Schema::new([field.clone()]);
@@ -245,7 +246,8 @@ impl Part for ParquetFile {
         if let HeldFooter::Sizes { are_exact: true, .. } = self.footer {
             return Ok(Measured { sections: self.sections(wanted), is_guess: false });
         }
-        let (columns, mut sections) = (leaf_columns(&self.columns().project(wanted)), self.sections(&Schema::empty()));
+        let columns = leaf_columns(&self.columns().project(wanted));
+        let mut sections = self.sections(&Schema::empty());
         let (bytes, is_guess) = self.leaf_bytes(0..sections.len(), &columns)?;
         for (section, bytes) in sections.iter_mut().zip(bytes.chunks(columns.len().max(1))) {
             section.bytes = bytes.iter().copied().fold(0, u64::saturating_add);
@@ -326,7 +328,8 @@ impl Part for ParquetFile {
         if !leaf.is_ordered || !keeps_order {
             return Ok(Vec::new());
         }
-        let (source, mut lists) = (OpenFile::open(&*self.blob)?, Vec::new());
+        let source = OpenFile::open(&*self.blob)?;
+        let mut lists = Vec::new();
         let metadata = self.metadata(Some(&source))?;
         for group in self.groups.iter().map(|&index| metadata.row_group(index)) {
             let chunk = ColumnChunk::new(leaf, group.column(column), group.num_rows() as usize, source.size())?;

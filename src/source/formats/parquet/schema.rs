@@ -60,7 +60,8 @@ impl Columns {
 
     /// The leaf at `path`, unless it lies in a list.
     pub fn scalar(&self, path: &[String]) -> Option<&SchemaNode> {
-        let (mut nodes, mut found) = (&self.nodes, None);
+        let mut nodes = &self.nodes;
+        let mut found = None;
         for name in path {
             let node = nodes.iter().find(|node| node.field.name() == name)?;
             (nodes, found) = (&node.children, Some(node));
@@ -135,7 +136,9 @@ impl Walk<'_> {
 
     fn leaf(&self, data_type: &DataType) -> Option<LeafColumn> {
         let mut route = self.routes.get(self.leaves.len())?.iter().copied().peekable();
-        let (mut layers, mut names, mut defined) = (Vec::<Layer>::new(), Vec::new(), 0);
+        let mut layers = Vec::<Layer>::new();
+        let mut names = Vec::new();
+        let mut defined = 0;
         for (depth, field) in self.above.iter().enumerate() {
             // Arrow's keys are never nullable, but some writers declare them optional.
             let in_map = depth >= 2 && matches!(self.above[depth - 2].data_type(), DataType::Map(..));
@@ -160,7 +163,8 @@ impl Walk<'_> {
         if !route.all(|step| step == Repetition::REQUIRED) {
             return None;
         }
-        let (column, file) = (self.leaves.len(), self.footer.metadata.file_metadata());
+        let column = self.leaves.len();
+        let file = self.footer.metadata.file_metadata();
         let written = self.written.get(column);
         let declared = self.options.specs.of(&names).and_then(|spec| spec.dtype());
         let was_nanos =

@@ -151,7 +151,8 @@ impl RangeReader<'_> {
 
     /// Fetches more each time while reads follow closely on each other, as those of small pages do.
     fn fetch_ahead(&mut self, remote: &dyn Remote, at: u64, len: u64) -> Result<()> {
-        let (start, last) = (self.ahead.0, self.ahead.1.len() as u64);
+        let start = self.ahead.0;
+        let last = self.ahead.1.len() as u64;
         let follows = (start..start + last + MAX_GAP).contains(&at);
         let ahead = MIN_READ_AHEAD.max(if follows { (2 * last).min(MAX_REQUEST) } else { 0 });
         let range = at..(at + len).max(self.end.min(at + ahead));

@@ -23,9 +23,11 @@ pub(super) fn statistics(
     node: &SchemaNode,
     leaf: &LeafColumn,
 ) -> Option<Statistics> {
-    let (file, group) = (metadata.file_metadata(), metadata.row_group(group));
+    let file = metadata.file_metadata();
+    let group = metadata.row_group(group);
     let stored = group.column(node.column).statistics()?;
-    let (rows, has_bounds) = (group.num_rows() as u64, stored.min_bytes_opt().is_some());
+    let rows = group.num_rows() as u64;
+    let has_bounds = stored.min_bytes_opt().is_some();
     let is_possible = |nulls: u64| nulls < rows || (nulls == rows && !has_bounds);
     let nulls = stored.null_count_opt().filter(|&nulls| is_possible(nulls) && has_sound_nulls(leaf, nulls));
     let mut known = Statistics { nulls, ..Statistics::default() };

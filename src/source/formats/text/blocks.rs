@@ -135,7 +135,8 @@ impl<S: Scanner> Splitter<S> {
 
     fn next_block(&mut self) -> Result<TextBlock> {
         let expected = self.text.blob.size().min((BLOCK_BYTES + BUFFER_BYTES) as u64);
-        let (mut bytes, mut ends) = (Vec::with_capacity(expected as usize), Vec::new());
+        let mut bytes = Vec::with_capacity(expected as usize);
+        let mut ends = Vec::new();
         let line_before = if self.text.position == 0 { 0 } else { self.scanner.line() };
         while bytes.len() < BLOCK_BYTES && !self.done {
             let start = bytes.len();
@@ -155,7 +156,8 @@ impl<S: Scanner> Splitter<S> {
             let (end, last_line) = ends[ends.partition_point(|&(end, _)| end <= at)];
             last_line - memchr_iter(b'\n', &bytes[at..end - 1]).count() as u64
         };
-        let (mut checked, mut bad_line) = (0, None);
+        let mut checked = 0;
+        let mut bad_line = None;
         while let Err(cause) = simdutf8::compat::from_utf8(&bytes[checked..]) {
             checked += cause.valid_up_to();
             let line = *bad_line.get_or_insert_with(|| line_at(&bytes, checked));
@@ -181,7 +183,8 @@ impl<S: Scanner> Splitter<S> {
     }
 
     fn read_record(&mut self, bytes: &mut Vec<u8>) -> Result<()> {
-        let (start, mut is_measured) = (bytes.len(), false);
+        let start = bytes.len();
+        let mut is_measured = false;
         loop {
             let ahead = self.text.peek()?;
             if ahead.is_empty() {
@@ -209,7 +212,8 @@ impl<S: Scanner> Splitter<S> {
         };
         let behind = self.text.position - scout.position;
         scout.position += io::copy(&mut scout.reader.by_ref().take(behind), &mut io::sink()).map_err(unreadable)?;
-        let (mut scanner, mut rest) = (self.scanner.clone(), 0);
+        let mut scanner = self.scanner.clone();
+        let mut rest = 0;
         loop {
             let ahead = scout.peek()?;
             let end = scanner.find_end(ahead)?;

@@ -54,8 +54,10 @@ pub(in crate::source) fn open(
 
 fn read<G: Grammar>(grammar: &G, files: &[&Found], place: (&Cache, u64)) -> Result<Decoded> {
     let stored_bytes = files.iter().map(|file| file.blob.size()).sum();
-    let (mut survey, mut text_bytes) = (G::Survey::default(), 0);
-    let (mut early, mut is_early_wrong) = (None::<Output>, false);
+    let mut survey = G::Survey::default();
+    let mut text_bytes = 0;
+    let mut early = None::<Output>;
+    let mut is_early_wrong = false;
     each_wave(grammar, files, |wave| {
         let survey_one = |block| {
             let split = Split::new(grammar, block, files)?;

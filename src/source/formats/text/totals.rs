@@ -209,7 +209,8 @@ impl Totals {
             }
             sums
         };
-        let (mut before, mut found) = (self.sums.clone(), None);
+        let mut before = self.sums.clone();
+        let mut found = None;
         let mut only_notes = !self.first.as_ref()?.is_note;
         for (row, number) in self.last.iter().rev().zip((0..self.rows).rev()) {
             before = without(&before, row);

@@ -69,7 +69,8 @@ fn opened_together(files: &[&Found]) -> usize {
 }
 
 fn next_wave<G: Grammar>(blocks: &mut impl Iterator<Item = Result<FileBlock<G>>>) -> Wave<G> {
-    let (mut wave, mut bytes) = (Vec::new(), 0);
+    let mut wave = Vec::new();
+    let mut bytes = 0;
     let enough = MAX_WAVE_BYTES.min(THREAD_BYTES * rayon::current_num_threads());
     while bytes < enough
         && let Some(next) = blocks.next()

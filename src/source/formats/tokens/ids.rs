@@ -53,12 +53,14 @@ impl Ids {
             _ => bail!(Value, "no .idx file lies beside this token file; {SPELL_IT_OUT}"),
         };
         let header_bytes = header.map_or(0, |(_, bytes)| bytes);
-        let (bytes, width) = (file.blob.size() - header_bytes, dtype.width() as u64);
+        let bytes = file.blob.size() - header_bytes;
+        let width = dtype.width() as u64;
         // Rows that do not come from the index would not show that the file is cut short.
         if let Some(index) = index.as_ref().filter(|_| options.rows.is_some()) {
             index.ends(index.rows().saturating_sub(1)..index.rows(), bytes)?;
         }
-        let (name, blob) = (file.name.clone(), file.blob.clone());
+        let name = file.name.clone();
+        let blob = file.blob.clone();
         Ok(Self { name, blob, dtype, count: bytes / width, spare_bytes: bytes % width, index, header_bytes })
     }
 

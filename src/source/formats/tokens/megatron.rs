@@ -28,7 +28,8 @@ pub(super) struct Index {
 impl Index {
     /// None if it is some other kind of index.
     pub fn open(file: &Found) -> Result<Option<Self>> {
-        let (name, header) = (file.file_name(), start_of(&*file.blob, HEADER_BYTES)?);
+        let name = file.file_name();
+        let header = start_of(&*file.blob, HEADER_BYTES)?;
         if !header.starts_with(MAGIC) {
             return Ok(None);
         }
@@ -54,7 +55,8 @@ impl Index {
                 "its index {name} is cut short: {sequences} sequences need {needed} bytes, and it has {size}"
             );
         }
-        let (name, blob) = (name.to_owned(), file.blob.clone());
+        let name = name.to_owned();
+        let blob = file.blob.clone();
         Ok(Some(Self { name, blob, dtype, sequences, documents: firsts.saturating_sub(1) }))
     }
 
@@ -73,7 +75,8 @@ impl Index {
             starts_at + 8 * wanted.start..starts_at + 8 * self.sequences.min(wanted.end + 1),
         ];
         let [lengths, starts] = ranges.map(|range| self.read(range));
-        let (lengths, starts) = (lengths?, starts?);
+        let lengths = lengths?;
+        let starts = starts?;
         let start = |sequence: u64| match starts.as_chunks::<8>().0.get((sequence - wanted.start) as usize) {
             Some(bytes) => i128::from(i64::from_le_bytes(*bytes)),
             None => file_bytes.into(),
@@ -86,7 +89,8 @@ impl Index {
         for (row, pair) in rows.zip(firsts.windows(2)) {
             for sequence in pair[0]..pair[1] {
                 let length = i32::from_le_bytes(lengths.as_chunks::<4>().0[(sequence - wanted.start) as usize]);
-                let (end, next) = (start(sequence) + i128::from(length) * width, start(sequence + 1));
+                let end = start(sequence) + i128::from(length) * width;
+                let next = start(sequence + 1);
                 if length < 0 || end > file_bytes.into() {
                     let cause = format_args!("{length} ids would end at byte {end}, and the file has {file_bytes}");
                     return Err(self.misfit(row, cause));

@@ -96,7 +96,8 @@ impl TokenFile {
                 Rows::Blocks(length) => ids.count / length,
                 Rows::Documents(documents) => documents.count().saturating_sub(1),
             };
-            let (bytes, dtype) = (ids.count * ids.width() + ids.spare_bytes, ids.dtype);
+            let bytes = ids.count * ids.width() + ids.spare_bytes;
+            let dtype = ids.dtype;
             let error = error!(
                 Damaged,
                 "its {bytes} bytes are no whole number of {dtype} ids: it is cut short, or the format needs another type"

@@ -103,7 +103,8 @@ impl CheckedFile {
 
     fn read(&self, range: &Range<u64>) -> Result<Bytes> {
         let block = BLOCK_BYTES as u64;
-        let (start, end) = (range.start / block * block, range.end.next_multiple_of(block).min(self.len));
+        let start = range.start / block * block;
+        let end = range.end.next_multiple_of(block).min(self.len);
         let mut bytes = Block::recycled((end - start) as usize)?;
         match self.file.read_exact_at(&mut bytes, start) {
             Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => return Err(self.discard()),

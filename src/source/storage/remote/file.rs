@@ -111,7 +111,8 @@ impl Claim<'_> {
         if parts.len() <= 1 {
             return Ok(parts.pop().unwrap_or_default());
         }
-        let (mut joined, mut filled) = (Block::recycled((range.end - range.start) as usize)?, 0);
+        let mut joined = Block::recycled((range.end - range.start) as usize)?;
+        let mut filled = 0;
         for part in parts.iter().rev() {
             joined[filled..filled + part.len()].copy_from_slice(part);
             filled += part.len();

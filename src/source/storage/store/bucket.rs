@@ -103,7 +103,8 @@ impl Bucket {
     }
 
     fn entry(&self, meta: ObjectMeta) -> Entry {
-        let (key, stamp) = (meta.location.to_string(), hash_of(&version(&meta)));
+        let key = meta.location.to_string();
+        let stamp = hash_of(&version(&meta));
         Entry { key, stamp, blob: Arc::new(Object { bucket: self.clone(), meta }) }
     }
 }

@@ -74,7 +74,8 @@ impl Client {
 
     /// Repeats `attempt` while its faults are passing, for as long as the settings allow.
     pub async fn retrying<T>(&self, mut attempt: impl AsyncFnMut() -> Attempt<T>) -> Result<T> {
-        let (mut first_fault, mut pause) = (None, FIRST_PAUSE);
+        let mut first_fault = None;
+        let mut pause = FIRST_PAUSE;
         let mut may_wait = self.settings.rate_limit_wait();
         loop {
             let (error, asked) = match attempt().await {

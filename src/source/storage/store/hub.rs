@@ -81,7 +81,8 @@ fn is_commit(revision: &str) -> bool {
 
 /// `url` at the commit of `pinned`, if both are in one repository on the Hub.
 pub(in crate::source) fn pinned_like(url: &str, pinned: &str) -> Option<String> {
-    let (url, pinned) = (HubUrl::parse(url).ok()?, HubUrl::parse(pinned).ok()?);
+    let url = HubUrl::parse(url).ok()?;
+    let pinned = HubUrl::parse(pinned).ok()?;
     let is_same = url.repository == pinned.repository && is_commit(&pinned.revision);
     is_same.then(|| format!("{}/{}", pinned.spelled, url.key))
 }
@@ -192,7 +193,8 @@ impl Store for Repository {
     fn files_below(&self, folder: &str) -> Result<Vec<Entry>> {
         let below = if folder.is_empty() { String::new() } else { format!("/{}", escaped(folder)) };
         let mut next = Some(self.api("tree", &format!("{below}?recursive=true"))?);
-        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let mut entries = Vec::new();
+        let mut seen = HashSet::new();
         while let Some(page) = next {
             if !seen.insert(page.clone()) {
                 bail!(Io, "the Hub's list of files leads back to an earlier page");
@@ -203,7 +205,8 @@ impl Store for Repository {
                 answer => answer?,
             };
             for TreeItem { path, size, .. } in items.into_iter().filter(|item| item.kind == "file") {
-                let (stamp, blob) = (hash_of(&(&self.url, &path)), self.link(&path)?.of_size(size));
+                let stamp = hash_of(&(&self.url, &path));
+                let blob = self.link(&path)?.of_size(size);
                 entries.push(Entry { key: path, stamp, blob });
             }
         }

@@ -42,7 +42,8 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result
     // A folder that exists is meant as it is, though its name may hold brackets.
     let ends = key.match_indices('/').map(|(slash, _)| slash + 1).chain((!key.ends_with('/')).then_some(key.len()));
     let literal = ends.filter(|&end| end > plain && !key[..end].contains('*'));
-    let (mut folder, mut entries) = ("", Vec::new());
+    let mut folder = "";
+    let mut entries = Vec::new();
     for end in literal.rev().chain([plain]) {
         folder = &key[..end];
         entries = store.files_below(folder.strip_suffix('/').unwrap_or(folder))?;

@@ -121,7 +121,8 @@ impl Settings {
         environment: impl Iterator<Item = (String, String)>,
         storage_options: &[(String, String)],
     ) -> Result<Self> {
-        let (mut given, mut retry) = (Vec::new(), Duration::from_secs_f64(RETRY_SECONDS));
+        let mut given = Vec::new();
+        let mut retry = Duration::from_secs_f64(RETRY_SECONDS);
         let mut rate_limit_wait = RATE_LIMIT_WAIT;
         for (name, value) in storage_options {
             // A token that is read from a file ends in a line break.

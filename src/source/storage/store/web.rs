@@ -82,7 +82,8 @@ impl Link {
     }
 
     async fn download(&self, mut answer: Response) -> Attempt<Probed> {
-        let (mut file, mut hasher) = (tempfile::tempfile()?, XxHash64::default());
+        let mut file = tempfile::tempfile()?;
+        let mut hasher = XxHash64::default();
         while let Some(part) = self.client.part(&mut answer).await? {
             hasher.write(&part);
             file.write_all(&part)?;
@@ -193,9 +194,11 @@ struct WebFile {
 
 impl WebFile {
     async fn fetch_one(&self, range: Range<u64>) -> Result<Bytes> {
-        let (mut bytes, mut filled) = (Block::recycled((range.end - range.start) as usize)?, 0);
+        let mut bytes = Block::recycled((range.end - range.start) as usize)?;
+        let mut filled = 0;
         while filled < bytes.len() {
-            let (start, rest) = (range.start + filled as u64, &mut bytes[filled..]);
+            let start = range.start + filled as u64;
+            let rest = &mut bytes[filled..];
             filled += self.link.client.retrying(async || self.read_some(start, rest).await).await?;
         }
         Ok(Bytes::from(bytes.freeze()))
@@ -215,7 +218,8 @@ impl WebFile {
         if !is_same || size.is_some_and(|size| size != self.size) {
             return Err(changed().into());
         }
-        let (mut unwanted, mut filled) = (start - first, 0);
+        let mut unwanted = start - first;
+        let mut filled = 0;
         while filled < out.len() {
             let part = match self.link.client.part(&mut answer).await {
                 Ok(Some(part)) => part,

@@ -154,7 +154,8 @@ impl CachedTable {
         requests: impl Iterator<Item = &'a PieceRequest>,
         may_widen: bool,
     ) -> Result<Vec<PieceJob<'a>>> {
-        let (mut jobs, mut ranges) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut ranges = Vec::new();
         for request in requests {
             let is_worth_keeping = self.store.is_worth_keeping(request.piece, total_rows(&request.rows));
             let is_whole = is_worth_keeping && (may_widen || self.is_whole(request));
@@ -190,7 +191,8 @@ impl CachedTable {
     }
 
     fn make(&self, job: &PieceJob) -> Result<RecordBatch> {
-        let (mut made, mut done) = (Vec::new(), 0);
+        let mut made = Vec::new();
+        let mut done = 0;
         for chunk in &job.chunks {
             let apply = || self.bound.checked(self.bound.step.apply(chunk)?, self.stored.fields(), chunk.num_rows());
             let mut arrays =
@@ -245,7 +247,8 @@ impl Table for CachedTable {
             true => vec![batch_of(&passed, Vec::new(), total_rows(ranges) as usize)?],
             false => self.input.read(ranges, &passed)?,
         };
-        let (mut others, mut joined) = (ChunkCursor::new(others), Vec::new());
+        let mut others = ChunkCursor::new(others);
+        let mut joined = Vec::new();
         for chunk in made {
             let mut done = 0;
             for other in others.take(chunk.num_rows()) {

@@ -33,7 +33,9 @@ impl Remarks {
     /// Tells each remark that is true of a row of one read, unless it has been told. `source_of` takes a position in it.
     pub fn review<'a>(&self, chunks: &[RecordBatch], source_of: impl Fn(u64) -> RowSource<'a>) {
         for (at, (remark, is_told)) in self.remarks.iter().enumerate() {
-            let (mut rows, mut count, mut first) = (0, 0, None);
+            let mut rows = 0;
+            let mut count = 0;
+            let mut first = None;
             for chunk in chunks {
                 let flags = chunk.column(chunk.num_columns() - self.remarks.len() + at).as_boolean().values();
                 first = first.or_else(|| Some(rows + flags.set_indices().next()? as u64));

@@ -95,7 +95,8 @@ impl JoinKey {
         let mut words: Vec<Option<Word>> = Vec::with_capacity(keys.len());
         match &self.codings[1] {
             Some(theirs) => {
-                let (vocabulary, codes) = (theirs.vocabulary()?, cast(keys, &DataType::Int64)?);
+                let vocabulary = theirs.vocabulary()?;
+                let codes = cast(keys, &DataType::Int64)?;
                 words.extend(codes.as_primitive::<Int64Type>().iter().map(|code| vocabulary.decode(code?).cloned()));
             }
             None => for_each_block(std::slice::from_ref(keys), keys.len(), &mut |block| {

@@ -124,7 +124,8 @@ fn has_null_at(columns: &[ArrayRef]) -> impl Fn(usize) -> bool + use<> {
 impl JoinStep {
     /// Each column of `schema` in the other dataset, as one array.
     fn read(&self, schema: &SchemaRef) -> Result<RecordBatch> {
-        let (table, rows) = (self.other.own_table()?, self.other.row_count()?);
+        let table = self.other.own_table()?;
+        let rows = self.other.row_count()?;
         if rows >= u32::MAX.into() {
             bail!(Limit, "the other dataset of a join has {rows} rows, and the limit is {}", u32::MAX - 1);
         }
@@ -142,7 +143,9 @@ impl JoinStep {
                 key.translate(values).map_err(|error| locate(&*table, error.in_column(key.theirs.join(".")), |row| row))
             };
             let keys = self.keys.iter().zip(&stored).map(translate).collect::<Result<Vec<_>>>()?;
-            let (mut numbering, mut rows, has_null) = (Numbering::default(), Vec::new(), has_null_at(&keys));
+            let mut numbering = Numbering::default();
+            let mut rows = Vec::new();
+            let has_null = has_null_at(&keys);
             for (row, number) in numbering.number_rows(&keys, keys[0].len())?.into_iter().enumerate() {
                 match rows.get(number as usize) {
                     None => rows.push(row as u32),

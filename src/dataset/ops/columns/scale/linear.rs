@@ -86,10 +86,13 @@ fn rounded(value: f64, unit: f64) -> f64 {
 }
 
 fn pairs_of(pair: &[Tensor; 2], leaf: &NumericLeaf) -> Result<Vec<(f64, f64)>> {
-    let (first, second) = (pair[0].clone().cast(DType::Float64)?, pair[1].clone().cast(DType::Float64)?);
-    let (firsts, seconds) = (first.values::<f64>()?, second.values::<f64>()?);
+    let first = pair[0].clone().cast(DType::Float64)?;
+    let second = pair[1].clone().cast(DType::Float64)?;
+    let firsts = first.values::<f64>()?;
+    let seconds = second.values::<f64>()?;
     if firsts.len() != leaf.width() || seconds.len() != leaf.width() {
-        let (expected, found) = (&leaf.shape, first.shape());
+        let expected = &leaf.shape;
+        let found = first.shape();
         bail!(
             Value,
             "expected statistics of the shape {expected:?}, found {found:?}; take stats() after the same steps"
@@ -143,7 +146,8 @@ impl LinearScale {
 
     pub(super) fn apply<T: Copy + Into<f64> + Sync>(&self, values: &[T], fill: f32, out: &mut [f32]) {
         let repeats = MIN_LANES.div_ceil(self.centres.len());
-        let (centres, factors) = (self.centres.repeat(repeats), self.factors.repeat(repeats));
+        let centres = self.centres.repeat(repeats);
+        let factors = self.factors.repeat(repeats);
         let block = centres.len() * ((1 << 18) / centres.len()).max(1);
         out.par_chunks_mut(block).zip(values.par_chunks(block)).for_each(|(out, values)| {
             with_best_instructions(

@@ -136,12 +136,14 @@ impl ScaleNode {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Scaler)> {
-        let (data, training) = (&inputs[0], &inputs[inputs.len() - 1]);
+        let data = &inputs[0];
+        let training = &inputs[inputs.len() - 1];
         data.check_has(self.columns.iter().map(|(path, _)| path), "scale")?;
         training.check_has(self.fitted_paths(), "the scale of the training part")?;
         let mut columns = Vec::new();
         for (path, given) in &self.columns {
-            let (leaf, width) = (training.numeric_leaf(path)?, data.numeric_leaf(path)?.width());
+            let leaf = training.numeric_leaf(path)?;
+            let width = data.numeric_leaf(path)?.width();
             let widths = given.as_ref().map_or([leaf.width(); 2], |own| [own.centres.len(), own.factors.len()]);
             if widths != [width; 2] {
                 let error = error!(Value, "expected {} values as in training, found {width}", widths[0]);
@@ -155,7 +157,9 @@ impl ScaleNode {
         let extended = data.info().series.iter().flat_map(|series| &series.extended).filter(|_| self.fill.is_some());
         let is_extended = |path: &Names| extended.clone().any(|list| path.starts_with(list));
         let convert = |(at, ((path, _), meaning)): (usize, (&(Names, _), Meaning))| {
-            let (fit, fill, keeps_end) = (fit.clone(), self.fill, is_extended(path));
+            let fit = fit.clone();
+            let fill = self.fill;
+            let keeps_end = is_extended(path);
             let is_vector = |field: &FieldRef| matches!(field.data_type(), DataType::FixedSizeList(_, 2..));
             let is_scaled_by_position = field_at(data.info().schema.fields(), path).is_some_and(is_vector);
             Conversion {
@@ -169,7 +173,8 @@ impl ScaleNode {
             }
         };
         let meanings = data.meanings(self.columns.iter().map(|(path, _)| path));
-        let (columns, own) = (self.columns.iter().zip(meanings).enumerate().map(convert).collect(), fit.clone());
+        let columns = self.columns.iter().zip(meanings).enumerate().map(convert).collect();
+        let own = fit.clone();
         let (mut info, conversions) =
             Conversions::bind(data.info(), ReplaceDepth::Field, columns, move |wanted, all| own.find(wanted, all))?;
         if let Some(series) = &mut info.series {
@@ -246,7 +251,8 @@ fn scale(values: &ArrayRef, linear: &LinearScale, fill: Option<f32>) -> Result<A
     let (Some(level), Some(item)) = (ListLevel::of(values), item_field(values.data_type())) else {
         return scale_numbers(values, linear, fill);
     };
-    let (item, items) = (scaled_field(item)?, scale(&level.items()?, linear, fill)?);
+    let item = scaled_field(item)?;
+    let items = scale(&level.items()?, linear, fill)?;
     let items = cast(&items, item.data_type())?;
     match *values.data_type() {
         DataType::FixedSizeList(_, size) if fill.is_some() && items.null_count() == 0 => {
@@ -258,7 +264,8 @@ fn scale(values: &ArrayRef, linear: &LinearScale, fill: Option<f32>) -> Result<A
 
 fn scale_numbers(values: &ArrayRef, linear: &LinearScale, fill: Option<f32>) -> Result<ArrayRef> {
     let mut block = Block::recycled(values.len() * size_of::<f32>())?;
-    let (out, filler) = (typed_mut::<f32>(&mut block), fill.unwrap_or(f32::NAN));
+    let out = typed_mut::<f32>(&mut block);
+    let filler = fill.unwrap_or(f32::NAN);
     match values.as_primitive_opt::<Float32Type>() {
         _ if values.is_empty() => {}
         Some(floats) => linear.apply(floats.values(), filler, out),
@@ -279,7 +286,8 @@ fn with_missing_end(original: &ArrayRef, filled: &ArrayRef) -> Result<ArrayRef> 
             "scale's fill would make real values of the time steps that extend has appended; scale before extend"
         )
     };
-    let (items, mut is_end) = (before.shown_items()?, BooleanBufferBuilder::new(0));
+    let items = before.shown_items()?;
+    let mut is_end = BooleanBufferBuilder::new(0);
     for length in before.lengths() {
         let missing = (is_end.len()..is_end.len() + length).rev().take_while(|&step| items.is_null(step)).count();
         is_end.append_n(length - missing, false);

@@ -148,7 +148,8 @@ impl Stack {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
-        let (data, dtype) = (&inputs[0], self.dtype.parse::<DType>()?);
+        let data = &inputs[0];
+        let dtype = self.dtype.parse::<DType>()?;
         if DType::of_arrow(&dtype.storage()) != Some(dtype) || !dtype.storage().is_numeric() {
             bail!(
                 Type,
@@ -214,7 +215,8 @@ fn width(data_type: &DataType, element: &DataType) -> Result<u64> {
             type_name(leaf)
         );
     }
-    let (mut width, mut cell) = (1u64, WhichLists::Ragged.item_type(data_type));
+    let mut width = 1u64;
+    let mut cell = WhichLists::Ragged.item_type(data_type);
     while let DataType::FixedSizeList(item, size) = cell {
         (width, cell) = (width.saturating_mul(size.unsigned_abs().into()), item.data_type());
     }
@@ -300,7 +302,8 @@ fn first_overflow(values: &ArrayRef, converted: &ArrayRef) -> Result<Option<usiz
     if !may_overflow {
         return Ok(None);
     }
-    let (before, after) = (cast(values, &DataType::Float64)?, cast(converted, &DataType::Float64)?);
+    let before = cast(values, &DataType::Float64)?;
+    let after = cast(converted, &DataType::Float64)?;
     let mut both = before.as_primitive::<Float64Type>().iter().zip(after.as_primitive::<Float64Type>());
     Ok(both.position(|(old, new)| old.is_some_and(f64::is_finite) && new.is_some_and(f64::is_infinite)))
 }

@@ -97,9 +97,14 @@ fn write_squares<T: ArrowNativeType>(
                             columns[at].as_ptr().add(row).cast(),
                         )
                     };
-                    let (a, b, c, d) = (load(0), load(1), load(2), load(3));
-                    let (early_ab, late_ab) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-                    let (early_cd, late_cd) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                    let a = load(0);
+                    let b = load(1);
+                    let c = load(2);
+                    let d = load(3);
+                    let early_ab = _mm256_unpacklo_ps(a, b);
+                    let late_ab = _mm256_unpackhi_ps(a, b);
+                    let early_cd = _mm256_unpacklo_ps(c, d);
+                    let late_cd = _mm256_unpackhi_ps(c, d);
                     let out = out.as_mut_ptr().add(row * width);
                     _mm256_storeu_ps(out.cast(), _mm256_shuffle_ps::<0x44>(early_ab, early_cd));
                     _mm256_storeu_ps(out.add(width).cast(), _mm256_shuffle_ps::<0xee>(early_ab, early_cd));

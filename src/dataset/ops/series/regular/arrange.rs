@@ -55,7 +55,9 @@ impl Rules {
             Some(grid) => (grid.clock.ticks(&times[0])?, None),
             None => (Vec::new().into(), Some(ties(&times)?)),
         };
-        let (mut made, mut absorbed, mut start) = (Arrangement::default(), Vec::new(), 0);
+        let mut made = Arrangement::default();
+        let mut absorbed = Vec::new();
+        let mut start = 0;
         let stride = self.grid.as_ref().and_then(Grid::ticks_in_a_step);
         made.ticks.reserve(if wants_ticks { ticks.len() + ticks.len() / 8 } else { 0 });
         for (row, length) in levels[0].lengths().enumerate() {
@@ -64,7 +66,9 @@ impl Rules {
             };
             let grid = self.grid.as_ref().zip(spans.next()).map(|(grid, span)| grid.over(&span)).transpose()?;
             // The merged items that the row has so far, how many of them are spliced, and the latest position.
-            let (mut kept, mut spliced, mut latest) = (0, 0, 0);
+            let mut kept = 0;
+            let mut spliced = 0;
+            let mut latest = 0;
             let mut steps = 0..length;
             while let Some(step) = steps.next() {
                 let position = match &grid {
@@ -127,7 +131,9 @@ impl Rules {
 
     fn off_grid(&self, tick: i64, first: i64) -> Error {
         let grid = self.grid.as_ref().expect("only a grid has times off it");
-        let (every, found, first) = (grid.every, grid.clock.show(tick), grid.clock.show(first));
+        let every = grid.every;
+        let found = grid.clock.show(tick);
+        let first = grid.clock.show(first);
         error!(
             Value,
             "expected a time a whole number of every={every} after the series' first, {first}, found {found}; choose a finer every, or round the times with map"
@@ -141,7 +147,8 @@ fn repeated(time: &str) -> Error {
 
 /// Cuts `items` items into runs, in which all but the first are among `absorbed`.
 fn runs(items: usize, absorbed: &[usize]) -> Vec<Range<usize>> {
-    let (mut runs, mut absorbed) = (Vec::<Range<usize>>::new(), absorbed.iter().peekable());
+    let mut runs = Vec::<Range<usize>>::new();
+    let mut absorbed = absorbed.iter().peekable();
     for item in 0..items {
         match (absorbed.next_if(|&&next| next == item), runs.last_mut()) {
             (Some(_), Some(open)) => open.end += 1,

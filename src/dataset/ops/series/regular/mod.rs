@@ -70,10 +70,13 @@ impl Regular {
 
     /// Turns a count of the first time steps of each series of `own` into that of the rows that they are made of.
     pub(in crate::dataset) fn count_in_rows(&self, own: &Dataset, steps: &mut [u32]) -> Result<()> {
-        let (data, rules) = (own.input(), self.bind(own.inputs())?.1);
-        let (before, after) = (data.timelines()?, own.timelines()?);
+        let data = own.input();
+        let rules = self.bind(own.inputs())?.1;
+        let before = data.timelines()?;
+        let after = own.timelines()?;
         let is_cut = |row: &u64| (1..after.lengths[*row as usize]).contains(&steps[*row as usize]);
-        let (table, wanted) = (data.table()?, prune(&data.info().schema, &self.order));
+        let table = data.table()?;
+        let wanted = prune(&data.info().schema, &self.order);
         let cut: Vec<_> =
             pieces(&*table, &wanted)?.into_iter().filter(|rows| rows.clone().any(|row| is_cut(&row))).collect();
         let mut counts: Vec<u32> = steps.iter().map(|&own| if own == 0 { 0 } else { u32::MAX }).collect();
@@ -103,7 +106,8 @@ impl Regular {
     }
 
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Rules>)> {
-        let (data, duplicates) = (&inputs[0], self.duplicates);
+        let data = &inputs[0];
+        let duplicates = self.duplicates;
         let Some(group) =
             data.node().get::<super::Group>().filter(|own| (&own.order, own.every) == (&self.order, self.every))
         else {
@@ -116,7 +120,8 @@ impl Regular {
                 path.join(".")
             );
         }
-        let (before, series) = (data.info(), data.series());
+        let before = data.info();
+        let series = data.series();
         let grid = self.every.map(|every| data.grid_of(&self.order, every)).transpose()?;
         let merged_type = |list: &Names| {
             let is_quantity = !self.order.contains(list) && before.coding(list).is_none();
@@ -165,7 +170,8 @@ impl Rules {
         let times = descend(&chunk, &self.order[0], &mut |_| {})?;
         let ticks = grid.clock.ticks(&times)?;
         let after = (1..ticks.len()).rev().max_by_key(|&step| ticks[step].abs_diff(ticks[step - 1])).unwrap_or(0);
-        let (from, to) = (grid.clock.show(ticks[after.saturating_sub(1)]), grid.clock.show(ticks[after]));
+        let from = grid.clock.show(ticks[after.saturating_sub(1)]);
+        let to = grid.clock.show(ticks[after]);
         let error = error!(
             Limit,
             "a series of {length} rows has a gap from {from} to {to}, and every={} may add at most {MOST_ADDED_STEPS} time steps, or 100 for each row; \
@@ -211,7 +217,8 @@ impl Rules {
     }
 
     pub(in crate::dataset) fn timelines(self: &Arc<Self>, own: &Dataset) -> Result<Timelines> {
-        let (data, before) = (own.input(), own.input().timelines()?);
+        let data = own.input();
+        let before = own.input().timelines()?;
         let on_grid = self.grid.as_ref().map(|grid| self.grid_lengths(grid, data)).transpose()?;
         let lengths = match (on_grid, self.duplicates) {
             (Some(lengths), duplicates) if duplicates != Duplicates::Keep => lengths,

@@ -74,10 +74,13 @@ impl RegularSeries {
 
     fn landmarks(&self, inner: &dyn Table, row: u64) -> Result<Arc<[Landmark]>> {
         self.landmarks.get_or_make(row, || {
-            let (length, mut steps) = (u64::from(self.before.lengths[row as usize]), SLICE_STEPS);
-            let (mut all, mut from) = (vec![Landmark { old: 0, new: 0 }], Landmark { old: 0, new: 0 });
+            let length = u64::from(self.before.lengths[row as usize]);
+            let mut steps = SLICE_STEPS;
+            let mut all = vec![Landmark { old: 0, new: 0 }];
+            let mut from = Landmark { old: 0, new: 0 };
             loop {
-                let (end, mut latest) = (length.min(from.old + steps), from);
+                let end = length.min(from.old + steps);
+                let mut latest = from;
                 let new_steps = self.survey(inner, row, from.old..end, |old, new| {
                     latest = Landmark { old: from.old + old as u64, new: from.new + new as u64 };
                     if latest.old >= all[all.len() - 1].old + LANDMARK_STEPS as u64 {

@@ -19,7 +19,10 @@ pub fn check_counts(mut page: &[u8], encoding: Encoding, count: usize) -> Result
 
 /// Gives the miniblocks in a block, and the integers in each of them.
 fn header(bytes: &mut &[u8], count: usize) -> Option<(usize, usize)> {
-    let (block, miniblocks, total, _first) = (number(bytes)?, number(bytes)?, number(bytes)?, number(bytes)?);
+    let block = number(bytes)?;
+    let miniblocks = number(bytes)?;
+    let total = number(bytes)?;
+    let _first = number(bytes)?;
     let per_miniblock = block.checked_div(miniblocks)?;
     let fits = count == 1 && miniblocks <= 1 << 16 || miniblocks <= bytes.len();
     (total == count && fits && (1..1 << 31).contains(&per_miniblock)).then_some((miniblocks, per_miniblock))

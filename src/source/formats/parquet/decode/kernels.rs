@@ -71,9 +71,11 @@ pub fn gather<T: Copy>(dictionary: &[T], indices: &[u32], out: &mut [T]) -> Resu
 /// Moves the values at the front of `slots` to the `valid` places, and zeroes the others.
 pub fn spread<T: ArrowNativeType>(slots: &mut [T], valid: &BooleanBuffer) {
     assert!(slots.len() == valid.len() && valid.offset() == 0);
-    let (whole, bytes) = (slots.len() / 8, valid.values());
+    let whole = slots.len() / 8;
+    let bytes = valid.values();
     let dense = spread_back(slots, bytes, 8 * whole, valid.count_set_bits());
-    let (slots, bytes) = (&mut slots[..8 * whole], &bytes[..whole]);
+    let slots = &mut slots[..8 * whole];
+    let bytes = &bytes[..whole];
     #[cfg(target_arch = "x86_64")]
     if matches!(size_of::<T>(), 4 | 8) && has_avx2() {
         // SAFETY: the processor has AVX2, and `dense` counts the bits of `bytes`, a byte for 8 slots.
@@ -144,7 +146,8 @@ mod avx2 {
         let mut table = [[-1; 8]; 256];
         let mut cell = 0usize;
         while cell < 256 * 8 {
-            let (valid, lane) = (cell / 8, cell % 8);
+            let valid = cell / 8;
+            let lane = cell % 8;
             if valid >> lane & 1 == 1 {
                 table[valid][lane] = (valid & ((1 << lane) - 1)).count_ones() as i8;
             }
@@ -160,8 +163,10 @@ mod avx2 {
     /// `T` is a number of 4 or 8 bytes, `valid` has a bit for each slot, and `dense` of them are set.
     #[target_feature(enable = "avx2,popcnt")]
     pub unsafe fn spread<T>(slots: &mut [T], valid: &[u8], dense: usize) {
-        let (lanes, per_value) = (slots.as_mut_ptr().cast::<u32>(), size_of::<T>() / 4);
-        let (mut from, mut to) = (dense * per_value, slots.len() * per_value);
+        let lanes = slots.as_mut_ptr().cast::<u32>();
+        let per_value = size_of::<T>() / 4;
+        let mut from = dense * per_value;
+        let mut to = slots.len() * per_value;
         let mut step = |valid: u8| {
             (from, to) = (from - valid.count_ones() as usize, to - 8);
             // SAFETY: `from` is at most `to`, and the 8 lanes at `to` are within the slots.

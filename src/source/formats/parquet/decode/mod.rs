@@ -95,7 +95,8 @@ pub fn dictionary(chunk: &ColumnChunk, reader: RangeReader) -> Result<Option<Arr
     let PageHeader { kind: PageKind::Dictionary, entries: count @ 1.., .. } = pages.header(chunk.place.start)? else {
         return Ok(None);
     };
-    let (body, mut stock) = (&mut pages.dictionary()?.1, Stock::new(chunk));
+    let body = &mut pages.dictionary()?.1;
+    let mut stock = Stock::new(chunk);
     stock.append(ValuesPage { body, encoding: Encoding::PLAIN, count, wanted: std::slice::from_ref(&(0..count)) })?;
     stock.decode()
 }
@@ -123,12 +124,16 @@ impl Decoder<'_, '_> {
         }
         let mut page = pages.data(header, spot)?;
         let outline = Outline::new(self.chunk.leaf, &page.repetition, &page.definition, header.entries)?;
-        let (starts, values) = (outline.row_starts(), outline.values());
-        let (rows, continues) = (before..before + starts.count(0..header.entries), !starts.get(0));
+        let starts = outline.row_starts();
+        let values = outline.values();
+        let rows = before..before + starts.count(0..header.entries);
+        let continues = !starts.get(0);
         if continues && before == 0 || spot.is_some_and(|spot| spot.rows != rows || spot.continues != continues) {
             return Err(misplaced());
         }
-        let (mut wanted, mut passed, mut count) = (Vec::new(), 0, 0);
+        let mut wanted = Vec::new();
+        let mut passed = 0;
+        let mut count = 0;
         for entries in entries_of(self.rows, &rows, starts, header.entries) {
             let first = count + values.count(passed..entries.start);
             (passed, count) = (entries.end, first + values.count(entries.clone()));
@@ -170,7 +175,8 @@ fn count_entries(pages: &mut Pages, spot: &PageLocation, rows: &[Range<usize>]) 
 /// The runs of a page's `entries` that belong to the `wanted` rows, where `rows` start in it, at `starts`.
 fn entries_of(wanted: &[Range<usize>], rows: &Range<usize>, starts: &Mask, entries: usize) -> Vec<Range<usize>> {
     // The next row to start is `row`, at or after entry `at`.
-    let (mut row, mut at) = (rows.start, 0);
+    let mut row = rows.start;
+    let mut at = 0;
     let mut first_entry = |of: usize| {
         if of >= rows.end {
             at = entries;

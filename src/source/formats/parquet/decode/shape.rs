@@ -71,7 +71,8 @@ impl<'a> Shapes<'a> {
     pub fn append(&mut self, outline: &Outline, entries: Range<usize>) {
         let mut depth = 0;
         for (index, layer) in self.layers.iter().enumerate() {
-            let (slots, defined) = (&outline.slots[depth], &outline.defined[index]);
+            let slots = &outline.slots[depth];
+            let defined = &outline.defined[index];
             let items_before = self.built.get(index + 1).map_or(0, |(child, _)| child.len());
             let (validity, offsets) = &mut self.built[index];
             if layer.is_list {
@@ -155,7 +156,8 @@ pub fn spread_offsets<O: Copy>(offsets: &[O], valid: &NullBuffer) -> Vec<O> {
 
 /// Adds, for each slot among `entries`, the number of items before it.
 fn append_offsets(offsets: &mut Vec<i32>, slots: &Mask, items: &Mask, entries: Range<usize>, before: i32) {
-    let (start, count) = (offsets.len(), slots.count(entries.clone()));
+    let start = offsets.len();
+    let count = slots.count(entries.clone());
     offsets.resize(start + count + 4, 0);
     let out = &mut offsets[start..];
     with_best_instructions(
@@ -173,7 +175,8 @@ fn write_offsets(out: &mut [i32], words: impl Fn(usize) -> (u64, u64), entries: 
     let mut written = 0;
     for (index, within) in words_of(entries) {
         let (slots, items) = words(index);
-        let (mut slots, items) = (slots & within, items & within);
+        let mut slots = slots & within;
+        let items = items & within;
         let end = written + slots.count_ones() as usize;
         // Four at a time, whether they are there or not, leaves fewer branches to guess.
         loop {
@@ -201,7 +204,8 @@ fn append_validity(validity: &mut NullBufferBuilder, slots: &Mask, defined: &Mas
             let mut valid_run = 0;
             for (index, within) in words_of(entries) {
                 let slots = slots.word(index) & within;
-                let (mut nulls, count) = (slots & !defined.word(index), slots.count_ones() as usize);
+                let mut nulls = slots & !defined.word(index);
+                let count = slots.count_ones() as usize;
                 if nulls == 0 {
                     valid_run += count;
                     continue;

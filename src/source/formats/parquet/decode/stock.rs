@@ -45,7 +45,8 @@ impl<'a> Stock<'a> {
 
     /// The wanted values, of which there is at least one, or nothing if they overflow their offsets.
     pub fn decode(self) -> Result<Option<ArrayRef>> {
-        let (data_type, len) = (&self.chunk.leaf.data_type, self.wanted.iter().map(Range::len).sum());
+        let data_type = &self.chunk.leaf.data_type;
+        let len = self.wanted.iter().map(Range::len).sum();
         let has_months = *data_type == DataType::Interval(IntervalUnit::MonthDayNano);
         let decode = || {
             let schema = Arc::new(flat_schema(self.chunk.metadata.column_descr(), has_months)?);
@@ -96,7 +97,8 @@ fn as_type(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
 
 impl ValueDecoder for Stock<'_> {
     fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
-        let (buf, num_values) = (rest_of(body)?, count as u32);
+        let buf = rest_of(body)?;
+        let num_values = count as u32;
         self.check_times(&buf)?;
         self.pages.push(Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false });
         Ok(())

@@ -131,11 +131,13 @@ impl<'a, T: ByteArrayType> Strings<'a, T> {
 
 impl<T: ByteArrayType> ValueDecoder for Strings<'_, T> {
     fn set_dictionary(&mut self, count: usize, body: &mut PageBody) -> Result<()> {
-        let (mut entries, mut places) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut places = Vec::new();
         reserve(&mut entries, body.remaining().checked_sub(4 * count).ok_or_else(too_short)?)?;
         reserve(&mut places, count)?;
         for _ in 0..count {
-            let (start, len) = (entries.len(), next_length(body)?);
+            let start = entries.len();
+            let len = next_length(body)?;
             read_value(body, len, &mut entries)?;
             places.push([start as u32, entries.len() as u32]);
         }

@@ -54,7 +54,8 @@ impl Guesses {
         let assumed = (mean / 64.0 / (count * count)).powi(2);
         let variance = assumed + self.sizes.iter().map(|size| (size - mean).powi(2)).sum::<f64>() / count;
         let most_requests = self.allowance.requests.min(GUESSES_PER_PAGE * self.pages_seen).max(1);
-        let (mut ranges, mut bytes) = (Vec::<Range<u64>>::new(), 0);
+        let mut ranges = Vec::<Range<u64>>::new();
+        let mut bytes = 0;
         for pages in (0u32..).map(f64::from) {
             // The pages between differ from the mean, and the mean is itself an estimate.
             let margin = MARGIN * (variance * (pages + pages * pages / count)).sqrt();

@@ -39,7 +39,10 @@ pub struct PageHeader {
 impl PageHeader {
     /// Parses the start of `bytes`, which lie `at` that place in the file.
     pub fn parse(bytes: &[u8], at: u64) -> Parsed<Self> {
-        let (mut page_type, mut uncompressed, mut compressed, mut checksum) = (None, None, None, None);
+        let mut page_type = None;
+        let mut uncompressed = None;
+        let mut compressed = None;
+        let mut checksum = None;
         let mut details = [None; 4];
         let mut thrift = Thrift::new(bytes);
         thrift.fields(STRUCT, |thrift, id, wire| {

@@ -38,7 +38,8 @@ impl Levels {
         let mut planes = blank_planes(width, count)?;
         // This old encoding starts from the top bit.
         for bit in 0..count * width {
-            let (entry, plane) = (bit / width, width - 1 - bit % width);
+            let entry = bit / width;
+            let plane = width - 1 - bit % width;
             let differs = (bytes[bit / 8] >> (7 - bit % 8) ^ highest >> plane) & 1;
             planes[plane][entry / 64] |= u64::from(differs) << (entry % 64);
         }
@@ -118,7 +119,8 @@ fn blank_planes(width: usize, count: usize) -> Result<Vec<Vec<u64>>> {
 fn decode_runs(runs: Padded, highest: u8, count: usize, planes: &mut [Vec<u64>]) -> Result<()> {
     let width = planes.len();
     let per_word = 64 / width / 8 * 8;
-    let (mut at, mut done) = (0, 0);
+    let mut at = 0;
+    let mut done = 0;
     // Loads may stray into the slack, which is found out at the next run or at the end.
     while done < count && at < runs.len {
         let word = load(runs.bytes, at) as usize;
@@ -131,7 +133,8 @@ fn decode_runs(runs: Padded, highest: u8, count: usize, planes: &mut [Vec<u64>])
         if head & 1 == 1 {
             let end = count.min(done + 8 * (head >> 1));
             while done < end && at < runs.len {
-                let (word, len) = (load(runs.bytes, at), per_word.min(end - done));
+                let word = load(runs.bytes, at);
+                let len = per_word.min(end - done);
                 for (index, plane) in planes.iter_mut().enumerate() {
                     let bits = every_nth_bit(word >> index, width);
                     add_bits(plane, done, if highest >> index & 1 == 1 { !bits } else { bits } & low_bits(len));
@@ -139,7 +142,8 @@ fn decode_runs(runs: Padded, highest: u8, count: usize, planes: &mut [Vec<u64>])
                 (at, done) = (at + (len * width).div_ceil(8), done + len);
             }
         } else {
-            let (level, end) = (runs.bytes[at], count.min(done + (head >> 1)));
+            let level = runs.bytes[at];
+            let end = count.min(done + (head >> 1));
             if level != highest {
                 if level > highest {
                     return Err(invalid());

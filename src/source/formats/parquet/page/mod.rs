@@ -92,7 +92,9 @@ impl<'a> ColumnChunk<'a> {
         pages: &mut Pages,
         mut visit: impl FnMut(&mut Pages, Range<u64>, &PageHeader, usize) -> Result<usize>,
     ) -> Result<()> {
-        let (mut at, mut entries, mut rows) = (self.place.start, 0, 0);
+        let mut at = self.place.start;
+        let mut entries = 0;
+        let mut rows = 0;
         while entries < self.entries() && at < self.place.end {
             let header = pages.header(at)?;
             if header.has_entries() {
@@ -105,7 +107,8 @@ impl<'a> ColumnChunk<'a> {
             at = header.place.end;
         }
         if (entries, rows) != (self.entries(), self.rows) {
-            let (values, expected) = (self.entries(), self.rows);
+            let values = self.entries();
+            let expected = self.rows;
             return Err(damaged(format_args!(
                 "the footer gives {values} values in {expected} rows, and the pages {entries} in {rows}"
             )));
@@ -148,7 +151,8 @@ impl<'a> Pages<'a> {
             _ => MAX_PAGE_BYTES,
         };
         if header.uncompressed > limit {
-            let (bytes, limit) = (header.uncompressed, limit >> 30);
+            let bytes = header.uncompressed;
+            let limit = limit >> 30;
             bail!(Limit, "a page has {bytes} bytes once decompressed, and the limit is {limit} GiB");
         }
         if header.place.end > self.chunk.place.end {
@@ -204,7 +208,8 @@ impl<'a> Pages<'a> {
         defined: u8,
         landmarks: Option<&'p Landmarks>,
     ) -> Result<DataPage<'p, 'a>> {
-        let (lists, entries) = (self.chunk.leaf.lists(), header.entries);
+        let lists = self.chunk.leaf.lists();
+        let entries = header.entries;
         let codec = self.chunk.metadata.compression_codec();
         match header.kind {
             PageKind::Version1 { repetition, definition } => {
@@ -221,7 +226,8 @@ impl<'a> Pages<'a> {
                     let levels = Levels::from_runs(Padded { len: len.min(bytes.len), ..bytes }, highest, entries)?;
                     self.input.skip(len).map(|()| levels)
                 };
-                let (repetition, definition) = (levels(repetition, lists)?, levels(definition, defined)?);
+                let repetition = levels(repetition, lists)?;
+                let definition = levels(definition, defined)?;
                 // Some writers say that a page is not compressed when it is.
                 let is_compressed =
                     is_compressed || self.chunk.leaf.writer.always_compresses() || self.input.remaining() != size;

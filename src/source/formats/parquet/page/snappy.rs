@@ -183,7 +183,8 @@ fn elements(source: &[u8], limit: usize, out: &mut [u8], mut end: usize, target:
             continue;
         }
         let element: &[u8; 65] = source[read..read + 65].try_into().expect("the length is 65");
-        let (kind, high) = (element[0] & 3, usize::from(element[0] >> 2));
+        let kind = element[0] & 3;
+        let high = usize::from(element[0] >> 2);
         let next = u32::from_le_bytes([element[1], element[2], element[3], element[4]]) as usize;
         let (len, offset, size) = match kind {
             0 if high < 60 => {
@@ -274,9 +275,11 @@ fn words(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) ->
 #[inline(always)]
 fn short_elements(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<usize>) -> (usize, usize) {
     assert!(from.end + SLACK <= source.len() && to.end + 16 <= out.len());
-    let (mut read, mut end) = (from.start, to.start);
+    let mut read = from.start;
+    let mut end = to.start;
     let mut tag = usize::from(source[read]);
-    let (source, out) = (source.as_ptr(), out.as_mut_ptr());
+    let source = source.as_ptr();
+    let out = out.as_mut_ptr();
     while read < from.end && end < to.end {
         // SAFETY: loads reach at most 66 bytes past `read`, and moves 16 past `end`, as the assertion
         // allows. A copy starts within `out`, as its offset is at most `end`.
@@ -291,7 +294,8 @@ fn short_elements(source: &[u8], from: Range<usize>, out: &mut [u8], to: Range<u
             let bytes = select_unpredictable(is_literal, source.add(read + 1), out.add(end - offset).cast_const());
             out.add(end).cast::<[u8; 16]>().write(bytes.cast::<[u8; 16]>().read());
             // Loading both tags that can come next, and choosing after, shortens the chain from tag to tag.
-            let (after_literal, after_copy) = (read + 2 + (tag >> 2), read + 1 + (tag & 3));
+            let after_literal = read + 2 + (tag >> 2);
+            let after_copy = read + 1 + (tag & 3);
             let next = (source.add(after_literal).read_volatile(), source.add(after_copy).read_volatile());
             tag = select_unpredictable(is_literal, usize::from(next.0), usize::from(next.1));
             (read, end) = (select_unpredictable(is_literal, after_literal, after_copy), end + len);

@@ -52,11 +52,13 @@ impl PageTable {
                 return Ok(table);
             }
         }
-        let (mut spots, mut guesses) = (Vec::new(), allowance.map(|each| Guesses::new(each, chunk.place.end)));
+        let mut spots = Vec::new();
+        let mut guesses = allowance.map(|each| Guesses::new(each, chunk.place.end));
         reader.stop_at(chunk.place.end);
         chunk.walk(&mut Pages::new(chunk, reader)?, |pages, place, header, before| {
             let starts = pages.row_starts(header)?;
-            let (rows, continues) = (before..before + starts.count(0..header.entries), !starts.get(0));
+            let rows = before..before + starts.count(0..header.entries);
+            let continues = !starts.get(0);
             if continues && before == 0 {
                 return Err(misplaced());
             }
@@ -116,7 +118,8 @@ impl PageTable {
 
     /// The pages that hold any of `rows`, which are sorted and apart.
     pub fn find(&self, rows: &[Range<usize>]) -> Vec<&PageLocation> {
-        let (mut found, mut rest) = (Vec::new(), &self.0[..]);
+        let mut found = Vec::new();
+        let mut rest = &self.0[..];
         for range in rows {
             rest = &rest[rest.partition_point(|spot| spot.rows.end <= range.start)..];
             let (within, after) =

@@ -66,7 +66,8 @@ fn nested(random: &mut Random, len: usize, depth: u64, nulls: Option<NullBuffer>
 
 fn leaf(random: &mut Random, len: usize, nulls: Option<NullBuffer>) -> ArrayRef {
     use DataType::*;
-    let (distinct, stay) = (pick(random, &[1, 3, 200, 1 << 40]), pick(random, &[0.0, 0.0, 0.95]));
+    let distinct = pick(random, &[1, 3, 200, 1 << 40]);
+    let stay = pick(random, &[0.0, 0.0, 0.95]);
     let mut last = 0;
     let mut draw = |_| {
         last = if random.fraction() < stay { last } else { Random(random.below(distinct)).next() };
@@ -122,7 +123,8 @@ pub fn properties(random: &mut Random) -> WriterPropertiesBuilder {
 /// Some of `count` rows, as ranges that are sorted, apart and not empty.
 pub fn ranges(random: &mut Random, count: usize) -> Vec<Range<usize>> {
     let step = pick(random, &[2, 20, count as u64]);
-    let (mut ranges, mut start) = (Vec::new(), random.below(count as u64) as usize);
+    let mut ranges = Vec::new();
+    let mut start = random.below(count as u64) as usize;
     while start < count {
         let end = count.min(start + 1 + random.below(step) as usize);
         ranges.push(start..end);

@@ -14,7 +14,8 @@ fn assert_refused(bytes: Vec<u8>, kind: ErrorKind, words: &str) {
 
 #[test]
 fn a_changed_file_is_an_error_or_valid_arrays() {
-    let (mut refused, mut accepted) = (0, 0);
+    let mut refused = 0;
+    let mut accepted = 0;
     for seed in 0..150 {
         let random = &mut Random(seed);
         let clean = write(&arrays::table(random, 40), arrays::properties(random));

@@ -29,7 +29,8 @@ fn assert_equal_to_stock(bytes: &Bytes, random: &mut Random, label: &str) {
                 read(&files[(section + turn) % 2], section, rows).unwrap_or_else(|error| panic!("{label}: {error}"));
             let mut done = 0;
             for range in rows {
-                let (found, expected) = (found.slice(done, range.len()), expected.slice(range.start, range.len()));
+                let found = found.slice(done, range.len());
+                let expected = expected.slice(range.start, range.len());
                 assert!(found.columns() == expected.columns(), "{label}, rows {range:?}: {}", found.schema());
                 done += range.len();
             }

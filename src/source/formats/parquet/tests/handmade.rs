@@ -82,7 +82,8 @@ fn rows_may_span_pages() {
     };
     let entries: Vec<_> = lists.iter().flat_map(entries_of).collect();
     let page = |entries: &[(u8, Option<i32>)]| {
-        let (repetition, definition) = (entries.iter().map(|e| e.0), entries.iter().map(|e| u8::from(e.1.is_some())));
+        let repetition = entries.iter().map(|e| e.0);
+        let definition = entries.iter().map(|e| u8::from(e.1.is_some()));
         Raw::new(
             [levels(repetition), levels(definition), plain(entries.iter().filter_map(|e| e.1))].concat(),
             entries.len(),

@@ -43,7 +43,8 @@ fn only_the_pages_of_the_rows_are_fetched() {
             assert!(read(&file, 0, rows).unwrap().columns() == select(&batch, rows).columns());
             (100 * blob.fetched.swap(0, Relaxed) / blob.size(), blob.round_trips.swap(0, Relaxed))
         };
-        let (first, again) = (cost(&one(2000..2001)), cost(&one(2000..2001)));
+        let first = cost(&one(2000..2001));
+        let again = cost(&one(2000..2001));
         assert!(first.0 - again.0 <= 6, "finding the pages took {first:?} against {again:?}");
         assert!(again.0 <= if has_index { 12 } else { 6 } && again.1 == 1, "one row took {again:?}");
         let quarter = cost(&[500..1000, 3000..3500]);

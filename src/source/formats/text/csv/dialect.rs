@@ -145,7 +145,8 @@ fn has_values(rows: &[Vec<&[u8]>], place: usize) -> bool {
 fn with_decimal_commas(lines: &[&[u8]]) -> Option<u8> {
     SEPARATORS[1..].iter().copied().filter(|one| lines.first().is_some_and(|first| first.contains(one))).find(|&one| {
         let rows = cut(lines, one);
-        let (width, data) = (rows[0].len(), &rows[usize::from(rows.len() > 1)..]);
+        let width = rows[0].len();
+        let data = &rows[usize::from(rows.len() > 1)..];
         let has_commas = |place: usize| data.iter().any(|row| row[place].contains(&b',') && has_value(row, place));
         width > 1
             && rows.iter().all(|row| row.len() == width)

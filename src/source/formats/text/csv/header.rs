@@ -58,7 +58,8 @@ impl Cell {
 fn values_in(rows: &[Row], place: usize, options: &CsvOptions) -> Option<Vec<Cell>> {
     let cells = rows.iter().map(|&row| Cell::of(row, place, options)).filter(|cell| *cell != Cell::Null);
     let mut cells: Vec<Cell> = cells.collect();
-    let (count, usual) = (cells.len(), *cells.iter().rfind(|cell| **cell != Cell::Text)?);
+    let count = cells.len();
+    let usual = *cells.iter().rfind(|cell| **cell != Cell::Text)?;
     cells.retain(|cell| cell.is_like(usual));
     (10 * cells.len() >= 9 * count).then_some(cells)
 }
@@ -156,7 +157,8 @@ impl Evidence {
         let mut found = Self::default();
         for &place in places {
             let Some(values) = values_in(rest, place, options) else { continue };
-            let (cell, text) = (Cell::of(first, place, options), trimmed(first.cell(place)));
+            let cell = Cell::of(first, place, options);
+            let text = trimmed(first.cell(place));
             if !values[0].is_like(cell) {
                 let is_same_stray = |other: &str| other == text || (is_code(other) && is_code(text));
                 found.names += usize::from(!rest.iter().any(|row| is_same_stray(trimmed(row.cell(place)))));

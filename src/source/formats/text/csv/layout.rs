@@ -120,7 +120,8 @@ impl CsvLayout {
         let named = self.names.len() - self.names.iter().rev().take_while(|name| name.is_empty()).count();
         let start_of_header = self.names.first().and_then(|name| name.bytes().next());
         let is_data = |row: Row| {
-            let (first, line) = (row.cell(0).bytes().next().filter(u8::is_ascii_graphic), row.line);
+            let first = row.cell(0).bytes().next().filter(u8::is_ascii_graphic);
+            let line = row.line;
             // Most rows show by their length and their first byte that none of what follows applies.
             if line > self.line && row.len() == self.names.len() && first.is_some() && first != start_of_header {
                 return Ok(true);
@@ -167,7 +168,8 @@ impl CsvLayout {
 
 /// Whether the row after the `titles` is data. It is an error if it could as well be the header.
 fn is_data(rows: &[Row], titles: usize, dialect: Dialect, options: &CsvOptions) -> Result<bool> {
-    let (top, rest) = (rows[titles], &rows[titles + 1..]);
+    let top = rows[titles];
+    let rest = &rows[titles + 1..];
     let is_split_number = |row: &Row| row.len() == 2 && is_value(&format!("{},{}", row.cell(0), row.cell(1)));
     let has_decimal_commas = dialect.separator == b',' && rows[titles..].iter().all(is_split_number);
     match first_row(top, rest, options) {

@@ -133,7 +133,8 @@ impl<'a> Lists<'a> {
 
     /// A string with the escapes of Python or JSON.
     fn quoted(&mut self) -> Option<String> {
-        let (mut chars, mut units) = (self.rest.chars(), Vec::new());
+        let mut chars = self.rest.chars();
+        let mut units = Vec::new();
         let quote = chars.next()?;
         loop {
             let escaped = match chars.next()? {

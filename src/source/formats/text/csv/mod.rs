@@ -227,7 +227,8 @@ impl Grammar for Csv<'_> {
 
     fn survey(&self, layout: &CsvLayout, block: &TextBlock, contents: &Contents, file: usize) -> Result<Survey> {
         let Contents { rows, plain, has_null_words } = contents;
-        let (mut lines, mut previous) = (Lines::default(), block.line_before.max(layout.line));
+        let mut lines = Lines::default();
+        let mut previous = block.line_before.max(layout.line);
         lines.add_quoted_breaks(block, layout, file);
         if layout.names.len() == 1 {
             for row in rows.iter(block) {
@@ -260,15 +261,19 @@ impl Grammar for Csv<'_> {
             Some(FileLine { file, line: row.line - after.map(line_breaks).sum::<u64>() })
         };
         let (all, rows): (Vec<Cells>, _) = (all.collect(), rows.len() as u64);
-        let (mut columns, mut places) = (Vec::<ColumnSurvey>::new(), HashMap::new());
+        let mut columns = Vec::<ColumnSurvey>::new();
+        let mut places = HashMap::new();
         for (((name, cells), given), in_row) in column_names(layout).zip(all).zip(&layout.names).zip(0..) {
             let place = *places.entry(name.clone()).or_insert(columns.len());
             if let Some(earlier) = columns.get_mut(place) {
                 earlier.repeated = Some(FileLine { file, line: layout.line });
                 continue;
             }
-            let (is_named, first_file) = (!given.is_empty() || !layout.has_header, file);
-            let (lacking_file, repeated, second_reading) = (None, None, false);
+            let is_named = !given.is_empty() || !layout.has_header;
+            let first_file = file;
+            let lacking_file = None;
+            let repeated = None;
+            let second_reading = false;
             columns.push(ColumnSurvey {
                 name,
                 is_named,

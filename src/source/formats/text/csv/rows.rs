@@ -60,7 +60,8 @@ impl<'a> Row<'a> {
 impl Rows {
     /// Every record of `block` that is more than line breaks.
     pub(super) fn split(block: &TextBlock, dialect: Dialect) -> Self {
-        let (text, separator) = (block.text.as_bytes(), dialect.separator);
+        let text = block.text.as_bytes();
+        let separator = dialect.separator;
         let has_quotes = dialect.quotes && separator != b'"';
         let stops = match dialect {
             Dialect { is_doubled: true, .. } => Stops::doubled(text, separator),
@@ -69,7 +70,8 @@ impl Rows {
         };
         let has_spaces = dialect.is_aligned || dialect.is_padded;
         let is_simple = !(has_spaces || dialect.is_doubled || has_quotes && memchr(b'"', text).is_some());
-        let (cells, rows) = (Vec::with_capacity(stops.count() + 1), Vec::with_capacity(block.ends.len()));
+        let cells = Vec::with_capacity(stops.count() + 1);
+        let rows = Vec::with_capacity(block.ends.len());
         let mut split = Self { cells, rewritten: String::new(), rows };
         // A file may have two byte-order marks.
         let mut at = if block.text.starts_with('\u{feff}') { '\u{feff}'.len_utf8() } else { 0 };
@@ -78,7 +80,8 @@ impl Rows {
             if at == record_end {
                 continue;
             }
-            let (end, first) = (record_end - usize::from(is_break(text[record_end - 1])), split.cells.len());
+            let end = record_end - usize::from(is_break(text[record_end - 1]));
+            let first = split.cells.len();
             if is_simple {
                 stops.cut(at..end, &mut split.cells);
             }

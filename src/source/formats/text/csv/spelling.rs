@@ -74,7 +74,9 @@ impl Formatted {
         let ascii: String = cell.chars().map(in_ascii).collect();
         let start = ascii.find(|c: char| c.is_ascii_digit() || MARKS.contains(&c))?;
         let end = ascii.rfind(|c: char| c.is_ascii_digit()).filter(|&last| last >= start)? + 1;
-        let (mut currency, mut is_percent, mut signs) = (None, false, [String::new(), String::new()]);
+        let mut currency = None;
+        let mut is_percent = false;
+        let mut signs = [String::new(), String::new()];
         for (side, around) in [&ascii[..start], &ascii[end..]].into_iter().enumerate() {
             for c in around.chars().filter(|c| !c.is_whitespace()) {
                 match c {

@@ -83,7 +83,8 @@ impl JsonShape {
             Peek::True | Peek::False => jiter.known_bool(peek).map(|_| JsonKind::Bool)?,
             Peek::String => self.add_text(jiter.known_str()?),
             Peek::Array => {
-                let (item, mut next) = (self.item.get_or_insert_default(), jiter.known_array()?);
+                let item = self.item.get_or_insert_default();
+                let mut next = jiter.known_array()?;
                 while let Some(peek) = next {
                     item.uses += 1;
                     item.add(jiter, peek, file_line)?;

@@ -43,7 +43,8 @@ pub(super) fn rows_within(
         let value = str::from_utf8(&mended).map_err(|cause| error!(Damaged, "{cause}"))?.trim_end();
         let first_line = last_line - breaks(&record[start..]);
         let Some(rows) = rows_of(value, options, company)? else { return Ok(None) };
-        let (mut line, mut counted) = (first_line, 0);
+        let mut line = first_line;
+        let mut counted = 0;
         for row in rows {
             if let Cow::Borrowed(row) = row {
                 let at = row.as_ptr().addr() - value.as_ptr().addr();
@@ -279,7 +280,9 @@ fn of_columns<'a>(outer: &Members) -> Option<Rows<'a>> {
         };
         return Some((0..len).map(row).collect());
     }
-    let (mut labels, mut rows, mut places) = (Vec::new(), Vec::<Vec<(&str, &str)>>::new(), HashMap::new());
+    let mut labels = Vec::new();
+    let mut rows = Vec::<Vec<(&str, &str)>>::new();
+    let mut places = HashMap::new();
     for (name, column) in outer {
         for (label, value) in members(column)? {
             let place = *places.entry(label).or_insert_with_key(|label| {
@@ -333,7 +336,8 @@ fn member<'a>(members: &Members<'a>, key: &str) -> Option<&'a str> {
 
 /// None unless `text` is a valid object.
 fn members(text: &str) -> Option<Members<'_>> {
-    let (mut jiter, mut members) = (Jiter::new(text.as_bytes()).with_allow_inf_nan(), Vec::new());
+    let mut jiter = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+    let mut members = Vec::new();
     let mut key = jiter.next_object().ok()?.map(str::to_owned);
     while let Some(name) = key {
         members.push((name, next_value(&mut jiter, text)?));
@@ -344,7 +348,8 @@ fn members(text: &str) -> Option<Members<'_>> {
 
 /// None unless `text` is a valid array.
 fn items(text: &str) -> Option<Vec<&str>> {
-    let (mut jiter, mut items) = (Jiter::new(text.as_bytes()).with_allow_inf_nan(), Vec::new());
+    let mut jiter = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+    let mut items = Vec::new();
     let mut next = jiter.next_array().ok()?;
     while next.is_some() {
         items.push(next_value(&mut jiter, text)?);

@@ -79,7 +79,8 @@ impl Lines {
 }
 
 fn are_rows(lines: &[&str], layout: &CsvLayout) -> bool {
-    let (separator, width) = (char::from(layout.dialect.separator), layout.names.len());
+    let separator = char::from(layout.dialect.separator);
+    let width = layout.names.len();
     let split = lines.iter().filter(|line| !line.is_empty()).map(|line| line.split(separator).collect::<Vec<_>>());
     let rows: Vec<Vec<&str>> = split.take_while(|cells| cells.len() == width).collect();
     let is_of_values = |column: usize| rows.iter().all(|cells| is_value(cells[column].trim()));

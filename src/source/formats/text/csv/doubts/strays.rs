@@ -93,7 +93,8 @@ impl CellKinds {
 
     /// The same, if such cells are slips. Each of the `files` may have rows under its header, or at its end.
     pub fn stray(&self, files: usize) -> Option<Stray<'_>> {
-        let (stray, usual) = (self.first_unusual()?, self.usual()?);
+        let stray = self.first_unusual()?;
+        let usual = self.usual()?;
         let alike = self.counts[usual];
         let others = self.counts.iter().sum::<u64>() - alike;
         let are_codes = usual == CellKind::Number as usize && self.count(CellKind::Code) > 0 && !self.has_measures;
