@@ -8,7 +8,7 @@ use super::ops::source::{Scan, Scanned};
 use super::{BoundNode, Dataset};
 use crate::column::{ColumnPath, Names};
 use crate::error::Result;
-use crate::source::{DeclaredSpecs, FilesId, Home, Opened};
+use crate::source::{DataLocation, DeclaredSpecs, FilesId, Opened};
 use crate::spec::{Spec, SpecType};
 
 impl Dataset {
@@ -28,13 +28,13 @@ impl Dataset {
     }
 
     /// Where its first source's files lie.
-    pub(crate) fn home(&self) -> &Home {
+    pub(crate) fn home(&self) -> &DataLocation {
         &self.sources()[0].home
     }
 
     /// Each source of its rows, with where the files lie that their cells at `path` come from: a joined table's, if it
     /// is one of that table's columns.
-    pub(crate) fn homes_of(&self, path: &[String]) -> Vec<(FilesId, &Home)> {
+    pub(crate) fn homes_of(&self, path: &[String]) -> Vec<(FilesId, &DataLocation)> {
         let of_parents =
             |path: &Names| self.parents().iter().flat_map(|parent| parent.homes_of(path)).collect::<Vec<_>>();
         let own = || self.sources().into_iter().map(|source| (source.files.id(), &source.home));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::error::{Result, error};
-use crate::source::{FilesId, Home, Root};
+use crate::source::{DataLocation, FilesId, Root};
 
 /// The folders that the paths of one column can lie under.
 pub(crate) struct Roots {
@@ -18,8 +18,8 @@ impl Roots {
     }
 
     /// From each source of rows, with each home that their cells may have.
-    pub fn of(homes: &[(FilesId, &Home)]) -> Result<Self> {
-        let mut distinct: Vec<&Home> = Vec::new();
+    pub fn of(homes: &[(FilesId, &DataLocation)]) -> Result<Self> {
+        let mut distinct: Vec<&DataLocation> = Vec::new();
         let mut positions: HashMap<FilesId, Option<usize>> = HashMap::new();
         let mut of_folders = HashMap::new();
         for &(source, home) in homes {
@@ -31,9 +31,9 @@ impl Roots {
             *known = known.filter(|&known| known == position);
         }
         // Rows from memory have no folder, and share the only one.
-        let with_folders: Vec<&Home> = distinct.iter().copied().filter(|home| home.folder.is_some()).collect();
+        let with_folders: Vec<&DataLocation> = distinct.iter().copied().filter(|home| home.folder.is_some()).collect();
         match with_folders[..] {
-            [] => return Home::default().root(None).map(Self::one),
+            [] => return DataLocation::default().root(None).map(Self::one),
             [only] => return only.root(None).map(Self::one),
             _ => {}
         }

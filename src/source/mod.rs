@@ -46,6 +46,6 @@ pub(crate) use self::schema::widen::{Conflict, widen_fields};
 pub(crate) use self::storage::blob::Remote;
 pub(crate) use self::storage::blob::{Access, Blob};
 pub(crate) use self::storage::cache::{Cache, EntryLock};
-pub(crate) use self::storage::home::{Home, Root};
 #[cfg(feature = "text")]
 pub(crate) use self::storage::hugging_face;
+pub(crate) use self::storage::location::{DataLocation, Root};

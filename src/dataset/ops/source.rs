@@ -15,7 +15,7 @@ use crate::dataset::plan::json_hash;
 use crate::dataset::scan::count_rows;
 use crate::dataset::vocabulary::{Coding, Vocabulary};
 use crate::error::{Result, bail};
-use crate::source::{Cache, Files, Home, OpenOptions, Opened, Source, Table, open};
+use crate::source::{Cache, DataLocation, Files, OpenOptions, Opened, Source, Table, open};
 use crate::warning::Warnings;
 
 /// All the rows of some files, or of data in memory.
@@ -38,7 +38,7 @@ pub(crate) struct Scan {
 
 pub(crate) struct Scanned {
     pub files: Arc<Files>,
-    pub home: Home,
+    pub home: DataLocation,
     pub warnings: Warnings,
 }
 

@@ -10,8 +10,8 @@ use arrow_schema::Schema;
 use crate::error::Result;
 use crate::memory::{Budget, Threads, try_map};
 use crate::panics::catch_bug;
-use crate::source::formats::member::Member;
-use crate::source::rows::part::{Allowance, Download};
+use crate::source::formats::fragment::Fragment;
+use crate::source::rows::reader::{Download, RequestLimit};
 use crate::source::storage::remote::{MAX_REQUESTS, WAITING};
 
 /// The limits of [`ahead_bytes`].
@@ -26,7 +26,7 @@ const MAX_GUESSED_BYTES: u64 = 32 << 20;
 
 /// Rows to read from one section of a file.
 pub(in crate::source) struct SectionRows<'a> {
-    pub member: &'a Member,
+    pub fragment: &'a Fragment,
     pub section: usize,
     pub rows: &'a [Range<usize>],
 }
@@ -53,7 +53,7 @@ pub(in crate::source) fn read_ahead(
         if first_failure.load(Relaxed) < index {
             return None;
         }
-        let claim = jobs[*job].member.remote.as_ref().map(|file| file.claim(&download.ranges)).transpose();
+        let claim = jobs[*job].fragment.remote.as_ref().map(|file| file.claim(&download.ranges)).transpose();
         let bytes = claim.iter().flatten().map(|claim| claim.own_bytes()).sum();
         Some((index, claim, window.take(bytes, 0), window.take(0, download.ranges.len())))
     };
@@ -90,20 +90,21 @@ fn ahead_bytes(decoded_bytes: u64) -> u64 {
 /// Each download with the number of its job. The pages of all sections that need it are searched for at once.
 fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(usize, Download)>> {
     let downloads_of = |job: &SectionRows| {
-        if job.member.remote.is_none() {
+        if job.fragment.remote.is_none() {
             return Ok(None);
         }
-        let planned = || job.member.part.downloads(job.section, job.rows, wanted, ahead_bytes / DOWNLOADS_AHEAD);
-        catch_bug(planned).map_err(|error| job.member.name_in(error))
+        let planned = || job.fragment.reader.downloads(job.section, job.rows, wanted, ahead_bytes / DOWNLOADS_AHEAD);
+        catch_bug(planned).map_err(|error| job.fragment.add_file_name(error))
     };
     let planned = try_map(jobs, downloads_of)?;
-    let unplanned = jobs.iter().zip(&planned).filter(|(job, planned)| planned.is_none() && job.member.remote.is_some());
+    let unplanned =
+        jobs.iter().zip(&planned).filter(|(job, planned)| planned.is_none() && job.fragment.remote.is_some());
     let unplanned: Vec<&SectionRows> = unplanned.map(|(job, _)| job).collect();
     if !unplanned.is_empty() {
-        let each = allowance_for_guesses(ahead_bytes, unplanned.len());
+        let each = limit_for_guesses(ahead_bytes, unplanned.len());
         let find_pages = |job: &&SectionRows| {
-            catch_bug(|| job.member.part.find_pages(job.section, wanted, each))
-                .map_err(|error| job.member.name_in(error))
+            catch_bug(|| job.fragment.reader.find_pages(job.section, wanted, each))
+                .map_err(|error| job.fragment.add_file_name(error))
         };
         WAITING.run(|| try_map(&unplanned, find_pages))?;
     }
@@ -117,8 +118,8 @@ fn plan(jobs: &[SectionRows], wanted: &Schema, ahead_bytes: u64) -> Result<Vec<(
 }
 
 /// What each of several `searches` for pages may ask for at once, if they have about `bytes` together.
-pub(in crate::source) fn allowance_for_guesses(bytes: u64, searches: usize) -> Allowance {
-    let all = Allowance { bytes: bytes.clamp(MIN_AHEAD_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
+pub(in crate::source) fn limit_for_guesses(bytes: u64, searches: usize) -> RequestLimit {
+    let all = RequestLimit { bytes: bytes.clamp(MIN_AHEAD_BYTES, MAX_GUESSED_BYTES), requests: MAX_REQUESTS };
     all.share(1.0 / searches.max(1) as f64)
 }
 

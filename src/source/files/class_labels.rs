@@ -14,25 +14,25 @@ use serde_json::Value;
 use crate::column::Names;
 use crate::error::{Result, error};
 use crate::memory::Arena;
-use crate::source::formats::member::Member;
-use crate::source::rows::part::{Allowance, Download, Measured, Part};
+use crate::source::formats::fragment::Fragment;
+use crate::source::rows::reader::{Download, FileReader, Measured, RequestLimit};
 use crate::source::rows::table::{Section, Statistics};
 
 pub(super) const KEY: &str = "huggingface";
 
-/// Recodes `members` by name: the first file's classes keep their codes, and others follow as they appear.
+/// Recodes `fragments` by name: the first file's classes keep their codes, and others follow as they appear.
 ///
 /// It gives the metadata that is true of them all, if it differs from the first file's.
-pub(super) fn unify(members: &mut [Member]) -> Option<String> {
-    let notes_of = |member: &Member| member.part.schema().metadata().get(KEY).cloned();
-    let has_rows = |member: &&mut Member| !member.part.sections(&Schema::empty()).is_empty();
-    let first = members.first().map(notes_of)?;
-    if members.iter().all(|member| notes_of(member) == first) {
+pub(super) fn unify(fragments: &mut [Fragment]) -> Option<String> {
+    let notes_of = |fragment: &Fragment| fragment.reader.schema().metadata().get(KEY).cloned();
+    let has_rows = |fragment: &&mut Fragment| !fragment.reader.sections(&Schema::empty()).is_empty();
+    let first = fragments.first().map(notes_of)?;
+    if fragments.iter().all(|fragment| notes_of(fragment) == first) {
         return None;
     }
     let (mut classes, mut joined) = (HashMap::<Names, HashMap<String, i64>>::new(), None);
-    for member in members.iter_mut().filter(has_rows) {
-        let Some(mut notes) = notes_of(member).and_then(|text| serde_json::from_str::<Value>(&text).ok()) else {
+    for fragment in fragments.iter_mut().filter(has_rows) {
+        let Some(mut notes) = notes_of(fragment).and_then(|text| serde_json::from_str::<Value>(&text).ok()) else {
             continue;
         };
         let mut codes = HashMap::new();
@@ -48,7 +48,7 @@ pub(super) fn unify(members: &mut [Member]) -> Option<String> {
             }
         });
         if !codes.is_empty() {
-            member.part = Arc::new(Recoded { inner: member.part.clone(), codes });
+            fragment.reader = Arc::new(Recoded { inner: fragment.reader.clone(), codes });
         }
         joined.get_or_insert(notes);
     }
@@ -106,7 +106,7 @@ fn recode(data: ArrayData, path: &[String], codes: &[i64]) -> Result<ArrayData> 
 }
 
 struct Recoded {
-    inner: Arc<dyn Part>,
+    inner: Arc<dyn FileReader>,
     /// The new code of each old one, by path.
     codes: HashMap<Names, Vec<i64>>,
 }
@@ -125,7 +125,7 @@ impl Recoded {
     }
 }
 
-impl Part for Recoded {
+impl FileReader for Recoded {
     fn schema(&self) -> &SchemaRef {
         self.inner.schema()
     }
@@ -138,8 +138,8 @@ impl Part for Recoded {
         self.inner.measure(wanted)
     }
 
-    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
-        self.inner.profile(section, wanted, allowance)
+    fn profile(&self, section: usize, wanted: &Schema, limit: Option<RequestLimit>) -> Result<Option<Vec<Section>>> {
+        self.inner.profile(section, wanted, limit)
     }
 
     fn is_read_in_bulk(&self) -> bool {
@@ -164,8 +164,8 @@ impl Part for Recoded {
         self.inner.downloads(section, rows, wanted, bytes)
     }
 
-    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
-        self.inner.find_pages(section, wanted, allowance)
+    fn find_pages(&self, section: usize, wanted: &Schema, limit: RequestLimit) -> Result<()> {
+        self.inner.find_pages(section, wanted, limit)
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {

@@ -20,13 +20,14 @@ impl Files {
         if let Some(&known) = self.fingerprint.get() {
             return Ok(known);
         }
-        let of_member = |&index: &usize| {
-            let member = &self.members[index];
-            let sample = member.sample.as_ref().map(ByteSample::hash).transpose().map_err(|e| member.name_in(e))?;
+        let of_fragment = |&index: &usize| {
+            let fragment = &self.fragments[index];
+            let sample =
+                fragment.sample.as_ref().map(ByteSample::hash).transpose().map_err(|e| fragment.add_file_name(e))?;
             let values = self.partitions.iter().map(|partition| hash_of_value(partition, index));
-            Ok(hash_all(values.chain([member.part.fingerprint()]).chain(sample)))
+            Ok(hash_all(values.chain([fragment.reader.fingerprint()]).chain(sample)))
         };
-        let fingerprint = hash_all(self.ask_each(&self.members_with_rows().collect::<Vec<_>>(), of_member)?);
+        let fingerprint = hash_all(self.ask_each(&self.fragments_with_rows().collect::<Vec<_>>(), of_fragment)?);
         let _ = self.fingerprint.set(fingerprint);
         Ok(fingerprint)
     }
@@ -37,22 +38,22 @@ impl Files {
             return known;
         }
         let is_plain = without_json_text(self.schema.fields()) == *self.schema.fields();
-        let of_member = |index: usize| {
-            let member = &self.members[index];
-            let own = member.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| member.part.fingerprint());
+        let of_fragment = |index: usize| {
+            let fragment = &self.fragments[index];
+            let own = fragment.plain_fingerprint.filter(|_| is_plain).unwrap_or_else(|| fragment.reader.fingerprint());
             let counted = self.partitions.iter().filter(|partition| partition.is_counted);
             hash_all(counted.map(|partition| hash_of_value(partition, index)).chain([own]))
         };
-        let fingerprint = hash_all(self.members_with_rows().map(of_member).chain(self.provenance.choice));
+        let fingerprint = hash_all(self.fragments_with_rows().map(of_fragment).chain(self.provenance.choice));
         let _ = self.format_1_fingerprint.set(fingerprint);
         fingerprint
     }
 
-    fn members_with_rows(&self) -> impl Iterator<Item = usize> {
-        self.places.iter().filter(|place| place.section == 0).map(|place| place.member)
+    fn fragments_with_rows(&self) -> impl Iterator<Item = usize> {
+        self.places.iter().filter(|place| place.section == 0).map(|place| place.fragment)
     }
 }
 
-fn hash_of_value(partition: &HivePartition, member: usize) -> u64 {
-    XxHash64::oneshot(0, array_value_to_string(&partition.values, member).unwrap_or_default().as_bytes())
+fn hash_of_value(partition: &HivePartition, fragment: usize) -> u64 {
+    XxHash64::oneshot(0, array_value_to_string(&partition.values, fragment).unwrap_or_default().as_bytes())
 }

@@ -20,12 +20,12 @@ use rayon::prelude::*;
 
 use self::ahead::{SectionRows, read_ahead};
 use super::find::hive::HivePartition;
-use super::formats::member::Member;
+use super::formats::fragment::Fragment;
 use super::rows::table::{FilesId, RowSource, Section, Sizing, Statistics, Table};
 use super::schema::conform::{conform, conform_array};
 use super::schema::json::is_json_text;
 use super::schema::size::decoded_bytes;
-use super::storage::home::Home;
+use super::storage::location::DataLocation;
 use crate::column::field_at;
 use crate::error::{Result, bail};
 use crate::memory::{Arena, Remembered, try_map};
@@ -40,7 +40,7 @@ const MOST_JOINED_BYTES: u64 = 16 << 20;
 /// Where the files are, and how they were chosen.
 #[derive(Default)]
 pub(in crate::source) struct Provenance {
-    pub home: Home,
+    pub home: DataLocation,
     pub stamp: u64,
     /// Stands for `split` and `sort_files` in the fingerprint of format 1, if they changed anything.
     pub choice: Option<u64>,
@@ -53,7 +53,7 @@ pub(in crate::source) struct Provenance {
 
 /// Where a section of the table is stored.
 struct StoredSection {
-    member: usize,
+    fragment: usize,
     /// Its number in that member.
     section: usize,
     /// Its rows in the table.
@@ -96,7 +96,7 @@ impl TextForm {
 /// The schema has no dictionaries, run ends, views or unions, and every chunk has exactly its types.
 pub(crate) struct Files {
     schema: SchemaRef,
-    members: Vec<Member>,
+    fragments: Vec<Fragment>,
     partitions: Vec<HivePartition>,
     places: Vec<StoredSection>,
     provenance: Provenance,
@@ -112,22 +112,22 @@ impl Files {
 
     pub(in crate::source) fn new(
         schema: SchemaRef,
-        members: Vec<Member>,
+        fragments: Vec<Fragment>,
         partitions: Vec<HivePartition>,
         provenance: Provenance,
     ) -> Self {
-        let sections: Vec<_> = members.par_iter().map(|member| member.part.sections(&schema)).collect();
+        let sections: Vec<_> = fragments.par_iter().map(|fragment| fragment.reader.sections(&schema)).collect();
         let mut places = Vec::new();
         let mut start = 0u64;
-        for (member, sections) in sections.into_iter().enumerate() {
+        for (fragment, sections) in sections.into_iter().enumerate() {
             for (section, Section { rows, bytes }) in sections.into_iter().enumerate() {
-                places.push(StoredSection { member, section, rows: start..start.saturating_add(rows), bytes });
+                places.push(StoredSection { fragment, section, rows: start..start.saturating_add(rows), bytes });
                 start = start.saturating_add(rows);
             }
         }
         Self {
             schema,
-            members,
+            fragments,
             partitions,
             places,
             provenance,
@@ -137,7 +137,7 @@ impl Files {
         }
     }
 
-    pub fn home(&self) -> &Home {
+    pub fn home(&self) -> &DataLocation {
         &self.provenance.home
     }
 
@@ -157,22 +157,23 @@ impl Files {
 
     /// Whether a few rows of a section cost about as much to read as all of it, in some file.
     pub fn is_read_in_bulk(&self) -> bool {
-        self.members.iter().any(|member| member.part.is_read_in_bulk())
+        self.fragments.iter().any(|fragment| fragment.reader.is_read_in_bulk())
     }
 
     /// Whether any row of any file is read without its neighbours.
     pub fn reads_single_rows(&self) -> bool {
-        self.members.iter().all(|member| member.part.reads_single_rows())
+        self.fragments.iter().all(|fragment| fragment.reader.reads_single_rows())
     }
 
     /// The categories of the column at `path` in their order, if it is an ordered categorical.
     pub fn categories(&self, path: &[String]) -> Result<Option<ArrayRef>> {
         let Some(field) = field_at(self.schema.fields(), path) else { return Ok(None) };
-        let of_member = |member: &Member| {
-            let lists = catch_bug(|| member.part.categories(path)).map_err(|error| member.name_in(error))?;
+        let of_fragment = |fragment: &Fragment| {
+            let lists =
+                catch_bug(|| fragment.reader.categories(path)).map_err(|error| fragment.add_file_name(error))?;
             lists.iter().map(|list| conform_array(list, field.data_type(), "")).collect::<Result<Vec<_>>>()
         };
-        let merged = try_map(&self.members, of_member).and_then(|lists| {
+        let merged = try_map(&self.fragments, of_fragment).and_then(|lists| {
             let mut lists = lists.concat();
             lists.dedup();
             (!lists.is_empty()).then(|| categories::merge(&lists)).transpose()
@@ -183,8 +184,8 @@ impl Files {
     /// The length of each row's list at `path`, if the files tell that without being read.
     pub fn list_lengths(&self, path: &[String]) -> Result<Option<Vec<u32>>> {
         let mut lengths = Vec::new();
-        for member in &self.members {
-            if !member.part.list_lengths(path, &mut lengths).map_err(|error| member.name_in(error))? {
+        for fragment in &self.fragments {
+            if !fragment.reader.list_lengths(path, &mut lengths).map_err(|error| fragment.add_file_name(error))? {
                 return Ok(None);
             }
         }
@@ -200,12 +201,13 @@ impl Files {
     pub fn statistics(&self, section: usize, path: &[String]) -> Statistics {
         let place = &self.places[section];
         if let Some(partition) = self.partition(&path[0]) {
-            let value = partition.values.is_valid(place.member).then(|| partition.values.slice(place.member, 1));
+            let value = partition.values.is_valid(place.fragment).then(|| partition.values.slice(place.fragment, 1));
             let nulls = if value.is_some() { 0 } else { place.rows.end - place.rows.start };
             return Statistics { min: value.clone(), max: value, nulls: Some(nulls) };
         }
         let Some(field) = field_at(self.schema.fields(), path) else { return Statistics::default() };
-        let own = catch_bug(|| Ok(self.members[place.member].part.statistics(place.section, path))).unwrap_or_default();
+        let own =
+            catch_bug(|| Ok(self.fragments[place.fragment].reader.statistics(place.section, path))).unwrap_or_default();
         let widened = |bound: Option<ArrayRef>| conform_array(&bound?, field.data_type(), "").ok();
         Statistics { min: widened(own.min), max: widened(own.max), nulls: own.nulls }
     }
@@ -262,14 +264,14 @@ impl Files {
             let chunks = catch_bug(|| {
                 let chunks = self.read_stored(place, rows, &stored, arena, text)?.into_iter();
                 chunks
-                    .map(|chunk| self.add_partitions(&text.schema(wanted, &chunk), chunk, place.member))
+                    .map(|chunk| self.add_partitions(&text.schema(wanted, &chunk), chunk, place.fragment))
                     .collect::<Result<Vec<_>>>()
             });
-            chunks.map_err(|error| self.members[place.member].name_in(error))
+            chunks.map_err(|error| self.fragments[place.fragment].add_file_name(error))
         };
-        if jobs.iter().any(|(place, _)| self.members[place.member].remote.is_some()) {
+        if jobs.iter().any(|(place, _)| self.fragments[place.fragment].remote.is_some()) {
             let sections = jobs.iter().map(|(place, rows)| SectionRows {
-                member: &self.members[place.member],
+                fragment: &self.fragments[place.fragment],
                 section: place.section,
                 rows,
             });
@@ -304,15 +306,15 @@ impl Files {
         text: TextForm,
     ) -> Result<Vec<RecordBatch>> {
         let expected: usize = rows.iter().map(Range::len).sum();
-        let part = &self.members[place.member].part;
-        if stored.fields().iter().all(|field| part.schema().fields().find(field.name()).is_none()) {
+        let reader = &self.fragments[place.fragment].reader;
+        if stored.fields().iter().all(|field| reader.schema().fields().find(field.name()).is_none()) {
             let rows = RecordBatchOptions::new().with_row_count(Some(expected));
             let no_columns = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &rows)?;
             return Ok(vec![conform(&no_columns, stored)?]);
         }
         let chunks = match text {
-            TextForm::Plain => part.read(place.section, rows, stored, arena)?,
-            TextForm::Encoded => part.read_encoded(place.section, rows, stored, arena)?,
+            TextForm::Plain => reader.read(place.section, rows, stored, arena)?,
+            TextForm::Encoded => reader.read_encoded(place.section, rows, stored, arena)?,
         };
         let found: usize = chunks.iter().map(RecordBatch::num_rows).sum();
         if found != expected {
@@ -325,11 +327,11 @@ impl Files {
             .collect()
     }
 
-    fn add_partitions(&self, wanted: &SchemaRef, chunk: RecordBatch, member: usize) -> Result<RecordBatch> {
+    fn add_partitions(&self, wanted: &SchemaRef, chunk: RecordBatch, fragment: usize) -> Result<RecordBatch> {
         if chunk.num_columns() == wanted.fields().len() {
             return Ok(chunk.with_schema(wanted.clone())?);
         }
-        let same = UInt32Array::from_value(member as u32, chunk.num_rows());
+        let same = UInt32Array::from_value(fragment as u32, chunk.num_rows());
         let mut stored = chunk.columns().iter();
         let columns = wanted.fields().iter().filter_map(|field| match self.partition(field.name()) {
             Some(partition) => Some(take(&partition.values, &same, None)),
@@ -363,12 +365,14 @@ impl Table for Files {
 
     fn skips_quickly(&self, rows: &Range<u64>) -> bool {
         let places = self.places[self.place_of(rows.start)..].iter().take_while(|place| place.rows.start < rows.end);
-        places.map(|place| &self.members[place.member]).all(|own| own.remote.is_none() && own.part.skips_quickly())
+        places
+            .map(|place| &self.fragments[place.fragment])
+            .all(|own| own.remote.is_none() && own.reader.skips_quickly())
     }
 
     fn source_of(&self, row: u64, _step: Option<u64>) -> RowSource<'_> {
         let index = self.place_of(row);
-        let file = self.places.get(index).and_then(|place| self.members[place.member].name.as_deref());
+        let file = self.places.get(index).and_then(|place| self.fragments[place.fragment].name.as_deref());
         let first = file.map_or(0, |_| self.places[index - self.places[index].section].rows.start);
         RowSource { files: Some(self.id()), file, row: Some(row - first), group: None }
     }

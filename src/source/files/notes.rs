@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{FieldRef, Fields, Metadata, SchemaRef};
 
 use crate::error::error;
-use crate::source::formats::member::Member;
+use crate::source::formats::fragment::Fragment;
 use crate::source::schema::normal::doubtful;
 
 /// The key of a note is this and its column's name.
@@ -14,19 +14,19 @@ pub(crate) const NOTE_PREFIX: &str = "sheaf.column:";
 /// Takes the notes of `fields` out of `metadata`, where they would outlive the steps that change their columns.
 ///
 /// A column whose notes differ among the files is refused once it is read, since its numbers mean different things.
-pub(super) fn take(members: &[Member], fields: &mut Fields, metadata: &mut Metadata) -> Vec<String> {
+pub(super) fn take(fragments: &[Fragment], fields: &mut Fields, metadata: &mut Metadata) -> Vec<String> {
     let keys: Vec<String> = metadata.keys().filter(|key| key.starts_with(NOTE_PREFIX)).cloned().collect();
     keys.iter().for_each(|key| _ = metadata.remove(key));
-    let has_notes = |own: &Member| own.part.schema().metadata().keys().any(|key| key.starts_with(NOTE_PREFIX));
+    let has_notes = |own: &Fragment| own.reader.schema().metadata().keys().any(|key| key.starts_with(NOTE_PREFIX));
     // Data in memory may have been changed since it was read from such a file.
-    let Some(first) = members.iter().find(|own| own.name.is_some() && has_notes(own)) else { return Vec::new() };
+    let Some(first) = fragments.iter().find(|own| own.name.is_some() && has_notes(own)) else { return Vec::new() };
     let mut notes = Vec::new();
     let checked = |field: &FieldRef| {
         let key = format!("{NOTE_PREFIX}{}", field.name());
         let note = |schema: &SchemaRef| schema.metadata().get(&key).cloned();
-        let expected = note(first.part.schema());
-        let has_column = |own: &&Member| own.part.schema().fields().find(field.name()).is_some();
-        let Some(other) = members.iter().filter(has_column).find(|own| note(own.part.schema()) != expected) else {
+        let expected = note(first.reader.schema());
+        let has_column = |own: &&Fragment| own.reader.schema().fields().find(field.name()).is_some();
+        let Some(other) = fragments.iter().filter(has_column).find(|own| note(own.reader.schema()) != expected) else {
             notes.extend(expected);
             return field.clone();
         };
@@ -36,7 +36,7 @@ pub(super) fn take(members: &[Member], fields: &mut Fields, metadata: &mut Metad
              or leave the column out with columns=",
             first.name.as_deref().unwrap_or_default()
         );
-        Arc::new(doubtful(field.as_ref().clone(), &other.name_in(reason)))
+        Arc::new(doubtful(field.as_ref().clone(), &other.add_file_name(reason)))
     };
     *fields = fields.iter().map(checked).collect();
     notes

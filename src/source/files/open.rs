@@ -14,10 +14,10 @@ use crate::source::digest::hash_of;
 use crate::source::find::hive::{above_partitions, partitions};
 use crate::source::find::{Finding, find};
 use crate::source::formats::arrays::Arrays;
-use crate::source::formats::member::Member;
+use crate::source::formats::context::OpenContext;
+use crate::source::formats::fragment::Fragment;
+use crate::source::formats::in_memory::InMemoryTable;
 use crate::source::formats::metadata;
-use crate::source::formats::opening::Opening;
-use crate::source::formats::resident::Resident;
 use crate::source::formats::spill::Spill;
 use crate::source::formats::stream::drain;
 use crate::source::formats::table::Family;
@@ -25,8 +25,8 @@ use crate::source::request::format::Format;
 use crate::source::request::input::{Input, Source};
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::cache::Cache;
-use crate::source::storage::home::Home;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
+use crate::source::storage::location::DataLocation;
 use crate::source::storage::names::as_url;
 use crate::source::storage::remote::{DiskCache, RemoteFile, WAITING};
 
@@ -55,8 +55,8 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
         }
         Input::Batches(batches) => Opened::new(in_memory(batches), Vec::new()),
         // On the caller's thread, which a reader that calls into Python may need.
-        Input::Stream { reader, resident } => Opened::of_part(drain(reader, resident, &cache)?),
-        Input::Arrays(columns) => Opened::of_part(Arc::new(Arrays::of_sliced(columns)?)).map(|mut opened| {
+        Input::Stream { reader, resident } => Opened::of_reader(drain(reader, resident, &cache)?),
+        Input::Arrays(columns) => Opened::of_reader(Arc::new(Arrays::of_sliced(columns)?)).map(|mut opened| {
             // Nothing tells whether they have changed since an earlier run, so what that left in the cache is not used.
             opened.provenance.stamp = RandomState::new().hash_one(0);
             opened
@@ -71,18 +71,18 @@ pub(crate) fn open(source: Source, options: &OpenOptions) -> Result<Opened> {
 
 /// The rows that were written to `spill`, as a table whose errors name no file.
 pub(crate) fn open_spill(spill: Spill) -> Result<Files> {
-    Opened::of_part(Arc::new(spill.into_file("")?))?.select(None)
+    Opened::of_reader(Arc::new(spill.into_file("")?))?.select(None)
 }
 
 /// The rows that were spilled under `key`, if the cache has them.
 pub(crate) fn find_spill(cache: &Cache, key: u64) -> Option<Files> {
-    Opened::of_part(Arc::new(Spill::find_file(cache, key)?)).ok()?.select(None).ok()
+    Opened::of_reader(Arc::new(Spill::find_file(cache, key)?)).ok()?.select(None).ok()
 }
 
-fn in_memory(batches: Vec<RecordBatch>) -> Vec<Member> {
+fn in_memory(batches: Vec<RecordBatch>) -> Vec<Fragment> {
     let labels = |batch: &RecordBatch| batch.schema_ref().metadata().get(class_labels::KEY).cloned();
     let alike = batches.chunk_by(|a, b| a.schema_ref().fields() == b.schema_ref().fields() && labels(a) == labels(b));
-    alike.map(|run| Member::new(None, Arc::new(Resident::new(run[0].schema(), run.to_vec())))).collect()
+    alike.map(|run| Fragment::new(None, Arc::new(InMemoryTable::new(run[0].schema(), run.to_vec())))).collect()
 }
 
 fn open_places(
@@ -107,32 +107,33 @@ fn open_places(
     let are_metadata = !has_file_rows && files.iter().all(|(file, _)| metadata::is_metadata(file));
     let one_folder = files.iter().all(|(file, _)| file.folder() == files[0].0.folder());
     let own_folder = files.first().filter(|_| are_metadata && one_folder).map(|(file, _)| file.folder().to_owned());
-    let mut members = Vec::new();
+    let mut fragments = Vec::new();
     let mut findings = Vec::new();
     let mut cells_folder = None;
     for alike in files.chunk_by_mut(|a, b| a.1 == b.1) {
         let format = alike[0].1;
         let remotes: Vec<_> = alike.iter_mut().map(|(file, _)| share_if_remote(file, disk.as_ref())).collect();
-        let files: Vec<&Found> = alike.iter().map(|(file, _)| file).collect();
-        let opening = Opening { files: &files, format, root: &root, annotations: &annotations, cache: &cache, options };
-        let mut contents = opening.open()?;
+        let files: Vec<&FoundFile> = alike.iter().map(|(file, _)| file).collect();
+        let context =
+            OpenContext { files: &files, format, root: &root, annotations: &annotations, cache: &cache, options };
+        let mut contents = context.open()?;
         if matches!(format.family(), Family::Columnar | Family::Archive) {
-            contents.members.iter_mut().zip(remotes).for_each(|(member, remote)| member.remote = remote);
+            contents.fragments.iter_mut().zip(remotes).for_each(|(fragment, remote)| fragment.remote = remote);
         }
-        if are_metadata && !one_folder && contents.members.iter().all(metadata::names_files) {
-            let from_root = |(member, file)| metadata::with_paths_from_root(member, file, &opening, None);
-            contents.members =
-                contents.members.into_iter().zip(files.iter().copied()).map(from_root).collect::<Result<_>>()?;
+        if are_metadata && !one_folder && contents.fragments.iter().all(metadata::names_files) {
+            let from_root = |(fragment, file)| metadata::with_paths_from_root(fragment, file, &context, None);
+            contents.fragments =
+                contents.fragments.into_iter().zip(files.iter().copied()).map(from_root).collect::<Result<_>>()?;
         }
-        members.extend(contents.members);
+        fragments.extend(contents.fragments);
         findings.extend(contents.warnings);
         cells_folder = cells_folder.or(contents.folder);
     }
-    members.first().map_or(Ok(()), |member| passed_over.check(member.part.schema()))?;
-    let is_described = members.first().is_some_and(metadata::names_files);
+    fragments.first().map_or(Ok(()), |fragment| passed_over.check(fragment.reader.schema()))?;
+    let is_described = fragments.first().is_some_and(metadata::names_files);
     let paths: Vec<&str> = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.path.as_str()).collect();
     let outer = if is_list { above_partitions(&root) } else { &root };
-    let mut opened = Opened::new(members, partitions(&paths, &root, outer, &options.specs))?;
+    let mut opened = Opened::new(fragments, partitions(&paths, &root, outer, &options.specs))?;
     if let Some(name) = &options.file_column {
         let names = files.iter().filter(|_| !has_file_rows).map(|(file, _)| file.below(&root));
         opened.add_file_column(name, names.collect())?;
@@ -140,13 +141,18 @@ fn open_places(
     opened.findings = findings;
     opened.is_lerobot = is_lerobot;
     let folder = own_folder.filter(|_| is_described).map_or(root, |folder| folder.trim_end_matches('/').to_owned());
-    let home = Home { folder: cells_folder.or(Some(folder)), disk, follows_links: has_file_rows, ..Home::default() };
+    let home = DataLocation {
+        folder: cells_folder.or(Some(folder)),
+        disk,
+        follows_links: has_file_rows,
+        ..DataLocation::default()
+    };
     let paths = paths.into_iter().map(str::to_owned).collect();
     opened.provenance = Provenance { home, stamp, choice, training_split, paths, notes: Vec::new() };
     Ok(opened)
 }
 
 /// From now on, a file behind a network is read through what this gives.
-fn share_if_remote(file: &mut Found, disk: Option<&Arc<DiskCache>>) -> Option<Arc<RemoteFile>> {
+fn share_if_remote(file: &mut FoundFile, disk: Option<&Arc<DiskCache>>) -> Option<Arc<RemoteFile>> {
     RemoteFile::new(&file.blob, disk).inspect(|remote| file.blob = remote.clone())
 }

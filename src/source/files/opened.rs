@@ -11,10 +11,10 @@ use crate::error::{Error, Result, error};
 use crate::memory::{Threads, on_this_thread};
 use crate::panics::catch_bug;
 use crate::source::find::hive::HivePartition;
-use crate::source::foreign::{Advice, translate};
-use crate::source::formats::member::Member;
+use crate::source::foreign::{ColumnHints, translate};
+use crate::source::formats::fragment::Fragment;
 use crate::source::request::options::OpenOptions;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::schema::normal::{check_opened, lacking, normalize};
 use crate::source::schema::widen::{Conflict, join_fields};
 use crate::warning::Warning;
@@ -24,7 +24,7 @@ const UNNAMED_INDEXES: [&str; 2] = ["__index_level_", "__null_dask_index__"];
 
 /// Files whose schemas are known, and not yet joined.
 pub(crate) struct Opened {
-    members: Vec<Member>,
+    fragments: Vec<Fragment>,
     /// The normalized schemas of files that have rows, each with the first of a run of files that share it.
     schemas: Vec<(usize, SchemaRef)>,
     partitions: Vec<HivePartition>,
@@ -38,15 +38,15 @@ pub(crate) struct Opened {
 }
 
 impl Opened {
-    pub(super) fn of_part(part: Arc<dyn Part>) -> Result<Self> {
-        Self::new(vec![Member::new(None, part)], Vec::new())
+    pub(super) fn of_reader(reader: Arc<dyn FileReader>) -> Result<Self> {
+        Self::new(vec![Fragment::new(None, reader)], Vec::new())
     }
 
-    pub(super) fn new(members: Vec<Member>, mut partitions: Vec<HivePartition>) -> Result<Self> {
-        let schemas = distinct_schemas(&members)?;
+    pub(super) fn new(fragments: Vec<Fragment>, mut partitions: Vec<HivePartition>) -> Result<Self> {
+        let schemas = distinct_schemas(&fragments)?;
         partitions.retain(|partition| schemas.iter().all(|(_, schema)| schema.index_of(&partition.name).is_err()));
         Ok(Self {
-            members,
+            fragments,
             schemas,
             partitions,
             provenance: Provenance::default(),
@@ -59,7 +59,7 @@ impl Opened {
 
     /// Adds a column with one of `names` for the rows of each member.
     pub(super) fn add_file_column(&mut self, name: &str, names: Vec<&str>) -> Result<()> {
-        if names.len() != self.members.len() {
+        if names.len() != self.fragments.len() {
             return Err(error!(
                 Value,
                 "file_column is for files of rows; in this format, a column has each file's path"
@@ -84,20 +84,20 @@ impl Opened {
     }
 
     /// What these files add to an error about their columns.
-    pub fn advice(&self) -> Advice {
-        Advice::new(self.is_lerobot, self.schemas.iter().map(|(_, schema)| &**schema))
+    pub fn advice(&self) -> ColumnHints {
+        ColumnHints::new(self.is_lerobot, self.schemas.iter().map(|(_, schema)| &**schema))
     }
 
     /// The files as one table of the `wanted` paths, or of all. What is not wanted may differ freely.
     pub fn select(mut self, wanted: Option<&[Names]>) -> Result<Files> {
-        for member in &mut self.members {
-            if let Some(part) = member.part.narrowed(wanted).map_err(|error| member.name_in(error))? {
-                member.part = part;
+        for fragment in &mut self.fragments {
+            if let Some(reader) = fragment.reader.narrowed(wanted).map_err(|error| fragment.add_file_name(error))? {
+                fragment.reader = reader;
             }
         }
-        let joined_labels = class_labels::unify(&mut self.members);
-        if self.is_foreign && catch_bug(|| translate(&mut self.members, wanted.unwrap_or_default(), &self.options))? {
-            self.schemas = distinct_schemas(&self.members)?;
+        let joined_labels = class_labels::unify(&mut self.fragments);
+        if self.is_foreign && catch_bug(|| translate(&mut self.fragments, wanted.unwrap_or_default(), &self.options))? {
+            self.schemas = distinct_schemas(&self.fragments)?;
         }
         match wanted {
             Some(paths) => {
@@ -120,11 +120,11 @@ impl Opened {
         if let Some(notes) = joined_labels {
             metadata.insert(class_labels::KEY, notes);
         }
-        self.provenance.notes = notes::take(&self.members, &mut fields, &mut metadata);
+        self.provenance.notes = notes::take(&self.fragments, &mut fields, &mut metadata);
         let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
-        let Self { members, partitions, provenance, .. } = self;
-        let is_one = members.len() <= 1;
-        let make = move || Ok(Files::new(schema, members, partitions, provenance));
+        let Self { fragments, partitions, provenance, .. } = self;
+        let is_one = fragments.len() <= 1;
+        let make = move || Ok(Files::new(schema, fragments, partitions, provenance));
         if is_one { on_this_thread(make) } else { Threads::shared().run(make) }
     }
 
@@ -135,58 +135,59 @@ impl Opened {
             UNNAMED_INDEXES.iter().any(|start| field.name().starts_with(start))
                 && (field.data_type().is_integer() || self.schemas.iter().any(is_lacking))
         };
-        let without_strays = |(member, schema): &(usize, SchemaRef)| {
+        let without_strays = |(fragment, schema): &(usize, SchemaRef)| {
             let fields: Fields = schema.fields().iter().filter(|field| !is_stray(field)).cloned().collect();
-            (*member, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
+            (*fragment, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
         };
         self.schemas = self.schemas.iter().map(without_strays).collect();
     }
 
     fn join(&self) -> Result<Fields> {
-        for (member, schema) in &self.schemas {
-            check_opened(schema.fields()).map_err(|error| self.members[*member].name_in(error))?;
+        for (fragment, schema) in &self.schemas {
+            check_opened(schema.fields()).map_err(|error| self.fragments[*fragment].add_file_name(error))?;
         }
         let mut joined = self.schemas[0].1.fields().clone();
         let missing = self.options.missing;
-        for (at, (member, schema)) in self.schemas.iter().enumerate().skip(1) {
+        for (at, (fragment, schema)) in self.schemas.iter().enumerate().skip(1) {
             joined = join_fields(&joined, schema.fields(), missing).map_err(|with_all| {
                 let against = |(other, earlier): &(usize, SchemaRef)| {
                     Some((*other, join_fields(earlier.fields(), schema.fields(), missing).err()?))
                 };
                 let (other, conflict) = self.schemas[..at].iter().find_map(against).unwrap_or((0, with_all));
-                refusal(conflict, [&self.members[other], &self.members[*member]])
+                refusal(conflict, [&self.fragments[other], &self.fragments[*fragment]])
             })?;
         }
         Ok(joined)
     }
 }
 
-fn distinct_schemas(members: &[Member]) -> Result<Vec<(usize, SchemaRef)>> {
+fn distinct_schemas(fragments: &[Fragment]) -> Result<Vec<(usize, SchemaRef)>> {
     // Writers guess the types of a file with no rows, so its schema counts only if there is no other.
-    let has_rows = |&index: &usize| !members[index].part.sections(&Schema::empty()).is_empty();
-    let mut counted: Vec<usize> = (0..members.len()).filter(has_rows).collect();
+    let has_rows = |&index: &usize| !fragments[index].reader.sections(&Schema::empty()).is_empty();
+    let mut counted: Vec<usize> = (0..fragments.len()).filter(has_rows).collect();
     if counted.is_empty() {
         counted.push(0);
     }
-    counted.dedup_by(|a, b| members[*a].part.schema().fields() == members[*b].part.schema().fields());
+    counted.dedup_by(|a, b| fragments[*a].reader.schema().fields() == fragments[*b].reader.schema().fields());
     let normal = |index: usize| {
-        let schema = normalize(members[index].part.schema()).map_err(|error| members[index].name_in(error))?;
+        let schema =
+            normalize(fragments[index].reader.schema()).map_err(|error| fragments[index].add_file_name(error))?;
         Ok((index, Arc::new(schema)))
     };
     counted.into_iter().map(normal).collect()
 }
 
-fn refusal(Conflict { path, found }: Conflict, [first, second]: [&Member; 2]) -> Error {
-    let name = |member: &Member| member.name.clone().unwrap_or_else(|| "another batch".into());
+fn refusal(Conflict { path, found }: Conflict, [first, second]: [&Fragment; 2]) -> Error {
+    let name = |fragment: &Fragment| fragment.name.clone().unwrap_or_else(|| "another batch".into());
     let lacks = |has| lacking(&name(has));
     let error = match found {
-        [Some(expected), Some(found)] => second.name_in(error!(
+        [Some(expected), Some(found)] => second.add_file_name(error!(
             Value,
             "expected {expected} as in {}, found {found}; rewrite one, or leave the column out with columns=",
             name(first)
         )),
-        [Some(_), None] => second.name_in(lacks(first)),
-        [None, _] => first.name_in(lacks(second)),
+        [Some(_), None] => second.add_file_name(lacks(first)),
+        [None, _] => first.add_file_name(lacks(second)),
     };
     error.in_column(path.join("."))
 }

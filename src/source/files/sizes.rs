@@ -3,11 +3,11 @@
 use arrow_schema::SchemaRef;
 
 use super::Files;
-use super::ahead::allowance_for_guesses;
+use super::ahead::limit_for_guesses;
 use crate::error::Result;
 use crate::memory::try_map;
 use crate::panics::catch_bug;
-use crate::source::formats::member::Member;
+use crate::source::formats::fragment::Fragment;
 use crate::source::rows::sizing::{cut_where_uneven, in_proportion, sampled_ratio, total_bytes};
 use crate::source::rows::table::Section;
 use crate::source::schema::size::array_bytes;
@@ -19,14 +19,15 @@ const MAX_PROFILED_SECTIONS: usize = 64;
 impl Files {
     pub(super) fn stated_sections(&self, wanted: &SchemaRef) -> Vec<Section> {
         let stored = self.stored(wanted);
-        self.with_partitions(self.members.iter().map(|member| member.part.sections(&stored)), wanted)
+        self.with_partitions(self.fragments.iter().map(|fragment| fragment.reader.sections(&stored)), wanted)
     }
 
     /// Data that fits in `memory` costs only the headers of dictionaries whose size no footer states.
     pub(super) fn measure(&self, wanted: &SchemaRef, memory: u64) -> Result<Vec<Section>> {
         let stored = self.stored(wanted);
-        let of_member = |member: &Member| catch_bug(|| member.part.measure(&stored)).map_err(|e| member.name_in(e));
-        let measured = self.ask_each(&self.members, of_member)?;
+        let of_fragment =
+            |fragment: &Fragment| catch_bug(|| fragment.reader.measure(&stored)).map_err(|e| fragment.add_file_name(e));
+        let measured = self.ask_each(&self.fragments, of_fragment)?;
         let is_guess = measured.iter().any(|measured| measured.is_guess);
         let mut sections = self.with_partitions(measured.into_iter().map(|measured| measured.sections), wanted);
         if is_guess && total_bytes(&sections) > memory / 4 {
@@ -36,14 +37,14 @@ impl Files {
         if total_bytes(&sections) <= memory || large.len() > MAX_PROFILED_SECTIONS {
             return Ok(sections);
         }
-        let allowance = allowance_for_guesses(memory / 8, large.len());
+        let limit = limit_for_guesses(memory / 8, large.len());
         let cut = |&at: &usize| {
             let place = &self.places[at];
             let whole = sections[at];
-            let member = &self.members[place.member];
-            let allowance = member.remote.is_some().then_some(allowance);
-            let profile =
-                catch_bug(|| member.part.profile(place.section, &stored, allowance)).map_err(|e| member.name_in(e))?;
+            let fragment = &self.fragments[place.fragment];
+            let limit = fragment.remote.is_some().then_some(limit);
+            let profile = catch_bug(|| fragment.reader.profile(place.section, &stored, limit))
+                .map_err(|e| fragment.add_file_name(e))?;
             let profile = profile.map_or(vec![whole], |profile| in_proportion(&profile, whole.bytes));
             Ok(cut_where_uneven(whole, &profile, memory / 8))
         };
@@ -58,7 +59,7 @@ impl Files {
         items: &[T],
         ask: impl Fn(&T) -> Result<U> + Sync,
     ) -> Result<Vec<U>> {
-        match self.members.iter().any(|member| member.remote.is_some()) {
+        match self.fragments.iter().any(|fragment| fragment.remote.is_some()) {
             true => WAITING.run(|| try_map(items, &ask)),
             false => try_map(items, ask),
         }
@@ -81,16 +82,16 @@ impl Files {
     }
 
     /// The sections of each member, end to end, with the `wanted` columns that come from folders' names.
-    fn with_partitions(&self, by_member: impl Iterator<Item = Vec<Section>>, wanted: &SchemaRef) -> Vec<Section> {
+    fn with_partitions(&self, by_fragment: impl Iterator<Item = Vec<Section>>, wanted: &SchemaRef) -> Vec<Section> {
         let partitions = wanted.fields().iter().filter_map(|field| self.partition(field.name()));
         let partitions: Vec<_> = partitions.filter(|partition| partition.is_counted).collect();
-        let of_member = |(index, sections): (usize, Vec<Section>)| {
+        let of_fragment = |(index, sections): (usize, Vec<Section>)| {
             let each: u64 = partitions.iter().map(|partition| array_bytes(&partition.values, index..index + 1)).sum();
             sections.into_iter().map(move |Section { rows, bytes }| Section {
                 rows,
                 bytes: bytes.saturating_add(rows.saturating_mul(each)),
             })
         };
-        by_member.enumerate().flat_map(of_member).collect()
+        by_fragment.enumerate().flat_map(of_fragment).collect()
     }
 }

@@ -7,7 +7,7 @@ use super::split_names::{Purpose, quoted};
 use crate::error::{Result, bail, error};
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 
 const MAX_CARD_BYTES: u64 = 16 << 20;
 
@@ -23,7 +23,7 @@ pub(super) fn keep(
     options: &OpenOptions,
     left_out: &mut Vec<String>,
 ) -> Result<Option<CardSplit>> {
-    let is_card = |file: &&Found| listing.reach == Reach::Folder && file.below(&listing.base) == "README.md";
+    let is_card = |file: &&FoundFile| listing.kind == PlaceKind::Folder && file.below(&listing.base) == "README.md";
     let card = listing.files.iter().find(is_card);
     let configs = card.map(|card| configs_in(card).map_err(|error| error.in_file(&card.name))).transpose()?;
     let Some(config) = choose_config(configs.as_deref().unwrap_or_default(), options.config.as_deref())? else {
@@ -44,11 +44,11 @@ pub(super) fn keep(
     for path in paths {
         let pattern = pattern(folder, path)?;
         let rules = MatchOptions { require_literal_separator: true, ..Default::default() };
-        let is_match = |file: &Found| {
+        let is_match = |file: &FoundFile| {
             let below = file.below(&listing.base);
             pattern.matches_with(below, rules) || pattern.as_str() == below
         };
-        let found: Vec<Found> = rest.extract_if(.., |file| is_match(file)).collect();
+        let found: Vec<FoundFile> = rest.extract_if(.., |file| is_match(file)).collect();
         if found.is_empty() && !listing.files.iter().any(is_match) {
             bail!(
                 NotFound,
@@ -61,7 +61,7 @@ pub(super) fn keep(
     Ok(chosen)
 }
 
-fn configs_in(card: &Found) -> Result<Vec<Yaml>> {
+fn configs_in(card: &FoundFile) -> Result<Vec<Yaml>> {
     let bytes = start_of(&*card.blob, MAX_CARD_BYTES)?;
     let text = String::from_utf8_lossy(&bytes);
     let header = text.trim_start_matches(['\u{feff}', '\r', '\n']).strip_prefix("---");

@@ -12,7 +12,7 @@ use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::is_log;
 
 /// What tools write beside their data, in a format that data can have too.
@@ -29,7 +29,7 @@ const SIDECARS: [&str; 7] = [
 const NOTICES: [&str; 3] = ["readme", "license", "licence"];
 
 /// Files that are not read, each with its format if that is known.
-type Others = Vec<(Found, Option<Format>)>;
+type Others = Vec<(FoundFile, Option<Format>)>;
 
 /// The data files at one place, by name.
 pub(super) struct Chosen {
@@ -39,7 +39,7 @@ pub(super) struct Chosen {
     pub format: Format,
     pub others: Others,
     /// Files such as `metadata.csv`, where each file is a row.
-    pub metadata: Vec<Found>,
+    pub metadata: Vec<FoundFile>,
     /// The paths of the files that belong to other splits.
     pub left_out: Vec<String>,
     /// What a dataset card decided, if there is one.
@@ -52,7 +52,7 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, lo
     let is_lerobot = is_lerobot(&listing);
     let asked = options.format.or_else(|| token_files::of_megatron(&listing, |index| look(index).is_some()));
     let mut metadata = Vec::new();
-    if listing.reach != Reach::File {
+    if listing.kind != PlaceKind::File {
         tables::refuse_folder(&listing, look)?;
         spark::keep_committed(&mut listing, look)?;
         if asked.is_some_and(|format| format.family() == Family::FilePerRow) {
@@ -64,9 +64,9 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, lo
     if let Some(Format::Tokens(_)) = asked {
         token_files::keep(&mut listing)?;
     }
-    let (format, others) = match listing.reach {
-        Reach::File => (asked.map_or_else(|| format_of_one(&listing.files[0]), Ok)?, Vec::new()),
-        Reach::Folder | Reach::Glob => {
+    let (format, others) = match listing.kind {
+        PlaceKind::File => (asked.map_or_else(|| format_of_one(&listing.files[0]), Ok)?, Vec::new()),
+        PlaceKind::Folder | PlaceKind::Glob => {
             drop_sidecars(&mut listing, options)?;
             keep_one_format(&mut listing, asked)?
         }
@@ -74,9 +74,9 @@ pub(super) fn choose(mut listing: Listing, name: &str, options: &OpenOptions, lo
     Ok(Chosen { name: name.to_owned(), listing, format, others, metadata, left_out, card, is_lerobot })
 }
 
-fn drop_sidecars(Listing { reach, base, files }: &mut Listing, options: &OpenOptions) -> Result<()> {
+fn drop_sidecars(Listing { kind, base, files }: &mut Listing, options: &OpenOptions) -> Result<()> {
     let has_splits = files.iter().any(|file| file.file_name() == "dataset_dict.json");
-    if *reach == Reach::Folder && options.split.is_none() && has_splits {
+    if *kind == PlaceKind::Folder && options.split.is_none() && has_splits {
         bail!(
             Value,
             "this holds the splits of a Hugging Face dataset; pass split='train', or the folder of one split, such as train"
@@ -90,7 +90,7 @@ fn drop_sidecars(Listing { reach, base, files }: &mut Listing, options: &OpenOpt
     if options.format.is_some_and(|format| format.family() == Family::PlainText) && !files.iter().all(is_notice) {
         files.retain(|file| !is_notice(file));
     }
-    if files.is_empty() && *reach == Reach::Glob {
+    if files.is_empty() && *kind == PlaceKind::Glob {
         bail!(NotFound, "no file matches this pattern");
     }
     Ok(())
@@ -101,7 +101,7 @@ fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Form
     let files = std::mem::take(&mut listing.files);
     let mut formats = formats_of(&files, asked)?;
     if let Some(prose) = asked.filter(|format| format.family() == Family::PlainText) {
-        mark_prose(&files, &mut formats, prose, listing.reach);
+        mark_prose(&files, &mut formats, prose, listing.kind);
     }
     if let Some(audio @ Format::Audio(_)) = asked {
         mark_soundtracks(&mut formats, audio);
@@ -126,9 +126,9 @@ fn keep_one_format(listing: &mut Listing, asked: Option<Format>) -> Result<(Form
 }
 
 /// Plain text has any suffix, or none.
-fn mark_prose(files: &[Found], formats: &mut [Option<Format>], prose: Format, reach: Reach) {
-    let is_txt = |file: &Found| suffix(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
-    let takes_any_suffix = reach == Reach::Glob || !files.iter().any(is_txt);
+fn mark_prose(files: &[FoundFile], formats: &mut [Option<Format>], prose: Format, kind: PlaceKind) {
+    let is_txt = |file: &FoundFile| suffix(&file.path).is_some_and(|suffix| suffix.eq_ignore_ascii_case("txt"));
+    let takes_any_suffix = kind == PlaceKind::Glob || !files.iter().any(is_txt);
     for (file, format) in files.iter().zip(formats) {
         if format.is_none() && (takes_any_suffix || is_txt(file)) {
             *format = Some(prose);
@@ -146,7 +146,7 @@ fn mark_soundtracks(formats: &mut [Option<Format>], audio: Format) {
     }
 }
 
-fn is_notice(file: &Found) -> bool {
+fn is_notice(file: &FoundFile) -> bool {
     let stem = file.file_name().split('.').next().unwrap_or_default();
     NOTICES.iter().any(|notice| stem.eq_ignore_ascii_case(notice))
 }
@@ -155,7 +155,7 @@ fn is_table(format: Format) -> bool {
     format.family() <= Family::Archive
 }
 
-fn format_of_one(file: &Found) -> Result<Format> {
+fn format_of_one(file: &FoundFile) -> Result<Format> {
     match Format::of_name(&file.path) {
         Some(format) if is_table(format) => Ok(format),
         Some(format) => bail!(Value, "this is not a table; pass format='{}'", format.name()),
@@ -170,9 +170,9 @@ fn format_of_one(file: &Found) -> Result<Format> {
     }
 }
 
-fn formats_of(files: &[Found], asked: Option<Format>) -> Result<Vec<Option<Format>>> {
+fn formats_of(files: &[FoundFile], asked: Option<Format>) -> Result<Vec<Option<Format>>> {
     // Hive and Athena write Parquet with no suffix.
-    let format_of = |file: &Found| match Format::of_name(&file.path) {
+    let format_of = |file: &FoundFile| match Format::of_name(&file.path) {
         None if suffix(&file.path).is_none() => by_magic(file),
         known => Ok(known),
     };
@@ -183,14 +183,14 @@ fn formats_of(files: &[Found], asked: Option<Format>) -> Result<Vec<Option<Forma
     try_map(files, |file| Format::of_name(&file.path).map_or_else(|| by_magic(file), |known| Ok(Some(known))))
 }
 
-pub(super) fn by_magic(file: &Found) -> Result<Option<Format>> {
+pub(super) fn by_magic(file: &FoundFile) -> Result<Option<Format>> {
     let start = start_of(&*file.blob, Format::MAGIC_BYTES).map_err(|error| error.in_file(&file.name))?;
     Ok(Format::of_magic(&start))
 }
 
 /// Text beside Parquet or Arrow files describes them, and so does `.json` beside other text.
-fn main_format(files: &[Found], formats: &[Option<Format>]) -> Result<Format> {
-    let rank = |file: &Found, format: Format| (format.family(), suffix(&file.path) == Some("json"));
+fn main_format(files: &[FoundFile], formats: &[Option<Format>]) -> Result<Format> {
+    let rank = |file: &FoundFile, format: Format| (format.family(), suffix(&file.path) == Some("json"));
     let all = files.iter().zip(formats).filter_map(|(file, &format)| Some((file, format?)));
     let mut tables = all.filter(|&(_, format)| is_table(format));
     if let Some(shard) = tables.clone().find(|(file, _)| is_first_shard(file)) {
@@ -206,18 +206,18 @@ fn main_format(files: &[Found], formats: &[Option<Format>]) -> Result<Format> {
 }
 
 /// A name such as `00000.tar` or `train-0001.tar`. Other archives beside a table are passed over.
-fn is_first_shard(file: &Found) -> bool {
+fn is_first_shard(file: &FoundFile) -> bool {
     let stem = file.file_name().strip_suffix(".tar").unwrap_or_default();
     stem[stem.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].starts_with('0')
 }
 
 /// `.json` beside shards describes them, and so does a table with a shard's name, as img2dataset writes one.
 fn shards_among<'a>(
-    mut tables: impl Iterator<Item = (&'a Found, Format)> + Clone,
-    (shard, format): (&Found, Format),
+    mut tables: impl Iterator<Item = (&'a FoundFile, Format)> + Clone,
+    (shard, format): (&FoundFile, Format),
 ) -> Result<Format> {
     let stems: HashSet<&str> = tables.clone().filter_map(|(file, _)| file.path.strip_suffix(".tar")).collect();
-    let describes = |file: &Found| {
+    let describes = |file: &FoundFile| {
         suffix(&file.path) == Some("json") || file.path.rsplit_once('.').is_some_and(|(stem, _)| stems.contains(stem))
     };
     match tables.find(|&(file, other)| other != format && !describes(file)) {
@@ -236,7 +236,7 @@ pub(super) fn two_formats((first, format): (&str, Format), (second, other): (&st
     )
 }
 
-fn no_table(files: &[Found], formats: &[Option<Format>]) -> Error {
+fn no_table(files: &[FoundFile], formats: &[Option<Format>]) -> Error {
     let Some(file) = files.iter().find(|file| !is_notice(file)).or(files.first()) else {
         return error!(NotFound, "this folder has no data file");
     };
@@ -254,7 +254,7 @@ fn is_lerobot(listing: &Listing) -> bool {
 }
 
 /// Hugging Face's `save_to_disk` lists its files in `state.json`, and `map` later leaves others beside them.
-fn keep_saved_files(files: &mut Vec<Found>) -> Result<()> {
+fn keep_saved_files(files: &mut Vec<FoundFile>) -> Result<()> {
     let mut folders = HashSet::new();
     let mut saved = HashSet::new();
     for state in files.iter().filter(|file| file.file_name() == "state.json") {

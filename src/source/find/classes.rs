@@ -5,20 +5,20 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use super::choose::Chosen;
 use super::split_names::SplitName;
 use crate::error::Result;
-use crate::source::formats::opening::Annotations;
-use crate::source::formats::packed::unpacked_start;
+use crate::source::formats::compression::decompressed_start;
+use crate::source::formats::context::Annotations;
 use crate::source::formats::table::Family;
 use crate::source::request::format::Format;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 pub(super) fn annotations(chosen: &mut [Chosen]) -> Result<Annotations> {
-    let tables: Vec<Found> = chosen.iter_mut().flat_map(|at| std::mem::take(&mut at.metadata)).collect();
+    let tables: Vec<FoundFile> = chosen.iter_mut().flat_map(|at| std::mem::take(&mut at.metadata)).collect();
     let mut left_out: HashSet<String> = chosen.iter_mut().flat_map(|at| std::mem::take(&mut at.left_out)).collect();
     let mut metadata = Vec::new();
     if !tables.is_empty() {
         let files = || chosen.iter().flat_map(|at| &at.listing.files);
         files().for_each(|file| _ = left_out.remove(&file.path));
-        let folders: HashSet<&str> = files().flat_map(Found::folders).collect();
+        let folders: HashSet<&str> = files().flat_map(FoundFile::folders).collect();
         let mut seen = HashSet::new();
         for table in tables {
             if folders.contains(table.folder()) && seen.insert(table.path.clone()) && may_name_files(&table)? {
@@ -30,11 +30,11 @@ pub(super) fn annotations(chosen: &mut [Chosen]) -> Result<Annotations> {
 }
 
 /// Many folders have a `metadata.csv` of another kind, whose faults must not matter.
-fn may_name_files(table: &Found) -> Result<bool> {
+fn may_name_files(table: &FoundFile) -> Result<bool> {
     if Format::of_name(&table.path).is_some_and(|format| format.family() == Family::Columnar) {
         return Ok(true);
     }
-    let start = unpacked_start(&*table.blob).map_err(|error| error.in_file(&table.name))?;
+    let start = decompressed_start(&*table.blob).map_err(|error| error.in_file(&table.name))?;
     Ok(String::from_utf8_lossy(&start).contains("file_name"))
 }
 
@@ -44,7 +44,8 @@ fn labels(chosen: &[Chosen]) -> HashMap<String, String> {
     let mut labels = HashMap::new();
     for Chosen { listing, format, .. } in chosen {
         let base = &listing.base;
-        let files: Vec<&Found> = listing.files.chunk_by(|a, b| a.folder() == b.folder()).map(|run| &run[0]).collect();
+        let files: Vec<&FoundFile> =
+            listing.files.chunk_by(|a, b| a.folder() == b.folder()).map(|run| &run[0]).collect();
         let own_name = base.rsplit('/').next().unwrap_or_default();
         let mut folders: Vec<Vec<&str>> = files.iter().map(|file| folders_of(file, base)).collect();
         start_at_split(&mut folders);
@@ -76,7 +77,7 @@ fn is_generic(folder: &str, format: Format) -> bool {
     (rest.is_empty() || kinds.contains(&rest.as_str())) && folder.contains(char::is_alphabetic)
 }
 
-fn folders_of<'a>(file: &'a Found, base: &str) -> Vec<&'a str> {
+fn folders_of<'a>(file: &'a FoundFile, base: &str) -> Vec<&'a str> {
     file.below(base).rsplit_once('/').map(|(folders, _)| folders.split('/').collect()).unwrap_or_default()
 }
 

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use super::choose::Chosen;
 use crate::error::Result;
 use crate::memory::try_map;
-use crate::source::formats::packed::{unpacked_start, without_compression};
+use crate::source::formats::compression::{decompressed_start, without_compression};
 use crate::source::formats::table::Family;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// Leaves each file once, however many places, links and compressed copies lead to it.
 pub(super) fn drop_repeated(chosen: &mut [Chosen]) -> Result<()> {
-    let files: Vec<(&Found, Family)> =
+    let files: Vec<(&FoundFile, Family)> =
         chosen.iter().flat_map(|at| at.listing.files.iter().map(|file| (file, at.format.family()))).collect();
     let mut is_kept = first_visits(&files, chosen.len() > 1);
     let mut by_plain_path: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -33,10 +33,10 @@ pub(super) fn drop_repeated(chosen: &mut [Chosen]) -> Result<()> {
 
 /// Links to a file that is not listed all count: the Hub's cache keeps different files with equal bytes so. So do links
 /// among the pictures of one place, which put a picture in several classes.
-fn first_visits(files: &[(&Found, Family)], is_list: bool) -> Vec<bool> {
+fn first_visits(files: &[(&FoundFile, Family)], is_list: bool) -> Vec<bool> {
     let mut stamps: HashMap<u64, usize> = HashMap::new();
     files.iter().for_each(|(file, _)| *stamps.entry(file.stamp).or_default() += 1);
-    let entry_of = |&(file, family): &(&Found, Family)| {
+    let entry_of = |&(file, family): &(&FoundFile, Family)| {
         let may_repeat = stamps[&file.stamp] > 1 && (is_list || family != Family::FilePerRow);
         let real = || Path::new(file.folder()).canonicalize().map(|folder| folder.join(file.file_name()));
         may_repeat.then(|| real().unwrap_or_else(|_| file.path.clone().into()))
@@ -44,7 +44,7 @@ fn first_visits(files: &[(&Found, Family)], is_list: bool) -> Vec<bool> {
     let entries: Vec<Option<PathBuf>> = files.iter().map(entry_of).collect();
     let listed: HashSet<&PathBuf> = entries.iter().flatten().collect();
     let mut seen = HashSet::new();
-    let is_first = |(&(file, family), entry): (&(&Found, Family), &Option<PathBuf>)| {
+    let is_first = |(&(file, family), entry): (&(&FoundFile, Family), &Option<PathBuf>)| {
         let Some(entry) = entry else { return true };
         let target = (family != Family::FilePerRow).then(|| entry.canonicalize().ok()).flatten();
         let is_link = target.is_some_and(|target| target != *entry && listed.contains(&target));
@@ -54,10 +54,10 @@ fn first_visits(files: &[(&Found, Family)], is_list: bool) -> Vec<bool> {
 }
 
 /// Which of files such as `a.csv` and `a.csv.gz` start as another does. The longest stays, or else the plain one.
-fn copies_among(group: &[usize], files: &[(&Found, Family)]) -> Result<Vec<usize>> {
+fn copies_among(group: &[usize], files: &[(&FoundFile, Family)]) -> Result<Vec<usize>> {
     let start = |&index: &usize| match files[index] {
         (_, Family::Columnar) => Ok((index, Vec::new())),
-        (file, _) => Ok((index, unpacked_start(&*file.blob).map_err(|error| error.in_file(&file.name))?)),
+        (file, _) => Ok((index, decompressed_start(&*file.blob).map_err(|error| error.in_file(&file.name))?)),
     };
     let mut starts = group.iter().map(start).collect::<Result<Vec<_>>>()?;
     starts.sort_by_key(|(index, start)| (std::cmp::Reverse(start.len()), files[*index].0.path.len()));

@@ -22,11 +22,11 @@ use self::choose::Chosen;
 use self::hive::above_partitions;
 pub(in crate::source) use self::passed_over::PassedOver;
 use super::digest::hash_all;
-use super::formats::opening::Annotations;
+use super::formats::context::Annotations;
 use super::formats::table::Family;
 use super::request::format::Format;
 use super::request::options::OpenOptions;
-use super::storage::listing::{Found, Listing};
+use super::storage::listing::{FoundFile, Listing};
 use super::storage::names::{Hidden, as_url};
 use super::storage::{braces, local};
 use crate::error::{Result, error};
@@ -37,7 +37,7 @@ type Lister<'a> = dyn Fn(&str) -> Option<Listing> + Sync + 'a;
 
 /// The files that a dataset reads.
 pub(in crate::source) struct Finding {
-    pub files: Vec<(Found, Format)>,
+    pub files: Vec<(FoundFile, Format)>,
     /// The folder that holds them all.
     pub root: String,
     pub annotations: Annotations,

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::memory::try_map;
 use crate::source::formats::table::Family;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// How many of a folder's files are held against their originals, and by how many bytes. All must have their sizes.
 const PROBES: usize = 16;
@@ -21,8 +21,8 @@ pub(super) fn drop_copies(at: &mut Chosen) -> Result<()> {
     let mut copies = HashSet::new();
     for pairs in namesakes(at).into_values() {
         let probes = Vec::from_iter(pairs.iter().step_by(pairs.len().div_ceil(PROBES)));
-        let start = |file: &Found| start_of(&*file.blob, PROBED_BYTES).map_err(|error| error.in_file(&file.name));
-        let is_same = |pair: &&(&Found, &Found)| Ok(start(pair.0)? == start(pair.1)?);
+        let start = |file: &FoundFile| start_of(&*file.blob, PROBED_BYTES).map_err(|error| error.in_file(&file.name));
+        let is_same = |pair: &&(&FoundFile, &FoundFile)| Ok(start(pair.0)? == start(pair.1)?);
         if is_same(&probes[0])? && try_map(&probes[1..], is_same)?.into_iter().all(|same| same) {
             copies.extend(pairs.iter().map(|(copy, _)| copy.path.clone()));
         }
@@ -35,10 +35,10 @@ pub(super) fn drop_copies(at: &mut Chosen) -> Result<()> {
 }
 
 /// For each folder, its files that have the path and the size of another once that folder is left out, with that other.
-fn namesakes(at: &Chosen) -> BTreeMap<&str, Vec<(&Found, &Found)>> {
+fn namesakes(at: &Chosen) -> BTreeMap<&str, Vec<(&FoundFile, &FoundFile)>> {
     let runs = || at.listing.files.chunk_by(|a, b| a.folder() == b.folder());
     let folders: HashSet<&str> = runs().map(|run| run[0].folder()).collect();
-    let mut by_path: Option<HashMap<&str, &Found>> = None;
+    let mut by_path: Option<HashMap<&str, &FoundFile>> = None;
     let mut found: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for run in runs() {
         let folder = run[0].folder();

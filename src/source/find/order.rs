@@ -8,7 +8,7 @@ use crate::source::digest::hash_all;
 use crate::source::formats::table::Family;
 use crate::source::request::format::Format;
 use crate::source::request::options::SortFiles;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// Sorts the files of one place by number, if their order by name puts `part.10` before `part.2`.
 ///
@@ -23,7 +23,7 @@ pub(super) fn sort_numbered(at: &mut Chosen) {
 }
 
 /// Sorts the files of all places together, if the user asks for that.
-pub(super) fn sort(files: &mut [(Found, Format)], order: Option<SortFiles>) {
+pub(super) fn sort(files: &mut [(FoundFile, Format)], order: Option<SortFiles>) {
     match order {
         Some(SortFiles::AsListed) | None => {}
         Some(SortFiles::Number) => {
@@ -34,7 +34,7 @@ pub(super) fn sort(files: &mut [(Found, Format)], order: Option<SortFiles>) {
 }
 
 /// A hash of how the order departs from that by name, if it does.
-pub(super) fn departure(files: &[(Found, Format)]) -> Option<u64> {
+pub(super) fn departure(files: &[(FoundFile, Format)]) -> Option<u64> {
     let mut by_name: Vec<usize> = (0..files.len()).collect();
     by_name.sort_by_key(|&index| &files[index].0.path);
     (!by_name.is_sorted()).then(|| hash_all(by_name.into_iter().map(|index| index as u64)))

@@ -8,11 +8,11 @@ use serde_json::{Deserializer, Map, Value};
 use super::choose::{Chosen, by_magic, two_formats};
 use crate::error::{Error, Result, error};
 use crate::memory::try_map;
-use crate::source::formats::packed::{unpacked_start, without_compression};
+use crate::source::formats::compression::{decompressed_start, without_compression};
 use crate::source::formats::table::{Family, suffix};
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// Suffixes of files that tell of the data file whose name they extend, or are an earlier state of it.
 const COMPANIONS: [&str; 15] = [
@@ -71,7 +71,7 @@ fn refuse_by_name<'a>(
     at: &'a Chosen,
     read: &HashSet<&str>,
     is_asked: bool,
-) -> Result<Vec<&'a (Found, Option<Format>)>> {
+) -> Result<Vec<&'a (FoundFile, Option<Format>)>> {
     let family = at.format.family();
     let name = at.format.name();
     let stems: HashSet<&str> = at.listing.files.iter().filter(|_| family != Family::FilePerRow).map(stem).collect();
@@ -108,9 +108,9 @@ fn refuse_by_name<'a>(
     Ok(probes)
 }
 
-fn probe(file: &Found, format: Option<Format>, at: &Chosen, is_asked: bool) -> Result<Option<Suspect>> {
+fn probe(file: &FoundFile, format: Option<Format>, at: &Chosen, is_asked: bool) -> Result<Option<Suspect>> {
     // What cannot be read is no data of the user's.
-    let Ok(start) = unpacked_start(&*file.blob) else { return Ok(None) };
+    let Ok(start) = decompressed_start(&*file.blob) else { return Ok(None) };
     let is_data = match at.format.family() {
         Family::PlainText => !start.is_empty() && !start.contains(&0) && !start.starts_with(b"%PDF"),
         _ => by_magic(file)?.is_some_and(|own| own.name() == at.format.name()),
@@ -147,16 +147,16 @@ fn columns_in(text: &str) -> Option<BTreeSet<String>> {
     (!is_description).then(|| first.into_iter().map(|(key, _)| key).collect())
 }
 
-fn stem(file: &Found) -> &str {
+fn stem(file: &FoundFile) -> &str {
     let name = without_compression(file.file_name());
     name.rsplit_once('.').map_or(name, |(stem, _)| stem)
 }
 
-fn for_its_suffix(file: &Found, at: &Chosen) -> Error {
+fn for_its_suffix(file: &FoundFile, at: &Chosen) -> Error {
     refusal(file, at, "this seems to be data, but its suffix is not that of the other files; rename or unpack it")
 }
 
-fn refusal(file: &Found, at: &Chosen, cause: &str) -> Error {
+fn refusal(file: &FoundFile, at: &Chosen, cause: &str) -> Error {
     let first = &at.listing.files[0];
     let ending = suffix(&first.path).map_or("", |_| &first.file_name()[stem(first).len()..]);
     error!(Value, "{cause}, or pass a glob of the files that are meant, such as '**/*{ending}'").in_file(&file.name)

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::choose::Chosen;
 use super::names::split_digits;
 use crate::error::{Result, error};
-use crate::source::formats::packed::without_compression;
+use crate::source::formats::compression::without_compression;
 use crate::source::formats::table::Family;
-use crate::source::storage::listing::{Found, Reach};
+use crate::source::storage::listing::{FoundFile, PlaceKind};
 
 /// A name such as `train-00001-of-00003.parquet`.
 pub(super) struct Shard<'a> {
@@ -42,16 +42,16 @@ impl<'a> Shard<'a> {
 
 /// Refuses a set of shards that is not whole, or has more than it should.
 pub(super) fn refuse_incomplete(Chosen { name, listing, format, .. }: &Chosen) -> Result<()> {
-    if listing.reach == Reach::File || format.family() == Family::FilePerRow {
+    if listing.kind == PlaceKind::File || format.family() == Family::FilePerRow {
         return Ok(());
     }
-    let mut sets: BTreeMap<_, Vec<(&Found, Shard)>> = BTreeMap::new();
+    let mut sets: BTreeMap<_, Vec<(&FoundFile, Shard)>> = BTreeMap::new();
     for file in &listing.files {
         if let Some(shard) = Shard::of(file.file_name()) {
             sets.entry((file.folder(), shard.before, shard.ending())).or_default().push((file, shard));
         }
     }
-    let is_part_meant = listing.reach == Reach::Glob && picks_numbers(name);
+    let is_part_meant = listing.kind == PlaceKind::Glob && picks_numbers(name);
     sets.values().try_for_each(|set| {
         refuse_left_over(set).and_then(|()| if is_part_meant { Ok(()) } else { refuse_missing(set) })
     })
@@ -65,7 +65,7 @@ fn picks_numbers(glob: &str) -> bool {
     pattern.contains(['?', '[']) || names_number || pattern.as_bytes().windows(2).any(is_beside_digit)
 }
 
-fn refuse_left_over(set: &[(&Found, Shard)]) -> Result<()> {
+fn refuse_left_over(set: &[(&FoundFile, Shard)]) -> Result<()> {
     let (first_file, first) = &set[0];
     let mut seen = HashMap::new();
     let stray = set.iter().find_map(|(file, shard)| {
@@ -83,7 +83,7 @@ fn refuse_left_over(set: &[(&Found, Shard)]) -> Result<()> {
     .in_file(&file.name))
 }
 
-fn refuse_missing(set: &[(&Found, Shard)]) -> Result<()> {
+fn refuse_missing(set: &[(&FoundFile, Shard)]) -> Result<()> {
     let (file, first) = &set[0];
     if set.len() as u64 >= first.count {
         return Ok(());

@@ -10,27 +10,27 @@ use super::hive::above_partitions;
 use crate::error::{Result, error};
 use crate::memory::try_map;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 
 const LOG: &str = "/_spark_metadata/";
 
 /// Leaves out the files that the log of their stream does not list.
 pub(super) fn keep_committed(listing: &mut Listing, look: &Lister) -> Result<()> {
-    let mut logs: Vec<Found> = listing.files.extract_if(.., |file| file.path.contains(LOG)).collect();
+    let mut logs: Vec<FoundFile> = listing.files.extract_if(.., |file| file.path.contains(LOG)).collect();
     let outer = above_partitions(&listing.base);
-    if logs.is_empty() && (listing.reach == Reach::Glob || outer != listing.base) {
+    if logs.is_empty() && (listing.kind == PlaceKind::Glob || outer != listing.base) {
         logs.extend(look(&format!("{outer}{LOG}")).into_iter().flat_map(|log| log.files));
     }
-    let mut by_sink: HashMap<&str, Vec<&Found>> = HashMap::new();
+    let mut by_sink: HashMap<&str, Vec<&FoundFile>> = HashMap::new();
     for log in &logs {
         by_sink.entry(log.path.split(LOG).next().unwrap_or_default()).or_default().push(log);
     }
     for (sink, logs) in by_sink {
         let mut committed = committed_files(sink, logs)?;
-        let is_in_sink = |file: &Found| file.path.strip_prefix(sink).is_some_and(|below| below.starts_with('/'));
+        let is_in_sink = |file: &FoundFile| file.path.strip_prefix(sink).is_some_and(|below| below.starts_with('/'));
         listing.files.retain(|file| !is_in_sink(file) || committed.remove(&file.path));
         let is_wanted =
-            |path: &&String| listing.reach == Reach::Folder && path.starts_with(&format!("{}/", listing.base));
+            |path: &&String| listing.kind == PlaceKind::Folder && path.starts_with(&format!("{}/", listing.base));
         if let Some(missing) = committed.iter().filter(is_wanted).min() {
             let cause =
                 "the log of its Spark stream lists this file, but it is missing; pass a glob to read the others";
@@ -41,8 +41,8 @@ pub(super) fn keep_committed(listing: &mut Listing, look: &Lister) -> Result<()>
 }
 
 /// The paths that the log lists, as they are now that the folder lies at `sink`.
-fn committed_files(sink: &str, mut logs: Vec<&Found>) -> Result<HashSet<String>> {
-    let batch = |log: &Found| log.file_name().trim_end_matches(".compact").parse::<u64>().ok();
+fn committed_files(sink: &str, mut logs: Vec<&FoundFile>) -> Result<HashSet<String>> {
+    let batch = |log: &FoundFile| log.file_name().trim_end_matches(".compact").parse::<u64>().ok();
     // A compacted batch has the files of all before it.
     let compacted = logs.iter().filter(|log| log.path.ends_with(".compact")).filter_map(|log| batch(log)).max();
     logs.retain(|log| batch(log).is_some() && batch(log) >= compacted);

@@ -6,10 +6,10 @@ use super::choose::Chosen;
 use super::shards::Shard;
 use super::split_names::{Purpose, Spellings, SplitName, quoted};
 use crate::error::{Result, bail, error};
-use crate::source::formats::packed::without_compression;
+use crate::source::formats::compression::without_compression;
 use crate::source::formats::table::Family;
 use crate::source::request::format::Format;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// The split that a file's path tells.
 struct Split {
@@ -28,9 +28,9 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn new<'f>(root: &'a str, files: impl Iterator<Item = (&'f Found, Format)> + Clone) -> Self {
+    fn new<'f>(root: &'a str, files: impl Iterator<Item = (&'f FoundFile, Format)> + Clone) -> Self {
         let folders =
-            |file: &'f Found| file.below(root).rsplit_once('/').into_iter().flat_map(|(all, _)| all.split('/'));
+            |file: &'f FoundFile| file.below(root).rsplit_once('/').into_iter().flat_map(|(all, _)| all.split('/'));
         let first: Vec<&str> = files.clone().take(1).flat_map(|(file, _)| folders(file)).collect();
         let shared = |(file, _)| folders(file).zip(&first).take_while(|(own, other)| own == *other).count();
         let mut names = HashSet::new();
@@ -55,7 +55,10 @@ impl<'a> Reader<'a> {
     }
 
     /// The split of each file, with the file. Files that are a row each count once for their folder.
-    fn of_each<'f>(&self, files: impl Iterator<Item = (&'f Found, Format)>) -> Vec<(&'f Found, Format, Option<Split>)> {
+    fn of_each<'f>(
+        &self,
+        files: impl Iterator<Item = (&'f FoundFile, Format)>,
+    ) -> Vec<(&'f FoundFile, Format, Option<Split>)> {
         let mut folders = HashSet::new();
         let counted =
             files.filter(|(file, format)| format.family() != Family::FilePerRow || folders.insert(file.folder()));
@@ -63,7 +66,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The outermost name that tells a split counts.
-    fn of(&self, file: &Found, format: Format) -> Option<Split> {
+    fn of(&self, file: &FoundFile, format: Format) -> Option<Split> {
         let mut folders = file.below(self.root).split('/');
         let name = folders.next_back()?;
         let is_row = format.family() == Family::FilePerRow;
@@ -82,7 +85,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Whether a folder of the file, or the file but for its numbers and suffixes, has just this name.
-    fn is_named(&self, file: &Found, format: Format, asked: &str) -> bool {
+    fn is_named(&self, file: &FoundFile, format: Format, asked: &str) -> bool {
         let mut folders = file.below(self.root).split('/');
         let name = folders.next_back().filter(|_| format.family() != Family::FilePerRow);
         let ends_there = |rest: &str| {
@@ -120,7 +123,7 @@ fn stem(name: &str) -> &str {
 }
 
 /// Whether the files are of splits with different purposes.
-fn are_merged(root: &str, files: &[(&Found, Format, Option<Split>)]) -> bool {
+fn are_merged(root: &str, files: &[(&FoundFile, Format, Option<Split>)]) -> bool {
     let splits = || files.iter().filter_map(|(.., split)| split.as_ref());
     let purposes: BTreeSet<_> = splits().map(|split| split.told_by.purposes()).collect();
     // Among many classes, `bullet_train` and `test_tube` are no splits, and neither is `test`.
@@ -156,7 +159,7 @@ fn are_merged(root: &str, files: &[(&Found, Format, Option<Split>)]) -> bool {
 /// Refuses a place whose files are of splits with different purposes.
 pub(super) fn refuse_merged(at: &Chosen) -> Result<()> {
     // A partition such as `split=train` is a column, by which the rows can be told apart.
-    let has_column = |file: &Found| {
+    let has_column = |file: &FoundFile| {
         let is_partition = |name: &str| name.contains('=') && !SplitName::of(name).words.is_empty();
         at.format.family() != Family::FilePerRow && file.below(&at.listing.base).split('/').any(is_partition)
     };
@@ -213,13 +216,13 @@ pub(super) fn keep(asked: &str, chosen: &mut [Chosen], root: &str) -> Result<Opt
         }
         _ => bail!(Value, "split is '{asked}'; expected one of {}", quoted(known.iter().map(|(name, _)| name))),
     };
-    let is_kept = |file: &Found, format: Format| match split {
+    let is_kept = |file: &FoundFile, format: Format| match split {
         Some(split) => reader.of(file, format).is_some_and(|own| own.name == *split),
         None => reader.is_named(file, format, asked) && !(is_strict && is_for_another(&reader.of(file, format))),
     };
     for at in chosen.iter_mut().filter(|at| at.card.is_none()) {
         let mut by_folder = HashMap::new();
-        let mut is_left_out = |file: &Found| match at.format.family() {
+        let mut is_left_out = |file: &FoundFile| match at.format.family() {
             Family::FilePerRow => {
                 !*by_folder.entry(file.folder().to_owned()).or_insert_with(|| is_kept(file, at.format))
             }

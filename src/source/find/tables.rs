@@ -11,10 +11,10 @@ use super::hive::above_partitions;
 use super::names::split_digits;
 use crate::error::{Error, Result, error};
 use crate::memory::try_map;
-use crate::source::formats::packed::unpacked;
+use crate::source::formats::compression::decompressed;
 use crate::source::request::format::Format;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 
 /// Each folder that may be a table's root costs a store a few requests.
 const MAX_REMOTE_ROOTS: usize = 16;
@@ -22,8 +22,8 @@ const MAX_REMOTE_ROOTS: usize = 16;
 /// Files that were chosen by name or by a glob, and lie in a table.
 struct Selection<'a> {
     root: &'a str,
-    log: Vec<Found>,
-    files: &'a [(&'a Found, Reach)],
+    log: Vec<FoundFile>,
+    files: &'a [(&'a FoundFile, PlaceKind)],
     look: &'a Lister<'a>,
 }
 
@@ -118,7 +118,7 @@ pub(super) fn refuse_folder(listing: &Listing, look: &Lister) -> Result<()> {
             return Err(format.refusal("", MAY_BE_DEAD));
         }
     }
-    let is_above = |root: &&str| listing.reach == Reach::Folder && root.len() < listing.base.len();
+    let is_above = |root: &&str| listing.kind == PlaceKind::Folder && root.len() < listing.base.len();
     match roots_of(&listing.base).filter(is_above).find_map(|root| table_at(root, look)) {
         Some((format, _)) => Err(format.refusal("part of ", MAY_BE_DEAD)),
         None => Ok(()),
@@ -128,23 +128,23 @@ pub(super) fn refuse_folder(listing: &Listing, look: &Lister) -> Result<()> {
 /// Refuses Parquet files of a table that a list or a glob names, unless its log shows that all their rows are live.
 pub(super) fn refuse_dead_files(chosen: &[Chosen], is_list: bool, look: &Lister) -> Result<()> {
     // Whoever names one file means that one, live or not.
-    let is_one_file = !is_list && chosen.iter().all(|at| at.listing.reach == Reach::File);
-    let mut by_root: BTreeMap<&str, Vec<(&Found, Reach)>> = BTreeMap::new();
-    for at in chosen.iter().filter(|at| at.format == Format::Parquet && at.listing.reach != Reach::Folder) {
+    let is_one_file = !is_list && chosen.iter().all(|at| at.listing.kind == PlaceKind::File);
+    let mut by_root: BTreeMap<&str, Vec<(&FoundFile, PlaceKind)>> = BTreeMap::new();
+    for at in chosen.iter().filter(|at| at.format == Format::Parquet && at.listing.kind != PlaceKind::Folder) {
         for file in &at.listing.files {
             let folders = file.folders().map(|folder| folder.trim_end_matches('/'));
             let searched = folders.filter(|folder| folder.len() >= at.listing.base.len());
             let mut roots: Vec<&str> = searched.flat_map(roots_of).collect();
             roots.sort_unstable();
             roots.dedup();
-            roots.into_iter().for_each(|root| by_root.entry(root).or_default().push((file, at.listing.reach)));
+            roots.into_iter().for_each(|root| by_root.entry(root).or_default().push((file, at.listing.kind)));
         }
     }
     let mut roots: Vec<_> = by_root.into_iter().collect();
     roots.sort_by_key(|(root, _)| root.len());
     let mut remote = 0..MAX_REMOTE_ROOTS;
     roots.retain(|(root, _)| !root.contains("://") || remote.next().is_some());
-    let check = |(root, files): &(&str, Vec<(&Found, Reach)>)| {
+    let check = |(root, files): &(&str, Vec<(&FoundFile, PlaceKind)>)| {
         let Some((format, log)) = table_at(root, look) else { return Ok(()) };
         let doubt = (format.doubt)(&Selection { root, log, files, look })?;
         let doubt = doubt.filter(|cause| !is_one_file || [HAS_VECTORS, HAS_DELETES].contains(cause));
@@ -162,7 +162,7 @@ fn roots_of(folder: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The kind of table that has this root, and its log.
-fn table_at(root: &str, look: &Lister) -> Option<(&'static TableFormat, Vec<Found>)> {
+fn table_at(root: &str, look: &Lister) -> Option<(&'static TableFormat, Vec<FoundFile>)> {
     let with_log = |format: &'static TableFormat| {
         let log = format.in_root.and_then(|sign| look(&format!("{root}/{sign}")));
         Ok(log.filter(|log| !log.files.is_empty()).map(|log| (format, log.files)))
@@ -170,13 +170,13 @@ fn table_at(root: &str, look: &Lister) -> Option<(&'static TableFormat, Vec<Foun
     try_map(&FORMATS.each_ref(), |format| with_log(format)).ok()?.into_iter().flatten().next()
 }
 
-fn read(file: &Found) -> Result<bytes::Bytes> {
+fn read(file: &FoundFile) -> Result<bytes::Bytes> {
     start_of(&*file.blob, u64::MAX).map_err(|error| error.in_file(&file.name))
 }
 
 fn delta_doubt(Selection { root, log, files, look }: &Selection) -> Result<Option<&'static str>> {
-    let version = |file: &Found| file.file_name().strip_suffix(".json")?.parse::<u64>().ok();
-    let mut commits: Vec<&Found> = log.iter().filter(|file| version(file).is_some()).collect();
+    let version = |file: &FoundFile| file.file_name().strip_suffix(".json")?.parse::<u64>().ok();
+    let mut commits: Vec<&FoundFile> = log.iter().filter(|file| version(file).is_some()).collect();
     commits.sort_by_key(|file| version(file));
     // What is wrong with each file that the commits name, by its path from the root.
     let mut faults: HashMap<String, Option<&str>> = HashMap::new();
@@ -196,25 +196,25 @@ fn delta_doubt(Selection { root, log, files, look }: &Selection) -> Result<Optio
     }
     let is_whole = commits.first().is_some_and(|first| version(first) == Some(0));
     let has_vectors = !is_whole && look(&format!("{root}/deletion_vector_*")).is_some_and(|all| !all.files.is_empty());
-    Ok(files.iter().find_map(|(file, reach)| match faults.get(file.below(root)) {
+    Ok(files.iter().find_map(|(file, kind)| match faults.get(file.below(root)) {
         Some(fault) => *fault,
         None if is_whole => Some("its log does not list some of these files"),
         // The rest is in a checkpoint. A list is taken to come from a reader that knows it.
         None if has_vectors => Some(HAS_VECTORS),
-        None => (*reach == Reach::Glob).then_some(MAY_BE_DEAD),
+        None => (*kind == PlaceKind::Glob).then_some(MAY_BE_DEAD),
     }))
 }
 
 fn iceberg_doubt(Selection { log, files, .. }: &Selection) -> Result<Option<&'static str>> {
-    let version = |file: &&Found| split_digits(file.file_name().trim_start_matches('v')).0.parse::<u64>().ok();
+    let version = |file: &&FoundFile| split_digits(file.file_name().trim_start_matches('v')).0.parse::<u64>().ok();
     let Some(newest) = log.iter().max_by_key(version) else { return Ok(None) };
-    let text = std::io::BufReader::new(unpacked(std::io::Cursor::new(read(newest)?))?);
+    let text = std::io::BufReader::new(decompressed(std::io::Cursor::new(read(newest)?))?);
     let table: Value = serde_json::from_reader(text).unwrap_or_default();
     let snapshots = table["snapshots"].as_array().map(Vec::as_slice).unwrap_or_default();
     let current = snapshots.iter().find(|snapshot| snapshot["snapshot-id"] == table["current-snapshot-id"]);
     let total = |key: &str| current?["summary"][key].as_str()?.parse::<usize>().ok();
     let only_grew = current.is_some() && snapshots.iter().all(|snapshot| snapshot["summary"]["operation"] == "append");
-    let is_glob = files.iter().any(|(_, reach)| *reach == Reach::Glob);
+    let is_glob = files.iter().any(|(_, kind)| *kind == PlaceKind::Glob);
     Ok(match (total("total-delete-files"), total("total-data-files")) {
         (Some(1..), _) => Some(HAS_DELETES),
         (_, Some(live)) if files.len() > live => Some(ARE_DEAD),

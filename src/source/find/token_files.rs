@@ -8,7 +8,7 @@ use crate::memory::try_map;
 use crate::source::formats::tokens::index_path;
 use crate::source::request::format::Format;
 use crate::source::request::token_options::TokenOptions;
-use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::as_url;
 
 /// In a folder that has files with the first of these, the others are not read.
@@ -17,9 +17,9 @@ const SUFFIXES: [&str; 4] = [".bin", ".npy", ".ds", ".tokens"];
 /// The format of a place that has no table, and only pairs of `.bin` and `.idx`.
 pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -> Option<Format> {
     let paths: HashSet<&str> = listing.files.iter().map(|file| file.path.as_str()).collect();
-    let is_indexed = |file: &Found| match listing.reach {
-        Reach::Folder => paths.contains(index_path(&file.path).as_str()),
-        Reach::File | Reach::Glob => has_index(&index_path(&file.path)),
+    let is_indexed = |file: &FoundFile| match listing.kind {
+        PlaceKind::Folder => paths.contains(index_path(&file.path).as_str()),
+        PlaceKind::File | PlaceKind::Glob => has_index(&index_path(&file.path)),
     };
     let first = listing.files.iter().find(|file| file.path.ends_with(".bin"))?;
     // Megatron keeps its shuffled orders beside them, as NumPy's files.
@@ -29,15 +29,15 @@ pub(super) fn of_megatron(listing: &Listing, has_index: impl Fn(&str) -> bool) -
 }
 
 /// Leaves the files that hold ids.
-pub(super) fn keep(Listing { reach, files, .. }: &mut Listing) -> Result<()> {
-    if *reach == Reach::File && files[0].path.ends_with(".idx") {
+pub(super) fn keep(Listing { kind, files, .. }: &mut Listing) -> Result<()> {
+    if *kind == PlaceKind::File && files[0].path.ends_with(".idx") {
         bail!(Value, "this is the index of a token file; pass the .bin file beside it");
     }
     files.retain(|file| !file.path.ends_with(".idx"));
     let is_there = |suffix: &&str| files.iter().any(|file| file.path.ends_with(suffix));
-    match (*reach, SUFFIXES.into_iter().find(is_there)) {
-        (Reach::Folder | Reach::Glob, Some(suffix)) => files.retain(|file| file.path.ends_with(suffix)),
-        (Reach::Folder, None) => {
+    match (*kind, SUFFIXES.into_iter().find(is_there)) {
+        (PlaceKind::Folder | PlaceKind::Glob, Some(suffix)) => files.retain(|file| file.path.ends_with(suffix)),
+        (PlaceKind::Folder, None) => {
             bail!(NotFound, "no .bin or .npy file is there; pass a glob of the token files, such as '*.dat'")
         }
         _ => {}
@@ -46,13 +46,16 @@ pub(super) fn keep(Listing { reach, files, .. }: &mut Listing) -> Result<()> {
 }
 
 /// The indexes that the token files among `files` have. A server is asked only for those that are needed.
-pub(super) fn indexes(files: &[(Found, Format)], list: impl Fn(&Path) -> Result<Listing> + Sync) -> Result<Vec<Found>> {
-    let is_wanted = |(file, format): &&(Found, Format)| match format {
+pub(super) fn indexes(
+    files: &[(FoundFile, Format)],
+    list: impl Fn(&Path) -> Result<Listing> + Sync,
+) -> Result<Vec<FoundFile>> {
+    let is_wanted = |(file, format): &&(FoundFile, Format)| match format {
         Format::Tokens(TokenOptions { dtype: Some(_), rows: Some(_) }) => as_url(Path::new(&file.path)).is_none(),
         other => matches!(other, Format::Tokens(_)),
     };
-    let index_of = |(file, _): &&(Found, Format)| match list(Path::new(&index_path(&file.path))) {
-        Ok(listing) => Ok(listing.files.into_iter().next().filter(|_| listing.reach == Reach::File)),
+    let index_of = |(file, _): &&(FoundFile, Format)| match list(Path::new(&index_path(&file.path))) {
+        Ok(listing) => Ok(listing.files.into_iter().next().filter(|_| listing.kind == PlaceKind::File)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     };

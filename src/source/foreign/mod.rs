@@ -1,11 +1,11 @@
 //! What other libraries mean by the columns and the metadata that they write.
 
-mod advice;
+mod hints;
 mod meaning;
 mod periods;
 mod tensors;
 mod translated;
 mod vectors;
 
-pub(crate) use self::advice::Advice;
+pub(crate) use self::hints::ColumnHints;
 pub(in crate::source) use self::translated::translate;

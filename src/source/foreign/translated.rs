@@ -14,9 +14,9 @@ use super::vectors;
 use crate::column::{Names, item_field};
 use crate::error::{Result, error};
 use crate::memory::Arena;
-use crate::source::formats::member::Member;
+use crate::source::formats::fragment::Fragment;
 use crate::source::request::options::OpenOptions;
-use crate::source::rows::part::{Allowance, Download, Measured, Part};
+use crate::source::rows::reader::{Download, FileReader, Measured, RequestLimit};
 use crate::source::rows::table::{Section, Statistics};
 use crate::source::schema::conform::conform_array;
 use crate::source::schema::normal::normalize;
@@ -24,19 +24,24 @@ use crate::source::schema::normal::normalize;
 /// What GluonTS adds to a column's name, for the column that has its rows' shapes.
 const SHAPE_SUFFIX: &str = "._np_shape";
 
-/// Makes `members` give what their columns stand for. It tells whether any has changed.
-pub(in crate::source) fn translate(members: &mut [Member], wanted: &[Names], options: &OpenOptions) -> Result<bool> {
+/// Makes `fragments` give what their columns stand for. It tells whether any has changed.
+pub(in crate::source) fn translate(
+    fragments: &mut [Fragment],
+    wanted: &[Names],
+    options: &OpenOptions,
+) -> Result<bool> {
     let mut has_changed = false;
-    for alike in members.chunk_by_mut(|a, b| a.part.schema().fields() == b.part.schema().fields()) {
-        let with_rows = alike.iter().find(|member| !member.part.sections(&Schema::empty()).is_empty());
+    for alike in fragments.chunk_by_mut(|a, b| a.reader.schema().fields() == b.reader.schema().fields()) {
+        let with_rows = alike.iter().find(|fragment| !fragment.reader.sections(&Schema::empty()).is_empty());
         let first = with_rows.unwrap_or(&alike[0]);
         // Where that fails, the file's schema has been refused already or does not count.
-        let Ok(stored) = normalize(first.part.schema()) else { continue };
+        let Ok(stored) = normalize(first.reader.schema()) else { continue };
         let context = Context { options, wanted, has_spark_vectors: vectors::are_declared(&stored) };
-        let plan = Arc::new(Translations::new(&stored, &*first.part, &context).map_err(|error| first.name_in(error))?);
-        check_sparse_values(&stored, alike, &context).map_err(|error| first.name_in(error))?;
-        for member in alike.iter_mut().filter(|_| !plan.columns.is_empty()) {
-            member.part = Arc::new(Translated { inner: member.part.clone(), plan: plan.clone() });
+        let plan =
+            Arc::new(Translations::new(&stored, &*first.reader, &context).map_err(|error| first.add_file_name(error))?);
+        check_sparse_values(&stored, alike, &context).map_err(|error| first.add_file_name(error))?;
+        for fragment in alike.iter_mut().filter(|_| !plan.columns.is_empty()) {
+            fragment.reader = Arc::new(Translated { inner: fragment.reader.clone(), plan: plan.clone() });
             has_changed = true;
         }
     }
@@ -44,22 +49,23 @@ pub(in crate::source) fn translate(members: &mut [Member], wanted: &[Names], opt
 }
 
 /// Refuses the `values` of Spark's vectors alone, where some may be sparse.
-fn check_sparse_values(stored: &Schema, members: &[Member], context: &Context) -> Result<()> {
+fn check_sparse_values(stored: &Schema, fragments: &[Fragment], context: &Context) -> Result<()> {
     let is_misread = |field: &&FieldRef| {
-        let path = |part: &str| vec![field.name().clone(), part.to_owned()];
-        let is_dense = |part: &dyn Part, section| {
-            let lowest = part.statistics(section, &path("type")).min;
+        let path = |reader: &str| vec![field.name().clone(), reader.to_owned()];
+        let is_dense = |reader: &dyn FileReader, section| {
+            let lowest = reader.statistics(section, &path("type")).min;
             lowest.is_some_and(|lowest| {
                 lowest.as_primitive_opt::<Int8Type>().is_some_and(|kind| kind.value(0) == vectors::DENSE)
             })
         };
-        let all_dense =
-            |member: &Member| (0..member.part.sections(&Schema::empty()).len()).all(|at| is_dense(&*member.part, at));
+        let all_dense = |fragment: &Fragment| {
+            (0..fragment.reader.sections(&Schema::empty()).len()).all(|at| is_dense(&*fragment.reader, at))
+        };
         context.has_spark_vectors
             && vectors::is_vector(field.data_type())
             && context.wanted.contains(&path("values"))
             && !context.wanted.contains(&path("indices"))
-            && !members.iter().all(all_dense)
+            && !fragments.iter().all(all_dense)
     };
     let Some(name) = stored.fields().iter().find(is_misread).map(|field| field.name()) else { return Ok(()) };
     let cause = "these Spark vectors may be sparse, and their values alone then leave out the zeros";
@@ -78,7 +84,7 @@ struct Translation {
 }
 
 impl Translations {
-    fn new(stored: &Schema, part: &dyn Part, context: &Context) -> Result<Self> {
+    fn new(stored: &Schema, reader: &dyn FileReader, context: &Context) -> Result<Self> {
         let mut fields = stored.fields().to_vec();
         let mut columns = Vec::new();
         let shapes: Vec<&FieldRef> =
@@ -88,7 +94,7 @@ impl Translations {
             let shapes = shapes.iter().find(|shapes| shapes.name().strip_suffix(SHAPE_SUFFIX) == Some(field.name()));
             let (stored, meaning) = match shapes.filter(|_| !context.declares(&path, field)) {
                 Some(&shapes) => {
-                    (vec![field.clone(), shapes.clone()], Meaning::ragged(field, field, axes_in(part, shapes)?))
+                    (vec![field.clone(), shapes.clone()], Meaning::ragged(field, field, axes_in(reader, shapes)?))
                 }
                 None => (vec![field.clone()], Meaning::of(field, &path, context)),
             };
@@ -113,13 +119,13 @@ impl Translations {
 }
 
 /// The length of the first of `shapes`, or 0 if there is none.
-fn axes_in(part: &dyn Part, shapes: &FieldRef) -> Result<usize> {
+fn axes_in(reader: &dyn FileReader, shapes: &FieldRef) -> Result<usize> {
     let wanted = Schema::new([shapes.clone()]);
     let has_sizes = item_field(shapes.data_type()).is_some_and(|item| item.data_type().is_integer());
-    if !has_sizes || part.sections(&wanted).is_empty() {
+    if !has_sizes || reader.sections(&wanted).is_empty() {
         return Ok(0);
     }
-    let chunks = part.read(0, std::slice::from_ref(&(0..1)), &wanted, &Arena::new(0))?;
+    let chunks = reader.read(0, std::slice::from_ref(&(0..1)), &wanted, &Arena::new(0))?;
     let Some(first) = chunks.first().and_then(|chunk| chunk.column_by_name(shapes.name())) else { return Ok(0) };
     Ok(large_list(first, DataType::Int64)?.value_length(0) as usize)
 }
@@ -138,7 +144,7 @@ impl Translation {
 }
 
 struct Translated {
-    inner: Arc<dyn Part>,
+    inner: Arc<dyn FileReader>,
     plan: Arc<Translations>,
 }
 
@@ -156,7 +162,7 @@ impl Translated {
     }
 }
 
-impl Part for Translated {
+impl FileReader for Translated {
     fn schema(&self) -> &SchemaRef {
         &self.plan.schema
     }
@@ -169,8 +175,8 @@ impl Part for Translated {
         self.inner.measure(&self.plan.needs(wanted))
     }
 
-    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
-        self.inner.profile(section, &self.plan.needs(wanted), allowance)
+    fn profile(&self, section: usize, wanted: &Schema, limit: Option<RequestLimit>) -> Result<Option<Vec<Section>>> {
+        self.inner.profile(section, &self.plan.needs(wanted), limit)
     }
 
     fn is_read_in_bulk(&self) -> bool {
@@ -192,8 +198,8 @@ impl Part for Translated {
         self.inner.downloads(section, rows, &self.plan.needs(wanted), bytes)
     }
 
-    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
-        self.inner.find_pages(section, &self.plan.needs(wanted), allowance)
+    fn find_pages(&self, section: usize, wanted: &Schema, limit: RequestLimit) -> Result<()> {
+        self.inner.find_pages(section, &self.plan.needs(wanted), limit)
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {

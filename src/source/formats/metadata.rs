@@ -7,25 +7,25 @@ use arrow::compute::{cast, filter_record_batch};
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
-use super::member::Member;
-use super::opening::Opening;
-use super::resident::Resident;
+use super::context::OpenContext;
+use super::fragment::Fragment;
+use super::in_memory::InMemoryTable;
 use crate::column::{innermost, item_field, with_item};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::source::schema::conform::conform;
 use crate::source::schema::normal::normalize;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::source::storage::names::names_below;
 
 const NAMES: [&str; 3] = ["metadata.csv", "metadata.jsonl", "metadata.parquet"];
 
-pub(in crate::source) fn is_metadata(file: &Found) -> bool {
+pub(in crate::source) fn is_metadata(file: &FoundFile) -> bool {
     NAMES.contains(&file.file_name())
 }
 
-pub(in crate::source) fn names_files(member: &Member) -> bool {
-    normalize(member.part.schema()).is_ok_and(|schema| schema.fields().iter().any(|field| holds_paths(field)))
+pub(in crate::source) fn names_files(fragment: &Fragment) -> bool {
+    normalize(fragment.reader.schema()).is_ok_and(|schema| schema.fields().iter().any(|field| holds_paths(field)))
 }
 
 /// Whether it is a field of paths, or has one at any depth.
@@ -45,28 +45,28 @@ fn hub_name(name: &str, column: &str) -> Option<String> {
     }
 }
 
-/// The rows of `member`, which is the table `file`, without those that name a file of another split.
+/// The rows of `fragment`, which is the table `file`, without those that name a file of another split.
 ///
 /// With a `column`, the paths go by their names on the Hub.
 pub(in crate::source) fn with_paths_from_root(
-    member: Member,
-    file: &Found,
-    opening: &Opening,
+    fragment: Fragment,
+    file: &FoundFile,
+    context: &OpenContext,
     column: Option<&str>,
-) -> Result<Member> {
-    let stored = Arc::new(normalize(member.part.schema())?);
+) -> Result<Fragment> {
+    let stored = Arc::new(normalize(fragment.reader.schema())?);
     let fields = column.map_or_else(|| stored.fields().clone(), |column| with_hub_names(stored.fields(), column));
     let schema = Arc::new(Schema::new_with_metadata(fields, stored.metadata().clone()));
-    let folder = &file.below(opening.root)[..file.below(opening.root).len() - file.file_name().len()];
+    let folder = &file.below(context.root)[..file.below(context.root).len() - file.file_name().len()];
     let from_root = |chunk: &RecordBatch| -> Result<RecordBatch> {
         let mut columns = conform(chunk, &stored)?.columns().to_vec();
         let mut is_kept = vec![true; chunk.num_rows()];
         for (index, _) in stored.fields().iter().enumerate().filter(|(_, field)| holds_paths(field)) {
             let paths = make_array(prefixed(columns[index].to_data(), folder)?);
-            if !opening.annotations.left_out.is_empty() {
+            if !context.annotations.left_out.is_empty() {
                 is_kept
                     .iter_mut()
-                    .zip(are_left_out(&paths, opening)?)
+                    .zip(are_left_out(&paths, context)?)
                     .for_each(|(is_kept, is_out)| *is_kept &= !is_out);
             }
             columns[index] = make_array(renamed(paths.to_data(), schema.field(index).data_type())?);
@@ -74,16 +74,16 @@ pub(in crate::source) fn with_paths_from_root(
         Ok(filter_record_batch(&RecordBatch::try_new(schema.clone(), columns)?, &BooleanArray::from(is_kept))?)
     };
     let mut batches = Vec::new();
-    for (index, section) in member.part.sections(&Schema::empty()).into_iter().enumerate() {
+    for (index, section) in fragment.reader.sections(&Schema::empty()).into_iter().enumerate() {
         let chunks =
-            member.part.read(index, std::slice::from_ref(&(0..section.rows as usize)), &stored, &Arena::new(0));
-        for chunk in chunks.map_err(|error| member.name_in(error))? {
-            batches.push(from_root(&chunk).map_err(|error| member.name_in(error))?);
+            fragment.reader.read(index, std::slice::from_ref(&(0..section.rows as usize)), &stored, &Arena::new(0));
+        for chunk in chunks.map_err(|error| fragment.add_file_name(error))? {
+            batches.push(from_root(&chunk).map_err(|error| fragment.add_file_name(error))?);
         }
     }
-    Ok(Member {
-        plain_fingerprint: Some(member.plain_fingerprint.unwrap_or_else(|| member.part.fingerprint())),
-        ..Member::new(member.name, Arc::new(Resident::new(schema, batches)))
+    Ok(Fragment {
+        plain_fingerprint: Some(fragment.plain_fingerprint.unwrap_or_else(|| fragment.reader.fingerprint())),
+        ..Fragment::new(fragment.name, Arc::new(InMemoryTable::new(schema, batches)))
     })
 }
 
@@ -141,21 +141,21 @@ fn prefixed(paths: ArrayData, folder: &str) -> Result<ArrayData> {
 }
 
 /// For each item of `paths`, whether it names a file of another split.
-fn are_left_out(paths: &ArrayRef, opening: &Opening) -> Result<Vec<bool>> {
+fn are_left_out(paths: &ArrayRef, context: &OpenContext) -> Result<Vec<bool>> {
     if let Some(structs) = paths.as_struct_opt() {
         let mut all = vec![false; paths.len()];
         for (_, child) in structs.fields().iter().zip(structs.columns()).filter(|(field, _)| holds_paths(field)) {
-            all.iter_mut().zip(are_left_out(child, opening)?).for_each(|(any, own)| *any |= own);
+            all.iter_mut().zip(are_left_out(child, context)?).for_each(|(any, own)| *any |= own);
         }
         return Ok(all);
     }
     if let Some(item) = item_field(paths.data_type()) {
         let lists = cast(paths, &DataType::List(item.clone()))?;
         let lists = lists.as_list::<i32>();
-        let items = are_left_out(lists.values(), opening)?;
+        let items = are_left_out(lists.values(), context)?;
         let has_any = |ends: &[i32]| items[ends[0] as usize..ends[1] as usize].contains(&true);
         return Ok(lists.offsets().windows(2).map(has_any).collect());
     }
-    let is_left_out = |path: &str| opening.annotations.left_out.contains(&format!("{}/{path}", opening.root));
+    let is_left_out = |path: &str| context.annotations.left_out.contains(&format!("{}/{path}", context.root));
     Ok(cast(paths, &DataType::Utf8)?.as_string::<i32>().iter().map(|path| path.is_some_and(is_left_out)).collect())
 }

@@ -1,20 +1,20 @@
-//! A reader for each format. Each gives a file as a [`Part`](super::rows::part::Part).
+//! A reader for each format. Each gives a file as a [`FileReader`](super::rows::part::Part).
 
 pub(super) mod arrays;
 mod coco;
+pub(super) mod compression;
+pub(super) mod context;
+pub(super) mod fragment;
+pub(super) mod in_memory;
 pub(super) mod ipc;
 mod media_files;
-pub(super) mod member;
 pub(super) mod metadata;
-pub(super) mod moved;
 mod npy_header;
-pub(super) mod opening;
-pub(super) mod packed;
 pub(super) mod parquet;
-pub(super) mod resident;
 pub(super) mod sample;
 mod shards;
 pub(super) mod spill;
+pub(super) mod spilled;
 mod starts;
 pub(super) mod stream;
 pub(super) mod table;

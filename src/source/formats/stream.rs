@@ -6,15 +6,15 @@ use arrow::compute::concat_batches;
 use arrow_array::{Array, RecordBatch, RecordBatchReader};
 use arrow_schema::SchemaRef;
 
+use super::in_memory::InMemoryTable;
 use super::ipc::IpcFile;
-use super::moved::Moved;
-use super::resident::Resident;
 use super::spill::{MAX_HELD_BYTES, SECTION_BYTES, Spill, sections_of};
+use super::spilled::SpilledTable;
 use crate::error::{Result, error};
 use crate::memory::{Arena, all_detached, detached};
 use crate::panics::catch_decoder_panic;
 use crate::source::digest::Digest;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::schema::conform::conform;
 use crate::source::schema::normal::normalize;
 use crate::source::schema::size::decoded_bytes;
@@ -30,7 +30,7 @@ pub(in crate::source) fn drain(
     reader: Box<dyn RecordBatchReader + Send>,
     resident: bool,
     cache: &Cache,
-) -> Result<Arc<dyn Part>> {
+) -> Result<Arc<dyn FileReader>> {
     let schema = reader.schema();
     let normal = Arc::new(normalize(&schema)?);
     let mut batches = each_batch(reader);
@@ -41,7 +41,7 @@ pub(in crate::source) fn drain(
     let mut held_bytes = 0;
     while held_bytes <= MAX_HELD_BYTES {
         let Some(batch) = batches.next().transpose()? else {
-            return Ok(Arc::new(Resident::new(schema, held)));
+            return Ok(Arc::new(InMemoryTable::new(schema, held)));
         };
         let batch = detached(&batch)?;
         held_bytes += decoded_bytes(&batch);
@@ -68,17 +68,17 @@ fn copy_table(
     schema: SchemaRef,
     normal: &SchemaRef,
     cache: &Cache,
-) -> Result<Arc<dyn Part>> {
+) -> Result<Arc<dyn FileReader>> {
     // Arrays that come over the C interface have had no check, so even measuring them may fail.
     let sizes: Vec<u64> = catch_decoder_panic(|| Ok(batches.iter().map(decoded_bytes).collect()))?;
     let total = sizes.iter().fold(0u64, |total, &size| total.saturating_add(size));
     if total <= MAX_COPIED_BYTES {
-        return Ok(Arc::new(Resident::new(schema, all_detached(&batches, &Arena::new(total))?)));
+        return Ok(Arc::new(InMemoryTable::new(schema, all_detached(&batches, &Arena::new(total))?)));
     }
     batches.iter().try_for_each(validate)?;
     let pieces = batches.iter().zip(sizes).flat_map(|(batch, size)| sections_of(batch, size));
     let file = spill(pieces.map(Ok), normal, cache)?;
-    Ok(Arc::new(Moved::new(&Resident::new(schema, batches), file)))
+    Ok(Arc::new(SpilledTable::new(&InMemoryTable::new(schema, batches), file)))
 }
 
 fn validate(batch: &RecordBatch) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::mem::discriminant;
 use std::str::FromStr;
 
+use super::compression::without_compression;
+use super::context::{Contents, OpenContext};
 use super::ipc::IpcFile;
-use super::opening::{Contents, Opening};
-use super::packed::without_compression;
 use super::parquet::{ParquetFile, SharedFooters};
 use super::{coco, media_files, shards, text};
 use crate::error::{Error, Result, bail};
@@ -37,7 +37,7 @@ pub(in crate::source) struct FormatEntry {
     suffixes: &'static [&'static str],
     /// How its files can start.
     magic: &'static [&'static [u8]],
-    pub open: fn(&Opening) -> Result<Contents>,
+    pub open: fn(&OpenContext) -> Result<Contents>,
 }
 
 const FORMATS: &[FormatEntry] = &[
@@ -47,9 +47,9 @@ const FORMATS: &[FormatEntry] = &[
         plain: || Format::Parquet,
         suffixes: &["parquet", "parq", "pq", "pqt", "prq", "geoparquet"],
         magic: &[b"PAR1"],
-        open: |opening| {
+        open: |context| {
             let shared = SharedFooters::default();
-            opening.each(|blob| ParquetFile::open(blob, opening.options, &shared))
+            context.each(|blob| ParquetFile::open(blob, context.options, &shared))
         },
     },
     FormatEntry {
@@ -58,7 +58,7 @@ const FORMATS: &[FormatEntry] = &[
         plain: || Format::Arrow,
         suffixes: &["arrow", "arrows", "ipc", "feather", "ftr"],
         magic: &[b"ARROW1", &[0xff; 4]],
-        open: |opening| opening.each(IpcFile::open),
+        open: |context| context.each(IpcFile::open),
     },
     FormatEntry {
         name: "tokens",
@@ -122,7 +122,7 @@ const FORMATS: &[FormatEntry] = &[
         plain: || Format::Images(CsvOptions::default()),
         suffixes: &["jpg", "jpeg", "jpe", "jfif", "mpo", "png", "webp", "bmp", "gif", "tif", "tiff"],
         magic: &[],
-        open: |opening| media_files::open(opening, "image"),
+        open: |context| media_files::open(context, "image"),
     },
     FormatEntry {
         name: "audio",
@@ -130,7 +130,7 @@ const FORMATS: &[FormatEntry] = &[
         plain: || Format::Audio(CsvOptions::default()),
         suffixes: &["wav", "wave", "flac", "mp3", "ogg", "oga", "opus", "m4a", "aac", "aif", "aiff", "aifc", "mka"],
         magic: &[],
-        open: |opening| media_files::open(opening, "audio"),
+        open: |context| media_files::open(context, "audio"),
     },
     FormatEntry {
         name: "videos",
@@ -138,16 +138,16 @@ const FORMATS: &[FormatEntry] = &[
         plain: || Format::Videos(CsvOptions::default()),
         suffixes: &["mp4", "m4v", "mov", "mkv", "webm", "avi"],
         magic: &[],
-        open: |opening| media_files::open(opening, "video"),
+        open: |context| media_files::open(context, "video"),
     },
 ];
 
 /// Parquet is often named for the codec of its pages. Text that is compressed with these cannot be read.
 const PAGE_CODECS: [&str; 5] = ["snappy", "sz", "lz4", "br", "brotli"];
 
-fn open_text(opening: &Opening) -> Result<Contents> {
-    let decoded = text::open(opening.files, opening.format, opening.cache, opening.options)?;
-    Ok(Contents { members: decoded.members, warnings: decoded.warnings, folder: None })
+fn open_text(context: &OpenContext) -> Result<Contents> {
+    let decoded = text::open(context.files, context.format, context.cache, context.options)?;
+    Ok(Contents { fragments: decoded.fragments, warnings: decoded.warnings, folder: None })
 }
 
 impl FormatEntry {

@@ -1,11 +1,11 @@
 //! Files that have the name of data and hold something else.
 
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::source::formats::packed::unpacked_start;
+use crate::source::formats::compression::decompressed_start;
 use crate::source::storage::blob::{Blob, start_of};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
-/// How many of a file's first bytes [`refuse`] looks at.
+/// How many of a file's first bytes [`check`] looks at.
 pub(in crate::source) const START_BYTES: u64 = 512;
 /// Where a tar archive has its sign, after the name of its first file.
 const TAR_SIGN_AT: usize = 257;
@@ -34,16 +34,16 @@ const SIGNS: [(&[u8], &str); 15] = [
 ];
 
 /// Refuses a file with this `start`, which is unpacked if it is text.
-pub(in crate::source) fn refuse(start: &[u8]) -> Result<()> {
+pub(in crate::source) fn check(start: &[u8]) -> Result<()> {
     if let Some([b'u', b's', b't', b'a', b'r', 0 | b' ', ..]) = start.get(TAR_SIGN_AT..)
         && start[..TAR_SIGN_AT].contains(&0)
     {
         bail!(Damaged, "the file is a tar archive; unpack it, or pass format='webdataset' if it is a shard");
     }
-    refuse_by_sign(start)
+    check_magic(start)
 }
 
-fn refuse_by_sign(start: &[u8]) -> Result<()> {
+fn check_magic(start: &[u8]) -> Result<()> {
     let start = start.trim_ascii_start();
     let has = |sign: &[u8]| start.get(..sign.len()).is_some_and(|start| start.eq_ignore_ascii_case(sign));
     match SIGNS.iter().find(|(sign, _)| has(sign)) {
@@ -53,9 +53,9 @@ fn refuse_by_sign(start: &[u8]) -> Result<()> {
 }
 
 /// What a file of no known format is, if it is not text.
-pub(in crate::source) fn describe(file: &Found) -> Option<String> {
-    let start = unpacked_start(&*file.blob).ok()?;
-    let by_start = || refuse(&start).err().map(|error| error.message().trim_start_matches("the file is ").to_owned());
+pub(in crate::source) fn describe(file: &FoundFile) -> Option<String> {
+    let start = decompressed_start(&*file.blob).ok()?;
+    let by_start = || check(&start).err().map(|error| error.message().trim_start_matches("the file is ").to_owned());
     // UTF-16 has zeros too, but not in a row.
     let is_binary = start.windows(3).any(|bytes| bytes == [0; 3]);
     let binary = || is_binary.then(|| "neither text nor of a format that is read; save it as Parquet".to_owned());
@@ -65,11 +65,11 @@ pub(in crate::source) fn describe(file: &Found) -> Option<String> {
 /// What the file is, if that explains the `error` in opening it.
 pub(in crate::source) fn explain(error: Error, blob: &dyn Blob) -> Error {
     let start = (error.kind() == ErrorKind::Damaged).then(|| start_of(blob, START_BYTES).ok()).flatten();
-    start.and_then(|start| refuse(&start).err()).unwrap_or(error)
+    start.and_then(|start| check(&start).err()).unwrap_or(error)
 }
 
 /// As [`explain`], for a format that may be compressed, or be a tar archive.
 pub(in crate::source) fn explain_archive(error: Error, blob: &dyn Blob) -> Error {
-    let start = (error.kind() == ErrorKind::Damaged).then(|| unpacked_start(blob).ok()).flatten();
-    start.and_then(|start| refuse_by_sign(&start).err()).unwrap_or(error)
+    let start = (error.kind() == ErrorKind::Damaged).then(|| decompressed_start(blob).ok()).flatten();
+    start.and_then(|start| check_magic(&start).err()).unwrap_or(error)
 }

@@ -1,5 +1,5 @@
 //! What a file and a table are to those who read their rows.
 
-pub(super) mod part;
+pub(super) mod reader;
 pub(super) mod sizing;
 pub(super) mod table;

@@ -127,18 +127,18 @@ impl Version {
 }
 
 /// A file that stays open, since it has no name.
-pub(in crate::source) struct HeldFile {
+pub(in crate::source) struct AnonymousFile {
     file: std::fs::File,
     size: u64,
 }
 
-impl HeldFile {
+impl AnonymousFile {
     pub fn new(file: std::fs::File) -> Result<Self> {
         Ok(Self { size: file.metadata()?.len(), file })
     }
 }
 
-impl Blob for HeldFile {
+impl Blob for AnonymousFile {
     fn size(&self) -> u64 {
         self.size
     }

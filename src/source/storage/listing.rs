@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::blob::Blob;
 
 /// A file that a source reaches.
-pub(in crate::source) struct Found {
+pub(in crate::source) struct FoundFile {
     /// What messages call it. It holds no secret.
     pub name: String,
     /// Where it is, in full, with `/` between folders.
@@ -15,7 +15,7 @@ pub(in crate::source) struct Found {
     pub blob: Arc<dyn Blob>,
 }
 
-impl Found {
+impl FoundFile {
     /// Its path from `folder`, which holds it.
     pub fn below(&self, folder: &str) -> &str {
         self.path.strip_prefix(folder).unwrap_or(&self.path).trim_start_matches('/')
@@ -37,7 +37,7 @@ impl Found {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::source) enum Reach {
+pub(in crate::source) enum PlaceKind {
     File,
     Folder,
     Glob,
@@ -45,8 +45,8 @@ pub(in crate::source) enum Reach {
 
 /// The files at one place.
 pub(in crate::source) struct Listing {
-    pub reach: Reach,
+    pub kind: PlaceKind,
     /// The folder that was searched, spelled as the start of each file's `path`.
     pub base: String,
-    pub files: Vec<Found>,
+    pub files: Vec<FoundFile>,
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use percent_encoding::percent_decode_str;
 
 use super::blob::{Access, Blob, Version};
-use super::listing::{Found, Listing, Reach};
+use super::listing::{FoundFile, Listing, PlaceKind};
 use super::names::{Hidden, split_glob};
 use crate::error::{Error, Result, bail, error};
 
@@ -59,14 +59,14 @@ pub(in crate::source) fn list(place: &Path, hidden: Hidden) -> Result<Listing> {
     let place = &*expanded(place);
     let text = slashed(place);
     let mut walk = Walk { hidden, files: Vec::new(), inside: Vec::new() };
-    let (reach, base) = match (fs::metadata(place), split_glob(&text)) {
+    let (kind, base) = match (fs::metadata(place), split_glob(&text)) {
         (Ok(metadata), _) if metadata.is_dir() => {
             walk.folder(place)?;
-            (Reach::Folder, place)
+            (PlaceKind::Folder, place)
         }
         (Ok(metadata), _) if metadata.is_file() => {
             walk.file(place, &metadata)?;
-            (Reach::File, place.parent().unwrap_or(place))
+            (PlaceKind::File, place.parent().unwrap_or(place))
         }
         (Ok(_), _) => bail!(Io, "expected a file or a folder, found a pipe or a device; save the data to a file first"),
         (Err(_), Some((base, pattern))) => {
@@ -75,11 +75,11 @@ pub(in crate::source) fn list(place: &Path, hidden: Hidden) -> Result<Listing> {
             let base = literal.unwrap_or(Path::new(base));
             let pattern = place.strip_prefix(base).map_or(pattern.into(), slashed);
             walk.glob(base, &pattern.split('/').collect::<Vec<_>>())?;
-            (Reach::Glob, base)
+            (PlaceKind::Glob, base)
         }
         (Err(cause), None) => return Err(cause.into()),
     };
-    Ok(Listing { reach, base: whole_path(&base.join("."))?, files: walk.files })
+    Ok(Listing { kind, base: whole_path(&base.join("."))?, files: walk.files })
 }
 
 fn whole_path(path: &Path) -> Result<String> {
@@ -93,7 +93,7 @@ fn slashed(path: &Path) -> String {
 
 struct Walk {
     hidden: Hidden,
-    files: Vec<Found>,
+    files: Vec<FoundFile>,
     /// The folders being searched, so that a link back to one of them is not followed.
     inside: Vec<PathBuf>,
 }
@@ -103,7 +103,7 @@ impl Walk {
         let file = LocalFile::new(path, metadata)?;
         let name = path.display().to_string();
         let stamp = file.stamp();
-        self.files.push(Found { name, path: whole_path(&file.path)?, stamp, blob: Arc::new(file) });
+        self.files.push(FoundFile { name, path: whole_path(&file.path)?, stamp, blob: Arc::new(file) });
         Ok(())
     }
 

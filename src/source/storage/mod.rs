@@ -3,11 +3,11 @@
 pub(super) mod blob;
 pub(super) mod braces;
 pub(super) mod cache;
-pub(super) mod home;
 #[cfg(any(feature = "cloud", feature = "text"))]
 pub(crate) mod hugging_face;
 pub(super) mod listing;
 pub(super) mod local;
+pub(super) mod location;
 pub(super) mod names;
 pub(super) mod remote;
 pub(super) mod secrets;

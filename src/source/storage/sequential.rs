@@ -22,7 +22,7 @@ struct Skip {
 }
 
 /// A blob's bytes, in order. Its errors go through [`unreadable`].
-pub(in crate::source) struct Sequential {
+pub(in crate::source) struct SequentialReader {
     blob: Arc<dyn Blob>,
     fetched: Bytes,
     /// Where `fetched` ends.
@@ -35,7 +35,7 @@ pub(in crate::source) struct Sequential {
     file: Option<File>,
 }
 
-impl Sequential {
+impl SequentialReader {
     pub fn new(blob: Arc<dyn Blob>) -> Self {
         let max_remote_bytes = MAX_REMOTE_BYTES;
         Self { blob, fetched: Bytes::new(), end: 0, is_slow: false, max_remote_bytes, skipped_to: None, file: None }
@@ -83,7 +83,7 @@ impl Sequential {
     }
 }
 
-impl BufRead for Sequential {
+impl BufRead for SequentialReader {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.fetched.is_empty() && self.end < self.blob.size() {
             self.fetch().map_err(io::Error::other)?;
@@ -96,7 +96,7 @@ impl BufRead for Sequential {
     }
 }
 
-impl Read for Sequential {
+impl Read for SequentialReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.fill_buf()?.read(buffer)?;
         self.consume(len);

@@ -55,9 +55,7 @@ def test_a_sheet_shows_the_first_batch_with_normalising_undone(tmp_path):
 
 
 def test_the_example_learns_from_a_folder_and_from_parquet():
-    lines = subprocess.check_output(
-        [sys.executable, ROOT / "examples/images.py", "--steps=80"], text=True
-    ).splitlines()
+    lines = subprocess.check_output([sys.executable, ROOT / "examples/images.py", "--steps=80"], text=True).splitlines()
     assert [line.split(":")[0] for line in lines] == ["shapes", "shapes.parquet"]
     for error, naive in (map(float, re.findall(r"\d\.\d+", line)) for line in lines):
         assert error < 0.5 * naive

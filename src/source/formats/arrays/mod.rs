@@ -11,13 +11,13 @@ use std::sync::{Arc, OnceLock};
 use arrow_array::{Array, ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 
-use super::resident::{copy_rows, slices};
+use super::in_memory::{copy_rows, slices};
 use crate::column::{ColumnPath, FieldIndex, Names};
 use crate::error::{Result, bail, error};
 use crate::memory::{Arena, get_or_make, try_map};
 use crate::source::digest::{Digest, hash_all};
 use crate::source::request::input::SlicedArray;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::rows::table::Section;
 use crate::source::schema::conform::conform_array;
 use crate::source::schema::normal::normalize;
@@ -173,12 +173,12 @@ fn nested_arrays(
     fields.iter().zip(paths.chunk_by(|a, b| a[0] == b[0] && a.len() > 1 && b.len() > 1)).map(array).collect()
 }
 
-impl Part for Arrays {
+impl FileReader for Arrays {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    fn narrowed(&self, wanted: Option<&[Names]>) -> Result<Option<Arc<dyn Part>>> {
+    fn narrowed(&self, wanted: Option<&[Names]>) -> Result<Option<Arc<dyn FileReader>>> {
         let is_wanted = |own: &&ArrayColumn| {
             let overlaps = |path: &Names| path.starts_with(&own.path) || own.path.starts_with(path);
             wanted.is_none_or(|paths| paths.iter().any(overlaps))

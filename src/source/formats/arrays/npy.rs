@@ -18,17 +18,17 @@ use crate::source::formats::npy_header::NpyHeader;
 use crate::source::request::input::SlicedArray;
 use crate::source::schema::normal::doubtful;
 use crate::source::storage::blob::Blob;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// NumPy itself refuses a header of more than 10,000 bytes.
 pub(super) const HEADER_BYTES: usize = 16 << 10;
 
-pub(super) fn column(name: &str, file: &Found) -> Result<ArrayColumn> {
+pub(super) fn column(name: &str, file: &FoundFile) -> Result<ArrayColumn> {
     column_at(name, file, 0..file.blob.size())
 }
 
 /// The array that lies at `place` in a file.
-pub(super) fn column_at(name: &str, file: &Found, place: Range<u64>) -> Result<ArrayColumn> {
+pub(super) fn column_at(name: &str, file: &FoundFile, place: Range<u64>) -> Result<ArrayColumn> {
     let start = file.blob.open()?.read_range(place.start..place.end.min(place.start + HEADER_BYTES as u64))?;
     let blob = file.blob.clone();
     column_of(name, &file.name, &start, place, move || Ok(blob.clone()))

@@ -10,9 +10,9 @@ use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, RangeReader, ReaderAt, 
 use super::ArrayColumn;
 use super::npy::{self, HEADER_BYTES};
 use crate::error::{Error, Result, bail, error};
-use crate::source::storage::blob::{Access, Blob, HeldFile};
+use crate::source::storage::blob::{Access, AnonymousFile, Blob};
 use crate::source::storage::cache::Cache;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// How much of a compressed member is fetched at once.
 const FETCHED_BYTES: usize = 4 << 20;
@@ -46,7 +46,7 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     error!(Value, "expected NumPy's arrays, as numpy.savez writes them, but the archive is damaged: {cause}")
 }
 
-pub(super) fn columns(file: &Found, cache: &Cache) -> Result<Vec<ArrayColumn>> {
+pub(super) fn columns(file: &FoundFile, cache: &Cache) -> Result<Vec<ArrayColumn>> {
     let bytes = Archive::of(&*file.blob)?;
     let mut buffer = vec![0; RECOMMENDED_BUFFER_SIZE];
     let located = ZipLocator::new().locate_in_reader(&bytes, &mut buffer, bytes.size);
@@ -101,6 +101,6 @@ impl Packed {
             return Err(damaged("its checksum is not that of its contents"));
         }
         blob.check_unchanged()?;
-        Ok(Arc::new(HeldFile::new(file.into_inner().map_err(io::IntoInnerError::into_error)?)?))
+        Ok(Arc::new(AnonymousFile::new(file.into_inner().map_err(io::IntoInnerError::into_error)?)?))
     }
 }

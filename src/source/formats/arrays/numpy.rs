@@ -6,32 +6,32 @@ use std::sync::Arc;
 use super::{ArrayColumn, Arrays, CHOOSE_COLUMNS, npy, npz};
 use crate::error::{Result, error};
 use crate::memory::try_map;
-use crate::source::formats::member::Member;
-use crate::source::formats::opening::{Contents, Opening};
+use crate::source::formats::context::{Contents, OpenContext};
+use crate::source::formats::fragment::Fragment;
 use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::storage::blob::start_of;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 const OF_FILES: &str = "each file is a column: choose some of one length with columns=, or pass format='npy:shards' if \
                         numbered files hold the rows of one";
 
 /// One member for each file. Files that lie side by side are all in the first one's, and the others have no rows.
-pub(in crate::source::formats) fn open(opening: &Opening) -> Result<Contents> {
-    let has_shards = matches!(opening.format, Format::NumPy { shards: true });
-    let read = |file: &&Found| {
+pub(in crate::source::formats) fn open(context: &OpenContext) -> Result<Contents> {
+    let has_shards = matches!(context.format, Format::NumPy { shards: true });
+    let read = |file: &&FoundFile| {
         let columns = || match start_of(&*file.blob, 2)?.starts_with(b"PK") {
-            true => Ok((true, npz::columns(file, opening.cache)?)),
+            true => Ok((true, npz::columns(file, context.cache)?)),
             false => Ok((false, vec![npy::column(column_name(file, has_shards), file)?])),
         };
         columns().map_err(|error| wrong_type::explain(error, &*file.blob).in_file(&file.name))
     };
-    let mut groups: Vec<Vec<ArrayColumn>> = vec![Vec::new(); opening.files.len()];
-    let mut hints = vec![CHOOSE_COLUMNS; opening.files.len()];
+    let mut groups: Vec<Vec<ArrayColumn>> = vec![Vec::new(); context.files.len()];
+    let mut hints = vec![CHOOSE_COLUMNS; context.files.len()];
     // The first file of each name lies beside the first of every other name, and so on.
     let mut leaders = Vec::new();
     let mut counts = HashMap::<String, usize>::new();
-    for (at, (is_archive, columns)) in try_map(opening.files, read)?.into_iter().enumerate() {
+    for (at, (is_archive, columns)) in try_map(context.files, read)?.into_iter().enumerate() {
         if is_archive {
             groups[at] = columns;
             continue;
@@ -49,15 +49,15 @@ pub(in crate::source::formats) fn open(opening: &Opening) -> Result<Contents> {
             error!(Value, "it has {count} file(s), and another column {}; list the files to read", leaders.len());
         return Err(error.in_column(name));
     }
-    let member = |((file, columns), hint): ((&&Found, _), _)| {
-        let part = Arrays::new(columns, hint).map_err(|error| error.in_file(&file.name))?;
-        Ok(Member::new(Some(file.name.clone()), Arc::new(part)))
+    let fragment = |((file, columns), hint): ((&&FoundFile, _), _)| {
+        let reader = Arrays::new(columns, hint).map_err(|error| error.in_file(&file.name))?;
+        Ok(Fragment::new(Some(file.name.clone()), Arc::new(reader)))
     };
-    let members = opening.files.iter().zip(groups).zip(hints).map(member).collect::<Result<_>>()?;
-    Ok(Contents { members, ..Contents::default() })
+    let fragments = context.files.iter().zip(groups).zip(hints).map(fragment).collect::<Result<_>>()?;
+    Ok(Contents { fragments, ..Contents::default() })
 }
 
-fn column_name(file: &Found, has_shards: bool) -> &str {
+fn column_name(file: &FoundFile, has_shards: bool) -> &str {
     let stem = file.file_name().rsplit_once('.').map_or(file.file_name(), |(stem, _)| stem);
     if !has_shards {
         return stem;

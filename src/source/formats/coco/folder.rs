@@ -3,20 +3,20 @@
 use std::path::Path;
 
 use super::annotations::Annotations;
-use crate::source::formats::opening::Opening;
-use crate::source::storage::home::Root;
-use crate::source::storage::listing::Found;
+use crate::source::formats::context::OpenContext;
+use crate::source::storage::listing::FoundFile;
+use crate::source::storage::location::Root;
 
 /// The folder of all images, if any is found, and for each file the way from there to its own images' folder.
-pub(super) fn of_images(all: &[Annotations], opening: &Opening) -> (Option<String>, Vec<String>) {
-    let find = |(annotations, file): (&Annotations, &&Found)| {
+pub(super) fn of_images(all: &[Annotations], context: &OpenContext) -> (Option<String>, Vec<String>) {
+    let find = |(annotations, file): (&Annotations, &&FoundFile)| {
         let first = annotations.images.first()?.file_name.as_deref()?;
         let has_first = |folder: &String| {
-            Root::new(folder, &opening.options.storage_options).and_then(|root| root.stamp(first)).is_ok()
+            Root::new(folder, &context.options.storage_options).and_then(|root| root.stamp(first)).is_ok()
         };
         usual_folders(file).into_iter().find(has_first)
     };
-    let found: Vec<Option<String>> = all.iter().zip(opening.files).map(find).collect();
+    let found: Vec<Option<String>> = all.iter().zip(context.files).map(find).collect();
     let holds_all = |outer: &&Path| found.iter().flatten().all(|folder| Path::new(folder).starts_with(outer));
     let common = found.iter().flatten().next().and_then(|first| Path::new(first).ancestors().find(holds_all)?.to_str());
     let prefix = |folder: &Option<String>| {
@@ -27,7 +27,7 @@ pub(super) fn of_images(all: &[Annotations], opening: &Opening) -> (Option<Strin
 }
 
 /// For `coco/annotations/instances_val2017.json`, they include `coco/val2017` and `coco/images/val2017`.
-fn usual_folders(file: &Found) -> Vec<String> {
+fn usual_folders(file: &FoundFile) -> Vec<String> {
     let own = file.folder().trim_end_matches('/');
     let stem = file.file_name().split('.').next().unwrap_or_default();
     let split = stem.rsplit('_').next().unwrap_or_default();

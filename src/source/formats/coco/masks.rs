@@ -10,9 +10,9 @@ use super::segmentation::Region;
 use crate::error::{Error, Result, bail, error};
 use crate::memory::{Arena, try_map, zeros};
 use crate::source::digest::hash_all;
-use crate::source::formats::resident::Resident;
+use crate::source::formats::in_memory::InMemoryTable;
 use crate::source::formats::starts::SECTION_ROWS;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::rows::table::Section;
 use crate::source::schema::normal::doubtful;
 
@@ -86,14 +86,14 @@ fn encode(_pixels: &[u8], _size: [u32; 2], _is_wide: bool) -> Result<Vec<u8>> {
 
 /// The rows of a file, with their masks as the last column.
 pub(super) struct WithMasks {
-    rows: Resident,
+    rows: InMemoryTable,
     /// One for each row, or the first reason why one cannot be drawn.
     drawings: Result<Vec<Drawing>>,
     schema: SchemaRef,
 }
 
 impl WithMasks {
-    pub fn new(rows: Resident, drawings: Result<Vec<Drawing>>) -> Self {
+    pub fn new(rows: InMemoryTable, drawings: Result<Vec<Drawing>>) -> Self {
         let field = Field::new(MASK, DataType::LargeBinary, false);
         let field = drawings.as_ref().err().into_iter().fold(field, doubtful);
         let fields: Vec<_> = rows.schema().fields().iter().cloned().chain([Arc::new(field)]).collect();
@@ -102,7 +102,7 @@ impl WithMasks {
     }
 }
 
-impl Part for WithMasks {
+impl FileReader for WithMasks {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -8,9 +8,9 @@ use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 use crate::error::{Error, Result, bail, error};
 use crate::limits::MAX_LINE_BYTES;
 use crate::memory::reserve;
-use crate::source::formats::packed::unpacked;
+use crate::source::formats::compression::decompressed;
 use crate::source::storage::blob::Blob;
-use crate::source::storage::sequential::{Sequential, unreadable};
+use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 const WINDOW_BYTES: usize = 1 << 20;
 /// A word or an escape that the window's end cuts gives an error at most this far before that end.
@@ -29,7 +29,7 @@ pub(super) struct JsonStream {
 
 impl JsonStream {
     pub fn open(blob: &Arc<dyn Blob>) -> Result<Self> {
-        let source = unpacked(Sequential::new(blob.clone())).map_err(unreadable)?;
+        let source = decompressed(SequentialReader::new(blob.clone())).map_err(unreadable)?;
         let mut stream = Self { source, window: Vec::new(), at: 0, before: 0, has_ended: false };
         stream.read_more()?;
         stream.at = if stream.window.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };

@@ -16,16 +16,21 @@ use super::masks::{Drawing, WithMasks};
 use crate::error::{Error, Result, error};
 use crate::meaning::Meaning;
 use crate::memory::{check_available, zeros};
-use crate::source::formats::resident::Resident;
+use crate::source::formats::in_memory::InMemoryTable;
 use crate::source::request::format::Format;
 use crate::source::request::vision_options::CocoOptions;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::schema::normal::doubtful;
 
 type Column = (Field, ArrayRef);
 
 /// The rows of the file called `name`, with `prefix` before each image's path.
-pub(super) fn rows(mut all: Annotations, prefix: &str, name: &str, options: CocoOptions) -> Result<Box<dyn Part>> {
+pub(super) fn rows(
+    mut all: Annotations,
+    prefix: &str,
+    name: &str,
+    options: CocoOptions,
+) -> Result<Box<dyn FileReader>> {
     let rows = ImageRows::of(&mut all, options)?;
     check_available(all.objects.len() * size_of::<Object>() + all.images.len() * size_of::<Image>())?;
     let mut columns = image_columns(&all.images, prefix);
@@ -49,7 +54,7 @@ pub(super) fn rows(mut all: Annotations, prefix: &str, name: &str, options: Coco
     }
     let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = columns.into_iter().unzip();
     let schema = Arc::new(Schema::new_with_metadata(Fields::from(fields), schema.metadata));
-    let resident = Resident::new(schema.clone(), vec![RecordBatch::try_new(schema, arrays)?]);
+    let resident = InMemoryTable::new(schema.clone(), vec![RecordBatch::try_new(schema, arrays)?]);
     if !options.has_masks {
         return Ok(Box::new(resident));
     }

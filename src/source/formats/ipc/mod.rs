@@ -23,13 +23,13 @@ use self::claims::check_expansion;
 use self::index::{FileIndex, Frame, damaged};
 use self::layout::{BatchLayout, FieldNode, flattened};
 use self::sizes::node_bytes;
-use super::resident::{copy_rows, wanted_columns};
+use super::in_memory::{copy_rows, wanted_columns};
 use crate::column::{Names, all_paths};
 use crate::error::Result;
 use crate::memory::{Arena, copy_array, get_or_make};
 use crate::panics::catch_decoder_panic;
 use crate::source::digest::Digest;
-use crate::source::rows::part::{Allowance, Download, Part};
+use crate::source::rows::reader::{Download, FileReader, RequestLimit};
 use crate::source::rows::table::Section;
 use crate::source::schema::normal::normalize;
 use crate::source::storage::blob::Blob;
@@ -156,7 +156,7 @@ impl IpcFile {
     }
 }
 
-impl Part for IpcFile {
+impl FileReader for IpcFile {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
@@ -169,7 +169,7 @@ impl Part for IpcFile {
         self.batches.iter().map(|batch| Section { rows: batch.rows, bytes: bytes(batch) }).collect()
     }
 
-    fn profile(&self, section: usize, wanted: &Schema, _: Option<Allowance>) -> Result<Option<Vec<Section>>> {
+    fn profile(&self, section: usize, wanted: &Schema, _: Option<RequestLimit>) -> Result<Option<Vec<Section>>> {
         let batch = &self.batches[section];
         let layout = BatchLayout::new(&batch.frame, &self.columns)?;
         let body = BatchBody::new(self.blob.open()?, None, layout, &batch.dictionaries)?;

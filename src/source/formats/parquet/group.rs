@@ -17,7 +17,7 @@ use super::sizes;
 use super::source::{OpenFile, requests};
 use crate::error::{Result, error};
 use crate::memory::{Arena, get_or_make, try_map};
-use crate::source::rows::part::{Allowance, Download};
+use crate::source::rows::reader::{Download, RequestLimit};
 use crate::source::rows::table::Section;
 
 /// About the most bytes of pages that make one batch. Batches are decoded in parallel, and a remote file
@@ -60,7 +60,8 @@ impl<'a> GroupReader<'a> {
             let metadata = group.column(column);
             let chunk = ColumnChunk::new(leaf, metadata, group.num_rows() as usize, source.size());
             // Pages that decode to far more than their size are work all the same.
-            let weight = (metadata.uncompressed_size() as u64).max(sizes::unpacked(leaf, metadata, group, None) / 4);
+            let weight =
+                (metadata.uncompressed_size() as u64).max(sizes::decompressed(leaf, metadata, group, None) / 4);
             Ok((column, chunk.map_err(|error| error.in_column(&leaf.name))?, weight as f64))
         };
         let leaves = leaf_columns(&nodes).into_iter().map(open).collect::<Result<_>>()?;
@@ -99,10 +100,10 @@ impl<'a> GroupReader<'a> {
     }
 
     /// How the `bytes` of one of the wanted leaves are spread over the rows.
-    pub fn profile(&self, column: usize, bytes: u64, allowance: Option<Allowance>) -> Result<Vec<Section>> {
+    pub fn profile(&self, column: usize, bytes: u64, limit: Option<RequestLimit>) -> Result<Vec<Section>> {
         let at = self.leaves.iter().position(|leaf| leaf.0 == column).expect("it is wanted");
         let chunk = &self.leaves[at].1;
-        sizes::profile(self.source, chunk, self.tables(allowance)?[at], bytes)
+        sizes::profile(self.source, chunk, self.tables(limit)?[at], bytes)
             .map_err(|error| error.in_column(&chunk.leaf.name))
     }
 
@@ -112,7 +113,7 @@ impl<'a> GroupReader<'a> {
             && self.leaves.iter().map(|leaf| leaf.2).sum::<f64>() <= 2.0 * BATCH_BYTES
     }
 
-    /// See [`crate::source::part::Part::downloads`].
+    /// See [`crate::source::reader::FileReader::downloads`].
     pub fn downloads(&self, rows: &[Range<usize>], bytes: u64) -> Option<Vec<Download>> {
         let chunks = || self.leaves.iter().map(|leaf| &leaf.1);
         let stored: u64 = chunks().map(stored_bytes).sum();
@@ -136,8 +137,8 @@ impl<'a> GroupReader<'a> {
         Some(shares.into_iter().map(download).collect())
     }
 
-    /// The wanted columns' page tables, which are made if they are missing. They share the `allowance` for guesses.
-    pub fn tables(&self, allowance: Option<Allowance>) -> Result<Vec<&'a PageTable>> {
+    /// The wanted columns' page tables, which are made if they are missing. They share the `limit` for guesses.
+    pub fn tables(&self, limit: Option<RequestLimit>) -> Result<Vec<&'a PageTable>> {
         let cell = |column| self.tables.of(column, self.group.num_columns());
         let missing: Vec<_> = self.leaves.iter().filter(|leaf| cell(leaf.0).get().is_none()).collect();
         let reader =
@@ -147,7 +148,7 @@ impl<'a> GroupReader<'a> {
             let (column, chunk, _) = missing[index];
             // A small column may have as many pages as a large one.
             let share = (stored_bytes(chunk) as f64 / stored as f64).max(1.0 / missing.len() as f64);
-            let own = allowance.map(|all| all.share(share));
+            let own = limit.map(|all| all.share(share));
             let table = PageTable::build(chunk, reader.clone(), self.source.size(), own);
             table.map(|table| _ = cell(*column).set(table)).map_err(|error| error.in_column(&chunk.leaf.name))
         })?;

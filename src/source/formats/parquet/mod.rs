@@ -45,7 +45,7 @@ use self::writer::Program;
 use crate::error::{ErrorKind, Result};
 use crate::memory::Arena;
 use crate::source::request::options::OpenOptions;
-use crate::source::rows::part::{Allowance, Download, Measured, Part};
+use crate::source::rows::reader::{Download, FileReader, Measured, RequestLimit};
 use crate::source::rows::sizing::added;
 use crate::source::rows::table::{Section, Statistics};
 use crate::source::storage::blob::{Blob, changed};
@@ -86,7 +86,8 @@ impl HeldFooter {
             stated.push(group.num_rows() as u64);
             for (leaf, chunk) in columns.leaves.iter().zip(group.columns()) {
                 let bytes = sizes::stated(leaf, chunk, group);
-                are_exact &= !sizes::hides_its_size(leaf, chunk) && sizes::unpacked(leaf, chunk, group, None) == bytes;
+                are_exact &=
+                    !sizes::hides_its_size(leaf, chunk) && sizes::decompressed(leaf, chunk, group, None) == bytes;
                 stated.push(bytes);
             }
         }
@@ -168,7 +169,7 @@ impl ParquetFile {
             entry_bytes = self.blob.check_unchanged().and(found)?.into_iter();
         }
         let bytes = all().map(|(leaf, chunk, group)| {
-            sizes::unpacked(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
+            sizes::decompressed(leaf, chunk, group, hidden((leaf, chunk, group)).and_then(|_| entry_bytes.next()))
         });
         Ok((bytes.collect(), !chunks.is_empty()))
     }
@@ -213,7 +214,7 @@ fn leaves_with_nanos(blob: &dyn Blob, metadata: &ParquetMetaData, columns: &Colu
     Ok(found)
 }
 
-impl Part for ParquetFile {
+impl FileReader for ParquetFile {
     fn schema(&self) -> &SchemaRef {
         &self.columns().schema
     }
@@ -255,7 +256,7 @@ impl Part for ParquetFile {
         Ok(Measured { sections, is_guess })
     }
 
-    fn profile(&self, section: usize, wanted: &Schema, allowance: Option<Allowance>) -> Result<Option<Vec<Section>>> {
+    fn profile(&self, section: usize, wanted: &Schema, limit: Option<RequestLimit>) -> Result<Option<Vec<Section>>> {
         let columns = leaf_columns(&self.columns().project(wanted));
         let (bytes, _) = self.leaf_bytes(section..section + 1, &columns)?;
         let all: u64 = bytes.iter().sum();
@@ -269,7 +270,7 @@ impl Part for ParquetFile {
         let mut sum = vec![Section { rows, bytes: all - uneven.iter().map(|(_, bytes)| bytes).sum::<u64>() }];
         self.with_reader(section, wanted, |reader| {
             for (&column, bytes) in uneven {
-                let profile = reader.profile(column, bytes, allowance);
+                let profile = reader.profile(column, bytes, limit);
                 sum = added(&sum, &self.blob.check_unchanged().and(profile)?);
             }
             Ok(Some(sum))
@@ -304,8 +305,8 @@ impl Part for ParquetFile {
         self.with_reader(section, wanted, |reader| Ok(reader.downloads(rows, bytes)))
     }
 
-    fn find_pages(&self, section: usize, wanted: &Schema, allowance: Allowance) -> Result<()> {
-        self.with_reader(section, wanted, |reader| reader.tables(Some(allowance)).map(drop))
+    fn find_pages(&self, section: usize, wanted: &Schema, limit: RequestLimit) -> Result<()> {
+        self.with_reader(section, wanted, |reader| reader.tables(Some(limit)).map(drop))
     }
 
     fn statistics(&self, section: usize, path: &[String]) -> Statistics {

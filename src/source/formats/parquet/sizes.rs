@@ -24,7 +24,7 @@ pub(super) fn stated(leaf: &LeafColumn, chunk: &ColumnChunkMetaData, group: &Row
 }
 
 /// With dictionaries unpacked. `entry_bytes` is the mean length of the dictionary's entries, where that is needed.
-pub(super) fn unpacked(
+pub(super) fn decompressed(
     leaf: &LeafColumn,
     chunk: &ColumnChunkMetaData,
     group: &RowGroupMetaData,

@@ -9,9 +9,9 @@ use tar::{Header, PaxExtensions};
 use super::store::Sink;
 use crate::error::{Result, bail, error};
 use crate::limits::MAX_MEMBER_BYTES;
-use crate::source::formats::packed::{is_packed, unpacked};
+use crate::source::formats::compression::{decompressed, is_compressed};
 use crate::source::storage::blob::Blob;
-use crate::source::storage::sequential::{Sequential, unreadable};
+use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 const BLOCK_BYTES: usize = 512;
 /// A long name, or all the attributes of one member.
@@ -42,7 +42,7 @@ struct Extensions {
 }
 
 enum Input {
-    Plain(Sequential),
+    Plain(SequentialReader),
     Packed(BufReader<Box<dyn Read + Send>>),
 }
 
@@ -56,16 +56,16 @@ pub(super) struct Archive {
 
 impl Archive {
     pub fn open(blob: &Arc<dyn Blob>) -> Result<Self> {
-        let mut stored = Sequential::new(blob.clone()).with_requests_up_to(REQUEST_BYTES);
-        let input = match is_packed(stored.fill_buf().map_err(unreadable)?) {
-            true => Input::Packed(BufReader::with_capacity(BUFFER_BYTES, unpacked(stored).map_err(unreadable)?)),
+        let mut stored = SequentialReader::new(blob.clone()).with_requests_up_to(REQUEST_BYTES);
+        let input = match is_compressed(stored.fill_buf().map_err(unreadable)?) {
+            true => Input::Packed(BufReader::with_capacity(BUFFER_BYTES, decompressed(stored).map_err(unreadable)?)),
             false => Input::Plain(stored),
         };
         Ok(Self { input, unread: 0, position: 0 })
     }
 
     /// Whether it is compressed as a whole, so that its members cannot be read in place.
-    pub fn is_packed(&self) -> bool {
+    pub fn is_compressed(&self) -> bool {
         matches!(self.input, Input::Packed(_))
     }
 
@@ -90,7 +90,7 @@ impl Archive {
             if is_sparse || kind.is_gnu_sparse() {
                 bail!(Value, "'{}' is a sparse file; write the shard without --sparse", name_as_text(&name));
             }
-            if self.is_packed() && size > MAX_MEMBER_BYTES as u64 {
+            if self.is_compressed() && size > MAX_MEMBER_BYTES as u64 {
                 bail!(Limit, "'{}' claims {size} bytes, past the limit of 2 GiB", name_as_text(&name));
             }
             if kind.is_hard_link() {

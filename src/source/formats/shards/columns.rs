@@ -14,7 +14,7 @@ use super::shard::Shard;
 use crate::error::{Error, Result, bail, error};
 use crate::limits::{MAX_LINE_BYTES, MAX_MEMBER_BYTES};
 use crate::memory::{check_available, reserve};
-use crate::source::formats::opening::Opening;
+use crate::source::formats::context::OpenContext;
 use crate::source::formats::text::JsonDocuments;
 use crate::source::request::format::Format;
 use crate::source::storage::sequential::unreadable;
@@ -81,14 +81,14 @@ pub(super) struct Column {
 pub(super) struct Columns(pub Vec<Column>);
 
 impl Columns {
-    pub fn of(shards: &[Shard], opening: &Opening) -> Result<Self> {
-        let decompresses = matches!(opening.format, Format::WebDataset(options) if options.decompresses);
+    pub fn of(shards: &[Shard], context: &OpenContext) -> Result<Self> {
+        let decompresses = matches!(context.format, Format::WebDataset(options) if options.decompresses);
         let mut seen = HashSet::new();
         let mut columns = Vec::new();
-        for (shard, file) in shards.iter().zip(opening.files) {
+        for (shard, file) in shards.iter().zip(context.files) {
             for suffix in shard.index.suffixes.iter().filter(|&suffix| seen.insert(suffix)) {
                 let inner = suffix.strip_suffix(".gz").filter(|_| decompresses);
-                let kind = match opening.options.specs.of(std::slice::from_ref(suffix)).map(Spec::element) {
+                let kind = match context.options.specs.of(std::slice::from_ref(suffix)).map(Spec::element) {
                     Some(SpecType::Text) => Kind::Text,
                     Some(SpecType::Bytes) => Kind::Bytes,
                     _ => Kind::of(inner.unwrap_or(suffix)),

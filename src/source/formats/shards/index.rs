@@ -131,7 +131,7 @@ pub(super) fn scan(blob: &Arc<dyn Blob>, sink: &mut Sink) -> Result<(Index, Vec<
         rows.add(&entry, &mut archive, sink).map_err(|error| near("in", &entry, error))?;
         last = entry;
     }
-    rows.into_index(archive.is_packed())
+    rows.into_index(archive.is_compressed())
 }
 
 /// Says where the damage is that `error` is about.

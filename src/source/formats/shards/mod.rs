@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use self::columns::Columns;
 use self::shard::ShardFile;
-use super::member::Member;
-use super::opening::{Contents, Opening};
+use super::context::{Contents, OpenContext};
+use super::fragment::Fragment;
 use super::sample::ByteSample;
 use crate::error::Result;
 use crate::memory::try_map;
@@ -29,15 +29,15 @@ use crate::memory::try_map;
 /// How many shards are read at once on opening.
 const SHARDS_AT_ONCE: usize = 32;
 
-pub(super) fn open(opening: &Opening) -> Result<Contents> {
-    let shards = store::index_all(opening)?;
-    let columns = Arc::new(Columns::of(&shards, opening)?);
-    let schema = survey::schema(&shards, &columns, opening)?;
-    let members = try_map(Vec::from_iter(shards.into_iter().zip(opening.files)), |(shard, file)| {
+pub(super) fn open(context: &OpenContext) -> Result<Contents> {
+    let shards = store::index_all(context)?;
+    let columns = Arc::new(Columns::of(&shards, context)?);
+    let schema = survey::schema(&shards, &columns, context)?;
+    let fragments = try_map(Vec::from_iter(shards.into_iter().zip(context.files)), |(shard, file)| {
         let sample =
-            ByteSample::of_opened(&file.blob, opening.files.len()).map_err(|error| error.in_file(&file.name))?;
-        let part = Arc::new(ShardFile::new(shard, columns.clone(), schema.clone()));
-        Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), part) })
+            ByteSample::of_opened(&file.blob, context.files.len()).map_err(|error| error.in_file(&file.name))?;
+        let reader = Arc::new(ShardFile::new(shard, columns.clone(), schema.clone()));
+        Ok(Fragment { sample: Some(sample), ..Fragment::new(Some(file.name.clone()), reader) })
     })?;
-    Ok(Contents { members, ..Contents::default() })
+    Ok(Contents { fragments, ..Contents::default() })
 }

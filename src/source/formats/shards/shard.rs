@@ -15,7 +15,7 @@ use super::index::{Extent, Index, IndexSection, Record};
 use crate::error::Result;
 use crate::memory::Arena;
 use crate::ranges::merge_near;
-use crate::source::rows::part::{Download, Part};
+use crate::source::rows::reader::{Download, FileReader};
 use crate::source::rows::table::Section;
 use crate::source::schema::size::{OFFSET_BYTES, fixed_bytes};
 use crate::source::storage::blob::{Access, Blob};
@@ -200,7 +200,7 @@ fn read_typed(records: &[Record], wanted: &Wanted, fetched: &Fetched) -> Result<
     wanted.column.decode([wanted.own, wanted.field], records, &contents)
 }
 
-impl Part for ShardFile {
+impl FileReader for ShardFile {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -20,12 +20,12 @@ use crate::error::{Result, error};
 use crate::memory::in_order;
 use crate::panics::catch_bug;
 use crate::source::digest::hash_of;
-use crate::source::formats::opening::Opening;
+use crate::source::formats::context::OpenContext;
 use crate::source::formats::spill::MAX_HELD_BYTES;
 use crate::source::formats::wrong_type;
 use crate::source::storage::blob::{Access, Blob, Remote};
 use crate::source::storage::cache::{Cache, Draft, unwritable};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::system::FileExt;
 
 const KIND: &str = "shard";
@@ -36,19 +36,19 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Indexes each file. Ranks that share a cache share the work: each first takes the shards that no other has begun.
-pub(super) fn index_all(opening: &Opening) -> Result<Vec<Shard>> {
+pub(super) fn index_all(context: &OpenContext) -> Result<Vec<Shard>> {
     let store = Store {
         // Not the dataset's own entries, since a shard's index serves any set of shards that has it.
-        cache: Cache::new(opening.cache.folder())?,
+        cache: Cache::new(context.cache.folder())?,
         scratch: OnceLock::new(),
         held_bytes: AtomicU64::new(0),
-        keeps_entries_open: opening.files.len() <= MAX_OPEN_ENTRIES,
+        keeps_entries_open: context.files.len() <= MAX_OPEN_ENTRIES,
     };
-    let mut shards: Vec<Option<Shard>> = opening.files.iter().map(|_| None).collect();
+    let mut shards: Vec<Option<Shard>> = context.files.iter().map(|_| None).collect();
     for patience in [None, Some(PATIENCE)] {
         let missing: Vec<usize> = (0..shards.len()).filter(|&number| shards[number].is_none()).collect();
         let index_one = |&number: &usize| {
-            let file = opening.files[number];
+            let file = context.files[number];
             Ok((number, catch_bug(|| store.shard(file, patience)).map_err(|error| error.in_file(&file.name))?))
         };
         in_order(&missing, SHARDS_AT_ONCE, index_one, |(number, shard)| {
@@ -68,7 +68,7 @@ struct Store {
 
 impl Store {
     /// None if another process is indexing it and there is no `patience`.
-    fn shard(&self, file: &Found, patience: Option<Duration>) -> Result<Option<Shard>> {
+    fn shard(&self, file: &FoundFile, patience: Option<Duration>) -> Result<Option<Shard>> {
         if self.cache.folder().is_none() {
             return self.index_for_now(file).map(Some);
         }
@@ -87,7 +87,7 @@ impl Store {
         }
     }
 
-    fn index_for_now(&self, file: &Found) -> Result<Shard> {
+    fn index_for_now(&self, file: &FoundFile) -> Result<Shard> {
         let mut sink = Sink { store: self, entry: None };
         let (index, records) = scan_file(file, &mut sink)?;
         let members =
@@ -99,7 +99,7 @@ impl Store {
         Ok(Shard { index, records: self.scratch()?.clone(), records_at, members })
     }
 
-    fn index_into_cache(&self, file: &Found, key: u64) -> Result<Shard> {
+    fn index_into_cache(&self, file: &FoundFile, key: u64) -> Result<Shard> {
         let mut sink = Sink { store: self, entry: Some((self.cache.draft(Some(key), KIND)?, 0)) };
         let (index, records) = scan_file(file, &mut sink)?;
         let records_at = sink.append(&records)?;
@@ -110,7 +110,7 @@ impl Store {
     }
 
     /// None if the entry is damaged.
-    fn read_entry(&self, file: &Found, key: u64, entry: Arc<dyn Blob>) -> Option<Shard> {
+    fn read_entry(&self, file: &FoundFile, key: u64, entry: Arc<dyn Blob>) -> Option<Shard> {
         let read = |range| entry.open().and_then(|access| access.read_range(range)).ok();
         let index_end = entry.size().checked_sub(16)?;
         let mut places = read(index_end..entry.size())?;
@@ -139,7 +139,7 @@ impl Store {
     }
 }
 
-fn scan_file(file: &Found, sink: &mut Sink) -> Result<(Index, Vec<u8>)> {
+fn scan_file(file: &FoundFile, sink: &mut Sink) -> Result<(Index, Vec<u8>)> {
     let scanned = scan(&file.blob, sink).map_err(|error| wrong_type::explain_archive(error, &*file.blob));
     file.blob.check_unchanged().and(scanned)
 }

@@ -14,31 +14,31 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::in_order;
 use crate::panics::catch_bug;
 use crate::source::digest::hash_of;
+use crate::source::formats::context::OpenContext;
 use crate::source::formats::npy_header::NpyHeader;
-use crate::source::formats::opening::Opening;
 use crate::source::formats::text::JsonDocuments;
 use crate::source::schema::normal::doubtful;
 
 /// The key, and then each of `columns`.
-pub(super) fn schema(shards: &[Shard], columns: &Columns, opening: &Opening) -> Result<SchemaRef> {
-    let names: Vec<_> = opening.files.iter().map(|file| (&file.path, &file.name)).collect();
-    let key = hash_of(&(opening.format, opening.options.specs.entries(), names));
-    if let Some(kept) = opening.cache.get(key) {
+pub(super) fn schema(shards: &[Shard], columns: &Columns, context: &OpenContext) -> Result<SchemaRef> {
+    let names: Vec<_> = context.files.iter().map(|file| (&file.path, &file.name)).collect();
+    let key = hash_of(&(context.format, context.options.specs.entries(), names));
+    if let Some(kept) = context.cache.get(key) {
         return Ok(kept.schema());
     }
     let mut all: Vec<Survey> = columns.0.iter().map(|_| Survey::default()).collect();
     let survey_one = |&file: &usize| {
         let surveys = catch_bug(|| survey(&shards[file], file, columns));
-        Ok((file, surveys.map_err(|error| error.in_file(&opening.files[file].name))?))
+        Ok((file, surveys.map_err(|error| error.in_file(&context.files[file].name))?))
     };
     in_order(&Vec::from_iter(0..shards.len()), SHARDS_AT_ONCE, survey_one, |(file, surveys)| {
-        all.iter_mut().zip(surveys).for_each(|(all, own)| all.merge(own, &opening.files[file].name));
+        all.iter_mut().zip(surveys).for_each(|(all, own)| all.merge(own, &context.files[file].name));
         Ok(())
     })?;
-    let fields = columns.0.iter().zip(all).map(|(column, survey)| survey.into_field(column, opening));
+    let fields = columns.0.iter().zip(all).map(|(column, survey)| survey.into_field(column, context));
     let schema =
         Arc::new(Schema::new(Vec::from_iter([Field::new(KEY, DataType::Utf8, false)].into_iter().chain(fields))));
-    opening.cache.put(key, &RecordBatch::new_empty(schema.clone()))?;
+    context.cache.put(key, &RecordBatch::new_empty(schema.clone()))?;
     Ok(schema)
 }
 
@@ -122,14 +122,14 @@ impl Survey {
         self.fault = self.fault.take().or(conflict).or(later.fault).map(|fault| fault.in_file(file));
     }
 
-    fn into_field(self, column: &Column, opening: &Opening) -> Field {
+    fn into_field(self, column: &Column, context: &OpenContext) -> Field {
         let name = &column.suffix;
         let of_type = |data_type| Field::new(name, data_type, true);
         let field = self.fault.map_or(Ok(()), Err).and_then(|()| match column.kind {
             Kind::Bytes => Ok(of_type(DataType::Binary)),
             Kind::Text => Ok(of_type(DataType::Utf8)),
             Kind::Integer => Ok(of_type(DataType::Int64)),
-            Kind::Json => self.json.field(name, opening.files, opening.options),
+            Kind::Json => self.json.field(name, context.files, context.options),
             Kind::Array => Ok(of_type(self.array.map_or(DataType::Null, |array| array.data_type()))),
         });
         field.unwrap_or_else(|fault| {

@@ -9,10 +9,10 @@ use memchr::memchr_iter;
 
 use crate::error::{Result, bail};
 use crate::limits::MAX_LINE_BYTES;
-use crate::source::formats::packed::unpacked;
+use crate::source::formats::compression::decompressed;
 use crate::source::formats::wrong_type;
 use crate::source::storage::blob::Blob;
-use crate::source::storage::sequential::{Sequential, unreadable};
+use crate::source::storage::sequential::{SequentialReader, unreadable};
 
 pub(super) const BLOCK_BYTES: usize = 1 << 20;
 /// How much is read at a time, and so how much [`Text::start`] gives.
@@ -72,7 +72,7 @@ pub(super) struct Text {
 
 impl Text {
     pub fn open(blob: &Arc<dyn Blob>, encoding: Option<&'static Encoding>, as_latin1: String) -> Result<Self> {
-        let mut plain = unpacked(Sequential::new(blob.clone())).map_err(unreadable)?;
+        let mut plain = decompressed(SequentialReader::new(blob.clone())).map_err(unreadable)?;
         let mut first = Vec::new();
         plain.by_ref().take(wrong_type::START_BYTES).read_to_end(&mut first).map_err(unreadable)?;
         let encoding = encoding.or_else(|| unmarked_utf16(&first)).filter(|&encoding| encoding != UTF_8);
@@ -81,7 +81,7 @@ impl Text {
         let mut text = decoder.build(Read::chain(io::Cursor::new(first), plain));
         let mut start = Vec::new();
         text.by_ref().take(wrong_type::START_BYTES).read_to_end(&mut start).map_err(unreadable)?;
-        wrong_type::refuse(&start)?;
+        wrong_type::check(&start)?;
         text.by_ref().take((BUFFER_BYTES - start.len()) as u64).read_to_end(&mut start).map_err(unreadable)?;
         let text = Read::chain(io::Cursor::new(start), text);
         let reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(text) as _);

@@ -1,7 +1,7 @@
 //! A line of a file, for errors and warnings to name.
 
 use crate::error::{Error, error};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::warning::{Warning, WarningKind};
 
 /// Where something was first seen.
@@ -12,11 +12,11 @@ pub(super) struct FileLine {
 }
 
 impl FileLine {
-    pub fn error(self, files: &[&Found], message: impl std::fmt::Display) -> Error {
+    pub fn error(self, files: &[&FoundFile], message: impl std::fmt::Display) -> Error {
         error!(Value, "line {}: {message}", self.line).in_file(&files[self.file].name)
     }
 
-    pub fn warning(self, files: &[&Found], cause: impl std::fmt::Display, cure: &str) -> Warning {
+    pub fn warning(self, files: &[&FoundFile], cause: impl std::fmt::Display, cure: &str) -> Warning {
         Warning::new(WarningKind::Data, format_args!("line {}: {cause}", self.line), cure)
             .in_file(&files[self.file].name)
     }

@@ -6,7 +6,7 @@ use arrow_schema::{Fields, SchemaRef};
 use super::blocks::TextBlock;
 use super::totals::Totals;
 use crate::error::Result;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::warning::Warning;
 
 /// A format of text.
@@ -18,7 +18,7 @@ pub(super) trait Grammar: Sync {
     /// What both surveying and decoding need to know of a block.
     type Rows: Send + Sync;
 
-    fn open(&self, file: &Found) -> Result<(Self::Header, Blocks)>;
+    fn open(&self, file: &FoundFile) -> Result<(Self::Header, Blocks)>;
 
     fn rows(&self, header: &Self::Header, block: &TextBlock, file: usize) -> Result<Self::Rows>;
 
@@ -27,7 +27,7 @@ pub(super) trait Grammar: Sync {
     fn merge(&self, all: &mut Self::Survey, later: Self::Survey);
 
     /// Settles the types.
-    fn fields(&self, survey: &mut Self::Survey, files: &[&Found]) -> Result<Fields>;
+    fn fields(&self, survey: &mut Self::Survey, files: &[&FoundFile]) -> Result<Fields>;
 
     /// What decides the decoded values beside the types, once those are settled.
     fn readings(&self, _survey: &Self::Survey) -> Vec<bool> {
@@ -40,11 +40,11 @@ pub(super) trait Grammar: Sync {
     }
 
     /// Refuses files in which it is in doubt what the rows are.
-    fn check(&self, _survey: &Self::Survey, _files: &[&Found]) -> Result<()> {
+    fn check(&self, _survey: &Self::Survey, _files: &[&FoundFile]) -> Result<()> {
         Ok(())
     }
 
-    fn warnings(&self, _survey: &Self::Survey, _files: &[&Found]) -> Vec<Warning> {
+    fn warnings(&self, _survey: &Self::Survey, _files: &[&FoundFile]) -> Vec<Warning> {
         Vec::new()
     }
 

@@ -9,19 +9,19 @@ use serde::{Deserialize, Serialize};
 use super::json::without_json_text;
 use crate::error::{Result, error};
 use crate::source::digest::Digest;
+use crate::source::formats::fragment::Fragment;
+use crate::source::formats::in_memory::InMemoryTable;
 use crate::source::formats::ipc::IpcFile;
-use crate::source::formats::member::Member;
-use crate::source::formats::resident::Resident;
 use crate::source::formats::spill::{MAX_HELD_BYTES, Spill};
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::schema::conform::conform;
 use crate::source::storage::cache::Cache;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::warning::{Warning, WarningKind};
 
 /// The rows of each file, and what is doubtful in them.
 pub(in crate::source) struct Decoded {
-    pub members: Vec<Member>,
+    pub fragments: Vec<Fragment>,
     pub warnings: Vec<Warning>,
 }
 
@@ -52,7 +52,7 @@ struct Doubt {
 /// Takes the decoded blocks of all files, in order.
 pub(super) struct Keeper<'a> {
     schema: SchemaRef,
-    /// The schema with nulls for the fields of JSON text, if it has any. See [`Member::plain_fingerprint`].
+    /// The schema with nulls for the fields of JSON text, if it has any. See [`Fragment::plain_fingerprint`].
     plain: Option<SchemaRef>,
     /// The cache and the key under which the rows are spilled.
     place: (&'a Cache, u64),
@@ -133,10 +133,10 @@ impl<'a> Keeper<'a> {
         Ok(())
     }
 
-    pub fn finish(self, files: &[&Found], warnings: Vec<Warning>) -> Result<Decoded> {
+    pub fn finish(self, files: &[&FoundFile], warnings: Vec<Warning>) -> Result<Decoded> {
         let Some(spill) = self.spill else {
-            let parts = self.held.into_iter().map(|own| Arc::new(Resident::new(self.schema.clone(), own)) as _);
-            return Ok(Decoded { members: members(files, parts, &self.contents), warnings });
+            let parts = self.held.into_iter().map(|own| Arc::new(InMemoryTable::new(self.schema.clone(), own)) as _);
+            return Ok(Decoded { fragments: fragments(files, parts, &self.contents), warnings });
         };
         let doubt = |warning: &Warning| Doubt {
             cause: warning.cause().to_owned(),
@@ -152,13 +152,14 @@ impl<'a> Keeper<'a> {
 }
 
 /// What an earlier run kept of these `files` under `key`.
-pub(super) fn find(cache: &Cache, key: u64, files: &[&Found]) -> Option<Decoded> {
+pub(super) fn find(cache: &Cache, key: u64, files: &[&FoundFile]) -> Option<Decoded> {
     read_back(&Spill::find_file(cache, key)?, files)
 }
 
-fn read_back(spilled: &IpcFile, files: &[&Found]) -> Option<Decoded> {
+fn read_back(spilled: &IpcFile, files: &[&FoundFile]) -> Option<Decoded> {
     let note = serde_json::from_str::<Note>(spilled.note()).ok().filter(|note| note.files.len() == files.len())?;
-    let excerpt = |own: &Contents| Some(Arc::new(spilled.excerpt(&own.sections, own.fingerprint)?) as Arc<dyn Part>);
+    let excerpt =
+        |own: &Contents| Some(Arc::new(spilled.excerpt(&own.sections, own.fingerprint)?) as Arc<dyn FileReader>);
     let parts = note.files.iter().map(excerpt).collect::<Option<Vec<_>>>()?;
     let warning = |doubt: Doubt| {
         let mut warning =
@@ -172,13 +173,17 @@ fn read_back(spilled: &IpcFile, files: &[&Found]) -> Option<Decoded> {
         Some(warning)
     };
     let warnings = note.warnings.into_iter().map(warning).collect::<Option<_>>()?;
-    Some(Decoded { members: members(files, parts.into_iter(), &note.files), warnings })
+    Some(Decoded { fragments: fragments(files, parts.into_iter(), &note.files), warnings })
 }
 
-fn members(files: &[&Found], parts: impl Iterator<Item = Arc<dyn Part>>, contents: &[Contents]) -> Vec<Member> {
-    let member = |((file, part), own): ((&&Found, _), &Contents)| Member {
+fn fragments(
+    files: &[&FoundFile],
+    parts: impl Iterator<Item = Arc<dyn FileReader>>,
+    contents: &[Contents],
+) -> Vec<Fragment> {
+    let fragment = |((file, reader), own): ((&&FoundFile, _), &Contents)| Fragment {
         plain_fingerprint: own.plain_fingerprint,
-        ..Member::new(Some(file.name.clone()), part)
+        ..Fragment::new(Some(file.name.clone()), reader)
     };
-    files.iter().zip(parts).zip(contents).map(member).collect()
+    files.iter().zip(parts).zip(contents).map(fragment).collect()
 }

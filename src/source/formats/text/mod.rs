@@ -31,11 +31,11 @@ use crate::source::digest::hash_of;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
 use crate::source::storage::cache::Cache;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// One member for each of `files`, all of one schema.
 pub(in crate::source) fn open(
-    files: &[&Found],
+    files: &[&FoundFile],
     format: Format,
     cache: &Cache,
     options: &OpenOptions,
@@ -52,7 +52,7 @@ pub(in crate::source) fn open(
     }
 }
 
-fn read<G: Grammar>(grammar: &G, files: &[&Found], place: (&Cache, u64)) -> Result<Decoded> {
+fn read<G: Grammar>(grammar: &G, files: &[&FoundFile], place: (&Cache, u64)) -> Result<Decoded> {
     let stored_bytes = files.iter().map(|file| file.blob.size()).sum();
     let mut survey = G::Survey::default();
     let mut text_bytes = 0;
@@ -95,7 +95,7 @@ fn read<G: Grammar>(grammar: &G, files: &[&Found], place: (&Cache, u64)) -> Resu
     output.keeper.finish(files, grammar.warnings(&types.survey, files))
 }
 
-fn decode_all<'a, G: Grammar>(types: &Types<G>, files: &[&Found], mut output: Output<'a>) -> Result<Output<'a>> {
+fn decode_all<'a, G: Grammar>(types: &Types<G>, files: &[&FoundFile], mut output: Output<'a>) -> Result<Output<'a>> {
     each_wave(types.grammar, files, |wave| {
         let blocks: Vec<_> = wave.into_par_iter().map(|block| Split::new(types.grammar, block, files)).collect();
         output.add(types, &blocks.into_iter().collect::<Result<Vec<_>>>()?, files)
@@ -110,7 +110,7 @@ struct Split<G: Grammar> {
 }
 
 impl<G: Grammar> Split<G> {
-    fn new(grammar: &G, block: Result<FileBlock<G>>, files: &[&Found]) -> Result<Self> {
+    fn new(grammar: &G, block: Result<FileBlock<G>>, files: &[&FoundFile]) -> Result<Self> {
         let block = block?;
         let rows = grammar
             .rows(&block.header, &block.block, block.file)
@@ -127,7 +127,7 @@ struct Types<'a, G: Grammar> {
 }
 
 impl<'a, G: Grammar> Types<'a, G> {
-    fn settle(grammar: &'a G, mut survey: G::Survey, files: &[&Found]) -> Result<Self> {
+    fn settle(grammar: &'a G, mut survey: G::Survey, files: &[&FoundFile]) -> Result<Self> {
         let schema = Arc::new(Schema::new(grammar.fields(&mut survey, files)?));
         if schema.fields().is_empty() {
             return Err(error!(Damaged, "the file is empty, or has no columns").in_file(&files[0].name));
@@ -145,7 +145,7 @@ struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    fn new<G: Grammar>(types: &Types<G>, files: &[&Found], expected_bytes: u64, place: (&'a Cache, u64)) -> Self {
+    fn new<G: Grammar>(types: &Types<G>, files: &[&FoundFile], expected_bytes: u64, place: (&'a Cache, u64)) -> Self {
         Self {
             schema: types.schema.clone(),
             readings: types.grammar.readings(&types.survey),
@@ -158,7 +158,7 @@ impl<'a> Output<'a> {
         self.schema == types.schema && self.readings == types.grammar.readings(&types.survey)
     }
 
-    fn add<G: Grammar>(&mut self, types: &Types<G>, blocks: &[Split<G>], files: &[&Found]) -> Result<()> {
+    fn add<G: Grammar>(&mut self, types: &Types<G>, blocks: &[Split<G>], files: &[&FoundFile]) -> Result<()> {
         let decode = |Split { block, rows }: &Split<G>| {
             let batch = types.grammar.decode(&block.header, &block.block, rows, &types.survey, &self.schema)?;
             Ok((types.grammar.as_written(&block.header, &block.block, &types.survey, &batch)?, batch))

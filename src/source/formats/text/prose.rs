@@ -11,7 +11,7 @@ use super::blocks::{Scanner, Splitter, Text, TextBlock};
 use super::grammar::{Blocks, Grammar};
 use crate::error::Result;
 use crate::source::request::text_options::{TextOptions, TextRows};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 pub(super) struct Prose(pub TextOptions);
 
@@ -20,7 +20,7 @@ impl Grammar for Prose {
     type Survey = ();
     type Rows = ();
 
-    fn open(&self, file: &Found) -> Result<((), Blocks)> {
+    fn open(&self, file: &FoundFile) -> Result<((), Blocks)> {
         let scanner = ProseScanner { rows: self.0.rows, breaks: 0, is_mid_line: false, is_line_blank: true };
         let text = Text::open(&file.blob, self.0.encoding, self.0.suggest("encoding=latin1"))?;
         Ok(((), Box::new(Splitter::new(text, scanner))))
@@ -36,7 +36,7 @@ impl Grammar for Prose {
 
     fn merge(&self, _: &mut (), _: ()) {}
 
-    fn fields(&self, _: &mut (), _: &[&Found]) -> Result<Fields> {
+    fn fields(&self, _: &mut (), _: &[&FoundFile]) -> Result<Fields> {
         Ok(vec![Field::new("text", DataType::Utf8, true)].into())
     }
 

@@ -7,7 +7,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 
 use crate::error::{Result, error};
 use crate::source::request::text_options::CsvOptions;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// A total may be followed by an average, or by a note.
 const LAST_ROWS: usize = 3;
@@ -184,7 +184,7 @@ impl Totals {
         Ok(())
     }
 
-    pub fn check(mut self, files: &[&Found]) -> Result<()> {
+    pub fn check(mut self, files: &[&FoundFile]) -> Result<()> {
         self.end_file();
         let Some(Total { file, row, rows_to_end, is_note }) = self.found else { return Ok(()) };
         let (option, rows) = match rows_to_end {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::blocks::TextBlock;
 use super::grammar::Grammar;
 use crate::error::Result;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// About how many bytes of text are parsed together: enough for each thread, and few enough to stay in the caches.
 const THREAD_BYTES: usize = 2 << 20;
@@ -30,7 +30,7 @@ pub(super) type Wave<G> = Vec<Result<FileBlock<G>>>;
 /// Gives `take` each wave in order, while the next is read.
 pub(super) fn each_wave<G: Grammar>(
     grammar: &G,
-    files: &[&Found],
+    files: &[&FoundFile],
     mut take: impl FnMut(Wave<G>) -> Result<()> + Send,
 ) -> Result<()> {
     let mut unopened = 0..files.len();
@@ -59,7 +59,7 @@ pub(super) fn each_wave<G: Grammar>(
     Ok(())
 }
 
-fn opened_together(files: &[&Found]) -> usize {
+fn opened_together(files: &[&FoundFile]) -> usize {
     let mut bytes = 0;
     let small = files.iter().take(SMALL_FILES).take_while(|file| {
         bytes += file.blob.size();

@@ -65,8 +65,8 @@ impl Documents {
 
     /// A hash of where each ends. Saved states hold it.
     pub fn fingerprint(&self) -> Result<u64> {
-        let of_part = |first: u64| self.bounds(first..self.count().min(first + HASHED_ROWS)).map(hash_all);
-        Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(of_part).collect::<Result<Vec<_>>>()?))
+        let of_reader = |first: u64| self.bounds(first..self.count().min(first + HASHED_ROWS)).map(hash_all);
+        Ok(hash_all((0..self.count()).step_by(HASHED_ROWS as usize).map(of_reader).collect::<Result<Vec<_>>>()?))
     }
 
     /// The first row and the first id of sections of at most `most_ids` or of one row, and then the totals.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::megatron::Index;
 use crate::error::{Result, bail};
+use crate::source::formats::compression::without_compression;
 use crate::source::formats::npy_header::NpyHeader;
-use crate::source::formats::packed::without_compression;
 use crate::source::formats::wrong_type;
 use crate::source::request::token_options::TokenOptions;
 use crate::source::storage::blob::{Blob, start_of};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::tensor::DType;
 
 const LLM_C_HEADER_BYTES: u64 = 1024;
@@ -28,14 +28,14 @@ pub(super) struct Ids {
 }
 
 impl Ids {
-    pub fn new(file: &Found, index: Option<&Found>, options: TokenOptions) -> Result<Self> {
+    pub fn new(file: &FoundFile, index: Option<&FoundFile>, options: TokenOptions) -> Result<Self> {
         if without_compression(&file.path) != file.path {
             bail!(Value, "a token file is read in place, so it cannot be compressed; unpack it");
         }
         let start = start_of(&*file.blob, LLM_C_HEADER_BYTES)?;
         // Shorter signs of other kinds of file may well be ids.
         if start.starts_with(b"version https://") {
-            wrong_type::refuse(&start)?;
+            wrong_type::check(&start)?;
         }
         let index = match index.map(Index::open).transpose() {
             // Another program's index does not matter to a format that needs none.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result, bail, error};
 use crate::source::storage::blob::{Blob, start_of};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::tensor::DType;
 
 const MAGIC: &[u8] = b"MMIDIDX\0\0";
@@ -27,7 +27,7 @@ pub(super) struct Index {
 
 impl Index {
     /// None if it is some other kind of index.
-    pub fn open(file: &Found) -> Result<Option<Self>> {
+    pub fn open(file: &FoundFile) -> Result<Option<Self>> {
         let name = file.file_name();
         let header = start_of(&*file.blob, HEADER_BYTES)?;
         if !header.starts_with(MAGIC) {

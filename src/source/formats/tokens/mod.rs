@@ -15,8 +15,8 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
 use self::documents::Documents;
 use self::ids::Ids;
-use super::member::Member;
-use super::opening::{Contents, Opening};
+use super::context::{Contents, OpenContext};
+use super::fragment::Fragment;
 use super::sample::ByteSample;
 use crate::error::{Result, error};
 use crate::meaning::{Meaning, Role};
@@ -24,10 +24,10 @@ use crate::memory::{Arena, try_map};
 use crate::source::digest::hash_all;
 use crate::source::request::format::Format;
 use crate::source::request::token_options::TokenRows;
-use crate::source::rows::part::{Download, Part};
+use crate::source::rows::reader::{Download, FileReader};
 use crate::source::rows::table::Section;
 use crate::source::storage::blob::Access;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 const COLUMN: &str = "input_ids";
 /// The most ids in a section, unless one row has more. Streamed orders depend on it.
@@ -38,31 +38,31 @@ pub(in crate::source) fn index_path(path: &str) -> String {
     format!("{}.idx", path.strip_suffix(".bin").unwrap_or(path))
 }
 
-pub(super) fn open(opening: &Opening) -> Result<Contents> {
-    let Format::Tokens(options) = opening.format else { unreachable!("it is this format's opener") };
+pub(super) fn open(context: &OpenContext) -> Result<Contents> {
+    let Format::Tokens(options) = context.format else { unreachable!("it is this format's opener") };
     options.check()?;
-    let indexes: HashMap<&str, &Found> =
-        opening.annotations.metadata.iter().map(|index| (index.path.as_str(), index)).collect();
-    let of_file = |file: &&Found| {
+    let indexes: HashMap<&str, &FoundFile> =
+        context.annotations.metadata.iter().map(|index| (index.path.as_str(), index)).collect();
+    let of_file = |file: &&FoundFile| {
         let index = indexes.get(index_path(&file.path).as_str()).copied();
         Ids::new(file, index, options).map_err(|error| error.in_file(&file.name))
     };
-    let all = try_map(opening.files, of_file)?;
+    let all = try_map(context.files, of_file)?;
     let rows = match options.rows {
         Some(TokenRows::Blocks(length)) => all.iter().map(|_| Rows::Blocks(length)).collect(),
         Some(TokenRows::EndedBy(id)) => {
-            Vec::from_iter(documents::find(&all, Some(id), opening.cache)?.map(Rows::Documents))
+            Vec::from_iter(documents::find(&all, Some(id), context.cache)?.map(Rows::Documents))
         }
-        None => documents::find(&all, None, opening.cache)?.map(Rows::Documents).collect(),
+        None => documents::find(&all, None, context.cache)?.map(Rows::Documents).collect(),
     };
     let files: Vec<(Ids, Rows)> = all.into_iter().zip(rows).collect();
-    let member = |(ids, rows): &(Ids, Rows)| {
-        let part = TokenFile::new(ids.clone(), rows.clone(), options.rows.is_none())
+    let fragment = |(ids, rows): &(Ids, Rows)| {
+        let reader = TokenFile::new(ids.clone(), rows.clone(), options.rows.is_none())
             .map_err(|error| error.in_file(&ids.name))?;
         let sample = ByteSample::of_opened(&ids.blob, files.len())?;
-        Ok(Member { sample: Some(sample), ..Member::new(Some(ids.name.clone()), Arc::new(part)) })
+        Ok(Fragment { sample: Some(sample), ..Fragment::new(Some(ids.name.clone()), Arc::new(reader)) })
     };
-    Ok(Contents { members: try_map(&files, member)?, ..Contents::default() })
+    Ok(Contents { fragments: try_map(&files, fragment)?, ..Contents::default() })
 }
 
 #[derive(Clone)]
@@ -131,7 +131,7 @@ impl TokenFile {
     }
 }
 
-impl Part for TokenFile {
+impl FileReader for TokenFile {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

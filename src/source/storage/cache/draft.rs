@@ -12,7 +12,7 @@ use super::checked::{CheckedFile, Summing};
 use super::unwritable;
 use crate::error::Result;
 use crate::source::digest::hash_of;
-use crate::source::storage::blob::{Blob, HeldFile};
+use crate::source::storage::blob::{AnonymousFile, Blob};
 use crate::system::{host_name, is_same_file, open_private};
 
 const PREFIX: &str = ".sheaf-";
@@ -56,7 +56,7 @@ impl Draft {
         let failed = |cause: &dyn std::fmt::Display| unwritable(&self.folder, cause);
         let Some((name, path)) = self.names else {
             let file = self.file.into_plain().into_inner().map_err(|cause| failed(&cause))?;
-            return Ok(Arc::new(HeldFile::new(file)?));
+            return Ok(Arc::new(AnonymousFile::new(file)?));
         };
         let keep = || -> io::Result<File> {
             let file = self.file.into_checked()?.into_inner()?;

@@ -28,7 +28,7 @@ use self::http::Client;
 use self::hub::{HubUrl, Repository};
 use self::keyed::Store;
 use self::settings::Settings;
-use super::listing::{Found, Listing, Reach};
+use super::listing::{FoundFile, Listing, PlaceKind};
 use super::names::Hidden;
 use super::secrets::without_secrets;
 use crate::error::{Result, bail, error};
@@ -141,7 +141,7 @@ fn web_listing(client: Arc<Client>, url: Url, name: &str) -> Result<Listing> {
     let (blob, version) = web::Link::new(client, url.clone()).open()?;
     // Its path lacks the query, which may be all that tells it from another file.
     let stamp = hash_of(&(url.as_str(), version));
-    let file = Found { name: name.to_owned(), path: name.to_owned(), stamp, blob };
+    let file = FoundFile { name: name.to_owned(), path: name.to_owned(), stamp, blob };
     let base = name.rsplit_once('/').unwrap_or_default().0.to_owned();
-    Ok(Listing { reach: Reach::File, base, files: vec![file] })
+    Ok(Listing { kind: PlaceKind::File, base, files: vec![file] })
 }

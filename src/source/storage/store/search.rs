@@ -4,23 +4,23 @@ use std::collections::HashSet;
 
 use super::keyed::{Entry, Store};
 use crate::error::{ErrorKind, Result, error};
-use crate::source::storage::listing::{Found, Listing, Reach};
+use crate::source::storage::listing::{FoundFile, Listing, PlaceKind};
 use crate::source::storage::names::{Hidden, split_glob};
 
 /// The file, the folder or the matches of the glob that `key` is. Files are named under `spelled`.
 pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden) -> Result<Listing> {
-    let listing = |reach, folder: &str, entries: Vec<Entry>| {
-        let found = |Entry { key, stamp, blob }| Found {
+    let listing = |kind, folder: &str, entries: Vec<Entry>| {
+        let found = |Entry { key, stamp, blob }| FoundFile {
             name: format!("{spelled}/{key}"),
             path: format!("{}/{key}", store.url()),
             stamp,
             blob,
         };
         let base = format!("{}/{folder}", store.url()).trim_end_matches('/').to_owned();
-        Listing { reach, base, files: entries.into_iter().map(found).collect() }
+        Listing { kind, base, files: entries.into_iter().map(found).collect() }
     };
     let key = key.strip_prefix('/').unwrap_or(key);
-    let single = |entry| listing(Reach::File, key.rsplit_once('/').unwrap_or_default().0, vec![entry]);
+    let single = |entry| listing(PlaceKind::File, key.rsplit_once('/').unwrap_or_default().0, vec![entry]);
     let may_be_file = !key.is_empty() && !key.ends_with('/') && !key.contains('*');
     // Some stores mark a folder with an empty object, and some policies forbid asking for a folder as an object.
     let unless_folder = match may_be_file.then(|| store.file(key)) {
@@ -31,13 +31,13 @@ pub(super) fn search(store: &dyn Store, spelled: &str, key: &str, hidden: Hidden
     };
     match (search_folders(store, key, hidden), unless_folder) {
         (Ok((_, _, entries)), Some(file)) if entries.is_empty() => file.map(single),
-        (Ok((reach, folder, entries)), _) => Ok(listing(reach, folder, entries)),
+        (Ok((kind, folder, entries)), _) => Ok(listing(kind, folder, entries)),
         (Err(error), _) => Err(error),
     }
 }
 
 /// The folder that was searched, and the files that were reached in it.
-fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result<(Reach, &'a str, Vec<Entry>)> {
+fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result<(PlaceKind, &'a str, Vec<Entry>)> {
     let plain = split_glob(key).map_or(key.len(), |(folder, _)| folder.len());
     // A folder that exists is meant as it is, though its name may hold brackets.
     let ends = key.match_indices('/').map(|(slash, _)| slash + 1).chain((!key.ends_with('/')).then_some(key.len()));
@@ -59,7 +59,7 @@ fn search_folders<'a>(store: &dyn Store, key: &'a str, hidden: Hidden) -> Result
         let below = entry.key.get(folder.len()..).unwrap_or_default();
         is_reached(below.trim_start_matches('/'), wildcard.as_ref(), hidden)
     });
-    Ok((if wildcard.is_some() { Reach::Glob } else { Reach::Folder }, folder, entries))
+    Ok((if wildcard.is_some() { PlaceKind::Glob } else { PlaceKind::Folder }, folder, entries))
 }
 
 /// Whether a search finds the file at this path below its folder.

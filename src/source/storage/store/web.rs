@@ -17,7 +17,7 @@ use super::runtime::wait;
 use crate::error::{Result, error};
 use crate::memory::{Block, PerProcess};
 use crate::source::digest::hash_of;
-use crate::source::storage::blob::{Access, Blob, HeldFile, Remote, changed};
+use crate::source::storage::blob::{Access, AnonymousFile, Blob, Remote, changed};
 
 /// How often a server is asked for a new signed URL when the host that it redirects to refuses.
 const SIGNING_ATTEMPTS: usize = 3;
@@ -88,7 +88,7 @@ impl Link {
             hasher.write(&part);
             file.write_all(&part)?;
         }
-        Ok(Probed::Downloaded { file: HeldFile::new(file)?, checksum: hasher.finish() })
+        Ok(Probed::Downloaded { file: AnonymousFile::new(file)?, checksum: hasher.finish() })
     }
 
     async fn get_whole(&self) -> Attempt<Response> {
@@ -145,7 +145,7 @@ fn is_expiry(status: StatusCode) -> bool {
 
 enum Probed {
     Ranged { size: u64, validator: Option<Validator> },
-    Downloaded { file: HeldFile, checksum: u64 },
+    Downloaded { file: AnonymousFile, checksum: u64 },
 }
 
 /// The header that changes when a file does.

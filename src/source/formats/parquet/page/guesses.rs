@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::source::formats::parquet::source::{MAX_GAP, RangeReader};
-use crate::source::rows::part::Allowance;
+use crate::source::rows::reader::RequestLimit;
 
 /// Pages change their size where a writer gives up its dictionary, so older ones are forgotten.
 const REMEMBERED_PAGES: usize = 16;
@@ -18,7 +18,7 @@ const MARGIN: f64 = 3.0;
 const GUESSES_PER_PAGE: usize = 8;
 
 pub struct Guesses {
-    allowance: Allowance,
+    allowance: RequestLimit,
     chunk_end: u64,
     sizes: VecDeque<f64>,
     pages_seen: usize,
@@ -28,7 +28,7 @@ pub struct Guesses {
 
 impl Guesses {
     /// One round trip asks for about `allowance`.
-    pub fn new(allowance: Allowance, chunk_end: u64) -> Self {
+    pub fn new(allowance: RequestLimit, chunk_end: u64) -> Self {
         Self { allowance, chunk_end, sizes: VecDeque::new(), pages_seen: 0, glance: 0 }
     }
 

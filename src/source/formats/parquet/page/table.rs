@@ -7,7 +7,7 @@ use super::{ColumnChunk, HEADER_GUESS, Landmarks, PageHeader, Pages, misplaced};
 use crate::error::Result;
 use crate::source::formats::parquet::source::{MIN_READ_AHEAD, RangeReader};
 use crate::source::formats::parquet::thrift::{Fault, Parsed, STRUCT, Thrift, require};
-use crate::source::rows::part::Allowance;
+use crate::source::rows::reader::RequestLimit;
 
 /// A data page with entries.
 pub struct PageLocation {
@@ -44,7 +44,7 @@ impl PageTable {
         chunk: &'a ColumnChunk<'a>,
         mut reader: RangeReader<'a>,
         file_size: u64,
-        allowance: Option<Allowance>,
+        allowance: Option<RequestLimit>,
     ) -> Result<Self> {
         if let Some(range) = offset_index(chunk, file_size) {
             // The index only saves work, so one that makes no sense is passed over.

@@ -21,7 +21,7 @@ use parquet::file::properties::WriterPropertiesBuilder;
 use super::ParquetFile;
 use crate::error::Result;
 use crate::memory::{Arena, Threads};
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::storage::blob::{Access, Blob, Remote};
 
 /// A remote file that counts what is asked of it.

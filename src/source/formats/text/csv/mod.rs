@@ -38,7 +38,7 @@ use crate::error::{Error, Result, error};
 use crate::source::request::options::{Missing, OpenOptions};
 use crate::source::request::text_options::{CsvOptions, escaped};
 use crate::source::schema::normal::{doubtful, doubtful_text, lacking, unreadable};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::spec::SpecType;
 
 pub(super) struct Csv<'a> {
@@ -101,7 +101,7 @@ impl Csv<'_> {
         column: &ColumnSurvey,
         ends: &BTreeMap<usize, [u64; 2]>,
         typing: &Typing,
-        files: &[&Found],
+        files: &[&FoundFile],
     ) -> Result<(Field, bool)> {
         if let Some(file_line) = column.repeated {
             let hint = self.csv.suggest("no_header");
@@ -158,7 +158,7 @@ impl Csv<'_> {
     }
 
     /// The error for a cell that is not among the `expected`.
-    fn refusal(&self, stray: &Stray, expected: &str, ends: &BTreeMap<usize, [u64; 2]>, files: &[&Found]) -> Error {
+    fn refusal(&self, stray: &Stray, expected: &str, ends: &BTreeMap<usize, [u64; 2]>, files: &[&FoundFile]) -> Error {
         let Example { file_line, cell } = stray.example;
         let skip = |option: &str, given: Option<usize>| {
             format!(
@@ -185,7 +185,7 @@ impl Grammar for Csv<'_> {
     type Survey = Survey;
     type Rows = Contents;
 
-    fn open(&self, file: &Found) -> Result<(CsvLayout, Blocks)> {
+    fn open(&self, file: &FoundFile) -> Result<(CsvLayout, Blocks)> {
         let mut text = Text::open(&file.blob, self.csv.encoding, self.csv.suggest("encoding=latin1"))?;
         let dialect = Dialect::sniff(text.start()?, &self.csv);
         let scanner = CsvScanner::new(dialect, text.start()?, &self.csv);
@@ -316,7 +316,7 @@ impl Grammar for Csv<'_> {
         }
     }
 
-    fn fields(&self, survey: &mut Survey, files: &[&Found]) -> Result<Fields> {
+    fn fields(&self, survey: &mut Survey, files: &[&FoundFile]) -> Result<Fields> {
         survey.columns.retain(|column| column.is_named || column.cells.has_values);
         let all: Vec<&Cells> = survey.columns.iter().map(|column| &column.cells).collect();
         let typing = Typing::new(&all, &self.csv, survey.has_semicolons, files);
@@ -341,7 +341,7 @@ impl Grammar for Csv<'_> {
         Some(Totals::new(self.csv))
     }
 
-    fn check(&self, survey: &Survey, files: &[&Found]) -> Result<()> {
+    fn check(&self, survey: &Survey, files: &[&FoundFile]) -> Result<()> {
         survey.lines.check(files, &self.csv)
     }
 

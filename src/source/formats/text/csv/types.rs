@@ -7,7 +7,7 @@ use super::doubts::AS_TEXT;
 use crate::error::Result;
 use crate::source::formats::text::file_line::Example;
 use crate::source::request::text_options::CsvOptions;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::time_text::YearPlace;
 
 /// What a whole table says of one question with two answers.
@@ -32,7 +32,7 @@ impl Question {
         &self,
         column: &Readings,
         custom: impl Fn(&str) -> Option<bool>,
-        files: &[&Found],
+        files: &[&FoundFile],
     ) -> Result<Option<bool>> {
         let Readings { neither: false, only, differs } = column else { return Ok(None) };
         let refuse = |Example { file_line, cell }: &Example, why: &str| {
@@ -62,11 +62,11 @@ pub(super) struct Typing<'a> {
     /// Spreadsheets that write decimal commas separate cells with semicolons.
     has_semicolons: bool,
     options: &'a CsvOptions,
-    files: &'a [&'a Found],
+    files: &'a [&'a FoundFile],
 }
 
 impl<'a> Typing<'a> {
-    pub fn new(columns: &[&Cells], options: &'a CsvOptions, has_semicolons: bool, files: &'a [&'a Found]) -> Self {
+    pub fn new(columns: &[&Cells], options: &'a CsvOptions, has_semicolons: bool, files: &'a [&'a FoundFile]) -> Self {
         let comma = Question::new(
             options.decimal_comma,
             columns.iter().filter(|cells| cells.not_address).map(|cells| &cells.as_numbers),

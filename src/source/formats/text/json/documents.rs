@@ -15,7 +15,7 @@ use crate::error::{Result, error};
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::normal::normalize;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 /// What the documents seen so far allow the column to be.
 #[derive(Default)]
@@ -36,7 +36,7 @@ impl JsonDocuments {
         self.0.merge(later.0);
     }
 
-    pub fn field(&self, name: &str, files: &[&Found], options: &OpenOptions) -> Result<Field> {
+    pub fn field(&self, name: &str, files: &[&FoundFile], options: &OpenOptions) -> Result<Field> {
         let field = Typing::new(files, options).of_documents(name, &self.0);
         normalize(&Schema::new(vec![field.clone()])).map(|_| field)
     }

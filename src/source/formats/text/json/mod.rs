@@ -34,13 +34,13 @@ use crate::error::{Result, error};
 use crate::source::formats::table::suffix;
 use crate::source::request::options::OpenOptions;
 use crate::source::request::text_options::{JsonOptions, JsonRows};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::warning::Warning;
 
 pub(super) struct Json<'a> {
     pub json: JsonOptions,
     pub options: &'a OpenOptions,
-    pub files: &'a [&'a Found],
+    pub files: &'a [&'a FoundFile],
 }
 
 #[derive(Clone, Default)]
@@ -102,7 +102,7 @@ impl Grammar for Json<'_> {
     type Survey = Survey;
     type Rows = Option<Regular>;
 
-    fn open(&self, file: &Found) -> Result<((), Blocks)> {
+    fn open(&self, file: &FoundFile) -> Result<((), Blocks)> {
         let mut text = Text::open(&file.blob, self.json.encoding, self.json.suggest("encoding=latin1"))?;
         let is_of_arrays = is_array_of_arrays(text.start()?);
         let is_of_objects = !is_of_arrays && text.start()?.trim_ascii_start().starts_with(b"[");
@@ -158,11 +158,11 @@ impl Grammar for Json<'_> {
         all.lone_surrogate = all.lone_surrogate.or(later.lone_surrogate);
     }
 
-    fn fields(&self, survey: &mut Survey, files: &[&Found]) -> Result<Fields> {
+    fn fields(&self, survey: &mut Survey, files: &[&FoundFile]) -> Result<Fields> {
         Typing::new(files, self.options).fields(&survey.rows)
     }
 
-    fn warnings(&self, survey: &Survey, files: &[&Found]) -> Vec<Warning> {
+    fn warnings(&self, survey: &Survey, files: &[&FoundFile]) -> Vec<Warning> {
         let surrogate = survey.lone_surrogate.map(|file_line| {
             let cause = "a string has a lone surrogate, which is half of a character, and is read as U+FFFD";
             file_line.warning(files, cause, "mend such strings, and cut text by characters")

@@ -12,7 +12,7 @@ use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::options::OpenOptions;
 use crate::source::schema::json::{is_json_text, json_text};
 use crate::source::schema::normal::{doubtful, unbatchable};
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::spec::SpecType;
 
 /// `fields` with nulls in place of those that are kept as JSON text.
@@ -30,7 +30,7 @@ pub(in crate::source) fn without_json_text(fields: &Fields) -> Fields {
 }
 
 pub(super) struct Typing<'a> {
-    files: &'a [&'a Found],
+    files: &'a [&'a FoundFile],
     options: &'a OpenOptions,
     /// Where the current field is.
     path: Names,
@@ -39,7 +39,7 @@ pub(super) struct Typing<'a> {
 }
 
 impl<'a> Typing<'a> {
-    pub fn new(files: &'a [&'a Found], options: &'a OpenOptions) -> Self {
+    pub fn new(files: &'a [&'a FoundFile], options: &'a OpenOptions) -> Self {
         Self { files, options, path: Vec::new(), counts_rows: false }
     }
 

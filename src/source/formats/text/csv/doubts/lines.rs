@@ -7,7 +7,7 @@ use crate::source::formats::text::csv::rows::line_breaks;
 use crate::source::formats::text::csv::spelling::is_value;
 use crate::source::formats::text::file_line::FileLine;
 use crate::source::request::text_options::CsvOptions;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 
 #[derive(Clone, Default)]
 pub struct Lines {
@@ -58,7 +58,7 @@ impl Lines {
         self.has_true_breaks |= later.has_true_breaks;
     }
 
-    pub fn check(&self, files: &[&Found], options: &CsvOptions) -> Result<()> {
+    pub fn check(&self, files: &[&FoundFile], options: &CsvOptions) -> Result<()> {
         let is_in_doubt = self.has_close_rows && !self.has_quoted_nulls && options.empty_lines_as_null.is_none();
         if let Some(file_line) = self.empty.filter(|_| is_in_doubt) {
             let [null, skip] = ["empty_lines=null", "empty_lines=skip"].map(|option| options.suggest(option));

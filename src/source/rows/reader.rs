@@ -22,11 +22,11 @@ pub(crate) struct Measured {
 ///
 /// `wanted` names columns and fields, matched by name. Its types may be wider than the part's own, and
 /// it may have columns that the part lacks. Errors need not name the file: the caller adds that.
-pub(crate) trait Part: Send + Sync {
+pub(crate) trait FileReader: Send + Sync {
     fn schema(&self) -> &SchemaRef;
 
     /// A part to use in its place, once it is known that only the `wanted` paths are read, or else all.
-    fn narrowed(&self, _wanted: Option<&[Names]>) -> Result<Option<Arc<dyn Part>>> {
+    fn narrowed(&self, _wanted: Option<&[Names]>) -> Result<Option<Arc<dyn FileReader>>> {
         Ok(None)
     }
 
@@ -39,12 +39,12 @@ pub(crate) trait Part: Send + Sync {
     }
 
     /// How the measured size of one section is spread over its rows. None if it is even, or cannot be told.
-    /// A remote file has an `allowance`, as for [`Self::find_pages`].
+    /// A remote file has an `limit`, as for [`Self::find_pages`].
     fn profile(
         &self,
         _section: usize,
         _wanted: &Schema,
-        _allowance: Option<Allowance>,
+        _allowance: Option<RequestLimit>,
     ) -> Result<Option<Vec<Section>>> {
         Ok(None)
     }
@@ -91,8 +91,8 @@ pub(crate) trait Part: Send + Sync {
         Ok(None)
     }
 
-    /// Finds out where the rows of a section lie in a remote file. Each round trip asks for about `allowance`.
-    fn find_pages(&self, _section: usize, _wanted: &Schema, _allowance: Allowance) -> Result<()> {
+    /// Finds out where the rows of a section lie in a remote file. Each round trip asks for about `limit`.
+    fn find_pages(&self, _section: usize, _wanted: &Schema, _allowance: RequestLimit) -> Result<()> {
         Ok(())
     }
 
@@ -129,26 +129,26 @@ impl Download {
 
 /// How much may be asked of a server at once.
 #[derive(Clone, Copy)]
-pub(crate) struct Allowance {
+pub(crate) struct RequestLimit {
     pub bytes: u64,
     pub requests: usize,
 }
 
-impl Allowance {
+impl RequestLimit {
     pub fn share(self, share: f64) -> Self {
         Self { bytes: (self.bytes as f64 * share) as u64, requests: (self.requests as f64 * share).ceil() as usize }
     }
 }
 
 /// The lists of a part whose arrays keep their dictionaries.
-fn in_dictionaries(part: &(impl Part + ?Sized), path: &[String]) -> Result<Vec<ArrayRef>> {
+fn in_dictionaries(reader: &(impl FileReader + ?Sized), path: &[String]) -> Result<Vec<ArrayRef>> {
     let mut lists: Vec<ArrayRef> = Vec::new();
-    if field_at(part.schema().fields(), path).and_then(|field| field.dict_is_ordered()) != Some(true) {
+    if field_at(reader.schema().fields(), path).and_then(|field| field.dict_is_ordered()) != Some(true) {
         return Ok(lists);
     }
-    let wanted = prune(part.schema(), &[path.to_vec()]);
-    for (index, section) in part.sections(&Schema::empty()).into_iter().enumerate() {
-        for chunk in part.read(index, std::slice::from_ref(&(0..section.rows as usize)), &wanted, &Arena::new(0))? {
+    let wanted = prune(reader.schema(), &[path.to_vec()]);
+    for (index, section) in reader.sections(&Schema::empty()).into_iter().enumerate() {
+        for chunk in reader.read(index, std::slice::from_ref(&(0..section.rows as usize)), &wanted, &Arena::new(0))? {
             let top = chunk.column_by_name(&path[0]);
             let leaf = path[1..].iter().fold(top, |parent, name| parent?.as_struct_opt()?.column_by_name(name));
             let values = leaf.and_then(|leaf| leaf.as_any_dictionary_opt()).map(|leaf| leaf.values());

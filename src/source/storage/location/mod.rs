@@ -18,7 +18,7 @@ mod folder;
 
 /// It has no `Debug`, since `storage_options` holds secrets.
 #[derive(Clone, Default)]
-pub(crate) struct Home {
+pub(crate) struct DataLocation {
     /// The folder or URL that holds all the files. Data in memory has none.
     pub folder: Option<String>,
     pub storage_options: Vec<(String, String)>,
@@ -28,7 +28,7 @@ pub(crate) struct Home {
     pub(in crate::source) disk: Option<Arc<DiskCache>>,
 }
 
-impl Home {
+impl DataLocation {
     /// The folder under which paths are found: `other`, or else the dataset's own.
     ///
     /// A dataset with no folder of its own is an error only once a path is read, since its cells may hold none.

@@ -12,7 +12,7 @@ use super::starts::{SECTION_ROWS, Starts};
 use crate::error::Result;
 use crate::memory::{Arena, check_available};
 use crate::source::digest::Digest;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::rows::table::Section;
 use crate::source::schema::conform::conform;
 use crate::source::schema::normal::normalize;
@@ -21,13 +21,13 @@ use crate::source::schema::size::array_bytes;
 /// More ranges of one batch than this are copied together, since each chunk has a cost of its own.
 const MAX_SLICES: usize = 32;
 
-pub(in crate::source) struct Resident {
+pub(in crate::source) struct InMemoryTable {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     starts: Starts,
 }
 
-impl Resident {
+impl InMemoryTable {
     pub fn new(schema: SchemaRef, mut batches: Vec<RecordBatch>) -> Self {
         batches.retain(|batch| batch.num_rows() > 0);
         Self { schema, starts: Starts::new(batches.iter().map(RecordBatch::num_rows)), batches }
@@ -45,7 +45,7 @@ impl Resident {
     }
 }
 
-impl Part for Resident {
+impl FileReader for InMemoryTable {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

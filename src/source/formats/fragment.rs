@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::sample::ByteSample;
 use crate::error::Error;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::storage::remote::RemoteFile;
 
 /// One file, or some batches in memory, which have no name.
-pub(in crate::source) struct Member {
+pub(in crate::source) struct Fragment {
     pub name: Option<String>,
-    pub part: Arc<dyn Part>,
+    pub reader: Arc<dyn FileReader>,
     /// What a state of format 1 holds in place of the part's fingerprint, unless JSON fields of mixed kinds are read.
     pub plain_fingerprint: Option<u64>,
     /// For a part whose own fingerprint covers only its metadata.
@@ -19,12 +19,12 @@ pub(in crate::source) struct Member {
     pub remote: Option<Arc<RemoteFile>>,
 }
 
-impl Member {
-    pub fn new(name: Option<String>, part: Arc<dyn Part>) -> Self {
-        Self { name, part, plain_fingerprint: None, sample: None, remote: None }
+impl Fragment {
+    pub fn new(name: Option<String>, reader: Arc<dyn FileReader>) -> Self {
+        Self { name, reader, plain_fingerprint: None, sample: None, remote: None }
     }
 
-    pub fn name_in(&self, error: Error) -> Error {
+    pub fn add_file_name(&self, error: Error) -> Error {
         match &self.name {
             Some(name) => error.in_file(name),
             None => error,

@@ -8,15 +8,15 @@ use crate::source::storage::blob::{Blob, start_of};
 const SUFFIXES: [&str; 6] = ["gz", "gzip", "bgz", "zst", "zstd", "bz2"];
 /// The longest window that `zstd --long` writes is 2 GiB. Only as much of it as the text fills takes memory.
 const MAX_ZSTD_WINDOW_LOG: u32 = 31;
-/// How much [`unpacked_start`] gives.
+/// How much [`decompressed_start`] gives.
 const START_BYTES: u64 = 64 << 10;
 /// bzip2 gives nothing before the end of its first block.
 const PACKED_START_BYTES: u64 = 1 << 20;
 
 /// The path without a last suffix that stands for compression.
 pub(in crate::source) fn without_compression(path: &str) -> &str {
-    let is_packed = |suffix: &str| SUFFIXES.iter().any(|name| suffix.eq_ignore_ascii_case(name));
-    path.rsplit_once('.').filter(|(_, suffix)| is_packed(suffix)).map_or(path, |(plain, _)| plain)
+    let is_compressed = |suffix: &str| SUFFIXES.iter().any(|name| suffix.eq_ignore_ascii_case(name));
+    path.rsplit_once('.').filter(|(_, suffix)| is_compressed(suffix)).map_or(path, |(plain, _)| plain)
 }
 
 enum Codec {
@@ -38,13 +38,13 @@ fn codec_of(start: &[u8]) -> Option<Codec> {
     }
 }
 
-/// Whether [`unpacked`] decompresses a file with this `start`.
-pub(in crate::source) fn is_packed(start: &[u8]) -> bool {
+/// Whether [`decompressed`] decompresses a file with this `start`.
+pub(in crate::source) fn is_compressed(start: &[u8]) -> bool {
     codec_of(start).is_some()
 }
 
 /// The bytes of `stored`, decompressed if its first bytes call for that.
-pub(in crate::source) fn unpacked(mut stored: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+pub(in crate::source) fn decompressed(mut stored: impl BufRead + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
     Ok(match codec_of(stored.fill_buf()?) {
         Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
         Some(Codec::Zstd) => {
@@ -58,8 +58,8 @@ pub(in crate::source) fn unpacked(mut stored: impl BufRead + Send + 'static) -> 
 }
 
 /// The first bytes of a file once it is decompressed, as far as they can be.
-pub(in crate::source) fn unpacked_start(blob: &dyn Blob) -> Result<Vec<u8>> {
+pub(in crate::source) fn decompressed_start(blob: &dyn Blob) -> Result<Vec<u8>> {
     let mut start = Vec::new();
-    let _ = unpacked(Cursor::new(start_of(blob, PACKED_START_BYTES)?))?.take(START_BYTES).read_to_end(&mut start);
+    let _ = decompressed(Cursor::new(start_of(blob, PACKED_START_BYTES)?))?.take(START_BYTES).read_to_end(&mut start);
     Ok(start)
 }

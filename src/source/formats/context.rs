@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::member::Member;
+use super::fragment::Fragment;
 use super::sample::ByteSample;
 use crate::error::{Error, Result};
 use crate::memory::try_map;
@@ -11,16 +11,16 @@ use crate::panics::catch_bug;
 use crate::source::formats::wrong_type;
 use crate::source::request::format::Format;
 use crate::source::request::options::OpenOptions;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::storage::blob::Blob;
 use crate::source::storage::cache::Cache;
-use crate::source::storage::listing::Found;
+use crate::source::storage::listing::FoundFile;
 use crate::warning::Warning;
 
 /// Files of one format that are to be opened.
 #[derive(Clone, Copy)]
-pub(in crate::source) struct Opening<'a> {
-    pub files: &'a [&'a Found],
+pub(in crate::source) struct OpenContext<'a> {
+    pub files: &'a [&'a FoundFile],
     pub format: Format,
     /// The folder that holds all the dataset's files.
     pub root: &'a str,
@@ -32,37 +32,37 @@ pub(in crate::source) struct Opening<'a> {
 /// What folders say of files that are a row each.
 #[derive(Default)]
 pub(in crate::source) struct Annotations {
-    /// The class of the files in each folder that has one, by [`Found::folder`].
+    /// The class of the files in each folder that has one, by [`FoundFile::folder`].
     pub labels: HashMap<String, String>,
     /// Files such as `metadata.csv`, or the indexes of token files.
-    pub metadata: Vec<Found>,
+    pub metadata: Vec<FoundFile>,
     /// The paths of the files of other splits.
     pub left_out: HashSet<String>,
 }
 
 #[derive(Default)]
 pub(in crate::source) struct Contents {
-    pub members: Vec<Member>,
+    pub fragments: Vec<Fragment>,
     /// What reading found, which is told only if the column that it concerns is wanted.
     pub warnings: Vec<Warning>,
     /// The folder under which the paths in its cells lie, if that is not the one that holds the files.
     pub folder: Option<String>,
 }
 
-impl Opening<'_> {
+impl OpenContext<'_> {
     pub fn open(&self) -> Result<Contents> {
         catch_bug(|| (self.format.entry().open)(self))
     }
 
     /// One member for each file, which is read in place.
-    pub fn each<P: Part + 'static>(&self, open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync) -> Result<Contents> {
-        let open_one = |file: &&Found| {
-            let part =
+    pub fn each<P: FileReader + 'static>(&self, open: impl Fn(Arc<dyn Blob>) -> Result<P> + Sync) -> Result<Contents> {
+        let open_one = |file: &&FoundFile| {
+            let reader =
                 catch_bug(|| open(file.blob.clone())).map_err(|error| wrong_type::explain(error, &*file.blob))?;
             let sample = ByteSample::of_opened(&file.blob, self.files.len())?;
-            Ok(Member { sample: Some(sample), ..Member::new(Some(file.name.clone()), Arc::new(part)) })
+            Ok(Fragment { sample: Some(sample), ..Fragment::new(Some(file.name.clone()), Arc::new(reader)) })
         };
-        let members = try_map(self.files, |file| open_one(file).map_err(|error: Error| error.in_file(&file.name)))?;
-        Ok(Contents { members, ..Contents::default() })
+        let fragments = try_map(self.files, |file| open_one(file).map_err(|error: Error| error.in_file(&file.name)))?;
+        Ok(Contents { fragments, ..Contents::default() })
     }
 }

@@ -8,13 +8,13 @@ use crate::error::{Error, ErrorKind};
 
 /// Explains why a column that a user expects is not there.
 #[derive(Clone, Default)]
-pub(crate) struct Advice {
+pub(crate) struct ColumnHints {
     is_lerobot: bool,
     /// The names of indexes that pandas describes in the metadata, and does not store.
     range_indexes: BTreeSet<String>,
 }
 
-impl Advice {
+impl ColumnHints {
     pub(in crate::source) fn new<'a>(is_lerobot: bool, schemas: impl Iterator<Item = &'a Schema>) -> Self {
         Self { is_lerobot, range_indexes: schemas.filter_map(range_index).collect() }
     }

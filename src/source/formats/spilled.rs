@@ -5,16 +5,16 @@ use std::ops::Range;
 use arrow_array::RecordBatch;
 use arrow_schema::{Schema, SchemaRef};
 
+use super::in_memory::{InMemoryTable, wanted_columns};
 use super::ipc::IpcFile;
-use super::resident::{Resident, wanted_columns};
 use super::starts::Starts;
 use crate::error::Result;
 use crate::memory::Arena;
-use crate::source::rows::part::Part;
+use crate::source::rows::reader::FileReader;
 use crate::source::rows::table::Section;
 
-/// A table that is too large to copy in memory. It has the sections of a [`Resident`], and so gives the same batches.
-pub(in crate::source) struct Moved {
+/// A table that is too large to copy in memory. It has the sections of a [`InMemoryTable`], and so gives the same batches.
+pub(in crate::source) struct SpilledTable {
     file: IpcFile,
     /// Of the file's own sections.
     starts: Starts,
@@ -23,16 +23,16 @@ pub(in crate::source) struct Moved {
     columns: Vec<Vec<Section>>,
 }
 
-impl Moved {
+impl SpilledTable {
     /// The same part as `resident`, read from `file`, which has its rows and its fingerprint.
-    pub fn new(resident: &Resident, file: IpcFile) -> Self {
+    pub fn new(resident: &InMemoryTable, file: IpcFile) -> Self {
         let starts = Starts::new(file.sections(&Schema::empty()).iter().map(|section| section.rows as usize));
         let columns = (0..resident.schema().fields().len()).map(|column| resident.sections_of(&[column])).collect();
         Self { file, starts, sections: resident.sections_of(&[]), columns }
     }
 }
 
-impl Part for Moved {
+impl FileReader for SpilledTable {
     fn schema(&self) -> &SchemaRef {
         self.file.schema()
     }
