@@ -28,35 +28,36 @@ if TYPE_CHECKING:
 class Dataset(Steps, TimeSteps, TextSteps):
     """Rows of Parquet, Arrow, JSON Lines or CSV files, of an Arrow object, or of a nested dict of arrays.
 
-    Opening checks every option. Filters, groups and vocabularies cost one pass over their own columns, at first use.
-    `where` and the paths in `columns` use the files' names; every other option uses the names after renaming.
-    Each step, such as `filter` or `join`, gives a new dataset and reads nothing yet.
+    Opening validates every option. Filters, groups and vocabularies each scan the columns that they need once, at first
+    use. `where` and the paths in `columns` use the names in the files; every other option uses the names after
+    renaming. Steps such as `filter` and `join` are lazy: each returns a new dataset and reads nothing yet.
 
-    A path is a string such as `"user.age"`, or a tuple of names. A `*` in it stands for any text within one name.
+    A column path is a string such as `"user.age"`, or a tuple of names. `*` matches any text within one name.
 
     Args:
         source: A file, folder, glob or URL, or a list of them; anything with `__arrow_c_stream__`; a dict of
             arrays; a list of records; a `datasets.Dataset`; a `Buffer`; or another `Dataset`.
-        columns: The paths to keep, or a dict of new name to path.
-        where: A SQL condition on the rows to keep, in the language of `compute`.
-        spec: A `Spec` by path, which that column is cast to and checked against.
-        vocabulary: A `Vocabulary`, or just its values, by path. That column becomes int64 codes.
-        group_by: The keys of `group_by`.
-        order_by: As in `group_by`. Alone, it makes the whole table one series.
+        columns: The column paths to keep, or a dict from new name to path.
+        where: A SQL condition that selects the rows to keep, in the same syntax as `compute`.
+        spec: A dict from column path to `Spec`. Each of these columns is cast to its spec and validated against it.
+        vocabulary: A dict from column path to a `Vocabulary`, or to a list of its values. Each of these categorical
+            columns is encoded as int64 codes.
+        group_by: The key columns, as in the `group_by` method.
+        order_by: As in `group_by`. Without keys, it makes the whole table one series.
         every: As in `group_by`.
         duplicates: As in `group_by`.
         static: As in `group_by`.
-        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"webdataset"`, `"coco"`,
-            `"images"`, `"audio"` or `"videos"`, where the files' names do not say. A format's options follow a colon.
-        names: The columns of CSV files that have no header.
-        file_column: The name of an added column with each row's file, as its path from the folder that holds them all.
-        split: One split of a folder in the style of the Hugging Face Hub or of `save_to_disk`, such as `"train"`.
-        config: One of the `configs` of a dataset card, whose `data_files` decide the splits.
-        sort_files: `"name"`, `"number"` (`part.2` before `part.10`) or False, for no sorting across places. Left
-            out, a list keeps its order, and the numbered files of a folder or a glob come by number.
-        missing: `"null"` reads a column or a field as nulls in the files that lack it.
-        storage_options: The settings of an object store.
-        cache: A folder that keeps what passes find, and the bytes of remote files, for other ranks and later runs.
+        format: `"parquet"`, `"arrow"`, `"json"`, `"csv"`, `"tsv"`, `"text"`, `"webdataset"`, `"coco"`, `"images"`,
+            `"audio"` or `"videos"`. By default it is inferred from the file names. Format options follow a colon.
+        names: The column names for CSV files that have no header.
+        file_column: Adds a column of this name with each row's file path, relative to the files' common folder.
+        split: The split to read, such as `"train"`, from a folder laid out like the Hugging Face Hub or `save_to_disk`.
+        config: The entry to use from a dataset card's `configs`. Its `data_files` define the splits.
+        sort_files: `"name"`, `"number"` (`part.2` before `part.10`), or False to keep the sources in the order listed.
+            By default a list keeps its order, and the numbered files of a folder or glob are sorted by number.
+        missing: With `"null"`, a column or field that some files lack is read as null for those files.
+        storage_options: Settings for the object store, such as credentials.
+        cache: A folder that caches the results of scans and the bytes of remote files, for other ranks and later runs.
 
     Examples:
         >>> data = sheaf.Dataset("data/reviews.parquet", columns=["id", "stars"], where="id < 100")
@@ -92,10 +93,10 @@ class Dataset(Steps, TimeSteps, TextSteps):
         storage_options: StorageOptions | None = None,
         cache: Place | None = None,
     ) -> None:
-        is_grouped = group_by is not None or any(own is not None for own in (every, duplicates))
+        is_grouped = group_by is not None or any(option is not None for option in (every, duplicates))
         is_grouped = is_grouped or bool(check.paths(order_by, "order_by"))
         if not is_grouped and check.paths(static, "static"):
-            raise SheafValueError("static names columns with one value a group, so it needs group_by")
+            raise SheafValueError("static names columns with one value per group, so it needs group_by")
         options: dict[str, object] = {
             "columns": None if columns is None else check.columns(columns, "columns"),
             "filter": check.optional_text(where, "where"),
@@ -131,18 +132,18 @@ class Dataset(Steps, TimeSteps, TextSteps):
         return Dataset(source)
 
     def __len__(self) -> int:
-        """Its rows. A group is one."""
+        """The number of rows. After grouping, each group counts as one row."""
         return self._core.rows()
 
     def __getitem__(self, index: Index) -> dict[str, Array]:
-        """A padded batch of the rows at a slice, index array or mask, or one row for an int."""
+        """Returns one row for an int, or a padded batch for a slice, index array or boolean mask."""
         if self._rows is None:
             self._rows = _native.CoreRows(self._core)
         return self._rows.get(index)
 
     @property
     def columns(self) -> list[str]:
-        """The names of its columns."""
+        """The column names."""
         return self._core.columns()
 
     @property
@@ -157,41 +158,41 @@ class Dataset(Steps, TimeSteps, TextSteps):
 
     @property
     def vocabulary(self) -> dict[str, Vocabulary]:
-        """Each column's vocabulary with its values, ready to be given to another dataset."""
+        """A dict from column path to its fitted `Vocabulary`, which can be passed to another dataset."""
         found = self._core.vocabulary()
-        return {path: Vocabulary._of(own | {"_is_of_dataset": True}) for path, own in found.items()}
+        return {path: Vocabulary._of(attributes | {"_is_of_dataset": True}) for path, attributes in found.items()}
 
     @property
     def preparation(self) -> "Preparation":
-        """The steps that make its columns, with all that was fitted, to prepare new rows in the same way."""
+        """The column steps and everything fitted for them, for applying the same preprocessing to new rows."""
         return Preparation._of(self._core.preparation(), self._functions)
 
     def stats(self, columns: ColumnPaths | None = None, quantiles: Iterable[float] = ()) -> dict[str, ColumnStatistics]:
-        """The `count`, `nulls`, `min`, `max`, `mean` and `std` of numeric leaves, by path, skipping NaN.
+        """Returns the `count`, `nulls`, `min`, `max`, `mean` and `std` of numeric columns by path, skipping NaN.
 
-        Each is a number, or an array over the leaf's fixed trailing dimensions. A stacked column has the names of its
-        `"columns"` too. The result goes through `json.dumps` as it is.
+        Each statistic is a number, or an array over the column's fixed trailing dimensions. A stacked column also lists
+        its source columns under `"columns"`. The result can be passed directly to `json.dumps`.
 
         Args:
-            columns: The paths to describe. By default, every numeric leaf.
-            quantiles: Shares from 0 to 1. They add `"shares"` and `"quantiles"`, whose first axis follows them and
-                whose values are within 0.1% of the right rank.
+            columns: The column paths to describe. By default, every numeric leaf column.
+            quantiles: Levels from 0 to 1. The result then has the levels under `"shares"` and their values along the
+                first axis of `"quantiles"`. Each value is within 0.1% of the exact rank.
 
         Examples:
             >>> float(sheaf.Dataset({"x": [1, 2, 6]}).stats()["x"]["mean"])
             3.0
         """
         if not check.is_collection(quantiles):
-            raise SheafTypeError(f"quantiles is a list of shares from 0 to 1, found {quantiles!r}")
-        shares = [check.number(share, "a quantile") for share in quantiles]
-        found = self._core.stats(check.paths(columns, "columns"), shares)
-        return {path: _statistics.of_column(*own, shares) for path, own in found.items()}
+            raise SheafTypeError(f"quantiles is a list of numbers from 0 to 1, found {quantiles!r}")
+        levels = [check.number(level, "a quantile") for level in quantiles]
+        found = self._core.stats(check.paths(columns, "columns"), levels)
+        return {path: _statistics.of_column(*column, levels) for path, column in found.items()}
 
     def write(self, path: Place) -> None:
-        """Streams its rows to a Parquet file, with what the columns mean. Opening that gives the same batches.
+        """Streams the rows to a Parquet file, with their column metadata. Reopening it yields the same batches.
 
         Args:
-            path: A local file. It appears whole or not at all, and must not be one that the dataset reads.
+            path: A local file, which is written atomically. It must not be a file that this dataset reads.
         """
         self._core.write(check.place(path, "path is the name of a file"))
 
@@ -200,11 +201,11 @@ class Dataset(Steps, TimeSteps, TextSteps):
         return self._core.to_html()
 
     def __arrow_c_schema__(self) -> object:
-        """The schema, by Arrow's PyCapsule interface."""
+        """Exports the schema through the Arrow PyCapsule interface."""
         return self._core.schema()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """The rows, by Arrow's PyCapsule interface, so that `pyarrow.table(data)` works."""
+        """Exports the rows through the Arrow PyCapsule interface, so that `pyarrow.table(data)` works."""
         return self._core.stream(self._functions)
 
     def __getstate__(self) -> _pickles.Pickled:
@@ -220,14 +221,14 @@ class Dataset(Steps, TimeSteps, TextSteps):
         return self
 
     def __repr__(self) -> str:
-        """Its source, steps and columns, and its rows unless counting them takes a pass over more than 64 MiB."""
+        """Shows the source, steps and columns, and the row count unless counting would scan more than 64 MiB."""
         return self._core.describe()
 
 
 class Preparation:
-    """The steps that make a dataset's columns, with all that was fitted, to be applied to new rows.
+    """A dataset's fitted preprocessing: its column steps, vocabularies and statistics, for use on new rows.
 
-    `Dataset.preparation` gives one. Filters, splits, weights and the source are not in it.
+    Get one from `Dataset.preparation`. It does not include filters, splits, weights or the source.
 
     Examples:
         >>> train = sheaf.Dataset({"age": [20, 40], "city": ["Oslo", "Rome"]}).encode("city").scale("age")
@@ -250,10 +251,10 @@ class Preparation:
         return preparation
 
     def __call__(self, source: Source) -> Dataset:
-        """The rows of `source`, prepared as the training rows were.
+        """Returns a dataset of the rows of `source`, preprocessed in the same way as the training rows.
 
-        Columns are found by name and read as training's types. A step whose columns are all absent, as the label's
-        are, is passed over. An absent input of `stack` is an error.
+        Columns are matched by name and cast to the types that they had in training. A step is skipped if all of its
+        input columns are absent, as the label usually is. A missing input of `stack` is an error.
 
         Args:
             source: A dataset, or anything that `Dataset` accepts, such as a list of records.
@@ -264,30 +265,30 @@ class Preparation:
         return data._after(self._core.apply(data._core), *self._functions)
 
     def invert(self, column: ColumnPath, values: ArrayLike) -> Array:
-        """Undoes `scale`, which gives a float64 array, or decodes a vocabulary, which gives nested lists.
+        """Undoes `scale` and returns a float64 array, or decodes vocabulary codes and returns nested lists.
 
         Args:
-            column: The prepared column that the values are of.
-            values: An array of any framework, or nested lists, with any leading axes.
+            column: The prepared column that the values belong to.
+            values: An array from any framework, or nested lists, with any number of leading axes.
         """
         numbers = as_numbers(values)
         found = self._core.invert(column, numbers)
         return np.array(found, object).reshape(numbers.shape).tolist() if isinstance(found, list) else found
 
     def to_json(self) -> str:
-        """Text that `from_json` reads, in this release and every later one, and in Rust."""
+        """Serializes to JSON that `from_json` reads in this release and every later one, from Python or Rust."""
         return self._core.to_json()
 
     @classmethod
     def from_json(cls, text: str, functions: Mapping[str, MapFunction] | None = None) -> Self:
-        """The preparation that was saved. Loading runs no code.
+        """Loads a saved preparation. Loading runs no code.
 
         Args:
-            text: What `to_json` gave.
-            functions: The function of each `map`, by its `key`.
+            text: The JSON returned by `to_json`.
+            functions: A dict from each `map` step's `key` to its function.
         """
         if not isinstance(functions, Mapping | None) or not all(map(callable, (functions or {}).values())):
-            raise SheafTypeError("functions is a dict of each map's key to its function")
+            raise SheafTypeError("functions is a dict from each map's key to its function")
         calls = [Function(function, check.text(key, "a key")) for key, function in (functions or {}).items()]
         return cls._of(_native.CorePreparation.from_json(check.text(text, "text"), calls), calls)
 
@@ -305,5 +306,5 @@ def as_dataset(data: Source) -> Dataset:
 
 def _names(names: Iterable[str]) -> list[str]:
     if not check.is_collection(names):
-        raise SheafTypeError(f"names is a list of the columns' names, found {names!r}")
+        raise SheafTypeError(f"names is a list of column names, found {names!r}")
     return [check.text(name, "each of names") for name in names]

@@ -1,4 +1,4 @@
-"""The steps that choose a dataset's rows and make its columns."""
+"""The dataset methods that select rows and compute columns."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -22,10 +22,10 @@ class Steps(DatasetBase):
     def _opened(source: Source) -> DatasetBase: ...
 
     def select(self, columns: ColumnPaths | Mapping[str, ColumnPath]) -> Self:
-        """Keeps only some columns, and may rename them.
+        """Keeps only the given columns, optionally renaming them.
 
         Args:
-            columns: The paths to keep, or a dict of new name to path.
+            columns: The column paths to keep, or a dict from new name to path.
 
         Examples:
             >>> list(sheaf.Dataset("data/reviews.parquet").select({"age": "user.age"}).spec)
@@ -34,20 +34,20 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().select(check.columns(columns, "select")))
 
     def drop(self, columns: ColumnPaths) -> Self:
-        """Leaves some columns out.
+        """Removes the given columns.
 
         Args:
-            columns: The paths to leave out.
+            columns: The column paths to remove.
         """
         paths = check.paths(columns, "drop")
         return self._after(self._core.steps().drop(paths))
 
     def filter(self, where: str) -> Self:
-        """Keeps the rows that meet a condition, as they now are.
+        """Keeps the rows that satisfy a condition on the current columns.
 
         Args:
-            where: A SQL condition, in the language of `compute`. After grouping, `length(x)` counts time steps. A
-                column with a vocabulary is compared by its values.
+            where: A SQL condition, in the same syntax as `compute`. After grouping, `length(x)` counts time steps. An
+                encoded column is compared by its original values, not by its codes.
 
         Examples:
             >>> sheaf.Dataset({"x": [1, 5, 9]}).filter("x > 2")[:]["x"].tolist()
@@ -60,20 +60,20 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().filter(check.text(where, "where")))
 
     def take(self, indices: ArrayLike | slice) -> Self:
-        """Keeps the rows at some positions, in that order.
+        """Keeps the rows at the given indices, in that order.
 
         Args:
-            indices: An index array, a range, a slice or a mask.
+            indices: An index array, a range, a slice or a boolean mask.
         """
         if not isinstance(indices, slice):
             indices = _index_array(indices)
         return self._after(self._core.steps().take(indices))
 
     def head(self, count: int = 5) -> Self:
-        """Keeps the first rows, and reads only those. A notebook shows a dataset as a table.
+        """Keeps the first rows, without reading the rest. A notebook displays the result as a table.
 
         Args:
-            count: How many. A dataset that has fewer gives all of its rows.
+            count: The number of rows. A shorter dataset keeps all of its rows.
 
         Examples:
             >>> sheaf.Dataset("data/reviews.parquet").head(3)[:]["id"].tolist()
@@ -82,13 +82,14 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().head(check.whole_number(count, "count", 0, 2**63 - 1)))
 
     def compute(self, columns: Mapping[str, str]) -> Self:
-        """Adds columns from SQL expressions, in the place of any of the same name. They mean what they do in DuckDB.
+        """Adds columns from SQL expressions with DuckDB's semantics, replacing any columns of the same name.
 
-        An expression applies to each item of a list. It sees the columns as they were, and the earlier new names.
+        On a list column, an expression is applied elementwise. An expression sees the existing columns as they were
+        before this call, and any new names defined earlier in the dict.
 
         Args:
-            columns: The expression for each name. A name with `*` stands for each column that it matches, which the
-                expression calls `_`.
+            columns: A dict from column name to expression. A name containing `*` applies the expression to every
+                matching column, which the expression refers to as `_`.
 
         Examples:
             >>> data = sheaf.Dataset({"fare": [9.0, 8.0], "family": [2, None]})
@@ -102,7 +103,7 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().compute(pairs))
 
     def number(self, name: str = "row") -> Self:
-        """Adds each row's present position as int64, which later filters and splits keep.
+        """Adds an int64 column with each row's current index. Later filters and splits do not renumber it.
 
         Args:
             name: The name of the new column.
@@ -116,15 +117,17 @@ class Steps(DatasetBase):
         key: str | None = None,
         whole: bool = False,
     ) -> Self:
-        """Adds the columns that `function` makes, in the place of any of the same name.
+        """Adds the columns that `function` returns, replacing any columns of the same name.
 
         Args:
-            function: Takes a `pyarrow.RecordBatch`, and returns Arrow data or a dict of arrays with as many rows. It is
-                called on a few rows at once, to learn their types, and later on the loader's threads.
-            columns: The paths that it is given. By default it is given all.
-            key: Text that stands for the function in fingerprints. Only with it is the result kept in `cache`, or
-                the step saved in a preparation.
-            whole: Calls it once on all the rows, which must fit in memory, so that it may look at other rows.
+            function: Takes a `pyarrow.RecordBatch`, and returns Arrow data or a dict of arrays with the same number of
+                rows. It is called immediately on a few rows to infer the output types, and later on the loader's
+                threads.
+            columns: The column paths to pass to the function. By default, all columns.
+            key: A string that identifies the function in fingerprints. Without a key, the result is not stored in
+                `cache` and the step cannot be saved in a preparation.
+            whole: Calls the function once on the whole dataset, so that it can use other rows. All rows must fit in
+                memory.
 
         Examples:
             >>> data = sheaf.Dataset({"x": [1, 2]}).map(lambda rows: {"y": rows["x"].to_numpy() * 10})
@@ -140,13 +143,13 @@ class Steps(DatasetBase):
     def encode(
         self, columns: ColumnPaths, vocabulary: Vocabulary | Iterable[Word] = "auto", shared: bool = False
     ) -> Self:
-        """Turns categorical columns of text or integers into int64 codes.
+        """Encodes categorical string or integer columns as int64 codes.
 
         Args:
-            columns: The paths to encode.
-            vocabulary: A `Vocabulary`, or just its values. Values that are found from the data are the training
-                part's, but a plain `"auto"` before a split lists every value.
-            shared: Gives all the columns one vocabulary, as a candidate and a history need.
+            columns: The column paths to encode.
+            vocabulary: A `Vocabulary`, or a list of its values. Values that are inferred from the data come from the
+                training set only, except that a plain `"auto"` before a split includes every value.
+            shared: Uses one vocabulary for all the columns, such as a candidate item and a history of items.
 
         Examples:
             >>> data = sheaf.Dataset({"seen": [["tea", "jam"]], "next": ["bun"]}).encode(["seen", "next"], shared=True)
@@ -157,12 +160,12 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().encode(paths, as_vocabulary(vocabulary), bool(shared)))
 
     def join(self, other: Source, on: ColumnPaths, missing: Literal["error", "null"] = "error") -> Self:
-        """Adds the columns of a small table, looked up by key.
+        """Adds the columns of a small lookup table, matched by key.
 
         Args:
-            other: A dataset, or anything that `Dataset` accepts, which fits in memory and has each key once.
-            on: The key: one path or several. A key in a list column is looked up item by item, and gives lists.
-            missing: What a null key, or one that `other` lacks, gives: an error, or nulls.
+            other: A dataset, or anything that `Dataset` accepts. It must fit in memory and have unique keys.
+            on: One or more key columns. A list column is looked up elementwise, and the added columns are then lists.
+            missing: Whether a key that is null or not in `other` raises an error or produces nulls.
 
         Examples:
             >>> prices = {"item": ["tea", "jam"], "price": [2, 5]}
@@ -173,13 +176,13 @@ class Steps(DatasetBase):
         return self._after(self._core.steps().join(table._core, check.paths(on, "on"), missing), *table._functions)
 
     def stack(self, name: str, columns: ColumnPaths, dtype: DType = "float32") -> Self:
-        """Replaces numeric columns by one vector column: `[B, C]`, or `[B, L, C]` where they are lists of one length.
+        """Replaces numeric columns with one vector column: `[B, C]`, or `[B, L, C]` for lists of equal length.
 
-        A null float is NaN.
+        Null floats become NaN.
 
         Args:
             name: The name of the new column.
-            columns: The paths to stack, in order. A vector among them adds all its values.
+            columns: The column paths to stack, in order. A vector column contributes all of its elements.
             dtype: The dtype of the new column.
 
         Examples:
@@ -197,13 +200,15 @@ class Steps(DatasetBase):
         method: Literal["standard", "range", "quantile"] = "standard",
         fill: float | None = None,
     ) -> Self:
-        """Makes numeric columns float32 on a common scale, for each fixed trailing dimension. A constant becomes 0.
+        """Normalizes numeric columns to float32, separately along fixed trailing dimensions. A constant becomes 0.
 
         Args:
-            columns: The paths to scale.
-            stats: What `stats()` gave. By default, those of the training part, wherever the split stands.
-            method: `(x - mean) / std`; or the range, or that from the 1% to the 99% quantile, mapped to -1 and 1.
-            fill: Replaces nulls and NaN afterwards.
+            columns: The column paths to scale.
+            stats: Statistics returned by `stats()`. By default they are fitted on the training set, whether the split
+                comes before or after this step.
+            method: `"standard"` is `(x - mean) / std`. `"range"` maps the minimum and maximum to -1 and 1, and
+                `"quantile"` maps the 1% and 99% quantiles to -1 and 1.
+            fill: The value that replaces nulls and NaN after scaling.
 
         Examples:
             >>> train, test = sheaf.Dataset({"x": [0, 10]}), sheaf.Dataset({"x": [5, 20]})
@@ -217,20 +222,20 @@ class Steps(DatasetBase):
         return self._after(core)
 
     def weighted(self, column: ColumnPath, rows: int | None = None) -> Self:
-        """Draws rows afresh each epoch, each in proportion to its weight.
+        """Resamples the rows in each epoch, each in proportion to its weight.
 
         Args:
-            column: The weights. One that is negative, null or not finite is an error.
-            rows: The rows of an epoch. By default, as many as there are.
+            column: The column of weights. A negative, null or non-finite weight is an error.
+            rows: The number of rows per epoch. By default, the length of the dataset.
         """
         return self._after(self._core.steps().weighted(column, epoch_rows(rows)))
 
     def balanced(self, column: ColumnPaths, rows: int | None = None) -> Self:
-        """Draws rows afresh each epoch, with each value of a column equally likely.
+        """Resamples the rows in each epoch so that every class is equally likely.
 
         Args:
-            column: The path of the classes, or several.
-            rows: The rows of an epoch. By default, as many as there are.
+            column: The column, or columns, whose values define the classes.
+            rows: The number of rows per epoch. By default, the length of the dataset.
         """
         paths = check.paths(column, "column")
         return self._after(self._core.steps().balanced(paths, epoch_rows(rows)))
@@ -238,17 +243,17 @@ class Steps(DatasetBase):
     def split(
         self, fraction: float, seed: int = 0, stratify: ColumnPaths | None = None, by: ColumnPaths | None = None
     ) -> tuple[Self, Self]:
-        """Two disjoint datasets of the rows, drawn at random. A group is one row.
+        """Splits the rows at random into a training set and a held-out set. A group counts as one row.
 
-        Earlier and later steps are fitted on the first, and weights apply to it alone.
+        Steps before and after the split are fitted on the training set, and sampling weights apply only to that set.
 
         Args:
-            fraction: The share that the second gets.
-            seed: The seed of the draw.
-            stratify: A column, or several, each of whose values keeps its share to within one row.
-            by: A key, such as a patient, whose rows all go to one side. It goes by a hash of itself and the seed, so
-                it stays there when rows come and go, and `fraction` is about the share of the keys. With `stratify`,
-                the keys are shared out to balance the classes instead.
+            fraction: The fraction of rows that goes to the second, held-out dataset.
+            seed: The random seed.
+            stratify: One or more columns to stratify by. Each value keeps its proportion, to within one row.
+            by: A group key, such as a patient id, whose rows all go to the same side. The side is chosen by hashing the
+                key and the seed, so it is stable when rows are added or removed, and `fraction` is the approximate
+                fraction of keys. With `stratify`, keys are instead assigned so as to balance the classes.
 
         Examples:
             >>> train, test = sheaf.Dataset("data/reviews.parquet").split(0.1)
@@ -262,15 +267,15 @@ class Steps(DatasetBase):
     def folds(
         self, count: int, seed: int = 0, by: ColumnPaths | None = None, stratify: ColumnPaths | None = None
     ) -> list[tuple[Self, Self]]:
-        """A `(train, valid)` pair for each fold of a cross-validation. Every row is in one `valid`.
+        """Returns a `(train, valid)` pair for each fold of k-fold cross-validation. Each row is in one `valid`.
 
-        Earlier and later steps are fitted on the `train` of each pair.
+        Steps before and after this one are fitted on each pair's `train`.
 
         Args:
             count: The number of folds.
-            seed: The seed of the draw.
-            by: A key, such as a patient, whose rows all go to one fold.
-            stratify: A column, or several, each of whose values is spread evenly over the folds.
+            seed: The random seed.
+            by: A group key, such as a patient id, whose rows all go to the same fold.
+            stratify: One or more columns to stratify by. Each value is spread evenly over the folds.
 
         Examples:
             >>> [(len(train), len(valid)) for train, valid in sheaf.Dataset({"x": range(5)}).folds(2)]
@@ -292,15 +297,15 @@ def _split_arguments(
 
 
 def _index_array(indices: ArrayLike) -> NDArray[np.generic]:
-    """A copy, which the user's later changes do not reach."""
+    """Returns a copy, so that the caller's later changes do not affect the dataset."""
     try:
         array = np.asarray(indices).copy()
     except ValueError as error:
-        raise SheafTypeError(f"take is given a flat list of positions: {error}") from error
+        raise SheafTypeError(f"take expects a flat list of positions: {error}") from error
     if array.ndim == 0 and array.dtype.kind in "iu":
-        raise SheafTypeError(f"take is given positions; for the first {array} rows, pass range({array})")
+        raise SheafTypeError(f"take expects positions; for the first {array} rows, pass range({array})")
     if array.ndim == 0:
-        raise SheafTypeError(f"take is given a list of positions, a slice or a mask, found {type(indices).__name__}")
+        raise SheafTypeError(f"take expects a list of positions, a slice or a mask, found {type(indices).__name__}")
     return array if array.size else array.astype(np.int64)
 
 

@@ -21,17 +21,18 @@ pub(super) struct RunEpoch {
     /// Print each batch's values as one line of JSON
     #[arg(long)]
     json: bool,
-    /// Write each batch as an Arrow file in this folder
+    /// Write each batch as an Arrow file to this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Draw the first batch's images or spectrograms side by side in this PNG file, and stop unless more is asked for
+    /// Draw the first batch's images or spectrograms in this PNG file; stops there unless --json, --out or --limit is
+    /// set
     #[cfg(any(feature = "audio", feature = "media"))]
     #[arg(long, value_name = "FILE", requires = "decode")]
     sheet: Option<PathBuf>,
     /// Stop after this many batches
     #[arg(long, value_name = "N", value_parser = positive)]
     limit: Option<usize>,
-    /// The number of the epoch
+    /// The epoch to run
     #[arg(long, value_name = "N", default_value_t = 0)]
     epoch: u64,
     #[command(flatten)]
@@ -43,7 +44,7 @@ pub(super) struct RunEpoch {
 impl RunEpoch {
     pub fn run(self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let started = Instant::now();
-        // Lines of JSON would break up a bar on the same terminal.
+        // JSON lines would garble a progress bar on the same terminal.
         let bar = if self.json && std::io::stdout().is_terminal() { ProgressBar::hidden() } else { spinner() };
         let data = self.data.open(self.loader.seed)?;
         let loader = self.loader.build(&data)?;
@@ -84,7 +85,7 @@ impl RunEpoch {
             write_summary(out, &stats, started.elapsed())?;
         }
         let losses = [
-            (stats.rows_cut, "row was cut", "rows were cut"),
+            (stats.rows_cut, "row was truncated", "rows were truncated"),
             (stats.pictures_damaged, "cell is masked as damaged", "cells are masked as damaged"),
             (stats.series_left_out, "series is too short for a window", "series are too short for a window"),
         ];
@@ -98,7 +99,7 @@ impl RunEpoch {
     }
 }
 
-/// Shows on a terminal that the data is being read, until it is dropped.
+/// Shows a spinner on the terminal until the returned bar is dropped.
 pub(super) fn spinner() -> ProgressBar {
     let bar = ProgressBar::new_spinner()
         .with_style(style("{spinner} reading, {elapsed}"))
@@ -108,7 +109,7 @@ pub(super) fn spinner() -> ProgressBar {
 }
 
 fn style(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the template is sound")
+    ProgressStyle::with_template(template).expect("the template is valid")
 }
 
 fn describe(out: &mut dyn Write, batch: &Batch) -> std::io::Result<()> {
@@ -133,23 +134,23 @@ fn write_summary(out: &mut dyn Write, stats: &Stats, elapsed: Duration) -> std::
     writeln!(out, "{rows} in {batches}{padding}, {:.2} s: {rate} rows/s", elapsed.as_secs_f64())
 }
 
-/// Refuses a folder with the batches of an earlier run, which would be mixed up with these.
+/// Rejects a folder that contains batches from an earlier run, which would get mixed with the new ones.
 fn prepare_folder(folder: &Path) -> Result<()> {
     let is_batch = |name: &str| name.starts_with("batch-") && name.ends_with(".arrow");
     let entries = fs::create_dir_all(folder).and_then(|()| fs::read_dir(folder));
     match entries.map(|entries| entries.flatten().any(|entry| is_batch(&entry.file_name().to_string_lossy()))) {
         Ok(false) => Ok(()),
-        Ok(true) => Err(error!(Value, "this folder holds batches already; remove them or give --out another")),
+        Ok(true) => Err(error!(Value, "this folder already contains batches; remove them or choose another --out")),
         Err(cause) => Err(Error::from(cause)),
     }
     .map_err(|error| error.in_file(folder.display()))
 }
 
-/// The file gets its name once it is whole, so an interrupted run leaves none that is cut short.
+/// Writes to a temporary file and renames it, so an interrupted run never leaves a truncated batch.
 fn save(path: &Path, batch: &RecordBatch) -> Result<()> {
-    let draft = path.with_extension("part");
-    let mut writer = FileWriter::try_new_buffered(File::create(&draft)?, batch.schema_ref())?;
+    let temporary = path.with_extension("part");
+    let mut writer = FileWriter::try_new_buffered(File::create(&temporary)?, batch.schema_ref())?;
     writer.write(batch)?;
     writer.into_inner()?.flush()?;
-    Ok(fs::rename(draft, path)?)
+    Ok(fs::rename(temporary, path)?)
 }

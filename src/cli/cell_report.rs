@@ -1,4 +1,4 @@
-//! Finds the columns that hold images or audio, and counts what their headers say.
+//! Finds the columns that contain images or audio, and summarizes the file headers.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -21,26 +21,26 @@ use crate::layout::is_cell;
 use crate::memory::Threads;
 use crate::source::{Root, Table};
 
-/// Each path is a file to read, so only about this many of a column are.
+/// Each path costs a file read, so only about this many are sampled per column.
 const SAMPLED_PATHS: usize = 512;
 const PATHS_AT_ONCE: usize = 32;
-/// A column is reported if one of so many rows has a file of the kind.
+/// A column is reported if any of its first this many rows contains a file of the right kind.
 const FIRST_ROWS: u64 = 1 << 14;
 
-/// What is counted of one kind of file, beside its formats.
+/// The statistics collected for one kind of media file, in addition to its formats.
 pub(super) trait Details: Default + Send {
     const TITLE: &str;
-    /// Text is only taken for paths if some of it ends in one of these.
+    /// A string column is treated as file paths only if some value ends in one of these suffixes.
     const SUFFIXES: &[&str];
 
-    /// Counts one file, and gives its format or its fault.
+    /// Records one file, and returns its format or the reason that it cannot be read.
     fn add(&mut self, bytes: &[u8], segment: Option<Segment>) -> String;
 
     fn add_files(&mut self, root: &Root, files: &[(&str, Option<Segment>)]) -> Vec<String> {
         let contents = root.read_all(&Vec::from_iter(files.iter().map(|(path, _)| *path)));
         let add = |(bytes, (_, segment)): (Result<Bytes>, &(&str, _))| match bytes {
             Ok(bytes) => self.add(&bytes, *segment),
-            Err(error) if error.kind() == ErrorKind::NotFound => fault_of(&error),
+            Err(error) if error.kind() == ErrorKind::NotFound => error_label(&error),
             Err(_) => "unreadable".to_owned(),
         };
         contents.into_iter().zip(files).map(add).collect()
@@ -48,13 +48,13 @@ pub(super) trait Details: Default + Send {
 
     fn merge(&mut self, other: Self);
 
-    /// Whether no file of the kind has been found.
+    /// Whether no file of this kind has been found.
     fn is_empty(&self) -> bool;
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()>;
 }
 
-pub(super) fn fault_of(error: &Error) -> String {
+pub(super) fn error_label(error: &Error) -> String {
     let fault = match error.kind() {
         ErrorKind::NotFound => "missing",
         ErrorKind::Limit => "too large",
@@ -77,7 +77,7 @@ impl<T: Ord> Counts<T> {
         other.0.into_iter().for_each(|(value, count)| *self.0.entry(value).or_default() += count);
     }
 
-    /// Such as `3 JPEG, 1 PNG`, with the most common first.
+    /// Formats the counts as in `3 JPEG, 1 PNG`, most common first.
     pub fn listed(&self, name: impl Fn(&T) -> String) -> String {
         let mut all: Vec<_> = self.0.iter().collect();
         all.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
@@ -85,12 +85,12 @@ impl<T: Ord> Counts<T> {
     }
 }
 
-/// What `sheaf inspect` says of each column that holds one kind of file.
+/// The `sheaf inspect` report for the columns that contain one kind of media file.
 pub(super) struct Report<D>(Vec<(Names, Column<D>)>);
 
 #[derive(Default)]
 struct Column<D> {
-    /// The formats and the faults.
+    /// Counts of file formats and of error labels.
     kinds: Counts<String>,
     details: D,
     unread_paths: u64,
@@ -126,7 +126,7 @@ impl<D: Details> Report<D> {
     }
 }
 
-/// The columns of bytes, of text, and of structs that are one file each.
+/// The columns that could contain media: binary, string, and structs that represent one file.
 fn candidates(fields: &Fields) -> Vec<Names> {
     let mut found = Vec::new();
     for field in fields {
@@ -149,33 +149,33 @@ fn candidates(fields: &Fields) -> Vec<Names> {
 }
 
 impl<D: Details> Column<D> {
-    /// Of all the bytes in `pieces`, and of about `most_paths` of their files.
-    fn of(table: &dyn Table, names: &Names, pieces: &[Range<u64>], root: &Root, most_paths: usize) -> Result<Self> {
+    /// Scans all inline bytes in `pieces`, and a sample of about `max_paths` referenced files.
+    fn of(table: &dyn Table, names: &Names, pieces: &[Range<u64>], root: &Root, max_paths: usize) -> Result<Self> {
         let wanted = prune(table.schema(), std::slice::from_ref(names));
         let mut all = Self::default();
         let rows = pieces.last().map_or(1, |last| last.end as usize);
         let count = |first: u64, chunk: &arrow_array::RecordBatch| {
-            let share = |row: usize| (row * most_paths).div_ceil(rows);
-            let paths = share(first as usize + chunk.num_rows()) - share(first as usize);
+            let paths_before = |row: usize| (row * max_paths).div_ceil(rows);
+            let paths = paths_before(first as usize + chunk.num_rows()) - paths_before(first as usize);
             Self::of_cells(&cells(chunk.column(0), names.len() - 1)?, root, paths)
         };
-        scan(table, &wanted, pieces, count, |part| {
-            all.kinds.merge(part.kinds);
-            all.details.merge(part.details);
-            all.unread_paths += part.unread_paths;
+        scan(table, &wanted, pieces, count, |counts| {
+            all.kinds.merge(counts.kinds);
+            all.details.merge(counts.details);
+            all.unread_paths += counts.unread_paths;
             Ok(())
         })?;
         Ok(all)
     }
 
-    fn of_cells(cells: &ArrayRef, root: &Root, most_paths: usize) -> Result<Self> {
+    fn of_cells(cells: &ArrayRef, root: &Root, max_paths: usize) -> Result<Self> {
         let field = |name: &str| -> Result<LargeBinaryArray> {
-            let own = match cells.as_struct_opt() {
+            let values = match cells.as_struct_opt() {
                 Some(fields) => fields.column_by_name(name),
                 None => (cells.data_type().is_string() == (name == "path")).then_some(cells),
             };
-            let own = own.and_then(|own| cast(own, &DataType::LargeBinary).ok());
-            Ok(own.map_or_else(|| LargeBinaryArray::new_null(cells.len()), |own| own.as_binary().clone()))
+            let values = values.and_then(|values| cast(values, &DataType::LargeBinary).ok());
+            Ok(values.map_or_else(|| LargeBinaryArray::new_null(cells.len()), |values| values.as_binary().clone()))
         };
         let bytes = field("bytes")?;
         let paths = field("path")?;
@@ -198,7 +198,7 @@ impl<D: Details> Column<D> {
         }
         let has_suffix = |path: &str| D::SUFFIXES.iter().any(|suffix| path.to_ascii_lowercase().ends_with(suffix));
         if files.iter().take(PATHS_AT_ONCE).any(|(path, _)| has_suffix(path)) {
-            let count = most_paths.min(files.len());
+            let count = max_paths.min(files.len());
             let sample: Vec<_> = (0..count).map(|index| files[index * files.len() / count]).collect();
             column.unread_paths = (files.len() - count) as u64;
             for kind in sample.chunks(PATHS_AT_ONCE).flat_map(|files| column.details.add_files(root, files)) {
@@ -209,7 +209,7 @@ impl<D: Details> Column<D> {
     }
 }
 
-/// What lies under any lists and under `structs` structs, each of which has been pruned to one field.
+/// The values under any list levels and under `structs` struct levels, each already pruned to one field.
 fn cells(array: &ArrayRef, structs: usize) -> Result<ArrayRef> {
     if let Some(item) = item_field(array.data_type()) {
         let lists: ArrayRef = match array.as_map_opt() {

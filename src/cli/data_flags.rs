@@ -1,4 +1,4 @@
-//! The flags that are a dataset's options.
+//! The flags for dataset options.
 
 use std::path::PathBuf;
 
@@ -12,84 +12,84 @@ pub(super) struct DataFlags {
     /// Files, folders, globs or URLs
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// The source is a LeRobot dataset, with one row an episode
+    /// Read the source as a LeRobot dataset, with one row per episode
     #[cfg(feature = "media")]
     #[arg(long, help_heading = "Data", conflicts_with_all = ["format", "split", "sort_files"])]
     lerobot: bool,
-    /// The numbers of the episodes to keep
+    /// The indices of the episodes to keep
     #[cfg(feature = "media")]
     #[arg(long, help_heading = "Data", value_name = "NUMBERS", value_delimiter = ',', requires = "lerobot")]
     episodes: Option<Vec<i64>>,
-    /// The columns to keep; NAME=PATH renames one
+    /// The columns to keep; NAME=PATH renames a column
     #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     columns: Vec<String>,
-    /// Keep the rows that meet a condition, such as "stars >= 4"
+    /// Keep the rows that satisfy a SQL condition, such as "stars >= 4"
     #[arg(long = "where", help_heading = "Data", value_name = "CONDITION", allow_hyphen_values = true)]
     filter: Option<String>,
-    /// Cast and check a column, such as state=float32[4] or stars=int8:1:5
+    /// Cast and validate a column, such as state=float32[4] or stars=int8:1:5
     #[arg(long, help_heading = "Data", value_name = "PATH=DTYPE[SHAPE]:MIN:MAX", value_parser = |text: &str| keyed(text, spec))]
     spec: Vec<(String, Spec)>,
-    /// Turn a column into codes, of the values listed or else of all that it has
+    /// Encode a categorical column as integer codes, using the listed values or else all of its values
     #[arg(long, help_heading = "Data", value_name = "PATH[=VALUES]")]
     vocabulary: Vec<String>,
-    /// The first code of each vocabulary
+    /// Reserve this many codes at the start of each vocabulary
     #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
     reserved: Option<u32>,
-    /// The code of a value that is not in its vocabulary
+    /// The code for out-of-vocabulary values
     #[arg(long, help_heading = "Data", value_name = "CODE", requires = "vocabulary", allow_negative_numbers = true)]
     unknown: Option<i64>,
-    /// Hash the values that are not in a vocabulary into this many codes
+    /// Hash out-of-vocabulary values into this many codes
     #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
     buckets: Option<u32>,
-    /// Keep only the values that come at least this often
+    /// Keep only the values that occur at least this many times
     #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
     min_count: Option<u64>,
-    /// Keep only this many values, the most frequent
+    /// Keep only the N most frequent values
     #[arg(long, help_heading = "Data", value_name = "N", requires = "vocabulary")]
     max_size: Option<usize>,
-    /// Make one row of all those with the same keys
+    /// Group the rows with the same keys into one row
     #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     group_by: Vec<String>,
-    /// Sort the rows of each group; with no --group-by, the whole table is one series
+    /// Sort the rows of each group; without --group-by, the whole table is one series
     #[arg(long, help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     order_by: Vec<String>,
-    /// Make the whole table one series, in the files' order
+    /// Treat the whole table as one series, in file order
     #[arg(long, help_heading = "Data", conflicts_with = "group_by")]
     one_series: bool,
-    /// The interval, such as 1d or 15min, whose missing time steps are put in; or row
+    /// The time step, such as 1d or 15min; missing steps are inserted. With row, each row is one step
     #[arg(long, help_heading = "Data", value_name = "INTERVAL", requires = "order_by")]
     every: Option<String>,
-    /// For rows with the same time: error, first, last, sum, mean or keep
+    /// How to handle rows with the same time: error, first, last, sum, mean or keep
     #[arg(long, help_heading = "Data", value_name = "RULE", requires = "order_by", value_parser = parsed::<Duplicates>)]
     duplicates: Option<Duplicates>,
-    /// Columns with one value a group
+    /// Columns that have one value per group
     #[arg(long = "static", help_heading = "Data", value_name = "PATHS", value_delimiter = ',')]
     constants: Vec<String>,
-    /// parquet, arrow, json, csv, tsv, text, webdataset, coco, images, audio or videos, where the files' names do not say
+    /// parquet, arrow, json, csv, tsv, text, webdataset, coco, images, audio or videos [default: from the file names]
     #[arg(long, help_heading = "Data", value_parser = parsed::<Format>)]
     format: Option<Format>,
-    /// One split of a folder in the style of the Hugging Face Hub, such as train
+    /// The split to read from a folder laid out like the Hugging Face Hub, such as train
     #[arg(long, help_heading = "Data", value_name = "NAME")]
     split: Option<String>,
-    /// One of the configs of a dataset card
+    /// The config to use from a dataset card
     #[arg(long, help_heading = "Data", value_name = "NAME")]
     config: Option<String>,
-    /// The columns of CSV files that have no header
+    /// The column names for CSV files that have no header
     #[arg(long, help_heading = "Data", value_name = "NAMES", value_delimiter = ',')]
     names: Option<Vec<String>>,
-    /// Add a column of this name with each row's file
+    /// Add a column of this name with each row's file path
     #[arg(long, help_heading = "Data", value_name = "NAME")]
     file_column: Option<String>,
-    /// name, number (part.2 before part.10) or listed
+    /// The file order: name, number (part.2 before part.10) or listed
     #[arg(long, help_heading = "Data", value_name = "ORDER", value_parser = sort_files)]
     sort_files: Option<SortFiles>,
-    /// error, or null for a column that some files lack and for a key that a join lacks
+    /// For a column missing from some files, or a key missing from a joined table: error or null
     #[arg(long, help_heading = "Data", value_parser = missing)]
     missing: Option<Missing>,
-    /// A setting of the object store
+    /// A setting for the object store
     #[arg(long, help_heading = "Data", value_name = "KEY=VALUE", alias = "storage-options")]
     storage_option: Vec<String>,
-    /// Keep what passes over the data find in this folder
+    /// Cache the results of scans in this folder
     #[arg(long, help_heading = "Data", value_name = "DIR")]
     cache: Option<PathBuf>,
     #[command(flatten)]
@@ -97,7 +97,7 @@ pub(super) struct DataFlags {
 }
 
 impl DataFlags {
-    /// `seed` decides the rows of a split.
+    /// `seed` is the random seed for splits.
     pub fn open(&self, seed: u64) -> Result<Dataset> {
         let mut builder = self.source()?;
         builder = builder.group_by(self.group_by.clone()).static_columns(self.constants.clone());
@@ -134,7 +134,7 @@ impl DataFlags {
     }
 
     fn source(&self) -> Result<DatasetBuilder> {
-        // Not left to the parser, whose message would show what may be a secret.
+        // Validated here, because clap's error would echo a value that may be a secret.
         let Some(settings) =
             self.storage_option.iter().map(|option| option.split_once('=')).collect::<Option<Vec<_>>>()
         else {
@@ -164,7 +164,7 @@ fn missing(text: &str) -> Result<Missing, String> {
     choice(text, &[("error", Missing::Error), ("null", Missing::Null)])
 }
 
-/// Digits are integers, unless any value is not one or is in single quotes.
+/// Parses the values as integers if all of them are unquoted integers, and otherwise as strings.
 fn vocabulary(values: &str) -> Vocabulary {
     let unquoted =
         |value: &str| Word::from(value.strip_prefix('\'').and_then(|open| open.strip_suffix('\'')).unwrap_or(value));

@@ -1,6 +1,6 @@
 //! `--decode`, and the flags that images and audio share.
 
-use super::{given, variant};
+use super::{choice, given, variant};
 use crate::error::{Result, error};
 use crate::{Damaged, Decoder, LoaderBuilder};
 
@@ -17,21 +17,22 @@ pub(super) struct DecodeFlags {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Decoding (each flag is for every column of --decode)")]
+#[command(next_help_heading = "Decoding (each flag applies to every --decode column)")]
 pub(super) struct SharedFlags {
     /// Decode these columns of images, video or audio
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     decode: Vec<String>,
-    /// Decode a column of --decode under other keys, each with its own draws: a=image,b=image
+    /// Decode a --decode column under several keys, each augmented independently: a=image,b=image
     #[arg(long, value_name = "KEY=PATH", value_delimiter = ',', requires = "decode", value_parser = view)]
     views: Vec<(String, String)>,
-    /// Of an image: center (the default), random or random_resized. Of audio: start (the default), center or random
-    #[arg(long, requires = "decode")]
+    /// For images: center (default), random or random_resized. For audio: start (default), center or random
+    #[arg(long, requires = "decode", value_parser = crop_name)]
+    #[cfg_attr(feature = "audio", arg(requires_if("start", "rate")))]
     crop: Option<String>,
-    /// The folder or URL under which paths are found [default: the data's own]
+    /// The folder or URL that relative paths are resolved against [default: the dataset's folder]
     #[arg(long, value_name = "DIR", requires = "decode")]
     pub root: Option<String>,
-    /// For a cell that is null or cannot be decoded: error or mask [default: error]
+    /// For a value that is null or cannot be decoded: error or mask [default: error]
     #[arg(long, requires = "decode", value_parser = variant::<Damaged>)]
     pub damaged: Option<Damaged>,
 }
@@ -50,9 +51,10 @@ impl DecodeFlags {
 }
 
 impl SharedFlags {
-    /// Images and audio have different crops.
-    pub fn crop<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<Option<T>> {
-        self.crop.as_deref().map(parse).transpose().map_err(|cause| error!(Value, "invalid value for --crop: {cause}"))
+    /// Looks up `--crop` among the crops that this kind of `media` supports.
+    pub fn crop<T: Copy>(&self, media: &str, crops: &[(&str, T)]) -> Result<Option<T>> {
+        let crop = self.crop.as_deref().map(|name| choice(name, crops)).transpose();
+        crop.map_err(|cause| error!(Value, "this --crop does not apply to {media}: {cause}"))
     }
 
     fn apply(self, builder: LoaderBuilder, decoder: impl Decoder + Clone) -> LoaderBuilder {
@@ -60,6 +62,16 @@ impl SharedFlags {
         let builder = given(builder, plain, |builder, path| builder.decode(path, decoder.clone()));
         given(builder, self.views, |builder, (key, path)| builder.decode_as(key, path, decoder.clone()))
     }
+}
+
+/// Accepts the name of any image or audio crop.
+fn crop_name(text: &str) -> Result<String, String> {
+    let mut names = std::collections::BTreeSet::new();
+    #[cfg(feature = "media")]
+    names.extend(super::images::CROPS.map(|(name, _)| (name, name)));
+    #[cfg(feature = "audio")]
+    names.extend(super::audio::CROPS.map(|(name, _)| (name, name)));
+    choice(text, &Vec::from_iter(names)).map(str::to_owned)
 }
 
 fn view(text: &str) -> Result<(String, String), String> {

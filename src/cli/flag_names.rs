@@ -1,44 +1,44 @@
-//! The engine's messages name options as Python's keywords. The command says them as its flags.
+//! Rewrites the Python keyword arguments in the engine's messages as command-line flags.
 
-/// `message`, with each `keyword=value` whose keyword is among `flags` as `--keyword value`.
+/// Replaces each `keyword=value` in `message` with `--keyword value`, if the keyword is one of `flags`.
 ///
-/// What stands in quotes is a user's text, and stays as it is.
-pub(super) fn reworded(message: &str, flags: &[&str]) -> String {
-    let mut said = String::new();
+/// Quoted text comes from the user, and is left unchanged.
+pub(super) fn with_flag_names(message: &str, flags: &[&str]) -> String {
+    let mut output = String::new();
     let mut rest = message;
     while !rest.is_empty() {
         let word = &rest[..rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len())];
         let flag = word.replace('_', "-");
-        let value = rest[word.len()..].strip_prefix('=').filter(|_| said.ends_with([' ', '(']) || said.is_empty());
-        let taken = match value {
+        let value = rest[word.len()..].strip_prefix('=').filter(|_| output.ends_with([' ', '(']) || output.is_empty());
+        let consumed = match value {
             Some(value) if flags.contains(&flag.as_str()) => {
-                let (text, taken) = as_flag(&flag, value);
-                said += &text;
-                word.len() + 1 + taken
+                let (text, consumed) = as_flag(&flag, value);
+                output += &text;
+                word.len() + 1 + consumed
             }
             _ => 'word: {
-                if let Some((options, taken)) = unwrapped(word, rest) {
-                    said += &reworded(options, flags).replace(", --", " --");
-                    break 'word taken;
+                if let Some((options, consumed)) = unwrapped(word, rest) {
+                    output += &with_flag_names(options, flags).replace(", --", " --");
+                    break 'word consumed;
                 }
-                // An apostrophe follows a letter, and a quote does not.
-                let quoted = quoted(rest).filter(|_| !said.ends_with(char::is_alphanumeric));
-                let taken = quoted.map_or(word.len().max(rest.chars().next().map_or(0, char::len_utf8)), str::len);
-                said += &rest[..taken];
-                taken
+                // An apostrophe follows a letter; an opening quote does not.
+                let quoted = quoted(rest).filter(|_| !output.ends_with(char::is_alphanumeric));
+                let consumed = quoted.map_or(word.len().max(rest.chars().next().map_or(0, char::len_utf8)), str::len);
+                output += &rest[..consumed];
+                consumed
             }
         };
-        rest = &rest[taken..];
+        rest = &rest[consumed..];
     }
-    said
+    output
 }
 
-/// The flag for a keyword, and how much of the `value` after it that takes the place of.
+/// Returns the flag for a keyword, and how many bytes of `value` the flag replaces.
 fn as_flag(flag: &str, value: &str) -> (String, usize) {
     match value.chars().next() {
         _ if value.starts_with("False") => (format!("--no-{flag}"), "False".len()),
         _ if value.starts_with("True") => (format!("--{flag}"), "True".len()),
-        // The command spells lists and mappings otherwise, as its help shows.
+        // Lists and dicts have a different syntax on the command line, so their values are dropped.
         Some(open @ ('[' | '{')) => {
             (format!("--{flag}"), value.find(if open == '[' { ']' } else { '}' }).map_or(0, |end| end + 1))
         }
@@ -47,7 +47,7 @@ fn as_flag(flag: &str, value: &str) -> (String, usize) {
     }
 }
 
-/// The keywords in a `Pad(...)` or the like with which `text` starts, and its length. Flags need no such object.
+/// If `text` starts with a call such as `Pad(...)`, returns its arguments and its length. Flags need no wrapper.
 fn unwrapped<'a>(word: &str, text: &'a str) -> Option<(&'a str, usize)> {
     let (open, close) = match word {
         "Pad" | "Windows" | "Pack" | "Image" | "Audio" if text[word.len()..].starts_with('(') => ("(", ')'),
@@ -58,7 +58,7 @@ fn unwrapped<'a>(word: &str, text: &'a str) -> Option<(&'a str, usize)> {
     Some((text[..end].split_once(open)?.1, end + 1))
 }
 
-/// The text in quotes that `text` starts with, with its quotes.
+/// The quoted string at the start of `text`, including its quotes.
 fn quoted(text: &str) -> Option<&str> {
     let quote = text.chars().next().filter(|first| matches!(first, '\'' | '"'))?;
     Some(&text[..text[1..].find(quote)? + 2])
@@ -66,7 +66,7 @@ fn quoted(text: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::reworded;
+    use super::with_flag_names;
 
     #[test]
     fn keywords_become_flags_and_quoted_text_stays() {
@@ -78,7 +78,7 @@ mod tests {
             ("pad={'x': Pad(fill=-1)} or Windows(min_past=1, skip=2)", "--fill -1 or --min-past 1 --skip 2"),
             ("found 'a split=b' in data/split=train, x=1", "found 'a split=b' in data/split=train, x=1"),
         ] {
-            assert_eq!(reworded(message, &flags), expected);
+            assert_eq!(with_flag_names(message, &flags), expected);
         }
     }
 }

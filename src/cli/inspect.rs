@@ -17,10 +17,10 @@ const BAR_WIDTH: u64 = 32;
 
 #[derive(clap::Args)]
 pub(super) struct Inspect {
-    /// The rows of a batch, for the estimate of waste
+    /// The batch size for the estimate of padding waste
     #[arg(long, short, value_name = "N", default_value_t = DEFAULT_BATCH_SIZE, value_parser = positive)]
     batch_size: usize,
-    /// The length of a packed row, for the estimate of waste
+    /// The packed length for the estimate of padding waste
     #[arg(long, value_name = "LENGTH", default_value_t = 1024, value_parser = positive)]
     pack: usize,
     #[command(flatten)]
@@ -35,7 +35,7 @@ impl Inspect {
         let profile = data.profile()?;
         let times = data.time_report()?;
         #[cfg(feature = "media")]
-        let pictures = Report::<super::images::ImageSizes>::of(&data)?;
+        let images = Report::<super::images::ImageSizes>::of(&data)?;
         #[cfg(feature = "audio")]
         let clips = Report::<super::audio::Clips>::of(&data)?;
         drop(reading);
@@ -55,11 +55,11 @@ impl Inspect {
             write_times(out, times)?;
         }
         #[cfg(feature = "media")]
-        pictures.write(out)?;
+        images.write(out)?;
         #[cfg(feature = "audio")]
         clips.write(out)?;
 
-        // Lists that line up, such as tokens and their labels, are described once.
+        // Lists with identical lengths, such as tokens and their labels, are described once.
         let lists: Vec<_> = profile.leaves.iter().filter(|leaf| !leaf.lists.is_empty()).collect();
         let mut described = vec![false; lists.len()];
         for (first, leaf) in lists.iter().enumerate() {
@@ -85,7 +85,8 @@ impl Inspect {
                 let Waste { plain, buckets, packed } = Waste::of(&leaf.sample, self.batch_size, self.pack);
                 let rows = HumanCount(self.batch_size as u64);
                 let pack = HumanCount(self.pack as u64);
-                let [plain, buckets, packed] = [plain, buckets, packed].map(|share| format!("{:.1}%", 100.0 * share));
+                let [plain, buckets, packed] =
+                    [plain, buckets, packed].map(|fraction| format!("{:.1}%", 100.0 * fraction));
                 writeln!(
                     out,
                     "  Padding would waste {plain} in plain batches of {rows}, {buckets} in buckets, {packed} packed to {pack}"

@@ -1,4 +1,4 @@
-//! A batch as one line of JSON.
+//! Writes a batch as one line of JSON.
 
 use std::io::{self, Write};
 
@@ -16,7 +16,7 @@ pub(super) fn write_batch(out: &mut dyn Write, batch: &Batch) -> io::Result<()> 
     writeln!(out)
 }
 
-/// Paths that share their first name are next to each other.
+/// Relies on paths with the same first name being adjacent.
 fn write_object(out: &mut dyn Write, entries: &[(&[String], &Values)]) -> io::Result<()> {
     write_joined(out, ["{", "}"], entries.chunk_by(|a, b| a.0[0] == b.0[0]), |out, same| {
         write_string(out, &same[0].0[0])?;
@@ -53,7 +53,7 @@ fn write_tensor(out: &mut dyn Write, dtype: DType, shape: &[usize], bytes: &[u8]
     })
 }
 
-/// JSON has no NaN, so that is null. An infinity is a number too large for a float.
+/// JSON has no NaN or infinity: NaN is written as null, and infinity as a number that overflows a float.
 fn write_element(out: &mut dyn Write, dtype: DType, value: Scalar) -> io::Result<()> {
     match value {
         Scalar::Float(float) if float.is_nan() => out.write_all(b"null"),
@@ -89,7 +89,7 @@ fn write_texts(out: &mut dyn Write, texts: &dyn Array) -> io::Result<()> {
     })
 }
 
-/// JSON may leave some characters as they are that can steer a terminal or end a line. Those are escaped too.
+/// Also escapes the characters that JSON allows raw but that can control a terminal or break a line.
 fn write_string(out: &mut dyn Write, text: &str) -> io::Result<()> {
     serde_json::to_string(text)?.chars().try_for_each(|c| match c {
         '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {

@@ -1,4 +1,4 @@
-//! The flags that are a loader's options.
+//! The flags for loader options.
 
 use super::pad_flags::PadFlags;
 use super::transform_flags::TransformFlags;
@@ -12,34 +12,34 @@ pub(super) const DEFAULT_BATCH_SIZE: usize = 64;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Batches")]
 pub(super) struct LoaderFlags {
-    /// The rows of a batch [default: 64, or no cap with --max-tokens]
+    /// The rows per batch [default: 64, or no limit with --max-tokens]
     #[arg(long, short, value_name = "N", value_parser = positive)]
     batch_size: Option<usize>,
-    /// Give rows in a random order
+    /// Shuffle the rows
     #[arg(long)]
     shuffle: bool,
-    /// The seed of a split, of the order, and of random windows and crops
+    /// The random seed for splits, shuffling, windows and augmentations
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
-    /// What becomes of the last rows: even, keep, drop or pad [default: keep on one rank, else even]
+    /// How to handle the last incomplete batch: even, keep, drop or pad [default: keep on one rank, else even]
     #[arg(long, value_parser = variant::<Tail>)]
     tail: Option<Tail>,
     /// Cast a column or a dtype, such as input_ids=int64 or float64=float32
     #[arg(long, value_name = "KEY=DTYPE", value_delimiter = ',', value_parser = |text: &str| keyed(text, parsed::<DType>))]
     cast: Vec<(String, DType)>,
-    /// Add a column of this name with each row's position
+    /// Add a column of this name with each row's index
     #[arg(long, value_name = "NAME")]
     row_index: Option<String>,
-    /// Which share of the epoch to give
+    /// The rank whose shard of the epoch to load
     #[arg(long, value_name = "N", default_value_t = 0)]
     rank: usize,
-    /// How many ranks share the epoch
+    /// The number of ranks that share the epoch
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = positive)]
     world_size: usize,
-    /// The most decoded data to hold [default: 2GiB]
+    /// The memory budget for decoded data [default: 2GiB]
     #[arg(long, value_name = "SIZE", value_parser = parsed::<Memory>)]
     memory: Option<Memory>,
-    /// [default: one for each core]
+    /// The number of threads [default: one per core]
     #[arg(long, value_name = "N", value_parser = positive)]
     threads: Option<usize>,
     #[command(flatten)]
@@ -58,13 +58,13 @@ pub(super) struct LoaderFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Buckets and packing")]
 struct LengthFlags {
-    /// Put rows of similar length in this column together; give it twice for pairs
+    /// Batch together rows of similar length in this column; repeat the flag for pairs
     #[arg(long, value_name = "PATH", conflicts_with = "pack")]
     bucket: Vec<String>,
-    /// The most rows times padded length in a batch
+    /// The token budget of a batch: its rows times its padded length
     #[arg(long, value_name = "N", requires = "bucket", value_parser = positive)]
     max_tokens: Option<usize>,
-    /// Lay rows end to end, in rows of this length
+    /// Pack rows end to end into sequences of this length
     #[arg(long, value_name = "LENGTH", value_parser = positive)]
     pack: Option<usize>,
     /// best_fit keeps rows whole; concat fills every position [default: best_fit]
@@ -73,13 +73,13 @@ struct LengthFlags {
     /// For a row longer than the pack: error, split or truncate [default: error]
     #[arg(long, requires = "pack", value_parser = variant::<Overflow>)]
     overflow: Option<Overflow>,
-    /// The most segments in a packed row
+    /// The maximum number of segments in a packed row
     #[arg(long, value_name = "N", requires = "pack", value_parser = positive)]
     max_segments: Option<usize>,
-    /// Columns that get their fill at each segment's first position
+    /// Columns whose first position in each segment is set to the fill value
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "pack")]
     blank_first: Vec<String>,
-    /// A list that is 0 in the padding that rows were stored with, which is then not packed
+    /// A mask column that is 0 where the stored rows are already padded; those positions are not packed
     #[arg(long, value_name = "PATH", requires = "pack")]
     pack_mask: Option<String>,
 }

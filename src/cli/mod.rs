@@ -30,19 +30,19 @@ use clap::{Arg, CommandFactory, Parser};
 
 use crate::error::{Error, Printable};
 
-/// Shuffled, windowed, padded training batches from tables, series, pictures and text.
+/// Shuffled, windowed, padded training batches from tables, time series, images, audio and text.
 #[derive(Parser)]
 #[command(name = "sheaf", bin_name = "sheaf", version, propagate_version = true)]
 enum Command {
-    /// Show the columns, rows, nulls and list lengths, and what padding would waste
+    /// Show the columns, row count, nulls, list lengths and estimated padding waste
     Inspect(Box<inspect::Inspect>),
     /// Print the first rows as a table
     Head(Box<rows::Head>),
     /// Write the rows, after any steps, as a Parquet file
     Write(Box<rows::WriteRows>),
-    /// Run an epoch, and show its first batch and its speed
+    /// Run one epoch, and show the first batch and the throughput
     Batch(Box<batch::RunEpoch>),
-    /// Print a chat as the model sees it, with the tokens that it learns marked
+    /// Print a chat as the model sees it, marking the tokens that it is trained on
     #[cfg(feature = "text")]
     Chat(Box<text::ShowChat>),
 }
@@ -50,8 +50,8 @@ enum Command {
 /// Why a command ends early.
 enum EarlyExit {
     Failed(Error),
-    /// Whoever read the output has had enough, as `head` does.
-    Unheard,
+    /// The reader closed standard output, as `head` does.
+    BrokenPipe,
 }
 
 impl From<Error> for EarlyExit {
@@ -60,17 +60,18 @@ impl From<Error> for EarlyExit {
     }
 }
 
-/// For errors of standard output alone.
+/// Only for errors in writing to standard output.
 impl From<io::Error> for EarlyExit {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::BrokenPipe => Self::Unheard,
+            io::ErrorKind::BrokenPipe => Self::BrokenPipe,
             _ => Self::Failed(Error::from(error).in_file("standard output")),
         }
     }
 }
 
-/// Runs the command whose name and arguments are `args`. Gives 0, or 1 after an error, or 2 after bad usage.
+/// Runs the command line `args`, which starts with the program name. Returns the exit status: 0 on success, 1 for an
+/// error and 2 for a usage error.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     crate::print_warnings(true);
     let mut out = BufWriter::new(io::stdout().lock());
@@ -88,32 +89,36 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
         Err(help) => write!(out, "{help}").map_err(EarlyExit::from),
     };
     match outcome.and(out.flush().map_err(EarlyExit::from)) {
-        Ok(()) | Err(EarlyExit::Unheard) => 0,
+        Ok(()) | Err(EarlyExit::BrokenPipe) => 0,
         Err(EarlyExit::Failed(error)) => {
             let command = Command::command();
             let flags = command.get_subcommands().flat_map(clap::Command::get_arguments).filter_map(Arg::get_long);
             let text = error.to_string();
             let message = Printable(error.message()).to_string();
-            let place = &text[..text.len() - message.len()];
-            note(format_args!("error: {place}{}", flag_names::reworded(&message, &flags.collect::<Vec<_>>())));
+            let location = &text[..text.len() - message.len()];
+            note(format_args!(
+                "error: {location}{}",
+                flag_names::with_flag_names(&message, &flags.collect::<Vec<_>>())
+            ));
             1
         }
     }
 }
 
-/// Writes a line to standard error. If that is closed, there is nobody to tell.
+/// Writes a line to standard error. A failure is ignored, because there is nowhere to report it.
 fn note(line: impl std::fmt::Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
-/// Such as `1,000 rows` and `1 row`.
+/// Formats a count with its noun, as in `1,000 rows` or `1 row`.
 fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{} {}", indicatif::HumanCount(count), if count == 1 { one } else { many })
 }
 
-/// Writes paths as a tree, each with its cells, in columns.
+/// Prints column paths as an indented tree, with each leaf's cells aligned in columns.
 fn write_tree(out: &mut dyn Write, leaves: &[(&[String], Vec<String>)]) -> io::Result<()> {
-    let (mut lines, mut above): (Vec<Vec<String>>, &[String]) = (Vec::new(), &[]);
+    let mut lines: Vec<Vec<String>> = Vec::new();
+    let mut above: &[String] = &[];
     for (path, cells) in leaves {
         let shared = above.iter().zip(*path).take_while(|(a, b)| a == b).count();
         for (depth, name) in path.iter().enumerate().skip(shared) {
@@ -135,7 +140,7 @@ fn write_tree(out: &mut dyn Write, leaves: &[(&[String], Vec<String>)]) -> io::R
 
 /// Parses `KEY=VALUE`.
 fn keyed<T>(text: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<(String, T), String> {
-    let (key, value) = text.split_once('=').ok_or("it has no '='")?;
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, but found no '='")?;
     Ok((key.to_owned(), parse(value)?))
 }
 
@@ -154,7 +159,7 @@ fn number(text: &str) -> Result<crate::Scalar, String> {
         .map_err(|_| "expected a number".into())
 }
 
-/// Parses one of a few names.
+/// Parses one of the names in `choices`.
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let chosen = choices.iter().find(|(name, _)| *name == text.replace('-', "_")).map(|(_, value)| *value);
     chosen.ok_or_else(|| {
@@ -162,12 +167,12 @@ fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     })
 }
 
-/// The variant of `T` that `text` names.
+/// Parses the name of a variant of `T`.
 fn variant<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     crate::parse_choice(&text.replace('-', "_")).map_err(|names| format!("expected one of {}", names.join(", ")))
 }
 
-/// Sets a builder's option, if its flag was given.
+/// Applies `set` to the builder once for each value that the flag was given.
 fn given<B, T>(builder: B, flag: impl IntoIterator<Item = T>, set: impl FnMut(B, T) -> B) -> B {
     flag.into_iter().fold(builder, set)
 }

@@ -1,4 +1,4 @@
-//! `sheaf head` and `sheaf write`: a dataset's rows as a table, and as a Parquet file.
+//! `sheaf head` and `sheaf write`: print a dataset's rows as a table, or write them to a Parquet file.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -8,10 +8,10 @@ use super::data_flags::DataFlags;
 
 #[derive(clap::Args)]
 pub(super) struct Head {
-    /// The rows to show
+    /// The number of rows to show
     #[arg(long, short = 'n', value_name = "N", default_value_t = 5)]
     count: u64,
-    /// The seed of a split
+    /// The random seed for splits
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     #[command(flatten)]
@@ -29,7 +29,7 @@ pub(super) struct WriteRows {
     /// The Parquet file to write
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
-    /// The seed of a split
+    /// The random seed for splits
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! What a batch has decoded, side by side in one PNG file, as the model sees it.
+//! The contact sheet: a PNG file with a batch's decoded images or spectrograms, as the model sees them.
 
 use std::path::Path;
 
@@ -20,30 +20,31 @@ pub(super) trait Grid {
 pub(super) struct GridShape {
     pub count: usize,
     across: usize,
-    /// Those of one tile.
+    /// The size of one tile.
     height: usize,
     width: usize,
 }
 
 impl GridShape {
-    /// For cells along these `outer` axes. A list or a window has a row to itself, and otherwise the grid is about square.
+    /// Lays out cells with these `outer` axes. Each list or window gets its own row; otherwise the grid is roughly
+    /// square.
     pub fn new(outer: &[usize], height: usize, width: usize) -> Self {
         let count: usize = outer.iter().product();
-        let in_a_row = count / outer[0].max(1);
-        let wideness = (width / height.max(1)).max(1);
-        let square = (count as f64 / wideness as f64).sqrt().ceil() as usize;
-        Self { count, across: if in_a_row > 1 { in_a_row } else { square.max(1) }, height, width }
+        let per_row = count / outer[0].max(1);
+        let aspect_ratio = (width / height.max(1)).max(1);
+        let square = (count as f64 / aspect_ratio as f64).sqrt().ceil() as usize;
+        Self { count, across: if per_row > 1 { per_row } else { square.max(1) }, height, width }
     }
 
-    /// With the gaps above its tiles.
+    /// Includes the gap above each row of tiles.
     fn full_height(self) -> usize {
         self.count.div_ceil(self.across) * (self.height + GAP)
     }
 }
 
-/// One cell's place on a sheet.
+/// The area of the sheet for one cell.
 pub(super) struct Tile<'a> {
-    /// From its top left corner on.
+    /// The sheet's pixels, starting at the tile's top left corner.
     pixels: &'a mut [[u8; 4]],
     sheet_width: usize,
     pub height: usize,
@@ -60,7 +61,7 @@ impl Tile<'_> {
     }
 }
 
-/// Writes the grid of each decoded column below that of the one before.
+/// Writes one grid per decoded column, stacked vertically.
 pub(super) fn write_sheet(path: &Path, batch: &Batch) -> Result<()> {
     let mut grids: Vec<Box<dyn Grid + '_>> = Vec::new();
     #[cfg(feature = "media")]

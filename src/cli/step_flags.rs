@@ -1,4 +1,4 @@
-//! The flags that are steps on a dataset. They apply in the order in which they are listed here.
+//! The flags for dataset steps, which are applied in the order listed here.
 
 use std::path::PathBuf;
 
@@ -17,73 +17,73 @@ pub(super) struct StepFlags {
     /// Append this many future time steps to each series
     #[arg(long, value_name = "N", requires = "every")]
     extend: Option<u32>,
-    /// Add the columns of a small table, such as item=items.csv
+    /// Join the columns of a small lookup table, such as item=items.csv
     #[arg(long, value_name = "KEYS=SOURCE", value_parser = |text: &str| keyed(text, parsed::<PathBuf>))]
     join: Vec<(String, PathBuf)>,
-    /// As --format, for the tables of --join
+    /// Like --format, for the --join tables
     #[arg(long, value_name = "FORMAT", requires = "join", value_parser = parsed::<Format>)]
     join_format: Option<Format>,
-    /// Add minute, hour, weekday, day, day_of_year, week, month, quarter or year
+    /// Add calendar features: minute, hour, weekday, day, day_of_year, week, month, quarter or year
     #[arg(long, value_name = "FEATURES", value_delimiter = ',', value_parser = parsed::<CalendarFeature>)]
     calendar: Vec<CalendarFeature>,
-    /// Make a column from a SQL expression, such as 'total=price * count' or 'count_*=ln(1 + _)'
+    /// Compute a column from a SQL expression, such as 'total=price * count' or 'count_*=ln(1 + _)'
     #[arg(long, value_name = "NAME=EXPRESSION", value_parser = |text: &str| keyed(text, parsed::<String>))]
     compute: Vec<(String, String)>,
-    /// Add each row's position, under this name
+    /// Add a column of this name with each row's index
     #[arg(long, value_name = "NAME")]
     number: Option<String>,
-    /// As --where, after grouping and joining
+    /// Like --where, but applied after grouping and joining
     #[arg(long = "filter", value_name = "CONDITION", allow_hyphen_values = true)]
     conditions: Vec<String>,
-    /// Keep the rows from START up to END
+    /// Keep the rows from START up to, but not including, END
     #[arg(long, value_name = "START..END", value_parser = rows)]
     take: Option<(i64, i64)>,
-    /// Split off this share of the rows as part 1
+    /// Hold out this fraction of the rows as part 1
     #[arg(long, value_name = "FRACTION", group = "parts")]
     split_fraction: Option<f64>,
-    /// Make this many folds, of which --fold is held out as part 1
+    /// Split into this many folds, and hold out --fold as part 1
     #[arg(long, value_name = "N", group = "parts", conflicts_with = "split_fraction")]
     folds: Option<u32>,
-    /// The fold that is held out, from 0
+    /// The fold to hold out, counted from 0
     #[arg(long, value_name = "N", default_value_t = 0, requires = "folds")]
     fold: usize,
-    /// Keep the rows with the same values of these keys in one part
+    /// Keep rows with the same values of these keys on the same side of the split
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "parts", conflicts_with = "split_time")]
     by: Option<Vec<String>>,
-    /// Keep the share of each of these values in both parts
+    /// Stratify the split by these columns
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "parts", conflicts_with = "split_time")]
     stratify: Option<Vec<String>>,
-    /// Cut every series at these times, or shares of the times; last=N counts from the end of each
+    /// Split every series at these times, or fractions of the times; last=N counts from the end of each series
     #[arg(long, value_name = "CUTS", value_delimiter = ',', group = "parts", value_parser = cut)]
     split_time: Vec<Cut>,
-    /// Which part of a split to keep, from 0
+    /// Which part of the split to keep; 0 is the training set
     #[arg(long, value_name = "N", default_value_t = 0, requires = "parts")]
     part: usize,
-    /// Make one vector of numeric columns, such as 'x=num_*' or 'codes:int64=a,b'
+    /// Stack numeric columns into one vector, such as 'x=num_*' or 'codes:int64=a,b'
     #[arg(long, value_name = "NAME[:DTYPE]=PATHS", value_parser = |text: &str| keyed(text, parsed::<String>))]
     stack: Vec<(String, String)>,
-    /// Bring numeric columns to a common scale
+    /// Normalize these numeric columns
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     scale: Vec<String>,
     /// standard, range or quantile [default: standard]
     #[arg(long, value_name = "METHOD", requires = "scale", value_parser = parsed::<ScaleMethod>)]
     scale_method: Option<ScaleMethod>,
-    /// What nulls and NaN become after scaling
+    /// The value that replaces nulls and NaN after scaling
     #[arg(long, value_name = "NUMBER", requires = "scale", allow_negative_numbers = true)]
     scale_fill: Option<f32>,
-    /// Draw rows in proportion to this column
+    /// Sample rows in proportion to the weights in this column
     #[arg(long, value_name = "PATH", group = "draws")]
     weighted: Option<String>,
-    /// Draw rows so that each value of these columns is equally likely
+    /// Sample rows so that each value of these columns is equally likely
     #[arg(long, value_name = "PATHS", value_delimiter = ',', group = "draws")]
     balanced: Vec<String>,
-    /// The rows that an epoch draws
+    /// The number of rows sampled per epoch
     #[arg(long, value_name = "N", requires = "draws")]
     rows: Option<u64>,
-    /// Leave out these columns
+    /// Drop these columns
     #[arg(long, value_name = "PATHS", value_delimiter = ',')]
     drop: Vec<String>,
-    /// Save the steps that make the columns, with all that was fitted, as JSON
+    /// Save the fitted preprocessing steps as JSON
     #[arg(long, value_name = "FILE")]
     save_preparation: Option<PathBuf>,
     #[cfg(feature = "text")]
@@ -91,7 +91,7 @@ pub(super) struct StepFlags {
     pub text: super::text::TextFlags,
 }
 
-/// The dataset after `step`, if its flag lists anything.
+/// Applies `step` if its flag has any values.
 fn listed<T: Clone>(
     data: Dataset,
     flag: &[T],

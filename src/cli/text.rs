@@ -1,4 +1,5 @@
-//! The flags of `tokenize`, `chat` and `preferences`, and `sheaf chat`, which shows what a model would learn of a row.
+//! The flags for `tokenize`, `chat` and `preferences`, and `sheaf chat`, which shows the tokens of a row that are
+//! trained on.
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -18,10 +19,10 @@ use crate::{Chat, Dataset, EmptyChats, Index, Labels, Preferences, Tokenize, Tok
 
 #[derive(clap::Args)]
 pub(super) struct TextFlags {
-    /// Turn text or chats into ids, with a tokenizer.json, its folder or a model's name on the Hub
+    /// Tokenize text or chats with a tokenizer.json, its folder, or a model name on the Hugging Face Hub
     #[arg(long, help_heading = "Text, after --join", value_name = "TOKENIZER")]
     tokenizer: Option<PathBuf>,
-    /// The column of text, or a pair of them; by default `text`, or the only one with text
+    /// The text column, or a pair of columns; by default `text`, or the only string column
     #[arg(
         long,
         help_heading = "Text, after --join",
@@ -30,7 +31,7 @@ pub(super) struct TextFlags {
         requires = "tokenizer"
     )]
     tokenize: Vec<String>,
-    /// The column of messages, or those of a prompt and its completion; by default the only one that looks like it
+    /// The messages column, or the prompt and completion columns; by default the only column that looks like messages
     #[arg(
         long,
         help_heading = "Text, after --join",
@@ -40,10 +41,10 @@ pub(super) struct TextFlags {
         conflicts_with = "tokenize"
     )]
     chat: Vec<String>,
-    /// What is learned of a chat: assistant, last, completion or all. With --tokenize, last learns the second of two texts
+    /// The chat tokens to train on: assistant, last, completion or all. With --tokenize, last trains on the second text
     #[arg(long, help_heading = "Text, after --join", requires = "tokenizer", value_parser = variant::<Labels>)]
     labels: Option<Labels>,
-    /// Cut longer texts and chats to this many ids
+    /// Truncate longer texts and chats to this many tokens
     #[arg(long, help_heading = "Text, after --join", value_name = "N", requires = "tokenizer", value_parser = positive)]
     max_ids: Option<usize>,
     #[command(flatten)]
@@ -52,27 +53,27 @@ pub(super) struct TextFlags {
     for_chats: ChatFlags,
     #[command(flatten)]
     for_preferences: PreferenceFlags,
-    /// The tokenizer of `sheaf chat`, which takes nothing but chats.
+    /// Set by `sheaf chat`, which always treats the rows as chats.
     #[arg(skip)]
-    of_shown_chat: Option<Tokenizer>,
+    chat_command_tokenizer: Option<Tokenizer>,
 }
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(requires = "tokenizer", conflicts_with = "chat")]
 struct TokenizeFlags {
-    /// The name of the ids
+    /// The name of the output column of token ids
     #[arg(long, help_heading = "Text, after --join", value_name = "NAME")]
     into: Option<String>,
-    /// Put none of the tokenizer's special tokens around a text
+    /// Do not add the tokenizer's special tokens
     #[arg(long, help_heading = "Text, after --join")]
     no_special_tokens: bool,
-    /// Put this after each text: eos for the tokenizer's end token, a token, or an id
+    /// Append this to each text: eos for the tokenizer's end-of-sequence token, a token, or an id
     #[arg(long, help_heading = "Text, after --join", value_name = "TOKEN")]
     append: Option<String>,
-    /// Say that the texts need no end token
+    /// Confirm that the texts need no end-of-sequence token
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "append")]
     no_append: bool,
-    /// The column of tags for a column of words; each becomes the label of its word's first token
+    /// The column of tags for a column of words; each tag becomes the label of its word's first token
     #[arg(
         long,
         help_heading = "Text, after --join",
@@ -86,19 +87,19 @@ struct TokenizeFlags {
 #[derive(clap::Args, Default, PartialEq)]
 #[group(requires = "tokenizer", conflicts_with_all = ["tokenize", "TokenizeFlags", "chat", "role", "labels", "empty"])]
 struct PreferenceFlags {
-    /// Make prompt_ids, chosen_ids and rejected_ids of the columns prompt, chosen and rejected
+    /// Tokenize the columns prompt, chosen and rejected into prompt_ids, chosen_ids and rejected_ids
     #[arg(long, help_heading = "Text, after --join")]
     preferences: bool,
-    /// The column of the preferences' prompts
+    /// The prompt column of preference data
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     prompt: Option<String>,
-    /// Take the start that the two completions share as the prompt
+    /// Use the common prefix of the two completions as the prompt
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "prompt")]
     no_prompt: bool,
-    /// The column of the better completions
+    /// The column of preferred completions
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     chosen: Option<String>,
-    /// The column of the worse completions
+    /// The column of rejected completions
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     rejected: Option<String>,
 }
@@ -106,42 +107,42 @@ struct PreferenceFlags {
 #[derive(clap::Args, Default, PartialEq)]
 #[group(requires = "tokenizer", conflicts_with_all = ["tokenize", "TokenizeFlags"])]
 struct ChatFlags {
-    /// A role and the columns of its text, such as user=instruction,input
+    /// A role and the columns that contain its text, such as user=instruction,input
     #[arg(long, help_heading = "Text, after --join", value_name = "ROLE=PATHS", conflicts_with = "chat", value_parser = role)]
     role: Vec<(String, Vec<String>)>,
-    /// Jinja text, a .jinja file, or the name of one of the tokenizer's templates
+    /// The chat template: Jinja text, a .jinja file, or the name of one of the tokenizer's templates
     #[arg(long, help_heading = "Text, after --join")]
     template: Option<String>,
     /// The column with each chat's tools; by default `tools`, if there is one
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     tools: Option<String>,
-    /// Leave a column named `tools` out of the chats
+    /// Ignore a column named `tools`
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "tools")]
     no_tools: bool,
     /// The column with each chat's system prompt; by default `system`, if there is one
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     system: Option<String>,
-    /// Leave a column named `system` out of the chats
+    /// Ignore a column named `system`
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "system")]
     no_system: bool,
-    /// The column with each chat's own variables; by default `chat_template_kwargs`, if there is one
+    /// The column with each chat's template variables; by default `chat_template_kwargs`, if there is one
     #[arg(long, help_heading = "Text, after --join", value_name = "PATH")]
     template_kwargs: Option<String>,
-    /// Leave a column named `chat_template_kwargs` out of the chats
+    /// Ignore a column named `chat_template_kwargs`
     #[arg(long, help_heading = "Text, after --join", conflicts_with = "template_kwargs")]
     no_template_kwargs: bool,
-    /// What becomes of a chat with nothing to learn: error, drop or keep
+    /// How to handle a chat with no tokens to train on: error, drop or keep
     #[arg(long, help_heading = "Text, after --join", value_parser = variant::<EmptyChats>)]
     empty: Option<EmptyChats>,
-    /// A variable of the template, as JSON or as text
+    /// A template variable, as JSON or as text
     #[arg(long, help_heading = "Text, after --join", value_name = "NAME=VALUE", value_parser = |text: &str| keyed(text, json_or_text))]
     variable: Vec<(String, Value)>,
-    /// The day for a template that writes it, such as 2026-01-31
+    /// The date for templates that include one, such as 2026-01-31
     #[arg(long, help_heading = "Text, after --join")]
     date: Option<String>,
 }
 
-/// A `Chat` or a `Preferences` with the flags that both take.
+/// Applies the template flags, which `Chat` and `Preferences` share.
 macro_rules! with_template {
     ($builder:ident, $step:expr, $text_flags:expr) => {{
         let flags = &$text_flags.for_chats;
@@ -173,9 +174,9 @@ fn json_or_text(text: &str) -> Result<Value, String> {
 }
 
 impl TextFlags {
-    /// The dataset after the step that the flags ask for, if any.
+    /// Applies the text step that the flags select, if any.
     pub fn apply(&self, data: Dataset) -> Result<Dataset> {
-        if let Some(tokenizer) = &self.of_shown_chat {
+        if let Some(tokenizer) = &self.chat_command_tokenizer {
             if self.for_preferences != PreferenceFlags::default() {
                 bail!(Value, "sheaf chat shows one chat: pass --chat prompt,chosen or --chat prompt,rejected");
             }
@@ -228,8 +229,8 @@ impl TextFlags {
             ([], roles) => Chat::roles(roles.iter().cloned(), tokenizer),
             (columns, _) => Chat::joined(columns.iter().cloned(), tokenizer),
         };
-        // `sheaf chat` shows any row.
-        step = given(step, flags.empty.or(self.of_shown_chat.as_ref().map(|_| EmptyChats::Keep)), Chat::empty);
+        // `sheaf chat` can show any row, even one with nothing to train on.
+        step = given(step, flags.empty.or(self.chat_command_tokenizer.as_ref().map(|_| EmptyChats::Keep)), Chat::empty);
         step = given(step, self.labels, Chat::labels);
         data.chat(with_template!(Chat, step, self))
     }
@@ -259,13 +260,13 @@ fn columns_where(data: &Dataset, fits: fn(&Field) -> bool) -> Vec<String> {
     data.schema().fields().iter().filter(|field| fits(field)).map(|field| field.name().clone()).collect()
 }
 
-/// The column with the `usual` name, or else the only one that fits.
+/// Returns the column with the `usual` name, or else the only column that satisfies `fits`.
 fn guess_column(data: &Dataset, fits: fn(&Field) -> bool, usual: &str, flag: &str) -> Result<String> {
     match &columns_where(data, fits)[..] {
         _ if data.schema().fields().find(usual).is_some() => Ok(usual.to_owned()),
         [only] => Ok(only.clone()),
-        [] => bail!(Value, "no column seems to hold {usual}: name it with {flag}"),
-        several => bail!(Value, "{} could each hold {usual}: name one with {flag}", several.join(" and ")),
+        [] => bail!(Value, "no column seems to contain {usual}: name it with {flag}"),
+        several => bail!(Value, "{} could each contain {usual}: name one with {flag}", several.join(" and ")),
     }
 }
 
@@ -283,11 +284,11 @@ impl ShowChat {
     pub fn run(mut self, out: &mut dyn Write) -> Result<(), EarlyExit> {
         let flags = &mut self.data.steps.text;
         let tokenizer = Tokenizer::open(flags.tokenizer.as_ref().expect("it is required"))?;
-        flags.of_shown_chat = Some(tokenizer.clone());
+        flags.chat_command_tokenizer = Some(tokenizer.clone());
         let (ids, labels) = read_row(&self.data.open(0)?, self.row)?;
         let is_learned: Vec<bool> = labels.iter().map(|&label| label != IGNORED).collect();
-        let (open, close) =
-            if std::io::stdout().is_terminal() { ("\x1b[32m⟦", "⟧\x1b[0m") } else { ("⟦", "⟧") };
+        let [open, close] =
+            if std::io::stdout().is_terminal() { ["\x1b[32m⟦", "⟧\x1b[0m"] } else { ["⟦", "⟧"] };
 
         let mut start = 0;
         for run in is_learned.chunk_by(|a, b| a == b) {

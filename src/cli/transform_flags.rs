@@ -1,4 +1,4 @@
-//! The flags of the transforms that run in the engine.
+//! The flags for the built-in transforms.
 
 use super::{given, keyed, positive};
 use crate::error::Result;
@@ -7,26 +7,26 @@ use crate::{LoaderBuilder, MaskTokens, Negatives};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Transforms")]
 pub(super) struct TransformFlags {
-    /// Choose this share of the tokens for a masked language model, and add labels
+    /// Mask this fraction of the tokens for masked language modeling, and add labels
     #[arg(long, value_name = "RATE", num_args = 0..=1, default_missing_value = "0.15")]
     mask_tokens: Option<f64>,
-    /// The ids that are masked [default: input_ids]
+    /// The column of token ids to mask [default: input_ids]
     #[arg(long, value_name = "PATH", requires = "mask_tokens")]
     mask_column: Option<String>,
     /// The id of the mask token, for a tokenizer that has none
     #[arg(long, value_name = "ID", requires = "mask_tokens")]
     mask_id: Option<u32>,
-    /// The tokenizer of ids that were stored as ids
+    /// The tokenizer, for data that is already tokenized
     #[cfg(feature = "text")]
     #[arg(long, value_name = "NAME", requires = "mask_tokens")]
     mask_tokenizer: Option<std::path::PathBuf>,
-    /// Draw so many other codes of a column's vocabulary for each of its values, such as item=10
+    /// Sample N negatives from a column's vocabulary for each of its values, such as item=10
     #[arg(long, value_name = "PATH=N", value_parser = |text: &str| keyed(text, positive))]
     negatives: Option<(String, usize)>,
-    /// Draw them in proportion to their counts to this power [default: 0]
+    /// Sample negatives in proportion to their counts raised to this power [default: 0]
     #[arg(long, value_name = "POWER", requires = "negatives", allow_negative_numbers = true)]
     negatives_power: Option<f64>,
-    /// A list whose codes are not drawn for its row
+    /// A list column whose codes are excluded from that row's negatives
     #[arg(long, value_name = "PATH", requires = "negatives")]
     negatives_exclude: Option<String>,
 }

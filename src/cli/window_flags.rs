@@ -1,11 +1,11 @@
-//! The flags that are the options of `Windows`.
+//! The flags for the options of `Windows`.
 
 use std::ops::Range;
 
 use super::{given, keyed, parsed, positive, variant};
 use crate::{Sample, Windows};
 
-/// The most in one range, which is listed out.
+/// The maximum length of one range of offsets, because ranges are expanded into lists.
 const MAX_OFFSETS: i64 = 1 << 24;
 
 #[derive(Clone)]
@@ -18,13 +18,13 @@ struct SpanFlag {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Windows", group = clap::ArgGroup::new("windows").multiple(true).conflicts_with_all(["bucket", "pack"]))]
 pub(super) struct WindowFlags {
-    /// Forecast these columns: gives past_COLUMN and future_COLUMN
+    /// The columns to forecast; each becomes past_COLUMN and future_COLUMN
     #[arg(long, value_name = "PATHS", value_delimiter = ',', group = "windows", requires_all = ["past", "future"])]
     target: Vec<String>,
-    /// The time steps before each anchor
+    /// The context length: the number of time steps before each anchor
     #[arg(long, value_name = "N", requires = "target", value_parser = positive)]
     past: Option<usize>,
-    /// The time steps from each anchor on
+    /// The forecast horizon: the number of time steps from each anchor on
     #[arg(long, value_name = "N", requires = "target", value_parser = positive)]
     future: Option<usize>,
     /// Covariates that are known in advance
@@ -39,28 +39,28 @@ pub(super) struct WindowFlags {
     /// Which anchors to take: all, random, last or next [default: all]
     #[arg(long, requires = "windows", value_parser = variant::<Sample>)]
     sample: Option<Sample>,
-    /// The anchors of each series, for random and last [default: 1]
+    /// The number of anchors per series, for random and last [default: 1]
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     count: Option<usize>,
-    /// The random windows of an epoch, from all series together
+    /// The number of random windows per epoch, across all series
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     total: Option<usize>,
-    /// The time steps between anchors [default: 1]
+    /// The number of time steps between anchors [default: 1]
     #[arg(long, value_name = "N", requires = "windows", value_parser = positive)]
     stride: Option<usize>,
-    /// The fewest time steps before an anchor
+    /// The minimum number of time steps before an anchor
     #[arg(long, value_name = "N", requires = "windows")]
     min_past: Option<usize>,
-    /// The fewest time steps from an anchor to the end
+    /// The minimum number of time steps from an anchor to the end of its series
     #[arg(long, value_name = "N", requires = "windows")]
     min_future: Option<usize>,
-    /// Hide the last time steps of each series
+    /// Hold out the last N time steps of each series
     #[arg(long, value_name = "N", requires = "windows")]
     holdout: Option<usize>,
-    /// Lists to keep whole, beside the windows
+    /// List columns to keep whole instead of windowing
     #[arg(long, value_name = "PATHS", value_delimiter = ',', requires = "windows")]
     keep_whole: Vec<String>,
-    /// The axis of time in a column: 1 for [feature][time]
+    /// The time axis of a column: 1 for [feature][time]
     #[arg(long, value_name = "PATH=AXIS", requires = "windows", value_parser = |text: &str| keyed(text, parsed::<usize>))]
     time_axis: Vec<(String, usize)>,
 }
@@ -100,8 +100,8 @@ fn span(text: &str) -> Result<SpanFlag, String> {
             Some((start, end)) => parsed(start)?..parsed(end)?,
             None => parsed(text).map(|one: i64| one..one.saturating_add(1))?,
         };
-        let sound = !run.is_empty() && run.end.saturating_sub(run.start) <= MAX_OFFSETS;
-        if sound { Ok(run) } else { Err(format!("{text} must hold from 1 to {MAX_OFFSETS} offsets")) }
+        let is_valid = !run.is_empty() && run.end.saturating_sub(run.start) <= MAX_OFFSETS;
+        if is_valid { Ok(run) } else { Err(format!("{text} must contain from 1 to {MAX_OFFSETS} offsets")) }
     };
     Ok(SpanFlag { name, path: path.to_owned(), offsets: offsets.split(',').map(run).collect::<Result<_, _>>()? })
 }

@@ -39,7 +39,8 @@ impl<'py> Leaves<'py> {
 
     /// One value for each leaf.
     fn read(&self, values: &[Object<'py>]) -> Result<Vec<Tensor>> {
-        let read = |(leaf, value)| to_tensor(value).map_err(|failure| self.structure.blame(self.py, leaf, failure));
+        let read =
+            |(leaf, value)| to_tensor(value).map_err(|failure| self.structure.to_core_error(self.py, leaf, failure));
         values.iter().enumerate().map(read).collect()
     }
 
@@ -49,7 +50,7 @@ impl<'py> Leaves<'py> {
         let bytes = tensors.iter().map(|tensor| tensor.buffer().len()).sum();
         let made: std::result::Result<Vec<_>, _> =
             detach_if_large(self.py, bytes, || leaves.map(|leaf| make(leaf).map_err(|error| (leaf, error))).collect());
-        let made = made.map_err(|(leaf, error)| self.structure.blame(self.py, leaf, error))?;
+        let made = made.map_err(|(leaf, error)| self.structure.to_core_error(self.py, leaf, error))?;
         let arrays = self.arrays.iter().zip(made).map(|(like, tensor)| Target::of(like)?.deliver(self.py, tensor));
         Ok(self.structure.build(self.py, arrays.collect::<Result<_>>()?)?)
     }

@@ -13,7 +13,7 @@ use pyo3::sync::PyOnceLock;
 pub use dtypes::{numpy_dtype, parse_dtype, plain_dtype};
 pub use index::{parse_index, parse_index_item};
 pub use input::{is_array, plain_view, to_scalar, to_tensor};
-pub use null_arrays::{mend_nulls, mended};
+pub use null_arrays::{repair_nulls, repair_stream};
 pub use target::{Parts, Target, numpy_row};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -20,7 +20,7 @@ struct Header {
 ///
 /// # Safety
 /// `array` is live and the caller's own. `schema` is no deeper than the limit.
-pub unsafe fn mend_nulls(array: *mut FFI_ArrowArray, schema: &FFI_ArrowSchema) {
+pub unsafe fn repair_nulls(array: *mut FFI_ArrowArray, schema: &FFI_ArrowSchema) {
     // SAFETY: the header is the start of the array, whose children and dictionary are live while it is.
     unsafe {
         let Some(header) = array.cast::<Header>().as_mut() else { return };
@@ -28,10 +28,10 @@ pub unsafe fn mend_nulls(array: *mut FFI_ArrowArray, schema: &FFI_ArrowSchema) {
             header.n_buffers = 0;
         }
         for (index, child) in (0..header.n_children).zip(schema.children()).filter(|_| !header.children.is_null()) {
-            mend_nulls(*header.children.add(index as usize), child);
+            repair_nulls(*header.children.add(index as usize), child);
         }
         if let Some(values) = schema.dictionary() {
-            mend_nulls(header.dictionary, values);
+            repair_nulls(header.dictionary, values);
         }
     }
 }
@@ -41,8 +41,8 @@ struct Inner {
     schema: FFI_ArrowSchema,
 }
 
-/// `stream` with [`mend_nulls`] applied to each of its arrays. `schema` is its own, and no deeper than the limit.
-pub fn mended(stream: FFI_ArrowArrayStream, schema: FFI_ArrowSchema) -> FFI_ArrowArrayStream {
+/// `stream` with [`repair_nulls`] applied to each of its arrays. `schema` is its own, and no deeper than the limit.
+pub fn repair_stream(stream: FFI_ArrowArrayStream, schema: FFI_ArrowSchema) -> FFI_ArrowArrayStream {
     let inner = Box::into_raw(Box::new(Inner { stream, schema })).cast();
     // SAFETY: the four functions keep the interface's rules as the inner stream does, and `release` frees that.
     unsafe {
@@ -51,7 +51,7 @@ pub fn mended(stream: FFI_ArrowArrayStream, schema: FFI_ArrowSchema) -> FFI_Arro
 }
 
 /// # Safety
-/// Here and below, `outer` was made by [`mended`], is not released, and is not used by another thread.
+/// Here and below, `outer` was made by [`repair_stream`], is not released, and is not used by another thread.
 unsafe fn inner<'a>(outer: *mut FFI_ArrowArrayStream) -> &'a mut Inner {
     unsafe { &mut *(*outer).private_data().cast() }
 }
@@ -68,7 +68,7 @@ unsafe extern "C" fn get_next(outer: *mut FFI_ArrowArrayStream, out: *mut FFI_Ar
         let Inner { stream, schema } = inner(outer);
         let code = stream.get_next().map_or(1, |get| get(stream, out));
         if code == 0 && !(*out).is_released() {
-            mend_nulls(out, schema);
+            repair_nulls(out, schema);
         }
         code
     }

@@ -16,14 +16,14 @@ use crate::values::{SampleReader, column_name};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// The columns as a source, which copies them when it is opened.
+/// Wraps the columns as a source, which copies them when it is opened.
 pub fn source_of_dict(columns: &Object<'_>) -> Result<Source> {
     let batch = batch_of_dict(columns)?;
     let schema = batch.schema();
     Ok(Source::table(Box::new(RecordBatchIterator::new([Ok(batch)], schema))))
 }
 
-/// A list of mappings as a source, with a column for each key that any has. With `only`, other keys are never read.
+/// Converts a list of mappings to a source with the union of their keys as columns. Keys outside `only` are never read.
 pub fn source_of_records(records: &Object<'_>, only: Option<&[&str]>) -> Result<Source> {
     let py = records.py();
     let records: Vec<Object<'_>> = records.extract()?;
@@ -46,12 +46,12 @@ pub fn source_of_records(records: &Object<'_>, only: Option<&[&str]>) -> Result<
     source_of_dict(&columns)
 }
 
-/// The columns over the arrays' own memory, which their owner can still write to.
+/// The batch borrows the arrays' memory, which their owner can still modify.
 pub fn batch_of_dict(columns: &Object<'_>) -> Result<RecordBatch> {
     Ok(ColumnValues::table(&read_dict(columns, &[])?)?)
 }
 
-/// `parents` are the keys that lead to it.
+/// `parents` is the path of keys to this dict.
 fn read_dict(columns: &Object<'_>, parents: &[&str]) -> Result<Vec<(String, ColumnValues)>> {
     let mut all = Vec::new();
     for entry in columns.call_method0("items")?.try_iter()? {

@@ -14,41 +14,42 @@ use super::capsules::export_batch;
 use super::columns::{batch_of_dict, batch_of_stream};
 use crate::error::{Failure, Result};
 
-/// How long the interpreter's exit waits for calls that have begun. One that never returns must not hang it.
-const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
+/// How long interpreter shutdown waits for running calls. A call that never returns must not hang the exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-static ANY_MADE: AtomicBool = AtomicBool::new(false);
+static MAY_NEED_GIL: AtomicBool = AtomicBool::new(false);
 static EXITING: AtomicBool = AtomicBool::new(false);
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 thread_local!(static IS_CALLING: Cell<bool> = const { Cell::new(false) });
 
-/// Whether this is one of the engine's threads, inside the user's function.
+/// Whether the current thread is an engine thread that is inside a user's function.
 pub fn is_calling() -> bool {
     IS_CALLING.get()
 }
 
-/// Tells streams that the engine's threads may need the GIL from now on.
+/// Records that engine threads may need the GIL from now on, so streams must release it while reading.
 pub fn allow_calls() {
-    ANY_MADE.store(true, SeqCst);
+    MAY_NEED_GIL.store(true, SeqCst);
 }
 
-/// Runs `work` with the GIL, from any thread. Messages call it `what`.
+/// Runs `work` with the GIL, from any thread. `what` names the work in error messages.
 pub fn call_python<T>(what: &str, work: impl FnOnce(Python<'_>) -> Result<T>) -> sheaf::Result<T> {
     RUNNING.fetch_add(1, SeqCst);
     let outer = IS_CALLING.replace(true);
-    // Python ends a thread that asks for the GIL while it exits, which would abort the process.
-    let made = match EXITING.load(SeqCst) {
+    // Python kills a thread that acquires the GIL during shutdown, which would abort the process.
+    let result = match EXITING.load(SeqCst) {
         true => None,
-        false => Python::try_attach(|py| work(py).map_err(|failure| blame(py, what, failure))),
+        false => Python::try_attach(|py| work(py).map_err(|failure| to_core_error(py, what, failure))),
     };
     IS_CALLING.set(outer);
     RUNNING.fetch_sub(1, SeqCst);
-    made.unwrap_or_else(|| Err(Error::new(ErrorKind::Value, format_args!("{what} cannot run while Python exits"))))
+    result.unwrap_or_else(|| Err(Error::new(ErrorKind::Value, format_args!("{what} cannot run while Python exits"))))
 }
 
-/// The engine's function for a `sheaf._map.Function`.
+/// Wraps a `sheaf._map.Function` for the engine.
 ///
-/// It holds that weakly, since Python's collector could not see a cycle through the engine. Its Python users hold it.
+/// The reference is weak, because Python's garbage collector cannot see a cycle through the engine. The Python objects
+/// that use the function keep it alive.
 pub fn to_map(function: &Bound<'_, PyAny>) -> Result<Map> {
     allow_calls();
     let weak = PyWeakrefReference::new(function)?.unbind();
@@ -63,15 +64,15 @@ pub fn to_map(function: &Bound<'_, PyAny>) -> Result<Map> {
 
 fn run(function: &Bound<'_, PyWeakrefReference>, rows: &RecordBatch) -> Result<RecordBatch> {
     let call = function.upgrade().ok_or_else(|| Error::new(ErrorKind::Value, "map's dataset is no longer in use"))?;
-    let (kind, made): (String, Bound<'_, PyAny>) =
+    let (kind, output): (String, Bound<'_, PyAny>) =
         call.call1(export_batch(call.py(), rows.clone())?).map_err(Failure::Python)?.extract()?;
     if kind == "arrays" {
-        return Ok(Map::detached(&batch_of_dict(&made)?)?);
+        return Ok(Map::detached(&batch_of_dict(&output)?)?);
     }
-    batch_of_stream(&made)
+    batch_of_stream(&output)
 }
 
-fn blame(py: Python<'_>, what: &str, failure: Failure) -> Error {
+fn to_core_error(py: Python<'_>, what: &str, failure: Failure) -> Error {
     match failure {
         Failure::Core(error) => error,
         Failure::Python(raised) => {
@@ -81,12 +82,12 @@ fn blame(py: Python<'_>, what: &str, failure: Failure) -> Error {
     }
 }
 
-/// Starts no more calls, has `interrupt` stop those that have begun, and waits for them.
+/// Blocks new calls, invokes `interrupt` to stop the running ones, and waits for them to finish.
 #[pyfunction]
 pub fn finish_maps(py: Python<'_>, interrupt: &Bound<'_, PyAny>) -> PyResult<()> {
     EXITING.store(true, SeqCst);
     interrupt.call0()?;
-    let deadline = Instant::now() + PATIENCE_AT_EXIT;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     py.detach(|| {
         while RUNNING.load(SeqCst) > 0 && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
@@ -95,28 +96,28 @@ pub fn finish_maps(py: Python<'_>, interrupt: &Bound<'_, PyAny>) -> PyResult<()>
     Ok(())
 }
 
-/// For a forked child, which has none of the threads that were calling.
+/// Resets the count of running calls in a forked child, where the calling threads do not exist.
 #[pyfunction]
 pub fn forget_maps() {
     RUNNING.store(is_calling().into(), SeqCst);
 }
 
-/// A reader that lets go of the GIL while it reads, since its consumer may hold it and a function may need it.
-pub struct Yielding<R> {
+/// A reader that releases the GIL while reading, because its consumer may hold the GIL and a `map` function needs it.
+pub struct GilReleasingReader<R> {
     pub reader: R,
     pub _functions: Py<PyAny>,
 }
 
-impl<R: RecordBatchReader + Send> Iterator for Yielding<R> {
+impl<R: RecordBatchReader + Send> Iterator for GilReleasingReader<R> {
     type Item = std::result::Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let reader = &mut self.reader;
-        if ANY_MADE.load(SeqCst) { Python::attach(|py| py.detach(|| reader.next())) } else { reader.next() }
+        if MAY_NEED_GIL.load(SeqCst) { Python::attach(|py| py.detach(|| reader.next())) } else { reader.next() }
     }
 }
 
-impl<R: RecordBatchReader + Send> RecordBatchReader for Yielding<R> {
+impl<R: RecordBatchReader + Send> RecordBatchReader for GilReleasingReader<R> {
     fn schema(&self) -> SchemaRef {
         self.reader.schema()
     }

@@ -1,4 +1,4 @@
-//! The core's dataset, which `sheaf.Dataset` wraps.
+//! The native dataset that `sheaf.Dataset` wraps.
 
 pub mod capsules;
 mod columns;
@@ -27,13 +27,13 @@ use vocabulary::vocabulary_to_python;
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// A `sheaf.Dataset`, or anything that one accepts.
+/// Converts a `sheaf.Dataset`, or anything that its constructor accepts.
 pub fn to_dataset(data: &Object<'_>) -> Result<Dataset> {
     let core = data.py().import("sheaf._dataset")?.call_method1("as_dataset", (data,))?.getattr("_core")?;
     Ok(core.cast_into::<CoreDataset>().map_err(PyErr::from)?.get().0.clone())
 }
 
-/// A string such as `"user.age"`, or a tuple of names.
+/// Parses a column path: a string such as `"user.age"`, or a tuple of names.
 pub fn to_path(path: &Object<'_>) -> Result<ColumnPath> {
     if let Ok(text) = path.cast::<PyString>() {
         return Ok(text.to_string_lossy().as_ref().into());
@@ -48,13 +48,13 @@ pub fn to_paths(paths: &[Object<'_>]) -> Result<Vec<ColumnPath>> {
     paths.iter().map(to_path).collect()
 }
 
-/// The datasets of `parts`, each with a column named `source` if there is one.
-fn to_parts(parts: &[Object<'_>], source: Option<&str>) -> Result<Vec<Dataset>> {
+/// Converts each input to a dataset. If `source` is given, adds a column of that name that identifies the input.
+fn to_datasets(parts: &[Object<'_>], source: Option<&str>) -> Result<Vec<Dataset>> {
     let parts = parts.iter().map(to_dataset).collect::<Result<Vec<_>>>()?;
     Ok(source.map_or(Ok(parts.clone()), |name| sheaf::mark_parts(&parts, name))?)
 }
 
-/// Whether it is a local file that opens in a moment, whatever its format.
+/// Whether `place` is a local file small enough to open almost instantly in any format.
 fn is_small_file(place: &Object<'_>) -> bool {
     let found = place.extract::<std::path::PathBuf>().ok().and_then(|path| path.metadata().ok());
     found.is_some_and(|file| file.is_file() && file.len() <= 256 << 10)
@@ -83,7 +83,7 @@ impl CoreDataset {
         let is_small = kind == "place" && options.only_opens() && is_small_file(&source.get_item(0)?);
         let builder = options.apply(builder_of(kind, source)?)?;
         match kind {
-            // A stream may call into Python, which some sources allow only on the thread that made them.
+            // A stream may call into Python, and some sources allow that only on the thread that created them.
             "table" | "stream" | "arrays" | "records" | "sliced" => Ok(Self(source.py().detach(|| builder.open())?)),
             _ => run_interruptible_unless(is_small, source.py(), || builder.open()).map(Self),
         }
@@ -98,7 +98,7 @@ impl CoreDataset {
         source: Option<&str>,
         by: Option<Object<'_>>,
     ) -> Result<Self> {
-        let parts = to_parts(&parts, source)?;
+        let parts = to_datasets(&parts, source)?;
         let by = by.as_ref().map(to_path).transpose()?;
         let mix = move || match by {
             Some(by) => sheaf::mix_by(&parts, &weights, rows, by),
@@ -109,7 +109,7 @@ impl CoreDataset {
 
     #[staticmethod]
     fn concat(py: Python<'_>, parts: Vec<Object<'_>>, source: Option<&str>) -> Result<Self> {
-        let parts = to_parts(&parts, source)?;
+        let parts = to_datasets(&parts, source)?;
         run_interruptible(py, move || sheaf::concat(&parts)).map(Self)
     }
 
@@ -117,7 +117,7 @@ impl CoreDataset {
         CoreSteps(self.0.clone())
     }
 
-    /// Those that making it gave.
+    /// Emits the warnings that were collected while building the dataset.
     fn show_warnings(&self, py: Python<'_>) -> PyResult<()> {
         show(py, self.0.take_warnings())
     }
@@ -153,7 +153,10 @@ impl CoreDataset {
 
     /// The stream keeps `functions` alive.
     fn stream<'py>(&self, py: Python<'py>, functions: Py<PyAny>) -> Result<Bound<'py, PyCapsule>> {
-        capsules::export_stream(py, map::Yielding { reader: self.run(py, Dataset::reader)?, _functions: functions })
+        capsules::export_stream(
+            py,
+            map::GilReleasingReader { reader: self.run(py, Dataset::reader)?, _functions: functions },
+        )
     }
 
     fn vocabulary<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
@@ -164,20 +167,20 @@ impl CoreDataset {
         Ok(all)
     }
 
-    /// For each column, its statistics by name, its quantiles and the names of what is stacked in it.
-    fn stats<'py>(&self, py: Python<'py>, columns: Vec<Object<'py>>, shares: Vec<f64>) -> Result<Bound<'py, PyDict>> {
+    /// Returns, for each column, its statistics by name, its quantiles and the names of the columns stacked in it.
+    fn stats<'py>(&self, py: Python<'py>, columns: Vec<Object<'py>>, levels: Vec<f64>) -> Result<Bound<'py, PyDict>> {
         let all = PyDict::new(py);
         let columns = to_paths(&columns)?;
-        for (path, stats) in self.run(py, move |dataset| dataset.stats_of(columns, &shares))? {
-            let (own, ColumnStats { count, nulls, min, max, mean, std, quantiles, stacked, .. }) =
-                (PyDict::new(py), stats);
+        for (path, stats) in self.run(py, move |dataset| dataset.stats_of(columns, &levels))? {
+            let ColumnStats { count, nulls, min, max, mean, std, quantiles, stacked, .. } = stats;
+            let by_name = PyDict::new(py);
             for (name, tensor) in
                 [("count", count), ("nulls", nulls), ("min", min), ("max", max), ("mean", mean), ("std", std)]
             {
-                own.set_item(name, Target::NUMPY.deliver(py, tensor)?)?;
+                by_name.set_item(name, Target::NUMPY.deliver(py, tensor)?)?;
             }
             let quantiles = quantiles.into_iter().map(|(_, tensor)| Target::NUMPY.deliver(py, tensor));
-            all.set_item(path.to_string(), (own, quantiles.collect::<Result<Vec<_>>>()?, stacked))?;
+            all.set_item(path.to_string(), (by_name, quantiles.collect::<Result<Vec<_>>>()?, stacked))?;
         }
         Ok(all)
     }

@@ -1,4 +1,4 @@
-//! Turns the arguments of `sheaf.Dataset`, whose types Python has checked, into the core's builder.
+//! Converts the arguments of `sheaf.Dataset`, already type-checked in Python, to the core's builder.
 
 use std::path::PathBuf;
 
@@ -76,7 +76,7 @@ pub fn builder_of(kind: &str, source: &Object<'_>) -> Result<DatasetBuilder> {
 }
 
 impl Options<'_> {
-    /// Whether opening neither makes series nor waits for the cache.
+    /// Whether opening is quick: it neither groups rows nor waits for the cache.
     pub fn only_opens(&self) -> bool {
         self.groups.is_none() && self.cache.is_none()
     }

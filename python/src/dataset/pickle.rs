@@ -1,4 +1,4 @@
-//! A dataset's plan as the plain values that Python pickles.
+//! Converts a dataset's plan to and from plain values that Python can pickle.
 
 use std::path::PathBuf;
 
@@ -11,13 +11,15 @@ use super::{CoreDataset, Object};
 use crate::error::Result;
 use crate::waiting::run_interruptible;
 
-/// The places, the storage options and the rows in memory.
+/// The paths or URLs, the storage options and the in-memory rows.
 type SourceParts<Place, Rows> = (Vec<Place>, Vec<(String, String)>, Rows);
 /// The plan, its sources and the handles of its functions.
 pub type Parts = (String, Vec<SourceParts<std::ffi::OsString, Vec<u8>>>, Vec<u64>);
 
 pub fn parts(Pickle { plan, sources, functions }: Pickle) -> Parts {
-    let each = |own: PickledSource| (own.places.into_iter().map(Into::into).collect(), own.storage_options, own.rows);
+    let each = |source: PickledSource| {
+        (source.places.into_iter().map(Into::into).collect(), source.storage_options, source.rows)
+    };
     (plan, sources.into_iter().map(each).collect(), functions)
 }
 
@@ -36,7 +38,7 @@ pub fn dataset_from_pickle(
     let sources = sources.into_iter().map(each).collect();
     let functions = functions.iter().map(to_map).collect::<Result<_>>()?;
     let data = run_interruptible(py, move || Dataset::from_pickle(&plan, sources, functions))?;
-    // The original has given the warnings of opening.
+    // The original dataset has already emitted these warnings.
     data.take_warnings();
     Ok(CoreDataset(data))
 }

@@ -1,4 +1,4 @@
-//! The core's preparation, which `sheaf.Preparation` wraps.
+//! The native preparation that `sheaf.Preparation` wraps.
 
 use pyo3::prelude::*;
 use sheaf::{Inverted, Preparation};
@@ -23,8 +23,8 @@ impl CorePreparation {
     }
 
     fn to_json(&self, py: Python<'_>) -> Result<String> {
-        let own = self.0.clone();
-        run_interruptible(py, move || own.to_json())
+        let preparation = self.0.clone();
+        run_interruptible(py, move || preparation.to_json())
     }
 
     fn apply_to_records(&self, records: &Object<'_>) -> Result<CoreDataset> {
@@ -36,7 +36,7 @@ impl CorePreparation {
         Ok(CoreDataset(py.detach(|| self.0.apply_to(&data.0))?))
     }
 
-    /// An array of numbers, or a flat list of the values of codes.
+    /// Returns an array of unscaled numbers, or a flat list of decoded vocabulary values.
     fn invert<'py>(&self, column: &Object<'py>, values: &Object<'py>) -> Result<Object<'py>> {
         let py = column.py();
         match self.0.invert(to_path(column)?, &to_tensor(values)?)? {

@@ -1,4 +1,4 @@
-//! A dict in which some arrays lie on disk, as those of h5py and Zarr do, and are read by slices.
+//! A dict source in which some arrays are stored on disk and read by slicing, as with h5py and Zarr.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::columns::batch_of_dict;
 use super::map::{allow_calls, call_python};
 use crate::error::Result;
 
-/// `leaves` has the names of each array, and the array or else a `sheaf._columns.Slices` of it.
+/// Each of `leaves` has a column path, the array or its `sheaf._columns.Slices` reader, and whether it is a reader.
 pub fn source_of_sliced(leaves: &Object<'_>) -> Result<Source> {
     allow_calls();
     let leaf = |(names, values, is_sliced): (Vec<String>, Object<'_>, bool)| {
@@ -28,7 +28,7 @@ pub fn source_of_sliced(leaves: &Object<'_>) -> Result<Source> {
     Ok(Source::arrays(leaves.extract::<Vec<_>>()?.into_iter().map(leaf).collect::<Result<Vec<_>>>()?))
 }
 
-/// A copy of `values`, read as a dict's column is.
+/// Copies `values` into a one-column batch, by the same rules as a column of a dict source.
 fn column_of(name: &str, values: &Object<'_>) -> Result<RecordBatch> {
     let columns = PyDict::new(values.py());
     columns.set_item(name, values)?;

@@ -1,4 +1,4 @@
-//! The steps of `sheaf.Dataset`, as functions over the core's dataset.
+//! The native side of the step methods of `sheaf.Dataset`.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyString};
@@ -12,10 +12,10 @@ use crate::arrays::{parse_dtype, parse_index_item, to_tensor};
 use crate::error::Result;
 use crate::waiting::run_interruptible;
 
-/// A path, the two statistics of the method, the least and the greatest value, and the names of what is stacked.
+/// A column path, the scaling method's two statistics, the minimum and maximum, and the names of stacked columns.
 type GivenColumn<'py> = (Object<'py>, Option<[Object<'py>; 2]>, Option<[Object<'py>; 2]>, Vec<String>);
 
-/// The seed, the keys and the strata.
+/// The `seed`, `by` and `stratify` arguments.
 #[derive(FromPyObject)]
 struct SplitArguments<'py>(u64, Option<Vec<Object<'py>>>, Option<Vec<Object<'py>>>);
 
@@ -33,7 +33,7 @@ impl SplitArguments<'_> {
     }
 }
 
-/// Makes the steps of one dataset.
+/// Applies steps to one dataset.
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct CoreSteps(pub Dataset);
 
@@ -127,7 +127,7 @@ impl CoreSteps {
             scale = scale.fill(fill);
         }
         if stats.is_some() {
-            // Even an empty dict says that the dataset's own statistics are not to be used.
+            // Even an empty dict means that statistics must not be fitted on the dataset.
             scale = scale.stats(&[]);
         }
         let tensors = |[first, second]: [Object<'_>; 2]| -> Result<_> { Ok([to_tensor(&first)?, to_tensor(&second)?]) };
@@ -164,7 +164,7 @@ impl CoreSteps {
     fn split_time(&self, py: Python<'_>, cuts: Vec<Object<'_>>, last: Vec<u32>) -> Result<Vec<CoreDataset>> {
         let to_cut = |cut: &Object<'_>| match cut {
             text if text.is_instance_of::<PyString>() => text.extract().map(Cut::Time),
-            share if share.is_instance_of::<PyFloat>() => share.extract().map(Cut::Share),
+            fraction if fraction.is_instance_of::<PyFloat>() => fraction.extract().map(Cut::Share),
             integer => integer.extract().map(Cut::Integer),
         };
         let data = self.0.clone();

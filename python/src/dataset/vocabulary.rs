@@ -1,4 +1,4 @@
-//! `sheaf.Vocabulary` to and from the core's.
+//! Converts between `sheaf.Vocabulary` and the core's `Vocabulary`.
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -13,7 +13,7 @@ fn to_word(value: &Object<'_>) -> PyResult<Word> {
     if value.is_instance_of::<PyString>() { value.extract().map(Word::Text) } else { value.extract().map(Word::Int) }
 }
 
-/// A vocabulary's values, with the index that is built for them on first use.
+/// A vocabulary's values, with a lookup index that is built on first use.
 #[pyclass(frozen, module = "sheaf._native")]
 pub struct CoreWords(Vocabulary);
 
@@ -61,7 +61,8 @@ pub fn word_to_python<'py>(py: Python<'py>, word: &Word) -> PyResult<Object<'py>
 /// The attributes of a `sheaf.Vocabulary`.
 pub fn vocabulary_to_python<'py>(py: Python<'py>, vocabulary: &Vocabulary) -> PyResult<Bound<'py, PyDict>> {
     let to_python = |word| word_to_python(py, word);
-    let (attributes, (min_count, max_size)) = (PyDict::new(py), vocabulary.limits());
+    let attributes = PyDict::new(py);
+    let (min_count, max_size) = vocabulary.limits();
     match vocabulary.values() {
         Some(values) => attributes.set_item("values", values.iter().map(to_python).collect::<PyResult<Vec<_>>>()?)?,
         None => attributes.set_item("values", "auto")?,

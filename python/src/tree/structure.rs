@@ -225,7 +225,7 @@ impl Structure {
     }
 
     /// Begins one of the core's errors with the path of a leaf, such as `['x'][0]`.
-    pub fn blame(&self, py: Python<'_>, leaf: usize, failure: impl Into<Failure>) -> Failure {
+    pub fn to_core_error(&self, py: Python<'_>, leaf: usize, failure: impl Into<Failure>) -> Failure {
         match (failure.into(), self.describe_leaf(py, "leaf_paths", leaf)) {
             (Failure::Core(error), Ok(path)) if !path.is_empty() => {
                 sheaf::Error::new(error.kind(), format_args!("{path}: {}", error.message())).into()

@@ -1,9 +1,9 @@
-//! The command's part in audio: the flags of an `Audio`, spectrograms for a contact sheet, and a report on a column.
+//! Audio support in the command: flags, spectrograms for the contact sheet, and the column report.
 
 mod flags;
 mod report;
 mod sheet;
 
-pub(super) use flags::AudioFlags;
+pub(super) use flags::{AudioFlags, CROPS};
 pub(super) use report::Clips;
 pub(super) use sheet::grids;

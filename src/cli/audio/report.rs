@@ -1,11 +1,11 @@
-//! The formats, rates, channels and durations of a column of audio, from its headers.
+//! Reports the formats, sample rates, channels and durations of an audio column, from the file headers.
 
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
 
 use crate::audio::{Input, describe};
-use crate::cli::cell_report::{Counts, Details, fault_of};
+use crate::cli::cell_report::{Counts, Details, error_label};
 use crate::cli::inspect::write_histogram;
 use crate::dataset::Histogram;
 use crate::decode::Segment;
@@ -41,13 +41,13 @@ impl Details for Clips {
         &[".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".mka", ".mp4", ".webm"];
 
     fn add(&mut self, bytes: &[u8], segment: Option<Segment>) -> String {
-        self.add_input(&Input::of_bytes(bytes), segment).unwrap_or_else(|error| fault_of(&error))
+        self.add_input(&Input::of_bytes(bytes), segment).unwrap_or_else(|error| error_label(&error))
     }
 
-    /// Only their headers are read.
+    /// Reads only the headers.
     fn add_files(&mut self, root: &Root, files: &[(&str, Option<Segment>)]) -> Vec<String> {
         let add = |&(path, segment): &(&str, _)| Input::of_file(root, path, |input| self.add_input(input, segment));
-        files.iter().map(add).map(|kind| kind.unwrap_or_else(|error| fault_of(&error))).collect()
+        files.iter().map(add).map(|kind| kind.unwrap_or_else(|error| error_label(&error))).collect()
     }
 
     fn merge(&mut self, other: Self) {

@@ -1,11 +1,11 @@
-//! A batch's audio as spectrograms on a sheet, with time across and pitch upwards.
+//! Draws a batch's audio as spectrograms on the contact sheet, with time on the x axis and frequency on the y axis.
 
 use crate::audio::Spectrograms;
 use crate::cli::sheet::{Grid, GridShape, Tile};
 use crate::error::Result;
 use crate::{Audio, Batch, DType, Tensor};
 
-/// 80 decibels as a natural logarithm of energy. Anything quieter beside a clip's loudest is black.
+/// 80 dB as a natural log of energy. Anything further below the clip's peak is drawn black.
 const DYNAMIC_RANGE: f32 = 18.4;
 
 struct SpectrogramGrid {

@@ -1,11 +1,11 @@
-//! The flags that are an `Image`'s options.
+//! The flags for the options of `Image`.
 
 use crate::cli::decode_flags::SharedFlags;
 use crate::cli::{choice, given, parsed, positive};
 use crate::error::Result;
 use crate::{Along, Channels, ColorMode, Crop, DType, Filter, Image, Policy};
 
-const CROPS: [(&str, Crop); 3] =
+pub(in crate::cli) const CROPS: [(&str, Crop); 3] =
     [("center", Crop::Center), ("random", Crop::Random), ("random_resized", Crop::RandomResized)];
 const MODES: [(&str, ColorMode); 4] =
     [("rgb", ColorMode::Rgb), ("gray", ColorMode::Gray), ("rgba", ColorMode::Rgba), ("index", ColorMode::Index)];
@@ -21,70 +21,70 @@ type Sides = (usize, Option<usize>);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Images and video")]
 pub(in crate::cli) struct ImageFlags {
-    /// The size that the crop gives: 224, or 192,256 for height and width. Repeat it for a list of sizes
+    /// The output size after cropping: 224, or 192,256 for height and width. Repeat the flag for several sizes
     #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
     size: Vec<Sides>,
-    /// Resize first: the short side to N, or to a height and width
+    /// Resize before cropping: N for the short side, or a height and width
     #[arg(long, value_name = "N", requires = "decode", value_parser = sides)]
     resize: Option<Sides>,
-    /// The shares of the area that random_resized takes [default: 0.08,1]
-    #[arg(long, value_name = "LEAST,MOST", requires = "crop", value_parser = bounds)]
+    /// The range of area fractions for random_resized [default: 0.08,1]
+    #[arg(long, value_name = "MIN,MAX", requires = "crop", value_parser = bounds)]
     crop_scale: Option<(f64, f64)>,
-    /// The ratios of width to height that it takes [default: 0.75,1.333]
-    #[arg(long, value_name = "LEAST,MOST", requires = "crop", value_parser = bounds)]
+    /// The range of aspect ratios (width / height) for random_resized [default: 0.75,1.333]
+    #[arg(long, value_name = "MIN,MAX", requires = "crop", value_parser = bounds)]
     crop_ratio: Option<(f64, f64)>,
-    /// The chance of mirroring left and right
-    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    /// The probability of a horizontal flip
+    #[arg(long, value_name = "PROBABILITY", requires = "decode")]
     flip: Option<f64>,
-    /// bilinear, bicubic or nearest [default: bilinear]
+    /// The interpolation filter: bilinear, bicubic or nearest [default: bilinear]
     #[arg(long, value_name = "FILTER", requires = "decode", value_parser = |text: &str| choice(text, &FILTERS))]
     resize_filter: Option<Filter>,
-    /// A black border of so many pixels before a random crop
+    /// Add a black border of N pixels before a random crop
     #[arg(long, value_name = "N", requires = "crop")]
     padding: Option<usize>,
-    /// trivial, rand, or rand,COUNT,MAGNITUDE
+    /// The augmentation policy: trivial (TrivialAugmentWide), rand (RandAugment), or rand,COUNT,MAGNITUDE
     #[arg(long, requires = "decode", value_parser = policy)]
     policy: Option<Policy>,
-    /// How far brightness, contrast, saturation and hue may change, or one number for the first three
+    /// Color jitter for brightness, contrast, saturation and hue, or one number for the first three
     #[arg(long, value_name = "NUMBERS", requires = "decode", value_parser = jitter)]
     jitter: Option<[f64; 4]>,
-    /// The chance of turning an image grey
-    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    /// The probability of converting an image to grayscale
+    #[arg(long, value_name = "PROBABILITY", requires = "decode")]
     gray: Option<f64>,
-    /// The chance of a Gaussian blur
-    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    /// The probability of a Gaussian blur
+    #[arg(long, value_name = "PROBABILITY", requires = "decode")]
     blur: Option<f64>,
-    /// The chance of erasing a rectangle
-    #[arg(long, value_name = "CHANCE", requires = "decode")]
+    /// The probability of erasing a random rectangle
+    #[arg(long, value_name = "PROBABILITY", requires = "decode")]
     erase: Option<f64>,
-    /// Columns that move with the image, each a mask, mask:FILL, xywh, xyxy or xy: mask=mask,objects.bbox=xywh
+    /// Columns to transform with the image, each as mask, mask:FILL, xywh, xyxy or xy: mask=mask,objects.bbox=xywh
     #[arg(long, value_name = "PATH=KIND", value_delimiter = ',', requires = "decode", value_parser = along)]
     along: Vec<(String, Along)>,
-    /// Ignore the orientation in EXIF or XMP
+    /// Ignore the EXIF or XMP orientation
     #[arg(long, requires = "decode")]
     no_exif: bool,
-    /// rgb, gray, rgba, or index for stored ids [default: rgb]
+    /// The color mode: rgb, gray, rgba, or index for stored class ids [default: rgb]
     #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &MODES))]
     mode: Option<ColorMode>,
     /// uint8, or a float dtype for values from 0 to 1 [default: uint8]
     #[arg(long, value_name = "DTYPE", requires = "decode", value_parser = parsed::<DType>)]
     image_dtype: Option<DType>,
-    /// What is subtracted from floats: one number, or one for each channel
+    /// The mean to subtract from float images: one number, or one per channel
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',', requires = "image_dtype")]
     mean: Option<Vec<f64>>,
-    /// What they are then divided by
+    /// The standard deviation to then divide by
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',', requires = "image_dtype")]
     std: Option<Vec<f64>>,
-    /// Where the axis of channels lies: first or last [default: first]
+    /// The position of the channel axis: first or last [default: first]
     #[arg(long, requires = "decode", value_parser = |text: &str| choice(text, &CHANNELS))]
     channels: Option<Channels>,
-    /// Add each crop's box, and whether it is flipped
+    /// Add columns with each crop's box and whether it was flipped
     #[arg(long, requires = "decode")]
     boxes: bool,
-    /// Take a clip of this many frames from each whole video
+    /// Sample a clip of this many frames from each video
     #[arg(long, value_name = "N", requires = "decode", value_parser = positive)]
     frames: Option<usize>,
-    /// The step between a clip's frames [default: spread them over the video]
+    /// The stride between a clip's frames [default: spread over the whole video]
     #[arg(long, value_name = "N", requires = "frames", value_parser = positive)]
     frame_every: Option<usize>,
 }
@@ -102,9 +102,9 @@ impl ImageFlags {
             (short_side, None) => image.resize(short_side),
             (height, Some(width)) => image.resize_to(height, width),
         });
-        image = given(image, shared.crop(|text| choice(text, &CROPS))?, Image::crop);
-        image = given(image, self.crop_scale, |image, (least, most)| image.scale(least, most));
-        image = given(image, self.crop_ratio, |image, (least, most)| image.ratio(least, most));
+        image = given(image, shared.crop("images", &CROPS)?, Image::crop);
+        image = given(image, self.crop_scale, |image, (min, max)| image.scale(min, max));
+        image = given(image, self.crop_ratio, |image, (min, max)| image.ratio(min, max));
         image = given(image, self.flip, Image::flip);
         image = given(image, self.resize_filter, Image::filter);
         image = given(image, self.padding, Image::padding);
@@ -136,8 +136,8 @@ fn sides(text: &str) -> Result<Sides, String> {
 }
 
 fn bounds(text: &str) -> Result<(f64, f64), String> {
-    let (least, most) = text.split_once(',').ok_or("expected two numbers, such as 0.5,1")?;
-    Ok((parsed(least)?, parsed(most)?))
+    let (min, max) = text.split_once(',').ok_or("expected two numbers, such as 0.5,1")?;
+    Ok((parsed(min)?, parsed(max)?))
 }
 
 fn policy(text: &str) -> Result<Policy, String> {

@@ -1,10 +1,10 @@
-//! The command's part in pictures: the flags of an `Image`, a contact sheet, and a report on a column.
+//! Image support in the command: flags, the contact sheet, and the column report.
 
 mod flags;
 mod overlay;
 mod report;
 mod sheet;
 
-pub(super) use flags::ImageFlags;
+pub(super) use flags::{CROPS, ImageFlags};
 pub(super) use report::ImageSizes;
 pub(super) use sheet::grids;

@@ -1,4 +1,4 @@
-//! Draws masks, boxes and points over an image of a sheet.
+//! Draws masks, boxes and points over an image on the contact sheet.
 
 use crate::cli::sheet::Tile;
 use crate::decode::Coordinates;
@@ -6,18 +6,18 @@ use crate::decode::Coordinates;
 const BOX_COLOUR: [u8; 4] = [255, 0, 0, 255];
 const POINT_COLOUR: [u8; 4] = [0, 255, 0, 255];
 
-/// Black for 0, and hues that lie far apart for ids that follow each other.
+/// Black for id 0. Consecutive ids get well-separated hues.
 pub(super) fn colour_of(id: f32) -> [u8; 4] {
-    const GOLDEN_SHARE: f32 = 0.618_034;
+    const GOLDEN_RATIO: f32 = 0.618_034;
     let level = |sector: f32| {
-        let distance = ((id * GOLDEN_SHARE + sector).rem_euclid(1.0) * 6.0 - 3.0).abs();
+        let distance = ((id * GOLDEN_RATIO + sector).rem_euclid(1.0) * 6.0 - 3.0).abs();
         if id == 0.0 { 0 } else { ((distance - 1.0).clamp(0.0, 1.0) * 255.0) as u8 }
     };
     [level(0.0), level(2.0 / 3.0), level(1.0 / 3.0), 255]
 }
 
 impl Tile<'_> {
-    /// Blends each pixel half and half with the colour of its id, unless that is 0.
+    /// Blends each pixel 50/50 with the colour of its id, except for id 0.
     pub fn tint(&mut self, ids: &[f32], width: usize) {
         for (at, &id) in ids.iter().enumerate().filter(|(_, id)| **id != 0.0) {
             let colour = colour_of(id);
@@ -40,7 +40,7 @@ impl Tile<'_> {
         }
     }
 
-    /// Colours the outermost pixels within a box.
+    /// Draws the outline of a box, just inside its edges.
     fn frame(&mut self, edges: [f32; 4], colour: [u8; 4]) {
         let [left, top, right, bottom] = edges.map(|edge| edge.round() as usize);
         let last_column = right.saturating_sub(1).max(left);

@@ -1,17 +1,17 @@
-//! The formats and sizes of a column of images, from their headers.
+//! Reports the formats and sizes of an image column, from the file headers.
 
 use std::io::{self, Write};
 
-use crate::cli::cell_report::{Counts, Details, fault_of};
+use crate::cli::cell_report::{Counts, Details, error_label};
 use crate::decode::Segment;
 use crate::media::{Encoded, other_format};
 
-/// How many images there are of each height and width.
+/// The number of images of each height and width.
 #[derive(Default)]
 pub(in crate::cli) struct ImageSizes(Counts<(usize, usize)>);
 
 impl Details for ImageSizes {
-    const TITLE: &str = "Pictures";
+    const TITLE: &str = "Images";
     const SUFFIXES: &[&str] = &[".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"];
 
     fn add(&mut self, bytes: &[u8], _: Option<Segment>) -> String {
@@ -21,7 +21,7 @@ impl Details for ImageSizes {
                 image.format().to_owned()
             }
             (Err(_), Some(format)) => format!("{format} (not supported)"),
-            (Err(error), None) => fault_of(&error),
+            (Err(error), None) => error_label(&error),
         }
     }
 
@@ -43,12 +43,12 @@ impl Details for ImageSizes {
 fn write_spread(out: &mut dyn Write, name: &str, counts: impl Iterator<Item = (usize, u64)>) -> io::Result<()> {
     let mut counts: Vec<_> = counts.collect();
     counts.sort_unstable();
-    let (Some(&(least, _)), Some(&(most, _))) = (counts.first(), counts.last()) else { return Ok(()) };
-    if least == most {
-        return writeln!(out, "  {name}: all {least}");
+    let (Some(&(min, _)), Some(&(max, _))) = (counts.first(), counts.last()) else { return Ok(()) };
+    if min == max {
+        return writeln!(out, "  {name}: all {min}");
     }
     let total: u64 = counts.iter().map(|(_, count)| count).sum();
-    let mut median = most;
+    let mut median = max;
     let mut seen = 0;
     for &(side, count) in &counts {
         seen += count;
@@ -57,5 +57,5 @@ fn write_spread(out: &mut dyn Write, name: &str, counts: impl Iterator<Item = (u
             break;
         }
     }
-    writeln!(out, "  {name}: min {least}, median {median}, max {most}")
+    writeln!(out, "  {name}: min {min}, median {median}, max {max}")
 }

@@ -68,14 +68,14 @@ def test_json_has_the_loaders_batches(flags, data, options):
 def test_batch_shows_the_first_batch_and_the_speed():
     text = run("batch reviews.parquet --batch-size 400 --max-length 100")
     assert re.search(r"input_ids_mask +bool\[400, 100\]\n.*\n  user\n    age +int32\[400\]", text)
-    assert re.search(r"1,000 rows in 3 batches.* rows/s\n\d+ rows were cut", text)
+    assert re.search(r"1,000 rows in 3 batches.* rows/s\n\d+ rows were truncated", text)
 
 
 def test_out_writes_an_arrow_file_for_each_batch_and_overwrites_none(tmp_path):
     run(f"batch reviews.parquet --batch-size 400 --out {tmp_path}")
     written = [pa.ipc.open_file(path).get_batch(0) for path in sorted(tmp_path.iterdir())]
     assert written == list(sheaf.Loader(DATA / "reviews.parquet", 400, to="arrow"))
-    assert "holds batches already" in run(f"batch reviews.parquet --out {tmp_path}", 1)
+    assert "already contains batches" in run(f"batch reviews.parquet --out {tmp_path}", 1)
 
 
 def test_inspect_shows_nulls_lengths_and_waste(tmp_path):

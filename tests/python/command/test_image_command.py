@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import sheaf
 from images import encoded, flat, scene
 from paths import ROOT
-from programs import output_of
+from programs import output_of, run
 
 SHAPES = ROOT / "data/shapes.parquet"
 
@@ -24,14 +24,14 @@ def test_inspect_counts_formats_sizes_and_faults(tmp_path):
     pq.write_table(pa.table(columns | {"clip": [{"frames": [flat(1)] * 2}] * 7}), tmp_path / "a.parquet")
     output = output_of("inspect", tmp_path)
     assert "image: 3 JPEG, 1 AVIF (not supported), 1 PNG, 1 damaged\n  Height: min 4, median 30, max 30\n" in output
-    assert "Pictures of clip.frames: 14 PNG\n  Height: all 4\n  Width: all 6\n" in output
-    assert output.count("Pictures of") == 2
+    assert "Images of clip.frames: 14 PNG\n  Height: all 4\n  Width: all 6\n" in output
+    assert output.count("Images of") == 2
 
 
 def test_inspect_samples_a_folders_files(tmp_path):
     for number in range(600):
         (tmp_path / f"{number}.png").write_bytes(flat(1))
-    assert "Pictures of image, in a sample: 512 PNG" in output_of("inspect", tmp_path, "--format=images")
+    assert "Images of image, in a sample: 512 PNG" in output_of("inspect", tmp_path, "--format=images")
 
 
 def test_each_flag_is_the_option_of_its_name():
@@ -52,6 +52,11 @@ def test_a_sheet_shows_the_first_batch_with_normalising_undone(tmp_path):
     assert sheet.shape == (2 * 12 + 2, 3 * 14 + 2, 3)
     for number, picture in enumerate(batch["image"]):
         assert (sheet[2 + number // 3 * 12 :][:10, 2 + number % 3 * 14 :][:, :12] == picture).all()
+
+
+def test_a_crop_that_images_lack_is_a_usage_error():
+    assert "expected one of center, random," in run("batch shapes.parquet --decode image --crop middle", 2)
+    assert "--rate" in run("batch shapes.parquet --decode image --crop start", 2)
 
 
 def test_the_example_learns_from_a_folder_and_from_parquet():
