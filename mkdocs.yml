@@ -51,52 +51,54 @@ nav:
       - tutorial.md
       - from-dataloader.md
       - from-datasets.md
-      - glossary.md
   - Guides:
-      - tabular.md
-      - recommendation.md
-      - forecasting.md
-      - language-models.md
-      - fine-tuning.md
-      - vision.md
-      - audio.md
-      - robotics.md
-      - replay.md
-      - trainers.md
-      - distributed.md
-      - ray.md
-      - bottlenecks.md
-      - Examples: repository/examples.md
-  - Data:
-      - datasets.md
-      - steps.md
-      - expressions.md
-      - serving.md
-      - time.md
-      - text.md
-      - images.md
-      - augmentations.md
-      - video.md
-      - files.md
-      - formats.md
-      - text-files.md
-      - shards.md
-      - coco.md
-      - object-stores.md
-  - Batches:
-      - batches.md
-      - loader.md
-      - windows.md
-      - packing.md
-      - streaming.md
-  - Foundations:
-      - collating.md
-      - specs.md
-      - indexing.md
-      - trees.md
-      - porting.md
-  - Look-up:
-      - Python:
+      - By task:
+          - tabular.md
+          - recommendation.md
+          - forecasting.md
+          - language-models.md
+          - fine-tuning.md
+          - vision.md
+          - audio.md
+          - robotics.md
+          - replay.md
+          - Examples: repository/examples.md
+      - Training and serving:
+          - trainers.md
+          - distributed.md
+          - ray.md
+          - bottlenecks.md
+          - serving.md
+  - Reference:
+      - Datasets:
+          - datasets.md
+          - steps.md
+          - expressions.md
+          - time.md
+          - text.md
+      - Files:
+          - files.md
+          - formats.md
+          - text-files.md
+          - shards.md
+          - coco.md
+          - object-stores.md
+      - Loading:
+          - loader.md
+          - batches.md
+          - windows.md
+          - packing.md
+          - streaming.md
+          - images.md
+          - augmentations.md
+          - video.md
+      - Utilities:
+          - collating.md
+          - specs.md
+          - indexing.md
+          - trees.md
+          - porting.md
+      - Python API:
           - reference.md
           - reference/data.md
           - reference/batches.md
@@ -108,6 +110,8 @@ nav:
           - reference/errors.md
       - command.md
       - rust.md
-  - The project:
+      - glossary.md
+  - Project:
       - speed.md
       - architecture.md
+      - repository/CHANGELOG.md
