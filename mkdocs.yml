@@ -114,4 +114,5 @@ nav:
   - Project:
       - speed.md
       - architecture.md
+      - repository/CONTRIBUTING.md
       - repository/CHANGELOG.md

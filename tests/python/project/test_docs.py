@@ -15,7 +15,7 @@ from hub import Hub
 from paths import ROOT
 from servers import S3, serving
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
