@@ -37,7 +37,7 @@ pub struct Batch {
     pub(crate) extents: Option<Arc<Extents>>,
     /// Until the loader's transforms have run.
     pub(crate) traces: Option<Arc<Traces>>,
-    pub(crate) tally: Tally,
+    pub(crate) counts: BatchCounts,
 }
 
 #[derive(Clone)]
@@ -68,9 +68,9 @@ impl Values {
 
 /// What a batch adds to its loader's statistics.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct BatchCounts {
     pub rows: u64,
-    pub cut: u64,
+    pub truncated: u64,
     /// The cells of all lists, and those of them that are not padding.
     pub positions: u64,
     pub filled: u64,
@@ -251,7 +251,7 @@ impl Batch {
 
     /// The bytes of its tensors.
     pub(crate) fn bytes(&self) -> usize {
-        if let Some((whole, _)) = self.as_part() {
+        if let Some((whole, _)) = self.as_sub_batch() {
             return whole.bytes() * self.rows / whole.rows;
         }
         let size = |values: &Values| match values {

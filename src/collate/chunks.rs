@@ -4,7 +4,7 @@ use arrow_array::RecordBatch;
 use rayon::prelude::*;
 
 use super::records::Records;
-use super::view::{ChunkPlace, View};
+use super::view::{ChunkLocation, View};
 use super::{lengths, stored_padding};
 use crate::error::{Error, Result};
 use crate::layout::{Axis, Column, FillRule, Layout, Partition};
@@ -17,7 +17,7 @@ pub(crate) struct Chunks {
     /// For each reading, whether any chunk has a null in it.
     pub(super) has_nulls: Vec<bool>,
     /// For each column, an earlier one whose lists are as long and are placed alike, so that one trace serves both.
-    pub(super) twins: Vec<Option<usize>>,
+    pub(super) same_trace_as: Vec<Option<usize>>,
     pub(super) records: Option<Records>,
     rows: Partition,
 }
@@ -41,7 +41,7 @@ impl Chunks {
             views.iter_mut().zip(of_chunk).for_each(|(all, view)| all.push(view));
         }
         let has_nulls = views.iter().map(|views| views.iter().any(|view| view.nulls.is_some())).collect();
-        Ok(Self { twins: twins(layout, &views), has_nulls, views, records: None, rows })
+        Ok(Self { same_trace_as: same_trace_as(layout, &views), has_nulls, views, records: None, rows })
     }
 
     /// Makes single rows quicker to gather at random, if that takes at most `room` more bytes.
@@ -61,14 +61,14 @@ impl Chunks {
         let views = |reading: usize| all.iter().flat_map(|chunks| chunks.views[reading].iter().cloned()).collect();
         let rows = Partition::new(all.iter().flat_map(|chunks| chunks.rows.sizes()));
         let has_nulls = |reading: usize| all.iter().any(|chunks| chunks.has_nulls[reading]);
-        let twin = |(column, twin): (usize, &Option<usize>)| {
-            twin.filter(|_| all.iter().all(|chunks| chunks.twins[column] == *twin))
+        let earlier = |(column, earlier): (usize, &Option<usize>)| {
+            earlier.filter(|_| all.iter().all(|chunks| chunks.same_trace_as[column] == *earlier))
         };
         let readings = 0..all[0].views.len();
         Self {
             views: readings.clone().map(views).collect(),
             has_nulls: readings.map(has_nulls).collect(),
-            twins: all[0].twins.iter().enumerate().map(twin).collect(),
+            same_trace_as: all[0].same_trace_as.iter().enumerate().map(earlier).collect(),
             records: None,
             rows,
         }
@@ -79,9 +79,9 @@ impl Chunks {
     }
 
     #[inline]
-    pub(super) fn place(&self, row: u64) -> ChunkPlace {
+    pub(super) fn locate(&self, row: u64) -> ChunkLocation {
         let (chunk, index) = self.rows.find(row);
-        ChunkPlace { chunk, index: index as usize }
+        ChunkLocation { chunk, index: index as usize }
     }
 
     /// What the plan needs to know of each row: see [`lengths::measure`].
@@ -115,7 +115,7 @@ fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
     Ok(views)
 }
 
-fn twins(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
+fn same_trace_as(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
     /// Lists that line up are neighbours, and a wide table must not compare every pair.
     const NEARBY: usize = 8;
     let alike = |one: &Column, other: &Column| {
@@ -124,8 +124,9 @@ fn twins(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
         !one.rules.is_empty() && one.rules == other.rules && traits(one) == traits(other) && same_lists()
     };
     let columns = &layout.columns;
-    let twin = |column: usize| (0..column).rev().take(NEARBY).find(|&other| alike(&columns[column], &columns[other]));
-    (0..columns.len()).map(twin).collect()
+    let earlier =
+        |column: usize| (0..column).rev().take(NEARBY).find(|&other| alike(&columns[column], &columns[other]));
+    (0..columns.len()).map(earlier).collect()
 }
 
 fn after(rows: u64, error: Error) -> Error {

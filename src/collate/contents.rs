@@ -3,18 +3,18 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
-use super::batch::{Batch, Tally, Values};
+use super::batch::{Batch, BatchCounts, Values};
 
 /// The arrays of a part are made only if they are looked at.
 #[derive(Clone)]
 pub(super) struct Contents {
     values: OnceLock<Vec<Values>>,
     /// None once they may have changed.
-    part: Option<Part>,
+    sub_batch: Option<SubBatch>,
 }
 
 #[derive(Clone)]
-struct Part {
+struct SubBatch {
     whole: Arc<Batch>,
     number: usize,
     rows: usize,
@@ -22,7 +22,7 @@ struct Part {
 
 impl From<Vec<Values>> for Contents {
     fn from(values: Vec<Values>) -> Self {
-        Self { values: values.into(), part: None }
+        Self { values: values.into(), sub_batch: None }
     }
 }
 
@@ -31,7 +31,8 @@ impl Deref for Contents {
 
     fn deref(&self) -> &Vec<Values> {
         self.values.get_or_init(|| {
-            let Part { whole, number, rows } = self.part.as_ref().expect("only a part has no arrays of its own");
+            let SubBatch { whole, number, rows } =
+                self.sub_batch.as_ref().expect("only a part has no arrays of its own");
             let slice = |values: &Values| match values {
                 Values::Tensor(tensor) => Values::Tensor(tensor.rows(number * rows..(number + 1) * rows)),
                 Values::Text(text) => Values::Text(text.slice(number * rows, *rows)),
@@ -44,29 +45,32 @@ impl Deref for Contents {
 impl DerefMut for Contents {
     fn deref_mut(&mut self) -> &mut Vec<Values> {
         let _: &Vec<Values> = self;
-        self.part = None;
+        self.sub_batch = None;
         self.values.get_mut().expect("they were just made")
     }
 }
 
 impl Batch {
     /// Its rows as batches of `rows` each. None of them is padded, so each is what collating it alone would give.
-    pub(crate) fn into_parts(self, rows: usize) -> impl Iterator<Item = Self> {
+    pub(crate) fn into_sub_batches(self, rows: usize) -> impl Iterator<Item = Self> {
         let whole = Arc::new(self);
         (0..whole.rows / rows).map(move |number| Self {
             layout: whole.layout.clone(),
             rows,
-            values: Contents { values: OnceLock::new(), part: Some(Part { whole: whole.clone(), number, rows }) },
+            values: Contents {
+                values: OnceLock::new(),
+                sub_batch: Some(SubBatch { whole: whole.clone(), number, rows }),
+            },
             changed: None,
             extents: None,
             traces: None,
-            tally: Tally { rows: rows as u64, ..Tally::default() },
+            counts: BatchCounts { rows: rows as u64, ..BatchCounts::default() },
         })
     }
 
     /// The larger batch that it was collated in, and which of its equal parts it is.
     #[doc(hidden)]
-    pub fn as_part(&self) -> Option<(&Arc<Self>, usize)> {
-        self.values.part.as_ref().map(|part| (&part.whole, part.number))
+    pub fn as_sub_batch(&self) -> Option<(&Arc<Self>, usize)> {
+        self.values.sub_batch.as_ref().map(|sub_batch| (&sub_batch.whole, sub_batch.number))
     }
 }

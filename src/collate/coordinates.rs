@@ -1,6 +1,7 @@
 //! Makes the values and the mask of a column of boxes or points, moved as their row's image was.
 
-use super::decoded::{Motions, number_at};
+use super::cells::{as_float, number_at};
+use super::decoded::Motions;
 use super::place::Run;
 use super::rows::Rows;
 use super::trace::Trace;
@@ -9,7 +10,7 @@ use crate::error::{Result, error};
 use crate::layout::{Column, FillRule, Following, Reading};
 use crate::memory::{Block, typed_mut};
 use crate::spec::SpecType;
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::tensor::{DType, Tensor};
 
 pub(super) struct CoordinateColumn<'a> {
     rows: &'a Rows<'a>,
@@ -22,10 +23,15 @@ pub(super) struct CoordinateColumn<'a> {
 }
 
 impl<'a> CoordinateColumn<'a> {
-    pub fn new(rows: &'a Rows<'a>, column: &'a Column, coordinates: Coordinates, cut: &mut Vec<bool>) -> Result<Self> {
+    pub fn new(
+        rows: &'a Rows<'a>,
+        column: &'a Column,
+        coordinates: Coordinates,
+        truncated: &mut Vec<bool>,
+    ) -> Result<Self> {
         let reading = &rows.layout.readings[column.reading];
         let inner = reading.cell.split_last().map_or(&[][..], |(_, inner)| inner);
-        let trace = Trace::new(rows, column, cell_bytes(inner, coordinates), cut)?;
+        let trace = Trace::new(rows, column, cell_bytes(inner, coordinates), truncated)?;
         Ok(Self { rows, column, reading, coordinates, inner, trace })
     }
 
@@ -72,11 +78,11 @@ impl<'a> CoordinateColumn<'a> {
     /// Whether the image has the size that its row says it was annotated at. If not, it is an error or is masked.
     fn fits_image(&self, following: Following, pick: usize, motion: &dyn Motion) -> Result<bool> {
         let layout = self.rows.layout;
-        let place = self.rows.places[pick];
+        let location = self.rows.locations[pick];
         let side = |column: usize| {
             let reading = layout.columns[column].reading;
             // Some tools write 0 for a size that they do not know.
-            number_at(layout, self.rows.chunks, reading, place.chunk, place.index).filter(|&side| side > 0.0)
+            number_at(layout, self.rows.chunks, reading, location.chunk, location.index).filter(|&side| side > 0.0)
         };
         let Some([Some(height), Some(width)]) = following.stated_size.map(|columns| columns.map(side)) else {
             return Ok(true);
@@ -87,13 +93,13 @@ impl<'a> CoordinateColumn<'a> {
         if is_near(height, width) || leader.is_some_and(|leader| leader.decoder.outputs.masks_damaged) {
             return Ok(is_near(height, width));
         }
-        let cure = match is_near(width, height) {
+        let hint = match is_near(width, height) {
             true => "if it was annotated as it is stored, pass Image(exif=False)",
             false => "use the image that was annotated, or .drop(['height', 'width']) if only those are wrong",
         };
         let error =
-            error!(Value, "the image is {own_height} x {own_width}, and its row says {height} x {width}; {cure}");
-        Err(self.rows.blame(self.column, pick, error))
+            error!(Value, "the image is {own_height} x {own_width}, and its row says {height} x {width}; {hint}");
+        Err(self.rows.error_at(self.column, pick, error))
     }
 
     /// Reads the box or point of that number in the run's chunk, unless it is empty or has a null.
@@ -112,7 +118,7 @@ impl<'a> CoordinateColumn<'a> {
                 self.coordinates.noun(),
                 elements.len()
             );
-            return Err(self.rows.blame(self.column, run.pick as usize, error));
+            return Err(self.rows.error_at(self.column, run.pick as usize, error));
         }
         let SpecType::Tensor(dtype) = self.reading.leaf.content else { return Ok(false) };
         if elements.is_empty() || !elements.clone().all(|element| view.is_valid(element)) {
@@ -122,13 +128,6 @@ impl<'a> CoordinateColumn<'a> {
             *number = as_float(dtype, &view.values[element * dtype.width()..][..dtype.width()]);
         }
         Ok(true)
-    }
-}
-
-fn as_float(dtype: DType, bytes: &[u8]) -> f64 {
-    match Scalar::load(dtype, bytes) {
-        Scalar::Int(number) => number as f64,
-        Scalar::Float(number) => number,
     }
 }
 

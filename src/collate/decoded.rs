@@ -2,31 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use twox_hash::XxHash64;
-
-use super::batch::Tally;
-use super::chunks::Chunks;
+use super::batch::BatchCounts;
+use super::cells::{SourceOf, content, segment, should_mask};
 use super::missing::fill_from_edges;
 use super::place::{fill, place_mask};
 use super::rows::Rows;
 use super::trace::Trace;
-use super::view::View;
-use crate::decode::{Cell, Cells, ColumnDecoder, Content, Motion, Places, Segment};
-use crate::error::{Error, ErrorKind, Result, error};
-use crate::layout::{BatchPicks, CellFields, Column, Decoded, FillRule, Layout};
+
+use crate::decode::{Cell, Cells, ColumnDecoder, Motion, Places};
+use crate::error::{Error, Result, error};
+use crate::layout::{BatchPicks, Column, Decoded, FillRule};
 use crate::memory::{Block, typed, typed_mut};
 use crate::random::Random;
-use crate::source::FilesId;
-use crate::spec::SpecType;
+
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Keeps decoders' draws apart from the other draws of an epoch.
 const DRAWS: u64 = u64::from_le_bytes(*b"pictures");
-
-/// Gives the source of a row of the chunks, or of one item of its outermost list.
-pub(crate) type SourceOf<'a> = &'a dyn Fn(u64, Option<u64>) -> Option<FilesId>;
 
 /// One decoded column, for the rows of one batch.
 pub(super) struct DecodedColumn<'a> {
@@ -54,8 +47,8 @@ pub(super) fn write_all(
     columns: &[(usize, &DecodedColumn)],
     selection: &BatchPicks,
     source_of: SourceOf,
-    tally: &mut Tally,
-    cut: &mut Vec<bool>,
+    counts: &mut BatchCounts,
+    truncated: &mut Vec<bool>,
 ) -> Result<BTreeMap<usize, Written>> {
     let leader_of =
         |&(position, column): &(usize, &DecodedColumn)| Some(column.rows.layout.following(position)?.leader);
@@ -63,25 +56,25 @@ pub(super) fn write_all(
     let mut all: BTreeMap<usize, Written> = BTreeMap::new();
     for views in first.chunk_by(|one, other| one.1.has_cells_of(other.1)).chain(last.chunks(1)) {
         let motions = leader_of(&views[0]).map(|leader| all[&leader].motions.clone());
-        let listings = views.iter().map(|(_, view)| view.list()).collect::<Result<Vec<_>>>()?;
-        let cells = views.iter().zip(&listings);
+        let cell_lists = views.iter().map(|(_, view)| view.list()).collect::<Result<Vec<_>>>()?;
+        let cells = views.iter().zip(&cell_lists);
         let cells: Vec<_> =
-            cells.map(|((_, view), listing)| view.cells(listing, selection, source_of, motions.as_ref())).collect();
+            cells.map(|((_, view), cell_list)| view.cells(cell_list, selection, source_of, motions.as_ref())).collect();
         let decoders = views.iter().map(|(_, view)| &*view.decoded.decoder);
         ColumnDecoder::decode_views(&Vec::from_iter(decoders.zip(&cells)))
             .map_err(|error| error.in_column(&views[0].1.decoded.name))?;
-        for ((&(position, view), listing), cells) in views.iter().zip(listings).zip(&cells) {
-            let damaged = tally.damaged;
-            all.insert(position, view.write(listing, cells, motions.as_ref(), selection, tally, cut)?);
+        for ((&(position, view), cell_list), cells) in views.iter().zip(cell_lists).zip(&cells) {
+            let damaged = counts.damaged;
+            all.insert(position, view.write(cell_list, cells, motions.as_ref(), selection, counts, truncated)?);
             // A damaged file counts once, however many views it has.
-            tally.damaged = if position == views[0].0 { tally.damaged } else { damaged };
+            counts.damaged = if position == views[0].0 { counts.damaged } else { damaged };
         }
     }
     Ok(all)
 }
 
 /// The cells that a batch holds.
-struct Listing {
+struct CellList {
     /// Each cell's pick, and its item among the leaf's values.
     cells: Vec<(usize, usize)>,
     /// Each cell's places. Copies of an edge give it several.
@@ -90,8 +83,13 @@ struct Listing {
 }
 
 impl<'a> DecodedColumn<'a> {
-    pub fn new(rows: &'a Rows<'a>, column: &'a Column, decoded: &'a Decoded, cut: &mut Vec<bool>) -> Result<Self> {
-        let trace = Trace::new(rows, column, least_bytes(decoded), cut)?;
+    pub fn new(
+        rows: &'a Rows<'a>,
+        column: &'a Column,
+        decoded: &'a Decoded,
+        truncated: &mut Vec<bool>,
+    ) -> Result<Self> {
+        let trace = Trace::new(rows, column, least_bytes(decoded), truncated)?;
         Ok(Self { rows, column, decoded, trace })
     }
 
@@ -109,7 +107,7 @@ impl<'a> DecodedColumn<'a> {
     /// `motions` are those of the column that it is moved with.
     fn cells<'c>(
         &'c self,
-        listing: &Listing,
+        cell_list: &CellList,
         selection: &BatchPicks,
         source_of: SourceOf,
         motions: Option<&'c Motions>,
@@ -118,24 +116,25 @@ impl<'a> DecodedColumn<'a> {
         let picks = self.rows.picks;
         let keys = self.keys(selection);
         let cell = |&(pick, item): &(usize, usize)| {
-            let place = self.rows.places[pick];
-            let view = &self.rows.chunks.views[self.column.reading][place.chunk];
-            let root = decoder.roots.of_source(|| source_of(picks[pick].row, outermost_item(view, place.index, item)));
-            Cell::new(content(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item), root, keys[pick])
-                .within(segment(self.rows.layout, self.rows.chunks, self.decoded, place.chunk, item))
+            let location = self.rows.locations[pick];
+            let view = &self.rows.chunks.views[self.column.reading][location.chunk];
+            let step = || view.step_of(location.index, item).map(|step| step as u64);
+            let root = decoder.roots.of_source(|| source_of(picks[pick].row, step()));
+            Cell::new(content(self.rows.layout, self.rows.chunks, self.decoded, location.chunk, item), root, keys[pick])
+                .within(segment(self.rows.layout, self.rows.chunks, self.decoded, location.chunk, item))
                 .moved_by(motions.and_then(|motions| motions[pick].as_deref()))
         };
-        Cells::new(listing.cells.iter().map(cell).collect(), &decoder.threads)
+        Cells::new(cell_list.cells.iter().map(cell).collect(), &decoder.threads)
     }
 
     fn write(
         &self,
-        Listing { cells: listed, places, mut mask }: Listing,
+        CellList { cells: listed, places, mut mask }: CellList,
         cells: &Cells,
         leader: Option<&Motions>,
         selection: &BatchPicks,
-        tally: &mut Tally,
-        cut: &mut Vec<bool>,
+        counts: &mut BatchCounts,
+        truncated: &mut Vec<bool>,
     ) -> Result<Written> {
         let decoder = &self.decoded.decoder;
         let picks = self.rows.picks;
@@ -144,12 +143,12 @@ impl<'a> DecodedColumn<'a> {
             let pick = picks[listed[index].0];
             let cell = &cells.as_slice()[index];
             let lacks_leader = leader.is_some() && cell.motion().is_none();
-            if !lacks_leader && !masks(self.decoded, cell, &error) {
+            if !lacks_leader && !should_mask(self.decoded, cell, &error) {
                 return Err(error.at_row(pick.row));
             }
             is_masked[index] = true;
             for &place in &places[index] {
-                tally.damaged += u64::from(!lacks_leader && mask[place] == 1 && (pick.slot as usize) < selection.real);
+                counts.damaged += u64::from(!lacks_leader && mask[place] == 1 && (pick.slot as usize) < selection.real);
                 mask[place] = 0;
             }
             Ok(())
@@ -162,16 +161,16 @@ impl<'a> DecodedColumn<'a> {
         let arrays = decoder.decode(cells, &slots, &mut failed, &mut shapes);
         let mut arrays = arrays.map_err(|error| error.in_column(&self.decoded.name))?;
         self.fill_blanks(&mut arrays[0].1, &places, &is_masked)?;
-        tally.decoding += cells.time();
+        counts.decoding += cells.time();
         for (_, &(pick, _)) in listed.iter().enumerate().filter(|(index, _)| cells.is_cut(*index)) {
-            self.rows.mark(cut, pick as _);
+            self.rows.mark_truncated(truncated, pick as _);
         }
 
         let mut outputs = Vec::new();
         for (array, (shape, values)) in decoder.outputs.arrays.iter().zip(arrays) {
             if array.is_mask() && array.dtype == DType::Bool {
-                tally.positions += values.len() as u64;
-                tally.filled += count_true(&values);
+                counts.positions += values.len() as u64;
+                counts.filled += count_true(&values);
             }
             outputs.push(if array.is_per_row {
                 let shown = (0..listed.len()).filter(|&index| !is_masked[index]);
@@ -233,7 +232,7 @@ impl<'a> DecodedColumn<'a> {
         Ok(motions)
     }
 
-    fn list(&self) -> Result<Listing> {
+    fn list(&self) -> Result<CellList> {
         let mut cells = Vec::new();
         let mut numbers = HashMap::new();
         // For each place, the number of its cell from 1 on.
@@ -255,7 +254,7 @@ impl<'a> DecodedColumn<'a> {
         for (place, &owner) in typed::<u64>(&owners).iter().enumerate().filter(|(_, owner)| **owner > 0) {
             places[owner as usize - 1].push(place);
         }
-        Ok(Listing { cells, places, mask })
+        Ok(CellList { cells, places, mask })
     }
 
     /// The key of each pick's draws.
@@ -290,104 +289,9 @@ impl<'a> DecodedColumn<'a> {
     }
 }
 
-/// What the decoder measures for each row of `chunks`, which holds one cell a row. A masked cell has the length 0.
-pub(crate) fn measure_cells(
-    layout: &Layout,
-    decoded: &Decoded,
-    chunks: &Chunks,
-    source_of: SourceOf,
-) -> Result<Vec<u32>> {
-    let cells = single_cells(layout, decoded, chunks, source_of);
-    let length = |(row, length): (usize, Result<usize>)| match length {
-        Ok(length) => Ok(length.try_into().unwrap_or(u32::MAX)),
-        Err(error) if masks(decoded, &cells.as_slice()[row], &error) => Ok(0),
-        Err(error) => Err(error.in_column(&decoded.name).at_row(row as u64)),
-    };
-    decoded.decoder.measure(&cells)?.into_iter().enumerate().map(length).collect()
-}
-
-/// A hash that changes when a local file does that the rows of `chunks` name. It is 0 if they name none.
-pub(crate) fn stamp_cells(layout: &Layout, decoded: &Decoded, chunks: &Chunks, source_of: SourceOf) -> Result<u64> {
-    let sum = AtomicU64::new(0);
-    single_cells(layout, decoded, chunks, source_of).for_each(
-        |_| false,
-        |_, cell| {
-            if let Some(path) = cell.path().filter(|_| !cell.root.is_remote()) {
-                sum.fetch_add(XxHash64::oneshot(cell.root.stamp(path).unwrap_or(0), path.as_bytes()), Relaxed);
-            }
-        },
-    )?;
-    Ok(sum.into_inner())
-}
-
-fn single_cells<'a>(layout: &Layout, decoded: &'a Decoded, chunks: &'a Chunks, source_of: SourceOf) -> Cells<'a> {
-    let cell = |row: u64| {
-        let place = chunks.place(row);
-        let root = decoded.decoder.roots.of_source(|| source_of(row, None));
-        Cell::new(content(layout, chunks, decoded, place.chunk, place.index), root, 0).within(segment(
-            layout,
-            chunks,
-            decoded,
-            place.chunk,
-            place.index,
-        ))
-    };
-    Cells::new((0..chunks.len()).map(cell).collect(), &decoded.decoder.threads)
-}
-
 /// Sums in 8 bits as far as those reach, which is vectorised best.
 fn count_true(mask: &[u8]) -> u64 {
     mask.chunks(192).map(|block| u64::from(block.iter().sum::<u8>())).sum()
-}
-
-fn masks(decoded: &Decoded, cell: &Cell, error: &Error) -> bool {
-    let is_damage = matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound | ErrorKind::Limit);
-    decoded.decoder.outputs.masks_damaged && (is_damage || cell.is_null())
-}
-
-fn content<'a>(layout: &Layout, chunks: &'a Chunks, decoded: &Decoded, chunk: usize, item: usize) -> Content<'a> {
-    let view = |reading: Option<usize>| {
-        let view = &chunks.views[reading?][chunk];
-        view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)).then_some(view)
-    };
-    let text = |reading| Some(view(reading)?.text.as_ref()?.get(item));
-    let named = || {
-        let path = std::str::from_utf8(text(decoded.fields.path)?).ok()?;
-        let Some(reading) = decoded.fields.timestamp else { return Some(Content::Path(path)) };
-        let timestamp = number_at(layout, chunks, reading, chunk, item)?;
-        let depth = text(decoded.fields.depth).and_then(|depth| std::str::from_utf8(depth).ok());
-        Some(Content::Frame { path, timestamp, depth })
-    };
-    text(decoded.fields.bytes).map(Content::Bytes).or_else(named).unwrap_or(Content::Null)
-}
-
-fn segment(layout: &Layout, chunks: &Chunks, decoded: &Decoded, chunk: usize, item: usize) -> Option<Segment> {
-    let read = |reading: Option<usize>| number_at(layout, chunks, reading?, chunk, item);
-    let CellFields { start, duration, .. } = decoded.fields;
-    start.or(duration).map(|_| Segment { start: read(start).unwrap_or(0.0), duration: read(duration) })
-}
-
-/// None for a null.
-pub(super) fn number_at(layout: &Layout, chunks: &Chunks, reading: usize, chunk: usize, item: usize) -> Option<f64> {
-    let view = &chunks.views[reading][chunk];
-    let SpecType::Tensor(dtype) = layout.readings[reading].leaf.content else { return None };
-    view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)).then(|| {
-        match Scalar::load(dtype, &view.values[item * dtype.width()..][..dtype.width()]) {
-            Scalar::Int(number) => number as f64,
-            Scalar::Float(number) => number,
-        }
-    })
-}
-
-/// Which item of the outermost list of `row` holds the leaf's `item`. None if the row has no list.
-fn outermost_item(view: &View, row: usize, item: usize) -> Option<u64> {
-    fn holds(view: &View, level: usize, at: usize, item: usize) -> bool {
-        view.levels.get(level).map_or(at == item, |lists| lists.range(at).any(|at| holds(view, level + 1, at, item)))
-    }
-    let mut items = view.levels.first()?.range(row);
-    let position =
-        if view.levels.len() == 1 { Some(item - items.start) } else { items.position(|at| holds(view, 1, at, item)) };
-    position.map(|position| position as u64)
 }
 
 fn least_bytes(decoded: &Decoded) -> usize {

@@ -65,12 +65,12 @@ impl Walk<'_> {
         let views = &self.rows.chunks.views[self.column.reading];
         let is_segmented = matches!(self.column.rules.first(), Some(Rule::Segment));
         let of_pick = |(number, pick): (usize, &Pick)| {
-            let place = self.rows.places[number];
-            let view = &views[place.chunk];
+            let location = self.rows.locations[number];
+            let view = &views[location.chunk];
             if !is_segmented {
-                return self.item(view, number as u32, 0, place.index);
+                return self.item(view, number as u32, 0, location.index);
             }
-            let first = view.levels[0].range(place.index).start + pick.start as usize;
+            let first = view.levels[0].range(location.index).start + pick.start as usize;
             self.items(view, number as u32, 1, first..first + pick.len as usize)
         };
         let mut picks = self.rows.picks.iter().enumerate().map(of_pick);
@@ -92,7 +92,7 @@ impl Walk<'_> {
         match self.column.rules.get(level) {
             Some(Rule::Pad(_)) if view.levels[level].is_null(item) && self.form.keeps_nulls => Extent::Null,
             Some(Rule::Pad(axis)) => {
-                let items = self.rows.unhidden(pick, view.levels[level].range(item), axis.holdout);
+                let items = self.rows.before_holdout(pick, view.levels[level].range(item), axis.holdout);
                 self.items(view, pick, level + 1, kept(items, axis))
             }
             _ => self.cell(view, item),

@@ -49,22 +49,22 @@ pub(super) fn check_alignment(layout: &Layout, views: &[View], rows: usize) -> R
                 (anchor >= anchors.min_past)
                     .then(|| (anchor, anchor.saturating_add(future).saturating_add(anchors.holdout)))
             });
-            let mut fault = None;
+            let mut problem = None;
             views[column.reading].lists(row, axis, &mut |list| {
                 let found = list.len();
                 if layout.pack().is_some() && found != steps {
-                    fault = Some(error!(Value, "pack needs one length a row: expected {steps} values as in '{first_path}', found {found}"));
+                    problem = Some(error!(Value, "pack needs one length a row: expected {steps} values as in '{first_path}', found {found}"));
                 } else if found < steps {
-                    fault = Some(error!(Value, "expected at least {steps} time steps as in '{first_path}', found {found}"));
+                    problem = Some(error!(Value, "expected at least {steps} time steps as in '{first_path}', found {found}"));
                 } else if let Some((anchor, needed)) = reach.filter(|(_, needed)| found < *needed) {
-                    fault = Some(error!(
+                    problem = Some(error!(
                         Value,
                         "a known column must reach the horizon of the forecast from time step {anchor}: expected {needed} time steps, found {found}"
                     ));
                 }
             });
-            if let Some(fault) = fault {
-                return Err(fault.in_column(layout.readings[column.reading].leaf.path()).at_row(row as u64));
+            if let Some(problem) = problem {
+                return Err(problem.in_column(layout.readings[column.reading].leaf.path()).at_row(row as u64));
             }
         }
     }

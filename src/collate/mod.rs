@@ -1,6 +1,7 @@
 //! Gathers the rows that a plan picks into padded, masked columns. It chooses no row.
 
 mod batch;
+mod cells;
 mod chunks;
 mod contents;
 mod coordinates;
@@ -26,11 +27,11 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, SchemaRef};
 
-pub(crate) use batch::Tally;
+pub(crate) use batch::BatchCounts;
 pub use batch::{Batch, TensorView, Values};
+pub(crate) use cells::{SourceOf, measure_cells, stamp_cells};
 pub(crate) use chunks::Chunks;
 use coordinates::CoordinateColumn;
-pub(crate) use decoded::{SourceOf, measure_cells, stamp_cells};
 use extents::Extents;
 pub(crate) use extents::{CELL, Extent};
 pub(crate) use missing::fill_from_edges;
@@ -104,59 +105,59 @@ pub(crate) fn collate(
 ) -> Result<Batch> {
     layout.check_rows(selection.slots() as u64)?;
     let rows = Rows::new(layout, chunks, selection)?;
-    let mut tally = Tally { rows: selection.real as u64, ..Tally::default() };
-    let mut cut = Vec::new();
+    let mut counts = BatchCounts { rows: selection.real as u64, ..BatchCounts::default() };
+    let mut truncated = Vec::new();
     let mut bytes = layout.generated_bytes(rows.slots);
 
     // Every size is known, and held against the limit, before any memory is taken for values.
-    let mut surveyed = Vec::with_capacity(layout.columns.len());
-    for (column, twin) in layout.columns.iter().zip(&chunks.twins) {
-        let survey = match layout.coordinates(surveyed.len()) {
-            Some(kind) => CoordinateColumn::new(&rows, column, kind, &mut cut).map(ColumnSurvey::Coordinates),
-            None => ColumnSurvey::new(&rows, column, twin.map(|twin| &surveyed[twin]), &mut cut),
+    let mut measured = Vec::with_capacity(layout.columns.len());
+    for (column, earlier) in layout.columns.iter().zip(&chunks.same_trace_as) {
+        let sized = match layout.coordinates(measured.len()) {
+            Some(kind) => CoordinateColumn::new(&rows, column, kind, &mut truncated).map(MeasuredColumn::Coordinates),
+            None => MeasuredColumn::new(&rows, column, earlier.map(|earlier| &measured[earlier]), &mut truncated),
         };
-        let survey = survey.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
-        bytes = bytes.saturating_add(survey.bytes());
+        let sized = sized.map_err(|error| error.in_column(layout.readings[column.reading].leaf.path()))?;
+        bytes = bytes.saturating_add(sized.bytes());
         check_batch_bytes(bytes)?;
-        if let Some(trace) = survey.trace().filter(|_| !column.rules.is_empty()) {
-            tally.positions += trace.cells() as u64;
-            tally.filled += trace.filled as u64;
+        if let Some(trace) = sized.trace().filter(|_| !column.rules.is_empty()) {
+            counts.positions += trace.cells() as u64;
+            counts.filled += trace.filled as u64;
         }
-        surveyed.push(survey);
+        measured.push(sized);
     }
 
     let trace = |&column: &usize| {
-        ColumnTrace::new(&rows, &layout.columns[column], surveyed[column].trace().map(|trace| &trace.runs[..]))
+        ColumnTrace::new(&rows, &layout.columns[column], measured[column].trace().map(|trace| &trace.runs[..]))
     };
     let traces = (!layout.traced.is_empty())
         .then(|| Arc::new(Traces { picks: rows.picks.to_vec(), columns: layout.traced.iter().map(trace).collect() }));
 
-    let cells = surveyed.iter().enumerate().filter_map(|(index, survey)| match survey {
-        ColumnSurvey::Decoded(cells) => Some((index, cells)),
+    let cells = measured.iter().enumerate().filter_map(|(index, sized)| match sized {
+        MeasuredColumn::Decoded(cells) => Some((index, cells)),
         _ => None,
     });
-    let mut written = decoded::write_all(&Vec::from_iter(cells), selection, source_of, &mut tally, &mut cut)?;
+    let mut written = decoded::write_all(&Vec::from_iter(cells), selection, source_of, &mut counts, &mut truncated)?;
 
     let mut values = Vec::with_capacity(layout.outputs.len());
     let mut tensors = Vec::new();
     let mut extents = layout.row_columns.as_ref().map(|columns| Extents::new(&rows, columns));
-    for (index, (column, survey)) in layout.columns.iter().zip(surveyed).enumerate() {
-        match survey {
-            ColumnSurvey::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut cut)?)),
-            ColumnSurvey::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
-            ColumnSurvey::Scalars(numbers) => {
+    for (index, (column, sized)) in layout.columns.iter().zip(measured).enumerate() {
+        match sized {
+            MeasuredColumn::Text(size) => values.push(Values::Text(text::gather(&rows, column, size, &mut truncated)?)),
+            MeasuredColumn::Traced(numbers, trace) => numbers.write(&trace, &mut tensors)?,
+            MeasuredColumn::Scalars(numbers) => {
                 if !numbers.gather(&mut tensors)? {
-                    numbers.write(&numbers.trace(&mut cut)?, &mut tensors)?;
+                    numbers.write(&numbers.trace(&mut truncated)?, &mut tensors)?;
                 }
             }
-            ColumnSurvey::Decoded(_) => {
+            MeasuredColumn::Decoded(_) => {
                 let written = written.entry(index).or_default();
                 tensors.append(&mut written.tensors);
                 if let Some(own) = extents.as_mut().and_then(|all| all.columns[index].as_mut()) {
                     own.of_cells = std::mem::take(&mut written.shapes);
                 }
             }
-            ColumnSurvey::Coordinates(numbers) => {
+            MeasuredColumn::Coordinates(numbers) => {
                 let following = layout.following(index).expect("coordinates follow a column");
                 numbers.write(following, &written[&following.leader].motions, &mut tensors)?
             }
@@ -172,15 +173,18 @@ pub(crate) fn collate(
             && tensor.dtype() != dtype
         {
             let locate = |error: Error| {
-                let has_misfit = |slot: usize| tensor.rows(slot..slot + 1).cast(dtype).is_err();
-                let pick = rows.picks.iter().find(|pick| output.role == Role::Values && has_misfit(pick.slot as usize));
+                let fails_cast = |slot: usize| tensor.rows(slot..slot + 1).cast(dtype).is_err();
+                let pick = rows.picks.iter().find(|pick| output.role == Role::Values && fails_cast(pick.slot as usize));
                 pick.into_iter().fold(error.in_column(output.path.join(".")), |error, pick| error.at_row(pick.row))
             };
             *tensor = tensor.clone().cast(dtype).map_err(locate)?;
         }
     }
-    tally.cut =
-        cut.iter().zip(rows.picks).filter(|(cut, pick)| **cut && (pick.slot as usize) < selection.real).count() as u64;
+    counts.truncated = truncated
+        .iter()
+        .zip(rows.picks)
+        .filter(|(truncated, pick)| **truncated && (pick.slot as usize) < selection.real)
+        .count() as u64;
     Ok(Batch {
         layout: layout.clone(),
         rows: rows.slots,
@@ -188,12 +192,12 @@ pub(crate) fn collate(
         changed: None,
         extents: extents.map(Arc::new),
         traces,
-        tally,
+        counts,
     })
 }
 
 /// One column of a batch, measured but not yet written.
-enum ColumnSurvey<'a> {
+enum MeasuredColumn<'a> {
     Scalars(NumberColumn<'a>),
     Traced(NumberColumn<'a>, Rc<Trace>),
     Text(text::TextSize),
@@ -201,16 +205,16 @@ enum ColumnSurvey<'a> {
     Coordinates(CoordinateColumn<'a>),
 }
 
-impl<'a> ColumnSurvey<'a> {
-    fn new(rows: &'a Rows<'a>, column: &'a Column, twin: Option<&Self>, cut: &mut Vec<bool>) -> Result<Self> {
+impl<'a> MeasuredColumn<'a> {
+    fn new(rows: &'a Rows<'a>, column: &'a Column, earlier: Option<&Self>, truncated: &mut Vec<bool>) -> Result<Self> {
         if let Some(cells) = &column.decoded {
-            return decoded::DecodedColumn::new(rows, column, cells, cut).map(Self::Decoded);
+            return decoded::DecodedColumn::new(rows, column, cells, truncated).map(Self::Decoded);
         }
         match NumberColumn::new(rows, column) {
-            None => text::TextSize::of(rows, column, cut).map(Self::Text),
+            None => text::TextSize::of(rows, column, truncated).map(Self::Text),
             Some(numbers) if numbers.is_scalar() => Ok(Self::Scalars(numbers)),
-            Some(numbers) if let Some(Self::Traced(_, trace)) = twin => Ok(Self::Traced(numbers, trace.clone())),
-            Some(numbers) => numbers.trace(cut).map(|trace| Self::Traced(numbers, trace.into())),
+            Some(numbers) if let Some(Self::Traced(_, trace)) = earlier => Ok(Self::Traced(numbers, trace.clone())),
+            Some(numbers) => numbers.trace(truncated).map(|trace| Self::Traced(numbers, trace.into())),
         }
     }
 

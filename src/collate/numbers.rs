@@ -5,7 +5,7 @@ use super::place::{CellCopy, Run, fill, mask_gaps, place, place_mask};
 use super::records::Gathered;
 use super::rows::Rows;
 use super::trace::Trace;
-use super::view::{ChunkPlace, View};
+use super::view::{ChunkLocation, View};
 use crate::error::{Error, Result, error};
 use crate::layout::{Column, FillRule, Reading, Role};
 use crate::memory::{Block, prefetch, prefetched, prefetched_by};
@@ -55,8 +55,8 @@ impl<'a> NumberColumn<'a> {
         self.reading.cell_len().saturating_mul(self.to.width()).saturating_add(mask)
     }
 
-    pub fn trace(&self, cut: &mut Vec<bool>) -> Result<Trace> {
-        Trace::new(self.rows, self.column, self.cell_bytes(), cut)
+    pub fn trace(&self, truncated: &mut Vec<bool>) -> Result<Trace> {
+        Trace::new(self.rows, self.column, self.cell_bytes(), truncated)
     }
 
     /// Appends the arrays of a column of scalars, unless one is refused: then only a trace can tell which.
@@ -97,8 +97,8 @@ impl<'a> NumberColumn<'a> {
             flags.fill(1);
             return Ok(flags);
         }
-        for (flag, place) in flags.iter_mut().zip(&self.rows.places) {
-            *flag = self.views[place.chunk].is_valid(place.index).into();
+        for (flag, location) in flags.iter_mut().zip(&self.rows.locations) {
+            *flag = self.views[location.chunk].is_valid(location.index).into();
         }
         Ok(flags)
     }
@@ -116,20 +116,23 @@ impl<'a> NumberColumn<'a> {
     }
 
     fn copy_consecutive(&self, mut out: &mut [u8]) {
-        let mut places = &self.rows.places[..];
-        while let Some(first) = places.first() {
-            let count = places.partition_point(|place| place.chunk == first.chunk);
+        let mut locations = &self.rows.locations[..];
+        while let Some(first) = locations.first() {
+            let count = locations.partition_point(|location| location.chunk == first.chunk);
             let own = out.split_off_mut(..count * self.from.width()).expect("it has room for each row");
             own.copy_from_slice(&self.views[first.chunk].values[first.index * self.from.width()..][..own.len()]);
-            places = &places[count..];
+            locations = &locations[count..];
         }
     }
 
     fn gather_as<const N: usize>(&self, out: &mut [u8]) {
-        let ask_for =
-            |place: &ChunkPlace| prefetch(self.views[place.chunk].values.as_ptr().wrapping_add(place.index * N));
-        for (value, place) in out.as_chunks_mut::<N>().0.iter_mut().zip(prefetched(&self.rows.places, ask_for)) {
-            *value = self.views[place.chunk].values.as_chunks().0[place.index];
+        let prefetch_one = |location: &ChunkLocation| {
+            prefetch(self.views[location.chunk].values.as_ptr().wrapping_add(location.index * N))
+        };
+        for (value, location) in
+            out.as_chunks_mut::<N>().0.iter_mut().zip(prefetched(&self.rows.locations, prefetch_one))
+        {
+            *value = self.views[location.chunk].values.as_chunks().0[location.index];
         }
     }
 
@@ -207,7 +210,7 @@ impl<'a> NumberColumn<'a> {
             && width == cells.fill.len()
             && are_common()
         {
-            let ask_for = |run: &Run| {
+            let prefetch_one = |run: &Run| {
                 if let Some(nulls) = nulls_of(run) {
                     let byte =
                         |cell: usize| nulls.validity().as_ptr().wrapping_add((nulls.offset() + cell * flags) / 8);
@@ -215,7 +218,9 @@ impl<'a> NumberColumn<'a> {
                     prefetch(byte(run.start + run.len));
                 }
             };
-            for (run, nulls) in prefetched_by(RUNS_AHEAD, runs, ask_for).filter_map(|run| Some((run, nulls_of(run)?))) {
+            for (run, nulls) in
+                prefetched_by(RUNS_AHEAD, runs, prefetch_one).filter_map(|run| Some((run, nulls_of(run)?)))
+            {
                 mask_nulls(nulls, run.start * flags, &mut mask[run.at * flags..][..run.len * flags]);
             }
             fill_nulls(values, mask, cells.fill);
@@ -225,7 +230,7 @@ impl<'a> NumberColumn<'a> {
             let Some(nulls) = nulls_of(run) else { continue };
             for_each_null(nulls, run.start * flags..(run.start + run.len) * flags, |within| {
                 if self.column.missing == FillRule::Refuse {
-                    return Err(self.rows.blame_cell(
+                    return Err(self.rows.error_at_cell(
                         self.column,
                         run.pick as usize,
                         run.start + within / flags,
@@ -268,8 +273,13 @@ impl<'a> NumberColumn<'a> {
         let end = (run.start + run.len) * cell_len;
         while let Some((within, error)) = converter.misfit(&view.values[first * width..end * width]) {
             let flag = (first + within) / if self.reading.by_element { 1 } else { cell_len };
-            if view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(flag)) {
-                return Err(self.rows.blame_cell(self.column, run.pick as usize, (first + within) / cell_len, error));
+            if view.is_valid(flag) {
+                return Err(self.rows.error_at_cell(
+                    self.column,
+                    run.pick as usize,
+                    (first + within) / cell_len,
+                    error,
+                ));
             }
             first += within + 1;
         }

@@ -34,7 +34,7 @@ pub(crate) struct CellCopy<'a> {
 const SHORT_RUN_BYTES: usize = 512;
 const MAX_UNSHARED_BYTES: usize = 4 << 20;
 /// Prefetching from a source of up to this size only costs time.
-const CACHED_BYTES: usize = 128 << 10;
+const CPU_CACHE_BYTES: usize = 128 << 10;
 
 /// Writes all of `out`. The runs are apart and in order. Says whether every value fitted its dtype.
 ///
@@ -52,7 +52,8 @@ pub(crate) fn place<'a>(
         return true;
     };
     // Small data, or values that all the chunks share.
-    let is_cached = source(first.chunk).len() <= CACHED_BYTES && std::ptr::eq(source(first.chunk), source(last.chunk));
+    let is_cached =
+        source(first.chunk).len() <= CPU_CACHE_BYTES && std::ptr::eq(source(first.chunk), source(last.chunk));
     let source = |run: &Run| &source(run.chunk)[run.start * cells.from..];
     place_from(runs, &source, is_cached, cells, (0, out))
 }
@@ -78,7 +79,7 @@ fn place_from<'a>(
     }
     let copied = runs.iter().map(|run| run.len).sum::<usize>();
     let ahead = (LINES_IN_FLIGHT / (copied * cells.from / runs.len().max(1) / CACHE_LINE + 2)).max(2);
-    let ask_for = |run: &Run| {
+    let prefetch_one = |run: &Run| {
         if !is_cached {
             let start = source(run).as_ptr();
             let end = start.wrapping_add((run.len * cells.from).clamp(CACHE_LINE, LINES_IN_FLIGHT / 2 * CACHE_LINE));
@@ -97,7 +98,7 @@ fn place_from<'a>(
     fill(&mut filler, cells.fill);
     let mut written = 0;
     let mut all_fit = true;
-    for run in prefetched_by(ahead, runs, ask_for) {
+    for run in prefetched_by(ahead, runs, prefetch_one) {
         let source = source(run);
         let at = (run.at - first) * cells.to;
         let len = run.len * cells.to;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::chunks::Chunks;
 use super::place::Run;
 use super::records::Gathered;
-use super::view::ChunkPlace;
+use super::view::ChunkLocation;
 use crate::error::{Error, Result};
 use crate::layout::{BatchPicks, Column, Holdout, Layout, Pick, Sample};
 
@@ -14,7 +14,7 @@ pub(super) struct Rows<'a> {
     pub layout: &'a Layout,
     pub chunks: &'a Chunks,
     pub picks: &'a [Pick],
-    pub places: Vec<ChunkPlace>,
+    pub locations: Vec<ChunkLocation>,
     /// For each reading, if the chunks have records. The first column that needs a block takes it.
     pub gathered: RefCell<Vec<Gathered>>,
     /// Whether each pick is the row after the one before it.
@@ -27,23 +27,23 @@ pub(super) struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub fn new(layout: &'a Layout, chunks: &'a Chunks, selection: &'a BatchPicks) -> Result<Self> {
         let picks = &selection.picks[..];
-        let most_segments = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
-        let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(most_segments));
-        let places: Vec<ChunkPlace> = picks.iter().map(|pick| chunks.place(pick.row)).collect();
+        let longest = || picks.chunk_by(|a, b| a.slot == b.slot).map(<[_]>::len).max().unwrap_or(1);
+        let segments = layout.pack().map(|pack| pack.max_segments.unwrap_or_else(longest));
+        let locations: Vec<ChunkLocation> = picks.iter().map(|pick| chunks.locate(pick.row)).collect();
         let gathered = chunks.records.as_ref().map_or(Ok(Vec::new()), |records| records.gather(picks))?.into();
         let are_consecutive = picks.windows(2).all(|pair| pair[0].row + 1 == pair[1].row);
-        Ok(Self { layout, chunks, picks, places, gathered, are_consecutive, slots: selection.slots(), segments })
+        Ok(Self { layout, chunks, picks, locations, gathered, are_consecutive, slots: selection.slots(), segments })
     }
 
     /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.
     pub fn runs(&self, segments: Option<usize>) -> Vec<Run> {
         let mut next = 0;
-        let run = |(pick, (place, picked)): (usize, (&ChunkPlace, &Pick))| {
+        let run = |(pick, (location, picked)): (usize, (&ChunkLocation, &Pick))| {
             let at = segments.map_or(picked.slot as usize, |segments| next.max(picked.slot as usize * segments));
             next = at + 1;
-            Run { chunk: place.chunk as u32, pick: pick as u32, start: place.index, len: 1, at, real: true }
+            Run { chunk: location.chunk as u32, pick: pick as u32, start: location.index, len: 1, at, real: true }
         };
-        self.places.iter().zip(self.picks).enumerate().map(run).collect()
+        self.locations.iter().zip(self.picks).enumerate().map(run).collect()
     }
 
     /// How many time steps of a windowed list of `len` the holdout leaves.
@@ -58,7 +58,7 @@ impl<'a> Rows<'a> {
 
     /// The items of a kept list that the holdout leaves.
     #[inline(always)]
-    pub fn unhidden(&self, pick: u32, items: Range<usize>, holdout: Holdout) -> Range<usize> {
+    pub fn before_holdout(&self, pick: u32, items: Range<usize>, holdout: Holdout) -> Range<usize> {
         match holdout {
             Holdout::Never => items,
             Holdout::IfAsLong if items.len() != self.steps(pick) => items,
@@ -69,25 +69,25 @@ impl<'a> Rows<'a> {
     /// The length of a pick's series.
     fn steps(&self, pick: u32) -> usize {
         let first = &self.layout.columns[0];
-        let place = self.places[pick as usize];
-        self.chunks.views[first.reading][place.chunk].length(place.index, first.time_axis().unwrap_or(0))
+        let location = self.locations[pick as usize];
+        self.chunks.views[first.reading][location.chunk].length(location.index, first.time_axis().unwrap_or(0))
     }
 
-    /// Notes in `cut` that a pick has lost values.
+    /// Notes in `truncated` that a pick has lost values.
     #[cold]
-    pub fn mark(&self, cut: &mut Vec<bool>, pick: u32) {
-        cut.resize(self.picks.len(), false);
-        cut[pick as usize] = true;
+    pub fn mark_truncated(&self, truncated: &mut Vec<bool>, pick: u32) {
+        truncated.resize(self.picks.len(), false);
+        truncated[pick as usize] = true;
     }
 
-    pub fn blame(&self, column: &Column, pick: usize, error: Error) -> Error {
+    pub fn error_at(&self, column: &Column, pick: usize, error: Error) -> Error {
         error.in_column(self.layout.readings[column.reading].leaf.path()).at_row(self.picks[pick].row)
     }
 
-    /// As [`Self::blame`], with the time step of `cell`, by which a group finds the row that it came from.
-    pub fn blame_cell(&self, column: &Column, pick: usize, cell: usize, error: Error) -> Error {
-        let place = self.places[pick];
-        let step = self.chunks.views[column.reading][place.chunk].step_of(place.index, cell);
-        self.blame(column, pick, error).at_item(step.map(|step| step as u64))
+    /// As [`Self::error_at`], with the time step of `cell`, by which a group finds the row that it came from.
+    pub fn error_at_cell(&self, column: &Column, pick: usize, cell: usize, error: Error) -> Error {
+        let location = self.locations[pick];
+        let step = self.chunks.views[column.reading][location.chunk].step_of(location.index, cell);
+        self.error_at(column, pick, error).at_item(step.map(|step| step as u64))
     }
 }

@@ -17,11 +17,9 @@ pub(super) fn trim(layout: &Layout, views: &mut [View], rows: usize) -> Result<(
     let SpecType::Tensor(dtype) = leaf.content else { unreachable!("a pack's mask holds numbers") };
     let is_real = |item: usize| {
         let value = Scalar::load(dtype, &mask.values[item * dtype.width()..][..dtype.width()]);
-        value != Scalar::Int(0)
-            && value != Scalar::Float(0.0)
-            && mask.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item))
+        value != Scalar::Int(0) && value != Scalar::Float(0.0) && mask.is_valid(item)
     };
-    let real_part = |row: usize| {
+    let real_range = |row: usize| {
         let items = mask.levels[0].range(row);
         let start = items.clone().take_while(|&item| !is_real(item)).count();
         let end = start + items.clone().skip(start).take_while(|&item| is_real(item)).count();
@@ -34,7 +32,7 @@ pub(super) fn trim(layout: &Layout, views: &mut [View], rows: usize) -> Result<(
         }
         Ok(start..end)
     };
-    let parts: Vec<Range<usize>> = (0..rows).map(real_part).collect::<Result<_>>()?;
+    let parts: Vec<Range<usize>> = (0..rows).map(real_range).collect::<Result<_>>()?;
     for (view, reading) in views.iter_mut().zip(&layout.readings) {
         if reading.leaf.ragged_depth() > 0 {
             let narrowed = |(row, part): (usize, &Range<usize>)| {

@@ -9,7 +9,7 @@ use arrow_schema::Field;
 
 use super::rows::Rows;
 use super::trace::kept;
-use super::view::{ChunkPlace, View};
+use super::view::{ChunkLocation, View};
 use crate::error::Result;
 use crate::layout::{Column, FillRule, Rule, check_batch_bytes};
 use crate::memory::{SHORT_BYTES, append_start, prefetched};
@@ -25,8 +25,8 @@ pub(super) struct TextSize {
 }
 
 impl TextSize {
-    pub fn of(rows: &Rows, column: &Column, cut: &mut Vec<bool>) -> Result<Self> {
-        TextWalk { rows, column, cut, sink: Self::default() }.run()
+    pub fn of(rows: &Rows, column: &Column, truncated: &mut Vec<bool>) -> Result<Self> {
+        TextWalk { rows, column, truncated, sink: Self::default() }.run()
     }
 
     pub fn bytes(&self) -> usize {
@@ -35,13 +35,13 @@ impl TextSize {
 }
 
 /// One column of text as large lists, one for each axis, around large strings or bytes.
-pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, cut: &mut Vec<bool>) -> Result<ArrayRef> {
+pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, truncated: &mut Vec<bool>) -> Result<ArrayRef> {
     let levels = (0..=column.rules.len()).map(|_| ListLengths::default()).collect();
     let mut offsets = Vec::with_capacity(size.strings + 1);
     offsets.push(0);
     let bytes = Vec::with_capacity(size.string_bytes + SHORT_BYTES);
     let sink = Builders { levels, offsets, bytes, nulls: NullBufferBuilder::new(size.strings) };
-    let Builders { mut levels, offsets, bytes, mut nulls } = TextWalk { rows, column, cut, sink }.run()?;
+    let Builders { mut levels, offsets, bytes, mut nulls } = TextWalk { rows, column, truncated, sink }.run()?;
     nulls.append_n_non_nulls(offsets.len() - 1 - nulls.len());
     let offsets = OffsetBuffer::new(offsets.into());
     let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
@@ -112,7 +112,7 @@ impl Sink for Builders {
 struct TextWalk<'a, S> {
     rows: &'a Rows<'a>,
     column: &'a Column,
-    cut: &'a mut Vec<bool>,
+    truncated: &'a mut Vec<bool>,
     sink: S,
 }
 
@@ -122,22 +122,23 @@ impl<S: Sink> TextWalk<'_, S> {
         let column = self.column;
         let mut in_slot = 0;
         let views = &rows.chunks.views[column.reading];
-        let ask_for = |place: &ChunkPlace| match &views[place.chunk] {
-            View { levels, .. } if !levels.is_empty() => levels[0].prefetch(place.index),
-            View { text: Some(text), .. } => text.prefetch(place.index),
+        let prefetch_one = |location: &ChunkLocation| match &views[location.chunk] {
+            View { levels, .. } if !levels.is_empty() => levels[0].prefetch(location.index),
+            View { text: Some(text), .. } => text.prefetch(location.index),
             View { text: None, .. } => {}
         };
         if column.rules.is_empty() && rows.segments.is_none() {
-            for place in prefetched(&rows.places, ask_for) {
-                self.sink.string(string_at(&views[place.chunk], Some(place.index)))?;
+            for location in prefetched(&rows.locations, prefetch_one) {
+                self.sink.string(string_at(&views[location.chunk], Some(location.index)))?;
             }
             return Ok(self.sink);
         }
-        for (position, (pick, place)) in rows.picks.iter().zip(prefetched(&rows.places, ask_for)).enumerate() {
-            let view = &views[place.chunk];
+        for (position, (pick, location)) in rows.picks.iter().zip(prefetched(&rows.locations, prefetch_one)).enumerate()
+        {
+            let view = &views[location.chunk];
             let (level, first, len) = match column.rules.first() {
-                Some(Rule::Segment) => (1, view.levels[0].range(place.index).start + pick.start as usize, pick.len),
-                _ => (0, place.index, 1),
+                Some(Rule::Segment) => (1, view.levels[0].range(location.index).start + pick.start as usize, pick.len),
+                _ => (0, location.index, 1),
             };
             (first..first + len as usize).try_for_each(|item| self.visit(view, position as u32, level, Some(item)))?;
             in_slot += len as usize;
@@ -167,10 +168,10 @@ impl<S: Sink> TextWalk<'_, S> {
                 Some(offsets.len)
             }
             Rule::Pad(axis) | Rule::Jagged(axis) => {
-                let items = self.rows.unhidden(pick, items, axis.holdout);
+                let items = self.rows.before_holdout(pick, items, axis.holdout);
                 let kept = kept(items.clone(), axis);
                 if kept.len() < items.len() {
-                    self.rows.mark(self.cut, pick);
+                    self.rows.mark_truncated(self.truncated, pick);
                 }
                 kept.clone().try_for_each(|item| self.visit(view, pick, level + 1, Some(item)))?;
                 item.map(|_| kept.len())
@@ -184,7 +185,7 @@ impl<S: Sink> TextWalk<'_, S> {
 /// The bytes from a string on, and its length. None for a null, or for no item.
 #[inline(always)]
 fn string_at(view: &View, item: Option<usize>) -> Option<(&[u8], usize)> {
-    let item = item.filter(|&item| view.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(item)))?;
+    let item = item.filter(|&item| view.is_valid(item))?;
     Some(view.text.as_ref()?.bytes_from(item))
 }
 

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::place::Run;
 use super::rows::Rows;
-use super::view::{ChunkPlace, Level, View};
+use super::view::{ChunkLocation, Level, View};
 use crate::error::Result;
 use crate::layout::{Axis, Column, FillRule, Holdout, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
 use crate::memory::{prefetched, prefetched_by};
@@ -33,7 +33,7 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    pub fn new(rows: &Rows, column: &Column, cell_bytes: usize, cut: &mut Vec<bool>) -> Result<Self> {
+    pub fn new(rows: &Rows, column: &Column, cell_bytes: usize, truncated: &mut Vec<bool>) -> Result<Self> {
         let views = &rows.chunks.views[column.reading];
         let per_segment = rows.segments.filter(|_| column.time_axis().is_none());
         let shape = [rows.slots].into_iter().chain(per_segment).collect();
@@ -45,13 +45,13 @@ impl Trace {
             let lists = std::mem::take(&mut trace.runs);
             let picked = PickedLists { rows, views, level, lists: &lists, are_rows: starts_from_rows && level == 0 };
             match rule {
-                Rule::Pad(axis) => trace.pad(&picked, axis, cut)?,
-                Rule::Jagged(axis) => trace.jagged(&picked, axis, cut),
+                Rule::Pad(axis) => trace.pad(&picked, axis, truncated)?,
+                Rule::Jagged(axis) => trace.jagged(&picked, axis, truncated),
                 Rule::Window { offsets, known } if column.missing == FillRule::Edge => {
                     trace.window::<true>(&picked, offsets, *known)?
                 }
                 Rule::Window { offsets, known } => trace.window::<false>(&picked, offsets, *known)?,
-                Rule::Segment => trace.segment(&picked, cut)?,
+                Rule::Segment => trace.segment(&picked, truncated)?,
             }
             if level == column.time_axis().unwrap_or(0) && (column.lengths || matches!(rule, Rule::Jagged(_))) {
                 trace.count(&picked);
@@ -95,16 +95,16 @@ impl Trace {
     }
 
     /// One run for each list, which still has the list's own place.
-    fn cut(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) -> usize {
+    fn truncate(&mut self, picked: &PickedLists, axis: &Axis, truncated: &mut Vec<bool>) -> usize {
         self.runs.reserve(picked.len());
         let mut longest = 0;
         picked.for_each(
             #[inline(always)]
             |list, items| {
-                let items = picked.rows.unhidden(list.pick, items, axis.holdout);
+                let items = picked.rows.before_holdout(list.pick, items, axis.holdout);
                 let kept = kept(items.clone(), axis);
                 if kept.len() < items.len() {
-                    picked.rows.mark(cut, list.pick);
+                    picked.rows.mark_truncated(truncated, list.pick);
                 }
                 longest = longest.max(kept.len());
                 self.runs.push(Run { start: kept.start, len: kept.len(), ..list });
@@ -113,7 +113,7 @@ impl Trace {
         longest
     }
 
-    fn pad(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) -> Result<()> {
+    fn pad(&mut self, picked: &PickedLists, axis: &Axis, truncated: &mut Vec<bool>) -> Result<()> {
         // Vectors are often stored as plain lists. Full lists need no fill between them, so their runs stay whole.
         let is_full = |&len: &usize| len <= axis.cut && axis.width(len) == len && axis.holdout == Holdout::Never;
         if let Some(width) = picked.common_length().filter(is_full) {
@@ -124,7 +124,7 @@ impl Trace {
             self.runs.extend(picked.lists.iter().filter(|lists| lists.len > 0).map(items));
             return self.add_axis(width);
         }
-        let width = axis.width(self.cut(picked, axis, cut));
+        let width = axis.width(self.truncate(picked, axis, truncated));
         self.add_axis(width)?;
         for run in &mut self.runs {
             run.at = run.at * width + axis.start(run.len, width);
@@ -132,8 +132,8 @@ impl Trace {
         Ok(())
     }
 
-    fn jagged(&mut self, picked: &PickedLists, axis: &Axis, cut: &mut Vec<bool>) {
-        self.cut(picked, axis, cut);
+    fn jagged(&mut self, picked: &PickedLists, axis: &Axis, truncated: &mut Vec<bool>) {
+        self.truncate(picked, axis, truncated);
         let mut total = 0;
         for run in &mut self.runs {
             run.at = total;
@@ -176,7 +176,7 @@ impl Trace {
         Ok(())
     }
 
-    fn segment(&mut self, picked: &PickedLists, cut: &mut Vec<bool>) -> Result<()> {
+    fn segment(&mut self, picked: &PickedLists, truncated: &mut Vec<bool>) -> Result<()> {
         let pack = picked.rows.layout.pack().expect("segments belong to packs");
         self.add_axis(pack.length)?;
         let mut end = 0;
@@ -186,7 +186,7 @@ impl Trace {
                 && pack.strategy == crate::Strategy::BestFit
                 && items.len() > pack.length
             {
-                picked.rows.mark(cut, list.pick);
+                picked.rows.mark_truncated(truncated, list.pick);
             }
             let at = end.max(list.at * pack.length);
             end = at + pick.len as usize;
@@ -215,7 +215,7 @@ struct PickedLists<'a> {
 
 impl PickedLists<'_> {
     fn len(&self) -> usize {
-        if self.are_rows { self.rows.places.len() } else { self.lists.len() }
+        if self.are_rows { self.rows.locations.len() } else { self.lists.len() }
     }
 
     #[inline(always)]
@@ -241,12 +241,14 @@ impl PickedLists<'_> {
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(Run, Range<usize>)) {
         if self.are_rows {
-            let outermost = |place: &ChunkPlace| &self.views[place.chunk].levels[0];
-            let places = prefetched_by(ROWS_AHEAD, &self.rows.places, |place| outermost(place).prefetch(place.index));
-            for ((place, picked), pick) in places.zip(self.rows.picks).zip(0..) {
+            let outermost = |location: &ChunkLocation| &self.views[location.chunk].levels[0];
+            let locations = prefetched_by(ROWS_AHEAD, &self.rows.locations, |location| {
+                outermost(location).prefetch(location.index)
+            });
+            for ((location, picked), pick) in locations.zip(self.rows.picks).zip(0..) {
                 let at = picked.slot as usize;
-                let list = Run { chunk: place.chunk as u32, pick, start: place.index, len: 1, at, real: true };
-                visit(list, outermost(place).range(place.index));
+                let list = Run { chunk: location.chunk as u32, pick, start: location.index, len: 1, at, real: true };
+                visit(list, outermost(location).range(location.index));
             }
             return;
         }

@@ -20,7 +20,7 @@ pub(crate) struct ColumnTrace {
     runs: Vec<Run>,
     cell_len: usize,
     /// Each pick's whole list as it is stored, if the batch may hold only a part of it.
-    uncut: Option<(DType, Vec<Buffer>)>,
+    untruncated: Option<(DType, Vec<Buffer>)>,
 }
 
 /// Takes some values, as their dtype and their bytes.
@@ -30,20 +30,20 @@ impl ColumnTrace {
     /// `runs` is none for one number a row.
     pub(super) fn new(rows: &Rows, column: &Column, runs: Option<&[Run]>) -> Self {
         let reading = &rows.layout.readings[column.reading];
-        let uncut = match (&column.rules[..], reading.leaf.content) {
+        let untruncated = match (&column.rules[..], reading.leaf.content) {
             ([Rule::Pad(axis) | Rule::Jagged(axis)], SpecType::Tensor(dtype)) if axis.cut < usize::MAX => {
                 let width = reading.cell_len() * dtype.width();
                 let list = |pick: usize| {
-                    let place = rows.places[pick];
-                    let view = &rows.chunks.views[column.reading][place.chunk];
-                    let items = rows.unhidden(pick as u32, view.levels[0].range(place.index), axis.holdout);
+                    let location = rows.locations[pick];
+                    let view = &rows.chunks.views[column.reading][location.chunk];
+                    let items = rows.before_holdout(pick as u32, view.levels[0].range(location.index), axis.holdout);
                     view.values.slice_with_length(items.start * width, items.len() * width)
                 };
                 Some((dtype, (0..rows.picks.len()).map(list).collect()))
             }
             _ => None,
         };
-        Self { runs: runs.map_or_else(|| rows.runs(None), <[Run]>::to_vec), cell_len: reading.cell_len(), uncut }
+        Self { runs: runs.map_or_else(|| rows.runs(None), <[Run]>::to_vec), cell_len: reading.cell_len(), untruncated }
     }
 
     /// The runs of each row of the batch that has any, with that row.
@@ -62,7 +62,7 @@ impl ColumnTrace {
     pub fn values_by_pick<'a>(&'a self, tensor: &'a Tensor) -> impl FnMut(usize, Visit) + 'a {
         let mut runs = self.runs.iter().peekable();
         move |pick, visit| {
-            if let Some((dtype, lists)) = &self.uncut {
+            if let Some((dtype, lists)) = &self.untruncated {
                 return visit(*dtype, &lists[pick]);
             }
             while let Some(run) = runs.next_if(|run| run.pick as usize <= pick) {

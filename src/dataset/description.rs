@@ -9,7 +9,7 @@ use crate::column::Names;
 use crate::error::Printable;
 use crate::source::{Table, total_bytes};
 
-const MOST_NAMES: usize = 30;
+const MAX_NAMES: usize = 30;
 /// Rows are counted only if that takes no pass over more than this.
 const QUICK_BYTES: u64 = 64 << 20;
 
@@ -18,13 +18,13 @@ pub(super) fn listed(paths: &[Names]) -> String {
     let quoted =
         |paths: &[Names]| paths.iter().map(|path| format!("'{}'", path.join("."))).collect::<Vec<_>>().join(", ");
     match paths.len() {
-        ..=MOST_NAMES => format!("[{}]", quoted(paths)),
-        count => format!("[{}, ... {}] ({count})", quoted(&paths[..MOST_NAMES - 3]), quoted(&paths[count - 3..])),
+        ..=MAX_NAMES => format!("[{}]", quoted(paths)),
+        count => format!("[{}, ... {}] ({count})", quoted(&paths[..MAX_NAMES - 3]), quoted(&paths[count - 3..])),
     }
 }
 
 /// Paths in full and with no ambiguity, for a step's fingerprint.
-pub(super) fn spelled(paths: &[Names]) -> String {
+pub(super) fn paths_as_json(paths: &[Names]) -> String {
     serde_json::json!(paths).to_string()
 }
 
@@ -56,7 +56,7 @@ impl Dataset {
             || self.node().keeps_rows()
             || matches!(self.node(), Node::Scan(_) | Node::Take(_))
             || matches!(self.node(), Node::Split(split) if split.by.is_empty());
-        let is_drawn = self.is_drawn() && self.0.found.mixture.get().is_none();
+        let is_drawn = self.is_drawn() && self.0.lazy.mixture.get().is_none();
         is_counted && !is_drawn && self.parents().iter().all(Self::has_counted_rows)
     }
 }

@@ -109,9 +109,9 @@ impl Validity {
     }
 
     /// Unsets the bit at the place of each null of `values`.
-    pub fn unset_nulls(&mut self, values: &ArrayRef, places: &[usize]) {
+    pub fn unset_nulls(&mut self, values: &ArrayRef, positions: &[usize]) {
         if let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
-            (!nulls.inner()).set_indices().for_each(|row| self.unset(places[row]));
+            (!nulls.inner()).set_indices().for_each(|row| self.unset(positions[row]));
         }
     }
 
@@ -184,20 +184,20 @@ impl Scattered {
 }
 
 impl Scatterer<'_> {
-    pub fn put(&self, values: &ArrayRef, places: &[usize]) {
+    pub fn put(&self, values: &ArrayRef, positions: &[usize]) {
         #[inline(always)]
-        fn scatter<T: ArrowNativeType, A>(values: &ArrayRef, places: &[usize], out: &[A], store: impl Fn(&A, T)) {
+        fn scatter<T: ArrowNativeType, A>(values: &ArrayRef, positions: &[usize], out: &[A], store: impl Fn(&A, T)) {
             let values = bytes_of(values, size_of::<T>());
-            for (row, (&value, &place)) in typed::<T>(&values).iter().zip(places).enumerate() {
-                prefetch(out.as_ptr().wrapping_add(places.get(row + AHEAD).copied().unwrap_or(0)));
-                store(&out[place], value);
+            for (row, (&value, &position)) in typed::<T>(&values).iter().zip(positions).enumerate() {
+                prefetch(out.as_ptr().wrapping_add(positions.get(row + AHEAD).copied().unwrap_or(0)));
+                store(&out[position], value);
             }
         }
         match self {
-            Self::Bytes1(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
-            Self::Bytes2(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
-            Self::Bytes4(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
-            Self::Bytes8(out) => scatter(values, places, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes1(out) => scatter(values, positions, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes2(out) => scatter(values, positions, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes4(out) => scatter(values, positions, out, |out, value| out.store(value, Relaxed)),
+            Self::Bytes8(out) => scatter(values, positions, out, |out, value| out.store(value, Relaxed)),
         }
     }
 }
@@ -220,10 +220,10 @@ mod tests {
         assert_eq!(joined.as_ref(), &Int16Array::from(expected) as &dyn Array);
 
         let mut reversed = Scattered::new(values.data_type(), 290).unwrap();
-        let places = Vec::from_iter((0..290).rev());
-        reversed.scatterer().put(&values, &places);
+        let positions = Vec::from_iter((0..290).rev());
+        reversed.scatterer().put(&values, &positions);
         let mut valid = Validity::new(290);
-        valid.unset_nulls(&values, &places);
+        valid.unset_nulls(&values, &positions);
         let expected = Int16Array::from_iter(all[5..295].iter().rev().copied());
         assert_eq!(reversed.finish(None, valid).unwrap().as_ref(), &expected as &dyn Array);
     }

@@ -38,7 +38,7 @@ impl Dataset {
         if self.info().series.iter().flat_map(|series| &series.lists).any(|list| path.starts_with(list)) {
             return Ok(self.timelines()?.lengths.clone());
         }
-        let lists = once(&self.0.found.lengths, || Ok(KnownLengths::new(&self.info().schema)))?;
+        let lists = once(&self.0.lazy.lengths, || Ok(KnownLengths::new(&self.info().schema)))?;
         let Some((list, leaf, known)) = lists.0.iter().find(|(list, ..)| path.starts_with(list)) else {
             return Err(error!(Type, "expected a list, which has lengths").in_column(path.join(".")));
         };
@@ -81,17 +81,17 @@ impl Dataset {
             return Ok(stated.into());
         }
         let rows = self.row_count()?;
-        self.memo().with(("lengths", list)).recall_lengths(rows, || read_lengths(&*self.table()?, list, leaf))
+        self.memo().with(("lengths", list)).get_or_compute_lengths(rows, || read_lengths(&*self.table()?, list, leaf))
     }
 }
 
 impl super::memo::Memo {
-    /// As [`Self::recall`], for a length in each of `rows` rows.
-    pub(super) fn recall_lengths(&self, rows: u64, find: impl FnOnce() -> Result<Lengths>) -> Result<Lengths> {
-        let load = |kept: &ArrayRef| {
-            Some(kept.as_primitive_opt::<UInt32Type>()?.values()[..].into()).filter(|_| kept.len() as u64 == rows)
+    /// As [`Self::get_or_compute`], for a length in each of `rows` rows.
+    pub(super) fn get_or_compute_lengths(&self, rows: u64, find: impl FnOnce() -> Result<Lengths>) -> Result<Lengths> {
+        let load = |cached: &ArrayRef| {
+            Some(cached.as_primitive_opt::<UInt32Type>()?.values()[..].into()).filter(|_| cached.len() as u64 == rows)
         };
-        self.recall(load, |found: &Lengths| Arc::new(UInt32Array::from(found.to_vec())) as _, find)
+        self.get_or_compute(load, |found: &Lengths| Arc::new(UInt32Array::from(found.to_vec())) as _, find)
     }
 }
 

@@ -41,30 +41,30 @@ impl Memo {
     }
 
     /// What is kept here, or else what `find` gives, which is then kept.
-    pub fn recall<T>(
+    pub fn get_or_compute<T>(
         &self,
         load: impl FnOnce(&ArrayRef) -> Option<T>,
         store: impl FnOnce(&T) -> ArrayRef,
         find: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let Some(cache) = &self.cache else { return find() };
-        if let Some(kept) = cache.get(self.key).and_then(|batch| load(batch.columns().first()?)) {
-            return Ok(kept);
+        if let Some(cached) = cache.get(self.key).and_then(|batch| load(batch.columns().first()?)) {
+            return Ok(cached);
         }
         let found = find()?;
         cache.put(self.key, &RecordBatch::try_from_iter([("found", store(&found))])?)?;
         Ok(found)
     }
 
-    /// As [`Self::recall`], for what can be written as numbers.
-    pub fn recall_words<T>(
+    /// As [`Self::get_or_compute`], for what can be written as numbers.
+    pub fn get_or_compute_words<T>(
         &self,
         load: impl FnOnce(&[u64]) -> Option<T>,
         store: impl FnOnce(&T) -> Vec<u64>,
         find: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let load = |array: &ArrayRef| load(array.as_primitive_opt::<UInt64Type>()?.values());
-        self.recall(load, |found| Arc::new(UInt64Array::from(store(found))), find)
+        self.get_or_compute(load, |found| Arc::new(UInt64Array::from(store(found))), find)
     }
 }
 

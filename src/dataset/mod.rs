@@ -29,7 +29,6 @@ mod node;
 mod numbering;
 mod operator;
 pub(crate) mod ops;
-mod plan;
 mod preparation;
 #[cfg(feature = "cli")]
 mod profile;
@@ -42,6 +41,7 @@ mod stats;
 mod stored;
 mod time;
 mod vocabulary;
+mod walks;
 mod write;
 
 use std::sync::{Arc, OnceLock};
@@ -65,7 +65,7 @@ pub use ops::union::{concat, mark_parts, mix, mix_by};
 pub use preparation::{Inverted, Preparation};
 #[cfg(feature = "cli")]
 pub(crate) use profile::{Histogram, LeafProfile};
-pub(crate) use scan::{locate, pieces, scan};
+pub(crate) use scan::{clipped, locate, pieces, ranges_of, scan};
 pub use stats::ColumnStats;
 pub(crate) use stored::{source_of_ipc, to_ipc};
 pub use time::Every;
@@ -103,8 +103,8 @@ struct DatasetInner {
     /// Its parents, whose rows it is made from, and then any that it only consults.
     inputs: Vec<Dataset>,
     warnings: Warnings,
-    rows: Arc<RowFindings>,
-    found: Findings,
+    rows: Arc<LazyRows>,
+    lazy: LazyValues,
 }
 
 struct BoundNode {
@@ -115,18 +115,18 @@ struct BoundNode {
 
 /// What passes have found of its rows, whatever their values. A rewrite that keeps the rows shares it.
 #[derive(Default)]
-struct RowFindings {
+struct LazyRows {
     row_map: OnceLock<exec::RowMap>,
     group_index: OnceLock<Arc<groups::GroupIndex>>,
     timelines: OnceLock<series::Timelines>,
     /// By the cuts of `split_time`, whose parts share them.
     cuts: Remembered<String, ops::series::FoundCuts>,
-    reach: OnceLock<fit::Reach>,
+    lineage: OnceLock<fit::Lineage>,
 }
 
 /// What else is found on first use. Ask for any of it inside [`Threads::run`].
 #[derive(Default)]
-struct Findings {
+struct LazyValues {
     table: OnceLock<Arc<dyn Table>>,
     own_table: OnceLock<Arc<dyn Table>>,
     mixture: OnceLock<Mixture>,
@@ -167,13 +167,13 @@ impl Dataset {
         Ok(Arc::new(BoundNode { node, info, operator }))
     }
 
-    fn assemble(step: Arc<BoundNode>, inputs: Vec<Self>, rows: Arc<RowFindings>) -> Self {
+    fn assemble(step: Arc<BoundNode>, inputs: Vec<Self>, rows: Arc<LazyRows>) -> Self {
         let warnings = match (&step.node, &step.operator) {
             (_, Operator::Scan(scanned)) => scanned.warnings.clone(),
             (Node::Join(_) | Node::Concat(_) | Node::Mix(_), _) => Warnings::after(inputs.iter().map(Self::warnings)),
             _ => inputs[0].warnings().clone(),
         };
-        Self(Arc::new(DatasetInner { step, inputs, warnings, rows, found: Findings::default() }))
+        Self(Arc::new(DatasetInner { step, inputs, warnings, rows, lazy: LazyValues::default() }))
     }
 
     pub(crate) fn node(&self) -> &Node {

@@ -49,7 +49,7 @@ const FREE: HashSlot = HashSlot { hash: 0, number: NONE };
 struct Entry([u8; 16]);
 
 impl Entry {
-    const MOST_BYTES: usize = 15;
+    const MAX_BYTES: usize = 15;
     const LONG: u8 = 0xfe;
     const NULL: u8 = 0xff;
 
@@ -63,7 +63,7 @@ impl Entry {
     fn of(key: KeyBytes) -> Self {
         let Some(key) = key else { return Self::new(0, 0, Self::NULL) };
         let len = key.len();
-        if len > Self::MOST_BYTES {
+        if len > Self::MAX_BYTES {
             Self::new(0, 0, Self::LONG)
         } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
             Self::new(u64::from_le_bytes(*first), u64::from_le_bytes(*last) >> 8 >> (8 * (15 - len)), len as u8)
@@ -102,12 +102,12 @@ impl DirectTable {
     }
 
     #[inline(always)]
-    fn place(&self, value: i64) -> usize {
+    fn position(&self, value: i64) -> usize {
         value.wrapping_sub(self.first) as usize
     }
 
     fn find<T: Copy + Into<i64>>(&self, values: &[T]) -> Vec<u32> {
-        values.iter().map(|&value| self.numbers.get(self.place(value.into())).copied().unwrap_or(NONE)).collect()
+        values.iter().map(|&value| self.numbers.get(self.position(value.into())).copied().unwrap_or(NONE)).collect()
     }
 }
 
@@ -189,8 +189,8 @@ impl Numbering {
         let integers = numbered.map(|(entry, number)| (entry.halves()[0] as i64, number));
         let mut table = DirectTable::covering(integers.clone().map(|(value, _)| value), 4 * self.len() + 4096)?;
         for (value, number) in integers {
-            let place = table.place(value);
-            table.numbers[place] = number;
+            let position = table.position(value);
+            table.numbers[position] = number;
         }
         Some(table)
     }
@@ -226,9 +226,9 @@ impl Numbering {
             count += usize::from(std::mem::take(&mut is_new[entry as usize]));
         }
         used.truncate(count);
-        let places = UInt32Array::from_iter(used.iter().map(|&entry| (entry as usize != null).then_some(entry)));
+        let positions = UInt32Array::from_iter(used.iter().map(|&entry| (entry as usize != null).then_some(entry)));
         self.reserve(count);
-        let numbers = self.number_rows(&[take(encoded.values(), &places, None)?], count)?;
+        let numbers = self.number_rows(&[take(encoded.values(), &positions, None)?], count)?;
         let mut of_entries = vec![NONE; null + 1];
         used.into_iter().zip(numbers).for_each(|(entry, number)| of_entries[entry as usize] = number);
         Ok(entries.iter().map(|&entry| of_entries[entry as usize]).collect())
@@ -238,11 +238,11 @@ impl Numbering {
     fn number_close_integers<T: Copy + Into<i64>>(&mut self, values: &[T]) -> Option<Vec<u32>> {
         let mut table = DirectTable::covering(values.iter().map(|&value| value.into()), values.len() / 4)?;
         let number = |&value: &T| {
-            let place = table.place(value.into());
-            if table.numbers[place] == NONE {
-                table.numbers[place] = self.number(Some(&value.into().to_le_bytes()));
+            let position = table.position(value.into());
+            if table.numbers[position] == NONE {
+                table.numbers[position] = self.number(Some(&value.into().to_le_bytes()));
             }
-            table.numbers[place]
+            table.numbers[position]
         };
         Some(values.iter().map(number).collect())
     }
@@ -326,7 +326,7 @@ impl Numbering {
     fn insert(&mut self, key: KeyBytes, hash: u32, free: usize) -> u32 {
         let number = self.len() as u32;
         self.entries.push(match key {
-            Some(long) if long.len() > Entry::MOST_BYTES => {
+            Some(long) if long.len() > Entry::MAX_BYTES => {
                 self.long_keys.extend(long);
                 Entry::new((self.long_keys.len() - long.len()) as u64, long.len() as u64, Entry::LONG)
             }

@@ -101,7 +101,7 @@ impl Dataset {
                 _ => self.mapped_rows()?,
             })
         };
-        once(&self.0.found.table, make).cloned()
+        once(&self.0.lazy.table, make).cloned()
     }
 
     /// The rows of its parents that its row map names, as they are.
@@ -159,7 +159,7 @@ impl Dataset {
                 _ => before().cloned(),
             }
         };
-        self.is_drawn().then(|| once(&self.0.found.mixture, make)).transpose()
+        self.is_drawn().then(|| once(&self.0.lazy.mixture, make)).transpose()
     }
 
     /// For a dataset that is grouped.

@@ -15,7 +15,7 @@ use crate::source::total_bytes;
 
 /// About the most rows whose lengths are kept one by one.
 const SAMPLE_ROWS: u64 = 200_000;
-const MOST_BINS: u64 = 10;
+const MAX_BINS: u64 = 10;
 
 pub(crate) struct Profile {
     /// The decoded size of all the rows.
@@ -70,7 +70,7 @@ impl Histogram {
     /// Each bin's first and last length and its count. Bins double in width if the lengths differ greatly.
     pub fn bins(&self) -> Vec<((u64, u64), u64)> {
         let Some((shortest, longest)) = self.range() else { return Vec::new() };
-        let width = (longest - shortest + 1).div_ceil(MOST_BINS);
+        let width = (longest - shortest + 1).div_ceil(MAX_BINS);
         let doubling = width > 1 && longest > 16 * shortest.max(1);
         let bin_from = |from: u64| {
             (from, longest.min(if doubling { (from + 1).next_power_of_two() - 1 } else { from + width - 1 }))

@@ -196,7 +196,7 @@ pub(super) fn bytes_of(sections: &[Section], ranges: &[Range<u64>]) -> u64 {
 }
 
 /// What sorted `ranges` have of `rows`.
-pub(super) fn clipped(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64>> {
+pub(crate) fn clipped(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64>> {
     let later = &ranges[ranges.partition_point(|range| range.end <= rows.start)..];
     let within = later.iter().take_while(|range| range.start < rows.end);
     within.map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
@@ -255,7 +255,7 @@ pub(super) fn nth_row(ranges: &[Range<u64>], mut nth: u64) -> u64 {
 }
 
 /// Sorted rows as ranges, with neighbours joined.
-pub(super) fn ranges_of(rows: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
+pub(crate) fn ranges_of(rows: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
     for row in rows {
         push_range(&mut ranges, row..row + 1);

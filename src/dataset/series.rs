@@ -179,7 +179,7 @@ impl Dataset {
             };
             Ok(Arc::new(self.slices(timelines.lengths.iter().enumerate().map(own).collect())?))
         };
-        once(&self.0.found.own_table, make).cloned()
+        once(&self.0.lazy.own_table, make).cloned()
     }
 
     /// About the decoded size of the time steps of each series in the `wanted` columns, history included.

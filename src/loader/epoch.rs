@@ -12,7 +12,7 @@ use super::lock;
 use super::producer::Producer;
 use super::state::ResumePoint;
 use super::transform::BatchKey;
-use crate::collate::{Batch, Tally};
+use crate::collate::{Batch, BatchCounts};
 use crate::error::Result;
 use crate::plan::Stage;
 
@@ -46,31 +46,31 @@ pub(super) struct EpochLog {
     pub before: ResumePoint,
     pub stage: Stage,
     /// The steps after which the epoch is over on every rank.
-    pub most_steps: u64,
+    pub max_steps: u64,
     pub stats: Stats,
-    pub tally: Tally,
+    pub counts: BatchCounts,
 }
 
 impl EpochLog {
-    pub fn place(&self) -> ResumePoint {
-        if self.stage.steps >= self.most_steps {
+    pub fn resume_point(&self) -> ResumePoint {
+        if self.stage.steps >= self.max_steps {
             return ResumePoint::start_of(self.before.epoch.wrapping_add(1));
         }
         let stage = (self.stage.steps > 0).then_some(self.stage);
         ResumePoint { epoch: self.before.epoch, history: self.before.history.iter().copied().chain(stage).collect() }
     }
 
-    fn count(&mut self, step: u64, batch: &Tally) {
+    fn count(&mut self, step: u64, batch: &BatchCounts) {
         self.stage.steps = step + 1;
-        self.tally.positions += batch.positions;
-        self.tally.filled += batch.filled;
+        self.counts.positions += batch.positions;
+        self.counts.filled += batch.filled;
         self.stats.batches += 1;
         self.stats.rows += batch.rows;
-        self.stats.rows_cut += batch.cut;
+        self.stats.rows_cut += batch.truncated;
         self.stats.pictures_damaged += batch.damaged;
         self.stats.seconds_decoding += batch.decoding.as_secs_f64();
         self.stats.seconds_transforming += batch.transforming.as_secs_f64();
-        self.stats.padding = (self.tally.positions - self.tally.filled) as f64 / self.tally.positions.max(1) as f64;
+        self.stats.padding = (self.counts.positions - self.counts.filled) as f64 / self.counts.positions.max(1) as f64;
     }
 }
 
@@ -89,7 +89,7 @@ pub struct Epoch {
     work: Arc<EpochWork>,
     /// The step of the next batch to be taken.
     step: u64,
-    receipts: Receipts,
+    deliveries: Deliveries,
     /// In a forked child its threads are gone, so it is left alone.
     pipeline: ManuallyDrop<Producer>,
     /// The process that started the pipeline.
@@ -98,20 +98,20 @@ pub struct Epoch {
 
 /// Counts batches that were taken ahead of the consumer, as they reach it. Clones share their count.
 #[derive(Clone)]
-pub(super) struct Receipts {
+pub(super) struct Deliveries {
     log: Arc<Mutex<EpochLog>>,
     taken: Arc<Mutex<VecDeque<PendingBatch>>>,
 }
 
 /// The step of a batch on its way, with its tally unless it failed.
-type PendingBatch = (u64, Option<Tally>);
+type PendingBatch = (u64, Option<BatchCounts>);
 
-impl Receipts {
+impl Deliveries {
     /// Counts the oldest batch on its way in the loader's state and statistics.
-    pub fn hand_over(&self) {
+    pub fn mark_delivered(&self) {
         let oldest = lock(&self.taken).pop_front();
-        if let Some((step, Some(tally))) = oldest {
-            lock(&self.log).count(step, &tally);
+        if let Some((step, Some(counts))) = oldest {
+            lock(&self.log).count(step, &counts);
         }
     }
 
@@ -125,16 +125,16 @@ impl Receipts {
     /// Ends the epoch. A rank with one batch fewer than the others has finished it too.
     pub fn finish(&self) {
         let mut log = lock(&self.log);
-        log.stage.steps = log.most_steps;
+        log.stage.steps = log.max_steps;
     }
 }
 
 impl Epoch {
     pub(super) fn new(work: EpochWork, log: Arc<Mutex<EpochLog>>) -> Self {
-        let step = work.share.stage.steps;
+        let step = work.shard.stage.steps;
         let work = Arc::new(work);
-        let receipts = Receipts { log, taken: Arc::default() };
-        Self { pipeline: started(&work, step), process: std::process::id(), work, step, receipts }
+        let deliveries = Deliveries { log, taken: Arc::default() };
+        Self { pipeline: started(&work, step), process: std::process::id(), work, step, deliveries }
     }
 
     /// Waits at most `timeout`, and says whether `next` would now return at once.
@@ -144,7 +144,7 @@ impl Epoch {
         }
         let start = Instant::now();
         let ready = self.wait_ahead(timeout);
-        self.receipts.add_time(start.elapsed(), Duration::ZERO);
+        self.deliveries.add_time(start.elapsed(), Duration::ZERO);
         ready
     }
 
@@ -154,9 +154,9 @@ impl Epoch {
     }
 
     pub(super) fn batch_key(&self) -> BatchKey {
-        let EpochWork { data, epoch, plan, share, .. } = &*self.work;
-        let (batch, _) = share.batch(self.step);
-        BatchKey { seed: data.order.seed, epoch: *epoch, batch, rows: plan.row_places(batch, share.recut(batch)) }
+        let EpochWork { data, epoch, plan, shard, .. } = &*self.work;
+        let (batch, _) = shard.batch(self.step);
+        BatchKey { seed: data.order.seed, epoch: *epoch, batch, rows: plan.row_places(batch, shard.rebalanced(batch)) }
     }
 
     /// As [`Self::wait`], for a caller that is ahead of the consumer, and whose waiting is not counted.
@@ -171,17 +171,17 @@ impl Epoch {
         self.pipeline.wait(timeout)
     }
 
-    /// The batch that has been waited for. It is not counted until [`Receipts::hand_over`].
+    /// The batch that has been waited for. It is not counted until [`Deliveries::mark_delivered`].
     pub(super) fn take_ahead(&mut self) -> Option<Result<Batch>> {
         let batch = self.pipeline.take()?;
-        lock(&self.receipts.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.tally)));
+        lock(&self.deliveries.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.counts)));
         self.step += 1;
         Some(batch)
     }
 
     /// What counts the batches of [`Self::take_ahead`].
-    pub(super) fn receipts(&self) -> Receipts {
-        self.receipts.clone()
+    pub(super) fn deliveries(&self) -> Deliveries {
+        self.deliveries.clone()
     }
 }
 
@@ -194,7 +194,7 @@ impl Iterator for Epoch {
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.len() == 0 {
-            self.receipts.finish();
+            self.deliveries.finish();
             return None;
         }
         loop {
@@ -206,14 +206,14 @@ impl Iterator for Epoch {
         }
         let batch = self.pipeline.take()?;
         if let Ok(batch) = &batch {
-            lock(&self.receipts.log).count(self.step, &batch.tally);
+            lock(&self.deliveries.log).count(self.step, &batch.counts);
         }
         self.step += 1;
         Some(batch)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = self.work.share.steps.saturating_sub(self.step) as usize;
+        let left = self.work.shard.steps.saturating_sub(self.step) as usize;
         (left, Some(left))
     }
 }

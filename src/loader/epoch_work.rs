@@ -6,16 +6,15 @@ use std::sync::Arc;
 use super::LoaderInner;
 use super::data::LoaderData;
 use super::decoding::check_budget;
-use super::own_pools::OwnPools;
+use super::rank_pools::RankPools;
 use super::transform::BatchKey;
 use crate::collate::{Batch, Chunks, collate};
-use crate::dataset::locate;
+use crate::dataset::{locate, ranges_of};
 use crate::error::Result;
 use crate::layout::{BatchPicks, EpochPlace};
 use crate::memory::Threads;
 use crate::panics::catch_bug;
-use crate::plan::{Fragment, Picker, Plan, RankShare, Tail, Units};
-use crate::ranges::merge_near;
+use crate::plan::{EpochPlan, Fragment, Picker, RankShard, Tail, Units};
 
 /// Setting up for a batch of up to this size costs about as much as copying its rows.
 const SMALL_BATCH_BYTES: usize = 64 << 10;
@@ -28,10 +27,10 @@ pub(super) struct EpochWork {
     pub loader: Arc<LoaderInner>,
     pub data: Arc<LoaderData>,
     pub epoch: u64,
-    pub plan: Arc<Plan>,
-    pub share: Arc<RankShare>,
+    pub plan: Arc<EpochPlan>,
+    pub shard: Arc<RankShard>,
     /// If there are any, they are read in the place of the plan's.
-    pub own_pools: Option<Arc<OwnPools>>,
+    pub rank_pools: Option<Arc<RankPools>>,
 }
 
 #[derive(Clone)]
@@ -45,7 +44,7 @@ pub(super) struct Pool {
 impl EpochWork {
     /// The pools that this rank's steps from `first` on draw from, in order.
     pub fn pools_from(&self, first: u64) -> Vec<usize> {
-        let batches = self.share.batches_from(first).into_iter();
+        let batches = self.shard.batches_from(first).into_iter();
         let mut pools: Vec<usize> = batches.flat_map(|batches| self.pools_of(batches)).collect();
         pools.sort_unstable();
         pools.dedup();
@@ -54,27 +53,27 @@ impl EpochWork {
 
     /// None past the last step, nor for a batch that was cut anew.
     pub fn pools_at(&self, step: u64) -> impl Iterator<Item = usize> {
-        let batch = (step < self.share.steps).then(|| self.share.batch(step).0);
+        let batch = (step < self.shard.steps).then(|| self.shard.batch(step).0);
         batch.into_iter().flat_map(|batch| self.pools_of(batch..batch + 1))
     }
 
     fn pools_of(&self, batches: Range<u64>) -> impl Iterator<Item = usize> {
-        let own = self.own_pools.as_ref().map(|own| own.overlapping(self.plan.units_of(batches.clone())));
+        let own = self.rank_pools.as_ref().map(|own| own.overlapping(self.plan.units_of(batches.clone())));
         let planned = own.is_none().then(|| self.plan.pools_of(batches));
         own.into_iter().flatten().chain(planned.into_iter().flatten())
     }
 
     /// Whether nothing is read beyond the first pool until a second batch is asked for, which a mere look never does.
     pub fn starts_slowly(&self, step: u64) -> bool {
-        step == self.share.stage.steps
-            && self.own_pools.as_ref().is_some_and(|own| own.spans.len() > 1 && !own.is_read(1))
+        step == self.shard.stage.steps
+            && self.rank_pools.as_ref().is_some_and(|own| own.spans.len() > 1 && !own.is_read(1))
     }
 
     /// The threads that load a pool. No batch should queue behind one.
     pub fn readers_of(&self, pool: usize) -> Result<&Threads> {
-        let is_beside_batches = match &self.own_pools {
+        let is_beside_batches = match &self.rank_pools {
             Some(own) => pool > 0 && !own.is_read(pool),
-            None => self.data.survey()?.streamed,
+            None => self.data.sized_table()?.streamed,
         };
         Ok(if is_beside_batches { &self.loader.readers } else { &self.loader.threads })
     }
@@ -82,13 +81,13 @@ impl EpochWork {
     pub fn load(&self, number: usize) -> Result<Pool> {
         catch_bug(|| {
             let read = |units: &Units| self.data.read(&units.rows.reads, |row| units.rows.position(row)).map(Arc::new);
-            if let Some(own) = &self.own_pools {
+            if let Some(own) = &self.rank_pools {
                 let span = own.spans[number].clone();
                 let units = Arc::new(self.plan.rows_at(span.clone())?);
                 return Ok(Pool { span, chunks: own.chunks(number, || read(&units))?, units });
             }
             let units = self.plan.units(number)?;
-            let chunks = self.data.held()?.map_or_else(|| read(&units), Ok)?;
+            let chunks = self.data.cached_rows()?.map_or_else(|| read(&units), Ok)?;
             Ok(Pool { span: self.plan.span(number), units, chunks })
         })
     }
@@ -97,14 +96,14 @@ impl EpochWork {
     pub fn batches(&self, steps: Range<u64>, pools: Result<Vec<Pool>>) -> Vec<Result<Batch>> {
         let make = |step| {
             let pools = pools.as_ref().map_err(Clone::clone)?;
-            catch_bug(|| match (self.share.recut(self.share.batch(step).0), &pools[..]) {
-                (Some(fragments), _) => self.recut_batch(step, fragments),
+            catch_bug(|| match (self.shard.rebalanced(self.shard.batch(step).0), &pools[..]) {
+                (Some(fragments), _) => self.rebalanced_batch(step, fragments),
                 (_, [only]) => self.batch(step, pools, &only.chunks),
                 _ => self.batch(step, pools, &Chunks::join(&Vec::from_iter(pools.iter().map(|pool| &*pool.chunks)))),
             })
         };
         let mut batches = Vec::with_capacity((steps.end - steps.start) as usize);
-        let group_size = self.batches_in_a_group();
+        let group_size = self.batches_per_group();
         for first in steps.clone().step_by(group_size) {
             let group = first..steps.end.min(first + group_size as u64);
             match pools.as_deref() {
@@ -116,9 +115,9 @@ impl EpochWork {
     }
 
     /// Small batches of one size, with no padding, are collated as one.
-    fn batches_in_a_group(&self) -> usize {
+    fn batches_per_group(&self) -> usize {
         let layout = &self.data.layout;
-        let rows = self.data.order.units_in_a_batch() as usize;
+        let rows = self.data.order.units_per_batch() as usize;
         let bytes = layout.least_row_bytes().max(1).saturating_mul(rows);
         let is_plain = layout.has_unpadded_rows() && layout.row_columns.is_none() && self.data.transforms.is_empty();
         match bytes <= SMALL_BATCH_BYTES && is_plain && self.data.tail != Tail::Pad {
@@ -130,15 +129,15 @@ impl EpochWork {
     /// None unless they are several whole batches that follow each other in the plan, and after an error.
     fn collate_together(&self, steps: Range<u64>, pool: &Pool) -> Option<impl Iterator<Item = Result<Batch>>> {
         let count = Some(steps.end - steps.start).filter(|&count| count > 1)?;
-        let rows = self.data.order.units_in_a_batch();
-        let (first, _) = self.share.batch(steps.start);
-        let is_in_turn = |(step, batch)| self.share.batch(step).0 == batch && self.share.recut(batch).is_none();
+        let rows = self.data.order.units_per_batch();
+        let (first, _) = self.shard.batch(steps.start);
+        let is_in_turn = |(step, batch)| self.shard.batch(step).0 == batch && self.shard.rebalanced(batch).is_none();
         steps.clone().zip(first..).all(is_in_turn).then_some(())?;
         let selection = self.plan.select_all(first..first + count, (&pool.span, &pool.units, 0))?;
         (selection.picks.len() as u64 == count * rows).then_some(())?;
         let position = |row| pool.units.rows.position(row);
         let whole = catch_bug(|| self.collate(steps.start, selection, &pool.chunks, position));
-        Some(whole.ok()?.into_parts(rows as usize).map(Ok))
+        Some(whole.ok()?.into_sub_batches(rows as usize).map(Ok))
     }
 
     fn batch(&self, step: u64, pools: &[Pool], chunks: &Chunks) -> Result<Batch> {
@@ -153,16 +152,16 @@ impl EpochWork {
                 numbered().take_while(|(.., first)| *first <= row).last().expect("the first pool starts at 0");
             units.rows.position(row - first)
         };
-        self.collate(step, self.plan.select(self.share.batch(step).0, numbered()), chunks, position)
+        self.collate(step, self.plan.select(self.shard.batch(step).0, numbered()), chunks, position)
     }
 
     /// Its rows may lie in other ranks' pools, so only they are read.
-    fn recut_batch(&self, step: u64, fragments: &[Fragment]) -> Result<Batch> {
+    fn rebalanced_batch(&self, step: u64, fragments: &[Fragment]) -> Result<Batch> {
         let mut selection = Picker::new(&self.plan).select(fragments)?;
-        if self.own_pools.is_none()
-            && let Some(held) = self.data.held()?
+        if self.rank_pools.is_none()
+            && let Some(cached_rows) = self.data.cached_rows()?
         {
-            return self.collate(step, selection, &held, |row| row);
+            return self.collate(step, selection, &cached_rows, |row| row);
         }
         let mut positions: Vec<u64> = selection.picks.iter().map(|pick| pick.row).collect();
         positions.sort_unstable();
@@ -170,7 +169,7 @@ impl EpochWork {
         for pick in &mut selection.picks {
             pick.row = positions.partition_point(|&other| other < pick.row) as u64;
         }
-        let ranges = merge_near(positions.iter().map(|&row| row..row + 1).collect(), 0);
+        let ranges = ranges_of(positions.iter().copied());
         let position = |row: u64| positions[row as usize];
         self.collate(step, selection, &self.data.read(&ranges, position)?, position)
     }
@@ -184,12 +183,12 @@ impl EpochWork {
         position: impl Fn(u64) -> u64,
     ) -> Result<Batch> {
         let data = &self.data;
-        let (batch, is_real) = self.share.batch(step);
+        let (batch, is_real) = self.shard.batch(step);
         if data.tail == Tail::Pad {
             selection.repeat_to(data.order.padded_rows() as usize);
             selection.real = if is_real { selection.real } else { 0 };
         }
-        let rows = self.plan.row_places(batch, self.share.recut(batch));
+        let rows = self.plan.row_places(batch, self.shard.rebalanced(batch));
         let key = (!data.transforms.is_empty()).then(|| BatchKey {
             seed: data.order.seed,
             epoch: self.epoch,
@@ -197,7 +196,7 @@ impl EpochWork {
             rows: rows.clone(),
         });
         selection.place = EpochPlace { seed: data.order.seed, epoch: self.epoch, rows };
-        let table = &*data.survey()?.table;
+        let table = &*data.sized_table()?.table;
         let source_of = |row, step| table.source_of(position(row), step).files;
         collate(&data.layout, chunks, &selection, &|row| data.row_index(position(row)), &source_of)
             .and_then(|batch| check_budget(data, &batch).map(|()| batch))

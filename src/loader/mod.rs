@@ -6,10 +6,10 @@ mod decoding;
 mod epoch;
 mod epoch_work;
 mod options;
-mod own_pools;
 mod page_spill;
 mod pipeline;
 mod producer;
+mod rank_pools;
 mod rows;
 mod state;
 mod transform;
@@ -37,7 +37,7 @@ use crate::dataset::Dataset;
 use crate::error::{Result, bail};
 use crate::layout::Sample;
 use crate::memory::{SpareRoom, Threads};
-use crate::plan::{Plan, RankShare, Tail, Unit};
+use crate::plan::{EpochPlan, RankShard, Tail, Unit};
 use crate::spec::Spec;
 use crate::tree::Tree;
 use crate::warning::{Warning, WarningKind, Warnings};
@@ -76,7 +76,7 @@ impl LoaderInner {
     /// The threads that make batches, and whether each batch is long work whatever its size.
     fn collators(&self) -> (&Threads, bool) {
         if let Some(decoding) = &self.decoding {
-            return (decoding.waiters.as_ref().unwrap_or(&self.threads), true);
+            return (decoding.download_threads.as_ref().unwrap_or(&self.threads), true);
         }
         (&self.threads, false)
     }
@@ -85,15 +85,15 @@ impl LoaderInner {
 #[derive(Clone, Default)]
 struct LoaderProgress {
     /// Where the next epoch starts.
-    coming: ResumePoint,
+    next_start: ResumePoint,
     latest: Option<Arc<Mutex<EpochLog>>>,
     /// Whether the latest epoch, rather than a later choice of place, is where the loader stands.
     within_latest: bool,
     seconds_preparing: f64,
     /// The last plan made, by its epoch and its first world size.
-    plan: Option<((u64, u64), Arc<Plan>)>,
+    plan: Option<((u64, u64), Arc<EpochPlan>)>,
     /// The last share that was dealt from that plan, by its place.
-    share: Option<(ResumePoint, Arc<RankShare>)>,
+    shard: Option<(ResumePoint, Arc<RankShard>)>,
 }
 
 /// These locks are held for an instant. None that a thread of a pool takes is used again after a `fork`.
@@ -123,21 +123,21 @@ impl Loader {
     /// Unshuffled rows are left to be read as their batches come, and so is a small share of a first epoch.
     pub fn prepare(&self) -> Result<()> {
         let start = Instant::now();
-        let place = lock(&self.0.progress).coming.clone();
-        let work = self.work(place)?;
+        let resume_point = lock(&self.0.progress).next_start.clone();
+        let work = self.work(resume_point)?;
         let data = &work.data;
-        if work.own_pools.is_none() && !data.survey()?.streamed {
+        if work.rank_pools.is_none() && !data.sized_table()?.streamed {
             // Drawing rows takes one thread, which leaves the others to decode.
             self.0.threads.run(|| {
-                let (planned, held) = rayon::join(|| work.plan.arrange_only_pool(), || data.held());
-                held.and(planned)
+                let (planned, cached_rows) = rayon::join(|| work.plan.arrange_only_pool(), || data.cached_rows());
+                cached_rows.and(planned)
             })?;
         }
         if !data.transforms.is_empty() {
             self.0.threads.run(|| data.transforms.prepare())?;
         }
         if let Some(decoding) = &self.0.decoding {
-            decoding.set_room(data.budget.left_by(data.survey()?.bytes));
+            decoding.set_cache_budget(data.budget.left_by(data.sized_table()?.bytes));
         }
         lock(&self.0.progress).seconds_preparing += start.elapsed().as_secs_f64();
         Ok(())
@@ -146,22 +146,22 @@ impl Loader {
     /// Runs the next epoch, or what remains of a loaded state's.
     pub fn iter(&self) -> Result<Epoch> {
         self.prepare()?;
-        let LoaderProgress { coming, seconds_preparing, .. } = lock(&self.0.progress).clone();
-        let work = self.work(coming)?;
-        work.data.note_epoch();
-        let series_left_out = work.data.extent()?.left_out;
+        let LoaderProgress { next_start, seconds_preparing, .. } = lock(&self.0.progress).clone();
+        let work = self.work(next_start)?;
+        work.data.mark_started();
+        let series_left_out = work.data.summary()?.left_out;
         let stats = Stats { series_left_out, seconds_waiting: seconds_preparing, ..Stats::default() };
-        let coming = ResumePoint::start_of(work.epoch.wrapping_add(1));
+        let next_start = ResumePoint::start_of(work.epoch.wrapping_add(1));
         let log = EpochLog {
-            before: ResumePoint { epoch: work.epoch, history: work.share.earlier.clone() },
-            stage: work.share.stage,
-            most_steps: work.share.most_steps,
+            before: ResumePoint { epoch: work.epoch, history: work.shard.earlier.clone() },
+            stage: work.shard.stage,
+            max_steps: work.shard.max_steps,
             stats,
-            tally: Default::default(),
+            counts: Default::default(),
         };
         let log = Arc::new(Mutex::new(log));
         *lock(&self.0.progress) =
-            LoaderProgress { coming, latest: Some(log.clone()), within_latest: true, ..LoaderProgress::default() };
+            LoaderProgress { next_start, latest: Some(log.clone()), within_latest: true, ..LoaderProgress::default() };
         Ok(Epoch::new(work, log))
     }
 
@@ -175,8 +175,8 @@ impl Loader {
     pub fn set_epoch(&self, number: u64) {
         let mut progress = lock(&self.0.progress);
         progress.within_latest = false;
-        if progress.coming.epoch != number {
-            progress.coming = ResumePoint::start_of(number);
+        if progress.next_start.epoch != number {
+            progress.next_start = ResumePoint::start_of(number);
         }
     }
 
@@ -196,30 +196,30 @@ impl Loader {
 
     /// Leaves out the first `batches` of what the next epoch would give, which may be the rest of a loaded state's.
     pub fn skip(&self, batches: u64) -> Result<()> {
-        let mut place = lock(&self.0.progress).coming.clone();
+        let mut resume_point = lock(&self.0.progress).next_start.clone();
         let mut stage = self.data().stage(0);
-        if !place.history.is_empty() {
-            let share = self.work(place.clone())?.share;
-            place.history = share.earlier.clone();
-            stage = share.stage;
+        if !resume_point.history.is_empty() {
+            let shard = self.work(resume_point.clone())?.shard;
+            resume_point.history = shard.earlier.clone();
+            stage = shard.stage;
         }
         stage.steps = stage.steps.saturating_add(batches);
-        place.history.extend((stage.steps > 0).then_some(stage));
-        self.go_to(place);
+        resume_point.history.extend((stage.steps > 0).then_some(stage));
+        self.go_to(resume_point);
         Ok(())
     }
 
-    fn go_to(&self, place: ResumePoint) {
+    fn go_to(&self, resume_point: ResumePoint) {
         let mut progress = lock(&self.0.progress);
-        progress.coming = place;
+        progress.next_start = resume_point;
         progress.within_latest = false;
     }
 
     /// The number of batches that this rank gets in the coming epoch.
     pub fn len(&self) -> Result<u64> {
-        let place = lock(&self.0.progress).coming.clone();
-        let share = self.work(place)?.share;
-        Ok(share.steps.saturating_sub(share.stage.steps))
+        let resume_point = lock(&self.0.progress).next_start.clone();
+        let shard = self.work(resume_point)?.shard;
+        Ok(shard.steps.saturating_sub(shard.stage.steps))
     }
 
     /// Whether this rank gets no batch in the coming epoch.
@@ -240,29 +240,32 @@ impl Loader {
     /// Its place after the batches handed over. It is the same on every rank that has taken as many.
     pub fn state_dict(&self) -> Result<State> {
         let within = match &*lock(&self.0.progress) {
-            LoaderProgress { latest: Some(log), within_latest: true, .. } => Some(lock(log).place()),
+            LoaderProgress { latest: Some(log), within_latest: true, .. } => Some(lock(log).resume_point()),
             _ => None,
         };
-        within.map_or_else(|| self.coming_state(), |place| self.0.threads.run(|| State::new(place, &self.data())))
+        within.map_or_else(
+            || self.coming_state(),
+            |resume_point| self.0.threads.run(|| State::new(resume_point, &self.data())),
+        )
     }
 
     /// The place at which the next epoch starts. A loader that loads it goes on as this one would.
     pub fn coming_state(&self) -> Result<State> {
-        let place = lock(&self.0.progress).coming.clone();
-        self.0.threads.run(|| State::new(place, &self.data()))
+        let resume_point = lock(&self.0.progress).next_start.clone();
+        self.0.threads.run(|| State::new(resume_point, &self.data()))
     }
 
     /// Makes the next epoch go on from `state`, under this loader's world size.
     pub fn load_state_dict(&self, state: &State) -> Result<()> {
         let current = self.data();
-        let (data, place) = self.0.threads.run(|| state.resume(&self.0.dataset, &current))?;
+        let (data, resume_point) = self.0.threads.run(|| state.resume(&self.0.dataset, &current))?;
         if !Arc::ptr_eq(&data, &current) {
             *lock(&self.0.data) = data;
             let mut progress = lock(&self.0.progress);
             progress.plan = None;
-            progress.share = None;
+            progress.shard = None;
         }
-        self.go_to(place);
+        self.go_to(resume_point);
         Ok(())
     }
 
@@ -270,28 +273,28 @@ impl Loader {
         lock(&self.0.data).clone()
     }
 
-    /// This rank's work from `place`.
-    fn work(&self, place: ResumePoint) -> Result<EpochWork> {
+    /// This rank's work from `resume_point`.
+    fn work(&self, resume_point: ResumePoint) -> Result<EpochWork> {
         let LoaderInner { threads, progress, .. } = &*self.0;
         let data = self.data();
         let ranks = data.options.ranks();
-        let key = (place.epoch, place.history.first().map_or(ranks.1, |stage| stage.world));
+        let key = (resume_point.epoch, resume_point.history.first().map_or(ranks.1, |stage| stage.world));
         let known = lock(progress).plan.clone().filter(|(made_for, _)| *made_for == key);
         let plan = match known {
             Some((_, plan)) => plan,
-            None => Arc::new(threads.run(|| Plan::new(&data.order, data.extent()?, key.0, key.1))?),
+            None => Arc::new(threads.run(|| EpochPlan::new(&data.order, data.summary()?, key.0, key.1))?),
         };
         lock(progress).plan = Some((key, plan.clone()));
-        data.layout.check_rows(data.order.units_in_a_batch().min(plan.total_units()))?;
-        let known = lock(progress).share.clone().filter(|(made_for, _)| *made_for == place);
-        let share = match known {
-            Some((_, share)) => share,
-            None => Arc::new(threads.run(|| RankShare::new(&plan, &place.history, ranks, data.tail))?),
+        data.layout.check_rows(data.order.units_per_batch().min(plan.total_units()))?;
+        let known = lock(progress).shard.clone().filter(|(made_for, _)| *made_for == resume_point);
+        let shard = match known {
+            Some((_, shard)) => shard,
+            None => Arc::new(threads.run(|| RankShard::new(&plan, &resume_point.history, ranks, data.tail))?),
         };
-        lock(progress).share = Some((place.clone(), share.clone()));
+        lock(progress).shard = Some((resume_point.clone(), shard.clone()));
         let has_rows = plan.total_units() > 0
-            || (matches!(data.order.unit, Unit::Classed { .. }) && !data.extent()?.lengths.is_empty());
-        if data.tail == Tail::Drop && share.most_steps == 0 && has_rows && share.earlier.is_empty() {
+            || (matches!(data.order.unit, Unit::Classed { .. }) && !data.summary()?.lengths.is_empty());
+        if data.tail == Tail::Drop && shard.max_steps == 0 && has_rows && shard.earlier.is_empty() {
             let whom = if ranks.1 > 1 { format!(" for each of {} ranks", ranks.1) } else { String::new() };
             bail!(
                 Value,
@@ -300,14 +303,14 @@ impl Loader {
             );
         }
         self.warn_of_short_series(&data)?;
-        let own_pools = data.own_pools(&plan, &share)?;
-        Ok(EpochWork { loader: self.0.clone(), data, epoch: place.epoch, plan, share, own_pools })
+        let rank_pools = data.rank_pools(&plan, &shard)?;
+        Ok(EpochWork { loader: self.0.clone(), data, epoch: resume_point.epoch, plan, shard, rank_pools })
     }
 
     /// Under these samples a caller expects a window of every series.
     fn warn_of_short_series(&self, data: &LoaderData) -> Result<()> {
         let anchors = data.layout.anchors().filter(|anchors| matches!(anchors.sample, Sample::Last | Sample::Next));
-        if let (Some(anchors), count @ 1..) = (anchors, data.extent()?.left_out) {
+        if let (Some(anchors), count @ 1..) = (anchors, data.summary()?.left_out) {
             let cause = format_args!(
                 "{count} series {} too short for a window, and left out",
                 if count == 1 { "is" } else { "are" }

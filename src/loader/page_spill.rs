@@ -17,19 +17,19 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::lock;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, clipped};
 use crate::error::{Result, error};
 use crate::layout::Layout;
-use crate::memory::PerProcess;
-use crate::memory::give_back_freed;
+use crate::memory::{PerProcess, give_back_freed};
+use crate::ranges::merge_near;
 use crate::source::{Cache, Section, Table, total_bytes};
 use crate::spec::SpecType;
 use crate::system::FileExt;
 
-const ROWS_IN_A_PAGE: u64 = 1024;
+const ROWS_PER_PAGE: u64 = 1024;
 /// A page is read in parts of about this size, or of a pool's if that is more.
-const PAGE_PART_BYTES: u64 = 64 << 20;
-const BATCH_PART_BYTES: u64 = 16 << 20;
+const PAGE_PIECE_BYTES: u64 = 64 << 20;
+const BATCH_PIECE_BYTES: u64 = 16 << 20;
 /// Pages of the usual size, or of a few pieces of a pool, are read again instead.
 const SMALL_PAGE_BYTES: u64 = 3 << 19;
 /// The pieces of a smaller pool are too small to ask a server for one by one.
@@ -37,16 +37,16 @@ const SMALL_POOL_BYTES: u64 = 64 << 20;
 /// Unless there is a cache folder, all ranks together spill no more than this in the temporary one.
 const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
 /// A piece is read as about 16 runs, so that little is read beyond its ends.
-const RUNS_IN_A_POOL: u64 = 1024;
+const RUNS_PER_POOL: u64 = 1024;
 /// Each run has a header of some hundred bytes.
-const LEAST_RUN_BYTES: u64 = 32 << 10;
+const MIN_RUN_BYTES: u64 = 32 << 10;
 
 pub(super) struct PageSpill {
     cache: Cache,
     pool_bytes: u64,
     /// The most rows of a page, and about the most bytes that are read of it at once.
     page_rows: u64,
-    part_bytes: u64,
+    piece_bytes: u64,
     contents: PerProcess<Contents>,
     /// Set once the folder has refused a write. Pages that are not spilled by then are read again and again.
     is_full: AtomicBool,
@@ -63,7 +63,7 @@ struct Contents {
 /// Consecutive rows, and their place in the file as one message of an Arrow stream.
 struct Run {
     rows: Range<u64>,
-    place: Range<u64>,
+    file_range: Range<u64>,
 }
 
 /// Rows that are probably stored together, and those of them that are wanted.
@@ -86,9 +86,9 @@ impl PageSpill {
         // Spilling spares small requests too, but each of several ranks would then download all the data.
         let is_remote = data.home().folder.as_deref().is_some_and(|folder| folder.contains("://"));
         let has_pages = !data.reads_single_rows() || (is_remote && world_size == 1 && pool_bytes < SMALL_POOL_BYTES);
-        let (page_rows, part_bytes) = match data.is_read_in_bulk() {
-            true => (u64::MAX, BATCH_PART_BYTES),
-            false if has_cells && data.home().folder.is_some() && has_pages => (ROWS_IN_A_PAGE, PAGE_PART_BYTES),
+        let (page_rows, piece_bytes) = match data.is_read_in_bulk() {
+            true => (u64::MAX, BATCH_PIECE_BYTES),
+            false if has_cells && data.home().folder.is_some() && has_pages => (ROWS_PER_PAGE, PAGE_PIECE_BYTES),
             false => return None,
         };
         // Pools in the files' order only share the pages at their ends.
@@ -102,7 +102,7 @@ impl PageSpill {
             cache,
             pool_bytes,
             page_rows,
-            part_bytes: part_bytes.max(pool_bytes),
+            piece_bytes: piece_bytes.max(pool_bytes),
             contents: PerProcess::new(),
             is_full: AtomicBool::new(false),
         })
@@ -149,11 +149,11 @@ impl PageSpill {
             let row_bytes = (section.bytes / section.rows).max(1);
             let end = first + section.rows;
             let page_rows = section.rows.min(self.page_rows);
-            let step = page_rows.div_ceil((row_bytes * page_rows).div_ceil(self.part_bytes).next_power_of_two());
+            let step = page_rows.div_ceil((row_bytes * page_rows).div_ceil(self.piece_bytes).next_power_of_two());
             for start in (first..end).step_by(step as usize) {
                 let rows = start..end.min(start + step);
                 ranges = &ranges[ranges.partition_point(|range| range.end <= start)..];
-                let wanted = overlaps(ranges, &rows);
+                let wanted = clipped(ranges, &rows);
                 if !wanted.is_empty() {
                     pages.push(Page { rows, row_bytes, wanted });
                 }
@@ -171,7 +171,7 @@ impl PageSpill {
         page: &Page,
         schema: &SchemaRef,
     ) -> Result<Vec<RecordBatch>> {
-        let run_rows = ((self.pool_bytes / RUNS_IN_A_POOL).max(LEAST_RUN_BYTES) / page.row_bytes).max(1) as usize;
+        let run_rows = ((self.pool_bytes / RUNS_PER_POOL).max(MIN_RUN_BYTES) / page.row_bytes).max(1) as usize;
         let mut runs = Vec::new();
         let mut chunks = Vec::new();
         let mut next = page.rows.start;
@@ -190,7 +190,7 @@ impl PageSpill {
                 let rows = next..next + run.num_rows() as u64;
                 chunks.extend(rows_of(&header, message, &rows, &page.wanted)?);
                 next = rows.end;
-                runs.push(Run { rows, place: at..at + message.len() as u64 });
+                runs.push(Run { rows, file_range: at..at + message.len() as u64 });
             }
         }
         if !self.is_full.load(Relaxed) {
@@ -209,9 +209,9 @@ impl PageSpill {
         let header = std::mem::take(StreamWriter::try_new(Vec::new(), schema)?.get_mut());
         let mut chunks = Vec::new();
         let mut message = Vec::new();
-        for run in runs.iter().filter(|run| !overlaps(wanted, &run.rows).is_empty()) {
-            message.resize((run.place.end - run.place.start) as usize, 0);
-            contents.file.read_exact_at(&mut message, run.place.start).map_err(|cause| {
+        for run in runs.iter().filter(|run| !clipped(wanted, &run.rows).is_empty()) {
+            message.resize((run.file_range.end - run.file_range.start) as usize, 0);
+            contents.file.read_exact_at(&mut message, run.file_range.start).map_err(|cause| {
                 error!(Io, "rows that were kept here cannot be read back: {cause}")
                     .in_file(self.cache.scratch_folder().display())
             })?;
@@ -228,22 +228,15 @@ impl PageSpill {
     }
 }
 
-/// The parts of sorted `ranges` that lie in `rows`.
-fn overlaps(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64>> {
-    let near = ranges.iter().take_while(|range| range.start < rows.end).filter(|range| range.end > rows.start);
-    near.map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
-}
-
 /// Reads sorted ranges, some of which may touch.
 fn read_joined(table: &dyn Table, ranges: Vec<Range<u64>>, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
-    let joined: Vec<_> =
-        ranges.chunk_by(|a, b| a.end == b.start).map(|run| run[0].start..run[run.len() - 1].end).collect();
+    let joined = merge_near(ranges, 0);
     if joined.is_empty() { Ok(Vec::new()) } else { table.read(&joined, schema) }
 }
 
 /// The wanted rows of a message that holds `rows`, in a stream that starts with `header`.
 fn rows_of(header: &[u8], message: &[u8], rows: &Range<u64>, wanted: &[Range<u64>]) -> Result<Vec<RecordBatch>> {
-    let wanted = overlaps(wanted, rows);
+    let wanted = clipped(wanted, rows);
     if wanted.is_empty() {
         return Ok(Vec::new());
     }

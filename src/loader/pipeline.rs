@@ -16,10 +16,10 @@ use crate::memory::{Threads, give_back_freed};
 /// Batches are made in jobs of about this size, so that the consumer is seldom woken.
 const JOB_BYTES: usize = 5 << 19;
 /// A small `memory` makes them smaller, down to this.
-const LEAST_JOB_BYTES: usize = 3 << 18;
+const MIN_JOB_BYTES: usize = 3 << 18;
 /// A job of small batches has as many as fit in this, within those bounds. More would leave the processor's cache.
 const SMALL_JOB_BYTES: usize = 256 << 10;
-const BATCHES_IN_A_SMALL_JOB: [usize; 2] = [64, 1024];
+const BATCHES_PER_SMALL_JOB: [usize; 2] = [64, 1024];
 /// One is served while the next loads.
 const LIVE_POOLS: usize = 2;
 
@@ -27,7 +27,7 @@ const LIVE_POOLS: usize = 2;
 pub(super) struct Pipeline {
     scheduler: Arc<Scheduler>,
     ready: VecDeque<Result<Batch>>,
-    has_given: bool,
+    has_yielded: bool,
 }
 
 struct Scheduler {
@@ -71,7 +71,7 @@ impl Pipeline {
             ..Schedule::default()
         };
         let scheduler = Scheduler { work, schedule: Mutex::new(schedule), first_job_done: Condvar::new() };
-        Self { scheduler: Arc::new(scheduler), ready: VecDeque::new(), has_given: false }
+        Self { scheduler: Arc::new(scheduler), ready: VecDeque::new(), has_yielded: false }
     }
 
     /// Says whether a batch is ready within `timeout`. The epoch has batches left.
@@ -79,7 +79,7 @@ impl Pipeline {
         let scheduler = &self.scheduler;
         let start = Instant::now();
         let mut schedule = lock(&scheduler.schedule);
-        schedule.is_starting &= !self.has_given;
+        schedule.is_starting &= !self.has_yielded;
         while self.ready.is_empty() {
             if let Some(job) = schedule.jobs.pop_front_if(|job| job.batches.is_some()) {
                 self.ready = job.batches.unwrap_or_default().into();
@@ -105,7 +105,7 @@ impl Pipeline {
     }
 
     pub fn take(&mut self) -> Option<Result<Batch>> {
-        self.has_given = true;
+        self.has_yielded = true;
         self.ready.pop_front()
     }
 }
@@ -135,7 +135,7 @@ impl Scheduler {
     }
 
     fn start_pools(self: &Arc<Self>, schedule: &mut Schedule) -> Result<()> {
-        if schedule.is_starting && schedule.next_step > self.work.share.stage.steps {
+        if schedule.is_starting && schedule.next_step > self.work.shard.stage.steps {
             return Ok(());
         }
         let needed: Vec<usize> = self.work.pools_at(schedule.next_step).collect();
@@ -146,20 +146,20 @@ impl Scheduler {
             spent.push(pool);
         }
 
-        let survey = self.work.data.survey()?;
+        let sized = self.work.data.sized_table()?;
         while let Some(&number) = schedule.unread.front() {
             // One batch may need more pools than are usually alive.
             let has_room = schedule.pools.len() < LIVE_POOLS || (in_use.is_none() && needed.contains(&number));
             let is_loading = schedule.pools.iter().any(|(_, pool)| pool.is_none());
             // Two pools that loaded at once would both read the pages that are not yet spilled.
-            let must_wait = survey.spill.is_some() && is_loading;
+            let must_wait = sized.spill.is_some() && is_loading;
             // The first runs the passes that all depend on, such as that of `scale`.
             let is_early = schedule.is_starting && (!needed.contains(&number) || is_loading);
             if !has_room || must_wait || is_early {
                 break;
             }
             let threads = self.work.readers_of(number)?;
-            let is_streamed = survey.streamed;
+            let is_streamed = sized.streamed;
             let freed = std::mem::take(&mut spent);
             let load = move |work: &EpochWork| {
                 if is_streamed && !freed.is_empty() {
@@ -185,35 +185,35 @@ impl Scheduler {
         let first_step = schedule.next_step;
         let (collators, is_costly) = work.loader.collators();
         let batch_bytes = schedule.batch_bytes.unwrap_or(usize::MAX).max(1);
-        let job_bytes = (work.data.budget.batches() as usize / 10).clamp(LEAST_JOB_BYTES, JOB_BYTES);
-        let [least, most] = BATCHES_IN_A_SMALL_JOB;
-        let most_batches = (SMALL_JOB_BYTES / batch_bytes).clamp(least, most);
-        let in_a_job = if is_costly { 1 } else { (job_bytes / batch_bytes).clamp(1, most_batches) };
-        let room = (work.data.budget.batches() as usize).max(4 * JOB_BYTES) / (batch_bytes * in_a_job);
-        let most_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
-        if schedule.jobs.len() >= most_jobs {
+        let job_bytes = (work.data.budget.batches() as usize / 10).clamp(MIN_JOB_BYTES, JOB_BYTES);
+        let [least, most] = BATCHES_PER_SMALL_JOB;
+        let max_batches = (SMALL_JOB_BYTES / batch_bytes).clamp(least, most);
+        let per_job = if is_costly { 1 } else { (job_bytes / batch_bytes).clamp(1, max_batches) };
+        let room = (work.data.budget.batches() as usize).max(4 * JOB_BYTES) / (batch_bytes * per_job);
+        let max_jobs = room.clamp(2, 2 * collators.pool()?.current_num_threads());
+        if schedule.jobs.len() >= max_jobs {
             return Ok(false);
         }
         let needed: Vec<usize> = work.pools_at(first_step).collect();
         let loaded = schedule.pools.iter().filter(|(number, _)| needed.contains(number));
         let loaded: Vec<Result<Pool>> = loaded.filter_map(|(_, pool)| pool.clone()).collect();
-        if first_step >= work.share.steps || loaded.len() < needed.len() {
+        if first_step >= work.shard.steps || loaded.len() < needed.len() {
             return Ok(false);
         }
         if schedule.batch_bytes.is_some() {
-            work.loader.spare_room.set((most_jobs + 1) * in_a_job * batch_bytes);
+            work.loader.spare_room.set((max_jobs + 1) * per_job * batch_bytes);
         }
-        let alike = (first_step..work.share.steps)
-            .take(in_a_job)
+        let alike = (first_step..work.shard.steps)
+            .take(per_job)
             .take_while(|&step| work.pools_at(step).eq(needed.iter().copied()));
         let steps = first_step..first_step + alike.count() as u64;
         let next_step = steps.end;
         let make = move |work: &EpochWork| work.batches(steps, loaded.into_iter().collect());
         self.spawn(collators, make, move |scheduler, schedule, batches| {
             schedule.batch_bytes = batches.iter().flatten().map(Batch::bytes).max().or(schedule.batch_bytes);
-            let place = schedule.jobs.partition_point(|job| job.first_step < first_step);
-            schedule.jobs[place].batches = Some(batches);
-            if place == 0 {
+            let index = schedule.jobs.partition_point(|job| job.first_step < first_step);
+            schedule.jobs[index].batches = Some(batches);
+            if index == 0 {
                 scheduler.first_job_done.notify_one();
             }
         })?;

@@ -30,7 +30,7 @@ impl Producer {
     pub fn new(work: Arc<EpochWork>, first_step: u64) -> Self {
         let data = &work.data;
         if data.layout.has_unpadded_rows()
-            && data.survey().is_ok_and(|survey| !survey.streamed)
+            && data.sized_table().is_ok_and(|sized| !sized.streamed)
             && data.dataset.is_small()
         {
             return Self::Consumer(OnDemand { work, next_step: first_step, pools: Vec::new(), ready: VecDeque::new() });
@@ -74,12 +74,12 @@ impl OnDemand {
                 None => work.load(number),
             };
             let pools: Result<Vec<Pool>> = needed.iter().map(pool).collect();
-            let steps = (first..work.share.steps).take(BATCHES_AT_A_TIME);
+            let steps = (first..work.shard.steps).take(BATCHES_AT_A_TIME);
             let alike = steps.take_while(|&step| work.pools_at(step).eq(needed.iter().copied())).count() as u64;
             // The last batch may be short, and would keep the others from being collated as one.
-            let end = first + if alike > 1 && first + alike == work.share.steps { alike - 1 } else { alike };
-            let kept = needed.into_iter().zip(pools.clone().unwrap_or_default()).collect();
-            Ok((kept, work.batches(first..end, pools)))
+            let end = first + if alike > 1 && first + alike == work.shard.steps { alike - 1 } else { alike };
+            let cached = needed.into_iter().zip(pools.clone().unwrap_or_default()).collect();
+            Ok((cached, work.batches(first..end, pools)))
         })?;
         self.next_step += batches.len() as u64;
         self.pools = pools;

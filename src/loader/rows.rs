@@ -1,11 +1,10 @@
 //! Rows of a dataset by position, with no loader.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crate::collate::{Batch, Chunks, collate};
-use crate::dataset::{Dataset, locate};
+use crate::dataset::{Dataset, locate, ranges_of};
 use crate::error::Result;
 use crate::layout::{BatchPicks, Layout, Options};
 use crate::memory::Threads;
@@ -13,7 +12,7 @@ use crate::source::{Sizing, Table, total_bytes};
 use crate::tensor::Index;
 
 /// The most decoded data that a reader holds.
-const MAX_HELD_BYTES: u64 = 64 << 20;
+const MAX_CACHED_BYTES: u64 = 64 << 20;
 /// About what is decoded for a few rows: one page.
 const READ_BYTES: u64 = 1 << 20;
 /// The most that it holds a second time, as one batch.
@@ -30,7 +29,7 @@ impl Dataset {
     /// # Ok::<(), sheaf::Error>(())
     /// ```
     pub fn getitem(&self, index: &Index) -> Result<Batch> {
-        RowReader { held: OnceLock::from(None), ..RowReader::new(self)? }.get(index)
+        RowReader { cached_rows: OnceLock::from(None), ..RowReader::new(self)? }.get(index)
     }
 }
 
@@ -42,10 +41,10 @@ pub struct RowReader {
     /// The ranges of rows that have been read.
     reads: AtomicU64,
     /// None if the rows are never to be held.
-    held: OnceLock<Option<Held>>,
+    cached_rows: OnceLock<Option<CachedRows>>,
 }
 
-struct Held {
+struct CachedRows {
     chunks: Chunks,
     bytes: u64,
     /// Every row, if none is padded.
@@ -57,7 +56,7 @@ impl RowReader {
     pub fn new(data: &Dataset) -> Result<Self> {
         let layout = Arc::new(Layout::new(&data.schema(), &Options::default())?);
         crate::source::check(layout.wanted.fields(), "")?;
-        Ok(Self { data: data.clone(), layout, reads: AtomicU64::new(0), held: OnceLock::new() })
+        Ok(Self { data: data.clone(), layout, reads: AtomicU64::new(0), cached_rows: OnceLock::new() })
     }
 
     /// The dataset that it reads.
@@ -66,18 +65,18 @@ impl RowReader {
     }
 
     /// Whether it holds all the rows, and so only copies them.
-    pub fn is_held(&self) -> bool {
-        self.held().is_some()
+    pub fn is_cached(&self) -> bool {
+        self.cached_rows().is_some()
     }
 
-    fn held(&self) -> Option<&Held> {
-        self.held.get()?.as_ref()
+    fn cached_rows(&self) -> Option<&CachedRows> {
+        self.cached_rows.get()?.as_ref()
     }
 
     /// The rows that `index` chooses.
     pub fn get(&self, index: &Index) -> Result<Batch> {
-        if let Some(held) = self.held() {
-            return self.gather(held, index.rows(held.chunks.len())?);
+        if let Some(cached_rows) = self.cached_rows() {
+            return self.gather(cached_rows, index.rows(cached_rows.chunks.len())?);
         }
         Threads::shared().run(|| {
             let rows = index.rows(self.data.row_count()?)?;
@@ -85,11 +84,10 @@ impl RowReader {
             let mut read = rows.clone();
             read.sort_unstable();
             read.dedup();
-            let ranges: Vec<Range<u64>> =
-                read.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[run.len() - 1] + 1).collect();
+            let ranges = ranges_of(read.iter().copied());
             let table = self.data.own_table()?;
-            if let Some(held) = self.hold_if_due(&*table, ranges.len() as u64) {
-                return self.gather(held, rows);
+            if let Some(cached_rows) = self.cache_if_worthwhile(&*table, ranges.len() as u64) {
+                return self.gather(cached_rows, rows);
             }
             let picks = BatchPicks::of_rows(rows.iter().map(|row| read.partition_point(|other| other < row) as u64));
             let position = |row: u64| read[row as usize];
@@ -101,43 +99,48 @@ impl RowReader {
 
     /// A batch that has the row at `position` just as [`Self::get`] would give it, and its place there.
     pub fn find_collated(&self, position: i64) -> Option<(&Batch, usize)> {
-        let held = self.held().filter(|held| held.bytes <= MAX_COLLATED_BYTES && self.layout.has_unpadded_rows())?;
-        let all = held.collated.get_or_init(|| self.gather(held, (0..held.chunks.len()).collect()).ok()).as_ref()?;
+        let cached_rows = self
+            .cached_rows()
+            .filter(|cached_rows| cached_rows.bytes <= MAX_COLLATED_BYTES && self.layout.has_unpadded_rows())?;
+        let all = cached_rows
+            .collated
+            .get_or_init(|| self.gather(cached_rows, (0..cached_rows.chunks.len()).collect()).ok())
+            .as_ref()?;
         let row = if position < 0 { position + all.num_rows() as i64 } else { position };
         Some((all, usize::try_from(row).ok().filter(|&row| row < all.num_rows())?))
     }
 
-    fn gather(&self, held: &Held, rows: Vec<u64>) -> Result<Batch> {
+    fn gather(&self, cached_rows: &CachedRows, rows: Vec<u64>) -> Result<Batch> {
         self.layout.check_rows(rows.len() as u64)?;
-        collate(&self.layout, &held.chunks, &BatchPicks::of_rows(rows), &|row| row, &|_, _| None)
+        collate(&self.layout, &cached_rows.chunks, &BatchPicks::of_rows(rows), &|row| row, &|_, _| None)
             .or_else(|error| Threads::shared().run(|| Err(locate(&*self.data.own_table()?, error, |row| row))))
     }
 
     /// `ranges` are about to be read.
-    fn hold_if_due(&self, table: &dyn Table, ranges: u64) -> Option<&Held> {
+    fn cache_if_worthwhile(&self, table: &dyn Table, ranges: u64) -> Option<&CachedRows> {
         let reads = self.reads.fetch_add(ranges, Relaxed) + ranges;
-        if reads < 2 || self.held.get().is_some() {
-            return self.held();
+        if reads < 2 || self.cached_rows.get().is_some() {
+            return self.cached_rows();
         }
         let stated = total_bytes(&table.sections(&self.layout.wanted));
-        if stated > MAX_HELD_BYTES || !self.data.is_cheap_to_read() {
-            let _ = self.held.set(None);
+        if stated > MAX_CACHED_BYTES || !self.data.is_cheap_to_read() {
+            let _ = self.cached_rows.set(None);
         } else if reads.saturating_mul(READ_BYTES) >= stated {
             // A fault in another row is no error for these.
-            let _ = self.held.set(self.read_all(table).ok().flatten());
+            let _ = self.cached_rows.set(self.read_all(table).ok().flatten());
         }
-        self.held()
+        self.cached_rows()
     }
 
-    fn read_all(&self, table: &dyn Table) -> Result<Option<Held>> {
-        let sections = table.sections_by(&self.layout.wanted, Sizing::Measured { memory: MAX_HELD_BYTES })?;
+    fn read_all(&self, table: &dyn Table) -> Result<Option<CachedRows>> {
+        let sections = table.sections_by(&self.layout.wanted, Sizing::Measured { memory: MAX_CACHED_BYTES })?;
         let bytes = total_bytes(&sections);
-        if bytes > MAX_HELD_BYTES {
+        if bytes > MAX_CACHED_BYTES {
             return Ok(None);
         }
         let all = 0..sections.iter().map(|section| section.rows).sum();
         let chunks = Chunks::in_parallel(&self.layout, &table.read(&[all], &self.layout.wanted)?)?;
-        Ok(Some(Held { chunks, bytes, collated: OnceLock::new() }))
+        Ok(Some(CachedRows { chunks, bytes, collated: OnceLock::new() }))
     }
 }
 

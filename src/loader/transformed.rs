@@ -7,14 +7,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::epoch::Receipts;
+use super::epoch::Deliveries;
 use super::options::MAX_THREADS;
 use super::transform::{BatchKey, Function, Task, Transform};
 use super::{Epoch, lock};
 use crate::collate::Batch;
 use crate::error::{Result, bail};
 
-const AHEAD_FOR_A_WORKER: usize = 2;
+const PREFETCH_PER_WORKER: usize = 2;
 /// How long a worker that waits for data takes to notice that its epoch was dropped.
 const POLL: Duration = Duration::from_millis(50);
 
@@ -54,7 +54,7 @@ impl Epoch {
         if workers > MAX_THREADS {
             bail!(Value, "workers must be from 0 to {MAX_THREADS}, and is {workers}");
         }
-        let receipts = self.receipts();
+        let deliveries = self.deliveries();
         let total = self.len();
         let lookahead = transform.lookahead();
         let transform = Arc::new(transform);
@@ -65,17 +65,24 @@ impl Epoch {
             changed: Condvar::new(),
             total,
         };
-        Ok(Transformed { shared: Arc::new(shared), receipts, workers, unstarted_threads: 0, given: 0, process: None })
+        Ok(Transformed {
+            shared: Arc::new(shared),
+            deliveries,
+            workers,
+            unstarted_threads: 0,
+            yielded: 0,
+            process: None,
+        })
     }
 }
 
 /// What [`Epoch::apply`] gives. The loader's state counts only the results that have been taken from it.
 pub struct Transformed<T> {
     shared: Arc<Shared<T>>,
-    receipts: Receipts,
+    deliveries: Deliveries,
     workers: usize,
     unstarted_threads: usize,
-    given: usize,
+    yielded: usize,
     /// The process that the workers run in, once they do.
     process: Option<u32>,
 }
@@ -145,7 +152,7 @@ impl<T> Shared<T> {
         if is_over(&queue) {
             return None;
         }
-        let place = queue.claimed;
+        let index = queue.claimed;
         queue.claimed += 1;
         drop(queue);
         while !feed.wait(POLL) {
@@ -153,13 +160,13 @@ impl<T> Shared<T> {
                 return None;
             }
         }
-        Some((place, feed.take()))
+        Some((index, feed.take()))
     }
 
     fn work(&self) {
-        while let Some((place, task)) = self.claim() {
+        while let Some((index, task)) = self.claim() {
             let outcome = Outcome::of(task);
-            lock(&self.queue).done.insert(place, outcome);
+            lock(&self.queue).done.insert(index, outcome);
             self.changed.notify_all();
         }
     }
@@ -182,7 +189,7 @@ impl<T: Send + 'static> Transformed<T> {
             0 => lock(&self.shared.feed).wait(timeout),
             _ => self.wait_for_workers(timeout)?,
         };
-        self.receipts.add_time(start.elapsed(), Duration::ZERO);
+        self.deliveries.add_time(start.elapsed(), Duration::ZERO);
         Ok(is_ready)
     }
 
@@ -195,17 +202,17 @@ impl<T: Send + 'static> Transformed<T> {
             self.unstarted_threads -= 1;
         }
         self.make_room();
-        let is_awaited = |queue: &mut Queue<T>| !queue.is_closed && !queue.done.contains_key(&self.given);
+        let is_awaited = |queue: &mut Queue<T>| !queue.is_closed && !queue.done.contains_key(&self.yielded);
         let waited = self.shared.changed.wait_timeout_while(lock(&self.shared.queue), timeout, is_awaited);
         let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if queue.is_closed {
             bail!(Value, "this epoch's workers have been stopped");
         }
-        Ok(queue.done.contains_key(&self.given))
+        Ok(queue.done.contains_key(&self.yielded))
     }
 
     fn make_room(&self) {
-        let allowed = self.given + AHEAD_FOR_A_WORKER * self.workers;
+        let allowed = self.yielded + PREFETCH_PER_WORKER * self.workers;
         if std::mem::replace(&mut lock(&self.shared.queue).allowed, allowed) < allowed {
             self.shared.changed.notify_all();
         }
@@ -213,17 +220,17 @@ impl<T: Send + 'static> Transformed<T> {
 
     fn oldest(&mut self) -> Result<T> {
         while !self.wait(Duration::from_secs(60))? {}
-        let place = self.given;
-        self.given += 1;
-        self.receipts.hand_over();
+        let index = self.yielded;
+        self.yielded += 1;
+        self.deliveries.mark_delivered();
         let Outcome(result, took) = if self.workers == 0 {
             let task = lock(&self.shared.feed).take();
             Outcome::of(task)
         } else {
             self.make_room();
-            lock(&self.shared.queue).done.remove(&place).expect("it was waited for")
+            lock(&self.shared.queue).done.remove(&index).expect("it was waited for")
         };
-        self.receipts.add_time(Duration::ZERO, took);
+        self.deliveries.add_time(Duration::ZERO, took);
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
@@ -245,14 +252,14 @@ impl<T: Send + 'static> Iterator for Transformed<T> {
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.len() == 0 {
-            self.receipts.finish();
+            self.deliveries.finish();
             return None;
         }
         Some(self.oldest())
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = self.shared.total - self.given;
+        let left = self.shared.total - self.yielded;
         (left, Some(left))
     }
 }
@@ -269,6 +276,6 @@ impl<T> Drop for Transformed<T> {
 
 impl<T> fmt::Debug for Transformed<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transformed").field("batches_left", &(self.shared.total - self.given)).finish_non_exhaustive()
+        f.debug_struct("Transformed").field("batches_left", &(self.shared.total - self.yielded)).finish_non_exhaustive()
     }
 }

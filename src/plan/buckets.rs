@@ -48,12 +48,12 @@ pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, 
     Vec::from_iter(starts.into_iter().enumerate().map(|(block, start)| &sorted[start..][..size(block)])).concat()
 }
 
-/// Batches of sorted rows, each of at most `most_rows`, and of at most `tokens` once padded.
+/// Batches of sorted rows, each of at most `max_rows`, and of at most `tokens` once padded.
 pub(super) fn within_budget(
     sorted: &[u32],
     length: impl Fn(u32) -> usize,
     axis: &Axis,
-    (tokens, most_rows): (usize, usize),
+    (tokens, max_rows): (usize, usize),
     random: Option<&mut Random>,
 ) -> Runs<u32> {
     let mut batches = Vec::<Range<usize>>::new();
@@ -62,7 +62,7 @@ pub(super) fn within_budget(
         longest = longest.max(length);
         match batches.last_mut() {
             Some(batch)
-                if batch.len() < most_rows && (batch.len() + 1).saturating_mul(axis.width(longest)) <= tokens =>
+                if batch.len() < max_rows && (batch.len() + 1).saturating_mul(axis.width(longest)) <= tokens =>
             {
                 batch.end += 1
             }

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::pieces::share;
-use super::{Plan, Unit, Units};
+use super::{EpochPlan, Unit, Units};
 use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Pack, Pick, Strategy};
 
@@ -23,12 +23,12 @@ use crate::layout::{BatchPicks, Pack, Pick, Strategy};
 pub(crate) struct Fragment {
     pub(super) units: Range<u64>,
     /// Which of the one unit's rows it has. Of a concatenated pack, whose rows may be split, which of its values.
-    pub(super) part: Option<Range<u64>>,
+    pub(super) subrange: Option<Range<u64>>,
 }
 
 impl Fragment {
     pub(super) fn whole(units: Range<u64>) -> Self {
-        Self { units, part: None }
+        Self { units, subrange: None }
     }
 }
 
@@ -37,8 +37,8 @@ pub(super) fn slots(fragments: &[Fragment]) -> u64 {
 }
 
 /// As few of the last steps as will do, and equally many batches for each rank in their place. `last` gives their contents.
-pub(super) fn share_out(
-    plan: &Plan,
+pub(super) fn rebalance(
+    plan: &EpochPlan,
     last: impl Fn(u64) -> Vec<Fragment>,
     all_steps: u64,
     world: u64,
@@ -60,7 +60,7 @@ pub(super) fn share_out(
     let tries = std::iter::successors(Some(least), |&steps| (steps < all_steps).then(|| all_steps.min(2 * steps)));
     for steps in tries.clone().take_while(|_| can_split) {
         let units = picker.single_units(last(steps))?;
-        found = units.iter().map(|(_, part)| part.end - part.start).sum();
+        found = units.iter().map(|(_, subrange)| subrange.end - subrange.start).sum();
         if found >= steps * world {
             return Ok((steps, split(units, steps * world)));
         }
@@ -76,7 +76,7 @@ pub(super) fn share_out(
             }
         }
     }
-    let cures = "tail='pad' fills up with repeats that row_mask marks, and tail='drop' leaves out the last rows";
+    let hint = "tail='pad' fills up with repeats that row_mask marks, and tail='drop' leaves out the last rows";
     match plan.order.unit {
         _ if all_steps == 1 => bail!(
             Value,
@@ -86,11 +86,11 @@ pub(super) fn share_out(
         Unit::Bucketed { max_tokens: Some(_), .. } if plan.order.batch_size > 1 => bail!(
             Value,
             "the rows are so long that each is a batch, and they do not divide among {world} ranks: \
-             raise max_tokens, or choose a tail; {cures}"
+             raise max_tokens, or choose a tail; {hint}"
         ),
         _ => bail!(
             Value,
-            "batches of one row do not divide among {world} ranks: raise batch_size to 2, or choose a tail; {cures}"
+            "batches of one row do not divide among {world} ranks: raise batch_size to 2, or choose a tail; {hint}"
         ),
     }
 }
@@ -99,11 +99,11 @@ pub(super) fn share_out(
 pub(super) fn regroup<'a>(fragments: impl Iterator<Item = &'a Fragment>, size: u64) -> Vec<Vec<Fragment>> {
     let mut joined: Vec<Fragment> = Vec::new();
     for next in fragments {
-        match (joined.last_mut(), &next.part) {
-            (Some(Fragment { units, part: Some(own) }), Some(part))
-                if *units == next.units && own.end == part.start =>
+        match (joined.last_mut(), &next.subrange) {
+            (Some(Fragment { units, subrange: Some(own) }), Some(subrange))
+                if *units == next.units && own.end == subrange.start =>
             {
-                own.end = part.end
+                own.end = subrange.end
             }
             _ => joined.push(next.clone()),
         }
@@ -119,7 +119,7 @@ fn cut(mut fragments: Vec<Fragment>, sizes: impl Iterator<Item = u64>) -> Vec<Ve
         let mut batch = Vec::new();
         while let Some(next) = fragments.last_mut().filter(|_| wanted > 0) {
             let taken = wanted.min(next.units.end - next.units.start);
-            batch.push(Fragment { units: next.units.start..next.units.start + taken, part: next.part.clone() });
+            batch.push(Fragment { units: next.units.start..next.units.start + taken, subrange: next.subrange.clone() });
             next.units.start += taken;
             wanted -= taken;
             fragments.pop_if(|next| next.units.is_empty());
@@ -141,8 +141,10 @@ fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
         largest.push(candidate(index, parts[index]));
     }
     let of_unit = |((unit, whole), parts): ((u64, Range<u64>), u64)| {
-        let at = move |part| whole.start + share(whole.end - whole.start, part, parts);
-        (0..parts).map(move |part| vec![Fragment { units: unit..unit + 1, part: Some(at(part)..at(part + 1)) }])
+        let at = move |subrange| whole.start + share(whole.end - whole.start, subrange, parts);
+        (0..parts).map(move |subrange| {
+            vec![Fragment { units: unit..unit + 1, subrange: Some(at(subrange)..at(subrange + 1)) }]
+        })
     };
     units.into_iter().zip(parts).flat_map(of_unit).collect()
 }
@@ -166,12 +168,12 @@ fn join(mut rows: Vec<(Fragment, u32)>, count: u64, fits: impl Fn(usize, u32) ->
 
 /// Finds the picks of any units, with their rows as positions in the dataset. It keeps the pool that it last planned.
 pub(crate) struct Picker<'a> {
-    plan: &'a Plan,
+    plan: &'a EpochPlan,
     latest: Option<(usize, Arc<Units>)>,
 }
 
 impl<'a> Picker<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a EpochPlan) -> Self {
         Self { plan, latest: None }
     }
 
@@ -187,7 +189,7 @@ impl<'a> Picker<'a> {
                 None => self.plan.units(pool)?,
             };
             let first = picks.len();
-            Plan::pick(&wanted, (&self.plan.span(pool), &units, 0), &mut picks);
+            EpochPlan::pick(&wanted, (&self.plan.span(pool), &units, 0), &mut picks);
             for pick in &mut picks[first..] {
                 pick.row = units.rows.position(pick.row);
             }
@@ -199,13 +201,13 @@ impl<'a> Picker<'a> {
     /// Each unit, with the part of it that the fragments have.
     fn single_units(&mut self, fragments: Vec<Fragment>) -> Result<Vec<(u64, Range<u64>)>> {
         let mut all = Vec::new();
-        for Fragment { units, part } in fragments {
+        for Fragment { units, subrange } in fragments {
             for unit in units {
                 let picks = self.picks(unit..unit + 1)?;
                 let values = picks.iter().map(|pick| u64::from(pick.len)).sum();
                 all.push((
                     unit,
-                    part.clone().unwrap_or(0..if self.splits_rows() { values } else { picks.len() as u64 }),
+                    subrange.clone().unwrap_or(0..if self.splits_rows() { values } else { picks.len() as u64 }),
                 ));
             }
         }
@@ -217,8 +219,8 @@ impl<'a> Picker<'a> {
         let mut all = Vec::new();
         for (unit, rows) in self.single_units(fragments)? {
             let picks = self.picks(unit..unit + 1)?;
-            let length = |row: u64| self.plan.extent.lengths[picks[row as usize].row as usize];
-            all.extend(rows.map(|row| (Fragment { units: unit..unit + 1, part: Some(row..row + 1) }, length(row))));
+            let length = |row: u64| self.plan.summary.lengths[picks[row as usize].row as usize];
+            all.extend(rows.map(|row| (Fragment { units: unit..unit + 1, subrange: Some(row..row + 1) }, length(row))));
         }
         Ok(all)
     }
@@ -226,9 +228,9 @@ impl<'a> Picker<'a> {
     /// The picks of a batch that was cut anew.
     pub fn select(&mut self, fragments: &[Fragment]) -> Result<BatchPicks> {
         let mut selection = BatchPicks::default();
-        for Fragment { units, part } in fragments {
+        for Fragment { units, subrange } in fragments {
             let picks = self.picks(units.clone())?;
-            let picks = match part {
+            let picks = match subrange {
                 None => picks,
                 Some(values) if self.splits_rows() => clip(picks, values),
                 Some(rows) => picks[rows.start as usize..rows.end as usize].to_vec(),

@@ -6,9 +6,7 @@
 
 mod anchors;
 mod buckets;
-mod deal;
 mod even;
-mod extent;
 mod keys;
 mod order;
 mod packs;
@@ -17,6 +15,8 @@ mod pieces;
 mod pools;
 mod quotas;
 mod runs;
+mod shard;
+mod summary;
 mod units;
 #[cfg(feature = "cli")]
 mod waste;
@@ -27,16 +27,16 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::anchors::{Candidates, SliceAnchors};
-pub use self::deal::Tail;
-pub(crate) use self::deal::{RankShare, Stage};
 pub(crate) use self::even::{Fragment, Picker};
-pub(crate) use self::extent::{Extent, MixPart};
 use self::keys::Keys;
 pub(crate) use self::order::{Order, OrderVersion, Unit};
 use self::packs::OpenRow;
 use self::pieces::share;
 use self::pools::{FEWER_ROWS, PoolRows, Pools};
 pub(crate) use self::quotas::Quotas;
+pub use self::shard::Tail;
+pub(crate) use self::shard::{RankShard, Stage};
+pub(crate) use self::summary::{DataSummary, MixPart};
 use self::units::PoolStart;
 pub(crate) use self::units::Units;
 #[cfg(feature = "cli")]
@@ -49,14 +49,14 @@ use crate::memory::try_map;
 
 /// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
 /// With this many pools a rank, it reads at most a third more than its share.
-const POOLS_FOR_A_RANK: u64 = 6;
+const POOLS_PER_RANK: u64 = 6;
 /// Where units cannot be counted from rows, planning visits every row that an epoch draws.
 const MAX_VISITED_ROWS: u64 = 1 << 36;
 
 /// One epoch, the same for every rank.
-pub(crate) struct Plan {
+pub(crate) struct EpochPlan {
     order: Order,
-    extent: Arc<Extent>,
+    summary: Arc<DataSummary>,
     keys: Keys,
     pools: Pools,
     /// Each pool's units, and the packed row that it goes on with. Such a row is a unit of both pools.
@@ -67,28 +67,28 @@ pub(crate) struct Plan {
     turns: u64,
 }
 
-impl Plan {
+impl EpochPlan {
     /// `world` is the number of ranks that the epoch began with.
-    pub fn new(order: &Order, extent: &Arc<Extent>, epoch: u64, world: u64) -> Result<Self> {
-        let extent = &extent.in_epoch(epoch);
-        if !order.is_regular() && extent.epoch_rows() > MAX_VISITED_ROWS {
+    pub fn new(order: &Order, summary: &Arc<DataSummary>, epoch: u64, world: u64) -> Result<Self> {
+        let summary = &summary.in_epoch(epoch);
+        if !order.is_regular() && summary.epoch_rows() > MAX_VISITED_ROWS {
             bail!(
                 Limit,
                 "windows, packs and token budgets take epochs of at most {MAX_VISITED_ROWS} rows, and this has {}: {FEWER_ROWS}",
-                extent.epoch_rows()
+                summary.epoch_rows()
             );
         }
         let keys = Keys { shuffle: order.shuffle, seed: order.seed, epoch };
-        let pools = Pools::new(extent, &keys, &shares(order, extent, world))?;
-        let takes_turns = extent.version != OrderVersion::First && order.sorts_batches() && pools.len() == 1;
+        let pools = Pools::new(summary, &keys, &shares(order, summary, world))?;
+        let is_round_robin = summary.version != OrderVersion::First && order.sorts_batches() && pools.len() == 1;
         let mut plan = Self {
             order: order.clone(),
-            extent: extent.clone(),
+            summary: summary.clone(),
             keys,
             pools,
             spans: Vec::new(),
             only_pool: OnceLock::new(),
-            turns: if takes_turns { world } else { 1 },
+            turns: if is_round_robin { world } else { 1 },
         };
         if order.is_regular() {
             plan.spans = (0..plan.pools.len()).map(|pool| (plan.pools.positions(pool), OpenRow::default())).collect();
@@ -99,17 +99,17 @@ impl Plan {
         } else if let Unit::Packed(pack @ Pack { strategy: Strategy::Concat, .. }) = &order.unit {
             plan.count_concatenated(pack)?;
         } else {
-            plan.count_apart()?;
+            plan.count_independent()?;
         }
         Ok(plan)
     }
 
     /// Finds the spans of pools whose units do not depend on each other, on as many threads as the memory allows.
-    fn count_apart(&mut self) -> Result<()> {
+    fn count_independent(&mut self) -> Result<()> {
         let pools = Vec::from_iter(0..self.pools.len());
         let rows = pools.iter().map(|&pool| self.pools.positions(pool)).map(|rows| rows.end - rows.start);
-        let plan_bytes = rows.max().unwrap_or(0) * self.order.plan_bytes_of_a_row();
-        let at_once = (2 * self.extent.pool_bytes.unwrap_or(0) / plan_bytes.max(1)).max(1) as usize;
+        let plan_bytes = rows.max().unwrap_or(0) * self.order.plan_bytes_per_row();
+        let at_once = (2 * self.summary.pool_bytes.unwrap_or(0) / plan_bytes.max(1)).max(1) as usize;
         for some in pools.chunks(at_once) {
             for units in
                 try_map(some, |&pool| Ok(self.arrange(&mut PoolStart { pool, ..PoolStart::default() })?.len()))?
@@ -131,8 +131,8 @@ impl Plan {
             let units = match pack.max_segments {
                 Some(_) => self.arrange(&mut next)?.len(),
                 None => {
-                    let rows = self.pools.rows(&self.extent, &self.keys, pool);
-                    next.open.add(rows.total_length(&self.extent.lengths), pack)
+                    let rows = self.pools.rows(&self.summary, &self.keys, pool);
+                    next.open.add(rows.total_length(&self.summary.lengths), pack)
                 }
             };
             self.spans.push((first..first + units, open));
@@ -142,8 +142,8 @@ impl Plan {
     }
 
     fn arrange(&self, start: &mut PoolStart) -> Result<Units> {
-        let rows = self.pools.rows(&self.extent, &self.keys, start.pool);
-        Units::new(rows, &self.extent, &self.order, &self.keys, start)
+        let rows = self.pools.rows(&self.summary, &self.keys, start.pool);
+        Units::new(rows, &self.summary, &self.order, &self.keys, start)
     }
 
     pub fn units(&self, pool: usize) -> Result<Arc<Units>> {
@@ -152,8 +152,8 @@ impl Plan {
             return Ok(units.clone());
         }
         let made = Arc::new(self.arrange(&mut PoolStart { pool, unit: units.start, open: *open })?);
-        let is_kept = self.spans.len() == 1 && self.extent.pool_bytes.is_none();
-        Ok(if is_kept { self.only_pool.get_or_init(|| made).clone() } else { made })
+        let is_cached = self.spans.len() == 1 && self.summary.pool_bytes.is_none();
+        Ok(if is_cached { self.only_pool.get_or_init(|| made).clone() } else { made })
     }
 
     /// Does now the work of [`Self::units`], if the epoch is one pool.
@@ -180,31 +180,31 @@ impl Plan {
     }
 
     fn total_batches(&self) -> u64 {
-        self.total_units().div_ceil(self.order.units_in_a_batch())
+        self.total_units().div_ceil(self.order.units_per_batch())
     }
 
     /// Each rank has a run of batches. Sorted ones are taken in turns, so that no rank has all the longest.
     fn units_of_batch(&self, batch: u64) -> Range<u64> {
-        let batch = deal::in_turns(batch, self.total_batches(), self.turns);
+        let batch = shard::round_robin(batch, self.total_batches(), self.turns);
         self.units_of(batch..batch + 1)
     }
 
     pub fn units_of(&self, batches: Range<u64>) -> Range<u64> {
-        let at = |batch: u64| batch.saturating_mul(self.order.units_in_a_batch()).min(self.total_units());
+        let at = |batch: u64| batch.saturating_mul(self.order.units_per_batch()).min(self.total_units());
         at(batches.start)..at(batches.end)
     }
 
-    /// Where the rows of a batch lie in the epoch. `recut` has its contents, if it was cut anew.
-    pub fn row_places(&self, batch: u64, recut: Option<&[Fragment]>) -> RowPlaces {
+    /// Where the rows of a batch lie in the epoch. `rebalanced` has its contents, if it was cut anew.
+    pub fn row_places(&self, batch: u64, rebalanced: Option<&[Fragment]>) -> RowPlaces {
         let is_planned = batch < self.total_batches();
         let planned = [Fragment::whole(if is_planned { self.units_of_batch(batch) } else { 0..0 })];
         // Under a token budget, how many rows came before a batch is not known.
-        let place = |Fragment { units, part }: &Fragment| {
-            (units.start << u32::BITS) + part.as_ref().map_or(0, |part| part.start)
+        let position = |Fragment { units, subrange }: &Fragment| {
+            (units.start << u32::BITS) + subrange.as_ref().map_or(0, |rows| rows.start)
         };
-        match (recut.unwrap_or(&planned), self.order.plans_batches()) {
-            ([only], true) => RowPlaces { first: place(only), listed: Vec::new() },
-            (rows, true) => RowPlaces { first: 0, listed: rows.iter().map(place).collect() },
+        match (rebalanced.unwrap_or(&planned), self.order.plans_batches()) {
+            ([only], true) => RowPlaces { first: position(only), listed: Vec::new() },
+            (rows, true) => RowPlaces { first: 0, listed: rows.iter().map(position).collect() },
             ([only], _) => RowPlaces { first: only.units.start, listed: Vec::new() },
             (several, _) => RowPlaces { first: 0, listed: several.iter().flat_map(|one| one.units.clone()).collect() },
         }
@@ -234,7 +234,7 @@ impl Plan {
 
     /// The picks of consecutive batches in one pool, as one batch. None if ranks take turns at the batches.
     pub fn select_all(&self, batches: Range<u64>, pool: (&Range<u64>, &Units, u64)) -> Option<BatchPicks> {
-        let is_in_place = |batch| deal::in_turns(batch, self.total_batches(), self.turns) == batch;
+        let is_in_place = |batch| shard::round_robin(batch, self.total_batches(), self.turns) == batch;
         batches.clone().all(is_in_place).then_some(())?;
         let mut selection = BatchPicks::default();
         Self::pick(&self.units_of(batches), pool, &mut selection.picks);
@@ -251,16 +251,16 @@ impl Plan {
 }
 
 /// The positions at which a pool must end, so that each rank reads about its own share.
-fn shares(order: &Order, extent: &Extent, world: u64) -> Vec<u64> {
-    let rows = extent.epoch_rows();
-    if extent.pool_bytes.is_none() || world == 1 {
+fn shares(order: &Order, summary: &DataSummary, world: u64) -> Vec<u64> {
+    let rows = summary.epoch_rows();
+    if summary.pool_bytes.is_none() || world == 1 {
         return vec![0, rows];
     }
     if order.is_regular() {
         let batches = rows.div_ceil(order.batch_size);
-        let ends = (world.saturating_sub(batches)..world).map(|rank| deal::run(batches, rank, world).end);
+        let ends = (world.saturating_sub(batches)..world).map(|rank| shard::run(batches, rank, world).end);
         return [0].into_iter().chain(ends.map(|end| end.saturating_mul(order.batch_size).min(rows))).collect();
     }
-    let count = world.saturating_mul(POOLS_FOR_A_RANK).min(rows).max(1);
+    let count = world.saturating_mul(POOLS_PER_RANK).min(rows).max(1);
     (0..=count).map(|index| share(rows, index, count)).collect()
 }

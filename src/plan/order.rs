@@ -56,7 +56,7 @@ impl Order {
     }
 
     /// About what the plan of a pool takes for each row, while it is made.
-    pub fn plan_bytes_of_a_row(&self) -> u64 {
+    pub fn plan_bytes_per_row(&self) -> u64 {
         match self.unit {
             Unit::Row => 0,
             Unit::Bucketed { .. } | Unit::Classed { .. } => 12,
@@ -69,12 +69,12 @@ impl Order {
         matches!(self.unit, Unit::Bucketed { max_tokens: Some(_), .. } | Unit::Classed { .. })
     }
 
-    pub fn units_in_a_batch(&self) -> u64 {
+    pub fn units_per_batch(&self) -> u64 {
         if self.plans_batches() { 1 } else { self.batch_size }
     }
 
     /// The rows that `tail="pad"` fills a batch up to.
     pub fn padded_rows(&self) -> u64 {
-        if matches!(self.unit, Unit::Classed { .. }) { self.batch_size } else { self.units_in_a_batch() }
+        if matches!(self.unit, Unit::Classed { .. }) { self.batch_size } else { self.units_per_batch() }
     }
 }

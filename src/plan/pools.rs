@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::extent::{Extent, MixPart};
 use super::keys::{Keys, Purpose};
 use super::permutation::Permutation;
 use super::pieces::{Pass, share};
+use super::summary::{DataSummary, MixPart};
 use super::weights::Weights;
 use crate::error::{Result, bail};
 use crate::layout::Partition;
@@ -13,8 +13,8 @@ use crate::ranges::merge_near;
 use crate::source::Section;
 
 /// A pool has about this many pieces, unless they would be too small to read well.
-const PIECES_IN_A_POOL: u64 = 64;
-const PIECES_IN_A_MIXED_POOL: u64 = 256;
+const PIECES_PER_POOL: u64 = 64;
+const PIECES_PER_MIXED_POOL: u64 = 256;
 const LARGE_ENOUGH_PIECE: u64 = 4 << 20;
 /// A short epoch of a large mix, or a small share of it, does not cut the data into more pieces than this.
 const MANY_PIECES: u64 = 1 << 18;
@@ -59,10 +59,10 @@ impl PoolRows {
 
     /// The rows at `positions` in the dataset, which it gives in that order.
     pub(super) fn listed(positions: Vec<u64>) -> Self {
-        Self::new(positions.iter().map(|&row| row..row + 1).collect()).giving(positions)
+        Self::new(positions.iter().map(|&row| row..row + 1).collect()).in_this_order(positions)
     }
 
-    fn giving(self, mut positions: Vec<u64>) -> Self {
+    fn in_this_order(self, mut positions: Vec<u64>) -> Self {
         if !matches!(self.reads[..], [Range { start: 0, .. }]) {
             positions.iter_mut().for_each(|position| *position = self.number(*position));
         }
@@ -106,48 +106,48 @@ impl PoolRows {
 
 impl Pools {
     /// `shares` are positions, from 0 to the total, at which a pool must end: a rank then reads no other's rows.
-    pub fn new(extent: &Extent, keys: &Keys, shares: &[u64]) -> Result<Self> {
-        let mut pools = Self::cut(extent, keys, shares)?;
+    pub fn new(summary: &DataSummary, keys: &Keys, shares: &[u64]) -> Result<Self> {
+        let mut pools = Self::cut(summary, keys, shares)?;
         let of_part = |(index, part): (usize, &MixPart)| {
             (part.weights.is_some() && part.quota > 0).then(|| pools.order_of_draws(part, keys, index))
         };
-        pools.draws = extent.parts.iter().enumerate().map(of_part).collect();
+        pools.draws = summary.parts.iter().enumerate().map(of_part).collect();
         Ok(pools)
     }
 
     /// Draws that are near each other give rows that are, so they are cut into pieces as rows are.
     fn order_of_draws(&self, part: &MixPart, keys: &Keys, index: usize) -> Pass {
         let pieces = match self.piece_bytes {
-            0 => PIECES_IN_A_MIXED_POOL * self.len() as u64,
+            0 => PIECES_PER_MIXED_POOL * self.len() as u64,
             // A piece also reads the rows that it shares with its neighbours, so it has several.
             bytes => part.drawn_bytes() / bytes.max(share(part.bytes(), 4, part.rows.end - part.rows.start)),
         };
         Pass::new(&[Section { rows: part.quota, bytes: pieces }], 0, 1, Some(keys.of_draws(Purpose::Pieces, index, 0)))
     }
 
-    fn cut(extent: &Extent, keys: &Keys, shares: &[u64]) -> Result<Self> {
-        let total = extent.epoch_rows();
+    fn cut(summary: &DataSummary, keys: &Keys, shares: &[u64]) -> Result<Self> {
+        let total = summary.epoch_rows();
         let mut pools = Self { cuts: vec![0], piece_bytes: 0, first_passes: Vec::new(), draws: Vec::new() };
-        let Some(budget) = extent.pool_bytes else {
-            pools.cut_equally(0..total, if extent.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 })?;
+        let Some(budget) = summary.pool_bytes else {
+            pools.cut_equally(0..total, if summary.mixed { total.div_ceil(MAX_MIXED_ROWS) } else { 1 })?;
             return Ok(pools);
         };
-        let bytes: u64 = extent.parts.iter().map(MixPart::drawn_bytes).fold(0, u64::saturating_add);
+        let bytes: u64 = summary.parts.iter().map(MixPart::drawn_bytes).fold(0, u64::saturating_add);
         // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
-        let (pool_bytes, pieces) = match extent.mixed {
-            true => (budget.min(bytes), PIECES_IN_A_MIXED_POOL),
-            false => (budget.min(bytes / (shares.len() as u64 - 1).max(1)), PIECES_IN_A_POOL),
+        let (pool_bytes, pieces) = match summary.mixed {
+            true => (budget.min(bytes), PIECES_PER_MIXED_POOL),
+            false => (budget.min(bytes / (shares.len() as u64 - 1).max(1)), PIECES_PER_POOL),
         };
         // Pieces shrink only a little with the ranks' shares, because small ones read whole pages for few rows.
         let readable = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
         let listable =
-            (extent.parts.iter().map(MixPart::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_IN_A_POOL);
+            (summary.parts.iter().map(MixPart::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_PER_POOL);
         pools.piece_bytes = (pool_bytes / pieces).max(readable).max(listable).max(1);
         pools.first_passes =
-            (0..extent.parts.len()).map(|part| pools.pass(extent, keys, part, extent.draws(part, 0).0)).collect();
+            (0..summary.parts.len()).map(|part| pools.pass(summary, keys, part, summary.draws(part, 0).0)).collect();
         for positions in shares.windows(2).map(|pair| pair[0]..pair[1]).filter(|positions| !positions.is_empty()) {
             let rows = positions.end - positions.start;
-            match extent.mixed {
+            match summary.mixed {
                 true => pools.cut_equally(
                     positions,
                     share(bytes, rows, total).div_ceil(budget).max(rows.div_ceil(MAX_MIXED_ROWS)),
@@ -188,8 +188,8 @@ impl Pools {
         self.cuts.push(positions.end);
     }
 
-    fn pass(&self, extent: &Extent, keys: &Keys, part: usize, number: u64) -> Pass {
-        let of = &extent.parts[part];
+    fn pass(&self, summary: &DataSummary, keys: &Keys, part: usize, number: u64) -> Pass {
+        let of = &summary.parts[part];
         Pass::new(&of.sections, of.rows.start, self.piece_bytes, keys.of_pass(Purpose::Pieces, part, number, 0))
     }
 
@@ -201,12 +201,12 @@ impl Pools {
         self.cuts[pool]..self.cuts[pool + 1]
     }
 
-    pub fn rows(&self, extent: &Extent, keys: &Keys, pool: usize) -> PoolRows {
-        let everything = || extent.parts.iter().map(|part| part.rows.clone()).collect();
-        if extent.mixed {
-            let MixedRows { ranges, positions, passes } = self.mix(extent, keys, pool);
-            let rows = PoolRows::new(if extent.pool_bytes.is_some() { ranges } else { everything() });
-            return PoolRows { passes, ..rows.giving(positions) };
+    pub fn rows(&self, summary: &DataSummary, keys: &Keys, pool: usize) -> PoolRows {
+        let everything = || summary.parts.iter().map(|part| part.rows.clone()).collect();
+        if summary.mixed {
+            let MixedRows { ranges, positions, passes } = self.mix(summary, keys, pool);
+            let rows = PoolRows::new(if summary.pool_bytes.is_some() { ranges } else { everything() });
+            return PoolRows { passes, ..rows.in_this_order(positions) };
         }
         PoolRows::new(match self.first_passes.first() {
             Some(pass) => pass.slice(self.positions(pool)).map(|piece| piece.rows).collect(),
@@ -233,35 +233,36 @@ impl Pools {
     }
 
     /// Each part's rows come pass by pass.
-    fn mix(&self, extent: &Extent, keys: &Keys, pool: usize) -> MixedRows {
+    fn mix(&self, summary: &DataSummary, keys: &Keys, pool: usize) -> MixedRows {
         let positions = self.positions(pool);
         let mut ranges = Vec::new();
         let mut by_part = Vec::new();
         let mut passes_by_part = Vec::new();
-        for (part, (first, end)) in extent.apportion(positions.start).zip(extent.apportion(positions.end)).enumerate() {
-            let all = &extent.parts[part].rows;
+        for (part, (first, end)) in summary.apportion(positions.start).zip(summary.apportion(positions.end)).enumerate()
+        {
+            let all = &summary.parts[part].rows;
             let mut rows = Vec::new();
-            let has_rate = extent.parts[part].window_rate.is_some();
+            let has_rate = summary.parts[part].window_rate.is_some();
             let mut passes = Vec::new();
-            if let Some(weights) = &extent.parts[part].weights {
+            if let Some(weights) = &summary.parts[part].weights {
                 // Rows with weights have no passes, so each draw takes its turn at random.
                 let mut random = keys.of_draws(Purpose::Turns, part, first);
                 passes.extend((first..end).take_while(|_| has_rate).map(|_| random.next() as u32));
-                rows = self.drawn_rows(&extent.parts[part], weights, (keys, part), first..end);
-                ranges.extend(rows.iter().filter(|_| extent.pool_bytes.is_some()).map(|&row| row..row + 1));
+                rows = self.drawn_rows(&summary.parts[part], weights, (keys, part), first..end);
+                ranges.extend(rows.iter().filter(|_| summary.pool_bytes.is_some()).map(|&row| row..row + 1));
             }
             while (rows.len() as u64) < end - first {
-                let (number, start) = extent.draws(part, first + rows.len() as u64);
+                let (number, start) = summary.draws(part, first + rows.len() as u64);
                 let within = start..(all.end - all.start).min(start + end - first - rows.len() as u64);
                 passes.extend(within.clone().take_while(|_| has_rate).map(|_| number as u32));
                 let random =
-                    keys.of_pass(Purpose::Rows, part, number, if extent.pool_bytes.is_some() { start } else { 0 });
+                    keys.of_pass(Purpose::Rows, part, number, if summary.pool_bytes.is_some() { start } else { 0 });
                 let Some(first_pass) = self.first_passes.get(part) else {
                     let order = Permutation::new(all.end - all.start, random);
                     rows.extend(order.range(within).into_iter().map(|row| all.start + row));
                     continue;
                 };
-                let later_pass = (number != extent.draws(part, 0).0).then(|| self.pass(extent, keys, part, number));
+                let later_pass = (number != summary.draws(part, 0).0).then(|| self.pass(summary, keys, part, number));
                 let before = rows.len();
                 for piece in later_pass.as_ref().unwrap_or(first_pass).slice(within) {
                     rows.extend(piece.rows.clone());

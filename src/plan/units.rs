@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::anchors::Candidates;
-use super::extent::Extent;
 use super::keys::{Keys, Purpose};
 use super::order::{Order, Unit};
 use super::packs::{OpenRow, Segment};
 use super::permutation::Permutation;
 use super::pools::PoolRows;
 use super::runs::Runs;
+use super::summary::DataSummary;
 use super::window_rate::window_at;
 use super::{buckets, packs};
 use crate::error::Result;
@@ -56,14 +56,14 @@ impl Units {
     /// `start.open` is left as the next pool must find it.
     pub(super) fn new(
         rows: PoolRows,
-        extent: &Extent,
+        summary: &DataSummary,
         order: &Order,
         keys: &Keys,
         start: &mut PoolStart,
     ) -> Result<Self> {
         let mut random = keys.of_pool(Purpose::Units, start.pool);
         let position = |index: u64| rows.position(rows.row(index)) as usize;
-        let length = |index: u64| extent.lengths[position(index)];
+        let length = |index: u64| summary.lengths[position(index)];
         // A mix has drawn its rows in order already.
         let row_order =
             || Permutation::new(rows.len(), keys.of_pool(Purpose::Rows, start.pool).filter(|_| rows.drawn.is_none()));
@@ -72,13 +72,13 @@ impl Units {
             Unit::Window(anchors) => {
                 let key = keys.anchors(rows.drawn.as_ref().map(|_| start.pool));
                 let candidates: Vec<_> =
-                    (0..rows.len()).map(|index| extent.candidates(anchors, position(index))).collect();
+                    (0..rows.len()).map(|index| summary.candidates(anchors, position(index))).collect();
                 let mut first_turns = Vec::new();
                 let turns_key = keys.of_window_turns();
-                let (series, offsets) = match &extent.slices {
+                let (series, offsets) = match &summary.slices {
                     None if !rows.passes.is_empty() => {
                         let count = |(index, &(part, pass)): (usize, &(u32, u32))| {
-                            let rate = extent.parts[part as usize].window_rate.expect("it has passes");
+                            let rate = summary.parts[part as usize].window_rate.expect("it has passes");
                             let windows = anchors.number(candidates[index]);
                             let turns = rate.turns(pass, position(index as u64) as u64, windows, turns_key);
                             first_turns.push(turns.start);

@@ -100,7 +100,7 @@ impl Delivery {
     }
 
     pub fn deliver<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Object<'py>> {
-        if let Some((whole, number)) = batch.as_part()
+        if let Some((whole, number)) = batch.as_sub_batch()
             && let Some(part) = self.deliver_part(py, whole, number, batch.num_rows())?
         {
             return Ok(part);

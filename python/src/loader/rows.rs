@@ -38,7 +38,7 @@ impl CoreRows {
             return self.delivery.deliver_row(py, batch, row);
         }
         let is_one = matches!(index, Index::Int(_));
-        let batch = if self.reader.is_held() {
+        let batch = if self.reader.is_cached() {
             py.detach(|| self.reader.get(&index))?
         } else {
             let reader = self.reader.clone();

@@ -117,7 +117,7 @@ impl Mapping for Conversions {
         self.among(wanted).into_iter().any(|at| is_coded(&before, &after, &self.columns[at].path))
     }
 
-    fn hands_on(&self, wanted: &SchemaRef) -> bool {
+    fn passes_through(&self, wanted: &SchemaRef) -> bool {
         self.among(wanted).is_empty()
     }
 

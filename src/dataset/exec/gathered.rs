@@ -49,18 +49,18 @@ pub(in crate::dataset) struct GatheredTable {
 }
 
 /// A chunk, and a row of that chunk.
-type CompactPlace = [u32; 2];
+type CompactPosition = [u32; 2];
 
 pub(in crate::dataset) fn groups_changed() -> Error {
     error!(Value, "the data has changed since its groups were found")
 }
 
 /// The rows of `chunks` at each piece of places.
-fn gather(chunks: &[RecordBatch], pieces: Vec<&[CompactPlace]>) -> Result<Vec<RecordBatch>> {
+fn gather(chunks: &[RecordBatch], pieces: Vec<&[CompactPosition]>) -> Result<Vec<RecordBatch>> {
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
     try_map(pieces, |piece| {
-        let places: Vec<_> = piece.iter().map(|&[chunk, row]| (chunk as usize, row as usize)).collect();
-        Ok(interleave_record_batch(&chunks, &places)?)
+        let positions: Vec<_> = piece.iter().map(|&[chunk, row]| (chunk as usize, row as usize)).collect();
+        Ok(interleave_record_batch(&chunks, &positions)?)
     })
 }
 
@@ -93,7 +93,7 @@ impl GatheredTable {
     }
 
     /// Gives `put` each chunk, and the new place of each of its rows. Each group's size is known, so those are too.
-    fn scan_places(&self, wanted: &SchemaRef, mut put: impl FnMut(RecordBatch, &[usize]) + Send) -> Result<()> {
+    fn scan_positions(&self, wanted: &SchemaRef, mut put: impl FnMut(RecordBatch, &[usize]) + Send) -> Result<()> {
         let known = self.grouper.take_known();
         let needed = if known.is_some() { wanted.clone() } else { self.with_keys(wanted) };
         let find = |first: u64, chunk: &RecordBatch| {
@@ -104,20 +104,20 @@ impl GatheredTable {
             Ok((project(chunk, wanted)?, groups))
         };
         let mut next = self.offsets.to_vec();
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         scan(&*self.scattered, &needed, &pieces(&*self.scattered, &needed)?, find, |(chunk, groups)| {
             let mut last = 0;
-            places.clear();
-            places.extend(groups.iter().map(|&group| {
-                let place = next[group as usize];
+            positions.clear();
+            positions.extend(groups.iter().map(|&group| {
+                let position = next[group as usize];
                 next[group as usize] += 1;
-                last = place.max(last);
-                place as usize
+                last = position.max(last);
+                position as usize
             }));
             if last >= self.rows() {
                 return Err(groups_changed());
             }
-            put(chunk, &places);
+            put(chunk, &positions);
             Ok(())
         })?;
         if next[..next.len() - 1] == self.offsets[1..] { Ok(()) } else { Err(groups_changed()) }
@@ -129,10 +129,10 @@ impl GatheredTable {
         let columns = wanted.fields().iter().map(|field| Scattered::new(field.data_type(), rows));
         let mut columns = columns.collect::<Result<Vec<_>>>()?;
         let mut valid = Vec::from_iter(columns.iter().map(|_| Validity::new(rows)));
-        self.scan_places(wanted, |chunk, places| {
+        self.scan_positions(wanted, |chunk, positions| {
             for ((column, valid), values) in columns.iter_mut().zip(&mut valid).zip(chunk.columns()) {
-                column.scatterer().put(values, places);
-                valid.unset_nulls(values, places);
+                column.scatterer().put(values, positions);
+                valid.unset_nulls(values, positions);
             }
         })?;
         let columns = columns.into_iter().zip(valid).map(|(column, valid)| column.finish(None, valid));
@@ -160,20 +160,20 @@ impl GatheredTable {
         }
         let mut chunks = Vec::new();
         // On huge pages, since each group's places are written at once.
-        let mut block = Block::zeroed(self.rows() as usize * size_of::<CompactPlace>())?;
-        let places: &mut [CompactPlace] = typed_mut(&mut block).as_chunks_mut().0;
-        self.scan_places(wanted, |chunk, new_places| {
-            for (row, &place) in new_places.iter().enumerate() {
-                if let Some(&later) = new_places.get(row + LINES_IN_FLIGHT) {
-                    prefetch(places.as_ptr().wrapping_add(later));
+        let mut block = Block::zeroed(self.rows() as usize * size_of::<CompactPosition>())?;
+        let positions: &mut [CompactPosition] = typed_mut(&mut block).as_chunks_mut().0;
+        self.scan_positions(wanted, |chunk, new_positions| {
+            for (row, &position) in new_positions.iter().enumerate() {
+                if let Some(&later) = new_positions.get(row + LINES_IN_FLIGHT) {
+                    prefetch(positions.as_ptr().wrapping_add(later));
                 }
-                places[place] = [chunks.len() as u32, row as u32];
+                positions[position] = [chunks.len() as u32, row as u32];
             }
             chunks.push(chunk);
         })?;
         let piece_rows = self.rows_in(PIECE_BYTES, wanted)? as usize;
         let pieces =
-            ranges.iter().flat_map(|range| places[range.start as usize..range.end as usize].chunks(piece_rows));
+            ranges.iter().flat_map(|range| positions[range.start as usize..range.end as usize].chunks(piece_rows));
         if ranges.len() == 1 {
             return gather(&chunks, pieces.collect());
         }
@@ -204,14 +204,14 @@ impl GatheredTable {
         piece_rows: u64,
         spill: &mut Spill,
     ) -> Result<Vec<u32>> {
-        let mut order: Vec<(u32, CompactPlace)> = Vec::new();
+        let mut order: Vec<(u32, CompactPosition)> = Vec::new();
         for (groups, chunk) in try_map(chunks, |chunk| self.grouper.groups(chunk))?.into_iter().zip(0..) {
             order.extend(groups.into_iter().zip(0..).map(|(group, row)| (group, [chunk, row])));
         }
         order.par_sort_unstable();
-        let (groups, places): (Vec<u32>, Vec<CompactPlace>) = order.into_iter().unzip();
+        let (groups, positions): (Vec<u32>, Vec<CompactPosition>) = order.into_iter().unzip();
         let chunks = chunks.iter().map(|chunk| project(chunk, wanted)).collect::<Result<Vec<_>>>()?;
-        for piece in gather(&chunks, places.chunks(piece_rows as usize).collect())? {
+        for piece in gather(&chunks, positions.chunks(piece_rows as usize).collect())? {
             spill.write(&piece)?;
         }
         Ok(groups)

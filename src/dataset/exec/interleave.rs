@@ -14,41 +14,41 @@ use crate::memory::{Arena, prefetch, prefetched};
 use crate::tensor::gather;
 
 /// A chunk, and a row of it.
-pub(super) type Place = (usize, usize);
+pub(super) type Position = (usize, usize);
 
 /// As Arrow's `interleave`.
-pub(super) fn interleaved(chunks: &[&dyn Array], places: &[Place], arena: &Arena) -> Result<ArrayRef> {
+pub(super) fn interleaved(chunks: &[&dyn Array], positions: &[Position], arena: &Arena) -> Result<ArrayRef> {
     let own = match chunks[0].data_type() {
         _ if chunks.iter().any(|chunk| chunk.null_count() > 0) => None,
-        DataType::List(item) => lists::<i32>(chunks, item, places, arena)?,
-        DataType::LargeList(item) => lists::<i64>(chunks, item, places, arena)?,
-        _ => numbers(chunks, places, arena)?,
+        DataType::List(item) => lists::<i32>(chunks, item, positions, arena)?,
+        DataType::LargeList(item) => lists::<i64>(chunks, item, positions, arena)?,
+        _ => numbers(chunks, positions, arena)?,
     };
-    own.map_or_else(|| Ok(interleave(chunks, places)?), Ok)
+    own.map_or_else(|| Ok(interleave(chunks, positions)?), Ok)
 }
 
-fn numbers(chunks: &[&dyn Array], places: &[Place], arena: &Arena) -> Result<Option<ArrayRef>> {
+fn numbers(chunks: &[&dyn Array], positions: &[Position], arena: &Arena) -> Result<Option<ArrayRef>> {
     let Some((width, sources)) = sources_of(chunks.iter().copied()) else { return Ok(None) };
-    let len = places.len() * width;
+    let len = positions.len() * width;
     let mut out = arena.take(len)?;
     let all_bytes = sources.iter().map(Buffer::len).sum();
-    gather(places, |&(chunk, row)| &sources[chunk][row * width..], all_bytes, width, &mut out);
-    array_of(chunks[0].data_type(), places.len(), out.freeze(len), None).map(Some)
+    gather(positions, |&(chunk, row)| &sources[chunk][row * width..], all_bytes, width, &mut out);
+    array_of(chunks[0].data_type(), positions.len(), out.freeze(len), None).map(Some)
 }
 
 fn lists<O: OffsetSizeTrait>(
     chunks: &[&dyn Array],
     item: &FieldRef,
-    places: &[Place],
+    positions: &[Position],
     arena: &Arena,
 ) -> Result<Option<ArrayRef>> {
     let lists: Vec<&GenericListArray<O>> = chunks.iter().map(|chunk| chunk.as_list()).collect();
     let Some((width, sources)) = sources_of(lists.iter().map(|list| list.values().as_ref())) else { return Ok(None) };
-    let row_bytes = |&(chunk, row): &Place| {
+    let row_bytes = |&(chunk, row): &Position| {
         let offsets = lists[chunk].offsets();
         &sources[chunk][offsets[row].as_usize() * width..offsets[row + 1].as_usize() * width]
     };
-    let rows: Vec<&[u8]> = places.iter().map(row_bytes).collect();
+    let rows: Vec<&[u8]> = positions.iter().map(row_bytes).collect();
     let len: usize = rows.iter().map(|row| row.len()).sum();
     if O::from_usize(len / width).is_none() {
         return Ok(None);
@@ -84,11 +84,14 @@ mod tests {
         let list = |row: i16| Some((0..row % 5).map(|item| Some(row * item)).collect::<Vec<_>>());
         let lists = ListArray::from_iter_primitive::<Int16Type, _, _>((0..40).map(list));
         let numbers = Float64Array::from_iter_values((0..40).map(f64::from));
-        let places: Vec<Place> = (0..300).map(|at| (at % 2, at * 7 % 15)).collect();
+        let positions: Vec<Position> = (0..300).map(|at| (at % 2, at * 7 % 15)).collect();
         for array in [&lists as &dyn Array, &numbers] {
             let chunks = [array.slice(3, 15), array.slice(22, 15)];
             let chunks = [chunks[0].as_ref(), chunks[1].as_ref()];
-            assert_eq!(&interleaved(&chunks, &places, &Arena::new(0)).unwrap(), &interleave(&chunks, &places).unwrap());
+            assert_eq!(
+                &interleaved(&chunks, &positions, &Arena::new(0)).unwrap(),
+                &interleave(&chunks, &positions).unwrap()
+            );
         }
     }
 }

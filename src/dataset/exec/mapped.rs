@@ -40,7 +40,7 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
     }
 
     /// Whether the `wanted` columns have the values of those with the same names, as far as their fields are the same.
-    fn hands_on(&self, _wanted: &SchemaRef) -> bool {
+    fn passes_through(&self, _wanted: &SchemaRef) -> bool {
         false
     }
 
@@ -106,9 +106,10 @@ impl<M: Mapping> Mapped<M> {
     /// The `needed` columns whose memory a piece holds only for a while.
     ///
     /// If most are handed on, those are kept as they are read. Cutting them too would decode their pages twice.
-    fn used_up(&self, needed: &SchemaRef, wanted: &SchemaRef) -> Result<SchemaRef> {
-        let places = places_by_name(wanted.fields());
-        let is_changed = |field: &&FieldRef| places.get(field.name()).is_none_or(|&at| wanted.fields()[at] != **field);
+    fn consumed_columns(&self, needed: &SchemaRef, wanted: &SchemaRef) -> Result<SchemaRef> {
+        let positions = places_by_name(wanted.fields());
+        let is_changed =
+            |field: &&FieldRef| positions.get(field.name()).is_none_or(|&at| wanted.fields()[at] != **field);
         let changed = Vec::from_iter(needed.fields().iter().filter(is_changed).map(|field| vec![field.name().clone()]));
         if changed.is_empty() || changed.len() == needed.fields().len() {
             return Ok(needed.clone());
@@ -142,7 +143,7 @@ fn slices(chunk: &RecordBatch, bytes: u64) -> Vec<RecordBatch> {
 
 /// The same rows with the columns of both, in the order of `wanted`.
 fn side_by_side(both: [Vec<RecordBatch>; 2], wanted: &Schema) -> Result<Vec<RecordBatch>> {
-    let places = places_by_name(wanted.fields());
+    let positions = places_by_name(wanted.fields());
     let [mut left, mut right] = both.map(|chunks| chunks.into_iter().filter(|own| own.num_rows() > 0).peekable());
     let mut joined = Vec::new();
     while let Some(rows) = left.peek().zip(right.peek()).map(|(left, right)| left.num_rows().min(right.num_rows())) {
@@ -154,7 +155,7 @@ fn side_by_side(both: [Vec<RecordBatch>; 2], wanted: &Schema) -> Result<Vec<Reco
             *chunk = chunk.slice(rows, chunk.num_rows() - rows);
             side.next_if(|rest| rest.num_rows() == 0);
         }
-        columns.sort_by_key(|(field, _)| places[field.name()]);
+        columns.sort_by_key(|(field, _)| positions[field.name()]);
         let (fields, columns): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         joined.push(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?);
     }
@@ -189,7 +190,7 @@ impl<M: Mapping> Table for Mapped<M> {
             if consumes || read_bytes()? > kept_bytes + PIECE_BYTES.max(kept_bytes / 2) {
                 self.mapping.prepare(wanted, None)?;
                 let read = |piece: &[Range<u64>]| self.apply(read_inner(piece)?, piece, wanted);
-                return in_pieces(&*self.inner, (ranges, &self.used_up(&needed, wanted)?), kept_bytes, read);
+                return in_pieces(&*self.inner, (ranges, &self.consumed_columns(&needed, wanted)?), kept_bytes, read);
             }
         }
         let chunks = read_inner(ranges)?;
@@ -199,20 +200,27 @@ impl<M: Mapping> Table for Mapped<M> {
 
     fn read_encoded(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let needed = self.mapping.needed(self.inner.schema(), wanted);
-        let places = places_by_name(needed.fields());
-        let place = |field: &FieldRef| places.get(field.name()).copied().filter(|&at| needed.fields()[at] == *field);
-        match wanted.fields().iter().map(place).collect::<Option<Vec<_>>>().filter(|_| self.mapping.hands_on(wanted)) {
-            Some(places) => {
-                self.inner.read_encoded(ranges, &needed)?.iter().map(|chunk| Ok(chunk.project(&places)?)).collect()
+        let positions = places_by_name(needed.fields());
+        let position =
+            |field: &FieldRef| positions.get(field.name()).copied().filter(|&at| needed.fields()[at] == *field);
+        match wanted
+            .fields()
+            .iter()
+            .map(position)
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| self.mapping.passes_through(wanted))
+        {
+            Some(positions) => {
+                self.inner.read_encoded(ranges, &needed)?.iter().map(|chunk| Ok(chunk.project(&positions)?)).collect()
             }
             None => {
                 // Text that is handed on keeps its dictionary, and its memory is used again, for a later `encode`.
-                let is_handed_on = |field: &FieldRef| field.data_type().is_string() && place(field).is_some();
-                let (texts, others): (Vec<_>, Vec<_>) = wanted.fields().iter().cloned().partition(is_handed_on);
+                let is_passed_through = |field: &FieldRef| field.data_type().is_string() && position(field).is_some();
+                let (texts, others): (Vec<_>, Vec<_>) = wanted.fields().iter().cloned().partition(is_passed_through);
                 let [texts, others] = [texts, others].map(|fields| Arc::new(Schema::new(fields)));
                 let is_apart = !texts.fields().is_empty()
                     && !others.fields().is_empty()
-                    && self.mapping.hands_on(&texts)
+                    && self.mapping.passes_through(&texts)
                     && !has_text(&self.mapping.needed(self.inner.schema(), &others))
                     && !self.inner.is_scattered();
                 if !is_apart {

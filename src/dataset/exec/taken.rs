@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch, UInt32Array};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use super::interleave::{Place, interleaved};
+use super::interleave::{Position, interleaved};
 use super::{GatheredTable, Grouper, Selected};
 use crate::column::prune;
 use crate::dataset::memo::{Memo, once};
@@ -21,7 +21,7 @@ use crate::memory::{Arena, try_map};
 use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes, total_bytes};
 
 /// A name that no user's column has.
-const PLACE: &str = "\0place";
+const POSITION: &str = "\0place";
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 
 /// There are fewer than 2^32 of them.
@@ -50,18 +50,18 @@ impl Taken {
     }
 
     fn rewrite(&self, memory: u64) -> Result<GatheredTable> {
-        let mut places: Vec<u32> = (0..self.rows.len() as u32).collect();
-        places.sort_by_key(|&place| self.rows[place as usize]);
-        let sorted = places.iter().map(|&place| self.rows[place as usize]).collect();
-        let place = Arc::new(Field::new(PLACE, DataType::UInt32, false));
-        let schema = Arc::new(Schema::new([self.schema().fields().to_vec(), vec![place]].concat()));
+        let mut positions: Vec<u32> = (0..self.rows.len() as u32).collect();
+        positions.sort_by_key(|&position| self.rows[position as usize]);
+        let sorted = positions.iter().map(|&position| self.rows[position as usize]).collect();
+        let position = Arc::new(Field::new(POSITION, DataType::UInt32, false));
+        let schema = Arc::new(Schema::new([self.schema().fields().to_vec(), vec![position]].concat()));
         let in_order =
-            InOrder { sorted: Self::of_columns(self.inner.clone(), self.schema.clone(), sorted), places, schema };
+            InOrder { sorted: Self::of_columns(self.inner.clone(), self.schema.clone(), sorted), positions, schema };
         let offsets = (0..=self.rows.len() as u64).collect();
         let gathered = GatheredTable::new(
             Arc::new(in_order),
             self.schema().clone(),
-            Arc::new(ByPlace),
+            Arc::new(ByPosition),
             offsets,
             self.memo.with("taken"),
         );
@@ -77,11 +77,11 @@ impl Table for Taken {
 
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let inner = self.inner.sections_by(wanted, sizing)?;
-        let places = Partition::new(inner.iter().map(|section| section.rows));
+        let positions = Partition::new(inner.iter().map(|section| section.rows));
         let row_bytes: Vec<u64> = inner.iter().map(|section| share(section.bytes, 1, section.rows)).collect();
         let mut sections: Vec<Section> = Vec::new();
         for &row in self.rows.iter() {
-            let bytes = row_bytes[places.find(row).0];
+            let bytes = row_bytes[positions.find(row).0];
             match sections.last_mut().filter(|open| open.bytes < MIN_SECTION_BYTES) {
                 Some(open) => *open = Section { rows: open.rows + 1, bytes: open.bytes + bytes },
                 None => sections.push(Section { rows: 1, bytes }),
@@ -94,7 +94,7 @@ impl Table for Taken {
         if let Some(rewritten) = self.rewritten.get() {
             return rewritten.read(ranges, wanted);
         }
-        let rows: Vec<u64> = ranges.iter().cloned().flatten().map(|place| self.rows[place as usize]).collect();
+        let rows: Vec<u64> = ranges.iter().cloned().flatten().map(|position| self.rows[position as usize]).collect();
         read_rows(&self.inner, &rows, wanted)
     }
 
@@ -143,19 +143,19 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     let numbers = Partition::new(chunks.iter().map(|chunk| chunk.num_rows() as u64));
     let bytes = chunks.iter().map(decoded_bytes).sum();
     let piece_rows = share(numbers.total(), PIECE_BYTES / 2, bytes).max(1);
-    let place = |&rank: &u32| {
+    let position = |&rank: &u32| {
         let (chunk, within) = numbers.find(rank.into());
         (chunk, within as usize)
     };
-    let places: Vec<Place> = ranks.iter().map(place).collect();
-    let pieces: Vec<&[Place]> = places.chunks(piece_rows as usize).collect();
+    let positions: Vec<Position> = ranks.iter().map(position).collect();
+    let pieces: Vec<&[Position]> = positions.chunks(piece_rows as usize).collect();
     let arena = Arena::new(share(bytes, rows.len() as u64, numbers.total()));
     // A column at a time, which then stays in the processor's cache.
     let columns = try_map(0..wanted.fields().len(), |column| {
         let arrays: Vec<&dyn Array> = chunks.iter().map(|chunk| chunk.column(column).as_ref()).collect();
         try_map(&pieces, |piece| interleaved(&arrays, piece, &arena))
     })?;
-    let batch = |(number, piece): (usize, &&[Place])| {
+    let batch = |(number, piece): (usize, &&[Position])| {
         batch_of(wanted, columns.iter().map(|column| column[number].clone()).collect(), piece.len())
     };
     pieces.iter().enumerate().map(batch).collect()
@@ -164,7 +164,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
 /// The taken rows in the order that they are stored, each with the place that it must go to.
 struct InOrder {
     sorted: Taken,
-    places: Vec<u32>,
+    positions: Vec<u32>,
     schema: SchemaRef,
 }
 
@@ -184,15 +184,15 @@ impl Table for InOrder {
     }
 
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
-        let with_places = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
+        let with_positions = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
             let mut columns = chunk.columns().to_vec();
             if columns.len() < wanted.fields().len() {
-                let places = rows.into_iter().flatten().map(|row| self.places[row as usize]);
-                columns.push(Arc::new(UInt32Array::from_iter_values(places)));
+                let positions = rows.into_iter().flatten().map(|row| self.positions[row as usize]);
+                columns.push(Arc::new(UInt32Array::from_iter_values(positions)));
             }
             batch_of(wanted, columns, chunk.num_rows())
         };
-        with_rows(self.sorted.read(ranges, &self.stored(wanted))?, ranges).into_iter().map(with_places).collect()
+        with_rows(self.sorted.read(ranges, &self.stored(wanted))?, ranges).into_iter().map(with_positions).collect()
     }
 
     fn source_of(&self, row: u64, step: Option<u64>) -> RowSource<'_> {
@@ -201,15 +201,15 @@ impl Table for InOrder {
 }
 
 /// Makes each row a group of its own, numbered by its place.
-struct ByPlace;
+struct ByPosition;
 
-impl Grouper for ByPlace {
+impl Grouper for ByPosition {
     fn paths(&self) -> Vec<Vec<String>> {
-        vec![vec![PLACE.to_owned()]]
+        vec![vec![POSITION.to_owned()]]
     }
 
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>> {
-        let places = chunk.column_by_name(PLACE).expect("it is among the paths");
-        Ok(places.as_primitive::<UInt32Type>().values().to_vec())
+        let positions = chunk.column_by_name(POSITION).expect("it is among the paths");
+        Ok(positions.as_primitive::<UInt32Type>().values().to_vec())
     }
 }

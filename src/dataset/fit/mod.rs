@@ -4,14 +4,14 @@
 //! the held-out one. A step before a split is made again by the split, to be fitted on the rows of its input that reach
 //! the training part.
 
-mod agreement;
-mod reach;
+mod guard;
+mod lineage;
 mod refit;
-mod twin;
+mod training_set;
 
-pub(crate) use agreement::Agreement;
-pub(super) use reach::Reach;
-pub(crate) use reach::{Training, Trim};
+pub(crate) use guard::FitGuard;
+pub(super) use lineage::Lineage;
+pub(crate) use lineage::{Training, Trim};
 
 /// What is fitted, which decides what the training part is where that has been split again.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Fitted;
-use super::reach::{Training, Trim};
+use super::lineage::{Training, Trim};
 use crate::column::Names;
 use crate::dataset::Dataset;
 use crate::dataset::nested::{leaf_paths, outermost_list};
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
-use crate::dataset::plan::json_hash;
+use crate::dataset::walks::json_hash;
 use crate::error::{Result, error};
 
 impl Node {
@@ -41,7 +41,7 @@ impl Dataset {
             let held_out = Self::new(part(number), inputs.clone().collect())?;
             // The parts then share what is found of the first.
             for (fitted, is_first) in [(Fitted::Numbers, !self.is_held_out()), (Fitted::Codes, !self.is_part())] {
-                let _ = is_first.then(|| held_out.0.found.training[fitted as usize].set(Some(parts[0].clone())));
+                let _ = is_first.then(|| held_out.0.lazy.training[fitted as usize].set(Some(parts[0].clone())));
             }
             parts.push(held_out);
         }
@@ -58,7 +58,7 @@ impl Dataset {
         let fitted = Refit::new(&whole, &training, holdout).of(&whole, &lists)?;
         // The dataset itself, which is decoded and tested with, knows nothing of a loader's holdout.
         for (path, coding) in &fitted.info().vocabularies {
-            self.info().coding(path).inspect(|own| coding.agreement.share_with(&own.agreement));
+            self.info().coding(path).inspect(|own| coding.guard.share_with(&own.guard));
         }
         Ok(fitted)
     }

@@ -7,7 +7,7 @@ use arrow::compute::{concat_batches, partition, take, take_record_batch};
 use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 
 use super::Grouping;
-use super::order::{OrderSpelling, check_order, count_ties, is_sorted_within};
+use super::order::{TextPattern, check_order, count_ties, is_sorted_within};
 use crate::column::{Names, field_at, prune};
 use crate::dataset::exec::{ChunkGroups, KnownGroups};
 use crate::dataset::expression::canonical;
@@ -65,7 +65,7 @@ fn number_runs(numbering: &mut Numbering, columns: &[ArrayRef], runs: &[Range<us
 }
 
 /// The groups of one chunk, numbered by themselves so that chunks are counted in parallel.
-struct ChunkTally {
+struct ChunkSummary {
     first_row: u64,
     keys: Numbering,
     sizes: Vec<u64>,
@@ -76,12 +76,12 @@ struct ChunkTally {
     /// The group of each row, unless the keys come in runs.
     groups: Option<ChunkGroups>,
     is_interleaved: bool,
-    spellings: Vec<Option<OrderSpelling>>,
+    patterns: Vec<Option<TextPattern>>,
     /// If its groups are each together and in order: its ties, its first row and its last.
     in_order: Option<(u64, [RecordBatch; 2])>,
 }
 
-impl ChunkTally {
+impl ChunkSummary {
     fn of(chunk: &RecordBatch, first_row: u64, grouping: &Grouping) -> Result<Self> {
         let key_columns = columns_at(chunk, &grouping.keys)?;
         let mut keys = Numbering::default();
@@ -117,7 +117,7 @@ impl ChunkTally {
                 })
                 .map_err(|error| error.in_column(path.join(".")))
         };
-        let spellings = grouping.order.iter().map(check).collect::<Result<_>>()?;
+        let patterns = grouping.order.iter().map(check).collect::<Result<_>>()?;
         let mut spans: Vec<TimeSpan> = Vec::new();
         if let Some(grid) = &grouping.grid {
             let ticks = grid.clock.ticks(&column(chunk, &grouping.order[0])?)?;
@@ -134,7 +134,7 @@ impl ChunkTally {
             || take_record_batch(chunk, &UInt64Array::from_iter_values(starts.iter().map(|&row| row as u64)));
         let firsts = (!grouping.constants.is_empty()).then(first_of_each).transpose()?;
         let groups = (!has_runs).then(|| ChunkGroups::new(&groups, keys.len())).transpose()?;
-        Ok(Self { first_row, keys, sizes, starts, firsts, spans, groups, is_interleaved, spellings, in_order })
+        Ok(Self { first_row, keys, sizes, starts, firsts, spans, groups, is_interleaved, patterns, in_order })
     }
 }
 
@@ -222,7 +222,7 @@ struct RunningCount {
     spans: SpansBuilder,
     /// For each static column, its distinct values and each group's.
     constants: Vec<(Numbering, Vec<u32>)>,
-    spellings: Vec<Option<OrderSpelling>>,
+    patterns: Vec<Option<TextPattern>>,
     is_interleaved: bool,
     is_unsorted: bool,
     ties: u64,
@@ -230,18 +230,19 @@ struct RunningCount {
 }
 
 impl RunningCount {
-    fn add(&mut self, tally: ChunkTally, table: &dyn Table, grouping: &Grouping) -> Result<()> {
-        for ((seen, found), path) in self.spellings.iter_mut().zip(&tally.spellings).zip(&grouping.order) {
+    fn add(&mut self, summary: ChunkSummary, table: &dyn Table, grouping: &Grouping) -> Result<()> {
+        for ((seen, found), path) in self.patterns.iter_mut().zip(&summary.patterns).zip(&grouping.order) {
             let Some(found) = found else { continue };
             let agrees = seen.get_or_insert_with(|| found.clone()).check_same(found);
-            agrees.map_err(|error| table.locate(tally.first_row, error.in_column(path.join("."))))?;
+            agrees.map_err(|error| table.locate(summary.first_row, error.in_column(path.join("."))))?;
         }
-        if self.keys.len() + tally.keys.len() >= u32::MAX as usize {
+        if self.keys.len() + summary.keys.len() >= u32::MAX as usize {
             bail!(Limit, "there are more than {} groups", u32::MAX - 1);
         }
-        let groups = self.keys.merge(&tally.keys);
-        self.follow_order(&tally, (groups[0] as usize) < self.sizes.len(), &grouping.order)?;
-        self.is_interleaved |= tally.is_interleaved || !groups.is_sorted() || groups[0] as usize + 1 < self.sizes.len();
+        let groups = self.keys.merge(&summary.keys);
+        self.follow_order(&summary, (groups[0] as usize) < self.sizes.len(), &grouping.order)?;
+        self.is_interleaved |=
+            summary.is_interleaved || !groups.is_sorted() || groups[0] as usize + 1 < self.sizes.len();
         let has_first_rows = self.is_interleaved || !grouping.constants.is_empty();
         if has_first_rows && self.first_rows.len() < self.sizes.len() {
             self.first_rows =
@@ -250,32 +251,32 @@ impl RunningCount {
         for (own, group) in groups.iter().map(|&group| group as usize).enumerate() {
             if group == self.sizes.len() {
                 self.sizes.push(0);
-                self.first_rows.extend(has_first_rows.then(|| tally.first_row + tally.starts[own] as u64));
+                self.first_rows.extend(has_first_rows.then(|| summary.first_row + summary.starts[own] as u64));
             }
-            self.sizes[group] += tally.sizes[own];
-            if let Some(&span) = tally.spans.get(own) {
+            self.sizes[group] += summary.sizes[own];
+            if let Some(&span) = summary.spans.get(own) {
                 self.spans.merge(group, span);
             }
         }
         if !self.is_interleaved {
             self.spans.finish_all_but_last();
         }
-        self.check_constants(&tally, &groups, table, grouping)?;
-        let known = self.groups_of_rows.take().zip(tally.groups);
+        self.check_constants(&summary, &groups, table, grouping)?;
+        let known = self.groups_of_rows.take().zip(summary.groups);
         self.groups_of_rows = known.and_then(|(known, own)| known.with(own, groups));
         Ok(())
     }
 
-    /// Notes whether the order holds within a chunk, and from the last one to it if a group `goes_on`.
-    fn follow_order(&mut self, tally: &ChunkTally, goes_on: bool, order: &[Names]) -> Result<()> {
-        let Some((ties, [first, last])) = &tally.in_order else {
+    /// Notes whether the order holds within a chunk, and from the last one to it if a group `continues`.
+    fn follow_order(&mut self, summary: &ChunkSummary, continues: bool, order: &[Names]) -> Result<()> {
+        let Some((ties, [first, last])) = &summary.in_order else {
             self.is_unsorted = true;
             return Ok(());
         };
         self.ties += ties;
         let before = self.last_row.replace(last.clone());
         if let Some(before) = before
-            && goes_on
+            && continues
             && !order.is_empty()
         {
             let both = concat_batches(first.schema_ref(), [&before, first])?;
@@ -288,12 +289,12 @@ impl RunningCount {
     /// Refuses a static column that differs between a group's first row in this chunk and its very first.
     fn check_constants(
         &mut self,
-        tally: &ChunkTally,
+        summary: &ChunkSummary,
         groups: &[u32],
         table: &dyn Table,
         grouping: &Grouping,
     ) -> Result<()> {
-        let Some(firsts) = &tally.firsts else { return Ok(()) };
+        let Some(firsts) = &summary.firsts else { return Ok(()) };
         for ((values, of_groups), path) in self.constants.iter_mut().zip(&grouping.constants) {
             let found = values.number_rows(&[column(firsts, path)?], firsts.num_rows())?;
             for (own, (&group, value)) in groups.iter().zip(found).enumerate() {
@@ -304,7 +305,7 @@ impl RunningCount {
                     let row = self.first_rows[group as usize];
                     let first = table.read(std::slice::from_ref(&(row..row + 1)), firsts.schema_ref())?;
                     let error = varies(grouping, path, (&first[0], 0), (firsts, own))?;
-                    return Err(table.locate(tally.first_row + tally.starts[own] as u64, error));
+                    return Err(table.locate(summary.first_row + summary.starts[own] as u64, error));
                 }
             }
         }
@@ -317,16 +318,16 @@ impl GroupIndex {
         let mut count = RunningCount {
             groups_of_rows: KnownGroups::new(count_rows(table), Budget::current().reading()),
             constants: grouping.constants.iter().map(|_| Default::default()).collect(),
-            spellings: vec![None; grouping.order.len()],
+            patterns: vec![None; grouping.order.len()],
             ..RunningCount::default()
         };
         let wanted = prune(table.schema(), &grouping.paths());
-        let tally = |first, chunk: &RecordBatch| ChunkTally::of(chunk, first, grouping);
+        let summary = |first, chunk: &RecordBatch| ChunkSummary::of(chunk, first, grouping);
         let is_text = |path: &Names| field_at(wanted.fields(), path).is_some_and(|own| own.data_type().is_string());
         let keeps_dictionaries =
             grouping.keys.len() == 1 && grouping.constants.is_empty() && !grouping.order.iter().any(is_text);
-        scan_as(table, &wanted, keeps_dictionaries, &large_pieces(table, &wanted)?, tally, |tally| {
-            count.add(tally, table, grouping)
+        scan_as(table, &wanted, keeps_dictionaries, &large_pieces(table, &wanted)?, summary, |summary| {
+            count.add(summary, table, grouping)
         })?;
 
         let numbering = Some(count.keys).filter(|_| count.is_interleaved).map_or_else(OnceLock::new, OnceLock::from);
@@ -384,9 +385,9 @@ impl GroupIndex {
         let (offsets, rest) = rest.split_at_checked(usize::try_from(groups).ok()?.checked_add(1)?)?;
         let (spans, first_rows) = rest.split_at_checked(usize::try_from(spans).ok()?.checked_mul(4)?)?;
         let covers = offsets[0] == 0 && offsets.last() == Some(&rows) && offsets.is_sorted_by(|a, b| a < b);
-        let sound =
+        let is_valid =
             covers && [0, groups].contains(&(first_rows.len() as u64)) && first_rows.iter().all(|&row| row < rows);
-        sound.then(|| Self {
+        is_valid.then(|| Self {
             offsets: offsets.into(),
             first_rows: (!first_rows.is_empty()).then(|| first_rows.to_vec()),
             sorted: sorted == 1,

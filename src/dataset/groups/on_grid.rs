@@ -37,7 +37,7 @@ pub(in crate::dataset) struct InterleavedRows {
 }
 
 /// Where the time steps of one series go.
-struct SeriesPlace {
+struct SeriesRange {
     first_tick: i64,
     steps: Range<usize>,
 }
@@ -45,7 +45,7 @@ struct SeriesPlace {
 /// What all the threads of one pass refer to.
 struct Pass<'a> {
     rows: &'a InterleavedRows,
-    series: &'a [SeriesPlace],
+    series: &'a [SeriesRange],
     known: Option<KnownGroups>,
     columns: Vec<(&'a Names, Scatterer<'a>)>,
 }
@@ -79,7 +79,7 @@ impl InterleavedRows {
         let steps = offsets[offsets.len() - 1];
         let spans = self.group_index.spans.starting_at(0).zip(offsets.windows(2));
         let series =
-            Vec::from_iter(spans.map(|(span, ends)| SeriesPlace { first_tick: span.first, steps: ends[0]..ends[1] }));
+            Vec::from_iter(spans.map(|(span, ends)| SeriesRange { first_tick: span.first, steps: ends[0]..ends[1] }));
         let schema = self.flat.schema();
         let empty = |path: &&Names| Scattered::new(schema.field_with_name(&path[0])?.data_type(), steps);
         let mut columns = paths.iter().map(empty).collect::<Result<Vec<_>>>()?;
@@ -148,29 +148,29 @@ impl Pass<'_> {
         let found = if self.known.is_some() { Vec::new() } else { self.rows.keys.groups(chunk)? };
         let times = column(chunk, &self.rows.time)?;
         let columns = self.columns.iter().map(|(path, _)| column(chunk, path)).collect::<Result<Vec<_>>>()?;
-        let mut places = Vec::new();
+        let mut positions = Vec::new();
         for start in (0..chunk.num_rows()).step_by(BLOCK_ROWS) {
             let count = BLOCK_ROWS.min(chunk.num_rows() - start);
             let known = self.known.as_ref().map(|known| known.of(first + start as u64, count));
             let groups = known.as_deref().unwrap_or_else(|| &found[start..start + count]);
             let ticks = self.rows.clock.ticks(&times.slice(start, count))?;
-            places.resize(count, 0);
+            positions.resize(count, 0);
             let all_fit = match self.rows.ticks_in_a_step {
-                1 => self.find_places(groups, &ticks, 1, &mut places),
-                ticks_in_a_step => self.find_places(groups, &ticks, ticks_in_a_step, &mut places),
+                1 => self.find_positions(groups, &ticks, 1, &mut positions),
+                ticks_in_a_step => self.find_positions(groups, &ticks, ticks_in_a_step, &mut positions),
             };
             if !all_fit {
                 return Ok(false);
             }
             let filled = &mut written.filled[..];
-            for (row, &place) in places.iter().enumerate() {
-                prefetch(filled.as_ptr().wrapping_add(places.get(row + AHEAD).map_or(0, |later| later / 64)));
-                filled[place / 64] |= 1 << (place % 64);
+            for (row, &position) in positions.iter().enumerate() {
+                prefetch(filled.as_ptr().wrapping_add(positions.get(row + AHEAD).map_or(0, |later| later / 64)));
+                filled[position / 64] |= 1 << (position % 64);
             }
             for (((_, out), valid), values) in self.columns.iter().zip(&mut written.valid).zip(&columns) {
                 let values = values.slice(start, count);
-                out.put(&values, &places);
-                valid.unset_nulls(&values, &places);
+                out.put(&values, &positions);
+                valid.unset_nulls(&values, &positions);
             }
         }
         Ok(true)
@@ -178,14 +178,14 @@ impl Pass<'_> {
 
     /// Inlined, so that a step of one tick needs no division.
     #[inline(always)]
-    fn find_places(&self, groups: &[u32], ticks: &[i64], ticks_in_a_step: u64, places: &mut [usize]) -> bool {
+    fn find_positions(&self, groups: &[u32], ticks: &[i64], ticks_in_a_step: u64, positions: &mut [usize]) -> bool {
         let mut all_fit = true;
-        for ((place, &group), &tick) in places.iter_mut().zip(groups).zip(ticks) {
-            let SeriesPlace { first_tick, steps } = &self.series[group as usize];
+        for ((position, &group), &tick) in positions.iter_mut().zip(groups).zip(ticks) {
+            let SeriesRange { first_tick, steps } = &self.series[group as usize];
             let distance = tick.wrapping_sub(*first_tick) as u64;
             let step = (distance / ticks_in_a_step) as usize;
             all_fit &= distance.is_multiple_of(ticks_in_a_step) & (step < steps.end - steps.start);
-            *place = steps.start.wrapping_add(step);
+            *position = steps.start.wrapping_add(step);
         }
         all_fit
     }

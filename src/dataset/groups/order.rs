@@ -138,7 +138,7 @@ fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// Checks that every value has a place in the order. For text, gives the one way that it is all spelled.
-pub(super) fn check_order(values: &ArrayRef) -> Result<Option<OrderSpelling>> {
+pub(super) fn check_order(values: &ArrayRef) -> Result<Option<TextPattern>> {
     let null = values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()).map(|row| (row, "null"));
     let missing = match null {
         None if values.data_type().is_floating() => {
@@ -160,10 +160,10 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<OrderSpelling>> {
         return Ok(None);
     }
     let texts = cast(&values, &DataType::Utf8View)?;
-    let mut first: Option<OrderSpelling> = None;
+    let mut first: Option<TextPattern> = None;
     for (row, text) in texts.as_string_view().iter().flatten().enumerate() {
         let at_row = |error: Error| error.at_row(row as u64);
-        let found = OrderSpelling::of(text).map_err(at_row)?;
+        let found = TextPattern::of(text).map_err(at_row)?;
         match &first {
             Some(first) => first.check_same(&found).map_err(at_row)?,
             None => first = Some(found),
@@ -174,20 +174,20 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<OrderSpelling>> {
 
 /// A text's pattern. Texts of one pattern, such as `1998 W01` and `2004 W30`, sort by their characters as they should.
 #[derive(Clone)]
-pub(super) struct OrderSpelling {
+pub(super) struct TextPattern {
     /// A `9` for each digit, an `a` for each word, and the rest as it is. Integers share one, and so do times.
     pattern: String,
     example: String,
 }
 
-impl OrderSpelling {
+impl TextPattern {
     fn of(text: &str) -> Result<Self> {
-        let spelled = |pattern: &str| Ok(Self { pattern: pattern.to_owned(), example: text.to_owned() });
+        let with_pattern = |pattern: &str| Ok(Self { pattern: pattern.to_owned(), example: text.to_owned() });
         if text.parse::<i64>().is_ok() {
-            return spelled("integer 9");
+            return with_pattern("integer 9");
         }
         if Moment::parse_time_or_period(text).is_some() {
-            return spelled("time 9");
+            return with_pattern("time 9");
         }
         let is_calendar_word = |word: &str| {
             let starts = |name: &&str| {
@@ -216,7 +216,7 @@ impl OrderSpelling {
                 _ => {}
             }
         }
-        spelled(&(pattern + &text[zone..]))
+        with_pattern(&(pattern + &text[zone..]))
     }
 
     pub fn check_same(&self, other: &Self) -> Result<()> {

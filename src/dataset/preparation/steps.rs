@@ -10,7 +10,7 @@ use crate::dataset::expression::is_instant;
 use crate::dataset::node::Node;
 use crate::dataset::operator::Operator;
 use crate::dataset::ops::columns::{Encode, Label, ScaleNode};
-use crate::dataset::plan::json_hash;
+use crate::dataset::walks::json_hash;
 use crate::error::{Result, bail};
 use crate::meaning::Meaning;
 use crate::source::{Source, check};

@@ -67,7 +67,7 @@ impl Words {
     }
 
     /// A value that comes twice, or that is not of the first one's kind.
-    pub fn misfit(&self) -> Option<&Word> {
+    pub fn find_invalid(&self) -> Option<&Word> {
         let is_repeat = |at: usize| self.list[at].with_key(|key| self.index().find(Some(key))) != Some(at as u32);
         let repeat = (self.index().len() < self.list.len()).then(|| (0..self.list.len()).find(|&at| is_repeat(at)));
         let unlike = || self.list.iter().position(|word| word.is_text() != self.list[0].is_text());
@@ -185,7 +185,7 @@ impl Vocabulary {
         let is_text = is_text(&values);
         let is_alike = self.values().and_then(<[Word]>::first).is_none_or(|first| first.is_text() == is_text);
         let numbers = if is_alike { self.index().find_rows(columns, values.len())? } else { vec![NONE; values.len()] };
-        let mut fault = None;
+        let mut problem = None;
         let mut outcome = Ok(());
         let codes = written(values.len(), |codes: &mut [i64]| {
             codes
@@ -200,15 +200,15 @@ impl Vocabulary {
                 for (&key, row) in keys.iter().zip(&mut rows).filter(|(_, row)| numbers[*row] == NONE) {
                     let code =
                         key.map_or(Some(self.unknown.unwrap_or(0)), |key| self.other_code(key).filter(|_| is_alike));
-                    if code.is_none() && fault.is_none() {
+                    if code.is_none() && problem.is_none() {
                         let word = Word::of_key(key.unwrap_or_default(), is_text);
-                        fault = self.code_of(&word).err().map(|error| error.at_row(row as u64));
+                        problem = self.code_of(&word).err().map(|error| error.at_row(row as u64));
                     }
                     codes[row] = code.unwrap_or(0);
                 }
             });
         })?;
-        fault.map_or(outcome, Err)?;
+        problem.map_or(outcome, Err)?;
         let nulls = values.logical_nulls().filter(|_| self.unknown.is_none());
         Ok(Arc::new(Int64Array::new(codes, nulls)))
     }

@@ -10,13 +10,13 @@ use super::counting::Counts;
 use super::{Vocabulary, Word};
 use crate::column::{ColumnPath, FieldIndex, Names, innermost};
 use crate::dataset::Dataset;
-use crate::dataset::fit::{Agreement, Fitted};
+use crate::dataset::fit::{FitGuard, Fitted};
 use crate::dataset::memo::once;
 use crate::error::{Result, error};
 use crate::memory::{Threads, try_map};
 
 /// Short columns are counted together, about so many values in a pass, since each pass looks at every column's name.
-const VALUES_IN_A_PASS: u64 = 1 << 18;
+const VALUES_PER_PASS: u64 = 1 << 18;
 
 pub(in crate::dataset) struct Coding {
     pub declared: Vocabulary,
@@ -28,7 +28,7 @@ pub(in crate::dataset) struct Coding {
     pub word_type: DataType,
     found: OnceLock<Vocabulary>,
     /// What the first was found to be, of those that must give the same codes.
-    pub agreement: Agreement<Vocabulary>,
+    pub guard: FitGuard<Vocabulary>,
 }
 
 impl Coding {
@@ -66,7 +66,7 @@ impl Coding {
     pub fn of_codes(declared: Vocabulary, is_labels: bool) -> Self {
         let is_text = declared.values().and_then(<[Word]>::first).is_some_and(Word::is_text);
         let word_type = if is_text { DataType::LargeUtf8 } else { DataType::Int64 };
-        Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), agreement: Agreement::default() }
+        Self { declared, counted: None, is_labels, word_type, found: OnceLock::new(), guard: FitGuard::default() }
     }
 
     pub fn is_found(&self) -> bool {
@@ -86,13 +86,13 @@ impl Coding {
                 Ok(all.kept_by(&self.declared))
             };
             let counted =
-                data.memo().with(("counts", paths, self.declared.limits())).recall(from_array, store, count)?;
-            self.agreeing(self.declared.filled(counted), &paths[0])
+                data.memo().with(("counts", paths, self.declared.limits())).get_or_compute(from_array, store, count)?;
+            self.guarded(self.declared.filled(counted), &paths[0])
         })
     }
 
-    fn agreeing(&self, found: Vocabulary, path: &Names) -> Result<Vocabulary> {
-        self.agreement.check(&found, Fitted::Codes, path)?;
+    fn guarded(&self, found: Vocabulary, path: &Names) -> Result<Vocabulary> {
+        self.guard.check(&found, Fitted::Codes, path)?;
         Ok(found)
     }
 
@@ -106,7 +106,7 @@ impl Coding {
         };
         for alike in lacking.chunk_by(share_data) {
             let rows = alike[0].only_column().map_or(Ok(u64::MAX), |(data, _)| data.row_count())?;
-            passes.extend(alike.chunks((VALUES_IN_A_PASS / rows.max(1)).max(1) as usize));
+            passes.extend(alike.chunks((VALUES_PER_PASS / rows.max(1)).max(1) as usize));
         }
         let run = |codings: &[&Arc<Self>]| {
             let Some((data, _)) = codings[0].only_column().filter(|_| codings.len() > 1) else {
@@ -114,7 +114,7 @@ impl Coding {
             };
             let paths = Vec::from_iter(codings.iter().filter_map(|coding| Some(coding.only_column()?.1.clone())));
             for ((coding, path), counts) in codings.iter().zip(&paths).zip(Counts::of_columns(data, &paths)?) {
-                let found = coding.agreeing(coding.declared.filled(counts.kept_by(&coding.declared)), path)?;
+                let found = coding.guarded(coding.declared.filled(counts.kept_by(&coding.declared)), path)?;
                 coding.found.get_or_init(|| found);
             }
             Ok(())

@@ -262,7 +262,12 @@ impl Vocabulary {
                 "min_count and max_size choose among the values of an 'auto' vocabulary, and this lists its own"
             );
         }
-        match words.list.first().filter(|first| is_certain && first.is_text() != leaf.is_string()).or(words.misfit()) {
+        match words
+            .list
+            .first()
+            .filter(|first| is_certain && first.is_text() != leaf.is_string())
+            .or(words.find_invalid())
+        {
             Some(word) if word.is_text() != leaf.is_string() => {
                 bail!(Type, "the vocabulary has {word}, but the column holds {}", type_name(leaf))
             }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{DataSurvey, LoaderData, check_has_no_series};
+use super::summary::check_has_no_series;
+use super::{LoaderData, SizedTable};
 use crate::collate::Chunks;
 use crate::dataset::{SeriesSlice, pieces, scan};
 use crate::error::{Result, error};
@@ -11,7 +12,7 @@ use crate::plan::{Candidates, SliceAnchors};
 use crate::source::{Sizing, Table};
 
 /// As many as a pool has pieces, so that it is as well shuffled.
-const SLICES_IN_A_POOL: u64 = 64;
+const SLICES_PER_POOL: u64 = 64;
 
 impl LoaderData {
     /// The windows, if a series is larger than a pool. Without windows that is an error.
@@ -27,16 +28,16 @@ impl LoaderData {
             let steps = if has_windows { all } else { all - timelines.history_of(row) };
             (row as u64, steps, (u128::from(bytes) * u128::from(steps) / u128::from(all)) as u64)
         };
-        let first_past = |most: u64, sizing| -> Result<_> {
+        let first_larger_than = |most: u64, sizing| -> Result<_> {
             let sizes = self.dataset.series_bytes(&self.layout.wanted, sizing)?;
             Ok(sizes.into_iter().enumerate().map(own_share).find(|(.., bytes)| *bytes > most))
         };
-        let obstacle = match self.windows_to_cut() {
-            Ok(windows) => return Ok(first_past(self.pool_bytes(), self.sizing())?.map(|_| windows)),
+        let obstacle = match self.sliceable_windows() {
+            Ok(windows) => return Ok(first_larger_than(self.pool_bytes(), self.sizing())?.map(|_| windows)),
             Err(obstacle) => obstacle,
         };
         // By the stated size, so that no group is refused which any release takes.
-        let Some((row, steps, bytes)) = first_past(self.budget.largest_group(), Sizing::Stated)? else {
+        let Some((row, steps, bytes)) = first_larger_than(self.budget.largest_group(), Sizing::Stated)? else {
             return Ok(None);
         };
         let name = self.dataset.name_group(row)?;
@@ -51,7 +52,7 @@ impl LoaderData {
     }
 
     /// The windows, if their series can be read in slices, or else what would allow that.
-    fn windows_to_cut(&self) -> Result<&Windows, &'static str> {
+    fn sliceable_windows(&self) -> Result<&Windows, &'static str> {
         let Form::Windows(windows) = &self.layout.form else { return Err("keep fewer columns") };
         for column in &self.layout.columns {
             let path = &self.layout.readings[column.reading].leaf.names;
@@ -69,7 +70,7 @@ impl LoaderData {
     }
 
     /// The survey of a table whose rows each have what some anchors of one series need.
-    pub(super) fn survey_in_slices(&self, windows: &Windows) -> Result<DataSurvey> {
+    pub(super) fn size_in_slices(&self, windows: &Windows) -> Result<SizedTable> {
         let anchors = &windows.anchors;
         let timelines = self.dataset.timelines()?;
         let ends = if anchors.sample == Sample::Next { self.next_anchors(windows)? } else { timelines.lengths.clone() };
@@ -88,7 +89,7 @@ impl LoaderData {
             }
             // Long beside its overlap, unless a pool would then hold too few.
             let least = (before + after).saturating_mul(4).min(steps_in(self.pool_bytes() / 8));
-            let steps = steps_in(self.pool_bytes() / SLICES_IN_A_POOL).max(least);
+            let steps = steps_in(self.pool_bytes() / SLICES_PER_POOL).max(least);
             let each = (steps / anchors.stride as u64).clamp(1, own.count.max(1).into()) as u32;
             for skipped in (0..own.count).step_by(each as usize) {
                 let count = each.min(own.count - skipped);
@@ -111,8 +112,8 @@ impl LoaderData {
             let path = self.layout.readings[self.layout.columns[0].reading].leaf.path();
             check_has_no_series(anchors, &ends, self.dataset.has_history(), &path)?;
         }
-        let survey = self.survey_of(Arc::new(self.dataset.slices(slices)?))?;
-        Ok(DataSurvey { streamed: true, slices: Some(all.into()), ..survey })
+        let sized = self.size_table(Arc::new(self.dataset.slices(slices)?))?;
+        Ok(SizedTable { streamed: true, slices: Some(all.into()), ..sized })
     }
 
     /// The time step after each series' last real value in the first span, from a pass over that column in slices.

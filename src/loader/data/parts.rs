@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::{DataSurvey, LoaderData};
+use super::{LoaderData, SizedTable};
 use crate::dataset::{Mixture, quotas};
 use crate::error::{Error, Result, error};
 use crate::layout::Anchors;
-use crate::plan::{Extent, MixPart, OrderVersion, Quotas, Weights, WindowRate};
+use crate::plan::{DataSummary, MixPart, OrderVersion, Quotas, Weights, WindowRate};
 use crate::source::Section;
 
 /// The sections of `rows`. One that reaches beyond them is cut.
@@ -24,18 +24,25 @@ fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
     own
 }
 
+/// How many random windows one part gives in an epoch, and the sampling weight of each of its rows.
+struct WindowDraws {
+    rows: Range<u64>,
+    quota: u64,
+    weights: Weights,
+}
+
 impl LoaderData {
-    pub(super) fn add_parts(&self, extent: &mut Extent, survey: &DataSurvey) -> Result<()> {
+    pub(super) fn add_parts(&self, summary: &mut DataSummary, sized: &SizedTable) -> Result<()> {
         let mixture = self.dataset.mixture()?;
         let anchors = self.layout.anchors();
-        let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| survey.rows > 0);
+        let total = anchors.and_then(|anchors| Some((anchors, anchors.total?))).filter(|_| sized.rows > 0);
         let plan_bytes = match self.version {
             OrderVersion::First => 0,
-            OrderVersion::Second | OrderVersion::Third | OrderVersion::Fourth => self.order.plan_bytes_of_a_row(),
+            OrderVersion::Second | OrderVersion::Third | OrderVersion::Fourth => self.order.plan_bytes_per_row(),
         };
         let with_plan = |Section { rows, bytes }| Section { rows, bytes: bytes.saturating_add(rows * plan_bytes) };
         let part = |rows: Range<u64>, quota, weights| MixPart {
-            sections: sections_of(&survey.sections, &rows).into_iter().map(with_plan).collect(),
+            sections: sections_of(&sized.sections, &rows).into_iter().map(with_plan).collect(),
             rows,
             usual_quota: quota,
             quota,
@@ -45,29 +52,29 @@ impl LoaderData {
         };
         let parts = match (total, mixture) {
             (Some((anchors, total)), _) => {
-                let drawn = self.draws_of_windows(extent, anchors, total)?.into_iter();
-                drawn.map(|(rows, quota, weights)| part(rows, quota, Some(weights.into()))).collect()
+                let drawn = self.draws_of_windows(summary, anchors, total)?.into_iter();
+                drawn.map(|WindowDraws { rows, quota, weights }| part(rows, quota, Some(weights.into()))).collect()
             }
             (None, Some(mixture)) => {
                 mixture.parts.iter().map(|own| part(own.rows.clone(), own.quota, own.weights.clone())).collect()
             }
-            (None, None) => vec![part(0..survey.rows, survey.rows, None)],
+            (None, None) => vec![part(0..sized.rows, sized.rows, None)],
         };
-        extent.left_out = match (&extent.slices, anchors) {
+        summary.left_out = match (&summary.slices, anchors) {
             (Some(slices), _) => {
                 self.dataset.row_count()? - slices.chunk_by(|a, b| a.series == b.series).count() as u64
             }
             (None, Some(anchors)) => {
-                (0..survey.rows as usize).filter(|&row| extent.candidates(anchors, row).count == 0).count() as u64
+                (0..sized.rows as usize).filter(|&row| summary.candidates(anchors, row).count == 0).count() as u64
             }
             (None, None) => 0,
         };
-        (extent.parts, extent.mixed) = (parts, total.is_some() || mixture.is_some());
+        (summary.parts, summary.mixed) = (parts, total.is_some() || mixture.is_some());
         if let Some(mixture) = mixture.filter(|_| self.version >= OrderVersion::Third) {
             let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
-            extent.quotas = Some(Quotas::new(&shares, total.map_or(mixture.epoch_rows(), |(_, total)| total)));
+            summary.quotas = Some(Quotas::new(&shares, total.map_or(mixture.epoch_rows(), |(_, total)| total)));
             if let Some(anchors) = anchors.filter(|_| total.is_none() && mixture.parts.len() > 1) {
-                share_windows(extent, anchors, mixture)?;
+                share_windows(summary, anchors, mixture)?;
             }
         }
         Ok(())
@@ -75,23 +82,19 @@ impl LoaderData {
 
     /// For `total` windows, each part's rows, quota and weights. A row that is drawn gives one random window, and
     /// weighs as much as it has anchors.
-    fn draws_of_windows(
-        &self,
-        extent: &Extent,
-        anchors: &Anchors,
-        total: u64,
-    ) -> Result<Vec<(Range<u64>, u64, Weights)>> {
-        let of_series = |series: Range<u64>| match &extent.slices {
+    fn draws_of_windows(&self, summary: &DataSummary, anchors: &Anchors, total: u64) -> Result<Vec<WindowDraws>> {
+        let of_series = |series: Range<u64>| match &summary.slices {
             Some(all) => {
                 let first_of = |series: u64| all.partition_point(|slice| slice.series < series) as u64;
                 first_of(series.start)..first_of(series.end)
             }
             None => series,
         };
-        let count = |row: u64| f64::from(extent.candidates(anchors, row as usize).count);
+        let count = |row: u64| f64::from(summary.candidates(anchors, row as usize).count);
         let Some(mixture) = self.dataset.mixture()? else {
             let rows = of_series(0..self.dataset.row_count()?);
-            return Ok(vec![(rows.clone(), total, Weights::new(rows.map(count).collect()))]);
+            let weights = Weights::new(rows.clone().map(count).collect());
+            return Ok(vec![WindowDraws { rows, quota: total, weights }]);
         };
         let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
         let mut drawn = Vec::new();
@@ -102,7 +105,7 @@ impl LoaderData {
             if is_drawn && weights.are_all_zero() {
                 return Err(has_no_window(index));
             }
-            drawn.push((rows, quota, weights));
+            drawn.push(WindowDraws { rows, quota, weights });
         }
         Ok(drawn)
     }
@@ -111,15 +114,15 @@ impl LoaderData {
 /// Makes the weights of a mix shares of its windows. They are so already if every series has as many.
 ///
 /// By default an epoch has as many windows as all the series, and the mix's `rows` scale that.
-fn share_windows(extent: &mut Extent, anchors: &Anchors, mixture: &Mixture) -> Result<()> {
+fn share_windows(summary: &mut DataSummary, anchors: &Anchors, mixture: &Mixture) -> Result<()> {
     let windows: Vec<u32> =
-        (0..extent.lengths.len()).map(|row| anchors.number(extent.candidates(anchors, row)) as u32).collect();
+        (0..summary.lengths.len()).map(|row| anchors.number(summary.candidates(anchors, row)) as u32).collect();
     if windows.iter().all(|&own| own == windows[0]) {
         return Ok(());
     }
     let all: f64 = windows.iter().copied().map(f64::from).sum();
     let in_an_epoch = all * mixture.epoch_rows() as f64 / windows.len() as f64;
-    for (index, (part, planned)) in mixture.parts.iter().zip(&mut extent.parts).enumerate() {
+    for (index, (part, planned)) in mixture.parts.iter().zip(&mut summary.parts).enumerate() {
         if part.share == 0.0 {
             continue;
         }
@@ -132,7 +135,7 @@ fn share_windows(extent: &mut Extent, anchors: &Anchors, mixture: &Mixture) -> R
         planned.quota = draws;
         planned.window_rate = Some(rate);
     }
-    extent.quotas = None;
+    summary.quotas = None;
     Ok(())
 }
 

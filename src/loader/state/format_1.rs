@@ -14,7 +14,7 @@ use crate::plan::{OrderVersion, Unit};
 use crate::source::{SortFiles, Source};
 
 /// Past this many steps that may have been options, later ones are read as earlier ones are.
-const MOST_READINGS: usize = 12;
+const MAX_CHOICES: usize = 12;
 
 /// What the program that opens `dataset` may have opened when it ran in that version of the order.
 ///
@@ -124,15 +124,15 @@ impl Hashes {
 /// Format 1 hashed `columns=` otherwise than `select`, and groups of files otherwise than groups of a dataset. A plan
 /// does not say which was written, so each bit of `choices` decides one such step, and all readings are tried.
 #[derive(Default)]
-struct Reading {
+struct Interpretation {
     choices: usize,
     decided: usize,
 }
 
-impl Reading {
+impl Interpretation {
     fn is_option(&mut self) -> bool {
         self.decided += 1;
-        self.choices >> ((self.decided - 1) % MOST_READINGS) & 1 == 0
+        self.choices >> ((self.decided - 1) % MAX_CHOICES) & 1 == 0
     }
 
     fn of(&mut self, dataset: &Dataset) -> Result<Hashes> {
@@ -195,16 +195,16 @@ impl Reading {
                 }
             }
             (Node::Scale(scale), _) => {
-                let each = scale.columns.iter().cloned().map(|(path, mut given)| {
+                let each = scale.columns.iter().cloned().map(|(path, mut yielded)| {
                     // A constant had no centre.
-                    for (centre, _) in given
+                    for (centre, _) in yielded
                         .iter_mut()
                         .flat_map(|own| own.centres.iter_mut().zip(&own.factors))
                         .filter(|(_, factor)| **factor == 0.0)
                     {
                         *centre = 0.0;
                     }
-                    (path, format!("{} {}", scale.method.name(), json!((scale.fill.map(f32::to_bits), given))))
+                    (path, format!("{} {}", scale.method.name(), json!((scale.fill.map(f32::to_bits), yielded))))
                 });
                 before.with_step(json!(Vec::from_iter(each)))
             }
@@ -241,11 +241,11 @@ fn name_in_files(data: &Dataset, path: &Names) -> Names {
 
 /// The dataset's hashes under the reading that `saved` has, or else under the first.
 fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'static str, String)>> {
-    let mut first = Reading::default();
+    let mut first = Interpretation::default();
     let likeliest = first.of(dataset)?.named();
     let is_saved = |(name, hash): &(&str, String)| saved.get(*name) == Some(hash);
-    for choices in (0..1 << first.decided.min(MOST_READINGS)).take_while(|_| likeliest.first().is_some_and(is_saved)) {
-        let named = Reading { choices, decided: 0 }.of(dataset)?.named();
+    for choices in (0..1 << first.decided.min(MAX_CHOICES)).take_while(|_| likeliest.first().is_some_and(is_saved)) {
+        let named = Interpretation { choices, decided: 0 }.of(dataset)?.named();
         if named.iter().all(is_saved) && saved.contains_key("steps") == named.iter().any(|(name, _)| *name == "steps") {
             return Ok(named);
         }
@@ -257,7 +257,7 @@ fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'stati
 /// 1 and order 4 is called 3.
 pub(super) fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
     Ok(match data.version {
-        OrderVersion::Second if !data.pools_show()? && !data.order.sorts_batches() => OrderVersion::First,
+        OrderVersion::Second if !data.pools_affect_order()? && !data.order.sorts_batches() => OrderVersion::First,
         OrderVersion::Fourth if !data.needs_fourth_order()? => OrderVersion::Third,
         version => version,
     })
@@ -276,17 +276,17 @@ pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
 pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fingerprint> {
     let order = &data.order;
     let layout = &data.layout;
-    let survey = data.survey()?;
+    let sized = data.sized_table()?;
     let mut all = dataset_hashes(&data.dataset, saved)?;
     if order.batch_size != u64::MAX {
         all.push(("batch_size", order.batch_size.to_string()));
     }
     all.push(("shuffle", order.shuffle.to_string()));
-    if data.seed_shows()? {
+    if data.seed_affects_order()? {
         all.push(("seed", order.seed.to_string()));
     }
-    if data.pools_show()? {
-        all.extend([("memory", data.budget.memory.to_string()), ("columns", format!("{} bytes", survey.bytes))]);
+    if data.pools_affect_order()? {
+        all.extend([("memory", data.budget.memory.to_string()), ("columns", format!("{} bytes", sized.bytes))]);
     }
     let path = || layout.measured_path();
     match (&order.unit, &layout.form) {
@@ -321,7 +321,7 @@ pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fing
             all.push(("pack", format!("{} {} {strategy} max_segments={most}", path(), pack.length)));
             // Stored padding was packed, so a mask that marks any makes other packs.
             if let Some(mask) = layout.pack_mask.map(|column| &layout.readings[layout.columns[column].reading].leaf)
-                && data.extent()?.lengths != data.dataset.own_lengths(&mask.names)?
+                && data.summary()?.lengths != data.dataset.own_lengths(&mask.names)?
             {
                 all.push((
                     "stored padding",

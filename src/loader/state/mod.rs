@@ -20,7 +20,7 @@ use crate::plan::{OrderVersion, Stage, Unit};
 
 const FORMAT_VERSION: u64 = 2;
 /// A longer option is hashed, so that a state stays small.
-const MAX_SPELLED: usize = 512;
+const MAX_OPTION_BYTES: usize = 512;
 
 /// What decides the order, by name, so that a refusal can say what differs.
 type Fingerprint = BTreeMap<String, String>;
@@ -68,8 +68,8 @@ impl State {
         self.epoch
     }
 
-    pub(super) fn new(place: ResumePoint, data: &LoaderData) -> Result<Self> {
-        let ResumePoint { epoch, history } = place;
+    pub(super) fn new(resume_point: ResumePoint, data: &LoaderData) -> Result<Self> {
+        let ResumePoint { epoch, history } = resume_point;
         Ok(Self {
             format_version: FORMAT_VERSION,
             order_version: format_1::stated_version(data)? as u64,
@@ -87,28 +87,28 @@ impl State {
         current: &Arc<LoaderData>,
     ) -> Result<(Arc<LoaderData>, ResumePoint)> {
         let stated = self.order_version()?;
-        let place = self.place()?;
+        let resume_point = self.resume_point()?;
         let has_version = |data: &LoaderData| format_1::stated_version(data).map(|own| own == stated);
         if has_version(current)? && self.differences(current)?.is_empty() {
-            return Ok((current.clone(), place));
+            return Ok((current.clone(), resume_point));
         }
-        let mut refusal = None;
+        let mut mismatch = None;
         let mut try_with = |dataset: &Dataset| -> Result<_> {
             for version in format_1::versions_called(stated) {
-                let data = current.anew(dataset.clone(), version)?;
+                let data = current.with_dataset(dataset.clone(), version)?;
                 match has_version(&data)?.then(|| self.differences(&data)).transpose()? {
                     Some(differences) if differences.is_empty() => return Ok(Some(Arc::new(data))),
-                    differences => refusal = refusal.take().or(differences),
+                    differences => mismatch = mismatch.take().or(differences),
                 }
             }
             Ok(None)
         };
         for earlier in format_1::datasets_under(dataset, stated, &self.fingerprint)? {
             if let Some(data) = try_with(&earlier)? {
-                return Ok((data, place));
+                return Ok((data, resume_point));
             }
         }
-        let differences = refusal.map_or_else(|| self.differences(current), Ok)?;
+        let differences = mismatch.map_or_else(|| self.differences(current), Ok)?;
         match differences.is_empty() {
             true => bail!(Value, "the state is damaged: no such loader has order_version {}", self.order_version),
             false => bail!(Value, "the state is another loader's, which differs in {}", differences.join(" and ")),
@@ -122,7 +122,7 @@ impl State {
         Ok(all[self.order_version as usize - 1])
     }
 
-    fn place(&self) -> Result<ResumePoint> {
+    fn resume_point(&self) -> Result<ResumePoint> {
         if self.history.iter().any(|&(world, _)| !(1..=MAX_RANKS).contains(&world)) {
             bail!(Value, "the state is damaged: its history has a world size that no loader has");
         }
@@ -181,11 +181,11 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
         unreachable!("options are plain data")
     };
     all.insert("data".into(), format!("{:016x}", data.dataset.fingerprint()?).into());
-    if !data.seed_shows()? {
+    if !data.seed_affects_order()? {
         all.remove("seed");
     }
-    if data.pools_show()? {
-        all.insert("columns".into(), format!("{} bytes", data.survey()?.bytes).into());
+    if data.pools_affect_order()? {
+        all.insert("columns".into(), format!("{} bytes", data.sized_table()?.bytes).into());
     } else {
         all.remove("memory");
     }
@@ -195,10 +195,14 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
     }
     // They follow from files and options that nothing else here covers.
     if data.layout.measured_cells().is_some_and(|cells| cells.decoder.outputs.measure_key.is_some()) {
-        let lengths = stable_hash(data.extent()?.lengths.iter().map(|length| length.to_le_bytes()));
+        let lengths = stable_hash(data.summary()?.lengths.iter().map(|length| length.to_le_bytes()));
         all.insert("decoded lengths".into(), format!("{lengths:016x}").into());
     }
-    Ok(all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, spell(value))).collect())
+    Ok(all
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name, format_option(value)))
+        .collect())
 }
 
 /// What `pad` makes of the lengths by which the epoch is planned.
@@ -225,7 +229,7 @@ fn padding_in_order(data: &LoaderData) -> Value {
 }
 
 /// A value as short text, without what is null.
-fn spell(mut value: Value) -> String {
+fn format_option(mut value: Value) -> String {
     fn drop_nulls(value: &mut Value) {
         match value {
             Value::Object(entries) => {
@@ -239,7 +243,7 @@ fn spell(mut value: Value) -> String {
     }
     drop_nulls(&mut value);
     match value.as_str().map_or_else(|| value.to_string(), str::to_owned) {
-        long if long.len() > MAX_SPELLED => format!("{:016x}", XxHash64::oneshot(0, long.as_bytes())),
+        long if long.len() > MAX_OPTION_BYTES => format!("{:016x}", XxHash64::oneshot(0, long.as_bytes())),
         short => short,
     }
 }

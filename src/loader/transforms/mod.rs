@@ -91,7 +91,7 @@ impl OpenTransforms {
             }
         }
         batch.traces = None;
-        batch.tally.transforming = start.elapsed();
+        batch.counts.transforming = start.elapsed();
         Ok(batch)
     }
 }

@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::Step;
-use super::cached::{CachedTable, Remark};
+use super::cached::{CachedTable, RowWarning};
 use crate::column::{FieldIndex, Names, field_at, places_by_name, prune};
 use crate::dataset::Dataset;
 use crate::dataset::exec::{Mapped, Mapping};
@@ -53,10 +53,10 @@ pub(crate) struct BoundStep {
     pub read: SchemaRef,
     pub made: SchemaRef,
     /// The position of each column in `made`.
-    places: HashMap<String, usize>,
+    made_positions: HashMap<String, usize>,
     removed: Vec<Names>,
     /// Only for a step that is kept.
-    pub(super) remarks: Vec<Remark>,
+    pub(super) row_warnings: Vec<RowWarning>,
     /// The share of their size that its columns have by the time that they are held.
     pub(super) held_share: f64,
     /// Whether the step is given whole chunks, whose text may have a dictionary.
@@ -78,14 +78,14 @@ impl Dataset {
         let made = Arc::new(Schema::new(made));
         check(made.fields(), "")?;
         let removed = self.expand(&step.removes(), name)?;
-        let places = places_by_name(made.fields());
+        let made_positions = places_by_name(made.fields());
         let mut bound = BoundStep {
             step,
             read,
             made,
-            places,
+            made_positions,
             removed,
-            remarks: Vec::new(),
+            row_warnings: Vec::new(),
             held_share: 1.0,
             takes_dictionaries: false,
         };
@@ -100,7 +100,7 @@ impl Dataset {
 
 impl BoundStep {
     fn makes(&self, name: &str) -> bool {
-        self.places.contains_key(name)
+        self.made_positions.contains_key(name)
     }
 
     pub(in crate::dataset) fn source_of(&self, path: &[String]) -> Option<Names> {
@@ -118,7 +118,7 @@ impl BoundStep {
         added.retain(|field| !in_before.contains_key(field.name()));
         let mut fields = Vec::new();
         for name in before.fields().iter().map(|field| field.name()) {
-            let made = self.places.get(name).map(|&at| &self.made.fields()[at]);
+            let made = self.made_positions.get(name).map(|&at| &self.made.fields()[at]);
             match made.or_else(|| in_kept.get(name).map(|&at| &kept.fields()[at])) {
                 Some(field) => fields.push(field.clone()),
                 None => fields.append(&mut added),
@@ -152,7 +152,7 @@ impl BoundStep {
 
     /// The positions of the columns of `wanted` that it makes.
     pub fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
-        wanted.fields().iter().filter_map(|field| self.places.get(field.name()).copied()).collect()
+        wanted.fields().iter().filter_map(|field| self.made_positions.get(field.name()).copied()).collect()
     }
 
     /// What the step gave, if it has the types of `fields` and as many rows as it was given.
@@ -225,11 +225,11 @@ impl Mapping for BoundStep {
 
     fn consumes(&self, wanted: &SchemaRef) -> bool {
         let fields = FieldIndex::new(wanted.fields());
-        let is_handed_on = |leaf: &Names| !self.makes(&leaf[0]) && fields.field_at(leaf).is_some();
-        !self.wanted_of(wanted).is_empty() && !leaf_paths(self.read.fields()).iter().all(is_handed_on)
+        let is_passed_through = |leaf: &Names| !self.makes(&leaf[0]) && fields.field_at(leaf).is_some();
+        !self.wanted_of(wanted).is_empty() && !leaf_paths(self.read.fields()).iter().all(is_passed_through)
     }
 
-    fn hands_on(&self, wanted: &SchemaRef) -> bool {
+    fn passes_through(&self, wanted: &SchemaRef) -> bool {
         self.wanted_of(wanted).is_empty()
     }
 

@@ -11,7 +11,7 @@ use super::BoundStep;
 use super::chat_context::{
     Context, ContextColumns, Input, MESSAGES, MESSAGES_OR_TEXT, OptionalColumn, SCALAR, template_builders,
 };
-use super::text_step::{GROWTH, TextStep, cut_rows, described, flags, id_lists, ids_field, labels_field};
+use super::text_step::{GROWTH, TextStep, described, flags, id_lists, ids_field, labels_field, truncated_rows};
 use super::tokenize_rows::each_row;
 use crate::column::{ColumnPath, Names};
 use crate::dataset::Dataset;
@@ -213,11 +213,11 @@ impl Chat {
         let encoder = ChatEncoder::new(&self.tokenizer, &self.options)?;
         let ids = ids_field("input_ids", Some(Role::Ids), encoder.padding_id.map(i64::from));
         let made = vec![ids, labels_field(Role::TokenLabels)];
-        let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
+        let row_warnings = vec![truncated_rows(&columns[0], self.options.max_length)];
         let fingerprint = encoder.fingerprint.clone();
         let chatting = Chatting { messages: self.messages.clone(), inputs, context, empty: self.empty, encoder };
         let encode = Box::new(move |rows: &RecordBatch| chatting.apply(rows));
-        TextStep { name: "chat", columns, made, fingerprint, growth: GROWTH, encode }.bind(&data[0], remarks)
+        TextStep { name: "chat", columns, made, fingerprint, growth: GROWTH, encode }.bind(&data[0], row_warnings)
     }
 }
 
@@ -262,14 +262,14 @@ impl Chatting {
         let columns = self.inputs.iter().map(|input| input.read(rows)).collect::<Result<Vec<_>>>()?;
         let mut encoded = EncodedChats::default();
         let mut ends = Vec::new();
-        let were_cut = each_row(rows, &self.inputs[0].names, |row| {
+        let were_truncated = each_row(rows, &self.inputs[0].names, |row| {
             let mut chat = chat_at(row)?;
             self.messages.fill(&mut chat, columns.iter().map(|column| column.at(row)).collect::<Result<_>>()?)?;
             let was_cut = self.encode(chat, &mut encoded)?;
             ends.push(encoded.ids.len());
             Ok(was_cut)
         })?;
-        Ok(vec![id_lists(encoded.ids, &ends)?, id_lists(encoded.labels, &ends)?, flags(were_cut)])
+        Ok(vec![id_lists(encoded.ids, &ends)?, id_lists(encoded.labels, &ends)?, flags(were_truncated)])
     }
 
     /// Adds one row to `encoded`, and tells whether it was cut. A chat that is to be dropped gets no ids.

@@ -157,8 +157,8 @@ impl Encode {
         };
         let (mut info, conversions) = convert_with(data, &codings, convert)?;
         info.vocabularies.extend(codings);
-        let places: HashMap<Names, usize> = leaf_paths(info.schema.fields()).into_iter().zip(0..).collect();
-        info.vocabularies.sort_by_key(|(path, _)| places.get(path));
+        let positions: HashMap<Names, usize> = leaf_paths(info.schema.fields()).into_iter().zip(0..).collect();
+        info.vocabularies.sort_by_key(|(path, _)| positions.get(path));
         Ok((info, conversions.taking_dictionaries()))
     }
 }

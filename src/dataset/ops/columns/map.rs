@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{BoundStep, HIDDEN_ROW, Step};
 use crate::column::{ColumnPath, Names, field_at, innermost, item_field, prune, with_item};
 use crate::dataset::Dataset;
-use crate::dataset::description::{listed, spelled};
+use crate::dataset::description::{listed, paths_as_json};
 use crate::dataset::info::{DatasetInfo, is_default};
 use crate::dataset::memo::{once, stable_hash};
 use crate::dataset::nested::{descend, leaf_paths};
@@ -27,7 +27,7 @@ use crate::type_name::type_name;
 
 /// The rows that show what the function makes. More are read while a column has only nulls.
 const FIRST_ROWS: u64 = 32;
-const MOST_FIRST_ROWS: u64 = 1 << 15;
+const MAX_FIRST_ROWS: u64 = 1 << 15;
 /// Floats that differ by less than this share of the largest are the same, since sums may run in another order.
 const TOLERANCE: f64 = 1e-3;
 
@@ -157,7 +157,7 @@ impl Dataset {
         if reads.is_empty() {
             bail!(Value, "map needs at least one column; leave columns out to give it all");
         }
-        let (rows, made) = Threads::shared().run(|| self.try_out(&map, &reads))?;
+        let (rows, made) = Threads::shared().run(|| self.infer_output(&map, &reads))?;
         let growth =
             |values: &ArrayRef| array_bytes(values, 0..values.len()) as f64 / decoded_bytes(&rows).max(1) as f64;
         // Ids and labels that are cut or filtered are still padded as they were.
@@ -185,7 +185,7 @@ impl Dataset {
     }
 
     /// The first rows, and what `map` makes of them.
-    fn try_out(&self, map: &Map, reads: &[Names]) -> Result<(RecordBatch, RecordBatch)> {
+    fn infer_output(&self, map: &Map, reads: &[Names]) -> Result<(RecordBatch, RecordBatch)> {
         let table = self.table()?;
         let wanted = prune(&self.info().schema, reads);
         let all = self.row_count()?;
@@ -202,12 +202,12 @@ impl Dataset {
             let fields = made.schema_ref().fields();
             let is_unknown =
                 |leaf: &Names| field_at(fields, leaf).is_some_and(|field| innermost(field.data_type()).is_null());
-            if count >= all.min(MOST_FIRST_ROWS) || !leaf_paths(fields).iter().any(is_unknown) {
+            if count >= all.min(MAX_FIRST_ROWS) || !leaf_paths(fields).iter().any(is_unknown) {
                 check(fields, "")?;
                 if !map.is_whole {
                     // The first rows of sorted data may all be alike.
                     let last = read_rows(&*table, all.saturating_sub(FIRST_ROWS).max(count.min(all))..all, &wanted);
-                    map.check_rows_are_apart(&rows, &made, last.ok())?;
+                    map.check_rows_are_independent(&rows, &made, last.ok())?;
                 }
                 return Ok((rows, made));
             }
@@ -222,7 +222,12 @@ fn read_rows(table: &dyn Table, rows: std::ops::Range<u64>, wanted: &SchemaRef) 
 
 impl Map {
     /// Refuses a function that does not make the same of `rows` without the first of them, and with `others` after them.
-    fn check_rows_are_apart(&self, rows: &RecordBatch, made: &RecordBatch, others: Option<RecordBatch>) -> Result<()> {
+    fn check_rows_are_independent(
+        &self,
+        rows: &RecordBatch,
+        made: &RecordBatch,
+        others: Option<RecordBatch>,
+    ) -> Result<()> {
         let others = others.unwrap_or_else(|| rows.slice(0, 0));
         for (start, after) in [(rows.num_rows().div_ceil(3), others.slice(0, 0)), (0, others)] {
             let count = rows.num_rows() - start;
@@ -363,7 +368,7 @@ impl Step for MapStep {
     }
 
     fn fingerprint(&self) -> Option<String> {
-        self.node.key.as_ref().map(|key| format!("map {} {key}", spelled(&self.node.reads)))
+        self.node.key.as_ref().map(|key| format!("map {} {key}", paths_as_json(&self.node.reads)))
     }
 
     fn reads(&self) -> Vec<ColumnPath> {

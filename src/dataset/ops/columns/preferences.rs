@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::BoundStep;
 use super::chat_context::{ContextColumns, Input, JsonCells, MESSAGES_OR_TEXT, OptionalColumn, template_builders};
 use super::text_step::{
-    EncodeRows, GROWTH, TextStep, described, find_column, id_lists, ids_field, truncation_flags, truncation_remarks,
+    EncodeRows, GROWTH, TextStep, described, find_column, id_lists, ids_field, truncation_flags, truncation_warnings,
 };
 use super::tokenize_rows::{Cells, each_row};
 use crate::column::{ColumnPath, Names};
@@ -168,9 +168,9 @@ impl Preferences {
         };
         let field = |name| ids_field(name, Some(Role::Ids), padding_id.map(i64::from));
         let made = ["prompt_ids", "chosen_ids", "rejected_ids"].into_iter().take(1 + completions).map(field).collect();
-        let remarks = truncation_remarks(&columns[0], self.options.max_length);
+        let row_warnings = truncation_warnings(&columns[0], self.options.max_length);
         TextStep { name: "preferences", columns, made, fingerprint, growth: GROWTH / 3.0, encode }
-            .bind(&data[0], remarks)
+            .bind(&data[0], row_warnings)
     }
 }
 

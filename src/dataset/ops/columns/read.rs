@@ -89,12 +89,12 @@ fn with_depth_of(training: &FieldRef, found: &DataType) -> FieldRef {
         field = item;
     }
     let field = field.as_ref().clone().with_name(training.name()).with_nullable(true);
-    Arc::new(field.clone().with_data_type(with_room_for_nulls(field.data_type())))
+    Arc::new(field.clone().with_data_type(with_nullable_items(field.data_type())))
 }
 
-fn with_room_for_nulls(data_type: &DataType) -> DataType {
+fn with_nullable_items(data_type: &DataType) -> DataType {
     let Some(item) = item_field(data_type) else { return data_type.clone() };
-    let item = item.as_ref().clone().with_data_type(with_room_for_nulls(item.data_type()));
+    let item = item.as_ref().clone().with_data_type(with_nullable_items(item.data_type()));
     with_item(data_type, Arc::new(item.with_nullable(true)))
 }
 
@@ -152,13 +152,13 @@ fn read_values_as(given: &ArrayRef, to: &DataType, day_first: Option<bool>) -> R
 }
 
 fn read_times(texts: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
-    let spelling = TextTimes { day_first, ..TextTimes::beside(to) };
+    let format = TextTimes { day_first, ..TextTimes::beside(to) };
     let has_offset = |moment: &Option<Moment>| moment.as_ref().is_some_and(|moment| moment.offset.is_some());
-    if spelling.zone.is_none()
+    if format.zone.is_none()
         && let Some(row) = parse_column(texts, day_first)?.iter().position(has_offset)
     {
         let found = array_value_to_string(texts, row)?;
         return Err(error!(Value, "expected a time with no offset as in training, found '{found}'").at_row(row as u64));
     }
-    spelling.parse(texts)
+    format.parse(texts)
 }

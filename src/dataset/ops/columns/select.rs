@@ -91,7 +91,7 @@ impl Select {
     pub(in crate::dataset) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Arc<Renaming>)> {
         inputs[0].check_has(self.picks.iter().map(|(_, path)| path), "select")?;
         let (schema, sources) = renamed_schema(&inputs[0].info().schema, &self.picks)?;
-        let renaming = Arc::new(Renaming { places: places_by_name(schema.fields()), sources });
+        let renaming = Arc::new(Renaming { positions: places_by_name(schema.fields()), sources });
         Ok((inputs[0].info().with_columns(schema, |path| Some(renaming.source(path))), renaming.clone()))
     }
 }
@@ -117,7 +117,7 @@ pub(crate) fn picks(
 fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef, Vec<Names>)> {
     let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
     let kept = prune(inner, &unnamed);
-    let places = places_by_name(kept.fields());
+    let positions = places_by_name(kept.fields());
     let mut fields = Vec::<FieldRef>::new();
     let mut sources = Vec::new();
     let mut columns_kept = HashSet::new();
@@ -127,7 +127,7 @@ fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef,
             continue;
         }
         let (field, source) = match name {
-            None => (kept.field(places[&path[0]]).clone(), &path[..1]),
+            None => (kept.field(positions[&path[0]]).clone(), &path[..1]),
             Some(name) => (lifted_at(inner.fields(), path).as_ref().clone().with_name(name), &path[..]),
         };
         if !names.insert(field.name().clone()) {
@@ -141,18 +141,18 @@ fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef,
 
 /// Columns that are each a column or a field of the input, under a name of their own.
 pub(crate) struct Renaming {
-    places: HashMap<String, usize>,
+    positions: HashMap<String, usize>,
     sources: Vec<Names>,
 }
 
 impl Renaming {
     pub fn source(&self, path: &[String]) -> Names {
-        [&self.sources[self.places[&path[0]]], &path[1..]].concat()
+        [&self.sources[self.positions[&path[0]]], &path[1..]].concat()
     }
 }
 
 impl Mapping for Renaming {
-    fn hands_on(&self, wanted: &SchemaRef) -> bool {
+    fn passes_through(&self, wanted: &SchemaRef) -> bool {
         leaf_paths(wanted.fields()).iter().all(|leaf| self.source(leaf) == *leaf)
     }
 
@@ -161,10 +161,10 @@ impl Mapping for Renaming {
     }
 
     fn apply(&self, chunk: &RecordBatch, _rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch> {
-        let places = places_by_name(chunk.schema_ref().fields());
+        let positions = places_by_name(chunk.schema_ref().fields());
         let rename = |field: &FieldRef| {
             let path = self.source(std::slice::from_ref(field.name()));
-            lift(chunk.column(places[&path[0]]), &path[1..], field.data_type())
+            lift(chunk.column(positions[&path[0]]), &path[1..], field.data_type())
         };
         batch_of(wanted, wanted.fields().iter().map(rename).collect::<Result<_>>()?, chunk.num_rows())
     }

@@ -6,11 +6,11 @@ use arrow::buffer::OffsetBuffer;
 use arrow_array::{ArrayRef, BooleanArray, Int32Array, ListArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 
-use super::cached::Remark;
+use super::cached::RowWarning;
 use super::{BoundStep, Step};
 use crate::column::{ColumnPath, Names, all_paths};
 use crate::dataset::Dataset;
-use crate::dataset::description::{listed, spelled};
+use crate::dataset::description::{listed, paths_as_json};
 use crate::dataset::info::DatasetInfo;
 use crate::dataset::nested::lifted_at;
 use crate::error::{Result, error};
@@ -36,7 +36,7 @@ pub(super) struct TextStep {
 
 impl TextStep {
     /// A column that is made may only take the place of one that is read.
-    pub fn bind(self, data: &Dataset, remarks: Vec<Remark>) -> Result<(DatasetInfo, Arc<BoundStep>)> {
+    pub fn bind(self, data: &Dataset, row_warnings: Vec<RowWarning>) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let fields = data.info().schema.fields();
         let is_lost = |name: &&String| fields.find(name).is_some() && !self.columns.contains(&vec![name.to_string()]);
         if let Some(name) = self.made.iter().map(Field::name).find(is_lost) {
@@ -45,7 +45,7 @@ impl TextStep {
             let error = error!(Value, "new ids would replace this column: {other_fix}call drop('{name}') first");
             return Err(error.in_column(name));
         }
-        data.bind_step(Arc::new(self), |bound| bound.remarks = remarks)
+        data.bind_step(Arc::new(self), |bound| bound.row_warnings = row_warnings)
     }
 }
 
@@ -55,7 +55,7 @@ impl Step for TextStep {
     }
 
     fn fingerprint(&self) -> Option<String> {
-        Some(format!("{} {} {}", self.name, spelled(&self.columns), self.fingerprint))
+        Some(format!("{} {} {}", self.name, paths_as_json(&self.columns), self.fingerprint))
     }
 
     fn reads(&self) -> Vec<ColumnPath> {
@@ -114,19 +114,19 @@ impl Dataset {
     }
 }
 
-pub(super) fn cut_rows(column: &Names, max_length: Option<usize>) -> Remark {
-    Remark {
+pub(super) fn truncated_rows(column: &Names, max_length: Option<usize>) -> RowWarning {
+    RowWarning {
         column: column.join("."),
         finding: format!("were cut to max_length={}", max_length.unwrap_or_default()),
-        cure: "raise it, or leave it out and filter by length(input_ids)",
+        hint: "raise it, or leave it out and filter by length(input_ids)",
     }
 }
 
 /// The remarks whose flags [`truncation_flags`] gives.
-pub(super) fn truncation_remarks(column: &Names, max_length: Option<usize>) -> Vec<Remark> {
+pub(super) fn truncation_warnings(column: &Names, max_length: Option<usize>) -> Vec<RowWarning> {
     let finding = format!("were left out, since their prompts fill max_length={}", max_length.unwrap_or_default());
-    let emptied = Remark { column: column.join("."), finding, cure: "raise it to keep them" };
-    vec![Remark { cure: "raise it to keep them whole", ..cut_rows(column, max_length) }, emptied]
+    let emptied = RowWarning { column: column.join("."), finding, hint: "raise it to keep them" };
+    vec![RowWarning { hint: "raise it to keep them whole", ..truncated_rows(column, max_length) }, emptied]
 }
 
 pub(super) fn truncation_flags(rows: &[Truncation]) -> [ArrayRef; 2] {

@@ -6,7 +6,8 @@ use arrow_schema::{DataType, Field, Fields};
 use serde::{Deserialize, Serialize};
 
 use super::text_step::{
-    GROWTH, TextStep, cut_rows, described, find_column, ids_field, labels_field, listed_field, truncation_remarks,
+    GROWTH, TextStep, described, find_column, ids_field, labels_field, listed_field, truncated_rows,
+    truncation_warnings,
 };
 use super::{BoundStep, tokenize_rows};
 use crate::column::{ColumnPath, Names, item_field};
@@ -159,7 +160,7 @@ impl Tokenize {
         if self.columns.iter().any(|path| column_of(fields, path, WORDS).is_ok()) {
             made = made.into_iter().map(listed_field).collect();
         }
-        let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
+        let row_warnings = vec![truncated_rows(&columns[0], self.options.max_length)];
         TextStep {
             name: "tokenize",
             columns: columns.clone(),
@@ -168,14 +169,14 @@ impl Tokenize {
             growth: GROWTH,
             encode: Box::new(move |rows| tokenize_rows::texts(&encoder, &columns, rows)),
         }
-        .bind(data, remarks)
+        .bind(data, row_warnings)
     }
 
     fn bind_completion(&self, data: &Dataset) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let fields = data.info().schema.fields();
         let columns = self.columns.iter().map(|path| column_of(fields, path, TEXT)).collect::<Result<Vec<_>>>()?;
         let encoder = CompletionEncoder::new(&self.tokenizer, &self.options)?;
-        let remarks = truncation_remarks(&columns[0], self.options.max_length);
+        let row_warnings = truncation_warnings(&columns[0], self.options.max_length);
         TextStep {
             name: "tokenize",
             columns: columns.clone(),
@@ -187,7 +188,7 @@ impl Tokenize {
             growth: GROWTH,
             encode: Box::new(move |rows| tokenize_rows::completions(&encoder, &columns, rows)),
         }
-        .bind(data, remarks)
+        .bind(data, row_warnings)
     }
 
     fn bind_words(&self, data: &Dataset) -> Result<(DatasetInfo, Arc<BoundStep>)> {
@@ -195,7 +196,7 @@ impl Tokenize {
         let columns = self.columns.iter().zip([WORDS, TAGS]).map(|(path, expected)| column_of(fields, path, expected));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let encoder = TextEncoder::new(&self.tokenizer, &self.options, TextKind::default())?;
-        let remarks = vec![cut_rows(&columns[0], self.options.max_length)];
+        let row_warnings = vec![truncated_rows(&columns[0], self.options.max_length)];
         // A concat recodes class labels by name, which it could not do for -100.
         let coding = columns.get(1).and_then(|tags| data.info().coding(tags)).map(|coding| match coding.is_labels {
             true => Arc::new(Coding::of_codes(coding.declared.clone(), false)),
@@ -210,7 +211,7 @@ impl Tokenize {
             growth: GROWTH / 3.0,
             encode: Box::new(move |rows| tokenize_rows::words(&encoder, &columns, rows)),
         };
-        let (mut info, bound) = step.bind(data, remarks)?;
+        let (mut info, bound) = step.bind(data, row_warnings)?;
         info.vocabularies.extend(coding.map(|coding| (vec!["labels".to_owned()], coding)));
         Ok((info, bound))
     }
@@ -239,11 +240,11 @@ impl Dataset {
     /// ```
     pub fn tokenize(&self, tokenize: Tokenize) -> Result<Self> {
         let fields = self.info().schema.fields();
-        let mut doubtful =
+        let mut unreadable =
             tokenize.columns.iter().map(|path| find_column(fields, path, "tokenize")).collect::<Result<Vec<_>>>()?;
         // One stray cell among numbers is no fault in text.
-        doubtful.retain(|(_, field)| crate::source::check(&vec![field.clone()].into(), "").is_err());
-        let mut data = self.reading_as_text(&Vec::from_iter(doubtful.into_iter().map(|(path, _)| path)))?;
+        unreadable.retain(|(_, field)| crate::source::check(&vec![field.clone()].into(), "").is_err());
+        let mut data = self.reading_as_text(&Vec::from_iter(unreadable.into_iter().map(|(path, _)| path)))?;
         match tokenize.form {
             Form::Texts => {}
             Form::Completion => data = data.with_texts(&tokenize.columns, "tokenize")?,

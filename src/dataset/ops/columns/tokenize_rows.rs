@@ -88,7 +88,7 @@ pub(super) fn texts(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
     let mut encoded = EncodedTexts::default();
     let mut ends = Vec::new();
     let mut row_ends = Vec::new();
-    let were_cut = each_row(rows, &columns[0], |row| {
+    let were_truncated = each_row(rows, &columns[0], |row| {
         let count = listed.first().map_or(Ok(1), |column| column.range(row).map(|range| range.len()))?;
         if let Some(second) = listed.get(1) {
             check_count(second, row, count, "texts")?;
@@ -105,7 +105,7 @@ pub(super) fn texts(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
     let made = std::iter::once(encoded.ids).chain(encoder.gives_type_ids.then_some(encoded.type_ids));
     let column =
         |ids| id_lists(ids, &ends).and_then(|ids| if listed.is_empty() { Ok(ids) } else { lists(ids, &row_ends) });
-    made.map(column).chain([Ok(flags(were_cut))]).collect()
+    made.map(column).chain([Ok(flags(were_truncated))]).collect()
 }
 
 fn check_count(column: &Cells, row: usize, expected: usize, what: &str) -> Result<()> {
@@ -123,7 +123,7 @@ pub(super) fn words(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
     let tags = columns.get(1).map(|path| Cells::new(rows, path, &DataType::Int64)).transpose()?;
     let mut encoded = EncodedTexts::default();
     let mut ends = Vec::new();
-    let were_cut = each_row(rows, &columns[0], |row| {
+    let were_truncated = each_row(rows, &columns[0], |row| {
         let count = words.range(row)?.len();
         let mut first_tag = 0;
         if let Some(tags) = &tags {
@@ -139,7 +139,7 @@ pub(super) fn words(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
         Ok(was_cut)
     })?;
     let made = std::iter::once(encoded.ids).chain(tags.map(|_| encoded.labels));
-    made.map(|ids| id_lists(ids, &ends)).chain([Ok(flags(were_cut))]).collect()
+    made.map(|ids| id_lists(ids, &ends)).chain([Ok(flags(were_truncated))]).collect()
 }
 
 /// A prompt, and perhaps its completion.

@@ -49,6 +49,6 @@ impl RowFilter {
         let rows = own.input().row_count()?;
         let load = |words: &[u64]| Selection::from_words(words, rows);
         let select = || self.select(own.input());
-        Ok(RowMap::Kept(own.memo().with("rows").recall_words(load, Selection::to_words, select)?.into()))
+        Ok(RowMap::Kept(own.memo().with("rows").get_or_compute_words(load, Selection::to_words, select)?.into()))
     }
 }

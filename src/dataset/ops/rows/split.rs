@@ -297,7 +297,7 @@ impl Split {
             let rows = whole.row_count()?;
             let load = |words: &[u64]| Selection::from_words(words, rows);
             let selection =
-                own.memo().with("rows").recall_words(load, Selection::to_words, || self.select_by_key(whole));
+                own.memo().with("rows").get_or_compute_words(load, Selection::to_words, || self.select_by_key(whole));
             return Ok(RowMap::Kept(selection?.into()));
         }
         let firsts = if self.keeps_repeats_together { whole.first_copies()? } else { None };

@@ -37,7 +37,7 @@ impl Dataset {
             let check = |_, chunk: &RecordBatch| check_chunk(chunk, &group.order, may_tie, clock.as_ref());
             scan(&*table, &wanted, &pieces(&*table, &wanted)?, check, Ok)
         };
-        self.memo().with(("time steps", is_forecast)).recall_words(|_| Some(()), |()| Vec::new(), check)
+        self.memo().with(("time steps", is_forecast)).get_or_compute_words(|_| Some(()), |()| Vec::new(), check)
     }
 }
 

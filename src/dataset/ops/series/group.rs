@@ -153,7 +153,7 @@ impl Dataset {
             let rows = self.input().row_count()?;
             let take = || GroupIndex::take(&*self.input().rows_to_scan(&grouping.paths())?.0, grouping);
             let load = |words: &[u64]| GroupIndex::from_words(words, rows);
-            self.memo().with("groups").recall_words(load, GroupIndex::to_words, take).map(Arc::new)
+            self.memo().with("groups").get_or_compute_words(load, GroupIndex::to_words, take).map(Arc::new)
         })
     }
 

@@ -73,13 +73,14 @@ pub(super) fn chain(parts: &[Dataset], step: &str, draws: Draws) -> Result<Datas
     })
 }
 
-fn refused(field: &FieldRef, reason: &Error) -> FieldRef {
+fn unreadable_field(field: &FieldRef, reason: &Error) -> FieldRef {
     Arc::new(unreadable(field.name(), reason).with_data_type(field.data_type().clone()))
 }
 
 /// The fields of both, matched by name and widened as those of files are.
 fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
-    let lone = |field| refused(field, &error!(Value, "only one of {both} has this column; leave it out with drop"));
+    let lone =
+        |field| unreadable_field(field, &error!(Value, "only one of {both} has this column; leave it out with drop"));
     let common = |field: &FieldRef, other: &FieldRef| {
         if let (DataType::Struct(ours), DataType::Struct(theirs)) = (field.data_type(), other.data_type()) {
             let data_type = DataType::Struct(common_fields(ours, theirs, both));
@@ -89,7 +90,7 @@ fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
         if first != second && first.iter().any(|name| second.contains(name)) {
             let first = first.join(", ");
             let second = second.join(", ");
-            return refused(
+            return unreadable_field(
                 field,
                 &error!(Value, "{both} stack {first} and {second}; stack the same columns in one order"),
             );
@@ -99,13 +100,14 @@ fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
             _ if check(&ours, "").is_err() => field.clone(),
             _ if check(&theirs, "").is_err() => other.clone(),
             Ok(widened) => widened[0].clone(),
-            Err(Conflict { found: [Some(expected), Some(found)], .. }) => refused(
+            Err(Conflict { found: [Some(expected), Some(found)], .. }) => unreadable_field(
                 field,
                 &error!(Value, "expected one type in {both}, found {expected} and {found}; spec= can make them agree"),
             ),
-            Err(Conflict { path, .. }) => {
-                refused(field, &error!(Value, "only one of {both} has '{}'; leave it out with drop", path.join(".")))
-            }
+            Err(Conflict { path, .. }) => unreadable_field(
+                field,
+                &error!(Value, "only one of {both} has '{}'; leave it out with drop", path.join(".")),
+            ),
         }
     };
     let matched = ours
@@ -147,7 +149,7 @@ fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Re
         }
         *fields = fields
             .iter()
-            .map(|field| if *field.name() == path[0] { refused(field, &reason) } else { field.clone() })
+            .map(|field| if *field.name() == path[0] { unreadable_field(field, &reason) } else { field.clone() })
             .collect();
     }
     Ok(common)

@@ -2,7 +2,7 @@
 
 #[cfg(any(feature = "cli", feature = "text"))]
 mod progress;
-mod remarks;
+mod row_warnings;
 mod store;
 
 use std::ops::Range;
@@ -23,16 +23,16 @@ use crate::memory::{Budget, detached, in_order, try_map};
 use crate::source::{RowSource, Section, Sizing, Table, total_bytes};
 #[cfg(any(feature = "cli", feature = "text"))]
 use progress::StepProgress;
-pub(super) use remarks::Remark;
-use remarks::Remarks;
+pub(super) use row_warnings::RowWarning;
+use row_warnings::RowWarnings;
 use store::PieceStore;
 
-/// About what a piece reads, unless that would make more than [`MOST_PIECES`]. One thread makes a piece.
+/// About what a piece reads, unless that would make more than [`MAX_PIECES`]. One thread makes a piece.
 const PIECE_BYTES: u64 = 512 << 10;
 /// A step that makes more than this many times what it reads has pieces of about [`MADE_BYTES`] instead.
-const MOST_GROWTH: u64 = 4;
+const MAX_GROWTH: u64 = 4;
 const MADE_BYTES: u64 = 256 << 10;
-const MOST_PIECES: u64 = 1 << 16;
+const MAX_PIECES: u64 = 1 << 16;
 /// About so much of what pieces are made from is read at once.
 const READ_BYTES: u64 = 8 << 20;
 
@@ -44,9 +44,9 @@ pub(super) struct CachedTable {
     /// Of a piece: the step's columns, and then a flag for each remark.
     stored: SchemaRef,
     pieces: Vec<Range<u64>>,
-    pieces_in_a_read: usize,
+    pieces_per_read: usize,
     store: PieceStore,
-    remarks: Remarks,
+    row_warnings: RowWarnings,
     #[cfg(any(feature = "cli", feature = "text"))]
     progress: StepProgress,
 }
@@ -71,21 +71,21 @@ impl CachedTable {
         let input = own.input().table()?;
         let made = plain.sections_by(&bound.made, Sizing::FOR_PIECES)?;
         let read = input.sections_by(&bound.read, Sizing::FOR_PIECES)?;
-        let grows = total_bytes(&made) / MOST_GROWTH > total_bytes(&read);
+        let grows = total_bytes(&made) / MAX_GROWTH > total_bytes(&read);
         let (sections, bytes) = if grows { (&made, MADE_BYTES) } else { (&read, PIECE_BYTES) };
-        let pieces = pieces_where(sections, bytes.max(total_bytes(sections) / MOST_PIECES), |_| true);
+        let pieces = pieces_where(sections, bytes.max(total_bytes(sections) / MAX_PIECES), |_| true);
         let piece_reads = match grows {
             true => (total_bytes(&read) / pieces.len().max(1) as u64).clamp(1, PIECE_BYTES),
             false => PIECE_BYTES,
         };
-        let flags =
-            (0..bound.remarks.len()).map(|at| Arc::new(Field::new(format!("remark {at}"), DataType::Boolean, false)));
+        let flags = (0..bound.row_warnings.len())
+            .map(|at| Arc::new(Field::new(format!("remark {at}"), DataType::Boolean, false)));
         let fields: Vec<FieldRef> = bound.made.fields().iter().cloned().chain(flags).collect();
         let rows = pieces.last().map_or(0, |piece| piece.end);
         Ok(Arc::new(Self {
-            pieces_in_a_read: (READ_BYTES / piece_reads) as usize,
+            pieces_per_read: (READ_BYTES / piece_reads) as usize,
             store: PieceStore::new(own, &pieces, total_bytes(&made)),
-            remarks: Remarks::new(&bound.remarks, rows, own.warnings().clone()),
+            row_warnings: RowWarnings::new(&bound.row_warnings, rows, own.warnings().clone()),
             #[cfg(any(feature = "cli", feature = "text"))]
             progress: StepProgress::new(&bound.step.describe(), rows),
             stored: Arc::new(Schema::new(fields)),
@@ -109,7 +109,7 @@ impl CachedTable {
             served => served,
         };
         // A piece that is being made takes several times its size, so the budget bounds them as well as the threads.
-        let reads = Vec::from_iter(requests.chunks(self.pieces_in_a_read));
+        let reads = Vec::from_iter(requests.chunks(self.pieces_per_read));
         let fitting = Budget::current().reading() / READ_BYTES;
         let mut chunks = Vec::new();
         in_order(
@@ -129,7 +129,7 @@ impl CachedTable {
     }
 
     fn serve(&self, requests: &[PieceRequest], may_widen: bool) -> Result<Vec<RecordBatch>> {
-        let mut served = try_map(requests, |request| self.recall(request))?;
+        let mut served = try_map(requests, |request| self.read_cached(request))?;
         let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
         let jobs = self.read_jobs(missing, may_widen)?;
         // Pieces that another process is making are left until last.
@@ -144,9 +144,9 @@ impl CachedTable {
         Ok(served.into_iter().flatten().collect())
     }
 
-    fn recall(&self, request: &PieceRequest) -> Result<Option<RecordBatch>> {
+    fn read_cached(&self, request: &PieceRequest) -> Result<Option<RecordBatch>> {
         let whole = self.store.get(request.piece, &self.stored);
-        whole.map(|whole| self.hand_out(request, &whole)).transpose()
+        whole.map(|whole| self.requested_rows(request, &whole)).transpose()
     }
 
     fn read_jobs<'a>(
@@ -157,8 +157,8 @@ impl CachedTable {
         let mut jobs = Vec::new();
         let mut ranges = Vec::new();
         for request in requests {
-            let is_worth_keeping = self.store.is_worth_keeping(request.piece, total_rows(&request.rows));
-            let is_whole = is_worth_keeping && (may_widen || self.is_whole(request));
+            let is_worth_caching = self.store.is_worth_caching(request.piece, total_rows(&request.rows));
+            let is_whole = is_worth_caching && (may_widen || self.is_whole(request));
             let rows = if is_whole { vec![self.pieces[request.piece].clone()] } else { request.rows.clone() };
             for range in &rows {
                 push_range(&mut ranges, range.clone());
@@ -180,14 +180,14 @@ impl CachedTable {
             return self.make(job).map(Some);
         }
         let Some(_claim) = self.store.claim(job.request.piece, waits) else { return Ok(None) };
-        if let Some(made_meanwhile) = self.recall(job.request)? {
+        if let Some(made_meanwhile) = self.read_cached(job.request)? {
             return Ok(Some(made_meanwhile));
         }
         let whole = self.make(job)?;
         self.store.put(job.request.piece, &whole)?;
         #[cfg(any(feature = "cli", feature = "text"))]
         self.progress.show();
-        self.hand_out(job.request, &whole).map(Some)
+        self.requested_rows(job.request, &whole).map(Some)
     }
 
     fn make(&self, job: &PieceJob) -> Result<RecordBatch> {
@@ -206,7 +206,7 @@ impl CachedTable {
     }
 
     /// The request's rows of its whole piece.
-    fn hand_out(&self, request: &PieceRequest, whole: &RecordBatch) -> Result<RecordBatch> {
+    fn requested_rows(&self, request: &PieceRequest, whole: &RecordBatch) -> Result<RecordBatch> {
         #[cfg(any(feature = "cli", feature = "text"))]
         if self.store.is_first_use(request.piece) {
             self.progress.advance(whole.num_rows() as u64);
@@ -215,7 +215,7 @@ impl CachedTable {
         if let [rows] = &request.rows[..] {
             let own = whole.slice((rows.start - start) as usize, (rows.end - rows.start) as usize);
             // A slice would hold on to all of a piece that nothing else holds.
-            return if self.is_whole(request) || self.store.holds_pieces() { Ok(own) } else { detached(&own) };
+            return if self.is_whole(request) || self.store.caches_in_memory() { Ok(own) } else { detached(&own) };
         }
         let mut mask = BooleanBufferBuilder::new(whole.num_rows());
         for rows in &request.rows {
@@ -241,7 +241,7 @@ impl Table for CachedTable {
             return self.plain.read(ranges, wanted);
         }
         let made = self.read_made(ranges)?;
-        self.remarks.review(&made, |row| self.input.source_of(nth_row(ranges, row), None));
+        self.row_warnings.review(&made, |row| self.input.source_of(nth_row(ranges, row), None));
         let passed = prune(self.input.schema(), &self.bound.passed(wanted));
         let others = match passed.fields().is_empty() {
             true => vec![batch_of(&passed, Vec::new(), total_rows(ranges) as usize)?],

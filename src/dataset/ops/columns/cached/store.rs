@@ -15,18 +15,18 @@ use crate::memory::Budget;
 use crate::source::{Cache, EntryLock};
 
 /// A loader's default `memory`, which holds until one with less streams the rows.
-const MOST_HELD_BYTES: u64 = Budget::DEFAULT.memory;
+const MAX_MEMORY_BYTES: u64 = Budget::DEFAULT.memory;
 /// A piece is made whole once one in so many of its rows has been asked for, so a glance at a row stays cheap.
-const WORTH_KEEPING: u64 = 16;
+const MIN_REQUESTED_SHARE: u64 = 16;
 /// After this, whoever has claimed a piece is taken to be stuck, and the piece is made a second time.
-const PATIENCE: Duration = Duration::from_secs(120);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct PieceStore {
     slots: Vec<PieceSlot>,
     /// The estimated size of all pieces.
     bytes: u64,
-    holds: AtomicBool,
+    uses_memory: AtomicBool,
     cache: Cache,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct PieceStore {
 struct PieceSlot {
     key: u64,
     rows: u64,
-    held: OnceLock<RecordBatch>,
+    in_memory: OnceLock<RecordBatch>,
     rows_asked_for: AtomicU64,
     is_used: AtomicBool,
 }
@@ -49,24 +49,25 @@ impl PieceStore {
         Self {
             slots: pieces.iter().map(slot).collect(),
             bytes,
-            holds: (bytes <= MOST_HELD_BYTES).into(),
+            uses_memory: (bytes <= MAX_MEMORY_BYTES).into(),
             cache: own.cache(),
         }
     }
 
-    pub fn holds_pieces(&self) -> bool {
-        self.holds.load(Relaxed)
+    pub fn caches_in_memory(&self) -> bool {
+        self.uses_memory.load(Relaxed)
     }
 
     pub fn limit_to(&self, memory: u64) {
-        self.holds.fetch_and(self.bytes <= memory, Relaxed);
+        self.uses_memory.fetch_and(self.bytes <= memory, Relaxed);
     }
 
     /// Notes that `rows` more rows of a missing piece are asked for.
-    pub fn is_worth_keeping(&self, piece: usize, rows: u64) -> bool {
+    pub fn is_worth_caching(&self, piece: usize, rows: u64) -> bool {
         let slot = &self.slots[piece];
         let asked_for = slot.rows_asked_for.fetch_add(rows, Relaxed) + rows;
-        (self.holds.load(Relaxed) || self.cache.folder().is_some()) && asked_for >= slot.rows / WORTH_KEEPING
+        (self.uses_memory.load(Relaxed) || self.cache.folder().is_some())
+            && asked_for >= slot.rows / MIN_REQUESTED_SHARE
     }
 
     pub fn is_first_use(&self, piece: usize) -> bool {
@@ -75,23 +76,23 @@ impl PieceStore {
 
     pub fn get(&self, piece: usize, schema: &SchemaRef) -> Option<RecordBatch> {
         let slot = &self.slots[piece];
-        if let Some(held) = slot.held.get() {
-            return Some(held.clone());
+        if let Some(in_memory) = slot.in_memory.get() {
+            return Some(in_memory.clone());
         }
         let is_right = |found: &RecordBatch| found.schema_ref() == schema && found.num_rows() as u64 == slot.rows;
         let found = self.cache.get(slot.key).filter(is_right)?;
-        self.hold(slot, &found);
+        self.store_in_memory(slot, &found);
         Some(found)
     }
 
     pub fn put(&self, piece: usize, made: &RecordBatch) -> Result<()> {
-        self.hold(&self.slots[piece], made);
+        self.store_in_memory(&self.slots[piece], made);
         self.cache.put(self.slots[piece].key, made)
     }
 
-    fn hold(&self, slot: &PieceSlot, made: &RecordBatch) {
-        if self.holds.load(Relaxed) {
-            slot.held.get_or_init(|| made.clone());
+    fn store_in_memory(&self, slot: &PieceSlot, made: &RecordBatch) {
+        if self.uses_memory.load(Relaxed) {
+            slot.in_memory.get_or_init(|| made.clone());
         }
     }
 
@@ -101,7 +102,7 @@ impl PieceStore {
         loop {
             match self.cache.try_lock(self.slots[piece].key) {
                 None if !waits => return None,
-                None if start.elapsed() < PATIENCE => std::thread::sleep(POLL),
+                None if start.elapsed() < CLAIM_TIMEOUT => std::thread::sleep(POLL),
                 lock => return Some(lock),
             }
         }

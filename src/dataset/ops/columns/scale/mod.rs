@@ -19,7 +19,7 @@ use crate::column::{ColumnPath, Names, field_at, item_field};
 use crate::dataset::Dataset;
 use crate::dataset::description::listed;
 use crate::dataset::exec::{Conversion, Conversions};
-use crate::dataset::fit::{Agreement, Fitted};
+use crate::dataset::fit::{FitGuard, Fitted};
 use crate::dataset::info::{DatasetInfo, into_paths};
 use crate::dataset::nested::{ListLevel, ReplaceDepth, replace_field, retyped};
 use crate::dataset::stats::{ColumnStats, NumericLeaf};
@@ -181,7 +181,7 @@ impl ScaleNode {
             // Only the whole of a series shows where it ends.
             series.can_be_cut &= !self.columns.iter().any(|(path, _)| is_extended(path));
         }
-        Ok((info, Scaler { conversions, fit, holdout: Agreement::default() }))
+        Ok((info, Scaler { conversions, fit, holdout: FitGuard::default() }))
     }
 }
 
@@ -189,7 +189,7 @@ pub(crate) struct Scaler {
     pub conversions: Arc<Conversions>,
     fit: Arc<Fit>,
     /// The holdout of the first windows or preparation to use it. See [`Dataset::check_one_holdout`].
-    pub holdout: Agreement<u32>,
+    pub holdout: FitGuard<u32>,
 }
 
 impl Scaler {

@@ -33,7 +33,7 @@ use crate::tensor::DType;
 use crate::type_name::type_name;
 
 /// The positions of a vector past this many have no name.
-const MOST_NAMES: usize = 1 << 16;
+const MAX_NAMES: usize = 1 << 16;
 
 impl Dataset {
     /// Replaces numeric columns by one vector column of `dtype`, in the order given. A path may hold `*`.
@@ -113,11 +113,11 @@ impl Dataset {
         }
         let reorder = |stack: &Stack, input: &Self| {
             let mut stack = stack.clone();
-            let place = |path: &Names| {
+            let position = |path: &Names| {
                 let first = position_names(input, path, 1).into_iter().next()?;
                 names.iter().position(|name| *name == first || *name == format!("{first}[0]"))
             };
-            stack.columns.sort_by_cached_key(place);
+            stack.columns.sort_by_cached_key(position);
             Some(stack)
         };
         let reordered = self.restacked(path, &reorder)?;
@@ -172,7 +172,7 @@ impl Stack {
         let width = i32::try_from(widths.iter().fold(0, |sum: u64, &width| sum.saturating_add(width)))
             .map_err(|_| error!(Limit, "a vector has at most {} values", i32::MAX))?;
         let names = self.columns.iter().zip(widths).flat_map(|(path, width)| position_names(data, path, width));
-        let meaning = Meaning { stacked: names.take(MOST_NAMES).collect(), ..Meaning::default() };
+        let meaning = Meaning { stacked: names.take(MAX_NAMES).collect(), ..Meaning::default() };
         let vector = Field::new(&self.name, DataType::new_fixed_size_list(element.clone(), width, true), true);
         let step = StackStep {
             node: self.clone(),
@@ -196,7 +196,7 @@ fn position_names(data: &Dataset, path: &Names, width: u64) -> Vec<String> {
     match width {
         _ if !stacked.is_empty() => stacked,
         1 => vec![path.join(".")],
-        _ => (0..width).take(MOST_NAMES).map(|at| format!("{}[{at}]", path.join("."))).collect(),
+        _ => (0..width).take(MAX_NAMES).map(|at| format!("{}[{at}]", path.join("."))).collect(),
     }
 }
 
@@ -204,9 +204,9 @@ fn position_names(data: &Dataset, path: &Names, width: u64) -> Vec<String> {
 fn width(data_type: &DataType, element: &DataType) -> Result<u64> {
     let leaf = innermost(data_type);
     if !leaf.is_numeric() && !matches!(leaf, DataType::Boolean | DataType::Null) {
-        let cure =
+        let hint =
             if leaf.is_string() { "a vocabulary gives text codes" } else { "leave it out, or map it to numbers" };
-        bail!(Type, "stack expects numbers, found {}; {cure}", type_name(leaf));
+        bail!(Type, "stack expects numbers, found {}; {hint}", type_name(leaf));
     }
     if element.is_integer() && leaf.is_numeric() && !leaf.is_integer() {
         bail!(
@@ -314,7 +314,7 @@ fn raw<T: ArrowNativeType>(values: &ArrayRef) -> ScalarBuffer<T> {
 }
 
 /// The position in the vectors of each null.
-fn null_places(lanes: &[Lane], width: usize, mut visit: impl FnMut(usize)) {
+fn null_positions(lanes: &[Lane], width: usize, mut visit: impl FnMut(usize)) {
     let mut start = 0;
     for lane in lanes {
         if let Some(nulls) = lane.values.nulls() {
@@ -328,7 +328,7 @@ fn null_values(lanes: &[Lane], rows: usize, width: usize) -> Option<NullBuffer> 
     lanes.iter().any(|lane| lane.values.null_count() > 0).then(|| {
         let mut valid = BooleanBufferBuilder::new(rows * width);
         valid.append_n(rows * width, true);
-        null_places(lanes, width, |place| valid.set_bit(place, false));
+        null_positions(lanes, width, |position| valid.set_bit(position, false));
         NullBuffer::new(valid.finish())
     })
 }
@@ -348,7 +348,7 @@ fn interleave<T: ArrowNativeType>(lanes: &[Lane], rows: usize, filler: Option<&A
         let out = typed_mut::<T>(&mut block);
         transpose(&sources, out);
         if let Some(filler) = filler.map(|filler| raw::<T>(filler)[0]) {
-            null_places(lanes, width, |place| out[place] = filler);
+            null_positions(lanes, width, |position| out[position] = filler);
         }
     }
     Ok(block.freeze())

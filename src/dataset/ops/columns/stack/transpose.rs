@@ -52,11 +52,12 @@ fn write_tile<T: ArrowNativeType>(out: &mut [T], width: usize, mut sources: &[So
 fn write_columns<T: ArrowNativeType>(columns: [&[T]; AT_ONCE], out: &mut [T], width: usize) {
     let rows = columns[0].len();
     // There are more columns than the processor follows by itself, so each is asked for a tile ahead.
-    let ask_for = |row: usize| columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(rows + row)));
-    let done = write_squares(&columns, out, width, ask_for);
+    let prefetch_one =
+        |row: usize| columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(rows + row)));
+    let done = write_squares(&columns, out, width, prefetch_one);
     for (row, out) in (0..rows).zip(out.chunks_mut(width)).skip(done) {
         if row.is_multiple_of(CACHE_LINE / size_of::<T>()) {
-            ask_for(row);
+            prefetch_one(row);
         }
         for (out, column) in out[..AT_ONCE].iter_mut().zip(&columns) {
             *out = column[row];
@@ -76,17 +77,17 @@ fn write_squares<T: ArrowNativeType>(
     columns: &[&[T]; AT_ONCE],
     out: &mut [T],
     width: usize,
-    ask_for: impl Fn(usize),
+    prefetch_one: impl Fn(usize),
 ) -> usize {
     use std::arch::x86_64::*;
 
     #[target_feature(enable = "avx2")]
-    fn squares<T>(columns: &[&[T]; AT_ONCE], rows: usize, out: &mut [T], width: usize, ask_for: impl Fn(usize)) {
+    fn squares<T>(columns: &[&[T]; AT_ONCE], rows: usize, out: &mut [T], width: usize, prefetch_one: impl Fn(usize)) {
         assert!(size_of::<T>() == 4 && rows.is_multiple_of(8) && columns.iter().all(|column| column.len() >= rows));
         assert!(rows == 0 || (rows - 1) * width + AT_ONCE <= out.len());
         for row in (0..rows).step_by(8) {
             if row.is_multiple_of(16) {
-                ask_for(row);
+                prefetch_one(row);
             }
             for row in [row, row + 4] {
                 // SAFETY: each load is of four of a column's `rows`, and each store of the start of a row.
@@ -120,6 +121,6 @@ fn write_squares<T: ArrowNativeType>(
     }
     let rows = columns[0].len() / 8 * 8;
     // SAFETY: the processor has AVX2.
-    unsafe { squares(columns, rows, out, width, ask_for) };
+    unsafe { squares(columns, rows, out, width, prefetch_one) };
     rows
 }

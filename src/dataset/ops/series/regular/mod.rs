@@ -223,7 +223,10 @@ impl Rules {
         let lengths = match (on_grid, self.duplicates) {
             (Some(lengths), duplicates) if duplicates != Duplicates::Keep => lengths,
             (None, Duplicates::Error) => before.lengths.clone(),
-            _ => own.memo().with("steps").recall_lengths(before.lengths.len() as u64, || self.counted_lengths(data))?,
+            _ => own
+                .memo()
+                .with("steps")
+                .get_or_compute_lengths(before.lengths.len() as u64, || self.counted_lengths(data))?,
         };
         Ok(Timelines { lengths, ..before.clone() })
     }

@@ -9,15 +9,15 @@ use crate::column::Names;
 use crate::error::{Result, error};
 
 /// What a fitted step was first used with. Its copies under other holdouts share it.
-pub(crate) struct Agreement<T>(OnceLock<Arc<OnceLock<T>>>);
+pub(crate) struct FitGuard<T>(OnceLock<Arc<OnceLock<T>>>);
 
-impl<T> Default for Agreement<T> {
+impl<T> Default for FitGuard<T> {
     fn default() -> Self {
         Self(OnceLock::new())
     }
 }
 
-impl<T: Clone + PartialEq> Agreement<T> {
+impl<T: Clone + PartialEq> FitGuard<T> {
     fn first(&self) -> &Arc<OnceLock<T>> {
         self.0.get_or_init(Arc::default)
     }
@@ -32,7 +32,7 @@ impl<T: Clone + PartialEq> Agreement<T> {
         if self.first().get_or_init(|| used.clone()) == used {
             return Ok(());
         }
-        let (fault, shared) = match fitted {
+        let (problem, shared) = match fitted {
             Fitted::Numbers => (
                 "scale is fitted on what a loader's holdout leaves visible, and is already in use under another holdout, \
                  or none",
@@ -46,7 +46,7 @@ impl<T: Clone + PartialEq> Agreement<T> {
         };
         let error = error!(
             Value,
-            "{fault}; in the place of holdout=N, cut with split_time(last=N), whose parts share one {shared}, or test \
+            "{problem}; in the place of holdout=N, cut with split_time(last=N), whose parts share one {shared}, or test \
              and serve with the training loader's preparation, as loader.preparation(source)"
         );
         Err(error.in_column(path.join(".")))

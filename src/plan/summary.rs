@@ -14,7 +14,7 @@ use crate::source::{Section, total_bytes};
 
 /// All that a plan knows of the data.
 #[derive(Clone)]
-pub(crate) struct Extent {
+pub(crate) struct DataSummary {
     /// One, unless the data is a mix.
     pub parts: Vec<MixPart>,
     pub mixed: bool,
@@ -69,7 +69,7 @@ impl MixPart {
     }
 }
 
-impl Extent {
+impl DataSummary {
     /// With the parts' quotas in that epoch.
     pub(super) fn in_epoch(&self, epoch: u64) -> Arc<Self> {
         let mut own = self.clone();

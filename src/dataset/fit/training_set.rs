@@ -35,7 +35,7 @@ impl Dataset {
 
     /// The training rows after the same steps. With no split among its steps, those are its own.
     pub(in crate::dataset) fn training(&self, fitted: Fitted) -> Result<Self> {
-        let other = once(&self.0.found.training[fitted as usize], || {
+        let other = once(&self.0.lazy.training[fitted as usize], || {
             Ok(Some(self.find_training(fitted)?).filter(|found| !found.is(self)))
         });
         let explain = |message: &str| format!("{message} (in the training part, which steps are fitted on)");

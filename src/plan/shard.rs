@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
+use super::EpochPlan;
 use super::even::{self, Fragment};
 use crate::error::Result;
 
@@ -43,24 +43,24 @@ impl Stage {
 #[derive(Clone, Debug)]
 struct Batches {
     planned: u64,
-    recut: Vec<Vec<Fragment>>,
+    rebalanced: Vec<Vec<Fragment>>,
 }
 
 impl Batches {
     fn add(&mut self, batches: Vec<Vec<Fragment>>) -> Range<u64> {
-        let first = self.planned + self.recut.len() as u64;
-        self.recut.extend(batches);
-        first..self.planned + self.recut.len() as u64
+        let first = self.planned + self.rebalanced.len() as u64;
+        self.rebalanced.extend(batches);
+        first..self.planned + self.rebalanced.len() as u64
     }
 
-    fn recut(&self, batch: u64) -> Option<&[Fragment]> {
-        batch.checked_sub(self.planned).map(|index| &self.recut[index as usize][..])
+    fn rebalanced(&self, batch: u64) -> Option<&[Fragment]> {
+        batch.checked_sub(self.planned).map(|index| &self.rebalanced[index as usize][..])
     }
 }
 
 /// The batches that one rank gives, in order.
 #[derive(Clone, Debug)]
-pub(crate) struct RankShare {
+pub(crate) struct RankShard {
     batches: Batches,
     runs: Vec<Range<u64>>,
     /// What a rank with a batch too few repeats.
@@ -71,17 +71,17 @@ pub(crate) struct RankShare {
     pub stage: Stage,
     pub steps: u64,
     /// The steps of the rank that has the most.
-    pub most_steps: u64,
+    pub max_steps: u64,
 }
 
-impl RankShare {
-    pub fn new(plan: &Plan, history: &[Stage], (rank, world): (u64, u64), tail: Tail) -> Result<Self> {
-        let batches = Batches { planned: plan.total_batches(), recut: Vec::new() };
+impl RankShard {
+    pub fn new(plan: &EpochPlan, history: &[Stage], (rank, world): (u64, u64), tail: Tail) -> Result<Self> {
+        let batches = Batches { planned: plan.total_batches(), rebalanced: Vec::new() };
         let mut left = Remaining { plan, runs: std::iter::once(0..batches.planned).collect(), batches };
         let mut earlier = Vec::new();
         let mut stage = Stage::new(world, 0, tail);
         for (index, &past) in history.iter().enumerate() {
-            if index + 1 == history.len() && left.goes_on(past, stage) {
+            if index + 1 == history.len() && left.continues(past, stage) {
                 stage.steps = past.steps;
             } else {
                 left.take(past)?;
@@ -97,13 +97,13 @@ impl RankShare {
             runs = left.of_rank(rank, world, 0..start);
             runs.push(first..first + steps);
         }
-        let most_steps = match tail {
+        let max_steps = match tail {
             Tail::Drop => (total - u64::from(left.ends_short())) / world,
             Tail::Even if stage.even => count(&runs),
             Tail::Even | Tail::Keep | Tail::Pad => total.div_ceil(world),
         };
-        let steps = if tail == Tail::Keep { count(&runs) } else { most_steps };
-        Ok(Self { batches: left.batches, runs, filler, earlier, stage, steps, most_steps })
+        let steps = if tail == Tail::Keep { count(&runs) } else { max_steps };
+        Ok(Self { batches: left.batches, runs, filler, earlier, stage, steps, max_steps })
     }
 
     /// The batch given at a step, and whether its rows are real.
@@ -118,8 +118,8 @@ impl RankShare {
     }
 
     /// What a batch is made of, unless it is one of the plan's own.
-    pub fn recut(&self, batch: u64) -> Option<&[Fragment]> {
-        self.batches.recut(batch)
+    pub fn rebalanced(&self, batch: u64) -> Option<&[Fragment]> {
+        self.batches.rebalanced(batch)
     }
 
     /// The batches of every step from `first` on.
@@ -132,7 +132,7 @@ impl RankShare {
 
 /// The batches that no rank has taken yet. Only the last may be short.
 struct Remaining<'a> {
-    plan: &'a Plan,
+    plan: &'a EpochPlan,
     batches: Batches,
     runs: Vec<Range<u64>>,
 }
@@ -159,7 +159,7 @@ impl Remaining<'_> {
     }
 
     fn fragments(&self, batch: u64) -> Vec<Fragment> {
-        match self.batches.recut(batch) {
+        match self.batches.rebalanced(batch) {
             Some(fragments) => fragments.to_vec(),
             None => vec![Fragment::whole(self.plan.units_of_batch(batch))],
         }
@@ -167,7 +167,7 @@ impl Remaining<'_> {
 
     fn ends_short(&self) -> bool {
         let last = self.runs.last().filter(|run| !run.is_empty());
-        last.is_some_and(|run| even::slots(&self.fragments(run.end - 1)) < self.plan.order.units_in_a_batch())
+        last.is_some_and(|run| even::slots(&self.fragments(run.end - 1)) < self.plan.order.units_per_batch())
     }
 
     fn even_end(&self, world: u64) -> Result<EvenEnd> {
@@ -180,13 +180,13 @@ impl Remaining<'_> {
             let batches = self.after(all_steps - steps, world).into_iter().flatten();
             batches.flat_map(|batch| self.fragments(batch)).collect()
         };
-        let (replaced, batches) = even::share_out(self.plan, last, all_steps, world)?;
+        let (replaced, batches) = even::rebalance(self.plan, last, all_steps, world)?;
         let steps = batches.len() as u64 / world;
         Ok(EvenEnd { start: all_steps - replaced, steps, batches })
     }
 
     /// Whether a loader that deals as `now` would have given the batches of `past` too.
-    fn goes_on(&self, past: Stage, now: Stage) -> bool {
+    fn continues(&self, past: Stage, now: Stage) -> bool {
         past.world == now.world
             && (past.even == now.even || self.even_end(now.world).is_ok_and(|end| past.steps <= end.start))
     }
@@ -198,7 +198,7 @@ impl Remaining<'_> {
             Some(EvenEnd { start, steps, batches }) => {
                 let taken = (stage.steps - start) as usize;
                 let unseen = batches.chunks(steps as usize).flat_map(|own| own.iter().skip(taken)).flatten();
-                vec![self.batches.add(even::regroup(unseen, self.plan.order.units_in_a_batch()))]
+                vec![self.batches.add(even::regroup(unseen, self.plan.order.units_per_batch()))]
             }
         };
         Ok(())
@@ -217,10 +217,12 @@ fn within(run: Range<u64>, steps: Range<u64>) -> Range<u64> {
 }
 
 /// Which of `total` is at this place in the ranks' runs, if the ranks take them in turns. The last stays last.
-pub(super) fn in_turns(place: u64, total: u64, world: u64) -> u64 {
+pub(super) fn round_robin(position: u64, total: u64, world: u64) -> u64 {
     let each = total / world;
     let without_extra = world - total % world;
-    let Some(later) = place.checked_sub(without_extra * each) else { return place % each * world + place / each };
+    let Some(later) = position.checked_sub(without_extra * each) else {
+        return position % each * world + position / each;
+    };
     match (later / (each + 1), later % (each + 1)) {
         (extra, step) if step == each => each * world + extra,
         (extra, step) => step * world + without_extra + extra,

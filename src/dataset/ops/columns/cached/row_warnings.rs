@@ -10,46 +10,47 @@ use crate::warning::{Warning, WarningKind, Warnings};
 
 /// Something that may be true of a row. After its own arrays, the step gives one of bools for each remark.
 #[derive(Clone)]
-pub(in crate::dataset::ops) struct Remark {
+pub(in crate::dataset::ops) struct RowWarning {
     pub column: String,
     /// Goes on from "3 of 10 rows".
     pub finding: String,
-    pub cure: &'static str,
+    pub hint: &'static str,
 }
 
-pub(super) struct Remarks {
+pub(super) struct RowWarnings {
     /// Each, and whether it has been told.
-    remarks: Vec<(Remark, AtomicBool)>,
+    row_warnings: Vec<(RowWarning, AtomicBool)>,
     table_rows: u64,
     warnings: Warnings,
 }
 
-impl Remarks {
-    pub fn new(remarks: &[Remark], table_rows: u64, warnings: Warnings) -> Self {
-        let remarks = remarks.iter().map(|remark| (remark.clone(), AtomicBool::new(false))).collect();
-        Self { remarks, table_rows, warnings }
+impl RowWarnings {
+    pub fn new(row_warnings: &[RowWarning], table_rows: u64, warnings: Warnings) -> Self {
+        let row_warnings =
+            row_warnings.iter().map(|row_warning| (row_warning.clone(), AtomicBool::new(false))).collect();
+        Self { row_warnings, table_rows, warnings }
     }
 
     /// Tells each remark that is true of a row of one read, unless it has been told. `source_of` takes a position in it.
     pub fn review<'a>(&self, chunks: &[RecordBatch], source_of: impl Fn(u64) -> RowSource<'a>) {
-        for (at, (remark, is_told)) in self.remarks.iter().enumerate() {
+        for (at, (row_warning, is_reported)) in self.row_warnings.iter().enumerate() {
             let mut rows = 0;
             let mut count = 0;
             let mut first = None;
             for chunk in chunks {
-                let flags = chunk.column(chunk.num_columns() - self.remarks.len() + at).as_boolean().values();
+                let flags = chunk.column(chunk.num_columns() - self.row_warnings.len() + at).as_boolean().values();
                 first = first.or_else(|| Some(rows + flags.set_indices().next()? as u64));
                 count += flags.count_set_bits();
                 rows += flags.len() as u64;
             }
             let Some(first) = first else { continue };
-            if is_told.swap(true, Ordering::Relaxed) {
+            if is_reported.swap(true, Ordering::Relaxed) {
                 continue;
             }
             let among =
                 if rows == self.table_rows { format!("{rows} rows") } else { format!("the {rows} rows just read") };
-            let cause = format!("{count} of {among} {}, and this is the first", remark.finding);
-            let mut warning = Warning::new(WarningKind::Data, cause, remark.cure).in_column(&remark.column);
+            let cause = format!("{count} of {among} {}, and this is the first", row_warning.finding);
+            let mut warning = Warning::new(WarningKind::Data, cause, row_warning.hint).in_column(&row_warning.column);
             let place = source_of(first);
             if let Some(file) = place.file {
                 warning = warning.in_file(file);

@@ -25,12 +25,12 @@ use crate::error::Result;
 const ALL_STEPS: u32 = u32::MAX;
 
 /// Some rows of a dataset, and how many of the first time steps of each if it is grouped.
-pub(in crate::dataset) struct Reach {
+pub(in crate::dataset) struct Lineage {
     rows: BooleanBufferBuilder,
     steps: Option<Vec<u32>>,
 }
 
-impl Reach {
+impl Lineage {
     fn none_of(data: &Dataset) -> Result<Self> {
         let count = data.row_count()? as usize;
         let mut rows = BooleanBufferBuilder::new(0);
@@ -129,12 +129,12 @@ impl Training {
         Ok((info, ()))
     }
 
-    fn reach<'a>(&self, own: &'a Dataset) -> Result<&'a Reach> {
-        once(&own.0.rows.reach, || {
+    fn lineage<'a>(&self, own: &'a Dataset) -> Result<&'a Lineage> {
+        once(&own.0.rows.lineage, || {
             let training = &own.inputs()[own.inputs().len() - 1];
             let ancestor = own.inputs().get(1).unwrap_or(own.input());
-            let mut all = Reach::none_of(training)?;
-            let mut found = Reach::none_of(ancestor)?;
+            let mut all = Lineage::none_of(training)?;
+            let mut found = Lineage::none_of(ancestor)?;
             let lengths = training.is_grouped().then(|| training.timelines()).transpose()?.map(|own| &own.lengths);
             for row in 0..training.row_count()? {
                 all.add(row, lengths.map_or(ALL_STEPS, |all| all[row as usize].saturating_sub(self.holdout)));
@@ -145,20 +145,20 @@ impl Training {
     }
 
     pub(in crate::dataset) fn rows(&self, own: &Dataset) -> Result<RowMap> {
-        let reach = self.reach(own)?;
+        let lineage = self.lineage(own)?;
         let mut selection = Selection::default();
         match own.has_history().then(|| own.input().timelines()).transpose()? {
             Some(before) => {
-                let has_own = |row: u64| reach.steps_of(row) > before.history_of(row as usize);
+                let has_own = |row: u64| lineage.steps_of(row) > before.history_of(row as usize);
                 selection = Selection::of(own.input().row_count()?, has_own);
             }
-            None => selection.push(0, &reach.rows.finish_cloned()),
+            None => selection.push(0, &lineage.rows.finish_cloned()),
         }
         Ok(RowMap::Kept(selection.into()))
     }
 
     pub(in crate::dataset) fn timelines(&self, own: &Dataset) -> Result<Timelines> {
-        let (RowMap::Kept(selection), Some(steps)) = (own.row_map()?, &self.reach(own)?.steps) else {
+        let (RowMap::Kept(selection), Some(steps)) = (own.row_map()?, &self.lineage(own)?.steps) else {
             unreachable!("it keeps rows, and has time steps if it is grouped")
         };
         Ok(Timelines { lengths: selection.pick(steps).into(), ..Timelines::carried(own)? })

@@ -14,17 +14,17 @@ use crate::source::Section;
 /// Data of up to this size is read at once.
 pub(super) const SMALL_BYTES: u64 = 1 << 20;
 
-pub(super) struct OwnPools {
+pub(super) struct RankPools {
     /// The units of each pool, sorted and apart.
     pub spans: Vec<Range<u64>>,
     /// The rows of each pool, if later epochs use them again.
-    kept: Vec<OnceLock<Arc<Chunks>>>,
+    cached: Vec<OnceLock<Arc<Chunks>>>,
 }
 
-impl OwnPools {
-    pub fn new(spans: Vec<Range<u64>>, are_kept: bool) -> Self {
-        let kept = spans.iter().filter(|_| are_kept).map(|_| OnceLock::new()).collect();
-        Self { spans, kept }
+impl RankPools {
+    pub fn new(spans: Vec<Range<u64>>, are_cached: bool) -> Self {
+        let cached = spans.iter().filter(|_| are_cached).map(|_| OnceLock::new()).collect();
+        Self { spans, cached }
     }
 
     /// The pools that have any of `units`.
@@ -37,25 +37,25 @@ impl OwnPools {
     }
 
     pub fn is_read(&self, pool: usize) -> bool {
-        self.kept.get(pool).is_some_and(|kept| kept.get().is_some())
+        self.cached.get(pool).is_some_and(|cached| cached.get().is_some())
     }
 
     pub fn chunks(&self, pool: usize, read: impl FnOnce() -> Result<Arc<Chunks>>) -> Result<Arc<Chunks>> {
-        match self.kept.get(pool) {
-            Some(kept) => once(kept, read).cloned(),
+        match self.cached.get(pool) {
+            Some(cached) => once(cached, read).cloned(),
             None => read(),
         }
     }
 }
 
-/// Cuts sorted `rows` into pools that double in size, up to `most_bytes`. The first has at most `first_rows`.
+/// Cuts sorted `rows` into pools that double in size, up to `max_bytes`. The first has at most `first_rows`.
 ///
 /// A pool ends where a section does, so that no page is decoded twice, unless the section is too large for one.
 pub(super) fn growing_spans(
     rows: &[Range<u64>],
     sections: &[Section],
     first_rows: u64,
-    most_bytes: u64,
+    max_bytes: u64,
 ) -> Vec<Range<u64>> {
     let mut spans: Vec<Range<u64>> = Vec::new();
     let mut wanted_bytes = 0;
@@ -68,7 +68,7 @@ pub(super) fn growing_spans(
         let row_bytes = section.bytes.div_ceil(section.rows).max(1);
         while !rest.is_empty() && rest.start < section_end {
             let left = rest.end.min(section_end) - rest.start;
-            let even = left.div_ceil(left.saturating_mul(row_bytes).div_ceil(most_bytes));
+            let even = left.div_ceil(left.saturating_mul(row_bytes).div_ceil(max_bytes));
             let count = if spans.is_empty() { even.min(first_rows) } else { even };
             let bytes = count.saturating_mul(row_bytes);
             match spans.last_mut().filter(|open| open.end == rest.start && bytes <= room) {
@@ -76,7 +76,7 @@ pub(super) fn growing_spans(
                 None => {
                     spans.push(rest.start..rest.start + count);
                     room = wanted_bytes;
-                    wanted_bytes = wanted_bytes.max(bytes).max(2 * SMALL_BYTES).saturating_mul(2).min(most_bytes);
+                    wanted_bytes = wanted_bytes.max(bytes).max(2 * SMALL_BYTES).saturating_mul(2).min(max_bytes);
                 }
             }
             room = room.saturating_sub(bytes);

@@ -49,12 +49,12 @@ impl Dataset {
             let inputs = self.inputs().iter().map(Self::fingerprint).collect::<Result<Vec<_>>>()?;
             Ok(combined_hash(inputs.into_iter().chain([own])))
         };
-        once(&self.0.found.fingerprint, make).copied()
+        once(&self.0.lazy.fingerprint, make).copied()
     }
 
     /// What else a cache entry depends on: the dates of files, and the code of functions. None if that is unknown.
     fn stamp(&self) -> Option<u64> {
-        *crate::memory::get_or_make(&self.0.found.stamp, || {
+        *crate::memory::get_or_make(&self.0.lazy.stamp, || {
             let own = match (self.node(), self.operator()) {
                 (_, Operator::Scan(scanned)) => scanned.stamp(),
                 (Node::Map(map), _) => map.key.as_ref().map(|_| map.version)?,
