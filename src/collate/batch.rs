@@ -1,4 +1,4 @@
-//! A finished batch.
+//! A collated batch.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +16,8 @@ use crate::tensor::{Element, Tensor};
 
 /// The arrays of one batch, each under a path. It converts to an Arrow `RecordBatch` with no copy.
 ///
-/// Its paths, ranks and dtypes follow from the schema and the options alone, until a transform changes them.
+/// Its paths, numbers of dimensions and dtypes depend only on the schema and the options, unless a transform changes
+/// them.
 ///
 /// ```
 /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -31,11 +32,11 @@ pub struct Batch {
     pub(crate) layout: Arc<Layout>,
     pub(super) rows: usize,
     pub(super) values: Contents,
-    /// What each of the values is, once any has been inserted or removed. Until then they are the layout's outputs.
+    /// Describes each of `values`, once any has been inserted or removed. Until then they are the layout's outputs.
     pub(super) changed: Option<Vec<Entry>>,
-    /// If the layout gives unpadded rows.
+    /// Set if the layout produces unpadded rows.
     pub(crate) extents: Option<Arc<Extents>>,
-    /// Until the loader's transforms have run.
+    /// Set until the loader's transforms have run.
     pub(crate) traces: Option<Arc<Traces>>,
     pub(crate) counts: BatchCounts,
 }
@@ -43,7 +44,7 @@ pub struct Batch {
 #[derive(Clone)]
 pub(super) struct Entry {
     path: Names,
-    /// Which of the layout's outputs it is, or has taken the place of.
+    /// The index of the layout's output that this entry is, or has replaced.
     output: Option<usize>,
 }
 
@@ -71,10 +72,10 @@ impl Values {
 pub(crate) struct BatchCounts {
     pub rows: u64,
     pub truncated: u64,
-    /// The cells of all lists, and those of them that are not padding.
+    /// The number of cells in all lists, and how many of them are not padding.
     pub positions: u64,
     pub filled: u64,
-    /// The pictures that are masked as damaged, and the time that all pictures took.
+    /// The number of images masked as damaged, and the time spent decoding all images.
     pub damaged: u64,
     pub decoding: Duration,
     pub transforming: Duration,
@@ -100,7 +101,7 @@ impl<'a, T> TensorView<'a, T> {
 }
 
 impl Batch {
-    /// The size of its first axis.
+    /// The size of the batch axis.
     pub fn num_rows(&self) -> usize {
         self.rows
     }
@@ -110,7 +111,7 @@ impl Batch {
         self.values.iter().enumerate().map(|(index, values)| (self.entry(index).0, values))
     }
 
-    /// The path of one of the values, and which of the layout's outputs it is.
+    /// The path of the array at `index`, and the index of its output in the layout.
     pub(crate) fn entry(&self, index: usize) -> (&[String], Option<usize>) {
         match &self.changed {
             Some(entries) => (&entries[index].path, entries[index].output),
@@ -118,12 +119,13 @@ impl Batch {
         }
     }
 
-    /// Whether these values are flat, with their offsets in the next.
+    /// Whether the array at `index` is flat, with its offsets in the next array.
     pub(crate) fn is_jagged(&self, index: usize) -> bool {
         self.entry(index).1.is_some_and(|output| self.layout.outputs[output].role == Role::Jagged)
     }
 
-    /// Replaces the array at a path, or adds one. Its first axis is the batch's rows, or a jagged column's values.
+    /// Replaces the array at a path, or adds one. Its first axis must match the batch's rows, or a jagged column's
+    /// values.
     pub fn insert(&mut self, path: impl Into<ColumnPath>, values: Values) -> Result<()> {
         let path = path.into();
         let known = self.paths();
@@ -149,7 +151,7 @@ impl Batch {
         Ok(())
     }
 
-    /// Takes out the array at a path. A jagged column's offsets go with it.
+    /// Removes and returns the array at a path. A jagged column's offsets are removed too.
     pub fn remove(&mut self, path: impl Into<ColumnPath>) -> Result<Values> {
         let index = self.position(path.into())?;
         self.changeable(index)?;
@@ -158,7 +160,7 @@ impl Batch {
         Ok(self.values.drain(all).next().expect("it was just found"))
     }
 
-    /// The tensor under exactly this key, and its place among the arrays.
+    /// The tensor under exactly this key, and its index among the arrays.
     pub(crate) fn find_tensor(&self, path: &[String]) -> Result<(usize, &Tensor)> {
         match self.iter().enumerate().find(|(_, (own, _))| *own == path) {
             Some((index, (_, Values::Tensor(tensor)))) => Ok((index, tensor)),
@@ -170,7 +172,7 @@ impl Batch {
         self.values[index] = values;
     }
 
-    /// Adds a tensor whose first axes are those of the array at `index`, and which is padded or jagged as that is.
+    /// Adds a tensor that has the leading axes of the array at `index`, and is padded or jagged in the same way.
     pub(crate) fn insert_like(&mut self, index: usize, path: &[String], tensor: Tensor) {
         let output = self.entry(index).1;
         self.entries().push(Entry { path: path.to_vec(), output });
@@ -208,7 +210,7 @@ impl Batch {
         Ok(known.iter().position(|path| *path == names).expect("it was just found"))
     }
 
-    /// The arrays alone, in the order of [`Self::iter`].
+    /// The arrays without their paths, in the order of [`Self::iter`].
     pub fn into_values(mut self) -> Vec<Values> {
         std::mem::take(&mut self.values)
     }
@@ -218,14 +220,14 @@ impl Batch {
         Ok(&self.values[self.position(path.into())?])
     }
 
-    /// The tensor at a path, which must be of `T`.
+    /// The tensor at a path, whose dtype must be `T`.
     pub fn tensor<T: Element>(&self, path: impl Into<ColumnPath>) -> Result<TensorView<'_, T>> {
         let path = path.into();
         let Values::Tensor(tensor) = self.get(path.clone())? else { bail!(Type, "'{path}' holds text, not a tensor") };
         Ok(TensorView { shape: tensor.shape(), values: tensor.values().map_err(|error| error.in_column(path))? })
     }
 
-    /// The position and the values of each column that a `D` decodes, with that decoder.
+    /// The index, decoder and values of each column that a `D` decodes.
     pub(crate) fn decoded_by<D: crate::Decoder>(&self) -> impl Iterator<Item = (usize, &D, &Tensor)> {
         let columns = self.layout.columns.iter().enumerate();
         columns.filter_map(|(position, column)| {
@@ -233,7 +235,7 @@ impl Batch {
         })
     }
 
-    /// The values of each column that is moved with the one at `leader`, and its mask if it has one.
+    /// The values and optional mask of each column that follows the geometric transforms of the column at `leader`.
     pub(crate) fn moved_with(&self, leader: usize) -> impl Iterator<Item = (Following, &Tensor, Option<&Tensor>)> {
         self.layout.followers.iter().filter(move |following| following.leader == leader).filter_map(|&following| {
             let column = &self.layout.columns[following.column];
@@ -249,7 +251,7 @@ impl Batch {
         }
     }
 
-    /// The bytes of its tensors.
+    /// The size of the batch's arrays in bytes.
     pub(crate) fn bytes(&self) -> usize {
         if let Some((whole, _)) = self.as_sub_batch() {
             return whole.bytes() * self.rows / whole.rows;

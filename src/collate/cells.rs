@@ -12,10 +12,10 @@ use crate::source::FilesId;
 use crate::spec::SpecType;
 use crate::tensor::{DType, Scalar};
 
-/// Gives the source of a row of the chunks, or of one item of its outermost list.
+/// Returns the source of a row of the chunks, or of one item of the row's outermost list.
 pub(crate) type SourceOf<'a> = &'a dyn Fn(u64, Option<u64>) -> Option<FilesId>;
 
-/// What the decoder measures for each row of `chunks`, which holds one cell a row. A masked cell has the length 0.
+/// The decoder's length for each row of `chunks`, which has one cell per row. A masked cell has length 0.
 pub(crate) fn measure_cells(
     layout: &Layout,
     decoded: &Decoded,
@@ -31,7 +31,7 @@ pub(crate) fn measure_cells(
     decoded.decoder.measure(&cells)?.into_iter().enumerate().map(length).collect()
 }
 
-/// A hash that changes when a local file does that the rows of `chunks` name. It is 0 if they name none.
+/// A hash that changes when a local file named by `chunks` changes. It is 0 if they name no local file.
 pub(crate) fn stamp_cells(layout: &Layout, decoded: &Decoded, chunks: &Chunks, source_of: SourceOf) -> Result<u64> {
     let sum = AtomicU64::new(0);
     single_cells(layout, decoded, chunks, source_of).for_each(
@@ -99,7 +99,7 @@ pub(super) fn segment(
     start.or(duration).map(|_| Segment { start: read(start).unwrap_or(0.0), duration: read(duration) })
 }
 
-/// None for a null.
+/// The number at `item`, or None for a null.
 pub(super) fn number_at(layout: &Layout, chunks: &Chunks, reading: usize, chunk: usize, item: usize) -> Option<f64> {
     let view = &chunks.views[reading][chunk];
     let SpecType::Tensor(dtype) = layout.readings[reading].leaf.content else { return None };

@@ -1,4 +1,4 @@
-//! The rows that batches are gathered from, in the pieces that they were decoded in.
+//! The decoded chunks that batches are gathered from.
 
 use arrow_array::RecordBatch;
 use rayon::prelude::*;
@@ -10,25 +10,25 @@ use crate::error::{Error, Result};
 use crate::layout::{Axis, Column, FillRule, Layout, Partition};
 use crate::spec::SpecType;
 
-/// Decoded rows, numbered from 0 across chunks. An error about one carries that number as its row.
+/// Decoded rows, numbered from 0 across chunks. An error about a row reports that number.
 pub(crate) struct Chunks {
     /// For each of the layout's readings, a view of each chunk.
     pub(super) views: Vec<Vec<View>>,
-    /// For each reading, whether any chunk has a null in it.
+    /// For each reading, whether any chunk contains a null.
     pub(super) has_nulls: Vec<bool>,
-    /// For each column, an earlier one whose lists are as long and are placed alike, so that one trace serves both.
+    /// For each column, an earlier column whose lists have the same lengths and padding, so that one trace serves both.
     pub(super) same_trace_as: Vec<Option<usize>>,
     pub(super) records: Option<Records>,
     rows: Partition,
 }
 
 impl Chunks {
-    /// Looks at the chunks one after another, which needs no thread pool.
+    /// Processes the chunks sequentially, which needs no thread pool.
     pub fn new(layout: &Layout, chunks: &[RecordBatch]) -> Result<Self> {
         Self::from_views(layout, chunks, chunks.iter().map(|chunk| views(layout, chunk)).collect())
     }
 
-    /// As [`Self::new`], on the threads of the current pool.
+    /// As [`Self::new`], on the current thread pool.
     pub fn in_parallel(layout: &Layout, chunks: &[RecordBatch]) -> Result<Self> {
         Self::from_views(layout, chunks, chunks.par_iter().map(|chunk| views(layout, chunk)).collect())
     }
@@ -44,7 +44,7 @@ impl Chunks {
         Ok(Self { same_trace_as: same_trace_as(layout, &views), has_nulls, views, records: None, rows })
     }
 
-    /// Makes single rows quicker to gather at random, if that takes at most `room` more bytes.
+    /// Speeds up random access to single rows, if that takes at most `room` more bytes.
     pub fn for_shuffling(self, layout: &Layout, room: u64) -> Result<Self> {
         let mut widths = vec![None; layout.readings.len()];
         for column in layout.columns.iter().filter(|column| column.is_scalar(layout)) {
@@ -56,7 +56,7 @@ impl Chunks {
         Ok(Self { records, ..self })
     }
 
-    /// The rows of all, end to end, with no copy of their values.
+    /// Concatenates the rows of `all` without copying their values.
     pub fn join(all: &[&Self]) -> Self {
         let views = |reading: usize| all.iter().flat_map(|chunks| chunks.views[reading].iter().cloned()).collect();
         let rows = Partition::new(all.iter().flat_map(|chunks| chunks.rows.sizes()));
@@ -84,7 +84,7 @@ impl Chunks {
         ChunkLocation { chunk, index: index as usize }
     }
 
-    /// What the plan needs to know of each row: see [`lengths::measure`].
+    /// The length of each row, for the epoch plan: see [`lengths::measure`].
     pub fn lengths(&self, layout: &Layout) -> Vec<u32> {
         let Some(column) = layout.measured.map(|column| &layout.columns[column]) else { return Vec::new() };
         if !layout.also_measured.is_empty() {
@@ -116,7 +116,7 @@ fn views(layout: &Layout, chunk: &RecordBatch) -> Result<Vec<View>> {
 }
 
 fn same_trace_as(layout: &Layout, views: &[Vec<View>]) -> Vec<Option<usize>> {
-    /// Lists that line up are neighbours, and a wide table must not compare every pair.
+    /// Lists with equal lengths are usually neighbours, and a wide table must not compare every pair.
     const NEARBY: usize = 8;
     let alike = |one: &Column, other: &Column| {
         let same_lists = || views[one.reading].iter().zip(&views[other.reading]).all(|(a, b)| a.levels == b.levels);

@@ -1,15 +1,15 @@
-//! A batch's arrays: its own, or its rows of a larger batch.
+//! A batch's arrays, which it either owns or views as a sub-batch of a larger batch.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
 use super::batch::{Batch, BatchCounts, Values};
 
-/// The arrays of a part are made only if they are looked at.
+/// The arrays of a sub-batch are sliced lazily, on first access.
 #[derive(Clone)]
 pub(super) struct Contents {
     values: OnceLock<Vec<Values>>,
-    /// None once they may have changed.
+    /// None once the arrays may have been modified.
     sub_batch: Option<SubBatch>,
 }
 
@@ -51,7 +51,8 @@ impl DerefMut for Contents {
 }
 
 impl Batch {
-    /// Its rows as batches of `rows` each. None of them is padded, so each is what collating it alone would give.
+    /// Splits the batch into batches of `rows` rows. Nothing is padded, so each equals the result of collating it
+    /// alone.
     pub(crate) fn into_sub_batches(self, rows: usize) -> impl Iterator<Item = Self> {
         let whole = Arc::new(self);
         (0..whole.rows / rows).map(move |number| Self {
@@ -68,7 +69,7 @@ impl Batch {
         })
     }
 
-    /// The larger batch that it was collated in, and which of its equal parts it is.
+    /// The larger batch that this one was collated in, and its index among the equal sub-batches.
     #[doc(hidden)]
     pub fn as_sub_batch(&self) -> Option<(&Arc<Self>, usize)> {
         self.values.sub_batch.as_ref().map(|sub_batch| (&sub_batch.whole, sub_batch.number))

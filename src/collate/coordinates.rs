@@ -1,4 +1,4 @@
-//! Makes the values and the mask of a column of boxes or points, moved as their row's image was.
+//! Builds the values and the mask of a column of boxes or points, transformed like their row's image.
 
 use super::cells::{as_float, number_at};
 use super::decoded::Motions;
@@ -17,7 +17,7 @@ pub(super) struct CoordinateColumn<'a> {
     column: &'a Column,
     reading: &'a Reading,
     coordinates: Coordinates,
-    /// The axes between those that are walked and the last.
+    /// The axes between the traced axes and the last axis.
     inner: &'a [usize],
     pub trace: Trace,
 }
@@ -75,7 +75,7 @@ impl<'a> CoordinateColumn<'a> {
         Ok(())
     }
 
-    /// Whether the image has the size that its row says it was annotated at. If not, it is an error or is masked.
+    /// Whether the image has the size that its row says it was annotated at. A mismatch is an error, or is masked.
     fn fits_image(&self, following: Following, pick: usize, motion: &dyn Motion) -> Result<bool> {
         let layout = self.rows.layout;
         let location = self.rows.locations[pick];
@@ -102,7 +102,7 @@ impl<'a> CoordinateColumn<'a> {
         Err(self.rows.error_at(self.column, pick, error))
     }
 
-    /// Reads the box or point of that number in the run's chunk, unless it is empty or has a null.
+    /// Reads the box or point at index `item` of the run's chunk. Returns false if it is empty or contains a null.
     fn read(&self, run: &Run, item: usize, numbers: &mut [f64]) -> Result<bool> {
         if self.reading.leaf.stored.is_null() {
             return Ok(false);

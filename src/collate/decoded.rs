@@ -1,4 +1,4 @@
-//! Lists the cells of a decoded column with their places in the batch, and has each decoded into its places.
+//! Lists the cells of a decoded column with their positions in the batch, and decodes each into those positions.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::random::Random;
 
 use crate::tensor::{DType, Scalar, Tensor};
 
-/// Keeps decoders' draws apart from the other draws of an epoch.
+/// A salt that separates decoders' random draws from the epoch's other draws.
 const DRAWS: u64 = u64::from_le_bytes(*b"pictures");
 
 /// One decoded column, for the rows of one batch.
@@ -29,20 +29,21 @@ pub(super) struct DecodedColumn<'a> {
     pub trace: Trace,
 }
 
-/// What was done to the geometry of each pick's cells. None if it has no cell that was decoded.
+/// The geometric transform applied to each pick's cells. None for a pick with no decoded cell.
 pub(super) type Motions = Vec<Option<Arc<dyn Motion>>>;
 
-/// One column's part in a batch.
+/// The result of decoding one column of a batch.
 #[derive(Default)]
 pub(super) struct Written {
     /// In the order of the layout's outputs.
     pub tensors: Vec<Tensor>,
-    /// For unpadded rows, the shape of the cell in each place, as `ColumnExtents` holds them.
+    /// For unpadded rows, the shape of the cell at each position, as stored in `ColumnExtents`.
     pub shapes: Vec<Option<Vec<usize>>>,
     pub motions: Motions,
 }
 
-/// Decodes these columns, each with its position. Views of one column are decoded together, and masks after their images.
+/// Decodes `columns`, each given with its index. Views of one column are decoded together, and masks after their
+/// images.
 pub(super) fn write_all(
     columns: &[(usize, &DecodedColumn)],
     selection: &BatchPicks,
@@ -73,11 +74,11 @@ pub(super) fn write_all(
     Ok(all)
 }
 
-/// The cells that a batch holds.
+/// The cells that a batch contains.
 struct CellList {
-    /// Each cell's pick, and its item among the leaf's values.
+    /// Each cell's pick, and its index among the leaf's values.
     cells: Vec<(usize, usize)>,
-    /// Each cell's places. Copies of an edge give it several.
+    /// Each cell's output positions. Edge padding gives a cell several.
     places: Vec<Vec<usize>>,
     mask: Block,
 }
@@ -93,7 +94,7 @@ impl<'a> DecodedColumn<'a> {
         Ok(Self { rows, column, decoded, trace })
     }
 
-    /// The least that it takes.
+    /// A lower bound on the column's size.
     pub fn bytes(&self) -> usize {
         self.trace.cells().saturating_mul(least_bytes(self.decoded))
     }
@@ -104,7 +105,7 @@ impl<'a> DecodedColumn<'a> {
         one.reading == other.reading && one.rules == other.rules && one.missing == other.missing
     }
 
-    /// `motions` are those of the column that it is moved with.
+    /// `motions` are those of the image column that this column follows.
     fn cells<'c>(
         &'c self,
         cell_list: &CellList,
@@ -200,7 +201,7 @@ impl<'a> DecodedColumn<'a> {
         Ok(Written { tensors, shapes: of_places, motions: self.motions(&listed, cells)? })
     }
 
-    /// Puts the decoder's fill in the slots of the first array that no cell has written.
+    /// Writes the decoder's fill value to the slots of the first array that no cell has written.
     fn fill_blanks(&self, values: &mut [u8], places: &[Vec<usize>], is_masked: &[bool]) -> Result<()> {
         let outputs = &self.decoded.decoder.outputs;
         if outputs.fill == 0 || values.is_empty() {
@@ -235,7 +236,7 @@ impl<'a> DecodedColumn<'a> {
     fn list(&self) -> Result<CellList> {
         let mut cells = Vec::new();
         let mut numbers = HashMap::new();
-        // For each place, the number of its cell from 1 on.
+        // For each output position, the 1-based index of its cell.
         let mut owners = Block::zeroed(self.trace.cells() * size_of::<u64>())?;
         for run in &self.trace.runs {
             for (item, owner) in (run.start..).zip(&mut typed_mut::<u64>(&mut owners)[run.at..][..run.len]) {
@@ -257,7 +258,7 @@ impl<'a> DecodedColumn<'a> {
         Ok(CellList { cells, places, mask })
     }
 
-    /// The key of each pick's draws.
+    /// The random key of each pick.
     fn keys(&self, selection: &BatchPicks) -> Vec<u64> {
         let place = &selection.place;
         let mut keys = Vec::new();
@@ -269,7 +270,7 @@ impl<'a> DecodedColumn<'a> {
         keys
     }
 
-    /// The slot of each pick's first cell. `cells` has the pick of each and a place in `values`.
+    /// The slot of each pick's first cell. `cells` yields each cell's pick and one of its positions in `values`.
     fn first_of_each_pick(
         &self,
         cells: impl DoubleEndedIterator<Item = (usize, usize)>,
@@ -289,7 +290,7 @@ impl<'a> DecodedColumn<'a> {
     }
 }
 
-/// Sums in 8 bits as far as those reach, which is vectorised best.
+/// Sums in 8 bits for as long as that cannot overflow, which vectorises best.
 fn count_true(mask: &[u8]) -> u64 {
     mask.chunks(192).map(|block| u64::from(block.iter().sum::<u8>())).sum()
 }

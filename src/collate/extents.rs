@@ -1,4 +1,4 @@
-//! Finds which part of each padded row is real, so that the padding can be taken off again.
+//! Records the real extent of each padded row, so that the padding can be removed again.
 
 use std::ops::Range;
 
@@ -7,11 +7,11 @@ use super::trace::kept;
 use super::view::View;
 use crate::layout::{Column, Pick, RowColumn, Rule};
 
-/// What one row, or one item of a list in it, really holds.
+/// What one row, or one item of a list in it, contains without its padding.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Extent {
     Null,
-    /// The struct that so many names of the path lead to is null.
+    /// The struct at this depth of the column's path is null.
     NullStruct(usize),
     Cell,
     /// A list of that many cells, none of them null.
@@ -21,20 +21,20 @@ pub(crate) enum Extent {
 
 pub(crate) static CELL: Extent = Extent::Cell;
 
-/// The real part of one column of a batch.
+/// The unpadded extents of one column of a batch.
 #[derive(Debug, Default)]
 pub(crate) struct ColumnExtents {
     pub of_rows: Vec<Extent>,
-    /// For a decoded column, the shape of each cell: none if it is damaged, and empty if it fills its slot.
+    /// For a decoded column, the shape of each cell: None if it is damaged, and empty if it fills its slot.
     pub of_cells: Vec<Option<Vec<usize>>>,
 }
 
-/// What [`super::Batch::to_rows`] needs beside the arrays.
+/// What [`super::Batch::to_rows`] needs in addition to the arrays.
 #[derive(Debug)]
 pub(crate) struct Extents {
     /// None for a window, which stays padded.
     pub columns: Vec<Option<ColumnExtents>>,
-    /// For each row of a pack, its segments and its values.
+    /// For each packed row, its number of segments and of values.
     pub segments: Vec<Extent>,
     pub positions: Vec<Extent>,
 }
@@ -108,10 +108,10 @@ impl Walk<'_> {
         if is_innermost { list(items) } else { Extent::List(items) }
     }
 
-    /// A decoded cell may have a path where its bytes are null, so its decoder says whether it is there.
+    /// A decoded cell may have a path even where its bytes are null, so only its decoder knows whether it is present.
     fn cell(&self, view: &View, cell: usize) -> Extent {
         let reading = &self.rows.layout.readings[self.column.reading];
-        // Below the rules of boxes there may be a level of lists, whose nulls their own mask shows.
+        // Boxes may have a list level below the column's rules. Their own mask reports its nulls.
         let has_cells = view.levels.len() == self.column.rules.len();
         let flags = if has_cells { reading.flags_per_cell() } else { 0 };
         let may_be_null = self.form.keeps_nulls && self.column.decoded.is_none() && view.nulls.is_some() && flags > 0;
@@ -140,7 +140,7 @@ fn list(items: Vec<Extent>) -> Extent {
     if items.iter().all(|item| *item == Extent::Cell) { Extent::Cells(items.len()) } else { Extent::List(items) }
 }
 
-/// Two lists, end to end.
+/// Concatenates two lists.
 fn joined(first: Extent, second: Extent) -> Extent {
     if let (Extent::Cells(first), Extent::Cells(second)) = (&first, &second) {
         return Extent::Cells(first + second);
@@ -159,7 +159,7 @@ impl Extent {
         }
     }
 
-    /// The items of a list. Anything else has none.
+    /// The items of a list, or None if this is not a list.
     pub fn items(&self) -> Option<impl ExactSizeIterator<Item = &Self>> {
         let (count, listed) = match self {
             Self::Cells(count) => (*count, &[][..]),

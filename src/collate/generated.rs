@@ -6,7 +6,7 @@ use crate::layout::{Generated, Pick};
 use crate::memory::{Block, typed_mut};
 use crate::tensor::{DType, Tensor};
 
-/// `position` gives the place in the dataset of a loaded row.
+/// `position` maps a loaded row to its position in the dataset.
 pub(super) fn generate(what: Generated, rows: &Rows, real: usize, position: &dyn Fn(u64) -> u64) -> Result<Tensor> {
     match what {
         Generated::Anchor => per_pick(rows, |pick| i64::from(pick.start) + i64::from(pick.len)),
@@ -41,7 +41,7 @@ fn per_position(rows: &Rows, write: impl Fn(usize, &mut [i64])) -> Result<Tensor
     })
 }
 
-/// `write` gives how many values of a slot it wrote. The rest are 0.
+/// `write` returns how many values of a slot it wrote. The rest are set to 0.
 fn per_slot(rows: &Rows, shape: Vec<usize>, write: impl Fn(&[Pick], &mut [i64]) -> usize) -> Result<Tensor> {
     let width: usize = shape[1..].iter().product();
     let mut block = Block::recycled(rows.slots * width * size_of::<i64>())?;

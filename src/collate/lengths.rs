@@ -1,4 +1,4 @@
-//! How long each row is to a plan, and whether its lists line up.
+//! Measures each row for the epoch plan, and checks that a row's lists have consistent lengths.
 
 use super::view::View;
 use crate::error::{Result, error};
@@ -28,7 +28,7 @@ fn has_real(view: &View, level: usize, item: usize, flags: usize) -> bool {
     }
 }
 
-/// Refuses a windowed list shorter than the first span's, and packed lists of unequal lengths.
+/// Rejects a windowed list that is shorter than the first span's, and packed lists of unequal lengths.
 pub(super) fn check_alignment(layout: &Layout, views: &[View], rows: usize) -> Result<()> {
     let Some(first) = layout.measured.map(|column| &layout.columns[column]) else { return Ok(()) };
     let Some(first_axis) = first.time_axis() else { return Ok(()) };

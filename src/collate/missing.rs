@@ -1,4 +1,4 @@
-//! Nulls within runs, and filling with the nearest real value.
+//! Masks and fills nulls within runs, with a constant or with the nearest real value.
 
 use std::ops::Range;
 
@@ -31,10 +31,10 @@ pub(super) fn for_each_null<E>(
     Ok(())
 }
 
-/// Zeroes each byte of `mask` whose bit is null, counting from the bit `first`.
+/// Zeroes each byte of `mask` whose validity bit is unset, starting at bit `first`.
 #[inline]
 pub(super) fn mask_nulls(nulls: &NullBuffer, first: usize, mask: &mut [u8]) {
-    /// Each bit as a byte of that bit.
+    /// Expands each bit of the index to a whole byte.
     static AS_BYTES: [u64; 256] = {
         let mut table = [0; 256];
         let mut cell = 0;
@@ -59,7 +59,7 @@ pub(super) fn mask_nulls(nulls: &NullBuffer, first: usize, mask: &mut [u8]) {
     }
 }
 
-/// Puts `element` in place of each value whose flag is 0. It has no branch, since nulls cannot be predicted.
+/// Replaces each value whose flag is 0 with `element`. It is branch-free, since nulls are unpredictable.
 pub(super) fn fill_nulls(values: &mut [u8], flags: &[u8], element: &[u8]) {
     fn select<T: ArrowNativeType + Number>(values: &mut [u8], flags: &[u8], element: &[u8]) {
         let element = T::load(element);
@@ -80,9 +80,9 @@ pub(super) fn fill_nulls(values: &mut [u8], flags: &[u8], element: &[u8]) {
     }
 }
 
-/// Gives each unset flag's value that of the nearest set one along an axis, and the earlier in a tie.
+/// Fills each masked value with the nearest unmasked value along an axis, preferring the earlier one in a tie.
 ///
-/// The mask is `[_, steps, lanes]`. Afterwards only its real values are set.
+/// The mask has shape `[_, steps, lanes]`. Afterwards it is set only for real values.
 pub(crate) fn fill_from_edges(values: &mut [u8], mask: &mut [u8], steps: usize, lanes: usize) {
     if values.is_empty() {
         return;
@@ -92,7 +92,7 @@ pub(crate) fn fill_from_edges(values: &mut [u8], mask: &mut [u8], steps: usize, 
         if mask.iter().fold(true, |all, &flag| all & (flag == 1)) {
             continue;
         }
-        // Copies of an edge value are in place already.
+        // Copies of an edge value have been written already.
         let lanes_with_gaps = if mask.contains(&0) { lanes } else { 0 };
         for lane in 0..lanes_with_gaps {
             let at = |step: usize| (step * lanes + lane) * width;

@@ -1,4 +1,4 @@
-//! Gathers the rows that a plan picks into padded, masked columns. It chooses no row.
+//! Gathers the rows that the epoch plan picks into padded, masked columns. It never chooses rows itself.
 
 mod batch;
 mod cells;
@@ -45,7 +45,7 @@ use crate::error::{Error, Result, bail};
 use crate::layout::{BatchPicks, Cast, Column, Layout, Options, Padding, Role, check_batch_bytes};
 use crate::type_name::type_name;
 
-/// Makes one padded batch of Arrow rows that are already in memory.
+/// Collates Arrow rows that are already in memory into one padded batch.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -73,14 +73,14 @@ impl Collate {
         Self(Options { padding: padding.into(), ..self.0 })
     }
 
-    /// Which dtypes columns are given.
+    /// The dtypes that columns are cast to.
     pub fn cast(self, cast: Cast) -> Self {
         Self(Options { cast, ..self.0 })
     }
 
     /// All the rows of `chunks`, which have the types of `schema`, as one batch.
     ///
-    /// A list of bools `x_mask` beside a list `x` is taken for its mask.
+    /// A list of bools `x_mask` next to a list `x` is used as the mask of `x`.
     pub fn apply(&self, schema: &SchemaRef, chunks: &[RecordBatch]) -> Result<Batch> {
         let types =
             |schema: &SchemaRef| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
@@ -95,7 +95,7 @@ impl Collate {
     }
 }
 
-/// The batch of the selected rows. `position` gives the place in the dataset of a row of `chunks`.
+/// Collates the selected rows. `position` maps a row of `chunks` to its position in the dataset.
 pub(crate) fn collate(
     layout: &Arc<Layout>,
     chunks: &Chunks,
@@ -109,7 +109,7 @@ pub(crate) fn collate(
     let mut truncated = Vec::new();
     let mut bytes = layout.generated_bytes(rows.slots);
 
-    // Every size is known, and held against the limit, before any memory is taken for values.
+    // Compute every size and check it against the limit before allocating any values.
     let mut measured = Vec::with_capacity(layout.columns.len());
     for (column, earlier) in layout.columns.iter().zip(&chunks.same_trace_as) {
         let sized = match layout.coordinates(measured.len()) {
@@ -167,7 +167,7 @@ pub(crate) fn collate(
     for &what in &layout.generated {
         values.push(Values::Tensor(generated::generate(what, &rows, selection.real, position)?));
     }
-    // Masks, decoded arrays and generated integers are made in their own dtypes, and are seldom asked for in others.
+    // Masks, decoded arrays and generated integers are built in their native dtypes, since casts of them are rare.
     for (values, output) in values.iter_mut().zip(&layout.outputs) {
         if let (Values::Tensor(tensor), Some(dtype)) = (values, output.dtype())
             && tensor.dtype() != dtype

@@ -1,4 +1,4 @@
-//! Makes the values, mask, offsets and lengths of one column of numbers.
+//! Builds the values, mask, offsets and lengths of one numeric column.
 
 use super::missing::{fill_from_edges, fill_nulls, for_each_null, mask_nulls};
 use super::place::{CellCopy, Run, fill, mask_gaps, place, place_mask};
@@ -12,12 +12,12 @@ use crate::memory::{Block, prefetch, prefetched, prefetched_by};
 use crate::spec::SpecType;
 use crate::tensor::{DType, Tensor};
 
-/// Where at most one value in so many is null, visiting those costs less than a pass over all.
+/// If at most one value in this many is null, visiting the nulls costs less than a pass over all values.
 const RARE_NULLS: usize = 256;
-/// How long before its turn the null bits of a run are asked for.
+/// How many runs ahead the validity bits are prefetched.
 const RUNS_AHEAD: usize = 16;
 
-/// One column of numbers, for the rows of one batch.
+/// One numeric column, for the rows of one batch.
 pub(super) struct NumberColumn<'a> {
     rows: &'a Rows<'a>,
     column: &'a Column,
@@ -36,7 +36,7 @@ impl<'a> NumberColumn<'a> {
         Some(Self { rows, column, reading, views: &rows.chunks.views[column.reading], from, to })
     }
 
-    /// Whether it is one number a row, which needs no trace.
+    /// Whether the column has one number per row, which needs no trace.
     pub fn is_scalar(&self) -> bool {
         self.column.is_scalar(self.rows.layout)
     }
@@ -49,7 +49,7 @@ impl<'a> NumberColumn<'a> {
         self.rows.slots * self.cell_bytes()
     }
 
-    /// The bytes that [`Self::write`] takes for each cell of a trace.
+    /// The bytes that [`Self::write`] allocates for each cell of a trace.
     pub fn cell_bytes(&self) -> usize {
         let mask = if self.column.mask { self.reading.flags_per_cell() } else { 0 };
         self.reading.cell_len().saturating_mul(self.to.width()).saturating_add(mask)
@@ -59,7 +59,7 @@ impl<'a> NumberColumn<'a> {
         Trace::new(self.rows, self.column, self.cell_bytes(), truncated)
     }
 
-    /// Appends the arrays of a column of scalars, unless one is refused: then only a trace can tell which.
+    /// Appends the arrays of a scalar column. Returns false if a value is invalid, since only a trace can locate it.
     pub fn gather(&self, arrays: &mut Vec<Tensor>) -> Result<bool> {
         let slots = self.rows.slots;
         let known = self.rows.gathered.borrow_mut().get_mut(self.column.reading).map(std::mem::take);
@@ -69,7 +69,7 @@ impl<'a> NumberColumn<'a> {
         let mask = needs_flags.then(|| flags.map_or_else(|| self.gather_flags(), Ok)).transpose()?;
         let nulls = mask.as_deref().filter(|mask| mask.contains(&0));
         if let Some(converter) = self.column.converter {
-            // What lies under a null need not fit.
+            // The bytes behind a null need not fit the new dtype.
             nulls.inspect(|mask| fill_nulls(&mut values, mask, &[0; 8][..self.from.width()]));
             let stored = std::mem::replace(&mut values, Block::recycled(slots * self.to.width())?);
             if !converter.run(&stored, &mut values) {
@@ -263,7 +263,7 @@ impl<'a> NumberColumn<'a> {
         }
     }
 
-    /// Refuses a value that did not fit, unless it lay under a null.
+    /// Rejects a value that overflowed the new dtype, unless it is null.
     fn check_fit(&self, run: &Run) -> Result<()> {
         let view = &self.views[run.chunk as usize];
         let cell_len = self.reading.cell_len();
@@ -297,7 +297,7 @@ impl<'a> NumberColumn<'a> {
         }
     }
 
-    /// The tensor, with a time axis that lay behind the features moved before them.
+    /// Builds the tensor, moving a time axis that is stored after the features in front of them.
     fn time_first(&self, dtype: DType, mut shape: Vec<usize>, block: Block) -> Result<Tensor> {
         let axis = self.column.time_axis().unwrap_or(0) + 1;
         if axis == 1 {

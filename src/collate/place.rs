@@ -1,42 +1,42 @@
-//! Copies runs of cells to their places, with fill around them.
+//! Copies runs of cells to their output positions, and fills the gaps between them.
 //!
 //! A padded row, a window, a packed segment and a replay slice are all such runs.
 
 use crate::memory::{LINES_IN_FLIGHT, prefetch, prefetched_by};
 use crate::tensor::{CACHE_LINE, Converter};
 
-/// Consecutive cells of one chunk, and where they go.
+/// Consecutive cells of one chunk, and their output position.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Run {
     pub chunk: u32,
-    /// The pick that it belongs to.
+    /// The pick that the run belongs to.
     pub pick: u32,
     pub start: usize,
     pub len: usize,
     /// The first cell's position in the output.
     pub at: usize,
-    /// False for a copy of an edge value, which stands outside its series.
+    /// False for a copy of an edge value, which pads a position outside its series.
     pub real: bool,
 }
 
 /// How one cell is copied.
 #[derive(Clone, Copy)]
 pub(crate) struct CellCopy<'a> {
-    /// Its bytes in the source and in the output.
+    /// The cell's size in bytes, in the source and in the output.
     pub from: usize,
     pub to: usize,
     pub converter: Option<&'a Converter>,
-    /// One element of the fill.
+    /// The bytes of the fill value.
     pub fill: &'a [u8],
 }
 
-/// Below this many bytes of output a run, one fill of everything costs less than one for each gap.
+/// Below this many output bytes per run, filling everything first costs less than filling each gap.
 const SHORT_RUN_BYTES: usize = 512;
 const MAX_UNSHARED_BYTES: usize = 4 << 20;
 /// Prefetching from a source of up to this size only costs time.
 const CPU_CACHE_BYTES: usize = 128 << 10;
 
-/// Writes all of `out`. The runs are apart and in order. Says whether every value fitted its dtype.
+/// Writes all of `out`. The runs must be sorted and disjoint. Returns whether every value fitted its dtype.
 ///
 /// ```text
 /// source  a b c d e      runs  cd at 0, a at 4      out  c d . . a .
@@ -58,9 +58,9 @@ pub(crate) fn place<'a>(
     place_from(runs, &source, is_cached, cells, (0, out))
 }
 
-/// `source` gives a run's bytes, and what follows them in their chunk.
+/// `source` returns a run's bytes, followed by the rest of their chunk.
 ///
-/// `out` starts at the cell `first`. On a loader's thread, a large one is shared with the others.
+/// `out` starts at cell `first`. On a loader's thread, a large output is written in parallel.
 fn place_from<'a>(
     runs: &[Run],
     source: &(impl Fn(&Run) -> &'a [u8] + Sync),
@@ -118,9 +118,9 @@ fn place_from<'a>(
     all_fit
 }
 
-/// Copies `len` bytes, and may turn the next [`CACHE_LINE`] of `out` into `filler`.
+/// Copies `len` bytes, and may overwrite the next [`CACHE_LINE`] bytes of `out` with `filler`.
 ///
-/// Copying a whole line and filling over its excess has no branch on the length, which could not be predicted.
+/// Copying a whole cache line and overwriting the excess avoids an unpredictable branch on the length.
 #[inline(always)]
 fn copy_short(source: &[u8], len: usize, filler: &[u8; CACHE_LINE], out: &mut [u8]) {
     match source.first_chunk::<CACHE_LINE>() {
@@ -132,7 +132,7 @@ fn copy_short(source: &[u8], len: usize, filler: &[u8; CACHE_LINE], out: &mut [u
     }
 }
 
-/// What a mask holds for a copy of an edge value, until [`super::missing::fill_from_edges`] has seen it.
+/// The mask value for a copy of an edge value, until [`super::missing::fill_from_edges`] clears it.
 pub(crate) const EDGE_COPY: u8 = 2;
 
 /// Writes all of a mask that has `flags` bytes for each cell.
@@ -151,7 +151,7 @@ pub(crate) fn place_mask(runs: &[Run], flags: usize, out: &mut [u8]) {
     }
 }
 
-/// As [`place_mask`], with 0 for a copy of an edge value. It is the quicker where most cells are real.
+/// As [`place_mask`], with 0 for a copy of an edge value. This is faster when most cells are real.
 pub(super) fn mask_gaps(runs: &[Run], flags: usize, out: &mut [u8]) {
     out.fill(1);
     let mut written = 0;
@@ -164,7 +164,7 @@ pub(super) fn mask_gaps(runs: &[Run], flags: usize, out: &mut [u8]) {
     out[written * flags..].fill(0);
 }
 
-/// Repeats one element all over `out`.
+/// Fills `out` with copies of one element.
 #[inline]
 pub(crate) fn fill(out: &mut [u8], element: &[u8]) {
     fn repeat<const N: usize>(out: &mut [u8], element: &[u8]) {

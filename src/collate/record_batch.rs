@@ -17,8 +17,9 @@ use crate::tree::Tree;
 /// The field metadata that names a dtype for which Arrow has only storage.
 const DTYPE_KEY: &str = "sheaf.dtype";
 
-/// Dates, times and bools keep their Arrow types. But bfloat16 is 16 bits, and a bool within a tensor is a byte, with
-/// the dtype under `sheaf.dtype` in the field's metadata. A jagged column and its offsets are one large list.
+/// Dates, times and bools keep their Arrow types. But bfloat16 is stored as 16 bits and a bool within a tensor as a
+/// byte, with the dtype under `sheaf.dtype` in the field's metadata. A jagged column and its offsets become one large
+/// list.
 impl From<Batch> for RecordBatch {
     fn from(batch: Batch) -> Self {
         let times = stored_times(&batch.layout);
@@ -26,7 +27,7 @@ impl From<Batch> for RecordBatch {
         let mut columns = Vec::new();
         while let Some((index, values)) = all.next() {
             let (path, output) = batch.entry(index);
-            // A transform may have put numbers of another dtype in a time's place.
+            // A transform may have replaced a time with numbers of another dtype.
             let has_dtype = |&output: &usize| matches!(&values, Values::Tensor(tensor) if Some(tensor.dtype()) == batch.layout.outputs[output].dtype());
             let stored = output.filter(has_dtype).and_then(|output| times[output]);
             let column = match values {
@@ -46,7 +47,7 @@ impl From<Batch> for RecordBatch {
     }
 }
 
-/// For each output, the Arrow type of its column, if that holds times which were not cast.
+/// For each output, the Arrow type of its column, if the column contains times that were not cast.
 fn stored_times(layout: &Layout) -> Vec<Option<&DataType>> {
     let mut types = vec![None; layout.outputs.len()];
     for column in &layout.columns {
@@ -58,7 +59,7 @@ fn stored_times(layout: &Layout) -> Vec<Option<&DataType>> {
     types
 }
 
-/// A tensor's elements, flat. A time has its zone, if it was `stored` with one.
+/// A tensor's elements as a flat array. A timestamp keeps the time zone that it was `stored` with.
 fn elements(tensor: &Tensor, stored: Option<&DataType>) -> ArrayRef {
     let array = tensor.storage();
     let through = |types: &[&DataType]| types.iter().try_fold(array.clone(), |array, to| cast(&array, to));
@@ -89,7 +90,8 @@ fn children(tree: &Tree<(Field, ArrayRef)>) -> (Fields, Vec<ArrayRef>) {
 
 /// The first axis is the column's rows.
 fn tensor_column(tensor: &Tensor, stored: Option<&DataType>) -> (Field, ArrayRef) {
-    let (dtype, (&rows, shape)) = (tensor.dtype(), tensor.shape().split_first().expect("a batch has an axis of rows"));
+    let dtype = tensor.dtype();
+    let (&rows, shape) = tensor.shape().split_first().expect("a batch has an axis of rows");
     let mut metadata = HashMap::new();
     if dtype == DType::BFloat16 || (dtype == DType::Bool && !shape.is_empty()) {
         metadata.insert(DTYPE_KEY.to_owned(), dtype.to_string());

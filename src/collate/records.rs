@@ -1,6 +1,6 @@
-//! The scalar columns of rows that are held, laid out row by row.
+//! A row-major copy of the scalar columns of in-memory rows.
 //!
-//! A shuffled row then costs one cache miss for all of them, and not one for each.
+//! A shuffled row then costs one cache miss for all its scalars, instead of one for each.
 
 use rayon::prelude::*;
 
@@ -12,11 +12,11 @@ use crate::tensor::{CACHE_LINE, scatter};
 
 /// With fewer columns, the copy costs more than it saves.
 const MIN_COLUMNS: usize = 5;
-/// The rows that are read or written together stay in the cache while each column passes through them.
+/// The rows of a tile stay in the CPU cache while each column is copied.
 const TILE_BYTES: usize = 8 << 10;
 const MIN_TILE_ROWS: usize = 16;
 const MAX_GATHERED_ROWS: usize = 64;
-/// The rows that one thread lays out at a time.
+/// The number of rows that one thread copies at a time.
 const TASK_ROWS: usize = 1 << 15;
 
 pub(super) struct Records {
@@ -26,17 +26,17 @@ pub(super) struct Records {
     bytes: Block,
 }
 
-/// A part of each record.
+/// One field of each record.
 #[derive(Clone, Copy)]
 struct Field {
     reading: usize,
-    /// Whether it is a byte that is 1 for a value and 0 for a null, and not the value itself.
+    /// Whether the field is a validity byte (1 for a value, 0 for a null) instead of the value itself.
     is_flag: bool,
     offset: usize,
     width: usize,
 }
 
-/// One reading's part of some records.
+/// One reading's values and validity flags, gathered from some records.
 #[derive(Default)]
 pub(super) struct Gathered {
     pub values: Option<Block>,
@@ -44,7 +44,7 @@ pub(super) struct Gathered {
 }
 
 impl Records {
-    /// `widths` has the bytes of a value of each reading that is to be held. None if they take more than `room`.
+    /// `widths` has the value size of each reading to copy. Returns None if the copy would exceed `room` bytes.
     pub fn new(
         views: &[Vec<View>],
         widths: &[Option<usize>],
@@ -62,7 +62,7 @@ impl Records {
                 width += 1;
             }
         }
-        // A little padding keeps records from lying across cache lines.
+        // A little padding prevents records from straddling cache lines.
         let aligned = width.next_multiple_of(width.next_power_of_two().min(CACHE_LINE));
         let width = if aligned <= width + width / 4 { aligned } else { width };
         let size = rows.iter().sum::<u64>().saturating_mul(width as u64);
@@ -97,12 +97,13 @@ impl Records {
         while let Some(tile) = tiles.next() {
             let mut starts = [std::ptr::null(); MAX_GATHERED_ROWS];
             starts.iter_mut().zip(tile).for_each(|(start, pick)| *start = record(pick).as_ptr());
-            // A few of the next rows are asked for before each field, so that memory is never idle.
+            // Prefetch a few of the next rows before each field, so that memory is never idle.
             let mut ahead = tiles.peek().copied().unwrap_or_default().chunks(tile_rows.div_ceil(self.fields.len()));
             for (field, block) in self.fields.iter().zip(&mut blocks) {
                 ahead.next().into_iter().flatten().for_each(|pick| prefetch_all(record(pick)));
                 let out = &mut block[done * field.width..][..tile.len() * field.width];
-                // SAFETY: `out` has room for just the tile's rows, which start whole records, and a field lies within one.
+                // SAFETY: `out` has one value per row of the tile, each start points to a whole record, and the field
+                // is within it.
                 unsafe {
                     match field.width {
                         1 => read_field::<1>(&starts, field.offset, out),
@@ -125,7 +126,7 @@ impl Records {
 }
 
 impl Field {
-    /// Writes it in each of `records`, from the row `first` of `view` on.
+    /// Writes this field of each of `records`, from row `first` of `view` on.
     fn write(&self, view: &View, first: usize, records: &mut [u8], record_width: usize) {
         if self.is_flag {
             for (record, row) in records.chunks_exact_mut(record_width).zip(first..) {
@@ -146,11 +147,11 @@ fn prefetch_all(record: &[u8]) {
 
 /// # Safety
 ///
-/// For each value that `out` has room for, `N` bytes can be read at `offset` from that one of `starts`.
+/// For each value that fits in `out`, `N` bytes must be readable at `offset` from the matching pointer of `starts`.
 #[inline(always)]
 unsafe fn read_field<const N: usize>(starts: &[*const u8], offset: usize, out: &mut [u8]) {
     for (value, start) in out.as_chunks_mut::<N>().0.iter_mut().zip(starts) {
-        // SAFETY: the caller's.
+        // SAFETY: the caller guarantees that these bytes are readable.
         *value = unsafe { start.add(offset).cast::<[u8; N]>().read() };
     }
 }

@@ -1,4 +1,4 @@
-//! The rows of the batch that is being made, found in their chunks once for all columns.
+//! The rows of the batch being collated, located in their chunks once for all columns.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -15,12 +15,12 @@ pub(super) struct Rows<'a> {
     pub chunks: &'a Chunks,
     pub picks: &'a [Pick],
     pub locations: Vec<ChunkLocation>,
-    /// For each reading, if the chunks have records. The first column that needs a block takes it.
+    /// One entry per reading, if the chunks have records. The first column that needs a block takes it.
     pub gathered: RefCell<Vec<Gathered>>,
     /// Whether each pick is the row after the one before it.
     pub are_consecutive: bool,
     pub slots: usize,
-    /// The size of a packed batch's axis of segments.
+    /// The size of a packed batch's segment axis.
     pub segments: Option<usize>,
 }
 
@@ -35,7 +35,7 @@ impl<'a> Rows<'a> {
         Ok(Self { layout, chunks, picks, locations, gathered, are_consecutive, slots: selection.slots(), segments })
     }
 
-    /// A run of one for each pick, placed at its slot, or at its segment of a slot that has `segments`.
+    /// A run of length one for each pick, positioned at its slot, or at its segment if each slot has `segments`.
     pub fn runs(&self, segments: Option<usize>) -> Vec<Run> {
         let mut next = 0;
         let run = |(pick, (location, picked)): (usize, (&ChunkLocation, &Pick))| {
@@ -46,7 +46,7 @@ impl<'a> Rows<'a> {
         self.locations.iter().zip(self.picks).enumerate().map(run).collect()
     }
 
-    /// How many time steps of a windowed list of `len` the holdout leaves.
+    /// How many time steps of a windowed list of length `len` are not hidden by the holdout.
     #[inline]
     pub fn visible(&self, pick: u32, len: usize, known: bool) -> usize {
         let Some(anchors) = self.layout.anchors().filter(|anchors| anchors.holdout > 0) else { return len };
@@ -56,7 +56,7 @@ impl<'a> Rows<'a> {
         self.steps(pick).saturating_sub(anchors.holdout).min(len)
     }
 
-    /// The items of a kept list that the holdout leaves.
+    /// The items of a list in `keep` that are not hidden by the holdout.
     #[inline(always)]
     pub fn before_holdout(&self, pick: u32, items: Range<usize>, holdout: Holdout) -> Range<usize> {
         match holdout {
@@ -73,7 +73,7 @@ impl<'a> Rows<'a> {
         self.chunks.views[first.reading][location.chunk].length(location.index, first.time_axis().unwrap_or(0))
     }
 
-    /// Notes in `truncated` that a pick has lost values.
+    /// Records in `truncated` that a pick has lost values.
     #[cold]
     pub fn mark_truncated(&self, truncated: &mut Vec<bool>, pick: u32) {
         truncated.resize(self.picks.len(), false);
@@ -84,7 +84,7 @@ impl<'a> Rows<'a> {
         error.in_column(self.layout.readings[column.reading].leaf.path()).at_row(self.picks[pick].row)
     }
 
-    /// As [`Self::error_at`], with the time step of `cell`, by which a group finds the row that it came from.
+    /// As [`Self::error_at`], with the time step of `cell`, from which a group finds the source row.
     pub fn error_at_cell(&self, column: &Column, pick: usize, cell: usize, error: Error) -> Error {
         let location = self.locations[pick];
         let step = self.chunks.views[column.reading][location.chunk].step_of(location.index, cell);

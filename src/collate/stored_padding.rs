@@ -1,4 +1,4 @@
-//! Leaves the padding that rows were stored with out of a pack.
+//! Strips stored padding from rows before they are packed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::layout::Layout;
 use crate::spec::SpecType;
 use crate::tensor::Scalar;
 
-/// Narrows each packed list to where the pack's mask is not 0. The lists of a row have one length.
+/// Narrows each packed list to the range where the pack's mask is nonzero. The lists of a row have equal lengths.
 pub(super) fn trim(layout: &Layout, views: &mut [View], rows: usize) -> Result<()> {
     let Some(reading) = layout.pack_mask.map(|column| layout.columns[column].reading) else { return Ok(()) };
     let mask = &views[reading];

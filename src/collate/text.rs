@@ -1,4 +1,4 @@
-//! Gathers strings and bytes, which are cut and windowed like numbers but never padded.
+//! Gathers strings and bytes, which are truncated and windowed like numbers but never padded.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::memory::{SHORT_BYTES, append_start, prefetched};
 use crate::spec::SpecType;
 use crate::tensor::prefetch_row;
 
-/// What one column of text comes to, found without copying any of it.
+/// The size of one text column, computed without copying it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct TextSize {
     lists: usize,
@@ -45,11 +45,11 @@ pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, truncated: &m
     nulls.append_n_non_nulls(offsets.len() - 1 - nulls.len());
     let offsets = OffsetBuffer::new(offsets.into());
     let leaves: ArrayRef = match rows.layout.readings[column.reading].leaf.content {
-        // SAFETY: each value is a whole one of a string array, and has an offset and a null bit.
+        // SAFETY: each value is a whole string from a string array, and has an offset and a validity bit.
         SpecType::Text => Arc::new(unsafe { LargeStringArray::new_unchecked(offsets, bytes.into(), nulls.finish()) }),
         _ => Arc::new(LargeBinaryArray::try_new(offsets, bytes.into(), nulls.finish())?),
     };
-    // A packed row takes the place of the lists that it joins, and an anchor's text that of its window.
+    // A packed row replaces the lists that it joins, and the text at an anchor replaces its window.
     if matches!(column.rules.first(), Some(Rule::Segment)) || column.at_anchor {
         levels.remove(1);
     }
@@ -57,7 +57,7 @@ pub(super) fn gather(rows: &Rows, column: &Column, size: TextSize, truncated: &m
     around.try_fold(leaves, |items, lists| lists.around(items))
 }
 
-/// Takes strings in order, and each list after its items. Level 0 has the rows of a pack.
+/// Receives strings in order, and each list after its items. Level 0 is the rows of a pack.
 trait Sink {
     fn string(&mut self, string: Option<(&[u8], usize)>) -> Result<()>;
     fn list(&mut self, level: usize, len: Option<usize>) -> Result<()>;
@@ -66,7 +66,7 @@ trait Sink {
 impl Sink for TextSize {
     #[inline(always)]
     fn string(&mut self, string: Option<(&[u8], usize)>) -> Result<()> {
-        // It is copied soon.
+        // The string is copied soon.
         if let Some((bytes, len)) = string {
             prefetch_row(bytes, 0, len.max(SHORT_BYTES));
             self.string_bytes += len;
@@ -85,7 +85,7 @@ struct Builders {
     levels: Vec<ListLengths>,
     offsets: Vec<i64>,
     bytes: Vec<u8>,
-    /// Up to the latest null.
+    /// Only filled up to the latest null.
     nulls: NullBufferBuilder,
 }
 
@@ -149,7 +149,7 @@ impl<S: Sink> TextWalk<'_, S> {
         Ok(self.sink)
     }
 
-    /// One item of a level, or none for a time step outside its series.
+    /// Visits one item of a level. `item` is None for a time step outside its series.
     fn visit(&mut self, view: &View, pick: u32, level: usize, item: Option<usize>) -> Result<()> {
         let Some(rule) = self.column.rules.get(level) else {
             return self.sink.string(string_at(view, item));
@@ -182,14 +182,14 @@ impl<S: Sink> TextWalk<'_, S> {
     }
 }
 
-/// The bytes from a string on, and its length. None for a null, or for no item.
+/// The bytes from the start of a string to the end of its buffer, and the string's length. None for a null or no item.
 #[inline(always)]
 fn string_at(view: &View, item: Option<usize>) -> Option<(&[u8], usize)> {
     let item = item.filter(|&item| view.is_valid(item))?;
     Some(view.text.as_ref()?.bytes_from(item))
 }
 
-/// The length of each list of one level. A null has none.
+/// The length of each list of one level, or None for a null list.
 #[derive(Default)]
 struct ListLengths(Vec<Option<usize>>);
 

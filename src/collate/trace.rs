@@ -1,4 +1,4 @@
-//! Follows the picked rows down a column's lists, to runs of cells and their places in the batch.
+//! Follows the picked rows down a column's nested lists, to runs of cells and their positions in the batch.
 //!
 //! ```text
 //! lists   [a b c] [] [d]                  a window at offsets -1..2 of [a b c], anchor 0
@@ -15,19 +15,19 @@ use crate::error::Result;
 use crate::layout::{Axis, Column, FillRule, Holdout, Offsets, Overflow, Rule, WindowPart, check_batch_bytes};
 use crate::memory::{prefetched, prefetched_by};
 
-/// How long before its turn the offsets of a row are asked for.
+/// How many rows ahead the list offsets are prefetched.
 const ROWS_AHEAD: usize = 48;
 
-/// The runs of one column, in order of their places.
+/// The runs of one column, sorted by output position.
 pub(super) struct Trace {
     pub runs: Vec<Run>,
-    /// The size of the batch's axis and of each axis walked. A jagged column has just its total.
+    /// The size of the batch axis and of each traced axis. A jagged column has only its total length.
     pub shape: Vec<usize>,
-    /// Each slot's values on the outermost axis, if the column needs them.
+    /// Each slot's length on the outermost axis, if the column needs it.
     pub lengths: Vec<i64>,
     /// The cells that are not padding.
     pub filled: usize,
-    /// Those and the copies of edge values.
+    /// The filled cells plus the copies of edge values.
     covered: usize,
     cell_bytes: usize,
 }
@@ -37,7 +37,7 @@ impl Trace {
         let views = &rows.chunks.views[column.reading];
         let per_segment = rows.segments.filter(|_| column.time_axis().is_none());
         let shape = [rows.slots].into_iter().chain(per_segment).collect();
-        // With one row in each slot, the first axis is walked straight from the rows.
+        // With one row per slot, the first axis is traced directly from the rows.
         let starts_from_rows = per_segment.is_none() && !column.rules.is_empty();
         let runs = if starts_from_rows { Vec::new() } else { rows.runs(per_segment) };
         let mut trace = Self { runs, shape, lengths: Vec::new(), filled: 0, covered: 0, cell_bytes };
@@ -66,7 +66,7 @@ impl Trace {
         self.shape.iter().fold(1, |cells, &size| cells.saturating_mul(size))
     }
 
-    /// Whether its runs leave no cell out.
+    /// Whether the runs cover every cell.
     pub fn has_no_gap(&self) -> bool {
         self.covered == self.cells()
     }
@@ -85,7 +85,7 @@ impl Trace {
             items
         };
         self.lengths = by_slot(&self.runs);
-        // Under a time axis of 1, each of a row's features has counted the same steps.
+        // With a time axis of 1, each of a row's features has counted the same time steps.
         if picked.level > 0 {
             self.lengths
                 .iter_mut()
@@ -94,7 +94,7 @@ impl Trace {
         }
     }
 
-    /// One run for each list, which still has the list's own place.
+    /// Adds one truncated run per list, still at the list's own position. Returns the longest run's length.
     fn truncate(&mut self, picked: &PickedLists, axis: &Axis, truncated: &mut Vec<bool>) -> usize {
         self.runs.reserve(picked.len());
         let mut longest = 0;
@@ -114,7 +114,8 @@ impl Trace {
     }
 
     fn pad(&mut self, picked: &PickedLists, axis: &Axis, truncated: &mut Vec<bool>) -> Result<()> {
-        // Vectors are often stored as plain lists. Full lists need no fill between them, so their runs stay whole.
+        // Vectors are often stored as plain lists. Full lists need no padding between them, so their runs are not
+        // split.
         let is_full = |&len: &usize| len <= axis.cut && axis.width(len) == len && axis.holdout == Holdout::Never;
         if let Some(width) = picked.common_length().filter(is_full) {
             let items = |lists: &Run| {
@@ -142,7 +143,7 @@ impl Trace {
         self.shape = vec![total];
     }
 
-    /// With `EDGE`, the places outside a series get copies of its nearest value.
+    /// With `EDGE`, the positions outside a series get copies of its nearest value.
     fn window<const EDGE: bool>(&mut self, picked: &PickedLists, offsets: &Offsets, known: bool) -> Result<()> {
         self.add_axis(offsets.len)?;
         self.runs.reserve(picked.len() * (offsets.runs.len() + usize::from(EDGE)));
@@ -196,20 +197,20 @@ impl Trace {
     }
 }
 
-/// The items of a list that its cut keeps.
+/// The items of a list that remain after truncation.
 #[inline]
 pub(super) fn kept(items: Range<usize>, axis: &Axis) -> Range<usize> {
     let len = items.len().min(axis.cut);
     if axis.keep_end { items.end - len..items.end } else { items.start..items.start + len }
 }
 
-/// The lists of one level that the batch takes.
+/// The lists of one level that are in the batch.
 struct PickedLists<'a> {
     rows: &'a Rows<'a>,
     views: &'a [View],
     level: usize,
     lists: &'a [Run],
-    /// Whether they are the rows themselves, which `lists` then does not spell out.
+    /// Whether the lists are the rows themselves, in which case `lists` is empty.
     are_rows: bool,
 }
 
@@ -229,7 +230,7 @@ impl PickedLists<'_> {
         prefetched(self.lists, |lists| self.level(lists).prefetch(lists.start))
     }
 
-    /// The length of all the lists, if they are inner ones and it is the same for each.
+    /// The common length of the lists, if they are inner lists that all have the same length.
     fn common_length(&self) -> Option<usize> {
         let first = self.lists.iter().find(|lists| lists.len > 0).filter(|_| self.level > 0)?;
         let length = self.level(first).range(first.start).len();
@@ -237,7 +238,7 @@ impl PickedLists<'_> {
         self.runs().all(alike).then_some(length)
     }
 
-    /// Gives each list as a run of one, with its items.
+    /// Visits each list as a run of length one, with the range of its items.
     #[inline(always)]
     fn for_each(&self, mut visit: impl FnMut(Run, Range<usize>)) {
         if self.are_rows {

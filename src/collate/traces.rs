@@ -1,4 +1,4 @@
-//! Where the real cells of some columns lie in a batch, for the transforms that follow those columns.
+//! Where the real cells of some columns are in a batch, for the transforms that use those columns.
 
 use std::ops::Range;
 
@@ -19,15 +19,15 @@ pub(crate) struct Traces {
 pub(crate) struct ColumnTrace {
     runs: Vec<Run>,
     cell_len: usize,
-    /// Each pick's whole list as it is stored, if the batch may hold only a part of it.
+    /// Each pick's whole stored list, if the batch may contain a truncated copy.
     untruncated: Option<(DType, Vec<Buffer>)>,
 }
 
-/// Takes some values, as their dtype and their bytes.
+/// A callback that receives values as their dtype and their bytes.
 type Visit<'a> = &'a mut dyn FnMut(DType, &[u8]);
 
 impl ColumnTrace {
-    /// `runs` is none for one number a row.
+    /// `runs` is None for a scalar column.
     pub(super) fn new(rows: &Rows, column: &Column, runs: Option<&[Run]>) -> Self {
         let reading = &rows.layout.readings[column.reading];
         let untruncated = match (&column.rules[..], reading.leaf.content) {
@@ -46,19 +46,19 @@ impl ColumnTrace {
         Self { runs: runs.map_or_else(|| rows.runs(None), <[Run]>::to_vec), cell_len: reading.cell_len(), untruncated }
     }
 
-    /// The runs of each row of the batch that has any, with that row.
+    /// Each row of the batch that has runs, with those runs.
     pub fn by_slot<'a>(&'a self, picks: &'a [Pick]) -> impl Iterator<Item = (usize, &'a [Run])> {
         let slot = |run: &Run| picks[run.pick as usize].slot as usize;
         self.runs.chunk_by(move |a, b| slot(a) == slot(b)).map(move |runs| (slot(&runs[0]), runs))
     }
 
-    /// Where a run lies among the tensor's elements.
+    /// The range of the tensor's elements that a run covers.
     #[inline]
     pub fn elements(&self, run: &Run) -> Range<usize> {
         run.at * self.cell_len..(run.at + run.len) * self.cell_len
     }
 
-    /// Visits the values of a pick, with those that a cut took. The picks must be asked for in order.
+    /// Visits the values of a pick, including those that truncation removed. The picks must be visited in order.
     pub fn values_by_pick<'a>(&'a self, tensor: &'a Tensor) -> impl FnMut(usize, Visit) + 'a {
         let mut runs = self.runs.iter().peekable();
         move |pick, visit| {

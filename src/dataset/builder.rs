@@ -1,4 +1,4 @@
-//! A dataset's options, which are checked against the files when it is opened.
+//! The builder of a dataset, whose options are validated against the files when it is opened.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ use crate::spec::Spec;
 /// [`Self::filter`], [`Self::columns`] and the paths of [`Self::rename`] use the files' names. Every other
 /// option uses the names after renaming.
 ///
-/// They are steps in a fixed order: the filter, the columns, the specs, the vocabularies and the groups.
+/// The options run as steps in a fixed order: the filter, the columns, the specs, the vocabularies and the groups.
 #[must_use]
 pub struct DatasetBuilder {
     base: Base,
@@ -45,7 +45,7 @@ struct Keywords {
 }
 
 impl Dataset {
-    /// Starts a dataset with options over this one, as [`Self::builder`] does over files.
+    /// Returns a builder that applies options to this dataset, as [`Self::builder`] does to files.
     ///
     /// ```
     /// let busy_days = sheaf::Dataset::open("data/sales.parquet")?.filter("sales > 0")?;
@@ -72,7 +72,7 @@ impl DatasetBuilder {
         self
     }
 
-    /// Keeps the column or field at `path`, as a column of this name.
+    /// Keeps the column or field at `path`, as a column called `name`.
     pub fn rename(mut self, name: impl Into<String>, path: impl Into<ColumnPath>) -> Self {
         self.keywords.columns.get_or_insert_default().push((Some(name.into()), path.into()));
         self
@@ -84,19 +84,19 @@ impl DatasetBuilder {
         self
     }
 
-    /// Declares what a column is: its values are cast, shaped and checked as they are read.
+    /// Declares a column's dtype and shape: its values are cast, reshaped and validated as they are read.
     pub fn spec(mut self, path: impl Into<ColumnPath>, spec: Spec) -> Self {
         self.keywords.specs.push((path.into(), spec));
         self
     }
 
-    /// Turns the values of a text or integer column into `int64` codes.
+    /// Encodes the values of a categorical text or integer column as `int64` codes.
     pub fn vocabulary(mut self, path: impl Into<ColumnPath>, vocabulary: Vocabulary) -> Self {
         self.keywords.vocabularies.push((path.into(), vocabulary));
         self
     }
 
-    /// Makes one row of all those with the same keys, in order of first appearance. Other columns become lists.
+    /// Merges the rows that have the same keys into one row, in order of first appearance. Other columns become lists.
     pub fn group_by(mut self, keys: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.keywords.groups.keys.extend(into_paths(keys));
         self
@@ -114,7 +114,7 @@ impl DatasetBuilder {
         self
     }
 
-    /// Makes the whole table one series, which is in the files' order unless there is an [`Self::order_by`].
+    /// Makes the whole table one series, in file order unless [`Self::order_by`] is set.
     pub fn one_series(mut self) -> Self {
         self.keywords.is_one_series = true;
         self
@@ -132,9 +132,10 @@ impl DatasetBuilder {
         self
     }
 
-    /// Makes groups with all of these options, in the place of any given before.
+    /// Groups the rows with these options, which replace any grouping options set before.
     pub fn groups(mut self, options: GroupBy) -> Self {
-        (self.keywords.groups, self.keywords.is_one_series) = (options, true);
+        self.keywords.groups = options;
+        self.keywords.is_one_series = true;
         self
     }
 
@@ -168,19 +169,19 @@ impl DatasetBuilder {
         self
     }
 
-    /// Adds a column of this name with each row's file, as its path from the folder that holds all the files.
+    /// Adds a column called `name` with each row's file, as a path relative to the folder that contains all the files.
     pub fn file_column(mut self, name: impl Into<String>) -> Self {
         self.open.file_column = Some(name.into());
         self
     }
 
-    /// The order of the files. By default a list keeps its order, and numbered files come by number.
+    /// The order of the files. By default a list keeps its order, and numbered files are sorted numerically.
     pub fn sort_files(mut self, order: SortFiles) -> Self {
         self.open.sort_files = Some(order);
         self
     }
 
-    /// What a column or a field is in the files that lack it.
+    /// What to do about a column or field that some files lack.
     pub fn missing(mut self, missing: Missing) -> Self {
         self.open.missing = missing;
         self
@@ -192,19 +193,19 @@ impl DatasetBuilder {
         self
     }
 
-    /// Keeps what passes over the data find in this folder, for other ranks and later runs.
+    /// Caches the results of passes over the data in this folder, for other ranks and later runs.
     pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
         self.open.cache = Some(folder.into());
         self
     }
 
-    /// The folder under which the paths in its cells are found, where that is not the one that holds its files.
+    /// The folder against which paths in cells are resolved, if it is not the folder of the data files.
     #[cfg_attr(not(feature = "media"), expect(dead_code))]
     pub(crate) fn home(self, folder: impl Into<String>) -> Self {
         Self { home: Some(folder.into()), ..self }
     }
 
-    /// Finds the files and checks every option. Filters, groups and vocabularies wait for their first use.
+    /// Finds the files and validates every option. Filters, groups and vocabularies are computed lazily, on first use.
     pub fn open(self) -> Result<Dataset> {
         let Self { base, open: mut options, mut keywords, home } = self;
         if keywords.columns.as_ref().is_some_and(Vec::is_empty) {
@@ -224,7 +225,8 @@ impl DatasetBuilder {
             (Base::Dataset(base), Some(folder)) => return keywords.apply(&base.then(Cached(folder.clone()))?, None),
         };
         options.specs = DeclaredSpecs::new(keywords.specs_in_files());
-        let ((places, is_list), opened_in) = (source.places(), std::env::current_dir().ok());
+        let (places, is_list) = source.places();
+        let opened_in = std::env::current_dir().ok();
         let opened = open(source, &options)?;
         let advice = opened.advice();
         let known = opened.paths();
@@ -247,24 +249,25 @@ impl Keywords {
         self.specs.iter().map(|(path, spec)| (in_files(path), spec.clone())).collect()
     }
 
-    /// The paths of the files that are kept or tested, unless all are. The others may differ freely among files.
+    /// The columns that are selected or filtered on, or None if all are needed. The others may differ freely among
+    /// files.
     fn needed(&self, known: &[Names]) -> Result<Option<Vec<Names>>> {
         let Some(columns) = &self.columns else { return Ok(None) };
         let mut needed: Vec<Names> = picks(columns, known, "columns")?.into_iter().map(|(_, path)| path).collect();
         if let Some(text) = &self.filter {
-            // On the pool for its deep stacks, which parsing a condition needs.
+            // Run on the thread pool, because parsing a condition needs its deep stacks.
             needed.extend(Threads::shared().run(|| Ok(Expression::of_condition(text, known)?.paths))?);
         }
         Ok(Some(needed))
     }
 
-    /// `in_files` has every path of the files, if `data` is just those.
+    /// `in_files` has every path in the files, if `data` reads them directly.
     fn apply(&self, data: &Dataset, in_files: Option<&[Names]>) -> Result<Dataset> {
         let is_grouped = self.groups.is_asked_for()? || self.is_one_series;
         if !is_grouped && self.groups.has_static_columns() {
             bail!(Value, "static names columns with one value a group, so it needs group_by");
         }
-        // Groups are of rows that stay, so a mix is drawn from once for them.
+        // Grouping needs a fixed set of rows, so a mix is sampled once first.
         let mut data = if is_grouped { data.drawn_once()? } else { data.clone() };
         let known = in_files.map_or_else(|| all_paths(data.info().schema.fields()), <[Names]>::to_vec);
         let picks = self.columns.as_ref().map(|columns| picks(columns, &known, "columns")).transpose()?;

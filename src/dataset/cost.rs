@@ -1,22 +1,22 @@
-//! What a plan tells of the cost of reading its rows, before any is read.
+//! Estimates from a dataset's nodes what reading its rows will cost, before any row is read.
 
 use super::Dataset;
 use super::node::Node;
 use super::operator::Operator;
 use crate::source::Table;
 
-/// Any step gets through this much in a moment.
+/// Any step processes this much data almost instantly.
 const SMALL_BYTES: u64 = 256 << 10;
 
 impl Dataset {
-    /// Whether any work on it is so short that it needs no other thread, and no way to be interrupted.
+    /// Whether any work on the dataset is so short that it needs no other thread, and need not be interruptible.
     #[doc(hidden)]
     pub fn is_small(&self) -> bool {
         let mut bytes = 0u64;
         self.all_steps(|data| match (data.node(), data.operator()) {
-            // These make any number of rows or time steps out of a few.
+            // These steps can turn a few rows or time steps into any number.
             (Node::Regular(_) | Node::Extend(_) | Node::Draw(_) | Node::Mix(_), _) => false,
-            // A long expression may need the pool's deep stacks.
+            // A long expression may need the thread pool's deep stacks.
             (Node::Compute(compute), _) if compute.is_long() => false,
             (_, Operator::Scan(scanned)) => {
                 let sections = scanned.files.sections(scanned.files.schema());
@@ -27,7 +27,7 @@ impl Dataset {
         })
     }
 
-    /// Whether reading rows that nobody asked for costs only their decoding.
+    /// Whether reading rows that were not requested costs only their decoding.
     pub(crate) fn is_cheap_to_read(&self) -> bool {
         self.all_steps(|data| match data.node() {
             #[cfg(feature = "text")]
@@ -36,7 +36,7 @@ impl Dataset {
         })
     }
 
-    /// Whether its own step depends on a network, on a user's code, or on another process that fills the cache.
+    /// Whether the last step depends on a network, on a user's code, or on another process that fills the cache.
     fn may_wait(&self) -> bool {
         let waits = match self.node() {
             Node::Scan(scan) => scan.places.iter().any(|place| place.to_string_lossy().contains("://")),

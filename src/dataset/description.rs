@@ -1,4 +1,4 @@
-//! A dataset in one line: its source, steps, rows and columns.
+//! Describes a dataset in one line: its source, steps, rows and columns.
 
 use std::fmt;
 
@@ -10,10 +10,10 @@ use crate::error::Printable;
 use crate::source::{Table, total_bytes};
 
 const MAX_NAMES: usize = 30;
-/// Rows are counted only if that takes no pass over more than this.
+/// Rows are counted only if that scans at most this much data.
 const QUICK_BYTES: u64 = 64 << 20;
 
-/// Paths as a user would list them, in brackets, with the middle of a long list left out.
+/// Formats paths as a list in brackets, eliding the middle of a long list.
 pub(super) fn listed(paths: &[Names]) -> String {
     let quoted =
         |paths: &[Names]| paths.iter().map(|path| format!("'{}'", path.join("."))).collect::<Vec<_>>().join(", ");
@@ -23,13 +23,13 @@ pub(super) fn listed(paths: &[Names]) -> String {
     }
 }
 
-/// Paths in full and with no ambiguity, for a step's fingerprint.
+/// Formats paths in full and unambiguously, for a step's fingerprint.
 pub(super) fn paths_as_json(paths: &[Names]) -> String {
     serde_json::json!(paths).to_string()
 }
 
 impl Dataset {
-    /// Its source, and then each step.
+    /// Describes the source, and then each step.
     fn lineage(&self) -> String {
         let own = match (self.node(), self.operator()) {
             (_, Operator::Scan(scanned)) => scanned.describe(),
@@ -50,7 +50,7 @@ impl Dataset {
         self.sources().iter().map(|own| total_bytes(&own.files.sections(own.files.schema()))).sum()
     }
 
-    /// Whether its length is known without a pass.
+    /// Whether the dataset's length is known without a pass over the data.
     pub(super) fn has_counted_rows(&self) -> bool {
         let is_counted = self.0.rows.row_map.get().is_some()
             || self.node().keeps_rows()
@@ -61,7 +61,7 @@ impl Dataset {
     }
 }
 
-/// Its rows are left out if counting them would take a pass over large data.
+/// The number of rows is omitted if counting would take a pass over large data.
 impl fmt::Display for Dataset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_quick = self.has_counted_rows() || self.source_bytes() <= QUICK_BYTES;

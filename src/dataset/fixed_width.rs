@@ -1,4 +1,4 @@
-//! Moves numbers and times by their width alone, into memory that is recycled or on huge pages.
+//! Copies numbers and times by their byte width alone, into memory that is recycled or on huge pages.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -14,7 +14,7 @@ use arrow_schema::DataType;
 use crate::error::Result;
 use crate::memory::{Block, prefetch, typed, written};
 
-/// How many values ahead a scatter asks for its destination.
+/// How many values ahead a scatter prefetches its destination.
 const AHEAD: usize = 32;
 
 /// Calls a generic function with the unsigned integer that is `width` bytes wide.
@@ -29,7 +29,7 @@ macro_rules! by_width {
     };
 }
 
-/// The bytes of a value, for the types that are handled here.
+/// The byte width of a value, for the types that this module handles.
 pub(super) fn width_of(data_type: &DataType) -> Option<usize> {
     data_type.primitive_width().filter(|width| *width <= size_of::<u64>())
 }
@@ -59,13 +59,13 @@ pub(super) fn take_values(values: &ArrayRef, rows: &UInt32Array) -> Result<Array
     }
 }
 
-/// Values of an array, or a number of nulls.
+/// A range of an array's values, or a number of nulls.
 pub(super) enum Run {
     Items(Range<usize>),
     Nulls(usize),
 }
 
-/// The `len` values of `runs`, end to end. None unless they are of a type that is handled here.
+/// Concatenates the `len` values of `runs`. None if this module does not handle their type.
 pub(super) fn join_runs(values: &ArrayRef, runs: &[Run], len: usize) -> Result<Option<ArrayRef>> {
     let Some(width) = width_of(values.data_type()) else { return Ok(None) };
     let old = bytes_of(values, width);
@@ -92,7 +92,7 @@ pub(super) fn join_runs(values: &ArrayRef, runs: &[Run], len: usize) -> Result<O
     array_of(values.data_type(), len, new.freeze(), valid.finish()).map(Some)
 }
 
-/// Bits that are all set, and take no memory until one is not.
+/// A validity bitmap that starts all set, and allocates only when a bit is unset.
 pub(super) struct Validity {
     len: usize,
     bits: Option<Vec<u8>>,
@@ -108,7 +108,7 @@ impl Validity {
         unset_bit(self.bits.get_or_insert_with(|| vec![u8::MAX; self.len.div_ceil(8)]), at);
     }
 
-    /// Unsets the bit at the place of each null of `values`.
+    /// Unsets the bit at the position of each null of `values`.
     pub fn unset_nulls(&mut self, values: &ArrayRef, positions: &[usize]) {
         if let Some(nulls) = values.nulls().filter(|nulls| nulls.null_count() > 0) {
             (!nulls.inner()).set_indices().for_each(|row| self.unset(positions[row]));
@@ -124,7 +124,7 @@ impl Validity {
         }
     }
 
-    /// Gives the bits from `first` on the values of some `items` of `nulls`.
+    /// Copies the bits of some `items` of `nulls` to the bits from `first` on.
     fn copy(&mut self, first: usize, nulls: &NullBuffer, items: Range<usize>) {
         let own = nulls.inner().inner().bit_chunks(nulls.offset() + items.start, items.len());
         for (word, start) in own.iter_padded().zip((0..items.len()).step_by(64)) {
@@ -141,14 +141,14 @@ impl Validity {
     }
 }
 
-/// A column whose values are put in their places in any order, by any number of threads.
+/// A column whose values are written to their positions in any order, by any number of threads.
 pub(super) struct Scattered {
     data_type: DataType,
     width: usize,
     values: Block,
 }
 
-/// What writes the values of a [`Scattered`]. Two threads meet at one place only if the data is at fault.
+/// The writer of a [`Scattered`]. Two threads write to one position only if the data has duplicates.
 pub(super) enum Scatterer<'a> {
     Bytes1(&'a [AtomicU8]),
     Bytes2(&'a [AtomicU16]),
@@ -157,7 +157,7 @@ pub(super) enum Scatterer<'a> {
 }
 
 impl Scattered {
-    /// Zeros, of a type that has a [`width_of`].
+    /// A column of zeros. Its type must have a [`width_of`].
     pub fn new(data_type: &DataType, len: usize) -> Result<Self> {
         let width = width_of(data_type).expect("the type has a width");
         Ok(Self { data_type: data_type.clone(), width, values: Block::zeroed(len * width)? })
@@ -165,7 +165,7 @@ impl Scattered {
 
     pub fn scatterer(&mut self) -> Scatterer<'_> {
         let bytes = &mut self.values[..];
-        // SAFETY: an atomic integer may have any bits, and these bytes are borrowed for as long as it is.
+        // SAFETY: any bit pattern is a valid atomic integer, and the bytes stay borrowed for as long as the atomics do.
         unsafe {
             match self.width {
                 1 => Scatterer::Bytes1(bytes.align_to_mut().1),
@@ -176,7 +176,8 @@ impl Scattered {
         }
     }
 
-    /// `filled` has the places that were written, unless all were. `valid` lacks those that were given a null.
+    /// `filled` marks the positions that were written, or is None if all were. `valid` unsets those that received a
+    /// null.
     pub fn finish(self, filled: Option<&NullBuffer>, valid: Validity) -> Result<ArrayRef> {
         let len = self.values.len() / self.width;
         array_of(&self.data_type, len, self.values.freeze(), NullBuffer::union(filled, valid.finish().as_ref()))

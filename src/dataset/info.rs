@@ -1,4 +1,4 @@
-//! What is known of a dataset without reading it.
+//! What is known about a dataset without reading it.
 
 use std::sync::Arc;
 
@@ -17,26 +17,26 @@ use crate::source::{Cache, check};
 pub(crate) struct DatasetInfo {
     /// Its fields carry a [`crate::meaning::Meaning`].
     pub(super) schema: SchemaRef,
-    /// If each row is a group.
+    /// Set if each row is a group.
     pub(super) series: Option<Series>,
-    /// They are found on first use and may be large, so they lie beside the schema.
+    /// These are computed on first use and may be large, so they are stored outside the schema.
     pub(super) vocabularies: Vec<(Names, Arc<Coding>)>,
     pub(super) draws: Draws,
     /// The folder of `cache=`, with no stamp.
     pub(super) cache: Cache,
 }
 
-/// How an epoch is made of the rows.
+/// How an epoch samples the rows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Draws {
     EachOnce,
-    /// In the shares of a mix.
+    /// In the proportions of a mix.
     Shares,
     Weights,
 }
 
 impl DatasetInfo {
-    /// The info under another schema. `source_of` gives the leaf of this one whose values a new leaf has.
+    /// The info with another schema. `source_of` maps a new leaf to the old leaf whose values it has.
     pub(super) fn with_columns(&self, schema: SchemaRef, source_of: impl Fn(&[String]) -> Option<Names>) -> Self {
         let with_source = |leaf: Names| source_of(&leaf).map(|source| (leaf, source));
         let sources: Vec<(Names, Names)> = leaf_paths(schema.fields()).into_iter().filter_map(with_source).collect();
@@ -54,7 +54,7 @@ impl DatasetInfo {
         }
     }
 
-    /// The info of part `part` of a split. Weights apply to the training part alone.
+    /// The info of part `part` of a split. Weights apply only to the training set.
     pub(super) fn of_part(&self, part: usize) -> Self {
         let draws = if part > 0 && self.draws == Draws::Weights { Draws::EachOnce } else { self.draws };
         Self { draws, ..self.clone() }
@@ -66,19 +66,19 @@ impl DatasetInfo {
 }
 
 impl Dataset {
-    /// The columns and fields that `paths` name, in that order and each once. A path may hold `*`.
+    /// The columns and fields that `paths` name, in that order and without duplicates. A path may contain `*`.
     pub(super) fn expand(&self, paths: &[ColumnPath], option: &str) -> Result<Vec<Names>> {
         ColumnPath::expand_all(paths, &all_paths(self.info().schema.fields()), option)
     }
 
-    /// As [`Self::expand`], for a step that reads them.
+    /// As [`Self::expand`], and checks that the columns are readable.
     pub(super) fn to_read(&self, paths: &[ColumnPath], option: &str) -> Result<Vec<Names>> {
         let names = self.expand(paths, option)?;
         check(prune(&self.info().schema, &names).fields(), "")?;
         Ok(names)
     }
 
-    /// Refuses the paths of a node that it lacks. They were resolved against another dataset, or read from a file.
+    /// Rejects a node's paths that the dataset lacks. They were resolved against another dataset, or read from a file.
     pub(super) fn check_has<'a>(&self, paths: impl IntoIterator<Item = &'a Names>, step: &str) -> Result<()> {
         let fields = FieldIndex::new(self.info().schema.fields());
         match paths.into_iter().find(|path| fields.field_at(path).is_none()) {
@@ -87,13 +87,13 @@ impl Dataset {
         }
     }
 
-    /// What each of some columns that it has means.
+    /// The meaning of each of `paths`, which must exist.
     pub(super) fn meanings<'a>(&self, paths: impl IntoIterator<Item = &'a Names>) -> Vec<Meaning> {
         let fields = FieldIndex::new(self.info().schema.fields());
         paths.into_iter().map(|path| Meaning::of(fields.field_at(path).expect("the path is resolved"))).collect()
     }
 
-    /// Refuses a new column whose name is taken.
+    /// Rejects a new column whose name is taken.
     pub(super) fn check_is_free(&self, name: &str, step: &str) -> Result<()> {
         match self.info().schema.fields().find(name) {
             Some(_) => {

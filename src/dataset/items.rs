@@ -1,4 +1,4 @@
-//! Work on the items of lists that line up, such as the time steps of a series.
+//! Operations on the items of aligned lists, such as the time steps of a series.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,11 +14,11 @@ use super::nested::{ListLevel, ReplaceDepth, replace_in, retyped};
 use crate::column::{Names, item_field};
 use crate::error::{Result, error};
 
-/// Which lists [`by_item`] goes into.
+/// Which lists [`by_item`] descends into.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WhichLists {
     All,
-    /// A list of fixed size is then one value, unless a ragged one lies in it.
+    /// A fixed-size list then counts as one value, unless it contains a ragged list.
     Ragged,
 }
 
@@ -30,14 +30,14 @@ impl WhichLists {
         }
     }
 
-    /// The type that `make` is given for a column of this one.
+    /// The type that `make` receives for a column of type `data_type`.
     pub fn item_type(self, data_type: &DataType) -> &DataType {
         item_field(data_type)
             .filter(|_| self.opens(data_type))
             .map_or(data_type, |item| self.item_type(item.data_type()))
     }
 
-    /// The field of what [`by_item`] gives for columns of `types`, where `make` gives `made`.
+    /// The field that [`by_item`] returns for columns of `types`, if `make` returns `made`.
     pub fn around(self, types: &[&DataType], made: &Field) -> Field {
         let Some(list) = types.iter().find(|data_type| self.opens(data_type)) else { return made.clone() };
         let below = |data_type: &&'_ DataType| -> DataType {
@@ -53,10 +53,10 @@ impl WhichLists {
     }
 }
 
-/// Gives `make` the items of `columns`, and puts the arrays that it makes into the same lists.
+/// Calls `make` on the flattened items of `columns`, and wraps the arrays that it returns in the same lists.
 ///
-/// A column that is not a list is repeated for each item of the others. `made` has the fields that
-/// [`WhichLists::around`] gives. An error of `make` at a position among the items gets its row.
+/// A column that is not a list is broadcast over the items of the others. `made` has the fields that
+/// [`WhichLists::around`] returns. An error of `make` at an item is mapped to that item's row.
 pub(super) fn by_item(
     lists: WhichLists,
     (paths, columns): (&[Names], &[ArrayRef]),
@@ -103,21 +103,21 @@ pub(super) fn by_item(
     arrays.into_iter().zip(made_items).map(wrap).collect()
 }
 
-/// New lists out of runs of old items and of nulls, the same for every list of a series.
+/// Builds new lists from runs of old items and of nulls, in the same way for every list column of a series.
 #[derive(Default)]
 pub(super) struct Splice {
     /// Items are counted over all the rows.
     runs: Vec<Run>,
     old_lengths: Vec<usize>,
     new_lengths: Vec<usize>,
-    /// The old items of the rows that have ended.
+    /// The number of old items in the finished rows.
     old_items: usize,
-    /// The new items of the open row.
+    /// The number of new items in the current row.
     open_items: usize,
 }
 
 impl Splice {
-    /// Adds these items of the open row.
+    /// Adds these items of the current row.
     #[inline]
     pub fn copy(&mut self, items: Range<usize>) {
         self.open_items += items.len();
@@ -136,7 +136,7 @@ impl Splice {
         }
     }
 
-    /// The new items of the open row so far.
+    /// The number of new items in the current row so far.
     pub fn open_items(&self) -> usize {
         self.open_items
     }
@@ -152,7 +152,7 @@ impl Splice {
         &self.new_lengths
     }
 
-    /// The new items, from the old ones of all the rows.
+    /// Builds the new items from the old items of all the rows.
     pub fn items(&self, old: &ArrayRef) -> Result<ArrayRef> {
         match &self.runs[..] {
             [] => return Ok(old.slice(0, 0)),
@@ -175,7 +175,7 @@ impl Splice {
         Ok(make_array(new.freeze()))
     }
 
-    /// The items of a list that has one for each time step.
+    /// The items of a list that has one item per time step.
     pub fn old_items(&self, list: &ArrayRef) -> Result<ArrayRef> {
         let level = ListLevel::of(list).filter(ListLevel::is_ragged);
         let level = level.ok_or_else(|| error!(Type, "its spec gives each series one length, so it cannot be cut"))?;
@@ -189,7 +189,7 @@ impl Splice {
         }
     }
 
-    /// The list of `field` around new items.
+    /// Wraps new items in a list named as `field` is.
     pub fn list(&self, field: &FieldRef, items: ArrayRef) -> Result<(FieldRef, ArrayRef)> {
         let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
         let offsets = OffsetBuffer::from_lengths(self.new_lengths.iter().copied());

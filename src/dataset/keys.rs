@@ -1,4 +1,4 @@
-//! Turns the values of some columns into bytes that are equal just when the values are.
+//! Encodes the values of key columns as bytes that are equal exactly when the values are.
 
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
@@ -13,18 +13,18 @@ use super::expression::canonical;
 use crate::column::Names;
 use crate::error::Result;
 
-/// That of one text or integer is its bytes, or none for a null.
+/// The key of one string or integer is its bytes, or None for a null.
 pub(super) type KeyBytes<'a> = Option<&'a [u8]>;
 
-/// The most keys that are handed over at once.
+/// The maximum number of keys in a block.
 pub(super) const BLOCK: usize = 128;
 
-/// The bytes of an integer of any width: eight, least first, and a ninth past `i64::MAX`.
+/// The key of an integer of any width: eight little-endian bytes, plus a ninth above `i64::MAX`.
 pub(super) fn with_integer_key<T>(value: i128, visit: impl FnOnce(&[u8]) -> T) -> T {
     visit(&value.to_le_bytes()[..if value > i64::MAX.into() { 9 } else { 8 }])
 }
 
-/// The reverse of [`with_integer_key`].
+/// The inverse of [`with_integer_key`].
 pub(super) fn integer_of_key(key: &[u8]) -> i128 {
     let word = key.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
     if key.len() > 8 { word.into() } else { (word as i64).into() }
@@ -53,17 +53,17 @@ impl Integers {
     }
 }
 
-/// The only column of a key, if it is text as [`crate::source::Table::read_encoded`] may give it.
+/// The only column of a key, if it is dictionary-encoded text from [`crate::source::Table::read_encoded`].
 pub(super) fn only_dictionary(columns: &[ArrayRef]) -> Option<&DictionaryArray<UInt32Type>> {
     if let [only] = columns { only.as_dictionary_opt() } else { None }
 }
 
-/// Whether the values are text, plain or with a dictionary.
+/// Whether the values are text, plain or dictionary-encoded.
 pub(super) fn is_text(values: &ArrayRef) -> bool {
     values.as_any_dictionary_opt().map_or(values, |encoded| encoded.values()).data_type().is_string()
 }
 
-/// Hands `visit` the keys of `rows` rows, a block at a time.
+/// Calls `visit` with the keys of `rows` rows, one block at a time.
 pub(super) fn for_each_block(columns: &[ArrayRef], rows: usize, visit: &mut dyn FnMut(&[KeyBytes])) -> Result<()> {
     let only = if let [only] = columns { Some((only, only.data_type())) } else { None };
     match only {

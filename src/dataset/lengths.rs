@@ -1,4 +1,4 @@
-//! Every row's length in one list column, which windows, buckets and packs are planned from.
+//! Every row's length in one list column, from which windows, buckets and packs are planned.
 
 use std::sync::{Arc, OnceLock};
 
@@ -18,7 +18,7 @@ use crate::error::{Result, error};
 use crate::memory::check_available;
 use crate::source::Table;
 
-/// Each outermost list, a leaf of it, and its lengths once they are found.
+/// Each outermost list, one of its leaves, and its lengths once they are computed.
 pub(super) struct KnownLengths(Vec<(Names, Names, OnceLock<Lengths>)>);
 
 type Lengths = Arc<[u32]>;
@@ -31,9 +31,9 @@ impl KnownLengths {
 }
 
 impl Dataset {
-    /// The length of the outermost list on `path` in each row of the table. A null has 0.
+    /// The length of the outermost list on `path` in each row of the table. A null has length 0.
     ///
-    /// The first call reads that column a piece at a time, so call it inside [`crate::memory::Threads::run`].
+    /// The first call scans that column, so call this inside [`crate::memory::Threads::run`].
     pub(crate) fn lengths(&self, path: &[String]) -> Result<Lengths> {
         if self.info().series.iter().flat_map(|series| &series.lists).any(|list| path.starts_with(list)) {
             return Ok(self.timelines()?.lengths.clone());
@@ -54,7 +54,7 @@ impl Dataset {
         Ok(timelines.lengths.iter().enumerate().map(|(row, length)| length - timelines.history_of(row)).collect())
     }
 
-    /// Those that the files tell without being read, as token files do, if the list comes from them unchanged.
+    /// The lengths from the files' metadata, as token files have, if no step has changed the list.
     fn stated_lengths(&self, list: &[String]) -> Result<Option<Vec<u32>>> {
         if let Operator::Scan(scanned) = self.operator() {
             return scanned.files.list_lengths(list);
@@ -86,7 +86,7 @@ impl Dataset {
 }
 
 impl super::memo::Memo {
-    /// As [`Self::get_or_compute`], for a length in each of `rows` rows.
+    /// As [`Self::get_or_compute`], for one length in each of `rows` rows.
     pub(super) fn get_or_compute_lengths(&self, rows: u64, find: impl FnOnce() -> Result<Lengths>) -> Result<Lengths> {
         let load = |cached: &ArrayRef| {
             Some(cached.as_primitive_opt::<UInt32Type>()?.values()[..].into()).filter(|_| cached.len() as u64 == rows)
@@ -108,7 +108,7 @@ fn read_lengths(table: &dyn Table, list: &Names, leaf: &Names) -> Result<Lengths
     scan_lengths(table, &wanted, measure)
 }
 
-/// A length for each row of `table`, from a pass. They are written in place, since they may be most of the memory.
+/// Scans `table` for each row's length. The lengths are written in place, since they may take most of the memory.
 pub(crate) fn scan_lengths(
     table: &dyn Table,
     wanted: &SchemaRef,

@@ -1,4 +1,4 @@
-//! Keeps what a pass found: in this process, and in the cache folder if there is one.
+//! Caches the result of a pass: in this process, and in the cache folder if there is one.
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -11,10 +11,10 @@ use twox_hash::XxHash64;
 use crate::error::Result;
 use crate::source::Cache;
 
-/// The value in `cell`, made first if need be.
+/// The value in `cell`, computed first if necessary.
 ///
-/// No lock is held while it is made: a waiting rayon thread may take up a job that wants the same value,
-/// and a lock that is held at a `fork` stays held in the child. Two threads may both make it.
+/// No lock is held while it is computed: a waiting rayon thread may steal a job that needs the same value,
+/// and a lock that is held at a `fork` stays held in the child. So two threads may both compute it.
 pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     if let Some(made) = cell.get() {
         return Ok(made);
@@ -23,7 +23,7 @@ pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> R
     Ok(cell.get_or_init(|| made))
 }
 
-/// A place in the cache, for whatever depends on the options that were hashed into its key.
+/// A cache entry, for a result that depends on the options hashed into its key.
 #[derive(Clone, Default)]
 pub(super) struct Memo {
     /// None if there is no folder.
@@ -32,7 +32,7 @@ pub(super) struct Memo {
 }
 
 impl Memo {
-    /// The place of something that also depends on `option`.
+    /// The entry for a result that also depends on `option`.
     pub fn with(&self, option: impl Hash) -> Self {
         let Some(cache) = self.cache.clone() else { return Self::default() };
         let mut hasher = XxHash64::with_seed(self.key);
@@ -40,7 +40,7 @@ impl Memo {
         Self { cache: Some(cache), key: hasher.finish() }
     }
 
-    /// What is kept here, or else what `find` gives, which is then kept.
+    /// The cached value, or else the result of `find`, which is then cached.
     pub fn get_or_compute<T>(
         &self,
         load: impl FnOnce(&ArrayRef) -> Option<T>,
@@ -56,7 +56,7 @@ impl Memo {
         Ok(found)
     }
 
-    /// As [`Self::get_or_compute`], for what can be written as numbers.
+    /// As [`Self::get_or_compute`], for a value that serializes to integers.
     pub fn get_or_compute_words<T>(
         &self,
         load: impl FnOnce(&[u64]) -> Option<T>,
@@ -68,7 +68,7 @@ impl Memo {
     }
 }
 
-/// A hash that saved states hold, so it is the same in every release.
+/// A hash that is stored in saved states, so it must be the same in every release.
 pub(crate) fn stable_hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
     parts.into_iter().fold(0, |hash, part| XxHash64::oneshot(hash, part.as_ref()))
 }

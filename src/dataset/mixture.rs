@@ -1,4 +1,4 @@
-//! How an epoch draws rows from a mix, or from rows with weights.
+//! How an epoch samples rows from a mix, or from weighted rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,20 +10,20 @@ use crate::plan::{Quotas, Weights};
 #[derive(Clone)]
 pub(crate) struct Mixture {
     pub parts: Vec<MixturePart>,
-    /// The rows of an epoch, if the user chose them. Otherwise they follow the number of rows that there are.
+    /// The rows per epoch, if the user chose a number. Otherwise it follows the number of rows in the data.
     chosen_rows: Option<u64>,
 }
 
 #[derive(Clone)]
 pub(crate) struct MixturePart {
     pub rows: Range<u64>,
-    /// Its share of an epoch.
+    /// The part's share of an epoch.
     pub share: f64,
-    /// The rows that it gives the first epoch. A part with no rows gives none.
+    /// The part's number of rows in the first epoch. It is 0 for an empty part.
     pub quota: u64,
-    /// Without them its rows take turns.
+    /// If None, the part's rows are sampled without replacement, pass after pass.
     pub weights: Option<Arc<Weights>>,
-    /// Those of its rows, if it is to keep its share of a list's values when rows are left out.
+    /// The lengths of the part's rows, if it must keep its share of a list's values when rows are filtered out.
     pub lengths: Option<Arc<[u32]>>,
 }
 
@@ -32,7 +32,7 @@ impl MixturePart {
         Self { rows, share, quota: 0, weights: weights.map(Arc::new), lengths: None }
     }
 
-    /// The values that a draw gives on average. Without lengths, a row counts as one.
+    /// The mean number of values per sampled row. Without lengths, a row counts as one.
     pub(super) fn mean_length(&self) -> f64 {
         match (&self.lengths, &self.weights) {
             (None, _) => 1.0,
@@ -46,7 +46,7 @@ impl MixturePart {
         }
     }
 
-    /// The chance that one of its draws gives the table's `row`.
+    /// The probability that a draw from this part selects the table's `row`.
     pub fn chance(&self, row: u64) -> f64 {
         match &self.weights {
             Some(weights) => weights.chance(row - self.rows.start..row - self.rows.start + 1),
@@ -77,12 +77,12 @@ impl Mixture {
         self.parts.iter().any(|part| part.weights.is_some())
     }
 
-    /// The chance that a draw gives each row.
+    /// The probability that a draw selects each row.
     pub(super) fn chances(&self) -> impl Iterator<Item = f64> {
         self.parts.iter().flat_map(|part| part.rows.clone().map(|row| part.share * part.chance(row)))
     }
 
-    /// The draws from the rows that are kept. The parts keep their shares, but for those with nothing left to draw.
+    /// The mixture over only the `kept` rows. The parts keep their shares, except those with nothing left to sample.
     pub(super) fn among(&self, kept: &Selection) -> Self {
         let narrow = |part: &MixturePart| {
             let rows = kept.rank(part.rows.start)..kept.rank(part.rows.end);
@@ -112,7 +112,7 @@ impl Mixture {
     }
 }
 
-/// Whole numbers that add up to `rows`, by largest remainder. A tie goes to the earlier part.
+/// Integers that add up to `rows`, rounded by largest remainder. A tie goes to the earlier part.
 ///
 /// They are all 0 if the shares are.
 pub(crate) fn quotas(shares: &[f64], rows: u64) -> Vec<u64> {

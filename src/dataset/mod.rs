@@ -1,13 +1,13 @@
-//! A dataset is a plan: a node over other datasets. Nothing is read until rows are asked for.
+//! A dataset is a lazy query plan: a tree of nodes, each over other datasets. Nothing is read until rows are requested.
 //!
 //! ```text
-//! Node       the step as plain data: a file in `ops`
-//! DatasetInfo    what binding it to its inputs tells of the result: the schema, the series, the vocabularies
-//! Operator   what binding it readies to run
-//! Table      its rows, made on first use: a file in `exec`
+//! Node          the step as plain data: a file in `ops`
+//! DatasetInfo   what binding the node to its inputs tells about the result: schema, series, vocabularies
+//! Operator      what binding prepares for execution
+//! Table         the rows, built on first use: a file in `exec`
 //! ```
 //!
-//! The description, the fingerprint, the cache's keys, pickles, fitting and a preparation are walks over the nodes.
+//! The description, the fingerprint, the cache keys, pickles, fitting and a preparation are all walks over the nodes.
 
 mod builder;
 mod cost;
@@ -81,9 +81,9 @@ use crate::tree::Tree;
 use crate::warning::{Warning, Warnings};
 use info::{DatasetInfo, Draws};
 
-/// Rows of files or of Arrow data, read in place. Clones share what has been found out about them.
+/// Rows of files or of Arrow data, read in place. Clones share their cached results.
 ///
-/// Each step, such as [`Self::filter`] or [`Self::join`], gives a new dataset and leaves this one as it is.
+/// Each step, such as [`Self::filter`] or [`Self::join`], returns a new dataset and leaves this one unchanged.
 ///
 /// ```
 /// let sales = sheaf::Dataset::builder("data/sales.parquet")
@@ -100,7 +100,7 @@ pub struct Dataset(Arc<DatasetInner>);
 
 struct DatasetInner {
     step: Arc<BoundNode>,
-    /// Its parents, whose rows it is made from, and then any that it only consults.
+    /// The parents, which the rows come from, followed by any inputs that are only consulted.
     inputs: Vec<Dataset>,
     warnings: Warnings,
     rows: Arc<LazyRows>,
@@ -113,18 +113,19 @@ struct BoundNode {
     operator: Operator,
 }
 
-/// What passes have found of its rows, whatever their values. A rewrite that keeps the rows shares it.
+/// Lazily computed facts about which rows there are, regardless of their values. A rewrite that keeps the rows shares
+/// them.
 #[derive(Default)]
 struct LazyRows {
     row_map: OnceLock<exec::RowMap>,
     group_index: OnceLock<Arc<groups::GroupIndex>>,
     timelines: OnceLock<series::Timelines>,
-    /// By the cuts of `split_time`, whose parts share them.
+    /// Keyed by the cuts of `split_time`, whose parts share them.
     cuts: Remembered<String, ops::series::FoundCuts>,
     lineage: OnceLock<fit::Lineage>,
 }
 
-/// What else is found on first use. Ask for any of it inside [`Threads::run`].
+/// Everything else that is computed on first use. Access it inside [`Threads::run`].
 #[derive(Default)]
 struct LazyValues {
     table: OnceLock<Arc<dyn Table>>,
@@ -133,12 +134,12 @@ struct LazyValues {
     lengths: OnceLock<lengths::KnownLengths>,
     fingerprint: OnceLock<u64>,
     stamp: OnceLock<Option<u64>>,
-    /// For each [`fit::Fitted`]. None if it is its own training part.
+    /// One entry for each [`fit::Fitted`]. None if the dataset is its own training set.
     training: [OnceLock<Option<Dataset>>; 2],
 }
 
 impl Dataset {
-    /// Starts a dataset with options.
+    /// Returns a builder, to open a dataset with options.
     pub fn builder(source: impl Into<Source>) -> DatasetBuilder {
         DatasetBuilder::of_source(source.into())
     }
@@ -152,12 +153,12 @@ impl Dataset {
         Ok(Self::assemble(Self::bind(node.into(), &inputs)?, inputs, Arc::default()))
     }
 
-    /// A step over this dataset alone.
+    /// Applies a step whose only input is this dataset.
     pub(crate) fn then(&self, node: impl Into<Node>) -> Result<Self> {
         Self::new(node, vec![self.clone()])
     }
 
-    /// Another step in the place of its own, which is known to give the same rows.
+    /// Replaces the last step with another, which must be known to produce the same rows.
     fn with_same_rows(&self, node: impl Into<Node>, inputs: Vec<Self>) -> Result<Self> {
         Ok(Self::assemble(Self::bind(node.into(), &inputs)?, inputs, self.0.rows.clone()))
     }
@@ -192,17 +193,17 @@ impl Dataset {
         &self.0.inputs
     }
 
-    /// The inputs whose rows it is made from.
+    /// The inputs that the rows come from.
     pub(crate) fn parents(&self) -> &[Self] {
         &self.0.inputs[..self.node().parents(self.0.inputs.len())]
     }
 
-    /// The dataset that its step is over.
+    /// The dataset that the last step is applied to.
     pub(crate) fn input(&self) -> &Self {
         &self.0.inputs[0]
     }
 
-    /// The same for its clones, and for no other dataset that lives.
+    /// An id that clones share, and that no other live dataset has.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -211,7 +212,7 @@ impl Dataset {
         self.id() == other.id()
     }
 
-    /// The columns of its rows, after every option.
+    /// The Arrow schema of the rows, after every option and step.
     pub fn schema(&self) -> SchemaRef {
         self.info().schema.clone()
     }
@@ -221,7 +222,7 @@ impl Dataset {
         specs_of(&self.info().schema.fields().iter().map(crate::meaning::as_in_a_batch).collect())
     }
 
-    /// Its number of rows, or of groups. With a filter or groups, the first call reads the columns that decide them.
+    /// The number of rows, or of groups. With a filter or groups, the first call reads the columns that decide them.
     pub fn len(&self) -> Result<u64> {
         Threads::shared().run(|| match self.mixture()? {
             Some(mixture) => Ok(mixture.epoch_rows()),
@@ -229,12 +230,12 @@ impl Dataset {
         })
     }
 
-    /// Whether it has no rows.
+    /// Whether there are no rows.
     pub fn is_empty(&self) -> Result<bool> {
         Ok(self.len()? == 0)
     }
 
-    /// The warnings that it and the datasets under it have given, and that no earlier call has taken.
+    /// Returns the warnings of this dataset and its inputs that no earlier call has returned.
     pub fn take_warnings(&self) -> Vec<Warning> {
         self.0.warnings.take()
     }
@@ -243,12 +244,12 @@ impl Dataset {
         &self.0.warnings
     }
 
-    /// Whether each of its rows is a group.
+    /// Whether each row is a group.
     pub(crate) fn is_grouped(&self) -> bool {
         self.info().series.is_some()
     }
 
-    /// Whether an epoch draws from its table, as from a mix, rather than giving each row once.
+    /// Whether an epoch samples from the table, as for a mix, rather than yielding each row once.
     pub(crate) fn is_drawn(&self) -> bool {
         self.info().draws != Draws::EachOnce
     }

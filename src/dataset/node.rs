@@ -1,7 +1,7 @@
-//! One step of a dataset's plan, as plain data.
+//! One step in a dataset's tree of nodes, as plain data.
 //!
-//! A saved preparation holds the JSON of these, and a loader's state its hash. So names never change, and a field that
-//! is added is left out of the JSON while it has its default.
+//! A saved preparation contains the JSON of its nodes, and a loader's state contains a hash of that JSON. So names
+//! never change, and a new field is omitted from the JSON while it has its default.
 
 use std::any::Any;
 
@@ -39,7 +39,7 @@ macro_rules! nodes {
         })+
 
         impl Node {
-            /// Checks the step against its inputs, and readies it to run. No row is read.
+            /// Validates the step against its inputs, and prepares it to run. No row is read.
             pub(super) fn bind(&self, inputs: &[Dataset]) -> Result<(DatasetInfo, Operator)> {
                 match self {
                     $($(#[cfg(feature = $feature)])? Self::$name(data) => {
@@ -48,14 +48,14 @@ macro_rules! nodes {
                 }
             }
 
-            /// Its struct, if it is of that kind.
+            /// The node's struct, if it is a `T`.
             pub(super) fn get<T: 'static>(&self) -> Option<&T> {
                 match self {
                     $($(#[cfg(feature = $feature)])? Self::$name(data) => (data as &dyn Any).downcast_ref(),)+
                 }
             }
 
-            /// The step as a user would write it, or nothing for one that is part of another.
+            /// The step as a user would write it. Empty for a step that is part of another.
             pub(crate) fn describe(&self) -> String {
                 match self {
                     $($(#[cfg(feature = $feature)])? Self::$name(data) => data.describe(),)+
@@ -70,16 +70,16 @@ nodes! {
     Scan(Scan),
     Robot(Robot),
     Cached(Cached),
-    // Steps that make columns. They keep the rows, and go into a preparation.
+    // Steps that compute columns. They keep the rows, and are saved in a preparation.
     Select(Select),
     Declare(Declare),
     Read(Read),
     Number(Number),
     Mark(Mark),
-    /// Its later inputs are what it is fitted on.
+    /// Its later inputs are the data that it is fitted on.
     Encode(Encode),
     Label(Label),
-    /// Its last input is what it is fitted on.
+    /// Its last input is the data that it is fitted on.
     Scale(ScaleNode),
     Stack(Stack),
     /// Its second input is the other table.
@@ -113,17 +113,17 @@ nodes! {
 }
 
 impl Node {
-    /// How many of its first `inputs` its rows come from.
+    /// How many of the node's `inputs` are parents, which its rows come from. Parents come first.
     pub(super) fn parents(&self, inputs: usize) -> usize {
         if matches!(self, Self::Concat(_) | Self::Mix(_)) { inputs } else { inputs.min(1) }
     }
 
-    /// Whether its rows are no rows of a parent.
+    /// Whether the node produces new rows, rather than rows of a parent.
     pub(super) fn has_own_rows(&self) -> bool {
         matches!(self, Self::Scan(_) | Self::Group(_))
     }
 
-    /// Whether its rows are those of its one parent, one for one.
+    /// Whether the node's rows are those of its one parent, one for one.
     pub(super) fn keeps_rows(&self) -> bool {
         use Node::*;
         !matches!(

@@ -1,8 +1,8 @@
-//! Numbers keys in the order in which they first come.
+//! Numbers keys in order of first appearance, as pandas' `factorize` does.
 //!
-//! Groups, vocabularies and joins spend most of their time here, waiting for memory. So the table is the project's own,
-//! and looks up a block of keys at a time, whose cache misses then overlap. Integers that lie close together are not
-//! hashed at all, and text with a dictionary is hashed once for each entry.
+//! Groups, vocabularies and joins spend most of their time here, waiting for memory. So this is a custom hash table,
+//! which looks up a block of keys at a time so that their cache misses overlap. Integers in a narrow range are not
+//! hashed at all, and dictionary-encoded text is hashed once per entry.
 
 use std::sync::OnceLock;
 
@@ -15,23 +15,23 @@ use super::keys::{BLOCK, Integers, KeyBytes, for_each_block, only_dictionary};
 use crate::error::Result;
 use crate::memory::{get_or_make, prefetch};
 
-/// The number of a key that has none.
+/// The number reported for a key that is absent.
 pub(super) const NONE: u32 = u32::MAX;
 
 const FIRST_SLOTS: usize = 16;
-/// Up to here the slots are kept sparse and grow quickly, since they take little memory.
+/// Up to this many slots the table stays sparse and grows quickly, since it takes little memory.
 const FEW_SLOTS: usize = 1 << 18;
 
-/// Gives each key the number of other keys that came before it. It holds fewer than 2^32 - 1.
+/// Assigns each distinct key the next number, from 0. It can contain fewer than 2^32 - 1 keys.
 pub(super) struct Numbering {
-    /// A power of two of them, at most half taken. A key lies at its hash, or in the next that was free.
+    /// Linear probing. The number of slots is a power of two, and at most half are in use.
     slots: Vec<HashSlot>,
     hasher: ahash::RandomState,
     seeds: [u64; 2],
     entries: Vec<Entry>,
-    /// The keys that are too long for their entries, end to end.
+    /// The keys that are too long for an entry, concatenated.
     long_keys: Vec<u8>,
-    /// Made by the first search for integers.
+    /// Built by the first lookup of integers.
     direct: OnceLock<Option<DirectTable>>,
 }
 
@@ -43,7 +43,7 @@ struct HashSlot {
 
 const FREE: HashSlot = HashSlot { hash: 0, number: NONE };
 
-/// A short key, padded with zeros, with its length in the last byte. That of a long key says where it lies.
+/// A short key, padded with zeros, with its length in the last byte. A long key's entry points into `long_keys`.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(align(16))]
 struct Entry([u8; 16]);
@@ -58,7 +58,7 @@ impl Entry {
         Self((u128::from(low) | u128::from(high | u64::from(tag) << 56) << 64).to_le_bytes())
     }
 
-    /// Loads that overlap take the place of a loop over the bytes.
+    /// Uses overlapping loads instead of a loop over the bytes.
     #[inline(always)]
     fn of(key: KeyBytes) -> Self {
         let Some(key) = key else { return Self::new(0, 0, Self::NULL) };
@@ -213,12 +213,12 @@ impl Numbering {
         Ok(numbers)
     }
 
-    /// Numbers the entries that are used, in the order in which the rows first have them.
+    /// Numbers the dictionary entries that are used, in order of first appearance in the rows.
     fn number_entries(&mut self, encoded: &DictionaryArray<UInt32Type>) -> Result<Vec<u32>> {
         let null = encoded.values().len();
         let entries = entries_of_rows(encoded);
         let mut is_new = vec![true; null + 1];
-        // One more, so that each row can write here without a branch.
+        // One extra element, so that each row can write here without a branch.
         let mut used = vec![0; entries.len().min(null + 1) + 1];
         let mut count = 0;
         for &entry in entries.iter() {
@@ -247,7 +247,7 @@ impl Numbering {
         Some(values.iter().map(number).collect())
     }
 
-    /// The number here of each key of `other`, in its order.
+    /// Adds the keys of `other`, and returns the number that each has here.
     pub fn merge(&mut self, other: &Self) -> Vec<u32> {
         self.reserve(other.len());
         let mut numbers = Vec::with_capacity(other.len());
@@ -277,7 +277,7 @@ impl Numbering {
         self.search(key, entry, hash).unwrap_or_else(|free| self.insert(key, hash, free))
     }
 
-    /// Hashes at most [`BLOCK`] keys, and asks for the memory that a search for each will need.
+    /// Hashes at most [`BLOCK`] keys, and prefetches the memory that each lookup will need.
     #[inline(always)]
     fn look_up(&self, keys: &[KeyBytes]) -> Lookups {
         let mut block = Lookups { entries: [Entry([0; 16]); BLOCK], hashes: [0; BLOCK], likely: [NONE; BLOCK] };
@@ -336,7 +336,7 @@ impl Numbering {
         number
     }
 
-    /// Readies it for `more` keys.
+    /// Grows the table if `more` keys would not fit.
     #[inline]
     fn make_room(&mut self, more: usize) {
         self.direct.take();
@@ -347,7 +347,7 @@ impl Numbering {
         self.grow_to((sparseness * self.slots.len()).max((2 * (self.len() + more)).next_power_of_two()));
     }
 
-    /// Grows at once to hold so many `keys` in all, where it would otherwise grow several times.
+    /// Grows once to fit `keys` keys in total, instead of growing several times.
     pub fn reserve(&mut self, keys: usize) {
         let slots = |sparseness: usize| (sparseness * keys + 2 * BLOCK).next_power_of_two();
         let slots = slots(4).min(slots(2).max(FEW_SLOTS));
@@ -383,7 +383,7 @@ impl Numbering {
     }
 }
 
-/// The entry of each row. That of a null is one past the last.
+/// The dictionary entry of each row. A null maps to one past the last entry.
 pub(super) fn entries_of_rows(encoded: &DictionaryArray<UInt32Type>) -> ScalarBuffer<u32> {
     match encoded.keys() {
         keys if keys.null_count() == 0 => keys.values().clone(),
@@ -391,7 +391,7 @@ pub(super) fn entries_of_rows(encoded: &DictionaryArray<UInt32Type>) -> ScalarBu
     }
 }
 
-/// What is known of a block of keys before they are compared.
+/// The hashes and likely matches of a block of keys, before they are compared.
 struct Lookups {
     entries: [Entry; BLOCK],
     hashes: [u32; BLOCK],

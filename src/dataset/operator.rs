@@ -1,6 +1,6 @@
-//! Runs a node: its rows among those of its parents, its table, and how an epoch draws from it.
+//! Executes a node: which rows of its parents it has, its table, and how an epoch samples from it.
 //!
-//! All that can fail here runs passes, inside [`crate::memory::Threads::run`].
+//! Every fallible function here may run a pass, so call it inside [`crate::memory::Threads::run`].
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::source::{Statistics, Table};
 
 macro_rules! operators {
     ($($name:ident($bound:ty),)+) => {
-        /// What binding a node has worked out. It depends on the columns of the node's parents, and not on their rows.
+        /// The result of binding a node. It depends on the columns of the node's parents, and not on their rows.
         pub(crate) enum Operator {
             $($name($bound),)+
         }
@@ -66,7 +66,7 @@ impl Dataset {
         })
     }
 
-    /// The rows of its table. An epoch draws from them if it is a mix or has weights.
+    /// The number of rows in the table. For a mix or weighted rows, an epoch samples from these.
     pub(crate) fn row_count(&self) -> Result<u64> {
         match (self.node(), self.operator()) {
             (_, Operator::Scan(scanned)) => Ok(count_rows(&*scanned.files)),
@@ -80,7 +80,7 @@ impl Dataset {
         }
     }
 
-    /// Its rows, with the history of each series.
+    /// The rows, including the history of each series.
     pub(crate) fn table(&self) -> Result<Arc<dyn Table>> {
         let make = || -> Result<Arc<dyn Table>> {
             let below = || self.input().table();
@@ -104,7 +104,7 @@ impl Dataset {
         once(&self.0.lazy.table, make).cloned()
     }
 
-    /// The rows of its parents that its row map names, as they are.
+    /// The parents' rows that the row map selects, unchanged.
     fn mapped_rows(&self) -> Result<Arc<dyn Table>> {
         Ok(match self.row_map()? {
             RowMap::Same | RowMap::Own => self.input().table()?,
@@ -119,7 +119,7 @@ impl Dataset {
         })
     }
 
-    /// Whether it renders chats, whose size is only guessed.
+    /// Whether any step renders chat templates, whose output size is only estimated.
     #[doc(hidden)]
     pub fn has_templates(&self) -> bool {
         #[cfg(feature = "text")]
@@ -129,7 +129,7 @@ impl Dataset {
         self.parents().iter().any(Self::has_templates)
     }
 
-    /// Whether it tokenises text, whose number of ids is only guessed.
+    /// Whether any step tokenizes text, whose number of ids is only estimated.
     pub(crate) fn has_tokenizer(&self) -> bool {
         #[cfg(feature = "text")]
         if matches!(self.node(), Node::Tokenize(_)) {
@@ -138,7 +138,7 @@ impl Dataset {
         self.parents().iter().any(Self::has_tokenizer)
     }
 
-    /// Whether its rows are rows of its sources, in their order.
+    /// Whether the rows are rows of the sources, in their stored order.
     fn is_in_stored_order(&self) -> Result<bool> {
         if self.is_grouped() || matches!(self.row_map()?, RowMap::Taken(_)) {
             return Ok(false);
@@ -146,7 +146,7 @@ impl Dataset {
         self.parents().iter().try_fold(true, |all, parent| Ok(all && parent.is_in_stored_order()?))
     }
 
-    /// How an epoch draws from its table, if it does.
+    /// How an epoch samples from the table. None if it yields each row once.
     pub(crate) fn mixture(&self) -> Result<Option<&Mixture>> {
         let make = || {
             let before = || self.input().mixture().map(|mixture| mixture.expect("its draws are its parent's"));
@@ -162,7 +162,7 @@ impl Dataset {
         self.is_drawn().then(|| once(&self.0.lazy.mixture, make)).transpose()
     }
 
-    /// For a dataset that is grouped.
+    /// The time steps of each series. The dataset must be grouped.
     pub(crate) fn timelines(&self) -> Result<&Timelines> {
         once(&self.0.rows.timelines, || match (self.node(), self.operator()) {
             (_, Operator::Group(grouping)) => self.group_timelines(grouping),
@@ -174,7 +174,7 @@ impl Dataset {
         })
     }
 
-    /// The leaf of its parents that has the values of this one, unchanged.
+    /// The leaf of the parents whose values the leaf at `path` has, unchanged.
     pub(crate) fn source_of(&self, path: &[String]) -> Option<Names> {
         match self.operator() {
             Operator::Scan(_) => None,
@@ -188,7 +188,7 @@ impl Dataset {
         }
     }
 
-    /// The leaves of its parents that the values of this one depend on.
+    /// The leaves of the parents that the values at `path` depend on.
     pub(crate) fn made_from(&self, path: &[String]) -> Vec<Names> {
         match (self.source_of(path), self.operator()) {
             (Some(source), _) => vec![source],
@@ -198,7 +198,7 @@ impl Dataset {
         }
     }
 
-    /// The leaves of its parent that decide which rows it has, and their order.
+    /// The leaves of the parent that decide which rows there are, and their order.
     pub(super) fn deciding_paths(&self) -> Vec<Names> {
         match self.operator() {
             Operator::Filter(filtering) => filtering.paths().to_vec(),
@@ -207,7 +207,7 @@ impl Dataset {
         }
     }
 
-    /// What the files say of a scalar column in a section, if their sections and that column are this dataset's.
+    /// The files' statistics for a scalar column in a section, if no step has changed the sections or that column.
     pub(super) fn statistics(&self, section: usize, path: &[String]) -> Statistics {
         match (self.operator(), self.source_of(path)) {
             (Operator::Scan(scanned), _) => scanned.files.statistics(section, path),

@@ -13,7 +13,7 @@ use crate::memory::Threads;
 use crate::random::Random;
 use crate::source::total_bytes;
 
-/// About the most rows whose lengths are kept one by one.
+/// About the most rows whose individual lengths are stored.
 const SAMPLE_ROWS: u64 = 200_000;
 const MAX_BINS: u64 = 10;
 
@@ -54,7 +54,7 @@ impl Histogram {
         Some((*self.counts.first_key_value()?.0, *self.counts.last_key_value()?.0))
     }
 
-    /// The lower of the middle two, if there are two.
+    /// The median, or the lower of the two middle values.
     pub fn median(&self) -> Option<u64> {
         let total = self.counts.values().sum::<u64>();
         let mut seen = 0;
@@ -111,7 +111,7 @@ impl LeafProfile {
 }
 
 impl Dataset {
-    /// Reads every column once, a piece at a time.
+    /// Reads every column once, one piece at a time.
     pub(crate) fn profile(&self) -> Result<Profile> {
         let paths = leaf_paths(self.info().schema.fields());
         let mut leaves: Vec<_> =

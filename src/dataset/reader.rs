@@ -18,23 +18,24 @@ use crate::source::Table;
 type Ranges = Box<dyn Iterator<Item = Range<u64>> + Send>;
 
 impl Dataset {
-    /// Its rows in order, a few megabytes at a time.
+    /// The rows in order, a few megabytes at a time.
     ///
-    /// A mix gives each part's share in turn, from its first row. Rows with weights are drawn once, and come in order.
+    /// A mix yields each part's share in turn, from its first row. Weighted rows are sampled once, and yielded in
+    /// order.
     pub fn reader(&self) -> Result<impl RecordBatchReader + Send + use<>> {
         crate::source::check(self.schema().fields(), "")?;
         let (table, ranges) = Threads::shared().run(|| self.ranges_to_read())?;
         Ok(stream(table, ranges))
     }
 
-    /// As [`Self::reader`] for a source, with the columns that only a step can make readable.
+    /// As [`Self::reader`] for a source, including the columns that only a later step can make readable.
     pub(crate) fn stored_rows(&self) -> Result<impl RecordBatchReader + Send + use<>> {
         let table = self.table()?;
         let all = Threads::shared().run(|| pieces(&*table, table.schema()))?;
         Ok(stream(table, Box::new(all.into_iter())))
     }
 
-    /// All the rows of its `first` columns at once, with those that only a step can make readable.
+    /// All the rows of the `first` columns in one batch, including columns that only a later step can make readable.
     pub(crate) fn unchecked_rows(&self, first: usize) -> Result<RecordBatch> {
         let columns = Vec::from_iter(self.schema().fields().iter().take(first).map(|own| vec![own.name().clone()]));
         Threads::shared().run(|| {
@@ -58,7 +59,7 @@ impl Dataset {
         })
     }
 
-    /// The rows that [`Self::reader`] gives, as a dataset that is not drawn from.
+    /// The rows that [`Self::reader`] yields, as a fixed dataset that is not sampled.
     pub(super) fn drawn_once(&self) -> Result<Self> {
         if !self.is_drawn() {
             return Ok(self.clone());
@@ -79,7 +80,7 @@ impl Dataset {
     }
 }
 
-/// For each part, its pieces over and over until its quota is met.
+/// For each part, its pieces repeated until its quota is met.
 fn in_turn(mixture: &Mixture, pieces: &[Range<u64>]) -> Vec<impl Iterator<Item = Range<u64>> + Send + use<>> {
     let each = |part: &MixturePart| {
         super::scan::clipped(pieces, &part.rows).into_iter().cycle().scan(part.quota, |left, piece| {

@@ -1,4 +1,4 @@
-//! Passes over a table that hold only a few pieces of it at a time.
+//! Passes over a table that keep only a few pieces in memory at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,21 +10,22 @@ use crate::error::{Error, Result};
 use crate::memory::{Budget, SpareRoom, in_order};
 use crate::source::{Section, Sizing, Table, total_bytes};
 
-/// About the most decoded data that one piece has.
+/// About the maximum decoded size of one piece.
 pub(super) const PIECE_BYTES: u64 = 8 << 20;
-/// The most rows of one piece, for columns that take little or no room until they are worked on.
+/// The maximum rows of one piece, for columns that take little or no memory until they are processed.
 const PIECE_ROWS: u64 = 1 << 18;
 
-/// The most that one piece of a large read has, for files whose pages are long.
+/// The maximum size of one piece of a large read, for files with long pages.
 const LARGE_PIECE_BYTES: u64 = 128 << 20;
-/// Unless a loader says otherwise, rewriting takes about this much memory, and a quarter of it is held unwritten.
+/// Unless a loader sets a budget, rewriting uses about this much memory. Up to a quarter of it stays in memory
+/// unspilled.
 pub(super) const DEFAULT_MEMORY: u64 = Budget::DEFAULT.reading();
 
 pub(super) fn count_rows(table: &dyn Table) -> u64 {
     table.sections(&Arc::new(Schema::empty())).iter().map(|section| section.rows).sum()
 }
 
-/// Each section beside its rows' positions.
+/// Each section with its range of rows.
 pub(super) fn with_ranges(sections: &[Section]) -> impl Iterator<Item = (Range<u64>, &Section)> {
     sections.iter().scan(0, |next, section| {
         *next += section.rows;
@@ -32,12 +33,12 @@ pub(super) fn with_ranges(sections: &[Section]) -> impl Iterator<Item = (Range<u
     })
 }
 
-/// The share of `bytes` that falls to `part` of `whole` rows.
+/// `bytes * part / whole`, rounded up and without overflow.
 pub(super) fn share(bytes: u64, part: u64, whole: u64) -> u64 {
     (u128::from(bytes) * u128::from(part)).div_ceil(u128::from(whole.max(1))) as u64
 }
 
-/// Cuts the rows of the sections that `wanted` accepts into pieces: small sections join, large ones are split.
+/// Divides the sections that `wanted` accepts into pieces: small sections are merged, and large ones are split.
 pub(super) fn pieces_where(sections: &[Section], limit: u64, wanted: impl Fn(usize) -> bool) -> Vec<Range<u64>> {
     pieces_within(sections, Section { rows: PIECE_ROWS, bytes: limit }, wanted)
 }
@@ -69,9 +70,9 @@ pub(crate) fn pieces(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<
     Ok(pieces_where(&table.sections_by(wanted, Sizing::FOR_PIECES)?, PIECE_BYTES, |_| true))
 }
 
-/// As [`pieces`], with fewer cuts within a row group, each of which decodes its dictionaries once more.
+/// As [`pieces`], with fewer splits within a row group, since each split decodes its dictionaries again.
 ///
-/// They depend on the memory and the threads, so a pass over them must give the same result however it is cut.
+/// These pieces depend on the memory and the threads, so a pass over them must give the same result for any split.
 pub(super) fn large_pieces(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<Range<u64>>> {
     let sections = table.sections_by(wanted, Sizing::FOR_PIECES)?;
     let held_at_once = 2 * rayon::current_num_threads() as u64 * PIECE_BYTES;
@@ -79,7 +80,7 @@ pub(super) fn large_pieces(table: &dyn Table, wanted: &SchemaRef) -> Result<Vec<
     Ok(pieces_within(&sections, Section { rows: times * PIECE_ROWS, bytes: times * PIECE_BYTES }, |_| true))
 }
 
-/// Does `work` on as many pieces at a time as the threads and the memory allow, and merges the results in order.
+/// Runs `work` on as many pieces at a time as the threads and the memory allow, and merges the results in order.
 pub(super) fn each_piece<I: Sync, T: Send>(
     pieces: &[I],
     work: impl Fn(&I) -> Result<T> + Sync,
@@ -89,7 +90,7 @@ pub(super) fn each_piece<I: Sync, T: Send>(
     in_order(pieces, fitting.min(2 * rayon::current_num_threads()), work, merge)
 }
 
-/// Gives each chunk of `pieces` and its first row to `work` in parallel, and the results to `merge` in order.
+/// Calls `work` in parallel with each chunk of `pieces` and its first row, and `merge` with the results in order.
 pub(crate) fn scan<T: Send>(
     table: &dyn Table,
     wanted: &SchemaRef,
@@ -97,16 +98,16 @@ pub(crate) fn scan<T: Send>(
     work: impl Fn(u64, &RecordBatch) -> Result<T> + Sync,
     merge: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
-    // Plain numbers come out the same either way, and this way reuses their memory.
+    // Plain numbers are the same either way, and an encoded read reuses their memory.
     scan_as(table, wanted, !has_text(wanted), pieces, work, merge)
 }
 
-/// Whether [`Table::read_encoded`] may give any column in another type.
+/// Whether [`Table::read_encoded`] may return any column in another type.
 pub(super) fn has_text(wanted: &Schema) -> bool {
     wanted.fields().iter().any(|field| field.data_type().is_string())
 }
 
-/// As [`scan`]. If it `keeps_dictionaries`, the chunks are as [`Table::read_encoded`] gives them.
+/// As [`scan`]. With `keeps_dictionaries`, the chunks come from [`Table::read_encoded`].
 pub(super) fn scan_as<T: Send>(
     table: &dyn Table,
     wanted: &SchemaRef,
@@ -130,9 +131,9 @@ pub(super) fn scan_as<T: Send>(
     each_piece(pieces, piece, |results| results.into_iter().try_for_each(&mut merge))
 }
 
-/// Calls `read` on pieces of `ranges`, two at a time, for a table that keeps less of `inner` than it reads.
+/// Calls `read` on pieces of `ranges`, two at a time, for a table whose output is smaller than its input from `inner`.
 ///
-/// It keeps about `kept_bytes` in all, and what it holds of the `needed` columns stays in proportion to that.
+/// The output is about `kept_bytes` in total, and the memory for the `needed` columns stays in proportion to that.
 pub(super) fn in_pieces(
     inner: &dyn Table,
     (ranges, needed): (&[Range<u64>], &SchemaRef),
@@ -183,7 +184,7 @@ pub(super) fn total_rows(ranges: &[Range<u64>]) -> u64 {
     ranges.iter().map(|range| range.end - range.start).sum()
 }
 
-/// Whether `ranges` are so many of `rows` that reading them all costs little more.
+/// Whether `ranges` cover so many of `rows` that reading all the rows costs little more.
 pub(super) fn is_most(ranges: &[Range<u64>], rows: u64) -> bool {
     2 * total_rows(ranges) >= rows
 }
@@ -195,14 +196,14 @@ pub(super) fn bytes_of(sections: &[Section], ranges: &[Range<u64>]) -> u64 {
         .sum()
 }
 
-/// What sorted `ranges` have of `rows`.
+/// The intersection of sorted `ranges` with `rows`.
 pub(crate) fn clipped(ranges: &[Range<u64>], rows: &Range<u64>) -> Vec<Range<u64>> {
     let later = &ranges[ranges.partition_point(|range| range.end <= rows.start)..];
     let within = later.iter().take_while(|range| range.start < rows.end);
     within.map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
 }
 
-/// The rows that have these `numbers` among those in `ranges`.
+/// The rows whose indices among the rows of `ranges` are `numbers`.
 fn nth_rows(ranges: &[Range<u64>], numbers: Range<u64>) -> Vec<Range<u64>> {
     let mut rows = Vec::new();
     let mut before = 0;
@@ -215,7 +216,7 @@ fn nth_rows(ranges: &[Range<u64>], numbers: Range<u64>) -> Vec<Range<u64>> {
     rows
 }
 
-/// Each of the chunks that were read for `ranges`, beside its own rows.
+/// Pairs each chunk that was read for `ranges` with the ranges of its own rows.
 pub(super) fn with_rows(chunks: Vec<RecordBatch>, ranges: &[Range<u64>]) -> Vec<(RecordBatch, Vec<Range<u64>>)> {
     let mut ranges = ranges.iter().cloned();
     let mut open = 0..0;
@@ -228,14 +229,15 @@ pub(super) fn with_rows(chunks: Vec<RecordBatch>, ranges: &[Range<u64>]) -> Vec<
             }
             let taken = missing.min(open.end - open.start);
             own.push(open.start..open.start + taken);
-            (open.start, missing) = (open.start + taken, missing - taken);
+            open.start += taken;
+            missing -= taken;
         }
         (chunk, own)
     };
     chunks.into_iter().filter(|chunk| chunk.num_rows() > 0).map(each).collect()
 }
 
-/// Names the file and the row there, if `error` has a row that `position` can find in `table`.
+/// Adds the file and its row number to `error`, if the error has a row that `position` can map into `table`.
 pub(crate) fn locate(table: &dyn Table, error: Error, position: impl FnOnce(u64) -> u64) -> Error {
     match error.row() {
         Some(row) if error.file().is_none() => table.locate(position(row), error),
@@ -254,7 +256,7 @@ pub(super) fn nth_row(ranges: &[Range<u64>], mut nth: u64) -> u64 {
     ranges.last().map_or(0, |range| range.end - 1)
 }
 
-/// Sorted rows as ranges, with neighbours joined.
+/// Sorted rows as ranges, with adjacent rows merged.
 pub(crate) fn ranges_of(rows: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
     for row in rows {
@@ -263,7 +265,7 @@ pub(crate) fn ranges_of(rows: impl IntoIterator<Item = u64>) -> Vec<Range<u64>> 
     ranges
 }
 
-/// Adds rows to sorted ranges, joining those that touch.
+/// Appends rows to sorted ranges, merging adjacent ranges.
 pub(super) fn push_range(ranges: &mut Vec<Range<u64>>, rows: Range<u64>) {
     match ranges.last_mut() {
         Some(last) if last.end == rows.start => last.end = rows.end,

@@ -1,10 +1,10 @@
-//! Some of a table's rows, as a filter or a split leaves them.
+//! A subset of a table's rows, as a filter or a split selects them.
 
 use std::ops::Range;
 
 use arrow::buffer::BooleanBuffer;
 
-/// The most rows under one mask, which bounds the search for a row.
+/// The maximum rows per mask, which bounds the search for a row.
 const BLOCK_ROWS: usize = 1 << 13;
 
 /// Consecutive rows of which at least one is kept.
@@ -15,7 +15,7 @@ struct SelectionBlock {
     mask: Option<BooleanBuffer>,
 }
 
-/// A set of rows. Long slices that are all kept or all left take no room, and the rest a bit a row.
+/// A set of rows. Long runs that are all kept or all dropped take no memory, and the rest take one bit per row.
 #[derive(Default)]
 pub(super) struct Selection {
     blocks: Vec<SelectionBlock>,
@@ -23,7 +23,7 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// Those of the first `rows` that `keeps` accepts. It is asked about each in turn.
+    /// The rows below `rows` that `keeps` accepts. It is called for each row in order.
     pub fn of(rows: u64, mut keeps: impl FnMut(u64) -> bool) -> Self {
         let mut selection = Self::default();
         for first in (0..rows).step_by(BLOCK_ROWS) {
@@ -33,7 +33,7 @@ impl Selection {
         selection
     }
 
-    /// The distinct ones of `rows`, which are not none, and the place among those of each.
+    /// The set of `rows`, which must not be empty, and the rank of each row in that set.
     pub fn ranking(rows: &[u64]) -> (Self, Vec<u32>) {
         let (first, last) = rows.iter().fold((u64::MAX, 0), |(first, last), &row| (first.min(row), last.max(row)));
         let mut selection = Self::default();
@@ -141,7 +141,7 @@ impl Selection {
         }
     }
 
-    /// Ranges within `rows` that have all the kept ones, each with a mask unless it is kept whole.
+    /// Ranges within `rows` that cover all the kept rows, each with a mask unless all its rows are kept.
     pub fn masks(&self, rows: &Range<u64>) -> impl Iterator<Item = (Range<u64>, Option<BooleanBuffer>)> {
         let first = self.blocks.partition_point(|block| block.rows.end <= rows.start);
         self.blocks[first..].iter().take_while(|block| block.rows.start < rows.end).map(|block| {
@@ -152,7 +152,8 @@ impl Selection {
         })
     }
 
-    /// The selection as numbers: for each block its first row, its end, and its mask's length in words and words.
+    /// Serializes the selection for the cache: for each block its first row, its end, its mask's length in words, and
+    /// the mask.
     pub fn to_words(&self) -> Vec<u64> {
         let mut words = Vec::new();
         for block in &self.blocks {
@@ -163,7 +164,7 @@ impl Selection {
         words
     }
 
-    /// The reverse of [`Self::to_words`], for a table of `rows` rows.
+    /// The inverse of [`Self::to_words`], for a table of `rows` rows.
     pub fn from_words(mut words: &[u64], rows: u64) -> Option<Self> {
         let mut selection = Self::default();
         let mut covered = 0;

@@ -1,4 +1,4 @@
-//! What a dataset knows of the files under its plan.
+//! What a dataset knows about its source files.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ impl Dataset {
         Ok(Self::assemble(step.into(), Vec::new(), Arc::default()))
     }
 
-    /// The files that its rows come from.
+    /// The files that the rows come from.
     pub(super) fn sources(&self) -> Vec<&Scanned> {
         match self.operator() {
             Operator::Scan(scanned) => vec![scanned],
@@ -27,13 +27,13 @@ impl Dataset {
         }
     }
 
-    /// Where its first source's files lie.
+    /// The location of the first source's files.
     pub(crate) fn home(&self) -> &DataLocation {
         &self.sources()[0].home
     }
 
-    /// Each source of its rows, with where the files lie that their cells at `path` come from: a joined table's, if it
-    /// is one of that table's columns.
+    /// Each source of the rows, with the location of the files that its cells at `path` come from. For a column of a
+    /// joined table, that is the joined table's location.
     pub(crate) fn homes_of(&self, path: &[String]) -> Vec<(FilesId, &DataLocation)> {
         let of_parents =
             |path: &Names| self.parents().iter().flat_map(|parent| parent.homes_of(path)).collect::<Vec<_>>();
@@ -46,7 +46,7 @@ impl Dataset {
                 // A table in memory has no folder of its own.
                 pairs.map(|((source, own), home)| (source, if home.folder.is_some() { home } else { own })).collect()
             }
-            // A path that is made of the columns of one folder lies under that folder.
+            // A path that is computed from the columns of one folder is relative to that folder.
             (_, None) => {
                 let read: Vec<_> = self.made_from(path).iter().flat_map(of_parents).collect();
                 let has_one =
@@ -61,12 +61,12 @@ impl Dataset {
         self.sources().iter().any(|source| source.files.is_read_in_bulk())
     }
 
-    /// Whether any row of any source is read without its neighbours.
+    /// Whether every source can read a single row without its neighbours.
     pub(crate) fn reads_single_rows(&self) -> bool {
         self.sources().iter().all(|source| source.files.reads_single_rows())
     }
 
-    /// The same with these columns as they are written, where a text file or a folder's name gave them another type.
+    /// Reopens the sources with these columns as text, where a text file or a folder's name gave them another type.
     pub(super) fn reading_as_text(&self, paths: &[Names]) -> Result<Self> {
         let reopen = |data: &Self, paths: &[Names]| {
             let (Node::Scan(scan), Operator::Scan(scanned)) = (data.node(), data.operator()) else { return Ok(None) };

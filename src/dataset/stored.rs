@@ -1,4 +1,4 @@
-//! Arrow data within JSON and pickles, as Arrow's stream format.
+//! Stores Arrow data within JSON and pickles, in the Arrow IPC stream format.
 
 use std::io::Cursor;
 
@@ -35,7 +35,7 @@ pub(super) fn from_text(text: &str) -> Result<Vec<u8>> {
     BASE64_STANDARD.decode(text).map_err(|cause| error!(Damaged, "expected Base64: {cause}"))
 }
 
-/// One that was read keeps its text, since another release of Arrow may write other bytes, which a checksum would see.
+/// A schema that was parsed keeps its text, since another Arrow release may write other bytes and change a checksum.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct StoredSchema {

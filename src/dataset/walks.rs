@@ -1,4 +1,4 @@
-//! Walks over a dataset's plan: its hash, its key in the cache, and rewrites of it.
+//! Walks over a dataset's tree of nodes: its fingerprint, its cache key, and rewrites.
 
 use std::collections::HashMap;
 use std::hash::Hasher;
@@ -35,7 +35,7 @@ pub(super) fn json_hash(value: &impl serde::Serialize) -> Result<u64> {
 }
 
 impl Dataset {
-    /// A hash of its data and of every step. A loader's state holds it, so it is the same in every release.
+    /// A hash of the data and of every step. It is stored in a loader's state, so it must be the same in every release.
     pub(crate) fn fingerprint(&self) -> Result<u64> {
         let make = || {
             let own = match (self.node(), self.operator()) {
@@ -52,7 +52,8 @@ impl Dataset {
         once(&self.0.lazy.fingerprint, make).copied()
     }
 
-    /// What else a cache entry depends on: the dates of files, and the code of functions. None if that is unknown.
+    /// What else a cache entry depends on: the modification times of files, and the code of functions. None if that is
+    /// unknown.
     fn stamp(&self) -> Option<u64> {
         *crate::memory::get_or_make(&self.0.lazy.stamp, || {
             let own = match (self.node(), self.operator()) {
@@ -66,10 +67,10 @@ impl Dataset {
         })
     }
 
-    /// The place in the cache of what depends on its rows and their values.
+    /// The cache entry for results that depend on the rows and their values.
     pub(super) fn memo(&self) -> Memo {
         let folder = &self.info().cache;
-        // If the data cannot be hashed, reading it gives the error.
+        // If the data cannot be hashed, reading it raises the error.
         let key = || Some(combined_hash([self.stamp()?, self.fingerprint().ok()?]));
         match folder.folder().and_then(|_| key()) {
             Some(key) => Memo { cache: Some(folder.stamped(|| key)), key: 0 },
@@ -77,20 +78,22 @@ impl Dataset {
         }
     }
 
-    /// The cache for what depends on its rows and their values. It has no folder if they cannot be told again.
+    /// The cache for results that depend on the rows and their values. It has no folder if those cannot be
+    /// fingerprinted.
     pub(crate) fn cache(&self) -> Cache {
         self.memo().cache.unwrap_or_default()
     }
 
-    /// Visits each dataset of the plan once, after its inputs, with what `visit` gave for those.
+    /// Visits each dataset in the tree once, after its inputs, with the results of `visit` for those inputs.
     ///
-    /// The inputs of a dataset for which `is_source` holds are passed over.
+    /// The inputs of a dataset for which `is_source` is true are skipped.
     pub(crate) fn fold<T: Clone>(
         &self,
         is_source: fn(&Node) -> bool,
         visit: &mut dyn FnMut(&Self, Vec<T>) -> Result<T>,
     ) -> Result<T> {
-        let (mut done, mut open) = (HashMap::<usize, T>::new(), vec![self]);
+        let mut done = HashMap::<usize, T>::new();
+        let mut open = vec![self];
         while let Some(&data) = open.last() {
             let inputs = if is_source(data.node()) { &[] } else { data.inputs() };
             match inputs.iter().find(|input| !done.contains_key(&input.id())) {
@@ -105,15 +108,15 @@ impl Dataset {
         Ok(done.remove(&self.id()).expect("it is visited last"))
     }
 
-    /// Whether its rows come from those of `other`.
+    /// Whether the rows come from the rows of `other`.
     pub(super) fn descends_from(&self, other: &Self) -> bool {
         self.is(other) || self.parents().iter().any(|parent| parent.descends_from(other))
     }
 
-    /// The same rows, after `change` has replaced the step that some columns come from. None if it replaces nothing.
+    /// The same rows, after `change` has replaced the step that some columns come from. None if nothing is replaced.
     ///
-    /// `change` is asked at each step, with the names that the columns have there. A column is followed only through
-    /// steps that hand it on and do not look at it.
+    /// `change` is called at each step, with the names that the columns have there. A column is followed only through
+    /// steps that pass it through without reading it.
     pub(super) fn rewritten_at(
         &self,
         paths: &[Names],
@@ -122,7 +125,7 @@ impl Dataset {
         self.rewritten_once(paths, change, &mut HashMap::new())
     }
 
-    /// A step that several parts share stays one step, since copies of it would be fitted apart.
+    /// A step that several parts share stays one step, since copies of it would be fitted separately.
     fn rewritten_once(
         &self,
         paths: &[Names],
@@ -151,10 +154,11 @@ impl Dataset {
                 done.insert(key.clone(), changed);
             }
             if let Some(changed) = done[&key].clone() {
-                (*parent, is_changed) = (changed, true);
+                *parent = changed;
+                is_changed = true;
             }
         }
-        // The vocabulary of a group's key counts the rows before they are grouped, which must stay in its lineage.
+        // The vocabulary of a group's key counts the rows before grouping, so those rows must remain an ancestor.
         if matches!(self.node(), Node::Encode(_))
             && let Some(counted) = inputs.get_mut(1).filter(|counted| !counted.is(self.input()))
             && let Some(changed) = done.iter().find_map(|((id, _), own)| own.as_ref().filter(|_| *id == counted.id()))

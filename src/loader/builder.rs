@@ -1,4 +1,4 @@
-//! Builds a loader, an option at a time.
+//! The builder of a [`Loader`].
 
 use std::sync::Arc;
 
@@ -43,13 +43,13 @@ impl LoaderBuilder {
         Self { data: data.clone(), options, decode: Vec::new() }
     }
 
-    /// The rows of a batch. With [`Self::max_tokens`] it is an optional cap.
+    /// The number of rows per batch. With [`Self::max_tokens`] it is an optional upper limit.
     pub fn batch_size(mut self, rows: usize) -> Self {
         self.options.batch_size = Some(rows);
         self
     }
 
-    /// Gives rows in an order drawn from `seed` and the epoch.
+    /// Shuffles the rows. The order is a deterministic function of `seed` and the epoch.
     pub fn shuffle(mut self, seed: u64) -> Self {
         self.options.shuffle = true;
         self.seed(seed)
@@ -73,7 +73,7 @@ impl LoaderBuilder {
         self
     }
 
-    /// Which dtypes columns are given.
+    /// The dtypes that columns are cast to.
     pub fn cast(mut self, cast: Cast) -> Self {
         self.options.cast = cast;
         self
@@ -85,30 +85,31 @@ impl LoaderBuilder {
         self
     }
 
-    /// Puts rows of similar length in this column together.
+    /// Batches together rows that have a similar length in this column, to reduce padding.
     pub fn bucket(self, path: impl Into<ColumnPath>) -> Self {
         self.bucket_by_longest([path])
     }
 
-    /// As [`Self::bucket`], for pairs. A row is as long as the longest of these, and the budget holds for each.
+    /// As [`Self::bucket`], for pairs. A row's length is that of its longest column, and `max_tokens` applies to each
+    /// column.
     pub fn bucket_by_longest(mut self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         self.options.bucket = Some(paths.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Sizes each batch so that its rows times its padded length in the bucket's column stays within this.
+    /// Sizes each batch so that its rows times its padded length in the bucketed column is at most `tokens`.
     pub fn max_tokens(mut self, tokens: usize) -> Self {
         self.options.max_tokens = Some(tokens);
         self
     }
 
-    /// Lays several rows end to end in each row of a batch.
+    /// Packs several sequences end to end into each row of a batch.
     pub fn pack(mut self, pack: Pack) -> Self {
         self.options.pack = Some(pack);
         self
     }
 
-    /// Decodes a column of bytes or paths, as `Image` does images and video frames. `path` may also be a window's key in the batch.
+    /// Decodes a column of bytes or paths, for example with `Image`. `path` may also be a window's key in the batch.
     ///
     /// ```
     /// use sheaf::{Crop, Dataset, Image, Loader};
@@ -124,7 +125,8 @@ impl LoaderBuilder {
         self
     }
 
-    /// As [`Self::decode`], under another `key` and with its own draws. Several views of an image share one decode.
+    /// As [`Self::decode`], under another `key` and with independent random draws. Several views of an image share one
+    /// decode.
     ///
     /// ```
     /// use sheaf::{Crop, Dataset, Image, Loader};
@@ -141,33 +143,33 @@ impl LoaderBuilder {
         self
     }
 
-    /// Runs `transform` on each batch, on the loader's own threads and after those that were added before.
+    /// Runs `transform` on each batch, on the loader's threads and after the transforms that were added earlier.
     ///
-    /// What its [`Transform::open`] declares is in [`Loader::spec`].
+    /// [`Loader::spec`] includes what [`Transform::open`] declares.
     pub fn transform(mut self, transform: impl Transform<Output = Batch> + Clone) -> Self {
         self.options.transforms.push(transform);
         self
     }
 
-    /// Which share of each epoch this loader gives, from 0.
+    /// Which shard of each epoch this loader yields, counted from 0.
     pub fn rank(mut self, rank: usize) -> Self {
         self.options.rank = rank;
         self
     }
 
-    /// How many loaders share each epoch.
+    /// The number of ranks that share each epoch.
     pub fn world_size(mut self, world_size: usize) -> Self {
         self.options.world_size = Some(world_size);
         self
     }
 
-    /// The budget for its rows and for the work on them, 2 GiB by default. Larger data is streamed.
+    /// The memory budget for decoded rows and the work on them, 2 GiB by default. Larger data is streamed.
     pub fn memory(mut self, memory: impl Into<Memory>) -> Self {
         self.options.memory = memory.into();
         self
     }
 
-    /// By default, one for each core. The ranks on one machine share its cores.
+    /// The number of threads, by default one per core. The ranks on one machine share its cores.
     pub fn threads(mut self, threads: usize) -> Self {
         self.options.threads = Some(threads);
         self
@@ -179,15 +181,15 @@ impl LoaderBuilder {
         self
     }
 
-    /// For a collator of one's own: [`Batch::to_rows`](crate::Batch::to_rows) then gives rows with no padding.
+    /// For a custom collate function: [`Batch::to_rows`](crate::Batch::to_rows) then returns rows with no padding.
     ///
-    /// A `Pad` only cuts and fills nulls, lists have no masks, and token ids and their labels are `int64`.
+    /// A `Pad` only truncates and fills nulls, lists have no masks, and token ids and their labels are `int64`.
     pub fn unpadded(mut self) -> Self {
         self.options.unpadded = true;
         self
     }
 
-    /// Checks every path and option. No row is read yet.
+    /// Validates every path and option. No row is read yet.
     pub fn build(self) -> Result<Loader> {
         let Self { data: dataset, options, decode } = self;
         options.check()?;

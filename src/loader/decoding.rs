@@ -12,11 +12,11 @@ use crate::error::{Result, error};
 use crate::layout::{DecodeEntry, Decoders, Layout};
 use crate::memory::Threads;
 
-/// The batches whose files may be on their way at once.
+/// The number of batches whose files may be downloading at once.
 const DOWNLOAD_THREADS: usize = 8;
 
 pub(super) struct Decoding {
-    /// Batches of remote files are made on these, so that no thread that decodes waits for the network.
+    /// Batches of remote files are built on these threads, so that no decoding thread waits for the network.
     pub download_threads: Option<Threads>,
     room: Arc<AtomicU64>,
 }
@@ -48,13 +48,13 @@ impl Decoding {
         }
     }
 
-    /// The memory in which decoders may keep their results.
+    /// Sets the memory that decoders may use to cache their results.
     pub fn set_cache_budget(&self, bytes: u64) {
         self.room.store(bytes, Relaxed);
     }
 }
 
-/// Refuses a batch that passes `max_tokens`, as one can whose files have grown since they were measured.
+/// Rejects a batch that exceeds `max_tokens`, which happens if a file has grown since it was measured.
 pub(super) fn check_budget(data: &LoaderData, batch: &Batch) -> Result<()> {
     let (Some(cells), Some(tokens)) = (data.layout.measured_cells(), data.options.max_tokens) else { return Ok(()) };
     let Some(column) = data.layout.measured.map(|column| &data.layout.columns[column]) else { return Ok(()) };

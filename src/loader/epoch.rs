@@ -1,4 +1,4 @@
-//! One epoch's batches, and the count of those handed over.
+//! The iterator over one epoch's batches, and the count of those that reached the consumer.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -16,36 +16,36 @@ use crate::collate::{Batch, BatchCounts};
 use crate::error::Result;
 use crate::plan::Stage;
 
-/// What a loader has given in its latest epoch.
+/// Statistics of a loader's latest epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The rows of its batches, without those that fill one up.
+    /// The number of rows yielded, without the repeats that pad a batch.
     pub rows: u64,
-    /// The batches.
+    /// The number of batches yielded.
     pub batches: u64,
-    /// The share of all lists' positions that is padding.
+    /// The fraction of all list positions that is padding.
     pub padding: f64,
-    /// The rows that lost values to a cut.
+    /// The number of rows that were truncated.
     pub rows_cut: u64,
-    /// The series that are too short for a window, among those of all ranks.
+    /// The number of series that are too short for a window, over all ranks.
     pub series_left_out: u64,
-    /// The pictures that were null or could not be decoded, and are masked.
+    /// The number of images that were null or could not be decoded, and were masked.
     pub pictures_damaged: u64,
     /// How long the consumer has waited for data.
     pub seconds_waiting: f64,
-    /// The time spent on the batches' pictures, summed over threads.
+    /// The time spent decoding images, summed over threads.
     pub seconds_decoding: f64,
-    /// The time that the batches spent in a transform, summed over threads.
+    /// The time spent in transforms, summed over threads.
     pub seconds_transforming: f64,
 }
 
-/// How far an epoch has come. The loader reads it for its state and its statistics.
+/// The progress of an epoch, which the loader reads for its state and its statistics.
 pub(super) struct EpochLog {
     /// The stages before this one.
     pub before: ResumePoint,
     pub stage: Stage,
-    /// The steps after which the epoch is over on every rank.
+    /// The number of steps after which the epoch has ended on every rank.
     pub max_steps: u64,
     pub stats: Stats,
     pub counts: BatchCounts,
@@ -74,9 +74,9 @@ impl EpochLog {
     }
 }
 
-/// The batches of one epoch on one rank, made ahead on the loader's threads.
+/// The batches of one epoch on one rank, prefetched on the loader's threads.
 ///
-/// A batch that fails is an error in its own place, so the epoch never ends early.
+/// A batch that fails is yielded as an error at its position, so the epoch never ends early.
 ///
 /// ```
 /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -90,24 +90,24 @@ pub struct Epoch {
     /// The step of the next batch to be taken.
     step: u64,
     deliveries: Deliveries,
-    /// In a forked child its threads are gone, so it is left alone.
+    /// Never dropped in a forked child, where its threads no longer exist.
     pipeline: ManuallyDrop<Producer>,
     /// The process that started the pipeline.
     process: u32,
 }
 
-/// Counts batches that were taken ahead of the consumer, as they reach it. Clones share their count.
+/// Counts prefetched batches only when they reach the consumer. Clones share the count.
 #[derive(Clone)]
 pub(super) struct Deliveries {
     log: Arc<Mutex<EpochLog>>,
     taken: Arc<Mutex<VecDeque<PendingBatch>>>,
 }
 
-/// The step of a batch on its way, with its tally unless it failed.
+/// The step of a prefetched batch, with its counts unless it failed.
 type PendingBatch = (u64, Option<BatchCounts>);
 
 impl Deliveries {
-    /// Counts the oldest batch on its way in the loader's state and statistics.
+    /// Adds the oldest prefetched batch to the loader's state and statistics.
     pub fn mark_delivered(&self) {
         let oldest = lock(&self.taken).pop_front();
         if let Some((step, Some(counts))) = oldest {
@@ -115,7 +115,7 @@ impl Deliveries {
         }
     }
 
-    /// Adds to the statistics' times.
+    /// Adds to the times in the statistics.
     pub fn add_time(&self, waiting: Duration, transforming: Duration) {
         let stats = &mut lock(&self.log).stats;
         stats.seconds_waiting += waiting.as_secs_f64();
@@ -137,7 +137,7 @@ impl Epoch {
         Self { pipeline: started(&work, step), process: std::process::id(), work, step, deliveries }
     }
 
-    /// Waits at most `timeout`, and says whether `next` would now return at once.
+    /// Waits at most `timeout`, and returns whether `next` would now return without blocking.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         if self.len() == 0 || self.pipeline.has_ready() {
             return Ok(true);
@@ -148,7 +148,7 @@ impl Epoch {
         ready
     }
 
-    /// A seed for random work on the next batch. It follows from the loader's seed, the epoch and the batch's place.
+    /// A seed for random work on the next batch, derived from the loader's seed, the epoch and the batch's position.
     pub fn batch_seed(&self) -> u64 {
         self.batch_key().seed()
     }
@@ -159,7 +159,7 @@ impl Epoch {
         BatchKey { seed: data.order.seed, epoch: *epoch, batch, rows: plan.row_places(batch, shard.rebalanced(batch)) }
     }
 
-    /// As [`Self::wait`], for a caller that is ahead of the consumer, and whose waiting is not counted.
+    /// As [`Self::wait`], for a caller that prefetches for the consumer. Its waiting time is not counted.
     pub(super) fn wait_ahead(&mut self, timeout: Duration) -> Result<bool> {
         if self.len() == 0 || self.pipeline.has_ready() {
             return Ok(true);
@@ -171,7 +171,7 @@ impl Epoch {
         self.pipeline.wait(timeout)
     }
 
-    /// The batch that has been waited for. It is not counted until [`Deliveries::mark_delivered`].
+    /// Takes the batch that was waited for. It is not counted until [`Deliveries::mark_delivered`].
     pub(super) fn take_ahead(&mut self) -> Option<Result<Batch>> {
         let batch = self.pipeline.take()?;
         lock(&self.deliveries.taken).push_back((self.step, batch.as_ref().ok().map(|batch| batch.counts)));
@@ -179,7 +179,7 @@ impl Epoch {
         Some(batch)
     }
 
-    /// What counts the batches of [`Self::take_ahead`].
+    /// The counter for the batches of [`Self::take_ahead`].
     pub(super) fn deliveries(&self) -> Deliveries {
         self.deliveries.clone()
     }

@@ -1,4 +1,4 @@
-//! The two kinds of work in an epoch: loading a pool, and making batches from loaded pools.
+//! The two kinds of work in an epoch: loading a pool, and collating batches from loaded pools.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,33 +16,33 @@ use crate::memory::Threads;
 use crate::panics::catch_bug;
 use crate::plan::{EpochPlan, Fragment, Picker, RankShard, Tail, Units};
 
-/// Setting up for a batch of up to this size costs about as much as copying its rows.
+/// For a batch of up to this size, the fixed overhead costs about as much as copying the rows.
 const SMALL_BATCH_BYTES: usize = 64 << 10;
-/// The most that is collated at once of such batches. It stays in the processor's cache.
+/// Small batches are collated in groups of at most this size, which fits in the CPU cache.
 const GROUP_BYTES: usize = 256 << 10;
 const GROUP_ROWS: usize = 8192;
 
-/// What all the work of one epoch on one rank refers to.
+/// The state shared by all the work of one epoch on one rank.
 pub(super) struct EpochWork {
     pub loader: Arc<LoaderInner>,
     pub data: Arc<LoaderData>,
     pub epoch: u64,
     pub plan: Arc<EpochPlan>,
     pub shard: Arc<RankShard>,
-    /// If there are any, they are read in the place of the plan's.
+    /// If set, these pools are read instead of the epoch plan's.
     pub rank_pools: Option<Arc<RankPools>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Pool {
-    /// Which of the epoch's units it has.
+    /// The range of the epoch's units that the pool contains.
     span: Range<u64>,
     units: Arc<Units>,
     chunks: Arc<Chunks>,
 }
 
 impl EpochWork {
-    /// The pools that this rank's steps from `first` on draw from, in order.
+    /// The pools that this rank's steps from `first` on read from, in order.
     pub fn pools_from(&self, first: u64) -> Vec<usize> {
         let batches = self.shard.batches_from(first).into_iter();
         let mut pools: Vec<usize> = batches.flat_map(|batches| self.pools_of(batches)).collect();
@@ -51,7 +51,7 @@ impl EpochWork {
         pools
     }
 
-    /// None past the last step, nor for a batch that was cut anew.
+    /// The pools of one step. Empty past the last step, and for a rebalanced batch.
     pub fn pools_at(&self, step: u64) -> impl Iterator<Item = usize> {
         let batch = (step < self.shard.steps).then(|| self.shard.batch(step).0);
         batch.into_iter().flat_map(|batch| self.pools_of(batch..batch + 1))
@@ -63,13 +63,13 @@ impl EpochWork {
         own.into_iter().flatten().chain(planned.into_iter().flatten())
     }
 
-    /// Whether nothing is read beyond the first pool until a second batch is asked for, which a mere look never does.
+    /// Whether to delay reading past the first pool until a second batch is requested, so that peeking stays cheap.
     pub fn starts_slowly(&self, step: u64) -> bool {
         step == self.shard.stage.steps
             && self.rank_pools.as_ref().is_some_and(|own| own.spans.len() > 1 && !own.is_read(1))
     }
 
-    /// The threads that load a pool. No batch should queue behind one.
+    /// The threads on which to load a pool, chosen so that no batch queues behind the load.
     pub fn readers_of(&self, pool: usize) -> Result<&Threads> {
         let is_beside_batches = match &self.rank_pools {
             Some(own) => pool > 0 && !own.is_read(pool),
@@ -92,7 +92,7 @@ impl EpochWork {
         })
     }
 
-    /// The batches of `steps`, all of which draw on just these pools.
+    /// Collates the batches of `steps`, all of which read from exactly these pools.
     pub fn batches(&self, steps: Range<u64>, pools: Result<Vec<Pool>>) -> Vec<Result<Batch>> {
         let make = |step| {
             let pools = pools.as_ref().map_err(Clone::clone)?;
@@ -114,7 +114,7 @@ impl EpochWork {
         batches
     }
 
-    /// Small batches of one size, with no padding, are collated as one.
+    /// How many batches to collate as one. Only small batches of one size, with no padding, are grouped.
     fn batches_per_group(&self) -> usize {
         let layout = &self.data.layout;
         let rows = self.data.order.units_per_batch() as usize;
@@ -126,7 +126,7 @@ impl EpochWork {
         }
     }
 
-    /// None unless they are several whole batches that follow each other in the plan, and after an error.
+    /// Returns None on an error, or unless `steps` are several full batches that are consecutive in the epoch plan.
     fn collate_together(&self, steps: Range<u64>, pool: &Pool) -> Option<impl Iterator<Item = Result<Batch>>> {
         let count = Some(steps.end - steps.start).filter(|&count| count > 1)?;
         let rows = self.data.order.units_per_batch();
@@ -155,7 +155,7 @@ impl EpochWork {
         self.collate(step, self.plan.select(self.shard.batch(step).0, numbered()), chunks, position)
     }
 
-    /// Its rows may lie in other ranks' pools, so only they are read.
+    /// The rows of a rebalanced batch may be in other ranks' pools, so they are read individually.
     fn rebalanced_batch(&self, step: u64, fragments: &[Fragment]) -> Result<Batch> {
         let mut selection = Picker::new(&self.plan).select(fragments)?;
         if self.rank_pools.is_none()
@@ -174,7 +174,7 @@ impl EpochWork {
         self.collate(step, selection, &self.data.read(&ranges, position)?, position)
     }
 
-    /// `position` gives the place in the dataset of a row of `chunks`.
+    /// `position` maps a row of `chunks` to its position in the dataset.
     fn collate(
         &self,
         step: u64,

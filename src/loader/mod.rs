@@ -1,4 +1,4 @@
-//! Runs sources, plans and collation ahead of the consumer. It touches no value.
+//! Schedules reading, epoch planning and collation ahead of the consumer. It never touches values itself.
 
 mod builder;
 mod data;
@@ -42,9 +42,9 @@ use crate::spec::Spec;
 use crate::tree::Tree;
 use crate::warning::{Warning, WarningKind, Warnings};
 
-/// Gives a dataset as batches, epoch after epoch. Clones share their data and their place.
+/// Yields a dataset as batches, epoch after epoch. Clones share their data and their position.
 ///
-/// The batches are a pure function of the data, the options, the seed and the epoch.
+/// The batches are deterministic: a pure function of the data, the options, the seed and the epoch.
 ///
 /// ```
 /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -61,10 +61,10 @@ pub struct Loader(Arc<LoaderInner>);
 
 struct LoaderInner {
     dataset: Dataset,
-    /// It is replaced when a state of another version of the order is loaded.
+    /// Replaced when a state with another order version is loaded.
     data: Mutex<Arc<LoaderData>>,
     threads: Arc<Threads>,
-    /// Streamed pools load on threads of their own, so that no batch queues behind a whole pool.
+    /// Streamed pools load on separate threads, so that no batch queues behind a whole pool.
     readers: Threads,
     decoding: Option<decoding::Decoding>,
     progress: Mutex<LoaderProgress>,
@@ -73,7 +73,7 @@ struct LoaderInner {
 }
 
 impl LoaderInner {
-    /// The threads that make batches, and whether each batch is long work whatever its size.
+    /// The threads that collate batches, and whether every batch is expensive regardless of its size.
     fn collators(&self) -> (&Threads, bool) {
         if let Some(decoding) = &self.decoding {
             return (decoding.download_threads.as_ref().unwrap_or(&self.threads), true);
@@ -87,47 +87,47 @@ struct LoaderProgress {
     /// Where the next epoch starts.
     next_start: ResumePoint,
     latest: Option<Arc<Mutex<EpochLog>>>,
-    /// Whether the latest epoch, rather than a later choice of place, is where the loader stands.
+    /// Whether the loader's position is within the latest epoch. False once another position has been set.
     within_latest: bool,
     seconds_preparing: f64,
-    /// The last plan made, by its epoch and its first world size.
+    /// The cached epoch plan, keyed by its epoch and the world size that the epoch started with.
     plan: Option<((u64, u64), Arc<EpochPlan>)>,
-    /// The last share that was dealt from that plan, by its place.
+    /// The cached shard of that epoch plan, keyed by its resume point.
     shard: Option<(ResumePoint, Arc<RankShard>)>,
 }
 
-/// These locks are held for an instant. None that a thread of a pool takes is used again after a `fork`.
+/// These locks are held only briefly. A lock that a worker thread takes is never used again after a `fork`.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Loader {
-    /// Starts a loader over `data`.
+    /// Returns a builder of a loader over `data`.
     pub fn builder(data: &Dataset) -> LoaderBuilder {
         LoaderBuilder::new(data, LoaderOptions::default())
     }
 
-    /// The shape and dtype of each array of a batch, without the axis of rows.
+    /// The shape and dtype of each array of a batch, without the batch axis.
     pub fn spec(&self) -> Tree<Spec> {
         let data = self.data();
         Tree::nested(data.transforms.spec.iter().map(|(path, spec)| (&path[..], spec.clone())))
     }
 
-    /// The preparation of its batches. Under a holdout it is fitted on what that leaves visible.
+    /// The preparation of the loader's batches. With a holdout, it is fitted only on the visible time steps.
     pub fn preparation(&self) -> Result<crate::Preparation> {
         self.data().dataset.preparation()
     }
 
-    /// Does now what the coming epoch must do before its first batch: plans it, and decodes data that fits in memory.
+    /// Does the work that precedes the next epoch's first batch: plans the epoch, and decodes data that fits in memory.
     ///
-    /// Unshuffled rows are left to be read as their batches come, and so is a small share of a first epoch.
+    /// Unshuffled rows are still read lazily, and so is a small shard of a first epoch.
     pub fn prepare(&self) -> Result<()> {
         let start = Instant::now();
         let resume_point = lock(&self.0.progress).next_start.clone();
         let work = self.work(resume_point)?;
         let data = &work.data;
         if work.rank_pools.is_none() && !data.sized_table()?.streamed {
-            // Drawing rows takes one thread, which leaves the others to decode.
+            // Sampling rows takes one thread, which leaves the others to decode.
             self.0.threads.run(|| {
                 let (planned, cached_rows) = rayon::join(|| work.plan.arrange_only_pool(), || data.cached_rows());
                 cached_rows.and(planned)
@@ -143,7 +143,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Runs the next epoch, or what remains of a loaded state's.
+    /// Runs the next epoch, or the rest of the epoch of a loaded state.
     pub fn iter(&self) -> Result<Epoch> {
         self.prepare()?;
         let LoaderProgress { next_start, seconds_preparing, .. } = lock(&self.0.progress).clone();
@@ -165,13 +165,13 @@ impl Loader {
         Ok(Epoch::new(work, log))
     }
 
-    /// Runs epoch `number`, and makes the one after it the next.
+    /// Runs epoch `number`. The next epoch is then `number + 1`.
     pub fn epoch(&self, number: u64) -> Result<Epoch> {
         self.set_epoch(number);
         self.iter()
     }
 
-    /// Chooses the next epoch. A loaded state's own epoch keeps its place.
+    /// Sets the next epoch. If that is the epoch of a loaded state, the position within it is preserved.
     pub fn set_epoch(&self, number: u64) {
         let mut progress = lock(&self.0.progress);
         progress.within_latest = false;
@@ -180,7 +180,7 @@ impl Loader {
         }
     }
 
-    /// Makes the next epoch `epoch`, without its first `batches` on each rank. Nothing is read to get there.
+    /// Sets the next epoch to `epoch`, skipping its first `batches` on each rank. The skipped batches are not read.
     ///
     /// ```
     /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -194,7 +194,7 @@ impl Loader {
         self.go_to(ResumePoint { epoch, history });
     }
 
-    /// Leaves out the first `batches` of what the next epoch would give, which may be the rest of a loaded state's.
+    /// Skips the first `batches` that the next epoch would yield, also when it resumes a loaded state.
     pub fn skip(&self, batches: u64) -> Result<()> {
         let mut resume_point = lock(&self.0.progress).next_start.clone();
         let mut stage = self.data().stage(0);
@@ -215,29 +215,29 @@ impl Loader {
         progress.within_latest = false;
     }
 
-    /// The number of batches that this rank gets in the coming epoch.
+    /// The number of batches that this rank gets in the next epoch.
     pub fn len(&self) -> Result<u64> {
         let resume_point = lock(&self.0.progress).next_start.clone();
         let shard = self.work(resume_point)?.shard;
         Ok(shard.steps.saturating_sub(shard.stage.steps))
     }
 
-    /// Whether this rank gets no batch in the coming epoch.
+    /// Whether this rank gets no batch in the next epoch.
     pub fn is_empty(&self) -> Result<bool> {
         Ok(self.len()? == 0)
     }
 
-    /// What it has given in the latest epoch.
+    /// The statistics of the latest epoch.
     pub fn stats(&self) -> Stats {
         lock(&self.0.progress).latest.as_ref().map(|log| lock(log).stats).unwrap_or_default()
     }
 
-    /// The warnings that it and its dataset have given, and that no earlier call has taken.
+    /// Returns the warnings of the loader and its dataset that no earlier call has returned.
     pub fn take_warnings(&self) -> Vec<Warning> {
         self.0.warnings.take()
     }
 
-    /// Its place after the batches handed over. It is the same on every rank that has taken as many.
+    /// The position after the batches yielded so far. It is the same on all ranks that have taken equally many.
     pub fn state_dict(&self) -> Result<State> {
         let within = match &*lock(&self.0.progress) {
             LoaderProgress { latest: Some(log), within_latest: true, .. } => Some(lock(log).resume_point()),
@@ -249,13 +249,13 @@ impl Loader {
         )
     }
 
-    /// The place at which the next epoch starts. A loader that loads it goes on as this one would.
+    /// The position at which the next epoch starts. A loader that loads this state continues as this one would.
     pub fn coming_state(&self) -> Result<State> {
         let resume_point = lock(&self.0.progress).next_start.clone();
         self.0.threads.run(|| State::new(resume_point, &self.data()))
     }
 
-    /// Makes the next epoch go on from `state`, under this loader's world size.
+    /// Makes the next epoch resume from `state`, with this loader's world size.
     pub fn load_state_dict(&self, state: &State) -> Result<()> {
         let current = self.data();
         let (data, resume_point) = self.0.threads.run(|| state.resume(&self.0.dataset, &current))?;
@@ -273,7 +273,7 @@ impl Loader {
         lock(&self.0.data).clone()
     }
 
-    /// This rank's work from `resume_point`.
+    /// This rank's work from `resume_point` on.
     fn work(&self, resume_point: ResumePoint) -> Result<EpochWork> {
         let LoaderInner { threads, progress, .. } = &*self.0;
         let data = self.data();
@@ -307,7 +307,7 @@ impl Loader {
         Ok(EpochWork { loader: self.0.clone(), data, epoch: resume_point.epoch, plan, shard, rank_pools })
     }
 
-    /// Under these samples a caller expects a window of every series.
+    /// With `sample='last'` or `'next'`, a caller expects a window from every series.
     fn warn_of_short_series(&self, data: &LoaderData) -> Result<()> {
         let anchors = data.layout.anchors().filter(|anchors| matches!(anchors.sample, Sample::Last | Sample::Next));
         if let (Some(anchors), count @ 1..) = (anchors, data.summary()?.left_out) {

@@ -13,7 +13,7 @@ use crate::plan::{OrderVersion, Tail};
 pub(super) const MAX_THREADS: usize = 1024;
 pub(super) const MAX_RANKS: u64 = 1 << 20;
 
-/// A number of bytes, which can be written as text. A loader's default is 2 GiB.
+/// A number of bytes, which can be parsed from text. A loader's default is 2 GiB.
 ///
 /// ```
 /// assert_eq!("512MiB".parse::<sheaf::Memory>()?, sheaf::Memory::from(512 << 20));
@@ -44,11 +44,11 @@ impl FromStr for Memory {
     }
 }
 
-/// Every option of a loader but its decoders, which are code. [`super::LoaderBuilder`] says what each means.
+/// Every option of a loader except its decoders, which are code. [`super::LoaderBuilder`] documents each.
 ///
-/// The binding and the command each fill in all the fields, so neither compiles without a new one. What serde writes is
-/// the fingerprint of a state: an option is in it unless it is marked as leaving the order alone. One that is `None`
-/// is left out, so a new option whose default is `None` keeps saved states valid.
+/// The binding and the command set every field, so adding one breaks their build until they handle it. The serialized
+/// form is the fingerprint in a state: it includes every option that is not marked as leaving the order unchanged. An
+/// option that is `None` is omitted, so a new option that defaults to `None` keeps saved states valid.
 #[doc(hidden)]
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct LoaderOptions {
@@ -60,10 +60,10 @@ pub struct LoaderOptions {
     pub max_tokens: Option<usize>,
     pub pack: Option<Pack>,
     pub memory: Memory,
-    /// A state has what it makes of the lengths that a plan uses.
+    /// A state records only how padding changes the lengths from which an epoch is planned.
     #[serde(skip)]
     pub pad: Padding,
-    /// A state's history has these three, so they may change.
+    /// A state's history records these three, so they may change on resume.
     #[serde(skip)]
     pub tail: Option<Tail>,
     #[serde(skip)]
@@ -78,7 +78,7 @@ pub struct LoaderOptions {
     pub row_index: Option<String>,
     #[serde(skip)]
     pub unpadded: bool,
-    /// [`super::LoaderBuilder::transform`] adds them.
+    /// Added by [`super::LoaderBuilder::transform`].
     #[serde(skip)]
     pub transforms: super::Transforms,
 }

@@ -1,8 +1,8 @@
-//! Keeps a shuffled stream from decoding large pages many times.
+//! Prevents a shuffled stream from decoding large pages many times.
 //!
 //! Writers put up to 1,024 values in a Parquet page however large they are, and compress a batch of an Arrow file
-//! whole. Such a page is far larger than a pool's piece. The first piece that needs it reads all of it, and spills it
-//! to a temporary file from which any few rows can be read. That changes no order and no value.
+//! as a whole. Such a page is far larger than a pool's piece. The first piece that needs the page reads all of it, and
+//! spills it to a temporary file that allows random access. This changes neither the order nor the values.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -27,46 +27,46 @@ use crate::spec::SpecType;
 use crate::system::FileExt;
 
 const ROWS_PER_PAGE: u64 = 1024;
-/// A page is read in parts of about this size, or of a pool's if that is more.
+/// A page is read in pieces of about this size, or of a pool's size if that is larger.
 const PAGE_PIECE_BYTES: u64 = 64 << 20;
 const BATCH_PIECE_BYTES: u64 = 16 << 20;
-/// Pages of the usual size, or of a few pieces of a pool, are read again instead.
+/// Pages of the usual size, or as small as a few pieces of a pool, are read again instead of spilled.
 const SMALL_PAGE_BYTES: u64 = 3 << 19;
-/// The pieces of a smaller pool are too small to ask a server for one by one.
+/// The pieces of a smaller pool are too small to request from a server one by one.
 const SMALL_POOL_BYTES: u64 = 64 << 20;
-/// Unless there is a cache folder, all ranks together spill no more than this in the temporary one.
+/// Without a cache folder, all ranks together spill at most this much to the temporary folder.
 const MAX_TEMPORARY_BYTES: u64 = 32 << 30;
 /// A piece is read as about 16 runs, so that little is read beyond its ends.
 const RUNS_PER_POOL: u64 = 1024;
-/// Each run has a header of some hundred bytes.
+/// Each run has a header of a few hundred bytes.
 const MIN_RUN_BYTES: u64 = 32 << 10;
 
 pub(super) struct PageSpill {
     cache: Cache,
     pool_bytes: u64,
-    /// The most rows of a page, and about the most bytes that are read of it at once.
+    /// The maximum rows of a page, and about the most bytes of a page that are read at once.
     page_rows: u64,
     piece_bytes: u64,
     contents: PerProcess<Contents>,
-    /// Set once the folder has refused a write. Pages that are not spilled by then are read again and again.
+    /// Set once a write has failed. Pages that are not spilled by then are read again each time.
     is_full: AtomicBool,
 }
 
 struct Contents {
-    /// It has no name, so it goes with the process.
+    /// An unnamed file, which is deleted when the process exits.
     file: File,
     end: AtomicU64,
-    /// The runs of each spilled page, by its first row.
+    /// The runs of each spilled page, keyed by the page's first row.
     pages: Mutex<HashMap<u64, Arc<[Run]>>>,
 }
 
-/// Consecutive rows, and their place in the file as one message of an Arrow stream.
+/// Consecutive rows, and the byte range of the Arrow stream message that stores them.
 struct Run {
     rows: Range<u64>,
     file_range: Range<u64>,
 }
 
-/// Rows that are probably stored together, and those of them that are wanted.
+/// Rows that are probably stored together, and which of them were requested.
 struct Page {
     rows: Range<u64>,
     row_bytes: u64,
@@ -74,7 +74,7 @@ struct Page {
 }
 
 impl PageSpill {
-    /// For streamed data of these `sections`, unless its pages are small or it is too large for the folder.
+    /// A spill for streamed data with these `sections`. None if its pages are small, or it is too large for the folder.
     pub fn if_it_helps(
         data: &Dataset,
         layout: &Layout,
@@ -83,7 +83,7 @@ impl PageSpill {
         (is_shuffled, world_size): (bool, u64),
     ) -> Option<Self> {
         let has_cells = layout.readings.iter().any(|reading| !matches!(reading.leaf.content, SpecType::Tensor(_)));
-        // Spilling spares small requests too, but each of several ranks would then download all the data.
+        // Spilling also avoids small requests, but with several ranks each would download all the data.
         let is_remote = data.home().folder.as_deref().is_some_and(|folder| folder.contains("://"));
         let has_pages = !data.reads_single_rows() || (is_remote && world_size == 1 && pool_bytes < SMALL_POOL_BYTES);
         let (page_rows, piece_bytes) = match data.is_read_in_bulk() {
@@ -91,7 +91,7 @@ impl PageSpill {
             false if has_cells && data.home().folder.is_some() && has_pages => (ROWS_PER_PAGE, PAGE_PIECE_BYTES),
             false => return None,
         };
-        // Pools in the files' order only share the pages at their ends.
+        // Unshuffled pools share only the pages at their ends.
         let small = if is_shuffled { SMALL_PAGE_BYTES.max(pool_bytes / 16) } else { pool_bytes };
         let has_large_pages = |section: &&Section| section.bytes / section.rows * section.rows.min(page_rows) > small;
         let in_large_pages: Vec<Section> = sections.iter().filter(has_large_pages).copied().collect();
@@ -108,7 +108,7 @@ impl PageSpill {
         })
     }
 
-    /// As [`Table::read`]. It holds one page at a time beside what it gives.
+    /// As [`Table::read`]. Besides the result, only one page is in memory at a time.
     pub fn read(
         &self,
         table: &dyn Table,
@@ -132,7 +132,7 @@ impl PageSpill {
                 Some(runs) => chunks.extend(self.read_back(contents, &runs, &page.wanted, schema)?),
                 None => {
                     chunks.extend(self.spill(contents, table, &page, schema)?);
-                    // The small copies that stay would keep the freed pages between them resident.
+                    // Otherwise the small copies that remain would keep the freed pages between them resident.
                     give_back_freed();
                 }
             }
@@ -141,7 +141,7 @@ impl PageSpill {
         Ok(chunks)
     }
 
-    /// The pages that hold any of `ranges`.
+    /// The pages that contain any of `ranges`.
     fn pages(&self, sections: &[Section], mut ranges: &[Range<u64>]) -> Vec<Page> {
         let mut pages = Vec::new();
         let mut first = 0;
@@ -163,7 +163,8 @@ impl PageSpill {
         pages
     }
 
-    /// Reads a page and writes all of it to the file. Gives copies of its wanted rows, which do not hold on to it.
+    /// Reads a page and writes all of it to the file. Returns copies of the requested rows, so that the page can be
+    /// freed.
     fn spill(
         &self,
         contents: &Contents,
@@ -228,13 +229,13 @@ impl PageSpill {
     }
 }
 
-/// Reads sorted ranges, some of which may touch.
+/// Reads sorted ranges, merging those that are adjacent.
 fn read_joined(table: &dyn Table, ranges: Vec<Range<u64>>, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
     let joined = merge_near(ranges, 0);
     if joined.is_empty() { Ok(Vec::new()) } else { table.read(&joined, schema) }
 }
 
-/// The wanted rows of a message that holds `rows`, in a stream that starts with `header`.
+/// The requested rows of a message that contains `rows`, in a stream that starts with `header`.
 fn rows_of(header: &[u8], message: &[u8], rows: &Range<u64>, wanted: &[Range<u64>]) -> Result<Vec<RecordBatch>> {
     let wanted = clipped(wanted, rows);
     if wanted.is_empty() {

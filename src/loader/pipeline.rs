@@ -1,7 +1,7 @@
-//! Loads pools and collates batches ahead of the consumer, in order and within a budget.
+//! Loads pools and collates batches ahead of the consumer, in order and within a memory budget.
 //!
-//! Whoever makes room starts more work: the consumer when it takes batches, and a thread when it finishes a pool or a
-//! job. So no thread waits on a full queue, and an abandoned epoch leaves nothing running for long.
+//! Whichever thread frees capacity starts more work: the consumer when it takes batches, and a worker when it finishes
+//! a pool or a job. So no thread blocks on a full queue, and an abandoned epoch leaves nothing running for long.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -13,17 +13,17 @@ use crate::collate::Batch;
 use crate::error::{Error, Result};
 use crate::memory::{Threads, give_back_freed};
 
-/// Batches are made in jobs of about this size, so that the consumer is seldom woken.
+/// Batches are collated in jobs of about this size, so that the consumer is rarely woken.
 const JOB_BYTES: usize = 5 << 19;
-/// A small `memory` makes them smaller, down to this.
+/// A small `memory` makes jobs smaller, down to this size.
 const MIN_JOB_BYTES: usize = 3 << 18;
-/// A job of small batches has as many as fit in this, within those bounds. More would leave the processor's cache.
+/// A job has as many small batches as fit in this size, within the bounds below. More would overflow the CPU cache.
 const SMALL_JOB_BYTES: usize = 256 << 10;
 const BATCHES_PER_SMALL_JOB: [usize; 2] = [64, 1024];
-/// One is served while the next loads.
+/// One pool is consumed while the next loads.
 const LIVE_POOLS: usize = 2;
 
-/// The consumer's end.
+/// The consumer's end of the pipeline.
 pub(super) struct Pipeline {
     scheduler: Arc<Scheduler>,
     ready: VecDeque<Result<Batch>>,
@@ -38,19 +38,19 @@ struct Scheduler {
 
 #[derive(Default)]
 struct Schedule {
-    /// The pools that have not been asked for yet.
+    /// The pools that have not been requested yet.
     unread: VecDeque<usize>,
-    /// By number. One that is still loading has no result.
+    /// Each pool's index and result. A pool that is still loading has no result.
     pools: VecDeque<(usize, Option<Result<Pool>>)>,
-    /// Those that the consumer has not taken, in order.
+    /// The jobs that the consumer has not taken, in order.
     jobs: VecDeque<BatchJob>,
-    /// The first step that no job has.
+    /// The first step that is not yet in a job.
     next_step: u64,
     /// The size of the latest batch.
     batch_bytes: Option<usize>,
-    /// Why no more work can be started.
+    /// The error that prevents more work from starting.
     failure: Option<Error>,
-    /// Whether only the first batch is worked on, until another is asked for.
+    /// Whether only the first batch is prepared, until a second is requested.
     is_starting: bool,
     is_abandoned: bool,
 }
@@ -58,7 +58,7 @@ struct Schedule {
 struct BatchJob {
     first_step: u64,
     first_pool: usize,
-    /// None while it runs.
+    /// None while the job runs.
     batches: Option<Vec<Result<Batch>>>,
 }
 
@@ -74,7 +74,7 @@ impl Pipeline {
         Self { scheduler: Arc::new(scheduler), ready: VecDeque::new(), has_yielded: false }
     }
 
-    /// Says whether a batch is ready within `timeout`. The epoch has batches left.
+    /// Returns whether a batch is ready within `timeout`. The epoch must have batches left.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let scheduler = &self.scheduler;
         let start = Instant::now();
@@ -118,7 +118,7 @@ impl Drop for Pipeline {
 }
 
 impl Scheduler {
-    /// Frees the pools that are done with, and starts whatever there is room for.
+    /// Frees the pools that are no longer needed, and starts as much work as the budget allows.
     fn start_more(self: &Arc<Self>, schedule: &mut Schedule) {
         let mut start = || -> Result<()> {
             loop {
@@ -148,12 +148,12 @@ impl Scheduler {
 
         let sized = self.work.data.sized_table()?;
         while let Some(&number) = schedule.unread.front() {
-            // One batch may need more pools than are usually alive.
+            // One batch may need more pools than are usually in memory.
             let has_room = schedule.pools.len() < LIVE_POOLS || (in_use.is_none() && needed.contains(&number));
             let is_loading = schedule.pools.iter().any(|(_, pool)| pool.is_none());
-            // Two pools that loaded at once would both read the pages that are not yet spilled.
+            // Two pools loading at once would both read the pages that are not yet spilled.
             let must_wait = sized.spill.is_some() && is_loading;
-            // The first runs the passes that all depend on, such as that of `scale`.
+            // The first pool runs the passes that all pools depend on, such as fitting `scale`.
             let is_early = schedule.is_starting && (!needed.contains(&number) || is_loading);
             if !has_room || must_wait || is_early {
                 break;
@@ -179,7 +179,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Says whether there was room for one, and its pools were loaded.
+    /// Starts a job if the budget allows one and its pools are loaded. Returns whether it did.
     fn start_job(self: &Arc<Self>, schedule: &mut Schedule) -> Result<bool> {
         let work = &self.work;
         let first_step = schedule.next_step;
@@ -226,7 +226,8 @@ impl Scheduler {
         Ok(true)
     }
 
-    /// Does `task` on one of `threads`, which then enters the result in the schedule and starts what that allows.
+    /// Runs `task` on one of `threads`, which then records the result in the schedule and starts any work that it
+    /// unblocks.
     fn spawn<T>(
         self: &Arc<Self>,
         threads: &Threads,

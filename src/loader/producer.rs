@@ -1,4 +1,4 @@
-//! Chooses who makes an epoch's batches: the loader's threads, or for a few rows of numbers the consumer itself.
+//! Chooses where batches are collated: on the loader's threads, or, for a few numeric rows, on the consumer's thread.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) enum Producer {
 pub(super) struct OnDemand {
     work: Arc<EpochWork>,
     next_step: u64,
-    /// Those of the latest batches, by number.
+    /// The pools of the latest batches, with their indices.
     pools: Vec<(usize, Pool)>,
     ready: VecDeque<Result<Batch>>,
 }
@@ -38,7 +38,7 @@ impl Producer {
         Self::Threads(Pipeline::new(work, first_step))
     }
 
-    /// Says whether a batch is ready within `timeout`. The epoch has batches left.
+    /// Returns whether a batch is ready within `timeout`. The epoch must have batches left.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         match self {
             Self::Threads(pipeline) => pipeline.wait(timeout),
@@ -76,7 +76,7 @@ impl OnDemand {
             let pools: Result<Vec<Pool>> = needed.iter().map(pool).collect();
             let steps = (first..work.shard.steps).take(BATCHES_AT_A_TIME);
             let alike = steps.take_while(|&step| work.pools_at(step).eq(needed.iter().copied())).count() as u64;
-            // The last batch may be short, and would keep the others from being collated as one.
+            // The last batch may be short, which would prevent the others from being collated as one.
             let end = first + if alike > 1 && first + alike == work.shard.steps { alike - 1 } else { alike };
             let cached = needed.into_iter().zip(pools.clone().unwrap_or_default()).collect();
             Ok((cached, work.batches(first..end, pools)))

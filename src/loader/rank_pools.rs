@@ -1,7 +1,7 @@
-//! Reads only the rows that a rank has yet to give, where the plan's pools would hold many more.
+//! Reads only the rows that a rank has yet to yield, where the epoch plan's pools would contain many more.
 //!
-//! Each plain row is one unit, whose place in the epoch does not depend on how the rows are read. So these pools give
-//! the same batches as the plan's.
+//! Each plain row is one unit, whose position in the epoch does not depend on how the rows are read. So these pools
+//! produce the same batches as the epoch plan's.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -11,13 +11,13 @@ use crate::dataset::once;
 use crate::error::Result;
 use crate::source::Section;
 
-/// Data of up to this size is read at once.
+/// Data of up to this size is read in one go.
 pub(super) const SMALL_BYTES: u64 = 1 << 20;
 
 pub(super) struct RankPools {
-    /// The units of each pool, sorted and apart.
+    /// The units of each pool, sorted and disjoint.
     pub spans: Vec<Range<u64>>,
-    /// The rows of each pool, if later epochs use them again.
+    /// The rows of each pool, if later epochs reuse them.
     cached: Vec<OnceLock<Arc<Chunks>>>,
 }
 
@@ -27,7 +27,7 @@ impl RankPools {
         Self { spans, cached }
     }
 
-    /// The pools that have any of `units`.
+    /// The pools that contain any of `units`.
     pub fn overlapping(&self, units: Range<u64>) -> Range<usize> {
         if units.is_empty() {
             return 0..0;
@@ -48,9 +48,9 @@ impl RankPools {
     }
 }
 
-/// Cuts sorted `rows` into pools that double in size, up to `max_bytes`. The first has at most `first_rows`.
+/// Splits sorted `rows` into pools that double in size, up to `max_bytes`. The first has at most `first_rows`.
 ///
-/// A pool ends where a section does, so that no page is decoded twice, unless the section is too large for one.
+/// A pool ends at a section boundary, so that no page is decoded twice, unless the section is too large for a pool.
 pub(super) fn growing_spans(
     rows: &[Range<u64>],
     sections: &[Section],

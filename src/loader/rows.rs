@@ -1,4 +1,4 @@
-//! Rows of a dataset by position, with no loader.
+//! Random access to a dataset's rows, without a loader.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -11,17 +11,17 @@ use crate::memory::Threads;
 use crate::source::{Sizing, Table, total_bytes};
 use crate::tensor::Index;
 
-/// The most decoded data that a reader holds.
+/// The most decoded data that a reader caches.
 const MAX_CACHED_BYTES: u64 = 64 << 20;
-/// About what is decoded for a few rows: one page.
+/// About how much is decoded to read a few rows: one page.
 const READ_BYTES: u64 = 1 << 20;
-/// The most that it holds a second time, as one batch.
+/// The most data that a reader caches a second time, as one collated batch.
 const MAX_COLLATED_BYTES: u64 = 16 << 20;
 
 impl Dataset {
-    /// The rows that an integer, a slice, an index array or a mask chooses, as a padded batch. Only they are read.
+    /// The rows selected by an integer, a slice, an index array or a mask, as a padded batch. No other rows are read.
     ///
-    /// The rows of a mix are those of its parts, end to end.
+    /// The rows of a mix are those of its parts, concatenated.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -33,38 +33,39 @@ impl Dataset {
     }
 }
 
-/// [`Dataset::getitem`] for many calls. It holds a small dataset's rows, once it has decoded about as much as that takes.
+/// [`Dataset::getitem`] for many calls. It caches all of a small dataset once its reads have cost about as much as
+/// that.
 #[doc(hidden)]
 pub struct RowReader {
     data: Dataset,
     layout: Arc<Layout>,
-    /// The ranges of rows that have been read.
+    /// The number of row ranges read so far.
     reads: AtomicU64,
-    /// None if the rows are never to be held.
+    /// None if the rows are never to be cached.
     cached_rows: OnceLock<Option<CachedRows>>,
 }
 
 struct CachedRows {
     chunks: Chunks,
     bytes: u64,
-    /// Every row, if none is padded.
+    /// Every row as one batch, if no row needs padding.
     collated: OnceLock<Option<Batch>>,
 }
 
 impl RowReader {
-    /// An error if no batch can hold the dataset's columns. Nothing is read.
+    /// Fails if the dataset's columns cannot be batched. Nothing is read.
     pub fn new(data: &Dataset) -> Result<Self> {
         let layout = Arc::new(Layout::new(&data.schema(), &Options::default())?);
         crate::source::check(layout.wanted.fields(), "")?;
         Ok(Self { data: data.clone(), layout, reads: AtomicU64::new(0), cached_rows: OnceLock::new() })
     }
 
-    /// The dataset that it reads.
+    /// The dataset that is read.
     pub fn dataset(&self) -> &Dataset {
         &self.data
     }
 
-    /// Whether it holds all the rows, and so only copies them.
+    /// Whether all the rows are cached, so that a read is only a copy.
     pub fn is_cached(&self) -> bool {
         self.cached_rows().is_some()
     }
@@ -73,7 +74,7 @@ impl RowReader {
         self.cached_rows.get()?.as_ref()
     }
 
-    /// The rows that `index` chooses.
+    /// The rows that `index` selects.
     pub fn get(&self, index: &Index) -> Result<Batch> {
         if let Some(cached_rows) = self.cached_rows() {
             return self.gather(cached_rows, index.rows(cached_rows.chunks.len())?);
@@ -97,7 +98,7 @@ impl RowReader {
         })
     }
 
-    /// A batch that has the row at `position` just as [`Self::get`] would give it, and its place there.
+    /// A batch that contains the row at `position` exactly as [`Self::get`] would return it, and the row's index there.
     pub fn find_collated(&self, position: i64) -> Option<(&Batch, usize)> {
         let cached_rows = self
             .cached_rows()
@@ -116,7 +117,7 @@ impl RowReader {
             .or_else(|error| Threads::shared().run(|| Err(locate(&*self.data.own_table()?, error, |row| row))))
     }
 
-    /// `ranges` are about to be read.
+    /// `ranges` is the number of row ranges about to be read.
     fn cache_if_worthwhile(&self, table: &dyn Table, ranges: u64) -> Option<&CachedRows> {
         let reads = self.reads.fetch_add(ranges, Relaxed) + ranges;
         if reads < 2 || self.cached_rows.get().is_some() {
@@ -126,7 +127,7 @@ impl RowReader {
         if stated > MAX_CACHED_BYTES || !self.data.is_cheap_to_read() {
             let _ = self.cached_rows.set(None);
         } else if reads.saturating_mul(READ_BYTES) >= stated {
-            // A fault in another row is no error for these.
+            // A bad value in another row must not fail this read.
             let _ = self.cached_rows.set(self.read_all(table).ok().flatten());
         }
         self.cached_rows()

@@ -1,4 +1,4 @@
-//! Work on each finished batch, with a key for its random draws.
+//! The trait for work on each collated batch, and the key that seeds its random draws.
 
 use std::sync::Arc;
 
@@ -9,16 +9,16 @@ use crate::error::Result;
 use crate::layout::RowPlaces;
 use crate::random::Random;
 
-/// These keep a batch's and a row's seeds apart from the other draws of their epoch.
+/// These salts separate the seeds of batches and rows from the epoch's other random draws.
 const BATCH_SEEDS: u64 = u64::from_le_bytes(*b"transfrm");
 const ROW_SEEDS: u64 = u64::from_le_bytes(*b"transrow");
 
-/// The rest of a transform's work on one batch.
+/// The remainder of a transform's work on one batch.
 #[doc(hidden)]
 pub type Task<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 
-/// Changes a whole batch, or makes something else of it. [`crate::Epoch::apply`] runs it on workers of its own,
-/// and [`crate::LoaderBuilder::transform`] makes one that gives batches a part of the loader.
+/// Modifies a whole batch, or converts it to another type. [`crate::Epoch::apply`] runs a transform on separate
+/// workers, and [`crate::LoaderBuilder::transform`] adds one that returns batches to the loader itself.
 ///
 /// Batches stay reproducible if every random draw is seeded from the key.
 ///
@@ -46,18 +46,18 @@ pub type Task<T> = Box<dyn FnOnce() -> Result<T> + Send>;
 /// # Ok::<(), sheaf::Error>(())
 /// ```
 pub trait Transform: Send + Sync + 'static {
-    /// What the loop gets in the batch's place.
+    /// What the training loop receives instead of the batch.
     type Output: Send + 'static;
 
-    /// Several threads may call it at once. An error is given in its batch's place.
+    /// May be called from several threads at once. An error is yielded at its batch's position.
     fn apply(&self, batch: Batch, key: &BatchKey) -> Result<Self::Output>;
 
-    /// The keys that it adds as a part of a loader, so that the loader's `cast` may name them.
+    /// The keys that the transform adds when it is part of a loader, so that the loader's `cast` may name them.
     fn adds(&self) -> Vec<ColumnPath> {
         Vec::new()
     }
 
-    /// Checks its options against the batches of the loader that is being built, and declares what it changes.
+    /// Validates the transform's options against the loader that is being built, and declares its changes to the batch.
     fn open(&mut self, _spec: &mut BatchSpec) -> Result<()> {
         Ok(())
     }
@@ -67,7 +67,7 @@ pub trait Transform: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Called on the batches in order, [`Self::lookahead`] batches before their turn, to start a copy to a device.
+    /// Called on the batches in order, [`Self::lookahead`] batches early, to start a copy to a device.
     #[doc(hidden)]
     fn begin(self: Arc<Self>, batch: Batch, key: BatchKey) -> Task<Self::Output> {
         Box::new(move || self.apply(batch, &key))
@@ -79,7 +79,7 @@ pub trait Transform: Send + Sync + 'static {
     }
 }
 
-/// Seeds for the random draws on one batch. They follow from the loader's seed, the epoch and the place in it.
+/// Seeds for the random draws on one batch, derived from the loader's seed, the epoch and the batch's position.
 #[derive(Clone, Debug)]
 pub struct BatchKey {
     pub(super) seed: u64,
@@ -94,7 +94,7 @@ impl BatchKey {
         Random::keyed(&[self.seed, BATCH_SEEDS, self.epoch, self.batch]).next()
     }
 
-    /// A seed for one of its rows, which is the same on any number of ranks.
+    /// A seed for one row of the batch, which is the same on any number of ranks.
     pub fn row_seed(&self, row: usize) -> u64 {
         Random::keyed(&[self.seed, ROW_SEEDS, self.epoch, self.rows.of(row)]).next()
     }

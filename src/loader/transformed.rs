@@ -1,4 +1,4 @@
-//! An epoch whose batches go through a transform, on the consumer's thread or on workers ahead of it.
+//! An epoch whose batches go through a transform, on the consumer's thread or on prefetching workers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -19,9 +19,10 @@ const PREFETCH_PER_WORKER: usize = 2;
 const POLL: Duration = Duration::from_millis(50);
 
 impl Epoch {
-    /// Runs `transform` on each batch, on `workers` threads ahead of the consumer, or with 0 on the consumer's own.
+    /// Runs `transform` on each batch, on `workers` threads ahead of the consumer. With 0 it runs on the consumer's
+    /// thread.
     ///
-    /// The order is kept. An error is given in its batch's place, and a panic goes on there.
+    /// The order is preserved. An error is yielded at its batch's position, and a panic is resumed there.
     pub fn apply<T: Transform>(self, workers: usize, transform: T) -> Result<Transformed<T::Output>> {
         let mut transformed = self.apply_on_lent_threads(workers, transform)?;
         transformed.unstarted_threads = workers;
@@ -46,9 +47,9 @@ impl Epoch {
         self.apply(workers, Function(function))
     }
 
-    /// As [`Self::apply`], but the caller makes the threads, each of which runs a [`Transformed::worker`].
+    /// As [`Self::apply`], but the caller creates the threads, each of which runs a [`Transformed::worker`].
     ///
-    /// Python's must be its own, since they keep its thread-local state and must end before it does.
+    /// Python must create its own, since they have its thread-local state and must exit before the interpreter does.
     #[doc(hidden)]
     pub fn apply_on_lent_threads<T: Transform>(self, workers: usize, transform: T) -> Result<Transformed<T::Output>> {
         if workers > MAX_THREADS {
@@ -76,19 +77,19 @@ impl Epoch {
     }
 }
 
-/// What [`Epoch::apply`] gives. The loader's state counts only the results that have been taken from it.
+/// The iterator that [`Epoch::apply`] returns. The loader's state counts only the results taken from it.
 pub struct Transformed<T> {
     shared: Arc<Shared<T>>,
     deliveries: Deliveries,
     workers: usize,
     unstarted_threads: usize,
     yielded: usize,
-    /// The process that the workers run in, once they do.
+    /// The process that the workers run in, once they have started.
     process: Option<u32>,
 }
 
 struct Shared<T> {
-    /// A worker holds it while it claims the next place and takes the batch for it.
+    /// A worker holds this lock while it claims the next index and takes that batch.
     feed: Mutex<Feed<T>>,
     queue: Mutex<Queue<T>>,
     changed: Condvar,
@@ -104,14 +105,14 @@ struct Feed<T> {
 }
 
 struct Queue<T> {
-    /// The places that workers have claimed, and those that they may.
+    /// How many batches workers have claimed, and how many they may claim.
     claimed: usize,
     allowed: usize,
     done: BTreeMap<usize, Outcome<T>>,
     is_closed: bool,
 }
 
-/// What a task gave or how it panicked, and the time that it took.
+/// A task's result or panic, and the time that it took.
 struct Outcome<T>(std::thread::Result<Result<T>>, Duration);
 
 impl<T> Outcome<T> {
@@ -122,7 +123,7 @@ impl<T> Outcome<T> {
 }
 
 impl<T> Feed<T> {
-    /// Says whether the next task is ready within `timeout`.
+    /// Returns whether the next task is ready within `timeout`.
     fn wait(&mut self, timeout: Duration) -> bool {
         while self.begun.len() <= self.lookahead && self.epoch.len() > 0 {
             let batch = match self.epoch.wait_ahead(timeout) {
@@ -142,7 +143,7 @@ impl<T> Feed<T> {
 }
 
 impl<T> Shared<T> {
-    /// The next place with its task, once the consumer has room. None when there is nothing more to do.
+    /// The next index with its task, once the prefetch limit allows it. None when there is nothing more to do.
     fn claim(&self) -> Option<(usize, Result<Task<T>>)> {
         let mut feed = lock(&self.feed);
         let is_over = |queue: &Queue<T>| queue.is_closed || queue.claimed == self.total;
@@ -173,7 +174,7 @@ impl<T> Shared<T> {
 }
 
 impl<T: Send + 'static> Transformed<T> {
-    /// What a lent thread runs. It returns when the epoch has no work left, or is closed or dropped.
+    /// The function that a caller's thread runs. It returns when the epoch has no work left, or is closed or dropped.
     #[doc(hidden)]
     pub fn worker(&mut self) -> impl FnOnce() + Send + 'static + use<T> {
         self.process.get_or_insert_with(std::process::id);
@@ -181,7 +182,7 @@ impl<T: Send + 'static> Transformed<T> {
         move || shared.work()
     }
 
-    /// Waits at most `timeout`, and says whether `next` would now have a batch or its result at once.
+    /// Waits at most `timeout`, and returns whether the next batch or its result is ready.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let start = Instant::now();
         let is_ready = match self.workers {
@@ -236,10 +237,10 @@ impl<T: Send + 'static> Transformed<T> {
 }
 
 impl<T> Transformed<T> {
-    /// Lets the workers end after the batches that they have begun. Dropping it does this too.
+    /// Lets the workers exit after the batches that they have started. Dropping the iterator does this too.
     #[doc(hidden)]
     pub fn close(&self) {
-        // In a forked child a worker that is gone may hold the lock.
+        // In a forked child, a worker that no longer exists may hold the lock.
         if self.process == Some(std::process::id()) {
             lock(&self.shared.queue).is_closed = true;
             self.shared.changed.notify_all();

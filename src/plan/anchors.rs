@@ -1,4 +1,4 @@
-//! Counts and places the anchors of a series from its length.
+//! Counts and positions the window anchors of a series from its length.
 
 use crate::layout::{Anchors, Sample};
 use crate::random::Random;
@@ -13,18 +13,18 @@ pub(crate) struct Candidates {
 /// A row that is a slice of a series too long for a pool.
 #[derive(Clone, Copy)]
 pub(crate) struct SliceAnchors {
-    /// Counted from the slice's first step.
+    /// Counted from the slice's first time step.
     pub candidates: Candidates,
-    /// The steps of its series before it.
+    /// The number of time steps of the series before the slice.
     pub offset: u32,
-    /// The series' row in the dataset, its candidates before these, and all of them.
+    /// The series' row in the dataset, its number of candidates before this slice, and its total number.
     pub series: u64,
     pub before: u32,
     pub all: u32,
 }
 
 impl Anchors {
-    /// Those of a series that starts with `history` steps in which no anchor lies.
+    /// The candidates of a series whose first `history` time steps cannot be anchors.
     pub(crate) fn candidates(&self, length: u32, history: u32) -> Candidates {
         let eligible = self.eligible(length as usize);
         let history = history as usize;
@@ -45,7 +45,7 @@ impl Anchors {
         Candidates { first: first as u32, count: count as u32 }
     }
 
-    /// The windows that a series gives each time that it comes in an epoch.
+    /// The number of windows that a series yields each time it is sampled.
     pub(crate) fn number(&self, candidates: Candidates) -> u64 {
         match self.sample {
             Sample::Random if candidates.count > 0 => self.count as u64,
@@ -53,7 +53,7 @@ impl Anchors {
         }
     }
 
-    /// The windows that a slice gives. The random ones of its series are spread evenly over all its candidates.
+    /// The number of windows that a slice yields. A series' random windows are spread evenly over all its candidates.
     pub(super) fn number_in(&self, slice: &SliceAnchors, key: u64) -> u64 {
         if self.sample != Sample::Random || self.total.is_some() {
             return self.number(slice.candidates);

@@ -1,4 +1,4 @@
-//! Puts rows of similar length together.
+//! Bucketing: batches rows of similar length together.
 
 use std::ops::Range;
 
@@ -9,15 +9,15 @@ use crate::layout::Axis;
 use crate::random::Random;
 
 const UNIT: u64 = 1 << 24;
-/// Lengths are sorted with up to 3% of noise, so that a row meets other rows each epoch.
+/// Lengths are sorted with up to 3% of noise, so that a row is batched with different rows each epoch.
 const NOISE: u64 = UNIT * 3 / 100;
 
-/// A row's key and its index, with no padding, since a pool has one for each row.
+/// A row's sort key and index. The struct is packed, since a pool has one for each row.
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 struct Keyed(u64, u32);
 
-/// The indices of rows of these `lengths`, by their length after any cut.
+/// The indices of rows with these `lengths`, sorted by truncated length.
 pub(super) fn by_length(lengths: impl Iterator<Item = u32>, axis: &Axis, mut random: Option<&mut Random>) -> Vec<u32> {
     let mut key = |length: u32| match &mut random {
         Some(random) => ((length as usize).min(axis.cut) as u64 + 1) * (UNIT + random.below(NOISE)),
@@ -28,7 +28,7 @@ pub(super) fn by_length(lengths: impl Iterator<Item = u32>, axis: &Axis, mut ran
     rows.iter().map(|row| row.1).collect()
 }
 
-/// Sorted rows with their batches in random order. The first `head` rows finish an earlier pool's batch.
+/// Shuffles whole batches of sorted rows. The first `head` rows complete an earlier pool's last batch.
 pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, random: &mut Random) -> Vec<u32> {
     let head = head.min(sorted.len());
     let full = (sorted.len() - head) / batch_size;
@@ -37,10 +37,11 @@ pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, 
         _ if block <= full => batch_size,
         _ => (sorted.len() - head) % batch_size,
     };
-    // Blocks take their slices of the sorted rows at random, so the short ones are not always the same rows.
+    // Blocks take their ranges of the sorted rows at random, so the short blocks do not always get the same rows.
     let mut blocks: Vec<usize> = (0..full + 2).collect();
     random.shuffle(&mut blocks);
-    let (mut starts, mut next) = (vec![0; blocks.len()], 0);
+    let mut starts = vec![0; blocks.len()];
+    let mut next = 0;
     for block in blocks {
         starts[block] = next;
         next += size(block);
@@ -48,7 +49,7 @@ pub(super) fn shuffle_batches(sorted: Vec<u32>, head: usize, batch_size: usize, 
     Vec::from_iter(starts.into_iter().enumerate().map(|(block, start)| &sorted[start..][..size(block)])).concat()
 }
 
-/// Batches of sorted rows, each of at most `max_rows`, and of at most `tokens` once padded.
+/// Batches of sorted rows, each with at most `max_rows` rows and at most `tokens` tokens after padding.
 pub(super) fn within_budget(
     sorted: &[u32],
     length: impl Fn(u32) -> usize,
@@ -75,7 +76,7 @@ pub(super) fn within_budget(
     runs_of(sorted, batches, random)
 }
 
-/// Batches of rows that have the same class. Each class ends with a shorter one, unless that is dropped.
+/// Batches of rows that have the same class. Each class ends with a short batch, unless `drops_short` is set.
 pub(super) fn by_class(classes: &[u32], batch_size: usize, drops_short: bool, mut random: Option<Random>) -> Runs<u32> {
     let mut sorted = Vec::from_iter(0..classes.len() as u32);
     if let Some(random) = &mut random {

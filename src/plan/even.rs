@@ -1,4 +1,4 @@
-//! Cuts the last batches of an epoch anew, so that every rank has as many.
+//! Rebalances the last batches of an epoch, so that every rank has equally many.
 //!
 //! ```text
 //! 4 rows a batch   rank 0  4 4      ->  4 4 2      rank 0  4 4      ->  4 2 2
@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Where that leaves a rank with nothing, a unit of several rows is split: a batch under a token budget, or a packed row.
-//! If there are too few rows for that, those under a token budget are joined into one step fewer.
+//! If there are too few rows for that, batches under a token budget are merged to leave one step fewer.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -18,11 +18,11 @@ use super::{EpochPlan, Unit, Units};
 use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Pack, Pick, Strategy};
 
-/// Consecutive units, or a part of one.
+/// Consecutive units, or a subrange of one unit.
 #[derive(Clone, Debug)]
 pub(crate) struct Fragment {
     pub(super) units: Range<u64>,
-    /// Which of the one unit's rows it has. Of a concatenated pack, whose rows may be split, which of its values.
+    /// A range of the one unit's rows. For a concatenated pack, whose rows may be split, it is a range of values.
     pub(super) subrange: Option<Range<u64>>,
 }
 
@@ -36,7 +36,8 @@ pub(super) fn slots(fragments: &[Fragment]) -> u64 {
     fragments.iter().map(|fragment| fragment.units.end - fragment.units.start).sum()
 }
 
-/// As few of the last steps as will do, and equally many batches for each rank in their place. `last` gives their contents.
+/// Replaces as few of the last steps as possible with equally many batches for each rank. `last` returns the contents
+/// of that many last steps. Returns the number of steps replaced, and the new batches.
 pub(super) fn rebalance(
     plan: &EpochPlan,
     last: impl Fn(u64) -> Vec<Fragment>,
@@ -65,7 +66,7 @@ pub(super) fn rebalance(
             return Ok((steps, split(units, steps * world)));
         }
     }
-    // No batch is planned across pools, and many ranks make those small.
+    // Batches under a token budget never span pools, and pools are small when there are many ranks.
     if let Unit::Bucketed { axis, max_tokens: Some(tokens) } = &plan.order.unit {
         let fits = |rows: usize, longest: u32| {
             rows as u64 <= plan.order.batch_size && rows.saturating_mul(axis.width(longest as usize)) <= *tokens
@@ -95,7 +96,7 @@ pub(super) fn rebalance(
     }
 }
 
-/// Full batches of `size` slots, and a last short one. Neighbouring parts of a unit are joined again.
+/// Regroups fragments into full batches of `size` slots and a short last one. Adjacent subranges of a unit are merged.
 pub(super) fn regroup<'a>(fragments: impl Iterator<Item = &'a Fragment>, size: u64) -> Vec<Vec<Fragment>> {
     let mut joined: Vec<Fragment> = Vec::new();
     for next in fragments {
@@ -129,7 +130,7 @@ fn cut(mut fragments: Vec<Fragment>, sizes: impl Iterator<Item = u64>) -> Vec<Ve
     sizes.map(batch).collect()
 }
 
-/// `count` batches of one slot each. The unit whose parts would be the largest is split first.
+/// Splits units into `count` batches of one slot each. The unit whose subranges would be largest is split first.
 fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
     let mut parts = vec![1; units.len()];
     let candidate =
@@ -149,7 +150,7 @@ fn split(units: Vec<(u64, Range<u64>)>, count: u64) -> Vec<Vec<Fragment>> {
     units.into_iter().zip(parts).flat_map(of_unit).collect()
 }
 
-/// `count` batches of these rows and their lengths, if they fit. The shortest rows are joined first.
+/// Merges rows, given with their lengths, into `count` batches if they fit. The shortest rows are merged first.
 fn join(mut rows: Vec<(Fragment, u32)>, count: u64, fits: impl Fn(usize, u32) -> bool) -> Option<Vec<Vec<Fragment>>> {
     rows.sort_by_key(|&(_, length)| length);
     let mut excess = (rows.len() as u64).checked_sub(count)?;
@@ -166,7 +167,7 @@ fn join(mut rows: Vec<(Fragment, u32)>, count: u64, fits: impl Fn(usize, u32) ->
     (excess == 0).then_some(batches)
 }
 
-/// Finds the picks of any units, with their rows as positions in the dataset. It keeps the pool that it last planned.
+/// Finds the picks of arbitrary units, with rows as positions in the dataset. It caches the last pool that it planned.
 pub(crate) struct Picker<'a> {
     plan: &'a EpochPlan,
     latest: Option<(usize, Arc<Units>)>,
@@ -198,7 +199,7 @@ impl<'a> Picker<'a> {
         Ok(picks)
     }
 
-    /// Each unit, with the part of it that the fragments have.
+    /// Each unit, with the subrange of it that the fragments cover.
     fn single_units(&mut self, fragments: Vec<Fragment>) -> Result<Vec<(u64, Range<u64>)>> {
         let mut all = Vec::new();
         for Fragment { units, subrange } in fragments {
@@ -225,7 +226,7 @@ impl<'a> Picker<'a> {
         Ok(all)
     }
 
-    /// The picks of a batch that was cut anew.
+    /// The picks of a rebalanced batch.
     pub fn select(&mut self, fragments: &[Fragment]) -> Result<BatchPicks> {
         let mut selection = BatchPicks::default();
         for Fragment { units, subrange } in fragments {
@@ -244,7 +245,7 @@ impl<'a> Picker<'a> {
     }
 }
 
-/// The segments of a packed row, cut to some of its values.
+/// The segments of a packed row, clipped to a range of its values.
 fn clip(segments: Vec<Pick>, values: &Range<u64>) -> Vec<Pick> {
     let mut next = 0;
     let clipped = |segment: Pick| {

@@ -1,4 +1,4 @@
-//! The random generators of an epoch.
+//! The random number generators of an epoch.
 
 use crate::random::Random;
 
@@ -12,7 +12,7 @@ pub(super) enum Purpose {
     Draws = 6,
 }
 
-/// Keys each generator by the seed, the epoch, a purpose and a place. Without shuffling there is none.
+/// Keys each generator by the seed, the epoch, a purpose and a position. Without shuffling, most are None.
 pub(super) struct Keys {
     pub shuffle: bool,
     pub seed: u64,
@@ -24,17 +24,17 @@ impl Keys {
         self.shuffle.then(|| Random::keyed(&[self.seed, purpose as u64, self.epoch, pool as u64]))
     }
 
-    /// A pass may span epochs, so its number takes the epoch's place.
+    /// A pass may span epochs, so it is keyed by its own number instead of the epoch.
     pub fn of_pass(&self, purpose: Purpose, part: usize, pass: u64, position: u64) -> Option<Random> {
         self.shuffle.then(|| Random::keyed(&[self.seed, purpose as u64, pass, part as u64, position]))
     }
 
-    /// Rows with weights are drawn at random, with or without shuffling.
+    /// Weighted rows are sampled at random, with or without shuffling.
     pub fn of_draws(&self, purpose: Purpose, part: usize, position: u64) -> Random {
         Random::keyed(&[self.seed, Purpose::Draws as u64, purpose as u64, self.epoch, part as u64, position])
     }
 
-    /// The order in which the series of a mix give their windows outlasts an epoch.
+    /// The order in which the series of a mix yield their windows continues across epochs.
     pub fn of_window_turns(&self) -> Option<u64> {
         self.shuffle.then(|| Random::keyed(&[self.seed, Purpose::Turns as u64]).next())
     }

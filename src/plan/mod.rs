@@ -1,8 +1,9 @@
-//! Says which rows make each batch of an epoch, from counts and lengths alone.
+//! Plans an epoch: decides which rows form each batch, from counts and lengths alone. This is unrelated to a dataset's
+//! plan, which is its tree of nodes.
 //!
-//! An epoch's rows are cut into pools, each pool is a sequence of units, and consecutive units make
-//! a batch, across the ends of pools too. Everything here decides the order of batches, which saved
-//! states depend on: a change needs a new [`OrderVersion`], with the old order kept beside it.
+//! An epoch's rows are divided into pools (shuffle buffers), each pool is a sequence of units, and consecutive units
+//! form a batch, even across pool boundaries. Everything here decides the order of batches, which saved states
+//! depend on: a change needs a new [`OrderVersion`], and the old order must remain available.
 
 mod anchors;
 mod buckets;
@@ -47,28 +48,28 @@ use crate::error::{Result, bail};
 use crate::layout::{BatchPicks, Pack, Pick, RowPlaces, Strategy};
 use crate::memory::try_map;
 
-/// Where units cannot be counted from rows, a rank's first and last pools are shared with its neighbours.
-/// With this many pools a rank, it reads at most a third more than its share.
+/// Unless each row is one unit, a rank shares its first and last pools with its neighbours.
+/// With this many pools per rank, a rank reads at most a third more than its shard.
 const POOLS_PER_RANK: u64 = 6;
-/// Where units cannot be counted from rows, planning visits every row that an epoch draws.
+/// Unless each row is one unit, planning visits every row that an epoch samples.
 const MAX_VISITED_ROWS: u64 = 1 << 36;
 
-/// One epoch, the same for every rank.
+/// The order of one epoch, which is the same on every rank.
 pub(crate) struct EpochPlan {
     order: Order,
     summary: Arc<DataSummary>,
     keys: Keys,
     pools: Pools,
-    /// Each pool's units, and the packed row that it goes on with. Such a row is a unit of both pools.
+    /// Each pool's range of units, and the unfinished packed row that it continues. Such a row is a unit of both pools.
     spans: Vec<(Range<u64>, OpenRow)>,
-    /// Kept when the epoch is one pool.
+    /// Cached when the epoch is one pool.
     only_pool: OnceLock<Arc<Units>>,
-    /// How many ranks take turns at the batches of that pool, if they are sorted by length.
+    /// How many ranks take that pool's batches round-robin, if the batches are sorted by length.
     turns: u64,
 }
 
 impl EpochPlan {
-    /// `world` is the number of ranks that the epoch began with.
+    /// `world` is the number of ranks that the epoch started with.
     pub fn new(order: &Order, summary: &Arc<DataSummary>, epoch: u64, world: u64) -> Result<Self> {
         let summary = &summary.in_epoch(epoch);
         if !order.is_regular() && summary.epoch_rows() > MAX_VISITED_ROWS {
@@ -121,7 +122,7 @@ impl EpochPlan {
         Ok(())
     }
 
-    /// Finds the spans of pools whose last packed row the next goes on with.
+    /// Finds the spans of pools that each continue the previous pool's last packed row.
     fn count_concatenated(&mut self, pack: &Pack) -> Result<()> {
         let mut next = PoolStart::default();
         for pool in 0..self.pools.len() {
@@ -156,17 +157,17 @@ impl EpochPlan {
         Ok(if is_cached { self.only_pool.get_or_init(|| made).clone() } else { made })
     }
 
-    /// Does now the work of [`Self::units`], if the epoch is one pool.
+    /// Computes and caches [`Self::units`] now, if the epoch is one pool.
     pub fn arrange_only_pool(&self) -> Result<()> {
         if self.spans.len() == 1 { self.units(0).map(drop) } else { Ok(()) }
     }
 
-    /// Which of the epoch's units a pool has.
+    /// The range of the epoch's units that a pool contains.
     pub fn span(&self, pool: usize) -> Range<u64> {
         self.spans[pool].0.clone()
     }
 
-    /// A pool of just these units, which are plain rows.
+    /// A pool of only these units, which must be plain rows.
     pub fn rows_at(&self, units: Range<u64>) -> Result<Units> {
         if !self.order.shuffle {
             return Ok(Units::in_order(PoolRows::new(vec![units])));
@@ -183,7 +184,7 @@ impl EpochPlan {
         self.total_units().div_ceil(self.order.units_per_batch())
     }
 
-    /// Each rank has a run of batches. Sorted ones are taken in turns, so that no rank has all the longest.
+    /// Each rank has a run of batches. Batches sorted by length go round-robin, so that no rank gets all the longest.
     fn units_of_batch(&self, batch: u64) -> Range<u64> {
         let batch = shard::round_robin(batch, self.total_batches(), self.turns);
         self.units_of(batch..batch + 1)
@@ -194,11 +195,11 @@ impl EpochPlan {
         at(batches.start)..at(batches.end)
     }
 
-    /// Where the rows of a batch lie in the epoch. `rebalanced` has its contents, if it was cut anew.
+    /// The positions of a batch's rows in the epoch. `rebalanced` has the fragments of a rebalanced batch.
     pub fn row_places(&self, batch: u64, rebalanced: Option<&[Fragment]>) -> RowPlaces {
         let is_planned = batch < self.total_batches();
         let planned = [Fragment::whole(if is_planned { self.units_of_batch(batch) } else { 0..0 })];
-        // Under a token budget, how many rows came before a batch is not known.
+        // Under a token budget, the number of rows before a batch is unknown.
         let position = |Fragment { units, subrange }: &Fragment| {
             (units.start << u32::BITS) + subrange.as_ref().map_or(0, |rows| rows.start)
         };
@@ -210,7 +211,7 @@ impl EpochPlan {
         }
     }
 
-    /// The pools that hold the rows of `batches`, in order. A batch that was cut anew has none.
+    /// The pools that contain the rows of `batches`, in order. A rebalanced batch has none.
     pub fn pools_of(&self, batches: Range<u64>) -> impl Iterator<Item = usize> {
         self.pools_of_units(self.units_of(batches))
     }
@@ -221,7 +222,7 @@ impl EpochPlan {
         overlapping.filter(|&pool| !self.spans[pool].0.is_empty())
     }
 
-    /// The picks of a batch. `pools` gives the span of each of its pools, its units, and the number of its first row.
+    /// The picks of a batch. For each of its pools, `pools` yields the span, the units and the number of the first row.
     pub fn select<'a>(&self, batch: u64, pools: impl Iterator<Item = (&'a Range<u64>, &'a Units, u64)>) -> BatchPicks {
         let wanted = self.units_of_batch(batch);
         let mut selection = BatchPicks::default();
@@ -232,7 +233,7 @@ impl EpochPlan {
         selection
     }
 
-    /// The picks of consecutive batches in one pool, as one batch. None if ranks take turns at the batches.
+    /// The picks of consecutive batches in one pool, as one batch. None if the batches go round-robin.
     pub fn select_all(&self, batches: Range<u64>, pool: (&Range<u64>, &Units, u64)) -> Option<BatchPicks> {
         let is_in_place = |batch| shard::round_robin(batch, self.total_batches(), self.turns) == batch;
         batches.clone().all(is_in_place).then_some(())?;
@@ -242,7 +243,7 @@ impl EpochPlan {
         Some(selection)
     }
 
-    /// Appends the picks of those `wanted` units that a pool has.
+    /// Appends the picks of the `wanted` units that a pool contains.
     fn pick(wanted: &Range<u64>, (own, units, first_row): (&Range<u64>, &Units, u64), picks: &mut Vec<Pick>) {
         let start = wanted.start.max(own.start);
         let end = wanted.end.min(own.end);
@@ -250,7 +251,7 @@ impl EpochPlan {
     }
 }
 
-/// The positions at which a pool must end, so that each rank reads about its own share.
+/// The positions at which a pool must end, so that each rank reads little more than its own shard.
 fn shares(order: &Order, summary: &DataSummary, world: u64) -> Vec<u64> {
     let rows = summary.epoch_rows();
     if summary.pool_bytes.is_none() || world == 1 {

@@ -2,17 +2,17 @@
 
 use crate::layout::{Anchors, Axis, Pack};
 
-/// A loader that has loaded a state stays in that state's version.
+/// The version of the batch order. A loader that has loaded a state stays in that state's version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd)]
 pub(crate) enum OrderVersion {
-    /// Pools are half of the memory, by the sizes that the metadata states.
+    /// A pool is half of the memory budget, by the sizes in the metadata.
     First = 1,
-    /// Pools are smaller, by measured sizes with their plans. Ranks take turns at batches that are sorted by length.
+    /// Pools are smaller, by measured sizes that include planning memory. Batches sorted by length go round-robin.
     Second = 2,
-    /// Several ranks end an epoch evenly by default. A mix carries fractions of a row over epochs, and its weights
-    /// are shares of the windows.
+    /// With several ranks the default tail is even. A mix carries fractions of a row over to the next epoch, and its
+    /// weights apply to windows.
     Third = 3,
-    /// Tokenised text is sized by a sample, where that shows many more ids than usual.
+    /// The size of tokenized text is estimated from a sample, if that shows many more ids than usual.
     Fourth = 4,
 }
 
@@ -21,7 +21,7 @@ pub(crate) enum OrderVersion {
 pub(crate) struct Order {
     pub shuffle: bool,
     pub seed: u64,
-    /// Under a token budget, the most rows.
+    /// Under a token budget, the maximum number of rows.
     pub batch_size: u64,
     pub unit: Unit,
 }
@@ -34,7 +34,7 @@ pub(crate) enum Unit {
         axis: Axis,
         max_tokens: Option<usize>,
     },
-    /// Whole batches, whose rows have the same number in place of a length.
+    /// Whole batches of rows of one class, such as an image size. A row's class is stored as its length.
     Classed {
         drops_short: bool,
     },
@@ -50,12 +50,12 @@ impl Order {
         )
     }
 
-    /// Whether its batches get longer and longer.
+    /// Whether the batches are in order of increasing length.
     pub fn sorts_batches(&self) -> bool {
         !self.shuffle && matches!(self.unit, Unit::Bucketed { max_tokens: None, .. })
     }
 
-    /// About what the plan of a pool takes for each row, while it is made.
+    /// About how many bytes per row it takes to plan a pool.
     pub fn plan_bytes_per_row(&self) -> u64 {
         match self.unit {
             Unit::Row => 0,
@@ -73,7 +73,7 @@ impl Order {
         if self.plans_batches() { 1 } else { self.batch_size }
     }
 
-    /// The rows that `tail="pad"` fills a batch up to.
+    /// The number of rows that `tail="pad"` pads a batch to.
     pub fn padded_rows(&self) -> u64 {
         if matches!(self.unit, Unit::Classed { .. }) { self.batch_size } else { self.units_per_batch() }
     }

@@ -1,4 +1,4 @@
-//! Chooses the rows that share a packed row.
+//! Sequence packing: chooses the rows that share a packed row.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,13 @@ use crate::random::Random;
 /// Consecutive values of one row.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Segment {
-    /// The row's place among those that its pool gives.
+    /// The row's index among the rows that its pool yields.
     pub index: u32,
     pub start: u32,
     pub len: u32,
 }
 
-/// How full the last packed row of a pool is, when the next pool goes on with it.
+/// How full the last packed row of a pool is, when the next pool continues it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct OpenRow {
     pub positions: usize,
@@ -26,7 +26,8 @@ pub(super) struct OpenRow {
 }
 
 impl OpenRow {
-    /// As [`concatenate`] for rows of so many `values` in all, with no limit on segments. Gives the packed rows.
+    /// Counts the packed rows that [`concatenate`] would build from a total of `values` values, with no limit on
+    /// segments.
     pub fn add(&mut self, values: u64, pack: &Pack) -> u64 {
         let all = self.positions as u64 + values;
         let length = pack.length as u64;
@@ -36,14 +37,15 @@ impl OpenRow {
     }
 }
 
-/// Lays `rows` end to end, after what `open` holds. It is left as the last packed row is.
+/// Concatenates `rows` after the contents of `open`, and updates `open` to describe the last packed row.
 pub(super) fn concatenate(rows: impl Iterator<Item = Segment>, pack: &Pack, open: &mut OpenRow) -> Runs<Segment> {
     let mut runs = Runs::with_capacity(rows.size_hint().0 + rows.size_hint().0 / 8);
     for mut rest in rows {
         while rest.len > 0 {
             let len = (rest.len as usize).min(pack.length - open.positions) as u32;
             runs.items.push(Segment { len, ..rest });
-            (rest.start, rest.len) = (rest.start + len, rest.len - len);
+            rest.start += len;
+            rest.len -= len;
             *open = OpenRow { positions: open.positions + len as usize, segments: open.segments + 1 };
             if open.positions == pack.length || Some(open.segments) == pack.max_segments {
                 runs.close();
@@ -57,7 +59,7 @@ pub(super) fn concatenate(rows: impl Iterator<Item = Segment>, pack: &Pack, open
     runs
 }
 
-/// Best fit, longest first. Packed rows and their segments then come at random, or by their first row.
+/// Best-fit decreasing bin packing. The packed rows are then shuffled, or else ordered by their first row.
 pub(super) fn best_fit(
     rows: impl Iterator<Item = Segment>,
     pack: &Pack,
@@ -81,13 +83,14 @@ pub(super) fn best_fit(
     };
     let mut segments = Vec::with_capacity(count as usize);
     segments.extend(rows.into_iter().flat_map(pieces));
-    // Each is a length, inverted, above a place.
+    // Each key has the inverted length in its high half, and the index in its low half.
     let key = |(segment, own): (usize, &Segment)| u64::from(!own.len) << u32::BITS | segment as u64;
     let mut longest_first: Vec<u64> = segments.iter().enumerate().map(key).collect();
     longest_first.par_sort_unstable();
 
     let mut bins_by_room: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
-    let (mut sizes, mut bin_of) = (Vec::<usize>::new(), vec![0u32; segments.len()]);
+    let mut sizes = Vec::<usize>::new();
+    let mut bin_of = vec![0u32; segments.len()];
     for key in longest_first {
         let len = !(key >> u32::BITS) as u32;
         let segment = key as u32 as usize;
@@ -110,11 +113,12 @@ pub(super) fn best_fit(
     let mut seen = vec![false; sizes.len()];
     let mut order: Vec<usize> =
         bin_of.iter().map(|&bin| bin as usize).filter(|&bin| !std::mem::replace(&mut seen[bin], true)).collect();
-    // By first row alone, bins of many short rows would come early.
+    // Ordered by first row alone, bins of many short rows would come early.
     if let Some(mut random) = random {
         random.shuffle(&mut order);
     }
-    let (mut next, mut ends) = (vec![0; sizes.len()], Vec::with_capacity(sizes.len()));
+    let mut next = vec![0; sizes.len()];
+    let mut ends = Vec::with_capacity(sizes.len());
     for bin in order {
         next[bin] = ends.last().copied().unwrap_or(0);
         ends.push(next[bin] + sizes[bin]);

@@ -1,4 +1,4 @@
-//! A random order that can be read at any position, in constant memory.
+//! A random permutation that can be evaluated at any position, in constant memory.
 
 use std::ops::Range;
 
@@ -6,17 +6,18 @@ use std::ops::Range;
 use crate::memory::has_avx512;
 use crate::random::Random;
 
-/// Up to here the order is listed. A Feistel network mixes poorly on a small domain.
+/// Up to this length the permutation is stored as a list. A Feistel network mixes poorly on a small domain.
 const MAX_LISTED: u64 = 1 << 16;
 
-/// The positions that pass through the network together, so that their multiplications overlap.
+/// The number of positions that go through the network together, so that their multiplications overlap.
 const LANES: usize = 8;
 
 /// A bijection of `0..len`.
 pub(super) enum Permutation {
     Identity,
     Listed(Vec<u16>),
-    /// A position is split into a high part below `high` and `low_bits` more, which shift each other in turn.
+    /// A position is split into a high half below `high` and a low half of `low_bits`, which alternately scramble each
+    /// other.
     Feistel {
         len: u64,
         high: u64,
@@ -45,7 +46,8 @@ impl Permutation {
             Self::Listed(ref order) => order[position as usize].into(),
             Self::Feistel { len, high, low_bits, ref keys } => loop {
                 [position] = feistel([position], high, low_bits, keys, scale);
-                // The domain is a little larger than `len`: walking on from beyond it keeps the bijection.
+                // Cycle walking: the domain is a little larger than `len`, and repeating until the result fits keeps
+                // the bijection.
                 if position < len {
                     return position;
                 }
@@ -68,7 +70,7 @@ impl Permutation {
     }
 }
 
-/// `positions` is a whole number of [`LANES`].
+/// The length of `positions` must be a multiple of [`LANES`].
 #[allow(unused_mut, reason = "only x86 takes some of them first")]
 fn feistel_all(mut positions: &mut [u64], high: u64, low_bits: u32, keys: &[u64; 6]) {
     #[cfg(target_arch = "x86_64")]
@@ -111,7 +113,7 @@ fn feistel<const N: usize>(
     positions
 }
 
-/// Takes 64 random bits to a number below `bound`.
+/// Maps 64 random bits to a number below `bound`.
 #[inline(always)]
 fn scale(bits: u64, bound: u64) -> u64 {
     ((u128::from(bits) * u128::from(bound)) >> 64) as u64
@@ -124,7 +126,7 @@ fn scale_by_halves(bits: u64, bound: u64) -> u64 {
     ((bits >> 32) * bound + (((bits & 0xffff_ffff) * bound) >> 32)) >> 32
 }
 
-/// Its high bits depend on every bit of `value`.
+/// A hash whose high bits depend on every bit of `value`.
 #[inline]
 fn hash(value: u64) -> u64 {
     let mixed = value.wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -1,4 +1,4 @@
-//! One pass over a part's rows, as pieces in an order that spreads any slice of them evenly.
+//! One pass over a part's rows, as pieces ordered so that any consecutive pieces are spread evenly over the data.
 
 use std::ops::Range;
 
@@ -13,14 +13,14 @@ pub(super) struct Piece {
     pub bytes: u64,
 }
 
-/// Pieces in the order that they are drawn. A position counts rows in that order.
+/// Pieces in sampling order. A position counts rows in that order.
 pub(super) struct Pass {
     pub pieces: Vec<Piece>,
     positions: Partition,
 }
 
 impl Pass {
-    /// The pass over `sections`, which start at row `first`. With no generator it follows the files.
+    /// The pass over `sections`, which start at row `first`. With no generator it is in file order.
     pub fn new(sections: &[Section], mut first: u64, piece_bytes: u64, random: Option<Random>) -> Self {
         let mut pieces = Vec::new();
         for section in sections {
@@ -38,7 +38,7 @@ impl Pass {
         Self { positions: Partition::new(pieces.iter().map(|piece| piece.rows.end - piece.rows.start)), pieces }
     }
 
-    /// The pieces at `positions`, the first and last of them cut to fit.
+    /// The pieces at `positions`, with the first and last clipped to that range.
     pub fn slice(&self, positions: Range<u64>) -> impl Iterator<Item = Piece> {
         let (first, mut skip) = if positions.is_empty() { (0, 0) } else { self.positions.find(positions.start) };
         let mut left = positions.end - positions.start;
@@ -57,15 +57,16 @@ pub(super) fn share(whole: u64, part: u64, parts: u64) -> u64 {
     u64::try_from(u128::from(whole) * u128::from(part) / u128::from(parts.max(1))).unwrap_or(u64::MAX)
 }
 
-/// A random order of `0..len` in which every slice is spread evenly over the whole range.
+/// A random order of `0..len` in which any consecutive entries are spread evenly over the whole range.
 ///
-/// The two halves take turns, and so do the halves of each half:
+/// The two halves alternate, and so do the halves of each half:
 ///
 /// ```text
 /// 0..8  ->  4..8 0..4 4..8 0..4 ...  ->  4..6 2..4 6..8 0..2 ...  ->  5 2 6 1 4 3 7 0
 /// ```
 fn even_order(len: usize, mut random: Random) -> impl Iterator<Item = usize> {
-    let (mut order, mut waiting) = (vec![0; len], vec![(0..len, 0, 1)]);
+    let mut order = vec![0; len];
+    let mut waiting = vec![(0..len, 0, 1)];
     while let Some((Range { start, end }, first, step)) = waiting.pop() {
         let larger = (end - start).div_ceil(2);
         let [leader, follower] = match end - start {

@@ -1,4 +1,4 @@
-//! Cuts an epoch's rows into pools that fit in memory.
+//! Divides an epoch's rows into pools: shuffle buffers that fit in memory.
 
 use std::ops::Range;
 
@@ -12,19 +12,19 @@ use crate::layout::Partition;
 use crate::ranges::merge_near;
 use crate::source::Section;
 
-/// A pool has about this many pieces, unless they would be too small to read well.
+/// A pool has about this many pieces, unless they would be too small to read efficiently.
 const PIECES_PER_POOL: u64 = 64;
 const PIECES_PER_MIXED_POOL: u64 = 256;
 const LARGE_ENOUGH_PIECE: u64 = 4 << 20;
-/// A short epoch of a large mix, or a small share of it, does not cut the data into more pieces than this.
+/// A short epoch of a large mix, or a small shard of it, splits the data into at most this many pieces.
 const MANY_PIECES: u64 = 1 << 18;
-/// Bounds the list of rows that a pool of a mix keeps.
+/// Bounds the list of rows that a pool of a mix stores.
 const MAX_MIXED_ROWS: u64 = 1 << 22;
 /// Bounds the list of an epoch's pools.
 const MAX_POOLS: u64 = 1 << 23;
 pub(super) const FEWER_ROWS: &str = "give mix fewer rows=, since each epoch carries on where the last one ended";
 
-/// The pools of one epoch. A position counts the epoch's rows in the order that they are drawn.
+/// The pools of one epoch. A position counts the epoch's rows in sampling order.
 pub(super) struct Pools {
     /// The position at which each pool starts, then the total.
     cuts: Vec<u64>,
@@ -37,12 +37,12 @@ pub(super) struct Pools {
 
 /// The rows of one pool, numbered from 0 in the order that they are read.
 pub(crate) struct PoolRows {
-    /// Sorted and apart.
+    /// Sorted and disjoint.
     pub reads: Vec<Range<u64>>,
     numbers: Partition,
-    /// For a mix, its rows in the order drawn, some of them more than once.
+    /// For a mix, the pool's rows in sampling order, possibly with repeats.
     pub(super) drawn: Option<Vec<u64>>,
-    /// If its parts have a rate of windows, the part of each of those and the pass over that part.
+    /// If the parts have a window rate, each sampled row's part and the number of the pass over that part.
     pub(super) passes: Vec<(u32, u32)>,
 }
 
@@ -57,7 +57,7 @@ impl PoolRows {
         }
     }
 
-    /// The rows at `positions` in the dataset, which it gives in that order.
+    /// A pool that yields the dataset's rows at `positions`, in that order.
     pub(super) fn listed(positions: Vec<u64>) -> Self {
         Self::new(positions.iter().map(|&row| row..row + 1).collect()).in_this_order(positions)
     }
@@ -69,7 +69,7 @@ impl PoolRows {
         Self { drawn: Some(positions), ..self }
     }
 
-    /// The sum of the `lengths`, which are the whole dataset's, of the rows that it gives.
+    /// The total length of the rows that the pool yields. `lengths` covers the whole dataset.
     pub(super) fn total_length(&self, lengths: &[u32]) -> u64 {
         let sum = |rows: &Range<u64>| {
             lengths[rows.start as usize..rows.end as usize].iter().copied().map(u64::from).sum::<u64>()
@@ -80,18 +80,18 @@ impl PoolRows {
         }
     }
 
-    /// How many rows it gives.
+    /// The number of rows that the pool yields.
     pub(super) fn len(&self) -> u64 {
         self.drawn.as_ref().map_or(self.numbers.total(), |drawn| drawn.len() as u64)
     }
 
-    /// The number of the `index`-th row that it gives.
+    /// The number of the `index`-th row that the pool yields.
     #[inline]
     pub(super) fn row(&self, index: u64) -> u64 {
         self.drawn.as_ref().map_or(index, |drawn| drawn[index as usize])
     }
 
-    /// The place in the dataset of the row with that number.
+    /// The position in the dataset of the row with that number.
     #[inline]
     pub fn position(&self, row: u64) -> u64 {
         let (read, within) = self.numbers.find(row);
@@ -105,7 +105,8 @@ impl PoolRows {
 }
 
 impl Pools {
-    /// `shares` are positions, from 0 to the total, at which a pool must end: a rank then reads no other's rows.
+    /// `shares` are the positions, from 0 to the total, at which a pool must end, so that a rank reads no other rank's
+    /// rows.
     pub fn new(summary: &DataSummary, keys: &Keys, shares: &[u64]) -> Result<Self> {
         let mut pools = Self::cut(summary, keys, shares)?;
         let of_part = |(index, part): (usize, &MixPart)| {
@@ -115,11 +116,11 @@ impl Pools {
         Ok(pools)
     }
 
-    /// Draws that are near each other give rows that are, so they are cut into pieces as rows are.
+    /// Nearby draws select nearby rows, so draws are split into pieces just as rows are.
     fn order_of_draws(&self, part: &MixPart, keys: &Keys, index: usize) -> Pass {
         let pieces = match self.piece_bytes {
             0 => PIECES_PER_MIXED_POOL * self.len() as u64,
-            // A piece also reads the rows that it shares with its neighbours, so it has several.
+            // A piece also reads the rows that it shares with its neighbours, so give it several rows.
             bytes => part.drawn_bytes() / bytes.max(share(part.bytes(), 4, part.rows.end - part.rows.start)),
         };
         Pass::new(&[Section { rows: part.quota, bytes: pieces }], 0, 1, Some(keys.of_draws(Purpose::Pieces, index, 0)))
@@ -133,12 +134,13 @@ impl Pools {
             return Ok(pools);
         };
         let bytes: u64 = summary.parts.iter().map(MixPart::drawn_bytes).fold(0, u64::saturating_add);
-        // A mix's passes go on across epochs, between which the ranks may change, so its pieces ignore them.
+        // A mix's passes continue across epochs, between which the world size may change, so its pieces ignore the
+        // ranks.
         let (pool_bytes, pieces) = match summary.mixed {
             true => (budget.min(bytes), PIECES_PER_MIXED_POOL),
             false => (budget.min(bytes / (shares.len() as u64 - 1).max(1)), PIECES_PER_POOL),
         };
-        // Pieces shrink only a little with the ranks' shares, because small ones read whole pages for few rows.
+        // Pieces shrink only a little with the shards, because a small piece reads whole pages for few rows.
         let readable = (budget / 80).min(LARGE_ENOUGH_PIECE).min(pool_bytes / 8);
         let listable =
             (summary.parts.iter().map(MixPart::bytes).sum::<u64>() / MANY_PIECES).min(budget / PIECES_PER_POOL);
@@ -168,7 +170,7 @@ impl Pools {
         Ok(())
     }
 
-    /// Pools of nearly equal size, which end between pieces.
+    /// Adds pools of nearly equal size, which end at piece boundaries.
     fn cut_by_bytes(&mut self, positions: Range<u64>, budget: u64) {
         let pass = &self.first_passes[0];
         let bytes: u64 = pass.slice(positions.clone()).map(|piece| piece.bytes).sum();
@@ -214,7 +216,7 @@ impl Pools {
         })
     }
 
-    /// The rows of a part with weights at some `positions` among its draws, in a random order.
+    /// The rows of a weighted part at some `positions` among its draws, shuffled.
     fn drawn_rows(
         &self,
         part: &MixPart,
@@ -232,7 +234,7 @@ impl Pools {
         rows
     }
 
-    /// Each part's rows come pass by pass.
+    /// Samples one pool of a mix. Each part is read pass by pass.
     fn mix(&self, summary: &DataSummary, keys: &Keys, pool: usize) -> MixedRows {
         let positions = self.positions(pool);
         let mut ranges = Vec::new();
@@ -245,7 +247,7 @@ impl Pools {
             let has_rate = summary.parts[part].window_rate.is_some();
             let mut passes = Vec::new();
             if let Some(weights) = &summary.parts[part].weights {
-                // Rows with weights have no passes, so each draw takes its turn at random.
+                // Weighted rows have no passes, so each draw gets a random pass number.
                 let mut random = keys.of_draws(Purpose::Turns, part, first);
                 passes.extend((first..end).take_while(|_| has_rate).map(|_| random.next() as u32));
                 rows = self.drawn_rows(&summary.parts[part], weights, (keys, part), first..end);
@@ -286,14 +288,14 @@ impl Pools {
     }
 }
 
-/// The rows of a pool of a mix: the ranges that it reads, and then the rows in the order drawn.
+/// The rows of a pool of a mix: the ranges to read, and the rows in sampling order.
 struct MixedRows {
     ranges: Vec<Range<u64>>,
     positions: Vec<u64>,
     passes: Vec<(u32, u32)>,
 }
 
-/// Which part gives each row: at random, or else as evenly as can be.
+/// Which part yields each row: at random, or else interleaved as evenly as possible.
 fn turns(counts: &[usize], keys: &Keys, pool: usize) -> Vec<u32> {
     if let Some(mut random) = keys.of_pool(Purpose::Turns, pool) {
         let mut parts = Vec::with_capacity(counts.iter().sum());

@@ -1,16 +1,16 @@
-//! Turns the shares of a mix into whole rows for each epoch, carrying the fractions over.
+//! Converts the shares of a mix into whole rows for each epoch, carrying the fractions over.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
-/// How many rows each part gives. Epoch 0 rounds by largest remainder, and a tie goes to the earlier part.
+/// How many rows each part yields. Epoch 0 rounds by largest remainder, and a tie goes to the earlier part.
 #[derive(Clone)]
 pub(crate) struct Quotas {
-    /// What each part gives in every epoch.
+    /// The rows that each part yields in every epoch.
     whole: Vec<u64>,
-    /// The rows of an epoch that this leaves.
+    /// The rows of an epoch that remain after `whole`.
     spare: u64,
-    /// The parts with a fraction of a row, in 32 bits, largest first.
+    /// The parts that have a fraction of a row, with that fraction in 32-bit fixed point, largest first.
     fractions: Vec<(usize, u128)>,
 }
 
@@ -30,7 +30,7 @@ impl Quotas {
         Self { spare: rows - whole.iter().sum::<u64>(), whole, fractions: fractions.collect() }
     }
 
-    /// The rows that each part has given after so many epochs. None gives fewer as they grow.
+    /// The total rows that each part has yielded after `epochs` epochs. No total decreases as `epochs` grows.
     fn after(&self, epochs: u128) -> Vec<u128> {
         let mut given: Vec<u128> = self.whole.iter().map(|&rows| epochs * u128::from(rows)).collect();
         let mut spare = epochs * u128::from(self.spare);

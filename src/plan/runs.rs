@@ -1,6 +1,6 @@
-//! Items that are cut into consecutive runs, such as the rows of each batch.
+//! A flat list that is divided into consecutive runs, such as the rows of each batch.
 
-/// Items, cut into consecutive runs.
+/// Items, and the index at which each run ends.
 pub(super) struct Runs<T> {
     pub items: Vec<T>,
     pub ends: Vec<usize>,

@@ -1,4 +1,4 @@
-//! Deals an epoch's batches among ranks, again after each change in their number.
+//! Shards an epoch's batches among ranks, and reshards them whenever the world size changes.
 
 use std::ops::Range;
 
@@ -8,28 +8,28 @@ use super::EpochPlan;
 use super::even::{self, Fragment};
 use crate::error::Result;
 
-/// What becomes of the rows at an epoch's end that do not fill a batch on every rank.
+/// What happens to the rows at the end of an epoch that do not fill a batch on every rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Tail {
-    /// Every row once, in equally many batches on each rank. The last rows are shared out as shorter batches.
+    /// Every row once, in equally many batches on each rank. The last rows are spread over shorter batches.
     Even,
     /// Every row once. The last batch is short, and ranks may differ by one batch.
     Keep,
     /// Only full batches, equally many on each rank.
     Drop,
-    /// Every row once in equally many full batches, filled up with repeats that `row_mask` marks.
+    /// Every row once, in equally many full batches, padded with repeated rows that `row_mask` marks.
     Pad,
 }
 
-/// A part of an epoch that ran under one world size.
+/// A period of an epoch that ran with one world size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stage {
     pub world: u64,
-    /// The batches that each rank has taken.
+    /// The number of batches that each rank has taken.
     pub steps: u64,
-    /// Whether it ran under [`Tail::Even`]. The other tails deal alike.
+    /// Whether the stage ran with [`Tail::Even`]. The other tails all shard in the same way.
     pub even: bool,
 }
 
@@ -39,7 +39,7 @@ impl Stage {
     }
 }
 
-/// The batches of a plan, and those that were cut anew from them, which are numbered on from the plan's last.
+/// The batches of an epoch plan, followed by the rebalanced batches, which are numbered after the planned ones.
 #[derive(Clone, Debug)]
 struct Batches {
     planned: u64,
@@ -58,19 +58,19 @@ impl Batches {
     }
 }
 
-/// The batches that one rank gives, in order.
+/// The batches that one rank yields, in order.
 #[derive(Clone, Debug)]
 pub(crate) struct RankShard {
     batches: Batches,
     runs: Vec<Range<u64>>,
-    /// What a rank with a batch too few repeats.
+    /// The batch that a rank repeats if it has one too few.
     filler: u64,
-    /// The stages before the one that it gives.
+    /// The stages before the current one.
     pub earlier: Vec<Stage>,
-    /// That one, with the steps that were taken before the loader's place.
+    /// The current stage, with the steps taken before the resume point.
     pub stage: Stage,
     pub steps: u64,
-    /// The steps of the rank that has the most.
+    /// The largest number of steps on any rank.
     pub max_steps: u64,
 }
 
@@ -106,7 +106,7 @@ impl RankShard {
         Ok(Self { batches: left.batches, runs, filler, earlier, stage, steps, max_steps })
     }
 
-    /// The batch given at a step, and whether its rows are real.
+    /// The batch yielded at a step, and whether its rows are real and not repeats.
     pub fn batch(&self, mut step: u64) -> (u64, bool) {
         for run in &self.runs {
             if step < run.end - run.start {
@@ -117,7 +117,7 @@ impl RankShard {
         (self.filler, false)
     }
 
-    /// What a batch is made of, unless it is one of the plan's own.
+    /// The fragments of a rebalanced batch. None for a batch of the epoch plan.
     pub fn rebalanced(&self, batch: u64) -> Option<&[Fragment]> {
         self.batches.rebalanced(batch)
     }
@@ -137,7 +137,7 @@ struct Remaining<'a> {
     runs: Vec<Range<u64>>,
 }
 
-/// The last `steps` under [`Tail::Even`], from the step `start` on, with the batches of each rank in turn.
+/// The last `steps` with [`Tail::Even`], from step `start` on. `batches` lists them rank by rank.
 struct EvenEnd {
     start: u64,
     steps: u64,
@@ -153,7 +153,7 @@ impl Remaining<'_> {
     /// The batches of all ranks from a step on.
     fn after(&self, steps: u64, world: u64) -> Vec<Range<u64>> {
         let total = count(&self.runs);
-        // Earlier ranks have no batch at all.
+        // Lower ranks have no batch at all.
         let ranks = world.saturating_sub(total)..world;
         select(&self.runs, ranks.map(|rank| within(run(total, rank, world), steps..u64::MAX)))
     }
@@ -185,7 +185,7 @@ impl Remaining<'_> {
         Ok(EvenEnd { start: all_steps - replaced, steps, batches })
     }
 
-    /// Whether a loader that deals as `now` would have given the batches of `past` too.
+    /// Whether a loader that shards as `now` would also have yielded the batches of `past`.
     fn continues(&self, past: Stage, now: Stage) -> bool {
         past.world == now.world
             && (past.even == now.even || self.even_end(now.world).is_ok_and(|end| past.steps <= end.start))
@@ -205,7 +205,8 @@ impl Remaining<'_> {
     }
 }
 
-/// A rank's contiguous share of `total`. The last ranks take the extra ones, so the short batch is such an extra.
+/// A rank's contiguous share of `total` batches. The last ranks take the extra batches, so a short last batch is an
+/// extra.
 pub(super) fn run(total: u64, rank: u64, world: u64) -> Range<u64> {
     let start = |rank: u64| rank * (total / world) + rank.saturating_sub(world - total % world);
     start(rank)..start(rank + 1)
@@ -216,7 +217,8 @@ fn within(run: Range<u64>, steps: Range<u64>) -> Range<u64> {
     at(steps.start)..at(steps.end)
 }
 
-/// Which of `total` is at this place in the ranks' runs, if the ranks take them in turns. The last stays last.
+/// Maps a position in the ranks' runs to a batch, when the ranks take the `total` batches round-robin. The last stays
+/// last.
 pub(super) fn round_robin(position: u64, total: u64, world: u64) -> u64 {
     let each = total / world;
     let without_extra = world - total % world;
@@ -243,7 +245,8 @@ fn select(runs: &[Range<u64>], positions: impl IntoIterator<Item = Range<u64>>) 
             let run = &runs[index];
             let len = runs[index].end - runs[index].start;
             if wanted.start >= before + len {
-                (index, before) = (index + 1, before + len);
+                index += 1;
+                before += len;
                 continue;
             }
             let end = wanted.end.min(before + len);

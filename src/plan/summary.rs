@@ -1,4 +1,4 @@
-//! All that a plan knows of the data.
+//! The summary of the data from which an epoch is planned.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,24 +12,24 @@ use super::window_rate::WindowRate;
 use crate::layout::Anchors;
 use crate::source::{Section, total_bytes};
 
-/// All that a plan knows of the data.
+/// Everything that an epoch plan knows about the data.
 #[derive(Clone)]
 pub(crate) struct DataSummary {
-    /// One, unless the data is a mix.
+    /// One part, unless the data is a mix.
     pub parts: Vec<MixPart>,
     pub mixed: bool,
-    /// Without them, each part gives its usual quota in every epoch.
+    /// If None, each part yields its usual quota in every epoch.
     pub quotas: Option<Quotas>,
     pub version: OrderVersion,
-    /// The most that a pool has, if the data is streamed.
+    /// The maximum size of a pool, if the data is streamed.
     pub pool_bytes: Option<u64>,
-    /// Of every row, unless units are plain rows.
+    /// The length of every row. Empty if units are plain rows.
     pub lengths: Arc<[u32]>,
-    /// For windows: the steps at the start of each row in which no anchor lies.
+    /// For windows: the number of leading time steps of each row that cannot be anchors.
     pub history: Option<Arc<[u32]>>,
-    /// For windows, in the place of both: the anchors of each row, if the rows are slices of series.
+    /// For windows over slices of series: each row's anchors, which replace `lengths` and `history`.
     pub slices: Option<Arc<[SliceAnchors]>>,
-    /// The series that have no window.
+    /// The number of series that have no window.
     pub left_out: u64,
 }
 
@@ -37,14 +37,14 @@ pub(crate) struct DataSummary {
 pub(crate) struct MixPart {
     pub rows: Range<u64>,
     pub sections: Arc<[Section]>,
-    /// The rows that it gives in epoch 0. Sizes follow from it, so that they are the same in every epoch.
+    /// The part's number of rows in epoch 0. Sizes are computed from it, so that they are the same in every epoch.
     pub usual_quota: u64,
-    /// The rows that it gives in the epoch that is planned, and those that it gave in all before.
+    /// The part's number of rows in the planned epoch, and its total in all earlier epochs.
     pub quota: u64,
     pub drawn_before: u128,
-    /// Without it, a series that is drawn gives all its windows.
+    /// If None, a sampled series yields all its windows.
     pub window_rate: Option<WindowRate>,
-    /// Without them its rows take turns.
+    /// If None, the part's rows are sampled without replacement, pass after pass.
     pub weights: Option<Arc<Weights>>,
 }
 
@@ -53,7 +53,7 @@ impl MixPart {
         total_bytes(&self.sections)
     }
 
-    /// The size of the rows that it gives in an epoch. A row with a weight counts once, however often it is drawn.
+    /// The size of the rows that the part yields in an epoch. A weighted row counts once, however often it is drawn.
     pub(super) fn drawn_bytes(&self) -> u64 {
         let Some(weights) = &self.weights else {
             return share(self.bytes(), self.usual_quota, self.rows.end - self.rows.start);
@@ -70,7 +70,7 @@ impl MixPart {
 }
 
 impl DataSummary {
-    /// With the parts' quotas in that epoch.
+    /// A copy with the parts' quotas for that epoch.
     pub(super) fn in_epoch(&self, epoch: u64) -> Arc<Self> {
         let mut own = self.clone();
         for part in &mut own.parts {
@@ -94,16 +94,17 @@ impl DataSummary {
         self.parts.iter().map(|part| part.quota).fold(0, u64::saturating_add)
     }
 
-    /// How many of the epoch's first `position` rows each part gives. None gives fewer as the position grows.
+    /// How many of the epoch's first `position` rows each part yields. No count decreases as `position` grows.
     pub(super) fn apportion(&self, position: u64) -> impl Iterator<Item = u64> {
         self.parts.iter().scan((position, self.epoch_rows()), |(position, total), part| {
             let taken = share(*position, part.quota, *total);
-            (*position, *total) = (*position - taken, *total - part.quota);
+            *position -= taken;
+            *total -= part.quota;
             Some(taken)
         })
     }
 
-    /// The pass over a part that its `draw`-th row of the epoch belongs to, and the position in that pass.
+    /// The pass over a part that contains its `draw`-th row of the epoch, and the position in that pass.
     pub(super) fn draws(&self, part: usize, draw: u64) -> (u64, u64) {
         let MixPart { rows, drawn_before, .. } = &self.parts[part];
         let drawn = drawn_before + u128::from(draw);

@@ -17,7 +17,7 @@ use crate::layout::{Anchors, Partition, Pick, Strategy};
 use crate::memory::prefetch;
 use crate::random::Random;
 
-/// A pool, ready to give the picks of any of its units.
+/// A planned pool, which can return the picks of any of its units.
 pub(crate) struct Units {
     pub rows: PoolRows,
     sequence: Sequence,
@@ -33,11 +33,11 @@ enum Sequence {
         series: Partition,
         order: Permutation,
         key: u64,
-        /// In a mix with rates of windows, the turn at which each series starts, and the key of the turns' order.
+        /// In a mix with window rates, the turn at which each series starts, and the key that orders the turns.
         first_turns: Vec<u64>,
         turns_key: Option<u64>,
     },
-    /// These three count the pool's rows in 32 bits, since they have an entry for each.
+    /// These three index the pool's rows in 32 bits, since they have an entry for each row.
     Sorted(Vec<u32>),
     Batches(Runs<u32>),
     Packs(Runs<Segment>),
@@ -47,13 +47,13 @@ enum Sequence {
 #[derive(Default)]
 pub(super) struct PoolStart {
     pub pool: usize,
-    /// The epoch's units before this pool's.
+    /// The number of the epoch's units before this pool.
     pub unit: u64,
     pub open: OpenRow,
 }
 
 impl Units {
-    /// `start.open` is left as the next pool must find it.
+    /// Updates `start.open` for the next pool.
     pub(super) fn new(
         rows: PoolRows,
         summary: &DataSummary,
@@ -64,7 +64,7 @@ impl Units {
         let mut random = keys.of_pool(Purpose::Units, start.pool);
         let position = |index: u64| rows.position(rows.row(index)) as usize;
         let length = |index: u64| summary.lengths[position(index)];
-        // A mix has drawn its rows in order already.
+        // A mix has already sampled its rows in order.
         let row_order =
             || Permutation::new(rows.len(), keys.of_pool(Purpose::Rows, start.pool).filter(|_| rows.drawn.is_none()));
         let sequence = match &order.unit {
@@ -164,7 +164,7 @@ impl Units {
                         let key = turns_key.map(|key| Random::keyed(&[key, self.rows.position(row)]).next());
                         window_at(first.wrapping_add(window), anchors.number(candidates[index]), key)
                     });
-                    // By the series' place in the dataset, so that streaming draws the same windows.
+                    // Key by the series' position in the dataset, so that streaming samples the same windows.
                     let identity = || if self.rows.drawn.is_some() { index as u64 } else { self.rows.position(row) };
                     let start =
                         anchors.anchor(candidates[index], window, || Random::keyed(&[*key, identity(), window]));

@@ -1,4 +1,4 @@
-//! The share of positions that each way of batching would fill with padding.
+//! Estimates the fraction of padding under each batching strategy.
 
 use super::buckets::by_length;
 use super::packs::{Segment, best_fit};
@@ -8,11 +8,11 @@ use crate::random::Random;
 /// The most segments that are packed for an estimate.
 const MAX_SEGMENTS: usize = 1 << 20;
 
-/// Shares from 0 to 1, for shuffled epochs.
+/// Fractions from 0 to 1, for shuffled epochs.
 pub(crate) struct Waste {
     pub plain: f64,
     pub buckets: f64,
-    /// By best fit, with long rows split.
+    /// Best-fit packing, with long rows split.
     pub packed: f64,
 }
 

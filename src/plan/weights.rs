@@ -1,22 +1,22 @@
-//! Draws rows in proportion to their weights.
+//! Weighted sampling of rows.
 
 use std::ops::Range;
 
 use crate::random::Random;
 
-/// The rows after that of the latest draw, among which the next is looked for first.
+/// The search for a draw first checks this many rows after the previous draw's row.
 const NEARBY: usize = 8;
 
-/// The weights of rows laid end to end on a line.
+/// The cumulative weights of rows, as intervals on a line.
 pub(crate) struct Weights {
-    /// Where each ends.
+    /// Where each row's interval ends.
     ends: Vec<f64>,
 }
 
 impl Weights {
-    /// Each is finite and not negative.
+    /// Each weight must be finite and non-negative.
     pub fn new(mut weights: Vec<f64>) -> Self {
-        // In units of the greatest, so that their sum is finite too.
+        // Divide by the largest weight, so that the sum is finite too.
         let unit = weights.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         let mut end = 0.0;
         for weight in &mut weights {
@@ -38,15 +38,15 @@ impl Weights {
         row.checked_sub(1).map_or(0.0, |before| self.ends[before as usize])
     }
 
-    /// The chance that a draw gives one of `rows`.
+    /// The probability that a draw selects one of `rows`.
     pub fn chance(&self, rows: Range<u64>) -> f64 {
         if self.are_all_zero() { 0.0 } else { (self.start(rows.end) - self.start(rows.start)) / self.total() }
     }
 
     /// The rows of `some` of an epoch's `draws`.
     ///
-    /// Each draw is a random point in its own equal share of the line, which `key` turns by a random amount. So a row
-    /// comes about as often as it should in every epoch, and draws that are near each other give rows that are.
+    /// Stratified sampling: each draw is a random point in its own equal interval of the line, which `key` rotates. So
+    /// each row appears about as often as expected in every epoch, and nearby draws select nearby rows.
     pub fn draw(&self, key: u64, some: Range<u64>, draws: u64) -> impl Iterator<Item = u64> {
         let turn = Random(key).fraction();
         let total = self.total();
@@ -54,10 +54,10 @@ impl Weights {
         let keyed = Random::keyed(&[key]);
         let point = |draw: u64| {
             let turned = (draw as i64 as f64 + keyed.and(draw).fraction()) / draws as f64 + turn;
-            // The fraction, without a call to the maths library.
+            // The fractional part, without a call to the maths library.
             ((turned - f64::from(turned as i32)) * total).min(last)
         };
-        // All the points first: the searches wait for each other, and these do not.
+        // Compute all the points first: they are independent, whereas each search depends on the previous one.
         let points: Vec<f64> = some.map(point).collect();
         let mut row = 0;
         let mut latest = 0.0;
@@ -68,7 +68,7 @@ impl Weights {
         })
     }
 
-    /// The row at a `point` of the line, which is not before the row `from`.
+    /// The row at a `point` of the line. The result must not be before row `from`.
     #[inline(always)]
     fn row_at(&self, point: f64, mut from: usize) -> usize {
         let mut reach = NEARBY;

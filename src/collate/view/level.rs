@@ -14,10 +14,10 @@ use crate::error::Result;
 use crate::layout::Reading;
 use crate::memory::prefetch;
 
-/// A struct above the leaf that is null somewhere.
+/// A struct above the leaf that contains nulls.
 #[derive(Clone)]
 pub(in crate::collate) struct NullStructs {
-    /// How many names of the leaf's path lead to it, and how many axes lie above it.
+    /// The struct's depth in the leaf's path, and the number of axes above it.
     pub names: usize,
     pub level: usize,
     pub nulls: NullBuffer,
@@ -28,7 +28,7 @@ pub(in crate::collate) struct NullStructs {
 pub(in crate::collate) struct Level {
     pub(super) bounds: LevelOffsets,
     pub(super) nulls: Option<NullBuffer>,
-    /// The first offset. A sliced list keeps its whole child, and the view keeps only its own part.
+    /// The first offset. A sliced list keeps its whole child array, but the view keeps only the slice's items.
     base: usize,
 }
 
@@ -42,7 +42,8 @@ pub(super) enum LevelOffsets {
 }
 
 impl LevelOffsets {
-    /// Vectors are often stored as plain lists, whose offsets then need never be looked at.
+    /// The length that all the lists share, if any. Vectors are often stored as plain lists, whose offsets can then be
+    /// ignored.
     fn common_length(&self) -> Option<usize> {
         fn of<O: ArrowNativeType + Sub<Output = O>>(offsets: &[O]) -> Option<usize> {
             let length = *offsets.get(1)? - offsets[0];
@@ -104,7 +105,7 @@ impl Level {
     }
 }
 
-/// Whether `cell` lies below an item of the first of `levels`.
+/// Whether `cell` is nested in `item` of the first of `levels`.
 pub(super) fn contains_cell(levels: &[Level], item: usize, cell: usize) -> bool {
     match levels {
         [] => item == cell,
@@ -141,7 +142,8 @@ pub(super) fn unnest(chunk: &RecordBatch, reading: &Reading) -> Result<Unnested>
             DataType::Struct(_) => {
                 names += 1;
                 null_structs.extend(nulls.clone().map(|nulls| NullStructs { names, level: levels.len(), nulls }));
-                (array, inherited) = (array.as_struct().column(child()).clone(), nulls);
+                array = array.as_struct().column(child()).clone();
+                inherited = nulls;
                 continue;
             }
             DataType::Dictionary(_, values) => {
@@ -177,13 +179,14 @@ pub(super) fn unnest(chunk: &RecordBatch, reading: &Reading) -> Result<Unnested>
             LevelOffsets::Fixed(size) => (0, size * array.len()),
             LevelOffsets::Ranges(_) => (0, items.len()),
         };
-        (array, inherited) = (items.slice(base, end - base), None);
+        array = items.slice(base, end - base);
+        inherited = None;
         match lists.next().expect("an entry for each list") {
             None => levels.push(match bounds.common_length() {
                 Some(size) => Level { bounds: LevelOffsets::Fixed(size), nulls, base: 0 },
                 None => Level { bounds, nulls, base },
             }),
-            // A tensor with no axes is one item, which takes the list's nulls.
+            // A tensor with no axes is one item, which inherits the list's nulls.
             Some(shape) if shape.is_empty() => inherited = nulls,
             Some(shape) => {
                 let mut nulls = nulls;

@@ -20,7 +20,7 @@ use crate::layout::Reading;
 use crate::spec::SpecType;
 use crate::tensor::DType;
 
-/// A row as a chunk and a position in it.
+/// A row's chunk, and its index in that chunk.
 #[derive(Clone, Copy)]
 pub(super) struct ChunkLocation {
     pub chunk: usize,
@@ -31,7 +31,7 @@ pub(super) struct ChunkLocation {
 pub(super) struct View {
     /// Numbers in the leaf's dtype. Empty for text.
     pub values: Buffer,
-    /// For each cell, or for each element if the reading says so. None if there is no null.
+    /// One bit per cell, or per element if the reading is `by_element`. None if there are no nulls.
     pub nulls: Option<NullBuffer>,
     pub levels: Vec<Level>,
     pub text: Option<Box<TextArray>>,
@@ -51,7 +51,7 @@ impl View {
             }
         }
         let (values, text) = match reading.leaf.content {
-            // Gathered text is not checked again.
+            // Validate UTF-8 here, since gathered text is not validated again.
             SpecType::Text if !array.data_type().is_string() => {
                 let strict = CastOptions { safe: false, ..CastOptions::default() };
                 let strings = cast_with_options(&array, &DataType::LargeUtf8, &strict)?;
@@ -97,7 +97,7 @@ impl View {
         }
     }
 
-    /// The position in a row's outermost list of the item that `cell` lies in.
+    /// The index, in a row's outermost list, of the item that contains `cell`.
     pub fn step_of(&self, row: usize, cell: usize) -> Option<usize> {
         let (outer, inner) = self.levels.split_first()?;
         let mut items = outer.range(row);
@@ -107,7 +107,7 @@ impl View {
         items.position(|item| contains_cell(inner, item, cell))
     }
 
-    /// The time steps of one row along `axis`.
+    /// The number of time steps of one row along `axis`.
     pub fn length(&self, row: usize, axis: usize) -> usize {
         let mut longest = 0;
         self.lists(row, axis, &mut |range| longest = range.len().max(longest));

@@ -41,7 +41,8 @@ pub(super) fn numbers(array: &ArrayRef, dtype: DType) -> Result<Buffer> {
     Ok(data.buffers()[0].slice_with_length(data.offset() * dtype.width(), data.len() * dtype.width()))
 }
 
-/// Decimals as floats, if one division rounds each correctly. Arrow's cast calls a function for each.
+/// Converts decimals to floats, if a single division rounds each correctly. Arrow's cast is slower: it calls a function
+/// per value.
 fn small_decimals(values: &[i128], scale: i8) -> Result<Option<Buffer>> {
     const EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
     let divisor = 10f64.powi(scale.into());
@@ -83,7 +84,7 @@ pub(super) fn check_decimals_fit(
     })
 }
 
-/// The NaNs as nulls, if there is one.
+/// A validity bitmap that marks each NaN as null. None if there is no NaN.
 pub(super) fn nans(values: &[u8], dtype: DType) -> Option<NullBuffer> {
     fn find<T: Copy>(values: &[T], is_nan: impl Fn(T) -> bool) -> Option<NullBuffer> {
         // No early exit within a block, so that the loop is vectorised.

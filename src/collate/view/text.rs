@@ -16,7 +16,7 @@ pub(in crate::collate) enum TextArray {
 }
 
 impl TextArray {
-    /// Asks for what tells where an item is.
+    /// Prefetches an item's offset or view.
     pub fn prefetch(&self, item: usize) {
         match self {
             Self::Small(array) => prefetch(array.offsets().as_ptr().wrapping_add(item)),
@@ -34,7 +34,7 @@ impl TextArray {
         }
     }
 
-    /// The bytes from an item on, and how many of them are its own.
+    /// The bytes from the start of an item to the end of its buffer, and the item's length.
     #[inline(always)]
     pub fn bytes_from(&self, item: usize) -> (&[u8], usize) {
         fn of<O: OffsetSizeTrait>(array: &GenericBinaryArray<O>, item: usize) -> (&[u8], usize) {

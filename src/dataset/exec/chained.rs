@@ -1,4 +1,4 @@
-//! Tables end to end.
+//! The concatenation of several tables.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::dataset::scan::{clipped, count_rows};
 use crate::error::Result;
 use crate::source::{RowSource, Section, Sizing, Table, check, conform};
 
-/// The rows of each part in turn, widened to one schema. A column that the parts do not agree on cannot be read.
+/// The rows of each table in turn, cast to one schema. A column whose types conflict cannot be read.
 pub(in crate::dataset) struct Chained {
     schema: SchemaRef,
     parts: Vec<(Range<u64>, Arc<dyn Table>)>,
@@ -49,7 +49,7 @@ impl Table for Chained {
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let paths = leaf_paths(wanted.fields());
         let mut all = Vec::new();
-        // Each part must be measured as closely as if the others took up their share of the memory.
+        // Measure each table as precisely as if the others used their share of the memory.
         let own = sizing.shared_by(self.parts.len());
         for (_, part) in &self.parts {
             let sections = part.sections_by(&prune(part.schema(), &paths), own)?;

@@ -1,4 +1,4 @@
-//! Columns whose values are converted where they lie, as by specs, vocabularies and scaling.
+//! Columns whose values are converted within their nesting, as by specs, vocabularies and scaling.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -18,18 +18,19 @@ use crate::source::{Section, Sizing, Table, added};
 
 type Convert<T> = Box<dyn Fn(&T) -> Result<T> + Send + Sync>;
 
-/// What is done to the field at one path.
+/// The conversion of the field at one path.
 pub(in crate::dataset) struct Conversion {
     pub path: Names,
-    /// What the field becomes, at the depth at which the values are converted.
+    /// Converts the field, at the depth at which the values are converted.
     pub field: Convert<FieldRef>,
-    /// An error gives the position in the values as its row.
+    /// An error's row is the index in the values.
     pub values: Convert<ArrayRef>,
-    /// What the column means afterwards.
+    /// The column's meaning after the conversion.
     pub meaning: Meaning,
 }
 
-/// Runs the passes that the conversions at some positions depend on. It is given every row, if they are at hand.
+/// Runs the passes that the conversions at the given indices depend on. It also gets all the rows, if they are in
+/// memory.
 type Prepare = dyn Fn(&[usize], Option<&[RecordBatch]>) -> Result<()> + Send + Sync;
 
 pub(crate) struct Conversions {
@@ -40,7 +41,7 @@ pub(crate) struct Conversions {
 }
 
 impl Conversions {
-    /// The conversions, and the info after them, in which their columns have no vocabulary.
+    /// Returns the info after the conversions, in which the converted columns have no vocabulary, and the conversions.
     pub(in crate::dataset) fn bind(
         before: &DatasetInfo,
         depth: ReplaceDepth,
@@ -68,7 +69,7 @@ impl Conversions {
         Ok((info, Arc::new(own)))
     }
 
-    /// For new conversions, all of which take text with a dictionary too.
+    /// Declares that these conversions, which must not be shared yet, all accept dictionary-encoded text.
     pub(in crate::dataset) fn taking_dictionaries(mut self: Arc<Self>) -> Arc<Self> {
         Arc::get_mut(&mut self).expect("they are new").takes_dictionaries = true;
         self
@@ -78,7 +79,7 @@ impl Conversions {
         self.columns.iter().any(|column| leaf.starts_with(&column.path))
     }
 
-    /// The positions of those that `wanted` has.
+    /// The indices of the conversions whose columns are in `wanted`.
     fn among(&self, wanted: &Schema) -> Vec<usize> {
         let wanted = FieldIndex::new(wanted.fields());
         (0..self.columns.len()).filter(|&at| wanted.field_at(&self.columns[at].path).is_some()).collect()
@@ -95,7 +96,7 @@ impl Mapping for Conversions {
         let is_changed: HashSet<&Names> = changed.iter().collect();
         let before = FieldIndex::new(inner.schema().fields());
         let after = FieldIndex::new(wanted.fields());
-        // Text that becomes codes is as large as its keys, however long its words are.
+        // Text that is encoded as codes takes the size of its dictionary keys, however long its strings are.
         let (coded, others): (Vec<Names>, Vec<Names>) = leaf_paths(wanted.fields())
             .into_iter()
             .partition(|leaf| is_changed.contains(leaf) && is_coded(&before, &after, leaf));
@@ -144,7 +145,7 @@ fn is_coded(before: &FieldIndex, after: &FieldIndex, leaf: &Names) -> bool {
     is_text(before) && !is_text(after)
 }
 
-/// Counts each of `paths` that is wider in `wanted` than in `inner` at its new size.
+/// Adds to `sections` the growth of each of `paths` whose dtype is wider in `wanted` than in `inner`.
 pub(in crate::dataset) fn with_growth(
     mut sections: Vec<Section>,
     inner: &dyn Table,

@@ -1,4 +1,4 @@
-//! The rows of interleaved groups, with those of each group brought together and still in their own order.
+//! A stable sort by group: makes the rows of each interleaved group contiguous, in their original order.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -21,17 +21,17 @@ use crate::error::{Error, Result, error};
 use crate::memory::{Block, LINES_IN_FLIGHT, prefetch, try_map, typed_mut};
 use crate::source::{OpenOptions, RowSource, Section, Sizing, Spill, Table, find_spill, open, open_spill, total_bytes};
 
-/// Later steps work on this many scattered rows at a time, which stay in the cache meanwhile.
+/// Later steps process this many scattered rows at a time, which fit in the CPU cache.
 const PIECE_ROWS: usize = 1 << 16;
 
-/// Tells which group each row is in.
+/// Assigns each row to a group.
 pub(in crate::dataset) trait Grouper: Send + Sync {
-    /// The columns that it reads.
+    /// The columns that decide the group.
     fn paths(&self) -> Vec<Names>;
 
     fn groups(&self, chunk: &RecordBatch) -> Result<Vec<u32>>;
 
-    /// Hands over the group of every row, if it still has that.
+    /// Takes the precomputed group of every row, if it is still available.
     fn take_known(&self) -> Option<KnownGroups> {
         None
     }
@@ -39,7 +39,7 @@ pub(in crate::dataset) trait Grouper: Send + Sync {
 
 pub(in crate::dataset) struct GatheredTable {
     scattered: Arc<dyn Table>,
-    /// The columns that can be read. The others only have a size.
+    /// The columns that can be read. Only the size of the others is known.
     kept: SchemaRef,
     grouper: Arc<dyn Grouper>,
     /// Where each group starts, and then the number of rows.
@@ -48,14 +48,14 @@ pub(in crate::dataset) struct GatheredTable {
     materialized: OnceLock<Arc<dyn Table>>,
 }
 
-/// A chunk, and a row of that chunk.
+/// A chunk's index, and a row of that chunk.
 type CompactPosition = [u32; 2];
 
 pub(in crate::dataset) fn groups_changed() -> Error {
     error!(Value, "the data has changed since its groups were found")
 }
 
-/// The rows of `chunks` at each piece of places.
+/// Gathers the rows of `chunks` into one batch for each list of positions.
 fn gather(chunks: &[RecordBatch], pieces: Vec<&[CompactPosition]>) -> Result<Vec<RecordBatch>> {
     let chunks: Vec<&RecordBatch> = chunks.iter().collect();
     try_map(pieces, |piece| {
@@ -83,7 +83,7 @@ impl GatheredTable {
         Ok(total_bytes(&self.scattered.sections_by(wanted, sizing)?))
     }
 
-    /// How many rows have about `bytes`, counting their place in a sort.
+    /// How many rows take about `bytes`, including their sort keys.
     fn rows_in(&self, bytes: u64, wanted: &SchemaRef) -> Result<u64> {
         Ok(share(self.rows(), bytes, self.bytes(wanted, Sizing::FOR_PIECES)? + 12 * self.rows()).max(1))
     }
@@ -92,7 +92,7 @@ impl GatheredTable {
         prune(self.schema(), &[leaf_paths(wanted.fields()), self.grouper.paths()].concat())
     }
 
-    /// Gives `put` each chunk, and the new place of each of its rows. Each group's size is known, so those are too.
+    /// Calls `put` with each chunk and the new position of each of its rows, which follows from the known group sizes.
     fn scan_positions(&self, wanted: &SchemaRef, mut put: impl FnMut(RecordBatch, &[usize]) + Send) -> Result<()> {
         let known = self.grouper.take_known();
         let needed = if known.is_some() { wanted.clone() } else { self.with_keys(wanted) };
@@ -123,7 +123,7 @@ impl GatheredTable {
         if next[..next.len() - 1] == self.offsets[1..] { Ok(()) } else { Err(groups_changed()) }
     }
 
-    /// As [`Self::read_in_memory`], for columns whose values can go straight to their places.
+    /// As [`Self::read_in_memory`], for fixed-width columns, whose values can be written directly to their positions.
     fn scatter(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let rows = self.rows() as usize;
         let columns = wanted.fields().iter().map(|field| Scattered::new(field.data_type(), rows));
@@ -153,13 +153,13 @@ impl GatheredTable {
         Ok(pieces)
     }
 
-    /// Reads all the rows and gives those in `ranges`.
+    /// Reads all the rows and returns those in `ranges`.
     fn read_in_memory(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         if wanted.fields().iter().all(|field| width_of(field.data_type()).is_some()) {
             return self.scatter(ranges, wanted);
         }
         let mut chunks = Vec::new();
-        // On huge pages, since each group's places are written at once.
+        // Use huge pages, since the positions of all the groups are written concurrently.
         let mut block = Block::zeroed(self.rows() as usize * size_of::<CompactPosition>())?;
         let positions: &mut [CompactPosition] = typed_mut(&mut block).as_chunks_mut().0;
         self.scan_positions(wanted, |chunk, new_positions| {
@@ -180,7 +180,7 @@ impl GatheredTable {
         gather(&chunks, pieces.collect::<Vec<_>>().concat().chunks(piece_rows).collect())
     }
 
-    /// The rows in their new order, in memory if they are few and else in a file.
+    /// The rows in their new order: in memory if they are few, and otherwise in a spill file.
     fn materialized(&self, memory: u64) -> Result<&Arc<dyn Table>> {
         once(&self.materialized, || {
             if let Some(files) = self.memo.cache.as_ref().and_then(|cache| find_spill(cache, self.memo.key)) {
@@ -196,7 +196,7 @@ impl GatheredTable {
         })
     }
 
-    /// Writes the `wanted` columns of some chunks by group, and gives the group of each row that is written.
+    /// Writes the `wanted` columns of some chunks sorted by group, and returns the group of each written row.
     fn write_sorted(
         &self,
         chunks: &[RecordBatch],
@@ -217,7 +217,8 @@ impl GatheredTable {
         Ok(groups)
     }
 
-    /// Sorts loads of about `load` bytes into one file, and then joins each bucket of groups from all the loads.
+    /// External sort: writes sorted loads of about `load` bytes to one file, then merges each bucket of groups across
+    /// them.
     fn rewrite(&self, load: u64) -> Result<Spill> {
         let schema = &self.with_keys(&self.kept);
         let bucket_rows = self.rows_in(load, schema)?;
@@ -271,7 +272,7 @@ impl Table for GatheredTable {
         self.materialized.get().is_none()
     }
 
-    /// Its owner knows where rows come from.
+    /// The table that owns this one locates the source rows.
     fn source_of(&self, _row: u64, _step: Option<u64>) -> RowSource<'_> {
         RowSource::default()
     }

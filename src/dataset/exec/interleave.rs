@@ -1,6 +1,7 @@
 //! Copies rows of several chunks in any order.
 //!
-//! Numbers and lists of numbers go into an arena, since the fresh small pages under Arrow's kernel cost more than the copy.
+//! Numbers and lists of numbers are written to an arena, since Arrow's kernel spends more on page faults than on
+//! copying.
 
 use arrow::buffer::{Buffer, OffsetBuffer};
 use arrow::compute::interleave;
@@ -13,7 +14,7 @@ use crate::error::Result;
 use crate::memory::{Arena, prefetch, prefetched};
 use crate::tensor::gather;
 
-/// A chunk, and a row of it.
+/// A chunk's index, and a row of that chunk.
 pub(super) type Position = (usize, usize);
 
 /// As Arrow's `interleave`.
@@ -64,7 +65,7 @@ fn lists<O: OffsetSizeTrait>(
     Ok(Some(std::sync::Arc::new(GenericListArray::try_new(item.clone(), offsets, items, None)?)))
 }
 
-/// The width of a value and the bytes of each array, if all are numbers or times with no null.
+/// The width of a value and the bytes of each array, if all the arrays contain numbers or times with no nulls.
 fn sources_of<'a>(arrays: impl Iterator<Item = &'a dyn Array>) -> Option<(usize, Vec<Buffer>)> {
     let mut arrays = arrays.peekable();
     let width = arrays.peek()?.data_type().primitive_width()?;

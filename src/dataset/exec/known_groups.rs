@@ -1,4 +1,4 @@
-//! The group of every row of a table, as the pass that found the groups left it.
+//! The group of every row of a table, saved from the pass that found the groups.
 
 use std::ops::Range;
 
@@ -7,7 +7,7 @@ use arrow::buffer::ScalarBuffer;
 use crate::error::Result;
 use crate::memory::written;
 
-/// The group of each row of a chunk, among the groups of that chunk alone.
+/// The group of each row of a chunk, numbered within that chunk.
 pub(in crate::dataset) enum ChunkGroups {
     Narrow(ScalarBuffer<u16>),
     Wide(ScalarBuffer<u32>),
@@ -27,7 +27,7 @@ impl ChunkGroups {
 struct KnownChunk {
     rows: Range<u64>,
     groups: ChunkGroups,
-    /// The number in the table of each of the chunk's groups.
+    /// The table-wide number of each of the chunk's groups.
     numbers: Vec<u32>,
 }
 
@@ -37,12 +37,12 @@ pub(in crate::dataset) struct KnownGroups {
 }
 
 impl KnownGroups {
-    /// For a table of `rows`, unless they cannot fit in `bytes`.
+    /// For a table of `rows` rows. None if their groups cannot fit in `bytes`.
     pub fn new(rows: u64, bytes: u64) -> Option<Self> {
         (rows <= bytes / size_of::<u16>() as u64).then(|| Self { chunks: Vec::new(), bytes_left: bytes })
     }
 
-    /// The same with the table's next chunk, if there is room for that.
+    /// Appends the table's next chunk. None if that exceeds the budget.
     pub fn with(mut self, groups: ChunkGroups, numbers: Vec<u32>) -> Option<Self> {
         let (rows, bytes) = match &groups {
             ChunkGroups::Narrow(groups) => (groups.len(), groups.inner().len()),

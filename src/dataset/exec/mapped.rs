@@ -1,4 +1,4 @@
-//! The one table for all that makes as many rows as it reads.
+//! The table behind every step that outputs one row for each input row.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,47 +14,49 @@ use crate::error::Result;
 use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes, total_bytes};
 
-/// What is done to each chunk. `wanted` is always the schema of the result, pruned.
+/// The function applied to each chunk. `wanted` is always the output schema, pruned to the requested columns.
 pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
-    /// The columns of `inner` that `wanted` is made from.
+    /// The columns of `inner` that `wanted` is computed from.
     fn needed(&self, inner: &SchemaRef, wanted: &SchemaRef) -> SchemaRef;
 
-    /// The sections of `inner`, with the size of what is made of them.
+    /// The sections of `inner`, with the size of their output.
     fn sections(&self, inner: &dyn Table, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         inner.sections_by(&self.needed(inner.schema(), wanted), sizing)
     }
 
-    /// Runs the passes that [`Self::apply`] depends on, unless they have run. `all` has every row, if they are at hand.
+    /// Runs the passes that [`Self::apply`] depends on, unless they have run. `all` has every row, if they are in
+    /// memory.
     fn prepare(&self, _wanted: &SchemaRef, _all: Option<&[RecordBatch]>) -> Result<()> {
         Ok(())
     }
 
-    /// Whether it reads columns that it does not hand on, which then must not all be in memory at once.
+    /// Whether the mapping reads columns that it does not output, which then must not all be in memory at once.
     fn consumes(&self, _wanted: &SchemaRef) -> bool {
         false
     }
 
-    /// Whether what it makes may be far smaller than what it reads.
+    /// Whether the output may be far smaller than the input.
     fn may_shrink(&self, _inner: &Schema, _wanted: &Schema) -> bool {
         false
     }
 
-    /// Whether the `wanted` columns have the values of those with the same names, as far as their fields are the same.
+    /// Whether each `wanted` column has the values of the input column of that name, provided that their fields are
+    /// equal.
     fn passes_through(&self, _wanted: &SchemaRef) -> bool {
         false
     }
 
-    /// Whether [`Self::apply`] is quicker for chunks as [`Table::read_encoded`] gives them.
+    /// Whether [`Self::apply`] is faster on dictionary-encoded chunks from [`Table::read_encoded`].
     fn takes_dictionaries(&self, _inner: &Schema, _wanted: &SchemaRef) -> bool {
         false
     }
 
-    /// For costly work, about the most bytes that it is given at once, so that one chunk keeps every thread busy.
+    /// For expensive work, about the most bytes per call, so that one chunk keeps every thread busy.
     fn slice_bytes(&self, _wanted: &SchemaRef) -> Option<u64> {
         None
     }
 
-    /// The rows in `ranges`, if it has a quicker way to them than applying itself to those of `inner`.
+    /// The rows in `ranges`, if there is a faster way to get them than applying the mapping to the rows of `inner`.
     fn read_directly(
         &self,
         _inner: &dyn Table,
@@ -64,15 +66,15 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// `chunk` has the table's `rows`. An error gives the position in `chunk` as its row.
+    /// `chunk` contains the table's `rows`. An error's row is the index in `chunk`.
     fn apply(&self, chunk: &RecordBatch, rows: &[Range<u64>], wanted: &SchemaRef) -> Result<RecordBatch>;
 
-    /// The time steps of the inner series that `steps` of the result are made from.
+    /// The time steps of the inner series that `steps` of the output are computed from.
     fn inner_steps(&self, _inner: &dyn Table, _row: u64, steps: Range<u64>, _wanted: &SchemaRef) -> Result<Range<u64>> {
         Ok(steps)
     }
 
-    /// The `steps` of one series, from a `chunk` that has their [`Self::inner_steps`].
+    /// The `steps` of one series, from a `chunk` that contains their [`Self::inner_steps`].
     fn slice(
         &self,
         inner: &dyn Table,
@@ -85,7 +87,7 @@ pub(in crate::dataset) trait Mapping: Send + Sync + 'static {
         made.map_err(|error| locate(inner, error.after_steps(steps.start), |_| row))
     }
 
-    /// The time step of the inner series that one of the result comes from.
+    /// The time step of the inner series that an output time step comes from.
     fn source_step(&self, _inner: &dyn Table, _row: u64, step: u64) -> Option<u64> {
         Some(step)
     }
@@ -103,9 +105,9 @@ impl<M: Mapping> Mapped<M> {
         Arc::new(Self { rows: count_rows(&*inner), inner, schema, mapping })
     }
 
-    /// The `needed` columns whose memory a piece holds only for a while.
+    /// The `needed` columns whose memory is freed once a piece has been mapped.
     ///
-    /// If most are handed on, those are kept as they are read. Cutting them too would decode their pages twice.
+    /// If most columns pass through, those stay as they were read. Splitting them too would decode their pages twice.
     fn consumed_columns(&self, needed: &SchemaRef, wanted: &SchemaRef) -> Result<SchemaRef> {
         let positions = places_by_name(wanted.fields());
         let is_changed =
@@ -141,7 +143,7 @@ fn slices(chunk: &RecordBatch, bytes: u64) -> Vec<RecordBatch> {
     (0..rows).step_by(each).map(|start| chunk.slice(start, each.min(rows - start))).collect()
 }
 
-/// The same rows with the columns of both, in the order of `wanted`.
+/// Zips two reads of the same rows into chunks with the columns of both, in the order of `wanted`.
 fn side_by_side(both: [Vec<RecordBatch>; 2], wanted: &Schema) -> Result<Vec<RecordBatch>> {
     let positions = places_by_name(wanted.fields());
     let [mut left, mut right] = both.map(|chunks| chunks.into_iter().filter(|own| own.num_rows() > 0).peekable());
@@ -177,7 +179,7 @@ impl<M: Mapping> Table for Mapped<M> {
         }
         let needed = self.mapping.needed(self.inner.schema(), wanted);
         let consumes = self.mapping.consumes(wanted);
-        // Without text the two differ only in that one reuses the memory of columns that are used up.
+        // Without text, `read_encoded` differs from `read` only in that it reuses the memory of consumed columns.
         let is_encoded =
             self.mapping.takes_dictionaries(self.inner.schema(), wanted) || (consumes && !has_text(&needed));
         let read_inner = |ranges: &[Range<u64>]| match is_encoded {
@@ -214,7 +216,7 @@ impl<M: Mapping> Table for Mapped<M> {
                 self.inner.read_encoded(ranges, &needed)?.iter().map(|chunk| Ok(chunk.project(&positions)?)).collect()
             }
             None => {
-                // Text that is handed on keeps its dictionary, and its memory is used again, for a later `encode`.
+                // Text that passes through keeps its dictionary for a later `encode`, and its memory is reused.
                 let is_passed_through = |field: &FieldRef| field.data_type().is_string() && position(field).is_some();
                 let (texts, others): (Vec<_>, Vec<_>) = wanted.fields().iter().cloned().partition(is_passed_through);
                 let [texts, others] = [texts, others].map(|fields| Arc::new(Schema::new(fields)));

@@ -1,4 +1,4 @@
-//! The tables that steps lay over each other. Each reads from the one below only what it is asked for.
+//! The tables that execute a dataset's steps. Each reads only the rows and columns that it needs from the table below.
 
 mod chained;
 mod converted;
@@ -23,13 +23,13 @@ use std::sync::Arc;
 
 use super::selection::Selection;
 
-/// Which rows of its parents a dataset's rows are.
+/// How a dataset's rows map to the rows of its parents.
 pub(super) enum RowMap {
     Same,
     Kept(Arc<Selection>),
     Taken(Arc<[u64]>),
-    /// Those of all its parents, end to end.
+    /// The rows of all the parents, concatenated.
     Chained,
-    /// Files and groups have rows of their own.
+    /// Files and groups have new rows, which are not a parent's.
     Own,
 }

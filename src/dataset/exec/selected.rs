@@ -1,4 +1,4 @@
-//! Some of a table's rows, in their own order.
+//! A subset of a table's rows, in their original order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,22 +16,23 @@ use crate::error::Result;
 use crate::memory::Remembered;
 use crate::source::{RowSource, Section, Sizing, Table, fixed_bytes, sampled_ratio, total_bytes};
 
-/// Reading through a gap of this size costs less than starting again after it.
+/// Reading through a gap of this size costs less than seeking past it.
 const SMALL_GAP_BYTES: u64 = 32 << 10;
-/// Where the inner table skips quickly, one row in this many or fewer is read alone.
+/// If the inner table seeks quickly and at most one row in this many is selected, each row is read alone.
 const SPARSE: u64 = 48;
-/// A sample of rows must be more than this many times their share before it is believed.
+/// A sample corrects the size estimate only if it exceeds the estimate by more than this factor.
 const TOLERATED_RATIO: f64 = 1.5;
 
 /// The rows of `inner` that are in a selection.
 pub(in crate::dataset) struct Selected {
     inner: Arc<dyn Table>,
     selection: Arc<Selection>,
-    /// How many times their share the kept rows have, in some columns. None if a sample of them would be costly.
+    /// For each set of columns, the size of a selected row relative to an average row. None if sampling would be
+    /// expensive.
     ratios: Option<Remembered<Fields, f64>>,
 }
 
-/// Inner rows to read at once, and the size of a gap that is read through.
+/// Inner rows to read at once, and the largest gap that is read through.
 struct Piece {
     spans: Vec<Range<u64>>,
     small_gap: u64,
@@ -42,12 +43,12 @@ impl Selected {
         Self { inner, selection, ratios: None }
     }
 
-    /// For an inner table of which a few rows are cheap to read, so that a sample can tell the size of those kept.
+    /// Enables sampling to estimate the size of the selected rows. A few rows of the inner table must be cheap to read.
     pub fn sampled(self) -> Self {
         Self { ratios: Some(Remembered::default()), ..self }
     }
 
-    /// The sections of the kept rows, if each is `ratio` times as large as its neighbours.
+    /// The sections of the selected rows, if each is `ratio` times as large as an average row of its section.
     fn share_of(&self, inner: &[Section], ratio: f64) -> Vec<Section> {
         let kept = |(rows, section): (Range<u64>, &Section)| {
             let rows = self.selection.rank(rows.end) - self.selection.rank(rows.start);
@@ -58,7 +59,7 @@ impl Selected {
         with_ranges(inner).filter_map(kept).collect()
     }
 
-    /// Cuts spans of inner rows at the inner table's pieces.
+    /// Splits spans of inner rows at the boundaries of the inner table's pieces.
     fn plan(&self, spans: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<Piece>> {
         let sections = self.inner.sections_by(wanted, Sizing::FOR_PIECES)?;
         let (rows, bytes) = sections.iter().fold((0, 0), |(rows, bytes), next| (rows + next.rows, bytes + next.bytes));
@@ -108,12 +109,12 @@ impl Table for Selected {
     fn sections_by(&self, wanted: &SchemaRef, sizing: Sizing) -> Result<Vec<Section>> {
         let inner = self.inner.sections_by(wanted, sizing)?;
         let even = self.share_of(&inner, 1.0);
-        // A filter may keep just the long rows.
+        // A filter may keep only the long rows.
         let may_be_larger = matches!(sizing, Sizing::Measured { memory } if total_bytes(&inner) > memory)
             && total_bytes(&even) as f64 * TOLERATED_RATIO < total_bytes(&inner) as f64
             && wanted.fields().iter().any(|field| fixed_bytes(field.data_type()).is_none());
         let Some(ratios) = self.ratios.as_ref().filter(|_| may_be_larger) else { return Ok(even) };
-        // From the same rows whichever sizing asks first.
+        // Sample the same rows, whichever sizing is requested first.
         let sample =
             || sampled_ratio(self, wanted, &self.share_of(&self.inner.sections_by(wanted, Sizing::FOR_PIECES)?, 1.0));
         let ratio = ratios.get_or_make(wanted.fields().clone(), sample)?;
@@ -149,7 +150,7 @@ impl Table for Selected {
     }
 }
 
-/// No run of rows that `mask` leaves out is longer.
+/// An upper bound on the longest run of rows that `mask` excludes.
 fn longest_gap(mask: &BooleanBuffer) -> u64 {
     let empty_words = mask.bit_chunks().iter_padded().scan(0, |run, word| {
         *run = if word == 0 { *run + 1 } else { 0 };

@@ -1,4 +1,4 @@
-//! Rows that are each some consecutive time steps of a series.
+//! A table whose rows are slices: each is a range of the time steps of one series.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::memory::try_map;
 use crate::source::{RowSource, Section, Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
-/// A series with no more time steps than this is read whole, unless it is in several slices.
+/// A series with at most this many time steps is read whole, unless it has several slices.
 const SHORT_SERIES: u32 = 1 << 16;
 
 #[derive(Clone)]
@@ -26,9 +26,9 @@ pub(crate) struct SeriesSlice {
 pub(crate) struct SeriesSlices {
     inner: Arc<dyn Table>,
     series: Series,
-    /// The time steps of each row of `inner`.
+    /// The number of time steps of each row of `inner`.
     lengths: Arc<[u32]>,
-    /// In the order of their rows. A row has several only if the series can be cut.
+    /// Sorted by row. A row has several slices only if the series can be sliced.
     slices: Vec<SeriesSlice>,
 }
 
@@ -42,12 +42,12 @@ impl SeriesSlices {
         Self { inner, series, lengths, slices }
     }
 
-    /// The row of the inner table that a slice is of.
+    /// The row of the inner table that a slice belongs to.
     pub fn row_of(&self, index: u64) -> u64 {
         self.slices[index as usize].row
     }
 
-    /// Whether a slice is read by itself, rather than cut from its whole series.
+    /// Whether a slice is read by itself, rather than taken from its whole series.
     fn is_read_alone(&self, index: usize) -> bool {
         let SeriesSlice { row, steps } = &self.slices[index];
         let is_beside = |other: Option<usize>| {
@@ -58,7 +58,7 @@ impl SeriesSlices {
         self.series.can_be_cut && (is_small_share || is_beside(index.checked_sub(1)) || is_beside(Some(index + 1)))
     }
 
-    /// Reads the whole series of slices that are each the only one of theirs, and cuts them.
+    /// Reads whole series and slices them. Each series must have only one slice.
     fn read_and_cut(&self, indices: &[usize], kept_bytes: u64, wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let ranges = ranges_of(indices.iter().map(|&index| self.slices[index].row));
         let cut = |(chunk, rows): (RecordBatch, Vec<Range<u64>>)| {
@@ -102,7 +102,7 @@ impl Table for SeriesSlices {
     fn read(&self, ranges: &[Range<u64>], wanted: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let indices: Vec<usize> = ranges.iter().cloned().flatten().map(|index| index as usize).collect();
         let kept_bytes = bytes_of(&self.sections_by(wanted, Sizing::FOR_PIECES)?, ranges);
-        // Those of one series are read at once, so that no two threads both sort it or decode its pages.
+        // The slices of one series are read together, so that no two threads both sort it or decode its pages.
         let runs = indices.chunk_by(|&a, &b| {
             self.slices[a].row == self.slices[b].row || (!self.is_read_alone(a) && !self.is_read_alone(b))
         });

@@ -1,4 +1,4 @@
-//! Rows of a table in any order, some of them perhaps several times.
+//! Rows of a table in any order, possibly with repeats.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -24,13 +24,13 @@ use crate::source::{RowSource, Section, Sizing, Table, decoded_bytes, total_byte
 const POSITION: &str = "\0place";
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 
-/// There are fewer than 2^32 of them.
+/// There must be fewer than 2^32 rows.
 pub(in crate::dataset) struct Taken {
     inner: Arc<dyn Table>,
     schema: SchemaRef,
     rows: Arc<[u64]>,
     memo: Memo,
-    /// The rows rewritten in their order, since a few of them at a time would each read all of `inner`.
+    /// The rows rewritten in their new order, since otherwise each small read would read all of `inner`.
     rewritten: OnceLock<GatheredTable>,
 }
 
@@ -128,7 +128,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     }
     let (first, last) = rows.iter().fold((u64::MAX, 0), |(first, last), &row| (first.min(row), last.max(row)));
     let is_rising = rows.is_sorted_by(|a, b| a < b);
-    // Reading the few other rows between them too saves a copy.
+    // If the rows are dense, reading the few others between them too saves a copy.
     let (chunks, ranks) = if !is_rising && last - first < (2 * rows.len() as u64).min(u32::MAX.into()) {
         let ranks = rows.iter().map(|row| (row - first) as u32).collect();
         (table.read(std::slice::from_ref(&(first..last + 1)), wanted)?, ranks)
@@ -150,7 +150,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     let positions: Vec<Position> = ranks.iter().map(position).collect();
     let pieces: Vec<&[Position]> = positions.chunks(piece_rows as usize).collect();
     let arena = Arena::new(share(bytes, rows.len() as u64, numbers.total()));
-    // A column at a time, which then stays in the processor's cache.
+    // One column at a time, so that it stays in the CPU cache.
     let columns = try_map(0..wanted.fields().len(), |column| {
         let arrays: Vec<&dyn Array> = chunks.iter().map(|chunk| chunk.column(column).as_ref()).collect();
         try_map(&pieces, |piece| interleaved(&arrays, piece, &arena))
@@ -161,7 +161,7 @@ fn read_rows(table: &Arc<dyn Table>, rows: &[u64], wanted: &SchemaRef) -> Result
     pieces.iter().enumerate().map(batch).collect()
 }
 
-/// The taken rows in the order that they are stored, each with the place that it must go to.
+/// The taken rows in storage order, each with its output position.
 struct InOrder {
     sorted: Taken,
     positions: Vec<u32>,
@@ -200,7 +200,7 @@ impl Table for InOrder {
     }
 }
 
-/// Makes each row a group of its own, numbered by its place.
+/// Puts each row in a group of its own, numbered by its output position.
 struct ByPosition;
 
 impl Grouper for ByPosition {

@@ -1,6 +1,7 @@
-//! Keeps a model from being tested or served under another fit than it learned.
+//! Prevents a model from being tested or served with different fitted statistics than it was trained with.
 //!
-//! A loader with a holdout fits its steps on what that leaves visible, which the dataset itself knows nothing of.
+//! A loader with a holdout refits its steps on the visible time steps, and the dataset itself does not know of that
+//! fit.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,7 +9,7 @@ use super::Fitted;
 use crate::column::Names;
 use crate::error::{Result, error};
 
-/// What a fitted step was first used with. Its copies under other holdouts share it.
+/// The value that a fitted step was first used with. The step's copies for other holdouts share it.
 pub(crate) struct FitGuard<T>(OnceLock<Arc<OnceLock<T>>>);
 
 impl<T> Default for FitGuard<T> {
@@ -22,12 +23,12 @@ impl<T: Clone + PartialEq> FitGuard<T> {
         self.0.get_or_init(Arc::default)
     }
 
-    /// For one that has not been used yet.
+    /// Shares the first use with `other`. This guard must not have been used yet.
     pub(in crate::dataset) fn share_with(&self, other: &Self) {
         let _ = self.0.set(other.first().clone());
     }
 
-    /// Refuses `used` for the column at `path`, unless the first use was the same.
+    /// Rejects `used` for the column at `path`, unless it equals the first use.
     pub(in crate::dataset) fn check(&self, used: &T, fitted: Fitted, path: &Names) -> Result<()> {
         if self.first().get_or_init(|| used.clone()) == used {
             return Ok(());

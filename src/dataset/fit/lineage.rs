@@ -1,4 +1,4 @@
-//! Traces a training part back to the rows and time steps of an earlier dataset that it is made of.
+//! Traces a training set back to the rows and time steps of an earlier dataset that it comes from.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::error::Result;
 
 const ALL_STEPS: u32 = u32::MAX;
 
-/// Some rows of a dataset, and how many of the first time steps of each if it is grouped.
+/// A set of a dataset's rows and, if it is grouped, the number of leading time steps included of each.
 pub(in crate::dataset) struct Lineage {
     rows: BooleanBufferBuilder,
     steps: Option<Vec<u32>>,
@@ -55,7 +55,7 @@ impl Lineage {
         }
     }
 
-    /// Adds to `found` what these rows of `data` are made of in its `ancestor`.
+    /// Adds to `found` the rows of `ancestor` that these rows of `data` come from.
     fn trace(mut self, data: &Dataset, ancestor: &Dataset, found: &mut Self) -> Result<()> {
         if let Some(steps) = &mut self.steps {
             steps.iter_mut().zip(data.timelines()?.lengths.iter()).for_each(|(own, &length)| *own = length.min(*own));
@@ -80,7 +80,7 @@ impl Lineage {
         Ok(())
     }
 
-    /// The rows of a parent of `data`, whose rows come after `first` of the other parents'.
+    /// Maps these rows to one parent of `data`, whose rows follow `first` rows of the other parents.
     fn in_parent(&self, data: &Dataset, parent: &Dataset, first: u64) -> Result<Self> {
         let mut before = Self::none_of(parent)?;
         let mut own = first..;
@@ -107,10 +107,10 @@ impl Lineage {
     }
 }
 
-/// The rows of its first input that a training part is made of, each once.
+/// The rows of the first input that a training set comes from, each once.
 ///
-/// Its last input is that part, and its second the dataset before it that has the rows of the first. With one input, it
-/// is that input without the last `holdout` time steps of each series.
+/// The last input is that training set, and the second is its ancestor that has the same rows as the first. With a
+/// single input, the result is that input without the last `holdout` time steps of each series.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Training {
     pub holdout: u32,
@@ -165,7 +165,7 @@ impl Training {
     }
 }
 
-/// Leaves out the last items of the lists that some leaves lie in.
+/// Removes the last items of the lists that contain some leaves.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trim {
     pub leaves: Vec<Names>,
@@ -199,7 +199,7 @@ impl Trim {
             let item = item_field(list.data_type()).expect("it is a list");
             Ok(splice.list(item, splice.items(&level.shown_items()?)?)?.1)
         };
-        // Windows run along it, so it is no vector.
+        // Windows run along this list, so it is not a vector.
         let convert = |(path, meaning): (&Names, _)| Conversion {
             path: path.clone(),
             field: Box::new(|field| Ok(field.clone())),

@@ -1,8 +1,8 @@
-//! Fits steps on the training part, wherever they stand in the chain.
+//! Fits steps on the training set, whether they come before or after the split, so that nothing leaks from test data.
 //!
-//! A step after a split is fitted on [`Dataset::training`]: its input's own plan, with the training part in the place of
-//! the held-out one. A step before a split is made again by the split, to be fitted on the rows of its input that reach
-//! the training part.
+//! A step after a split is fitted on [`Dataset::training`]: the nodes of its input, with the held-out split replaced by
+//! the training split. A step before a split is rebuilt by the split, and fitted on the rows of its input that end up
+//! in the training set.
 
 mod guard;
 mod lineage;
@@ -13,11 +13,11 @@ pub(crate) use guard::FitGuard;
 pub(super) use lineage::Lineage;
 pub(crate) use lineage::{Training, Trim};
 
-/// What is fitted, which decides what the training part is where that has been split again.
+/// What is being fitted, which decides the training set when splits are nested.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Fitted {
-    /// On the training part of the last split.
+    /// Statistics, which are fitted on the training set of the last split.
     Numbers,
-    /// On that of the first, since its test part must have the codes that training has.
+    /// Vocabularies, which are fitted on the training set of the first split, since its test set needs the same codes.
     Codes,
 }

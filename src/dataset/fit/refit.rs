@@ -1,4 +1,4 @@
-//! Makes the fitted steps before a split again, to be fitted on the rows that reach its training part.
+//! Rebuilds the fitted steps before a split, so that they are fitted only on the rows that end up in its training set.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ impl Node {
 }
 
 impl Dataset {
-    /// The `count` parts of a split, whose nodes `part` gives. The first is trained on, unless this is held out.
+    /// The `count` parts of a split, whose nodes `part` returns. The first is the training set, unless `self` is held
+    /// out.
     pub(in crate::dataset) fn parts<N: Into<Node>>(
         &self,
         count: usize,
@@ -33,13 +34,13 @@ impl Dataset {
         let whole = self.with_copies_merged()?;
         let first = whole.then(part(0))?;
         let fitted = Refit::new(&whole, &first, 0).of(&whole, &[])?;
-        // The strata and the keys of a split are those of the values before it.
+        // A split's strata and keys come from the values before refitting.
         let reads_values = matches!(first.node(), Node::Split(split) if split.reads_values());
         let inputs = [fitted.clone()].into_iter().chain((reads_values && !fitted.is(&whole)).then_some(whole));
         let mut parts = vec![first.with_same_rows(part(0), inputs.clone().collect())?];
         for number in 1..count {
             let held_out = Self::new(part(number), inputs.clone().collect())?;
-            // The parts then share what is found of the first.
+            // Let the other parts share the first part's lazily computed results.
             for (fitted, is_first) in [(Fitted::Numbers, !self.is_held_out()), (Fitted::Codes, !self.is_part())] {
                 let _ = is_first.then(|| held_out.0.lazy.training[fitted as usize].set(Some(parts[0].clone())));
             }
@@ -48,7 +49,7 @@ impl Dataset {
         Ok(parts)
     }
 
-    /// The same rows, with its steps fitted on all but the last `holdout` time steps of the lists at `paths`.
+    /// The same rows, with the steps fitted on all but the last `holdout` time steps of the lists at `paths`.
     pub(crate) fn fitted_before_last(&self, holdout: u32, paths: &[Names]) -> Result<Self> {
         let leaves = leaf_paths(self.info().schema.fields());
         let leaves = leaves.into_iter().filter(|leaf| paths.iter().any(|path| leaf.starts_with(path)));
@@ -56,16 +57,17 @@ impl Dataset {
         let whole = self.with_copies_merged()?;
         let training = whole.then(Training { holdout: if steps.is_empty() { 0 } else { holdout } })?;
         let fitted = Refit::new(&whole, &training, holdout).of(&whole, &lists)?;
-        // The dataset itself, which is decoded and tested with, knows nothing of a loader's holdout.
+        // The original dataset, which users decode and test with, does not know of a loader's holdout.
         for (path, coding) in &fitted.info().vocabularies {
             self.info().coding(path).inspect(|own| coding.guard.share_with(&own.guard));
         }
         Ok(fitted)
     }
 
-    /// Refuses to scale for windows or a preparation under one `holdout`, after doing so under another.
+    /// Rejects scaling for windows or a preparation with one `holdout` after scaling with another.
     ///
-    /// Each is fitted on what it leaves visible, so a model would be tested or served on another scale than it learned.
+    /// Each is fitted on the time steps that it leaves visible, so a model would be tested or served on a different
+    /// scale.
     pub(crate) fn check_one_holdout(&self, holdout: u32) -> Result<()> {
         if let (Node::Scale(scale), Operator::Scale(scaler)) = (self.node(), self.operator())
             && let Some(path) = scale.fitted_paths().next()
@@ -75,7 +77,7 @@ impl Dataset {
         self.parents().iter().try_for_each(|parent| parent.check_one_holdout(holdout))
     }
 
-    /// Refuses to test on the last `steps` with codes that a training loader, which hid those, would not have given.
+    /// Rejects testing on the last `steps` with codes that differ from those of a training loader that hid these steps.
     pub(crate) fn check_codes_before_last(&self, steps: u32, paths: &[Names]) -> Result<()> {
         if self.is_part() || !self.fits_codes() {
             return Ok(());
@@ -89,11 +91,12 @@ impl Dataset {
             || self.parents().iter().any(Self::fits_codes)
     }
 
-    /// The same plan, in which a step that was made again for each part of a union is one step, to be fitted once.
+    /// The same nodes, with the copies of a step that was rebuilt for each part of a union merged, so that it is fitted
+    /// once.
     fn with_copies_merged(&self) -> Result<Self> {
         let has_inputs =
             |data: &Self, inputs: &[Self]| data.inputs().iter().map(Self::id).eq(inputs.iter().map(Self::id));
-        // The copies of a step share what is found of its rows. A user's own step has no JSON, and is never changed.
+        // The copies of a step share their `LazyRows`. A user-defined step has no JSON, and is never changed.
         let mut known = HashMap::<_, Vec<Self>>::new();
         self.fold(|node| matches!(node, Node::Scan(_) | Node::Robot(_)), &mut |data, inputs: Vec<Self>| {
             if inputs.is_empty() {
@@ -115,7 +118,7 @@ impl Dataset {
         })
     }
 
-    /// Whether a leaf's values depend on what is fitted, or with `lengths_only` its lists' lengths.
+    /// Whether a leaf's values, or with `lengths_only` the lengths of its lists, depend on a fitted step.
     fn depends_on_fit(&self, path: &Names, lengths_only: bool, with_codes: bool) -> bool {
         let is_made_freely = matches!(self.operator(), Operator::Step(bound) if !bound.step.is_itemwise());
         let lengths_only = lengths_only && !(is_made_freely && self.source_of(path).is_none());
@@ -128,7 +131,7 @@ impl Dataset {
 }
 
 struct Refit<'a> {
-    /// The training part, over the steps as they were.
+    /// The training set, over the steps before refitting.
     training: &'a Dataset,
     holdout: u32,
     /// See [`Fitted::Codes`].
@@ -141,7 +144,7 @@ impl<'a> Refit<'a> {
         Self { training, holdout, with_codes: !whole.is_part(), done: HashMap::new() }
     }
 
-    /// `lists` are the leaves of `data` that lose their last items to a holdout, though they are no series.
+    /// `lists` are the leaves of `data` that lose their last items to a holdout, although they are not series.
     fn of(&mut self, data: &Dataset, lists: &[Names]) -> Result<Dataset> {
         if data.is_held_out() {
             return Ok(data.clone());

@@ -1,4 +1,4 @@
-//! The training part that belongs to a dataset.
+//! Finds the training set that corresponds to a dataset.
 
 use super::Fitted;
 use crate::dataset::memo::once;
@@ -10,7 +10,7 @@ use crate::dataset::{Dataset, concat};
 use crate::error::Result;
 
 impl Dataset {
-    /// Whether all its rows are held out. Splitting those again gives no training part.
+    /// Whether all the rows are held out. Splitting such rows again does not give a training set.
     pub(in crate::dataset) fn is_held_out(&self) -> bool {
         match (self.node(), self.operator()) {
             (_, Operator::Scan(scanned)) => scanned.files.training_split().is_some(),
@@ -19,7 +19,7 @@ impl Dataset {
         }
     }
 
-    /// Whether it comes from a part of a split, or from a folder's.
+    /// Whether the dataset comes from a part of a split, or from a named split of a folder.
     pub(super) fn is_part(&self) -> bool {
         match self.node() {
             Node::Scan(scan) => scan.options.split.is_some(),
@@ -28,12 +28,12 @@ impl Dataset {
         }
     }
 
-    /// Whether it comes from a folder's split that is not the one for training.
+    /// Whether the dataset comes from a folder's split other than the training split.
     pub(in crate::dataset) fn is_of_held_out_files(&self) -> bool {
         self.sources().iter().all(|source| source.files.training_split().is_some())
     }
 
-    /// The training rows after the same steps. With no split among its steps, those are its own.
+    /// The training rows after the same steps. A dataset with no split among its steps is its own training set.
     pub(in crate::dataset) fn training(&self, fitted: Fitted) -> Result<Self> {
         let other = once(&self.0.lazy.training[fitted as usize], || {
             Ok(Some(self.find_training(fitted)?).filter(|found| !found.is(self)))
@@ -48,10 +48,11 @@ impl Dataset {
             (Node::Scan(scan), Operator::Scan(scanned)) => {
                 let Some(split) = scanned.files.training_split() else { return Ok(self.clone()) };
                 let mut scan = scan.pinned(scanned);
-                (scan.options.split, scan.copy_of) = (Some(split), None);
+                scan.options.split = Some(split);
+                scan.copy_of = None;
                 Self::new(scan, inputs)
             }
-            // Positions mean nothing in another part.
+            // Row positions mean nothing in another part of a split.
             (Node::Split(_) | Node::SplitTime(_) | Node::Take(_), _) if self.input().is_held_out() => {
                 self.input().training(fitted)
             }
@@ -77,7 +78,7 @@ impl Dataset {
                         Self::new(node.clone(), inputs)
                     };
                 }
-                // Parts of one split have one training part, which counts once.
+                // The parts of one split share one training set, which must count once.
                 let mut distinct = Vec::new();
                 let mut seen = Vec::new();
                 for parent in parents {

@@ -1,4 +1,4 @@
-//! The pass that finds the groups, and checks the columns that they depend on.
+//! The pass that finds the groups, and validates the columns that they depend on.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -20,24 +20,24 @@ use crate::error::{Error, Result, bail, error};
 use crate::memory::Budget;
 use crate::source::Table;
 
-/// The first rows of a chunk, which show whether its keys come in runs.
+/// The number of leading rows of a chunk that are sampled to see whether its keys come in runs.
 const SAMPLED_ROWS: usize = 256;
 
 /// The groups of a table, in order of first appearance.
 pub(in crate::dataset) struct GroupIndex {
-    /// Where each group starts once the rows of each are together, and then the number of rows.
+    /// Where each group starts once its rows are contiguous, and then the number of rows.
     pub(super) offsets: Arc<[u64]>,
-    /// Each group's first row as the table is, if groups are interleaved.
+    /// Each group's first row in the original table, if groups are interleaved.
     pub(super) first_rows: Option<Vec<u64>>,
     /// Whether the rows of every group are known to be in order already.
     pub(super) sorted: bool,
-    /// If they are, the rows that are equal in order to the one before them.
+    /// If the groups are sorted, the number of rows that tie with the previous row.
     pub(super) ties: u64,
-    /// Each group's, if there is a grid.
+    /// Each group's time span, if there is a grid.
     pub spans: Spans,
-    /// The keys of interleaved groups. A group index from the cache finds them again.
+    /// The keys of interleaved groups. An index loaded from the cache recomputes them.
     pub(super) numbering: OnceLock<Numbering>,
-    /// Until the rows are first brought together, which then need not read the keys.
+    /// The group of each row, stored until the rows are first gathered, which then need not read the keys.
     pub(super) groups_of_rows: Mutex<Option<KnownGroups>>,
 }
 
@@ -45,7 +45,7 @@ pub(super) fn columns_at(chunk: &RecordBatch, paths: &[Names]) -> Result<Vec<Arr
     paths.iter().map(|path| column(chunk, path)).collect()
 }
 
-/// The slices of rows in which `columns` do not change.
+/// The runs of rows in which `columns` do not change.
 fn runs_of(columns: &[ArrayRef], rows: usize) -> Result<Vec<Range<usize>>> {
     if columns.is_empty() {
         return Ok(std::iter::once(0..rows).collect());
@@ -53,7 +53,7 @@ fn runs_of(columns: &[ArrayRef], rows: usize) -> Result<Vec<Range<usize>>> {
     Ok(partition(&columns.iter().map(canonical).collect::<Result<Vec<_>>>()?)?.ranges())
 }
 
-/// The number of the key of each run's first row.
+/// The key number of each run's first row.
 fn number_runs(numbering: &mut Numbering, columns: &[ArrayRef], runs: &[Range<usize>]) -> Result<Vec<u32>> {
     if runs.last().is_some_and(|last| last.end <= 2 * runs.len()) {
         let all = numbering.number_rows(columns, runs[runs.len() - 1].end)?;
@@ -64,7 +64,7 @@ fn number_runs(numbering: &mut Numbering, columns: &[ArrayRef], runs: &[Range<us
     numbering.number_rows(&firsts, runs.len())
 }
 
-/// The groups of one chunk, numbered by themselves so that chunks are counted in parallel.
+/// The groups of one chunk, numbered locally so that chunks can be counted in parallel.
 struct ChunkSummary {
     first_row: u64,
     keys: Numbering,
@@ -77,7 +77,7 @@ struct ChunkSummary {
     groups: Option<ChunkGroups>,
     is_interleaved: bool,
     patterns: Vec<Option<TextPattern>>,
-    /// If its groups are each together and in order: its ties, its first row and its last.
+    /// If the chunk's groups are contiguous and sorted: its number of ties, and its first and last rows.
     in_order: Option<(u64, [RecordBatch; 2])>,
 }
 
@@ -88,7 +88,7 @@ impl ChunkSummary {
         let rows = chunk.num_rows();
         let sample = Vec::from_iter(key_columns.iter().map(|values| values.slice(0, rows.min(SAMPLED_ROWS))));
         let has_runs = 2 * runs_of(&sample, rows.min(SAMPLED_ROWS))?.len() <= rows.min(SAMPLED_ROWS);
-        // Without runs, each row is one.
+        // Without runs, each row is a run of its own.
         let runs = has_runs.then(|| runs_of(&key_columns, rows)).transpose()?;
         let run = |at: usize| runs.as_ref().map_or(at..at + 1, |runs| runs[at].clone());
         let groups = match &runs {
@@ -138,7 +138,7 @@ impl ChunkSummary {
     }
 }
 
-/// Visits the group and the rows of each of `runs`. With none, each row is one.
+/// Visits the group and the rows of each of `runs`. If `runs` is None, each row is a run of its own.
 #[inline(always)]
 fn for_each_run(groups: &[u32], runs: Option<&[Range<usize>]>, mut visit: impl FnMut(usize, Range<usize>)) {
     match runs {
@@ -147,7 +147,7 @@ fn for_each_run(groups: &[u32], runs: Option<&[Range<usize>]>, mut visit: impl F
     }
 }
 
-/// The span of each group of a chunk, whose first rows are at `starts`.
+/// The time span of each group of a chunk. The groups' first rows are at `starts`.
 fn spans_of(
     grid: &Grid,
     ticks: &[i64],
@@ -170,7 +170,7 @@ fn spans_of(
     spans
 }
 
-/// Refuses a static column that varies within a group of one chunk.
+/// Rejects a static column that varies within a group of one chunk.
 fn check_constant(
     chunk: &RecordBatch,
     path: &Names,
@@ -216,11 +216,12 @@ fn varies(
 struct RunningCount {
     keys: Numbering,
     sizes: Vec<u64>,
-    /// Only once groups are interleaved, or have static columns. Until then each starts where the one before ends.
+    /// Filled only once groups are interleaved or have static columns. Until then each starts where the previous one
+    /// ends.
     first_rows: Vec<u64>,
     groups_of_rows: Option<KnownGroups>,
     spans: SpansBuilder,
-    /// For each static column, its distinct values and each group's.
+    /// For each static column, its distinct values and the value of each group.
     constants: Vec<(Numbering, Vec<u32>)>,
     patterns: Vec<Option<TextPattern>>,
     is_interleaved: bool,
@@ -267,7 +268,7 @@ impl RunningCount {
         Ok(())
     }
 
-    /// Notes whether the order holds within a chunk, and from the last one to it if a group `continues`.
+    /// Records whether the rows are sorted within a chunk, and across the chunk boundary if a group `continues`.
     fn follow_order(&mut self, summary: &ChunkSummary, continues: bool, order: &[Names]) -> Result<()> {
         let Some((ties, [first, last])) = &summary.in_order else {
             self.is_unsorted = true;
@@ -286,7 +287,7 @@ impl RunningCount {
         Ok(())
     }
 
-    /// Refuses a static column that differs between a group's first row in this chunk and its very first.
+    /// Rejects a static column that differs between a group's first row in this chunk and its first row overall.
     fn check_constants(
         &mut self,
         summary: &ChunkSummary,
@@ -352,7 +353,7 @@ impl GroupIndex {
         self.offsets.len() - 1
     }
 
-    /// Whether it is known that no row of a group is equal in order to another.
+    /// Whether it is known that no two rows of a group tie in the sort order.
     pub fn has_no_ties(&self) -> bool {
         self.sorted && self.ties == 0
     }
@@ -362,24 +363,24 @@ impl GroupIndex {
         self.offsets.windows(2).map(|ends| ends[1] - ends[0])
     }
 
-    /// The rows of a group, once those of each are together.
+    /// The rows of a group, once each group is contiguous.
     pub(super) fn rows_of(&self, group: u64) -> Range<u64> {
         self.offsets[group as usize]..self.offsets[group as usize + 1]
     }
 
-    /// The first row of a group, as the table is.
+    /// The first row of a group in the original table.
     pub(super) fn first_row(&self, group: u64) -> u64 {
         self.first_rows.as_deref().unwrap_or(&self.offsets)[group as usize]
     }
 
-    /// The group index as numbers: a header, the offsets, any spans and any first rows.
+    /// Serializes the index for the cache: a header, the offsets, any spans and any first rows.
     pub fn to_words(&self) -> Vec<u64> {
         let header = [self.len() as u64, self.sorted.into(), self.ties, self.spans.starting_at(0).len() as u64];
         let spans: Vec<u64> = self.spans.starting_at(0).flat_map(TimeSpan::to_words).collect();
         [&header, &self.offsets[..], &spans, self.first_rows.as_deref().unwrap_or_default()].concat()
     }
 
-    /// The reverse of [`Self::to_words`], for a table of `rows` rows.
+    /// The inverse of [`Self::to_words`], for a table of `rows` rows.
     pub fn from_words(words: &[u64], rows: u64) -> Option<Self> {
         let (&[groups, sorted, ties, spans], rest) = words.split_first_chunk()?;
         let (offsets, rest) = rest.split_at_checked(usize::try_from(groups).ok()?.checked_add(1)?)?;

@@ -1,7 +1,7 @@
-//! Turns a long table into one row a group.
+//! `group_by`: turns a long table into one row per group.
 //!
-//! [`GroupIndex`] finds the groups, `GatheredTable` brings the rows of each together if they are interleaved, and
-//! [`Grouped`] lays list offsets over those rows.
+//! [`GroupIndex`] finds the groups, `GatheredTable` makes each contiguous if they are interleaved, and
+//! [`Grouped`] adds list offsets over those rows.
 
 mod grouped;
 mod index;
@@ -30,14 +30,14 @@ use crate::type_name::type_name;
 pub(crate) struct Grouping {
     pub keys: Vec<Names>,
     pub order: Vec<Names>,
-    /// Those that the user calls static.
+    /// The columns that the user lists as `static`.
     pub constants: Vec<Names>,
-    /// That of `every`, on which each group's span is then found.
+    /// The time grid of `every`, on which each group's span is then computed.
     pub(super) grid: Option<Grid>,
 }
 
 impl Grouping {
-    /// Refuses columns that cannot decide groups.
+    /// Rejects columns that cannot be grouped or sorted by.
     pub fn check(&self, fields: &Fields) -> Result<()> {
         for (paths, option) in [(&self.keys, "group_by"), (&self.order, "order_by"), (&self.constants, "static")] {
             for names in paths {
@@ -54,12 +54,12 @@ impl Grouping {
         Ok(())
     }
 
-    /// The leaves of `wanted` that have one value a group, and those that are in lists.
+    /// The leaves of `wanted` that have one value per group, and those that are in lists.
     fn scalars_and_lists(&self, wanted: &Schema) -> (Vec<Names>, Vec<Names>) {
         leaf_paths(wanted.fields()).into_iter().partition(|path| self.is_scalar(path))
     }
 
-    /// The lists of the groups' schema.
+    /// The list columns of the grouped schema.
     pub fn lists(&self, grouped: &Schema) -> Vec<Names> {
         let leaves = self.scalars_and_lists(grouped).1;
         let mut lists: Vec<Names> =
@@ -76,7 +76,7 @@ impl Grouping {
         self.keys.iter().chain(&self.constants)
     }
 
-    /// Whether what lies at `path` has one value a group.
+    /// Whether the field at `path` has one value per group.
     pub fn is_scalar(&self, path: &[String]) -> bool {
         self.scalars().any(|scalar| path.starts_with(scalar))
     }

@@ -1,6 +1,6 @@
-//! Puts the rows of interleaved series straight in their places on a grid whose steps are equally long.
+//! Writes the rows of interleaved series directly to their positions on a regular time grid.
 //!
-//! A row's place follows from its series and its time. So nothing is sorted, and no gap is opened afterwards.
+//! A row's position follows from its series and its time, so nothing is sorted and no gaps are inserted afterwards.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ use crate::error::Result;
 use crate::memory::{Budget, prefetch, try_map, zeros};
 use crate::source::Table;
 
-/// The rows whose places are found at once. Those stay in the cache while each column passes through them.
+/// The number of rows whose positions are computed at once. Those fit in the CPU cache while each column is written.
 const BLOCK_ROWS: usize = 1 << 13;
-/// How many rows ahead the bit of a place is asked for.
+/// How many rows ahead a position's bit is prefetched.
 const AHEAD: usize = 32;
 
 /// The rows of series that are interleaved in a long table.
@@ -36,13 +36,13 @@ pub(in crate::dataset) struct InterleavedRows {
     ticks_in_a_step: u64,
 }
 
-/// Where the time steps of one series go.
+/// The output range of one series' time steps.
 struct SeriesRange {
     first_tick: i64,
     steps: Range<usize>,
 }
 
-/// What all the threads of one pass refer to.
+/// The state shared by the threads of one pass.
 struct Pass<'a> {
     rows: &'a InterleavedRows,
     series: &'a [SeriesRange],
@@ -52,9 +52,9 @@ struct Pass<'a> {
 
 /// What one thread has written.
 struct Written {
-    /// A bit for each place.
+    /// One bit per output position.
     filled: Vec<u64>,
-    /// For each column.
+    /// One bitmap per column.
     valid: Vec<Validity>,
 }
 
@@ -72,9 +72,9 @@ impl InterleavedRows {
         })
     }
 
-    /// All the time steps of the columns at `paths`, which have a fixed width. `offsets` says where each series starts.
+    /// All the time steps of the fixed-width columns at `paths`. `offsets` says where each series starts.
     ///
-    /// None if a time is off the grid or comes twice in a series. The caller finds out where.
+    /// None if a time is off the grid or is duplicated in a series. The caller then locates the error.
     pub fn scatter(&self, paths: &[&Names], offsets: &[usize]) -> Result<Option<Vec<ArrayRef>>> {
         let steps = offsets[offsets.len() - 1];
         let spans = self.group_index.spans.starting_at(0).zip(offsets.windows(2));
@@ -114,7 +114,7 @@ impl Pass<'_> {
         let pieces = if has_text(&needed) { large_pieces(flat, &needed)? } else { pieces(flat, &needed)? };
         let fitting = Budget::current().reading() / (PIECE_BYTES + steps as u64 / 8);
         let threads = rayon::current_num_threads().min(fitting.max(2) as usize);
-        // Neighbouring pieces write to the same cache lines, so each thread has a run of them.
+        // Neighbouring pieces write to the same cache lines, so each thread takes consecutive pieces.
         let shares = Vec::from_iter(pieces.chunks(pieces.len().div_ceil(threads).max(1)));
         let all: Option<Vec<Written>> =
             try_map(shares, |share| self.write(share, &needed, steps))?.into_iter().collect();
@@ -128,7 +128,7 @@ impl Pass<'_> {
     fn write(&self, pieces: &[Range<u64>], needed: &SchemaRef, steps: usize) -> Result<Option<Written>> {
         let valid = self.columns.iter().map(|_| Validity::new(steps)).collect();
         let mut written = Written { filled: zeros(steps.div_ceil(64))?, valid };
-        // Only a key that is one column is looked up by the entries of its dictionary.
+        // Only a single-column key can be looked up by its dictionary entries.
         let is_encoded = self.rows.keys.paths().len() == 1 || !has_text(needed);
         let read = if is_encoded { Table::read_encoded } else { Table::read };
         for rows in pieces {
@@ -143,7 +143,7 @@ impl Pass<'_> {
         Ok(Some(written))
     }
 
-    /// Says whether each row lies on its series' grid.
+    /// Returns whether every row is on its series' grid.
     fn write_chunk(&self, chunk: &RecordBatch, first: u64, written: &mut Written) -> Result<bool> {
         let found = if self.known.is_some() { Vec::new() } else { self.rows.keys.groups(chunk)? };
         let times = column(chunk, &self.rows.time)?;

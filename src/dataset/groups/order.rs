@@ -1,4 +1,4 @@
-//! Sorts the rows of each group, and refuses values whose order is not the one that they mean.
+//! Sorts the rows of each group, and rejects text that would not sort as the dates or numbers that it represents.
 
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
@@ -40,7 +40,7 @@ const CALENDAR_WORDS: [&str; 21] = [
     "pm",
 ];
 
-/// The positions that sort each group, or none if all are in order. Ties stay as they are.
+/// The positions that stably sort each group, or None if all are already in order.
 pub(super) fn sorting(rows: &RecordBatch, offsets: &[i64], order: &[Names]) -> Result<Option<Vec<u64>>> {
     let columns = sortable_columns(rows, order)?;
     let steps_back = steps_back(&columns)?;
@@ -76,23 +76,23 @@ pub(super) fn sort_within(rows: RecordBatch, offsets: &[i64], order: &[Names]) -
     }
 }
 
-/// Whether the rows of each group are in order. All but the first of the groups start at `starts`.
+/// Whether the rows of each group are in order. `starts` has the start of every group but the first.
 pub(super) fn is_sorted_within(rows: &RecordBatch, starts: &[usize], order: &[Names]) -> Result<bool> {
     Ok(order.is_empty() || count_within(&steps_back(&sortable_columns(rows, order)?)?, starts) == 0)
 }
 
-/// How many rows are equal in order to the one before them in their group.
+/// How many rows tie with the previous row of their group.
 pub(super) fn count_ties(rows: &RecordBatch, starts: &[usize], order: &[Names]) -> Result<u64> {
     let columns = order.iter().map(|path| column(rows, path)).collect::<Result<Vec<_>>>()?;
     Ok(if order.is_empty() { 0 } else { count_within(&ties(&columns)?, starts) })
 }
 
-/// How many of the flags between rows are set, without those between groups.
+/// Counts the set flags between adjacent rows, excluding those between groups.
 fn count_within(flags: &BooleanBuffer, starts: &[usize]) -> u64 {
     (flags.count_set_bits() - starts.iter().filter(|&&start| flags.value(start - 1)).count()) as u64
 }
 
-/// For each row but the last, whether the next is equal to it in order.
+/// For each row but the last, whether it ties with the next.
 pub(in crate::dataset) fn ties(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
     let pairs = columns[0].len() - 1;
     let mut ties = BooleanBuffer::new_set(pairs);
@@ -107,7 +107,7 @@ fn sortable_columns(rows: &RecordBatch, order: &[Names]) -> Result<Vec<ArrayRef>
     order.iter().map(|path| sortable(&column(rows, path)?)).collect()
 }
 
-/// For each row but the last, whether the next belongs before it.
+/// For each row but the last, whether the next sorts before it.
 fn steps_back(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
     let pairs = columns[0].len() - 1;
     let mut steps_back = BooleanBuffer::new_unset(pairs);
@@ -122,7 +122,7 @@ fn steps_back(columns: &[ArrayRef]) -> Result<BooleanBuffer> {
     Ok(steps_back)
 }
 
-/// The values in a type that sorts as they mean: text that spells integers or times becomes those.
+/// The values in a type that sorts correctly: text that represents integers or times is parsed.
 fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
     if values.data_type().is_string() {
         let strict = CastOptions { safe: false, ..CastOptions::default() };
@@ -137,7 +137,7 @@ fn sortable(values: &ArrayRef) -> Result<ArrayRef> {
     canonical(values)
 }
 
-/// Checks that every value has a place in the order. For text, gives the one way that it is all spelled.
+/// Checks that every value can be sorted. For text, returns the one pattern that all the values follow.
 pub(super) fn check_order(values: &ArrayRef) -> Result<Option<TextPattern>> {
     let null = values.logical_nulls().and_then(|nulls| (!nulls.inner()).set_indices().next()).map(|row| (row, "null"));
     let missing = match null {
@@ -172,10 +172,11 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<TextPattern>> {
     Ok(first)
 }
 
-/// A text's pattern. Texts of one pattern, such as `1998 W01` and `2004 W30`, sort by their characters as they should.
+/// A text's pattern. Texts of one pattern, such as `1998 W01` and `2004 W30`, sort correctly by their characters.
 #[derive(Clone)]
 pub(super) struct TextPattern {
-    /// A `9` for each digit, an `a` for each word, and the rest as it is. Integers share one, and so do times.
+    /// A `9` for each digit, an `a` for each word, and the rest unchanged. All integers share one pattern, and so do
+    /// times.
     pattern: String,
     example: String,
 }
@@ -205,7 +206,7 @@ impl TextPattern {
         if text.starts_with('-') || !greatest_first || text.split(|c: char| !c.is_alphabetic()).any(is_calendar_word) {
             return Err(unsortable(format_args!("'{text}'")));
         }
-        // An offset from UTC must be the same everywhere, so it is kept as it is.
+        // A UTC offset must be the same in every row, so it stays in the pattern unchanged.
         let zone = text.find(':').and_then(|time| Some(time + text[time..].find(['+', '-'])?)).unwrap_or(text.len());
         let mut pattern = String::with_capacity(text.len());
         for c in text[..zone].chars() {

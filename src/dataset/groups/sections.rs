@@ -1,4 +1,4 @@
-//! Cuts rows, or chunks of them, between groups.
+//! Splits rows, or chunks of rows, at group boundaries.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::source::{Sizing, Table};
 
 const MIN_SECTION_BYTES: u64 = 64 << 10;
 
-/// The decoded size of the rows before any position, taking those of a section to be of one size.
+/// The cumulative decoded size at any row, assuming that the rows of a section are equally large.
 pub(super) struct Sizes(Vec<(Range<u64>, u64, u64)>);
 
 impl Sizes {
@@ -50,7 +50,7 @@ pub(super) fn section_starts(sizes: &Sizes, offsets: &[u64]) -> Vec<usize> {
     starts
 }
 
-/// Cuts chunks into runs of whole groups, each as its pieces and its offsets.
+/// Splits chunks into runs of whole groups, each returned as its record batches and its offsets.
 pub(super) fn whole_groups(
     chunks: Vec<RecordBatch>,
     sizes: impl Iterator<Item = u64>,

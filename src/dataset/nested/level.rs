@@ -1,4 +1,4 @@
-//! Opens any kind of list, one level at a time.
+//! Unnests any Arrow list type, one level at a time.
 
 use std::sync::Arc;
 
@@ -19,16 +19,16 @@ enum ListOffsets {
     Large(OffsetBuffer<i64>),
 }
 
-/// One level of any kind of list, with just the items of its own rows.
+/// One level of any list type, with only the items of its own rows.
 pub(in crate::dataset) struct ListLevel {
     list: ArrayRef,
     bounds: ListOffsets,
-    /// With whatever lies under null lists.
+    /// Includes any items behind null lists.
     pub(super) items: ArrayRef,
 }
 
 impl ListLevel {
-    /// Opens a list or a map. Anything else gives none.
+    /// Opens a list or a map. Returns None for any other type.
     pub fn of(array: &ArrayRef) -> Option<Self> {
         fn own<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>, values: &dyn Array) -> ArrayRef {
             values.slice(offsets[0].as_usize(), (offsets[offsets.len() - 1] - offsets[0]).as_usize())
@@ -54,7 +54,7 @@ impl ListLevel {
         Some(Self { list: array.clone(), bounds, items })
     }
 
-    /// Where a row's items start. One past the last row, it is their number.
+    /// Where a row's items start. For one past the last row, this is the number of items.
     fn start(&self, row: usize) -> usize {
         match &self.bounds {
             ListOffsets::Every(size) => row * size,
@@ -86,7 +86,7 @@ impl ListLevel {
         self.lengths().map(|length| if let ListOffsets::Every(size) = self.bounds { size } else { length })
     }
 
-    /// The items without those of null lists. Those of a null fixed-size list stay, as nulls.
+    /// The items, without those of null lists. The items of a null fixed-size list remain, as nulls.
     pub fn shown_items(&self) -> Result<ArrayRef> {
         match self.shown().filter(|_| self.is_ragged()) {
             Some(shown) => Ok(arrow::compute::filter(&self.items, &BooleanArray::new(shown, None))?),
@@ -94,7 +94,7 @@ impl ListLevel {
         }
     }
 
-    /// For each item, whether its row is not null. None if all are so.
+    /// For each item, whether its row is valid. None if all are.
     pub fn shown(&self) -> Option<BooleanBuffer> {
         let nulls = self.list.nulls().filter(|_| self.lengths().sum::<usize>() < self.items.len())?;
         let mut shown = arrow::array::BooleanBufferBuilder::new(self.items.len());
@@ -108,7 +108,7 @@ impl ListLevel {
         self.shown().map_or_else(|| Ok(self.items.clone()), |shown| hide(&self.items, !&shown))
     }
 
-    /// Turns an error at an item into one at that item's row.
+    /// Converts an error at an item into an error at that item's row.
     pub fn raise(&self, error: Error) -> Error {
         let row = error.row().and_then(|item| (0..self.list.len()).find(|&row| self.start(row + 1) as u64 > item));
         match row.zip(error.row()) {
@@ -117,7 +117,7 @@ impl ListLevel {
         }
     }
 
-    /// The same rows around other items, as a list of the type that [`relisted`] gives.
+    /// The same lists around other items, with the type that [`relisted`] returns.
     pub fn around(&self, field: FieldRef, items: ArrayRef) -> Result<ArrayRef> {
         fn from_zero<O: OffsetSizeTrait>(offsets: &OffsetBuffer<O>) -> OffsetBuffer<O> {
             match offsets[0].as_usize() {
@@ -144,9 +144,9 @@ pub(super) fn relisted(list: &DataType, item: FieldRef) -> DataType {
     }
 }
 
-/// Calls `visit` with each list on `path`, outermost first, and gives the values under them all.
+/// Calls `visit` with each list on `path`, outermost first, and returns the flattened values.
 ///
-/// Items of null lists are left out, but those of a null fixed-size list stay, as nulls.
+/// Items of null lists are skipped, but those of a null fixed-size list remain, as nulls.
 pub(in crate::dataset) fn descend(
     batch: &RecordBatch,
     path: &[String],

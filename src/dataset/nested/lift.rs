@@ -1,4 +1,4 @@
-//! Takes a field out of its structs, and keeps the lists that lie around it.
+//! Extracts a field from its structs, preserving the lists around it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::{batch_of, child, column, retyped};
 use crate::column::{FieldIndex, item_field};
 use crate::error::Result;
 
-/// The field of what `path` names below `field`, inside the lists that lie on the way.
+/// The field that `path` names below `field`, wrapped in the lists along that path.
 fn lifted_field(field: &FieldRef, path: &[String]) -> FieldRef {
     match (path.split_first(), field.data_type(), item_field(field.data_type())) {
         (Some((name, rest)), DataType::Struct(children), _) => {
@@ -56,7 +56,7 @@ pub(in crate::dataset) fn lift(array: &ArrayRef, path: &[String], wanted: &DataT
     }
 }
 
-/// What `path` names, inside the lists that lie on the way.
+/// The values that `path` names, wrapped in the lists along that path.
 pub(in crate::dataset) fn lifted(chunk: &RecordBatch, path: &[String]) -> Result<ArrayRef> {
     let field = lifted_at(chunk.schema_ref().fields(), path);
     lift(&column(chunk, &path[..1])?, &path[1..], field.data_type())
@@ -67,7 +67,7 @@ pub(in crate::dataset) fn lifted_at(fields: &Fields, path: &[String]) -> FieldRe
     lifted_field(fields.find(&path[0]).expect("the path is resolved").1, &path[1..])
 }
 
-/// A chunk with just the columns and fields of `wanted`, in its types.
+/// A chunk with only the columns and fields of `wanted`, cast to its types.
 pub(in crate::dataset) fn project(chunk: &RecordBatch, wanted: &SchemaRef) -> Result<RecordBatch> {
     let columns = FieldIndex::new(chunk.schema_ref().fields());
     let each = |field: &FieldRef| lift(chunk.column(columns.place_of(field.name())), &[], field.data_type());

@@ -1,7 +1,7 @@
-//! Reaches into nested arrays by path.
+//! Accesses nested arrays by path.
 //!
-//! A sliced list keeps its whole child, and a null parent may hide any value. What is handed out here
-//! has only the rows' own values, and those under a null are null.
+//! A sliced list keeps its whole child array, and a null parent may hide any value. The arrays returned here
+//! contain only the rows' own values, and values under a null are null.
 
 mod level;
 mod lift;
@@ -40,14 +40,14 @@ pub(crate) fn leaf_paths(fields: &Fields) -> Vec<Names> {
     fields.iter().flat_map(of_field).collect()
 }
 
-/// The part of `path` that leads through structs to its first list, if it meets one.
+/// The prefix of `path` that leads through structs to its first list, if it has one.
 pub(super) fn outermost_list<'a>(fields: &Fields, path: &'a [String]) -> Option<&'a [String]> {
     let is_list =
         |start: &&[String]| field_at(fields, start).is_some_and(|field| item_field(field.data_type()).is_some());
     (1..=path.len()).map(|end| &path[..end]).find(is_list)
 }
 
-/// A field that holds other values, and so is no longer of an extension type unless it is a tensor.
+/// The field with another data type. It loses its extension type, unless it is a tensor.
 pub(super) fn retyped(field: &Field, data_type: DataType) -> FieldRef {
     let keeps_shape = matches!(data_type, DataType::FixedSizeList(..));
     let metadata = if keeps_shape { field.metadata().clone() } else { Default::default() };

@@ -1,4 +1,4 @@
-//! Changes a field where it lies, and rebuilds the structs and lists around it.
+//! Replaces a nested field, and rebuilds the structs and lists around it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,13 +17,13 @@ use crate::memory::try_map;
 /// How far [`replace_field`] and [`replace`] go once the path ends.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::dataset) enum ReplaceDepth {
-    /// To the field that it names, with its lists.
+    /// To the field that the path names, including its lists.
     Field,
     /// To the values under that field's lists.
     Values,
 }
 
-/// `field` with what `path` names below it changed.
+/// `field`, with `change` applied to what `path` names below it.
 pub(in crate::dataset) fn replace_field(
     field: &FieldRef,
     path: &[String],
@@ -49,7 +49,7 @@ pub(in crate::dataset) fn replace_field(
 /// An array with its field.
 type Described = (FieldRef, ArrayRef);
 
-/// The values of [`replace_field`]. An error at a position among the changed values gets its row.
+/// The array for [`replace_field`]. An error at one of the changed values is mapped to its row.
 fn replace(
     field: &FieldRef,
     array: &ArrayRef,
@@ -76,7 +76,7 @@ fn replace(
     Ok((retyped(field, changed.data_type().clone()), changed))
 }
 
-/// `chunk` as `wanted`, with what each of `paths` names changed. `change` is told which of them it is given.
+/// `chunk` as `wanted`, with `change` applied to each of `paths`. `change` also receives the path's index.
 pub(in crate::dataset) fn replace_in(
     chunk: &RecordBatch,
     wanted: &SchemaRef,
@@ -106,7 +106,8 @@ pub(in crate::dataset) fn replace_in(
     batch_of(wanted, columns, chunk.num_rows())
 }
 
-/// `parent` with `values` as the field at `path`. The structs on the way are null no more, and their other fields are.
+/// `parent` with `values` as the field at `path`. Null structs along the path become valid, with null in their other
+/// fields.
 pub(in crate::dataset) fn with_field(parent: &ArrayRef, path: &[String], values: &ArrayRef) -> Result<ArrayRef> {
     let Some((name, rest)) = path.split_first() else { return Ok(values.clone()) };
     let each = |field: &FieldRef| match child(parent, field.name())? {

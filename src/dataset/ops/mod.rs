@@ -1,4 +1,4 @@
-//! The steps that make one dataset of others, a file for each verb.
+//! The steps that build one dataset from others, one file per verb.
 //!
 //! Each has a method of [`crate::Dataset`], which resolves the user's options into a node; the node's struct; and its
 //! `bind`. The options of a [`crate::DatasetBuilder`] are such steps too, in a fixed order.

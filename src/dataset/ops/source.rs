@@ -1,4 +1,4 @@
-//! The nodes that a plan starts from.
+//! The leaf nodes of a dataset: its sources.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,16 +21,16 @@ use crate::warning::Warnings;
 /// All the rows of some files, or of data in memory.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Scan {
-    /// None for data in memory. They may hold secrets, so a pickle keeps them apart.
+    /// Empty for data in memory. Paths and URLs may contain secrets, so a pickle stores them separately.
     #[serde(skip)]
     pub places: Vec<PathBuf>,
     pub is_list: bool,
-    /// The process's folder when it was opened, under which relative places lie.
+    /// The working directory when the dataset was opened, against which relative paths are resolved.
     pub opened_in: Option<PathBuf>,
     pub options: OpenOptions,
-    /// The paths that are read, unless all are. The others may differ freely among files.
+    /// The columns that are read, or None for all. The others may differ freely among files.
     pub paths: Option<Vec<Names>>,
-    /// The folder under which the paths in its cells are found, if not the one that holds its files.
+    /// The folder against which paths in cells are resolved, if it is not the folder of the data files.
     pub home: Option<String>,
     /// For a copy from a pickle: the original's fingerprint, and its fingerprint of format 1.
     pub copy_of: Option<[u64; 2]>,
@@ -43,7 +43,7 @@ pub(crate) struct Scanned {
 }
 
 impl Scan {
-    /// Opens its places again.
+    /// Opens the files again.
     pub(in crate::dataset) fn bind(&self, _inputs: &[Dataset]) -> Result<(DatasetInfo, Scanned)> {
         if self.places.is_empty() {
             bail!(Value, "data in memory cannot be opened again");
@@ -74,7 +74,7 @@ impl Scan {
         Ok((info, Scanned { files, home, warnings: self.options.warnings.clone() }))
     }
 
-    /// The same with each place at the revision that it was found at, so that it gives the same files later.
+    /// A copy with each location pinned to the revision that was found, so that it opens the same files later.
     pub fn pinned(&self, scanned: &Scanned) -> Self {
         let pin = |place: &PathBuf| place.to_str().map_or(place.clone(), |text| scanned.home.pinned(text).into());
         Self { places: self.places.iter().map(pin).collect(), ..self.clone() }
@@ -112,7 +112,7 @@ impl Scanned {
     }
 }
 
-/// A LeRobot dataset. Its input has the steps that opening it took, which count as part of the source.
+/// A LeRobot dataset. Its input contains the steps that opening it applied, which count as part of the source.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Robot {
     #[serde(skip)]
@@ -135,7 +135,7 @@ impl Robot {
     }
 }
 
-/// Gives the later steps a cache in this folder.
+/// Gives later steps a cache in this folder.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Cached(pub PathBuf);
 
@@ -149,7 +149,7 @@ impl Cached {
     }
 }
 
-/// The names of each Hugging Face `ClassLabel`, whose column holds their codes already.
+/// The names of each Hugging Face `ClassLabel`, whose column already contains their codes.
 fn class_labels(schema: &Schema) -> Vec<(Names, Arc<Coding>)> {
     let notes = schema.metadata().get("huggingface").and_then(|text| serde_json::from_str::<Value>(text).ok());
     let mut found = Vec::new();

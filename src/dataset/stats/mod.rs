@@ -1,4 +1,4 @@
-//! The count, range, mean, deviation and quantiles of numeric leaves, from one pass.
+//! The count, range, mean, standard deviation and quantiles of numeric leaves, from one pass.
 
 mod moments;
 mod sketch;
@@ -23,42 +23,43 @@ use crate::type_name::type_name;
 use moments::Moments;
 use sketch::Sketch;
 
-/// What [`Dataset::stats`] finds in one numeric leaf. Each tensor has the leaf's fixed trailing dimensions.
+/// The statistics that [`Dataset::stats`] computes for one numeric leaf. Each tensor has the leaf's fixed trailing
+/// dimensions.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ColumnStats {
-    /// The values that are neither null nor NaN, as `int64`.
+    /// The number of values that are neither null nor NaN, as `int64`.
     pub count: Tensor,
-    /// The nulls, as `int64`. A null list of any length holds none.
+    /// The number of nulls, as `int64`. A null list of variable length contains none.
     pub nulls: Tensor,
-    /// The least value: `int64` or `uint64` for integers, else `float64`, with NaN where there is none.
+    /// The minimum: `int64` or `uint64` for integers, else `float64`, with NaN where there are no values.
     pub min: Tensor,
-    /// The greatest value, in the dtype of `min`.
+    /// The maximum, in the dtype of `min`.
     pub max: Tensor,
     /// The mean, as `float64`.
     pub mean: Tensor,
-    /// The standard deviation of the population, as `float64`.
+    /// The population standard deviation, as `float64`.
     pub std: Tensor,
-    /// Each share that was asked for, and the quantile there as `float64`.
+    /// Each requested fraction, and its quantile as `float64`.
     pub quantiles: Vec<(f64, Tensor)>,
     /// The column that each position came from, if they were stacked.
     pub stacked: Vec<String>,
 }
 
-/// A leaf of numbers.
+/// A numeric leaf.
 #[derive(Clone)]
 pub(super) struct NumericLeaf {
     pub path: Names,
     pub data_type: DataType,
-    /// Its fixed trailing dimensions.
+    /// The leaf's fixed trailing dimensions.
     pub shape: Vec<usize>,
     pub meaning: Meaning,
 }
 
-/// What some rows hold in a leaf.
+/// The running statistics of a leaf over some rows.
 struct Summary {
     moments: Vec<Moments>,
-    /// Those of the innermost level, if it is ragged.
+    /// The lists of the innermost level, if it is ragged.
     lists: ListSummary,
     depth: usize,
 }
@@ -82,7 +83,7 @@ impl ListSummary {
 }
 
 impl NumericLeaf {
-    /// None unless the leaf at `path` holds numbers.
+    /// None unless the leaf at `path` is numeric.
     pub fn new(fields: &Fields, path: Names) -> Result<Option<Self>> {
         let mut shape = Vec::new();
         let mut data_type = &DataType::Null;
@@ -163,7 +164,7 @@ impl Summary {
     }
 }
 
-/// Gives each position's values to its sketch, in their order.
+/// Adds each position's values to its sketch, in order.
 fn sketch(sketches: &mut [Sketch], values: &ArrayRef) -> Result<()> {
     let floats = cast(values, &DataType::Float64)?;
     let width = sketches.len();
@@ -182,14 +183,14 @@ fn sketch(sketches: &mut [Sketch], values: &ArrayRef) -> Result<()> {
 }
 
 impl Dataset {
-    /// Reads every numeric leaf once, a piece at a time. A mix counts each row of its parts once.
+    /// Reads every numeric leaf once, one piece at a time. A mix counts each row of its parts once.
     pub fn stats(&self) -> Result<Vec<(ColumnPath, ColumnStats)>> {
         self.stats_of(std::iter::empty::<ColumnPath>(), &[])
     }
 
-    /// As [`Self::stats`], for `columns` unless there are none, and with the quantiles at `shares` from 0 to 1.
+    /// As [`Self::stats`], for `columns` (or all, if it is empty), with the quantiles at `shares` from 0 to 1.
     ///
-    /// A quantile is within 0.1% of the right rank, and is the same on every machine.
+    /// A quantile is within 0.1% of the exact rank, and is the same on every machine.
     ///
     /// ```
     /// let stats = sheaf::Dataset::open("data/reviews.parquet")?.stats_of(["stars"], &[0.0, 1.0])?;
@@ -212,7 +213,7 @@ impl Dataset {
 
     /// The numeric leaves at or below `paths`, or all of them if there is no path.
     ///
-    /// A struct's path, or one with `*`, skips the leaves that are no numbers or that `suits` does not accept.
+    /// A struct's path, or one with `*`, skips the leaves that are not numeric or that `suits` rejects.
     pub(super) fn numeric_leaves(
         &self,
         paths: &[ColumnPath],
@@ -244,7 +245,7 @@ impl Dataset {
         Ok(if paths.is_empty() { all } else { chosen })
     }
 
-    /// The statistics of `leaves`. `all` has every row without its history, if they are at hand.
+    /// The statistics of `leaves`. `all` has every row without its history, if they are in memory.
     pub(super) fn stats_at(
         &self,
         leaves: &[NumericLeaf],
@@ -254,7 +255,7 @@ impl Dataset {
         let mut summaries: Vec<Summary> = leaves.iter().map(NumericLeaf::nothing).collect();
         let mut sketches: Vec<Vec<Sketch>> =
             leaves.iter().map(|leaf| vec![Sketch::new(); if shares.is_empty() { 0 } else { leaf.width() }]).collect();
-        // The time steps of a long series are read in slices, each of which repeats what it has one value of.
+        // A long series is read in slices, each of which repeats the static columns, so those need a separate pass.
         for in_slices in [false, true] {
             let own: Vec<usize> =
                 (0..leaves.len()).filter(|&at| self.can_be_cut_at(&leaves[at].path) == in_slices).collect();
@@ -287,7 +288,8 @@ impl Dataset {
         leaves.iter().enumerate().map(report).collect()
     }
 
-    /// Refuses plain lists that all have one length. Vectors need statistics for each position, and series do not.
+    /// Rejects plain lists that all have one length, which are ambiguous: vectors need per-position statistics, series
+    /// do not.
     fn check_for_vectors(&self, leaf: &NumericLeaf, summary: &Summary) -> Result<()> {
         let ListSummary { count, shortest, longest } = summary.lists;
         let is_steps = summary.depth == 1 && self.has_steps_at(&leaf.path);

@@ -1,4 +1,4 @@
-//! The count, range, mean and spread of values, at each position of their trailing dimensions.
+//! The count, range, mean and variance of values, at each position of their trailing dimensions.
 
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, Float32Type, Float64Type, Int64Type, UInt64Type};
@@ -9,9 +9,9 @@ use arrow_schema::DataType;
 use crate::error::Result;
 use crate::memory::{prefetch, with_best_instructions};
 
-/// A block is read twice, for its mean and then for its spread, and stays in the cache between.
+/// A block is read twice, for its mean and then for its variance, and stays in the CPU cache in between.
 const BLOCK_VALUES: usize = 1 << 15;
-/// Narrow rows are taken several at a time, so that vector instructions have work.
+/// Narrow rows are processed several at a time, to fill the vector registers.
 const MIN_LANES: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ impl Moments {
         whole_range: (i128::MAX, i128::MIN),
     };
 
-    /// That of the population.
+    /// The population standard deviation.
     pub fn std(&self) -> f64 {
         (self.spread / self.count as f64).sqrt()
     }
@@ -57,7 +57,7 @@ impl Moments {
         }
     }
 
-    /// The moments at each of `width` positions, which the values take in turn.
+    /// The moments at each of `width` positions, over which the values cycle.
     pub fn of(values: &ArrayRef, width: usize) -> Result<Vec<Self>> {
         let mut all = vec![Self::NONE; width];
         if width == 0 {
@@ -106,7 +106,7 @@ fn as_floats(values: &ArrayRef, floats: &mut Vec<f64>) -> Result<()> {
 
 /// Folds the values of each lane, in their order, into the lane's entry in each of `states`.
 ///
-/// A few lanes are taken at a time, so that their states stay in vector registers. `step` has no branch.
+/// A few lanes are processed at a time, so that their states stay in vector registers. `step` is branch-free.
 #[inline(always)]
 fn fold_lanes<T: Copy + Into<f64>, const N: usize>(
     block: &[T],
@@ -122,7 +122,7 @@ fn fold_lanes<T: Copy + Into<f64>, const N: usize>(
     ) {
         let mut own = [[0.0; LANES]; N];
         own.iter_mut().zip(&*states).for_each(|(own, all)| own.copy_from_slice(&all[first..first + LANES]));
-        // A few lanes of each row are too far apart for the processor to follow, so the next block is asked for in order.
+        // These lanes of each row are too far apart for the hardware prefetcher, so prefetch the next block in order.
         let mut ahead = block.as_ptr_range().end.wrapping_add(first * (block.len() / states[0].len()));
         for row in block.chunks_exact(states[0].len()) {
             prefetch(ahead);
@@ -150,8 +150,11 @@ fn fold_lanes<T: Copy + Into<f64>, const N: usize>(
 
 /// The moments at each of `width` positions, skipping NaN.
 fn of_block<T: Copy + Into<f64>>(block: &[T], lanes: usize, width: usize) -> Vec<Moments> {
-    let (mut counts, mut sums, mut spreads) = (vec![0.0; lanes], vec![0.0; lanes], vec![0.0; lanes]);
-    let (mut least, mut most) = (vec![f64::INFINITY; lanes], vec![f64::NEG_INFINITY; lanes]);
+    let mut counts = vec![0.0; lanes];
+    let mut sums = vec![0.0; lanes];
+    let mut spreads = vec![0.0; lanes];
+    let mut least = vec![f64::INFINITY; lanes];
+    let mut most = vec![f64::NEG_INFINITY; lanes];
     fold_lanes(block, [&mut counts, &mut sums, &mut least, &mut most], |[count, sum, least, most], value| {
         [
             count + if value.is_nan() { 0.0 } else { 1.0 },
@@ -167,7 +170,7 @@ fn of_block<T: Copy + Into<f64>>(block: &[T], lanes: usize, width: usize) -> Vec
         let [count, sum] = [&counts, &sums].map(|lanes| fold(lanes, position, |a, b| a + b));
         let least = fold(&least, position, f64::min);
         let most = fold(&most, position, f64::max);
-        // Within the range, so that a constant has no spread at all.
+        // Clamp to the range, so that a constant has a variance of exactly 0.
         let mean = (sum / count).max(least).min(most);
         if count == 0.0 {
             Moments::NONE

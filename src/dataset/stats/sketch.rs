@@ -1,11 +1,11 @@
 //! Quantiles of a stream of values, in memory that grows with the logarithm of their number.
 //!
-//! A full level is sorted, and every other value of it moves up a level, where it stands for twice as many. Which half
-//! moves is drawn from a fixed generator, so the errors cancel, and the result depends on the values' order alone.
+//! A full level is sorted, and every other value moves up a level, where it has twice the weight. A generator with a
+//! fixed seed chooses which half moves, so the errors cancel and the result depends only on the order of the values.
 
 use crate::random::Random;
 
-/// The error of a rank has a deviation below `1 / LEVEL_VALUES`, an eighth of the 0.1% that is promised.
+/// The standard deviation of a rank's error is below `1 / LEVEL_VALUES`, an eighth of the promised 0.1%.
 const LEVEL_VALUES: usize = 8192;
 
 #[derive(Clone)]
@@ -81,13 +81,13 @@ impl Sketch {
     }
 }
 
-/// An integer that sorts as the float with these bits does. It is its own reverse.
+/// An integer that sorts as the float with these bits does. The function is its own inverse.
 #[inline]
 fn sortable(bits: i64) -> i64 {
     bits ^ ((bits >> 63) as u64 >> 1) as i64
 }
 
-/// Sorts `values` into `out`: by three digits from the highest bit that varies, and then what those leave equal.
+/// Sorts `values` into `out`: by three digits from the highest bit that varies, and then within any remaining ties.
 fn radix_sort(values: &mut [i64], out: &mut [i64]) {
     const DIGIT_BITS: u32 = 10;
     let varying = values.iter().fold(0, |bits, value| bits | (value ^ values[0]));
@@ -147,7 +147,8 @@ mod tests {
         for (wide, narrow) in [(0, 63), (20, 62), (50, 50), (0, 40), (63, 63)] {
             let mut draw = |at: usize| random.next() as i64 >> if at.is_multiple_of(9) { wide } else { narrow };
             let mut values = Vec::from_iter((0..LEVEL_VALUES).map(&mut draw));
-            let (mut expected, mut found) = (values.clone(), vec![0; LEVEL_VALUES]);
+            let mut expected = values.clone();
+            let mut found = vec![0; LEVEL_VALUES];
             expected.sort_unstable();
             radix_sort(&mut values.clone(), &mut found);
             assert_eq!(found, expected);

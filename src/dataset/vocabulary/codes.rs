@@ -37,7 +37,7 @@ impl Word {
     }
 }
 
-/// The values of a vocabulary. Its clones share the index, which is made on first use.
+/// The values of a vocabulary. Clones share the index, which is built on first use.
 pub(super) struct Words {
     pub list: Vec<Word>,
     index: OnceLock<Numbering>,
@@ -66,7 +66,7 @@ impl Words {
         })
     }
 
-    /// A value that comes twice, or that is not of the first one's kind.
+    /// A value that is a duplicate, or whose type differs from the first value's.
     pub fn find_invalid(&self) -> Option<&Word> {
         let is_repeat = |at: usize| self.list[at].with_key(|key| self.index().find(Some(key))) != Some(at as u32);
         let repeat = (self.index().len() < self.list.len()).then(|| (0..self.list.len()).find(|&at| is_repeat(at)));
@@ -90,13 +90,13 @@ fn not_listed(word: &Word) -> Error {
     error!(Value, "expected a value of the vocabulary, found {word}; unknown= or buckets= gives such values a code")
 }
 
-/// Floats with nulls in the place of NaN.
+/// Floats with NaN replaced by null.
 pub(in crate::dataset) fn without_nan(floats: &ArrayRef) -> Result<ArrayRef> {
     let wide = cast(floats, &DataType::Float64)?;
     Ok(nullif(floats, &BooleanArray::from_unary(wide.as_primitive::<Float64Type>(), f64::is_nan))?)
 }
 
-/// Values as text or integers. pandas makes floats of integers that have a null, and NaN of the null.
+/// Converts values to text or integers. pandas stores an integer column that has nulls as floats, with NaN for null.
 pub(super) fn as_words(values: &ArrayRef) -> Result<ArrayRef> {
     if *values.data_type() == DataType::Boolean {
         return Ok(cast(values, &DataType::Int64)?);
@@ -113,7 +113,7 @@ pub(super) fn as_words(values: &ArrayRef) -> Result<ArrayRef> {
     }
 }
 
-/// All of these are for a vocabulary that has its values.
+/// These methods require a vocabulary whose values are known.
 impl Vocabulary {
     fn index(&self) -> &Numbering {
         self.values.as_ref().expect("its values have been found").index()
@@ -142,7 +142,7 @@ impl Vocabulary {
         }
     }
 
-    /// The codes of a vocabulary that has only buckets, which looks nothing up.
+    /// The codes of a vocabulary that has only hash buckets, which needs no lookup.
     fn hashed(&self, values: &ArrayRef) -> Result<ScalarBuffer<i64>> {
         let of_null = self.unknown.unwrap_or(0);
         let columns = std::slice::from_ref(values);
@@ -174,7 +174,7 @@ impl Vocabulary {
         outcome.and(codes)
     }
 
-    /// An error gives the position in `values` as its row.
+    /// An error's row is the index in `values`.
     pub(in crate::dataset) fn codes(&self, values: &ArrayRef) -> Result<ArrayRef> {
         let values = as_words(values)?;
         if self.buckets > 0 && self.values().is_some_and(<[Word]>::is_empty) {

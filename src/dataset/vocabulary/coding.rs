@@ -1,4 +1,4 @@
-//! One column's vocabulary, whose values are found when they are first needed.
+//! One column's vocabulary, whose values are computed on first use.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,24 +15,24 @@ use crate::dataset::memo::once;
 use crate::error::{Result, error};
 use crate::memory::{Threads, try_map};
 
-/// Short columns are counted together, about so many values in a pass, since each pass looks at every column's name.
+/// Short columns are counted together, about this many values per pass, since each pass looks at every column's name.
 const VALUES_PER_PASS: u64 = 1 << 18;
 
 pub(in crate::dataset) struct Coding {
     pub declared: Vocabulary,
     /// The columns whose values an automatic vocabulary counts.
     counted: Option<(Dataset, Vec<Names>)>,
-    /// Whether it only names codes that the files hold.
+    /// Whether the vocabulary only names class codes that the files already contain.
     pub is_labels: bool,
-    /// A type that holds its values: large text, `uint64` or `int64`.
+    /// A type that can represent its values: large text, `uint64` or `int64`.
     pub word_type: DataType,
     found: OnceLock<Vocabulary>,
-    /// What the first was found to be, of those that must give the same codes.
+    /// The first vocabulary computed among the copies that must give the same codes.
     pub guard: FitGuard<Vocabulary>,
 }
 
 impl Coding {
-    /// For the columns at `paths`. `fields` has those of the data that is coded, and those of `counted`.
+    /// For the columns at `paths`. `fields` has the fields of the data that is encoded, and those of `counted`.
     pub fn new(declared: Vocabulary, fields: [&FieldIndex; 2], counted: &Dataset, paths: &[Names]) -> Result<Self> {
         let mut own = Self::of_codes(declared, false);
         let mut kind: Option<(&Names, bool)> = None;
@@ -62,7 +62,7 @@ impl Coding {
         Ok(own)
     }
 
-    /// For a column that holds the codes already.
+    /// For a column that already contains the codes.
     pub fn of_codes(declared: Vocabulary, is_labels: bool) -> Self {
         let is_text = declared.values().and_then(<[Word]>::first).is_some_and(Word::is_text);
         let word_type = if is_text { DataType::LargeUtf8 } else { DataType::Int64 };
@@ -96,7 +96,7 @@ impl Coding {
         Ok(found)
     }
 
-    /// Runs the passes of all that have not run theirs.
+    /// Runs the pass of each coding that has not been computed yet.
     pub fn find_all<'a>(codings: impl IntoIterator<Item = &'a Arc<Self>>) -> Result<()> {
         let mut lacking: Vec<&Arc<Self>> = codings.into_iter().filter(|coding| !coding.is_found()).collect();
         lacking.dedup_by(|a, b| Arc::ptr_eq(a, b));
@@ -122,7 +122,7 @@ impl Coding {
         try_map(passes, run).map(drop)
     }
 
-    /// What it counts, if that is one column which can share a pass: no series is cut, and no cache may have it.
+    /// The counted column, if there is one and it can share a pass: the data is not grouped, and has no cache folder.
     fn only_column(&self) -> Option<(&Dataset, &Names)> {
         let (data, paths) = self.counted.as_ref()?;
         let [path] = &paths[..] else { return None };
@@ -156,7 +156,7 @@ impl Dataset {
         self.info().coding(path).expect("the column was seen to have one").vocabulary()
     }
 
-    /// How often each of `len` codes from `first` on comes in a coded column, from a pass.
+    /// How often each of `len` codes from `first` on occurs in an encoded column. This takes a pass.
     pub(crate) fn count_codes(&self, path: &Names, first: i64, len: u32) -> Result<Vec<u64>> {
         let mut counts = vec![0; len as usize];
         let found = Counts::of_columns(self, std::slice::from_ref(path))?;
@@ -171,7 +171,7 @@ impl Dataset {
     }
 }
 
-/// For the cache: each count, a letter that tells the kind of its word, and the word.
+/// Serializes counts for the cache: each count, a letter for the value's type, and the value.
 fn to_array(counted: &[(Word, u64)]) -> ArrayRef {
     Arc::new(LargeStringArray::from_iter_values(counted.iter().map(|(word, count)| match word {
         Word::Int(value) => format!("{count} i{value}"),

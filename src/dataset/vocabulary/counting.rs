@@ -17,7 +17,7 @@ use crate::dataset::numbering::{Numbering, entries_of_rows};
 use crate::dataset::scan::{pieces, scan_as};
 use crate::error::{Error, Result};
 
-/// How often each value has come.
+/// How often each value has occurred.
 #[derive(Default)]
 pub(super) struct Counts {
     keys: Numbering,
@@ -28,7 +28,7 @@ pub(super) struct Counts {
 /// The counts of one chunk.
 enum ChunkCounts {
     Hashed(Counts),
-    /// The entries of a dictionary that are used, which need no table of their own, and how often each is.
+    /// The dictionary entries that are used, which need no hash table of their own, and the count of each.
     Entries(ArrayRef, Vec<u64>),
 }
 
@@ -44,7 +44,7 @@ impl ChunkCounts {
             counts.retain(|&count| count > 0);
             return Ok(Self::Entries(filter(encoded.values(), &is_used)?, counts));
         }
-        // A position among the items of lists is no row.
+        // An index among the items of lists is not a row number.
         let place = |error: Error| if values.len() == chunk.num_rows() { error } else { error.at_row(0) };
         let values = as_words(&values).map_err(|error| place(error).in_column(path.join(".")))?;
         let mut keys = Numbering::default();
@@ -56,7 +56,7 @@ impl ChunkCounts {
 }
 
 impl Counts {
-    /// Those of each of `paths`, from one pass.
+    /// The counts of each of `paths`, from one pass.
     pub fn of_columns(data: &Dataset, paths: &[Names]) -> Result<Vec<Self>> {
         let (table, wanted) = data.values_to_scan(paths)?;
         let fields = FieldIndex::new(wanted.fields());
@@ -102,11 +102,11 @@ impl Counts {
         self.add_numbered(numbers, more.counts);
     }
 
-    /// The values that `vocabulary` keeps, in their order, and how often each came.
+    /// The values that `vocabulary` keeps, sorted, with their counts.
     pub fn kept_by(&self, vocabulary: &Vocabulary) -> Vec<(Word, u64)> {
         let key = |number: u32| self.keys.key(number).unwrap_or_default();
         let count = |number: u32| self.counts[number as usize];
-        // Most comparisons are materialized by the first bytes, as numbers.
+        // Most comparisons are decided by the first bytes, compared as integers.
         let start = |number: u32| {
             let key = key(number);
             let whole = if self.is_text {

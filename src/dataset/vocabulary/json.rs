@@ -1,4 +1,4 @@
-//! A vocabulary as JSON, to be kept beside a model.
+//! A vocabulary as JSON, to be saved with a model.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ const FORMAT_VERSION: u64 = 1;
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredVocabulary {
     format_version: u64,
-    /// Null for an automatic one.
+    /// Null for an automatic vocabulary.
     values: Option<Vec<StoredWord>>,
     counts: Option<Vec<u64>>,
     reserved: u32,
@@ -40,7 +40,7 @@ impl Vocabulary {
         serde_json::to_string(self).expect("numbers and text can be written")
     }
 
-    /// The reverse of [`Self::to_json`].
+    /// The inverse of [`Self::to_json`].
     pub fn from_json(text: &str) -> Result<Self> {
         crate::versions::from_json(text, "vocabulary", FORMAT_VERSION)
     }

@@ -1,4 +1,4 @@
-//! The values that a column's codes stand for.
+//! Vocabularies: the categorical values that a column's codes stand for.
 
 mod codes;
 mod coding;
@@ -98,7 +98,7 @@ impl Vocabulary {
         Self { values: Some(Words::new(values.into_iter().map(Into::into).collect())), ..Self::auto() }
     }
 
-    /// The sorted distinct values of the rows kept.
+    /// The sorted distinct values found in the data.
     pub fn auto() -> Self {
         Self {
             values: None,
@@ -124,39 +124,39 @@ impl Vocabulary {
 
     /// Hashes any other value into this many codes, which follow those of the values.
     ///
-    /// The hash is XXH64 with the seed 0, of the text's UTF-8 or of the integer's eight bytes, least first.
+    /// The hash is XXH64 with seed 0, of the text's UTF-8 or of the integer's eight little-endian bytes.
     pub fn buckets(self, buckets: u32) -> Self {
         Self { buckets, ..self }
     }
 
-    /// For [`Self::auto`]: keeps only the values that come at least this often.
+    /// For [`Self::auto`]: keeps only the values that occur at least this often.
     pub fn min_count(self, min_count: u64) -> Self {
         Self { min_count, ..self }
     }
 
-    /// For [`Self::auto`]: keeps only this many values, the most frequent. A tie goes to the lesser value.
+    /// For [`Self::auto`]: keeps only this many of the most frequent values. A tie goes to the smaller value.
     pub fn max_size(self, max_size: usize) -> Self {
         Self { max_size: Some(max_size), ..self }
     }
 
-    /// For the binding: how often each value came.
+    /// For the binding: sets how often each value occurred.
     #[doc(hidden)]
     pub fn with_counts(self, counts: Vec<u64>) -> Self {
         Self { counts: Some(counts.into()), ..self }
     }
 
-    /// For the binding: whether it is a dataset's, and so is passed over for other data that lacks its column.
+    /// For the binding: whether the vocabulary came from a dataset, and so is skipped for data that lacks its column.
     #[doc(hidden)]
     pub fn of_dataset(self, is_of_dataset: bool) -> Self {
         Self { is_of_dataset, ..self }
     }
 
-    /// Its values, unless they are yet to be found.
+    /// The values. None for an automatic vocabulary that has not been fitted.
     pub fn values(&self) -> Option<&[Word]> {
         self.values.as_ref().map(|words| &words.list[..])
     }
 
-    /// How often each value came, if they were found in data.
+    /// How often each value occurred, if the values were counted in data.
     pub fn counts(&self) -> Option<&[u64]> {
         self.counts.as_deref()
     }
@@ -176,18 +176,18 @@ impl Vocabulary {
         self.buckets
     }
 
-    /// What [`Self::min_count`] and [`Self::max_size`] set, until its values are found.
+    /// What [`Self::min_count`] and [`Self::max_size`] set, until the vocabulary is fitted.
     pub fn limits(&self) -> (u64, Option<usize>) {
         (self.min_count, self.max_size)
     }
 
-    /// The rows that an embedding needs: one more than the greatest code. None until its values are found.
+    /// The number of rows that an embedding needs: one more than the largest code. None until the vocabulary is fitted.
     pub fn size(&self) -> Option<u64> {
         let coded = u64::from(self.reserved) + self.values()?.len() as u64 + u64::from(self.buckets);
         Some(coded.max(self.unknown.and_then(|code| u64::try_from(code).ok()).map_or(0, |code| code + 1)))
     }
 
-    /// The code of each value, as a dataset gives it. A null has none, unless there is an unknown code.
+    /// The code of each value, as a dataset encodes it. A null has no code, unless there is an unknown code.
     pub fn encode(&self, values: &[Option<Word>]) -> Result<Vec<Option<i64>>> {
         self.check_is_listed()?;
         values.iter().map(|word| word.as_ref().map_or(Ok(self.unknown), |word| self.code_of(word).map(Some))).collect()
@@ -202,17 +202,18 @@ impl Vocabulary {
         self.is_of_dataset || self.counts.is_some()
     }
 
-    /// Whether each value has a code of its own, so that the codes tell the values.
+    /// Whether each value has its own code, so that the codes can be decoded.
     pub(super) fn is_lossless(&self) -> bool {
         self.unknown.is_none() && self.buckets == 0
     }
 
-    /// Whether its values are found from the training part alone, even before the split.
+    /// Whether the values are fitted on the training set alone, even before the split.
     pub(super) fn is_fitted(&self) -> bool {
         self.values.is_none() && (!self.is_lossless() || self.min_count > 1 || self.max_size.is_some())
     }
 
-    /// Whether it lists text, or only hashes. A hashed id must not depend on what else its file holds.
+    /// Whether the vocabulary lists text, or only hashes. A hashed id must not depend on the type inferred for its
+    /// file.
     pub(super) fn is_for_text(&self) -> bool {
         self.values().is_some_and(|words| words.first().is_none_or(Word::is_text))
     }
@@ -225,11 +226,11 @@ impl Vocabulary {
         (self.reserved, self.unknown, self.buckets, self.min_count, self.max_size)
     }
 
-    /// The same with the values that were `counted`, which are sorted.
+    /// A copy with the `counted` values, which are sorted.
     fn filled(&self, counted: Vec<(Word, u64)>) -> Self {
         let (values, counts): (Vec<Word>, Vec<u64>) = counted.into_iter().unzip();
         let coded = u64::from(self.reserved)..u64::from(self.reserved) + values.len() as u64 + u64::from(self.buckets);
-        // The unknown code is no value's.
+        // No value may have the unknown code.
         let taken = self.unknown.and_then(|code| u32::try_from(code).ok()).filter(|&code| coded.contains(&code.into()));
         let reserved = taken.map_or(self.reserved, |code| code.saturating_add(1));
         Self {
@@ -249,7 +250,7 @@ impl Vocabulary {
         Ok(())
     }
 
-    /// Checks that it suits a column whose values are of the type `leaf`. Floats are checked as they are read.
+    /// Checks that the vocabulary fits a column of type `leaf`. Floats are checked as they are read.
     fn check(&self, leaf: &DataType) -> Result<()> {
         let is_certain = leaf.is_string() || leaf.is_integer() || *leaf == DataType::Boolean;
         if !is_certain && !leaf.is_floating() && !leaf.is_null() {

@@ -1,4 +1,4 @@
-//! Turns a column of numbers, such as durations, into the whole lengths that buckets are planned from.
+//! Converts a numeric column, such as durations, into the integer lengths that bucketing needs.
 
 use std::sync::Arc;
 
@@ -15,15 +15,15 @@ use crate::layout::Leaf;
 use crate::memory::reserve;
 use crate::source::Table;
 
-/// Numbers are scaled up to about this, so that their fractions count.
+/// Numbers are scaled up to about this value, so that their fractions are not lost.
 const LARGEST_LENGTH: usize = 1 << 31;
 
-/// What both the numbers and `max_tokens` are multiplied by. It is a power of two, so nothing is rounded.
+/// The factor applied to both the numbers and `max_tokens`. It is a power of two, so nothing is rounded.
 pub(super) fn budget_scale(max_tokens: usize) -> usize {
     1 << (LARGEST_LENGTH / max_tokens).max(1).ilog2()
 }
 
-/// With no budget only their order matters, and a null or NaN comes first.
+/// Without `max_tokens` only the order of the numbers matters, and a null or NaN sorts first.
 pub(super) fn lengths(table: &dyn Table, leaf: &Leaf, max_tokens: Option<usize>) -> Result<Arc<[u32]>> {
     let wanted = prune(table.schema(), std::slice::from_ref(&leaf.names));
     let read = |_, chunk: &RecordBatch| {

@@ -15,7 +15,8 @@ use crate::memory::give_back_freed;
 
 /// The length of every row, as the decoder of `column` measures its cell.
 ///
-/// `cache` keeps them until the data changes, or a local file that it names. Remote files are taken to stay as they are.
+/// The lengths are cached until the data, or a local file that it refers to, changes. Remote files are assumed not to
+/// change.
 pub(super) fn cell_lengths(data: &LoaderData, column: &Decoded) -> Result<Arc<[u32]>> {
     let measure = || {
         each_chunk(data, |chunks, source| measure_cells(&data.layout, column, chunks, source)).map(|all| all.concat())
@@ -30,7 +31,7 @@ pub(super) fn cell_lengths(data: &LoaderData, column: &Decoded) -> Result<Arc<[u
         let parts = each_chunk(data, |chunks, source| stamp_cells(&data.layout, column, chunks, source))?;
         Ok(parts.into_iter().fold(0, u64::wrapping_add).to_string())
     };
-    // The column of lengths is named by the stamp of the files.
+    // The name of the cached column is the stamp of the files.
     if let Some(cached) = cache.get(key)
         && let Some(lengths) = cached.column(0).as_primitive_opt::<UInt32Type>()
         && let files = cached.schema_ref().field(0).name()
@@ -45,7 +46,7 @@ pub(super) fn cell_lengths(data: &LoaderData, column: &Decoded) -> Result<Arc<[u
     Ok(lengths.into())
 }
 
-/// What `work` gives for all the rows, in order. Only streamed data is read for it.
+/// Runs `work` over all the rows, in order. Rows that are cached in memory are not read again.
 fn each_chunk<T: Send>(data: &LoaderData, work: impl Fn(&Chunks, SourceOf) -> Result<T> + Sync) -> Result<Vec<T>> {
     let table = &*data.sized_table()?.table;
     let layout = &data.layout;
@@ -59,7 +60,7 @@ fn each_chunk<T: Send>(data: &LoaderData, work: impl Fn(&Chunks, SourceOf) -> Re
         all.push(part);
         Ok(())
     })?;
-    // Pools are read on other threads, which would not use this memory again.
+    // Pools are read on other threads, which would not reuse this memory.
     give_back_freed();
     Ok(all)
 }

@@ -1,4 +1,4 @@
-//! Cuts series that are too long for a pool into slices, which overlap by the reach of a window.
+//! Splits series that are too long for a pool into slices, which overlap by the width of a window.
 
 use std::sync::Arc;
 
@@ -7,15 +7,15 @@ use super::{LoaderData, SizedTable};
 use crate::collate::Chunks;
 use crate::dataset::{SeriesSlice, pieces, scan};
 use crate::error::{Result, error};
-use crate::layout::{Anchors, Form, Layout, Options, Pad, Sample, Windows};
+use crate::layout::{Form, Layout, Options, Pad, Sample, Windows};
 use crate::plan::{Candidates, SliceAnchors};
 use crate::source::{Sizing, Table};
 
-/// As many as a pool has pieces, so that it is as well shuffled.
+/// Equal to the number of pieces in a pool, so that slices are shuffled as well as pieces are.
 const SLICES_PER_POOL: u64 = 64;
 
 impl LoaderData {
-    /// The windows, if a series is larger than a pool. Without windows that is an error.
+    /// The window options, if a series is larger than a pool. Without windows, such a series is an error.
     pub(super) fn windows_over_long_series(&self) -> Result<Option<&Windows>> {
         if !self.dataset.is_grouped() {
             return Ok(None);
@@ -36,7 +36,7 @@ impl LoaderData {
             Ok(windows) => return Ok(first_larger_than(self.pool_bytes(), self.sizing())?.map(|_| windows)),
             Err(obstacle) => obstacle,
         };
-        // By the stated size, so that no group is refused which any release takes.
+        // Use the size from the metadata, so that every group that an earlier release accepts is still accepted.
         let Some((row, steps, bytes)) = first_larger_than(self.budget.largest_group(), Sizing::Stated)? else {
             return Ok(None);
         };
@@ -51,7 +51,7 @@ impl LoaderData {
         Err(self.dataset.table()?.locate(row, error))
     }
 
-    /// The windows, if their series can be read in slices, or else what would allow that.
+    /// The window options if the series can be read in slices, or else a hint on how to allow that.
     fn sliceable_windows(&self) -> Result<&Windows, &'static str> {
         let Form::Windows(windows) = &self.layout.form else { return Err("keep fewer columns") };
         for column in &self.layout.columns {
@@ -69,7 +69,7 @@ impl LoaderData {
         }
     }
 
-    /// The survey of a table whose rows each have what some anchors of one series need.
+    /// Sizes a table of slices. Each row contains the time steps that some anchors of one series need.
     pub(super) fn size_in_slices(&self, windows: &Windows) -> Result<SizedTable> {
         let anchors = &windows.anchors;
         let timelines = self.dataset.timelines()?;
@@ -84,10 +84,10 @@ impl LoaderData {
                 (u128::from(length) * u128::from(size) / u128::from(bytes.max(1))).min(length.into()) as u64
             };
             if own.count > 0 && bytes > self.pool_bytes() / 2 {
-                // The first read of a series sorts it, which two pools must not both do.
+                // The first read of a series sorts it. Do that now, so that two pools do not both sort it.
                 self.dataset.table()?.read_slice(row as u64, 0..1, &self.layout.wanted)?;
             }
-            // Long beside its overlap, unless a pool would then hold too few.
+            // Make a slice long relative to its overlap, unless a pool would then contain too few slices.
             let least = (before + after).saturating_mul(4).min(steps_in(self.pool_bytes() / 8));
             let steps = steps_in(self.pool_bytes() / SLICES_PER_POOL).max(least);
             let each = (steps / anchors.stride as u64).clamp(1, own.count.max(1).into()) as u32;
@@ -116,7 +116,7 @@ impl LoaderData {
         Ok(SizedTable { streamed: true, slices: Some(all.into()), ..sized })
     }
 
-    /// The time step after each series' last real value in the first span, from a pass over that column in slices.
+    /// The time step after each series' last non-null value in the first span. Scans that column in slices.
     fn next_anchors(&self, windows: &Windows) -> Result<Arc<[u32]>> {
         let first = &self.layout.readings[self.layout.columns[0].reading];
         let only_first = Windows::new().span(first.leaf.names.clone(), [0]).sample(Sample::Next);
@@ -129,14 +129,16 @@ impl LoaderData {
             &crate::column::prune(&self.dataset.schema(), std::slice::from_ref(&first.leaf.names)),
             &options,
         )?;
-        let (Anchors { holdout, .. }, lengths) = (windows.anchors, &self.dataset.timelines()?.lengths);
-        // With the history, whose last real value may be the one before the anchor.
+        let holdout = windows.anchors.holdout;
+        let lengths = &self.dataset.timelines()?.lengths;
+        // Include the history, whose last non-null value may be the one just before the anchor.
         let mut slices = self.dataset.slices_to_scan(&layout.wanted, true)?;
         for SeriesSlice { row, steps } in &mut slices {
             steps.end = steps.end.min((lengths[*row as usize] as usize).saturating_sub(holdout) as u32);
         }
         slices.retain(|slice| !slice.steps.is_empty());
-        let (table, mut anchors) = (self.dataset.slices(slices.clone())?, vec![0; lengths.len()]);
+        let table = self.dataset.slices(slices.clone())?;
+        let mut anchors = vec![0; lengths.len()];
         table.materialize(&layout.wanted, self.budget.memory)?;
         let measure = |first, chunk: &_| {
             Ok((first as usize, Chunks::new(&layout, std::slice::from_ref(chunk))?.lengths(&layout)))
@@ -151,7 +153,8 @@ impl LoaderData {
     }
 }
 
-/// The time steps that a window needs before its anchor, and from it on. Each is at least one, for the series' edges.
+/// The number of time steps that a window needs before its anchor, and from the anchor on. Each is at least one, to
+/// detect the ends of the series.
 fn reach(windows: &Windows) -> (u64, u64) {
     let mut before = 1;
     let mut after = 1;

@@ -39,14 +39,14 @@ pub(super) struct LoaderData {
     pub version: OrderVersion,
     sized_table: OnceLock<SizedTable>,
     cached_rows: OnceLock<Arc<Chunks>>,
-    /// Those of the latest epoch without shuffling, with their rows.
+    /// The pools of the latest unshuffled epoch, with their cached rows.
     rank_pools: Mutex<Option<Arc<RankPools>>>,
     has_started: AtomicBool,
     summary: OnceLock<Arc<DataSummary>>,
 }
 
 impl LoaderData {
-    /// For batches in that version of the order. No row is read yet.
+    /// Compiles the options for that order version. No row is read yet.
     pub fn new(
         dataset: Dataset,
         options: Arc<LoaderOptions>,
@@ -67,7 +67,7 @@ impl LoaderData {
         };
         let mut layout = Layout::new(&dataset.schema(), &contents)?;
         let transforms = options.transforms.open(&dataset, &mut layout)?;
-        // A row can hold a JSON field of mixed kinds, which no array can.
+        // An unpadded row can contain a JSON field of mixed types, which an array cannot.
         let fields = layout.wanted.fields();
         if options.unpadded { crate::source::check(fields, "") } else { check_batched(fields) }?;
         let batch_size = options.batch_size.map_or(u64::MAX, |rows| rows as u64);
@@ -106,12 +106,12 @@ impl LoaderData {
         })
     }
 
-    /// For a `dataset` with the same columns, in another version of the order.
+    /// The same options over a `dataset` with the same columns, in the given order version.
     pub fn with_dataset(&self, dataset: Dataset, version: OrderVersion) -> Result<Self> {
         Self::new(dataset, self.options.clone(), self.decoders.clone(), version)
     }
 
-    /// The same with its steps fitted on what a holdout leaves visible.
+    /// Refits the dataset's steps on only the time steps that the windows' holdout leaves visible.
     pub fn fitted_for_windows(self) -> Result<Self> {
         let layout = &self.layout;
         let schema = self.dataset.schema();
@@ -142,7 +142,7 @@ impl LoaderData {
         }
     }
 
-    /// A stage of this loader's, after so many steps.
+    /// The stage that this loader is in after `steps` batches.
     pub fn stage(&self, steps: u64) -> Stage {
         Stage::new(self.options.ranks().1, steps, self.tail)
     }
@@ -154,7 +154,7 @@ impl LoaderData {
             || self.layout.anchors().is_some_and(|anchors| anchors.sample == Sample::Random))
     }
 
-    /// Whether the batches depend on how streamed data is cut into pools.
+    /// Whether the batches depend on how streamed data is divided into pools.
     pub fn pools_affect_order(&self) -> Result<bool> {
         let sized = self.sized_table()?;
         Ok(sized.streamed
@@ -165,7 +165,7 @@ impl LoaderData {
                 || matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Classed { .. } | Unit::Packed(_))))
     }
 
-    /// Whether its batches are other than version 3 of the order would give.
+    /// Whether the batches differ from those of order version 3.
     pub fn needs_fourth_order(&self) -> Result<bool> {
         Ok(self.sized_table()?.is_sampled && !self.dataset.has_templates() && self.pools_affect_order()?)
     }

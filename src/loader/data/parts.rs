@@ -1,4 +1,4 @@
-//! Says how an epoch draws its rows: each once, from the parts of a mix, or by weight.
+//! Decides how an epoch samples its rows: each once, from the parts of a mix, or by weight.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use crate::layout::Anchors;
 use crate::plan::{DataSummary, MixPart, OrderVersion, Quotas, Weights, WindowRate};
 use crate::source::Section;
 
-/// The sections of `rows`. One that reaches beyond them is cut.
+/// The sections that overlap `rows`, clipped to that range.
 fn sections_of(all: &[Section], rows: &Range<u64>) -> Vec<Section> {
     let mut own = Vec::new();
     let mut start = 0;
@@ -69,7 +69,8 @@ impl LoaderData {
             }
             (None, None) => 0,
         };
-        (summary.parts, summary.mixed) = (parts, total.is_some() || mixture.is_some());
+        summary.parts = parts;
+        summary.mixed = total.is_some() || mixture.is_some();
         if let Some(mixture) = mixture.filter(|_| self.version >= OrderVersion::Third) {
             let shares: Vec<f64> = mixture.parts.iter().map(|part| part.share).collect();
             summary.quotas = Some(Quotas::new(&shares, total.map_or(mixture.epoch_rows(), |(_, total)| total)));
@@ -80,8 +81,8 @@ impl LoaderData {
         Ok(())
     }
 
-    /// For `total` windows, each part's rows, quota and weights. A row that is drawn gives one random window, and
-    /// weighs as much as it has anchors.
+    /// Divides `total` random windows among the parts. Each sampled row yields one window, and a row's weight is
+    /// proportional to its number of anchors.
     fn draws_of_windows(&self, summary: &DataSummary, anchors: &Anchors, total: u64) -> Result<Vec<WindowDraws>> {
         let of_series = |series: Range<u64>| match &summary.slices {
             Some(all) => {
@@ -111,9 +112,9 @@ impl LoaderData {
     }
 }
 
-/// Makes the weights of a mix shares of its windows. They are so already if every series has as many.
+/// Makes the weights of a mix apply to windows, not series. The two agree if all series have equally many windows.
 ///
-/// By default an epoch has as many windows as all the series, and the mix's `rows` scale that.
+/// By default an epoch has as many windows as all the series together, and the mix's `rows` scales that number.
 fn share_windows(summary: &mut DataSummary, anchors: &Anchors, mixture: &Mixture) -> Result<()> {
     let windows: Vec<u32> =
         (0..summary.lengths.len()).map(|row| anchors.number(summary.candidates(anchors, row)) as u32).collect();

@@ -13,14 +13,14 @@ use crate::loader::rank_pools::{RankPools, SMALL_BYTES, growing_spans};
 use crate::plan::{EpochPlan, RankShard, Unit};
 use crate::ranges::merge_near;
 
-/// About what a processor's cache holds for one core.
+/// About the CPU cache available to one core.
 const CPU_CACHE_BYTES: u64 = 8 << 20;
 
-/// A first epoch that gives at most one in so many shuffled rows reads only those.
+/// If a rank yields at most one in this many shuffled rows, its first epoch reads only those rows.
 const SMALL_SHARE: u64 = 8;
 
 impl LoaderData {
-    /// The rows in `ranges`. `position` gives the place in the dataset of the n-th of them.
+    /// Reads the rows in `ranges`. `position` maps the n-th of them to its position in the dataset.
     pub fn read(&self, ranges: &[Range<u64>], position: impl FnOnce(u64) -> u64) -> Result<Chunks> {
         let SizedTable { table, sections, spill, .. } = self.sized_table()?;
         let chunks = match spill {
@@ -33,7 +33,7 @@ impl LoaderData {
         Chunks::in_parallel(&self.layout, &chunks).map_err(|error| locate(&**table, error, position))
     }
 
-    /// Every row, unless the data is streamed.
+    /// All the rows, decoded once and cached. None if the data is streamed.
     pub fn cached_rows(&self) -> Result<Option<Arc<Chunks>>> {
         let sized = self.sized_table()?;
         if sized.streamed {
@@ -43,9 +43,9 @@ impl LoaderData {
             let mut chunks = self.read((sized.rows > 0).then_some(0..sized.rows).as_slice(), |row| row)?;
             let is_scattered = self.order.shuffle || self.dataset.is_drawn();
             let draws_single_rows = is_scattered && matches!(self.order.unit, Unit::Row | Unit::Bucketed { .. });
-            // Decoders keep their results in the room that is left.
+            // Decoders use the remaining memory for their own cache.
             if draws_single_rows && self.layout.decoded().next().is_none() {
-                // A copy of most of the data pays if the processor's cache cannot hold it, and this rank reads much of it.
+                // Copying most of the data pays off if it exceeds the CPU cache and this rank reads much of it.
                 let is_worth_a_copy = sized.bytes > CPU_CACHE_BYTES && self.options.ranks().1 <= 2;
                 let most = if is_worth_a_copy { u64::MAX } else { sized.bytes / 2 };
                 chunks = chunks.for_shuffling(&self.layout, self.budget.left_by(sized.bytes).min(most))?;
@@ -55,12 +55,12 @@ impl LoaderData {
         once(&self.cached_rows, read).cloned().map(Some)
     }
 
-    /// Notes that an epoch has begun. A loader that runs a second one is likely to need all the rows.
+    /// Records that an epoch has started. A loader that runs a second epoch is likely to need all the rows.
     pub fn mark_started(&self) {
         self.has_started.store(true, Relaxed);
     }
 
-    /// The pools of just the rows that `shard` has left, if reading those saves work.
+    /// Pools of only the rows that `shard` has left, if reading those saves work.
     pub fn rank_pools(&self, plan: &EpochPlan, shard: &RankShard) -> Result<Option<Arc<RankPools>>> {
         let sized = self.sized_table()?;
         let is_plain = matches!(self.order.unit, Unit::Row) && !self.dataset.is_drawn();
@@ -84,7 +84,7 @@ impl LoaderData {
         Ok(latest.clone())
     }
 
-    /// The row of the dataset that the table's row at `position` is, or is a slice of.
+    /// The dataset row that the table's row at `position` is, or is a slice of.
     pub fn row_index(&self, position: u64) -> u64 {
         let slices = self.sized_table.get().and_then(|sized| sized.slices.as_ref());
         slices.map_or(position, |slices| slices[position as usize].series)

@@ -9,10 +9,10 @@ use crate::loader::page_spill::PageSpill;
 use crate::plan::{OrderVersion, SliceAnchors};
 use crate::source::{Section, Sizing, Table, sampled_ratio, total_bytes};
 
-/// Of fewer rows, a sample would be much of the work.
+/// With fewer rows, sampling would cost a large share of reading them all.
 const MIN_SAMPLED_ROWS: u64 = 4096;
 
-/// What is known without decoding the batches' columns.
+/// The table to read and its estimated size, known without decoding the batch's columns.
 pub(in crate::loader) struct SizedTable {
     pub table: Arc<dyn Table>,
     pub(super) sections: Vec<Section>,
@@ -21,9 +21,9 @@ pub(in crate::loader) struct SizedTable {
     pub streamed: bool,
     /// Whether a sample has corrected the sizes.
     pub(super) is_sampled: bool,
-    /// If a series is too long for a pool, the rows of the table are slices of series, and these are their anchors.
+    /// If a series is too long for a pool, the table's rows are slices of series, and these are their anchors.
     pub slices: Option<Arc<[SliceAnchors]>>,
-    /// If pools are read through one.
+    /// The spill file through which pools are read, if any.
     pub spill: Option<PageSpill>,
 }
 
@@ -87,17 +87,17 @@ impl LoaderData {
         Ok(SizedTable { table, sections, rows, bytes, streamed, is_sampled: false, slices: None, spill: None })
     }
 
-    /// How many times their estimated size a sample of the rows has, where that estimate is only a guess.
+    /// The ratio of a sample's real size to its estimated size, where the estimate is unreliable. Otherwise 1.
     fn size_correction(&self, sized: &SizedTable) -> Result<f64> {
         let ratio = || sampled_ratio(&*sized.table, &self.layout.wanted, &sized.sections);
         if self.version < OrderVersion::Third || sized.table.is_scattered() || sized.rows <= MIN_SAMPLED_ROWS {
             return Ok(1.0);
         }
-        // A template may add any amount to each chat.
+        // A chat template may add any number of tokens to each chat.
         if self.dataset.has_templates() {
             return ratio().map(|ratio| if ratio > 2.0 { ratio.ceil() } else { 1.0 });
         }
-        // Text in a script that the tokenizer lacks has an id for each byte, which is three times the guess.
+        // Text in a script that the tokenizer lacks gets one id per byte, which is three times the estimate.
         if self.version >= OrderVersion::Fourth && self.dataset.has_tokenizer() && sized.bytes > self.budget.memory / 3
         {
             return ratio().map(|ratio| if ratio > 1.25 { (4.0 * ratio).ceil() / 4.0 } else { 1.0 });

@@ -35,14 +35,15 @@ impl LoaderData {
             self.check(&summary, sized)?;
             self.add_parts(&mut summary, sized)?;
             if sized.streamed {
-                // The passes that came before ran on other threads than those that will load pools.
+                // The earlier passes ran on other threads than those that load pools, so their memory would not be
+                // reused.
                 give_back_freed();
             }
             Ok(Arc::new(summary))
         })
     }
 
-    /// The time steps of each series in which no anchor lies. A list with another axis of time has none.
+    /// The number of leading time steps of each series that cannot be anchors. None for a list with another time axis.
     fn history(&self) -> Result<Option<Arc<[u32]>>> {
         let column = &self.layout.columns[0];
         let path = &self.layout.readings[column.reading].leaf.names;
@@ -80,7 +81,7 @@ impl LoaderData {
         scan_lengths(&**table, &layout.wanted, measure)
     }
 
-    /// Refuses rows that no batch can take, and series of which none has a window.
+    /// Rejects rows that fit in no batch, and data in which no series has a window.
     fn check(&self, summary: &DataSummary, sized: &SizedTable) -> Result<()> {
         let lengths = &summary.lengths;
         let path = self.layout.measured_path();
@@ -124,7 +125,7 @@ impl LoaderData {
     }
 }
 
-/// For series of which none has a window: that is an error, unless there are none.
+/// Called when no series has a window, which is an error unless the data is empty.
 pub(super) fn check_has_no_series(anchors: &Anchors, lengths: &[u32], has_history: bool, path: &str) -> Result<()> {
     let (Some(shortest), Some(longest)) = (lengths.iter().min(), lengths.iter().max()) else { return Ok(()) };
     let future = match anchors.sample {

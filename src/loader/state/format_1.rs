@@ -1,4 +1,4 @@
-//! States of format 1, and the orders 1 and 2 in which they go on. Nothing else knows how that format is spelled.
+//! Reads states of format 1, which resume in order versions 1 and 2. No other module knows that format.
 
 use serde_json::json;
 use twox_hash::XxHash64;
@@ -13,25 +13,26 @@ use crate::loader::data::LoaderData;
 use crate::plan::{OrderVersion, Unit};
 use crate::source::{SortFiles, Source};
 
-/// Past this many steps that may have been options, later ones are read as earlier ones are.
+/// Beyond this many ambiguous steps, later steps reuse the choices of earlier ones.
 const MAX_CHOICES: usize = 12;
 
-/// What the program that opens `dataset` may have opened when it ran in that version of the order.
+/// The datasets that the program which opens `dataset` may have opened when it ran with that order version.
 ///
-/// This is the one place where a state swaps a loader's dataset.
+/// This is the only case in which loading a state replaces a loader's dataset.
 pub(super) fn datasets_under(
     dataset: &Dataset,
     version: OrderVersion,
     saved: &Fingerprint,
 ) -> Result<impl Iterator<Item = Dataset> + use<>> {
     let own = if version >= OrderVersion::Third { dataset.clone() } else { with_earlier_defaults(dataset)? };
-    // Under order 1, a dataset that was the source of another was copied. Any of its first steps may have been one.
+    // In order version 1, a dataset used as the source of another was copied. That may have happened after any step.
     let may_be_copied = version == OrderVersion::First && !saved.contains_key("steps");
     let depths = if may_be_copied { 0..depth(&own) + 1 } else { 0..0 };
     Ok([own.clone()].into_iter().chain(depths.filter_map(move |depth| copied_at(&own, depth).ok())))
 }
 
-/// The plan as orders 1 and 2 ran it: files by name, each step fitted on its own input, and rows split one by one.
+/// The dataset as order versions 1 and 2 ran it: files sorted by name, each step fitted on its own input, and duplicate
+/// rows split independently.
 fn with_earlier_defaults(dataset: &Dataset) -> Result<Dataset> {
     dataset.fold(|node| matches!(node, Node::Robot(_)), &mut |data, mut inputs: Vec<Dataset>| {
         let mut node = data.node().clone();
@@ -48,7 +49,8 @@ fn with_earlier_defaults(dataset: &Dataset) -> Result<Dataset> {
             (Node::Stack(stack), _) => stack.is_unrounded = false,
             (Node::Filter(filter), _) => filter.compares_codes = true,
             (Node::Split(split), _) => {
-                (split.keeps_repeats_together, split.weighs_test_part) = (false, true);
+                split.keeps_repeats_together = false;
+                split.weighs_test_part = true;
                 if matches!(inputs[0].node(), Node::Mix(_)) && split.stratify.is_empty() {
                     return Ok(inputs[0].split_by_parts(split)?.remove(split.part));
                 }
@@ -63,7 +65,7 @@ fn depth(data: &Dataset) -> usize {
     data.parents().iter().map(|parent| depth(parent) + 1).max().unwrap_or(0)
 }
 
-/// The plan over copies of the datasets that are this many steps from their sources.
+/// Rebuilds the dataset over copies of the ancestors that are `steps` steps from their sources.
 fn copied_at(dataset: &Dataset, steps: usize) -> Result<Dataset> {
     dataset.fold(|node| matches!(node, Node::Robot(_)), &mut |data, inputs: Vec<Dataset>| match depth(data) {
         own if own == steps => Dataset::open(Source::stream(Box::new(data.reader()?))),
@@ -72,7 +74,7 @@ fn copied_at(dataset: &Dataset, steps: usize) -> Result<Dataset> {
     })
 }
 
-/// The hashes of a dataset in format 1. One that is not set is 0.
+/// The hashes of a dataset in format 1. An unset hash is 0.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Hashes {
     data: u64,
@@ -82,7 +84,7 @@ struct Hashes {
     split: u64,
     mix: u64,
     steps: u64,
-    /// The options that change values and no order. A state did not hold them, but a later step's hash did.
+    /// The options that change values but not the order. A state omitted them, but a later step's hash included them.
     values: u64,
 }
 
@@ -121,8 +123,9 @@ impl Hashes {
     }
 }
 
-/// Format 1 hashed `columns=` otherwise than `select`, and groups of files otherwise than groups of a dataset. A plan
-/// does not say which was written, so each bit of `choices` decides one such step, and all readings are tried.
+/// Format 1 hashed `columns=` differently from `select`, and groups of files differently from groups of a dataset. The
+/// nodes do not record which was written, so each bit of `choices` decides one such step, and all combinations are
+/// tried.
 #[derive(Default)]
 struct Interpretation {
     choices: usize,
@@ -196,7 +199,7 @@ impl Interpretation {
             }
             (Node::Scale(scale), _) => {
                 let each = scale.columns.iter().cloned().map(|(path, mut yielded)| {
-                    // A constant had no centre.
+                    // A constant column had no centre.
                     for (centre, _) in yielded
                         .iter_mut()
                         .flat_map(|own| own.centres.iter_mut().zip(&own.factors))
@@ -239,7 +242,7 @@ fn name_in_files(data: &Dataset, path: &Names) -> Names {
     }
 }
 
-/// The dataset's hashes under the reading that `saved` has, or else under the first.
+/// The dataset's hashes under the interpretation that matches `saved`, or else under the most likely one.
 fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'static str, String)>> {
     let mut first = Interpretation::default();
     let likeliest = first.of(dataset)?.named();
@@ -253,8 +256,8 @@ fn dataset_hashes(dataset: &Dataset, saved: &Fingerprint) -> Result<Vec<(&'stati
     Ok(likeliest)
 }
 
-/// The version that a state has for the order of `data`. Wherever their batches are the same, order 2 is called
-/// 1 and order 4 is called 3.
+/// The order version that a state records for `data`. Where the batches are identical, version 2 is recorded as
+/// 1, and version 4 as 3.
 pub(super) fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
     Ok(match data.version {
         OrderVersion::Second if !data.pools_affect_order()? && !data.order.sorts_batches() => OrderVersion::First,
@@ -263,7 +266,7 @@ pub(super) fn stated_version(data: &LoaderData) -> Result<OrderVersion> {
     })
 }
 
-/// The versions for which a state may have `stated`, the likelier first.
+/// The versions that a state may record as `stated`, the more likely first.
 pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
     match stated {
         OrderVersion::First => vec![OrderVersion::Second, stated],
@@ -272,7 +275,7 @@ pub(super) fn versions_called(stated: OrderVersion) -> Vec<OrderVersion> {
     }
 }
 
-/// What decided the order, by name, as format 1 spelled it.
+/// The named values that decided the order, as format 1 wrote them.
 pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fingerprint> {
     let order = &data.order;
     let layout = &data.layout;
@@ -292,7 +295,7 @@ pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fing
     match (&order.unit, &layout.form) {
         (_, Form::Windows(windows)) => {
             all.push(("windows", describe_windows(windows, &path())));
-            // The last real value, and so whether a series has a window, depends on it.
+            // The last non-null value, and so whether a series has a window, depends on `mask_nan`.
             if windows.anchors.sample == Sample::Next {
                 all.push(("pad", format!("mask_nan={}", layout.readings[layout.columns[0].reading].mask_nan)));
             }
@@ -319,7 +322,7 @@ pub(super) fn fingerprint(data: &LoaderData, saved: &Fingerprint) -> Result<Fing
             };
             let most = pack.max_segments.unwrap_or(0);
             all.push(("pack", format!("{} {} {strategy} max_segments={most}", path(), pack.length)));
-            // Stored padding was packed, so a mask that marks any makes other packs.
+            // Stored padding used to be packed too, so a mask that marks any padding changes the packs.
             if let Some(mask) = layout.pack_mask.map(|column| &layout.readings[layout.columns[column].reading].leaf)
                 && data.summary()?.lengths != data.dataset.own_lengths(&mask.names)?
             {

@@ -1,4 +1,4 @@
-//! A loader's place in its epochs, as it is saved and checked.
+//! A loader's position in its epochs: how it is saved, and how it is validated on resume.
 
 mod format_1;
 
@@ -22,10 +22,10 @@ const FORMAT_VERSION: u64 = 2;
 /// A longer option is hashed, so that a state stays small.
 const MAX_OPTION_BYTES: usize = 512;
 
-/// What decides the order, by name, so that a refusal can say what differs.
+/// The named values that decide the order, so that an error can say which of them differ.
 type Fingerprint = BTreeMap<String, String>;
 
-/// An epoch, and the stages of it that have been given.
+/// An epoch, and the stages of it that have been yielded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct ResumePoint {
     pub epoch: u64,
@@ -38,7 +38,7 @@ impl ResumePoint {
     }
 }
 
-/// Where a loader stands. It prints as JSON and parses from it, and works with serde.
+/// A loader's position, for checkpoints. It prints as JSON and parses from JSON, and works with serde.
 ///
 /// ```
 /// # let data = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -56,14 +56,14 @@ pub struct State {
     epoch: u64,
     /// The world size and the steps of each stage.
     history: Vec<(u64, u64)>,
-    /// The stages that ran under `Tail::Even`, by their index.
+    /// The indices of the stages that ran with `Tail::Even`.
     #[serde(default)]
     even: Vec<usize>,
     fingerprint: Fingerprint,
 }
 
 impl State {
-    /// The epoch that a loader goes on with.
+    /// The epoch in which a loader resumes.
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -80,7 +80,8 @@ impl State {
         })
     }
 
-    /// The data in the order that it was saved in, and its place there. `dataset` is what the loader was given.
+    /// The data in the saved order version, and the position in it. `dataset` is the one that the loader was built
+    /// with.
     pub(super) fn resume(
         &self,
         dataset: &Dataset,
@@ -130,7 +131,7 @@ impl State {
         Ok(ResumePoint { epoch: self.epoch, history: self.history.iter().enumerate().map(stage).collect() })
     }
 
-    /// What it was saved with that `data` does not have, in words.
+    /// Describes each saved value that differs from its value in `data`.
     fn differences(&self, data: &LoaderData) -> Result<Vec<String>> {
         let saved = &self.fingerprint;
         let own = if self.format_version == 1 { format_1::fingerprint(data, saved)? } else { fingerprint(data)? };
@@ -165,7 +166,7 @@ impl FromStr for State {
     fn from_str(json: &str) -> Result<Self> {
         let damaged = |cause| error!(Value, "this is not a loader's state: {cause}");
         let value: Value = serde_json::from_str(json).map_err(damaged)?;
-        // A later format may have other fields, and is better named than called damaged.
+        // A later format may have other fields, so report its version instead of calling it damaged.
         if let Some(found) = value["format_version"].as_u64() {
             check_version("format_version", found, FORMAT_VERSION)?;
         }
@@ -173,9 +174,9 @@ impl FromStr for State {
     }
 }
 
-/// One hash of the dataset's plan, and the options that decide the order.
+/// One hash of the dataset's nodes, and the options that decide the order.
 ///
-/// Saved states hold this text: its spelling is part of the format.
+/// Saved states contain this text, so its exact form is part of the format.
 fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
     let Ok(Value::Object(mut all)) = serde_json::to_value(&*data.options) else {
         unreachable!("options are plain data")
@@ -193,7 +194,7 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
     if matches!(data.order.unit, Unit::Classed { drops_short: true }) {
         all.insert("tail".into(), "drop".into());
     }
-    // They follow from files and options that nothing else here covers.
+    // Decoded lengths depend on files and options that nothing else here covers.
     if data.layout.measured_cells().is_some_and(|cells| cells.decoder.outputs.measure_key.is_some()) {
         let lengths = stable_hash(data.summary()?.lengths.iter().map(|length| length.to_le_bytes()));
         all.insert("decoded lengths".into(), format!("{lengths:016x}").into());
@@ -205,11 +206,11 @@ fn fingerprint(data: &LoaderData) -> Result<Fingerprint> {
         .collect())
 }
 
-/// What `pad` makes of the lengths by which the epoch is planned.
+/// How `pad` changes the lengths from which the epoch is planned.
 fn padding_in_order(data: &LoaderData) -> Value {
     let layout = &data.layout;
     match &data.order.unit {
-        // The last real value, and so whether a series has a window, depends on it.
+        // The last non-null value, and so whether a series has a window, depends on `mask_nan`.
         Unit::Window(anchors) if anchors.sample == Sample::Next => {
             json!({ "mask_nan": layout.readings[layout.columns[0].reading].mask_nan })
         }
@@ -228,7 +229,7 @@ fn padding_in_order(data: &LoaderData) -> Value {
     }
 }
 
-/// A value as short text, without what is null.
+/// Formats a value as short text, omitting nulls.
 fn format_option(mut value: Value) -> String {
     fn drop_nulls(value: &mut Value) {
         match value {

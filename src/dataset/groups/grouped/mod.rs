@@ -1,4 +1,5 @@
-//! One row a group, as lists over the rows of a table. Of rows in order, only a group that crosses chunks is copied.
+//! One row per group, as lists over the rows of a table. If the rows are sorted, only a group that spans chunks is
+//! copied.
 
 mod rows;
 
@@ -30,22 +31,22 @@ use crate::source::{RowSource, Section, Sizing, Table};
 
 pub(in crate::dataset) struct Grouped {
     flat: Arc<dyn Table>,
-    /// The rows, with those of each group together.
+    /// The rows, with each group contiguous.
     rows: Arc<dyn Table>,
-    /// If the groups are interleaved.
+    /// Set if the groups are interleaved.
     keys: Option<Arc<ByKeys>>,
     group_index: Arc<GroupIndex>,
     grouping: Grouping,
     schema: SchemaRef,
     /// The first group of each section, and then the number of groups.
     cuts: Vec<usize>,
-    /// The sorted rows of each group that is read in slices, or none where they are in order as they are.
+    /// The sorted rows of each group that is read in slices, or None if they are already in order.
     long_groups: Remembered<u64, Option<Arc<Taken>>>,
-    /// What it was last materialized for.
+    /// The memory budget of the latest `materialize` call.
     memory: AtomicU64,
 }
 
-/// The rows of some whole groups, and the offsets of those.
+/// The rows of some whole groups, and the groups' offsets.
 type RunOfGroups = (RecordBatch, Vec<i64>);
 
 impl Grouped {
@@ -77,7 +78,7 @@ impl Grouped {
         }
     }
 
-    /// One row for each of `groups`, with the columns that have one value a group.
+    /// One row for each of `groups`, with the columns that have one value per group.
     fn read_scalars(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<RecordBatch> {
         let wanted = prune(self.flat.schema(), paths);
         if paths.is_empty() {
@@ -100,7 +101,7 @@ impl Grouped {
         })
     }
 
-    /// Cuts `groups` into pieces, so that the columns that only sort them are never all in memory.
+    /// Splits `groups` into pieces, so that the columns needed only for sorting are never all in memory.
     fn pieces(&self, groups: &[Range<u64>], paths: &[Names]) -> Result<Vec<Vec<Range<u64>>>> {
         if self.group_index.sorted || self.rows.is_scattered() {
             return Ok(vec![groups.to_vec()]);
@@ -120,7 +121,7 @@ impl Grouped {
         Ok(pieces)
     }
 
-    /// The rows of a group in their order, or none if they are in order as they are. Only its order is read whole.
+    /// A group's rows in sorted order, or None if they are already in order. Only the sort columns are read whole.
     fn sorted_rows(&self, group: u64) -> Result<Option<Arc<Taken>>> {
         if self.group_index.sorted {
             return Ok(None);
@@ -143,7 +144,7 @@ impl Grouped {
         })
     }
 
-    /// The `wanted` fields below `parent`, from the rows of some groups and from their scalars.
+    /// Builds the `wanted` fields below `parent`, from the rows of some groups and from their scalars.
     fn wrap(
         &self,
         parts: (&RecordBatch, &OffsetBuffer<i64>, &RecordBatch),
@@ -244,7 +245,7 @@ impl Table for Grouped {
                 self.rows.read(&rows, &needed)?
             }
         };
-        // Each run of steps that a chunk has, in order.
+        // Each run of time steps in each chunk, in order.
         let mut runs: Vec<(Range<u64>, RecordBatch)> = Vec::new();
         for (chunk, own) in with_rows(chunks, &merged) {
             let mut done = 0;
@@ -279,7 +280,7 @@ impl Table for Grouped {
         self.rows.is_scattered()
     }
 
-    /// With no time step, that of the group's first row.
+    /// Without a time step, this is the source of the group's first row.
     fn source_of(&self, group: u64, step: Option<u64>) -> RowSource<'_> {
         let exact = step.and_then(|step| self.source_row(group, step).ok()?);
         let source = self.flat.source_of(exact.unwrap_or_else(|| self.group_index.first_row(group)), None);

@@ -1,4 +1,4 @@
-//! A group's name, and the rows that it is made of.
+//! A group's name, and the source rows that it comes from.
 
 use arrow_array::RecordBatch;
 
@@ -12,14 +12,14 @@ use crate::dataset::scan::{pieces, ranges_of, scan};
 use crate::error::Result;
 
 impl Grouped {
-    /// Its keys, such as `store=3`.
+    /// The group's keys, such as `store=3`.
     pub(super) fn name(&self, group: u64) -> Result<String> {
         let keys = &self.grouping.keys;
         let first = self.read_scalars(std::slice::from_ref(&(group..group + 1)), keys)?;
         Ok(describe_key(keys, &columns_at(&first, keys)?, 0))
     }
 
-    /// The row of the long table that a time step of a group is. Interleaved groups take a pass to find it.
+    /// The row of the long table behind a group's time step. For interleaved groups, finding it takes a pass.
     pub(super) fn source_row(&self, group: u64, step: u64) -> Result<Option<u64>> {
         let mut rows: Vec<u64> = Vec::new();
         match &self.keys {

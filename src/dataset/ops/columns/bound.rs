@@ -1,4 +1,4 @@
-//! Lays a [`Step`] over a dataset.
+//! Binds a [`Step`] to a dataset, and runs it on chunks.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -20,18 +20,18 @@ use crate::memory::detached;
 use crate::source::{Section, Sizing, Table, added, check, decoded_bytes, fixed_bytes};
 use crate::type_name::type_name;
 
-/// What a costly step is given at once.
+/// The most bytes that an expensive step receives per call.
 const COSTLY_SLICE_BYTES: u64 = 1 << 20;
 
-/// What a step that uses columns up is given at once, so that the next slice reuses the memory of this one.
+/// The most bytes per call for a step that consumes columns, so that each call reuses the previous call's memory.
 const CONSUMED_SLICE_BYTES: u64 = 8 << 20;
 
-/// A step of the user's own.
+/// A user-defined step.
 #[derive(Clone)]
 pub(crate) struct Custom(pub Arc<dyn Step>);
 
 impl Dataset {
-    /// The dataset after a step of your own.
+    /// Applies a user-defined step.
     pub fn apply(&self, step: impl Step) -> Result<Self> {
         self.then(Custom(Arc::new(step)))
     }
@@ -55,16 +55,16 @@ pub(crate) struct BoundStep {
     /// The position of each column in `made`.
     made_positions: HashMap<String, usize>,
     removed: Vec<Names>,
-    /// Only for a step that is kept.
+    /// Only for a step whose result is cached.
     pub(super) row_warnings: Vec<RowWarning>,
-    /// The share of their size that its columns have by the time that they are held.
+    /// The size of the step's columns in a pool, as a fraction of their size when the step returns them.
     pub(super) held_share: f64,
-    /// Whether the step is given whole chunks, whose text may have a dictionary.
+    /// Whether the step receives whole chunks, whose text may be dictionary-encoded.
     pub(super) takes_dictionaries: bool,
 }
 
 impl Dataset {
-    /// Lays `step` over it. `adjust` is for a step that has more to say than the trait lets it.
+    /// Binds `step` to this dataset. `adjust` sets internal options that the trait does not expose.
     pub(in crate::dataset) fn bind_step(
         &self,
         step: Arc<dyn Step>,
@@ -107,7 +107,7 @@ impl BoundStep {
         (!self.makes(&path[0])).then(|| path.to_vec())
     }
 
-    /// New columns take the place of the first that is removed, or else come last.
+    /// New columns go where the first removed column was, or else last.
     fn schema(&self, before: &SchemaRef) -> SchemaRef {
         let mut leaves = leaf_paths(before.fields());
         let removed: HashSet<&[String]> = self.removed.iter().map(Vec::as_slice).collect();
@@ -128,7 +128,7 @@ impl BoundStep {
         Arc::new(Schema::new_with_metadata(fields, before.metadata().clone()))
     }
 
-    /// The lists that it makes of the time steps of a series run along those too.
+    /// Lists computed from the time steps of a series are aligned with those time steps too.
     fn add_lists(&self, before: &Series, after: &mut Series) {
         let read_lists = before.lists_in(&self.read);
         if read_lists.is_empty() {
@@ -150,12 +150,12 @@ impl BoundStep {
         after.can_be_cut &= self.step.is_itemwise();
     }
 
-    /// The positions of the columns of `wanted` that it makes.
+    /// The positions in `made` of the `wanted` columns that the step computes.
     pub fn wanted_of(&self, wanted: &Schema) -> Vec<usize> {
         wanted.fields().iter().filter_map(|field| self.made_positions.get(field.name()).copied()).collect()
     }
 
-    /// What the step gave, if it has the types of `fields` and as many rows as it was given.
+    /// Checks that the step's output has the types of `fields` and as many rows as its input.
     pub fn checked(&self, arrays: Vec<ArrayRef>, fields: &[FieldRef], rows: usize) -> Result<Vec<ArrayRef>> {
         let step = &self.step;
         if arrays.len() != fields.len() {
@@ -179,7 +179,7 @@ impl BoundStep {
         Ok(arrays)
     }
 
-    /// The leaves of `wanted` that it hands on.
+    /// The leaves of `wanted` that pass through unchanged.
     pub fn passed(&self, wanted: &Schema) -> Vec<Names> {
         leaf_paths(wanted.fields()).into_iter().filter(|leaf| !self.makes(&leaf[0])).collect()
     }
@@ -255,7 +255,7 @@ impl Mapping for BoundStep {
         let fields: Vec<FieldRef> = positions.iter().map(|&at| made.fields()[at].clone()).collect();
         let mut arrays = self.checked(arrays, &fields, chunk.num_rows())?.into_iter();
         let mut passed = project(chunk, &prune(chunk.schema_ref(), &self.passed(wanted)))?;
-        // Columns that were read together share memory, so a few that stay would hold on to those that are used up.
+        // Columns that were read together share memory, so the few that remain would keep the consumed ones alive.
         if self.consumes(wanted) && 3 * decoded_bytes(&passed) < 2 * decoded_bytes(chunk) {
             passed = detached(&passed)?;
         }

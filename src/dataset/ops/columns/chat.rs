@@ -42,9 +42,9 @@ pub struct Chat {
 #[serde(rename_all = "snake_case")]
 enum Messages {
     Column(ColumnPath),
-    /// Those of a prompt, and then that of its completion.
+    /// The messages of a prompt, and then the message of its completion.
     Columns(Vec<ColumnPath>),
-    /// Those of a prompt alone.
+    /// The messages of a prompt alone.
     Prompt(Vec<ColumnPath>),
     /// Each message's role, and the columns of its text.
     Roles(Vec<(String, Vec<ColumnPath>)>),
@@ -74,7 +74,7 @@ impl Messages {
         self.paths().into_iter().map(|path| Input::find(fields, path, expected)).collect()
     }
 
-    /// Gives `chat` the messages of one row, whose `cells` are those of [`Self::paths`].
+    /// Sets the messages of `chat` from one row, whose `cells` match [`Self::paths`].
     fn fill(&self, chat: &mut ChatRow, mut cells: Vec<Value>) -> Result<()> {
         chat.messages = match self {
             Self::Column(_) => cells.swap_remove(0),
@@ -94,29 +94,30 @@ impl Messages {
     }
 }
 
-/// What becomes of a chat that has nothing to learn, such as one with no reply. A batch of those has a loss of NaN.
+/// What to do with a chat that has no tokens to train on, such as one with no reply. A batch of those has a loss of
+/// NaN.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EmptyChats {
-    /// It is an error.
+    /// Raise an error.
     #[default]
     Error,
-    /// Its row is left out.
+    /// Drop the row.
     Drop,
-    /// It stays, with labels that are all -100.
+    /// Keep the row, with labels that are all -100.
     Keep,
 }
 
 impl Chat {
-    /// Tokenises the messages in `column`. Each has `role` and `content`, or ShareGPT's `from` and `value`.
+    /// Tokenizes the messages in `column`. Each has `role` and `content`, or ShareGPT's `from` and `value`.
     pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         Self::of(Messages::Column(column.into()), tokenizer)
     }
 
-    /// Joins the messages of a prompt and its completion, and learns the last column, as TRL does.
+    /// Joins the messages of a prompt and its completion, and trains on the last column, as TRL does.
     ///
-    /// Where the last two columns hold text, it is the user's and the assistant's.
+    /// If the last two columns contain plain text, they are the user's message and the assistant's.
     pub fn joined(columns: impl IntoIterator<Item = impl Into<ColumnPath>>, tokenizer: &Tokenizer) -> Self {
         match <[ColumnPath; 1]>::try_from(into_paths(columns)) {
             Ok([column]) => Self::new(column, tokenizer),
@@ -124,9 +125,9 @@ impl Chat {
         }
     }
 
-    /// Makes a message for each role, of the texts of its columns. A blank line parts those that are not empty.
+    /// Builds one message for each role, from the text of its columns. Non-empty texts are separated by a blank line.
     ///
-    /// The system speaks first, and the assistant last.
+    /// The system message comes first, and the assistant's last.
     ///
     /// ```
     /// use sheaf::{Chat, Dataset, Tokenizer};
@@ -159,19 +160,19 @@ impl Chat {
 
     template_builders!();
 
-    /// What becomes of a chat that has nothing to learn.
+    /// What to do with a chat that has no tokens to train on.
     pub fn empty(mut self, empty: EmptyChats) -> Self {
         self.empty = empty;
         self
     }
 
-    /// Which tokens are learned.
+    /// Which tokens count in the loss.
     pub fn labels(mut self, labels: Labels) -> Self {
         self.options.labels = labels;
         self
     }
 
-    /// Cuts longer chats.
+    /// Truncates longer chats.
     pub fn max_length(mut self, length: usize) -> Self {
         self.options.max_length = Some(length);
         self
@@ -181,7 +182,8 @@ impl Chat {
         described("chat", self.messages.paths())
     }
 
-    /// Makes prompts if the data lacks the column of replies, and tells whether it has any of its columns.
+    /// Switches to generation prompts if the data lacks the reply column. Returns whether the data has any of the
+    /// columns.
     pub(crate) fn narrow(&mut self, has: impl Fn(&ColumnPath) -> bool) -> bool {
         let prompt = match &self.messages {
             Messages::Columns(paths) => {
@@ -201,7 +203,7 @@ impl Chat {
         self.messages.paths().into_iter().any(has)
     }
 
-    /// It reads no file, so options from a user are pinned first.
+    /// This reads no file, so a user's options must be pinned first.
     pub(in crate::dataset) fn bind(&self, data: &[Dataset]) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         if self.options.labels == Labels::Completion && !matches!(self.messages, Messages::Columns(_)) {
             bail!(Value, "labels='completion' needs a list of columns, a prompt's and a completion's: pass 'last'");
@@ -222,8 +224,8 @@ impl Chat {
 }
 
 impl Dataset {
-    /// Replaces messages by `input_ids`, as transformers' `apply_chat_template` gives them, and `labels`, which are
-    /// -100 where there is nothing to learn.
+    /// Replaces messages with `input_ids`, as transformers' `apply_chat_template` returns them, and `labels`, which are
+    /// -100 for tokens that do not count in the loss.
     ///
     /// ```
     /// use sheaf::{Chat, Dataset, Tokenizer};
@@ -272,7 +274,7 @@ impl Chatting {
         Ok(vec![id_lists(encoded.ids, &ends)?, id_lists(encoded.labels, &ends)?, flags(were_truncated)])
     }
 
-    /// Adds one row to `encoded`, and tells whether it was cut. A chat that is to be dropped gets no ids.
+    /// Adds one row to `encoded`, and returns whether it was truncated. A chat that is to be dropped gets no ids.
     fn encode(&self, chat: ChatRow, encoded: &mut EncodedChats) -> Result<bool> {
         let first = encoded.ids.len();
         let ChatOutcome { was_cut, has_labels } = self.encoder.encode(chat, encoded)?;

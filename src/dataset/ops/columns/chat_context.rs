@@ -1,4 +1,4 @@
-//! What a template gets beside the messages, in `chat` and in `preferences`.
+//! What a chat template receives besides the messages, in `chat` and in `preferences`.
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{DataType, FieldRef, Fields};
@@ -13,18 +13,18 @@ use crate::source::json_at;
 use crate::text::ChatRow;
 use crate::type_name::type_name;
 
-/// A column that a step can do without.
+/// An optional input column of a step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum OptionalColumn {
-    /// The one with the usual name, if there is one.
+    /// The column with the default name, if there is one.
     #[default]
     Usual,
     Column(ColumnPath),
     Nothing,
 }
 
-/// What a column may hold.
+/// The types that a column may have.
 #[derive(Clone, Copy)]
 pub(super) struct Expected(&'static str, fn(&DataType) -> bool);
 
@@ -44,7 +44,7 @@ fn is_list_or_text(data_type: &DataType) -> bool {
 }
 
 impl OptionalColumn {
-    /// The usual one lies beside the first of `others`, and is none of them.
+    /// The default column is a sibling of the first of `others`, and must not be one of them.
     pub fn find(&self, fields: &Fields, others: &[Input], usual: &str, expected: Expected) -> Result<Option<Input>> {
         match self {
             Self::Nothing => Ok(None),
@@ -124,7 +124,7 @@ impl ContextColumns {
         ]))
     }
 
-    /// As they are stored, which is without the column of variables where the data has none.
+    /// Resolves the options for storage: the column of variables is omitted if the data has none.
     pub fn pin(&mut self, fields: &Fields, messages: &[Input]) -> Result<()> {
         let Context([.., variables]) = self.find(fields, messages)?;
         if variables.is_none() {
@@ -139,7 +139,7 @@ impl Context {
         self.0.iter().flatten()
     }
 
-    /// Gives each row's chat, as yet with no messages.
+    /// Returns a function that builds each row's chat, with no messages yet.
     pub fn read(&self, rows: &RecordBatch) -> Result<impl Fn(usize) -> Result<ChatRow> + use<>> {
         let [tools, system, variables] = self.0.each_ref().map(|input| JsonCells::of(input.as_ref(), rows));
         let [tools, system, variables] = [tools?, system?, variables?];
@@ -154,10 +154,11 @@ impl Context {
     }
 }
 
-/// The builders of a struct that has `context: ContextColumns` and `options: ChatOptions`.
+/// The builder methods of a struct that has `context: ContextColumns` and `options: ChatOptions`.
 macro_rules! template_builders {
     () => {
-        /// Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates. By default it is its own.
+        /// Jinja text, a `.jinja` file, or the name of one of the tokenizer's templates. The default is the tokenizer's
+        /// own.
         pub fn template(mut self, template: impl Into<String>) -> Self {
             self.options.template = Some(template.into());
             self
@@ -169,7 +170,7 @@ macro_rules! template_builders {
             self
         }
 
-        /// Leaves a column named `tools` out of the chats.
+        /// Ignores a column named `tools`.
         pub fn no_tools(mut self) -> Self {
             self.context.tools = OptionalColumn::Nothing;
             self
@@ -181,7 +182,7 @@ macro_rules! template_builders {
             self
         }
 
-        /// Leaves a column named `system` out of the chats.
+        /// Ignores a column named `system`.
         pub fn no_system(mut self) -> Self {
             self.context.system = OptionalColumn::Nothing;
             self
@@ -193,19 +194,19 @@ macro_rules! template_builders {
             self
         }
 
-        /// Leaves a column named `chat_template_kwargs` out of the chats.
+        /// Ignores a column named `chat_template_kwargs`.
         pub fn no_template_kwargs(mut self) -> Self {
             self.context.template_kwargs = OptionalColumn::Nothing;
             self
         }
 
-        /// Gives the template one more variable, such as `enable_thinking`.
+        /// Passes one more variable to the template, such as `enable_thinking`.
         pub fn variable(mut self, name: impl Into<String>, value: impl Into<serde_json::Value>) -> Self {
             self.options.variables.insert(name.into(), value.into());
             self
         }
 
-        /// The day, as `2026-01-31`, for a template that writes it. By default it is today.
+        /// The date, as `2026-01-31`, for a template that prints it. The default is today.
         pub fn date(mut self, date: impl Into<String>) -> Self {
             self.options.date = Some(date.into());
             self

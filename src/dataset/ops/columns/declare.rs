@@ -1,4 +1,4 @@
-//! Casts, shapes and checks columns as their specs declare.
+//! Casts, reshapes and validates columns as their specs declare.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::spec::Spec;
 pub(crate) struct Declare(pub Vec<(Names, Spec)>);
 
 impl Dataset {
-    /// The option `spec`.
+    /// Applies the `spec` option.
     pub(in crate::dataset) fn declare(&self, specs: &[(ColumnPath, Spec)]) -> Result<Self> {
         let fields = self.info().schema.fields();
         let declare = |(path, spec): (Names, &Spec)| own_axes(spec, fields, &path).map(|spec| (path, spec));
@@ -51,12 +51,12 @@ impl Declare {
         };
         let columns = self.0.iter().zip(data.meanings(self.0.iter().map(|(path, _)| path))).map(convert).collect();
         let (info, conversions) = Conversions::bind(data.info(), ReplaceDepth::Field, columns, |_, _| Ok(()))?;
-        // Codes stay codes in another integer type.
+        // Codes are still codes after a cast to another integer type.
         Ok((DatasetInfo { vocabularies: data.info().vocabularies.clone(), ..info }, conversions))
     }
 }
 
-/// The entry for each leaf that one is named for, the nearest if there are several.
+/// Matches `entries` to leaves. If several entries cover a leaf, the most specific wins.
 ///
 /// A struct's path, or one with `*`, covers only the leaves that `suits` accepts.
 pub(super) fn by_leaf<'a, T>(
@@ -75,7 +75,7 @@ pub(super) fn by_leaf<'a, T>(
     for (at, leaf) in leaves.iter().enumerate() {
         leaves_of_column.entry(&leaf[0]).or_default().push(at);
     }
-    // For each leaf, how near its entry is.
+    // For each leaf, how specific its entry is.
     let mut chosen: Vec<Option<((usize, bool), &T)>> = vec![None; leaves.len()];
     for (path, entry) in entries {
         let (is_named, all) = match index.find(path) {
@@ -100,7 +100,7 @@ pub(super) fn by_leaf<'a, T>(
     Ok(leaves.into_iter().zip(chosen).filter_map(|(leaf, chosen)| Some((leaf, chosen?.1))).collect())
 }
 
-/// A spec has an axis for each list around its field too. Those lists hold other fields, so they stay as they are.
+/// Removes a spec's axes for the lists around its field. Those lists contain other fields too, so they stay unchanged.
 fn own_axes(spec: &Spec, fields: &Fields, path: &[String]) -> Result<Spec> {
     let parents = (1..path.len()).filter_map(|end| field_at(fields, &path[..end]));
     let lists = parents

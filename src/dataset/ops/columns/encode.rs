@@ -1,4 +1,4 @@
-//! Turns the values of text or integer columns into the codes of vocabularies.
+//! Categorical encoding: turns the values of text or integer columns into the codes of vocabularies.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,15 +21,16 @@ use crate::source::check;
 
 /// Each vocabulary, with the columns that share it.
 ///
-/// One that lists every value counts those of the second input. One that is fitted counts those of the last.
+/// A vocabulary that lists every value counts the values of the second input. A fitted one counts those of the last.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Encode(pub Vec<(Vec<Names>, Vocabulary)>);
 
 impl Dataset {
-    /// Turns columns of text or integers into `int64` codes, each with a vocabulary of its own. A path may hold `*`.
+    /// Encodes categorical columns of text or integers as `int64` codes, each with its own vocabulary. A path may
+    /// contain `*`.
     ///
-    /// Values that are found from the data are those of the training part, wherever the split stands. But one that has
-    /// no code for other values lists every value if it comes before the split.
+    /// An automatic vocabulary is fitted on the training set, whether it comes before or after the split. But one that
+    /// has no code for unknown values lists every value if it comes before the split.
     ///
     /// ```
     /// let rare = sheaf::Vocabulary::auto().reserved(1).unknown(0).min_count(5);
@@ -47,7 +48,7 @@ impl Dataset {
         data.encoded(node, &data)
     }
 
-    /// As [`Self::encode`], with one vocabulary for all the columns, as a candidate and a history need.
+    /// As [`Self::encode`], with one vocabulary for all the columns, as a candidate item and a history of items need.
     pub fn encode_shared(
         &self,
         columns: impl IntoIterator<Item = impl Into<ColumnPath>>,
@@ -71,7 +72,7 @@ impl Dataset {
         self.resolve_vocabularies(&entries, "encode")
     }
 
-    /// The node for the leaves that `entries` name, and the dataset with those that must be text read as such.
+    /// Returns the dataset, with the leaves that must be text read as text, and the node for the leaves in `entries`.
     pub(in crate::dataset) fn resolve_vocabularies(
         &self,
         entries: &[(ColumnPath, Vocabulary)],
@@ -90,7 +91,7 @@ impl Dataset {
         let mut node = Encode::default();
         let mut as_text = Vec::new();
         for (path, vocabulary) in by_leaf(&entries, fields, option, has_words)? {
-            // Its values are those codes already.
+            // The column is already encoded with this vocabulary.
             if let Some(coding) = self.info().coding(&path)
                 && vocabulary.values().is_some()
                 && coding.vocabulary()? == vocabulary
@@ -105,7 +106,7 @@ impl Dataset {
         Ok((self.reading_as_text(&as_text)?, node))
     }
 
-    /// The dataset after `node`, whose vocabularies count the values of `counted`.
+    /// Applies `node`, whose vocabularies count the values of `counted`.
     pub(in crate::dataset) fn encoded(&self, node: Encode, counted: &Self) -> Result<Self> {
         match node.0.iter().any(|(_, vocabulary)| vocabulary.values().is_none()) {
             _ if node.0.is_empty() => Ok(self.clone()),

@@ -1,4 +1,4 @@
-//! Says which vocabulary a column of integers holds the codes of.
+//! Attaches a vocabulary to an integer column that already contains its codes.
 
 use std::sync::Arc;
 
@@ -19,20 +19,20 @@ use crate::dataset::vocabulary::{Coding, Vocabulary};
 use crate::error::{Result, error};
 use crate::meaning::Meaning;
 
-/// A column whose classes had other codes is recoded by their names.
+/// A column whose classes had other codes is recoded by class name.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Label {
-    /// The names of classes that the files hold as codes.
+    /// The names of classes that the files store as codes.
     pub classes: Vec<(Names, Vocabulary)>,
     /// The vocabularies of columns that were encoded before they were stored.
     pub encoded: Vec<(Names, Vocabulary)>,
-    /// The maps of columns that were scaled before they were stored.
+    /// The scales of columns that were scaled before they were stored.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scaled: Vec<(Names, LinearScale)>,
 }
 
 impl Label {
-    /// What `data` knows of its codes.
+    /// The class names and vocabularies of `data`.
     pub fn of(data: &Dataset) -> Result<Self> {
         let mut label = Self::default();
         for (path, coding) in &data.info().vocabularies {
@@ -42,7 +42,7 @@ impl Label {
         Ok(label)
     }
 
-    /// What a copy of the rows of `table` would forget.
+    /// The metadata that a plain copy of the rows of `table` would lose.
     pub fn of_copy(table: &Dataset) -> Result<Self> {
         Ok(Self { scaled: table.scaled_leaves(), ..Self::of(table)? })
     }
@@ -83,7 +83,7 @@ impl Label {
     }
 }
 
-/// A negative code stands for no class, and stays.
+/// A negative code means no class, and is left unchanged.
 fn recode(codes: &ArrayRef, old: &Vocabulary, new: &Vocabulary) -> Result<ArrayRef> {
     let each = |(row, code): (usize, Option<i64>)| {
         let Some(code) = code.filter(|&code| code >= 0) else { return Ok(code) };

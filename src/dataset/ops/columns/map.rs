@@ -1,4 +1,4 @@
-//! Makes columns with a function of the user's.
+//! Computes columns with a user's function.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -25,15 +25,15 @@ use crate::memory::Threads;
 use crate::source::{Table, array_bytes, check, conform, decoded_bytes, normalize, widen_fields};
 use crate::type_name::type_name;
 
-/// The rows that show what the function makes. More are read while a column has only nulls.
+/// The number of rows from which the output types are inferred. More are read while a column has only nulls.
 const FIRST_ROWS: u64 = 32;
 const MAX_FIRST_ROWS: u64 = 1 << 15;
-/// Floats that differ by less than this share of the largest are the same, since sums may run in another order.
+/// Floats that differ by less than this fraction of the largest count as equal, since sums may run in another order.
 const TOLERANCE: f64 = 1e-3;
 
 type Function = dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync;
 
-/// A function from some columns to new ones, with as many rows, for [`Dataset::map`].
+/// A function from some columns to new columns with the same number of rows, for [`Dataset::map`].
 ///
 /// ```
 /// use sheaf::arrow_array::RecordBatch;
@@ -56,28 +56,36 @@ pub struct Map {
 }
 
 impl Map {
-    /// It is called on chunks of any size, from several threads.
+    /// `function` is called on chunks of any size, from several threads.
     pub fn new(function: impl Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static) -> Self {
-        let (function, name) = (Arc::new(function), "function".to_owned());
-        Self { function, name, columns: None, key: None, is_whole: false, code: 0, handle: 0 }
+        Self {
+            function: Arc::new(function),
+            name: "function".to_owned(),
+            columns: None,
+            key: None,
+            is_whole: false,
+            code: 0,
+            handle: 0,
+        }
     }
 
-    /// The columns that it is given, in the dataset's order. By default it is given all.
+    /// The columns that the function receives, in the dataset's order. By default it receives all.
     pub fn columns(self, paths: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Self {
         Self { columns: Some(paths.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Text that stands for the function in fingerprints. Only with it is the result kept in the cache.
+    /// Text that identifies the function in fingerprints. The result is cached only if there is a key.
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Calls it once, on all the rows, which must fit in memory. A row's result may then depend on other rows.
+    /// Calls the function once, on all the rows, which must fit in memory. A row's result may then depend on other
+    /// rows.
     pub fn whole(self) -> Self {
         Self { is_whole: true, ..self }
     }
 
-    /// For the binding: a hash of the function's code, and the number by which a pickle asks for the function.
+    /// For the binding: a hash of the function's code, and the number by which a pickle refers to the function.
     #[doc(hidden)]
     pub fn identified_by(self, code: u64, handle: u64) -> Self {
         Self { code, handle, ..self }
@@ -95,18 +103,18 @@ impl Map {
         self.key.as_deref() == Some(key)
     }
 
-    /// What descriptions call the function.
+    /// The function's name in descriptions.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// For the binding: a copy of a result that the function cannot write to again, and that is freed without the GIL.
+    /// For the binding: a copy of a result that the function cannot modify later, and that is freed without the GIL.
     #[doc(hidden)]
     pub fn detached(made: &RecordBatch) -> Result<RecordBatch> {
         crate::memory::detached(made)
     }
 
-    /// Its result in the engine's own types. An error names the first row that the function fails on by itself.
+    /// Calls the function and normalizes its types. An error names the first row on which the function fails by itself.
     fn call(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let made = (self.function)(rows).map_err(|error| self.find_failing_row(rows, error))?;
         if made.num_rows() != rows.num_rows() || made.num_columns() == 0 {
@@ -146,10 +154,10 @@ impl fmt::Debug for Map {
 }
 
 impl Dataset {
-    /// Adds the columns that a function makes, in the place of any of the same name.
+    /// Adds the columns that a function returns, replacing any of the same name.
     ///
-    /// It is called on a few rows at once, to learn their types, and is refused if a row's result depends on the other
-    /// rows. A [`Step`] declares its types instead.
+    /// The function is called immediately on a few rows to infer its types, and is rejected if a row's result depends
+    /// on the other rows. A [`Step`] declares its types instead.
     pub fn map(&self, map: Map) -> Result<Self> {
         let all =
             || self.info().schema.fields().iter().map(|field| ColumnPath::from([field.name().as_str()])).collect();
@@ -160,7 +168,7 @@ impl Dataset {
         let (rows, made) = Threads::shared().run(|| self.infer_output(&map, &reads))?;
         let growth =
             |values: &ArrayRef| array_bytes(values, 0..values.len()) as f64 / decoded_bytes(&rows).max(1) as f64;
-        // Ids and labels that are cut or filtered are still padded as they were.
+        // Ids and labels that the function truncates or filters keep their padding value.
         let field = |field: &FieldRef| {
             let replaced = self.info().schema.field_with_name(field.name()).map(Meaning::of);
             match replaced.ok().filter(|old| old.role.is_some() && innermost(field.data_type()).is_integer()) {
@@ -184,7 +192,7 @@ impl Dataset {
         if node.is_whole { self.number(HIDDEN_ROW)?.then(node) } else { self.then(node) }
     }
 
-    /// The first rows, and what `map` makes of them.
+    /// The first rows, and the output of `map` for them.
     fn infer_output(&self, map: &Map, reads: &[Names]) -> Result<(RecordBatch, RecordBatch)> {
         let table = self.table()?;
         let wanted = prune(&self.info().schema, reads);
@@ -193,9 +201,10 @@ impl Dataset {
         loop {
             let mut rows = read_rows(&*table, 0..count.min(all), &wanted)?;
             let mut made = map.call(&rows);
-            // A bad row is an error when it is read, unless nothing can be learnt before it.
+            // A bad row raises its error only when it is read, unless no earlier row can show the types.
             if let Some(good) = made.as_ref().err().and_then(Error::row).filter(|&row| row > 0) {
-                (rows, count) = (rows.slice(0, good as usize), u64::MAX);
+                rows = rows.slice(0, good as usize);
+                count = u64::MAX;
                 made = map.call(&rows);
             }
             let made = made.map_err(|error| locate(&*table, error, |row| row))?;
@@ -221,7 +230,7 @@ fn read_rows(table: &dyn Table, rows: std::ops::Range<u64>, wanted: &SchemaRef) 
 }
 
 impl Map {
-    /// Refuses a function that does not make the same of `rows` without the first of them, and with `others` after them.
+    /// Rejects a function whose output for `rows` changes when the first of them are removed, or `others` are appended.
     fn check_rows_are_independent(
         &self,
         rows: &RecordBatch,
@@ -235,7 +244,7 @@ impl Map {
                 continue;
             }
             let again = (self.function)(&concat_batches(rows.schema_ref(), [&rows.slice(start, count), &after])?);
-            // What goes wrong with those rows is told when they are read.
+            // An error in those rows is reported when they are read.
             let again = again.ok().filter(|again| again.num_rows() == count + after.num_rows());
             let Some(again) = again.and_then(|again| conform(&again.slice(0, count), made.schema_ref()).ok()) else {
                 continue;
@@ -273,7 +282,7 @@ fn are_close(first: &ArrayRef, second: &ArrayRef) -> Result<bool> {
     }))
 }
 
-/// The field with room for nulls at every level, which later rows may have.
+/// The field made nullable at every level, since later rows may contain nulls.
 fn nullable(field: &FieldRef) -> FieldRef {
     let data_type = match (field.data_type(), item_field(field.data_type())) {
         (DataType::Struct(children), _) => DataType::Struct(children.iter().map(nullable).collect()),
@@ -290,12 +299,12 @@ pub(crate) struct MapNode {
     pub reads: Vec<Names>,
     made: StoredSchema,
     growth: Vec<f64>,
-    /// Its input then has a column of positions, which it uses up.
+    /// If set, the input has a column of row positions, which the step consumes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_whole: bool,
-    /// A hash of the function's code and of its first results, so that the cache notices a change under one key.
+    /// A hash of the function's code and of its first results, so that the cache notices a change under the same key.
     pub version: u64,
-    /// Whoever reads the node from JSON supplies it.
+    /// Supplied by the code that reads the node from JSON.
     #[serde(skip)]
     pub function: Option<Map>,
 }
@@ -320,12 +329,12 @@ struct MapStep {
     node: MapNode,
     map: Map,
     made: SchemaRef,
-    /// For a function of all the rows: those, and what it makes of them.
+    /// For a function of all the rows: the input, and the cached output.
     whole: Option<(Dataset, OnceLock<Vec<ArrayRef>>)>,
 }
 
 impl MapStep {
-    /// Whether the types of the first rows hold the values of `found` without loss.
+    /// Whether the types inferred from the first rows can represent the values of `found` without loss.
     fn holds(&self, found: &Fields) -> bool {
         let Ok(widened) = widen_fields(self.made.fields(), found) else { return false };
         leaf_paths(&widened).iter().all(|leaf| {

@@ -1,4 +1,4 @@
-//! Tells the parts of a `concat` or a `mix` apart.
+//! Labels each row with the part of a `concat` or a `mix` that it comes from.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::dataset::Dataset;
 use crate::dataset::info::DatasetInfo;
 use crate::error::Result;
 
-/// Adds a column in which every row has the number of its part.
+/// Adds a column in which every row has the index of its part.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub name: String,

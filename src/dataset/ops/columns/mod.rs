@@ -1,4 +1,5 @@
-//! The steps that keep the rows. Those that make columns of columns implement [`Step`], as a user's own may.
+//! The steps that keep the rows. Those that compute columns from columns implement [`Step`], as a user-defined step
+//! does.
 
 mod bound;
 mod cached;

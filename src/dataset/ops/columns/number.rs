@@ -16,11 +16,11 @@ use crate::dataset::nested::{batch_of, leaf_paths};
 use crate::error::Result;
 use crate::source::{Section, Sizing, Table};
 
-/// For positions that a later step uses up. No user's column has this name.
+/// The name for row positions that a later step consumes. No user's column has this name.
 pub(crate) const HIDDEN_ROW: &str = "\0row";
 
 impl Dataset {
-    /// Adds each row's present position as an `int64` column, which later filters and splits keep.
+    /// Adds each row's current position as an `int64` column, which later filters and splits preserve.
     ///
     /// ```
     /// let late = sheaf::Dataset::open("data/reviews.parquet")?.number("row")?.filter("row >= 900")?;

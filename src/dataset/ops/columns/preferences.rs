@@ -25,9 +25,9 @@ use crate::text::{Append, ChatEncoder, ChatOptions, CompletionEncoder, Preferenc
 #[must_use]
 pub struct Preferences {
     prompt: OptionalColumn,
-    /// The chosen one, and the rejected one.
+    /// The chosen completion, and the rejected one.
     completions: [ColumnPath; 2],
-    /// Whether they go through the chat template. A prompt alone does not show that.
+    /// Whether the rows go through the chat template. That cannot be inferred from a prompt alone.
     has_chats: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_completions: bool,
@@ -39,7 +39,7 @@ pub struct Preferences {
 }
 
 impl Preferences {
-    /// Tokenises the columns `chosen` and `rejected`, and `prompt` if there is one. They hold text or messages.
+    /// Tokenizes the columns `chosen` and `rejected`, and `prompt` if there is one. They contain text or messages.
     ///
     /// With a [`Self::template`], texts are the messages of a user and an assistant.
     pub fn new(tokenizer: &Tokenizer) -> Self {
@@ -60,7 +60,7 @@ impl Preferences {
         self
     }
 
-    /// Takes the start that the two completions share as the prompt, even if there is a column `prompt`.
+    /// Uses the common prefix of the two completions as the prompt, even if there is a column `prompt`.
     pub fn no_prompt(mut self) -> Self {
         self.prompt = OptionalColumn::Nothing;
         self
@@ -78,7 +78,8 @@ impl Preferences {
         self
     }
 
-    /// Cuts each completion so that with its prompt it is no longer, and leaves out the rows whose prompt fills it.
+    /// Truncates each completion so that it fits in `length` with its prompt, and drops the rows whose prompt alone
+    /// fills it.
     pub fn max_length(mut self, length: usize) -> Self {
         self.options.max_length = Some(length);
         self
@@ -90,7 +91,7 @@ impl Preferences {
         described("preferences", &self.completions)
     }
 
-    /// Makes only `prompt_ids` if the data lacks both completions, and tells whether it has any of its columns.
+    /// Produces only `prompt_ids` if the data lacks both completions. Returns whether the data has any of the columns.
     pub(crate) fn narrow(&mut self, has: impl Fn(&ColumnPath) -> bool) -> bool {
         self.lacks_completions = !self.completions.iter().any(&has);
         !self.lacks_completions || matches!(&self.prompt, OptionalColumn::Column(path) if has(path))
@@ -103,7 +104,7 @@ impl Preferences {
         }
     }
 
-    /// The columns of the completions, and then that of the prompts if there is one.
+    /// The completion columns, followed by the prompt column if there is one.
     fn inputs(&self, fields: &Fields) -> Result<Vec<Input>> {
         let mut inputs = Vec::new();
         for path in self.read_completions() {
@@ -196,7 +197,7 @@ fn to_arrays(
 }
 
 impl Dataset {
-    /// Replaces pairs of completions by `prompt_ids`, `chosen_ids` and `rejected_ids`, as TRL prepares them.
+    /// Replaces pairs of completions with `prompt_ids`, `chosen_ids` and `rejected_ids`, as TRL prepares them.
     ///
     /// ```
     /// use sheaf::{Dataset, Preferences, Tokenizer};

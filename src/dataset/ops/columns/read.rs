@@ -1,4 +1,4 @@
-//! Gives the columns of new rows the types that they had in training.
+//! Casts the columns of new rows to the types that they had in training.
 
 use std::sync::Arc;
 
@@ -21,12 +21,13 @@ use crate::meaning::Meaning;
 use crate::time_text::{Moment, parse_column};
 use crate::type_name::type_name;
 
-/// The training columns. A leaf that only one side has is left as it is.
+/// The training schema. A leaf that only one side has is left unchanged.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Read(pub StoredSchema);
 
 impl Read {
-    /// The leaves that get training's types. Messages and tools do not, since a template takes them as they are written.
+    /// The leaves that are cast to the training types. Messages and tools are not, since a template takes them as
+    /// written.
     pub(in crate::dataset) fn leaves(training: &Fields) -> Vec<Names> {
         let index = FieldIndex::new(training);
         let is_of_chat = |path: &[String]| {
@@ -98,7 +99,7 @@ fn with_nullable_items(data_type: &DataType) -> DataType {
     with_item(data_type, Arc::new(item.with_nullable(true)))
 }
 
-/// An error gives the position in `values` as its row.
+/// An error's row is the index in `values`.
 fn read_as(values: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
     let from = values.data_type();
     match (ListLevel::of(values), item_field(to)) {
@@ -119,14 +120,14 @@ fn read_as(values: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<
     }
 }
 
-/// Refuses a value that `to` cannot hold as it is. Floats are rounded to a narrower float.
+/// Rejects a value that `to` cannot represent exactly, except that floats are rounded to a narrower float.
 fn read_values_as(given: &ArrayRef, to: &DataType, day_first: Option<bool>) -> Result<ArrayRef> {
     let from = given.data_type();
     let values = match to {
         _ if from.is_string() && is_instant(to) => read_times(given, to, day_first)?,
-        // Training's text may have spelled them in any way.
+        // The training text may have written bools in any format.
         _ if *from == DataType::Boolean && to.is_string() => bail!(Type, "expected str as in training, found bool"),
-        // pandas holds missing text and integers as NaN, and whole numbers beside those as floats.
+        // pandas stores missing text and integers as NaN, and the other integers of that column as floats.
         _ if from.is_floating() && !to.is_floating() => crate::dataset::vocabulary::without_nan(given)?,
         _ => given.clone(),
     };

@@ -22,13 +22,13 @@ type ColumnPick = (Option<String>, Names);
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Select {
     pub picks: Vec<ColumnPick>,
-    /// What is left out, if that is how the user put it.
+    /// The dropped columns, if the user called `drop`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped: Vec<Names>,
 }
 
 impl Dataset {
-    /// Only these columns and fields, in this order. A field stays in its struct, and a path may hold `*`.
+    /// Keeps only these columns and fields, in this order. A field stays in its struct, and a path may contain `*`.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/reviews.parquet")?.select(["user.*", "stars"])?.drop(["user.age"])?;
@@ -51,7 +51,7 @@ impl Dataset {
         self.pick(picks(&columns, &all_paths(self.info().schema.fields()), "select")?)
     }
 
-    /// All but these columns and fields.
+    /// Keeps all but these columns and fields.
     pub fn drop(&self, columns: impl IntoIterator<Item = impl Into<ColumnPath>>) -> Result<Self> {
         let dropped = self.expand(&into_paths(columns), "drop")?;
         self.then(Select { picks: self.all_but(&dropped)?, dropped })
@@ -96,7 +96,7 @@ impl Select {
     }
 }
 
-/// Resolves the columns that a user asks for.
+/// Resolves the columns that a user requests.
 pub(crate) fn picks(
     columns: &[(Option<String>, ColumnPath)],
     known: &[Names],
@@ -113,7 +113,7 @@ pub(crate) fn picks(
     Ok(picks)
 }
 
-/// The schema of `picks`, and what each of its columns is. A path with no new name stays nested in its column.
+/// The schema of `picks`, and the source of each of its columns. A path with no new name stays nested in its column.
 fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef, Vec<Names>)> {
     let unnamed: Vec<Names> = picks.iter().filter(|(name, _)| name.is_none()).map(|(_, path)| path.clone()).collect();
     let kept = prune(inner, &unnamed);
@@ -139,7 +139,7 @@ fn renamed_schema(inner: &SchemaRef, picks: &[ColumnPick]) -> Result<(SchemaRef,
     Ok((Arc::new(Schema::new(fields)), sources))
 }
 
-/// Columns that are each a column or a field of the input, under a name of their own.
+/// Maps each output column to a column or a field of the input.
 pub(crate) struct Renaming {
     positions: HashMap<String, usize>,
     sources: Vec<Names>,

@@ -1,4 +1,4 @@
-//! The trait of steps that make columns of columns.
+//! The trait for steps that compute columns from columns.
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{Field, Schema};
@@ -6,10 +6,10 @@ use arrow_schema::{Field, Schema};
 use crate::column::ColumnPath;
 use crate::error::Result;
 
-/// Arrow in, Arrow out, with as many rows. [`crate::Dataset::apply`] adds one to a dataset.
+/// A row-wise function from Arrow columns to Arrow columns. [`crate::Dataset::apply`] adds one to a dataset.
 ///
-/// The dataset reads only the columns that a step asks for, runs it only if a column that it makes is wanted, and
-/// names the file and row of its errors. It is called on chunks of any size, from several threads, so each row's
+/// The dataset reads only the columns that a step requests, runs the step only if one of its outputs is needed, and
+/// adds the file and row to its errors. A step is called on chunks of any size, from several threads, so each row's
 /// result must depend on that row alone.
 ///
 /// ```
@@ -48,60 +48,60 @@ pub trait Step: Send + Sync + 'static {
     /// The step as a user would write it, such as `stack('x', ['a', 'b'])`.
     fn describe(&self) -> String;
 
-    /// Text that differs whenever its result could. A loader's state and the keys of the cache hold its hash.
+    /// Text that differs whenever the step's result could. Its hash goes into a loader's state and into cache keys.
     ///
-    /// With none, nothing that depends on the step is kept in the cache, and a state holds its description.
+    /// With None, nothing that depends on the step is cached on disk, and a state uses the step's description instead.
     fn fingerprint(&self) -> Option<String> {
         None
     }
 
-    /// The columns and fields that [`Self::apply`] is given, in the dataset's order. A path may hold `*`.
+    /// The columns and fields that [`Self::apply`] receives, in the dataset's order. A path may contain `*`.
     fn reads(&self) -> Vec<ColumnPath>;
 
-    /// The columns that it makes from those that it reads. They replace those of the same name, or are added.
+    /// The output columns, given the schema of the input. They replace columns of the same name, or are added.
     ///
-    /// An error here refuses the step as it is added.
+    /// An error here rejects the step when it is added.
     fn makes(&self, read: &Schema) -> Result<Vec<Field>>;
 
-    /// The columns and fields that are gone after it.
+    /// The columns and fields that the step removes.
     fn removes(&self) -> Vec<ColumnPath> {
         Vec::new()
     }
 
-    /// An array for each field of [`Self::makes`]. An error about a row has its position in `rows`.
+    /// Returns an array for each field of [`Self::makes`]. An error about a row carries its index in `rows`.
     fn apply(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>>;
 
-    /// Only the arrays at these positions, for a step that saves work by leaving out the others.
+    /// Returns only the arrays at these positions. Override it if skipping the others saves work.
     fn apply_some(&self, rows: &RecordBatch, wanted: &[usize]) -> Result<Vec<ArrayRef>> {
         let all = self.apply(rows)?;
         Ok(wanted.iter().filter_map(|&at| all.get(at).cloned()).collect())
     }
 
-    /// Loads what the arrays at these positions depend on. It is called before each read, so it must remember.
+    /// Loads what the arrays at these positions depend on. It is called before each read, so it must cache its work.
     fn prepare(&self, _wanted: &[usize]) -> Result<()> {
         Ok(())
     }
 
-    /// About how many bytes the column at this position has for each byte that is read, if its size varies.
+    /// About how many bytes the output column at this position has per byte of input, if its size varies.
     ///
-    /// The memory of streamed data is planned from it, and so is its order: it must be the same on every machine.
+    /// The memory and the order of streamed data depend on this value, so it must be the same on every machine.
     fn growth(&self, _made: usize) -> Result<f64> {
         Ok(1.0)
     }
 
-    /// Whether each list that it makes has an item for each item that it reads, which depends on that item alone.
+    /// Whether each output list has one item per input item, which depends on that item alone.
     ///
-    /// A series that is too long for memory can then pass through it in slices.
+    /// A series that is too long for memory can then go through the step in slices.
     fn is_itemwise(&self) -> bool {
         false
     }
 
-    /// Whether it costs much more than reading, so that small slices are worth spreading over threads.
+    /// Whether the step costs much more than reading, so that small chunks are worth spreading over threads.
     fn is_costly(&self) -> bool {
         false
     }
 
-    /// Whether its result is worth keeping: in memory if it fits, and with a [`Self::fingerprint`] in the cache.
+    /// Whether to cache the result: in memory if it fits, and in the cache folder if there is a [`Self::fingerprint`].
     fn is_kept(&self) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! What `tokenize`, `chat` and `preferences` share: a step that replaces columns by lists of ids.
+//! The step that `tokenize`, `chat` and `preferences` share, which replaces columns with lists of ids.
 
 use std::sync::Arc;
 
@@ -17,25 +17,25 @@ use crate::error::{Result, error};
 use crate::meaning::{IGNORED_LABEL, Meaning, Role};
 use crate::text::Truncation;
 
-/// The bytes of ids for each byte of text, at about three bytes a token. Streamed orders depend on it.
+/// The bytes of ids per byte of text, at about three bytes per token. The order of streamed batches depends on it.
 pub(super) const GROWTH: f64 = 4.0 / 3.0;
 
-/// Gives an array for each field that is made, and then one of flags for each remark.
+/// Returns an array for each output field, and then an array of flags for each row warning.
 pub(super) type EncodeRows = Box<dyn Fn(&RecordBatch) -> Result<Vec<ArrayRef>> + Send + Sync>;
 
 pub(super) struct TextStep {
     pub name: &'static str,
-    /// The columns that it reads and removes.
+    /// The columns that the step reads and removes.
     pub columns: Vec<Names>,
     pub made: Vec<Field>,
-    /// Stands for all else that decides the ids.
+    /// Identifies everything else that decides the ids.
     pub fingerprint: String,
     pub growth: f64,
     pub encode: EncodeRows,
 }
 
 impl TextStep {
-    /// A column that is made may only take the place of one that is read.
+    /// An output column may only replace a column that the step reads.
     pub fn bind(self, data: &Dataset, row_warnings: Vec<RowWarning>) -> Result<(DatasetInfo, Arc<BoundStep>)> {
         let fields = data.info().schema.fields();
         let is_lost = |name: &&String| fields.find(name).is_some() && !self.columns.contains(&vec![name.to_string()]);
@@ -100,8 +100,8 @@ pub(super) fn described<'a>(step: &str, paths: impl IntoIterator<Item = &'a Colu
 }
 
 impl Dataset {
-    /// The dataset with these columns as their files spell them, where they would be read as numbers or times, and
-    /// with values in the place of a vocabulary's codes.
+    /// The dataset with these columns as text: as written in the files if they would be parsed as numbers or times, and
+    /// decoded if they are a vocabulary's codes.
     pub(super) fn with_texts<'a>(&self, paths: impl IntoIterator<Item = &'a ColumnPath>, step: &str) -> Result<Self> {
         let fields = self.info().schema.fields();
         let mut found = paths.into_iter().map(|path| find_column(fields, path, step)).collect::<Result<Vec<_>>>()?;
@@ -122,7 +122,7 @@ pub(super) fn truncated_rows(column: &Names, max_length: Option<usize>) -> RowWa
     }
 }
 
-/// The remarks whose flags [`truncation_flags`] gives.
+/// The warnings whose flags [`truncation_flags`] returns.
 pub(super) fn truncation_warnings(column: &Names, max_length: Option<usize>) -> Vec<RowWarning> {
     let finding = format!("were left out, since their prompts fill max_length={}", max_length.unwrap_or_default());
     let emptied = RowWarning { column: column.join("."), finding, hint: "raise it to keep them" };
@@ -150,7 +150,7 @@ pub(super) fn labels_field(role: Role) -> Field {
     ids_field("labels", Some(role), Some(IGNORED_LABEL))
 }
 
-/// The field of a list of what `field` holds.
+/// The field of a list whose items have the type of `field`.
 pub(super) fn listed_field(field: Field) -> Field {
     let list = DataType::List(item(field.data_type().clone()));
     field.with_data_type(list)

@@ -35,7 +35,7 @@ pub struct Tokenize {
     options: TextOptions,
 }
 
-/// What the columns are. In the last two forms, rows that are to be predicted lack the second.
+/// What the columns contain. In the last two forms, rows for inference lack the second column.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Form {
@@ -49,7 +49,7 @@ enum Form {
 }
 
 impl Tokenize {
-    /// Tokenises the text in `column`. A list of texts gives a list of lists.
+    /// Tokenizes the text in `column`. A list of texts gives a list of lists.
     pub fn new(column: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         Self {
             columns: vec![column.into()],
@@ -60,58 +60,58 @@ impl Tokenize {
         }
     }
 
-    /// Tokenises two texts as one row, with `token_type_ids` if the tokenizer gives them.
+    /// Tokenizes two texts as one row, with `token_type_ids` if the tokenizer produces them.
     pub fn pair(first: impl Into<ColumnPath>, second: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         let mut pair = Self::new(first, tokenizer);
         pair.columns.push(second.into());
         pair
     }
 
-    /// Tokenises two columns as one text, with `labels` that are -100 in the prompt.
+    /// Tokenizes two columns as one text, with `labels` that are -100 in the prompt.
     ///
-    /// Under a [`Self::max_length`], a row whose prompt fills it is left out.
+    /// With [`Self::max_length`], a row whose prompt alone fills that length is dropped.
     pub fn completion(prompt: impl Into<ColumnPath>, completion: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         Self { form: Form::Completion, ..Self::pair(prompt, completion, tokenizer) }
     }
 
-    /// Tokenises a list of words, with `labels` that have each word's tag on its first token, and -100 elsewhere.
+    /// Tokenizes a list of words, with `labels` that have each word's tag on its first token, and -100 elsewhere.
     ///
-    /// Tags that are text get codes, whose vocabulary is that of `labels`.
+    /// Text tags are encoded, and their vocabulary is attached to `labels`.
     pub fn aligned(words: impl Into<ColumnPath>, tags: impl Into<ColumnPath>, tokenizer: &Tokenizer) -> Self {
         Self { form: Form::Words, ..Self::pair(words, tags, tokenizer) }
     }
 
-    /// The name of the ids, by default `input_ids`.
+    /// The name of the column of ids, by default `input_ids`.
     pub fn into_column(mut self, name: impl Into<String>) -> Self {
         self.into = name.into();
         self
     }
 
-    /// Cuts the text so that a row, with all that is added to it, has at most this many ids.
+    /// Truncates the text so that a row, including added tokens, has at most this many ids.
     pub fn max_length(mut self, length: usize) -> Self {
         self.options.max_length = Some(length);
         self
     }
 
-    /// Whether the tokenizer puts its special tokens around the text, which it does by default.
+    /// Whether the tokenizer adds its special tokens around the text, which it does by default.
     pub fn special_tokens(mut self, adds: bool) -> Self {
         self.options.special_tokens = adds;
         self
     }
 
-    /// Puts this id after each text.
+    /// Appends this id to each text.
     pub fn append(mut self, id: u32) -> Self {
         self.options.append = Some(Append::Id(id));
         self
     }
 
-    /// Puts this token after each text. `"eos"` stands for the tokenizer's end token.
+    /// Appends this token to each text. `"eos"` means the tokenizer's end token.
     pub fn append_token(mut self, token: &str) -> Self {
         self.options.append = Some(if token == "eos" { Append::Eos } else { Append::Token(token.into()) });
         self
     }
 
-    /// Says that the texts need no end token, which a causal pack otherwise asks for.
+    /// Declares that the texts need no end token, which a causal pack otherwise requires.
     pub fn append_nothing(mut self) -> Self {
         self.options.append = Some(Append::Nothing);
         self
@@ -121,7 +121,7 @@ impl Tokenize {
         described("tokenize", &self.columns)
     }
 
-    /// Goes without a completion or tags that the data lacks, and tells whether it has any of its columns.
+    /// Omits a completion or tags column that the data lacks. Returns whether the data has any of the columns.
     pub(crate) fn narrow(&mut self, has: impl Fn(&ColumnPath) -> bool) -> bool {
         if self.form != Form::Texts && self.columns.get(1).is_some_and(|second| !has(second)) {
             self.columns.pop();
@@ -207,7 +207,7 @@ impl Tokenize {
             columns: columns.clone(),
             made: self.labelled_fields(&encoder),
             fingerprint: format!("{} {} words", encoder.fingerprint, self.into),
-            // Each word comes with an offset and a tag, which are most of what is read.
+            // Each word comes with an offset and a tag, which are most of the input's size.
             growth: GROWTH / 3.0,
             encode: Box::new(move |rows| tokenize_rows::words(&encoder, &columns, rows)),
         };
@@ -221,14 +221,14 @@ impl Tokenize {
         ids_field(&self.into, Some(role), encoder.padding_id.map(i64::from))
     }
 
-    /// The ids, and the labels if there is a second column to make them of.
+    /// The ids, and the labels if there is a second column to compute them from.
     fn labelled_fields(&self, encoder: &TextEncoder) -> Vec<Field> {
         [self.ids_field(encoder), labels_field(Role::TokenLabels)].into_iter().take(self.columns.len()).collect()
     }
 }
 
 impl Dataset {
-    /// Replaces text by the ids that Hugging Face's `tokenizers` gives, as lists of `int32`.
+    /// Replaces text with the ids that Hugging Face's `tokenizers` returns, as lists of `int32`.
     ///
     /// ```
     /// use sheaf::{Dataset, Tokenize, Tokenizer};
@@ -242,7 +242,7 @@ impl Dataset {
         let fields = self.info().schema.fields();
         let mut unreadable =
             tokenize.columns.iter().map(|path| find_column(fields, path, "tokenize")).collect::<Result<Vec<_>>>()?;
-        // One stray cell among numbers is no fault in text.
+        // A column that is unreadable as numbers because of a stray cell is still valid text.
         unreadable.retain(|(_, field)| crate::source::check(&vec![field.clone()].into(), "").is_err());
         let mut data = self.reading_as_text(&Vec::from_iter(unreadable.into_iter().map(|(path, _)| path)))?;
         match tokenize.form {
@@ -261,7 +261,7 @@ impl Dataset {
     }
 }
 
-/// What a column must hold, and its test.
+/// A description of what a column must contain, and the test for it.
 type Expected = (&'static str, fn(&Field) -> bool);
 
 const TEXT: Expected = ("text", is_text);

@@ -19,7 +19,7 @@ pub(super) struct Cells {
     path: String,
     cells: ArrayRef,
     values: ArrayRef,
-    /// Where each row's values start, and where the last end. Only for lists.
+    /// Where each row's values start, and where the last row's end. Only for lists.
     bounds: Option<Vec<usize>>,
 }
 
@@ -54,7 +54,7 @@ impl Cells {
         Ok(self.bounds.as_ref().map_or(row..row + 1, |bounds| bounds[row]..bounds[row + 1]))
     }
 
-    /// A row's text, or that at position `item` of its list.
+    /// A row's text, or the text at index `item` of its list.
     pub fn text(&self, row: usize, item: usize) -> Result<&str> {
         let at = self.range(row)?.start + if self.bounds.is_some() { item } else { 0 };
         if self.values.is_null(at) {
@@ -63,7 +63,7 @@ impl Cells {
         Ok(self.values.as_string::<i64>().value(at))
     }
 
-    /// A null tag is not learned.
+    /// A null tag becomes the ignored label.
     fn tag(&self, at: usize) -> Result<i32> {
         let tags = self.values.as_primitive::<Int64Type>();
         let tag = if tags.is_null(at) { IGNORED.into() } else { tags.value(at) };
@@ -71,7 +71,7 @@ impl Cells {
     }
 }
 
-/// What `encode` gives for each row. Its errors are at that row, and in `column` unless they name another.
+/// Calls `encode` for each row. An error gets that row, and `column` unless it already names a column.
 pub(super) fn each_row<T>(
     rows: &RecordBatch,
     column: &Names,
@@ -81,7 +81,8 @@ pub(super) fn each_row<T>(
     (0..rows.num_rows()).map(located).collect()
 }
 
-/// A text or a pair. Where a column has lists, each of their texts is encoded, with the other column's if that has none.
+/// Encodes a text or a pair. Each text of a list column is encoded separately, paired with the other column's text if
+/// that is not a list.
 pub(super) fn texts(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let texts = columns.iter().map(|path| Cells::of_texts(rows, path)).collect::<Result<Vec<_>>>()?;
     let listed = Vec::from_iter(texts.iter().filter(|column| column.bounds.is_some()));
@@ -117,7 +118,7 @@ fn check_count(column: &Cells, row: usize, expected: usize, what: &str) -> Resul
     }
 }
 
-/// A list of words, and perhaps one of their tags.
+/// Encodes a list of words, and optionally a list of their tags.
 pub(super) fn words(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let words = Cells::of_texts(rows, &columns[0])?;
     let tags = columns.get(1).map(|path| Cells::new(rows, path, &DataType::Int64)).transpose()?;
@@ -142,7 +143,7 @@ pub(super) fn words(encoder: &TextEncoder, columns: &[Names], rows: &RecordBatch
     made.map(|ids| id_lists(ids, &ends)).chain([Ok(flags(were_truncated))]).collect()
 }
 
-/// A prompt, and perhaps its completion.
+/// Encodes a prompt, and optionally its completion.
 pub(super) fn completions(encoder: &CompletionEncoder, columns: &[Names], rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
     let texts = columns.iter().map(|path| Cells::of_texts(rows, path)).collect::<Result<Vec<_>>>()?;
     let mut encoded = EncodedTexts::default();

@@ -1,4 +1,4 @@
-//! What datasets that are laid end to end have in common, for `concat` and `mix`.
+//! Reconciles the columns, vocabularies and series of several datasets, for `concat` and `mix`.
 
 use std::sync::Arc;
 
@@ -17,9 +17,9 @@ use crate::meaning::Meaning;
 use crate::memory::Threads;
 use crate::source::{Conflict, check, unreadable, widen_fields};
 
-/// The parts with their classes under the same codes, and their stacked columns in the same order.
+/// The parts with the same codes for their classes, and the same order in their stacked columns.
 ///
-/// A part for which that fails stays as it is, and the column is refused if it is read.
+/// A part that cannot be aligned stays unchanged, and reading the column is then an error.
 pub(super) fn aligned(parts: &[Dataset]) -> Vec<Dataset> {
     let mut classes: Vec<(Names, Vec<Word>)> = Vec::new();
     for (path, coding) in parts.iter().flat_map(|part| &part.info().vocabularies).filter(|(_, own)| own.is_labels) {
@@ -53,7 +53,7 @@ pub(super) fn aligned(parts: &[Dataset]) -> Vec<Dataset> {
     parts.iter().map(align).collect()
 }
 
-/// The info of `parts` end to end. A column that they do not agree on is an error only when it is read.
+/// The info of `parts` concatenated. A column that they disagree on is an error only when it is read.
 pub(super) fn chain(parts: &[Dataset], step: &str, draws: Draws) -> Result<DatasetInfo> {
     let mut fields = parts[0].info().schema.fields().clone();
     for (index, part) in parts.iter().enumerate().skip(1) {
@@ -77,7 +77,7 @@ fn unreadable_field(field: &FieldRef, reason: &Error) -> FieldRef {
     Arc::new(unreadable(field.name(), reason).with_data_type(field.data_type().clone()))
 }
 
-/// The fields of both, matched by name and widened as those of files are.
+/// The fields of both, matched by name and widened in the same way as across files.
 fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
     let lone =
         |field| unreadable_field(field, &error!(Value, "only one of {both} has this column; leave it out with drop"));
@@ -116,7 +116,7 @@ fn common_fields(ours: &Fields, theirs: &Fields, both: &str) -> Fields {
     matched.chain(theirs.iter().filter(|field| ours.find(field.name()).is_none()).map(lone)).collect()
 }
 
-/// The vocabularies that all have. A column whose codes differ is made unreadable in `fields`.
+/// The vocabularies that all the parts share. A column whose codes differ is marked unreadable in `fields`.
 fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Result<Vec<(Names, Arc<Coding>)>> {
     let mut common = Vec::new();
     let mut seen = Vec::new();
@@ -126,7 +126,7 @@ fn common_vocabularies(parts: &[Dataset], step: &str, fields: &mut Fields) -> Re
         }
         seen.push(path);
         let mut differing = None;
-        // Backwards, so that the first that differs is the one named.
+        // Iterate backwards, so that the error names the first part that differs.
         for (index, part) in parts.iter().enumerate().rev() {
             let agrees = match (parts[0].info().coding(path), part.info().coding(path)) {
                 (Some(first), Some(own)) => first.agrees_with(own)?,
@@ -189,7 +189,7 @@ fn common_series(parts: &[Dataset], fields: &Fields, step: &str) -> Result<Optio
     }))
 }
 
-/// The draws from `datasets` end to end, each of which has its share of an epoch.
+/// The mixture parts of `datasets` concatenated, each with its share of an epoch.
 pub(super) fn mixture_parts(datasets: &[Dataset], shares: &[f64]) -> Result<Vec<MixturePart>> {
     let mut parts = Vec::new();
     let mut start = 0;

@@ -1,4 +1,4 @@
-//! Lays datasets end to end.
+//! Concatenates datasets.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +9,10 @@ use crate::dataset::mixture::Mixture;
 use crate::dataset::ops::columns::Mark;
 use crate::error::{Result, bail};
 
-/// The rows of `datasets`, end to end.
+/// The rows of `datasets`, concatenated.
 ///
-/// Columns are matched by name, and widened as those of files are. One that they do not agree on is an error only
-/// if it is read. If one of them is a mix or has weights, an epoch draws from each as many rows as it has.
+/// Columns are matched by name, and widened in the same way as across files. A column that the datasets disagree on is
+/// an error only if it is read. If one is a mix or has weights, an epoch samples from each as many rows as it has.
 ///
 /// ```
 /// let reviews = sheaf::Dataset::open("data/reviews.parquet")?;
@@ -27,7 +27,7 @@ pub fn concat(datasets: &[Dataset]) -> Result<Dataset> {
     Dataset::new(Concat {}, aligned(datasets))
 }
 
-/// Each of `datasets` with an `int64` column of its position among them, for [`concat()`] or [`crate::mix`].
+/// Each of `datasets` with an `int64` column of its index among them, for [`concat()`] or [`crate::mix`].
 pub fn mark_parts(datasets: &[Dataset], name: &str) -> Result<Vec<Dataset>> {
     datasets.iter().zip(0..).map(|(dataset, part)| dataset.then(Mark { name: name.to_owned(), part })).collect()
 }

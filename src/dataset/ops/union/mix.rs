@@ -1,4 +1,4 @@
-//! A dataset that draws from several in fixed proportions.
+//! A dataset that samples from several in fixed proportions.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,19 +13,19 @@ use crate::memory::Threads;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Mix {
-    /// Of each input. A mix among them has been taken apart, if both are of rows.
+    /// The share of each input. A nested mix has been flattened, if both mixes are by rows.
     pub shares: Vec<f64>,
-    /// The rows of an epoch, unless they follow the number of rows that there are.
+    /// The rows per epoch. If None, it follows the number of rows in the data.
     pub rows: Option<u64>,
-    /// The list of whose values they are shares, if they are not shares of rows.
+    /// The list column whose values the shares count. If None, they count rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Names>,
 }
 
-/// A dataset of `rows` rows an epoch, drawn from `datasets` in proportion to `weights`.
+/// A dataset of `rows` rows per epoch, sampled from `datasets` in proportion to `weights`.
 ///
-/// `rows` defaults to the sum of their lengths. A part repeats a row only after it has given all of its rows.
-/// Columns are joined as in [`crate::concat`].
+/// `rows` defaults to the sum of their lengths. A part repeats a row only after it has yielded all of its rows.
+/// Columns are matched as in [`crate::concat`].
 ///
 /// ```
 /// let reviews = |stars| sheaf::Dataset::builder("data/reviews.parquet").filter(stars).open();
@@ -95,7 +95,7 @@ fn mixed(datasets: &[Dataset], weights: &[f64], rows: Option<u64>, by: Option<Na
 }
 
 impl Mix {
-    /// The same shares of other parts.
+    /// A mix of other parts with the same shares.
     pub(in crate::dataset) fn over(&self, parts: &[Dataset], rows: u64) -> Result<Dataset> {
         mixed(parts, &self.shares, Some(rows), self.by.clone())
     }
@@ -120,7 +120,7 @@ impl Mix {
         Ok(Mixture::new(drawn, self.rows, stored))
     }
 
-    /// A dataset's share of the rows is its share of the values over the mean length of the rows that it draws.
+    /// A dataset's share of the rows is its share of the values divided by the mean length of its sampled rows.
     fn parts_by_values(&self, datasets: &[Dataset], by: &Names) -> Result<Vec<MixturePart>> {
         let mut all: Vec<MixturePart> = Vec::new();
         for (index, (dataset, &share)) in datasets.iter().zip(&self.shares).enumerate() {

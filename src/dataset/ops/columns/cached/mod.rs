@@ -1,4 +1,5 @@
-//! Keeps what a costly step makes, piece by piece: in memory if it all fits, and in the cache if there is one.
+//! Caches the output of an expensive step, piece by piece: in memory if it all fits, and in the cache folder if there
+//! is one.
 
 #[cfg(any(feature = "cli", feature = "text"))]
 mod progress;
@@ -27,21 +28,21 @@ pub(super) use row_warnings::RowWarning;
 use row_warnings::RowWarnings;
 use store::PieceStore;
 
-/// About what a piece reads, unless that would make more than [`MAX_PIECES`]. One thread makes a piece.
+/// About how much input a piece has, unless that would give more than [`MAX_PIECES`]. One thread computes a piece.
 const PIECE_BYTES: u64 = 512 << 10;
-/// A step that makes more than this many times what it reads has pieces of about [`MADE_BYTES`] instead.
+/// If a step's output is more than this many times its input, its pieces have about [`MADE_BYTES`] of output instead.
 const MAX_GROWTH: u64 = 4;
 const MADE_BYTES: u64 = 256 << 10;
 const MAX_PIECES: u64 = 1 << 16;
-/// About so much of what pieces are made from is read at once.
+/// About this much input is read at once.
 const READ_BYTES: u64 = 8 << 20;
 
 pub(super) struct CachedTable {
     bound: Arc<BoundStep>,
     input: Arc<dyn Table>,
-    /// The step's table without keeping, which answers for all but the columns that it makes.
+    /// The step's uncached table, which serves everything but the columns that the step computes.
     plain: Arc<dyn Table>,
-    /// Of a piece: the step's columns, and then a flag for each remark.
+    /// The schema of a cached piece: the step's columns, and then a flag for each row warning.
     stored: SchemaRef,
     pieces: Vec<Range<u64>>,
     pieces_per_read: usize,
@@ -51,7 +52,7 @@ pub(super) struct CachedTable {
     progress: StepProgress,
 }
 
-/// What one read wants of one piece.
+/// The rows that one read needs from one piece.
 struct PieceRequest {
     piece: usize,
     rows: Vec<Range<u64>>,
@@ -60,7 +61,7 @@ struct PieceRequest {
 /// Rows that have been read, and that the step has yet to run on.
 struct PieceJob<'a> {
     request: &'a PieceRequest,
-    /// Whether they are the whole piece, which is then kept, or just those of the request.
+    /// Whether the rows are the whole piece, which is then cached, or only those of the request.
     is_whole: bool,
     rows: Vec<Range<u64>>,
     chunks: Vec<RecordBatch>,
@@ -104,11 +105,11 @@ impl CachedTable {
         let requests = (first..end).map(|piece| PieceRequest { piece, rows: clipped(ranges, &self.pieces[piece]) });
         let requests: Vec<PieceRequest> = requests.filter(|request| !request.rows.is_empty()).collect();
         let serve = |requests: &[PieceRequest]| match self.serve(requests, true) {
-            // The fault may lie in a row that nobody asked for.
+            // The error may be in a row that was not requested.
             Err(_) if requests.iter().any(|request| !self.is_whole(request)) => self.serve(requests, false),
             served => served,
         };
-        // A piece that is being made takes several times its size, so the budget bounds them as well as the threads.
+        // A piece takes several times its size while it is computed, so the memory budget limits concurrency too.
         let reads = Vec::from_iter(requests.chunks(self.pieces_per_read));
         let fitting = Budget::current().reading() / READ_BYTES;
         let mut chunks = Vec::new();
@@ -132,7 +133,7 @@ impl CachedTable {
         let mut served = try_map(requests, |request| self.read_cached(request))?;
         let missing = requests.iter().zip(&served).filter(|(_, found)| found.is_none()).map(|(request, _)| request);
         let jobs = self.read_jobs(missing, may_widen)?;
-        // Pieces that another process is making are left until last.
+        // Pieces that another process is computing are left until last.
         let made = try_map(&jobs[..], |job| self.run(job, false))?;
         let made = try_map(jobs.iter().zip(made).collect::<Vec<_>>(), |(job, made)| match made {
             Some(made) => Ok(Some(made)),
@@ -174,7 +175,7 @@ impl CachedTable {
         Ok(jobs)
     }
 
-    /// Gives nothing if another process is making the piece, unless it `waits`.
+    /// Returns None if another process is computing the piece, unless `waits` is set.
     fn run(&self, job: &PieceJob, waits: bool) -> Result<Option<RecordBatch>> {
         if !job.is_whole {
             return self.make(job).map(Some);
@@ -197,7 +198,7 @@ impl CachedTable {
             let apply = || self.bound.checked(self.bound.step.apply(chunk)?, self.stored.fields(), chunk.num_rows());
             let mut arrays =
                 apply().map_err(|error| locate(&*self.input, error, |row| nth_row(&job.rows, done + row)))?;
-            // An array that was grown as it was made may have twice the room that it needs.
+            // An array that grew as it was built may have twice the capacity that it needs.
             arrays.iter_mut().for_each(Array::shrink_to_fit);
             made.push(batch_of(&self.stored, arrays, chunk.num_rows())?);
             done += chunk.num_rows() as u64;
@@ -205,7 +206,7 @@ impl CachedTable {
         Ok(concat_batches(&self.stored, &made)?)
     }
 
-    /// The request's rows of its whole piece.
+    /// Extracts the request's rows from their whole piece.
     fn requested_rows(&self, request: &PieceRequest, whole: &RecordBatch) -> Result<RecordBatch> {
         #[cfg(any(feature = "cli", feature = "text"))]
         if self.store.is_first_use(request.piece) {
@@ -214,7 +215,7 @@ impl CachedTable {
         let start = self.pieces[request.piece].start;
         if let [rows] = &request.rows[..] {
             let own = whole.slice((rows.start - start) as usize, (rows.end - rows.start) as usize);
-            // A slice would hold on to all of a piece that nothing else holds.
+            // A zero-copy view would keep alive a whole piece that is not otherwise cached.
             return if self.is_whole(request) || self.store.caches_in_memory() { Ok(own) } else { detached(&own) };
         }
         let mut mask = BooleanBufferBuilder::new(whole.num_rows());
@@ -286,9 +287,9 @@ impl Table for CachedTable {
     }
 }
 
-/// Hands out consecutive rows of some chunks, without copying them.
+/// Takes consecutive rows from some chunks, without copying them.
 struct ChunkCursor {
-    /// The next is the last.
+    /// The next chunk is the last element.
     reversed: Vec<RecordBatch>,
 }
 

@@ -1,4 +1,4 @@
-//! A bar on the terminal while pieces are being made.
+//! A progress bar on the terminal while pieces are being computed.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -7,14 +7,14 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::memory::PerProcess;
 
-/// Work that ends sooner shows nothing.
+/// No bar is shown for work that ends sooner than this.
 const DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct StepProgress {
     name: String,
     rows: u64,
     done: AtomicU64,
-    /// With the time at which the first piece was made.
+    /// The bar, and the time at which the first piece was computed.
     bar: PerProcess<(Instant, ProgressBar)>,
 }
 
@@ -24,7 +24,7 @@ impl StepProgress {
         Self { name, rows, done: AtomicU64::new(0), bar: PerProcess::new() }
     }
 
-    /// Counts rows that are there, whoever made them.
+    /// Counts finished rows, whichever process computed them.
     pub fn advance(&self, rows: u64) {
         if self.done.fetch_add(rows, Relaxed) + rows == self.rows
             && let Ok((_, bar)) = self.bar()

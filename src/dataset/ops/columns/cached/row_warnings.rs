@@ -1,4 +1,4 @@
-//! Warnings that count rows, such as those that were cut. Their flags are kept with each piece.
+//! Warnings that count rows, such as truncated rows. Their per-row flags are cached with each piece.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,17 +8,17 @@ use arrow_array::cast::AsArray;
 use crate::source::RowSource;
 use crate::warning::{Warning, WarningKind, Warnings};
 
-/// Something that may be true of a row. After its own arrays, the step gives one of bools for each remark.
+/// A condition that may be true of a row. After its own arrays, the step returns one bool array for each of these.
 #[derive(Clone)]
 pub(in crate::dataset::ops) struct RowWarning {
     pub column: String,
-    /// Goes on from "3 of 10 rows".
+    /// Continues the sentence "3 of 10 rows".
     pub finding: String,
     pub hint: &'static str,
 }
 
 pub(super) struct RowWarnings {
-    /// Each, and whether it has been told.
+    /// Each warning, and whether it has been reported.
     row_warnings: Vec<(RowWarning, AtomicBool)>,
     table_rows: u64,
     warnings: Warnings,
@@ -31,7 +31,7 @@ impl RowWarnings {
         Self { row_warnings, table_rows, warnings }
     }
 
-    /// Tells each remark that is true of a row of one read, unless it has been told. `source_of` takes a position in it.
+    /// Reports each warning that applies to a row of one read, at most once. `source_of` takes an index in that read.
     pub fn review<'a>(&self, chunks: &[RecordBatch], source_of: impl Fn(u64) -> RowSource<'a>) {
         for (at, (row_warning, is_reported)) in self.row_warnings.iter().enumerate() {
             let mut rows = 0;

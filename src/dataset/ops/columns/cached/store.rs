@@ -1,4 +1,4 @@
-//! Where finished pieces lie, and how processes that share a cache agree on who makes each.
+//! Stores finished pieces, and lets processes that share a cache agree on which computes each.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -14,11 +14,11 @@ use crate::error::Result;
 use crate::memory::Budget;
 use crate::source::{Cache, EntryLock};
 
-/// A loader's default `memory`, which holds until one with less streams the rows.
+/// A loader's default `memory`, which applies until a loader with less streams the rows.
 const MAX_MEMORY_BYTES: u64 = Budget::DEFAULT.memory;
-/// A piece is made whole once one in so many of its rows has been asked for, so a glance at a row stays cheap.
+/// A piece is computed whole once one in this many of its rows has been requested, so reading one row stays cheap.
 const MIN_REQUESTED_SHARE: u64 = 16;
-/// After this, whoever has claimed a piece is taken to be stuck, and the piece is made a second time.
+/// After this long, the process that claimed a piece is assumed to be stuck, and the piece is computed again.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
 
@@ -62,7 +62,7 @@ impl PieceStore {
         self.uses_memory.fetch_and(self.bytes <= memory, Relaxed);
     }
 
-    /// Notes that `rows` more rows of a missing piece are asked for.
+    /// Records that `rows` more rows of a missing piece are requested, and returns whether to compute all of it.
     pub fn is_worth_caching(&self, piece: usize, rows: u64) -> bool {
         let slot = &self.slots[piece];
         let asked_for = slot.rows_asked_for.fetch_add(rows, Relaxed) + rows;
@@ -96,7 +96,7 @@ impl PieceStore {
         }
     }
 
-    /// The right to make a piece, or none if somebody else has it and this does not wait.
+    /// Claims the right to compute a piece. None if another process has the claim and `waits` is false.
     pub fn claim(&self, piece: usize, waits: bool) -> Option<Option<EntryLock>> {
         let start = Instant::now();
         loop {

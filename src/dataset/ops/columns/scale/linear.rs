@@ -1,4 +1,4 @@
-//! The linear map that a column's statistics give.
+//! The linear transform computed from a column's statistics.
 
 use std::str::FromStr;
 
@@ -12,7 +12,7 @@ use crate::memory::with_best_instructions;
 use crate::tensor::{DType, Tensor};
 
 pub(super) const QUANTILES: [f64; 2] = [0.01, 0.99];
-/// Narrow rows are taken several at a time, so that vector instructions have work.
+/// Narrow rows are processed several at a time, to fill the vector registers.
 const MIN_LANES: usize = 64;
 
 /// Which two statistics of a column set its scale.
@@ -23,13 +23,13 @@ pub enum ScaleMethod {
     /// The mean becomes 0, and the standard deviation 1.
     #[default]
     Standard,
-    /// The least value becomes -1, and the greatest 1.
+    /// The minimum becomes -1, and the maximum 1.
     Range,
-    /// The 1% quantile becomes -1, and the 99% quantile 1. Where the two are equal, it is as [`Self::Range`].
+    /// The 1% quantile becomes -1, and the 99% quantile 1. Where the two are equal, this falls back to [`Self::Range`].
     Quantile,
 }
 
-/// From its name in lower case.
+/// Parses the name in lower case.
 impl FromStr for ScaleMethod {
     type Err = Error;
 
@@ -50,10 +50,10 @@ impl ScaleMethod {
     }
 }
 
-/// What is known of one column.
+/// The statistics of one column.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Statistics {
-    /// The mean and the deviation, or the values that become -1 and 1.
+    /// The mean and the standard deviation, or the values that become -1 and 1.
     pub pair: Option<[Tensor; 2]>,
     pub range: Option<[Tensor; 2]>,
     pub stacked: Vec<String>,
@@ -72,14 +72,14 @@ impl Statistics {
     }
 }
 
-/// `(x - centre) * factor` at each position of the trailing dimensions. A constant has a factor of 0.
+/// `(x - centre) * factor` at each position of the trailing dimensions. A constant column has a factor of 0.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LinearScale {
     pub centres: Vec<f64>,
     pub factors: Vec<f64>,
 }
 
-/// `value` to about 30 bits of `unit`, so that the order in which it was summed does not show.
+/// Rounds `value` to about 30 bits of `unit`, so that the order of summation does not affect it.
 fn rounded(value: f64, unit: f64) -> f64 {
     let quantum = f64::from_bits(unit.to_bits() & f64::INFINITY.to_bits()) / f64::from(1 << 30);
     if quantum > 0.0 && (value / quantum).is_finite() { (value / quantum).round() * quantum } else { value }
@@ -115,7 +115,7 @@ impl LinearScale {
             ),
         };
         if let (ScaleMethod::Quantile, Some(range)) = (method, &statistics.range) {
-            // The few other values of a column that is nearly all one value must stay apart from it.
+            // If a column is nearly all one value, its few other values must stay distinct from that value.
             let both = pairs.iter_mut().zip(pairs_of(range, leaf)?);
             both.filter(|(pair, _)| pair.0 == pair.1).for_each(|(pair, range)| *pair = range);
         }
@@ -136,7 +136,8 @@ impl LinearScale {
                 ScaleMethod::Standard => (rounded(first, second), rounded(second, second)),
                 ScaleMethod::Range | ScaleMethod::Quantile => (first.midpoint(second), second / 2.0 - first / 2.0),
             };
-            // Values that differ only by rounding are a constant. So is a column with no value, which has NaN.
+            // Values that differ only by rounding count as constant. So does a column with no values, whose statistics
+            // are NaN.
             let varies = reach > noise * centre.abs() && reach.recip().is_finite();
             linear.centres.push(if centre.is_nan() { 0.0 } else { centre });
             linear.factors.push(if varies { 1.0 / reach } else { 0.0 });
@@ -156,7 +157,7 @@ impl LinearScale {
                     for (out, values) in out.chunks_mut(centres.len()).zip(values.chunks(centres.len())) {
                         for (((out, &value), centre), factor) in out.iter_mut().zip(values).zip(&centres).zip(&factors)
                         {
-                            // Adding 0 makes a constant's -0 a plain one.
+                            // Adding 0 turns a constant column's -0 into +0.
                             let scaled = ((value.into() - centre) * factor) as f32 + 0.0;
                             *out = if scaled.is_nan() { fill } else { scaled };
                         }

@@ -1,4 +1,4 @@
-//! Brings numeric columns to a common scale, as `float32`.
+//! Normalizes numeric columns to a common scale, as `float32`.
 
 mod linear;
 
@@ -40,30 +40,31 @@ use crate::tensor::Tensor;
 #[must_use]
 pub struct Scale {
     method: ScaleMethod,
-    /// By dotted path.
+    /// Keyed by dotted path.
     given: Option<Vec<(String, Statistics)>>,
     fill: Option<f32>,
 }
 
 impl Scale {
-    /// By default, from the statistics of the training part.
+    /// By default the statistics are fitted on the training set.
     pub fn new(method: ScaleMethod) -> Self {
         Self { method, ..Self::default() }
     }
 
-    /// Takes the statistics from what [`Dataset::stats_of`] gave.
+    /// Uses statistics that [`Dataset::stats_of`] returned.
     pub fn stats(mut self, stats: &[(ColumnPath, ColumnStats)]) -> Self {
         let each = stats.iter().map(|(path, stats)| (path.to_string(), Statistics::new(self.method, stats)));
         self.given.get_or_insert_default().extend(each);
         self
     }
 
-    /// Gives one column's two statistics directly: its mean and deviation, or the values that become -1 and 1.
+    /// Sets one column's two statistics directly: its mean and standard deviation, or the values that become -1 and 1.
     pub fn column(self, path: impl Into<ColumnPath>, pair: Option<[Tensor; 2]>) -> Self {
         self.described_column(path, pair, None, Vec::new())
     }
 
-    /// For the binding: as [`Self::column`], with its least and greatest value and the names of what was stacked in it.
+    /// For the binding: as [`Self::column`], with the column's minimum and maximum and the names of its stacked
+    /// columns.
     #[doc(hidden)]
     pub fn described_column(
         mut self,
@@ -83,12 +84,13 @@ impl Scale {
 }
 
 impl Dataset {
-    /// Makes numeric columns `float32` on a common scale, for each of their fixed trailing dimensions.
+    /// Normalizes numeric columns to `float32`, separately for each position of their fixed trailing dimensions.
     ///
-    /// The statistics are those of the training part, wherever the split stands. A constant becomes 0. A path may hold
-    /// `*`, which passes over the codes of vocabularies.
+    /// The statistics are fitted on the training set, whether this step comes before or after the split. A constant
+    /// column becomes 0. A path may contain `*`, which skips encoded categorical columns.
     pub fn scale(&self, columns: impl IntoIterator<Item = impl Into<ColumnPath>>, options: &Scale) -> Result<Self> {
-        let (columns, Scale { method, given, fill }) = (into_paths(columns), options);
+        let columns = into_paths(columns);
+        let Scale { method, given, fill } = options;
         if columns.is_empty() {
             bail!(Value, "scale needs at least one column");
         }
@@ -120,7 +122,7 @@ impl Dataset {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ScaleNode {
-    /// One that has no map is fitted.
+    /// A column without a `LinearScale` is fitted.
     pub columns: Vec<(Names, Option<LinearScale>)>,
     pub method: ScaleMethod,
     pub fill: Option<f32>,
@@ -178,7 +180,7 @@ impl ScaleNode {
         let (mut info, conversions) =
             Conversions::bind(data.info(), ReplaceDepth::Field, columns, move |wanted, all| own.find(wanted, all))?;
         if let Some(series) = &mut info.series {
-            // Only the whole of a series shows where it ends.
+            // Only a whole series shows where it ends.
             series.can_be_cut &= !self.columns.iter().any(|(path, _)| is_extended(path));
         }
         Ok((info, Scaler { conversions, fit, holdout: FitGuard::default() }))
@@ -188,19 +190,19 @@ impl ScaleNode {
 pub(crate) struct Scaler {
     pub conversions: Arc<Conversions>,
     fit: Arc<Fit>,
-    /// The holdout of the first windows or preparation to use it. See [`Dataset::check_one_holdout`].
+    /// The holdout of the first windows or preparation to use this scaler. See [`Dataset::check_one_holdout`].
     pub holdout: FitGuard<u32>,
 }
 
 impl Scaler {
-    /// The map of the column at `path`, if it scales that.
+    /// The scale of the column at `path`, if this step scales it.
     pub fn fitted_at(&self, path: &Names) -> Result<Option<&LinearScale>> {
         let Some(at) = self.fit.columns.iter().position(|(leaf, _)| leaf.path == *path) else { return Ok(None) };
         self.fit.find(&[at], None)?;
         Ok(self.fit.columns[at].1.get())
     }
 
-    /// The map of each column, which may take a pass.
+    /// The scale of each column, which may take a pass to fit.
     pub fn fitted(&self) -> Result<Vec<(Names, Option<LinearScale>)>> {
         self.fit.find(&Vec::from_iter(0..self.fit.columns.len()), None)?;
         Ok(self.fit.columns.iter().map(|(leaf, linear)| (leaf.path.clone(), linear.get().cloned())).collect())
@@ -210,14 +212,14 @@ impl Scaler {
 struct Fit {
     data: Dataset,
     training: Dataset,
-    /// Whether the training rows are just those that are scaled.
+    /// Whether the training rows are exactly the rows that are scaled.
     is_own: bool,
     method: ScaleMethod,
     columns: Vec<(NumericLeaf, OnceLock<LinearScale>)>,
 }
 
 impl Fit {
-    /// One pass finds the statistics of all the `wanted` columns that lack them.
+    /// Computes in one pass the statistics of all the `wanted` columns that lack them.
     fn find(&self, wanted: &[usize], all: Option<&[RecordBatch]>) -> Result<()> {
         let lacking: Vec<_> =
             wanted.iter().map(|&at| &self.columns[at]).filter(|(_, own)| own.get().is_none()).collect();
@@ -277,7 +279,7 @@ fn scale_numbers(values: &ArrayRef, linear: &LinearScale, fill: Option<f32>) -> 
     Ok(Arc::new(Float32Array::new(block.freeze().into(), values.nulls().filter(|_| fill.is_none()).cloned())))
 }
 
-/// The `filled` series, with nulls again where the `original` ones end in them, so that a forecast starts there.
+/// The `filled` series, with the trailing nulls of `original` restored, so that a forecast starts there.
 fn with_missing_end(original: &ArrayRef, filled: &ArrayRef) -> Result<ArrayRef> {
     let (Some(before), Some(after)) = (ListLevel::of(original).filter(ListLevel::is_ragged), ListLevel::of(filled))
     else {

@@ -1,4 +1,4 @@
-//! Makes one vector column of many numeric ones, so that a shuffled row is one copy and not one for each.
+//! Stacks many numeric columns into one vector column, so that a shuffled row takes one copy instead of one per column.
 
 mod transpose;
 
@@ -32,14 +32,14 @@ use crate::source::fixed_bytes;
 use crate::tensor::DType;
 use crate::type_name::type_name;
 
-/// The positions of a vector past this many have no name.
+/// Positions of a vector beyond this many have no name.
 const MAX_NAMES: usize = 1 << 16;
 
 impl Dataset {
-    /// Replaces numeric columns by one vector column of `dtype`, in the order given. A path may hold `*`.
+    /// Replaces numeric columns with one vector column of `dtype`, in the order given. A path may contain `*`.
     ///
-    /// Lists of one length give a list of vectors, in which a column that is no list is repeated. A vector among
-    /// them adds all its values. A null float is NaN.
+    /// Lists of equal length become a list of vectors, over which a scalar column is broadcast. A vector column
+    /// contributes all its values. A null float becomes NaN.
     ///
     /// ```
     /// let data = sheaf::Dataset::open("data/sales.parquet")?.stack("x", ["sales", "price"], sheaf::DType::Float32)?;
@@ -72,7 +72,7 @@ impl Dataset {
         })
     }
 
-    /// The same with the stack that `path` comes from changed, if it is handed on from there as it is.
+    /// Applies `change` to the stack that `path` comes from, if later steps pass that column through unchanged.
     fn restacked(&self, path: &Names, change: &dyn Fn(&Stack, &Self) -> Option<Stack>) -> Result<Self> {
         let restack = |data: &Self, paths: &[Names]| {
             let stack = data.node().get::<Stack>().filter(|stack| paths[0] == [stack.name.clone()]);
@@ -86,7 +86,7 @@ impl Dataset {
         Ok(self.rewritten_at(std::slice::from_ref(path), &restack)?.filter(is_alone).unwrap_or_else(|| self.clone()))
     }
 
-    /// The same with the stacked columns at `paths` as `float64`, where a narrower float would round their values.
+    /// Makes the stacked columns at `paths` `float64`, where a narrower float would round their values.
     pub(in crate::dataset) fn unrounded<'a>(&self, paths: impl IntoIterator<Item = &'a Names>) -> Result<Self> {
         let widen = |stack: &Stack, input: &Self| {
             let element = stack.dtype.parse::<DType>().ok().filter(|dtype| dtype.is_float() && dtype.width() < 8)?;
@@ -104,7 +104,7 @@ impl Dataset {
         stacked.try_fold(self.clone(), |data, (path, _)| data.restacked(path, &widen))
     }
 
-    /// The same with what is stacked at `path` in the order of `names`. Stacks that share no name match by position.
+    /// Reorders the columns stacked at `path` to match `names`. Stacks that share no name match by position.
     pub(in crate::dataset) fn stacked_as(&self, path: &Names, names: &[String]) -> Result<Self> {
         let own = |data: &Self| data.meanings([path]).remove(0).stacked;
         let found = own(self);
@@ -137,7 +137,7 @@ pub(crate) struct Stack {
     pub name: String,
     pub columns: Vec<Names>,
     pub dtype: String,
-    /// Whether it gives `float64` all the same, since a later step scales the values and then rounds them.
+    /// Whether to produce `float64` regardless of `dtype`, because a later step scales the values before rounding them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_unrounded: bool,
 }
@@ -218,7 +218,8 @@ fn width(data_type: &DataType, element: &DataType) -> Result<u64> {
     let mut width = 1u64;
     let mut cell = WhichLists::Ragged.item_type(data_type);
     while let DataType::FixedSizeList(item, size) = cell {
-        (width, cell) = (width.saturating_mul(size.unsigned_abs().into()), item.data_type());
+        width = width.saturating_mul(size.unsigned_abs().into());
+        cell = item.data_type();
     }
     Ok(width)
 }
@@ -229,11 +230,11 @@ struct StackStep {
     made: FieldRef,
     element: DataType,
     width: usize,
-    /// Whether time steps have been put in, which must stay null so that windows mask them.
+    /// Whether missing time steps have been inserted, which must stay null so that windows mask them.
     has_gaps: bool,
 }
 
-/// A column's values in the vector's type, `width` of them a row.
+/// A column's values in the vector's dtype, `width` of them per row.
 struct Lane {
     values: ArrayRef,
     width: usize,
@@ -339,7 +340,7 @@ fn null_rows(columns: &[ArrayRef]) -> Option<NullBuffer> {
     columns.iter().try_fold(BooleanBuffer::new_unset(columns[0].len()), any_valid).map(NullBuffer::new)
 }
 
-/// The values of all lanes, row by row, with the one value of `filler` in the place of nulls.
+/// The values of all lanes in row-major order, with nulls replaced by the one value of `filler`.
 fn interleave<T: ArrowNativeType>(lanes: &[Lane], rows: usize, filler: Option<&ArrayRef>) -> Result<Buffer> {
     let width: usize = lanes.iter().map(|lane| lane.width).sum();
     let mut block = Block::recycled(rows * width * size_of::<T>())?;

@@ -1,4 +1,4 @@
-//! Lays columns side by side, as rows.
+//! Transposes columns into rows.
 
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::ArrowNativeType;
@@ -7,12 +7,12 @@ use rayon::prelude::*;
 use crate::memory::prefetch;
 use crate::tensor::CACHE_LINE;
 
-/// The rows that are written together stay in the cache while each column passes through them.
+/// The rows of a tile stay in the CPU cache while each column is copied.
 const TILE_BYTES: usize = 128 << 10;
 /// The columns that are read together, so that a row is written several values at a time.
 const AT_ONCE: usize = 8;
 
-/// A column's values, and how many of them a row has.
+/// A column's values, and how many of them each row has.
 type Source<T> = (ScalarBuffer<T>, usize);
 
 /// Fills `out` row by row. A row has at least one value.
@@ -51,7 +51,7 @@ fn write_tile<T: ArrowNativeType>(out: &mut [T], width: usize, mut sources: &[So
 /// Writes a value of each of `columns` at every multiple of `width`.
 fn write_columns<T: ArrowNativeType>(columns: [&[T]; AT_ONCE], out: &mut [T], width: usize) {
     let rows = columns[0].len();
-    // There are more columns than the processor follows by itself, so each is asked for a tile ahead.
+    // There are more columns than the hardware prefetcher tracks, so each is prefetched a tile ahead.
     let prefetch_one =
         |row: usize| columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(rows + row)));
     let done = write_squares(&columns, out, width, prefetch_one);
@@ -65,13 +65,13 @@ fn write_columns<T: ArrowNativeType>(columns: [&[T]; AT_ONCE], out: &mut [T], wi
     }
 }
 
-/// Writes as many rows as vector instructions can, and gives their number.
+/// Writes as many rows as vector instructions can, and returns their number.
 #[cfg(not(target_arch = "x86_64"))]
 fn write_squares<T>(_: &[&[T]; AT_ONCE], _: &mut [T], _: usize, _: impl Fn(usize)) -> usize {
     0
 }
 
-/// Writes as many rows as vector instructions can, and gives their number.
+/// Writes as many rows as vector instructions can, and returns their number.
 #[cfg(target_arch = "x86_64")]
 fn write_squares<T: ArrowNativeType>(
     columns: &[&[T]; AT_ONCE],
@@ -90,7 +90,8 @@ fn write_squares<T: ArrowNativeType>(
                 prefetch_one(row);
             }
             for row in [row, row + 4] {
-                // SAFETY: each load is of four of a column's `rows`, and each store of the start of a row.
+                // SAFETY: each load reads four of a column's `rows`, and each store writes the start of a row. The
+                // asserts bound both.
                 unsafe {
                     let load = |at: usize| {
                         _mm256_loadu2_m128(
