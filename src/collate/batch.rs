@@ -188,7 +188,7 @@ impl Batch {
 
     fn changeable(&self, index: usize) -> Result<&Values> {
         if index > 0 && self.is_jagged(index - 1) {
-            bail!(Value, "'{}' holds a jagged column's offsets, which cannot change", self.entry(index).0.join("."));
+            bail!(Value, "'{}' contains a jagged column's offsets, which cannot change", self.entry(index).0.join("."));
         }
         Ok(&self.values[index])
     }
@@ -223,7 +223,9 @@ impl Batch {
     /// The tensor at a path, whose dtype must be `T`.
     pub fn tensor<T: Element>(&self, path: impl Into<ColumnPath>) -> Result<TensorView<'_, T>> {
         let path = path.into();
-        let Values::Tensor(tensor) = self.get(path.clone())? else { bail!(Type, "'{path}' holds text, not a tensor") };
+        let Values::Tensor(tensor) = self.get(path.clone())? else {
+            bail!(Type, "'{path}' contains text, not a tensor")
+        };
         Ok(TensorView { shape: tensor.shape(), values: tensor.values().map_err(|error| error.in_column(path))? })
     }
 

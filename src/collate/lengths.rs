@@ -53,7 +53,7 @@ pub(super) fn check_alignment(layout: &Layout, views: &[View], rows: usize) -> R
             views[column.reading].lists(row, axis, &mut |list| {
                 let found = list.len();
                 if layout.pack().is_some() && found != steps {
-                    problem = Some(error!(Value, "pack needs one length a row: expected {steps} values as in '{first_path}', found {found}"));
+                    problem = Some(error!(Value, "pack needs one length per row: expected {steps} values as in '{first_path}', found {found}"));
                 } else if found < steps {
                     problem = Some(error!(Value, "expected at least {steps} time steps as in '{first_path}', found {found}"));
                 } else if let Some((anchor, needed)) = reach.filter(|(_, needed)| found < *needed) {

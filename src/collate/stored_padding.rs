@@ -26,7 +26,7 @@ pub(super) fn trim(layout: &Layout, views: &mut [View], rows: usize) -> Result<(
         if items.skip(end).any(is_real) {
             let error = error!(
                 Value,
-                "a pack leaves out padding only at the ends of a row, and this mask is 0 at position {end}: pad these rows, with no pack"
+                "a pack strips padding only at the ends of a row, and this mask is 0 at position {end}: pad these rows, with no pack"
             );
             return Err(error.in_column(leaf.path()).at_row(row as u64));
         }

@@ -265,7 +265,7 @@ impl Keywords {
     fn apply(&self, data: &Dataset, in_files: Option<&[Names]>) -> Result<Dataset> {
         let is_grouped = self.groups.is_asked_for()? || self.is_one_series;
         if !is_grouped && self.groups.has_static_columns() {
-            bail!(Value, "static names columns with one value a group, so it needs group_by");
+            bail!(Value, "static names columns with one value per group, so it needs group_by");
         }
         // Grouping needs a fixed set of rows, so a mix is sampled once first.
         let mut data = if is_grouped { data.drawn_once()? } else { data.clone() };

@@ -178,7 +178,8 @@ impl Splice {
     /// The items of a list that has one item per time step.
     pub fn old_items(&self, list: &ArrayRef) -> Result<ArrayRef> {
         let level = ListLevel::of(list).filter(ListLevel::is_ragged);
-        let level = level.ok_or_else(|| error!(Type, "its spec gives each series one length, so it cannot be cut"))?;
+        let level =
+            level.ok_or_else(|| error!(Type, "its spec gives each series one length, so it cannot be sliced"))?;
         match level.sizes().zip(&self.old_lengths).enumerate().find(|(_, (found, expected))| found != *expected) {
             Some((row, (found, expected))) => Err(error!(
                 Value,

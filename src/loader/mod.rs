@@ -298,7 +298,7 @@ impl Loader {
             let whom = if ranks.1 > 1 { format!(" for each of {} ranks", ranks.1) } else { String::new() };
             bail!(
                 Value,
-                "an epoch has no batch: the data does not fill one{whom}, and tail='drop' leaves out the rest; \
+                "an epoch has no batch: the data does not fill one{whom}, and tail='drop' drops the remainder; \
                  give a smaller batch_size, or tail='even'"
             );
         }
@@ -319,7 +319,7 @@ impl Loader {
             self.0.warnings.give(Warning::new(
                 WarningKind::Options,
                 cause,
-                format_args!("lower {lower} to take shorter ones"),
+                format_args!("lower {lower} to include shorter series"),
             ));
         }
         Ok(())

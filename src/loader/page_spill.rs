@@ -213,7 +213,7 @@ impl PageSpill {
         for run in runs.iter().filter(|run| !clipped(wanted, &run.rows).is_empty()) {
             message.resize((run.file_range.end - run.file_range.start) as usize, 0);
             contents.file.read_exact_at(&mut message, run.file_range.start).map_err(|cause| {
-                error!(Io, "rows that were kept here cannot be read back: {cause}")
+                error!(Io, "rows that were spilled to this folder cannot be read back: {cause}")
                     .in_file(self.cache.scratch_folder().display())
             })?;
             chunks.extend(rows_of(&header, &message, &run.rows, wanted)?);

@@ -77,12 +77,12 @@ pub(super) fn rebalance(
             }
         }
     }
-    let hint = "tail='pad' fills up with repeats that row_mask marks, and tail='drop' leaves out the last rows";
+    let hint = "tail='pad' adds repeated rows that row_mask marks, and tail='drop' drops the last rows";
     match plan.order.unit {
         _ if all_steps == 1 => bail!(
             Value,
-            "world_size={world} needs a row for each rank, and the epoch has {found} to give: \
-             tail='pad' fills up with repeats that row_mask marks"
+            "world_size={world} needs a row for each rank, and the epoch has {found}: \
+             tail='pad' adds repeated rows that row_mask marks"
         ),
         Unit::Bucketed { max_tokens: Some(_), .. } if plan.order.batch_size > 1 => bail!(
             Value,

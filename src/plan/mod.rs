@@ -75,7 +75,7 @@ impl EpochPlan {
         if !order.is_regular() && summary.epoch_rows() > MAX_VISITED_ROWS {
             bail!(
                 Limit,
-                "windows, packs and token budgets take epochs of at most {MAX_VISITED_ROWS} rows, and this has {}: {FEWER_ROWS}",
+                "windows, packs and token budgets support epochs of at most {MAX_VISITED_ROWS} rows, and this has {}: {FEWER_ROWS}",
                 summary.epoch_rows()
             );
         }

@@ -22,7 +22,7 @@ const MANY_PIECES: u64 = 1 << 18;
 const MAX_MIXED_ROWS: u64 = 1 << 22;
 /// Bounds the list of an epoch's pools.
 const MAX_POOLS: u64 = 1 << 23;
-pub(super) const FEWER_ROWS: &str = "give mix fewer rows=, since each epoch carries on where the last one ended";
+pub(super) const FEWER_ROWS: &str = "give mix fewer rows=, since each epoch continues where the last one ended";
 
 /// The pools of one epoch. A position counts the epoch's rows in sampling order.
 pub(super) struct Pools {

@@ -75,7 +75,7 @@ pub(super) fn check_decimals_fit(
     let dtype = if found.parse::<u64>().is_ok() { "uint64" } else { "float64" };
     let error = error!(
         Value,
-        "expected a whole decimal that fits int64, found {found}: spec={{'{path}': Spec(({shape}), '{dtype}')}} reads it as that"
+        "expected a whole decimal that fits int64, found {found}: spec={{'{path}': Spec(({shape}), '{dtype}')}} reads it with that dtype"
     );
     let levels = unnest(chunk, reading)?.levels;
     Err(match (0..chunk.num_rows()).find(|&row| contains_cell(&levels, row, cell)) {

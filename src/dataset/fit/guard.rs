@@ -40,14 +40,14 @@ impl<T: Clone + PartialEq> FitGuard<T> {
                 "scale",
             ),
             Fitted::Codes => (
-                "its vocabulary has other codes without the last time steps, which holdout hides and sample='last' \
+                "its vocabulary has different codes without the last time steps, which holdout hides and sample='last' \
                  tests on",
                 "vocabulary",
             ),
         };
         let error = error!(
             Value,
-            "{problem}; in the place of holdout=N, cut with split_time(last=N), whose parts share one {shared}, or test \
+            "{problem}; instead of holdout=N, split with split_time(last=N), whose parts share one {shared}, or test \
              and serve with the training loader's preparation, as loader.preparation(source)"
         );
         Err(error.in_column(path.join(".")))

@@ -38,7 +38,7 @@ impl Dataset {
         let other = once(&self.0.lazy.training[fitted as usize], || {
             Ok(Some(self.find_training(fitted)?).filter(|found| !found.is(self)))
         });
-        let explain = |message: &str| format!("{message} (in the training part, which steps are fitted on)");
+        let explain = |message: &str| format!("{message} (in the training set, which steps are fitted on)");
         Ok(other.map_err(|error| error.reworded(explain))?.as_ref().unwrap_or(self).clone())
     }
 

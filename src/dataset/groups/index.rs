@@ -207,7 +207,7 @@ fn varies(
     let own = std::slice::from_ref(path);
     let before = describe(own, before)?;
     let now = describe(own, now)?;
-    let error = error!(Value, "a static column has one value a group, but the group {group} has {before} and {now}");
+    let error = error!(Value, "a static column has one value per group, but the group {group} has {before} and {now}");
     Ok(error.in_column(path.join(".")))
 }
 

@@ -46,7 +46,7 @@ impl Grouping {
                 if in_list || (option != "static" && data_type.is_nested()) {
                     let found = if in_list { "a field in a list".to_owned() } else { type_name(data_type) };
                     return Err(
-                        error!(Type, "{option} expects one value a row, found {found}").in_column(names.join("."))
+                        error!(Type, "{option} expects one value per row, found {found}").in_column(names.join("."))
                     );
                 }
             }

@@ -153,8 +153,11 @@ pub(super) fn check_order(values: &ArrayRef) -> Result<Option<TextPattern>> {
         null => null,
     };
     if let Some((row, found)) = missing {
-        return Err(error!(Value, "order_by needs a value in every row, found {found}; where can leave such rows out")
-            .at_row(row as u64));
+        return Err(error!(
+            Value,
+            "order_by needs a value in every row, found {found}; filter such rows out with where"
+        )
+        .at_row(row as u64));
     }
     if !values.data_type().is_string() {
         return Ok(None);
@@ -231,7 +234,7 @@ impl TextPattern {
 fn unsortable(found: std::fmt::Arguments<'_>) -> Error {
     error!(
         Type,
-        "order_by found text such as {found}, which would not sort as the dates or numbers that it spells; \
+        "order_by found text such as {found}, which would not sort as the dates or numbers that it represents; \
          give the column a date or number type, or leave order_by out to keep the files' order"
     )
 }

@@ -203,7 +203,7 @@ impl Dataset {
         shares: &[f64],
     ) -> Result<Vec<(ColumnPath, ColumnStats)>> {
         if let Some(share) = shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
-            bail!(Value, "quantiles are shares from 0 to 1, but found {share}");
+            bail!(Value, "quantiles are fractions from 0 to 1, but found {share}");
         }
         let leaves = self.numeric_leaves(&super::info::into_paths(columns), "stats", |_| true)?;
         let data = self.unrounded(leaves.iter().map(|leaf| &leaf.path))?;

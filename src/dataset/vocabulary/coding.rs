@@ -45,10 +45,10 @@ impl Coding {
             let (first, is_text) = *kind.get_or_insert((path, leaf.is_string()));
             if is_text != leaf.is_string() {
                 let other =
-                    if first == path { "the training part".to_owned() } else { format!("'{}'", first.join(".")) };
+                    if first == path { "the training set".to_owned() } else { format!("'{}'", first.join(".")) };
                 let error = error!(
                     Type,
-                    "it shares a vocabulary with {other}, and only one holds text; give both a spec of str"
+                    "it shares a vocabulary with {other}, and only one contains text; give both a spec of str"
                 );
                 return Err(error.in_column(path.join(".")));
             }

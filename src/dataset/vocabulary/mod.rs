@@ -270,7 +270,7 @@ impl Vocabulary {
             .or(words.find_invalid())
         {
             Some(word) if word.is_text() != leaf.is_string() => {
-                bail!(Type, "the vocabulary has {word}, but the column holds {}", type_name(leaf))
+                bail!(Type, "the vocabulary has {word}, but the column contains {}", type_name(leaf))
             }
             Some(word) => bail!(Value, "the vocabulary has {word} twice"),
             None => Ok(()),

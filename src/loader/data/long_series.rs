@@ -44,7 +44,7 @@ impl LoaderData {
         let group = if name.is_empty() { "the series".to_owned() } else { format!("the group {name}") };
         let error = error!(
             Limit,
-            "{group} has {steps} rows of {bytes} bytes in all, and a pool holds at most half of memory={memory}; \
+            "{group} has {steps} rows of {bytes} bytes in all, and a pool (the shuffle buffer) is at most half of memory={memory}; \
              raise memory to {} or more, or {obstacle}",
             2 * bytes
         );

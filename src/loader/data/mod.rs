@@ -121,7 +121,7 @@ impl LoaderData {
             if field_at(schema.fields(), path).is_some_and(|field| Meaning::of(field).is_scaled_by_position) {
                 let error = error!(
                     Value,
-                    "windows run along this vector, and scale has given each of its positions other statistics; \
+                    "windows run along this vector, and scale has fitted separate statistics for each of its positions; \
                      make it a series before scale, with a spec whose shape is (None,)"
                 );
                 return Err(error.in_column(path.join(".")));

@@ -101,20 +101,20 @@ impl LoaderData {
         if max_rows > u32::MAX.into()
             && matches!(self.order.unit, Unit::Bucketed { .. } | Unit::Classed { .. } | Unit::Packed(_))
         {
-            bail!(Limit, "buckets and packs are planned from at most {} rows at a time; give less memory", u32::MAX);
+            bail!(Limit, "buckets and packs are planned from at most {} rows at a time; lower memory", u32::MAX);
         }
         match &self.order.unit {
             Unit::Bucketed { axis, max_tokens: Some(tokens) } => check_each(&|length| {
                 let width = axis.width(length);
                 (width > *tokens).then(|| match self.layout.measured_cells() {
                     Some(_) => error!(Value, "expected at most max_tokens={tokens} values, found {width}: pass max_tokens={width} or more"),
-                    None => error!(Value, "expected at most max_tokens={tokens} values, found {width}: Pad(max_length={tokens}) cuts longer rows"),
+                    None => error!(Value, "expected at most max_tokens={tokens} values, found {width}: Pad(max_length={tokens}) truncates longer rows"),
                 })
             }),
             Unit::Packed(pack) if pack.strategy == Strategy::BestFit && pack.overflow == Overflow::Error => {
                 check_each(&|length| {
                     let most = pack.length;
-                    (length > most).then(|| error!(Value, "expected at most the pack's {most} values, found {length}: overflow='split' or 'truncate' takes longer rows"))
+                    (length > most).then(|| error!(Value, "expected at most the pack's {most} values, found {length}: overflow='split' or 'truncate' accepts longer rows"))
                 })
             }
             Unit::Window(anchors) if (0..lengths.len()).all(|row| summary.candidates(anchors, row).count == 0) => {
@@ -132,7 +132,7 @@ pub(super) fn check_has_no_series(anchors: &Anchors, lengths: &[u32], has_histor
         Sample::Next => String::new(),
         _ => format!(" + min_future={} + holdout={}", anchors.min_future, anchors.holdout),
     };
-    let history = if has_history { ", counting the history before their part, in which no anchor lies" } else { "" };
+    let history = if has_history { ", including the history before their split, which has no anchors" } else { "" };
     bail!(
         Value,
         "no series has a window: one needs min_past={}{future} time steps, and the {} series of '{path}' have lengths from {shortest} to {longest}{history}",

@@ -62,7 +62,7 @@ def test_labels_are_blank_where_a_document_starts():
     ("options", "words"),
     [
         ({"pack": Pack(2)}, r"'x'.*row 1.*overflow="),
-        ({"pack": Pack(8)}, r"'y'.*row 1.*one length a row"),
+        ({"pack": Pack(8)}, r"'y'.*row 1.*one length per row"),
         ({"bucket": "x", "max_tokens": 2}, r"'x'.*row 1.*max_length"),
     ],
 )

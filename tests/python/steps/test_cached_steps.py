@@ -136,7 +136,7 @@ def test_a_terminal_shows_the_progress(source, tmp_path):
 def test_ids_and_their_warnings_are_the_same_from_the_cache(tmp_path):
     def packs(tokenizer=TOKENIZER, **options):
         data = sheaf.Dataset(TOKENIZER.parent / "notes.jsonl", **options).tokenize("text", tokenizer, max_length=40)
-        with pytest.warns(sheaf.SheafWarning, match="were cut to max_length=40"):
+        with pytest.warns(sheaf.SheafWarning, match="were truncated to max_length=40"):
             loader = sheaf.Loader(data, 4, pack=sheaf.Pack(64), shuffle=True, memory="16KiB")
             return [batch["input_ids"].tolist() for batch in loader], columns_of(data)
 

@@ -50,7 +50,7 @@ FORMS = {
 PREPARATIONS = json.loads((KEPT / "preparations-v1-text.json").read_text())
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
+@pytest.mark.filterwarnings("ignore:.*were truncated")
 @pytest.mark.parametrize("form", FORMS)
 def test_a_kept_text_step_serves(form):
     row, wanted = FORMS[form]

@@ -197,7 +197,7 @@ def test_cut_rows_are_counted_and_those_with_nothing_to_learn_are_refused_droppe
     data, whole = write(*({"messages": chat} for chat in chats)), encoded(chats[:3])
     with pytest.raises(ValueError, match=r"row 2: .*nothing to learn within max_length: empty='drop'"):
         rows_of(data.chat("messages", TOKENIZER, max_length=30))
-    with pytest.warns(sheaf.SheafWarning, match="row 1: 2 of 4 rows were cut to max_length=30") as caught:
+    with pytest.warns(sheaf.SheafWarning, match="row 1: 2 of 4 rows were truncated to max_length=30") as caught:
         loader = sheaf.Loader(data.chat("messages", TOKENIZER, max_length=30, empty="keep"), 4)
         (batch,), _ = loader, list(loader)
     assert len(caught) == 1 and batch["labels"][1].tolist() == whole[1][1][:30]

@@ -84,7 +84,9 @@ def test_pairs_are_framed_and_cut_as_tokenizers_does(special_tokens, max_length)
     data = sheaf.Dataset({"a": TEXTS, "b": TEXTS[::-1]})
     data = data.tokenize(["a", "b"], tokenizer, max_length=max_length, special_tokens=special_tokens)
     cut = sum(len(each) > max_length for each in tokenizer.encode_batch(pairs, add_special_tokens=special_tokens))
-    with pytest.warns(sheaf.SheafWarning, match=f"{cut} of {len(pairs)} rows were cut to max_length={max_length}"):
+    with pytest.warns(
+        sheaf.SheafWarning, match=f"{cut} of {len(pairs)} rows were truncated to max_length={max_length}"
+    ):
         list(sheaf.Loader(data, 100))
     found = columns_of(data)
     tokenizer.enable_truncation(max_length)
@@ -98,7 +100,7 @@ def test_ids_replace_the_text_and_an_appended_id_outlasts_a_cut():
     data = sheaf.Dataset(rows).tokenize("note.text", TOKENIZER, append=0, max_length=3)
     data = data.tokenize("title", TOKENIZER / "tokenizer.json", into="labels")
     assert data.schema.field("input_ids").type.value_type == pa.int32()
-    with pytest.warns(sheaf.SheafWarning, match="were cut"):
+    with pytest.warns(sheaf.SheafWarning, match="were truncated"):
         list(sheaf.Loader(data, 1))
     assert pa.table(data).to_pylist() == [
         {

@@ -37,7 +37,7 @@ def chat_ids(chat, tokenizer, **options):
     return columns_of(sheaf.Dataset({"m": [chat]}).chat("m", tokenizer, labels="all", **options))["input_ids"][0]
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut")
+@pytest.mark.filterwarnings("ignore:.*were truncated")
 @pytest.mark.parametrize(
     "settings",
     [

@@ -27,7 +27,7 @@ def byte_level():
     return tokenizer
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut to max_length")
+@pytest.mark.filterwarnings("ignore:.*were truncated to max_length")
 @pytest.mark.parametrize("max_length", [None, 6])
 @pytest.mark.parametrize("make", [wordpiece, byte_level])
 def test_each_tag_is_on_its_words_first_token(make, max_length):

@@ -159,7 +159,12 @@ impl BoundStep {
     pub fn checked(&self, arrays: Vec<ArrayRef>, fields: &[FieldRef], rows: usize) -> Result<Vec<ArrayRef>> {
         let step = &self.step;
         if arrays.len() != fields.len() {
-            bail!(Value, "{} must give an array for each of its {} columns", step.describe(), self.made.fields().len());
+            bail!(
+                Value,
+                "{} must return an array for each of its {} columns",
+                step.describe(),
+                self.made.fields().len()
+            );
         }
         for (array, field) in arrays.iter().zip(fields) {
             let expected = field.data_type();
@@ -168,7 +173,7 @@ impl BoundStep {
             if count != rows || found != expected {
                 let error = error!(
                     Value,
-                    "{} must give {rows} rows of {}, and gave {count} of {}",
+                    "{} must return {rows} rows of {}, and returned {count} of {}",
                     step.describe(),
                     type_name(expected),
                     type_name(found)

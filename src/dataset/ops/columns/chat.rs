@@ -281,7 +281,7 @@ impl Chatting {
         match self.empty {
             EmptyChats::Error if !has_labels => {
                 let cause = if was_cut { "within max_length" } else { "from the assistant" };
-                bail!(Value, "the chat has nothing to learn {cause}: empty='drop' leaves out such chats")
+                bail!(Value, "the chat has nothing to learn {cause}: empty='drop' drops such chats")
             }
             EmptyChats::Drop if !has_labels => {
                 encoded.ids.truncate(first);

@@ -94,7 +94,7 @@ pub(super) fn by_leaf<'a, T>(
             }
         }
         if !covers_any {
-            bail!(Type, "{option} names '{path}', which has no field that it suits");
+            bail!(Type, "{option} names '{path}', which has no field of a suitable type");
         }
     }
     Ok(leaves.into_iter().zip(chosen).filter_map(|(leaf, chosen)| Some((leaf, chosen?.1))).collect())
@@ -112,7 +112,7 @@ fn own_axes(spec: &Spec, fields: &Fields, path: &[String]) -> Result<Spec> {
         }
         (outer, _) => Err(error!(
             Value,
-            "this field lies in {outer} list(s), so its shape starts with as many None, but found {spec}"
+            "this field is nested in {outer} list(s), so its shape starts with as many None, but found {spec}"
         )),
     };
     own.map_err(|error| error.in_column(path.join(".")))

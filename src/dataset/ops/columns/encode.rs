@@ -138,7 +138,7 @@ impl Encode {
         for is_fitted in [false, true] {
             let own = self.0.iter().filter(|(_, vocabulary)| vocabulary.is_fitted() == is_fitted);
             let paths: Vec<Names> = own.flat_map(|(paths, _)| paths).cloned().collect();
-            counted_by(is_fitted).check_has(&paths, "the vocabulary of the training part")?;
+            counted_by(is_fitted).check_has(&paths, "the vocabulary of the training set")?;
             for of in [data, counted_by(is_fitted)] {
                 check(prune(&of.info().schema, &paths).fields(), "")?;
             }

@@ -123,7 +123,7 @@ impl Map {
             let columns = made.num_columns();
             bail!(
                 Value,
-                "map must give columns with as many rows as it is given: expected {expected} rows, found {found} in {columns} columns; filter leaves rows out"
+                "map must return columns with as many rows as it receives: expected {expected} rows, found {found} in {columns} columns; use filter to drop rows"
             );
         }
         conform(&made, &Arc::new(normalize(made.schema_ref())?))
@@ -254,7 +254,7 @@ impl Map {
                 if !are_close(&values(&made.slice(start, count))?, &values(&again)?)? {
                     return Err(error!(
                         Value,
-                        "map's function gives a row another value among other rows, so its result would depend on how \
+                        "map's function returns a value that depends on the other rows, so its result would depend on how \
                          the rows are read; whole=True calls it once on all of them, and random changes belong in a \
                          loader's transform"
                     )
@@ -363,7 +363,7 @@ impl MapStep {
             let found = show(made.schema_ref());
             return Err(error!(
                 Type,
-                "map gave ({expected}) for the first rows, and ({found}) from this one on; give its arrays one type"
+                "map returned ({expected}) for the first rows, and ({found}) from this one on; give its arrays one type"
             )
             .at_row(0));
         }

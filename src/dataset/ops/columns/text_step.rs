@@ -117,7 +117,7 @@ impl Dataset {
 pub(super) fn truncated_rows(column: &Names, max_length: Option<usize>) -> RowWarning {
     RowWarning {
         column: column.join("."),
-        finding: format!("were cut to max_length={}", max_length.unwrap_or_default()),
+        finding: format!("were truncated to max_length={}", max_length.unwrap_or_default()),
         hint: "raise it, or leave it out and filter by length(input_ids)",
     }
 }

@@ -95,7 +95,7 @@ fn pairs_of(pair: &[Tensor; 2], leaf: &NumericLeaf) -> Result<Vec<(f64, f64)>> {
         let found = first.shape();
         bail!(
             Value,
-            "expected statistics of the shape {expected:?}, found {found:?}; take stats() after the same steps"
+            "expected statistics of the shape {expected:?}, found {found:?}; call stats() after the same steps"
         );
     }
     Ok(firsts.iter().copied().zip(seconds.iter().copied()).collect())
@@ -111,7 +111,7 @@ impl LinearScale {
             ),
             (None, _) => bail!(
                 Key,
-                "scale is given no statistics of this column; take stats() of a dataset that has it as it is here"
+                "scale is given no statistics of this column; call stats() on a dataset that has this column after the same steps"
             ),
         };
         if let (ScaleMethod::Quantile, Some(range)) = (method, &statistics.range) {
@@ -129,7 +129,7 @@ impl LinearScale {
             if first.is_infinite() || second.is_infinite() || first.is_nan() != second.is_nan() {
                 bail!(
                     Value,
-                    "its statistics are not finite, so it cannot be scaled; filter can leave infinite values out"
+                    "its statistics are not finite, so it cannot be scaled; use filter to drop infinite values"
                 );
             }
             let (centre, reach) = match method {

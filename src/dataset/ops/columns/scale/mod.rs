@@ -141,7 +141,7 @@ impl ScaleNode {
         let data = &inputs[0];
         let training = &inputs[inputs.len() - 1];
         data.check_has(self.columns.iter().map(|(path, _)| path), "scale")?;
-        training.check_has(self.fitted_paths(), "the scale of the training part")?;
+        training.check_has(self.fitted_paths(), "the scale of the training set")?;
         let mut columns = Vec::new();
         for (path, given) in &self.columns {
             let leaf = training.numeric_leaf(path)?;
@@ -227,7 +227,7 @@ impl Fit {
         if self.training.row_count()? == 0 && self.data.row_count()? > 0 {
             let error = error!(
                 Value,
-                "scale is fitted on the training part, which has no row after the same steps; scale before those steps, \
+                "scale is fitted on the training set, which has no row after the same steps; scale before those steps, \
                  or pass stats="
             );
             return Err(error.in_column(first.path.join(".")));
@@ -283,10 +283,7 @@ fn scale_numbers(values: &ArrayRef, linear: &LinearScale, fill: Option<f32>) -> 
 fn with_missing_end(original: &ArrayRef, filled: &ArrayRef) -> Result<ArrayRef> {
     let (Some(before), Some(after)) = (ListLevel::of(original).filter(ListLevel::is_ragged), ListLevel::of(filled))
     else {
-        bail!(
-            Type,
-            "scale's fill would make real values of the time steps that extend has appended; scale before extend"
-        )
+        bail!(Type, "scale's fill would fill in the missing time steps that extend has appended; scale before extend")
     };
     let items = before.shown_items()?;
     let mut is_end = BooleanBufferBuilder::new(0);

@@ -124,8 +124,10 @@ impl Dataset {
         if own(&reordered) != names {
             let [expected, found] =
                 [names, &found].map(|all| listed(&Vec::from_iter(all.iter().map(|n| vec![n.clone()]))));
-            let error =
-                error!(Value, "expected a stack of {expected} in that order, found one of {found}; stack those");
+            let error = error!(
+                Value,
+                "expected a stack of {expected} in that order, found one of {found}; stack the expected columns"
+            );
             return Err(error.in_column(path.join(".")));
         }
         Ok(reordered)
@@ -204,15 +206,19 @@ fn position_names(data: &Dataset, path: &Names, width: u64) -> Vec<String> {
 fn width(data_type: &DataType, element: &DataType) -> Result<u64> {
     let leaf = innermost(data_type);
     if !leaf.is_numeric() && !matches!(leaf, DataType::Boolean | DataType::Null) {
-        let hint =
-            if leaf.is_string() { "a vocabulary gives text codes" } else { "leave it out, or map it to numbers" };
+        let hint = if leaf.is_string() {
+            "encode the text with a vocabulary first"
+        } else {
+            "leave it out, or map it to numbers"
+        };
         bail!(Type, "stack expects numbers, found {}; {hint}", type_name(leaf));
     }
     if element.is_integer() && leaf.is_numeric() && !leaf.is_integer() {
         bail!(
             Type,
-            "stack would cut {} to {element}; choose a float dtype, or give the column an integer spec",
-            type_name(leaf)
+            "stack would truncate {} to {}; choose a float dtype, or give the column an integer spec",
+            type_name(leaf),
+            type_name(element)
         );
     }
     let mut width = 1u64;
@@ -254,7 +260,7 @@ impl StackStep {
             let error = error!(
                 Value,
                 "expected a value that {} can hold, found {}",
-                crate::type_name::type_name(&self.element),
+                type_name(&self.element),
                 array_value_to_string(&values, at)?
             );
             return Err(error.at_row((at / width) as u64));
