@@ -4,12 +4,12 @@
 
 use libfuzzer_sys::fuzz_target;
 use sheaf::{DType, Spec, SpecType};
-use sheaf_fuzz::{abort_on_own_panics, check_file};
+use sheaf_fuzz::{check_file, set_up};
 
 const FORMATS: [&str; 6] =
     ["csv", "json", "csv:skip_under=1,skip_last=2", "tsv:no_header,no_quotes", "csv:separator=::", "text:paragraphs"];
 
-fuzz_target!(init: abort_on_own_panics(), |bytes: &[u8]| {
+fuzz_target!(init: set_up(), |bytes: &[u8]| {
     let Some((&choice, text)) = bytes.split_first() else { return };
     let spec = match choice / 6 % 4 {
         0 => None,

@@ -4,7 +4,7 @@
 
 use libfuzzer_sys::fuzz_target;
 use sheaf::{Format, WebDatasetOptions};
-use sheaf_fuzz::{abort_on_own_panics, check_file};
+use sheaf_fuzz::{check_file, set_up};
 
 /// Gives each block that looks like a header its right sum, without which no change to one would be read.
 fn with_right_sums(bytes: &[u8]) -> Vec<u8> {
@@ -17,7 +17,7 @@ fn with_right_sums(bytes: &[u8]) -> Vec<u8> {
     bytes
 }
 
-fuzz_target!(init: abort_on_own_panics(), |bytes: &[u8]| {
+fuzz_target!(init: set_up(), |bytes: &[u8]| {
     let format = Format::WebDataset(WebDatasetOptions::default().decompress());
     check_file(&with_right_sums(bytes), |file| file.format(format));
 });

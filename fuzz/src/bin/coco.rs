@@ -4,9 +4,9 @@
 
 use libfuzzer_sys::fuzz_target;
 use sheaf::{CocoOptions, Format};
-use sheaf_fuzz::{abort_on_own_panics, check_file};
+use sheaf_fuzz::{check_file, set_up};
 
-fuzz_target!(init: abort_on_own_panics(), |bytes: &[u8]| {
+fuzz_target!(init: set_up(), |bytes: &[u8]| {
     let format = Format::Coco(CocoOptions::default().masks().polygons().skip_unlisted());
     check_file(bytes, |file| file.format(format));
 });

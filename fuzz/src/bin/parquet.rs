@@ -1,0 +1,9 @@
+//! Reads any bytes as a Parquet file.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use sheaf::Format;
+use sheaf_fuzz::{check_file, set_up};
+
+fuzz_target!(init: set_up(), |bytes: &[u8]| check_file(bytes, |file| file.format(Format::Parquet)));
