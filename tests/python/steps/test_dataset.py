@@ -110,7 +110,7 @@ def test_a_row_that_breaks_its_spec_is_named_in_its_own_file(tmp_path):
         ({"spec": {"items.sku": Spec(())}}, ValueError, "starts with as many None"),
         ({"spec": ["id"]}, TypeError, "spec is a dict"),
         ({"static": "id"}, ValueError, "needs group_by"),
-        ({"group_by": "items"}, TypeError, "one value a row"),
+        ({"group_by": "items"}, TypeError, "one value per row"),
         ({"group_by": 1}, TypeError, "group_by is a path"),
         ({"format": "xls"}, ValueError, "format is 'xls'"),
         ({"cache": 1}, TypeError, "cache is a folder"),
