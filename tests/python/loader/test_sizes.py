@@ -134,11 +134,15 @@ def test_ranks_take_turns_at_batches_that_are_sorted_by_length(rows, world):
 @linux_only
 def test_the_ranks_on_one_machine_share_its_cores():
     program = """
-import glob, numpy, sheaf
+import contextlib, pathlib, numpy, sheaf
 # A few rows would be read on the caller's thread.
 loader = sheaf.Loader({"x": numpy.arange(10**6)}, 4096, shuffle=True)
 list(loader)
-print(len({open(path).read() for path in glob.glob("/proc/self/task/*/comm") if "sheaf-" in open(path).read()}))
+names = set()
+for task in pathlib.Path("/proc/self/task").iterdir():
+    with contextlib.suppress(OSError):  # A short-lived thread may end meanwhile.
+        names.add((task / "comm").read_text())
+print(sum(name.startswith("sheaf-") for name in names))
 """
     found = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"LOCAL_WORLD_SIZE": "4096"})
     assert int(found) == 1

@@ -142,7 +142,10 @@ def test_an_object_that_transforms_with_its_own_method_is_freed(workers):
     assert owner() is None
 
 
-def test_an_interrupted_wait_loses_no_batch():
+def test_an_interrupted_wait_loses_no_batch(request):
+    # A shell's background job starts with SIGINT ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     interrupted = threading.Event()
 
     def interrupt_once(batch):

@@ -17,13 +17,14 @@ from text_samples import TOKENIZER, columns_of
 ROWS = 6000
 
 #: Logs how many rows its step is called on: SOURCE CACHE LOG SECONDS [ROWS TO DIE AT]
+#: If its standard input names another run's log, it finishes no piece until that run has started one.
 PROGRAM = """
 import os, signal, sys, time
 import sheaf
 
 source, cache, log, seconds, *last = sys.argv[1:]
 # The cache's key has the numbers and texts that a function reads as globals, and these differ between runs.
-run = {"log": log, "seconds": float(seconds), "done": 0}
+run = {"log": log, "seconds": float(seconds), "done": 0, "other_log": ""}
 
 def copy(rows):
     run["done"] += len(rows)
@@ -32,11 +33,13 @@ def copy(rows):
     with open(run["log"], "a") as file:
         file.write(f"{len(rows)}\\n")
     time.sleep(run["seconds"])
+    while run["other_log"] and not os.path.getsize(run["other_log"]):
+        time.sleep(0.01)
     return {"copy": rows["id"]}
 
 data = sheaf.Dataset(source, cache=cache).map(copy, key="copy").select(["copy"])
 print("ready", flush=True)
-sys.stdin.readline()
+run["other_log"] = sys.stdin.readline()
 assert [row for batch in sheaf.Loader(data, 1000, threads=2) for row in batch["copy"]] == list(range(len(data)))
 """
 
@@ -121,7 +124,10 @@ def test_a_killed_run_goes_on_from_where_it_was(source, tmp_path):
 
 
 def test_ranks_that_share_a_cache_share_the_work(source, tmp_path):
-    assert finish(*(start(source, tmp_path, log, 0.3) for log in "ab")) == [0, 0]
+    ranks = [start(source, tmp_path, log, 0) for log in "ab"]
+    for rank, other in zip(ranks, "ba", strict=True):
+        rank.stdin.write(os.fsencode(tmp_path / other))
+    assert finish(*ranks) == [0, 0]
     shares = [rows_in(tmp_path / log) for log in "ab"]
     assert sum(shares) == ROWS and min(shares) > 0
 

@@ -118,10 +118,10 @@ def slow(rows):
         time.sleep(float(sys.argv[1]))
     return {"y": rows["x"]}
 
-batches = iter(sheaf.Loader(sheaf.Dataset({"x": np.arange(100_000)}).map(slow), 100, memory="64KiB", threads=2))
-next(batches) if sys.argv[2] == "one" else None
+loader = sheaf.Loader(sheaf.Dataset({"x": np.arange(100_000)}).map(slow), 100, memory="64KiB", threads=2)
 try:
-    list(batches) if sys.argv[2] == "all" else None
+    batches = iter(loader)
+    list(batches) if sys.argv[2] == "all" else next(batches)
 except KeyboardInterrupt:
     print("interrupted")
 """

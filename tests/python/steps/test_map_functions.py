@@ -72,8 +72,10 @@ is_running = False
 data = sheaf.Dataset(sys.argv[1]).map(copy)
 is_running = True
 batches = iter(sheaf.Loader(data, 64, memory="640KiB"))
-while not is_slow.wait(0.002):
+# A pool has 20,000 rows. Once the second is in use, the endless third is read ahead.
+for _ in range(400):
     next(batches)
+is_slow.wait()
 """
 
 
